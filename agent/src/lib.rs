@@ -1,0 +1,1 @@
+//! Keeps one node's bridges and ports as wanted, and reports what it sees.

@@ -1,0 +1,1 @@
+//! Computes flows from the topology and keeps every switch equal to them.

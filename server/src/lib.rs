@@ -1,0 +1,1 @@
+//! The Neutron API, its plugins and its store.

@@ -1,0 +1,1 @@
+//! The cloud's typed records, and the graph of what each node needs.
