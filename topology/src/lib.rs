@@ -1,1 +1,34 @@
-//! The cloud's typed records, and the graph of what each node needs.
+//! The cloud's typed records, and the graph of what each node needs. No I/O.
+//!
+//! A [`Model`] is one immutable snapshot of every record. Snapshots share structure, so the
+//! changes between two of them cost only as much as there are changes.
+
+pub mod dhcp;
+pub mod export;
+mod feed;
+mod graph;
+mod id;
+mod mac;
+mod model;
+mod network;
+mod node;
+mod port;
+mod record;
+mod subnet;
+
+pub use feed::{Feed, Finding, Settings};
+pub use graph::{Graph, GraphChange, Need, Scope};
+pub use id::{Id, Link};
+pub use mac::{Mac, MacError};
+pub use model::{Change, Claim, ClaimTaken, Model, Space, address_number, number_address};
+pub use network::{Network, RESERVED_TUNNEL_IDS, Segment, TunnelType};
+pub use node::{
+    AgentMessage, Attachment, Bridge, BridgeReport, Datapath, DatapathId, Node, NodeFacts, NodePlan,
+    NodeReport, ServerMessage, SwitchPort,
+};
+pub use port::{Binding, FixedIp, IpAllocation, Placement, Port, PortStatus, SLOTS};
+pub use record::{AnyRecord, KEYS, Key, Kind, KindInfo, Meta, Record, RecordRef, Stored};
+pub use subnet::{AddressRange, Ipv6Mode, Route, Subnet, SubnetPool};
+
+/// Every kind of stored record that this crate defines.
+pub const KINDS: &[Kind] = &[Node::KIND, Network::KIND, Subnet::KIND, SubnetPool::KIND, Port::KIND];

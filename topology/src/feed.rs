@@ -1,0 +1,41 @@
+//! What passes between the server and the controller. Both directions carry the newest state,
+//! so a slow reader skips ahead and no queue can grow.
+
+use std::net::IpAddr;
+
+use tokio::sync::watch;
+
+use crate::{Id, Model, Node, Port, PortStatus};
+
+/// From the server to the controller.
+#[derive(Clone, Debug)]
+pub struct Feed {
+    /// The newest durable state of the cloud.
+    pub model: watch::Receiver<Model>,
+    /// The last [`NodeReport`](crate::NodeReport) of each node heard since the server started.
+    pub reports: watch::Receiver<Model>,
+}
+
+/// Something that the controller knows and the model does not say yet. It is offered until the model does.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Finding {
+    /// Holds only while the port is bound to `node`.
+    PortStatus { port: Id<Port>, node: Id<Node>, status: PortStatus },
+}
+
+/// The operator's settings that shape what guests are told.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Settings {
+    /// `u32::MAX` is a lease without end.
+    pub dhcp_lease_seconds: u32,
+    /// With no final dot.
+    pub dns_domain: String,
+    /// For subnets that name no DNS server of their own.
+    pub dns_servers: Vec<IpAddr>,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self { dhcp_lease_seconds: 86_400, dns_domain: "openstacklocal".into(), dns_servers: Vec::new() }
+    }
+}

@@ -1,0 +1,155 @@
+//! Numbers that one record at a time may hold: addresses, MACs, segmentation ids, keys.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::ops::RangeInclusive;
+
+use imbl::OrdMap;
+use uuid::Uuid;
+
+use crate::{Kind, Link, RecordRef};
+
+/// A set of numbers, such as the addresses of one subnet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Space {
+    within: Uuid,
+    name: &'static str,
+}
+
+impl Space {
+    pub const fn global(name: &'static str) -> Self {
+        Self { within: Uuid::nil(), name }
+    }
+
+    pub fn within(owner: impl Into<Link>, name: &'static str) -> Self {
+        Self { within: owner.into().0, name }
+    }
+
+    pub fn keys(kind: Kind) -> Self {
+        Self { within: Uuid::max(), name: kind.name }
+    }
+
+    pub fn name(self) -> &'static str {
+        self.name
+    }
+
+    pub fn claim(self, value: impl Into<u128>) -> Claim {
+        Claim { space: self, value: value.into() }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Claim {
+    pub space: Space,
+    pub value: u128,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{} {} is held by {holder}", claim.space.name, claim.value)]
+pub struct ClaimTaken {
+    pub claim: Claim,
+    pub holder: RecordRef,
+}
+
+pub fn address_number(address: IpAddr) -> u128 {
+    match address {
+        IpAddr::V4(address) => address.to_bits().into(),
+        IpAddr::V6(address) => address.to_bits(),
+    }
+}
+
+/// The address with this number, in the family of `like`.
+pub fn number_address(number: u128, like: IpAddr) -> IpAddr {
+    match like {
+        IpAddr::V4(_) => Ipv4Addr::from_bits(number as u32).into(),
+        IpAddr::V6(_) => Ipv6Addr::from_bits(number).into(),
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct Claims {
+    holders: OrdMap<Claim, RecordRef>,
+    /// The first and the last value of each unbroken run of claims. Runs never touch.
+    runs: OrdMap<Claim, u128>,
+}
+
+impl Claims {
+    pub fn holder(&self, claim: Claim) -> Option<RecordRef> {
+        self.holders.get(&claim).copied()
+    }
+
+    pub fn within(&self, space: Space) -> impl Iterator<Item = (u128, RecordRef)> {
+        let all = space.claim(u128::MIN)..=space.claim(u128::MAX);
+        self.holders.range(all).map(|(claim, &holder)| (claim.value, holder))
+    }
+
+    pub fn first_free(&self, space: Space, range: RangeInclusive<u128>) -> Option<u128> {
+        let free = match self.run_around(space.claim(*range.start())) {
+            Some((_, last)) => last.checked_add(1)?,
+            None => *range.start(),
+        };
+        range.contains(&free).then_some(free)
+    }
+
+    pub fn take(&mut self, claim: Claim, holder: RecordRef) {
+        if self.holders.insert(claim, holder).is_some() {
+            return;
+        }
+        let Claim { space, value } = claim;
+        let below = value.checked_sub(1).and_then(|below| self.run_around(space.claim(below)));
+        let above = value.checked_add(1).and_then(|above| self.runs.remove(&space.claim(above)));
+        self.runs.insert(space.claim(below.map_or(value, |(first, _)| first)), above.unwrap_or(value));
+    }
+
+    pub fn release(&mut self, claim: Claim) {
+        self.holders.remove(&claim);
+        let Some((first, last)) = self.run_around(claim) else { return };
+        let Claim { space, value } = claim;
+        if first < value {
+            self.runs.insert(space.claim(first), value - 1);
+        } else {
+            self.runs.remove(&claim);
+        }
+        if value < last {
+            self.runs.insert(space.claim(value + 1), last);
+        }
+    }
+
+    fn run_around(&self, claim: Claim) -> Option<(u128, u128)> {
+        let (first, &last) = self.runs.get_prev(&claim)?;
+        (first.space == claim.space && claim.value <= last).then_some((first.value, last))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use rand::rngs::StdRng;
+    use rand::{Rng, SeedableRng};
+
+    use super::*;
+    use crate::{Id, Port};
+
+    #[test]
+    fn first_free_agrees_with_a_plain_search() {
+        let mut rng = StdRng::seed_from_u64(1);
+        let spaces = [Space::global("a"), Space::global("b")];
+        let (mut claims, mut held) = (Claims::default(), BTreeSet::new());
+        for base in [0, u128::MAX - 20] {
+            for _ in 0..3000 {
+                let space = spaces[rng.random_range(0..2)];
+                let claim = space.claim(base + rng.random_range(0..=20));
+                if rng.random_bool(0.7) {
+                    claims.take(claim, Id::<Port>::random().into());
+                    held.insert(claim);
+                } else {
+                    claims.release(claim);
+                    held.remove(&claim);
+                }
+                let range = base + rng.random_range(0..=20)..=base + rng.random_range(0..=20);
+                let expected = range.clone().find(|&value| !held.contains(&space.claim(value)));
+                assert_eq!(claims.first_free(space, range), expected);
+            }
+        }
+    }
+}

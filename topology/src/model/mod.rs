@@ -1,0 +1,131 @@
+//! A snapshot of every record, with its indexes.
+
+mod claims;
+
+use std::ops::RangeInclusive;
+
+use imbl::ordmap::DiffItem;
+use imbl::{OrdMap, OrdSet};
+
+use crate::{Id, Kind, Link, Record, RecordRef, Stored};
+use claims::Claims;
+pub use claims::{Claim, ClaimTaken, Space, address_number, number_address};
+
+/// Cloning is O(1), and a clone is not affected by later changes to the original.
+#[derive(Clone, Debug, Default)]
+pub struct Model {
+    records: OrdMap<RecordRef, Stored>,
+    referrers: OrdSet<(Link, RecordRef)>,
+    claims: Claims,
+}
+
+/// One record that differs between two models.
+#[derive(Clone, Copy, Debug)]
+pub struct Change<'a> {
+    pub record: RecordRef,
+    pub before: Option<&'a Stored>,
+    pub after: Option<&'a Stored>,
+}
+
+impl Model {
+    pub fn get<T: Record>(&self, id: Id<T>) -> Option<&T> {
+        self.stored(id.into())?.downcast()
+    }
+
+    pub fn stored(&self, record: RecordRef) -> Option<&Stored> {
+        self.records.get(&record)
+    }
+
+    /// Every record of one type, in the order of their ids.
+    pub fn all<T: Record>(&self) -> impl DoubleEndedIterator<Item = &T> {
+        self.records.range(RecordRef::all_of(T::KIND)).filter_map(|(_, record)| record.downcast())
+    }
+
+    /// Every record, by kind and then by id.
+    pub fn iter(&self) -> impl Iterator<Item = &Stored> {
+        self.records.values()
+    }
+
+    /// The records of one type that point at `target`, in the order of their ids.
+    pub fn referrers<T: Record>(&self, target: impl Into<Link>) -> impl Iterator<Item = &T> {
+        self.referrer_refs(T::KIND, target.into()).filter_map(|record| self.stored(record)?.downcast())
+    }
+
+    pub fn referrer_refs(&self, kind: Kind, target: Link) -> impl Iterator<Item = RecordRef> {
+        let (first, last) = RecordRef::all_of(kind).into_inner();
+        self.referrers.range((target, first)..=(target, last)).map(|&(_, record)| record)
+    }
+
+    pub fn holder(&self, claim: Claim) -> Option<RecordRef> {
+        self.claims.holder(claim)
+    }
+
+    /// The values claimed in `space`, ascending, with who holds each.
+    pub fn claimed(&self, space: Space) -> impl Iterator<Item = (u128, RecordRef)> {
+        self.claims.within(space)
+    }
+
+    /// The lowest unclaimed value in `range`. The cost does not depend on how full the range is.
+    pub fn first_free(&self, space: Space, range: RangeInclusive<u128>) -> Option<u128> {
+        self.claims.first_free(space, range)
+    }
+
+    /// The first unclaimed value from `start` on, going round. With a random start, a value
+    /// that was just released is unlikely to be given out while some switch still knows it.
+    pub fn free_from(&self, space: Space, range: RangeInclusive<u128>, start: u128) -> Option<u128> {
+        let rest = start.max(*range.start())..=*range.end();
+        self.first_free(space, rest).or_else(|| self.first_free(space, range))
+    }
+
+    /// Adds or replaces a record. Nothing changes if another record holds one of its claims.
+    pub fn put<T: Record>(&mut self, record: T) -> Result<(), ClaimTaken> {
+        self.put_stored(Stored::new(record))
+    }
+
+    pub fn put_stored(&mut self, record: Stored) -> Result<(), ClaimTaken> {
+        let this = record.reference();
+        let (links, claims) = (record.any_links(), record.any_claims());
+        for &claim in &claims {
+            if let Some(holder) = self.holder(claim).filter(|&holder| holder != this) {
+                return Err(ClaimTaken { claim, holder });
+            }
+        }
+        let old = self.records.insert(this, record);
+        self.reindex(this, old.as_ref(), &links, &claims);
+        Ok(())
+    }
+
+    pub fn remove(&mut self, record: impl Into<RecordRef>) -> Option<Stored> {
+        let record = record.into();
+        let old = self.records.remove(&record);
+        self.reindex(record, old.as_ref(), &[], &[]);
+        old
+    }
+
+    /// What differs from `older`, at a cost that follows the number of differences when one
+    /// model descends from the other.
+    pub fn changes_since<'a>(&'a self, older: &'a Self) -> impl Iterator<Item = Change<'a>> {
+        older.records.diff(&self.records).map(|item| match item {
+            DiffItem::Add(&record, new) => Change { record, before: None, after: Some(new) },
+            DiffItem::Remove(&record, old) => Change { record, before: Some(old), after: None },
+            DiffItem::Update { old: (&record, old), new: (_, new) } => {
+                Change { record, before: Some(old), after: Some(new) }
+            }
+        })
+    }
+
+    fn reindex(&mut self, record: RecordRef, old: Option<&Stored>, links: &[Link], claims: &[Claim]) {
+        let old_links = old.map(|old| old.any_links()).unwrap_or_default();
+        if old_links != links {
+            for link in old_links {
+                self.referrers.remove(&(link, record));
+            }
+            self.referrers.extend(links.iter().map(|&link| (link, record)));
+        }
+        let old_claims = old.map(|old| old.any_claims()).unwrap_or_default();
+        if old_claims != claims {
+            old_claims.into_iter().for_each(|claim| self.claims.release(claim));
+            claims.iter().for_each(|&claim| self.claims.take(claim, record));
+        }
+    }
+}

@@ -1,0 +1,132 @@
+//! Networks, and the wires that carry them.
+
+use std::fmt;
+use std::ops::RangeInclusive;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Claim, Id, Key, Meta, Record, Space, standard_record};
+
+/// Tunnel ids that no network may use: traffic to and from routers' gateways travels under them.
+pub const RESERVED_TUNNEL_IDS: RangeInclusive<u32> = 0xf0_0000..=0xff_ffff;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Network {
+    pub id: Id<Network>,
+    pub meta: Meta,
+    pub key: Key,
+    pub admin_state_up: bool,
+    pub shared: bool,
+    pub external: bool,
+    pub mtu: u16,
+    pub segment: Segment,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Segment {
+    /// Never leaves a node.
+    Local,
+    Flat {
+        physnet: String,
+    },
+    Vlan {
+        physnet: String,
+        id: u16,
+    },
+    Tunnel {
+        kind: TunnelType,
+        id: u32,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum TunnelType {
+    Vxlan,
+    Geneve,
+    Gre,
+}
+
+impl TunnelType {
+    pub const ALL: [Self; 3] = [Self::Vxlan, Self::Geneve, Self::Gre];
+
+    /// The name in both Neutron and Open vSwitch.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Vxlan => "vxlan",
+            Self::Geneve => "geneve",
+            Self::Gre => "gre",
+        }
+    }
+
+    pub fn ids(self) -> Space {
+        Space::global(self.name())
+    }
+}
+
+impl Segment {
+    /// The VLAN ids of a physical network. Its flat network holds 0.
+    pub fn vlan_ids(physnet: &str) -> Space {
+        Space::within(Id::<()>::derived("physnet", physnet), "vlan")
+    }
+
+    pub fn type_name(&self) -> &'static str {
+        match self {
+            Self::Local => "local",
+            Self::Flat { .. } => "flat",
+            Self::Vlan { .. } => "vlan",
+            Self::Tunnel { kind, .. } => kind.name(),
+        }
+    }
+
+    pub fn physnet(&self) -> Option<&str> {
+        match self {
+            Self::Flat { physnet } | Self::Vlan { physnet, .. } => Some(physnet),
+            Self::Local | Self::Tunnel { .. } => None,
+        }
+    }
+
+    pub fn id(&self) -> Option<u32> {
+        match *self {
+            Self::Vlan { id, .. } => Some(id.into()),
+            Self::Tunnel { id, .. } => Some(id),
+            Self::Local | Self::Flat { .. } => None,
+        }
+    }
+
+    pub fn claim(&self) -> Option<Claim> {
+        match self {
+            Self::Local => None,
+            Self::Flat { physnet } => Some(Self::vlan_ids(physnet).claim(0u16)),
+            Self::Vlan { physnet, id } => Some(Self::vlan_ids(physnet).claim(*id)),
+            Self::Tunnel { kind, id } => Some(kind.ids().claim(*id)),
+        }
+    }
+}
+
+impl fmt::Display for Segment {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.type_name())?;
+        self.id().map_or(Ok(()), |id| write!(f, " {id}"))?;
+        self.physnet().map_or(Ok(()), |physnet| write!(f, " on {physnet}"))
+    }
+}
+
+impl Network {
+    pub fn macs(network: Id<Self>) -> Space {
+        Space::within(network, "mac")
+    }
+}
+
+impl Record for Network {
+    standard_record!(2, "network", keyed);
+
+    fn claims(&self) -> Vec<Claim> {
+        self.segment.claim().into_iter().collect()
+    }
+
+    fn summary(&self) -> String {
+        self.segment.to_string()
+    }
+}

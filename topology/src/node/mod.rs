@@ -1,0 +1,92 @@
+//! Nodes: the machines that run Open vSwitch and an agent.
+
+mod protocol;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Id, Key, Meta, Record, Segment, Space, TunnelType, standard_record};
+pub use protocol::{
+    AgentMessage, Attachment, Bridge, BridgeReport, DatapathId, NodePlan, NodeReport, ServerMessage,
+    SwitchPort,
+};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Node {
+    /// Always [`Node::id_of`] its host name.
+    pub id: Id<Node>,
+    /// `meta.name` is the host name.
+    pub meta: Meta,
+    pub key: Key,
+    /// A node that is down takes no new bindings, and keeps those that it has.
+    pub admin_state_up: bool,
+    pub facts: NodeFacts,
+}
+
+/// What a node can do. This changes seldom, and is stored.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct NodeFacts {
+    /// The node's end of every tunnel.
+    pub local_ip: Option<IpAddr>,
+    pub tunnel_types: BTreeSet<TunnelType>,
+    /// The bridge of each physical network.
+    pub bridge_mappings: BTreeMap<String, String>,
+    pub integration_bridge: String,
+    pub datapath: Datapath,
+    pub gateway: bool,
+}
+
+/// Named as Open vSwitch's `datapath_type`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Datapath {
+    /// In the kernel.
+    System,
+    /// In userspace.
+    Netdev,
+}
+
+impl Datapath {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::System => "system",
+            Self::Netdev => "netdev",
+        }
+    }
+}
+
+impl NodeFacts {
+    pub fn carries(&self, segment: &Segment) -> bool {
+        match segment {
+            Segment::Local => true,
+            Segment::Flat { physnet } | Segment::Vlan { physnet, .. } => {
+                self.bridge_mappings.contains_key(physnet)
+            }
+            Segment::Tunnel { kind, .. } => self.local_ip.is_some() && self.tunnel_types.contains(kind),
+        }
+    }
+}
+
+impl Node {
+    pub fn id_of(host: &str) -> Id<Self> {
+        Id::derived("node", host)
+    }
+
+    pub fn slots(node: Id<Self>) -> Space {
+        Space::within(node, "slot")
+    }
+
+    pub fn host(&self) -> &str {
+        &self.meta.name
+    }
+}
+
+impl Record for Node {
+    standard_record!(1, "node", keyed);
+
+    fn summary(&self) -> String {
+        self.facts.local_ip.map(|address| address.to_string()).unwrap_or_default()
+    }
+}

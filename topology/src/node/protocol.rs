@@ -1,0 +1,118 @@
+//! What an agent and a server tell each other. Both send state, never commands.
+
+use std::fmt;
+use std::net::SocketAddr;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Node, NodeFacts};
+use crate::{Id, Kind, KindInfo, Link, Port, Record, TunnelType};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum AgentMessage {
+    /// First on every connection, and again whenever it changes.
+    Report(NodeReport),
+    Heartbeat,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ServerMessage {
+    /// Answers the first report, and comes again whenever it changes.
+    Plan(NodePlan),
+    /// The server closes the connection after this.
+    Refused { reason: String },
+}
+
+/// What the server wants on a node.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct NodePlan {
+    /// Where the bridges connect. An unspecified address stands for the one that the agent
+    /// reached the server on.
+    pub controllers: Vec<SocketAddr>,
+}
+
+/// All that an agent sees on its node. It is a record of [`Feed::reports`](crate::Feed), and never stored.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct NodeReport {
+    pub host: String,
+    pub facts: NodeFacts,
+    pub bridges: Vec<BridgeReport>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct BridgeReport {
+    pub role: Bridge,
+    pub name: String,
+    pub datapath_id: DatapathId,
+    /// The ports that mean something to us and have a usable OpenFlow number.
+    pub ports: Vec<SwitchPort>,
+}
+
+/// One of a node's bridges, by its job.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Bridge {
+    Integration,
+    Tunnel,
+    /// Faces the physical network of this name.
+    Physical(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SwitchPort {
+    /// The interface's name, which the controller checks against the switch's own list.
+    pub name: String,
+    pub ofport: u32,
+    pub attachment: Attachment,
+}
+
+/// What is on the other side of a switch port.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Attachment {
+    /// An interface whose `external_ids:iface-id` names this port.
+    Guest(Id<Port>),
+    /// A patch port to this bridge.
+    Patch(Bridge),
+    /// The flow-based tunnel port of this type.
+    Tunnel(TunnelType),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct DatapathId(pub u64);
+
+impl fmt::Display for DatapathId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:016x}", self.0)
+    }
+}
+
+impl From<DatapathId> for Link {
+    fn from(id: DatapathId) -> Self {
+        Self(uuid::Uuid::from_u64_pair(0, id.0))
+    }
+}
+
+impl NodeReport {
+    pub fn id_of(node: Id<Node>) -> Id<Self> {
+        Id::new(node.uuid())
+    }
+
+    pub fn node(&self) -> Id<Node> {
+        Node::id_of(&self.host)
+    }
+}
+
+impl Record for NodeReport {
+    const KIND: Kind = &KindInfo::of::<Self>(90, "node_report");
+
+    fn id(&self) -> Id<Self> {
+        Self::id_of(self.node())
+    }
+
+    fn links(&self) -> Vec<Link> {
+        self.bridges.iter().map(|bridge| bridge.datapath_id.into()).collect()
+    }
+}

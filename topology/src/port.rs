@@ -1,0 +1,126 @@
+//! Ports, and where they are bound.
+
+use std::net::IpAddr;
+use std::ops::RangeInclusive;
+
+use serde::{Deserialize, Serialize};
+
+use crate::dhcp::ExtraOption;
+use crate::{
+    Claim, Id, Key, Link, Mac, Meta, Need, Network, Node, Record, Scope, Subnet, address_number,
+    standard_record,
+};
+
+/// The slots of one node. A slot picks conntrack zones and meters there, which have few bits.
+pub const SLOTS: RangeInclusive<u128> = 1..=0x3fff;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Port {
+    pub id: Id<Port>,
+    pub meta: Meta,
+    pub key: Key,
+    pub network: Id<Network>,
+    pub mac: Mac,
+    pub fixed_ips: Vec<FixedIp>,
+    pub ip_allocation: IpAllocation,
+    pub admin_state_up: bool,
+    pub status: PortStatus,
+    pub device_id: String,
+    pub device_owner: String,
+    pub binding: Binding,
+    pub extra_dhcp_opts: Vec<ExtraOption>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FixedIp {
+    pub subnet_id: Id<Subnet>,
+    pub ip_address: IpAddr,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum IpAllocation {
+    Immediate,
+    None,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
+pub enum PortStatus {
+    Down,
+    Active,
+    /// The port's flows could not be compiled or installed.
+    Error,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Binding {
+    /// The host that was asked for; empty when unbound.
+    pub host: String,
+    pub vnic_type: String,
+    /// Opaque to us: Nova keeps its own notes here.
+    pub profile: serde_json::Map<String, serde_json::Value>,
+    /// `None` with a host means that binding failed.
+    pub placement: Option<Placement>,
+}
+
+impl Default for Binding {
+    fn default() -> Self {
+        Self { host: String::new(), vnic_type: "normal".into(), profile: Default::default(), placement: None }
+    }
+}
+
+/// A record's place on a node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Placement {
+    pub node: Id<Node>,
+    /// One of [`SLOTS`], claimed in [`Node::slots`].
+    pub slot: u16,
+}
+
+impl Placement {
+    pub fn claim(self) -> Claim {
+        Node::slots(self.node).claim(self.slot)
+    }
+}
+
+impl Port {
+    /// The node that the port is bound to.
+    pub fn node(&self) -> Option<Id<Node>> {
+        self.binding.placement.map(|placement| placement.node)
+    }
+
+    pub fn addresses(&self) -> impl Iterator<Item = IpAddr> {
+        self.fixed_ips.iter().map(|fixed| fixed.ip_address)
+    }
+}
+
+impl Record for Port {
+    standard_record!(5, "port", keyed);
+
+    /// A port links to the host that was asked for even when binding failed, so that it can be tried again.
+    fn links(&self) -> Vec<Link> {
+        let mut links = vec![self.network.into()];
+        links.extend(self.fixed_ips.iter().map(|fixed| Link::from(fixed.subnet_id)));
+        links.extend((!self.binding.host.is_empty()).then(|| Link::from(Node::id_of(&self.binding.host))));
+        links.extend((!self.device_id.is_empty()).then(|| Link::device(&self.device_id)));
+        links
+    }
+
+    fn claims(&self) -> Vec<Claim> {
+        let address = |ip: &FixedIp| Subnet::addresses(ip.subnet_id).claim(address_number(ip.ip_address));
+        let mut claims = vec![Network::macs(self.network).claim(self.mac)];
+        claims.extend(self.fixed_ips.iter().map(address));
+        claims.extend(self.binding.placement.map(Placement::claim));
+        claims
+    }
+
+    fn needs(&self) -> Vec<Need> {
+        let need = |node| Need { holder: Scope::of(node), needed: Scope::of(self.network) };
+        self.node().map(need).into_iter().collect()
+    }
+
+    fn summary(&self) -> String {
+        self.addresses().fold(self.mac.to_string(), |text, address| format!("{text} {address}"))
+    }
+}

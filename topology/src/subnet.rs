@@ -1,0 +1,94 @@
+//! Subnets, and the pools that they may be cut from.
+
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
+
+use crate::{Id, Key, Link, Meta, Network, Record, Space, standard_record};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Subnet {
+    pub id: Id<Subnet>,
+    pub meta: Meta,
+    pub key: Key,
+    pub network: Id<Network>,
+    pub pool: Option<Id<SubnetPool>>,
+    pub cidr: IpNet,
+    pub gateway_ip: Option<IpAddr>,
+    pub allocation_pools: Vec<AddressRange>,
+    pub enable_dhcp: bool,
+    pub dns_nameservers: Vec<IpAddr>,
+    pub host_routes: Vec<Route>,
+    pub ipv6_ra_mode: Option<Ipv6Mode>,
+    pub ipv6_address_mode: Option<Ipv6Mode>,
+}
+
+/// Both ends are included.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct AddressRange {
+    pub start: IpAddr,
+    pub end: IpAddr,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Route {
+    pub destination: IpNet,
+    pub nexthop: IpAddr,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Ipv6Mode {
+    Slaac,
+    Dhcpv6Stateless,
+    Dhcpv6Stateful,
+}
+
+impl Subnet {
+    /// Addresses are claimed by their [`address_number`](crate::address_number).
+    pub fn addresses(subnet: Id<Self>) -> Space {
+        Space::within(subnet, "address")
+    }
+
+    /// Whether guests make their own addresses from their MACs.
+    pub fn is_autoconfigured(&self) -> bool {
+        [self.ipv6_address_mode, self.ipv6_ra_mode]
+            .iter()
+            .any(|mode| matches!(mode, Some(Ipv6Mode::Slaac | Ipv6Mode::Dhcpv6Stateless)))
+    }
+}
+
+impl Record for Subnet {
+    standard_record!(3, "subnet", keyed);
+
+    fn links(&self) -> Vec<Link> {
+        [Some(self.network.into()), self.pool.map(Link::from)].into_iter().flatten().collect()
+    }
+
+    fn summary(&self) -> String {
+        self.cidr.to_string()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SubnetPool {
+    pub id: Id<SubnetPool>,
+    pub meta: Meta,
+    /// Sorted, merged, of one family, and never empty.
+    pub prefixes: Vec<IpNet>,
+    pub min_prefixlen: u8,
+    pub default_prefixlen: u8,
+    pub max_prefixlen: u8,
+    pub default_quota: Option<u64>,
+    pub is_default: bool,
+    pub shared: bool,
+}
+
+impl Record for SubnetPool {
+    standard_record!(4, "subnetpool");
+
+    fn summary(&self) -> String {
+        self.prefixes.iter().map(IpNet::to_string).collect::<Vec<_>>().join(" ")
+    }
+}
