@@ -1,0 +1,61 @@
+//! `$name`, `${name}`, `${section.name}` and `$$` in values.
+
+use super::{Config, ini};
+
+const MAX_DEPTH: usize = 16;
+const MAX_LENGTH: usize = 1 << 20;
+
+impl Config {
+    /// The key's value with its references replaced. Each key on the way counts as read.
+    pub(super) fn substituted(
+        &self,
+        section: &str,
+        key: &str,
+        depth: usize,
+    ) -> Result<Option<String>, String> {
+        let Some(entry) = self.entry(section, key) else { return Ok(None) };
+        entry.was_read.set(true);
+        if depth > MAX_DEPTH {
+            return Err(format!("${key} refers to itself, or references nest more than {MAX_DEPTH} deep"));
+        }
+        let mut value = String::new();
+        let mut rest = entry.value.as_str();
+        while let Some((plain, after)) = rest.split_once('$') {
+            value.push_str(plain);
+            if let Some((name, after)) = reference(after) {
+                value.push_str(&self.referred(section, name, depth + 1)?);
+                rest = after;
+            } else {
+                value.push('$');
+                rest = after.strip_prefix('$').unwrap_or(after);
+            }
+            if value.len() > MAX_LENGTH {
+                return Err(format!("its references expand to more than {MAX_LENGTH} bytes"));
+            }
+        }
+        Ok(Some(value + rest))
+    }
+
+    fn referred(&self, section: &str, name: &str, depth: usize) -> Result<String, String> {
+        let value = match name.split_once('.') {
+            Some((section, key)) => self.substituted(&ini::section_name(section), key, depth),
+            None if self.entry(section, name).is_some() => self.substituted(section, name, depth),
+            None => self.substituted("DEFAULT", name, depth),
+        };
+        // The name is left out, for it may be the tail of a password.
+        value?.ok_or_else(|| {
+            "a $name in it refers to a key that is not set; write $$ for a dollar sign".to_owned()
+        })
+    }
+}
+
+/// Splits the text after a `$` into the name that it starts with, and the rest.
+fn reference(text: &str) -> Option<(&str, &str)> {
+    let (name, rest) = match text.strip_prefix('{') {
+        Some(braced) => braced.split_once('}')?,
+        None => {
+            text.split_at(text.find(|c: char| !c.is_ascii_alphanumeric() && c != '_').unwrap_or(text.len()))
+        }
+    };
+    name.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_').then_some((name, rest))
+}
