@@ -1,0 +1,143 @@
+//! The little of the server's API that a lab uses.
+
+use std::net::IpAddr;
+
+use anyhow::{Context, Result, bail};
+use ipnet::IpNet;
+use reqwest::Url;
+use reqwest::blocking::{Client, RequestBuilder};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+use uuid::Uuid;
+
+use crate::Lab;
+
+#[derive(Deserialize)]
+pub struct SwitchState {
+    pub node: String,
+    pub bridge: String,
+    pub connected: bool,
+    pub in_sync: bool,
+}
+
+#[derive(Deserialize)]
+pub struct Port {
+    pub id: Uuid,
+    pub network_id: Uuid,
+    pub mac_address: String,
+    pub admin_state_up: bool,
+    pub status: String,
+    pub device_owner: String,
+    pub fixed_ips: Vec<FixedIp>,
+    #[serde(rename = "binding:vif_type")]
+    pub vif_type: String,
+}
+
+#[derive(Deserialize)]
+pub struct FixedIp {
+    pub subnet_id: Uuid,
+    pub ip_address: IpAddr,
+}
+
+#[derive(Deserialize)]
+pub struct Network {
+    pub admin_state_up: bool,
+    pub mtu: u32,
+}
+
+#[derive(Deserialize)]
+pub struct Subnet {
+    pub cidr: IpNet,
+    pub enable_dhcp: bool,
+    pub gateway_ip: Option<IpAddr>,
+    pub dns_nameservers: Vec<IpAddr>,
+    pub host_routes: Vec<Route>,
+    pub ipv6_address_mode: Option<Ipv6Mode>,
+    pub ipv6_ra_mode: Option<Ipv6Mode>,
+}
+
+#[derive(Clone, Copy, Deserialize)]
+pub enum Ipv6Mode {
+    #[serde(rename = "slaac")]
+    Slaac,
+    #[serde(rename = "dhcpv6-stateless")]
+    Stateless,
+    #[serde(rename = "dhcpv6-stateful")]
+    Stateful,
+}
+
+#[derive(Deserialize)]
+pub struct Route {
+    pub destination: IpNet,
+    pub nexthop: IpAddr,
+}
+
+pub struct Api {
+    client: Client,
+    url: String,
+}
+
+impl Lab {
+    pub(crate) fn api(&self) -> Result<Api> {
+        Ok(Api { client: Client::builder().no_proxy().timeout(self.timeout).build()?, url: self.url() })
+    }
+}
+
+impl Api {
+    pub fn switches(&self) -> Result<Vec<SwitchState>> {
+        self.answer(self.client.get(format!("{}/deuteron/v1/switches", self.url)), "switches")
+    }
+
+    pub fn show<T: DeserializeOwned>(&self, kind: &str, id: Uuid) -> Result<T> {
+        self.answer(self.client.get(format!("{}/v2.0/{kind}s/{id}", self.url)), kind)
+    }
+
+    pub fn find_port(&self, id_or_name: &str) -> Result<Port> {
+        for key in ["id", "name"] {
+            if key == "id" && Uuid::parse_str(id_or_name).is_err() {
+                continue;
+            }
+            let url = Url::parse_with_params(&format!("{}/v2.0/ports", self.url), [(key, id_or_name)])?;
+            let mut ports: Vec<Port> = self.answer(self.client.get(url), "ports")?;
+            match ports.len() {
+                0 => {}
+                1 => return Ok(ports.remove(0)),
+                count => bail!("{count} ports are named {id_or_name:?}: give an id"),
+            }
+        }
+        bail!("no port has the id or name {id_or_name:?}")
+    }
+
+    pub fn bind(&self, port: Uuid, host: &str, instance: Uuid) -> Result<Port> {
+        self.update(
+            port,
+            json!({"binding:host_id": host, "device_owner": "compute:nova", "device_id": instance}),
+        )
+    }
+
+    /// Frees the port, if it still exists and is the instance's.
+    pub fn unbind(&self, port: Uuid, instance: Uuid) -> Result<()> {
+        let url = format!("{}/v2.0/ports?id={port}&device_id={instance}", self.url);
+        for port in self.answer::<Vec<Port>>(self.client.get(url), "ports")? {
+            self.update(port.id, json!({"binding:host_id": "", "device_owner": "", "device_id": ""}))?;
+        }
+        Ok(())
+    }
+
+    fn update(&self, port: Uuid, changes: Value) -> Result<Port> {
+        let request = self.client.put(format!("{}/v2.0/ports/{port}", self.url));
+        self.answer(request.json(&json!({"port": changes})), "port")
+    }
+
+    fn answer<T: DeserializeOwned>(&self, request: RequestBuilder, key: &str) -> Result<T> {
+        let response =
+            request.send().with_context(|| format!("no answer from the server at {}", self.url))?;
+        let status = response.status();
+        if !status.is_success() {
+            bail!("the server answered {status}: {}", response.text()?);
+        }
+        let body: Value = response.json()?;
+        T::deserialize(&body[key]).with_context(|| format!("cannot read the server's {key}"))
+    }
+}

@@ -1,0 +1,168 @@
+//! The parts of a lab that can be stopped and started.
+
+use anyhow::{Context, Result};
+
+use crate::daemon::Daemon;
+use crate::{Ending, Lab, Node, tool};
+
+pub(crate) const SERVER: &str = "server1";
+
+#[derive(Clone, Copy)]
+pub enum Part<'a> {
+    Server,
+    /// A node's processes and cables. Its guests keep running.
+    Node(&'a Node),
+    Agent(&'a Node),
+    /// Both of Open vSwitch's daemons.
+    Ovs(&'a Node),
+    Ovsdb(&'a Node),
+    Vswitchd(&'a Node),
+}
+
+impl Lab {
+    pub fn part(&self, name: &str) -> Result<Part<'_>> {
+        let (first, rest) = name.split_at(name.find('/').unwrap_or(name.len()));
+        let part = match (self.node(first), rest) {
+            (_, "") if first == SERVER => Some(Part::Server),
+            (Ok(node), "") => Some(Part::Node(node)),
+            (Ok(node), "/agent") => Some(Part::Agent(node)),
+            (Ok(node), "/ovs") => Some(Part::Ovs(node)),
+            (Ok(node), "/ovsdb") => Some(Part::Ovsdb(node)),
+            (Ok(node), "/vswitchd") => Some(Part::Vswitchd(node)),
+            _ => None,
+        };
+        part.with_context(|| {
+            format!(
+                "this lab has no part {name:?}: it has {SERVER}, and for N from 1 to {} nodeN, nodeN/agent, \
+                 nodeN/ovs, nodeN/ovsdb and nodeN/vswitchd",
+                self.nodes().len()
+            )
+        })
+    }
+
+    pub fn end(&self, part: Part, ending: Ending) -> Result<()> {
+        if let Part::Node(node) = part {
+            self.set_cables(node, false)?;
+        }
+        self.daemons(part).iter().try_for_each(|daemon| daemon.end(ending))
+    }
+
+    /// Starts what of `part` is not running, and waits for the bridges of every whole node.
+    pub fn start(&self, part: Part) -> Result<()> {
+        self.launch(part)?;
+        self.wait_until_programmed(self.daemons(part))
+    }
+
+    /// A part's processes, in the order to end them.
+    pub(crate) fn daemons(&self, part: Part) -> Vec<Daemon> {
+        match part {
+            Part::Server => vec![self.server()],
+            Part::Node(node) => {
+                vec![self.agent(node), self.switch(node).vswitchd(), self.switch(node).ovsdb()]
+            }
+            Part::Agent(node) => vec![self.agent(node)],
+            Part::Ovs(node) => vec![self.switch(node).vswitchd(), self.switch(node).ovsdb()],
+            Part::Ovsdb(node) => vec![self.switch(node).ovsdb()],
+            Part::Vswitchd(node) => vec![self.switch(node).vswitchd()],
+        }
+    }
+
+    pub(crate) fn launch(&self, part: Part) -> Result<()> {
+        match part {
+            Part::Server => self.launch_server(),
+            Part::Node(node) => {
+                self.set_cables(node, true)?;
+                self.launch(Part::Ovs(node))?;
+                self.launch_agent(node)
+            }
+            Part::Agent(node) => self.launch_agent(node),
+            Part::Ovs(node) => {
+                self.switch(node).start_ovsdb()?;
+                self.switch(node).start_vswitchd()
+            }
+            Part::Ovsdb(node) => self.switch(node).start_ovsdb(),
+            Part::Vswitchd(node) => self.switch(node).start_vswitchd(),
+        }
+    }
+
+    fn server(&self) -> Daemon {
+        Daemon::new(&self.dir.join(SERVER), "server")
+    }
+
+    fn agent(&self, node: &Node) -> Daemon {
+        Daemon::new(&self.dir.join(&node.name), "agent")
+    }
+
+    fn launch_server(&self) -> Result<()> {
+        let dir = self.dir.join(SERVER);
+        let mut command = tool::command(std::env::current_exe()?);
+        command
+            .args(["serve", "--listen", &format!("127.0.0.1:{}", self.plan.api_port)])
+            .args(["--openflow-listen", &format!("127.0.0.1:{}", self.plan.openflow_port)])
+            .arg("--state-dir")
+            .arg(&dir);
+        if let Some(url) = &self.plan.database {
+            command.args(["--database", url]);
+        }
+        self.configure(&mut command, &dir.join("server.ini"), &self.plan.server_config())?;
+        self.server().start(&command)?;
+        let api = self.api()?;
+        self.wait(&[self.server()], || Ok(api.switches().err().map(|error| format!("{error:#}"))))
+    }
+
+    fn launch_agent(&self, node: &Node) -> Result<()> {
+        let mut command = self.switch(node).command(std::env::current_exe()?);
+        command
+            .args(["agent", "--server", &self.url(), "--host", &node.name])
+            .args(["--ovsdb", &format!("unix:{}", self.ovsdb_socket(node).display())])
+            .args(["--local-ip", &node.tunnel_ip().to_string()])
+            .args(node.is_gateway().then_some("--gateway"));
+        self.configure(&mut command, &self.dir.join(&node.name).join("agent.ini"), &node.agent_config())?;
+        self.agent(node).start(&command)
+    }
+
+    /// Gives a process the lab's settings, then the user's, which therefore win.
+    fn configure(
+        &self,
+        command: &mut std::process::Command,
+        file: &std::path::Path,
+        text: &str,
+    ) -> Result<()> {
+        if !file.exists() {
+            std::fs::write(file, text)?;
+        }
+        command.arg("--config-file").arg(file);
+        for file in &self.plan.config_files {
+            command.arg("--config-file").arg(file);
+        }
+        Ok(())
+    }
+
+    /// Waits for each node whose processes all run. Without a server there is nothing to wait for.
+    pub(crate) fn wait_until_programmed(&self, mut needed: Vec<Daemon>) -> Result<()> {
+        if !self.server().is_running() {
+            return needed.iter().try_for_each(Daemon::require_running);
+        }
+        let is_whole = |node: &&Node| self.daemons(Part::Node(node)).iter().all(Daemon::is_running);
+        let nodes: Vec<_> = self.nodes().iter().filter(is_whole).collect();
+        needed.extend([self.server(), self.relay_daemon()]);
+        needed.extend(nodes.iter().flat_map(|node| self.daemons(Part::Node(node))));
+        let api = self.api()?;
+        self.wait(&needed, || {
+            let switches = api.switches()?;
+            let mut late = Vec::new();
+            for node in &nodes {
+                for bridge in node.bridges() {
+                    match switches.iter().find(|switch| switch.node == node.name && switch.bridge == bridge) {
+                        Some(switch) if switch.connected && switch.in_sync => {}
+                        Some(switch) if switch.connected => {
+                            late.push(format!("{bridge} of {} is not programmed", node.name));
+                        }
+                        _ => late.push(format!("{bridge} of {} has not connected", node.name)),
+                    }
+                }
+            }
+            Ok((!late.is_empty()).then(|| late.join(", ")))
+        })
+    }
+}

@@ -1,0 +1,204 @@
+//! What a lab consists of: its nodes, their addresses and everyone's configuration.
+
+use std::fmt;
+use std::net::Ipv4Addr;
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use anyhow::{Result, bail, ensure};
+use serde::{Deserialize, Serialize};
+
+const MAX_NODES: u8 = 250;
+const MAX_PHYSNETS: u8 = 16;
+
+/// What the user asks of `lab up`.
+pub struct Options {
+    pub nodes: u32,
+    pub compute_only: u32,
+    pub physnets: u32,
+    pub servers: u32,
+    pub port: u16,
+    pub database: Option<String>,
+    pub config_files: Vec<PathBuf>,
+    /// `None` takes the kernel's where there is one.
+    pub datapath: Option<Datapath>,
+}
+
+impl Options {
+    /// The nodes asked for, or why there can be no such lab.
+    pub(crate) fn checked_nodes(&self) -> Result<Vec<Node>> {
+        ensure!(self.servers == 1, "--servers must be 1: a lab cannot run several servers yet");
+        ensure!((1..=MAX_NODES.into()).contains(&self.nodes), "--nodes must be from 1 to {MAX_NODES}");
+        ensure!(self.compute_only <= self.nodes, "--compute-only cannot exceed --nodes ({})", self.nodes);
+        ensure!(
+            (1..=MAX_PHYSNETS.into()).contains(&self.physnets),
+            "--physnets must be from 1 to {MAX_PHYSNETS}"
+        );
+        ensure!(self.port != 0, "--port must be from 1 to 65535");
+        let node = |number: u32| Node {
+            name: format!("node{number}"),
+            number: number as u8,
+            physnet_count: if number + self.compute_only <= self.nodes { self.physnets as u8 } else { 0 },
+        };
+        Ok((1..=self.nodes).map(node).collect())
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Datapath {
+    Kernel,
+    Userspace,
+}
+
+impl Datapath {
+    /// Its name in a bridge's `datapath_type`.
+    pub fn ovs_name(self) -> &'static str {
+        match self {
+            Self::Kernel => "system",
+            Self::Userspace => "netdev",
+        }
+    }
+}
+
+impl fmt::Display for Datapath {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Kernel => "kernel",
+            Self::Userspace => "userspace",
+        })
+    }
+}
+
+impl FromStr for Datapath {
+    type Err = anyhow::Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        match text {
+            "kernel" => Ok(Self::Kernel),
+            "userspace" => Ok(Self::Userspace),
+            _ => bail!("expected `kernel` or `userspace`"),
+        }
+    }
+}
+
+/// All that `lab up` decided, kept for the commands that follow.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Plan {
+    /// Sets this lab's namespaces apart from every other's.
+    pub namespace_prefix: String,
+    /// Whether the folder itself goes when the lab does.
+    pub made_dir: bool,
+    pub datapath: Datapath,
+    pub nodes: Vec<Node>,
+    pub physnet_count: u8,
+    pub api_port: u16,
+    pub openflow_port: u16,
+    pub database: Option<String>,
+    pub config_files: Vec<PathBuf>,
+}
+
+impl Plan {
+    pub fn physnets(&self) -> impl Iterator<Item = Physnet> {
+        (1..=self.physnet_count).map(Physnet)
+    }
+
+    /// The ports of the host's loopback that every node reaches on its own.
+    pub fn relayed_ports(&self) -> Vec<u16> {
+        vec![self.api_port, self.openflow_port]
+    }
+
+    /// The server's defaults allow `physnet1`, so one physical network needs no configuration.
+    pub fn server_config(&self) -> String {
+        if self.physnet_count == 1 {
+            return String::new();
+        }
+        let list = |suffix: &str| {
+            self.physnets().map(|physnet| physnet.name() + suffix).collect::<Vec<_>>().join(",")
+        };
+        format!(
+            "[ml2_type_flat]\nflat_networks = {}\n\n[ml2_type_vlan]\nnetwork_vlan_ranges = {}\n",
+            list(""),
+            list(":1:4094")
+        )
+    }
+}
+
+/// One hypervisor, with its own Open vSwitch and agent.
+#[derive(Serialize, Deserialize)]
+pub struct Node {
+    pub name: String,
+    number: u8,
+    physnet_count: u8,
+}
+
+impl Node {
+    pub fn tunnel_ip(&self) -> Ipv4Addr {
+        Ipv4Addr::new(192, 0, 2, self.number)
+    }
+
+    /// The bridges that the controller programs.
+    pub fn bridges(&self) -> Vec<String> {
+        ["br-int".into(), "br-tun".into()].into_iter().chain(self.physnets().map(Physnet::bridge)).collect()
+    }
+
+    pub(crate) fn tunnel_mac(&self) -> String {
+        format!("02:00:c0:00:02:{:02x}", self.number)
+    }
+
+    pub(crate) fn physnets(&self) -> impl Iterator<Item = Physnet> {
+        (1..=self.physnet_count).map(Physnet)
+    }
+
+    pub(crate) fn is_gateway(&self) -> bool {
+        self.physnet_count > 0
+    }
+
+    pub(crate) fn agent_config(&self) -> String {
+        let mappings: Vec<_> =
+            self.physnets().map(|physnet| format!("{}:{}", physnet.name(), physnet.bridge())).collect();
+        format!("[ovs]\nbridge_mappings = {}\n", mappings.join(","))
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Physnet(pub u8);
+
+impl Physnet {
+    pub fn name(self) -> String {
+        format!("physnet{}", self.0)
+    }
+
+    pub fn bridge(self) -> String {
+        if self.0 == 1 { "br-ex".into() } else { format!("br-ex{}", self.0) }
+    }
+
+    /// The interface by which a node is on this network.
+    pub fn uplink(self) -> String {
+        format!("eth{}", self.0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_last_nodes_are_compute_only() {
+        let options = Options {
+            nodes: 3,
+            compute_only: 1,
+            physnets: 2,
+            servers: 1,
+            port: 9696,
+            database: None,
+            config_files: vec![],
+            datapath: None,
+        };
+        let nodes = options.checked_nodes().unwrap();
+        assert_eq!(nodes[1].bridges(), ["br-int", "br-tun", "br-ex", "br-ex2"]);
+        assert_eq!(nodes[1].agent_config(), "[ovs]\nbridge_mappings = physnet1:br-ex,physnet2:br-ex2\n");
+        assert_eq!(nodes[2].bridges(), ["br-int", "br-tun"]);
+        assert!(!nodes[2].is_gateway());
+    }
+}

@@ -1,0 +1,129 @@
+//! One node's Open vSwitch, set up as its operator would before installing the agent.
+
+use std::ffi::OsStr;
+use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::Result;
+
+use crate::daemon::Daemon;
+use crate::wire::UNDERLAY_UPLINK;
+use crate::{Datapath, Lab, Node, tool};
+
+/// The userspace datapath can only tunnel from an address on one of its bridges.
+const UNDERLAY_BRIDGE: &str = "br-phy";
+
+pub(crate) struct Switch<'a> {
+    lab: &'a Lab,
+    node: &'a Node,
+    dir: PathBuf,
+}
+
+impl Lab {
+    pub(crate) fn switch<'a>(&'a self, node: &'a Node) -> Switch<'a> {
+        Switch { lab: self, node, dir: self.dir.join(&node.name) }
+    }
+
+    /// Where a node's `ovsdb-server` listens.
+    pub fn ovsdb_socket(&self, node: &Node) -> PathBuf {
+        self.dir.join(&node.name).join("db.sock")
+    }
+}
+
+impl Switch<'_> {
+    pub fn ovsdb(&self) -> Daemon {
+        Daemon::new(&self.dir, "ovsdb-server")
+    }
+
+    pub fn vswitchd(&self) -> Daemon {
+        Daemon::new(&self.dir, "ovs-vswitchd")
+    }
+
+    /// A command in the node, where Open vSwitch's tools find this switch and not the machine's.
+    pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
+        let mut command = self.lab.namespace(&self.node.name).command(program);
+        for variable in ["OVS_RUNDIR", "OVS_LOGDIR", "OVS_DBDIR", "OVS_SYSCONFDIR"] {
+            command.env(variable, &self.dir);
+        }
+        command
+    }
+
+    fn run(&self, program: &str, arguments: &str) -> Result<String> {
+        let timeout = format!("--timeout={}", self.lab.timeout.as_secs());
+        tool::run(self.command(program).arg(timeout).args(arguments.split_whitespace()))
+    }
+
+    /// Runs `ovs-vsctl`. The arguments are split at spaces, so they must hold no user's text.
+    pub fn vsctl(&self, arguments: &str) -> Result<String> {
+        self.run("ovs-vsctl", arguments)
+    }
+
+    /// Creates the database, with the bridges that face the wire.
+    pub fn install(&self) -> Result<()> {
+        tool::run(self.command("ovsdb-tool").arg("create").arg(self.dir.join("conf.db")))?;
+        self.start_ovsdb()?;
+        let datapath = self.lab.datapath().ovs_name();
+        let bridge = |name: &str, uplink: &str, setting: &str| {
+            format!(
+                " -- add-br {name} -- set bridge {name} datapath_type={datapath} {setting} \
+                  -- add-port {name} {uplink}"
+            )
+        };
+        let mut arguments = String::from("--no-wait init");
+        for physnet in self.node.physnets() {
+            arguments += &bridge(&physnet.bridge(), &physnet.uplink(), "fail_mode=secure");
+        }
+        if self.lab.datapath() == Datapath::Userspace {
+            let mac = format!("other_config:hwaddr={}", self.node.tunnel_mac());
+            arguments += &bridge(UNDERLAY_BRIDGE, UNDERLAY_UPLINK, &mac);
+        }
+        self.vsctl(&arguments).map(drop)
+    }
+
+    pub fn start_ovsdb(&self) -> Result<()> {
+        let socket = self.lab.ovsdb_socket(self.node);
+        let remote = format!("--remote=punix:{}", socket.display());
+        self.ovsdb()
+            .start(self.command("ovsdb-server").arg(self.dir.join("conf.db")).args([&remote, "--pidfile"]))?;
+        self.lab.wait(&[self.ovsdb()], || {
+            Ok(UnixStream::connect(&socket).err().map(|error| format!("{}: {error}", socket.display())))
+        })
+    }
+
+    /// Returns when the node can send and receive tunnelled packets.
+    pub fn start_vswitchd(&self) -> Result<()> {
+        self.ovsdb().require_running()?;
+        let mut command = self.command("ovs-vswitchd");
+        command.arg("--pidfile");
+        let interface = match self.lab.datapath() {
+            Datapath::Kernel => {
+                self.vswitchd().start(&command)?;
+                UNDERLAY_UPLINK
+            }
+            Datapath::Userspace => {
+                self.vswitchd().start(command.arg("--disable-system"))?;
+                let socket = self.dir.join(format!("{UNDERLAY_BRIDGE}.mgmt"));
+                self.lab.wait(&[self.vswitchd()], || {
+                    let absent = |_| format!("{} has no {UNDERLAY_BRIDGE}", self.node.name);
+                    Ok(UnixStream::connect(&socket).err().map(absent))
+                })?;
+                self.teach_neighbours()?;
+                UNDERLAY_BRIDGE
+            }
+        };
+        self.lab.namespace(&self.node.name).ip([
+            format!("address replace {}/24 dev {interface}", self.node.tunnel_ip()),
+            format!("link set {interface} up"),
+        ])
+    }
+
+    /// The userspace datapath drops a packet whose tunnel peer it has yet to resolve, and forgets
+    /// a peer after 15 idle minutes.
+    pub fn teach_neighbours(&self) -> Result<()> {
+        self.lab.nodes().iter().filter(|peer| peer.name != self.node.name).try_for_each(|peer| {
+            let entry = format!("tnl/neigh/set {UNDERLAY_BRIDGE} {} {}", peer.tunnel_ip(), peer.tunnel_mac());
+            self.run("ovs-appctl", &entry).map(drop)
+        })
+    }
+}
