@@ -1,0 +1,104 @@
+//! The loop that follows OVSDB: it repairs the switch, and publishes the report.
+
+use std::collections::BTreeSet;
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use deuteron_ovsdb::{Limits, Operation, Replica};
+use deuteron_topology::{DatapathId, NodePlan, NodeReport};
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep_until};
+
+use crate::repair::{Repair, repair};
+use crate::switch::{NotReady, Switch};
+use crate::{Settings, report};
+
+/// Keeps a quarrel with another program over the same rows from running at full speed.
+const PAUSE_AFTER_WRITE: Duration = Duration::from_millis(20);
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(1);
+
+struct Keeper<'a> {
+    settings: &'a Settings,
+    replica: Replica<Switch>,
+    next_write: Instant,
+    /// What was logged last, so that each is said once.
+    failed_steps: Option<String>,
+    not_ready: Option<NotReady>,
+    faults: BTreeSet<String>,
+}
+
+/// The report is `None` whenever the agent does not have a whole view of the switch.
+pub async fn run(
+    settings: &Settings,
+    mut plans: watch::Receiver<Option<NodePlan>>,
+    reports: watch::Sender<Option<Arc<NodeReport>>>,
+) -> Infallible {
+    let mut keeper = Keeper {
+        settings,
+        replica: Replica::new(settings.ovsdb.clone(), Limits::default()),
+        next_write: Instant::now(),
+        failed_steps: None,
+        not_ready: None,
+        faults: BTreeSet::new(),
+    };
+    loop {
+        let plan = plans.borrow_and_update().clone();
+        let repair = keeper.needed_repair(plan.as_ref());
+        let has_work = repair.is_some();
+        if let Some(repair) = repair.filter(|_| Instant::now() >= keeper.next_write) {
+            keeper.write(repair).await;
+        }
+        let report = keeper.report().map(Arc::new);
+        reports.send_if_modified(|published| std::mem::replace(published, report.clone()) != report);
+        tokio::select! {
+            () = keeper.replica.changed() => {}
+            Ok(()) = plans.changed() => {}
+            () = sleep_until(keeper.next_write), if has_work => {}
+        }
+    }
+}
+
+impl Keeper<'_> {
+    fn needed_repair(&self, plan: Option<&NodePlan>) -> Option<Repair> {
+        let fresh_id = || DatapathId(rand::random_range(1..=u64::MAX));
+        // Whatever prevents a repair prevents a report too, and is logged there.
+        let repair = repair(self.replica.tables()?, self.settings, plan, fresh_id).ok()?;
+        (!repair.operations.is_empty()).then_some(repair)
+    }
+
+    async fn write(&mut self, Repair { mut operations, steps }: Repair) {
+        let steps = steps.join("; ");
+        operations.push(Operation::comment(&format!("deuteron agent: {steps}")));
+        let error = self.replica.transact(&operations).await.err().map(|error| error.to_string());
+        match &error {
+            None if !steps.is_empty() => tracing::info!("changed the switch: {steps}"),
+            Some(error) if self.failed_steps.as_ref() != Some(&steps) => {
+                tracing::error!("cannot change the switch ({steps}): {error}; trying again each second");
+            }
+            _ => {}
+        }
+        self.next_write =
+            Instant::now() + if error.is_none() { PAUSE_AFTER_WRITE } else { PAUSE_AFTER_FAILURE };
+        self.failed_steps = error.map(|_| steps);
+    }
+
+    fn report(&mut self) -> Option<NodeReport> {
+        let switch = self.replica.tables()?;
+        let faults = BTreeSet::from_iter(report::faults(switch, self.settings));
+        for fault in faults.difference(&self.faults) {
+            tracing::error!("{fault}");
+        }
+        self.faults = faults;
+
+        let report = report::report(switch, self.settings);
+        let not_ready = report.as_ref().err().cloned();
+        match not_ready.as_ref().filter(|_| not_ready != self.not_ready) {
+            Some(reason @ NotReady::UnknownDatapath { .. }) => tracing::error!("{reason}"),
+            Some(reason) => tracing::info!("{reason}"),
+            None => {}
+        }
+        self.not_ready = not_ready;
+        report.ok()
+    }
+}

@@ -1,0 +1,85 @@
+//! The bridges that the settings call for, and the ports that join them to each other and to other nodes.
+
+use deuteron_topology::{Attachment, Bridge, TunnelType};
+
+use crate::switch::{Map, map};
+use crate::{Settings, Tunnels};
+
+/// OpenFlow cuts a port's name to this length.
+const MAX_NAME: usize = 15;
+
+pub struct WantedBridge {
+    pub role: Bridge,
+    pub name: String,
+    pub ports: Vec<WantedPort>,
+}
+
+pub struct WantedPort {
+    pub name: String,
+    pub interface_type: &'static str,
+    pub options: Map,
+    pub attachment: Attachment,
+}
+
+pub fn bridges(settings: &Settings) -> Vec<WantedBridge> {
+    let tunnel_ports =
+        settings.tunnels.iter().flat_map(|tunnels| tunnels.types.iter().map(|&kind| tunnel(tunnels, kind)));
+    let mut integration = WantedBridge {
+        role: Bridge::Integration,
+        name: settings.integration_bridge.clone(),
+        ports: Vec::new(),
+    };
+    let mut tunnel = WantedBridge {
+        role: Bridge::Tunnel,
+        name: settings.tunnel_bridge.clone(),
+        ports: tunnel_ports.collect(),
+    };
+    join((&mut integration, "patch-tun"), (&mut tunnel, "patch-int"));
+    let mut others = vec![tunnel];
+    for (physnet, name) in &settings.bridge_mappings {
+        let mut physical =
+            WantedBridge { role: Bridge::Physical(physnet.clone()), name: name.clone(), ports: Vec::new() };
+        join((&mut integration, &patch_name("int-", name)), (&mut physical, &patch_name("phy-", name)));
+        others.push(physical);
+    }
+    std::iter::once(integration).chain(others).collect()
+}
+
+fn join((near, near_port): (&mut WantedBridge, &str), (far, far_port): (&mut WantedBridge, &str)) {
+    let patch = |name: &str, peer, towards: &Bridge| WantedPort {
+        name: name.to_owned(),
+        interface_type: "patch",
+        options: map([("peer", peer)]),
+        attachment: Attachment::Patch(towards.clone()),
+    };
+    near.ports.push(patch(near_port, far_port, &far.role));
+    far.ports.push(patch(far_port, near_port, &near.role));
+}
+
+/// A name that would be too long ends in a digest, so that it still differs from the others.
+fn patch_name(prefix: &str, bridge: &str) -> String {
+    let name = format!("{prefix}{bridge}");
+    if name.len() <= MAX_NAME {
+        return name;
+    }
+    let digest = sha1_smol::Sha1::from(bridge).digest().to_string();
+    format!("{}{digest:.6}", &name[..name.floor_char_boundary(MAX_NAME - 6)])
+}
+
+fn tunnel(tunnels: &Tunnels, kind: TunnelType) -> WantedPort {
+    let mut options =
+        map([("remote_ip", "flow"), ("key", "flow"), ("local_ip", &tunnels.local_ip.to_string())]);
+    if kind == TunnelType::Vxlan {
+        options.insert("dst_port".to_owned(), tunnels.vxlan_udp_port.to_string());
+    }
+    WantedPort {
+        name: format!("tun-{}", kind.name()),
+        interface_type: if kind == TunnelType::Gre && tunnels.local_ip.is_ipv6() {
+            "ip6gre"
+        } else {
+            kind.name()
+        },
+        options,
+        attachment: Attachment::Tunnel(kind),
+    }
+}

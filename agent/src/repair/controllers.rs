@@ -1,0 +1,84 @@
+//! Points the bridges at the controllers.
+
+use std::collections::BTreeSet;
+
+use deuteron_ovsdb::{Mutation, Row};
+use deuteron_topology::NodePlan;
+
+use super::Repair;
+use crate::layout::WantedBridge;
+use crate::switch::{Controller, Switch, map};
+
+/// Adding or removing a primary controller would flush the bridge's flows.
+const TYPE: &str = "service";
+const CONNECTION_MODE: &str = "out-of-band";
+/// The least that Open vSwitch allows.
+const MAX_BACKOFF_MS: i64 = 1000;
+
+/// Open vSwitch backs off for up to 8 s, whatever `max_backoff` says, until it sees the database
+/// change while the controller is connected. It forgets again when it restarts. Keeping the state
+/// of the connection under this key of `other_config` makes that change. It also marks our rows.
+const STATE_KEY: &str = "deuteron-connection";
+/// How often `ovs-vswitchd` refreshes a controller's status.
+const STATUS_INTERVAL_S: u64 = 5;
+
+pub fn repair(repair: &mut Repair, switch: &Switch, wanted: &[WantedBridge], plan: Option<&NodePlan>) {
+    for bridge in switch.bridges.values().filter(|bridge| wanted.iter().all(|each| each.name != bridge.name))
+    {
+        let is_ours =
+            |row| switch.controllers.get(row).is_some_and(|row| row.other_config.contains_key(STATE_KEY));
+        for row in bridge.controller.iter().filter(|&row| is_ours(row)) {
+            repair.steps.push(format!("let go of {}", bridge.name));
+            repair.mutate_bridge(&bridge.name, Mutation::delete("controller", row));
+        }
+    }
+    if let Some(plan) = plan {
+        for bridge in wanted {
+            repair_bridge(repair, switch, &bridge.name, plan);
+        }
+    }
+}
+
+fn repair_bridge(repair: &mut Repair, switch: &Switch, name: &str, plan: &NodePlan) {
+    let mut missing: BTreeSet<String> =
+        plan.controllers.iter().map(|address| format!("tcp:{address}")).collect();
+    let rows = switch.bridge(name).into_iter().flat_map(|(_, bridge)| &bridge.controller);
+    for (&row, controller) in rows.filter_map(|row| switch.controllers.get_key_value(row)) {
+        if is_right(controller) && missing.remove(&controller.target) {
+            let state = connection_state(controller);
+            if controller.other_config.get(STATE_KEY).is_none_or(|noted| noted != state) {
+                repair.configure::<Controller>(row, STATE_KEY, state);
+            }
+        } else {
+            repair.steps.push(format!("disconnect {name} from {}", controller.target));
+            repair.mutate_bridge(name, Mutation::delete("controller", row));
+        }
+    }
+    for target in missing {
+        repair.steps.push(format!("connect {name} to {target}"));
+        let row = Row::new()
+            .with("target", target)
+            .with("type", TYPE)
+            .with("connection_mode", CONNECTION_MODE)
+            .with("max_backoff", MAX_BACKOFF_MS)
+            .with("other_config", map([(STATE_KEY, connection_state(&Controller::default()))]));
+        let row = repair.insert::<Controller>(row);
+        repair.mutate_bridge(name, Mutation::insert("controller", row));
+    }
+}
+
+fn is_right(controller: &Controller) -> bool {
+    controller.r#type.as_deref() == Some(TYPE)
+        && controller.connection_mode.as_deref() == Some(CONNECTION_MODE)
+        && controller.max_backoff == Some(MAX_BACKOFF_MS)
+}
+
+/// A restarted switch may connect before it ever shows as disconnected, so the age counts too.
+fn connection_state(controller: &Controller) -> &'static str {
+    let age = controller.status.get("sec_since_connect").and_then(|seconds| seconds.parse().ok());
+    match (controller.is_connected, age) {
+        (false, _) => "down",
+        (true, Some(STATUS_INTERVAL_S..)) => "steady",
+        (true, _) => "new",
+    }
+}

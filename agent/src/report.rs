@@ -1,0 +1,72 @@
+//! Says what is on a switch.
+
+use std::collections::BTreeMap;
+
+use deuteron_topology::{Attachment, Bridge, BridgeReport, NodeFacts, NodeReport, SwitchPort};
+
+use crate::layout::{self, WantedBridge};
+use crate::switch::{Interface, NotReady, Switch};
+use crate::{Settings, datapath};
+
+/// Higher numbers are reserved, and -1 stands for an interface that could not be opened.
+const USABLE_OFPORTS: std::ops::Range<u32> = 1..0xff00;
+
+/// There is no report while `ovs-vswitchd` has yet to act on one of our bridges or ports, for the
+/// server would take it as gone.
+pub fn report(switch: &Switch, settings: &Settings) -> Result<NodeReport, NotReady> {
+    let facts = NodeFacts {
+        local_ip: settings.tunnels.as_ref().map(|tunnels| tunnels.local_ip),
+        tunnel_types: settings.tunnels.iter().flat_map(|tunnels| tunnels.types.clone()).collect(),
+        bridge_mappings: settings.bridge_mappings.clone(),
+        integration_bridge: settings.integration_bridge.clone(),
+        datapath: datapath::choose(switch, settings)?.ok_or(NotReady::Probing)?,
+        gateway: settings.gateway,
+    };
+    let bridges = layout::bridges(settings).into_iter().map(|wanted| bridge_report(switch, wanted));
+    Ok(NodeReport { host: settings.host.clone(), facts, bridges: bridges.collect::<Result<_, _>>()? })
+}
+
+/// Why Open vSwitch refused any of our patch and tunnel ports.
+pub fn faults(switch: &Switch, settings: &Settings) -> Vec<String> {
+    let wanted: Vec<_> = layout::bridges(settings).into_iter().flat_map(|bridge| bridge.ports).collect();
+    let faults = switch.interfaces.values().filter_map(|Interface { name, error, .. }| {
+        let error = error.as_ref().filter(|_| wanted.iter().any(|port| port.name == *name))?;
+        Some(format!("Open vSwitch refused the port {name}: {error}"))
+    });
+    faults.collect()
+}
+
+fn bridge_report(switch: &Switch, wanted: WantedBridge) -> Result<BridgeReport, NotReady> {
+    let missing = || NotReady::Missing(wanted.name.clone());
+    let (_, bridge) = switch.bridge(&wanted.name).ok_or_else(missing)?;
+    let datapath_id = bridge.running_id().filter(|&id| bridge.pinned_id() == Some(id)).ok_or_else(missing)?;
+
+    let mut found: BTreeMap<Attachment, (u32, &str)> = BTreeMap::new();
+    for interface in switch.ports_of(bridge).flat_map(|(_, port)| switch.interfaces_of(port)) {
+        let attachment = match wanted.ports.iter().find(|port| port.name == interface.name) {
+            Some(port) if interface.ofport.is_none() => return Err(NotReady::Missing(port.name.clone())),
+            Some(port) => Some(port.attachment.clone()),
+            None if wanted.role == Bridge::Integration => guest(interface),
+            None => None,
+        };
+        if let Some((attachment, ofport)) = attachment.zip(usable_ofport(interface)) {
+            // When two interfaces claim one port, the higher number is usually the newer.
+            let candidate = (ofport, interface.name.as_str());
+            found.entry(attachment).and_modify(|best| *best = candidate.max(*best)).or_insert(candidate);
+        }
+    }
+    let ports = found.into_iter().map(|(attachment, (ofport, name))| SwitchPort {
+        name: name.to_owned(),
+        ofport,
+        attachment,
+    });
+    Ok(BridgeReport { role: wanted.role, name: wanted.name, datapath_id, ports: ports.collect() })
+}
+
+fn guest(interface: &Interface) -> Option<Attachment> {
+    interface.external_ids.get("iface-id")?.parse().ok().map(Attachment::Guest)
+}
+
+fn usable_ofport(interface: &Interface) -> Option<u32> {
+    u32::try_from(interface.ofport?).ok().filter(|ofport| USABLE_OFPORTS.contains(ofport))
+}

@@ -1,0 +1,99 @@
+//! The part of Open vSwitch's database that the agent follows.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use deuteron_ovsdb::{Uuid, database, table};
+use deuteron_topology::DatapathId;
+
+pub type Map = BTreeMap<String, String>;
+
+table!(Root = "Open_vSwitch" { datapath_types: BTreeSet<String>, next_cfg: i64, cur_cfg: i64 });
+table!(Bridge = "Bridge" {
+    name: String,
+    ports: BTreeSet<Uuid>,
+    controller: BTreeSet<Uuid>,
+    datapath_type: String,
+    datapath_id: Option<String>,
+    fail_mode: Option<String>,
+    protocols: BTreeSet<String>,
+    other_config: Map,
+});
+table!(Port = "Port" { name: String, interfaces: BTreeSet<Uuid>, external_ids: Map });
+table!(Interface = "Interface" {
+    name: String,
+    r#type: String,
+    options: Map,
+    ofport: Option<i64>,
+    error: Option<String>,
+    external_ids: Map,
+});
+table!(Controller = "Controller" {
+    target: String,
+    r#type: Option<String>,
+    connection_mode: Option<String>,
+    max_backoff: Option<i64>,
+    other_config: Map,
+    is_connected: bool,
+    status: Map,
+});
+database!(Switch = "Open_vSwitch" {
+    roots: Root,
+    bridges: Bridge,
+    ports: Port,
+    interfaces: Interface,
+    controllers: Controller,
+});
+
+/// Why the agent can do nothing with the switch as it is.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum NotReady {
+    #[error("waiting for ovs-vswitchd to start")]
+    NeverStarted,
+    #[error("waiting for ovs-vswitchd to try the kernel datapath")]
+    Probing,
+    #[error("waiting for ovs-vswitchd to create {0}; if this lasts, see its log")]
+    Missing(String),
+    #[error("{bridge} has the datapath type {found:?}; set [ovs] datapath_type to system or netdev")]
+    UnknownDatapath { bridge: String, found: String },
+}
+
+impl Switch {
+    pub fn bridge(&self, name: &str) -> Option<(Uuid, &Bridge)> {
+        self.bridges.iter().find(|(_, bridge)| bridge.name == name).map(|(id, bridge)| (*id, bridge))
+    }
+
+    pub fn ports_of<'a>(&'a self, bridge: &'a Bridge) -> impl Iterator<Item = (Uuid, &'a Port)> {
+        bridge.ports.iter().filter_map(|id| Some((*id, self.ports.get(id)?)))
+    }
+
+    pub fn interfaces_of<'a>(&'a self, port: &'a Port) -> impl Iterator<Item = &'a Interface> {
+        port.interfaces.iter().filter_map(|id| self.interfaces.get(id))
+    }
+}
+
+impl Bridge {
+    pub const PINNED_ID: &str = "datapath-id";
+
+    pub fn datapath_name(&self) -> &str {
+        if self.datapath_type.is_empty() { "system" } else { &self.datapath_type }
+    }
+
+    pub fn pinned_id(&self) -> Option<DatapathId> {
+        parse_datapath_id(self.other_config.get(Self::PINNED_ID)?)
+    }
+
+    /// `None` until `ovs-vswitchd` has created the bridge.
+    pub fn running_id(&self) -> Option<DatapathId> {
+        parse_datapath_id(self.datapath_id.as_ref()?)
+    }
+}
+
+/// Takes what Open vSwitch takes: 16 hexadecimal digits, or fewer after `0x`, and not zero.
+fn parse_datapath_id(text: &str) -> Option<DatapathId> {
+    let digits = text.strip_prefix("0x").or((text.len() == 16).then_some(text))?;
+    u64::from_str_radix(digits, 16).ok().filter(|&id| id != 0).map(DatapathId)
+}
+
+pub fn map<const N: usize>(pairs: [(&str, &str); N]) -> Map {
+    pairs.into_iter().map(|(key, value)| (key.to_owned(), value.to_owned())).collect()
+}

@@ -1,0 +1,218 @@
+//! The whole agent, against a real `ovsdb-server` and `ovs-vswitchd`.
+
+mod rig;
+
+use deuteron_agent::Settings;
+use deuteron_topology::{AgentMessage, Attachment, Datapath, Id, NodeReport, SwitchPort};
+use rig::{Agent, Ovs, Server, reserve_port, soon, until};
+use tokio::io::AsyncWriteExt;
+
+const LAYOUT: [&str; 3] =
+    ["br-int: patch-tun int-br-ex", "br-tun: patch-int tun-vxlan tun-geneve tun-gre", "br-ex: phy-br-ex"];
+
+fn layout(report: &NodeReport) -> Vec<String> {
+    let names = |ports: &[SwitchPort]| Vec::from_iter(ports.iter().map(|port| port.name.clone())).join(" ");
+    report.bridges.iter().map(|bridge| format!("{}: {}", bridge.name, names(&bridge.ports))).collect()
+}
+
+fn guest<'a>(report: &'a NodeReport, name: &str) -> Option<&'a SwitchPort> {
+    report.bridges[0]
+        .ports
+        .iter()
+        .find(|port| port.attachment == Attachment::Guest(Id::derived("guest", name)))
+}
+
+fn plug(ovs: &Ovs, name: &str, settings: &str) {
+    let id = Id::<()>::derived("guest", name);
+    ovs.vsctl(&format!(
+        "add-port br-int {name} -- set interface {name} external_ids:iface-id={id} {settings}"
+    ));
+}
+
+async fn controllers_set(ovs: &Ovs, server: &Server) {
+    let target = format!("tcp:127.0.0.1:{}", server.controller_port());
+    until(|| {
+        ["br-int", "br-tun", "br-ex"]
+            .iter()
+            .all(|name| ovs.vsctl(&format!("get-controller {name}")) == target)
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn it_builds_the_node_around_what_is_there_and_reports_guests() {
+    let (ovs, server) = (Ovs::start(), Server::start());
+    ovs.vsctl("add-br br-ex -- add-port br-ex wire -- set interface wire type=dummy -- add-br br-phy");
+    let id_before = ovs.vsctl("get bridge br-ex datapath_id");
+    let _agent = Agent::start(&server.settings(&ovs));
+    let (mut session, report) = server.accept().await;
+    assert_eq!(layout(&report), LAYOUT);
+    assert_eq!(report.facts.datapath, Datapath::System);
+    assert_eq!(report.bridges[2].datapath_id.to_string(), id_before.trim_matches('"'));
+    controllers_set(&ovs, &server).await;
+    assert_eq!(ovs.vsctl("list-br"), "br-ex\nbr-int\nbr-phy\nbr-tun");
+    assert_eq!(ovs.vsctl("list-ports br-ex"), "phy-br-ex\nwire");
+    assert_eq!(ovs.vsctl("get bridge br-phy fail_mode controller"), "[]\n[]");
+    for bridge in &report.bridges {
+        assert!(
+            ovs.run(&format!("ovs-ofctl show {}", bridge.name)).contains(&bridge.datapath_id.to_string())
+        );
+        assert_eq!(ovs.run(&format!("ovs-ofctl -O OpenFlow13 --no-stats dump-flows {}", bridge.name)), "");
+    }
+
+    plug(&ovs, "broken", "type=absent");
+    plug(&ovs, "tap1", "type=dummy ofport_request=40");
+    let report = session.report_where(|report| guest(report, "tap1").is_some()).await;
+    assert_eq!(guest(&report, "tap1").unwrap().ofport, 40);
+    assert_eq!(guest(&report, "broken"), None);
+    ovs.vsctl("del-port tap1");
+    session.report_where(|report| layout(report) == LAYOUT).await;
+}
+
+#[tokio::test]
+async fn a_restart_writes_nothing_and_flushes_nothing() {
+    let (ovs, server) = (Ovs::start(), Server::start());
+    let agent = Agent::start(&server.settings(&ovs));
+    let (_session, first) = server.accept().await;
+    ovs.run("ovs-ofctl add-flow br-int priority=7,actions=drop");
+    controllers_set(&ovs, &server).await;
+    drop(agent);
+    let writes = ovs.agent_writes();
+    assert!(writes > 0);
+
+    let _agent = Agent::start(&server.settings(&ovs));
+    let (mut session, second) = server.accept().await;
+    assert_eq!(second, first);
+    // The plan was sent before this guest came, so by its report the plan has been acted on.
+    assert_eq!(session.next().await, AgentMessage::Heartbeat);
+    plug(&ovs, "tap1", "type=dummy");
+    session.report_where(|report| guest(report, "tap1").is_some()).await;
+    assert_eq!(ovs.agent_writes(), writes);
+    assert!(ovs.run("ovs-ofctl dump-flows br-int").contains("priority=7"));
+}
+
+#[tokio::test]
+async fn it_repairs_what_is_deleted_or_changed() {
+    let (ovs, server) = (Ovs::start(), Server::start());
+    let _agent = Agent::start(&server.settings(&ovs));
+    let (mut session, first) = server.accept().await;
+    ovs.vsctl("del-br br-tun");
+    let report =
+        session.report_where(|report| report.bridges[1].datapath_id != first.bridges[1].datapath_id).await;
+    assert_eq!(layout(&report), LAYOUT);
+    controllers_set(&ovs, &server).await;
+
+    for (damage, question) in [
+        ("del-port phy-br-ex", "list-ports br-ex"),
+        ("del-port patch-int -- add-port br-ex patch-int", "port-to-br patch-int"),
+        ("set interface tun-vxlan options:key=5", "get interface tun-vxlan options"),
+        (
+            "set bridge br-int fail_mode=standalone protocols=OpenFlow10",
+            "get bridge br-int fail_mode protocols",
+        ),
+        ("clear bridge br-int other_config", "get bridge br-int other_config:disable-in-band"),
+        ("del-controller br-ex", "get-controller br-ex"),
+        ("set controller br-ex type=primary", "get controller br-ex type"),
+    ] {
+        let ask = || ovs.vsctl(&question.replace("get ", "--if-exists get "));
+        let right = ask();
+        ovs.vsctl(damage);
+        until(|| ask() == right).await;
+    }
+}
+
+#[tokio::test]
+async fn it_outlives_restarts_of_open_vswitch_and_never_reports_a_partial_view() {
+    let (mut ovs, server) = (Ovs::start(), Server::start());
+    let _agent = Agent::start(&server.settings(&ovs));
+    let (mut session, first) = server.accept().await;
+    plug(&ovs, "tap1", "type=dummy");
+    session.report_where(|report| guest(report, "tap1").is_some()).await;
+    let is_whole = |report: &NodeReport| {
+        assert!(guest(report, "tap1").is_some());
+        assert_eq!(report.bridges[1..], first.bridges[1..]);
+        true
+    };
+
+    ovs.ovsdb = None;
+    ovs.start_ovsdb();
+    plug(&ovs, "tap2", "type=dummy");
+    session.report_where(|report| is_whole(report) && guest(report, "tap2").is_some()).await;
+
+    ovs.vswitchd = None;
+    ovs.vsctl("--no-wait set interface tap1 ofport_request=77");
+    ovs.start_vswitchd();
+    session.report_where(|report| is_whole(report) && guest(report, "tap1").unwrap().ofport == 77).await;
+}
+
+#[tokio::test]
+async fn it_returns_to_a_server_that_left_refused_it_or_sent_garbage() {
+    let (ovs, server) = (Ovs::start(), Server::start());
+    let _agent = Agent::start(&server.settings(&ovs));
+    let (session, first) = server.accept().await;
+    drop(session);
+    let (mut session, _) = server.accept().await;
+    for text in [r#"{"refused": {"reason": "no"}}"#, "garbage"] {
+        session.send(text).await;
+        let report;
+        (session, report) = server.accept().await;
+        assert_eq!(report, first);
+    }
+}
+
+#[tokio::test]
+async fn new_settings_remove_what_the_old_ones_made() {
+    let (ovs, server) = (Ovs::start(), Server::start());
+    let agent = Agent::start(&server.settings(&ovs));
+    let _first = server.accept().await;
+    controllers_set(&ovs, &server).await;
+    drop(agent);
+    let _agent =
+        Agent::start(&Settings { bridge_mappings: [].into(), tunnels: None, ..server.settings(&ovs) });
+    assert_eq!(layout(&server.accept().await.1), ["br-int: patch-tun", "br-tun: patch-int"]);
+    assert_eq!(ovs.vsctl("list-ports br-tun -- list-ports br-ex -- get-controller br-ex"), "patch-int");
+}
+
+#[tokio::test]
+async fn it_picks_a_datapath_that_works_on_this_kernel() {
+    let (mut ovs, server) = (Ovs::database_only(), Server::start());
+    let _agent = Agent::start(&Settings { tunnels: None, ..server.settings(&ovs) });
+    ovs.vswitchd = Some(ovs.spawn("unshare --map-root-user --net ovs-vswitchd", "vswitchd.log"));
+    let (_session, report) = server.accept().await;
+    assert!(ovs.vsctl("get open_vswitch . datapath_types").contains("system"));
+    let kernel_refused = ovs.file("vswitchd.log").contains("failed to create bridge deuteron-probe");
+    assert_eq!(report.facts.datapath, if kernel_refused { Datapath::Netdev } else { Datapath::System });
+    assert_eq!(ovs.vsctl("list-br"), "br-ex\nbr-int\nbr-tun");
+}
+
+#[tokio::test]
+async fn bridges_do_not_back_off_from_a_controller_that_left() {
+    const HELLO: [u8; 8] = [4, 0, 0, 8, 0, 0, 0, 1];
+    let (mut ovs, server) = (Ovs::start(), Server::start());
+    let controller = reserve_port(server.controller_port()).listen(8).unwrap();
+    let _agent = Agent::start(&server.settings(&ovs));
+    let _session = server.accept().await;
+    let mut connections = Vec::new();
+    for _ in 0..3 {
+        connections.push(soon(controller.accept()).await.unwrap().0);
+    }
+    // What counts is the process that starts now, with the controllers already in its database.
+    ovs.vswitchd = None;
+    ovs.start_vswitchd();
+    for _ in 0..3 {
+        let (mut connection, _) = soon(controller.accept()).await.unwrap();
+        connection.write_all(&HELLO).await.unwrap();
+        connections.push(connection);
+    }
+    let states = || ovs.vsctl("--bare --columns=other_config list controller");
+    until(|| !states().contains("down")).await;
+    // An answer shows that the switch has been round its loop, and so has read its database.
+    ovs.run("ovs-ofctl show br-int");
+    let failures = || ovs.file("vswitchd.log").matches("entering BACKOFF").count();
+    let before = failures();
+    drop((connections, controller));
+
+    // Left to itself, each bridge would announce a wait of 2 seconds by its third failure.
+    until(|| failures() >= before + 9).await;
+    assert!(!ovs.file("vswitchd.log").contains("seconds before reconnect"), "{}", ovs.file("vswitchd.log"));
+}

@@ -1,0 +1,202 @@
+//! A private Open vSwitch, and a stand-in for the server.
+
+use std::convert::Infallible;
+use std::fs::{self, File};
+use std::net::SocketAddr;
+use std::process::{Child, Command};
+use std::time::Duration;
+
+use deuteron_agent::{Endpoint, Settings, Tunnels};
+use deuteron_topology::{AgentMessage, NodePlan, NodeReport, ServerMessage, TunnelType};
+use futures_util::{SinkExt, StreamExt};
+use tempfile::TempDir;
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::task::JoinHandle;
+use tokio::time::{sleep, timeout};
+use tokio_tungstenite::WebSocketStream;
+use tokio_tungstenite::tungstenite::Message;
+
+pub async fn soon<T>(future: impl Future<Output = T>) -> T {
+    timeout(Duration::from_secs(60), future).await.expect("it did not happen within a minute")
+}
+
+pub async fn until(holds: impl Fn() -> bool) {
+    soon(async {
+        while !holds() {
+            sleep(Duration::from_millis(20)).await;
+        }
+    })
+    .await;
+}
+
+pub struct Daemon(Child);
+
+impl Drop for Daemon {
+    fn drop(&mut self) {
+        self.0.kill().unwrap();
+        self.0.wait().unwrap();
+    }
+}
+
+pub struct Ovs {
+    pub vswitchd: Option<Daemon>,
+    pub ovsdb: Option<Daemon>,
+    folder: TempDir,
+}
+
+impl Ovs {
+    /// With dummies in place of the kernel's datapath and devices.
+    pub fn start() -> Self {
+        let mut ovs = Self::database_only();
+        ovs.start_vswitchd();
+        ovs
+    }
+
+    pub fn database_only() -> Self {
+        let mut ovs = Self { vswitchd: None, ovsdb: None, folder: TempDir::new().unwrap() };
+        ovs.run("ovsdb-tool create");
+        ovs.start_ovsdb();
+        ovs.run("ovs-vsctl --retry --timeout=60 --no-wait init");
+        ovs
+    }
+
+    pub fn start_ovsdb(&mut self) {
+        self.ovsdb = Some(self.spawn("ovsdb-server --remote=punix:db.sock", "ovsdb.log"));
+    }
+
+    pub fn start_vswitchd(&mut self) {
+        self.vswitchd =
+            Some(self.spawn(
+                "ovs-vswitchd --enable-dummy=system --disable-system-route -vrconn:dbg",
+                "vswitchd.log",
+            ));
+    }
+
+    pub fn spawn(&self, line: &str, log: &str) -> Daemon {
+        let log = File::create(self.folder.path().join(log)).unwrap();
+        Daemon(self.command(line).stderr(log).spawn().unwrap_or_else(|error| panic!("{line}: {error}")))
+    }
+
+    pub fn run(&self, line: &str) -> String {
+        let output = self.command(line).output().unwrap_or_else(|error| panic!("{line}: {error}"));
+        assert!(output.status.success(), "{line}: {}", String::from_utf8_lossy(&output.stderr));
+        String::from_utf8(output.stdout).unwrap().trim().to_owned()
+    }
+
+    pub fn vsctl(&self, arguments: &str) -> String {
+        self.run(&format!("ovs-vsctl --retry --timeout=60 {arguments}"))
+    }
+
+    pub fn file(&self, name: &str) -> String {
+        fs::read_to_string(self.folder.path().join(name)).unwrap()
+    }
+
+    /// How many transactions of an agent changed the database.
+    pub fn agent_writes(&self) -> usize {
+        self.file("conf.db").matches("deuteron agent:").count()
+    }
+
+    fn command(&self, line: &str) -> Command {
+        let mut words = line.split_whitespace();
+        let mut command = Command::new(words.next().unwrap());
+        command.args(words);
+        for variable in ["OVS_RUNDIR", "OVS_DBDIR", "OVS_LOGDIR", "OVS_SYSCONFDIR"] {
+            command.env(variable, self.folder.path());
+        }
+        command
+    }
+}
+
+pub struct Agent(JoinHandle<Infallible>);
+
+impl Agent {
+    pub fn start(settings: &Settings) -> Self {
+        Self(tokio::spawn(deuteron_agent::run(settings.clone())))
+    }
+}
+
+impl Drop for Agent {
+    fn drop(&mut self) {
+        self.0.abort();
+    }
+}
+
+/// Holds a port on loopback, and refuses connections to it until told to listen.
+pub fn reserve_port(port: u16) -> TcpSocket {
+    let socket = TcpSocket::new_v4().unwrap();
+    socket.set_reuseport(true).unwrap();
+    socket.bind(SocketAddr::from(([127, 0, 0, 1], port))).unwrap();
+    socket
+}
+
+pub struct Server {
+    listener: TcpListener,
+    controller: TcpSocket,
+}
+
+impl Server {
+    pub fn start() -> Self {
+        Self { listener: reserve_port(0).listen(8).unwrap(), controller: reserve_port(0) }
+    }
+
+    pub fn controller_port(&self) -> u16 {
+        self.controller.local_addr().unwrap().port()
+    }
+
+    pub fn settings(&self, ovs: &Ovs) -> Settings {
+        Settings {
+            server: format!("http://{}", self.listener.local_addr().unwrap()).parse().unwrap(),
+            host: "node1".into(),
+            ovsdb: Endpoint::Unix(ovs.folder.path().join("db.sock")),
+            integration_bridge: "br-int".into(),
+            tunnel_bridge: "br-tun".into(),
+            bridge_mappings: [("physnet1".into(), "br-ex".into())].into(),
+            datapath: None,
+            tunnels: Some(Tunnels {
+                local_ip: "192.0.2.1".parse().unwrap(),
+                types: TunnelType::ALL.into(),
+                vxlan_udp_port: 4789,
+            }),
+            gateway: false,
+            heartbeat_interval: Duration::from_millis(50),
+        }
+    }
+
+    /// Takes an agent's connection and its first report, and answers with a plan.
+    pub async fn accept(&self) -> (Session, NodeReport) {
+        let (stream, _) = soon(self.listener.accept()).await.unwrap();
+        let mut session = Session(tokio_tungstenite::accept_async(stream).await.unwrap());
+        let AgentMessage::Report(report) = session.next().await else { panic!("a report must come first") };
+        let controllers = vec![SocketAddr::from(([0, 0, 0, 0], self.controller_port()))];
+        session.send(&serde_json::to_string(&ServerMessage::Plan(NodePlan { controllers })).unwrap()).await;
+        (session, report)
+    }
+}
+
+pub struct Session(WebSocketStream<TcpStream>);
+
+impl Session {
+    pub async fn send(&mut self, text: &str) {
+        self.0.send(Message::text(text)).await.unwrap();
+    }
+
+    pub async fn next(&mut self) -> AgentMessage {
+        loop {
+            if let Message::Text(text) = soon(self.0.next()).await.unwrap().unwrap() {
+                return serde_json::from_str(&text).unwrap();
+            }
+        }
+    }
+
+    pub async fn report_where(&mut self, holds: impl Fn(&NodeReport) -> bool) -> NodeReport {
+        soon(async {
+            loop {
+                match self.next().await {
+                    AgentMessage::Report(report) if holds(&report) => return report,
+                    _ => {}
+                }
+            }
+        })
+        .await
+    }
+}
