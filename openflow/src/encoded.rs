@@ -1,0 +1,186 @@
+//! Flows encoded once, then compared and sent as bytes.
+
+use std::fmt;
+
+use bytes::{BufMut, Bytes, BytesMut};
+
+use crate::error::require;
+use crate::flow::check_table;
+use crate::message::{
+    BUNDLE_ADD_OVERHEAD, FLOW_MOD_OVERHEAD, FlowCommand, put_bundle_add_header, put_flow_mod_header,
+};
+use crate::wire::{Decoded, Encoded, Reader, checked_length};
+use crate::{EncodeError, Flow, Match};
+
+// The layout: cookie, idle timeout, hard timeout, flags, table, priority, match, instructions.
+// The key is thus one slice, and so is the tail of a flow mod.
+const IDLE_TIMEOUT: usize = 8;
+const HARD_TIMEOUT: usize = 10;
+const FLAGS: usize = 12;
+const TABLE: usize = 14;
+const PRIORITY: usize = 15;
+const MATCH: usize = 17;
+
+/// A [`Flow`] as canonical bytes. Clones share them.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct EncodedFlow(Bytes);
+
+/// What makes a flow unique in a switch: table, priority and match. Keys sort in that order.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct FlowKey(Bytes);
+
+impl FlowKey {
+    pub fn table(&self) -> u8 {
+        self.0[0]
+    }
+
+    pub fn priority(&self) -> u16 {
+        u16::from_be_bytes([self.0[1], self.0[2]])
+    }
+}
+
+impl Flow {
+    /// The longest flow mod that still fits in a bundle.
+    pub const MAX_LENGTH: usize = u16::MAX as usize - BUNDLE_ADD_OVERHEAD;
+
+    /// Fails if the flow is longer than [`Flow::MAX_LENGTH`], or its match or an action is invalid
+    /// in itself. Whether the actions suit the match is for the switch to say.
+    pub fn encode(&self) -> Result<EncodedFlow, EncodeError> {
+        check_table(self.table)?;
+        require!(self.cookie != u64::MAX, "the cookie with every bit set is reserved");
+        self.matches.check()?;
+        let mut out = self.encode_head()?;
+        self.put_instructions(&mut out)?;
+        match FLOW_MOD_OVERHEAD + out.len() - MATCH {
+            ..=Self::MAX_LENGTH => Ok(EncodedFlow(Bytes::copy_from_slice(&out))),
+            length => Err(EncodeError::TooLong { length, limit: Self::MAX_LENGTH }),
+        }
+    }
+
+    fn encode_head(&self) -> Result<BytesMut, EncodeError> {
+        let mut out = BytesMut::with_capacity(256);
+        out.put_u64(self.cookie);
+        for number in [self.idle_timeout, self.hard_timeout, self.flags] {
+            out.put_u16(number);
+        }
+        out.put_u8(self.table);
+        out.put_u16(self.priority);
+        self.matches.put(&mut out)?;
+        Ok(out)
+    }
+}
+
+impl EncodedFlow {
+    /// Completes `flow` with a received match and instructions, which need not be valid: a stray
+    /// flow must still have a key, so that it can be deleted.
+    pub(crate) fn read(mut flow: Flow, mut reader: Reader) -> Decoded<Self> {
+        flow.matches = Match::read(&mut reader)?;
+        flow.read_instructions(reader)?;
+        let mut out = flow.encode_head().map_err(|_| "its match is too long")?;
+        let head = out.len();
+        if flow.put_instructions(&mut out).is_err() {
+            out.truncate(head);
+            out.put_slice(reader.0);
+        }
+        Ok(Self(Bytes::copy_from_slice(&out)))
+    }
+
+    pub fn decode(&self) -> Flow {
+        let mut flow = Flow {
+            cookie: self.cookie(),
+            idle_timeout: self.idle_timeout(),
+            hard_timeout: self.hard_timeout(),
+            flags: self.flags(),
+            ..Flow::new(self.table(), self.priority(), Match::new())
+        };
+        flow.matches = Match::read(&mut Reader(self.match_bytes())).expect("the match was written here");
+        // Only a hand-made unknown instruction that poses as a known one can fail to be read.
+        let instructions = &self.0[self.match_end()..];
+        if flow.read_instructions(Reader(instructions)).is_err() {
+            let unknown_instructions = vec![Bytes::copy_from_slice(instructions)];
+            return Flow { meter: None, actions: Vec::new(), goto: None, unknown_instructions, ..flow };
+        }
+        flow
+    }
+
+    pub fn key(&self) -> FlowKey {
+        FlowKey(self.0.slice(TABLE..self.match_end()))
+    }
+
+    pub fn cookie(&self) -> u64 {
+        self.0[..IDLE_TIMEOUT].iter().fold(0, |cookie, &byte| cookie << 8 | u64::from(byte))
+    }
+
+    pub fn table(&self) -> u8 {
+        self.0[TABLE]
+    }
+
+    pub fn priority(&self) -> u16 {
+        self.u16_at(PRIORITY)
+    }
+
+    /// Appends a flow mod that adds this flow, or replaces the one with its key. With `bundle`, the
+    /// flow mod is added to that open bundle.
+    ///
+    /// It cannot fail for a flow from [`Flow::encode`]; one from a dump may be too long to send.
+    pub fn put_add(&self, xid: u32, bundle: Option<u32>, out: &mut BytesMut) -> Result<(), EncodeError> {
+        self.put(FlowCommand::Add, self.tail(), xid, bundle, out)
+    }
+
+    /// As [`EncodedFlow::put_add`], but deletes the flow with this key, whatever its cookie.
+    pub fn put_delete(&self, xid: u32, bundle: Option<u32>, out: &mut BytesMut) -> Result<(), EncodeError> {
+        self.put(FlowCommand::DeleteStrict, self.match_bytes(), xid, bundle, out)
+    }
+
+    fn put(
+        &self,
+        command: FlowCommand,
+        tail: &[u8],
+        xid: u32,
+        bundle: Option<u32>,
+        out: &mut BytesMut,
+    ) -> Encoded {
+        let length = checked_length(FLOW_MOD_OVERHEAD + tail.len())?;
+        if let Some(id) = bundle {
+            put_bundle_add_header(id, checked_length(BUNDLE_ADD_OVERHEAD + usize::from(length))?, xid, out);
+        }
+        put_flow_mod_header(command, self, length, xid, out);
+        out.put_slice(tail);
+        Ok(())
+    }
+
+    pub(crate) fn idle_timeout(&self) -> u16 {
+        self.u16_at(IDLE_TIMEOUT)
+    }
+
+    pub(crate) fn hard_timeout(&self) -> u16 {
+        self.u16_at(HARD_TIMEOUT)
+    }
+
+    pub(crate) fn flags(&self) -> u16 {
+        self.u16_at(FLAGS)
+    }
+
+    /// The match and the instructions.
+    pub(crate) fn tail(&self) -> &[u8] {
+        &self.0[MATCH..]
+    }
+
+    fn match_bytes(&self) -> &[u8] {
+        &self.0[MATCH..self.match_end()]
+    }
+
+    fn match_end(&self) -> usize {
+        MATCH + usize::from(self.u16_at(MATCH + 2)).next_multiple_of(8)
+    }
+
+    fn u16_at(&self, offset: usize) -> u16 {
+        u16::from_be_bytes([self.0[offset], self.0[offset + 1]])
+    }
+}
+
+impl fmt::Debug for EncodedFlow {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{:?}", self.decode())
+    }
+}
