@@ -2,6 +2,7 @@
 //!
 //! Every getter takes a section and a key, and answers `None` when the key is not set.
 
+pub mod agent;
 mod ini;
 mod substitute;
 #[cfg(test)]

@@ -1,0 +1,52 @@
+//! `deuteron agent`
+
+use std::net::{IpAddr, UdpSocket};
+use std::path::PathBuf;
+
+use anyhow::Result;
+use deuteron_agent::{Endpoint, ServerUrl};
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::config::{self, Config};
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// The server's API, such as http://192.0.2.10:9696
+    #[arg(long, value_name = "URL")]
+    pub server: ServerUrl,
+    /// A file such as openvswitch_agent.ini; later files win
+    #[arg(long, value_name = "FILE")]
+    pub config_file: Vec<PathBuf>,
+    /// The name that ports are bound to, as Nova spells it [default: the host name]
+    #[arg(long, value_name = "NAME", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    pub host: Option<String>,
+    /// Open vSwitch's database, as unix:PATH or tcp:HOST:PORT [default: unix:/var/run/openvswitch/db.sock]
+    #[arg(long, value_name = "ENDPOINT")]
+    pub ovsdb: Option<Endpoint>,
+    /// This node's end of every tunnel
+    #[arg(long, value_name = "IP", value_parser = config::agent::tunnel_address)]
+    pub local_ip: Option<IpAddr>,
+    /// Offer this node as a gateway for routers
+    #[arg(long)]
+    pub gateway: bool,
+}
+
+pub async fn run(args: Args) -> Result<()> {
+    let config = Config::load(&args.config_file)?;
+    let settings = config::agent::settings(&config, args)?;
+    config.warn_of_unread();
+    // Only a warning, for at boot the address may come later.
+    if let Some(tunnels) = &settings.tunnels
+        && let Err(error) = UdpSocket::bind((tunnels.local_ip, 0))
+    {
+        tracing::warn!("tunnels will not work until an interface here has {}: {error}", tunnels.local_ip);
+    }
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    tokio::select! {
+        never = deuteron_agent::run(settings) => match never {},
+        _ = terminate.recv() => {}
+        _ = interrupt.recv() => {}
+    }
+    tracing::info!("stopping; the bridges, ports and flows stay in place");
+    Ok(())
+}

@@ -1,0 +1,173 @@
+//! The agent's settings, under the keys of Neutron's `openvswitch_agent.ini`.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+use std::num::NonZeroU16;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use deuteron_agent::{Endpoint, Settings, Tunnels};
+use deuteron_topology::{Datapath, TunnelType};
+
+use super::Config;
+use crate::agent::Args;
+
+const DEFAULT_OVSDB: &str = "/var/run/openvswitch/db.sock";
+const DEFAULT_VXLAN_PORT: u16 = 4789;
+const DEFAULT_HEARTBEAT: Duration = Duration::from_secs(5);
+
+/// The command line wins over the configuration.
+pub fn settings(config: &Config, args: Args) -> Result<Settings> {
+    let bridge = |key, default: &str| {
+        config.get_with("ovs", key, bridge_name).map(|name| name.unwrap_or_else(|| default.to_owned()))
+    };
+    let integration_bridge = bridge("integration_bridge", "br-int")?;
+    let tunnel_bridge = bridge("tunnel_bridge", "br-tun")?;
+    if tunnel_bridge == integration_bridge {
+        return Err(config.invalid("ovs", "tunnel_bridge", "it must differ from integration_bridge"));
+    }
+    let ovsdb = args.ovsdb.or(config.get("ovs", "ovsdb_connection")?);
+    Ok(Settings {
+        server: args.server,
+        host: args.host.or(config.get("DEFAULT", "host")?).map_or_else(host_name, Ok)?,
+        ovsdb: ovsdb.unwrap_or_else(|| Endpoint::Unix(DEFAULT_OVSDB.into())),
+        bridge_mappings: bridge_mappings(config, [&integration_bridge, &tunnel_bridge])?,
+        integration_bridge,
+        tunnel_bridge,
+        datapath: config.get_with("ovs", "datapath_type", datapath)?,
+        tunnels: tunnels(config, args.local_ip)?,
+        gateway: args.gateway,
+        heartbeat_interval: config
+            .get_with("agent", "report_interval", interval)?
+            .unwrap_or(DEFAULT_HEARTBEAT),
+    })
+}
+
+fn host_name() -> Result<String> {
+    let name = nix::unistd::gethostname().context("cannot find the host name; pass --host")?;
+    Ok(name.to_string_lossy().into_owned())
+}
+
+fn bridge_mappings(config: &Config, other_bridges: [&String; 2]) -> Result<BTreeMap<String, String>> {
+    let mappings = config.dict("ovs", "bridge_mappings")?.unwrap_or_default();
+    let invalid = |reason| config.invalid("ovs", "bridge_mappings", reason);
+    let mut taken = BTreeSet::from(other_bridges);
+    for bridge in mappings.values() {
+        bridge_name(bridge).map_err(invalid)?;
+        if !taken.insert(bridge) {
+            return Err(invalid(format!(
+                "{bridge} has a job already; give each physical network its own bridge"
+            )));
+        }
+    }
+    Ok(mappings)
+}
+
+fn tunnels(config: &Config, local_ip: Option<IpAddr>) -> Result<Option<Tunnels>> {
+    let types = config.list("agent", "tunnel_types", tunnel_type)?;
+    let port = config.get("agent", "vxlan_udp_port")?;
+    match local_ip.or(config.get_with("ovs", "local_ip", tunnel_address)?) {
+        Some(local_ip) => Ok(Some(Tunnels {
+            local_ip,
+            types: types.map_or(TunnelType::ALL.into(), BTreeSet::from_iter),
+            vxlan_udp_port: port.map_or(DEFAULT_VXLAN_PORT, NonZeroU16::get),
+        })),
+        None if types.is_none_or(|types| types.is_empty()) => Ok(None),
+        None => Err(config.invalid("agent", "tunnel_types", "tunnels need [ovs] local_ip or --local-ip")),
+    }
+}
+
+pub fn tunnel_address(text: &str) -> Result<IpAddr, &'static str> {
+    let address = text.parse().ok().filter(|ip: &IpAddr| !ip.is_unspecified() && !ip.is_multicast());
+    address.ok_or("expected the IP address at which other nodes reach this one")
+}
+
+fn bridge_name(text: &str) -> Result<String, String> {
+    let is_plain = text.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
+    if is_plain && text.len() <= 15 {
+        Ok(text.to_owned())
+    } else {
+        Err(format!(
+            "{text} cannot name a bridge: use up to 15 letters, digits, dots, dashes and underscores"
+        ))
+    }
+}
+
+fn datapath(text: &str) -> Result<Datapath, &'static str> {
+    [Datapath::System, Datapath::Netdev]
+        .into_iter()
+        .find(|each| each.name() == text)
+        .ok_or("expected system or netdev")
+}
+
+fn tunnel_type(text: &str) -> Result<TunnelType, &'static str> {
+    TunnelType::ALL
+        .into_iter()
+        .find(|each| each.name() == text)
+        .ok_or("expected some of vxlan, geneve and gre")
+}
+
+fn interval(text: &str) -> Result<Duration, &'static str> {
+    let seconds = text.parse().ok().filter(|seconds| (0.1..=3600.0).contains(seconds));
+    seconds.map(Duration::from_secs_f64).ok_or("expected a number of seconds from 0.1 to 3600")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::tests::config;
+
+    fn args() -> Args {
+        let server = "http://127.0.0.1:9696".parse().unwrap();
+        Args { server, config_file: vec![], host: None, ovsdb: None, local_ip: None, gateway: false }
+    }
+
+    #[test]
+    fn every_key_is_read_and_the_command_line_wins() {
+        let config = config(
+            "[DEFAULT]\nhost = filed\n[ovs]\nlocal_ip = 192.0.2.1\nbridge_mappings = a:br-a, b:br-b\n\
+             integration_bridge = in\ntunnel_bridge = out\novsdb_connection = tcp:127.0.0.1:6640\n\
+             datapath_type = netdev\n[agent]\ntunnel_types = gre\nvxlan_udp_port = 8472\n\
+             report_interval = 1.5\nl2_population = true",
+        );
+        let read = settings(&config, Args { host: Some("typed".into()), ..args() }).unwrap();
+        assert_eq!(config.unread(), ["[agent] l2_population"]);
+        assert_eq!([read.host, read.integration_bridge, read.tunnel_bridge], ["typed", "in", "out"]);
+        assert_eq!(read.bridge_mappings["b"], "br-b");
+        assert_eq!(read.ovsdb.to_string(), "tcp:127.0.0.1:6640");
+        assert_eq!((read.datapath, read.heartbeat_interval.as_millis()), (Some(Datapath::Netdev), 1500));
+        let local_ip = [192, 0, 2, 1].into();
+        assert_eq!(
+            read.tunnels,
+            Some(Tunnels { local_ip, types: [TunnelType::Gre].into(), vxlan_udp_port: 8472 })
+        );
+    }
+
+    #[test]
+    fn an_address_alone_turns_on_every_tunnel_type() {
+        assert_eq!(settings(&config(""), args()).unwrap().tunnels, None);
+        let read = settings(&config(""), Args { local_ip: Some([192, 0, 2, 1].into()), ..args() }).unwrap();
+        assert_eq!(read.tunnels.unwrap().types.len(), 3);
+    }
+
+    #[test]
+    fn a_bad_value_stops_the_start() {
+        for (section, key, value) in [
+            ("ovs", "local_ip", "0.0.0.0"),
+            ("ovs", "bridge_mappings", "a:br-ex,b:br-ex"),
+            ("ovs", "bridge_mappings", "a:br-int"),
+            ("ovs", "bridge_mappings", "a:../br"),
+            ("ovs", "integration_bridge", "br-much-too-long-a-name"),
+            ("ovs", "tunnel_bridge", "br-int"),
+            ("ovs", "ovsdb_connection", "ssl:127.0.0.1:6640"),
+            ("ovs", "datapath_type", "dpdk"),
+            ("agent", "tunnel_types", "stt"),
+            ("agent", "tunnel_types", "vxlan"),
+            ("agent", "vxlan_udp_port", "0"),
+            ("agent", "report_interval", "NaN"),
+        ] {
+            let error = settings(&config(&format!("[{section}]\n{key} = {value}")), args()).unwrap_err();
+            assert!(error.to_string().starts_with(&format!("a.ini:2: [{section}] {key}")), "{error}");
+        }
+    }
+}
