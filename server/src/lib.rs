@@ -1,1 +1,21 @@
-//! The Neutron API, its plugins and its store.
+//! The Neutron API, its plugins and its store. It knows nothing of flows.
+//!
+//! A request passes through `http` to a declared [`resource`]. Reads are answered from a snapshot of
+//! the model; writes become closures that `store` runs in order and commits. `plugins` holds the
+//! resources themselves, and `agents` the endpoint that nodes connect to.
+
+pub mod access;
+mod agents;
+mod cloud;
+mod config;
+mod error;
+mod findings;
+mod http;
+pub mod plugins;
+pub mod resource;
+mod server;
+mod store;
+
+pub use config::{Config, Ml2Config, NetworkType};
+pub use error::{ApiError, DatabaseError};
+pub use server::Server;

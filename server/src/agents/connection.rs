@@ -1,0 +1,155 @@
+//! One agent's WebSocket.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use axum::body::Bytes;
+use axum::extract::State;
+use axum::extract::ws::{Message, WebSocket, WebSocketUpgrade};
+use axum::response::Response;
+use axum::routing::get;
+use deuteron_topology::{AgentMessage, NodePlan, NodeReport, ServerMessage};
+use tokio::time::{Instant, timeout, timeout_at};
+
+use super::presence::{Challenge, Presence, Seat};
+use super::report;
+use crate::Config;
+use crate::access::Caller;
+use crate::cloud::Cloud;
+
+const MAX_MESSAGE: usize = 4 << 20;
+const READ_BUFFER: usize = 8 << 10;
+const FIRST_REPORT_TIMEOUT: Duration = Duration::from_secs(30);
+const SEND_TIMEOUT: Duration = Duration::from_secs(10);
+
+struct Endpoint {
+    cloud: Cloud,
+    presence: Arc<Presence>,
+    plan: NodePlan,
+    down_time: Duration,
+}
+
+/// Why a connection is over.
+enum End {
+    /// The agent is told the reason.
+    Refused(String),
+    Lost(String),
+}
+
+pub(crate) fn routes(cloud: Cloud, presence: Arc<Presence>, config: &Config) -> Router {
+    let plan = NodePlan { controllers: vec![config.openflow] };
+    let endpoint = Endpoint { cloud, presence, plan, down_time: config.agent_down_time };
+    Router::new().route("/agent", get(upgrade)).with_state(Arc::new(endpoint))
+}
+
+async fn upgrade(State(endpoint): State<Arc<Endpoint>>, upgrade: WebSocketUpgrade) -> Response {
+    let upgrade =
+        upgrade.max_message_size(MAX_MESSAGE).max_frame_size(MAX_MESSAGE).read_buffer_size(READ_BUFFER);
+    upgrade.on_upgrade(async move |mut socket| {
+        let mut host = String::new();
+        let Err(end) = endpoint.converse(&mut socket, &mut host).await;
+        match end {
+            End::Lost(reason) => tracing::info!(host, "an agent's connection ended: {reason}"),
+            End::Refused(reason) => {
+                tracing::warn!(host, "refused an agent: {reason}");
+                if send(&mut socket, encode(&ServerMessage::Refused { reason })).await.is_ok() {
+                    drop(send(&mut socket, Message::Close(None)).await);
+                }
+            }
+        }
+    })
+}
+
+impl Endpoint {
+    async fn converse(
+        &self,
+        socket: &mut WebSocket,
+        host: &mut String,
+    ) -> Result<std::convert::Infallible, End> {
+        let report = first_report(socket).await?;
+        report::validate(&report).map_err(End::Refused)?;
+        host.clone_from(&report.host);
+        let mut seat = self.presence.claim(report.node()).await.ok_or_else(|| {
+            End::Refused(format!("a running agent already has the host name {host}; give each node its own"))
+        })?;
+        self.accept(&seat, report).await?;
+        send(socket, encode(&ServerMessage::Plan(self.plan.clone()))).await?;
+        tracing::info!(host, "an agent connected");
+
+        let mut challenges: Vec<Challenge> = Vec::new();
+        let mut deadline = Instant::now() + self.down_time;
+        loop {
+            let message = tokio::select! {
+                message = receive(socket, deadline) => message?,
+                challenge = seat.challenges.recv() => {
+                    challenges.retain(|challenge| !challenge.is_closed());
+                    challenges.push(challenge.ok_or(End::Lost("it was replaced or deleted, or the server is stopping".into()))?);
+                    send(socket, Message::Ping(Bytes::new())).await?;
+                    continue;
+                }
+            };
+            deadline = Instant::now() + self.down_time;
+            seat.note_heartbeat();
+            if matches!(message, Message::Pong(_)) {
+                challenges.drain(..).for_each(|challenge| _ = challenge.send(()));
+            }
+            if let Some(AgentMessage::Report(report)) = decode(&message)? {
+                report::validate(&report).map_err(End::Refused)?;
+                if report.host != *host {
+                    return Err(End::Refused(format!("this connection speaks only for {host}")));
+                }
+                self.accept(&seat, report).await?;
+            }
+        }
+    }
+
+    /// Most reports differ only in their ports, and cost no write.
+    async fn accept(&self, seat: &Seat, report: NodeReport) -> Result<(), End> {
+        seat.check_datapath_ids(&report).map_err(End::Refused)?;
+        if self.cloud.store.snapshot().get(seat.node()).is_none_or(|node| node.facts != report.facts) {
+            let (host, facts) = (report.host.clone(), report.facts.clone());
+            let stored = self.cloud.write(Caller::system(), move |tx| report::store(tx, host, facts)).await;
+            stored.map_err(|error| End::Lost(error.to_string()))?.map_err(End::Refused)?;
+        }
+        seat.publish(report).map_err(End::Refused)
+    }
+}
+
+async fn first_report(socket: &mut WebSocket) -> Result<NodeReport, End> {
+    let deadline = Instant::now() + FIRST_REPORT_TIMEOUT;
+    loop {
+        if let Some(AgentMessage::Report(report)) = decode(&receive(socket, deadline).await?)? {
+            return Ok(report);
+        }
+    }
+}
+
+async fn receive(socket: &mut WebSocket, deadline: Instant) -> Result<Message, End> {
+    match timeout_at(deadline, socket.recv()).await {
+        Err(_) => Err(End::Lost("it was silent for too long".into())),
+        Ok(None | Some(Ok(Message::Close(_)))) => Err(End::Lost("it was closed".into())),
+        Ok(Some(message)) => message.map_err(|error| End::Lost(error.to_string())),
+    }
+}
+
+async fn send(socket: &mut WebSocket, message: Message) -> Result<(), End> {
+    let sent = timeout(SEND_TIMEOUT, socket.send(message)).await;
+    sent.map_err(|_| End::Lost("it stopped reading".into()))?.map_err(|error| End::Lost(error.to_string()))
+}
+
+fn encode(message: &ServerMessage) -> Message {
+    Message::text(serde_json::to_string(message).expect("the protocol's types can always be written as JSON"))
+}
+
+fn decode(message: &Message) -> Result<Option<AgentMessage>, End> {
+    let bytes: &[u8] = match message {
+        Message::Text(text) => text.as_bytes(),
+        Message::Binary(bytes) => bytes,
+        _ => return Ok(None),
+    };
+    // The error's own text may quote the whole message.
+    serde_json::from_slice(bytes).map(Some).map_err(|error| {
+        End::Refused(format!("a message is not of this version's protocol: {:.200}", error.to_string()))
+    })
+}

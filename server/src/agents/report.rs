@@ -1,0 +1,67 @@
+//! Checks an agent's report, and keeps the node's record in step with it.
+
+use std::collections::HashSet;
+use std::fmt::Display;
+
+use deuteron_topology::{Meta, Node, NodeFacts, NodeReport};
+
+use crate::error::{ApiError, Result};
+use crate::resource::{Input, Transaction};
+
+const MAX_BRIDGES: usize = 256;
+/// Higher OpenFlow port numbers name the switch's special ports.
+const MAX_OFPORT: u32 = 0xfeff;
+
+pub(super) fn validate(report: &NodeReport) -> Result<(), String> {
+    let NodeReport { host, facts, bridges } = report;
+    let ports = || bridges.iter().flat_map(|bridge| &bridge.ports);
+    let mut names = [host, &facts.integration_bridge]
+        .into_iter()
+        .chain(facts.bridge_mappings.iter().flat_map(|(physnet, bridge)| [physnet, bridge]))
+        .chain(bridges.iter().map(|bridge| &bridge.name));
+    let roles: HashSet<_> = bridges.iter().map(|bridge| &bridge.role).collect();
+    let datapath_ids: HashSet<_> = bridges.iter().map(|bridge| bridge.datapath_id).collect();
+
+    if names.any(|name| !(1..=255).contains(&name.len()) || name.contains(char::is_control)) {
+        Err("the names of hosts, bridges and physical networks must be 1 to 255 bytes on one line".into())
+    } else if bridges.len().max(facts.bridge_mappings.len()) > MAX_BRIDGES {
+        Err(format!("a node can have at most {MAX_BRIDGES} bridges"))
+    } else if roles.len().min(datapath_ids.len()) < bridges.len() {
+        Err("two bridges have the same role or the same datapath id".into())
+    } else if let Some(address) =
+        facts.local_ip.filter(|address| address.is_unspecified() || address.is_multicast())
+    {
+        Err(format!("{address} cannot be the end of a tunnel; set local_ip to an address of the node"))
+    } else if let Some(port) = ports().find(|port| !(1..=MAX_OFPORT).contains(&port.ofport)) {
+        Err(format!("{} is no usable OpenFlow port number", port.ofport))
+    } else {
+        Ok(())
+    }
+}
+
+/// A node that is silent may still be forwarding, so what it holds is freed only by deleting its agent.
+pub(super) fn taken(what: impl Display, holder: &str) -> String {
+    format!("{what} belongs to the node {holder}; if that node is gone, delete its agent")
+}
+
+/// The inner error is the reason to refuse the agent.
+pub(super) fn store(
+    tx: &mut Transaction,
+    host: String,
+    facts: NodeFacts,
+) -> Result<Result<(), String>, ApiError> {
+    let id = Node::id_of(&host);
+    if let Some(address) = facts.local_ip
+        && let Some(other) =
+            tx.model().all::<Node>().find(|node| node.id != id && node.facts.local_ip == Some(address))
+    {
+        return Ok(Err(taken(format_args!("tunnel address {address}"), other.host())));
+    }
+    if tx.model().get(id).is_some() {
+        tx.change(id, |node| node.facts = facts)?;
+    } else {
+        let (meta, key) = (Meta { name: host, ..Meta::default() }, tx.free_key::<Node>()?);
+        tx.insert(Node { id, meta, key, admin_state_up: true, facts }, &Input::default())?;
+    }
+    Ok(Ok(()))
+}

@@ -1,0 +1,25 @@
+//! The store, joined to the plugins' rules for changing it.
+
+use std::sync::Arc;
+
+use crate::access::Caller;
+use crate::error::Result;
+use crate::resource::{Registry, Transaction};
+use crate::store::Store;
+
+#[derive(Clone)]
+pub(crate) struct Cloud {
+    pub store: Store,
+    pub registry: Arc<Registry>,
+}
+
+impl Cloud {
+    pub async fn write<T: Send + 'static>(
+        &self,
+        caller: Caller,
+        work: impl FnOnce(&mut Transaction) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let registry = self.registry.clone();
+        self.store.write(move |draft| work(&mut Transaction::new(draft, &registry, caller))).await
+    }
+}

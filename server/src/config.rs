@@ -1,0 +1,123 @@
+//! The server's settings. The defaults are those of `deuteron serve` with no arguments.
+
+use std::collections::BTreeMap;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::ops::RangeInclusive;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use deuteron_topology::{Mac, RESERVED_TUNNEL_IDS, TunnelType};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Config {
+    /// The SQLite file. It and its folder are created if they are missing.
+    pub database: PathBuf,
+    /// Where agents are told to point their bridges.
+    pub openflow: SocketAddr,
+    /// What links in answers start with, if not `http://` and the request's `Host`.
+    pub link_prefix: Option<String>,
+    pub pagination_max_limit: Option<usize>,
+    /// How long an agent may be silent before its connection is closed.
+    pub agent_down_time: Duration,
+    /// Generated MACs share its first three bytes, and the fourth unless that is zero.
+    pub base_mac: Mac,
+    pub max_dns_nameservers: usize,
+    pub max_subnet_host_routes: usize,
+    pub ml2: Ml2Config,
+}
+
+impl Config {
+    /// The default settings, with the database at this path.
+    pub fn new(database: impl Into<PathBuf>) -> Self {
+        Self {
+            database: database.into(),
+            openflow: (Ipv4Addr::LOCALHOST, 6653).into(),
+            link_prefix: None,
+            pagination_max_limit: None,
+            agent_down_time: Duration::from_secs(75),
+            base_mac: Mac([0xfa, 0x16, 0x3e, 0, 0, 0]),
+            max_dns_nameservers: 5,
+            max_subnet_host_routes: 20,
+            ml2: Ml2Config::default(),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Ml2Config {
+    pub type_drivers: Vec<NetworkType>,
+    /// Tried in order for a network that names no type.
+    pub project_network_types: Vec<NetworkType>,
+    /// Tried instead for an external network.
+    pub external_network_type: Option<NetworkType>,
+    /// The physical networks that may carry a flat network; `None` allows any.
+    pub flat_networks: Option<Vec<String>>,
+    /// The physical networks that may carry VLANs, and the ids to give out on each.
+    pub vlan_ranges: BTreeMap<String, Vec<RangeInclusive<u32>>>,
+    pub tunnel_ranges: BTreeMap<TunnelType, Vec<RangeInclusive<u32>>>,
+    pub global_physnet_mtu: u16,
+    pub physical_network_mtus: BTreeMap<String, u16>,
+    /// A lower MTU on the path between tunnel ends.
+    pub path_mtu: Option<u16>,
+    pub overlay_is_ipv6: bool,
+    /// The bytes that Geneve adds, besides the outer IP header.
+    pub geneve_header_size: u16,
+}
+
+impl Ml2Config {
+    pub const VLAN_IDS: RangeInclusive<u32> = 1..=4094;
+
+    pub fn tunnel_ids(kind: TunnelType) -> RangeInclusive<u32> {
+        match kind {
+            TunnelType::Vxlan | TunnelType::Geneve => 1..=0xff_ffff,
+            TunnelType::Gre => 1..=u32::MAX,
+        }
+    }
+}
+
+impl Default for Ml2Config {
+    fn default() -> Self {
+        let unreserved = 1..=RESERVED_TUNNEL_IDS.start() - 1;
+        Self {
+            type_drivers: NetworkType::ALL.into(),
+            project_network_types: vec![NetworkType::Tunnel(TunnelType::Vxlan)],
+            external_network_type: None,
+            flat_networks: None,
+            vlan_ranges: [("physnet1".to_owned(), vec![Self::VLAN_IDS])].into(),
+            tunnel_ranges: TunnelType::ALL.map(|kind| (kind, vec![unreserved.clone()])).into(),
+            global_physnet_mtu: 1500,
+            physical_network_mtus: BTreeMap::new(),
+            path_mtu: None,
+            overlay_is_ipv6: false,
+            geneve_header_size: 30,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum NetworkType {
+    Local,
+    Flat,
+    Vlan,
+    Tunnel(TunnelType),
+}
+
+impl NetworkType {
+    pub const ALL: [Self; 6] = [
+        Self::Local,
+        Self::Flat,
+        Self::Vlan,
+        Self::Tunnel(TunnelType::Vxlan),
+        Self::Tunnel(TunnelType::Geneve),
+        Self::Tunnel(TunnelType::Gre),
+    ];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Local => "local",
+            Self::Flat => "flat",
+            Self::Vlan => "vlan",
+            Self::Tunnel(kind) => kind.name(),
+        }
+    }
+}

@@ -1,0 +1,100 @@
+//! The two ways to fail: a request is refused, or the server cannot start.
+
+use std::fmt::Display;
+use std::path::PathBuf;
+
+use axum::Json;
+use axum::http::{HeaderValue, StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use serde_json::json;
+
+pub type Result<T, E = ApiError> = std::result::Result<T, E>;
+
+/// A refusal in Neutron's form. Clients branch on `kind`, so its spellings are part of the API.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct ApiError {
+    status: StatusCode,
+    kind: String,
+    message: String,
+}
+
+impl ApiError {
+    /// Messages quote the client's input, which may be as large as the request.
+    const MAX_MESSAGE: usize = 1024;
+
+    pub fn new(status: StatusCode, kind: impl Into<String>, message: impl Display) -> Self {
+        let mut message = message.to_string();
+        message.truncate(message.floor_char_boundary(Self::MAX_MESSAGE));
+        Self { status, kind: kind.into(), message }
+    }
+
+    pub fn bad_request(kind: &str, message: impl Display) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, kind, message)
+    }
+
+    pub fn not_found(kind: &str, message: impl Display) -> Self {
+        Self::new(StatusCode::NOT_FOUND, kind, message)
+    }
+
+    pub fn conflict(kind: &str, message: impl Display) -> Self {
+        Self::new(StatusCode::CONFLICT, kind, message)
+    }
+
+    /// The request does not have the declared shape.
+    pub fn malformed(message: impl Display) -> Self {
+        Self::bad_request("HTTPBadRequest", message)
+    }
+
+    /// The request is well formed, but its values make no sense.
+    pub fn invalid(message: impl Display) -> Self {
+        Self::bad_request("InvalidInput", message)
+    }
+
+    pub fn forbidden(message: impl Display) -> Self {
+        Self::new(StatusCode::FORBIDDEN, "PolicyNotAuthorized", message)
+    }
+
+    pub fn unavailable(message: impl Display) -> Self {
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, "ServiceUnavailable", message)
+    }
+
+    pub(crate) fn internal(cause: impl Display) -> Self {
+        tracing::error!("a request failed inside the server: {cause}");
+        let message = "The request failed inside the server. Its log has the cause.";
+        Self::new(StatusCode::INTERNAL_SERVER_ERROR, "HTTPInternalServerError", message)
+    }
+
+    pub(crate) fn no_such_path() -> Self {
+        Self::not_found("HTTPNotFound", "Nothing is at this path. GET /v2.0/ lists the collections.")
+    }
+
+    pub(crate) fn wrong_method() -> Self {
+        let message = "This path does not take this method.";
+        Self::new(StatusCode::METHOD_NOT_ALLOWED, "HTTPMethodNotAllowed", message)
+    }
+
+    /// Says which part of the request was at fault.
+    pub(crate) fn about(self, name: &str) -> Self {
+        Self::new(self.status, self.kind, format_args!("Bad value for {name}: {}", self.message))
+    }
+}
+
+impl IntoResponse for ApiError {
+    fn into_response(self) -> Response {
+        let body = json!({"NeutronError": {"type": self.kind, "message": self.message, "detail": ""}});
+        let mut response = (self.status, Json(body)).into_response();
+        if self.status == StatusCode::SERVICE_UNAVAILABLE {
+            response.headers_mut().insert(header::RETRY_AFTER, HeaderValue::from_static("1"));
+        }
+        response
+    }
+}
+
+/// Why the database cannot be opened, read or written.
+#[derive(Debug, thiserror::Error)]
+#[error("database {}: {reason}", path.display())]
+pub struct DatabaseError {
+    pub path: PathBuf,
+    pub reason: String,
+}

@@ -1,0 +1,61 @@
+//! Stores what the controller has found out.
+
+use std::time::Duration;
+
+use deuteron_topology::{Finding, Model, Port};
+use tokio::sync::watch;
+
+use crate::access::Caller;
+use crate::cloud::Cloud;
+use crate::error::Result;
+use crate::resource::Transaction;
+
+const RETRY_AFTER: Duration = Duration::from_secs(1);
+
+/// Ends when the controller or the store does.
+pub(crate) async fn follow(cloud: Cloud, mut findings: watch::Receiver<Vec<Finding>>) {
+    let mut models = cloud.store.watch();
+    loop {
+        let model = models.borrow_and_update().clone();
+        let mut offered = findings.borrow_and_update().clone();
+        let any_offered = !offered.is_empty();
+        offered.retain(|finding| is_news(finding, &model));
+        drop(model);
+
+        let mut failed = false;
+        if !offered.is_empty() {
+            let write = move |tx: &mut Transaction| offered.iter().try_for_each(|finding| apply(tx, finding));
+            if let Err(error) = cloud.write(Caller::system(), write).await {
+                tracing::warn!("cannot store the status of ports yet: {error}");
+                failed = true;
+            }
+        }
+        let open = tokio::select! {
+            changed = findings.changed() => changed.is_ok(),
+            // A change to the model can make news again of a finding that is still on offer.
+            changed = models.changed(), if any_offered => changed.is_ok(),
+            () = tokio::time::sleep(RETRY_AFTER), if failed => true,
+        };
+        if !open {
+            return;
+        }
+    }
+}
+
+fn is_news(finding: &Finding, model: &Model) -> bool {
+    match *finding {
+        Finding::PortStatus { port, node, status } => {
+            model.get(port).is_some_and(|port| port.node() == Some(node) && port.status != status)
+        }
+    }
+}
+
+fn apply(tx: &mut Transaction, finding: &Finding) -> Result<()> {
+    // Other writes may have come first.
+    if !is_news(finding, tx.model()) {
+        return Ok(());
+    }
+    match *finding {
+        Finding::PortStatus { port, status, .. } => tx.change(port, |port: &mut Port| port.status = status),
+    }
+}

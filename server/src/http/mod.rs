@@ -1,0 +1,134 @@
+//! The HTTP side: routes, middleware, and the way from a path to a resource.
+
+mod discovery;
+mod middleware;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::body::{Body, Bytes};
+use axum::extract::{self, State};
+use axum::http::{HeaderMap, Method, StatusCode, header};
+use axum::middleware::from_fn;
+use axum::response::{IntoResponse, Response};
+use axum::routing::{any, get};
+use axum::{Extension, Router};
+use percent_encoding::percent_decode_str;
+
+use crate::Config;
+use crate::access::Caller;
+use crate::cloud::Cloud;
+use crate::error::{ApiError, Result};
+use crate::resource::{Query, Reply, Request, Step};
+
+const MAX_BODY: usize = 4 << 20;
+const BODY_TIMEOUT: Duration = Duration::from_secs(30);
+
+#[derive(Clone)]
+struct Api {
+    cloud: Cloud,
+    config: Arc<Config>,
+}
+
+pub(crate) fn routes(cloud: Cloud, config: Arc<Config>, for_admins: Router) -> Router {
+    let api = Api { cloud, config };
+    Router::new()
+        .route("/v2.0", get(discovery::collections))
+        .route("/v2.0/", get(discovery::collections))
+        .route("/v2.0/{*path}", any(dispatch))
+        .with_state(api.clone())
+        .nest("/deuteron/v1", for_admins.route_layer(from_fn(middleware::require_admin)))
+        .route_layer(from_fn(middleware::identify))
+        .route("/", get(discovery::versions).with_state(api))
+        .fallback(async || ApiError::no_such_path())
+        .method_not_allowed_fallback(async || ApiError::wrong_method())
+        .layer(from_fn(middleware::number_and_log))
+}
+
+async fn dispatch(
+    State(api): State<Api>,
+    Extension(caller): Extension<Caller>,
+    request: extract::Request,
+) -> Result<Reply> {
+    let (parts, body) = request.into_parts();
+    let request = Request {
+        method: parts.method,
+        query: Query::parse(parts.uri.query().unwrap_or_default()),
+        if_match: parts
+            .headers
+            .get(header::IF_MATCH)
+            .map(|value| String::from_utf8_lossy(value.as_bytes()).into()),
+        body: read_body(body).await?,
+        caller: caller.clone(),
+        base_url: api.base_url(&parts.headers),
+        max_limit: api.config.pagination_max_limit,
+    };
+    let path = parts.uri.path().trim_start_matches("/v2.0/").trim_end_matches('/');
+    let path = path.strip_suffix(".json").unwrap_or(path);
+    let is_list = request.method == Method::GET
+        && api.cloud.registry.endpoints().any(|endpoint| endpoint.names().path == path);
+
+    let step = if is_list {
+        // A list can be as long as the cloud is large, and must not hold up the tasks on this thread.
+        let (api, path) = (api.clone(), path.to_owned());
+        tokio::task::spawn_blocking(move || api.resolve(&request, &path))
+            .await
+            .map_err(ApiError::internal)??
+    } else {
+        api.resolve(&request, path)?
+    };
+    match step {
+        Step::Done(reply) => Ok(reply),
+        Step::Write(write) => api.cloud.write(caller, write).await,
+    }
+}
+
+async fn read_body(body: Body) -> Result<Bytes> {
+    let late =
+        |_| ApiError::new(StatusCode::REQUEST_TIMEOUT, "HTTPRequestTimeout", "The body came too slowly.");
+    let body =
+        tokio::time::timeout(BODY_TIMEOUT, axum::body::to_bytes(body, MAX_BODY)).await.map_err(late)?;
+    body.map_err(|_| {
+        let message = format_args!("The body was cut short, or is over {MAX_BODY} bytes.");
+        ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, "HTTPRequestEntityTooLarge", message)
+    })
+}
+
+impl Api {
+    fn resolve(&self, request: &Request, path: &str) -> Result<Step> {
+        let registry = &self.cloud.registry;
+        if let Some(rest) = below(path, "extensions") {
+            return discovery::extensions(registry, &request.method, &rest).map(Step::Done);
+        }
+        let found =
+            registry.endpoints().find_map(|endpoint| Some((endpoint, below(path, endpoint.names().path)?)));
+        let (endpoint, rest) = found.ok_or_else(ApiError::no_such_path)?;
+        let rest: Vec<&str> = rest.iter().map(String::as_str).collect();
+        endpoint.handle(request, &rest, &self.cloud.store.snapshot())
+    }
+
+    fn base_url(&self, headers: &HeaderMap) -> String {
+        let host = || headers.get(header::HOST).and_then(|host| host.to_str().ok()).unwrap_or("localhost");
+        self.config.link_prefix.clone().unwrap_or_else(|| format!("http://{}", host()))
+    }
+}
+
+/// The decoded segments of `path` that follow `collection`, if it starts with that.
+fn below(path: &str, collection: &str) -> Option<Vec<String>> {
+    match path.strip_prefix(collection)? {
+        "" => Some(Vec::new()),
+        rest => {
+            let decode = |segment| percent_decode_str(segment).decode_utf8().ok().map(String::from);
+            rest.strip_prefix('/')?.split('/').map(decode).collect()
+        }
+    }
+}
+
+impl IntoResponse for Reply {
+    fn into_response(self) -> Response {
+        if self.body.is_empty() {
+            return self.status.into_response();
+        }
+        (self.status, [(header::CONTENT_TYPE, "application/json")], self.body).into_response()
+    }
+}

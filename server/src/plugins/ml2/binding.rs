@@ -1,0 +1,174 @@
+//! Binds a port to the node that its host names, within the request that asks for it.
+
+use deuteron_topology::{Model, Node, Placement, Port, PortStatus, SLOTS};
+use serde::Serialize;
+use serde_json::{Map, Value as Json};
+
+use crate::ApiError;
+use crate::resource::{self, Field, Registry, Result, Scalar, Transaction, Value, parse};
+
+type Attribute = resource::Attribute<Port>;
+
+/// Empty unbinds.
+pub const HOST_ID: Field<String> = Field::new("binding:host_id", parse::text_or_null);
+const VNIC_TYPE: Field<String> = Field::new("binding:vnic_type", parse_vnic_type);
+const PROFILE: Field<Map<String, Json>> = Field::new("binding:profile", parse_profile);
+
+const MAX_PROFILE_BYTES: usize = 4095;
+/// Far below what the JSON reader takes, so that a stored port can always be loaded again.
+const MAX_PROFILE_DEPTH: usize = 16;
+/// Only the first can be bound.
+const VNIC_TYPES: [&str; 11] = [
+    "normal",
+    "direct",
+    "direct-physical",
+    "macvtap",
+    "baremetal",
+    "virtio-forwarder",
+    "smart-nic",
+    "vdpa",
+    "remote-managed",
+    "accelerator-direct",
+    "accelerator-direct-physical",
+];
+
+fn parse_vnic_type(json: &Json) -> Result<String> {
+    Some(parse::text(json)?).filter(|name| VNIC_TYPES.contains(&name.as_str())).ok_or_else(|| {
+        ApiError::malformed(format_args!("expected one of {}, but got {json}.", VNIC_TYPES.join(", ")))
+    })
+}
+
+fn parse_profile(json: &Json) -> Result<Map<String, Json>> {
+    fn depth(json: &Json) -> usize {
+        match json {
+            Json::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
+            Json::Object(map) => 1 + map.values().map(depth).max().unwrap_or(0),
+            _ => 0,
+        }
+    }
+    match json {
+        Json::Null => Ok(Map::new()),
+        Json::Object(map)
+            if json.to_string().len() <= MAX_PROFILE_BYTES && depth(json) <= MAX_PROFILE_DEPTH =>
+        {
+            Ok(map.clone())
+        }
+        Json::Object(_) => Err(ApiError::invalid(format_args!(
+            "it can have at most {MAX_PROFILE_BYTES} bytes and {MAX_PROFILE_DEPTH} levels."
+        ))),
+        _ => Err(ApiError::malformed("expected an object.")),
+    }
+}
+
+pub(super) fn register(registry: &mut Registry) {
+    registry
+        .extension("binding", "Ports are bound to hosts, and say how to plug them.")
+        .extend::<Port>()
+        .attributes([
+            Attribute::stored(HOST_ID, |port, host| port.binding.host = host)
+                .shown(|port, _| (&port.binding.host).into())
+                .admin_only()
+                .searchable(Scalar::Text)
+                .indexed(|host| (!host.is_empty()).then(|| Node::id_of(host).into())),
+            Attribute::stored(VNIC_TYPE, |port, name| port.binding.vnic_type = name)
+                .shown(|port, _| (&port.binding.vnic_type).into())
+                .searchable(Scalar::Text),
+            Attribute::stored(PROFILE, |port, profile| port.binding.profile = profile)
+                .shown(|port, _| Value::json(&port.binding.profile))
+                .admin_only(),
+            Attribute::derived("binding:vif_type", |port, _| vif_type(port).into())
+                .admin_only()
+                .searchable(Scalar::Text),
+            Attribute::derived("binding:vif_details", vif_details).admin_only(),
+        ])
+        .before_create(|tx, port, _| {
+            bind(tx.model(), port);
+            Ok(())
+        })
+        .before_update(|tx, old, new, _| {
+            let (old, wanted) = (&old.binding, &new.binding);
+            if wanted.host != old.host || wanted.vnic_type != old.vnic_type || wanted.placement.is_none() {
+                bind(tx.model(), new);
+            }
+            Ok(())
+        });
+    registry
+        .extend::<Node>()
+        .created(retry_failed)
+        .updated(|tx, _, node| retry_failed(tx, node))
+        .deleted(evict);
+}
+
+fn vif_type(port: &Port) -> &'static str {
+    match port.node() {
+        Some(_) => "ovs",
+        None if port.binding.host.is_empty() => "unbound",
+        None => "binding_failed",
+    }
+}
+
+#[derive(Serialize)]
+struct VifDetails<'a> {
+    bridge_name: &'a str,
+    /// os-vif writes this to the bridge at every plug, and assumes `system` without it.
+    datapath_type: &'a str,
+    connectivity: &'a str,
+    ovs_hybrid_plug: bool,
+    port_filter: bool,
+}
+
+fn vif_details<'a>(port: &'a Port, model: &'a Model) -> Value<'a> {
+    let Some(node) = port.node().and_then(|node| model.get(node)) else { return Value::json(&Map::new()) };
+    Value::json(&VifDetails {
+        bridge_name: &node.facts.integration_bridge,
+        datapath_type: node.facts.datapath.name(),
+        connectivity: "l2",
+        ovs_hybrid_plug: false,
+        port_filter: true,
+    })
+}
+
+/// The port is down until the controller finds it working in its new place.
+fn bind(model: &Model, port: &mut Port) {
+    let placement = (!port.binding.host.is_empty()).then(|| place(model, port)).transpose();
+    let placement = placement.unwrap_or_else(|reason| {
+        tracing::warn!(port = %port.id, host = ?port.binding.host, "cannot bind: {reason}");
+        None
+    });
+    if placement != port.binding.placement {
+        port.status = PortStatus::Down;
+    }
+    port.binding.placement = placement;
+}
+
+fn place(model: &Model, port: &Port) -> Result<Placement, &'static str> {
+    if port.binding.vnic_type != VNIC_TYPES[0] {
+        return Err("only the vnic_type normal can be bound");
+    }
+    let node = model.get(Node::id_of(&port.binding.host)).ok_or("no agent has reported from that host")?;
+    if !node.admin_state_up {
+        return Err("the host's agent is disabled");
+    }
+    if !model.get(port.network).is_some_and(|network| node.facts.carries(&network.segment)) {
+        return Err("the host lacks the network's tunnel type or physical network");
+    }
+    let slot = model.free_from(Node::slots(node.id), SLOTS, rand::random_range(SLOTS));
+    let slot =
+        slot.and_then(|slot| slot.try_into().ok()).ok_or("the host has as many ports as it can hold")?;
+    Ok(Placement { node: node.id, slot })
+}
+
+/// Any update of a port whose binding failed tries it again.
+fn retry_failed(tx: &mut Transaction, node: &Node) -> Result<()> {
+    let waiting = tx.model().referrers::<Port>(node.id).filter(|port| port.node().is_none());
+    let waiting: Vec<_> = waiting.map(|port| port.id).collect();
+    waiting.into_iter().try_for_each(|port| tx.change(port, |_| {}))
+}
+
+/// The ports keep their host, and are bound again if it comes back.
+fn evict(tx: &mut Transaction, node: &Node) -> Result<()> {
+    let bound = tx.model().referrers::<Port>(node.id).filter(|port| port.node() == Some(node.id));
+    let bound: Vec<_> = bound.map(|port| port.id).collect();
+    let unbind = |port: &mut Port| (port.binding.placement, port.status) = (None, PortStatus::Down);
+    bound.into_iter().try_for_each(|port| tx.change(port, unbind))
+}

@@ -1,0 +1,95 @@
+//! Networks. Their segments and MTUs are in `provider`.
+
+use deuteron_topology::{Id, Meta, Model, Network, Port, Segment, Subnet};
+
+use super::port::{is_dhcp_port, is_network_service};
+use super::{ADMIN_STATE_UP, SHARED};
+use crate::ApiError;
+use crate::resource::{self, Field, Names, Registry, Result, Scalar, Transaction, Value, parse};
+
+type Attribute = resource::Attribute<Network>;
+
+pub const NETWORK_ID: Field<Id<Network>> = Field::new("network_id", parse::id);
+pub const EXTERNAL: Field<bool> = Field::new("router:external", parse::boolean);
+
+pub(super) fn register(registry: &mut Registry) {
+    registry
+        .extension("external-net", "Networks can be marked router:external.")
+        .declare(Names {
+            path: "networks",
+            singular: "network",
+            plural: "networks",
+            not_found: "NetworkNotFound",
+        })
+        .created_from(blank)
+        .with_name()
+        .with_standard_attributes()
+        .attributes([
+            Attribute::stored(ADMIN_STATE_UP, |network, up| network.admin_state_up = up)
+                .shown(|network, _| network.admin_state_up.into())
+                .searchable(Scalar::Bool),
+            Attribute::derived("status", |network, _| {
+                if network.admin_state_up { "ACTIVE" } else { "DOWN" }.into()
+            })
+            .searchable(Scalar::Text),
+            Attribute::stored(SHARED, |network, shared| network.shared = shared)
+                .shown(|network, _| network.shared.into())
+                .set_by_admins()
+                .searchable(Scalar::Bool),
+            Attribute::stored(EXTERNAL, |network, external| network.external = external)
+                .shown(|network, _| network.external.into())
+                .set_by_admins()
+                .searchable(Scalar::Bool),
+            Attribute::derived("subnets", |network, model| {
+                Value::json(&subnets(model, network.id).iter().map(|subnet| subnet.id).collect::<Vec<_>>())
+            }),
+        ])
+        .shared_with(|network, _, _| network.shared || network.external)
+        .updated(keep_shared_while_others_use_it)
+        .before_delete(delete_contents);
+}
+
+fn blank(tx: &Transaction, meta: Meta) -> Result<Network> {
+    Ok(Network {
+        id: Id::random(),
+        meta,
+        key: tx.free_key::<Network>()?,
+        admin_state_up: true,
+        shared: false,
+        external: false,
+        mtu: 0,
+        segment: Segment::Local,
+    })
+}
+
+/// Oldest first.
+pub fn subnets(model: &Model, network: Id<Network>) -> Vec<&Subnet> {
+    let mut subnets: Vec<&Subnet> = model.referrers(network).collect();
+    subnets.sort_by_key(|subnet| (subnet.meta.created_at, subnet.cidr));
+    subnets
+}
+
+fn keep_shared_while_others_use_it(tx: &mut Transaction, old: &Network, new: &Network) -> Result<()> {
+    if !old.shared || new.shared {
+        return Ok(());
+    }
+    let ports = tx.model().referrers::<Port>(new.id).filter(|port| !is_network_service(port));
+    let subnets = tx.model().referrers::<Subnet>(new.id);
+    let mut users = ports.map(|port| &port.meta).chain(subnets.map(|subnet| &subnet.meta));
+    if users.any(|meta| meta.project_id != new.meta.project_id) {
+        let message = format_args!("Network {} must stay shared while other projects use it.", new.id);
+        return Err(ApiError::conflict("InvalidSharedSetting", message));
+    }
+    Ok(())
+}
+
+fn delete_contents(tx: &mut Transaction, network: &Network) -> Result<()> {
+    if !tx.model().referrers(network.id).all(is_dhcp_port) {
+        let message = format_args!("Network {} still has ports. Delete them first.", network.id);
+        return Err(ApiError::conflict("NetworkInUse", message));
+    }
+    let ports: Vec<_> = tx.model().referrers::<Port>(network.id).map(|port| port.id).collect();
+    ports.into_iter().try_for_each(|port| tx.delete(port))?;
+    let subnets: Vec<_> = tx.model().referrers::<Subnet>(network.id).map(|subnet| subnet.id).collect();
+    subnets.into_iter().try_for_each(|subnet| tx.delete(subnet))
+}

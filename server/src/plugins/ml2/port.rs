@@ -1,0 +1,144 @@
+//! Ports and their MACs. Addresses are in `ipam`, and hosts in `binding`.
+
+use deuteron_topology::{Binding, Id, IpAllocation, Link, Mac, Meta, Model, Network, Port, PortStatus};
+use serde_json::Value as Json;
+
+use super::ADMIN_STATE_UP;
+pub use super::binding::HOST_ID;
+pub use super::ipam::FIXED_IPS;
+use super::network::NETWORK_ID;
+use crate::ApiError;
+use crate::access::Audience;
+use crate::resource::{self, Field, Input, Names, Registry, Result, Scalar, Transaction, Value, parse};
+
+type Attribute = resource::Attribute<Port>;
+
+/// Null asks for a generated one.
+pub const MAC_ADDRESS: Field<Option<Mac>> =
+    Field::new("mac_address", |json| parse::nullable(json, parse_mac));
+pub const DEVICE_ID: Field<String> = Field::new("device_id", parse::text);
+pub const DEVICE_OWNER: Field<String> = Field::new("device_owner", parse::text);
+
+pub fn parse_mac(json: &Json) -> Result<Mac> {
+    let mac: Mac = parse::from_text(json, "a MAC address such as fa:16:3e:00:00:01")?;
+    if mac == Mac::ZERO || mac.is_multicast() {
+        return Err(ApiError::malformed(format_args!("{mac} is not the address of a single interface.")));
+    }
+    Ok(mac)
+}
+
+/// Whether the port belongs to a part of the network itself, such as a router.
+pub fn is_network_service(port: &Port) -> bool {
+    port.device_owner.starts_with("network:")
+}
+
+/// Such a port stands in the way of deleting neither its subnets nor its network.
+pub fn is_dhcp_port(port: &Port) -> bool {
+    port.device_owner == "network:dhcp"
+}
+
+pub(super) fn register(registry: &mut Registry, base_mac: Mac) {
+    registry
+        .extension("port-mac-address-regenerate", "A null mac_address gives a port a new one.")
+        .extension("tag-ports-during-bulk-creation", "Ports can be given tags at creation.")
+        .declare(Names { path: "ports", singular: "port", plural: "ports", not_found: "PortNotFound" })
+        .created_from(blank)
+        .with_name()
+        .with_standard_attributes()
+        .attributes([
+            Attribute::stored(NETWORK_ID, |port, network| port.network = network)
+                .shown(|port, _| port.network.into())
+                .create_only()
+                .required()
+                .reference(),
+            Attribute::input(MAC_ADDRESS).shown(|port, _| port.mac.into()).searchable(Scalar::Mac),
+            Attribute::stored(ADMIN_STATE_UP, |port, up| port.admin_state_up = up)
+                .shown(|port, _| port.admin_state_up.into())
+                .searchable(Scalar::Bool),
+            Attribute::derived("status", |port, _| Value::name(&port.status)).searchable(Scalar::Text),
+            Attribute::stored(DEVICE_ID, |port, id| port.device_id = id)
+                .shown(|port, _| (&port.device_id).into())
+                .searchable(Scalar::Text)
+                .indexed(|id| (!id.is_empty()).then(|| Link::device(id))),
+            Attribute::stored(DEVICE_OWNER, |port, owner| port.device_owner = owner)
+                .shown(|port, _| (&port.device_owner).into())
+                .searchable(Scalar::Text),
+        ])
+        .before_create(move |tx, port, input| create(tx, port, input, base_mac))
+        .before_update(move |tx, old, new, input| update(tx, old, new, input, base_mac));
+}
+
+fn blank(tx: &Transaction, meta: Meta) -> Result<Port> {
+    Ok(Port {
+        id: Id::random(),
+        meta,
+        key: tx.free_key::<Port>()?,
+        network: Id::new(Default::default()),
+        mac: Mac::ZERO,
+        fixed_ips: Vec::new(),
+        ip_allocation: IpAllocation::Immediate,
+        admin_state_up: true,
+        status: PortStatus::Down,
+        device_id: String::new(),
+        device_owner: String::new(),
+        binding: Binding::default(),
+        extra_dhcp_opts: Vec::new(),
+    })
+}
+
+fn create(tx: &Transaction, port: &mut Port, input: &Input, base_mac: Mac) -> Result<()> {
+    let (network, caller) = (tx.find(port.network)?, tx.caller());
+    let wanted = input.non_null(MAC_ADDRESS).copied();
+    if !network.shared {
+        caller.require_control(network, "add ports to it")?;
+    }
+    if wanted.is_some() {
+        caller.require_control(network, "choose MAC addresses on it")?;
+    }
+    if is_network_service(port) {
+        caller.require_control(network, "set a device_owner that starts with network:")?;
+    }
+    port.mac = free_mac(tx.model(), port.network, wanted, base_mac)?;
+    Ok(())
+}
+
+fn update(tx: &Transaction, old: &Port, new: &mut Port, input: &Input, base_mac: Mac) -> Result<()> {
+    if new.device_owner != old.device_owner && is_network_service(new) {
+        tx.caller().require_control(tx.get(new.network)?, "set a device_owner that starts with network:")?;
+    }
+    let Some(&wanted) = input.get(MAC_ADDRESS).filter(|&&wanted| wanted != Some(old.mac)) else {
+        return Ok(());
+    };
+    tx.caller().require(Audience::Admins, "change a MAC address")?;
+    if is_network_service(old) {
+        let message = format_args!("The MAC address of a {} port cannot change.", old.device_owner);
+        return Err(ApiError::conflict("UnsupportedPortDeviceOwner", message));
+    }
+    if old.node().is_some() {
+        return Err(ApiError::conflict("PortBound", "Unbind the port before changing its MAC address."));
+    }
+    new.mac = free_mac(tx.model(), new.network, wanted, base_mac)?;
+    Ok(())
+}
+
+fn free_mac(model: &Model, network: Id<Network>, wanted: Option<Mac>, base: Mac) -> Result<Mac> {
+    let space = Network::macs(network);
+    if let Some(mac) = wanted {
+        if model.holder(space.claim(mac)).is_some() {
+            return Err(ApiError::conflict(
+                "MacAddressInUse",
+                format_args!("{mac} is in use on network {network}."),
+            ));
+        }
+        return Ok(mac);
+    }
+    let varying = if base.0[3] == 0 { 0xff_ffff } else { 0xffff };
+    let range = u128::from(base) & !varying..=u128::from(base) | varying;
+    let number = model.free_from(space, range.clone(), rand::random_range(range));
+    number.map(Mac::from_number).ok_or_else(|| {
+        ApiError::conflict(
+            "MacAddressInUse",
+            format_args!("Network {network} has used every MAC under base_mac."),
+        )
+    })
+}

@@ -1,0 +1,131 @@
+//! Gives each network a segment and an MTU, through the driver of its type.
+
+use std::sync::Arc;
+
+use axum::http::StatusCode;
+use deuteron_topology::{Model, Network, Segment, Subnet};
+use serde_json::Value as Json;
+
+use super::type_drivers::{self, TypeDriver};
+use crate::resource::{self, Field, Input, Registry, Result, Scalar, parse};
+use crate::{ApiError, Ml2Config, NetworkType};
+
+type Attribute = resource::Attribute<Network>;
+
+const NETWORK_TYPE: Field<Option<String>> = Field::new("provider:network_type", parse_name);
+const PHYSICAL_NETWORK: Field<Option<String>> = Field::new("provider:physical_network", parse_name);
+const SEGMENTATION_ID: Field<Option<i64>> =
+    Field::new("provider:segmentation_id", |json| parse::nullable(json, parse::integer));
+/// Zero asks for the largest that the segment allows.
+const MTU: Field<i64> = Field::new("mtu", |json| Ok(parse::nullable(json, parse::integer)?.unwrap_or(0)));
+
+const MIN_MTU: u16 = 68;
+const MIN_IPV6_MTU: u16 = 1280;
+
+fn parse_name(json: &Json) -> Result<Option<String>> {
+    Ok(parse::nullable(json, parse::text)?.filter(|name| !name.is_empty()))
+}
+
+pub(super) fn register(registry: &mut Registry, config: &Ml2Config) {
+    let drivers = config.type_drivers.iter().map(|&kind| (kind.name(), type_drivers::new(kind, config)));
+    let provider = Arc::new(Provider {
+        drivers: drivers.collect(),
+        project_types: config.project_network_types.clone(),
+        external_type: config.external_network_type,
+    });
+    let on_create = provider.clone();
+    registry
+        .extension("provider", "An admin can choose a network's type, physical network and segmentation id.")
+        .extension("net-mtu", "Networks show their MTU.")
+        .extension("net-mtu-writable", "A network's MTU can be set.")
+        .extend::<Network>()
+        .attributes([
+            Attribute::input(NETWORK_TYPE)
+                .shown(|network, _| network.segment.type_name().into())
+                .admin_only()
+                .searchable(Scalar::Text),
+            Attribute::input(PHYSICAL_NETWORK)
+                .shown(|network, _| network.segment.physnet().into())
+                .admin_only()
+                .searchable(Scalar::Text),
+            Attribute::input(SEGMENTATION_ID)
+                .shown(|network, _| network.segment.id().into())
+                .admin_only()
+                .searchable(Scalar::Number),
+            Attribute::input(MTU).shown(|network, _| network.mtu.into()).searchable(Scalar::Number),
+        ])
+        .before_create(move |tx, network, input| {
+            network.segment = on_create.segment(tx.model(), network, input)?;
+            network.mtu = on_create.mtu(&network.segment, input.get(MTU).copied().unwrap_or(0))?;
+            Ok(())
+        })
+        .before_update(move |tx, _, network, input| {
+            require_same_segment(&network.segment, input)?;
+            let Some(&wanted) = input.get(MTU) else { return Ok(()) };
+            network.mtu = provider.mtu(&network.segment, wanted)?;
+            tx.model().referrers(network.id).try_for_each(|subnet| check_mtu_for(network, subnet))
+        });
+}
+
+struct Provider {
+    drivers: Vec<(&'static str, Box<dyn TypeDriver>)>,
+    project_types: Vec<NetworkType>,
+    external_type: Option<NetworkType>,
+}
+
+impl Provider {
+    fn driver(&self, name: &str) -> Result<&dyn TypeDriver> {
+        self.drivers.iter().find(|(known, _)| *known == name).map(|(_, driver)| &**driver).ok_or_else(|| {
+            let known: Vec<_> = self.drivers.iter().map(|(known, _)| *known).collect();
+            ApiError::invalid(format_args!("The network type '{name}' is not one of {}.", known.join(", ")))
+        })
+    }
+
+    fn segment(&self, model: &Model, network: &Network, input: &Input) -> Result<Segment> {
+        let physnet = input.non_null(PHYSICAL_NETWORK).map(String::as_str);
+        let id = input.non_null(SEGMENTATION_ID).copied();
+        let types = match input.non_null(NETWORK_TYPE) {
+            Some(name) => vec![name.as_str()],
+            None if physnet.is_some() || id.is_some() => {
+                return Err(ApiError::invalid("Other provider attributes need provider:network_type."));
+            }
+            None => match self.external_type.filter(|_| network.external) {
+                Some(kind) => vec![kind.name()],
+                None => self.project_types.iter().map(|kind| kind.name()).collect(),
+            },
+        };
+        for name in types {
+            if let Some(segment) = self.driver(name)?.reserve(model, physnet, id)? {
+                return Ok(segment);
+            }
+        }
+        let message = "No segmentation id is free. An operator must widen the configured ranges.";
+        Err(ApiError::new(StatusCode::SERVICE_UNAVAILABLE, "NoNetworkAvailable", message))
+    }
+
+    fn mtu(&self, segment: &Segment, wanted: i64) -> Result<u16> {
+        let largest = self.driver(segment.type_name())?.max_mtu(segment.physnet());
+        match u16::try_from(wanted) {
+            Ok(0) => Ok(largest),
+            Ok(mtu) if (MIN_MTU..=largest).contains(&mtu) => Ok(mtu),
+            _ => Err(ApiError::invalid(format_args!(
+                "This network's MTU must be from {MIN_MTU} to {largest}."
+            ))),
+        }
+    }
+}
+
+fn require_same_segment(segment: &Segment, input: &Input) -> Result<()> {
+    let is_same = input.get(NETWORK_TYPE).is_none_or(|name| name.as_deref() == Some(segment.type_name()))
+        && input.get(PHYSICAL_NETWORK).is_none_or(|name| name.as_deref() == segment.physnet())
+        && input.get(SEGMENTATION_ID).is_none_or(|&id| id == segment.id().map(i64::from));
+    if is_same { Ok(()) } else { Err(ApiError::invalid("A network's provider attributes cannot change.")) }
+}
+
+pub(super) fn check_mtu_for(network: &Network, subnet: &Subnet) -> Result<()> {
+    if subnet.cidr.addr().is_ipv6() && network.mtu < MIN_IPV6_MTU {
+        let message = format_args!("A network with an IPv6 subnet needs an MTU of at least {MIN_IPV6_MTU}.");
+        return Err(ApiError::conflict("NetworkMTUSubnetConflict", message));
+    }
+    Ok(())
+}

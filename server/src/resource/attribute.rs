@@ -1,0 +1,200 @@
+//! One attribute of a resource, and how records are read from and written to JSON by their attributes.
+
+use std::any::Any;
+
+use deuteron_topology::{Link, Model, Record};
+use serde_json::Value as Json;
+
+use super::input::Parsed;
+use super::{Field, Input, Resource, Scalar, Value};
+use crate::access::{Audience, Caller};
+use crate::error::{ApiError, Result};
+
+pub(super) type Show<R> = dyn for<'a> Fn(&'a R, &'a Model) -> Value<'a> + Send + Sync;
+type Parse = dyn Fn(&Json) -> Result<Parsed> + Send + Sync;
+type Store<R> = dyn Fn(&mut R, &Parsed) + Send + Sync;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Operation {
+    Create,
+    Update,
+}
+
+pub struct Attribute<R> {
+    pub(super) name: &'static str,
+    pub(super) show: Option<Box<Show<R>>>,
+    parse: Option<Box<Parse>>,
+    store: Option<Box<Store<R>>>,
+    only_on: Option<Operation>,
+    required: bool,
+    hidden: bool,
+    set_by: Audience,
+    pub(super) seen_by: Audience,
+    pub(super) scalar: Option<Scalar>,
+    pub(super) link: Option<fn(&str) -> Option<Link>>,
+}
+
+impl<R: Record> Attribute<R> {
+    fn named(name: &'static str) -> Self {
+        Self {
+            name,
+            show: None,
+            parse: None,
+            store: None,
+            only_on: None,
+            required: false,
+            hidden: false,
+            set_by: Audience::Everyone,
+            seen_by: Audience::Everyone,
+            scalar: None,
+            link: None,
+        }
+    }
+
+    /// An attribute that clients can only read.
+    pub fn derived(
+        name: &'static str,
+        show: impl for<'a> Fn(&'a R, &'a Model) -> Value<'a> + Send + Sync + 'static,
+    ) -> Self {
+        Self::named(name).shown(show)
+    }
+
+    /// An attribute that clients send, and a callback reads from the [`Input`].
+    pub fn input<T: Any + Send>(field: Field<T>) -> Self {
+        let parse = move |json: &Json| Ok(Box::new((field.parse)(json)?) as Parsed);
+        Self { parse: Some(Box::new(parse)), ..Self::named(field.name) }
+    }
+
+    /// An attribute that clients send, and `store` puts in the record before any callback runs.
+    pub fn stored<T: Any + Send + Clone>(field: Field<T>, store: fn(&mut R, T)) -> Self {
+        let store = move |record: &mut R, value: &Parsed| {
+            if let Some(value) = value.downcast_ref::<T>() {
+                store(record, value.clone());
+            }
+        };
+        Self { store: Some(Box::new(store)), ..Self::input(field) }
+    }
+
+    pub fn shown(self, show: impl for<'a> Fn(&'a R, &'a Model) -> Value<'a> + Send + Sync + 'static) -> Self {
+        Self { show: Some(Box::new(show)), ..self }
+    }
+
+    pub fn create_only(self) -> Self {
+        Self { only_on: Some(Operation::Create), ..self }
+    }
+
+    pub fn required(self) -> Self {
+        Self { required: true, ..self }
+    }
+
+    /// Left out of answers: it is there for filters.
+    pub fn hidden(self) -> Self {
+        Self { hidden: true, ..self }
+    }
+
+    pub fn set_by_admins(self) -> Self {
+        Self { set_by: Audience::Admins, ..self }
+    }
+
+    /// Others neither set nor see it.
+    pub fn admin_only(self) -> Self {
+        Self { seen_by: Audience::Admins, ..self.set_by_admins() }
+    }
+
+    /// Lists filter and sort by it.
+    pub fn searchable(self, scalar: Scalar) -> Self {
+        Self { scalar: Some(scalar), ..self }
+    }
+
+    /// A filter on it needs no scan: every record with that value has the link that `link` gives.
+    pub fn indexed(self, link: fn(&str) -> Option<Link>) -> Self {
+        Self { link: Some(link), ..self }
+    }
+
+    /// It holds the id of a record that this one links to.
+    pub fn reference(self) -> Self {
+        self.searchable(Scalar::Id).indexed(|id| id.parse().ok().map(Link))
+    }
+}
+
+impl<R: Record> Resource<R> {
+    /// Checks all that can be checked without the model.
+    pub(super) fn parse(&self, json: &Json, operation: Operation, caller: &Caller) -> Result<Input> {
+        let singular = self.names.singular;
+        let refuse = |problem: std::fmt::Arguments| ApiError::malformed(problem);
+        let object =
+            json.as_object().ok_or_else(|| refuse(format_args!("The {singular} must be an object.")))?;
+        let mut input = Input::default();
+        for (name, value) in object {
+            let attribute = self.attribute(name);
+            let attribute =
+                attribute.ok_or_else(|| refuse(format_args!("'{name}' is no attribute of {singular}.")))?;
+            let parse =
+                attribute.parse.as_ref().ok_or_else(|| refuse(format_args!("'{name}' is read-only.")))?;
+            if attribute.only_on.is_some_and(|only| only != operation) {
+                return Err(refuse(format_args!("'{name}' cannot change once the {singular} exists.")));
+            }
+            let parsed = parse(value).map_err(|error| error.about(name))?;
+            // Clients spell out defaults, such as `"shared": false`, whoever their user is.
+            if operation == Operation::Update || !is_blank(value) {
+                caller.require(attribute.set_by, format_args!("set {name}"))?;
+            }
+            input.0.push((attribute.name, parsed));
+        }
+        let is_missing =
+            |attribute: &&Attribute<R>| attribute.required && !object.contains_key(attribute.name);
+        match self.attributes.iter().find(is_missing).filter(|_| operation == Operation::Create) {
+            Some(attribute) => Err(refuse(format_args!("A new {singular} needs '{}'.", attribute.name))),
+            None => Ok(input),
+        }
+    }
+
+    pub(super) fn fill(&self, record: &mut R, input: &Input) {
+        for attribute in &self.attributes {
+            if let (Some(store), Some(value)) = (&attribute.store, input.find(attribute.name)) {
+                store(record, value);
+            }
+        }
+    }
+
+    /// The attributes that the caller may see: those in `fields`, or all if it is empty.
+    pub(super) fn view(&self, caller: &Caller, fields: &[&str]) -> View<'_, R> {
+        let wanted = |attribute: &&Attribute<R>| {
+            !attribute.hidden
+                && caller.is_in(attribute.seen_by)
+                && (fields.is_empty() || fields.contains(&attribute.name))
+        };
+        let shown = self.attributes.iter().filter(wanted);
+        View(shown.filter_map(|attribute| Some((attribute.name, attribute.show.as_deref()?))).collect())
+    }
+}
+
+fn is_blank(json: &Json) -> bool {
+    json.is_null() || json == false || json == "" || json.as_object().is_some_and(|object| object.is_empty())
+}
+
+pub(super) struct View<'a, R>(Vec<(&'static str, &'a Show<R>)>);
+
+impl<R> View<'_, R> {
+    pub fn write(&self, record: &R, model: &Model, out: &mut Vec<u8>) {
+        out.push(b'{');
+        for (index, (name, show)) in self.0.iter().enumerate() {
+            out.extend_from_slice(if index == 0 { b"\"" } else { b",\"" });
+            out.extend_from_slice(name.as_bytes());
+            out.extend_from_slice(b"\":");
+            show(record, model).write(out);
+        }
+        out.push(b'}');
+    }
+
+    pub fn write_list(&self, records: &[&R], model: &Model, out: &mut Vec<u8>) {
+        out.push(b'[');
+        for (index, record) in records.iter().enumerate() {
+            if index > 0 {
+                out.push(b',');
+            }
+            self.write(record, model, out);
+        }
+        out.push(b']');
+    }
+}

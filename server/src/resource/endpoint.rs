@@ -1,0 +1,217 @@
+//! Turns a request for a collection into an answer, or into a write that will give one.
+
+use std::any::Any;
+
+use axum::body::Bytes;
+use axum::http::{Method, StatusCode};
+use deuteron_topology::{Id, Model, Record};
+use serde_json::Value as Json;
+
+use super::attribute::Operation;
+use super::{Names, Resource, Transaction};
+use crate::access::Caller;
+use crate::error::{ApiError, Result};
+
+const MAX_BULK: usize = 10_000;
+
+pub(crate) struct Request {
+    pub method: Method,
+    pub query: Query,
+    pub if_match: Option<String>,
+    pub body: Bytes,
+    pub caller: Caller,
+    /// What comes before `/v2.0` in links.
+    pub base_url: String,
+    pub max_limit: Option<usize>,
+}
+
+impl Request {
+    pub(super) fn json(&self) -> Result<Json> {
+        serde_json::from_slice(&self.body)
+            .map_err(|error| ApiError::malformed(format_args!("The body is not JSON: {error}.")))
+    }
+
+    pub(super) fn fields(&self) -> Vec<&str> {
+        self.query.all("fields").filter(|field| !field.is_empty()).collect()
+    }
+
+    /// The revision that `If-Match` requires. Its other conditions are not ours, and are passed over.
+    fn required_revision(&self) -> Result<Option<u64>> {
+        let conditions = self.if_match.iter().flat_map(|header| header.split(','));
+        let mut numbers =
+            conditions.filter_map(|text| text.trim().trim_matches('"').strip_prefix("revision_number="));
+        match (numbers.next().map(str::parse).transpose(), numbers.next()) {
+            (Ok(revision), None) => Ok(revision),
+            _ => Err(ApiError::bad_request("BadRequest", "If-Match takes one revision_number=<number>.")),
+        }
+    }
+}
+
+pub(crate) struct Query(Vec<(String, String)>);
+
+impl Query {
+    pub fn parse(text: &str) -> Self {
+        Self(form_urlencoded::parse(text.as_bytes()).into_owned().collect())
+    }
+
+    pub(super) fn pairs(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.0.iter().map(|(name, value)| (name.as_str(), value.as_str()))
+    }
+
+    pub(super) fn all(&self, name: &'static str) -> impl Iterator<Item = &str> {
+        self.pairs().filter(move |(found, _)| *found == name).map(|(_, value)| value)
+    }
+
+    pub(super) fn last(&self, name: &'static str) -> Option<&str> {
+        self.all(name).last()
+    }
+}
+
+pub(crate) struct Reply {
+    pub status: StatusCode,
+    /// JSON, unless it is empty.
+    pub body: Vec<u8>,
+}
+
+impl Reply {
+    pub fn json(status: StatusCode, body: &Json) -> Self {
+        Self { status, body: body.to_string().into_bytes() }
+    }
+
+    pub(super) fn empty(status: StatusCode) -> Self {
+        Self { status, body: Vec::new() }
+    }
+
+    fn wrapped(status: StatusCode, key: &str, write: impl FnOnce(&mut Vec<u8>)) -> Self {
+        let mut body = Vec::with_capacity(1024);
+        body.extend_from_slice(format!("{{\"{key}\":").as_bytes());
+        write(&mut body);
+        body.push(b'}');
+        Self { status, body }
+    }
+}
+
+type Write = Box<dyn FnOnce(&mut Transaction) -> Result<Reply> + Send>;
+
+pub(crate) enum Step {
+    Done(Reply),
+    Write(Write),
+}
+
+/// A [`Resource`] whose type of record is known only at run time.
+pub(crate) trait Endpoint: Any + Send + Sync {
+    fn names(&self) -> Names;
+
+    /// `path` is what follows the collection's own.
+    fn handle(&self, request: &Request, path: &[&str], model: &Model) -> Result<Step>;
+}
+
+impl<R: Record> Endpoint for Resource<R> {
+    fn names(&self) -> Names {
+        self.names
+    }
+
+    fn handle(&self, request: &Request, path: &[&str], model: &Model) -> Result<Step> {
+        match (&request.method, path) {
+            (&Method::GET, []) => self.list(request, model).map(Step::Done),
+            (&Method::POST, []) if self.blank.is_some() => self.create(request),
+            (&Method::GET, [id]) => {
+                self.show(model, &request.caller, self.parse_id(id)?, &request.fields()).map(Step::Done)
+            }
+            (&Method::PUT, [id]) => self.update(request, self.parse_id(id)?),
+            (&Method::DELETE, [id]) => {
+                let id = self.parse_id(id)?;
+                Self::write_to(request, id, move |tx| {
+                    tx.delete(id).map(|()| Reply::empty(StatusCode::NO_CONTENT))
+                })
+            }
+            (_, [] | [_]) => Err(ApiError::wrong_method()),
+            (_, [id, "tags"]) if self.has_tags => self.all_tags(request, model, self.parse_id(id)?),
+            (_, [id, "tags", tag]) if self.has_tags => self.one_tag(request, model, self.parse_id(id)?, tag),
+            (_, [id, action]) => self.act(request, id, action),
+            _ => Err(ApiError::no_such_path()),
+        }
+    }
+}
+
+impl<R: Record> Resource<R> {
+    fn show(&self, model: &Model, caller: &Caller, id: Id<R>, fields: &[&str]) -> Result<Reply> {
+        let (record, view) = (self.find(model, caller, id)?, self.view(caller, fields));
+        Ok(Reply::wrapped(StatusCode::OK, self.names.singular, |out| view.write(record, model, out)))
+    }
+
+    fn create(&self, request: &Request) -> Result<Step> {
+        let Names { singular, plural, .. } = self.names;
+        let body = request.json()?;
+        let parse = |json| self.parse(json, Operation::Create, &request.caller);
+        let Some(items) = body.get(plural) else {
+            let input = parse(self.unwrap(&body)?)?;
+            return Ok(Step::Write(Box::new(move |tx| {
+                let id = tx.create::<R>(&input)?;
+                let reply = tx.resource::<R>()?.show(tx.model(), tx.caller(), id, &[])?;
+                Ok(Reply { status: StatusCode::CREATED, ..reply })
+            })));
+        };
+
+        let items = items.as_array().filter(|items| (1..=MAX_BULK).contains(&items.len()));
+        let items = items.ok_or_else(|| {
+            ApiError::malformed(format_args!("'{plural}' must list 1 to {MAX_BULK} objects."))
+        })?;
+        let inputs = items.iter().map(|item| parse(item.get(singular).unwrap_or(item)));
+        let inputs = inputs.collect::<Result<Vec<_>>>()?;
+        Ok(Step::Write(Box::new(move |tx| {
+            let ids = inputs.iter().map(|input| tx.create::<R>(input)).collect::<Result<Vec<_>>>()?;
+            let records = ids.into_iter().map(|id| tx.get(id)).collect::<Result<Vec<_>>>()?;
+            let view = tx.resource::<R>()?.view(tx.caller(), &[]);
+            Ok(Reply::wrapped(StatusCode::CREATED, plural, |out| view.write_list(&records, tx.model(), out)))
+        })))
+    }
+
+    fn update(&self, request: &Request, id: Id<R>) -> Result<Step> {
+        let input = self.parse(self.unwrap(&request.json()?)?, Operation::Update, &request.caller)?;
+        Self::write_to(request, id, move |tx| {
+            tx.update(id, &input)?;
+            tx.resource::<R>()?.show(tx.model(), tx.caller(), id, &[])
+        })
+    }
+
+    fn act(&self, request: &Request, id: &str, name: &str) -> Result<Step> {
+        let mut named = self.actions.iter().filter(|(_, known, _)| *known == name).peekable();
+        named.peek().ok_or_else(ApiError::no_such_path)?;
+        let &(.., action) =
+            named.find(|(method, ..)| *method == request.method).ok_or_else(ApiError::wrong_method)?;
+        let id = self.parse_id(id)?;
+        let body = if request.body.is_empty() { Json::Null } else { request.json()? };
+        Self::write_to(request, id, move |tx| Ok(Reply::json(StatusCode::OK, &action(tx, id, &body)?)))
+    }
+
+    fn unwrap<'a>(&self, body: &'a Json) -> Result<&'a Json> {
+        let singular = self.names.singular;
+        body.get(singular)
+            .ok_or_else(|| ApiError::malformed(format_args!("The body must be {{\"{singular}\": {{...}}}}.")))
+    }
+
+    /// A write to one record, which the caller must control and `If-Match` must describe.
+    pub(super) fn write_to(
+        request: &Request,
+        id: Id<R>,
+        write: impl FnOnce(&mut Transaction) -> Result<Reply> + Send + 'static,
+    ) -> Result<Step> {
+        let required = request.required_revision()?;
+        Ok(Step::Write(Box::new(move |tx| {
+            let record = tx.find(id)?;
+            tx.caller().require_control(record, "change it")?;
+            if let (Some(required), Some(meta)) = (required, record.meta())
+                && required != meta.revision_number
+            {
+                let message = format!("The revision number is {}, not {required}.", meta.revision_number);
+                return Err(ApiError::new(
+                    StatusCode::PRECONDITION_FAILED,
+                    "RevisionNumberConstraintFailed",
+                    message,
+                ));
+            }
+            write(tx)
+        })))
+    }
+}

@@ -1,0 +1,102 @@
+//! Finds the records that a list's filters ask for, through an index where one applies.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use deuteron_topology::{Id, Link, Model, Record};
+
+use super::{Request, Resource, Value};
+use crate::access::Audience;
+use crate::error::{ApiError, Result};
+
+const NOT_FILTERS: [&str; 7] =
+    ["fields", "limit", "marker", "page_reverse", "sort_dir", "sort_key", "verbose"];
+
+type Test<'a, R> = Box<dyn Fn(&R, &Model) -> bool + 'a>;
+
+/// What one query parameter demands of a record.
+pub struct Condition<R> {
+    test: Test<'static, R>,
+    links: Option<Vec<Link>>,
+}
+
+impl<R> Condition<R> {
+    pub fn new(test: impl Fn(&R, &Model) -> bool + 'static) -> Self {
+        Self { test: Box::new(test), links: None }
+    }
+
+    /// Promises that every record that passes has one of these links.
+    pub fn among(self, links: Option<Vec<Link>>) -> Self {
+        Self { links, ..self }
+    }
+}
+
+impl<R: Record> Resource<R> {
+    /// The records that the caller may see and that pass every filter, in the order of their ids.
+    pub(super) fn select<'a>(
+        &'a self,
+        request: &'a Request,
+        model: &'a Model,
+    ) -> Result<impl Iterator<Item = &'a R>> {
+        let caller = &request.caller;
+        let mut filters = BTreeMap::<&str, Vec<&str>>::new();
+        for (name, value) in request.query.pairs().filter(|(name, _)| !NOT_FILTERS.contains(name)) {
+            filters.entry(name).or_default().push(value);
+        }
+
+        let mut tests: Vec<Test<R>> = Vec::new();
+        // The links of a parent or a device lead to fewer records than a project's, as a rule.
+        let (mut narrow, mut by_project) = (None, None);
+        if !caller.is_in(Audience::Admins) && self.shared_with.is_none() {
+            by_project = Some(vec![Link::project(caller.project_id())]);
+        }
+        for (&name, values) in &filters {
+            let (test, links) = self.condition(request, name, values)?;
+            tests.push(test);
+            let index =
+                if matches!(name, "project_id" | "tenant_id") { &mut by_project } else { &mut narrow };
+            *index = index.take().or(links);
+        }
+
+        let ids: Option<BTreeSet<Id<R>>> = match filters.get("id") {
+            Some(ids) => Some(ids.iter().filter_map(|id| id.parse().ok()).collect()),
+            None => narrow.or(by_project).map(|links| {
+                let links = BTreeSet::from_iter(links).into_iter();
+                links
+                    .flat_map(|link| model.referrer_refs(R::KIND, link))
+                    .filter_map(|found| found.id())
+                    .collect()
+            }),
+        };
+        let candidates: Box<dyn Iterator<Item = &R>> = match ids {
+            Some(ids) => Box::new(ids.into_iter().filter_map(|id| model.get(id))),
+            None => Box::new(model.all()),
+        };
+        Ok(candidates.filter(move |record| {
+            self.is_visible(record, model, caller) && tests.iter().all(|test| test(record, model))
+        }))
+    }
+
+    fn condition(
+        &self,
+        request: &Request,
+        name: &str,
+        values: &[&str],
+    ) -> Result<(Test<'_, R>, Option<Vec<Link>>)> {
+        if let Some((_, filter)) = self.filters.iter().find(|(known, _)| *known == name) {
+            let Condition { test, links } = filter(values).map_err(|error| error.about(name))?;
+            return Ok((test, links));
+        }
+        let searchable =
+            self.attribute(name).and_then(|found| Some((found, found.scalar?, found.show.as_ref()?)));
+        let (attribute, scalar, show) = searchable.ok_or_else(|| {
+            ApiError::malformed(format_args!("'{name}' is no filter of {}.", self.names.plural))
+        })?;
+        request.caller.require(attribute.seen_by, format_args!("filter by {name}"))?;
+        let mut wanted = BTreeSet::<Value>::new();
+        for value in values {
+            wanted.extend(scalar.matching(value).map_err(|error| error.about(name))?);
+        }
+        let links = attribute.link.and_then(|link| values.iter().map(|value| link(value)).collect());
+        Ok((Box::new(move |record, model| wanted.contains(&show(record, model))), links))
+    }
+}

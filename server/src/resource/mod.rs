@@ -1,0 +1,195 @@
+//! Declared resources: all that a plugin builds on.
+//!
+//! A [`Resource`] lists the [`Attribute`]s of one type of record, and the callbacks that keep it
+//! consistent. Validation, bulk requests, filters, sorting, pages, tags and revisions follow from
+//! that. Nothing here does I/O.
+
+mod attribute;
+mod endpoint;
+mod filter;
+mod input;
+mod listing;
+pub mod parse;
+mod registry;
+mod standard;
+mod tags;
+mod transaction;
+mod value;
+
+use axum::http::Method;
+use deuteron_topology::{Id, Meta, Model, Record};
+use serde_json::Value as Json;
+
+use crate::access::Caller;
+use crate::error::ApiError;
+pub use crate::error::Result;
+pub use attribute::Attribute;
+pub(crate) use endpoint::{Endpoint, Query, Reply, Request, Step};
+pub use filter::Condition;
+pub use input::{Field, Input};
+pub use registry::{Extension, Registry};
+pub use standard::{DESCRIPTION, NAME, PROJECT_ID};
+pub use transaction::Transaction;
+pub use value::{Scalar, Value};
+
+type Blank<R> = fn(&Transaction, Meta) -> Result<R>;
+type SharedWith<R> = fn(&R, &Model, &str) -> bool;
+type Filter<R> = fn(&[&str]) -> Result<Condition<R>>;
+type Action<R> = fn(&mut Transaction, Id<R>, &Json) -> Result<Json>;
+type BeforeCreate<R> = Box<dyn Fn(&mut Transaction, &mut R, &Input) -> Result<()> + Send + Sync>;
+type BeforeUpdate<R> = Box<dyn Fn(&mut Transaction, &R, &mut R, &Input) -> Result<()> + Send + Sync>;
+type Updated<R> = Box<dyn Fn(&mut Transaction, &R, &R) -> Result<()> + Send + Sync>;
+type OnRecord<R> = Box<dyn Fn(&mut Transaction, &R) -> Result<()> + Send + Sync>;
+
+/// The names of a resource in paths, bodies and errors.
+#[derive(Clone, Copy)]
+pub struct Names {
+    /// Below `/v2.0/`, such as `security-groups`.
+    pub path: &'static str,
+    pub singular: &'static str,
+    pub plural: &'static str,
+    /// The error type for an id that does not exist.
+    pub not_found: &'static str,
+}
+
+/// Callbacks run inside the write, in the order of their registration, and any of them can refuse it.
+/// The `before_` ones run ahead of the change to the model, and the others after it.
+pub struct Resource<R> {
+    names: Names,
+    attributes: Vec<Attribute<R>>,
+    filters: Vec<(&'static str, Filter<R>)>,
+    actions: Vec<(Method, &'static str, Action<R>)>,
+    has_tags: bool,
+    blank: Option<Blank<R>>,
+    shared_with: Option<SharedWith<R>>,
+    before_create: Vec<BeforeCreate<R>>,
+    created: Vec<OnRecord<R>>,
+    before_update: Vec<BeforeUpdate<R>>,
+    updated: Vec<Updated<R>>,
+    before_delete: Vec<OnRecord<R>>,
+    deleted: Vec<OnRecord<R>>,
+}
+
+impl<R: Record> Resource<R> {
+    fn new(names: Names) -> Self {
+        Self {
+            names,
+            attributes: vec![
+                Attribute::derived("id", |record: &R, _| record.id().into()).searchable(Scalar::Id),
+            ],
+            filters: Vec::new(),
+            actions: Vec::new(),
+            has_tags: false,
+            blank: None,
+            shared_with: None,
+            before_create: Vec::new(),
+            created: Vec::new(),
+            before_update: Vec::new(),
+            updated: Vec::new(),
+            before_delete: Vec::new(),
+            deleted: Vec::new(),
+        }
+    }
+
+    /// Allows creation. `blank` makes a record with every default, which the request then fills in.
+    pub fn created_from(&mut self, blank: Blank<R>) -> &mut Self {
+        self.blank = Some(blank);
+        self
+    }
+
+    pub fn attributes(&mut self, attributes: impl IntoIterator<Item = Attribute<R>>) -> &mut Self {
+        self.attributes.extend(attributes);
+        self
+    }
+
+    /// Says whether a project that does not own a record can see it.
+    pub fn shared_with(&mut self, test: SharedWith<R>) -> &mut Self {
+        self.shared_with = Some(test);
+        self
+    }
+
+    /// A query parameter that is more than a comparison. `filter` gets each value given for it.
+    pub fn filter(&mut self, name: &'static str, filter: Filter<R>) -> &mut Self {
+        self.filters.push((name, filter));
+        self
+    }
+
+    /// A write at `<collection>/<id>/<name>`, for those who control the record.
+    pub fn action(&mut self, method: Method, name: &'static str, action: Action<R>) -> &mut Self {
+        self.actions.push((method, name, action));
+        self
+    }
+
+    pub fn before_create(
+        &mut self,
+        callback: impl Fn(&mut Transaction, &mut R, &Input) -> Result<()> + Send + Sync + 'static,
+    ) -> &mut Self {
+        self.before_create.push(Box::new(callback));
+        self
+    }
+
+    pub fn created(
+        &mut self,
+        callback: impl Fn(&mut Transaction, &R) -> Result<()> + Send + Sync + 'static,
+    ) -> &mut Self {
+        self.created.push(Box::new(callback));
+        self
+    }
+
+    /// The callback gets the old record, then the new one.
+    pub fn before_update(
+        &mut self,
+        callback: impl Fn(&mut Transaction, &R, &mut R, &Input) -> Result<()> + Send + Sync + 'static,
+    ) -> &mut Self {
+        self.before_update.push(Box::new(callback));
+        self
+    }
+
+    /// The callback gets the old record, then the new one, and only if they differ.
+    pub fn updated(
+        &mut self,
+        callback: impl Fn(&mut Transaction, &R, &R) -> Result<()> + Send + Sync + 'static,
+    ) -> &mut Self {
+        self.updated.push(Box::new(callback));
+        self
+    }
+
+    pub fn before_delete(
+        &mut self,
+        callback: impl Fn(&mut Transaction, &R) -> Result<()> + Send + Sync + 'static,
+    ) -> &mut Self {
+        self.before_delete.push(Box::new(callback));
+        self
+    }
+
+    pub fn deleted(
+        &mut self,
+        callback: impl Fn(&mut Transaction, &R) -> Result<()> + Send + Sync + 'static,
+    ) -> &mut Self {
+        self.deleted.push(Box::new(callback));
+        self
+    }
+
+    fn attribute(&self, name: &str) -> Option<&Attribute<R>> {
+        self.attributes.iter().find(|attribute| attribute.name == name)
+    }
+
+    fn is_visible(&self, record: &R, model: &Model, caller: &Caller) -> bool {
+        caller.controls(record)
+            || self.shared_with.is_some_and(|test| test(record, model, caller.project_id()))
+    }
+
+    /// A record that the caller may not see is reported just as one that does not exist.
+    fn find<'m>(&self, model: &'m Model, caller: &Caller, id: Id<R>) -> Result<&'m R> {
+        model.get(id).filter(|record| self.is_visible(record, model, caller)).ok_or_else(|| self.missing(id))
+    }
+
+    fn parse_id(&self, text: &str) -> Result<Id<R>> {
+        text.parse().map_err(|_| self.missing(text))
+    }
+
+    fn missing(&self, id: impl std::fmt::Display) -> ApiError {
+        let Names { singular, not_found, .. } = self.names;
+        ApiError::not_found(not_found, format_args!("No {singular} has the id {id}."))
+    }
+}

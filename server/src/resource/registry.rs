@@ -1,0 +1,87 @@
+//! What the plugins have registered.
+
+use std::any::Any;
+use std::collections::BTreeMap;
+
+use deuteron_topology::{KINDS, Kind, Record};
+
+use super::{Endpoint, Names, Resource};
+
+/// An alias that tells clients that a part of the API works.
+#[derive(Clone, Copy)]
+pub struct Extension {
+    pub alias: &'static str,
+    pub description: &'static str,
+}
+
+pub struct Registry {
+    resources: BTreeMap<Kind, Box<dyn Endpoint>>,
+    extensions: Vec<Extension>,
+    kinds: Vec<Kind>,
+}
+
+impl Registry {
+    pub(crate) fn new() -> Self {
+        let mut registry = Self { resources: BTreeMap::new(), extensions: Vec::new(), kinds: KINDS.to_vec() };
+        registry
+            .extension("empty-string-filtering", "An empty filter value matches an empty attribute.")
+            .extension("filter-validation", "An unknown filter is refused.")
+            .extension("pagination", "Lists take limit, marker and page_reverse.")
+            .extension("project-id", "project_id stands beside tenant_id.")
+            .extension("revision-if-match", "A write can require a revision number.")
+            .extension("sort-key-validation", "An unknown sort key is refused.")
+            .extension("sorting", "Lists take sort_key and sort_dir.")
+            .extension("standard-attr-description", "Resources have a description.")
+            .extension("standard-attr-revisions", "Resources have a revision number.")
+            .extension("standard-attr-tag", "Resources have tags.")
+            .extension("standard-attr-timestamp", "Resources have created_at and updated_at.")
+            .extension("tag-creation", "Tags can be given at creation, and added by POST.");
+        registry
+    }
+
+    pub fn extension(&mut self, alias: &'static str, description: &'static str) -> &mut Self {
+        self.extensions.push(Extension { alias, description });
+        self
+    }
+
+    /// Serves records of type `R` as a collection.
+    pub fn declare<R: Record>(&mut self, names: Names) -> &mut Resource<R> {
+        self.store::<R>();
+        self.resources.insert(R::KIND, Box::new(Resource::<R>::new(names)));
+        self.extend()
+    }
+
+    /// Lets the store load records of type `R` that have no collection.
+    pub fn store<R: Record>(&mut self) {
+        match self.kinds.iter().find(|kind| kind.code == R::KIND.code || kind.name == R::KIND.name) {
+            Some(kind) => assert_eq!((kind.code, kind.name), (R::KIND.code, R::KIND.name), "kinds collide"),
+            None => self.kinds.push(R::KIND),
+        }
+    }
+
+    /// Another plugin's resource, to add attributes, filters, actions and callbacks to.
+    ///
+    /// # Panics
+    /// At the start, if that plugin comes later in the list.
+    pub fn extend<R: Record>(&mut self) -> &mut Resource<R> {
+        let resource =
+            self.resources.get_mut(R::KIND).and_then(|found| (&mut **found as &mut dyn Any).downcast_mut());
+        resource.unwrap_or_else(|| panic!("{} is extended before it is declared", R::KIND.name))
+    }
+
+    pub(super) fn resource<R: Record>(&self) -> Option<&Resource<R>> {
+        (&**self.resources.get(R::KIND)? as &dyn Any).downcast_ref()
+    }
+
+    pub(crate) fn endpoints(&self) -> impl Iterator<Item = &dyn Endpoint> {
+        self.resources.values().map(|endpoint| &**endpoint)
+    }
+
+    pub(crate) fn extensions(&self) -> &[Extension] {
+        &self.extensions
+    }
+
+    pub(crate) fn kinds(&self) -> Vec<Kind> {
+        self.kinds.clone()
+    }
+}

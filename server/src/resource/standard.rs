@@ -1,0 +1,80 @@
+//! The attributes that nearly every resource has, kept in its [`Meta`].
+
+use deuteron_topology::{Link, Meta, Record};
+
+use super::value::parse_time;
+use super::{Attribute, Condition, Field, Input, Resource, Scalar, Value, parse};
+use crate::access::Caller;
+use crate::error::{ApiError, Result};
+
+pub const NAME: Field<String> = Field::new("name", parse::text);
+pub const DESCRIPTION: Field<String> = Field::new("description", parse::text_or_null);
+pub const PROJECT_ID: Field<String> = Field::new("project_id", parse::text);
+const TENANT_ID: Field<String> = Field::new("tenant_id", parse::text);
+
+pub(super) fn show_meta<'a, R: Record>(record: &'a R, show: impl Fn(&'a Meta) -> Value<'a>) -> Value<'a> {
+    record.meta().map_or(Value::Null, show)
+}
+
+pub(super) fn edit_meta<R: Record>(record: &mut R, edit: impl FnOnce(&mut Meta)) {
+    if let Some(meta) = record.meta_mut() {
+        edit(meta);
+    }
+}
+
+impl<R: Record> Resource<R> {
+    pub fn with_name(&mut self) -> &mut Self {
+        self.attributes([Attribute::stored(NAME, |record: &mut R, name| {
+            edit_meta(record, |meta| meta.name = name)
+        })
+        .shown(|record, _| show_meta(record, |meta| (&meta.name).into()))
+        .searchable(Scalar::Text)])
+    }
+
+    pub fn with_description(&mut self) -> &mut Self {
+        let store = |record: &mut R, text| edit_meta(record, |meta| meta.description = text);
+        self.attributes([Attribute::stored(DESCRIPTION, store)
+            .shown(|record, _| show_meta(record, |meta| (&meta.description).into()))
+            .searchable(Scalar::Text)])
+    }
+
+    /// Project, description, timestamps, revision number and tags.
+    pub fn with_standard_attributes(&mut self) -> &mut Self {
+        let project = |field| {
+            Attribute::<R>::input(field)
+                .create_only()
+                .shown(|record, _| show_meta(record, |meta| (&meta.project_id).into()))
+                .searchable(Scalar::Text)
+                .indexed(|project| Some(Link::project(project)))
+        };
+        let derived = |name, scalar, show: fn(&Meta) -> Value<'_>| {
+            Attribute::<R>::derived(name, move |record, _| show_meta(record, show)).searchable(scalar)
+        };
+        self.attributes([
+            project(PROJECT_ID),
+            project(TENANT_ID),
+            derived("created_at", Scalar::Time, |meta| meta.created_at.into()),
+            derived("updated_at", Scalar::Time, |meta| meta.updated_at.into()),
+            derived("revision_number", Scalar::Number, |meta| meta.revision_number.into()),
+        ]);
+        self.filter("changed_since", changed_since).with_description().with_tags()
+    }
+}
+
+fn changed_since<R: Record>(values: &[&str]) -> Result<Condition<R>> {
+    let since = values.first().copied().map(parse_time).transpose()?;
+    Ok(Condition::new(move |record: &R, _| record.meta().map(|meta| meta.updated_at) >= since))
+}
+
+/// The project that a new record is for.
+pub(super) fn owner(input: &Input, caller: &Caller) -> Result<String> {
+    let project = match (input.get(PROJECT_ID), input.get(TENANT_ID)) {
+        (Some(project), Some(tenant)) if project != tenant => {
+            return Err(ApiError::malformed("project_id and tenant_id name different projects."));
+        }
+        (Some(project), _) | (None, Some(project)) => project,
+        (None, None) => caller.project_id(),
+    };
+    caller.require_project(project)?;
+    Ok(project.to_owned())
+}

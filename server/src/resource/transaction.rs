@@ -1,0 +1,146 @@
+//! One write in progress. Changes go through here, so that every plugin hears of them.
+
+use deuteron_topology::{Id, KEYS, Key, Meta, Model, Record, Space};
+use jiff::Timestamp;
+
+use super::standard::{edit_meta, owner};
+use super::{Input, Registry, Resource};
+use crate::access::Caller;
+use crate::error::{ApiError, Result};
+use crate::store::Draft;
+
+/// Sees every earlier write and no later one. If it ends in an error, nothing has changed.
+pub struct Transaction<'a> {
+    draft: &'a mut Draft,
+    start: Model,
+    registry: &'a Registry,
+    caller: Caller,
+    now: Timestamp,
+}
+
+impl<'a> Transaction<'a> {
+    pub(crate) fn new(draft: &'a mut Draft, registry: &'a Registry, caller: Caller) -> Self {
+        let now = Timestamp::from_second(Timestamp::now().as_second()).unwrap_or_default();
+        Self { start: draft.model.clone(), draft, registry, caller, now }
+    }
+
+    pub fn model(&self) -> &Model {
+        &self.draft.model
+    }
+
+    pub fn caller(&self) -> &Caller {
+        &self.caller
+    }
+
+    /// Does something on the caller's behalf that the caller could not ask for.
+    pub fn as_admin<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> T {
+        let elevated = self.caller.elevated();
+        let caller = std::mem::replace(&mut self.caller, elevated);
+        let outcome = work(self);
+        self.caller = caller;
+        outcome
+    }
+
+    /// Runs `effect` once this write is durable. It holds up every other write, so it must be quick.
+    pub fn after_commit(&mut self, effect: impl FnOnce() + Send + 'static) {
+        self.draft.after_commit.push(Box::new(effect));
+    }
+
+    /// A record that the client named, and so must be allowed to see.
+    pub fn find<R: Record>(&self, id: Id<R>) -> Result<&R> {
+        self.resource()?.find(self.model(), &self.caller, id)
+    }
+
+    /// A record that the server reached by itself.
+    pub fn get<R: Record>(&self, id: Id<R>) -> Result<&R> {
+        let resource = self.resource::<R>()?;
+        self.model().get(id).ok_or_else(|| resource.missing(id))
+    }
+
+    pub fn free_key<R: Record>(&self) -> Result<Key> {
+        let key = self.model().free_from(Space::keys(R::KIND), KEYS, rand::random_range(KEYS));
+        let full =
+            || ApiError::conflict("OverQuota", format_args!("No more {}s fit in this cloud.", R::KIND.name));
+        key.and_then(|key| key.try_into().ok()).map(Key).ok_or_else(full)
+    }
+
+    pub fn create<R: Record>(&mut self, input: &Input) -> Result<Id<R>> {
+        let blank = self.resource::<R>()?.blank.ok_or_else(ApiError::wrong_method)?;
+        let record = blank(self, Meta { project_id: owner(input, &self.caller)?, ..Meta::default() })?;
+        self.insert(record, input)
+    }
+
+    /// As [`create`](Self::create), from a record other than the blank one.
+    pub fn insert<R: Record>(&mut self, mut record: R, input: &Input) -> Result<Id<R>> {
+        let resource = self.resource::<R>()?;
+        edit_meta(&mut record, |meta| meta.created_at = self.now);
+        resource.fill(&mut record, input);
+        resource.before_create.iter().try_for_each(|callback| callback(self, &mut record, input))?;
+        self.stamp(&mut record);
+        self.put(record.clone())?;
+        resource.created.iter().try_for_each(|callback| callback(self, &record))?;
+        Ok(record.id())
+    }
+
+    pub fn update<R: Record>(&mut self, id: Id<R>, input: &Input) -> Result<()> {
+        let resource = self.resource::<R>()?;
+        self.revise(id, input, |record| resource.fill(record, input))
+    }
+
+    /// An update that comes from the server itself. The callbacks get an empty input.
+    pub fn change<R: Record>(&mut self, id: Id<R>, edit: impl FnOnce(&mut R)) -> Result<()> {
+        self.revise(id, &Input::default(), edit)
+    }
+
+    /// Raises the revision of a record that shows something which has changed, with no callbacks.
+    pub fn touch<R: Record>(&mut self, id: Id<R>) -> Result<()> {
+        let mut record = self.get(id)?.clone();
+        self.stamp(&mut record);
+        self.put(record)
+    }
+
+    pub fn delete<R: Record>(&mut self, id: Id<R>) -> Result<()> {
+        let resource = self.resource::<R>()?;
+        let record = self.get(id)?.clone();
+        resource.before_delete.iter().try_for_each(|callback| callback(self, &record))?;
+        self.remove(id);
+        resource.deleted.iter().try_for_each(|callback| callback(self, &record))
+    }
+
+    /// Stores a record as it is, with no callbacks: for kinds that have no collection.
+    pub fn put<R: Record>(&mut self, record: R) -> Result<()> {
+        self.draft.model.put(record).map_err(|taken| {
+            ApiError::conflict("Conflict", format_args!("That {} is in use.", taken.claim.space.name()))
+        })
+    }
+
+    /// The opposite of [`put`](Self::put).
+    pub fn remove<R: Record>(&mut self, id: Id<R>) {
+        self.draft.model.remove(id);
+    }
+
+    pub(super) fn resource<R: Record>(&self) -> Result<&'a Resource<R>> {
+        let undeclared = || ApiError::internal(format_args!("no plugin declares {}", R::KIND.name));
+        self.registry.resource().ok_or_else(undeclared)
+    }
+
+    fn revise<R: Record>(&mut self, id: Id<R>, input: &Input, edit: impl FnOnce(&mut R)) -> Result<()> {
+        let resource = self.resource::<R>()?;
+        let old = self.get(id)?.clone();
+        let mut new = old.clone();
+        edit(&mut new);
+        resource.before_update.iter().try_for_each(|callback| callback(self, &old, &mut new, input))?;
+        if new == old {
+            return Ok(());
+        }
+        self.stamp(&mut new);
+        self.put(new.clone())?;
+        resource.updated.iter().try_for_each(|callback| callback(self, &old, &new))
+    }
+
+    /// However often one write changes a record, its revision rises by one.
+    fn stamp<R: Record>(&self, record: &mut R) {
+        let previous = self.start.get(record.id()).and_then(R::meta).map_or(0, |meta| meta.revision_number);
+        edit_meta(record, |meta| (meta.revision_number, meta.updated_at) = (previous + 1, self.now));
+    }
+}

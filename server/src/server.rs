@@ -1,0 +1,88 @@
+//! Puts the parts together.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use axum::serve::ListenerExt;
+use deuteron_topology::{Feed, Finding};
+use tokio::net::TcpListener;
+use tokio::sync::{oneshot, watch};
+
+use crate::agents::{self, Presence};
+use crate::cloud::Cloud;
+use crate::resource::Registry;
+use crate::store::Store;
+use crate::{Config, DatabaseError, findings, http, plugins};
+
+/// How long requests in progress get to finish when the server stops.
+const GRACE: Duration = Duration::from_secs(3);
+
+pub struct Server {
+    config: Arc<Config>,
+    cloud: Cloud,
+    presence: Arc<Presence>,
+}
+
+impl Server {
+    /// Returns with the whole model loaded.
+    pub async fn open(config: Config) -> Result<Self, DatabaseError> {
+        Self::open_with(config, |_| {}).await
+    }
+
+    /// As [`open`](Self::open), with one more plugin after the built-in ones.
+    pub async fn open_with(
+        config: Config,
+        plugin: impl FnOnce(&mut Registry),
+    ) -> Result<Self, DatabaseError> {
+        let presence = Arc::<Presence>::default();
+        let mut registry = Registry::new();
+        agents::register(&mut registry, &presence);
+        plugins::register(&mut registry, &config);
+        plugin(&mut registry);
+
+        let store = Store::open(&config.database, registry.kinds()).await?;
+        Ok(Self { config: Arc::new(config), cloud: Cloud { store, registry: Arc::new(registry) }, presence })
+    }
+
+    pub fn feed(&self) -> Feed {
+        Feed { model: self.cloud.store.watch(), reports: self.presence.reports() }
+    }
+
+    /// Stores the controller's findings from now on, in a task of its own.
+    pub fn follow(&self, findings: watch::Receiver<Vec<Finding>>) {
+        tokio::spawn(findings::follow(self.cloud.clone(), findings));
+    }
+
+    /// Serves until `shutdown`, then releases the database. `operator_routes` appear under
+    /// `/deuteron/v1`, for admins alone.
+    pub async fn serve(
+        self,
+        listener: TcpListener,
+        operator_routes: Router,
+        shutdown: impl Future<Output = ()>,
+    ) -> io::Result<()> {
+        let agent_routes = agents::routes(self.cloud.clone(), self.presence.clone(), &self.config);
+        let routes = http::routes(self.cloud.clone(), self.config, operator_routes.merge(agent_routes));
+        let listener = listener.tap_io(|stream| {
+            if let Err(error) = stream.set_nodelay(true) {
+                tracing::debug!("cannot set TCP_NODELAY: {error}");
+            }
+        });
+        let (stop, stopped) = oneshot::channel::<()>();
+        let serving = axum::serve(listener, routes).with_graceful_shutdown(async { drop(stopped.await) });
+        let deadline = async {
+            shutdown.await;
+            drop(stop);
+            tokio::time::sleep(GRACE).await;
+        };
+        let outcome = tokio::select! {
+            outcome = serving.into_future() => outcome,
+            () = deadline => Ok(()),
+        };
+        self.presence.disconnect_all();
+        self.cloud.store.close().await;
+        outcome
+    }
+}

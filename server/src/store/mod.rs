@@ -1,0 +1,81 @@
+//! The model in memory, and the one order in which it changes.
+//!
+//! Readers take a snapshot and never wait. Writes queue for a single writer, and nothing that they
+//! did is visible, to readers or to their own callers, until it is on disk.
+
+mod database;
+mod writer;
+
+use std::path::Path;
+
+use deuteron_topology::{Kind, Model};
+use tokio::sync::mpsc::error::TrySendError;
+use tokio::sync::{mpsc, oneshot, watch};
+
+use crate::error::{ApiError, DatabaseError, Result};
+use writer::{Job, Reply, Writer};
+
+/// Writes beyond this many waiting are refused.
+const QUEUE_LENGTH: usize = 4096;
+
+/// A private copy of the model for one write to change. It is thrown away if the write fails.
+pub(crate) struct Draft {
+    pub model: Model,
+    /// Run in the order of the writes, once they are durable and published.
+    pub after_commit: Vec<Box<dyn FnOnce() + Send>>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Store {
+    jobs: mpsc::Sender<Job>,
+    model: watch::Receiver<Model>,
+}
+
+impl Store {
+    /// Loads every record; each must be of one of these `kinds`.
+    pub async fn open(path: &Path, kinds: Vec<Kind>) -> Result<Self, DatabaseError> {
+        let writer = Writer::open(path, kinds).await;
+        let writer =
+            writer.map_err(|error| DatabaseError { path: path.into(), reason: error.to_string() })?;
+        let (jobs, queue) = mpsc::channel(QUEUE_LENGTH);
+        let model = writer.subscribe();
+        tokio::spawn(writer.run(queue));
+        Ok(Self { jobs, model })
+    }
+
+    pub fn snapshot(&self) -> Model {
+        self.model.borrow().clone()
+    }
+
+    pub fn watch(&self) -> watch::Receiver<Model> {
+        self.model.clone()
+    }
+
+    /// Runs `work` after every earlier write, and answers once its changes are durable.
+    pub async fn write<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut Draft) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let (answer, answered) = oneshot::channel();
+        let job = move |draft: &mut Draft| {
+            let outcome = work(draft);
+            let succeeded = outcome.is_ok();
+            // A refusal waits for the commit too: it may rest on an earlier write of the same batch.
+            let reply: Reply = Box::new(move |commit| drop(answer.send(commit.and(outcome))));
+            (succeeded, reply)
+        };
+        self.jobs.try_send(Job::Write(Box::new(job))).map_err(|error| match error {
+            TrySendError::Full(_) => ApiError::unavailable("Too many writes are waiting. Try again."),
+            TrySendError::Closed(_) => ApiError::unavailable("The server is stopping. Try again."),
+        })?;
+        answered.await.map_err(|_| ApiError::internal("a write panicked, and was dropped"))?
+    }
+
+    /// Finishes the waiting writes, and releases the database.
+    pub async fn close(&self) {
+        if self.jobs.send(Job::Stop).await.is_ok() {
+            let mut model = self.watch();
+            while model.changed().await.is_ok() {}
+        }
+    }
+}
