@@ -4,6 +4,7 @@
 
 pub mod agent;
 mod ini;
+pub mod server;
 mod substitute;
 #[cfg(test)]
 mod tests;

@@ -1,0 +1,341 @@
+//! The server's settings, under the keys of Neutron's `neutron.conf` and `ml2_conf.ini`.
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::ops::RangeInclusive;
+use std::path::PathBuf;
+use std::str::FromStr;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use deuteron_server::{Config as ServerConfig, Ml2Config, NetworkType};
+use deuteron_topology::{Mac, Settings as GuestSettings, TunnelType, dhcp};
+
+use super::Config;
+
+const DEFAULT_PORT: u16 = 9696;
+const MTUS: RangeInclusive<u16> = 576..=u16::MAX;
+
+/// Each key that lists plugins, with the names that work here.
+const PLUGINS: [(&str, &str, &[&str]); 4] = [
+    ("DEFAULT", "core_plugin", &["ml2", "neutron.plugins.ml2.plugin.Ml2Plugin"]),
+    ("DEFAULT", "service_plugins", &[]),
+    ("ml2", "mechanism_drivers", &["openvswitch", "l2population"]),
+    ("ml2", "extension_drivers", &[]),
+];
+
+/// The flags of `serve` that win over the configuration.
+#[derive(clap::Args, Debug, Default)]
+pub struct Flags {
+    /// Where the API listens [default: 127.0.0.1:9696]
+    #[arg(long, value_name = "ADDRESS:PORT")]
+    pub listen: Option<SocketAddr>,
+    /// Where switches connect [default: 127.0.0.1:6653]
+    #[arg(long, value_name = "ADDRESS:PORT")]
+    pub openflow_listen: Option<SocketAddr>,
+    /// sqlite:///RELATIVE/PATH or sqlite:////ABSOLUTE/PATH [default: a file in the state folder]
+    #[arg(long, value_name = "URL")]
+    pub database: Option<String>,
+    /// [default: /var/lib/deuteron for root, ~/.local/state/deuteron for others]
+    #[arg(long, value_name = "DIR")]
+    pub state_dir: Option<PathBuf>,
+}
+
+#[derive(Debug)]
+pub struct Settings {
+    pub listen: SocketAddr,
+    /// Its `openflow` is also where the controller listens.
+    pub server: ServerConfig,
+    /// For the controller.
+    pub guests: GuestSettings,
+}
+
+pub fn settings(config: &Config, flags: Flags) -> Result<Settings> {
+    refuse_what_is_missing(config)?;
+    let host = config.get("DEFAULT", "bind_host")?.unwrap_or(IpAddr::from(Ipv4Addr::LOCALHOST));
+    let port = config.get("DEFAULT", "bind_port")?.unwrap_or(DEFAULT_PORT);
+    let default = ServerConfig::new(database(config, &flags)?);
+    let number = |key, range| config.get_with("DEFAULT", key, within::<usize>(range));
+    let server = ServerConfig {
+        openflow: flags
+            .openflow_listen
+            .or(config.get("deuteron", "openflow_listen")?)
+            .unwrap_or(default.openflow),
+        link_prefix: config.get_with("DEFAULT", "network_link_prefix", link_prefix)?,
+        pagination_max_limit: config.get_with("DEFAULT", "pagination_max_limit", page_limit)?.flatten(),
+        agent_down_time: config
+            .get_with("DEFAULT", "agent_down_time", within(1..=86_400))?
+            .map_or(default.agent_down_time, Duration::from_secs),
+        base_mac: config.get_with("DEFAULT", "base_mac", base_mac)?.unwrap_or(default.base_mac),
+        // More of either would overflow a DHCP option's 255 bytes.
+        max_dns_nameservers: number("max_dns_nameservers", 0..=15)?.unwrap_or(default.max_dns_nameservers),
+        max_subnet_host_routes: number("max_subnet_host_routes", 0..=25)?
+            .unwrap_or(default.max_subnet_host_routes),
+        ml2: ml2(config)?,
+        database: default.database,
+    };
+    Ok(Settings { listen: flags.listen.unwrap_or((host, port).into()), server, guests: guests(config)? })
+}
+
+fn refuse_what_is_missing(config: &Config) -> Result<()> {
+    config.get_with("DEFAULT", "auth_strategy", |name| match name {
+        "noauth" => Ok(()),
+        _ => Err("this version has only noauth, and will not serve without the checks that were asked for"),
+    })?;
+    for (section, key, known) in PLUGINS {
+        config.list(section, key, |name| match known.contains(&name) {
+            true => Ok(()),
+            false => Err(format!("this version does not have {name}; take it out")),
+        })?;
+    }
+    Ok(())
+}
+
+fn database(config: &Config, flags: &Flags) -> Result<PathBuf> {
+    let state_dir = flags.state_dir.clone().or(config.get("DEFAULT", "state_path")?);
+    let named = match &flags.database {
+        Some(url) => Some(sqlite_path(url).map_err(|reason| anyhow!("--database: {reason}"))?),
+        None => config.get_with("database", "connection", sqlite_path)?,
+    };
+    match named {
+        Some(path) => Ok(path),
+        None => Ok(state_dir.map_or_else(default_state_dir, Ok)?.join("deuteron.sqlite")),
+    }
+}
+
+/// SQLAlchemy's spelling, in which an absolute path makes four slashes.
+fn sqlite_path(url: &str) -> Result<PathBuf, &'static str> {
+    let (scheme, rest) =
+        url.split_once("://").ok_or("expected a URL such as sqlite:////var/lib/deuteron/db")?;
+    if scheme.split('+').next() != Some("sqlite") {
+        return Err("this version stores its data only in SQLite");
+    }
+    let path = rest.strip_prefix('/').filter(|path| !matches!(*path, "" | ":memory:") && !path.contains('?'));
+    path.map(PathBuf::from)
+        .ok_or("expected sqlite:///RELATIVE/PATH or sqlite:////ABSOLUTE/PATH, with no options")
+}
+
+fn default_state_dir() -> Result<PathBuf> {
+    if nix::unistd::geteuid().is_root() {
+        return Ok("/var/lib/deuteron".into());
+    }
+    let named = std::env::var_os("XDG_STATE_HOME").filter(|path| !path.is_empty()).map(PathBuf::from);
+    let base = named.or_else(|| Some(std::env::home_dir()?.join(".local/state")));
+    Ok(base.context("cannot find a home folder; pass --state-dir")?.join("deuteron"))
+}
+
+fn ml2(config: &Config) -> Result<Ml2Config> {
+    let default = Ml2Config::default();
+    let type_drivers = config.list("ml2", "type_drivers", network_type)?.unwrap_or(default.type_drivers);
+    let automatic = |name: &str| match network_type(name)? {
+        NetworkType::Flat => Err("a flat network cannot be given out automatically".to_owned()),
+        kind if !type_drivers.contains(&kind) => Err(format!("{name} is not in type_drivers")),
+        kind => Ok(kind),
+    };
+    let old_spelling = config.list("ml2", "tenant_network_types", automatic)?;
+    let project_network_types = match config.list("ml2", "project_network_types", automatic)?.or(old_spelling)
+    {
+        Some(types) => types,
+        None if default.project_network_types.iter().all(|kind| type_drivers.contains(kind)) => {
+            default.project_network_types
+        }
+        None => {
+            return Err(config.invalid("ml2", "type_drivers", "without vxlan, set project_network_types too"));
+        }
+    };
+
+    let mut tunnel_ranges = default.tunnel_ranges;
+    for kind in TunnelType::ALL {
+        let key = if kind == TunnelType::Gre { "tunnel_id_ranges" } else { "vni_ranges" };
+        let parse = |text: &str| id_range(text, Ml2Config::tunnel_ids(kind));
+        let ranges = config.list(&format!("ml2_type_{}", kind.name()), key, parse)?;
+        tunnel_ranges.extend(ranges.map(|ranges| (kind, ranges)));
+    }
+
+    let old_spelling = config.get_with("ml2", "segment_mtu", within(MTUS))?;
+    let global_physnet_mtu = config.get_with("DEFAULT", "global_physnet_mtu", within(MTUS))?.or(old_spelling);
+    let path_mtu =
+        config.get_with("ml2", "path_mtu", |text| (text != "0").then(|| within(MTUS)(text)).transpose())?;
+    let flat_networks = config.list("ml2_type_flat", "flat_networks", String::from_str)?;
+    let overlay_is_ipv6 = config.get_with("ml2", "overlay_ip_version", |text| match text {
+        "4" | "6" => Ok(text == "6"),
+        _ => Err("expected 4 or 6"),
+    })?;
+    Ok(Ml2Config {
+        project_network_types,
+        external_network_type: config.get_with("ml2", "external_network_type", automatic)?,
+        type_drivers,
+        flat_networks: flat_networks.filter(|names| !names.iter().any(|name| name == "*")),
+        vlan_ranges: vlan_ranges(config)?.unwrap_or(default.vlan_ranges),
+        tunnel_ranges,
+        global_physnet_mtu: global_physnet_mtu.unwrap_or(default.global_physnet_mtu),
+        physical_network_mtus: physical_network_mtus(config)?,
+        path_mtu: path_mtu.flatten(),
+        overlay_is_ipv6: overlay_is_ipv6.unwrap_or(default.overlay_is_ipv6),
+        geneve_header_size: config
+            .get_with("ml2_type_geneve", "max_header_size", within(30..=282))?
+            .unwrap_or(default.geneve_header_size),
+    })
+}
+
+type VlanRanges = BTreeMap<String, Vec<RangeInclusive<u32>>>;
+
+fn vlan_ranges(config: &Config) -> Result<Option<VlanRanges>> {
+    let mut ranges = VlanRanges::new();
+    let items = config.list("ml2_type_vlan", "network_vlan_ranges", |item| {
+        let (physnet, range) = match item.split_once(':') {
+            Some(("", _)) => return Err("expected PHYSNET or PHYSNET:FIRST:LAST".to_owned()),
+            Some((physnet, range)) => (physnet.trim(), id_range(range, Ml2Config::VLAN_IDS)?),
+            None => (item, Ml2Config::VLAN_IDS),
+        };
+        ranges.entry(physnet.to_owned()).or_default().push(range);
+        Ok(())
+    })?;
+    Ok(items.map(|_| ranges))
+}
+
+fn physical_network_mtus(config: &Config) -> Result<BTreeMap<String, u16>> {
+    let key = "physical_network_mtus";
+    let parse = |(physnet, mtu): (String, String)| {
+        Ok((physnet, within(MTUS)(&mtu).map_err(|reason| config.invalid("ml2", key, reason))?))
+    };
+    config.dict("ml2", key)?.into_iter().flatten().map(parse).collect()
+}
+
+fn guests(config: &Config) -> Result<GuestSettings> {
+    let default = GuestSettings::default();
+    let lease = |text: &str| match text {
+        "-1" => Ok(u32::MAX),
+        _ => within(1..=u32::MAX)(text).map_err(|reason| format!("{reason}, or -1 for no end")),
+    };
+    let servers =
+        config.list("DEFAULT", "dnsmasq_dns_servers", IpAddr::from_str)?.unwrap_or(default.dns_servers);
+    if servers.len() > 15 {
+        return Err(config.invalid("DEFAULT", "dnsmasq_dns_servers", "expected at most 15 addresses"));
+    }
+    Ok(GuestSettings {
+        dhcp_lease_seconds: config
+            .get_with("DEFAULT", "dhcp_lease_duration", lease)?
+            .unwrap_or(default.dhcp_lease_seconds),
+        dns_domain: config.get_with("DEFAULT", "dns_domain", domain)?.unwrap_or(default.dns_domain),
+        dns_servers: servers,
+    })
+}
+
+fn within<T: FromStr + PartialOrd + Display>(range: RangeInclusive<T>) -> impl Fn(&str) -> Result<T, String> {
+    move |text| {
+        let number = text.trim().parse().ok().filter(|number| range.contains(number));
+        number.ok_or_else(|| format!("expected a number from {} to {}", range.start(), range.end()))
+    }
+}
+
+fn id_range(text: &str, allowed: RangeInclusive<u32>) -> Result<RangeInclusive<u32>, String> {
+    let (first, last) = text.split_once(':').ok_or("expected a range as FIRST:LAST")?;
+    let id = within(allowed);
+    Some(id(first)?..=id(last)?)
+        .filter(|range| !range.is_empty())
+        .ok_or_else(|| format!("{text} runs backwards"))
+}
+
+fn network_type(name: &str) -> Result<NetworkType, String> {
+    NetworkType::ALL
+        .into_iter()
+        .find(|kind| kind.name() == name)
+        .ok_or_else(|| format!("{name} is not one of {}", NetworkType::ALL.map(NetworkType::name).join(", ")))
+}
+
+fn link_prefix(text: &str) -> Result<String, &'static str> {
+    let is_url = text.starts_with("http://") || text.starts_with("https://");
+    is_url.then(|| text.trim_end_matches('/').to_owned()).ok_or("expected an http:// or https:// URL")
+}
+
+fn page_limit(text: &str) -> Result<Option<usize>, &'static str> {
+    if text == "-1" || text.eq_ignore_ascii_case("infinite") {
+        return Ok(None);
+    }
+    text.parse().ok().filter(|&limit| limit > 0).map(Some).ok_or("expected a number above 0, -1 or infinite")
+}
+
+fn base_mac(text: &str) -> Result<Mac, &'static str> {
+    let mac = text.parse().ok().filter(|mac: &Mac| !mac.is_multicast() && mac.0[..4] != [0; 4]);
+    mac.ok_or("expected a unicast MAC address such as fa:16:3e:00:00:00")
+}
+
+fn domain(text: &str) -> Result<String, &'static str> {
+    let is_plain = text.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
+    let fits = dhcp::encode_domain(text).is_some_and(|encoded| encoded.len() <= 255);
+    (is_plain && fits).then(|| text.trim_end_matches('.').to_owned()).ok_or("expected a domain name")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::tests::config;
+
+    fn flags() -> Flags {
+        Flags { state_dir: Some("state".into()), ..Flags::default() }
+    }
+
+    #[test]
+    fn no_configuration_gives_the_defaults() {
+        let read = settings(&config(""), flags()).unwrap();
+        assert_eq!(read.listen.to_string(), "127.0.0.1:9696");
+        assert_eq!(read.server, ServerConfig::new("state/deuteron.sqlite"));
+        assert_eq!(read.guests, GuestSettings::default());
+    }
+
+    #[test]
+    fn neutrons_keys_are_read_and_the_command_line_wins() {
+        let config = config(
+            "[DEFAULT]\nauth_strategy = noauth\ncore_plugin = ml2\nservice_plugins =\nbind_host = ::1\n\
+             bind_port = 1\nglobal_physnet_mtu = 9000\ndhcp_lease_duration = -1\ndns_domain = example.org.\n\
+             pagination_max_limit = 50\napi_workers = 4\n[database]\nconnection = sqlite:////srv/db\n\
+             [deuteron]\nopenflow_listen = 127.0.0.1:2\n[ml2]\ntype_drivers = vlan,gre,flat\n\
+             tenant_network_types = gre,vlan\npath_mtu = 0\nphysical_network_mtus = a:1500\n\
+             [ml2_type_flat]\nflat_networks = a\n[ml2_type_vlan]\nnetwork_vlan_ranges = a:5:6,a:9:9,b\n\
+             [ml2_type_gre]\ntunnel_id_ranges = 7:8",
+        );
+        let flags = Flags { openflow_listen: "127.0.0.1:3".parse().ok(), ..flags() };
+        let Settings { listen, server, guests } = settings(&config, flags).unwrap();
+        assert_eq!(config.unread(), ["[DEFAULT] api_workers"]);
+        assert_eq!((listen.to_string().as_str(), server.openflow.port()), ("[::1]:1", 3));
+        assert_eq!((server.database, server.pagination_max_limit), ("/srv/db".into(), Some(50)));
+        assert_eq!((guests.dhcp_lease_seconds, guests.dns_domain.as_str()), (u32::MAX, "example.org"));
+        let ml2 = server.ml2;
+        assert_eq!(ml2.project_network_types, [NetworkType::Tunnel(TunnelType::Gre), NetworkType::Vlan]);
+        assert_eq!(
+            (ml2.global_physnet_mtu, ml2.path_mtu, ml2.physical_network_mtus["a"]),
+            (9000, None, 1500)
+        );
+        assert_eq!(ml2.flat_networks, Some(vec!["a".to_owned()]));
+        assert_eq!([&*ml2.vlan_ranges["a"], &*ml2.vlan_ranges["b"]].concat(), [5..=6, 9..=9, 1..=4094]);
+        assert_eq!(ml2.tunnel_ranges[&TunnelType::Gre], [7..=8]);
+    }
+
+    #[test]
+    fn a_bad_value_stops_the_start() {
+        for (section, key, value) in [
+            ("DEFAULT", "auth_strategy", "keystone"),
+            ("DEFAULT", "core_plugin", "other"),
+            ("DEFAULT", "service_plugins", "other"),
+            ("DEFAULT", "base_mac", "01:00:00:00:00:00"),
+            ("DEFAULT", "dns_domain", "a..b"),
+            ("DEFAULT", "dhcp_lease_duration", "0"),
+            ("DEFAULT", "global_physnet_mtu", "70000"),
+            ("database", "connection", "mysql+pymysql://user:hidden@localhost/neutron"),
+            ("database", "connection", "sqlite://"),
+            ("ml2", "type_drivers", "vlan"),
+            ("ml2", "mechanism_drivers", "sriovnicswitch"),
+            ("ml2", "project_network_types", "flat"),
+            ("ml2", "physical_network_mtus", "a:big"),
+            ("ml2_type_vlan", "network_vlan_ranges", "a:1:4095"),
+            ("ml2_type_vxlan", "vni_ranges", "9:1"),
+        ] {
+            let error = settings(&config(&format!("[{section}]\n{key} = {value}")), flags()).unwrap_err();
+            let error = error.to_string();
+            assert!(error.starts_with(&format!("a.ini:2: [{section}] {key}")), "{error}");
+            assert!(!error.contains("hidden"), "{error}");
+        }
+    }
+}
