@@ -31,7 +31,7 @@ pub use daemon::Ending;
 pub use namespace::Namespace;
 pub use part::Part;
 use plan::Plan;
-pub use plan::{Datapath, Node, Options};
+pub use plan::{Datapath, METADATA_ADDRESS, Node, Options};
 
 const PLAN_FILE: &str = "lab.json";
 /// The host on `physnet1` that stands for the rest of the world.

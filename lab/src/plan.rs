@@ -108,21 +108,21 @@ impl Plan {
         vec![self.api_port, self.openflow_port]
     }
 
-    /// The server's defaults allow `physnet1`, so one physical network needs no configuration.
     pub fn server_config(&self) -> String {
-        if self.physnet_count == 1 {
-            return String::new();
-        }
         let list = |suffix: &str| {
             self.physnets().map(|physnet| physnet.name() + suffix).collect::<Vec<_>>().join(",")
         };
         format!(
-            "[ml2_type_flat]\nflat_networks = {}\n\n[ml2_type_vlan]\nnetwork_vlan_ranges = {}\n",
+            "[deuteron]\nmetadata_address = {METADATA_ADDRESS}\n\n\
+             [ml2_type_flat]\nflat_networks = {}\n\n[ml2_type_vlan]\nnetwork_vlan_ranges = {}\n",
             list(""),
             list(":1:4094")
         )
     }
 }
+
+/// Not the standard address, so that no lab packet can be meant for a real metadata service.
+pub const METADATA_ADDRESS: Ipv4Addr = Ipv4Addr::new(198, 51, 100, 254);
 
 /// One hypervisor, with its own Open vSwitch and agent.
 #[derive(Serialize, Deserialize)]

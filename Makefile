@@ -1,0 +1,44 @@
+# Each target first installs what it needs and this machine lacks. Labs need root, so sudo is used.
+
+TARGET := $(or $(CARGO_TARGET_DIR),target)
+# Cargo builds as the user, and runs what it built as root.
+AS_ROOT := --config 'target."cfg(unix)".runner=["$(CURDIR)/scripts/as-root"]'
+
+.PHONY: help demo test test-kernel test-full bench lint
+.NOTPARALLEL:
+
+help:
+	@echo 'make demo         start a three-node lab with two guests that ping each other'
+	@echo 'make test         run the tests, with real switches and packets (FILTER=dhcp picks some)'
+	@echo 'make test-kernel  run the packet tests on the kernel datapath, emulated if need be'
+	@echo 'make test-full    lint, test, test-kernel and bench'
+	@echo 'make bench        measure the release build against its targets'
+	@echo 'make lint         check formatting, clippy and shellcheck'
+
+demo:
+	@scripts/install-packages lab
+	cargo build --release
+	@scripts/as-root scripts/demo $(TARGET)/release/deuteron
+
+test:
+	@scripts/install-packages lab test
+	@scripts/install-openstack-client
+	cargo build --workspace
+	cargo test --workspace --no-fail-fast $(AS_ROOT) -- $(FILTER)
+
+test-kernel:
+	@scripts/install-packages lab
+	scripts/kernel-vm $(FILTER)
+
+test-full: lint test test-kernel bench
+
+bench:
+	@scripts/install-packages lab
+	cargo build --release
+	cargo bench --workspace --bench ports $(AS_ROOT)
+
+lint:
+	@scripts/install-packages lint
+	cargo fmt --all --check
+	cargo clippy --workspace --all-targets -- -D warnings
+	shellcheck .ci/run lab/src/*.sh $$(grep -l '^#!.*sh$$' scripts/*)

@@ -1,0 +1,53 @@
+//! Broadcast and multicast reach each other guest of the network once.
+
+use std::net::Ipv4Addr;
+
+use deuteron_tests::frame::{self, Station};
+use deuteron_tests::{Lab, Link};
+
+fn floods_once(network_type: &str) {
+    let lab = Lab::up("--nodes 3");
+    let network = lab.api.network(network_type, "10.0.0.0/24");
+    let guests = [("a", "node1"), ("b", "node1"), ("c", "node2"), ("d", "node2"), ("e", "node3")]
+        .map(|(name, node)| lab.guest(name, node, &network));
+    lab.settle();
+
+    let [mut a, mut b, mut c, mut d, mut e] = guests.each_ref().map(|guest| guest.eth0());
+    let targets = [
+        ("broadcast", Station::EVERYONE),
+        ("link-local group", Station::multicast([224, 0, 0, 251].into())),
+        ("group", Station::multicast([239, 1, 2, 3].into())),
+    ];
+    for (mark, target) in targets {
+        a.send(&frame::marked(guests[0].station(), target, mark));
+        Link::assert_delivered(mark, &mut [&mut b, &mut c, &mut d, &mut e], &mut [&mut a]);
+    }
+    a.send(&frame::marked(guests[0].station(), guests[2].station(), "unicast"));
+    Link::assert_delivered("unicast", &mut [&mut c], &mut [&mut a, &mut b, &mut d, &mut e]);
+}
+
+#[test]
+fn on_an_overlay() {
+    floods_once("vxlan");
+}
+
+#[test]
+fn on_a_vlan() {
+    floods_once("vlan");
+}
+
+#[test]
+fn a_guest_that_joins_a_group_gets_its_datagrams() {
+    let lab = Lab::up("--nodes 2");
+    let network = lab.api.network("geneve", "10.0.0.0/24");
+    let (a, b) = (lab.guest("a", "node1", &network), lab.guest("b", "node2", &network));
+    lab.settle();
+
+    let group = Ipv4Addr::new(239, 1, 2, 3);
+    let member = b.udp((group, 5000));
+    member.join_multicast_v4(&group, &b.ip()).unwrap();
+    a.udp((a.ip(), 0)).send_to(b"hello", (group, 5000)).unwrap();
+    let mut datagram = [0; 5];
+    let (_, sender) = member.recv_from(&mut datagram).unwrap();
+    assert_eq!((&datagram, sender.ip()), (b"hello", a.ip().into()));
+}

@@ -1,0 +1,134 @@
+//! The lab itself: what it refuses, and that it keeps to its own things.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::net::{Ipv4Addr, TcpListener};
+use std::path::Path;
+use std::process::Command;
+
+use deuteron_tests::{FreePort, Lab, deuteron, deuteron_path, json, run};
+
+/// The command lines of the processes that name `dir`.
+fn processes_using(dir: &Path) -> Vec<String> {
+    let entries = fs::read_dir("/proc").unwrap().flatten();
+    let lines = entries.filter_map(|entry| fs::read_to_string(entry.path().join("cmdline")).ok());
+    lines.filter(|line| line.contains(dir.to_str().unwrap())).collect()
+}
+
+fn files_in(dir: &Path) -> Vec<String> {
+    fs::read_dir(dir).unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect()
+}
+
+#[test]
+fn impossible_labs_are_refused_before_anything_is_made() {
+    let dir = tempfile::tempdir().unwrap();
+    let port = FreePort::take();
+    let up = |arguments: &str| {
+        let mut command = deuteron();
+        command.args(["lab", "up", "--port", &port.number.to_string()]).args(arguments.split_whitespace());
+        command.env("DEUTERON_LAB", dir.path().join("lab"));
+        command
+    };
+    run(&mut up("--nodes 0")).complains(&["--nodes"]);
+    run(&mut up("--nodes 2 --compute-only 3")).complains(&["--compute-only"]);
+    run(&mut up("--physnets 0")).complains(&["--physnets"]);
+    run(&mut up("--servers 2")).complains(&["--servers"]);
+    run(&mut up("--config-file absent.ini")).complains(&["absent.ini"]);
+    run(up("--dir").arg(dir.path().join("long".repeat(30)))).complains(&["too long"]);
+    run(up("").env("PATH", dir.path())).complains(&["ovs-vsctl", "openvswitch-switch"]);
+    let _taken = TcpListener::bind((Ipv4Addr::LOCALHOST, port.number)).unwrap();
+    run(&mut up("")).complains(&[&port.number.to_string(), "--port"]);
+    assert_eq!(files_in(dir.path()), [""; 0]);
+}
+
+#[test]
+fn a_lab_that_fails_to_start_says_why_and_leaves_nothing() {
+    let dir = tempfile::tempdir().unwrap();
+    let config = dir.path().join("bad.ini");
+    fs::write(&config, "[ml2_type_vxlan]\nvni_ranges = many\n").unwrap();
+    let port = FreePort::take();
+
+    // With a list of namespaces to itself, the test can see what is left there.
+    let script = r#"mkdir -p /run/netns && mount -n -t tmpfs none /run/netns && "$@"; code=$?; ls /run/netns; exit $code"#;
+    let mut command = Command::new("unshare");
+    command.args(["--mount", "sh", "-c", script, "sh"]).arg(deuteron_path());
+    command
+        .args(["lab", "up", "--nodes", "2", "--port", &port.number.to_string(), "--config-file"])
+        .arg(&config);
+    let namespaces = run(command.env("DEUTERON_LAB", dir.path())).complains(&["bad.ini", "vni_ranges"]);
+    assert_eq!(namespaces, "");
+    assert_eq!(files_in(dir.path()), ["bad.ini"]);
+    assert_eq!(processes_using(dir.path()), [""; 0]);
+}
+
+#[test]
+fn labs_leave_each_other_and_the_machine_alone() {
+    let machine = || {
+        let interfaces = nix::ifaddrs::getifaddrs().unwrap().map(|interface| interface.interface_name);
+        let switch =
+            fs::read_dir("/run/openvswitch").into_iter().flatten().map(|entry| entry.unwrap().path());
+        (interfaces.collect::<BTreeSet<_>>(), switch.collect::<BTreeSet<_>>())
+    };
+    let before = machine();
+    let [(first, _), (second, [a, b])] = [(); 2].map(|()| {
+        let lab = Lab::up("--nodes 2");
+        let (_, guests) = crate::isolation::project(&lab, "red", "vxlan");
+        (lab, guests)
+    });
+    assert_eq!(machine(), before);
+    second.deuteron("lab up").complains(&["already"]);
+    second.settle();
+
+    let namespaces = ["node1", "red1", "outside", "wire"].map(|name| first.parts.namespace(name));
+    fs::write(first.dir().join("notes"), "the user's").unwrap();
+    a.ping_during(b.ip(), || first.control("down")).assert_none_lost();
+    assert!(!namespaces.iter().any(|namespace| namespace.exists()));
+    assert_eq!(files_in(first.dir()), ["notes"]);
+    assert_eq!(processes_using(first.dir()), [""; 0]);
+    first.deuteron("lab exec node1 -- true").complains(&["no lab"]);
+    second.settle();
+}
+
+#[test]
+fn exec_runs_in_the_named_host_and_passes_on_the_status() {
+    let lab = Lab::up("--nodes 2 --compute-only 1");
+    lab.guest("a", "node1", &lab.api.network("vxlan", "10.0.0.0/24"));
+    for name in ["a", "node1", "outside"] {
+        run(lab.command().args(["lab", "exec", name, "--", "sh", "-c", "exit 7"])).exits(7);
+    }
+    let exec = |words: &str| lab.deuteron(&format!("lab exec {words}"));
+    exec("node1 -- ovs-vsctl br-exists br-ex").succeeds();
+    assert!(!exec("node2 -- ovs-vsctl list-br").succeeds().contains("br-ex"));
+    let addresses = exec("outside -- ip -brief address show eth0").succeeds();
+    assert!(addresses.contains("203.0.113.1/24") && addresses.contains("2001:db8:ffff::1/64"), "{addresses}");
+    for name in ["node1", "outside", "wire"] {
+        assert_eq!(exec(&format!("{name} -- ip route show default")).succeeds(), "");
+    }
+    exec("nobody -- true").complains(&["nobody"]);
+    lab.deuteron("lab stop node1/disk").complains(&["node1/disk", "nodeN/agent"]);
+}
+
+#[test]
+fn boot_refuses_what_cannot_work_and_leaves_the_port_free() {
+    let lab = Lab::up("--nodes 2 --compute-only 1");
+    let network = lab.api.network("flat", "10.0.0.0/24");
+    let port = lab.api.port(&network, json!({"name": "first"}));
+    for name in ["second", "twin", "twin"] {
+        lab.api.port(&network, json!({"name": name}));
+    }
+    let boot = |guest, node, port| lab.deuteron(&format!("lab boot {guest} --node {node} --port {port}"));
+    boot("../a", "node1", "first").complains(&["name"]);
+    boot("outside", "node1", "first").complains(&["outside"]);
+    boot("a", "node9", "first").complains(&["node9"]);
+    boot("a", "node1", "absent").complains(&["absent"]);
+    boot("a", "node1", "twin").complains(&["2 ports"]);
+    boot("a", "node2", "first").complains(&["binding_failed"]);
+    assert_eq!(lab.api.show(&port)["binding:vif_type"], "unbound");
+
+    boot("a", "node1", "first").succeeds();
+    boot("a", "node1", "second").complains(&["already"]);
+    boot("b", "node1", "first").complains(&["in use"]);
+    lab.control("unplug a");
+    lab.api.wait_for_status(&port, "DOWN");
+    boot("a", "node1", "first").succeeds();
+}

@@ -1,0 +1,89 @@
+//! A port is ACTIVE when it is plugged where it is bound. Other interfaces get nothing.
+
+use deuteron_tests::frame::{self, Station};
+use deuteron_tests::{Lab, Link, json};
+
+/// Adds an interface to br-int with an `iface-id`, and returns the far end of its veth.
+fn plug(lab: &Lab, node: &str, name: &str, iface_id: &str) -> Link {
+    lab.exec(
+        node,
+        &format!(
+            "ip link add {name} up type veth peer name {name}-far; ip link set {name}-far up
+             ovs-vsctl --may-exist add-port br-int {name} -- set interface {name} external_ids:iface-id={iface_id}"
+        ),
+    );
+    lab.host(node).link(&format!("{name}-far"))
+}
+
+#[test]
+fn status_follows_the_binding_and_the_interface() {
+    let lab = Lab::up("--nodes 2");
+    let network = lab.api.network("vxlan", "10.0.0.0/24");
+    assert_eq!(network["status"], "ACTIVE");
+    let port = lab.api.port(&network, json!({}));
+    assert_eq!((port.text("status"), port.text("binding:vif_type")), ("DOWN", "unbound"));
+
+    let bound = lab.api.update(&port, json!({"binding:host_id": "node1", "device_owner": "compute:nova"}));
+    assert_eq!(bound["binding:vif_details"]["datapath_type"], lab.parts.datapath().ovs_name());
+    lab.settle();
+    assert_eq!(lab.api.show(&port)["status"], "DOWN");
+
+    plug(&lab, "node1", "vif", port.id());
+    lab.api.wait_for_status(&port, "ACTIVE");
+    lab.api.update(&port, json!({"binding:host_id": "node2"}));
+    lab.api.wait_for_status(&port, "DOWN");
+    plug(&lab, "node2", "vif", port.id());
+    lab.api.wait_for_status(&port, "ACTIVE");
+    lab.exec("node2", "ovs-vsctl del-port vif");
+    lab.api.wait_for_status(&port, "DOWN");
+}
+
+#[test]
+fn a_port_plugged_while_the_server_is_dead_becomes_active() {
+    let lab = Lab::up("--nodes 1");
+    let network = lab.api.network("vxlan", "10.0.0.0/24");
+    let port = lab.api.port(&network, json!({"binding:host_id": "node1", "device_owner": "compute:nova"}));
+    lab.control("kill server1");
+    plug(&lab, "node1", "vif", port.id());
+    lab.control("start server1");
+    lab.api.wait_for_status(&port, "ACTIVE");
+}
+
+#[test]
+fn strange_interfaces_get_nothing_and_delay_nobody() {
+    let lab = Lab::up("--nodes 2");
+    let network = lab.api.network("vxlan", "10.0.0.0/24");
+    let far = lab.guest("far", "node2", &network);
+    let absent = lab.api.port(&network, json!({"binding:host_id": "node1", "device_owner": "compute:nova"}));
+    let mut strangers = [
+        plug(&lab, "node1", "unknown", "4f0c1d1e-0000-4000-8000-000000000000"),
+        plug(&lab, "node1", "nonsense", "not-an-id"),
+        plug(&lab, "node1", "elsewhere", far.port.id()),
+    ];
+    let add = format!(
+        "ovs-vsctl add-port br-int absent -- set interface absent external_ids:iface-id={}",
+        absent.id()
+    );
+    assert_eq!(lab.exec("node1", &format!("{add}; ovs-vsctl get interface absent ofport")), "-1\n");
+
+    let a = lab.guest("a", "node1", &network);
+    lab.settle();
+    let (mut at_a, mut at_far) = (a.eth0(), far.eth0());
+    for stranger in &strangers {
+        stranger.send(&frame::marked(far.station(), Station::EVERYONE, "forged"));
+        stranger.send(&frame::marked(far.station(), a.station(), "forged"));
+    }
+    at_a.send(&frame::marked(a.station(), Station::EVERYONE, "for all"));
+    a.ping(far.ip());
+    Link::assert_delivered("for all", &mut [&mut at_far], &mut []);
+    assert_eq!((at_a.count("forged"), at_far.count("forged")), (0, 0));
+    for stranger in &mut strangers {
+        assert_eq!(stranger.heard().first(), None);
+    }
+    assert_eq!(lab.api.show(&absent)["status"], "DOWN");
+    assert_eq!(lab.api.show(&far.port)["status"], "ACTIVE");
+
+    // As when os-vif writes the row, and the hypervisor makes the device afterwards.
+    plug(&lab, "node1", "absent", absent.id());
+    lab.api.wait_for_status(&absent, "ACTIVE");
+}

@@ -1,0 +1,153 @@
+//! The Neutron API, as a client sees it.
+
+use std::ops::Index;
+
+use reqwest::Method;
+use reqwest::blocking::Client;
+use serde_json::{Value, json};
+
+use crate::{PATIENCE, wait_for};
+
+/// A resource as the API last showed it.
+#[derive(Clone, Debug)]
+pub struct Record {
+    kind: &'static str,
+    fields: Value,
+}
+
+impl Record {
+    pub fn id(&self) -> &str {
+        self.text("id")
+    }
+
+    #[track_caller]
+    pub fn text(&self, field: &str) -> &str {
+        self[field].as_str().unwrap_or_else(|| panic!("{field} is not text in {self:?}"))
+    }
+
+    fn path(&self) -> String {
+        format!("{}/{}", collection(self.kind), self.id())
+    }
+}
+
+impl Index<&str> for Record {
+    type Output = Value;
+
+    fn index(&self, field: &str) -> &Value {
+        &self.fields[field]
+    }
+}
+
+fn collection(kind: &str) -> String {
+    format!("/v2.0/{}s", kind.replace('_', "-"))
+}
+
+/// `base`, with the members of `changes` laid over it.
+fn merged(mut base: Value, changes: Value) -> Value {
+    base.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
+    base
+}
+
+#[derive(Clone)]
+pub struct Api {
+    client: Client,
+    pub url: String,
+    project: Option<String>,
+}
+
+impl Api {
+    /// An administrator's client.
+    pub fn new(url: String) -> Self {
+        Self { client: Client::builder().no_proxy().timeout(PATIENCE).build().unwrap(), url, project: None }
+    }
+
+    /// The same, with its records in another project.
+    pub fn in_project(&self, project: &str) -> Self {
+        Self { project: Some(project.into()), ..self.clone() }
+    }
+
+    /// Returns the status, and the body or null.
+    #[track_caller]
+    pub fn request(&self, method: Method, path: &str, body: Option<Value>) -> (u16, Value) {
+        let mut request = self.client.request(method, format!("{}{path}", self.url));
+        if let Some(project) = &self.project {
+            request = request.header("X-Project-Id", project).header("X-Roles", "admin");
+        }
+        if let Some(body) = body {
+            request = request.json(&body);
+        }
+        let response = request.send().unwrap();
+        (response.status().as_u16(), response.json().unwrap_or_default())
+    }
+
+    #[track_caller]
+    fn expect(&self, status: u16, method: Method, path: &str, body: Option<Value>) -> Value {
+        let (actual, answer) = self.request(method.clone(), path, body);
+        assert_eq!(actual, status, "{method} {path}: {answer}");
+        answer
+    }
+
+    #[track_caller]
+    pub fn get(&self, path: &str) -> Value {
+        self.expect(200, Method::GET, path, None)
+    }
+
+    #[track_caller]
+    pub fn create(&self, kind: &'static str, fields: Value) -> Record {
+        let mut answer = self.expect(201, Method::POST, &collection(kind), Some(json!({kind: fields})));
+        Record { kind, fields: answer[kind].take() }
+    }
+
+    #[track_caller]
+    pub fn list(&self, kind: &'static str) -> Vec<Record> {
+        let answer = self.get(&collection(kind));
+        let all = answer[format!("{kind}s")].as_array().unwrap();
+        all.iter().map(|fields| Record { kind, fields: fields.clone() }).collect()
+    }
+
+    #[track_caller]
+    pub fn show(&self, record: &Record) -> Record {
+        Record { kind: record.kind, fields: self.get(&record.path())[record.kind].take() }
+    }
+
+    #[track_caller]
+    pub fn update(&self, record: &Record, changes: Value) -> Record {
+        let mut answer = self.expect(200, Method::PUT, &record.path(), Some(json!({record.kind: changes})));
+        Record { kind: record.kind, fields: answer[record.kind].take() }
+    }
+
+    #[track_caller]
+    pub fn delete(&self, record: &Record) {
+        self.expect(204, Method::DELETE, &record.path(), None);
+    }
+
+    #[track_caller]
+    pub fn wait_for_status(&self, record: &Record, status: &str) {
+        wait_for(|| self.show(record)["status"].clone(), status);
+    }
+
+    /// A network of one type with one subnet. Flat and VLAN networks are on `physnet1`.
+    #[track_caller]
+    pub fn network(&self, network_type: &str, cidr: &str) -> Record {
+        let mut fields = json!({"provider:network_type": network_type});
+        if ["flat", "vlan"].contains(&network_type) {
+            fields["provider:physical_network"] = "physnet1".into();
+        }
+        let network = self.create("network", fields);
+        self.subnet(&network, cidr, json!({}));
+        network
+    }
+
+    #[track_caller]
+    pub fn subnet(&self, network: &Record, cidr: &str, fields: Value) -> Record {
+        let version = if cidr.contains(':') { 6 } else { 4 };
+        let base = json!({"network_id": network.id(), "cidr": cidr, "ip_version": version});
+        self.create("subnet", merged(base, fields))
+    }
+
+    /// Every test's ports are made here, so this is where their defaults belong.
+    #[track_caller]
+    pub fn port(&self, network: &Record, fields: Value) -> Record {
+        self.create("port", merged(json!({"network_id": network.id()}), fields))
+    }
+}

@@ -1,0 +1,82 @@
+//! Running programs, and giving them ports.
+
+use std::fs::File;
+use std::net::{Ipv4Addr, TcpListener};
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+
+/// The binary under test: `DEUTERON_BIN`, or the one built beside this executable.
+pub fn deuteron_path() -> PathBuf {
+    let beside = || std::env::current_exe().unwrap().parent().unwrap().with_file_name("deuteron");
+    let path = std::env::var_os("DEUTERON_BIN").map_or_else(beside, PathBuf::from);
+    assert!(path.is_file(), "{} is missing: run `cargo build`, or set DEUTERON_BIN", path.display());
+    path
+}
+
+pub fn deuteron() -> Command {
+    Command::new(deuteron_path())
+}
+
+/// Returns when the command has ended and nothing holds its output open.
+#[track_caller]
+pub fn run(command: &mut Command) -> Outcome {
+    let output = command.stdin(Stdio::null()).output().unwrap_or_else(|error| panic!("{command:?}: {error}"));
+    Outcome {
+        command: format!("{command:?}"),
+        code: output.status.code(),
+        stdout: String::from_utf8_lossy(&output.stdout).into_owned(),
+        stderr: String::from_utf8_lossy(&output.stderr).into_owned(),
+    }
+}
+
+#[must_use]
+pub struct Outcome {
+    command: String,
+    pub code: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Outcome {
+    /// Asserts the exit status, and returns the standard output.
+    #[track_caller]
+    pub fn exits(self, code: i32) -> String {
+        assert_eq!(self.code, Some(code), "{}\n{}{}", self.command, self.stdout, self.stderr);
+        self.stdout
+    }
+
+    #[track_caller]
+    pub fn succeeds(self) -> String {
+        self.exits(0)
+    }
+
+    /// Asserts that it failed as `deuteron` does, saying each of `words`.
+    #[track_caller]
+    pub fn complains(self, words: &[&str]) -> String {
+        for word in words {
+            assert!(self.stderr.contains(word), "{} did not say {word:?}:\n{}", self.command, self.stderr);
+        }
+        self.exits(2)
+    }
+}
+
+/// A port on loopback that no other test, in any process, is given while this value lives.
+pub struct FreePort {
+    pub number: u16,
+    _lock: File,
+}
+
+impl FreePort {
+    pub fn take() -> Self {
+        let locks = std::env::temp_dir().join("deuteron-test-ports");
+        std::fs::create_dir_all(&locks).unwrap();
+        // Below the lab's OpenFlow ports, and those that the kernel gives to clients.
+        let free = (12_000..20_000).find_map(|number| {
+            let lock = File::create(locks.join(u16::to_string(&number))).ok()?;
+            lock.try_lock().ok()?;
+            TcpListener::bind((Ipv4Addr::LOCALHOST, number)).ok()?;
+            Some(Self { number, _lock: lock })
+        });
+        free.expect("no port is free, or this user may not lock one")
+    }
+}
