@@ -5,7 +5,6 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use deuteron_agent::{Endpoint, ServerUrl};
-use tokio::signal::unix::{SignalKind, signal};
 
 use crate::config::{self, Config};
 
@@ -41,11 +40,10 @@ pub async fn run(args: Args) -> Result<()> {
     {
         tracing::warn!("tunnels will not work until an interface here has {}: {error}", tunnels.local_ip);
     }
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let stop = crate::stop_signal()?;
     tokio::select! {
         never = deuteron_agent::run(settings) => match never {},
-        _ = terminate.recv() => {}
-        _ = interrupt.recv() => {}
+        () = stop => {}
     }
     tracing::info!("stopping; the bridges, ports and flows stay in place");
     Ok(())

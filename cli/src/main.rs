@@ -1,1 +1,73 @@
-fn main() {}
+//! The `deuteron` binary: configuration, wiring, and operator commands.
+
+mod agent;
+mod client;
+mod config;
+mod lab;
+mod ofctl;
+mod operator_api;
+mod serve;
+mod topology;
+
+use std::io::{self, IsTerminal};
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Parser;
+use tokio::signal::unix::{SignalKind, signal};
+use tracing_subscriber::EnvFilter;
+
+/// OpenStack networking in one binary.
+#[derive(Parser)]
+#[command(version)]
+enum Command {
+    /// Run the Neutron API and the OpenFlow controller
+    Serve(serve::Args),
+    /// Run a node's agent
+    Agent(agent::Args),
+    /// Look at the switches
+    Ofctl(ofctl::Args),
+    /// Look at the cloud's records as a graph
+    Topology(topology::Args),
+    /// Run a whole cloud on this machine
+    Lab(lab::Args),
+}
+
+fn main() -> ExitCode {
+    let command = Command::parse();
+    let filter = EnvFilter::try_from_env("DEUTERON_LOG").unwrap_or_else(|_| EnvFilter::new("info"));
+    tracing_subscriber::fmt()
+        .with_env_filter(filter)
+        .with_writer(io::stderr)
+        .with_ansi(io::stderr().is_terminal())
+        .init();
+    let outcome = match command {
+        Command::Serve(args) => run_service(serve::run(args)),
+        Command::Agent(args) => run_service(agent::run(args)),
+        Command::Ofctl(args) => ofctl::run(args),
+        Command::Topology(args) => topology::run(args),
+        Command::Lab(args) => lab::run(args),
+    };
+    outcome.unwrap_or_else(|error| {
+        if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
+            return ExitCode::SUCCESS;
+        }
+        eprintln!("deuteron: {error:#}");
+        ExitCode::from(2)
+    })
+}
+
+fn run_service(service: impl Future<Output = Result<()>>) -> Result<ExitCode> {
+    tokio::runtime::Runtime::new()?.block_on(service).map(|()| ExitCode::SUCCESS)
+}
+
+/// Ends at SIGTERM or SIGINT.
+fn stop_signal() -> io::Result<impl Future<Output = ()>> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    })
+}

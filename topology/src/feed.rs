@@ -1,7 +1,7 @@
 //! What passes between the server and the controller. Both directions carry the newest state,
 //! so a slow reader skips ahead and no queue can grow.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr};
 
 use tokio::sync::watch;
 
@@ -32,10 +32,17 @@ pub struct Settings {
     pub dns_domain: String,
     /// For subnets that name no DNS server of their own.
     pub dns_servers: Vec<IpAddr>,
+    /// Where guests find their own node's services, on every network.
+    pub service_address: Ipv4Addr,
 }
 
 impl Default for Settings {
     fn default() -> Self {
-        Self { dhcp_lease_seconds: 86_400, dns_domain: "openstacklocal".into(), dns_servers: Vec::new() }
+        Self {
+            dhcp_lease_seconds: 86_400,
+            dns_domain: "openstacklocal".into(),
+            dns_servers: Vec::new(),
+            service_address: Ipv4Addr::new(169, 254, 169, 254),
+        }
     }
 }

@@ -15,6 +15,8 @@ use uuid::Uuid;
 pub struct Id<T>(Uuid, #[serde(skip)] PhantomData<fn() -> T>);
 
 impl<T> Id<T> {
+    pub const NIL: Self = Self::new(Uuid::nil());
+
     pub const fn new(uuid: Uuid) -> Self {
         Self(uuid, PhantomData)
     }

@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Claim, Id, Key, Meta, Record, Space, standard_record};
+use crate::{Claim, Id, Key, Meta, Record, Scope, Space, standard_record};
 
 /// Tunnel ids that no network may use: traffic to and from routers' gateways travels under them.
 pub const RESERVED_TUNNEL_IDS: RangeInclusive<u32> = 0xf0_0000..=0xff_ffff;
@@ -114,6 +114,11 @@ impl fmt::Display for Segment {
 }
 
 impl Network {
+    /// Needed by the nodes that want frames for MACs that belong to no bound port.
+    pub fn unknown_unicast(network: Id<Self>) -> Scope {
+        Scope { record: network.into(), part: 1 }
+    }
+
     pub fn macs(network: Id<Self>) -> Space {
         Space::within(network, "mac")
     }

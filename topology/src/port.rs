@@ -116,8 +116,9 @@ impl Record for Port {
     }
 
     fn needs(&self) -> Vec<Need> {
-        let need = |node| Need { holder: Scope::of(node), needed: Scope::of(self.network) };
-        self.node().map(need).into_iter().collect()
+        let Some(holder) = self.node().map(Scope::of) else { return Vec::new() };
+        let scopes = [Scope::of(self.network), Network::unknown_unicast(self.network)];
+        scopes.into_iter().map(|needed| Need { holder, needed }).collect()
     }
 
     fn summary(&self) -> String {

@@ -141,7 +141,11 @@ fn ml2(config: &Config) -> Result<Ml2Config> {
             default.project_network_types
         }
         None => {
-            return Err(config.invalid("ml2", "type_drivers", "without vxlan, set project_network_types too"));
+            return Err(config.invalid(
+                "ml2",
+                "type_drivers",
+                "without vxlan, set project_network_types too",
+            ));
         }
     };
 
@@ -220,6 +224,7 @@ fn guests(config: &Config) -> Result<GuestSettings> {
             .unwrap_or(default.dhcp_lease_seconds),
         dns_domain: config.get_with("DEFAULT", "dns_domain", domain)?.unwrap_or(default.dns_domain),
         dns_servers: servers,
+        service_address: config.get("deuteron", "metadata_address")?.unwrap_or(default.service_address),
     })
 }
 

@@ -83,6 +83,18 @@ pub enum Attachment {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct DatapathId(pub u64);
 
+impl fmt::Display for Attachment {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Guest(port) => write!(f, "port {port}"),
+            Self::Patch(Bridge::Integration) => f.write_str("the integration bridge"),
+            Self::Patch(Bridge::Tunnel) => f.write_str("the tunnel bridge"),
+            Self::Patch(Bridge::Physical(physnet)) => write!(f, "the bridge of {physnet}"),
+            Self::Tunnel(kind) => write!(f, "{} tunnels", kind.name()),
+        }
+    }
+}
+
 impl fmt::Display for DatapathId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:016x}", self.0)

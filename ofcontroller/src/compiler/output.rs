@@ -1,0 +1,96 @@
+//! Where rules put their flows.
+
+use deuteron_openflow::{Action, EncodeError, Flow, Match, Meter};
+use deuteron_topology::{Bridge, KINDS, Key, Kind, Model, Record, RecordRef, Scope, Space};
+
+use super::Item;
+
+/// Names the record that caused a flow: its kind in bits 32 to 39, and its key below.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Cookie(pub u64);
+
+impl Cookie {
+    pub fn naming<T: Record>(record: &T) -> Self {
+        Self::of(T::KIND, record.key())
+    }
+
+    pub(super) fn of(kind: Kind, key: Option<Key>) -> Self {
+        Self(u64::from(kind.code) << 32 | key.map_or(0, |key| key.0.into()))
+    }
+
+    pub fn record(self, model: &Model) -> Option<RecordRef> {
+        let kind = KINDS.iter().find(|kind| u64::from(kind.code) == self.0 >> 32)?;
+        model.holder(Space::keys(kind).claim(self.0 as u32))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Placed {
+    pub scope: Scope,
+    pub bridge: Bridge,
+    pub item: Item,
+}
+
+/// The flows of one fragment.
+pub struct Output {
+    cookie: Cookie,
+    items: Vec<Placed>,
+    error: Option<EncodeError>,
+}
+
+/// Takes flows for one bridge of every node that holds one scope.
+pub struct Page<'a> {
+    output: &'a mut Output,
+    scope: Scope,
+    bridge: Bridge,
+}
+
+impl Output {
+    pub(super) fn new(cookie: Cookie) -> Self {
+        Self { cookie, items: Vec::new(), error: None }
+    }
+
+    pub fn page(&mut self, scope: Scope, bridge: Bridge) -> Page<'_> {
+        Page { output: self, scope, bridge }
+    }
+
+    pub fn br_int(&mut self, scope: Scope) -> Page<'_> {
+        self.page(scope, Bridge::Integration)
+    }
+
+    pub fn br_tun(&mut self, scope: Scope) -> Page<'_> {
+        self.page(scope, Bridge::Tunnel)
+    }
+
+    pub(super) fn finish(mut self) -> Result<Box<[Placed]>, EncodeError> {
+        self.items.sort_unstable();
+        self.items.dedup();
+        self.error.map_or(Ok(self.items.into()), Err)
+    }
+}
+
+impl Page<'_> {
+    pub fn flow(
+        &mut self,
+        table: impl Into<u8>,
+        priority: u16,
+        matches: Match,
+        actions: impl Into<Vec<Action>>,
+    ) {
+        let cookie = self.output.cookie.0;
+        match (Flow { cookie, actions: actions.into(), ..Flow::new(table.into(), priority, matches) })
+            .encode()
+        {
+            Ok(flow) => self.put(Item::Flow(flow)),
+            Err(error) => self.output.error = Some(error),
+        }
+    }
+
+    pub fn meter(&mut self, meter: Meter) {
+        self.put(Item::Meter(meter.into()));
+    }
+
+    fn put(&mut self, item: Item) {
+        self.output.items.push(Placed { scope: self.scope, bridge: self.bridge.clone(), item });
+    }
+}

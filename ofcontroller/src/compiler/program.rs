@@ -1,0 +1,138 @@
+//! All that one bridge should hold, and the edits that lead from one such state to another.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+
+use deuteron_openflow::{EncodedFlow, FlowKey, Meter};
+use deuteron_topology::Scope;
+use imbl::OrdMap;
+use imbl::ordmap::DiffItem;
+
+/// Something that a switch holds.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Item {
+    Meter(Arc<Meter>),
+    Flow(EncodedFlow),
+}
+
+/// A switch holds at most one item for each key.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum ItemKey {
+    Meter(u32),
+    Flow(FlowKey),
+}
+
+impl Item {
+    pub fn key(&self) -> ItemKey {
+        match self {
+            Self::Meter(meter) => ItemKey::Meter(meter.id),
+            Self::Flow(flow) => ItemKey::Flow(flow.key()),
+        }
+    }
+}
+
+impl fmt::Display for Item {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Meter(meter) => meter.fmt(f),
+            Self::Flow(flow) => flow.decode().fmt(f),
+        }
+    }
+}
+
+/// One scope's items for one bridge.
+pub(super) type Sheet = OrdMap<ItemKey, Item>;
+
+/// Cloning is O(1), and programs share the sheets that they have in common.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Program(OrdMap<Scope, Shared>);
+
+/// A sheet that is compared by identity first, so that unchanged ones cost nothing.
+#[derive(Clone, Debug)]
+struct Shared(Sheet);
+
+impl PartialEq for Shared {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.diff(&other.0).next().is_none()
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Edits {
+    pub remove: Vec<Item>,
+    pub add: Vec<Item>,
+    /// What some of `add` will replace.
+    pub overwritten: Vec<Item>,
+}
+
+impl Program {
+    pub(super) fn set(&mut self, scope: Scope, sheet: Option<&Sheet>) {
+        match sheet {
+            Some(sheet) => self.0.insert(scope, Shared(sheet.clone())),
+            None => self.0.remove(&scope),
+        };
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn items(&self) -> impl Iterator<Item = &Item> {
+        self.0.values().flat_map(|sheet| sheet.0.values())
+    }
+
+    pub fn flow_count(&self) -> usize {
+        let meters = |sheet: &Sheet| sheet.keys().take_while(|key| matches!(key, ItemKey::Meter(_))).count();
+        self.0.values().map(|sheet| sheet.0.len() - meters(&sheet.0)).sum()
+    }
+
+    /// The cost follows the size of the difference.
+    pub fn edits_since(&self, older: &Self) -> Edits {
+        let (mut gone, mut come) = (Vec::new(), Vec::new());
+        let empty = Sheet::new();
+        for change in older.0.diff(&self.0) {
+            let (old, new) = match change {
+                DiffItem::Add(_, new) => (&empty, &new.0),
+                DiffItem::Remove(_, old) => (&old.0, &empty),
+                DiffItem::Update { old: (_, old), new: (_, new) } => (&old.0, &new.0),
+            };
+            for change in old.diff(new) {
+                match change {
+                    DiffItem::Add(_, new) => come.push(new.clone()),
+                    DiffItem::Remove(_, old) => gone.push(old.clone()),
+                    DiffItem::Update { old: (_, old), new: (_, new) } => {
+                        gone.push(old.clone());
+                        come.push(new.clone());
+                    }
+                }
+            }
+        }
+        Edits::between(gone, come)
+    }
+
+    /// The edits for a switch that holds exactly `held`.
+    pub fn edits_from(&self, held: impl IntoIterator<Item = Item>) -> Edits {
+        Edits::between(held, self.items().cloned())
+    }
+}
+
+impl Edits {
+    fn between(old: impl IntoIterator<Item = Item>, new: impl IntoIterator<Item = Item>) -> Self {
+        let mut old: BTreeMap<ItemKey, Item> = old.into_iter().map(|item| (item.key(), item)).collect();
+        let mut edits = Self::default();
+        for item in new {
+            let held = old.remove(&item.key());
+            if held.as_ref() != Some(&item) {
+                edits.overwritten.extend(held);
+                edits.add.push(item);
+            }
+        }
+        edits.remove = old.into_values().collect();
+        edits
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.remove.is_empty() && self.add.is_empty()
+    }
+}

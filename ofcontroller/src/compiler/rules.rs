@@ -1,0 +1,66 @@
+//! The functions that turn one piece of the graph into flows.
+
+use std::collections::HashMap;
+
+use deuteron_topology::{Id, Kind, Node, Record, RecordRef, Scope};
+
+use super::{Output, View};
+
+/// What one fragment of flows is about.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Subject {
+    Record(RecordRef),
+    /// A record as one node holds it, for the few flows that differ from node to node.
+    Holding(Id<Node>, RecordRef),
+}
+
+impl Subject {
+    /// No subject sorts before this one.
+    pub(super) const FIRST: Self = Self::Record(RecordRef { kind: Node::KIND, uuid: Id::<Node>::NIL.uuid() });
+
+    pub fn record(self) -> RecordRef {
+        match self {
+            Self::Record(record) | Self::Holding(_, record) => record,
+        }
+    }
+}
+
+type Rule = Box<dyn Fn(&View, Subject, &mut Output) -> Option<()> + Send + Sync>;
+
+/// A rule returns `None` when it stops early, because something that it needs is not there.
+#[derive(Default)]
+pub struct Rules {
+    records: HashMap<Kind, Vec<Rule>>,
+    holdings: HashMap<Kind, Vec<Rule>>,
+}
+
+impl Rules {
+    /// Runs once for each record of type `T`.
+    pub fn each<T: Record>(&mut self, rule: fn(&View, &T, &mut Output) -> Option<()>) {
+        let erased = move |view: &View, subject: Subject, out: &mut Output| {
+            rule(view, view.get(subject.record().id()?)?, out)
+        };
+        self.records.entry(T::KIND).or_default().push(Box::new(erased));
+    }
+
+    /// Runs for each node that holds the scope of a record of type `T`.
+    pub fn each_held<T: Record>(&mut self, rule: fn(&View, &Node, &T, &mut Output) -> Option<()>) {
+        let erased = move |view: &View, subject: Subject, out: &mut Output| {
+            let Subject::Holding(node, record) = subject else { return None };
+            rule(view, view.get(node)?, view.get(record.id()?)?, out)
+        };
+        self.holdings.entry(T::KIND).or_default().push(Box::new(erased));
+    }
+
+    pub(super) fn of(&self, subject: Subject) -> &[Rule] {
+        let rules = match subject {
+            Subject::Record(record) => self.records.get(record.kind),
+            Subject::Holding(_, record) => self.holdings.get(record.kind),
+        };
+        rules.map_or(&[], Vec::as_slice)
+    }
+}
+
+pub(super) fn holding(node: Id<Node>, scope: Scope) -> Option<Subject> {
+    (scope.part == 0).then_some(Subject::Holding(node, scope.record))
+}

@@ -1,0 +1,98 @@
+//! What a rule may read. Every read is noted, so a fragment is recomputed exactly when
+//! something that it read has changed, and no rule needs a change handler of its own.
+
+use std::cell::RefCell;
+
+use deuteron_topology::{
+    Attachment, Bridge, Graph, Id, Kind, Link, Model, Need, Node, Port, Record, RecordRef, Scope, Settings,
+};
+
+use crate::wiring::Wirings;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) enum Input {
+    Record(RecordRef),
+    /// Which records point at something, and what they hold.
+    Referrers(Kind, Link),
+    Causes(Need),
+    Needers(Scope),
+    Plug(Id<Node>, Id<Port>),
+    /// All of a node's switch ports but the guests'.
+    Wiring(Id<Node>),
+}
+
+pub struct View<'a> {
+    pub settings: &'a Settings,
+    model: &'a Model,
+    graph: &'a Graph,
+    wirings: &'a Wirings,
+    inputs: RefCell<Vec<Input>>,
+}
+
+impl<'a> View<'a> {
+    pub(super) fn new(
+        settings: &'a Settings,
+        model: &'a Model,
+        graph: &'a Graph,
+        wirings: &'a Wirings,
+    ) -> Self {
+        Self { settings, model, graph, wirings, inputs: RefCell::default() }
+    }
+
+    pub(super) fn into_inputs(self) -> Box<[Input]> {
+        let mut inputs = self.inputs.into_inner();
+        inputs.sort_unstable();
+        inputs.dedup();
+        inputs.into()
+    }
+
+    fn note(&self, input: Input) {
+        self.inputs.borrow_mut().push(input);
+    }
+
+    pub fn get<T: Record>(&self, id: Id<T>) -> Option<&'a T> {
+        self.note(Input::Record(id.into()));
+        self.model.get(id)
+    }
+
+    /// Any change to any of them recomputes the reader, so keep this for short lists.
+    pub fn referrers<T: Record>(&self, target: impl Into<Link>) -> Vec<&'a T> {
+        let target = target.into();
+        self.note(Input::Referrers(T::KIND, target));
+        self.model.referrers(target).collect()
+    }
+
+    /// The ports on `node` that need `scope` themselves.
+    pub fn local_ports(&self, node: Id<Node>, scope: Scope) -> Vec<&'a Port> {
+        let need = Need { holder: Scope::of(node), needed: scope };
+        self.note(Input::Causes(need));
+        self.graph.causes(need).filter_map(|cause| self.get(cause.id()?)).collect()
+    }
+
+    /// The nodes that need `scope` themselves, and not only by way of another scope.
+    pub fn needing_nodes(&self, scope: Scope) -> Vec<&'a Node> {
+        self.note(Input::Needers(scope));
+        let mut nodes: Vec<&Node> =
+            self.graph.needers(scope).filter_map(|node| self.get(node.id()?)).collect();
+        nodes.sort_by_key(|node| node.key);
+        nodes
+    }
+
+    /// The OpenFlow number of a guest's interface on br-int.
+    pub fn plug(&self, node: Id<Node>, port: Id<Port>) -> Option<u32> {
+        self.note(Input::Plug(node, port));
+        self.wirings.plug(node, port)
+    }
+
+    /// A bridge's ports other than guests'. Only flows of that same bridge may depend on them:
+    /// each bridge is programmed as soon as its own ports are known.
+    pub fn links(&self, node: Id<Node>, bridge: &Bridge) -> Vec<(&'a Attachment, u32)> {
+        self.note(Input::Wiring(node));
+        self.wirings.links(node, bridge).collect()
+    }
+
+    pub fn link(&self, node: Id<Node>, bridge: &Bridge, attachment: &Attachment) -> Option<u32> {
+        self.note(Input::Wiring(node));
+        self.wirings.link(node, bridge, attachment)
+    }
+}

@@ -1,0 +1,96 @@
+//! The connected switches, and which bridge of which node each one is.
+
+use std::collections::{BTreeMap, HashMap};
+
+use deuteron_topology::DatapathId;
+
+use crate::compiler::{BridgeId, Cookie, Program};
+use crate::switch::{SessionHandle, Target};
+use crate::wiring::PortNames;
+
+/// Counts the controller's compilations.
+pub type Generation = u64;
+
+pub struct Switch {
+    pub session: SessionHandle,
+    pub ports: PortNames,
+    /// `None` until an agent reports the datapath id. Such a switch is left untouched.
+    pub bridge: Option<BridgeId>,
+    /// When its program last changed.
+    wanted: Generation,
+    pub confirmed: Option<Generation>,
+    /// The switch's reason for each record of which it refused a flow.
+    pub refused: BTreeMap<Cookie, String>,
+}
+
+impl Switch {
+    pub fn new(session: SessionHandle, ports: PortNames) -> Self {
+        Self {
+            session,
+            ports,
+            bridge: None,
+            wanted: Generation::MAX,
+            confirmed: None,
+            refused: BTreeMap::new(),
+        }
+    }
+
+    /// Whether the switch has confirmed all that was wanted of it up to `generation`.
+    pub fn holds(&self, generation: Generation) -> bool {
+        self.confirmed >= Some(generation.min(self.wanted))
+    }
+}
+
+#[derive(Default)]
+pub struct Bridges {
+    switches: HashMap<DatapathId, Switch>,
+    datapaths: HashMap<BridgeId, DatapathId>,
+}
+
+impl Bridges {
+    pub fn get(&self, bridge: &BridgeId) -> Option<&Switch> {
+        self.switch(*self.datapaths.get(bridge)?)
+    }
+
+    pub fn switch(&self, datapath: DatapathId) -> Option<&Switch> {
+        self.switches.get(&datapath)
+    }
+
+    /// The switch of this very session, and not of one that has replaced it.
+    pub fn of_session(&mut self, datapath: DatapathId, serial: u64) -> Option<&mut Switch> {
+        self.switches.get_mut(&datapath).filter(|switch| switch.session.serial == serial)
+    }
+
+    /// Ends any earlier session of the same datapath.
+    pub fn connect(&mut self, datapath: DatapathId, switch: Switch) {
+        self.disconnect(datapath);
+        self.switches.insert(datapath, switch);
+    }
+
+    pub fn disconnect(&mut self, datapath: DatapathId) {
+        self.identify(datapath, None);
+        self.switches.remove(&datapath);
+    }
+
+    /// Says whether this is news.
+    pub fn identify(&mut self, datapath: DatapathId, bridge: Option<BridgeId>) -> bool {
+        let Some(switch) = self.switches.get_mut(&datapath).filter(|switch| switch.bridge != bridge) else {
+            return false;
+        };
+        if let Some(old) = switch.bridge.take().filter(|old| self.datapaths.get(old) == Some(&datapath)) {
+            self.datapaths.remove(&old);
+        }
+        self.datapaths.extend(bridge.clone().map(|bridge| (bridge, datapath)));
+        switch.session.set_target(None);
+        switch.bridge = bridge;
+        true
+    }
+
+    pub fn want(&mut self, bridge: &BridgeId, generation: Generation, program: Program) {
+        if let Some(switch) = self.datapaths.get(bridge).and_then(|datapath| self.switches.get_mut(datapath))
+        {
+            switch.wanted = generation;
+            switch.session.set_target(Some(Target { generation, program }));
+        }
+    }
+}

@@ -1,0 +1,73 @@
+//! Flat and VLAN networks. A physical bridge is an ordinary learning switch, so that the host
+//! can share it, and takes from br-int only the networks that belong on its wire.
+
+use deuteron_openflow::{Action, Field, port};
+use deuteron_topology::{Attachment, Bridge, Network, Node, Scope, Segment};
+
+use super::layout::run;
+use super::matching::{actions, any};
+use super::register::{MARKED_KEY, NETWORK, REMOTE};
+use super::switching::clear_mark;
+use super::{PhysicalTable, Table};
+use crate::compiler::{Output, Rules, View};
+
+pub fn register(rules: &mut Rules) {
+    rules.each(node);
+    rules.each(to_wire);
+    rules.each_held(from_wire);
+}
+
+fn vlan_id(network: &Network) -> Option<u16> {
+    if let Segment::Vlan { id, .. } = network.segment { Some(id) } else { None }
+}
+
+fn node(view: &View, node: &Node, out: &mut Output) -> Option<()> {
+    for physnet in node.facts.bridge_mappings.keys() {
+        let bridge = Bridge::Physical(physnet.clone());
+        let patch = view.link(node.id, &bridge, &Attachment::Patch(Bridge::Integration));
+        let mut page = out.page(Scope::of(node.id), bridge);
+        page.flow(PhysicalTable::Classify, 0, any(), [Action::Output(port::NORMAL)]);
+        if let Some(patch) = patch {
+            page.flow(
+                PhysicalTable::Classify,
+                100,
+                any().with(Field::InPort, patch),
+                [run(PhysicalTable::Tag)],
+            );
+        }
+    }
+    Some(())
+}
+
+fn to_wire(_: &View, network: &Network, out: &mut Output) -> Option<()> {
+    let bridge = Bridge::Physical(network.segment.physnet()?.to_owned());
+    let tag = vlan_id(network).map(|id| [Action::PushVlan(0x8100), Action::set_vlan(id)]);
+    let leave = actions![clear_mark(), tag, Action::Output(port::NORMAL)];
+    out.page(Scope::of(network.id), bridge).flow(
+        PhysicalTable::Tag,
+        100,
+        any().bits(MARKED_KEY, network.key),
+        leave,
+    );
+    Some(())
+}
+
+/// This is on br-int, because a mark set ahead of `NORMAL` would also reach the host.
+fn from_wire(view: &View, node: &Node, network: &Network, out: &mut Output) -> Option<()> {
+    let bridge = Bridge::Physical(network.segment.physnet()?.to_owned());
+    let from_patch =
+        any().with(Field::InPort, view.link(node.id, &Bridge::Integration, &Attachment::Patch(bridge))?);
+    let (arriving, untag) = match vlan_id(network) {
+        Some(id) => (from_patch.vlan(id), Some(Action::PopVlan)),
+        None => (from_patch.untagged(), None),
+    };
+    let enter = actions![
+        untag,
+        clear_mark(),
+        Action::load(NETWORK, network.key),
+        Action::load(REMOTE, true),
+        run(Table::Switch)
+    ];
+    out.br_int(Scope::of(node.id)).flow(Table::Classify, 100, arriving, enter);
+    Some(())
+}

@@ -1,0 +1,231 @@
+//! One OpenFlow connection: framing, echoes, and matching replies to requests.
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+use bytes::{Bytes, BytesMut};
+use deuteron_openflow::{ErrorCode, Message, MultipartReply, MultipartRequest};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+use tokio::net::tcp::{ReadHalf, WriteHalf};
+use tokio::sync::mpsc;
+use tokio::time::timeout;
+
+use super::SessionError;
+
+const ECHO_AFTER: Duration = Duration::from_secs(10);
+/// A busy switch may stall for a minute. One that restarts replaces its old session at once anyway.
+const MOST_SILENT_ECHOES: u32 = 9;
+/// Writes that may wait for the socket. Past that, requests wait and packet-outs are dropped.
+const WRITE_QUEUE: usize = 64;
+const WRITE_CHUNK: usize = 16 * 1024;
+/// Each part is at most 64 KiB, so a dump is at most 1 GiB.
+const MOST_REPLY_PARTS: usize = 16_384;
+/// The id of messages that expect no reply.
+const UNASKED: u32 = 0;
+
+/// Sends messages that may be lost.
+#[derive(Clone)]
+pub struct Outbox(mpsc::Sender<Bytes>);
+
+impl Outbox {
+    pub fn send(&self, message: &Message) {
+        let mut bytes = BytesMut::new();
+        match message.encode(UNASKED, &mut bytes) {
+            Ok(()) => drop(self.0.try_send(bytes.freeze())),
+            Err(error) => tracing::debug!(%error, "a message to a switch cannot be encoded"),
+        }
+    }
+}
+
+/// The requesting side of a connection. One exchange runs at a time.
+pub struct Connection {
+    outbox: Outbox,
+    replies: mpsc::Receiver<(u32, Message)>,
+    unsent: BytesMut,
+    last_xid: u32,
+    /// Errors that came in while waiting for something else.
+    errors: Vec<(u32, ErrorCode)>,
+}
+
+/// The side that does the I/O.
+pub struct Pump {
+    outbox: Outbox,
+    writes: mpsc::Receiver<Bytes>,
+    replies: mpsc::Sender<(u32, Message)>,
+}
+
+pub fn open() -> (Connection, Pump) {
+    let (outbox, writes) = mpsc::channel(WRITE_QUEUE);
+    let (reply_sender, replies) = mpsc::channel(16);
+    let outbox = Outbox(outbox);
+    let connection = Connection {
+        outbox: outbox.clone(),
+        replies,
+        unsent: BytesMut::new(),
+        last_xid: UNASKED,
+        errors: Vec::new(),
+    };
+    (connection, Pump { outbox, writes, replies: reply_sender })
+}
+
+impl Pump {
+    /// `intercept` sees each message first, and gives back those that it does not want.
+    pub async fn run(
+        mut self,
+        mut stream: TcpStream,
+        intercept: impl FnMut(Message) -> Option<Message>,
+    ) -> Result<Infallible, SessionError> {
+        stream.set_nodelay(true)?;
+        let (reader, writer) = stream.split();
+        tokio::select! {
+            ended = read(reader, &self.outbox, &self.replies, intercept) => ended,
+            ended = write(writer, &mut self.writes) => ended,
+        }
+    }
+}
+
+async fn read(
+    mut reader: ReadHalf<'_>,
+    outbox: &Outbox,
+    replies: &mpsc::Sender<(u32, Message)>,
+    mut intercept: impl FnMut(Message) -> Option<Message>,
+) -> Result<Infallible, SessionError> {
+    let (mut input, mut silent_echoes) = (BytesMut::new(), 0);
+    loop {
+        while let Some((xid, message)) = Message::decode(&mut input)? {
+            match intercept(message) {
+                Some(Message::EchoRequest(data)) => {
+                    let mut bytes = BytesMut::new();
+                    Message::EchoReply(data).encode(xid, &mut bytes)?;
+                    // A full queue is already giving the switch something to hear.
+                    drop(outbox.0.try_send(bytes.freeze()));
+                }
+                Some(Message::EchoReply(_)) | None => {}
+                Some(reply) => replies.send((xid, reply)).await.map_err(|_| SessionError::Closed)?,
+            }
+        }
+        input.reserve(8 * 1024);
+        match timeout(ECHO_AFTER, reader.read_buf(&mut input)).await {
+            Ok(Ok(0)) => return Err(SessionError::Closed),
+            Ok(read) => silent_echoes = read.map(|_| 0)?,
+            Err(_) if silent_echoes == MOST_SILENT_ECHOES => return Err(SessionError::Silent),
+            Err(_) => {
+                silent_echoes += 1;
+                outbox.send(&Message::EchoRequest(Bytes::new()));
+            }
+        }
+    }
+}
+
+async fn write(
+    mut writer: WriteHalf<'_>,
+    writes: &mut mpsc::Receiver<Bytes>,
+) -> Result<Infallible, SessionError> {
+    loop {
+        writer.write_all(&writes.recv().await.ok_or(SessionError::Closed)?).await?;
+    }
+}
+
+impl Connection {
+    pub fn outbox(&self) -> Outbox {
+        self.outbox.clone()
+    }
+
+    /// Starts an exchange, and forgets the errors of the last.
+    pub fn begin(&mut self) {
+        self.errors.clear();
+        // Far from the end, so that the ids of one exchange always count upwards.
+        if self.last_xid > u32::MAX / 2 {
+            self.last_xid = UNASKED;
+        }
+    }
+
+    pub fn next_xid(&self) -> u32 {
+        self.last_xid + 1
+    }
+
+    pub fn has_unsent(&self) -> bool {
+        !self.unsent.is_empty()
+    }
+
+    pub fn take_errors(&mut self) -> Vec<(u32, ErrorCode)> {
+        std::mem::take(&mut self.errors)
+    }
+
+    /// Queues the message that `put` writes under the id that it is given.
+    pub async fn put(
+        &mut self,
+        put: impl FnOnce(u32, &mut BytesMut) -> Result<(), deuteron_openflow::EncodeError>,
+    ) -> Result<u32, SessionError> {
+        self.last_xid += 1;
+        put(self.last_xid, &mut self.unsent)?;
+        if self.unsent.len() >= WRITE_CHUNK {
+            self.flush().await?;
+        }
+        Ok(self.last_xid)
+    }
+
+    pub async fn send(&mut self, message: &Message) -> Result<u32, SessionError> {
+        self.put(|xid, out| message.encode(xid, out)).await
+    }
+
+    pub async fn call(&mut self, message: &Message) -> Result<Message, SessionError> {
+        let xid = self.send(message).await?;
+        self.flush().await?;
+        self.reply_to(xid).await
+    }
+
+    pub async fn dump(&mut self, request: MultipartRequest) -> Result<Vec<MultipartReply>, SessionError> {
+        self.begin();
+        let mut reply = self.call(&Message::MultipartRequest(request)).await?;
+        let mut parts = Vec::new();
+        while parts.len() < MOST_REPLY_PARTS {
+            let Message::MultipartReply { more, body } = reply else { break };
+            parts.push(body);
+            if !more {
+                return Ok(parts);
+            }
+            reply = self.reply_to(self.last_xid).await?;
+        }
+        Err(SessionError::Protocol("a dump is malformed or too long"))
+    }
+
+    /// The next message that is neither an echo nor intercepted. Safe to cancel.
+    pub async fn receive(&mut self) -> Result<(u32, Message), SessionError> {
+        self.replies.recv().await.ok_or(SessionError::Closed)
+    }
+
+    async fn reply_to(&mut self, wanted: u32) -> Result<Message, SessionError> {
+        loop {
+            match self.receive().await? {
+                (xid, Message::Error(error)) if xid == wanted => {
+                    return Err(SessionError::Refused(error.code));
+                }
+                (xid, reply) if xid == wanted => return Ok(reply),
+                (xid, other) => self.note(xid, other),
+            }
+        }
+    }
+
+    /// Keeps reading while the queue is full: a switch stops reading when its own errors are not read.
+    async fn flush(&mut self) -> Result<(), SessionError> {
+        let (outbox, bytes) = (self.outbox(), std::mem::take(&mut self.unsent).freeze());
+        loop {
+            tokio::select! {
+                place = outbox.0.reserve() => return place.map(|place| place.send(bytes)).map_err(|_| SessionError::Closed),
+                received = self.receive() => received.map(|(xid, message)| self.note(xid, message))?,
+            }
+        }
+    }
+
+    pub fn note(&mut self, xid: u32, message: Message) {
+        match message {
+            // Errors come in order, one to a message, so this list is no longer than what was sent.
+            Message::Error(error) if xid != UNASKED && self.errors.len() < 2 * self.last_xid as usize => {
+                self.errors.push((xid, error.code));
+            }
+            message => tracing::debug!(?message, "a switch sent something that was not asked for"),
+        }
+    }
+}

@@ -1,0 +1,90 @@
+//! Connections to switches. Each has its own tasks, so that a slow switch delays no other.
+
+mod connection;
+mod install;
+mod session;
+
+use std::collections::BTreeMap;
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use deuteron_openflow::{ErrorCode, FramingError, PacketIn};
+use deuteron_topology::DatapathId;
+use tokio::net::TcpListener;
+use tokio::sync::{Semaphore, mpsc};
+use tokio::task::JoinSet;
+
+use crate::compiler::{Cookie, Program};
+use crate::controller::Generation;
+use crate::wiring::PortNames;
+pub use session::{Inspector, SessionHandle};
+
+/// Further connections wait in the listener's backlog.
+const MOST_CONNECTIONS: usize = 65_536;
+
+#[derive(Clone)]
+pub struct Target {
+    pub generation: Generation,
+    pub program: Program,
+}
+
+/// What a session tells the controller.
+pub struct Event {
+    pub datapath: DatapathId,
+    /// Tells apart two sessions of one switch.
+    pub serial: u64,
+    pub news: News,
+}
+
+pub enum News {
+    Connected(SessionHandle, PortNames),
+    Ports(PortNames),
+    Confirmed { generation: Generation, refused: BTreeMap<Cookie, String> },
+    Closed,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum SessionError {
+    #[error("the connection closed")]
+    Closed,
+    #[error("the switch was silent for too long")]
+    Silent,
+    #[error("the switch refused a request: {0}")]
+    Refused(ErrorCode),
+    #[error("{0}")]
+    Protocol(&'static str),
+    #[error(transparent)]
+    Framing(#[from] FramingError),
+    #[error(transparent)]
+    Encode(#[from] deuteron_openflow::EncodeError),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
+pub type Packets = mpsc::Sender<(DatapathId, PacketIn)>;
+
+/// Runs a session for each connection, until dropped.
+pub async fn accept(listener: TcpListener, events: mpsc::Sender<Event>, packets: Packets) {
+    let places = Arc::new(Semaphore::new(MOST_CONNECTIONS));
+    let mut sessions = JoinSet::new();
+    for serial in 0.. {
+        let Ok(place) = places.clone().acquire_owned().await else { return };
+        let (stream, peer) = match listener.accept().await {
+            Ok(accepted) => accepted,
+            Err(error) => {
+                // As a rule the process is out of file descriptors, which takes time to pass.
+                tracing::warn!(%error, "cannot accept a switch's connection");
+                tokio::time::sleep(Duration::from_millis(100)).await;
+                continue;
+            }
+        };
+        let session = session::run(stream, serial, events.clone(), packets.clone());
+        sessions.spawn(async move {
+            let Err(error) = session.await;
+            tracing::info!(%peer, "an OpenFlow connection ended: {error}");
+            drop(place);
+        });
+        while sessions.try_join_next().is_some() {}
+    }
+}

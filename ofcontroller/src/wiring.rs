@@ -1,0 +1,108 @@
+//! Which OpenFlow port leads where, as far as a node's agent and its switch agree.
+
+use std::collections::{BTreeMap, HashMap};
+
+use deuteron_topology::{Attachment, Bridge, BridgeReport, Id, Node, Port};
+
+/// OpenFlow cuts a port's name to this many bytes.
+const NAME_BYTES: usize = 15;
+
+/// A switch's own list: the name of each port number.
+pub type PortNames = BTreeMap<u32, String>;
+
+/// The ports of one bridge.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Wiring {
+    guests: BTreeMap<Id<Port>, u32>,
+    links: BTreeMap<Attachment, u32>,
+}
+
+impl Wiring {
+    /// Port numbers get reused, so a port counts only while the switch gives its number the same name.
+    pub fn agreed(report: &BridgeReport, switch: &PortNames) -> Self {
+        let mut wiring = Self::default();
+        for port in &report.ports {
+            let name = &port.name.as_bytes()[..port.name.len().min(NAME_BYTES)];
+            if switch.get(&port.ofport).is_none_or(|seen| seen.as_bytes() != name) {
+                continue;
+            }
+            let ofport = match port.attachment {
+                Attachment::Guest(id) => wiring.guests.entry(id).or_default(),
+                ref link => wiring.links.entry(link.clone()).or_default(),
+            };
+            // Of two interfaces for one port, the higher number is as a rule the newer.
+            *ofport = port.ofport.max(*ofport);
+        }
+        wiring
+    }
+}
+
+/// How a bridge's wiring changed.
+pub struct Rewiring {
+    pub guests: Vec<Id<Port>>,
+    pub links: bool,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Wirings(HashMap<Id<Node>, BTreeMap<Bridge, Wiring>>);
+
+impl Wirings {
+    pub fn plug(&self, node: Id<Node>, port: Id<Port>) -> Option<u32> {
+        self.bridge(node, &Bridge::Integration)?.guests.get(&port).copied()
+    }
+
+    pub fn link(&self, node: Id<Node>, bridge: &Bridge, attachment: &Attachment) -> Option<u32> {
+        self.bridge(node, bridge)?.links.get(attachment).copied()
+    }
+
+    pub fn links(
+        &self,
+        node: Id<Node>,
+        bridge: &Bridge,
+    ) -> impl Iterator<Item = (&Attachment, u32)> + use<'_> {
+        let links = self.bridge(node, bridge).into_iter().flat_map(|wiring| &wiring.links);
+        links.map(|(attachment, &ofport)| (attachment, ofport))
+    }
+
+    pub fn set(&mut self, node: Id<Node>, bridge: Bridge, new: Wiring) -> Rewiring {
+        let old = self.0.entry(node).or_default().entry(bridge).or_default();
+        let moved = |id: &&Id<Port>| old.guests.get(id) != new.guests.get(id);
+        let guests = old.guests.keys().chain(new.guests.keys()).filter(moved).copied().collect();
+        let links = old.links != new.links;
+        *old = new;
+        Rewiring { guests, links }
+    }
+
+    pub fn forget(&mut self, node: Id<Node>) {
+        self.0.remove(&node);
+    }
+
+    fn bridge(&self, node: Id<Node>, bridge: &Bridge) -> Option<&Wiring> {
+        self.0.get(&node)?.get(bridge)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use deuteron_topology::{DatapathId, SwitchPort};
+
+    use super::*;
+
+    #[test]
+    fn a_renumbered_interface_counts_for_nobody() {
+        let (kept, renumbered) = (Id::random(), Id::random());
+        let port = |name: &str, ofport, id| SwitchPort {
+            name: name.into(),
+            ofport,
+            attachment: Attachment::Guest(id),
+        };
+        let report = BridgeReport {
+            role: Bridge::Integration,
+            name: "br-int".into(),
+            datapath_id: DatapathId(1),
+            ports: vec![port("a-name-longer-than-fifteen", 1, kept), port("tap2", 2, renumbered)],
+        };
+        let switch = PortNames::from([(1, "a-name-longer-t".into()), (2, "tap3".into()), (3, "tap2".into())]);
+        assert_eq!(Wiring::agreed(&report, &switch).guests, BTreeMap::from([(kept, 1)]));
+    }
+}
