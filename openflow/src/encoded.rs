@@ -181,6 +181,6 @@ impl EncodedFlow {
 
 impl fmt::Debug for EncodedFlow {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{:?}", self.decode())
+        write!(f, "EncodedFlow({self})")
     }
 }

@@ -12,6 +12,7 @@
 //!     goto: Some(10),
 //!     ..Flow::new(0, 100, Match::new().with(Field::InPort, 3u32))
 //! };
+//! assert_eq!(flow.to_string(), "priority=100,in_port=3 actions=set_field:0x7/0xffffff->reg0,goto_table:10");
 //! assert_eq!(flow.encode()?.decode(), flow);
 //! # Ok::<(), deuteron_openflow::EncodeError>(())
 //! ```
@@ -28,6 +29,7 @@ mod meter;
 mod oxm;
 pub mod port;
 mod subfield;
+mod text;
 mod wire;
 
 pub use action::{
@@ -43,3 +45,4 @@ pub use matches::{FieldMatch, Match};
 pub use message::*;
 pub use meter::{Band, Meter, MeterUnit};
 pub use subfield::Subfield;
+pub use text::ParseError;

@@ -5,7 +5,7 @@ use bytes::{BufMut, Bytes, BytesMut};
 use crate::error::require;
 use crate::field::{Prerequisite, low_bits};
 use crate::wire::{Decoded, Encoded, Reader, Writer};
-use crate::{Field, Subfield, VLAN_PRESENT, ct_state, oxm, port};
+use crate::{EncodeError, Field, Subfield, VLAN_PRESENT, ct_state, oxm, port};
 
 const OXM_MATCH: u16 = 1;
 /// The header of `packet_type`, which a switch accepts only as a match's first entry.
@@ -158,33 +158,39 @@ impl Match {
 
     /// Refuses what a switch would refuse, or would store as something else.
     pub(crate) fn check(&self) -> Encoded {
-        require!(
-            self.overflowed.is_none(),
-            "a value does not fit its bits of {}",
-            self.overflowed.map_or("", Field::name)
-        );
-        for entry in &self.entries {
-            entry.check()?;
-            let (met, needed) = self.meets(entry.field.spec().prerequisite);
-            // An unknown field, such as `packet_type`, may stand in for a prerequisite.
-            require!(met || !self.unknown.is_empty(), "to match {}, also match {needed}", entry.field.name());
-            let present = u128::from(VLAN_PRESENT);
-            match entry.field {
-                Field::InPort => drop(port::narrow(entry.value as u32)?),
-                Field::CtNwProto => require!(entry.value != 0, "the switch cannot report ct_nw_proto=0"),
-                Field::VlanVid => require!(
-                    entry.value == 0 || entry.mask & !entry.value & present == 0,
-                    "vlan_vid={} matches no packet; add the present bit, 0x1000",
-                    entry.value
-                ),
-                _ => {}
+        self.check_overflow()?;
+        self.entries.iter().try_for_each(|entry| self.check_entry(entry))
+    }
+
+    pub(crate) fn check_overflow(&self) -> Encoded {
+        match self.overflowed {
+            Some(field) => {
+                Err(EncodeError::Invalid(format!("a value does not fit its bits of {}", field.name())))
             }
+            None => Ok(()),
+        }
+    }
+
+    pub(crate) fn check_entry(&self, entry: &FieldMatch) -> Encoded {
+        entry.check()?;
+        let (met, needed) = self.meets(entry.field.spec().prerequisite);
+        // An unknown field, such as `packet_type`, may stand in for a prerequisite.
+        require!(met || !self.unknown.is_empty(), "to match {}, also match {needed}", entry.field.name());
+        match entry.field {
+            Field::InPort => drop(port::narrow(entry.value as u32)?),
+            Field::CtNwProto => require!(entry.value != 0, "the switch cannot report ct_nw_proto=0"),
+            Field::VlanVid => require!(
+                entry.value == 0 || entry.mask & !entry.value & u128::from(VLAN_PRESENT) == 0,
+                "vlan_vid={} matches no packet; add the present bit, 0x1000",
+                entry.value
+            ),
+            _ => {}
         }
         Ok(())
     }
 
     /// Whether the prerequisite is met, and how to meet it.
-    pub(crate) fn meets(&self, prerequisite: Prerequisite) -> (bool, &'static str) {
+    fn meets(&self, prerequisite: Prerequisite) -> (bool, &'static str) {
         let is = |field, values: &[u128]| self.get(field).is_some_and(|value| values.contains(&value));
         let ethertype = |values| is(Field::EthType, values);
         let protocol = |number| is(Field::IpProto, &[number]);
