@@ -53,7 +53,7 @@ fn vxlan() {
 
 #[test]
 fn geneve() {
-    let packet = tunnelled_packet("geneve", 0x12_3456, 1442);
+    let packet = tunnelled_packet("geneve", 0x12_3456, 1450);
     assert_eq!((packet[9], &packet[22..24]), (17, &6081u16.to_be_bytes()[..]));
     assert_eq!(packet[32..35], [0x12, 0x34, 0x56]);
 }

@@ -42,9 +42,11 @@ pub fn marked(from: Station, to: Station, mark: &str) -> Vec<u8> {
     frame
 }
 
+/// An ICMP error that quotes the datagram does not count.
 pub fn has_mark(frame: &[u8], mark: &str) -> bool {
+    let is_icmp = frame.get(12..14) == Some(&[0x08, 0x00]) && frame.get(23) == Some(&1);
     let mark = format!("<{mark}>");
-    frame.windows(mark.len()).any(|window| window == mark.as_bytes())
+    !is_icmp && frame.windows(mark.len()).any(|window| window == mark.as_bytes())
 }
 
 pub fn with_vlan(frame: &[u8], id: u16) -> Vec<u8> {
