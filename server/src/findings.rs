@@ -47,6 +47,7 @@ fn is_news(finding: &Finding, model: &Model) -> bool {
         Finding::PortStatus { port, node, status } => {
             model.get(port).is_some_and(|port| port.node() == Some(node) && port.status != status)
         }
+        Finding::Neighbour { .. } => false,
     }
 }
 
@@ -57,5 +58,6 @@ fn apply(tx: &mut Transaction, finding: &Finding) -> Result<()> {
     }
     match *finding {
         Finding::PortStatus { port, status, .. } => tx.change(port, |port: &mut Port| port.status = status),
+        Finding::Neighbour { .. } => Ok(()),
     }
 }

@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv4Addr};
 
 use tokio::sync::watch;
 
-use crate::{Id, Model, Node, Port, PortStatus};
+use crate::{Id, Mac, Model, Network, Node, Port, PortStatus};
 
 /// From the server to the controller.
 #[derive(Clone, Debug)]
@@ -21,6 +21,8 @@ pub struct Feed {
 pub enum Finding {
     /// Holds only while the port is bound to `node`.
     PortStatus { port: Id<Port>, node: Id<Node>, status: PortStatus },
+    /// A [`Neighbour`](crate::Neighbour) was heard at `mac`, or with `None` has stopped answering.
+    Neighbour { network: Id<Network>, address: IpAddr, mac: Option<Mac> },
 }
 
 /// The operator's settings that shape what guests are told.

@@ -96,6 +96,12 @@ impl<T> FromStr for Id<T> {
 pub struct Link(pub Uuid);
 
 impl Link {
+    /// A second link to the same thing, for records that point at it in more than one way.
+    /// It differs in the UUID's version, which is zero in no real id.
+    pub fn variant(self, number: u8) -> Self {
+        Self(Uuid::from_u128((self.0.as_u128() & !(0xf << 76)) ^ u128::from(number)))
+    }
+
     pub fn project(project_id: &str) -> Self {
         Id::<()>::derived("project", project_id).into()
     }

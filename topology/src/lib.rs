@@ -3,6 +3,7 @@
 //! A [`Model`] is one immutable snapshot of every record. Snapshots share structure, so the
 //! changes between two of them cost only as much as there are changes.
 
+mod address;
 pub mod dhcp;
 pub mod export;
 mod feed;
@@ -14,13 +15,17 @@ mod network;
 mod node;
 mod port;
 mod record;
+mod router;
+mod security;
+pub mod service;
 mod subnet;
 
+pub use address::{Family, address_number, number_address};
 pub use feed::{Feed, Finding, Settings};
 pub use graph::{Graph, GraphChange, Need, Scope};
 pub use id::{Id, Link};
 pub use mac::{Mac, MacError};
-pub use model::{Change, Claim, ClaimTaken, Model, Space, address_number, number_address};
+pub use model::{Change, Claim, ClaimTaken, Model, Space};
 pub use network::{Network, RESERVED_TUNNEL_IDS, Segment, TunnelType};
 pub use node::{
     AgentMessage, Attachment, Bridge, BridgeReport, Datapath, DatapathId, Node, NodeFacts, NodePlan,
@@ -28,7 +33,24 @@ pub use node::{
 };
 pub use port::{Binding, FixedIp, IpAllocation, Placement, Port, PortStatus, SLOTS};
 pub use record::{AnyRecord, KEYS, Key, Kind, KindInfo, Meta, Record, RecordRef, Stored};
+pub use router::{AddressScope, FloatingIp, FloatingTarget, Gateway, Neighbour, Router};
+pub use security::{
+    AddressGroup, AddressPair, Direction, PortSecurity, Protocol, Remote, SecurityGroup, SecurityRule,
+};
 pub use subnet::{AddressRange, Ipv6Mode, Route, Subnet, SubnetPool};
 
 /// Every kind of stored record that this crate defines.
-pub const KINDS: &[Kind] = &[Node::KIND, Network::KIND, Subnet::KIND, SubnetPool::KIND, Port::KIND];
+pub const KINDS: &[Kind] = &[
+    Node::KIND,
+    Network::KIND,
+    Subnet::KIND,
+    SubnetPool::KIND,
+    Port::KIND,
+    SecurityGroup::KIND,
+    SecurityRule::KIND,
+    AddressGroup::KIND,
+    Router::KIND,
+    FloatingIp::KIND,
+    AddressScope::KIND,
+    Neighbour::KIND,
+];

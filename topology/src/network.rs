@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Claim, Id, Key, Meta, Record, Scope, Space, standard_record};
 
-/// Tunnel ids that no network may use: traffic to and from routers' gateways travels under them.
-pub const RESERVED_TUNNEL_IDS: RangeInclusive<u32> = 0xf0_0000..=0xff_ffff;
+/// Tunnel ids that no network may use: routed traffic travels under them, where its network cannot carry it.
+pub const RESERVED_TUNNEL_IDS: RangeInclusive<u32> = 0xe0_0000..=0xff_ffff;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Network {
@@ -20,6 +20,10 @@ pub struct Network {
     pub external: bool,
     pub mtu: u16,
     pub segment: Segment,
+    /// The default for new ports.
+    pub port_security_enabled: bool,
+    /// Empty, or a name with its final dot.
+    pub dns_domain: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::dhcp::ExtraOption;
 use crate::{
-    Claim, Id, Key, Link, Mac, Meta, Need, Network, Node, Record, Scope, Subnet, address_number,
-    standard_record,
+    Claim, Id, Key, Link, Mac, Meta, Need, Network, Node, PortSecurity, Record, Router, Scope, Subnet,
+    address_number, standard_record,
 };
 
 /// The slots of one node. A slot picks conntrack zones and meters there, which have few bits.
@@ -29,6 +29,9 @@ pub struct Port {
     pub device_owner: String,
     pub binding: Binding,
     pub extra_dhcp_opts: Vec<ExtraOption>,
+    pub security: PortSecurity,
+    /// Empty, or the port's name in DNS.
+    pub dns_name: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -90,6 +93,22 @@ impl Port {
         self.binding.placement.map(|placement| placement.node)
     }
 
+    /// The router of which this port is an interface.
+    pub fn interface_of(&self) -> Option<Id<Router>> {
+        Router::INTERFACE_OWNERS.contains(&self.device_owner.as_str()).then(|| self.device_id.parse().ok())?
+    }
+
+    /// The port's own MAC, then any others that it may use.
+    pub fn macs(&self) -> impl Iterator<Item = Mac> {
+        let others = self.security.address_pairs.iter().map(|pair| pair.mac).filter(|&mac| mac != self.mac);
+        [self.mac].into_iter().chain(others)
+    }
+
+    /// Whether it may stand behind MACs other than its own.
+    pub fn takes_unknown_unicast(&self) -> bool {
+        !self.security.enabled || self.macs().nth(1).is_some()
+    }
+
     pub fn addresses(&self) -> impl Iterator<Item = IpAddr> {
         self.fixed_ips.iter().map(|fixed| fixed.ip_address)
     }
@@ -104,6 +123,7 @@ impl Record for Port {
         links.extend(self.fixed_ips.iter().map(|fixed| Link::from(fixed.subnet_id)));
         links.extend((!self.binding.host.is_empty()).then(|| Link::from(Node::id_of(&self.binding.host))));
         links.extend((!self.device_id.is_empty()).then(|| Link::device(&self.device_id)));
+        links.extend(self.security.groups.iter().map(|&group| Link::from(group)));
         links
     }
 
@@ -116,9 +136,14 @@ impl Record for Port {
     }
 
     fn needs(&self) -> Vec<Need> {
+        let network = Scope::of(self.network);
+        if let Some(router) = self.interface_of().map(Scope::of) {
+            return vec![Need { holder: network, needed: router }, Need { holder: router, needed: network }];
+        }
         let Some(holder) = self.node().map(Scope::of) else { return Vec::new() };
-        let scopes = [Scope::of(self.network), Network::unknown_unicast(self.network)];
-        scopes.into_iter().map(|needed| Need { holder, needed }).collect()
+        let unknown = self.takes_unknown_unicast().then(|| Network::unknown_unicast(self.network));
+        let groups = self.security.groups.iter().map(|&group| Scope::of(group));
+        groups.chain([network]).chain(unknown).map(|needed| Need { holder, needed }).collect()
     }
 
     fn summary(&self) -> String {

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
-use crate::{Id, Key, Link, Meta, Network, Record, Space, standard_record};
+use crate::{AddressScope, Id, Key, Link, Meta, Network, Record, Space, standard_record};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Subnet {
@@ -83,10 +83,15 @@ pub struct SubnetPool {
     pub default_quota: Option<u64>,
     pub is_default: bool,
     pub shared: bool,
+    pub address_scope: Option<Id<AddressScope>>,
 }
 
 impl Record for SubnetPool {
     standard_record!(4, "subnetpool");
+
+    fn links(&self) -> Vec<Link> {
+        self.address_scope.map(Link::from).into_iter().collect()
+    }
 
     fn summary(&self) -> String {
         self.prefixes.iter().map(IpNet::to_string).collect::<Vec<_>>().join(" ")

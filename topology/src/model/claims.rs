@@ -1,6 +1,5 @@
 //! Numbers that one record at a time may hold: addresses, MACs, segmentation ids, keys.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::ops::RangeInclusive;
 
 use imbl::OrdMap;
@@ -48,21 +47,6 @@ pub struct Claim {
 pub struct ClaimTaken {
     pub claim: Claim,
     pub holder: RecordRef,
-}
-
-pub fn address_number(address: IpAddr) -> u128 {
-    match address {
-        IpAddr::V4(address) => address.to_bits().into(),
-        IpAddr::V6(address) => address.to_bits(),
-    }
-}
-
-/// The address with this number, in the family of `like`.
-pub fn number_address(number: u128, like: IpAddr) -> IpAddr {
-    match like {
-        IpAddr::V4(_) => Ipv4Addr::from_bits(number as u32).into(),
-        IpAddr::V6(_) => Ipv6Addr::from_bits(number).into(),
-    }
 }
 
 #[derive(Clone, Debug, Default)]

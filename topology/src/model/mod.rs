@@ -9,7 +9,7 @@ use imbl::{OrdMap, OrdSet};
 
 use crate::{Id, Kind, Link, Record, RecordRef, Stored};
 use claims::Claims;
-pub use claims::{Claim, ClaimTaken, Space, address_number, number_address};
+pub use claims::{Claim, ClaimTaken, Space};
 
 /// Cloning is O(1), and a clone is not affected by later changes to the original.
 #[derive(Clone, Debug, Default)]

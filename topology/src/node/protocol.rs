@@ -1,7 +1,7 @@
 //! What an agent and a server tell each other. Both send state, never commands.
 
 use std::fmt;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use serde::{Deserialize, Serialize};
 
@@ -78,6 +78,10 @@ pub enum Attachment {
     Patch(Bridge),
     /// The flow-based tunnel port of this type.
     Tunnel(TunnelType),
+    /// On br-tun: a tunnel port to one node, watched by BFD.
+    Peer { address: IpAddr, kind: TunnelType },
+    /// On br-int: the node's [`service`](crate::service) namespace.
+    Service,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -91,6 +95,8 @@ impl fmt::Display for Attachment {
             Self::Patch(Bridge::Tunnel) => f.write_str("the tunnel bridge"),
             Self::Patch(Bridge::Physical(physnet)) => write!(f, "the bridge of {physnet}"),
             Self::Tunnel(kind) => write!(f, "{} tunnels", kind.name()),
+            Self::Peer { address, kind } => write!(f, "{address} by {}", kind.name()),
+            Self::Service => f.write_str("the service namespace"),
         }
     }
 }

@@ -59,6 +59,8 @@ fn blank(tx: &Transaction, meta: Meta) -> Result<Network> {
         external: false,
         mtu: 0,
         segment: Segment::Local,
+        port_security_enabled: true,
+        dns_domain: String::new(),
     })
 }
 

@@ -83,6 +83,8 @@ fn blank(tx: &Transaction, meta: Meta) -> Result<Port> {
         device_owner: String::new(),
         binding: Binding::default(),
         extra_dhcp_opts: Vec::new(),
+        security: Default::default(),
+        dns_name: String::new(),
     })
 }
 

@@ -92,6 +92,7 @@ fn blank(_: &Transaction, meta: Meta) -> Result<SubnetPool> {
         default_quota: None,
         is_default: false,
         shared: false,
+        address_scope: None,
     })
 }
 

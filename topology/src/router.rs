@@ -1,0 +1,165 @@
+//! Routers, floating IPs, address scopes, and the neighbours that routers learn.
+//!
+//! A router's interfaces are the ports for which [`Port::interface_of`] names it.
+
+use std::net::{IpAddr, Ipv4Addr};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Claim, Family, Id, Key, Kind, KindInfo, Link, Mac, Meta, Need, Network, Placement, Port, Record, Route,
+    Scope, standard_record,
+};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Router {
+    pub id: Id<Router>,
+    pub meta: Meta,
+    pub key: Key,
+    pub admin_state_up: bool,
+    /// Routes to one destination share its traffic.
+    pub routes: Vec<Route>,
+    pub gateway: Option<Gateway>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Gateway {
+    pub network: Id<Network>,
+    /// Holds the router's MAC and addresses on that network. Its `device_id` is the router.
+    pub port: Id<Port>,
+    pub enable_snat: bool,
+    /// In order: each serves only while all before it are dead. Each carries the network.
+    pub nodes: Vec<Placement>,
+}
+
+impl Router {
+    pub const INTERFACE_OWNERS: [&str; 3] = [
+        "network:router_interface",
+        "network:router_interface_distributed",
+        "network:ha_router_replicated_interface",
+    ];
+    pub const GATEWAY_OWNER: &str = "network:router_gateway";
+
+    /// What only the router's gateway nodes need.
+    pub fn gateway_duties(router: Id<Self>) -> Scope {
+        Scope { record: router.into(), part: 1 }
+    }
+
+    pub fn gateway_nodes(&self) -> &[Placement] {
+        self.gateway.as_ref().map_or(&[], |gateway| &gateway.nodes)
+    }
+}
+
+impl Record for Router {
+    standard_record!(9, "router", keyed);
+
+    fn links(&self) -> Vec<Link> {
+        let nodes = self.gateway_nodes().iter().map(|placement| placement.node.into());
+        nodes.chain(self.gateway.as_ref().map(|gateway| gateway.network.into())).collect()
+    }
+
+    fn claims(&self) -> Vec<Claim> {
+        self.gateway_nodes().iter().map(|placement| placement.claim()).collect()
+    }
+
+    /// The external network needs no router in return, so its other routers stay off the node.
+    fn needs(&self) -> Vec<Need> {
+        let Some(gateway) = &self.gateway else { return Vec::new() };
+        let (this, outside) = (Scope::of(self.id), Scope::of(gateway.network));
+        let mut needs = vec![Need { holder: this, needed: outside }];
+        for holder in gateway.nodes.iter().map(|placement| Scope::of(placement.node)) {
+            let scopes =
+                [this, Self::gateway_duties(self.id), outside, Network::unknown_unicast(gateway.network)];
+            needs.extend(scopes.map(|needed| Need { holder, needed }));
+        }
+        needs
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FloatingIp {
+    pub id: Id<FloatingIp>,
+    pub meta: Meta,
+    pub key: Key,
+    pub network: Id<Network>,
+    /// Holds the address, and the MAC that it has on its guest's node. Its `device_id` is this record.
+    pub own_port: Id<Port>,
+    pub address: Ipv4Addr,
+    pub target: Option<FloatingTarget>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FloatingTarget {
+    pub port: Id<Port>,
+    /// One of the port's fixed addresses.
+    pub address: Ipv4Addr,
+    /// Has an interface on that address's subnet, and its gateway on the floating IP's network.
+    pub router: Id<Router>,
+}
+
+impl FloatingIp {
+    pub const PORT_OWNER: &str = "network:floatingip";
+}
+
+impl Record for FloatingIp {
+    standard_record!(10, "floatingip", keyed);
+
+    fn links(&self) -> Vec<Link> {
+        let target = self.target.iter().flat_map(|target| [target.port.into(), target.router.into()]);
+        target.chain([self.network.into()]).collect()
+    }
+
+    fn summary(&self) -> String {
+        self.address.to_string()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct AddressScope {
+    pub id: Id<AddressScope>,
+    pub meta: Meta,
+    pub family: Family,
+    pub shared: bool,
+}
+
+impl Record for AddressScope {
+    standard_record!(11, "address_scope");
+}
+
+/// Where an address was last heard from, when no port says for certain: an outside host, or
+/// an address that guests share.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Neighbour {
+    pub key: Key,
+    pub network: Id<Network>,
+    pub address: IpAddr,
+    pub mac: Mac,
+    pub learned_at: Timestamp,
+}
+
+impl Neighbour {
+    pub fn id_of(network: Id<Network>, address: IpAddr) -> Id<Self> {
+        Id::derived("neighbour", &format!("{network} {address}"))
+    }
+}
+
+impl Record for Neighbour {
+    const KIND: Kind = &KindInfo::of::<Self>(12, "neighbour");
+
+    fn id(&self) -> Id<Self> {
+        Self::id_of(self.network, self.address)
+    }
+
+    fn key(&self) -> Option<Key> {
+        Some(self.key)
+    }
+
+    fn links(&self) -> Vec<Link> {
+        vec![self.network.into()]
+    }
+
+    fn summary(&self) -> String {
+        format!("{} at {}", self.address, self.mac)
+    }
+}
