@@ -97,7 +97,6 @@ pub(super) fn register(registry: &mut Registry, config: &Config) {
             subnet_rules::check_settings(new, limits).and_then(|()| subnet_rules::check_addresses(new))
         })
         .created(|tx, subnet| tx.touch(subnet.network))
-        .updated(|tx, _, subnet| tx.touch(subnet.network))
         .deleted(|tx, subnet| tx.touch(subnet.network));
 }
 

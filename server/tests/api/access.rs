@@ -1,0 +1,97 @@
+use serde_json::json;
+
+use crate::harness::*;
+
+const FORBIDDEN: &str = "PolicyNotAuthorized";
+
+#[tokio::test]
+async fn another_projects_records_do_not_exist() {
+    let cloud = Cloud::start().await;
+    let (owner, stranger) = (cloud.member_of("owner"), cloud.with_header("x-project-id", "stranger"));
+    let network = owner.network().await;
+    assert_has(&network, json!({"project_id": "owner", "tenant_id": "owner"}));
+    let records = [
+        ("subnet", "SubnetNotFound", owner.subnet(&network, "10.0.0.0/24").await),
+        ("port", "PortNotFound", owner.port(&network, json!({})).await),
+        (
+            "subnetpool",
+            "SubnetPoolNotFound",
+            owner.create("subnetpool", json!({"prefixes": ["10.0.0.0/8"]})).await,
+        ),
+        ("network", "NetworkNotFound", network.clone()),
+    ];
+    let requests = async {
+        for (kind, missing, record) in &records {
+            assert_eq!((owner.list(kind, "").await.len(), cloud.list(kind, "").await.len()), (1, 1));
+            for query in ["", "project_id=owner", &format!("id={}", id(record))] {
+                assert!(stranger.list(kind, query).await.is_empty());
+            }
+            let path = path(kind, record);
+            stranger.get(&path).await.refused(404, missing);
+            stranger.get(&format!("{path}/tags")).await.refused(404, missing);
+            stranger.get(&format!("{kind}s?limit=1&marker={}", id(record))).await.refused(404, missing);
+            stranger.put(kind, record, json!({"name": "mine"})).await.refused(404, missing);
+            stranger.delete(kind, record).await.refused(404, missing);
+        }
+        stranger.post("port", on(&network, json!({}))).await.refused(404, "NetworkNotFound");
+    };
+    cloud.unchanged_by(requests).await;
+}
+
+#[tokio::test]
+async fn a_shared_network_can_be_used_but_not_changed() {
+    let cloud = Cloud::start().await;
+    let member = cloud.member_of("guest");
+    let network = cloud.create("network", json!({"shared": true})).await;
+    let external = cloud.create("network", json!({"router:external": true})).await;
+    let subnet = cloud.subnet(&network, "10.0.0.0/24").await;
+    let port = member.port(&network, json!({})).await;
+    assert_eq!(member.list("network", "").await.len(), 2);
+    assert_eq!(member.list("subnet", "shared=true").await, std::slice::from_ref(&subnet));
+    member.update("port", &port, json!({"fixed_ips": port["fixed_ips"]})).await;
+    let requests = async {
+        let service = json!({"device_owner": "network:dhcp"});
+        for answer in [
+            member.put("network", &network, json!({"name": "mine"})).await,
+            member.delete("subnet", &subnet).await,
+            member.send("PUT", &(path("network", &network) + "/tags/mine"), "").await,
+            member.post("subnet", subnet_on(&network, "10.1.0.0/24", json!({}))).await,
+            member.post("port", on(&external, json!({}))).await,
+            member.post("port", on(&network, service.clone())).await,
+            member.put("port", &port, service).await,
+            member.post("port", on(&network, json!({"mac_address": "02:00:00:00:00:01"}))).await,
+            member.put("port", &port, json!({"fixed_ips": [{"ip_address": "10.0.0.1"}]})).await,
+        ] {
+            answer.refused(403, FORBIDDEN);
+        }
+        cloud.put("network", &network, json!({"shared": false})).await.refused(409, "InvalidSharedSetting");
+    };
+    cloud.unchanged_by(requests).await;
+}
+
+#[tokio::test]
+async fn some_attributes_and_routes_are_for_admins() {
+    let cloud = Cloud::start().await;
+    let member = cloud.member_of("p");
+    let network = member.create("network", json!({"shared": false, "project_id": "p"})).await;
+    let port = member.port(&network, json!({})).await;
+    assert_eq!((network.get("provider:network_type"), port.get("binding:host_id")), (None, None));
+    let requests = async {
+        for answer in [
+            member.post("network", json!({"shared": true})).await,
+            member.post("network", json!({"tenant_id": "other"})).await,
+            member.post("network", json!({"provider:network_type": "local"})).await,
+            member.put("network", &network, json!({"router:external": true})).await,
+            member.put("port", &port, json!({"binding:host_id": ""})).await,
+            member.get("networks?provider:segmentation_id=1").await,
+            member.get("ports?sort_key=binding:host_id&sort_dir=asc").await,
+            member.get("/deuteron/v1/hello").await,
+            member.get("/deuteron/v1/agent").await,
+        ] {
+            answer.refused(403, FORBIDDEN);
+        }
+    };
+    cloud.unchanged_by(requests).await;
+    cloud.get("/deuteron/v1/hello").await.expect(200);
+    member.with_header("x-roles", "member, Admin").get("/deuteron/v1/hello").await.expect(200);
+}

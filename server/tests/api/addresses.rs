@@ -1,0 +1,165 @@
+use std::collections::BTreeSet;
+
+use futures_util::future::{join, join_all};
+use serde_json::{Value, json};
+
+use crate::harness::*;
+
+#[tokio::test]
+async fn a_port_gets_one_address_of_each_version() {
+    let cloud = Cloud::start().await;
+    let network = cloud.network().await;
+    cloud.subnet(&network, "10.0.0.0/30").await;
+    cloud.subnet(&network, "10.0.1.0/30").await;
+    let v6 = cloud.subnet(&network, "fd00::/64").await;
+    assert_eq!(v6["gateway_ip"], "fd00::");
+
+    let first = cloud.port(&network, json!({})).await;
+    assert_eq!(addresses(&first), ["10.0.0.2", "fd00::1"]);
+    assert_eq!(addresses(&cloud.port(&network, json!({})).await), ["10.0.1.2", "fd00::2"]);
+    cloud.post("port", on(&network, json!({}))).await.refused(409, "IpAddressGenerationFailure");
+    cloud.delete("port", &first).await.expect(204);
+    assert_eq!(addresses(&cloud.port(&network, json!({})).await), addresses(&first));
+}
+
+#[tokio::test]
+async fn an_update_keeps_adds_and_frees_addresses() {
+    let cloud = Cloud::start().await;
+    let network = cloud.network().await;
+    let pools =
+        json!([{"start": "10.0.0.20", "end": "10.0.0.21"}, {"start": "10.0.0.10", "end": "10.0.0.11"}]);
+    let subnet =
+        cloud.create("subnet", subnet_on(&network, "10.0.0.0/24", json!({"allocation_pools": pools}))).await;
+    let (any, named) = (json!({"subnet_id": subnet["id"]}), |address| json!({"ip_address": address}));
+
+    let port = cloud.port(&network, json!({"fixed_ips": [any, named("10.0.0.10"), any]})).await;
+    assert_eq!(addresses(&port), ["10.0.0.10", "10.0.0.11", "10.0.0.20"]);
+    let port = cloud
+        .update("port", &port, json!({"fixed_ips": [any, named("10.0.0.20"), named("10.0.0.99")]}))
+        .await;
+    assert_eq!(addresses(&port), ["10.0.0.20", "10.0.0.99", "10.0.0.10"]);
+    let other = cloud.port(&network, json!({})).await;
+    assert_eq!(addresses(&other), ["10.0.0.11"]);
+    let taken = json!({"fixed_ips": [named("10.0.0.99")]});
+    cloud.put("port", &other, taken.clone()).await.refused(409, "IpAddressAlreadyAllocated");
+    cloud.update("port", &port, json!({"fixed_ips": []})).await;
+    cloud.update("port", &other, taken).await;
+}
+
+#[tokio::test]
+async fn slaac_addresses_follow_the_mac_and_the_subnet() {
+    let cloud = Cloud::start().await;
+    let network = cloud.network().await;
+    cloud.subnet(&network, "10.0.0.0/24").await;
+    let early = cloud.port(&network, json!({"mac_address": "fa:16:3e:00:00:01"})).await;
+    let bare = cloud.port(&network, json!({"fixed_ips": []})).await;
+    let subnet =
+        cloud.create("subnet", subnet_on(&network, "fd00::/64", json!({"ipv6_address_mode": "slaac"}))).await;
+    assert_eq!(addresses(&cloud.show("port", &early).await), ["10.0.0.2", "fd00::f816:3eff:fe00:1"]);
+    assert_eq!(cloud.show("port", &bare).await, bare);
+
+    let early = cloud.update("port", &early, json!({"mac_address": "fa:16:3e:00:00:02"})).await;
+    assert_eq!(addresses(&early), ["10.0.0.2", "fd00::f816:3eff:fe00:2"]);
+    assert_eq!(cloud.update("port", &early, json!({"fixed_ips": early["fixed_ips"]})).await, early);
+    let early = cloud.update("port", &early, json!({"fixed_ips": [{"ip_address": "10.0.0.7"}]})).await;
+    assert_eq!(addresses(&early), ["10.0.0.7", "fd00::f816:3eff:fe00:2"]);
+    let chosen = on(&network, json!({"fixed_ips": [{"ip_address": "fd00::5"}]}));
+    cloud.post("port", chosen).await.refused(400, "AllocationOnAutoAddressSubnet");
+
+    let router = json!({"device_owner": "network:router_interface", "fixed_ips": [{"ip_address": "fd00::"}]});
+    let router = cloud.port(&network, router).await;
+    assert_eq!(addresses(&router), ["fd00::"]);
+    cloud.delete("subnet", &subnet).await.refused(409, "SubnetInUse");
+    cloud.delete("port", &router).await.expect(204);
+    cloud.delete("subnet", &subnet).await.expect(204);
+    assert_eq!(addresses(&cloud.show("port", &early).await), ["10.0.0.7"]);
+}
+
+#[tokio::test]
+async fn subnets_are_cut_from_a_pool_without_overlap() {
+    let cloud = Cloud::start().await;
+    let pool =
+        json!({"prefixes": ["10.0.1.0/24", "10.0.0.0/24"], "default_prefixlen": 26, "is_default": true});
+    let pool = cloud.create("subnetpool", pool).await;
+    assert_has(&pool, json!({"prefixes": ["10.0.0.0/23"], "default_prefixlen": "26"}));
+    cloud
+        .post("subnetpool", json!({"prefixes": ["10.9.0.0/16"], "is_default": true}))
+        .await
+        .refused(400, "InvalidInput");
+    let cut = async |mut wanted: Value| {
+        (wanted["ip_version"], wanted["use_default_subnetpool"]) = (4.into(), true.into());
+        cloud.post("subnet", on(&cloud.network().await, wanted)).await
+    };
+    for (wanted, cidr) in [
+        (json!({"cidr": "10.0.0.64/28"}), "10.0.0.64/28"),
+        (json!({"prefixlen": 25}), "10.0.0.128/25"),
+        (json!({}), "10.0.0.0/26"),
+        (json!({"prefixlen": 27}), "10.0.0.96/27"),
+        (json!({"prefixlen": 24}), "10.0.1.0/24"),
+    ] {
+        assert_has(
+            &cut(wanted).await.expect(201)["subnet"],
+            json!({"cidr": cidr, "subnetpool_id": pool["id"]}),
+        );
+    }
+    for wanted in
+        [json!({}), json!({"cidr": "10.0.0.0/28"}), json!({"cidr": "10.5.0.0/28"}), json!({"prefixlen": 20})]
+    {
+        cut(wanted).await.refused(409, "SubnetAllocationError");
+    }
+    cloud.update("subnetpool", &pool, json!({"prefixes": ["10.0.0.0/16"], "default_quota": 496 + 64})).await;
+    assert_eq!(cut(json!({})).await.expect(201)["subnet"]["cidr"], "10.0.2.0/26");
+    cut(json!({"prefixlen": 30})).await.refused(409, "SubnetPoolQuotaExceeded");
+    cloud.delete("subnetpool", &pool).await.refused(400, "SubnetPoolDeleteError");
+}
+
+#[tokio::test]
+async fn the_top_of_the_ipv6_space_can_be_used_up() {
+    let cloud = Cloud::start().await;
+    let (network, top) = (cloud.network().await, "ffff:ffff:ffff:ffff:ffff:ffff:ffff");
+    let pool = cloud
+        .create("subnetpool", json!({"prefixes": [format!("{top}:fffe/127")], "min_prefixlen": 127}))
+        .await;
+    let wanted = on(&network, json!({"ip_version": 6, "subnetpool_id": pool["id"], "enable_dhcp": false}));
+    let subnet = cloud.create("subnet", wanted.clone()).await;
+    cloud.post("subnet", wanted).await.refused(409, "SubnetAllocationError");
+    let two = on(&network, json!({"fixed_ips": vec![json!({"subnet_id": subnet["id"]}); 2]}));
+    cloud.post("port", two).await.refused(409, "IpAddressGenerationFailure");
+    assert_eq!(addresses(&cloud.port(&network, json!({})).await), [format!("{top}:ffff")]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn five_of_twenty_get_the_last_addresses() {
+    let cloud = Cloud::start().await;
+    let network = cloud.network().await;
+    cloud.subnet(&network, "10.0.0.0/29").await;
+    let answers = join_all((0..20).map(|_| cloud.post("port", on(&network, json!({}))))).await;
+    let (won, lost): (Vec<_>, Vec<_>) = answers.into_iter().partition(|answer| answer.status == 201);
+    let given: BTreeSet<_> = won.iter().flat_map(|answer| addresses(&answer.body["port"])).collect();
+    assert_eq!((won.len(), given.len()), (5, 5));
+    lost.into_iter().for_each(|answer| answer.refused(409, "IpAddressGenerationFailure"));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_subnet_deleted_while_ports_are_made_orphans_nothing() {
+    let cloud = Cloud::start().await;
+    for round in 0..10 {
+        let network = cloud.network().await;
+        let subnet = cloud.subnet(&network, "10.0.0.0/24").await;
+        let wanted = on(&network, json!({"fixed_ips": [{"subnet_id": subnet["id"]}]}));
+        let (making, deleting) =
+            (join_all((0..4).map(|_| cloud.post("port", wanted.clone()))), cloud.delete("subnet", &subnet));
+        let (made, deleted) = if round % 2 == 0 {
+            join(making, deleting).await
+        } else {
+            let (deleted, made) = join(deleting, making).await;
+            (made, deleted)
+        };
+        if deleted.status == 204 {
+            made.into_iter().for_each(|answer| answer.refused(404, "SubnetNotFound"));
+        } else {
+            deleted.refused(409, "SubnetInUse");
+            assert!(made.iter().all(|answer| answer.status == 201));
+        }
+    }
+}

@@ -1,0 +1,12 @@
+//! The server as its clients and agents meet it: over real sockets, on a real database.
+
+mod access;
+mod addresses;
+mod agents;
+mod bad_input;
+mod harness;
+mod listing;
+mod networks;
+mod plugins;
+mod ports;
+mod store;
