@@ -178,6 +178,12 @@ impl Match {
         require!(met || !self.unknown.is_empty(), "to match {}, also match {needed}", entry.field.name());
         match entry.field {
             Field::InPort => drop(port::narrow(entry.value as u32)?),
+            Field::CtNwSrc | Field::CtNwDst => {
+                require!(self.meets(Prerequisite::Ipv4).0, "to match {}, also match ip", entry.field.name())
+            }
+            Field::CtIpv6Src | Field::CtIpv6Dst => {
+                require!(self.meets(Prerequisite::Ipv6).0, "to match {}, also match ipv6", entry.field.name())
+            }
             Field::CtNwProto => require!(entry.value != 0, "the switch cannot report ct_nw_proto=0"),
             Field::VlanVid => require!(
                 entry.value == 0 || entry.mask & !entry.value & u128::from(VLAN_PRESENT) == 0,

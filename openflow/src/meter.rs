@@ -63,7 +63,11 @@ impl Meter {
             burst: flags & BURST != 0,
             stats: flags & STATS != 0,
             bands: body.list(|body| match body.property()? {
-                (DROP, mut band) => Ok(Band { rate: band.u32()?, burst_size: band.u32()? }),
+                (DROP, mut band) => {
+                    // A switch reports the size that it picked, which is no part of what was asked.
+                    let (rate, size) = (band.u32()?, band.u32()?);
+                    Ok(Band { rate, burst_size: if flags & BURST == 0 { 0 } else { size } })
+                }
                 _ => Err("a meter band does something other than drop"),
             })?,
         })

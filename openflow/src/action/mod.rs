@@ -79,7 +79,7 @@ pub enum Action {
 /// Sends the packet to the controller.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Controller {
-    /// How much of the packet to send. The default is all of it.
+    /// How much of the packet to send. Open vSwitch buffers nothing, and so sends all of it anyway.
     pub max_len: u16,
     /// Comes back in a packet-in of the format [`Nxt2`](crate::PacketInFormat::Nxt2).
     pub userdata: Vec<u8>,
