@@ -21,9 +21,13 @@ pub struct Config {
     pub agent_down_time: Duration,
     /// Generated MACs share its first three bytes, and the fourth unless that is zero.
     pub base_mac: Mac,
+    /// The domain of ports' names, in lower case and with no final dot.
+    pub dns_domain: String,
     pub max_dns_nameservers: usize,
     pub max_subnet_host_routes: usize,
+    pub max_allowed_address_pair: usize,
     pub ml2: Ml2Config,
+    pub l3: L3Config,
 }
 
 impl Config {
@@ -36,10 +40,27 @@ impl Config {
             pagination_max_limit: None,
             agent_down_time: Duration::from_secs(75),
             base_mac: Mac([0xfa, 0x16, 0x3e, 0, 0, 0]),
+            dns_domain: deuteron_topology::Settings::default().dns_domain,
             max_dns_nameservers: 5,
             max_subnet_host_routes: 20,
+            max_allowed_address_pair: 10,
             ml2: Ml2Config::default(),
+            l3: L3Config::default(),
         }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct L3Config {
+    pub enabled: bool,
+    /// For each router: the active one and its standbys.
+    pub max_gateway_nodes: usize,
+    pub max_routes: usize,
+}
+
+impl Default for L3Config {
+    fn default() -> Self {
+        Self { enabled: true, max_gateway_nodes: 3, max_routes: 30 }
     }
 }
 

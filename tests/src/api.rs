@@ -1,6 +1,7 @@
 //! The Neutron API, as a client sees it.
 
 use std::ops::Index;
+use std::sync::{Arc, OnceLock};
 
 use reqwest::Method;
 use reqwest::blocking::Client;
@@ -53,17 +54,23 @@ pub struct Api {
     client: Client,
     pub url: String,
     project: Option<String>,
+    open_group: Arc<OnceLock<Record>>,
 }
 
 impl Api {
     /// An administrator's client.
     pub fn new(url: String) -> Self {
-        Self { client: Client::builder().no_proxy().timeout(PATIENCE).build().unwrap(), url, project: None }
+        Self {
+            client: Client::builder().no_proxy().timeout(PATIENCE).build().unwrap(),
+            url,
+            project: None,
+            open_group: Arc::default(),
+        }
     }
 
     /// The same, with its records in another project.
     pub fn in_project(&self, project: &str) -> Self {
-        Self { project: Some(project.into()), ..self.clone() }
+        Self { project: Some(project.into()), open_group: Arc::default(), ..self.clone() }
     }
 
     /// Returns the status, and the body or null.
@@ -145,9 +152,34 @@ impl Api {
         self.create("subnet", merged(base, fields))
     }
 
-    /// Every test's ports are made here, so this is where their defaults belong.
+    /// An ingress rule for IPv4, unless `fields` says otherwise.
+    #[track_caller]
+    pub fn rule(&self, group: &Record, fields: Value) -> Record {
+        let base = json!({"security_group_id": group.id(), "direction": "ingress"});
+        self.create("security_group_rule", merged(base, fields))
+    }
+
+    /// A security group that allows everything.
+    pub fn open_group(&self) -> &Record {
+        self.open_group.get_or_init(|| {
+            let group = self.create("security_group", json!({"name": "open"}));
+            for ethertype in ["IPv4", "IPv6"] {
+                self.rule(&group, json!({"ethertype": ethertype}));
+            }
+            group
+        })
+    }
+
+    /// A port with port security is in the open group, unless `fields` names its groups.
     #[track_caller]
     pub fn port(&self, network: &Record, fields: Value) -> Record {
-        self.create("port", merged(json!({"network_id": network.id()}), fields))
+        let mut base = json!({"network_id": network.id()});
+        let is_secured = fields.get("port_security_enabled").unwrap_or(&network["port_security_enabled"])
+            == true
+            && !fields["device_owner"].as_str().is_some_and(|owner| owner.starts_with("network:"));
+        if is_secured && fields.get("security_groups").is_none() {
+            base["security_groups"] = json!([self.open_group().id()]);
+        }
+        self.create("port", merged(base, fields))
     }
 }

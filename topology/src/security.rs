@@ -33,6 +33,18 @@ pub struct SecurityGroup {
 }
 
 impl SecurityGroup {
+    /// No client can give a group this name.
+    pub const DEFAULT_NAME: &str = "default";
+
+    pub fn is_default(&self) -> bool {
+        self.meta.name == Self::DEFAULT_NAME
+    }
+
+    /// Finds a project's default group.
+    pub fn default_of(project_id: &str) -> Link {
+        Link::project(project_id).variant(1)
+    }
+
     /// The addresses of the group's ports. Its main scope holds its rules.
     pub fn members(group: Id<Self>) -> Scope {
         Scope { record: group.into(), part: 1 }
@@ -41,6 +53,10 @@ impl SecurityGroup {
 
 impl Record for SecurityGroup {
     standard_record!(6, "security_group", keyed);
+
+    fn links(&self) -> Vec<Link> {
+        self.is_default().then(|| Self::default_of(&self.meta.project_id)).into_iter().collect()
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -89,6 +105,18 @@ pub enum Remote {
 }
 
 impl Remote {
+    pub fn prefix(self) -> Option<IpNet> {
+        if let Self::Prefix(prefix) = self { Some(prefix) } else { None }
+    }
+
+    pub fn group(self) -> Option<Id<SecurityGroup>> {
+        if let Self::Group(group) = self { Some(group) } else { None }
+    }
+
+    pub fn address_group(self) -> Option<Id<AddressGroup>> {
+        if let Self::AddressGroup(group) = self { Some(group) } else { None }
+    }
+
     /// The scope that lists the addresses of a remote that is a group.
     pub fn members(self) -> Option<Scope> {
         match self {

@@ -9,7 +9,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
-use deuteron_server::{Config as ServerConfig, Ml2Config, NetworkType};
+use deuteron_server::{Config as ServerConfig, L3Config, Ml2Config, NetworkType};
 use deuteron_topology::{Mac, Settings as GuestSettings, TunnelType, dhcp};
 
 use super::Config;
@@ -17,12 +17,14 @@ use super::Config;
 const DEFAULT_PORT: u16 = 9696;
 const MTUS: RangeInclusive<u16> = 576..=u16::MAX;
 
+const ROUTER_PLUGIN: [&str; 2] = ["router", "neutron.services.l3_router.l3_router_plugin.L3RouterPlugin"];
+
 /// Each key that lists plugins, with the names that work here.
 const PLUGINS: [(&str, &str, &[&str]); 4] = [
     ("DEFAULT", "core_plugin", &["ml2", "neutron.plugins.ml2.plugin.Ml2Plugin"]),
-    ("DEFAULT", "service_plugins", &[]),
+    ("DEFAULT", "service_plugins", &ROUTER_PLUGIN),
     ("ml2", "mechanism_drivers", &["openvswitch", "l2population"]),
-    ("ml2", "extension_drivers", &[]),
+    ("ml2", "extension_drivers", &["port_security", "dns", ]),
 ];
 
 /// The flags of `serve` that win over the configuration.
@@ -68,11 +70,15 @@ pub fn settings(config: &Config, flags: Flags) -> Result<Settings> {
             .get_with("DEFAULT", "agent_down_time", within(1..=86_400))?
             .map_or(default.agent_down_time, Duration::from_secs),
         base_mac: config.get_with("DEFAULT", "base_mac", base_mac)?.unwrap_or(default.base_mac),
+        dns_domain: guests(config)?.dns_domain.to_ascii_lowercase(),
         // More of either would overflow a DHCP option's 255 bytes.
         max_dns_nameservers: number("max_dns_nameservers", 0..=15)?.unwrap_or(default.max_dns_nameservers),
         max_subnet_host_routes: number("max_subnet_host_routes", 0..=25)?
             .unwrap_or(default.max_subnet_host_routes),
+        max_allowed_address_pair: number("max_allowed_address_pair", 0..=100)?
+            .unwrap_or(default.max_allowed_address_pair),
         ml2: ml2(config)?,
+        l3: l3(config)?,
         database: default.database,
     };
     Ok(Settings { listen: flags.listen.unwrap_or((host, port).into()), server, guests: guests(config)? })
@@ -123,6 +129,17 @@ fn default_state_dir() -> Result<PathBuf> {
     let named = std::env::var_os("XDG_STATE_HOME").filter(|path| !path.is_empty()).map(PathBuf::from);
     let base = named.or_else(|| Some(std::env::home_dir()?.join(".local/state")));
     Ok(base.context("cannot find a home folder; pass --state-dir")?.join("deuteron"))
+}
+
+fn l3(config: &Config) -> Result<L3Config> {
+    let default = L3Config::default();
+    let is_router = |name: &str| Ok::<_, String>(ROUTER_PLUGIN.contains(&name));
+    let number = |key, range| config.get_with("DEFAULT", key, within::<usize>(range));
+    Ok(L3Config {
+        enabled: config.list("DEFAULT", "service_plugins", is_router)?.is_none_or(|all| all.contains(&true)),
+        max_gateway_nodes: number("max_l3_agents_per_router", 1..=8)?.unwrap_or(default.max_gateway_nodes),
+        max_routes: number("max_routes", 0..=1000)?.unwrap_or(default.max_routes),
+    })
 }
 
 fn ml2(config: &Config) -> Result<Ml2Config> {

@@ -8,12 +8,13 @@ use deuteron_topology::{Id, Model, Record};
 use serde_json::Value as Json;
 
 use super::attribute::Operation;
-use super::{Names, Resource, Transaction};
+use super::{Names, Resource, Transaction, parse};
 use crate::access::Caller;
 use crate::error::{ApiError, Result};
 
 const MAX_BULK: usize = 10_000;
 
+#[derive(Clone)]
 pub(crate) struct Request {
     pub method: Method,
     pub query: Query,
@@ -47,6 +48,7 @@ impl Request {
     }
 }
 
+#[derive(Clone)]
 pub(crate) struct Query(Vec<(String, String)>);
 
 impl Query {
@@ -113,7 +115,7 @@ impl<R: Record> Endpoint for Resource<R> {
 
     fn handle(&self, request: &Request, path: &[&str], model: &Model) -> Result<Step> {
         match (&request.method, path) {
-            (&Method::GET, []) => self.list(request, model).map(Step::Done),
+            (&Method::GET, []) => self.provide_and_list(request, model),
             (&Method::POST, []) if self.blank.is_some() => self.create(request),
             (&Method::GET, [id]) => {
                 self.show(model, &request.caller, self.parse_id(id)?, &request.fields()).map(Step::Done)
@@ -138,6 +140,23 @@ impl<R: Record> Resource<R> {
     fn show(&self, model: &Model, caller: &Caller, id: Id<R>, fields: &[&str]) -> Result<Reply> {
         let (record, view) = (self.find(model, caller, id)?, self.view(caller, fields));
         Ok(Reply::wrapped(StatusCode::OK, self.names.singular, |out| view.write(record, model, out)))
+    }
+
+    fn provide_and_list(&self, request: &Request, model: &Model) -> Result<Step> {
+        let named = request.query.all("project_id").chain(request.query.all("tenant_id")).next();
+        let allowed = |project: &&str| {
+            parse::text(&(*project).into()).is_ok() && request.caller.require_project(project).is_ok()
+        };
+        let project = named.filter(allowed).unwrap_or(request.caller.project_id());
+        let Some((_, provide)) = self.provision.filter(|(is_provided, _)| !is_provided(model, project))
+        else {
+            return self.list(request, model).map(Step::Done);
+        };
+        let (request, project) = (request.clone(), project.to_owned());
+        Ok(Step::Write(Box::new(move |tx| {
+            provide(tx, &project)?;
+            tx.resource::<R>()?.list(&request, tx.model())
+        })))
     }
 
     fn create(&self, request: &Request) -> Result<Step> {

@@ -36,6 +36,8 @@ type Blank<R> = fn(&Transaction, Meta) -> Result<R>;
 type SharedWith<R> = fn(&R, &Model, &str) -> bool;
 type Filter<R> = fn(&[&str]) -> Result<Condition<R>>;
 type Action<R> = fn(&mut Transaction, Id<R>, &Json) -> Result<Json>;
+type IsProvided = fn(&Model, &str) -> bool;
+type Provide = fn(&mut Transaction, &str) -> Result<()>;
 type BeforeCreate<R> = Box<dyn Fn(&mut Transaction, &mut R, &Input) -> Result<()> + Send + Sync>;
 type BeforeUpdate<R> = Box<dyn Fn(&mut Transaction, &R, &mut R, &Input) -> Result<()> + Send + Sync>;
 type Updated<R> = Box<dyn Fn(&mut Transaction, &R, &R) -> Result<()> + Send + Sync>;
@@ -62,6 +64,7 @@ pub struct Resource<R> {
     has_tags: bool,
     blank: Option<Blank<R>>,
     shared_with: Option<SharedWith<R>>,
+    provision: Option<(IsProvided, Provide)>,
     before_create: Vec<BeforeCreate<R>>,
     created: Vec<OnRecord<R>>,
     before_update: Vec<BeforeUpdate<R>>,
@@ -82,6 +85,7 @@ impl<R: Record> Resource<R> {
             has_tags: false,
             blank: None,
             shared_with: None,
+            provision: None,
             before_create: Vec::new(),
             created: Vec::new(),
             before_update: Vec::new(),
@@ -105,6 +109,12 @@ impl<R: Record> Resource<R> {
     /// Says whether a project that does not own a record can see it.
     pub fn shared_with(&mut self, test: SharedWith<R>) -> &mut Self {
         self.shared_with = Some(test);
+        self
+    }
+
+    /// Each project has a record from the start: a list for one that lacks it calls `provide` first.
+    pub fn provided_to_projects(&mut self, is_provided: IsProvided, provide: Provide) -> &mut Self {
+        self.provision = Some((is_provided, provide));
         self
     }
 
@@ -159,6 +169,15 @@ impl<R: Record> Resource<R> {
         callback: impl Fn(&mut Transaction, &R) -> Result<()> + Send + Sync + 'static,
     ) -> &mut Self {
         self.before_delete.push(Box::new(callback));
+        self
+    }
+
+    /// Runs ahead of the callbacks so far, to clear away what they would refuse the deletion for.
+    pub fn first_before_delete(
+        &mut self,
+        callback: impl Fn(&mut Transaction, &R) -> Result<()> + Send + Sync + 'static,
+    ) -> &mut Self {
+        self.before_delete.insert(0, Box::new(callback));
         self
     }
 

@@ -40,6 +40,11 @@ impl<R: Record> Resource<R> {
 
     /// Project, description, timestamps, revision number and tags.
     pub fn with_standard_attributes(&mut self) -> &mut Self {
+        self.with_project_and_history().with_description().with_tags()
+    }
+
+    /// Project, timestamps and revision number.
+    pub fn with_project_and_history(&mut self) -> &mut Self {
         let project = |field| {
             Attribute::<R>::input(field)
                 .create_only()
@@ -57,7 +62,7 @@ impl<R: Record> Resource<R> {
             derived("updated_at", Scalar::Time, |meta| meta.updated_at.into()),
             derived("revision_number", Scalar::Number, |meta| meta.revision_number.into()),
         ]);
-        self.filter("changed_since", changed_since).with_description().with_tags()
+        self.filter("changed_since", changed_since)
     }
 }
 

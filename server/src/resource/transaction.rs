@@ -41,6 +41,15 @@ impl<'a> Transaction<'a> {
         outcome
     }
 
+    /// Undoes `work` if it fails, so that the write can go on without it.
+    pub fn attempt<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        let (model, effects) = (self.draft.model.clone(), self.draft.after_commit.len());
+        work(self).inspect_err(|_| {
+            self.draft.model = model;
+            self.draft.after_commit.truncate(effects);
+        })
+    }
+
     /// Runs `effect` once this write is durable. It holds up every other write, so it must be quick.
     pub fn after_commit(&mut self, effect: impl FnOnce() + Send + 'static) {
         self.draft.after_commit.push(Box::new(effect));
@@ -55,6 +64,13 @@ impl<'a> Transaction<'a> {
     pub fn get<R: Record>(&self, id: Id<R>) -> Result<&R> {
         let resource = self.resource::<R>()?;
         self.model().get(id).ok_or_else(|| resource.missing(id))
+    }
+
+    /// A record as the caller would read it, for the answer to an action.
+    pub fn shown<R: Record>(&self, id: Id<R>) -> Result<serde_json::Value> {
+        let mut json = Vec::new();
+        self.resource()?.view(&self.caller, &[]).write(self.get(id)?, self.model(), &mut json);
+        serde_json::from_slice(&json).map_err(ApiError::internal)
     }
 
     pub fn free_key<R: Record>(&self) -> Result<Key> {

@@ -149,7 +149,7 @@ impl Client {
     }
 
     pub async fn post(&self, kind: &str, attributes: Value) -> Answer {
-        self.send("POST", &format!("{kind}s"), json!({kind: attributes})).await
+        self.send("POST", &collection(kind), json!({kind: attributes})).await
     }
 
     pub async fn put(&self, kind: &str, record: &Value, attributes: Value) -> Answer {
@@ -173,7 +173,7 @@ impl Client {
     }
 
     pub async fn list(&self, kind: &str, query: &str) -> Vec<Value> {
-        let body = self.get(&format!("{kind}s?{query}")).await.expect(200);
+        let body = self.get(&format!("{}?{query}", collection(kind))).await.expect(200);
         body[format!("{kind}s")].as_array().unwrap().clone()
     }
 
@@ -194,8 +194,12 @@ pub fn id(record: &Value) -> &str {
     record["id"].as_str().unwrap()
 }
 
+fn collection(kind: &str) -> String {
+    format!("{}s", kind.replace('_', "-"))
+}
+
 pub fn path(kind: &str, record: &Value) -> String {
-    format!("{kind}s/{}", id(record))
+    format!("{}/{}", collection(kind), id(record))
 }
 
 pub fn on(network: &Value, mut attributes: Value) -> Value {

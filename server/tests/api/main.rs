@@ -8,5 +8,7 @@ mod harness;
 mod listing;
 mod networks;
 mod plugins;
+mod port_security;
 mod ports;
+mod security_groups;
 mod store;

@@ -19,7 +19,7 @@ async fn clients_can_discover_the_api() {
         let path = resource["links"][0]["href"].as_str().unwrap().strip_prefix(&cloud.url).unwrap();
         for suffix in ["", "/", ".json"] {
             let body = cloud.get(&format!("{path}{suffix}")).await.expect(200);
-            assert_eq!(body[resource["collection"].as_str().unwrap()], json!([]));
+            assert!(body[resource["collection"].as_str().unwrap()].is_array(), "{body}");
         }
     }
     assert!(cloud.list("extension", "").await.iter().any(|extension| extension["alias"] == "binding"));
@@ -57,6 +57,7 @@ async fn a_network_is_created_changed_and_deleted() {
     cloud.delete("subnet", &subnet).await.refused(409, "SubnetInUse");
     cloud.delete("port", &guest).await.expect(204);
     cloud.with_header("if-match", "revision_number=3").delete("network", &network).await.expect(204);
+    cloud.delete("security_group", &cloud.list("security_group", "").await[0]).await.expect(204);
     assert_eq!(cloud.feed.model.borrow().iter().count(), 0);
 }
 

@@ -1,0 +1,89 @@
+//! Address groups: named sets of prefixes that rules can admit.
+
+use std::collections::BTreeSet;
+
+use axum::http::Method;
+use deuteron_topology::{AddressGroup, Id, Meta, SecurityRule};
+use ipnet::IpNet;
+use serde_json::{Value as Json, json};
+
+use super::{over_limit, prefix_or_address};
+use crate::ApiError;
+use crate::resource::parse::{self, Object};
+use crate::resource::{Attribute, Field, Names, Registry, Result, Transaction, Value};
+
+const MAX_ADDRESSES: usize = 10_000;
+const ADDRESSES: Field<BTreeSet<IpNet>> = Field::new("addresses", parse_addresses);
+
+fn parse_addresses(json: &Json) -> Result<BTreeSet<IpNet>> {
+    let parse_one = |json: &Json| {
+        let prefix = json.as_str().and_then(prefix_or_address).map(|prefix| prefix.trunc());
+        prefix.ok_or_else(|| {
+            ApiError::malformed(format_args!("expected a CIDR or an address, but got {json}."))
+        })
+    };
+    Ok(parse::list(json, parse_one)?.into_iter().collect())
+}
+
+pub(super) fn register(registry: &mut Registry) {
+    registry
+        .extension("address-group", "Address groups hold prefixes for security group rules.")
+        .declare(Names {
+            path: "address-groups",
+            singular: "address_group",
+            plural: "address_groups",
+            not_found: "AddressGroupNotFound",
+        })
+        .created_from(blank)
+        .with_name()
+        .with_description()
+        .with_project_and_history()
+        .attributes([Attribute::<AddressGroup>::stored(ADDRESSES, |group, all| group.addresses = all)
+            .shown(|group, _| Value::json(&group.addresses))
+            .create_only()])
+        .action(Method::PUT, "add_addresses", add)
+        .action(Method::PUT, "remove_addresses", remove)
+        .before_delete(|tx, group| {
+            if tx.model().referrers::<SecurityRule>(group.id).next().is_some() {
+                let message = format_args!("Rules name address group {}. Delete them first.", group.id);
+                return Err(ApiError::conflict("AddressGroupInUse", message));
+            }
+            Ok(())
+        });
+}
+
+fn blank(tx: &Transaction, meta: Meta) -> Result<AddressGroup> {
+    Ok(AddressGroup {
+        id: Id::random(),
+        meta,
+        key: tx.free_key::<AddressGroup>()?,
+        addresses: BTreeSet::new(),
+    })
+}
+
+fn requested(body: &Json) -> Result<BTreeSet<IpNet>> {
+    Object::new(body, &[ADDRESSES.name])?.required(ADDRESSES.name, ADDRESSES.parse)
+}
+
+fn add(tx: &mut Transaction, id: Id<AddressGroup>, body: &Json) -> Result<Json> {
+    let (added, present) = (requested(body)?, &tx.get(id)?.addresses);
+    if let Some(prefix) = added.intersection(present).next() {
+        let message = format_args!("Address group {id} has {prefix} already.");
+        return Err(ApiError::bad_request("AddressesAlreadyExist", message));
+    }
+    if present.len() + added.len() > MAX_ADDRESSES {
+        return Err(over_limit(format_args!("{MAX_ADDRESSES} prefixes in an address group")));
+    }
+    tx.change(id, |group| group.addresses.extend(added))?;
+    Ok(json!({"address_group": tx.shown(id)?}))
+}
+
+fn remove(tx: &mut Transaction, id: Id<AddressGroup>, body: &Json) -> Result<Json> {
+    let removed = requested(body)?;
+    if let Some(prefix) = removed.difference(&tx.get(id)?.addresses).next() {
+        let message = format_args!("Address group {id} does not have {prefix}.");
+        return Err(ApiError::not_found("AddressesNotFound", message));
+    }
+    tx.change(id, |group| group.addresses.retain(|prefix| !removed.contains(prefix)))?;
+    Ok(json!({"address_group": tx.shown(id)?}))
+}

@@ -1,0 +1,122 @@
+//! Security groups, and each project's default one.
+
+use deuteron_topology::{
+    Direction, Family, Id, Meta, Model, Network, Port, Remote, SecurityGroup, SecurityRule,
+};
+
+use super::rule;
+use crate::ApiError;
+use crate::access::Audience;
+use crate::resource::{self, Field, Input, NAME, Names, Registry, Result, Scalar, Transaction, Value, parse};
+
+type Attribute = resource::Attribute<SecurityGroup>;
+
+const STATEFUL: Field<bool> = Field::new("stateful", parse::boolean);
+
+pub(super) fn register(registry: &mut Registry) {
+    registry
+        .extension("security-group", "Security groups filter the traffic of ports.")
+        .extension("security-groups-shared-filtering", "Security groups show and filter by shared.")
+        .extension("stateful-security-group", "A security group can be stateless.")
+        .declare(Names {
+            path: "security-groups",
+            singular: "security_group",
+            plural: "security_groups",
+            not_found: "SecurityGroupNotFound",
+        })
+        .created_from(blank)
+        .with_name()
+        .with_standard_attributes()
+        .attributes([
+            Attribute::stored(STATEFUL, |group, stateful| group.stateful = stateful)
+                .shown(|group, _| group.stateful.into())
+                .searchable(Scalar::Bool),
+            Attribute::derived("shared", |_, _| false.into()).searchable(Scalar::Bool),
+            Attribute::derived("security_group_rules", |group, model| {
+                Value::json(&rule::embedded_in(group, model))
+            }),
+        ])
+        .provided_to_projects(|model, project| default_of(model, project).is_some(), provide_default)
+        .before_create(|tx, group, input| {
+            refuse_reserved_name(input)?;
+            if group.is_default() { Ok(()) } else { provide_default(tx, &group.meta.project_id) }
+        })
+        .created(add_first_rules)
+        .before_update(|tx, old, new, input| check_update(tx.model(), old, new, input))
+        .before_delete(delete_rules);
+    registry.extend::<Network>().created(|tx, network| provide_default(tx, &network.meta.project_id));
+}
+
+fn blank(tx: &Transaction, meta: Meta) -> Result<SecurityGroup> {
+    Ok(SecurityGroup { id: Id::random(), meta, key: tx.free_key::<SecurityGroup>()?, stateful: true })
+}
+
+pub(super) fn default_of(model: &Model, project: &str) -> Option<Id<SecurityGroup>> {
+    model.referrers::<SecurityGroup>(SecurityGroup::default_of(project)).next().map(|group| group.id)
+}
+
+/// Makes the project's default group, unless it has one.
+pub(super) fn provide_default(tx: &mut Transaction, project: &str) -> Result<()> {
+    if project.is_empty() || default_of(tx.model(), project).is_some() {
+        return Ok(());
+    }
+    let meta = Meta {
+        project_id: project.into(),
+        name: SecurityGroup::DEFAULT_NAME.into(),
+        description: "Default security group".into(),
+        ..Meta::default()
+    };
+    let group = blank(tx, meta)?;
+    tx.as_admin(|tx| tx.insert(group, &Input::default())).map(drop)
+}
+
+fn refuse_reserved_name(input: &Input) -> Result<()> {
+    if input.get(NAME).is_some_and(|name| name.eq_ignore_ascii_case(SecurityGroup::DEFAULT_NAME)) {
+        let message = "Each project has one group named default. Choose another name.";
+        return Err(ApiError::conflict("SecurityGroupDefaultAlreadyExists", message));
+    }
+    Ok(())
+}
+
+/// Every group lets everything out, and a default group also lets its own members in.
+fn add_first_rules(tx: &mut Transaction, group: &SecurityGroup) -> Result<()> {
+    let inward = group.is_default().then_some((Direction::Ingress, Remote::Group(group.id)));
+    for (direction, remote) in inward.into_iter().chain([(Direction::Egress, Remote::Anywhere)]) {
+        for family in Family::BOTH {
+            let blank =
+                rule::blank(tx, Meta { project_id: group.meta.project_id.clone(), ..Meta::default() })?;
+            let rule =
+                SecurityRule { group: group.id, direction, family, remote, is_built_in: true, ..blank };
+            tx.insert(rule, &Input::default())?;
+        }
+    }
+    Ok(())
+}
+
+fn check_update(model: &Model, old: &SecurityGroup, new: &SecurityGroup, input: &Input) -> Result<()> {
+    refuse_reserved_name(input)?;
+    if old.is_default() && !new.is_default() {
+        let message = "A project's default group keeps its name.";
+        return Err(ApiError::conflict("SecurityGroupCannotUpdateDefault", message));
+    }
+    if old.stateful == new.stateful { Ok(()) } else { require_unused(model, old) }
+}
+
+fn require_unused(model: &Model, group: &SecurityGroup) -> Result<()> {
+    if model.referrers::<Port>(group.id).next().is_some() {
+        let message = format_args!("Security group {} is in use. Take it off its ports first.", group.id);
+        return Err(ApiError::conflict("SecurityGroupInUse", message));
+    }
+    Ok(())
+}
+
+/// Its own rules go, and so do other groups' rules that name it.
+fn delete_rules(tx: &mut Transaction, group: &SecurityGroup) -> Result<()> {
+    require_unused(tx.model(), group)?;
+    if group.is_default() && !tx.caller().is_in(Audience::Admins) {
+        let message = "Only an admin may delete a project's default group.";
+        return Err(ApiError::conflict("SecurityGroupCannotRemoveDefault", message));
+    }
+    let rules: Vec<_> = tx.model().referrers::<SecurityRule>(group.id).map(|rule| rule.id).collect();
+    rules.into_iter().try_for_each(|rule| tx.delete(rule))
+}

@@ -1,0 +1,100 @@
+//! Whether a port is secured, and by which groups.
+
+use std::collections::BTreeSet;
+
+use deuteron_topology::{Id, Link, Network, Port, SecurityGroup};
+
+use super::{group, over_limit};
+use crate::ApiError;
+use crate::plugins::ml2::port::is_network_service;
+use crate::resource::{
+    Attribute, Condition, Field, Input, Registry, Result, Scalar, Transaction, Value, parse,
+};
+
+/// Each one costs a packet a lookup, and a switch allows a packet only so many.
+const MAX_GROUPS: usize = 32;
+
+const ENABLED: Field<bool> = Field::new("port_security_enabled", parse::boolean);
+const GROUPS: Field<Vec<Id<SecurityGroup>>> =
+    Field::new("security_groups", |json| parse::distinct(json, parse::id));
+
+pub(super) fn register(registry: &mut Registry) {
+    registry
+        .extension("port-security", "Networks and ports have port_security_enabled.")
+        .extend::<Network>()
+        .attributes([Attribute::<Network>::stored(ENABLED, |network, on| {
+            network.port_security_enabled = on
+        })
+        .shown(|network, _| network.port_security_enabled.into())
+        .searchable(Scalar::Bool)]);
+    registry
+        .extension("port-security-groups-filtering", "Ports filter by security_groups.")
+        .extend::<Port>()
+        .attributes([
+            Attribute::<Port>::input(ENABLED)
+                .shown(|port, _| port.security.enabled.into())
+                .searchable(Scalar::Bool),
+            Attribute::<Port>::input(GROUPS).shown(|port, _| Value::json(&port.security.groups)),
+        ])
+        .filter(GROUPS.name, in_any_group)
+        .before_create(create)
+        .before_update(|tx, _, port, input| apply(tx, port, input));
+}
+
+fn in_any_group(values: &[&str]) -> Result<Condition<Port>> {
+    let groups: BTreeSet<Id<SecurityGroup>> = values.iter().filter_map(|id| id.parse().ok()).collect();
+    let links = groups.iter().copied().map(Link::from).collect();
+    Ok(Condition::new(move |port: &Port, _| !port.security.groups.is_disjoint(&groups)).among(Some(links)))
+}
+
+fn create(tx: &mut Transaction, port: &mut Port, input: &Input) -> Result<()> {
+    if is_network_service(port) {
+        return set_groups(tx, port, input);
+    }
+    port.security.enabled = tx.get(port.network)?.port_security_enabled;
+    apply(tx, port, input)?;
+    group::provide_default(tx, &port.meta.project_id)?;
+    if port.security.enabled && !input.has(GROUPS) {
+        port.security.groups.extend(group::default_of(tx.model(), &port.meta.project_id));
+    }
+    Ok(())
+}
+
+fn apply(tx: &Transaction, port: &mut Port, input: &Input) -> Result<()> {
+    if let Some(&enabled) = input.get(ENABLED).filter(|&&enabled| enabled != port.security.enabled) {
+        tx.caller().require_control(tx.get(port.network)?, "set port_security_enabled on its ports")?;
+        port.security.enabled = enabled;
+    }
+    set_groups(tx, port, input)
+}
+
+fn set_groups(tx: &Transaction, port: &mut Port, input: &Input) -> Result<()> {
+    let (security, wanted) = (&mut port.security, input.get(GROUPS));
+    if !security.enabled {
+        if !security.address_pairs.is_empty() {
+            let message = "A port with allowed address pairs needs port security.";
+            return Err(ApiError::conflict("AddressPairAndPortSecurityRequired", message));
+        }
+        if wanted.is_some_and(|groups| !groups.is_empty()) {
+            let message = "A port with security groups needs port security.";
+            return Err(ApiError::bad_request("PortSecurityAndIPRequiredForSecurityGroups", message));
+        }
+        if wanted.is_none() && !security.groups.is_empty() {
+            let message = "Take the security groups off the port to turn its port security off.";
+            return Err(ApiError::conflict("PortSecurityPortHasSecurityGroup", message));
+        }
+    }
+    let Some(wanted) = wanted else { return Ok(()) };
+    if wanted.len() > MAX_GROUPS {
+        return Err(over_limit(format_args!("{MAX_GROUPS} security groups on a port")));
+    }
+    // A group that an admin put on the port may stay, even if the caller cannot see it.
+    let look_up = |&id| if security.groups.contains(&id) { tx.get(id) } else { tx.find(id) };
+    let groups = wanted.iter().map(look_up).collect::<Result<Vec<_>>>()?;
+    if groups.windows(2).any(|pair| pair[0].stateful != pair[1].stateful) {
+        let message = "A port's security groups must be all stateful or all stateless.";
+        return Err(ApiError::conflict("SecurityGroupConflict", message));
+    }
+    security.groups = wanted.iter().copied().collect();
+    Ok(())
+}
