@@ -42,7 +42,10 @@ impl Switch<'_> {
 
     /// A command in the node, where Open vSwitch's tools find this switch and not the machine's.
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
-        let mut command = self.lab.namespace(&self.node.name).command(program);
+        self.aim(self.lab.namespace(&self.node.name).command(program))
+    }
+
+    fn aim(&self, mut command: Command) -> Command {
         for variable in ["OVS_RUNDIR", "OVS_LOGDIR", "OVS_DBDIR", "OVS_SYSCONFDIR"] {
             command.env(variable, &self.dir);
         }
@@ -51,7 +54,7 @@ impl Switch<'_> {
 
     fn run(&self, program: &str, arguments: &str) -> Result<String> {
         let timeout = format!("--timeout={}", self.lab.timeout.as_secs());
-        tool::run(self.command(program).arg(timeout).args(arguments.split_whitespace()))
+        tool::run(self.aim(tool::command(program)).arg(timeout).args(arguments.split_whitespace()))
     }
 
     /// Runs `ovs-vsctl`. The arguments are split at spaces, so they must hold no user's text.
@@ -61,7 +64,7 @@ impl Switch<'_> {
 
     /// Creates the database, with the bridges that face the wire.
     pub fn install(&self) -> Result<()> {
-        tool::run(self.command("ovsdb-tool").arg("create").arg(self.dir.join("conf.db")))?;
+        tool::run(self.aim(tool::command("ovsdb-tool")).arg("create").arg(self.dir.join("conf.db")))?;
         self.start_ovsdb()?;
         let datapath = self.lab.datapath().ovs_name();
         let bridge = |name: &str, uplink: &str, setting: &str| {
