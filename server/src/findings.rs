@@ -8,6 +8,7 @@ use tokio::sync::watch;
 use crate::access::Caller;
 use crate::cloud::Cloud;
 use crate::error::Result;
+use crate::plugins::l3::neighbours;
 use crate::resource::Transaction;
 
 const RETRY_AFTER: Duration = Duration::from_secs(1);
@@ -24,9 +25,16 @@ pub(crate) async fn follow(cloud: Cloud, mut findings: watch::Receiver<Vec<Findi
 
         let mut failed = false;
         if !offered.is_empty() {
-            let write = move |tx: &mut Transaction| offered.iter().try_for_each(|finding| apply(tx, finding));
+            let write = move |tx: &mut Transaction| {
+                for finding in &offered {
+                    if let Err(error) = tx.attempt(|tx| apply(tx, finding)) {
+                        tracing::warn!("cannot store {finding:?}: {error}");
+                    }
+                }
+                Ok(())
+            };
             if let Err(error) = cloud.write(Caller::system(), write).await {
-                tracing::warn!("cannot store the status of ports yet: {error}");
+                tracing::warn!("cannot store the controller's findings yet: {error}");
                 failed = true;
             }
         }
@@ -47,7 +55,7 @@ fn is_news(finding: &Finding, model: &Model) -> bool {
         Finding::PortStatus { port, node, status } => {
             model.get(port).is_some_and(|port| port.node() == Some(node) && port.status != status)
         }
-        Finding::Neighbour { .. } => false,
+        Finding::Neighbour { network, address, mac } => neighbours::is_news(model, network, address, mac),
     }
 }
 
@@ -58,6 +66,6 @@ fn apply(tx: &mut Transaction, finding: &Finding) -> Result<()> {
     }
     match *finding {
         Finding::PortStatus { port, status, .. } => tx.change(port, |port: &mut Port| port.status = status),
-        Finding::Neighbour { .. } => Ok(()),
+        Finding::Neighbour { network, address, mac } => neighbours::store(tx, network, address, mac),
     }
 }

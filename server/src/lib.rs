@@ -16,6 +16,6 @@ pub mod resource;
 mod server;
 mod store;
 
-pub use config::{Config, Ml2Config, NetworkType};
+pub use config::{Config, L3Config, Ml2Config, NetworkType};
 pub use error::{ApiError, DatabaseError};
 pub use server::Server;

@@ -124,6 +124,7 @@ impl Record for Port {
         links.extend((!self.binding.host.is_empty()).then(|| Link::from(Node::id_of(&self.binding.host))));
         links.extend((!self.device_id.is_empty()).then(|| Link::device(&self.device_id)));
         links.extend(self.security.groups.iter().map(|&group| Link::from(group)));
+        links.extend(self.interface_of().map(|_| Router::interfaces_on(self.network)));
         links
     }
 

@@ -46,6 +46,11 @@ impl Router {
         Scope { record: router.into(), part: 1 }
     }
 
+    /// What the interfaces of routers on a network link to.
+    pub fn interfaces_on(network: Id<Network>) -> Link {
+        Link::from(network).variant(9)
+    }
+
     pub fn gateway_nodes(&self) -> &[Placement] {
         self.gateway.as_ref().map_or(&[], |gateway| &gateway.nodes)
     }

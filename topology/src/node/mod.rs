@@ -7,10 +7,10 @@ use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Id, Key, Meta, Record, Segment, Space, TunnelType, standard_record};
+use crate::{Id, Key, Link, Meta, Record, Segment, Space, TunnelType, standard_record};
 pub use protocol::{
-    AgentMessage, Attachment, Bridge, BridgeReport, DatapathId, NodePlan, NodeReport, ServerMessage,
-    SwitchPort,
+    AgentMessage, Attachment, Bridge, BridgeReport, Caller, DatapathId, NodePlan, NodeReport, Peer,
+    ServerMessage, ServicePlan, SwitchPort, ZoneUpdate,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -70,6 +70,9 @@ impl NodeFacts {
 }
 
 impl Node {
+    /// What the nodes that offer to be gateways link to.
+    pub const GATEWAYS: Link = Link(uuid::Uuid::from_u128(1));
+
     pub fn id_of(host: &str) -> Id<Self> {
         Id::derived("node", host)
     }
@@ -85,6 +88,10 @@ impl Node {
 
 impl Record for Node {
     standard_record!(1, "node", keyed);
+
+    fn links(&self) -> Vec<Link> {
+        self.facts.gateway.then_some(Self::GATEWAYS).into_iter().collect()
+    }
 
     fn summary(&self) -> String {
         self.facts.local_ip.map(|address| address.to_string()).unwrap_or_default()

@@ -1,0 +1,95 @@
+//! Address scopes: sets of subnet pools whose prefixes never overlap.
+
+use deuteron_topology::{AddressScope, Family, Id, Model, Network, Subnet, SubnetPool};
+
+use crate::ApiError;
+use crate::plugins::ml2::SHARED;
+use crate::plugins::ml2::subnet::IP_VERSION;
+use crate::resource::{self, Field, Names, Registry, Result, Scalar, Transaction, parse};
+
+type Attribute = resource::Attribute<AddressScope>;
+
+const SCOPE_ID: Field<Option<Id<AddressScope>>> =
+    Field::new("address_scope_id", |json| parse::nullable(json, parse::id));
+
+pub(super) fn register(registry: &mut Registry) {
+    let family =
+        |scope: &mut AddressScope, version| scope.family = if version == 4 { Family::V4 } else { Family::V6 };
+    registry
+        .extension(
+            "address-scope",
+            "Subnet pools can share an address scope, within which routers do not translate.",
+        )
+        .declare(Names {
+            path: "address-scopes",
+            singular: "address_scope",
+            plural: "address_scopes",
+            not_found: "AddressScopeNotFound",
+        })
+        .created_from(|_, meta| {
+            Ok(AddressScope { id: Id::random(), meta, family: Family::V4, shared: false })
+        })
+        .with_name()
+        .with_standard_attributes()
+        .attributes([
+            Attribute::stored(IP_VERSION, family)
+                .shown(|scope, _| scope.family.pick(4u16, 6).into())
+                .create_only()
+                .required()
+                .searchable(Scalar::Number),
+            Attribute::stored(SHARED, |scope, shared| scope.shared = shared)
+                .shown(|scope, _| scope.shared.into())
+                .set_by_admins()
+                .searchable(Scalar::Bool),
+        ])
+        .shared_with(|scope, _, _| scope.shared)
+        .updated(|_, old, new| match old.shared && !new.shared {
+            true => Err(ApiError::bad_request("AddressScopeUpdateError", "A shared scope must stay shared.")),
+            false => Ok(()),
+        })
+        .before_delete(|tx, scope| match tx.model().referrers::<SubnetPool>(scope.id).next() {
+            Some(pool) => {
+                let message =
+                    format_args!("Subnet pool {} is still in the scope. Take it out first.", pool.id);
+                Err(ApiError::conflict("AddressScopeInUse", message))
+            }
+            None => Ok(()),
+        });
+    registry
+        .extend::<SubnetPool>()
+        .attributes([resource::Attribute::<SubnetPool>::stored(SCOPE_ID, |pool, id| pool.address_scope = id)
+            .shown(|pool, _| pool.address_scope.into())
+            .reference()])
+        .created(|tx, pool| check_pool(tx, None, pool))
+        .updated(|tx, old, new| check_pool(tx, old.address_scope, new));
+    let of_network = |name, family| {
+        resource::Attribute::derived(name, move |network, model| scope_of(network, model, family).into())
+    };
+    registry.extend::<Network>().attributes([
+        of_network("ipv4_address_scope", Family::V4),
+        of_network("ipv6_address_scope", Family::V6),
+    ]);
+}
+
+/// A network's subnets of one IP version all come from one pool.
+fn scope_of(network: &Network, model: &Model, family: Family) -> Option<Id<AddressScope>> {
+    let subnet = model.referrers::<Subnet>(network.id).find(|subnet| family == subnet.cidr.into())?;
+    model.get(subnet.pool?)?.address_scope
+}
+
+fn check_pool(tx: &Transaction, before: Option<Id<AddressScope>>, pool: &SubnetPool) -> Result<()> {
+    let Some(id) = pool.address_scope else { return Ok(()) };
+    let scope = if before == Some(id) { tx.get(id)? } else { tx.find(id)? };
+    if pool.prefixes.iter().any(|&prefix| scope.family != prefix.into()) {
+        let kind = "IllegalSubnetPoolIpVersionAssociationToAddressScope";
+        return Err(ApiError::bad_request(kind, "The address scope is of the other IP version."));
+    }
+    let others = tx.model().referrers::<SubnetPool>(id).filter(|other| other.id != pool.id);
+    for taken in others.flat_map(|other| &other.prefixes) {
+        if let Some(prefix) = pool.prefixes.iter().find(|own| own.contains(taken) || taken.contains(*own)) {
+            let message = format_args!("{prefix} overlaps with another pool of the address scope.");
+            return Err(ApiError::conflict("AddressScopePrefixConflict", message));
+        }
+    }
+    Ok(())
+}

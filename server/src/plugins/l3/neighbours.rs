@@ -1,0 +1,111 @@
+//! Stores the neighbours that routers have heard, and forgets those that can no longer be right.
+
+use std::collections::HashSet;
+use std::net::IpAddr;
+
+use deuteron_topology::{Id, Mac, Model, Neighbour, Network, Port, Router, Subnet};
+use jiff::Timestamp;
+
+use super::ports::router_of;
+use crate::resource::{Registry, Result, Transaction};
+
+const MAX_PER_NETWORK: usize = 1024;
+
+pub(super) fn register(registry: &mut Registry) {
+    registry
+        .extend::<Port>()
+        .created(|tx, port| {
+            forget_addresses(tx, port, &[]);
+            Ok(())
+        })
+        .updated(|tx, old, new| {
+            forget_addresses(tx, old, &new.addresses().collect::<Vec<_>>());
+            forget_addresses(tx, new, &old.addresses().collect::<Vec<_>>());
+            let has_lost_pair =
+                old.security.address_pairs.iter().any(|it| !new.security.address_pairs.contains(it));
+            if old.mac != new.mac || has_lost_pair {
+                forget_macs(tx, old);
+            }
+            if old.interface_of() != new.interface_of() {
+                forget_if_unrouted(tx, old.network);
+            }
+            Ok(())
+        })
+        // A router's gateway goes with its port, and so does a network with its last router's.
+        .deleted(|tx, port| {
+            forget_addresses(tx, port, &[]);
+            forget_macs(tx, port);
+            forget_if_unrouted(tx, port.network);
+            Ok(())
+        });
+}
+
+fn routers_on(model: &Model, network: Id<Network>) -> impl Iterator<Item = &Router> {
+    let interfaces = model.referrers(Router::interfaces_on(network));
+    model.referrers(network).chain(interfaces.filter_map(|port| router_of(model, port)))
+}
+
+/// Whether [`store`] would change anything.
+pub(crate) fn is_news(model: &Model, network: Id<Network>, address: IpAddr, mac: Option<Mac>) -> bool {
+    let is_plausible = |mac: Mac| {
+        !(mac == Mac::ZERO || mac.is_multicast() || address.is_unspecified() || address.is_multicast())
+            && routers_on(model, network).next().is_some()
+    };
+    model.get(Neighbour::id_of(network, address)).map(|known| known.mac) != mac
+        && mac.is_none_or(is_plausible)
+}
+
+pub(crate) fn store(
+    tx: &mut Transaction,
+    network: Id<Network>,
+    address: IpAddr,
+    mac: Option<Mac>,
+) -> Result<()> {
+    let id = Neighbour::id_of(network, address);
+    let Some(mac) = mac else {
+        tx.remove(id);
+        return Ok(());
+    };
+    let key = match tx.model().get(id).map(|known| known.key) {
+        Some(key) => key,
+        None if make_room(tx, network) => tx.free_key::<Neighbour>()?,
+        None => return Ok(()),
+    };
+    tx.put(Neighbour { key, network, address, mac, learned_at: Timestamp::now() })
+}
+
+/// Whether there is room now. Hosts that many others are reached through are never pushed out.
+fn make_room(tx: &mut Transaction, network: Id<Network>) -> bool {
+    let model = tx.model();
+    if model.referrers::<Neighbour>(network).count() < MAX_PER_NETWORK {
+        return true;
+    }
+    let gateways = model.referrers::<Subnet>(network).filter_map(|subnet| subnet.gateway_ip);
+    let next_hops = routers_on(model, network).flat_map(|router| &router.routes).map(|route| route.nexthop);
+    let kept: HashSet<_> = gateways.chain(next_hops).collect();
+    let others = model.referrers::<Neighbour>(network).filter(|neighbour| !kept.contains(&neighbour.address));
+    let oldest = others.min_by_key(|neighbour| neighbour.learned_at).map(|neighbour| neighbour.address);
+    oldest.map(|address| tx.remove(Neighbour::id_of(network, address))).is_some()
+}
+
+fn forget_addresses(tx: &mut Transaction, port: &Port, except: &[IpAddr]) {
+    for address in port.addresses().filter(|address| !except.contains(address)) {
+        tx.remove(Neighbour::id_of(port.network, address));
+    }
+}
+
+fn forget_macs(tx: &mut Transaction, port: &Port) {
+    forget(tx, port.network, |neighbour| port.macs().any(|mac| mac == neighbour.mac));
+}
+
+fn forget_if_unrouted(tx: &mut Transaction, network: Id<Network>) {
+    if routers_on(tx.model(), network).next().is_none() {
+        forget(tx, network, |_| true);
+    }
+}
+
+fn forget(tx: &mut Transaction, network: Id<Network>, is_stale: impl Fn(&Neighbour) -> bool) {
+    let stale = tx.model().referrers::<Neighbour>(network).filter(|neighbour| is_stale(neighbour));
+    let stale: Vec<_> = stale.map(|neighbour| Neighbour::id_of(network, neighbour.address)).collect();
+    stale.into_iter().for_each(|id| tx.remove(id));
+}

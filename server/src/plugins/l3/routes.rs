@@ -1,0 +1,72 @@
+//! A router's extra routes.
+
+use axum::http::Method;
+use deuteron_topology::{Id, Model, Route, Router};
+use serde_json::{Value as Json, json};
+
+use super::gateway::GATEWAY_INFO;
+use super::router::{interfaces, outside_subnets, subnets_of};
+use crate::ApiError;
+use crate::plugins::ml2::subnet::parse_routes;
+use crate::resource::parse::Object;
+use crate::resource::{Attribute, Field, Registry, Result, Transaction, Value};
+
+const ROUTES: Field<Vec<Route>> = Field::new("routes", parse_routes);
+
+pub(super) fn register(registry: &mut Registry, limit: usize) {
+    registry
+        .extension("extraroute", "Routers take extra routes.")
+        .extension("extraroute-atomic", "Routes can be added and removed without naming the others.")
+        .extend::<Router>()
+        .attributes([Attribute::<Router>::stored(ROUTES, |router, routes| router.routes = routes)
+            .shown(|router, _| Value::json(&router.routes))])
+        .action(Method::PUT, "add_extraroutes", |tx, id, body| edit(tx, id, body, true))
+        .action(Method::PUT, "remove_extraroutes", |tx, id, body| edit(tx, id, body, false))
+        .before_create(move |tx, router, _| check(tx.model(), router, limit))
+        .before_update(move |tx, old, new, input| {
+            if old.routes == new.routes && !input.has(GATEWAY_INFO) {
+                return Ok(());
+            }
+            // A limit that was lowered later must not block taking routes away.
+            check(tx.model(), new, limit.max(old.routes.len()))
+        });
+}
+
+fn edit(tx: &mut Transaction, id: Id<Router>, body: &Json, add: bool) -> Result<Json> {
+    let routes = |json: &Json| Object::new(json, &["routes"])?.required("routes", parse_routes);
+    let named = Object::new(body, &["router"])?.required("router", routes)?;
+    tx.change(id, |router| {
+        if add {
+            let new: Vec<_> = named.into_iter().filter(|route| !router.routes.contains(route)).collect();
+            router.routes.extend(new);
+        } else {
+            router.routes.retain(|route| !named.contains(route));
+        }
+    })?;
+    Ok(json!({"router": tx.shown(id)?}))
+}
+
+fn check(model: &Model, router: &Router, limit: usize) -> Result<()> {
+    if router.routes.len() > limit {
+        let message = format_args!("A router can have at most {limit} routes.");
+        return Err(ApiError::bad_request("RoutesExhausted", message));
+    }
+    let inside = interfaces(model, router.id).flat_map(|port| subnets_of(model, port));
+    let connected: Vec<_> = inside.chain(outside_subnets(model, router)).map(|subnet| subnet.cidr).collect();
+    let gateway = router.gateway.iter().filter_map(|gateway| model.get(gateway.port));
+    let own: Vec<_> = interfaces(model, router.id).chain(gateway).flat_map(|port| port.addresses()).collect();
+    for &Route { destination, nexthop } in &router.routes {
+        let fault = if destination.addr().is_ipv4() != nexthop.is_ipv4() {
+            "is of the other IP version"
+        } else if !connected.iter().any(|cidr| cidr.contains(&nexthop)) {
+            "is on none of the router's subnets"
+        } else if own.contains(&nexthop) {
+            "is the router's own address"
+        } else {
+            continue;
+        };
+        let message = format_args!("The next hop {nexthop} of the route to {destination} {fault}.");
+        return Err(ApiError::bad_request("InvalidRoutes", message));
+    }
+    Ok(())
+}
