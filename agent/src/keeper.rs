@@ -63,7 +63,7 @@ impl Keeper<'_> {
     fn needed_repair(&self, plan: Option<&NodePlan>) -> Option<Repair> {
         let fresh_id = || DatapathId(rand::random_range(1..=u64::MAX));
         // Whatever prevents a repair prevents a report too, and is logged there.
-        let repair = repair(self.replica.tables()?, self.settings, plan, fresh_id).ok()?;
+        let repair = repair(self.replica.tables()?, self.settings, plan, None, fresh_id).ok()?;
         (!repair.operations.is_empty()).then_some(repair)
     }
 
@@ -85,13 +85,13 @@ impl Keeper<'_> {
 
     fn report(&mut self) -> Option<NodeReport> {
         let switch = self.replica.tables()?;
-        let faults = BTreeSet::from_iter(report::faults(switch, self.settings));
+        let faults = BTreeSet::from_iter(report::faults(switch));
         for fault in faults.difference(&self.faults) {
             tracing::error!("{fault}");
         }
         self.faults = faults;
 
-        let report = report::report(switch, self.settings);
+        let report = report::report(switch, self.settings, None);
         let not_ready = report.as_ref().err().cloned();
         match not_ready.as_ref().filter(|_| not_ready != self.not_ready) {
             Some(reason @ NotReady::UnknownDatapath { .. }) => tracing::error!("{reason}"),

@@ -1,9 +1,11 @@
 //! The bridges that the settings call for, and the ports that join them to each other and to other nodes.
 
-use deuteron_topology::{Attachment, Bridge, TunnelType};
+use std::collections::BTreeSet;
+
+use deuteron_topology::{Attachment, Bridge, Peer, TunnelType};
 
 use crate::switch::{Map, map};
-use crate::{Settings, Tunnels};
+use crate::{Settings, Tunnels, peers};
 
 /// OpenFlow cuts a port's name to this length.
 const MAX_NAME: usize = 15;
@@ -18,16 +20,28 @@ pub struct WantedPort {
     pub name: String,
     pub interface_type: &'static str,
     pub options: Map,
+    pub bfd: Map,
     pub attachment: Attachment,
 }
 
-pub fn bridges(settings: &Settings) -> Vec<WantedBridge> {
-    let tunnel_ports =
-        settings.tunnels.iter().flat_map(|tunnels| tunnels.types.iter().map(|&kind| tunnel(tunnels, kind)));
+/// `service_link` is the interface that leads to the service namespace.
+pub fn bridges(settings: &Settings, peers: &BTreeSet<Peer>, service_link: Option<&str>) -> Vec<WantedBridge> {
+    let tunnel_ports = settings.tunnels.iter().flat_map(|tunnels| {
+        let peers = peers.iter().filter(|peer| tunnels.types.contains(&peer.kind));
+        let shared = tunnels.types.iter().map(|&kind| tunnel(tunnels, kind, "flow"));
+        shared.chain(peers.map(|&peer| peers::port(tunnels, peer)))
+    });
+    let service = service_link.map(|name| WantedPort {
+        name: name.to_owned(),
+        interface_type: "",
+        options: Map::new(),
+        bfd: Map::new(),
+        attachment: Attachment::Service,
+    });
     let mut integration = WantedBridge {
         role: Bridge::Integration,
         name: settings.integration_bridge.clone(),
-        ports: Vec::new(),
+        ports: Vec::from_iter(service),
     };
     let mut tunnel = WantedBridge {
         role: Bridge::Tunnel,
@@ -50,6 +64,7 @@ fn join((near, near_port): (&mut WantedBridge, &str), (far, far_port): (&mut Wan
         name: name.to_owned(),
         interface_type: "patch",
         options: map([("peer", peer)]),
+        bfd: Map::new(),
         attachment: Attachment::Patch(towards.clone()),
     };
     near.ports.push(patch(near_port, far_port, &far.role));
@@ -66,9 +81,9 @@ fn patch_name(prefix: &str, bridge: &str) -> String {
     format!("{}{digest:.6}", &name[..name.floor_char_boundary(MAX_NAME - 6)])
 }
 
-fn tunnel(tunnels: &Tunnels, kind: TunnelType) -> WantedPort {
+pub fn tunnel(tunnels: &Tunnels, kind: TunnelType, remote_ip: &str) -> WantedPort {
     let mut options =
-        map([("remote_ip", "flow"), ("key", "flow"), ("local_ip", &tunnels.local_ip.to_string())]);
+        map([("remote_ip", remote_ip), ("key", "flow"), ("local_ip", &tunnels.local_ip.to_string())]);
     if kind == TunnelType::Vxlan {
         options.insert("dst_port".to_owned(), tunnels.vxlan_udp_port.to_string());
     }
@@ -80,6 +95,7 @@ fn tunnel(tunnels: &Tunnels, kind: TunnelType) -> WantedPort {
             kind.name()
         },
         options,
+        bfd: Map::new(),
         attachment: Attachment::Tunnel(kind),
     }
 }

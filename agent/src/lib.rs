@@ -7,6 +7,7 @@ mod datapath;
 mod keeper;
 mod layout;
 mod link;
+mod peers;
 mod repair;
 mod report;
 mod server_url;

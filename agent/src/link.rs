@@ -127,6 +127,7 @@ impl Link {
         let mut plan = match message {
             Message::Text(text) => match serde_json::from_str(&text)? {
                 ServerMessage::Plan(plan) => plan,
+                ServerMessage::Names(_) | ServerMessage::Current(_) => return Ok(()),
                 ServerMessage::Refused { reason } => return Err(LinkError::Refused(reason)),
             },
             Message::Close(_) => return Err(LinkError::Closed),

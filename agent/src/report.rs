@@ -6,14 +6,18 @@ use deuteron_topology::{Attachment, Bridge, BridgeReport, NodeFacts, NodeReport,
 
 use crate::layout::{self, WantedBridge};
 use crate::switch::{Interface, NotReady, Switch};
-use crate::{Settings, datapath};
+use crate::{Settings, datapath, peers};
 
 /// Higher numbers are reserved, and -1 stands for an interface that could not be opened.
 const USABLE_OFPORTS: std::ops::Range<u32> = 1..0xff00;
 
 /// There is no report while `ovs-vswitchd` has yet to act on one of our bridges or ports, for the
 /// server would take it as gone.
-pub fn report(switch: &Switch, settings: &Settings) -> Result<NodeReport, NotReady> {
+pub fn report(
+    switch: &Switch,
+    settings: &Settings,
+    service_link: Option<&str>,
+) -> Result<NodeReport, NotReady> {
     let facts = NodeFacts {
         local_ip: settings.tunnels.as_ref().map(|tunnels| tunnels.local_ip),
         tunnel_types: settings.tunnels.iter().flat_map(|tunnels| tunnels.types.clone()).collect(),
@@ -22,17 +26,18 @@ pub fn report(switch: &Switch, settings: &Settings) -> Result<NodeReport, NotRea
         datapath: datapath::choose(switch, settings)?.ok_or(NotReady::Probing)?,
         gateway: settings.gateway,
     };
-    let bridges = layout::bridges(settings).into_iter().map(|wanted| bridge_report(switch, wanted));
+    let wanted = layout::bridges(settings, &peers::present(switch), service_link);
+    let bridges = wanted.into_iter().map(|wanted| bridge_report(switch, wanted));
     Ok(NodeReport { host: settings.host.clone(), facts, bridges: bridges.collect::<Result<_, _>>()? })
 }
 
-/// Why Open vSwitch refused any of our patch and tunnel ports.
-pub fn faults(switch: &Switch, settings: &Settings) -> Vec<String> {
-    let wanted: Vec<_> = layout::bridges(settings).into_iter().flat_map(|bridge| bridge.ports).collect();
-    let faults = switch.interfaces.values().filter_map(|Interface { name, error, .. }| {
-        let error = error.as_ref().filter(|_| wanted.iter().any(|port| port.name == *name))?;
-        Some(format!("Open vSwitch refused the port {name}: {error}"))
-    });
+/// Why Open vSwitch refused any of our ports.
+pub fn faults(switch: &Switch) -> Vec<String> {
+    let ours = switch.ports.values().filter(|port| port.is_ours());
+    let faults =
+        ours.flat_map(|port| switch.interfaces_of(port)).filter_map(|Interface { name, error, .. }| {
+            Some(format!("Open vSwitch refused the port {name}: {}", error.as_ref()?))
+        });
     faults.collect()
 }
 
@@ -41,9 +46,10 @@ fn bridge_report(switch: &Switch, wanted: WantedBridge) -> Result<BridgeReport, 
     let (_, bridge) = switch.bridge(&wanted.name).ok_or_else(missing)?;
     let datapath_id = bridge.running_id().filter(|&id| bridge.pinned_id() == Some(id)).ok_or_else(missing)?;
 
+    let ours: BTreeMap<_, _> = wanted.ports.iter().map(|port| (&port.name, port)).collect();
     let mut found: BTreeMap<Attachment, (u32, &str)> = BTreeMap::new();
     for interface in switch.ports_of(bridge).flat_map(|(_, port)| switch.interfaces_of(port)) {
-        let attachment = match wanted.ports.iter().find(|port| port.name == interface.name) {
+        let attachment = match ours.get(&interface.name) {
             Some(port) if interface.ofport.is_none() => return Err(NotReady::Missing(port.name.clone())),
             Some(port) => Some(port.attachment.clone()),
             None if wanted.role == Bridge::Integration => guest(interface),

@@ -32,4 +32,6 @@ pub struct Tunnels {
     pub local_ip: IpAddr,
     pub types: BTreeSet<TunnelType>,
     pub vxlan_udp_port: u16,
+    /// A peer counts as dead after three of these in silence.
+    pub bfd_interval: Duration,
 }

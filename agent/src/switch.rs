@@ -23,6 +23,7 @@ table!(Interface = "Interface" {
     name: String,
     r#type: String,
     options: Map,
+    bfd: Map,
     ofport: Option<i64>,
     error: Option<String>,
     external_ids: Map,
@@ -68,6 +69,15 @@ impl Switch {
 
     pub fn interfaces_of<'a>(&'a self, port: &'a Port) -> impl Iterator<Item = &'a Interface> {
         port.interfaces.iter().filter_map(|id| self.interfaces.get(id))
+    }
+}
+
+impl Port {
+    /// Marks our ports in `external_ids`, so that they go when they are no longer wanted.
+    pub const OWNER_KEY: &str = "deuteron-managed";
+
+    pub fn is_ours(&self) -> bool {
+        self.external_ids.contains_key(Self::OWNER_KEY)
     }
 }
 

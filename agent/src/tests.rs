@@ -25,6 +25,7 @@ fn settings() -> Settings {
             local_ip: "192.0.2.1".parse().unwrap(),
             types: TunnelType::ALL.into(),
             vxlan_udp_port: 4789,
+            bfd_interval: Duration::from_millis(100),
         }),
         gateway: false,
         heartbeat_interval: Duration::from_secs(1),
@@ -47,7 +48,7 @@ fn add_port(switch: &mut Switch, bridge: &str, interface: Interface) {
 fn right_switch() -> Switch {
     let mut switch = Switch::default();
     switch.roots.insert(row("root"), Root::default());
-    for (wanted, number) in layout::bridges(&settings()).into_iter().zip(1..) {
+    for (wanted, number) in layout::bridges(&settings(), &[].into(), None).into_iter().zip(1..) {
         let id = DatapathId(number).to_string();
         let bridge = Bridge {
             name: wanted.name.clone(),
@@ -70,7 +71,7 @@ fn right_switch() -> Switch {
 }
 
 fn repair_of(switch: &Switch, settings: &Settings, plan: Option<&NodePlan>) -> Repair {
-    repair(switch, settings, plan, || DatapathId(99)).unwrap()
+    repair(switch, settings, plan, None, || DatapathId(99)).unwrap()
 }
 
 #[test]
@@ -81,7 +82,7 @@ fn a_right_switch_needs_nothing_and_keeps_its_controllers_until_there_is_a_plan(
         .insert(row("old"), Controller { target: "tcp:127.0.0.1:1".into(), ..Controller::default() });
     switch.bridges.get_mut(&row("br-int")).unwrap().controller.insert(row("old"));
     assert_eq!(repair_of(&switch, &settings(), None).operations, []);
-    let plan = NodePlan { controllers: vec![] };
+    let plan = NodePlan::default();
     assert_eq!(
         repair_of(&switch, &settings(), Some(&plan)).steps,
         ["disconnect br-int from tcp:127.0.0.1:1"]
@@ -109,7 +110,7 @@ fn two_bridges_never_keep_one_datapath_id() {
 #[test]
 fn long_bridge_names_give_distinct_patch_ports_that_fit_openflow() {
     let bridge_mappings = map([("a", "br-provider-one"), ("b", "br-provider-two")]);
-    let bridges = layout::bridges(&Settings { bridge_mappings, ..settings() });
+    let bridges = layout::bridges(&Settings { bridge_mappings, ..settings() }, &[].into(), None);
     let names = BTreeSet::from_iter(bridges.iter().flat_map(|bridge| &bridge.ports).map(|port| &port.name));
     assert_eq!(names.len(), 9);
     assert!(names.iter().all(|name| name.len() <= 15), "{names:?}");
@@ -160,7 +161,8 @@ fn odd_interfaces_are_left_out_and_hold_up_no_other() {
             Interface { name: name.into(), ofport, external_ids, ..Interface::default() },
         );
     }
-    let ports = report(&switch, &settings()).unwrap().bridges.into_iter().flat_map(|bridge| bridge.ports);
+    let ports =
+        report(&switch, &settings(), None).unwrap().bridges.into_iter().flat_map(|bridge| bridge.ports);
     let guests = ports.filter(|port| matches!(port.attachment, Attachment::Guest(_)));
     assert_eq!(Vec::from_iter(guests.map(|port| port.name)), ["good"]);
 }
@@ -169,13 +171,13 @@ fn odd_interfaces_are_left_out_and_hold_up_no_other() {
 fn a_pending_port_of_ours_holds_the_report_and_a_refused_one_does_not() {
     let mut switch = right_switch();
     switch.interfaces.get_mut(&row("tun-gre")).unwrap().ofport = None;
-    assert_eq!(report(&switch, &settings()), Err(NotReady::Missing("tun-gre".into())));
+    assert_eq!(report(&switch, &settings(), None), Err(NotReady::Missing("tun-gre".into())));
 
     let interface = switch.interfaces.get_mut(&row("tun-gre")).unwrap();
     (interface.ofport, interface.error) = (Some(-1), Some("no module".into()));
-    assert_eq!(report(&switch, &settings()).unwrap().bridges[1].ports.len(), 3);
-    assert_eq!(faults(&switch, &settings()), ["Open vSwitch refused the port tun-gre: no module"]);
+    assert_eq!(report(&switch, &settings(), None).unwrap().bridges[1].ports.len(), 3);
+    assert_eq!(faults(&switch), ["Open vSwitch refused the port tun-gre: no module"]);
 
     switch.bridges.get_mut(&row("br-ex")).unwrap().datapath_id = None;
-    assert_eq!(report(&switch, &settings()), Err(NotReady::Missing("br-ex".into())));
+    assert_eq!(report(&switch, &settings(), None), Err(NotReady::Missing("br-ex".into())));
 }

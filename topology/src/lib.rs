@@ -5,6 +5,7 @@
 
 mod address;
 pub mod dhcp;
+pub mod dns;
 pub mod export;
 mod feed;
 mod graph;
@@ -28,8 +29,8 @@ pub use mac::{Mac, MacError};
 pub use model::{Change, Claim, ClaimTaken, Model, Space};
 pub use network::{Network, RESERVED_TUNNEL_IDS, Segment, TunnelType};
 pub use node::{
-    AgentMessage, Attachment, Bridge, BridgeReport, Datapath, DatapathId, Node, NodeFacts, NodePlan,
-    NodeReport, ServerMessage, SwitchPort,
+    AgentMessage, Attachment, Bridge, BridgeReport, Caller, Datapath, DatapathId, Node, NodeFacts, NodePlan,
+    NodeReport, Peer, ServerMessage, ServicePlan, SwitchPort, ZoneUpdate,
 };
 pub use port::{Binding, FixedIp, IpAllocation, Placement, Port, PortStatus, SLOTS};
 pub use record::{AnyRecord, KEYS, Key, Kind, KindInfo, Meta, Record, RecordRef, Stored};

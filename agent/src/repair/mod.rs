@@ -11,7 +11,7 @@ use deuteron_topology::{Datapath, DatapathId, NodePlan};
 
 use crate::datapath::{self, PROBE_BRIDGE};
 use crate::switch::{Bridge, NotReady, Root, Switch};
-use crate::{Settings, layout};
+use crate::{Settings, layout, peers};
 
 #[derive(Debug, Default)]
 pub struct Repair {
@@ -20,11 +20,12 @@ pub struct Repair {
     pub steps: Vec<String>,
 }
 
-/// Without a plan, the bridges keep the controllers that they have.
+/// Without a plan, the bridges keep the controllers and peers that they have.
 pub fn repair(
     switch: &Switch,
     settings: &Settings,
     plan: Option<&NodePlan>,
+    service_link: Option<&str>,
     fresh_id: impl FnMut() -> DatapathId,
 ) -> Result<Repair, NotReady> {
     let mut repair = Repair::default();
@@ -38,7 +39,8 @@ pub fn repair(
     if let Some((probe, _)) = switch.bridge(PROBE_BRIDGE) {
         repair.mutate_root(Mutation::delete("bridges", probe));
     }
-    let wanted = layout::bridges(settings);
+    let peers = plan.map_or_else(|| peers::present(switch), |plan| plan.peers.clone());
+    let wanted = layout::bridges(settings, &peers, service_link);
     bridges::repair(&mut repair, switch, &wanted, datapath, fresh_id);
     ports::repair(&mut repair, switch, &wanted);
     controllers::repair(&mut repair, switch, &wanted, plan);

@@ -1,4 +1,4 @@
-//! Patch and tunnel ports. Every other port is someone else's.
+//! Patch, tunnel and service ports. Every other port is someone else's.
 
 use std::collections::BTreeMap;
 
@@ -7,9 +7,6 @@ use deuteron_ovsdb::{Mutation, Row};
 use super::Repair;
 use crate::layout::{WantedBridge, WantedPort};
 use crate::switch::{Interface, Port, Switch, map};
-
-/// Marks our ports in `external_ids`, so that they go when the settings no longer call for them.
-const OWNER_KEY: &str = "deuteron-managed";
 
 pub fn repair(repair: &mut Repair, switch: &Switch, wanted: &[WantedBridge]) {
     let mut missing: BTreeMap<&str, (&str, &WantedPort)> = wanted
@@ -22,7 +19,7 @@ pub fn repair(repair: &mut Repair, switch: &Switch, wanted: &[WantedBridge]) {
                 Some((home, wanted)) if *home == bridge.name && is_right(switch, port, wanted) => {
                     missing.remove(port.name.as_str());
                 }
-                None if !port.external_ids.contains_key(OWNER_KEY) => {}
+                None if !port.is_ours() => {}
                 _ => {
                     repair.steps.push(format!("remove {} from {}", port.name, bridge.name));
                     repair.mutate_bridge(&bridge.name, Mutation::delete("ports", row));
@@ -34,18 +31,19 @@ pub fn repair(repair: &mut Repair, switch: &Switch, wanted: &[WantedBridge]) {
         repair.steps.push(format!("add {name} to {bridge}"));
         let named = Row::new().with("name", name);
         let interface = named.clone().with("type", port.interface_type).with("options", &port.options);
-        let interface = repair.insert::<Interface>(interface);
-        let port = named.with("interfaces", interface).with("external_ids", map([(OWNER_KEY, "true")]));
+        let interface = repair.insert::<Interface>(interface.with("bfd", &port.bfd));
+        let port = named.with("interfaces", interface).with("external_ids", map([(Port::OWNER_KEY, "true")]));
         let port = repair.insert::<Port>(port);
         repair.mutate_bridge(bridge, Mutation::insert("ports", port));
     }
 }
 
 fn is_right(switch: &Switch, port: &Port, wanted: &WantedPort) -> bool {
-    port.external_ids.contains_key(OWNER_KEY)
+    port.is_ours()
         && switch.interfaces_of(port).all(|interface| {
             interface.name == wanted.name
                 && interface.r#type == wanted.interface_type
                 && interface.options == wanted.options
+                && interface.bfd == wanted.bfd
         })
 }

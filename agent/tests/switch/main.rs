@@ -3,7 +3,7 @@
 mod rig;
 
 use deuteron_agent::Settings;
-use deuteron_topology::{AgentMessage, Attachment, Datapath, Id, NodeReport, SwitchPort};
+use deuteron_topology::{AgentMessage, Attachment, Datapath, Id, NodeReport, Peer, SwitchPort, TunnelType};
 use rig::{Agent, Ovs, Server, reserve_port, soon, until};
 use tokio::io::AsyncWriteExt;
 
@@ -89,6 +89,29 @@ async fn a_restart_writes_nothing_and_flushes_nothing() {
     session.report_where(|report| guest(report, "tap1").is_some()).await;
     assert_eq!(ovs.agent_writes(), writes);
     assert!(ovs.run("ovs-ofctl dump-flows br-int").contains("priority=7"));
+}
+
+#[tokio::test]
+async fn peers_outlast_a_restart_and_go_only_by_a_plan() {
+    let (ovs, mut server) = (Ovs::start(), Server::start());
+    let peer = |last, kind| Peer { address: [192, 0, 2, last].into(), kind };
+    let (kept, stale) = (peer(2, TunnelType::Vxlan), peer(3, TunnelType::Geneve));
+    let has = |report: &NodeReport, Peer { address, kind }| {
+        report.bridges[1].ports.iter().any(|port| port.attachment == Attachment::Peer { address, kind })
+    };
+    server.peers = [kept, stale].into();
+    let agent = Agent::start(&server.settings(&ovs));
+    let first = server.accept().await.0.report_where(|report| has(report, kept) && has(report, stale)).await;
+    until(|| ovs.vsctl("--if-exists get interface pvx-c0000202 bfd_status:state") == "down").await;
+    drop(agent);
+    let writes = ovs.agent_writes();
+
+    let _agent = Agent::start(&server.settings(&ovs));
+    let (mut session, second) = server.accept().await;
+    assert_eq!(second, first);
+    session.plan(&server, [kept].into()).await;
+    assert!(has(&session.report_where(|report| !has(report, stale)).await, kept));
+    assert_eq!(ovs.agent_writes(), writes + 1);
 }
 
 #[tokio::test]

@@ -1,5 +1,6 @@
 //! A private Open vSwitch, and a stand-in for the server.
 
+use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::fs::{self, File};
 use std::net::SocketAddr;
@@ -7,7 +8,7 @@ use std::process::{Child, Command};
 use std::time::Duration;
 
 use deuteron_agent::{Endpoint, Settings, Tunnels};
-use deuteron_topology::{AgentMessage, NodePlan, NodeReport, ServerMessage, TunnelType};
+use deuteron_topology::{AgentMessage, NodePlan, NodeReport, Peer, ServerMessage, TunnelType};
 use futures_util::{SinkExt, StreamExt};
 use tempfile::TempDir;
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
@@ -132,11 +133,12 @@ pub fn reserve_port(port: u16) -> TcpSocket {
 pub struct Server {
     listener: TcpListener,
     controller: TcpSocket,
+    pub peers: BTreeSet<Peer>,
 }
 
 impl Server {
     pub fn start() -> Self {
-        Self { listener: reserve_port(0).listen(8).unwrap(), controller: reserve_port(0) }
+        Self { listener: reserve_port(0).listen(8).unwrap(), controller: reserve_port(0), peers: [].into() }
     }
 
     pub fn controller_port(&self) -> u16 {
@@ -156,6 +158,7 @@ impl Server {
                 local_ip: "192.0.2.1".parse().unwrap(),
                 types: TunnelType::ALL.into(),
                 vxlan_udp_port: 4789,
+                bfd_interval: Duration::from_millis(100),
             }),
             gateway: false,
             heartbeat_interval: Duration::from_millis(50),
@@ -167,8 +170,7 @@ impl Server {
         let (stream, _) = soon(self.listener.accept()).await.unwrap();
         let mut session = Session(tokio_tungstenite::accept_async(stream).await.unwrap());
         let AgentMessage::Report(report) = session.next().await else { panic!("a report must come first") };
-        let controllers = vec![SocketAddr::from(([0, 0, 0, 0], self.controller_port()))];
-        session.send(&serde_json::to_string(&ServerMessage::Plan(NodePlan { controllers })).unwrap()).await;
+        session.plan(self, self.peers.clone()).await;
         (session, report)
     }
 }
@@ -176,6 +178,12 @@ impl Server {
 pub struct Session(WebSocketStream<TcpStream>);
 
 impl Session {
+    pub async fn plan(&mut self, server: &Server, peers: BTreeSet<Peer>) {
+        let controllers = vec![SocketAddr::from(([0, 0, 0, 0], server.controller_port()))];
+        let plan = NodePlan { controllers, peers, ..NodePlan::default() };
+        self.send(&serde_json::to_string(&ServerMessage::Plan(plan)).unwrap()).await;
+    }
+
     pub async fn send(&mut self, text: &str) {
         self.0.send(Message::text(text)).await.unwrap();
     }

@@ -14,6 +14,7 @@ use crate::agent::Args;
 
 const DEFAULT_OVSDB: &str = "/var/run/openvswitch/db.sock";
 const DEFAULT_VXLAN_PORT: u16 = 4789;
+const DEFAULT_BFD_INTERVAL: Duration = Duration::from_millis(100);
 const DEFAULT_HEARTBEAT: Duration = Duration::from_secs(5);
 
 /// The command line wins over the configuration.
@@ -66,11 +67,13 @@ fn bridge_mappings(config: &Config, other_bridges: [&String; 2]) -> Result<BTree
 fn tunnels(config: &Config, local_ip: Option<IpAddr>) -> Result<Option<Tunnels>> {
     let types = config.list("agent", "tunnel_types", tunnel_type)?;
     let port = config.get("agent", "vxlan_udp_port")?;
+    let bfd_interval = config.get_with("deuteron", "bfd_interval_ms", bfd_interval)?;
     match local_ip.or(config.get_with("ovs", "local_ip", tunnel_address)?) {
         Some(local_ip) => Ok(Some(Tunnels {
             local_ip,
             types: types.map_or(TunnelType::ALL.into(), BTreeSet::from_iter),
             vxlan_udp_port: port.map_or(DEFAULT_VXLAN_PORT, NonZeroU16::get),
+            bfd_interval: bfd_interval.unwrap_or(DEFAULT_BFD_INTERVAL),
         })),
         None if types.is_none_or(|types| types.is_empty()) => Ok(None),
         None => Err(config.invalid("agent", "tunnel_types", "tunnels need [ovs] local_ip or --local-ip")),
@@ -112,6 +115,11 @@ fn interval(text: &str) -> Result<Duration, &'static str> {
     seconds.map(Duration::from_secs_f64).ok_or("expected a number of seconds from 0.1 to 3600")
 }
 
+fn bfd_interval(text: &str) -> Result<Duration, &'static str> {
+    let milliseconds = text.parse().ok().filter(|milliseconds| (10..=60_000).contains(milliseconds));
+    milliseconds.map(Duration::from_millis).ok_or("expected a number from 10 to 60000")
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -139,7 +147,12 @@ mod tests {
         let local_ip = [192, 0, 2, 1].into();
         assert_eq!(
             read.tunnels,
-            Some(Tunnels { local_ip, types: [TunnelType::Gre].into(), vxlan_udp_port: 8472 })
+            Some(Tunnels {
+                local_ip,
+                types: [TunnelType::Gre].into(),
+                vxlan_udp_port: 8472,
+                bfd_interval: DEFAULT_BFD_INTERVAL
+            })
         );
     }
 

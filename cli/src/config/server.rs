@@ -24,7 +24,7 @@ const PLUGINS: [(&str, &str, &[&str]); 4] = [
     ("DEFAULT", "core_plugin", &["ml2", "neutron.plugins.ml2.plugin.Ml2Plugin"]),
     ("DEFAULT", "service_plugins", &ROUTER_PLUGIN),
     ("ml2", "mechanism_drivers", &["openvswitch", "l2population"]),
-    ("ml2", "extension_drivers", &["port_security", "dns", ]),
+    ("ml2", "extension_drivers", &["port_security", "dns"]),
 ];
 
 /// The flags of `serve` that win over the configuration.

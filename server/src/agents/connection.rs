@@ -1,6 +1,6 @@
 //! One agent's WebSocket.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::Duration;
 
 use axum::Router;
@@ -9,9 +9,11 @@ use axum::extract::State;
 use axum::extract::ws::{Message, WebSocket, WebSocketUpgrade};
 use axum::response::Response;
 use axum::routing::get;
-use deuteron_topology::{AgentMessage, NodePlan, NodeReport, ServerMessage};
+use deuteron_topology::{AgentMessage, Model, NodeReport, ServerMessage};
+use tokio::sync::watch;
 use tokio::time::{Instant, timeout, timeout_at};
 
+use super::planner::{Knowledge, Planner};
 use super::presence::{Challenge, Presence, Seat};
 use super::report;
 use crate::Config;
@@ -21,12 +23,14 @@ use crate::cloud::Cloud;
 const MAX_MESSAGE: usize = 4 << 20;
 const READ_BUFFER: usize = 8 << 10;
 const FIRST_REPORT_TIMEOUT: Duration = Duration::from_secs(30);
+/// Changes that come closer together than this reach an agent as one.
+const PLAN_PAUSE: Duration = Duration::from_millis(20);
 const SEND_TIMEOUT: Duration = Duration::from_secs(10);
 
 struct Endpoint {
     cloud: Cloud,
     presence: Arc<Presence>,
-    plan: NodePlan,
+    planner: Mutex<Planner>,
     down_time: Duration,
 }
 
@@ -38,9 +42,19 @@ enum End {
 }
 
 pub(crate) fn routes(cloud: Cloud, presence: Arc<Presence>, config: &Config) -> Router {
-    let plan = NodePlan { controllers: vec![config.openflow] };
-    let endpoint = Endpoint { cloud, presence, plan, down_time: config.agent_down_time };
-    Router::new().route("/agent", get(upgrade)).with_state(Arc::new(endpoint))
+    let planner = Mutex::new(Planner::new(vec![config.openflow], config.dns_domain.clone()));
+    let endpoint = Arc::new(Endpoint { cloud, presence, planner, down_time: config.agent_down_time });
+    tokio::spawn(follow(Arc::downgrade(&endpoint), endpoint.cloud.store.watch()));
+    Router::new().route("/agent", get(upgrade)).with_state(endpoint)
+}
+
+async fn follow(endpoint: Weak<Endpoint>, mut models: watch::Receiver<Model>) {
+    while models.changed().await.is_ok()
+        && let Some(endpoint) = endpoint.upgrade()
+    {
+        drop(endpoint.current_planner());
+        tokio::time::sleep(PLAN_PAUSE).await;
+    }
 }
 
 async fn upgrade(State(endpoint): State<Arc<Endpoint>>, upgrade: WebSocketUpgrade) -> Response {
@@ -74,7 +88,9 @@ impl Endpoint {
             End::Refused(format!("a running agent already has the host name {host}; give each node its own"))
         })?;
         self.accept(&seat, report).await?;
-        send(socket, encode(&ServerMessage::Plan(self.plan.clone()))).await?;
+        let mut wanted = self.current_planner().subscribe(seat.node());
+        let mut known = Knowledge::default();
+        inform(socket, &mut wanted, &mut known).await?;
         tracing::info!(host, "an agent connected");
 
         let mut challenges: Vec<Challenge> = Vec::new();
@@ -88,20 +104,40 @@ impl Endpoint {
                     send(socket, Message::Ping(Bytes::new())).await?;
                     continue;
                 }
+                Ok(()) = wanted.changed() => {
+                    inform(socket, &mut wanted, &mut known).await?;
+                    continue;
+                }
             };
-            deadline = Instant::now() + self.down_time;
-            seat.note_heartbeat();
             if matches!(message, Message::Pong(_)) {
                 challenges.drain(..).for_each(|challenge| _ = challenge.send(()));
             }
-            if let Some(AgentMessage::Report(report)) = decode(&message)? {
-                report::validate(&report).map_err(End::Refused)?;
-                if report.host != *host {
-                    return Err(End::Refused(format!("this connection speaks only for {host}")));
+            // An agent that has lost its switch still pings, so pings are no sign of life.
+            let Some(message) = decode(&message)? else { continue };
+            deadline = Instant::now() + self.down_time;
+            seat.note_heartbeat();
+            match message {
+                AgentMessage::Heartbeat => {}
+                AgentMessage::Confirm(number) => {
+                    drop(self.current_planner());
+                    inform(socket, &mut wanted, &mut known).await?;
+                    send(socket, encode(&ServerMessage::Current(number))).await?;
                 }
-                self.accept(&seat, report).await?;
+                AgentMessage::Report(report) => {
+                    report::validate(&report).map_err(End::Refused)?;
+                    if report.host != *host {
+                        return Err(End::Refused(format!("this connection speaks only for {host}")));
+                    }
+                    self.accept(&seat, report).await?;
+                }
             }
         }
+    }
+
+    fn current_planner(&self) -> MutexGuard<'_, Planner> {
+        let mut planner = self.planner.lock().unwrap_or_else(PoisonError::into_inner);
+        planner.advance(self.cloud.store.snapshot());
+        planner
     }
 
     /// Most reports differ only in their ports, and cost no write.
@@ -114,6 +150,20 @@ impl Endpoint {
         }
         seat.publish(report).map_err(End::Refused)
     }
+}
+
+/// Sends the newest state, so a slow agent skips those in between.
+async fn inform(
+    socket: &mut WebSocket,
+    wanted: &mut watch::Receiver<Knowledge>,
+    known: &mut Knowledge,
+) -> Result<(), End> {
+    let newest = wanted.borrow_and_update().clone();
+    for message in newest.messages_since(known) {
+        send(socket, encode(&message)).await?;
+    }
+    *known = newest;
+    Ok(())
 }
 
 async fn first_report(socket: &mut WebSocket) -> Result<NodeReport, End> {

@@ -1,6 +1,8 @@
 //! The nodes' agents: the WebSocket that they connect to, and `/v2.0/agents`.
 
 mod connection;
+mod plan;
+mod planner;
 mod presence;
 mod report;
 

@@ -1,11 +1,13 @@
 //! What an agent and a server tell each other. Both send state, never commands.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::net::{IpAddr, SocketAddr};
 
 use serde::{Deserialize, Serialize};
 
 use super::{Node, NodeFacts};
+use crate::dns::{Host, HostId, ZoneId};
 use crate::{Id, Kind, KindInfo, Link, Port, Record, TunnelType};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -14,6 +16,8 @@ pub enum AgentMessage {
     /// First on every connection, and again whenever it changes.
     Report(NodeReport),
     Heartbeat,
+    /// Asks for [`ServerMessage::Current`] with this number.
+    Confirm(u64),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -21,16 +25,59 @@ pub enum AgentMessage {
 pub enum ServerMessage {
     /// Answers the first report, and comes again whenever it changes.
     Plan(NodePlan),
+    /// Comes before the first plan that names the zone, and again whenever the zone changes.
+    Names(ZoneUpdate),
+    /// All that had changed when [`AgentMessage::Confirm`] arrived has been sent.
+    Current(u64),
     /// The server closes the connection after this.
     Refused { reason: String },
 }
 
 /// What the server wants on a node.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct NodePlan {
     /// Where the bridges connect. An unspecified address stands for the one that the agent
     /// reached the server on.
     pub controllers: Vec<SocketAddr>,
+    pub peers: BTreeSet<Peer>,
+    pub services: ServicePlan,
+}
+
+/// A node to watch by BFD.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Peer {
+    pub address: IpAddr,
+    pub kind: TunnelType,
+}
+
+/// What the node's [`service`](crate::service) namespace must know. Domains have no final dot.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ServicePlan {
+    pub dns_domain: String,
+    /// The ports that are bound to the node, by slot.
+    pub callers: BTreeMap<u16, Caller>,
+    /// Every zone that a caller sees, with the further domain that its names are in, or else nothing.
+    pub zones: BTreeMap<ZoneId, String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Caller {
+    pub port: Id<Port>,
+    pub device_id: String,
+    pub project_id: String,
+    pub addresses: Vec<IpAddr>,
+    /// The first of these that has a name answers for it.
+    pub zones: Vec<ZoneId>,
+}
+
+/// A large network's names reach many nodes and change often, so only what differs is sent.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ZoneUpdate {
+    pub zone: ZoneId,
+    /// Whether hosts that are not listed are gone.
+    pub is_whole: bool,
+    /// `None` removes a host.
+    pub hosts: Vec<(HostId, Option<Host>)>,
 }
 
 /// All that an agent sees on its node. It is a record of [`Feed::reports`](crate::Feed), and never stored.
