@@ -14,9 +14,9 @@ use crate::harness::*;
 use crate::networks::provider;
 
 /// Answers pings only while it is in `next`.
-struct Agent(WebSocketStream<MaybeTlsStream<TcpStream>>);
+pub struct Agent(WebSocketStream<MaybeTlsStream<TcpStream>>);
 
-fn report(number: u8) -> NodeReport {
+pub fn report(number: u8) -> NodeReport {
     let facts = NodeFacts {
         local_ip: Some([192, 0, 2, number].into()),
         tunnel_types: [TunnelType::Vxlan].into(),
@@ -40,7 +40,7 @@ impl Agent {
         Self(connect_async(format!("{}/deuteron/v1/agent", cloud.url.replace("http", "ws"))).await.unwrap().0)
     }
 
-    async fn join(cloud: &Cloud, report: &NodeReport) -> Self {
+    pub async fn join(cloud: &Cloud, report: &NodeReport) -> Self {
         let mut agent = Self::open(cloud).await;
         agent.tell(report).await;
         let Some(ServerMessage::Plan(plan)) = agent.next().await else { panic!("no plan came") };

@@ -1,0 +1,115 @@
+//! What routers keep that no client sees: their gateway nodes and their neighbours.
+
+use std::net::{IpAddr, Ipv4Addr};
+
+use deuteron_topology::{Finding, Id, Mac, Neighbour, Node, Router};
+use serde_json::{Value, json};
+
+use crate::agents::{Agent, report};
+use crate::harness::*;
+use crate::routers::{attach, detach, external, gateway_on};
+
+fn nodes_of(cloud: &Cloud, router: &Value) -> Vec<String> {
+    let model = cloud.feed.model.borrow();
+    let router = model.get::<Router>(id(router).parse().unwrap()).unwrap();
+    router.gateway_nodes().iter().map(|place| model.get(place.node).unwrap().host().to_owned()).collect()
+}
+
+async fn join_as_gateway(cloud: &Cloud, number: u8) -> Agent {
+    let mut report = report(number);
+    report.facts.gateway = true;
+    Agent::join(cloud, &report).await
+}
+
+#[tokio::test]
+async fn gateways_are_spread_and_keep_their_order_as_nodes_come_and_go() {
+    let cloud = Cloud::start().await;
+    let outside = external(&cloud).await;
+    let mut no_tunnels = report(8);
+    (no_tunnels.facts.gateway, no_tunnels.facts.local_ip) = (true, None);
+    let mut agents = vec![Agent::join(&cloud, &report(9)).await, Agent::join(&cloud, &no_tunnels).await];
+    agents.extend([join_as_gateway(&cloud, 1).await, join_as_gateway(&cloud, 2).await]);
+    let mut routers = Vec::new();
+    for _ in 0..10 {
+        routers.push(cloud.create("router", gateway_on(&outside)).await);
+    }
+    let orders = || routers.iter().map(|router| nodes_of(&cloud, router)).collect::<Vec<_>>();
+    let mut expected = orders();
+    for order in [["node1", "node2"], ["node2", "node1"]] {
+        assert_eq!(expected.iter().filter(|found| **found == order).count(), 5);
+    }
+
+    agents.extend([join_as_gateway(&cloud, 3).await, join_as_gateway(&cloud, 4).await]);
+    expected.iter_mut().for_each(|order| order.push("node3".into()));
+    assert_eq!(orders(), expected);
+    let agent = |host| json!({"id": Node::id_of(host)});
+    cloud.update("agent", &agent("node1"), json!({"admin_state_up": false})).await;
+    cloud.delete("agent", &agent("node3")).await.expect(204);
+    assert_eq!(orders(), vec![["node2", "node4"]; 10]);
+    assert_eq!(nodes_of(&cloud, &cloud.create("router", gateway_on(&outside)).await), ["node4", "node2"]);
+}
+
+fn heard(network: &Value, address: impl Into<IpAddr>, mac: Option<Mac>) -> Finding {
+    Finding::Neighbour { network: id(network).parse().unwrap(), address: address.into(), mac }
+}
+
+fn known(cloud: &Cloud) -> Vec<IpAddr> {
+    let mut all: Vec<_> = cloud.feed.model.borrow().all::<Neighbour>().map(|it| it.address).collect();
+    all.sort();
+    all
+}
+
+const MAC: Option<Mac> = Some(Mac([2, 0, 0, 0, 0, 1]));
+
+/// Offers findings until the last of them is stored, as the controller does.
+async fn offer(cloud: &Cloud, findings: Vec<Finding>) {
+    let Some(&Finding::Neighbour { network, address, mac }) = findings.last() else { panic!("no neighbour") };
+    cloud.findings.send_replace(findings);
+    let stored = || cloud.feed.model.borrow().get(Neighbour::id_of(network, address)).map(|it| it.mac);
+    eventually(async || stored() == mac).await;
+    cloud.findings.send_replace(Vec::new());
+}
+
+#[tokio::test]
+async fn neighbours_last_only_while_they_can_be_right() {
+    let cloud = Cloud::start().await;
+    let (network, unrouted) = (cloud.network().await, cloud.network().await);
+    let (router, subnet) =
+        (cloud.create("router", json!({})).await, cloud.subnet(&network, "10.0.0.0/24").await);
+    attach(&cloud, &router, &subnet).await.expect(200);
+    let port = cloud.port(&network, json!({})).await;
+    let host = |number| IpAddr::from([10, 0, 0, number]);
+    let findings = vec![
+        heard(&json!({"id": Id::<()>::random()}), host(5), MAC),
+        heard(&unrouted, host(6), MAC),
+        heard(&network, host(7), Some(Mac([0xff; 6]))),
+        heard(&network, host(8), port["mac_address"].as_str().unwrap().parse().ok()),
+        heard(&network, host(9), MAC),
+        heard(&network, host(10), MAC),
+        heard(&network, host(11), MAC),
+    ];
+    offer(&cloud, findings).await;
+    assert_eq!(known(&cloud), [8, 9, 10, 11].map(host));
+
+    offer(&cloud, vec![heard(&network, host(10), None)]).await;
+    cloud.delete("port", &port).await.expect(204);
+    cloud.port(&network, json!({"fixed_ips": [{"ip_address": "10.0.0.9"}]})).await;
+    assert_eq!(known(&cloud), [host(11)]);
+    detach(&cloud, &router, &subnet).await.expect(200);
+    assert!(known(&cloud).is_empty());
+}
+
+#[tokio::test]
+async fn a_full_table_loses_its_oldest_but_not_the_way_out() {
+    let cloud = Cloud::start().await;
+    let outside = external(&cloud).await;
+    let router = cloud.create("router", gateway_on(&outside)).await;
+    let routes = json!([{"destination": "10.5.0.0/16", "nexthop": "203.0.113.7"}]);
+    cloud.update("router", &router, json!({"routes": routes})).await;
+    let oldest = [1, 7, 8].map(|number| IpAddr::from([203, 0, 113, number]));
+    offer(&cloud, oldest.map(|address| heard(&outside, address, MAC)).into()).await;
+    let crowd = |number: u32| heard(&outside, Ipv4Addr::from_bits(0x0a00_0000 + number), MAC);
+    offer(&cloud, (0..1022).map(crowd).collect()).await;
+    let known = known(&cloud);
+    assert_eq!((known.len(), &known[1022..]), (1024, &oldest[..2]));
+}
