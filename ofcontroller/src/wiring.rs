@@ -7,8 +7,15 @@ use deuteron_topology::{Attachment, Bridge, BridgeReport, Id, Node, Port};
 /// OpenFlow cuts a port's name to this many bytes.
 const NAME_BYTES: usize = 15;
 
-/// A switch's own list: the name of each port number.
-pub type PortNames = BTreeMap<u32, String>;
+/// A switch's own list of its ports, by number.
+pub type SeenPorts = BTreeMap<u32, SeenPort>;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SeenPort {
+    pub name: String,
+    /// For a tunnel with BFD: whether the peer answers.
+    pub is_live: bool,
+}
 
 /// The ports of one bridge.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -19,11 +26,11 @@ pub struct Wiring {
 
 impl Wiring {
     /// Port numbers get reused, so a port counts only while the switch gives its number the same name.
-    pub fn agreed(report: &BridgeReport, switch: &PortNames) -> Self {
+    pub fn agreed(report: &BridgeReport, switch: &SeenPorts) -> Self {
         let mut wiring = Self::default();
         for port in &report.ports {
             let name = &port.name.as_bytes()[..port.name.len().min(NAME_BYTES)];
-            if switch.get(&port.ofport).is_none_or(|seen| seen.as_bytes() != name) {
+            if switch.get(&port.ofport).is_none_or(|seen| seen.name.as_bytes() != name) {
                 continue;
             }
             let ofport = match port.attachment {
@@ -102,7 +109,9 @@ mod tests {
             datapath_id: DatapathId(1),
             ports: vec![port("a-name-longer-than-fifteen", 1, kept), port("tap2", 2, renumbered)],
         };
-        let switch = PortNames::from([(1, "a-name-longer-t".into()), (2, "tap3".into()), (3, "tap2".into())]);
+        let seen = [(1, "a-name-longer-t"), (2, "tap3"), (3, "tap2")];
+        let switch =
+            seen.map(|(number, name)| (number, SeenPort { name: name.into(), is_live: true })).into();
         assert_eq!(Wiring::agreed(&report, &switch).guests, BTreeMap::from([(kept, 1)]));
     }
 }

@@ -87,6 +87,11 @@ impl Compiler {
         &self.wirings
     }
 
+    /// For reading the cloud as the rules do.
+    pub fn view(&self) -> View<'_> {
+        View::new(&self.settings, &self.model, &self.graph, &self.wirings)
+    }
+
     pub fn program(&self, bridge: &BridgeId) -> Program {
         self.programs.get(bridge).cloned().unwrap_or_default()
     }
@@ -179,7 +184,7 @@ impl Compiler {
         {
             return None;
         }
-        let view = View::new(&self.settings, &self.model, &self.graph, &self.wirings);
+        let view = self.view();
         let key = match subject {
             Subject::Record(_) => self.model.stored(record)?.any_key(),
             // The graph may hold a scope whose record is missing; its rules then note that they wait for it.
@@ -189,11 +194,12 @@ impl Compiler {
         for rule in self.rules.of(subject) {
             rule(&view, subject, &mut output);
         }
+        let inputs = view.into_inputs();
         let items = output.finish().unwrap_or_else(|error| {
             tracing::error!(%record, %error, "the record's flows cannot be encoded, so it has none");
             self.faults.insert(subject, error.to_string());
             Box::default()
         });
-        Some(Fragment { inputs: view.into_inputs(), items })
+        Some(Fragment { inputs, items })
     }
 }

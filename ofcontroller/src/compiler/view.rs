@@ -2,9 +2,11 @@
 //! something that it read has changed, and no rule needs a change handler of its own.
 
 use std::cell::RefCell;
+use std::net::IpAddr;
 
 use deuteron_topology::{
     Attachment, Bridge, Graph, Id, Kind, Link, Model, Need, Node, Port, Record, RecordRef, Scope, Settings,
+    TunnelType,
 };
 
 use crate::wiring::Wirings;
@@ -89,6 +91,13 @@ impl<'a> View<'a> {
     pub fn links(&self, node: Id<Node>, bridge: &Bridge) -> Vec<(&'a Attachment, u32)> {
         self.note(Input::Wiring(node));
         self.wirings.links(node, bridge).collect()
+    }
+
+    /// br-tun's port to the node with this tunnel address.
+    pub fn peer(&self, node: Id<Node>, address: IpAddr) -> Option<u32> {
+        TunnelType::ALL
+            .into_iter()
+            .find_map(|kind| self.link(node, &Bridge::Tunnel, &Attachment::Peer { address, kind }))
     }
 
     pub fn link(&self, node: Id<Node>, bridge: &Bridge, attachment: &Attachment) -> Option<u32> {

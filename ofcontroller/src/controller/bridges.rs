@@ -6,14 +6,14 @@ use deuteron_topology::DatapathId;
 
 use crate::compiler::{BridgeId, Cookie, Program};
 use crate::switch::{SessionHandle, Target};
-use crate::wiring::PortNames;
+use crate::wiring::SeenPorts;
 
 /// Counts the controller's compilations.
 pub type Generation = u64;
 
 pub struct Switch {
     pub session: SessionHandle,
-    pub ports: PortNames,
+    pub ports: SeenPorts,
     /// `None` until an agent reports the datapath id. Such a switch is left untouched.
     pub bridge: Option<BridgeId>,
     /// When its program last changed.
@@ -24,7 +24,7 @@ pub struct Switch {
 }
 
 impl Switch {
-    pub fn new(session: SessionHandle, ports: PortNames) -> Self {
+    pub fn new(session: SessionHandle, ports: SeenPorts) -> Self {
         Self {
             session,
             ports,

@@ -4,21 +4,23 @@ mod bridges;
 pub mod operator;
 mod status;
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::mem;
 
-use deuteron_openflow::PacketIn;
+use deuteron_openflow::{Message, PacketIn};
 use deuteron_topology::{
-    Bridge, DatapathId, Feed, Finding, Id, Model, Need, Node, NodeReport, Port, Scope, Settings,
+    Bridge, DatapathId, Feed, Finding, FloatingIp, Id, Link, Model, Node, NodeReport, Port, Record,
+    RecordRef, Router, Settings,
 };
 use tokio::net::TcpListener;
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep_until};
 
-use crate::compiler::{BridgeId, Compiler};
+use crate::compiler::{BridgeId, Compiler, Subject};
+use crate::pipeline;
+use crate::responder::{Context, Responder};
 use crate::switch::{self, Event, News};
 use crate::wiring::Wiring;
-use crate::{pipeline, responder};
 pub use bridges::Generation;
 use bridges::{Bridges, Switch};
 use operator::{Operator, Question};
@@ -36,12 +38,15 @@ pub struct Controller {
     generation: Generation,
     bridges: Bridges,
     statuses: Statuses,
+    responder: Responder,
     findings: watch::Sender<Vec<Finding>>,
     questions: (mpsc::Sender<Question>, mpsc::Receiver<Question>),
     /// Switches whose own port list, or whose agent's, has changed since the last step.
     rewired: BTreeSet<DatapathId>,
-    /// Nodes all of whose ports need their status derived again.
+    /// Nodes that may have missed something: their ports' status is derived, and their addresses announced, again.
     doubted: BTreeSet<Id<Node>>,
+    /// Nodes that may have become the active gateway of their routers.
+    reelected: BTreeSet<Id<Node>>,
 }
 
 impl Controller {
@@ -54,10 +59,12 @@ impl Controller {
             generation: 0,
             bridges: Bridges::default(),
             statuses: Statuses::default(),
+            responder: Responder::default(),
             findings: watch::Sender::default(),
             questions: mpsc::channel(16),
             rewired: BTreeSet::new(),
             doubted: BTreeSet::new(),
+            reelected: BTreeSet::new(),
         }
     }
 
@@ -74,33 +81,26 @@ impl Controller {
         let (event_sender, mut events) = mpsc::channel(EVENT_QUEUE);
         let (packet_sender, mut packets) = mpsc::channel(PACKET_QUEUE);
         let acceptor = tokio::spawn(switch::accept(listener, event_sender, packet_sender));
-        let (mut news, mut question) = (Vec::new(), None::<Question>);
+        let (mut news, mut punted, mut question) = (Vec::new(), Vec::new(), None::<Question>);
         loop {
             news.drain(..).for_each(|event| self.hear(event));
-            let deadline = self.step(Instant::now());
-            // Asked only after a step, so that the answer reflects every write acknowledged before.
+            let now = Instant::now();
+            let touched = self.program();
+            let deadline = self.respond(touched, mem::take(&mut punted), now);
+            // Asked only now, so that the answer reflects every write acknowledged before.
             if let Some(question) = question.take() {
                 question(&self);
             }
-            let is_fed = loop {
-                tokio::select! {
-                    fed = self.feed.model.changed() => break fed.is_ok(),
-                    fed = self.feed.reports.changed() => break fed.is_ok(),
-                    _ = events.recv_many(&mut news, EVENT_QUEUE) => break true,
-                    () = sleep_until(deadline.unwrap_or_else(Instant::now)), if deadline.is_some() => break true,
-                    asked = self.questions.1.recv() => {
-                        question = asked;
-                        break true;
-                    }
-                    Some((datapath, packet)) = packets.recv() => {
-                        self.answer(datapath, &packet);
-                    }
-                }
-            };
-            if !is_fed {
-                return acceptor.abort();
+            tokio::select! {
+                fed = self.feed.model.changed() => if fed.is_err() { break },
+                fed = self.feed.reports.changed() => if fed.is_err() { break },
+                _ = events.recv_many(&mut news, EVENT_QUEUE) => {}
+                _ = packets.recv_many(&mut punted, PACKET_QUEUE) => {}
+                asked = self.questions.1.recv() => question = asked,
+                () = sleep_until(deadline.unwrap_or(now)), if deadline.is_some() => {}
             }
         }
+        acceptor.abort();
     }
 
     fn hear(&mut self, Event { datapath, serial, news }: Event) {
@@ -110,6 +110,10 @@ impl Controller {
                 self.rewired.insert(datapath);
             }
             (News::Ports(ports), Some(switch)) => {
+                // A peer that dies or returns may move gateways.
+                if let Some((node, Bridge::Tunnel)) = switch.bridge {
+                    self.reelected.insert(node);
+                }
                 switch.ports = ports;
                 self.rewired.insert(datapath);
             }
@@ -125,8 +129,8 @@ impl Controller {
         }
     }
 
-    /// Takes in all that has changed, and returns when to do so again at the latest.
-    fn step(&mut self, now: Instant) -> Option<Instant> {
+    /// Takes in all that has changed, and returns the records that it touches.
+    fn program(&mut self) -> Vec<RecordRef> {
         self.take_feed();
         let mut identified = HashSet::new();
         for datapath in mem::take(&mut self.rewired) {
@@ -138,21 +142,61 @@ impl Controller {
             self.bridges.want(bridge, self.generation, self.compiler.program(bridge));
         }
 
-        self.doubted.extend(identified.into_iter().filter(|id| id.1 == Bridge::Integration).map(|id| id.0));
-        let (model, graph) = (self.compiler.model(), self.compiler.graph());
-        let local_ports = |node: Id<Node>| {
-            let needs = graph.held_by(node).map(move |needed| Need { holder: Scope::of(node), needed });
-            needs.flat_map(|need| graph.causes(need))
-        };
-        let records = compiled.recomputed.iter().map(|subject| subject.record());
-        for record in records.chain(mem::take(&mut self.doubted).into_iter().flat_map(local_ports)) {
-            if let Some(port) = record.id::<Port>().and_then(|id| model.get(id)) {
-                self.statuses.doubt(port.id, self.generation, now);
+        self.doubted.extend(identified.into_iter().map(|(node, _)| node));
+        let model = self.compiler.model();
+        let own_fragments =
+            compiled.recomputed.into_iter().filter(|subject| matches!(subject, Subject::Record(_)));
+        let mut touched: Vec<_> = own_fragments.map(Subject::record).collect();
+        for &node in &self.doubted {
+            for port in model.referrer_refs(Port::KIND, node.into()) {
+                touched.push(port);
+                touched.extend(model.referrer_refs(FloatingIp::KIND, Link(port.uuid)));
             }
         }
-        let findings = self.statuses.findings(&self.compiler, &self.bridges, now);
+        for node in mem::take(&mut self.reelected).union(&mem::take(&mut self.doubted)) {
+            touched.extend(model.referrer_refs(Router::KIND, (*node).into()));
+        }
+        touched
+    }
+
+    /// Does all that is not programming, and returns when more will be due.
+    fn respond(
+        &mut self,
+        touched: Vec<RecordRef>,
+        punted: Vec<(DatapathId, PacketIn)>,
+        now: Instant,
+    ) -> Option<Instant> {
+        let br_int = |node| self.bridges.get(&(node, Bridge::Integration));
+        let is_connected = &|node| br_int(node).is_some();
+        let mut context = Context { compiler: &self.compiler, is_connected, now, outgoing: Vec::new() };
+        for record in touched {
+            self.responder.notice(&context, record);
+            if let Some(port) = record.id() {
+                self.statuses.doubt(port, self.generation, now);
+            }
+        }
+        for (datapath, packet) in punted {
+            if let Some(&(node, Bridge::Integration)) =
+                self.bridges.switch(datapath).and_then(|switch| switch.bridge.as_ref())
+            {
+                self.responder.answer(&mut context, node, &packet);
+            }
+        }
+        let responder_due = self.responder.poll(&mut context);
+        let mut by_node = HashMap::<_, Vec<_>>::new();
+        for (node, packet) in context.outgoing {
+            by_node.entry(node).or_default().push(Message::PacketOut(packet));
+        }
+        for (switch, messages) in
+            by_node.into_iter().filter_map(|(node, messages)| Some((br_int(node)?, messages)))
+        {
+            switch.session.send(&messages);
+        }
+
+        let mut findings = self.statuses.findings(&self.compiler, &self.bridges, now);
+        findings.extend(self.responder.findings());
         self.findings.send_if_modified(|offered| mem::replace(offered, findings) != *offered);
-        self.statuses.next_deadline(now)
+        self.statuses.next_deadline(now).into_iter().chain(responder_due).min()
     }
 
     fn take_feed(&mut self) {
@@ -182,12 +226,5 @@ impl Controller {
             bridge
         });
         self.bridges.identify(datapath, bridge.clone()).then_some(bridge)?
-    }
-
-    fn answer(&self, datapath: DatapathId, packet: &PacketIn) -> Option<()> {
-        let switch = self.bridges.switch(datapath)?;
-        let &(node, _) = switch.bridge.as_ref()?;
-        switch.session.send(&responder::answer(&self.compiler, node, packet)?);
-        Some(())
     }
 }

@@ -1,26 +1,67 @@
-//! Frames for many of a node's own ports. One flow lists them all, so no port costs a resubmit.
+//! Frames for many of a node's own ports. Ports with the same security groups are judged once
+//! and listed in one flow, so the switch's limits count sets of groups, not ports.
 
-use deuteron_openflow::Action;
-use deuteron_topology::{Network, Node, Scope};
+use std::collections::BTreeMap;
+
+use deuteron_openflow::{Action, Field};
+use deuteron_topology::{Network, Node, Port, Scope};
 
 use super::Table;
-use super::matching::on_network;
+use super::matching::{MatchExt, at_slot, on_network, raise};
+use super::register::FLOODING;
 use super::switching::LivePort;
 use crate::compiler::{Output, Rules, View};
 
 pub fn register(rules: &mut Rules) {
-    rules.each_held(floods);
+    rules.each_held(multicast);
+    rules.each_held(unknown_unicast);
 }
 
-fn floods(view: &View, node: &Node, network: &Network, out: &mut Output) -> Option<()> {
+fn live_ports<'a>(view: &View<'a>, node: &Node, scope: Scope) -> Vec<(&'a Port, LivePort<'a>)> {
+    let ports = view.local_ports(node.id, scope).into_iter();
+    ports.filter_map(|port| Some((port, LivePort::of(view, port)?))).collect()
+}
+
+fn multicast(view: &View, node: &Node, network: &Network, out: &mut Output) -> Option<()> {
+    let (mut copies, mut alike) = (vec![raise(FLOODING)], BTreeMap::<_, Vec<_>>::new());
+    for (port, live) in live_ports(view, node, Scope::of(network.id)) {
+        if port.security.enabled {
+            alike.entry(&port.security.groups).or_default().push(live);
+        } else {
+            copies.extend(live.delivery());
+        }
+    }
     let mut page = out.br_int(Scope::of(node.id));
-    for (table, scope) in
-        [(Table::Flood, Scope::of(network.id)), (Table::FloodUnknown, Network::unknown_unicast(network.id))]
-    {
-        let ports = view.local_ports(node.id, scope).into_iter().filter_map(|port| LivePort::of(view, port));
-        let outputs: Vec<_> = ports.map(|port| Action::Output(port.ofport)).collect();
-        if !outputs.is_empty() {
-            page.flow(table, 100, on_network(network.key), outputs);
+    for ports in alike.values() {
+        let first = ports.first()?;
+        copies.extend(first.delivery());
+        let outputs: Vec<_> = ports.iter().map(|live| Action::Output(live.ofport)).collect();
+        page.flow(Table::Output, 100, at_slot(first.slot).flagged(FLOODING), outputs);
+    }
+    if copies.len() > 1 {
+        page.flow(Table::Flood, 100, on_network(network.key), copies);
+    }
+    Some(())
+}
+
+/// An open port may be behind any MAC. A MAC of an address pair may be behind any port that has
+/// the pair, and the guests that do not hold it at the moment ignore their copies.
+fn unknown_unicast(view: &View, node: &Node, network: &Network, out: &mut Output) -> Option<()> {
+    let mut deliveries = BTreeMap::<_, BTreeMap<_, _>>::new();
+    for (port, live) in live_ports(view, node, Network::unknown_unicast(network.id)) {
+        let macs = port.macs().skip(1).map(Some).chain((!port.security.enabled).then_some(None));
+        for mac in macs {
+            deliveries.entry(mac).or_default().insert(live.slot, live.delivery());
+        }
+    }
+    let mut page = out.br_int(Scope::of(node.id));
+    for (mac, ports) in deliveries {
+        let copies: Vec<_> = ports.into_values().flatten().collect();
+        match mac {
+            Some(mac) => {
+                page.flow(Table::FloodUnknown, 200, on_network(network.key).with(Field::EthDst, mac), copies)
+            }
+            None => page.flow(Table::FloodUnknown, 100, on_network(network.key), copies),
         }
     }
     Some(())

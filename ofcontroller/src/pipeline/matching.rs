@@ -2,48 +2,78 @@
 
 use std::net::IpAddr;
 
-use deuteron_openflow::{Action, Field, Match};
-use deuteron_topology::{Key, address_number};
+use deuteron_openflow::{Action, Field, Match, Subfield, ct_state, port};
+use deuteron_topology::{Family, Key, address_number};
 use ipnet::IpNet;
 
-use super::register::{ADDRESS4, ADDRESS6, IS_IPV6, NETWORK, SLOT};
+use super::register::{ADDRESS4, ADDRESS6, IS_IPV6, NETWORK, ROUTER, SLOT};
 
 pub const ARP_REQUEST: u16 = 1;
 pub const ARP_REPLY: u16 = 2;
 pub const NEIGHBOUR_SOLICITATION: u8 = 135;
-const UDP: u8 = 17;
+pub const NEIGHBOUR_ADVERTISEMENT: u8 = 136;
+pub const ROUTER_SOLICITATION: u8 = 133;
+pub const ROUTER_ADVERTISEMENT: u8 = 134;
+pub const TCP: u8 = 6;
+pub const UDP: u8 = 17;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Family {
-    V4,
-    V6,
+/// Joins single actions and lists of them into one list.
+macro_rules! actions {
+    ($($part:expr),* $(,)?) => {{
+        let mut all = Vec::new();
+        $($crate::pipeline::matching::AppendTo::append_to($part, &mut all);)*
+        all
+    }};
+}
+pub(crate) use actions;
+
+pub fn source(family: Family) -> Field {
+    family.pick(Field::Ipv4Src, Field::Ipv6Src)
 }
 
-impl Family {
-    pub fn destination(self) -> Field {
-        self.pick(Field::Ipv4Dst, Field::Ipv6Dst)
-    }
-
-    pub fn pick<T>(self, v4: T, v6: T) -> T {
-        match self {
-            Self::V4 => v4,
-            Self::V6 => v6,
-        }
-    }
-
-    /// Makes `field` the address under study.
-    pub fn study(self, field: Field) -> Vec<Action> {
-        match self {
-            Self::V4 => vec![Action::copy(field, ADDRESS4)],
-            Self::V6 => vec![Action::copy(field, ADDRESS6), Action::load(IS_IPV6, true)],
-        }
-    }
+pub fn destination(family: Family) -> Field {
+    family.pick(Field::Ipv4Dst, Field::Ipv6Dst)
 }
 
-impl From<IpAddr> for Family {
-    fn from(address: IpAddr) -> Self {
-        if address.is_ipv4() { Self::V4 } else { Self::V6 }
-    }
+/// The register for the address under study.
+pub fn studied(family: Family) -> Subfield {
+    family.pick(ADDRESS4, ADDRESS6)
+}
+
+/// Makes `field` the address under study.
+pub fn study(family: Family, field: Field) -> Vec<Action> {
+    actions![Action::copy(field, studied(family)), (family == Family::V6).then(|| raise(IS_IPV6))]
+}
+
+pub fn study_address(address: IpAddr) -> Vec<Action> {
+    let load = Action::load(studied(address.into()), address_number(address));
+    actions![load, address.is_ipv6().then(|| raise(IS_IPV6))]
+}
+
+pub fn raise(flag: Subfield) -> Action {
+    Action::load(flag, true)
+}
+
+pub fn clear(bits: Subfield) -> Action {
+    Action::load(bits, 0u8)
+}
+
+/// A mark that stayed set would reach the host's routing and firewall.
+pub fn clear_mark() -> Action {
+    Action::set(Field::PktMark, 0u8)
+}
+
+/// Lets the packet leave by the port that it came in on.
+pub fn forget_in_port() -> Action {
+    Action::set(Field::InPort, port::ANY)
+}
+
+pub fn swap(one: Field, other: Field) -> [Action; 3] {
+    [Action::StackPush(one.into()), Action::copy(other, one), Action::StackPop(other.into())]
+}
+
+pub fn in_router(key: Key) -> Match {
+    any().bits(ROUTER, key)
 }
 
 pub fn any() -> Match {
@@ -94,29 +124,49 @@ pub trait MatchExt: Sized + Into<Match> {
 
     fn to(self, prefix: impl Into<IpNet>) -> Match {
         let prefix = prefix.into();
-        let family = Family::from(prefix.addr());
-        self.ip(family).within(family.destination(), prefix)
+        let family = Family::from(prefix);
+        self.ip(family).within(destination(family), prefix)
+    }
+
+    fn sent_by(self, prefix: impl Into<IpNet>) -> Match {
+        let prefix = prefix.into();
+        self.ip(prefix.into()).within(source(prefix.into()), prefix)
+    }
+
+    /// An ARP request or a neighbour solicitation.
+    fn asking_for(self, address: IpAddr) -> Match {
+        match address {
+            IpAddr::V4(_) => self.arp().with(Field::ArpOp, ARP_REQUEST).within(Field::ArpTpa, address),
+            IpAddr::V6(_) => self.discovery(NEIGHBOUR_SOLICITATION).within(Field::NdTarget, address),
+        }
+    }
+
+    /// Conntrack has seen the packet and found it valid, with all of `set` and none of `unset`.
+    fn tracked(self, set: u8, unset: u8) -> Match {
+        self.into().masked(
+            Field::CtState,
+            set | ct_state::TRACKED,
+            set | unset | ct_state::TRACKED | ct_state::INVALID,
+        )
+    }
+
+    fn flagged(self, flag: Subfield) -> Match {
+        self.into().bits(flag, true)
+    }
+
+    fn unflagged(self, flag: Subfield) -> Match {
+        self.into().bits(flag, false)
     }
 
     /// The address under study lies in `prefix`.
     fn studying(self, prefix: impl Into<IpNet>) -> Match {
         let prefix = prefix.into();
-        let family = Family::from(prefix.addr());
-        self.within(family.pick(ADDRESS4, ADDRESS6).field, prefix).bits(IS_IPV6, family == Family::V6)
+        let family = Family::from(prefix);
+        self.within(studied(family).field, prefix).bits(IS_IPV6, family == Family::V6)
     }
 }
 
 impl MatchExt for Match {}
-
-/// Joins single actions and lists of them into one list.
-macro_rules! actions {
-    ($($part:expr),* $(,)?) => {{
-        let mut all = Vec::new();
-        $($crate::pipeline::matching::AppendTo::append_to($part, &mut all);)*
-        all
-    }};
-}
-pub(crate) use actions;
 
 pub trait AppendTo {
     fn append_to(self, all: &mut Vec<Action>);

@@ -5,30 +5,50 @@
 //! scope names that scope's key in its match, so scopes never want the same flow.
 
 mod addresses;
+pub mod conntrack;
+mod floating_ips;
 mod flooding;
+pub mod gateways;
 mod layout;
-mod matching;
+mod legs;
+pub(crate) mod matching;
 mod physical;
+mod port_security;
 mod punt;
+pub mod register;
+mod routing;
+mod security_groups;
+mod services;
 mod switching;
 mod tunnels;
 
 use deuteron_topology::{Bridge, Segment};
 
 use crate::compiler::Rules;
-pub use layout::{Drop, PhysicalTable, Punt, SERVICE_MAC, Table, TunnelTable, register};
+pub(crate) use floating_ips::Site;
+pub(crate) use layout::run;
+pub use layout::{Drop, PhysicalTable, Punt, Table, TunnelTable};
+pub(crate) use legs::Legs;
+pub(crate) use matching::{actions, clear, forget_in_port, raise};
+
+const FEATURES: &[fn(&mut Rules)] = &[
+    switching::register,
+    flooding::register,
+    tunnels::register,
+    physical::register,
+    addresses::register,
+    port_security::register,
+    security_groups::register,
+    services::register,
+    punt::register,
+    routing::register,
+    gateways::register,
+    floating_ips::register,
+];
 
 pub fn rules() -> Rules {
     let mut rules = Rules::default();
-    let features = [
-        switching::register,
-        flooding::register,
-        addresses::register,
-        punt::register,
-        tunnels::register,
-        physical::register,
-    ];
-    features.into_iter().for_each(|register| register(&mut rules));
+    FEATURES.iter().for_each(|register| register(&mut rules));
     rules
 }
 

@@ -2,13 +2,13 @@
 //! can share it, and takes from br-int only the networks that belong on its wire.
 
 use deuteron_openflow::{Action, Field, port};
-use deuteron_topology::{Attachment, Bridge, Network, Node, Scope, Segment};
+use deuteron_topology::{Attachment, Bridge, Mac, Network, Node, Scope, Segment, service};
 
-use super::layout::run;
-use super::matching::{actions, any};
-use super::register::{MARKED_KEY, NETWORK, REMOTE};
-use super::switching::clear_mark;
-use super::{PhysicalTable, Table};
+use super::PhysicalTable::{Classify, Leave, Tag};
+use super::matching::{MatchExt, actions, any, clear_mark};
+use super::register::{MARKED_DISTRIBUTED, MARKED_KEY, NETWORK};
+use super::switching::remote_arrival;
+use super::{Table, run};
 use crate::compiler::{Output, Rules, View};
 
 pub fn register(rules: &mut Rules) {
@@ -22,19 +22,24 @@ fn vlan_id(network: &Network) -> Option<u16> {
 }
 
 fn node(view: &View, node: &Node, out: &mut Output) -> Option<()> {
+    // Every node routes with the same MACs, which would make the physical switch flap.
+    let own_mac = Mac::from_number(u128::from(service::MAC) | u128::from(node.key));
+    let normal = || Action::Output(port::NORMAL);
     for physnet in node.facts.bridge_mappings.keys() {
         let bridge = Bridge::Physical(physnet.clone());
         let patch = view.link(node.id, &bridge, &Attachment::Patch(Bridge::Integration));
         let mut page = out.page(Scope::of(node.id), bridge);
-        page.flow(PhysicalTable::Classify, 0, any(), [Action::Output(port::NORMAL)]);
+        page.flow(Classify, 0, any(), [normal()]);
         if let Some(patch) = patch {
-            page.flow(
-                PhysicalTable::Classify,
-                100,
-                any().with(Field::InPort, patch),
-                [run(PhysicalTable::Tag)],
-            );
+            page.flow(Classify, 100, any().with(Field::InPort, patch), [run(Tag)]);
         }
+        page.flow(
+            Leave,
+            100,
+            any().flagged(MARKED_DISTRIBUTED),
+            [Action::set(Field::EthSrc, own_mac), clear_mark(), normal()],
+        );
+        page.flow(Leave, 0, any(), [clear_mark(), normal()]);
     }
     Some(())
 }
@@ -42,12 +47,11 @@ fn node(view: &View, node: &Node, out: &mut Output) -> Option<()> {
 fn to_wire(_: &View, network: &Network, out: &mut Output) -> Option<()> {
     let bridge = Bridge::Physical(network.segment.physnet()?.to_owned());
     let tag = vlan_id(network).map(|id| [Action::PushVlan(0x8100), Action::set_vlan(id)]);
-    let leave = actions![clear_mark(), tag, Action::Output(port::NORMAL)];
     out.page(Scope::of(network.id), bridge).flow(
-        PhysicalTable::Tag,
+        Tag,
         100,
         any().bits(MARKED_KEY, network.key),
-        leave,
+        actions![tag, run(Leave)],
     );
     Some(())
 }
@@ -61,13 +65,7 @@ fn from_wire(view: &View, node: &Node, network: &Network, out: &mut Output) -> O
         Some(id) => (from_patch.vlan(id), Some(Action::PopVlan)),
         None => (from_patch.untagged(), None),
     };
-    let enter = actions![
-        untag,
-        clear_mark(),
-        Action::load(NETWORK, network.key),
-        Action::load(REMOTE, true),
-        run(Table::Switch)
-    ];
+    let enter = actions![untag, Action::load(NETWORK, network.key), remote_arrival()];
     out.br_int(Scope::of(node.id)).flow(Table::Classify, 100, arriving, enter);
     Some(())
 }

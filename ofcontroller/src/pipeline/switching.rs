@@ -1,12 +1,15 @@
 //! How a frame enters br-int, and how it finds the port with its destination MAC.
 
 use deuteron_openflow::{Action, Field};
-use deuteron_topology::{Attachment, Bridge, Id, Network, Node, Port, Scope};
+use deuteron_topology::{Attachment, Bridge, Family, Id, Network, Node, Port, Scope};
 
-use super::layout::run;
-use super::matching::{MatchExt, actions, any, at_slot, on_network};
-use super::register::{LEASES_IPV4, MARKED_KEY, NETWORK, REASON, REMOTE, SENDER, SLOT};
-use super::{Drop, Table, transport_bridge};
+use super::matching::{MatchExt, actions, any, at_slot, clear_mark, on_network, raise};
+use super::register::{
+    DISTRIBUTED, FILTERING, FLOODING, INBOUND, LEASES_IPV4, LEASES_IPV6, MARKED_DISTRIBUTED, MARKED_KEY,
+    MARKED_ROUTER, NETWORK, REASON, REMOTE, SENDER, SLOT,
+};
+use super::security_groups::Filtering;
+use super::{Drop, Table, run, transport_bridge};
 use crate::compiler::{Output, Rules, View};
 
 pub fn register(rules: &mut Rules) {
@@ -17,11 +20,13 @@ pub fn register(rules: &mut Rules) {
 }
 
 /// A port that may send and receive: bound, plugged, and up, on a network that is up.
+#[derive(Clone, Copy)]
 pub struct LivePort<'a> {
     pub node: Id<Node>,
     pub slot: u16,
     pub ofport: u32,
     pub network: &'a Network,
+    pub filtering: Filtering,
 }
 
 impl<'a> LivePort<'a> {
@@ -29,30 +34,51 @@ impl<'a> LivePort<'a> {
         let placement = port.binding.placement.filter(|_| port.admin_state_up)?;
         let network = view.get(port.network).filter(|network| network.admin_state_up)?;
         let ofport = view.plug(placement.node, port.id)?;
-        Some(Self { node: placement.node, slot: placement.slot, ofport, network })
+        Some(Self {
+            node: placement.node,
+            slot: placement.slot,
+            ofport,
+            network,
+            filtering: Filtering::of(view, port),
+        })
+    }
+
+    /// Hands a frame to the port, if its groups allow.
+    pub fn delivery(&self) -> Vec<Action> {
+        match self.filtering {
+            Filtering::Open => vec![Action::Output(self.ofport)],
+            _ => actions![self.selection(), raise(INBOUND), run(Table::Filter)],
+        }
+    }
+
+    fn selection(&self) -> [Action; 2] {
+        [Action::load(SLOT, self.slot), Action::load(FILTERING, self.filtering as u8)]
     }
 }
 
-/// A mark that stayed set would reach the host's routing and firewall.
-pub fn clear_mark() -> Action {
-    Action::set(Field::PktMark, 0u8)
+/// What follows once a frame from a tunnel or a wire knows its network.
+pub fn remote_arrival() -> [Action; 4] {
+    [clear_mark(), raise(REMOTE), run(Table::Overhear), run(Table::Switch)]
 }
 
 fn node(view: &View, node: &Node, out: &mut Output) -> Option<()> {
     let mut page = out.br_int(Scope::of(node.id));
     page.flow(Table::Classify, 0, any(), Drop::UnknownInterface.actions());
-    page.flow(Table::Services, 0, any(), [run(Table::Switch)]);
     page.flow(Table::Switch, 300, any().multicast(), [run(Table::Transport), run(Table::Flood)]);
     page.flow(Table::Switch, 0, any(), [run(Table::Transport), run(Table::FloodUnknown)]);
-    page.flow(Table::Transport, 200, any().bits(REMOTE, true), []);
+    page.flow(Table::Transport, 200, any().flagged(REMOTE), []);
     for &reason in Drop::ALL {
         page.flow(Table::Drop, 100, any().bits(REASON, reason as u8), []);
     }
 
     let patch = view.link(node.id, &Bridge::Integration, &Attachment::Patch(Bridge::Tunnel))?;
-    let arrive =
-        [Action::copy(MARKED_KEY, NETWORK), clear_mark(), Action::load(REMOTE, true), run(Table::Switch)];
-    page.flow(Table::Classify, 100, any().with(Field::InPort, patch), arrive);
+    let from_tunnel = any().with(Field::InPort, patch).unflagged(MARKED_ROUTER);
+    page.flow(
+        Table::Classify,
+        100,
+        from_tunnel,
+        actions![Action::copy(MARKED_KEY, NETWORK), remote_arrival()],
+    );
     Some(())
 }
 
@@ -66,34 +92,55 @@ fn bound_port(view: &View, port: &Port, out: &mut Output) -> Option<()> {
 }
 
 fn local_port(view: &View, port: &Port, out: &mut Output) -> Option<()> {
-    let LivePort { node, slot, ofport, network } = LivePort::of(view, port)?;
-    let mut subnets = port.fixed_ips.iter().filter_map(|fixed| view.get(fixed.subnet_id));
-    let leases_ipv4 = subnets.any(|subnet| subnet.enable_dhcp && subnet.cidr.addr().is_ipv4());
-    let mut page = out.br_int(Scope::of(node));
+    let live = LivePort::of(view, port)?;
+    let subnets: Vec<_> = port.fixed_ips.iter().filter_map(|fixed| view.get(fixed.subnet_id)).collect();
+    let leases =
+        |family| subnets.iter().any(|subnet| subnet.enable_dhcp && Family::from(subnet.cidr) == family);
+    let mut page = out.br_int(Scope::of(live.node));
 
-    let from_port = || any().with(Field::InPort, ofport);
+    let from_port = || any().with(Field::InPort, live.ofport);
     let enter = actions![
         clear_mark(),
-        Action::load(NETWORK, network.key),
-        Action::load(SLOT, slot),
-        Action::load(SENDER, slot),
-        leases_ipv4.then(|| Action::load(LEASES_IPV4, true)),
-        run(Table::Services),
+        Action::load(NETWORK, live.network.key),
+        live.selection(),
+        Action::load(SENDER, live.slot),
+        leases(Family::V4).then(|| raise(LEASES_IPV4)),
+        leases(Family::V6).then(|| raise(LEASES_IPV6)),
+        run(Table::Guard),
     ];
-    page.flow(Table::Classify, 100, from_port().untagged(), enter);
+    if port.security.enabled {
+        for mac in port.macs() {
+            page.flow(Table::Classify, 100, from_port().untagged().with(Field::EthSrc, mac), enter.clone());
+        }
+        page.flow(Table::Classify, 60, from_port().untagged(), Drop::ForgedMac.actions());
+    } else {
+        page.flow(Table::Classify, 100, from_port().untagged(), enter);
+    }
     // On a flat network, a tag of the guest's choosing would reach other networks' VLANs.
     page.flow(Table::Classify, 50, from_port(), Drop::Tagged.actions());
 
-    let to_port = on_network(network.key).with(Field::EthDst, port.mac);
-    page.flow(Table::Switch, 200, to_port, [Action::load(SLOT, slot), run(Table::Output)]);
-    page.flow(Table::Output, 100, at_slot(slot), [Action::Output(ofport)]);
+    page.flow(
+        Table::Switch,
+        200,
+        on_network(live.network.key).with(Field::EthDst, port.mac),
+        live.delivery(),
+    );
+    page.flow(Table::Output, 100, at_slot(live.slot).unflagged(FLOODING), [Action::Output(live.ofport)]);
     Some(())
 }
 
+/// A node without the physical network still routes to it, and tunnels what it has routed.
 fn transport(view: &View, node: &Node, network: &Network, out: &mut Output) -> Option<()> {
-    let bridge = transport_bridge(&network.segment)?;
+    let own = transport_bridge(&network.segment)?;
+    let bridge = if node.facts.carries(&network.segment) { own } else { Bridge::Tunnel };
+    let is_wire = bridge != Bridge::Tunnel;
     let patch = view.link(node.id, &Bridge::Integration, &Attachment::Patch(bridge))?;
-    let leave = [Action::load(MARKED_KEY, network.key), Action::Output(patch), clear_mark()];
+    let leave = actions![
+        Action::load(MARKED_KEY, network.key),
+        is_wire.then(|| Action::copy(DISTRIBUTED, MARKED_DISTRIBUTED)),
+        Action::Output(patch),
+        clear_mark(),
+    ];
     out.br_int(Scope::of(node.id)).flow(Table::Transport, 100, on_network(network.key), leave);
     Some(())
 }

@@ -2,16 +2,16 @@
 
 use std::net::IpAddr;
 
-use deuteron_openflow::{Action, Field, Match};
+use deuteron_openflow::{Action, Field, Match, Subfield};
 use deuteron_topology::{
-    Attachment, Bridge, Network, Node, Port, Scope, Segment, TunnelType, address_number,
+    Attachment, Bridge, Family, Network, Node, Port, RESERVED_TUNNEL_IDS, Scope, Segment, TunnelType,
+    address_number,
 };
 
 use super::TunnelTable::{Classify, Decapsulate, Deliver, Encapsulate, Locate};
-use super::layout::run;
-use super::matching::{Family, MatchExt, actions, any};
-use super::register::{MARKED_KEY, TUNNEL_TYPE};
-use super::switching::clear_mark;
+use super::matching::{MatchExt, actions, any, clear_mark};
+use super::register::{MARKED_RECORD, TUNNEL_TYPE};
+use super::run;
 use crate::compiler::{Output, Rules, View};
 
 pub fn register(rules: &mut Rules) {
@@ -28,42 +28,64 @@ fn destination_field(address: IpAddr) -> Field {
     Family::from(address).pick(Field::TunDst, Field::TunIpv6Dst)
 }
 
-fn choose_tunnel(kind: TunnelType, id: u32) -> [Action; 2] {
-    [Action::load(TUNNEL_TYPE, type_number(kind)), Action::set(Field::TunId, id)]
+/// The tunnel by which `network` reaches `node`. A physical network has one too, under a reserved
+/// id, for what is routed on a node that lacks the wire.
+fn tunnel(network: &Network, node: &Node) -> Option<(TunnelType, u32)> {
+    match network.segment {
+        Segment::Local => None,
+        Segment::Tunnel { kind, id } => Some((kind, id)),
+        Segment::Flat { .. } | Segment::Vlan { .. } => {
+            Some((*node.facts.tunnel_types.first()?, RESERVED_TUNNEL_IDS.start() | network.key.0))
+        }
+    }
 }
 
-fn send_to(node: &Node) -> Option<[Action; 2]> {
-    let address = node.facts.local_ip?;
-    Some([Action::set(destination_field(address), address_number(address)), run(Encapsulate)])
+/// Sends a copy to each of `nodes`.
+fn send(network: &Network, nodes: &[&Node]) -> Vec<Action> {
+    let (mut actions, mut chosen) = (Vec::new(), None);
+    for (tunnel, address) in
+        nodes.iter().filter_map(|node| Some((tunnel(network, node)?, node.facts.local_ip?)))
+    {
+        if chosen.replace(tunnel) != Some(tunnel) {
+            actions.extend([
+                Action::load(TUNNEL_TYPE, type_number(tunnel.0)),
+                Action::set(Field::TunId, tunnel.1),
+            ]);
+        }
+        actions.extend([Action::set(destination_field(address), address_number(address)), run(Encapsulate)]);
+    }
+    actions
 }
 
 fn marked(network: &Network) -> Match {
-    any().bits(MARKED_KEY, network.key)
+    any().bits(MARKED_RECORD, network.key)
 }
 
 fn node(view: &View, node: &Node, out: &mut Output) -> Option<()> {
     let mut page = out.br_tun(Scope::of(node.id));
     page.flow(Classify, 0, any(), []);
-    // Shared flows list every node, this one included.
-    let own = node.facts.local_ip?;
-    page.flow(Encapsulate, 200, any().with(destination_field(own), address_number(own)), []);
+    let carried = Subfield::new(Field::TunId, 0, MARKED_RECORD.bits);
+    let reserved = any().masked(Field::TunId, *RESERVED_TUNNEL_IDS.start(), u64::MAX << carried.bits);
+    page.flow(Decapsulate, 100, reserved, [clear_mark(), Action::copy(carried, MARKED_RECORD), run(Deliver)]);
+    if let Some(own) = node.facts.local_ip {
+        // Shared flows list every node, this one included.
+        page.flow(Encapsulate, 200, any().with(destination_field(own), address_number(own)), []);
+    }
     for (attachment, ofport) in view.links(node.id, &Bridge::Tunnel) {
         let from_port = any().with(Field::InPort, ofport);
+        let arrive = |kind| [Action::load(TUNNEL_TYPE, type_number(kind)), run(Decapsulate)];
         match *attachment {
             Attachment::Patch(Bridge::Integration) => {
                 page.flow(Classify, 100, from_port, [run(Locate)]);
                 page.flow(Deliver, 100, any(), [Action::Output(ofport)]);
             }
             Attachment::Tunnel(kind) => {
-                let number = type_number(kind);
-                page.flow(Classify, 100, from_port, [Action::load(TUNNEL_TYPE, number), run(Decapsulate)]);
-                page.flow(
-                    Encapsulate,
-                    100,
-                    any().bits(TUNNEL_TYPE, number),
-                    [clear_mark(), Action::Output(ofport)],
-                );
+                page.flow(Classify, 100, from_port, arrive(kind));
+                let of_type = any().bits(TUNNEL_TYPE, type_number(kind));
+                page.flow(Encapsulate, 100, of_type, actions![clear_mark(), Action::Output(ofport)]);
             }
+            // A port with a fixed peer receives all that the peer sends of that type.
+            Attachment::Peer { kind, .. } => page.flow(Classify, 100, from_port, arrive(kind)),
             _ => {}
         }
     }
@@ -71,15 +93,12 @@ fn node(view: &View, node: &Node, out: &mut Output) -> Option<()> {
 }
 
 fn network(view: &View, network: &Network, out: &mut Output) -> Option<()> {
-    let Segment::Tunnel { kind, id } = network.segment else { return None };
     let mut page = out.br_tun(Scope::of(network.id));
-    let arriving = any().bits(TUNNEL_TYPE, type_number(kind)).with(Field::TunId, id);
-    page.flow(Decapsulate, 100, arriving, [Action::set(Field::PktMark, network.key), run(Deliver)]);
-
-    let flood = |scope| {
-        let copies = view.needing_nodes(scope).into_iter().filter_map(send_to).flatten();
-        actions![choose_tunnel(kind, id), copies.collect::<Vec<_>>()]
-    };
+    if let Segment::Tunnel { kind, id } = network.segment {
+        let arriving = any().bits(TUNNEL_TYPE, type_number(kind)).with(Field::TunId, id);
+        page.flow(Decapsulate, 100, arriving, [Action::set(Field::PktMark, network.key), run(Deliver)]);
+    }
+    let flood = |scope| send(network, &view.needing_nodes(scope));
     page.flow(Locate, 200, marked(network).multicast(), flood(Scope::of(network.id)));
     page.flow(Locate, 10, marked(network), flood(Network::unknown_unicast(network.id)));
     Some(())
@@ -87,13 +106,7 @@ fn network(view: &View, network: &Network, out: &mut Output) -> Option<()> {
 
 fn bound_port(view: &View, port: &Port, out: &mut Output) -> Option<()> {
     let (node, network) = (view.get(port.node()?)?, view.get(port.network)?);
-    let Segment::Tunnel { kind, id } = network.segment else { return None };
     let to_port = marked(network).with(Field::EthDst, port.mac);
-    out.br_tun(Scope::of(network.id)).flow(
-        Locate,
-        100,
-        to_port,
-        actions![choose_tunnel(kind, id), send_to(node)?],
-    );
+    out.br_tun(Scope::of(network.id)).flow(Locate, 100, to_port, send(network, &[node]));
     Some(())
 }

@@ -4,12 +4,11 @@ use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr};
 
 use deuteron_topology::dhcp::{NEXT_SERVER, encode_route};
-use deuteron_topology::{Mac, Model, Port, Settings, Subnet};
+use deuteron_topology::{Mac, Model, Port, Settings, Subnet, service};
 use ipnet::{IpNet, Ipv4Net};
 
 use super::dhcp4_message::{Reply, Request};
 use super::frame::{Envelope, Received};
-use crate::pipeline::SERVICE_MAC;
 
 const DISCOVER: u8 = 1;
 const OFFER: u8 = 2;
@@ -76,6 +75,9 @@ pub fn answer(settings: &Settings, model: &Model, port: &Port, frame: &[u8]) -> 
     reply.add(SERVER_ID, &settings.service_address.octets());
     if kind != NAK {
         let mut options = standard_options(settings, model, subnet, address, mtu);
+        if let Some(name) = port.dns_name.split('.').next().filter(|name| !name.is_empty()) {
+            options.insert(HOST_NAME, name.into());
+        }
         add_extra_options(&mut options, settings, port, &request, &mut reply);
         if lease.is_none() {
             options.retain(|code, _| ![LEASE_TIME, RENEWAL_TIME, REBINDING_TIME].contains(code));
@@ -104,7 +106,7 @@ pub fn answer(settings: &Settings, model: &Model, port: &Port, frame: &[u8]) -> 
         None if kind != NAK && !request.wants_broadcast() => (port.mac, address),
         _ => (Mac::BROADCAST, Ipv4Addr::BROADCAST),
     };
-    let from = (SERVICE_MAC, settings.service_address.into());
+    let from = (service::MAC, settings.service_address.into());
     Envelope { from, to: (to.0, to.1.into()), hop_limit: 64 }.udp(67, 68, &reply.finish())
 }
 
@@ -117,8 +119,8 @@ fn standard_options(
     address: Ipv4Addr,
     mtu: u16,
 ) -> Options {
-    let servers =
-        if subnet.dns_nameservers.is_empty() { &settings.dns_servers } else { &subnet.dns_nameservers };
+    let own = [settings.service_address.into()];
+    let servers = if subnet.dns_nameservers.is_empty() { &own } else { subnet.dns_nameservers.as_slice() };
     let lease = settings.dhcp_lease_seconds;
     let mut options = Options::from([
         (NETMASK, octets([subnet.cidr.netmask()])),

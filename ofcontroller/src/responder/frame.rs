@@ -1,11 +1,36 @@
 //! Reading and building the frames that the controller answers.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 
 use deuteron_topology::Mac;
 use etherparse::{
     IpHeaders, LinkSlice, NetSlice, PacketBuilder, PacketBuilderStep, SlicedPacket, TransportSlice,
 };
+
+pub const ALL_NODES: Ipv6Addr = Ipv6Addr::new(0xff02, 0, 0, 0, 0, 0, 0, 1);
+
+pub fn multicast_mac(group: Ipv6Addr) -> Mac {
+    Mac::from_number(0x3333 << 32 | group.to_bits() & 0xffff_ffff)
+}
+
+/// The address that an ARP packet or a neighbour advertisement claims, and the MAC that it gives for it.
+pub fn claim_in(frame: &[u8]) -> Option<(IpAddr, Mac)> {
+    let packet = SlicedPacket::from_ethernet(frame).ok()?;
+    let (address, mac): (IpAddr, &[u8]) = match (&packet.net?, &packet.transport) {
+        (NetSlice::Arp(arp), _) => {
+            (<[u8; 4]>::try_from(arp.sender_protocol_addr()).ok()?.into(), frame.get(22..28)?)
+        }
+        (NetSlice::Ipv6(ip), Some(TransportSlice::Icmpv6(icmp))) if ip.header().hop_limit() == 255 => {
+            let (&target, options) = icmp.payload().split_first_chunk::<16>()?;
+            // An answer to a unicast question may leave the option out.
+            let option = options.strip_prefix(&[2, 1]).and_then(|rest| rest.get(..6));
+            (target.into(), option.or(frame.get(6..12))?)
+        }
+        _ => return None,
+    };
+    let mac = Mac(mac.try_into().ok()?);
+    (mac != Mac::ZERO && !mac.is_multicast()).then_some((address, mac))
+}
 
 /// The addresses of a frame that we send.
 #[derive(Clone, Copy, Debug)]
@@ -28,6 +53,16 @@ impl Envelope {
             }
             _ => None,
         }
+    }
+
+    /// `rest` is the second half of the ICMP header.
+    pub fn icmp(&self, kind: u8, code: u8, rest: [u8; 4], payload: &[u8]) -> Option<Vec<u8>> {
+        let (builder, mut frame) = (self.builder()?, Vec::new());
+        match self.from.1 {
+            IpAddr::V4(_) => builder.icmpv4_raw(kind, code, rest).write(&mut frame, payload).ok()?,
+            IpAddr::V6(_) => builder.icmpv6_raw(kind, code, rest).write(&mut frame, payload).ok()?,
+        }
+        Some(frame)
     }
 
     pub fn udp(&self, from_port: u16, to_port: u16, payload: &[u8]) -> Option<Vec<u8>> {

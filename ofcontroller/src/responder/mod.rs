@@ -1,25 +1,104 @@
-//! Answers to packet-ins. Only what can wait out an absent controller is answered here.
+//! What the controller itself says on the networks. All of it can wait out an absent controller.
+//! No I/O: packets and the time come in, and packets go out.
 
+mod advertisement;
+mod announcer;
 mod dhcp4;
 mod dhcp4_message;
+mod dhcp6;
 mod frame;
+mod icmp;
+mod neighbours;
+mod voice;
 
-use deuteron_openflow::{Action, Message, PacketIn, PacketOut, port};
-use deuteron_topology::{Id, Node, Port};
+use deuteron_openflow::{Action, Field, PacketIn, PacketOut, port};
+use deuteron_topology::{Finding, Id, Key, Model, Network, Node, Port, Record, RecordRef, Space};
+use tokio::time::Instant;
 
 use crate::compiler::{Compiler, Cookie};
-use crate::pipeline::Punt;
-use crate::pipeline::register::REASON;
+use crate::pipeline::register::{NETWORK, REASON};
+use crate::pipeline::{Punt, forget_in_port};
+use announcer::Announcer;
+use neighbours::Neighbours;
 
-pub fn answer(compiler: &Compiler, node: Id<Node>, packet: &PacketIn) -> Option<Message> {
-    let model = compiler.model();
-    // The flow that sent the packet names its port, whatever the packet itself claims.
-    let sender: &Port = model.get(Cookie(packet.cookie).record(model)?.id()?)?;
-    let ofport = compiler.wirings().plug(node, sender.id).filter(|_| sender.node() == Some(node))?;
-    let reason = packet.metadata.get_bits(REASON);
-    let frame = match Punt::ALL.iter().find(|&&punt| punt as u128 == reason)? {
-        Punt::Dhcp4 => dhcp4::answer(compiler.settings(), model, sender, &packet.packet)?,
-    };
-    let actions = vec![Action::Output(ofport)];
-    Some(Message::PacketOut(PacketOut { in_port: port::CONTROLLER, actions, packet: frame.into() }))
+/// What a responder may know, and where its packets go.
+pub struct Context<'a> {
+    pub compiler: &'a Compiler,
+    pub is_connected: &'a dyn Fn(Id<Node>) -> bool,
+    pub now: Instant,
+    /// For each node's br-int.
+    pub outgoing: Vec<(Id<Node>, PacketOut)>,
+}
+
+impl<'a> Context<'a> {
+    fn model(&self) -> &'a Model {
+        self.compiler.model()
+    }
+
+    fn keyed<T: Record>(&self, key: u128) -> Option<&'a T> {
+        self.model().get(self.model().holder(Space::keys(T::KIND).claim(Key(key as u32)))?.id()?)
+    }
+
+    fn send(&mut self, node: Id<Node>, frame: Vec<u8>, actions: Vec<Action>) {
+        self.outgoing.push((node, PacketOut { in_port: port::CONTROLLER, actions, packet: frame.into() }));
+    }
+
+    /// Straight to the guest, past its filters.
+    fn send_to_guest(&mut self, guest: &Port, frame: Vec<u8>) -> Option<()> {
+        let node = guest.node().filter(|_| guest.admin_state_up)?;
+        self.send(node, frame, vec![Action::Output(self.compiler.wirings().plug(node, guest.id)?)]);
+        Some(())
+    }
+}
+
+/// Puts back the registers that a packet had when it was punted.
+fn resume(packet: &PacketIn) -> Vec<Action> {
+    let is_register = |field| field == Field::Metadata || (Field::Reg0..=Field::Reg15).contains(&field);
+    let registers = packet.metadata.entries().iter().filter(|entry| is_register(entry.field));
+    registers.map(|entry| Action::set(entry.field, entry.value)).chain([forget_in_port()]).collect()
+}
+
+#[derive(Default)]
+pub struct Responder {
+    neighbours: Neighbours,
+    announcer: Announcer,
+}
+
+impl Responder {
+    pub fn answer(&mut self, context: &mut Context, node: Id<Node>, packet: &PacketIn) -> Option<()> {
+        let (settings, model) = (context.compiler.settings(), context.model());
+        // The flow that sent the packet names its port, whatever the packet itself claims.
+        let sender = Cookie(packet.cookie).record(model).and_then(|record| model.get::<Port>(record.id()?));
+        let sender = sender.filter(|sender| sender.node() == Some(node));
+        let network: &Network = context.keyed(packet.metadata.get_bits(NETWORK))?;
+        let reason = packet.metadata.get_bits(REASON);
+        match *Punt::ALL.iter().find(|&&punt| punt as u128 == reason)? {
+            Punt::Dhcp4 => {
+                context.send_to_guest(sender?, dhcp4::answer(settings, model, sender?, &packet.packet)?)
+            }
+            Punt::Dhcp6 => {
+                context.send_to_guest(sender?, dhcp6::answer(settings, model, sender?, &packet.packet)?)
+            }
+            Punt::RouterSolicitation => advertisement::advertise(context, sender?),
+            Punt::Heard => self.neighbours.hear(context, network, sender, &packet.packet),
+            Punt::Unresolved => self.neighbours.resolve(context, node, network, packet),
+            trouble => icmp::complain(context, node, network, packet, trouble),
+        }
+    }
+
+    /// The flows of `record` were recomputed, or its place in the network may have changed.
+    pub fn notice(&mut self, context: &Context, record: RecordRef) {
+        self.neighbours.notice(context, record);
+        self.announcer.notice(context, record);
+    }
+
+    /// Does what is due, and returns when more will be.
+    pub fn poll(&mut self, context: &mut Context) -> Option<Instant> {
+        let announcing = self.announcer.poll(context, &mut self.neighbours);
+        self.neighbours.poll(context).into_iter().chain(announcing).min()
+    }
+
+    pub fn findings(&self) -> impl Iterator<Item = Finding> {
+        self.neighbours.findings()
+    }
 }

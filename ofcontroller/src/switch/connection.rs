@@ -29,12 +29,14 @@ const UNASKED: u32 = 0;
 pub struct Outbox(mpsc::Sender<Bytes>);
 
 impl Outbox {
-    pub fn send(&self, message: &Message) {
+    pub fn send(&self, messages: &[Message]) {
         let mut bytes = BytesMut::new();
-        match message.encode(UNASKED, &mut bytes) {
-            Ok(()) => drop(self.0.try_send(bytes.freeze())),
-            Err(error) => tracing::debug!(%error, "a message to a switch cannot be encoded"),
+        for message in messages {
+            if let Err(error) = message.encode(UNASKED, &mut bytes) {
+                tracing::debug!(%error, "a message to a switch cannot be encoded");
+            }
         }
+        drop(self.0.try_send(bytes.freeze()));
     }
 }
 
@@ -112,7 +114,7 @@ async fn read(
             Err(_) if silent_echoes == MOST_SILENT_ECHOES => return Err(SessionError::Silent),
             Err(_) => {
                 silent_echoes += 1;
-                outbox.send(&Message::EchoRequest(Bytes::new()));
+                outbox.send(&[Message::EchoRequest(Bytes::new())]);
             }
         }
     }

@@ -10,6 +10,7 @@ use deuteron_openflow::{
 use super::SessionError;
 use super::connection::Connection;
 use crate::compiler::{Cookie, Edits, Item, ItemKey, Program};
+use crate::pipeline::conntrack;
 
 const BUNDLE: u32 = 1;
 
@@ -74,13 +75,22 @@ impl Installer {
             }
             add.retain(|flow| !self.refused.contains_key(&ItemKey::Flow(flow.key())));
         }
+        let after_commit = connection.next_xid();
+        for flush in
+            flows(&edits.remove).into_iter().chain(flows(&edits.overwritten)).flat_map(conntrack::flushes)
+        {
+            connection.send(&flush).await?;
+        }
         for item in &edits.remove {
             if let Item::Meter(meter) = item {
                 connection.send(&Message::MeterMod(MeterMod::Delete(meter.id))).await?;
             }
         }
-        if connection.has_unsent() {
+        if connection.next_xid() != after_commit || connection.has_unsent() {
             connection.call(&Message::BarrierRequest).await?;
+        }
+        for (_, code) in connection.take_errors() {
+            tracing::warn!("the switch refused to change a meter or to flush connections: {code}");
         }
         Ok(())
     }

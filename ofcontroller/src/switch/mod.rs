@@ -17,7 +17,7 @@ use tokio::task::JoinSet;
 
 use crate::compiler::{Cookie, Program};
 use crate::controller::Generation;
-use crate::wiring::PortNames;
+use crate::wiring::SeenPorts;
 pub use session::{Inspector, SessionHandle};
 
 /// Further connections wait in the listener's backlog.
@@ -38,8 +38,8 @@ pub struct Event {
 }
 
 pub enum News {
-    Connected(SessionHandle, PortNames),
-    Ports(PortNames),
+    Connected(SessionHandle, SeenPorts),
+    Ports(SeenPorts),
     Confirmed { generation: Generation, refused: BTreeMap<Cookie, String> },
     Closed,
 }

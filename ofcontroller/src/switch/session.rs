@@ -17,7 +17,7 @@ use super::connection::{self, Connection, Outbox};
 use super::install::{self, Installer};
 use super::{Event, News, Packets, SessionError, Target};
 use crate::compiler::Edits;
-use crate::wiring::PortNames;
+use crate::wiring::{SeenPort, SeenPorts};
 
 const GREETING_PATIENCE: Duration = Duration::from_secs(10);
 const INSPECTION_PATIENCE: Duration = Duration::from_secs(30);
@@ -38,9 +38,9 @@ impl SessionHandle {
         self.target.send_replace(target);
     }
 
-    /// Drops the message if the switch is not keeping up.
-    pub fn send(&self, message: &Message) {
-        self.outbox.send(message);
+    /// Drops the messages if the switch is not keeping up.
+    pub fn send(&self, messages: &[Message]) {
+        self.outbox.send(messages);
     }
 
     pub fn inspector(&self) -> Inspector {
@@ -92,7 +92,7 @@ pub async fn run(
     packets: Packets,
 ) -> Result<Infallible, SessionError> {
     let (mut connection, pump) = connection::open();
-    let (ports, identity) = (watch::Sender::new(PortNames::new()), OnceLock::new());
+    let (ports, identity) = (watch::Sender::new(SeenPorts::new()), OnceLock::new());
     let intercept = |message| intercept(message, identity.get().copied(), &ports, &packets);
     let session = async {
         let datapath =
@@ -116,22 +116,21 @@ pub async fn run(
 fn intercept(
     message: Message,
     datapath: Option<DatapathId>,
-    ports: &watch::Sender<PortNames>,
+    ports: &watch::Sender<SeenPorts>,
     packets: &Packets,
 ) -> Option<Message> {
-    let set = |number, name: Option<&String>| {
-        ports.send_if_modified(|ports| match name {
-            Some(name) if number < port::MAX => ports.insert(number, name.clone()).as_ref() != Some(name),
-            _ => ports.remove(&number).is_some(),
+    let set = |port: &PortDesc, exists: bool| {
+        let seen = SeenPort { name: port.name.clone(), is_live: port.state & PortDesc::LIVE != 0 };
+        ports.send_if_modified(|ports| match exists && port.number < port::MAX {
+            true => ports.insert(port.number, seen.clone()) != Some(seen),
+            false => ports.remove(&port.number).is_some(),
         });
     };
     match message {
         Message::PacketIn(packet) => drop(packets.try_send((datapath?, packet))),
-        Message::PortStatus { reason, port } => {
-            set(port.number, (reason != PortReason::Delete).then_some(&port.name))
-        }
+        Message::PortStatus { reason, port } => set(&port, reason != PortReason::Delete),
         Message::MultipartReply { body: MultipartReply::PortDesc(ref listed), .. } => {
-            listed.iter().for_each(|port| set(port.number, Some(&port.name)));
+            listed.iter().for_each(|port| set(port, true));
             return Some(message);
         }
         message => return Some(message),
@@ -140,7 +139,7 @@ fn intercept(
 }
 
 async fn greet(connection: &mut Connection) -> Result<DatapathId, SessionError> {
-    connection.outbox().send(&Message::Hello(Hello::OPENFLOW_13));
+    connection.outbox().send(&[Message::Hello(Hello::OPENFLOW_13)]);
     if !matches!(connection.receive().await?, (_, Message::Hello(hello)) if hello.speaks_openflow_13()) {
         return Err(SessionError::Protocol("the peer does not speak OpenFlow 1.3"));
     }
@@ -162,7 +161,7 @@ struct Session<'a> {
 }
 
 impl Session<'_> {
-    async fn run(mut self, mut ports: watch::Receiver<PortNames>) -> Result<Infallible, SessionError> {
+    async fn run(mut self, mut ports: watch::Receiver<SeenPorts>) -> Result<Infallible, SessionError> {
         let (target_sender, mut target) = watch::channel(None);
         let (inspector, mut inspections) = mpsc::channel(4);
         let (outbox, inspector) = (self.connection.outbox(), Inspector(inspector));

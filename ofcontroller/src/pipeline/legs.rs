@@ -1,0 +1,115 @@
+//! A router's working connections to networks, gathered from its ports.
+
+use std::net::IpAddr;
+
+use deuteron_topology::{AddressScope, Family, Gateway, Id, Network, Port, Router, Subnet};
+
+use crate::compiler::View;
+
+pub struct Leg<'a> {
+    pub port: &'a Port,
+    pub network: &'a Network,
+    /// The router's addresses there.
+    pub addresses: Vec<(IpAddr, &'a Subnet)>,
+    /// The subnets that it reaches directly: for a gateway, all of the network's.
+    pub subnets: Vec<&'a Subnet>,
+    pub is_gateway: bool,
+    /// The address scope of each family.
+    scopes: [Option<Id<AddressScope>>; 2],
+}
+
+pub struct Legs<'a> {
+    /// In the order of their ports' ids.
+    pub all: Vec<Leg<'a>>,
+    gateway: Option<&'a Gateway>,
+}
+
+impl<'a> Leg<'a> {
+    fn of(view: &View<'a>, port: &'a Port, is_gateway: bool) -> Option<Self> {
+        let network =
+            view.get(port.network).filter(|network| network.admin_state_up && port.admin_state_up)?;
+        let addresses: Vec<_> = port
+            .fixed_ips
+            .iter()
+            .filter_map(|fixed| Some((fixed.ip_address, view.get(fixed.subnet_id)?)))
+            .collect();
+        let subnets: Vec<&Subnet> = if is_gateway {
+            view.referrers(network.id)
+        } else {
+            addresses.iter().map(|&(_, subnet)| subnet).collect()
+        };
+        let scope = |family| {
+            view.get(subnets.iter().find(|subnet| Family::from(subnet.cidr) == family)?.pool?)?.address_scope
+        };
+        let scopes = Family::BOTH.map(scope);
+        Some(Self { port, network, addresses, subnets, is_gateway, scopes })
+    }
+
+    pub fn address(&self, family: Family) -> Option<IpAddr> {
+        self.port.addresses().find(|&address| Family::from(address) == family)
+    }
+
+    /// All that the router answers for there, its link-local address included.
+    pub fn own_addresses(&self) -> impl Iterator<Item = IpAddr> {
+        let link_local = self.address(Family::V6).map(|_| self.port.mac.link_local().into());
+        self.port.addresses().chain(link_local)
+    }
+
+    pub fn scope(&self, family: Family) -> Option<Id<AddressScope>> {
+        self.scopes[family as usize]
+    }
+}
+
+impl<'a> Legs<'a> {
+    /// A router that is down has none.
+    pub fn of(view: &View<'a>, router: &'a Router) -> Self {
+        let gateway = router.gateway.as_ref();
+        let ports = view.referrers::<Port>(router.id).into_iter().filter(|_| router.admin_state_up);
+        let leg = |port: &'a Port| {
+            let is_gateway = gateway.is_some_and(|gateway| gateway.port == port.id);
+            Leg::of(view, port, is_gateway).filter(|_| is_gateway || port.interface_of() == Some(router.id))
+        };
+        Self { all: ports.filter_map(leg).collect(), gateway }
+    }
+
+    pub fn inside(&self) -> impl Iterator<Item = &Leg<'a>> {
+        self.all.iter().filter(|leg| !leg.is_gateway)
+    }
+
+    pub fn outside(&self) -> Option<&Leg<'a>> {
+        self.all.iter().find(|leg| leg.is_gateway)
+    }
+
+    /// The leg on which `address` is a neighbour.
+    pub fn towards(&self, address: IpAddr) -> Option<&Leg<'a>> {
+        self.all.iter().find(|leg| leg.subnets.iter().any(|subnet| subnet.cidr.contains(&address)))
+    }
+
+    /// Where the gateway sends what has no better route.
+    pub fn default_hop(&self, family: Family) -> Option<IpAddr> {
+        let gateways = self.outside()?.addresses.iter().filter_map(|(_, subnet)| subnet.gateway_ip);
+        gateways.into_iter().find(|&address| Family::from(address) == family)
+    }
+
+    pub fn uses_snat(&self) -> bool {
+        self.gateway.is_some_and(|gateway| gateway.enable_snat)
+    }
+
+    /// Whether the fixed addresses behind `leg` mean something on the external network.
+    pub fn is_exposed(&self, leg: &Leg, family: Family) -> bool {
+        self.outside()
+            .is_some_and(|outside| self.scope_number(outside, family) == self.scope_number(leg, family))
+    }
+
+    /// Legs with the same number may exchange packets without NAT. Having no scope is a scope too,
+    /// except that SNAT sets an external network without one apart.
+    pub fn scope_number(&self, leg: &Leg, family: Family) -> u16 {
+        let scope = leg.scope(family);
+        let first_alike = self.all.iter().position(|other| other.scope(family) == scope).unwrap_or_default();
+        match scope {
+            None if leg.is_gateway && family == Family::V4 && self.uses_snat() => 2,
+            None => 1,
+            Some(_) => u16::try_from(first_alike + 3).unwrap_or(u16::MAX),
+        }
+    }
+}

@@ -1,0 +1,105 @@
+//! Every register bit that the pipeline uses.
+
+use deuteron_openflow::Field::{
+    Metadata, PktMark, Reg0, Reg1, Reg2, Reg3, Reg6, Reg7, Reg12, Reg13, Xreg2, Xxreg2,
+};
+use deuteron_openflow::Subfield;
+
+/// The key of the network that the packet is on.
+pub const NETWORK: Subfield = Subfield::new(Metadata, 0, 20);
+/// The key of the router that the packet is in, or last left.
+pub const ROUTER: Subfield = Subfield::new(Metadata, 32, 20);
+
+/// The packet came by tunnel or wire, and must not go back there.
+pub const REMOTE: Subfield = Subfield::bit(Reg0, 0);
+/// The sending port has a subnet with DHCPv4.
+pub const LEASES_IPV4: Subfield = Subfield::bit(Reg0, 1);
+/// The sending port has a subnet with DHCPv6.
+pub const LEASES_IPV6: Subfield = Subfield::bit(Reg0, 2);
+/// The address under study is in [`ADDRESS6`], not in [`ADDRESS4`].
+pub const IS_IPV6: Subfield = Subfield::bit(Reg0, 3);
+/// The port in [`SLOT`] may use the address under study with [`MAC`].
+pub const OWNED: Subfield = Subfield::bit(Reg0, 4);
+/// The address under study is at [`MAC`], as far as is known.
+pub const FOUND: Subfield = Subfield::bit(Reg0, 5);
+/// It cannot be anywhere else.
+pub const CERTAIN: Subfield = Subfield::bit(Reg0, 6);
+/// Both of those.
+pub const KNOWLEDGE: Subfield = Subfield::new(Reg0, 5, 2);
+
+/// How the port in [`SLOT`] filters.
+pub const FILTERING: Subfield = Subfield::new(Reg0, 8, 2);
+/// The packet is on its way to the port in [`SLOT`], not from it.
+pub const INBOUND: Subfield = Subfield::bit(Reg0, 10);
+/// That port stands for all of its network's local ports with the same groups.
+pub const FLOODING: Subfield = Subfield::bit(Reg0, 11);
+/// The packet's connection was opened towards that port.
+pub const INGRESS_RULES: Subfield = Subfield::bit(Reg0, 12);
+pub const ALLOWED: Subfield = Subfield::bit(Reg0, 13);
+/// No plain rule allowed the packet, and rules that name a group are being tried.
+pub const TRYING_REMOTES: Subfield = Subfield::bit(Reg0, 14);
+/// Both of those.
+pub const EVALUATION: Subfield = Subfield::new(Reg0, 13, 2);
+/// The address under study is in [`MEMBERS`].
+pub const IS_MEMBER: Subfield = Subfield::bit(Reg0, 15);
+
+/// The frame comes from a router's interface, which every node has a copy of.
+pub const DISTRIBUTED: Subfield = Subfield::bit(Reg0, 16);
+/// This node is serving as the router's gateway.
+pub const AT_GATEWAY: Subfield = Subfield::bit(Reg0, 17);
+/// The packet entered the router from its external network.
+pub const FROM_OUTSIDE: Subfield = Subfield::bit(Reg0, 18);
+/// It went through NAT on the way in.
+pub const TRANSLATED: Subfield = Subfield::bit(Reg0, 19);
+/// Its route leads to the external network.
+pub const OUTWARD: Subfield = Subfield::bit(Reg0, 20);
+pub const TOO_BIG: Subfield = Subfield::bit(Reg0, 21);
+/// All six of those.
+pub const ROUTER_FLAGS: Subfield = Subfield::new(Reg0, 16, 6);
+/// A router's own ICMP error, which a port on this node takes whatever its rules.
+pub const TRUSTED: Subfield = Subfield::bit(Reg0, 22);
+
+/// The slot of the local port that is sending or receiving, or of the router on its gateway.
+pub const SLOT: Subfield = Subfield::new(Reg1, 0, 16);
+/// The slot whose meter pays for a trip to the controller; zero is the node's own.
+pub const SENDER: Subfield = Subfield::new(Reg1, 16, 16);
+/// A conntrack zone other than [`SLOT`].
+pub const ZONE: Subfield = Subfield::new(Reg2, 0, 16);
+/// A [`Punt`](super::Punt) or a [`Drop`](super::Drop).
+pub const REASON: Subfield = Subfield::new(Reg2, 16, 8);
+/// The key of the security group whose rules are being tried.
+pub const GROUP: Subfield = Subfield::new(Reg3, 0, 20);
+pub const MAC: Subfield = Subfield::new(Xreg2, 0, 48);
+/// The key of a security group, or with bit 20 of an address group.
+pub const MEMBERS: Subfield = Subfield::new(Reg6, 0, 21);
+pub const ADDRESS4: Subfield = Subfield::whole(Reg7);
+pub const ADDRESS6: Subfield = Subfield::whole(Xxreg2);
+/// The key of the network by which the packet entered the router.
+pub const ENTRY: Subfield = Subfield::new(Reg12, 0, 20);
+/// Which of a route's next hops to take.
+pub const HOP: Subfield = Subfield::new(Reg12, 20, 12);
+/// The address scope that the packet comes from, numbered within its router; zero may go anywhere.
+pub const SCOPE4: Subfield = Subfield::new(Reg13, 0, 16);
+pub const SCOPE6: Subfield = Subfield::new(Reg13, 16, 16);
+pub const SCOPES: Subfield = Subfield::whole(Reg13);
+
+/// On br-tun: the type of tunnel, from 1.
+pub const TUNNEL_TYPE: Subfield = Subfield::new(Reg0, 0, 2);
+/// On br-tun: this node is one of the router's gateways.
+pub const IS_GATEWAY: Subfield = Subfield::bit(Reg0, 2);
+/// On br-tun: the port of the first live gateway ahead of this node, or all ones.
+pub const LIVE_PEER: Subfield = Subfield::new(Reg1, 0, 16);
+/// On br-tun: the port of the first gateway, live or not.
+pub const FIRST_PEER: Subfield = Subfield::new(Reg1, 16, 16);
+
+// Patch ports clear registers, but not the mark.
+
+/// The key of a network or a router.
+pub const MARKED_KEY: Subfield = Subfield::new(PktMark, 0, 20);
+pub const MARKED_ROUTER: Subfield = Subfield::bit(PktMark, 20);
+/// Both of those: what a reserved tunnel id carries.
+pub const MARKED_RECORD: Subfield = Subfield::new(PktMark, 0, 21);
+/// Why br-int sends a packet to a router's gateway: an [`Errand`](super::gateways::Errand).
+pub const MARKED_ERRAND: Subfield = Subfield::new(PktMark, 21, 2);
+/// [`DISTRIBUTED`], for the physical bridge.
+pub const MARKED_DISTRIBUTED: Subfield = Subfield::bit(PktMark, 23);

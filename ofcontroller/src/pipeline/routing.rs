@@ -1,0 +1,210 @@
+//! Routers. Every node that holds one routes for its own guests.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+
+use deuteron_openflow::{Action, Field, HashFields, Multipath, MultipathAlgorithm};
+use deuteron_topology::{Family, Node, Router, Scope};
+use ipnet::{IpNet, Ipv4Net, Ipv6Net};
+
+use super::addresses::{answer_guest, declare};
+use super::legs::{Leg, Legs};
+use super::matching::{
+    ARP_REPLY, MatchExt, NEIGHBOUR_ADVERTISEMENT, UDP, actions, any, clear, destination, forget_in_port,
+    in_router, on_network, raise, source, study, study_address, swap,
+};
+use super::register::{
+    DISTRIBUTED, ENTRY, FOUND, FROM_OUTSIDE, HOP, KNOWLEDGE, MAC, NETWORK, OUTWARD, REMOTE, ROUTER,
+    ROUTER_FLAGS, SCOPE4, SCOPE6, TOO_BIG,
+};
+use super::services::LINK_LOCAL;
+use super::{Drop, Punt, Table, run};
+use crate::compiler::{Output, Page, Rules, View};
+
+const ETHERNET_HEADER: u16 = 14;
+const MULTICAST_AND_ABOVE: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::new(224, 0, 0, 0), 3);
+const MULTICAST6: Ipv6Net = Ipv6Net::new_assert(Ipv6Addr::new(0xff00, 0, 0, 0, 0, 0, 0, 0), 8);
+
+pub fn register(rules: &mut Rules) {
+    rules.each(node);
+    rules.each(router);
+}
+
+/// Notes that the packet enters `router` by `leg`.
+pub fn entry(router: &Router, legs: &Legs, leg: &Leg) -> Vec<Action> {
+    actions![
+        forget_in_port(),
+        Action::load(ROUTER, router.key),
+        Action::load(ENTRY, leg.network.key),
+        Action::load(SCOPE4, legs.scope_number(leg, Family::V4)),
+        Action::load(SCOPE6, legs.scope_number(leg, Family::V6)),
+        clear(ROUTER_FLAGS),
+        raise(if leg.is_gateway { FROM_OUTSIDE } else { DISTRIBUTED }),
+    ]
+}
+
+fn node(_: &View, node: &Node, out: &mut Output) -> Option<()> {
+    let mut page = out.br_int(Scope::of(node.id));
+    page.flow(Table::RouterIn, 400, any().arp().with(Field::ArpOp, ARP_REPLY), Punt::Heard.actions());
+    page.flow(Table::RouterIn, 400, any().discovery(NEIGHBOUR_ADVERTISEMENT), Punt::Heard.actions());
+    // Every node may hear a frame on a wire, and only one may route it.
+    page.flow(Table::RouterIn, 350, any().flagged(REMOTE), Drop::Unroutable.actions());
+    for local in
+        [any().sent_by(LINK_LOCAL), any().to(LINK_LOCAL), any().to(MULTICAST6), any().to(MULTICAST_AND_ABOVE)]
+    {
+        page.flow(Table::RouterIn, 250, local, Drop::Unroutable.actions());
+    }
+    page.flow(Table::RouterIn, 0, any(), Drop::Unroutable.actions());
+    page.flow(Table::RouterOwn, 0, any(), Drop::NoSuchService.actions());
+    page.flow(Table::Route, 0, any(), Drop::NoRoute.actions());
+
+    for family in Family::BOTH {
+        for ttl in [0u8, 1] {
+            page.flow(
+                Table::RouterIn,
+                200,
+                any().ip(family).with(Field::NwTtl, ttl),
+                Punt::TimeExceeded.actions(),
+            );
+        }
+        page.flow(Table::RouterIn, 100, any().ip(family), [Action::DecTtl, run(Table::Route)]);
+
+        let (field, request, reply) = family.pick((Field::Icmpv4Type, 8, 0u8), (Field::Icmpv6Type, 128, 129));
+        let echo = actions![
+            swap(Field::EthSrc, Field::EthDst),
+            swap(source(family), destination(family)),
+            Action::set(field, reply),
+            Action::set(Field::NwTtl, 64u8),
+            run(Table::Switch),
+        ];
+        page.flow(Table::RouterOwn, 100, any().icmp(family, request).with(Field::IpFrag, 0u8), echo);
+        page.flow(
+            Table::RouterOwn,
+            100,
+            any().ip(family).with(Field::IpProto, UDP),
+            Punt::PortUnreachable.actions(),
+        );
+
+        page.flow(
+            Table::Forward,
+            100,
+            any().ip(family).bits(family.pick(SCOPE4, SCOPE6), 0u8),
+            [run(Table::Exit)],
+        );
+    }
+    // Strangers must not borrow the router's address or its place on the network.
+    page.flow(Table::Forward, 300, any().flagged(FROM_OUTSIDE).flagged(OUTWARD), Drop::NoRoute.actions());
+    // IPv4 may leave from any scope, since NAT may follow.
+    page.flow(Table::Forward, 100, any().ip(Family::V4).flagged(OUTWARD), [run(Table::Exit)]);
+    page.flow(Table::Forward, 0, any(), Drop::OtherScope.actions());
+    page.flow(Table::Exit, 400, any().flagged(TOO_BIG), Punt::TooBig.actions());
+    page.flow(Table::Exit, 10, any().unflagged(OUTWARD), [run(Table::Address)]);
+
+    page.flow(Table::Address, 0, any(), [clear(KNOWLEDGE), run(Table::Neighbour), run(Table::Addressed)]);
+    page.flow(
+        Table::Addressed,
+        100,
+        any().flagged(FOUND),
+        [Action::copy(MAC, Field::EthDst), run(Table::Switch)],
+    );
+    page.flow(Table::Addressed, 0, any(), Punt::Unresolved.actions());
+    Some(())
+}
+
+fn router(view: &View, router: &Router, out: &mut Output) -> Option<()> {
+    let legs = Legs::of(view, router);
+    for leg in &legs.all {
+        leg.port.addresses().for_each(|address| declare(out, leg.network, address, leg.port.mac));
+    }
+    let mut page = out.br_int(Scope::of(router.id));
+    for leg in legs.inside() {
+        let here = || on_network(leg.network.key);
+        let enter = actions![entry(router, &legs, leg), run(Table::RouterIn)];
+        page.flow(Table::Switch, 200, here().with(Field::EthDst, leg.port.mac), enter);
+        for address in leg.own_addresses() {
+            page.flow(Table::Services, 150, here().asking_for(address), answer_guest(address, leg.port.mac));
+        }
+    }
+    for leg in &legs.all {
+        for address in leg.own_addresses() {
+            page.flow(Table::RouterIn, 300, in_router(router.key).to(address), [run(Table::RouterOwn)]);
+        }
+        for family in leg.subnets.iter().map(|subnet| Family::from(subnet.cidr)) {
+            let to_leg = in_router(router.key).bits(NETWORK, leg.network.key).ip(family);
+            let same_scope = to_leg.bits(family.pick(SCOPE4, SCOPE6), legs.scope_number(leg, family));
+            page.flow(Table::Forward, 100, same_scope, [run(Table::Exit)]);
+        }
+    }
+    routes(&mut page, router, &legs);
+    Some(())
+}
+
+/// Of two routes for one prefix, the later kind wins.
+#[derive(Clone, Copy)]
+enum Origin {
+    Gateway,
+    Extra,
+    Connected,
+}
+
+fn routes(page: &mut Page, router: &Router, legs: &Legs) {
+    let priority = |prefix: IpNet, origin: Origin| 100 + 4 * u16::from(prefix.prefix_len()) + origin as u16;
+    let to = |prefix: IpNet| in_router(router.key).to(prefix);
+    let widest = legs.all.iter().map(|leg| leg.network.mtu).max().unwrap_or_default();
+    let leave = |leg: &Leg, next_hop: Vec<Action>| {
+        let length = leg.network.mtu.saturating_add(ETHERNET_HEADER);
+        actions![
+            next_hop,
+            Action::load(NETWORK, leg.network.key),
+            Action::set(Field::EthSrc, leg.port.mac),
+            Action::load(DISTRIBUTED, !leg.is_gateway),
+            Action::load(OUTWARD, leg.is_gateway),
+            (leg.network.mtu < widest).then_some(Action::CheckPktLarger { length, dst: TOO_BIG }),
+            run(Table::Forward),
+        ]
+    };
+
+    for leg in &legs.all {
+        for prefix in leg.subnets.iter().map(|subnet| subnet.cidr) {
+            let itself = study(prefix.into(), destination(prefix.into()));
+            page.flow(Table::Route, priority(prefix, Origin::Connected), to(prefix), leave(leg, itself));
+        }
+    }
+    for family in Family::BOTH {
+        if let (Some(leg), Some(hop)) = (legs.outside(), legs.default_hop(family)) {
+            let everywhere = family.pick(Ipv4Net::default().into(), Ipv6Net::default().into());
+            page.flow(
+                Table::Route,
+                priority(everywhere, Origin::Gateway),
+                to(everywhere),
+                leave(leg, study_address(hop)),
+            );
+        }
+    }
+
+    let mut extra = BTreeMap::<IpNet, BTreeSet<IpAddr>>::new();
+    for route in &router.routes {
+        extra.entry(route.destination.trunc()).or_default().insert(route.nexthop);
+    }
+    for (prefix, hops) in extra {
+        let priority = priority(prefix, Origin::Extra);
+        let hops: Vec<_> =
+            hops.into_iter().filter_map(|hop| Some(leave(legs.towards(hop)?, study_address(hop)))).collect();
+        match hops.as_slice() {
+            [] => {}
+            [only] => page.flow(Table::Route, priority, to(prefix), only.clone()),
+            _ => {
+                page.flow(Table::Route, priority, to(prefix), [choose_hop(hops.len()), run(Table::NextHop)]);
+                for (number, hop) in (0u16..).zip(hops) {
+                    page.flow(Table::NextHop, priority, to(prefix).bits(HOP, number), hop);
+                }
+            }
+        }
+    }
+}
+
+/// Unlike a select group, this costs no recirculation and hashes alike on both datapaths.
+fn choose_hop(hops: usize) -> Action {
+    let (fields, algorithm) = (HashFields::SymmetricL3L4Udp, MultipathAlgorithm::ModuloN);
+    Action::Multipath(Multipath { fields, basis: 0, algorithm, links: hops as u32, arg: 0, dst: HOP })
+}

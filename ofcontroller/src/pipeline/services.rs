@@ -1,0 +1,157 @@
+//! What a guest gets from its own node: DHCP and router advertisements from the controller, and
+//! metadata, DNS and neighbour advertisements from the [`service`] namespace.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+
+use deuteron_openflow::{Action, Ct, Field, Subfield, Zone, ct_state};
+use deuteron_topology::service::{self, DNS_PORT, METADATA_PORT};
+use deuteron_topology::{Attachment, Bridge, Family, Node, Scope, address_number};
+use ipnet::{IpNet, Ipv6Net};
+
+use super::addresses::answer_guest;
+use super::conntrack::Purpose;
+use super::matching::{
+    MatchExt, NEIGHBOUR_ADVERTISEMENT, NEIGHBOUR_SOLICITATION, ROUTER_SOLICITATION, TCP, UDP, actions, any,
+    clear_mark, destination, source, studied, study,
+};
+use super::register::{LEASES_IPV4, LEASES_IPV6, MAC, NETWORK, SENDER, SLOT, ZONE};
+use super::{Drop, Punt, Table, run};
+use crate::compiler::{Output, Page, Rules, View};
+
+pub const LINK_LOCAL: Ipv6Net = Ipv6Net::new_assert(Ipv6Addr::new(0xfe80, 0, 0, 0, 0, 0, 0, 0), 64);
+/// A connection's label remembers the guest's MAC here, and its address below.
+const LABELLED_MAC: Subfield = Subfield::new(Field::CtLabel, 64, 48);
+
+pub fn register(rules: &mut Rules) {
+    rules.each(from_controller);
+    rules.each(from_namespace);
+}
+
+fn service_address(view: &View, family: Family) -> IpAddr {
+    let address = view.settings.service_address;
+    family.pick(address.into(), service::link_local(address).into())
+}
+
+fn from_controller(view: &View, node: &Node, out: &mut Output) -> Option<()> {
+    let mut page = out.br_int(Scope::of(node.id));
+    // The requests of a port with nothing to lease are switched, and a guest may answer them.
+    for server in [Ipv4Addr::BROADCAST.into(), service_address(view, Family::V4)] {
+        let request = any().flagged(LEASES_IPV4).udp(Family::V4, 68, 67).to(server);
+        page.flow(Table::Services, 200, request, Punt::Dhcp4.actions());
+    }
+    // A router or a DHCPv6 server outside may have its own answer, and our absence of one is normal.
+    let also_onward = |punt: Punt| actions![punt.actions(), run(Table::Filter)];
+    let request = any().flagged(LEASES_IPV6).udp(Family::V6, 546, 547).multicast();
+    page.flow(Table::Services, 200, request, Punt::Dhcp6.actions());
+    page.flow(
+        Table::Services,
+        200,
+        any().icmp(Family::V6, ROUTER_SOLICITATION),
+        also_onward(Punt::RouterSolicitation),
+    );
+    for address in Family::BOTH.map(|family| service_address(view, family)) {
+        page.flow(Table::Services, 200, any().asking_for(address), answer_guest(address, service::MAC));
+        page.flow(Table::Services, 190, any().to(address), Drop::NoSuchService.actions());
+    }
+    page.flow(Table::Services, 0, any(), [run(Table::Filter)]);
+    Some(())
+}
+
+fn from_namespace(view: &View, node: &Node, out: &mut Output) -> Option<()> {
+    let ofport = view.link(node.id, &Bridge::Integration, &Attachment::Service)?;
+    let mut page = out.br_int(Scope::of(node.id));
+    for family in Family::BOTH {
+        connections(&mut page, ofport, service_address(view, family));
+    }
+    advertisements(&mut page, ofport);
+    Some(())
+}
+
+/// The caller's address comes from its slot and from nothing that it sent. Conntrack only
+/// remembers what to put back.
+fn connections(page: &mut Page, ofport: u32, address: IpAddr) {
+    let family = Family::from(address);
+    let low_bits = |field, bits| Subfield::new(field, 0, bits);
+    // An IPv6 caller is link-local, so half of its address is enough.
+    let varying = |field| low_bits(field, family.pick(32, 64));
+    let callers = service::callers(family);
+    let zone = || {
+        let slot_bits = Purpose::Services.zone(0).trailing_zeros() as u8;
+        [
+            Action::load(ZONE, Purpose::Services.zone(0)),
+            Action::copy(low_bits(SLOT.field, slot_bits), low_bits(ZONE.field, slot_bits)),
+        ]
+    };
+    let in_zone = || Ct { zone: Zone::Field(ZONE), ..Ct::default() };
+
+    let remember = vec![
+        Action::copy(varying(studied(family).field), varying(Field::CtLabel)),
+        Action::copy(MAC, LABELLED_MAC),
+    ];
+    let call = actions![
+        Action::copy(Field::EthSrc, MAC),
+        study(family, source(family)),
+        Action::set(source(family), address_number(callers.network())),
+        Action::copy(SLOT, low_bits(source(family), 16)),
+        Action::set(destination(family), address_number(service::inner_address(family))),
+        Action::set(Field::EthDst, service::MAC),
+        zone(),
+        Action::Ct(Ct { commit: true, actions: remember, ..in_zone() }),
+        Action::Output(ofport),
+    ];
+    let from_guests = any().to(address).sent_by(family.pick(IpNet::default(), LINK_LOCAL.into()));
+    for (protocol, field, port) in
+        [(TCP, Field::TcpDst, METADATA_PORT), (TCP, Field::TcpDst, DNS_PORT), (UDP, Field::UdpDst, DNS_PORT)]
+    {
+        page.flow(
+            Table::Services,
+            200,
+            from_guests.clone().with(Field::IpProto, protocol).with(field, port),
+            call.clone(),
+        );
+    }
+
+    let look_up = actions![
+        clear_mark(),
+        Action::copy(low_bits(destination(family), 16), SLOT),
+        zone(),
+        Action::Ct(Ct { table: Some(Table::FromService.into()), ..in_zone() }),
+    ];
+    page.flow(Table::Classify, 100, any().with(Field::InPort, ofport).to(callers), look_up);
+    let restore = actions![
+        Action::set(source(family), address_number(address)),
+        address.is_ipv6().then(|| Action::set(Field::Ipv6Dst, LINK_LOCAL.network().to_bits())),
+        Action::copy(varying(Field::CtLabel), varying(destination(family))),
+        Action::copy(LABELLED_MAC, Field::EthDst),
+        run(Table::Output),
+    ];
+    page.flow(Table::FromService, 100, any().ip(family).tracked(ct_state::REPLY, 0), restore);
+}
+
+/// The address that the namespace answers from says who asked: a slot, or else just a network.
+fn advertisements(page: &mut Page, ofport: u32) {
+    let (slot_in, network_in) =
+        (|field| Subfield::new(field, 0, 16), |field| Subfield::new(field, 16, NETWORK.bits));
+    let ask = [
+        Action::copy(MAC, Field::EthDst),
+        Action::set(Field::Ipv6Dst, service::DISCOVERY.network().to_bits()),
+        Action::copy(SENDER, slot_in(Field::Ipv6Dst)),
+        Action::copy(NETWORK, network_in(Field::Ipv6Dst)),
+        Action::Output(ofport),
+    ];
+    page.flow(Table::Advertise, 100, any().discovery(NEIGHBOUR_SOLICITATION), ask);
+
+    let answers =
+        || any().with(Field::InPort, ofport).discovery(NEIGHBOUR_ADVERTISEMENT).sent_by(service::DISCOVERY);
+    let restore = |table: Table| {
+        [
+            clear_mark(),
+            Action::copy(slot_in(Field::Ipv6Src), SLOT),
+            Action::copy(network_in(Field::Ipv6Src), NETWORK),
+            Action::copy(Field::NdTarget, Field::Ipv6Src),
+            run(table),
+        ]
+    };
+    page.flow(Table::Classify, 120, answers().bits(slot_in(Field::Ipv6Src), 0u8), restore(Table::Switch));
+    page.flow(Table::Classify, 110, answers(), restore(Table::Output));
+}

@@ -1,0 +1,152 @@
+//! The DHCPv6 server (RFC 8415), stateful and stateless. It keeps no leases.
+
+use std::collections::BTreeMap;
+use std::net::{IpAddr, Ipv6Addr};
+
+use deuteron_topology::dhcp::encode_domain;
+use deuteron_topology::{Ipv6Mode, Model, Port, Settings, Subnet, service};
+
+use super::frame::{Envelope, Received};
+
+const SOLICIT: u8 = 1;
+const ADVERTISE: u8 = 2;
+const REQUEST: u8 = 3;
+const CONFIRM: u8 = 4;
+const RENEW: u8 = 5;
+const REBIND: u8 = 6;
+const REPLY: u8 = 7;
+const RELEASE: u8 = 8;
+const DECLINE: u8 = 9;
+const INFORMATION_REQUEST: u8 = 11;
+
+const CLIENT_ID: u16 = 1;
+const SERVER_ID: u16 = 2;
+const ASSOCIATION: u16 = 3;
+const ADDRESS: u16 = 5;
+const PREFERENCE: u16 = 7;
+const STATUS: u16 = 13;
+const RAPID_COMMIT: u16 = 14;
+const USER_CLASS: u16 = 15;
+const DNS_SERVERS: u16 = 23;
+const SEARCH_LIST: u16 = 24;
+
+const SUCCESS: [u8; 2] = [0, 0];
+const NOT_ON_LINK: [u8; 2] = [0, 4];
+const LONGEST_ID: usize = 130;
+const MOST_ADDRESSES: usize = 16;
+/// What fits the smallest IPv6 MTU.
+const LONGEST_REPLY: usize = 1280 - 48;
+
+/// The subnet's own IPv6 servers, or else the node's.
+pub fn dns_servers(settings: &Settings, subnet: &Subnet) -> Vec<Ipv6Addr> {
+    let named: Vec<_> = subnet.dns_nameservers.iter().filter_map(|&server| ipv6(server)).collect();
+    if named.is_empty() { vec![service::link_local(settings.service_address)] } else { named }
+}
+
+pub fn answer(settings: &Settings, model: &Model, port: &Port, frame: &[u8]) -> Option<Vec<u8>> {
+    let received = Received::parse(frame)?;
+    let (&[kind, transaction @ ..], rest) = received.udp()?.1.split_first_chunk::<4>()?;
+    let options: BTreeMap<_, _> = read_options(rest)?.into_iter().collect();
+    let server_id = [&[0, 3, 0, 1][..], &service::MAC.0].concat();
+    if options.get(&SERVER_ID).is_some_and(|&id| id != server_id) {
+        return None;
+    }
+    let served = port
+        .fixed_ips
+        .iter()
+        .filter_map(|fixed| Some((ipv6(fixed.ip_address)?, model.get(fixed.subnet_id)?)));
+    let served: Vec<_> = served.filter(|(_, subnet)| subnet.enable_dhcp).collect();
+    let is_stateful = |subnet: &Subnet| {
+        subnet.ipv6_address_mode.or(subnet.ipv6_ra_mode).is_none_or(|mode| mode == Ipv6Mode::Dhcpv6Stateful)
+    };
+    let leased = served.iter().filter(|(_, subnet)| is_stateful(subnet)).map(|&(address, _)| address);
+    let leased: Vec<_> = leased.take(MOST_ADDRESSES).collect();
+    let association = options.get(&ASSOCIATION).and_then(|data| data.split_first_chunk::<12>());
+    let held = association.and_then(|(_, rest)| read_options(rest)).into_iter().flatten();
+    let held = held.filter(|&(code, _)| code == ADDRESS).filter_map(|(_, data)| data.first_chunk::<16>());
+    let stale: Vec<_> = held
+        .map(|&octets| Ipv6Addr::from(octets))
+        .filter(|held| !leased.contains(held))
+        .take(MOST_ADDRESSES)
+        .collect();
+
+    let is_offer = kind == SOLICIT && !options.contains_key(&RAPID_COMMIT);
+    let mut reply = [&[if is_offer { ADVERTISE } else { REPLY }][..], &transaction].concat();
+    add(&mut reply, SERVER_ID, &server_id);
+    if let Some(id) = options.get(&CLIENT_ID).filter(|id| id.len() <= LONGEST_ID) {
+        add(&mut reply, CLIENT_ID, id);
+    }
+    match kind {
+        SOLICIT | REQUEST | RENEW | REBIND => {
+            leased.first()?;
+            match kind {
+                // The highest preference spares the client its wait for other servers.
+                SOLICIT if is_offer => add(&mut reply, PREFERENCE, &[255]),
+                SOLICIT => add(&mut reply, RAPID_COMMIT, &[]),
+                _ => {}
+            }
+            let stale = if kind == SOLICIT { &[] } else { stale.as_slice() };
+            add(
+                &mut reply,
+                ASSOCIATION,
+                &lease(&association?.0[..4], settings.dhcp_lease_seconds, &leased, stale),
+            );
+        }
+        CONFIRM if !stale.is_empty() => add(&mut reply, STATUS, &NOT_ON_LINK),
+        CONFIRM | RELEASE | DECLINE => add(&mut reply, STATUS, &SUCCESS),
+        INFORMATION_REQUEST => {}
+        _ => return None,
+    }
+    let is_ipxe = options.get(&USER_CLASS).is_some_and(|class| class.ends_with(b"iPXE"));
+    for (code, data) in configuration(settings, port, served.first()?.1, is_ipxe) {
+        if !data.is_empty() && reply.len() + 4 + data.len() <= LONGEST_REPLY {
+            add(&mut reply, code, &data);
+        }
+    }
+    let from = (service::MAC, service::link_local(settings.service_address).into());
+    Envelope { from, to: (received.source_mac, received.source), hop_limit: 64 }.udp(547, 546, &reply)
+}
+
+fn configuration(settings: &Settings, port: &Port, subnet: &Subnet, is_ipxe: bool) -> BTreeMap<u16, Vec<u8>> {
+    let standard = [
+        (DNS_SERVERS, dns_servers(settings, subnet).iter().flat_map(Ipv6Addr::octets).collect()),
+        (SEARCH_LIST, encode_domain(&settings.dns_domain).unwrap_or_default()),
+    ];
+    let extras = port
+        .extra_dhcp_opts
+        .iter()
+        .filter(|extra| extra.ip_version == 6)
+        .filter_map(|extra| extra.encode().ok());
+    let extras = extras.filter(|extra| extra.ipxe.is_none_or(|wanted| wanted == is_ipxe));
+    standard.into_iter().chain(extras.map(|extra| (extra.code, extra.data))).collect()
+}
+
+/// An association's body. An address that is no longer the port's gets a lifetime of zero.
+fn lease(association: &[u8], seconds: u32, leased: &[Ipv6Addr], stale: &[Ipv6Addr]) -> Vec<u8> {
+    let timers = if seconds == u32::MAX { [seconds; 2] } else { [seconds / 2, seconds - seconds / 5] };
+    let mut body = [association, &timers[0].to_be_bytes(), &timers[1].to_be_bytes()].concat();
+    for (addresses, lifetime) in [(leased, seconds.to_be_bytes()), (stale, [0; 4])] {
+        for address in addresses {
+            add(&mut body, ADDRESS, &[&address.octets()[..], &lifetime, &lifetime].concat());
+        }
+    }
+    body
+}
+
+fn add(message: &mut Vec<u8>, code: u16, data: &[u8]) {
+    message.extend([&code.to_be_bytes(), &(data.len() as u16).to_be_bytes(), data].concat());
+}
+
+fn read_options(mut rest: &[u8]) -> Option<Vec<(u16, &[u8])>> {
+    let mut options = Vec::new();
+    while let Some((&[a, b, c, d], after)) = rest.split_first_chunk() {
+        let (data, after) = after.split_at_checked(u16::from_be_bytes([c, d]).into())?;
+        options.push((u16::from_be_bytes([a, b]), data));
+        rest = after;
+    }
+    rest.is_empty().then_some(options)
+}
+
+fn ipv6(address: IpAddr) -> Option<Ipv6Addr> {
+    if let IpAddr::V6(address) = address { Some(address) } else { None }
+}

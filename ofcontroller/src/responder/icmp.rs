@@ -1,0 +1,107 @@
+//! A router's ICMP errors, and the fragmenting that a switch cannot do.
+
+use std::net::IpAddr;
+
+use deuteron_openflow::PacketIn;
+use deuteron_topology::{Family, Id, Mac, Network, Node, Router};
+use etherparse::{IpFragOffset, IpNumber, Ipv4Header, LaxIpSlice};
+
+use super::frame::Envelope;
+use super::{Context, resume};
+use crate::pipeline::register::{ENTRY, FROM_OUTSIDE, ROUTER, SCOPES, TOO_BIG, TRANSLATED, TRUSTED};
+use crate::pipeline::{Legs, Punt, Table, actions, clear, raise, run};
+
+const ETHERNET_HEADER: usize = 14;
+
+/// `network` is the one that the packet was about to enter.
+pub fn complain(
+    context: &mut Context,
+    node: Id<Node>,
+    network: &Network,
+    packet: &PacketIn,
+    trouble: Punt,
+) -> Option<()> {
+    let (ethernet, original) = packet.packet.split_at_checked(ETHERNET_HEADER)?;
+    let (ip, _) = LaxIpSlice::from_slice(original).ok()?;
+    if trouble == Punt::TooBig && ip.ipv4().is_some_and(|ip| !ip.header().dont_fragment()) {
+        for fragment in fragments(original, network.mtu)? {
+            context.send(
+                node,
+                [ethernet, &fragment].concat(),
+                actions![resume(packet), clear(TOO_BIG), run(Table::Exit)],
+            );
+        }
+        return Some(());
+    }
+    if !deserves_error(&ip, trouble) {
+        return None;
+    }
+    let family = Family::from(ip.source_addr());
+    let (kind, code, rest) = match (trouble, family) {
+        (Punt::TimeExceeded, _) => (family.pick(11, 3), 0, 0),
+        (Punt::PortUnreachable, Family::V4) => (3, 3, 0),
+        (Punt::PortUnreachable, Family::V6) => (1, 4, 0),
+        (_, Family::V4) => (3, 4, u32::from(network.mtu)),
+        (_, Family::V6) => (2, 0, u32::from(network.mtu)),
+    };
+    // After NAT the error must look like the inside host's own, so that conntrack translates it back.
+    let is_translated = packet.metadata.get_bits(TRANSLATED) == 1;
+    let from = if is_translated || trouble == Punt::PortUnreachable {
+        ip.destination_addr()
+    } else {
+        entry_address(context, packet, family)?
+    };
+    let quoted = &original[..original.len().min(family.pick(576 - 28, 1280 - 48))];
+    // Routing fills in the MACs.
+    let envelope = Envelope { from: (Mac::ZERO, from), to: (Mac::ZERO, ip.source_addr()), hop_limit: 64 };
+    let flags = [clear(TOO_BIG), clear(FROM_OUTSIDE), clear(TRANSLATED), clear(SCOPES)];
+    let route = actions![resume(packet), flags, (!is_translated).then(|| raise(TRUSTED)), run(Table::Route)];
+    context.send(node, envelope.icmp(kind, code, rest.to_be_bytes(), quoted)?, route);
+    Some(())
+}
+
+/// The router's address on the network that the packet came from.
+fn entry_address(context: &Context, packet: &PacketIn, family: Family) -> Option<IpAddr> {
+    let router: &Router = context.keyed(packet.metadata.get_bits(ROUTER))?;
+    let legs = Legs::of(&context.compiler.view(), router);
+    let is_entry = |key| u128::from(key) == packet.metadata.get_bits(ENTRY);
+    legs.all
+        .iter()
+        .filter_map(|leg| Some((leg, leg.address(family)?)))
+        .min_by_key(|(leg, _)| !is_entry(leg.network.key))
+        .map(|(_, address)| address)
+}
+
+/// No error is sent about an error, a later fragment, or a sender that is not one host (RFC 1812, RFC 4443).
+fn deserves_error(ip: &LaxIpSlice, trouble: Punt) -> bool {
+    let payload = ip.payload();
+    let is_later_fragment = ip.ipv4().is_some_and(|ip| ip.header().fragments_offset().value() > 0);
+    let is_error = match (payload.ip_number, payload.payload.first()) {
+        // An IPv6 sender must hear that its fragments are too big, whatever they hold.
+        _ if payload.fragmented && ip.ipv6().is_some() => trouble != Punt::TooBig,
+        (IpNumber::ICMP, Some(kind)) => [3, 4, 5, 11, 12].contains(kind),
+        (IpNumber::IPV6_ICMP, Some(&kind)) => kind < 128,
+        _ => false,
+    };
+    !(is_later_fragment || is_error || ip.source_addr().is_multicast() || ip.source_addr().is_unspecified())
+}
+
+/// Cuts an IPv4 packet into equal parts, since conntrack distrusts small fragments.
+fn fragments(packet: &[u8], mtu: u16) -> Option<Vec<Vec<u8>>> {
+    let (whole, rest) = Ipv4Header::from_slice(packet).ok()?;
+    let payload = rest.get(..usize::from(whole.payload_len().ok()?))?;
+    let room =
+        usize::from(mtu).checked_sub(whole.header_len()).map(|room| room / 8).filter(|&units| units > 0)?;
+    let units = payload.len().div_ceil(8).max(1);
+    let size = 8 * units.div_ceil(units.div_ceil(room));
+    let fragment = |(index, part): (usize, &[u8])| {
+        let mut header = whole.clone();
+        let offset = usize::from(whole.fragment_offset.value()) + index * size / 8;
+        header.fragment_offset = IpFragOffset::try_new(offset.try_into().ok()?).ok()?;
+        header.more_fragments |= (index + 1) * size < payload.len();
+        header.set_payload_len(part.len()).ok()?;
+        header.header_checksum = header.calc_header_checksum();
+        Some([&header.to_bytes(), part].concat())
+    };
+    payload.chunks(size).enumerate().map(fragment).collect()
+}

@@ -1,0 +1,247 @@
+//! Finds, refreshes and forgets the neighbours of routers. The model holds the results.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::net::IpAddr;
+use std::time::Duration;
+
+use deuteron_openflow::{Action, Field, PacketIn};
+use deuteron_topology::{
+    Finding, Id, Mac, Neighbour, Network, Node, Port, RecordRef, Router, number_address,
+};
+use tokio::time::Instant;
+
+use super::frame::claim_in;
+use super::voice::{question, speak};
+use super::{Context, resume};
+use crate::pipeline::register::{ADDRESS4, ADDRESS6, IS_IPV6};
+use crate::pipeline::{Table, actions, run};
+
+const REFRESH_AFTER: Duration = Duration::from_secs(10);
+const RETRY_AFTER: Duration = Duration::from_secs(1);
+const MOST_UNANSWERED: u8 = 3;
+/// Two hosts that fight over an address cause at most one write in this time.
+const CALM: Duration = Duration::from_millis(250);
+/// A scan of empty addresses fills only the scanning router's share.
+const MOST_SEARCHES_OF_A_PORT: usize = 64;
+const MOST_HELD_PACKETS: usize = 4;
+const MOST_HELD_BYTES: usize = 16 * 1024;
+
+struct Entry {
+    network: Id<Network>,
+    address: IpAddr,
+    /// The newest answer; `None` before the first, and after it has gone silent.
+    mac: Option<Mac>,
+    /// The port that last reached it.
+    asker: Option<Id<Port>>,
+    due: Instant,
+    unanswered: u8,
+    held: Vec<(Id<Node>, PacketIn)>,
+    calm_until: Instant,
+}
+
+#[derive(Default)]
+pub struct Neighbours {
+    entries: HashMap<Id<Neighbour>, Entry>,
+    timers: BTreeSet<(Instant, Id<Neighbour>)>,
+    /// The entries that are not in the model yet, by who is asking.
+    searches: BTreeSet<(Id<Port>, Id<Neighbour>)>,
+    offers: BTreeMap<Id<Neighbour>, Finding>,
+}
+
+impl Neighbours {
+    pub fn findings(&self) -> impl Iterator<Item = Finding> {
+        self.offers.values().cloned()
+    }
+
+    /// Follows the model's records.
+    pub fn notice(&mut self, context: &Context, record: RecordRef) -> Option<()> {
+        let id = record.id::<Neighbour>()?;
+        let Some(stored) = context.model().get(id) else {
+            self.forget(id);
+            return None;
+        };
+        if !self.entries.contains_key(&id) {
+            // Spread out, so that a restart does not probe all at once.
+            let due = context.now + REFRESH_AFTER * (stored.key.0 % 64 + 1) / 64;
+            self.insert(context, stored.network, stored.address, None, due).mac = Some(stored.mac);
+        }
+        let entry = self.entries.get(&id)?;
+        if entry.mac == Some(stored.mac) {
+            self.offers.remove(&id);
+        }
+        self.searches.remove(&(entry.asker?, id));
+        Some(())
+    }
+
+    /// Starts to look for `address`, unless it is known or `asker` has too many searches under way.
+    pub fn seek(&mut self, context: &Context, asker: &Port, address: IpAddr) -> Option<()> {
+        let id = Neighbour::id_of(asker.network, address);
+        if !self.entries.contains_key(&id) {
+            let searches =
+                self.searches.range((asker.id, Id::NIL)..).take_while(|(port, _)| *port == asker.id);
+            (searches.count() < MOST_SEARCHES_OF_A_PORT).then_some(())?;
+            self.searches.insert((asker.id, id));
+            self.insert(context, asker.network, address, Some(asker.id), context.now);
+        }
+        Some(())
+    }
+
+    /// Holds a routed packet until its next hop is found.
+    pub fn resolve(
+        &mut self,
+        context: &mut Context,
+        node: Id<Node>,
+        network: &Network,
+        packet: &PacketIn,
+    ) -> Option<()> {
+        let address = match packet.metadata.get_bits(IS_IPV6) {
+            0 => number_address(packet.metadata.get_bits(ADDRESS4), [0; 4].into()),
+            _ => number_address(packet.metadata.get_bits(ADDRESS6), [0u16; 8].into()),
+        };
+        let sender = Mac(packet.packet.get(6..12)?.try_into().ok()?);
+        let asker =
+            context.model().get(context.model().holder(Network::macs(network.id).claim(sender))?.id()?)?;
+        self.seek(context, asker, address)?;
+        let entry = self.entries.get_mut(&Neighbour::id_of(network.id, address))?;
+        if entry.held.len() < MOST_HELD_PACKETS && packet.packet.len() <= MOST_HELD_BYTES {
+            // A copy, so that it does not keep the connection's whole buffer alive.
+            entry.held.push((node, PacketIn { packet: packet.packet.to_vec().into(), ..packet.clone() }));
+        }
+        entry.release(context);
+        Some(())
+    }
+
+    /// Takes a claim only for an address that was asked for, or that is the sending port's own.
+    pub fn hear(
+        &mut self,
+        context: &mut Context,
+        network: &Network,
+        sender: Option<&Port>,
+        frame: &[u8],
+    ) -> Option<()> {
+        let (address, mac) = claim_in(frame)?;
+        let id = Neighbour::id_of(network.id, address);
+        if let Some(sender) = sender
+            .filter(|sender| sender.network == network.id && sender.addresses().any(|own| own == address))
+        {
+            self.seek(context, sender, address);
+        }
+        let entry = self.entries.get_mut(&id)?;
+        (entry.mac, entry.unanswered) = (Some(mac), 0);
+        entry.release(context);
+        let is_stored = context.model().get(id).is_some_and(|stored| stored.mac == mac);
+        let due = if is_stored { context.now + REFRESH_AFTER } else { entry.calm_until.max(context.now) };
+        self.offers.remove(&id);
+        self.schedule(id, due);
+        Some(())
+    }
+
+    pub fn poll(&mut self, context: &mut Context) -> Option<Instant> {
+        while let Some(&(_, id)) = self.timers.first().filter(|(due, _)| *due <= context.now) {
+            match self.attend(context, id) {
+                Some(pause) => self.schedule(id, context.now + pause),
+                None => self.forget(id),
+            }
+        }
+        self.timers.first().map(|&(due, _)| due)
+    }
+
+    /// Returns when to look again, or `None` to forget the entry.
+    fn attend(&mut self, context: &mut Context, id: Id<Neighbour>) -> Option<Duration> {
+        let (entry, stored) = (self.entries.get_mut(&id)?, context.model().get(id));
+        if entry.unanswered >= MOST_UNANSWERED {
+            stored?;
+            entry.mac = None;
+        }
+        if entry.mac != stored.map(|stored| stored.mac) {
+            let finding =
+                Finding::Neighbour { network: entry.network, address: entry.address, mac: entry.mac };
+            if self.offers.insert(id, finding.clone()) != Some(finding) {
+                entry.calm_until = context.now + CALM;
+                return Some(REFRESH_AFTER);
+            }
+            // The server had its time, and has declined.
+            stored?;
+        }
+        // First only the known MAC is asked, so that a healthy network hears no broadcast.
+        let known = entry.mac.filter(|_| entry.unanswered == 0);
+        let was_sent = entry.voice(context).and_then(|asker| {
+            entry.asker.get_or_insert(asker.id);
+            speak(context, asker, question(context.model(), asker, entry.address, known)?)
+        });
+        // Silence proves nothing about a stored neighbour if the question may not have gone out.
+        let limit =
+            if was_sent == Some(true) || stored.is_none() { MOST_UNANSWERED } else { MOST_UNANSWERED - 1 };
+        let is_stuck = entry.unanswered >= limit;
+        entry.unanswered += u8::from(!is_stuck);
+        Some(if is_stuck { REFRESH_AFTER } else { RETRY_AFTER })
+    }
+
+    fn insert(
+        &mut self,
+        context: &Context,
+        network: Id<Network>,
+        address: IpAddr,
+        asker: Option<Id<Port>>,
+        due: Instant,
+    ) -> &mut Entry {
+        let id = Neighbour::id_of(network, address);
+        self.timers.insert((due, id));
+        let entry = Entry {
+            network,
+            address,
+            mac: None,
+            asker,
+            due,
+            unanswered: 0,
+            held: Vec::new(),
+            calm_until: context.now,
+        };
+        self.entries.entry(id).or_insert(entry)
+    }
+
+    fn schedule(&mut self, id: Id<Neighbour>, due: Instant) {
+        if let Some(entry) = self.entries.get_mut(&id) {
+            self.timers.remove(&(std::mem::replace(&mut entry.due, due), id));
+            self.timers.insert((due, id));
+        }
+    }
+
+    fn forget(&mut self, id: Id<Neighbour>) {
+        self.offers.remove(&id);
+        if let Some(entry) = self.entries.remove(&id) {
+            self.timers.remove(&(entry.due, id));
+            self.searches.remove(&(entry.asker.unwrap_or(Id::NIL), id));
+        }
+    }
+}
+
+impl Entry {
+    fn release(&mut self, context: &mut Context) {
+        let Some(mac) = self.mac else { return };
+        for (node, packet) in self.held.drain(..) {
+            let onward = actions![resume(&packet), Action::set(Field::EthDst, mac), run(Table::Switch)];
+            context.send(node, packet.packet.into(), onward);
+        }
+    }
+
+    /// The port that asked for it, or else any router's on its network.
+    fn voice<'a>(&self, context: &Context<'a>) -> Option<&'a Port> {
+        let model = context.model();
+        let first = self.asker.and_then(|asker| model.get(asker)).filter(|port| port.node().is_none());
+        let is_routers = |port: &&Port| {
+            let router = port.device_id.parse().ok().and_then(|router| model.get::<Router>(router));
+            let is_working = router.is_some_and(|router| {
+                router.admin_state_up && (port.interface_of().is_some() || !router.gateway_nodes().is_empty())
+            });
+            is_working
+                && port.admin_state_up
+                && port.addresses().any(|own| own.is_ipv4() == self.address.is_ipv4())
+        };
+        let is_new = model.get(Neighbour::id_of(self.network, self.address)).is_none();
+        first
+            .filter(|port| is_new || is_routers(port))
+            .or_else(|| model.referrers::<Port>(self.network).find(is_routers))
+            .or(first)
+    }
+}

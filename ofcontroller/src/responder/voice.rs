@@ -1,0 +1,93 @@
+//! Speaking on a network in the name of a router's port: asking for addresses, and announcing them.
+
+use std::net::{IpAddr, Ipv6Addr};
+
+use deuteron_openflow::Action;
+use deuteron_topology::{Family, FloatingIp, Id, Mac, Model, Node, Port, Router, Scope};
+use etherparse::{ArpHardwareId, ArpOperation, ArpPacket, EtherType, PacketBuilder};
+
+use super::Context;
+use super::frame::{ALL_NODES, Envelope, multicast_mac};
+use crate::pipeline::gateways::Errand;
+use crate::pipeline::matching::{NEIGHBOUR_ADVERTISEMENT, NEIGHBOUR_SOLICITATION};
+use crate::pipeline::register::{DISTRIBUTED, NETWORK};
+use crate::pipeline::{Site, Table, actions, forget_in_port, run};
+
+const SOURCE_MAC_OPTION: [u8; 2] = [1, 1];
+const TARGET_MAC_OPTION: [u8; 2] = [2, 1];
+const ROUTER_AND_OVERRIDE: [u8; 4] = [0xa0, 0, 0, 0];
+
+/// Puts `frame` on the network of `port`, which is a router's or a floating IP's. Says whether it
+/// surely went out, which for a gateway takes all of its nodes.
+pub fn speak(context: &mut Context, port: &Port, frame: Vec<u8>) -> Option<bool> {
+    let (model, is_connected) = (context.model(), context.is_connected);
+    let network = model.get(port.network)?;
+    let node = if port.interface_of().is_some() {
+        let carries =
+            |node: Id<Node>| model.get(node).is_some_and(|node| node.facts.carries(&network.segment));
+        context
+            .compiler
+            .graph()
+            .holders(Scope::of(network.id))
+            .find(|&node| is_connected(node) && carries(node))?
+    } else if let Some(router) = model.get::<Router>(port.device_id.parse().ok()?) {
+        for placement in router.gateway_nodes() {
+            context.send(placement.node, frame.clone(), Errand::Speak.actions(router));
+        }
+        router.gateway_nodes().first()?;
+        return Some(router.gateway_nodes().iter().all(|placement| is_connected(placement.node)));
+    } else {
+        Site::of(&context.compiler.view(), model.get::<FloatingIp>(port.device_id.parse().ok()?)?)?
+            .local?
+            .node
+    };
+    let distributed = Action::load(DISTRIBUTED, port.interface_of().is_some());
+    context.send(
+        node,
+        frame,
+        actions![forget_in_port(), Action::load(NETWORK, network.key), distributed, run(Table::Switch)],
+    );
+    Some(is_connected(node))
+}
+
+/// Asks who has `target`: only the MAC in `known`, or else everyone.
+pub fn question(model: &Model, asker: &Port, target: IpAddr, known: Option<Mac>) -> Option<Vec<u8>> {
+    let of_family = asker.fixed_ips.iter().filter(|fixed| Family::from(fixed.ip_address) == target.into());
+    let is_near = |subnet| {
+        model.get::<deuteron_topology::Subnet>(subnet).is_some_and(|subnet| subnet.cidr.contains(&target))
+    };
+    let own = of_family.min_by_key(|fixed| !is_near(fixed.subnet_id))?.ip_address;
+    let IpAddr::V6(target6) = target else {
+        return arp_request((asker.mac, own), (known.unwrap_or(Mac::BROADCAST), target));
+    };
+    let solicited = Ipv6Addr::from_bits(0xff02 << 112 | 0x1_ff00_0000 | target6.to_bits() & 0xff_ffff);
+    let to = known.map_or((multicast_mac(solicited), solicited.into()), |mac| (mac, target));
+    let body = [&target6.octets()[..], &SOURCE_MAC_OPTION, &asker.mac.0].concat();
+    Envelope { from: (asker.mac, own), to, hop_limit: 255 }.icmp(NEIGHBOUR_SOLICITATION, 0, [0; 4], &body)
+}
+
+/// Tells everyone that `address` is at `mac`.
+pub fn announcement(mac: Mac, address: IpAddr) -> Option<Vec<u8>> {
+    let IpAddr::V6(address6) = address else { return arp_request((mac, address), (Mac::BROADCAST, address)) };
+    let body = [&address6.octets()[..], &TARGET_MAC_OPTION, &mac.0].concat();
+    let envelope =
+        Envelope { from: (mac, address), to: (multicast_mac(ALL_NODES), ALL_NODES.into()), hop_limit: 255 };
+    envelope.icmp(NEIGHBOUR_ADVERTISEMENT, 0, ROUTER_AND_OVERRIDE, &body)
+}
+
+fn arp_request(from: (Mac, IpAddr), to: (Mac, IpAddr)) -> Option<Vec<u8>> {
+    let (IpAddr::V4(sender), IpAddr::V4(target)) = (from.1, to.1) else { return None };
+    let (hardware, protocol, request) = (ArpHardwareId::ETHERNET, EtherType::IPV4, ArpOperation::REQUEST);
+    let arp = ArpPacket::new(
+        hardware,
+        protocol,
+        request,
+        &from.0.0,
+        &sender.octets(),
+        &Mac::ZERO.0,
+        &target.octets(),
+    );
+    let mut frame = Vec::new();
+    PacketBuilder::ethernet2(from.0.0, to.0.0).arp(arp.ok()?).write(&mut frame).ok()?;
+    Some(frame)
+}
