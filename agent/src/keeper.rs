@@ -11,6 +11,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 
 use crate::repair::{Repair, repair};
+use crate::services::Shared;
 use crate::switch::{NotReady, Switch};
 use crate::{Settings, report};
 
@@ -21,6 +22,7 @@ const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(1);
 struct Keeper<'a> {
     settings: &'a Settings,
     replica: Replica<Switch>,
+    service_link: Option<String>,
     next_write: Instant,
     /// What was logged last, so that each is said once.
     failed_steps: Option<String>,
@@ -32,11 +34,14 @@ struct Keeper<'a> {
 pub async fn run(
     settings: &Settings,
     mut plans: watch::Receiver<Option<NodePlan>>,
+    mut service_links: watch::Receiver<Option<String>>,
     reports: watch::Sender<Option<Arc<NodeReport>>>,
+    shared: &Shared,
 ) -> Infallible {
     let mut keeper = Keeper {
         settings,
         replica: Replica::new(settings.ovsdb.clone(), Limits::default()),
+        service_link: None,
         next_write: Instant::now(),
         failed_steps: None,
         not_ready: None,
@@ -44,16 +49,21 @@ pub async fn run(
     };
     loop {
         let plan = plans.borrow_and_update().clone();
+        keeper.service_link.clone_from(&service_links.borrow_and_update());
         let repair = keeper.needed_repair(plan.as_ref());
         let has_work = repair.is_some();
         if let Some(repair) = repair.filter(|_| Instant::now() >= keeper.next_write) {
             keeper.write(repair).await;
         }
         let report = keeper.report().map(Arc::new);
+        if let Some(report) = &report {
+            shared.directory.send_modify(|directory| directory.follow_report(report));
+        }
         reports.send_if_modified(|published| std::mem::replace(published, report.clone()) != report);
         tokio::select! {
             () = keeper.replica.changed() => {}
             Ok(()) = plans.changed() => {}
+            Ok(()) = service_links.changed() => {}
             () = sleep_until(keeper.next_write), if has_work => {}
         }
     }
@@ -63,7 +73,9 @@ impl Keeper<'_> {
     fn needed_repair(&self, plan: Option<&NodePlan>) -> Option<Repair> {
         let fresh_id = || DatapathId(rand::random_range(1..=u64::MAX));
         // Whatever prevents a repair prevents a report too, and is logged there.
-        let repair = repair(self.replica.tables()?, self.settings, plan, None, fresh_id).ok()?;
+        let repair =
+            repair(self.replica.tables()?, self.settings, plan, self.service_link.as_deref(), fresh_id)
+                .ok()?;
         (!repair.operations.is_empty()).then_some(repair)
     }
 
@@ -91,7 +103,7 @@ impl Keeper<'_> {
         }
         self.faults = faults;
 
-        let report = report::report(switch, self.settings, None);
+        let report = report::report(switch, self.settings, self.service_link.as_deref());
         let not_ready = report.as_ref().err().cloned();
         match not_ready.as_ref().filter(|_| not_ready != self.not_ready) {
             Some(reason @ NotReady::UnknownDatapath { .. }) => tracing::error!("{reason}"),

@@ -1,7 +1,7 @@
 //! Keeps one node's bridges and ports as wanted, and reports what it sees.
 //!
-//! Two loops run side by side and share only the newest report and the newest plan, so that
-//! neither waits for the other: `keeper` talks to OVSDB, and `link` to the server.
+//! Three loops run side by side and share only the newest state, so that none waits for another:
+//! `keeper` talks to OVSDB, `link` to the server, and `services` to the guests.
 
 mod datapath;
 mod keeper;
@@ -11,25 +11,34 @@ mod peers;
 mod repair;
 mod report;
 mod server_url;
+mod services;
 mod settings;
 mod switch;
 #[cfg(test)]
 mod tests;
 
 use std::convert::Infallible;
+use std::sync::Arc;
 
+use futures_util::future::OptionFuture;
 use tokio::sync::watch;
 
 pub use deuteron_ovsdb::Endpoint;
 pub use server_url::ServerUrl;
-pub use settings::{Settings, Tunnels};
+use services::{Services, Shared};
+pub use settings::{Nova, ServiceSettings, Settings, Tunnels};
 
-/// Runs until it is dropped, which leaves the switch as it is.
+/// Runs until it is dropped, which leaves the switch and the service namespace as they are.
 pub async fn run(settings: Settings) -> Infallible {
     let (report_sender, reports) = watch::channel(None);
     let (plan_sender, plans) = watch::channel(None);
+    let (link_sender, service_link) = watch::channel(None);
+    let shared = Arc::<Shared>::default();
+    let services = settings.services.clone().map(|own| Services::start(own, shared.clone(), link_sender));
+    let services = OptionFuture::from(services).await;
     tokio::select! {
-        never = keeper::run(&settings, plans, report_sender) => never,
-        never = link::run(&settings, reports, plan_sender) => never,
+        never = keeper::run(&settings, plans, service_link, report_sender, &shared) => never,
+        never = link::run(&settings, reports, plan_sender, &shared) => never,
+        Some(never) = OptionFuture::from(services.map(Services::run)) => never,
     }
 }

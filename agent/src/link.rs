@@ -14,6 +14,7 @@ use tokio_tungstenite::tungstenite::protocol::WebSocketConfig;
 use tokio_tungstenite::tungstenite::{self, Message};
 use tokio_tungstenite::{WebSocketStream, client_async_with_config};
 
+use crate::services::Shared;
 use crate::{ServerUrl, Settings};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(25);
@@ -21,7 +22,7 @@ const MAX_BACKOFF: Duration = Duration::from_millis(500);
 const PING_INTERVAL: Duration = Duration::from_secs(5);
 /// A server that takes longer to accept, read or answer counts as gone.
 const PATIENCE: Duration = Duration::from_secs(15);
-const MAX_MESSAGE_BYTES: usize = 16 << 20;
+const MAX_MESSAGE_BYTES: usize = 64 << 20;
 
 type Reports = watch::Receiver<Option<Arc<NodeReport>>>;
 type Plans = watch::Sender<Option<NodePlan>>;
@@ -47,9 +48,10 @@ struct Link {
     server_ip: IpAddr,
     /// Whether the server has answered with a plan.
     accepted: bool,
+    is_confirming: bool,
 }
 
-pub async fn run(settings: &Settings, mut reports: Reports, plans: Plans) -> Infallible {
+pub async fn run(settings: &Settings, mut reports: Reports, plans: Plans, shared: &Shared) -> Infallible {
     let mut backoff = FIRST_BACKOFF;
     let mut last_problem = String::new();
     loop {
@@ -61,7 +63,8 @@ pub async fn run(settings: &Settings, mut reports: Reports, plans: Plans) -> Inf
             Err(_) => LinkError::Silent,
             Ok(Err(error)) => error,
             Ok(Ok(mut link)) => {
-                let Err(error) = link.converse(settings, &mut reports, &plans).await;
+                let Err(error) = link.converse(settings, &mut reports, &plans, shared).await;
+                shared.confirmed.send_replace(None);
                 if link.accepted {
                     backoff = FIRST_BACKOFF;
                     last_problem.clear();
@@ -85,9 +88,11 @@ impl Link {
         let stream = TcpStream::connect(server.address()).await?;
         stream.set_nodelay(true)?;
         let server_ip = stream.peer_addr()?.ip();
-        let config = WebSocketConfig::default().max_message_size(Some(MAX_MESSAGE_BYTES));
+        let config = WebSocketConfig::default()
+            .max_message_size(Some(MAX_MESSAGE_BYTES))
+            .max_frame_size(Some(MAX_MESSAGE_BYTES));
         let (socket, _) = client_async_with_config(server.websocket(), stream, Some(config)).await?;
-        Ok(Self { socket, server_ip, accepted: false })
+        Ok(Self { socket, server_ip, accepted: false, is_confirming: false })
     }
 
     async fn converse(
@@ -95,6 +100,7 @@ impl Link {
         settings: &Settings,
         reports: &mut Reports,
         plans: &Plans,
+        shared: &Shared,
     ) -> Result<Infallible, LinkError> {
         let [mut heartbeats, mut pings] = [settings.heartbeat_interval, PING_INTERVAL].map(|period| {
             let mut ticks = interval_at(Instant::now() + period, period);
@@ -103,6 +109,7 @@ impl Link {
         });
         let mut last_heard = Instant::now();
         let mut sent = None;
+        let mut wishes = shared.asked.subscribe();
         loop {
             let newest = reports.borrow_and_update().clone();
             if let Some(report) = newest.as_ref().filter(|_| newest != sent) {
@@ -111,9 +118,15 @@ impl Link {
             }
             tokio::select! {
                 Ok(()) = reports.changed() => {}
+                // One at a time, however many guests call.
+                Ok(()) = wishes.changed(), if !self.is_confirming => {
+                    let wish = *wishes.borrow_and_update();
+                    self.is_confirming = true;
+                    self.tell(&AgentMessage::Confirm(wish)).await?;
+                }
                 message = self.socket.next() => {
                     last_heard = Instant::now();
-                    self.hear(message.ok_or(LinkError::Closed)??, settings, plans)?;
+                    self.hear(message.ok_or(LinkError::Closed)??, settings, plans, shared)?;
                 }
                 // An agent that cannot see its switch should not look alive.
                 _ = heartbeats.tick(), if newest.is_some() => self.tell(&AgentMessage::Heartbeat).await?,
@@ -123,11 +136,25 @@ impl Link {
         }
     }
 
-    fn hear(&mut self, message: Message, settings: &Settings, plans: &Plans) -> Result<(), LinkError> {
+    fn hear(
+        &mut self,
+        message: Message,
+        settings: &Settings,
+        plans: &Plans,
+        shared: &Shared,
+    ) -> Result<(), LinkError> {
         let mut plan = match message {
             Message::Text(text) => match serde_json::from_str(&text)? {
                 ServerMessage::Plan(plan) => plan,
-                ServerMessage::Names(_) | ServerMessage::Current(_) => return Ok(()),
+                ServerMessage::Names(names) => {
+                    shared.directory.send_modify(|directory| directory.follow_names(names));
+                    return Ok(());
+                }
+                ServerMessage::Current(wish) => {
+                    self.is_confirming = false;
+                    shared.confirmed.send_replace(Some(wish));
+                    return Ok(());
+                }
                 ServerMessage::Refused { reason } => return Err(LinkError::Refused(reason)),
             },
             Message::Close(_) => return Err(LinkError::Closed),
@@ -136,8 +163,10 @@ impl Link {
         for controller in plan.controllers.iter_mut().filter(|address| address.ip().is_unspecified()) {
             controller.set_ip(self.server_ip);
         }
-        plans.send_replace(Some(plan));
+        shared.directory.send_modify(|directory| directory.follow_plan(std::mem::take(&mut plan.services)));
+        plans.send_if_modified(|known| known.replace(plan.clone()) != Some(plan));
         if !std::mem::replace(&mut self.accepted, true) {
+            shared.confirmed.send_replace(Some(0));
             tracing::info!("connected to the server at {} as {}", settings.server, settings.host);
         }
         Ok(())

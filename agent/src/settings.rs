@@ -1,7 +1,7 @@
 //! What the operator says about this node.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use deuteron_ovsdb::Endpoint;
@@ -25,6 +25,31 @@ pub struct Settings {
     pub gateway: bool,
     /// Not zero.
     pub heartbeat_interval: Duration,
+    /// `None` makes no service namespace, and so needs no privileges.
+    pub services: Option<ServiceSettings>,
+}
+
+#[derive(Clone, Debug)]
+pub struct ServiceSettings {
+    /// A file name under `/run/netns` that no other agent on the machine uses.
+    pub namespace: String,
+    pub nova: Nova,
+    /// Asked in order, for the names that are not the cloud's.
+    pub resolvers: Vec<SocketAddr>,
+}
+
+/// Nova's metadata service.
+#[derive(Clone)]
+pub struct Nova {
+    pub host: String,
+    pub port: u16,
+    pub shared_secret: String,
+}
+
+impl std::fmt::Debug for Nova {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Nova").field("host", &self.host).field("port", &self.port).finish_non_exhaustive()
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

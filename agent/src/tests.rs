@@ -28,6 +28,7 @@ fn settings() -> Settings {
             bfd_interval: Duration::from_millis(100),
         }),
         gateway: false,
+        services: None,
         heartbeat_interval: Duration::from_secs(1),
     }
 }

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use deuteron_agent::{Endpoint, ServerUrl};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
 use crate::config::{self, Config};
 
@@ -34,6 +35,9 @@ pub async fn run(args: Args) -> Result<()> {
     let config = Config::load(&args.config_file)?;
     let settings = config::agent::settings(&config, args)?;
     config.warn_of_unread();
+    // Each guest may hold about a hundred sockets of the services.
+    let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    setrlimit(Resource::RLIMIT_NOFILE, most_files, most_files)?;
     // Only a warning, for at boot the address may come later.
     if let Some(tunnels) = &settings.tunnels
         && let Err(error) = UdpSocket::bind((tunnels.local_ip, 0))

@@ -9,6 +9,8 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use deuteron_lab::{Datapath, Ending, Lab, Lease, Options};
 
+use crate::config::{self, Config};
+
 #[derive(clap::Args)]
 pub struct Args {
     /// The lab's folder. Labs in different folders can run at once
@@ -111,8 +113,18 @@ pub fn run(Args { dir, timeout, command }: Args) -> Result<ExitCode> {
             config_files,
             datapath,
         }) => {
-            let options =
-                Options { nodes, compute_only, physnets, servers, port, database, config_files, datapath };
+            let loopback_services = config::agent::loopback_services(&Config::load(&config_files)?)?;
+            let options = Options {
+                nodes,
+                compute_only,
+                physnets,
+                servers,
+                port,
+                database,
+                config_files,
+                loopback_services,
+                datapath,
+            };
             eprintln!("Starting a lab in {}", dir.display());
             let lab = Lab::up(&dir, options, timeout)?;
             println!("The lab is up, on the {} datapath. Its API is at {}", lab.datapath(), lab.url());

@@ -22,6 +22,12 @@ pub struct SwitchState {
 }
 
 #[derive(Deserialize)]
+pub struct Agent {
+    pub host: String,
+    pub alive: bool,
+}
+
+#[derive(Deserialize)]
 pub struct Port {
     pub id: Uuid,
     pub network_id: Uuid,
@@ -87,6 +93,10 @@ impl Lab {
 impl Api {
     pub fn switches(&self) -> Result<Vec<SwitchState>> {
         self.answer(self.client.get(format!("{}/deuteron/v1/switches", self.url)), "switches")
+    }
+
+    pub fn agents(&self) -> Result<Vec<Agent>> {
+        self.answer(self.client.get(format!("{}/v2.0/agents", self.url)), "agents")
     }
 
     pub fn show<T: DeserializeOwned>(&self, kind: &str, id: Uuid) -> Result<T> {

@@ -105,6 +105,11 @@ impl Lab {
         Namespace::named(format!("{}{name}", self.plan.namespace_prefix))
     }
 
+    /// The namespace that a node's agent makes. No guest's name has a colon.
+    pub fn service_namespace(&self, node: &str) -> Namespace {
+        self.namespace(&format!("{node}:services"))
+    }
+
     /// A command that runs `program` in a guest, a node, [`OUTSIDE`] or [`WIRE`].
     pub fn command(&self, name: &str, program: impl AsRef<std::ffi::OsStr>) -> Result<Command> {
         if let Ok(node) = self.node(name) {

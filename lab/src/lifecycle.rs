@@ -146,5 +146,6 @@ fn plan(dir: &Path, options: Options) -> Result<Plan> {
         openflow_port,
         database: options.database,
         config_files,
+        loopback_services: options.loopback_services.into_iter().filter(|at| at.ip().is_loopback()).collect(),
     })
 }

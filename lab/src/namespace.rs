@@ -57,6 +57,13 @@ impl Namespace {
         command
     }
 
+    /// For a program that names namespaces: under `ip netns exec`, those names would end with it.
+    pub(crate) fn command_sharing_mounts(&self, program: impl AsRef<OsStr>) -> Command {
+        let mut command = tool::command("nsenter");
+        command.arg(format!("--net={NAMES}/{}", self.name)).arg(program);
+        command
+    }
+
     /// Creates it with loopback up, and with `settings` for the interfaces to come.
     pub(crate) fn create(&self, settings: &[(&str, &str)]) -> Result<()> {
         tool::run(tool::command("ip").args(["netns", "add", &self.name]))?;

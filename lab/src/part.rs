@@ -111,8 +111,10 @@ impl Lab {
     }
 
     fn launch_agent(&self, node: &Node) -> Result<()> {
-        let mut command = self.switch(node).command(std::env::current_exe()?);
+        let mut command = self.namespace(&node.name).command_sharing_mounts(std::env::current_exe()?);
+        // In the environment, where no file of the user's can give all nodes the same name.
         command
+            .env("OS_DEUTERON__SERVICE_NAMESPACE", self.service_namespace(&node.name).name())
             .args(["agent", "--server", &self.url(), "--host", &node.name])
             .args(["--ovsdb", &format!("unix:{}", self.ovsdb_socket(node).display())])
             .args(["--local-ip", &node.tunnel_ip().to_string()])
@@ -149,9 +151,14 @@ impl Lab {
         needed.extend(nodes.iter().flat_map(|node| self.daemons(Part::Node(node))));
         let api = self.api()?;
         self.wait(&needed, || {
-            let switches = api.switches()?;
+            let (agents, switches) = (api.agents()?, api.switches()?);
             let mut late = Vec::new();
             for node in &nodes {
+                // Bridges stay programmed without their agent, but ports cannot be bound.
+                if !agents.iter().any(|agent| agent.host == node.name && agent.alive) {
+                    late.push(format!("the agent of {} has not connected", node.name));
+                    continue;
+                }
                 for bridge in node.bridges() {
                     match switches.iter().find(|switch| switch.node == node.name && switch.bridge == bridge) {
                         Some(switch) if switch.connected && switch.in_sync => {}

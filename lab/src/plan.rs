@@ -1,7 +1,8 @@
 //! What a lab consists of: its nodes, their addresses and everyone's configuration.
 
+use std::collections::BTreeSet;
 use std::fmt;
-use std::net::Ipv4Addr;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 use std::str::FromStr;
 
@@ -20,6 +21,8 @@ pub struct Options {
     pub port: u16,
     pub database: Option<String>,
     pub config_files: Vec<PathBuf>,
+    /// What those files name on the host's loopback. The nodes reach it by TCP and UDP.
+    pub loopback_services: Vec<SocketAddr>,
     /// `None` takes the kernel's where there is one.
     pub datapath: Option<Datapath>,
 }
@@ -96,6 +99,7 @@ pub(crate) struct Plan {
     pub openflow_port: u16,
     pub database: Option<String>,
     pub config_files: Vec<PathBuf>,
+    pub loopback_services: BTreeSet<SocketAddr>,
 }
 
 impl Plan {
@@ -103,9 +107,10 @@ impl Plan {
         (1..=self.physnet_count).map(Physnet)
     }
 
-    /// The ports of the host's loopback that every node reaches on its own.
-    pub fn relayed_ports(&self) -> Vec<u16> {
-        vec![self.api_port, self.openflow_port]
+    /// The addresses of the host's loopback that every node reaches on its own, by TCP.
+    pub fn relayed(&self) -> BTreeSet<SocketAddr> {
+        let server = [self.api_port, self.openflow_port].map(|port| (Ipv4Addr::LOCALHOST, port).into());
+        self.loopback_services.iter().copied().chain(server).collect()
     }
 
     pub fn server_config(&self) -> String {
@@ -193,6 +198,7 @@ mod tests {
             port: 9696,
             database: None,
             config_files: vec![],
+            loopback_services: vec![],
             datapath: None,
         };
         let nodes = options.checked_nodes().unwrap();

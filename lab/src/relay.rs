@@ -1,7 +1,7 @@
-//! The lab's own process. It lets sealed nodes reach the server on the host's loopback.
+//! The lab's own process. It lets sealed nodes reach the server, Nova and resolvers on the host's loopback.
 
 use std::io;
-use std::net::{Ipv4Addr, Shutdown, TcpListener, TcpStream};
+use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream, UdpSocket};
 use std::thread::{self, Scope};
 use std::time::Duration;
 
@@ -11,6 +11,10 @@ use crate::daemon::Daemon;
 use crate::{Datapath, Lab, tool};
 
 const NEIGHBOUR_REFRESH: Duration = Duration::from_secs(300);
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(2);
+const MAX_DATAGRAM: usize = 4096;
+/// Datagrams beyond these wait in the socket, or are lost.
+const EXCHANGES_AT_ONCE: usize = 4;
 
 impl Lab {
     pub(crate) fn relay_daemon(&self) -> Daemon {
@@ -28,20 +32,31 @@ impl Lab {
 
     /// Runs the relay for good.
     pub fn relay(&self) -> Result<()> {
-        let mut listeners = Vec::new();
+        let (mut listeners, mut sockets) = (Vec::new(), Vec::new());
         for node in self.nodes() {
-            for port in self.plan.relayed_ports() {
-                let listener = self
-                    .namespace(&node.name)
-                    .enter(|| TcpListener::bind((Ipv4Addr::LOCALHOST, port)))?
-                    .with_context(|| format!("cannot listen on port {port} in {}", node.name))?;
-                listeners.push((listener, port));
-            }
+            let failed = |address| format!("cannot listen on {address} in {}", node.name);
+            self.namespace(&node.name).enter(|| {
+                for address in self.plan.relayed() {
+                    listeners.push((TcpListener::bind(address).with_context(|| failed(address))?, address));
+                }
+                for &address in &self.plan.loopback_services {
+                    sockets.push((UdpSocket::bind(address).with_context(|| failed(address))?, address));
+                }
+                anyhow::Ok(())
+            })??;
         }
         std::fs::write(self.dir.join("relay/ready"), "")?;
         thread::scope(|scope| {
-            for (listener, port) in listeners {
-                scope.spawn(move || accept(scope, &listener, port));
+            for (listener, address) in listeners {
+                scope.spawn(move || accept(scope, &listener, address));
+            }
+            for (socket, address) in sockets.iter().flat_map(|each| [each; EXCHANGES_AT_ONCE]) {
+                // The asker learns of a failure by its own timeout.
+                scope.spawn(|| {
+                    loop {
+                        drop(exchange(socket, *address))
+                    }
+                });
             }
             if self.datapath() == Datapath::Userspace {
                 self.refresh_neighbours();
@@ -63,21 +78,21 @@ impl Lab {
     }
 }
 
-fn accept<'scope>(scope: &'scope Scope<'scope, '_>, listener: &TcpListener, port: u16) {
+fn accept<'scope>(scope: &'scope Scope<'scope, '_>, listener: &TcpListener, address: SocketAddr) {
     loop {
         match listener.accept() {
             // A refusal upstream only drops `node`, which is how its owner learns of it.
-            Ok((node, _)) => drop(scope.spawn(move || forward(&node, port))),
+            Ok((node, _)) => drop(scope.spawn(move || forward(&node, address))),
             Err(error) => {
-                eprintln!("cannot accept on port {port}: {error}");
+                eprintln!("cannot accept on {address}: {error}");
                 thread::sleep(Duration::from_secs(1));
             }
         }
     }
 }
 
-fn forward(node: &TcpStream, port: u16) -> io::Result<()> {
-    let host = &TcpStream::connect((Ipv4Addr::LOCALHOST, port))?;
+fn forward(node: &TcpStream, address: SocketAddr) -> io::Result<()> {
+    let host = &TcpStream::connect(address)?;
     node.set_nodelay(true)?;
     host.set_nodelay(true)?;
     // Either side may have closed already, so failures to copy and to shut down are all endings.
@@ -90,4 +105,16 @@ fn forward(node: &TcpStream, port: u16) -> io::Result<()> {
         let _ = node.shutdown(Shutdown::Both);
     });
     Ok(())
+}
+
+/// Carries one datagram to the host, and one back.
+fn exchange(node: &UdpSocket, address: SocketAddr) -> io::Result<usize> {
+    let mut datagram = [0; MAX_DATAGRAM];
+    let (length, asker) = node.recv_from(&mut datagram)?;
+    let host = UdpSocket::bind((address.ip(), 0))?;
+    host.connect(address)?;
+    host.set_read_timeout(Some(ANSWER_TIMEOUT))?;
+    host.send(&datagram[..length])?;
+    let length = host.recv(&mut datagram)?;
+    node.send_to(&datagram[..length], asker)
 }

@@ -10,9 +10,10 @@ use anyhow::{Context, Result, ensure};
 use crate::Datapath;
 
 /// Each program that every lab needs, with its Debian package.
-const NEEDED: [(&str, &str); 8] = [
+const NEEDED: [(&str, &str); 9] = [
     ("ip", "iproute2"),
     ("ethtool", "ethtool"),
+    ("nsenter", "util-linux"),
     ("setsid", "util-linux"),
     ("ovs-vswitchd", "openvswitch-switch"),
     ("ovs-vsctl", "openvswitch-switch"),

@@ -161,6 +161,7 @@ impl Server {
                 bfd_interval: Duration::from_millis(100),
             }),
             gateway: false,
+            services: None,
             heartbeat_interval: Duration::from_millis(50),
         }
     }

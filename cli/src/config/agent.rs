@@ -1,18 +1,23 @@
-//! The agent's settings, under the keys of Neutron's `openvswitch_agent.ini`.
+//! The agent's settings, under the keys of Neutron's `openvswitch_agent.ini`, `metadata_agent.ini`
+//! and `dhcp_agent.ini`.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::num::NonZeroU16;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use deuteron_agent::{Endpoint, Settings, Tunnels};
-use deuteron_topology::{Datapath, TunnelType};
+use deuteron_agent::{Endpoint, Nova, ServiceSettings, Settings, Tunnels};
+use deuteron_topology::{Datapath, TunnelType, service};
 
 use super::Config;
 use crate::agent::Args;
 
 const DEFAULT_OVSDB: &str = "/var/run/openvswitch/db.sock";
+const DEFAULT_NAMESPACE: &str = "deuteron-services";
+const DEFAULT_NOVA_HOST: &str = "127.0.0.1";
+const DEFAULT_NOVA_PORT: u16 = 8775;
+const MAX_RESOLVERS: usize = 15;
 const DEFAULT_VXLAN_PORT: u16 = 4789;
 const DEFAULT_BFD_INTERVAL: Duration = Duration::from_millis(100);
 const DEFAULT_HEARTBEAT: Duration = Duration::from_secs(5);
@@ -41,7 +46,64 @@ pub fn settings(config: &Config, args: Args) -> Result<Settings> {
         heartbeat_interval: config
             .get_with("agent", "report_interval", interval)?
             .unwrap_or(DEFAULT_HEARTBEAT),
+        services: Some(services(config)?),
     })
+}
+
+/// The addresses on loopback that the files name as Nova's or a resolver's. A default names none.
+pub fn loopback_services(config: &Config) -> Result<Vec<SocketAddr>> {
+    let ServiceSettings { nova, mut resolvers, .. } = services(config)?;
+    let is_set = |key| config.get::<String>("DEFAULT", key).map(|value| value.is_some());
+    if is_set("nova_metadata_host")? || is_set("nova_metadata_port")? {
+        let host = if nova.host == "localhost" { DEFAULT_NOVA_HOST } else { &nova.host };
+        resolvers.extend(host.parse().map(|host| SocketAddr::new(host, nova.port)));
+    }
+    resolvers.retain(|address| address.ip().is_loopback());
+    Ok(resolvers)
+}
+
+fn services(config: &Config) -> Result<ServiceSettings> {
+    config.get_with("DEFAULT", "nova_metadata_protocol", |protocol| match protocol {
+        "http" => Ok(()),
+        _ => Err("only http works; put a TLS proxy on the node, and name it in nova_metadata_host"),
+    })?;
+    let host = config.get_with("DEFAULT", "nova_metadata_host", nova_host)?;
+    let nova = Nova {
+        host: host.unwrap_or_else(|| DEFAULT_NOVA_HOST.into()),
+        port: config.get("DEFAULT", "nova_metadata_port")?.map_or(DEFAULT_NOVA_PORT, NonZeroU16::get),
+        shared_secret: config.get("DEFAULT", "metadata_proxy_shared_secret")?.unwrap_or_default(),
+    };
+    let resolvers = config.list("DEFAULT", "dnsmasq_dns_servers", resolver)?.unwrap_or_default();
+    if resolvers.len() > MAX_RESOLVERS {
+        return Err(config.invalid(
+            "DEFAULT",
+            "dnsmasq_dns_servers",
+            format!("expected at most {MAX_RESOLVERS}"),
+        ));
+    }
+    let namespace = config.get_with("deuteron", "service_namespace", namespace_name)?;
+    Ok(ServiceSettings { namespace: namespace.unwrap_or_else(|| DEFAULT_NAMESPACE.into()), nova, resolvers })
+}
+
+fn nova_host(text: &str) -> Result<String, &'static str> {
+    let is_name = text.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
+    let is_host = is_name || text.parse::<IpAddr>().is_ok();
+    is_host.then(|| text.to_owned()).ok_or("expected a host name or an IP address, with no port")
+}
+
+/// In the syntax of dnsmasq.
+fn resolver(text: &str) -> Result<SocketAddr, &'static str> {
+    let (address, port) = match text.split_once('#') {
+        Some((address, port)) => (address, port.parse().ok().map(NonZeroU16::get)),
+        None => (text, Some(service::DNS_PORT)),
+    };
+    let address = address.parse::<IpAddr>().ok().zip(port);
+    address.map(SocketAddr::from).ok_or("expected IP addresses, each with an optional #PORT")
+}
+
+fn namespace_name(text: &str) -> Result<String, &'static str> {
+    let is_file_name = text.len() <= 255 && !text.starts_with('.') && !text.contains(['/', '\0']);
+    is_file_name.then(|| text.to_owned()).ok_or("expected a file name that does not start with a dot")
 }
 
 fn host_name() -> Result<String> {
@@ -164,6 +226,15 @@ mod tests {
     }
 
     #[test]
+    fn a_lab_relays_only_what_is_named_and_on_loopback() {
+        let relayed =
+            |keys: &str| format!("{:?}", loopback_services(&config(&format!("[DEFAULT]\n{keys}"))).unwrap());
+        assert_eq!(relayed("nova_metadata_host = 192.0.2.1\ndnsmasq_dns_servers = 192.0.2.2"), "[]");
+        assert_eq!(relayed("dnsmasq_dns_servers = ::1#54, 127.0.0.2"), "[[::1]:54, 127.0.0.2:53]");
+        assert_eq!(relayed("nova_metadata_port = 9"), "[127.0.0.1:9]");
+    }
+
+    #[test]
     fn a_bad_value_stops_the_start() {
         for (section, key, value) in [
             ("ovs", "local_ip", "0.0.0.0"),
@@ -178,6 +249,11 @@ mod tests {
             ("agent", "tunnel_types", "vxlan"),
             ("agent", "vxlan_udp_port", "0"),
             ("agent", "report_interval", "NaN"),
+            ("deuteron", "bfd_interval_ms", "0"),
+            ("deuteron", "service_namespace", "../x"),
+            ("DEFAULT", "nova_metadata_protocol", "https"),
+            ("DEFAULT", "nova_metadata_host", "http://nova"),
+            ("DEFAULT", "dnsmasq_dns_servers", "192.0.2.1#0"),
         ] {
             let error = settings(&config(&format!("[{section}]\n{key} = {value}")), args()).unwrap_err();
             assert!(error.to_string().starts_with(&format!("a.ini:2: [{section}] {key}")), "{error}");

@@ -1,0 +1,151 @@
+//! What the services know of their callers. It stays as it was while the server is away.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::net::IpAddr;
+use std::time::Duration;
+
+use deuteron_topology::dns::{Host, HostId, ZoneId};
+use deuteron_topology::{Attachment, Caller, Id, NodeReport, Port, ServicePlan, ZoneUpdate};
+use tokio::sync::watch;
+
+const CONFIRM_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// Written by the link and the keeper, and read by the services.
+#[derive(Default)]
+pub struct Shared {
+    pub directory: watch::Sender<Directory>,
+    /// Counts the wishes to hear from the server that the directory is current.
+    pub asked: watch::Sender<u64>,
+    /// The last of those that the server has granted. `None` while it is away.
+    pub confirmed: watch::Sender<Option<u64>>,
+}
+
+#[derive(Default)]
+pub struct Directory {
+    pub plan: ServicePlan,
+    zones: HashMap<ZoneId, Zone>,
+    plugged: HashSet<Id<Port>>,
+}
+
+#[derive(Default)]
+pub struct Zone {
+    hosts: HashMap<HostId, Host>,
+    by_name: BTreeSet<(String, HostId)>,
+    by_address: BTreeSet<(IpAddr, HostId)>,
+}
+
+impl Shared {
+    /// Who has the slot now. Flows may give a slot to another port before the plan says so, so this
+    /// asks the server first, and without its word answers only if no unknown port could have the slot.
+    pub async fn identify(&self, slot: u16) -> Option<Caller> {
+        let is_current = self.confirm().await;
+        let directory = self.directory.borrow();
+        directory.caller(slot).filter(|_| is_current || directory.knows_every_guest()).cloned()
+    }
+
+    async fn confirm(&self) -> bool {
+        self.asked.send_modify(|asked| *asked += 1);
+        let (wish, mut confirmed) = (*self.asked.borrow(), self.confirmed.subscribe());
+        let answer = confirmed.wait_for(|confirmed| confirmed.is_none_or(|granted| granted >= wish));
+        matches!(tokio::time::timeout(CONFIRM_TIMEOUT, answer).await, Ok(Ok(granted)) if granted.is_some())
+    }
+}
+
+impl Directory {
+    pub fn follow_plan(&mut self, plan: ServicePlan) {
+        self.zones.retain(|zone, _| plan.zones.contains_key(zone));
+        self.plan = plan;
+    }
+
+    pub fn follow_names(&mut self, ZoneUpdate { zone, is_whole, hosts }: ZoneUpdate) {
+        let zone = self.zones.entry(zone).or_default();
+        if is_whole {
+            *zone = Zone::default();
+        }
+        hosts.into_iter().for_each(|(id, host)| zone.replace(id, host));
+    }
+
+    pub fn follow_report(&mut self, report: &NodeReport) {
+        let ports = report.bridges.iter().flat_map(|bridge| &bridge.ports);
+        let guest = |attachment: &Attachment| match *attachment {
+            Attachment::Guest(port) => Some(port),
+            _ => None,
+        };
+        self.plugged = ports.filter_map(|port| guest(&port.attachment)).collect();
+    }
+
+    /// A port that is not plugged in cannot be the one that calls.
+    pub fn caller(&self, slot: u16) -> Option<&Caller> {
+        self.plan.callers.get(&slot).filter(|caller| self.plugged.contains(&caller.port))
+    }
+
+    /// The caller's zones in order, each with its own domain, which may be empty.
+    pub fn zones_of<'a>(&'a self, caller: &'a Caller) -> impl Iterator<Item = (&'a Zone, &'a str)> {
+        caller.zones.iter().filter_map(|id| Some((self.zones.get(id)?, self.plan.zones.get(id)?.as_str())))
+    }
+
+    fn knows_every_guest(&self) -> bool {
+        let known = self.plan.callers.values().filter(|caller| self.plugged.contains(&caller.port));
+        known.count() == self.plugged.len()
+    }
+}
+
+impl Zone {
+    pub fn named(&self, name: &str) -> impl Iterator<Item = &Host> {
+        let from = self.by_name.range((name.to_owned(), Id::NIL)..);
+        from.take_while(move |(each, _)| each == name).filter_map(|(_, id)| self.hosts.get(id))
+    }
+
+    pub fn at(&self, address: IpAddr) -> Option<&Host> {
+        let (_, id) =
+            self.by_address.range((address, Id::NIL)..).next().filter(|(each, _)| *each == address)?;
+        self.hosts.get(id)
+    }
+
+    fn replace(&mut self, id: HostId, host: Option<Host>) {
+        if let Some(Host { name, addresses }) = self.hosts.remove(&id) {
+            self.by_name.remove(&(name, id));
+            addresses.into_iter().for_each(|address| _ = self.by_address.remove(&(address, id)));
+        }
+        if let Some(host) = host {
+            self.by_name.extend((!host.name.is_empty()).then(|| (host.name.clone(), id)));
+            self.by_address.extend(host.addresses.iter().map(|&address| (address, id)));
+            self.hosts.insert(id, host);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn plan(port: Id<Port>) -> ServicePlan {
+        let (device_id, project_id, addresses, zones) = Default::default();
+        let callers = [(7, Caller { port, device_id, project_id, addresses, zones })].into();
+        ServicePlan { callers, ..ServicePlan::default() }
+    }
+
+    #[tokio::test]
+    async fn a_slot_that_may_have_changed_hands_never_gives_the_old_identity() {
+        let (shared, old, new) = (Shared::default(), Id::random(), Id::random());
+        let plug =
+            |ports: &[_]| shared.directory.send_modify(|all| all.plugged = ports.iter().copied().collect());
+        let identify = async || shared.identify(7).await.map(|caller| caller.port);
+        shared.directory.send_modify(|directory| directory.follow_plan(plan(old)));
+        plug(&[old]);
+        assert_eq!(identify().await, Some(old));
+        plug(&[new]);
+        assert_eq!(identify().await, None);
+        plug(&[old, new]);
+        assert_eq!(identify().await, None);
+
+        shared.confirmed.send_replace(Some(0));
+        let mut asked = shared.asked.subscribe();
+        let server = async {
+            asked.changed().await.unwrap();
+            shared.directory.send_modify(|directory| directory.follow_plan(plan(new)));
+            shared.confirmed.send_replace(Some(*asked.borrow()));
+        };
+        assert_eq!(tokio::join!(identify(), server).0, Some(new));
+    }
+}

@@ -1,0 +1,124 @@
+//! Neighbour advertisements for routers and for the services' own address.
+//!
+//! The flows put all that an answer needs into the solicitation, so this works without a plan.
+
+use std::convert::Infallible;
+use std::net::Ipv6Addr;
+use std::os::fd::AsRawFd;
+
+use anyhow::{Context, Result};
+use deuteron_topology::service;
+use etherparse::{Icmpv6Type, LinkSlice, NetSlice, PacketBuilder, SlicedPacket, TransportSlice};
+use nix::libc::{BPF_ABS, BPF_B, BPF_JEQ, BPF_JMP, BPF_LD, BPF_RET, ETH_P_IPV6, IPPROTO_ICMPV6};
+use socket2::{Domain, SockFilter, Socket, Type};
+use tokio::net::UdpSocket;
+
+use super::{PAUSE_AFTER_ERROR, wiring};
+
+const SOLICITATION: u8 = 135;
+const ADVERTISEMENT: u8 = 136;
+const ROUTER: u8 = 0x80;
+const SOLICITED: u8 = 0x40;
+const OVERRIDE: u8 = 0x20;
+/// The option's type, and its length in eights of bytes.
+const TARGET_MAC_OPTION: [u8; 2] = [2, 1];
+/// Shows that no router has forwarded a packet.
+const HOP_LIMIT: u8 = 255;
+const ALL_NODES: ([u8; 6], Ipv6Addr) = ([0x33, 0x33, 0, 0, 0, 1], Ipv6Addr::new(0xff02, 0, 0, 0, 0, 0, 0, 1));
+const MAX_FRAME: usize = 1514;
+const NEXT_HEADER_OFFSET: u32 = 20;
+
+/// Keeps DNS and metadata traffic from filling the socket's buffer.
+const ONLY_ICMP: [SockFilter; 4] = [
+    SockFilter::new((BPF_LD | BPF_B | BPF_ABS) as u16, 0, 0, NEXT_HEADER_OFFSET),
+    SockFilter::new((BPF_JMP | BPF_JEQ) as u16, 0, 1, IPPROTO_ICMPV6 as u32),
+    SockFilter::new(BPF_RET as u16, 0, 0, MAX_FRAME as u32),
+    SockFilter::new(BPF_RET as u16, 0, 0, 0),
+];
+
+/// A packet socket, under the type that tokio has for datagrams.
+pub fn open(link: &str) -> Result<UdpSocket> {
+    let protocol = i32::from((ETH_P_IPV6 as u16).to_be());
+    let socket = Socket::new(Domain::PACKET, Type::RAW.nonblocking(), Some(protocol.into()))?;
+    socket.attach_filter(&ONLY_ICMP)?;
+    let mut entries = wiring::link_entries()?.into_iter().filter(|entry| entry.interface_name == link);
+    let address = entries.find_map(|entry| entry.address?.as_link_addr().copied());
+    nix::sys::socket::bind(socket.as_raw_fd(), &address.context("the veth is gone")?)?;
+    Ok(UdpSocket::from_std(socket.into())?)
+}
+
+pub async fn serve(socket: UdpSocket) -> Infallible {
+    let mut frame = [0; MAX_FRAME];
+    loop {
+        match socket.recv(&mut frame).await {
+            // A lost answer is asked for again.
+            Ok(length) => drop(answer(&frame[..length]).map(|answer| socket.try_send(&answer))),
+            Err(_) => tokio::time::sleep(PAUSE_AFTER_ERROR).await,
+        }
+    }
+}
+
+fn answer(frame: &[u8]) -> Option<Vec<u8>> {
+    let packet = SlicedPacket::from_ethernet(frame).ok()?;
+    let (LinkSlice::Ethernet2(ethernet), NetSlice::Ipv6(ip), TransportSlice::Icmpv6(icmp)) =
+        (packet.link?, packet.net?, packet.transport?)
+    else {
+        return None;
+    };
+    let (ip, mac, target) = (ip.header(), ethernet.destination(), icmp.payload().first_chunk::<16>()?);
+    let is_valid = (icmp.type_u8(), icmp.code_u8(), ip.hop_limit()) == (SOLICITATION, 0, HOP_LIMIT)
+        && service::DISCOVERY.contains(&ip.destination_addr())
+        && icmp.is_checksum_valid(ip.source(), ip.destination());
+    if !is_valid {
+        return None;
+    }
+    // A host that checks whether an address is free has none yet to be answered at.
+    let ((to_mac, to), solicited) = match ip.source_addr() {
+        Ipv6Addr::UNSPECIFIED => (ALL_NODES, 0),
+        asker => ((ethernet.source(), asker), SOLICITED),
+    };
+    let flags = OVERRIDE | solicited | if mac == service::MAC.0 { 0 } else { ROUTER };
+    let headers = PacketBuilder::ethernet2(mac, to_mac)
+        .ipv6(ip.destination(), to.octets(), HOP_LIMIT)
+        .icmpv6(Icmpv6Type::Unknown { type_u8: ADVERTISEMENT, code_u8: 0, bytes5to8: [flags, 0, 0, 0] });
+    let mut answer = Vec::new();
+    headers.write(&mut answer, &[&target[..], &TARGET_MAC_OPTION, &mac].concat()).ok()?;
+    Some(answer)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const GUEST: [u8; 6] = [0xfa, 0x16, 0x3e, 0, 0, 1];
+    const GATEWAY: [u8; 6] = [0xfa, 0x16, 0x3e, 0, 0, 2];
+    const TARGET: [u8; 16] = [0x20; 16];
+    const FLAGS: usize = 58;
+
+    fn solicitation(from: &str, mac: [u8; 6], hop_limit: u8) -> Vec<u8> {
+        let (from, to) = (from.parse::<Ipv6Addr>().unwrap(), service::DISCOVERY.network());
+        let headers = PacketBuilder::ethernet2(GUEST, mac).ipv6(from.octets(), to.octets(), hop_limit);
+        let mut frame = Vec::new();
+        headers.icmpv6_raw(SOLICITATION, 0, [0; 4]).write(&mut frame, &TARGET).unwrap();
+        frame
+    }
+
+    #[test]
+    fn the_flags_say_who_answers_and_whether_it_was_asked() {
+        let of_router = answer(&solicitation("fe80::1", GATEWAY, 255)).unwrap();
+        assert_eq!((&of_router[..12], of_router[FLAGS]), (&[GUEST, GATEWAY].concat()[..], 0xe0));
+        assert_eq!(of_router[FLAGS + 4..], [&TARGET[..], &[2, 1], &GATEWAY].concat());
+        assert_eq!(answer(&solicitation("fe80::1", service::MAC.0, 255)).unwrap()[FLAGS], 0x60);
+        let to_all = answer(&solicitation("::", GATEWAY, 255)).unwrap();
+        assert_eq!((&to_all[..6], to_all[FLAGS]), (&ALL_NODES.0[..], 0xa0));
+    }
+
+    #[test]
+    fn a_forwarded_cut_or_corrupt_solicitation_gets_no_answer() {
+        assert_eq!(answer(&solicitation("fe80::1", GATEWAY, 254)), None);
+        let mut frame = solicitation("fe80::1", GATEWAY, 255);
+        assert!((0..frame.len()).all(|length| answer(&frame[..length]).is_none()));
+        frame[FLAGS + 4] ^= 1;
+        assert_eq!(answer(&frame), None);
+    }
+}

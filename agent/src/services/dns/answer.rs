@@ -1,0 +1,93 @@
+//! Decides what becomes of one query. No I/O.
+
+use std::net::IpAddr;
+
+use deuteron_topology::Caller;
+use deuteron_topology::dns::{generated_address, generated_name, relative};
+use hickory_proto::op::{Edns, Message, MessageType, Metadata, OpCode, Query, ResponseCode};
+use hickory_proto::rr::rdata::PTR;
+use hickory_proto::rr::{DNSClass, Name, RData, Record, RecordType};
+
+use super::MAX_DATAGRAM;
+use crate::services::directory::{Directory, Zone};
+
+const TTL_SECONDS: u32 = 5;
+/// Keeps an answer within a TCP message, however many ports share a name.
+const MAX_RECORDS: usize = 1000;
+
+/// `None` leaves the query to the resolvers.
+pub fn answer(directory: &Directory, slot: u16, request: &Message) -> Option<Message> {
+    let refuse = |code| Some(reply(request, code));
+    if request.metadata.op_code != OpCode::Query {
+        return refuse(ResponseCode::NotImp);
+    }
+    let [query] = &request.queries[..] else { return refuse(ResponseCode::FormErr) };
+    // A resolver may trust the node's address with a transfer.
+    if query.query_class != DNSClass::IN || [RecordType::AXFR, RecordType::IXFR].contains(&query.query_type) {
+        return refuse(ResponseCode::Refused);
+    }
+    let Some(caller) = directory.caller(slot) else { return refuse(ResponseCode::ServFail) };
+
+    let complete = query.name.to_ascii().to_ascii_lowercase();
+    let (name, cloud_domain) = (complete.trim_end_matches('.'), &*directory.plan.dns_domain);
+    let (code, data) = match lookup(directory, caller, query, name) {
+        Some(data) => (ResponseCode::NoError, data),
+        None if name == cloud_domain => (ResponseCode::NoError, Vec::new()),
+        None if relative(name, cloud_domain).is_some() => (ResponseCode::NXDomain, Vec::new()),
+        None => return None,
+    };
+    let mut answer = reply(request, code);
+    answer.metadata.authoritative = true;
+    let wanted =
+        data.into_iter().filter(|data| [data.record_type(), RecordType::ANY].contains(&query.query_type));
+    answer.add_answers(
+        wanted.take(MAX_RECORDS).map(|data| Record::from_rdata(query.name.clone(), TTL_SECONDS, data)),
+    );
+    Some(answer)
+}
+
+/// An answer with no records.
+pub fn reply(request: &Message, code: ResponseCode) -> Message {
+    let mut reply = Message::new(request.metadata.id, MessageType::Response, request.metadata.op_code);
+    reply.metadata = Metadata::response_from_request(&request.metadata);
+    (reply.metadata.response_code, reply.metadata.recursion_available) = (code, true);
+    reply.add_queries(request.queries.first().cloned());
+    if request.edns.is_some() {
+        reply.edns.insert(Edns::new()).set_max_payload(MAX_DATAGRAM);
+    }
+    reply
+}
+
+/// Every record of the name, if the caller can see it.
+fn lookup(directory: &Directory, caller: &Caller, query: &Query, name: &str) -> Option<Vec<RData>> {
+    let cloud_domain = &*directory.plan.dns_domain;
+    let reversed = query.name.parse_arpa_name().ok().filter(|net| net.prefix_len() == net.max_prefix_len());
+    directory.zones_of(caller).find_map(|(zone, own_domain)| {
+        if let Some(net) = reversed {
+            let name = name_of(zone, net.addr(), own_domain, cloud_domain)?;
+            return Some(vec![RData::PTR(PTR(Name::from_ascii(name).ok()?))]);
+        }
+        let complete = format!("{name}.");
+        let short = (!name.contains('.')).then_some(name);
+        let forms = [relative(name, cloud_domain), relative(name, own_domain), short, Some(&complete)];
+        let addresses = forms.into_iter().flatten().find_map(|form| addresses_of(zone, form))?;
+        Some(addresses.into_iter().map(RData::from).collect())
+    })
+}
+
+/// A port cannot take a generated name from the holder of its address.
+fn addresses_of(zone: &Zone, name: &str) -> Option<Vec<IpAddr>> {
+    if let Some(address) = generated_address(name).filter(|&address| zone.at(address).is_some()) {
+        return Some(vec![address]);
+    }
+    let addresses = zone.named(name).flat_map(|host| host.addresses.iter().copied());
+    Some(Vec::from_iter(addresses)).filter(|addresses| !addresses.is_empty())
+}
+
+fn name_of(zone: &Zone, address: IpAddr, own_domain: &str, cloud_domain: &str) -> Option<String> {
+    Some(match &*zone.at(address)?.name {
+        "" => format!("{}.{cloud_domain}.", generated_name(address)),
+        complete if complete.ends_with('.') => complete.to_owned(),
+        name => format!("{name}.{}.", if own_domain.is_empty() { cloud_domain } else { own_domain }),
+    })
+}

@@ -1,0 +1,157 @@
+//! Relays a guest's request to Nova's metadata service, and vouches for who sent it.
+
+use std::convert::Infallible;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use bytes::Bytes;
+use deuteron_topology::Caller;
+use hmac::{Hmac, KeyInit, Mac};
+use http_body_util::{BodyExt, Full, Limited};
+use hyper::body::Incoming;
+use hyper::header::{CONTENT_TYPE, HOST, HeaderValue};
+use hyper::service::service_fn;
+use hyper::{Request, Response, StatusCode, client, server};
+use hyper_util::rt::TokioIo;
+use sha2::Sha256;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::time::timeout;
+
+use super::{Quota, Shared};
+use crate::{Nova, ServiceSettings};
+
+const CONNECTIONS_PER_CALLER: usize = 16;
+const CONNECTION_LIFETIME: Duration = Duration::from_secs(45);
+const NOVA_TIMEOUT: Duration = Duration::from_secs(30);
+const MAX_REQUEST_HEAD: usize = 16 << 10;
+const MAX_REQUEST_BODY: usize = 64 << 10;
+const MAX_ANSWER_BODY: usize = 2 << 20;
+
+type Body = Full<Bytes>;
+
+pub struct Relay {
+    settings: Arc<ServiceSettings>,
+    shared: Arc<Shared>,
+    connections: Quota,
+}
+
+impl Relay {
+    pub fn new(settings: Arc<ServiceSettings>, shared: Arc<Shared>) -> Self {
+        Self { settings, shared, connections: Quota::new(CONNECTIONS_PER_CALLER) }
+    }
+
+    pub async fn serve(self: Arc<Self>, listener: TcpListener) -> Infallible {
+        let converse = |stream, from, slot| self.clone().converse(stream, from, slot);
+        super::accept(listener, &self.connections, CONNECTION_LIFETIME, converse).await
+    }
+
+    async fn converse(self: Arc<Self>, stream: TcpStream, from: SocketAddr, slot: u16) -> hyper::Result<()> {
+        // Settled before the request is read: holding a connection open wins no later port's identity.
+        let caller = self.shared.identify(slot).await;
+        let answer = async |request| Ok::<_, Infallible>(self.answer(request, caller.as_ref(), from).await);
+        let mut http = server::conn::http1::Builder::new();
+        http.keep_alive(false).half_close(true).max_buf_size(MAX_REQUEST_HEAD);
+        http.serve_connection(TokioIo::new(stream), service_fn(&answer)).await
+    }
+
+    async fn answer(
+        &self,
+        request: Request<Incoming>,
+        caller: Option<&Caller>,
+        from: SocketAddr,
+    ) -> Response<Body> {
+        let Some(caller) = caller else {
+            return refusal(
+                StatusCode::SERVICE_UNAVAILABLE,
+                "This node cannot tell yet who you are. Try again.",
+            );
+        };
+        if caller.device_id.is_empty() {
+            return refusal(StatusCode::NOT_FOUND, "This port belongs to no instance.");
+        }
+        let (head, body) = request.into_parts();
+        let Ok(body) = Limited::new(body, MAX_REQUEST_BODY).collect().await else {
+            return refusal(
+                StatusCode::PAYLOAD_TOO_LARGE,
+                "The request's body is cut short, or over 64 KiB.",
+            );
+        };
+        let nova = &self.settings.nova;
+        let Ok(request) = vouch(nova, caller, from, &head, body.to_bytes()) else {
+            return refusal(
+                StatusCode::BAD_REQUEST,
+                "The path, or the port's device_id, cannot be passed on.",
+            );
+        };
+        let answer = timeout(NOVA_TIMEOUT, ask(nova, request)).await.context("it is silent").flatten();
+        answer.unwrap_or_else(|error| {
+            // Guests can cause any number of these.
+            tracing::debug!("no metadata from {}:{}: {error:#}", nova.host, nova.port);
+            refusal(StatusCode::SERVICE_UNAVAILABLE, &format!("Nova's metadata service failed: {error}"))
+        })
+    }
+}
+
+/// Takes the method and the path from the guest, and none of its headers.
+fn vouch(
+    nova: &Nova,
+    caller: &Caller,
+    from: SocketAddr,
+    guest: &hyper::http::request::Parts,
+    body: Bytes,
+) -> Result<Request<Body>> {
+    let path = guest.uri.path_and_query().filter(|path| path.as_str().starts_with('/')).context("no path")?;
+    let address = caller.addresses.iter().min_by_key(|address| address.is_ipv4() != from.is_ipv4());
+    let host = if nova.host.contains(':') { format!("[{}]", nova.host) } else { nova.host.clone() };
+    let mut request = Request::builder()
+        .method(&guest.method)
+        .uri(path.clone())
+        .header(HOST, format!("{host}:{}", nova.port))
+        .header("X-Instance-ID", &caller.device_id)
+        .header("X-Tenant-ID", &caller.project_id)
+        .header("X-Instance-ID-Signature", signature(&nova.shared_secret, &caller.device_id)?);
+    if let Some(address) = address {
+        request = request.header("X-Forwarded-For", address.to_string());
+    }
+    Ok(request.body(body.into())?)
+}
+
+fn signature(secret: &str, instance: &str) -> Result<String> {
+    let digest = Hmac::<Sha256>::new_from_slice(secret.as_bytes())?.chain_update(instance).finalize();
+    Ok(digest.into_bytes().iter().map(|byte| format!("{byte:02x}")).collect())
+}
+
+async fn ask(nova: &Nova, request: Request<Body>) -> Result<Response<Body>> {
+    let stream = TcpStream::connect((nova.host.as_str(), nova.port)).await?;
+    let (mut sender, connection) = client::conn::http1::handshake(TokioIo::new(stream)).await?;
+    let exchange = async move {
+        let (head, body) = sender.send_request(request).await?.into_parts();
+        let body = Limited::new(body, MAX_ANSWER_BODY).collect().await.map_err(|error| anyhow!(error))?;
+        let mut answer = Response::new(Body::new(body.to_bytes()));
+        *answer.status_mut() = head.status;
+        answer.headers_mut().extend(head.headers.get(CONTENT_TYPE).map(|kind| (CONTENT_TYPE, kind.clone())));
+        Ok(answer)
+    };
+    // The connection ends when the exchange drops its sender, and its errors show there too.
+    tokio::join!(exchange, connection).0
+}
+
+fn refusal(status: StatusCode, reason: &str) -> Response<Body> {
+    let mut response = Response::new(format!("{reason}\n").into());
+    *response.status_mut() = status;
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("text/plain"));
+    response
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_signature_is_that_of_rfc_4231() {
+        assert_eq!(
+            super::signature("Jefe", "what do ya want for nothing?").unwrap(),
+            "5bdcc146bf60754e6a042426089575c75a003f089d2739839dec58b964ec3843"
+        );
+    }
+}

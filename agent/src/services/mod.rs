@@ -1,0 +1,141 @@
+//! The node's service namespace, and what guests reach in it.
+//!
+//! Only the listening sockets are in the namespace. The agent's own runtime serves them, so its
+//! connections to Nova and to resolvers leave from the node.
+
+mod directory;
+mod discovery;
+mod dns;
+mod metadata;
+mod namespace;
+mod quota;
+mod wiring;
+
+use std::convert::Infallible;
+use std::io;
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use deuteron_topology::{Family, service};
+use tokio::net::{TcpListener, TcpStream, UdpSocket};
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+
+use crate::ServiceSettings;
+pub use directory::Shared;
+use namespace::Namespace;
+use quota::Quota;
+
+const CHECK_INTERVAL: Duration = Duration::from_secs(1);
+/// After an error on a listening socket, such as a lack of file descriptors.
+const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(100);
+
+pub struct Services {
+    settings: Arc<ServiceSettings>,
+    shared: Arc<Shared>,
+    /// The name of the interface that leads into the namespace.
+    link: watch::Sender<Option<String>>,
+    namespace: Option<Namespace>,
+    tasks: JoinSet<Infallible>,
+    last_problem: Option<String>,
+}
+
+impl Services {
+    /// Returns after a first attempt, so that a restarted agent never takes its link for unwanted.
+    pub async fn start(
+        settings: ServiceSettings,
+        shared: Arc<Shared>,
+        link: watch::Sender<Option<String>>,
+    ) -> Self {
+        let (settings, tasks) = (Arc::new(settings), JoinSet::new());
+        let mut services = Self { settings, shared, link, namespace: None, tasks, last_problem: None };
+        services.check().await;
+        services
+    }
+
+    pub async fn run(mut self) -> Infallible {
+        loop {
+            sleep(CHECK_INTERVAL).await;
+            self.check().await;
+        }
+    }
+
+    async fn check(&mut self) {
+        let problem = self.repair().await.err().map(|error| format!("{error:#}"));
+        if let Some(problem) = problem.as_ref().filter(|_| problem != self.last_problem) {
+            tracing::error!(
+                "guests have no metadata, DNS or IPv6 router: in the namespace {}: {problem}; trying again each second",
+                self.settings.namespace
+            );
+        }
+        self.last_problem = problem;
+    }
+
+    async fn repair(&mut self) -> Result<()> {
+        let namespace = Namespace::named(&self.settings.namespace, self.namespace.as_ref())?;
+        let namespace = &*self.namespace.insert(namespace);
+        let is_serving = !self.tasks.is_empty() && self.tasks.try_join_next().is_none();
+        let whole_link = wiring::whole_link(namespace)?;
+        if is_serving && whole_link == *self.link.borrow() {
+            return Ok(());
+        }
+        self.tasks.shutdown().await;
+        let link = match whole_link {
+            Some(link) => link,
+            None => wiring::lay(namespace).await?,
+        };
+        self.link.send_replace(Some(link.clone()));
+        self.tasks = namespace.enter(|| serve(&link, &self.settings, &self.shared))?;
+        tracing::info!("serving guests in the namespace {}, by {link}", self.settings.namespace);
+        Ok(())
+    }
+}
+
+/// Opens the sockets in the calling thread's namespace.
+fn serve(link: &str, settings: &Arc<ServiceSettings>, shared: &Arc<Shared>) -> Result<JoinSet<Infallible>> {
+    let mut tasks = JoinSet::new();
+    tasks.spawn(discovery::serve(discovery::open(link).context("cannot open a packet socket")?));
+    let relay = Arc::new(metadata::Relay::new(settings.clone(), shared.clone()));
+    let resolver = Arc::new(dns::Resolver::new(settings.clone(), shared.clone()));
+    for address in Family::BOTH.map(service::inner_address) {
+        let failed = || format!("cannot listen on {address}");
+        tasks.spawn(relay.clone().serve(listen(address, service::METADATA_PORT).with_context(failed)?));
+        tasks.spawn(resolver.clone().serve_tcp(listen(address, service::DNS_PORT).with_context(failed)?));
+        let socket = std::net::UdpSocket::bind((address, service::DNS_PORT)).with_context(failed)?;
+        socket.set_nonblocking(true)?;
+        tasks.spawn(resolver.clone().serve_udp(UdpSocket::from_std(socket)?));
+    }
+    Ok(tasks)
+}
+
+fn listen(address: IpAddr, port: u16) -> io::Result<TcpListener> {
+    let listener = std::net::TcpListener::bind((address, port))?;
+    listener.set_nonblocking(true)?;
+    TcpListener::from_std(listener)
+}
+
+/// Runs `converse` on each connection for at most `lifetime`. One beyond its caller's quota is closed.
+async fn accept<F: Future<Output: Send> + Send + 'static>(
+    listener: TcpListener,
+    quota: &Quota,
+    lifetime: Duration,
+    converse: impl Fn(TcpStream, SocketAddr, u16) -> F,
+) -> Infallible {
+    let mut conversations = JoinSet::new();
+    loop {
+        let Ok((stream, from)) = listener.accept().await else {
+            sleep(PAUSE_AFTER_ERROR).await;
+            continue;
+        };
+        while conversations.try_join_next().is_some() {}
+        if let Some(slot) = service::caller_slot(from.ip())
+            && let Some(share) = quota.take(slot)
+        {
+            let conversation = timeout(lifetime, converse(stream, from, slot));
+            conversations.spawn(async move { drop((conversation.await, share)) });
+        }
+    }
+}
