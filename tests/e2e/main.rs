@@ -2,13 +2,23 @@
 
 mod admin_state;
 mod arp;
+mod crowded_node;
 mod dhcp;
+mod dns;
+mod filtering;
+mod floating_ips;
 mod flooding;
+mod gateways;
+mod ipv6;
 mod isolation;
 mod lab;
+mod metadata;
 mod network_types;
 mod openflow_port;
 mod openstack_client;
+mod port_security;
 mod port_status;
 mod reconciliation;
 mod restarts;
+mod routing;
+mod security_groups;

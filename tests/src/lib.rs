@@ -2,11 +2,15 @@
 //! sends real packets from sockets opened inside the guests. Every helper panics on failure.
 
 mod api;
+pub mod datagram;
 pub mod frame;
 mod host;
 mod lab;
 mod link;
+pub mod packet;
 mod program;
+pub mod services;
+pub mod site;
 mod traffic;
 
 use std::time::{Duration, Instant};
