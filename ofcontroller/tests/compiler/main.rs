@@ -1,0 +1,167 @@
+//! The compiler, on random clouds.
+
+mod cloud;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use cloud::{Cloud, bridges};
+use deuteron_ofcontroller::compiler::{BridgeId, Compiler, Cookie, Item, ItemKey, Program};
+use deuteron_ofcontroller::pipeline::{self, Drop, PhysicalTable, Table, TunnelTable};
+use deuteron_topology::{Bridge, KINDS, Kind, Port, PortStatus, Settings};
+
+fn compiler() -> Compiler {
+    Compiler::new(pipeline::rules(), Settings::default())
+}
+
+fn from_nothing(cloud: &Cloud) -> Compiler {
+    let mut compiler = compiler();
+    compiler.set_model(cloud.model.clone());
+    cloud.wirings.iter().for_each(|(bridge, wiring)| compiler.set_wiring(bridge.clone(), wiring.clone()));
+    compiler.compile();
+    compiler
+}
+
+/// Knows only the edits that it was sent, and only when the compiler said that its program changed.
+#[derive(Default)]
+struct Switch {
+    installed: Program,
+    items: BTreeMap<ItemKey, Item>,
+}
+
+impl Switch {
+    fn follow(&mut self, program: Program) {
+        let edits = program.edits_since(&self.installed);
+        for item in &edits.remove {
+            assert_eq!(self.items.remove(&item.key()).as_ref(), Some(item));
+        }
+        let overwritten: Vec<_> =
+            edits.add.into_iter().filter_map(|item| self.items.insert(item.key(), item)).collect();
+        assert_eq!(overwritten, edits.overwritten);
+        self.installed = program;
+    }
+}
+
+struct Run {
+    cloud: Cloud,
+    compiler: Compiler,
+    switches: BTreeMap<BridgeId, Switch>,
+}
+
+impl Run {
+    fn new(seed: u64) -> Self {
+        Self { cloud: Cloud::new(seed), compiler: compiler(), switches: BTreeMap::new() }
+    }
+
+    fn change(&mut self) {
+        let rewired = self.cloud.change();
+        self.compiler.set_model(self.cloud.model.clone());
+        if let Some(bridge) = rewired {
+            self.compiler.set_wiring(bridge.clone(), self.cloud.wirings[&bridge].clone());
+        }
+    }
+
+    fn compile(&mut self) {
+        for bridge in self.compiler.compile().changed {
+            self.switches.entry(bridge.clone()).or_default().follow(self.compiler.program(&bridge));
+        }
+        assert_eq!(self.compiler.faults().collect::<Vec<_>>(), []);
+    }
+
+    fn assert_as_from_nothing(&mut self, when: &str) {
+        let fresh = from_nothing(&self.cloud);
+        for bridge in bridges() {
+            let (program, held) =
+                (fresh.program(&bridge), &self.switches.entry(bridge.clone()).or_default().items);
+            let edits = program.edits_from(held.values().cloned());
+            let lines = |items: &[Item]| items.iter().map(Item::to_string).collect::<Vec<_>>();
+            // Two scopes that wanted one match would show here as well.
+            assert!(
+                edits.is_empty(),
+                "{when}, {bridge:?} lacks {:#?} and has {:#?}",
+                lines(&edits.add),
+                lines(&edits.remove)
+            );
+        }
+    }
+}
+
+#[test]
+fn incremental_equals_from_nothing() {
+    let (mut kinds, mut tables) = (BTreeSet::<Kind>::new(), BTreeSet::new());
+    for seed in 0..4 {
+        let mut run = Run::new(seed);
+        for step in 1..=900 {
+            run.change();
+            // One change at a time, and batches too.
+            if step % 10 < 6 {
+                run.compile();
+            }
+            if step % 20 == 0 {
+                run.assert_as_from_nothing(&format!("seed {seed}, step {step}"));
+                kinds.extend(run.cloud.model.iter().map(|record| record.reference().kind));
+                let br_int = run.switches.iter().filter(|(bridge, _)| bridge.1 == Bridge::Integration);
+                let keys = br_int.flat_map(|(_, switch)| switch.items.keys());
+                tables.extend(
+                    keys.filter_map(
+                        |key| if let ItemKey::Flow(flow) = key { Some(flow.table()) } else { None },
+                    ),
+                );
+            }
+        }
+        while run.cloud.remove_one().is_some() {
+            run.compiler.set_model(run.cloud.model.clone());
+            run.compile();
+        }
+        assert!(run.switches.values().all(|switch| switch.items.is_empty()), "seed {seed} left flows behind");
+    }
+    assert_eq!(kinds, KINDS.iter().copied().collect(), "the clouds must have every kind of record");
+    assert_eq!(
+        tables,
+        Table::ALL.iter().map(|&table| table.into()).collect(),
+        "the clouds must fill every table"
+    );
+}
+
+#[test]
+fn a_change_of_status_sends_nothing_and_recomputes_little() {
+    let mut run = Run::new(7);
+    (0..600).for_each(|_| run.change());
+    run.compile();
+    let bound: Vec<Port> =
+        run.cloud.model.all::<Port>().filter(|port| port.node().is_some()).cloned().collect();
+    assert!(bound.len() > 2);
+    for port in bound {
+        run.cloud.model.put(Port { status: PortStatus::Active, ..port.clone() }).unwrap();
+        run.compiler.set_model(run.cloud.model.clone());
+        let compiled = run.compiler.compile();
+        assert!(compiled.changed.is_empty());
+        let other_ports = compiled.recomputed.iter().filter_map(|subject| subject.record().id::<Port>());
+        assert_eq!(other_ports.collect::<Vec<_>>(), [port.id]);
+    }
+}
+
+#[test]
+fn every_cookie_names_a_record() {
+    let mut run = Run::new(8);
+    (0..600).for_each(|_| run.change());
+    run.compile();
+    let items = run.switches.values().flat_map(|switch| switch.items.values());
+    let flows: Vec<_> =
+        items.filter_map(|item| if let Item::Flow(flow) = item { Some(flow) } else { None }).collect();
+    assert!(flows.len() > 300);
+    for flow in flows {
+        assert!(Cookie(flow.cookie()).record(&run.cloud.model).is_some(), "{}", flow.decode());
+    }
+}
+
+#[test]
+fn the_manual_explains_every_table_and_drop() {
+    fn rows<T: Copy + std::fmt::Debug + Into<u8>>(values: &[T]) -> Vec<String> {
+        values.iter().map(|&value| format!("| {} | {value:?} |", value.into())).collect()
+    }
+    let manual = include_str!("../../../docs/pipeline.md");
+    for row in [rows(Table::ALL), rows(TunnelTable::ALL), rows(PhysicalTable::ALL), rows(Drop::ALL)].concat()
+    {
+        assert!(manual.contains(&row), "docs/pipeline.md lacks the row {row}");
+    }
+}
