@@ -112,6 +112,8 @@ impl Switch<'_> {
                     Ok(UnixStream::connect(&socket).err().map(absent))
                 })?;
                 self.teach_neighbours()?;
+                // By default its conntrack refuses the halves of a packet that a router has cut.
+                self.run("ovs-appctl", "dpctl/ipf-set-min-frag v4 400")?;
                 UNDERLAY_BRIDGE
             }
         };

@@ -8,7 +8,7 @@ use deuteron_topology::{Family, FloatingIp, Mac, Placement, Port, Router, Scope}
 
 use super::addresses::{answer_anyone, declare};
 use super::conntrack::{self, Purpose};
-use super::gateways::{answer_for, gateway_entry, translate};
+use super::gateways::{answer_for, gateway_entry, pass_announcements, translate};
 use super::legs::{Leg, Legs};
 use super::matching::{MatchExt, actions, clear, in_router, on_network};
 use super::register::{AT_GATEWAY, FROM_OUTSIDE, OUTWARD, REMOTE, SENDER, SLOT, TRANSLATED};
@@ -65,6 +65,12 @@ fn floating_ip(view: &View, floating: &FloatingIp, out: &mut Output) -> Option<(
     let site = Site::of(view, floating)?;
     let outside = site.legs.outside()?;
     declare(out, outside.network, floating.address.into(), site.mac);
+    // The router's other guests appear at its gateway address, so what is sent there may be a reply to them.
+    if let Some(shared) = outside.address(Family::V4).filter(|_| site.legs.uses_snat()) {
+        let to_shared = in_router(site.router.key).unflagged(FROM_OUTSIDE).sent_by(site.fixed).to(shared);
+        let onward = [Action::DecTtl, run(Table::Route)];
+        out.br_int(Scope::of(site.router.id)).flow(Table::RouterIn, 310, to_shared, onward);
+    }
     match site.local {
         Some(placement) => on_own_node(view, floating, &site, outside, placement, out),
         None => on_gateway(floating, &site, outside, out),
@@ -90,6 +96,7 @@ fn on_own_node(
     conntrack::occupy(&mut page, number, Some(floating.address), &site.terms());
 
     let here = || on_network(outside.network.key);
+    pass_announcements(&mut page, outside, address);
     page.flow(Table::Switch, 400, here().asking_for(address), answer_anyone(address, site.mac));
     let enter = || actions![entry(site.router, &site.legs, outside), Action::load(SENDER, placement.slot)];
     let to_mac = || here().with(Field::EthDst, site.mac);

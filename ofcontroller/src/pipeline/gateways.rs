@@ -166,10 +166,19 @@ fn duties(view: &View, router: &Router, out: &mut Output) -> Option<()> {
 
 /// Has the active gateway answer for `address` on the network of `leg`, with that leg's MAC.
 pub fn answer_for(page: &mut Page, router: &Router, leg: &Leg, address: IpAddr) {
+    pass_announcements(page, leg, address);
     let asked = on_network(leg.network.key).asking_for(address);
     page.flow(Table::Switch, 400, asked, actions![run(Table::Transport), Errand::Arrive.actions(router)]);
     let answer = actions![Action::load(NETWORK, leg.network.key), answer_anyone(address, leg.port.mac)];
     page.flow(Table::GatewayIn, 300, in_router(router.key).asking_for(address), answer);
+}
+
+/// A gratuitous ARP has the form of a question, but is for everyone to hear and nobody to answer.
+pub fn pass_announcements(page: &mut Page, leg: &Leg, address: IpAddr) {
+    if address.is_ipv4() {
+        let announcing = on_network(leg.network.key).asking_for(address).within(Field::ArpSpa, address);
+        page.flow(Table::Switch, 410, announcing, [run(Table::Transport), run(Table::Flood)]);
+    }
 }
 
 pub fn gateway_entry(router: &Router, legs: &Legs, leg: &Leg) -> Vec<Action> {

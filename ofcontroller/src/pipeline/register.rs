@@ -58,6 +58,10 @@ pub const TOO_BIG: Subfield = Subfield::bit(Reg0, 21);
 pub const ROUTER_FLAGS: Subfield = Subfield::new(Reg0, 16, 6);
 /// A router's own ICMP error, which a port on this node takes whatever its rules.
 pub const TRUSTED: Subfield = Subfield::bit(Reg0, 22);
+/// The packet entered the router from a network whose MTU is not the router's lowest.
+pub const FROM_WIDE: Subfield = Subfield::bit(Reg0, 23);
+/// Its route leads to a network whose MTU is not the router's highest.
+pub const TO_NARROW: Subfield = Subfield::bit(Reg0, 24);
 
 /// The slot of the local port that is sending or receiving, or of the router on its gateway.
 pub const SLOT: Subfield = Subfield::new(Reg1, 0, 16);

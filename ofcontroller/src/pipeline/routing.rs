@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use deuteron_openflow::{Action, Field, HashFields, Multipath, MultipathAlgorithm};
-use deuteron_topology::{Family, Node, Router, Scope};
+use deuteron_topology::{Datapath, Family, Node, Router, Scope};
 use ipnet::{IpNet, Ipv4Net, Ipv6Net};
 
 use super::addresses::{answer_guest, declare};
@@ -14,8 +14,8 @@ use super::matching::{
     in_router, on_network, raise, source, study, study_address, swap,
 };
 use super::register::{
-    DISTRIBUTED, ENTRY, FOUND, FROM_OUTSIDE, HOP, KNOWLEDGE, MAC, NETWORK, OUTWARD, REMOTE, ROUTER,
-    ROUTER_FLAGS, SCOPE4, SCOPE6, TOO_BIG,
+    DISTRIBUTED, ENTRY, FOUND, FROM_OUTSIDE, FROM_WIDE, HOP, KNOWLEDGE, MAC, NETWORK, OUTWARD, REMOTE,
+    ROUTER, ROUTER_FLAGS, SCOPE4, SCOPE6, TO_NARROW, TOO_BIG,
 };
 use super::services::LINK_LOCAL;
 use super::{Drop, Punt, Table, run};
@@ -39,6 +39,7 @@ pub fn entry(router: &Router, legs: &Legs, leg: &Leg) -> Vec<Action> {
         Action::load(SCOPE4, legs.scope_number(leg, Family::V4)),
         Action::load(SCOPE6, legs.scope_number(leg, Family::V6)),
         clear(ROUTER_FLAGS),
+        Action::load(FROM_WIDE, legs.all.iter().any(|other| other.network.mtu < leg.network.mtu)),
         raise(if leg.is_gateway { FROM_OUTSIDE } else { DISTRIBUTED }),
     ]
 }
@@ -98,6 +99,11 @@ fn node(_: &View, node: &Node, out: &mut Output) -> Option<()> {
     page.flow(Table::Forward, 100, any().ip(Family::V4).flagged(OUTWARD), [run(Table::Exit)]);
     page.flow(Table::Forward, 0, any(), Drop::OtherScope.actions());
     page.flow(Table::Exit, 400, any().flagged(TOO_BIG), Punt::TooBig.actions());
+    if node.facts.datapath == Datapath::Netdev {
+        // Its conntrack joins only fragments that came the same way, so those that fit go with those that are cut.
+        let fragment = any().ip(Family::V4).masked(Field::IpFrag, 1u8, 1u8);
+        page.flow(Table::Exit, 390, fragment.flagged(FROM_WIDE).flagged(TO_NARROW), Punt::TooBig.actions());
+    }
     page.flow(Table::Exit, 10, any().unflagged(OUTWARD), [run(Table::Address)]);
 
     page.flow(Table::Address, 0, any(), [clear(KNOWLEDGE), run(Table::Neighbour), run(Table::Addressed)]);
@@ -159,6 +165,7 @@ fn routes(page: &mut Page, router: &Router, legs: &Legs) {
             Action::set(Field::EthSrc, leg.port.mac),
             Action::load(DISTRIBUTED, !leg.is_gateway),
             Action::load(OUTWARD, leg.is_gateway),
+            Action::load(TO_NARROW, leg.network.mtu < widest),
             (leg.network.mtu < widest).then_some(Action::CheckPktLarger { length, dst: TOO_BIG }),
             run(Table::Forward),
         ]

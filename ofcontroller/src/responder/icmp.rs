@@ -8,7 +8,9 @@ use etherparse::{IpFragOffset, IpNumber, Ipv4Header, LaxIpSlice};
 
 use super::frame::Envelope;
 use super::{Context, resume};
-use crate::pipeline::register::{ENTRY, FROM_OUTSIDE, ROUTER, SCOPES, TOO_BIG, TRANSLATED, TRUSTED};
+use crate::pipeline::register::{
+    ENTRY, FROM_OUTSIDE, ROUTER, SCOPES, TO_NARROW, TOO_BIG, TRANSLATED, TRUSTED,
+};
 use crate::pipeline::{Legs, Punt, Table, actions, clear, raise, run};
 
 const ETHERNET_HEADER: usize = 14;
@@ -23,12 +25,13 @@ pub fn complain(
 ) -> Option<()> {
     let (ethernet, original) = packet.packet.split_at_checked(ETHERNET_HEADER)?;
     let (ip, _) = LaxIpSlice::from_slice(original).ok()?;
-    if trouble == Punt::TooBig && ip.ipv4().is_some_and(|ip| !ip.header().dont_fragment()) {
-        for fragment in fragments(original, network.mtu)? {
+    let fits = original.len() <= network.mtu.into();
+    if trouble == Punt::TooBig && ip.ipv4().is_some_and(|ip| fits || !ip.header().dont_fragment()) {
+        for fragment in if fits { vec![original.to_vec()] } else { fragments(original, network.mtu)? } {
             context.send(
                 node,
                 [ethernet, &fragment].concat(),
-                actions![resume(packet), clear(TOO_BIG), run(Table::Exit)],
+                actions![resume(packet), clear(TOO_BIG), clear(TO_NARROW), run(Table::Exit)],
             );
         }
         return Some(());
