@@ -8,7 +8,7 @@ AS_ROOT := --config 'target."cfg(unix)".runner=["$(CURDIR)/scripts/as-root"]'
 .NOTPARALLEL:
 
 help:
-	@echo 'make demo         start a three-node lab with two guests that ping each other'
+	@echo 'make demo         start a three-node lab with guests, a router, a floating IP and a security group'
 	@echo 'make test         run the tests, with real switches and packets (FILTER=dhcp picks some)'
 	@echo 'make test-kernel  run the packet tests on the kernel datapath, emulated if need be'
 	@echo 'make test-full    lint, test, test-kernel and bench'
@@ -35,7 +35,7 @@ test-full: lint test test-kernel bench
 bench:
 	@scripts/install-packages lab
 	cargo build --release
-	cargo bench --workspace --bench ports $(AS_ROOT)
+	cargo bench --workspace --no-fail-fast --bench ports --bench failover $(AS_ROOT)
 
 lint:
 	@scripts/install-packages lint
