@@ -14,7 +14,12 @@ esac
 [ -z "$new_ip6_address" ] || ip address replace "$new_ip6_address/128" dev eth0 nodad
 {
   [ -z "$new_dhcp6_domain_search" ] || echo "search $new_dhcp6_domain_search"
-  for server in $new_dhcp6_name_servers; do echo "nameserver $server"; done
+  for server in $new_dhcp6_name_servers; do
+    case $server in
+      fe80:*) echo "nameserver $server%eth0" ;;
+      *) echo "nameserver $server" ;;
+    esac
+  done
 } >resolvers-6
 set +f
 # In place, because running commands have this file mounted.

@@ -4,6 +4,7 @@ mod admin_state;
 mod arp;
 mod crowded_node;
 mod dhcp;
+mod differential;
 mod dns;
 mod filtering;
 mod floating_ips;

@@ -32,8 +32,6 @@ pub struct Settings {
     pub dhcp_lease_seconds: u32,
     /// With no final dot.
     pub dns_domain: String,
-    /// For subnets that name no DNS server of their own.
-    pub dns_servers: Vec<IpAddr>,
     /// Where guests find their own node's services, on every network.
     pub service_address: Ipv4Addr,
 }
@@ -43,7 +41,6 @@ impl Default for Settings {
         Self {
             dhcp_lease_seconds: 86_400,
             dns_domain: "openstacklocal".into(),
-            dns_servers: Vec::new(),
             service_address: Ipv4Addr::new(169, 254, 169, 254),
         }
     }

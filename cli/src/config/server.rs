@@ -230,17 +230,11 @@ fn guests(config: &Config) -> Result<GuestSettings> {
         "-1" => Ok(u32::MAX),
         _ => within(1..=u32::MAX)(text).map_err(|reason| format!("{reason}, or -1 for no end")),
     };
-    let servers =
-        config.list("DEFAULT", "dnsmasq_dns_servers", IpAddr::from_str)?.unwrap_or(default.dns_servers);
-    if servers.len() > 15 {
-        return Err(config.invalid("DEFAULT", "dnsmasq_dns_servers", "expected at most 15 addresses"));
-    }
     Ok(GuestSettings {
         dhcp_lease_seconds: config
             .get_with("DEFAULT", "dhcp_lease_duration", lease)?
             .unwrap_or(default.dhcp_lease_seconds),
         dns_domain: config.get_with("DEFAULT", "dns_domain", domain)?.unwrap_or(default.dns_domain),
-        dns_servers: servers,
         service_address: config.get("deuteron", "metadata_address")?.unwrap_or(default.service_address),
     })
 }

@@ -43,18 +43,27 @@ impl Agent {
     pub async fn join(cloud: &Cloud, report: &NodeReport) -> Self {
         let mut agent = Self::open(cloud).await;
         agent.tell(report).await;
-        let Some(ServerMessage::Plan(plan)) = agent.next().await else { panic!("no plan came") };
+        let plan = loop {
+            match agent.next().await {
+                Some(ServerMessage::Names(_)) => {}
+                Some(ServerMessage::Plan(plan)) => break plan,
+                other => panic!("no plan came, but {other:?}"),
+            }
+        };
         assert_eq!(plan.controllers, ["127.0.0.1:6653".parse().unwrap()]);
         agent
     }
 
     async fn tell(&mut self, report: &NodeReport) {
-        let message = serde_json::to_string(&AgentMessage::Report(report.clone())).unwrap();
-        self.0.send(Message::text(message)).await.unwrap();
+        self.send(&AgentMessage::Report(report.clone())).await;
+    }
+
+    pub async fn send(&mut self, message: &AgentMessage) {
+        self.0.send(Message::text(serde_json::to_string(message).unwrap())).await.unwrap();
     }
 
     /// Nothing once the connection is closed.
-    async fn next(&mut self) -> Option<ServerMessage> {
+    pub async fn next(&mut self) -> Option<ServerMessage> {
         loop {
             let message = tokio::time::timeout(Duration::from_secs(30), self.0.next()).await.unwrap();
             if let Message::Text(text) = message?.ok()? {
@@ -252,7 +261,8 @@ async fn deleting_an_agent_frees_its_node_until_it_returns() {
     let mut agent = Agent::join(&cloud, &report(1)).await;
     let port = cloud.port(&cloud.network().await, host("node1")).await;
     cloud.delete("agent", &first_agent(&cloud).await).await.expect(204);
-    assert_eq!((reports(&cloud), agent.next().await), (vec![], None));
+    assert_eq!(reports(&cloud), []);
+    while agent.next().await.is_some() {}
     assert_eq!(cloud.show("port", &port).await["binding:vif_type"], "binding_failed");
 
     Agent::join(&cloud, &NodeReport { host: "node2".into(), ..report(1) }).await;

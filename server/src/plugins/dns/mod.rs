@@ -1,5 +1,6 @@
 //! The names of ports and floating IPs, which each node's DNS service answers for.
 
+mod floating_ip;
 mod names;
 
 use deuteron_topology::dns::{Host, ZoneId, generated_name, relative};
@@ -8,6 +9,7 @@ use serde_json::json;
 
 use crate::resource::{Attribute, Field, Registry, Result, Scalar, Value};
 use crate::{ApiError, Config};
+use floating_ip::FloatingName;
 
 const DNS_NAME: Field<String> = Field::new("dns_name", names::any);
 const DNS_DOMAIN: Field<String> = Field::new("dns_domain", names::domain);
@@ -34,11 +36,16 @@ pub(super) fn register(registry: &mut Registry, config: &Config) {
         ])
         .before_create(move |_, port, input| check_name(port, input.has(DNS_NAME), &on_create))
         .before_update(move |_, _, port, input| check_name(port, input.has(DNS_NAME), &on_update));
+
+    registry.store::<FloatingName>();
+    if config.l3.enabled {
+        floating_ip::register(registry);
+    }
 }
 
 /// What a record adds to DNS. `cloud_domain` has no final dot.
 pub(crate) fn host(record: &Stored, cloud_domain: &str) -> Option<(ZoneId, Host)> {
-    let port: &Port = record.downcast()?;
+    let Some(port) = record.downcast::<Port>() else { return record.downcast().map(FloatingName::host) };
     let name = match port.dns_name.strip_suffix('.') {
         Some(complete) => relative(complete, cloud_domain).unwrap_or(&port.dns_name),
         None => &port.dns_name,

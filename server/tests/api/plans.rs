@@ -1,0 +1,62 @@
+use deuteron_topology::{AgentMessage, NodeReport, Peer, ServerMessage, TunnelType};
+use serde_json::json;
+
+use crate::agents::{Agent, report};
+use crate::harness::*;
+
+/// All that the server has to say by now.
+async fn news(agent: &mut Agent) -> Vec<ServerMessage> {
+    agent.send(&AgentMessage::Confirm(7)).await;
+    let mut messages = Vec::new();
+    loop {
+        match agent.next().await.unwrap() {
+            ServerMessage::Current(7) => return messages,
+            other => messages.push(other),
+        }
+    }
+}
+
+fn node(number: u8, gateway: bool, kinds: &[TunnelType]) -> NodeReport {
+    let mut report = report(number);
+    (report.facts.gateway, report.facts.tunnel_types) = (gateway, kinds.iter().copied().collect());
+    report
+}
+
+#[tokio::test]
+async fn a_node_watches_the_gateways_by_the_lowest_common_tunnel_type() {
+    let cloud = Cloud::start().await;
+    let mut first = Agent::join(&cloud, &node(1, false, &TunnelType::ALL)).await;
+    let _second = Agent::join(&cloud, &node(2, false, &TunnelType::ALL)).await;
+    assert_eq!(news(&mut first).await, []);
+    let _gateway = Agent::join(&cloud, &node(3, true, &[TunnelType::Geneve, TunnelType::Gre])).await;
+    let Some(ServerMessage::Plan(plan)) = first.next().await else { panic!("no plan came") };
+    assert_eq!(plan.peers, [Peer { address: [192, 0, 2, 3].into(), kind: TunnelType::Geneve }].into());
+}
+
+#[tokio::test]
+async fn an_agent_hears_only_what_differs_and_only_what_its_guests_can_see() {
+    let cloud = Cloud::start().await;
+    let mut agent = Agent::join(&cloud, &report(1)).await;
+    let (shared, tenant) =
+        (cloud.create("network", json!({"shared": true})).await, cloud.member_of("tenant"));
+    let private = tenant.network().await;
+    cloud.subnet(&shared, "10.0.0.0/24").await;
+    let inside = tenant.subnet(&private, "10.1.0.0/24").await;
+    let guest = cloud.port(&shared, json!({"binding:host_id": "node1", "device_id": "vm"})).await;
+    let Some(ServerMessage::Plan(plan)) = news(&mut agent).await.pop() else { panic!("no plan came") };
+    assert_eq!(Vec::from_iter(plan.services.callers.values().map(|caller| &caller.device_id)), ["vm"]);
+
+    let interface = tenant.port(&shared, json!({})).await;
+    let messages = news(&mut agent).await;
+    assert!(matches!(&messages[..], [ServerMessage::Names(names)] if names.hosts.len() == 1), "{messages:?}");
+
+    // A stranger's router brings no names to the shared network's guests.
+    let router = tenant.create("router", json!({})).await;
+    let action = format!("{}/add_router_interface", path("router", &router));
+    for body in [json!({"port_id": id(&interface)}), json!({"subnet_id": id(&inside)})] {
+        tenant.send("PUT", &action, body).await.expect(200);
+    }
+    tenant.port(&private, json!({"dns_name": "hidden"})).await;
+    cloud.update("port", &guest, json!({"name": "renamed"})).await;
+    assert_eq!(news(&mut agent).await, []);
+}
