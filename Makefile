@@ -3,6 +3,8 @@
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 # Cargo builds as the user, and runs what it built as root.
 AS_ROOT := --config 'target."cfg(unix)".runner=["$(CURDIR)/scripts/as-root"]'
+# Left out of `test` and `test-kernel`, unless FILTER names it.
+SLOW := crowded_node::
 
 .PHONY: help demo test test-kernel test-full bench lint
 .NOTPARALLEL:
@@ -11,7 +13,7 @@ help:
 	@echo 'make demo         start a three-node lab with guests, a router, a floating IP and a security group'
 	@echo 'make test         run the tests, with real switches and packets (FILTER=dhcp picks some)'
 	@echo 'make test-kernel  run the packet tests on the kernel datapath, emulated if need be'
-	@echo 'make test-full    lint, test, test-kernel and bench'
+	@echo 'make test-full    lint, test, test-kernel, bench and the slow tests'
 	@echo 'make bench        measure the release build against its targets'
 	@echo 'make lint         check formatting, clippy and shellcheck'
 
@@ -24,13 +26,14 @@ test:
 	@scripts/install-packages lab test
 	@scripts/install-openstack-client
 	cargo build --workspace
-	cargo test --workspace --no-fail-fast $(AS_ROOT) -- $(FILTER)
+	cargo test --workspace --no-fail-fast $(AS_ROOT) -- $(or $(FILTER),--skip $(SLOW))
 
 test-kernel:
 	@scripts/install-packages lab
-	scripts/kernel-vm $(FILTER)
+	scripts/kernel-vm $(or $(FILTER),--skip $(SLOW))
 
 test-full: lint test test-kernel bench
+	$(MAKE) test FILTER=$(SLOW)
 
 bench:
 	@scripts/install-packages lab

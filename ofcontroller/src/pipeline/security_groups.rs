@@ -28,8 +28,8 @@ use crate::compiler::{Output, Page, Rules, View};
 /// ICMPv6 types of multicast listener discovery.
 pub const LISTENER_MESSAGES: [u8; 4] = [130, 131, 132, 143];
 const SCTP: u8 = 132;
-const FRAGMENT: u8 = 1;
-const LATER_FRAGMENT: u8 = 2;
+const FIRST_FRAGMENT: u8 = 1;
+const LATER_FRAGMENT: u8 = 3;
 
 pub fn register(rules: &mut Rules) {
     rules.each(node);
@@ -97,8 +97,10 @@ fn node(_: &View, node: &Node, out: &mut Output) -> Option<()> {
         page.flow(Table::Verdict, 300, opening.clone().ip(family), [track(true, None), run(Table::Pass)]);
         // The userspace datapath holds fragments in `ct`, and then gives them all the last one's actions.
         // Recirculating lets a stateless receiver judge the first by its own ports.
-        let fragment = opening.ip(family).unflagged(INBOUND).masked(Field::IpFrag, FRAGMENT, FRAGMENT);
-        page.flow(Table::Verdict, 310, fragment, [track(true, Some(Table::Pass))]);
+        for part in [FIRST_FRAGMENT, LATER_FRAGMENT] {
+            let fragment = opening.clone().ip(family).unflagged(INBOUND).with(Field::IpFrag, part);
+            page.flow(Table::Verdict, 310, fragment, [track(true, Some(Table::Pass))]);
+        }
         // The far address is read only now, as reading it narrows the datapath's flow to one peer.
         for filtering in [Filtering::Stateful, Filtering::Stateless] {
             for direction in [Direction::Ingress, Direction::Egress] {
@@ -259,7 +261,7 @@ fn by_protocol(rule: &SecurityRule, stateful: bool, packets: Match) -> Vec<Match
     // A later fragment shows no ports, and in IPv6 without conntrack no protocol either. The userspace
     // datapath does not even show its connection's. It is of no use unless the first one passed.
     let later = if stateful || rule.family == Family::V4 { of_protocol.clone() } else { packets };
-    let mut matches = vec![later.masked(Field::IpFrag, LATER_FRAGMENT, LATER_FRAGMENT)];
+    let mut matches = vec![later.with(Field::IpFrag, LATER_FRAGMENT)];
 
     if protocol == rule.family.pick(1, 58) {
         let (kind, code) =
