@@ -1,6 +1,6 @@
 //! Router advertisements (RFC 4861), made for one guest at a time.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, Ipv6Addr};
 
 use deuteron_topology::{Ipv6Mode, Mac, Model, Port, Settings, Subnet, address_number, service};
@@ -22,8 +22,8 @@ const AUTONOMOUS: u8 = 0x40;
 const MOST_PREFIXES: usize = 24;
 
 /// One advertisement comes from each router of the guest's subnets, and one with no default
-/// route from the node's services for subnets that have none.
-pub fn advertise(context: &mut Context, guest: &Port) -> Option<()> {
+/// route from the node's services for subnets that have none. Returns the routers.
+pub fn advertise(context: &mut Context, guest: &Port) -> Option<BTreeSet<Mac>> {
     let (settings, model) = (context.compiler.settings(), context.model());
     let mtu = model.get(guest.network).filter(|network| network.admin_state_up)?.mtu;
     let mut by_router = BTreeMap::<Option<Mac>, BTreeMap<_, &Subnet>>::new();
@@ -39,11 +39,20 @@ pub fn advertise(context: &mut Context, guest: &Port) -> Option<()> {
             by_router.entry(router).or_default().insert(subnet.cidr, subnet);
         }
     }
+    let routers = by_router.keys().flatten().copied().collect();
     for (router, subnets) in by_router {
         let subnets: Vec<_> = subnets.into_values().take(MOST_PREFIXES).collect();
         context.send_to_guest(guest, frame(settings, router, mtu, &subnets)?);
     }
-    Some(())
+    Some(routers)
+}
+
+/// Takes back the default route through a router that has gone.
+pub fn withdraw(context: &mut Context, guest: &Port, router: Mac) {
+    if let Some(frame) = envelope(router, router.link_local()).icmp(ROUTER_ADVERTISEMENT, 0, [0; 4], &[0; 8])
+    {
+        context.send_to_guest(guest, frame);
+    }
 }
 
 /// The MAC of the working router interface that holds the subnet's gateway address.
@@ -83,12 +92,11 @@ fn frame(settings: &Settings, router: Option<Mac>, mtu: u16, subnets: &[&Subnet]
     add_option(&mut body, 25, &[&[0; 2], &lifetime, &servers]);
 
     let [high, low] = seconds.to_be_bytes();
-    let envelope = Envelope {
-        from: (mac, source.into()),
-        to: (multicast_mac(ALL_NODES), ALL_NODES.into()),
-        hop_limit: 255,
-    };
-    envelope.icmp(ROUTER_ADVERTISEMENT, 0, [HOP_LIMIT, flags, high, low], &body)
+    envelope(mac, source).icmp(ROUTER_ADVERTISEMENT, 0, [HOP_LIMIT, flags, high, low], &body)
+}
+
+fn envelope(mac: Mac, source: Ipv6Addr) -> Envelope {
+    Envelope { from: (mac, source.into()), to: (multicast_mac(ALL_NODES), ALL_NODES.into()), hop_limit: 255 }
 }
 
 /// The parts and the two bytes before them must fill whole units of eight.

@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
 
-use deuteron_topology::{Family, FloatingIp, Port, RecordRef, Router};
+use deuteron_topology::{Family, FloatingIp, Id, Mac, Port, RecordRef, Router, Subnet};
 use tokio::time::Instant;
 
 use super::neighbours::Neighbours;
@@ -21,6 +21,10 @@ pub struct Announcer {
     /// Each record's next round, and when it is due.
     rounds: HashMap<RecordRef, (usize, Instant)>,
     timers: BTreeSet<(Instant, RecordRef)>,
+    /// The routers that each guest may have a default route through.
+    offered: HashMap<RecordRef, BTreeSet<Mac>>,
+    /// Each router's IPv6 subnets, whose guests must also hear when it leaves.
+    subnets: HashMap<Id<Router>, BTreeSet<Id<Subnet>>>,
 }
 
 impl Announcer {
@@ -41,10 +45,18 @@ impl Announcer {
             let round = self.rounds.remove(&record).map_or(0, |(round, _)| round);
             let model = context.model();
             let mut pause = ROUNDS.get(round + 1).copied();
+            let offered = self.offered.remove(&record).unwrap_or_default();
+            if let Some(router) = record.id().filter(|_| round == 0) {
+                self.notice_guests(context, router);
+            }
             if let Some(port) =
                 record.id().and_then(|id| model.get::<Port>(id)).filter(|port| is_advertised_to(port))
             {
-                advertisement::advertise(context, port);
+                let mut routers = advertisement::advertise(context, port).unwrap_or_default();
+                offered.difference(&routers).for_each(|&gone| advertisement::withdraw(context, port, gone));
+                // A withdrawal is repeated through the quick rounds too.
+                routers.extend(offered.into_iter().filter(|_| pause.is_some()));
+                self.offered.insert(record, routers);
                 pause = pause.or(Some(ADVERTISE_EVERY));
             } else if let Some(floating) = record.id().and_then(|id| model.get(id)) {
                 announce_floating_ip(context, floating);
@@ -58,6 +70,21 @@ impl Announcer {
         self.timers.first().map(|&(due, _)| due)
     }
 
+    fn notice_guests(&mut self, context: &Context, router: Id<Router>) {
+        let (model, view) = (context.model(), context.compiler.view());
+        let legs = model.get(router).map(|router| Legs::of(&view, router));
+        let subnets = legs.iter().flat_map(Legs::inside).flat_map(|leg| &leg.subnets);
+        let now: BTreeSet<_> =
+            subnets.filter(|subnet| subnet.cidr.addr().is_ipv6()).map(|subnet| subnet.id).collect();
+        let before = self.subnets.remove(&router).unwrap_or_default();
+        for guest in now.union(&before).flat_map(|&subnet| model.referrers::<Port>(subnet)) {
+            self.notice(context, guest.id.into());
+        }
+        if !now.is_empty() {
+            self.subnets.insert(router, now);
+        }
+    }
+
     fn announce_router(
         &mut self,
         context: &mut Context,
@@ -68,12 +95,8 @@ impl Announcer {
         let (model, view) = (context.model(), context.compiler.view());
         let legs = Legs::of(&view, router);
         if is_news {
-            let subnets =
-                legs.inside().flat_map(|leg| &leg.subnets).filter(|subnet| subnet.cidr.addr().is_ipv6());
-            let guests =
-                subnets.flat_map(|subnet| model.referrers::<Port>(subnet.id)).map(|port| port.id.into());
-            let floating = model.referrers::<FloatingIp>(router.id).map(|floating| floating.id.into());
-            guests.chain(floating).for_each(|record| self.notice(context, record));
+            let floating = model.referrers::<FloatingIp>(router.id);
+            floating.for_each(|floating| self.notice(context, floating.id.into()));
         }
         let outside = legs.outside()?;
         for address in outside.port.addresses() {

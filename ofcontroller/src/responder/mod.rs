@@ -9,6 +9,8 @@ mod dhcp6;
 mod frame;
 mod icmp;
 mod neighbours;
+#[cfg(test)]
+mod tests;
 mod voice;
 
 use deuteron_openflow::{Action, Field, PacketIn, PacketOut, port};
@@ -79,7 +81,7 @@ impl Responder {
             Punt::Dhcp6 => {
                 context.send_to_guest(sender?, dhcp6::answer(settings, model, sender?, &packet.packet)?)
             }
-            Punt::RouterSolicitation => advertisement::advertise(context, sender?),
+            Punt::RouterSolicitation => advertisement::advertise(context, sender?).map(drop),
             Punt::Heard => self.neighbours.hear(context, network, sender, &packet.packet),
             Punt::Unresolved => self.neighbours.resolve(context, node, network, packet),
             trouble => icmp::complain(context, node, network, packet, trouble),
