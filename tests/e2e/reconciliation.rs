@@ -87,3 +87,29 @@ fn the_topology_is_exported() {
     let dot = export("dot");
     assert!(dot.starts_with("digraph") && dot.contains(port.id()), "{dot}");
 }
+
+#[test]
+fn a_refused_flow_marks_its_port_and_holds_up_no_other() {
+    let lab = Lab::up("--nodes 1");
+    let network = lab.api.network("vxlan", "10.0.0.0/24");
+    let (a, b) = (lab.guest("a", "node1", &network), lab.guest("b", "node1", &network));
+    lab.settle();
+
+    // Table 4 lists the addresses that each port may use. Now it takes no more.
+    let held = lab.ovs_ofctl("node1", "--no-stats dump-flows br-int table=4").lines().count();
+    let full = format!("--id=@t create Flow_Table flow_limit={held} overflow_policy=refuse");
+    lab.exec("node1", &format!("ovs-vsctl -- {full} -- set Bridge br-int flow_tables:4=@t"));
+    lab.api.update(&a.port, json!({"allowed_address_pairs": [{"ip_address": "10.0.0.200"}]}));
+    lab.api.wait_for_status(&a.port, "ERROR");
+    let switches = lab.deuteron("ofctl switches").succeeds();
+    assert!(switches.contains(a.port.id()) && switches.contains("TABLE_FULL"), "{switches}");
+    lab.deuteron("ofctl diff").exits(1);
+
+    assert_eq!(lab.api.show(&b.port)["status"], "ACTIVE");
+    lab.api.update(&b.port, json!({"security_groups": []}));
+    a.wait_to_lose(b.ip());
+
+    lab.api.update(&a.port, json!({"allowed_address_pairs": []}));
+    lab.api.wait_for_status(&a.port, "ACTIVE");
+    lab.settle();
+}

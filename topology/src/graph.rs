@@ -2,9 +2,8 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
-use petgraph::Direction::{Incoming, Outgoing};
-use petgraph::graphmap::DiGraphMap;
-use petgraph::visit::{Dfs, Walker};
+use petgraph::Direction::Incoming;
+use petgraph::stable_graph::{EdgeIndex, NodeIndex, StableDiGraph};
 
 use crate::{Change, Id, Node, Record, RecordRef, Stored};
 
@@ -48,17 +47,14 @@ pub struct GraphChange {
 #[derive(Debug, Default)]
 pub struct Graph {
     /// Each edge carries the records that cause it.
-    needs: DiGraphMap<Scope, BTreeSet<RecordRef>>,
+    needs: StableDiGraph<Scope, BTreeSet<RecordRef>>,
+    vertices: HashMap<Scope, NodeIndex>,
+    edges: HashMap<Need, EdgeIndex>,
     held: HashMap<Id<Node>, HashSet<Scope>>,
     holders: HashMap<Scope, HashSet<Id<Node>>>,
 }
 
 impl Graph {
-    /// The scopes that `node` needs, its own included.
-    pub fn held_by(&self, node: Id<Node>) -> impl Iterator<Item = Scope> {
-        self.held.get(&node).into_iter().flatten().copied()
-    }
-
     /// The nodes that a change within `scope` touches.
     pub fn holders(&self, scope: Scope) -> impl Iterator<Item = Id<Node>> {
         self.holders.get(&scope).into_iter().flatten().copied()
@@ -70,12 +66,15 @@ impl Graph {
 
     /// The records that cause an edge. From a node to a network, these are its ports there.
     pub fn causes(&self, need: Need) -> impl Iterator<Item = RecordRef> {
-        self.needs.edge_weight(need.holder, need.needed).into_iter().flatten().copied()
+        self.edges.get(&need).into_iter().flat_map(|&edge| &self.needs[edge]).copied()
     }
 
     /// The scopes with an edge straight to `scope`, in no fixed order.
     pub fn needers(&self, scope: Scope) -> impl Iterator<Item = Scope> {
-        self.needs.neighbors_directed(scope, Incoming)
+        let vertex = self.vertices.get(&scope).into_iter();
+        vertex
+            .flat_map(|&vertex| self.needs.neighbors_directed(vertex, Incoming))
+            .map(|needer| self.needs[needer])
     }
 
     pub fn apply<'a>(&mut self, changes: impl IntoIterator<Item = Change<'a>>) -> GraphChange {
@@ -96,60 +95,91 @@ impl Graph {
                     nodes.insert(node);
                 }
                 (Some(node), _, None) => {
-                    self.hold(node, HashSet::new(), &mut outcome);
+                    self.toggle(node, self.held.get(&node).cloned().unwrap_or_default(), &mut outcome);
                     self.held.remove(&node);
                 }
                 _ => {}
             }
         }
         // A path that changed has a first changed edge, and the node already held where that starts.
-        nodes.extend(outcome.rewired.iter().flat_map(|need| self.holders(need.holder)));
+        let (added, removed): (Vec<Need>, Vec<Need>) =
+            outcome.rewired.iter().partition(|need| self.edges.contains_key(need));
+        nodes.extend(removed.iter().flat_map(|need| self.holders(need.holder)));
         for node in nodes {
-            let reached = Dfs::new(&self.needs, Scope::of(node)).iter(&self.needs).collect();
-            self.hold(node, reached, &mut outcome);
+            let reached = self.reach(Scope::of(node), &HashSet::new());
+            let held = self.held.get(&node).into_iter();
+            let differing = held.flat_map(|held| held.symmetric_difference(&reached)).copied().collect();
+            self.toggle(node, differing, &mut outcome);
+        }
+        // A new edge costs only what it newly reaches.
+        for need in added {
+            for node in self.holders(need.holder).collect::<Vec<_>>() {
+                let gained = self.held.get(&node).map(|held| self.reach(need.needed, held));
+                self.toggle(node, gained.unwrap_or_default(), &mut outcome);
+            }
         }
         outcome
     }
 
-    fn add_cause(&mut self, need: Need, cause: RecordRef, outcome: &mut GraphChange) {
-        outcome.recaused.insert(need);
-        if let Some(causes) = self.needs.edge_weight_mut(need.holder, need.needed) {
-            causes.insert(cause);
-        } else {
-            self.needs.add_edge(need.holder, need.needed, BTreeSet::from([cause]));
-            outcome.rewired.insert(need);
+    /// All that `start` leads to, itself included, without passing through `known`.
+    fn reach(&self, start: Scope, known: &HashSet<Scope>) -> HashSet<Scope> {
+        let (mut reached, mut open) = (HashSet::new(), vec![start]);
+        while let Some(scope) = open.pop() {
+            if !known.contains(&scope) && reached.insert(scope) {
+                let needed =
+                    self.vertices.get(&scope).into_iter().flat_map(|&vertex| self.needs.neighbors(vertex));
+                open.extend(needed.map(|vertex| self.needs[vertex]));
+            }
         }
+        reached
+    }
+
+    fn add_cause(&mut self, need: Need, cause: RecordRef, outcome: &mut GraphChange) {
+        let edge = *self.edges.entry(need).or_insert_with(|| {
+            outcome.rewired.insert(need);
+            let mut vertex =
+                |scope| *self.vertices.entry(scope).or_insert_with(|| self.needs.add_node(scope));
+            let (holder, needed) = (vertex(need.holder), vertex(need.needed));
+            self.needs.add_edge(holder, needed, BTreeSet::new())
+        });
+        self.needs[edge].insert(cause);
+        outcome.recaused.insert(need);
     }
 
     fn remove_cause(&mut self, need: Need, cause: RecordRef, outcome: &mut GraphChange) {
-        let Some(causes) = self.needs.edge_weight_mut(need.holder, need.needed) else { return };
-        causes.remove(&cause);
+        let Some(&edge) = self.edges.get(&need) else { return };
+        self.needs[edge].remove(&cause);
         outcome.recaused.insert(need);
-        if !causes.is_empty() {
+        if !self.needs[edge].is_empty() {
             return;
         }
-        self.needs.remove_edge(need.holder, need.needed);
+        self.edges.remove(&need);
+        self.needs.remove_edge(edge);
         outcome.rewired.insert(need);
         for scope in [need.holder, need.needed] {
-            let is_bare = |direction| self.needs.neighbors_directed(scope, direction).next().is_none();
-            if is_bare(Outgoing) && is_bare(Incoming) {
-                self.needs.remove_node(scope);
+            let is_bare = |vertex: &NodeIndex| self.needs.neighbors_undirected(*vertex).next().is_none();
+            if let Some(vertex) = self.vertices.get(&scope).copied().filter(is_bare) {
+                self.vertices.remove(&scope);
+                self.needs.remove_node(vertex);
             }
         }
     }
 
-    fn hold(&mut self, node: Id<Node>, scopes: HashSet<Scope>, outcome: &mut GraphChange) {
+    /// Makes `node` hold those of `scopes` that it does not, and give up the others.
+    fn toggle(&mut self, node: Id<Node>, scopes: HashSet<Scope>, outcome: &mut GraphChange) {
         let Some(held) = self.held.get_mut(&node) else { return };
-        for &scope in held.symmetric_difference(&scopes) {
+        for scope in scopes {
             let holders = self.holders.entry(scope).or_default();
-            if !holders.remove(&node) {
+            if held.insert(scope) {
                 holders.insert(node);
+            } else {
+                held.remove(&scope);
+                holders.remove(&node);
             }
             if holders.is_empty() {
                 self.holders.remove(&scope);
             }
             outcome.holdings.push((node, scope));
         }
-        *held = scopes;
     }
 }

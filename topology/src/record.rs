@@ -76,6 +76,9 @@ pub trait Record:
         Vec::new()
     }
 
+    /// Blanks what no flow depends on, besides the [`Meta`].
+    fn forget_status(&mut self) {}
+
     /// A few words that tell a person which record this is, besides its name.
     fn summary(&self) -> String {
         String::new()
@@ -175,6 +178,8 @@ pub trait AnyRecord: Any + fmt::Debug + Send + Sync {
     fn any_summary(&self) -> String;
     fn to_json(&self) -> serde_json::Result<String>;
     fn equals(&self, other: &Stored) -> bool;
+    /// Whether the two differ at most in their [`Meta`] and status.
+    fn works_like(&self, other: &Stored) -> bool;
 }
 
 impl<T: Record> AnyRecord for T {
@@ -216,6 +221,16 @@ impl<T: Record> AnyRecord for T {
 
     fn equals(&self, other: &Stored) -> bool {
         other.downcast() == Some(self)
+    }
+
+    fn works_like(&self, other: &Stored) -> bool {
+        let essence = |record: &T| {
+            let mut record = record.clone();
+            record.meta_mut().map(std::mem::take);
+            record.forget_status();
+            record
+        };
+        other.downcast().map(essence) == Some(essence(self))
     }
 }
 

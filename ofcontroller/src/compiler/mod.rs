@@ -33,6 +33,10 @@ struct Fragment {
 #[derive(Debug, Default)]
 pub struct Compiled {
     pub recomputed: BTreeSet<Subject>,
+    /// Records that changed only in ways that no flow depends on.
+    pub restated: Vec<RecordRef>,
+    /// Subjects whose flows became, or ceased to be, impossible to encode.
+    pub refaulted: Vec<Subject>,
     pub changed: HashSet<BridgeId>,
 }
 
@@ -44,11 +48,12 @@ pub struct Compiler {
     wirings: Wirings,
     fragments: HashMap<Subject, Fragment>,
     readers: BTreeSet<(Input, Subject)>,
-    /// Subjects whose flows cannot be encoded, with the reason. They have no flows at all.
-    faults: HashMap<Subject, String>,
+    /// Subjects whose flows cannot be encoded. They have no flows at all.
+    faults: HashSet<Subject>,
     sheets: Sheets,
     programs: HashMap<BridgeId, Program>,
     stale: BTreeSet<Subject>,
+    pending: Compiled,
     /// Scopes that a node began or ceased to hold since the last run.
     reheld: Vec<(Id<Node>, Scope)>,
 }
@@ -63,10 +68,11 @@ impl Compiler {
             wirings: Wirings::default(),
             fragments: HashMap::new(),
             readers: BTreeSet::new(),
-            faults: HashMap::new(),
+            faults: HashSet::new(),
             sheets: Sheets::default(),
             programs: HashMap::new(),
             stale: BTreeSet::new(),
+            pending: Compiled::default(),
             reheld: Vec::new(),
         }
     }
@@ -96,14 +102,18 @@ impl Compiler {
         self.programs.get(bridge).cloned().unwrap_or_default()
     }
 
-    pub fn faults(&self) -> impl Iterator<Item = (RecordRef, &str)> {
-        self.faults.iter().map(|(subject, reason)| (subject.record(), reason.as_str()))
+    pub fn faults(&self) -> &HashSet<Subject> {
+        &self.faults
     }
 
     pub fn set_model(&mut self, model: Model) {
         let older = mem::replace(&mut self.model, model.clone());
         let changes: Vec<_> = model.changes_since(&older).collect();
         for change in &changes {
+            if change.before.zip(change.after).is_some_and(|(before, after)| before.works_like(after)) {
+                self.pending.restated.push(change.record);
+                continue;
+            }
             self.stale.insert(Subject::Record(change.record));
             self.touch(Input::Record(change.record));
             for link in change.before.into_iter().chain(change.after).flat_map(|record| record.any_links()) {
@@ -153,7 +163,7 @@ impl Compiler {
             }
             changed.insert(id);
         }
-        Compiled { recomputed, changed }
+        Compiled { recomputed, changed, ..mem::take(&mut self.pending) }
     }
 
     fn touch(&mut self, input: Input) {
@@ -163,8 +173,11 @@ impl Compiler {
 
     fn recompute(&mut self, subject: Subject) {
         let old = self.fragments.remove(&subject).unwrap_or_default();
-        self.faults.remove(&subject);
+        let was_faulty = self.faults.remove(&subject);
         let new = self.compute(subject).unwrap_or_default();
+        if was_faulty != self.faults.contains(&subject) {
+            self.pending.refaulted.push(subject);
+        }
         if old.inputs != new.inputs {
             for &input in &old.inputs {
                 self.readers.remove(&(input, subject));
@@ -197,7 +210,7 @@ impl Compiler {
         let inputs = view.into_inputs();
         let items = output.finish().unwrap_or_else(|error| {
             tracing::error!(%record, %error, "the record's flows cannot be encoded, so it has none");
-            self.faults.insert(subject, error.to_string());
+            self.faults.insert(subject);
             Box::default()
         });
         Some(Fragment { inputs, items })

@@ -10,7 +10,7 @@ use std::mem;
 use deuteron_openflow::{Message, PacketIn};
 use deuteron_topology::{
     Bridge, DatapathId, Feed, Finding, FloatingIp, Id, Link, Model, Node, NodeReport, Port, Record,
-    RecordRef, Router, Settings,
+    RecordRef, Router, Scope, Settings,
 };
 use tokio::net::TcpListener;
 use tokio::sync::{mpsc, watch};
@@ -85,7 +85,7 @@ impl Controller {
         loop {
             news.drain(..).for_each(|event| self.hear(event));
             let now = Instant::now();
-            let touched = self.program();
+            let touched = self.program(now);
             let deadline = self.respond(touched, mem::take(&mut punted), now);
             // Asked only now, so that the answer reflects every write acknowledged before.
             if let Some(question) = question.take() {
@@ -130,7 +130,7 @@ impl Controller {
     }
 
     /// Takes in all that has changed, and returns the records that it touches.
-    fn program(&mut self) -> Vec<RecordRef> {
+    fn program(&mut self, now: Instant) -> Vec<RecordRef> {
         self.take_feed();
         let mut identified = HashSet::new();
         for datapath in mem::take(&mut self.rewired) {
@@ -143,6 +143,18 @@ impl Controller {
         }
 
         self.doubted.extend(identified.into_iter().map(|(node, _)| node));
+        for subject in compiled.refaulted {
+            match subject {
+                Subject::Holding(node, _) => self.doubted.extend([node]),
+                Subject::Record(record) => {
+                    self.doubted.extend(self.compiler.graph().holders(Scope { record, part: 0 }))
+                }
+            }
+        }
+        // A finding that was already on its way may have been stored after it ceased to hold.
+        for port in compiled.restated.into_iter().filter_map(RecordRef::id) {
+            self.statuses.doubt(port, self.generation, now);
+        }
         let model = self.compiler.model();
         let own_fragments =
             compiled.recomputed.into_iter().filter(|subject| matches!(subject, Subject::Record(_)));

@@ -7,7 +7,7 @@ use deuteron_topology::{Bridge, Finding, Id, Network, Node, Port, PortStatus, Sc
 use tokio::time::Instant;
 
 use super::bridges::{Bridges, Generation};
-use crate::compiler::{BridgeId, Compiler, Cookie};
+use crate::compiler::{BridgeId, Compiler, Cookie, Subject};
 use crate::pipeline::transport_bridge;
 
 /// How long a port waits for nodes other than its own.
@@ -27,8 +27,6 @@ struct Doubt {
 }
 
 enum Verdict {
-    /// The stored status is right, or nothing is known against it.
-    Settled,
     Waiting,
     Change(Finding),
 }
@@ -46,7 +44,7 @@ impl Statuses {
     pub fn findings(&mut self, compiler: &Compiler, bridges: &Bridges, now: Instant) -> Vec<Finding> {
         let mut findings = Vec::new();
         self.doubted.retain(|&port, &mut doubt| match judge(compiler, bridges, port, doubt, now) {
-            None | Some(Verdict::Settled) => false,
+            None => false,
             Some(Verdict::Waiting) => true,
             Some(Verdict::Change(finding)) => {
                 findings.push(finding);
@@ -57,6 +55,7 @@ impl Statuses {
     }
 }
 
+/// `None` when the stored status is right, or nothing is known against it.
 fn judge(
     compiler: &Compiler,
     bridges: &Bridges,
@@ -68,11 +67,6 @@ fn judge(
     let (node, network) = (port.node()?, compiler.model().get(port.network)?);
     // A lost connection says nothing about a port. All of a node's ports are doubted when it is back.
     bridges.get(&(node, Bridge::Integration))?;
-    if !bridges_of(node, network)
-        .all(|id| bridges.get(&id).is_some_and(|bridge| bridge.holds(doubt.generation)))
-    {
-        return Some(Verdict::Waiting);
-    }
     let status =
         if !port.admin_state_up || !network.admin_state_up || compiler.wirings().plug(node, id).is_none() {
             PortStatus::Down
@@ -82,7 +76,12 @@ fn judge(
             PortStatus::Active
         };
     if status == port.status {
-        return Some(Verdict::Settled);
+        return None;
+    }
+    if !bridges_of(node, network)
+        .all(|id| bridges.get(&id).is_some_and(|bridge| bridge.holds(doubt.generation)))
+    {
+        return Some(Verdict::Waiting);
     }
     let peers = compiler.graph().holders(Scope::of(network.id)).flat_map(|peer| bridges_of(peer, network));
     let mut lagging =
@@ -101,10 +100,14 @@ fn bridges_of(node: Id<Node>, network: &Network) -> impl Iterator<Item = BridgeI
 }
 
 fn is_faulty(compiler: &Compiler, bridges: &Bridges, node: Id<Node>, port: &Port, network: &Network) -> bool {
-    let records = [port.id.into(), network.id.into(), node.into()];
+    let subjects = [
+        Subject::Record(port.id.into()),
+        Subject::Record(network.id.into()),
+        Subject::Holding(node, network.id.into()),
+    ];
     let cookies = [Cookie::naming(port), Cookie::naming(network)];
     let is_refused =
         |id| bridges.get(&id).is_some_and(|bridge| cookies.iter().any(|c| bridge.refused.contains_key(c)));
-    compiler.faults().any(|(record, _)| records.contains(&record))
+    subjects.iter().any(|subject| compiler.faults().contains(subject))
         || bridges_of(node, network).any(is_refused)
 }

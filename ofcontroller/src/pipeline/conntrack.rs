@@ -36,9 +36,13 @@ pub fn occupy(page: &mut Page, zone: u16, only: Option<Ipv4Addr>, terms: &[u8]) 
     page.flow(Table::Zones, 100, place, [Action::note(terms)]);
 }
 
+pub fn is_occupancy(flow: &EncodedFlow) -> bool {
+    flow.table() == Table::Zones as u8
+}
+
 /// What to send once `gone` is no longer on br-int.
 pub fn flushes(gone: &EncodedFlow) -> Vec<Message> {
-    if gone.table() != Table::Zones as u8 {
+    if !is_occupancy(gone) {
         return Vec::new();
     }
     let place = gone.decode().matches;

@@ -66,10 +66,15 @@ fn floating_ip(view: &View, floating: &FloatingIp, out: &mut Output) -> Option<(
     let outside = site.legs.outside()?;
     declare(out, outside.network, floating.address.into(), site.mac);
     // The router's other guests appear at its gateway address, so what is sent there may be a reply to them.
-    if let Some(shared) = outside.address(Family::V4).filter(|_| site.legs.uses_snat()) {
+    if let Some(shared) = outside.address(Family::V4) {
         let to_shared = in_router(site.router.key).unflagged(FROM_OUTSIDE).sent_by(site.fixed).to(shared);
         let onward = [Action::DecTtl, run(Table::Route)];
         out.br_int(Scope::of(site.router.id)).flow(Table::RouterIn, 310, to_shared, onward);
+        // They do so even with SNAT off, since no inside address may come back in.
+        let hairpin = in_router(site.router.key).flagged(OUTWARD).flagged(AT_GATEWAY);
+        let hide = [translate(Zone::Field(SLOT), Nat::src(shared), Table::NatOut)];
+        let mut duties = out.br_int(Router::gateway_duties(site.router.id));
+        duties.flow(Table::Exit, 250, hairpin.to(IpAddr::V4(floating.address)), hide);
     }
     match site.local {
         Some(placement) => on_own_node(view, floating, &site, outside, placement, out),

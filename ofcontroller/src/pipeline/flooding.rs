@@ -3,14 +3,17 @@
 
 use std::collections::BTreeMap;
 
-use deuteron_openflow::{Action, Field};
+use deuteron_openflow::{Action, Field, Learn, LearnSource, LearnSpec, Subfield};
 use deuteron_topology::{Network, Node, Port, Scope};
 
-use super::Table;
-use super::matching::{MatchExt, at_slot, on_network, raise};
-use super::register::FLOODING;
+use super::matching::{MatchExt, at_slot, clear, on_network, raise};
+use super::register::{FLOODING, NETWORK, ON_WIRE, REMOTE};
 use super::switching::LivePort;
-use crate::compiler::{Output, Rules, View};
+use super::{Table, run};
+use crate::compiler::{Cookie, Output, Page, Rules, View};
+
+const MOST_LEARNED_MACS: u32 = 8192;
+const LEARNED_SECONDS: u16 = 300;
 
 pub fn register(rules: &mut Rules) {
     rules.each_held(multicast);
@@ -61,8 +64,39 @@ fn unknown_unicast(view: &View, node: &Node, network: &Network, out: &mut Output
             Some(mac) => {
                 page.flow(Table::FloodUnknown, 200, on_network(network.key).with(Field::EthDst, mac), copies)
             }
-            None => page.flow(Table::FloodUnknown, 100, on_network(network.key), copies),
+            None => to_open_ports(&mut page, network, copies),
         }
     }
     Some(())
+}
+
+/// Hosts on a wire belong to no port, and what is sent to them is no business of open ports.
+/// So wherever there is an open port, the switch learns which MACs are out there.
+fn to_open_ports(page: &mut Page, network: &Network, copies: Vec<Action>) {
+    let here = || on_network(network.key);
+    if network.segment.physnet().is_none() {
+        return page.flow(Table::FloodUnknown, 100, here(), copies);
+    }
+    let same = |src: Subfield, dst| LearnSpec::Match { src: LearnSource::Field(src), dst };
+    let learn = Learn {
+        table: Table::Whereabouts.into(),
+        cookie: Cookie::naming(network).0,
+        hard_timeout: LEARNED_SECONDS,
+        delete_learned: true,
+        limit: MOST_LEARNED_MACS,
+        specs: vec![
+            same(NETWORK, NETWORK),
+            same(Field::EthSrc.into(), Field::EthDst.into()),
+            LearnSpec::Load { src: LearnSource::Field(REMOTE), dst: ON_WIRE },
+        ],
+        ..Learn::default()
+    };
+    page.flow(Table::Learn, 100, here(), [Action::Learn(learn)]);
+    page.flow(
+        Table::FloodUnknown,
+        100,
+        here(),
+        [clear(ON_WIRE), run(Table::Whereabouts), run(Table::FloodOpen)],
+    );
+    page.flow(Table::FloodOpen, 100, here().unflagged(ON_WIRE), copies);
 }

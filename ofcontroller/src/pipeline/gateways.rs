@@ -201,7 +201,7 @@ fn arrivals(page: &mut Page, router: &Router, legs: &Legs) {
             arrived(),
             actions![gateway_entry(router, legs, leg), run(Table::RouterIn)],
         );
-        if let Some(address) = leg.address(Family::V4).filter(|_| leg.is_gateway && legs.uses_snat()) {
+        if let Some(address) = leg.address(Family::V4).filter(|_| leg.is_gateway) {
             let restore = translate(Zone::Field(SLOT), Nat::default(), Table::NatIn);
             page.flow(
                 Table::GatewayIn,
@@ -224,7 +224,9 @@ fn departures(page: &mut Page, router: &Router, legs: &Legs, snat_address: Optio
             leaving().ip(Family::V4),
             [translate(Zone::Field(SLOT), Nat::src(address), Table::NatOut)],
         );
-        page.flow(Table::Exit, 200, leaving().sent_by(address), as_it_is());
+    }
+    if let Some(address) = legs.outside().and_then(|leg| leg.address(Family::V4)) {
+        page.flow(Table::Exit, 260, leaving().sent_by(address), as_it_is());
     }
     for leg in legs.inside() {
         for prefix in leg.subnets.iter().map(|subnet| subnet.cidr).filter(|prefix| prefix.addr().is_ipv4()) {

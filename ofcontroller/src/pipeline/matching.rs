@@ -16,6 +16,8 @@ pub const ROUTER_SOLICITATION: u8 = 133;
 pub const ROUTER_ADVERTISEMENT: u8 = 134;
 pub const TCP: u8 = 6;
 pub const UDP: u8 = 17;
+const FIRST_FRAGMENT: u8 = 1;
+pub const LATER_FRAGMENT: u8 = 3;
 
 /// Joins single actions and lists of them into one list.
 macro_rules! actions {
@@ -78,6 +80,11 @@ pub fn in_router(key: Key) -> Match {
 
 pub fn any() -> Match {
     Match::new()
+}
+
+/// Two exact matches, because `ovs-ofctl diff-flows` finds a masked one to differ from itself.
+pub fn fragments(packets: Match) -> [Match; 2] {
+    [FIRST_FRAGMENT, LATER_FRAGMENT].map(|part| packets.clone().with(Field::IpFrag, part))
 }
 
 pub fn on_network(key: Key) -> Match {

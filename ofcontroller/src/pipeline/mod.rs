@@ -22,6 +22,7 @@ mod services;
 mod switching;
 mod tunnels;
 
+use deuteron_openflow::EncodedFlow;
 use deuteron_topology::{Bridge, Segment};
 
 use crate::compiler::Rules;
@@ -50,6 +51,11 @@ pub fn rules() -> Rules {
     let mut rules = Rules::default();
     FEATURES.iter().for_each(|register| register(&mut rules));
     rules
+}
+
+/// Whether the switch itself made this flow.
+pub fn is_learned(flow: &EncodedFlow) -> bool {
+    flow.table() == Table::Whereabouts as u8
 }
 
 /// The bridge by which a network leaves a node.

@@ -26,6 +26,8 @@ pub const FOUND: Subfield = Subfield::bit(Reg0, 5);
 pub const CERTAIN: Subfield = Subfield::bit(Reg0, 6);
 /// Both of those.
 pub const KNOWLEDGE: Subfield = Subfield::new(Reg0, 5, 2);
+/// The destination MAC was last heard on the wire.
+pub const ON_WIRE: Subfield = Subfield::bit(Reg0, 7);
 
 /// How the port in [`SLOT`] filters.
 pub const FILTERING: Subfield = Subfield::new(Reg0, 8, 2);

@@ -10,8 +10,9 @@ use ipnet::{IpNet, Ipv4Net, Ipv6Net};
 use super::addresses::{answer_guest, declare};
 use super::legs::{Leg, Legs};
 use super::matching::{
-    ARP_REPLY, MatchExt, NEIGHBOUR_ADVERTISEMENT, UDP, actions, any, clear, destination, forget_in_port,
-    in_router, on_network, raise, source, study, study_address, swap,
+    ARP_REPLY, MatchExt, NEIGHBOUR_ADVERTISEMENT, NEIGHBOUR_SOLICITATION, ROUTER_SOLICITATION, UDP, actions,
+    any, clear, destination, forget_in_port, fragments, in_router, on_network, raise, source, study,
+    study_address, swap,
 };
 use super::register::{
     DISTRIBUTED, ENTRY, FOUND, FROM_OUTSIDE, FROM_WIDE, HOP, KNOWLEDGE, MAC, NETWORK, OUTWARD, REMOTE,
@@ -54,6 +55,14 @@ fn node(_: &View, node: &Node, out: &mut Output) -> Option<()> {
         [any().sent_by(LINK_LOCAL), any().to(LINK_LOCAL), any().to(MULTICAST6), any().to(MULTICAST_AND_ABOVE)]
     {
         page.flow(Table::RouterIn, 250, local, Drop::Unroutable.actions());
+    }
+    // These passed their sender's groups only because they belong to the link.
+    for kind in [ROUTER_SOLICITATION, NEIGHBOUR_SOLICITATION] {
+        page.flow(Table::RouterIn, 250, any().icmp(Family::V6, kind), Drop::Unroutable.actions());
+    }
+    // Every port takes DHCP answers, but none may come from outside.
+    for answer in [any().udp(Family::V4, 67, 68), any().udp(Family::V6, 547, 546)] {
+        page.flow(Table::RouterIn, 250, answer.flagged(FROM_OUTSIDE), Drop::ForgedService.actions());
     }
     page.flow(Table::RouterIn, 0, any(), Drop::Unroutable.actions());
     page.flow(Table::RouterOwn, 0, any(), Drop::NoSuchService.actions());
@@ -101,8 +110,9 @@ fn node(_: &View, node: &Node, out: &mut Output) -> Option<()> {
     page.flow(Table::Exit, 400, any().flagged(TOO_BIG), Punt::TooBig.actions());
     if node.facts.datapath == Datapath::Netdev {
         // Its conntrack joins only fragments that came the same way, so those that fit go with those that are cut.
-        let fragment = any().ip(Family::V4).masked(Field::IpFrag, 1u8, 1u8);
-        page.flow(Table::Exit, 390, fragment.flagged(FROM_WIDE).flagged(TO_NARROW), Punt::TooBig.actions());
+        for fragment in fragments(any().ip(Family::V4).flagged(FROM_WIDE).flagged(TO_NARROW)) {
+            page.flow(Table::Exit, 390, fragment, Punt::TooBig.actions());
+        }
     }
     page.flow(Table::Exit, 10, any().unflagged(OUTWARD), [run(Table::Address)]);
 
@@ -129,6 +139,11 @@ fn router(view: &View, router: &Router, out: &mut Output) -> Option<()> {
         page.flow(Table::Switch, 200, here().with(Field::EthDst, leg.port.mac), enter);
         for address in leg.own_addresses() {
             page.flow(Table::Services, 150, here().asking_for(address), answer_guest(address, leg.port.mac));
+        }
+        // Security groups trust inside addresses, so none may arrive from outside.
+        for subnet in leg.subnets.iter().filter(|_| legs.outside().is_some()) {
+            let forged = in_router(router.key).flagged(FROM_OUTSIDE).sent_by(subnet.cidr);
+            page.flow(Table::RouterIn, 320, forged, Drop::ForgedAddress.actions());
         }
     }
     for leg in &legs.all {

@@ -14,8 +14,9 @@ use ipnet::IpNet;
 
 use super::conntrack::{self, Purpose};
 use super::matching::{
-    MatchExt, NEIGHBOUR_ADVERTISEMENT, NEIGHBOUR_SOLICITATION, ROUTER_ADVERTISEMENT, ROUTER_SOLICITATION,
-    TCP, UDP, actions, any, at_slot, clear, destination, raise, source, study,
+    LATER_FRAGMENT, MatchExt, NEIGHBOUR_ADVERTISEMENT, NEIGHBOUR_SOLICITATION, ROUTER_ADVERTISEMENT,
+    ROUTER_SOLICITATION, TCP, UDP, actions, any, at_slot, clear, destination, fragments, raise, source,
+    study,
 };
 use super::register::{
     ALLOWED, EVALUATION, FILTERING, FLOODING, GROUP, INBOUND, INGRESS_RULES, IS_MEMBER, MEMBERS, SLOT,
@@ -28,8 +29,6 @@ use crate::compiler::{Output, Page, Rules, View};
 /// ICMPv6 types of multicast listener discovery.
 pub const LISTENER_MESSAGES: [u8; 4] = [130, 131, 132, 143];
 const SCTP: u8 = 132;
-const FIRST_FRAGMENT: u8 = 1;
-const LATER_FRAGMENT: u8 = 3;
 
 pub fn register(rules: &mut Rules) {
     rules.each(node);
@@ -97,8 +96,7 @@ fn node(_: &View, node: &Node, out: &mut Output) -> Option<()> {
         page.flow(Table::Verdict, 300, opening.clone().ip(family), [track(true, None), run(Table::Pass)]);
         // The userspace datapath holds fragments in `ct`, and then gives them all the last one's actions.
         // Recirculating lets a stateless receiver judge the first by its own ports.
-        for part in [FIRST_FRAGMENT, LATER_FRAGMENT] {
-            let fragment = opening.clone().ip(family).unflagged(INBOUND).with(Field::IpFrag, part);
+        for fragment in fragments(opening.ip(family).unflagged(INBOUND)) {
             page.flow(Table::Verdict, 310, fragment, [track(true, Some(Table::Pass))]);
         }
         // The far address is read only now, as reading it narrows the datapath's flow to one peer.

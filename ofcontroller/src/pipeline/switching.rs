@@ -15,6 +15,7 @@ use crate::compiler::{Output, Rules, View};
 pub fn register(rules: &mut Rules) {
     rules.each(node);
     rules.each(bound_port);
+    rules.each(router_port);
     rules.each(local_port);
     rules.each_held(transport);
 }
@@ -57,8 +58,8 @@ impl<'a> LivePort<'a> {
 }
 
 /// What follows once a frame from a tunnel or a wire knows its network.
-pub fn remote_arrival() -> [Action; 4] {
-    [clear_mark(), raise(REMOTE), run(Table::Overhear), run(Table::Switch)]
+pub fn remote_arrival() -> [Action; 5] {
+    [clear_mark(), raise(REMOTE), run(Table::Overhear), run(Table::Learn), run(Table::Switch)]
 }
 
 fn node(view: &View, node: &Node, out: &mut Output) -> Option<()> {
@@ -87,7 +88,20 @@ fn bound_port(view: &View, port: &Port, out: &mut Output) -> Option<()> {
     port.node()?;
     let network = view.get(port.network)?;
     let to_port = on_network(network.key).with(Field::EthDst, port.mac);
-    out.br_int(Scope::of(network.id)).flow(Table::Switch, 100, to_port, [run(Table::Transport)]);
+    let mut page = out.br_int(Scope::of(network.id));
+    page.flow(Table::Switch, 100, to_port, [run(Table::Transport)]);
+    for mac in port.macs().skip(1) {
+        page.flow(Table::FloodUnknown, 150, on_network(network.key).with(Field::EthDst, mac), []);
+    }
+    Some(())
+}
+
+/// What guests send to a router that is down is no business of open ports.
+fn router_port(view: &View, port: &Port, out: &mut Output) -> Option<()> {
+    view.get(port.interface_of()?).filter(|router| !(router.admin_state_up && port.admin_state_up))?;
+    let network = view.get(port.network)?;
+    let to_port = on_network(network.key).with(Field::EthDst, port.mac);
+    out.br_int(Scope::of(network.id)).flow(Table::Switch, 90, to_port, Drop::Unroutable.actions());
     Some(())
 }
 

@@ -90,7 +90,7 @@ fn deserves_error(ip: &LaxIpSlice, trouble: Punt) -> bool {
 }
 
 /// Cuts an IPv4 packet into equal parts, since conntrack distrusts small fragments.
-fn fragments(packet: &[u8], mtu: u16) -> Option<Vec<Vec<u8>>> {
+pub fn fragments(packet: &[u8], mtu: u16) -> Option<Vec<Vec<u8>>> {
     let (whole, rest) = Ipv4Header::from_slice(packet).ok()?;
     let payload = rest.get(..usize::from(whole.payload_len().ok()?))?;
     let room =

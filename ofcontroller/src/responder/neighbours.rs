@@ -166,7 +166,8 @@ impl Neighbours {
         // First only the known MAC is asked, so that a healthy network hears no broadcast.
         let known = entry.mac.filter(|_| entry.unanswered == 0);
         let was_sent = entry.voice(context).and_then(|asker| {
-            entry.asker.get_or_insert(asker.id);
+            // A search stays filed under the port that began it.
+            entry.asker = stored.and(Some(asker.id)).or(entry.asker);
             speak(context, asker, question(context.model(), asker, entry.address, known)?)
         });
         // Silence proves nothing about a stored neighbour if the question may not have gone out.
@@ -232,7 +233,10 @@ impl Entry {
         let is_routers = |port: &&Port| {
             let router = port.device_id.parse().ok().and_then(|router| model.get::<Router>(router));
             let is_working = router.is_some_and(|router| {
-                router.admin_state_up && (port.interface_of().is_some() || !router.gateway_nodes().is_empty())
+                // Any port may name a router as its device.
+                let is_gateway =
+                    router.gateway.as_ref().is_some_and(|it| it.port == port.id && !it.nodes.is_empty());
+                router.admin_state_up && (port.interface_of().is_some() || is_gateway)
             });
             is_working
                 && port.admin_state_up

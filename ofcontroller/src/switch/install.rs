@@ -10,7 +10,7 @@ use deuteron_openflow::{
 use super::SessionError;
 use super::connection::Connection;
 use crate::compiler::{Cookie, Edits, Item, ItemKey, Program};
-use crate::pipeline::conntrack;
+use crate::pipeline::{self, conntrack};
 
 const BUNDLE: u32 = 1;
 
@@ -54,6 +54,7 @@ impl Installer {
         for item in edits.remove.iter().chain(&edits.overwritten) {
             self.refused.remove(&item.key());
         }
+        connection.begin();
         // Meters cannot be bundled, and deleting one deletes its flows: new ones go first, old ones last.
         for item in &edits.add {
             let Item::Meter(meter) = item else { continue };
@@ -61,7 +62,35 @@ impl Installer {
             let change = if exists { MeterMod::Modify } else { MeterMod::Add };
             connection.send(&Message::MeterMod(change((**meter).clone()))).await?;
         }
-        let (mut remove, mut add) = (flows(&edits.remove), flows(&edits.add));
+        let flushes: Vec<_> =
+            flows(&edits.remove).chain(flows(&edits.overwritten)).flat_map(conntrack::flushes).collect();
+        // A zone's old occupant stays on record until it is flushed, so that a crash cannot lose the duty.
+        let waits = |flow: &&EncodedFlow| !flushes.is_empty() && conntrack::is_occupancy(flow);
+        let (remove_late, remove) = flows(&edits.remove).partition(waits);
+        let (add_late, add) = flows(&edits.add).partition(waits);
+        self.change_flows(connection, remove, add).await?;
+        for flush in &flushes {
+            connection.send(flush).await?;
+        }
+        self.change_flows(connection, remove_late, add_late).await?;
+        for item in &edits.remove {
+            if let Item::Meter(meter) = item {
+                connection.send(&Message::MeterMod(MeterMod::Delete(meter.id))).await?;
+            }
+        }
+        if connection.has_unsent() {
+            connection.call(&Message::BarrierRequest).await?;
+        }
+        Ok(())
+    }
+
+    /// In one bundle, less whatever the switch refuses.
+    async fn change_flows<'a>(
+        &mut self,
+        connection: &mut Connection,
+        mut remove: Vec<&'a EncodedFlow>,
+        mut add: Vec<&'a EncodedFlow>,
+    ) -> Result<(), SessionError> {
         while !(remove.is_empty() && add.is_empty()) {
             let (is_committed, refused) = commit(connection, &remove, &add).await?;
             if is_committed {
@@ -75,29 +104,12 @@ impl Installer {
             }
             add.retain(|flow| !self.refused.contains_key(&ItemKey::Flow(flow.key())));
         }
-        let after_commit = connection.next_xid();
-        for flush in
-            flows(&edits.remove).into_iter().chain(flows(&edits.overwritten)).flat_map(conntrack::flushes)
-        {
-            connection.send(&flush).await?;
-        }
-        for item in &edits.remove {
-            if let Item::Meter(meter) = item {
-                connection.send(&Message::MeterMod(MeterMod::Delete(meter.id))).await?;
-            }
-        }
-        if connection.next_xid() != after_commit || connection.has_unsent() {
-            connection.call(&Message::BarrierRequest).await?;
-        }
-        for (_, code) in connection.take_errors() {
-            tracing::warn!("the switch refused to change a meter or to flush connections: {code}");
-        }
         Ok(())
     }
 }
 
-fn flows(items: &[Item]) -> Vec<&EncodedFlow> {
-    items.iter().filter_map(|item| if let Item::Flow(flow) = item { Some(flow) } else { None }).collect()
+fn flows(items: &[Item]) -> impl Iterator<Item = &EncodedFlow> {
+    items.iter().filter_map(|item| if let Item::Flow(flow) = item { Some(flow) } else { None })
 }
 
 /// Says whether the bundle took effect, and which of `add` were refused. A switch skips a flow
@@ -107,7 +119,6 @@ async fn commit<'a>(
     remove: &[&EncodedFlow],
     add: &[&'a EncodedFlow],
 ) -> Result<(bool, Vec<(&'a EncodedFlow, ErrorCode)>), SessionError> {
-    connection.begin();
     connection.send(&Message::BundleControl { id: BUNDLE, op: BundleOp::Open }).await?;
     for flow in remove {
         connection.put(|xid, out| flow.put_delete(xid, Some(BUNDLE), out)).await?;
@@ -119,9 +130,15 @@ async fn commit<'a>(
     let outcome = connection.call(&Message::BundleControl { id: BUNDLE, op: BundleOp::Commit }).await;
     let mut refused = Vec::new();
     for (xid, code) in connection.take_errors() {
-        // An error about the bundle itself, such as its timing out, leaves us unsure what the switch holds.
-        let flow = xid.checked_sub(first_add).and_then(|index| add.get(index as usize));
-        refused.push((*flow.ok_or(SessionError::Refused(code))?, code));
+        // After an error about the bundle itself, such as its timing out, part of it may be lost.
+        if code.is_about_bundle() {
+            return Err(SessionError::Refused(code));
+        }
+        match xid.checked_sub(first_add).and_then(|index| add.get(index as usize)) {
+            Some(&flow) => refused.push((flow, code)),
+            // A match that cannot be deleted was never added, and a missing meter gets its flows refused.
+            None => tracing::warn!("the switch refused a deletion, a meter or a flush: {code}"),
+        }
     }
     match outcome {
         Ok(_) => Ok((true, refused)),
@@ -137,10 +154,15 @@ pub async fn flow_stats(connection: &mut Connection) -> Result<Vec<FlowStats>, S
         .collect())
 }
 
-/// What the switch really holds.
+/// What the switch really holds, less what it has learned by itself.
 pub async fn held(connection: &mut Connection) -> Result<Vec<Item>, SessionError> {
-    let mut items: Vec<_> =
-        flow_stats(connection).await?.into_iter().map(|stats| Item::Flow(stats.flow)).collect();
+    let mut items: Vec<_> = flow_stats(connection)
+        .await?
+        .into_iter()
+        .map(|stats| stats.flow)
+        .filter(|flow| !pipeline::is_learned(flow))
+        .map(Item::Flow)
+        .collect();
     for part in connection.dump(MultipartRequest::MeterConfig).await? {
         if let MultipartReply::MeterConfig(meters) = part {
             items.extend(meters.into_iter().map(|meter| Item::Meter(meter.into())));

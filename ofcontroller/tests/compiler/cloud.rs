@@ -159,6 +159,7 @@ impl Cloud {
             external: number == EXTERNAL,
             mtu: 1450 + 50 * u16::from(self.below(2)),
             segment,
+            is_default: false,
             port_security_enabled: true,
             dns_domain: String::new(),
         }
@@ -180,6 +181,7 @@ impl Cloud {
             host_routes: Vec::new(),
             ipv6_ra_mode: None,
             ipv6_address_mode: None,
+            service_types: Vec::new(),
         }
     }
 

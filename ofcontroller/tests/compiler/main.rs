@@ -64,7 +64,7 @@ impl Run {
         for bridge in self.compiler.compile().changed {
             self.switches.entry(bridge.clone()).or_default().follow(self.compiler.program(&bridge));
         }
-        assert_eq!(self.compiler.faults().collect::<Vec<_>>(), []);
+        assert!(self.compiler.faults().is_empty(), "{:?}", self.compiler.faults());
     }
 
     fn assert_as_from_nothing(&mut self, when: &str) {
@@ -74,7 +74,8 @@ impl Run {
                 (fresh.program(&bridge), &self.switches.entry(bridge.clone()).or_default().items);
             let edits = program.edits_from(held.values().cloned());
             let lines = |items: &[Item]| items.iter().map(Item::to_string).collect::<Vec<_>>();
-            // Two scopes that wanted one match would show here as well.
+            let keys: BTreeSet<_> = program.items().map(Item::key).collect();
+            assert_eq!(keys.len(), program.items().count(), "{when}, two scopes want one match");
             assert!(
                 edits.is_empty(),
                 "{when}, {bridge:?} lacks {:#?} and has {:#?}",
@@ -87,7 +88,7 @@ impl Run {
 
 #[test]
 fn incremental_equals_from_nothing() {
-    let (mut kinds, mut tables) = (BTreeSet::<Kind>::new(), BTreeSet::new());
+    let (mut kinds, mut tables) = (BTreeSet::<Kind>::new(), BTreeSet::from([Table::Whereabouts.into()]));
     for seed in 0..4 {
         let mut run = Run::new(seed);
         for step in 1..=900 {
@@ -123,20 +124,24 @@ fn incremental_equals_from_nothing() {
 }
 
 #[test]
-fn a_change_of_status_sends_nothing_and_recomputes_little() {
+fn a_change_of_one_port_recomputes_no_other_and_one_of_status_nothing() {
     let mut run = Run::new(7);
     (0..600).for_each(|_| run.change());
     run.compile();
     let bound: Vec<Port> =
         run.cloud.model.all::<Port>().filter(|port| port.node().is_some()).cloned().collect();
     assert!(bound.len() > 2);
-    for port in bound {
-        run.cloud.model.put(Port { status: PortStatus::Active, ..port.clone() }).unwrap();
+    let mut put = |port: Port| {
+        run.cloud.model.put(port).unwrap();
         run.compiler.set_model(run.cloud.model.clone());
-        let compiled = run.compiler.compile();
-        assert!(compiled.changed.is_empty());
-        let other_ports = compiled.recomputed.iter().filter_map(|subject| subject.record().id::<Port>());
-        assert_eq!(other_ports.collect::<Vec<_>>(), [port.id]);
+        run.compiler.compile()
+    };
+    for port in bound {
+        let compiled = put(Port { status: PortStatus::Active, ..port.clone() });
+        assert!(compiled.recomputed.is_empty() && compiled.changed.is_empty());
+        let compiled = put(Port { admin_state_up: !port.admin_state_up, ..port.clone() });
+        let ports = compiled.recomputed.iter().filter_map(|subject| subject.record().id::<Port>());
+        assert_eq!(ports.collect::<Vec<_>>(), [port.id]);
     }
 }
 

@@ -94,6 +94,11 @@ impl ErrorCode {
     /// A role request's generation id is older than one that the switch has seen.
     pub const ROLE_STALE: Self = Self::Standard { kind: 11, code: 0 };
 
+    /// Whether a bundle failed as such, and not for what one of its messages says.
+    pub fn is_about_bundle(self) -> bool {
+        self.name().is_some_and(|(prefix, _)| prefix == "OFPBFC")
+    }
+
     fn name(self) -> Option<(&'static str, &'static str)> {
         let nth =
             |prefix, names: &'static str, index: u16| Some((prefix, names.split(' ').nth(index.into())?));
