@@ -23,3 +23,4 @@ mod reconciliation;
 mod restarts;
 mod routing;
 mod security_groups;
+mod shared_wire;
