@@ -1,14 +1,21 @@
-//! Hostile packets, mutated from real ones, through every parser that a guest can reach.
+//! What real packets cannot show in good time: long timers, and thousands of hostile mutants.
 
 use std::net::IpAddr;
+use std::time::Duration;
 
-use deuteron_topology::{Mac, Model, Settings};
+use deuteron_topology::{
+    Attachment, Bridge, BridgeReport, DatapathId, Id, Ipv6Mode, Mac, Model, Placement, Port, Settings,
+    Subnet, SwitchPort,
+};
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 use serde_json::json;
+use tokio::time::Instant;
 
 use super::frame::{Envelope, claim_in};
-use super::{dhcp4, dhcp6, icmp, voice};
+use super::{Context, Responder, dhcp4, dhcp6, icmp, voice};
+use crate::compiler::{Compiler, Rules};
+use crate::wiring::{SeenPort, Wiring};
 
 const MAC: Mac = Mac([0xfa, 0x16, 0x3e, 0, 0, 1]);
 
@@ -82,4 +89,36 @@ fn no_packet_causes_a_panic() {
         understood.iter().all(|&count| count > 500),
         "the mutants must get past the first checks: {understood:?}"
     );
+}
+
+#[test]
+fn router_advertisements_are_repeated_for_ever() {
+    let (mut model, node) = (cloud(), Id::random());
+    let mut port = model.all::<Port>().next().unwrap().clone();
+    port.binding.placement = Some(Placement { node, slot: 1 });
+    let subnet = model.get(port.fixed_ips[1].subnet_id).unwrap().clone();
+    model.put(Subnet { ipv6_ra_mode: Some(Ipv6Mode::Slaac), ..subnet }).unwrap();
+    model.put(port.clone()).unwrap();
+    let ports = vec![SwitchPort { name: String::new(), ofport: 1, attachment: Attachment::Guest(port.id) }];
+    let report =
+        BridgeReport { role: Bridge::Integration, name: String::new(), datapath_id: DatapathId(1), ports };
+    let seen = [(1, SeenPort { name: String::new(), is_live: true })].into();
+    let mut compiler = Compiler::new(Rules::default(), Settings::default());
+    compiler.set_model(model);
+    compiler.set_wiring((node, Bridge::Integration), Wiring::agreed(&report, &seen));
+
+    let (start, mut responder) = (Instant::now(), Responder::default());
+    let mut context =
+        Context { compiler: &compiler, is_connected: &|_| true, now: start, outgoing: Vec::new() };
+    responder.notice(&context, port.id.into());
+    let mut seconds = Vec::new();
+    while context.now < start + Duration::from_secs(700) {
+        let due = responder.poll(&mut context).unwrap();
+        for (_, sent) in context.outgoing.drain(..) {
+            assert_eq!(sent.packet[14 + 40], 134);
+            seconds.push((context.now - start).as_secs());
+        }
+        context.now = due;
+    }
+    assert_eq!(seconds, [0, 0, 2, 202, 402, 602]);
 }
