@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use ipnet::IpNet;
 use reqwest::Url;
 use reqwest::blocking::{Client, RequestBuilder};
@@ -12,6 +12,8 @@ use serde_json::{Value, json};
 use uuid::Uuid;
 
 use crate::Lab;
+use crate::daemon::Daemon;
+use crate::part::SERVER;
 
 #[derive(Deserialize)]
 pub struct SwitchState {
@@ -82,11 +84,13 @@ pub struct Route {
 pub struct Api {
     client: Client,
     url: String,
+    server: Daemon,
 }
 
 impl Lab {
     pub(crate) fn api(&self) -> Result<Api> {
-        Ok(Api { client: Client::builder().no_proxy().timeout(self.timeout).build()?, url: self.url() })
+        let client = Client::builder().no_proxy().timeout(self.timeout).build()?;
+        Ok(Api { client, url: self.url(), server: self.server() })
     }
 }
 
@@ -141,6 +145,8 @@ impl Api {
     }
 
     fn answer<T: DeserializeOwned>(&self, request: RequestBuilder, key: &str) -> Result<T> {
+        // Whatever listens on the port of a stopped server is not ours.
+        ensure!(self.server.is_running(), "{SERVER} is down: run `deuteron lab start {SERVER}` first");
         let response =
             request.send().with_context(|| format!("no answer from the server at {}", self.url))?;
         let status = response.status();

@@ -1,5 +1,7 @@
 //! The parts of a lab that can be stopped and started.
 
+use std::net::TcpListener;
+
 use anyhow::{Context, Result};
 
 use crate::daemon::Daemon;
@@ -85,7 +87,7 @@ impl Lab {
         }
     }
 
-    fn server(&self) -> Daemon {
+    pub(crate) fn server(&self) -> Daemon {
         Daemon::new(&self.dir.join(SERVER), "server")
     }
 
@@ -101,8 +103,15 @@ impl Lab {
             .args(["--openflow-listen", &format!("127.0.0.1:{}", self.plan.openflow_port)])
             .arg("--state-dir")
             .arg(&dir);
-        if let Some(url) = &self.plan.database {
-            command.args(["--database", url]);
+        // Always a flag, which no file or variable of the user's can turn to a real cloud's database.
+        let own = format!("sqlite:///{}", dir.join("deuteron.sqlite").display());
+        command.args(["--database", self.plan.database.as_ref().unwrap_or(&own)]);
+        if !self.server().is_running() {
+            // Otherwise whoever has the port would answer for ours, until ours fails to listen.
+            for address in self.plan.server_addresses() {
+                TcpListener::bind(address)
+                    .with_context(|| format!("{SERVER} needs {address}: end the program that has it"))?;
+            }
         }
         self.configure(&mut command, &dir.join("server.ini"), &self.plan.server_config())?;
         self.server().start(&command)?;

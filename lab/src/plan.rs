@@ -107,10 +107,13 @@ impl Plan {
         (1..=self.physnet_count).map(Physnet)
     }
 
+    pub fn server_addresses(&self) -> [SocketAddr; 2] {
+        [self.api_port, self.openflow_port].map(|port| (Ipv4Addr::LOCALHOST, port).into())
+    }
+
     /// The addresses of the host's loopback that every node reaches on its own, by TCP.
     pub fn relayed(&self) -> BTreeSet<SocketAddr> {
-        let server = [self.api_port, self.openflow_port].map(|port| (Ipv4Addr::LOCALHOST, port).into());
-        self.loopback_services.iter().copied().chain(server).collect()
+        self.loopback_services.iter().copied().chain(self.server_addresses()).collect()
     }
 
     pub fn server_config(&self) -> String {
@@ -119,7 +122,9 @@ impl Plan {
         };
         format!(
             "[deuteron]\nmetadata_address = {METADATA_ADDRESS}\n\n\
-             [ml2_type_flat]\nflat_networks = {}\n\n[ml2_type_vlan]\nnetwork_vlan_ranges = {}\n",
+             [ml2_type_flat]\nflat_networks = {}\n\n[ml2_type_vlan]\nnetwork_vlan_ranges = {}\n\n\
+             [quotas]\nquota_network = -1\nquota_subnet = -1\nquota_port = -1\nquota_router = -1\n\
+             quota_floatingip = -1\nquota_security_group = -1\nquota_security_group_rule = -1\n",
             list(""),
             list(":1:4094")
         )

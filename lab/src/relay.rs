@@ -48,7 +48,8 @@ impl Lab {
         std::fs::write(self.dir.join("relay/ready"), "")?;
         thread::scope(|scope| {
             for (listener, address) in listeners {
-                scope.spawn(move || accept(scope, &listener, address));
+                let owner = self.plan.server_addresses().contains(&address).then(|| self.server());
+                scope.spawn(move || accept(scope, &listener, address, owner));
             }
             for (socket, address) in sockets.iter().flat_map(|each| [each; EXCHANGES_AT_ONCE]) {
                 // The asker learns of a failure by its own timeout.
@@ -78,9 +79,16 @@ impl Lab {
     }
 }
 
-fn accept<'scope>(scope: &'scope Scope<'scope, '_>, listener: &TcpListener, address: SocketAddr) {
+/// While the `owner` of an address is stopped, any other program may listen there.
+fn accept<'scope>(
+    scope: &'scope Scope<'scope, '_>,
+    listener: &TcpListener,
+    address: SocketAddr,
+    owner: Option<Daemon>,
+) {
     loop {
         match listener.accept() {
+            Ok(_) if owner.as_ref().is_some_and(|owner| !owner.is_running()) => {}
             // A refusal upstream only drops `node`, which is how its owner learns of it.
             Ok((node, _)) => drop(scope.spawn(move || forward(&node, address))),
             Err(error) => {

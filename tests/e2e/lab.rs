@@ -2,11 +2,12 @@
 
 use std::collections::BTreeSet;
 use std::fs;
-use std::net::{Ipv4Addr, TcpListener};
+use std::io::{ErrorKind, Read};
+use std::net::{Ipv4Addr, TcpListener, TcpStream};
 use std::path::Path;
 use std::process::Command;
 
-use deuteron_tests::{FreePort, Lab, deuteron, deuteron_path, json, run};
+use deuteron_tests::{FreePort, Lab, PATIENCE, deuteron, deuteron_path, json, run};
 
 /// The command lines of the processes that name `dir`.
 fn processes_using(dir: &Path) -> Vec<String> {
@@ -131,4 +132,28 @@ fn boot_refuses_what_cannot_work_and_leaves_the_port_free() {
     lab.control("unplug a");
     lab.api.wait_for_status(&port, "DOWN");
     boot("a", "node1", "first").succeeds();
+}
+
+#[test]
+fn a_lab_uses_neither_the_operators_database_nor_a_stranger_on_its_ports() {
+    let dir = tempfile::tempdir().unwrap();
+    let config = dir.path().join("neutron.conf");
+    fs::write(&config, format!("[database]\nconnection = sqlite:///{}/db\n", dir.path().display())).unwrap();
+    let lab = Lab::up(&format!("--nodes 1 --config-file {}", config.display()));
+    assert_eq!(files_in(dir.path()), ["neutron.conf"]);
+
+    lab.control("stop server1");
+    let address = lab.api.url.trim_start_matches("http://");
+    let stranger = TcpListener::bind(address).unwrap();
+    stranger.set_nonblocking(true).unwrap();
+    lab.deuteron("lab boot a --node node1 --port any").complains(&["server1 is down"]);
+    lab.deuteron("lab start server1").complains(&[address]);
+    let from_node = lab.parts.namespace("node1").enter(|| TcpStream::connect(address));
+    let mut from_node = from_node.unwrap().unwrap();
+    from_node.set_read_timeout(Some(PATIENCE)).unwrap();
+    assert_eq!(from_node.read(&mut [0]).unwrap(), 0);
+    assert_eq!(stranger.accept().unwrap_err().kind(), ErrorKind::WouldBlock);
+
+    drop(stranger);
+    lab.control("start server1");
 }
