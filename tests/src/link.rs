@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 use nix::errno::Errno;
 use nix::libc::PACKET_OUTGOING;
 use nix::sys::socket::{
-    AddressFamily, LinkAddr, MsgFlags, SockFlag, SockProtocol, SockType, bind, recvfrom, send, setsockopt,
-    socket, sockopt,
+    AddressFamily, LinkAddr, MsgFlags, SockFlag, SockProtocol, SockType, bind, recv, recvfrom, send,
+    setsockopt, socket, sockopt,
 };
 use nix::sys::time::{TimeVal, TimeValLike};
 
@@ -49,6 +49,13 @@ impl Link {
     fn receive(&mut self, deadline: Instant) -> bool {
         let mut buffer = [0; 10_000];
         loop {
+            // The shortest timeout still lasts a tick of the kernel's clock.
+            let peek = MsgFlags::MSG_PEEK | MsgFlags::MSG_DONTWAIT;
+            if Instant::now() >= deadline
+                && recv(self.socket.as_raw_fd(), &mut [], peek) == Err(Errno::EAGAIN)
+            {
+                return false;
+            }
             // A timeout of zero would mean none.
             let wait = deadline.saturating_duration_since(Instant::now()).max(Duration::from_micros(1));
             let timeout = TimeVal::microseconds(wait.as_micros() as i64);
