@@ -103,8 +103,7 @@ fn assert_variety(probes: &[Probe]) {
         }
     }
     println!("{counts:#?}");
-    let paths =
-        [Switched, Routed, ExtraRoute, Snat, EnteredUntranslated, FromFloatingIp, ToFloatingIp, Hairpin];
+    let paths = [Switched, Routed, ExtraRoute, EnteredUntranslated, ToFloatingIp, Hairpin];
     let ports = [OpenPort, AddressPair, Stateful, Stateless, Tracked];
     let rules = [PortRule, IcmpRule, PrefixRule, GroupRule, AddressGroupRule];
     let steps = [&paths[..], &ports, &rules].concat().into_iter().map(|step| format!("{step:?}"));
@@ -113,7 +112,9 @@ fn assert_variety(probes: &[Probe]) {
         .flat_map(|(family, numbers)| numbers.map(|number| format!("{family} protocol {number}")));
     let both =
         steps.chain(protocols).flat_map(|kind| ["delivered", "dropped"].map(|it| format!("{kind} {it}")));
-    let delivered = [SnatUndone, LeftUntranslated].map(|step| format!("{step:?} delivered"));
+    // Little can stop a packet that has come this far.
+    let delivered =
+        [Snat, SnatUndone, FromFloatingIp, LeftUntranslated].map(|step| format!("{step:?} delivered"));
     let unruled = [Direction::Ingress, Direction::Egress].map(Loss::NoRule);
     let losses = [Loss::Forged, Loss::Invalid, Loss::RouterDown, Loss::NoRoute, Loss::HiddenBySnat];
     let losses = losses.into_iter().chain(unruled).map(|loss| format!("{loss:?}"));
