@@ -29,8 +29,8 @@ pub async fn run(args: Args) -> Result<()> {
     let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE)?;
     setrlimit(Resource::RLIMIT_NOFILE, most_files, most_files)?;
 
-    let api = listen(settings.listen, "--listen").await?;
-    let openflow = listen(settings.server.openflow, "--openflow-listen").await?;
+    let api = listen(settings.listen, "--listen", settings.server.keystone.is_none()).await?;
+    let openflow = listen(settings.server.openflow, "--openflow-listen", true).await?;
     settings.server.openflow = openflow.local_addr()?;
     let server = Server::open(settings.server).await?;
     let controller = Controller::new(server.feed(), settings.guests);
@@ -53,8 +53,8 @@ pub async fn run(args: Args) -> Result<()> {
     Ok(())
 }
 
-async fn listen(address: SocketAddr, flag: &str) -> Result<TcpListener> {
-    if !address.ip().is_loopback() {
+async fn listen(address: SocketAddr, flag: &str, is_open: bool) -> Result<TcpListener> {
+    if is_open && !address.ip().is_loopback() {
         tracing::warn!("whoever can reach {address} can control the cloud; keep it on a trusted network");
     }
     TcpListener::bind(address)

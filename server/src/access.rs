@@ -1,73 +1,153 @@
-//! Who is calling, and what they may see and do. Every such decision is made here.
+//! Who is calling, and what the [policy](crate::policy) lets them do.
 
-use axum::http::HeaderMap;
+use std::sync::Arc;
+
 use deuteron_topology::Record;
 
 use crate::error::{ApiError, Result};
+use crate::policy::{Check, Policy};
+pub use crate::policy::{OwnedBy, Target};
 
 /// The project of a request that names none.
 pub const DEFAULT_PROJECT: &str = "default";
 
-#[derive(Clone, Debug)]
-pub struct Caller {
-    project_id: String,
-    is_admin: bool,
+/// What rules can ask about a caller.
+#[derive(Debug, Default)]
+pub(crate) struct Credentials {
+    pub project_id: String,
+    pub project_name: String,
+    pub project_domain_id: String,
+    pub user_id: String,
+    pub user_name: String,
+    pub user_domain_id: String,
+    pub roles: Vec<String>,
+    /// Those of the service that relays the request, if one does.
+    pub service_roles: Vec<String>,
+    pub is_admin_project: bool,
+    /// Whether `context_is_admin` holds.
+    pub is_admin: bool,
 }
 
-/// Who may set, or see, an attribute of a record that is open to them.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Audience {
-    Everyone,
-    Admins,
+impl Credentials {
+    /// The last two have no value, since only tokens scoped to a project are let in.
+    pub const NAMES: [&str; 13] = [
+        "project_id",
+        "tenant_id",
+        "project_name",
+        "project_domain_id",
+        "user_id",
+        "user_name",
+        "user_domain_id",
+        "roles",
+        "service_roles",
+        "is_admin_project",
+        "is_admin",
+        "domain_id",
+        "system_scope",
+    ];
+
+    pub fn has_role(&self, wanted: &str) -> bool {
+        self.roles.iter().any(|role| role.eq_ignore_ascii_case(wanted))
+    }
+
+    pub fn has(&self, name: &str, value: &str) -> bool {
+        let word = |flag| if flag { "True" } else { "False" };
+        let own = match name {
+            "project_id" | "tenant_id" => &self.project_id,
+            "project_name" => &self.project_name,
+            "project_domain_id" => &self.project_domain_id,
+            "user_id" => &self.user_id,
+            "user_name" => &self.user_name,
+            "user_domain_id" => &self.user_domain_id,
+            "roles" => return self.roles.iter().any(|role| role == value),
+            "service_roles" => return self.service_roles.iter().any(|role| role == value),
+            "is_admin_project" => word(self.is_admin_project),
+            "is_admin" => word(self.is_admin),
+            _ => "",
+        };
+        !own.is_empty() && own == value
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Caller {
+    credentials: Arc<Credentials>,
+    /// No policy binds the server itself.
+    policy: Option<Arc<Policy>>,
+    is_service: bool,
+    has_global_access: bool,
+}
+
+/// A rule with as much decided as the caller alone settles, for use on many records.
+#[derive(Clone, Copy)]
+pub(crate) enum Verdict<'a> {
+    Settled(bool),
+    Depends(&'a Check, &'a Credentials),
+}
+
+impl Verdict<'_> {
+    pub fn allows(self, target: &dyn Target) -> bool {
+        match self {
+            Self::Settled(answer) => answer,
+            Self::Depends(check, credentials) => check.allows(credentials, target),
+        }
+    }
 }
 
 impl Caller {
     /// The server itself.
     pub fn system() -> Self {
-        Self { project_id: DEFAULT_PROJECT.into(), is_admin: true }
+        let credentials = Credentials { project_id: DEFAULT_PROJECT.into(), ..Credentials::default() };
+        Self { credentials: credentials.into(), policy: None, is_service: false, has_global_access: false }
     }
 
-    /// Under `noauth` the headers are believed, and a request with neither of them is an admin's.
-    pub(crate) fn from_headers(headers: &HeaderMap) -> Result<Self> {
-        let header = |name| {
-            let text = |value| match axum::http::HeaderValue::to_str(value) {
-                Ok(text) if text.len() <= 255 => Ok(text),
-                _ => Err(ApiError::malformed(format_args!("{name} must be at most 255 ASCII characters."))),
-            };
-            headers.get(name).map(text).transpose()
+    pub(crate) fn new(mut credentials: Credentials, policy: Arc<Policy>) -> Self {
+        let holds = |name, credentials: &Credentials| {
+            policy.rule(name).is_some_and(|rule| rule.allows(credentials, &OwnedBy(&credentials.project_id)))
         };
-        let (project, roles) = (header("X-Project-Id")?, header("X-Roles")?);
-        let is_admin = match roles {
-            Some(roles) => roles.split(',').any(|role| role.trim().eq_ignore_ascii_case("admin")),
-            None => project.is_none(),
-        };
-        let project_id = project.filter(|project| !project.is_empty()).unwrap_or(DEFAULT_PROJECT).into();
-        Ok(Self { project_id, is_admin })
+        credentials.is_admin = holds("context_is_admin", &credentials);
+        let is_service = holds("service_api", &credentials) || holds("context_is_advsvc", &credentials);
+        let has_global_access = holds("context_with_global_access", &credentials);
+        Self { credentials: credentials.into(), policy: Some(policy), is_service, has_global_access }
     }
 
     pub fn project_id(&self) -> &str {
-        &self.project_id
+        &self.credentials.project_id
+    }
+
+    pub fn is_admin(&self) -> bool {
+        self.policy.is_none() || self.credentials.is_admin
+    }
+
+    /// Other callers reach only what their project owns or is offered, whatever a rule says.
+    pub fn reaches_every_project(&self) -> bool {
+        self.is_admin() || self.is_service || self.has_global_access
     }
 
     pub(crate) fn elevated(&self) -> Self {
-        Self { is_admin: true, ..self.clone() }
+        Self { policy: None, ..self.clone() }
     }
 
-    pub fn is_in(&self, audience: Audience) -> bool {
-        audience == Audience::Everyone || self.is_admin
+    /// A rule that nothing defines allows everyone, as it does for most attributes.
+    pub(crate) fn verdict(&self, rule: &str) -> Verdict<'_> {
+        let Some(check) = self.policy.as_ref().and_then(|policy| policy.rule(rule)) else {
+            return Verdict::Settled(true);
+        };
+        check
+            .decide(&self.credentials, None)
+            .map_or(Verdict::Depends(check, &self.credentials), Verdict::Settled)
     }
 
-    /// Whether the caller may change the record, and add to it.
+    /// A rule that nothing defines allows admins alone.
+    pub fn enforce(&self, rule: &str, target: &dyn Target) -> Result<()> {
+        let check = self.policy.as_ref().and_then(|policy| policy.rule(rule));
+        let allowed = check.map_or(self.is_admin(), |check| check.allows(&self.credentials, target));
+        if allowed { Ok(()) } else { Err(disallowed(rule)) }
+    }
+
+    /// Whether the record is the caller's to build on, where a change would bind its owner.
     pub fn controls(&self, record: &impl Record) -> bool {
-        self.is_admin || record.meta().is_some_and(|meta| meta.project_id == self.project_id)
-    }
-
-    /// `action` completes "Only an admin may".
-    pub fn require(&self, audience: Audience, action: impl std::fmt::Display) -> Result<()> {
-        if self.is_in(audience) {
-            return Ok(());
-        }
-        Err(ApiError::forbidden(format_args!("Only an admin may {action}.")))
+        self.is_admin() || record.meta().is_some_and(|meta| meta.project_id == self.project_id())
     }
 
     pub fn require_control<R: Record>(&self, record: &R, action: &str) -> Result<()> {
@@ -79,9 +159,13 @@ impl Caller {
     }
 
     pub(crate) fn require_project(&self, project_id: &str) -> Result<()> {
-        if project_id == self.project_id {
+        if project_id == self.project_id() || self.is_admin() || self.is_service {
             return Ok(());
         }
-        self.require(Audience::Admins, "act for another project")
+        Err(ApiError::forbidden("Only an admin or a service may act for another project."))
     }
+}
+
+pub(crate) fn disallowed(rule: &str) -> ApiError {
+    ApiError::forbidden(format_args!("rule:{rule} is disallowed by policy."))
 }

@@ -96,6 +96,9 @@ impl<T> FromStr for Id<T> {
 pub struct Link(pub Uuid);
 
 impl Link {
+    /// What a record points at while every project can see it.
+    pub const EVERYONE: Self = Self(Uuid::max());
+
     /// A second link to the same thing, for records that point at it in more than one way.
     /// It differs in the UUID's version, which is zero in no real id.
     pub fn variant(self, number: u8) -> Self {

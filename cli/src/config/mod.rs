@@ -3,6 +3,7 @@
 //! Every getter takes a section and a key, and answers `None` when the key is not set.
 
 pub mod agent;
+mod identity;
 mod ini;
 pub mod server;
 mod substitute;
@@ -24,6 +25,8 @@ const SECRET_WORDS: [&str; 5] = ["password", "secret", "token", "connection", "u
 pub struct Config {
     /// By section and key. A later value replaces an earlier one.
     entries: BTreeMap<(String, String), Entry>,
+    /// Where the files lie.
+    folders: Vec<PathBuf>,
 }
 
 #[derive(Debug)]
@@ -42,6 +45,7 @@ impl Config {
             let text = std::fs::read_to_string(file)
                 .with_context(|| format!("cannot read the configuration file {}", file.display()))?;
             config.add_file(&file.display().to_string(), &text)?;
+            config.folders.extend(file.parent().map(PathBuf::from));
         }
         for (name, value) in std::env::vars_os() {
             config.add_variable(&name.to_string_lossy(), &value.to_string_lossy());

@@ -1,16 +1,21 @@
 //! What happens around every request.
 
+use std::net::SocketAddr;
+use std::sync::Arc;
 use std::time::Instant;
 
 use axum::Extension;
-use axum::extract::Request;
+use axum::extract::{ConnectInfo, Request, State};
 use axum::http::HeaderValue;
 use axum::middleware::Next;
-use axum::response::Response;
+use axum::response::{IntoResponse, Response};
 use uuid::Uuid;
 
-use crate::access::{Audience, Caller};
-use crate::error::Result;
+use crate::Config;
+use crate::access::{Caller, OwnedBy};
+use crate::error::{ApiError, Result};
+use crate::identity::Identity;
+use crate::policy::Policy;
 
 pub(super) async fn number_and_log(request: Request, next: Next) -> Response {
     let (id, started) = (format!("req-{}", Uuid::new_v4()), Instant::now());
@@ -23,17 +28,42 @@ pub(super) async fn number_and_log(request: Request, next: Next) -> Response {
     response
 }
 
-pub(super) async fn identify(mut request: Request, next: Next) -> Result<Response> {
-    let caller = Caller::from_headers(request.headers())?;
-    request.extensions_mut().insert(caller);
-    Ok(next.run(request).await)
+/// What turns a request's headers into a [`Caller`].
+pub(crate) struct Gate {
+    pub identity: Identity,
+    pub policy: Arc<Policy>,
 }
 
-pub(super) async fn require_admin(
+pub(super) async fn identify(State(gate): State<Arc<Gate>>, mut request: Request, next: Next) -> Response {
+    match gate.identity.identify(request.headers()).await {
+        Ok(credentials) => {
+            request.extensions_mut().insert(Caller::new(credentials, gate.policy.clone()));
+            next.run(request).await
+        }
+        Err(refusal) => refusal.into_response(),
+    }
+}
+
+pub(super) async fn require_operator(
     Extension(caller): Extension<Caller>,
     request: Request,
     next: Next,
 ) -> Result<Response> {
-    caller.require(Audience::Admins, "use /deuteron/v1")?;
+    caller.enforce("use_operator_api", &OwnedBy(""))?;
+    Ok(next.run(request).await)
+}
+
+/// Agents send no credentials, so under Keystone they are known by where they connect from.
+pub(super) async fn admit_agent(
+    State(config): State<Arc<Config>>,
+    ConnectInfo(peer): ConnectInfo<SocketAddr>,
+    request: Request,
+    next: Next,
+) -> Result<Response> {
+    if config.keystone.as_ref().is_some_and(|keystone| !keystone.admits_agent(peer.ip(), request.headers())) {
+        return Err(ApiError::forbidden(
+            "Agents must connect with no proxy, from loopback or from one of [deuteron] agent_networks.",
+        ));
+    }
     Ok(next.run(request).await)
 }

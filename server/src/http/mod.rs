@@ -9,7 +9,7 @@ use std::time::Duration;
 use axum::body::{Body, Bytes};
 use axum::extract::{self, State};
 use axum::http::{HeaderMap, Method, StatusCode, header};
-use axum::middleware::from_fn;
+use axum::middleware::{from_fn, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{any, get};
 use axum::{Extension, Router};
@@ -20,6 +20,7 @@ use crate::access::Caller;
 use crate::cloud::Cloud;
 use crate::error::{ApiError, Result};
 use crate::resource::{Query, Reply, Request, Step};
+pub(crate) use middleware::Gate;
 
 const MAX_BODY: usize = 4 << 20;
 const BODY_TIMEOUT: Duration = Duration::from_secs(30);
@@ -30,15 +31,23 @@ struct Api {
     config: Arc<Config>,
 }
 
-pub(crate) fn routes(cloud: Cloud, config: Arc<Config>, for_admins: Router) -> Router {
+pub(crate) fn routes(
+    cloud: Cloud,
+    config: Arc<Config>,
+    gate: Arc<Gate>,
+    for_operators: Router,
+    for_agents: Router,
+) -> Router {
+    let for_agents = for_agents.route_layer(from_fn_with_state(config.clone(), middleware::admit_agent));
     let api = Api { cloud, config };
     Router::new()
         .route("/v2.0", get(discovery::collections))
         .route("/v2.0/", get(discovery::collections))
         .route("/v2.0/{*path}", any(dispatch))
         .with_state(api.clone())
-        .nest("/deuteron/v1", for_admins.route_layer(from_fn(middleware::require_admin)))
-        .route_layer(from_fn(middleware::identify))
+        .nest("/deuteron/v1", for_operators.route_layer(from_fn(middleware::require_operator)))
+        .route_layer(from_fn_with_state(gate, middleware::identify))
+        .nest("/deuteron/v1", for_agents)
         .route("/", get(discovery::versions).with_state(api))
         .fallback(async || ApiError::no_such_path())
         .method_not_allowed_fallback(async || ApiError::wrong_method())
@@ -62,11 +71,13 @@ async fn dispatch(
         caller: caller.clone(),
         base_url: api.base_url(&parts.headers),
         max_limit: api.config.pagination_max_limit,
+        registry: api.cloud.registry.clone(),
     };
     let path = parts.uri.path().trim_start_matches("/v2.0/").trim_end_matches('/');
     let path = path.strip_suffix(".json").unwrap_or(path);
     let is_list = request.method == Method::GET
-        && api.cloud.registry.endpoints().any(|endpoint| endpoint.names().path == path);
+        && (!path.contains('/')
+            || api.cloud.registry.endpoints().any(|endpoint| endpoint.names().path == path));
 
     let step = if is_list {
         // A list can be as long as the cloud is large, and must not hold up the tasks on this thread.
@@ -100,6 +111,11 @@ impl Api {
         if let Some(rest) = below(path, "extensions") {
             return discovery::extensions(registry, &request.method, &rest).map(Step::Done);
         }
+        let segments = segments(path).ok_or_else(ApiError::no_such_path)?;
+        let segments: Vec<&str> = segments.iter().map(String::as_str).collect();
+        if let Some(step) = registry.follow_route(request, &segments, &self.cloud.store.snapshot()) {
+            return step;
+        }
         let found =
             registry.endpoints().find_map(|endpoint| Some((endpoint, below(path, endpoint.names().path)?)));
         let (endpoint, rest) = found.ok_or_else(ApiError::no_such_path)?;
@@ -117,11 +133,12 @@ impl Api {
 fn below(path: &str, collection: &str) -> Option<Vec<String>> {
     match path.strip_prefix(collection)? {
         "" => Some(Vec::new()),
-        rest => {
-            let decode = |segment| percent_decode_str(segment).decode_utf8().ok().map(String::from);
-            rest.strip_prefix('/')?.split('/').map(decode).collect()
-        }
+        rest => segments(rest.strip_prefix('/')?),
     }
+}
+
+fn segments(path: &str) -> Option<Vec<String>> {
+    path.split('/').map(|segment| percent_decode_str(segment).decode_utf8().ok().map(String::from)).collect()
 }
 
 impl IntoResponse for Reply {

@@ -6,11 +6,13 @@ use deuteron_topology::{Link, Model, Record};
 use serde_json::Value as Json;
 
 use super::input::Parsed;
+use super::rules::is_default;
 use super::{Field, Input, Resource, Scalar, Value};
-use crate::access::{Audience, Caller};
+use crate::access::{Caller, Verdict};
 use crate::error::{ApiError, Result};
 
-pub(super) type Show<R> = dyn for<'a> Fn(&'a R, &'a Model) -> Value<'a> + Send + Sync;
+/// The last argument is the project that is looking.
+pub(super) type Show<R> = dyn for<'a> Fn(&'a R, &'a Model, &str) -> Value<'a> + Send + Sync;
 type Parse = dyn Fn(&Json) -> Result<Parsed> + Send + Sync;
 type Store<R> = dyn Fn(&mut R, &Parsed) + Send + Sync;
 
@@ -24,12 +26,13 @@ pub struct Attribute<R> {
     pub(super) name: &'static str,
     pub(super) show: Option<Box<Show<R>>>,
     parse: Option<Box<Parse>>,
-    store: Option<Box<Store<R>>>,
+    pub(super) store: Option<Box<Store<R>>>,
     only_on: Option<Operation>,
     required: bool,
     hidden: bool,
-    set_by: Audience,
-    pub(super) seen_by: Audience,
+    only_for: Option<fn(&R) -> bool>,
+    pub(super) is_set_by_admins: bool,
+    pub(super) is_seen_by_admins: bool,
     pub(super) scalar: Option<Scalar>,
     pub(super) link: Option<fn(&str) -> Option<Link>>,
 }
@@ -44,8 +47,9 @@ impl<R: Record> Attribute<R> {
             only_on: None,
             required: false,
             hidden: false,
-            set_by: Audience::Everyone,
-            seen_by: Audience::Everyone,
+            only_for: None,
+            is_set_by_admins: false,
+            is_seen_by_admins: false,
             scalar: None,
             link: None,
         }
@@ -76,7 +80,20 @@ impl<R: Record> Attribute<R> {
     }
 
     pub fn shown(self, show: impl for<'a> Fn(&'a R, &'a Model) -> Value<'a> + Send + Sync + 'static) -> Self {
+        self.shown_to(move |record, model, _| show(record, model))
+    }
+
+    /// For a value that depends on the project that is looking.
+    pub fn shown_to(
+        self,
+        show: impl for<'a> Fn(&'a R, &'a Model, &str) -> Value<'a> + Send + Sync + 'static,
+    ) -> Self {
         Self { show: Some(Box::new(show)), ..self }
+    }
+
+    /// Other records show it only in the answer to their creation.
+    pub fn shown_only_for(self, test: fn(&R) -> bool) -> Self {
+        Self { only_for: Some(test), ..self }
     }
 
     pub fn create_only(self) -> Self {
@@ -87,18 +104,19 @@ impl<R: Record> Attribute<R> {
         Self { required: true, ..self }
     }
 
-    /// Left out of answers: it is there for filters.
+    /// Left out of answers: it is there for filters and policy rules.
     pub fn hidden(self) -> Self {
         Self { hidden: true, ..self }
     }
 
+    /// By default, that is: the policy has the last word.
     pub fn set_by_admins(self) -> Self {
-        Self { set_by: Audience::Admins, ..self }
+        Self { is_set_by_admins: true, ..self }
     }
 
     /// Others neither set nor see it.
     pub fn admin_only(self) -> Self {
-        Self { seen_by: Audience::Admins, ..self.set_by_admins() }
+        Self { is_seen_by_admins: true, ..self.set_by_admins() }
     }
 
     /// Lists filter and sort by it.
@@ -119,12 +137,12 @@ impl<R: Record> Attribute<R> {
 
 impl<R: Record> Resource<R> {
     /// Checks all that can be checked without the model.
-    pub(super) fn parse(&self, json: &Json, operation: Operation, caller: &Caller) -> Result<Input> {
+    pub(super) fn parse(&self, json: &Json, operation: Operation) -> Result<Input> {
         let singular = self.names.singular;
         let refuse = |problem: std::fmt::Arguments| ApiError::malformed(problem);
         let object =
             json.as_object().ok_or_else(|| refuse(format_args!("The {singular} must be an object.")))?;
-        let mut input = Input::default();
+        let (mut values, mut sent) = (Vec::new(), Vec::new());
         for (name, value) in object {
             let attribute = self.attribute(name);
             let attribute =
@@ -135,17 +153,16 @@ impl<R: Record> Resource<R> {
                 return Err(refuse(format_args!("'{name}' cannot change once the {singular} exists.")));
             }
             let parsed = parse(value).map_err(|error| error.about(name))?;
-            // Clients spell out defaults, such as `"shared": false`, whoever their user is.
-            if operation == Operation::Update || !is_blank(value) {
-                caller.require(attribute.set_by, format_args!("set {name}"))?;
+            if !is_default(value, operation, attribute.is_set_by_admins) {
+                sent.push((attribute.name, value.clone()));
             }
-            input.0.push((attribute.name, parsed));
+            values.push((attribute.name, parsed));
         }
         let is_missing =
             |attribute: &&Attribute<R>| attribute.required && !object.contains_key(attribute.name);
         match self.attributes.iter().find(is_missing).filter(|_| operation == Operation::Create) {
             Some(attribute) => Err(refuse(format_args!("A new {singular} needs '{}'.", attribute.name))),
-            None => Ok(input),
+            None => Ok(Input { values, sent: Some(sent) }),
         }
     }
 
@@ -158,31 +175,45 @@ impl<R: Record> Resource<R> {
     }
 
     /// The attributes that the caller may see: those in `fields`, or all if it is empty.
-    pub(super) fn view(&self, caller: &Caller, fields: &[&str]) -> View<'_, R> {
+    pub(super) fn view<'a>(&'a self, caller: &'a Caller, fields: &[&str]) -> View<'a, R> {
         let wanted = |attribute: &&Attribute<R>| {
-            !attribute.hidden
-                && caller.is_in(attribute.seen_by)
-                && (fields.is_empty() || fields.contains(&attribute.name))
+            !attribute.hidden && (fields.is_empty() || fields.contains(&attribute.name))
         };
-        let shown = self.attributes.iter().filter(wanted);
-        View(shown.filter_map(|attribute| Some((attribute.name, attribute.show.as_deref()?))).collect())
+        let column = |attribute: &'a Attribute<R>| {
+            Some((attribute, attribute.show.as_deref()?, self.sight_of(caller, attribute.name)))
+        };
+        View {
+            resource: self,
+            caller,
+            is_creation: false,
+            columns: self.attributes.iter().filter(wanted).filter_map(column).collect(),
+        }
     }
 }
 
-fn is_blank(json: &Json) -> bool {
-    json.is_null() || json == false || json == "" || json.as_object().is_some_and(|object| object.is_empty())
+pub(super) struct View<'a, R> {
+    resource: &'a Resource<R>,
+    caller: &'a Caller,
+    is_creation: bool,
+    columns: Vec<(&'a Attribute<R>, &'a Show<R>, Verdict<'a>)>,
 }
 
-pub(super) struct View<'a, R>(Vec<(&'static str, &'a Show<R>)>);
+impl<R: Record> View<'_, R> {
+    pub fn of_creation(self) -> Self {
+        Self { is_creation: true, ..self }
+    }
 
-impl<R> View<'_, R> {
     pub fn write(&self, record: &R, model: &Model, out: &mut Vec<u8>) {
+        let subject = self.resource.subject(record, model, self.caller);
         out.push(b'{');
-        for (index, (name, show)) in self.0.iter().enumerate() {
+        let shown = self.columns.iter().filter(|(attribute, _, sight)| {
+            sight.allows(&subject) && (self.is_creation || attribute.only_for.is_none_or(|test| test(record)))
+        });
+        for (index, (attribute, show, _)) in shown.enumerate() {
             out.extend_from_slice(if index == 0 { b"\"" } else { b",\"" });
-            out.extend_from_slice(name.as_bytes());
+            out.extend_from_slice(attribute.name.as_bytes());
             out.extend_from_slice(b"\":");
-            show(record, model).write(out);
+            show(record, model, self.caller.project_id()).write(out);
         }
         out.push(b'}');
     }

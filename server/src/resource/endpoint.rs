@@ -8,14 +8,14 @@ use deuteron_topology::{Id, Model, Record};
 use serde_json::Value as Json;
 
 use super::attribute::Operation;
-use super::{Names, Resource, Transaction, parse};
+use super::{Input, Names, Resource, Transaction, parse};
 use crate::access::Caller;
 use crate::error::{ApiError, Result};
 
 const MAX_BULK: usize = 10_000;
 
 #[derive(Clone)]
-pub(crate) struct Request {
+pub struct Request {
     pub method: Method,
     pub query: Query,
     pub if_match: Option<String>,
@@ -24,15 +24,16 @@ pub(crate) struct Request {
     /// What comes before `/v2.0` in links.
     pub base_url: String,
     pub max_limit: Option<usize>,
+    pub(crate) registry: std::sync::Arc<super::Registry>,
 }
 
 impl Request {
-    pub(super) fn json(&self) -> Result<Json> {
+    pub fn json(&self) -> Result<Json> {
         serde_json::from_slice(&self.body)
             .map_err(|error| ApiError::malformed(format_args!("The body is not JSON: {error}.")))
     }
 
-    pub(super) fn fields(&self) -> Vec<&str> {
+    pub fn fields(&self) -> Vec<&str> {
         self.query.all("fields").filter(|field| !field.is_empty()).collect()
     }
 
@@ -49,7 +50,7 @@ impl Request {
 }
 
 #[derive(Clone)]
-pub(crate) struct Query(Vec<(String, String)>);
+pub struct Query(Vec<(String, String)>);
 
 impl Query {
     pub fn parse(text: &str) -> Self {
@@ -60,7 +61,7 @@ impl Query {
         self.0.iter().map(|(name, value)| (name.as_str(), value.as_str()))
     }
 
-    pub(super) fn all(&self, name: &'static str) -> impl Iterator<Item = &str> {
+    pub fn all(&self, name: &'static str) -> impl Iterator<Item = &str> {
         self.pairs().filter(move |(found, _)| *found == name).map(|(_, value)| value)
     }
 
@@ -69,7 +70,7 @@ impl Query {
     }
 }
 
-pub(crate) struct Reply {
+pub struct Reply {
     pub status: StatusCode,
     /// JSON, unless it is empty.
     pub body: Vec<u8>,
@@ -80,11 +81,11 @@ impl Reply {
         Self { status, body: body.to_string().into_bytes() }
     }
 
-    pub(super) fn empty(status: StatusCode) -> Self {
+    pub fn empty(status: StatusCode) -> Self {
         Self { status, body: Vec::new() }
     }
 
-    fn wrapped(status: StatusCode, key: &str, write: impl FnOnce(&mut Vec<u8>)) -> Self {
+    pub(super) fn wrapped(status: StatusCode, key: &str, write: impl FnOnce(&mut Vec<u8>)) -> Self {
         let mut body = Vec::with_capacity(1024);
         body.extend_from_slice(format!("{{\"{key}\":").as_bytes());
         write(&mut body);
@@ -95,14 +96,30 @@ impl Reply {
 
 type Write = Box<dyn FnOnce(&mut Transaction) -> Result<Reply> + Send>;
 
-pub(crate) enum Step {
+pub enum Step {
     Done(Reply),
     Write(Write),
+}
+
+impl Step {
+    /// A read that succeeded.
+    pub fn ok(body: &Json) -> Result<Self> {
+        Ok(Self::Done(Reply::json(StatusCode::OK, body)))
+    }
+
+    pub fn write(write: impl FnOnce(&mut Transaction) -> Result<Reply> + Send + 'static) -> Result<Self> {
+        Ok(Self::Write(Box::new(write)))
+    }
 }
 
 /// A [`Resource`] whose type of record is known only at run time.
 pub(crate) trait Endpoint: Any + Send + Sync {
     fn names(&self) -> Names;
+
+    fn actions(&self) -> Vec<(Method, &'static str)>;
+
+    /// The name and default text of each policy rule.
+    fn rules(&self) -> Vec<(String, String)>;
 
     /// `path` is what follows the collection's own.
     fn handle(&self, request: &Request, path: &[&str], model: &Model) -> Result<Step>;
@@ -113,17 +130,26 @@ impl<R: Record> Endpoint for Resource<R> {
         self.names
     }
 
+    fn actions(&self) -> Vec<(Method, &'static str)> {
+        self.actions.iter().map(|(method, name, _)| (method.clone(), *name)).collect()
+    }
+
+    fn rules(&self) -> Vec<(String, String)> {
+        self.declared_rules()
+    }
+
     fn handle(&self, request: &Request, path: &[&str], model: &Model) -> Result<Step> {
         match (&request.method, path) {
             (&Method::GET, []) => self.provide_and_list(request, model),
             (&Method::POST, []) if self.blank.is_some() => self.create(request),
             (&Method::GET, [id]) => {
-                self.show(model, &request.caller, self.parse_id(id)?, &request.fields()).map(Step::Done)
+                let record = self.read(model, &request.caller, self.parse_id(id)?)?;
+                Ok(Step::Done(self.show(model, &request.caller, record, &request.fields())))
             }
             (&Method::PUT, [id]) => self.update(request, self.parse_id(id)?),
             (&Method::DELETE, [id]) => {
                 let id = self.parse_id(id)?;
-                Self::write_to(request, id, move |tx| {
+                Self::write_to(request, id, self.rule("delete"), Input::default(), move |tx, _| {
                     tx.delete(id).map(|()| Reply::empty(StatusCode::NO_CONTENT))
                 })
             }
@@ -137,9 +163,9 @@ impl<R: Record> Endpoint for Resource<R> {
 }
 
 impl<R: Record> Resource<R> {
-    fn show(&self, model: &Model, caller: &Caller, id: Id<R>, fields: &[&str]) -> Result<Reply> {
-        let (record, view) = (self.find(model, caller, id)?, self.view(caller, fields));
-        Ok(Reply::wrapped(StatusCode::OK, self.names.singular, |out| view.write(record, model, out)))
+    fn show(&self, model: &Model, caller: &Caller, record: &R, fields: &[&str]) -> Reply {
+        let view = self.view(caller, fields);
+        Reply::wrapped(StatusCode::OK, self.names.singular, |out| view.write(record, model, out))
     }
 
     fn provide_and_list(&self, request: &Request, model: &Model) -> Result<Step> {
@@ -162,13 +188,13 @@ impl<R: Record> Resource<R> {
     fn create(&self, request: &Request) -> Result<Step> {
         let Names { singular, plural, .. } = self.names;
         let body = request.json()?;
-        let parse = |json| self.parse(json, Operation::Create, &request.caller);
+        let parse = |json| self.parse(json, Operation::Create);
         let Some(items) = body.get(plural) else {
             let input = parse(self.unwrap(&body)?)?;
             return Ok(Step::Write(Box::new(move |tx| {
                 let id = tx.create::<R>(&input)?;
-                let reply = tx.resource::<R>()?.show(tx.model(), tx.caller(), id, &[])?;
-                Ok(Reply { status: StatusCode::CREATED, ..reply })
+                let (record, view) = (tx.get(id)?, tx.resource::<R>()?.view(tx.caller(), &[]).of_creation());
+                Ok(Reply::wrapped(StatusCode::CREATED, singular, |out| view.write(record, tx.model(), out)))
             })));
         };
 
@@ -181,16 +207,16 @@ impl<R: Record> Resource<R> {
         Ok(Step::Write(Box::new(move |tx| {
             let ids = inputs.iter().map(|input| tx.create::<R>(input)).collect::<Result<Vec<_>>>()?;
             let records = ids.into_iter().map(|id| tx.get(id)).collect::<Result<Vec<_>>>()?;
-            let view = tx.resource::<R>()?.view(tx.caller(), &[]);
+            let view = tx.resource::<R>()?.view(tx.caller(), &[]).of_creation();
             Ok(Reply::wrapped(StatusCode::CREATED, plural, |out| view.write_list(&records, tx.model(), out)))
         })))
     }
 
     fn update(&self, request: &Request, id: Id<R>) -> Result<Step> {
-        let input = self.parse(self.unwrap(&request.json()?)?, Operation::Update, &request.caller)?;
-        Self::write_to(request, id, move |tx| {
-            tx.update(id, &input)?;
-            tx.resource::<R>()?.show(tx.model(), tx.caller(), id, &[])
+        let input = self.parse(self.unwrap(&request.json()?)?, Operation::Update)?;
+        Self::write_to(request, id, self.rule("update"), input, move |tx, input| {
+            tx.update(id, input)?;
+            Ok(tx.resource::<R>()?.show(tx.model(), tx.caller(), tx.get(id)?, &[]))
         })
     }
 
@@ -201,7 +227,9 @@ impl<R: Record> Resource<R> {
             named.find(|(method, ..)| *method == request.method).ok_or_else(ApiError::wrong_method)?;
         let id = self.parse_id(id)?;
         let body = if request.body.is_empty() { Json::Null } else { request.json()? };
-        Self::write_to(request, id, move |tx| Ok(Reply::json(StatusCode::OK, &action(tx, id, &body)?)))
+        Self::write_to(request, id, name.into(), Input::default(), move |tx, _| {
+            Ok(Reply::json(StatusCode::OK, &action(tx, id, &body)?))
+        })
     }
 
     fn unwrap<'a>(&self, body: &'a Json) -> Result<&'a Json> {
@@ -210,16 +238,18 @@ impl<R: Record> Resource<R> {
             .ok_or_else(|| ApiError::malformed(format_args!("The body must be {{\"{singular}\": {{...}}}}.")))
     }
 
-    /// A write to one record, which the caller must control and `If-Match` must describe.
+    /// A write to one record, which `rule` must allow with this input, and `If-Match` must describe.
     pub(super) fn write_to(
         request: &Request,
         id: Id<R>,
-        write: impl FnOnce(&mut Transaction) -> Result<Reply> + Send + 'static,
+        rule: String,
+        input: Input,
+        write: impl FnOnce(&mut Transaction, &Input) -> Result<Reply> + Send + 'static,
     ) -> Result<Step> {
         let required = request.required_revision()?;
         Ok(Step::Write(Box::new(move |tx| {
-            let record = tx.find(id)?;
-            tx.caller().require_control(record, "change it")?;
+            tx.resource::<R>()?.authorize(tx.model(), tx.caller(), id, &rule, &input)?;
+            let record = tx.get(id)?;
             if let (Some(required), Some(meta)) = (required, record.meta())
                 && required != meta.revision_number
             {
@@ -230,7 +260,7 @@ impl<R: Record> Resource<R> {
                     message,
                 ));
             }
-            write(tx)
+            write(tx, &input)
         })))
     }
 }

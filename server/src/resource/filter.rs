@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use deuteron_topology::{Id, Link, Model, Record};
 
+use super::reach::linked;
 use super::{Request, Resource, Value};
-use crate::access::Audience;
 use crate::error::{ApiError, Result};
 
 const NOT_FILTERS: [&str; 7] =
@@ -31,11 +31,12 @@ impl<R> Condition<R> {
 }
 
 impl<R: Record> Resource<R> {
-    /// The records that the caller may see and that pass every filter, in the order of their ids.
+    /// The records that the caller may see and that pass every filter, in the order of their ids from `first`.
     pub(super) fn select<'a>(
         &'a self,
         request: &'a Request,
         model: &'a Model,
+        first: Id<R>,
     ) -> Result<impl Iterator<Item = &'a R>> {
         let caller = &request.caller;
         let mut filters = BTreeMap::<&str, Vec<&str>>::new();
@@ -46,9 +47,6 @@ impl<R: Record> Resource<R> {
         let mut tests: Vec<Test<R>> = Vec::new();
         // The links of a parent or a device lead to fewer records than a project's, as a rule.
         let (mut narrow, mut by_project) = (None, None);
-        if !caller.is_in(Audience::Admins) && self.shared_with.is_none() {
-            by_project = Some(vec![Link::project(caller.project_id())]);
-        }
         for (&name, values) in &filters {
             let (test, links) = self.condition(request, name, values)?;
             tests.push(test);
@@ -57,22 +55,20 @@ impl<R: Record> Resource<R> {
             *index = index.take().or(links);
         }
 
-        let ids: Option<BTreeSet<Id<R>>> = match filters.get("id") {
-            Some(ids) => Some(ids.iter().filter_map(|id| id.parse().ok()).collect()),
-            None => narrow.or(by_project).map(|links| {
-                let links = BTreeSet::from_iter(links).into_iter();
-                links
-                    .flat_map(|link| model.referrer_refs(R::KIND, link))
-                    .filter_map(|found| found.id())
-                    .collect()
-            }),
+        let get = |id| model.get(id);
+        let candidates: Box<dyn Iterator<Item = &R>> = if let Some(ids) = filters.get("id") {
+            let ids: BTreeSet<Id<R>> = ids.iter().filter_map(|id| id.parse().ok()).collect();
+            Box::new(ids.into_iter().filter(move |&id| id >= first).filter_map(get))
+        } else if let Some(links) = narrow.or(by_project).or_else(|| self.links_in_reach(model, caller)) {
+            Box::new(linked(model, links, first).filter_map(get))
+        } else {
+            Box::new(model.all_from(first))
         };
-        let candidates: Box<dyn Iterator<Item = &R>> = match ids {
-            Some(ids) => Box::new(ids.into_iter().filter_map(|id| model.get(id))),
-            None => Box::new(model.all()),
-        };
+        let readable = caller.verdict(&self.rule("get"));
         Ok(candidates.filter(move |record| {
-            self.is_visible(record, model, caller) && tests.iter().all(|test| test(record, model))
+            self.is_in_reach(record, model, caller)
+                && readable.allows(&self.subject(record, model, caller))
+                && tests.iter().all(|test| test(record, model))
         }))
     }
 
@@ -91,12 +87,13 @@ impl<R: Record> Resource<R> {
         let (attribute, scalar, show) = searchable.ok_or_else(|| {
             ApiError::malformed(format_args!("'{name}' is no filter of {}.", self.names.plural))
         })?;
-        request.caller.require(attribute.seen_by, format_args!("filter by {name}"))?;
+        self.require_sight_of(&request.caller, name)?;
+        let viewer = request.caller.project_id().to_owned();
         let mut wanted = BTreeSet::<Value>::new();
         for value in values {
             wanted.extend(scalar.matching(value).map_err(|error| error.about(name))?);
         }
         let links = attribute.link.and_then(|link| values.iter().map(|value| link(value)).collect());
-        Ok((Box::new(move |record, model| wanted.contains(&show(record, model))), links))
+        Ok((Box::new(move |record, model| wanted.contains(&show(record, model, &viewer))), links))
     }
 }

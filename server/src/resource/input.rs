@@ -22,12 +22,16 @@ pub(super) type Parsed = Box<dyn Any + Send>;
 
 /// Typed values by field. A field that the client left out is absent; one sent as null is `Some(None)`.
 #[derive(Default)]
-pub struct Input(pub(super) Vec<(&'static str, Parsed)>);
+pub struct Input {
+    pub(super) values: Vec<(&'static str, Parsed)>,
+    /// What a client set, for the policy to judge. A plugin's own input has none.
+    pub(super) sent: Option<Vec<(&'static str, Json)>>,
+}
 
 impl Input {
     /// Builds the input with which a plugin creates or updates a record itself.
     pub fn with<T: Any + Send>(mut self, field: Field<T>, value: T) -> Self {
-        self.0.push((field.name, Box::new(value)));
+        self.values.push((field.name, Box::new(value)));
         self
     }
 
@@ -45,6 +49,6 @@ impl Input {
     }
 
     pub(super) fn find(&self, name: &str) -> Option<&Parsed> {
-        self.0.iter().find(|(field, _)| *field == name).map(|(_, value)| value)
+        self.values.iter().find(|(field, _)| *field == name).map(|(_, value)| value)
     }
 }

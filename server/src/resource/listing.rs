@@ -29,14 +29,16 @@ impl<R: Record> Resource<R> {
         let page = Page::requested(request)?;
         let order = self.sort_keys(request)?;
         let marker = request.query.last("marker").filter(|_| page.is_some());
-        let marker = marker.map(|id| self.find(model, &request.caller, self.parse_id(id)?)).transpose()?;
+        let marker = marker.map(|id| self.read(model, &request.caller, self.parse_id(id)?)).transpose()?;
         let (limit, reverse) = page.as_ref().map_or((usize::MAX, false), |page| (page.limit, page.reverse));
 
-        let selected = self.select(request, model)?;
         let records: Vec<&R> = if order.is_empty() && !reverse {
-            selected.skip_while(|record| Some(record.id()) <= marker.map(R::id)).take(limit).collect()
+            let marker = marker.map(R::id);
+            let selected = self.select(request, model, marker.unwrap_or(Id::NIL))?;
+            selected.filter(|record| Some(record.id()) != marker).take(limit).collect()
         } else {
-            let place = |record| (ranks(&order, record, model), R::id(record));
+            let selected = self.select(request, model, Id::NIL)?;
+            let place = |record| (ranks(&order, record, model, request.caller.project_id()), R::id(record));
             let mut placed: Vec<_> = selected.map(|record| (place(record), record)).collect();
             if let Some(marker) = marker.map(place) {
                 placed.retain(|(place, _)| if reverse { *place < marker } else { *place > marker });
@@ -66,15 +68,13 @@ impl<R: Record> Resource<R> {
         }
         let sort_key = |(key, direction)| {
             let attribute = self.attribute(key).filter(|attribute| attribute.scalar.is_some());
-            let Some((show, seen_by)) =
-                attribute.and_then(|found| Some((found.show.as_deref()?, found.seen_by)))
-            else {
+            let Some(show) = attribute.and_then(|found| found.show.as_deref()) else {
                 return Err(ApiError::malformed(format_args!(
                     "'{key}' is no sort key of {}.",
                     self.names.plural
                 )));
             };
-            request.caller.require(seen_by, format_args!("sort by {key}"))?;
+            self.require_sight_of(&request.caller, key)?;
             match direction {
                 "asc" | "desc" => Ok((show, direction == "asc")),
                 _ => Err(ApiError::malformed(format_args!("sort_dir is asc or desc, not '{direction}'."))),
@@ -84,9 +84,9 @@ impl<R: Record> Resource<R> {
     }
 }
 
-fn ranks<'a, R>(order: &[(&Show<R>, bool)], record: &'a R, model: &'a Model) -> Vec<Rank<'a>> {
+fn ranks<'a, R>(order: &[(&Show<R>, bool)], record: &'a R, model: &'a Model, viewer: &str) -> Vec<Rank<'a>> {
     let rank = |&(show, ascends): &(&Show<R>, bool)| {
-        let value = show(record, model);
+        let value = show(record, model, viewer);
         if ascends { Rank::Ascending(value) } else { Rank::Descending(Reverse(value)) }
     };
     order.iter().map(rank).collect()

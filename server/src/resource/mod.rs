@@ -1,8 +1,8 @@
 //! Declared resources: all that a plugin builds on.
 //!
 //! A [`Resource`] lists the [`Attribute`]s of one type of record, and the callbacks that keep it
-//! consistent. Validation, bulk requests, filters, sorting, pages, tags and revisions follow from
-//! that. Nothing here does I/O.
+//! consistent. Validation, bulk requests, filters, sorting, pages, tags, revisions and policy
+//! rules follow from that. Nothing here does I/O.
 
 mod attribute;
 mod endpoint;
@@ -10,7 +10,11 @@ mod filter;
 mod input;
 mod listing;
 pub mod parse;
+mod reach;
 mod registry;
+mod route;
+mod rows;
+mod rules;
 mod standard;
 mod tags;
 mod transaction;
@@ -20,20 +24,21 @@ use axum::http::Method;
 use deuteron_topology::{Id, Meta, Model, Record};
 use serde_json::Value as Json;
 
-use crate::access::Caller;
 use crate::error::ApiError;
 pub use crate::error::Result;
 pub use attribute::Attribute;
-pub(crate) use endpoint::{Endpoint, Query, Reply, Request, Step};
+pub(crate) use endpoint::Endpoint;
+pub use endpoint::{Query, Reply, Request, Step};
 pub use filter::Condition;
 pub use input::{Field, Input};
+pub use reach::children_of;
 pub use registry::{Extension, Registry};
+pub use rows::Row;
 pub use standard::{DESCRIPTION, NAME, PROJECT_ID};
 pub use transaction::Transaction;
 pub use value::{Scalar, Value};
 
 type Blank<R> = fn(&Transaction, Meta) -> Result<R>;
-type SharedWith<R> = fn(&R, &Model, &str) -> bool;
 type Filter<R> = fn(&[&str]) -> Result<Condition<R>>;
 type Action<R> = fn(&mut Transaction, Id<R>, &Json) -> Result<Json>;
 type IsProvided = fn(&Model, &str) -> bool;
@@ -63,7 +68,8 @@ pub struct Resource<R> {
     actions: Vec<(Method, &'static str, Action<R>)>,
     has_tags: bool,
     blank: Option<Blank<R>>,
-    shared_with: Option<SharedWith<R>>,
+    sharing: Option<reach::Sharing<R>>,
+    parent: Option<reach::Parent<R>>,
     provision: Option<(IsProvided, Provide)>,
     before_create: Vec<BeforeCreate<R>>,
     created: Vec<OnRecord<R>>,
@@ -84,7 +90,8 @@ impl<R: Record> Resource<R> {
             actions: Vec::new(),
             has_tags: false,
             blank: None,
-            shared_with: None,
+            sharing: None,
+            parent: None,
             provision: None,
             before_create: Vec::new(),
             created: Vec::new(),
@@ -106,12 +113,6 @@ impl<R: Record> Resource<R> {
         self
     }
 
-    /// Says whether a project that does not own a record can see it.
-    pub fn shared_with(&mut self, test: SharedWith<R>) -> &mut Self {
-        self.shared_with = Some(test);
-        self
-    }
-
     /// Each project has a record from the start: a list for one that lacks it calls `provide` first.
     pub fn provided_to_projects(&mut self, is_provided: IsProvided, provide: Provide) -> &mut Self {
         self.provision = Some((is_provided, provide));
@@ -124,7 +125,7 @@ impl<R: Record> Resource<R> {
         self
     }
 
-    /// A write at `<collection>/<id>/<name>`, for those who control the record.
+    /// A write at `<collection>/<id>/<name>`, under the policy rule of that name.
     pub fn action(&mut self, method: Method, name: &'static str, action: Action<R>) -> &mut Self {
         self.actions.push((method, name, action));
         self
@@ -191,16 +192,6 @@ impl<R: Record> Resource<R> {
 
     fn attribute(&self, name: &str) -> Option<&Attribute<R>> {
         self.attributes.iter().find(|attribute| attribute.name == name)
-    }
-
-    fn is_visible(&self, record: &R, model: &Model, caller: &Caller) -> bool {
-        caller.controls(record)
-            || self.shared_with.is_some_and(|test| test(record, model, caller.project_id()))
-    }
-
-    /// A record that the caller may not see is reported just as one that does not exist.
-    fn find<'m>(&self, model: &'m Model, caller: &Caller, id: Id<R>) -> Result<&'m R> {
-        model.get(id).filter(|record| self.is_visible(record, model, caller)).ok_or_else(|| self.missing(id))
     }
 
     fn parse_id(&self, text: &str) -> Result<Id<R>> {

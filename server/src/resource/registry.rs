@@ -3,9 +3,11 @@
 use std::any::Any;
 use std::collections::BTreeMap;
 
-use deuteron_topology::{KINDS, Kind, Record};
+use axum::http::Method;
+use deuteron_topology::{KINDS, Kind, Model, Record};
 
-use super::{Endpoint, Names, Resource};
+use super::route::{self, Route};
+use super::{Endpoint, Names, Request, Resource, Result, Step};
 
 /// An alias that tells clients that a part of the API works.
 #[derive(Clone, Copy)]
@@ -18,11 +20,17 @@ pub struct Registry {
     resources: BTreeMap<Kind, Box<dyn Endpoint>>,
     extensions: Vec<Extension>,
     kinds: Vec<Kind>,
+    routes: Vec<Route>,
 }
 
 impl Registry {
     pub(crate) fn new() -> Self {
-        let mut registry = Self { resources: BTreeMap::new(), extensions: Vec::new(), kinds: KINDS.to_vec() };
+        let mut registry = Self {
+            resources: BTreeMap::new(),
+            extensions: Vec::new(),
+            kinds: KINDS.to_vec(),
+            routes: Vec::new(),
+        };
         registry
             .extension("empty-string-filtering", "An empty filter value matches an empty attribute.")
             .extension("filter-validation", "An unknown filter is refused.")
@@ -51,6 +59,32 @@ impl Registry {
         self.extend()
     }
 
+    /// Gives records of type `R` callbacks, but no collection.
+    pub fn declare_internal<R: Record>(&mut self) -> &mut Resource<R> {
+        self.declare(Names { path: "", singular: R::KIND.name, plural: "", not_found: "NotFound" })
+    }
+
+    /// Serves a path below `/v2.0/`, ahead of any collection. The handler gets the segments that stand
+    /// where `pattern` has `*`, and must check for itself what the caller may do.
+    pub fn route(
+        &mut self,
+        method: Method,
+        pattern: &'static str,
+        handler: impl Fn(&Request, &[&str], &Model) -> Result<Step> + Send + Sync + 'static,
+    ) -> &mut Self {
+        self.routes.push(Route { method, pattern, handler: Box::new(handler) });
+        self
+    }
+
+    pub(crate) fn follow_route(
+        &self,
+        request: &Request,
+        path: &[&str],
+        model: &Model,
+    ) -> Option<Result<Step>> {
+        route::follow(&self.routes, request, path, model)
+    }
+
     /// Lets the store load records of type `R` that have no collection.
     pub fn store<R: Record>(&mut self) {
         match self.kinds.iter().find(|kind| kind.code == R::KIND.code || kind.name == R::KIND.name) {
@@ -74,7 +108,23 @@ impl Registry {
     }
 
     pub(crate) fn endpoints(&self) -> impl Iterator<Item = &dyn Endpoint> {
-        self.resources.values().map(|endpoint| &**endpoint)
+        self.resources
+            .values()
+            .map(|endpoint| &**endpoint)
+            .filter(|endpoint| !endpoint.names().path.is_empty())
+    }
+
+    /// What is served besides the collections, their records and their tags. A `*` stands for an id.
+    pub fn other_routes(&self) -> Vec<(Method, String)> {
+        let actions = self.endpoints().flat_map(|endpoint| {
+            let path = endpoint.names().path;
+            endpoint.actions().into_iter().map(move |(method, name)| (method, format!("{path}/*/{name}")))
+        });
+        actions.chain(self.routes.iter().map(|route| (route.method.clone(), route.pattern.into()))).collect()
+    }
+
+    pub(crate) fn rules(&self) -> BTreeMap<String, String> {
+        self.endpoints().flat_map(Endpoint::rules).collect()
     }
 
     pub(crate) fn extensions(&self) -> &[Extension] {

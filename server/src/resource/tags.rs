@@ -7,7 +7,8 @@ use deuteron_topology::{Id, Model, Record};
 use serde_json::{Value as Json, json};
 
 use super::standard::{edit_meta, show_meta};
-use super::{Attribute, Condition, Field, Reply, Request, Resource, Step, Value, parse};
+use super::{Attribute, Condition, Field, Input, Reply, Request, Resource, Step, Value, parse};
+use crate::access::disallowed;
 use crate::error::{ApiError, Result};
 
 type Tags = BTreeSet<String>;
@@ -66,10 +67,10 @@ impl<R: Record> Resource<R> {
             || parse_tags(request.json()?.get("tags").ok_or(ApiError::invalid("The body needs 'tags'."))?);
         let listed = |tags: &Tags| Reply::json(StatusCode::OK, &json!({"tags": tags}));
         match request.method {
-            Method::GET => Ok(Step::Done(listed(&tags_of(self.find(model, &request.caller, id)?)))),
+            Method::GET => Ok(Step::Done(listed(&self.read_tags(request, model, id)?))),
             Method::PUT | Method::POST => {
                 let (sent, replaces) = (sent()?, request.method == Method::PUT);
-                Self::edit_tags(request, id, move |tags| {
+                self.edit_tags(request, id, move |tags| {
                     if replaces {
                         tags.clear();
                     }
@@ -77,7 +78,7 @@ impl<R: Record> Resource<R> {
                     Ok(listed(tags))
                 })
             }
-            Method::DELETE => Self::edit_tags(request, id, |tags| {
+            Method::DELETE => self.edit_tags(request, id, |tags| {
                 tags.clear();
                 Ok(Reply::empty(StatusCode::NO_CONTENT))
             }),
@@ -91,24 +92,34 @@ impl<R: Record> Resource<R> {
             found.then(|| Reply::empty(StatusCode::NO_CONTENT)).ok_or_else(|| no_such_tag(tag))
         };
         match request.method {
-            Method::GET => {
-                found(tags_of(self.find(model, &request.caller, id)?).contains(&tag), &tag).map(Step::Done)
-            }
-            Method::PUT => Self::edit_tags(request, id, move |tags| {
+            Method::GET => found(self.read_tags(request, model, id)?.contains(&tag), &tag).map(Step::Done),
+            Method::PUT => self.edit_tags(request, id, move |tags| {
                 tags.insert(tag);
                 Ok(Reply::empty(StatusCode::CREATED))
             }),
-            Method::DELETE => Self::edit_tags(request, id, move |tags| found(tags.remove(&tag), &tag)),
+            Method::DELETE => self.edit_tags(request, id, move |tags| found(tags.remove(&tag), &tag)),
             _ => Err(ApiError::wrong_method()),
         }
     }
 
+    fn read_tags(&self, request: &Request, model: &Model, id: Id<R>) -> Result<Tags> {
+        let (record, caller) = (self.read(model, &request.caller, id)?, &request.caller);
+        let allowed = self.sight_of(caller, "tags").allows(&self.subject(record, model, caller));
+        if allowed { Ok(tags_of(record)) } else { Err(disallowed(&(self.rule("get") + ":tags"))) }
+    }
+
     fn edit_tags(
+        &self,
         request: &Request,
         id: Id<R>,
         edit: impl FnOnce(&mut Tags) -> Result<Reply> + Send + 'static,
     ) -> Result<Step> {
-        Self::write_to(request, id, move |tx| {
+        let verb = match request.method {
+            Method::POST => "create",
+            Method::DELETE => "delete",
+            _ => "update",
+        };
+        Self::write_to(request, id, self.rule(verb) + ":tags", Input::default(), move |tx, _| {
             let mut tags = tags_of(tx.find(id)?);
             let reply = edit(&mut tags)?;
             check_count(&tags)?;

@@ -81,8 +81,15 @@ impl<'a> Transaction<'a> {
     }
 
     pub fn create<R: Record>(&mut self, input: &Input) -> Result<Id<R>> {
+        self.create_with(input, |_| {})
+    }
+
+    /// As [`create`](Self::create). What `prepare` sets is the server's own choice, and is not in the input.
+    pub fn create_with<R: Record>(&mut self, input: &Input, prepare: impl FnOnce(&mut R)) -> Result<Id<R>> {
         let blank = self.resource::<R>()?.blank.ok_or_else(ApiError::wrong_method)?;
-        let record = blank(self, Meta { project_id: owner(input, &self.caller)?, ..Meta::default() })?;
+        let mut record = blank(self, Meta { project_id: owner(input, &self.caller)?, ..Meta::default() })?;
+        self.resource::<R>()?.authorize_new(self, &record, input)?;
+        prepare(&mut record);
         self.insert(record, input)
     }
 

@@ -48,7 +48,6 @@ async fn a_shared_network_can_be_used_but_not_changed() {
     let port = member.port(&network, json!({})).await;
     assert_eq!(member.list("network", "").await.len(), 2);
     assert_eq!(member.list("subnet", "shared=true").await, std::slice::from_ref(&subnet));
-    member.update("port", &port, json!({"fixed_ips": port["fixed_ips"]})).await;
     let requests = async {
         let service = json!({"device_owner": "network:dhcp"});
         for answer in [
@@ -86,7 +85,6 @@ async fn some_attributes_and_routes_are_for_admins() {
             member.get("networks?provider:segmentation_id=1").await,
             member.get("ports?sort_key=binding:host_id&sort_dir=asc").await,
             member.get("/deuteron/v1/hello").await,
-            member.get("/deuteron/v1/agent").await,
         ] {
             answer.refused(403, FORBIDDEN);
         }
@@ -94,4 +92,79 @@ async fn some_attributes_and_routes_are_for_admins() {
     cloud.unchanged_by(requests).await;
     cloud.get("/deuteron/v1/hello").await.expect(200);
     member.with_header("x-roles", "member, Admin").get("/deuteron/v1/hello").await.expect(200);
+}
+
+#[tokio::test]
+async fn a_networks_owner_sees_and_deletes_others_ports_and_pages_through_them_all() {
+    let cloud = Cloud::start().await;
+    let (owner, guest) = (cloud.member_of("owner"), cloud.member_of("guest"));
+    let shared = cloud.create("network", json!({"shared": true, "project_id": "owner"})).await;
+    let (own, private) = (owner.network().await, guest.network().await);
+    let mut expected = Vec::new();
+    for _ in 0..3 {
+        expected.push(owner.port(&own, json!({})).await);
+        expected.push(owner.port(&shared, json!({})).await);
+        expected.push(guest.port(&shared, json!({})).await);
+        guest.port(&private, json!({})).await;
+    }
+    let visitor = expected[2].clone();
+    expected.sort_by(|a, b| id(a).cmp(id(b)));
+    let mut pages = owner.list("port", "limit=2").await;
+    for _ in 0..5 {
+        let query = format!("limit=2&marker={}", id(pages.last().unwrap()));
+        pages.extend(owner.list("port", &query).await);
+    }
+    assert_eq!(pages, expected);
+
+    let reader = guest.with_header("x-roles", "reader");
+    reader.post("port", on(&shared, json!({}))).await.refused(403, FORBIDDEN);
+    owner.put("port", &visitor, json!({"name": "mine"})).await.refused(403, FORBIDDEN);
+    owner.delete("port", &visitor).await.expect(204);
+}
+
+#[tokio::test]
+async fn managers_and_services_set_more_than_members() {
+    let cloud = Cloud::start().await;
+    let member = cloud.member_of("p");
+    let manager = member.with_header("x-roles", "manager");
+    let service = cloud.member_of("nova").with_header("x-roles", "service");
+    let port = member.port(&member.network().await, json!({})).await;
+    let mac = json!({"mac_address": "02:00:00:00:00:01"});
+    member.put("port", &port, mac.clone()).await.refused(403, FORBIDDEN);
+    manager.update("port", &port, mac).await;
+    let binding =
+        json!({"binding:host_id": "h", "binding:profile": {"a": 1}, "device_owner": "compute:nova"});
+    manager.put("port", &port, binding.clone()).await.refused(403, FORBIDDEN);
+    assert_has(&service.update("port", &port, binding.clone()).await, binding);
+    member.delete("port", &port).await.refused(403, FORBIDDEN);
+    service.delete("port", &port).await.expect(204);
+}
+
+#[tokio::test]
+async fn an_operators_file_replaces_rules() {
+    let folder = tempfile::TempDir::new().unwrap();
+    let file = folder.path().join("policy.yaml");
+    let rules = r#"
+        "create_network:shared": "role:sharer"
+        "get_network:provider:network_type": "rule:owner"
+        "create_port:mac_address": "!"
+        "get_router": "@"
+    "#;
+    std::fs::write(&file, rules).unwrap();
+    let cloud = Cloud::configured(|config| config.policy_file = Some(file.clone())).await;
+    let (owner, other) = (cloud.member_of("p").with_header("x-roles", "member,sharer"), cloud.member_of("q"));
+    let network = owner.create("network", json!({"shared": true})).await;
+    assert_has(&network, json!({"provider:network_type": "vxlan"}));
+    assert_eq!(other.list("network", "").await[0].get("provider:network_type"), None);
+    other.get("networks?provider:network_type=vxlan").await.refused(403, FORBIDDEN);
+    let bulk = json!({"ports": [on(&network, json!({})), on(&network, json!({"mac_address": "02:00:00:00:00:01"}))]});
+    cloud.unchanged_by(async { cloud.send("POST", "ports", bulk).await.refused(403, FORBIDDEN) }).await;
+    // No rule carries a caller beyond its project's reach.
+    other.get(&path("router", &owner.create("router", json!({})).await)).await.refused(404, "RouterNotFound");
+
+    std::fs::write(&file, r#"{"get_port": "role:a or"}"#).unwrap();
+    let mut config = deuteron_server::Config::new(database_in(&folder));
+    config.policy_file = Some(file.clone());
+    let error = deuteron_server::Server::open(config).await.err().unwrap().to_string();
+    assert!(error.starts_with(&format!("{}: rule 'get_port': ", file.display())), "{error}");
 }

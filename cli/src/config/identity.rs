@@ -1,0 +1,100 @@
+//! Who may call the server: `auth_strategy`, `[keystone_authtoken]` and `[oslo_policy]`.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::str::FromStr;
+use std::time::Duration;
+
+use anyhow::Result;
+use deuteron_server::{KeystoneConfig, Login};
+
+use super::Config;
+
+const SECTION: &str = "keystone_authtoken";
+
+pub fn keystone(config: &Config) -> Result<Option<KeystoneConfig>> {
+    let is_keystone = config.get_with("DEFAULT", "auth_strategy", |name| match name {
+        "keystone" | "noauth" => Ok(name == "keystone"),
+        _ => Err("expected keystone or noauth"),
+    })?;
+    // Neutron's default is keystone, so a file that sets it up need not say so.
+    let is_set_up = ["auth_url", "auth_section"].iter().any(|key| config.entry(SECTION, key).is_some());
+    if !is_keystone.unwrap_or(is_set_up) {
+        return Ok(None);
+    }
+
+    let section = config.get::<String>(SECTION, "auth_section")?.unwrap_or(SECTION.into());
+    let mut options = BTreeMap::new();
+    for key in Login::OPTIONS {
+        options.extend(config.get::<String>(&section, key)?.map(|value| (key, value)));
+    }
+    let login = Login::new(|key| options.get(key).cloned());
+    let default = KeystoneConfig::new(login.map_err(|(key, reason)| config.invalid(&section, key, reason))?);
+
+    let uri =
+        |key| config.get_with(SECTION, key, |text| text.parse::<reqwest::Url>().map(|_| text.to_owned()));
+    let old_spelling = uri("auth_uri")?;
+    let cache_time = config.get_with(SECTION, "token_cache_time", |text| match text {
+        "-1" => Ok(Duration::ZERO),
+        _ => text.parse().map(Duration::from_secs).map_err(|_| "expected seconds, or -1 for no cache"),
+    })?;
+    let timeout = config.get::<std::num::NonZeroU16>(SECTION, "http_connect_timeout")?;
+    Ok(Some(KeystoneConfig {
+        www_authenticate_uri: uri("www_authenticate_uri")?
+            .or(old_spelling)
+            .unwrap_or(default.www_authenticate_uri),
+        token_cache_time: cache_time.unwrap_or(default.token_cache_time),
+        timeout: timeout.map_or(default.timeout, |seconds| Duration::from_secs(seconds.get().into())),
+        service_token_roles: config
+            .list(SECTION, "service_token_roles", String::from_str)?
+            .unwrap_or(default.service_token_roles),
+        service_token_roles_required: config
+            .boolean(SECTION, "service_token_roles_required")?
+            .unwrap_or(default.service_token_roles_required),
+        agent_networks: config.list("deuteron", "agent_networks", str::parse)?.unwrap_or_default(),
+        login: default.login,
+    }))
+}
+
+/// A relative path is sought beside the configuration files, the last first. So is `policy.yaml`
+/// when no file is named: rules that an operator counts on must not be passed over.
+pub fn policy_file(config: &Config) -> Result<Option<PathBuf>> {
+    let named = config.get::<PathBuf>("oslo_policy", "policy_file")?;
+    let name = named.clone().unwrap_or("policy.yaml".into());
+    Ok(config.folders.iter().rev().map(|folder| folder.join(&name)).find(|path| path.exists()).or(named))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::tests::config;
+
+    const USUAL: &str = "[keystone_authtoken]\nauth_url = http://localhost:5000/v3/\nauth_type = password\n\
+        username = neutron\npassword = hidden\nproject_name = service\nproject_domain_name = Default\n";
+
+    #[test]
+    fn the_usual_section_is_enough_and_its_password_is_never_shown() {
+        let read =
+            keystone(&config(&format!("{USUAL}[deuteron]\nagent_networks = 192.0.2.0/24"))).unwrap().unwrap();
+        assert_eq!(
+            (read.www_authenticate_uri.as_str(), read.agent_networks.len()),
+            ("http://localhost:5000/v3", 1)
+        );
+        assert_eq!(read.login.body["auth"]["scope"]["project"]["domain"]["name"], "Default");
+        assert!(!format!("{read:?}").contains("hidden"));
+        assert_eq!(keystone(&config(&format!("{USUAL}[DEFAULT]\nauth_strategy = noauth"))).unwrap(), None);
+    }
+
+    #[test]
+    fn a_bad_key_is_named() {
+        for (key, value) in [
+            ("password", ""),
+            ("auth_url", "https://localhost"),
+            ("auth_type", "token"),
+            ("token_cache_time", "x"),
+        ] {
+            let error = keystone(&config(&format!("{USUAL}{key} = {value}"))).unwrap_err().to_string();
+            assert!(error.starts_with(&format!("a.ini:8: [keystone_authtoken] {key}")), "{error}");
+        }
+    }
+}

@@ -1,0 +1,187 @@
+//! Asks Keystone whom a token stands for.
+
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Instant;
+
+use axum::http::{HeaderMap, HeaderValue, StatusCode};
+use jiff::Timestamp;
+use serde::Deserialize;
+use tokio::sync::Semaphore;
+
+use super::cache::Cache;
+use super::{KeystoneConfig, Refusal};
+use crate::access::Credentials;
+
+const CACHED_TOKENS: usize = 10_000;
+/// More wait their turn, so that a flood of bad tokens does not become one for Keystone.
+const VALIDATIONS_AT_ONCE: usize = 64;
+const MAX_TOKEN_BYTES: usize = 2048;
+
+#[derive(Deserialize)]
+struct Validated {
+    token: Token,
+}
+
+#[derive(Deserialize)]
+struct Token {
+    expires_at: Timestamp,
+    user: Named,
+    project: Option<Named>,
+    #[serde(default)]
+    roles: Vec<Named>,
+    is_admin_project: Option<bool>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Named {
+    id: String,
+    name: String,
+    domain: Option<Box<Named>>,
+}
+
+impl Named {
+    fn domain_id(&self) -> String {
+        self.domain.as_ref().map(|domain| domain.id.clone()).unwrap_or_default()
+    }
+}
+
+impl Token {
+    fn roles(&self) -> Vec<String> {
+        self.roles.iter().map(|role| role.name.clone()).collect()
+    }
+}
+
+pub(crate) struct Keystone {
+    config: KeystoneConfig,
+    http: reqwest::Client,
+    own_token: tokio::sync::Mutex<Option<HeaderValue>>,
+    cache: Mutex<Cache<Arc<Token>>>,
+    turns: Semaphore,
+}
+
+impl Keystone {
+    pub(super) fn new(config: KeystoneConfig) -> reqwest::Result<Self> {
+        // A redirect would carry tokens to a host that the operator did not name.
+        let http =
+            reqwest::Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none()).build()?;
+        let cache = Mutex::new(Cache::new(config.token_cache_time, CACHED_TOKENS));
+        Ok(Self {
+            config,
+            http,
+            own_token: Default::default(),
+            cache,
+            turns: Semaphore::new(VALIDATIONS_AT_ONCE),
+        })
+    }
+
+    /// Only the two tokens count: no other header says anything about the caller.
+    pub(super) async fn identify(&self, headers: &HeaderMap) -> Result<Credentials, Refusal> {
+        let user = headers.get("x-auth-token").ok_or_else(|| self.unauthorized())?;
+        let service_roles = match headers.get("x-service-token") {
+            Some(token) => Some(self.validate(token, false).await?.roles()),
+            None => None,
+        };
+        let wanted = &self.config.service_token_roles;
+        let is_service = service_roles.iter().flatten().any(|role| wanted.contains(role));
+        if service_roles.is_some() && !is_service && self.config.service_token_roles_required {
+            return Err(self.unauthorized());
+        }
+        let token = self.validate(user, is_service).await?;
+        let project = token.project.as_ref().filter(|project| !project.id.is_empty());
+        let project = project.ok_or(Refusal::NoProject)?;
+        Ok(Credentials {
+            project_id: project.id.clone(),
+            project_name: project.name.clone(),
+            project_domain_id: project.domain_id(),
+            user_id: token.user.id.clone(),
+            user_name: token.user.name.clone(),
+            user_domain_id: token.user.domain_id(),
+            roles: token.roles(),
+            service_roles: service_roles.unwrap_or_default(),
+            is_admin_project: token.is_admin_project.unwrap_or(true),
+            is_admin: false,
+        })
+    }
+
+    fn unauthorized(&self) -> Refusal {
+        Refusal::Unauthorized(self.config.www_authenticate_uri.clone())
+    }
+
+    async fn validate(&self, token: &HeaderValue, allow_expired: bool) -> Result<Arc<Token>, Refusal> {
+        let bytes = token.as_bytes();
+        if !(1..=MAX_TOKEN_BYTES).contains(&bytes.len()) || !bytes.iter().all(u8::is_ascii_graphic) {
+            return Err(self.unauthorized());
+        }
+        let cache = || self.cache.lock().unwrap_or_else(PoisonError::into_inner);
+        let cached = cache().get(bytes, Instant::now());
+        let found = match cached {
+            Some(found) => found,
+            None => {
+                let asked = tokio::time::timeout(self.config.timeout, self.ask(token, allow_expired)).await;
+                let answer =
+                    asked.unwrap_or_else(|_| Err("it did not answer in time".into())).map_err(|why| {
+                        tracing::warn!("cannot validate a token at {}: {why}", self.config.login.url);
+                        Refusal::KeystoneAway
+                    })?;
+                let found = Arc::new(answer.ok_or_else(|| self.unauthorized())?);
+                cache().insert(bytes, found.clone(), Instant::now());
+                found
+            }
+        };
+        if allow_expired || found.expires_at > Timestamp::now() {
+            Ok(found)
+        } else {
+            Err(self.unauthorized())
+        }
+    }
+
+    /// `None` for a token that Keystone does not know.
+    async fn ask(&self, token: &HeaderValue, allow_expired: bool) -> Result<Option<Token>, String> {
+        let _turn = self.turns.acquire().await;
+        let mut url = self.config.login.url.clone();
+        url.query_pairs_mut().extend_pairs(allow_expired.then_some(("allow_expired", "1")));
+        let mut refused = None;
+        for _ in 0..2 {
+            let own = self.own_token(refused.as_ref()).await?;
+            let request = self.http.get(url.clone()).header("x-auth-token", &own);
+            let response =
+                request.header("x-subject-token", sensitive(token)).send().await.map_err(causes)?;
+            match response.status() {
+                StatusCode::OK => return Ok(Some(response.json::<Validated>().await.map_err(causes)?.token)),
+                StatusCode::NOT_FOUND => return Ok(None),
+                StatusCode::UNAUTHORIZED => refused = Some(own),
+                status => return Err(format!("it answered {status}")),
+            }
+        }
+        Err("it refuses the token that it gave this server".into())
+    }
+
+    /// It serves until Keystone refuses it. Those who find so at once share one new login.
+    async fn own_token(&self, refused: Option<&HeaderValue>) -> Result<HeaderValue, String> {
+        let mut own = self.own_token.lock().await;
+        if let Some(token) = own.as_ref().filter(|&token| Some(token) != refused) {
+            return Ok(token.clone());
+        }
+        *own = None;
+        let login = &self.config.login;
+        let response = self.http.post(login.url.clone()).json(&login.body).send().await.map_err(causes)?;
+        let status = response.status();
+        match response.headers().get("x-subject-token").filter(|_| status.is_success()) {
+            Some(token) => Ok(own.insert(sensitive(token)).clone()),
+            None => Err(format!("it answered {status} to this server's login; check [keystone_authtoken]")),
+        }
+    }
+}
+
+fn sensitive(token: &HeaderValue) -> HeaderValue {
+    let mut token = token.clone();
+    token.set_sensitive(true);
+    token
+}
+
+fn causes(error: reqwest::Error) -> String {
+    let error = error.without_url();
+    let chain = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
+    chain.map(ToString::to_string).collect::<Vec<_>>().join(": ")
+}

@@ -1,0 +1,154 @@
+//! Finds out who sent a request: from Keystone, or under `noauth` from the request's own word.
+
+mod cache;
+mod keystone;
+mod login;
+
+use std::net::IpAddr;
+use std::time::Duration;
+
+use axum::Json;
+use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use ipnet::IpNet;
+use serde_json::json;
+
+use crate::access::{Credentials, DEFAULT_PROJECT};
+use crate::error::ApiError;
+use keystone::Keystone;
+pub use login::Login;
+
+/// Each role includes those after it, as in a new Keystone.
+const RANKS: [&str; 4] = ["admin", "manager", "member", "reader"];
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct KeystoneConfig {
+    pub login: Login,
+    /// Where a client without a good token is sent for one.
+    pub www_authenticate_uri: String,
+    pub token_cache_time: Duration,
+    /// For the whole of one validation.
+    pub timeout: Duration,
+    pub service_token_roles: Vec<String>,
+    pub service_token_roles_required: bool,
+    /// Where agents may connect from, besides loopback.
+    pub agent_networks: Vec<IpNet>,
+}
+
+impl KeystoneConfig {
+    pub fn new(login: Login) -> Self {
+        let url = login.url.as_str();
+        Self {
+            www_authenticate_uri: url.rsplit_once("/auth/tokens").map_or(url, |(root, _)| root).into(),
+            login,
+            token_cache_time: Duration::from_secs(300),
+            timeout: Duration::from_secs(10),
+            service_token_roles: vec!["service".into()],
+            service_token_roles_required: true,
+            agent_networks: Vec::new(),
+        }
+    }
+
+    /// Through a proxy every client would seem to come from the proxy's own address.
+    pub(crate) fn admits_agent(&self, peer: IpAddr, headers: &HeaderMap) -> bool {
+        let relayed = ["forwarded", "x-forwarded-for", "x-forwarded-proto", "x-real-ip", "via"];
+        let peer = peer.to_canonical();
+        !relayed.iter().any(|&name| headers.contains_key(name))
+            && (peer.is_loopback() || self.agent_networks.iter().any(|network| network.contains(&peer)))
+    }
+}
+
+pub(crate) enum Identity {
+    NoAuth,
+    Keystone(Box<Keystone>),
+}
+
+pub(crate) enum Refusal {
+    /// With the place to get a token.
+    Unauthorized(String),
+    KeystoneAway,
+    NoProject,
+    BadHeader(&'static str),
+}
+
+impl Identity {
+    pub fn new(keystone: Option<KeystoneConfig>) -> reqwest::Result<Self> {
+        Ok(keystone
+            .map(Keystone::new)
+            .transpose()?
+            .map_or(Self::NoAuth, |found| Self::Keystone(found.into())))
+    }
+
+    pub async fn identify(&self, headers: &HeaderMap) -> Result<Credentials, Refusal> {
+        match self {
+            Self::NoAuth => believe(headers),
+            Self::Keystone(keystone) => keystone.identify(headers).await,
+        }
+    }
+}
+
+fn believe(headers: &HeaderMap) -> Result<Credentials, Refusal> {
+    let header = |name| {
+        let text = |value| HeaderValue::to_str(value).ok().filter(|text| text.len() <= 255);
+        headers.get(name).map(|value| text(value).ok_or(Refusal::BadHeader(name))).transpose()
+    };
+    let project = header("X-Project-Id")?;
+    let named = header("X-Roles")?.unwrap_or(if project.is_some() { "member" } else { "admin,service" });
+    let mut roles: Vec<String> = named.split(',').map(|role| role.trim().to_ascii_lowercase()).collect();
+    let implied: Vec<_> = RANKS.iter().skip_while(|&rank| !roles.iter().any(|role| role == rank)).collect();
+    roles.extend(implied.into_iter().skip(1).map(|&role| role.to_owned()));
+    Ok(Credentials {
+        project_id: project.filter(|project| !project.is_empty()).unwrap_or(DEFAULT_PROJECT).into(),
+        user_id: header("X-User-Id")?.unwrap_or_default().into(),
+        roles,
+        is_admin_project: true,
+        ..Credentials::default()
+    })
+}
+
+impl IntoResponse for Refusal {
+    fn into_response(self) -> Response {
+        // Clients know these two answers in the form of Keystone's errors, not Neutron's.
+        let answer = |status: StatusCode, header, message: &str| {
+            let error =
+                json!({"code": status.as_u16(), "title": status.canonical_reason(), "message": message});
+            (status, [header], Json(json!({"error": error}))).into_response()
+        };
+        match self {
+            Self::Unauthorized(uri) => answer(
+                StatusCode::UNAUTHORIZED,
+                (header::WWW_AUTHENTICATE, format!("Keystone uri=\"{uri}\"")),
+                "The request needs a valid token from Keystone in X-Auth-Token.",
+            ),
+            Self::KeystoneAway => answer(
+                StatusCode::SERVICE_UNAVAILABLE,
+                (header::RETRY_AFTER, "1".into()),
+                "Keystone cannot be asked about the token. Try again later.",
+            ),
+            Self::NoProject => ApiError::forbidden("The token must be scoped to a project.").into_response(),
+            Self::BadHeader(name) => {
+                ApiError::malformed(format_args!("{name} must be at most 255 ASCII characters."))
+                    .into_response()
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn agents_come_from_loopback_or_a_listed_network() {
+        let login = Login::new(|name| (name != "auth_type").then(|| "http://localhost".into())).unwrap();
+        let mut config = KeystoneConfig::new(login);
+        let peers =
+            ["::1", "::ffff:127.0.0.1", "::ffff:192.0.2.7", "192.0.3.7"].map(|peer| peer.parse().unwrap());
+        assert_eq!(
+            peers.map(|peer| config.admits_agent(peer, &HeaderMap::new())),
+            [true, true, false, false]
+        );
+        config.agent_networks.push("192.0.2.0/24".parse().unwrap());
+        assert_eq!(peers.map(|peer| config.admits_agent(peer, &HeaderMap::new())), [true, true, true, false]);
+    }
+}

@@ -1,0 +1,80 @@
+//! A compiled rule, and how it is decided.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use regex_lite::Regex;
+
+use crate::access::Credentials;
+
+/// What a rule is asked about: a record, or one that a request describes.
+pub trait Target {
+    /// Written as Python would, since rules compare text: `True`, `None`, `1500`.
+    fn value(&self, key: &str) -> Option<Cow<'_, str>>;
+}
+
+/// A target of which only the owner is known.
+pub struct OwnedBy<'a>(pub &'a str);
+
+impl Target for OwnedBy<'_> {
+    fn value(&self, key: &str) -> Option<Cow<'_, str>> {
+        matches!(key, "project_id" | "tenant_id").then_some(self.0.into())
+    }
+}
+
+#[derive(Debug)]
+pub(crate) enum Check {
+    Constant(bool),
+    Not(Arc<Check>),
+    All(Vec<Arc<Check>>),
+    Any(Vec<Arc<Check>>),
+    Role(Operand),
+    /// One of the caller's credentials, by name, has this value.
+    Credential(String, Operand),
+    /// The target has this value under this key.
+    Equals(String, String),
+    Matches(String, Regex),
+}
+
+#[derive(Debug)]
+pub(crate) enum Operand {
+    Text(String),
+    OfTarget(String),
+}
+
+impl Check {
+    pub fn allows(&self, credentials: &Credentials, target: &dyn Target) -> bool {
+        self.decide(credentials, Some(target)) == Some(true)
+    }
+
+    /// With no target, the answer is `None` where it would depend on one.
+    pub fn decide(&self, credentials: &Credentials, target: Option<&dyn Target>) -> Option<bool> {
+        let of_target =
+            |key: &str, test: &dyn Fn(&str) -> bool| Some(target?.value(key).is_some_and(|text| test(&text)));
+        let compare = |operand: &Operand, test: &dyn Fn(&str) -> bool| match operand {
+            Operand::Text(text) => Some(test(text)),
+            Operand::OfTarget(key) => of_target(key, test),
+        };
+        let until = |checks: &[Arc<Self>], decisive: bool| {
+            let mut outcome = Some(!decisive);
+            for check in checks {
+                match check.decide(credentials, target) {
+                    Some(answer) if answer == decisive => return Some(decisive),
+                    Some(_) => {}
+                    None => outcome = None,
+                }
+            }
+            outcome
+        };
+        match self {
+            Self::Constant(answer) => Some(*answer),
+            Self::Not(check) => check.decide(credentials, target).map(|answer| !answer),
+            Self::All(checks) => until(checks, false),
+            Self::Any(checks) => until(checks, true),
+            Self::Role(role) => compare(role, &|role| credentials.has_role(role)),
+            Self::Credential(name, value) => compare(value, &|value| credentials.has(name, value)),
+            Self::Equals(key, wanted) => of_target(key, &|value| value == wanted),
+            Self::Matches(key, pattern) => of_target(key, &|value| pattern.is_match(value)),
+        }
+    }
+}

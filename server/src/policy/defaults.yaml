@@ -1,0 +1,132 @@
+# Where the default policy differs from what a resource's declaration gives: that readers of a project
+# read its records, its members write them, and admins do both everywhere.
+
+# Who the caller is.
+context_is_admin: "role:admin"
+context_is_advsvc: "role:advsvc"
+context_with_global_access: "!"
+service_api: "role:service"
+admin_only: "rule:context_is_admin"
+admin_or_service: "rule:admin_only or rule:service_api"
+
+# What the caller is to the target.
+owner: "project_id:%(project_id)s"
+network_owner: "project_id:%(network:project_id)s"
+sg_owner: "project_id:%(security_group:project_id)s"
+admin_or_reader: "rule:admin_only or role:reader and rule:owner"
+admin_or_member: "rule:admin_only or role:member and rule:owner"
+admin_or_manager: "rule:admin_only or role:manager and rule:owner"
+admin_or_network_reader: "rule:admin_only or role:reader and rule:network_owner"
+admin_or_network_member: "rule:admin_only or role:member and rule:network_owner"
+runs_network: "rule:admin_or_network_member or rule:service_api"
+either_member: "rule:admin_or_member or rule:admin_or_network_member"
+
+# What the target is.
+shared: "field:networks:shared=True"
+external: "field:networks:router:external=True"
+external_network: "field:subnets:router:external=True"
+shared_subnetpools: "field:subnetpools:shared=True"
+shared_address_scopes: "field:address_scopes:shared=True"
+shared_address_groups: "field:address_groups:shared=True"
+shared_security_group: "field:security_groups:shared=True"
+network_device: "field:port:device_owner=~^network:"
+compute_device: "field:port:device_owner=~^compute:"
+baremetal_device: "field:port:device_owner=~^baremetal:"
+manila_device: "field:port:device_owner=~^manila:"
+
+# Names that operators' files rely on.
+regular_user: "@"
+admin_or_owner: "rule:admin_only or rule:owner"
+admin_or_network_owner: "rule:admin_only or rule:network_owner"
+admin_owner_or_network_owner: "rule:owner or rule:admin_or_network_owner"
+admin_or_sg_owner: "rule:admin_only or rule:sg_owner"
+admin_owner_or_sg_owner: "rule:owner or rule:admin_or_sg_owner"
+
+get_network: "rule:admin_or_reader or rule:service_api or rule:context_is_advsvc or rule:shared or rule:external"
+
+get_subnet: >-
+  rule:admin_or_reader or rule:service_api or rule:admin_or_network_reader
+  or rule:shared or rule:external_network
+create_subnet: "rule:admin_or_network_member"
+create_subnet:service_types: "rule:admin_only"
+create_subnet:tags: "rule:either_member"
+update_subnet: "rule:either_member"
+update_subnet:service_types: "rule:admin_only"
+update_subnet:tags: "rule:either_member"
+delete_subnet: "rule:either_member"
+delete_subnet:tags: "rule:either_member"
+
+get_subnetpool: "rule:admin_or_reader or rule:shared_subnetpools"
+get_address_scope: "rule:admin_or_reader or rule:shared_address_scopes"
+
+get_port: "rule:admin_or_reader or rule:service_api or rule:admin_or_network_reader"
+get_port:binding:host_id: "rule:admin_or_service"
+get_port:binding:profile: "rule:admin_or_service"
+get_port:binding:vif_details: "rule:admin_or_service"
+get_port:binding:vif_type: "rule:admin_or_service"
+
+# Neutron lets any role make a port on a shared network. Here a reader cannot.
+create_port: "rule:runs_network or role:member and rule:shared"
+create_port:allowed_address_pairs: "rule:runs_network"
+create_port:allowed_address_pairs:ip_address: "rule:runs_network"
+create_port:allowed_address_pairs:mac_address: "rule:runs_network"
+create_port:binding:host_id: "rule:admin_or_service"
+create_port:binding:profile: "rule:service_api"
+create_port:device_owner: "rule:runs_network or not rule:network_device"
+create_port:fixed_ips: "rule:runs_network or rule:shared"
+create_port:fixed_ips:ip_address: "rule:runs_network"
+create_port:fixed_ips:subnet_id: "rule:runs_network or rule:shared"
+create_port:mac_address: "rule:runs_network"
+create_port:port_security_enabled: "rule:runs_network"
+
+update_port: "rule:admin_or_member or rule:service_api"
+update_port:allowed_address_pairs: "rule:runs_network"
+update_port:allowed_address_pairs:ip_address: "rule:runs_network"
+update_port:allowed_address_pairs:mac_address: "rule:runs_network"
+update_port:binding:host_id: "rule:admin_or_service"
+update_port:binding:profile: "rule:service_api"
+update_port:device_owner: "rule:runs_network or not rule:network_device"
+update_port:fixed_ips: "rule:runs_network"
+update_port:fixed_ips:ip_address: "rule:runs_network"
+update_port:fixed_ips:subnet_id: "rule:runs_network or rule:shared"
+update_port:mac_address: "rule:admin_or_service or role:manager and rule:network_owner"
+update_port:port_security_enabled: "rule:runs_network"
+
+# A port that another service has attached is deleted through that service.
+delete_port: >-
+  rule:admin_or_service or rule:either_member and
+  (service_roles:service or not (rule:compute_device or rule:baremetal_device or rule:manila_device))
+delete_port:tags: "rule:either_member"
+
+create_router:external_gateway_info:enable_snat: "rule:admin_only"
+create_router:external_gateway_info:external_fixed_ips: "rule:admin_only"
+update_router:external_gateway_info:enable_snat: "rule:admin_only"
+update_router:external_gateway_info:external_fixed_ips: "rule:admin_only"
+
+create_floatingip:floating_ip_address: "rule:admin_or_manager"
+
+get_security_group_rule: "rule:admin_only or role:reader and rule:sg_owner"
+create_security_group_rule: "rule:admin_only or role:member and rule:sg_owner"
+delete_security_group_rule: "rule:admin_only or role:member and rule:sg_owner"
+
+# A project can always read its own quotas.
+get_quota: "rule:admin_only"
+update_quota: "rule:admin_only"
+delete_quota: "rule:admin_only"
+
+get_network_ip_availability: "rule:admin_or_service"
+get_floatingip_pool: "rule:admin_or_reader"
+get_service_provider: "rule:admin_or_reader"
+get_auto_allocated_topology: "rule:admin_or_reader"
+delete_auto_allocated_topology: "rule:admin_or_member"
+
+get_agent: "rule:admin_only"
+update_agent: "rule:admin_only"
+delete_agent: "rule:admin_only"
+get_l3-agents: "rule:admin_only"
+get_l3-routers: "rule:admin_only"
+create_l3-router: "rule:admin_only"
+delete_l3-router: "rule:admin_only"
+
+# Everything under /deuteron/v1 but the agents' own route.
+use_operator_api: "rule:admin_only"

@@ -1,0 +1,73 @@
+//! Read-only answers that are computed from other records.
+
+use axum::http::StatusCode;
+use deuteron_topology::{Model, Record};
+
+use super::value::write_json;
+use super::{Reply, Request, Resource, Step, Value};
+use crate::error::{ApiError, Result};
+
+pub type Row<'a> = Vec<(&'static str, Value<'a>)>;
+
+impl Request {
+    /// Refuses any parameter but `fields` and these.
+    pub fn allow_filters(&self, filters: &[&str]) -> Result<()> {
+        match self.query.pairs().find(|(name, _)| *name != "fields" && !filters.contains(name)) {
+            Some((name, _)) => Err(ApiError::malformed(format_args!("'{name}' is no filter of this list."))),
+            None => Ok(()),
+        }
+    }
+
+    /// Whether a value passes a filter, which may be absent or repeated.
+    pub fn admits(&self, filter: &'static str, value: impl ToString) -> bool {
+        let mut wanted = self.query.all(filter).peekable();
+        wanted.peek().is_none() || wanted.any(|wanted| wanted == value.to_string())
+    }
+
+    pub fn answer_row(&self, singular: &str, row: &Row) -> Result<Step> {
+        Ok(Step::Done(Reply::wrapped(StatusCode::OK, singular, |out| self.write_row(row, out))))
+    }
+
+    pub fn answer_rows<'a>(&self, plural: &str, rows: impl Iterator<Item = Row<'a>>) -> Result<Step> {
+        Ok(Step::Done(Reply::wrapped(StatusCode::OK, plural, |out| {
+            out.push(b'[');
+            for (index, row) in rows.enumerate() {
+                out.extend((index > 0).then_some(b','));
+                self.write_row(&row, out);
+            }
+            out.push(b']');
+        })))
+    }
+
+    /// The record that a segment of the path names, if the caller can read it.
+    pub fn record<'m, R: Record>(&self, model: &'m Model, id: &str) -> Result<&'m R> {
+        let resource = self.resource::<R>()?;
+        resource.read(model, &self.caller, resource.parse_id(id)?)
+    }
+
+    /// Those of the records that the caller can read, as their own collection would list them.
+    pub fn answer_records<R: Record>(&self, model: &Model, mut records: Vec<&R>) -> Result<Step> {
+        let resource = self.resource::<R>()?;
+        records.retain(|record| resource.read(model, &self.caller, record.id()).is_ok());
+        let view = resource.view(&self.caller, &self.fields());
+        let write = |out: &mut Vec<u8>| view.write_list(&records, model, out);
+        Ok(Step::Done(Reply::wrapped(StatusCode::OK, resource.names.plural, write)))
+    }
+
+    fn resource<R: Record>(&self) -> Result<&Resource<R>> {
+        self.registry.resource().ok_or_else(ApiError::no_such_path)
+    }
+
+    fn write_row(&self, row: &Row, out: &mut Vec<u8>) {
+        let fields = self.fields();
+        let shown = row.iter().filter(|(name, _)| fields.is_empty() || fields.contains(name));
+        out.push(b'{');
+        for (index, (name, value)) in shown.enumerate() {
+            out.extend((index > 0).then_some(b','));
+            write_json(out, name);
+            out.push(b':');
+            value.write(out);
+        }
+        out.push(b'}');
+    }
+}

@@ -1,0 +1,167 @@
+//! Every route, as each role and as a member of another project.
+
+use std::collections::BTreeSet;
+
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use crate::agents::{Agent, report};
+use crate::harness::*;
+
+const ROLES: [&str; 6] = ["admin", "manager", "member", "reader", "service", "stranger"];
+
+/// One mark for each of [`ROLES`]: `y` is let through, `-` gets 403 and `?` gets 404.
+type Marks = &'static str;
+
+/// A collection's kind, then its marks for reading, creating, updating and deleting.
+const COLLECTIONS: [(&str, [Marks; 4]); 11] = [
+    ("network", ["yyyyy?", "yyy---", "yyy--?", "yyy--?"]),
+    ("subnet", ["yyyyy?", "yyy---", "yyy--?", "yyy--?"]),
+    ("port", ["yyyyy?", "yyy-y-", "yyy-y?", "yyy-y?"]),
+    ("subnetpool", PRIVATE),
+    ("address_scope", PRIVATE),
+    ("router", PRIVATE),
+    ("floatingip", PRIVATE),
+    ("security_group", PRIVATE),
+    ("security_group_rule", PRIVATE),
+    ("address_group", PRIVATE),
+    ("agent", ["y?????", "yyyyyy", "y?????", "y?????"]),
+];
+const PRIVATE: [Marks; 4] = ["yyyy??", "yyy---", "yyy-??", "yyy-??"];
+
+/// Each `*` stands for the record of the collection before it, or else for the project.
+const OTHER_ROUTES: [(&str, Marks); 24] = [
+    ("PUT routers/*/add_router_interface", "yyy-??"),
+    ("PUT routers/*/remove_router_interface", "yyy-??"),
+    ("PUT routers/*/add_extraroutes", "yyy-??"),
+    ("PUT routers/*/remove_extraroutes", "yyy-??"),
+    ("PUT address-groups/*/add_addresses", "yyy-??"),
+    ("PUT address-groups/*/remove_addresses", "yyy-??"),
+    ("GET routers/*/l3-agents", "y-----"),
+    ("GET agents/*/l3-routers", "y-----"),
+    // The node is no gateway, which only an admin gets to hear.
+    ("POST agents/*/l3-routers", "?-----"),
+    ("DELETE agents/*/l3-routers/*", "?-----"),
+    ("GET quotas", "y-----"),
+    ("GET quotas/tenant", "yyyyyy"),
+    ("GET quotas/project", "yyyyyy"),
+    ("GET quotas/*", "yyyy--"),
+    ("GET quotas/*/default", "yyyy--"),
+    ("GET quotas/*/details", "yyyy--"),
+    ("PUT quotas/*", "y-----"),
+    ("DELETE quotas/*", "y-----"),
+    ("GET network-ip-availabilities", "y---y-"),
+    ("GET network-ip-availabilities/*", "y---y-"),
+    ("GET floatingip-pools", "yyyy-y"),
+    ("GET service-providers", "yyyy-y"),
+    ("GET auto-allocated-topology/*", "yyy---"),
+    ("DELETE auto-allocated-topology/*", "yyy---"),
+];
+
+struct Walk {
+    callers: [Client; 6],
+    surprises: Vec<String>,
+}
+
+impl Walk {
+    async fn check(&mut self, method: &str, path: &str, body: &Value, marks: Marks) {
+        let (mut found, mut statuses) = (String::new(), Vec::new());
+        for caller in &self.callers {
+            let status = caller.send(method, path, body).await.status;
+            statuses.push(status);
+            found.push(match status {
+                403 => '-',
+                404 => '?',
+                500.. => '!',
+                _ => 'y',
+            });
+        }
+        if found != marks {
+            self.surprises.push(format!("{method} {path}: {statuses:?}, not {marks}"));
+        }
+    }
+}
+
+#[tokio::test]
+async fn every_route_as_each_role_and_as_a_stranger() {
+    let mut served = BTreeSet::new();
+    let note = |registry: &mut deuteron_server::resource::Registry| {
+        served.extend(registry.other_routes().into_iter().map(|(method, path)| format!("{method} {path}")));
+    };
+    let cloud = Cloud::start_in(TempDir::new().unwrap(), |_| {}, note).await;
+    assert_eq!(served, OTHER_ROUTES.map(|(route, _)| route.to_owned()).into());
+    let collections = cloud.get("/v2.0/").await.expect(200)["resources"].take();
+    let collections: BTreeSet<_> =
+        collections.as_array().unwrap().iter().map(|it| it["name"].as_str().unwrap()).collect();
+    assert_eq!(collections, COLLECTIONS.map(|(kind, _)| kind).into());
+
+    let owner = cloud.member_of("p");
+    let outside = cloud.create("network", json!({"router:external": true})).await;
+    cloud.subnet(&outside, "203.0.113.0/24").await;
+    let (network, group) = (owner.network().await, owner.create("security_group", json!({})).await);
+    let _node = Agent::join(&cloud, &report(1)).await;
+    // A write that the policy lets through then fails on its revision, so the records last.
+    let callers = ROLES.map(|role| {
+        let project = if matches!(role, "admin" | "service" | "stranger") { role } else { "p" };
+        let caller = cloud.member_of(project).with_header("if-match", "revision_number=999999");
+        if role == "stranger" { caller } else { caller.with_header("x-roles", role) }
+    });
+    let mut walk = Walk { callers, surprises: Vec::new() };
+
+    let mut paths = Vec::new();
+    for (kind, [read, create, update, delete]) in COLLECTIONS {
+        let mut new = match kind {
+            "subnet" => subnet_on(&network, "10.0.0.0/24", json!({})),
+            "port" => on(&network, json!({})),
+            "subnetpool" => json!({"prefixes": ["10.0.0.0/8"]}),
+            "address_scope" => json!({"ip_version": 4}),
+            "floatingip" => json!({"floating_network_id": outside["id"]}),
+            "security_group_rule" => json!({"security_group_id": group["id"], "direction": "ingress"}),
+            _ => json!({}),
+        };
+        new["project_id"] = "p".into();
+        let record = if kind == "agent" {
+            cloud.list(kind, "").await.remove(0)
+        } else {
+            owner.create(kind, new.clone()).await
+        };
+        let path = path(kind, &record);
+        walk.check("POST", path.split('/').next().unwrap(), &json!({kind: new}), create).await;
+        walk.check("GET", &path, &Value::Null, read).await;
+        walk.check("PUT", &path, &json!({kind: {}}), update).await;
+        walk.check("DELETE", &path, &Value::Null, delete).await;
+        for (caller, mark) in walk.callers.iter().zip(read.chars()) {
+            for query in ["".into(), format!("id={}", id(&record))] {
+                let is_listed =
+                    caller.list(kind, &query).await.iter().any(|found| found["id"] == record["id"]);
+                assert_eq!(is_listed, mark == 'y', "{kind}s?{query} with {read}");
+            }
+        }
+        if record.get("tags").is_some() {
+            owner.send("PUT", &format!("{path}/tags/a"), "").await.expect(201);
+            let edit = if kind == "port" { "yyy--?" } else { update };
+            for (method, marks) in [("GET", read), ("PUT", edit), ("DELETE", edit)] {
+                walk.check(method, &format!("{path}/tags"), &json!({"tags": []}), marks).await;
+                walk.check(method, &format!("{path}/tags/a"), &Value::Null, marks).await;
+            }
+            walk.check("POST", &format!("{path}/tags"), &json!({"tags": []}), edit).await;
+        }
+        paths.push(path);
+    }
+
+    let router = paths.iter().find_map(|path| path.strip_prefix("routers/")).unwrap();
+    for (route, marks) in OTHER_ROUTES {
+        let (method, pattern) = route.split_once(' ').unwrap();
+        let mut path = pattern
+            .replace("l3-routers/*", &format!("l3-routers/{router}"))
+            .replace("availabilities/*", &format!("availabilities/{}", id(&network)));
+        for known in &paths {
+            path = path.replace(&format!("{}/*", known.split('/').next().unwrap()), known);
+        }
+        walk.check(method, &path.replace('*', "p"), &json!({"quota": {"port": 100}}), marks).await;
+    }
+    for (path, marks) in [("/", "yyyyyy"), ("extensions", "yyyyyy"), ("/deuteron/v1/hello", "y-----")] {
+        walk.check("GET", path, &Value::Null, marks).await;
+    }
+    assert!(walk.surprises.is_empty(), "for {ROLES:?}:\n{}", walk.surprises.join("\n"));
+}

@@ -1,0 +1,133 @@
+//! `auth_strategy = keystone`, against a mock that can fail in the ways a real Keystone may.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use axum::extract::{RawQuery, State};
+use axum::http::{HeaderMap, StatusCode};
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
+use axum::{Json, Router};
+use deuteron_server::{KeystoneConfig, Login};
+use serde_json::json;
+use tokio::net::TcpListener;
+use tokio_tungstenite::connect_async;
+
+use crate::harness::*;
+
+#[derive(Default)]
+struct Keystone {
+    logins: u32,
+    validations: u32,
+    /// The server's own tokens up to this one are refused.
+    revoked: u32,
+}
+
+type Shared = Arc<Mutex<Keystone>>;
+
+async fn log_in(State(keystone): State<Shared>) -> Response {
+    let mut keystone = keystone.lock().unwrap();
+    keystone.logins += 1;
+    (StatusCode::CREATED, [("x-subject-token", keystone.logins.to_string())]).into_response()
+}
+
+/// A good token is the name of its role.
+async fn validate(State(keystone): State<Shared>, RawQuery(query): RawQuery, headers: HeaderMap) -> Response {
+    let [own, token] = ["x-auth-token", "x-subject-token"].map(|name| headers[name].to_str().unwrap());
+    keystone.lock().unwrap().validations += 1;
+    if own.parse::<u32>().unwrap() <= keystone.lock().unwrap().revoked {
+        return StatusCode::UNAUTHORIZED.into_response();
+    }
+    let mut body = json!({
+        "expires_at": "2999-01-01T00:00:00.000000Z",
+        "user": {"id": "u"}, "project": {"id": "p"}, "roles": [{"name": token}, {"name": "reader"}],
+    });
+    match token {
+        "admin" | "member" | "service" => {}
+        "expired" if query.unwrap().contains("allow_expired=1") => {
+            body["expires_at"] = "2001-01-01T00:00:00Z".into()
+        }
+        "of-a-domain" => body["project"] = json!(null),
+        "garbled" => body = json!([]),
+        "failing" => return StatusCode::INTERNAL_SERVER_ERROR.into_response(),
+        "slow" => std::future::pending().await,
+        _ => return StatusCode::NOT_FOUND.into_response(),
+    }
+    Json(json!({"token": body})).into_response()
+}
+
+async fn start(timeout: Duration) -> (Cloud, Shared) {
+    let (keystone, listener) = (Shared::default(), TcpListener::bind("127.0.0.1:0").await.unwrap());
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    let routes =
+        Router::new().route("/v3/auth/tokens", get(validate).post(log_in)).with_state(keystone.clone());
+    tokio::spawn(axum::serve(listener, routes).into_future());
+    let options =
+        HashMap::from([("auth_url", &*url), ("username", "n"), ("password", "n"), ("project_name", "s")]);
+    let login = Login::new(|key| options.get(key).map(|&value| value.into())).unwrap();
+    let settings = KeystoneConfig { timeout, ..KeystoneConfig::new(login) };
+    (Cloud::configured(|config| config.keystone = Some(settings)).await, keystone)
+}
+
+#[tokio::test]
+async fn only_tokens_say_who_is_calling() {
+    let (cloud, keystone) = start(Duration::from_secs(60)).await;
+    let with = |token: &str| cloud.with_header("x-auth-token", token);
+    cloud.get("/").await.expect(200);
+    for path in ["networks", "extensions", "/v2.0/", "/deuteron/v1/hello"] {
+        let answer = cloud
+            .with_header("x-roles", "admin")
+            .with_header("x-identity-status", "Confirmed")
+            .get(path)
+            .await;
+        assert!(
+            answer.headers["www-authenticate"]
+                .to_str()
+                .unwrap()
+                .starts_with("Keystone uri=\"http://127.0.0.1:")
+        );
+        assert_has(&answer.expect(401)["error"], json!({"code": 401, "title": "Unauthorized"}));
+    }
+
+    let member = with("member").with_header("x-roles", "admin").with_header("x-project-id", "other");
+    assert_eq!(member.network().await["project_id"], "p");
+    member.get("/deuteron/v1/hello").await.expect(403);
+    assert_eq!(keystone.lock().unwrap().validations, 1);
+    for _ in 0..2 {
+        with("unknown").get("networks").await.expect(401);
+    }
+    with(&"x".repeat(3000)).get("networks").await.expect(401);
+    assert_eq!(keystone.lock().unwrap().validations, 3);
+    with("admin").get("/deuteron/v1/hello").await.expect(200);
+    with("of-a-domain").get("networks").await.expect(403);
+
+    let port = member.port(&member.network().await, json!({"device_owner": "compute:nova"})).await;
+    member.delete("port", &port).await.expect(403);
+    member.with_header("x-service-token", "service").delete("port", &port).await.expect(204);
+    for (user, service, status) in
+        [("member", "member", 401), ("member", "unknown", 401), ("expired", "service", 200)]
+    {
+        with(user).with_header("x-service-token", service).get("networks").await.expect(status);
+    }
+    // It is in the cache by now.
+    with("expired").get("networks").await.expect(401);
+
+    connect_async(format!("{}/deuteron/v1/agent", cloud.url.replace("http", "ws"))).await.unwrap();
+    with("admin").with_header("x-forwarded-for", "192.0.2.1").get("/deuteron/v1/agent").await.expect(403);
+}
+
+#[tokio::test]
+async fn keystones_trouble_is_a_503() {
+    let (cloud, keystone) = start(Duration::from_secs(60)).await;
+    let status = async |token| cloud.with_header("x-auth-token", token).get("networks").await.status;
+    assert_eq!((status("failing").await, status("garbled").await), (503, 503));
+    keystone.lock().unwrap().revoked = 1;
+    assert_eq!(status("member").await, 200);
+    keystone.lock().unwrap().revoked = u32::MAX;
+    assert_eq!((status("admin").await, status("member").await), (503, 200));
+    assert_eq!(keystone.lock().unwrap().logins, 3);
+
+    let (cloud, _) = start(Duration::from_millis(100)).await;
+    cloud.with_header("x-auth-token", "slow").get("networks").await.expect(503);
+}
