@@ -3,15 +3,17 @@
 use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::ops::RangeInclusive;
-use std::path::PathBuf;
 use std::time::Duration;
 
 use deuteron_topology::{Mac, RESERVED_TUNNEL_IDS, TunnelType};
 
+use crate::DatabaseUrl;
+
+use crate::KeystoneConfig;
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Config {
-    /// The SQLite file. It and its folder are created if they are missing.
-    pub database: PathBuf,
+    pub database: DatabaseUrl,
     /// Where agents are told to point their bridges.
     pub openflow: SocketAddr,
     /// What links in answers start with, if not `http://` and the request's `Host`.
@@ -26,13 +28,18 @@ pub struct Config {
     pub max_dns_nameservers: usize,
     pub max_subnet_host_routes: usize,
     pub max_allowed_address_pair: usize,
+    /// Without it, callers are whoever they say.
+    pub keystone: Option<KeystoneConfig>,
+    /// Rules that replace the default ones.
+    pub policy_file: Option<std::path::PathBuf>,
     pub ml2: Ml2Config,
     pub l3: L3Config,
+    pub quotas: QuotaConfig,
 }
 
 impl Config {
-    /// The default settings, with the database at this path.
-    pub fn new(database: impl Into<PathBuf>) -> Self {
+    /// The default settings, with this database.
+    pub fn new(database: impl Into<DatabaseUrl>) -> Self {
         Self {
             database: database.into(),
             openflow: (Ipv4Addr::LOCALHOST, 6653).into(),
@@ -44,8 +51,11 @@ impl Config {
             max_dns_nameservers: 5,
             max_subnet_host_routes: 20,
             max_allowed_address_pair: 10,
+            keystone: None,
+            policy_file: None,
             ml2: Ml2Config::default(),
             l3: L3Config::default(),
+            quotas: QuotaConfig::default(),
         }
     }
 }
@@ -55,12 +65,33 @@ pub struct L3Config {
     pub enabled: bool,
     /// For each router: the active one and its standbys.
     pub max_gateway_nodes: usize,
-    pub max_routes: usize,
 }
 
 impl Default for L3Config {
     fn default() -> Self {
-        Self { enabled: true, max_gateway_nodes: 3, max_routes: 30 }
+        Self { enabled: true, max_gateway_nodes: 3 }
+    }
+}
+
+/// The limit on each resource for a project that has none of its own. -1 is no limit.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct QuotaConfig(pub BTreeMap<&'static str, i32>);
+
+impl Default for QuotaConfig {
+    fn default() -> Self {
+        Self(BTreeMap::from([
+            ("floatingip", 50),
+            ("network", 100),
+            ("port", 500),
+            ("rbac_policy", 10),
+            ("router", 10),
+            ("router_route", 30),
+            ("security_group", 10),
+            ("security_group_rule", 100),
+            ("subnet", 100),
+            ("subnetpool", -1),
+            ("trunk", -1),
+        ]))
     }
 }
 

@@ -11,11 +11,15 @@ mod config;
 mod error;
 mod findings;
 mod http;
+mod identity;
 pub mod plugins;
+mod policy;
 pub mod resource;
 mod server;
 mod store;
 
-pub use config::{Config, L3Config, Ml2Config, NetworkType};
+pub use config::{Config, L3Config, Ml2Config, NetworkType, QuotaConfig};
 pub use error::{ApiError, DatabaseError};
-pub use server::Server;
+pub use identity::{KeystoneConfig, Login};
+pub use server::{Server, StartError};
+pub use store::DatabaseUrl;

@@ -1,6 +1,7 @@
 //! Puts the parts together.
 
 use std::io;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,6 +13,9 @@ use tokio::sync::{oneshot, watch};
 
 use crate::agents::{self, Presence};
 use crate::cloud::Cloud;
+use crate::http::Gate;
+use crate::identity::Identity;
+use crate::policy::{Policy, PolicyError};
 use crate::resource::Registry;
 use crate::store::Store;
 use crate::{Config, DatabaseError, findings, http, plugins};
@@ -19,7 +23,18 @@ use crate::{Config, DatabaseError, findings, http, plugins};
 /// How long requests in progress get to finish when the server stops.
 const GRACE: Duration = Duration::from_secs(3);
 
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    #[error(transparent)]
+    Database(#[from] DatabaseError),
+    #[error(transparent)]
+    Policy(#[from] PolicyError),
+    #[error("cannot make a client for Keystone")]
+    Keystone(#[from] reqwest::Error),
+}
+
 pub struct Server {
+    gate: Arc<Gate>,
     config: Arc<Config>,
     cloud: Cloud,
     presence: Arc<Presence>,
@@ -27,7 +42,7 @@ pub struct Server {
 
 impl Server {
     /// Returns with the whole model loaded.
-    pub async fn open(config: Config) -> Result<Self, DatabaseError> {
+    pub async fn open(config: Config) -> Result<Self, StartError> {
         Self::open_with(config, |_| {}).await
     }
 
@@ -35,15 +50,17 @@ impl Server {
     pub async fn open_with(
         config: Config,
         plugin: impl FnOnce(&mut Registry),
-    ) -> Result<Self, DatabaseError> {
+    ) -> Result<Self, StartError> {
         let presence = Arc::<Presence>::default();
         let mut registry = Registry::new();
         agents::register(&mut registry, &presence);
-        plugins::register(&mut registry, &config);
+        plugins::register(&mut registry, &config, &presence);
         plugin(&mut registry);
+        let policy = Arc::new(Policy::load(registry.rules(), config.policy_file.as_deref())?);
+        let gate = Arc::new(Gate { identity: Identity::new(config.keystone.clone())?, policy });
 
         let store = Store::open(&config.database, registry.kinds()).await?;
-        Ok(Self { config: Arc::new(config), cloud: Cloud { store, registry: Arc::new(registry) }, presence })
+        Ok(Self { gate, config: Arc::new(config), cloud: Cloud { store, registry: Arc::new(registry) }, presence })
     }
 
     pub fn feed(&self) -> Feed {
@@ -64,7 +81,8 @@ impl Server {
         shutdown: impl Future<Output = ()>,
     ) -> io::Result<()> {
         let agent_routes = agents::routes(self.cloud.clone(), self.presence.clone(), &self.config);
-        let routes = http::routes(self.cloud.clone(), self.config, operator_routes.merge(agent_routes));
+        let routes = http::routes(self.cloud.clone(), self.config, self.gate, operator_routes, agent_routes);
+        let routes = routes.into_make_service_with_connect_info::<SocketAddr>();
         let listener = listener.tap_io(|stream| {
             if let Err(error) = stream.set_nodelay(true) {
                 tracing::debug!("cannot set TCP_NODELAY: {error}");

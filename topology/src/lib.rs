@@ -32,7 +32,7 @@ pub use node::{
     AgentMessage, Attachment, Bridge, BridgeReport, Caller, Datapath, DatapathId, Node, NodeFacts, NodePlan,
     NodeReport, Peer, ServerMessage, ServicePlan, SwitchPort, ZoneUpdate,
 };
-pub use port::{Binding, FixedIp, IpAllocation, Placement, Port, PortStatus, SLOTS};
+pub use port::{Binding, FixedIp, IpAllocation, Placement, Port, PortStatus, Role, SLOTS};
 pub use record::{AnyRecord, KEYS, Key, Kind, KindInfo, Meta, Record, RecordRef, Stored};
 pub use router::{AddressScope, FloatingIp, FloatingTarget, Gateway, Neighbour, Router};
 pub use security::{

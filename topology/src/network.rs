@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Claim, Id, Key, Meta, Record, Scope, Space, standard_record};
+use crate::{Claim, Id, Key, Link, Meta, Record, Scope, Space, standard_record};
 
 /// Tunnel ids that no network may use: routed traffic travels under them, where its network cannot carry it.
 pub const RESERVED_TUNNEL_IDS: RangeInclusive<u32> = 0xe0_0000..=0xff_ffff;
@@ -18,6 +18,9 @@ pub struct Network {
     pub admin_state_up: bool,
     pub shared: bool,
     pub external: bool,
+    /// The one external network that automatic topologies use.
+    #[serde(default)]
+    pub is_default: bool,
     pub mtu: u16,
     pub segment: Segment,
     /// The default for new ports.
@@ -118,6 +121,11 @@ impl fmt::Display for Segment {
 }
 
 impl Network {
+    /// What the network with `is_default` links to.
+    pub fn default_external() -> Link {
+        Id::<()>::derived("network", "default external").into()
+    }
+
     /// Needed by the nodes that want frames for MACs that belong to no bound port.
     pub fn unknown_unicast(network: Id<Self>) -> Scope {
         Scope { record: network.into(), part: 1 }
@@ -130,6 +138,11 @@ impl Network {
 
 impl Record for Network {
     standard_record!(2, "network", keyed);
+
+    fn links(&self) -> Vec<Link> {
+        let everyone = (self.shared || self.external).then_some(Link::EVERYONE);
+        everyone.into_iter().chain(self.is_default.then(Self::default_external)).collect()
+    }
 
     fn claims(&self) -> Vec<Claim> {
         self.segment.claim().into_iter().collect()

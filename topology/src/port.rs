@@ -87,7 +87,40 @@ impl Placement {
     }
 }
 
+/// What a port is for, as its `device_owner` says.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    Guest,
+    /// Stands in the way of deleting neither its subnets nor its network.
+    Dhcp,
+    /// Has the addresses that it asks for and no others, on any subnet.
+    RouterInterface,
+    RouterGateway,
+    /// Holds one IPv4 address.
+    FloatingIp,
+    /// Any other part of the network itself.
+    OtherService,
+}
+
+impl Role {
+    /// Whether the port exists on every node that needs it, and so is bound to none.
+    pub fn is_distributed(self) -> bool {
+        matches!(self, Self::RouterInterface | Self::RouterGateway | Self::FloatingIp)
+    }
+}
+
 impl Port {
+    pub fn role(&self) -> Role {
+        match self.device_owner.as_str() {
+            owner if !owner.starts_with("network:") => Role::Guest,
+            owner if Router::INTERFACE_OWNERS.contains(&owner) => Role::RouterInterface,
+            Router::GATEWAY_OWNER => Role::RouterGateway,
+            crate::FloatingIp::PORT_OWNER => Role::FloatingIp,
+            "network:dhcp" => Role::Dhcp,
+            _ => Role::OtherService,
+        }
+    }
+
     /// The node that the port is bound to.
     pub fn node(&self) -> Option<Id<Node>> {
         self.binding.placement.map(|placement| placement.node)
@@ -95,7 +128,7 @@ impl Port {
 
     /// The router of which this port is an interface.
     pub fn interface_of(&self) -> Option<Id<Router>> {
-        Router::INTERFACE_OWNERS.contains(&self.device_owner.as_str()).then(|| self.device_id.parse().ok())?
+        (self.role() == Role::RouterInterface).then(|| self.device_id.parse().ok())?
     }
 
     /// The port's own MAC, then any others that it may use.
@@ -145,6 +178,10 @@ impl Record for Port {
         let unknown = self.takes_unknown_unicast().then(|| Network::unknown_unicast(self.network));
         let groups = self.security.groups.iter().map(|&group| Scope::of(group));
         groups.chain([network]).chain(unknown).map(|needed| Need { holder, needed }).collect()
+    }
+
+    fn forget_status(&mut self) {
+        self.status = PortStatus::Down;
     }
 
     fn summary(&self) -> String {

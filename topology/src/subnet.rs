@@ -22,6 +22,9 @@ pub struct Subnet {
     pub host_routes: Vec<Route>,
     pub ipv6_ra_mode: Option<Ipv6Mode>,
     pub ipv6_address_mode: Option<Ipv6Mode>,
+    /// If any, the subnet is kept for ports with one of these as their `device_owner`.
+    #[serde(default)]
+    pub service_types: Vec<String>,
 }
 
 /// Both ends are included.
@@ -90,7 +93,7 @@ impl Record for SubnetPool {
     standard_record!(4, "subnetpool");
 
     fn links(&self) -> Vec<Link> {
-        self.address_scope.map(Link::from).into_iter().collect()
+        self.address_scope.map(Link::from).into_iter().chain(self.shared.then_some(Link::EVERYONE)).collect()
     }
 
     fn summary(&self) -> String {

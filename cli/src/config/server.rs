@@ -9,10 +9,10 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
-use deuteron_server::{Config as ServerConfig, L3Config, Ml2Config, NetworkType};
+use deuteron_server::{Config as ServerConfig, DatabaseUrl, L3Config, Ml2Config, NetworkType, QuotaConfig};
 use deuteron_topology::{Mac, Settings as GuestSettings, TunnelType, dhcp};
 
-use super::Config;
+use super::{Config, identity};
 
 const DEFAULT_PORT: u16 = 9696;
 const MTUS: RangeInclusive<u16> = 576..=u16::MAX;
@@ -36,7 +36,7 @@ pub struct Flags {
     /// Where switches connect [default: 127.0.0.1:6653]
     #[arg(long, value_name = "ADDRESS:PORT")]
     pub openflow_listen: Option<SocketAddr>,
-    /// sqlite:///RELATIVE/PATH or sqlite:////ABSOLUTE/PATH [default: a file in the state folder]
+    /// sqlite:///PATH, postgresql://USER@HOST/NAME or mysql://USER@HOST/NAME [default: SQLite in the state folder]
     #[arg(long, value_name = "URL")]
     pub database: Option<String>,
     /// [default: /var/lib/deuteron for root, ~/.local/state/deuteron for others]
@@ -77,18 +77,17 @@ pub fn settings(config: &Config, flags: Flags) -> Result<Settings> {
             .unwrap_or(default.max_subnet_host_routes),
         max_allowed_address_pair: number("max_allowed_address_pair", 0..=100)?
             .unwrap_or(default.max_allowed_address_pair),
+        keystone: identity::keystone(config)?,
+        policy_file: identity::policy_file(config)?,
         ml2: ml2(config)?,
         l3: l3(config)?,
+        quotas: quotas(config)?,
         database: default.database,
     };
     Ok(Settings { listen: flags.listen.unwrap_or((host, port).into()), server, guests: guests(config)? })
 }
 
 fn refuse_what_is_missing(config: &Config) -> Result<()> {
-    config.get_with("DEFAULT", "auth_strategy", |name| match name {
-        "noauth" => Ok(()),
-        _ => Err("this version has only noauth, and will not serve without the checks that were asked for"),
-    })?;
     for (section, key, known) in PLUGINS {
         config.list(section, key, |name| match known.contains(&name) {
             true => Ok(()),
@@ -98,28 +97,16 @@ fn refuse_what_is_missing(config: &Config) -> Result<()> {
     Ok(())
 }
 
-fn database(config: &Config, flags: &Flags) -> Result<PathBuf> {
+fn database(config: &Config, flags: &Flags) -> Result<DatabaseUrl> {
     let state_dir = flags.state_dir.clone().or(config.get("DEFAULT", "state_path")?);
     let named = match &flags.database {
-        Some(url) => Some(sqlite_path(url).map_err(|reason| anyhow!("--database: {reason}"))?),
-        None => config.get_with("database", "connection", sqlite_path)?,
+        Some(url) => Some(DatabaseUrl::from_str(url).map_err(|reason| anyhow!("--database: {reason}"))?),
+        None => config.get_with("database", "connection", DatabaseUrl::from_str)?,
     };
     match named {
-        Some(path) => Ok(path),
-        None => Ok(state_dir.map_or_else(default_state_dir, Ok)?.join("deuteron.sqlite")),
+        Some(url) => Ok(url),
+        None => Ok(state_dir.map_or_else(default_state_dir, Ok)?.join("deuteron.sqlite").into()),
     }
-}
-
-/// SQLAlchemy's spelling, in which an absolute path makes four slashes.
-fn sqlite_path(url: &str) -> Result<PathBuf, &'static str> {
-    let (scheme, rest) =
-        url.split_once("://").ok_or("expected a URL such as sqlite:////var/lib/deuteron/db")?;
-    if scheme.split('+').next() != Some("sqlite") {
-        return Err("this version stores its data only in SQLite");
-    }
-    let path = rest.strip_prefix('/').filter(|path| !matches!(*path, "" | ":memory:") && !path.contains('?'));
-    path.map(PathBuf::from)
-        .ok_or("expected sqlite:///RELATIVE/PATH or sqlite:////ABSOLUTE/PATH, with no options")
 }
 
 fn default_state_dir() -> Result<PathBuf> {
@@ -138,8 +125,18 @@ fn l3(config: &Config) -> Result<L3Config> {
     Ok(L3Config {
         enabled: config.list("DEFAULT", "service_plugins", is_router)?.is_none_or(|all| all.contains(&true)),
         max_gateway_nodes: number("max_l3_agents_per_router", 1..=8)?.unwrap_or(default.max_gateway_nodes),
-        max_routes: number("max_routes", 0..=1000)?.unwrap_or(default.max_routes),
     })
+}
+
+fn quotas(config: &Config) -> Result<QuotaConfig> {
+    let others = config.get::<i32>("quotas", "default_quota")?;
+    let old_spelling = config.get("DEFAULT", "max_routes")?;
+    let mut quotas = QuotaConfig::default();
+    for (&name, limit) in &mut quotas.0 {
+        let fallback = if name == "router_route" { old_spelling } else { others.filter(|_| *limit < 0) };
+        *limit = config.get("quotas", &format!("quota_{name}"))?.or(fallback).unwrap_or(*limit).max(-1);
+    }
+    Ok(quotas)
 }
 
 fn ml2(config: &Config) -> Result<Ml2Config> {
@@ -297,7 +294,7 @@ mod tests {
     fn no_configuration_gives_the_defaults() {
         let read = settings(&config(""), flags()).unwrap();
         assert_eq!(read.listen.to_string(), "127.0.0.1:9696");
-        assert_eq!(read.server, ServerConfig::new("state/deuteron.sqlite"));
+        assert_eq!(read.server, ServerConfig::new(PathBuf::from("state/deuteron.sqlite")));
         assert_eq!(read.guests, GuestSettings::default());
     }
 
@@ -316,7 +313,10 @@ mod tests {
         let Settings { listen, server, guests } = settings(&config, flags).unwrap();
         assert_eq!(config.unread(), ["[DEFAULT] api_workers"]);
         assert_eq!((listen.to_string().as_str(), server.openflow.port()), ("[::1]:1", 3));
-        assert_eq!((server.database, server.pagination_max_limit), ("/srv/db".into(), Some(50)));
+        assert_eq!(
+            (server.database, server.pagination_max_limit),
+            (PathBuf::from("/srv/db").into(), Some(50))
+        );
         assert_eq!((guests.dhcp_lease_seconds, guests.dns_domain.as_str()), (u32::MAX, "example.org"));
         let ml2 = server.ml2;
         assert_eq!(ml2.project_network_types, [NetworkType::Tunnel(TunnelType::Gre), NetworkType::Vlan]);
@@ -330,16 +330,23 @@ mod tests {
     }
 
     #[test]
+    fn quotas_have_neutrons_keys() {
+        let text = "[DEFAULT]\nmax_routes = 4\n[QUOTAS]\nquota_port = -7\ndefault_quota = 3";
+        let QuotaConfig(limits) = quotas(&config(text)).unwrap();
+        assert_eq!(["port", "subnetpool", "network", "router_route"].map(|name| limits[name]), [-1, 3, 100, 4]);
+    }
+
+    #[test]
     fn a_bad_value_stops_the_start() {
         for (section, key, value) in [
-            ("DEFAULT", "auth_strategy", "keystone"),
+            ("DEFAULT", "auth_strategy", "http_basic"),
             ("DEFAULT", "core_plugin", "other"),
             ("DEFAULT", "service_plugins", "other"),
             ("DEFAULT", "base_mac", "01:00:00:00:00:00"),
             ("DEFAULT", "dns_domain", "a..b"),
             ("DEFAULT", "dhcp_lease_duration", "0"),
             ("DEFAULT", "global_physnet_mtu", "70000"),
-            ("database", "connection", "mysql+pymysql://user:hidden@localhost/neutron"),
+            ("database", "connection", "mysql+pymysql://user:hidden@localhost/neutron?ssl_ca=/ca.pem"),
             ("database", "connection", "sqlite://"),
             ("ml2", "type_drivers", "vlan"),
             ("ml2", "mechanism_drivers", "sriovnicswitch"),

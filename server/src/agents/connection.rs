@@ -87,7 +87,7 @@ impl Endpoint {
         let mut seat = self.presence.claim(report.node()).await.ok_or_else(|| {
             End::Refused(format!("a running agent already has the host name {host}; give each node its own"))
         })?;
-        self.accept(&seat, report).await?;
+        self.accept(&seat, report, true).await?;
         let mut wanted = self.current_planner().subscribe(seat.node());
         let mut known = Knowledge::default();
         inform(socket, &mut wanted, &mut known).await?;
@@ -128,7 +128,7 @@ impl Endpoint {
                     if report.host != *host {
                         return Err(End::Refused(format!("this connection speaks only for {host}")));
                     }
-                    self.accept(&seat, report).await?;
+                    self.accept(&seat, report, false).await?;
                 }
             }
         }
@@ -140,10 +140,10 @@ impl Endpoint {
         planner
     }
 
-    /// Most reports differ only in their ports, and cost no write.
-    async fn accept(&self, seat: &Seat, report: NodeReport) -> Result<(), End> {
+    /// Most reports differ only in their ports, and cost no write. The first binds the ports that waited.
+    async fn accept(&self, seat: &Seat, report: NodeReport, is_first: bool) -> Result<(), End> {
         seat.check_datapath_ids(&report).map_err(End::Refused)?;
-        if self.cloud.store.snapshot().get(seat.node()).is_none_or(|node| node.facts != report.facts) {
+        if is_first || self.cloud.store.snapshot().get(seat.node()).is_none_or(|node| node.facts != report.facts) {
             let (host, facts) = (report.host.clone(), report.facts.clone());
             let stored = self.cloud.write(Caller::system(), move |tx| report::store(tx, host, facts)).await;
             stored.map_err(|error| End::Lost(error.to_string()))?.map_err(End::Refused)?;

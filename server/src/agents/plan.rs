@@ -8,12 +8,17 @@ use deuteron_topology::{Caller, Id, Model, Network, Node, Peer, Port, Router, Se
 /// Gateways watch every node, and every node watches the gateways. Both ends choose the same tunnel type.
 pub(super) fn peers(model: &Model, node: Id<Node>) -> BTreeSet<Peer> {
     let Some(own) = model.get(node).map(|node| &node.facts) else { return BTreeSet::new() };
-    let others = model.all::<Node>().filter(|other| other.id != node && (own.gateway || other.facts.gateway));
+    let others = watched_by(model, own.gateway).filter(|other| other.id != node);
     let peer = |Node { facts, .. }: &Node| {
         let (address, kind) = (facts.local_ip?, *own.tunnel_types.intersection(&facts.tunnel_types).next()?);
         (address.is_ipv4() == own.local_ip?.is_ipv4()).then_some(Peer { address, kind })
     };
     others.filter_map(peer).collect()
+}
+
+/// The nodes that a gateway, or any other node, watches and is watched by.
+pub(super) fn watched_by(model: &Model, is_gateway: bool) -> Box<dyn Iterator<Item = &Node> + '_> {
+    if is_gateway { Box::new(model.all()) } else { Box::new(model.referrers(Node::GATEWAYS)) }
 }
 
 pub(super) fn services(model: &Model, node: Id<Node>, dns_domain: &str) -> ServicePlan {
@@ -54,7 +59,7 @@ pub(super) fn networks_of(model: &Model, router: Id<Router>) -> impl Iterator<It
 fn visible_networks(model: &Model, network: Id<Network>) -> Vec<&Network> {
     let Some(own) = model.get(network) else { return Vec::new() };
     let mut joined = BTreeMap::new();
-    for interface in model.referrers::<Port>(network) {
+    for interface in model.referrers::<Port>(Router::interfaces_on(network)) {
         let Some(router) = interface.interface_of().and_then(|router| model.get(router)) else { continue };
         let others = networks_of(model, router.id).filter(|&other| other != network);
         for other in others.filter_map(|other| model.get(other)) {

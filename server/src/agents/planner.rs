@@ -130,7 +130,7 @@ impl Planner {
             stale.extend(networks.flat_map(|network| readers(network.id)));
         }
         for changed in differing(change, |node: &Node| node.facts.clone()).into_iter().flatten() {
-            let peers = self.model.all::<Node>().filter(|node| changed.facts.gateway || node.facts.gateway);
+            let peers = plan::watched_by(&self.model, changed.facts.gateway);
             stale.extend(peers.map(|node| node.id).chain([changed.id]));
         }
     }

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use deuteron_topology::{Id, Model, Node, NodeReport};
 use jiff::Timestamp;
@@ -32,7 +32,7 @@ pub(crate) struct Presence {
 struct State {
     /// The way to each node's connection. Dropping it ends that connection.
     seats: HashMap<Id<Node>, mpsc::Sender<Challenge>>,
-    heard: HashMap<Id<Node>, (Timestamp, Timestamp)>,
+    heard: HashMap<Id<Node>, (Timestamp, Timestamp, Instant)>,
 }
 
 /// One connection's right to speak for a node.
@@ -54,9 +54,17 @@ impl Presence {
         self.state().seats.clear();
     }
 
+    /// How long ago an agent that has gone was last heard. One not heard since the server started has
+    /// not gone: it may be about to connect.
+    pub fn absence(&self, node: Id<Node>) -> Option<Duration> {
+        let state = self.state();
+        let (.., last) = state.heard.get(&node).filter(|_| !state.seats.contains_key(&node))?;
+        Some(last.elapsed())
+    }
+
     pub(super) fn sighting(&self, node: Id<Node>) -> Option<Sighting> {
         let state = self.state();
-        let &(since, last) = state.heard.get(&node)?;
+        let &(since, last, _) = state.heard.get(&node)?;
         Some(Sighting { is_connected: state.seats.contains_key(&node), since, last })
     }
 
@@ -101,7 +109,7 @@ impl Seat {
 
     pub fn note_heartbeat(&self) {
         if let Some(mut state) = self.state_while_held() {
-            state.heard.insert(self.node, (self.since, Timestamp::now()));
+            state.heard.insert(self.node, (self.since, Timestamp::now(), Instant::now()));
         }
     }
 
@@ -119,7 +127,7 @@ impl Seat {
     pub fn publish(&self, report: NodeReport) -> Result<(), String> {
         let Some(mut state) = self.state_while_held() else { return Ok(()) };
         self.check_datapath_ids(&report)?;
-        state.heard.insert(self.node, (self.since, Timestamp::now()));
+        state.heard.insert(self.node, (self.since, Timestamp::now(), Instant::now()));
         self.presence.reports.send_if_modified(|reports| {
             reports.get(NodeReport::id_of(self.node)) != Some(&report) && reports.put(report).is_ok()
         });

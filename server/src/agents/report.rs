@@ -6,6 +6,7 @@ use std::fmt::Display;
 use deuteron_topology::{Meta, Node, NodeFacts, NodeReport};
 
 use crate::error::{ApiError, Result};
+use crate::plugins::ml2;
 use crate::resource::{Input, Transaction};
 
 const MAX_BRIDGES: usize = 256;
@@ -59,9 +60,10 @@ pub(super) fn store(
     }
     if tx.model().get(id).is_some() {
         tx.change(id, |node| node.facts = facts)?;
+        ml2::retry_failed_bindings(tx, id)?;
     } else {
         let (meta, key) = (Meta { name: host, ..Meta::default() }, tx.free_key::<Node>()?);
         tx.insert(Node { id, meta, key, admin_state_up: true, facts }, &Input::default())?;
     }
-    Ok(Ok(()))
+    super::view::provide(tx, id).map(Ok)
 }

@@ -163,3 +163,22 @@ async fn a_subnet_deleted_while_ports_are_made_orphans_nothing() {
         }
     }
 }
+
+#[tokio::test]
+async fn subnets_of_a_network_and_addresses_of_a_port_are_bounded() {
+    let cloud = Cloud::start().await;
+    let network = cloud.create("network", json!({"shared": true})).await;
+    let subnet = cloud.subnet(&network, "10.0.0.0/16").await;
+    let many = |count| on(&network, json!({"fixed_ips": vec![json!({"subnet_id": id(&subnet)}); count]}));
+    for (client, limit) in [(&*cloud, 128), (&cloud.member_of("red"), 5)] {
+        client.post("port", many(limit + 1)).await.refused(400, "InvalidInput");
+        assert_eq!(addresses(&client.create("port", many(limit)).await).len(), limit);
+    }
+
+    let slaac = |n| subnet_on(&network, &format!("fd00:{n}::/64"), json!({"ipv6_address_mode": "slaac"}));
+    cloud.send("POST", "subnets", json!({"subnets": Vec::from_iter((0..16).map(slaac))})).await.expect(201);
+    cloud.post("subnet", slaac(16)).await.refused(409, "OverQuota");
+    let plain = |n| subnet_on(&network, &format!("10.1.{n}.0/24"), json!({}));
+    cloud.send("POST", "subnets", json!({"subnets": Vec::from_iter((17..256).map(plain))})).await.expect(201);
+    cloud.post("subnet", plain(0)).await.refused(409, "OverQuota");
+}

@@ -93,7 +93,7 @@ fn reports(cloud: &Cloud) -> Vec<NodeReport> {
 }
 
 async fn first_agent(cloud: &Cloud) -> Value {
-    cloud.list("agent", "host=node1").await.remove(0)
+    cloud.list("agent", "host=node1&agent_type=Open vSwitch agent").await.remove(0)
 }
 
 fn host(name: &str) -> Value {
@@ -148,7 +148,7 @@ async fn a_second_claimant_is_refused_with_the_reason() {
     refused(&cloud, &NodeReport { bridges: report(1).bridges, ..report(2) }, "datapath id 0000000000000001")
         .await;
     assert_eq!(reports(&cloud), [report(1)]);
-    assert_eq!(cloud.list("agent", "alive=true").await.len(), 1);
+    assert_eq!(cloud.list("agent", "alive=true&agent_type=Open vSwitch agent").await.len(), 1);
 
     running.abort();
     assert!(running.await.unwrap_err().is_cancelled());
@@ -187,7 +187,7 @@ async fn bad_messages_end_only_their_own_connection() {
     drop(huge.0.send(Message::text(" ".repeat(5 << 20))).await);
     assert_eq!(huge.next().await, None);
 
-    assert_eq!(cloud.list("agent", "alive=true").await.len(), 1);
+    assert_eq!(cloud.list("agent", "alive=true&agent_type=Open vSwitch agent").await.len(), 1);
     honest.tell(&report(2)).await;
     honest.refused_for("speaks only for node1").await;
     assert_eq!(reports(&cloud), [report(1)]);

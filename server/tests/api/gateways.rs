@@ -113,3 +113,65 @@ async fn a_full_table_loses_its_oldest_but_not_the_way_out() {
     let known = known(&cloud);
     assert_eq!((known.len(), &known[1022..]), (1024, &oldest[..2]));
 }
+
+#[tokio::test]
+async fn new_routers_and_ports_avoid_a_dead_node_until_it_returns() {
+    let cloud = Cloud::configured(|config| config.agent_down_time = std::time::Duration::from_secs(1)).await;
+    let (outside, network) = (external(&cloud).await, cloud.network().await);
+    drop(join_as_gateway(&cloud, 1).await);
+    let on_node1 = async || cloud.port(&network, json!({"binding:host_id": "node1"})).await;
+    eventually(async || on_node1().await["binding:vif_type"] == "binding_failed").await;
+    let (port, mut alive) = (on_node1().await, join_as_gateway(&cloud, 2).await);
+    tokio::spawn(async move { while alive.next().await.is_some() {} });
+    for _ in 0..4 {
+        assert_eq!(nodes_of(&cloud, &cloud.create("router", gateway_on(&outside)).await), ["node2", "node1"]);
+    }
+    let _back = join_as_gateway(&cloud, 1).await;
+    assert_eq!(cloud.show("port", &port).await["binding:vif_type"], "ovs");
+
+    let cloud = cloud.restart().await;
+    assert_eq!(cloud.port(&network, json!({"binding:host_id": "node2"})).await["binding:vif_type"], "ovs");
+}
+
+#[tokio::test]
+async fn an_admin_moves_routers_between_l3_agents() {
+    let cloud = Cloud::configured(|config| config.l3.max_gateway_nodes = 1).await;
+    let _agents = [join_as_gateway(&cloud, 1).await, Agent::join(&cloud, &report(3)).await];
+    let outside = external(&cloud).await;
+    let router = cloud.create("router", gateway_on(&outside)).await;
+    let _second = join_as_gateway(&cloud, 2).await;
+    assert_eq!(cloud.list("agent", "host=node3").await.len(), 3);
+    let l3 = cloud.list("agent", "agent_type=L3 agent&sort_key=host&sort_dir=asc").await;
+    let [first, second] = &l3[..] else { panic!("{l3:?}") };
+    let routers_of = |agent: &Value| path("agent", agent) + "/l3-routers";
+    let add = async |agent, router: &Value| {
+        cloud.send("POST", &routers_of(agent), json!({"router_id": id(router)})).await
+    };
+    let agents_of = path("router", &router) + "/l3-agents";
+    assert_eq!(cloud.get(&agents_of).await.expect(200)["agents"][0]["id"], first["id"]);
+
+    let dhcp = cloud.list("agent", "agent_type=DHCP agent").await.remove(0);
+    let refusals = async {
+        add(&dhcp, &router).await.refused(404, "InvalidL3Agent");
+        cloud.put("agent", &dhcp, json!({"admin_state_up": false})).await.refused(400, "BadRequest");
+        for path in [&agents_of, &routers_of(first)] {
+            cloud.member_of("default").get(path).await.refused(403, "PolicyNotAuthorized");
+        }
+    };
+    cloud.unchanged_by(refusals).await;
+
+    add(second, &router).await.expect(201);
+    assert_eq!(nodes_of(&cloud, &router), ["node2"]);
+    add(first, &router).await.refused(409, "RouterHostedByL3Agent");
+    cloud.send("DELETE", &format!("{}/{}", routers_of(second), id(&router)), "").await.expect(204);
+    assert_eq!(nodes_of(&cloud, &router), ["node1"]);
+    cloud.update("agent", first, json!({"admin_state_up": false})).await;
+    assert!(nodes_of(&cloud, &router).is_empty());
+
+    let early = cloud.create("router", json!({})).await;
+    add(second, &early).await.expect(201);
+    let listed = cloud.get(&(routers_of(second) + "?fields=id")).await.expect(200);
+    assert_eq!(listed, json!({"routers": [{"id": id(&early)}]}));
+    cloud.delete("agent", &json!({"id": Node::id_of("node2")})).await.expect(204);
+    assert!(cloud.list("agent", "host=node2").await.is_empty());
+}

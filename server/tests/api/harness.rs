@@ -45,6 +45,7 @@ impl Cloud {
         plugin: impl FnOnce(&mut Registry),
     ) -> Self {
         let mut config = Config::new(database_in(&folder));
+        config.quotas.0.values_mut().for_each(|limit| *limit = -1);
         configure(&mut config);
         let server = Server::open_with(config, plugin).await.unwrap();
         let (feed, findings) = (server.feed(), watch::Sender::default());
@@ -174,7 +175,7 @@ impl Client {
 
     pub async fn list(&self, kind: &str, query: &str) -> Vec<Value> {
         let body = self.get(&format!("{}?{query}", collection(kind))).await.expect(200);
-        body[format!("{kind}s")].as_array().unwrap().clone()
+        body[collection(kind).replace('-', "_")].as_array().unwrap().clone()
     }
 
     pub async fn network(&self) -> Value {
@@ -195,7 +196,7 @@ pub fn id(record: &Value) -> &str {
 }
 
 fn collection(kind: &str) -> String {
-    format!("{}s", kind.replace('_', "-"))
+    format!("{}s", kind.replace('_', "-")).replace("policys", "policies")
 }
 
 pub fn path(kind: &str, record: &Value) -> String {

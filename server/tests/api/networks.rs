@@ -33,9 +33,10 @@ async fn clients_can_discover_the_api() {
 #[tokio::test]
 async fn a_network_is_created_changed_and_deleted() {
     let cloud = Cloud::start().await;
-    let network = cloud.create("network", json!({"name": "a \"quoted\"\nname'; --"})).await;
+    let mut network = cloud.create("network", json!({"name": "a \"quoted\"\nname'; --"})).await;
     assert_has(&network, json!({"status": "ACTIVE", "revision_number": 1, "provider:network_type": "vxlan"}));
     assert_eq!(network["created_at"].as_str().unwrap().len(), "2030-01-01T00:00:00Z".len());
+    assert_eq!(network.as_object_mut().unwrap().remove("is_default"), Some(json!(false)));
     assert_eq!(cloud.show("network", &network).await, network);
 
     let down = cloud.update("network", &network, json!({"admin_state_up": "no"})).await;

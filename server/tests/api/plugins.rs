@@ -5,7 +5,7 @@ use deuteron_server::ApiError;
 use deuteron_server::plugins::ml2::network::NETWORK_ID;
 use deuteron_server::plugins::ml2::port::{DEVICE_ID, DEVICE_OWNER};
 use deuteron_server::resource::{
-    Attribute, Input, Names, PROJECT_ID, Registry, Result, Scalar, Transaction, parse,
+    Attribute, Input, Names, PROJECT_ID, Registry, Result, Scalar, Step, Transaction, parse,
 };
 use deuteron_topology::{Id, Link, Meta, Port, Record, standard_record};
 use serde::{Deserialize, Serialize};
@@ -40,6 +40,7 @@ fn register(registry: &mut Registry) {
             let ports: Vec<_> = tx.model().referrers::<Port>(probe.id).map(|port| port.id).collect();
             ports.into_iter().try_for_each(|port| tx.delete(port))
         });
+    registry.route(Method::GET, "probes/*/echo/*", |_, captures, _| Step::ok(&json!(captures)));
     let is_probe = |port: &Port, model: &deuteron_topology::Model| {
         model.get(Id::<Probe>::new(Link::device(&port.device_id).0)).is_some()
     };
@@ -72,6 +73,9 @@ async fn a_plugin_adds_a_resource_and_builds_on_ports() {
     let plug = path("probe", &probe) + "/plug";
     cloud.member_of("other").send("PUT", &plug, on(&network, json!({}))).await.refused(404, "ProbeNotFound");
     member.get(&plug).await.refused(405, "HTTPMethodNotAllowed");
+    assert_eq!(member.get("probes/a/echo/b%2Fc").await.expect(200), json!(["a", "b/c"]));
+    member.send("PUT", "probes/a/echo/b", "").await.refused(405, "HTTPMethodNotAllowed");
+    member.get("probes/a/echo/b/c").await.refused(404, "HTTPNotFound");
     let port = member.send("PUT", &plug, on(&network, json!({}))).await.expect(200);
 
     let cloud = Cloud::start_in(cloud.stop().await, |_| {}, register).await;

@@ -143,7 +143,7 @@ async fn a_gateway_has_a_port_that_comes_and_goes_with_it() {
 
 #[tokio::test]
 async fn routes_need_a_next_hop_on_the_routers_subnets() {
-    let cloud = Cloud::configured(|config| config.l3.max_routes = 2).await;
+    let cloud = Cloud::configured(|config| config.quotas.0.extend([("router_route", 2)])).await;
     let router = cloud.create("router", gateway_on(&external(&cloud).await)).await;
     let subnet = cloud.subnet(&cloud.network().await, "10.0.0.0/24").await;
     attach(&cloud, &router, &subnet).await.expect(200);
@@ -154,7 +154,7 @@ async fn routes_need_a_next_hop_on_the_routers_subnets() {
         edit("add_extraroutes", hop).await.expect(200);
     }
     let refusals = async {
-        edit("add_extraroutes", "10.0.0.10").await.refused(400, "RoutesExhausted");
+        edit("add_extraroutes", "10.0.0.10").await.refused(409, "OverQuota");
         for hop in ["10.9.0.1", "10.0.0.1", "2001:db8::1"] {
             cloud.put("router", &router, json!({"routes": [via(hop)]})).await.refused(400, "InvalidRoutes");
         }
@@ -240,4 +240,28 @@ async fn pools_in_an_address_scope_never_overlap() {
     cloud.delete("address_scope", &scope).await.refused(409, "AddressScopeInUse");
     cloud.update("subnetpool", &pool, json!({"address_scope_id": null})).await;
     cloud.delete("address_scope", &scope).await.expect(204);
+}
+
+#[tokio::test]
+async fn a_floating_ip_needs_no_ipv6_address_and_takes_no_strangers_router() {
+    let cloud = Cloud::start().await;
+    let (outside, red, blue) = (external(&cloud).await, cloud.member_of("red"), cloud.member_of("blue"));
+    let shared = cloud.create("network", json!({"shared": true})).await;
+    cloud.subnet(&shared, "10.0.0.0/24").await;
+    let join = async |client: &Client| {
+        let router = client.create("router", gateway_on(&outside)).await;
+        let port = json!({"port_id": id(&client.port(&shared, json!({})).await)});
+        act(client, &router, "add_router_interface", port).await.expect(200);
+        router
+    };
+    let port = red.port(&shared, json!({})).await;
+    let pointing = json!({"floating_network_id": id(&outside), "port_id": id(&port)});
+    join(&blue).await;
+    red.post("floatingip", pointing.clone()).await.refused(404, "ExternalGatewayForFloatingIPNotFound");
+    let own = join(&red).await;
+
+    let one = json!({"allocation_pools": [{"start": "2001:db8::5", "end": "2001:db8::5"}]});
+    cloud.create("subnet", subnet_on(&outside, "2001:db8::/64", one)).await;
+    cloud.post("port", on(&outside, json!({}))).await.refused(409, "IpAddressGenerationFailure");
+    assert_eq!(red.create("floatingip", pointing).await["router_id"], own["id"]);
 }

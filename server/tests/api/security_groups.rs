@@ -187,3 +187,23 @@ async fn an_address_group_gains_and_loses_prefixes() {
     cloud.delete(RULE, &rule).await.expect(204);
     cloud.delete("address_group", &set).await.expect(204);
 }
+
+#[tokio::test]
+async fn stateless_groups_give_a_port_at_most_a_hundred_remote_groups() {
+    let cloud = Cloud::start().await;
+    let bulk = json!({"security_groups": vec![json!({"stateful": false}); 11]});
+    let groups = cloud.send("POST", "security-groups", bulk).await.expect(201)["security_groups"].take();
+    let ids: Vec<_> = groups.as_array().unwrap().iter().map(id).collect();
+    let (group, network) = (&groups[0], cloud.network().await);
+    cloud.post("port", on(&network, json!({"security_groups": ids}))).await.refused(409, "OverQuota");
+    cloud.port(&network, json!({"security_groups": ids[1..]})).await;
+
+    let naming = |remote| rule_in(group, json!({"remote_group_id": remote}));
+    for remote in &ids[1..] {
+        cloud.create(RULE, naming(remote)).await;
+    }
+    cloud.post(RULE, naming(&ids[0])).await.refused(409, "OverQuota");
+    cloud.update("security_group", group, json!({"stateful": true})).await;
+    cloud.create(RULE, naming(&ids[0])).await;
+    cloud.put("security_group", group, json!({"stateful": false})).await.refused(409, "OverQuota");
+}

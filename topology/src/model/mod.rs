@@ -17,6 +17,7 @@ pub struct Model {
     records: OrdMap<RecordRef, Stored>,
     referrers: OrdSet<(Link, RecordRef)>,
     claims: Claims,
+    owned: OrdMap<(Kind, String), usize>,
 }
 
 /// One record that differs between two models.
@@ -41,6 +42,12 @@ impl Model {
         self.records.range(RecordRef::all_of(T::KIND)).filter_map(|(_, record)| record.downcast())
     }
 
+    /// As [`all`](Self::all), leaving out the ids below `first`.
+    pub fn all_from<T: Record>(&self, first: Id<T>) -> impl Iterator<Item = &T> {
+        let range = RecordRef::from(first)..=*RecordRef::all_of(T::KIND).end();
+        self.records.range(range).filter_map(|(_, record)| record.downcast())
+    }
+
     /// Every record, by kind and then by id.
     pub fn iter(&self) -> impl Iterator<Item = &Stored> {
         self.records.values()
@@ -54,6 +61,17 @@ impl Model {
     pub fn referrer_refs(&self, kind: Kind, target: Link) -> impl Iterator<Item = RecordRef> {
         let (first, last) = RecordRef::all_of(kind).into_inner();
         self.referrers.range((target, first)..=(target, last)).map(|&(_, record)| record)
+    }
+
+    /// The ids of the records that point at `target`, ascending from `first`.
+    pub fn referrer_ids_from<T: Record>(&self, target: Link, first: Id<T>) -> impl Iterator<Item = Id<T>> {
+        let range = (target, RecordRef::from(first))..=(target, *RecordRef::all_of(T::KIND).end());
+        self.referrers.range(range).filter_map(|(_, record)| record.id())
+    }
+
+    /// How many records of one kind a project has, without counting them.
+    pub fn owned_by(&self, kind: Kind, project_id: &str) -> usize {
+        self.owned.get(&(kind, project_id.to_owned())).copied().unwrap_or(0)
     }
 
     pub fn holder(&self, claim: Claim) -> Option<RecordRef> {
@@ -90,7 +108,8 @@ impl Model {
                 return Err(ClaimTaken { claim, holder });
             }
         }
-        let old = self.records.insert(this, record);
+        let old = self.records.insert(this, record.clone());
+        self.recount(this.kind, old.as_ref(), Some(&record));
         self.reindex(this, old.as_ref(), &links, &claims);
         Ok(())
     }
@@ -98,6 +117,7 @@ impl Model {
     pub fn remove(&mut self, record: impl Into<RecordRef>) -> Option<Stored> {
         let record = record.into();
         let old = self.records.remove(&record);
+        self.recount(record.kind, old.as_ref(), None);
         self.reindex(record, old.as_ref(), &[], &[]);
         old
     }
@@ -112,6 +132,22 @@ impl Model {
                 Change { record, before: Some(old), after: Some(new) }
             }
         })
+    }
+
+    fn recount(&mut self, kind: Kind, old: Option<&Stored>, new: Option<&Stored>) {
+        let [old, new] = [old, new].map(|record| Some(&record?.any_meta()?.project_id));
+        if old == new {
+            return;
+        }
+        if let Some(project) = new {
+            *self.owned.entry((kind, project.clone())).or_default() += 1;
+        }
+        if let Some(project) = old {
+            match self.owned_by(kind, project) {
+                ..=1 => self.owned.remove(&(kind, project.clone())),
+                count => self.owned.insert((kind, project.clone()), count - 1),
+            };
+        }
     }
 
     fn reindex(&mut self, record: RecordRef, old: Option<&Stored>, links: &[Link], claims: &[Claim]) {

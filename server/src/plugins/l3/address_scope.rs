@@ -5,6 +5,7 @@ use deuteron_topology::{AddressScope, Family, Id, Model, Network, Subnet, Subnet
 use crate::ApiError;
 use crate::plugins::ml2::SHARED;
 use crate::plugins::ml2::subnet::IP_VERSION;
+use crate::plugins::rbac;
 use crate::resource::{self, Field, Names, Registry, Result, Scalar, Transaction, parse};
 
 type Attribute = resource::Attribute<AddressScope>;
@@ -38,11 +39,11 @@ pub(super) fn register(registry: &mut Registry) {
                 .required()
                 .searchable(Scalar::Number),
             Attribute::stored(SHARED, |scope, shared| scope.shared = shared)
-                .shown(|scope, _| scope.shared.into())
+                .shown_to(rbac::show_shared)
                 .set_by_admins()
                 .searchable(Scalar::Bool),
         ])
-        .shared_with(|scope, _, _| scope.shared)
+        .shared_with(rbac::is_shared, rbac::offers)
         .updated(|_, old, new| match old.shared && !new.shared {
             true => Err(ApiError::bad_request("AddressScopeUpdateError", "A shared scope must stay shared.")),
             false => Ok(()),

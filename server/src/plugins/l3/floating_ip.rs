@@ -3,7 +3,7 @@
 use std::net::{IpAddr, Ipv4Addr};
 
 use deuteron_topology::{
-    FixedIp, FloatingIp, FloatingTarget, Id, Meta, Model, Network, Port, Router, Subnet,
+    FixedIp, FloatingIp, FloatingTarget, Id, Meta, Model, Network, Port, Role, Router, Subnet,
 };
 use serde_json::json;
 
@@ -11,7 +11,6 @@ use super::bad_request;
 use super::ports::{self, NewPort, router_of};
 use crate::ApiError;
 use crate::plugins::ml2::WantedIp;
-use crate::plugins::ml2::port::is_dhcp_port;
 use crate::resource::{self, Field, Input, Names, Registry, Result, Scalar, Transaction, Value, parse};
 
 type Attribute = resource::Attribute<FloatingIp>;
@@ -155,7 +154,7 @@ fn target(tx: &Transaction, ip: &FloatingIp, port: &Port, wanted: Option<IpAddr>
     if !tx.caller().controls(port) {
         return Err(bad_request(format_args!("Port {id} belongs to another project.")));
     }
-    if is_dhcp_port(port) || ports::is_in_service(model, port) {
+    if port.role() == Role::Dhcp || port.role().is_distributed() {
         return Err(bad_request(format_args!("A {} port cannot have a floating IP.", port.device_owner)));
     }
     let mut fitting =
@@ -167,7 +166,7 @@ fn target(tx: &Transaction, ip: &FloatingIp, port: &Port, wanted: Option<IpAddr>
             return Err(bad_request(format_args!("Port {id} has several addresses. Give fixed_ip_address.")));
         }
     };
-    let router = router_between(model, tx.get(subnet)?, ip.network).ok_or_else(|| {
+    let router = router_between(model, port, tx.get(subnet)?, ip.network).ok_or_else(|| {
         let message = format_args!("No router joins subnet {subnet} to the external network {}.", ip.network);
         ApiError::not_found("ExternalGatewayForFloatingIPNotFound", message)
     })?;
@@ -183,12 +182,16 @@ fn target(tx: &Transaction, ip: &FloatingIp, port: &Port, wanted: Option<IpAddr>
     Ok(FloatingTarget { port: id, address, router })
 }
 
-/// The subnet's default gateway is preferred, since guests send their replies there.
-fn router_between(model: &Model, subnet: &Subnet, outside: Id<Network>) -> Option<Id<Router>> {
+/// The subnet's default gateway is preferred, since guests send their replies there. Anyone may join
+/// a router to a shared network, so any other must be of the port's project or the network's.
+fn router_between(model: &Model, port: &Port, subnet: &Subnet, outside: Id<Network>) -> Option<Id<Router>> {
+    let trusted = [&port.meta.project_id, &model.get(subnet.network)?.meta.project_id];
     let candidates = model.referrers::<Port>(Router::interfaces_on(subnet.network)).filter_map(|port| {
         let ip = port.fixed_ips.iter().find(|ip| ip.subnet_id == subnet.id)?;
         let router = router_of(model, port)?;
-        (router.gateway.as_ref()?.network == outside).then_some((ip.ip_address, router.id))
+        let is_trusted =
+            Some(ip.ip_address) == subnet.gateway_ip || trusted.contains(&&router.meta.project_id);
+        (is_trusted && router.gateway.as_ref()?.network == outside).then_some((ip.ip_address, router.id))
     });
     candidates.min_by_key(|&(address, _)| Some(address) != subnet.gateway_ip).map(|(_, router)| router)
 }

@@ -7,9 +7,8 @@ use super::bad_request;
 use super::ports::{self, NewPort};
 use super::router::{check_no_overlap, interfaces, subnets_of};
 use crate::ApiError;
-use crate::access::Audience;
-use crate::plugins::ml2::WantedIp;
-use crate::plugins::ml2::port::FIXED_IPS;
+use crate::plugins::ml2::port::{FIXED_IPS, set_addresses};
+use crate::plugins::ml2::{WantedIp, serves};
 use crate::resource::parse::{self, Object};
 use crate::resource::{Attribute, Field, Input, Registry, Result, Scalar, Transaction, Value};
 
@@ -85,7 +84,7 @@ fn apply(tx: &mut Transaction, router: &mut Router, input: &Input) -> Result<()>
         return if addresses.is_empty() {
             Ok(())
         } else {
-            ports::set_addresses(tx, gateway.port, addresses.clone())
+            set_addresses(tx, gateway.port, addresses.clone())
         };
     }
     let model = tx.model();
@@ -100,12 +99,6 @@ fn apply(tx: &mut Transaction, router: &mut Router, input: &Input) -> Result<()>
 }
 
 fn check(tx: &Transaction, wanted: &Wanted) -> Result<()> {
-    if !wanted.enable_snat {
-        tx.caller().require(Audience::Admins, "switch off enable_snat")?;
-    }
-    if !wanted.addresses.is_empty() {
-        tx.caller().require(Audience::Admins, "set external_fixed_ips")?;
-    }
     if !tx.find(wanted.network)?.external {
         return Err(bad_request(format_args!("Network {} is not an external network.", wanted.network)));
     }
@@ -132,10 +125,11 @@ fn offer_addresses(tx: &mut Transaction, subnet: &Subnet) -> Result<()> {
     let model = tx.model();
     let gateways = model.referrers::<Router>(subnet.network).filter_map(|router| model.get(port_of(router)?));
     let lacking = gateways.filter(|port| port.addresses().all(|ip| Family::from(ip) != subnet.cidr.into()));
+    let lacking = lacking.filter(|port| serves(subnet, port));
     let lacking: Vec<_> = lacking.map(|port| (port.id, ports::held_addresses(port))).collect();
     for (port, mut addresses) in lacking {
         addresses.push(WantedIp::AnyIn(subnet.id));
-        if let Err(error) = tx.attempt(|tx| ports::set_addresses(tx, port, addresses)) {
+        if let Err(error) = tx.attempt(|tx| set_addresses(tx, port, addresses)) {
             tracing::warn!(%port, subnet = %subnet.id, "a gateway gets no address in the new subnet: {error}");
         }
     }

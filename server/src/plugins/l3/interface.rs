@@ -9,6 +9,7 @@ use super::ports::{self, NewPort, router_of};
 use super::router::{check_no_overlap, interfaces, outside_subnets, subnets_of};
 use crate::ApiError;
 use crate::plugins::ml2::WantedIp;
+use crate::plugins::ml2::port::set_addresses;
 use crate::resource::{Registry, Result, Transaction, parse};
 
 pub(super) fn register(registry: &mut Registry) {
@@ -84,7 +85,7 @@ fn add_port(tx: &mut Transaction, router: Id<Router>, id: Id<Port>) -> Result<Id
     Ok(id)
 }
 
-fn add_subnet(tx: &mut Transaction, router: Id<Router>, id: Id<Subnet>) -> Result<Id<Port>> {
+pub(super) fn add_subnet(tx: &mut Transaction, router: Id<Router>, id: Id<Subnet>) -> Result<Id<Port>> {
     let (model, subnet) = (tx.model(), tx.find(id)?);
     let address =
         subnet.gateway_ip.ok_or_else(|| bad_request("The subnet has no gateway_ip for the router."))?;
@@ -98,7 +99,7 @@ fn add_subnet(tx: &mut Transaction, router: Id<Router>, id: Id<Subnet>) -> Resul
     let shared = interfaces(model, router).find(can_share).map(|port| (port.id, ports::held_addresses(port)));
     if let Some((port, mut addresses)) = shared {
         addresses.push(wanted);
-        return ports::set_addresses(tx, port, addresses).map(|()| port);
+        return set_addresses(tx, port, addresses).map(|()| port);
     }
     let project = &tx.get(router)?.meta.project_id.clone();
     let (owner, device) = (Router::INTERFACE_OWNERS[0], router.to_string());
@@ -116,11 +117,15 @@ fn remove(tx: &mut Transaction, router: Id<Router>, body: &Json) -> Result<Json>
     if only_subnet.is_some() && port.fixed_ips.len() > 1 {
         tx.change(port.id, |port| port.fixed_ips.retain(|ip| Some(ip.subnet_id) != only_subnet))?;
     } else {
-        // A port cannot be deleted while it is an interface.
-        tx.change(port.id, |port| port.device_id.clear())?;
-        tx.delete(port.id)?;
+        delete(tx, port.id)?;
     }
     Ok(answer(router, &port, only_subnet))
+}
+
+pub(super) fn delete(tx: &mut Transaction, interface: Id<Port>) -> Result<()> {
+    // A port cannot be deleted while it is an interface.
+    tx.change(interface, |port| port.device_id.clear())?;
+    tx.delete(interface)
 }
 
 fn find<'a>(tx: &'a Transaction, router: Id<Router>, named: &Named) -> Result<&'a Port> {

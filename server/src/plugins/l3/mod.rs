@@ -1,8 +1,11 @@
 //! The routing plugin: routers, their gateways, floating IPs and address scopes.
 
 mod address_scope;
+mod auto_topology;
 mod floating_ip;
+mod floating_pools;
 mod gateway;
+mod hosting;
 mod interface;
 pub(crate) mod neighbours;
 mod ports;
@@ -11,25 +14,32 @@ mod routes;
 mod scheduler;
 
 use std::fmt::Display;
+use std::sync::Arc;
 
+use crate::agents::Presence;
 use crate::resource::Registry;
 use crate::{ApiError, Config};
 
-pub(super) fn register(registry: &mut Registry, config: &Config) {
+pub(super) fn register(registry: &mut Registry, config: &Config, presence: &Arc<Presence>) {
     // These hold even with the plugin off, for the records that it made while it was on.
     address_scope::register(registry);
     ports::register(registry);
     neighbours::register(registry);
     registry.store::<scheduler::GatewayLoad>();
+    registry.store::<auto_topology::AutoTopology>();
+    registry.store::<hosting::Choice>();
     if !config.l3.enabled {
         return;
     }
     router::register(registry);
     interface::register(registry);
     gateway::register(registry);
-    routes::register(registry, config.l3.max_routes);
-    scheduler::register(registry, config.l3.max_gateway_nodes);
+    routes::register(registry);
+    scheduler::register(registry, presence, config.l3.max_gateway_nodes);
+    hosting::register(registry, config.l3.max_gateway_nodes);
     floating_ip::register(registry);
+    floating_pools::register(registry);
+    auto_topology::register(registry);
 }
 
 fn bad_request(message: impl Display) -> ApiError {

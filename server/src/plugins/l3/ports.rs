@@ -1,16 +1,13 @@
 //! The ports of routers and floating IPs: how the plugin makes them, and what clients may not do to them.
 
-use deuteron_topology::{FloatingIp, Id, Model, Network, Port, PortStatus, Router};
+use deuteron_topology::{FloatingIp, Id, Model, Network, Port, Role, Router};
 
 use super::bad_request;
 use crate::ApiError;
 use crate::plugins::ml2::WantedIp;
 use crate::plugins::ml2::network::NETWORK_ID;
-use crate::plugins::ml2::port::{DEVICE_ID, DEVICE_OWNER, FIXED_IPS, HOST_ID};
-use crate::resource::{Field, Input, PROJECT_ID, Registry, Result, Transaction};
-
-/// Marks the plugin's own requests. It is no attribute, so no client can send it.
-const FROM_PLUGIN: Field<()> = Field::new("from_l3_plugin", |_| Ok(()));
+use crate::plugins::ml2::port::{DEVICE_ID, DEVICE_OWNER, FIXED_IPS};
+use crate::resource::{Input, PROJECT_ID, Registry, Result, Transaction};
 
 pub(super) struct NewPort<'a> {
     pub project: &'a str,
@@ -22,21 +19,13 @@ pub(super) struct NewPort<'a> {
 }
 
 pub(super) fn create(tx: &mut Transaction, port: NewPort) -> Result<Id<Port>> {
-    let mut input = Input::default()
-        .with(FROM_PLUGIN, ())
-        .with(PROJECT_ID, port.project.into())
-        .with(NETWORK_ID, port.network)
-        .with(DEVICE_OWNER, port.owner.into())
-        .with(DEVICE_ID, port.device);
-    if !port.addresses.is_empty() {
-        input = input.with(FIXED_IPS, port.addresses);
+    let NewPort { project, network, owner, device, addresses } = port;
+    let mut input = Input::default().with(PROJECT_ID, project.into()).with(NETWORK_ID, network);
+    if !addresses.is_empty() {
+        input = input.with(FIXED_IPS, addresses);
     }
-    tx.as_admin(|tx| tx.create(&input))
-}
-
-pub(super) fn set_addresses(tx: &mut Transaction, port: Id<Port>, addresses: Vec<WantedIp>) -> Result<()> {
-    let input = Input::default().with(FROM_PLUGIN, ()).with(FIXED_IPS, addresses);
-    tx.as_admin(|tx| tx.update(port, &input))
+    let assign = |port: &mut Port| (port.device_owner, port.device_id) = (owner.into(), device);
+    tx.as_admin(|tx| tx.create_with(&input, assign))
 }
 
 /// What asks for the addresses that the port has now.
@@ -53,9 +42,9 @@ pub(super) fn router_of<'a>(model: &'a Model, port: &Port) -> Option<&'a Router>
 pub(super) fn is_in_service(model: &Model, port: &Port) -> bool {
     let gateway = || model.get::<Router>(port.device_id.parse().ok()?)?.gateway.as_ref();
     let floating_ip = || model.get::<FloatingIp>(port.device_id.parse().ok()?);
-    match port.device_owner.as_str() {
-        Router::GATEWAY_OWNER => gateway().is_some_and(|gateway| gateway.port == port.id),
-        FloatingIp::PORT_OWNER => floating_ip().is_some_and(|ip| ip.own_port == port.id),
+    match port.role() {
+        Role::RouterGateway => gateway().is_some_and(|gateway| gateway.port == port.id),
+        Role::FloatingIp => floating_ip().is_some_and(|ip| ip.own_port == port.id),
         _ => router_of(model, port).is_some(),
     }
 }
@@ -67,16 +56,8 @@ pub(super) fn register(registry: &mut Registry) {
             "A router port's addresses change only through its router.",
         )
         .extend::<Port>()
-        .before_create(|tx, port, input| {
-            if !input.has(FROM_PLUGIN) {
-                check_device(tx, port)?;
-            }
-            settle(tx.model(), port, input)
-        })
-        .before_update(|tx, old, new, input| {
-            check_update(tx, old, new, input)?;
-            settle(tx.model(), new, input)
-        })
+        .before_create(|tx, port, input| if input.has(DEVICE_ID) { check_device(tx, port) } else { Ok(()) })
+        .before_update(|tx, old, new, input| check_update(tx, old, new, input))
         .before_delete(
             |tx, port| if is_in_service(tx.model(), port) { Err(in_service(port)) } else { Ok(()) },
         );
@@ -99,7 +80,7 @@ fn check_update(tx: &Transaction, old: &Port, new: &Port, input: &Input) -> Resu
         return Err(in_service(old));
     }
     let is_kept = |port: &Port, other: &Port| port.fixed_ips.iter().all(|ip| other.fixed_ips.contains(ip));
-    if input.has(FIXED_IPS) && !input.has(FROM_PLUGIN) && !(is_kept(old, new) && is_kept(new, old)) {
+    if input.has(FIXED_IPS) && !(is_kept(old, new) && is_kept(new, old)) {
         return Err(bad_request(format_args!("The addresses of a {} port cannot change.", old.device_owner)));
     }
     Ok(())
@@ -115,29 +96,11 @@ fn check_device(tx: &Transaction, port: &Port) -> Result<()> {
         let message = format_args!("Router {} does not belong to the port's project.", router.id);
         return Err(ApiError::conflict("DeviceIDNotOwnedByTenant", message));
     }
-    if port.device_owner == Router::GATEWAY_OWNER {
+    if port.role() == Role::RouterGateway {
         return Err(bad_request("A gateway port is made by setting the router's external_gateway_info."));
     }
     if port.interface_of().is_some() {
         tx.caller().require_control(tx.get(port.network)?, "name a router in a port on it")?;
-    }
-    Ok(())
-}
-
-/// These ports exist wherever they are needed, so they have no host and nothing to wait for.
-fn settle(model: &Model, port: &mut Port, input: &Input) -> Result<()> {
-    if !input.has(FROM_PLUGIN) && !is_in_service(model, port) {
-        return Ok(());
-    }
-    if input.get(HOST_ID).is_some_and(|host| !host.is_empty()) {
-        return Err(bad_request(format_args!("A {} port cannot be bound to a host.", port.device_owner)));
-    }
-    port.binding.host.clear();
-    port.binding.placement = None;
-    if port.device_owner == FloatingIp::PORT_OWNER {
-        port.fixed_ips.retain(|ip| ip.ip_address.is_ipv4());
-    } else {
-        port.status = if port.admin_state_up { PortStatus::Active } else { PortStatus::Down };
     }
     Ok(())
 }

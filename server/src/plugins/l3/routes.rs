@@ -11,9 +11,12 @@ use crate::plugins::ml2::subnet::parse_routes;
 use crate::resource::parse::Object;
 use crate::resource::{Attribute, Field, Registry, Result, Transaction, Value};
 
+/// Whatever the quota.
+const MAX_ROUTES: usize = 1_000;
+
 const ROUTES: Field<Vec<Route>> = Field::new("routes", parse_routes);
 
-pub(super) fn register(registry: &mut Registry, limit: usize) {
+pub(super) fn register(registry: &mut Registry) {
     registry
         .extension("extraroute", "Routers take extra routes.")
         .extension("extraroute-atomic", "Routes can be added and removed without naming the others.")
@@ -22,13 +25,12 @@ pub(super) fn register(registry: &mut Registry, limit: usize) {
             .shown(|router, _| Value::json(&router.routes))])
         .action(Method::PUT, "add_extraroutes", |tx, id, body| edit(tx, id, body, true))
         .action(Method::PUT, "remove_extraroutes", |tx, id, body| edit(tx, id, body, false))
-        .before_create(move |tx, router, _| check(tx.model(), router, limit))
-        .before_update(move |tx, old, new, input| {
+        .before_create(|tx, router, _| check(tx.model(), router))
+        .before_update(|tx, old, new, input| {
             if old.routes == new.routes && !input.has(GATEWAY_INFO) {
                 return Ok(());
             }
-            // A limit that was lowered later must not block taking routes away.
-            check(tx.model(), new, limit.max(old.routes.len()))
+            check(tx.model(), new)
         });
 }
 
@@ -46,9 +48,9 @@ fn edit(tx: &mut Transaction, id: Id<Router>, body: &Json, add: bool) -> Result<
     Ok(json!({"router": tx.shown(id)?}))
 }
 
-fn check(model: &Model, router: &Router, limit: usize) -> Result<()> {
-    if router.routes.len() > limit {
-        let message = format_args!("A router can have at most {limit} routes.");
+fn check(model: &Model, router: &Router) -> Result<()> {
+    if router.routes.len() > MAX_ROUTES {
+        let message = format_args!("A router can have at most {MAX_ROUTES} routes.");
         return Err(ApiError::bad_request("RoutesExhausted", message));
     }
     let inside = interfaces(model, router.id).flat_map(|port| subnets_of(model, port));

@@ -1,8 +1,12 @@
 //! Chooses each router's gateway nodes, and their order.
 
+use std::sync::Arc;
+
 use deuteron_topology::{Id, Kind, KindInfo, Model, Network, Node, Placement, Record, Router, SLOTS};
 use serde::{Deserialize, Serialize};
 
+use super::hosting::Choice;
+use crate::agents::{Agent, Duty, Presence};
 use crate::resource::{Registry, Result, Transaction};
 
 /// How many routers have a node in each place of their order. It saves counting them at each request.
@@ -26,22 +30,26 @@ impl Record for GatewayLoad {
     }
 }
 
-pub(super) fn register(registry: &mut Registry, limit: usize) {
+pub(super) fn register(registry: &mut Registry, presence: &Arc<Presence>, limit: usize) {
+    let (on_create, on_update) = (presence.clone(), presence.clone());
     registry
         .extend::<Router>()
-        .before_create(move |tx, router, _| schedule(tx, router, limit))
-        .before_update(move |tx, _, router, _| schedule(tx, router, limit))
+        .before_create(move |tx, router, _| schedule(tx, router, &on_create, limit))
+        .before_update(move |tx, _, router, _| schedule(tx, router, &on_update, limit))
         .created(|tx, router| count(tx, router, 1))
         .updated(|tx, old, new| count(tx, old, -1).and_then(|()| count(tx, new, 1)))
         .deleted(|tx, router| count(tx, router, -1));
+    registry.extend::<Node>().updated(|tx, old, new| {
+        let matters = old.facts != new.facts || old.admin_state_up != new.admin_state_up;
+        reconsider(tx, matters && (old.facts.gateway || new.facts.gateway))
+    });
     registry
-        .extend::<Node>()
-        .created(|tx, node| reconsider(tx, node.facts.gateway))
+        .extend::<Agent>()
+        .created(|tx, agent| reconsider(tx, agent.duty == Duty::Routing))
         .updated(|tx, old, new| {
-            let matters = old.facts != new.facts || old.admin_state_up != new.admin_state_up;
-            reconsider(tx, matters && (old.facts.gateway || new.facts.gateway))
+            reconsider(tx, new.duty == Duty::Routing && old.admin_state_up != new.admin_state_up)
         })
-        .deleted(|tx, node| reconsider(tx, node.facts.gateway));
+        .deleted(|tx, agent| reconsider(tx, agent.duty == Duty::Routing));
     registry
         .extend::<Network>()
         .updated(|tx, old, new| reconsider(tx, new.external && old.segment != new.segment));
@@ -57,22 +65,47 @@ fn reconsider(tx: &mut Transaction, needed: bool) -> Result<()> {
     routers.into_iter().try_for_each(|router| tx.change(router, |_| {}))
 }
 
+pub(super) fn can_route(model: &Model, node: Id<Node>) -> bool {
+    model.get(node).is_some_and(|node| node.facts.gateway && node.admin_state_up)
+        && model.get(Agent::id_of(node, Duty::Routing)).is_some_and(|agent| agent.admin_state_up)
+}
+
+pub(super) fn can_serve(model: &Model, node: Id<Node>, router: &Router) -> bool {
+    let outside = router.gateway.as_ref().and_then(|gateway| model.get(gateway.network));
+    can_route(model, node)
+        && outside.zip(model.get(node)).is_none_or(|(network, node)| node.facts.carries(&network.segment))
+}
+
 /// Nodes that can still serve keep their order, and new ones go last: nothing that works is moved.
-fn schedule(tx: &Transaction, router: &mut Router, limit: usize) -> Result<()> {
-    let Some(gateway) = &mut router.gateway else { return Ok(()) };
-    let (model, segment) = (tx.model(), &tx.get(gateway.network)?.segment);
-    let can_serve = |node: &Node| node.facts.gateway && node.admin_state_up && node.facts.carries(segment);
-    let nodes = &mut gateway.nodes;
-    nodes.retain(|placement| model.get(placement.node).is_some_and(can_serve));
+/// A node whose agent is away is taken only when no other is left.
+fn schedule(tx: &Transaction, router: &mut Router, presence: &Presence, limit: usize) -> Result<()> {
+    let Some(gateway) = &router.gateway else { return Ok(()) };
+    let (model, mut nodes) = (tx.model(), gateway.nodes.clone());
+    let Choice { wanted, barred, .. } = Choice::of(model, router.id);
+    let is_fit = |node| !barred.contains(&node) && can_serve(model, node, router);
+    let is_new = |nodes: &[Placement], node| nodes.iter().all(|placement| placement.node != node);
+    nodes.retain(|placement| is_fit(placement.node));
     nodes.truncate(limit);
+    // The last of the scheduler's own picks make room for an admin's.
+    let waiting = wanted.iter().filter(|&&node| is_fit(node) && is_new(&nodes, node)).count();
+    while nodes.len() + waiting > limit
+        && let Some(last) = nodes.iter().rposition(|placement| !wanted.contains(&placement.node))
+    {
+        nodes.remove(last);
+    }
     while nodes.len() < limit {
-        let is_new = |node: &Node| nodes.iter().all(|placement| placement.node != node.id);
-        let candidates =
-            model.referrers::<Node>(Node::GATEWAYS).filter(|node| can_serve(node) && is_new(node));
+        let candidates = model.referrers::<Node>(Node::GATEWAYS).map(|node| node.id);
+        let candidates = candidates.filter(|&node| is_fit(node) && is_new(&nodes, node));
         // Ties are broken by chance, so that the routers of a dead node do not all fall on one other.
-        let rank = |placement: &Placement| (load(model, placement.node, nodes.len()), rand::random::<u32>());
-        let Some(best) = candidates.filter_map(|node| place(model, node.id)).min_by_key(rank) else { break };
+        let rank = |&Placement { node, .. }: &Placement| {
+            let is_away = presence.absence(node).is_some();
+            (!wanted.contains(&node), is_away, load(model, node, nodes.len()), rand::random::<u32>())
+        };
+        let Some(best) = candidates.filter_map(|node| place(model, node)).min_by_key(rank) else { break };
         nodes.push(best);
+    }
+    if let Some(gateway) = &mut router.gateway {
+        gateway.nodes = nodes;
     }
     Ok(())
 }

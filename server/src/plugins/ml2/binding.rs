@@ -1,11 +1,15 @@
 //! Binds a port to the node that its host names, within the request that asks for it.
 
-use deuteron_topology::{Model, Node, Placement, Port, PortStatus, SLOTS};
+use std::sync::Arc;
+use std::time::Duration;
+
+use deuteron_topology::{Id, Model, Node, Placement, Port, PortStatus, Role, SLOTS};
 use serde::Serialize;
 use serde_json::{Map, Value as Json};
 
 use crate::ApiError;
-use crate::resource::{self, Field, Registry, Result, Scalar, Transaction, Value, parse};
+use crate::agents::Presence;
+use crate::resource::{self, Field, Input, Registry, Result, Scalar, Transaction, Value, parse};
 
 type Attribute = resource::Attribute<Port>;
 
@@ -60,7 +64,11 @@ fn parse_profile(json: &Json) -> Result<Map<String, Json>> {
     }
 }
 
-pub(super) fn register(registry: &mut Registry) {
+pub(super) fn register(registry: &mut Registry, presence: &Arc<Presence>, down_time: Duration) {
+    // An agent that is only restarting must not fail the boot of a guest.
+    let presence = presence.clone();
+    let is_dead = move |node| presence.absence(node).is_some_and(|absence| absence >= down_time);
+    let is_dead_too = is_dead.clone();
     registry
         .extension("binding", "Ports are bound to hosts, and say how to plug them.")
         .extend::<Port>()
@@ -81,21 +89,19 @@ pub(super) fn register(registry: &mut Registry) {
                 .searchable(Scalar::Text),
             Attribute::derived("binding:vif_details", vif_details).admin_only(),
         ])
-        .before_create(|tx, port, _| {
-            bind(tx.model(), port);
-            Ok(())
-        })
-        .before_update(|tx, old, new, _| {
+        .before_create(move |tx, port, input| bind(tx.model(), port, input, &is_dead))
+        .before_update(move |tx, old, new, input| {
             let (old, wanted) = (&old.binding, &new.binding);
-            if wanted.host != old.host || wanted.vnic_type != old.vnic_type || wanted.placement.is_none() {
-                bind(tx.model(), new);
+            let stays = wanted.host == old.host && wanted.vnic_type == old.vnic_type;
+            if stays && wanted.placement.is_some() && !new.role().is_distributed() {
+                return Ok(());
             }
-            Ok(())
+            bind(tx.model(), new, input, &is_dead_too)
         });
     registry
         .extend::<Node>()
-        .created(retry_failed)
-        .updated(|tx, _, node| retry_failed(tx, node))
+        .created(|tx, node| retry_failed_bindings(tx, node.id))
+        .updated(|tx, _, node| retry_failed_bindings(tx, node.id))
         .deleted(evict);
 }
 
@@ -129,25 +135,45 @@ fn vif_details<'a>(port: &'a Port, model: &'a Model) -> Value<'a> {
 }
 
 /// The port is down until the controller finds it working in its new place.
-fn bind(model: &Model, port: &mut Port) {
-    let placement = (!port.binding.host.is_empty()).then(|| place(model, port)).transpose();
+fn bind(model: &Model, port: &mut Port, input: &Input, is_dead: &impl Fn(Id<Node>) -> bool) -> Result<()> {
+    if port.role().is_distributed() {
+        return leave_unbound(port, input);
+    }
+    let placement = (!port.binding.host.is_empty()).then(|| place(model, port, is_dead)).transpose();
     let placement = placement.unwrap_or_else(|reason| {
         tracing::warn!(port = %port.id, host = ?port.binding.host, "cannot bind: {reason}");
         None
     });
-    if placement != port.binding.placement {
+    if placement.is_none() || placement != port.binding.placement {
         port.status = PortStatus::Down;
     }
     port.binding.placement = placement;
+    Ok(())
 }
 
-fn place(model: &Model, port: &Port) -> Result<Placement, &'static str> {
+/// A router's port has nothing to wait for.
+fn leave_unbound(port: &mut Port, input: &Input) -> Result<()> {
+    if input.get(HOST_ID).is_some_and(|host| !host.is_empty()) {
+        let message = format_args!("A {} port cannot be bound to a host.", port.device_owner);
+        return Err(ApiError::bad_request("BadRequest", message));
+    }
+    port.binding.host.clear();
+    port.binding.placement = None;
+    let is_routing = port.role() != Role::FloatingIp && !port.device_id.is_empty() && port.admin_state_up;
+    port.status = if is_routing { PortStatus::Active } else { PortStatus::Down };
+    Ok(())
+}
+
+fn place(model: &Model, port: &Port, is_dead: &impl Fn(Id<Node>) -> bool) -> Result<Placement, &'static str> {
     if port.binding.vnic_type != VNIC_TYPES[0] {
         return Err("only the vnic_type normal can be bound");
     }
     let node = model.get(Node::id_of(&port.binding.host)).ok_or("no agent has reported from that host")?;
     if !node.admin_state_up {
         return Err("the host's agent is disabled");
+    }
+    if is_dead(node.id) {
+        return Err("the host's agent has been silent for agent_down_time");
     }
     if !model.get(port.network).is_some_and(|network| node.facts.carries(&network.segment)) {
         return Err("the host lacks the network's tunnel type or physical network");
@@ -159,8 +185,8 @@ fn place(model: &Model, port: &Port) -> Result<Placement, &'static str> {
 }
 
 /// Any update of a port whose binding failed tries it again.
-fn retry_failed(tx: &mut Transaction, node: &Node) -> Result<()> {
-    let waiting = tx.model().referrers::<Port>(node.id).filter(|port| port.node().is_none());
+pub(crate) fn retry_failed_bindings(tx: &mut Transaction, node: Id<Node>) -> Result<()> {
+    let waiting = tx.model().referrers::<Port>(node).filter(|port| port.node().is_none());
     let waiting: Vec<_> = waiting.map(|port| port.id).collect();
     waiting.into_iter().try_for_each(|port| tx.change(port, |_| {}))
 }

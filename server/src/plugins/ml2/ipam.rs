@@ -1,17 +1,24 @@
 //! Gives ports their addresses, and keeps those in step with the subnets.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::net::IpAddr;
 
-use deuteron_topology::{FixedIp, Id, IpAllocation, Link, Mac, Port, Subnet, address_number, number_address};
+use deuteron_topology::{
+    FixedIp, Id, IpAllocation, Link, Mac, Port, Role, Subnet, address_number, number_address,
+};
 use serde_json::Value as Json;
 
 use super::network::subnets;
-use super::port::{is_dhcp_port, is_network_service};
+use super::service_types::serves;
 use super::subnet_rules::host_numbers;
 use crate::ApiError;
 use crate::resource::parse::{self, Object};
 use crate::resource::{Attribute, Condition, Field, Input, Registry, Result, Scalar, Transaction, Value};
+
+/// Neither counts the addresses that follow from a port's MAC.
+const MAX_ADDRESSES: usize = 128;
+/// On another project's network, whose pools all its users share.
+const MAX_BORROWED_ADDRESSES: usize = 5;
 
 pub const FIXED_IPS: Field<Vec<WantedIp>> = Field::new("fixed_ips", |json| parse::list(json, parse_wanted));
 
@@ -67,9 +74,9 @@ fn filter(values: &[&str]) -> Result<Condition<Port>> {
     Ok(Condition::new(move |port: &Port, _| port.fixed_ips.iter().any(&matches)).among(links))
 }
 
-/// A router's interface has the addresses that it asks for and no others, on any subnet.
-fn is_router_interface(port: &Port) -> bool {
-    port.device_owner.starts_with("network:router_interface")
+/// Whether the port gets the address that follows from its MAC, in each subnet that has such.
+fn forms_addresses(port: &Port) -> bool {
+    !matches!(port.role(), Role::RouterInterface | Role::FloatingIp)
 }
 
 /// The address that a guest forms for itself, on a subnet where it does so.
@@ -96,6 +103,16 @@ fn create(tx: &Transaction, port: &mut Port, input: &Input) -> Result<()> {
     Ok(())
 }
 
+/// Changes a port's addresses on the server's own authority. The callbacks get an empty input.
+pub fn set_addresses(tx: &mut Transaction, id: Id<Port>, wanted: Vec<WantedIp>) -> Result<()> {
+    tx.as_admin(|tx| {
+        let old = tx.get(id)?;
+        let mut new = old.clone();
+        update(tx, old, &mut new, &Input::default().with(FIXED_IPS, wanted))?;
+        tx.change(id, |port| *port = new)
+    })
+}
+
 fn update(tx: &Transaction, old: &Port, new: &mut Port, input: &Input) -> Result<()> {
     let wanted = input.get(FIXED_IPS);
     if wanted.is_none() && (new.mac == old.mac || new.fixed_ips.is_empty()) {
@@ -104,13 +121,13 @@ fn update(tx: &Transaction, old: &Port, new: &mut Port, input: &Input) -> Result
     // Formed addresses are left out here, and formed again from the new MAC.
     let formed =
         |ip: &FixedIp| tx.model().get(ip.subnet_id).and_then(|subnet| formed_address(subnet, old.mac));
-    let held = new.fixed_ips.iter().copied().filter(|ip| is_router_interface(new) || formed(ip) != Some(*ip));
+    let held = new.fixed_ips.iter().copied().filter(|ip| !forms_addresses(new) || formed(ip) != Some(*ip));
     let held = held.collect();
     let mut allocator = Allocator::new(tx, new);
     match wanted {
         Some(wanted) if wanted.is_empty() && old.fixed_ips.is_empty() => return Ok(()),
         Some(wanted) => allocator.take_wanted(wanted, held)?,
-        None => allocator.taken = held,
+        None => held.into_iter().try_for_each(|ip| allocator.take(ip))?,
     }
     new.fixed_ips = allocator.finish()?;
     if !new.fixed_ips.is_empty() {
@@ -125,6 +142,10 @@ struct Allocator<'a> {
     port: &'a Port,
     subnets: Vec<&'a Subnet>,
     taken: Vec<FixedIp>,
+    /// Those of `taken`. The subnets of a network do not overlap.
+    addresses: HashSet<IpAddr>,
+    /// The subnets that the port has or asks for, whatever their service types.
+    named: HashSet<Id<Subnet>>,
     /// The last address tried in each subnet: the search goes on from there.
     tried: HashMap<Id<Subnet>, u128>,
 }
@@ -136,15 +157,26 @@ impl<'a> Allocator<'a> {
             port,
             subnets: subnets(tx.model(), port.network),
             taken: Vec::new(),
+            addresses: HashSet::new(),
+            named: port.fixed_ips.iter().map(|ip| ip.subnet_id).collect(),
             tried: HashMap::new(),
         }
     }
 
     fn take_one_of_each_version(&mut self) -> Result<()> {
-        for ipv6 in [false, true] {
+        let mut open: Vec<_> =
+            self.subnets.iter().copied().filter(|subnet| serves(subnet, self.port)).collect();
+        if open.is_empty() && !self.subnets.is_empty() {
+            let message =
+                format_args!("No subnet's service_types admit a '{}' port.", self.port.device_owner);
+            return Err(ApiError::conflict("IpAddressGenerationFailureNoMatchingSubnet", message));
+        }
+        open.sort_by_key(|subnet| subnet.service_types.is_empty());
+        let versions: &[bool] = if self.port.role() == Role::FloatingIp { &[false] } else { &[false, true] };
+        for &ipv6 in versions {
             let suits =
                 |subnet: &&Subnet| subnet.cidr.addr().is_ipv6() == ipv6 && !subnet.is_autoconfigured();
-            let candidates: Vec<_> = self.subnets.iter().copied().filter(suits).collect();
+            let candidates: Vec<_> = open.iter().copied().filter(suits).collect();
             if !candidates.is_empty() {
                 self.take_any(&candidates)?;
             }
@@ -154,31 +186,41 @@ impl<'a> Allocator<'a> {
 
     /// Keeps what it can of `held`, the addresses that the port has now.
     fn take_wanted(&mut self, wanted: &[WantedIp], mut held: Vec<FixedIp>) -> Result<()> {
+        let is_own = self.tx.caller().controls(self.tx.get(self.port.network)?);
+        // What an admin gave the port may stay.
+        let limit = if is_own { MAX_ADDRESSES } else { MAX_BORROWED_ADDRESSES }.max(held.len());
+        let too_many = || ApiError::invalid(format_args!("The port can have at most {limit} fixed IPs."));
+        if wanted.len() > limit + self.subnets.len() {
+            return Err(too_many());
+        }
         // Named addresses go first, so that no other entry is given one of them.
         for &entry in wanted {
             let WantedIp::Address(address, subnet) = entry else { continue };
             let same = |ip: &FixedIp| ip.ip_address == address && subnet.is_none_or(|id| id == ip.subnet_id);
             match held.iter().position(same) {
-                Some(index) => self.taken.push(held.remove(index)),
+                Some(index) => self.take(held.remove(index))?,
                 None => self.take_address(address, subnet)?,
             }
         }
         for &entry in wanted {
             let WantedIp::AnyIn(id) = entry else { continue };
             let subnet = self.subnet(id)?;
+            self.named.insert(id);
             if let Some(index) = held.iter().position(|ip| ip.subnet_id == id) {
-                self.taken.push(held.remove(index));
-            } else if !subnet.is_autoconfigured() || is_router_interface(self.port) {
+                self.take(held.remove(index))?;
+            } else if !subnet.is_autoconfigured() || !forms_addresses(self.port) {
                 self.take_any(&[subnet])?;
             }
         }
-        Ok(())
+        if self.taken.len() > limit { Err(too_many()) } else { Ok(()) }
     }
 
     fn finish(mut self) -> Result<Vec<FixedIp>> {
-        if !is_router_interface(self.port) {
+        if forms_addresses(self.port) {
             for subnet in self.subnets.clone() {
-                formed_address(subnet, self.port.mac).map_or(Ok(()), |formed| self.take(formed))?;
+                if serves(subnet, self.port) || self.named.contains(&subnet.id) {
+                    formed_address(subnet, self.port.mac).map_or(Ok(()), |formed| self.take(formed))?;
+                }
             }
         }
         self.taken.sort_by_key(|ip| ip.ip_address.is_ipv6());
@@ -195,7 +237,7 @@ impl<'a> Allocator<'a> {
 
     fn take_address(&mut self, address: IpAddr, subnet: Option<Id<Subnet>>) -> Result<()> {
         // A router may have an IPv6 prefix's first address, which is the default gateway.
-        let any_in_prefix = address.is_ipv6() && is_network_service(self.port);
+        let any_in_prefix = address.is_ipv6() && self.port.role() != Role::Guest;
         let fits = |subnet: &&Subnet| {
             subnet.cidr.contains(&address)
                 && (any_in_prefix || host_numbers(subnet.cidr).contains(&address_number(address)))
@@ -216,26 +258,23 @@ impl<'a> Allocator<'a> {
                 .ok_or_else(|| misfit("InvalidIpForNetwork", "the network"))?,
         };
         let ip = FixedIp { subnet_id: subnet.id, ip_address: address };
-        match formed_address(subnet, self.port.mac).filter(|_| !is_router_interface(self.port)) {
+        self.named.insert(subnet.id);
+        match formed_address(subnet, self.port.mac).filter(|_| forms_addresses(self.port)) {
             // `finish` adds the address that the present MAC gives.
             Some(formed) if formed == ip || self.port.fixed_ips.contains(&ip) => Ok(()),
             Some(_) => {
                 let message = format_args!("On subnet {} a port's address follows from its MAC.", subnet.id);
                 Err(ApiError::bad_request("AllocationOnAutoAddressSubnet", message))
             }
-            None => {
-                self.tx
-                    .caller()
-                    .require_control(self.tx.get(self.port.network)?, "choose addresses on it")?;
-                self.take(ip)
-            }
+            None => self.take(ip),
         }
     }
 
     fn take(&mut self, ip: FixedIp) -> Result<()> {
         let holder =
             self.tx.model().holder(Subnet::addresses(ip.subnet_id).claim(address_number(ip.ip_address)));
-        if self.taken.contains(&ip) || holder.is_some_and(|holder| holder != self.port.id.into()) {
+        if !self.addresses.insert(ip.ip_address) || holder.is_some_and(|holder| holder != self.port.id.into())
+        {
             let message = format_args!("{} is already allocated in subnet {}.", ip.ip_address, ip.subnet_id);
             return Err(ApiError::conflict("IpAddressAlreadyAllocated", message));
         }
@@ -254,13 +293,14 @@ impl<'a> Allocator<'a> {
     fn lowest_free(&mut self, subnet: &Subnet) -> Option<FixedIp> {
         loop {
             let from = self.tried.get(&subnet.id).map_or(Some(0), |tried| tried.checked_add(1))?;
-            let number = subnet.allocation_pools.iter().find_map(|pool| {
+            let passed = subnet.allocation_pools.partition_point(|pool| address_number(pool.end) < from);
+            let number = subnet.allocation_pools[passed..].iter().find_map(|pool| {
                 let untried = address_number(pool.start).max(from)..=address_number(pool.end);
                 self.tx.model().first_free(Subnet::addresses(subnet.id), untried)
             })?;
             self.tried.insert(subnet.id, number);
             let ip = FixedIp { subnet_id: subnet.id, ip_address: number_address(number, subnet.cidr.addr()) };
-            if !self.taken.contains(&ip) {
+            if !self.addresses.contains(&ip.ip_address) {
                 return Some(ip);
             }
         }
@@ -272,7 +312,9 @@ fn autoconfigure_ports(tx: &mut Transaction, subnet: &Subnet) -> Result<()> {
         return Ok(());
     }
     let ports = tx.model().referrers::<Port>(subnet.network);
-    let ports = ports.filter(|port| !is_router_interface(port) && port.ip_allocation != IpAllocation::None);
+    let ports = ports.filter(|port| {
+        forms_addresses(port) && serves(subnet, port) && port.ip_allocation != IpAllocation::None
+    });
     let ports: Vec<_> = ports.map(|port| port.id).collect();
     ports
         .into_iter()
@@ -281,7 +323,7 @@ fn autoconfigure_ports(tx: &mut Transaction, subnet: &Subnet) -> Result<()> {
 
 fn check_unused(tx: &mut Transaction, subnet: &Subnet) -> Result<()> {
     let can_lose_it =
-        |port: &Port| is_dhcp_port(port) || subnet.is_autoconfigured() && !is_router_interface(port);
+        |port: &Port| port.role() == Role::Dhcp || subnet.is_autoconfigured() && forms_addresses(port);
     if !tx.model().referrers(subnet.id).all(can_lose_it) {
         let message = format_args!("Ports still have addresses in subnet {}. Delete them first.", subnet.id);
         return Err(ApiError::conflict("SubnetInUse", message));

@@ -2,31 +2,41 @@
 //!
 //! The public fields are for plugins that create these records inside their own transactions.
 
+mod availability;
 mod binding;
 mod dhcp_options;
 mod ipam;
 pub mod network;
 pub mod port;
 mod provider;
+mod service_types;
 pub mod subnet;
 mod subnet_rules;
 mod subnetpool;
 mod type_drivers;
 
+use std::sync::Arc;
+
 use crate::Config;
+use crate::agents::Presence;
 use crate::resource::{Field, Registry, parse};
+pub(crate) use binding::retry_failed_bindings;
 pub use ipam::WantedIp;
+pub(crate) use service_types::serves;
+pub(crate) use subnetpool::default_pool;
 
 pub const ADMIN_STATE_UP: Field<bool> = Field::new("admin_state_up", parse::boolean);
 pub const SHARED: Field<bool> = Field::new("shared", parse::boolean);
 
-pub(super) fn register(registry: &mut Registry, config: &Config) {
+pub(super) fn register(registry: &mut Registry, config: &Config, presence: &Arc<Presence>) {
     network::register(registry);
     provider::register(registry, &config.ml2);
     subnetpool::register(registry);
     subnet::register(registry, config);
     port::register(registry, config.base_mac);
     ipam::register(registry);
-    binding::register(registry);
+    binding::register(registry, presence, config.agent_down_time);
     dhcp_options::register(registry);
+    service_types::register(registry);
+    availability::register(registry);
 }

@@ -1,10 +1,10 @@
 //! Networks. Their segments and MTUs are in `provider`.
 
-use deuteron_topology::{Id, Meta, Model, Network, Port, Segment, Subnet};
+use deuteron_topology::{Id, Meta, Model, Network, Port, Role, Segment, Subnet};
 
-use super::port::{is_dhcp_port, is_network_service};
 use super::{ADMIN_STATE_UP, SHARED};
 use crate::ApiError;
+use crate::plugins::rbac;
 use crate::resource::{self, Field, Names, Registry, Result, Scalar, Transaction, Value, parse};
 
 type Attribute = resource::Attribute<Network>;
@@ -33,7 +33,7 @@ pub(super) fn register(registry: &mut Registry) {
             })
             .searchable(Scalar::Text),
             Attribute::stored(SHARED, |network, shared| network.shared = shared)
-                .shown(|network, _| network.shared.into())
+                .shown_to(rbac::show_shared)
                 .set_by_admins()
                 .searchable(Scalar::Bool),
             Attribute::stored(EXTERNAL, |network, external| network.external = external)
@@ -44,7 +44,7 @@ pub(super) fn register(registry: &mut Registry) {
                 Value::json(&subnets(model, network.id).iter().map(|subnet| subnet.id).collect::<Vec<_>>())
             }),
         ])
-        .shared_with(|network, _, _| network.shared || network.external)
+        .shared_with(rbac::is_offered, rbac::offers)
         .updated(keep_shared_while_others_use_it)
         .before_delete(delete_contents);
 }
@@ -57,6 +57,7 @@ fn blank(tx: &Transaction, meta: Meta) -> Result<Network> {
         admin_state_up: true,
         shared: false,
         external: false,
+        is_default: false,
         mtu: 0,
         segment: Segment::Local,
         port_security_enabled: true,
@@ -75,10 +76,12 @@ fn keep_shared_while_others_use_it(tx: &mut Transaction, old: &Network, new: &Ne
     if !old.shared || new.shared {
         return Ok(());
     }
-    let ports = tx.model().referrers::<Port>(new.id).filter(|port| !is_network_service(port));
+    let ports = tx.model().referrers::<Port>(new.id).filter(|port| port.role() == Role::Guest);
     let subnets = tx.model().referrers::<Subnet>(new.id);
     let mut users = ports.map(|port| &port.meta).chain(subnets.map(|subnet| &subnet.meta));
-    if users.any(|meta| meta.project_id != new.meta.project_id) {
+    if users.any(|meta| {
+        meta.project_id != new.meta.project_id && !rbac::is_shared(new, tx.model(), &meta.project_id)
+    }) {
         let message = format_args!("Network {} must stay shared while other projects use it.", new.id);
         return Err(ApiError::conflict("InvalidSharedSetting", message));
     }
@@ -86,7 +89,7 @@ fn keep_shared_while_others_use_it(tx: &mut Transaction, old: &Network, new: &Ne
 }
 
 fn delete_contents(tx: &mut Transaction, network: &Network) -> Result<()> {
-    if !tx.model().referrers(network.id).all(is_dhcp_port) {
+    if !tx.model().referrers::<Port>(network.id).all(|port| port.role() == Role::Dhcp) {
         let message = format_args!("Network {} still has ports. Delete them first.", network.id);
         return Err(ApiError::conflict("NetworkInUse", message));
     }

@@ -1,14 +1,14 @@
 //! Ports and their MACs. Addresses are in `ipam`, and hosts in `binding`.
 
-use deuteron_topology::{Binding, Id, IpAllocation, Link, Mac, Meta, Model, Network, Port, PortStatus};
+use deuteron_topology::{Binding, Id, IpAllocation, Link, Mac, Meta, Model, Network, Port, PortStatus, Role};
 use serde_json::Value as Json;
 
 use super::ADMIN_STATE_UP;
 pub use super::binding::HOST_ID;
-pub use super::ipam::FIXED_IPS;
+pub use super::ipam::{FIXED_IPS, set_addresses};
 use super::network::NETWORK_ID;
 use crate::ApiError;
-use crate::access::Audience;
+use crate::plugins::rbac;
 use crate::resource::{self, Field, Input, Names, Registry, Result, Scalar, Transaction, Value, parse};
 
 type Attribute = resource::Attribute<Port>;
@@ -27,22 +27,13 @@ pub fn parse_mac(json: &Json) -> Result<Mac> {
     Ok(mac)
 }
 
-/// Whether the port belongs to a part of the network itself, such as a router.
-pub fn is_network_service(port: &Port) -> bool {
-    port.device_owner.starts_with("network:")
-}
-
-/// Such a port stands in the way of deleting neither its subnets nor its network.
-pub fn is_dhcp_port(port: &Port) -> bool {
-    port.device_owner == "network:dhcp"
-}
-
 pub(super) fn register(registry: &mut Registry, base_mac: Mac) {
     registry
         .extension("port-mac-address-regenerate", "A null mac_address gives a port a new one.")
         .extension("tag-ports-during-bulk-creation", "Ports can be given tags at creation.")
         .declare(Names { path: "ports", singular: "port", plural: "ports", not_found: "PortNotFound" })
         .created_from(blank)
+        .within(|port| port.network)
         .with_name()
         .with_standard_attributes()
         .attributes([
@@ -51,6 +42,10 @@ pub(super) fn register(registry: &mut Registry, base_mac: Mac) {
                 .create_only()
                 .required()
                 .reference(),
+            Attribute::derived_for("shared", |port, model, project| {
+                model.get(port.network).map(|network| rbac::is_shared(network, model, project)).into()
+            })
+            .hidden(),
             Attribute::input(MAC_ADDRESS).shown(|port, _| port.mac.into()).searchable(Scalar::Mac),
             Attribute::stored(ADMIN_STATE_UP, |port, up| port.admin_state_up = up)
                 .shown(|port, _| port.admin_state_up.into())
@@ -89,30 +84,17 @@ fn blank(tx: &Transaction, meta: Meta) -> Result<Port> {
 }
 
 fn create(tx: &Transaction, port: &mut Port, input: &Input, base_mac: Mac) -> Result<()> {
-    let (network, caller) = (tx.find(port.network)?, tx.caller());
+    tx.find(port.network)?;
     let wanted = input.non_null(MAC_ADDRESS).copied();
-    if !network.shared {
-        caller.require_control(network, "add ports to it")?;
-    }
-    if wanted.is_some() {
-        caller.require_control(network, "choose MAC addresses on it")?;
-    }
-    if is_network_service(port) {
-        caller.require_control(network, "set a device_owner that starts with network:")?;
-    }
     port.mac = free_mac(tx.model(), port.network, wanted, base_mac)?;
     Ok(())
 }
 
 fn update(tx: &Transaction, old: &Port, new: &mut Port, input: &Input, base_mac: Mac) -> Result<()> {
-    if new.device_owner != old.device_owner && is_network_service(new) {
-        tx.caller().require_control(tx.get(new.network)?, "set a device_owner that starts with network:")?;
-    }
     let Some(&wanted) = input.get(MAC_ADDRESS).filter(|&&wanted| wanted != Some(old.mac)) else {
         return Ok(());
     };
-    tx.caller().require(Audience::Admins, "change a MAC address")?;
-    if is_network_service(old) {
+    if old.role() != Role::Guest {
         let message = format_args!("The MAC address of a {} port cannot change.", old.device_owner);
         return Err(ApiError::conflict("UnsupportedPortDeviceOwner", message));
     }

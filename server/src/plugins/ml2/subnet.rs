@@ -9,6 +9,7 @@ use serde_json::Value as Json;
 use super::network::NETWORK_ID;
 use super::subnet_rules::{self, Limits};
 use super::{provider, subnetpool};
+use crate::plugins::rbac;
 use crate::resource::parse::{self, Object};
 use crate::resource::{self, Field, Input, Names, Registry, Result, Scalar, Transaction, Value};
 use crate::{ApiError, Config};
@@ -84,9 +85,19 @@ pub(super) fn register(registry: &mut Registry, config: &Config) {
         .with_standard_attributes()
         .attributes(fixed_attributes())
         .attributes(changeable_attributes())
-        .shared_with(|subnet, model, _| {
-            model.get(subnet.network).is_some_and(|network| network.shared || network.external)
-        })
+        .within(|subnet| subnet.network)
+        .shared_with(
+            |subnet, model, project| {
+                model.get(subnet.network).is_some_and(|network| rbac::is_offered(network, model, project))
+            },
+            |model, project| {
+                [
+                    rbac::offers(model, project),
+                    resource::children_of::<Network>(model, deuteron_topology::Link::EVERYONE),
+                ]
+                .concat()
+            },
+        )
         .before_create(move |tx, subnet, input| create(tx, subnet, input, limits))
         .before_update(move |_, old, new, _| {
             // A limit that was lowered later must not block changes to other attributes.
@@ -124,8 +135,8 @@ fn fixed_attributes() -> impl Iterator<Item = Attribute> {
             model.get(subnet.network).map(|network| network.external).into()
         })
         .searchable(Scalar::Bool),
-        Attribute::derived("shared", |subnet, model| {
-            model.get(subnet.network).map(|network| network.shared).into()
+        Attribute::derived_for("shared", |subnet, model, project| {
+            model.get(subnet.network).map(|network| rbac::is_shared(network, model, project)).into()
         })
         .searchable(Scalar::Bool)
         .hidden(),
@@ -165,12 +176,12 @@ fn blank(tx: &Transaction, meta: Meta) -> Result<Subnet> {
         host_routes: Vec::new(),
         ipv6_ra_mode: None,
         ipv6_address_mode: None,
+        service_types: Vec::new(),
     })
 }
 
 fn create(tx: &Transaction, subnet: &mut Subnet, input: &Input, limits: Limits) -> Result<()> {
     let network: &Network = tx.find(subnet.network)?;
-    tx.caller().require_control(network, "add subnets to it")?;
     choose_prefix(tx, subnet, input)?;
     subnet_rules::check_settings(subnet, limits)?;
     subnet_rules::check_neighbours(tx.model(), subnet)?;

@@ -10,6 +10,11 @@ use super::subnetpool::numbers;
 use crate::ApiError;
 use crate::resource::Result;
 
+/// Each new port looks at all of its network's subnets.
+const MAX_SUBNETS: usize = 256;
+/// Each of these adds an address to every port of the network.
+const MAX_AUTOCONFIGURED: usize = 16;
+
 #[derive(Clone, Copy)]
 pub(super) struct Limits {
     pub dns_nameservers: usize,
@@ -135,7 +140,15 @@ pub(super) fn check_addresses(subnet: &Subnet) -> Result<()> {
 
 /// Checks a new subnet against the others on its network.
 pub(super) fn check_neighbours(model: &Model, subnet: &Subnet) -> Result<()> {
-    for other in model.referrers::<Subnet>(subnet.network) {
+    let others: Vec<&Subnet> = model.referrers(subnet.network).collect();
+    let autoconfigured = others.iter().filter(|other| other.is_autoconfigured()).count();
+    if others.len() >= MAX_SUBNETS || subnet.is_autoconfigured() && autoconfigured >= MAX_AUTOCONFIGURED {
+        let message = format_args!(
+            "A network can have {MAX_SUBNETS} subnets, of which {MAX_AUTOCONFIGURED} slaac or dhcpv6-stateless."
+        );
+        return Err(ApiError::conflict("OverQuota", message));
+    }
+    for other in others {
         if other.cidr.contains(&subnet.cidr) || subnet.cidr.contains(&other.cidr) {
             return Err(ApiError::invalid(format_args!(
                 "{} overlaps with another subnet of the network, {}.",

@@ -8,6 +8,7 @@ use serde_json::Value as Json;
 
 use super::SHARED;
 use crate::ApiError;
+use crate::plugins::rbac;
 use crate::resource::{self, Field, Input, Names, Registry, Result, Scalar, Transaction, Value, parse};
 
 type Attribute = resource::Attribute<SubnetPool>;
@@ -67,12 +68,12 @@ pub(super) fn register(registry: &mut Registry) {
                 .set_by_admins()
                 .searchable(Scalar::Bool),
             Attribute::stored(SHARED, |pool, shared| pool.shared = shared)
-                .shown(|pool, _| pool.shared.into())
+                .shown_to(rbac::show_shared)
                 .create_only()
                 .set_by_admins()
                 .searchable(Scalar::Bool),
         ])
-        .shared_with(|pool, _, _| pool.shared)
+        .shared_with(rbac::is_shared, rbac::offers)
         .before_create(|tx, pool, input| {
             default_lengths(pool, input);
             check(tx.model(), pool)
@@ -151,7 +152,7 @@ fn check_unused(tx: &mut Transaction, pool: &SubnetPool) -> Result<()> {
     Ok(())
 }
 
-pub(super) fn default_pool(model: &Model, ipv6: bool) -> Option<&SubnetPool> {
+pub(crate) fn default_pool(model: &Model, ipv6: bool) -> Option<&SubnetPool> {
     model.all::<SubnetPool>().find(|pool| pool.is_default && is_ipv6(pool) == ipv6)
 }
 

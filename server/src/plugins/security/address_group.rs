@@ -9,6 +9,7 @@ use serde_json::{Value as Json, json};
 
 use super::{over_limit, prefix_or_address};
 use crate::ApiError;
+use crate::plugins::rbac;
 use crate::resource::parse::{self, Object};
 use crate::resource::{Attribute, Field, Names, Registry, Result, Transaction, Value};
 
@@ -41,6 +42,8 @@ pub(super) fn register(registry: &mut Registry) {
         .attributes([Attribute::<AddressGroup>::stored(ADDRESSES, |group, all| group.addresses = all)
             .shown(|group, _| Value::json(&group.addresses))
             .create_only()])
+        .attributes([Attribute::derived_for("shared", rbac::show_shared).hidden()])
+        .shared_with(rbac::is_shared, rbac::offers)
         .action(Method::PUT, "add_addresses", add)
         .action(Method::PUT, "remove_addresses", remove)
         .before_delete(|tx, group| {

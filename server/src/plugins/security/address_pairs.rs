@@ -8,7 +8,7 @@ use super::prefix_or_address;
 use crate::ApiError;
 use crate::plugins::ml2::port::parse_mac;
 use crate::resource::parse::{self, Object};
-use crate::resource::{Attribute, Field, Input, Registry, Result, Transaction, Value};
+use crate::resource::{Attribute, Field, Input, Registry, Result, Value};
 
 const PAIRS: Field<Vec<WantedPair>> =
     Field::new("allowed_address_pairs", |json| parse::list(json, parse_pair));
@@ -44,11 +44,11 @@ pub(super) fn register(registry: &mut Registry, limit: usize) {
         .extend::<Port>()
         .attributes([Attribute::<Port>::input(PAIRS)
             .shown(|port, _| Value::json(&port.security.address_pairs.iter().map(show).collect::<Vec<_>>()))])
-        .before_create(move |tx, port, input| apply(tx, port, input, limit))
-        .before_update(move |tx, _, port, input| apply(tx, port, input, limit));
+        .before_create(move |_, port, input| apply(port, input, limit))
+        .before_update(move |_, _, port, input| apply(port, input, limit));
 }
 
-fn apply(tx: &Transaction, port: &mut Port, input: &Input, limit: usize) -> Result<()> {
+fn apply(port: &mut Port, input: &Input, limit: usize) -> Result<()> {
     let Some(wanted) = input.get(PAIRS) else { return Ok(()) };
     if wanted.len() > limit {
         let message = format_args!("A port can have at most {limit} allowed address pairs.");
@@ -62,9 +62,6 @@ fn apply(tx: &Transaction, port: &mut Port, input: &Input, limit: usize) -> Resu
             return Err(ApiError::bad_request("DuplicateAddressPairInRequest", message));
         }
         pairs.push(AddressPair { prefix, is_bare, mac });
-    }
-    if pairs != port.security.address_pairs {
-        tx.caller().require_control(tx.get(port.network)?, "set allowed_address_pairs on it")?;
     }
     port.security.address_pairs = pairs;
     Ok(())

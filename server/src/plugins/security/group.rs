@@ -6,7 +6,7 @@ use deuteron_topology::{
 
 use super::rule;
 use crate::ApiError;
-use crate::access::Audience;
+use crate::plugins::rbac;
 use crate::resource::{self, Field, Input, NAME, Names, Registry, Result, Scalar, Transaction, Value, parse};
 
 type Attribute = resource::Attribute<SecurityGroup>;
@@ -31,11 +31,12 @@ pub(super) fn register(registry: &mut Registry) {
             Attribute::stored(STATEFUL, |group, stateful| group.stateful = stateful)
                 .shown(|group, _| group.stateful.into())
                 .searchable(Scalar::Bool),
-            Attribute::derived("shared", |_, _| false.into()).searchable(Scalar::Bool),
+            Attribute::derived_for("shared", rbac::show_shared).searchable(Scalar::Bool),
             Attribute::derived("security_group_rules", |group, model| {
                 Value::json(&rule::embedded_in(group, model))
             }),
         ])
+        .shared_with(rbac::is_shared, rbac::offers)
         .provided_to_projects(|model, project| default_of(model, project).is_some(), provide_default)
         .before_create(|tx, group, input| {
             refuse_reserved_name(input)?;
@@ -99,7 +100,11 @@ fn check_update(model: &Model, old: &SecurityGroup, new: &SecurityGroup, input: 
         let message = "A project's default group keeps its name.";
         return Err(ApiError::conflict("SecurityGroupCannotUpdateDefault", message));
     }
-    if old.stateful == new.stateful { Ok(()) } else { require_unused(model, old) }
+    if old.stateful == new.stateful {
+        return Ok(());
+    }
+    require_unused(model, old)?;
+    rule::check_remote_count(model.referrers(SecurityRule::of_group(new.id)), new.stateful)
 }
 
 fn require_unused(model: &Model, group: &SecurityGroup) -> Result<()> {
@@ -113,7 +118,7 @@ fn require_unused(model: &Model, group: &SecurityGroup) -> Result<()> {
 /// Its own rules go, and so do other groups' rules that name it.
 fn delete_rules(tx: &mut Transaction, group: &SecurityGroup) -> Result<()> {
     require_unused(tx.model(), group)?;
-    if group.is_default() && !tx.caller().is_in(Audience::Admins) {
+    if group.is_default() && !tx.caller().is_admin() {
         let message = "Only an admin may delete a project's default group.";
         return Err(ApiError::conflict("SecurityGroupCannotRemoveDefault", message));
     }

@@ -2,17 +2,18 @@
 
 use std::collections::BTreeSet;
 
-use deuteron_topology::{Id, Link, Network, Port, SecurityGroup};
+use deuteron_topology::{Id, Link, Network, Port, Role, SecurityGroup};
 
 use super::{group, over_limit};
 use crate::ApiError;
-use crate::plugins::ml2::port::is_network_service;
 use crate::resource::{
     Attribute, Condition, Field, Input, Registry, Result, Scalar, Transaction, Value, parse,
 };
 
 /// Each one costs a packet a lookup, and a switch allows a packet only so many.
 const MAX_GROUPS: usize = 32;
+/// With the limit on each one's remote groups, this keeps a port to 100 of those.
+const MAX_STATELESS_GROUPS: usize = 10;
 
 const ENABLED: Field<bool> = Field::new("port_security_enabled", parse::boolean);
 const GROUPS: Field<Vec<Id<SecurityGroup>>> =
@@ -48,7 +49,7 @@ fn in_any_group(values: &[&str]) -> Result<Condition<Port>> {
 }
 
 fn create(tx: &mut Transaction, port: &mut Port, input: &Input) -> Result<()> {
-    if is_network_service(port) {
+    if port.role() != Role::Guest {
         return set_groups(tx, port, input);
     }
     port.security.enabled = tx.get(port.network)?.port_security_enabled;
@@ -61,8 +62,7 @@ fn create(tx: &mut Transaction, port: &mut Port, input: &Input) -> Result<()> {
 }
 
 fn apply(tx: &Transaction, port: &mut Port, input: &Input) -> Result<()> {
-    if let Some(&enabled) = input.get(ENABLED).filter(|&&enabled| enabled != port.security.enabled) {
-        tx.caller().require_control(tx.get(port.network)?, "set port_security_enabled on its ports")?;
+    if let Some(&enabled) = input.get(ENABLED) {
         port.security.enabled = enabled;
     }
     set_groups(tx, port, input)
@@ -94,6 +94,9 @@ fn set_groups(tx: &Transaction, port: &mut Port, input: &Input) -> Result<()> {
     if groups.windows(2).any(|pair| pair[0].stateful != pair[1].stateful) {
         let message = "A port's security groups must be all stateful or all stateless.";
         return Err(ApiError::conflict("SecurityGroupConflict", message));
+    }
+    if groups.len() > MAX_STATELESS_GROUPS && !groups[0].stateful {
+        return Err(over_limit(format_args!("{MAX_STATELESS_GROUPS} stateless security groups on a port")));
     }
     security.groups = wanted.iter().copied().collect();
     Ok(())

@@ -19,6 +19,8 @@ type Attribute = resource::Attribute<SecurityRule>;
 const MAX_RULES: usize = 1_000;
 /// Each one costs a packet a lookup, and a switch allows a packet only so many.
 const MAX_REMOTE_GROUPS: usize = 50;
+/// No recirculation renews the lookups that a flood may spend on stateless groups.
+const MAX_STATELESS_REMOTE_GROUPS: usize = 10;
 
 const GROUP: Field<Id<SecurityGroup>> = Field::new("security_group_id", parse_group);
 const DIRECTION: Field<Direction> = Field::new("direction", parse::choice);
@@ -118,10 +120,7 @@ pub(super) fn register(registry: &mut Registry) {
             })
             .searchable(Scalar::Bool),
         ])
-        // An admin's rule in a project's group is no secret from that project.
-        .shared_with(|rule, model, project| {
-            model.get(rule.group).is_some_and(|group| group.meta.project_id == project)
-        })
+        .within(|rule| rule.group)
         .before_create(|tx, rule, input| create(tx, rule, input))
         .created(|tx, rule| tx.touch(rule.group))
         .deleted(|tx, rule| tx.touch(rule.group));
@@ -159,7 +158,6 @@ fn create(tx: &Transaction, rule: &mut SecurityRule, input: &Input) -> Result<()
         Remote::Group(group) => tx.find(group).map(drop)?,
         Remote::AddressGroup(group) => tx.find(group).map(drop)?,
     }
-    tx.caller().require_control(tx.find(rule.group)?, "add rules to it")?;
     check_against_siblings(tx.model(), rule)
 }
 
@@ -186,12 +184,19 @@ fn check_against_siblings(model: &Model, rule: &SecurityRule) -> Result<()> {
     if siblings.len() >= MAX_RULES {
         return Err(over_limit(format_args!("{MAX_RULES} rules in a security group")));
     }
-    let remotes = siblings.into_iter().chain([rule]).map(|rule| rule.remote);
-    if remotes.filter(|remote| remote.members().is_some()).collect::<BTreeSet<_>>().len() > MAX_REMOTE_GROUPS
-    {
-        return Err(over_limit(format_args!(
-            "{MAX_REMOTE_GROUPS} remote groups in a security group's rules"
-        )));
+    let stateful = model.get(rule.group).is_none_or(|group| group.stateful);
+    check_remote_count(siblings.into_iter().chain([rule]), stateful)
+}
+
+pub(super) fn check_remote_count<'a>(
+    rules: impl Iterator<Item = &'a SecurityRule>,
+    stateful: bool,
+) -> Result<()> {
+    let (limit, kind) =
+        if stateful { (MAX_REMOTE_GROUPS, "stateful") } else { (MAX_STATELESS_REMOTE_GROUPS, "stateless") };
+    let remotes = rules.map(|rule| rule.remote).filter(|remote| remote.members().is_some());
+    if remotes.collect::<BTreeSet<_>>().len() > limit {
+        return Err(over_limit(format_args!("{limit} remote groups in a {kind} group's rules")));
     }
     Ok(())
 }

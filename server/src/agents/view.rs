@@ -1,0 +1,152 @@
+//! `/v2.0/agents`: each node, as the several agents that Neutron would run on it.
+
+use std::sync::Arc;
+
+use deuteron_topology::{Id, Link, Meta, Model, Node, Record, standard_record};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::presence::{Presence, Sighting};
+use crate::ApiError;
+use crate::plugins::ml2::ADMIN_STATE_UP;
+use crate::resource::{self, Input, Names, Registry, Result, Scalar, Transaction, Value};
+
+type Attribute = resource::Attribute<Agent>;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Agent {
+    pub id: Id<Agent>,
+    pub meta: Meta,
+    pub node: Id<Node>,
+    pub duty: Duty,
+    pub admin_state_up: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Duty {
+    /// Stands for the node as a whole.
+    Switch,
+    /// Only a node that offers to be a gateway has it.
+    Routing,
+    Dhcp,
+    Metadata,
+}
+
+impl Duty {
+    fn agent_type(self) -> &'static str {
+        match self {
+            Self::Switch => "Open vSwitch agent",
+            Self::Routing => "L3 agent",
+            Self::Dhcp => "DHCP agent",
+            Self::Metadata => "Metadata agent",
+        }
+    }
+}
+
+impl Agent {
+    pub fn id_of(node: Id<Node>, duty: Duty) -> Id<Self> {
+        match duty {
+            Duty::Switch => Id::new(node.uuid()),
+            _ => Id::derived(duty.agent_type(), &node.to_string()),
+        }
+    }
+}
+
+impl Record for Agent {
+    standard_record!(132, "agent");
+
+    fn links(&self) -> Vec<Link> {
+        vec![self.node.into()]
+    }
+}
+
+pub(crate) fn register(registry: &mut Registry, presence: &Arc<Presence>) {
+    let constant = |name, text: Option<&'static str>| {
+        Attribute::derived(name, move |_, _| text.into()).searchable(Scalar::Text)
+    };
+    let sighted = |name, show: fn(&Agent, Option<Sighting>) -> Value<'static>| {
+        let presence = presence.clone();
+        Attribute::derived(name, move |agent, _| show(agent, presence.sighting(agent.node)))
+    };
+    let on_delete = presence.clone();
+    registry.declare_internal::<Node>().deleted(move |tx, node| {
+        let (presence, node) = (on_delete.clone(), node.id);
+        tx.after_commit(move || presence.forget(node));
+        let agents: Vec<_> = tx.model().referrers::<Agent>(node).map(|agent| agent.id).collect();
+        agents.into_iter().try_for_each(|agent| tx.delete(agent))
+    });
+    registry
+        .extension("agent", "Each node appears as the agents that Neutron would run on it.")
+        .declare(Names { path: "agents", singular: "agent", plural: "agents", not_found: "AgentNotFound" })
+        .with_description()
+        .attributes([
+            Attribute::derived("agent_type", |agent, _| agent.duty.agent_type().into())
+                .searchable(Scalar::Text),
+            constant("binary", Some("deuteron-agent")),
+            constant("topic", Some("N/A")),
+            constant("availability_zone", None),
+            Attribute::derived("host", |agent, model| model.get(agent.node).map(Node::host).into())
+                .searchable(Scalar::Text)
+                .indexed(|host| Some(Node::id_of(host).into())),
+            Attribute::stored(ADMIN_STATE_UP, |agent, up| agent.admin_state_up = up)
+                .shown(|agent, _| agent.admin_state_up.into())
+                .searchable(Scalar::Bool),
+            Attribute::derived("created_at", |agent, _| agent_time(agent.meta.created_at)),
+            Attribute::derived("configurations", configurations),
+            sighted("alive", |_, seen| seen.is_some_and(|seen| seen.is_connected).into())
+                .searchable(Scalar::Bool),
+            sighted("started_at", |agent, seen| {
+                agent_time(seen.map_or(agent.meta.created_at, |seen| seen.since))
+            }),
+            sighted("heartbeat_timestamp", |agent, seen| {
+                agent_time(seen.map_or(agent.meta.created_at, |seen| seen.last))
+            }),
+        ])
+        .updated(|tx, _, agent| match agent.duty {
+            Duty::Switch => tx.change(agent.node, |node| node.admin_state_up = agent.admin_state_up),
+            Duty::Dhcp | Duty::Metadata if !agent.admin_state_up => Err(ApiError::bad_request(
+                "BadRequest",
+                "Each node serves DHCP and metadata to its own guests, and that cannot be disabled.",
+            )),
+            _ => Ok(()),
+        })
+        .deleted(|tx, agent| if agent.duty == Duty::Switch { tx.delete(agent.node) } else { Ok(()) });
+}
+
+/// Gives a node that has reported the agents that it should have, including any that were deleted.
+pub(super) fn provide(tx: &mut Transaction, node: Id<Node>) -> Result<()> {
+    let is_gateway = tx.get(node)?.facts.gateway;
+    for duty in [Duty::Switch, Duty::Routing, Duty::Dhcp, Duty::Metadata] {
+        let id = Agent::id_of(node, duty);
+        match (tx.model().get(id).is_some(), is_gateway || duty != Duty::Routing) {
+            (false, true) => {
+                let agent = Agent { id, meta: Meta::default(), node, duty, admin_state_up: true };
+                tx.insert(agent, &Input::default())?;
+            }
+            (true, false) => tx.delete(id)?,
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+/// Neutron writes the times of agents differently from all others.
+fn agent_time(time: Timestamp) -> Value<'static> {
+    time.strftime("%F %T").to_string().into()
+}
+
+fn configurations<'a>(agent: &'a Agent, model: &'a Model) -> Value<'a> {
+    Value::json(&match (agent.duty, model.get(agent.node)) {
+        (Duty::Switch, Some(Node { facts, .. })) => json!({
+            "tunneling_ip": facts.local_ip,
+            "tunnel_types": facts.tunnel_types,
+            "bridge_mappings": facts.bridge_mappings,
+            "integration_bridge": facts.integration_bridge,
+            "datapath_type": facts.datapath,
+            "gateway": facts.gateway,
+        }),
+        (Duty::Routing, _) => json!({"agent_mode": "dvr_snat"}),
+        _ => json!({}),
+    })
+}

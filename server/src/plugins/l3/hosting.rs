@@ -1,0 +1,136 @@
+//! The routers of an L3 agent and the L3 agents of a router, and an admin's say in them.
+
+use std::collections::BTreeSet;
+
+use axum::http::{Method, StatusCode};
+use deuteron_topology::{Id, Kind, KindInfo, Link, Model, Node, Record, Router};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::scheduler::{can_route, can_serve};
+use crate::ApiError;
+use crate::agents::{Agent, Duty};
+use crate::resource::parse::{self, Object};
+use crate::resource::{Registry, Reply, Request, Result, Step, Transaction};
+
+/// The nodes that an admin has put a router on, or taken it off.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Choice {
+    router: Id<Router>,
+    pub wanted: BTreeSet<Id<Node>>,
+    pub barred: BTreeSet<Id<Node>>,
+}
+
+impl Choice {
+    pub fn of(model: &Model, router: Id<Router>) -> Self {
+        let stored = model.get(Id::<Self>::new(router.uuid())).cloned();
+        stored.unwrap_or(Self { router, wanted: BTreeSet::new(), barred: BTreeSet::new() })
+    }
+}
+
+impl Record for Choice {
+    const KIND: Kind = &KindInfo::of::<Self>(133, "gateway_choice");
+
+    fn id(&self) -> Id<Self> {
+        Id::new(self.router.uuid())
+    }
+
+    fn links(&self) -> Vec<Link> {
+        self.wanted.iter().map(|&node| node.into()).collect()
+    }
+}
+
+pub(super) fn register(registry: &mut Registry, limit: usize) {
+    registry
+        .extension("l3_agent_scheduler", "Admins see and choose the gateway nodes of routers.")
+        .route(Method::GET, "routers/*/l3-agents", list_agents)
+        .route(Method::GET, "agents/*/l3-routers", list_routers)
+        .route(Method::POST, "agents/*/l3-routers", move |request, named, model| {
+            add(request, named, model, limit)
+        })
+        .route(Method::DELETE, "agents/*/l3-routers/*", remove)
+        .extend::<Router>()
+        .deleted(|tx, router| {
+            tx.remove(Id::<Choice>::new(router.id.uuid()));
+            Ok(())
+        });
+}
+
+/// A router with no gateway is on the nodes that were chosen for when it gets one.
+fn hosts(model: &Model, router: &Router) -> Vec<Id<Node>> {
+    match &router.gateway {
+        Some(gateway) => gateway.nodes.iter().map(|placement| placement.node).collect(),
+        None => {
+            Choice::of(model, router.id).wanted.into_iter().filter(|&node| can_route(model, node)).collect()
+        }
+    }
+}
+
+fn list_agents(request: &Request, named: &[&str], model: &Model) -> Result<Step> {
+    request.enforce("get_l3-agents", "")?;
+    let hosts = hosts(model, request.record(model, named[0])?).into_iter();
+    request.answer_records(
+        model,
+        hosts.filter_map(|node| model.get(Agent::id_of(node, Duty::Routing))).collect(),
+    )
+}
+
+fn list_routers(request: &Request, named: &[&str], model: &Model) -> Result<Step> {
+    request.enforce("get_l3-routers", "")?;
+    let &Agent { node, duty, .. } = request.record(model, named[0])?;
+    let chosen = model.referrers::<Choice>(node).filter_map(|choice| model.get(choice.router));
+    let routers = model.referrers::<Router>(node).chain(chosen.filter(|router| router.gateway.is_none()));
+    let is_hosted = |router: &&Router| duty == Duty::Routing && hosts(model, router).contains(&node);
+    request.answer_records(model, routers.filter(is_hosted).collect())
+}
+
+fn unfit(agent: Id<Agent>) -> ApiError {
+    let message = format_args!("Agent {agent} is not an enabled L3 agent on the router's external network.");
+    ApiError::not_found("InvalidL3Agent", message)
+}
+
+fn routing_agent(request: &Request, model: &Model, id: &str) -> Result<(Id<Agent>, Id<Node>)> {
+    let agent: &Agent = request.record(model, id)?;
+    if agent.duty == Duty::Routing { Ok((agent.id, agent.node)) } else { Err(unfit(agent.id)) }
+}
+
+fn add(request: &Request, named: &[&str], model: &Model, limit: usize) -> Result<Step> {
+    request.enforce("create_l3-router", "")?;
+    let (agent, node) = routing_agent(request, model, named[0])?;
+    let id: Id<Router> = Object::new(&request.json()?, &["router_id"])?.required("router_id", parse::id)?;
+    Step::write(move |tx| {
+        let (model, router) = (tx.model(), tx.find(id)?);
+        if !can_serve(model, node, router) {
+            return Err(unfit(agent));
+        }
+        let mut choice = Choice::of(model, id);
+        choice.wanted.retain(|&node| can_serve(model, node, router));
+        choice.wanted.insert(node);
+        choice.barred.remove(&node);
+        if choice.wanted.len() > limit {
+            let message =
+                format_args!("The router was already put on {limit} agents. Take it off one first.");
+            return Err(ApiError::conflict("RouterHostedByL3Agent", message));
+        }
+        apply(tx, choice).map(|()| Reply::json(StatusCode::CREATED, &json!({})))
+    })
+}
+
+fn remove(request: &Request, named: &[&str], model: &Model) -> Result<Step> {
+    request.enforce("delete_l3-router", "")?;
+    let (_, node) = routing_agent(request, model, named[0])?;
+    let id = request.record::<Router>(model, named[1])?.id;
+    Step::write(move |tx| {
+        let mut choice = Choice::of(tx.model(), id);
+        choice.wanted.remove(&node);
+        choice.barred.insert(node);
+        apply(tx, choice).map(|()| Reply::empty(StatusCode::NO_CONTENT))
+    })
+}
+
+/// Any update of a router schedules it again.
+fn apply(tx: &mut Transaction, choice: Choice) -> Result<()> {
+    let router = choice.router;
+    tx.put(choice)?;
+    tx.change(router, |_| {})
+}

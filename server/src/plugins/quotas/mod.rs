@@ -1,0 +1,145 @@
+//! How many records of each kind a project may have.
+
+mod api;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use deuteron_topology::{
+    FloatingIp, Id, Kind, KindInfo, Link, Model, Network, Port, Record, Router, SecurityGroup, SecurityRule,
+    Subnet, SubnetPool,
+};
+use serde::{Deserialize, Serialize};
+
+use super::ml2::port::DEVICE_OWNER;
+use crate::plugins::rbac;
+use crate::resource::{Input, Registry, Result};
+use crate::{ApiError, Config, QuotaConfig};
+
+const UNLIMITED: i32 = -1;
+/// The one quota that holds for each router, not for the whole project.
+const ROUTES: &str = "router_route";
+
+/// The limits that an admin has set for one project.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+struct ProjectQuota {
+    project_id: String,
+    limits: BTreeMap<String, i32>,
+}
+
+impl ProjectQuota {
+    fn id_of(project: &str) -> Id<Self> {
+        Id::derived("quota", project)
+    }
+}
+
+impl Record for ProjectQuota {
+    const KIND: Kind = &KindInfo::of::<Self>(130, "quota");
+
+    fn id(&self) -> Id<Self> {
+        Self::id_of(&self.project_id)
+    }
+}
+
+#[derive(Clone)]
+struct Limits(Arc<QuotaConfig>);
+
+impl Limits {
+    fn names(&self) -> impl Iterator<Item = &'static str> {
+        self.0.0.keys().copied()
+    }
+
+    fn of(&self, model: &Model, project: &str, name: &str) -> i32 {
+        let own = model.get(ProjectQuota::id_of(project)).and_then(|quota| quota.limits.get(name));
+        own.or(self.0.0.get(name)).copied().unwrap_or(UNLIMITED)
+    }
+
+    fn allow(&self, model: &Model, project: &str, name: &str, wanted: usize) -> Result<()> {
+        let limit = self.of(model, project, name);
+        if fits(wanted, limit) {
+            return Ok(());
+        }
+        // Clients look for the first sentence.
+        let message = format_args!(
+            "Quota exceeded for resources: ['{name}']. The limit is {limit}, and an admin can raise it."
+        );
+        Err(ApiError::conflict("OverQuota", message))
+    }
+}
+
+fn fits(count: usize, limit: i32) -> bool {
+    usize::try_from(limit).ok().is_none_or(|limit| count <= limit)
+}
+
+/// The name of each quota on a kind of record.
+type Counted = BTreeMap<&'static str, Kind>;
+
+struct Enforcer<'a> {
+    registry: &'a mut Registry,
+    limits: Limits,
+    counted: Counted,
+}
+
+impl Enforcer<'_> {
+    fn count<R: Record>(&mut self, name: &'static str) {
+        self.count_unless::<R>(name, |_, _, _| false);
+    }
+
+    /// An exempt record counts like any other, but is never refused.
+    fn count_unless<R: Record>(&mut self, name: &'static str, is_exempt: fn(&R, &Model, &Input) -> bool) {
+        self.counted.insert(name, R::KIND);
+        let limits = self.limits.clone();
+        self.registry.extend::<R>().before_create(move |tx, record, input| {
+            let model = tx.model();
+            let Some(meta) = record.meta().filter(|_| !is_exempt(record, model, input)) else {
+                return Ok(());
+            };
+            limits.allow(model, &meta.project_id, name, model.owned_by(R::KIND, &meta.project_id) + 1)
+        });
+    }
+
+    fn count_routes(&mut self) {
+        let (on_create, on_update) = (self.limits.clone(), self.limits.clone());
+        self.registry
+            .extend::<Router>()
+            .created(move |tx, new| {
+                on_create.allow(tx.model(), &new.meta.project_id, ROUTES, new.routes.len())
+            })
+            .updated(move |tx, old, new| match new.routes.len() {
+                count if count <= old.routes.len() => Ok(()),
+                count => on_update.allow(tx.model(), &new.meta.project_id, ROUTES, count),
+            });
+    }
+}
+
+pub(super) fn register(registry: &mut Registry, config: &Config) {
+    registry.store::<ProjectQuota>();
+    let limits = Limits(Arc::new(config.quotas.clone()));
+    let mut enforcer = Enforcer { registry, limits, counted: Counted::new() };
+    enforcer.count::<Network>("network");
+    enforcer.count_unless::<rbac::Grant>("rbac_policy", |grant, _, _| grant.is_to_everyone());
+    enforcer.count::<Subnet>("subnet");
+    enforcer.count::<SubnetPool>("subnetpool");
+    // A port whose owner the client did not give was made for a router or a floating IP.
+    enforcer.count_unless::<Port>("port", |port, _, input| {
+        port.role().is_distributed() && !input.has(DEVICE_OWNER)
+    });
+    enforcer.count_unless::<SecurityGroup>("security_group", |group, _, _| group.is_default());
+    enforcer.count_unless::<SecurityRule>("security_group_rule", |rule, model, _| {
+        rule.is_built_in && model.get(rule.group).is_some_and(SecurityGroup::is_default)
+    });
+    if config.l3.enabled {
+        enforcer.count::<Router>("router");
+        enforcer.count::<FloatingIp>("floatingip");
+        enforcer.count_routes();
+    }
+    api::register(enforcer.registry, enforcer.limits, enforcer.counted);
+}
+
+fn used(counted: &Counted, model: &Model, project: &str, name: &str) -> usize {
+    if name == ROUTES {
+        let routers = model.referrers::<Router>(Link::project(project));
+        return routers.map(|router| router.routes.len()).max().unwrap_or(0);
+    }
+    counted.get(name).map_or(0, |kind| model.owned_by(kind, project))
+}
