@@ -58,6 +58,12 @@ delete_subnet:tags: "rule:either_member"
 
 get_subnetpool: "rule:admin_or_reader or rule:shared_subnetpools"
 get_address_scope: "rule:admin_or_reader or rule:shared_address_scopes"
+get_address_group: "rule:admin_or_reader or rule:shared_address_groups"
+get_security_group: "rule:admin_or_reader or rule:shared_security_group"
+
+restrict_wildcard: "rule:admin_only or not field:rbac_policy:target_tenant=*"
+create_rbac_policy:target_tenant: "rule:restrict_wildcard"
+update_rbac_policy:target_tenant: "rule:restrict_wildcard"
 
 get_port: "rule:admin_or_reader or rule:service_api or rule:admin_or_network_reader"
 get_port:binding:host_id: "rule:admin_or_service"

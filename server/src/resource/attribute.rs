@@ -63,6 +63,14 @@ impl<R: Record> Attribute<R> {
         Self::named(name).shown(show)
     }
 
+    /// As [`derived`](Self::derived), for a value that depends on the project that is looking.
+    pub fn derived_for(
+        name: &'static str,
+        show: impl for<'a> Fn(&'a R, &'a Model, &str) -> Value<'a> + Send + Sync + 'static,
+    ) -> Self {
+        Self::named(name).shown_to(show)
+    }
+
     /// An attribute that clients send, and a callback reads from the [`Input`].
     pub fn input<T: Any + Send>(field: Field<T>) -> Self {
         let parse = move |json: &Json| Ok(Box::new((field.parse)(json)?) as Parsed);

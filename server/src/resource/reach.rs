@@ -33,7 +33,7 @@ pub fn children_of<P: Record>(model: &Model, to: Link) -> Vec<Link> {
 
 impl<R: Record> Resource<R> {
     /// `test` says whether a record is offered to a project that does not own it. Each record that
-    /// is offered to a project must have one of the `links` given for that project.
+    /// is offered to a project must have, or be named by, one of the `links` given for that project.
     pub fn shared_with(&mut self, test: fn(&R, &Model, &str) -> bool, links: LinksFor) -> &mut Self {
         self.sharing = Some(Sharing { test, links });
         self
@@ -74,14 +74,20 @@ impl<R: Record> Resource<R> {
     }
 }
 
-/// The ids from `first` on of the records with any of the links: ascending, each once, and lazily.
+/// The ids from `first` on of the records that have or are any of the links: ascending, and each once.
 pub(super) fn linked<R: Record>(
     model: &Model,
     links: Vec<Link>,
     first: Id<R>,
 ) -> impl Iterator<Item = Id<R>> {
-    let mut runs: Vec<_> =
-        BTreeSet::from_iter(links).into_iter().map(|link| model.referrer_ids_from(link, first)).collect();
+    let links = BTreeSet::from_iter(links);
+    let named: Vec<_> = links
+        .iter()
+        .map(|link| Id::new(link.0))
+        .filter(|&id| id >= first && model.get(id).is_some())
+        .collect();
+    let mut runs: Vec<Box<dyn Iterator<Item = Id<R>>>> = vec![Box::new(named.into_iter())];
+    runs.extend(links.into_iter().map(|link| Box::new(model.referrer_ids_from(link, first)) as _));
     let heads = runs.iter_mut().enumerate().filter_map(|(run, ids)| Some(Reverse((ids.next()?, run))));
     let (mut heads, mut last) = (heads.collect::<BinaryHeap<_>>(), None);
     let merged = std::iter::from_fn(move || {

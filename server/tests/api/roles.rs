@@ -14,7 +14,7 @@ const ROLES: [&str; 6] = ["admin", "manager", "member", "reader", "service", "st
 type Marks = &'static str;
 
 /// A collection's kind, then its marks for reading, creating, updating and deleting.
-const COLLECTIONS: [(&str, [Marks; 4]); 11] = [
+const COLLECTIONS: [(&str, [Marks; 4]); 12] = [
     ("network", ["yyyyy?", "yyy---", "yyy--?", "yyy--?"]),
     ("subnet", ["yyyyy?", "yyy---", "yyy--?", "yyy--?"]),
     ("port", ["yyyyy?", "yyy-y-", "yyy-y?", "yyy-y?"]),
@@ -25,6 +25,7 @@ const COLLECTIONS: [(&str, [Marks; 4]); 11] = [
     ("security_group", PRIVATE),
     ("security_group_rule", PRIVATE),
     ("address_group", PRIVATE),
+    ("rbac_policy", PRIVATE),
     ("agent", ["y?????", "yyyyyy", "y?????", "y?????"]),
 ];
 const PRIVATE: [Marks; 4] = ["yyyy??", "yyy---", "yyy-??", "yyy-??"];
@@ -117,6 +118,9 @@ async fn every_route_as_each_role_and_as_a_stranger() {
             "address_scope" => json!({"ip_version": 4}),
             "floatingip" => json!({"floating_network_id": outside["id"]}),
             "security_group_rule" => json!({"security_group_id": group["id"], "direction": "ingress"}),
+            "rbac_policy" => {
+                json!({"object_type": "network", "object_id": id(&network), "action": "access_as_shared", "target_tenant": "q"})
+            }
             _ => json!({}),
         };
         new["project_id"] = "p".into();

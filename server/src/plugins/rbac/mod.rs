@@ -1,0 +1,239 @@
+//! `rbac-policies`: grants that open one record to one project, or to all.
+//!
+//! A record's own `shared` flag mirrors its grant to all, and `router:external` mirrors having any
+//! external grant. Changing either side changes the other in the same write.
+
+mod kinds;
+
+use deuteron_topology::{
+    AddressGroup, AddressScope, Id, Link, Meta, Model, Network, Record, SecurityGroup, SubnetPool,
+    standard_record,
+};
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use crate::ApiError;
+use crate::resource::{self, Field, Input, Names, Registry, Result, Scalar, Transaction, Value, parse};
+use kinds::Shareable;
+
+type Attribute = resource::Attribute<Grant>;
+
+const EVERYONE: &str = "*";
+const OBJECT_TYPE: Field<ObjectType> = Field::new("object_type", parse::choice);
+const OBJECT_ID: Field<Uuid> = Field::new("object_id", parse::id);
+const ACTION: Field<Access> = Field::new("action", parse::choice);
+const TARGET: Field<String> = Field::new("target_tenant", |json| {
+    let project = Some(parse::text(json)?).filter(|project| !project.is_empty());
+    project.ok_or_else(|| ApiError::malformed("expected a project's id, or * for all."))
+});
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ObjectType {
+    Network,
+    SecurityGroup,
+    AddressGroup,
+    AddressScope,
+    Subnetpool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Access {
+    #[serde(rename = "access_as_shared")]
+    Shared,
+    #[serde(rename = "access_as_external")]
+    External,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Grant {
+    id: Id<Grant>,
+    meta: Meta,
+    object_type: ObjectType,
+    object: Uuid,
+    access: Access,
+    target: String,
+}
+
+impl Record for Grant {
+    standard_record!(140, "rbac_policy");
+
+    fn links(&self) -> Vec<Link> {
+        vec![Link(self.object), Self::to(&self.target)]
+    }
+}
+
+impl Grant {
+    fn to(target: &str) -> Link {
+        Id::<()>::derived("rbac target", target).into()
+    }
+
+    pub fn is_to_everyone(&self) -> bool {
+        self.target == EVERYONE
+    }
+
+    fn covers(&self, project: &str) -> bool {
+        self.is_to_everyone() || self.target == project
+    }
+}
+
+fn grants(model: &Model, object: Uuid, access: Access) -> impl Iterator<Item = &Grant> {
+    model.referrers::<Grant>(Link(object)).filter(move |grant| grant.access == access)
+}
+
+pub fn is_shared<R: Shareable>(record: &R, model: &Model, project: &str) -> bool {
+    // The flag is ahead of the grant to all while a write changes both.
+    let applies = |grant: &Grant| {
+        grant.target == project || record.flag(Access::Shared).is_none() && grant.is_to_everyone()
+    };
+    record.flag(Access::Shared) == Some(true)
+        || grants(model, record.id().uuid(), Access::Shared).any(applies)
+}
+
+pub fn show_shared<'a, R: Shareable>(record: &'a R, model: &'a Model, project: &str) -> Value<'a> {
+    is_shared(record, model, project).into()
+}
+
+/// Whether the project may see the network, as a shared one or as an external one.
+pub fn is_offered(network: &Network, model: &Model, project: &str) -> bool {
+    // An external network from before there were grants is open to all.
+    let mut external = grants(model, network.id.uuid(), Access::External).peekable();
+    is_shared(network, model, project)
+        || network.external && (external.peek().is_none() || external.any(|grant| grant.covers(project)))
+}
+
+/// Every record that is open to the project has one of these links, or is named by one.
+pub fn offers(model: &Model, project: &str) -> Vec<Link> {
+    let grants =
+        [project, EVERYONE].into_iter().flat_map(|target| model.referrers::<Grant>(Grant::to(target)));
+    grants.map(|grant| Link(grant.object)).chain([Link::EVERYONE]).collect()
+}
+
+pub(super) fn register(registry: &mut Registry) {
+    let fixed = [
+        Attribute::stored(OBJECT_TYPE, |grant, kind| grant.object_type = kind)
+            .shown(|grant, _| Value::name(&grant.object_type))
+            .searchable(Scalar::Text),
+        Attribute::stored(OBJECT_ID, |grant, id| grant.object = id)
+            .shown(|grant, _| Value::Id(grant.object))
+            .reference(),
+        Attribute::stored(ACTION, |grant, access| grant.access = access)
+            .shown(|grant, _| Value::name(&grant.access))
+            .searchable(Scalar::Text),
+    ];
+    registry
+        .extension("rbac-policies", "A network can be opened to single projects, as shared or as external.")
+        .extension("rbac-security-groups", "A security group can be shared.")
+        .extension("rbac-address-group", "An address group can be shared.")
+        .extension("rbac-address-scope", "An address scope can be shared with single projects.")
+        .extension("rbac-subnetpool", "A subnet pool can be shared with single projects.")
+        .declare(Names {
+            path: "rbac-policies",
+            singular: "rbac_policy",
+            plural: "rbac_policies",
+            not_found: "RbacPolicyNotFound",
+        })
+        .created_from(|_, meta| Ok(to_everyone(meta, ObjectType::Network, Uuid::nil(), Access::Shared)))
+        .with_project_and_history()
+        .attributes(fixed.map(|attribute| attribute.create_only().required()))
+        .attributes([Attribute::stored(TARGET, |grant, target| grant.target = target)
+            .shown(|grant, _| (&grant.target).into())
+            .required()
+            .searchable(Scalar::Text)]);
+    share::<Network>(registry);
+    share::<SecurityGroup>(registry);
+    share::<AddressGroup>(registry);
+    share::<AddressScope>(registry);
+    share::<SubnetPool>(registry);
+}
+
+fn to_everyone(meta: Meta, object_type: ObjectType, object: Uuid, access: Access) -> Grant {
+    Grant { id: Id::random(), meta, object_type, object, access, target: EVERYONE.into() }
+}
+
+fn share<R: Shareable>(registry: &mut Registry) {
+    let is_ours = |grant: &Grant| grant.object_type == R::TYPE;
+    registry
+        .extend::<Grant>()
+        .before_create(move |tx, grant, _| if is_ours(grant) { check_new::<R>(tx, grant) } else { Ok(()) })
+        .before_update(
+            move |tx, _, grant, _| if is_ours(grant) { check_unique(tx.model(), grant) } else { Ok(()) },
+        )
+        .created(move |tx, grant| if is_ours(grant) { follow_grants::<R>(tx, grant) } else { Ok(()) })
+        .updated(move |tx, old, _| if is_ours(old) { withdraw::<R>(tx, old) } else { Ok(()) })
+        .deleted(move |tx, grant| if is_ours(grant) { withdraw::<R>(tx, grant) } else { Ok(()) });
+    registry
+        .extend::<R>()
+        .created(|tx, record| follow_flags(tx, None, record))
+        .updated(|tx, old, new| follow_flags(tx, Some(old), new))
+        .deleted(|tx, record| {
+            let left: Vec<_> = tx.model().referrers::<Grant>(record.id()).map(|grant| grant.id).collect();
+            left.into_iter().for_each(|grant| tx.remove(grant));
+            Ok(())
+        });
+}
+
+fn check_new<R: Shareable>(tx: &Transaction, grant: &Grant) -> Result<()> {
+    let record = tx.find::<R>(Id::new(grant.object))?;
+    if !tx.caller().controls(record) {
+        return Err(ApiError::invalid("Only the project that owns a record may share it."));
+    }
+    if grant.access == Access::External && record.flag(Access::External).is_none() {
+        return Err(ApiError::invalid("Only a network takes access_as_external."));
+    }
+    check_unique(tx.model(), grant)
+}
+
+fn check_unique(model: &Model, grant: &Grant) -> Result<()> {
+    let is_twin = |other: &Grant| other.id != grant.id && other.target == grant.target;
+    if grants(model, grant.object, grant.access).any(is_twin) {
+        return Err(ApiError::conflict("DuplicateRbacPolicy", "An RBAC policy with these values exists."));
+    }
+    Ok(())
+}
+
+/// `grant` is gone, or names another project now.
+fn withdraw<R: Shareable>(tx: &mut Transaction, grant: &Grant) -> Result<()> {
+    let (model, record) = (tx.model(), tx.get::<R>(Id::new(grant.object))?);
+    let is_cut_off = |user: &&Meta| {
+        let project = &user.project_id;
+        grant.covers(project)
+            && record.meta().is_some_and(|owner| owner.project_id != *project)
+            && !grants(model, grant.object, grant.access).any(|other| other.covers(project))
+    };
+    if record.users(model, grant.access).iter().any(is_cut_off) {
+        let message = format_args!("Other projects still use {} through this policy.", grant.object);
+        return Err(ApiError::conflict("RbacPolicyInUse", message));
+    }
+    follow_grants::<R>(tx, grant)
+}
+
+/// The grants that a flag stands for.
+fn behind_flag(model: &Model, object: Uuid, access: Access) -> Vec<Id<Grant>> {
+    let counted =
+        grants(model, object, access).filter(|grant| access == Access::External || grant.is_to_everyone());
+    counted.map(|grant| grant.id).collect()
+}
+
+fn follow_grants<R: Shareable>(tx: &mut Transaction, &Grant { object, access, .. }: &Grant) -> Result<()> {
+    let is_set = !behind_flag(tx.model(), object, access).is_empty();
+    tx.change::<R>(Id::new(object), |record| record.set_flag(access, is_set))
+}
+
+fn follow_flags<R: Shareable>(tx: &mut Transaction, old: Option<&R>, new: &R) -> Result<()> {
+    let object = new.id().uuid();
+    for access in [Access::Shared, Access::External] {
+        let (was_set, held) = (old.and_then(|old| old.flag(access)), behind_flag(tx.model(), object, access));
+        match new.flag(access).filter(|&is_set| Some(is_set) != was_set) {
+            Some(true) if held.is_empty() => {
+                let project_id = new.meta().map(|meta| meta.project_id.clone()).unwrap_or_default();
+                let grant = to_everyone(Meta { project_id, ..Meta::default() }, R::TYPE, object, access);
+                tx.as_admin(|tx| tx.insert(grant, &Input::default()))?;
+            }
+            // The record's own plugin has checked that nobody depends on them.
+            Some(false) => held.into_iter().for_each(|grant| tx.remove(grant)),
+            _ => {}
+        }
+    }
+    Ok(())
+}
