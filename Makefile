@@ -4,7 +4,7 @@ TARGET := $(or $(CARGO_TARGET_DIR),target)
 # Cargo builds as the user, and runs what it built as root.
 AS_ROOT := --config 'target."cfg(unix)".runner=["$(CURDIR)/scripts/as-root"]'
 # Left out of `test` and `test-kernel`, unless FILTER names it.
-SLOW := crowded_node::
+SLOW := real_keystone:: crowded_node::
 
 .PHONY: help demo test test-kernel test-full bench lint
 .NOTPARALLEL:
@@ -26,14 +26,15 @@ test:
 	@scripts/install-packages lab test
 	@scripts/install-openstack-client
 	cargo build --workspace
-	cargo test --workspace --no-fail-fast $(AS_ROOT) -- $(or $(FILTER),--skip $(SLOW))
+	cargo test --workspace --no-fail-fast $(AS_ROOT) -- $(or $(FILTER),$(SLOW:%=--skip %))
 
 test-kernel:
 	@scripts/install-packages lab
-	scripts/kernel-vm $(or $(FILTER),--skip $(SLOW))
+	scripts/kernel-vm $(or $(FILTER),$(SLOW:%=--skip %))
 
 test-full: lint test test-kernel bench
-	$(MAKE) test FILTER=$(SLOW)
+	@scripts/keystone install
+	$(MAKE) test FILTER='$(SLOW)'
 
 bench:
 	@scripts/install-packages lab

@@ -47,10 +47,7 @@ impl Server {
     }
 
     /// As [`open`](Self::open), with one more plugin after the built-in ones.
-    pub async fn open_with(
-        config: Config,
-        plugin: impl FnOnce(&mut Registry),
-    ) -> Result<Self, StartError> {
+    pub async fn open_with(config: Config, plugin: impl FnOnce(&mut Registry)) -> Result<Self, StartError> {
         let presence = Arc::<Presence>::default();
         let mut registry = Registry::new();
         agents::register(&mut registry, &presence);
@@ -60,7 +57,12 @@ impl Server {
         let gate = Arc::new(Gate { identity: Identity::new(config.keystone.clone())?, policy });
 
         let store = Store::open(&config.database, registry.kinds()).await?;
-        Ok(Self { gate, config: Arc::new(config), cloud: Cloud { store, registry: Arc::new(registry) }, presence })
+        Ok(Self {
+            gate,
+            config: Arc::new(config),
+            cloud: Cloud { store, registry: Arc::new(registry) },
+            presence,
+        })
     }
 
     pub fn feed(&self) -> Feed {

@@ -19,6 +19,7 @@ mod openflow_port;
 mod openstack_client;
 mod port_security;
 mod port_status;
+mod real_keystone;
 mod reconciliation;
 mod restarts;
 mod routing;

@@ -130,6 +130,10 @@ pub struct AddressScope {
 
 impl Record for AddressScope {
     standard_record!(11, "address_scope");
+
+    fn links(&self) -> Vec<Link> {
+        self.shared.then_some(Link::EVERYONE).into_iter().collect()
+    }
 }
 
 /// Where an address was last heard from, when no port says for certain: an outside host, or

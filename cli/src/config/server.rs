@@ -333,7 +333,10 @@ mod tests {
     fn quotas_have_neutrons_keys() {
         let text = "[DEFAULT]\nmax_routes = 4\n[QUOTAS]\nquota_port = -7\ndefault_quota = 3";
         let QuotaConfig(limits) = quotas(&config(text)).unwrap();
-        assert_eq!(["port", "subnetpool", "network", "router_route"].map(|name| limits[name]), [-1, 3, 100, 4]);
+        assert_eq!(
+            ["port", "subnetpool", "network", "router_route"].map(|name| limits[name]),
+            [-1, 3, 100, 4]
+        );
     }
 
     #[test]

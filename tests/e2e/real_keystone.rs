@@ -1,0 +1,124 @@
+//! The server and the operator commands with a real Keystone, on loopback.
+
+use std::fs::{self, File};
+use std::path::Path;
+use std::process::{Child, Command};
+
+use deuteron_tests::{FreePort, Outcome, Value, deuteron, json, run, wait_until};
+use reqwest::blocking::Client;
+use tempfile::TempDir;
+
+struct Keystone {
+    folder: TempDir,
+    port: FreePort,
+}
+
+impl Keystone {
+    fn script(&self, action: &str) -> Outcome {
+        let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("../scripts/keystone");
+        run(Command::new(script).arg(action).arg(self.folder.path()).arg(self.port.number.to_string()))
+    }
+}
+
+impl Drop for Keystone {
+    fn drop(&mut self) {
+        drop(self.script("stop"));
+    }
+}
+
+struct Server(Child);
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        drop(self.0.kill());
+        drop(self.0.wait());
+    }
+}
+
+#[test]
+fn tokens_are_validated_and_operator_commands_log_in() {
+    let keystone = Keystone { folder: TempDir::new().unwrap(), port: FreePort::take() };
+    keystone.script("start").succeeds();
+    let (folder, port) = (keystone.folder.path(), FreePort::take());
+    let auth_url = format!("http://127.0.0.1:{}/v3", keystone.port.number);
+    let url = format!("http://127.0.0.1:{}", port.number);
+    let settings = format!(
+        "[DEFAULT]\nauth_strategy = keystone\nbind_port = {}\n[keystone_authtoken]\nauth_url = {auth_url}\n\
+         auth_type = password\nusername = neutron\npassword = neutron-secret\nproject_name = service\n\
+         user_domain_name = Default\nproject_domain_name = Default\nhttp_connect_timeout = 120\n",
+        port.number
+    );
+    fs::write(folder.join("neutron.conf"), settings).unwrap();
+    let mut serve = deuteron();
+    serve.args([
+        "serve",
+        "--config-file",
+        "neutron.conf",
+        "--state-dir",
+        ".",
+        "--openflow-listen",
+        "127.0.0.1:0",
+    ]);
+    let log = File::create(folder.join("server.log")).unwrap();
+    serve.current_dir(folder).env("RUST_LOG", "trace").stdout(log.try_clone().unwrap()).stderr(log);
+    let _server = Server(serve.spawn().unwrap());
+    let http = Client::builder().no_proxy().timeout(None).build().unwrap();
+    wait_until("the server answers", || http.get(&url).send().is_ok());
+
+    let tokens = format!("{auth_url}/auth/tokens");
+    let log_in = |user: &str, scope: Value| {
+        let user = json!({"name": user, "password": format!("{user}-secret"), "domain": {"id": "default"}});
+        let auth = json!({"identity": {"methods": ["password"], "password": {"user": user}}, "scope": scope});
+        let answer =
+            http.post(&tokens).json(&json!({"auth": auth})).send().unwrap().error_for_status().unwrap();
+        answer.headers()["x-subject-token"].to_str().unwrap().to_owned()
+    };
+    let project = |name| json!({"project": {"name": name, "domain": {"id": "default"}}});
+    let [member, reader, revoked, unused] =
+        ["member", "reader", "member", "member"].map(|user| log_in(user, project("demo")));
+    let (service, system) =
+        (log_in("neutron", project("service")), log_in("admin", json!({"system": {"all": true}})));
+    let revocation =
+        http.delete(&tokens).header("x-auth-token", &revoked).header("x-subject-token", &revoked);
+    revocation.send().unwrap().error_for_status().unwrap();
+
+    let create = |token: &str, service: Option<&String>| {
+        let mut request = http.post(format!("{url}/v2.0/networks")).header("x-auth-token", token);
+        if let Some(service) = service {
+            request = request.header("x-service-token", service);
+        }
+        request.header("x-roles", "admin").json(&json!({"network": {}})).send().unwrap().status().as_u16()
+    };
+    let statuses = [&*member, &reader, &system, &revoked, "nonsense"].map(|token| create(token, None));
+    assert_eq!(statuses, [201, 403, 403, 401, 401]);
+    assert_eq!([&service, &reader].map(|token| create(&member, Some(token))), [201, 401]);
+
+    let command = |words: &[&str], variables: &[(&str, &str)]| {
+        run(deuteron().args(words).env_clear().env("DEUTERON_URL", &url).envs(variables.iter().copied()))
+    };
+    let admin = |password| {
+        [
+            ("OS_AUTH_URL", &*auth_url),
+            ("OS_USERNAME", "admin"),
+            ("OS_PROJECT_NAME", "admin"),
+            ("OS_PASSWORD", password),
+        ]
+    };
+    let switches = ["ofctl", "switches"];
+    command(&switches, &admin("admin-secret")).succeeds();
+    assert!(
+        command(&["topology", "export", "--format", "json"], &admin("admin-secret"))
+            .succeeds()
+            .contains("network")
+    );
+    command(&switches, &admin("wrong")).complains(&["401", "OS_*"]);
+    command(&switches, &[]).complains(&["OS_AUTH_URL"]);
+    command(&switches, &[("OS_TOKEN", &member)]).complains(&["use_operator_api"]);
+
+    keystone.script("stop").succeeds();
+    assert_eq!([&member, &unused].map(|token| create(token, None)), [201, 503]);
+    let log = fs::read_to_string(folder.join("server.log")).unwrap();
+    assert!(log.contains("cannot validate a token"), "{log}");
+    // Every token of this kind starts alike.
+    assert!(member.starts_with("gAAAA") && !log.contains("gAAAA") && !log.contains("neutron-secret"));
+}
