@@ -1,7 +1,6 @@
 //! The two ways to fail: a request is refused, or the server cannot start.
 
 use std::fmt::Display;
-use std::path::PathBuf;
 
 use axum::Json;
 use axum::http::{HeaderValue, StatusCode, header};
@@ -93,8 +92,8 @@ impl IntoResponse for ApiError {
 
 /// Why the database cannot be opened, read or written.
 #[derive(Debug, thiserror::Error)]
-#[error("database {}: {reason}", path.display())]
+#[error("database {database}: {reason}")]
 pub struct DatabaseError {
-    pub path: PathBuf,
+    pub database: String,
     pub reason: String,
 }

@@ -1,24 +1,29 @@
-//! All of the SQL: versioned rows, the head revision and the log of changes.
+//! Versioned rows, the head revision and the log of changes, over a connection that may break.
 
-use std::error::Error;
-use std::fs::{self, File, TryLockError};
-use std::path::Path;
+use std::collections::BTreeSet;
+use std::fs::File;
 use std::time::Duration;
 
-use sqlx::migrate::{Migration, MigrationType, Migrator};
-use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqliteSynchronous};
-use sqlx::{ConnectOptions, Connection, QueryBuilder, SqlSafeStr, SqliteConnection};
+use tokio::time::{Instant, timeout};
 
-/// The version of the rows' JSON. Raise it when an older server would misread or drop something.
-const FORMAT: i64 = 1;
-const MIGRATIONS: [(&str, &str); 1] = [("records", include_str!("../../migrations/0001_records.sql"))];
+use super::connection::{Columns, Connection, LOCK_WAIT, Statement};
+use super::url::DatabaseUrl;
+use super::{Fallible, claim, schema};
+
 /// How many commits the log of changes keeps, and how often it is cut back to that.
 const LOG_LENGTH: i64 = 10_000;
 const TRIM_EVERY: i64 = 1_000;
-/// Keeps a statement under every database's limit on parameters.
+/// Keep a statement under every database's limits on parameters and on size.
 const ROWS_PER_STATEMENT: usize = 128;
+const BYTES_PER_STATEMENT: usize = 1 << 20;
+/// How long to wait for a database that says nothing: for most statements, and for all the records.
+const ANSWER_WAIT: Duration = Duration::from_secs(15);
+const LOAD_WAIT: Duration = Duration::from_secs(300);
 
-pub(super) type Result<T> = std::result::Result<T, Box<dyn Error + Send + Sync>>;
+/// A record's kind and id.
+pub(super) type RowKey = (String, String);
+/// A record's kind, id and JSON.
+pub(super) type StoredRow = (String, String, String);
 
 pub(super) struct Row {
     pub kind: &'static str,
@@ -27,108 +32,195 @@ pub(super) struct Row {
     pub body: Option<String>,
 }
 
+/// Names one attempt to commit. The token tells it from another's commit of the same revision.
+#[derive(Clone, Copy)]
+pub(super) struct Attempt {
+    pub revision: i64,
+    pub token: i64,
+}
+
 pub(super) struct Database {
-    connection: SqliteConnection,
-    /// Held while the server runs; the kernel releases it however the process ends.
-    _lock: File,
+    url: DatabaseUrl,
+    /// Only [`lock`](Self::lock) reopens it, so no transaction goes on in another session.
+    connection: Option<Connection>,
+    _claim: Option<File>,
 }
 
 impl Database {
-    pub async fn open(path: &Path) -> Result<Self> {
-        if let Some(folder) = path.parent() {
-            fs::create_dir_all(folder)?;
-        }
-        let lock = lock(path)?;
-        let mut connection = SqliteConnectOptions::new()
-            .filename(path)
-            .create_if_missing(true)
-            .journal_mode(SqliteJournalMode::Wal)
-            .synchronous(SqliteSynchronous::Full)
-            .busy_timeout(Duration::from_secs(5))
-            .disable_statement_logging()
-            .connect()
-            .await?;
-        let migrations = MIGRATIONS.iter().zip(1..).map(|(&(name, sql), version)| {
-            Migration::new(version, name.into(), MigrationType::Simple, sql.into_sql_str(), false)
-        });
-        Migrator::with_migrations(migrations.collect()).run_direct(None, &mut connection, false).await?;
-
-        let format: i64 = sqlx::query_scalar("SELECT format FROM head").fetch_one(&mut connection).await?;
-        if format != FORMAT {
-            let reason = format!("it has format {format}, but this version reads format {FORMAT}");
-            return Err(format!("{reason}; run the version of Deuteron that wrote it").into());
-        }
-        Ok(Self { connection, _lock: lock })
+    pub async fn open(url: &DatabaseUrl) -> Fallible<Self> {
+        let claim = if let DatabaseUrl::Sqlite(file) = url { Some(claim::file(file)?) } else { None };
+        let mut connection = connect(url, true).await?;
+        within(LOAD_WAIT, schema::prepare(&mut connection)).await??;
+        Ok(Self { url: url.clone(), connection: Some(connection), _claim: claim })
     }
 
-    pub async fn head(&mut self) -> Result<i64> {
-        Ok(sqlx::query_scalar("SELECT revision FROM head").fetch_one(&mut self.connection).await?)
+    /// The head revision, with no lock.
+    pub async fn head(&mut self) -> Fallible<i64> {
+        self.read_head("SELECT format, revision FROM head").await
     }
 
-    /// The head revision, and the kind, id and body of every record at that revision.
-    pub async fn load(&mut self) -> Result<(i64, Vec<(String, String, String)>)> {
-        let mut sql = self.connection.begin().await?;
-        let head = sqlx::query_scalar("SELECT revision FROM head").fetch_one(&mut *sql).await?;
-        let rows = sqlx::query_as("SELECT kind, id, body FROM records").fetch_all(&mut *sql).await?;
-        sql.commit().await?;
-        Ok((head, rows))
-    }
-
-    /// Stores `rows` durably as `revision`, provided that the head is still the revision before it.
-    pub async fn commit(&mut self, revision: i64, rows: &[Row]) -> Result<()> {
-        let mut sql = self.connection.begin().await?;
-        let advance = sqlx::query("UPDATE head SET revision = ? WHERE revision = ?");
-        if advance.bind(revision).bind(revision - 1).execute(&mut *sql).await?.rows_affected() != 1 {
-            return Err("another program has written to it".into());
-        }
-
-        let (kept, deleted): (Vec<_>, Vec<_>) = rows.iter().partition(|row| row.body.is_some());
-        for chunk in kept.chunks(ROWS_PER_STATEMENT) {
-            let mut upsert = QueryBuilder::new("INSERT INTO records (kind, id, revision, body) ");
-            upsert.push_values(chunk, |mut values, row| {
-                values.push_bind(row.kind).push_bind(&row.id).push_bind(revision).push_bind(&row.body);
-            });
-            upsert.push(" ON CONFLICT (kind, id) DO UPDATE");
-            upsert.push(" SET revision = excluded.revision, body = excluded.body");
-            upsert.build().execute(&mut *sql).await?;
-        }
-        for chunk in deleted.chunks(ROWS_PER_STATEMENT) {
-            let mut delete = QueryBuilder::new("DELETE FROM records WHERE FALSE");
-            for row in chunk {
-                delete
-                    .push(" OR (kind = ")
-                    .push_bind(row.kind)
-                    .push(" AND id = ")
-                    .push_bind(&row.id)
-                    .push(")");
+    /// Begins a transaction that holds the head, and returns its revision. End it with
+    /// [`commit`](Self::commit) or [`release`](Self::release).
+    pub async fn lock(&mut self) -> Fallible<i64> {
+        let sql = match self.url {
+            DatabaseUrl::Sqlite(_) => "BEGIN IMMEDIATE; SELECT format, revision FROM head",
+            _ => "BEGIN; SELECT format, revision FROM head FOR UPDATE",
+        };
+        if self.connection.is_some() {
+            let started = Instant::now();
+            let head = self.read_head(sql).await;
+            if head.is_ok() || started.elapsed() >= LOCK_WAIT {
+                return head;
             }
-            delete.build().execute(&mut *sql).await?;
+            // The connection may have broken while it was idle, which need not fail this write.
+            self.release().await;
         }
-
-        let touched: Vec<_> = rows.iter().map(|row| (row.kind, &row.id)).collect();
-        let log = sqlx::query("INSERT INTO changes (revision, touched) VALUES (?, ?)");
-        log.bind(revision).bind(serde_json::to_string(&touched)?).execute(&mut *sql).await?;
-        if revision % TRIM_EVERY == 0 {
-            let trim = sqlx::query("DELETE FROM changes WHERE revision <= ?");
-            trim.bind(revision - LOG_LENGTH).execute(&mut *sql).await?;
+        if self.connection.is_none() {
+            self.connection = Some(connect(&self.url, false).await?);
         }
-        Ok(sql.commit().await?)
+        self.read_head(sql).await
     }
 
-    pub async fn close(self) -> Result<()> {
-        Ok(self.connection.close().await?)
+    /// Ends any transaction. A connection that cannot is dropped, which has the same effect.
+    pub async fn release(&mut self) {
+        if self.fetch::<()>(Statement::new("ROLLBACK")).await.is_err() {
+            self.connection = None;
+        }
+    }
+
+    pub async fn all_records(&mut self) -> Fallible<Vec<StoredRow>> {
+        self.fetch_within(LOAD_WAIT, Statement::new("SELECT kind, id, body FROM records")).await
+    }
+
+    /// Those of these records that exist.
+    pub async fn records(&mut self, keys: &[RowKey]) -> Fallible<Vec<StoredRow>> {
+        let mut rows = Vec::new();
+        for chunk in keys.chunks(ROWS_PER_STATEMENT) {
+            let select = Statement::new("SELECT kind, id, body FROM records WHERE FALSE");
+            let select = chunk.iter().fold(select, |select, (kind, id)| or_record(select, kind, id));
+            rows.extend(self.fetch(select).await?);
+        }
+        Ok(rows)
+    }
+
+    /// What the commits after `seen` wrote or deleted, unless the log has lost some of them.
+    pub async fn touched(&mut self, seen: i64, head: i64) -> Fallible<Option<Vec<RowKey>>> {
+        let select = Statement::new("SELECT touched FROM changes WHERE revision > ? AND revision <= ?");
+        let log: Vec<(String,)> = self.fetch(select.number(seen).number(head)).await?;
+        if log.len() as i64 != head - seen {
+            return Ok(None);
+        }
+        let mut keys = BTreeSet::new();
+        for (touched,) in log {
+            keys.extend(serde_json::from_str::<Vec<RowKey>>(&touched)?);
+        }
+        Ok(Some(keys.into_iter().collect()))
+    }
+
+    /// Ask with the head locked, as only then has the attempt's transaction surely ended.
+    pub async fn has_landed(&mut self, attempt: Attempt) -> Fallible<bool> {
+        let select = Statement::new("SELECT token FROM changes WHERE revision = ?").number(attempt.revision);
+        Ok(self.fetch::<(i64,)>(select).await? == [(attempt.token,)])
+    }
+
+    /// Stores `rows` durably, and frees the head. After an error they may or may not be stored.
+    pub async fn commit(&mut self, Attempt { revision, token }: Attempt, rows: &[Row]) -> Fallible<()> {
+        let touched = serde_json::to_string(&rows.iter().map(|row| (row.kind, &row.id)).collect::<Vec<_>>())?;
+        let log = Statement::new("INSERT INTO changes (revision, token, touched) VALUES (?, ?, ?)");
+        let mut statements = self.upserts(revision, rows);
+        statements.extend(deletes(rows));
+        statements.push(log.number(revision).number(token).text(&touched));
+        statements.push(Statement::new("UPDATE head SET revision = ?").number(revision));
+        if revision % TRIM_EVERY == 0 {
+            let trim = Statement::new("DELETE FROM changes WHERE revision <= ?");
+            statements.push(trim.number(revision - LOG_LENGTH));
+        }
+        statements.push(Statement::new("COMMIT"));
+        if matches!(self.url, DatabaseUrl::Sqlite(_)) {
+            statements = Statement::joined(statements);
+        }
+        for statement in statements {
+            self.fetch::<()>(statement).await?;
+        }
+        Ok(())
+    }
+
+    pub async fn close(self) -> Fallible<()> {
+        let Some(connection) = self.connection else { return Ok(()) };
+        Ok(within(ANSWER_WAIT, connection.close()).await??)
+    }
+
+    fn upserts<'a>(&self, revision: i64, rows: &'a [Row]) -> Vec<Statement<'a>> {
+        let replace = match self.url {
+            DatabaseUrl::MariaDb(_) => {
+                " ON DUPLICATE KEY UPDATE revision = VALUES(revision), body = VALUES(body)"
+            }
+            _ => " ON CONFLICT (kind, id) DO UPDATE SET revision = excluded.revision, body = excluded.body",
+        };
+        let mut kept = rows.iter().filter_map(|row| Some((row, row.body.as_deref()?))).peekable();
+        let mut statements = Vec::new();
+        while kept.peek().is_some() {
+            let mut insert = Statement::new("INSERT INTO records (kind, id, revision, body) VALUES ");
+            let mut bytes = 0;
+            for (index, (row, body)) in kept.by_ref().take(ROWS_PER_STATEMENT).enumerate() {
+                insert = insert.sql(if index == 0 { "(?, ?, ?, ?)" } else { ", (?, ?, ?, ?)" });
+                insert = insert.text(row.kind).text(&row.id).number(revision).text(body);
+                bytes += body.len();
+                if bytes > BYTES_PER_STATEMENT {
+                    break;
+                }
+            }
+            statements.push(insert.sql(replace));
+        }
+        statements
+    }
+
+    async fn read_head(&mut self, sql: &'static str) -> Fallible<i64> {
+        let [(format, revision)] = self.fetch::<(i64, i64)>(Statement::new(sql)).await?[..] else {
+            return Err("its table head does not have exactly one row; restore it from a backup".into());
+        };
+        schema::check_format(format)?;
+        Ok(revision)
+    }
+
+    async fn fetch<T: Columns>(&mut self, statement: Statement<'_>) -> Fallible<Vec<T>> {
+        self.fetch_within(ANSWER_WAIT, statement).await
+    }
+
+    async fn fetch_within<T: Columns>(
+        &mut self,
+        wait: Duration,
+        statement: Statement<'_>,
+    ) -> Fallible<Vec<T>> {
+        let connection = self.connection.as_mut().ok_or("the connection is lost")?;
+        let answer = within(wait, connection.fetch(statement)).await;
+        // Unless the database itself spoke, the state of the session is unknown.
+        if !matches!(answer, Ok(Ok(_) | Err(sqlx::Error::Database(_)))) {
+            self.connection = None;
+        }
+        Ok(answer??)
     }
 }
 
-/// Locks a file beside the database: closing a second handle on the database would drop SQLite's locks.
-fn lock(database: &Path) -> Result<File> {
-    let database = fs::canonicalize(database).unwrap_or_else(|_| database.to_owned());
-    let file = File::create(database.with_added_extension("lock"))?;
-    match file.try_lock() {
-        Ok(()) => Ok(file),
-        Err(TryLockError::WouldBlock) => {
-            Err("another server is using it; stop that one, or give this one its own --state-dir".into())
-        }
-        Err(TryLockError::Error(error)) => Err(error.into()),
-    }
+async fn connect(url: &DatabaseUrl, create: bool) -> Fallible<Connection> {
+    let mut connection = within(url.connect_timeout(), Connection::open(url, create)).await??;
+    within(ANSWER_WAIT, claim::session(&mut connection)).await??;
+    Ok(connection)
+}
+
+async fn within<T>(wait: Duration, work: impl Future<Output = T>) -> Fallible<T> {
+    timeout(wait, work).await.map_err(|_| format!("it did not answer within {} s", wait.as_secs()).into())
+}
+
+fn deletes(rows: &[Row]) -> Vec<Statement<'_>> {
+    let deleted: Vec<_> = rows.iter().filter(|row| row.body.is_none()).collect();
+    let chunks = deleted.chunks(ROWS_PER_STATEMENT).map(|chunk| {
+        let delete = Statement::new("DELETE FROM records WHERE FALSE");
+        chunk.iter().fold(delete, |delete, &row| or_record(delete, row.kind, &row.id))
+    });
+    chunks.collect()
+}
+
+fn or_record<'a>(statement: Statement<'a>, kind: &'a str, id: &'a str) -> Statement<'a> {
+    statement.sql(" OR (kind = ? AND id = ?)").text(kind).text(id)
 }

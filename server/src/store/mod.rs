@@ -3,26 +3,34 @@
 //! Readers take a snapshot and never wait. Writes queue for a single writer, and nothing that they
 //! did is visible, to readers or to their own callers, until it is on disk.
 
+mod claim;
+mod connection;
 mod database;
+mod replica;
+mod schema;
+mod url;
 mod writer;
-
-use std::path::Path;
 
 use deuteron_topology::{Kind, Model};
 use tokio::sync::mpsc::error::TrySendError;
 use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::error::{ApiError, DatabaseError, Result};
+use replica::Replica;
+pub use url::DatabaseUrl;
 use writer::{Job, Reply, Writer};
 
 /// Writes beyond this many waiting are refused.
 const QUEUE_LENGTH: usize = 4096;
 
+type Fallible<T> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
+type Effect = Box<dyn FnOnce() + Send>;
+
 /// A private copy of the model for one write to change. It is thrown away if the write fails.
 pub(crate) struct Draft {
     pub model: Model,
     /// Run in the order of the writes, once they are durable and published.
-    pub after_commit: Vec<Box<dyn FnOnce() + Send>>,
+    pub after_commit: Vec<Effect>,
 }
 
 #[derive(Clone)]
@@ -33,13 +41,13 @@ pub(crate) struct Store {
 
 impl Store {
     /// Loads every record; each must be of one of these `kinds`.
-    pub async fn open(path: &Path, kinds: Vec<Kind>) -> Result<Self, DatabaseError> {
-        let writer = Writer::open(path, kinds).await;
-        let writer =
-            writer.map_err(|error| DatabaseError { path: path.into(), reason: error.to_string() })?;
+    pub async fn open(url: &DatabaseUrl, kinds: Vec<Kind>) -> Result<Self, DatabaseError> {
+        let replica = Replica::open(url, kinds).await;
+        let replica = replica
+            .map_err(|error| DatabaseError { database: url.to_string(), reason: error.to_string() })?;
         let (jobs, queue) = mpsc::channel(QUEUE_LENGTH);
-        let model = writer.subscribe();
-        tokio::spawn(writer.run(queue));
+        let model = replica.subscribe();
+        tokio::spawn(Writer::new(replica).run(queue));
         Ok(Self { jobs, model })
     }
 
@@ -57,8 +65,8 @@ impl Store {
         work: impl FnOnce(&mut Draft) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let (answer, answered) = oneshot::channel();
-        let job = move |draft: &mut Draft| {
-            let outcome = work(draft);
+        let job = move |draft: Result<&mut Draft>| {
+            let outcome = draft.and_then(work);
             let succeeded = outcome.is_ok();
             // A refusal waits for the commit too: it may rest on an earlier write of the same batch.
             let reply: Reply = Box::new(move |commit| drop(answer.send(commit.and(outcome))));

@@ -1,21 +1,29 @@
 //! The task that runs writes in order, and commits together those that were waiting together.
 
+use std::fmt::Display;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::path::Path;
+use std::time::Duration;
 
-use deuteron_topology::{Kind, Model};
-use tokio::sync::{mpsc, watch};
+use tokio::sync::mpsc;
+use tokio::time::{Instant, timeout};
 
 use super::Draft;
-use super::database::{Database, Result, Row};
-use crate::error::ApiError;
+use super::replica::{CommitError, Replica};
+use crate::error::{ApiError, Result};
 
 const BATCH_LENGTH: usize = 512;
+/// A batch takes no further write after this long, as the database limits how long the head is held.
+const BATCH_TIME: Duration = Duration::from_millis(500);
+/// How often an idle writer looks at the head. That also keeps its session alive.
+const IDLE_CHECK: Duration = Duration::from_secs(1);
+
+const NOT_STORED: &str = "The database is not taking writes, so nothing was changed. Try again.";
+const UNKNOWN: &str = "The database went away before it confirmed the write. Check whether it took effect before you try again.";
 
 /// Answers a write's caller, given how the commit went.
-pub(super) type Reply = Box<dyn FnOnce(std::result::Result<(), ApiError>) + Send>;
-/// Says whether its draft is to be kept.
-type Write = Box<dyn FnOnce(&mut Draft) -> (bool, Reply) + Send>;
+pub(super) type Reply = Box<dyn FnOnce(Result<()>) + Send>;
+/// Is given a draft or the reason that there is none, and says whether the draft is to be kept.
+type Write = Box<dyn FnOnce(Result<&mut Draft>) -> (bool, Reply) + Send>;
 
 pub(super) enum Job {
     Write(Write),
@@ -23,30 +31,27 @@ pub(super) enum Job {
 }
 
 pub(super) struct Writer {
-    database: Database,
-    kinds: Vec<Kind>,
-    revision: i64,
-    published: watch::Sender<Model>,
-    /// A commit failed, and may have reached the disk all the same.
-    in_doubt: bool,
+    replica: Replica,
+    /// The failure last logged, so that an outage does not fill the log.
+    trouble: Option<String>,
 }
 
 impl Writer {
-    pub async fn open(path: &Path, kinds: Vec<Kind>) -> Result<Self> {
-        let database = Database::open(path).await?;
-        let mut writer =
-            Self { database, kinds, revision: 0, published: Default::default(), in_doubt: false };
-        writer.load().await?;
-        Ok(writer)
-    }
-
-    pub fn subscribe(&self) -> watch::Receiver<Model> {
-        self.published.subscribe()
+    pub fn new(replica: Replica) -> Self {
+        Self { replica, trouble: None }
     }
 
     pub async fn run(mut self, mut queue: mpsc::Receiver<Job>) {
         let mut jobs = Vec::new();
-        while queue.recv_many(&mut jobs, BATCH_LENGTH).await > 0 {
+        loop {
+            match timeout(IDLE_CHECK, queue.recv_many(&mut jobs, BATCH_LENGTH)).await {
+                Ok(0) => break,
+                Ok(_) => {}
+                Err(_) => match self.replica.refresh().await {
+                    Ok(()) => self.note_success(),
+                    Err(error) => self.note_failure(error),
+                },
+            }
             let mut writes = Vec::with_capacity(jobs.len());
             for job in jobs.drain(..) {
                 match job {
@@ -54,90 +59,71 @@ impl Writer {
                     Job::Stop => queue.close(),
                 }
             }
-            self.run_batch(writes).await;
+            let mut writes = writes.into_iter();
+            while writes.len() > 0 {
+                self.run_batch(&mut writes).await;
+            }
         }
-        if let Err(error) = self.database.close().await {
+        if let Err(error) = self.replica.database.close().await {
             tracing::warn!("the database did not close cleanly: {error}");
         }
     }
 
-    async fn run_batch(&mut self, writes: Vec<Write>) {
-        let settled = self.settle_doubt().await;
-        let before = self.published.borrow().clone();
-        let mut model = before.clone();
+    async fn run_batch(&mut self, writes: &mut impl Iterator<Item = Write>) {
+        let mut model = match self.replica.lock().await {
+            Ok(model) => model,
+            Err(error) => {
+                self.note_failure(error);
+                let refusal = ApiError::unavailable(NOT_STORED);
+                for write in writes {
+                    let (_, reply) = write(Err(refusal.clone()));
+                    reply(Ok(()));
+                }
+                return;
+            }
+        };
+
+        let deadline = Instant::now() + BATCH_TIME;
         let (mut replies, mut effects) = (Vec::new(), Vec::new());
         for write in writes {
             let mut draft = Draft { model: model.clone(), after_commit: Vec::new() };
-            let Ok((keep, reply)) = catch_unwind(AssertUnwindSafe(|| write(&mut draft))) else { continue };
-            replies.push(reply);
-            if keep {
-                model = draft.model;
-                effects.append(&mut draft.after_commit);
+            if let Ok((keep, reply)) = catch_unwind(AssertUnwindSafe(|| write(Ok(&mut draft)))) {
+                replies.push(reply);
+                if keep {
+                    model = draft.model;
+                    effects.append(&mut draft.after_commit);
+                }
+            }
+            if Instant::now() > deadline {
+                break;
             }
         }
 
-        let committed = match settled {
-            Ok(()) => self.commit(&before, model).await,
-            Err(error) => Err(error),
-        };
-        let committed = committed.map_err(|error| {
-            tracing::error!("cannot write to the database: {error}");
-            ApiError::unavailable("The database did not confirm the write. The server's log has the cause.")
+        let committed = self.replica.commit(model, effects).await.map_err(|error| {
+            let (cause, message) = match error {
+                CommitError::NotStored(cause) => (cause, NOT_STORED),
+                CommitError::Unknown(cause) => (cause, UNKNOWN),
+            };
+            self.note_failure(cause);
+            ApiError::unavailable(message)
         });
         if committed.is_ok() {
-            effects.into_iter().for_each(|effect| effect());
+            self.note_success();
         }
         replies.into_iter().for_each(|reply| reply(committed.clone()));
     }
 
-    async fn commit(&mut self, before: &Model, model: Model) -> Result<()> {
-        let mut rows = Vec::new();
-        for change in model.changes_since(before) {
-            let body = change.after.map(|record| record.to_json()).transpose()?;
-            rows.push(Row { kind: change.record.kind.name, id: change.record.uuid.to_string(), body });
+    fn note_failure(&mut self, cause: impl Display) {
+        let cause = cause.to_string();
+        if self.trouble.as_ref() != Some(&cause) {
+            tracing::error!("cannot write to the database: {cause}");
+            self.trouble = Some(cause);
         }
-        if rows.is_empty() {
-            return Ok(());
-        }
-        self.in_doubt = true;
-        self.database.commit(self.revision + 1, &rows).await?;
-        self.in_doubt = false;
-        self.revision += 1;
-        self.published.send_replace(model);
-        Ok(())
     }
 
-    async fn settle_doubt(&mut self) -> Result<()> {
-        if !self.in_doubt {
-            return Ok(());
+    fn note_success(&mut self) {
+        if self.trouble.take().is_some() {
+            tracing::info!("the database is answering");
         }
-        let (head, seen) = (self.database.head().await?, self.revision);
-        if head < seen {
-            return Err(
-                format!("it has gone back from revision {seen} to {head}; restart to accept that").into()
-            );
-        }
-        if head > seen {
-            self.load().await?;
-        }
-        self.in_doubt = false;
-        Ok(())
-    }
-
-    async fn load(&mut self) -> Result<()> {
-        let (revision, rows) = self.database.load().await?;
-        let mut model = Model::default();
-        for (name, id, body) in rows {
-            let kind = self.kinds.iter().find(|kind| kind.name == name).ok_or_else(|| {
-                format!(
-                    "it holds records of the unknown kind {name}; run the version of Deuteron that wrote it"
-                )
-            })?;
-            let record = kind.decode(&body).map_err(|error| format!("{name} {id} is damaged: {error}"))?;
-            model.put_stored(record).map_err(|taken| format!("{name} {id} cannot be loaded: {taken}"))?;
-        }
-        self.revision = revision;
-        self.published.send_replace(model);
-        Ok(())
     }
 }

@@ -1,0 +1,49 @@
+//! Keeps a second server out. Each kind of claim ends with the process that holds it.
+
+use std::fs::{self, File, TryLockError};
+use std::path::Path;
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep};
+
+use super::Fallible;
+use super::connection::{Connection, Statement};
+
+/// A database needs a moment to notice that the last holder's connection has closed.
+const PATIENCE: Duration = Duration::from_secs(2);
+const RETRY: Duration = Duration::from_millis(20);
+
+/// Locks a file beside the database: closing a second handle on the database would drop SQLite's locks.
+pub(super) fn file(database: &Path) -> Fallible<File> {
+    if let Some(folder) = database.parent() {
+        fs::create_dir_all(folder)?;
+    }
+    let database = fs::canonicalize(database).unwrap_or_else(|_| database.to_owned());
+    let file = File::create(database.with_added_extension("lock"))?;
+    match file.try_lock() {
+        Ok(()) => Ok(file),
+        Err(TryLockError::WouldBlock) => {
+            Err("another server is using it; stop that one, or give this one its own --state-dir".into())
+        }
+        Err(TryLockError::Error(error)) => Err(error.into()),
+    }
+}
+
+/// Takes a named lock for the life of this connection.
+pub(super) async fn session(connection: &mut Connection) -> Fallible<()> {
+    let sql = match connection {
+        Connection::Sqlite(_) => return Ok(()),
+        // The number is "deuteron" in ASCII.
+        Connection::Postgres(_) => "SELECT pg_try_advisory_lock(x'6465757465726f6e'::bigint)::int::bigint",
+        // These names are shared by all of a server's databases, and limited in length.
+        Connection::MariaDb(_) => "SELECT GET_LOCK(CONCAT('deuteron.', SHA1(DATABASE())), 0)",
+    };
+    let deadline = Instant::now() + PATIENCE;
+    while connection.fetch::<(i64,)>(Statement::new(sql)).await? != [(1,)] {
+        if Instant::now() > deadline {
+            return Err("another server is using it; stop that one, or give this one its own database".into());
+        }
+        sleep(RETRY).await;
+    }
+    Ok(())
+}

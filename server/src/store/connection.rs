@@ -1,0 +1,194 @@
+//! One connection to any of the three databases, and the session settings that the store relies on.
+
+use std::borrow::Cow;
+use std::time::Duration;
+
+use sqlx::migrate::{MigrateError, Migrator};
+use sqlx::mysql::{MySqlConnectOptions, MySqlRow};
+use sqlx::postgres::{PgConnectOptions, PgRow};
+use sqlx::sqlite::{SqliteConnectOptions, SqliteRow, SqliteSynchronous};
+use sqlx::{AssertSqlSafe, ConnectOptions, Connection as _, FromRow};
+use sqlx::{MySqlConnection, PgConnection, SqliteConnection};
+
+use super::url::{DatabaseUrl, Remote};
+
+/// How long the database lets a write wait for the head.
+pub(super) const LOCK_WAIT: Duration = Duration::from_secs(5);
+/// After this silence the database ends a session that holds the head, so a waiting write outlasts it.
+const SILENCE_WITH_HEAD: Duration = Duration::from_secs(4);
+/// After this silence the database ends any session, which frees the claim of a machine that vanished.
+const SILENCE: Duration = Duration::from_secs(30);
+/// Bounds the size of what SQLite keeps prepared.
+const STATEMENTS_PER_TRIP: usize = 8;
+
+enum Value<'a> {
+    Number(i64),
+    Text(&'a str),
+}
+
+/// SQL made of constants alone, with a `?` for each value.
+pub(super) struct Statement<'a> {
+    sql: Cow<'static, str>,
+    values: Vec<Value<'a>>,
+}
+
+impl<'a> Statement<'a> {
+    pub fn new(sql: &'static str) -> Self {
+        Self { sql: sql.into(), values: Vec::new() }
+    }
+
+    pub fn sql(mut self, more: &'static str) -> Self {
+        self.sql.to_mut().push_str(more);
+        self
+    }
+
+    pub fn number(mut self, number: i64) -> Self {
+        self.values.push(Value::Number(number));
+        self
+    }
+
+    pub fn text(mut self, text: &'a str) -> Self {
+        self.values.push(Value::Text(text));
+        self
+    }
+
+    /// Joins statements, which only SQLite allows. Each trip to its thread costs two wake-ups.
+    pub fn joined(statements: Vec<Self>) -> Vec<Self> {
+        let mut statements = statements.into_iter();
+        std::iter::from_fn(|| statements.by_ref().take(STATEMENTS_PER_TRIP).reduce(Self::then)).collect()
+    }
+
+    fn then(mut self, next: Self) -> Self {
+        self.sql.to_mut().extend(["; ", &next.sql]);
+        self.values.extend(next.values);
+        self
+    }
+
+    /// PostgreSQL spells its placeholders `$1`, `$2` and so on.
+    fn numbered(&self) -> String {
+        let mut parts = self.sql.split('?');
+        let first = parts.next().unwrap_or_default().to_owned();
+        parts.zip(1..).fold(first, |sql, (part, number)| sql + &format!("${number}{part}"))
+    }
+}
+
+/// A tuple that all three drivers can decode.
+pub(super) trait Columns:
+    Send + Unpin + for<'r> FromRow<'r, SqliteRow> + for<'r> FromRow<'r, PgRow> + for<'r> FromRow<'r, MySqlRow>
+{
+}
+
+impl<T> Columns for T where
+    T: Send
+        + Unpin
+        + for<'r> FromRow<'r, SqliteRow>
+        + for<'r> FromRow<'r, PgRow>
+        + for<'r> FromRow<'r, MySqlRow>
+{
+}
+
+pub(super) enum Connection {
+    Sqlite(SqliteConnection),
+    Postgres(PgConnection),
+    MariaDb(MySqlConnection),
+}
+
+/// Repeats code for each driver, as their types differ.
+macro_rules! on_driver {
+    ($connection:expr, $driver:ident => $body:expr) => {
+        match $connection {
+            Connection::Sqlite($driver) => $body,
+            Connection::Postgres($driver) => $body,
+            Connection::MariaDb($driver) => $body,
+        }
+    };
+}
+
+/// Names a server and an account in either driver's options.
+macro_rules! aimed_at {
+    ($remote:expr, $options:expr) => {{
+        let Remote { user, password, host, port, socket, name, .. } = $remote;
+        let mut options = $options.database(name).disable_statement_logging();
+        options = user.iter().fold(options, |options, user| options.username(user));
+        options = password.iter().fold(options, |options, password| options.password(&password.0));
+        options = host.iter().fold(options, |options, host| options.host(host));
+        options = port.iter().fold(options, |options, &port| options.port(port));
+        socket.iter().fold(options, |options, socket| options.socket(socket))
+    }};
+}
+
+impl Connection {
+    /// `create` lets a missing SQLite file be made.
+    pub async fn open(url: &DatabaseUrl, create: bool) -> sqlx::Result<Self> {
+        let [wait, with_head, silence] = [LOCK_WAIT, SILENCE_WITH_HEAD, SILENCE].map(|time| time.as_secs());
+        match url {
+            DatabaseUrl::Sqlite(file) => {
+                let options = SqliteConnectOptions::new()
+                    .filename(file)
+                    .create_if_missing(create)
+                    .synchronous(SqliteSynchronous::Full)
+                    .busy_timeout(LOCK_WAIT)
+                    .disable_statement_logging();
+                options.connect().await.map(Self::Sqlite)
+            }
+            DatabaseUrl::Postgres(remote) => {
+                // The driver would log a malformed line of a password file.
+                let options = aimed_at!(remote, PgConnectOptions::new_without_pgpass());
+                let mut driver = options.application_name("deuteron").connect().await?;
+                let settings = format!(
+                    "SET lock_timeout = '{wait}s'; SET idle_in_transaction_session_timeout = '{with_head}s';
+                     SET idle_session_timeout = '{silence}s'; SET client_min_messages = error;
+                     SET default_transaction_isolation = 'read committed';
+                     SELECT set_config('synchronous_commit', 'on', false)
+                     WHERE current_setting('synchronous_commit') = 'off'"
+                );
+                sqlx::raw_sql(AssertSqlSafe(settings)).execute(&mut driver).await?;
+                Ok(Self::Postgres(driver))
+            }
+            DatabaseUrl::MariaDb(remote) => {
+                let options = aimed_at!(remote, MySqlConnectOptions::new());
+                let mut driver = options.charset("utf8mb4").connect().await?;
+                let settings = format!(
+                    "SET SESSION innodb_lock_wait_timeout = {wait}, lock_wait_timeout = {wait},
+                     idle_transaction_timeout = {with_head}, wait_timeout = {silence}, autocommit = 1;
+                     SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED"
+                );
+                sqlx::raw_sql(AssertSqlSafe(settings)).execute(&mut driver).await?;
+                Ok(Self::MariaDb(driver))
+            }
+        }
+    }
+
+    pub async fn fetch<T: Columns>(&mut self, statement: Statement<'_>) -> sqlx::Result<Vec<T>> {
+        // A server takes several statements at once only as plain text. SQLite prepares them too.
+        if statement.values.is_empty() && !matches!(self, Self::Sqlite(_)) {
+            return on_driver!(self, driver => {
+                let rows = sqlx::raw_sql(AssertSqlSafe(statement.sql)).fetch_all(driver).await?;
+                rows.iter().map(T::from_row).collect()
+            });
+        }
+        let sql = if matches!(self, Self::Postgres(_)) { statement.numbered().into() } else { statement.sql };
+        on_driver!(self, driver => {
+            let mut query = sqlx::query_as(AssertSqlSafe(sql));
+            for value in statement.values {
+                query = match value {
+                    Value::Number(number) => query.bind(number),
+                    Value::Text(text) => query.bind(text),
+                };
+            }
+            query.fetch_all(driver).await
+        })
+    }
+
+    pub async fn execute(&mut self, statement: Statement<'_>) -> sqlx::Result<()> {
+        self.fetch::<()>(statement).await.map(drop)
+    }
+
+    pub async fn migrate(&mut self, migrator: &Migrator) -> Result<(), MigrateError> {
+        on_driver!(self, driver => migrator.run_direct(None, driver, false).await)
+    }
+
+    pub async fn close(self) -> sqlx::Result<()> {
+        on_driver!(self, driver => driver.close().await)
+    }
+}

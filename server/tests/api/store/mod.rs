@@ -1,0 +1,192 @@
+//! One suite for all three databases. The cases share a server, and each has a database of its own.
+
+mod engine;
+mod outages;
+mod relay;
+
+use deuteron_server::Server;
+use serde_json::json;
+use tempfile::TempDir;
+
+use crate::harness::*;
+use engine::{Engine, Product, open};
+
+#[tokio::test(flavor = "multi_thread")]
+async fn sqlite() {
+    on_any_database(&Engine::install(Product::Sqlite).await).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn postgresql() {
+    on_a_server(Engine::install(Product::Postgres).await).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn mariadb() {
+    let engine = Engine::install(Product::MariaDb).await;
+    let database = engine.create("interrupted").await;
+    database.serve().await.stop().await;
+    // What a kill in the middle of the first start leaves.
+    database.run("UPDATE _sqlx_migrations SET success = FALSE; DROP TABLE changes").await;
+    database.serve().await.network().await;
+    on_a_server(engine).await;
+}
+
+async fn on_a_server(mut engine: Engine) {
+    tokio::join!(
+        Box::pin(on_any_database(&engine)),
+        Box::pin(outages::a_commit_in_doubt_is_settled_from_the_log(&engine)),
+        Box::pin(a_wrong_password_is_not_shown(&engine)),
+    );
+    outages::a_crash_under_writes_loses_nothing_answered(&mut engine).await;
+}
+
+async fn on_any_database(engine: &Engine) {
+    tokio::join!(
+        Box::pin(everything_answered_is_there_after_a_restart(engine)),
+        Box::pin(a_commit_that_fails_shows_nothing_and_the_next_one_works(engine)),
+        Box::pin(the_head_is_followed_forward_but_never_back(engine)),
+        Box::pin(the_wait_for_the_head_ends(engine)),
+        Box::pin(only_one_server_gets_in(engine)),
+        Box::pin(a_database_that_cannot_be_trusted_stops_the_start(engine)),
+    );
+}
+
+#[track_caller]
+fn assert_unavailable(answer: Answer) {
+    assert!(answer.headers.contains_key("retry-after"), "{answer:?}");
+    answer.refused(503, "ServiceUnavailable");
+}
+
+async fn everything_answered_is_there_after_a_restart(engine: &Engine) {
+    let database = engine.create("restart").await;
+    let cloud = database.serve().await;
+    let (network, doomed) = (cloud.network().await, cloud.network().await);
+    cloud.subnet(&network, "10.0.0.0/22").await;
+    cloud.create("subnetpool", json!({"prefixes": ["fd00::/48"]})).await;
+    let port = on(&network, json!({"name": "nul \0, 🦀, '?\\", "binding:profile": {"a": [1, null]}}));
+    cloud.send("POST", "ports", json!({"ports": vec![port; 300]})).await.expect(201);
+    let dhcp = on(&doomed, json!({"device_owner": "network:dhcp"}));
+    cloud.send("POST", "ports", json!({"ports": vec![dhcp; 300]})).await.expect(201);
+    cloud.delete("network", &doomed).await.expect(204);
+    cloud.update("network", &network, json!({"name": "renamed"})).await;
+
+    let before = cloud.feed.model.borrow().clone();
+    cloud.stop().await;
+    database.run("UPDATE head SET revision = 10999").await;
+    let cloud = database.serve().await;
+    assert_eq!(cloud.feed.model.borrow().changes_since(&before).count(), 0);
+    assert_eq!(addresses(&cloud.port(&network, json!({})).await), ["10.0.1.46"]);
+    let log = database.connect().await.unwrap().numbers("SELECT revision FROM changes").await;
+    assert_eq!(log, [11_000], "the log was not trimmed");
+}
+
+#[tokio::test]
+async fn a_write_is_in_sqlites_files_when_it_is_answered() {
+    let cloud = Cloud::start().await;
+    let network = cloud.show("network", &cloud.network().await).await;
+    // Copies of the files of a running server are what a kill would leave.
+    let copy = TempDir::new().unwrap();
+    std::fs::create_dir(copy.path().join("state")).unwrap();
+    for name in ["db", "db-wal"] {
+        std::fs::copy(cloud.database().with_file_name(name), database_in(&copy).with_file_name(name))
+            .unwrap();
+    }
+    assert_eq!(Cloud::start_in(copy, |_| {}, |_| {}).await.list("network", "").await, [network]);
+}
+
+async fn a_commit_that_fails_shows_nothing_and_the_next_one_works(engine: &Engine) {
+    let database = engine.create("failing").await;
+    let cloud = database.serve().await;
+    // The log's key is taken, so the commit fails after it has written the records.
+    database.run("INSERT INTO changes (revision, touched) SELECT revision + 1, '[]' FROM head").await;
+    cloud.unchanged_by(async { assert_unavailable(cloud.post("network", json!({})).await) }).await;
+    database.run("DELETE FROM changes").await;
+    let network = cloud.show("network", &cloud.network().await).await;
+    cloud.stop().await;
+    assert_eq!(database.serve().await.list("network", "").await, [network]);
+}
+
+async fn the_head_is_followed_forward_but_never_back(engine: &Engine) {
+    let database = engine.create("moving").await;
+    let cloud = database.serve().await;
+    let mut ids = Vec::new();
+    for name in ["old-logged", "doomed", "old-unlogged"] {
+        ids.push(cloud.create("network", json!({"name": name})).await["id"].take());
+    }
+    let listed = async || names(&cloud.list("network", "sort_key=name&sort_dir=asc").await).join(" ");
+
+    // One of these changes is left out of the log, so it shows only after a reload.
+    let (touched, doomed) = (json!([["network", ids[0]], ["network", ids[1]]]), ids[1].as_str().unwrap());
+    let commit = format!(
+        "BEGIN; UPDATE head SET revision = revision + 1; DELETE FROM records WHERE id = '{doomed}';
+         UPDATE records SET body = REPLACE(body, 'old-', 'new-');
+         INSERT INTO changes (revision, touched) SELECT revision, '{touched}' FROM head; COMMIT"
+    );
+    database.run(commit).await;
+    cloud.post("port", json!({"network_id": doomed})).await.refused(404, "NetworkNotFound");
+    assert_eq!(listed().await, "new-logged old-unlogged");
+
+    // An idle server follows too.
+    database.run("UPDATE head SET revision = revision + 1").await;
+    eventually(async || listed().await == "new-logged new-unlogged").await;
+    database.run("UPDATE head SET revision = revision + 1").await;
+    cloud.create("network", json!({"name": "z"})).await;
+
+    database.run("DELETE FROM records; UPDATE head SET revision = 0").await;
+    for _ in 0..2 {
+        assert_unavailable(cloud.post("network", json!({})).await);
+    }
+    assert_eq!(listed().await, "new-logged new-unlogged z");
+}
+
+async fn the_wait_for_the_head_ends(engine: &Engine) {
+    let database = engine.create("held").await;
+    let cloud = database.serve().await;
+    let mut holder = database.connect().await.unwrap();
+    holder.run("BEGIN; UPDATE head SET revision = revision + 1").await;
+    assert_unavailable(cloud.post("network", json!({})).await);
+    holder.run("ROLLBACK").await;
+    let network = cloud.show("network", &cloud.network().await).await;
+    assert_eq!(cloud.list("network", "").await, [network]);
+}
+
+async fn only_one_server_gets_in(engine: &Engine) {
+    let database = engine.create("shared").await;
+    // Ending its runtime stops a server as a kill would: its files and sockets close with no farewell.
+    let (runtime, url) = (tokio::runtime::Runtime::new().unwrap(), database.url());
+    let first: Server = runtime.spawn(async move { open(&url).await }).await.unwrap().unwrap();
+    let refusal = database.refusal().await;
+    tokio::task::spawn_blocking(|| drop(runtime)).await.unwrap();
+    assert!(refusal.contains("another server is using it"), "{refusal}");
+    database.serve().await.network().await;
+    drop(first);
+}
+
+async fn a_database_that_cannot_be_trusted_stops_the_start(engine: &Engine) {
+    let database = engine.create("untrusted").await;
+    let cloud = database.serve().await;
+    cloud.network().await;
+    cloud.stop().await;
+    for (damage, reason) in [
+        ("UPDATE records SET body = '{}'", "is damaged"),
+        (
+            "UPDATE records SET kind = 'wormhole' WHERE kind = 'network'; DELETE FROM records WHERE kind <> 'wormhole'",
+            "unknown kind wormhole",
+        ),
+        ("UPDATE _sqlx_migrations SET version = 99 WHERE version = 2", "its tables are newer"),
+        ("UPDATE head SET format = 99", "it has format 99"),
+        ("DROP TABLE head; CREATE TABLE networks (id VARCHAR(36))", "Neutron's own tables"),
+    ] {
+        database.run(damage).await;
+        let refusal = database.refusal().await;
+        assert!(refusal.contains(reason), "{refusal}");
+    }
+}
+
+async fn a_wrong_password_is_not_shown(engine: &Engine) {
+    let url = engine.create("guarded").await.url().replace("hidden", "hidden2");
+    let error = open(&url).await.err().expect("the database opened");
+    let shown = format!("{error} {error:?}");
+    assert!(shown.contains("password") && !shown.contains("hidden"), "{shown}");
+}
