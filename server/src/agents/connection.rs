@@ -143,7 +143,9 @@ impl Endpoint {
     /// Most reports differ only in their ports, and cost no write. The first binds the ports that waited.
     async fn accept(&self, seat: &Seat, report: NodeReport, is_first: bool) -> Result<(), End> {
         seat.check_datapath_ids(&report).map_err(End::Refused)?;
-        if is_first || self.cloud.store.snapshot().get(seat.node()).is_none_or(|node| node.facts != report.facts) {
+        if is_first
+            || self.cloud.store.snapshot().get(seat.node()).is_none_or(|node| node.facts != report.facts)
+        {
             let (host, facts) = (report.host.clone(), report.facts.clone());
             let stored = self.cloud.write(Caller::system(), move |tx| report::store(tx, host, facts)).await;
             stored.map_err(|error| End::Lost(error.to_string()))?.map_err(End::Refused)?;

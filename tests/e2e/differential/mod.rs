@@ -12,6 +12,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use cloud::{Cloud, Direction, Host, Packet, Station, Transport};
 use deployment::Deployment;
+use deuteron_lab::Datapath;
 use deuteron_tests::Lab;
 use generator::Generator;
 use model::{Loss, Model, Step};
@@ -35,6 +36,7 @@ fn the_switches_agree_with_the_model() {
 fn run(seed: u64) {
     println!("{SEEDS_VARIABLE}={seed}");
     let lab = Lab::up("--nodes 3 --compute-only 1");
+    outlast_a_round(&lab);
     let mut generator = Generator::new(seed);
     let mut deployment = Deployment::new(&lab, generator.bare_cloud());
     let mut prober = Prober::new(&deployment);
@@ -78,6 +80,15 @@ fn run(seed: u64) {
         println!("round {round}: {} packets so far agree", prober.probes.len());
     }
     assert_variety(&prober.probes);
+}
+
+/// The kernel forgets an unanswered datagram after 30 s, and on an emulated machine a round takes longer.
+fn outlast_a_round(lab: &Lab) {
+    for node in lab.parts.nodes().iter().filter(|_| lab.parts.datapath() == Datapath::Kernel) {
+        for timeout in ["udp_timeout", "icmp_timeout", "icmpv6_timeout"] {
+            lab.exec(&node.name, &format!("echo 600 >/proc/sys/net/netfilter/nf_conntrack_{timeout}"));
+        }
+    }
 }
 
 /// What the first receiver of a packet sends back.
