@@ -46,10 +46,11 @@ fn restart_disturbs_nothing(part: &str, network_type: &str) {
         lab.control(&format!("start {part}"));
         lab.settle();
         assert_eq!(lab.all_flows(), flows);
-        pass_a_witness(&lab, "node1");
-        wait_for(|| lab.all_flows(), flows.clone());
     });
     pings.assert_none_lost();
+    // Only now: the userspace datapath may drop a tunnelled packet whenever any link of its host changes.
+    pass_a_witness(&lab, "node1");
+    wait_for(|| lab.all_flows(), flows);
     assert_no_flow_written_since(&lab, start);
     let now = lab.api.show(&a.port);
     assert_eq!((now.text("status"), &now["revision_number"]), ("ACTIVE", &port["revision_number"]));

@@ -14,7 +14,12 @@ pub fn deuteron_path() -> PathBuf {
 }
 
 pub fn deuteron() -> Command {
-    Command::new(deuteron_path())
+    let mut command = Command::new(deuteron_path());
+    // Tests share the machine, and a starved switch must not pass for dead. Benchmarks keep the default.
+    if cfg!(debug_assertions) {
+        command.env("OS_DEUTERON__BFD_INTERVAL_MS", "900");
+    }
+    command
 }
 
 /// Returns when the command has ended and nothing holds its output open.
