@@ -3,15 +3,18 @@
 
 use std::collections::BTreeMap;
 
-use deuteron_openflow::{Action, Field, Learn, LearnSource, LearnSpec, Subfield};
-use deuteron_topology::{Network, Node, Port, Scope};
+use deuteron_openflow::{Action, Ct, Field, Learn, LearnSource, LearnSpec, Subfield, Zone};
+use deuteron_topology::{Family, Network, Node, Port, Scope};
 
-use super::matching::{MatchExt, at_slot, clear, on_network, raise};
-use super::register::{FLOODING, NETWORK, ON_WIRE, REMOTE};
+use super::matching::{MatchExt, actions, at_slot, clear, on_network, raise};
+use super::register::{FLOODING, NETWORK, ON_WIRE, PART, REMOTE};
 use super::switching::LivePort;
 use super::{Table, run};
 use crate::compiler::{Cookie, Output, Page, Rules, View};
 
+/// Even the dearest stateless sets stay within 4,096 lookups, and stateful ones within the
+/// kernel's 32 KiB of actions.
+const SETS_IN_A_PASS: usize = 16;
 const MOST_LEARNED_MACS: u32 = 8192;
 const LEARNED_SECONDS: u16 = 300;
 
@@ -26,23 +29,43 @@ fn live_ports<'a>(view: &View<'a>, node: &Node, scope: Scope) -> Vec<(&'a Port, 
 }
 
 fn multicast(view: &View, node: &Node, network: &Network, out: &mut Output) -> Option<()> {
-    let (mut copies, mut alike) = (vec![raise(FLOODING)], BTreeMap::<_, Vec<_>>::new());
-    for (port, live) in live_ports(view, node, Scope::of(network.id)) {
+    let (mut to_open, mut alike) = (vec![raise(FLOODING)], BTreeMap::<_, Vec<_>>::new());
+    let ports = live_ports(view, node, Scope::of(network.id));
+    ports.first()?;
+    for (port, live) in ports {
         if port.security.enabled {
             alike.entry(&port.security.groups).or_default().push(live);
         } else {
-            copies.extend(live.delivery());
+            to_open.extend(live.delivery());
         }
     }
-    let mut page = out.br_int(Scope::of(node.id));
-    for ports in alike.values() {
-        let first = ports.first()?;
-        copies.extend(first.delivery());
+    let (mut page, here) = (out.br_int(Scope::of(node.id)), || on_network(network.key));
+    let judges: Vec<LivePort> = alike.values().filter_map(|ports| ports.first().copied()).collect();
+    for (judge, ports) in judges.iter().zip(alike.values()) {
         let outputs: Vec<_> = ports.iter().map(|live| Action::Output(live.ofport)).collect();
-        page.flow(Table::Output, 100, at_slot(first.slot).flagged(FLOODING), outputs);
+        page.flow(Table::Output, 100, at_slot(judge.slot).flagged(FLOODING), outputs);
     }
-    if copies.len() > 1 {
-        page.flow(Table::Flood, 100, on_network(network.key), copies);
+    let deliveries = |judges: &[LivePort]| judges.iter().flat_map(LivePort::delivery).collect::<Vec<_>>();
+    if judges.len() <= SETS_IN_A_PASS {
+        page.flow(Table::Flood, 100, here(), actions![to_open, deliveries(&judges)]);
+        return Some(());
+    }
+
+    // IP gets a pass of the datapath for each part. Conntrack is there only to recirculate.
+    let (mut in_line, mut in_passes) = (to_open.clone(), to_open);
+    for (number, part) in (0u16..).zip(judges.chunks(SETS_IN_A_PASS)) {
+        page.flow(Table::FloodPart, 100, here().bits(PART, number), deliveries(part));
+        let pass = Ct {
+            zone: Zone::Immediate(part.first()?.slot),
+            table: Some(Table::FloodPart.into()),
+            ..Ct::default()
+        };
+        in_line.extend([Action::load(PART, number), run(Table::FloodPart)]);
+        in_passes.extend([Action::load(PART, number), Action::Ct(pass)]);
+    }
+    page.flow(Table::Flood, 100, here(), in_line);
+    for family in Family::BOTH {
+        page.flow(Table::Flood, 200, here().ip(family), in_passes.clone());
     }
     Some(())
 }

@@ -52,6 +52,7 @@ numbered! {
         FloodUnknown = 33,
         Whereabouts = 34,
         FloodOpen = 35,
+        FloodPart = 36,
         RouterIn = 40,
         RouterOwn = 41,
         Route = 42,

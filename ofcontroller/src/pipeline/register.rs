@@ -1,7 +1,7 @@
 //! Every register bit that the pipeline uses.
 
 use deuteron_openflow::Field::{
-    Metadata, PktMark, Reg0, Reg1, Reg2, Reg3, Reg6, Reg7, Reg12, Reg13, Xreg2, Xxreg2,
+    Metadata, PktMark, Reg0, Reg1, Reg2, Reg3, Reg6, Reg7, Reg12, Reg13, Reg14, Xreg2, Xxreg2,
 };
 use deuteron_openflow::Subfield;
 
@@ -88,6 +88,8 @@ pub const HOP: Subfield = Subfield::new(Reg12, 20, 12);
 pub const SCOPE4: Subfield = Subfield::new(Reg13, 0, 16);
 pub const SCOPE6: Subfield = Subfield::new(Reg13, 16, 16);
 pub const SCOPES: Subfield = Subfield::whole(Reg13);
+/// Which part of a large flood this is.
+pub const PART: Subfield = Subfield::new(Reg14, 0, 16);
 
 /// On br-tun: the type of tunnel, from 1.
 pub const TUNNEL_TYPE: Subfield = Subfield::new(Reg0, 0, 2);

@@ -88,7 +88,9 @@ impl Run {
 
 #[test]
 fn incremental_equals_from_nothing() {
-    let (mut kinds, mut tables) = (BTreeSet::<Kind>::new(), BTreeSet::from([Table::Whereabouts.into()]));
+    // The switch fills the one, and only a crowded node the other.
+    let unfilled = [Table::Whereabouts, Table::FloodPart];
+    let (mut kinds, mut tables) = (BTreeSet::<Kind>::new(), BTreeSet::from(unfilled.map(u8::from)));
     for seed in 0..4 {
         let mut run = Run::new(seed);
         for step in 1..=900 {
