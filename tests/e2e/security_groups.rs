@@ -151,8 +151,8 @@ fn remote_groups_and_address_groups_follow_their_members() {
     expect(&far, false, true);
 
     // A member's pairs are members too, unless they cover everything.
-    let pairs =
-        ["0.0.0.0/0", "::/0", "10.9.0.0/24", "2001:db8:9::/64"].map(|pair| json!({"ip_address": pair}));
+    let pairs = ["0.0.0.0/0", "128.0.0.0/1", "::/0", "2000::/3", "10.9.0.0/24", "2001:db8:9::/64"]
+        .map(|pair| json!({"ip_address": pair}));
     site.update(&near, json!({"allowed_address_pairs": pairs}));
     expect(&far, false, true);
     check_both(&near, &subject, |path| {

@@ -165,7 +165,9 @@ fn router(view: &View, router: &Router, out: &mut Output) -> Option<()> {
 enum Origin {
     Gateway,
     Extra,
-    Connected,
+    /// The external network's owner may add a subnet that one inside already has.
+    Outside,
+    Inside,
 }
 
 fn routes(page: &mut Page, router: &Router, legs: &Legs) {
@@ -189,7 +191,8 @@ fn routes(page: &mut Page, router: &Router, legs: &Legs) {
     for leg in &legs.all {
         for prefix in leg.subnets.iter().map(|subnet| subnet.cidr) {
             let itself = study(prefix.into(), destination(prefix.into()));
-            page.flow(Table::Route, priority(prefix, Origin::Connected), to(prefix), leave(leg, itself));
+            let origin = if leg.is_gateway { Origin::Outside } else { Origin::Inside };
+            page.flow(Table::Route, priority(prefix, origin), to(prefix), leave(leg, itself));
         }
     }
     for family in Family::BOTH {

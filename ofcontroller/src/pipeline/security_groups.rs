@@ -196,13 +196,13 @@ fn list_members(
 
 fn member(view: &View, port: &Port, out: &mut Output) -> Option<()> {
     for &group in &port.security.groups {
-        // A pair for every address would otherwise admit the whole internet.
+        // A pair for every address, or a VPN's two halves, would otherwise admit the whole internet.
         let paired = port
             .security
             .address_pairs
             .iter()
             .map(|pair| pair.prefix)
-            .filter(|prefix| prefix.prefix_len() > 0);
+            .filter(|prefix| prefix.prefix_len() >= 8);
         list_members(view, Remote::Group(group), port.addresses().map(IpNet::from).chain(paired), out);
     }
     Some(())

@@ -54,8 +54,8 @@ pub(super) fn networks_of(model: &Model, router: Id<Router>) -> impl Iterator<It
     interfaces.map(|port| port.network)
 }
 
-/// The network, then those one router away. Anyone may join a router to a shared network, so a
-/// stranger's router brings no stranger's names to its guests.
+/// The network, then those one router away. Names shadow the internet's, so only the same
+/// project's networks count.
 fn visible_networks(model: &Model, network: Id<Network>) -> Vec<&Network> {
     let Some(own) = model.get(network) else { return Vec::new() };
     let mut joined = BTreeMap::new();
@@ -63,7 +63,7 @@ fn visible_networks(model: &Model, network: Id<Network>) -> Vec<&Network> {
         let Some(router) = interface.interface_of().and_then(|router| model.get(router)) else { continue };
         let others = networks_of(model, router.id).filter(|&other| other != network);
         for other in others.filter_map(|other| model.get(other)) {
-            if [&router.meta, &other.meta].iter().any(|meta| meta.project_id == own.meta.project_id) {
+            if other.meta.project_id == own.meta.project_id {
                 joined.insert(other.id, other);
             }
         }

@@ -73,6 +73,16 @@ impl<'a> Transaction<'a> {
         serde_json::from_slice(&json).map_err(ApiError::internal)
     }
 
+    /// For kinds that have no quota, so that one project cannot fill the cloud with them.
+    pub fn check_share<R: Record>(&self, project_id: &str) -> Result<()> {
+        const MOST: usize = 1_000;
+        if self.model().owned_by(R::KIND, project_id) >= MOST {
+            let message = format_args!("A project can have {MOST} of {}. Delete some first.", R::KIND.name);
+            return Err(ApiError::conflict("OverQuota", message));
+        }
+        Ok(())
+    }
+
     pub fn free_key<R: Record>(&self) -> Result<Key> {
         let key = self.model().free_from(Space::keys(R::KIND), KEYS, rand::random_range(KEYS));
         let full =

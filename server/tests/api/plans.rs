@@ -1,3 +1,4 @@
+use deuteron_topology::dns::ZoneId;
 use deuteron_topology::{AgentMessage, NodeReport, Peer, ServerMessage, TunnelType};
 use serde_json::json;
 
@@ -59,4 +60,15 @@ async fn an_agent_hears_only_what_differs_and_only_what_its_guests_can_see() {
     tenant.port(&private, json!({"dns_name": "hidden"})).await;
     cloud.update("port", &guest, json!({"name": "renamed"})).await;
     assert_eq!(news(&mut agent).await, []);
+
+    // Nor does one's own router bring the shared network's names home.
+    let at_home = cloud.port(&private, json!({"binding:host_id": "node1"})).await;
+    let Some(ServerMessage::Plan(plan)) = news(&mut agent).await.pop() else { panic!("no plan came") };
+    let caller =
+        plan.services.callers.values().find(|caller| caller.port.to_string() == id(&at_home)).unwrap();
+    let sees = |network| caller.zones.contains(&ZoneId::of_network(id(network).parse().unwrap()));
+    assert_eq!((sees(&private), sees(&shared)), (true, false));
+
+    // The router's interface is now the tenant's only port on the shared network.
+    cloud.put("network", &shared, json!({"shared": false})).await.refused(409, "InvalidSharedSetting");
 }

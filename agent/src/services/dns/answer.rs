@@ -40,9 +40,7 @@ pub fn answer(directory: &Directory, slot: u16, request: &Message) -> Option<Mes
     answer.metadata.authoritative = true;
     let wanted =
         data.into_iter().filter(|data| [data.record_type(), RecordType::ANY].contains(&query.query_type));
-    answer.add_answers(
-        wanted.take(MAX_RECORDS).map(|data| Record::from_rdata(query.name.clone(), TTL_SECONDS, data)),
-    );
+    answer.add_answers(wanted.map(|data| Record::from_rdata(query.name.clone(), TTL_SECONDS, data)));
     Some(answer)
 }
 
@@ -81,7 +79,8 @@ fn addresses_of(zone: &Zone, name: &str) -> Option<Vec<IpAddr>> {
         return Some(vec![address]);
     }
     let addresses = zone.named(name).flat_map(|host| host.addresses.iter().copied());
-    Some(Vec::from_iter(addresses)).filter(|addresses| !addresses.is_empty())
+    // Many ports may share a name, and one query must not cost as much as they have addresses.
+    Some(Vec::from_iter(addresses.take(MAX_RECORDS))).filter(|addresses| !addresses.is_empty())
 }
 
 fn name_of(zone: &Zone, address: IpAddr, own_domain: &str, cloud_domain: &str) -> Option<String> {

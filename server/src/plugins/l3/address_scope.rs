@@ -27,7 +27,8 @@ pub(super) fn register(registry: &mut Registry) {
             plural: "address_scopes",
             not_found: "AddressScopeNotFound",
         })
-        .created_from(|_, meta| {
+        .created_from(|tx, meta| {
+            tx.check_share::<AddressScope>(&meta.project_id)?;
             Ok(AddressScope { id: Id::random(), meta, family: Family::V4, shared: false })
         })
         .with_name()

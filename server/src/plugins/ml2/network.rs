@@ -76,7 +76,8 @@ fn keep_shared_while_others_use_it(tx: &mut Transaction, old: &Network, new: &Ne
     if !old.shared || new.shared {
         return Ok(());
     }
-    let ports = tx.model().referrers::<Port>(new.id).filter(|port| port.role() == Role::Guest);
+    // Gateways and floating IPs belong to no project, and do not need the network to be shared.
+    let ports = tx.model().referrers::<Port>(new.id).filter(|port| !port.meta.project_id.is_empty());
     let subnets = tx.model().referrers::<Subnet>(new.id);
     let mut users = ports.map(|port| &port.meta).chain(subnets.map(|subnet| &subnet.meta));
     if users.any(|meta| {

@@ -56,6 +56,7 @@ pub(super) fn register(registry: &mut Registry) {
 }
 
 fn blank(tx: &Transaction, meta: Meta) -> Result<AddressGroup> {
+    tx.check_share::<AddressGroup>(&meta.project_id)?;
     Ok(AddressGroup {
         id: Id::random(),
         meta,
