@@ -3,7 +3,7 @@
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 # Cargo builds as the user, and runs what it built as root.
 AS_ROOT := --config 'target."cfg(unix)".runner=["$(CURDIR)/scripts/as-root"]'
-# Left out of `test` and `test-kernel`, unless FILTER names it.
+# Left out of `test`, unless FILTER names it.
 SLOW := real_keystone:: crowded_node::
 
 .PHONY: help demo test test-kernel test-full bench lint
@@ -30,7 +30,7 @@ test:
 
 test-kernel:
 	@scripts/install-packages lab
-	scripts/kernel-vm $(or $(FILTER),$(SLOW:%=--skip %))
+	scripts/kernel-vm $(FILTER)
 
 test-full: lint test test-kernel bench
 	@scripts/keystone install
