@@ -67,7 +67,7 @@ impl Lab {
         tails.collect::<Vec<_>>().join("\n")
     }
 
-    fn all_daemons(&self) -> Vec<Daemon> {
+    pub(crate) fn all_daemons(&self) -> Vec<Daemon> {
         let parts = std::iter::once(Part::Server).chain(self.nodes().iter().map(Part::Node));
         parts.flat_map(|part| self.daemons(part)).chain([self.relay_daemon()]).collect()
     }
@@ -106,7 +106,8 @@ impl Lab {
             self.set_cables(node, true)?;
             self.launch(Part::Agent(node))
         })?;
-        self.wait_until_programmed(self.all_daemons())
+        self.wait_until_programmed(self.all_daemons())?;
+        self.wait_for_peers()
     }
 }
 

@@ -149,6 +149,23 @@ impl Lab {
         Ok(())
     }
 
+    /// Until BFD is up, a standby gateway takes those before it for dead, and a router's first packets go astray.
+    pub(crate) fn wait_for_peers(&self) -> Result<()> {
+        self.wait(&self.all_daemons(), || {
+            for node in self.nodes() {
+                let is_peer =
+                    |other: &&Node| other.name != node.name && (other.is_gateway() || node.is_gateway());
+                let switch = self.switch(node);
+                if switch.live_peers()? < self.nodes().iter().filter(is_peer).count()
+                    && switch.has_tunnels()?
+                {
+                    return Ok(Some(format!("BFD of {} is not up", node.name)));
+                }
+            }
+            Ok(None)
+        })
+    }
+
     /// Waits for each node whose processes all run. Without a server there is nothing to wait for.
     pub(crate) fn wait_until_programmed(&self, mut needed: Vec<Daemon>) -> Result<()> {
         if !self.server().is_running() {

@@ -62,6 +62,15 @@ impl Switch<'_> {
         self.run("ovs-vsctl", arguments)
     }
 
+    pub fn live_peers(&self) -> Result<usize> {
+        Ok(self.run("ovs-appctl", "bfd/show")?.matches("Forwarding: true").count())
+    }
+
+    /// The user's configuration may have switched them off.
+    pub fn has_tunnels(&self) -> Result<bool> {
+        Ok(!self.vsctl("--bare --columns=name find Interface options:remote_ip=flow")?.trim().is_empty())
+    }
+
     /// Creates the database, with the bridges that face the wire.
     pub fn install(&self) -> Result<()> {
         tool::run(self.aim(tool::command("ovsdb-tool")).arg("create").arg(self.dir.join("conf.db")))?;

@@ -158,8 +158,6 @@ fn on_vlans_no_mac_comes_from_two_nodes() {
     let site = Site::on(Lab::up("--nodes 4 --compute-only 1"), json!({}));
     let (red, blue) = (site.inside("vlan", "10.1.0.0/24"), site.inside("vlan", "10.2.0.0/24"));
     let overlay = site.inside("vxlan", "10.3.0.0/24");
-    // Until BFD is up between the new nodes, a standby gateway speaks too.
-    site.settle();
     let mut uplinks = site.uplinks();
     let places = [("node1", &red), ("node1", &blue), ("node2", &red), ("node3", &blue), ("node4", &overlay)];
     let boot = |(index, (node, network))| site.guest(&format!("guest{index}"), node, network);

@@ -42,7 +42,7 @@ impl Site {
         Self { lab, external, router }
     }
 
-    /// Also waits for BFD: until a standby has heard the nodes before it, it takes them for dead.
+    /// Also waits for BFD to be up and at full pace, as after a node has returned.
     pub fn settle(&self) {
         self.lab.settle();
         for node in self.parts.nodes() {
