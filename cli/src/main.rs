@@ -34,6 +34,7 @@ enum Command {
 }
 
 fn main() -> ExitCode {
+    deuteron_server::tls::install_provider();
     let command = Command::parse();
     let filter = EnvFilter::try_from_env("DEUTERON_LOG").unwrap_or_else(|_| EnvFilter::new("info"));
     tracing_subscriber::fmt()

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use anyhow::{Context, Result, bail, ensure};
 use ipnet::IpNet;
 use reqwest::Url;
-use reqwest::blocking::{Client, RequestBuilder};
+use reqwest::blocking::{Client, ClientBuilder, RequestBuilder};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -87,9 +87,16 @@ pub struct Api {
     server: Daemon,
 }
 
+/// A client for plain HTTP on loopback, which loads no certificates.
+pub fn plain_http() -> ClientBuilder {
+    // This fails only if a provider is in place already.
+    let _ = rustls::crypto::ring::default_provider().install_default();
+    Client::builder().no_proxy().tls_certs_only([])
+}
+
 impl Lab {
     pub(crate) fn api(&self) -> Result<Api> {
-        let client = Client::builder().no_proxy().timeout(self.timeout).build()?;
+        let client = plain_http().timeout(self.timeout).build()?;
         Ok(Api { client, url: self.url(), server: self.server() })
     }
 }

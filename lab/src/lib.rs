@@ -26,6 +26,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail};
 
 pub use addressing::Lease;
+pub use api::plain_http;
 use daemon::Daemon;
 pub use daemon::Ending;
 pub use namespace::Namespace;

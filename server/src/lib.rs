@@ -17,6 +17,7 @@ mod policy;
 pub mod resource;
 mod server;
 mod store;
+pub mod tls;
 
 pub use config::{Config, L3Config, Ml2Config, NetworkType, QuotaConfig};
 pub use error::{ApiError, DatabaseError};

@@ -5,7 +5,6 @@ use std::path::Path;
 use std::process::{Child, Command};
 
 use deuteron_tests::{FreePort, Outcome, Value, deuteron, json, run, wait_until};
-use reqwest::blocking::Client;
 use tempfile::TempDir;
 
 struct Keystone {
@@ -62,7 +61,7 @@ fn tokens_are_validated_and_operator_commands_log_in() {
     let log = File::create(folder.join("server.log")).unwrap();
     serve.current_dir(folder).env("RUST_LOG", "trace").stdout(log.try_clone().unwrap()).stderr(log);
     let _server = Server(serve.spawn().unwrap());
-    let http = Client::builder().no_proxy().timeout(None).build().unwrap();
+    let http = deuteron_lab::plain_http().timeout(None).build().unwrap();
     wait_until("the server answers", || http.get(&url).send().is_ok());
 
     let tokens = format!("{auth_url}/auth/tokens");

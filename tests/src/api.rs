@@ -61,7 +61,7 @@ impl Api {
     /// An administrator's client.
     pub fn new(url: String) -> Self {
         Self {
-            client: Client::builder().no_proxy().timeout(PATIENCE).build().unwrap(),
+            client: deuteron_lab::plain_http().timeout(PATIENCE).build().unwrap(),
             url,
             project: None,
             open_group: Arc::default(),

@@ -62,6 +62,7 @@ pub(crate) struct Keystone {
 
 impl Keystone {
     pub(super) fn new(config: KeystoneConfig) -> reqwest::Result<Self> {
+        crate::tls::install_provider();
         // A redirect would carry tokens to a host that the operator did not name.
         let http =
             reqwest::Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none()).build()?;

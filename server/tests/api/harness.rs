@@ -55,7 +55,8 @@ impl Cloud {
         let (stop, stopped) = oneshot::channel();
         let operator_routes = Router::new().route("/hello", get(async || "{}"));
         let serving = tokio::spawn(server.serve(listener, operator_routes, async { drop(stopped.await) }));
-        let http = reqwest::Client::builder().no_proxy().build().unwrap();
+        deuteron_server::tls::install_provider();
+        let http = reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap();
         Self { admin: Client { http, url, headers: HeaderMap::new() }, feed, findings, folder, stop, serving }
     }
 
