@@ -90,6 +90,7 @@ pub struct Api {
 /// A client for plain HTTP on loopback, which loads no certificates.
 pub fn plain_http() -> ClientBuilder {
     // This fails only if a provider is in place already.
+    #[expect(deprecated, reason = "ring lacks only post-quantum key exchange")]
     let _ = rustls::crypto::ring::default_provider().install_default();
     Client::builder().no_proxy().tls_certs_only([])
 }
