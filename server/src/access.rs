@@ -5,6 +5,7 @@ use std::sync::Arc;
 use deuteron_topology::Record;
 
 use crate::error::{ApiError, Result};
+use crate::http::RequestIds;
 use crate::policy::{Check, Policy};
 pub use crate::policy::{OwnedBy, Target};
 
@@ -76,6 +77,7 @@ pub struct Caller {
     policy: Option<Arc<Policy>>,
     is_service: bool,
     has_global_access: bool,
+    request: Option<RequestIds>,
 }
 
 /// A rule with as much decided as the caller alone settles, for use on many records.
@@ -98,17 +100,37 @@ impl Caller {
     /// The server itself.
     pub fn system() -> Self {
         let credentials = Credentials { project_id: DEFAULT_PROJECT.into(), ..Credentials::default() };
-        Self { credentials: credentials.into(), policy: None, is_service: false, has_global_access: false }
+        Self {
+            credentials: credentials.into(),
+            policy: None,
+            is_service: false,
+            has_global_access: false,
+            request: None,
+        }
     }
 
-    pub(crate) fn new(mut credentials: Credentials, policy: Arc<Policy>) -> Self {
+    pub(crate) fn new(
+        mut credentials: Credentials,
+        policy: Arc<Policy>,
+        request: Option<RequestIds>,
+    ) -> Self {
         let holds = |name, credentials: &Credentials| {
             policy.rule(name).is_some_and(|rule| rule.allows(credentials, &OwnedBy(&credentials.project_id)))
         };
         credentials.is_admin = holds("context_is_admin", &credentials);
         let is_service = holds("service_api", &credentials) || holds("context_is_advsvc", &credentials);
         let has_global_access = holds("context_with_global_access", &credentials);
-        Self { credentials: credentials.into(), policy: Some(policy), is_service, has_global_access }
+        Self { credentials: credentials.into(), policy: Some(policy), is_service, has_global_access, request }
+    }
+
+    /// The id that the answer carries. The server's own work has none.
+    pub fn request_id(&self) -> Option<&str> {
+        self.request.as_ref().map(|ids| &*ids.own)
+    }
+
+    /// The id that the client sent in `X-OpenStack-Request-ID`, if it is well formed.
+    pub fn global_request_id(&self) -> Option<&str> {
+        self.request.as_ref()?.global.as_deref()
     }
 
     pub fn project_id(&self) -> &str {

@@ -18,6 +18,7 @@ use crate::identity::Identity;
 use crate::policy::{Policy, PolicyError};
 use crate::resource::Registry;
 use crate::store::Store;
+use crate::tls::TlsError;
 use crate::{Config, DatabaseError, findings, http, plugins};
 
 /// How long requests in progress get to finish when the server stops.
@@ -29,8 +30,8 @@ pub enum StartError {
     Database(#[from] DatabaseError),
     #[error(transparent)]
     Policy(#[from] PolicyError),
-    #[error("cannot make a client for Keystone")]
-    Keystone(#[from] reqwest::Error),
+    #[error(transparent)]
+    Tls(#[from] TlsError),
 }
 
 pub struct Server {

@@ -52,6 +52,7 @@ pub fn keystone(config: &Config) -> Result<Option<KeystoneConfig>> {
             .boolean(SECTION, "service_token_roles_required")?
             .unwrap_or(default.service_token_roles_required),
         agent_networks: config.list("deuteron", "agent_networks", str::parse)?.unwrap_or_default(),
+        tls: config.client_tls(SECTION)?,
         login: default.login,
     }))
 }
@@ -89,7 +90,7 @@ mod tests {
     fn a_bad_key_is_named() {
         for (key, value) in [
             ("password", ""),
-            ("auth_url", "https://localhost"),
+            ("auth_url", "ftp://localhost"),
             ("auth_type", "token"),
             ("token_cache_time", "x"),
         ] {

@@ -9,6 +9,7 @@ pub mod server;
 mod substitute;
 #[cfg(test)]
 mod tests;
+mod tls;
 
 use std::cell::Cell;
 use std::collections::BTreeMap;

@@ -9,21 +9,22 @@ use axum::extract::{ConnectInfo, Request, State};
 use axum::http::HeaderValue;
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
-use uuid::Uuid;
 
+use super::request_id::{self, RequestIds};
 use crate::Config;
 use crate::access::{Caller, OwnedBy};
 use crate::error::{ApiError, Result};
 use crate::identity::Identity;
 use crate::policy::Policy;
 
-pub(super) async fn number_and_log(request: Request, next: Next) -> Response {
-    let (id, started) = (format!("req-{}", Uuid::new_v4()), Instant::now());
+pub(super) async fn number_and_log(mut request: Request, next: Next) -> Response {
+    let (ids, started) = (RequestIds::new(request.headers()), Instant::now());
     let (method, uri) = (request.method().clone(), request.uri().clone());
+    request.extensions_mut().insert(ids.clone());
     let mut response = next.run(request).await;
-    tracing::debug!(%id, %method, %uri, status = response.status().as_u16(), took = ?started.elapsed());
-    if let Ok(id) = HeaderValue::try_from(id) {
-        response.headers_mut().insert("x-openstack-request-id", id);
+    tracing::debug!(id = %ids.own, %method, %uri, status = response.status().as_u16(), took = ?started.elapsed());
+    if let Ok(id) = HeaderValue::from_str(&ids.own) {
+        response.headers_mut().insert(request_id::HEADER, id);
     }
     response
 }
@@ -37,7 +38,8 @@ pub(crate) struct Gate {
 pub(super) async fn identify(State(gate): State<Arc<Gate>>, mut request: Request, next: Next) -> Response {
     match gate.identity.identify(request.headers()).await {
         Ok(credentials) => {
-            request.extensions_mut().insert(Caller::new(credentials, gate.policy.clone()));
+            let ids = request.extensions().get().cloned();
+            request.extensions_mut().insert(Caller::new(credentials, gate.policy.clone(), ids));
             next.run(request).await
         }
         Err(refusal) => refusal.into_response(),

@@ -2,6 +2,7 @@
 
 mod discovery;
 mod middleware;
+mod request_id;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -21,6 +22,7 @@ use crate::cloud::Cloud;
 use crate::error::{ApiError, Result};
 use crate::resource::{Query, Reply, Request, Step};
 pub(crate) use middleware::Gate;
+pub(crate) use request_id::RequestIds;
 
 const MAX_BODY: usize = 4 << 20;
 const BODY_TIMEOUT: Duration = Duration::from_secs(30);

@@ -11,6 +11,7 @@ use tokio::sync::Semaphore;
 use super::cache::Cache;
 use super::{KeystoneConfig, Refusal};
 use crate::access::Credentials;
+use crate::tls::TlsError;
 
 const CACHED_TOKENS: usize = 10_000;
 /// More wait their turn, so that a flood of bad tokens does not become one for Keystone.
@@ -61,11 +62,8 @@ pub(crate) struct Keystone {
 }
 
 impl Keystone {
-    pub(super) fn new(config: KeystoneConfig) -> reqwest::Result<Self> {
-        crate::tls::install_provider();
-        // A redirect would carry tokens to a host that the operator did not name.
-        let http =
-            reqwest::Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none()).build()?;
+    pub(super) fn new(config: KeystoneConfig) -> Result<Self, TlsError> {
+        let http = config.tls.for_url(config.login.url.as_str()).http()?.build()?;
         let cache = Mutex::new(Cache::new(config.token_cache_time, CACHED_TOKENS));
         Ok(Self {
             config,

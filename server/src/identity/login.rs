@@ -84,10 +84,7 @@ impl Login {
 fn tokens_url(auth_url: &str) -> Result<Url, &'static str> {
     let root = auth_url.trim_end_matches('/').trim_end_matches("/v3");
     match Url::parse(&format!("{root}/v3/auth/tokens?nocatalog")) {
-        Ok(url) if url.scheme() == "http" && url.password().is_none() => Ok(url),
-        Ok(url) if url.scheme() == "https" => {
-            Err("this version speaks no TLS; name an http:// endpoint, or a local proxy that adds TLS")
-        }
+        Ok(url) if matches!(url.scheme(), "http" | "https") && url.password().is_none() => Ok(url),
         _ => Err("expected a URL such as http://controller:5000/v3"),
     }
 }

@@ -15,6 +15,7 @@ use serde_json::json;
 
 use crate::access::{Credentials, DEFAULT_PROJECT};
 use crate::error::ApiError;
+use crate::tls::{ClientTls, TlsError};
 use keystone::Keystone;
 pub use login::Login;
 
@@ -24,6 +25,7 @@ const RANKS: [&str; 4] = ["admin", "manager", "member", "reader"];
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct KeystoneConfig {
     pub login: Login,
+    pub tls: ClientTls,
     /// Where a client without a good token is sent for one.
     pub www_authenticate_uri: String,
     pub token_cache_time: Duration,
@@ -41,6 +43,7 @@ impl KeystoneConfig {
         Self {
             www_authenticate_uri: url.rsplit_once("/auth/tokens").map_or(url, |(root, _)| root).into(),
             login,
+            tls: ClientTls::default(),
             token_cache_time: Duration::from_secs(300),
             timeout: Duration::from_secs(10),
             service_token_roles: vec!["service".into()],
@@ -72,7 +75,7 @@ pub(crate) enum Refusal {
 }
 
 impl Identity {
-    pub fn new(keystone: Option<KeystoneConfig>) -> reqwest::Result<Self> {
+    pub fn new(keystone: Option<KeystoneConfig>) -> Result<Self, TlsError> {
         Ok(keystone
             .map(Keystone::new)
             .transpose()?
