@@ -155,6 +155,11 @@ impl Api {
     fn answer<T: DeserializeOwned>(&self, request: RequestBuilder, key: &str) -> Result<T> {
         // Whatever listens on the port of a stopped server is not ours.
         ensure!(self.server.is_running(), "{SERVER} is down: run `deuteron lab start {SERVER}` first");
+        // For a lab whose configuration turns Keystone on.
+        let request = match std::env::var("OS_TOKEN") {
+            Ok(token) => request.header("x-auth-token", token),
+            Err(_) => request,
+        };
         let response =
             request.send().with_context(|| format!("no answer from the server at {}", self.url))?;
         let status = response.status();
