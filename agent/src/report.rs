@@ -25,6 +25,7 @@ pub fn report(
         integration_bridge: settings.integration_bridge.clone(),
         datapath: datapath::choose(switch, settings)?.ok_or(NotReady::Probing)?,
         gateway: settings.gateway,
+        availability_zone: settings.availability_zone.clone(),
     };
     let wanted = layout::bridges(settings, &peers::present(switch), service_link);
     let bridges = wanted.into_iter().map(|wanted| bridge_report(switch, wanted));

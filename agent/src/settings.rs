@@ -23,6 +23,7 @@ pub struct Settings {
     pub datapath: Option<Datapath>,
     pub tunnels: Option<Tunnels>,
     pub gateway: bool,
+    pub availability_zone: String,
     /// Not zero.
     pub heartbeat_interval: Duration,
     /// `None` makes no service namespace, and so needs no privileges.

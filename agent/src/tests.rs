@@ -29,6 +29,7 @@ fn settings() -> Settings {
         }),
         gateway: false,
         services: None,
+        availability_zone: "nova".into(),
         heartbeat_interval: Duration::from_secs(1),
     }
 }

@@ -32,6 +32,8 @@ pub struct Config {
     pub keystone: Option<KeystoneConfig>,
     /// Rules that replace the default ones.
     pub policy_file: Option<std::path::PathBuf>,
+    /// For the networks and routers that have no hints of their own.
+    pub default_availability_zones: Vec<String>,
     pub ml2: Ml2Config,
     pub l3: L3Config,
     pub quotas: QuotaConfig,
@@ -53,6 +55,7 @@ impl Config {
             max_allowed_address_pair: 10,
             keystone: None,
             policy_file: None,
+            default_availability_zones: Vec::new(),
             ml2: Ml2Config::default(),
             l3: L3Config::default(),
             quotas: QuotaConfig::default(),

@@ -109,3 +109,21 @@ fn a_subnet_without_dhcp_gets_no_answer() {
     let attempt = lab.exec("a", "busybox udhcpc -i eth0 -s /bin/true -f -n -q -t 2 -T 1 2>&1 || true");
     assert!(attempt.contains("no lease"), "{attempt}");
 }
+
+#[test]
+fn the_dhcp_port_is_the_server() {
+    let lab = Lab::up("--nodes 1");
+    let network = lab.api.network("vxlan", "10.0.0.0/24");
+    let port = lab.api.list("port").remove(0);
+    let server: Ipv4Addr = port["fixed_ips"][0]["ip_address"].as_str().unwrap().parse().unwrap();
+    let a = lab.guest("a", "node1", &network);
+    assert_eq!(lab.lease(&a)["serverid"], server.to_string());
+    a.ping(server);
+    assert!(lab.exec("a", &format!("ip neighbour show {server}")).contains(port.text("mac_address")));
+
+    lab.api.update(&port, json!({"admin_state_up": false}));
+    let ask = "busybox udhcpc -i eth0 -s /bin/true -f -n -q -t 2 -T 1 2>&1 || true";
+    wait_for(|| lab.exec("a", ask).contains("no lease"), true);
+    lab.api.update(&port, json!({"admin_state_up": true}));
+    wait_for(|| lab.exec("a", ask).contains("obtained"), true);
+}

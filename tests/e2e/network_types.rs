@@ -113,3 +113,28 @@ fn local_stays_on_its_node() {
     a.eth0().send(&frame::marked(a.station(), Station::EVERYONE, "local"));
     Link::assert_delivered("local", &mut [&mut at_near], &mut [&mut underlay, &mut physnet]);
 }
+
+#[test]
+fn each_node_uses_the_first_segment_that_it_can_carry() {
+    let lab = Lab::up("--nodes 4 --compute-only 2");
+    let segments = json!([
+        {"provider:network_type": "flat", "provider:physical_network": "nowhere"},
+        {"provider:network_type": "flat", "provider:physical_network": "physnet1"},
+        {"provider:network_type": "vxlan", "provider:segmentation_id": 0x12_3456},
+    ]);
+    let network = lab.api.create("network", json!({"segments": segments}));
+    lab.api.subnet(&network, "203.0.113.0/24", json!({}));
+    let (_, wired) = guests_talk(&lab, &network, 1450);
+    wired.ping(OUTSIDE.ip);
+
+    let (c, d) = (lab.guest("c", "node3", &network), lab.guest("d", "node4", &network));
+    lab.settle();
+    c.ping(d.ip());
+    let mut underlay = lab.host("wire").link("node3-eth0");
+    c.eth0().send(&frame::marked(c.station(), d.station(), "tunnelled"));
+    assert_eq!(
+        underlay.expect("the tunnel", |frame| frame::has_mark(frame, "tunnelled"))[46..49],
+        [0x12, 0x34, 0x56]
+    );
+    assert!(!c.reaches(OUTSIDE.ip), "a node bridges the segments");
+}

@@ -34,7 +34,7 @@ pub use node::{
 };
 pub use port::{Binding, FixedIp, IpAllocation, Placement, Port, PortStatus, Role, SLOTS};
 pub use record::{AnyRecord, KEYS, Key, Kind, KindInfo, Meta, Record, RecordRef, Stored};
-pub use router::{AddressScope, FloatingIp, FloatingTarget, Gateway, Neighbour, Router};
+pub use router::{AddressScope, FloatingIp, FloatingTarget, Gateway, Neighbour, Router, RouterOptions};
 pub use security::{
     AddressGroup, AddressPair, Direction, PortSecurity, Protocol, Remote, SecurityGroup, SecurityRule,
 };

@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Claim, Id, Key, Link, Meta, Record, Scope, Space, standard_record};
+use crate::{Claim, Id, Key, Link, Meta, NodeFacts, Record, Scope, Space, standard_record};
 
 /// Tunnel ids that no network may use: routed traffic travels under them, where its network cannot carry it.
 pub const RESERVED_TUNNEL_IDS: RangeInclusive<u32> = 0xe0_0000..=0xff_ffff;
@@ -23,6 +23,11 @@ pub struct Network {
     pub is_default: bool,
     pub mtu: u16,
     pub segment: Segment,
+    /// For the nodes that cannot carry `segment`, in order.
+    #[serde(default)]
+    pub more_segments: Vec<Segment>,
+    #[serde(default)]
+    pub zone_hints: Vec<String>,
     /// The default for new ports.
     pub port_security_enabled: bool,
     /// Empty, or a name with its final dot.
@@ -131,6 +136,30 @@ impl Network {
         Scope { record: network.into(), part: 1 }
     }
 
+    /// What the ports that serve its DHCP link to.
+    pub fn dhcp_ports(network: Id<Self>) -> Link {
+        Link::from(network).variant(67)
+    }
+
+    pub fn segments(&self) -> impl Iterator<Item = &Segment> {
+        std::iter::once(&self.segment).chain(&self.more_segments)
+    }
+
+    /// A node uses the first segment that it can carry, and no other.
+    pub fn segment_on(&self, node: &NodeFacts) -> Option<&Segment> {
+        self.segments().find(|segment| node.carries(segment))
+    }
+
+    /// Whether `node` has the network on a physical one.
+    pub fn is_wired_on(&self, node: &NodeFacts) -> bool {
+        self.segment_on(node).and_then(Segment::physnet).is_some()
+    }
+
+    /// Whether it may hold hosts that are no guests.
+    pub fn has_wire(&self) -> bool {
+        self.segments().any(|segment| segment.physnet().is_some())
+    }
+
     pub fn macs(network: Id<Self>) -> Space {
         Space::within(network, "mac")
     }
@@ -145,10 +174,10 @@ impl Record for Network {
     }
 
     fn claims(&self) -> Vec<Claim> {
-        self.segment.claim().into_iter().collect()
+        self.segments().filter_map(Segment::claim).collect()
     }
 
     fn summary(&self) -> String {
-        self.segment.to_string()
+        self.segments().map(Segment::to_string).collect::<Vec<_>>().join(", ")
     }
 }

@@ -105,18 +105,20 @@ pub enum Role {
 impl Role {
     /// Whether the port exists on every node that needs it, and so is bound to none.
     pub fn is_distributed(self) -> bool {
-        matches!(self, Self::RouterInterface | Self::RouterGateway | Self::FloatingIp)
+        matches!(self, Self::RouterInterface | Self::RouterGateway | Self::FloatingIp | Self::Dhcp)
     }
 }
 
 impl Port {
+    pub const DHCP_OWNER: &str = "network:dhcp";
+
     pub fn role(&self) -> Role {
         match self.device_owner.as_str() {
             owner if !owner.starts_with("network:") => Role::Guest,
             owner if Router::INTERFACE_OWNERS.contains(&owner) => Role::RouterInterface,
             Router::GATEWAY_OWNER => Role::RouterGateway,
             crate::FloatingIp::PORT_OWNER => Role::FloatingIp,
-            "network:dhcp" => Role::Dhcp,
+            Self::DHCP_OWNER => Role::Dhcp,
             _ => Role::OtherService,
         }
     }
@@ -129,6 +131,12 @@ impl Port {
     /// The router of which this port is an interface.
     pub fn interface_of(&self) -> Option<Id<Router>> {
         (self.role() == Role::RouterInterface).then(|| self.device_id.parse().ok())?
+    }
+
+    /// Whether the network's DHCP server answers from this port. These are Neutron's device ids.
+    pub fn serves_dhcp(&self) -> bool {
+        self.role() == Role::Dhcp
+            && (self.device_id.starts_with("dhcp") || self.device_id == "reserved_dhcp_port")
     }
 
     /// The port's own MAC, then any others that it may use.
@@ -158,6 +166,7 @@ impl Record for Port {
         links.extend((!self.device_id.is_empty()).then(|| Link::device(&self.device_id)));
         links.extend(self.security.groups.iter().map(|&group| Link::from(group)));
         links.extend(self.interface_of().map(|_| Router::interfaces_on(self.network)));
+        links.extend(self.serves_dhcp().then(|| Network::dhcp_ports(self.network)));
         links
     }
 

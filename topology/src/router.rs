@@ -21,6 +21,19 @@ pub struct Router {
     /// Routes to one destination share its traffic.
     pub routes: Vec<Route>,
     pub gateway: Option<Gateway>,
+    #[serde(default)]
+    pub options: RouterOptions,
+}
+
+/// What was asked for about where a router runs. Only the scheduler reads it, and no flow does.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RouterOptions {
+    /// Kept for clients: every router is distributed.
+    pub distributed: bool,
+    /// Only `Some(false)` goes without standbys.
+    pub ha: Option<bool>,
+    pub zone_hints: Vec<String>,
+    pub flavor: Option<uuid::Uuid>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -61,7 +74,8 @@ impl Record for Router {
 
     fn links(&self) -> Vec<Link> {
         let nodes = self.gateway_nodes().iter().map(|placement| placement.node.into());
-        nodes.chain(self.gateway.as_ref().map(|gateway| gateway.network.into())).collect()
+        let network = self.gateway.as_ref().map(|gateway| gateway.network.into());
+        nodes.chain(network).chain(self.options.flavor.map(Link)).collect()
     }
 
     fn claims(&self) -> Vec<Claim> {

@@ -162,6 +162,7 @@ impl Server {
             }),
             gateway: false,
             services: None,
+            availability_zone: "nova".into(),
             heartbeat_interval: Duration::from_millis(50),
         }
     }

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use deuteron_agent::{Endpoint, Nova, ServiceSettings, Settings, Tunnels};
-use deuteron_topology::{Datapath, TunnelType, service};
+use deuteron_topology::{Datapath, NodeFacts, TunnelType, service};
 
 use super::Config;
 use crate::agent::Args;
@@ -43,6 +43,7 @@ pub fn settings(config: &Config, args: Args) -> Result<Settings> {
         datapath: config.get_with("ovs", "datapath_type", datapath)?,
         tunnels: tunnels(config, args.local_ip)?,
         gateway: args.gateway,
+        availability_zone: config.get("agent", "availability_zone")?.unwrap_or_else(NodeFacts::default_zone),
         heartbeat_interval: config
             .get_with("agent", "report_interval", interval)?
             .unwrap_or(DEFAULT_HEARTBEAT),

@@ -79,6 +79,9 @@ pub fn settings(config: &Config, flags: Flags) -> Result<Settings> {
             .unwrap_or(default.max_allowed_address_pair),
         keystone: identity::keystone(config)?,
         policy_file: identity::policy_file(config)?,
+        default_availability_zones: config
+            .list("DEFAULT", "default_availability_zones", String::from_str)?
+            .unwrap_or_default(),
         ml2: ml2(config)?,
         l3: l3(config)?,
         quotas: quotas(config)?,

@@ -93,10 +93,8 @@ fn judge(
 }
 
 fn bridges_of(node: Id<Node>, network: &Network) -> impl Iterator<Item = BridgeId> {
-    [Some(Bridge::Integration), transport_bridge(&network.segment)]
-        .into_iter()
-        .flatten()
-        .map(move |b| (node, b))
+    let transports = network.segments().filter_map(transport_bridge);
+    [Bridge::Integration].into_iter().chain(transports).map(move |bridge| (node, bridge))
 }
 
 fn is_faulty(compiler: &Compiler, bridges: &Bridges, node: Id<Node>, port: &Port, network: &Network) -> bool {

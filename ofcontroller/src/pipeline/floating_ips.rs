@@ -38,10 +38,8 @@ impl<'a> Site<'a> {
         let (router, guest) = (view.get(target.router)?, view.get(target.port)?);
         let legs = Legs::of(view, router);
         let outside = legs.outside().filter(|leg| leg.network.id == floating.network)?;
-        let segment = &outside.network.segment;
         let has_wire = |placement: &Placement| {
-            segment.physnet().is_some()
-                && view.get(placement.node).is_some_and(|node| node.facts.carries(segment))
+            view.get(placement.node).is_some_and(|node| outside.network.is_wired_on(&node.facts))
         };
         // A disabled port only reserves its address for others.
         let local = guest.binding.placement.filter(|_| guest.admin_state_up).filter(has_wire);

@@ -97,7 +97,7 @@ fn unknown_unicast(view: &View, node: &Node, network: &Network, out: &mut Output
 /// So wherever there is an open port, the switch learns which MACs are out there.
 fn to_open_ports(page: &mut Page, network: &Network, copies: Vec<Action>) {
     let here = || on_network(network.key);
-    if network.segment.physnet().is_none() {
+    if !network.has_wire() {
         return page.flow(Table::FloodUnknown, 100, here(), copies);
     }
     let same = |src: Subfield, dst| LearnSpec::Match { src: LearnSource::Field(src), dst };

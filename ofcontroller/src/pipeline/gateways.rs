@@ -187,7 +187,7 @@ pub fn gateway_entry(router: &Router, legs: &Legs, leg: &Leg) -> Vec<Action> {
 
 /// Hosts that are no guests meet the router here: outside, and on its VLANs.
 fn arrivals(page: &mut Page, router: &Router, legs: &Legs) {
-    for leg in legs.all.iter().filter(|leg| leg.is_gateway || leg.network.segment.physnet().is_some()) {
+    for leg in legs.all.iter().filter(|leg| leg.is_gateway || leg.network.has_wire()) {
         leg.own_addresses().for_each(|address| answer_for(page, router, leg, address));
         let to_leg = on_network(leg.network.key).with(Field::EthDst, leg.port.mac);
         // A sender on this node cannot know whether the active gateway is here or elsewhere.

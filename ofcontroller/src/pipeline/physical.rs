@@ -1,6 +1,8 @@
 //! Flat and VLAN networks. A physical bridge is an ordinary learning switch, so that the host
 //! can share it, and takes from br-int only the networks that belong on its wire.
 
+use std::collections::BTreeSet;
+
 use deuteron_openflow::{Action, Field, port};
 use deuteron_topology::{Attachment, Bridge, Mac, Network, Node, Scope, Segment, service};
 
@@ -17,8 +19,8 @@ pub fn register(rules: &mut Rules) {
     rules.each_held(from_wire);
 }
 
-fn vlan_id(network: &Network) -> Option<u16> {
-    if let Segment::Vlan { id, .. } = network.segment { Some(id) } else { None }
+fn vlan_id(segment: &Segment) -> Option<u16> {
+    if let Segment::Vlan { id, .. } = *segment { Some(id) } else { None }
 }
 
 fn node(view: &View, node: &Node, out: &mut Output) -> Option<()> {
@@ -45,23 +47,28 @@ fn node(view: &View, node: &Node, out: &mut Output) -> Option<()> {
 }
 
 fn to_wire(_: &View, network: &Network, out: &mut Output) -> Option<()> {
-    let bridge = Bridge::Physical(network.segment.physnet()?.to_owned());
-    let tag = vlan_id(network).map(|id| [Action::PushVlan(0x8100), Action::set_vlan(id)]);
-    out.page(Scope::of(network.id), bridge).flow(
-        Tag,
-        100,
-        any().bits(MARKED_KEY, network.key),
-        actions![tag, run(Leave)],
-    );
+    let mut seen = BTreeSet::new();
+    for segment in network.segments() {
+        // No node uses a second segment of one physical network.
+        let Some(physnet) = segment.physnet().filter(|&physnet| seen.insert(physnet)) else { continue };
+        let tag = vlan_id(segment).map(|id| [Action::PushVlan(0x8100), Action::set_vlan(id)]);
+        out.page(Scope::of(network.id), Bridge::Physical(physnet.to_owned())).flow(
+            Tag,
+            100,
+            any().bits(MARKED_KEY, network.key),
+            actions![tag, run(Leave)],
+        );
+    }
     Some(())
 }
 
 /// This is on br-int, because a mark set ahead of `NORMAL` would also reach the host.
 fn from_wire(view: &View, node: &Node, network: &Network, out: &mut Output) -> Option<()> {
-    let bridge = Bridge::Physical(network.segment.physnet()?.to_owned());
+    let segment = network.segment_on(&node.facts)?;
+    let bridge = Bridge::Physical(segment.physnet()?.to_owned());
     let from_patch =
         any().with(Field::InPort, view.link(node.id, &Bridge::Integration, &Attachment::Patch(bridge))?);
-    let (arriving, untag) = match vlan_id(network) {
+    let (arriving, untag) = match vlan_id(segment) {
         Some(id) => (from_patch.vlan(id), Some(Action::PopVlan)),
         None => (from_patch.untagged(), None),
     };

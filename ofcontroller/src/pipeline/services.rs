@@ -3,16 +3,17 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
+use deuteron_openflow::port::IN_PORT;
 use deuteron_openflow::{Action, Ct, Field, Subfield, Zone, ct_state};
 use deuteron_topology::service::{self, DNS_PORT, METADATA_PORT};
-use deuteron_topology::{Attachment, Bridge, Family, Node, Scope, address_number};
+use deuteron_topology::{Attachment, Bridge, Family, Node, Port, Scope, address_number};
 use ipnet::{IpNet, Ipv6Net};
 
 use super::addresses::answer_guest;
 use super::conntrack::Purpose;
 use super::matching::{
     MatchExt, NEIGHBOUR_ADVERTISEMENT, NEIGHBOUR_SOLICITATION, ROUTER_SOLICITATION, TCP, UDP, actions, any,
-    clear_mark, destination, source, studied, study,
+    clear_mark, destination, on_network, source, studied, study, swap,
 };
 use super::register::{LEASES_IPV4, LEASES_IPV6, MAC, NETWORK, SENDER, SLOT, ZONE};
 use super::{Drop, Punt, Table, run};
@@ -25,6 +26,7 @@ const LABELLED_MAC: Subfield = Subfield::new(Field::CtLabel, 64, 48);
 pub fn register(rules: &mut Rules) {
     rules.each(from_controller);
     rules.each(from_namespace);
+    rules.each(dhcp_port);
 }
 
 fn service_address(view: &View, family: Family) -> IpAddr {
@@ -54,6 +56,35 @@ fn from_controller(view: &View, node: &Node, out: &mut Output) -> Option<()> {
         page.flow(Table::Services, 190, any().to(address), Drop::NoSuchService.actions());
     }
     page.flow(Table::Services, 0, any(), [run(Table::Filter)]);
+    Some(())
+}
+
+/// Each node stands in for the port, towards its own guests: they renew there, and may ping it.
+fn dhcp_port(view: &View, port: &Port, out: &mut Output) -> Option<()> {
+    let network = (port.serves_dhcp() && port.admin_state_up).then(|| view.get(port.network))??;
+    let (mut page, here) = (out.br_int(Scope::of(network.id)), || on_network(network.key));
+    for address in port.addresses() {
+        let family = Family::from(address);
+        let (field, request, reply) = family.pick((Field::Icmpv4Type, 8, 0u8), (Field::Icmpv6Type, 128, 129));
+        let echo = actions![
+            swap(Field::EthSrc, Field::EthDst),
+            swap(source(family), destination(family)),
+            Action::set(field, reply),
+            Action::Output(IN_PORT),
+        ];
+        page.flow(Table::Services, 182, here().asking_for(address), answer_guest(address, port.mac));
+        page.flow(
+            Table::Services,
+            180,
+            here().icmp(family, request).with(Field::IpFrag, 0u8).to(address),
+            echo,
+        );
+        if family == Family::V4 {
+            let renewal = here().flagged(LEASES_IPV4).udp(family, 68, 67).to(address);
+            page.flow(Table::Services, 180, renewal, Punt::Dhcp4.actions());
+        }
+        page.flow(Table::Services, 170, here().to(address), Drop::NoSuchService.actions());
+    }
     Some(())
 }
 

@@ -145,8 +145,7 @@ fn local_port(view: &View, port: &Port, out: &mut Output) -> Option<()> {
 
 /// A node without the physical network still routes to it, and tunnels what it has routed.
 fn transport(view: &View, node: &Node, network: &Network, out: &mut Output) -> Option<()> {
-    let own = transport_bridge(&network.segment)?;
-    let bridge = if node.facts.carries(&network.segment) { own } else { Bridge::Tunnel };
+    let bridge = network.segment_on(&node.facts).map_or(Some(Bridge::Tunnel), transport_bridge)?;
     let is_wire = bridge != Bridge::Tunnel;
     let patch = view.link(node.id, &Bridge::Integration, &Attachment::Patch(bridge))?;
     let leave = actions![

@@ -31,7 +31,7 @@ fn destination_field(address: IpAddr) -> Field {
 /// The tunnel by which `network` reaches `node`. A physical network has one too, under a reserved
 /// id, for what is routed on a node that lacks the wire.
 fn tunnel(network: &Network, node: &Node) -> Option<(TunnelType, u32)> {
-    match network.segment {
+    match *network.segment_on(&node.facts).unwrap_or(&network.segment) {
         Segment::Local => None,
         Segment::Tunnel { kind, id } => Some((kind, id)),
         Segment::Flat { .. } | Segment::Vlan { .. } => {
@@ -94,7 +94,8 @@ fn node(view: &View, node: &Node, out: &mut Output) -> Option<()> {
 
 fn network(view: &View, network: &Network, out: &mut Output) -> Option<()> {
     let mut page = out.br_tun(Scope::of(network.id));
-    if let Segment::Tunnel { kind, id } = network.segment {
+    for segment in network.segments() {
+        let Segment::Tunnel { kind, id } = *segment else { continue };
         let arriving = any().bits(TUNNEL_TYPE, type_number(kind)).with(Field::TunId, id);
         page.flow(Decapsulate, 100, arriving, [Action::set(Field::PktMark, network.key), run(Deliver)]);
     }

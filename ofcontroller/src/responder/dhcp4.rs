@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr};
 
 use deuteron_topology::dhcp::{NEXT_SERVER, encode_route};
-use deuteron_topology::{Mac, Model, Port, Settings, Subnet, service};
+use deuteron_topology::{Mac, Model, Network, Port, Settings, Subnet, service};
 use ipnet::{IpNet, Ipv4Net};
 
 use super::dhcp4_message::{Reply, Request};
@@ -57,7 +57,10 @@ pub fn answer(settings: &Settings, model: &Model, port: &Port, frame: &[u8]) -> 
             _ => None,
         });
     let (address, subnet) = leases.min_by_key(|&(address, _)| Some(address) != asked)?;
-    let is_for_us = request.address_option(SERVER_ID).is_none_or(|server| server == settings.service_address);
+    let servers = servers(settings, model, subnet);
+    let named = request.address_option(SERVER_ID);
+    let &(server_mac, server) = servers.iter().min_by_key(|(_, server)| Some(*server) != named)?;
+    let is_for_us = named.is_none_or(|named| named == server);
     let (kind, lease) = match *request.option(MESSAGE_TYPE)? {
         [DISCOVER] => (OFFER, Some(address)),
         [REQUEST] if is_for_us && asked == Some(address) => (ACK, Some(address)),
@@ -72,7 +75,7 @@ pub fn answer(settings: &Settings, model: &Model, port: &Port, frame: &[u8]) -> 
     let limit = usize::from(largest.unwrap_or(mtu).min(mtu).max(576)) - IP_AND_UDP_BYTES;
     let mut reply = Reply::to(&request, lease.unwrap_or(Ipv4Addr::UNSPECIFIED), limit);
     reply.add(MESSAGE_TYPE, &[kind]);
-    reply.add(SERVER_ID, &settings.service_address.octets());
+    reply.add(SERVER_ID, &server.octets());
     if kind != NAK {
         let mut options = standard_options(settings, model, subnet, address, mtu);
         if let Some(name) = port.dns_name.split('.').next().filter(|name| !name.is_empty()) {
@@ -106,8 +109,21 @@ pub fn answer(settings: &Settings, model: &Model, port: &Port, frame: &[u8]) -> 
         None if kind != NAK && !request.wants_broadcast() => (port.mac, address),
         _ => (Mac::BROADCAST, Ipv4Addr::BROADCAST),
     };
-    let from = (service::MAC, settings.service_address.into());
+    let from = (server_mac, server.into());
     Envelope { from, to: (to.0, to.1.into()), hop_limit: 64 }.udp(67, 68, &reply.finish())
+}
+
+/// Who may answer on the subnet, best first: its DHCP ports, then the services' address.
+fn servers(settings: &Settings, model: &Model, subnet: &Subnet) -> Vec<(Mac, Ipv4Addr)> {
+    let ports =
+        model.referrers::<Port>(Network::dhcp_ports(subnet.network)).filter(|port| port.admin_state_up);
+    let addresses = ports.flat_map(|port| {
+        port.fixed_ips.iter().filter_map(|fixed| match fixed.ip_address {
+            IpAddr::V4(address) if fixed.subnet_id == subnet.id => Some((port.mac, address)),
+            _ => None,
+        })
+    });
+    addresses.chain([(service::MAC, settings.service_address)]).collect()
 }
 
 type Options = BTreeMap<u8, Vec<u8>>;
@@ -174,7 +190,7 @@ fn add_extra_options(
     if let Some(router) = router.filter(|_| !has_default_route(routes)) {
         routes.extend(encode_route(Ipv4Net::default(), router.into()));
     }
-    // Renewals go straight to the service address, with or without a router.
+    // The services are reached directly, with or without a router.
     routes.extend(encode_route(settings.service_address.into(), Ipv4Addr::UNSPECIFIED));
 }
 

@@ -60,6 +60,12 @@ fn resume(packet: &PacketIn) -> Vec<Action> {
     registers.map(|entry| Action::set(entry.field, entry.value)).chain([forget_in_port()]).collect()
 }
 
+/// Whether the network has DHCP ports, and all of them are down.
+fn is_dhcp_disabled(model: &Model, network: &Network) -> bool {
+    model.referrers::<Port>(Network::dhcp_ports(network.id)).map(|port| port.admin_state_up).max()
+        == Some(false)
+}
+
 #[derive(Default)]
 pub struct Responder {
     neighbours: Neighbours,
@@ -75,6 +81,7 @@ impl Responder {
         let network: &Network = context.keyed(packet.metadata.get_bits(NETWORK))?;
         let reason = packet.metadata.get_bits(REASON);
         match *Punt::ALL.iter().find(|&&punt| punt as u128 == reason)? {
+            Punt::Dhcp4 | Punt::Dhcp6 if is_dhcp_disabled(model, network) => None,
             Punt::Dhcp4 => {
                 context.send_to_guest(sender?, dhcp4::answer(settings, model, sender?, &packet.packet)?)
             }

@@ -24,7 +24,7 @@ pub fn speak(context: &mut Context, port: &Port, frame: Vec<u8>) -> Option<bool>
     let network = model.get(port.network)?;
     let node = if port.interface_of().is_some() {
         let carries =
-            |node: Id<Node>| model.get(node).is_some_and(|node| node.facts.carries(&network.segment));
+            |node: Id<Node>| model.get(node).is_some_and(|node| network.segment_on(&node.facts).is_some());
         context
             .compiler
             .graph()

@@ -135,13 +135,13 @@ impl Cloud {
             integration_bridge: "br-int".into(),
             datapath: Datapath::System,
             gateway: true,
+            availability_zone: NodeFacts::default_zone(),
         };
         Node { id: id(number), meta: Meta::default(), key: key(number), admin_state_up: true, facts }
     }
 
-    fn network(&mut self) -> Network {
-        let number = self.below(NETWORKS);
-        let segment = match self.below(7) {
+    fn segment(&mut self) -> Segment {
+        match self.below(7) {
             0 => Segment::Local,
             1 => Segment::Flat { physnet: "wire".into() },
             2 | 3 => Segment::Vlan { physnet: "wire".into(), id: 1 + self.below(9) as u16 },
@@ -149,7 +149,12 @@ impl Cloud {
                 kind: TunnelType::ALL[usize::from(kind - 4)],
                 id: 1 + u32::from(self.below(9)),
             },
-        };
+        }
+    }
+
+    fn network(&mut self) -> Network {
+        let (number, segment) = (self.below(NETWORKS), self.segment());
+        let second = (!self.mostly()).then(|| self.segment()).filter(|second| *second != segment);
         Network {
             id: id(number),
             meta: Meta::default(),
@@ -159,6 +164,8 @@ impl Cloud {
             external: number == EXTERNAL,
             mtu: 1450 + 50 * u16::from(self.below(2)),
             segment,
+            more_segments: second.into_iter().collect(),
+            zone_hints: Vec::new(),
             is_default: false,
             port_security_enabled: true,
             dns_domain: String::new(),
@@ -257,7 +264,8 @@ impl Cloud {
         let (router, floating, inside) =
             (self.below(ROUTERS), self.below(FLOATING_IPS), 1 + self.below(NETWORKS - 1));
         let router_id = id::<Router>(router).to_string();
-        let (number, network, owner, device_id) = match self.below(4) {
+        let (number, network, owner, device_id) = match self.below(5) {
+            4 => (250 - inside, inside, Port::DHCP_OWNER, "dhcp".into()),
             0 => (gateway_port(router), EXTERNAL, Router::GATEWAY_OWNER, router_id),
             1 => (
                 floating_port(floating),
@@ -292,6 +300,7 @@ impl Cloud {
             admin_state_up: self.mostly(),
             routes: self.some(4, route),
             gateway: self.mostly().then_some(gateway),
+            options: Default::default(),
         }
     }
 

@@ -16,7 +16,7 @@ const MAX_OFPORT: u32 = 0xfeff;
 pub(super) fn validate(report: &NodeReport) -> Result<(), String> {
     let NodeReport { host, facts, bridges } = report;
     let ports = || bridges.iter().flat_map(|bridge| &bridge.ports);
-    let mut names = [host, &facts.integration_bridge]
+    let mut names = [host, &facts.integration_bridge, &facts.availability_zone]
         .into_iter()
         .chain(facts.bridge_mappings.iter().flat_map(|(physnet, bridge)| [physnet, bridge]))
         .chain(bridges.iter().map(|bridge| &bridge.name));
@@ -24,7 +24,8 @@ pub(super) fn validate(report: &NodeReport) -> Result<(), String> {
     let datapath_ids: HashSet<_> = bridges.iter().map(|bridge| bridge.datapath_id).collect();
 
     if names.any(|name| !(1..=255).contains(&name.len()) || name.contains(char::is_control)) {
-        Err("the names of hosts, bridges and physical networks must be 1 to 255 bytes on one line".into())
+        Err("the names of hosts, zones, bridges and physical networks must be 1 to 255 bytes on one line"
+            .into())
     } else if bridges.len().max(facts.bridge_mappings.len()) > MAX_BRIDGES {
         Err(format!("a node can have at most {MAX_BRIDGES} bridges"))
     } else if roles.len().min(datapath_ids.len()) < bridges.len() {

@@ -10,7 +10,7 @@ use serde_json::json;
 use super::presence::{Presence, Sighting};
 use crate::ApiError;
 use crate::plugins::ml2::ADMIN_STATE_UP;
-use crate::resource::{self, Input, Names, Registry, Result, Scalar, Transaction, Value};
+use crate::resource::{self, Condition, Input, Names, Registry, Result, Scalar, Transaction, Value};
 
 type Attribute = resource::Attribute<Agent>;
 
@@ -45,6 +45,12 @@ impl Duty {
 }
 
 impl Agent {
+    /// Only the agents that things are scheduled to have one.
+    pub fn zone<'m>(&self, model: &'m Model) -> Option<&'m str> {
+        let node = model.get(self.node).filter(|_| matches!(self.duty, Duty::Routing | Duty::Dhcp))?;
+        Some(&node.facts.availability_zone)
+    }
+
     pub fn id_of(node: Id<Node>, duty: Duty) -> Id<Self> {
         match duty {
             Duty::Switch => Id::new(node.uuid()),
@@ -78,6 +84,7 @@ pub(crate) fn register(registry: &mut Registry, presence: &Arc<Presence>) {
     });
     registry
         .extension("agent", "Each node appears as the agents that Neutron would run on it.")
+        .extension("agent-sort-key", "Agents can be sorted.")
         .declare(Names { path: "agents", singular: "agent", plural: "agents", not_found: "AgentNotFound" })
         .with_description()
         .attributes([
@@ -85,7 +92,8 @@ pub(crate) fn register(registry: &mut Registry, presence: &Arc<Presence>) {
                 .searchable(Scalar::Text),
             constant("binary", Some("deuteron-agent")),
             constant("topic", Some("N/A")),
-            constant("availability_zone", None),
+            Attribute::derived("availability_zone", |agent, model| agent.zone(model).into())
+                .searchable(Scalar::Text),
             Attribute::derived("host", |agent, model| model.get(agent.node).map(Node::host).into())
                 .searchable(Scalar::Text)
                 .indexed(|host| Some(Node::id_of(host).into())),
@@ -103,6 +111,7 @@ pub(crate) fn register(registry: &mut Registry, presence: &Arc<Presence>) {
                 agent_time(seen.map_or(agent.meta.created_at, |seen| seen.last))
             }),
         ])
+        .filter("agent_type", of_type)
         .updated(|tx, _, agent| match agent.duty {
             Duty::Switch => tx.change(agent.node, |node| node.admin_state_up = agent.admin_state_up),
             Duty::Dhcp | Duty::Metadata if !agent.admin_state_up => Err(ApiError::bad_request(
@@ -112,6 +121,14 @@ pub(crate) fn register(registry: &mut Registry, presence: &Arc<Presence>) {
             _ => Ok(()),
         })
         .deleted(|tx, agent| if agent.duty == Duty::Switch { tx.delete(agent.node) } else { Ok(()) });
+}
+
+/// Clients rely on MySQL, under which Neutron ignores case here.
+fn of_type(names: &[&str]) -> Result<Condition<Agent>> {
+    let names: Vec<_> = names.iter().map(|&name| name.to_owned()).collect();
+    Ok(Condition::new(move |agent: &Agent, _| {
+        names.iter().any(|name| name.eq_ignore_ascii_case(agent.duty.agent_type()))
+    }))
 }
 
 /// Gives a node that has reported the agents that it should have, including any that were deleted.

@@ -31,6 +31,7 @@ pub struct Attribute<R> {
     required: bool,
     hidden: bool,
     only_for: Option<fn(&R) -> bool>,
+    absent_for: Option<fn(&R) -> bool>,
     pub(super) is_set_by_admins: bool,
     pub(super) is_seen_by_admins: bool,
     pub(super) scalar: Option<Scalar>,
@@ -48,6 +49,7 @@ impl<R: Record> Attribute<R> {
             required: false,
             hidden: false,
             only_for: None,
+            absent_for: None,
             is_set_by_admins: false,
             is_seen_by_admins: false,
             scalar: None,
@@ -102,6 +104,11 @@ impl<R: Record> Attribute<R> {
     /// Other records show it only in the answer to their creation.
     pub fn shown_only_for(self, test: fn(&R) -> bool) -> Self {
         Self { only_for: Some(test), ..self }
+    }
+
+    /// These records never show it.
+    pub fn absent_for(self, test: fn(&R) -> bool) -> Self {
+        Self { absent_for: Some(test), ..self }
     }
 
     pub fn create_only(self) -> Self {
@@ -215,7 +222,9 @@ impl<R: Record> View<'_, R> {
         let subject = self.resource.subject(record, model, self.caller);
         out.push(b'{');
         let shown = self.columns.iter().filter(|(attribute, _, sight)| {
-            sight.allows(&subject) && (self.is_creation || attribute.only_for.is_none_or(|test| test(record)))
+            sight.allows(&subject)
+                && !attribute.absent_for.is_some_and(|test| test(record))
+                && (self.is_creation || attribute.only_for.is_none_or(|test| test(record)))
         });
         for (index, (attribute, show, _)) in shown.enumerate() {
             out.extend_from_slice(if index == 0 { b"\"" } else { b",\"" });

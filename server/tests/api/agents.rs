@@ -24,6 +24,7 @@ pub fn report(number: u8) -> NodeReport {
         integration_bridge: "br-int".into(),
         datapath: Datapath::Netdev,
         gateway: false,
+        availability_zone: NodeFacts::default_zone(),
     };
     let datapath_id = DatapathId(number.into());
     let bridges =

@@ -9,7 +9,7 @@ use crate::agents::{Agent, report};
 use crate::harness::*;
 use crate::routers::{attach, detach, external, gateway_on};
 
-fn nodes_of(cloud: &Cloud, router: &Value) -> Vec<String> {
+pub fn nodes_of(cloud: &Cloud, router: &Value) -> Vec<String> {
     let model = cloud.feed.model.borrow();
     let router = model.get::<Router>(id(router).parse().unwrap()).unwrap();
     router.gateway_nodes().iter().map(|place| model.get(place.node).unwrap().host().to_owned()).collect()

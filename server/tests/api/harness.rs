@@ -197,7 +197,9 @@ pub fn id(record: &Value) -> &str {
 }
 
 fn collection(kind: &str) -> String {
-    format!("{}s", kind.replace('_', "-")).replace("policys", "policies")
+    format!("{}s", kind.replace('_', "-"))
+        .replace("policys", "policies")
+        .replace("service-profile", "service_profile")
 }
 
 pub fn path(kind: &str, record: &Value) -> String {

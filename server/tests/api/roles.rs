@@ -14,7 +14,7 @@ const ROLES: [&str; 6] = ["admin", "manager", "member", "reader", "service", "st
 type Marks = &'static str;
 
 /// A collection's kind, then its marks for reading, creating, updating and deleting.
-const COLLECTIONS: [(&str, [Marks; 4]); 12] = [
+const COLLECTIONS: [(&str, [Marks; 4]); 14] = [
     ("network", ["yyyyy?", "yyy---", "yyy--?", "yyy--?"]),
     ("subnet", ["yyyyy?", "yyy---", "yyy--?", "yyy--?"]),
     ("port", ["yyyyy?", "yyy-y-", "yyy-y?", "yyy-y?"]),
@@ -26,12 +26,14 @@ const COLLECTIONS: [(&str, [Marks; 4]); 12] = [
     ("security_group_rule", PRIVATE),
     ("address_group", PRIVATE),
     ("rbac_policy", PRIVATE),
+    ("flavor", ["yyyy?y", "y-----", "y---?-", "y---?-"]),
+    ("service_profile", ["y?????", "y-----", "y?????", "y?????"]),
     ("agent", ["y?????", "yyyyyy", "y?????", "y?????"]),
 ];
 const PRIVATE: [Marks; 4] = ["yyyy??", "yyy---", "yyy-??", "yyy-??"];
 
 /// Each `*` stands for the record of the collection before it, or else for the project.
-const OTHER_ROUTES: [(&str, Marks); 24] = [
+const OTHER_ROUTES: [(&str, Marks); 31] = [
     ("PUT routers/*/add_router_interface", "yyy-??"),
     ("PUT routers/*/remove_router_interface", "yyy-??"),
     ("PUT routers/*/add_extraroutes", "yyy-??"),
@@ -43,6 +45,15 @@ const OTHER_ROUTES: [(&str, Marks); 24] = [
     // The node is no gateway, which only an admin gets to hear.
     ("POST agents/*/l3-routers", "?-----"),
     ("DELETE agents/*/l3-routers/*", "?-----"),
+    ("GET networks/*/dhcp-agents", "y-----"),
+    ("GET agents/*/dhcp-networks", "y-----"),
+    // Nor is the agent one for DHCP.
+    ("POST agents/*/dhcp-networks", "?-----"),
+    ("DELETE agents/*/dhcp-networks/*", "?-----"),
+    ("GET availability_zones", "yyyy-y"),
+    ("POST flavors/*/service_profiles", "y-----"),
+    // The flavor does not have the profile.
+    ("DELETE flavors/*/service_profiles/*", "?-----"),
     ("GET quotas", "y-----"),
     ("GET quotas/tenant", "yyyyyy"),
     ("GET quotas/project", "yyyyyy"),
@@ -121,11 +132,18 @@ async fn every_route_as_each_role_and_as_a_stranger() {
             "rbac_policy" => {
                 json!({"object_type": "network", "object_id": id(&network), "action": "access_as_shared", "target_tenant": "q"})
             }
+            "flavor" => json!({"service_type": "L3_ROUTER_NAT"}),
+            "service_profile" => json!({"metainfo": "gold"}),
             _ => json!({}),
         };
-        new["project_id"] = "p".into();
+        let is_projects = create != "y-----";
+        if is_projects {
+            new["project_id"] = "p".into();
+        }
         let record = if kind == "agent" {
-            cloud.list(kind, "").await.remove(0)
+            cloud.list(kind, "agent_type=Metadata agent").await.remove(0)
+        } else if !is_projects {
+            cloud.create(kind, new.clone()).await
         } else {
             owner.create(kind, new.clone()).await
         };

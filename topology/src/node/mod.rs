@@ -36,6 +36,8 @@ pub struct NodeFacts {
     pub integration_bridge: String,
     pub datapath: Datapath,
     pub gateway: bool,
+    #[serde(default = "NodeFacts::default_zone")]
+    pub availability_zone: String,
 }
 
 /// Named as Open vSwitch's `datapath_type`.
@@ -58,6 +60,10 @@ impl Datapath {
 }
 
 impl NodeFacts {
+    pub fn default_zone() -> String {
+        "nova".into()
+    }
+
     pub fn carries(&self, segment: &Segment) -> bool {
         match segment {
             Segment::Local => true,

@@ -3,7 +3,7 @@
 use std::net::{IpAddr, Ipv4Addr};
 
 use deuteron_topology::{
-    FixedIp, FloatingIp, FloatingTarget, Id, Meta, Model, Network, Port, Role, Router, Subnet,
+    FixedIp, FloatingIp, FloatingTarget, Id, Meta, Model, Network, Port, Router, Subnet,
 };
 use serde_json::json;
 
@@ -87,9 +87,8 @@ fn blank(tx: &Transaction, meta: Meta) -> Result<FloatingIp> {
 fn is_served(ip: &FloatingIp, model: &Model) -> bool {
     let Some(target) = ip.target else { return false };
     let node = model.get(target.port).and_then(|port| model.get(port.node()?));
-    let is_direct = node.zip(model.get(ip.network)).is_some_and(|(node, network)| {
-        network.segment.physnet().is_some() && node.facts.carries(&network.segment)
-    });
+    let is_direct =
+        node.zip(model.get(ip.network)).is_some_and(|(node, network)| network.is_wired_on(&node.facts));
     model
         .get(target.router)
         .is_some_and(|router| router.admin_state_up && (is_direct || !router.gateway_nodes().is_empty()))
@@ -154,7 +153,7 @@ fn target(tx: &Transaction, ip: &FloatingIp, port: &Port, wanted: Option<IpAddr>
     if !tx.caller().controls(port) {
         return Err(bad_request(format_args!("Port {id} belongs to another project.")));
     }
-    if port.role() == Role::Dhcp || port.role().is_distributed() {
+    if port.role().is_distributed() {
         return Err(bad_request(format_args!("A {} port cannot have a floating IP.", port.device_owner)));
     }
     let mut fitting =

@@ -7,7 +7,7 @@ use deuteron_topology::{Id, Kind, KindInfo, Link, Model, Node, Record, Router};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::scheduler::{can_route, can_serve};
+use super::scheduler::{can_route, can_serve, node_limit};
 use crate::ApiError;
 use crate::agents::{Agent, Duty};
 use crate::resource::parse::{self, Object};
@@ -103,7 +103,7 @@ fn add(request: &Request, named: &[&str], model: &Model, limit: usize) -> Result
         if !can_serve(model, node, router) {
             return Err(unfit(agent));
         }
-        let mut choice = Choice::of(model, id);
+        let (mut choice, limit) = (Choice::of(model, id), node_limit(router, limit));
         choice.wanted.retain(|&node| can_serve(model, node, router));
         choice.wanted.insert(node);
         choice.barred.remove(&node);

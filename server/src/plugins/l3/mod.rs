@@ -7,6 +7,7 @@ mod floating_pools;
 mod gateway;
 mod hosting;
 mod interface;
+mod modes;
 pub(crate) mod neighbours;
 mod ports;
 mod router;
@@ -35,7 +36,8 @@ pub(super) fn register(registry: &mut Registry, config: &Config, presence: &Arc<
     interface::register(registry);
     gateway::register(registry);
     routes::register(registry);
-    scheduler::register(registry, presence, config.l3.max_gateway_nodes);
+    modes::register(registry);
+    scheduler::register(registry, presence, config);
     hosting::register(registry, config.l3.max_gateway_nodes);
     floating_ip::register(registry);
     floating_pools::register(registry);

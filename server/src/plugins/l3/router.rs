@@ -5,14 +5,11 @@ use deuteron_topology::{Id, Meta, Model, Port, Router, Subnet};
 use super::bad_request;
 use crate::ApiError;
 use crate::plugins::ml2::ADMIN_STATE_UP;
-use crate::resource::{self, Names, Registry, Result, Scalar, Transaction, Value};
+use crate::resource::{self, Names, Registry, Result, Scalar, Transaction};
 
 type Attribute = resource::Attribute<Router>;
 
 pub(super) fn register(registry: &mut Registry) {
-    let no_zones = |name| Attribute::derived(name, |_, _| Value::json(&[(); 0]));
-    // These two choose among the modes of Neutron's agents, and there is only one mode here.
-    let no_mode = |name| Attribute::derived(name, |_, _| false.into()).admin_only().searchable(Scalar::Bool);
     registry
         .extension("router", "Routers join subnets to each other and to external networks.")
         .declare(Names {
@@ -29,11 +26,6 @@ pub(super) fn register(registry: &mut Registry) {
                 .shown(|router, _| router.admin_state_up.into())
                 .searchable(Scalar::Bool),
             Attribute::derived("status", |_, _| "ACTIVE".into()).searchable(Scalar::Text),
-            Attribute::derived("flavor_id", |_, _| Value::Null),
-            no_zones("availability_zones"),
-            no_zones("availability_zone_hints"),
-            no_mode("distributed"),
-            no_mode("ha"),
         ])
         .before_delete(|tx, router| match interfaces(tx.model(), router.id).next() {
             Some(port) => {
@@ -47,7 +39,15 @@ pub(super) fn register(registry: &mut Registry) {
 
 fn blank(tx: &Transaction, meta: Meta) -> Result<Router> {
     let key = tx.free_key::<Router>()?;
-    Ok(Router { id: Id::random(), meta, key, admin_state_up: true, routes: Vec::new(), gateway: None })
+    Ok(Router {
+        id: Id::random(),
+        meta,
+        key,
+        admin_state_up: true,
+        routes: Vec::new(),
+        gateway: None,
+        options: Default::default(),
+    })
 }
 
 pub(super) fn interfaces(model: &Model, router: Id<Router>) -> impl Iterator<Item = &Port> {

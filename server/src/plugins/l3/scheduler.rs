@@ -6,7 +6,9 @@ use deuteron_topology::{Id, Kind, KindInfo, Model, Network, Node, Placement, Rec
 use serde::{Deserialize, Serialize};
 
 use super::hosting::Choice;
+use crate::Config;
 use crate::agents::{Agent, Duty, Presence};
+use crate::plugins::zones;
 use crate::resource::{Registry, Result, Transaction};
 
 /// How many routers have a node in each place of their order. It saves counting them at each request.
@@ -30,12 +32,24 @@ impl Record for GatewayLoad {
     }
 }
 
-pub(super) fn register(registry: &mut Registry, presence: &Arc<Presence>, limit: usize) {
-    let (on_create, on_update) = (presence.clone(), presence.clone());
+#[derive(Clone)]
+struct Scheduler {
+    presence: Arc<Presence>,
+    limit: usize,
+    default_zones: Vec<String>,
+}
+
+pub(super) fn register(registry: &mut Registry, presence: &Arc<Presence>, config: &Config) {
+    let on_create = Scheduler {
+        presence: presence.clone(),
+        limit: config.l3.max_gateway_nodes,
+        default_zones: config.default_availability_zones.clone(),
+    };
+    let on_update = on_create.clone();
     registry
         .extend::<Router>()
-        .before_create(move |tx, router, _| schedule(tx, router, &on_create, limit))
-        .before_update(move |tx, _, router, _| schedule(tx, router, &on_update, limit))
+        .before_create(move |tx, router, _| schedule(tx, router, &on_create))
+        .before_update(move |tx, _, router, _| schedule(tx, router, &on_update))
         .created(|tx, router| count(tx, router, 1))
         .updated(|tx, old, new| count(tx, old, -1).and_then(|()| count(tx, new, 1)))
         .deleted(|tx, router| count(tx, router, -1));
@@ -73,16 +87,32 @@ pub(super) fn can_route(model: &Model, node: Id<Node>) -> bool {
 pub(super) fn can_serve(model: &Model, node: Id<Node>, router: &Router) -> bool {
     let outside = router.gateway.as_ref().and_then(|gateway| model.get(gateway.network));
     can_route(model, node)
-        && outside.zip(model.get(node)).is_none_or(|(network, node)| node.facts.carries(&network.segment))
+        && outside
+            .zip(model.get(node))
+            .is_none_or(|(network, node)| network.segment_on(&node.facts).is_some())
+}
+
+pub(super) fn node_limit(router: &Router, configured: usize) -> usize {
+    if router.options.ha == Some(false) { 1 } else { configured }
 }
 
 /// Nodes that can still serve keep their order, and new ones go last: nothing that works is moved.
 /// A node whose agent is away is taken only when no other is left.
-fn schedule(tx: &Transaction, router: &mut Router, presence: &Presence, limit: usize) -> Result<()> {
+fn schedule(tx: &Transaction, router: &mut Router, scheduler: &Scheduler) -> Result<()> {
     let Some(gateway) = &router.gateway else { return Ok(()) };
     let (model, mut nodes) = (tx.model(), gateway.nodes.clone());
     let Choice { wanted, barred, .. } = Choice::of(model, router.id);
-    let is_fit = |node| !barred.contains(&node) && can_serve(model, node, router);
+    let limit = node_limit(router, scheduler.limit);
+    let zone = |node| model.get::<Node>(node).map(|node| &node.facts.availability_zone);
+    let is_in_zones = |node| {
+        zone(node)
+            .is_some_and(|zone| zones::admit(&router.options.zone_hints, &scheduler.default_zones, zone))
+    };
+    let is_fit = |node| {
+        !barred.contains(&node)
+            && can_serve(model, node, router)
+            && (wanted.contains(&node) || is_in_zones(node))
+    };
     let is_new = |nodes: &[Placement], node| nodes.iter().all(|placement| placement.node != node);
     nodes.retain(|placement| is_fit(placement.node));
     nodes.truncate(limit);
@@ -98,8 +128,15 @@ fn schedule(tx: &Transaction, router: &mut Router, presence: &Presence, limit: u
         let candidates = candidates.filter(|&node| is_fit(node) && is_new(&nodes, node));
         // Ties are broken by chance, so that the routers of a dead node do not all fall on one other.
         let rank = |&Placement { node, .. }: &Placement| {
-            let is_away = presence.absence(node).is_some();
-            (!wanted.contains(&node), is_away, load(model, node, nodes.len()), rand::random::<u32>())
+            let is_away = scheduler.presence.absence(node).is_some();
+            let in_its_zone = nodes.iter().filter(|placement| zone(placement.node) == zone(node)).count();
+            (
+                !wanted.contains(&node),
+                is_away,
+                in_its_zone,
+                load(model, node, nodes.len()),
+                rand::random::<u32>(),
+            )
         };
         let Some(best) = candidates.filter_map(|node| place(model, node)).min_by_key(rank) else { break };
         nodes.push(best);

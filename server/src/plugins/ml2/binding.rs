@@ -151,7 +151,7 @@ fn bind(model: &Model, port: &mut Port, input: &Input, is_dead: &impl Fn(Id<Node
     Ok(())
 }
 
-/// A router's port has nothing to wait for.
+/// A router's or a DHCP port has nothing to wait for.
 fn leave_unbound(port: &mut Port, input: &Input) -> Result<()> {
     if input.get(HOST_ID).is_some_and(|host| !host.is_empty()) {
         let message = format_args!("A {} port cannot be bound to a host.", port.device_owner);
@@ -175,7 +175,7 @@ fn place(model: &Model, port: &Port, is_dead: &impl Fn(Id<Node>) -> bool) -> Res
     if is_dead(node.id) {
         return Err("the host's agent has been silent for agent_down_time");
     }
-    if !model.get(port.network).is_some_and(|network| node.facts.carries(&network.segment)) {
+    if model.get(port.network).and_then(|network| network.segment_on(&node.facts)).is_none() {
         return Err("the host lacks the network's tunnel type or physical network");
     }
     let slot = model.free_from(Node::slots(node.id), SLOTS, rand::random_range(SLOTS));

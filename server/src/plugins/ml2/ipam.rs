@@ -16,7 +16,7 @@ use crate::resource::parse::{self, Object};
 use crate::resource::{Attribute, Condition, Field, Input, Registry, Result, Scalar, Transaction, Value};
 
 /// Neither counts the addresses that follow from a port's MAC.
-const MAX_ADDRESSES: usize = 128;
+pub(super) const MAX_ADDRESSES: usize = 128;
 /// On another project's network, whose pools all its users share.
 const MAX_BORROWED_ADDRESSES: usize = 5;
 
@@ -332,8 +332,11 @@ fn check_unused(tx: &mut Transaction, subnet: &Subnet) -> Result<()> {
 }
 
 fn withdraw(tx: &mut Transaction, subnet: &Subnet) -> Result<()> {
-    let ports: Vec<_> = tx.model().referrers::<Port>(subnet.id).map(|port| port.id).collect();
-    ports
-        .into_iter()
-        .try_for_each(|id| tx.change(id, |port| port.fixed_ips.retain(|ip| ip.subnet_id != subnet.id)))
+    // One at a time, since a change to one DHCP port can remove another.
+    loop {
+        let Some(id) = tx.model().referrers::<Port>(subnet.id).next().map(|port| port.id) else {
+            return Ok(());
+        };
+        tx.change(id, |port| port.fixed_ips.retain(|ip| ip.subnet_id != subnet.id))?;
+    }
 }

@@ -5,6 +5,7 @@
 mod availability;
 mod binding;
 mod dhcp_options;
+mod dhcp_port;
 mod ipam;
 pub mod network;
 pub mod port;
@@ -34,7 +35,9 @@ pub(super) fn register(registry: &mut Registry, config: &Config, presence: &Arc<
     subnetpool::register(registry);
     subnet::register(registry, config);
     port::register(registry, config.base_mac);
+    dhcp_port::register_ahead_of_ipam(registry);
     ipam::register(registry);
+    dhcp_port::register(registry);
     binding::register(registry, presence, config.agent_down_time);
     dhcp_options::register(registry);
     service_types::register(registry);

@@ -60,6 +60,8 @@ fn blank(tx: &Transaction, meta: Meta) -> Result<Network> {
         is_default: false,
         mtu: 0,
         segment: Segment::Local,
+        more_segments: Vec::new(),
+        zone_hints: Vec::new(),
         port_security_enabled: true,
         dns_domain: String::new(),
     })
@@ -94,8 +96,9 @@ fn delete_contents(tx: &mut Transaction, network: &Network) -> Result<()> {
         let message = format_args!("Network {} still has ports. Delete them first.", network.id);
         return Err(ApiError::conflict("NetworkInUse", message));
     }
-    let ports: Vec<_> = tx.model().referrers::<Port>(network.id).map(|port| port.id).collect();
-    ports.into_iter().try_for_each(|port| tx.delete(port))?;
+    // The subnets go first, or the DHCP port would be made again.
     let subnets: Vec<_> = tx.model().referrers::<Subnet>(network.id).map(|subnet| subnet.id).collect();
-    subnets.into_iter().try_for_each(|subnet| tx.delete(subnet))
+    subnets.into_iter().try_for_each(|subnet| tx.delete(subnet))?;
+    let ports: Vec<_> = tx.model().referrers::<Port>(network.id).map(|port| port.id).collect();
+    ports.into_iter().try_for_each(|port| tx.delete(port))
 }

@@ -120,7 +120,7 @@ pub(super) fn register(registry: &mut Registry, config: &Config) {
     enforcer.count_unless::<rbac::Grant>("rbac_policy", |grant, _, _| grant.is_to_everyone());
     enforcer.count::<Subnet>("subnet");
     enforcer.count::<SubnetPool>("subnetpool");
-    // A port whose owner the client did not give was made for a router or a floating IP.
+    // A port whose owner the client did not give was made for a router, a floating IP or DHCP.
     enforcer.count_unless::<Port>("port", |port, _, input| {
         port.role().is_distributed() && !input.has(DEVICE_OWNER)
     });

@@ -1,0 +1,155 @@
+//! Keeps a `network:dhcp` port on each network that has DHCP, once the cloud has a DHCP agent.
+//! DHCP works without it, so no request fails for its sake.
+
+use std::net::IpAddr;
+
+use deuteron_topology::{Id, Model, Network, Port, Subnet, address_number, number_address};
+
+use super::WantedIp;
+use super::ipam::MAX_ADDRESSES;
+use super::network::{NETWORK_ID, subnets};
+use super::port::{FIXED_IPS, set_addresses};
+use crate::agents::{Agent, Duty};
+use crate::resource::{Input, PROJECT_ID, Registry, Result, Transaction};
+
+pub(super) fn register_ahead_of_ipam(registry: &mut Registry) {
+    registry
+        .extend::<Port>()
+        .before_create(|tx, port, input| make_way(tx, port, input))
+        .before_update(|tx, _, port, input| make_way(tx, port, input));
+}
+
+pub(super) fn register(registry: &mut Registry) {
+    registry
+        .extend::<Subnet>()
+        .created(|tx, subnet| follow(tx, subnet.network))
+        .updated(|tx, _, subnet| follow(tx, subnet.network))
+        .deleted(|tx, subnet| follow(tx, subnet.network));
+    registry
+        .extend::<Port>()
+        .created(replace_own)
+        .updated(|tx, old, _| if old.serves_dhcp() { follow(tx, old.network) } else { Ok(()) })
+        .deleted(|tx, port| if port.serves_dhcp() { follow(tx, port.network) } else { Ok(()) });
+    registry.extend::<Agent>().created(|tx, agent| {
+        if agent.duty != Duty::Dhcp || dhcp_agents(tx.model()).nth(1).is_some() {
+            return Ok(());
+        }
+        let networks: Vec<_> = tx.model().all::<Network>().map(|network| network.id).collect();
+        networks.into_iter().try_for_each(|network| follow(tx, network))
+    });
+}
+
+fn dhcp_agents(model: &Model) -> impl Iterator<Item = &Agent> {
+    model.all::<Agent>().filter(|agent| agent.duty == Duty::Dhcp)
+}
+
+fn own_device(network: Id<Network>) -> String {
+    format!("dhcp-{network}")
+}
+
+fn dhcp_ports(model: &Model, network: Id<Network>) -> impl Iterator<Item = &Port> {
+    model.referrers(Network::dhcp_ports(network))
+}
+
+/// A port that was reserved for DHCP, or came from Neutron, takes the place of the automatic one.
+fn replace_own(tx: &mut Transaction, new: &Port) -> Result<()> {
+    if !new.serves_dhcp() {
+        return Ok(());
+    }
+    let is_own = |port: &&Port| port.id != new.id && port.device_id == own_device(new.network);
+    let own = dhcp_ports(tx.model(), new.network).find(is_own).map(|port| port.id);
+    own.map_or(Ok(()), |own| tx.delete(own))
+}
+
+fn follow(tx: &mut Transaction, network: Id<Network>) -> Result<()> {
+    if let Err(error) = tx.attempt(|tx| tx.as_admin(|tx| take_one_step(tx, network))) {
+        tracing::warn!(%network, "cannot bring the DHCP port up to date: {error}");
+    }
+    Ok(())
+}
+
+/// The change to a port leads here again, until nothing is left to do.
+fn take_one_step(tx: &mut Transaction, network: Id<Network>) -> Result<()> {
+    let model = tx.model();
+    let served: Vec<_> = subnets(model, network).into_iter().filter(|subnet| subnet.enable_dhcp).collect();
+    let ports: Vec<_> = dhcp_ports(model, network).collect();
+    let is_served = |id| served.iter().any(|subnet| subnet.id == id);
+    let is_stale = |port: &&&Port| !port.fixed_ips.iter().all(|ip| is_served(ip.subnet_id));
+    let is_covered = |id| ports.iter().any(|port| port.fixed_ips.iter().any(|ip| ip.subnet_id == id));
+    let can_cover =
+        |subnet: &Subnet| subnet.is_autoconfigured() || free_address(model, subnet, &[]).is_some();
+    let missing = served.iter().filter(|subnet| !is_covered(subnet.id) && can_cover(subnet));
+    let missing = missing.map(|subnet| WantedIp::AnyIn(subnet.id));
+
+    let Some(port) = ports.iter().find(is_stale).or(ports.first()) else {
+        let wanted: Vec<_> = missing.take(MAX_ADDRESSES).collect();
+        if wanted.is_empty() || dhcp_agents(model).next().is_none() {
+            return Ok(());
+        }
+        return create(tx, network, wanted);
+    };
+    let id = port.id;
+    if served.is_empty() {
+        // Only what was reserved may wait for DHCP to be turned on.
+        let is_waiting = !port.device_id.starts_with("dhcp");
+        return if is_waiting { Ok(()) } else { tx.delete(id) };
+    }
+    let held = port.fixed_ips.iter().filter(|ip| is_served(ip.subnet_id));
+    let mut wanted: Vec<_> = held.map(|ip| WantedIp::Address(ip.ip_address, Some(ip.subnet_id))).collect();
+    let kept = wanted.len();
+    wanted.extend(missing.take(MAX_ADDRESSES.saturating_sub(kept)));
+    if wanted.len() == kept && kept == port.fixed_ips.len() { Ok(()) } else { set_addresses(tx, id, wanted) }
+}
+
+fn create(tx: &mut Transaction, network: Id<Network>, addresses: Vec<WantedIp>) -> Result<()> {
+    let project = tx.get(network)?.meta.project_id.clone();
+    let input =
+        Input::default().with(PROJECT_ID, project).with(NETWORK_ID, network).with(FIXED_IPS, addresses);
+    let assign = |port: &mut Port| {
+        (port.device_owner, port.device_id) = (Port::DHCP_OWNER.into(), own_device(network))
+    };
+    tx.create_with(&input, assign).map(drop)
+}
+
+/// The lowest one, leaving out `spared`.
+fn free_address(model: &Model, subnet: &Subnet, spared: &[IpAddr]) -> Option<IpAddr> {
+    subnet.allocation_pools.iter().find_map(|pool| {
+        let mut from = address_number(pool.start);
+        loop {
+            let number = model.first_free(Subnet::addresses(subnet.id), from..=address_number(pool.end))?;
+            let address = number_address(number, pool.start);
+            if !spared.contains(&address) {
+                return Some(address);
+            }
+            from = number.checked_add(1).filter(|&next| next <= address_number(pool.end))?;
+        }
+    })
+}
+
+/// Neutron makes its port a moment after the subnet, so a script that asks for the first address
+/// gets it. Here it does so until a guest may have heard of the DHCP port's address.
+fn make_way(tx: &mut Transaction, asker: &Port, input: &Input) -> Result<()> {
+    let Some(wanted) = input.get(FIXED_IPS) else { return Ok(()) };
+    let named = wanted.iter().filter_map(|entry| match *entry {
+        WantedIp::Address(address, _) => Some(address),
+        WantedIp::AnyIn(_) => None,
+    });
+    let (model, named) = (tx.model(), named.collect::<Vec<_>>());
+    let is_in_the_way = |port: &&Port| {
+        port.id != asker.id
+            && port.addresses().any(|address| named.contains(&address))
+            && port.device_id == own_device(port.network)
+    };
+    let Some(mut port) = dhcp_ports(model, asker.network).find(is_in_the_way).cloned() else { return Ok(()) };
+    if !asker.serves_dhcp() && model.referrers::<Port>(asker.network).any(|port| port.node().is_some()) {
+        return Ok(());
+    }
+    port.fixed_ips.retain_mut(|ip| {
+        let subnet = model.get(ip.subnet_id).filter(|subnet| !subnet.is_autoconfigured());
+        let Some(subnet) = subnet.filter(|_| named.contains(&ip.ip_address)) else { return true };
+        free_address(model, subnet, &named).map(|address| ip.ip_address = address).is_some()
+    });
+    // With callbacks, the port would take the freed address back.
+    let id = port.id;
+    tx.put(port).and_then(|()| tx.touch(id))
+}
