@@ -48,10 +48,8 @@ get_subnet: >-
   rule:admin_or_reader or rule:service_api or rule:admin_or_network_reader
   or rule:shared or rule:external_network
 create_subnet: "rule:admin_or_network_member"
-create_subnet:service_types: "rule:admin_only"
 create_subnet:tags: "rule:either_member"
 update_subnet: "rule:either_member"
-update_subnet:service_types: "rule:admin_only"
 update_subnet:tags: "rule:either_member"
 delete_subnet: "rule:either_member"
 delete_subnet:tags: "rule:either_member"

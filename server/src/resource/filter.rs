@@ -87,13 +87,20 @@ impl<R: Record> Resource<R> {
         let (attribute, scalar, show) = searchable.ok_or_else(|| {
             ApiError::malformed(format_args!("'{name}' is no filter of {}.", self.names.plural))
         })?;
-        self.require_sight_of(&request.caller, name)?;
+        let only_own = match self.require_sight_of(&request.caller, name) {
+            Err(_) if attribute.is_filtered_by_owners => true,
+            sight => sight.map(|()| false)?,
+        };
         let viewer = request.caller.project_id().to_owned();
         let mut wanted = BTreeSet::<Value>::new();
         for value in values {
             wanted.extend(scalar.matching(value).map_err(|error| error.about(name))?);
         }
         let links = attribute.link.and_then(|link| values.iter().map(|value| link(value)).collect());
-        Ok((Box::new(move |record, model| wanted.contains(&show(record, model, &viewer))), links))
+        let test = move |record: &R, model: &Model| {
+            (!only_own || record.meta().is_some_and(|meta| meta.project_id == viewer))
+                && wanted.contains(&show(record, model, &viewer))
+        };
+        Ok((Box::new(test), links))
     }
 }

@@ -67,6 +67,7 @@ pub struct Resource<R> {
     filters: Vec<(&'static str, Filter<R>)>,
     actions: Vec<(Method, &'static str, Action<R>)>,
     has_tags: bool,
+    is_missing_to_other_writers: bool,
     blank: Option<Blank<R>>,
     sharing: Option<reach::Sharing<R>>,
     parent: Option<reach::Parent<R>>,
@@ -89,6 +90,7 @@ impl<R: Record> Resource<R> {
             filters: Vec::new(),
             actions: Vec::new(),
             has_tags: false,
+            is_missing_to_other_writers: false,
             blank: None,
             sharing: None,
             parent: None,
@@ -110,6 +112,12 @@ impl<R: Record> Resource<R> {
 
     pub fn attributes(&mut self, attributes: impl IntoIterator<Item = Attribute<R>>) -> &mut Self {
         self.attributes.extend(attributes);
+        self
+    }
+
+    /// A refused write to another project's record is a 404, even for a caller who can read it.
+    pub fn missing_to_other_writers(&mut self) -> &mut Self {
+        self.is_missing_to_other_writers = true;
         self
     }
 

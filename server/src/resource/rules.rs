@@ -112,8 +112,10 @@ impl<R: Record> Resource<R> {
     ) -> Result<()> {
         let mut record = self.find(model, caller, id)?.clone();
         self.fill(&mut record, input);
-        self.enforce(model, caller, &record, rule, input)
-            .or_else(|error| self.read(model, caller, id).and(Err(error)))
+        self.enforce(model, caller, &record, rule, input).or_else(|error| {
+            let is_hidden = self.is_missing_to_other_writers && !caller.controls(&record);
+            self.read(model, caller, id).and(Err(if is_hidden { self.missing(id) } else { error }))
+        })
     }
 
     /// `record` is the blank one, with its project. Only a client's input is judged.

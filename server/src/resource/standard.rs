@@ -43,8 +43,7 @@ impl<R: Record> Resource<R> {
         self.with_project_and_history().with_description().with_tags()
     }
 
-    /// Project, timestamps and revision number.
-    pub fn with_project_and_history(&mut self) -> &mut Self {
+    pub fn with_project(&mut self) -> &mut Self {
         let project = |field| {
             Attribute::<R>::input(field)
                 .create_only()
@@ -52,12 +51,15 @@ impl<R: Record> Resource<R> {
                 .searchable(Scalar::Text)
                 .indexed(|project| Some(Link::project(project)))
         };
+        self.attributes([project(PROJECT_ID), project(TENANT_ID)])
+    }
+
+    /// Project, timestamps and revision number.
+    pub fn with_project_and_history(&mut self) -> &mut Self {
         let derived = |name, scalar, show: fn(&Meta) -> Value<'_>| {
             Attribute::<R>::derived(name, move |record, _| show_meta(record, show)).searchable(scalar)
         };
-        self.attributes([
-            project(PROJECT_ID),
-            project(TENANT_ID),
+        self.with_project().attributes([
             derived("created_at", Scalar::Time, |meta| meta.created_at.into()),
             derived("updated_at", Scalar::Time, |meta| meta.updated_at.into()),
             derived("revision_number", Scalar::Number, |meta| meta.revision_number.into()),
@@ -80,6 +82,6 @@ pub(super) fn owner(input: &Input, caller: &Caller) -> Result<String> {
         (Some(project), _) | (None, Some(project)) => project,
         (None, None) => caller.project_id(),
     };
-    caller.require_project(project)?;
+    caller.require_project(project).map_err(ApiError::malformed)?;
     Ok(project.to_owned())
 }

@@ -38,6 +38,7 @@ async fn another_projects_records_do_not_exist() {
     cloud.unchanged_by(requests).await;
 }
 
+/// Field cases A1 and A2.
 #[tokio::test]
 async fn a_shared_network_can_be_used_but_not_changed() {
     let cloud = Cloud::start().await;
@@ -78,18 +79,20 @@ async fn some_attributes_and_routes_are_for_admins() {
     let requests = async {
         for answer in [
             member.post("network", json!({"shared": true})).await,
-            member.post("network", json!({"tenant_id": "other"})).await,
             member.post("network", json!({"provider:network_type": "local"})).await,
             member.put("network", &network, json!({"router:external": true})).await,
             member.put("port", &port, json!({"binding:host_id": ""})).await,
-            member.get("networks?provider:segmentation_id=1").await,
             member.get("ports?sort_key=binding:host_id&sort_dir=asc").await,
             member.get("/deuteron/v1/hello").await,
         ] {
             answer.refused(403, FORBIDDEN);
         }
+        member.post("network", json!({"tenant_id": "other"})).await.refused(400, "HTTPBadRequest");
     };
     cloud.unchanged_by(requests).await;
+    cloud.create("network", json!({"shared": true})).await;
+    let found = member.list("network", "provider:network_type=vxlan").await;
+    assert_eq!(found.iter().map(id).collect::<Vec<_>>(), [id(&network)]);
     cloud.get("/deuteron/v1/hello").await.expect(200);
     member.with_header("x-roles", "member, Admin").get("/deuteron/v1/hello").await.expect(200);
 }
@@ -156,7 +159,7 @@ async fn an_operators_file_replaces_rules() {
     let network = owner.create("network", json!({"shared": true})).await;
     assert_has(&network, json!({"provider:network_type": "vxlan"}));
     assert_eq!(other.list("network", "").await[0].get("provider:network_type"), None);
-    other.get("networks?provider:network_type=vxlan").await.refused(403, FORBIDDEN);
+    assert!(other.list("network", "provider:network_type=vxlan").await.is_empty());
     let bulk = json!({"ports": [on(&network, json!({})), on(&network, json!({"mac_address": "02:00:00:00:00:01"}))]});
     cloud.unchanged_by(async { cloud.send("POST", "ports", bulk).await.refused(403, FORBIDDEN) }).await;
     // No rule carries a caller beyond its project's reach.

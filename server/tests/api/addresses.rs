@@ -140,6 +140,7 @@ async fn five_of_twenty_get_the_last_addresses() {
     lost.into_iter().for_each(|answer| answer.refused(409, "IpAddressGenerationFailure"));
 }
 
+/// Field case A5.
 #[tokio::test(flavor = "multi_thread")]
 async fn a_subnet_deleted_while_ports_are_made_orphans_nothing() {
     let cloud = Cloud::start().await;
@@ -181,4 +182,36 @@ async fn subnets_of_a_network_and_addresses_of_a_port_are_bounded() {
     let plain = |n| subnet_on(&network, &format!("10.1.{n}.0/24"), json!({}));
     cloud.send("POST", "subnets", json!({"subnets": Vec::from_iter((17..256).map(plain))})).await.expect(201);
     cloud.post("subnet", plain(0)).await.refused(409, "OverQuota");
+}
+
+#[tokio::test]
+async fn a_pool_gains_prefixes_and_loses_only_unused_ones() {
+    let cloud = Cloud::start().await;
+    let pool = cloud.create("subnetpool", json!({"prefixes": ["10.0.0.0/24"]})).await;
+    let cut = json!({"subnetpool_id": id(&pool), "ip_version": 4, "prefixlen": 26});
+    cloud.create("subnet", on(&cloud.network().await, cut)).await;
+    let act = async |action: &str, prefix: &str| {
+        let path = format!("{}/{action}", path("subnetpool", &pool));
+        cloud.send("PUT", &path, json!({"prefixes": [prefix]})).await
+    };
+    assert_eq!(act("add_prefixes", "10.0.1.0/24").await.expect(200), json!({"prefixes": ["10.0.0.0/23"]}));
+    act("add_prefixes", "fd00::/48").await.refused(400, "PrefixVersionMismatch");
+    act("remove_prefixes", "10.0.0.0/28").await.refused(400, "IllegalSubnetPoolPrefixUpdate");
+    let rest = json!({"prefixes": ["10.0.0.0/25", "10.0.1.0/24"]});
+    assert_eq!(act("remove_prefixes", "10.0.0.128/25").await.expect(200), rest);
+    assert_has(&cloud.show("subnetpool", &pool).await, rest);
+}
+
+#[tokio::test]
+async fn a_subnet_needs_its_ip_versions_least_mtu() {
+    let cloud = Cloud::start().await;
+    for (mtu, cidr) in [(67, "10.0.0.0/24"), (1279, "fd00::/64")] {
+        let network = cloud.create("network", json!({"mtu": mtu})).await;
+        cloud
+            .post("subnet", subnet_on(&network, cidr, json!({})))
+            .await
+            .refused(409, "NetworkMTUSubnetConflict");
+        cloud.update("network", &network, json!({"mtu": mtu + 1})).await;
+        cloud.subnet(&network, cidr).await;
+    }
 }

@@ -56,7 +56,7 @@ async fn networks() {
         (json!({"name": "é".repeat(2000)}), MALFORMED),
         (json!({"project_id": "a", "tenant_id": "b"}), MALFORMED),
         (json!({"shared": []}), INVALID),
-        (json!({"mtu": 67}), INVALID),
+        (json!({"mtu": 1451}), INVALID),
         (json!({"mtu": -1}), INVALID),
         (json!({"mtu": 1.5}), INVALID),
         (json!({"tags": (0..51).map(|n| n.to_string()).collect::<Vec<_>>()}), INVALID),
@@ -123,6 +123,7 @@ async fn subnet_pools() {
     all_refused(&Cloud::start().await, "subnetpool", cases).await;
 }
 
+/// Field case A6.
 #[tokio::test]
 async fn ports() {
     let cloud = Cloud::start().await;

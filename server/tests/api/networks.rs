@@ -108,6 +108,7 @@ async fn project_networks_use_up_one_range_and_then_the_next() {
     cloud.post("network", json!({})).await.refused(503, "NoNetworkAvailable");
 }
 
+/// Field case A4.
 #[tokio::test(flavor = "multi_thread")]
 async fn one_of_twenty_gets_the_vlan() {
     let cloud = Cloud::start().await;

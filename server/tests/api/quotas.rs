@@ -49,6 +49,7 @@ async fn an_admin_sets_quotas_and_a_project_reads_its_own() {
     cloud.send("DELETE", "quotas/red", "").await.refused(404, "TenantQuotaNotFound");
 }
 
+/// Field case A4.
 #[tokio::test]
 async fn twenty_requests_for_the_last_five_get_five() {
     let cloud = with_default_quotas().await;

@@ -45,7 +45,8 @@ async fn each_kind_opens_to_one_project_for_as_long_as_it_is_used() {
         try_grant(&friend, kind, &record, SHARED, "stranger").await.refused(400, "InvalidInput");
         owner.put("rbac_policy", &policy, json!({"target_tenant": "*"})).await.expect(403);
         assert_eq!((lists(&friend).await, lists(&stranger).await), (true, false), "{kind}");
-        friend.put(kind, &record, json!({"name": "mine"})).await.expect(403);
+        let refusal = if kind == "address_group" { 404 } else { 403 };
+        friend.put(kind, &record, json!({"name": "mine"})).await.expect(refusal);
         stranger.get(&path(kind, &record)).await.expect(404);
 
         let used = friend.create(user, using).await;
@@ -94,4 +95,28 @@ async fn a_networks_flags_and_grants_follow_each_other() {
     friend.delete("router", &router).await.expect(204);
     cloud.update("network", &network, json!({"router:external": false})).await;
     assert!(cloud.list("rbac_policy", "").await.is_empty());
+}
+
+#[tokio::test]
+async fn the_default_external_network_stays_open_to_all() {
+    let cloud = Cloud::start().await;
+    cloud.create("network", json!({"router:external": true, "is_default": true})).await;
+    let to_all = cloud.list("rbac_policy", "").await.remove(0);
+    cloud.delete("rbac_policy", &to_all).await.refused(409, "RbacPolicyInUse");
+    cloud.put("rbac_policy", &to_all, json!({"target_tenant": "p"})).await.refused(409, "RbacPolicyInUse");
+}
+
+#[tokio::test]
+async fn a_pool_is_shared_only_with_who_can_see_its_address_scope() {
+    let cloud = Cloud::start().await;
+    let (owner, friend) = (cloud.member_of("owner"), cloud.member_of("friend"));
+    let scope = owner.create("address_scope", json!({"ip_version": 4})).await;
+    let in_scope = |prefix: &str| json!({"prefixes": [prefix], "address_scope_id": id(&scope)});
+    let pool = owner.create("subnetpool", in_scope("10.0.0.0/16")).await;
+    try_grant(&owner, "subnetpool", &pool, SHARED, "friend").await.expect(400);
+    grant(&owner, "address_scope", &scope, SHARED, "friend").await;
+    grant(&owner, "subnetpool", &pool, SHARED, "friend").await;
+    let friends = friend.create("subnetpool", in_scope("10.2.0.0/16")).await;
+    let grown = json!({"prefixes": ["10.2.0.0/15"]});
+    friend.put("subnetpool", &friends, grown).await.refused(400, "IllegalSubnetPoolUpdate");
 }

@@ -33,7 +33,9 @@ const COLLECTIONS: [(&str, [Marks; 4]); 14] = [
 const PRIVATE: [Marks; 4] = ["yyyy??", "yyy---", "yyy-??", "yyy-??"];
 
 /// Each `*` stands for the record of the collection before it, or else for the project.
-const OTHER_ROUTES: [(&str, Marks); 31] = [
+const OTHER_ROUTES: [(&str, Marks); 33] = [
+    ("PUT subnetpools/*/add_prefixes", "yyy-??"),
+    ("PUT subnetpools/*/remove_prefixes", "yyy-??"),
     ("PUT routers/*/add_router_interface", "yyy-??"),
     ("PUT routers/*/remove_router_interface", "yyy-??"),
     ("PUT routers/*/add_extraroutes", "yyy-??"),
@@ -79,10 +81,12 @@ impl Walk {
     async fn check(&mut self, method: &str, path: &str, body: &Value, marks: Marks) {
         let (mut found, mut statuses) = (String::new(), Vec::new());
         for caller in &self.callers {
-            let status = caller.send(method, path, body).await.status;
+            let Answer { status, body, .. } = caller.send(method, path, body).await;
             statuses.push(status);
             found.push(match status {
                 403 => '-',
+                // Neutron refuses to create for another project as if that were a slip.
+                400 if body.to_string().contains("may act for another project") => '-',
                 404 => '?',
                 500.. => '!',
                 _ => 'y',

@@ -80,6 +80,7 @@ async fn ipv6_subnets_of_one_network_share_an_interface() {
     attach(&cloud, &router, &cloud.create("subnet", foreign).await).await.refused(400, "BadRequest");
 }
 
+/// Field case A1.
 #[tokio::test]
 async fn a_port_cannot_name_another_projects_router() {
     let cloud = Cloud::start().await;
@@ -203,6 +204,7 @@ async fn a_floating_ip_holds_what_it_needs_until_its_port_goes() {
     red.get(&path("floatingip", &floating)).await.refused(404, "FloatingIPNotFound");
 }
 
+/// Field case A5.
 #[tokio::test]
 async fn a_floating_ip_and_the_removal_of_its_interface_never_both_succeed() {
     let cloud = Cloud::start().await;

@@ -19,6 +19,7 @@ fn rules(group: &Value) -> &[Value] {
     group["security_group_rules"].as_array().unwrap()
 }
 
+/// Field case A4.
 #[tokio::test]
 async fn twenty_first_requests_at_once_make_one_default_group() {
     let cloud = Cloud::start().await;
@@ -57,6 +58,7 @@ async fn the_default_group_keeps_its_name_and_comes_back() {
     assert_ne!(member.list(GROUP, "").await[0]["id"], default["id"]);
 }
 
+/// Field case A7.
 #[tokio::test]
 async fn rules_are_stored_in_neutrons_spelling_and_only_once() {
     let cloud = Cloud::start().await;

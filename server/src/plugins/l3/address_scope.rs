@@ -62,6 +62,7 @@ pub(super) fn register(registry: &mut Registry) {
         .attributes([resource::Attribute::<SubnetPool>::stored(SCOPE_ID, |pool, id| pool.address_scope = id)
             .shown(|pool, _| pool.address_scope.into())
             .reference()])
+        .before_update(|tx, old, new, _| check_may_grow(tx, old, new))
         .created(|tx, pool| check_pool(tx, None, pool))
         .updated(|tx, old, new| check_pool(tx, old.address_scope, new));
     let of_network = |name, family| {
@@ -77,6 +78,15 @@ pub(super) fn register(registry: &mut Registry) {
 fn scope_of(network: &Network, model: &Model, family: Family) -> Option<Id<AddressScope>> {
     let subnet = model.referrers::<Subnet>(network.id).find(|subnet| family == subnet.cidr.into())?;
     model.get(subnet.pool?)?.address_scope
+}
+
+fn check_may_grow(tx: &Transaction, old: &SubnetPool, new: &SubnetPool) -> Result<()> {
+    let scope = old.address_scope.and_then(|id| tx.model().get(id));
+    if old.prefixes != new.prefixes && scope.is_some_and(|scope| !tx.caller().controls(scope)) {
+        let message = "Only the owner of the pool's address scope may change its prefixes.";
+        return Err(ApiError::bad_request("IllegalSubnetPoolUpdate", message));
+    }
+    Ok(())
 }
 
 fn check_pool(tx: &Transaction, before: Option<Id<AddressScope>>, pool: &SubnetPool) -> Result<()> {

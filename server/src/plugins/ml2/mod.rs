@@ -8,6 +8,7 @@ mod dhcp_options;
 mod dhcp_port;
 mod ipam;
 pub mod network;
+mod pool_prefixes;
 pub mod port;
 mod provider;
 mod service_types;
@@ -33,6 +34,7 @@ pub(super) fn register(registry: &mut Registry, config: &Config, presence: &Arc<
     network::register(registry);
     provider::register(registry, &config.ml2);
     subnetpool::register(registry);
+    pool_prefixes::register(registry);
     subnet::register(registry, config);
     port::register(registry, config.base_mac);
     dhcp_port::register_ahead_of_ipam(registry);

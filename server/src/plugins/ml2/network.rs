@@ -93,7 +93,11 @@ fn keep_shared_while_others_use_it(tx: &mut Transaction, old: &Network, new: &Ne
 
 fn delete_contents(tx: &mut Transaction, network: &Network) -> Result<()> {
     if !tx.model().referrers::<Port>(network.id).all(|port| port.role() == Role::Dhcp) {
-        let message = format_args!("Network {} still has ports. Delete them first.", network.id);
+        // Tempest looks for these words.
+        let message = format_args!(
+            "There are one or more ports still in use on the network {}. Delete them first.",
+            network.id
+        );
         return Err(ApiError::conflict("NetworkInUse", message));
     }
     // The subnets go first, or the DHCP port would be made again.

@@ -22,7 +22,7 @@ const MTU: Field<i64> = Field::new("mtu", |json| Ok(parse::nullable(json, parse:
 const SEGMENTS: Field<Vec<WantedSegment>> = Field::new("segments", |json| parse::list(json, parse_segment));
 
 const MAX_SEGMENTS: usize = 16;
-const MIN_MTU: u16 = 68;
+const MIN_IPV4_MTU: u16 = 68;
 const MIN_IPV6_MTU: u16 = 1280;
 
 fn parse_name(json: &Json) -> Result<Option<String>> {
@@ -98,16 +98,19 @@ pub(super) fn register(registry: &mut Registry, config: &Ml2Config) {
                 .shown(|network, _| network.segment.type_name().into())
                 .absent_for(has_several)
                 .admin_only()
+                .filtered_by_owners()
                 .searchable(Scalar::Text),
             Attribute::input(PHYSICAL_NETWORK)
                 .shown(|network, _| network.segment.physnet().into())
                 .absent_for(has_several)
                 .admin_only()
+                .filtered_by_owners()
                 .searchable(Scalar::Text),
             Attribute::input(SEGMENTATION_ID)
                 .shown(|network, _| network.segment.id().into())
                 .absent_for(has_several)
                 .admin_only()
+                .filtered_by_owners()
                 .searchable(Scalar::Number),
             Attribute::input(SEGMENTS)
                 .shown(|network, _| Value::json(&network.segments().map(show_segment).collect::<Vec<_>>()))
@@ -183,10 +186,8 @@ impl Provider {
         }
         match u16::try_from(wanted) {
             Ok(0) => Ok(largest),
-            Ok(mtu) if (MIN_MTU..=largest).contains(&mtu) => Ok(mtu),
-            _ => Err(ApiError::invalid(format_args!(
-                "This network's MTU must be from {MIN_MTU} to {largest}."
-            ))),
+            Ok(mtu) if mtu <= largest => Ok(mtu),
+            _ => Err(ApiError::invalid(format_args!("This network's MTU must be from 1 to {largest}."))),
         }
     }
 }
@@ -199,8 +200,10 @@ fn require_same_segment(segment: &Segment, input: &Input) -> Result<()> {
 }
 
 pub(super) fn check_mtu_for(network: &Network, subnet: &Subnet) -> Result<()> {
-    if subnet.cidr.addr().is_ipv6() && network.mtu < MIN_IPV6_MTU {
-        let message = format_args!("A network with an IPv6 subnet needs an MTU of at least {MIN_IPV6_MTU}.");
+    let least = if subnet.cidr.addr().is_ipv6() { MIN_IPV6_MTU } else { MIN_IPV4_MTU };
+    if network.mtu < least {
+        let message =
+            format_args!("A network with the subnet {} needs an MTU of at least {least}.", subnet.cidr);
         return Err(ApiError::conflict("NetworkMTUSubnetConflict", message));
     }
     Ok(())

@@ -13,7 +13,7 @@ use crate::resource::{self, Field, Input, Names, Registry, Result, Scalar, Trans
 
 type Attribute = resource::Attribute<SubnetPool>;
 
-const PREFIXES: Field<Vec<IpNet>> = Field::new("prefixes", parse_prefixes);
+pub(super) const PREFIXES: Field<Vec<IpNet>> = Field::new("prefixes", parse_prefixes);
 const MIN_PREFIXLEN: Field<u8> = Field::new("min_prefixlen", parse_prefixlen);
 const DEFAULT_PREFIXLEN: Field<u8> = Field::new("default_prefixlen", parse_prefixlen);
 const MAX_PREFIXLEN: Field<u8> = Field::new("max_prefixlen", parse_prefixlen);
@@ -78,7 +78,12 @@ pub(super) fn register(registry: &mut Registry) {
             default_lengths(pool, input);
             check(tx.model(), pool)
         })
-        .before_update(|tx, old, new, _| check_only_grows(old, new).and_then(|()| check(tx.model(), new)))
+        .before_update(|tx, old, new, input| {
+            if input.get(PREFIXES).is_some() {
+                check_only_grows(old, new)?;
+            }
+            check(tx.model(), new)
+        })
         .before_delete(check_unused);
 }
 

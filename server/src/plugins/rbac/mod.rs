@@ -96,10 +96,8 @@ pub fn show_shared<'a, R: Shareable>(record: &'a R, model: &'a Model, project: &
 
 /// Whether the project may see the network, as a shared one or as an external one.
 pub fn is_offered(network: &Network, model: &Model, project: &str) -> bool {
-    // An external network from before there were grants is open to all.
-    let mut external = grants(model, network.id.uuid(), Access::External).peekable();
-    is_shared(network, model, project)
-        || network.external && (external.peek().is_none() || external.any(|grant| grant.covers(project)))
+    let mut external = grants(model, network.id.uuid(), Access::External);
+    is_shared(network, model, project) || network.external && external.any(|grant| grant.covers(project))
 }
 
 /// Every record that is open to the project has one of these links, or is named by one.
@@ -134,7 +132,7 @@ pub(super) fn register(registry: &mut Registry) {
             not_found: "RbacPolicyNotFound",
         })
         .created_from(|_, meta| Ok(to_everyone(meta, ObjectType::Network, Uuid::nil(), Access::Shared)))
-        .with_project_and_history()
+        .with_project()
         .attributes(fixed.map(|attribute| attribute.create_only().required()))
         .attributes([Attribute::stored(TARGET, |grant, target| grant.target = target)
             .shown(|grant, _| (&grant.target).into())
@@ -145,6 +143,11 @@ pub(super) fn register(registry: &mut Registry) {
     share::<AddressGroup>(registry);
     share::<AddressScope>(registry);
     share::<SubnetPool>(registry);
+    registry
+        .extend::<Grant>()
+        .created(check_scope_is_open)
+        .updated(|tx, old, new| keep_default_open(tx, old).and_then(|()| check_scope_is_open(tx, new)))
+        .before_delete(keep_default_open);
 }
 
 fn to_everyone(meta: Meta, object_type: ObjectType, object: Uuid, access: Access) -> Grant {
@@ -182,6 +185,33 @@ fn check_new<R: Shareable>(tx: &Transaction, grant: &Grant) -> Result<()> {
         return Err(ApiError::invalid("Only a network takes access_as_external."));
     }
     check_unique(tx.model(), grant)
+}
+
+/// A pool is of no use to a project that cannot see its address scope.
+fn check_scope_is_open(tx: &mut Transaction, grant: &Grant) -> Result<()> {
+    let model = tx.model();
+    let scope =
+        model.get::<SubnetPool>(Id::new(grant.object)).and_then(|pool| model.get(pool.address_scope?));
+    let is_closed = |scope: &&AddressScope| {
+        scope.meta.project_id != grant.target && !is_shared(*scope, model, &grant.target)
+    };
+    match scope.filter(is_closed) {
+        Some(scope) => Err(ApiError::bad_request(
+            "RbacPolicyInitError",
+            format_args!("Share the pool's address scope, {}, with that project first.", scope.id),
+        )),
+        None => Ok(()),
+    }
+}
+
+fn keep_default_open(tx: &mut Transaction, grant: &Grant) -> Result<()> {
+    let is_default =
+        tx.model().get::<Network>(Id::new(grant.object)).is_some_and(|network| network.is_default);
+    if is_default && grant.access == Access::External && grant.is_to_everyone() {
+        let message = "The default external network must stay open to all. Unset its is_default first.";
+        return Err(ApiError::conflict("RbacPolicyInUse", message));
+    }
+    Ok(())
 }
 
 fn check_unique(model: &Model, grant: &Grant) -> Result<()> {

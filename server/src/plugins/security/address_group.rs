@@ -17,13 +17,7 @@ const MAX_ADDRESSES: usize = 10_000;
 const ADDRESSES: Field<BTreeSet<IpNet>> = Field::new("addresses", parse_addresses);
 
 fn parse_addresses(json: &Json) -> Result<BTreeSet<IpNet>> {
-    let parse_one = |json: &Json| {
-        let prefix = json.as_str().and_then(prefix_or_address).map(|prefix| prefix.trunc());
-        prefix.ok_or_else(|| {
-            ApiError::malformed(format_args!("expected a CIDR or an address, but got {json}."))
-        })
-    };
-    Ok(parse::list(json, parse_one)?.into_iter().collect())
+    Ok(parse::list(json, parse::cidr)?.into_iter().map(|prefix| prefix.trunc()).collect())
 }
 
 pub(super) fn register(registry: &mut Registry) {
@@ -44,6 +38,7 @@ pub(super) fn register(registry: &mut Registry) {
             .create_only()])
         .attributes([Attribute::derived_for("shared", rbac::show_shared).hidden()])
         .shared_with(rbac::is_shared, rbac::offers)
+        .missing_to_other_writers()
         .action(Method::PUT, "add_addresses", add)
         .action(Method::PUT, "remove_addresses", remove)
         .before_delete(|tx, group| {
@@ -66,7 +61,14 @@ fn blank(tx: &Transaction, meta: Meta) -> Result<AddressGroup> {
 }
 
 fn requested(body: &Json) -> Result<BTreeSet<IpNet>> {
-    Object::new(body, &[ADDRESSES.name])?.required(ADDRESSES.name, ADDRESSES.parse)
+    // Neutron takes a bare address here, though not in a new group.
+    let one = |json: &Json| match json.as_str().and_then(prefix_or_address) {
+        Some(prefix) => Ok(prefix.trunc()),
+        None => parse::cidr(json),
+    };
+    let listed =
+        Object::new(body, &[ADDRESSES.name])?.required(ADDRESSES.name, |json| parse::list(json, one))?;
+    Ok(listed.into_iter().collect())
 }
 
 fn add(tx: &mut Transaction, id: Id<AddressGroup>, body: &Json) -> Result<Json> {
