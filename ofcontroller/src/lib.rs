@@ -8,6 +8,7 @@ mod controller;
 pub mod pipeline;
 mod responder;
 mod switch;
+pub mod trace;
 pub mod wiring;
 
 pub use controller::Controller;

@@ -5,7 +5,6 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::Router;
 use axum::serve::ListenerExt;
 use deuteron_topology::{Feed, Finding};
 use tokio::net::TcpListener;
@@ -13,7 +12,7 @@ use tokio::sync::{oneshot, watch};
 
 use crate::agents::{self, Presence};
 use crate::cloud::Cloud;
-use crate::http::Gate;
+use crate::http::{Gate, GuardedRoutes};
 use crate::identity::Identity;
 use crate::policy::{Policy, PolicyError};
 use crate::resource::Registry;
@@ -75,16 +74,15 @@ impl Server {
         tokio::spawn(findings::follow(self.cloud.clone(), findings));
     }
 
-    /// Serves until `shutdown`, then releases the database. `operator_routes` appear under
-    /// `/deuteron/v1`, for admins alone.
+    /// Serves until `shutdown`, then releases the database. `guarded` appear under `/deuteron/v1`.
     pub async fn serve(
         self,
         listener: TcpListener,
-        operator_routes: Router,
+        guarded: impl Into<GuardedRoutes>,
         shutdown: impl Future<Output = ()>,
     ) -> io::Result<()> {
         let agent_routes = agents::routes(self.cloud.clone(), self.presence.clone(), &self.config);
-        let routes = http::routes(self.cloud.clone(), self.config, self.gate, operator_routes, agent_routes);
+        let routes = http::routes(self.cloud.clone(), self.config, self.gate, guarded.into(), agent_routes);
         let routes = routes.into_make_service_with_connect_info::<SocketAddr>();
         let listener = listener.tap_io(|stream| {
             if let Err(error) = stream.set_nodelay(true) {

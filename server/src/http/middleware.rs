@@ -4,7 +4,6 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Instant;
 
-use axum::Extension;
 use axum::extract::{ConnectInfo, Request, State};
 use axum::http::HeaderValue;
 use axum::middleware::Next;
@@ -12,7 +11,7 @@ use axum::response::{IntoResponse, Response};
 
 use super::request_id::{self, RequestIds};
 use crate::Config;
-use crate::access::{Caller, OwnedBy};
+use crate::access::Caller;
 use crate::error::{ApiError, Result};
 use crate::identity::Identity;
 use crate::policy::Policy;
@@ -44,15 +43,6 @@ pub(super) async fn identify(State(gate): State<Arc<Gate>>, mut request: Request
         }
         Err(refusal) => refusal.into_response(),
     }
-}
-
-pub(super) async fn require_operator(
-    Extension(caller): Extension<Caller>,
-    request: Request,
-    next: Next,
-) -> Result<Response> {
-    caller.enforce("use_operator_api", &OwnedBy(""))?;
-    Ok(next.run(request).await)
 }
 
 /// Agents send no credentials, so under Keystone they are known by where they connect from.

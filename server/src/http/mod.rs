@@ -1,6 +1,7 @@
 //! The HTTP side: routes, middleware, and the way from a path to a resource.
 
 mod discovery;
+mod guarded;
 mod middleware;
 mod request_id;
 
@@ -21,6 +22,7 @@ use crate::access::Caller;
 use crate::cloud::Cloud;
 use crate::error::{ApiError, Result};
 use crate::resource::{Query, Reply, Request, Step};
+pub use guarded::{GuardedRoutes, Viewer};
 pub(crate) use middleware::Gate;
 pub(crate) use request_id::RequestIds;
 
@@ -37,7 +39,7 @@ pub(crate) fn routes(
     cloud: Cloud,
     config: Arc<Config>,
     gate: Arc<Gate>,
-    for_operators: Router,
+    guarded: GuardedRoutes,
     for_agents: Router,
 ) -> Router {
     let for_agents = for_agents.route_layer(from_fn_with_state(config.clone(), middleware::admit_agent));
@@ -47,7 +49,7 @@ pub(crate) fn routes(
         .route("/v2.0/", get(discovery::collections))
         .route("/v2.0/{*path}", any(dispatch))
         .with_state(api.clone())
-        .nest("/deuteron/v1", for_operators.route_layer(from_fn(middleware::require_operator)))
+        .nest("/deuteron/v1", guarded.into_router(&api.cloud.registry))
         .route_layer(from_fn_with_state(gate, middleware::identify))
         .nest("/deuteron/v1", for_agents)
         .route("/", get(discovery::versions).with_state(api))

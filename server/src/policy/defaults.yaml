@@ -147,5 +147,6 @@ delete_service_profile: "rule:admin_only"
 create_flavor_service_profile: "rule:admin_only"
 delete_flavor_service_profile: "rule:admin_only"
 
-# Everything under /deuteron/v1 but the agents' own route.
+# Everything under /deuteron/v1 that has no rule of its own, but the agents' route.
 use_operator_api: "rule:admin_only"
+trace_packet: "rule:admin_or_reader"

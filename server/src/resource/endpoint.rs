@@ -4,7 +4,7 @@ use std::any::Any;
 
 use axum::body::Bytes;
 use axum::http::{Method, StatusCode};
-use deuteron_topology::{Id, Model, Record};
+use deuteron_topology::{Id, Model, Record, RecordRef};
 use serde_json::Value as Json;
 
 use super::attribute::Operation;
@@ -121,6 +121,8 @@ pub(crate) trait Endpoint: Any + Send + Sync {
     /// The name and default text of each policy rule.
     fn rules(&self) -> Vec<(String, String)>;
 
+    fn can_read(&self, model: &Model, caller: &Caller, record: RecordRef) -> bool;
+
     /// `path` is what follows the collection's own.
     fn handle(&self, request: &Request, path: &[&str], model: &Model) -> Result<Step>;
 }
@@ -136,6 +138,10 @@ impl<R: Record> Endpoint for Resource<R> {
 
     fn rules(&self) -> Vec<(String, String)> {
         self.declared_rules()
+    }
+
+    fn can_read(&self, model: &Model, caller: &Caller, record: RecordRef) -> bool {
+        record.id().is_some_and(|id| self.read(model, caller, id).is_ok())
     }
 
     fn handle(&self, request: &Request, path: &[&str], model: &Model) -> Result<Step> {

@@ -4,10 +4,11 @@ use std::any::Any;
 use std::collections::BTreeMap;
 
 use axum::http::Method;
-use deuteron_topology::{KINDS, Kind, Model, Record};
+use deuteron_topology::{KINDS, Kind, Model, Record, RecordRef};
 
 use super::route::{self, Route};
 use super::{Endpoint, Names, Request, Resource, Result, Step};
+use crate::access::Caller;
 
 /// An alias that tells clients that a part of the API works.
 #[derive(Clone, Copy)]
@@ -105,6 +106,12 @@ impl Registry {
 
     pub(super) fn resource<R: Record>(&self) -> Option<&Resource<R>> {
         (&**self.resources.get(R::KIND)? as &dyn Any).downcast_ref()
+    }
+
+    /// A record that has no collection is for admins alone.
+    pub(crate) fn can_read(&self, model: &Model, caller: &Caller, record: RecordRef) -> bool {
+        let endpoint = self.resources.get(record.kind).filter(|endpoint| !endpoint.names().path.is_empty());
+        endpoint.map_or(caller.is_admin(), |endpoint| endpoint.can_read(model, caller, record))
     }
 
     pub(crate) fn endpoints(&self) -> impl Iterator<Item = &dyn Endpoint> {

@@ -1,0 +1,72 @@
+//! Routes under `/deuteron/v1` that other crates bring, each behind a policy rule.
+
+use std::sync::Arc;
+
+use axum::extract::{Request, State};
+use axum::middleware::{Next, from_fn_with_state};
+use axum::response::Response;
+use axum::{Extension, Router};
+use deuteron_topology::{Model, RecordRef};
+
+use crate::access::{Caller, OwnedBy};
+use crate::error::Result;
+use crate::resource::Registry;
+
+const OPERATOR_RULE: &str = "use_operator_api";
+
+/// A plain [`Router`] becomes routes for operators alone.
+#[derive(Default)]
+pub struct GuardedRoutes(Vec<(&'static str, Router)>);
+
+impl GuardedRoutes {
+    /// Adds routes for those whom `rule` allows in their own project. The rule's default belongs in
+    /// `policy/defaults.yaml`. Handlers can take an `Extension<Viewer>`, and must show only what it may see.
+    #[must_use]
+    pub fn with(mut self, rule: &'static str, routes: Router) -> Self {
+        self.0.push((rule, routes));
+        self
+    }
+
+    pub(super) fn into_router(self, registry: &Arc<Registry>) -> Router {
+        self.0.into_iter().fold(Router::new(), |all, (rule, routes)| {
+            all.merge(routes.route_layer(from_fn_with_state((rule, registry.clone()), guard)))
+        })
+    }
+}
+
+impl From<Router> for GuardedRoutes {
+    fn from(routes: Router) -> Self {
+        Self::default().with(OPERATOR_RULE, routes)
+    }
+}
+
+/// Who calls a guarded route, and what the Neutron API would show them.
+#[derive(Clone)]
+pub struct Viewer {
+    pub caller: Caller,
+    registry: Arc<Registry>,
+}
+
+impl Viewer {
+    /// Whether hosts, bridges and flows are the caller's business.
+    pub fn is_operator(&self) -> bool {
+        self.caller.enforce(OPERATOR_RULE, &OwnedBy("")).is_ok()
+    }
+
+    /// Whether a `GET` of the record would succeed.
+    pub fn can_read(&self, model: &Model, record: RecordRef) -> bool {
+        self.registry.can_read(model, &self.caller, record)
+    }
+}
+
+async fn guard(
+    State((rule, registry)): State<(&'static str, Arc<Registry>)>,
+    Extension(caller): Extension<Caller>,
+    mut request: Request,
+    next: Next,
+) -> Result<Response> {
+    // What operators see belongs to no project.
+    caller.enforce(rule, &OwnedBy(if rule == OPERATOR_RULE { "" } else { caller.project_id() }))?;
+    request.extensions_mut().insert(Viewer { caller, registry });
+    Ok(next.run(request).await)
+}
