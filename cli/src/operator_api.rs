@@ -5,10 +5,10 @@ use axum::http::StatusCode;
 use axum::routing::get;
 use axum::{Json, Router};
 use deuteron_ofcontroller::Operator;
-use deuteron_ofcontroller::operator::{Difference, Error, SwitchDetail, SwitchSummary};
+use deuteron_ofcontroller::operator::{Difference, Error, RecordFlows, SwitchDetail, SwitchSummary};
 use deuteron_server::ApiError;
-use deuteron_topology::Feed;
 use deuteron_topology::export::Picture;
+use deuteron_topology::{Feed, LookupError};
 use serde::{Deserialize, Serialize};
 
 #[derive(Serialize, Deserialize)]
@@ -31,6 +31,11 @@ struct NodeFilter {
     node: Option<String>,
 }
 
+#[derive(Deserialize)]
+struct RecordFilter {
+    record: String,
+}
+
 type Answer<T> = Result<Json<T>, ApiError>;
 type BridgePath = Path<(String, String)>;
 
@@ -43,6 +48,7 @@ pub fn routes(operator: Operator, feed: Feed) -> Router {
         .route("/switches", get(switches))
         .route("/switches/{node}/{bridge}", get(show))
         .route("/switches/{node}/{bridge}/flows", get(flows))
+        .route("/flows", get(record_flows))
         .route("/differences", get(differences))
         .route("/topology", get(topology))
         .with_state(operator)
@@ -60,6 +66,13 @@ async fn flows(State(operator): State<Operator>, Path((node, bridge)): BridgePat
     answer(operator.dump_flows(node, bridge).await.map(|flows| Flows { flows }))
 }
 
+async fn record_flows(
+    State(operator): State<Operator>,
+    Query(filter): Query<RecordFilter>,
+) -> Answer<RecordFlows> {
+    answer(operator.record_flows(filter.record).await)
+}
+
 async fn differences(
     State(operator): State<Operator>,
     Query(filter): Query<NodeFilter>,
@@ -71,6 +84,8 @@ fn answer<T>(outcome: Result<T, Error>) -> Answer<T> {
     outcome.map(Json).map_err(|error| match error {
         Error::UnknownNode { .. } => ApiError::not_found("NodeNotFound", error),
         Error::UnknownBridge { .. } => ApiError::not_found("BridgeNotFound", error),
+        Error::Lookup(LookupError::Unknown { .. }) => ApiError::not_found("RecordNotFound", error),
+        Error::Lookup(_) => ApiError::conflict("RecordAmbiguous", error),
         _ => ApiError::new(StatusCode::SERVICE_UNAVAILABLE, "SwitchUnavailable", error),
     })
 }

@@ -102,6 +102,18 @@ impl Compiler {
         self.programs.get(bridge).cloned().unwrap_or_default()
     }
 
+    /// The bridges for which this record causes flows.
+    pub fn bridges_with(&self, record: RecordRef) -> BTreeSet<BridgeId> {
+        let held = self.graph.holders(Scope { record, part: 0 }).map(|node| Subject::Holding(node, record));
+        let fragments = held.chain([Subject::Record(record)]).filter_map(|it| self.fragments.get(&it));
+        let pages: BTreeSet<_> =
+            fragments.flat_map(|it| &it.items).map(|it| (it.scope, &it.bridge)).collect();
+        let bridges = |(scope, bridge): (Scope, &Bridge)| {
+            self.graph.holders(scope).map(|node| (node, bridge.clone())).collect::<Vec<_>>()
+        };
+        pages.into_iter().flat_map(bridges).collect()
+    }
+
     pub fn faults(&self) -> &HashSet<Subject> {
         &self.faults
     }

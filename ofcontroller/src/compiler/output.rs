@@ -10,11 +10,22 @@ use super::Item;
 pub struct Cookie(pub u64);
 
 impl Cookie {
+    /// The high half of the cookie of an operator's override, whose id is the low half.
+    const OVERRIDE: u64 = 0xdeb6_0000;
+
+    pub fn of_override(id: u32) -> Self {
+        Self(Self::OVERRIDE << 32 | u64::from(id))
+    }
+
+    pub fn override_id(self) -> Option<u32> {
+        (self.0 >> 32 == Self::OVERRIDE).then_some(self.0 as u32)
+    }
+
     pub fn naming<T: Record>(record: &T) -> Self {
         Self::of(T::KIND, record.key())
     }
 
-    pub(super) fn of(kind: Kind, key: Option<Key>) -> Self {
+    pub(crate) fn of(kind: Kind, key: Option<Key>) -> Self {
         Self(u64::from(kind.code) << 32 | key.map_or(0, |key| key.0.into()))
     }
 

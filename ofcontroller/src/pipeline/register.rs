@@ -5,6 +5,19 @@ use deuteron_openflow::Field::{
 };
 use deuteron_openflow::Subfield;
 
+/// Bits, with the name that `ofctl --explain` gives them.
+pub type Named = (&'static str, Subfield);
+
+/// Declares bits, and a list of them.
+macro_rules! named {
+    ($list:ident: $($(#[$doc:meta])* pub const $name:ident: Subfield = $bits:expr;)+) => {
+        $($(#[$doc])* pub const $name: Subfield = $bits;)+
+        pub const $list: &[Named] = &[$((stringify!($name), $name)),+];
+    };
+}
+
+named! { ON_BR_INT:
+
 /// The key of the network that the packet is on.
 pub const NETWORK: Subfield = Subfield::new(Metadata, 0, 20);
 /// The key of the router that the packet is in, or last left.
@@ -91,6 +104,10 @@ pub const SCOPES: Subfield = Subfield::whole(Reg13);
 /// Which part of a large flood this is.
 pub const PART: Subfield = Subfield::new(Reg14, 0, 16);
 
+}
+
+named! { ON_BR_TUN:
+
 /// On br-tun: the type of tunnel, from 1.
 pub const TUNNEL_TYPE: Subfield = Subfield::new(Reg0, 0, 2);
 /// On br-tun: this node is one of the router's gateways.
@@ -100,7 +117,10 @@ pub const LIVE_PEER: Subfield = Subfield::new(Reg1, 0, 16);
 /// On br-tun: the port of the first gateway, live or not.
 pub const FIRST_PEER: Subfield = Subfield::new(Reg1, 16, 16);
 
+}
+
 // Patch ports clear registers, but not the mark.
+named! { IN_MARK:
 
 /// The key of a network or a router.
 pub const MARKED_KEY: Subfield = Subfield::new(PktMark, 0, 20);
@@ -111,3 +131,5 @@ pub const MARKED_RECORD: Subfield = Subfield::new(PktMark, 0, 21);
 pub const MARKED_ERRAND: Subfield = Subfield::new(PktMark, 21, 2);
 /// [`DISTRIBUTED`], for the physical bridge.
 pub const MARKED_DISTRIBUTED: Subfield = Subfield::bit(PktMark, 23);
+
+}

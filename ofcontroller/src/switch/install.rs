@@ -147,8 +147,11 @@ async fn commit<'a>(
     }
 }
 
-pub async fn flow_stats(connection: &mut Connection) -> Result<Vec<FlowStats>, SessionError> {
-    let parts = connection.dump(MultipartRequest::Flow(FlowFilter::default())).await?.into_iter();
+pub async fn flow_stats(
+    connection: &mut Connection,
+    filter: FlowFilter,
+) -> Result<Vec<FlowStats>, SessionError> {
+    let parts = connection.dump(MultipartRequest::Flow(filter)).await?.into_iter();
     Ok(parts
         .flat_map(|part| if let MultipartReply::Flow(flows) = part { flows } else { Vec::new() })
         .collect())
@@ -156,7 +159,7 @@ pub async fn flow_stats(connection: &mut Connection) -> Result<Vec<FlowStats>, S
 
 /// What the switch really holds, less what it has learned by itself.
 pub async fn held(connection: &mut Connection) -> Result<Vec<Item>, SessionError> {
-    let mut items: Vec<_> = flow_stats(connection)
+    let mut items: Vec<_> = flow_stats(connection, FlowFilter::default())
         .await?
         .into_iter()
         .map(|stats| stats.flow)

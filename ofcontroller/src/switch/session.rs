@@ -5,7 +5,8 @@ use std::sync::OnceLock;
 use std::time::Duration;
 
 use deuteron_openflow::{
-    FlowStats, Hello, Message, MultipartReply, MultipartRequest, PacketInFormat, PortDesc, PortReason, port,
+    FlowFilter, FlowStats, Hello, Message, MultipartReply, MultipartRequest, PacketInFormat, PortDesc,
+    PortReason, port,
 };
 use deuteron_topology::DatapathId;
 use tokio::net::TcpStream;
@@ -50,7 +51,7 @@ impl SessionHandle {
 
 enum Inspection {
     Ports(oneshot::Sender<Vec<PortDesc>>),
-    Flows(oneshot::Sender<Vec<FlowStats>>),
+    Flows(FlowFilter, oneshot::Sender<Vec<FlowStats>>),
     Drift(oneshot::Sender<Edits>),
 }
 
@@ -64,7 +65,11 @@ impl Inspector {
     }
 
     pub async fn flows(&self) -> Result<Vec<FlowStats>, SessionError> {
-        self.ask(Inspection::Flows).await
+        self.flows_within(FlowFilter::default()).await
+    }
+
+    pub async fn flows_within(&self, filter: FlowFilter) -> Result<Vec<FlowStats>, SessionError> {
+        self.ask(|answer| Inspection::Flows(filter, answer)).await
     }
 
     /// The edits that would make the switch hold its target.
@@ -72,7 +77,10 @@ impl Inspector {
         self.ask(Inspection::Drift).await
     }
 
-    async fn ask<T>(&self, inspection: fn(oneshot::Sender<T>) -> Inspection) -> Result<T, SessionError> {
+    async fn ask<T>(
+        &self,
+        inspection: impl FnOnce(oneshot::Sender<T>) -> Inspection,
+    ) -> Result<T, SessionError> {
         let (sender, answer) = oneshot::channel();
         let exchange = async {
             self.0.send(inspection(sender)).await.ok()?;
@@ -202,7 +210,9 @@ impl Session<'_> {
                     |part| if let MultipartReply::PortDesc(ports) = part { ports } else { Vec::new() };
                 drop(answer.send(parts.flat_map(ports).collect()));
             }
-            Inspection::Flows(answer) => drop(answer.send(install::flow_stats(&mut self.connection).await?)),
+            Inspection::Flows(filter, answer) => {
+                drop(answer.send(install::flow_stats(&mut self.connection, filter).await?))
+            }
             Inspection::Drift(answer) => {
                 if let Some(program) = self.installer.installed() {
                     drop(answer.send(program.edits_from(install::held(&mut self.connection).await?)));

@@ -1,7 +1,9 @@
 //! What an operator can ask the controller. The answers' serde forms are the operator API's bodies.
 
+mod record_flows;
+
 use deuteron_openflow::PortDesc;
-use deuteron_topology::{BridgeReport, Node, NodeReport};
+use deuteron_topology::{BridgeReport, LookupError, Node, NodeReport};
 use serde::{Deserialize, Serialize};
 use tokio::sync::{mpsc, oneshot};
 
@@ -9,6 +11,7 @@ use super::bridges::Switch;
 use super::{Controller, Generation};
 use crate::compiler::{Cookie, Item};
 use crate::switch::{Inspector, SessionError};
+pub use record_flows::{BridgeFlows, FlowLine, RecordFlows};
 
 pub(super) type Question = Box<dyn FnOnce(&Controller) + Send>;
 
@@ -18,6 +21,8 @@ pub enum Error {
     UnknownNode { name: String, known: Vec<String> },
     #[error("the node has no bridge named '{name}'; its bridges are: {}", known.join(", "))]
     UnknownBridge { name: String, known: Vec<String> },
+    #[error(transparent)]
+    Lookup(#[from] LookupError),
     #[error("the node's agent has not reported since this server started; start the agent")]
     NoReport,
     #[error("the bridge is not connected; check that ovs-vswitchd runs and can reach this server")]
