@@ -133,6 +133,10 @@ impl Caller {
         self.request.as_ref()?.global.as_deref()
     }
 
+    pub(crate) fn credentials(&self) -> &Credentials {
+        &self.credentials
+    }
+
     pub fn project_id(&self) -> &str {
         &self.credentials.project_id
     }

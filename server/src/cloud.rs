@@ -20,6 +20,6 @@ impl Cloud {
         work: impl FnOnce(&mut Transaction) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let registry = self.registry.clone();
-        self.store.write(move |draft| work(&mut Transaction::new(draft, &registry, caller))).await
+        self.store.write(move |draft| Transaction::new(draft, &registry, caller).run(work)).await
     }
 }

@@ -37,6 +37,7 @@ pub struct Config {
     pub ml2: Ml2Config,
     pub l3: L3Config,
     pub quotas: QuotaConfig,
+    pub outbox: crate::outbox::OutboxConfig,
 }
 
 impl Config {
@@ -59,6 +60,7 @@ impl Config {
             ml2: Ml2Config::default(),
             l3: L3Config::default(),
             quotas: QuotaConfig::default(),
+            outbox: Default::default(),
         }
     }
 }

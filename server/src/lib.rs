@@ -12,6 +12,7 @@ mod error;
 mod findings;
 mod http;
 mod identity;
+pub mod outbox;
 pub mod plugins;
 mod policy;
 pub mod resource;

@@ -14,6 +14,7 @@ use crate::agents::{self, Presence};
 use crate::cloud::Cloud;
 use crate::http::{Gate, GuardedRoutes};
 use crate::identity::Identity;
+use crate::outbox::Couriers;
 use crate::policy::{Policy, PolicyError};
 use crate::resource::Registry;
 use crate::store::Store;
@@ -31,6 +32,8 @@ pub enum StartError {
     Policy(#[from] PolicyError),
     #[error(transparent)]
     Tls(#[from] TlsError),
+    #[error("{0}")]
+    Outbox(String),
 }
 
 pub struct Server {
@@ -38,6 +41,7 @@ pub struct Server {
     config: Arc<Config>,
     cloud: Cloud,
     presence: Arc<Presence>,
+    couriers: Couriers,
 }
 
 impl Server {
@@ -53,15 +57,17 @@ impl Server {
         agents::register(&mut registry, &presence);
         plugins::register(&mut registry, &config, &presence);
         plugin(&mut registry);
+        let couriers = Couriers::register(&mut registry, &config)?;
         let policy = Arc::new(Policy::load(registry.rules(), config.policy_file.as_deref())?);
         let gate = Arc::new(Gate { identity: Identity::new(config.keystone.clone())?, policy });
 
-        let store = Store::open(&config.database, registry.kinds()).await?;
+        let store = Store::open(&config.database, registry.kinds(), config.outbox.size).await?;
         Ok(Self {
             gate,
             config: Arc::new(config),
             cloud: Cloud { store, registry: Arc::new(registry) },
             presence,
+            couriers,
         })
     }
 
@@ -81,6 +87,7 @@ impl Server {
         guarded: impl Into<GuardedRoutes>,
         shutdown: impl Future<Output = ()>,
     ) -> io::Result<()> {
+        let couriers = self.couriers.start(&self.cloud.store);
         let agent_routes = agents::routes(self.cloud.clone(), self.presence.clone(), &self.config);
         let routes = http::routes(self.cloud.clone(), self.config, self.gate, guarded.into(), agent_routes);
         let routes = routes.into_make_service_with_connect_info::<SocketAddr>();
@@ -101,6 +108,7 @@ impl Server {
             () = deadline => Ok(()),
         };
         self.presence.disconnect_all();
+        drop(couriers);
         self.cloud.store.close().await;
         outcome
     }

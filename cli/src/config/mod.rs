@@ -5,6 +5,7 @@
 pub mod agent;
 mod identity;
 mod ini;
+mod outbox;
 pub mod server;
 mod substitute;
 #[cfg(test)]
@@ -36,6 +37,8 @@ struct Entry {
     /// A file and line, or an environment variable.
     origin: String,
     was_read: Cell<bool>,
+    /// The values that this one has replaced.
+    earlier: Vec<String>,
 }
 
 impl Config {
@@ -71,7 +74,9 @@ impl Config {
     }
 
     fn set(&mut self, section: String, key: String, value: String, origin: String) {
-        self.entries.insert((section, key), Entry { value, origin, was_read: Cell::new(false) });
+        let old = self.entries.remove(&(section.clone(), key.clone()));
+        let earlier = old.map(|old| [old.earlier, vec![old.value]].concat()).unwrap_or_default();
+        self.entries.insert((section, key), Entry { value, origin, was_read: Cell::new(false), earlier });
     }
 
     fn entry(&self, section: &str, key: &str) -> Option<&Entry> {
@@ -117,6 +122,13 @@ impl Config {
         let items = text.split(',').map(str::trim).filter(|item| !item.is_empty());
         let parsed: Result<Vec<T>, E> = items.map(parse_item).collect();
         parsed.map(Some).map_err(|reason| self.invalid(section, key, reason))
+    }
+
+    /// For a key that is repeated to give it several values. The environment replaces them all.
+    pub fn every(&self, section: &str, key: &str) -> Result<Vec<String>> {
+        let in_file = self.entry(section, key).filter(|entry| !entry.origin.starts_with("environment "));
+        let earlier = in_file.into_iter().flat_map(|entry| entry.earlier.iter().cloned());
+        Ok(earlier.filter(|value| !value.is_empty()).chain(self.get(section, key)?).collect())
     }
 
     /// A list of `name:value`, with no name twice.

@@ -85,6 +85,7 @@ pub fn settings(config: &Config, flags: Flags) -> Result<Settings> {
         ml2: ml2(config)?,
         l3: l3(config)?,
         quotas: quotas(config)?,
+        outbox: super::outbox::outbox(config)?,
         database: default.database,
     };
     Ok(Settings { listen: flags.listen.unwrap_or((host, port).into()), server, guests: guests(config)? })

@@ -145,7 +145,7 @@ impl<R: Record> Endpoint for Resource<R> {
     }
 
     fn handle(&self, request: &Request, path: &[&str], model: &Model) -> Result<Step> {
-        match (&request.method, path) {
+        let step = match (&request.method, path) {
             (&Method::GET, []) => self.provide_and_list(request, model),
             (&Method::POST, []) if self.blank.is_some() => self.create(request),
             (&Method::GET, [id]) => {
@@ -164,7 +164,8 @@ impl<R: Record> Endpoint for Resource<R> {
             (_, [id, "tags", tag]) if self.has_tags => self.one_tag(request, model, self.parse_id(id)?, tag),
             (_, [id, action]) => self.act(request, id, action),
             _ => Err(ApiError::no_such_path()),
-        }
+        };
+        self.notifying(request, path, step?)
     }
 }
 

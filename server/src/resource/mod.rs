@@ -9,6 +9,7 @@ mod endpoint;
 mod filter;
 mod input;
 mod listing;
+mod notify;
 pub mod parse;
 mod reach;
 mod registry;

@@ -7,8 +7,11 @@ use axum::http::Method;
 use deuteron_topology::{KINDS, Kind, Model, Record, RecordRef};
 
 use super::route::{self, Route};
-use super::{Endpoint, Names, Request, Resource, Result, Step};
+use super::{Endpoint, Names, Request, Resource, Result, Step, Transaction};
 use crate::access::Caller;
+use crate::outbox::NotificationConfig;
+
+type AtEnd = Box<dyn Fn(&mut Transaction, &Model) -> Result<()> + Send + Sync>;
 
 /// An alias that tells clients that a part of the API works.
 #[derive(Clone, Copy)]
@@ -22,6 +25,8 @@ pub struct Registry {
     extensions: Vec<Extension>,
     kinds: Vec<Kind>,
     routes: Vec<Route>,
+    pub(super) at_end_of_write: Vec<AtEnd>,
+    pub(crate) notifications: Option<NotificationConfig>,
 }
 
 impl Registry {
@@ -31,6 +36,8 @@ impl Registry {
             extensions: Vec::new(),
             kinds: KINDS.to_vec(),
             routes: Vec::new(),
+            at_end_of_write: Vec::new(),
+            notifications: None,
         };
         registry
             .extension("empty-string-filtering", "An empty filter value matches an empty attribute.")
@@ -84,6 +91,14 @@ impl Registry {
         model: &Model,
     ) -> Option<Result<Step>> {
         route::follow(&self.routes, request, path, model)
+    }
+
+    /// Runs last in every write that succeeds, and is given the model as it was before.
+    pub(crate) fn at_end_of_write(
+        &mut self,
+        callback: impl Fn(&mut Transaction, &Model) -> Result<()> + Send + Sync + 'static,
+    ) {
+        self.at_end_of_write.push(Box::new(callback));
     }
 
     /// Lets the store load records of type `R` that have no collection.

@@ -7,7 +7,7 @@ use super::standard::{edit_meta, owner};
 use super::{Input, Registry, Resource};
 use crate::access::Caller;
 use crate::error::{ApiError, Result};
-use crate::store::Draft;
+use crate::store::{Destination, Draft, Message};
 
 /// Sees every earlier write and no later one. If it ends in an error, nothing has changed.
 pub struct Transaction<'a> {
@@ -44,7 +44,9 @@ impl<'a> Transaction<'a> {
     /// Undoes `work` if it fails, so that the write can go on without it.
     pub fn attempt<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         let (model, effects) = (self.draft.model.clone(), self.draft.after_commit.len());
+        let messages = self.draft.messages.len();
         work(self).inspect_err(|_| {
+            self.draft.messages.truncate(messages);
             self.draft.model = model;
             self.draft.after_commit.truncate(effects);
         })
@@ -53,6 +55,34 @@ impl<'a> Transaction<'a> {
     /// Runs `effect` once this write is durable. It holds up every other write, so it must be quick.
     pub fn after_commit(&mut self, effect: impl FnOnce() + Send + 'static) {
         self.draft.after_commit.push(Box::new(effect));
+    }
+
+    /// Sends a notification if this write lands. `payload` is called only if anyone wants them.
+    pub fn notify(&mut self, event_type: &str, payload: impl FnOnce() -> serde_json::Value) -> Result<()> {
+        let Some(config) = &self.registry.notifications else { return Ok(()) };
+        let message = config.message(&self.caller, event_type, payload());
+        if config.bus.is_some() {
+            self.post(Destination::Bus, &message)?;
+        }
+        if config.to_log {
+            self.after_commit(move || tracing::info!("notification: {message}"));
+        }
+        Ok(())
+    }
+
+    /// Puts a message in the outbox, as part of this write.
+    pub(crate) fn post(&mut self, destination: Destination, message: &impl serde::Serialize) -> Result<()> {
+        let body = serde_json::to_string(message).map_err(ApiError::internal)?;
+        self.draft.messages.push(Message { destination, body });
+        Ok(())
+    }
+
+    /// Runs `work` as the whole of the write.
+    pub(crate) fn run<T>(mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        let outcome = work(&mut self)?;
+        let (registry, start) = (self.registry, self.start.clone());
+        registry.at_end_of_write.iter().try_for_each(|callback| callback(&mut self, &start))?;
+        Ok(outcome)
     }
 
     /// A record that the client named, and so must be allowed to see.

@@ -14,8 +14,8 @@ use super::{Fallible, claim, schema};
 const LOG_LENGTH: i64 = 10_000;
 const TRIM_EVERY: i64 = 1_000;
 /// Keep a statement under every database's limits on parameters and on size.
-const ROWS_PER_STATEMENT: usize = 128;
-const BYTES_PER_STATEMENT: usize = 1 << 20;
+pub(super) const ROWS_PER_STATEMENT: usize = 128;
+pub(super) const BYTES_PER_STATEMENT: usize = 1 << 20;
 /// How long to wait for a database that says nothing: for most statements, and for all the records.
 const ANSWER_WAIT: Duration = Duration::from_secs(15);
 const LOAD_WAIT: Duration = Duration::from_secs(300);
@@ -123,12 +123,19 @@ impl Database {
         Ok(self.fetch::<(i64,)>(select).await? == [(attempt.token,)])
     }
 
-    /// Stores `rows` durably, and frees the head. After an error they may or may not be stored.
-    pub async fn commit(&mut self, Attempt { revision, token }: Attempt, rows: &[Row]) -> Fallible<()> {
+    /// Stores `rows` and the effect of `also` durably, and frees the head. After an error they may or may
+    /// not be stored.
+    pub async fn commit(
+        &mut self,
+        Attempt { revision, token }: Attempt,
+        rows: &[Row],
+        also: Vec<Statement<'_>>,
+    ) -> Fallible<()> {
         let touched = serde_json::to_string(&rows.iter().map(|row| (row.kind, &row.id)).collect::<Vec<_>>())?;
         let log = Statement::new("INSERT INTO changes (revision, token, touched) VALUES (?, ?, ?)");
         let mut statements = self.upserts(revision, rows);
         statements.extend(deletes(rows));
+        statements.extend(also);
         statements.push(log.number(revision).number(token).text(&touched));
         statements.push(Statement::new("UPDATE head SET revision = ?").number(revision));
         if revision % TRIM_EVERY == 0 {
@@ -183,7 +190,7 @@ impl Database {
         Ok(revision)
     }
 
-    async fn fetch<T: Columns>(&mut self, statement: Statement<'_>) -> Fallible<Vec<T>> {
+    pub async fn fetch<T: Columns>(&mut self, statement: Statement<'_>) -> Fallible<Vec<T>> {
         self.fetch_within(ANSWER_WAIT, statement).await
     }
 

@@ -6,6 +6,7 @@
 mod claim;
 mod connection;
 mod database;
+mod outbox;
 mod replica;
 mod schema;
 mod url;
@@ -16,9 +17,10 @@ use tokio::sync::mpsc::error::TrySendError;
 use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::error::{ApiError, DatabaseError, Result};
+pub(crate) use outbox::{Destination, Message, Place, Waiting};
 use replica::Replica;
 pub use url::DatabaseUrl;
-use writer::{Job, Reply, Writer};
+use writer::{Answer, Errand, Job, Reply, Writer};
 
 /// Writes beyond this many waiting are refused.
 const QUEUE_LENGTH: usize = 4096;
@@ -29,8 +31,15 @@ type Effect = Box<dyn FnOnce() + Send>;
 /// A private copy of the model for one write to change. It is thrown away if the write fails.
 pub(crate) struct Draft {
     pub model: Model,
+    pub messages: Vec<Message>,
     /// Run in the order of the writes, once they are durable and published.
     pub after_commit: Vec<Effect>,
+}
+
+impl Draft {
+    fn of(model: Model) -> Self {
+        Self { model, messages: Vec::new(), after_commit: Vec::new() }
+    }
 }
 
 #[derive(Clone)]
@@ -40,9 +49,9 @@ pub(crate) struct Store {
 }
 
 impl Store {
-    /// Loads every record; each must be of one of these `kinds`.
-    pub async fn open(url: &DatabaseUrl, kinds: Vec<Kind>) -> Result<Self, DatabaseError> {
-        let replica = Replica::open(url, kinds).await;
+    /// Loads every record; each must be of one of these `kinds`. `outbox_size` is in bytes.
+    pub async fn open(url: &DatabaseUrl, kinds: Vec<Kind>, outbox_size: u64) -> Result<Self, DatabaseError> {
+        let replica = Replica::open(url, kinds, outbox_size.try_into().unwrap_or(i64::MAX)).await;
         let replica = replica
             .map_err(|error| DatabaseError { database: url.to_string(), reason: error.to_string() })?;
         let (jobs, queue) = mpsc::channel(QUEUE_LENGTH);
@@ -77,6 +86,29 @@ impl Store {
             TrySendError::Closed(_) => ApiError::unavailable("The server is stopping. Try again."),
         })?;
         answered.await.map_err(|_| ApiError::internal("a write panicked, and was dropped"))?
+    }
+
+    /// The oldest messages in the outbox past `after`.
+    pub async fn waiting(
+        &self,
+        destination: Destination,
+        after: Option<Place>,
+        most: u16,
+    ) -> Result<Vec<Waiting>, String> {
+        self.errand(|answer| Errand::Read { destination, after, most, answer }).await
+    }
+
+    /// Takes delivered messages out of the outbox.
+    pub async fn forget(&self, destination: Destination, places: Vec<Place>) -> Result<(), String> {
+        self.errand(|answer| Errand::Forget { destination, places, answer }).await
+    }
+
+    async fn errand<T>(&self, errand: impl FnOnce(Answer<T>) -> Errand) -> Result<T, String> {
+        let (answer, answered) = oneshot::channel();
+        // If the writer has stopped, this drops the answer's sender.
+        drop(self.jobs.send(Job::Errand(errand(answer))).await);
+        let outcome = answered.await.map_err(|_| "the server is stopping")?;
+        outcome.map_err(|error| format!("the database failed: {error}"))
     }
 
     /// Finishes the waiting writes, and releases the database.

@@ -5,7 +5,7 @@ use tokio::sync::watch;
 
 use super::database::{Attempt, Database, Row, StoredRow};
 use super::url::DatabaseUrl;
-use super::{Effect, Fallible};
+use super::{Draft, Effect, Fallible};
 
 /// A commit that has been sent, and what to do if it proves to have landed.
 struct Pending {
@@ -23,16 +23,17 @@ pub(super) enum CommitError {
 pub(super) struct Replica {
     pub database: Database,
     kinds: Vec<Kind>,
+    outbox_size: i64,
     revision: i64,
     published: watch::Sender<Model>,
     in_doubt: Option<Pending>,
 }
 
 impl Replica {
-    pub async fn open(url: &DatabaseUrl, kinds: Vec<Kind>) -> Fallible<Self> {
+    pub async fn open(url: &DatabaseUrl, kinds: Vec<Kind>, outbox_size: i64) -> Fallible<Self> {
         let database = Database::open(url).await?;
         let mut replica =
-            Self { database, kinds, revision: 0, published: Default::default(), in_doubt: None };
+            Self { database, kinds, outbox_size, revision: 0, published: Default::default(), in_doubt: None };
         let head = replica.database.lock().await?;
         replica.reload(head).await?;
         Ok(replica)
@@ -57,10 +58,12 @@ impl Replica {
         Ok(())
     }
 
-    /// Stores and publishes `model`, runs `effects`, and frees the head that [`lock`](Self::lock) took.
-    pub async fn commit(&mut self, model: Model, effects: Vec<Effect>) -> Result<(), CommitError> {
-        let rows = match self.rows(&model) {
-            Ok(rows) if !rows.is_empty() => rows,
+    /// Stores and publishes a draft, runs its effects, and frees the head that [`lock`](Self::lock) took.
+    pub async fn commit(&mut self, draft: Draft) -> Result<(), CommitError> {
+        let Draft { model, messages, after_commit: mut effects } = draft;
+        let appending = self.database.plan_appending(&messages, self.outbox_size).await;
+        let (rows, appending) = match appending.and_then(|appending| Ok((self.rows(&model)?, appending))) {
+            Ok((rows, appending)) if !rows.is_empty() || !messages.is_empty() => (rows, appending),
             nothing => {
                 self.database.release().await;
                 nothing.map_err(|error| CommitError::NotStored(error.to_string()))?;
@@ -68,9 +71,10 @@ impl Replica {
                 return Ok(());
             }
         };
+        effects.extend(appending.reports);
         let attempt = Attempt { revision: self.revision + 1, token: rand::random() };
         let pending = Pending { attempt, model, effects };
-        let Err(error) = self.database.commit(attempt, &rows).await else {
+        let Err(error) = self.database.commit(attempt, &rows, appending.statements).await else {
             self.land(pending);
             return Ok(());
         };

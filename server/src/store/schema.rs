@@ -12,7 +12,7 @@ const NEUTRONS_TABLES: [&str; 3] = ["networks", "ports", "standardattributes"];
 const RUN_THE_WRITER: &str = "run the version of Deuteron that wrote it";
 
 /// Each migration's name, its SQL for SQLite and PostgreSQL, and its SQL for MariaDB.
-const MIGRATIONS: [(&str, &str, &str); 2] = [
+const MIGRATIONS: [(&str, &str, &str); 3] = [
     (
         "records",
         include_str!("../../migrations/0001_records.sql"),
@@ -22,6 +22,11 @@ const MIGRATIONS: [(&str, &str, &str); 2] = [
         "tokens",
         include_str!("../../migrations/0002_tokens.sql"),
         include_str!("../../migrations/mariadb/0002_tokens.sql"),
+    ),
+    (
+        "outbox",
+        include_str!("../../migrations/0003_outbox.sql"),
+        include_str!("../../migrations/mariadb/0003_outbox.sql"),
     ),
 ];
 

@@ -4,11 +4,11 @@ use std::fmt::Display;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, timeout};
 
-use super::Draft;
 use super::replica::{CommitError, Replica};
+use super::{Destination, Draft, Fallible, Place, Waiting};
 use crate::error::{ApiError, Result};
 
 const BATCH_LENGTH: usize = 512;
@@ -27,8 +27,17 @@ type Write = Box<dyn FnOnce(Result<&mut Draft>) -> (bool, Reply) + Send>;
 
 pub(super) enum Job {
     Write(Write),
+    Errand(Errand),
     Stop,
 }
+
+/// A courier's business with the outbox, which needs no lock on the head.
+pub(super) enum Errand {
+    Read { destination: Destination, after: Option<Place>, most: u16, answer: Answer<Vec<Waiting>> },
+    Forget { destination: Destination, places: Vec<Place>, answer: Answer<()> },
+}
+
+pub(super) type Answer<T> = oneshot::Sender<Fallible<T>>;
 
 pub(super) struct Writer {
     replica: Replica,
@@ -52,10 +61,11 @@ impl Writer {
                     Err(error) => self.note_failure(error),
                 },
             }
-            let mut writes = Vec::with_capacity(jobs.len());
+            let (mut writes, mut errands) = (Vec::with_capacity(jobs.len()), Vec::new());
             for job in jobs.drain(..) {
                 match job {
                     Job::Write(write) => writes.push(write),
+                    Job::Errand(errand) => errands.push(errand),
                     Job::Stop => queue.close(),
                 }
             }
@@ -63,15 +73,34 @@ impl Writer {
             while writes.len() > 0 {
                 self.run_batch(&mut writes).await;
             }
+            for errand in errands {
+                self.run_errand(errand).await;
+            }
         }
         if let Err(error) = self.replica.database.close().await {
             tracing::warn!("the database did not close cleanly: {error}");
         }
     }
 
+    async fn run_errand(&mut self, errand: Errand) {
+        match errand {
+            Errand::Read { destination, after, most, answer } => {
+                // What a message tells of must be readable here before the message goes out.
+                let read = async {
+                    let waiting = self.replica.database.waiting(destination, after, most).await;
+                    self.replica.refresh().await.and(waiting)
+                };
+                drop(answer.send(read.await));
+            }
+            Errand::Forget { destination, places, answer } => {
+                drop(answer.send(self.replica.database.forget(destination, &places).await));
+            }
+        }
+    }
+
     async fn run_batch(&mut self, writes: &mut impl Iterator<Item = Write>) {
-        let mut model = match self.replica.lock().await {
-            Ok(model) => model,
+        let mut batch = match self.replica.lock().await {
+            Ok(model) => Draft::of(model),
             Err(error) => {
                 self.note_failure(error);
                 let refusal = ApiError::unavailable(NOT_STORED);
@@ -84,14 +113,15 @@ impl Writer {
         };
 
         let deadline = Instant::now() + BATCH_TIME;
-        let (mut replies, mut effects) = (Vec::new(), Vec::new());
+        let mut replies = Vec::new();
         for write in writes {
-            let mut draft = Draft { model: model.clone(), after_commit: Vec::new() };
+            let mut draft = Draft::of(batch.model.clone());
             if let Ok((keep, reply)) = catch_unwind(AssertUnwindSafe(|| write(Ok(&mut draft)))) {
                 replies.push(reply);
                 if keep {
-                    model = draft.model;
-                    effects.append(&mut draft.after_commit);
+                    batch.model = draft.model;
+                    batch.messages.append(&mut draft.messages);
+                    batch.after_commit.append(&mut draft.after_commit);
                 }
             }
             if Instant::now() > deadline {
@@ -99,7 +129,7 @@ impl Writer {
             }
         }
 
-        let committed = self.replica.commit(model, effects).await.map_err(|error| {
+        let committed = self.replica.commit(batch).await.map_err(|error| {
             let (cause, message) = match error {
                 CommitError::NotStored(cause) => (cause, NOT_STORED),
                 CommitError::Unknown(cause) => (cause, UNKNOWN),

@@ -13,6 +13,8 @@ mod gateways;
 mod harness;
 mod listing;
 mod networks;
+mod notifications;
+mod nova;
 mod plans;
 mod plugins;
 mod port_security;

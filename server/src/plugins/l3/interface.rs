@@ -52,6 +52,15 @@ fn answer(router: Id<Router>, port: &Port, subnet: Option<Id<Subnet>>) -> Json {
     })
 }
 
+fn notify(tx: &mut Transaction, event_type: &str, answer: Json) -> Result<Json> {
+    tx.notify(event_type, || {
+        let mut interface = answer.clone();
+        interface["tenant_id"] = answer["project_id"].clone();
+        json!({"router_interface": interface})
+    })?;
+    Ok(answer)
+}
+
 fn add(tx: &mut Transaction, router: Id<Router>, body: &Json) -> Result<Json> {
     let named = Named::parse(body)?;
     let port = match named {
@@ -59,7 +68,8 @@ fn add(tx: &mut Transaction, router: Id<Router>, body: &Json) -> Result<Json> {
         Named { port: None, subnet: Some(subnet) } => add_subnet(tx, router, subnet)?,
         _ => return Err(bad_request("Give either subnet_id or port_id.")),
     };
-    Ok(answer(router, tx.get(port)?, named.subnet))
+    let answer = answer(router, tx.get(port)?, named.subnet);
+    notify(tx, "router.interface.create", answer)
 }
 
 fn add_port(tx: &mut Transaction, router: Id<Router>, id: Id<Port>) -> Result<Id<Port>> {
@@ -119,7 +129,7 @@ fn remove(tx: &mut Transaction, router: Id<Router>, body: &Json) -> Result<Json>
     } else {
         delete(tx, port.id)?;
     }
-    Ok(answer(router, &port, only_subnet))
+    notify(tx, "router.interface.delete", answer(router, &port, only_subnet))
 }
 
 pub(super) fn delete(tx: &mut Transaction, interface: Id<Port>) -> Result<()> {

@@ -2,6 +2,7 @@
 
 mod engine;
 mod outages;
+mod outbox;
 mod relay;
 
 use deuteron_server::Server;
@@ -36,6 +37,7 @@ async fn on_a_server(mut engine: Engine) {
     tokio::join!(
         Box::pin(on_any_database(&engine)),
         Box::pin(outages::a_commit_in_doubt_is_settled_from_the_log(&engine)),
+        Box::pin(outbox::a_commit_in_doubt_sends_its_message_only_if_it_landed(&engine)),
         Box::pin(a_wrong_password_is_not_shown(&engine)),
     );
     outages::a_crash_under_writes_loses_nothing_answered(&mut engine).await;
@@ -47,6 +49,8 @@ async fn on_any_database(engine: &Engine) {
         Box::pin(a_commit_that_fails_shows_nothing_and_the_next_one_works(engine)),
         Box::pin(the_head_is_followed_forward_but_never_back(engine)),
         Box::pin(the_wait_for_the_head_ends(engine)),
+        Box::pin(outbox::messages_are_stored_with_their_change_or_not_at_all(engine)),
+        Box::pin(outbox::a_full_outbox_drops_the_oldest(engine)),
         Box::pin(only_one_server_gets_in(engine)),
         Box::pin(a_database_that_cannot_be_trusted_stops_the_start(engine)),
     );

@@ -1,0 +1,63 @@
+//! Tells other services of changes: Nova by its API, and whoever listens on the message bus.
+//!
+//! A write leaves messages in the store's outbox. A courier for each destination takes them from there.
+
+mod bus;
+mod courier;
+mod nova;
+
+use tokio::task::JoinSet;
+
+use crate::resource::Registry;
+use crate::store::Store;
+use crate::{Config, StartError};
+pub use bus::{Broker, BusConfig, Envelope, NotificationConfig, QueueConfig, Transport};
+pub use nova::{NovaConfig, NovaEndpoint};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct OutboxConfig {
+    pub nova: Option<NovaConfig>,
+    pub notifications: Option<NotificationConfig>,
+    /// How many bytes may wait for each destination.
+    pub size: u64,
+}
+
+impl Default for OutboxConfig {
+    fn default() -> Self {
+        Self { nova: None, notifications: None, size: 1 << 30 }
+    }
+}
+
+/// They keep nothing that is not in the database, so any one of its servers can run them.
+pub(crate) struct Couriers {
+    nova: Option<nova::Client>,
+    bus: Option<bus::Publisher>,
+}
+
+impl Couriers {
+    /// Also makes writes leave messages for them.
+    pub fn register(registry: &mut Registry, config: &Config) -> Result<Self, StartError> {
+        let OutboxConfig { nova, notifications, .. } = &config.outbox;
+        if let Some(nova) = nova {
+            nova::register(registry, nova);
+        }
+        registry.notifications = notifications.clone();
+        let bus = notifications.as_ref().and_then(|notifications| notifications.bus.clone());
+        Ok(Self {
+            nova: nova.clone().map(nova::Client::new).transpose().map_err(StartError::Outbox)?,
+            bus: bus.map(bus::Publisher::new).transpose().map_err(StartError::Outbox)?,
+        })
+    }
+
+    /// They work until the set is dropped, which is safe at any moment.
+    pub fn start(self, store: &Store) -> JoinSet<()> {
+        let mut tasks = JoinSet::new();
+        if let Some(nova) = self.nova {
+            tasks.spawn(courier::run(store.clone(), nova));
+        }
+        if let Some(bus) = self.bus {
+            tasks.spawn(courier::run(store.clone(), bus));
+        }
+        tasks
+    }
+}

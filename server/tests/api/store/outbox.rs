@@ -1,0 +1,97 @@
+//! The outbox, as Nova's events go through it.
+
+use deuteron_server::outbox::OutboxConfig;
+use serde_json::{Value, json};
+
+use super::assert_unavailable;
+use super::engine::{Database, Engine};
+use super::relay::{Fault, Relay};
+use crate::harness::*;
+use crate::nova::mock::{Nova, event};
+use crate::nova::of_a_server;
+
+const ROOMY: u64 = 1 << 20;
+
+async fn serve(database: &Database, nova: &Nova, size: u64) -> Cloud {
+    Cloud::configured(|config| {
+        config.database = database.url().parse().unwrap();
+        config.outbox = OutboxConfig { nova: Some(nova.named()), notifications: None, size };
+    })
+    .await
+}
+
+async fn ports(cloud: &Cloud, count: usize) -> Vec<Value> {
+    let network = cloud.network().await;
+    let ports: Vec<_> = (0..count).map(|_| on(&network, of_a_server())).collect();
+    cloud.send("POST", "ports", json!({"ports": ports})).await.expect(201)["ports"]
+        .as_array()
+        .unwrap()
+        .clone()
+}
+
+async fn number(database: &Database, sql: &'static str) -> usize {
+    database.connect().await.unwrap().numbers(sql).await[0] as usize
+}
+
+async fn waiting(database: &Database) -> usize {
+    number(database, "SELECT COUNT(*) FROM outbox").await
+}
+
+pub async fn messages_are_stored_with_their_change_or_not_at_all(engine: &Engine) {
+    let (database, mut nova) = (engine.create("outbox").await, Nova::away());
+    let cloud = serve(&database, &nova, ROOMY).await;
+    let ports = ports(&cloud, 2).await;
+    // Each makes the commit fail: the first after its messages, the second at them.
+    for (obstacle, removal) in [
+        (
+            "INSERT INTO changes (revision, touched) SELECT revision + 1, '[]' FROM head",
+            "DELETE FROM changes",
+        ),
+        ("INSERT INTO outbox VALUES ('nova', 0, '')", "DELETE FROM outbox WHERE body = ''"),
+    ] {
+        database.run(obstacle).await;
+        cloud.unchanged_by(async { assert_unavailable(cloud.delete("port", &ports[0]).await) }).await;
+        database.run(removal).await;
+        assert_eq!(waiting(&database).await, 0);
+    }
+    for port in ports.iter().rev() {
+        cloud.delete("port", port).await.expect(204);
+    }
+    cloud.stop().await;
+
+    nova.listen();
+    let _cloud = serve(&database, &nova, ROOMY).await;
+    nova.hears(&[event("vif-deleted", &ports[1]), event("vif-deleted", &ports[0])]).await;
+    eventually(async || waiting(&database).await == 0).await;
+}
+
+pub async fn a_full_outbox_drops_the_oldest(engine: &Engine) {
+    const SIZE: usize = 1_000;
+    let (database, mut nova) = (engine.create("brimming").await, Nova::away());
+    let (cloud, mut events) = (serve(&database, &nova, SIZE as u64).await, Vec::new());
+    for port in ports(&cloud, 20).await {
+        cloud.delete("port", &port).await.expect(204);
+        events.push(event("vif-deleted", &port));
+    }
+    cloud.stop().await;
+    let dropped = number(&database, "SELECT dropped FROM outbox_totals WHERE destination = 'nova'").await;
+    let kept = &events[dropped..];
+    let bytes: usize = kept.iter().map(|event| event.to_string().len()).sum();
+    assert!((SIZE * 3 / 4..=SIZE).contains(&bytes), "{bytes} bytes wait");
+
+    nova.listen();
+    let _cloud = serve(&database, &nova, SIZE as u64).await;
+    nova.hears(kept).await;
+}
+
+pub async fn a_commit_in_doubt_sends_its_message_only_if_it_landed(engine: &Engine) {
+    let (relay, nova) = (Relay::to(&engine.create("doubtful_message").await), Nova::start());
+    let cloud = serve(&relay.database, &nova, ROOMY).await;
+    let ports = ports(&cloud, 2).await;
+    relay.plan(Some(Fault::LoseCommit));
+    assert_unavailable(cloud.delete("port", &ports[0]).await);
+    relay.plan(Some(Fault::LoseAnswerAndStayAway));
+    assert_unavailable(cloud.delete("port", &ports[1]).await);
+    relay.plan(None);
+    nova.hears(&[event("vif-deleted", &ports[1])]).await;
+}
