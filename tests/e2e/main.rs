@@ -15,6 +15,8 @@ mod isolation;
 mod lab;
 mod metadata;
 mod network_types;
+mod notifications;
+mod nova;
 mod openflow_port;
 mod openstack_client;
 mod port_security;

@@ -2,6 +2,7 @@
 //! sends real packets from sockets opened inside the guests. Every helper panics on failure.
 
 mod api;
+mod daemon;
 pub mod datagram;
 pub mod frame;
 mod host;
@@ -16,6 +17,7 @@ mod traffic;
 use std::time::{Duration, Instant};
 
 pub use api::{Api, Record};
+pub use daemon::Daemon;
 pub use frame::Mac;
 pub use host::{Guest, Host};
 pub use lab::Lab;

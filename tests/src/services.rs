@@ -60,11 +60,17 @@ fn serve(port: u16, converse: fn(TcpStream)) {
     std::thread::spawn(move || listener.incoming().flatten().for_each(converse));
 }
 
-fn echo_request(stream: TcpStream) {
-    let (mut reader, mut request) = (BufReader::new(&stream), String::new());
+/// An HTTP request, with its head and its body.
+pub fn read_request(stream: &TcpStream) -> String {
+    let (mut reader, mut request) = (BufReader::new(stream), String::new());
     while !request.ends_with("\r\n\r\n") && reader.read_line(&mut request).unwrap() > 0 {}
     let length = request.lines().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
     reader.take(length.unwrap_or(0)).read_to_string(&mut request).unwrap();
+    request
+}
+
+fn echo_request(stream: TcpStream) {
+    let mut request = read_request(&stream);
     if request.starts_with("GET /hang-up ") {
         return;
     }

@@ -1,0 +1,69 @@
+//! What Nova hears from a real cloud.
+
+use std::io::Write;
+use std::net::{Ipv4Addr, TcpListener};
+
+use deuteron_tests::services::{config_file, read_request};
+use deuteron_tests::{FreePort, Lab, Record, Value, json, wait_until};
+use tempfile::NamedTempFile;
+
+/// Takes events only while a test waits for one.
+struct Nova {
+    port: FreePort,
+    config: NamedTempFile,
+}
+
+impl Nova {
+    fn new() -> Self {
+        let port = FreePort::take();
+        let config = config_file(&format!(
+            "[DEFAULT]\nnotify_nova_on_port_data_changes = false\n\
+             [nova]\nauth_type = none\nendpoint_override = http://127.0.0.1:{}\n",
+            port.number
+        ));
+        Self { port, config }
+    }
+
+    fn lab(&self, nodes: usize) -> Lab {
+        Lab::up(&format!("--nodes {nodes} --config-file {}", self.config.path().display()))
+    }
+
+    #[track_caller]
+    fn hears(&self, name: &str, port: &Record) {
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, self.port.number)).unwrap();
+        listener.set_nonblocking(true).unwrap();
+        let mut call = None;
+        wait_until("Nova is called", || {
+            call = listener.accept().ok();
+            call.is_some()
+        });
+        drop(listener);
+        let (mut stream, _) = call.unwrap();
+        let request = read_request(&stream);
+        assert!(request.starts_with("POST /v2.1/os-server-external-events "), "{request}");
+        let mut body: Value = serde_json::from_str(request.split_once("\r\n\r\n").unwrap().1).unwrap();
+        let event =
+            json!({"name": name, "server_uuid": port["device_id"], "tag": port.id(), "status": "completed"});
+        assert_eq!(body, json!({"events": [event]}));
+        body["events"][0]["code"] = 200.into();
+        write!(stream, "HTTP/1.1 200 OK\r\nConnection: close\r\n\r\n{body}").unwrap();
+    }
+}
+
+#[test]
+fn nova_hears_of_a_plug_though_it_was_away_and_the_server_was_killed() {
+    let nova = Nova::new();
+    let lab = nova.lab(1);
+    let port = lab.api.port(&lab.api.network("vxlan", "10.0.0.0/24"), json!({}));
+    lab.boot("a", "node1", &port);
+    lab.api.wait_for_status(&port, "ACTIVE");
+    let port = lab.api.show(&port);
+    lab.control("kill server1");
+    lab.control("start server1");
+    nova.hears("network-vif-plugged", &port);
+
+    let interface =
+        format!("ovs-vsctl --bare --columns name find interface external_ids:iface-id={}", port.id());
+    lab.exec("node1", &format!("ovs-vsctl del-port $({interface})"));
+    nova.hears("network-vif-unplugged", &port);
+}
