@@ -55,6 +55,9 @@ fn is_news(finding: &Finding, model: &Model) -> bool {
         Finding::PortStatus { port, node, status } => {
             model.get(port).is_some_and(|port| port.node() == Some(node) && port.status != status)
         }
+        Finding::Migration { port, placement, progress } => {
+            model.get(port).is_some_and(|port| port.lacks(placement, progress))
+        }
         Finding::Neighbour { network, address, mac } => neighbours::is_news(model, network, address, mac),
     }
 }
@@ -66,6 +69,9 @@ fn apply(tx: &mut Transaction, finding: &Finding) -> Result<()> {
     }
     match *finding {
         Finding::PortStatus { port, status, .. } => tx.change(port, |port: &mut Port| port.status = status),
+        Finding::Migration { port, placement, progress } => {
+            tx.change(port, |port: &mut Port| port.advance(placement, progress))
+        }
         Finding::Neighbour { network, address, mac } => neighbours::store(tx, network, address, mac),
     }
 }

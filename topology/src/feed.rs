@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv4Addr};
 
 use tokio::sync::watch;
 
-use crate::{Id, Mac, Model, Network, Node, Port, PortStatus};
+use crate::{Id, Mac, Model, Network, Node, Placement, Port, PortStatus, Progress};
 
 /// From the server to the controller.
 #[derive(Clone, Debug)]
@@ -21,6 +21,8 @@ pub struct Feed {
 pub enum Finding {
     /// Holds only while the port is bound to `node`.
     PortStatus { port: Id<Port>, node: Id<Node>, status: PortStatus },
+    /// Holds only while the port has that placement.
+    Migration { port: Id<Port>, placement: Placement, progress: Progress },
     /// A [`Neighbour`](crate::Neighbour) was heard at `mac`, or with `None` has stopped answering.
     Neighbour { network: Id<Network>, address: IpAddr, mac: Option<Mac> },
 }
@@ -34,6 +36,8 @@ pub struct Settings {
     pub dns_domain: String,
     /// Where guests find their own node's services, on every network.
     pub service_address: Ipv4Addr,
+    /// For how long after a migration a port's idle TCP connections can still be taken up again.
+    pub migration_grace_seconds: u32,
 }
 
 impl Default for Settings {
@@ -42,6 +46,7 @@ impl Default for Settings {
             dhcp_lease_seconds: 86_400,
             dns_domain: "openstacklocal".into(),
             service_address: Ipv4Addr::new(169, 254, 169, 254),
+            migration_grace_seconds: 900,
         }
     }
 }

@@ -12,6 +12,7 @@ mod graph;
 mod id;
 mod lookup;
 mod mac;
+mod migration;
 mod model;
 mod network;
 mod node;
@@ -28,6 +29,7 @@ pub use graph::{Graph, GraphChange, Need, Scope};
 pub use id::{Id, Link};
 pub use lookup::{Label, LookupError};
 pub use mac::{Mac, MacError};
+pub use migration::{InactiveBinding, Progress};
 pub use model::{Change, Claim, ClaimTaken, Model, Space};
 pub use network::{Network, RESERVED_TUNNEL_IDS, Segment, TunnelType};
 pub use node::{

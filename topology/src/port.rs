@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::dhcp::ExtraOption;
 use crate::{
-    Claim, Id, Key, Link, Mac, Meta, Need, Network, Node, PortSecurity, Record, Router, Scope, Subnet,
-    address_number, standard_record,
+    Claim, Id, InactiveBinding, Key, Link, Mac, Meta, Need, Network, Node, PortSecurity, Record, Router,
+    Scope, Subnet, address_number, standard_record,
 };
 
 /// The slots of one node. A slot picks conntrack zones and meters there, which have few bits.
@@ -28,6 +28,11 @@ pub struct Port {
     pub device_id: String,
     pub device_owner: String,
     pub binding: Binding,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub inactive_bindings: Vec<InactiveBinding>,
+    /// The guest migrated a short while ago, and may have connections that its node has never seen.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_moved: bool,
     pub extra_dhcp_opts: Vec<ExtraOption>,
     pub security: PortSecurity,
     /// Empty, or the port's name in DNS.
@@ -123,9 +128,9 @@ impl Port {
         }
     }
 
-    /// The node that the port is bound to.
+    /// The node of its [`placement`](Self::placement).
     pub fn node(&self) -> Option<Id<Node>> {
-        self.binding.placement.map(|placement| placement.node)
+        self.placement().map(|placement| placement.node)
     }
 
     /// The router of which this port is an interface.
@@ -162,7 +167,8 @@ impl Record for Port {
     fn links(&self) -> Vec<Link> {
         let mut links = vec![self.network.into()];
         links.extend(self.fixed_ips.iter().map(|fixed| Link::from(fixed.subnet_id)));
-        links.extend((!self.binding.host.is_empty()).then(|| Link::from(Node::id_of(&self.binding.host))));
+        let hosts = self.bindings().map(|binding| &binding.host).filter(|host| !host.is_empty());
+        links.extend(hosts.map(|host| Link::from(Node::id_of(host))));
         links.extend((!self.device_id.is_empty()).then(|| Link::device(&self.device_id)));
         links.extend(self.security.groups.iter().map(|&group| Link::from(group)));
         links.extend(self.interface_of().map(|_| Router::interfaces_on(self.network)));
@@ -174,7 +180,7 @@ impl Record for Port {
         let address = |ip: &FixedIp| Subnet::addresses(ip.subnet_id).claim(address_number(ip.ip_address));
         let mut claims = vec![Network::macs(self.network).claim(self.mac)];
         claims.extend(self.fixed_ips.iter().map(address));
-        claims.extend(self.binding.placement.map(Placement::claim));
+        claims.extend(self.placements().map(Placement::claim));
         claims
     }
 
@@ -183,14 +189,18 @@ impl Record for Port {
         if let Some(router) = self.interface_of().map(Scope::of) {
             return vec![Need { holder: network, needed: router }, Need { holder: router, needed: network }];
         }
-        let Some(holder) = self.node().map(Scope::of) else { return Vec::new() };
-        let unknown = self.takes_unknown_unicast().then(|| Network::unknown_unicast(self.network));
-        let groups = self.security.groups.iter().map(|&group| Scope::of(group));
-        groups.chain([network]).chain(unknown).map(|needed| Need { holder, needed }).collect()
+        let on_node = |placement: Placement| {
+            let holder = Scope::of(placement.node);
+            let unknown = self.takes_unknown_unicast().then(|| Network::unknown_unicast(self.network));
+            let groups = self.security.groups.iter().map(|&group| Scope::of(group));
+            groups.chain([network]).chain(unknown).map(move |needed| Need { holder, needed })
+        };
+        self.placements().flat_map(on_node).collect()
     }
 
     fn forget_status(&mut self) {
         self.status = PortStatus::Down;
+        self.inactive_bindings.iter_mut().for_each(|inactive| inactive.is_programmed = false);
     }
 
     fn summary(&self) -> String {

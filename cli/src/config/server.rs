@@ -237,6 +237,9 @@ fn guests(config: &Config) -> Result<GuestSettings> {
             .unwrap_or(default.dhcp_lease_seconds),
         dns_domain: config.get_with("DEFAULT", "dns_domain", domain)?.unwrap_or(default.dns_domain),
         service_address: config.get("deuteron", "metadata_address")?.unwrap_or(default.service_address),
+        migration_grace_seconds: config
+            .get_with("deuteron", "migration_grace", within(1..=604_800))?
+            .unwrap_or(default.migration_grace_seconds),
     })
 }
 

@@ -1,9 +1,12 @@
-//! Derives each guest port's status from what the switches have confirmed.
+//! Derives each guest port's status, and whether its migration's destination is programmed,
+//! from what the switches have confirmed.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use deuteron_topology::{Bridge, Finding, Id, Network, Node, Port, PortStatus, Scope};
+use deuteron_topology::{
+    Bridge, Finding, Id, InactiveBinding, Network, Node, Port, PortStatus, Progress, Scope,
+};
 use tokio::time::Instant;
 
 use super::bridges::{Bridges, Generation};
@@ -43,27 +46,28 @@ impl Statuses {
 
     pub fn findings(&mut self, compiler: &Compiler, bridges: &Bridges, now: Instant) -> Vec<Finding> {
         let mut findings = Vec::new();
-        self.doubted.retain(|&port, &mut doubt| match judge(compiler, bridges, port, doubt, now) {
-            None => false,
-            Some(Verdict::Waiting) => true,
-            Some(Verdict::Change(finding)) => {
-                findings.push(finding);
-                true
+        self.doubted.retain(|&port, &mut doubt| {
+            let Some(port) = compiler.model().get(port) else { return false };
+            let destinations = port.inactive_bindings.iter();
+            let verdicts = destinations
+                .filter_map(|inactive| judge_destination(compiler, bridges, port, inactive, doubt, now))
+                .chain(judge(compiler, bridges, port, doubt, now));
+            let mut is_doubted = false;
+            for verdict in verdicts {
+                is_doubted = true;
+                if let Verdict::Change(finding) = verdict {
+                    findings.push(finding);
+                }
             }
+            is_doubted
         });
         findings
     }
 }
 
 /// `None` when the stored status is right, or nothing is known against it.
-fn judge(
-    compiler: &Compiler,
-    bridges: &Bridges,
-    id: Id<Port>,
-    doubt: Doubt,
-    now: Instant,
-) -> Option<Verdict> {
-    let port = compiler.model().get(id)?;
+fn judge(compiler: &Compiler, bridges: &Bridges, port: &Port, doubt: Doubt, now: Instant) -> Option<Verdict> {
+    let id = port.id;
     let (node, network) = (port.node()?, compiler.model().get(port.network)?);
     // A lost connection says nothing about a port. All of a node's ports are doubted when it is back.
     bridges.get(&(node, Bridge::Integration))?;
@@ -78,18 +82,51 @@ fn judge(
     if status == port.status {
         return None;
     }
+    let finding = Finding::PortStatus { port: id, node, status };
+    Some(once_confirmed(compiler, bridges, (node, network), doubt, now, finding))
+}
+
+/// There may be no interface until the guest is on its way, so none is waited for.
+fn judge_destination(
+    compiler: &Compiler,
+    bridges: &Bridges,
+    port: &Port,
+    inactive: &InactiveBinding,
+    doubt: Doubt,
+    now: Instant,
+) -> Option<Verdict> {
+    let (placement, network) = (inactive.binding.placement?, compiler.model().get(port.network)?);
+    let node = placement.node;
+    bridges.get(&(node, Bridge::Integration))?;
+    let is_expected = port.migrating_to() == Some(&inactive.binding.host)
+        || compiler.wirings().plug(node, port.id).is_some();
+    let is_programmed = is_expected && !is_faulty(compiler, bridges, node, port, network);
+    let finding =
+        Finding::Migration { port: port.id, placement, progress: Progress::Programmed(is_programmed) };
+    (is_programmed != inactive.is_programmed)
+        .then(|| once_confirmed(compiler, bridges, (node, network), doubt, now, finding))
+}
+
+fn once_confirmed(
+    compiler: &Compiler,
+    bridges: &Bridges,
+    (node, network): (Id<Node>, &Network),
+    doubt: Doubt,
+    now: Instant,
+    finding: Finding,
+) -> Verdict {
     if !bridges_of(node, network)
         .all(|id| bridges.get(&id).is_some_and(|bridge| bridge.holds(doubt.generation)))
     {
-        return Some(Verdict::Waiting);
+        return Verdict::Waiting;
     }
     let peers = compiler.graph().holders(Scope::of(network.id)).flat_map(|peer| bridges_of(peer, network));
     let mut lagging =
         peers.filter_map(|id| bridges.get(&id)).filter(|bridge| !bridge.holds(doubt.generation));
     if now < doubt.patience_ends && lagging.next().is_some() {
-        return Some(Verdict::Waiting);
+        return Verdict::Waiting;
     }
-    Some(Verdict::Change(Finding::PortStatus { port: id, node, status }))
+    Verdict::Change(finding)
 }
 
 fn bridges_of(node: Id<Node>, network: &Network) -> impl Iterator<Item = BridgeId> {

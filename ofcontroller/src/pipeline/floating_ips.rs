@@ -42,7 +42,7 @@ impl<'a> Site<'a> {
             view.get(placement.node).is_some_and(|node| outside.network.is_wired_on(&node.facts))
         };
         // A disabled port only reserves its address for others.
-        let local = guest.binding.placement.filter(|_| guest.admin_state_up).filter(has_wire);
+        let local = guest.placement().filter(|_| guest.admin_state_up).filter(has_wire);
         let mac = if local.is_some() { view.get(floating.own_port)?.mac } else { outside.port.mac };
         Some(Self { router, legs, guest, fixed: target.address.into(), local, mac })
     }

@@ -25,7 +25,9 @@ pub fn register(rules: &mut Rules) {
 
 fn live_ports<'a>(view: &View<'a>, node: &Node, scope: Scope) -> Vec<(&'a Port, LivePort<'a>)> {
     let ports = view.local_ports(node.id, scope).into_iter();
-    ports.filter_map(|port| Some((port, LivePort::of(view, port)?))).collect()
+    // A port that is migrating needs the scope on two nodes, and lives on one.
+    let here = ports.filter(|port| port.node() == Some(node.id));
+    here.filter_map(|port| Some((port, LivePort::of(view, port)?))).collect()
 }
 
 fn multicast(view: &View, node: &Node, network: &Network, out: &mut Output) -> Option<()> {

@@ -107,6 +107,7 @@ numbered! {
         TimeExceeded = 6,
         PortUnreachable = 7,
         TooBig = 8,
+        Arrived = 9,
     }
 }
 

@@ -12,6 +12,7 @@ pub mod gateways;
 mod layout;
 mod legs;
 pub(crate) mod matching;
+mod migration;
 mod physical;
 mod port_security;
 mod punt;
@@ -45,6 +46,7 @@ const FEATURES: &[fn(&mut Rules)] = &[
     routing::register,
     gateways::register,
     floating_ips::register,
+    migration::register,
 ];
 
 pub fn rules() -> Rules {

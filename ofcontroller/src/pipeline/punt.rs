@@ -10,7 +10,7 @@ use super::register::SENDER;
 use super::switching::LivePort;
 use crate::compiler::{Output, Rules, View};
 
-const PORT_PACKETS_A_SECOND: u32 = 100;
+pub const PORT_PACKETS_A_SECOND: u32 = 100;
 const SHARED_PACKETS_A_SECOND: u32 = 500;
 
 pub fn register(rules: &mut Rules) {
@@ -19,7 +19,7 @@ pub fn register(rules: &mut Rules) {
     rules.each(router);
 }
 
-fn allow(out: &mut Output, node: Id<Node>, slot: u16, rate: u32) {
+pub fn allow(out: &mut Output, node: Id<Node>, slot: u16, rate: u32) {
     // Meters count from 1.
     let meter = if slot == 0 { *SLOTS.end() as u32 + 1 } else { slot.into() };
     let mut page = out.br_int(Scope::of(node));

@@ -77,6 +77,8 @@ pub const TRUSTED: Subfield = Subfield::bit(Reg0, 22);
 pub const FROM_WIDE: Subfield = Subfield::bit(Reg0, 23);
 /// Its route leads to a network whose MTU is not the router's highest.
 pub const TO_NARROW: Subfield = Subfield::bit(Reg0, 24);
+/// The segment's addresses and ports are swapped, while it is judged as an answer.
+pub const REVERSED: Subfield = Subfield::bit(Reg0, 25);
 
 /// The slot of the local port that is sending or receiving, or of the router on its gateway.
 pub const SLOT: Subfield = Subfield::new(Reg1, 0, 16);

@@ -161,7 +161,7 @@ fn exemptions(page: &mut Page) {
 }
 
 fn local_port(view: &View, port: &Port, out: &mut Output) -> Option<()> {
-    let placement = port.binding.placement.filter(|_| port.security.enabled)?;
+    let placement = port.placement().filter(|_| port.security.enabled)?;
     let mut page = out.br_int(Scope::of(placement.node));
     conntrack::occupy(&mut page, Purpose::Own.zone(placement.slot), None, &[]);
     let live = LivePort::of(view, port)?;

@@ -32,7 +32,7 @@ pub struct LivePort<'a> {
 
 impl<'a> LivePort<'a> {
     pub fn of(view: &View<'a>, port: &Port) -> Option<Self> {
-        let placement = port.binding.placement.filter(|_| port.admin_state_up)?;
+        let placement = port.placement().filter(|_| port.admin_state_up)?;
         let network = view.get(port.network).filter(|network| network.admin_state_up)?;
         let ofport = view.plug(placement.node, port.id)?;
         Some(Self {

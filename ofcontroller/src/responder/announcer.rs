@@ -35,7 +35,11 @@ impl Announcer {
         };
         // A stream of changes must not put the first round off for ever.
         if has_news && self.rounds.get(&record).is_none_or(|&(round, _)| round > 0) {
-            self.schedule(record, 0, context.now + ROUNDS[0]);
+            // The node that a migrating guest has left has nothing to offer in the meantime.
+            let floating = record.id().and_then(|id| context.model().get::<FloatingIp>(id));
+            let guest = floating.and_then(|floating| context.model().get(floating.target?.port));
+            let pause = if guest.is_some_and(|guest| guest.has_moved) { Duration::ZERO } else { ROUNDS[0] };
+            self.schedule(record, 0, context.now + pause);
         }
     }
 

@@ -3,6 +3,7 @@
 
 mod advertisement;
 mod announcer;
+mod arrivals;
 mod dhcp4;
 mod dhcp4_message;
 mod dhcp6;
@@ -21,6 +22,7 @@ use crate::compiler::{Compiler, Cookie};
 use crate::pipeline::register::{NETWORK, REASON};
 use crate::pipeline::{Punt, forget_in_port};
 use announcer::Announcer;
+use arrivals::Arrivals;
 use neighbours::Neighbours;
 
 /// What a responder may know, and where its packets go.
@@ -70,14 +72,15 @@ fn is_dhcp_disabled(model: &Model, network: &Network) -> bool {
 pub struct Responder {
     neighbours: Neighbours,
     announcer: Announcer,
+    arrivals: Arrivals,
 }
 
 impl Responder {
     pub fn answer(&mut self, context: &mut Context, node: Id<Node>, packet: &PacketIn) -> Option<()> {
         let (settings, model) = (context.compiler.settings(), context.model());
         // The flow that sent the packet names its port, whatever the packet itself claims.
-        let sender = Cookie(packet.cookie).record(model).and_then(|record| model.get::<Port>(record.id()?));
-        let sender = sender.filter(|sender| sender.node() == Some(node));
+        let named = Cookie(packet.cookie).record(model).and_then(|record| model.get::<Port>(record.id()?));
+        let sender = named.filter(|sender| sender.node() == Some(node));
         let network: &Network = context.keyed(packet.metadata.get_bits(NETWORK))?;
         let reason = packet.metadata.get_bits(REASON);
         match *Punt::ALL.iter().find(|&&punt| punt as u128 == reason)? {
@@ -91,6 +94,7 @@ impl Responder {
             Punt::RouterSolicitation => advertisement::advertise(context, sender?).map(drop),
             Punt::Heard => self.neighbours.hear(context, network, sender, &packet.packet),
             Punt::Unresolved => self.neighbours.resolve(context, node, network, packet),
+            Punt::Arrived => self.arrivals.hear(named?, node),
             trouble => icmp::complain(context, node, network, packet, trouble),
         }
     }
@@ -99,15 +103,16 @@ impl Responder {
     pub fn notice(&mut self, context: &Context, record: RecordRef) {
         self.neighbours.notice(context, record);
         self.announcer.notice(context, record);
+        self.arrivals.notice(context, record);
     }
 
     /// Does what is due, and returns when more will be.
     pub fn poll(&mut self, context: &mut Context) -> Option<Instant> {
         let announcing = self.announcer.poll(context, &mut self.neighbours);
-        self.neighbours.poll(context).into_iter().chain(announcing).min()
+        self.neighbours.poll(context).into_iter().chain(announcing).chain(self.arrivals.poll(context)).min()
     }
 
     pub fn findings(&self) -> impl Iterator<Item = Finding> {
-        self.neighbours.findings()
+        self.neighbours.findings().chain(self.arrivals.findings())
     }
 }

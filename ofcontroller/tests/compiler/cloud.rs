@@ -234,6 +234,8 @@ impl Cloud {
             device_id: String::new(),
             device_owner: String::new(),
             binding: Binding::default(),
+            inactive_bindings: Vec::new(),
+            has_moved: false,
             extra_dhcp_opts: Vec::new(),
             security: PortSecurity::default(),
             dns_name: String::new(),
@@ -244,6 +246,13 @@ impl Cloud {
         let (number, network) = (self.below(GUESTS), self.below(NETWORKS));
         let mut port = self.port(number, network);
         port.binding.placement = self.mostly().then(|| self.placement());
+        // As in the API, a port has one binding on a node.
+        let destination = Some(self.placement()).filter(|place| Some(place.node) != port.node());
+        if self.below(2) == 0 {
+            let binding = Binding { placement: destination, ..Binding::default() };
+            port.inactive_bindings.push(InactiveBinding { has_guest: self.below(3) == 0, ..binding.into() });
+        }
+        port.has_moved = self.below(3) == 0;
         if self.mostly() {
             let pair = |cloud: &mut Self| {
                 let (family, mac) =

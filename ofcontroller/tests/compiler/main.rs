@@ -91,6 +91,7 @@ fn incremental_equals_from_nothing() {
     // The switch fills the one, and only a crowded node the other.
     let unfilled = [Table::Whereabouts, Table::FloodPart];
     let (mut kinds, mut tables) = (BTreeSet::<Kind>::new(), BTreeSet::from(unfilled.map(u8::from)));
+    let mut stages = BTreeSet::new();
     for seed in 0..4 {
         let mut run = Run::new(seed);
         for step in 1..=900 {
@@ -102,6 +103,9 @@ fn incremental_equals_from_nothing() {
             if step % 20 == 0 {
                 run.assert_as_from_nothing(&format!("seed {seed}, step {step}"));
                 kinds.extend(run.cloud.model.iter().map(|record| record.reference().kind));
+                for port in run.cloud.model.all::<Port>().filter(|port| port.placements().count() == 2) {
+                    stages.insert((port.awaited_at().count(), port.has_moved));
+                }
                 let br_int = run.switches.iter().filter(|(bridge, _)| bridge.1 == Bridge::Integration);
                 let keys = br_int.flat_map(|(_, switch)| switch.items.keys());
                 tables.extend(
@@ -117,6 +121,7 @@ fn incremental_equals_from_nothing() {
         }
         assert!(run.switches.values().all(|switch| switch.items.is_empty()), "seed {seed} left flows behind");
     }
+    assert_eq!(stages.len(), 4, "the clouds must have every stage of a migration");
     assert_eq!(kinds, KINDS.iter().copied().collect(), "the clouds must have every kind of record");
     assert_eq!(
         tables,

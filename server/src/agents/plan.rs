@@ -25,7 +25,7 @@ pub(super) fn services(model: &Model, node: Id<Node>, dns_domain: &str) -> Servi
     let mut plan = ServicePlan { dns_domain: dns_domain.to_owned(), ..ServicePlan::default() };
     let mut views = BTreeMap::new();
     for port in model.referrers::<Port>(node) {
-        let Some(placement) = port.binding.placement else { continue };
+        let Some(placement) = port.placements().find(|placement| placement.node == node) else { continue };
         let networks = views.entry(port.network).or_insert_with(|| visible_networks(model, port.network));
         let zones = networks.iter().map(|network| (ZoneId::of_network(network.id), &*network.dns_domain));
         let mut caller = caller(port);

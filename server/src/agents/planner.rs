@@ -119,8 +119,10 @@ impl Planner {
 
     fn find_stale_plans(&self, change: Change, stale: &mut HashSet<Id<Node>>) {
         let readers = |network| self.readers.get(&ZoneId::of_network(network)).into_iter().flatten();
-        if let Some(ports) = differing(change, |port: &Port| (port.binding.placement, plan::caller(port))) {
-            stale.extend(ports.filter_map(Port::node));
+        if let Some(ports) =
+            differing(change, |port: &Port| (Vec::from_iter(port.placements()), plan::caller(port)))
+        {
+            stale.extend(ports.flat_map(Port::placements).map(|placement| placement.node));
         }
         for port in differing(change, Port::interface_of).into_iter().flatten() {
             let Some(router) = port.interface_of() else { continue };

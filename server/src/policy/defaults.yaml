@@ -102,6 +102,12 @@ delete_port: >-
   (service_roles:service or not (rule:compute_device or rule:baremetal_device or rule:manila_device))
 delete_port:tags: "rule:either_member"
 
+get_port_binding: "rule:admin_or_service"
+create_port_binding: "rule:service_api"
+update_port_binding: "rule:service_api"
+delete_port_binding: "rule:service_api"
+activate: "rule:service_api"
+
 create_router:external_gateway_info:enable_snat: "rule:admin_only"
 create_router:external_gateway_info:external_fixed_ips: "rule:admin_only"
 update_router:external_gateway_info:enable_snat: "rule:admin_only"

@@ -43,6 +43,12 @@ impl Value<'_> {
         }
     }
 
+    pub fn to_json(&self) -> serde_json::Value {
+        let mut text = Vec::new();
+        self.write(&mut text);
+        serde_json::from_slice(&text).unwrap_or_default()
+    }
+
     pub(super) fn write(&self, out: &mut Vec<u8>) {
         match self {
             Self::Null => out.extend_from_slice(b"null"),

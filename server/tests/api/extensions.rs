@@ -3,7 +3,8 @@
 use crate::harness::*;
 
 const PROMISED: &str = "address-scope agent allowed-address-pairs auto-allocated-topology availability_zone
-    availability_zone_filter binding default-subnetpools dhcp_agent_scheduler dvr empty-string-filtering
+    availability_zone_filter binding binding-extended default-subnetpools dhcp_agent_scheduler dvr
+    empty-string-filtering
     ext-gw-mode external-net extra_dhcp_opt extraroute filter-validation fip-port-details flavors
     floatingip-pools ip-substring-filtering l3-flavors l3-ha l3-port-ip-change-not-allowed
     l3_agent_scheduler multi-provider net-mtu net-mtu-writable network-ip-availability

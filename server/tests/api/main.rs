@@ -6,6 +6,7 @@ mod agents;
 mod auto_topology;
 mod availability;
 mod bad_input;
+mod bindings;
 mod dhcp_port;
 mod dns;
 mod extensions;

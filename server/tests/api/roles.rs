@@ -33,7 +33,7 @@ const COLLECTIONS: [(&str, [Marks; 4]); 14] = [
 const PRIVATE: [Marks; 4] = ["yyyy??", "yyy---", "yyy-??", "yyy-??"];
 
 /// Each `*` stands for the record of the collection before it, or else for the project.
-const OTHER_ROUTES: [(&str, Marks); 33] = [
+const OTHER_ROUTES: [(&str, Marks); 39] = [
     ("PUT subnetpools/*/add_prefixes", "yyy-??"),
     ("PUT subnetpools/*/remove_prefixes", "yyy-??"),
     ("PUT routers/*/add_router_interface", "yyy-??"),
@@ -42,6 +42,13 @@ const OTHER_ROUTES: [(&str, Marks); 33] = [
     ("PUT routers/*/remove_extraroutes", "yyy-??"),
     ("PUT address-groups/*/add_addresses", "yyy-??"),
     ("PUT address-groups/*/remove_addresses", "yyy-??"),
+    ("GET ports/*/bindings", "y---y?"),
+    ("POST ports/*/bindings", "----y?"),
+    ("GET ports/*/bindings/*", "y---y?"),
+    ("PUT ports/*/bindings/*", "----y?"),
+    ("PUT ports/*/bindings/*/activate", "----y?"),
+    // The port has no such binding, which only a service gets to hear.
+    ("DELETE ports/*/bindings/*", "----??"),
     ("GET routers/*/l3-agents", "y-----"),
     ("GET agents/*/l3-routers", "y-----"),
     // The node is no gateway, which only an admin gets to hear.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use deuteron_topology::{Id, Model, Node, Placement, Port, PortStatus, Role, SLOTS};
+use deuteron_topology::{Binding, Id, Model, Node, Placement, Port, PortStatus, Role, SLOTS};
 use serde::Serialize;
 use serde_json::{Map, Value as Json};
 
@@ -36,13 +36,13 @@ const VNIC_TYPES: [&str; 11] = [
     "accelerator-direct-physical",
 ];
 
-fn parse_vnic_type(json: &Json) -> Result<String> {
+pub(super) fn parse_vnic_type(json: &Json) -> Result<String> {
     Some(parse::text(json)?).filter(|name| VNIC_TYPES.contains(&name.as_str())).ok_or_else(|| {
         ApiError::malformed(format_args!("expected one of {}, but got {json}.", VNIC_TYPES.join(", ")))
     })
 }
 
-fn parse_profile(json: &Json) -> Result<Map<String, Json>> {
+pub(super) fn parse_profile(json: &Json) -> Result<Map<String, Json>> {
     fn depth(json: &Json) -> usize {
         match json {
             Json::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
@@ -69,6 +69,7 @@ pub(super) fn register(registry: &mut Registry, presence: &Arc<Presence>, down_t
     let presence = presence.clone();
     let is_dead = move |node| presence.absence(node).is_some_and(|absence| absence >= down_time);
     let is_dead_too = is_dead.clone();
+    super::port_bindings::register(registry, Arc::new(is_dead.clone()));
     registry
         .extension("binding", "Ports are bound to hosts, and say how to plug them.")
         .extend::<Port>()
@@ -84,19 +85,20 @@ pub(super) fn register(registry: &mut Registry, presence: &Arc<Presence>, down_t
             Attribute::stored(PROFILE, |port, profile| port.binding.profile = profile)
                 .shown(|port, _| Value::json(&port.binding.profile))
                 .admin_only(),
-            Attribute::derived("binding:vif_type", |port, _| vif_type(port).into())
+            Attribute::derived("binding:vif_type", |port, _| vif_type(&port.binding).into())
                 .admin_only()
                 .searchable(Scalar::Text),
-            Attribute::derived("binding:vif_details", vif_details).admin_only(),
+            Attribute::derived("binding:vif_details", |port, model| vif_details(&port.binding, model))
+                .admin_only(),
         ])
         .before_create(move |tx, port, input| bind(tx.model(), port, input, &is_dead))
         .before_update(move |tx, old, new, input| {
-            let (old, wanted) = (&old.binding, &new.binding);
-            let stays = wanted.host == old.host && wanted.vnic_type == old.vnic_type;
-            if stays && wanted.placement.is_some() && !new.role().is_distributed() {
-                return Ok(());
+            rebind(tx.model(), old, new, input, &is_dead_too)?;
+            let has_migrated = !old.inactive_bindings.is_empty() && old.node().is_some();
+            if new.node() != old.node() {
+                new.has_moved = has_migrated && new.node().is_some();
             }
-            bind(tx.model(), new, input, &is_dead_too)
+            Ok(())
         });
     registry
         .extend::<Node>()
@@ -105,10 +107,10 @@ pub(super) fn register(registry: &mut Registry, presence: &Arc<Presence>, down_t
         .deleted(evict);
 }
 
-fn vif_type(port: &Port) -> &'static str {
-    match port.node() {
+pub(super) fn vif_type(binding: &Binding) -> &'static str {
+    match binding.placement {
         Some(_) => "ovs",
-        None if port.binding.host.is_empty() => "unbound",
+        None if binding.host.is_empty() => "unbound",
         None => "binding_failed",
     }
 }
@@ -123,8 +125,9 @@ struct VifDetails<'a> {
     port_filter: bool,
 }
 
-fn vif_details<'a>(port: &'a Port, model: &'a Model) -> Value<'a> {
-    let Some(node) = port.node().and_then(|node| model.get(node)) else { return Value::json(&Map::new()) };
+pub(super) fn vif_details<'a>(binding: &Binding, model: &'a Model) -> Value<'a> {
+    let node = binding.placement.and_then(|placement| model.get(placement.node));
+    let Some(node) = node else { return Value::json(&Map::new()) };
     Value::json(&VifDetails {
         bridge_name: &node.facts.integration_bridge,
         datapath_type: node.facts.datapath.name(),
@@ -132,6 +135,41 @@ fn vif_details<'a>(port: &'a Port, model: &'a Model) -> Value<'a> {
         ovs_hybrid_plug: false,
         port_filter: true,
     })
+}
+
+fn rebind(
+    model: &Model,
+    old: &Port,
+    new: &mut Port,
+    input: &Input,
+    is_dead: &impl Fn(Id<Node>) -> bool,
+) -> Result<()> {
+    // A port that is taken from its guest must not wait for that guest anywhere.
+    if input.get(HOST_ID).is_some_and(String::is_empty) || new.role().is_distributed() {
+        new.inactive_bindings.clear();
+    }
+    let stays = new.binding.host == old.binding.host && new.binding.vnic_type == old.binding.vnic_type;
+    if stays && new.binding.placement.is_some() && !new.role().is_distributed() {
+        return Ok(());
+    }
+    let Some(prepared) = take_prepared(old, new) else { return bind(model, new, input, is_dead) };
+    if old.placement() != Some(prepared) {
+        new.status = PortStatus::Down;
+    }
+    new.binding.placement = Some(prepared);
+    Ok(())
+}
+
+/// A new host decides where the guest is. Its inactive binding goes, and leaves its place to the active one.
+fn take_prepared(old: &Port, new: &mut Port) -> Option<Placement> {
+    if new.binding.host == old.binding.host || new.binding.host.is_empty() {
+        return None;
+    }
+    new.inactive_bindings.iter_mut().for_each(|inactive| inactive.has_guest = false);
+    let index =
+        new.inactive_bindings.iter().position(|inactive| inactive.binding.host == new.binding.host)?;
+    let prepared = new.inactive_bindings.remove(index).binding;
+    prepared.placement.filter(|_| prepared.vnic_type == new.binding.vnic_type)
 }
 
 /// The port is down until the controller finds it working in its new place.
@@ -144,10 +182,11 @@ fn bind(model: &Model, port: &mut Port, input: &Input, is_dead: &impl Fn(Id<Node
         tracing::warn!(port = %port.id, host = ?port.binding.host, "cannot bind: {reason}");
         None
     });
-    if placement.is_none() || placement != port.binding.placement {
+    let before = port.placement();
+    port.binding.placement = placement;
+    if before.is_none() || before != port.placement() {
         port.status = PortStatus::Down;
     }
-    port.binding.placement = placement;
     Ok(())
 }
 
@@ -164,7 +203,11 @@ fn leave_unbound(port: &mut Port, input: &Input) -> Result<()> {
     Ok(())
 }
 
-fn place(model: &Model, port: &Port, is_dead: &impl Fn(Id<Node>) -> bool) -> Result<Placement, &'static str> {
+pub(super) fn place(
+    model: &Model,
+    port: &Port,
+    is_dead: &impl Fn(Id<Node>) -> bool,
+) -> Result<Placement, &'static str> {
     if port.binding.vnic_type != VNIC_TYPES[0] {
         return Err("only the vnic_type normal can be bound");
     }
@@ -186,15 +229,26 @@ fn place(model: &Model, port: &Port, is_dead: &impl Fn(Id<Node>) -> bool) -> Res
 
 /// Any update of a port whose binding failed tries it again.
 pub(crate) fn retry_failed_bindings(tx: &mut Transaction, node: Id<Node>) -> Result<()> {
-    let waiting = tx.model().referrers::<Port>(node).filter(|port| port.node().is_none());
+    let waiting = tx.model().referrers::<Port>(node).filter(|port| port.binding.placement.is_none());
     let waiting: Vec<_> = waiting.map(|port| port.id).collect();
     waiting.into_iter().try_for_each(|port| tx.change(port, |_| {}))
 }
 
 /// The ports keep their host, and are bound again if it comes back.
 fn evict(tx: &mut Transaction, node: &Node) -> Result<()> {
-    let bound = tx.model().referrers::<Port>(node.id).filter(|port| port.node() == Some(node.id));
+    let is_there = |placement: Placement| placement.node == node.id;
+    let bound = tx.model().referrers::<Port>(node.id).filter(|port| port.placements().any(is_there));
     let bound: Vec<_> = bound.map(|port| port.id).collect();
-    let unbind = |port: &mut Port| (port.binding.placement, port.status) = (None, PortStatus::Down);
+    let unbind = |port: &mut Port| {
+        if port.node() == Some(node.id) {
+            port.status = PortStatus::Down;
+        }
+        port.binding.placement.take_if(|placement| is_there(*placement));
+        for inactive in &mut port.inactive_bindings {
+            if inactive.binding.placement.take_if(|placement| is_there(*placement)).is_some() {
+                (inactive.is_programmed, inactive.has_guest) = (false, false);
+            }
+        }
+    };
     bound.into_iter().try_for_each(|port| tx.change(port, unbind))
 }

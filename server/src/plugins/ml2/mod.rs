@@ -10,6 +10,7 @@ mod ipam;
 pub mod network;
 mod pool_prefixes;
 pub mod port;
+mod port_bindings;
 mod provider;
 mod service_types;
 pub mod subnet;

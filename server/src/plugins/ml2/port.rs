@@ -77,6 +77,8 @@ fn blank(tx: &Transaction, meta: Meta) -> Result<Port> {
         device_id: String::new(),
         device_owner: String::new(),
         binding: Binding::default(),
+        inactive_bindings: Vec::new(),
+        has_moved: false,
         extra_dhcp_opts: Vec::new(),
         security: Default::default(),
         dns_name: String::new(),
@@ -98,7 +100,7 @@ fn update(tx: &Transaction, old: &Port, new: &mut Port, input: &Input, base_mac:
         let message = format_args!("The MAC address of a {} port cannot change.", old.device_owner);
         return Err(ApiError::conflict("UnsupportedPortDeviceOwner", message));
     }
-    if old.node().is_some() {
+    if old.placements().next().is_some() {
         return Err(ApiError::conflict("PortBound", "Unbind the port before changing its MAC address."));
     }
     new.mac = free_mac(tx.model(), new.network, wanted, base_mac)?;

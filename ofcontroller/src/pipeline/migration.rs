@@ -1,0 +1,101 @@
+//! Live migration. The destination holds the port's networks, routers and groups ahead, and
+//! reports the guest's first frame, upon which the port moves there.
+//!
+//! A port works on one node at a time. A node that got copies of its traffic in advance would
+//! track one half of each connection, and find the rest invalid.
+
+use deuteron_openflow::{Action, Ct, Field, Zone, ct_state};
+use deuteron_topology::{Family, Port, Scope};
+
+use super::matching::{
+    MatchExt, TCP, actions, any, at_slot, clear, clear_mark, destination, raise, source, swap,
+};
+use super::register::{
+    ALLOWED, EVALUATION, FLOODING, INBOUND, INGRESS_RULES, NETWORK, REVERSED, SENDER, SLOT,
+};
+use super::security_groups::Filtering;
+use super::switching::LivePort;
+use super::{Punt, Table, punt, run};
+use crate::compiler::{Output, Rules, View};
+
+/// By which QEMU shows physical switches where a guest has resumed.
+const RARP: u16 = 0x8035;
+const SYN: u16 = 0x02;
+const ACK: u16 = 0x10;
+
+pub fn register(rules: &mut Rules) {
+    rules.each(awaited);
+    rules.each(announcements);
+    rules.each(open_connections);
+}
+
+fn awaited(view: &View, port: &Port, out: &mut Output) -> Option<()> {
+    for placement in port.awaited_at() {
+        let network = view.get(port.network)?;
+        let Some(ofport) = view.plug(placement.node, port.id) else { continue };
+        punt::allow(out, placement.node, placement.slot, punt::PORT_PACKETS_A_SECOND);
+        let from_guest = || any().with(Field::InPort, ofport).untagged().with(Field::EthSrc, port.mac);
+        let report = actions![
+            clear_mark(),
+            Action::load(NETWORK, network.key),
+            Action::load(SENDER, placement.slot),
+            Punt::Arrived.actions(),
+        ];
+        let mut page = out.br_int(Scope::of(placement.node));
+        if port.admin_state_up && network.admin_state_up && network.has_wire() {
+            let announcing = from_guest().with(Field::EthType, RARP).multicast();
+            page.flow(Table::Classify, 110, announcing, actions![report.clone(), run(Table::Transport)]);
+        }
+        page.flow(Table::Classify, 100, from_guest(), report);
+    }
+    Some(())
+}
+
+/// Port security would drop them. They may come after the move, which an activation can bring about early.
+fn announcements(view: &View, port: &Port, out: &mut Output) -> Option<()> {
+    let live = LivePort::of(view, port)
+        .filter(|live| port.has_moved && port.security.enabled && live.network.has_wire())?;
+    let announcing = at_slot(live.slot).with(Field::EthType, RARP).with(Field::EthSrc, port.mac).multicast();
+    out.br_int(Scope::of(live.node)).flow(Table::Guard, 100, announcing, [run(Table::Transport)]);
+    Some(())
+}
+
+/// Conntrack's entries stay behind, so it takes whoever speaks first for the one who opened a
+/// connection. If the rules refuse that, the segment is judged as the answer that it may be. It
+/// passes uncommitted, and the other side's next segment enters the connection the right way round.
+fn open_connections(view: &View, port: &Port, out: &mut Output) -> Option<()> {
+    let live =
+        LivePort::of(view, port).filter(|live| port.has_moved && live.filtering == Filtering::Stateful)?;
+    let mut page = out.br_int(Scope::of(live.node));
+    for family in Family::BOTH {
+        let segments = || at_slot(live.slot).ip(family).with(Field::IpProto, TCP).with(Field::IpFrag, 0u8);
+        let turn = || {
+            actions![
+                Action::CtClear,
+                swap(source(family), destination(family)),
+                swap(Field::TcpSrc, Field::TcpDst)
+            ]
+        };
+        let unknown = segments().tracked(ct_state::NEW, 0).masked(Field::TcpFlags, ACK, ACK | SYN);
+        let look_up = Ct { zone: Zone::Field(SLOT), table: Some(Table::Tracked.into()), ..Ct::default() };
+        page.flow(
+            Table::Verdict,
+            10,
+            unknown.unflagged(REVERSED).unflagged(FLOODING),
+            actions![raise(REVERSED), turn(), Action::Ct(look_up)],
+        );
+        for is_inbound in [false, true] {
+            let reversed = segments().flagged(REVERSED).tracked(ct_state::NEW, 0).bits(INBOUND, is_inbound);
+            let judge = [
+                Action::load(INGRESS_RULES, !is_inbound),
+                clear(EVALUATION),
+                run(Table::Groups),
+                run(Table::Verdict),
+            ];
+            page.flow(Table::Tracked, 200, reversed, judge);
+        }
+        let allowed = segments().flagged(REVERSED).flagged(ALLOWED);
+        page.flow(Table::Verdict, 400, allowed, actions![clear(REVERSED), turn(), run(Table::Pass)]);
+    }
+    Some(())
+}

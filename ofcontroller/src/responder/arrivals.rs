@@ -1,0 +1,56 @@
+//! Guests that were heard on the destination of their migration, and the grace that follows a move.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use deuteron_topology::{Finding, Id, Node, Placement, Port, Progress, RecordRef};
+use tokio::time::Instant;
+
+use super::Context;
+
+#[derive(Default)]
+pub struct Arrivals {
+    heard: BTreeMap<Id<Port>, Placement>,
+    /// When the grace of each port that has moved ends.
+    graces: BTreeMap<Id<Port>, (Placement, Instant)>,
+    settled: BTreeMap<Id<Port>, Placement>,
+}
+
+impl Arrivals {
+    pub fn hear(&mut self, port: &Port, node: Id<Node>) -> Option<()> {
+        self.heard.insert(port.id, port.awaited_at().find(|placement| placement.node == node)?);
+        Some(())
+    }
+
+    pub fn notice(&mut self, context: &Context, record: RecordRef) -> Option<()> {
+        let port = context.model().get::<Port>(record.id()?).filter(|port| port.has_moved)?;
+        let placement = port.placement()?;
+        if self.graces.get(&port.id).is_none_or(|&(earlier, _)| earlier != placement) {
+            let grace = Duration::from_secs(context.compiler.settings().migration_grace_seconds.into());
+            self.graces.insert(port.id, (placement, context.now + grace));
+        }
+        Some(())
+    }
+
+    /// Forgets what the model has taken in or outdated, and returns when the next grace ends.
+    pub fn poll(&mut self, context: &Context) -> Option<Instant> {
+        let model = context.model();
+        self.heard.retain(|&port, place| {
+            model.get(port).is_some_and(|port| port.awaited_at().any(|awaited| awaited == *place))
+        });
+        self.graces.retain(|&port, &mut (place, _)| {
+            model.get(port).is_some_and(|port| port.has_moved && port.placement() == Some(place))
+        });
+        let ended = self.graces.iter().filter(|(_, (_, ends))| *ends <= context.now);
+        self.settled = ended.map(|(&port, &(place, _))| (port, place)).collect();
+        self.graces.values().map(|&(_, ends)| ends).filter(|&ends| ends > context.now).min()
+    }
+
+    pub fn findings(&self) -> impl Iterator<Item = Finding> {
+        [(&self.heard, Progress::Arrived), (&self.settled, Progress::Settled)].into_iter().flat_map(
+            |(ports, progress)| {
+                ports.iter().map(move |(&port, &placement)| Finding::Migration { port, placement, progress })
+            },
+        )
+    }
+}
