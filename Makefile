@@ -4,7 +4,7 @@ TARGET := $(or $(CARGO_TARGET_DIR),target)
 # Cargo builds as the user, and runs what it built as root.
 AS_ROOT := --config 'target."cfg(unix)".runner=["$(CURDIR)/scripts/as-root"]'
 # Left out of `test`, unless FILTER names it.
-SLOW := real_keystone:: crowded_node:: notifications::a_listener
+SLOW := real_keystone:: real_neutron:: crowded_node:: notifications::a_listener
 
 .PHONY: help demo test test-kernel test-full bench lint
 .NOTPARALLEL:
@@ -36,6 +36,7 @@ test-full: lint test test-kernel bench
 	@scripts/keystone install
 	@scripts/install-packages broker
 	@scripts/install-listener
+	@scripts/neutron install
 	$(MAKE) test FILTER='$(SLOW)'
 
 bench:

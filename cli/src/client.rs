@@ -27,22 +27,39 @@ pub struct Client {
 }
 
 impl Client {
+    /// A client of another server, with the same credentials.
+    pub fn at(&self, url: Url) -> Self {
+        Self { url, json: self.json, token: RefCell::default() }
+    }
+
     pub fn get<T: DeserializeOwned>(&self, path: &[&str], query: Option<(&str, &str)>) -> Result<T> {
+        self.call(path, query, None)
+    }
+
+    pub fn post<T: DeserializeOwned>(
+        &self,
+        path: &[&str],
+        query: Option<(&str, &str)>,
+        body: &impl Serialize,
+    ) -> Result<T> {
+        self.call(path, query, Some(&serde_json::to_vec(body)?))
+    }
+
+    fn call<T: DeserializeOwned>(
+        &self,
+        path: &[&str],
+        query: Option<(&str, &str)>,
+        body: Option<&[u8]>,
+    ) -> Result<T> {
         let mut url = self.url.clone();
         url.path_segments_mut()
             .map_err(|()| anyhow!("--url must look like http://HOST:PORT"))?
             .pop_if_empty()
             .extend(["deuteron", "v1"].iter().chain(path));
         url.query_pairs_mut().extend_pairs(query);
-        let http =
-            Http::builder().no_proxy().redirect(Policy::none()).connect_timeout(Duration::from_secs(5));
-        let http = http.timeout(Duration::from_secs(120)).build()?;
-        let mut response = self.send(&http, &url)?;
-        // Only a server that asks gets a token, so OS_* for some other cloud does no harm in a lab.
-        if response.status() == StatusCode::UNAUTHORIZED {
-            self.token.replace(Some(token(&http)?));
-            response = self.send(&http, &url)?;
-        }
+        let response = self.send(&url, body).with_context(|| {
+            format!("cannot ask {}; start the server, or name it with --url or DEUTERON_URL", self.url)
+        })?;
         let status = response.status();
         if !status.is_success() {
             let body: Value = response.json().unwrap_or_default();
@@ -54,14 +71,28 @@ impl Client {
         response.json().with_context(|| format!("cannot read the answer of {}", self.url))
     }
 
-    fn send(&self, http: &Http, url: &Url) -> Result<Response> {
-        let mut request = http.get(url.clone());
-        if let Some(token) = &*self.token.borrow() {
-            request = request.header("x-auth-token", token);
+    /// A GET, or with a body a POST, which may take long.
+    pub fn send(&self, url: &Url, body: Option<&[u8]>) -> Result<Response> {
+        let http =
+            Http::builder().no_proxy().redirect(Policy::none()).connect_timeout(Duration::from_secs(5));
+        let http = http.timeout(Duration::from_secs(120)).build()?;
+        let send = || {
+            let mut request = match body {
+                Some(body) => http.post(url.clone()).body(body.to_vec()).timeout(Duration::from_secs(3600)),
+                None => http.get(url.clone()),
+            };
+            if let Some(token) = &*self.token.borrow() {
+                request = request.header("x-auth-token", token);
+            }
+            request.send().context("no answer")
+        };
+        let response = send()?;
+        // Only a server that asks gets a token, so OS_* for some other cloud does no harm in a lab.
+        if response.status() != StatusCode::UNAUTHORIZED {
+            return Ok(response);
         }
-        request.send().with_context(|| {
-            format!("no answer from {}; start the server, or name it with --url or DEUTERON_URL", self.url)
-        })
+        self.token.replace(Some(token(&http)?));
+        send()
     }
 
     /// Prints `answer` as JSON if that was asked for, and otherwise as the lines that `text` makes.

@@ -3,6 +3,7 @@
 mod agent;
 mod client;
 mod config;
+mod import;
 mod lab;
 mod ofctl;
 mod operator_api;
@@ -29,6 +30,8 @@ enum Command {
     Ofctl(ofctl::Args),
     /// Look at the cloud's records as a graph
     Topology(topology::Args),
+    /// Copy a running Neutron into this server
+    Import(import::Args),
     /// Run a whole cloud on this machine
     Lab(lab::Args),
 }
@@ -47,6 +50,7 @@ fn main() -> ExitCode {
         Command::Agent(args) => run_service(agent::run(args)),
         Command::Ofctl(args) => ofctl::run(args),
         Command::Topology(args) => topology::run(args),
+        Command::Import(args) => import::run(args),
         Command::Lab(args) => lab::run(args),
     };
     outcome.unwrap_or_else(|error| {

@@ -12,6 +12,8 @@ mod error;
 mod findings;
 mod http;
 mod identity;
+pub mod import;
+mod openapi;
 pub mod outbox;
 pub mod plugins;
 mod policy;

@@ -48,6 +48,9 @@ pub trait Record:
 
     fn id(&self) -> Id<Self>;
 
+    /// For a record that is not stored yet. One whose id follows from its content keeps that.
+    fn set_id(&mut self, _: Id<Self>) {}
+
     fn meta(&self) -> Option<&Meta> {
         None
     }
@@ -270,6 +273,10 @@ macro_rules! standard_record {
 
         fn id(&self) -> $crate::Id<Self> {
             self.id
+        }
+
+        fn set_id(&mut self, id: $crate::Id<Self>) {
+            self.id = id;
         }
 
         fn meta(&self) -> Option<&$crate::Meta> {

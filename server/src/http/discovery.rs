@@ -1,7 +1,8 @@
 //! How clients find out what the server offers.
 
 use axum::extract::State;
-use axum::http::{HeaderMap, Method, StatusCode};
+use axum::http::{HeaderMap, Method, StatusCode, header};
+use axum::response::IntoResponse;
 use serde_json::{Value as Json, json};
 
 use super::Api;
@@ -23,6 +24,10 @@ pub(super) async fn collections(State(api): State<Api>, headers: HeaderMap) -> R
     let resources: Vec<_> =
         api.cloud.registry.endpoints().map(|endpoint| describe(endpoint.names())).collect();
     Reply::json(StatusCode::OK, &json!({"resources": resources}))
+}
+
+pub(super) async fn openapi(State(api): State<Api>) -> impl IntoResponse {
+    ([(header::CONTENT_TYPE, "application/json")], api.openapi)
 }
 
 pub(super) fn extensions(registry: &Registry, method: &Method, path: &[String]) -> Result<Reply> {

@@ -33,6 +33,7 @@ const BODY_TIMEOUT: Duration = Duration::from_secs(30);
 struct Api {
     cloud: Cloud,
     config: Arc<Config>,
+    openapi: Bytes,
 }
 
 pub(crate) fn routes(
@@ -43,7 +44,8 @@ pub(crate) fn routes(
     for_agents: Router,
 ) -> Router {
     let for_agents = for_agents.route_layer(from_fn_with_state(config.clone(), middleware::admit_agent));
-    let api = Api { cloud, config };
+    let guarded = guarded.with(guarded::OPERATOR_RULE, crate::import::routes(cloud.clone()));
+    let api = Api { openapi: crate::openapi::document(&cloud.registry).to_string().into(), cloud, config };
     Router::new()
         .route("/v2.0", get(discovery::collections))
         .route("/v2.0/", get(discovery::collections))
@@ -52,6 +54,7 @@ pub(crate) fn routes(
         .nest("/deuteron/v1", guarded.into_router(&api.cloud.registry))
         .route_layer(from_fn_with_state(gate, middleware::identify))
         .nest("/deuteron/v1", for_agents)
+        .route("/v2.0/openapi.json", get(discovery::openapi).with_state(api.clone()))
         .route("/", get(discovery::versions).with_state(api))
         .fallback(async || ApiError::no_such_path())
         .method_not_allowed_fallback(async || ApiError::wrong_method())

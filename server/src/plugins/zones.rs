@@ -71,7 +71,7 @@ pub(super) fn register(registry: &mut Registry, config: &Config) {
                 of_network(network, model, &defaults)
             }),
         ])
-        .before_create(|tx, _, input| check_hints(tx.model(), input, |zones| &zones.network));
+        .before_create(|tx, _, input| check_hints(tx, input, |zones| &zones.network));
     if !config.l3.enabled {
         return;
     }
@@ -84,7 +84,7 @@ pub(super) fn register(registry: &mut Registry, config: &Config) {
                 .create_only(),
             Attribute::derived("availability_zones", of_router),
         ])
-        .before_create(|tx, _, input| check_hints(tx.model(), input, |zones| &zones.router));
+        .before_create(|tx, _, input| check_hints(tx, input, |zones| &zones.router));
 }
 
 fn refresh(tx: &mut Transaction) -> Result<()> {
@@ -115,8 +115,10 @@ fn list(request: &Request, _: &[&str], model: &Model) -> Result<Step> {
     request.answer_rows("availability_zones", rows.into_iter())
 }
 
-fn check_hints(model: &Model, input: &Input, pick: fn(&Zones) -> &BTreeMap<String, bool>) -> Result<()> {
-    let is_known = |hint: &String| model.get(Zones::ID).is_some_and(|zones| pick(zones).contains_key(hint));
+fn check_hints(tx: &Transaction, input: &Input, pick: fn(&Zones) -> &BTreeMap<String, bool>) -> Result<()> {
+    let zones = tx.model().get(Zones::ID);
+    // An import comes ahead of the nodes.
+    let is_known = |hint: &String| tx.is_importing() || zones.is_some_and(|it| pick(it).contains_key(hint));
     match input.get(HINTS).into_iter().flatten().find(|hint| !is_known(hint)) {
         Some(hint) => {
             let message = format_args!("No agent of that kind is in the availability zone '{hint}'.");

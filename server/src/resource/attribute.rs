@@ -1,6 +1,6 @@
 //! One attribute of a resource, and how records are read from and written to JSON by their attributes.
 
-use std::any::Any;
+use std::any::{Any, TypeId};
 
 use deuteron_topology::{Link, Model, Record};
 use serde_json::Value as Json;
@@ -25,11 +25,12 @@ pub(super) enum Operation {
 pub struct Attribute<R> {
     pub(super) name: &'static str,
     pub(super) show: Option<Box<Show<R>>>,
-    parse: Option<Box<Parse>>,
+    pub(super) parse: Option<Box<Parse>>,
+    pub(super) input_type: Option<TypeId>,
     pub(super) store: Option<Box<Store<R>>>,
-    only_on: Option<Operation>,
-    required: bool,
-    hidden: bool,
+    pub(super) only_on: Option<Operation>,
+    pub(super) required: bool,
+    pub(super) hidden: bool,
     only_for: Option<fn(&R) -> bool>,
     absent_for: Option<fn(&R) -> bool>,
     pub(super) is_set_by_admins: bool,
@@ -45,6 +46,7 @@ impl<R: Record> Attribute<R> {
             name,
             show: None,
             parse: None,
+            input_type: None,
             store: None,
             only_on: None,
             required: false,
@@ -78,7 +80,7 @@ impl<R: Record> Attribute<R> {
     /// An attribute that clients send, and a callback reads from the [`Input`].
     pub fn input<T: Any + Send>(field: Field<T>) -> Self {
         let parse = move |json: &Json| Ok(Box::new((field.parse)(json)?) as Parsed);
-        Self { parse: Some(Box::new(parse)), ..Self::named(field.name) }
+        Self { parse: Some(Box::new(parse)), input_type: Some(TypeId::of::<T>()), ..Self::named(field.name) }
     }
 
     /// An attribute that clients send, and `store` puts in the record before any callback runs.

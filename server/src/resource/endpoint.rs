@@ -8,6 +8,8 @@ use deuteron_topology::{Id, Model, Record, RecordRef};
 use serde_json::Value as Json;
 
 use super::attribute::Operation;
+use super::describe::Described;
+use super::import::Importable;
 use super::{Input, Names, Resource, Transaction, parse};
 use crate::access::Caller;
 use crate::error::{ApiError, Result};
@@ -113,7 +115,7 @@ impl Step {
 }
 
 /// A [`Resource`] whose type of record is known only at run time.
-pub(crate) trait Endpoint: Any + Send + Sync {
+pub(crate) trait Endpoint: Described + Importable + Any + Send + Sync {
     fn names(&self) -> Names;
 
     fn actions(&self) -> Vec<(Method, &'static str)>;

@@ -5,8 +5,10 @@
 //! rules follow from that. Nothing here does I/O.
 
 mod attribute;
+mod describe;
 mod endpoint;
 mod filter;
+mod import;
 mod input;
 mod listing;
 mod notify;
@@ -28,9 +30,12 @@ use serde_json::Value as Json;
 use crate::error::ApiError;
 pub use crate::error::Result;
 pub use attribute::Attribute;
+pub(crate) use describe::{AttributeFacts, Description};
 pub(crate) use endpoint::Endpoint;
 pub use endpoint::{Query, Reply, Request, Step};
 pub use filter::Condition;
+pub use import::Object;
+pub(crate) use import::{Originals, is_blank};
 pub use input::{Field, Input};
 pub use reach::children_of;
 pub use registry::{Extension, Registry};

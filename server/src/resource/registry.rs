@@ -6,8 +6,9 @@ use std::collections::BTreeMap;
 use axum::http::Method;
 use deuteron_topology::{KINDS, Kind, Model, Record, RecordRef};
 
+use super::import::ImportItem;
 use super::route::{self, Route};
-use super::{Endpoint, Names, Request, Resource, Result, Step, Transaction};
+use super::{Endpoint, Names, Object, Request, Resource, Result, Step, Transaction};
 use crate::access::Caller;
 use crate::outbox::NotificationConfig;
 
@@ -22,6 +23,10 @@ pub struct Extension {
 
 pub struct Registry {
     resources: BTreeMap<Kind, Box<dyn Endpoint>>,
+    /// The resources, in the order of their declarations.
+    declared: Vec<Kind>,
+    imported_lists: Vec<(&'static str, Box<ImportItem>)>,
+    after_import: Vec<fn(&mut Transaction) -> Result<()>>,
     extensions: Vec<Extension>,
     kinds: Vec<Kind>,
     routes: Vec<Route>,
@@ -33,6 +38,9 @@ impl Registry {
     pub(crate) fn new() -> Self {
         let mut registry = Self {
             resources: BTreeMap::new(),
+            declared: Vec::new(),
+            imported_lists: Vec::new(),
+            after_import: Vec::new(),
             extensions: Vec::new(),
             kinds: KINDS.to_vec(),
             routes: Vec::new(),
@@ -63,6 +71,7 @@ impl Registry {
     /// Serves records of type `R` as a collection.
     pub fn declare<R: Record>(&mut self, names: Names) -> &mut Resource<R> {
         self.store::<R>();
+        self.declared.push(R::KIND);
         self.resources.insert(R::KIND, Box::new(Resource::<R>::new(names)));
         self.extend()
     }
@@ -99,6 +108,37 @@ impl Registry {
         callback: impl Fn(&mut Transaction, &Model) -> Result<()> + Send + Sync + 'static,
     ) {
         self.at_end_of_write.push(Box::new(callback));
+    }
+
+    /// Has an import read a list that is no collection. `take` gets each item after all the records,
+    /// and gives the keys that it left out.
+    pub fn import_list(
+        &mut self,
+        path: &'static str,
+        take: impl Fn(&mut Transaction, &Object) -> Result<Vec<String>> + Send + Sync + 'static,
+    ) -> &mut Self {
+        self.imported_lists.push((path, Box::new(take)));
+        self
+    }
+
+    /// Has `work` add what an import did not bring. It runs as an ordinary write would, in the same commit.
+    pub fn after_import(&mut self, work: fn(&mut Transaction) -> Result<()>) -> &mut Self {
+        self.after_import.push(work);
+        self
+    }
+
+    pub(crate) fn complete_import(&self, tx: &mut Transaction) -> Result<()> {
+        self.after_import.iter().try_for_each(|work| work(tx))
+    }
+
+    pub(crate) fn imported_lists(&self) -> impl Iterator<Item = (&'static str, &ImportItem)> {
+        self.imported_lists.iter().map(|(path, take)| (*path, &**take))
+    }
+
+    /// The collections that an import carries, in the order of their declarations.
+    pub(crate) fn importable(&self) -> impl Iterator<Item = &dyn Endpoint> {
+        let declared = self.declared.iter().filter_map(|kind| Some(&**self.resources.get(kind)?));
+        declared.filter(|endpoint| endpoint.is_created_by_clients() && !endpoint.names().path.is_empty())
     }
 
     /// Lets the store load records of type `R` that have no collection.

@@ -3,8 +3,9 @@
 use deuteron_topology::{Id, KEYS, Key, Meta, Model, Record, Space};
 use jiff::Timestamp;
 
+use super::import::restore_history;
 use super::standard::{edit_meta, owner};
-use super::{Input, Registry, Resource};
+use super::{Input, Object, Originals, Registry, Resource};
 use crate::access::Caller;
 use crate::error::{ApiError, Result};
 use crate::store::{Destination, Draft, Message};
@@ -16,12 +17,28 @@ pub struct Transaction<'a> {
     registry: &'a Registry,
     caller: Caller,
     now: Timestamp,
+    originals: Option<&'a Originals>,
 }
 
 impl<'a> Transaction<'a> {
     pub(crate) fn new(draft: &'a mut Draft, registry: &'a Registry, caller: Caller) -> Self {
         let now = Timestamp::from_second(Timestamp::now().as_second()).unwrap_or_default();
-        Self { start: draft.model.clone(), draft, registry, caller, now }
+        Self { start: draft.model.clone(), draft, registry, caller, now, originals: None }
+    }
+
+    pub(crate) fn importing(self, originals: &'a Originals) -> Self {
+        Self { originals: Some(originals), ..self }
+    }
+
+    /// An import brings the records that callbacks would otherwise add, is under no quota, and is news
+    /// to no other service.
+    pub fn is_importing(&self) -> bool {
+        self.originals.is_some()
+    }
+
+    /// A record that is being imported, as its server showed it.
+    pub fn original<R>(&self, id: Id<R>) -> Option<&'a Object> {
+        self.originals?.get(&id.uuid())
     }
 
     pub fn model(&self) -> &Model {
@@ -205,5 +222,8 @@ impl<'a> Transaction<'a> {
     fn stamp<R: Record>(&self, record: &mut R) {
         let previous = self.start.get(record.id()).and_then(R::meta).map_or(0, |meta| meta.revision_number);
         edit_meta(record, |meta| (meta.revision_number, meta.updated_at) = (previous + 1, self.now));
+        if let Some(original) = self.original(record.id()) {
+            edit_meta(record, |meta| restore_history(meta, original));
+        }
     }
 }

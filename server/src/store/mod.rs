@@ -37,7 +37,7 @@ pub(crate) struct Draft {
 }
 
 impl Draft {
-    fn of(model: Model) -> Self {
+    pub fn of(model: Model) -> Self {
         Self { model, messages: Vec::new(), after_commit: Vec::new() }
     }
 }

@@ -23,6 +23,11 @@ pub(super) fn register(registry: &mut Registry) {
         detached(tx, old, if stays { &new.fixed_ips } else { &[] })?;
         attached(tx, new, if stays { &old.fixed_ips } else { &[] })
     });
+    // An import brings a router after its ports.
+    registry.extend::<Router>().created(|tx, router| {
+        let ports: Vec<_> = interfaces(tx.model(), router.id).cloned().collect();
+        ports.iter().try_for_each(|port| attached(tx, port, &[]))
+    });
     registry.extend::<Subnet>().updated(|tx, old, new| keep_gateway_address(tx.model(), old, new));
 }
 

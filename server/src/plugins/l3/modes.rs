@@ -46,6 +46,10 @@ pub(super) fn register(registry: &mut Registry) {
 
 fn apply_flavor(tx: &Transaction, options: &mut RouterOptions, input: &Input) -> Result<()> {
     let Some(&flavor) = input.non_null(FLAVOR_ID) else { return Ok(()) };
+    // The flavor may have been disabled or changed since it chose the router's modes.
+    if tx.is_importing() {
+        return tx.get(flavor).map(drop);
+    }
     let driver = flavors::router_driver(tx, flavor)?;
     for (field, given) in [(DISTRIBUTED, driver.distributed), (HA, driver.ha)] {
         let name = field.name;

@@ -1,6 +1,6 @@
 //! The ports of routers and floating IPs: how the plugin makes them, and what clients may not do to them.
 
-use deuteron_topology::{FloatingIp, Id, Model, Network, Port, Role, Router};
+use deuteron_topology::{FloatingIp, Id, Link, Model, Network, Port, Role, Router};
 
 use super::bad_request;
 use crate::ApiError;
@@ -20,6 +20,13 @@ pub(super) struct NewPort<'a> {
 
 pub(super) fn create(tx: &mut Transaction, port: NewPort) -> Result<Id<Port>> {
     let NewPort { project, network, owner, device, addresses } = port;
+    if tx.is_importing() {
+        // Ports are imported ahead of their devices.
+        let mut held = tx.model().referrers::<Port>(Link::device(&device));
+        if let Some(port) = held.find(|port| port.device_owner == owner && port.network == network) {
+            return Ok(port.id);
+        }
+    }
     let mut input = Input::default().with(PROJECT_ID, project.into()).with(NETWORK_ID, network);
     if !addresses.is_empty() {
         input = input.with(FIXED_IPS, addresses);

@@ -34,9 +34,14 @@ pub(super) fn register(registry: &mut Registry) {
         if agent.duty != Duty::Dhcp || dhcp_agents(tx.model()).nth(1).is_some() {
             return Ok(());
         }
-        let networks: Vec<_> = tx.model().all::<Network>().map(|network| network.id).collect();
-        networks.into_iter().try_for_each(|network| follow(tx, network))
+        follow_all(tx)
     });
+    registry.after_import(follow_all);
+}
+
+fn follow_all(tx: &mut Transaction) -> Result<()> {
+    let networks: Vec<_> = tx.model().all::<Network>().map(|network| network.id).collect();
+    networks.into_iter().try_for_each(|network| follow(tx, network))
 }
 
 fn dhcp_agents(model: &Model) -> impl Iterator<Item = &Agent> {
@@ -62,6 +67,10 @@ fn replace_own(tx: &mut Transaction, new: &Port) -> Result<()> {
 }
 
 fn follow(tx: &mut Transaction, network: Id<Network>) -> Result<()> {
+    // A new port could take the address of one that is yet to come.
+    if tx.is_importing() {
+        return Ok(());
+    }
     if let Err(error) = tx.attempt(|tx| tx.as_admin(|tx| take_one_step(tx, network))) {
         tracing::warn!(%network, "cannot bring the DHCP port up to date: {error}");
     }

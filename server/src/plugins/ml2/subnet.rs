@@ -189,7 +189,7 @@ fn create(tx: &Transaction, subnet: &mut Subnet, input: &Input, limits: Limits) 
     if !input.has(GATEWAY_IP) {
         subnet.gateway_ip = Some(subnet_rules::default_gateway(subnet.cidr)?);
     }
-    if subnet.allocation_pools.is_empty() {
+    if subnet.allocation_pools.is_empty() && !tx.is_importing() {
         subnet.allocation_pools = subnet_rules::default_pools(subnet);
     }
     subnet_rules::check_addresses(subnet)
@@ -223,6 +223,10 @@ fn choose_prefix(tx: &Transaction, subnet: &mut Subnet, input: &Input) -> Result
         return Err(refuse("allocation_pools need a cidr."));
     }
     subnet.pool = Some(pool.id);
+    // A pool's limits may have tightened since an imported subnet was cut.
+    let unlimited =
+        || SubnetPool { min_prefixlen: 0, max_prefixlen: 128, default_quota: None, ..pool.clone() };
+    let pool = if tx.is_importing() { &unlimited() } else { pool };
     subnet.cidr = subnetpool::cut(tx.model(), pool, &subnet.meta.project_id, cidr, length)?;
     Ok(())
 }

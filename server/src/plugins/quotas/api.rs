@@ -10,7 +10,7 @@ use serde_json::{Value as Json, json};
 use super::{Counted, Limits, ProjectQuota, UNLIMITED, fits, used};
 use crate::ApiError;
 use crate::resource::parse::{self, Object};
-use crate::resource::{Registry, Reply, Request, Result, Step};
+use crate::resource::{self, Registry, Reply, Request, Result, Step, Transaction};
 
 #[derive(Clone)]
 struct Quotas {
@@ -40,6 +40,8 @@ pub(super) fn register(registry: &mut Registry, limits: Limits, counted: Counted
         (Method::DELETE, "quotas/*", Quotas::reset),
     ];
     let quotas = Quotas { limits, counted: Arc::new(counted) };
+    let on_import = quotas.clone();
+    registry.import_list("quotas", move |tx, quota| on_import.import(tx, quota));
     for (method, pattern, handler) in routes {
         let quotas = quotas.clone();
         registry.route(method, pattern, move |request, named, model| {
@@ -113,6 +115,16 @@ impl Quotas {
             wanted.extend(limit.map_err(|error| error.about(name))?.map(|limit| (name.to_owned(), limit)));
         }
         Ok((wanted, body.optional("force", parse::boolean)?.unwrap_or(false)))
+    }
+
+    fn import(&self, tx: &mut Transaction, quota: &resource::Object) -> Result<Vec<String>> {
+        let mut quota = quota.clone();
+        let project = quota.remove("project_id").or(quota.remove("tenant_id"));
+        let project_id = parse::text(&project.unwrap_or_default())?;
+        let (known, unknown): (resource::Object, resource::Object) =
+            quota.into_iter().partition(|(key, _)| self.limits.names().any(|name| name == key));
+        tx.put(ProjectQuota { project_id, limits: self.parse(&known.into())?.0 })?;
+        Ok(unknown.into_iter().filter(|(_, limit)| *limit != UNLIMITED).map(|(name, _)| name).collect())
     }
 
     fn reset(&self, request: &Request, project: String, _: &Model) -> Result<Step> {

@@ -91,7 +91,8 @@ impl Enforcer<'_> {
         let limits = self.limits.clone();
         self.registry.extend::<R>().before_create(move |tx, record, input| {
             let model = tx.model();
-            let Some(meta) = record.meta().filter(|_| !is_exempt(record, model, input)) else {
+            let Some(meta) = record.meta().filter(|_| !tx.is_importing() && !is_exempt(record, model, input))
+            else {
                 return Ok(());
             };
             limits.allow(model, &meta.project_id, name, model.owned_by(R::KIND, &meta.project_id) + 1)
@@ -103,7 +104,8 @@ impl Enforcer<'_> {
         self.registry
             .extend::<Router>()
             .created(move |tx, new| {
-                on_create.allow(tx.model(), &new.meta.project_id, ROUTES, new.routes.len())
+                let count = if tx.is_importing() { 0 } else { new.routes.len() };
+                on_create.allow(tx.model(), &new.meta.project_id, ROUTES, count)
             })
             .updated(move |tx, old, new| match new.routes.len() {
                 count if count <= old.routes.len() => Ok(()),

@@ -195,7 +195,8 @@ fn check_scope_is_open(tx: &mut Transaction, grant: &Grant) -> Result<()> {
     let is_closed = |scope: &&AddressScope| {
         scope.meta.project_id != grant.target && !is_shared(*scope, model, &grant.target)
     };
-    match scope.filter(is_closed) {
+    // An import brings the scope's grants in any order.
+    match scope.filter(is_closed).filter(|_| !tx.is_importing()) {
         Some(scope) => Err(ApiError::bad_request(
             "RbacPolicyInitError",
             format_args!("Share the pool's address scope, {}, with that project first.", scope.id),
@@ -255,7 +256,7 @@ fn follow_flags<R: Shareable>(tx: &mut Transaction, old: Option<&R>, new: &R) ->
     for access in [Access::Shared, Access::External] {
         let (was_set, held) = (old.and_then(|old| old.flag(access)), behind_flag(tx.model(), object, access));
         match new.flag(access).filter(|&is_set| Some(is_set) != was_set) {
-            Some(true) if held.is_empty() => {
+            Some(true) if held.is_empty() && !tx.is_importing() => {
                 let project_id = new.meta().map(|meta| meta.project_id.clone()).unwrap_or_default();
                 let grant = to_everyone(Meta { project_id, ..Meta::default() }, R::TYPE, object, access);
                 tx.as_admin(|tx| tx.insert(grant, &Input::default()))?;

@@ -39,6 +39,9 @@ pub(super) fn register(registry: &mut Registry) {
         .shared_with(rbac::is_shared, rbac::offers)
         .provided_to_projects(|model, project| default_of(model, project).is_some(), provide_default)
         .before_create(|tx, group, input| {
+            if tx.is_importing() {
+                return make_way_for(tx, group);
+            }
             refuse_reserved_name(input)?;
             if group.is_default() { Ok(()) } else { provide_default(tx, &group.meta.project_id) }
         })
@@ -58,7 +61,7 @@ pub(super) fn default_of(model: &Model, project: &str) -> Option<Id<SecurityGrou
 
 /// Makes the project's default group, unless it has one.
 pub(super) fn provide_default(tx: &mut Transaction, project: &str) -> Result<()> {
-    if project.is_empty() || default_of(tx.model(), project).is_some() {
+    if project.is_empty() || tx.is_importing() || default_of(tx.model(), project).is_some() {
         return Ok(());
     }
     let meta = Meta {
@@ -71,6 +74,18 @@ pub(super) fn provide_default(tx: &mut Transaction, project: &str) -> Result<()>
     tx.as_admin(|tx| tx.insert(group, &Input::default())).map(drop)
 }
 
+/// A mere list makes a default group, so an imported one takes the place of one that nobody has touched.
+fn make_way_for(tx: &mut Transaction, group: &SecurityGroup) -> Result<()> {
+    let (model, project) = (tx.model(), &group.meta.project_id);
+    let Some(old) = default_of(model, project).filter(|_| group.is_default()) else { return Ok(()) };
+    let is_stock = model.referrers::<SecurityRule>(old).all(|rule| rule.is_built_in && rule.group == old);
+    if !is_stock || tx.original(old).is_some() || model.referrers::<Port>(old).next().is_some() {
+        let message = format_args!("Project {project} already uses the default group {old} here.");
+        return Err(ApiError::conflict("SecurityGroupDefaultAlreadyExists", message));
+    }
+    tx.delete(old)
+}
+
 fn refuse_reserved_name(input: &Input) -> Result<()> {
     if input.get(NAME).is_some_and(|name| name.eq_ignore_ascii_case(SecurityGroup::DEFAULT_NAME)) {
         let message = "Each project has one group named default. Choose another name.";
@@ -81,6 +96,9 @@ fn refuse_reserved_name(input: &Input) -> Result<()> {
 
 /// Every group lets everything out, and a default group also lets its own members in.
 fn add_first_rules(tx: &mut Transaction, group: &SecurityGroup) -> Result<()> {
+    if tx.is_importing() {
+        return Ok(());
+    }
     let inward = group.is_default().then_some((Direction::Ingress, Remote::Group(group.id)));
     for (direction, remote) in inward.into_iter().chain([(Direction::Egress, Remote::Anywhere)]) {
         for family in Family::BOTH {

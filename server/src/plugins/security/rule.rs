@@ -144,6 +144,7 @@ pub(super) fn blank(tx: &Transaction, meta: Meta) -> Result<SecurityRule> {
 
 fn create(tx: &Transaction, rule: &mut SecurityRule, input: &Input) -> Result<()> {
     rule.remote = requested_remote(input)?.unwrap_or(rule.remote);
+    rule.is_built_in |= tx.original(rule.id).is_some_and(|it| it.get(DESCRIPTION.name) == Some(&Json::Null));
     protocol::normalize(rule);
     protocol::check(rule)?;
     match rule.remote {

@@ -1,0 +1,139 @@
+//! Takes in a whole cloud, as another server's API listed it, in one write.
+//!
+//! `deuteron import` asks for the [`Plan`], reads those lists from Neutron, and posts them here.
+//! Every declared collection is carried, through its own attributes and callbacks. A callback that
+//! makes records by itself must not while `Transaction::is_importing`: they come with the import.
+
+mod neutron;
+mod report;
+mod stage;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::body::Body;
+use axum::extract::{Query, State};
+use axum::http::StatusCode;
+use axum::routing::get;
+use axum::{Json, Router};
+use serde::{Deserialize, Serialize};
+use tokio::sync::Mutex;
+use tokio::task::spawn_blocking;
+
+use crate::cloud::Cloud;
+use crate::error::{ApiError, Result};
+use crate::resource::Object;
+pub use report::{Loss, Refusal, Report};
+use stage::{Import, Staged};
+
+const MAX_BODY: usize = 256 << 20;
+const BODY_TIMEOUT: Duration = Duration::from_secs(300);
+/// The commit lists them all in one statement, which must fit MariaDB's default packet of 16 MiB.
+const MAX_RECORDS: usize = 200_000;
+const ATTEMPTS: usize = 3;
+
+/// What to read from the other server, in order.
+#[derive(Serialize, Deserialize)]
+pub struct Plan {
+    pub lists: Vec<List>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct List {
+    /// Below `/v2.0/`.
+    pub path: String,
+    /// Whether it takes `limit` and `marker`.
+    pub has_pages: bool,
+}
+
+/// The items of each list of the plan that the other server has, by its path.
+pub type Lists = BTreeMap<String, Vec<Object>>;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Options {
+    #[serde(default)]
+    dry_run: bool,
+}
+
+#[derive(Clone)]
+struct Importer {
+    cloud: Cloud,
+    /// An import takes much memory, so only one runs.
+    turn: Arc<Mutex<()>>,
+}
+
+pub(crate) fn routes(cloud: Cloud) -> Router {
+    Router::new()
+        .route("/import", get(plan).post(import))
+        .with_state(Importer { cloud, turn: Arc::default() })
+}
+
+async fn plan(State(Importer { cloud, .. }): State<Importer>) -> Json<Plan> {
+    let registry = &cloud.registry;
+    let records = registry.importable().map(|endpoint| (endpoint.names().path, true));
+    let others =
+        registry.imported_lists().map(|(path, _)| path).chain(neutron::FEATURES).chain(["extensions"]);
+    let mut lists = Vec::<List>::new();
+    for (path, has_pages) in records.chain(others.map(|path| (path, false))) {
+        if lists.iter().all(|list| list.path != path) {
+            lists.push(List { path: path.into(), has_pages });
+        }
+    }
+    Json(Plan { lists })
+}
+
+/// The work is done on a snapshot, since the database lets no write hold the head for that long.
+async fn import(
+    State(Importer { cloud, turn }): State<Importer>,
+    Query(Options { dry_run }): Query<Options>,
+    body: Body,
+) -> Result<Json<Report>> {
+    let busy = |_| ApiError::conflict("ImportInProgress", "Another import is running. Wait for it to end.");
+    let turn = turn.try_lock_owned().map_err(busy)?;
+    let body = tokio::time::timeout(BODY_TIMEOUT, axum::body::to_bytes(body, MAX_BODY)).await;
+    let body = body.ok().and_then(Result::ok).ok_or_else(|| {
+        too_large(format_args!("{} MiB, sent within {} s", MAX_BODY >> 20, BODY_TIMEOUT.as_secs()))
+    })?;
+    let registry = cloud.registry.clone();
+    // The turn stays with the work, which goes on for a while if the client leaves.
+    let read = spawn_blocking(move || Ok((Import::new(read_lists(&body)?, &registry)?, turn)));
+    let import = Arc::new(read.await.map_err(ApiError::internal)??);
+
+    for _ in 0..ATTEMPTS {
+        let (import, registry, before) = (import.clone(), cloud.registry.clone(), cloud.store.snapshot());
+        let start = before.clone();
+        let staged = spawn_blocking(move || import.0.stage(start, &registry));
+        let Staged { draft: staged, report } = staged.await.map_err(ApiError::internal)??;
+        if dry_run || report.refused > 0 {
+            return Ok(Json(report));
+        }
+        let write = cloud.store.write(move |draft| {
+            let is_current = draft.model.changes_since(&before).next().is_none();
+            Ok(is_current.then(|| *draft = staged))
+        });
+        if write.await?.is_some() {
+            tracing::info!("imported {} records", report.carried.values().sum::<usize>());
+            return Ok(Json(Report { is_stored: true, ..report }));
+        }
+    }
+    let message =
+        "Other writes kept changing this server, so nothing was imported. Stop them, and try again.";
+    Err(ApiError::conflict("ImportOvertaken", message))
+}
+
+fn read_lists(body: &[u8]) -> Result<Lists> {
+    let lists: Lists = serde_json::from_slice(body).map_err(|error| {
+        ApiError::malformed(format_args!("The body must map paths to lists of objects: {error}."))
+    })?;
+    if lists.values().map(Vec::len).sum::<usize>() > MAX_RECORDS {
+        return Err(too_large(format_args!("{MAX_RECORDS} records")));
+    }
+    Ok(lists)
+}
+
+fn too_large(limit: std::fmt::Arguments) -> ApiError {
+    let message = format_args!("An import can have at most {limit}.");
+    ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, "HTTPRequestEntityTooLarge", message)
+}

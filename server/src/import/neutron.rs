@@ -1,0 +1,169 @@
+//! What is peculiar to Neutron's lists: its own plumbing, and values that do not mean what they say.
+
+use std::collections::{HashMap, HashSet};
+
+use deuteron_topology::{FloatingIp, Port, Router};
+use serde_json::Value as Json;
+
+use super::{Lists, Report};
+use crate::resource::{Object, is_blank};
+
+/// The collections of Neutron's other plugins, which it has no index of. They are read to be reported,
+/// until a plugin here declares one.
+pub(super) const FEATURES: [&str; 20] = [
+    "qos/policies",
+    "trunks",
+    "network_segment_ranges",
+    "default-security-group-rules",
+    "local_ips",
+    "ndp_proxies",
+    "log/logs",
+    "metering/metering-labels",
+    "fwaas/firewall_groups",
+    "fwaas/firewall_policies",
+    "fwaas/firewall_rules",
+    "vpn/vpnservices",
+    "vpn/ipsec-site-connections",
+    "bgp-speakers",
+    "bgp-peers",
+    "bgpvpn/bgpvpns",
+    "sfc/port_chains",
+    "taas/tap_services",
+    "taas/tap_mirrors",
+    "lbaas/loadbalancers",
+];
+
+const PLUMBING: &str = "Neutron's own plumbing, which is not needed here";
+const PLUMBING_OWNERS: [&str; 4] = [
+    "network:router_ha_interface",
+    "network:router_centralized_snat",
+    "network:floatingip_agent_gateway",
+    "network:distributed",
+];
+
+/// Attributes that tell of Neutron's own workings, or repeat others.
+const WORKINGS: [&str; 8] = [
+    "standard_attr_id",
+    "l2_adjacency",
+    "binding:vif_details",
+    "availability_zones",
+    "resource_request",
+    "dns_assignment",
+    "propagate_uplink_status",
+    "security_group_rules",
+];
+
+pub(super) fn text<'a>(item: &'a Object, key: &str) -> &'a str {
+    item.get(key).and_then(Json::as_str).unwrap_or_default()
+}
+
+pub(super) fn translate(lists: &mut Lists, report: &mut Report) {
+    leave_out_plumbing(lists, report);
+    leave_out_configuration(lists);
+    share_by_policies(lists);
+    for item in lists.values_mut().flatten() {
+        item.retain(|name, _| !WORKINGS.contains(&name.as_str()));
+    }
+    items(lists, "ports").for_each(|port| translate_port(port, report));
+    items(lists, "routers").for_each(|router| translate_router(router, report));
+    for policy in items(lists, "rbac-policies") {
+        if let Some(target) = policy.remove("target_project") {
+            policy.entry("target_tenant").or_insert(target);
+        }
+    }
+}
+
+fn items<'a>(lists: &'a mut Lists, path: &str) -> impl Iterator<Item = &'a mut Object> + use<'a> {
+    lists.get_mut(path).into_iter().flatten()
+}
+
+fn leave_out_plumbing(lists: &mut Lists, report: &mut Report) {
+    let mut leave_out = |path: &str, is_plumbing: &mut dyn FnMut(&Object) -> bool| {
+        let Some(items) = lists.get_mut(path) else { return HashSet::new() };
+        let left_out: Vec<_> = items.extract_if(.., |item| is_plumbing(item)).collect();
+        left_out.iter().for_each(|item| report.lose(path, item, PLUMBING));
+        left_out.iter().map(|item| text(item, "id").to_owned()).collect::<HashSet<_>>()
+    };
+    // Only an admin can make a network with no project.
+    let networks = leave_out("networks", &mut |network| {
+        text(network, "project_id").is_empty() && text(network, "name").starts_with("HA network ")
+    });
+    leave_out("subnets", &mut |subnet| networks.contains(text(subnet, "network_id")));
+    leave_out("ports", &mut |port| {
+        PLUMBING_OWNERS.contains(&text(port, "device_owner")) || networks.contains(text(port, "network_id"))
+    });
+}
+
+/// Those that share a record of a kind that is not carried, such as a QoS policy.
+pub(super) fn leave_out_idle_grants(
+    lists: &mut Lists,
+    report: &mut Report,
+    is_carried: impl Fn(&str) -> bool,
+) {
+    let lost = lists.iter().filter(|(path, _)| !is_carried(path)).flat_map(|(_, items)| items);
+    let lost: HashSet<_> = lost.map(|item| text(item, "id").to_owned()).collect();
+    let Some(grants) = lists.get_mut("rbac-policies") else { return };
+    for grant in grants.extract_if(.., |grant| lost.contains(text(grant, "object_id"))) {
+        report.lose("rbac-policies", &grant, "what it shares is not carried");
+    }
+}
+
+/// Neutron lists these even if no admin ever made one.
+fn leave_out_configuration(lists: &mut Lists) {
+    if let Some(ranges) = lists.get_mut("network_segment_ranges") {
+        ranges.retain(|range| range.get("default").is_none_or(is_blank));
+    }
+    let is_stock = |rule: &Object| {
+        ["protocol", "remote_ip_prefix", "remote_address_group_id"]
+            .iter()
+            .all(|key| text(rule, key).is_empty())
+            && (text(rule, "direction") == "egress") == text(rule, "remote_group_id").is_empty()
+    };
+    if let Some(rules) = lists.get_mut("default-security-group-rules")
+        && rules.len() == 4
+        && rules.iter().all(is_stock)
+    {
+        rules.clear();
+    }
+}
+
+/// `shared` is true of whatever is shared with the reader's own project, so the policies decide.
+fn share_by_policies(lists: &mut Lists) {
+    let mut is_for_all = HashMap::<String, bool>::new();
+    for policy in items(lists, "rbac-policies").filter(|policy| text(policy, "action") == "access_as_shared")
+    {
+        *is_for_all.entry(text(policy, "object_id").into()).or_default() |=
+            [text(policy, "target_tenant"), text(policy, "target_project")].contains(&"*");
+    }
+    for item in lists.values_mut().flatten() {
+        if let (Some(&is_for_all), Some(shared)) = (is_for_all.get(text(item, "id")), item.get_mut("shared"))
+        {
+            *shared = is_for_all.into();
+        }
+    }
+}
+
+fn translate_port(port: &mut Object, report: &mut Report) {
+    let owner = text(port, "device_owner");
+    if Router::INTERFACE_OWNERS.contains(&owner)
+        || [Router::GATEWAY_OWNER, FloatingIp::PORT_OWNER, Port::DHCP_OWNER].contains(&owner)
+    {
+        // Its host was a network node's. Here it is wherever it is needed.
+        port.retain(|name, _| !["binding:host_id", "binding:profile"].contains(&name.as_str()));
+    } else if !["", "normal"].contains(&text(port, "binding:vnic_type"))
+        && !text(port, "binding:host_id").is_empty()
+    {
+        report.lose("ports", port, "copied, but its vnic_type cannot be bound here");
+    }
+}
+
+fn translate_router(router: &mut Object, report: &mut Report) {
+    let gateway = router.get_mut("external_gateway_info").and_then(Json::as_object_mut);
+    if gateway.and_then(|gateway| gateway.remove("qos_policy_id")).is_some_and(|policy| !is_blank(&policy)) {
+        report.lose_attribute("routers", router, "the gateway's qos_policy_id");
+    }
+    // The first is external_gateway_info again.
+    if router.get("external_gateways").and_then(Json::as_array).is_some_and(|all| all.len() <= 1) {
+        router.remove("external_gateways");
+    }
+}

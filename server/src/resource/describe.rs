@@ -1,0 +1,54 @@
+//! What a declaration says of itself, for the OpenAPI document.
+
+use std::any::TypeId;
+
+use deuteron_topology::Record;
+use serde_json::Value as Json;
+
+use super::attribute::Operation;
+use super::{Attribute, Resource, Scalar};
+
+pub(crate) struct Description {
+    pub attributes: Vec<AttributeFacts>,
+    /// Those that are more than a comparison with an attribute.
+    pub filters: Vec<&'static str>,
+    pub has_tags: bool,
+}
+
+pub(crate) struct AttributeFacts {
+    pub name: &'static str,
+    pub scalar: Option<Scalar>,
+    /// What a client's value becomes, if clients can send one.
+    pub input_type: Option<TypeId>,
+    pub takes_null: bool,
+    pub is_required: bool,
+    pub is_create_only: bool,
+    pub is_shown: bool,
+    pub is_set_by_admins: bool,
+    pub is_seen_by_admins: bool,
+}
+
+pub(crate) trait Described {
+    fn describe(&self) -> Description;
+}
+
+impl<R: Record> Described for Resource<R> {
+    fn describe(&self) -> Description {
+        let facts = |attribute: &Attribute<R>| AttributeFacts {
+            name: attribute.name,
+            scalar: attribute.scalar,
+            input_type: attribute.input_type,
+            takes_null: attribute.parse.as_ref().is_some_and(|parse| parse(&Json::Null).is_ok()),
+            is_required: attribute.required,
+            is_create_only: attribute.only_on == Some(Operation::Create),
+            is_shown: attribute.show.is_some() && !attribute.hidden,
+            is_set_by_admins: attribute.is_set_by_admins,
+            is_seen_by_admins: attribute.is_seen_by_admins,
+        };
+        Description {
+            attributes: self.attributes.iter().map(facts).collect(),
+            filters: self.filters.iter().map(|(name, _)| *name).collect(),
+            has_tags: self.has_tags,
+        }
+    }
+}
