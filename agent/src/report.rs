@@ -1,6 +1,6 @@
 //! Says what is on a switch.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use deuteron_topology::{Attachment, Bridge, BridgeReport, NodeFacts, NodeReport, SwitchPort};
 
@@ -48,7 +48,7 @@ fn bridge_report(switch: &Switch, wanted: WantedBridge) -> Result<BridgeReport, 
     let datapath_id = bridge.running_id().filter(|&id| bridge.pinned_id() == Some(id)).ok_or_else(missing)?;
 
     let ours: BTreeMap<_, _> = wanted.ports.iter().map(|port| (&port.name, port)).collect();
-    let mut found: BTreeMap<Attachment, (u32, &str)> = BTreeMap::new();
+    let mut found = BTreeSet::new();
     for interface in switch.ports_of(bridge).flat_map(|(_, port)| switch.interfaces_of(port)) {
         let attachment = match ours.get(&interface.name) {
             Some(port) if interface.ofport.is_none() => return Err(NotReady::Missing(port.name.clone())),
@@ -57,12 +57,10 @@ fn bridge_report(switch: &Switch, wanted: WantedBridge) -> Result<BridgeReport, 
             None => None,
         };
         if let Some((attachment, ofport)) = attachment.zip(usable_ofport(interface)) {
-            // When two interfaces claim one port, the higher number is usually the newer.
-            let candidate = (ofport, interface.name.as_str());
-            found.entry(attachment).and_modify(|best| *best = candidate.max(*best)).or_insert(candidate);
+            found.insert((attachment, ofport, &interface.name));
         }
     }
-    let ports = found.into_iter().map(|(attachment, (ofport, name))| SwitchPort {
+    let ports = found.into_iter().map(|(attachment, ofport, name)| SwitchPort {
         name: name.to_owned(),
         ofport,
         attachment,

@@ -4,6 +4,7 @@ mod agent;
 mod client;
 mod config;
 mod import;
+mod doctor;
 mod lab;
 mod ofctl;
 mod operator_api;
@@ -28,6 +29,8 @@ enum Command {
     Agent(agent::Args),
     /// Look at the switches
     Ofctl(ofctl::Args),
+    /// Find what is wrong, and say what to do; exit 1 if anything is
+    Doctor(doctor::Args),
     /// Look at the cloud's records as a graph
     Topology(topology::Args),
     /// Copy a running Neutron into this server
@@ -49,6 +52,7 @@ fn main() -> ExitCode {
         Command::Serve(args) => run_service(serve::run(args)),
         Command::Agent(args) => run_service(agent::run(args)),
         Command::Ofctl(args) => ofctl::run(args),
+        Command::Doctor(args) => doctor::run(args),
         Command::Topology(args) => topology::run(args),
         Command::Import(args) => import::run(args),
         Command::Lab(args) => lab::run(args),

@@ -6,9 +6,9 @@ use axum::routing::get;
 use axum::{Json, Router};
 use deuteron_ofcontroller::Operator;
 use deuteron_ofcontroller::operator::{Difference, Error, RecordFlows, SwitchDetail, SwitchSummary};
-use deuteron_server::ApiError;
+use deuteron_server::{ApiError, Server};
+use deuteron_topology::LookupError;
 use deuteron_topology::export::Picture;
-use deuteron_topology::{Feed, LookupError};
 use serde::{Deserialize, Serialize};
 
 #[derive(Serialize, Deserialize)]
@@ -39,7 +39,11 @@ struct RecordFilter {
 type Answer<T> = Result<Json<T>, ApiError>;
 type BridgePath = Path<(String, String)>;
 
-pub fn routes(operator: Operator, feed: Feed) -> Router {
+pub fn routes(operator: Operator, server: &Server) -> Router {
+    let (feed, connected_agents) = (server.feed(), server.connected_agents());
+    let doctor = move |State(operator): State<Operator>| async move {
+        answer(operator.diagnose(connected_agents()).await)
+    };
     let topology = move || async move {
         let model = feed.model.borrow().clone();
         Json(Picture::of(&model))
@@ -50,6 +54,7 @@ pub fn routes(operator: Operator, feed: Feed) -> Router {
         .route("/switches/{node}/{bridge}/flows", get(flows))
         .route("/flows", get(record_flows))
         .route("/differences", get(differences))
+        .route("/doctor", get(doctor))
         .route("/topology", get(topology))
         .with_state(operator)
 }

@@ -35,7 +35,7 @@ pub async fn run(args: Args) -> Result<()> {
     let server = Server::open(settings.server).await?;
     let controller = Controller::new(server.feed(), settings.guests);
     server.follow(controller.findings());
-    let routes = operator_api::routes(controller.operator(), server.feed());
+    let routes = operator_api::routes(controller.operator(), &server);
 
     let stop = crate::stop_signal()?;
     tracing::info!(

@@ -5,6 +5,7 @@
 
 pub mod compiler;
 mod controller;
+pub mod doctor;
 pub mod explain;
 pub mod pipeline;
 mod responder;

@@ -1,12 +1,13 @@
 //! Puts the parts together.
 
+use std::collections::BTreeSet;
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use axum::serve::ListenerExt;
-use deuteron_topology::{Feed, Finding};
+use deuteron_topology::{Feed, Finding, Id, Node};
 use tokio::net::TcpListener;
 use tokio::sync::{oneshot, watch};
 
@@ -73,6 +74,12 @@ impl Server {
 
     pub fn feed(&self) -> Feed {
         Feed { model: self.cloud.store.watch(), reports: self.presence.reports() }
+    }
+
+    /// A way to ask which nodes' agents are connected.
+    pub fn connected_agents(&self) -> impl Fn() -> BTreeSet<Id<Node>> + Clone + Send + Sync + use<> {
+        let presence = self.presence.clone();
+        move || presence.connected()
     }
 
     /// Stores the controller's findings from now on, in a task of its own.

@@ -6,6 +6,7 @@ mod crowded_node;
 mod dhcp;
 mod differential;
 mod dns;
+mod doctor;
 mod filtering;
 mod floating_ips;
 mod flooding;

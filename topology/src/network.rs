@@ -72,6 +72,14 @@ impl TunnelType {
         }
     }
 
+    /// The bytes between the outer IP header and a guest's IP packet. We send no Geneve option.
+    pub fn overhead(self) -> u16 {
+        match self {
+            Self::Vxlan | Self::Geneve => 30,
+            Self::Gre => 22,
+        }
+    }
+
     pub fn ids(self) -> Space {
         Space::global(self.name())
     }

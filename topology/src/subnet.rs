@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
-use crate::{AddressScope, Id, Key, Link, Meta, Network, Record, Space, standard_record};
+use crate::{AddressScope, Id, Key, Link, Meta, Network, Record, Space, address_number, standard_record};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Subnet {
@@ -52,6 +52,13 @@ impl Subnet {
     /// Addresses are claimed by their [`address_number`](crate::address_number).
     pub fn addresses(subnet: Id<Self>) -> Space {
         Space::within(subnet, "address")
+    }
+
+    /// `None` with no allocation pool.
+    pub fn pooled_addresses(&self) -> Option<u128> {
+        let size =
+            |pool: &AddressRange| (address_number(pool.end) - address_number(pool.start)).saturating_add(1);
+        self.allocation_pools.iter().map(size).reduce(u128::saturating_add)
     }
 
     /// Whether guests make their own addresses from their MACs.

@@ -56,6 +56,10 @@ impl Bridges {
         self.switches.get(&datapath)
     }
 
+    pub fn identified(&self) -> impl Iterator<Item = (&BridgeId, &Switch)> {
+        self.switches.values().filter_map(|switch| Some((switch.bridge.as_ref()?, switch)))
+    }
+
     /// The switch of this very session, and not of one that has replaced it.
     pub fn of_session(&mut self, datapath: DatapathId, serial: u64) -> Option<&mut Switch> {
         self.switches.get_mut(&datapath).filter(|switch| switch.session.serial == serial)

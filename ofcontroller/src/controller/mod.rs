@@ -13,7 +13,7 @@ use deuteron_topology::{
     RecordRef, Router, Scope, Settings,
 };
 use tokio::net::TcpListener;
-use tokio::sync::{mpsc, watch};
+use tokio::sync::{broadcast, mpsc, watch};
 use tokio::time::{Instant, sleep_until};
 
 use crate::compiler::{BridgeId, Compiler, Subject};
@@ -41,6 +41,8 @@ pub struct Controller {
     responder: Responder,
     findings: watch::Sender<Vec<Finding>>,
     questions: (mpsc::Sender<Question>, mpsc::Receiver<Question>),
+    /// The doctor's probes, as each arrives at a node.
+    echoes: broadcast::Sender<(Id<Node>, uuid::Uuid)>,
     /// Switches whose own port list, or whose agent's, has changed since the last step.
     rewired: BTreeSet<DatapathId>,
     /// Nodes that may have missed something: their ports' status is derived, and their addresses announced, again.
@@ -62,6 +64,7 @@ impl Controller {
             responder: Responder::default(),
             findings: watch::Sender::default(),
             questions: mpsc::channel(16),
+            echoes: broadcast::Sender::new(PACKET_QUEUE),
             rewired: BTreeSet::new(),
             doubted: BTreeSet::new(),
             reelected: BTreeSet::new(),
@@ -188,10 +191,15 @@ impl Controller {
             }
         }
         for (datapath, packet) in punted {
-            if let Some(&(node, Bridge::Integration)) =
-                self.bridges.switch(datapath).and_then(|switch| switch.bridge.as_ref())
-            {
-                self.responder.answer(&mut context, node, &packet);
+            match self.bridges.switch(datapath).and_then(|switch| switch.bridge.as_ref()) {
+                Some(&(node, Bridge::Integration)) => {
+                    self.responder.answer(&mut context, node, &packet);
+                }
+                Some(&(node, Bridge::Tunnel)) => {
+                    pipeline::probes::token(&packet.packet)
+                        .and_then(|token| self.echoes.send((node, token)).ok());
+                }
+                _ => {}
             }
         }
         let responder_due = self.responder.poll(&mut context);

@@ -15,6 +15,7 @@ pub(crate) mod matching;
 mod migration;
 mod physical;
 mod port_security;
+pub(crate) mod probes;
 mod punt;
 pub mod register;
 mod routing;
@@ -37,6 +38,7 @@ const FEATURES: &[fn(&mut Rules)] = &[
     switching::register,
     flooding::register,
     tunnels::register,
+    probes::register,
     physical::register,
     addresses::register,
     port_security::register,

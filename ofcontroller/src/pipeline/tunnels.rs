@@ -40,6 +40,15 @@ fn tunnel(network: &Network, node: &Node) -> Option<(TunnelType, u32)> {
     }
 }
 
+pub(super) fn choose(kind: TunnelType, id: u32) -> [Action; 2] {
+    [Action::load(TUNNEL_TYPE, type_number(kind)), Action::set(Field::TunId, id)]
+}
+
+/// By the tunnel that was chosen.
+pub(super) fn send_to(address: IpAddr) -> [Action; 2] {
+    [Action::set(destination_field(address), address_number(address)), run(Encapsulate)]
+}
+
 /// Sends a copy to each of `nodes`.
 fn send(network: &Network, nodes: &[&Node]) -> Vec<Action> {
     let (mut actions, mut chosen) = (Vec::new(), None);
@@ -47,12 +56,9 @@ fn send(network: &Network, nodes: &[&Node]) -> Vec<Action> {
         nodes.iter().filter_map(|node| Some((tunnel(network, node)?, node.facts.local_ip?)))
     {
         if chosen.replace(tunnel) != Some(tunnel) {
-            actions.extend([
-                Action::load(TUNNEL_TYPE, type_number(tunnel.0)),
-                Action::set(Field::TunId, tunnel.1),
-            ]);
+            actions.extend(choose(tunnel.0, tunnel.1));
         }
-        actions.extend([Action::set(destination_field(address), address_number(address)), run(Encapsulate)]);
+        actions.extend(send_to(address));
     }
     actions
 }

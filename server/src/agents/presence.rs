@@ -1,6 +1,6 @@
 //! Which agents are connected, and what each last reported. None of it is stored.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -48,6 +48,10 @@ pub(super) struct Seat {
 impl Presence {
     pub fn reports(&self) -> watch::Receiver<Model> {
         self.reports.subscribe()
+    }
+
+    pub fn connected(&self) -> BTreeSet<Id<Node>> {
+        self.state().seats.keys().copied().collect()
     }
 
     pub fn disconnect_all(&self) {

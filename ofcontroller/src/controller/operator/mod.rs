@@ -1,5 +1,6 @@
 //! What an operator can ask the controller. The answers' serde forms are the operator API's bodies.
 
+mod examination;
 mod record_flows;
 
 use deuteron_openflow::PortDesc;

@@ -1,7 +1,7 @@
 //! How many addresses each network has, and how many of them are in use.
 
 use axum::http::Method;
-use deuteron_topology::{AddressRange, Id, Model, Network, Subnet, address_number};
+use deuteron_topology::{Id, Model, Network, Subnet};
 use ipnet::IpNet;
 use serde::Serialize;
 
@@ -71,15 +71,13 @@ fn version(subnet: &Subnet) -> u8 {
 
 /// The total is that of the allocation pools or, with none, of the whole prefix.
 fn availability<'a>(model: &Model, subnet: &'a Subnet) -> Availability<'a> {
-    let size = |(first, last): (u128, u128)| (last - first).saturating_add(1);
-    let bounds = |pool: &AddressRange| (address_number(pool.start), address_number(pool.end));
-    let pooled = subnet.allocation_pools.iter().map(bounds).map(size).reduce(u128::saturating_add);
+    let (first, last) = numbers(subnet.cidr).into_inner();
     Availability {
         subnet_id: subnet.id,
         subnet_name: &subnet.meta.name,
         cidr: subnet.cidr,
         ip_version: version(subnet),
-        total_ips: pooled.unwrap_or_else(|| size(numbers(subnet.cidr).into_inner())),
+        total_ips: subnet.pooled_addresses().unwrap_or((last - first).saturating_add(1)),
         used_ips: model.claimed(Subnet::addresses(subnet.id)).count(),
     }
 }

@@ -119,9 +119,8 @@ impl Tunnel {
     fn new(kind: TunnelType, config: &Ml2Config) -> Self {
         let outer_ip_header = if config.overlay_is_ipv6 { 40 } else { 20 };
         let other_headers = match kind {
-            TunnelType::Vxlan => 30,
             TunnelType::Geneve => config.geneve_header_size,
-            TunnelType::Gre => 22,
+            TunnelType::Vxlan | TunnelType::Gre => kind.overhead(),
         };
         let path_mtu = config.global_physnet_mtu.min(config.path_mtu.unwrap_or(u16::MAX));
         let (first_reserved, last_reserved) = RESERVED_TUNNEL_IDS.into_inner();

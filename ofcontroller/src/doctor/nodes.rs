@@ -1,0 +1,86 @@
+//! What can be wrong with a node: its agent, its bridges, and what they hold.
+
+use deuteron_topology::{Bridge, BridgeReport, Node};
+
+use super::{Ailment, Check, Evidence, listed};
+use crate::operator::Difference;
+
+pub(super) fn examine(evidence: &Evidence) -> Vec<Ailment> {
+    let mut found = Vec::new();
+    for node in evidence.model.all::<Node>() {
+        let bridges = evidence.report(node.id).map_or(&[][..], |report| &report.bridges);
+        let on_node = dead_agent(evidence, node)
+            .into_iter()
+            .chain(disconnected(evidence, node, bridges))
+            .chain(bridges.iter().filter_map(|bridge| no_uplink(evidence, node, bridge)))
+            .chain(bridges.iter().flat_map(|bridge| refusals(evidence, node, bridge)));
+        found.extend(on_node.map(|ailment| ailment.on(node.host())));
+    }
+    found
+}
+
+fn dead_agent(evidence: &Evidence, node: &Node) -> Option<Ailment> {
+    let (host, id) = (node.host(), node.id);
+    (!evidence.connected_agents.contains(&id)).then(|| {
+        Check::DeadAgent.error(
+            format!("The agent of {host} is not connected, so no new guest can start there."),
+            format!(
+                "Start deuteron-agent on {host}, and read its log. If the node is gone for good: \
+                 openstack network agent delete {id}"
+            ),
+        )
+    })
+}
+
+fn disconnected(evidence: &Evidence, node: &Node, bridges: &[BridgeReport]) -> Option<Ailment> {
+    let is_absent = |bridge: &&BridgeReport| !evidence.switches.contains_key(&(node.id, bridge.role.clone()));
+    let absent: Vec<_> = bridges.iter().filter(is_absent).map(|bridge| &bridge.name).collect();
+    let host = node.host();
+    (!absent.is_empty()).then(|| {
+        Check::DisconnectedBridge.error(
+            format!("There is no OpenFlow connection from {} on {host}, so no change reaches there.", listed(absent)),
+            format!("On {host}, check that ovs-vswitchd runs, and can reach the controller that `ovs-vsctl show` names."),
+        )
+    })
+}
+
+fn no_uplink(evidence: &Evidence, node: &Node, bridge: &BridgeReport) -> Option<Ailment> {
+    let Bridge::Physical(physnet) = &bridge.role else { return None };
+    let switch = evidence.switches.get(&(node.id, bridge.role.clone()))?;
+    let is_ours = |number: &u32| bridge.ports.iter().any(|port| port.ofport == *number);
+    let (name, host) = (&bridge.name, node.host());
+    // The host's own stack can be the way out, by the bridge's local port.
+    switch.ports.keys().all(is_ours).then(|| {
+        Check::MissingUplink.warning(
+            format!("{name} on {host} has no interface that leads to {physnet}."),
+            format!("On {host}: ovs-vsctl add-port {name} INTERFACE"),
+        )
+    })
+}
+
+fn refusals(evidence: &Evidence, node: &Node, bridge: &BridgeReport) -> Vec<Ailment> {
+    let switch = evidence.switches.get(&(node.id, bridge.role.clone()));
+    let refusals = switch.into_iter().flat_map(|switch| &switch.refused).map(|(record, reason)| {
+        let whose = record.map_or("a deleted record".into(), |record| evidence.label(record));
+        let ailment = Check::RefusedFlows.error(
+            format!("{} on {} refused a flow of {whose}: {reason}.", bridge.name, node.host()),
+            "Read the log of ovs-vswitchd there. A full table needs a higher flow_limit.",
+        );
+        Ailment { record: record.map(|record| record.uuid), ..ailment }
+    });
+    refusals.collect()
+}
+
+/// A bridge that cannot be compared is named by another check.
+pub(crate) fn drifted(Difference { node, bridge, missing, unwanted, .. }: &Difference) -> Option<Ailment> {
+    let (missing, unwanted) = (missing.len(), unwanted.len());
+    (missing + unwanted > 0).then(|| {
+        let problem = format!(
+            "Someone changed the flows of {bridge} on {node}: {missing} missing, {unwanted} unwanted."
+        );
+        let remedy = format!(
+            "See them with `deuteron ofctl diff {node}`, and stop whatever else writes to that bridge."
+        );
+        Check::Drift.error(problem, remedy).on(node)
+    })
+}

@@ -1,0 +1,42 @@
+//! The doctor's packets from one br-tun to another, under a tunnel id that no record has.
+
+use std::net::IpAddr;
+
+use deuteron_openflow::{Action, Controller, Field, Meter, MeterUnit, PacketOut, port};
+use deuteron_topology::{Node, RESERVED_TUNNEL_IDS, Scope, TunnelType};
+use uuid::Uuid;
+
+use super::TunnelTable::Decapsulate;
+use super::matching::any;
+use super::tunnels;
+use crate::compiler::{Output, Rules, View};
+
+/// Keys start at 1.
+const TUNNEL_ID: u32 = *RESERVED_TUNNEL_IDS.start();
+const METER: u32 = 1;
+const PACKETS_A_SECOND: u32 = 500;
+/// Two local MACs, and the Ethernet type for local experiments.
+const HEADER: [u8; 14] = [2, 0, 0, 0, 0, 2, 2, 0, 0, 0, 0, 1, 0x88, 0xb5];
+
+pub fn register(rules: &mut Rules) {
+    rules.each(node);
+}
+
+fn node(_: &View, node: &Node, out: &mut Output) -> Option<()> {
+    let mut page = out.br_tun(Scope::of(node.id));
+    page.meter(Meter::new(METER, MeterUnit::Pktps, PACKETS_A_SECOND, Some(PACKETS_A_SECOND)));
+    let punt = Action::Controller(Controller { meter_id: Some(METER), ..Controller::default() });
+    page.flow(Decapsulate, 200, any().with(Field::TunId, TUNNEL_ID), [punt]);
+    Some(())
+}
+
+pub fn packet(token: Uuid, kind: TunnelType, address: IpAddr, bytes: u16) -> PacketOut {
+    let mut frame = [&HEADER[..], token.as_bytes()].concat();
+    frame.resize(HEADER.len() + usize::from(bytes), 0);
+    let actions = [tunnels::choose(kind, TUNNEL_ID), tunnels::send_to(address)].concat();
+    PacketOut { in_port: port::CONTROLLER, actions, packet: frame.into() }
+}
+
+pub fn token(frame: &[u8]) -> Option<Uuid> {
+    Some(Uuid::from_bytes(*frame.strip_prefix(&HEADER)?.first_chunk()?))
+}
