@@ -5,6 +5,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use deuteron_tls::Stream;
 use deuteron_topology::{AgentMessage, NodePlan, NodeReport, ServerMessage};
 use futures_util::{SinkExt, StreamExt};
 use tokio::net::TcpStream;
@@ -14,8 +15,8 @@ use tokio_tungstenite::tungstenite::protocol::WebSocketConfig;
 use tokio_tungstenite::tungstenite::{self, Message};
 use tokio_tungstenite::{WebSocketStream, client_async_with_config};
 
+use crate::Settings;
 use crate::services::Shared;
-use crate::{ServerUrl, Settings};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(25);
 const MAX_BACKOFF: Duration = Duration::from_millis(500);
@@ -44,7 +45,7 @@ enum LinkError {
 }
 
 struct Link {
-    socket: WebSocketStream<TcpStream>,
+    socket: WebSocketStream<Box<dyn Stream>>,
     server_ip: IpAddr,
     /// Whether the server has answered with a plan.
     accepted: bool,
@@ -59,7 +60,7 @@ pub async fn run(settings: &Settings, mut reports: Reports, plans: Plans, shared
         if reports.wait_for(Option::is_some).await.is_err() {
             return std::future::pending().await;
         }
-        let error = match timeout(PATIENCE, Link::open(&settings.server)).await {
+        let error = match timeout(PATIENCE, Link::open(settings)).await {
             Err(_) => LinkError::Silent,
             Ok(Err(error)) => error,
             Ok(Ok(mut link)) => {
@@ -84,10 +85,11 @@ pub async fn run(settings: &Settings, mut reports: Reports, plans: Plans, shared
 }
 
 impl Link {
-    async fn open(server: &ServerUrl) -> Result<Self, LinkError> {
+    async fn open(Settings { server, server_tls, .. }: &Settings) -> Result<Self, LinkError> {
         let stream = TcpStream::connect(server.address()).await?;
         stream.set_nodelay(true)?;
         let server_ip = stream.peer_addr()?.ip();
+        let stream = server_tls.secure(server.address().0, stream).await?;
         let config = WebSocketConfig::default()
             .max_message_size(Some(MAX_MESSAGE_BYTES))
             .max_frame_size(Some(MAX_MESSAGE_BYTES));

@@ -5,6 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use deuteron_ovsdb::Endpoint;
+use deuteron_tls::Connector;
 use deuteron_topology::{Datapath, TunnelType};
 
 use crate::ServerUrl;
@@ -13,6 +14,8 @@ use crate::ServerUrl;
 #[derive(Clone, Debug)]
 pub struct Settings {
     pub server: ServerUrl,
+    /// Plain unless the URL is `https://`.
+    pub server_tls: Connector,
     pub host: String,
     pub ovsdb: Endpoint,
     pub integration_bridge: String,
@@ -44,6 +47,7 @@ pub struct ServiceSettings {
 pub struct Nova {
     pub host: String,
     pub port: u16,
+    pub tls: Connector,
     pub shared_secret: String,
 }
 

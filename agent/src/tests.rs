@@ -15,6 +15,7 @@ use crate::{Settings, Tunnels, layout};
 fn settings() -> Settings {
     Settings {
         server: "http://127.0.0.1:9696".parse().unwrap(),
+        server_tls: Default::default(),
         host: "node1".into(),
         ovsdb: "unix:unused".parse().unwrap(),
         integration_bridge: "br-int".into(),

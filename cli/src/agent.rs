@@ -14,8 +14,8 @@ pub struct Args {
     /// The server's API, such as http://192.0.2.10:9696
     #[arg(long, value_name = "URL")]
     pub server: ServerUrl,
-    /// A file such as openvswitch_agent.ini; later files win
-    #[arg(long, value_name = "FILE")]
+    /// A file such as openvswitch_agent.ini, or a folder of *.conf; later files win
+    #[arg(long, visible_alias = "config-dir", value_name = "FILE")]
     pub config_file: Vec<PathBuf>,
     /// The name that ports are bound to, as Nova spells it [default: the host name]
     #[arg(long, value_name = "NAME", value_parser = clap::builder::NonEmptyStringValueParser::new())]

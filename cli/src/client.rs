@@ -1,35 +1,46 @@
 //! How operator commands reach a server.
 
-use std::cell::RefCell;
+mod login;
+mod profile;
+
+use std::cell::{OnceCell, RefCell};
 use std::io::{self, Write};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
-use deuteron_server::Login;
 use reqwest::blocking::{Client as Http, Response};
 use reqwest::header::HeaderValue;
-use reqwest::redirect::Policy;
 use reqwest::{StatusCode, Url};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+use profile::Profile;
+
+const DEFAULT_URL: &str = "http://127.0.0.1:9696";
+
 #[derive(Debug, clap::Args)]
 pub struct Client {
-    /// The server's API
-    #[arg(long, global = true, env = "DEUTERON_URL", default_value = "http://127.0.0.1:9696")]
-    url: Url,
+    /// The server's API [default: the named cloud's, or else http://127.0.0.1:9696]
+    #[arg(long, global = true, env = "DEUTERON_URL")]
+    url: Option<Url>,
+    /// A cloud of clouds.yaml
+    #[arg(long, global = true, env = "OS_CLOUD", value_name = "NAME")]
+    os_cloud: Option<String>,
     /// Print JSON
     #[arg(long, global = true)]
     pub json: bool,
     #[arg(skip)]
     token: RefCell<Option<HeaderValue>>,
+    #[arg(skip)]
+    found_url: OnceCell<Url>,
 }
 
 impl Client {
     /// A client of another server, with the same credentials.
     pub fn at(&self, url: Url) -> Self {
-        Self { url, json: self.json, token: RefCell::default() }
+        let (os_cloud, json) = (self.os_cloud.clone(), self.json);
+        Self { url: Some(url), os_cloud, json, token: RefCell::default(), found_url: OnceCell::new() }
     }
 
     pub fn get<T: DeserializeOwned>(&self, path: &[&str], query: Option<(&str, &str)>) -> Result<T> {
@@ -51,31 +62,29 @@ impl Client {
         query: Option<(&str, &str)>,
         body: Option<&[u8]>,
     ) -> Result<T> {
-        let mut url = self.url.clone();
+        let server = self.url()?;
+        let mut url = server.clone();
         url.path_segments_mut()
             .map_err(|()| anyhow!("--url must look like http://HOST:PORT"))?
             .pop_if_empty()
             .extend(["deuteron", "v1"].iter().chain(path));
         url.query_pairs_mut().extend_pairs(query);
-        let response = self.send(&url, body).with_context(|| {
-            format!("cannot ask {}; start the server, or name it with --url or DEUTERON_URL", self.url)
-        })?;
+        let response =
+            self.send(&url, body).with_context(|| format!("cannot ask {server}; {}", advice(server)))?;
         let status = response.status();
         if !status.is_success() {
             let body: Value = response.json().unwrap_or_default();
             match body["NeutronError"]["message"].as_str().or(body["error"]["message"].as_str()) {
                 Some(message) => bail!("{message}"),
-                None => bail!("{} answered {status}; is it a Deuteron server?", self.url),
+                None => bail!("{server} answered {status}; is it a Deuteron server?"),
             }
         }
-        response.json().with_context(|| format!("cannot read the answer of {}", self.url))
+        response.json().with_context(|| format!("cannot read the answer of {server}"))
     }
 
     /// A GET, or with a body a POST, which may take long.
     pub fn send(&self, url: &Url, body: Option<&[u8]>) -> Result<Response> {
-        let http =
-            Http::builder().no_proxy().redirect(Policy::none()).connect_timeout(Duration::from_secs(5));
-        let http = http.timeout(Duration::from_secs(120)).build()?;
+        let http = self.http(url)?;
         let send = || {
             let mut request = match body {
                 Some(body) => http.post(url.clone()).body(body.to_vec()).timeout(Duration::from_secs(3600)),
@@ -91,8 +100,39 @@ impl Client {
         if response.status() != StatusCode::UNAUTHORIZED {
             return Ok(response);
         }
-        self.token.replace(Some(token(&http)?));
+        self.token.replace(Some(self.profile()?.token()?));
         send()
+    }
+
+    /// Where the server is.
+    pub fn url(&self) -> Result<&Url> {
+        if let Some(url) = self.url.as_ref().or(self.found_url.get()) {
+            return Ok(url);
+        }
+        let profile = self.profile()?;
+        let text = match profile.get("network_endpoint_override") {
+            Some(endpoint) => endpoint,
+            None if self.cloud().is_some() => {
+                profile.catalog_endpoint(self.token.borrow_mut().insert(profile.token()?))?
+            }
+            None => DEFAULT_URL.into(),
+        };
+        let url = text.trim_end_matches('/').trim_end_matches("/v2.0").parse();
+        let url = url.with_context(|| format!("the network endpoint {text} is not a URL; pass --url"))?;
+        Ok(self.found_url.get_or_init(|| url))
+    }
+
+    fn cloud(&self) -> Option<&str> {
+        self.os_cloud.as_deref().filter(|name| !name.is_empty())
+    }
+
+    fn profile(&self) -> Result<Profile> {
+        Profile::load(self.cloud())
+    }
+
+    fn http(&self, url: &Url) -> Result<Http> {
+        // Plain HTTP needs nothing of a cloud, whose files may be another user's under sudo.
+        Profile::load(self.cloud().filter(|_| url.scheme() == "https"))?.http(url)
     }
 
     /// Prints `answer` as JSON if that was asked for, and otherwise as the lines that `text` makes.
@@ -103,22 +143,11 @@ impl Client {
     }
 }
 
-/// `OS_TOKEN` as it is, or else a new one for whom the other `OS_*` variables name.
-fn token(http: &Http) -> Result<HeaderValue> {
-    let variable =
-        |key: &str| std::env::var(format!("OS_{}", key.to_uppercase())).ok().filter(|it| !it.is_empty());
-    let mut token = match variable("token") {
-        Some(token) => token.parse().context("OS_TOKEN is not a token")?,
-        None => {
-            let login = Login::new(variable).map_err(|(key, why)| {
-                anyhow!("the server wants a token; OS_{}: {why}", key.to_uppercase())
-            })?;
-            let response =
-                http.post(login.url).json(&login.body).send().context("no answer from OS_AUTH_URL")?;
-            let (status, token) = (response.status(), response.headers().get("x-subject-token").cloned());
-            token.with_context(|| format!("Keystone answered {status}; check the OS_* variables"))?
+fn advice(server: &Url) -> &'static str {
+    match server.scheme() {
+        "https" => {
+            "check that the server runs, and OS_CACERT, OS_CERT and OS_KEY or the cloud's cacert, cert and key"
         }
-    };
-    token.set_sensitive(true);
-    Ok(token)
+        _ => "start the server, or name it with --url or DEUTERON_URL",
+    }
 }

@@ -14,8 +14,8 @@ use crate::operator_api;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
-    /// A file such as neutron.conf or ml2_conf.ini; later files win
-    #[arg(long, value_name = "FILE")]
+    /// A file such as neutron.conf or ml2_conf.ini, or a folder of *.conf; later files win
+    #[arg(long, visible_alias = "config-dir", value_name = "FILE")]
     config_file: Vec<PathBuf>,
     #[command(flatten)]
     flags: config::server::Flags,
@@ -32,6 +32,7 @@ pub async fn run(args: Args) -> Result<()> {
     let api = listen(settings.listen, "--listen", settings.server.keystone.is_none()).await?;
     let openflow = listen(settings.server.openflow, "--openflow-listen", true).await?;
     settings.server.openflow = openflow.local_addr()?;
+    let scheme = settings.server.http.scheme();
     let server = Server::open(settings.server).await?;
     let controller = Controller::new(server.feed(), settings.guests);
     server.follow(controller.findings());
@@ -39,7 +40,7 @@ pub async fn run(args: Args) -> Result<()> {
 
     let stop = crate::stop_signal()?;
     tracing::info!(
-        "the API is at http://{}; switches connect to {}",
+        "the API is at {scheme}://{}; switches connect to {}",
         api.local_addr()?,
         openflow.local_addr()?
     );

@@ -58,7 +58,7 @@ impl Namespace {
     }
 
     /// For a program that names namespaces: under `ip netns exec`, those names would end with it.
-    pub(crate) fn command_sharing_mounts(&self, program: impl AsRef<OsStr>) -> Command {
+    pub fn command_sharing_mounts(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = tool::command("nsenter");
         command.arg(format!("--net={NAMES}/{}", self.name)).arg(program);
         command

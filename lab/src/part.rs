@@ -106,6 +106,8 @@ impl Lab {
         // Always a flag, which no file or variable of the user's can turn to a real cloud's database.
         let own = format!("sqlite:///{}", dir.join("deuteron.sqlite").display());
         command.args(["--database", self.plan.database.as_ref().unwrap_or(&own)]);
+        // The lab and its agents call the server by plain HTTP, whatever a real cloud's file says.
+        command.env("OS_DEFAULT__USE_SSL", "false");
         if !self.server().is_running() {
             // Otherwise whoever has the port would answer for ours, until ours fails to listen.
             for address in self.plan.server_addresses() {

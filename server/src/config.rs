@@ -16,7 +16,8 @@ pub struct Config {
     pub database: DatabaseUrl,
     /// Where agents are told to point their bridges.
     pub openflow: SocketAddr,
-    /// What links in answers start with, if not `http://` and the request's `Host`.
+    pub http: crate::HttpConfig,
+    /// What links in answers start with, whatever the request says.
     pub link_prefix: Option<String>,
     pub pagination_max_limit: Option<usize>,
     /// How long an agent may be silent before its connection is closed.
@@ -32,6 +33,8 @@ pub struct Config {
     pub keystone: Option<KeystoneConfig>,
     /// Rules that replace the default ones.
     pub policy_file: Option<std::path::PathBuf>,
+    /// Each replaces rules of `policy_file`, and of those before it.
+    pub policy_dir_files: Vec<std::path::PathBuf>,
     /// For the networks and routers that have no hints of their own.
     pub default_availability_zones: Vec<String>,
     pub ml2: Ml2Config,
@@ -46,6 +49,7 @@ impl Config {
         Self {
             database: database.into(),
             openflow: (Ipv4Addr::LOCALHOST, 6653).into(),
+            http: crate::HttpConfig::default(),
             link_prefix: None,
             pagination_max_limit: None,
             agent_down_time: Duration::from_secs(75),
@@ -56,6 +60,7 @@ impl Config {
             max_allowed_address_pair: 10,
             keystone: None,
             policy_file: None,
+            policy_dir_files: Vec::new(),
             default_availability_zones: Vec::new(),
             ml2: Ml2Config::default(),
             l3: L3Config::default(),

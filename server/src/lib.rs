@@ -24,7 +24,7 @@ pub mod tls;
 
 pub use config::{Config, L3Config, Ml2Config, NetworkType, QuotaConfig};
 pub use error::{ApiError, DatabaseError};
-pub use http::{GuardedRoutes, Viewer};
+pub use http::{Cors, GuardedRoutes, HttpConfig, TraceExport, Viewer};
 pub use identity::{KeystoneConfig, Login};
 pub use server::{Server, StartError};
 pub use store::DatabaseUrl;

@@ -2,28 +2,24 @@
 
 use std::collections::BTreeSet;
 use std::io;
-use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::Duration;
 
-use axum::serve::ListenerExt;
+use deuteron_tls::Acceptor;
 use deuteron_topology::{Feed, Finding, Id, Node};
 use tokio::net::TcpListener;
-use tokio::sync::{oneshot, watch};
+use tokio::sync::watch;
 
 use crate::agents::{self, Presence};
 use crate::cloud::Cloud;
+use crate::http::traces::{TraceError, Traces};
 use crate::http::{Gate, GuardedRoutes};
 use crate::identity::Identity;
 use crate::outbox::Couriers;
 use crate::policy::{Policy, PolicyError};
 use crate::resource::Registry;
 use crate::store::Store;
-use crate::tls::TlsError;
+use crate::tls::{ServerTls, TlsError};
 use crate::{Config, DatabaseError, findings, http, plugins};
-
-/// How long requests in progress get to finish when the server stops.
-const GRACE: Duration = Duration::from_secs(3);
 
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
@@ -35,9 +31,12 @@ pub enum StartError {
     Tls(#[from] TlsError),
     #[error("{0}")]
     Outbox(String),
+    #[error(transparent)]
+    Traces(#[from] TraceError),
 }
 
 pub struct Server {
+    tls: Option<Acceptor>,
     gate: Arc<Gate>,
     config: Arc<Config>,
     cloud: Cloud,
@@ -59,11 +58,16 @@ impl Server {
         plugins::register(&mut registry, &config, &presence);
         plugin(&mut registry);
         let couriers = Couriers::register(&mut registry, &config)?;
-        let policy = Arc::new(Policy::load(registry.rules(), config.policy_file.as_deref())?);
-        let gate = Arc::new(Gate { identity: Identity::new(config.keystone.clone())?, policy });
+        let policy_files = config.policy_file.iter().chain(&config.policy_dir_files);
+        let policy = Arc::new(Policy::load(registry.rules(), policy_files)?);
+        let tls = config.http.tls.as_ref().map(ServerTls::acceptor).transpose()?;
+        let traces =
+            config.http.traces.as_ref().map(|export| Traces::start(export, &registry)).transpose()?;
+        let gate = Arc::new(Gate { identity: Identity::new(config.keystone.clone())?, policy, traces });
 
         let store = Store::open(&config.database, registry.kinds(), config.outbox.size).await?;
         Ok(Self {
+            tls,
             gate,
             config: Arc::new(config),
             cloud: Cloud { store, registry: Arc::new(registry) },
@@ -96,27 +100,15 @@ impl Server {
     ) -> io::Result<()> {
         let couriers = self.couriers.start(&self.cloud.store);
         let agent_routes = agents::routes(self.cloud.clone(), self.presence.clone(), &self.config);
-        let routes = http::routes(self.cloud.clone(), self.config, self.gate, guarded.into(), agent_routes);
-        let routes = routes.into_make_service_with_connect_info::<SocketAddr>();
-        let listener = listener.tap_io(|stream| {
-            if let Err(error) = stream.set_nodelay(true) {
-                tracing::debug!("cannot set TCP_NODELAY: {error}");
-            }
-        });
-        let (stop, stopped) = oneshot::channel::<()>();
-        let serving = axum::serve(listener, routes).with_graceful_shutdown(async { drop(stopped.await) });
-        let deadline = async {
-            shutdown.await;
-            drop(stop);
-            tokio::time::sleep(GRACE).await;
-        };
-        let outcome = tokio::select! {
-            outcome = serving.into_future() => outcome,
-            () = deadline => Ok(()),
-        };
+        let routes =
+            http::routes(self.cloud.clone(), self.config, self.gate.clone(), guarded.into(), agent_routes);
+        http::serve(listener, self.tls, routes, shutdown).await;
         self.presence.disconnect_all();
         drop(couriers);
         self.cloud.store.close().await;
-        outcome
+        if let Some(traces) = &self.gate.traces {
+            traces.stop().await;
+        }
+        Ok(())
     }
 }

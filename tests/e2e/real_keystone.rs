@@ -1,21 +1,26 @@
 //! The server and the operator commands with a real Keystone, on loopback.
 
-use std::fs::{self, File};
+use std::fs;
 use std::path::Path;
-use std::process::{Child, Command};
+use std::process::Command;
 
-use deuteron_tests::{FreePort, Outcome, Value, deuteron, json, run, wait_until};
+use deuteron_tests::{FreePort, Outcome, Running, Value, deuteron, json, run, wait_until};
 use tempfile::TempDir;
 
 struct Keystone {
     folder: TempDir,
     port: FreePort,
+    network_url: String,
 }
 
 impl Keystone {
     fn script(&self, action: &str) -> Outcome {
         let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("../scripts/keystone");
-        run(Command::new(script).arg(action).arg(self.folder.path()).arg(self.port.number.to_string()))
+        run(Command::new(script)
+            .env("NETWORK_URL", &self.network_url)
+            .arg(action)
+            .arg(self.folder.path())
+            .arg(self.port.number.to_string()))
     }
 }
 
@@ -25,22 +30,15 @@ impl Drop for Keystone {
     }
 }
 
-struct Server(Child);
-
-impl Drop for Server {
-    fn drop(&mut self) {
-        drop(self.0.kill());
-        drop(self.0.wait());
-    }
-}
-
 #[test]
 fn tokens_are_validated_and_operator_commands_log_in() {
-    let keystone = Keystone { folder: TempDir::new().unwrap(), port: FreePort::take() };
-    keystone.script("start").succeeds();
-    let (folder, port) = (keystone.folder.path(), FreePort::take());
-    let auth_url = format!("http://127.0.0.1:{}/v3", keystone.port.number);
+    let port = FreePort::take();
     let url = format!("http://127.0.0.1:{}", port.number);
+    let keystone =
+        Keystone { folder: TempDir::new().unwrap(), port: FreePort::take(), network_url: url.clone() };
+    keystone.script("start").succeeds();
+    let folder = keystone.folder.path();
+    let auth_url = format!("http://127.0.0.1:{}/v3", keystone.port.number);
     let settings = format!(
         "[DEFAULT]\nauth_strategy = keystone\nbind_port = {}\n[keystone_authtoken]\nauth_url = {auth_url}\n\
          auth_type = password\nusername = neutron\npassword = neutron-secret\nproject_name = service\n\
@@ -58,9 +56,8 @@ fn tokens_are_validated_and_operator_commands_log_in() {
         "--openflow-listen",
         "127.0.0.1:0",
     ]);
-    let log = File::create(folder.join("server.log")).unwrap();
-    serve.current_dir(folder).env("RUST_LOG", "trace").stdout(log.try_clone().unwrap()).stderr(log);
-    let _server = Server(serve.spawn().unwrap());
+    let _server =
+        Running::start(serve.current_dir(folder).env("DEUTERON_LOG", "trace"), &folder.join("server.log"));
     let http = deuteron_lab::plain_http().timeout(None).build().unwrap();
     wait_until("the server answers", || http.get(&url).send().is_ok());
 
@@ -113,6 +110,19 @@ fn tokens_are_validated_and_operator_commands_log_in() {
     command(&switches, &admin("wrong")).complains(&["401", "OS_*"]);
     command(&switches, &[]).complains(&["OS_AUTH_URL"]);
     command(&switches, &[("OS_TOKEN", &member)]).complains(&["use_operator_api"]);
+
+    let auth =
+        json!({"auth_url": auth_url, "username": "admin", "project_name": "admin", "domain_name": "Default"});
+    fs::write(folder.join("clouds.yaml"), format!("clouds:\n  ours:\n    auth: {auth}\n")).unwrap();
+    fs::write(folder.join("secure.yaml"), "clouds: {ours: {auth: {password: admin-secret}}}").unwrap();
+    let by_catalog = |region| {
+        // What another cloud's openrc left behind must not count.
+        let variables =
+            [("OS_CLOUD", "ours"), ("OS_REGION_NAME", region), ("OS_TOKEN", "x"), ("OS_PASSWORD", "x")];
+        run(deuteron().args(switches).current_dir(folder).env_clear().envs(variables))
+    };
+    by_catalog("RegionOne").succeeds();
+    by_catalog("elsewhere").complains(&["no public network endpoint in elsewhere"]);
 
     keystone.script("stop").succeeds();
     assert_eq!([&member, &unused].map(|token| create(token, None)), [201, 503]);

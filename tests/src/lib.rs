@@ -22,7 +22,7 @@ pub use frame::Mac;
 pub use host::{Guest, Host};
 pub use lab::Lab;
 pub use link::Link;
-pub use program::{FreePort, Outcome, deuteron, deuteron_path, run};
+pub use program::{FreePort, Outcome, Running, deuteron, deuteron_path, run};
 pub use serde_json::{Value, json};
 pub use traffic::{PingCount, Repeater};
 

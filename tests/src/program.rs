@@ -2,8 +2,8 @@
 
 use std::fs::File;
 use std::net::{Ipv4Addr, TcpListener};
-use std::path::PathBuf;
-use std::process::{Command, Stdio};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
 
 /// The binary under test: `DEUTERON_BIN`, or the one built beside this executable.
 pub fn deuteron_path() -> PathBuf {
@@ -62,6 +62,42 @@ impl Outcome {
             assert!(self.stderr.contains(word), "{} did not say {word:?}:\n{}", self.command, self.stderr);
         }
         self.exits(2)
+    }
+}
+
+/// A program that is killed when this is dropped.
+pub struct Running {
+    process: Child,
+    log: PathBuf,
+}
+
+impl Running {
+    pub fn start(command: &mut Command, log: &Path) -> Self {
+        let file = File::create(log).unwrap();
+        let process = command.stdin(Stdio::null()).stdout(file.try_clone().unwrap()).stderr(file).spawn();
+        Self { process: process.unwrap(), log: log.into() }
+    }
+
+    pub fn log(&self) -> String {
+        std::fs::read_to_string(&self.log).unwrap_or_default()
+    }
+
+    #[track_caller]
+    pub fn wait_to_say(&mut self, words: &str) {
+        crate::wait_until(&format!("{} says {words:?}", self.log.display()), || {
+            assert!(self.process.try_wait().unwrap().is_none(), "it ended");
+            self.log().contains(words)
+        });
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        drop(self.process.kill());
+        drop(self.process.wait());
+        if std::thread::panicking() {
+            eprintln!("--- {}\n{}", self.log.display(), self.log());
+        }
     }
 }
 

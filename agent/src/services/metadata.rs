@@ -125,6 +125,7 @@ fn signature(secret: &str, instance: &str) -> Result<String> {
 
 async fn ask(nova: &Nova, request: Request<Body>) -> Result<Response<Body>> {
     let stream = TcpStream::connect((nova.host.as_str(), nova.port)).await?;
+    let stream = nova.tls.secure(&nova.host, stream).await?;
     let (mut sender, connection) = client::conn::http1::handshake(TokioIo::new(stream)).await?;
     let exchange = async move {
         let (head, body) = sender.send_request(request).await?.into_parts();

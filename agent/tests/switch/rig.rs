@@ -148,6 +148,7 @@ impl Server {
     pub fn settings(&self, ovs: &Ovs) -> Settings {
         Settings {
             server: format!("http://{}", self.listener.local_addr().unwrap()).parse().unwrap(),
+            server_tls: Default::default(),
             host: "node1".into(),
             ovsdb: Endpoint::Unix(ovs.folder.path().join("db.sock")),
             integration_bridge: "br-int".into(),

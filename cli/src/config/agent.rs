@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use deuteron_agent::{Endpoint, Nova, ServiceSettings, Settings, Tunnels};
+use deuteron_tls::{ClientTls, Connector};
 use deuteron_topology::{Datapath, NodeFacts, TunnelType, service};
 
 use super::Config;
@@ -34,6 +35,10 @@ pub fn settings(config: &Config, args: Args) -> Result<Settings> {
     }
     let ovsdb = args.ovsdb.or(config.get("ovs", "ovsdb_connection")?);
     Ok(Settings {
+        server_tls: match args.server.is_tls() {
+            true => config.client_tls("deuteron")?.connector()?,
+            false => Connector::default(),
+        },
         server: args.server,
         host: args.host.or(config.get("DEFAULT", "host")?).map_or_else(host_name, Ok)?,
         ovsdb: ovsdb.unwrap_or_else(|| Endpoint::Unix(DEFAULT_OVSDB.into())),
@@ -63,15 +68,29 @@ pub fn loopback_services(config: &Config) -> Result<Vec<SocketAddr>> {
     Ok(resolvers)
 }
 
-fn services(config: &Config) -> Result<ServiceSettings> {
-    config.get_with("DEFAULT", "nova_metadata_protocol", |protocol| match protocol {
-        "http" => Ok(()),
-        _ => Err("only http works; put a TLS proxy on the node, and name it in nova_metadata_host"),
+fn nova_tls(config: &Config) -> Result<Connector> {
+    let is_tls = config.get_with("DEFAULT", "nova_metadata_protocol", |protocol| match protocol {
+        "http" | "https" => Ok(protocol == "https"),
+        _ => Err("expected http or https"),
     })?;
+    if is_tls != Some(true) {
+        return Ok(Connector::default());
+    }
+    let tls = ClientTls {
+        cafile: config.get("DEFAULT", "auth_ca_cert")?,
+        certfile: config.get("DEFAULT", "nova_client_cert")?,
+        keyfile: config.get("DEFAULT", "nova_client_priv_key")?,
+        insecure: config.boolean("DEFAULT", "nova_metadata_insecure")?.unwrap_or_default(),
+    };
+    tls.connector().map_err(|error| config.invalid("DEFAULT", "nova_metadata_protocol", error))
+}
+
+fn services(config: &Config) -> Result<ServiceSettings> {
     let host = config.get_with("DEFAULT", "nova_metadata_host", nova_host)?;
     let nova = Nova {
         host: host.unwrap_or_else(|| DEFAULT_NOVA_HOST.into()),
         port: config.get("DEFAULT", "nova_metadata_port")?.map_or(DEFAULT_NOVA_PORT, NonZeroU16::get),
+        tls: nova_tls(config)?,
         shared_secret: config.get("DEFAULT", "metadata_proxy_shared_secret")?.unwrap_or_default(),
     };
     let resolvers = config.list("DEFAULT", "dnsmasq_dns_servers", resolver)?.unwrap_or_default();
@@ -252,7 +271,7 @@ mod tests {
             ("agent", "report_interval", "NaN"),
             ("deuteron", "bfd_interval_ms", "0"),
             ("deuteron", "service_namespace", "../x"),
-            ("DEFAULT", "nova_metadata_protocol", "https"),
+            ("DEFAULT", "nova_metadata_protocol", "ftp"),
             ("DEFAULT", "nova_metadata_host", "http://nova"),
             ("DEFAULT", "dnsmasq_dns_servers", "192.0.2.1#0"),
         ] {

@@ -1,7 +1,7 @@
 //! Who may call the server: `auth_strategy`, `[keystone_authtoken]` and `[oslo_policy]`.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::time::Duration;
 
@@ -57,12 +57,33 @@ pub fn keystone(config: &Config) -> Result<Option<KeystoneConfig>> {
     }))
 }
 
-/// A relative path is sought beside the configuration files, the last first. So is `policy.yaml`
-/// when no file is named: rules that an operator counts on must not be passed over.
+/// A relative path is sought beside the configuration files, the last first.
+fn beside_the_files(config: &Config, name: &Path) -> Option<PathBuf> {
+    let places = config.folders.iter().rev().map(|folder| folder.join(name));
+    places.chain(name.is_absolute().then(|| name.into())).find(|path| path.exists())
+}
+
+/// `policy.yaml` is sought even when no file is named: rules that an operator counts on must not be
+/// passed over. For the same reason, only a file of the usual name may be missing.
 pub fn policy_file(config: &Config) -> Result<Option<PathBuf>> {
-    let named = config.get::<PathBuf>("oslo_policy", "policy_file")?;
-    let name = named.clone().unwrap_or("policy.yaml".into());
-    Ok(config.folders.iter().rev().map(|folder| folder.join(&name)).find(|path| path.exists()).or(named))
+    let Some(named) = config.get::<PathBuf>("oslo_policy", "policy_file")? else {
+        return Ok(beside_the_files(config, "policy.yaml".as_ref()));
+    };
+    let found = beside_the_files(config, &named);
+    // Distributions name one that they do not ship.
+    let is_usual = named.ends_with("policy.yaml") || named.ends_with("policy.json");
+    if found.is_none() && is_usual && matches!(named.try_exists(), Ok(false)) {
+        tracing::warn!("the policy file {} does not exist, so it changes no rule", named.display());
+        return Ok(None);
+    }
+    Ok(found.or(Some(named)))
+}
+
+pub fn policy_dir_files(config: &Config) -> Result<Vec<PathBuf>> {
+    let named = config.list("oslo_policy", "policy_dirs", PathBuf::from_str)?;
+    let folders = named.unwrap_or(vec!["policy.d".into()]);
+    let found = folders.iter().filter_map(|folder| beside_the_files(config, folder));
+    Ok(found.map(|folder| super::files_in(&folder)).collect::<Result<Vec<_>>>()?.concat())
 }
 
 #[cfg(test)]

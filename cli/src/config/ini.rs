@@ -31,6 +31,8 @@ pub fn parse(text: &str) -> Result<Vec<Assignment>, SyntaxError> {
             may_continue = false;
         } else if content.starts_with(['#', ';']) {
             continue;
+        } else if content.contains([super::encoding::UNREADABLE, '\0']) {
+            return Err(error("this line is not UTF-8; save the file in that encoding"));
         } else if written.starts_with([' ', '\t']) {
             let continued = assignments.last_mut().filter(|_| may_continue);
             let continued =
@@ -90,9 +92,15 @@ mod tests {
 
     #[test]
     fn a_mistake_names_its_line() {
-        for (text, line) in
-            [("a = 1", 1), ("[a", 1), ("[]", 1), ("[a]\nword", 2), ("[a]\n= 1", 2), ("[a]\nb = 1\n\n c", 4)]
-        {
+        for (text, line) in [
+            ("# \u{fffd}\n[a]\nb = \u{fffd}", 3),
+            ("a = 1", 1),
+            ("[a", 1),
+            ("[]", 1),
+            ("[a]\nword", 2),
+            ("[a]\n= 1", 2),
+            ("[a]\nb = 1\n\n c", 4),
+        ] {
             assert_eq!(parse(text).unwrap_err().line, line, "{text}");
         }
     }

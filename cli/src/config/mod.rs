@@ -3,9 +3,12 @@
 //! Every getter takes a section and a key, and answers `None` when the key is not set.
 
 pub mod agent;
+pub mod encoding;
+mod http;
 mod identity;
 mod ini;
 mod outbox;
+mod plugins;
 pub mod server;
 mod substitute;
 #[cfg(test)]
@@ -15,7 +18,7 @@ mod tls;
 use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::fmt::Display;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use anyhow::{Context, Error, Result, anyhow};
@@ -42,14 +45,18 @@ struct Entry {
 }
 
 impl Config {
-    /// Reads the files in order, and then the environment.
-    pub fn load(files: &[PathBuf]) -> Result<Self> {
+    /// Reads the files in order, and then the environment. A folder stands for its `*.conf`.
+    pub fn load(paths: &[PathBuf]) -> Result<Self> {
         let mut config = Self::default();
-        for file in files {
-            let text = std::fs::read_to_string(file)
-                .with_context(|| format!("cannot read the configuration file {}", file.display()))?;
-            config.add_file(&file.display().to_string(), &text)?;
-            config.folders.extend(file.parent().map(PathBuf::from));
+        for path in paths {
+            let mut files = if path.is_dir() { files_in(path)? } else { vec![path.clone()] };
+            files.retain(|file| file == path || file.extension().is_some_and(|end| end == "conf"));
+            for file in files {
+                let bytes = std::fs::read(&file)
+                    .with_context(|| format!("cannot read the configuration file {}", file.display()))?;
+                config.add_file(&file.display().to_string(), &encoding::decode(&bytes))?;
+                config.folders.extend(file.parent().map(PathBuf::from));
+            }
         }
         for (name, value) in std::env::vars_os() {
             config.add_variable(&name.to_string_lossy(), &value.to_string_lossy());
@@ -104,11 +111,7 @@ impl Config {
     }
 
     pub fn boolean(&self, section: &str, key: &str) -> Result<Option<bool>> {
-        self.get_with(section, key, |text| match text.to_lowercase().as_str() {
-            "true" | "yes" | "on" | "1" => Ok(true),
-            "false" | "no" | "off" | "0" => Ok(false),
-            _ => Err("expected true, yes, on, 1, false, no, off or 0"),
-        })
+        self.get_with(section, key, boolean)
     }
 
     /// Items divided by commas. An empty value is an empty list.
@@ -171,4 +174,22 @@ impl Config {
             tracing::warn!("these settings have no effect here: {}", unread.join(", "));
         }
     }
+}
+
+pub fn boolean(text: &str) -> Result<bool, &'static str> {
+    match text.to_lowercase().as_str() {
+        "true" | "yes" | "on" | "1" => Ok(true),
+        "false" | "no" | "off" | "0" => Ok(false),
+        _ => Err("expected true, yes, on, 1, false, no, off or 0"),
+    }
+}
+
+/// In the order of their names, without the hidden ones.
+fn files_in(folder: &Path) -> Result<Vec<PathBuf>> {
+    let entries = folder.read_dir().and_then(Iterator::collect::<std::io::Result<Vec<_>>>);
+    let entries = entries.with_context(|| format!("cannot read the folder {}", folder.display()))?;
+    let shown = entries.iter().filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."));
+    let mut files: Vec<_> = shown.map(|entry| entry.path()).filter(|path| !path.is_dir()).collect();
+    files.sort();
+    Ok(files)
 }

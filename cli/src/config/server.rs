@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr, ToSocketAddrs};
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::str::FromStr;
@@ -12,20 +12,11 @@ use anyhow::{Context, Result, anyhow};
 use deuteron_server::{Config as ServerConfig, DatabaseUrl, L3Config, Ml2Config, NetworkType, QuotaConfig};
 use deuteron_topology::{Mac, Settings as GuestSettings, TunnelType, dhcp};
 
-use super::{Config, identity};
+use super::{Config, identity, plugins};
 
 const DEFAULT_PORT: u16 = 9696;
+const MAX_GATEWAY_NODES: usize = 8;
 const MTUS: RangeInclusive<u16> = 576..=u16::MAX;
-
-const ROUTER_PLUGIN: [&str; 2] = ["router", "neutron.services.l3_router.l3_router_plugin.L3RouterPlugin"];
-
-/// Each key that lists plugins, with the names that work here.
-const PLUGINS: [(&str, &str, &[&str]); 4] = [
-    ("DEFAULT", "core_plugin", &["ml2", "neutron.plugins.ml2.plugin.Ml2Plugin"]),
-    ("DEFAULT", "service_plugins", &ROUTER_PLUGIN),
-    ("ml2", "mechanism_drivers", &["openvswitch", "l2population"]),
-    ("ml2", "extension_drivers", &["port_security", "dns"]),
-];
 
 /// The flags of `serve` that win over the configuration.
 #[derive(clap::Args, Debug, Default)]
@@ -54,8 +45,9 @@ pub struct Settings {
 }
 
 pub fn settings(config: &Config, flags: Flags) -> Result<Settings> {
-    refuse_what_is_missing(config)?;
-    let host = config.get("DEFAULT", "bind_host")?.unwrap_or(IpAddr::from(Ipv4Addr::LOCALHOST));
+    plugins::refuse_what_is_missing(config)?;
+    let host =
+        config.get_with("DEFAULT", "bind_host", address_of)?.unwrap_or(IpAddr::from(Ipv4Addr::LOCALHOST));
     let port = config.get("DEFAULT", "bind_port")?.unwrap_or(DEFAULT_PORT);
     let default = ServerConfig::new(database(config, &flags)?);
     let number = |key, range| config.get_with("DEFAULT", key, within::<usize>(range));
@@ -64,6 +56,7 @@ pub fn settings(config: &Config, flags: Flags) -> Result<Settings> {
             .openflow_listen
             .or(config.get("deuteron", "openflow_listen")?)
             .unwrap_or(default.openflow),
+        http: super::http::settings(config)?,
         link_prefix: config.get_with("DEFAULT", "network_link_prefix", link_prefix)?,
         pagination_max_limit: config.get_with("DEFAULT", "pagination_max_limit", page_limit)?.flatten(),
         agent_down_time: config
@@ -79,6 +72,7 @@ pub fn settings(config: &Config, flags: Flags) -> Result<Settings> {
             .unwrap_or(default.max_allowed_address_pair),
         keystone: identity::keystone(config)?,
         policy_file: identity::policy_file(config)?,
+        policy_dir_files: identity::policy_dir_files(config)?,
         default_availability_zones: config
             .list("DEFAULT", "default_availability_zones", String::from_str)?
             .unwrap_or_default(),
@@ -89,16 +83,6 @@ pub fn settings(config: &Config, flags: Flags) -> Result<Settings> {
         database: default.database,
     };
     Ok(Settings { listen: flags.listen.unwrap_or((host, port).into()), server, guests: guests(config)? })
-}
-
-fn refuse_what_is_missing(config: &Config) -> Result<()> {
-    for (section, key, known) in PLUGINS {
-        config.list(section, key, |name| match known.contains(&name) {
-            true => Ok(()),
-            false => Err(format!("this version does not have {name}; take it out")),
-        })?;
-    }
-    Ok(())
 }
 
 fn database(config: &Config, flags: &Flags) -> Result<DatabaseUrl> {
@@ -124,11 +108,14 @@ fn default_state_dir() -> Result<PathBuf> {
 
 fn l3(config: &Config) -> Result<L3Config> {
     let default = L3Config::default();
-    let is_router = |name: &str| Ok::<_, String>(ROUTER_PLUGIN.contains(&name));
     let number = |key, range| config.get_with("DEFAULT", key, within::<usize>(range));
     Ok(L3Config {
-        enabled: config.list("DEFAULT", "service_plugins", is_router)?.is_none_or(|all| all.contains(&true)),
-        max_gateway_nodes: number("max_l3_agents_per_router", 1..=8)?.unwrap_or(default.max_gateway_nodes),
+        enabled: plugins::has_service(config, "router")?,
+        max_gateway_nodes: match number("max_l3_agents_per_router", 0..=MAX_GATEWAY_NODES)? {
+            // To Neutron, zero is no limit.
+            Some(0) => MAX_GATEWAY_NODES,
+            other => other.unwrap_or(default.max_gateway_nodes),
+        },
     })
 }
 
@@ -151,10 +138,11 @@ fn ml2(config: &Config) -> Result<Ml2Config> {
         kind if !type_drivers.contains(&kind) => Err(format!("{name} is not in type_drivers")),
         kind => Ok(kind),
     };
-    let old_spelling = config.list("ml2", "tenant_network_types", automatic)?;
-    let project_network_types = match config.list("ml2", "project_network_types", automatic)?.or(old_spelling)
-    {
-        Some(types) => types,
+    // Installers list flat among these, and Neutron passes over it.
+    let tried = |name: &str| (name != "flat").then(|| automatic(name)).transpose();
+    let old_spelling = config.list("ml2", "tenant_network_types", tried)?;
+    let project_network_types = match config.list("ml2", "project_network_types", tried)?.or(old_spelling) {
+        Some(types) => types.into_iter().flatten().collect(),
         None if default.project_network_types.iter().all(|kind| type_drivers.contains(kind)) => {
             default.project_network_types
         }
@@ -265,6 +253,12 @@ fn network_type(name: &str) -> Result<NetworkType, String> {
         .ok_or_else(|| format!("{name} is not one of {}", NetworkType::ALL.map(NetworkType::name).join(", ")))
 }
 
+/// A name's IPv4 address, if it has one.
+fn address_of(host: &str) -> Result<IpAddr, String> {
+    let found = (host.trim_matches(['[', ']']), 0).to_socket_addrs().map_err(|error| error.to_string())?;
+    found.map(|address| address.ip()).min_by_key(IpAddr::is_ipv6).ok_or("it has no address".into())
+}
+
 fn link_prefix(text: &str) -> Result<String, &'static str> {
     let is_url = text.starts_with("http://") || text.starts_with("https://");
     is_url.then(|| text.trim_end_matches('/').to_owned()).ok_or("expected an http:// or https:// URL")
@@ -312,7 +306,7 @@ mod tests {
              bind_port = 1\nglobal_physnet_mtu = 9000\ndhcp_lease_duration = -1\ndns_domain = example.org.\n\
              pagination_max_limit = 50\napi_workers = 4\n[database]\nconnection = sqlite:////srv/db\n\
              [deuteron]\nopenflow_listen = 127.0.0.1:2\n[ml2]\ntype_drivers = vlan,gre,flat\n\
-             tenant_network_types = gre,vlan\npath_mtu = 0\nphysical_network_mtus = a:1500\n\
+             tenant_network_types = gre,flat,vlan\npath_mtu = 0\nphysical_network_mtus = a:1500\n\
              [ml2_type_flat]\nflat_networks = a\n[ml2_type_vlan]\nnetwork_vlan_ranges = a:5:6,a:9:9,b\n\
              [ml2_type_gre]\ntunnel_id_ranges = 7:8",
         );
@@ -356,11 +350,11 @@ mod tests {
             ("DEFAULT", "dns_domain", "a..b"),
             ("DEFAULT", "dhcp_lease_duration", "0"),
             ("DEFAULT", "global_physnet_mtu", "70000"),
-            ("database", "connection", "mysql+pymysql://user:hidden@localhost/neutron?ssl_ca=/ca.pem"),
+            ("database", "connection", "mysql+pymysql://user:hidden@localhost/neutron?ssl_cipher=a"),
             ("database", "connection", "sqlite://"),
             ("ml2", "type_drivers", "vlan"),
             ("ml2", "mechanism_drivers", "sriovnicswitch"),
-            ("ml2", "project_network_types", "flat"),
+            ("ml2", "external_network_type", "flat"),
             ("ml2", "physical_network_mtus", "a:big"),
             ("ml2_type_vlan", "network_vlan_ranges", "a:1:4095"),
             ("ml2_type_vxlan", "vni_ranges", "9:1"),

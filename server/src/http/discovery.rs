@@ -18,6 +18,15 @@ pub(super) async fn versions(State(api): State<Api>, headers: HeaderMap) -> Repl
     Reply::json(StatusCode::OK, &json!({"versions": [{"id": "v2.0", "status": "CURRENT", "links": links}]}))
 }
 
+pub(super) async fn health(State(api): State<Api>) -> (StatusCode, &'static str) {
+    match &api.config.http.drain_file {
+        Some(file) if tokio::fs::metadata(file).await.is_ok() => {
+            (StatusCode::SERVICE_UNAVAILABLE, "DISABLED BY FILE")
+        }
+        _ => (StatusCode::OK, "OK"),
+    }
+}
+
 pub(super) async fn collections(State(api): State<Api>, headers: HeaderMap) -> Reply {
     let base = api.base_url(&headers);
     let describe = |Names { path, singular, plural, .. }| json!({"name": singular, "collection": plural, "links": self_link(format!("{base}/v2.0/{path}"))});

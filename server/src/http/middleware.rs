@@ -8,36 +8,58 @@ use axum::extract::{ConnectInfo, Request, State};
 use axum::http::HeaderValue;
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
+use tracing::Instrument;
 
+use super::forwarded;
 use super::request_id::{self, RequestIds};
+use super::traces::Traces;
 use crate::Config;
 use crate::access::Caller;
 use crate::error::{ApiError, Result};
 use crate::identity::Identity;
 use crate::policy::Policy;
 
-pub(super) async fn number_and_log(mut request: Request, next: Next) -> Response {
+/// Numbers, logs and traces a request. Whatever is logged on its way carries its ids.
+pub(super) async fn observe(
+    State((config, gate)): State<(Arc<Config>, Arc<Gate>)>,
+    ConnectInfo(peer): ConnectInfo<SocketAddr>,
+    mut request: Request,
+    next: Next,
+) -> Response {
     let (ids, started) = (RequestIds::new(request.headers()), Instant::now());
     let (method, uri) = (request.method().clone(), request.uri().clone());
+    let client = forwarded::client(&config.http, request.headers(), peer);
+    let global = ids.global.as_deref().map(tracing::field::display);
+    let span = tracing::info_span!("request", id = %ids.own, global);
     request.extensions_mut().insert(ids.clone());
-    let mut response = next.run(request).await;
-    tracing::debug!(id = %ids.own, %method, %uri, status = response.status().as_u16(), took = ?started.elapsed());
+    let mut response = match &gate.traces {
+        Some(traces) => traces.record(request, &ids, client, next).instrument(span.clone()).await,
+        None => next.run(request).instrument(span.clone()).await,
+    };
+    let (status, took) = (response.status(), started.elapsed());
+    // An operator who searches the logs for a global id must find the request, at the default level.
+    if ids.global.is_some() || status.is_server_error() {
+        tracing::info!(parent: &span, %client, %method, %uri, status = status.as_u16(), ?took);
+    } else {
+        tracing::debug!(parent: &span, %client, %method, %uri, status = status.as_u16(), ?took);
+    }
     if let Ok(id) = HeaderValue::from_str(&ids.own) {
         response.headers_mut().insert(request_id::HEADER, id);
     }
     response
 }
 
-/// What turns a request's headers into a [`Caller`].
+/// What every request passes on its way in.
 pub(crate) struct Gate {
     pub identity: Identity,
     pub policy: Arc<Policy>,
+    pub traces: Option<Traces>,
 }
 
 pub(super) async fn identify(State(gate): State<Arc<Gate>>, mut request: Request, next: Next) -> Response {
-    match gate.identity.identify(request.headers()).await {
+    let ids = request.extensions().get::<RequestIds>().cloned();
+    match gate.identity.identify(request.headers(), ids.as_ref()).await {
         Ok(credentials) => {
-            let ids = request.extensions().get().cloned();
             request.extensions_mut().insert(Caller::new(credentials, gate.policy.clone(), ids));
             next.run(request).await
         }

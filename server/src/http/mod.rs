@@ -1,9 +1,14 @@
 //! The HTTP side: routes, middleware, and the way from a path to a resource.
 
+mod config;
+mod connections;
+mod cors;
 mod discovery;
+mod forwarded;
 mod guarded;
 mod middleware;
-mod request_id;
+pub(crate) mod request_id;
+pub(crate) mod traces;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,7 +16,7 @@ use std::time::Duration;
 use axum::body::{Body, Bytes};
 use axum::extract::{self, State};
 use axum::http::{HeaderMap, Method, StatusCode, header};
-use axum::middleware::{from_fn, from_fn_with_state};
+use axum::middleware::from_fn_with_state;
 use axum::response::{IntoResponse, Response};
 use axum::routing::{any, get};
 use axum::{Extension, Router};
@@ -22,9 +27,13 @@ use crate::access::Caller;
 use crate::cloud::Cloud;
 use crate::error::{ApiError, Result};
 use crate::resource::{Query, Reply, Request, Step};
+pub use config::HttpConfig;
+pub(crate) use connections::serve;
+pub use cors::Cors;
 pub use guarded::{GuardedRoutes, Viewer};
 pub(crate) use middleware::Gate;
 pub(crate) use request_id::RequestIds;
+pub use traces::TraceExport;
 
 const MAX_BODY: usize = 4 << 20;
 const BODY_TIMEOUT: Duration = Duration::from_secs(30);
@@ -45,20 +54,25 @@ pub(crate) fn routes(
 ) -> Router {
     let for_agents = for_agents.route_layer(from_fn_with_state(config.clone(), middleware::admit_agent));
     let guarded = guarded.with(guarded::OPERATOR_RULE, crate::import::routes(cloud.clone()));
-    let api = Api { openapi: crate::openapi::document(&cloud.registry).to_string().into(), cloud, config };
-    Router::new()
+    let openapi = crate::openapi::document(&cloud.registry).to_string().into();
+    let api = Api { openapi, cloud, config: config.clone() };
+    let mut routes = Router::new()
         .route("/v2.0", get(discovery::collections))
         .route("/v2.0/", get(discovery::collections))
         .route("/v2.0/{*path}", any(dispatch))
         .with_state(api.clone())
         .nest("/deuteron/v1", guarded.into_router(&api.cloud.registry))
-        .route_layer(from_fn_with_state(gate, middleware::identify))
+        .route_layer(from_fn_with_state(gate.clone(), middleware::identify))
         .nest("/deuteron/v1", for_agents)
         .route("/v2.0/openapi.json", get(discovery::openapi).with_state(api.clone()))
+        .route("/healthcheck", get(discovery::health).with_state(api.clone()))
         .route("/", get(discovery::versions).with_state(api))
         .fallback(async || ApiError::no_such_path())
-        .method_not_allowed_fallback(async || ApiError::wrong_method())
-        .layer(from_fn(middleware::number_and_log))
+        .method_not_allowed_fallback(async || ApiError::wrong_method());
+    if let Some(cors) = config.http.cors.clone() {
+        routes = routes.layer(from_fn_with_state(Arc::new(cors), cors::apply));
+    }
+    routes.layer(from_fn_with_state((config, gate), middleware::observe))
 }
 
 async fn dispatch(
@@ -97,7 +111,7 @@ async fn dispatch(
     };
     match step {
         Step::Done(reply) => Ok(reply),
-        Step::Write(write) => api.cloud.write(caller, write).await,
+        Step::Write(write) => traces::step("write to the database", api.cloud.write(caller, write)).await,
     }
 }
 
@@ -131,8 +145,7 @@ impl Api {
     }
 
     fn base_url(&self, headers: &HeaderMap) -> String {
-        let host = || headers.get(header::HOST).and_then(|host| host.to_str().ok()).unwrap_or("localhost");
-        self.config.link_prefix.clone().unwrap_or_else(|| format!("http://{}", host()))
+        self.config.link_prefix.clone().unwrap_or_else(|| forwarded::base_url(&self.config.http, headers))
     }
 }
 

@@ -21,6 +21,11 @@ impl RequestIds {
             headers.get(HEADER).and_then(|value| value.to_str().ok()).filter(|id| is_well_formed(id));
         Self { own: format!("req-{}", Uuid::new_v4()).into(), global: global.map(Into::into) }
     }
+
+    /// The global id of what this request causes in other services.
+    pub fn onward(&self) -> &str {
+        self.global.as_ref().unwrap_or(&self.own)
+    }
 }
 
 fn is_well_formed(id: &str) -> bool {

@@ -11,6 +11,7 @@ use tokio::sync::Semaphore;
 use super::cache::Cache;
 use super::{KeystoneConfig, Refusal};
 use crate::access::Credentials;
+use crate::http::{RequestIds, request_id, traces};
 use crate::tls::TlsError;
 
 const CACHED_TOKENS: usize = 10_000;
@@ -75,10 +76,14 @@ impl Keystone {
     }
 
     /// Only the two tokens count: no other header says anything about the caller.
-    pub(super) async fn identify(&self, headers: &HeaderMap) -> Result<Credentials, Refusal> {
+    pub(super) async fn identify(
+        &self,
+        headers: &HeaderMap,
+        ids: Option<&RequestIds>,
+    ) -> Result<Credentials, Refusal> {
         let user = headers.get("x-auth-token").ok_or_else(|| self.unauthorized())?;
         let service_roles = match headers.get("x-service-token") {
-            Some(token) => Some(self.validate(token, false).await?.roles()),
+            Some(token) => Some(self.validate(token, false, ids).await?.roles()),
             None => None,
         };
         let wanted = &self.config.service_token_roles;
@@ -86,7 +91,7 @@ impl Keystone {
         if service_roles.is_some() && !is_service && self.config.service_token_roles_required {
             return Err(self.unauthorized());
         }
-        let token = self.validate(user, is_service).await?;
+        let token = self.validate(user, is_service, ids).await?;
         let project = token.project.as_ref().filter(|project| !project.id.is_empty());
         let project = project.ok_or(Refusal::NoProject)?;
         Ok(Credentials {
@@ -107,7 +112,12 @@ impl Keystone {
         Refusal::Unauthorized(self.config.www_authenticate_uri.clone())
     }
 
-    async fn validate(&self, token: &HeaderValue, allow_expired: bool) -> Result<Arc<Token>, Refusal> {
+    async fn validate(
+        &self,
+        token: &HeaderValue,
+        allow_expired: bool,
+        ids: Option<&RequestIds>,
+    ) -> Result<Arc<Token>, Refusal> {
         let bytes = token.as_bytes();
         if !(1..=MAX_TOKEN_BYTES).contains(&bytes.len()) || !bytes.iter().all(u8::is_ascii_graphic) {
             return Err(self.unauthorized());
@@ -117,7 +127,9 @@ impl Keystone {
         let found = match cached {
             Some(found) => found,
             None => {
-                let asked = tokio::time::timeout(self.config.timeout, self.ask(token, allow_expired)).await;
+                // Boxed, so that a request whose token is cached does not carry this large future about.
+                let asking = Box::pin(traces::step("validate a token", self.ask(token, allow_expired, ids)));
+                let asked = tokio::time::timeout(self.config.timeout, asking).await;
                 let answer =
                     asked.unwrap_or_else(|_| Err("it did not answer in time".into())).map_err(|why| {
                         tracing::warn!("cannot validate a token at {}: {why}", self.config.login.url);
@@ -136,16 +148,29 @@ impl Keystone {
     }
 
     /// `None` for a token that Keystone does not know.
-    async fn ask(&self, token: &HeaderValue, allow_expired: bool) -> Result<Option<Token>, String> {
+    async fn ask(
+        &self,
+        token: &HeaderValue,
+        allow_expired: bool,
+        ids: Option<&RequestIds>,
+    ) -> Result<Option<Token>, String> {
         let _turn = self.turns.acquire().await;
         let mut url = self.config.login.url.clone();
         url.query_pairs_mut().extend_pairs(allow_expired.then_some(("allow_expired", "1")));
+        let mut headers = traces::onward_headers();
+        headers.extend(ids.and_then(|ids| Some((request_id::HEADER, ids.onward().try_into().ok()?))));
+        headers.insert("x-subject-token", sensitive(token));
         let mut refused = None;
         for _ in 0..2 {
             let own = self.own_token(refused.as_ref()).await?;
-            let request = self.http.get(url.clone()).header("x-auth-token", &own);
-            let response =
-                request.header("x-subject-token", sensitive(token)).send().await.map_err(causes)?;
+            let send =
+                || self.http.get(url.clone()).headers(headers.clone()).header("x-auth-token", &own).send();
+            let response = match send().await {
+                // Keystone may close a kept connection just as it is used again.
+                Err(error) if !error.is_connect() => send().await,
+                sent => sent,
+            };
+            let response = response.map_err(causes)?;
             match response.status() {
                 StatusCode::OK => return Ok(Some(response.json::<Validated>().await.map_err(causes)?.token)),
                 StatusCode::NOT_FOUND => return Ok(None),

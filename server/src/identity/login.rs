@@ -46,7 +46,7 @@ impl Login {
     /// `option` gives the value of one of [`Self::OPTIONS`].
     pub fn new(option: impl Fn(&str) -> Option<String>) -> Result<Self, BadOption> {
         let required = |name| option(name).ok_or((name, "it must be set to log in to Keystone"));
-        let url = tokens_url(&required("auth_url")?).map_err(|reason| ("auth_url", reason))?;
+        let url = Self::tokens_url(&required("auth_url")?).map_err(|reason| ("auth_url", reason))?;
         let domain = |of: &str| {
             let by = |key: &str| Some(json!({key: option(&format!("{of}_domain_{key}"))?}));
             by("id").or_else(|| by("name"))
@@ -79,12 +79,12 @@ impl Login {
         };
         Ok(Self { url, body: json!({"auth": auth}) })
     }
-}
 
-fn tokens_url(auth_url: &str) -> Result<Url, &'static str> {
-    let root = auth_url.trim_end_matches('/').trim_end_matches("/v3");
-    match Url::parse(&format!("{root}/v3/auth/tokens?nocatalog")) {
-        Ok(url) if matches!(url.scheme(), "http" | "https") && url.password().is_none() => Ok(url),
-        _ => Err("expected a URL such as http://controller:5000/v3"),
+    pub fn tokens_url(auth_url: &str) -> Result<Url, &'static str> {
+        let root = auth_url.trim_end_matches('/').trim_end_matches("/v3");
+        match Url::parse(&format!("{root}/v3/auth/tokens?nocatalog")) {
+            Ok(url) if matches!(url.scheme(), "http" | "https") && url.password().is_none() => Ok(url),
+            _ => Err("expected a URL such as http://controller:5000/v3"),
+        }
     }
 }

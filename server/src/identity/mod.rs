@@ -15,6 +15,7 @@ use serde_json::json;
 
 use crate::access::{Credentials, DEFAULT_PROJECT};
 use crate::error::ApiError;
+use crate::http::RequestIds;
 use crate::tls::{ClientTls, TlsError};
 use keystone::Keystone;
 pub use login::Login;
@@ -82,10 +83,14 @@ impl Identity {
             .map_or(Self::NoAuth, |found| Self::Keystone(found.into())))
     }
 
-    pub async fn identify(&self, headers: &HeaderMap) -> Result<Credentials, Refusal> {
+    pub async fn identify(
+        &self,
+        headers: &HeaderMap,
+        ids: Option<&RequestIds>,
+    ) -> Result<Credentials, Refusal> {
         match self {
             Self::NoAuth => believe(headers),
-            Self::Keystone(keystone) => keystone.identify(headers).await,
+            Self::Keystone(keystone) => keystone.identify(headers, ids).await,
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Named rules in oslo.policy's language, compiled once at the start.
 //!
 //! They come in three layers, each replacing rules of the one before: what the resources declare,
-//! `defaults.yaml`, and the operator's file.
+//! `defaults.yaml`, and the operator's files.
 
 mod check;
 mod syntax;
@@ -9,7 +9,7 @@ mod syntax;
 mod tests;
 
 use std::collections::{BTreeMap, HashMap};
-use std::path::Path;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use yaml_rust2::scanner::{Scanner, Token, TokenType};
@@ -38,17 +38,21 @@ pub(crate) struct Policy {
 }
 
 impl Policy {
-    pub fn load(declared: Texts, file: Option<&Path>) -> Result<Self, PolicyError> {
-        let name = file.map_or(BUILT_IN.into(), |file| file.display().to_string());
-        let text =
-            file.map(std::fs::read_to_string).transpose().map_err(|error| format!("cannot read it: {error}"));
-        text.and_then(|text| Self::compile(declared, &text.unwrap_or_default()))
-            .map_err(|reason| PolicyError { file: name, reason })
+    pub fn load<'a>(declared: Texts, files: impl Iterator<Item = &'a PathBuf>) -> Result<Self, PolicyError> {
+        let (mut overrides, mut names) = (Texts::new(), Vec::new());
+        for file in files {
+            let name = file.display().to_string();
+            let text = std::fs::read_to_string(file).map_err(|error| format!("cannot read it: {error}"));
+            let rules = text.and_then(|text| read(&text));
+            overrides.extend(rules.map_err(|reason| PolicyError { file: name.clone(), reason })?);
+            names.push(name);
+        }
+        let file = if names.is_empty() { BUILT_IN.into() } else { names.join(" or ") };
+        Self::compile(declared, overrides).map_err(|reason| PolicyError { file, reason })
     }
 
-    fn compile(mut texts: Texts, overrides: &str) -> Result<Self, String> {
+    fn compile(mut texts: Texts, overrides: Texts) -> Result<Self, String> {
         texts.extend(read(DEFAULTS)?);
-        let overrides = read(overrides)?;
         let is_used = |name: &str| {
             texts.contains_key(name.split(':').next().unwrap_or(name))
                 || overrides.values().any(|text| text.contains(&format!("rule:{name}")))

@@ -3,8 +3,12 @@ use serde_json::json;
 use super::*;
 use crate::access::Credentials;
 
+fn compile_file(text: &str) -> Result<Policy, String> {
+    Policy::compile(Texts::new(), read(text)?)
+}
+
 fn compile(rule: &str) -> Result<Policy, String> {
-    Policy::compile(Texts::new(), &json!({"get_port": rule}).to_string())
+    compile_file(&json!({"get_port": rule}).to_string())
 }
 
 #[test]
@@ -56,7 +60,7 @@ fn a_bad_rule_is_named() {
         assert!(error.starts_with("rule 'get_port': "), "{error}");
     }
     for file in ["- a", "a: [", "get_port: !", "get_port:", "get_port: 1"] {
-        assert!(Policy::compile(Texts::new(), file).is_err(), "{file}");
+        assert!(compile_file(file).is_err(), "{file}");
     }
-    Policy::compile(Texts::new(), "# Only comments.\n").unwrap();
+    compile_file("# Only comments.\n").unwrap();
 }

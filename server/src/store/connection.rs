@@ -107,6 +107,7 @@ macro_rules! on_driver {
 /// Names a server and an account in either driver's options.
 macro_rules! aimed_at {
     ($remote:expr, $options:expr) => {{
+        $remote.tls.check_files()?;
         let Remote { user, password, host, port, socket, name, .. } = $remote;
         let mut options = $options.database(name).disable_statement_logging();
         options = user.iter().fold(options, |options, user| options.username(user));
@@ -133,7 +134,8 @@ impl Connection {
             }
             DatabaseUrl::Postgres(remote) => {
                 // The driver would log a malformed line of a password file.
-                let options = aimed_at!(remote, PgConnectOptions::new_without_pgpass());
+                let options =
+                    remote.tls.for_postgres(aimed_at!(remote, PgConnectOptions::new_without_pgpass()));
                 let mut driver = options.application_name("deuteron").connect().await?;
                 let settings = format!(
                     "SET lock_timeout = '{wait}s'; SET idle_in_transaction_session_timeout = '{with_head}s';
@@ -147,6 +149,7 @@ impl Connection {
             }
             DatabaseUrl::MariaDb(remote) => {
                 let options = aimed_at!(remote, MySqlConnectOptions::new());
+                let options = remote.tls.for_mariadb(options, remote.socket.is_some());
                 let mut driver = options.charset("utf8mb4").connect().await?;
                 let settings = format!(
                     "SET SESSION innodb_lock_wait_timeout = {wait}, lock_wait_timeout = {wait},

@@ -10,6 +10,7 @@ mod outbox;
 mod replica;
 mod schema;
 mod url;
+mod url_tls;
 mod writer;
 
 use deuteron_topology::{Kind, Model};

@@ -7,6 +7,8 @@ use std::time::Duration;
 
 use percent_encoding::percent_decode_str;
 
+use super::url_tls::Tls;
+
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -27,6 +29,7 @@ pub struct Remote {
     /// For PostgreSQL, the socket's folder.
     pub(super) socket: Option<String>,
     pub(super) name: String,
+    pub(super) tls: Box<Tls>,
     connect_timeout: Option<Duration>,
 }
 
@@ -139,12 +142,9 @@ fn remote(rest: &str, socket_option: &str) -> Result<Remote, String> {
                     return Err(format!("text is always stored as UTF-8; take out {key}"));
                 }
             }
-            ("sslmode", "disable" | "allow") => {}
-            (key, _) if key.starts_with("ssl") => {
-                return Err(format!(
-                    "{key} asks for TLS to the database, which this version lacks; use a unix socket or a tunnel"
-                ));
-            }
+            // DevStack's counter of statements, and a hint to PyMySQL: both concern Python alone.
+            ("plugin", "dbcounter") | ("binary_prefix", _) => {}
+            (key, value) if key.starts_with("ssl") => remote.tls.set(key, value)?,
             (key, _) => return Err(format!("this version cannot honour the option {key}; take it out")),
         }
     }
@@ -198,10 +198,10 @@ mod tests {
             ("mysql://u:a@hidden@db/n", "%40"),
             ("mysql://u:hidden/n", "expected a port"),
             ("mysql://u:hidden%ff@db/n", "not UTF-8"),
-            ("mysql://u:hidden@db/n?ssl_ca=/ca", "ssl_ca asks for TLS"),
+            ("mysql://u:hidden@db/n?ssl_cipher=a", "the option ssl_cipher"),
             ("mysql://u:hidden@db/n?charset=latin1", "take out charset"),
             ("mysql://db/n?passwd=hidden", "the option passwd"),
-            ("postgresql://u:hidden@db/n?sslmode=require", "sslmode asks for TLS"),
+            ("postgresql://u:hidden@db/n?sslmode=maybe", "expected an sslmode"),
             ("postgresql://u:hidden@db/n?unix_socket=/s", "host=/FOLDER"),
             ("postgresql://u:hidden@db/n?connect_timeout=0", "from 1 to 60"),
         ] {

@@ -22,6 +22,7 @@ struct Keystone {
     validations: u32,
     /// The server's own tokens up to this one are refused.
     revoked: u32,
+    last_request_id: String,
 }
 
 type Shared = Arc<Mutex<Keystone>>;
@@ -36,6 +37,7 @@ async fn log_in(State(keystone): State<Shared>) -> Response {
 async fn validate(State(keystone): State<Shared>, RawQuery(query): RawQuery, headers: HeaderMap) -> Response {
     let [own, token] = ["x-auth-token", "x-subject-token"].map(|name| headers[name].to_str().unwrap());
     keystone.lock().unwrap().validations += 1;
+    keystone.lock().unwrap().last_request_id = headers["x-openstack-request-id"].to_str().unwrap().into();
     if own.parse::<u32>().unwrap() <= keystone.lock().unwrap().revoked {
         return StatusCode::UNAUTHORIZED.into_response();
     }
@@ -130,4 +132,17 @@ async fn keystones_trouble_is_a_503() {
 
     let (cloud, _) = start(Duration::from_millis(100)).await;
     cloud.with_header("x-auth-token", "slow").get("networks").await.expect(503);
+}
+
+#[tokio::test]
+async fn keystone_is_told_the_global_request_id_or_else_the_requests_own() {
+    let (cloud, keystone) = start(Duration::from_secs(60)).await;
+    let global = format!("req-{NO_SUCH_ID}");
+    for (token, sent) in [("admin", &*global), ("member", "malformed")] {
+        let client = cloud.with_header("x-auth-token", token).with_header("x-openstack-request-id", sent);
+        let answer = client.get("networks").await;
+        let own = answer.headers["x-openstack-request-id"].to_str().unwrap();
+        assert_ne!(own, sent);
+        assert_eq!(keystone.lock().unwrap().last_request_id, if sent == global { sent } else { own });
+    }
 }

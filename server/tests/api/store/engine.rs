@@ -16,8 +16,8 @@ use tempfile::TempDir;
 
 use crate::harness::{Cloud, eventually};
 
-const PASSWORD: &str = "hidden@/%";
-const ESCAPED_PASSWORD: &str = "hidden%40%2F%25";
+pub const PASSWORD: &str = "hidden@/%";
+pub const ESCAPED_PASSWORD: &str = "hidden%40%2F%25";
 /// PostgreSQL fixes this name, and MariaDB takes any.
 pub const SOCKET: &str = ".s.PGSQL.5432";
 
@@ -64,6 +64,11 @@ impl Engine {
     }
 
     pub async fn start(&mut self) {
+        self.start_with("").await;
+    }
+
+    /// These options win over the usual ones.
+    pub async fn start_with(&mut self, options: &str) {
         let folder = self.folder().display();
         let mut command = match self.product {
             Product::Postgres => {
@@ -73,7 +78,7 @@ impl Engine {
             }
             _ => self.mariadb("mariadbd", &format!("--skip-networking --socket={folder}/{SOCKET}")),
         };
-        self.process = Some(command.spawn().unwrap());
+        self.process = Some(command.args(options.split_whitespace()).spawn().unwrap());
         eventually(async || {
             assert!(self.process.as_mut().unwrap().try_wait().unwrap().is_none(), "{}", self.log());
             self.session(self.system_database()).await.is_ok()

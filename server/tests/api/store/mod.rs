@@ -4,6 +4,7 @@ mod engine;
 mod outages;
 mod outbox;
 mod relay;
+mod tcp;
 
 use deuteron_server::Server;
 use serde_json::json;
@@ -41,6 +42,7 @@ async fn on_a_server(mut engine: Engine) {
         Box::pin(a_wrong_password_is_not_shown(&engine)),
     );
     outages::a_crash_under_writes_loses_nothing_answered(&mut engine).await;
+    Box::pin(tcp::passwords_and_certificates_are_checked(&mut engine)).await;
 }
 
 async fn on_any_database(engine: &Engine) {

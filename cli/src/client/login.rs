@@ -1,0 +1,70 @@
+//! What a profile is for: trusting a server, getting a token, and finding the network endpoint.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use deuteron_server::Login;
+use deuteron_tls::ClientTls;
+use reqwest::Url;
+use reqwest::blocking::Client as Http;
+use reqwest::header::HeaderValue;
+use serde_json::Value;
+
+use super::profile::Profile;
+
+impl Profile {
+    pub fn http(&self, url: &Url) -> Result<Http> {
+        let file = |key| self.get(key).map(Into::into);
+        let insecure = self.flag("insecure")?.or(self.flag("verify")?.map(|verify| !verify));
+        let tls = ClientTls {
+            cafile: file("cacert"),
+            certfile: file("cert"),
+            keyfile: file("key"),
+            insecure: insecure.unwrap_or_default(),
+        };
+        let http = tls.for_url(url.as_str()).blocking_http()?.connect_timeout(Duration::from_secs(5));
+        Ok(http.timeout(Duration::from_secs(120)).build()?)
+    }
+
+    /// The one that is given, or else a new one.
+    pub fn token(&self) -> Result<HeaderValue> {
+        let mut token = match self.get("token") {
+            Some(token) => {
+                token.parse().with_context(|| format!("{} is not a token", self.place("token")))?
+            }
+            None => self.log_in()?,
+        };
+        token.set_sensitive(true);
+        Ok(token)
+    }
+
+    fn log_in(&self) -> Result<HeaderValue> {
+        let login = Login::new(|key| self.get(key))
+            .map_err(|(key, why)| anyhow!("the server wants a token; {}: {why}", self.place(key)))?;
+        let response = self.http(&login.url)?.post(login.url).json(&login.body).send();
+        let response = response.with_context(|| format!("no answer from {}", self.place("auth_url")))?;
+        let (status, token) = (response.status(), response.headers().get("x-subject-token").cloned());
+        token.with_context(|| format!("Keystone answered {status}; check the OS_* variables or clouds.yaml"))
+    }
+
+    pub fn catalog_endpoint(&self, token: &HeaderValue) -> Result<String> {
+        let tokens = Login::tokens_url(&self.get("auth_url").unwrap_or_default())
+            .map_err(|why| anyhow!("{}: {why}", self.place("auth_url")))?;
+        let response = self.http(&tokens)?.get(tokens.join("catalog")?).header("x-auth-token", token).send();
+        let catalog = response.and_then(|response| response.error_for_status()?.json::<Value>());
+        let catalog = catalog.context("cannot read Keystone's catalog")?;
+
+        let interface = self.get("interface").unwrap_or("public".into());
+        let (interface, region) = (interface.trim_end_matches("URL"), self.get("region_name"));
+        let services = catalog["catalog"].as_array().into_iter().flatten();
+        let found = services
+            .filter(|service| service["type"] == "network")
+            .flat_map(|service| service["endpoints"].as_array().into_iter().flatten())
+            .filter(|endpoint| region.as_ref().is_none_or(|region| endpoint["region_id"] == **region))
+            .find(|endpoint| endpoint["interface"] == interface);
+        found.and_then(|endpoint| endpoint["url"].as_str().map(Into::into)).with_context(|| {
+            let region = region.as_deref().unwrap_or("any region");
+            format!("the catalog has no {interface} network endpoint in {region}; pass --url")
+        })
+    }
+}

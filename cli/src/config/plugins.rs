@@ -1,0 +1,84 @@
+//! The keys that list Neutron's plugins and drivers.
+
+use anyhow::Result;
+
+use super::Config;
+
+/// A plugin's name, and its class.
+type Plugin = (&'static str, &'static str);
+
+const CORE: &[Plugin] = &[("ml2", "neutron.plugins.ml2.plugin.Ml2Plugin")];
+const SERVICES: &[Plugin] = &[
+    ("router", "neutron.services.l3_router.l3_router_plugin.L3RouterPlugin"),
+    // Neutron loads these whether or not they are listed.
+    ("auto_allocate", "neutron.services.auto_allocate.plugin.Plugin"),
+    ("flavors", "neutron.services.flavors.flavors_plugin.FlavorsPlugin"),
+    (
+        "network_ip_availability",
+        "neutron.services.network_ip_availability.plugin.NetworkIPAvailabilityPlugin",
+    ),
+    ("revisions", "neutron.services.revisions.revision_plugin.RevisionPlugin"),
+    ("tag", "neutron.services.tag.tag_plugin.TagPlugin"),
+    ("timestamp", "neutron.services.timestamp.timestamp_plugin.TimeStampPlugin"),
+];
+/// Neutron knows drivers by name alone.
+const MECHANISMS: &[Plugin] = &[("openvswitch", ""), ("l2population", "")];
+const EXTENSIONS: &[Plugin] = &[("port_security", ""), ("dns", "")];
+
+const KEYS: [(&str, &str, &[Plugin]); 4] = [
+    ("DEFAULT", "core_plugin", CORE),
+    ("DEFAULT", "service_plugins", SERVICES),
+    ("ml2", "mechanism_drivers", MECHANISMS),
+    ("ml2", "extension_drivers", EXTENSIONS),
+];
+
+/// The name of what is listed, or else what was written.
+fn named(known: &[Plugin], written: &str) -> Result<&'static str, String> {
+    let path = written.replace(':', ".");
+    let found = known.iter().find(|&&(name, class)| name == written || class == path);
+    found.map(|&(name, _)| name).ok_or_else(|| written.to_owned())
+}
+
+/// Names all that is missing at once, to spare the operator a start for each.
+pub fn refuse_what_is_missing(config: &Config) -> Result<()> {
+    let mut complaints = Vec::new();
+    for (section, key, known) in KEYS {
+        let listed = config.list(section, key, |written| anyhow::Ok(named(known, written)))?;
+        let missing: Vec<_> = listed.into_iter().flatten().filter_map(Result::err).collect();
+        if !missing.is_empty() {
+            let names: Vec<_> = known.iter().map(|&(name, _)| name).collect();
+            let reason = format!("take out {}; this version has {}", missing.join(", "), names.join(", "));
+            complaints.push(config.invalid(section, key, reason).to_string());
+        }
+    }
+    anyhow::ensure!(complaints.is_empty(), complaints.join("\n"));
+    Ok(())
+}
+
+/// All are on when `service_plugins` is not set.
+pub fn has_service(config: &Config, name: &str) -> Result<bool> {
+    let is_it = |written: &str| anyhow::Ok(named(SERVICES, written) == Ok(name));
+    Ok(config.list("DEFAULT", "service_plugins", is_it)?.is_none_or(|listed| listed.contains(&true)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::tests::config;
+
+    #[test]
+    fn plugins_go_by_name_or_class_and_all_that_are_missing_are_named() {
+        let services = |names| config(&format!("[DEFAULT]\nservice_plugins = {names}"));
+        for (names, has_router) in [
+            ("tag, router", true),
+            ("neutron.services.l3_router.l3_router_plugin:L3RouterPlugin", true),
+            ("tag", false),
+        ] {
+            refuse_what_is_missing(&services(names)).unwrap();
+            assert_eq!(has_service(&services(names), "router").unwrap(), has_router);
+        }
+        let error = refuse_what_is_missing(&services("a,router,b\n[ml2]\nmechanism_drivers = ovn"));
+        let error = error.unwrap_err().to_string();
+        assert!(error.contains("take out a, b;") && error.contains("take out ovn;"), "{error}");
+    }
+}

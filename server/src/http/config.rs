@@ -1,0 +1,23 @@
+//! The settings of what surrounds the API.
+
+use std::path::PathBuf;
+
+use super::{Cors, TraceExport};
+use crate::tls::ServerTls;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct HttpConfig {
+    pub tls: Option<ServerTls>,
+    pub cors: Option<Cors>,
+    /// Whether to believe `Forwarded` and `X-Forwarded-*`.
+    pub is_behind_proxy: bool,
+    pub traces: Option<TraceExport>,
+    /// While this file exists, `/healthcheck` tells a balancer to send requests elsewhere.
+    pub drain_file: Option<PathBuf>,
+}
+
+impl HttpConfig {
+    pub fn scheme(&self) -> &'static str {
+        if self.tls.is_some() { "https" } else { "http" }
+    }
+}

@@ -1,0 +1,185 @@
+//! Exports a span for each request to an OpenTelemetry collector.
+
+use std::collections::HashMap;
+use std::net::IpAddr;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use axum::extract::Request;
+use axum::http::{HeaderMap, HeaderName, Method};
+use axum::middleware::Next;
+use axum::response::Response;
+use opentelemetry::context::FutureExt;
+use opentelemetry::propagation::TextMapPropagator;
+use opentelemetry::trace::{SpanKind, Status, TraceContextExt, Tracer, TracerProvider};
+use opentelemetry::{Context, KeyValue};
+use opentelemetry_otlp::{Protocol, WithExportConfig, WithHttpConfig};
+use opentelemetry_sdk::Resource;
+use opentelemetry_sdk::error::OTelSdkResult;
+use opentelemetry_sdk::propagation::TraceContextPropagator;
+use opentelemetry_sdk::trace::{SdkTracer, SdkTracerProvider, SpanData, SpanExporter};
+use reqwest::Url;
+
+use super::RequestIds;
+use crate::resource::Registry;
+use crate::tls::{ClientTls, TlsError};
+
+const EXPORT_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long the last spans may hold up a server that is stopping.
+const LAST_EXPORT: Duration = Duration::from_secs(3);
+/// Longer text from a client is cut, which bounds the memory of the spans that wait.
+const MAX_TEXT: usize = 512;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct TraceExport {
+    /// Takes OTLP over HTTP. It usually ends in `/v1/traces`.
+    pub url: Url,
+    pub tls: ClientTls,
+    pub service_name: String,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum TraceError {
+    #[error(transparent)]
+    Tls(#[from] TlsError),
+    #[error("cannot export traces; check the OTEL_* variables")]
+    Exporter(#[from] opentelemetry_otlp::ExporterBuildError),
+}
+
+pub(crate) struct Traces {
+    provider: SdkTracerProvider,
+    tracer: SdkTracer,
+    /// Spans are named after these and not after whole paths, so that there are few names.
+    collections: Vec<String>,
+}
+
+impl Traces {
+    pub fn start(export: &TraceExport, registry: &Registry) -> Result<Self, TraceError> {
+        let http = export.tls.for_url(export.url.as_str()).blocking_http()?.timeout(EXPORT_TIMEOUT);
+        // A blocking client cannot be built on a thread of the runtime.
+        let http = std::thread::spawn(|| http.build()).join();
+        let exporter = opentelemetry_otlp::SpanExporter::builder()
+            .with_http()
+            .with_protocol(Protocol::HttpBinary)
+            .with_http_client(
+                http.unwrap_or_else(|panic| std::panic::resume_unwind(panic)).map_err(TlsError::Http)?,
+            )
+            .with_endpoint(export.url.as_str())
+            .build()?;
+        let resource = Resource::builder()
+            .with_service_name(export.service_name.clone())
+            .with_attribute(KeyValue::new("service.version", env!("CARGO_PKG_VERSION")));
+        let provider = SdkTracerProvider::builder()
+            .with_resource(resource.build())
+            .with_batch_exporter(Reporting { exporter, is_failing: false.into() })
+            .build();
+        let collections = registry.endpoints().map(|endpoint| format!("/v2.0/{}", endpoint.names().path));
+        Ok(Self { tracer: provider.tracer("deuteron"), provider, collections: collections.collect() })
+    }
+
+    /// Sends what is still waiting.
+    pub async fn stop(&self) {
+        let provider = self.provider.clone();
+        drop(tokio::task::spawn_blocking(move || provider.shutdown_with_timeout(LAST_EXPORT)).await);
+    }
+
+    pub(super) async fn record(
+        &self,
+        request: Request,
+        ids: &RequestIds,
+        client: IpAddr,
+        next: Next,
+    ) -> Response {
+        let (method, path) = (method_name(request.method()), request.uri().path());
+        let mut attributes = vec![
+            KeyValue::new("http.request.method", method),
+            KeyValue::new("url.path", path.chars().take(MAX_TEXT).collect::<String>()),
+            KeyValue::new("client.address", client.to_string()),
+            KeyValue::new("openstack.request_id", ids.own.clone()),
+        ];
+        attributes.extend(ids.global.clone().map(|id| KeyValue::new("openstack.global_request_id", id)));
+        let route = self.route(path);
+        let name = route.as_ref().map_or(method.into(), |route| format!("{method} {route}"));
+        attributes.extend(route.map(|route| KeyValue::new("http.route", route)));
+
+        let parent = parent(request.headers()).with_value(self.tracer.clone());
+        let span = self.tracer.span_builder(name).with_kind(SpanKind::Server).with_attributes(attributes);
+        let context = parent.with_span(span.start_with_context(&self.tracer, &parent));
+        let response = next.run(request).with_context(context.clone()).await;
+        let (span, status) = (context.span(), response.status());
+        span.set_attribute(KeyValue::new("http.response.status_code", i64::from(status.as_u16())));
+        if status.is_server_error() {
+            span.set_status(Status::error(""));
+        }
+        span.end();
+        response
+    }
+
+    fn route(&self, path: &str) -> Option<String> {
+        self.collections.iter().find_map(|collection| match path.strip_prefix(collection)? {
+            "" | "/" | ".json" => Some(collection.clone()),
+            rest if !rest.starts_with('/') => None,
+            rest if rest[1..].contains('/') => Some(format!("{collection}/{{id}}/*")),
+            _ => Some(format!("{collection}/{{id}}")),
+        })
+    }
+}
+
+fn method_name(method: &Method) -> &'static str {
+    let known = ["GET", "POST", "PUT", "DELETE", "PATCH", "HEAD", "OPTIONS"];
+    known.into_iter().find(|&name| method == name).unwrap_or("_OTHER")
+}
+
+fn parent(headers: &HeaderMap) -> Context {
+    let field = |name: &str| {
+        let value = headers.get(name)?.to_str().ok().filter(|value| value.len() <= MAX_TEXT)?;
+        Some((name.to_owned(), value.to_owned()))
+    };
+    let fields: HashMap<_, _> = ["traceparent", "tracestate"].into_iter().filter_map(field).collect();
+    TraceContextPropagator::new().extract_with_context(&Context::new(), &fields)
+}
+
+/// Gives `work` a span of its own, if it is part of a request that is traced.
+pub(crate) async fn step<T>(name: &'static str, work: impl Future<Output = T>) -> T {
+    let parent = Context::current();
+    let Some(tracer) = parent.get::<SdkTracer>() else { return work.await };
+    let span = tracer.span_builder(name).with_kind(SpanKind::Client).start_with_context(tracer, &parent);
+    work.with_context(parent.with_span(span)).await
+}
+
+/// The headers that let another service continue the current trace.
+pub(crate) fn onward_headers() -> HeaderMap {
+    let mut fields = HashMap::<String, String>::new();
+    TraceContextPropagator::new().inject_context(&Context::current(), &mut fields);
+    let fields = fields.into_iter().filter(|(_, value)| !value.is_empty());
+    fields
+        .filter_map(|(name, value)| Some((HeaderName::try_from(name).ok()?, value.try_into().ok()?)))
+        .collect()
+}
+
+/// Says in the log when exports start to fail, and when they work again.
+#[derive(Debug)]
+struct Reporting {
+    exporter: opentelemetry_otlp::SpanExporter,
+    is_failing: AtomicBool,
+}
+
+impl SpanExporter for Reporting {
+    async fn export(&self, batch: Vec<SpanData>) -> OTelSdkResult {
+        let outcome = self.exporter.export(batch).await;
+        match (self.is_failing.swap(outcome.is_err(), Ordering::Relaxed), &outcome) {
+            (false, Err(error)) => tracing::warn!("traces are lost until the collector takes them: {error}"),
+            (true, Ok(())) => tracing::info!("the collector takes traces again"),
+            _ => {}
+        }
+        outcome
+    }
+
+    fn shutdown_with_timeout(&self, timeout: Duration) -> OTelSdkResult {
+        self.exporter.shutdown_with_timeout(timeout)
+    }
+
+    fn set_resource(&mut self, resource: &Resource) {
+        self.exporter.set_resource(resource);
+    }
+}
