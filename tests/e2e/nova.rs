@@ -5,6 +5,7 @@ use std::net::{Ipv4Addr, TcpListener};
 
 use deuteron_tests::services::{config_file, read_request};
 use deuteron_tests::{FreePort, Lab, Record, Value, json, wait_until};
+use reqwest::Method;
 use tempfile::NamedTempFile;
 
 /// Takes events only while a test waits for one.
@@ -66,4 +67,24 @@ fn nova_hears_of_a_plug_though_it_was_away_and_the_server_was_killed() {
         format!("ovs-vsctl --bare --columns name find interface external_ids:iface-id={}", port.id());
     lab.exec("node1", &format!("ovs-vsctl del-port $({interface})"));
     nova.hears("network-vif-unplugged", &port);
+}
+
+#[test]
+fn nova_hears_when_the_destination_of_a_migration_is_programmed() {
+    let nova = Nova::new();
+    let lab = nova.lab(2);
+    let guest = lab.guest("a", "node1", &lab.api.network("vxlan", "10.0.0.0/24"));
+    nova.hears("network-vif-plugged", &guest.port);
+
+    // Nova tries twice. The destination has no interface yet, as when libvirt makes the tap.
+    let path = format!("/v2.0/ports/{}/bindings", guest.port.id());
+    for _ in 0..2 {
+        assert_eq!(lab.api.request(Method::POST, &path, Some(json!({"binding": {"host": "node2"}}))).0, 201);
+        lab.api.update(&guest.port, json!({"binding:profile": {"migrating_to": "node2"}}));
+        nova.hears("network-vif-plugged", &guest.port);
+        let mac = guest.port.text("mac_address");
+        assert!(lab.flows("node2")["br-int"].iter().any(|flow| flow.contains(mac)));
+        assert_eq!(lab.api.request(Method::DELETE, &format!("{path}/node2"), None).0, 204);
+        lab.api.update(&guest.port, json!({"binding:profile": {}}));
+    }
 }

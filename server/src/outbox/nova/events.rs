@@ -55,7 +55,7 @@ pub(super) fn between(before: &Model, after: &Model) -> Vec<Event> {
             match (before.get(id), after.get(id)) {
                 (Some(old), Some(new)) => {
                     changed.extend(data_differs(old, new).then_some(id));
-                    events.extend(of_status(old, new));
+                    events.extend(of_status(old, new).into_iter().chain(of_destination(old, new)));
                 }
                 (Some(old), None) => events.extend(Event::about(old, Name::Deleted, None)),
                 (None, _) => {}
@@ -82,9 +82,20 @@ fn of_status(old: &Port, new: &Port) -> Option<Event> {
     Event::about(new, name, Some(outcome))
 }
 
+/// Nova waits for this before it moves a guest, though the port's status stays as it is.
+fn of_destination(old: &Port, new: &Port) -> Option<Event> {
+    fn programmed(port: &Port) -> impl Iterator<Item = &str> {
+        let ready = port.inactive_bindings.iter().filter(|inactive| inactive.is_programmed);
+        ready.map(|inactive| inactive.binding.host.as_str())
+    }
+    programmed(new).find(|&host| programmed(old).all(|earlier| earlier != host))?;
+    Event::about(new, Name::Plugged, Some(Outcome::Completed))
+}
+
 /// Each such event makes Nova read the port back, so what only the server keeps up is left out.
 fn data_differs(old: &Port, new: &Port) -> bool {
     let mut same = Port { status: old.status, meta: old.meta.clone(), ..new.clone() };
     (same.meta.name, same.meta.description) = (new.meta.name.clone(), new.meta.description.clone());
+    (same.inactive_bindings, same.has_moved) = (old.inactive_bindings.clone(), old.has_moved);
     same != *old
 }
