@@ -25,6 +25,7 @@ demo:
 test:
 	@scripts/install-packages lab test
 	@scripts/install-openstack-client
+	@scripts/install-os-vif
 	cargo build --workspace
 	cargo test --workspace --no-fail-fast $(AS_ROOT) -- $(or $(FILTER),$(SLOW:%=--skip %))
 
@@ -42,7 +43,7 @@ test-full: lint test test-kernel bench
 bench:
 	@scripts/install-packages lab
 	cargo build --release
-	cargo bench --workspace --no-fail-fast --bench ports --bench failover $(AS_ROOT)
+	cargo bench --workspace --no-fail-fast --bench ports --bench failover --bench migration $(AS_ROOT)
 
 lint:
 	@scripts/install-packages lint

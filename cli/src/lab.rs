@@ -37,6 +37,15 @@ enum Command {
         #[arg(long)]
         port: String,
     },
+    /// Move a running guest to another node, as Nova's live migration would
+    Migrate {
+        guest: String,
+        #[arg(long)]
+        node: String,
+        /// Stop when the guest has resumed, with its new binding inactive. Run again to finish
+        #[arg(long)]
+        no_activate: bool,
+    },
     /// Remove a guest, and free its port
     Unplug { guest: String },
     /// Show a guest's last DHCP lease
@@ -133,6 +142,10 @@ pub fn run(Args { dir, timeout, command }: Args) -> Result<ExitCode> {
             let addresses = open()?.boot(&guest, &node, &port)?;
             let addresses: String = addresses.iter().map(|address| format!(", {address}")).collect();
             println!("{guest} is on {node}{addresses}");
+        }
+        Command::Migrate { guest, node, no_activate } => {
+            open()?.migrate(&guest, &node, !no_activate)?;
+            println!("{guest} is on {node}");
         }
         Command::Unplug { guest } => open()?.unplug(&guest)?,
         Command::Lease { guest, renew: false } => print_lease(&open()?.lease(&guest)?),

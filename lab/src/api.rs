@@ -5,10 +5,10 @@ use std::net::IpAddr;
 use anyhow::{Context, Result, bail, ensure};
 use ipnet::IpNet;
 use reqwest::Url;
-use reqwest::blocking::{Client, ClientBuilder, RequestBuilder};
+use reqwest::blocking::{Client, ClientBuilder, RequestBuilder, Response};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 use uuid::Uuid;
 
 use crate::Lab;
@@ -40,6 +40,10 @@ pub struct Port {
     pub fixed_ips: Vec<FixedIp>,
     #[serde(rename = "binding:vif_type")]
     pub vif_type: String,
+    #[serde(rename = "binding:host_id")]
+    pub host: String,
+    #[serde(rename = "binding:profile")]
+    pub profile: Map<String, Value>,
 }
 
 #[derive(Deserialize)]
@@ -147,12 +151,38 @@ impl Api {
         Ok(())
     }
 
+    pub fn set_profile(&self, port: Uuid, profile: &Map<String, Value>) -> Result<()> {
+        self.update(port, json!({"binding:profile": profile})).map(drop)
+    }
+
+    pub fn add_binding(&self, port: Uuid, host: &str) -> Result<()> {
+        let request = self.client.post(self.bindings(port));
+        self.send(request.json(&json!({"binding": {"host": host, "vnic_type": "normal"}}))).map(drop)
+    }
+
+    pub fn activate_binding(&self, port: Uuid, host: &str) -> Result<()> {
+        self.send(self.client.put(format!("{}/{host}/activate", self.bindings(port)))).map(drop)
+    }
+
+    pub fn delete_binding(&self, port: Uuid, host: &str) -> Result<()> {
+        self.send(self.client.delete(format!("{}/{host}", self.bindings(port)))).map(drop)
+    }
+
+    fn bindings(&self, port: Uuid) -> String {
+        format!("{}/v2.0/ports/{port}/bindings", self.url)
+    }
+
     fn update(&self, port: Uuid, changes: Value) -> Result<Port> {
         let request = self.client.put(format!("{}/v2.0/ports/{port}", self.url));
         self.answer(request.json(&json!({"port": changes})), "port")
     }
 
     fn answer<T: DeserializeOwned>(&self, request: RequestBuilder, key: &str) -> Result<T> {
+        let body: Value = self.send(request)?.json()?;
+        T::deserialize(&body[key]).with_context(|| format!("cannot read the server's {key}"))
+    }
+
+    fn send(&self, request: RequestBuilder) -> Result<Response> {
         // Whatever listens on the port of a stopped server is not ours.
         ensure!(self.server.is_running(), "{SERVER} is down: run `deuteron lab start {SERVER}` first");
         // For a lab whose configuration turns Keystone on.
@@ -166,7 +196,6 @@ impl Api {
         if !status.is_success() {
             bail!("the server answered {status}: {}", response.text()?);
         }
-        let body: Value = response.json()?;
-        T::deserialize(&body[key]).with_context(|| format!("cannot read the server's {key}"))
+        Ok(response)
     }
 }

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::api::{Api, Network, Port};
-use crate::{Ending, Lab, Namespace, Node, OUTSIDE, WIRE, tool, wire};
+use crate::{Ending, Lab, Namespace, Node, OUTSIDE, WIRE, wire};
 
 pub(crate) const FOLDER: &str = "guests";
 const RECORD: &str = "guest.json";
@@ -84,6 +84,13 @@ impl Lab {
         entries.filter_map(|entry| self.guest(entry.file_name().to_str()?).ok()).collect()
     }
 
+    pub(crate) fn wait_for_active(&self, api: &Api, port: Uuid) -> Result<()> {
+        self.wait(&[], || {
+            let Port { status, .. } = api.show("port", port)?;
+            Ok((status != "ACTIVE").then(|| format!("port {port} is {status}")))
+        })
+    }
+
     fn guest_dir(&self, name: &str) -> Result<PathBuf> {
         ensure!(
             name.len() <= MAX_NAME_BYTES
@@ -99,7 +106,20 @@ impl Lab {
     }
 }
 
-impl Guest<'_> {
+impl<'a> Guest<'a> {
+    pub fn port(&self) -> Uuid {
+        self.record.port
+    }
+
+    pub fn node(&self) -> Result<&'a Node> {
+        self.lab.node(&self.record.node)
+    }
+
+    pub fn note_node(&mut self, node: &Node) -> Result<()> {
+        self.record.node = node.name.clone();
+        Ok(fs::write(self.dir.join(RECORD), serde_json::to_vec_pretty(&self.record)?)?)
+    }
+
     pub fn namespace(&self) -> Namespace {
         self.lab.namespace(&self.name)
     }
@@ -114,7 +134,7 @@ impl Guest<'_> {
     }
 
     /// The node's end of the guest's veth, named as Nova names it.
-    fn tap(&self) -> String {
+    pub fn tap(&self) -> String {
         format!("tap{:.11}", self.record.port.to_string())
     }
 
@@ -130,10 +150,7 @@ impl Guest<'_> {
         self.plug(node, &port, &network)?;
         let enabled = port.admin_state_up && network.admin_state_up;
         if enabled {
-            self.lab.wait(&[], || {
-                let Port { status, id, .. } = api.show("port", port.id)?;
-                Ok((status != "ACTIVE").then(|| format!("port {id} is {status}")))
-            })?;
+            self.lab.wait_for_active(api, port.id)?;
         }
         let addresses =
             port.fixed_ips.iter().map(|ip| Ok((ip.ip_address, api.show("subnet", ip.subnet_id)?)));
@@ -151,25 +168,33 @@ impl Guest<'_> {
             namespace.name()
         )])?;
         namespace.disable_offload("eth0")?;
+        self.add_to_br_int(node, mac)
+    }
+
+    pub fn add_to_br_int(&self, node: &Node, mac: &str) -> Result<()> {
+        let tap = self.tap();
         let arguments = format!(
             "add-port br-int {tap} -- set interface {tap} external_ids:iface-id={} \
              external_ids:iface-status=active external_ids:attached-mac={mac} external_ids:vm-uuid={}",
-            port.id, self.record.instance
+            self.record.port, self.record.instance
         );
         self.lab.switch(node).vsctl(&arguments).map(drop)
     }
 
+    pub fn unplug_from(&self, node: &Node) -> Result<()> {
+        let (tap, namespace) = (self.tap(), self.lab.namespace(&node.name));
+        self.lab.switch(node).vsctl(&format!("--no-wait --if-exists del-port {tap}"))?;
+        // A namespace's interfaces outlive it for a moment, and the next boot may want this name.
+        if namespace.has_link(&tap) { namespace.ip([format!("link delete {tap}")]) } else { Ok(()) }
+    }
+
     fn remove(&self) -> Result<()> {
-        let (node, tap) = (self.lab.node(&self.record.node)?, self.tap());
-        let switch = self.lab.switch(node);
-        ensure!(switch.ovsdb().is_running(), "{} is down: start it first", node.name);
+        let node = self.node()?;
+        ensure!(self.lab.switch(node).ovsdb().is_running(), "{} is down: start it first", node.name);
         self.lab.api()?.unbind(self.record.port, self.record.instance)?;
         self.daemons().iter().try_for_each(|daemon| daemon.end(Ending::Kill))?;
-        switch.vsctl(&format!("--no-wait --if-exists del-port {tap}"))?;
-        // A namespace's interfaces outlive it for a moment, and the next boot may want this name.
-        if tool::run(switch.command("ip").args(["link", "show", &tap])).is_ok() {
-            self.lab.namespace(&node.name).ip([format!("link delete {tap}")])?;
-        }
+        self.unplug_from(node)?;
+        self.hub().destroy()?;
         self.namespace().destroy()?;
         Ok(fs::remove_dir_all(&self.dir)?)
     }

@@ -9,6 +9,7 @@ mod api;
 mod daemon;
 mod guest;
 mod lifecycle;
+mod migration;
 mod namespace;
 mod part;
 mod plan;

@@ -95,6 +95,10 @@ impl Namespace {
         self.enter(|| tool::run_with_input(tool::command("ip").args(["-batch", "-"]), &batch))?.map(drop)
     }
 
+    pub(crate) fn has_link(&self, name: &str) -> bool {
+        self.enter(|| nix::net::if_::if_nametoindex(name).is_ok()).unwrap_or(false)
+    }
+
     /// The userspace datapath forwards packets as they are, so their sender must finish checksums.
     pub(crate) fn disable_offload(&self, interface: &str) -> Result<()> {
         self.enter(|| tool::run(tool::command("ethtool").args(["-K", interface, "tx", "off"])))?.map(drop)

@@ -66,6 +66,12 @@ impl Switch<'_> {
         Ok(self.run("ovs-appctl", "bfd/show")?.matches("Forwarding: true").count())
     }
 
+    /// Whether br-int does anything with the frames of that interface.
+    pub fn has_flows_from(&self, interface: &str) -> Result<bool> {
+        let query = format!("-O OpenFlow13 --no-stats dump-flows br-int table=0,in_port={interface}");
+        Ok(!self.run("ovs-ofctl", &query)?.trim().is_empty())
+    }
+
     /// The user's configuration may have switched them off.
     pub fn has_tunnels(&self) -> Result<bool> {
         Ok(!self.vsctl("--bare --columns=name find Interface options:remote_ip=flow")?.trim().is_empty())

@@ -10,13 +10,14 @@ use anyhow::{Context, Result, ensure};
 use crate::Datapath;
 
 /// Each program that every lab needs, with its Debian package.
-const NEEDED: [(&str, &str); 9] = [
+const NEEDED: [(&str, &str); 10] = [
     ("ip", "iproute2"),
     ("ethtool", "ethtool"),
     ("nsenter", "util-linux"),
     ("setsid", "util-linux"),
     ("ovs-vswitchd", "openvswitch-switch"),
     ("ovs-vsctl", "openvswitch-switch"),
+    ("ovs-ofctl", "openvswitch-switch"),
     ("ovs-appctl", "openvswitch-switch"),
     ("ovsdb-server", "openvswitch-switch"),
     ("ovsdb-tool", "openvswitch-switch"),

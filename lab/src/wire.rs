@@ -10,7 +10,7 @@ const UNDERLAY: &str = "underlay";
 pub(crate) const UNDERLAY_UPLINK: &str = "eth0";
 
 /// For a kernel that must keep out of the frames that cross its interfaces.
-const BYSTANDER: [(&str, &str); 5] = [
+pub(crate) const BYSTANDER: [(&str, &str); 5] = [
     ("ipv6/conf/default/disable_ipv6", "1"),
     ("ipv4/conf/all/arp_ignore", "1"),
     ("bridge/bridge-nf-call-iptables", "0"),

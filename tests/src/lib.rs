@@ -2,6 +2,7 @@
 //! sends real packets from sockets opened inside the guests. Every helper panics on failure.
 
 mod api;
+mod conversation;
 mod daemon;
 pub mod datagram;
 pub mod frame;
@@ -17,6 +18,7 @@ mod traffic;
 use std::time::{Duration, Instant};
 
 pub use api::{Api, Record};
+pub use conversation::Conversation;
 pub use daemon::Daemon;
 pub use frame::Mac;
 pub use host::{Guest, Host};
