@@ -6,14 +6,15 @@ AS_ROOT := --config 'target."cfg(unix)".runner=["$(CURDIR)/scripts/as-root"]'
 # Left out of `test`, unless FILTER names it.
 SLOW := real_keystone:: real_neutron:: crowded_node:: notifications::a_listener
 
-.PHONY: help demo test test-kernel test-full bench lint
+.PHONY: help demo test test-kernel test-tempest test-full bench lint
 .NOTPARALLEL:
 
 help:
 	@echo 'make demo         start a three-node lab with guests, a router, a floating IP and a security group'
 	@echo 'make test         run the tests, with real switches and packets (FILTER=dhcp picks some)'
 	@echo 'make test-kernel  run the packet tests on the kernel datapath, emulated if need be'
-	@echo 'make test-full    lint, test, test-kernel, bench and the slow tests'
+	@echo 'make test-tempest run the API tests of OpenStack, behind a real Keystone'
+	@echo 'make test-full    all of the tests, the slow ones too, with lint and bench'
 	@echo 'make bench        measure the release build against its targets'
 	@echo 'make lint         check formatting, clippy and shellcheck'
 
@@ -33,7 +34,13 @@ test-kernel:
 	@scripts/install-packages lab
 	scripts/kernel-vm $(FILTER)
 
-test-full: lint test test-kernel bench
+test-tempest:
+	@scripts/install-packages lab
+	@scripts/tempest install
+	cargo build --release
+	scripts/as-root scripts/tempest run $(TARGET)/release/deuteron '$(FILTER)'
+
+test-full: lint test test-kernel test-tempest bench
 	@scripts/keystone install
 	@scripts/install-packages broker
 	@scripts/install-listener

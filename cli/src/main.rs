@@ -3,8 +3,8 @@
 mod agent;
 mod client;
 mod config;
-mod import;
 mod doctor;
+mod import;
 mod lab;
 mod ofctl;
 mod operator_api;

@@ -96,8 +96,9 @@ fn misplugged(evidence: &Evidence, port: &Port, plugs: &[Plug]) -> Option<Ailmen
     let home = evidence.report(port.node()?)?;
     let (name, host) = (|| evidence.label(port.id), &home.host);
     // A migration's other end may have an interface too.
-    let is_other_end =
-        |report: &NodeReport| port.binding.profile.get("migrating_to").is_some_and(|to| *to == report.host);
+    let is_other_end = |report: &NodeReport| {
+        report.host != *host && port.bindings().any(|binding| binding.host == report.host)
+    };
     let plugs: Vec<_> = plugs.iter().filter(|(report, _)| !is_other_end(report)).collect();
     let places = || listed(plugs.iter().map(|(report, interface)| format!("{interface} on {}", report.host)));
     match plugs[..] {

@@ -43,6 +43,11 @@ impl Input {
         self.find(field.name).is_some()
     }
 
+    /// Whether a client sent it, with no attribute at all.
+    pub fn is_blank_request(&self) -> bool {
+        self.sent.is_some() && self.values.is_empty()
+    }
+
     /// The value of a nullable field, unless it is absent or null.
     pub fn non_null<T: Any>(&self, field: Field<Option<T>>) -> Option<&T> {
         self.get(field)?.as_ref()

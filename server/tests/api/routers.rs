@@ -196,6 +196,9 @@ async fn a_floating_ip_holds_what_it_needs_until_its_port_goes() {
     };
     cloud.unchanged_by(refusals).await;
 
+    assert_eq!(red.update("floatingip", &floating, json!({"description": "d"})).await["port_id"], port["id"]);
+    assert_has(&red.update("floatingip", &floating, json!({})).await, json!({"port_id": null}));
+    red.update("floatingip", &floating, json!({"port_id": id(&port)})).await;
     red.delete("port", &port).await.expect(204);
     let cleared = json!({"port_id": null, "router_id": null, "port_details": null, "status": "DOWN"});
     assert_has(&red.show("floatingip", &floating).await, cleared);

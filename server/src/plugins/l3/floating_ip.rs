@@ -143,7 +143,8 @@ fn associate(tx: &Transaction, ip: &mut FloatingIp, input: &Input) -> Result<()>
         (Some(&Some(port)), _) => Some(target(tx, ip, tx.find(port)?, wanted)?),
         (_, Some(_)) => return Err(bad_request("fixed_ip_address needs a port_id.")),
         (Some(None), None) => None,
-        (None, None) => ip.target,
+        // Old clients clear the association with an empty body.
+        (None, None) => ip.target.filter(|_| !input.is_blank_request()),
     };
     Ok(())
 }
