@@ -13,6 +13,7 @@ use super::events::{Event, Name};
 use super::session::{Session, causes};
 use crate::outbox::courier::Recipient;
 use crate::store::{Destination, Place, Waiting};
+use crate::tls::ClientTls;
 
 /// While Nova cannot be reached, the catalogue is read again this often, in case it has moved.
 const LOOK_AGAIN: Duration = Duration::from_secs(60);
@@ -48,7 +49,15 @@ struct Verdict {
 
 impl Client {
     pub fn new(config: NovaConfig) -> Result<Self, String> {
-        let http = config.tls.http().map_err(|error| format!("[nova]: {error}"))?;
+        let http = config.tls.http().or_else(|error| {
+            if config.names_https() {
+                return Err(error);
+            }
+            // Installers name files that only a cloud with TLS has.
+            tracing::warn!("[nova]: going on without its TLS settings, as it names no https URL: {error}");
+            ClientTls::default().http()
+        });
+        let http = http.map_err(|error| format!("[nova]: {error}"))?;
         let http = http.timeout(config.timeout).build().map_err(causes)?;
         Ok(Self { config, http, session: None, held: HashSet::new() })
     }

@@ -47,6 +47,12 @@ impl NovaConfig {
             on_data_changes: true,
         }
     }
+
+    fn names_https(&self) -> bool {
+        let is_https = |url: &Url| url.scheme() == "https";
+        self.login.as_ref().is_some_and(|login| is_https(&login.url))
+            || matches!(&self.endpoint, NovaEndpoint::Fixed(url) if is_https(url))
+    }
 }
 
 pub(super) fn register(registry: &mut Registry, config: &NovaConfig) {

@@ -3,8 +3,9 @@
 pub mod mock;
 
 use axum::http::StatusCode;
-use deuteron_server::outbox::NovaConfig;
-use deuteron_topology::{Finding, Id, Node, Port, PortStatus};
+use deuteron_server::outbox::{NovaConfig, NovaEndpoint};
+use deuteron_server::{Config, Server};
+use deuteron_topology::{Finding, Id, Node, Port, PortStatus, Progress};
 use serde_json::{Value, json};
 
 use crate::agents::{Agent, report};
@@ -159,4 +160,43 @@ async fn one_servers_trouble_holds_up_no_other() {
     cloud.delete("port", broken).await.expect(204);
     nova.desk().broken_server = None;
     nova.hears(&[event("changed", broken), event("vif-deleted", broken)]).await;
+}
+
+#[tokio::test]
+async fn each_destination_of_a_migration_is_announced_once() {
+    let nova = Nova::start();
+    let (cloud, mut agents) = (telling(nova.named()).await, Vec::new());
+    for number in 1..=3 {
+        agents.push(Agent::join(&cloud, &report(number)).await);
+    }
+    let port = bound_port(&cloud, &cloud.network().await).await;
+    let stored = || cloud.feed.model.borrow().get::<Port>(id(&port).parse().unwrap()).cloned().unwrap();
+    for host in ["node2", "node3"] {
+        let path = format!("ports/{}/bindings", id(&port));
+        cloud.send("POST", &path, json!({"binding": {"host": host}})).await.expect(201);
+        rename(&cloud, &port, host).await;
+        let (placement, progress) = (stored().awaited_at().last().unwrap(), Progress::Programmed(true));
+        cloud.findings.send_replace(vec![Finding::Migration { port: stored().id, placement, progress }]);
+        nova.hears(&[event("changed", &port), event("vif-plugged", &port)]).await;
+    }
+    cloud.delete("port", &port).await.expect(204);
+    nova.hears(&[event("vif-deleted", &port)]).await;
+}
+
+#[tokio::test]
+async fn a_missing_certificate_file_matters_only_for_https() {
+    let (nova, folder) = (Nova::start(), tempfile::TempDir::new().unwrap());
+    let mut settings = nova.named();
+    settings.tls.cafile = Some(folder.path().join("missing.pem"));
+    let cloud = telling(settings.clone()).await;
+    let port = cloud.port(&cloud.network().await, of_a_server()).await;
+    rename(&cloud, &port, "a").await;
+    nova.hears(&[event("changed", &port)]).await;
+
+    let NovaEndpoint::Fixed(url) = &mut settings.endpoint else { unreachable!() };
+    url.set_scheme("https").unwrap();
+    let mut config = Config::new(database_in(&folder));
+    config.outbox.nova = Some(settings);
+    let refusal = Server::open(config).await.err().expect("the server started").to_string();
+    assert!(refusal.contains("[nova]") && refusal.contains("missing.pem"), "{refusal}");
 }
