@@ -16,7 +16,7 @@ help:
 	@echo 'make test-tempest run the API tests of OpenStack, behind a real Keystone'
 	@echo 'make test-full    all of the tests, the slow ones too, with lint and bench'
 	@echo 'make bench        measure the release build against its targets'
-	@echo 'make lint         check formatting, clippy and shellcheck'
+	@echo 'make lint         check formatting, clippy, flake8 and shellcheck'
 
 demo:
 	@scripts/install-packages lab
@@ -56,4 +56,5 @@ lint:
 	@scripts/install-packages lint
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets -- -D warnings
+	flake8 --max-line-length 110 tests
 	shellcheck .ci/run lab/src/*.sh $$(grep -l '^#!.*sh$$' scripts/*)

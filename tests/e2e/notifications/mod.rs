@@ -35,7 +35,7 @@ impl Site {
         let text = format!(
             "[DEFAULT]\nhost = control1\nbind_port = {}\ncontrol_exchange = {name}\n\
              transport_url = rabbit://{brokers}/cloud\n\
-             [oslo_messaging_notifications]\ntopics = {name}, {name}_designate\n{more}\n",
+             [quotas]\nquota_network = -1\n[oslo_messaging_notifications]\ntopics = {name}, {name}_designate\n{more}\n",
             self.port.number
         );
         fs::write(self.folder.path().join(file), text).unwrap();

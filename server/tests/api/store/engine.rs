@@ -72,8 +72,10 @@ impl Engine {
         let folder = self.folder().display();
         let mut command = match self.product {
             Product::Postgres => {
-                // The store has to turn synchronous commits on for itself.
-                let options = "-c listen_addresses= -c synchronous_commit=off -c shared_buffers=16MB";
+                // The store has to turn synchronous commits on for itself. Only processes crash here, so
+                // nothing need reach the disk, and recovery would sync every file of every database.
+                let options =
+                    "-c listen_addresses= -c synchronous_commit=off -c fsync=off -c shared_buffers=16MB";
                 self.command("postgres", &format!("-D data -k {folder} -p 5432 {options}"))
             }
             _ => self.mariadb("mariadbd", &format!("--skip-networking --socket={folder}/{SOCKET}")),
@@ -178,7 +180,10 @@ impl Database {
         let (folder, name, login) = (self.folder.display(), &self.name, format!("tester:{ESCAPED_PASSWORD}"));
         match self.product {
             Product::Sqlite => format!("sqlite:///{folder}/{name}"),
-            Product::Postgres => format!("postgresql+psycopg2://{login}@/{name}?host={folder}&port=5432"),
+            // The cases all log in at once, and a debug build is slow to hash their passwords.
+            Product::Postgres => {
+                format!("postgresql+psycopg2://{login}@/{name}?host={folder}&port=5432&connect_timeout=30")
+            }
             Product::MariaDb => {
                 format!("mysql+pymysql://{login}@/{name}?unix_socket={folder}/{SOCKET}&charset=utf8")
             }
