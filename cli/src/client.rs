@@ -4,12 +4,13 @@ mod login;
 mod profile;
 
 use std::cell::{OnceCell, RefCell};
+use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use reqwest::blocking::{Client as Http, Response};
-use reqwest::header::HeaderValue;
+use reqwest::header::{CONTENT_TYPE, HeaderValue};
 use reqwest::{StatusCode, Url};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -18,6 +19,7 @@ use serde_json::Value;
 use profile::Profile;
 
 const DEFAULT_URL: &str = "http://127.0.0.1:9696";
+const GREETING_PATIENCE: Duration = Duration::from_secs(8);
 
 #[derive(Debug, clap::Args)]
 pub struct Client {
@@ -44,7 +46,20 @@ impl Client {
     }
 
     pub fn get<T: DeserializeOwned>(&self, path: &[&str], query: Option<(&str, &str)>) -> Result<T> {
-        self.call(path, query, None)
+        self.query(path, &BTreeMap::from_iter(query))
+    }
+
+    /// A GET, with those of `fields` that are not null as its query.
+    pub fn query<T: DeserializeOwned>(&self, path: &[&str], fields: &impl Serialize) -> Result<T> {
+        self.read(self.stream(path, fields)?)
+    }
+
+    /// As [`Self::query`], for an answer that is read as it comes.
+    pub fn stream(&self, path: &[&str], fields: &impl Serialize) -> Result<Response> {
+        let fields: BTreeMap<String, Value> = serde_json::from_value(serde_json::to_value(fields)?)?;
+        let text = |value: Value| value.as_str().map_or_else(|| value.to_string(), String::from);
+        let given = fields.into_iter().filter(|(_, value)| !value.is_null());
+        self.call(path, given.map(|(name, value)| (name, text(value))), None)
     }
 
     pub fn post<T: DeserializeOwned>(
@@ -53,15 +68,20 @@ impl Client {
         query: Option<(&str, &str)>,
         body: &impl Serialize,
     ) -> Result<T> {
-        self.call(path, query, Some(&serde_json::to_vec(body)?))
+        self.read(self.call(path, query, Some(&serde_json::to_vec(body)?))?)
     }
 
-    fn call<T: DeserializeOwned>(
+    fn read<T: DeserializeOwned>(&self, response: Response) -> Result<T> {
+        let server = self.url()?;
+        response.json().with_context(|| format!("cannot read the answer of {server}"))
+    }
+
+    fn call<S: AsRef<str>>(
         &self,
         path: &[&str],
-        query: Option<(&str, &str)>,
+        query: impl IntoIterator<Item = (S, S)>,
         body: Option<&[u8]>,
-    ) -> Result<T> {
+    ) -> Result<Response> {
         let server = self.url()?;
         let mut url = server.clone();
         url.path_segments_mut()
@@ -69,8 +89,10 @@ impl Client {
             .pop_if_empty()
             .extend(["deuteron", "v1"].iter().chain(path));
         url.query_pairs_mut().extend_pairs(query);
-        let response =
-            self.send(&url, body).with_context(|| format!("cannot ask {server}; {}", advice(server)))?;
+        // An answer may take long, but a server that hangs must not pass for one that is working on it.
+        let greeting = self.http(server)?.get(server.clone()).timeout(GREETING_PATIENCE).send();
+        let response = greeting.context("no answer").and_then(|_| self.send(&url, body));
+        let response = response.with_context(|| format!("cannot ask {server}; {}", advice(server)))?;
         let status = response.status();
         if !status.is_success() {
             let body: Value = response.json().unwrap_or_default();
@@ -79,7 +101,7 @@ impl Client {
                 None => bail!("{server} answered {status}; is it a Deuteron server?"),
             }
         }
-        response.json().with_context(|| format!("cannot read the answer of {server}"))
+        Ok(response)
     }
 
     /// A GET, or with a body a POST, which may take long.
@@ -87,7 +109,11 @@ impl Client {
         let http = self.http(url)?;
         let send = || {
             let mut request = match body {
-                Some(body) => http.post(url.clone()).body(body.to_vec()).timeout(Duration::from_secs(3600)),
+                Some(body) => http
+                    .post(url.clone())
+                    .header(CONTENT_TYPE, "application/json")
+                    .body(body.to_vec())
+                    .timeout(Duration::from_secs(3600)),
                 None => http.get(url.clone()),
             };
             if let Some(token) = &*self.token.borrow() {
@@ -138,8 +164,9 @@ impl Client {
     /// Prints `answer` as JSON if that was asked for, and otherwise as the lines that `text` makes.
     pub fn print<T: Serialize>(&self, answer: &T, text: impl FnOnce(&T) -> Vec<String>) -> Result<()> {
         let lines = if self.json { vec![serde_json::to_string_pretty(answer)?] } else { text(answer) };
-        let mut out = io::stdout().lock();
-        Ok(lines.iter().try_for_each(|line| writeln!(out, "{line}"))?)
+        let mut out = io::BufWriter::new(io::stdout().lock());
+        lines.iter().try_for_each(|line| writeln!(out, "{line}"))?;
+        Ok(out.flush()?)
     }
 }
 

@@ -24,6 +24,7 @@ pub struct Args {
 pub async fn run(args: Args) -> Result<()> {
     let config = Config::load(&args.config_file)?;
     let mut settings = config::server::settings(&config, args.flags)?;
+    let drift_grace = config::server::drift_grace(&config)?;
     config.warn_of_unread();
     // Each node holds four connections or more.
     let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE)?;
@@ -34,7 +35,8 @@ pub async fn run(args: Args) -> Result<()> {
     settings.server.openflow = openflow.local_addr()?;
     let scheme = settings.server.http.scheme();
     let server = Server::open(settings.server).await?;
-    let controller = Controller::new(server.feed(), settings.guests);
+    let mut controller = Controller::new(server.feed(), settings.guests);
+    drift_grace.into_iter().for_each(|grace| controller.set_drift_grace(grace));
     server.follow(controller.findings());
     let routes = operator_api::routes(controller.operator(), &server);
 

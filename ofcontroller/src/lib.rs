@@ -3,6 +3,15 @@
 //! [`pipeline`] says which flows a record causes, [`compiler`] keeps them current, and the
 //! [`Controller`] hands each connected bridge its program.
 
+/// The items of one kind in the parts of a switch's dump.
+macro_rules! listed {
+    ($parts:expr, $kind:ident) => {
+        ($parts.into_iter())
+            .flat_map(|part| if let MultipartReply::$kind(items) = part { items } else { Vec::new() })
+            .collect::<Vec<_>>()
+    };
+}
+
 pub mod compiler;
 mod controller;
 pub mod doctor;

@@ -71,7 +71,7 @@ fn faults_of_nodes_and_of_the_underlay() {
 
 #[test]
 fn faults_of_records_and_of_bridges() {
-    let lab = Lab::up("--nodes 2 --compute-only 1");
+    let lab = Lab::up_with("--nodes 2 --compute-only 1", "[deuteron]\ndrift_grace_seconds = 3600");
     let network = lab.api.network("vxlan", "10.0.0.0/24");
     let port = lab.api.port(&network, json!({"binding:host_id": "node1"}));
     says(&finds(&lab, &["unplugged node1"])[0], port.id());

@@ -28,7 +28,7 @@ fn deleting_everything_returns_every_bridge_to_its_first_flows() {
 
 #[test]
 fn a_flow_added_or_removed_by_hand_shows_in_the_diff() {
-    let lab = Lab::up("--nodes 2");
+    let lab = Lab::up_with("--nodes 2", "[deuteron]\ndrift_grace_seconds = 3600");
     let a = lab.guest("a", "node1", &lab.api.network("vxlan", "10.0.0.0/24"));
     lab.settle();
     let wanted = lab.all_flows();

@@ -6,7 +6,7 @@ use std::process::Command;
 
 use deuteron_lab::{Lease, OUTSIDE};
 use serde_json::json;
-use tempfile::TempDir;
+use tempfile::{NamedTempFile, TempDir};
 
 use crate::{Api, FreePort, Guest, Host, Outcome, PATIENCE, Record, deuteron, run, wait_for};
 
@@ -19,6 +19,7 @@ pub struct Lab {
     pub parts: deuteron_lab::Lab,
     dir: TempDir,
     _port: FreePort,
+    config: Option<NamedTempFile>,
 }
 
 impl Lab {
@@ -31,8 +32,18 @@ impl Lab {
         up.env("DEUTERON_LAB", dir.path()).args(["lab", "up", "--port", &port.number.to_string()]);
         run(up.args(arguments.split_whitespace())).succeeds();
         let parts = deuteron_lab::Lab::open(dir.path(), PATIENCE).unwrap();
-        let lab = Self { api: Api::new(parts.url()), parts, dir, _port: port };
+        let lab = Self { api: Api::new(parts.url()), parts, dir, _port: port, config: None };
         lab.check_datapath();
+        lab
+    }
+
+    /// With `config` as a further configuration file of the server and the agents.
+    #[track_caller]
+    pub fn up_with(arguments: &str, config: &str) -> Self {
+        let file = NamedTempFile::new().unwrap();
+        std::fs::write(&file, config).unwrap();
+        let mut lab = Self::up(&format!("{arguments} --config-file {}", file.path().display()));
+        lab.config = Some(file);
         lab
     }
 

@@ -85,6 +85,10 @@ pub fn settings(config: &Config, flags: Flags) -> Result<Settings> {
     Ok(Settings { listen: flags.listen.unwrap_or((host, port).into()), server, guests: guests(config)? })
 }
 
+pub fn drift_grace(config: &Config) -> Result<Option<Duration>> {
+    Ok(config.get_with("deuteron", "drift_grace_seconds", within(0..=86_400))?.map(Duration::from_secs))
+}
+
 fn database(config: &Config, flags: &Flags) -> Result<DatabaseUrl> {
     let state_dir = flags.state_dir.clone().or(config.get("DEFAULT", "state_path")?);
     let named = match &flags.database {

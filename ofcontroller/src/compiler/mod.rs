@@ -1,6 +1,7 @@
 //! Turns the model into each bridge's [`Program`], recomputing only what a change touches. No I/O.
 
 mod output;
+mod overrides;
 mod program;
 mod rules;
 mod sheets;
@@ -14,6 +15,7 @@ use deuteron_topology::{Bridge, Graph, Id, Model, Node, RecordRef, Scope, Settin
 use crate::wiring::{Wiring, Wirings};
 use output::Placed;
 pub use output::{Cookie, Output, Page};
+pub use overrides::Override;
 pub use program::{Edits, Item, ItemKey, Program};
 pub use rules::{Rules, Subject};
 use sheets::Sheets;

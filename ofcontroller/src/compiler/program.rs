@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
-use deuteron_openflow::{EncodedFlow, FlowKey, Meter};
+use deuteron_openflow::{EncodedFlow, FlowKey, Group, Meter};
 use deuteron_topology::Scope;
 use imbl::OrdMap;
 use imbl::ordmap::DiffItem;
@@ -13,6 +13,7 @@ use imbl::ordmap::DiffItem;
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Item {
     Meter(Arc<Meter>),
+    Group(Arc<Group>),
     Flow(EncodedFlow),
 }
 
@@ -20,6 +21,7 @@ pub enum Item {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum ItemKey {
     Meter(u32),
+    Group(u32),
     Flow(FlowKey),
 }
 
@@ -27,6 +29,7 @@ impl Item {
     pub fn key(&self) -> ItemKey {
         match self {
             Self::Meter(meter) => ItemKey::Meter(meter.id),
+            Self::Group(group) => ItemKey::Group(group.id),
             Self::Flow(flow) => ItemKey::Flow(flow.key()),
         }
     }
@@ -36,6 +39,7 @@ impl fmt::Display for Item {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Meter(meter) => meter.fmt(f),
+            Self::Group(group) => group.fmt(f),
             Self::Flow(flow) => flow.decode().fmt(f),
         }
     }
@@ -58,7 +62,7 @@ impl PartialEq for Shared {
     }
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Edits {
     pub remove: Vec<Item>,
     pub add: Vec<Item>,
@@ -83,8 +87,23 @@ impl Program {
     }
 
     pub fn flow_count(&self) -> usize {
-        let meters = |sheet: &Sheet| sheet.keys().take_while(|key| matches!(key, ItemKey::Meter(_))).count();
-        self.0.values().map(|sheet| sheet.0.len() - meters(&sheet.0)).sum()
+        self.0.values().map(|sheet| sheet.0.len()).sum::<usize>() - self.meters_and_groups().count()
+    }
+
+    /// They sort first in each sheet, so no flow is visited.
+    pub fn meters_and_groups(&self) -> impl Iterator<Item = Item> {
+        let is_no_flow = |item: &&Item| !matches!(item, Item::Flow(_));
+        self.0.values().flat_map(move |sheet| sheet.0.values().take_while(is_no_flow)).cloned()
+    }
+
+    pub(super) fn remove_where(&mut self, is_unwanted: impl Fn(&Item) -> bool) {
+        for (scope, Shared(sheet)) in self.0.clone() {
+            let unwanted = sheet.iter().filter(|(_, item)| is_unwanted(item));
+            let rest = unwanted.fold(sheet.clone(), |rest, (key, _)| rest.without(key));
+            if rest.len() < sheet.len() {
+                self.set(scope, Some(&rest));
+            }
+        }
     }
 
     /// The cost follows the size of the difference.
@@ -118,7 +137,7 @@ impl Program {
 }
 
 impl Edits {
-    fn between(old: impl IntoIterator<Item = Item>, new: impl IntoIterator<Item = Item>) -> Self {
+    pub(crate) fn between(old: impl IntoIterator<Item = Item>, new: impl IntoIterator<Item = Item>) -> Self {
         let mut old: BTreeMap<ItemKey, Item> = old.into_iter().map(|item| (item.key(), item)).collect();
         let mut edits = Self::default();
         for item in new {

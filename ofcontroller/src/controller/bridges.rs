@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use deuteron_topology::DatapathId;
 
-use crate::compiler::{BridgeId, Cookie, Program};
+use crate::compiler::{BridgeId, Cookie};
 use crate::switch::{SessionHandle, Target};
 use crate::wiring::SeenPorts;
 
@@ -21,6 +21,8 @@ pub struct Switch {
     pub confirmed: Option<Generation>,
     /// The switch's reason for each record of which it refused a flow.
     pub refused: BTreeMap<Cookie, String>,
+    /// Someone else has changed it since its last repair.
+    pub has_drifted: bool,
 }
 
 impl Switch {
@@ -32,6 +34,7 @@ impl Switch {
             wanted: Generation::MAX,
             confirmed: None,
             refused: BTreeMap::new(),
+            has_drifted: false,
         }
     }
 
@@ -90,11 +93,11 @@ impl Bridges {
         true
     }
 
-    pub fn want(&mut self, bridge: &BridgeId, generation: Generation, program: Program) {
+    pub fn want(&mut self, bridge: &BridgeId, target: Target) {
         if let Some(switch) = self.datapaths.get(bridge).and_then(|datapath| self.switches.get_mut(datapath))
         {
-            switch.wanted = generation;
-            switch.session.set_target(Some(Target { generation, program }));
+            switch.wanted = target.generation;
+            switch.session.set_target(Some(target));
         }
     }
 }

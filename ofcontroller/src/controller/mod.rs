@@ -6,6 +6,7 @@ mod status;
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::mem;
+use std::time::Duration;
 
 use deuteron_openflow::{Message, PacketIn};
 use deuteron_topology::{
@@ -19,11 +20,11 @@ use tokio::time::{Instant, sleep_until};
 use crate::compiler::{BridgeId, Compiler, Subject};
 use crate::pipeline;
 use crate::responder::{Context, Responder};
-use crate::switch::{self, Event, News};
+use crate::switch::{self, Event, News, Target};
 use crate::wiring::Wiring;
 pub use bridges::Generation;
 use bridges::{Bridges, Switch};
-use operator::{Operator, Question};
+use operator::{Operator, Overrides, Question, RepairLog};
 use status::Statuses;
 
 /// Sessions wait when this many of their events do.
@@ -37,6 +38,9 @@ pub struct Controller {
     compiler: Compiler,
     generation: Generation,
     bridges: Bridges,
+    drift_grace: Duration,
+    repairs: RepairLog,
+    overrides: Overrides,
     statuses: Statuses,
     responder: Responder,
     findings: watch::Sender<Vec<Finding>>,
@@ -60,6 +64,9 @@ impl Controller {
             compiler: Compiler::new(pipeline::rules(), settings),
             generation: 0,
             bridges: Bridges::default(),
+            drift_grace: switch::DEFAULT_GRACE,
+            repairs: RepairLog::default(),
+            overrides: Overrides::default(),
             statuses: Statuses::default(),
             responder: Responder::default(),
             findings: watch::Sender::default(),
@@ -69,6 +76,11 @@ impl Controller {
             doubted: BTreeSet::new(),
             reelected: BTreeSet::new(),
         }
+    }
+
+    /// How long someone else's change to a switch is left in place.
+    pub fn set_drift_grace(&mut self, grace: Duration) {
+        self.drift_grace = grace;
     }
 
     pub fn findings(&self) -> watch::Receiver<Vec<Finding>> {
@@ -83,7 +95,7 @@ impl Controller {
     pub async fn run(mut self, listener: TcpListener) {
         let (event_sender, mut events) = mpsc::channel(EVENT_QUEUE);
         let (packet_sender, mut packets) = mpsc::channel(PACKET_QUEUE);
-        let acceptor = tokio::spawn(switch::accept(listener, event_sender, packet_sender));
+        let acceptor = tokio::spawn(switch::accept(listener, event_sender, packet_sender, self.drift_grace));
         let (mut news, mut punted, mut question) = (Vec::new(), Vec::new(), None::<Question>);
         loop {
             news.drain(..).for_each(|event| self.hear(event));
@@ -92,7 +104,7 @@ impl Controller {
             let deadline = self.respond(touched, mem::take(&mut punted), now);
             // Asked only now, so that the answer reflects every write acknowledged before.
             if let Some(question) = question.take() {
-                question(&self);
+                question(&mut self);
             }
             tokio::select! {
                 fed = self.feed.model.changed() => if fed.is_err() { break },
@@ -127,6 +139,11 @@ impl Controller {
                     self.doubted.extend(switch.bridge.as_ref().map(|&(node, _)| node));
                 }
             }
+            (News::Drifted, Some(switch)) => switch.has_drifted = true,
+            (News::Repaired(edits), Some(switch)) => {
+                switch.has_drifted = false;
+                self.note_repair(datapath, &edits);
+            }
             (News::Closed, Some(_)) => self.bridges.disconnect(datapath),
             (_, None) => {}
         }
@@ -142,7 +159,7 @@ impl Controller {
         let compiled = self.compiler.compile();
         self.generation += 1;
         for bridge in compiled.changed.union(&identified) {
-            self.bridges.want(bridge, self.generation, self.compiler.program(bridge));
+            self.want(bridge);
         }
 
         self.doubted.extend(identified.into_iter().map(|(node, _)| node));
@@ -172,6 +189,11 @@ impl Controller {
             touched.extend(model.referrer_refs(Router::KIND, (*node).into()));
         }
         touched
+    }
+
+    fn want(&mut self, bridge: &BridgeId) {
+        let (program, overrides) = (self.compiler.program(bridge), self.overrides.on(bridge));
+        self.bridges.want(bridge, Target { generation: self.generation, program, overrides });
     }
 
     /// Does all that is not programming, and returns when more will be due.

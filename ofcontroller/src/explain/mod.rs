@@ -13,7 +13,7 @@ use deuteron_topology::{Attachment, Bridge, Id, Label, Model, Node, RecordRef, S
 use serde::{Deserialize, Serialize};
 
 use crate::compiler::Cookie;
-use crate::pipeline::{PhysicalTable, Table, TunnelTable};
+use crate::pipeline::{PhysicalTable, Table, TunnelTable, is_learned_table};
 
 /// Displays as three lines.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -77,16 +77,20 @@ impl Glossary {
         name.unwrap_or_else(|| number.to_string())
     }
 
+    pub fn attachment(&self, number: u32) -> Option<&Attachment> {
+        self.ports.get(&number)
+    }
+
     /// What the OpenFlow port leads to, if it is one of ours.
     pub fn port(&self, number: u32) -> Option<String> {
-        let attachment = self.ports.get(&number)?;
+        let attachment = self.attachment(number)?;
         let guest = if let Attachment::Guest(port) = *attachment { self.label(port.into()) } else { None };
         Some(guest.map_or_else(|| attachment.to_string(), |label| label.to_string()))
     }
 
     fn cause(&self, flow: &Flow) -> Cause {
         let cookie = Cookie(flow.cookie);
-        if flow.encode().is_ok_and(|flow| crate::pipeline::is_learned(&flow)) {
+        if is_learned_table(flow.table) {
             return Cause::Learning;
         }
         let record = cookie.record(&self.model).and_then(|record| self.label(record)).map(Cause::Record);

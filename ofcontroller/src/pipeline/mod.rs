@@ -59,7 +59,11 @@ pub fn rules() -> Rules {
 
 /// Whether the switch itself made this flow.
 pub fn is_learned(flow: &EncodedFlow) -> bool {
-    flow.table() == Table::Whereabouts as u8
+    is_learned_table(flow.table())
+}
+
+pub fn is_learned_table(table: u8) -> bool {
+    table == Table::Whereabouts as u8
 }
 
 /// The bridge by which a network leaves a node.

@@ -4,10 +4,9 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
-use deuteron_openflow::{ErrorCode, Message, MultipartReply, MultipartRequest};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
-use tokio::net::tcp::{ReadHalf, WriteHalf};
+use deuteron_openflow::{ErrorCode, Hello, Message, MultipartReply, MultipartRequest};
+use deuteron_topology::DatapathId;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::sync::mpsc;
 use tokio::time::timeout;
 
@@ -75,11 +74,10 @@ impl Pump {
     /// `intercept` sees each message first, and gives back those that it does not want.
     pub async fn run(
         mut self,
-        mut stream: TcpStream,
+        stream: impl AsyncRead + AsyncWrite,
         intercept: impl FnMut(Message) -> Option<Message>,
     ) -> Result<Infallible, SessionError> {
-        stream.set_nodelay(true)?;
-        let (reader, writer) = stream.split();
+        let (reader, writer) = tokio::io::split(stream);
         tokio::select! {
             ended = read(reader, &self.outbox, &self.replies, intercept) => ended,
             ended = write(writer, &mut self.writes) => ended,
@@ -88,7 +86,7 @@ impl Pump {
 }
 
 async fn read(
-    mut reader: ReadHalf<'_>,
+    mut reader: impl AsyncRead + Unpin,
     outbox: &Outbox,
     replies: &mpsc::Sender<(u32, Message)>,
     mut intercept: impl FnMut(Message) -> Option<Message>,
@@ -121,7 +119,7 @@ async fn read(
 }
 
 async fn write(
-    mut writer: WriteHalf<'_>,
+    mut writer: impl AsyncWrite + Unpin,
     writes: &mut mpsc::Receiver<Bytes>,
 ) -> Result<Infallible, SessionError> {
     loop {
@@ -132,6 +130,17 @@ async fn write(
 impl Connection {
     pub fn outbox(&self) -> Outbox {
         self.outbox.clone()
+    }
+
+    pub async fn greet(&mut self) -> Result<DatapathId, SessionError> {
+        self.outbox.send(&[Message::Hello(Hello::OPENFLOW_13)]);
+        if !matches!(self.receive().await?, (_, Message::Hello(hello)) if hello.speaks_openflow_13()) {
+            return Err(SessionError::Protocol("the peer does not speak OpenFlow 1.3"));
+        }
+        match self.call(&Message::FeaturesRequest).await? {
+            Message::FeaturesReply(features) => Ok(DatapathId(features.datapath_id)),
+            _ => Err(SessionError::Protocol("the switch did not say its datapath id")),
+        }
     }
 
     /// Starts an exchange, and forgets the errors of the last.

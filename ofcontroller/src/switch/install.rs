@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use deuteron_openflow::{
-    BundleOp, EncodedFlow, ErrorCode, FlowFilter, FlowStats, Message, MeterMod, MultipartReply,
+    BundleOp, EncodedFlow, ErrorCode, FlowFilter, GroupMod, Message, MeterMod, MultipartReply,
     MultipartRequest,
 };
 
@@ -30,11 +30,16 @@ impl Installer {
         self.refused.values().map(|(cookie, code)| (*cookie, format!("a flow was refused: {code}"))).collect()
     }
 
+    pub fn was_refused(&self, item: &Item) -> bool {
+        self.refused.contains_key(&item.key())
+    }
+
+    /// Returns the edits that it sent.
     pub async fn install(
         &mut self,
         connection: &mut Connection,
         program: Program,
-    ) -> Result<(), SessionError> {
+    ) -> Result<Edits, SessionError> {
         let edits = match &self.installed {
             Some(installed) => program.edits_since(installed),
             None => {
@@ -44,23 +49,36 @@ impl Installer {
             }
         };
         if !edits.is_empty() {
-            self.apply(connection, edits).await?;
+            self.apply(connection, &edits).await?;
         }
         self.installed = Some(program);
-        Ok(())
+        Ok(edits)
     }
 
-    async fn apply(&mut self, connection: &mut Connection, edits: Edits) -> Result<(), SessionError> {
+    /// Reads the switch again, and makes it hold what it was last sent, refused flows included.
+    pub async fn reinstall(&mut self, connection: &mut Connection) -> Result<Edits, SessionError> {
+        let Some(program) = &self.installed else { return Ok(Edits::default()) };
+        let edits = program.edits_from(held(connection).await?);
+        self.refused.clear();
+        self.apply(connection, &edits).await?;
+        Ok(edits)
+    }
+
+    async fn apply(&mut self, connection: &mut Connection, edits: &Edits) -> Result<(), SessionError> {
         for item in edits.remove.iter().chain(&edits.overwritten) {
             self.refused.remove(&item.key());
         }
         connection.begin();
-        // Meters cannot be bundled, and deleting one deletes its flows: new ones go first, old ones last.
+        // Deleting a meter or a group deletes its flows: new ones go first, old ones last.
         for item in &edits.add {
-            let Item::Meter(meter) = item else { continue };
-            let exists = edits.overwritten.iter().any(|old| old.key() == item.key());
-            let change = if exists { MeterMod::Modify } else { MeterMod::Add };
-            connection.send(&Message::MeterMod(change((**meter).clone()))).await?;
+            let exists = || edits.overwritten.iter().any(|old| old.key() == item.key());
+            let message = match item {
+                Item::Meter(meter) if exists() => Message::MeterMod(MeterMod::Modify((**meter).clone())),
+                Item::Meter(meter) => Message::MeterMod(MeterMod::Add((**meter).clone())),
+                Item::Group(group) => Message::GroupMod(GroupMod::AddOrModify((**group).clone())),
+                Item::Flow(_) => continue,
+            };
+            connection.send(&message).await?;
         }
         let flushes: Vec<_> =
             flows(&edits.remove).chain(flows(&edits.overwritten)).flat_map(conntrack::flushes).collect();
@@ -74,9 +92,12 @@ impl Installer {
         }
         self.change_flows(connection, remove_late, add_late).await?;
         for item in &edits.remove {
-            if let Item::Meter(meter) = item {
-                connection.send(&Message::MeterMod(MeterMod::Delete(meter.id))).await?;
-            }
+            let message = match item {
+                Item::Meter(meter) => Message::MeterMod(MeterMod::Delete(meter.id)),
+                Item::Group(group) => Message::GroupMod(GroupMod::Delete(group.id)),
+                Item::Flow(_) => continue,
+            };
+            connection.send(&message).await?;
         }
         if connection.has_unsent() {
             connection.call(&Message::BarrierRequest).await?;
@@ -147,29 +168,16 @@ async fn commit<'a>(
     }
 }
 
-pub async fn flow_stats(
-    connection: &mut Connection,
-    filter: FlowFilter,
-) -> Result<Vec<FlowStats>, SessionError> {
-    let parts = connection.dump(MultipartRequest::Flow(filter)).await?.into_iter();
-    Ok(parts
-        .flat_map(|part| if let MultipartReply::Flow(flows) = part { flows } else { Vec::new() })
-        .collect())
-}
-
 /// What the switch really holds, less what it has learned by itself.
 pub async fn held(connection: &mut Connection) -> Result<Vec<Item>, SessionError> {
-    let mut items: Vec<_> = flow_stats(connection, FlowFilter::default())
-        .await?
-        .into_iter()
-        .map(|stats| stats.flow)
-        .filter(|flow| !pipeline::is_learned(flow))
-        .map(Item::Flow)
-        .collect();
-    for part in connection.dump(MultipartRequest::MeterConfig).await? {
-        if let MultipartReply::MeterConfig(meters) = part {
-            items.extend(meters.into_iter().map(|meter| Item::Meter(meter.into())));
-        }
-    }
-    Ok(items)
+    let flows = listed!(connection.dump(MultipartRequest::Flow(FlowFilter::default())).await?, Flow);
+    let flows = flows.into_iter().map(|stats| stats.flow).filter(|flow| !pipeline::is_learned(flow));
+    Ok(meters_and_groups(connection).await?.into_iter().chain(flows.map(Item::Flow)).collect())
+}
+
+pub async fn meters_and_groups(connection: &mut Connection) -> Result<Vec<Item>, SessionError> {
+    let meters = listed!(connection.dump(MultipartRequest::MeterConfig).await?, MeterConfig);
+    let groups = listed!(connection.dump(MultipartRequest::GroupDesc).await?, GroupDesc);
+    let meters = meters.into_iter().map(|meter| Item::Meter(meter.into()));
+    Ok(meters.chain(groups.into_iter().map(|group| Item::Group(group.into()))).collect())
 }

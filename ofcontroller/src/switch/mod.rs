@@ -1,6 +1,9 @@
 //! Connections to switches. Each has its own tasks, so that a slow switch delays no other.
 
 mod connection;
+pub mod direct;
+mod drift;
+mod inspect;
 mod install;
 mod session;
 
@@ -15,10 +18,12 @@ use tokio::net::TcpListener;
 use tokio::sync::{Semaphore, mpsc};
 use tokio::task::JoinSet;
 
-use crate::compiler::{Cookie, Program};
+use crate::compiler::{Cookie, Edits, Override, Program};
 use crate::controller::Generation;
 use crate::wiring::SeenPorts;
-pub use session::{Inspector, SessionHandle};
+pub use drift::DEFAULT_GRACE;
+pub use inspect::{Inspector, Sighting, Sightings};
+pub use session::SessionHandle;
 
 /// Further connections wait in the listener's backlog.
 const MOST_CONNECTIONS: usize = 65_536;
@@ -27,6 +32,7 @@ const MOST_CONNECTIONS: usize = 65_536;
 pub struct Target {
     pub generation: Generation,
     pub program: Program,
+    pub overrides: Vec<Override>,
 }
 
 /// What a session tells the controller.
@@ -40,7 +46,14 @@ pub struct Event {
 pub enum News {
     Connected(SessionHandle, SeenPorts),
     Ports(SeenPorts),
-    Confirmed { generation: Generation, refused: BTreeMap<Cookie, String> },
+    Confirmed {
+        generation: Generation,
+        refused: BTreeMap<Cookie, String>,
+    },
+    /// Someone else has changed the switch.
+    Drifted,
+    /// The switch was read, and these edits, if any, put it right.
+    Repaired(Edits),
     Closed,
 }
 
@@ -48,7 +61,7 @@ pub enum News {
 pub enum SessionError {
     #[error("the connection closed")]
     Closed,
-    #[error("the switch was silent for too long")]
+    #[error("the switch was silent for too long; check that ovs-vswitchd runs")]
     Silent,
     #[error("the switch refused a request: {0}")]
     Refused(ErrorCode),
@@ -65,7 +78,12 @@ pub enum SessionError {
 pub type Packets = mpsc::Sender<(DatapathId, PacketIn)>;
 
 /// Runs a session for each connection, until dropped.
-pub async fn accept(listener: TcpListener, events: mpsc::Sender<Event>, packets: Packets) {
+pub async fn accept(
+    listener: TcpListener,
+    events: mpsc::Sender<Event>,
+    packets: Packets,
+    drift_grace: Duration,
+) {
     let places = Arc::new(Semaphore::new(MOST_CONNECTIONS));
     let mut sessions = JoinSet::new();
     for serial in 0.. {
@@ -79,7 +97,7 @@ pub async fn accept(listener: TcpListener, events: mpsc::Sender<Event>, packets:
                 continue;
             }
         };
-        let session = session::run(stream, serial, events.clone(), packets.clone());
+        let session = session::run(stream, serial, events.clone(), packets.clone(), drift_grace);
         sessions.spawn(async move {
             let Err(error) = session.await;
             tracing::info!(%peer, "an OpenFlow connection ended: {error}");

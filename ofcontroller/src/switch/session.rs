@@ -1,27 +1,28 @@
 //! The life of one switch's connection: greet it, then follow the newest target.
 
 use std::convert::Infallible;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use deuteron_openflow::{
-    FlowFilter, FlowStats, Hello, Message, MultipartReply, MultipartRequest, PacketInFormat, PortDesc,
-    PortReason, port,
+    Message, MultipartReply, MultipartRequest, PacketInFormat, PortDesc, PortReason, port,
 };
 use deuteron_topology::DatapathId;
 use tokio::net::TcpStream;
-use tokio::sync::{mpsc, oneshot, watch};
-use tokio::time::timeout;
+use tokio::sync::{mpsc, watch};
+use tokio::time::{sleep_until, timeout};
 use tracing::Instrument;
 
 use super::connection::{self, Connection, Outbox};
+use super::drift::Guard;
+use super::inspect::{self, Ear, Inspection, Inspector};
 use super::install::{self, Installer};
 use super::{Event, News, Packets, SessionError, Target};
 use crate::compiler::Edits;
+use crate::controller::Generation;
 use crate::wiring::{SeenPort, SeenPorts};
 
 const GREETING_PATIENCE: Duration = Duration::from_secs(10);
-const INSPECTION_PATIENCE: Duration = Duration::from_secs(30);
 /// Lets flows match the ports of a first fragment (`OFPC_FRAG_NX_MATCH`).
 const MATCH_FIRST_FRAGMENTS: u16 = 3;
 
@@ -49,65 +50,32 @@ impl SessionHandle {
     }
 }
 
-enum Inspection {
-    Ports(oneshot::Sender<Vec<PortDesc>>),
-    Flows(FlowFilter, oneshot::Sender<Vec<FlowStats>>),
-    Drift(oneshot::Sender<Edits>),
-}
-
-/// Reads what a switch really holds, once it has been sent its newest target.
-#[derive(Clone)]
-pub struct Inspector(mpsc::Sender<Inspection>);
-
-impl Inspector {
-    pub async fn ports(&self) -> Result<Vec<PortDesc>, SessionError> {
-        self.ask(Inspection::Ports).await
-    }
-
-    pub async fn flows(&self) -> Result<Vec<FlowStats>, SessionError> {
-        self.flows_within(FlowFilter::default()).await
-    }
-
-    pub async fn flows_within(&self, filter: FlowFilter) -> Result<Vec<FlowStats>, SessionError> {
-        self.ask(|answer| Inspection::Flows(filter, answer)).await
-    }
-
-    /// The edits that would make the switch hold its target.
-    pub async fn drift(&self) -> Result<Edits, SessionError> {
-        self.ask(Inspection::Drift).await
-    }
-
-    async fn ask<T>(
-        &self,
-        inspection: impl FnOnce(oneshot::Sender<T>) -> Inspection,
-    ) -> Result<T, SessionError> {
-        let (sender, answer) = oneshot::channel();
-        let exchange = async {
-            self.0.send(inspection(sender)).await.ok()?;
-            answer.await.ok()
-        };
-        timeout(INSPECTION_PATIENCE, exchange)
-            .await
-            .map_err(|_| SessionError::Silent)?
-            .ok_or(SessionError::Closed)
-    }
-}
-
 pub async fn run(
     stream: TcpStream,
     serial: u64,
     events: mpsc::Sender<Event>,
     packets: Packets,
+    drift_grace: Duration,
 ) -> Result<Infallible, SessionError> {
+    stream.set_nodelay(true)?;
     let (mut connection, pump) = connection::open();
-    let (ports, identity) = (watch::Sender::new(SeenPorts::new()), OnceLock::new());
-    let intercept = |message| intercept(message, identity.get().copied(), &ports, &packets);
+    let (ports, identity, ear) = (watch::Sender::new(SeenPorts::new()), OnceLock::new(), Ear::new());
+    let intercept = |message| intercept(ear.hear(message)?, identity.get().copied(), &ports, &packets);
     let session = async {
-        let datapath =
-            timeout(GREETING_PATIENCE, greet(&mut connection)).await.map_err(|_| SessionError::Silent)??;
+        let greeting = timeout(GREETING_PATIENCE, greet(&mut connection, drift_grace));
+        let (datapath, guard) = greeting.await.map_err(|_| SessionError::Silent)??;
         identity.get_or_init(|| datapath);
-        let session =
-            Session { datapath, serial, events: &events, connection, installer: Installer::default() };
+        let session = Session {
+            datapath,
+            serial,
+            events: &events,
+            connection,
+            installer: Installer::default(),
+            generation: 0,
+            guard,
+            disturbed: ear.disturbed.subscribe(),
+            ear: ear.clone(),
+        };
         session.run(ports.subscribe()).instrument(tracing::info_span!("switch", %datapath)).await
     };
     let ended = tokio::select! {
@@ -146,19 +114,18 @@ fn intercept(
     None
 }
 
-async fn greet(connection: &mut Connection) -> Result<DatapathId, SessionError> {
-    connection.outbox().send(&[Message::Hello(Hello::OPENFLOW_13)]);
-    if !matches!(connection.receive().await?, (_, Message::Hello(hello)) if hello.speaks_openflow_13()) {
-        return Err(SessionError::Protocol("the peer does not speak OpenFlow 1.3"));
-    }
-    let Message::FeaturesReply(features) = connection.call(&Message::FeaturesRequest).await? else {
-        return Err(SessionError::Protocol("the switch did not say its datapath id"));
-    };
+async fn greet(
+    connection: &mut Connection,
+    drift_grace: Duration,
+) -> Result<(DatapathId, Guard), SessionError> {
+    let datapath = connection.greet().await?;
     connection.send(&Message::SetConfig { flags: MATCH_FIRST_FRAGMENTS, miss_send_len: u16::MAX }).await?;
     connection.send(&Message::SetPacketInFormat(PacketInFormat::Nxt2)).await?;
     connection.dump(MultipartRequest::PortDesc).await?;
-    Ok(DatapathId(features.datapath_id))
+    Ok((datapath, Guard::start(connection, drift_grace).await?))
 }
+
+type Targets = watch::Receiver<Option<Target>>;
 
 struct Session<'a> {
     datapath: DatapathId,
@@ -166,26 +133,35 @@ struct Session<'a> {
     events: &'a mpsc::Sender<Event>,
     connection: Connection,
     installer: Installer,
+    /// Of the target that was last installed.
+    generation: Generation,
+    guard: Guard,
+    ear: Arc<Ear>,
+    disturbed: watch::Receiver<()>,
 }
 
 impl Session<'_> {
     async fn run(mut self, mut ports: watch::Receiver<SeenPorts>) -> Result<Infallible, SessionError> {
         let (target_sender, mut target) = watch::channel(None);
-        let (inspector, mut inspections) = mpsc::channel(4);
-        let (outbox, inspector) = (self.connection.outbox(), Inspector(inspector));
+        let (inspector, mut inspections) = Inspector::new(self.ear.clone());
+        let outbox = self.connection.outbox();
         let handle = SessionHandle { serial: self.serial, target: target_sender, outbox, inspector };
         let names = ports.borrow_and_update().clone();
         self.tell(News::Connected(handle, names)).await?;
         loop {
+            let is_ours = self.installer.installed().is_some() && target.borrow().is_some();
             tokio::select! {
                 biased;
                 Ok(()) = ports.changed() => {
                     let names = ports.borrow_and_update().clone();
                     self.tell(News::Ports(names)).await?;
                 }
+                // Ahead of the target, so that a busy cloud cannot put a repair off.
+                Ok(()) = self.disturbed.changed(), if is_ours && !self.guard.has_suspicion => self.suspect().await?,
+                () = sleep_until(self.guard.due), if is_ours => self.check().await?,
                 Some(inspection) = inspections.recv() => {
-                    self.follow(&mut target).await?;
-                    self.inspect(inspection).await?;
+                    let is_ours = self.follow(&mut target).await?;
+                    self.inspect(inspection, is_ours).await?;
                 }
                 changed = target.changed() => {
                     changed.map_err(|_| SessionError::Protocol("a newer connection of the same switch took over"))?;
@@ -196,27 +172,63 @@ impl Session<'_> {
         }
     }
 
-    async fn follow(&mut self, target: &mut watch::Receiver<Option<Target>>) -> Result<(), SessionError> {
-        let Some(Target { generation, program }) = target.borrow_and_update().clone() else { return Ok(()) };
-        self.installer.install(&mut self.connection, program).await?;
-        self.tell(News::Confirmed { generation, refused: self.installer.refusals() }).await
+    /// Says whether there is a target.
+    async fn follow(&mut self, target: &mut Targets) -> Result<bool, SessionError> {
+        let Some(Target { generation, program, overrides }) = target.borrow_and_update().clone() else {
+            return Ok(false);
+        };
+        if self.installer.installed().is_none() {
+            self.disturbed.mark_unchanged();
+        }
+        let edits = self.installer.install(&mut self.connection, program.overridden(&overrides)).await?;
+        self.ear.hear_own(&edits);
+        self.generation = generation;
+        self.confirm().await.map(|()| true)
     }
 
-    async fn inspect(&mut self, inspection: Inspection) -> Result<(), SessionError> {
-        match inspection {
-            Inspection::Ports(answer) => {
-                let parts = self.connection.dump(MultipartRequest::PortDesc).await?.into_iter();
-                let ports =
-                    |part| if let MultipartReply::PortDesc(ports) = part { ports } else { Vec::new() };
-                drop(answer.send(parts.flat_map(ports).collect()));
+    async fn confirm(&self) -> Result<(), SessionError> {
+        self.tell(News::Confirmed { generation: self.generation, refused: self.installer.refusals() }).await
+    }
+
+    async fn check(&mut self) -> Result<(), SessionError> {
+        if self.guard.has_suspicion {
+            self.repair().await?;
+        } else if self.guard.poll(&mut self.connection, &self.installer).await? {
+            self.suspect().await?;
+        } else {
+            self.guard.rest();
+        }
+        Ok(())
+    }
+
+    async fn suspect(&mut self) -> Result<(), SessionError> {
+        tracing::warn!(
+            "someone else has changed this switch; `deuteron ofctl diff` shows how, until the repair"
+        );
+        self.guard.suspect();
+        self.tell(News::Drifted).await
+    }
+
+    async fn repair(&mut self) -> Result<Edits, SessionError> {
+        self.disturbed.mark_unchanged();
+        let edits = self.guard.repair(&mut self.connection, &mut self.installer).await?;
+        self.ear.hear_own(&edits);
+        self.tell(News::Repaired(edits.clone())).await?;
+        self.confirm().await.map(|()| edits)
+    }
+
+    async fn inspect(&mut self, inspection: Inspection, is_ours: bool) -> Result<(), SessionError> {
+        match (inspection, self.installer.installed().filter(|_| is_ours)) {
+            (Inspection::Dump(request, answer), _) => {
+                inspect::answer_dump(&mut self.connection, request, answer).await?
             }
-            Inspection::Flows(filter, answer) => {
-                drop(answer.send(install::flow_stats(&mut self.connection, filter).await?))
+            (Inspection::Refusals(answer), _) => drop(answer.send(Ok(self.installer.refusals()))),
+            (Inspection::Drift(answer), Some(program)) => {
+                drop(answer.send(Ok(program.edits_from(install::held(&mut self.connection).await?))));
             }
-            Inspection::Drift(answer) => {
-                if let Some(program) = self.installer.installed() {
-                    drop(answer.send(program.edits_from(install::held(&mut self.connection).await?)));
-                }
+            (Inspection::Resync(answer), Some(_)) => drop(answer.send(Ok(self.repair().await?))),
+            (Inspection::Drift(answer) | Inspection::Resync(answer), None) => {
+                drop(answer.send(Err(SessionError::Protocol("it has not been programmed yet"))));
             }
         }
         Ok(())

@@ -3,11 +3,13 @@
 mod codec;
 mod conntrack;
 mod modify;
+mod monitor;
 mod multipart;
 mod packet;
 mod ports;
 mod session;
 mod switch_error;
+mod usage;
 
 use bytes::{BufMut, Bytes, BytesMut};
 
@@ -16,11 +18,13 @@ pub(crate) use modify::{
     BUNDLE_ADD_OVERHEAD, FLOW_MOD_OVERHEAD, FlowCommand, put_bundle_add_header, put_flow_mod_header,
 };
 pub use modify::{BundleOp, FlowFilter, FlowMod, FlowRemoved, GroupMod, MeterMod};
+pub use monitor::{FlowChange, FlowUpdate};
 pub use multipart::{Description, FlowStats, MultipartReply, MultipartRequest, TableStats};
 pub use packet::{PacketIn, PacketInFormat, PacketOut};
 pub use ports::{PortDesc, PortReason, PortStats};
 pub use session::{Features, Hello, Role};
 pub use switch_error::{ErrorCode, SwitchError};
+pub use usage::Usage;
 
 use crate::wire::Reader;
 use crate::{EncodeError, FramingError};

@@ -4,20 +4,25 @@ use std::time::Duration;
 
 use bytes::{BufMut, BytesMut};
 
-use super::{FlowFilter, PortDesc, PortStats};
-use crate::wire::{Decoded, Encoded, Reader, Writer};
+use super::{FlowFilter, FlowUpdate, PortDesc, PortStats, Usage, monitor};
+use crate::wire::{Decoded, Encoded, ONF, Reader, Writer};
 use crate::{EncodedFlow, Flow, Group, Meter, port};
 
 const DESC: u16 = 0;
 const FLOW: u16 = 1;
 const TABLE: u16 = 3;
 const PORT_STATS: u16 = 4;
+const GROUP_STATS: u16 = 6;
 const GROUP_DESC: u16 = 7;
+const METER_STATS: u16 = 9;
 const METER_CONFIG: u16 = 10;
 const PORT_DESC: u16 = 13;
+const EXPERIMENTER: u16 = 0xffff;
+/// By vendor and subtype.
+const FLOW_MONITOR: u64 = (ONF as u64) << 32 | 1870;
 const MORE: u16 = 1;
 
-/// Apart from `Flow`, each asks about everything of its kind.
+/// Apart from `Flow` and `FlowMonitor`, each asks about everything of its kind.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum MultipartRequest {
     Desc,
@@ -27,6 +32,10 @@ pub enum MultipartRequest {
     GroupDesc,
     MeterConfig,
     PortDesc,
+    GroupStats,
+    MeterStats,
+    /// Starts to monitor these tables, where 255 is all. An empty reply confirms it.
+    FlowMonitor(Vec<u8>),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -38,6 +47,10 @@ pub enum MultipartReply {
     GroupDesc(Vec<Group>),
     MeterConfig(Vec<Meter>),
     PortDesc(Vec<PortDesc>),
+    GroupStats(Vec<Usage>),
+    MeterStats(Vec<Usage>),
+    /// Comes unasked, with xid 0.
+    FlowUpdates(Vec<FlowUpdate>),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -82,12 +95,20 @@ impl MultipartRequest {
             Self::GroupDesc => GROUP_DESC,
             Self::MeterConfig => METER_CONFIG,
             Self::PortDesc => PORT_DESC,
+            Self::GroupStats => GROUP_STATS,
+            Self::MeterStats => METER_STATS,
+            Self::FlowMonitor(_) => EXPERIMENTER,
         };
         put_start(kind, false, out);
         match self {
             Self::Flow(filter) => filter.put_request(out)?,
             Self::PortStats => out.put_u64(u64::from(port::ANY) << 32),
-            Self::MeterConfig => out.put_u64(u64::from(Meter::ALL) << 32),
+            Self::MeterConfig | Self::MeterStats => out.put_u64(u64::from(Meter::ALL) << 32),
+            Self::GroupStats => out.put_u64(u64::from(Group::ALL) << 32),
+            Self::FlowMonitor(tables) => {
+                out.put_u64(FLOW_MONITOR);
+                monitor::put_request(tables, out)?;
+            }
             _ => {}
         }
         Ok(())
@@ -104,6 +125,9 @@ impl MultipartRequest {
             GROUP_DESC => Self::GroupDesc,
             METER_CONFIG if body.u32()? == Meter::ALL => Self::MeterConfig,
             PORT_DESC => Self::PortDesc,
+            GROUP_STATS if body.u32()? == Group::ALL => Self::GroupStats,
+            METER_STATS if body.u32()? == Meter::ALL => Self::MeterStats,
+            EXPERIMENTER if body.u64()? == FLOW_MONITOR => Self::FlowMonitor(monitor::read_request(body)?),
             _ => return Err("its multipart request is unknown"),
         })
     }
@@ -140,6 +164,19 @@ impl MultipartReply {
                 put_start(PORT_DESC, more, out);
                 ports.iter().for_each(|port| port.put(out));
             }
+            Self::GroupStats(groups) => {
+                put_start(GROUP_STATS, more, out);
+                put_records(groups, Usage::put_group, out)?;
+            }
+            Self::MeterStats(meters) => {
+                put_start(METER_STATS, more, out);
+                meters.iter().try_for_each(|meter| meter.put_meter(out))?;
+            }
+            Self::FlowUpdates(updates) => {
+                put_start(EXPERIMENTER, more, out);
+                out.put_u64(FLOW_MONITOR);
+                put_records(updates, FlowUpdate::put, out)?;
+            }
         }
         Ok(())
     }
@@ -155,6 +192,11 @@ impl MultipartReply {
             GROUP_DESC => Self::GroupDesc(read_records(body, Group::read)?),
             METER_CONFIG => Self::MeterConfig(read_records(body, Meter::read)?),
             PORT_DESC => Self::PortDesc(body.list(PortDesc::read)?),
+            GROUP_STATS => Self::GroupStats(read_records(body, Usage::read_group)?),
+            METER_STATS => Self::MeterStats(body.list(Usage::read_meter)?),
+            EXPERIMENTER if body.u64()? == FLOW_MONITOR => {
+                Self::FlowUpdates(read_records(body, FlowUpdate::read)?)
+            }
             _ => return Err("its multipart reply is unknown"),
         };
         Ok((flags & MORE != 0, reply))

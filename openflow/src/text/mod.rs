@@ -8,6 +8,7 @@ mod parse_action;
 mod parse_flow;
 mod print_action;
 mod print_flow;
+mod print_stats;
 mod token;
 mod value;
 

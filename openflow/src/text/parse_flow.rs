@@ -4,9 +4,9 @@ use std::str::FromStr;
 
 use super::parse_action::parse_action;
 use super::token::{Item, ParseError, Parsed, bad, blame, items, number};
-use super::value::{parse_field, parse_subfield, parse_value};
+use super::value::{parse_field, parse_port, parse_subfield, parse_value};
 use super::{FLOW_FLAGS, PROTOCOLS};
-use crate::{Field, Flow, Match, VLAN_PRESENT};
+use crate::{Field, Flow, Match, Selector, VLAN_PRESENT};
 
 impl FromStr for Match {
     type Err = ParseError;
@@ -23,6 +23,35 @@ impl FromStr for Flow {
     fn from_str(text: &str) -> Result<Self, ParseError> {
         parse_flow(text).map_err(|bad| bad.within(text))
     }
+}
+
+impl FromStr for Selector {
+    type Err = ParseError;
+
+    fn from_str(text: &str) -> Result<Self, ParseError> {
+        parse_selector(text).map_err(|bad| bad.within(text))
+    }
+}
+
+fn parse_selector(text: &str) -> Parsed<'_, Selector> {
+    let (mut selector, mut matches) = (Selector::default(), Vec::new());
+    for item in items(text)? {
+        match item.key {
+            "table" => selector.filter.table = Some(number(item.value)?).filter(|&table| table != u8::MAX),
+            "priority" => selector.priority = Some(number(item.value)?),
+            "out_port" => selector.out_port = Some(parse_port(item.value)?),
+            "out_group" => selector.out_group = Some(number(item.value)?),
+            "cookie" => {
+                let (cookie, mask) = item.value.split_once('/').unwrap_or((item.value, "-1"));
+                selector.filter.cookie = number(cookie)?;
+                selector.filter.cookie_mask = if mask == "-1" { u64::MAX } else { number(mask)? };
+            }
+            "actions" => return bad(item.text, "a filter takes no actions"),
+            _ => matches.push(item),
+        }
+    }
+    selector.filter.matches = parse_match(&matches)?;
+    Ok(selector)
 }
 
 fn parse_flow(text: &str) -> Parsed<'_, Flow> {

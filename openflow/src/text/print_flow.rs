@@ -142,7 +142,7 @@ impl Display for EncodedFlow {
     }
 }
 
-fn duration_text(duration: Duration) -> String {
+pub fn duration_text(duration: Duration) -> String {
     match (duration.as_secs(), duration.subsec_nanos()) {
         (seconds, 0) => seconds.to_string(),
         (seconds, nanos) if nanos % 1_000_000 == 0 => format!("{seconds}.{:03}", duration.subsec_millis()),

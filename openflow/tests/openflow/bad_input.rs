@@ -58,6 +58,8 @@ fn samples() -> Vec<Message> {
         Message::CtFlushZone(3),
         Message::CtFlush(CtFlush { zone: Some(1), ip_proto: 58, original: tuple.clone(), reply: tuple }),
     ];
+    let usage = Usage { id: 1, flows: 2, packets: 3, bytes: 4, parts: vec![(5, 6)], ..Usage::default() };
+    let update = FlowUpdate::Other(FlowChange::Deleted, Flow::new(1, 2, Match::new()).encode().unwrap());
     use MultipartRequest as Request;
     let requests = [
         Request::Desc,
@@ -76,7 +78,12 @@ fn samples() -> Vec<Message> {
         MultipartReply::GroupDesc(vec![group]),
         MultipartReply::MeterConfig(vec![meter]),
         MultipartReply::PortDesc(vec![port]),
+        MultipartReply::GroupStats(vec![usage.clone()]),
+        MultipartReply::MeterStats(vec![usage]),
+        MultipartReply::FlowUpdates(vec![FlowUpdate::Own { xid: 7 }, update]),
     ];
+    let further = [Request::GroupStats, Request::MeterStats, Request::FlowMonitor(vec![0, 9])];
+    messages.extend(further.map(Message::MultipartRequest));
     messages.extend(requests.map(Message::MultipartRequest));
     messages.extend(replies.map(|body| Message::MultipartReply { more: true, body }));
     messages.extend(flows.into_iter().map(|flow| Message::FlowMod(FlowMod::Add(flow))));

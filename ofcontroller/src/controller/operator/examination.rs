@@ -8,7 +8,7 @@ use deuteron_topology::{Bridge, Id, Node};
 use tokio::sync::broadcast::error::RecvError;
 use tokio::time::{Instant, timeout_at};
 
-use super::{Controller, Error, Operator};
+use super::{Controller, Error, Operator, Place};
 use crate::doctor::tunnels::{self, Probe};
 use crate::doctor::{self, Diagnosis, Evidence, SwitchEvidence};
 use crate::pipeline::probes;
@@ -20,7 +20,8 @@ const PROBES_AT_ONCE: usize = 512;
 
 impl Operator {
     pub async fn diagnose(&self, connected_agents: BTreeSet<Id<Node>>) -> Result<Diagnosis, Error> {
-        let mut found: Vec<_> = self.diff(None).await?.iter().filter_map(doctor::drifted).collect();
+        let mut found: Vec<_> =
+            self.diff(Place::default()).await?.iter().filter_map(doctor::drifted).collect();
         let evidence = self.ask(|controller| Ok(controller.evidence(connected_agents))).await?;
         found.extend(evidence.ailments());
         let (passed, lost) = self.try_all(tunnels::small_probes(&evidence)).await?;

@@ -1,20 +1,35 @@
 //! What an operator can ask the controller. The answers' serde forms are the operator API's bodies.
 
+mod drift;
 mod examination;
-mod record_flows;
+mod flows;
+mod monitor;
+mod overrides;
+mod view;
 
-use deuteron_openflow::PortDesc;
+use deuteron_openflow::ParseError;
 use deuteron_topology::{BridgeReport, LookupError, Node, NodeReport};
+use futures_util::{StreamExt, stream};
 use serde::{Deserialize, Serialize};
 use tokio::sync::{mpsc, oneshot};
 
 use super::bridges::Switch;
 use super::{Controller, Generation};
-use crate::compiler::{Cookie, Item};
+use crate::compiler::{BridgeId, Cookie};
+use crate::explain::Glossary;
 use crate::switch::{Inspector, SessionError};
-pub use record_flows::{BridgeFlows, FlowLine, RecordFlows};
+pub(super) use drift::RepairLog;
+pub use drift::{Difference, Repair, Repairs};
+pub use flows::{BridgeFlows, DumpOptions, FlowLine, RecordFlows};
+pub use monitor::{Happening, Monitor};
+pub(super) use overrides::Overrides;
+pub use overrides::{OverrideChange, OverrideCommand, OverrideEntry};
+pub use view::{BridgeView, Entry, Listing, PortDetail, SwitchDetail};
 
-pub(super) type Question = Box<dyn FnOnce(&Controller) + Send>;
+/// How many bridges one question reads at a time.
+const MOST_VISITS: usize = 64;
+
+pub(super) type Question = Box<dyn FnOnce(&mut Controller) + Send>;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -24,14 +39,27 @@ pub enum Error {
     UnknownBridge { name: String, known: Vec<String> },
     #[error(transparent)]
     Lookup(#[from] LookupError),
+    #[error(transparent)]
+    Syntax(#[from] ParseError),
+    #[error("{0}")]
+    BadOverride(String),
+    #[error("there is no override {0}; list them with `deuteron ofctl overrides`")]
+    UnknownOverride(u32),
     #[error("the node's agent has not reported since this server started; start the agent")]
     NoReport,
     #[error("the bridge is not connected; check that ovs-vswitchd runs and can reach this server")]
     NotConnected,
-    #[error("the switch did not answer: {0}")]
-    Switch(#[from] SessionError),
+    #[error("cannot read the switch: {0}")]
+    Switch(SessionError),
     #[error("the controller is stopping")]
     Stopped,
+}
+
+// With `#[from]`, an error's chain would state the cause twice.
+impl From<SessionError> for Error {
+    fn from(error: SessionError) -> Self {
+        Self::Switch(error)
+    }
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -46,33 +74,22 @@ pub struct SwitchSummary {
     pub flows: usize,
     /// One line for each record of which the switch refused a flow.
     pub refused: Vec<String>,
+    /// Someone else has changed the switch, and the repair is still to come.
+    pub drifted: bool,
+    /// Since the server started.
+    pub repairs: u64,
+    pub overrides: usize,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
-pub struct SwitchDetail {
-    pub datapath_id: String,
-    pub ports: Vec<PortDetail>,
+/// Every bridge, those of one node, or one bridge of one node.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Place {
+    pub node: Option<String>,
+    pub bridge: Option<String>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
-pub struct PortDetail {
-    pub ofport: u32,
-    pub name: String,
-    pub mac: String,
-    pub up: bool,
-    pub attachment: Option<deuteron_topology::Attachment>,
-}
-
-/// How one bridge differs from what is wanted. Flows and meters are in the syntax of `ovs-ofctl`.
-#[derive(Debug, Default, Serialize, Deserialize)]
-pub struct Difference {
-    pub node: String,
-    pub bridge: String,
-    /// Why the bridge could not be compared.
-    pub problem: Option<String>,
-    pub missing: Vec<String>,
-    pub unwanted: Vec<String>,
-}
+/// The names of a node and its bridge, with what became of it.
+type Located<T> = (String, String, Result<T, Error>);
 
 #[derive(Clone)]
 pub struct Operator {
@@ -94,68 +111,10 @@ impl Operator {
         .await
     }
 
-    pub async fn show(&self, node: String, bridge: String) -> Result<SwitchDetail, Error> {
-        let (report, inspector) = self.find(node, bridge).await?;
-        let attachment = |ofport| report.ports.iter().find(|port| port.ofport == ofport);
-        let ports = inspector.ports().await?.into_iter().map(|port| PortDetail {
-            ofport: port.number,
-            mac: deuteron_topology::Mac(port.mac).to_string(),
-            up: port.config & PortDesc::PORT_DOWN == 0 && port.state & PortDesc::LINK_DOWN == 0,
-            attachment: attachment(port.number).map(|port| port.attachment.clone()),
-            name: port.name,
-        });
-        let mut ports: Vec<_> = ports.collect();
-        ports.sort_by_key(|port| port.ofport);
-        Ok(SwitchDetail { datapath_id: report.datapath_id.to_string(), ports })
-    }
-
-    /// The flows that the switch really holds, with their counters.
-    pub async fn dump_flows(&self, node: String, bridge: String) -> Result<Vec<String>, Error> {
-        let (_, inspector) = self.find(node, bridge).await?;
-        Ok(inspector.flows().await?.iter().map(ToString::to_string).collect())
-    }
-
-    /// The bridges that differ from what is wanted, or that cannot be compared.
-    pub async fn diff(&self, node: Option<String>) -> Result<Vec<Difference>, Error> {
-        let bridges = self.ask(move |controller| {
-            let mut found = Vec::new();
-            for node in controller.nodes(node.as_deref())? {
-                let host = || node.host().to_owned();
-                match controller.bridges_of(node) {
-                    Ok(bridges) => found
-                        .extend(bridges.iter().map(|b| (host(), b.name.clone(), controller.inspector(b)))),
-                    Err(error) => found.push((host(), node.facts.integration_bridge.clone(), Err(error))),
-                }
-            }
-            Ok(found)
-        });
-        let mut differences = Vec::new();
-        for (node, bridge, inspector) in bridges.await? {
-            let mut difference = Difference { node, bridge, ..Difference::default() };
-            let lines = |items: &[Item]| items.iter().map(ToString::to_string).collect::<Vec<_>>();
-            match async { Ok::<_, Error>(inspector?.drift().await?) }.await {
-                Ok(edits) if edits.is_empty() => continue,
-                Ok(edits) => {
-                    difference.missing = lines(&edits.add);
-                    difference.unwanted = [lines(&edits.remove), lines(&edits.overwritten)].concat();
-                }
-                Err(error) => difference.problem = Some(error.to_string()),
-            }
-            differences.push(difference);
-        }
-        Ok(differences)
-    }
-
-    async fn find(&self, node: String, name: String) -> Result<(BridgeReport, Inspector), Error> {
+    pub async fn bridge(&self, node: String, name: String) -> Result<BridgeView, Error> {
         self.ask(move |controller| {
-            let bridges = controller.bridges_of(controller.node(&node)?)?;
-            let Some(bridge) = bridges.iter().find(|bridge| bridge.name == name) else {
-                return Err(Error::UnknownBridge {
-                    name,
-                    known: bridges.iter().map(|b| b.name.clone()).collect(),
-                });
-            };
-            Ok((bridge.clone(), controller.inspector(bridge)?))
+            let node = controller.node(&node)?;
+            controller.view(node, controller.bridge_of(node, &name)?)
         })
         .await
     }
@@ -164,11 +123,33 @@ impl Operator {
         &self,
         question: impl FnOnce(&Controller) -> Result<T, Error> + Send + 'static,
     ) -> Result<T, Error> {
+        self.change(|controller| question(controller)).await
+    }
+
+    async fn change<T: Send + 'static>(
+        &self,
+        change: impl FnOnce(&mut Controller) -> Result<T, Error> + Send + 'static,
+    ) -> Result<T, Error> {
         let (sender, answer) = oneshot::channel();
-        let question: Question = Box::new(|controller| drop(sender.send(question(controller))));
+        let question: Question = Box::new(|controller| drop(sender.send(change(controller))));
         self.questions.send(question).await.map_err(|_| Error::Stopped)?;
         answer.await.map_err(|_| Error::Stopped)?
     }
+}
+
+/// Several at a time, so that a switch that hangs does not hold up the rest. Sorted by name.
+async fn visit_all<T, F: Future<Output = Result<T, Error>>>(
+    bridges: Vec<Located<BridgeView>>,
+    visit: impl Fn(BridgeView) -> F,
+) -> Vec<Located<T>> {
+    let mut visits = Vec::new();
+    for (node, bridge, view) in bridges {
+        let visit = view.map(&visit);
+        visits.push(async move { (node, bridge, async { visit?.await }.await) });
+    }
+    let mut visited: Vec<_> = stream::iter(visits).buffer_unordered(MOST_VISITS).collect().await;
+    visited.sort_by(|a, b| (&a.0, &a.1).cmp(&(&b.0, &b.1)));
+    visited
 }
 
 impl Controller {
@@ -194,12 +175,59 @@ impl Controller {
         Ok(&self.reports.get(NodeReport::id_of(node.id)).ok_or(Error::NoReport)?.bridges)
     }
 
+    fn bridge_of(&self, node: &Node, name: &str) -> Result<&BridgeReport, Error> {
+        let bridges = self.bridges_of(node)?;
+        bridges.iter().find(|bridge| bridge.name == name).ok_or_else(|| Error::UnknownBridge {
+            name: name.to_owned(),
+            known: bridges.iter().map(|bridge| bridge.name.clone()).collect(),
+        })
+    }
+
     fn inspector(&self, bridge: &BridgeReport) -> Result<Inspector, Error> {
         Ok(self.bridges.switch(bridge.datapath_id).ok_or(Error::NotConnected)?.session.inspector())
     }
 
+    fn view(&self, node: &Node, bridge: &BridgeReport) -> Result<BridgeView, Error> {
+        let glossary =
+            Glossary::new(self.compiler.model().clone(), node.id, bridge.role.clone(), &bridge.ports);
+        Ok(BridgeView {
+            datapath: bridge.datapath_id,
+            inspector: self.inspector(bridge)?,
+            glossary: Some(glossary),
+        })
+    }
+
+    fn locate(&self, place: &Place) -> Result<Vec<Located<BridgeView>>, Error> {
+        let mut located = Vec::new();
+        for node in self.nodes(place.node.as_deref())? {
+            let name = place.bridge.as_deref();
+            let only = name.map(|name| self.bridge_of(node, name)).transpose()?;
+            located.extend(self.locate_on(node, |bridge| only.is_none_or(|only| only.name == bridge.name)));
+        }
+        Ok(located)
+    }
+
+    fn locate_ids(&self, ids: impl IntoIterator<Item = BridgeId>) -> Vec<Located<BridgeView>> {
+        let known = ids.into_iter().filter_map(|(node, role)| Some((self.compiler.model().get(node)?, role)));
+        let mut located: Vec<_> =
+            known.flat_map(|(node, role)| self.locate_on(node, |bridge| bridge.role == role)).collect();
+        located.dedup_by(|a, b| (&a.0, &a.1) == (&b.0, &b.1));
+        located
+    }
+
+    /// A node that has not reported stands under the name of its integration bridge.
+    fn locate_on(&self, node: &Node, is_chosen: impl Fn(&BridgeReport) -> bool) -> Vec<Located<BridgeView>> {
+        let host = || node.host().to_owned();
+        match self.bridges_of(node) {
+            Ok(bridges) => (bridges.iter().filter(|bridge| is_chosen(bridge)))
+                .map(|bridge| (host(), bridge.name.clone(), self.view(node, bridge)))
+                .collect(),
+            Err(error) => vec![(host(), node.facts.integration_bridge.clone(), Err(error))],
+        }
+    }
+
     fn summary(&self, node: &Node, bridge: &BridgeReport) -> SwitchSummary {
-        let switch = self.bridges.switch(bridge.datapath_id);
+        let (switch, id) = (self.bridges.switch(bridge.datapath_id), (node.id, bridge.role.clone()));
         let refusal = |(&cookie, reason): (&Cookie, &String)| match cookie.record(self.compiler.model()) {
             Some(record) => format!("{record}: {reason}"),
             None => reason.clone(),
@@ -210,8 +238,11 @@ impl Controller {
             datapath_id: bridge.datapath_id.to_string(),
             connected: switch.is_some(),
             in_sync: switch.is_some_and(|switch: &Switch| switch.holds(Generation::MAX)),
-            flows: self.compiler.program(&(node.id, bridge.role.clone())).flow_count(),
+            flows: self.compiler.program(&id).flow_count(),
             refused: switch.into_iter().flat_map(|switch| &switch.refused).map(refusal).collect(),
+            drifted: switch.is_some_and(|switch| switch.has_drifted),
+            repairs: self.repairs.count(bridge.datapath_id),
+            overrides: self.overrides.on(&id).len(),
         }
     }
 }
