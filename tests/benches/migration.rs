@@ -28,6 +28,9 @@ fn main() -> ExitCode {
         let (guest, peer) = (boot(kind, network), site.guest(&format!("{kind}-peer"), "node3", network));
         worst = worst.max(loss(&site, &guest, &peer, guest.ip()));
     }
+    // From the node that the guest leaves, whose physical bridge must unlearn it.
+    let (guest, peer) = (boot("vlan-near", &networks[1].1), site.guest("near", "node1", &networks[1].1));
+    worst = worst.max(loss(&site, &guest, &peer, guest.ip()));
     let guest = boot("floating", &networks[0].1);
     worst = worst.max(loss(&site, &guest, &site.outside(), site.floating_ip(&guest.port).1));
 

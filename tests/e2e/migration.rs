@@ -2,6 +2,7 @@
 
 use std::net::{IpAddr, TcpListener, TcpStream};
 
+use deuteron_tests::frame::BROADCAST;
 use deuteron_tests::services::config_file;
 use deuteron_tests::site::{INTERNET, Site};
 use deuteron_tests::{Conversation, Guest, Lab, QUIET, Record, json, wait_for, wait_until};
@@ -113,8 +114,9 @@ fn a_vlan_learns_the_new_place_of_a_silent_guest() {
     let mut cable = lab.host("wire").link("node2-eth1");
     lab.control("migrate mover --node node2");
     cable.expect("the announcement", |frame| {
-        frame[6..12] == mover.station().mac && frame[12..14] == [0x80, 0x35]
+        frame[..12] == [BROADCAST, mover.station().mac].concat() && frame[12..14] == [0x80, 0x35]
     });
+    cable.expect("the controller's last one", |frame| frame.starts_with(&[0xfb, 0x16, 0x3f, 0, 0, 4]));
     assert_eq!(learned_port(), uplink);
     connection.client_speaks();
     connection.server_speaks();

@@ -7,6 +7,7 @@ use deuteron_topology::{Finding, Id, Node, Placement, Port, Progress, RecordRef}
 use tokio::time::Instant;
 
 use super::Context;
+use super::relearning::Relearning;
 
 #[derive(Default)]
 pub struct Arrivals {
@@ -14,6 +15,7 @@ pub struct Arrivals {
     /// When the grace of each port that has moved ends.
     graces: BTreeMap<Id<Port>, (Placement, Instant)>,
     settled: BTreeMap<Id<Port>, Placement>,
+    relearning: Relearning,
 }
 
 impl Arrivals {
@@ -28,12 +30,13 @@ impl Arrivals {
         if self.graces.get(&port.id).is_none_or(|&(earlier, _)| earlier != placement) {
             let grace = Duration::from_secs(context.compiler.settings().migration_grace_seconds.into());
             self.graces.insert(port.id, (placement, context.now + grace));
+            self.relearning.start(port.id, context.now);
         }
         Some(())
     }
 
-    /// Forgets what the model has taken in or outdated, and returns when the next grace ends.
-    pub fn poll(&mut self, context: &Context) -> Option<Instant> {
+    /// Forgets what the model has taken in or outdated, and returns when more will be due.
+    pub fn poll(&mut self, context: &mut Context) -> Option<Instant> {
         let model = context.model();
         self.heard.retain(|&port, place| {
             model.get(port).is_some_and(|port| port.awaited_at().any(|awaited| awaited == *place))
@@ -43,7 +46,8 @@ impl Arrivals {
         });
         let ended = self.graces.iter().filter(|(_, (_, ends))| *ends <= context.now);
         self.settled = ended.map(|(&port, &(place, _))| (port, place)).collect();
-        self.graces.values().map(|&(_, ends)| ends).filter(|&ends| ends > context.now).min()
+        let relearning = self.relearning.poll(context);
+        self.graces.values().map(|&(_, ends)| ends).filter(|&ends| ends > context.now).chain(relearning).min()
     }
 
     pub fn findings(&self) -> impl Iterator<Item = Finding> {

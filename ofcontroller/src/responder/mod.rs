@@ -10,6 +10,7 @@ mod dhcp6;
 mod frame;
 mod icmp;
 mod neighbours;
+mod relearning;
 #[cfg(test)]
 mod tests;
 mod voice;
