@@ -274,7 +274,7 @@ impl Cloud {
             (self.below(ROUTERS), self.below(FLOATING_IPS), 1 + self.below(NETWORKS - 1));
         let router_id = id::<Router>(router).to_string();
         let (number, network, owner, device_id) = match self.below(5) {
-            4 => (250 - inside, inside, Port::DHCP_OWNER, "dhcp".into()),
+            4 => (240 - inside, inside, Port::DHCP_OWNER, "dhcp".into()),
             0 => (gateway_port(router), EXTERNAL, Router::GATEWAY_OWNER, router_id),
             1 => (
                 floating_port(floating),
