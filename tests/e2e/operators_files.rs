@@ -18,6 +18,8 @@ log_dir = $not_set/log
 global_physnet_mtu = 1500
 [oslo_middleware]
 enable_proxy_headers_parsing = On
+[healthcheck]
+disable_by_file_path = drained
 [oslo_policy]
 policy_file = policy.json
 [DEFAULT]
@@ -49,10 +51,17 @@ fn they_load_as_they_are_and_what_means_nothing_is_named_once() {
     write("conf.d/2.conf.dpkg-old", b"[ml2_type_vxlan]\nvni_ranges = 5:5");
     write("policy.d/a.yaml", b"'get_network:provider:segmentation_id': '!'\n'get_network:mtu': '!'");
     write("policy.d/b.yaml", b"'get_network:provider:segmentation_id': '@'");
-    let mut serve = deuteron();
-    serve.env_clear().current_dir(&folder).args(["serve", "--state-dir=.", "--openflow-listen=127.0.0.1:0"]);
-    serve.args(["--config-file=neutron.conf", "--config-file=ml2_conf.ini", "--config-dir=conf.d"]);
-    let mut server = Running::start(&mut serve, &folder.path().join("log"));
+    let serve = || {
+        let mut serve = deuteron();
+        serve.env_clear().current_dir(&folder).args([
+            "serve",
+            "--state-dir=.",
+            "--openflow-listen=127.0.0.1:0",
+        ]);
+        serve.args(["--config-file=neutron.conf", "--config-file=ml2_conf.ini", "--config-dir=conf.d"]);
+        serve
+    };
+    let mut server = Running::start(&mut serve(), &folder.path().join("log"));
     server.wait_to_say("the API is at");
 
     let api = Api::new(format!("http://127.0.0.1:{}", port.number));
@@ -63,8 +72,13 @@ fn they_load_as_they_are_and_what_means_nothing_is_named_once() {
     let unused = "no effect here: [DEFAULT] api_workers, [DEFAULT] log_dir, [securitygroup] enable_ipset\n";
     assert!(log.contains(unused) && log.matches("api_workers").count() == 1, "{log}");
     assert!(log.contains("policy.json does not exist"), "{log}");
+    let http = deuteron_lab::plain_http().build().unwrap();
+    let health = || http.get(format!("{}/healthcheck", api.url)).send().unwrap().status();
+    assert_eq!(health(), 200);
+    write("drained", b"");
+    assert_eq!(health(), 503);
     drop(server);
 
     write("conf.d/3.conf", b"[DEFAULT]\nservice_plugins = router,loki\n[ml2]\nmechanism_drivers = macvtap");
-    run(&mut serve).complains(&["3.conf:2", "take out loki", "3.conf:4", "take out macvtap"]);
+    run(&mut serve()).complains(&["3.conf:2", "take out loki", "3.conf:4", "take out macvtap"]);
 }
