@@ -10,11 +10,12 @@ use crate::resource::{Object, is_blank};
 
 /// The collections of Neutron's other plugins, which it has no index of. They are read to be reported,
 /// until a plugin here declares one.
-pub(super) const FEATURES: [&str; 20] = [
+pub(super) const FEATURES: [&str; 21] = [
     "qos/policies",
     "trunks",
     "network_segment_ranges",
     "default-security-group-rules",
+    "security-groups-default-statefulness",
     "local_ips",
     "ndp_proxies",
     "log/logs",

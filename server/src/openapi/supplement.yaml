@@ -9,6 +9,8 @@ shapes:
   GatewayInfo: {network_id: id, enable_snat: bool, external_fixed_ips: [FixedIp]}
   PortDetails:
     {name: text, network_id: id, mac_address: mac, admin_state_up: bool, status: text, device_id: text, device_owner: text}
+  Binding: {host: text, status: ACTIVE|INACTIVE, vif_type: text, vif_details: object, vnic_type: text, profile: object}
+  WantedBinding: {host: text, vnic_type: text, profile: "object?"}
   NamedInterface: {subnet_id: id, port_id: id}
   Interface: {id: id, project_id: text, tenant_id: text, port_id: id, network_id: id, subnet_id: "id?", subnet_ids: [id]}
   Quota: {project_id: text, tenant_id: text, force: bool, check_limit: bool, "*": number}
@@ -84,6 +86,17 @@ routes:
     {summary: Remove prefixes, body: {addresses: [text]}, answer: {address_group: AddressGroup}}
   PUT subnetpools/{id}/add_prefixes: {summary: Add prefixes, body: {prefixes: [prefix]}, answer: {prefixes: [prefix]}}
   PUT subnetpools/{id}/remove_prefixes: {summary: Remove prefixes, body: {prefixes: [prefix]}, answer: {prefixes: [prefix]}}
+
+  GET ports/{id}/bindings:
+    summary: List a port's bindings
+    query: {host: [text], status: [ACTIVE|INACTIVE], vif_type: [text], vnic_type: [text], fields: [text]}
+    answer: {bindings: [Binding]}
+  POST ports/{id}/bindings:
+    {summary: Bind a port on a further host, body: {binding: WantedBinding}, status: 201, answer: {binding: Binding}}
+  GET ports/{id}/bindings/{host}: {summary: Show one binding, answer: {binding: Binding}}
+  PUT ports/{id}/bindings/{host}: {summary: Update one binding, body: {binding: WantedBinding}, answer: {binding: Binding}}
+  DELETE ports/{id}/bindings/{host}: {summary: Delete one binding}
+  PUT ports/{id}/bindings/{host}/activate: {summary: Make a binding the active one, answer: Binding}
 
   PUT routers/{id}/add_router_interface: {summary: Attach a subnet or a port, body: NamedInterface, answer: Interface}
   PUT routers/{id}/remove_router_interface: {summary: Detach a subnet or a port, body: NamedInterface, answer: Interface}
