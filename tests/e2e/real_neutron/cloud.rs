@@ -58,11 +58,13 @@ fn subnets(api: &Api, front: &Record, back: &Record) -> [Record; 3] {
         json!({"name": "v6", "prefixes": ["fd00::/48"], "address_scope_id": scope.id(), "shared": true});
     let pool = api.create("subnetpool", pool);
     let slaac = json!({"subnetpool_id": pool.id(), "ipv6_ra_mode": "slaac", "ipv6_address_mode": "slaac"});
-    let narrow = json!({"allocation_pools": [{"start": "10.2.0.50", "end": "10.2.0.99"}]});
+    // Neutron picks addresses at random, and must miss those that are named in this file.
+    let pools = json!([{"start": "10.1.0.100", "end": "10.1.0.199"}]);
+    let narrow = json!({"allocation_pools": pools, "dns_nameservers": ["10.9.9.9", "10.8.8.8"]});
     [
-        api.subnet(front, "10.1.0.0/24", blue(json!({"dns_nameservers": ["10.9.9.9", "10.8.8.8"]}))),
+        api.subnet(front, "10.1.0.0/24", blue(narrow)),
         api.subnet(front, "fd00:0:0:1::/64", blue(slaac)),
-        api.subnet(back, "10.2.0.0/24", blue(narrow)),
+        api.subnet(back, "10.2.0.0/24", blue(json!({}))),
     ]
 }
 

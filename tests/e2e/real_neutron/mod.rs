@@ -59,12 +59,16 @@ impl Drop for Neutron {
 fn records(api: &Api, path: &str) -> BTreeMap<String, Value> {
     let (mut all, mut marker) = (BTreeMap::new(), String::new());
     loop {
-        let page = api.get(&format!("/v2.0/{path}?limit=5&sort_key=id&sort_dir=asc{marker}"));
-        let page = page[path.replace('-', "_")].as_array().unwrap();
-        let id = |record: &Value| record["id"].as_str().unwrap().to_owned();
-        let Some(last) = page.last() else { return all };
-        marker = format!("&marker={}", id(last));
-        all.extend(page.iter().map(|record| (id(record), record.clone())));
+        let (page, key) = (api.get(&format!("/v2.0/{path}?limit=5{marker}")), path.replace('-', "_"));
+        for record in page[&key].as_array().unwrap() {
+            let id = record["id"].as_str().unwrap();
+            marker = format!("&marker={id}");
+            all.insert(id.to_owned(), record.clone());
+        }
+        let mut links = page[format!("{key}_links")].as_array().into_iter().flatten();
+        if !links.any(|link| link["rel"] == "next") {
+            return all;
+        }
     }
 }
 
@@ -78,6 +82,8 @@ fn sorted(key: &str, value: &Value) -> Value {
         }
         Value::Object(map) => {
             let kept = map.iter().filter(|(key, value)| !RUNNING.contains(&key.as_str()) && !value.is_null());
+            // Neutron lists this as null for each rule inside its group. The rules' own list has the value.
+            let kept = kept.filter(|(key, _)| *key != "belongs_to_default_sg");
             kept.map(|(key, value)| (key.clone(), sorted(key, value))).collect()
         }
         other => other.clone(),
@@ -135,7 +141,9 @@ fn its_cloud_lists_the_same_here_and_its_guests_talk() {
     ];
     assert_eq!(lost, expected.into());
 
-    assert_eq!(differences(&source, &lab.api, &left_out), [""; 0]);
+    // The same project reads both, since a list gives its reader a default security group.
+    let differences = differences(&source, &lab.api.in_project("fake_project_id"), &left_out);
+    assert_eq!(differences, [""; 0]);
     assert_eq!(lab.api.get(&format!("/v2.0/quotas/{BLUE}"))["quota"]["network"], 7);
     drop(neutron);
 
