@@ -4,7 +4,7 @@ TARGET := $(or $(CARGO_TARGET_DIR),target)
 # Cargo builds as the user, and runs what it built as root.
 AS_ROOT := --config 'target."cfg(unix)".runner=["$(CURDIR)/scripts/as-root"]'
 # Left out of `test`, unless FILTER names it.
-SLOW := real_keystone:: real_neutron:: crowded_node:: notifications::a_listener
+SLOW := page:: real_keystone:: real_neutron:: crowded_node:: notifications::a_listener
 
 .PHONY: help demo test test-kernel test-tempest test-full bench lint
 .NOTPARALLEL:
@@ -16,7 +16,7 @@ help:
 	@echo 'make test-tempest run the API tests of OpenStack, behind a real Keystone'
 	@echo 'make test-full    all of the tests, the slow ones too, with lint and bench'
 	@echo 'make bench        measure the release build against its targets'
-	@echo 'make lint         check formatting, clippy, flake8 and shellcheck'
+	@echo 'make lint         check formatting, clippy, eslint, tsc, flake8 and shellcheck'
 
 demo:
 	@scripts/install-packages lab
@@ -44,6 +44,8 @@ test-full: lint test test-kernel test-tempest bench
 	@scripts/keystone install
 	@scripts/install-packages broker
 	@scripts/install-listener
+	@scripts/install-packages page browser
+	@scripts/install-page-tools
 	@scripts/neutron install
 	$(MAKE) test FILTER='$(SLOW)'
 
@@ -53,8 +55,10 @@ bench:
 	cargo bench --workspace --no-fail-fast --bench ports --bench failover --bench migration $(AS_ROOT)
 
 lint:
-	@scripts/install-packages lint
+	@scripts/install-packages lint page
+	@scripts/install-page-tools
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets -- -D warnings
+	npm --prefix page run --silent lint
 	flake8 --max-line-length 110 tests
 	shellcheck .ci/run lab/src/*.sh $$(grep -l '^#!.*sh$$' scripts/*)

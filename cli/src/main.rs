@@ -8,8 +8,10 @@ mod import;
 mod lab;
 mod ofctl;
 mod operator_api;
+mod page;
 mod serve;
 mod topology;
+mod topology_api;
 
 use std::io::{self, IsTerminal};
 use std::process::ExitCode;

@@ -5,12 +5,12 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
 use deuteron_ofcontroller::Controller;
-use deuteron_server::Server;
+use deuteron_server::{GuardedRoutes, Server};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::net::TcpListener;
 
 use crate::config::{self, Config};
-use crate::operator_api;
+use crate::{operator_api, page, topology_api};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -39,10 +39,13 @@ pub async fn run(args: Args) -> Result<()> {
     drift_grace.into_iter().for_each(|grace| controller.set_drift_grace(grace));
     server.follow(controller.findings());
     let routes = operator_api::routes(controller.operator(), &server);
+    let routes = GuardedRoutes::from(routes)
+        .with(topology_api::RULE, topology_api::routes(server.feed()))
+        .with_public(page::routes());
 
     let stop = crate::stop_signal()?;
     tracing::info!(
-        "the API is at {scheme}://{}; switches connect to {}",
+        "the API is at {scheme}://{}, with the web page at /ui/; switches connect to {}",
         api.local_addr()?,
         openflow.local_addr()?
     );

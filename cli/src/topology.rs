@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use anyhow::Result;
-use deuteron_topology::export::Picture;
+use deuteron_topology::export::{Format, Picture, View};
 
 use crate::client::Client;
 
@@ -17,23 +17,39 @@ pub struct Args {
 
 #[derive(Debug, clap::Subcommand)]
 enum Command {
-    /// Print every record, and what it points at
-    Export {
-        #[arg(long, default_value = "json")]
-        format: Format,
-    },
+    /// Print the cloud as a graph
+    Export(Export),
 }
 
-#[derive(Clone, Debug, PartialEq, clap::ValueEnum)]
-enum Format {
-    Json,
-    /// For Graphviz
-    Dot,
+// Its serde form is the route's query.
+#[derive(Debug, clap::Args, serde::Serialize)]
+struct Export {
+    #[serde(skip)]
+    #[arg(long, default_value = "json", value_parser = ["json", "dot", "graphml", "mermaid", "svg"])]
+    format: String,
+    /// By default all for json and graphml, and logical for the drawings
+    #[arg(long, value_parser = ["logical", "physical", "all"])]
+    view: Option<String>,
+    /// Only this project's records, and what they are attached to
+    #[arg(long, value_name = "ID")]
+    project: Option<String>,
+    /// Only this network, what is on it, and what that is attached to
+    #[arg(long, value_name = "NAME|ID")]
+    network: Option<String>,
+    /// Only this node, what is on it, and what that is attached to
+    #[arg(long, value_name = "NAME|ID")]
+    node: Option<String>,
+    /// Leave out ports and floating IPs, so that a large cloud stays legible
+    #[arg(long)]
+    without_ports: bool,
 }
 
-pub fn run(Args { mut client, command: Command::Export { format } }: Args) -> Result<ExitCode> {
+pub fn run(Args { mut client, command: Command::Export(mut export) }: Args) -> Result<ExitCode> {
+    let format: Format = export.format.parse()?;
     client.json |= format == Format::Json;
-    let picture: Picture = client.get(&["topology"], None)?;
-    client.print(&picture, |picture| vec![picture.to_dot()])?;
+    let usual = if format.default_view() == View::All { "all" } else { "logical" };
+    export.view.get_or_insert_with(|| usual.into());
+    let picture: Picture = client.query(&["topology"], &export)?;
+    client.print(&picture, |picture| vec![picture.render(format)])?;
     Ok(ExitCode::SUCCESS)
 }

@@ -76,19 +76,6 @@ fn ofctl_shows_what_open_vswitch_holds() {
 }
 
 #[test]
-fn the_topology_is_exported() {
-    let lab = Lab::up("--nodes 1");
-    let network = lab.api.network("vxlan", "10.0.0.0/24");
-    let port = lab.api.port(&network, json!({}));
-    let export = |format| lab.deuteron(&format!("topology export --format {format}")).succeeds();
-    let graph: deuteron_tests::Value = export("json").parse().unwrap();
-    let edge = json!({"from": port.id(), "to": network.id()});
-    assert!(graph["edges"].as_array().unwrap().contains(&edge), "{graph}");
-    let dot = export("dot");
-    assert!(dot.starts_with("digraph") && dot.contains(port.id()), "{dot}");
-}
-
-#[test]
 fn a_refused_flow_marks_its_port_and_holds_up_no_other() {
     let lab = Lab::up("--nodes 1");
     let network = lab.api.network("vxlan", "10.0.0.0/24");

@@ -6,7 +6,8 @@ use axum::extract::{Request, State};
 use axum::middleware::{Next, from_fn_with_state};
 use axum::response::Response;
 use axum::{Extension, Router};
-use deuteron_topology::{Model, RecordRef};
+use deuteron_topology::export::Sight;
+use deuteron_topology::{Kind, Model, RecordRef};
 
 use crate::access::{Caller, OwnedBy};
 use crate::error::Result;
@@ -16,19 +17,28 @@ pub(super) const OPERATOR_RULE: &str = "use_operator_api";
 
 /// A plain [`Router`] becomes routes for operators alone.
 #[derive(Default)]
-pub struct GuardedRoutes(Vec<(&'static str, Router)>);
+pub struct GuardedRoutes {
+    guarded: Vec<(&'static str, Router)>,
+    pub(super) public: Router,
+}
 
 impl GuardedRoutes {
     /// Adds routes for those whom `rule` allows in their own project. The rule's default belongs in
     /// `policy/defaults.yaml`. Handlers can take an `Extension<Viewer>`, and must show only what it may see.
     #[must_use]
     pub fn with(mut self, rule: &'static str, routes: Router) -> Self {
-        self.0.push((rule, routes));
+        self.guarded.push((rule, routes));
         self
     }
 
+    /// Adds routes from the root on, which ask for no credentials and so must hold no data.
+    #[must_use]
+    pub fn with_public(self, routes: Router) -> Self {
+        Self { public: self.public.merge(routes), ..self }
+    }
+
     pub(super) fn into_router(self, registry: &Arc<Registry>) -> Router {
-        self.0.into_iter().fold(Router::new(), |all, (rule, routes)| {
+        self.guarded.into_iter().fold(Router::new(), |all, (rule, routes)| {
             all.merge(routes.route_layer(from_fn_with_state((rule, registry.clone()), guard)))
         })
     }
@@ -56,6 +66,26 @@ impl Viewer {
     /// Whether a `GET` of the record would succeed.
     pub fn can_read(&self, model: &Model, record: RecordRef) -> bool {
         self.registry.can_read(model, &self.caller, record)
+    }
+}
+
+/// Records that have no collection, such as nodes, are for operators.
+impl Sight for Viewer {
+    fn is_operator(&self) -> bool {
+        self.is_operator()
+    }
+
+    fn records(&self, model: &Model, kind: Kind) -> Vec<RecordRef> {
+        match self.registry.collection_of(kind) {
+            Some(collection) => collection.listed(model, &self.caller),
+            None if self.is_operator() => model.refs(kind).collect(),
+            None => Vec::new(),
+        }
+    }
+
+    fn shows(&self, model: &Model, record: RecordRef, attribute: &str) -> bool {
+        let collection = self.registry.collection_of(record.kind);
+        collection.is_none_or(|collection| collection.shows(model, &self.caller, record, attribute))
     }
 }
 

@@ -56,6 +56,7 @@ pub(crate) fn routes(
     let guarded = guarded.with(guarded::OPERATOR_RULE, crate::import::routes(cloud.clone()));
     let openapi = crate::openapi::document(&cloud.registry).to_string().into();
     let api = Api { openapi, cloud, config: config.clone() };
+    let public = guarded.public.clone();
     let mut routes = Router::new()
         .route("/v2.0", get(discovery::collections))
         .route("/v2.0/", get(discovery::collections))
@@ -64,6 +65,7 @@ pub(crate) fn routes(
         .nest("/deuteron/v1", guarded.into_router(&api.cloud.registry))
         .route_layer(from_fn_with_state(gate.clone(), middleware::identify))
         .nest("/deuteron/v1", for_agents)
+        .merge(public)
         .route("/v2.0/openapi.json", get(discovery::openapi).with_state(api.clone()))
         .route("/healthcheck", get(discovery::health).with_state(api.clone()))
         .route("/", get(discovery::versions).with_state(api))

@@ -115,7 +115,9 @@ impl Step {
 }
 
 /// A [`Resource`] whose type of record is known only at run time.
-pub(crate) trait Endpoint: Described + Importable + Any + Send + Sync {
+pub(crate) trait Endpoint:
+    Described + Importable + Any + Send + Sync + super::sight::Visibility
+{
     fn names(&self) -> Names;
 
     fn actions(&self) -> Vec<(Method, &'static str)>;

@@ -18,6 +18,7 @@ mod registry;
 mod route;
 mod rows;
 mod rules;
+mod sight;
 mod standard;
 mod tags;
 mod transaction;

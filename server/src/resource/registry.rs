@@ -165,8 +165,12 @@ impl Registry {
 
     /// A record that has no collection is for admins alone.
     pub(crate) fn can_read(&self, model: &Model, caller: &Caller, record: RecordRef) -> bool {
-        let endpoint = self.resources.get(record.kind).filter(|endpoint| !endpoint.names().path.is_empty());
+        let endpoint = self.collection_of(record.kind);
         endpoint.map_or(caller.is_admin(), |endpoint| endpoint.can_read(model, caller, record))
+    }
+
+    pub(crate) fn collection_of(&self, kind: Kind) -> Option<&dyn Endpoint> {
+        self.resources.get(kind).map(|endpoint| &**endpoint).filter(|it| !it.names().path.is_empty())
     }
 
     pub(crate) fn endpoints(&self) -> impl Iterator<Item = &dyn Endpoint> {

@@ -48,6 +48,11 @@ impl Model {
         self.records.range(range).filter_map(|(_, record)| record.downcast())
     }
 
+    /// As [`all`](Self::all), for a kind that is known only at run time.
+    pub fn refs(&self, kind: Kind) -> impl Iterator<Item = RecordRef> {
+        self.records.range(RecordRef::all_of(kind)).map(|(&record, _)| record)
+    }
+
     /// Every record, by kind and then by id.
     pub fn iter(&self) -> impl Iterator<Item = &Stored> {
         self.records.values()

@@ -1,0 +1,172 @@
+// Draws a scene as ordinary elements, so that text stays sharp and the keyboard reaches all of it.
+
+/** @import { Band, Item, Route, Scene, Tile } from "./types" */
+import { addressOf, byLabel, isTroubled, sources, targets } from "./cloud.js";
+import { byId, count, figure, fill, h, icon, keyed } from "./dom.js";
+import { badge, flag, hint, kindName, lamp, meter } from "./parts.js";
+import { drawWires } from "./wires.js";
+
+/** A card with more ports than this shows them as dots. */
+const MOST_CHIPS = 12;
+/** The cards share these. */
+const MOST_DOTS = 2400;
+
+/**
+ * @typedef {object} Marks
+ * @property {Item | undefined} chosen
+ * @property {Route | undefined} route
+ */
+
+let redrawWires = () => {};
+new ResizeObserver(() => redrawWires()).observe(byId("scene"));
+
+/**
+ * @param {Scene} scene
+ * @param {Marks} marks
+ * @param {() => void} showMore
+ */
+export function drawBoard(scene, marks, showMore) {
+  const root = byId("scene");
+  const cards = scene.bands.flatMap((band) => band.cards).length;
+  const dots = Math.max(60, Math.min(800, Math.floor(MOST_DOTS / cards)));
+  const isEmpty = !scene.bands.length && !scene.tiles.length;
+  fill(
+    root,
+    scene.trunks.length > 0 && h("div.trunks", {}, ...scene.trunks.map(trunk)),
+    h(
+      "div.bands",
+      { "data-has-hubs": scene.bands.some((it) => it.hubs.length) },
+      scene.tiles.length > 0 && h("div.tiles", { "data-key": "tiles" }, ...scene.tiles.map(tile)),
+      ...scene.bands.map((it) => band(it, marks, dots)),
+      scene.more > 0 && h("button.more", { "data-key": "more", onclick: showMore }, `Show more (${figure(scene.more)} left)`),
+      isEmpty && h("p.empty", {}, "Nothing here yet. Networks, routers and nodes appear as soon as they exist."),
+    ),
+  );
+  mark(root, marks);
+  redrawWires = () => drawWires(root, scene, marks.route);
+  redrawWires();
+}
+
+/**
+ * @param {HTMLElement} root
+ * @param {Marks} marks
+ */
+function mark(root, { chosen, route }) {
+  const buttons = [...root.querySelectorAll("button")];
+  const traced = new Set(route?.stops.map((stop) => stop.id));
+  for (const button of buttons) {
+    button.tabIndex = -1;
+    if (chosen && button.dataset.id === chosen.id) button.setAttribute("aria-current", "true");
+    if (traced.has(button.dataset.id ?? "")) button.dataset.traced = "true";
+  }
+  // The board is one stop of the Tab key, and the arrows move within it.
+  const entry = buttons.find((it) => it === document.activeElement) ?? keyed(root, chosen?.id ?? "") ?? buttons[0];
+  if (entry) entry.tabIndex = 0;
+  byId("board").dataset.verdict = route ? (route.delivered ? "ok" : "bad") : "";
+}
+
+/**
+ * @param {string} classes
+ * @param {Item} item
+ * @param {string} text
+ * @param {string} [key]
+ */
+function box(classes, item, text, key = item.id) {
+  const title = `${kindName(item)} ${item.label}`;
+  const words = h("span.words", {}, h("bdi.name", {}, item.label), text && h("bdi.hint", {}, text), flag(item));
+  return h(`button.box.${classes}`, { "data-id": item.id, "data-key": key, title }, badge(item), words);
+}
+
+/** @param {Item} item */
+function trunk(item) {
+  const text = item.external ? prefixes(item) : `${item.kind === "tunnels" ? "tunnels" : "wire"} · ${count(item.out.length, "node")}`;
+  return box("trunk", item, text);
+}
+
+/** @param {Item} network */
+function prefixes(network) {
+  return sources(network, "part").map((subnet) => subnet.summary).sort().join("  ");
+}
+
+/** @param {Item} item */
+function describe(item) {
+  if (item.kind === "bridge") return item.flows === undefined ? item.summary : count(item.flows, "flow");
+  return item.kind === "router" ? item.summary || "no gateway" : prefixes(item) || "no subnet";
+}
+
+/**
+ * @param {Band} band
+ * @param {Marks} marks
+ * @param {number} dots
+ */
+function band({ title, hubs, cards }, marks, dots) {
+  const routers = title ? sources(title, "scheduled").length : 0;
+  const about = title && [addressOf(title), routers && `gateway of ${count(routers, "router")}`];
+  return h(
+    title ? "section.band.framed" : "section.band",
+    {},
+    title && box("heading", title, about?.filter(Boolean).join(" · ") ?? ""),
+    h("div.hubs", {}, ...hubs.map((hub) => box("hub", hub, describe(hub)))),
+    h("div.cards", {}, ...cards.map(({ item, ports }) => card(item, ports, marks, dots))),
+  );
+}
+
+/**
+ * @param {Item} item
+ * @param {Item[]} ports
+ * @param {Marks} marks
+ * @param {number} dots
+ */
+function card(item, ports, { chosen, route }, dots) {
+  const stops = [...new Set(route?.stops)].filter((stop) => ports.includes(stop));
+  const rest = ports.filter((port) => !stops.includes(port)).sort(byLabel);
+  const isCrowded = ports.length > MOST_CHIPS;
+  const urgency = (/** @type {Item} */ port) => Number(port === chosen) * 2 + Number(isTroubled(port));
+  const kept = new Set([...rest].sort((a, b) => urgency(b) - urgency(a)).slice(0, dots));
+  const shown = rest.filter((port) => kept.has(port));
+  const head = box("head", item, describe(item), `card ${item.id}`);
+  head.append(
+    h("span.side", {}, item.kind === "network" && item.summary && h("span.tag", {}, item.summary), count(ports.length, "port")),
+  );
+  return h(
+    "article.card",
+    {},
+    head,
+    stops.length > 0 && h("div.stops", {}, ...stops.map(chip)),
+    shown.length > 0 && h(isCrowded ? "div.dots" : "div.chips", {}, ...shown.map(isCrowded ? dot : chip)),
+    rest.length > shown.length &&
+      h("div.overflow", {}, meter(ports), `${figure(rest.length - shown.length)} more; search finds them`),
+  );
+}
+
+/** @param {Item} port */
+function chip(port) {
+  const [floating] = sources(port, "translates");
+  const [network] = targets(port, "on");
+  return h(
+    "button.chip",
+    { "data-id": port.id, "data-key": port.id, title: [port.label, network?.label, port.node, port.note].filter(Boolean).join("\n") },
+    lamp(port),
+    h("bdi.name", {}, port.label),
+    h("span.hint", {}, hint(port)),
+    floating && h("span.floating", {}, icon("floatingip"), floating.label),
+  );
+}
+
+/** @param {Item} port */
+function dot(port) {
+  const title = [port.label, hint(port), port.note].filter(Boolean).join(" · ");
+  return h("button.dot", { "data-id": port.id, "data-key": port.id, "data-condition": port.condition, title });
+}
+
+/** @param {Tile} tile */
+function tile({ scope, kind, label, facts, ports, condition, trouble }) {
+  return h(
+    "button.tile",
+    { "data-scope": scope, "data-key": `scope ${scope}`, "data-condition": condition, title: `${kind} ${label}` },
+    h("span.title", {}, icon(kind), h("bdi.name", {}, label)),
+    h("span.hint", {}, facts),
+    meter(ports),
+    h("span.foot", {}, count(ports.length, "port"), trouble && h("span.trouble", {}, trouble)),
+  );
+}

@@ -1,0 +1,149 @@
+// One record: its neighbours, its attributes as the API shows them, and its flows.
+
+/** @import { Item, Link } from "./types" */
+/** @import { Live } from "./live.js" */
+import { json } from "./api.js";
+import { byLabel, isTroubled } from "./cloud.js";
+import { byId, complaint, figure, fill, h } from "./dom.js";
+import { flowsSection } from "./flows.js";
+import { badge, hint, kindName, row } from "./parts.js";
+
+const MOST_LISTED = 8;
+const MOST_UNFOLDED = 500;
+/** The API's name for each kind that it serves. A node is its Open vSwitch agent. */
+const SINGULARS = new Map([
+  ...["network", "subnet", "port", "router", "floatingip"].map((kind) => /** @type {const} */ ([kind, kind])),
+  ["security_group", "security_group"],
+  ["security_group_rule", "security_group_rule"],
+  ["address_group", "address_group"],
+  ["node", "agent"],
+]);
+const SAID_ELSEWHERE = ["name", "tenant_id", "revision_number"];
+
+/** @type {{ id: string, graph?: unknown, text: string, unfolded: Set<string> }} */
+let shown = { id: "", text: "", unfolded: new Set() };
+
+/**
+ * Cheap to call again: only what has changed is drawn.
+ * @param {Live} live
+ * @param {string} id
+ * @param {string} kindOutsideGraph
+ * @param {boolean} hasChanged
+ */
+export function drawDetails(live, id, kindOutsideGraph, hasChanged) {
+  const item = live.cloud.items.get(id);
+  const kind = item?.kind ?? kindOutsideGraph;
+  const isNew = shown.id !== id;
+  if (isNew) {
+    shown = { id, text: "", unfolded: new Set() };
+    fill(byId("attributes"));
+    byId("panel").scrollTop = 0;
+  }
+  if (!kind || !/^[0-9a-f-]{36}$/.test(id)) {
+    const words = id ? "This record is gone, or is not yours to see." : "Choose anything on the graph, or press / to search.";
+    fill(byId("outline"), h("p.quiet", {}, words));
+    ["attributes", "flows"].forEach((part) => fill(byId(part)));
+    shown.id = "";
+    return;
+  }
+  if (isNew) fill(byId("flows"), live.session.operator && flowsSection(id, item));
+  if (item && (isNew || hasChanged)) drawOutline(item);
+  else if (isNew) fill(byId("outline"), heading({ kind }, id.slice(0, 8)));
+  loadAttributes(live, id, kind);
+}
+
+/**
+ * @param {{ kind: string }} item
+ * @param {string} label
+ */
+function heading(item, label) {
+  return h("div.subject", {}, badge(item), h("div.words", {}, h("span.hint", {}, kindName(item)), h("h3", {}, h("bdi", {}, label))));
+}
+
+/** @param {Item} item */
+function drawOutline(item) {
+  const isEnd = item.kind === "port" || item.kind === "floatingip";
+  /** @type {Map<string, Link[]>} */
+  const groups = new Map();
+  for (const link of [...item.out, ...item.in]) {
+    const name = kindName(link.item);
+    groups.set(name, groups.get(name) ?? []).get(name)?.push(link);
+  }
+  fill(
+    byId("outline"),
+    heading(item, item.label),
+    h(
+      "div.actions",
+      {},
+      item.note && h("span.flag", { "data-condition": item.condition }, item.note),
+      isEnd && h("button", { "data-end": "from", "data-key": "from" }, "Trace from here"),
+      isEnd && h("button", { "data-end": "to", "data-key": "to" }, "Trace to here"),
+    ),
+    ...[...groups].flatMap(([name, links]) => group(item, name, links)),
+  );
+}
+
+/**
+ * @param {Item} item
+ * @param {string} name
+ * @param {Link[]} links
+ */
+function group(item, name, links) {
+  links.sort((a, b) => Number(isTroubled(b.item)) - Number(isTroubled(a.item)) || byLabel(a.item, b.item));
+  const isUnfolded = shown.unfolded.has(name);
+  const listed = links.slice(0, isUnfolded ? MOST_UNFOLDED : MOST_LISTED);
+  const unfold = () => {
+    shown.unfolded.add(name);
+    drawOutline(item);
+    /** @type {HTMLElement | null} */ (byId("outline").querySelector(`[data-id="${links[MOST_LISTED]?.item.id}"]`))?.focus();
+  };
+  const left = figure(links.length - listed.length);
+  const rest = isUnfolded ? h("p.quiet", {}, `and ${left} more; search finds them`) : h("button.plain", { onclick: unfold }, `${left} more`);
+  return [
+    h("h2", {}, links.length > 1 && !name.endsWith("s") ? `${figure(links.length)} ${name}s` : name),
+    ...listed.map((link) => row(link.item, link.label || hint(link.item))),
+    links.length > listed.length && rest,
+  ];
+}
+
+/**
+ * @param {Live} live
+ * @param {string} id
+ * @param {string} kind
+ */
+async function loadAttributes(live, id, kind) {
+  const singular = SINGULARS.get(kind);
+  if (!singular) return;
+  const answer = await json(`v2.0/${singular.replaceAll("_", "-")}s/${id}`).catch((error) => ({ error }));
+  const text = answer.error ? String(answer.error) : JSON.stringify(answer);
+  if (shown.id !== id || shown.text === text) return;
+  shown.text = text;
+  if (answer.error) return fill(byId("attributes"), complaint(answer.error));
+  const record = answer[singular];
+  if (!live.cloud.items.has(id) && record.name) fill(byId("outline"), heading({ kind }, record.name));
+  const entries = Object.entries(record).filter(([name]) => !SAID_ELSEWHERE.includes(name));
+  fill(byId("attributes"), h("h2", {}, "Attributes"), table(entries));
+}
+
+/**
+ * @param {[string, unknown][]} entries
+ * @returns {HTMLElement}
+ */
+function table(entries) {
+  const isEmpty = (/** @type {unknown} */ it) => it === null || it === "" || (typeof it === "object" && !Object.keys(it).length);
+  const given = entries.filter(([, it]) => !isEmpty(it));
+  return h("dl", {}, ...given.map(([name, it]) => h("div", {}, h("dt", {}, name), h("dd", {}, value(name, it)))));
+}
+
+/**
+ * @param {string} name
+ * @param {unknown} it
+ * @returns {HTMLElement}
+ */
+function value(name, it) {
+  if (Array.isArray(it)) return h("div.values", {}, ...it.slice(0, MOST_UNFOLDED).map((each) => value(name, each)));
+  if (it && typeof it === "object") return table(Object.entries(it));
+  const isGroup = ["security_groups", "security_group_id", "remote_group_id"].includes(name);
+  if (isGroup) return h("button.plain", { "data-id": String(it), "data-kind": "security_group" }, String(it));
+  return h("bdi", {}, String(it));
+}

@@ -1,0 +1,110 @@
+// Keeps a copy of the cloud current, while the tab can be seen.
+
+/** @import { Agent, Finding, Picture, Session, Switch } from "./types" */
+import { Refusal, call, json } from "./api.js";
+import { Changes } from "./changes.js";
+import { Cloud } from "./cloud.js";
+
+const POLL_MS = 2000;
+const DOCTOR_MS = 60_000;
+/** The page waits this many times as long as an answer took, so a busy server is asked less. */
+const RESTRAINT = 5;
+const AGENTS = "v2.0/agents?agent_type=Open+vSwitch+agent&fields=host&fields=alive";
+
+export class Live {
+  cloud = new Cloud([]);
+  changes = new Changes();
+  /** @type {Agent[]} */
+  agents = [];
+  /** @type {Switch[]} */
+  switches = [];
+  /** @type {{ findings: Finding[], at?: Date, error?: unknown, isBusy: boolean }} */
+  doctor = { findings: [], isBusy: false };
+  /** Why the copy may be stale. @type {unknown} */
+  error;
+  /** @type {Date | undefined} */
+  updated;
+  /** @type {Map<string, { tag: string | null, picture: Picture }>} */
+  #pictures = new Map();
+  #health = "";
+  #tell;
+
+  /**
+   * @param {Session} session
+   * @param {(hasChanged: boolean) => void} tell is called after each look at the server
+   */
+  constructor(session, tell) {
+    this.session = session;
+    this.#tell = tell;
+  }
+
+  start() {
+    repeat(POLL_MS, () => this.#refresh());
+    if (this.session.operator) repeat(DOCTOR_MS, () => this.examine());
+  }
+
+  async examine() {
+    if (this.doctor.isBusy) return;
+    this.doctor.isBusy = true;
+    this.#tell(false);
+    this.doctor = await json("deuteron/v1/doctor").then(
+      ({ findings }) => ({ findings, at: new Date(), isBusy: false }),
+      (error) => ({ findings: [], error, isBusy: false }),
+    );
+    this.#assess(false);
+  }
+
+  async #refresh() {
+    const views = this.session.operator ? ["view=logical", "view=physical&without_ports=true"] : ["view=logical"];
+    const before = [...this.#pictures.values()];
+    const looks = [...views.map((query) => this.#fetch(query)), this.#fetchHealth()];
+    this.error = (await Promise.allSettled(looks)).find((look) => look.status === "rejected")?.reason;
+    if (!this.error) this.updated = new Date();
+    const pictures = [...this.#pictures.values()];
+    const isNew = pictures.some((it, index) => it !== before[index]);
+    if (isNew) this.cloud = new Cloud(pictures.map((it) => it.picture));
+    this.#assess(isNew);
+  }
+
+  /** @param {string} query */
+  async #fetch(query) {
+    const response = await call(`deuteron/v1/topology?${query}`, { tag: this.#pictures.get(query)?.tag });
+    if (response.ok) this.#pictures.set(query, { tag: response.headers.get("etag"), picture: await response.json() });
+  }
+
+  async #fetchHealth() {
+    if (!this.session.operator) return;
+    const [{ agents }, { switches }] = await Promise.all([json(AGENTS), json("deuteron/v1/switches")]);
+    [this.agents, this.switches] = [agents, switches];
+  }
+
+  /** @param {boolean} isNew */
+  #assess(isNew) {
+    const health = JSON.stringify([this.agents, this.switches, this.doctor.findings]);
+    const hasChanged = isNew || health !== this.#health;
+    this.#health = health;
+    if (hasChanged) this.cloud.assess(this.agents, this.switches, this.doctor.findings);
+    if (hasChanged && this.updated) this.changes.note(this.cloud);
+    this.#tell(hasChanged);
+  }
+
+  get isSignedOut() {
+    return this.error instanceof Refusal && this.error.status === 401;
+  }
+}
+
+/**
+ * @param {number} interval
+ * @param {() => Promise<void>} work
+ */
+async function repeat(interval, work) {
+  for (;;) {
+    const started = performance.now();
+    await work().catch(reportError);
+    const pause = Math.max(interval, Math.min(30_000, RESTRAINT * (performance.now() - started)));
+    await new Promise((resolve) => setTimeout(resolve, pause));
+    while (document.hidden) {
+      await new Promise((resolve) => document.addEventListener("visibilitychange", resolve, { once: true }));
+    }
+  }
+}

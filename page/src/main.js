@@ -1,0 +1,179 @@
+// Joins the parts: whenever the cloud, the place or the trace changes, the page is drawn from them.
+
+/** @import { Item, Place } from "./types" */
+import { drawBoard } from "./board.js";
+import { targets } from "./cloud.js";
+import { drawDetails } from "./details.js";
+import { byId, fill, h } from "./dom.js";
+import { drawHealth, drawPulse, drawStrip } from "./health.js";
+import { focusBoard, listen } from "./keys.js";
+import { Live } from "./live.js";
+import { go, place } from "./place.js";
+import { routeOf } from "./route.js";
+import { logicalScene, physicalScene } from "./scene.js";
+import { offer } from "./search.js";
+import { signIn, signOut } from "./signin.js";
+import { restoreTheme, setUpToolbar, showHelp, switchTheme } from "./toolbar.js";
+import { Tracer } from "./trace.js";
+
+const PHYSICAL_KINDS = ["node", "bridge", "tunnels", "physnet"];
+
+restoreTheme();
+const session = await signIn();
+const live = new Live(session, onNews);
+const tracer = new Tracer(live, () => {
+  draw();
+  byId("scene").querySelector("[data-traced]")?.scrollIntoView({ block: "nearest" });
+});
+const search = /** @type {HTMLInputElement} */ (byId("search"));
+let pages = 1;
+
+/** @param {boolean} hasChanged */
+function onNews(hasChanged) {
+  if (live.isSignedOut) return signOut();
+  if (!live.updated && !live.error) return;
+  drawPulse(live);
+  drawStrip(live);
+  if (hasChanged) drawGraph();
+  drawPanel(hasChanged);
+}
+
+function draw() {
+  drawGraph();
+  drawPanel(true);
+}
+
+/** @returns {Place} */
+function where() {
+  const here = place();
+  return { ...here, view: here.view === "physical" && session.operator ? "physical" : "logical" };
+}
+
+/** @param {Place} here */
+function sceneAt({ view, scope, id }) {
+  const { cloud } = live;
+  const marks = { chosen: cloud.items.get(id), route: tracer.trace && routeOf(cloud, tracer.trace, view) };
+  return { marks, scene: (view === "physical" ? physicalScene : logicalScene)(cloud, { scope, pages, ...marks }) };
+}
+
+function drawGraph() {
+  const here = where();
+  const { scene, marks } = sceneAt(here);
+  const all = here.view === "physical" ? "All nodes" : session.operator ? "All projects" : "Your networks";
+  const inside = !marks.route && (live.cloud.items.get(here.scope)?.label ?? here.scope);
+  fill(
+    byId("crumbs"),
+    inside ? h("button.plain", { "data-scope": "" }, all) : h("strong", {}, all),
+    inside && h("strong.inside", {}, h("bdi", {}, inside)),
+    h("span.hint", {}, scene.caption),
+  );
+  for (const view of ["logical", "physical"]) byId(view).ariaPressed = String(view === here.view);
+  drawBoard(scene, marks, () => {
+    pages += 1;
+    drawGraph();
+  });
+}
+
+/** @param {boolean} hasChanged */
+function drawPanel(hasChanged) {
+  const { panel, id, kind } = where();
+  for (const name of ["health", "details", "trace"]) {
+    byId(name).hidden = name !== panel;
+    byId(`${name}-tab`).ariaPressed = String(name === panel);
+  }
+  if (panel === "health") drawHealth(live);
+  if (panel === "details") drawDetails(live, id, kind, hasChanged);
+}
+
+/**
+ * The view and the group in which a record can be seen.
+ * @param {Item} item
+ * @param {string} wanted the view, if the record is in both
+ */
+function whereIs(item, wanted) {
+  const here = where();
+  const isPlaced = item.kind === "port" && item.node && wanted === "physical";
+  const view = PHYSICAL_KINDS.includes(item.kind) || isPlaced ? "physical" : "logical";
+  const isGrouped = sceneAt({ ...here, view, scope: "" }).scene.tiles.length > 0;
+  const node = item.kind === "node" ? item : live.cloud.host(item.node);
+  const owner = item.kind === "subnet" ? targets(item, "part")[0] : item;
+  const scope = view === "physical" ? node?.id : !owner?.external && owner?.project_id;
+  return { view, scope: (isGrouped && scope) || "" };
+}
+
+/**
+ * @param {string} id
+ * @param {string} kind
+ */
+function choose(id, kind) {
+  const item = live.cloud.items.get(id);
+  const drawn = () => byId("scene").querySelector(`[data-id="${CSS.escape(id)}"]`);
+  go({ id, kind: item ? "" : kind, panel: "details", ...(item && !drawn() ? whereIs(item, where().view) : {}) });
+  drawn()?.scrollIntoView({ block: "nearest" });
+}
+
+/** @param {string} view */
+function show(view) {
+  const chosen = live.cloud.items.get(where().id);
+  const there = chosen && whereIs(chosen, view);
+  enter({ view, scope: there?.view === view ? there.scope : "" });
+}
+
+/** @param {Partial<Place>} change */
+function enter(change) {
+  const hadFocus = byId("board").contains(document.activeElement);
+  pages = 1;
+  go(change);
+  byId("canvas").scrollTop = 0;
+  if (hadFocus) focusBoard();
+}
+
+function openTrace() {
+  go({ panel: "trace" });
+  tracer.focus();
+}
+
+function back() {
+  const { id, scope } = where();
+  if (id) go({ id: "", kind: "", panel: tracer.trace ? "trace" : "health" });
+  else if (tracer.trace) tracer.clear();
+  else if (scope) enter({ scope: "" });
+}
+
+addEventListener("click", ({ target }) => {
+  const { id, kind, scope, view, panel, end } = (target instanceof Element && target.closest("button")?.dataset) || {};
+  const chosen = live.cloud.items.get(where().id);
+  if (id) choose(id, kind ?? "");
+  else if (scope !== undefined) enter({ scope });
+  else if (view) show(view);
+  else if (panel) go({ panel });
+  else if (end && chosen) {
+    tracer.setEnd(end, chosen);
+    openTrace();
+  }
+});
+addEventListener("hashchange", draw);
+offer(
+  search,
+  () => live.cloud.items.values(),
+  (item) => {
+    search.value = "";
+    choose(item.id, "");
+    focusBoard();
+  },
+  false,
+);
+listen({
+  "/": () => search.focus(),
+  1: () => show("logical"),
+  2: () => show("physical"),
+  g: focusBoard,
+  h: () => go({ panel: "health" }),
+  t: openTrace,
+  d: switchTheme,
+  "?": showHelp,
+  Escape: back,
+});
+setUpToolbar(session);
+byId("app").hidden = false;
+live.start();

@@ -1,0 +1,152 @@
+// Decides what the board shows. Grouping keeps that small, however large the cloud is.
+
+/** @import { Band, Condition, Item, Route, Scene, Tile } from "./types" */
+/** @import { Cloud } from "./cloud.js" */
+import { bridgesOf, byLabel, isTroubled, portsOf, sources, tally, targets } from "./cloud.js";
+import { count, figure } from "./dom.js";
+
+/** Beyond these, networks are grouped by project, and nodes shrink to tiles. */
+const MOST_NETWORKS = 30;
+const MOST_NODES = 12;
+/** Beyond this many cards, a trace hides those that it does not touch. */
+const MOST_BESIDE_A_TRACE = 5;
+const CARDS_A_PAGE = 40;
+const TILES_A_PAGE = 120;
+
+/**
+ * @typedef {object} Wish
+ * @property {string} scope
+ * @property {number} pages
+ * @property {Item | undefined} chosen is shown even if it is not on those pages
+ * @property {Route | undefined} route
+ */
+
+/**
+ * @param {Cloud} cloud
+ * @param {Wish} wish
+ * @returns {Scene}
+ */
+export function logicalScene(cloud, { scope, pages, chosen, route }) {
+  const external = cloud.all("network").filter((network) => network.external);
+  let cards = cloud.all("network").map((item) => ({ item, ports: portsOf(item) }));
+  cards = cards.filter(({ item, ports }) => !item.external || ports.length);
+  let routers = cloud.all("router");
+  let caption = "";
+  const projects = new Set(cards.map((card) => card.item.project_id));
+
+  if (route && cards.length > MOST_BESIDE_A_TRACE) {
+    const touched = new Set(route.stops.flatMap((stop) => [stop, ...targets(stop, "on")]));
+    cards = cards.filter((card) => touched.has(card.item));
+    routers = routers.filter((router) => touched.has(router));
+    caption = "Only what the trace touches";
+  } else if (scope && !route) {
+    const isOwn = (/** @type {Item} */ item) => item.project_id === scope;
+    cards = cards.map(({ item, ports }) => ({ item, ports: isOwn(item) ? ports : ports.filter(isOwn) }));
+    cards = cards.filter(({ item, ports }) => isOwn(item) || ports.length);
+    const used = new Set(cards.flatMap((card) => targets(card.item, "interface")));
+    routers = routers.filter((router) => isOwn(router) || used.has(router));
+  } else if (cards.length > MOST_NETWORKS && projects.size > 1) {
+    return tiled(external, projectTiles(cloud), pages, "project");
+  }
+
+  const unplaced = new Map(cards.map((card) => [card.item, card]));
+  /** @type {Band[]} */
+  const bands = routers.map((router) => {
+    const own = sources(router, "interface").sort(byLabel).flatMap((network) => unplaced.get(network) ?? []);
+    own.forEach((card) => unplaced.delete(card.item));
+    return { hubs: [router], cards: own };
+  });
+  for (const card of unplaced.values()) bands.push({ hubs: [], cards: [card] });
+  const needed = new Set([chosen, ...(chosen ? targets(chosen, "on", "part") : [])]);
+  return { trunks: external, tiles: [], caption, ...paged(bands, pages, needed) };
+}
+
+/**
+ * @param {Cloud} cloud
+ * @param {Wish} wish
+ * @returns {Scene}
+ */
+export function physicalScene(cloud, { scope, pages, route }) {
+  const trunks = [...cloud.all("tunnels"), ...cloud.all("physnet")];
+  let nodes = cloud.all("node");
+  let caption = "";
+  if (route && nodes.length > MOST_BESIDE_A_TRACE) {
+    nodes = nodes.filter((node) => route.stops.some((stop) => stop.node === node.name));
+    caption = "Only what the trace touches";
+  } else if (scope && !route) {
+    nodes = nodes.filter((node) => node.id === scope);
+  } else if (nodes.length > MOST_NODES) {
+    return tiled(trunks, nodes.map(nodeTile), pages, "node");
+  }
+  const bands = nodes.map((title) => {
+    const [main, ...hubs] = bridgesOf(title);
+    return { title, hubs, cards: main ? [{ item: main, ports: portsOf(main) }] : [] };
+  });
+  return { trunks, bands, tiles: [], caption, more: 0 };
+}
+
+/**
+ * @param {Band[]} all
+ * @param {number} pages
+ * @param {Set<Item | undefined>} needed
+ */
+function paged(all, pages, needed) {
+  let [room, more] = [pages * CARDS_A_PAGE, 0];
+  const bands = all.flatMap((band) => {
+    const hasRoom = room > 0;
+    const cards = band.cards.filter((card) => room-- > 0 || needed.has(card.item));
+    if (!band.cards.length) room -= 1;
+    const isShown = hasRoom || cards.length > 0 || band.hubs.some((hub) => needed.has(hub));
+    more += band.cards.length - cards.length + (isShown ? 0 : band.hubs.length);
+    return isShown ? [{ ...band, cards }] : [];
+  });
+  return { bands, more };
+}
+
+/**
+ * @param {Item[]} trunks
+ * @param {Tile[]} all
+ * @param {number} pages
+ * @param {string} noun
+ * @returns {Scene}
+ */
+function tiled(trunks, all, pages, noun) {
+  const rank = (/** @type {Tile} */ tile) => ["warn", "bad"].indexOf(tile.condition);
+  const tiles = all.sort((a, b) => rank(b) - rank(a) || byLabel(a, b)).slice(0, pages * TILES_A_PAGE);
+  const caption = `${count(all.length, noun)}, those in trouble first. Open one to look inside.`;
+  return { trunks, bands: [], tiles, caption, more: all.length - tiles.length };
+}
+
+/** @param {Cloud} cloud */
+function projectTiles(cloud) {
+  /** @type {Map<string, Item[]>} */
+  const projects = new Map();
+  for (const item of ["network", "router", "port"].flatMap((kind) => cloud.all(kind))) {
+    projects.set(item.project_id, projects.get(item.project_id) ?? []).get(item.project_id)?.push(item);
+  }
+  return [...projects].map(([scope, items]) => {
+    const of = (/** @type {string} */ kind) => items.filter((item) => item.kind === kind);
+    const facts = `${count(of("network").length, "network")} · ${count(of("router").length, "router")}`;
+    return { scope, kind: "project", label: scope, facts, ports: of("port"), ...trouble(items) };
+  });
+}
+
+/**
+ * @param {Item} node
+ * @returns {Tile}
+ */
+function nodeTile(node) {
+  const ports = bridgesOf(node).flatMap(portsOf);
+  const own = isTroubled(node) ? { condition: node.condition, trouble: node.note } : trouble(ports);
+  return { scope: node.id, kind: "node", label: node.label, facts: node.summary, ports, ...own };
+}
+
+/**
+ * @param {Item[]} items
+ * @returns {{ condition: Condition, trouble: string }}
+ */
+function trouble(items) {
+  const { bad, warn } = tally(items);
+  if (bad + warn === 0) return { condition: "ok", trouble: "" };
+  return { condition: bad ? "bad" : "warn", trouble: `${figure(bad + warn)} in trouble` };
+}

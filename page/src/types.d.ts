@@ -1,0 +1,157 @@
+// The answers of the server's routes, and the page's own shapes.
+
+export interface Vertex {
+  id: string;
+  kind: string;
+  name: string;
+  project_id: string;
+  summary: string;
+  status?: "active" | "down" | "error" | "disabled";
+  node?: string;
+  external?: boolean;
+}
+
+export interface Picture {
+  vertices: Vertex[];
+  edges: { from: string; to: string; kind: string; label?: string }[];
+}
+
+export interface Session {
+  project_id: string;
+  operator: boolean;
+}
+
+export interface Switch {
+  node: string;
+  bridge: string;
+  connected: boolean;
+  in_sync: boolean;
+  flows: number;
+  refused: string[];
+}
+
+export interface Agent {
+  host: string;
+  alive: boolean;
+}
+
+export interface Finding {
+  check: string;
+  severity: "error" | "warning";
+  node: string | null;
+  record: string | null;
+  problem: string;
+  remedy: string;
+}
+
+export interface FlowLine {
+  text: string;
+  packets: number;
+  explanation: { table: string; when: string[]; then: string[] } | null;
+}
+
+export interface BridgeFlows {
+  node: string;
+  bridge: string;
+  problem: string | null;
+  flows: FlowLine[];
+}
+
+export interface Mention {
+  kind: string;
+  id: string;
+  name: string;
+}
+
+export interface Step {
+  kind: string;
+  text: string;
+  records: Mention[];
+  node: Mention | null;
+  flows: { node: string; bridge: string; table: number; flow: string | null; explained: string }[];
+}
+
+export interface Trace {
+  from: { text: string; records: Mention[] };
+  to: { text: string; records: Mention[] };
+  traffic: string;
+  delivered: boolean;
+  request: Step[];
+  reply: Step[];
+  drop: { is_reply: boolean; text: string; advice: string; commands: string[] } | null;
+}
+
+export type Condition = "bad" | "warn" | "ok" | "idle";
+
+/** A vertex, joined to its neighbours. */
+export interface Item extends Vertex {
+  label: string;
+  out: Link[];
+  in: Link[];
+  condition: Condition;
+  /** The condition in words. Empty when there is nothing to say. */
+  note: string;
+  /** How many flows a bridge should hold. */
+  flows?: number;
+}
+
+export interface Link {
+  item: Item;
+  kind: string;
+  label: string;
+}
+
+export interface Change {
+  at: Date;
+  /** Absent for a record that is gone, and for many records at once. */
+  id?: string;
+  subject: string;
+  label: string;
+  what: string;
+  condition: Condition;
+}
+
+/** What the address bar holds, so that any sight can be linked to. */
+export interface Place {
+  view: string;
+  /** A project's id, or in the physical view a node's. */
+  scope: string;
+  panel: string;
+  /** The chosen record, and its kind if it is not in the graph. */
+  id: string;
+  kind: string;
+}
+
+/** A trace, as a way through one view. */
+export interface Route {
+  stops: Item[];
+  /** The index of the last stop that the packet reached. */
+  reached: number;
+  delivered: boolean;
+}
+
+/** From left to right: trunks, then either tiles, or bands of hubs and cards. */
+export interface Scene {
+  trunks: Item[];
+  bands: Band[];
+  tiles: Tile[];
+  caption: string;
+  /** How many bands or tiles were left out. */
+  more: number;
+}
+
+export interface Band {
+  title?: Item;
+  hubs: Item[];
+  cards: { item: Item; ports: Item[] }[];
+}
+
+export interface Tile {
+  scope: string;
+  kind: string;
+  label: string;
+  facts: string;
+  trouble: string;
+  condition: Condition;
+  ports: Item[];
+}

@@ -1,0 +1,36 @@
+//! Mermaid's flowcharts, which wikis and code hosts draw.
+
+use std::collections::BTreeSet;
+
+use super::Picture;
+use super::text::plain;
+
+pub(super) fn render(picture: &Picture) -> String {
+    let (mut lines, mut classes) = (vec!["flowchart RL".to_owned()], BTreeSet::new());
+    for vertex in &picture.vertices {
+        let (title, subtitle) = (escape(&vertex.title()), escape(&vertex.subtitle()));
+        let (fill, border) = vertex.colours();
+        let class = fill.replace('#', "c");
+        lines.push(format!(r#"  v{}["{title}<br/>{subtitle}"]:::{class}"#, vertex.id.simple()));
+        classes.insert(format!("  classDef {class} fill:{fill},stroke:{border},color:#1b2230"));
+    }
+    for edge in &picture.edges {
+        let label =
+            if edge.label.is_empty() { String::new() } else { format!(r#"|"{}"|"#, escape(&edge.label)) };
+        lines.push(format!("  v{} ---{label} v{}", edge.from.simple(), edge.to.simple()));
+    }
+    lines.extend(classes);
+    lines.join("\n")
+}
+
+/// Mermaid reads HTML, Markdown, mathematics and icons in labels, so nearly every sign becomes a code.
+fn escape(text: &str) -> String {
+    let escaped = |letter: char| {
+        if letter.is_alphanumeric() || " .,-/".contains(letter) {
+            letter.to_string()
+        } else {
+            format!("#{};", u32::from(letter))
+        }
+    };
+    plain(text).chars().map(escaped).collect()
+}
