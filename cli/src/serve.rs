@@ -36,7 +36,9 @@ pub async fn run(args: Args) -> Result<()> {
     let scheme = settings.server.http.scheme();
     let server = Server::open(settings.server).await?;
     let mut controller = Controller::new(server.feed(), settings.guests);
-    drift_grace.into_iter().for_each(|grace| controller.set_drift_grace(grace));
+    if let Some(grace) = drift_grace {
+        controller.set_drift_grace(grace);
+    }
     server.follow(controller.findings());
     let routes = operator_api::routes(controller.operator(), &server);
     let routes = GuardedRoutes::from(routes)

@@ -13,6 +13,7 @@ use deuteron_topology::{Attachment, Bridge, Id, Label, Model, Node, RecordRef, S
 use serde::{Deserialize, Serialize};
 
 use crate::compiler::Cookie;
+use crate::pipeline::matching::clear_mark;
 use crate::pipeline::{PhysicalTable, Table, TunnelTable, is_learned_table};
 
 /// Displays as three lines.
@@ -106,6 +107,7 @@ impl Glossary {
         for (index, action) in actions.iter().enumerate() {
             if let &Action::SetField { field, value, mask } = action
                 && registers::is_register(field)
+                && *action != clear_mark()
             {
                 let reader = actions[index..].iter().find_map(|later| match later {
                     Action::Resubmit(table) => Some(*table),
@@ -122,6 +124,7 @@ impl Glossary {
     /// `None` where the flow's own text says it as well.
     fn action(&self, action: &Action) -> Option<String> {
         Some(match *action {
+            _ if *action == clear_mark() => "clear the mark".into(),
             Action::Output(port) => format!("output to {}", self.port(port)?),
             Action::OutputReg(bits) => format!("output to {}", self.bits(bits)),
             Action::Resubmit(table) => format!("run {}", self.table(table)),

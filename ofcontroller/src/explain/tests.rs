@@ -33,9 +33,9 @@ fn tables_registers_ports_and_the_record_are_named() {
 
 #[test]
 fn each_bridge_has_its_own_names_and_a_stranger_has_none() {
-    let flow = "table=1,reg0=0x4/0x4,actions=resubmit(,200),output:9".parse().unwrap();
+    let flow = "table=1,reg0=0x4/0x4,actions=set_field:0->pkt_mark,resubmit(,200),output:9".parse().unwrap();
     assert_eq!(
         glossary(Bridge::Tunnel).0.explain(&flow).to_string(),
-        "table Decapsulate, caused by no record\nwhen IS_GATEWAY=1\nthen run 200, output:9"
+        "table Decapsulate, caused by no record\nwhen IS_GATEWAY=1\nthen clear the mark, run 200, output:9"
     );
 }
