@@ -6,7 +6,7 @@ AS_ROOT := --config 'target."cfg(unix)".runner=["$(CURDIR)/scripts/as-root"]'
 # Left out of `test`, unless FILTER names it.
 SLOW := page:: real_keystone:: real_neutron:: crowded_node:: notifications::a_listener
 
-.PHONY: help demo test test-kernel test-tempest test-full bench lint
+.PHONY: help demo test test-kernel test-tempest test-install test-full bench lint deb
 .NOTPARALLEL:
 
 help:
@@ -14,9 +14,11 @@ help:
 	@echo 'make test         run the tests, with real switches and packets (FILTER=dhcp picks some)'
 	@echo 'make test-kernel  run the packet tests on the kernel datapath, emulated if need be'
 	@echo 'make test-tempest run the API tests of OpenStack, behind a real Keystone'
+	@echo 'make test-install run the demo as installed from the .deb, and by cargo install'
 	@echo 'make test-full    all of the tests, the slow ones too, with lint and bench'
 	@echo 'make bench        measure the release build against its targets'
 	@echo 'make lint         check formatting, clippy, eslint, tsc, flake8 and shellcheck'
+	@echo 'make deb          build a Debian package in $(TARGET)/debian'
 
 demo:
 	@scripts/install-packages lab
@@ -40,7 +42,12 @@ test-tempest:
 	cargo build --release
 	scripts/as-root scripts/tempest run $(TARGET)/release/deuteron '$(FILTER)'
 
-test-full: lint test test-kernel test-tempest bench
+test-install: deb
+	@scripts/install-packages lab units
+	scripts/test-install deb $(TARGET)/debian/deuteron_*.deb
+	scripts/test-install cargo
+
+test-full: lint test test-kernel test-install test-tempest bench
 	@scripts/keystone install
 	@scripts/install-packages broker
 	@scripts/install-listener
@@ -54,6 +61,12 @@ bench:
 	cargo build --release
 	cargo bench --workspace --no-fail-fast --bench ports --bench failover --bench migration $(AS_ROOT)
 
+deb:
+	@scripts/install-packages deb
+	cargo build --release
+	rm -f $(TARGET)/debian/deuteron_*.deb
+	scripts/build-deb $(TARGET)/release/deuteron $(TARGET)/debian
+
 lint:
 	@scripts/install-packages lint page
 	@scripts/install-page-tools
@@ -61,4 +74,4 @@ lint:
 	cargo clippy --workspace --all-targets -- -D warnings
 	npm --prefix page run --silent lint
 	flake8 --max-line-length 110 tests
-	shellcheck .ci/run lab/src/*.sh $$(grep -l '^#!.*sh$$' scripts/*)
+	shellcheck .ci/run lab/src/*.sh packaging/debian/p* $$(grep -l '^#!.*sh$$' scripts/*)

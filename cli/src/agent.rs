@@ -8,12 +8,13 @@ use deuteron_agent::{Endpoint, ServerUrl};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
 use crate::config::{self, Config};
+use crate::logging;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
     /// The server's API, such as http://192.0.2.10:9696
     #[arg(long, value_name = "URL")]
-    pub server: ServerUrl,
+    pub server: Option<ServerUrl>,
     /// A file such as openvswitch_agent.ini, or a folder of *.conf; later files win
     #[arg(long, visible_alias = "config-dir", value_name = "FILE")]
     pub config_file: Vec<PathBuf>,
@@ -29,10 +30,13 @@ pub struct Args {
     /// Offer this node as a gateway for routers
     #[arg(long)]
     pub gateway: bool,
+    #[command(flatten)]
+    pub logging: logging::Flags,
 }
 
 pub async fn run(args: Args) -> Result<()> {
     let config = Config::load(&args.config_file)?;
+    logging::start(&args.logging, &config)?;
     let settings = config::agent::settings(&config, args)?;
     config.warn_of_unread();
     // Each guest may hold about a hundred sockets of the services.

@@ -6,6 +6,8 @@ mod config;
 mod doctor;
 mod import;
 mod lab;
+mod logging;
+mod manuals;
 mod ofctl;
 mod operator_api;
 mod page;
@@ -13,13 +15,12 @@ mod serve;
 mod topology;
 mod topology_api;
 
-use std::io::{self, IsTerminal};
+use std::io;
 use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Parser;
 use tokio::signal::unix::{SignalKind, signal};
-use tracing_subscriber::EnvFilter;
 
 /// OpenStack networking in one binary.
 #[derive(Parser)]
@@ -39,18 +40,29 @@ enum Command {
     Import(import::Args),
     /// Run a whole cloud on this machine
     Lab(lab::Args),
+    /// Print a script that completes commands in a shell
+    Completions(manuals::CompletionArgs),
+    /// Write a man page for each command
+    ManPages(manuals::ManArgs),
 }
 
 fn main() -> ExitCode {
     deuteron_server::tls::install_provider();
-    let command = Command::parse();
-    let filter = EnvFilter::try_from_env("DEUTERON_LOG").unwrap_or_else(|_| EnvFilter::new("info"));
-    tracing_subscriber::fmt()
-        .with_env_filter(filter)
-        .with_writer(io::stderr)
-        .with_ansi(io::stderr().is_terminal())
-        .init();
-    let outcome = match command {
+    run(Command::parse()).unwrap_or_else(|error| {
+        if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
+            return ExitCode::SUCCESS;
+        }
+        logging::last_words(&error);
+        ExitCode::from(2)
+    })
+}
+
+fn run(command: Command) -> Result<ExitCode> {
+    // The services start theirs once they have read their files.
+    if !matches!(command, Command::Serve(_) | Command::Agent(_)) {
+        logging::start(&logging::Flags::default(), &config::Config::default())?;
+    }
+    match command {
         Command::Serve(args) => run_service(serve::run(args)),
         Command::Agent(args) => run_service(agent::run(args)),
         Command::Ofctl(args) => ofctl::run(args),
@@ -58,14 +70,9 @@ fn main() -> ExitCode {
         Command::Topology(args) => topology::run(args),
         Command::Import(args) => import::run(args),
         Command::Lab(args) => lab::run(args),
-    };
-    outcome.unwrap_or_else(|error| {
-        if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
-            return ExitCode::SUCCESS;
-        }
-        eprintln!("deuteron: {error:#}");
-        ExitCode::from(2)
-    })
+        Command::Completions(args) => manuals::completions(args),
+        Command::ManPages(args) => manuals::man_pages(args),
+    }
 }
 
 fn run_service(service: impl Future<Output = Result<()>>) -> Result<ExitCode> {

@@ -1,16 +1,18 @@
 //! `deuteron serve`
 
+use std::cell::Cell;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, bail};
-use deuteron_ofcontroller::Controller;
-use deuteron_server::{GuardedRoutes, Server};
+use anyhow::{Context, Result, ensure};
+use deuteron_ofcontroller::{Controller, Operator};
+use deuteron_server::{Companion, GuardedRoutes, Server};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use sd_notify::NotifyState;
 use tokio::net::TcpListener;
 
 use crate::config::{self, Config};
-use crate::{operator_api, page, topology_api};
+use crate::{logging, operator_api, page, topology_api};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -19,10 +21,13 @@ pub struct Args {
     config_file: Vec<PathBuf>,
     #[command(flatten)]
     flags: config::server::Flags,
+    #[command(flatten)]
+    logging: logging::Flags,
 }
 
 pub async fn run(args: Args) -> Result<()> {
     let config = Config::load(&args.config_file)?;
+    logging::start(&args.logging, &config)?;
     let mut settings = config::server::settings(&config, args.flags)?;
     let drift_grace = config::server::drift_grace(&config)?;
     config.warn_of_unread();
@@ -34,11 +39,12 @@ pub async fn run(args: Args) -> Result<()> {
     let openflow = listen(settings.server.openflow, "--openflow-listen", true).await?;
     settings.server.openflow = openflow.local_addr()?;
     let scheme = settings.server.http.scheme();
-    let server = Server::open(settings.server).await?;
+    let mut server = Server::open(settings.server).await?;
     let mut controller = Controller::new(server.feed(), settings.guests);
     if let Some(grace) = drift_grace {
         controller.set_drift_grace(grace);
     }
+    server.monitor(companion(controller.operator()));
     server.follow(controller.findings());
     let routes = operator_api::routes(controller.operator(), &server);
     let routes = GuardedRoutes::from(routes)
@@ -51,14 +57,42 @@ pub async fn run(args: Args) -> Result<()> {
         api.local_addr()?,
         openflow.local_addr()?
     );
-    tokio::select! {
-        biased;
-        served = server.serve(api, routes, stop) => served?,
+    tell_systemd(NotifyState::Ready);
+    let is_stopping = Cell::new(false);
+    let stop = async {
+        stop.await;
+        is_stopping.set(true);
+        tracing::info!("stopping, once the requests in progress have reached the switches");
+        tell_systemd(NotifyState::Stopping);
+    };
+    // It ends by itself after the database has closed.
+    let controlling = async {
+        let ended = tokio::spawn(controller.run(openflow)).await;
         // Without a controller, the API would acknowledge changes that never take effect.
-        ended = tokio::spawn(controller.run(openflow)) => bail!("the controller stopped: {ended:?}"),
-    }
+        ensure!(ended.is_ok() && is_stopping.get(), "the controller stopped: {ended:?}");
+        Ok(())
+    };
+    tokio::try_join!(async { Ok(server.serve(api, routes, stop).await?) }, controlling)?;
     tracing::info!("stopped; the switches keep forwarding");
     Ok(())
+}
+
+fn companion(operator: Operator) -> Companion {
+    let scraped = operator.clone();
+    let is_alive = move || {
+        let operator = operator.clone();
+        async move { operator.is_alive().await }
+    };
+    Companion::new("controller", is_alive, move || {
+        let operator = scraped.clone();
+        async move { operator.metrics().await.ok() }
+    })
+}
+
+fn tell_systemd(state: NotifyState) {
+    if let Err(error) = sd_notify::notify(&[state]) {
+        tracing::warn!("cannot reach systemd at NOTIFY_SOCKET: {error}");
+    }
 }
 
 async fn listen(address: SocketAddr, flag: &str, is_open: bool) -> Result<TcpListener> {

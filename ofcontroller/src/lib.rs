@@ -16,6 +16,7 @@ pub mod compiler;
 mod controller;
 pub mod doctor;
 pub mod explain;
+mod metrics;
 pub mod pipeline;
 mod responder;
 mod switch;

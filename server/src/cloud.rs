@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use crate::access::Caller;
+use crate::changes;
 use crate::error::Result;
 use crate::resource::{Registry, Transaction};
-use crate::store::Store;
+use crate::store::{Draft, Store};
 
 #[derive(Clone)]
 pub(crate) struct Cloud {
@@ -20,6 +21,7 @@ impl Cloud {
         work: impl FnOnce(&mut Transaction) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let registry = self.registry.clone();
-        self.store.write(move |draft| Transaction::new(draft, &registry, caller).run(work)).await
+        let work = move |draft: &mut Draft, caller| Transaction::new(draft, &registry, caller).run(work);
+        self.store.write(|draft| changes::logging(draft, caller, work)).await
     }
 }

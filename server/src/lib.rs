@@ -6,6 +6,7 @@
 
 pub mod access;
 mod agents;
+mod changes;
 mod cloud;
 mod config;
 mod error;
@@ -13,6 +14,7 @@ mod findings;
 mod http;
 mod identity;
 pub mod import;
+mod monitoring;
 mod openapi;
 pub mod outbox;
 pub mod plugins;
@@ -26,5 +28,6 @@ pub use config::{Config, L3Config, Ml2Config, NetworkType, QuotaConfig};
 pub use error::{ApiError, DatabaseError};
 pub use http::{Cors, GuardedRoutes, HttpConfig, TraceExport, Viewer};
 pub use identity::{KeystoneConfig, Login};
+pub use monitoring::Companion;
 pub use server::{Server, StartError};
 pub use store::DatabaseUrl;

@@ -14,6 +14,7 @@ use crate::cloud::Cloud;
 use crate::http::traces::{TraceError, Traces};
 use crate::http::{Gate, GuardedRoutes};
 use crate::identity::Identity;
+use crate::monitoring::{self, Companion, Requests};
 use crate::outbox::Couriers;
 use crate::policy::{Policy, PolicyError};
 use crate::resource::Registry;
@@ -42,6 +43,7 @@ pub struct Server {
     cloud: Cloud,
     presence: Arc<Presence>,
     couriers: Couriers,
+    companions: Vec<Companion>,
 }
 
 impl Server {
@@ -61,9 +63,9 @@ impl Server {
         let policy_files = config.policy_file.iter().chain(&config.policy_dir_files);
         let policy = Arc::new(Policy::load(registry.rules(), policy_files)?);
         let tls = config.http.tls.as_ref().map(ServerTls::acceptor).transpose()?;
-        let traces =
-            config.http.traces.as_ref().map(|export| Traces::start(export, &registry)).transpose()?;
-        let gate = Arc::new(Gate { identity: Identity::new(config.keystone.clone())?, policy, traces });
+        let traces = config.http.traces.as_ref().map(Traces::start).transpose()?;
+        let (identity, requests) = (Identity::new(config.keystone.clone())?, Requests::new(&registry));
+        let gate = Arc::new(Gate { identity, policy, traces, requests });
 
         let store = Store::open(&config.database, registry.kinds(), config.outbox.size).await?;
         Ok(Self {
@@ -73,6 +75,7 @@ impl Server {
             cloud: Cloud { store, registry: Arc::new(registry) },
             presence,
             couriers,
+            companions: Vec::new(),
         })
     }
 
@@ -91,6 +94,11 @@ impl Server {
         tokio::spawn(findings::follow(self.cloud.clone(), findings));
     }
 
+    /// Has the health routes and `/metrics` speak for `companion` too.
+    pub fn monitor(&mut self, companion: Companion) {
+        self.companions.push(companion);
+    }
+
     /// Serves until `shutdown`, then releases the database. `guarded` appear under `/deuteron/v1`.
     pub async fn serve(
         self,
@@ -100,8 +108,17 @@ impl Server {
     ) -> io::Result<()> {
         let couriers = self.couriers.start(&self.cloud.store);
         let agent_routes = agents::routes(self.cloud.clone(), self.presence.clone(), &self.config);
-        let routes =
-            http::routes(self.cloud.clone(), self.config, self.gate.clone(), guarded.into(), agent_routes);
+        let (store, presence) = (self.cloud.store.clone(), self.presence.clone());
+        let monitoring =
+            monitoring::routes(store, presence, self.config.clone(), self.gate.clone(), self.companions);
+        let routes = http::routes(
+            self.cloud.clone(),
+            self.config,
+            self.gate.clone(),
+            guarded.into(),
+            agent_routes,
+            monitoring,
+        );
         http::serve(listener, self.tls, routes, shutdown).await;
         self.presence.disconnect_all();
         drop(couriers);

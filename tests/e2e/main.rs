@@ -24,6 +24,7 @@ mod nova;
 mod ofctl;
 mod openflow_port;
 mod openstack_client;
+mod operations;
 mod operators_files;
 mod os_vif;
 mod page;

@@ -28,6 +28,16 @@ impl Daemon {
         fs::read_to_string(&self.log).unwrap()
     }
 
+    pub fn terminate(&self) {
+        kill(Pid::from_raw(self.child.id() as i32), Signal::SIGTERM).unwrap();
+    }
+
+    /// Returns its exit status.
+    pub fn wait_to_end(&mut self) -> Option<i32> {
+        crate::wait_until("it ends", || self.child.try_wait().unwrap().is_some());
+        self.child.wait().unwrap().code()
+    }
+
     /// Its sockets stay open, and answer nothing.
     pub fn freeze(&self) {
         kill(Pid::from_raw(self.child.id() as i32), Signal::SIGSTOP).unwrap();

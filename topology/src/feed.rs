@@ -7,6 +7,9 @@ use tokio::sync::watch;
 
 use crate::{Id, Mac, Model, Network, Node, Placement, Port, PortStatus, Progress};
 
+/// The target under which both sides log the way from a request to a switch.
+pub const CHANGE_LOG: &str = "deuteron::changes";
+
 /// From the server to the controller.
 #[derive(Clone, Debug)]
 pub struct Feed {

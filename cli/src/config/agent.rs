@@ -34,12 +34,14 @@ pub fn settings(config: &Config, args: Args) -> Result<Settings> {
         return Err(config.invalid("ovs", "tunnel_bridge", "it must differ from integration_bridge"));
     }
     let ovsdb = args.ovsdb.or(config.get("ovs", "ovsdb_connection")?);
+    let server = args.server.or(config.get("deuteron", "server_url")?);
+    let server = server.context("which server? Pass --server URL, or set [deuteron] server_url")?;
     Ok(Settings {
-        server_tls: match args.server.is_tls() {
+        server_tls: match server.is_tls() {
             true => config.client_tls("deuteron")?.connector()?,
             false => Connector::default(),
         },
-        server: args.server,
+        server,
         host: args.host.or(config.get("DEFAULT", "host")?).map_or_else(host_name, Ok)?,
         ovsdb: ovsdb.unwrap_or_else(|| Endpoint::Unix(DEFAULT_OVSDB.into())),
         bridge_mappings: bridge_mappings(config, [&integration_bridge, &tunnel_bridge])?,
@@ -47,7 +49,7 @@ pub fn settings(config: &Config, args: Args) -> Result<Settings> {
         tunnel_bridge,
         datapath: config.get_with("ovs", "datapath_type", datapath)?,
         tunnels: tunnels(config, args.local_ip)?,
-        gateway: args.gateway,
+        gateway: config.boolean("deuteron", "gateway")?.unwrap_or_default() || args.gateway,
         availability_zone: config.get("agent", "availability_zone")?.unwrap_or_else(NodeFacts::default_zone),
         heartbeat_interval: config
             .get_with("agent", "report_interval", interval)?
@@ -208,8 +210,20 @@ mod tests {
     use crate::config::tests::config;
 
     fn args() -> Args {
-        let server = "http://127.0.0.1:9696".parse().unwrap();
-        Args { server, config_file: vec![], host: None, ovsdb: None, local_ip: None, gateway: false }
+        let server = "http://127.0.0.1:9696".parse().ok();
+        let logging = Default::default();
+        Args { server, config_file: vec![], host: None, ovsdb: None, local_ip: None, gateway: false, logging }
+    }
+
+    #[test]
+    fn the_packaged_file_needs_no_flag_and_suggests_only_real_keys() {
+        let packaged = include_str!("../../../packaging/etc/agent.conf");
+        let unaided = || Args { server: None, ..args() };
+        assert!(!settings(&config(packaged), unaided()).unwrap().gateway);
+        let all = config(&packaged.replace("\n#", "\n").replace("\n ", "\n# "));
+        assert!(settings(&all, unaided()).unwrap().gateway);
+        assert_eq!(all.unread(), ["[DEFAULT] debug", "[DEFAULT] use_json"]);
+        assert!(settings(&config(""), unaided()).is_err_and(|error| error.to_string().contains("--server")));
     }
 
     #[test]

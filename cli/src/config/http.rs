@@ -18,7 +18,15 @@ pub fn settings(config: &Config) -> Result<HttpConfig> {
             .unwrap_or_default(),
         traces: traces(config, |name| std::env::var(name).ok().filter(|value| !value.is_empty()))?,
         drain_file: config.get("healthcheck", "disable_by_file_path")?,
+        metrics_token: config.get_with("deuteron", "metrics_token", metrics_token)?,
     })
+}
+
+fn metrics_token(text: &str) -> Result<String, &'static str> {
+    let is_strong = text.len() >= 16 && text.bytes().all(|byte| byte.is_ascii_graphic());
+    is_strong
+        .then(|| text.to_owned())
+        .ok_or("expected 16 ASCII characters or more; try `openssl rand -hex 16`")
 }
 
 fn cors(config: &Config) -> Result<Option<Cors>> {

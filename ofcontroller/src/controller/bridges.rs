@@ -1,11 +1,12 @@
 //! The connected switches, and which bridge of which node each one is.
 
 use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
 
 use deuteron_topology::DatapathId;
 
 use crate::compiler::{BridgeId, Cookie};
-use crate::switch::{SessionHandle, Target};
+use crate::switch::{SessionHandle, Step, Target};
 use crate::wiring::SeenPorts;
 
 /// Counts the controller's compilations.
@@ -88,16 +89,16 @@ impl Bridges {
             self.datapaths.remove(&old);
         }
         self.datapaths.extend(bridge.clone().map(|bridge| (bridge, datapath)));
-        switch.session.set_target(None);
+        switch.session.clear_target();
         switch.bridge = bridge;
         true
     }
 
-    pub fn want(&mut self, bridge: &BridgeId, target: Target) {
+    pub fn want(&mut self, bridge: &BridgeId, target: Target, cause: &Arc<Step>) {
         if let Some(switch) = self.datapaths.get(bridge).and_then(|datapath| self.switches.get_mut(datapath))
         {
             switch.wanted = target.generation;
-            switch.session.set_target(Some(target));
+            switch.session.set_target(target, cause);
         }
     }
 }

@@ -6,6 +6,7 @@ mod status;
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::mem;
+use std::sync::Arc;
 use std::time::Duration;
 
 use deuteron_openflow::{Message, PacketIn};
@@ -15,12 +16,13 @@ use deuteron_topology::{
 };
 use tokio::net::TcpListener;
 use tokio::sync::{broadcast, mpsc, watch};
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep_until, timeout_at};
 
 use crate::compiler::{BridgeId, Compiler, Subject};
+use crate::metrics::Metrics;
 use crate::pipeline;
 use crate::responder::{Context, Responder};
-use crate::switch::{self, Event, News, Target};
+use crate::switch::{self, Event, News, Step, Target};
 use crate::wiring::Wiring;
 pub use bridges::Generation;
 use bridges::{Bridges, Switch};
@@ -31,6 +33,8 @@ use status::Statuses;
 const EVENT_QUEUE: usize = 1024;
 /// Further packet-ins are dropped.
 const PACKET_QUEUE: usize = 4096;
+/// How long a controller that is stopping waits for the switches to take the last commits.
+const LAST_WAIT: Duration = Duration::from_secs(5);
 
 pub struct Controller {
     feed: Feed,
@@ -41,6 +45,7 @@ pub struct Controller {
     drift_grace: Duration,
     repairs: RepairLog,
     overrides: Overrides,
+    metrics: Arc<Metrics>,
     statuses: Statuses,
     responder: Responder,
     findings: watch::Sender<Vec<Finding>>,
@@ -67,6 +72,7 @@ impl Controller {
             drift_grace: switch::DEFAULT_GRACE,
             repairs: RepairLog::default(),
             overrides: Overrides::default(),
+            metrics: Arc::default(),
             statuses: Statuses::default(),
             responder: Responder::default(),
             findings: watch::Sender::default(),
@@ -95,7 +101,13 @@ impl Controller {
     pub async fn run(mut self, listener: TcpListener) {
         let (event_sender, mut events) = mpsc::channel(EVENT_QUEUE);
         let (packet_sender, mut packets) = mpsc::channel(PACKET_QUEUE);
-        let acceptor = tokio::spawn(switch::accept(listener, event_sender, packet_sender, self.drift_grace));
+        let acceptor = tokio::spawn(switch::accept(
+            listener,
+            event_sender,
+            packet_sender,
+            self.drift_grace,
+            self.metrics.clone(),
+        ));
         let (mut news, mut punted, mut question) = (Vec::new(), Vec::new(), None::<Question>);
         loop {
             news.drain(..).for_each(|event| self.hear(event));
@@ -115,7 +127,27 @@ impl Controller {
                 () = sleep_until(deadline.unwrap_or(now)), if deadline.is_some() => {}
             }
         }
+        self.finish(&mut events).await;
         acceptor.abort();
+    }
+
+    /// A write that was acknowledged should not have to wait for the next server.
+    async fn finish(&mut self, events: &mut mpsc::Receiver<Event>) {
+        let deadline = Instant::now() + LAST_WAIT;
+        loop {
+            self.program(Instant::now());
+            let behind =
+                self.bridges.identified().filter(|(_, switch)| !switch.holds(Generation::MAX)).count();
+            if behind == 0 {
+                return;
+            }
+            match timeout_at(deadline, events.recv()).await {
+                Ok(Some(event)) if Instant::now() < deadline => self.hear(event),
+                _ => {
+                    return tracing::warn!("{behind} bridges will get the last changes from the next server");
+                }
+            }
+        }
     }
 
     fn hear(&mut self, Event { datapath, serial, news }: Event) {
@@ -151,6 +183,7 @@ impl Controller {
 
     /// Takes in all that has changed, and returns the records that it touches.
     fn program(&mut self, now: Instant) -> Vec<RecordRef> {
+        let before = self.compiler.model().clone();
         self.take_feed();
         let mut identified = HashSet::new();
         for datapath in mem::take(&mut self.rewired) {
@@ -158,8 +191,9 @@ impl Controller {
         }
         let compiled = self.compiler.compile();
         self.generation += 1;
+        let step = self.step_from(before);
         for bridge in compiled.changed.union(&identified) {
-            self.want(bridge);
+            self.want(bridge, &step);
         }
 
         self.doubted.extend(identified.into_iter().map(|(node, _)| node));
@@ -191,9 +225,13 @@ impl Controller {
         touched
     }
 
-    fn want(&mut self, bridge: &BridgeId) {
+    fn step_from(&self, before: Model) -> Arc<Step> {
+        Arc::new(Step { before, after: self.compiler.model().clone(), reports: self.reports.clone() })
+    }
+
+    fn want(&mut self, bridge: &BridgeId, cause: &Arc<Step>) {
         let (program, overrides) = (self.compiler.program(bridge), self.overrides.on(bridge));
-        self.bridges.want(bridge, Target { generation: self.generation, program, overrides });
+        self.bridges.want(bridge, Target { generation: self.generation, program, overrides }, cause);
     }
 
     /// Does all that is not programming, and returns when more will be due.
@@ -215,6 +253,7 @@ impl Controller {
         for (datapath, packet) in punted {
             match self.bridges.switch(datapath).and_then(|switch| switch.bridge.as_ref()) {
                 Some(&(node, Bridge::Integration)) => {
+                    self.metrics.count_packet_in(&packet);
                     self.responder.answer(&mut context, node, &packet);
                 }
                 Some(&(node, Bridge::Tunnel)) => {

@@ -16,7 +16,7 @@ mod migration;
 mod physical;
 mod port_security;
 pub(crate) mod probes;
-mod punt;
+pub(crate) mod punt;
 pub mod register;
 mod routing;
 mod security_groups;

@@ -12,6 +12,8 @@ use crate::compiler::{Output, Rules, View};
 
 pub const PORT_PACKETS_A_SECOND: u32 = 100;
 const SHARED_PACKETS_A_SECOND: u32 = 500;
+/// For slot 0, as meters count from 1.
+const SHARED_METER: u32 = *SLOTS.end() as u32 + 1;
 
 pub fn register(rules: &mut Rules) {
     rules.each(node);
@@ -19,9 +21,12 @@ pub fn register(rules: &mut Rules) {
     rules.each(router);
 }
 
+pub fn is_meter(id: u32) -> bool {
+    id <= SHARED_METER
+}
+
 pub fn allow(out: &mut Output, node: Id<Node>, slot: u16, rate: u32) {
-    // Meters count from 1.
-    let meter = if slot == 0 { *SLOTS.end() as u32 + 1 } else { slot.into() };
+    let meter = if slot == 0 { SHARED_METER } else { slot.into() };
     let mut page = out.br_int(Scope::of(node));
     page.meter(Meter::new(meter, MeterUnit::Pktps, rate, Some(rate)));
     let punt = Action::Controller(Controller { meter_id: Some(meter), ..Controller::default() });

@@ -1,5 +1,6 @@
 //! Connections to switches. Each has its own tasks, so that a slow switch delays no other.
 
+mod cause;
 mod connection;
 pub mod direct;
 mod drift;
@@ -20,7 +21,9 @@ use tokio::task::JoinSet;
 
 use crate::compiler::{Cookie, Edits, Override, Program};
 use crate::controller::Generation;
+use crate::metrics::Metrics;
 use crate::wiring::SeenPorts;
+pub use cause::Step;
 pub use drift::DEFAULT_GRACE;
 pub use inspect::{Inspector, Sighting, Sightings};
 pub use session::SessionHandle;
@@ -83,6 +86,7 @@ pub async fn accept(
     events: mpsc::Sender<Event>,
     packets: Packets,
     drift_grace: Duration,
+    metrics: Arc<Metrics>,
 ) {
     let places = Arc::new(Semaphore::new(MOST_CONNECTIONS));
     let mut sessions = JoinSet::new();
@@ -97,7 +101,8 @@ pub async fn accept(
                 continue;
             }
         };
-        let session = session::run(stream, serial, events.clone(), packets.clone(), drift_grace);
+        let session =
+            session::run(stream, serial, events.clone(), packets.clone(), drift_grace, metrics.clone());
         sessions.spawn(async move {
             let Err(error) = session.await;
             tracing::info!(%peer, "an OpenFlow connection ended: {error}");

@@ -13,6 +13,7 @@ use tokio::sync::{mpsc, watch};
 use tokio::time::{sleep_until, timeout};
 use tracing::Instrument;
 
+use super::cause::{Cause, Causes, Step};
 use super::connection::{self, Connection, Outbox};
 use super::drift::Guard;
 use super::inspect::{self, Ear, Inspection, Inspector};
@@ -20,6 +21,7 @@ use super::install::{self, Installer};
 use super::{Event, News, Packets, SessionError, Target};
 use crate::compiler::Edits;
 use crate::controller::Generation;
+use crate::metrics::Metrics;
 use crate::wiring::{SeenPort, SeenPorts};
 
 const GREETING_PATIENCE: Duration = Duration::from_secs(10);
@@ -30,14 +32,22 @@ const MATCH_FIRST_FRAGMENTS: u16 = 3;
 pub struct SessionHandle {
     pub serial: u64,
     target: watch::Sender<Option<Target>>,
+    causes: Causes,
     outbox: Outbox,
     inspector: Inspector,
 }
 
 impl SessionHandle {
-    /// With `None` the switch keeps what it has.
-    pub fn set_target(&self, target: Option<Target>) {
-        self.target.send_replace(target);
+    pub fn set_target(&self, target: Target, cause: &Arc<Step>) {
+        self.target.send_modify(|newest| {
+            self.causes.add(cause);
+            *newest = Some(target);
+        });
+    }
+
+    /// The switch keeps what it has.
+    pub fn clear_target(&self) {
+        self.target.send_replace(None);
     }
 
     /// Drops the messages if the switch is not keeping up.
@@ -56,11 +66,13 @@ pub async fn run(
     events: mpsc::Sender<Event>,
     packets: Packets,
     drift_grace: Duration,
+    metrics: Arc<Metrics>,
 ) -> Result<Infallible, SessionError> {
     stream.set_nodelay(true)?;
     let (mut connection, pump) = connection::open();
     let (ports, identity, ear) = (watch::Sender::new(SeenPorts::new()), OnceLock::new(), Ear::new());
-    let intercept = |message| intercept(ear.hear(message)?, identity.get().copied(), &ports, &packets);
+    let intercept =
+        |message| intercept(ear.hear(message)?, identity.get().copied(), &ports, &packets, &metrics);
     let session = async {
         let greeting = timeout(GREETING_PATIENCE, greet(&mut connection, drift_grace));
         let (datapath, guard) = greeting.await.map_err(|_| SessionError::Silent)??;
@@ -69,6 +81,8 @@ pub async fn run(
             datapath,
             serial,
             events: &events,
+            metrics: &metrics,
+            causes: Causes::default(),
             connection,
             installer: Installer::default(),
             generation: 0,
@@ -94,6 +108,7 @@ fn intercept(
     datapath: Option<DatapathId>,
     ports: &watch::Sender<SeenPorts>,
     packets: &Packets,
+    metrics: &Metrics,
 ) -> Option<Message> {
     let set = |port: &PortDesc, exists: bool| {
         let seen = SeenPort { name: port.name.clone(), is_live: port.state & PortDesc::LIVE != 0 };
@@ -103,7 +118,11 @@ fn intercept(
         });
     };
     match message {
-        Message::PacketIn(packet) => drop(packets.try_send((datapath?, packet))),
+        Message::PacketIn(packet) => {
+            if packets.try_send((datapath?, packet)).is_err() {
+                metrics.packet_ins_dropped.inc();
+            }
+        }
         Message::PortStatus { reason, port } => set(&port, reason != PortReason::Delete),
         Message::MultipartReply { body: MultipartReply::PortDesc(ref listed), .. } => {
             listed.iter().for_each(|port| set(port, true));
@@ -131,6 +150,8 @@ struct Session<'a> {
     datapath: DatapathId,
     serial: u64,
     events: &'a mpsc::Sender<Event>,
+    metrics: &'a Metrics,
+    causes: Causes,
     connection: Connection,
     installer: Installer,
     /// Of the target that was last installed.
@@ -144,8 +165,8 @@ impl Session<'_> {
     async fn run(mut self, mut ports: watch::Receiver<SeenPorts>) -> Result<Infallible, SessionError> {
         let (target_sender, mut target) = watch::channel(None);
         let (inspector, mut inspections) = Inspector::new(self.ear.clone());
-        let outbox = self.connection.outbox();
-        let handle = SessionHandle { serial: self.serial, target: target_sender, outbox, inspector };
+        let (outbox, causes) = (self.connection.outbox(), self.causes.clone());
+        let handle = SessionHandle { serial: self.serial, target: target_sender, causes, outbox, inspector };
         let names = ports.borrow_and_update().clone();
         self.tell(News::Connected(handle, names)).await?;
         loop {
@@ -174,16 +195,25 @@ impl Session<'_> {
 
     /// Says whether there is a target.
     async fn follow(&mut self, target: &mut Targets) -> Result<bool, SessionError> {
-        let Some(Target { generation, program, overrides }) = target.borrow_and_update().clone() else {
-            return Ok(false);
+        let (target, mut cause) = {
+            let locked = target.borrow_and_update();
+            (locked.clone(), self.causes.take())
         };
+        let Some(Target { generation, program, overrides }) = target else { return Ok(false) };
         if self.installer.installed().is_none() {
+            cause = cause.map(Cause::of_connection);
             self.disturbed.mark_unchanged();
         }
         let edits = self.installer.install(&mut self.connection, program.overridden(&overrides)).await?;
         self.ear.hear_own(&edits);
         self.generation = generation;
-        self.confirm().await.map(|()| true)
+        let cause = cause.filter(|_| !edits.is_empty());
+        if let Some((_, age)) = cause.as_ref().and_then(Cause::oldest_commit) {
+            self.metrics.commit_to_switch.observe(age.as_secs_f64());
+        }
+        self.confirm().await?;
+        cause.inspect(|cause| cause.log(self.datapath, &edits));
+        Ok(true)
     }
 
     async fn confirm(&self) -> Result<(), SessionError> {

@@ -14,9 +14,16 @@ pub struct HttpConfig {
     pub traces: Option<TraceExport>,
     /// While this file exists, `/healthcheck` tells a balancer to send requests elsewhere.
     pub drain_file: Option<PathBuf>,
+    /// A bearer token that opens `/metrics`, and nothing else.
+    pub metrics_token: Option<String>,
 }
 
 impl HttpConfig {
+    pub(crate) async fn is_drained(&self) -> bool {
+        let Some(file) = &self.drain_file else { return false };
+        tokio::fs::metadata(file).await.is_ok()
+    }
+
     pub fn scheme(&self) -> &'static str {
         if self.tls.is_some() { "https" } else { "http" }
     }

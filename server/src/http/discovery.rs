@@ -19,11 +19,9 @@ pub(super) async fn versions(State(api): State<Api>, headers: HeaderMap) -> Repl
 }
 
 pub(super) async fn health(State(api): State<Api>) -> (StatusCode, &'static str) {
-    match &api.config.http.drain_file {
-        Some(file) if tokio::fs::metadata(file).await.is_ok() => {
-            (StatusCode::SERVICE_UNAVAILABLE, "DISABLED BY FILE")
-        }
-        _ => (StatusCode::OK, "OK"),
+    match api.config.http.is_drained().await {
+        true => (StatusCode::SERVICE_UNAVAILABLE, "DISABLED BY FILE"),
+        false => (StatusCode::OK, "OK"),
     }
 }
 

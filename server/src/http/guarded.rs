@@ -13,7 +13,7 @@ use crate::access::{Caller, OwnedBy};
 use crate::error::Result;
 use crate::resource::Registry;
 
-pub(super) const OPERATOR_RULE: &str = "use_operator_api";
+pub(crate) const OPERATOR_RULE: &str = "use_operator_api";
 
 /// A plain [`Router`] becomes routes for operators alone.
 #[derive(Default)]

@@ -17,9 +17,10 @@ use crate::Config;
 use crate::access::Caller;
 use crate::error::{ApiError, Result};
 use crate::identity::Identity;
+use crate::monitoring::Requests;
 use crate::policy::Policy;
 
-/// Numbers, logs and traces a request. Whatever is logged on its way carries its ids.
+/// Numbers, logs, counts and traces a request. Whatever is logged on its way carries its ids.
 pub(super) async fn observe(
     State((config, gate)): State<(Arc<Config>, Arc<Gate>)>,
     ConnectInfo(peer): ConnectInfo<SocketAddr>,
@@ -29,14 +30,18 @@ pub(super) async fn observe(
     let (ids, started) = (RequestIds::new(request.headers()), Instant::now());
     let (method, uri) = (request.method().clone(), request.uri().clone());
     let client = forwarded::client(&config.http, request.headers(), peer);
+    let route = gate.requests.route(&request);
     let global = ids.global.as_deref().map(tracing::field::display);
     let span = tracing::info_span!("request", id = %ids.own, global);
     request.extensions_mut().insert(ids.clone());
     let mut response = match &gate.traces {
-        Some(traces) => traces.record(request, &ids, client, next).instrument(span.clone()).await,
+        Some(traces) => {
+            traces.record(request, route.clone(), &ids, client, next).instrument(span.clone()).await
+        }
         None => next.run(request).instrument(span.clone()).await,
     };
     let (status, took) = (response.status(), started.elapsed());
+    gate.requests.note(&method, route, status, took);
     // An operator who searches the logs for a global id must find the request, at the default level.
     if ids.global.is_some() || status.is_server_error() {
         tracing::info!(parent: &span, %client, %method, %uri, status = status.as_u16(), ?took);
@@ -54,6 +59,7 @@ pub(crate) struct Gate {
     pub identity: Identity,
     pub policy: Arc<Policy>,
     pub traces: Option<Traces>,
+    pub requests: Requests,
 }
 
 pub(super) async fn identify(State(gate): State<Arc<Gate>>, mut request: Request, next: Next) -> Response {

@@ -30,11 +30,13 @@ use crate::resource::{Query, Reply, Request, Step};
 pub use config::HttpConfig;
 pub(crate) use connections::serve;
 pub use cors::Cors;
+pub(crate) use guarded::OPERATOR_RULE;
 pub use guarded::{GuardedRoutes, Viewer};
 pub(crate) use middleware::Gate;
 pub(crate) use request_id::RequestIds;
 pub use traces::TraceExport;
 
+pub(crate) const RESOURCE_PATHS: &str = "/v2.0/{*path}";
 const MAX_BODY: usize = 4 << 20;
 const BODY_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -51,6 +53,7 @@ pub(crate) fn routes(
     gate: Arc<Gate>,
     guarded: GuardedRoutes,
     for_agents: Router,
+    monitoring: Router,
 ) -> Router {
     let for_agents = for_agents.route_layer(from_fn_with_state(config.clone(), middleware::admit_agent));
     let guarded = guarded.with(guarded::OPERATOR_RULE, crate::import::routes(cloud.clone()));
@@ -60,7 +63,7 @@ pub(crate) fn routes(
     let mut routes = Router::new()
         .route("/v2.0", get(discovery::collections))
         .route("/v2.0/", get(discovery::collections))
-        .route("/v2.0/{*path}", any(dispatch))
+        .route(RESOURCE_PATHS, any(dispatch))
         .with_state(api.clone())
         .nest("/deuteron/v1", guarded.into_router(&api.cloud.registry))
         .route_layer(from_fn_with_state(gate.clone(), middleware::identify))
@@ -69,6 +72,7 @@ pub(crate) fn routes(
         .route("/v2.0/openapi.json", get(discovery::openapi).with_state(api.clone()))
         .route("/healthcheck", get(discovery::health).with_state(api.clone()))
         .route("/", get(discovery::versions).with_state(api))
+        .merge(monitoring)
         .fallback(async || ApiError::no_such_path())
         .method_not_allowed_fallback(async || ApiError::wrong_method());
     if let Some(cors) = config.http.cors.clone() {

@@ -2,11 +2,12 @@
 
 use std::collections::HashMap;
 use std::net::IpAddr;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use axum::extract::Request;
-use axum::http::{HeaderMap, HeaderName, Method};
+use axum::http::{HeaderMap, HeaderName};
 use axum::middleware::Next;
 use axum::response::Response;
 use opentelemetry::context::FutureExt;
@@ -21,7 +22,7 @@ use opentelemetry_sdk::trace::{SdkTracer, SdkTracerProvider, SpanData, SpanExpor
 use reqwest::Url;
 
 use super::RequestIds;
-use crate::resource::Registry;
+use crate::monitoring::method_name;
 use crate::tls::{ClientTls, TlsError};
 
 const EXPORT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -49,12 +50,10 @@ pub enum TraceError {
 pub(crate) struct Traces {
     provider: SdkTracerProvider,
     tracer: SdkTracer,
-    /// Spans are named after these and not after whole paths, so that there are few names.
-    collections: Vec<String>,
 }
 
 impl Traces {
-    pub fn start(export: &TraceExport, registry: &Registry) -> Result<Self, TraceError> {
+    pub fn start(export: &TraceExport) -> Result<Self, TraceError> {
         let http = export.tls.for_url(export.url.as_str()).blocking_http()?.timeout(EXPORT_TIMEOUT);
         // A blocking client cannot be built on a thread of the runtime.
         let http = std::thread::spawn(|| http.build()).join();
@@ -73,8 +72,7 @@ impl Traces {
             .with_resource(resource.build())
             .with_batch_exporter(Reporting { exporter, is_failing: false.into() })
             .build();
-        let collections = registry.endpoints().map(|endpoint| format!("/v2.0/{}", endpoint.names().path));
-        Ok(Self { tracer: provider.tracer("deuteron"), provider, collections: collections.collect() })
+        Ok(Self { tracer: provider.tracer("deuteron"), provider })
     }
 
     /// Sends what is still waiting.
@@ -86,6 +84,7 @@ impl Traces {
     pub(super) async fn record(
         &self,
         request: Request,
+        route: Option<Arc<str>>,
         ids: &RequestIds,
         client: IpAddr,
         next: Next,
@@ -98,7 +97,6 @@ impl Traces {
             KeyValue::new("openstack.request_id", ids.own.clone()),
         ];
         attributes.extend(ids.global.clone().map(|id| KeyValue::new("openstack.global_request_id", id)));
-        let route = self.route(path);
         let name = route.as_ref().map_or(method.into(), |route| format!("{method} {route}"));
         attributes.extend(route.map(|route| KeyValue::new("http.route", route)));
 
@@ -114,20 +112,6 @@ impl Traces {
         span.end();
         response
     }
-
-    fn route(&self, path: &str) -> Option<String> {
-        self.collections.iter().find_map(|collection| match path.strip_prefix(collection)? {
-            "" | "/" | ".json" => Some(collection.clone()),
-            rest if !rest.starts_with('/') => None,
-            rest if rest[1..].contains('/') => Some(format!("{collection}/{{id}}/*")),
-            _ => Some(format!("{collection}/{{id}}")),
-        })
-    }
-}
-
-fn method_name(method: &Method) -> &'static str {
-    let known = ["GET", "POST", "PUT", "DELETE", "PATCH", "HEAD", "OPTIONS"];
-    known.into_iter().find(|&name| method == name).unwrap_or("_OTHER")
 }
 
 fn parent(headers: &HeaderMap) -> Context {

@@ -18,7 +18,7 @@ use tokio::sync::mpsc::error::TrySendError;
 use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::error::{ApiError, DatabaseError, Result};
-pub(crate) use outbox::{Destination, Message, Place, Waiting};
+pub(crate) use outbox::{Backlog, Destination, Message, Place, Waiting};
 use replica::Replica;
 pub use url::DatabaseUrl;
 use writer::{Answer, Errand, Job, Reply, Writer};
@@ -102,6 +102,19 @@ impl Store {
     /// Takes delivered messages out of the outbox.
     pub async fn forget(&self, destination: Destination, places: Vec<Place>) -> Result<(), String> {
         self.errand(|answer| Errand::Forget { destination, places, answer }).await
+    }
+
+    /// Takes its turn among the writes, so an answer shows that they are getting through.
+    pub async fn backlogs(&self) -> Result<Vec<Backlog>, String> {
+        self.errand(Errand::Measure).await
+    }
+
+    pub fn queue_length(&self) -> usize {
+        QUEUE_LENGTH - self.jobs.capacity()
+    }
+
+    pub fn is_open(&self) -> bool {
+        !self.jobs.is_closed()
     }
 
     async fn errand<T>(&self, errand: impl FnOnce(Answer<T>) -> Errand) -> Result<T, String> {

@@ -51,6 +51,14 @@ pub(crate) struct Waiting {
     pub body: String,
 }
 
+pub(crate) struct Backlog {
+    pub destination: &'static str,
+    /// From the oldest message that waits to the end of the newest.
+    pub bytes: i64,
+    /// How many messages have ever been lost to the bound.
+    pub dropped: i64,
+}
+
 /// What a commit must do to store its messages, and what to report once it has.
 #[derive(Default)]
 pub(super) struct Appending<'a> {
@@ -125,6 +133,18 @@ impl Database {
         let delete = delete.text(destination.key());
         let delete = places.iter().fold(delete, |delete, place| delete.sql(", ?").number(place.0));
         self.fetch::<()>(delete.sql(")")).await.map(drop)
+    }
+
+    pub(super) async fn backlogs(&mut self) -> Fallible<Vec<Backlog>> {
+        let mut backlogs = Vec::new();
+        for destination in Destination::ALL.map(Destination::key) {
+            let (oldest, written) = self.span(destination).await?;
+            let select = Statement::new("SELECT dropped FROM outbox_totals WHERE destination = ?");
+            let dropped =
+                self.fetch::<(i64,)>(select.text(destination)).await?.first().map_or(0, |row| row.0);
+            backlogs.push(Backlog { destination, bytes: written - oldest, dropped });
+        }
+        Ok(backlogs)
     }
 
     /// The places of the oldest message that waits, and of the next to be written.

@@ -1,5 +1,7 @@
 //! The published model, and how it keeps step with the database.
 
+use std::time::Instant;
+
 use deuteron_topology::{Kind, Model, RecordRef};
 use tokio::sync::watch;
 
@@ -102,8 +104,9 @@ impl Replica {
         pending.effects.into_iter().for_each(|effect| effect());
     }
 
-    fn publish(&mut self, revision: i64, model: Model) {
+    fn publish(&mut self, revision: i64, mut model: Model) {
         self.revision = revision;
+        model.revision = self.published.borrow().revision.supersede(revision, Instant::now());
         self.published.send_replace(model);
     }
 

@@ -8,7 +8,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, timeout};
 
 use super::replica::{CommitError, Replica};
-use super::{Destination, Draft, Fallible, Place, Waiting};
+use super::{Backlog, Destination, Draft, Fallible, Place, Waiting};
 use crate::error::{ApiError, Result};
 
 const BATCH_LENGTH: usize = 512;
@@ -31,10 +31,11 @@ pub(super) enum Job {
     Stop,
 }
 
-/// A courier's business with the outbox, which needs no lock on the head.
+/// Business with the outbox, which needs no lock on the head.
 pub(super) enum Errand {
     Read { destination: Destination, after: Option<Place>, most: u16, answer: Answer<Vec<Waiting>> },
     Forget { destination: Destination, places: Vec<Place>, answer: Answer<()> },
+    Measure(Answer<Vec<Backlog>>),
 }
 
 pub(super) type Answer<T> = oneshot::Sender<Fallible<T>>;
@@ -56,10 +57,7 @@ impl Writer {
             match timeout(IDLE_CHECK, queue.recv_many(&mut jobs, BATCH_LENGTH)).await {
                 Ok(0) => break,
                 Ok(_) => {}
-                Err(_) => match self.replica.refresh().await {
-                    Ok(()) => self.note_success(),
-                    Err(error) => self.note_failure(error),
-                },
+                Err(_) => _ = self.look_at_head().await,
             }
             let (mut writes, mut errands) = (Vec::with_capacity(jobs.len()), Vec::new());
             for job in jobs.drain(..) {
@@ -82,6 +80,15 @@ impl Writer {
         }
     }
 
+    /// Says whether the database answered.
+    async fn look_at_head(&mut self) -> bool {
+        match self.replica.refresh().await {
+            Ok(()) => self.note_success(),
+            Err(error) => self.note_failure(error),
+        }
+        self.trouble.is_none()
+    }
+
     async fn run_errand(&mut self, errand: Errand) {
         match errand {
             Errand::Read { destination, after, most, answer } => {
@@ -91,6 +98,11 @@ impl Writer {
                     self.replica.refresh().await.and(waiting)
                 };
                 drop(answer.send(read.await));
+            }
+            Errand::Measure(answer) => {
+                if !answer.is_closed() && self.look_at_head().await {
+                    drop(answer.send(self.replica.database.backlogs().await));
+                }
             }
             Errand::Forget { destination, places, answer } => {
                 drop(answer.send(self.replica.database.forget(destination, &places).await));

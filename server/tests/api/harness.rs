@@ -133,10 +133,13 @@ impl Client {
     }
 
     /// A path is below `/v2.0/` unless it starts with a slash.
-    pub async fn send(&self, method: &str, path: &str, body: impl ToString) -> Answer {
+    pub fn request(&self, method: &str, path: &str) -> reqwest::RequestBuilder {
         let url = format!("{}{}{path}", self.url, if path.starts_with('/') { "" } else { "/v2.0/" });
-        let request = self.http.request(method.parse().unwrap(), url).headers(self.headers.clone());
-        let response = request.body(body.to_string()).send().await.unwrap();
+        self.http.request(method.parse().unwrap(), url).headers(self.headers.clone())
+    }
+
+    pub async fn send(&self, method: &str, path: &str, body: impl ToString) -> Answer {
+        let response = self.request(method, path).body(body.to_string()).send().await.unwrap();
         let (status, headers) = (response.status().as_u16(), response.headers().clone());
         let body = response.bytes().await.unwrap();
         Answer {

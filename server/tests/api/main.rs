@@ -15,6 +15,7 @@ mod harness;
 mod import;
 mod listing;
 mod middleware;
+mod monitoring;
 mod networks;
 mod notifications;
 mod nova;

@@ -69,7 +69,28 @@ async fn start(timeout: Duration) -> (Cloud, Shared) {
         HashMap::from([("auth_url", &*url), ("username", "n"), ("password", "n"), ("project_name", "s")]);
     let login = Login::new(|key| options.get(key).map(|&value| value.into())).unwrap();
     let settings = KeystoneConfig { timeout, ..KeystoneConfig::new(login) };
-    (Cloud::configured(|config| config.keystone = Some(settings)).await, keystone)
+    let cloud = Cloud::configured(|config| {
+        config.keystone = Some(settings);
+        config.http.metrics_token = Some("scraper".into());
+    });
+    (cloud.await, keystone)
+}
+
+#[tokio::test]
+async fn metrics_are_for_admins_and_the_scraper_and_health_for_all() {
+    let (cloud, _) = start(Duration::from_secs(60)).await;
+    for (header, value, status) in [
+        ("x-roles", "admin", 401),
+        ("x-auth-token", "member", 403),
+        ("x-auth-token", "admin", 200),
+        ("authorization", "Bearer scrape", 401),
+        ("authorization", "Bearer scraper", 200),
+    ] {
+        assert_eq!(crate::monitoring::metrics(&cloud.with_header(header, value)).await.0, status, "{value}");
+    }
+    cloud.with_header("authorization", "Bearer scraper").get("networks").await.expect(401);
+    cloud.get("/healthz").await.expect(200);
+    cloud.get("/readyz").await.expect(200);
 }
 
 #[tokio::test]

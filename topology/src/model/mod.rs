@@ -1,6 +1,7 @@
 //! A snapshot of every record, with its indexes.
 
 mod claims;
+mod revision;
 
 use std::ops::RangeInclusive;
 
@@ -10,10 +11,13 @@ use imbl::{OrdMap, OrdSet};
 use crate::{Id, Kind, Link, Record, RecordRef, Stored};
 use claims::Claims;
 pub use claims::{Claim, ClaimTaken, Space};
+pub use revision::Revision;
 
 /// Cloning is O(1), and a clone is not affected by later changes to the original.
 #[derive(Clone, Debug, Default)]
 pub struct Model {
+    /// The commit that this model shows, or that a draft started from.
+    pub revision: Revision,
     records: OrdMap<RecordRef, Stored>,
     referrers: OrdSet<(Link, RecordRef)>,
     claims: Claims,

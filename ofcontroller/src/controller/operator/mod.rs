@@ -3,15 +3,19 @@
 mod drift;
 mod examination;
 mod flows;
+mod metrics;
 mod monitor;
 mod overrides;
 mod view;
+
+use std::collections::HashMap;
+use std::sync::Arc;
 
 use deuteron_openflow::ParseError;
 use deuteron_topology::{BridgeReport, LookupError, Node, NodeReport};
 use futures_util::{StreamExt, stream};
 use serde::{Deserialize, Serialize};
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{Mutex, mpsc, oneshot};
 
 use super::bridges::Switch;
 use super::{Controller, Generation};
@@ -94,11 +98,13 @@ type Located<T> = (String, String, Result<T, Error>);
 #[derive(Clone)]
 pub struct Operator {
     questions: mpsc::Sender<Question>,
+    /// By node.
+    metered: Arc<Mutex<HashMap<String, metrics::Metered>>>,
 }
 
 impl Operator {
     pub(super) fn new(questions: mpsc::Sender<Question>) -> Self {
-        Self { questions }
+        Self { questions, metered: Arc::default() }
     }
 
     pub async fn switches(&self) -> Result<Vec<SwitchSummary>, Error> {

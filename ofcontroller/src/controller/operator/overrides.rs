@@ -187,6 +187,6 @@ impl Controller {
 
     fn retarget(&mut self, bridge: &BridgeId) {
         self.generation += 1;
-        self.want(bridge);
+        self.want(bridge, &self.step_from(self.compiler.model().clone()));
     }
 }

@@ -33,8 +33,12 @@ pub async fn a_commit_in_doubt_is_settled_from_the_log(engine: &Engine) {
     assert_unavailable(answer);
     assert_unavailable(cloud.post("network", json!({"name": "refused"})).await);
     assert_eq!(listed(&cloud).await, "a");
+    assert_eq!(cloud.get("/readyz").await.expect(503)["database"], false);
+    cloud.get("/healthz").await.expect(200);
+    assert!(crate::monitoring::metrics(&cloud).await.1.contains("deuteron_part_up{part=\"database\"} 0"));
     relay.plan(None);
     eventually(async || listed(&cloud).await == "a b").await;
+    eventually(async || cloud.get("/readyz").await.status == 200).await;
 
     cloud.stop().await;
     assert_eq!(listed(&database.serve().await).await, "a b");

@@ -1,0 +1,43 @@
+//! A question that anyone may ask, and that is therefore seldom passed on.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::Mutex;
+use tokio::time::{Instant, timeout};
+
+use super::Pending;
+
+/// Silence for this long counts as a no.
+pub(super) const PATIENCE: Duration = Duration::from_secs(5);
+/// An answer is given again for this long.
+const FRESH: Duration = Duration::from_millis(500);
+
+pub(super) struct Check {
+    probe: Box<dyn Fn() -> Pending<bool> + Send + Sync>,
+    last: Arc<Mutex<Option<(Instant, bool)>>>,
+}
+
+impl Check {
+    pub fn new<F>(probe: impl Fn() -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = bool> + Send + 'static,
+    {
+        Self { probe: Box::new(move || Box::pin(probe())), last: Arc::default() }
+    }
+
+    pub async fn passes(&self) -> bool {
+        let mut last = self.last.clone().lock_owned().await;
+        if let Some((_, passed)) = last.filter(|(at, _)| at.elapsed() < FRESH) {
+            return passed;
+        }
+        let probe = (self.probe)();
+        // The task keeps the lock, so a caller who leaves cannot start a second probe.
+        let probing = tokio::spawn(async move {
+            let passed = timeout(PATIENCE, probe).await.unwrap_or(false);
+            *last = Some((Instant::now(), passed));
+            passed
+        });
+        probing.await.unwrap_or(false)
+    }
+}

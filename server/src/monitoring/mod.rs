@@ -1,0 +1,72 @@
+//! What watchers of a running server ask for: `/metrics`, `/healthz` and `/readyz`.
+
+mod check;
+mod health;
+mod metrics;
+mod patterns;
+mod requests;
+
+use std::pin::Pin;
+use std::sync::Arc;
+
+use axum::Router;
+use axum::routing::get;
+use prometheus_client::registry::Registry;
+
+use crate::Config;
+use crate::agents::Presence;
+use crate::http::Gate;
+use crate::store::Store;
+use check::Check;
+pub(crate) use requests::{Requests, method_name};
+
+type Pending<T> = Pin<Box<dyn Future<Output = T> + Send>>;
+
+/// Something that runs beside the server, and without which it is of no use.
+pub struct Companion {
+    name: &'static str,
+    liveness: Check,
+    metrics: Box<dyn Fn() -> Pending<Option<Registry>> + Send + Sync>,
+}
+
+impl Companion {
+    pub fn new<A, M>(
+        name: &'static str,
+        is_alive: impl Fn() -> A + Send + Sync + 'static,
+        metrics: impl Fn() -> M + Send + Sync + 'static,
+    ) -> Self
+    where
+        A: Future<Output = bool> + Send + 'static,
+        M: Future<Output = Option<Registry>> + Send + 'static,
+    {
+        Self { name, liveness: Check::new(is_alive), metrics: Box::new(move || Box::pin(metrics())) }
+    }
+}
+
+struct Watched {
+    store: Store,
+    presence: Arc<Presence>,
+    config: Arc<Config>,
+    gate: Arc<Gate>,
+    database: Check,
+    companions: Vec<Companion>,
+}
+
+pub(crate) fn routes(
+    store: Store,
+    presence: Arc<Presence>,
+    config: Arc<Config>,
+    gate: Arc<Gate>,
+    companions: Vec<Companion>,
+) -> Router {
+    let asked = store.clone();
+    let database = Check::new(move || {
+        let store = asked.clone();
+        async move { store.backlogs().await.is_ok() }
+    });
+    Router::new()
+        .route("/healthz", get(health::liveness))
+        .route("/readyz", get(health::readiness))
+        .route("/metrics", get(metrics::scrape))
+        .with_state(Arc::new(Watched { store, presence, config, gate, database, companions }))
+}
