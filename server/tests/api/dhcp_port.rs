@@ -112,3 +112,36 @@ async fn admins_put_networks_on_agents_and_take_them_off() {
     assert_eq!(counts().await, [2, 1]);
     cloud.send("POST", &of_agent, json!({"network_id": NO_SUCH_ID})).await.refused(404, "NetworkNotFound");
 }
+
+#[tokio::test]
+async fn putting_the_port_to_another_use_gets_no_project_past_its_quota() {
+    let cloud = Cloud::start().await;
+    let _node = Agent::join(&cloud, &report(1)).await;
+    cloud.send("PUT", "quotas/p", json!({"quota": {"port": 2}})).await.expect(200);
+    let owner = cloud.member_of("p");
+    let network = owner.network().await;
+    owner.subnet(&network, "10.0.0.0/24").await;
+    owner.update("port", &dhcp_ports(&owner, &network).await[0], json!({"device_owner": ""})).await;
+    let replacement = dhcp_ports(&owner, &network).await.remove(0);
+    for change in [json!({"device_owner": ""}), json!({"device_id": "mine"})] {
+        owner.put("port", &replacement, change).await.refused(409, "OverQuota");
+    }
+    owner.update("port", &replacement, json!({"device_id": "reserved_dhcp_port"})).await;
+    assert_eq!(owner.list("port", "").await.len(), 2);
+}
+
+#[tokio::test]
+async fn a_network_has_no_more_dhcp_ports_than_one_write_can_follow() {
+    let cloud = Cloud::start().await;
+    let owner = cloud.member_of("p");
+    let network = owner.network().await;
+    let subnets = [owner.subnet(&network, "10.0.0.0/24").await, owner.subnet(&network, "fd00::/64").await];
+    let dhcp = json!({"device_owner": "network:dhcp", "device_id": "dhcp-of-neutron"});
+    owner.send("POST", "ports", json!({"ports": vec![on(&network, dhcp.clone()); 32]})).await.expect(201);
+    owner.post("port", on(&network, dhcp.clone())).await.refused(409, "OverQuota");
+    owner.put("port", &owner.port(&network, json!({})).await, dhcp).await.refused(409, "OverQuota");
+    for (subnet, left) in subnets.iter().zip([32, 0]) {
+        owner.update("subnet", subnet, json!({"enable_dhcp": false})).await;
+        assert_eq!(dhcp_addresses(&owner, &network).await.len(), left);
+    }
+}

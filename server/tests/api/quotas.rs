@@ -97,12 +97,18 @@ async fn each_kind_has_a_quota_but_what_the_server_makes_is_never_refused() {
 
 #[tokio::test]
 async fn kinds_without_a_quota_are_still_bounded_for_each_project() {
-    let cloud = Cloud::start().await;
-    for (kind, fields) in [("address_group", json!({})), ("address_scope", json!({"ip_version": 4}))] {
+    let (cloud, pool) = (Cloud::start().await, json!({"prefixes": ["10.0.0.0/8"]}));
+    for (kind, fields) in [
+        ("address_group", json!({})),
+        ("address_scope", json!({"ip_version": 4})),
+        ("subnetpool", pool.clone()),
+    ] {
         let (greedy, collection) = (cloud.member_of("greedy"), format!("{}s", kind.replace('_', "-")));
         let bulk = json!({format!("{kind}s"): vec![&fields; 1_000]});
         greedy.send("POST", &format!("/v2.0/{collection}"), bulk).await.expect(201);
         greedy.post(kind, fields.clone()).await.refused(409, "OverQuota");
         cloud.member_of("modest").create(kind, fields).await;
     }
+    cloud.send("PUT", "quotas/greedy", json!({"quota": {"subnetpool": 1_001}})).await.expect(200);
+    cloud.member_of("greedy").create("subnetpool", pool).await;
 }

@@ -9,8 +9,12 @@ use super::WantedIp;
 use super::ipam::MAX_ADDRESSES;
 use super::network::{NETWORK_ID, subnets};
 use super::port::{FIXED_IPS, set_addresses};
+use crate::ApiError;
 use crate::agents::{Agent, Duty};
 use crate::resource::{Input, PROJECT_ID, Registry, Result, Transaction};
+
+/// On one network. It bounds how deep [`take_one_step`] leads back to itself.
+const MAX_PORTS: usize = 32;
 
 pub(super) fn register_ahead_of_ipam(registry: &mut Registry) {
     registry
@@ -28,6 +32,8 @@ pub(super) fn register(registry: &mut Registry) {
     registry
         .extend::<Port>()
         .created(replace_own)
+        .created(check_count)
+        .updated(|tx, old, new| if old.serves_dhcp() { Ok(()) } else { check_count(tx, new) })
         .updated(|tx, old, _| if old.serves_dhcp() { follow(tx, old.network) } else { Ok(()) })
         .deleted(|tx, port| if port.serves_dhcp() { follow(tx, port.network) } else { Ok(()) });
     registry.extend::<Agent>().created(|tx, agent| {
@@ -64,6 +70,14 @@ fn replace_own(tx: &mut Transaction, new: &Port) -> Result<()> {
     let is_own = |port: &&Port| port.id != new.id && port.device_id == own_device(new.network);
     let own = dhcp_ports(tx.model(), new.network).find(is_own).map(|port| port.id);
     own.map_or(Ok(()), |own| tx.delete(own))
+}
+
+fn check_count(tx: &mut Transaction, new: &Port) -> Result<()> {
+    if new.serves_dhcp() && !tx.is_importing() && dhcp_ports(tx.model(), new.network).count() > MAX_PORTS {
+        let message = format_args!("A network can have {MAX_PORTS} DHCP ports. Delete some first.");
+        return Err(ApiError::conflict("OverQuota", message));
+    }
+    Ok(())
 }
 
 fn follow(tx: &mut Transaction, network: Id<Network>) -> Result<()> {

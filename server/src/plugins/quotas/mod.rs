@@ -99,6 +99,28 @@ impl Enforcer<'_> {
         });
     }
 
+    /// The server replaces a DHCP port that is put to another use, and no quota stops that.
+    fn count_replaced_dhcp_ports(&mut self) {
+        let limits = self.limits.clone();
+        self.registry.extend::<Port>().before_update(move |tx, old, new, _| {
+            if !old.serves_dhcp() || new.serves_dhcp() {
+                return Ok(());
+            }
+            let (model, project) = (tx.model(), &new.meta.project_id);
+            limits.allow(model, project, "port", model.owned_by(Port::KIND, project) + 1)
+        });
+    }
+
+    /// Pools have no quota by default, and every server holds them all in memory.
+    fn bound_pools(&mut self) {
+        let limits = self.limits.clone();
+        self.registry.extend::<SubnetPool>().before_create(move |tx, pool, _| {
+            let project = &pool.meta.project_id;
+            let has_quota = limits.of(tx.model(), project, "subnetpool") != UNLIMITED;
+            if has_quota || tx.is_importing() { Ok(()) } else { tx.check_share::<SubnetPool>(project) }
+        });
+    }
+
     fn count_routes(&mut self) {
         let (on_create, on_update) = (self.limits.clone(), self.limits.clone());
         self.registry
@@ -122,10 +144,12 @@ pub(super) fn register(registry: &mut Registry, config: &Config) {
     enforcer.count_unless::<rbac::Grant>("rbac_policy", |grant, _, _| grant.is_to_everyone());
     enforcer.count::<Subnet>("subnet");
     enforcer.count::<SubnetPool>("subnetpool");
+    enforcer.bound_pools();
     // A port whose owner the client did not give was made for a router, a floating IP or DHCP.
     enforcer.count_unless::<Port>("port", |port, _, input| {
         port.role().is_distributed() && !input.has(DEVICE_OWNER)
     });
+    enforcer.count_replaced_dhcp_ports();
     enforcer.count_unless::<SecurityGroup>("security_group", |group, _, _| group.is_default());
     enforcer.count_unless::<SecurityRule>("security_group_rule", |rule, model, _| {
         rule.is_built_in && model.get(rule.group).is_some_and(SecurityGroup::is_default)
