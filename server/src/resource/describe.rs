@@ -47,7 +47,7 @@ impl<R: Record> Described for Resource<R> {
         };
         Description {
             attributes: self.attributes.iter().map(facts).collect(),
-            filters: self.filters.iter().map(|(name, _)| *name).collect(),
+            filters: self.filters.iter().map(|(name, ..)| *name).collect(),
             has_tags: self.has_tags,
         }
     }

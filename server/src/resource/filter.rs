@@ -6,6 +6,7 @@ use deuteron_topology::{Id, Link, Model, Record};
 
 use super::reach::linked;
 use super::{Request, Resource, Value};
+use crate::access::Verdict;
 use crate::error::{ApiError, Result};
 
 const NOT_FILTERS: [&str; 7] =
@@ -72,15 +73,23 @@ impl<R: Record> Resource<R> {
         }))
     }
 
-    fn condition(
-        &self,
-        request: &Request,
+    fn condition<'a>(
+        &'a self,
+        request: &'a Request,
         name: &str,
         values: &[&str],
-    ) -> Result<(Test<'_, R>, Option<Vec<Link>>)> {
-        if let Some((_, filter)) = self.filters.iter().find(|(known, _)| *known == name) {
+    ) -> Result<(Test<'a, R>, Option<Vec<Link>>)> {
+        if let Some((_, attribute, filter)) = self.filters.iter().find(|(known, ..)| *known == name) {
+            let (caller, sight) = (&request.caller, self.sight_of(&request.caller, attribute));
+            // Operators' files often tie these attributes to a record's owner, who must still find it.
+            if let Verdict::Settled(_) = sight {
+                self.require_sight_of(caller, attribute)?;
+            }
             let Condition { test, links } = filter(values).map_err(|error| error.about(name))?;
-            return Ok((test, links));
+            let test = move |record: &R, model: &Model| {
+                test(record, model) && sight.allows(&self.subject(record, model, caller))
+            };
+            return Ok((Box::new(test), links));
         }
         let searchable =
             self.attribute(name).and_then(|found| Some((found, found.scalar?, found.show.as_ref()?)));

@@ -71,7 +71,8 @@ pub struct Names {
 pub struct Resource<R> {
     names: Names,
     attributes: Vec<Attribute<R>>,
-    filters: Vec<(&'static str, Filter<R>)>,
+    /// Each with its name, and the attribute that it reads.
+    filters: Vec<(&'static str, &'static str, Filter<R>)>,
     actions: Vec<(Method, &'static str, Action<R>)>,
     has_tags: bool,
     is_missing_to_other_writers: bool,
@@ -136,7 +137,12 @@ impl<R: Record> Resource<R> {
 
     /// A query parameter that is more than a comparison. `filter` gets each value given for it.
     pub fn filter(&mut self, name: &'static str, filter: Filter<R>) -> &mut Self {
-        self.filters.push((name, filter));
+        self.filter_on(name, name, filter)
+    }
+
+    /// As [`filter`](Self::filter), where the attribute that it would give away has another name.
+    pub fn filter_on(&mut self, attribute: &'static str, name: &'static str, filter: Filter<R>) -> &mut Self {
+        self.filters.push((name, attribute, filter));
         self
     }
 

@@ -64,7 +64,7 @@ impl<R: Record> Resource<R> {
             derived("updated_at", Scalar::Time, |meta| meta.updated_at.into()),
             derived("revision_number", Scalar::Number, |meta| meta.revision_number.into()),
         ]);
-        self.filter("changed_since", changed_since)
+        self.filter_on("updated_at", "changed_since", changed_since)
     }
 }
 

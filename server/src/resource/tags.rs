@@ -56,10 +56,10 @@ impl<R: Record> Resource<R> {
         })
         .create_only()
         .shown(|record, _| show_meta(record, |meta| Value::json(&meta.tags)))])
-            .filter("tags", |values| condition(values, |held, listed| held == listed))
-            .filter("tags-any", |values| condition(values, |held, _| held > 0))
-            .filter("not-tags", |values| condition(values, |held, listed| held < listed))
-            .filter("not-tags-any", |values| condition(values, |held, _| held == 0))
+            .filter_on("tags", "tags", |values| condition(values, |held, listed| held == listed))
+            .filter_on("tags", "tags-any", |values| condition(values, |held, _| held > 0))
+            .filter_on("tags", "not-tags", |values| condition(values, |held, listed| held < listed))
+            .filter_on("tags", "not-tags-any", |values| condition(values, |held, _| held == 0))
     }
 
     pub(super) fn all_tags(&self, request: &Request, model: &Model, id: Id<R>) -> Result<Step> {

@@ -171,3 +171,18 @@ async fn an_operators_file_replaces_rules() {
     let error = deuteron_server::Server::open(config).await.err().unwrap().to_string();
     assert!(error.starts_with(&format!("{}: rule 'get_port': ", file.display())), "{error}");
 }
+
+#[tokio::test]
+async fn no_filter_gives_away_what_a_rule_hides() {
+    let folder = tempfile::TempDir::new().unwrap();
+    let file = folder.path().join("policy.yaml");
+    std::fs::write(&file, r#"{"get_network:tags": "rule:owner", "get_port:fixed_ips": "!"}"#).unwrap();
+    let cloud = Cloud::configured(|config| config.policy_file = Some(file)).await;
+    let member = cloud.member_of("p");
+    cloud.create("network", json!({"name": "other", "shared": true, "tags": ["a"]})).await;
+    member.create("network", json!({"name": "own", "tags": ["a"]})).await;
+    for query in ["tags=a", "tags-any=a", "not-tags=b", "not-tags-any=b"] {
+        assert_eq!(names(&member.list("network", query).await), ["own"], "{query}");
+    }
+    member.get("ports?fixed_ips=ip_address_substr=10.").await.refused(403, FORBIDDEN);
+}
