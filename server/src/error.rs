@@ -97,3 +97,10 @@ pub struct DatabaseError {
     pub database: String,
     pub reason: String,
 }
+
+/// Why a call to another service failed, down to the first cause, and without its URL.
+pub(crate) fn causes(error: reqwest::Error) -> String {
+    let error = error.without_url();
+    let chain = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
+    chain.map(ToString::to_string).collect::<Vec<_>>().join(": ")
+}

@@ -27,7 +27,7 @@ pub mod tls;
 pub use config::{Config, L3Config, Ml2Config, NetworkType, QuotaConfig};
 pub use error::{ApiError, DatabaseError};
 pub use http::{Cors, GuardedRoutes, HttpConfig, TraceExport, Viewer};
-pub use identity::{KeystoneConfig, Login};
+pub use identity::{Catalogue, KeystoneConfig, Login};
 pub use monitoring::Companion;
 pub use server::{Server, StartError};
 pub use store::DatabaseUrl;

@@ -3,12 +3,11 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
-use deuteron_server::Login;
+use deuteron_server::{Catalogue, Login};
 use deuteron_tls::ClientTls;
 use reqwest::Url;
 use reqwest::blocking::Client as Http;
 use reqwest::header::HeaderValue;
-use serde_json::Value;
 
 use super::profile::Profile;
 
@@ -43,28 +42,20 @@ impl Profile {
             .map_err(|(key, why)| anyhow!("the server wants a token; {}: {why}", self.place(key)))?;
         let response = self.http(&login.url)?.post(login.url).json(&login.body).send();
         let response = response.with_context(|| format!("no answer from {}", self.place("auth_url")))?;
-        let (status, token) = (response.status(), response.headers().get("x-subject-token").cloned());
-        token.with_context(|| format!("Keystone answered {status}; check the OS_* variables or clouds.yaml"))
+        Login::token_in(response.status(), response.headers())
+            .map_err(|why| anyhow!("{why}; check the OS_* variables or clouds.yaml"))
     }
 
     pub fn catalog_endpoint(&self, token: &HeaderValue) -> Result<String> {
         let tokens = Login::tokens_url(&self.get("auth_url").unwrap_or_default())
             .map_err(|why| anyhow!("{}: {why}", self.place("auth_url")))?;
         let response = self.http(&tokens)?.get(tokens.join("catalog")?).header("x-auth-token", token).send();
-        let catalog = response.and_then(|response| response.error_for_status()?.json::<Value>());
+        let catalog = response.and_then(|response| response.error_for_status()?.json::<Catalogue>());
         let catalog = catalog.context("cannot read Keystone's catalog")?;
 
         let interface = self.get("interface").unwrap_or("public".into());
-        let (interface, region) = (interface.trim_end_matches("URL"), self.get("region_name"));
-        let services = catalog["catalog"].as_array().into_iter().flatten();
-        let found = services
-            .filter(|service| service["type"] == "network")
-            .flat_map(|service| service["endpoints"].as_array().into_iter().flatten())
-            .filter(|endpoint| region.as_ref().is_none_or(|region| endpoint["region_id"] == **region))
-            .find(|endpoint| endpoint["interface"] == interface);
-        found.and_then(|endpoint| endpoint["url"].as_str().map(Into::into)).with_context(|| {
-            let region = region.as_deref().unwrap_or("any region");
-            format!("the catalog has no {interface} network endpoint in {region}; pass --url")
-        })
+        let (interfaces, region) = ([interface.trim_end_matches("URL").to_owned()], self.get("region_name"));
+        let found = catalog.find("network", &interfaces, region.as_deref());
+        found.map(Into::into).map_err(|why| anyhow!("{why}; pass --url"))
     }
 }

@@ -12,24 +12,40 @@ use super::Config;
 
 const SECTION: &str = "keystone_authtoken";
 
+/// The keys of an account, from a section or from the one that its `auth_section` names.
+pub struct LoginKeys {
+    section: String,
+    pub options: BTreeMap<&'static str, String>,
+}
+
+impl LoginKeys {
+    pub fn of(config: &Config, section: &str) -> Result<Self> {
+        let section = config.get::<String>(section, "auth_section")?.unwrap_or(section.into());
+        let mut options = BTreeMap::new();
+        for key in Login::OPTIONS {
+            options.extend(config.get::<String>(&section, key)?.map(|value| (key, value)));
+        }
+        Ok(Self { section, options })
+    }
+
+    pub fn login(&self, config: &Config) -> Result<Login> {
+        let login = Login::new(|key| self.options.get(key).cloned());
+        login.map_err(|(key, reason)| config.invalid(&self.section, key, reason))
+    }
+}
+
 pub fn keystone(config: &Config) -> Result<Option<KeystoneConfig>> {
     let is_keystone = config.get_with("DEFAULT", "auth_strategy", |name| match name {
         "keystone" | "noauth" => Ok(name == "keystone"),
         _ => Err("expected keystone or noauth"),
     })?;
-    // Neutron's default is keystone, so a file that sets it up need not say so.
-    let is_set_up = ["auth_url", "auth_section"].iter().any(|key| config.entry(SECTION, key).is_some());
+    // Neutron's default is keystone, so a file need not say so. A slip in the section must not open the API.
+    let is_set_up = config.entries.keys().any(|(section, _)| section == SECTION);
     if !is_keystone.unwrap_or(is_set_up) {
         return Ok(None);
     }
 
-    let section = config.get::<String>(SECTION, "auth_section")?.unwrap_or(SECTION.into());
-    let mut options = BTreeMap::new();
-    for key in Login::OPTIONS {
-        options.extend(config.get::<String>(&section, key)?.map(|value| (key, value)));
-    }
-    let login = Login::new(|key| options.get(key).cloned());
-    let default = KeystoneConfig::new(login.map_err(|(key, reason)| config.invalid(&section, key, reason))?);
+    let default = KeystoneConfig::new(LoginKeys::of(config, SECTION)?.login(config)?);
 
     let uri =
         |key| config.get_with(SECTION, key, |text| text.parse::<reqwest::Url>().map(|_| text.to_owned()));
@@ -105,6 +121,12 @@ mod tests {
         assert_eq!(read.login.body["auth"]["scope"]["project"]["domain"]["name"], "Default");
         assert!(!format!("{read:?}").contains("hidden"));
         assert_eq!(keystone(&config(&format!("{USUAL}[DEFAULT]\nauth_strategy = noauth"))).unwrap(), None);
+    }
+
+    #[test]
+    fn a_misspelt_key_stops_the_start_instead_of_letting_everyone_in() {
+        let error = keystone(&config(&USUAL.replace("auth_url", "auth-url"))).unwrap_err().to_string();
+        assert!(error.contains("[keystone_authtoken] auth_url: it must be set"), "{error}");
     }
 
     #[test]

@@ -1,6 +1,5 @@
 //! Whom the server tells of changes: `[nova]`, `[oslo_messaging_notifications]` and `[oslo_messaging_rabbit]`.
 
-use std::collections::BTreeMap;
 use std::num::{NonZeroU16, NonZeroU32};
 use std::time::Duration;
 
@@ -13,6 +12,7 @@ use deuteron_tls::ClientTls;
 use reqwest::Url;
 
 use super::Config;
+use super::identity::LoginKeys;
 
 const NOVA: &str = "nova";
 const NOTIFICATIONS: &str = "oslo_messaging_notifications";
@@ -68,16 +68,11 @@ fn nova(config: &Config) -> Result<Option<NovaConfig>> {
 }
 
 fn nova_login(config: &Config) -> Result<Option<Login>> {
-    let section = config.get::<String>(NOVA, "auth_section")?.unwrap_or(NOVA.into());
-    let mut options = BTreeMap::new();
-    for key in Login::OPTIONS {
-        options.extend(config.get::<String>(&section, key)?.map(|value| (key, value)));
-    }
-    if options.is_empty() || options.get("auth_type").is_some_and(|name| name == "none") {
+    let keys = LoginKeys::of(config, NOVA)?;
+    if keys.options.is_empty() || keys.options.get("auth_type").is_some_and(|name| name == "none") {
         return Ok(None);
     }
-    let login = Login::new(|key| options.get(key).cloned());
-    login.map(Some).map_err(|(key, reason)| config.invalid(&section, key, reason))
+    keys.login(config).map(Some)
 }
 
 /// Neutron's own key is `endpoint_type`. The others are keystoneauth's.

@@ -9,8 +9,9 @@ use serde::Deserialize;
 use tokio::sync::Semaphore;
 
 use super::cache::Cache;
-use super::{KeystoneConfig, Refusal};
+use super::{KeystoneConfig, Login, Refusal};
 use crate::access::Credentials;
+use crate::error::causes;
 use crate::http::{RequestIds, request_id, traces};
 use crate::tls::TlsError;
 
@@ -159,7 +160,9 @@ impl Keystone {
         url.query_pairs_mut().extend_pairs(allow_expired.then_some(("allow_expired", "1")));
         let mut headers = traces::onward_headers();
         headers.extend(ids.and_then(|ids| Some((request_id::HEADER, ids.onward().try_into().ok()?))));
-        headers.insert("x-subject-token", sensitive(token));
+        let mut subject = token.clone();
+        subject.set_sensitive(true);
+        headers.insert("x-subject-token", subject);
         let mut refused = None;
         for _ in 0..2 {
             let own = self.own_token(refused.as_ref()).await?;
@@ -190,22 +193,7 @@ impl Keystone {
         *own = None;
         let login = &self.config.login;
         let response = self.http.post(login.url.clone()).json(&login.body).send().await.map_err(causes)?;
-        let status = response.status();
-        match response.headers().get("x-subject-token").filter(|_| status.is_success()) {
-            Some(token) => Ok(own.insert(sensitive(token)).clone()),
-            None => Err(format!("it answered {status} to this server's login; check [keystone_authtoken]")),
-        }
+        let token = Login::token_in(response.status(), response.headers());
+        Ok(own.insert(token.map_err(|why| format!("{why}; check [keystone_authtoken]"))?).clone())
     }
-}
-
-fn sensitive(token: &HeaderValue) -> HeaderValue {
-    let mut token = token.clone();
-    token.set_sensitive(true);
-    token
-}
-
-fn causes(error: reqwest::Error) -> String {
-    let error = error.without_url();
-    let chain = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
-    chain.map(ToString::to_string).collect::<Vec<_>>().join(": ")
 }

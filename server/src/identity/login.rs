@@ -2,7 +2,8 @@
 
 use std::fmt;
 
-use reqwest::Url;
+use reqwest::header::{HeaderMap, HeaderValue};
+use reqwest::{StatusCode, Url};
 use serde_json::{Value as Json, json};
 
 #[derive(Clone, PartialEq, Eq)]
@@ -78,6 +79,14 @@ impl Login {
             Some(_) => return Err(("auth_type", "expected password or v3applicationcredential")),
         };
         Ok(Self { url, body: json!({"auth": auth}) })
+    }
+
+    /// The token in Keystone's answer to a POST of the body.
+    pub fn token_in(status: StatusCode, headers: &HeaderMap) -> Result<HeaderValue, String> {
+        let issued = headers.get("x-subject-token").filter(|_| status.is_success());
+        let mut token = issued.ok_or_else(|| format!("Keystone answered {status} to the login"))?.clone();
+        token.set_sensitive(true);
+        Ok(token)
     }
 
     pub fn tokens_url(auth_url: &str) -> Result<Url, &'static str> {

@@ -1,6 +1,7 @@
 //! Finds out who sent a request: from Keystone, or under `noauth` from the request's own word.
 
 mod cache;
+mod catalogue;
 mod keystone;
 mod login;
 
@@ -17,6 +18,7 @@ use crate::access::{Credentials, DEFAULT_PROJECT};
 use crate::error::ApiError;
 use crate::http::RequestIds;
 use crate::tls::{ClientTls, TlsError};
+pub use catalogue::Catalogue;
 use keystone::Keystone;
 pub use login::Login;
 

@@ -10,7 +10,8 @@ use uuid::Uuid;
 
 use super::NovaConfig;
 use super::events::{Event, Name};
-use super::session::{Session, causes};
+use super::session::Session;
+use crate::error::causes;
 use crate::outbox::courier::Recipient;
 use crate::store::{Destination, Place, Waiting};
 use crate::tls::ClientTls;
