@@ -14,6 +14,7 @@ mod page;
 mod serve;
 mod topology;
 mod topology_api;
+mod trace;
 
 use std::io;
 use std::process::ExitCode;
@@ -34,6 +35,8 @@ enum Command {
     Ofctl(ofctl::Args),
     /// Find what is wrong, and say what to do; exit 1 if anything is
     Doctor(doctor::Args),
+    /// Follow a packet and its reply through the switches' flows; exit 1 if either is dropped
+    Trace(trace::Args),
     /// Look at the cloud's records as a graph
     Topology(topology::Args),
     /// Copy a running Neutron into this server
@@ -67,6 +70,7 @@ fn run(command: Command) -> Result<ExitCode> {
         Command::Agent(args) => run_service(agent::run(args)),
         Command::Ofctl(args) => ofctl::run(args),
         Command::Doctor(args) => doctor::run(args),
+        Command::Trace(args) => trace::run(args),
         Command::Topology(args) => topology::run(args),
         Command::Import(args) => import::run(args),
         Command::Lab(args) => lab::run(args),

@@ -12,7 +12,7 @@ use sd_notify::NotifyState;
 use tokio::net::TcpListener;
 
 use crate::config::{self, Config};
-use crate::{logging, operator_api, page, topology_api};
+use crate::{logging, operator_api, page, topology_api, trace};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -49,6 +49,7 @@ pub async fn run(args: Args) -> Result<()> {
     let routes = operator_api::routes(controller.operator(), &server);
     let routes = GuardedRoutes::from(routes)
         .with(topology_api::RULE, topology_api::routes(server.feed()))
+        .with(trace::api::RULE, trace::api::routes(controller.operator()))
         .with_public(page::routes());
 
     let stop = crate::stop_signal()?;

@@ -253,7 +253,7 @@ impl Field {
     }
 
     /// The 32-bit registers that a wide register overlays, most significant first.
-    pub(crate) fn overlaid_registers(self) -> &'static [Field] {
+    pub fn overlaid_registers(self) -> &'static [Field] {
         let (first, count) = match self {
             _ if (Field::Xreg0..=Field::Xreg7).contains(&self) => (Field::Xreg0, 2),
             _ if (Field::Xxreg0..=Field::Xxreg3).contains(&self) => (Field::Xxreg0, 4),

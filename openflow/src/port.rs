@@ -20,7 +20,8 @@ pub(crate) fn narrow(port: u32) -> Result<u16, crate::EncodeError> {
     Ok(port as u16)
 }
 
-pub(crate) fn widen(port: u16) -> u32 {
+/// The port that a 16-bit number stands for.
+pub fn widen(port: u16) -> u32 {
     let port = u32::from(port);
     if port < MAX { port } else { port | 0xffff_0000 }
 }

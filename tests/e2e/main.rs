@@ -40,3 +40,4 @@ mod security_groups;
 mod shared_wire;
 mod tls;
 mod topology;
+mod trace;

@@ -1,21 +1,39 @@
 //! The real `openstack` client manages every resource, with no Keystone.
 
+use std::ffi::OsStr;
+use std::path::PathBuf;
 use std::process::Command;
 
-use deuteron_tests::{Lab, Outcome, Value, json, run};
+use deuteron_tests::{Lab, Outcome, Value, deuteron_path, json, run};
+
+fn program() -> PathBuf {
+    let build_dir = std::env::current_exe().unwrap().ancestors().nth(3).unwrap().to_owned();
+    let program = build_dir.join("openstack/bin/openstack");
+    assert!(program.exists(), "{} is missing: run scripts/install-openstack-client", program.display());
+    program
+}
+
+fn aimed_at(lab: &Lab, program: impl AsRef<OsStr>) -> Command {
+    // With no other variables, the client cannot find a cloud of the user's.
+    let mut command = Command::new(program);
+    command.env_clear().env("HOME", lab.dir()).current_dir(lab.dir());
+    command.env("OS_AUTH_TYPE", "none").env("OS_ENDPOINT", &lab.api.url);
+    command
+}
+
+/// In a shell that finds `openstack` and `deuteron`, and no other program.
+pub fn run_script(lab: &Lab, script: &str) -> Outcome {
+    let folders = [program(), deuteron_path()].map(|program| program.parent().unwrap().to_owned());
+    let mut shell = aimed_at(lab, "/bin/sh");
+    shell.env("PATH", std::env::join_paths(folders).unwrap()).env("DEUTERON_URL", &lab.api.url);
+    run(shell.args(["-ec", script]))
+}
 
 struct Client(Lab);
 
 impl Client {
     fn run(&self, words: &str) -> Outcome {
-        let build_dir = std::env::current_exe().unwrap().ancestors().nth(3).unwrap().to_owned();
-        let program = build_dir.join("openstack/bin/openstack");
-        assert!(program.exists(), "{} is missing: run scripts/install-openstack-client", program.display());
-        // With no other variables, the client cannot find a cloud of the user's.
-        let mut command = Command::new(program);
-        command.env_clear().env("HOME", self.0.dir()).current_dir(self.0.dir());
-        command.env("OS_AUTH_TYPE", "none").env("OS_ENDPOINT", &self.0.api.url);
-        run(command.args(words.split_whitespace()))
+        run(aimed_at(&self.0, program()).args(words.split_whitespace()))
     }
 
     #[track_caller]

@@ -18,6 +18,8 @@ pub struct Request {
     pub port: Option<u16>,
     /// By default IPv4, if both ends have it.
     pub family: Option<Family>,
+    /// The address that a port sends from, if not its own.
+    pub source: Option<IpAddr>,
     /// Fill [`Step::flows`]. For operators only.
     #[serde(default)]
     pub flows: bool,
@@ -46,6 +48,8 @@ pub struct Trace {
     pub reply: Vec<Step>,
     /// Why the last step is a drop.
     pub drop: Option<Loss>,
+    /// What the trace had to assume, in sentences.
+    pub caveats: Vec<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -115,6 +119,8 @@ pub struct Loss {
     /// The request arrived, and this is about its reply.
     pub is_reply: bool,
     pub text: String,
+    /// What is at fault, as far as the caller may read it.
+    pub records: Vec<Mention>,
     /// What to do about it, in a sentence.
     pub advice: String,
     /// Shell commands that do it, if any can.
@@ -155,6 +161,7 @@ pub enum Cause {
     NoPath,
     ForeignFlow,
     MissingFlow,
-    /// The flows drop the packet for none of these reasons.
+    /// The flows drop the packet for none of these reasons. Tenants are told this in place of the
+    /// causes that concern hosts and flows.
     Unexplained,
 }

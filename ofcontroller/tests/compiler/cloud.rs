@@ -25,6 +25,7 @@ pub struct Cloud {
     rng: StdRng,
     pub model: Model,
     pub wirings: BTreeMap<BridgeId, Wiring>,
+    pub reports: BTreeMap<BridgeId, BridgeReport>,
 }
 
 pub fn id<T: Record>(number: u8) -> Id<T> {
@@ -63,7 +64,8 @@ pub fn bridges() -> impl Iterator<Item = BridgeId> {
 
 impl Cloud {
     pub fn new(seed: u64) -> Self {
-        Self { rng: StdRng::seed_from_u64(seed), model: Model::default(), wirings: BTreeMap::new() }
+        let (model, wirings, reports) = Default::default();
+        Self { rng: StdRng::seed_from_u64(seed), model, wirings, reports }
     }
 
     /// Makes one random change, and returns the bridge that it rewired, if any.
@@ -98,6 +100,7 @@ impl Cloud {
         let record = *records.choose(&mut self.rng)?;
         self.model.remove(record);
         self.wirings.retain(|&(node, _), _| record != node.into());
+        self.reports.retain(|&(node, _), _| record != node.into());
         Some(())
     }
 
@@ -414,6 +417,7 @@ impl Cloud {
         let report =
             BridgeReport { role: bridge.1.clone(), name: String::new(), datapath_id: DatapathId(0), ports };
         self.wirings.insert(bridge.clone(), Wiring::agreed(&report, &seen));
+        self.reports.insert(bridge.clone(), report);
         Some(bridge)
     }
 }

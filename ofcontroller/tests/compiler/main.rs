@@ -1,6 +1,7 @@
 //! The compiler, on random clouds.
 
 mod cloud;
+mod traces;
 
 use std::collections::{BTreeMap, BTreeSet};
 

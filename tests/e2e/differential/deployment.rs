@@ -13,8 +13,8 @@ pub fn mac(station: Station) -> Mac {
     [2, 0, 0, 0xd1, station.is_virtual.into(), station.port as u8]
 }
 
-fn mac_text(station: Station) -> String {
-    mac(station).map(|byte| format!("{byte:02x}")).join(":")
+pub fn mac_text(mac: Mac) -> String {
+    mac.map(|byte| format!("{byte:02x}")).join(":")
 }
 
 /// Binds a port, and gives the node an interface `name` that stands for the guest's.
@@ -37,9 +37,9 @@ pub fn interface_name(port: usize) -> String {
 pub struct Deployment<'a> {
     pub lab: &'a Lab,
     pub cloud: Cloud,
-    external: Record,
+    pub external: Record,
     networks: Vec<(Record, [Record; 2])>,
-    ports: Vec<Record>,
+    pub ports: Vec<Record>,
     groups: Vec<Record>,
     rules: HashMap<(usize, Rule), Record>,
     address_groups: Vec<Record>,
@@ -70,7 +70,7 @@ impl<'a> Deployment<'a> {
         let port = |(index, port): (usize, &Port)| {
             let fields = json!({
                 "name": interface_name(index),
-                "mac_address": mac_text(Station::own(index)),
+                "mac_address": mac_text(mac(Station::own(index))),
                 "fixed_ips": FAMILIES.map(|family| json!({"ip_address": cloud.fixed_ip(index, family)})),
                 "security_groups": [],
             });
@@ -218,7 +218,7 @@ impl<'a> Deployment<'a> {
                 let pair = |pair: &Pair| {
                     let is_host = pair.prefix.prefix_len() == pair.prefix.max_prefix_len();
                     let address = if is_host { json!(pair.prefix.addr()) } else { json!(pair.prefix) };
-                    json!({"ip_address": address, "mac_address": mac_text(pair.station)})
+                    json!({"ip_address": address, "mac_address": mac_text(mac(pair.station))})
                 };
                 let fields = json!({
                     "port_security_enabled": port.secured,

@@ -1,4 +1,5 @@
-//! Random packets through random clouds: real Open vSwitch must agree with a small model.
+//! Random packets through random clouds: real Open vSwitch must agree with a small model, and `trace`
+//! with both.
 
 mod cloud;
 mod deployment;
@@ -6,6 +7,7 @@ mod endpoints;
 mod generator;
 mod model;
 mod prober;
+mod tracer;
 mod wire;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -17,6 +19,7 @@ use deuteron_tests::Lab;
 use generator::Generator;
 use model::{Loss, Model, Step};
 use prober::{Probe, Prober};
+use tracer::Tracer;
 
 const SEEDS_VARIABLE: &str = "DEUTERON_SEEDS";
 const FIRST_CHANGES: usize = 250;
@@ -47,13 +50,17 @@ fn run(seed: u64) {
         }
         deployment.settle();
         prober.begin_round(&deployment);
-        let mut model = Model::default();
+        let (mut model, mut tracer) = (Model::default(), Tracer::default());
         let mut judge = |cloud: &Cloud, packet| {
             Some(Probe::new(packet, model.send(cloud, packet)))
                 .filter(|it| it.verdict.fate != Err(Loss::Unspecified))
         };
         let mut check = |deployment: &Deployment, what: &str, probes| {
-            let found = prober.check(deployment, probes);
+            let first = prober.probes.len();
+            let mut found = prober.check(deployment, probes);
+            if found.is_empty() {
+                found = tracer.check(deployment, &prober, &prober.probes[first..]);
+            }
             assert!(
                 found.is_empty(),
                 "{SEEDS_VARIABLE}={seed}, round {round}, {what}: {} disagree\n{}\n\n{}",

@@ -23,7 +23,7 @@ const MOST_HOPS: usize = 3;
 pub struct Probe {
     pub packet: Packet,
     pub verdict: Verdict,
-    heard: Vec<(Host, Flow)>,
+    pub heard: Vec<(Host, Flow)>,
 }
 
 impl Probe {
@@ -142,7 +142,7 @@ impl Prober {
         complete
     }
 
-    fn macs(&self, cloud: &Cloud, Packet { link, flow }: Packet) -> (Mac, Mac) {
+    pub fn macs(&self, cloud: &Cloud, Packet { link, flow }: Packet) -> (Mac, Mac) {
         let gateway = |router| self.router_macs[&(None, gateway_address(router, flow.family()))];
         match link {
             Link::GuestToGuest(from, to) => (mac(from), mac(to)),

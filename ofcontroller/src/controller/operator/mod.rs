@@ -6,6 +6,7 @@ mod flows;
 mod metrics;
 mod monitor;
 mod overrides;
+mod traces;
 mod view;
 
 use std::collections::HashMap;

@@ -1,0 +1,56 @@
+//! `deuteron trace`
+
+pub mod api;
+mod lane;
+mod text;
+
+use std::io::{self, IsTerminal};
+use std::net::IpAddr;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::ArgGroup;
+use deuteron_ofcontroller::trace::{Protocol, Request, Trace};
+use deuteron_topology::Family;
+
+use crate::client::Client;
+
+#[derive(Debug, clap::Args)]
+#[command(group = ArgGroup::new("traffic").args(["tcp", "udp", "icmp"]))]
+pub struct Args {
+    /// A port's name, id or address, a floating IP, or an outside address
+    from: String,
+    /// Likewise
+    to: String,
+    /// Open a TCP connection to this port
+    #[arg(long, value_name = "PORT", value_parser = clap::value_parser!(u16).range(1..))]
+    tcp: Option<u16>,
+    /// Send a datagram to this port
+    #[arg(long, value_name = "PORT", value_parser = clap::value_parser!(u16).range(1..))]
+    udp: Option<u16>,
+    /// Ping, which is the default
+    #[arg(long)]
+    icmp: bool,
+    /// Use IPv6 between ports that have both versions
+    #[arg(short = '6', long)]
+    ipv6: bool,
+    /// Have the port send from this address, as for an allowed address pair
+    #[arg(long, value_name = "ADDRESS")]
+    source: Option<IpAddr>,
+    /// Also print each flow that the packet meets
+    #[arg(long)]
+    flows: bool,
+    #[command(flatten)]
+    client: Client,
+}
+
+pub fn run(Args { from, to, tcp, udp, ipv6, source, flows, client, .. }: Args) -> Result<ExitCode> {
+    let protocol = tcp.map(|_| Protocol::Tcp).or(udp.map(|_| Protocol::Udp)).unwrap_or_default();
+    let request =
+        Request { from, to, protocol, port: tcp.or(udp), family: ipv6.then_some(Family::V6), source, flows };
+    let trace: Trace = client.post(&["trace"], None, &request)?;
+    let is_coloured =
+        io::stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|it| it.is_empty());
+    client.print(&trace, |trace| text::Printer { is_coloured }.lines(trace))?;
+    Ok(if trace.delivered { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}

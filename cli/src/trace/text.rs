@@ -1,0 +1,102 @@
+//! A trace as lines for a terminal.
+
+use deuteron_ofcontroller::trace::{Cause, Lookup, Step, StepKind, Trace};
+
+const BOLD: &str = "1";
+const FAINT: &str = "2";
+const RED: &str = "1;31";
+const GREEN: &str = "1;32";
+const YELLOW: &str = "33";
+
+pub struct Printer {
+    pub is_coloured: bool,
+}
+
+impl Printer {
+    pub fn lines(&self, trace: &Trace) -> Vec<String> {
+        let Trace { from, to, traffic, request, reply, .. } = trace;
+        let mut lines = vec![self.paint(BOLD, &format!("{} -> {}, {traffic}", from.text, to.text))];
+        let width = request.iter().chain(reply).map(|step| host(step).chars().count()).max().unwrap_or(0);
+        for (heading, steps) in [("Request", request), ("Reply", reply)] {
+            if !steps.is_empty() {
+                lines.extend([String::new(), self.paint(BOLD, heading)]);
+                lines.extend(self.steps(trace, steps, width));
+            }
+        }
+        lines.push(String::new());
+        lines.extend(self.verdict(trace));
+        lines
+    }
+
+    /// A node is named when the packet comes to it.
+    fn steps(&self, trace: &Trace, steps: &[Step], width: usize) -> Vec<String> {
+        let (mut lines, mut last_host) = (Vec::new(), "");
+        for step in steps {
+            lines.extend(step.flows.iter().flat_map(|lookup| self.lookup(lookup)));
+            let shown = if host(step) == last_host && step.flows.is_empty() { "" } else { host(step) };
+            last_host = host(step);
+            let place = if width == 0 { String::new() } else { format!("{shown:width$}  ") };
+            let (word, colour) = label(step.kind);
+            // The verdict gives the whole sentence.
+            let loss = trace.drop.as_ref().filter(|_| step.kind == StepKind::Drop);
+            let text = loss.map_or_else(|| step.text.clone(), |loss| in_words(loss.cause));
+            lines.push(format!("  {place}{}  {text}", self.paint(colour, &format!("{word:8}"))));
+        }
+        lines
+    }
+
+    fn lookup(&self, Lookup { node, bridge, flow, explained, .. }: &Lookup) -> Vec<String> {
+        let mut words = explained.lines();
+        let heading = format!("      {node} {bridge} {}", words.next().unwrap_or_default());
+        let details = words.chain(flow.as_deref()).map(|line| format!("        {line}"));
+        [heading].into_iter().chain(details).map(|line| self.paint(FAINT, &line)).collect()
+    }
+
+    fn verdict(&self, trace: &Trace) -> Vec<String> {
+        let mut lines = Vec::new();
+        match &trace.drop {
+            None => {
+                let reply = if trace.reply.is_empty() { "" } else { ", and so does its reply" };
+                let how_far = if trace.caveats.is_empty() { "arrives" } else { "gets through" };
+                lines.push(format!("{} the packet {how_far}{reply}.", self.paint(GREEN, "Delivered:")));
+            }
+            Some(loss) => {
+                let heading = if loss.is_reply { "Reply dropped:" } else { "Dropped:" };
+                lines.push(format!("{} {}.", self.paint(RED, heading), loss.text));
+                lines.extend((!loss.advice.is_empty()).then(|| loss.advice.clone()));
+                lines.extend(loss.commands.iter().map(|command| format!("  {}", self.paint(BOLD, command))));
+            }
+        }
+        lines.extend(trace.caveats.iter().map(|caveat| format!("{} {caveat}", self.paint(YELLOW, "Note:"))));
+        lines
+    }
+
+    fn paint(&self, colour: &str, text: &str) -> String {
+        if self.is_coloured { format!("\x1b[{colour}m{text}\x1b[0m") } else { text.into() }
+    }
+}
+
+fn in_words(cause: Cause) -> String {
+    let name = serde_json::to_value(cause).unwrap_or_default();
+    name.as_str().unwrap_or_default().replace("_ip_", " IP ").replace("snat", "SNAT").replace('_', " ")
+}
+
+fn host(step: &Step) -> &str {
+    step.node.as_ref().map_or("", |node| &node.name)
+}
+
+fn label(kind: StepKind) -> (&'static str, &'static str) {
+    match kind {
+        StepKind::Send => ("send", FAINT),
+        StepKind::Resolve => ("resolve", FAINT),
+        StepKind::Security => ("security", FAINT),
+        StepKind::Route => ("route", FAINT),
+        StepKind::Nat => ("nat", FAINT),
+        StepKind::Gateway => ("gateway", FAINT),
+        StepKind::Tunnel => ("tunnel", FAINT),
+        StepKind::Wire => ("wire", FAINT),
+        StepKind::Foreign => ("DRIFT", YELLOW),
+        StepKind::Deliver => ("deliver", GREEN),
+        StepKind::Drop => ("DROP", RED),
+    }
+}

@@ -1,0 +1,129 @@
+//! What the hosts at each end are taken to do: where they sit, and which next hop they choose.
+
+use std::net::IpAddr;
+
+use deuteron_topology::{Family, Mac, Network, Port, Router, Subnet, service};
+
+use super::scene::{OUTSIDE_MAC, Scene};
+use super::walk::Headers;
+use super::{Cause, Loss};
+
+/// A sender, about to send.
+pub struct Host<'a> {
+    /// `None` for a host on the network's wire.
+    pub port: Option<&'a Port>,
+    pub network: &'a Network,
+    pub mac: Mac,
+    /// The address that it asks for the next hop's MAC from.
+    pub address: IpAddr,
+    pub next_hop: IpAddr,
+    /// It relies on a route of the physical network, which no record shows.
+    pub is_routed_by_hand: bool,
+}
+
+impl Scene {
+    pub fn is_service(&self, address: IpAddr) -> bool {
+        let own = self.settings.service_address;
+        address == own || address == service::link_local(own)
+    }
+
+    /// A guest with the routes that DHCP or a router advertisement gives it.
+    pub fn guest<'a>(&'a self, port: &'a Port, headers: Headers) -> Result<Host<'a>, Loss> {
+        let network = self.model.get(port.network).ok_or_else(|| self.unexplained())?;
+        let is_usable = |address: &IpAddr| Family::from(*address) == headers.family();
+        let own = port.addresses().filter(is_usable).min_by_key(|&own| own != headers.source);
+        let is_link_local = matches!(headers.source, IpAddr::V6(source) if source.is_unicast_link_local());
+        let pairs = port.security.address_pairs.iter().filter(|pair| pair.prefix.contains(&headers.source));
+        let mac =
+            pairs.map(|pair| pair.mac).next().filter(|_| own != Some(headers.source)).unwrap_or(port.mac);
+        let address = own.filter(|_| !is_link_local && mac == port.mac).unwrap_or(headers.source);
+
+        let to = headers.destination;
+        let mut subnets: Vec<_> = self.subnets_of(port).filter(|it| is_usable(&it.cidr.addr())).collect();
+        subnets.sort_by_key(|subnet| !subnet.cidr.contains(&address));
+        let is_told_of_siblings = to.is_ipv4() && subnets.iter().any(|subnet| subnet.enable_dhcp);
+        let sibling = self.subnet_with(network.id, to).filter(|_| is_told_of_siblings);
+        let on_link = subnets.iter().copied().chain(sibling).map(|subnet| (subnet.cidr, to));
+        let stated = subnets.iter().flat_map(|subnet| &subnet.host_routes).map(|route| {
+            (route.destination, if route.nexthop.is_unspecified() { to } else { route.nexthop })
+        });
+        let routes = stated.chain(on_link).filter(|(prefix, _)| prefix.contains(&to));
+        let next_hop = (is_link_local || self.is_service(to))
+            .then_some(to)
+            .or(routes.max_by_key(|(prefix, _)| prefix.prefix_len()).map(|(_, hop)| hop))
+            .or(subnets.iter().find_map(|subnet| subnet.gateway_ip))
+            .ok_or_else(|| self.without_gateway(port, subnets.first().copied(), to))?;
+        Ok(Host { port: Some(port), network, mac, address, next_hop, is_routed_by_hand: false })
+    }
+
+    /// The host on a wire, or the router there, that hands the cloud a packet for `addressee`.
+    pub fn outsider<'a>(&'a self, addressee: &'a Port, headers: Headers) -> Result<Host<'a>, Loss> {
+        let network = self.model.get(addressee.network).ok_or_else(|| self.unexplained())?;
+        let subnet = self.subnet_with(network.id, headers.destination);
+        let router = subnet.and_then(|subnet| self.router_on(subnet)).filter(|it| self.sees(it.id));
+        let is_neighbour = self.subnet_with(network.id, headers.source).is_some();
+        if network.has_wire() && (is_neighbour || network.external || router.is_none()) {
+            return Ok(self.on_wire(network, headers.source, headers.destination));
+        }
+        let Some(router) = router else { return Err(self.unreachable_from_outside(addressee, subnet)) };
+        let interfaces = self.model.referrers::<Port>(router.id).filter(|it| it.interface_of().is_some());
+        for interface in interfaces {
+            let beside = self.subnets_of(interface).find(|subnet| subnet.cidr.contains(&headers.source));
+            let own = beside.and_then(|it| interface.addresses().find(|own| it.cidr.contains(own)));
+            if let Some((network, own)) =
+                self.model.get(interface.network).filter(|it| it.has_wire()).zip(own)
+            {
+                return Ok(self.on_wire(network, headers.source, own));
+            }
+        }
+        let (network, gateway) = self.gateway_address(router, headers.family()).ok_or_else(|| {
+            self.without_external_gateway(router, format!("nothing from {} can reach it", headers.source))
+        })?;
+        Ok(Host { is_routed_by_hand: true, ..self.on_wire(network, headers.source, gateway) })
+    }
+
+    /// The host on a wire that answers a frame from `last_hop`.
+    pub fn answering_outsider<'a>(&'a self, network: &'a Network, last_hop: Mac, reply: Headers) -> Host<'a> {
+        if self.subnet_with(network.id, reply.destination).is_some() {
+            return self.on_wire(network, reply.source, reply.destination);
+        }
+        let gateway = self.subnet_with(network.id, reply.source).and_then(|subnet| subnet.gateway_ip);
+        let gateway = gateway.filter(|&gateway| self.holder(network.id, gateway).is_some());
+        let mut way_back = self.with_mac(network.id, last_hop).into_iter().flat_map(Port::addresses);
+        let next_hop = gateway.or(way_back.find(|&address| Family::from(address) == reply.family()));
+        let host = self.on_wire(network, reply.source, next_hop.unwrap_or(reply.destination));
+        Host { is_routed_by_hand: gateway.is_none(), ..host }
+    }
+
+    fn on_wire<'a>(&'a self, network: &'a Network, source: IpAddr, next_hop: IpAddr) -> Host<'a> {
+        let upstream = self.subnet_with(network.id, next_hop).and_then(|subnet| subnet.gateway_ip);
+        let address = upstream.filter(|_| self.subnet_with(network.id, source).is_none()).unwrap_or(source);
+        let learned = self.learned_mac(network.id, address).filter(|_| !self.is_stranger(network, address));
+        let mac = learned.filter(|&mac| self.nodes_with(network, mac).is_empty()).unwrap_or(OUTSIDE_MAC);
+        Host { port: None, network, mac, address, next_hop, is_routed_by_hand: false }
+    }
+
+    pub fn gateway_address(&self, router: &Router, family: Family) -> Option<(&Network, IpAddr)> {
+        let port = self.model.get(router.gateway.as_ref()?.port)?;
+        self.model.get(port.network).zip(port.addresses().find(|&address| Family::from(address) == family))
+    }
+
+    /// Whether the physical network may have a route to the port's address, for a packet that left by `exit`.
+    pub fn is_reached_from_outside(&self, port: &Port, address: IpAddr, exit: Option<&Router>) -> bool {
+        match self.subnet_with(port.network, address).and_then(|subnet| self.router_on(subnet)) {
+            Some(router) => {
+                let is_open = router.gateway.as_ref().is_some_and(|it| address.is_ipv6() || !it.enable_snat);
+                is_open && self.sees(router.id) && exit.is_none_or(|exit| exit.id != router.id)
+            }
+            None => self.model.get(port.network).is_some_and(Network::has_wire),
+        }
+    }
+
+    fn without_gateway(&self, port: &Port, subnet: Option<&Subnet>, to: IpAddr) -> Loss {
+        let lack = subnet.map_or("it has no subnet of that IP version".into(), |subnet| {
+            format!("{} has no gateway address", self.name(subnet.id))
+        });
+        self.loss(Cause::NoRouter, port.id, format!("{} has no route to {to}: {lack}", self.name(port.id)))
+            .advise("Give the subnet a gateway address with `openstack subnet set --gateway`, and add it to a router.")
+    }
+}

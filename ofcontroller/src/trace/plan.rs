@@ -1,0 +1,208 @@
+//! From a request's names to the packet that it means.
+
+use std::net::IpAddr;
+
+use deuteron_topology::{Family, FloatingIp, Id, Label, LookupError, Port, Record, Role, Stored, Subnet};
+
+use super::scene::Scene;
+use super::walk::{Headers, Transport};
+use super::{End, Error, Protocol, Request};
+
+/// The lowest of the ports that clients pick.
+const CLIENT_PORT: u16 = 49152;
+
+pub struct Plan {
+    /// `None` for a host outside.
+    pub sender: Option<Id<Port>>,
+    /// The port that has the destination address, if it is clear which is meant.
+    pub addressee: Option<Id<Port>>,
+    pub headers: Headers,
+    pub from: End,
+    pub to: End,
+    pub traffic: String,
+    pub wants_flows: bool,
+}
+
+#[derive(Clone, Copy)]
+struct Party<'a> {
+    port: Option<&'a Port>,
+    /// `None` leaves the choice among the port's.
+    address: Option<IpAddr>,
+}
+
+impl Party<'_> {
+    fn addresses(self, family: Family) -> Vec<IpAddr> {
+        let all = self
+            .address
+            .map_or_else(|| self.port.iter().flat_map(|it| it.addresses()).collect(), |it| vec![it]);
+        all.into_iter().filter(|&address| Family::from(address) == family).collect()
+    }
+}
+
+impl Scene {
+    pub fn plan(&self, request: &Request) -> Result<Plan, Error> {
+        if request.flows && !self.sight.is_operator() {
+            return Err(Error::Forbidden("only operators may see flows"));
+        }
+        let mut from = self.sender(&request.from)?;
+        let mut to = self.addressee(&request.to, from.port)?;
+        match (from.port, to.port) {
+            (Some(port), _) if !self.owns(port) => {
+                return Err(Error::Forbidden("FROM is another project's port"));
+            }
+            (None, Some(port)) if !self.knows(port) => {
+                return Err(Error::Forbidden("TO is another project's port"));
+            }
+            (None, None) => return Err(invalid("neither FROM nor TO is a port, or has the address of one")),
+            (Some(one), Some(other)) if one.id == other.id => {
+                return Err(invalid("FROM and TO are the same port"));
+            }
+            (None, _) if request.source.is_some() => {
+                return Err(invalid("a source address needs a port as FROM"));
+            }
+            _ => from.address = request.source.or(from.address),
+        }
+        if from.port.is_none() && from.address.is_some_and(|it| it.is_ipv4()) && to.address.is_none() {
+            to = self.as_seen_outside(to);
+        }
+        let (source, destination) = self.addresses(from, to, request.family)?;
+        let (transport, traffic) = transport(request, source.into())?;
+        Ok(Plan {
+            sender: from.port.map(|port| port.id),
+            addressee: to.port.map(|port| port.id),
+            headers: Headers { source, destination, transport },
+            from: self.end(from.port, source),
+            to: self.end(to.port, destination),
+            traffic,
+            wants_flows: request.flows,
+        })
+    }
+
+    /// A floating IP stands for its port.
+    fn sender(&self, text: &str) -> Result<Party<'_>, Error> {
+        let party = self.party_named(text, |_| true)?;
+        let Some(port) = party.port else { return Ok(party) };
+        if let Some(floating) = self.floating_of(port) {
+            let target = floating.target.ok_or_else(|| invalid("FROM is a floating IP that has no port"))?;
+            return Ok(Party { port: self.model.get(target.port), address: Some(target.address.into()) });
+        }
+        if port.role().is_distributed() {
+            return Err(invalid(
+                "FROM is a router's or a DHCP server's port; start at a guest's, or outside",
+            ));
+        }
+        Ok(party)
+    }
+
+    /// An address means whatever it means to the sender, so other projects' private ones do not count.
+    fn addressee(&self, text: &str, sender: Option<&Port>) -> Result<Party<'_>, Error> {
+        let Some(sender) = sender else { return self.party_named(text, |_| true) };
+        let Ok(address) = text.parse() else { return self.party_named(text, |_| true) };
+        let is_near = |port: &Port| port.network == sender.network;
+        let is_meant = |port: &Port| {
+            port.meta.project_id == sender.meta.project_id
+                || self.model.get(port.network).is_some_and(|it| it.external)
+        };
+        match self.party_named(text, is_near)? {
+            Party { port: None, .. } => {
+                Ok(self.party_named(text, is_meant).unwrap_or(Party { port: None, address: Some(address) }))
+            }
+            near => Ok(near),
+        }
+    }
+
+    fn party_named(&self, text: &str, counts: impl Fn(&Port) -> bool) -> Result<Party<'_>, Error> {
+        let Ok(address) = text.parse::<IpAddr>() else {
+            let is_visible = |record: &Stored| self.sees(record.reference());
+            let found = self.model.find(text, &[Port::KIND, FloatingIp::KIND], is_visible)?;
+            let port =
+                found.downcast::<FloatingIp>().map_or(found.downcast(), |it| self.model.get(it.own_port));
+            return Ok(Party { port, address: None });
+        };
+        let subnets = self.model.all::<Subnet>().filter(|subnet| subnet.cidr.contains(&address));
+        let holders = subnets.filter_map(|subnet| self.holder_in(subnet, address));
+        let holders: Vec<_> = holders.filter(|port| counts(port) && self.sees(self.party(port))).collect();
+        if holders.len() > 1 {
+            let candidates =
+                holders.iter().filter_map(|port| self.model.stored(self.party(port))).map(Label::of);
+            return Err(LookupError::Ambiguous { text: text.into(), candidates: candidates.collect() }.into());
+        }
+        Ok(Party { port: holders.first().copied(), address: Some(address) })
+    }
+
+    /// A port that has a floating IP is reached by that.
+    fn as_seen_outside<'a>(&'a self, party: Party<'a>) -> Party<'a> {
+        let own = party.port.and_then(|port| self.floating_ip_of(port));
+        Party { port: own.and_then(|floating| self.model.get(floating.own_port)).or(party.port), ..party }
+    }
+
+    pub fn floating_ip_of(&self, port: &Port) -> Option<&FloatingIp> {
+        self.model.referrers::<FloatingIp>(port.id).find(|floating| self.sees(floating.id))
+    }
+
+    /// Of several, a pair on one subnet is taken.
+    fn addresses(&self, from: Party, to: Party, family: Option<Family>) -> Result<(IpAddr, IpAddr), Error> {
+        let pair = |family| {
+            let (sources, destinations) = (from.addresses(family), to.addresses(family));
+            let pairs = sources.iter().flat_map(|&one| destinations.iter().map(move |&other| (one, other)));
+            pairs.min_by_key(|(source, destination)| {
+                let subnet = from.port.and_then(|port| self.subnet_with(port.network, *source));
+                !subnet.is_some_and(|subnet| subnet.cidr.contains(destination))
+            })
+        };
+        let pair = match (from.port, from.address, to.address) {
+            (Some(port), None, Some(IpAddr::V6(near))) if near.is_unicast_link_local() => {
+                Some((port.mac.link_local().into(), near.into()))
+            }
+            _ => Family::BOTH.into_iter().filter(|&one| family.is_none_or(|it| it == one)).find_map(pair),
+        };
+        let wanted = family.map_or("of the same IP version", |family| family.pick("in IPv4", "in IPv6"));
+        let (source, destination) =
+            pair.ok_or_else(|| invalid(format!("FROM and TO do not both have an address {wanted}")))?;
+        let is_broadcast =
+            |address: &IpAddr| matches!(address, IpAddr::V4(address) if address.is_broadcast());
+        let is_odd =
+            |it: &IpAddr| it.is_multicast() || it.is_unspecified() || it.is_loopback() || is_broadcast(it);
+        match [source, destination].into_iter().find(is_odd) {
+            Some(odd) => Err(invalid(format!("{odd} is not the address of one host on a network"))),
+            None => Ok((source, destination)),
+        }
+    }
+
+    fn end(&self, port: Option<&Port>, address: IpAddr) -> End {
+        let record = port.map(|port| self.party(port));
+        let text = match record {
+            Some(record) if port.is_some_and(|port| port.role() == Role::FloatingIp) => self.name(record),
+            Some(record) => format!("{} ({address})", self.name(record)),
+            None => address.to_string(),
+        };
+        let guest = port.and_then(|port| self.floating_of(port)?.target).map(|target| target.port.into());
+        End {
+            text,
+            address,
+            records: record.into_iter().chain(guest).filter_map(|it| self.mention(it)).collect(),
+        }
+    }
+}
+
+fn invalid(why: impl Into<String>) -> Error {
+    Error::Invalid(why.into())
+}
+
+fn transport(request: &Request, family: Family) -> Result<(Transport, String), Error> {
+    let client = |server| if server == CLIENT_PORT { CLIENT_PORT + 1 } else { CLIENT_PORT };
+    Ok(match (request.protocol, request.port) {
+        (Protocol::Icmp, None) => (Transport::Icmp { kind: family.pick(8, 128), id: 1 }, "ping".into()),
+        (Protocol::Icmp, Some(_)) => return Err(invalid("ICMP has no port; choose tcp or udp")),
+        (_, None | Some(0)) => return Err(invalid("TCP and UDP need a port from 1 to 65535")),
+        (Protocol::Tcp, Some(to)) => {
+            (Transport::Tcp { from: client(to), to, ack: false }, format!("TCP port {to}"))
+        }
+        (Protocol::Udp, Some(to)) => {
+            // DHCP has a fixed port at each end, and the flows look at both.
+            let dhcp = family.pick([(67, 68), (68, 67)], [(546, 547), (547, 546)]);
+            let from = dhcp.iter().find(|ports| ports.0 == to).map_or(client(to), |ports| ports.1);
+            (Transport::Udp { from, to }, format!("UDP port {to}"))
+        }
+    })
+}

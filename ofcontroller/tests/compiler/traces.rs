@@ -1,0 +1,75 @@
+//! Traces through the flows of random clouds. There is no switch here, and no packet.
+
+use deuteron_ofcontroller::compiler::Item;
+use deuteron_ofcontroller::trace::{self, Protocol, Request, Scene, Sight, Switch};
+use deuteron_openflow::PortDesc;
+use deuteron_topology::{Attachment, Bridge, Model, Port, Role, Settings, service};
+
+use crate::cloud::Cloud;
+use crate::from_nothing;
+
+fn scene(seed: u64) -> (Cloud, Scene) {
+    let mut cloud = Cloud::new(seed);
+    (0..600).for_each(|_| drop(cloud.change()));
+    let compiler = from_nothing(&cloud);
+    let mut scene = Scene::new(cloud.model.clone(), Model::default(), Settings::default(), Sight::Operator);
+    for (bridge, report) in &cloud.reports {
+        let program = compiler.program(bridge);
+        let flows = program
+            .items()
+            .filter_map(|it| if let Item::Flow(flow) = it { Some(flow.clone()) } else { None });
+        let port = |number| PortDesc { number, state: PortDesc::LIVE, ..PortDesc::default() };
+        let ports: Vec<_> = report.ports.iter().map(|it| port(it.ofport)).collect();
+        let switch =
+            Switch::new(bridge.0, report.clone(), &ports, flows.collect(), Vec::new(), [&program; 2]);
+        scene.switches.insert(bridge.clone(), Ok(switch));
+    }
+    (cloud, scene)
+}
+
+#[test]
+fn every_working_guest_reaches_the_standard_metadata_address() {
+    let (address, mut reached) = (Settings::default().service_address, 0);
+    for (cloud, scene) in (0..6).map(scene) {
+        let works = |port: &&Port| {
+            let br_int = port.node().and_then(|node| cloud.reports.get(&(node, Bridge::Integration)));
+            let has = |attachment| {
+                br_int.is_some_and(|it| it.ports.iter().any(|port| port.attachment == attachment))
+            };
+            let is_up =
+                port.admin_state_up && cloud.model.get(port.network).is_some_and(|it| it.admin_state_up);
+            is_up && port.role() == Role::Guest && has(Attachment::Guest(port.id)) && has(Attachment::Service)
+        };
+        for port in
+            cloud.model.all::<Port>().filter(works).filter(|it| it.addresses().any(|own| own.is_ipv4()))
+        {
+            for to in [address.to_string(), service::link_local(address).to_string()] {
+                let from = port.id.to_string();
+                let request =
+                    Request { from, to, protocol: Protocol::Tcp, port: Some(80), ..Request::default() };
+                let trace = trace::trace(&scene, &scene.plan(&request).unwrap()).unwrap();
+                assert!(trace.delivered && !trace.reply.is_empty(), "{trace:#?}");
+                reached += 1;
+            }
+        }
+    }
+    assert!(reached >= 10, "only {reached} guests work");
+}
+
+/// These clouds are full of dangling references, as no real one is.
+#[test]
+fn every_trace_ends_with_a_delivery_or_a_drop() {
+    let mut verdicts = [0, 0];
+    for (cloud, scene) in (0..3).map(scene) {
+        let ends: Vec<_> =
+            cloud.model.all::<Port>().map(|port| port.id.to_string()).chain(["198.18.0.1".into()]).collect();
+        for (from, to) in ends.iter().flat_map(|from| ends.iter().map(move |to| (from.clone(), to.clone()))) {
+            let plan = scene.plan(&Request { from, to, ..Request::default() });
+            let Ok(trace) = plan.and_then(|plan| trace::trace(&scene, &plan)) else { continue };
+            let expected = if trace.delivered { trace::StepKind::Deliver } else { trace::StepKind::Drop };
+            assert_eq!(trace.reply.last().or(trace.request.last()).unwrap().kind, expected, "{trace:#?}");
+            verdicts[usize::from(trace.delivered)] += 1;
+        }
+    }
+    assert!(verdicts.iter().all(|&count| count > 0), "{verdicts:?}");
+}
