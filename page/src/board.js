@@ -20,6 +20,13 @@ const MOST_DOTS = 2400;
 let redrawWires = () => {};
 new ResizeObserver(() => redrawWires()).observe(byId("scene"));
 
+// A dot has no room for its name.
+for (const type of ["focusin", "mouseover"]) {
+  byId("board").addEventListener(type, ({ target }) => {
+    byId("pointed").textContent = target instanceof HTMLElement && target.matches(".dot") ? target.title : "";
+  });
+}
+
 /**
  * @param {Scene} scene
  * @param {Marks} marks

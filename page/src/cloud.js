@@ -1,6 +1,7 @@
 // The server's pictures, joined into one graph and marked with what is known of their health.
 
 /** @import { Agent, Condition, Finding, Item, Picture, Switch } from "./types" */
+import { figure } from "./dom.js";
 
 /** @type {Condition[]} */
 const WORST_FIRST = ["bad", "warn", "ok", "idle"];
@@ -86,7 +87,7 @@ export class Cloud {
       if (!connected) worsen(bridge, "bad", "not connected");
       else if (refused.length) worsen(bridge, "bad", "refuses flows");
       else worsen(bridge, in_sync ? "ok" : "warn", in_sync ? "" : "catching up");
-      if (isTroubled(bridge)) worsen(node, bridge.condition, `${name} ${bridge.note}`);
+      if (bridge.condition === "bad") worsen(node, "bad", `${name} ${bridge.note}`);
     }
     for (const { record, node, severity, check } of findings) {
       const item = this.items.get(record ?? "") ?? this.host(node);
@@ -135,4 +136,14 @@ export function tally(items) {
   const counts = { bad: 0, warn: 0, ok: 0, idle: 0 };
   for (const item of items) counts[item.condition] += 1;
   return counts;
+}
+
+/**
+ * A stopped guest's port is only to be checked, so failures are counted apart from those.
+ * @param {{ bad: number, warn: number }} counts
+ * @returns {{ condition: Condition, trouble: string }}
+ */
+export function troubleOf({ bad, warn }) {
+  if (bad) return { condition: "bad", trouble: `${figure(bad)} failing` };
+  return warn ? { condition: "warn", trouble: `${figure(warn)} to check` } : { condition: "ok", trouble: "" };
 }

@@ -37,6 +37,7 @@ async function read(id, item) {
 /** @param {BridgeFlows[]} bridges */
 function draw(bridges) {
   if (!bridges.length) return [h("p.quiet", {}, "No switch holds a flow that this record caused.")];
+  bridges.sort((a, b) => b.flows.length - a.flows.length);
   return bridges.map(({ node, bridge, problem, flows }, index) => {
     const title = h("summary", {}, h("bdi", {}, `${node} ${bridge}`), h("span.hint", {}, count(flows.length, "flow")));
     const section = h("details.bridge", { open: index === 0 }, title, problem && complaint(problem));

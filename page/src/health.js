@@ -2,15 +2,15 @@
 
 /** @import { Change, Finding, Item } from "./types" */
 /** @import { Live } from "./live.js" */
-import { isTroubled, tally } from "./cloud.js";
+import { isTroubled, tally, troubleOf } from "./cloud.js";
 import { byId, clock, complaint, count, figure, fill, h, icon } from "./dom.js";
 import { meter, row } from "./parts.js";
 
-const MOST_LISTED = 30;
+const MOST_LISTED = 12;
 
 /** @param {Live} live */
 function troubled({ cloud }) {
-  const all = ["node", "router", "network", "subnet", "port"].flatMap((kind) => cloud.all(kind)).filter(isTroubled);
+  const all = ["node", "router", "network", "subnet", "port", "floatingip"].flatMap((kind) => cloud.all(kind)).filter(isTroubled);
   return all.sort((a, b) => Number(b.condition === "bad") - Number(a.condition === "bad"));
 }
 
@@ -19,13 +19,13 @@ function troubled({ cloud }) {
  * @returns {[string, string]} a condition, and the same in words
  */
 function verdict(live) {
-  const [items, { findings }] = [troubled(live), live.doctor];
-  const unplaced = findings.filter((it) => !live.cloud.items.has(it.record ?? "") && !live.cloud.host(it.node));
-  const total = items.length + unplaced.length;
   if (live.error || !live.updated) return ["warn", "Not known"];
-  if (!total) return ["ok", "All is well"];
-  const isBad = items[0]?.condition === "bad" || findings.some((it) => it.severity === "error");
-  return [isBad ? "bad" : "warn", `${figure(total)} in trouble`];
+  const counts = tally(troubled(live));
+  for (const { record, node, severity } of live.doctor.findings) {
+    if (!live.cloud.items.has(record ?? "") && !live.cloud.host(node)) counts[severity === "error" ? "bad" : "warn"] += 1;
+  }
+  const { condition, trouble } = troubleOf(counts);
+  return [condition, trouble || "All is well"];
 }
 
 /** @param {Live} live */

@@ -6,7 +6,9 @@ import { Changes } from "./changes.js";
 import { Cloud } from "./cloud.js";
 
 const POLL_MS = 2000;
-const DOCTOR_MS = 60_000;
+/** The doctor reads every switch. It is called this seldom, or sooner once the symptoms have changed. */
+const DOCTOR_MS = 300_000;
+const DOCTOR_SOONEST_MS = 30_000;
 /** The page waits this many times as long as an answer took, so a busy server is asked less. */
 const RESTRAINT = 5;
 const AGENTS = "v2.0/agents?agent_type=Open+vSwitch+agent&fields=host&fields=alive";
@@ -27,6 +29,7 @@ export class Live {
   /** @type {Map<string, { tag: string | null, picture: Picture }>} */
   #pictures = new Map();
   #health = "";
+  #examined = { time: -Infinity, symptoms: "" };
   #tell;
 
   /**
@@ -40,12 +43,12 @@ export class Live {
 
   start() {
     repeat(POLL_MS, () => this.#refresh());
-    if (this.session.operator) repeat(DOCTOR_MS, () => this.examine());
   }
 
   async examine() {
     if (this.doctor.isBusy) return;
     this.doctor.isBusy = true;
+    this.#examined = { time: performance.now(), symptoms: this.#symptoms() };
     this.#tell(false);
     this.doctor = await json("deuteron/v1/doctor").then(
       ({ findings }) => ({ findings, at: new Date(), isBusy: false }),
@@ -64,6 +67,14 @@ export class Live {
     const isNew = pictures.some((it, index) => it !== before[index]);
     if (isNew) this.cloud = new Cloud(pictures.map((it) => it.picture));
     this.#assess(isNew);
+    if (!this.session.operator || this.error) return;
+    const interval = this.#examined.symptoms === this.#symptoms() ? DOCTOR_MS : DOCTOR_SOONEST_MS;
+    if (performance.now() - this.#examined.time > interval) this.examine();
+  }
+
+  #symptoms() {
+    const down = this.cloud.all("port").filter((port) => port.node && port.status !== "active");
+    return JSON.stringify([this.agents, this.switches.map((it) => it.connected), down.length]);
   }
 
   /** @param {string} query */

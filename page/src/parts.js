@@ -6,7 +6,7 @@ import { figure, h, icon } from "./dom.js";
 
 /** @type {Record<string, string>} */
 const KIND_NAMES = { floatingip: "floating IP", physnet: "physical network" };
-const CONDITION_NAMES = { ok: "well", warn: "in doubt", bad: "failing", idle: "idle" };
+const CONDITION_NAMES = { ok: "well", warn: "to check", bad: "failing", idle: "idle" };
 const CONDITIONS = /** @type {Condition[]} */ (Object.keys(CONDITION_NAMES));
 
 /** @param {{ kind: string, external?: boolean }} item */

@@ -18,7 +18,8 @@ export function routeOf(cloud, trace, view) {
   // When the reply is lost, the way back is the one to see.
   const isReply = trace.drop?.is_reply ?? false;
   const [steps, first, last] = isReply ? [trace.reply, to, from] : [trace.request, from, to];
-  const between = view === "physical" ? across(cloud, steps, first, last) : through(known, steps, first, last);
+  const passed = steps.flatMap((step) => known(step.records).filter((it) => isPassed(step, it)));
+  const between = view === "physical" ? across(cloud, steps, first) : passed;
   const hasArrived = trace.delivered || (last !== first && steps.slice(1).some((it) => isAt(it, last)));
   const travelled = distinct([first, ...between, hasArrived ? last : undefined]);
   return { stops: distinct([...travelled, last]), reached: travelled.length - 1, delivered: trace.delivered };
@@ -33,41 +34,28 @@ function isAt(step, port) {
   return ["security", "deliver", "drop"].includes(step.kind) && step.records.some((it) => it.id === port?.id);
 }
 
+/**
+ * Other steps name a router or a network that lies behind the packet, or ahead of it.
+ * @param {Step} step
+ * @param {Item} item
+ */
+function isPassed(step, { kind }) {
+  if (kind === "router") return ["resolve", "route"].includes(step.kind);
+  return kind === "network" && ["send", "route", "deliver"].includes(step.kind);
+}
+
 /** @param {(Item | undefined)[]} stops */
 function distinct(stops) {
   return stops.filter((it) => it !== undefined).filter((it, index, all) => it !== all[index - 1]);
 }
 
 /**
- * The routers that the steps name, with the networks between them.
- * @param {(records: Mention[]) => Item[]} known
- * @param {Step[]} steps
- * @param {Item | undefined} first a port, or nothing for an outside host
- * @param {Item | undefined} last
- */
-function through(known, steps, first, last) {
-  const named = steps.flatMap((step) => known(step.records));
-  const routers = distinct(named.filter((it) => it.kind === "router"));
-  const networksOf = (/** @type {Item} */ it) => [...sources(it, "interface"), ...targets(it, "gateway", "on")];
-  const outside = (/** @type {Item | undefined} */ router) =>
-    (router && targets(router, "gateway")[0]) ?? named.find((it) => it.kind === "network" && it.external);
-  const stops = [first ? networksOf(first)[0] : outside(routers[0])];
-  routers.forEach((router, index) => {
-    const next = routers[index + 1];
-    stops.push(router, next && networksOf(router).find((network) => networksOf(next).includes(network)));
-  });
-  if (!last && steps.at(-1)?.kind !== "drop") stops.push(outside(routers.at(-1)));
-  return stops;
-}
-
-/**
  * The bridges, tunnels and wires that the steps cross.
  * @param {Cloud} cloud
  * @param {Step[]} steps
- * @param {Item | undefined} first
- * @param {Item | undefined} last
+ * @param {Item | undefined} first a port, or nothing for an outside host
  */
-function across(cloud, steps, first, last) {
+function across(cloud, steps, first) {
   /** @type {(Item | undefined)[]} */
   const stops = [];
   /** @type {Item | undefined} */
@@ -79,7 +67,7 @@ function across(cloud, steps, first, last) {
     const kind = step?.kind === "tunnel" ? "tunnels" : "physnet";
     const bridges = node ? bridgesOf(node) : [];
     const fabrics = bridges.flatMap((bridge) => sources(bridge, "uplink")).filter((it) => it.kind === kind);
-    const fabric = fabrics.find((it) => step?.text.toLowerCase().includes(it.name.toLowerCase())) ?? fabrics[0];
+    const fabric = fabrics.find((it) => step?.text.endsWith(` ${it.name}`)) ?? fabrics[0];
     return [bridges[0], bridges.find((bridge) => fabric && sources(bridge, "uplink").includes(fabric)), fabric];
   };
   for (const step of steps) {
@@ -90,6 +78,6 @@ function across(cloud, steps, first, last) {
       [node, crossing] = [here, undefined];
     }
   }
-  if (!last && steps.at(-1)?.kind !== "drop") stops.push(...exit(node, crossing));
+  if (crossing) stops.push(...exit(node, crossing));
   return stops;
 }

@@ -1,9 +1,9 @@
 // Decides what the board shows. Grouping keeps that small, however large the cloud is.
 
-/** @import { Band, Condition, Item, Route, Scene, Tile } from "./types" */
+/** @import { Band, Item, Route, Scene, Tile } from "./types" */
 /** @import { Cloud } from "./cloud.js" */
-import { bridgesOf, byLabel, isTroubled, portsOf, sources, tally, targets } from "./cloud.js";
-import { count, figure } from "./dom.js";
+import { bridgesOf, byLabel, isTroubled, portsOf, sources, tally, targets, troubleOf } from "./cloud.js";
+import { count } from "./dom.js";
 
 /** Beyond these, networks are grouped by project, and nodes shrink to tiles. */
 const MOST_NETWORKS = 30;
@@ -111,7 +111,7 @@ function paged(all, pages, needed) {
  * @returns {Scene}
  */
 function tiled(trunks, all, pages, noun) {
-  const rank = (/** @type {Tile} */ tile) => ["warn", "bad"].indexOf(tile.condition);
+  const rank = (/** @type {Tile} */ tile) => 2 * ["warn", "bad"].indexOf(tile.condition) + Number(tile.isOwnTrouble);
   const tiles = all.sort((a, b) => rank(b) - rank(a) || byLabel(a, b)).slice(0, pages * TILES_A_PAGE);
   const caption = `${count(all.length, noun)}, those in trouble first. Open one to look inside.`;
   return { trunks, bands: [], tiles, caption, more: all.length - tiles.length };
@@ -121,13 +121,14 @@ function tiled(trunks, all, pages, noun) {
 function projectTiles(cloud) {
   /** @type {Map<string, Item[]>} */
   const projects = new Map();
-  for (const item of ["network", "router", "port"].flatMap((kind) => cloud.all(kind))) {
+  const inner = ["network", "router", "port"].flatMap((kind) => cloud.all(kind)).filter((item) => !item.external);
+  for (const item of inner) {
     projects.set(item.project_id, projects.get(item.project_id) ?? []).get(item.project_id)?.push(item);
   }
   return [...projects].map(([scope, items]) => {
     const of = (/** @type {string} */ kind) => items.filter((item) => item.kind === kind);
     const facts = `${count(of("network").length, "network")} · ${count(of("router").length, "router")}`;
-    return { scope, kind: "project", label: scope, facts, ports: of("port"), ...trouble(items) };
+    return { scope, kind: "project", label: scope, facts, ports: of("port"), isOwnTrouble: false, ...troubleOf(tally(items)) };
   });
 }
 
@@ -137,16 +138,7 @@ function projectTiles(cloud) {
  */
 function nodeTile(node) {
   const ports = bridgesOf(node).flatMap(portsOf);
-  const own = isTroubled(node) ? { condition: node.condition, trouble: node.note } : trouble(ports);
-  return { scope: node.id, kind: "node", label: node.label, facts: node.summary, ports, ...own };
-}
-
-/**
- * @param {Item[]} items
- * @returns {{ condition: Condition, trouble: string }}
- */
-function trouble(items) {
-  const { bad, warn } = tally(items);
-  if (bad + warn === 0) return { condition: "ok", trouble: "" };
-  return { condition: bad ? "bad" : "warn", trouble: `${figure(bad + warn)} in trouble` };
+  const isOwnTrouble = isTroubled(node);
+  const own = isOwnTrouble ? { condition: node.condition, trouble: node.note } : troubleOf(tally(ports));
+  return { scope: node.id, kind: "node", label: node.label, facts: node.summary, ports, isOwnTrouble, ...own };
 }

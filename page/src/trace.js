@@ -81,7 +81,7 @@ export class Tracer {
 }
 
 /** @param {Trace} trace */
-function story({ from, to, traffic, delivered, drop, request, reply }) {
+function story({ from, to, traffic, delivered, drop, request, reply, caveats }) {
   const condition = delivered ? "ok" : "bad";
   const outcome = delivered ? "Delivered, and answered" : drop?.is_reply ? "The reply is dropped" : "Dropped";
   const steps = (/** @type {Step[]} */ all) => h("ol.steps", {}, ...all.map(step));
@@ -97,6 +97,7 @@ function story({ from, to, traffic, delivered, drop, request, reply }) {
     h("h2", {}, "Request"),
     steps(request),
     reply.length > 0 && h("details", { open: drop?.is_reply }, h("summary", {}, "Reply"), steps(reply)),
+    ...caveats.map((caveat) => h("p.quiet", {}, caveat)),
   ];
 }
 

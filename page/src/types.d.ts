@@ -78,6 +78,7 @@ export interface Trace {
   delivered: boolean;
   request: Step[];
   reply: Step[];
+  caveats: string[];
   drop: { is_reply: boolean; text: string; advice: string; commands: string[] } | null;
 }
 
@@ -152,6 +153,8 @@ export interface Tile {
   label: string;
   facts: string;
   trouble: string;
+  /** The trouble is the node's, and not just that of some ports on it. */
+  isOwnTrouble: boolean;
   condition: Condition;
   ports: Item[];
 }

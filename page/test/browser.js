@@ -48,6 +48,7 @@ export async function suite(name, steps) {
         await context.test(title, async () => {
           const { page, faults } = await open(browser);
           await step(page).finally(() => assert.deepEqual(faults, []));
+          await page.unrouteAll({ behavior: "ignoreErrors" });
           await page.close();
         });
       }

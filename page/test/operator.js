@@ -87,7 +87,7 @@ await suite("an operator", {
     deuteron("lab", "kill", "node3/agent");
     await sees(page, "#health > .row", "agent is down");
     await sees(page, "#health > .row", "bound, but down");
-    await sees(page, ".verdict[data-condition=bad]", "2 in trouble");
+    await sees(page, ".verdict[data-condition=bad]", "1 failing");
     await page.click("text=Examine again");
     await sees(page, "#health .notice[data-condition=bad]", "node3");
     await page.click("#physical");

@@ -73,6 +73,7 @@ fn hostile_names_stay_text_in_every_format() {
     assert_eq!(labels.len(), 7, "{mermaid}");
     let is_inert = |letter: char| letter.is_alphanumeric() || " .,-/#;".contains(letter);
     assert!(labels.iter().all(|label| label.chars().all(is_inert)), "{mermaid}");
+    assert!(!mermaid.contains("#36;#36;") && !mermaid.contains("#58;fa-"), "{mermaid}");
     assert!(mermaid.contains("network #60;/text#62;#60;script#62;"), "{mermaid}");
 }
 

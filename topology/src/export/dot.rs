@@ -6,7 +6,7 @@ use super::text::plain;
 const HEAD: &str = r##"digraph deuteron {
   rankdir=RL
   node [shape=box style="rounded,filled" fontname=Helvetica fontsize=11]
-  edge [dir=none color="#8a93a3" fontname=Helvetica fontsize=9]"##;
+  edge [dir=none tailport=w headport=e color="#8a93a3" fontname=Helvetica fontsize=9]"##;
 
 pub(super) fn render(picture: &Picture) -> String {
     let mut lines = vec![HEAD.to_owned()];

@@ -36,8 +36,12 @@ fn list(known: &BTreeSet<String>) -> String {
 }
 
 impl Filter {
+    pub(super) fn selects(&self) -> bool {
+        self.project.is_some() || self.network.is_some() || self.node.is_some()
+    }
+
     pub(super) fn apply(&self, picture: &mut Picture, model: &Model) -> Result<(), FilterError> {
-        if self.project.is_some() || self.network.is_some() || self.node.is_some() {
+        if self.selects() {
             let kept = self.select(picture, model)?;
             picture.retain(|vertex| kept.contains(&vertex.id));
         }

@@ -18,7 +18,7 @@ pub(super) fn draw(sketch: &mut Sketch) {
     sketch.records().into_iter().for_each(|record| router(sketch, record));
     let mut interfaces = BTreeMap::<(Uuid, Uuid), Vec<IpAddr>>::new();
     for port in sketch.records::<Port>() {
-        if matches!(port.role(), Role::Guest | Role::OtherService) {
+        if sketch.needs_ports && matches!(port.role(), Role::Guest | Role::OtherService) {
             guest(sketch, port);
         } else if let Some(router) = port.interface_of()
             && ["network_id", "device_id"].iter().all(|name| sketch.shows(port, name))

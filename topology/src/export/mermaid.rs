@@ -32,5 +32,6 @@ fn escape(text: &str) -> String {
             format!("#{};", u32::from(letter))
         }
     };
-    plain(text).chars().map(escaped).collect()
+    // It looks for mathematics and icons after reading the codes, so an invisible joiner breaks their marks.
+    plain(text).replace('$', "$\u{2060}").replace(":fa-", ":\u{2060}fa-").chars().map(escaped).collect()
 }

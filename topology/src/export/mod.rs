@@ -132,7 +132,7 @@ impl Picture {
         view: View,
         filter: &Filter,
     ) -> Result<Self, FilterError> {
-        let mut sketch = Sketch::new(model, sight);
+        let mut sketch = Sketch::new(model, sight, !filter.without_ports || filter.selects());
         logical::draw(&mut sketch);
         if sight.is_operator() {
             physical::draw(&mut sketch, reports);

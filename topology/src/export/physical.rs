@@ -43,10 +43,13 @@ pub(super) fn draw(sketch: &mut Sketch, reports: &Model) {
             sketch.join(id, Relation::Uplink, bridge, label);
         }
     }
-    place_ports_and_routers(sketch);
+    place_routers(sketch);
+    if sketch.needs_ports {
+        place_ports(sketch);
+    }
 }
 
-fn place_ports_and_routers(sketch: &mut Sketch) {
+fn place_ports(sketch: &mut Sketch) {
     for port in sketch.records::<Port>() {
         let node = port.node().filter(|_| sketch.shows(port, "binding:host_id"));
         if let Some(node) = node.and_then(|node| sketch.model.get(node)) {
@@ -54,6 +57,9 @@ fn place_ports_and_routers(sketch: &mut Sketch) {
             sketch.join(port.id.uuid(), Relation::Bound, bridge, String::new());
         }
     }
+}
+
+fn place_routers(sketch: &mut Sketch) {
     for router in sketch.records::<Router>() {
         for (rank, placement) in router.gateway_nodes().iter().enumerate() {
             let label = if rank == 0 { "preferred" } else { "standby" };

@@ -9,13 +9,15 @@ use crate::{AnyRecord, KINDS, Model, Record, RecordRef};
 
 pub(super) struct Sketch<'a> {
     pub model: &'a Model,
+    /// Most of the work is in guests' ports, and it is spared if they would only be thrown away.
+    pub needs_ports: bool,
     sight: &'a dyn Sight,
     picture: Picture,
 }
 
 impl<'a> Sketch<'a> {
-    pub fn new(model: &'a Model, sight: &'a dyn Sight) -> Self {
-        Self { model, sight, picture: Picture::default() }
+    pub fn new(model: &'a Model, sight: &'a dyn Sight, needs_ports: bool) -> Self {
+        Self { model, needs_ports, sight, picture: Picture::default() }
     }
 
     pub fn records<R: Record>(&self) -> Vec<&'a R> {

@@ -42,7 +42,7 @@ pub(super) fn render(picture: &Picture) -> String {
             r##"<path d="{path}" fill="none" stroke="#8a93a3"{dashes}><title>{title}</title></path>"##
         ));
         if is_branch && !edge.label.is_empty() {
-            let (x, y, label) = (spots[from].x - 4, spots[from].y + HEIGHT / 2 - 4, fit(&edge.label, 15));
+            let (x, y, label) = (spots[from].x - 4, spots[from].y + HEIGHT / 2 - 4, fit(&edge.label, 16));
             lines.push(format!(
                 r##"<text x="{x}" y="{y}" text-anchor="end" font-size="10" fill="#566074">{label}</text>"##
             ));
