@@ -1,12 +1,13 @@
 //! Keeps one node's bridges and ports as wanted, and reports what it sees.
 //!
 //! Three loops run side by side and share only the newest state, so that none waits for another:
-//! `keeper` talks to OVSDB, `link` to the server, and `services` to the guests.
+//! `keeper` talks to OVSDB, `links` to the servers, and `services` to the guests.
 
 mod datapath;
 mod keeper;
 mod layout;
 mod link;
+mod links;
 mod peers;
 mod repair;
 mod report;
@@ -38,7 +39,7 @@ pub async fn run(settings: Settings) -> Infallible {
     let services = OptionFuture::from(services).await;
     tokio::select! {
         never = keeper::run(&settings, plans, service_link, report_sender, &shared) => never,
-        never = link::run(&settings, reports, plan_sender, &shared) => never,
+        never = links::run(&settings, reports, plan_sender, &shared) => never,
         Some(never) = OptionFuture::from(services.map(Services::run)) => never,
     }
 }

@@ -1,5 +1,6 @@
-//! The connection to the server: reports go up, and plans come down.
+//! The connection to one server: reports go up, and plans come down.
 
+use std::collections::HashSet;
 use std::convert::Infallible;
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -9,14 +10,14 @@ use deuteron_tls::Stream;
 use deuteron_topology::{AgentMessage, NodePlan, NodeReport, ServerMessage};
 use futures_util::{SinkExt, StreamExt};
 use tokio::net::TcpStream;
-use tokio::sync::watch;
+use tokio::sync::{Mutex, MutexGuard, watch};
 use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep, sleep_until, timeout};
 use tokio_tungstenite::tungstenite::protocol::WebSocketConfig;
 use tokio_tungstenite::tungstenite::{self, Message};
 use tokio_tungstenite::{WebSocketStream, client_async_with_config};
 
-use crate::Settings;
 use crate::services::Shared;
+use crate::{ServerUrl, Settings};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(25);
 const MAX_BACKOFF: Duration = Duration::from_millis(500);
@@ -25,8 +26,8 @@ const PING_INTERVAL: Duration = Duration::from_secs(5);
 const PATIENCE: Duration = Duration::from_secs(15);
 const MAX_MESSAGE_BYTES: usize = 64 << 20;
 
-type Reports = watch::Receiver<Option<Arc<NodeReport>>>;
-type Plans = watch::Sender<Option<NodePlan>>;
+pub type Reports = watch::Receiver<Option<Arc<NodeReport>>>;
+pub type Plans = watch::Sender<Option<NodePlan>>;
 
 #[derive(Debug, thiserror::Error)]
 enum LinkError {
@@ -44,15 +45,38 @@ enum LinkError {
     Unreadable(#[from] serde_json::Error),
 }
 
-struct Link {
+/// What all of an agent's links share.
+pub struct Common<'a> {
+    pub settings: &'a Settings,
+    pub plans: Plans,
+    pub shared: &'a Shared,
+    /// Only the link that holds this heeds its server. The others just report.
+    pub lead: Mutex<()>,
+    pub accepted: watch::Sender<HashSet<ServerUrl>>,
+}
+
+struct Link<'a> {
+    common: &'a Common<'a>,
+    server: &'a ServerUrl,
     socket: WebSocketStream<Box<dyn Stream>>,
     server_ip: IpAddr,
     /// Whether the server has answered with a plan.
     accepted: bool,
+    lead: Option<MutexGuard<'a, ()>>,
+    has_spoken: bool,
     is_confirming: bool,
 }
 
-pub async fn run(settings: &Settings, mut reports: Reports, plans: Plans, shared: &Shared) -> Infallible {
+impl Drop for Link<'_> {
+    fn drop(&mut self) {
+        self.common.accepted.send_if_modified(|accepted| accepted.remove(self.server));
+        if self.lead.is_some() {
+            self.common.shared.confirmed.send_replace(None);
+        }
+    }
+}
+
+pub async fn run(server: ServerUrl, mut reports: Reports, common: &Common<'_>) -> Infallible {
     let mut backoff = FIRST_BACKOFF;
     let mut last_problem = String::new();
     loop {
@@ -60,12 +84,11 @@ pub async fn run(settings: &Settings, mut reports: Reports, plans: Plans, shared
         if reports.wait_for(Option::is_some).await.is_err() {
             return std::future::pending().await;
         }
-        let error = match timeout(PATIENCE, Link::open(settings)).await {
+        let error = match timeout(PATIENCE, Link::open(&server, common)).await {
             Err(_) => LinkError::Silent,
             Ok(Err(error)) => error,
             Ok(Ok(mut link)) => {
-                let Err(error) = link.converse(settings, &mut reports, &plans, shared).await;
-                shared.confirmed.send_replace(None);
+                let Err(error) = link.converse(&mut reports).await;
                 if link.accepted {
                     backoff = FIRST_BACKOFF;
                     last_problem.clear();
@@ -75,7 +98,7 @@ pub async fn run(settings: &Settings, mut reports: Reports, plans: Plans, shared
         };
         let problem = error.to_string();
         if problem != last_problem {
-            tracing::warn!("the server at {}: {problem}; trying again until it answers", settings.server);
+            tracing::warn!("the server at {server}: {problem}; trying again until it answers");
             last_problem = problem;
         }
         // The jitter keeps a cloud's agents from returning all at once.
@@ -84,26 +107,30 @@ pub async fn run(settings: &Settings, mut reports: Reports, plans: Plans, shared
     }
 }
 
-impl Link {
-    async fn open(Settings { server, server_tls, .. }: &Settings) -> Result<Self, LinkError> {
+impl<'a> Link<'a> {
+    async fn open(server: &'a ServerUrl, common: &'a Common<'a>) -> Result<Self, LinkError> {
         let stream = TcpStream::connect(server.address()).await?;
         stream.set_nodelay(true)?;
         let server_ip = stream.peer_addr()?.ip();
-        let stream = server_tls.secure(server.address().0, stream).await?;
+        let stream = common.settings.server_tls.secure(server.address().0, stream).await?;
         let config = WebSocketConfig::default()
             .max_message_size(Some(MAX_MESSAGE_BYTES))
             .max_frame_size(Some(MAX_MESSAGE_BYTES));
         let (socket, _) = client_async_with_config(server.websocket(), stream, Some(config)).await?;
-        Ok(Self { socket, server_ip, accepted: false, is_confirming: false })
+        Ok(Self {
+            common,
+            server,
+            socket,
+            server_ip,
+            accepted: false,
+            lead: None,
+            has_spoken: false,
+            is_confirming: false,
+        })
     }
 
-    async fn converse(
-        &mut self,
-        settings: &Settings,
-        reports: &mut Reports,
-        plans: &Plans,
-        shared: &Shared,
-    ) -> Result<Infallible, LinkError> {
+    async fn converse(&mut self, reports: &mut Reports) -> Result<Infallible, LinkError> {
+        let Common { settings, shared, lead, .. } = self.common;
         let [mut heartbeats, mut pings] = [settings.heartbeat_interval, PING_INTERVAL].map(|period| {
             let mut ticks = interval_at(Instant::now() + period, period);
             ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
@@ -120,15 +147,19 @@ impl Link {
             }
             tokio::select! {
                 Ok(()) = reports.changed() => {}
+                lead = lead.lock(), if self.accepted && self.lead.is_none() => {
+                    self.lead = Some(lead);
+                    self.tell(&AgentMessage::Resend).await?;
+                }
                 // One at a time, however many guests call.
-                Ok(()) = wishes.changed(), if !self.is_confirming => {
+                Ok(()) = wishes.changed(), if self.lead.is_some() && !self.is_confirming => {
                     let wish = *wishes.borrow_and_update();
                     self.is_confirming = true;
                     self.tell(&AgentMessage::Confirm(wish)).await?;
                 }
                 message = self.socket.next() => {
                     last_heard = Instant::now();
-                    self.hear(message.ok_or(LinkError::Closed)??, settings, plans, shared)?;
+                    self.hear(message.ok_or(LinkError::Closed)??)?;
                 }
                 // An agent that cannot see its switch should not look alive.
                 _ = heartbeats.tick(), if newest.is_some() => self.tell(&AgentMessage::Heartbeat).await?,
@@ -138,40 +169,54 @@ impl Link {
         }
     }
 
-    fn hear(
-        &mut self,
-        message: Message,
-        settings: &Settings,
-        plans: &Plans,
-        shared: &Shared,
-    ) -> Result<(), LinkError> {
-        let mut plan = match message {
-            Message::Text(text) => match serde_json::from_str(&text)? {
-                ServerMessage::Plan(plan) => plan,
-                ServerMessage::Names(names) => {
-                    shared.directory.send_modify(|directory| directory.follow_names(names));
-                    return Ok(());
-                }
-                ServerMessage::Current(wish) => {
-                    self.is_confirming = false;
-                    shared.confirmed.send_replace(Some(wish));
-                    return Ok(());
-                }
-                ServerMessage::Refused { reason } => return Err(LinkError::Refused(reason)),
-            },
+    fn hear(&mut self, message: Message) -> Result<(), LinkError> {
+        let message = match message {
+            Message::Text(text) => serde_json::from_str(&text)?,
             Message::Close(_) => return Err(LinkError::Closed),
             _ => return Ok(()),
         };
-        for controller in plan.controllers.iter_mut().filter(|address| address.ip().is_unspecified()) {
-            controller.set_ip(self.server_ip);
+        if let ServerMessage::Refused { reason } = message {
+            return Err(LinkError::Refused(reason));
         }
-        shared.directory.send_modify(|directory| directory.follow_plan(std::mem::take(&mut plan.services)));
-        plans.send_if_modified(|known| known.replace(plan.clone()) != Some(plan));
-        if !std::mem::replace(&mut self.accepted, true) {
-            shared.confirmed.send_replace(Some(0));
-            tracing::info!("connected to the server at {} as {}", settings.server, settings.host);
+        // A link that leads from the start has missed nothing.
+        if !std::mem::replace(&mut self.has_spoken, true) {
+            self.lead = self.common.lead.try_lock().ok();
+        }
+        if matches!(message, ServerMessage::Plan(_)) && !std::mem::replace(&mut self.accepted, true) {
+            self.common.accepted.send_modify(|accepted| drop(accepted.replace(self.server.clone())));
+            tracing::info!("connected to the server at {} as {}", self.server, self.common.settings.host);
+        }
+        if self.lead.is_some() {
+            self.heed(message);
         }
         Ok(())
+    }
+
+    fn heed(&mut self, message: ServerMessage) {
+        let Common { plans, shared, .. } = self.common;
+        match message {
+            ServerMessage::Names(names) => {
+                shared.directory.send_modify(|directory| directory.follow_names(names))
+            }
+            ServerMessage::Current(wish) => {
+                self.is_confirming = false;
+                shared.confirmed.send_replace(Some(wish));
+            }
+            ServerMessage::Plan(mut plan) => {
+                for controller in plan.controllers.iter_mut().filter(|address| address.ip().is_unspecified())
+                {
+                    controller.set_ip(self.server_ip);
+                }
+                shared
+                    .directory
+                    .send_modify(|directory| directory.follow_plan(std::mem::take(&mut plan.services)));
+                plans.send_if_modified(|known| known.replace(plan.clone()) != Some(plan));
+                if shared.confirmed.borrow().is_none() {
+                    shared.confirmed.send_replace(Some(0));
+                }
+            }
+            ServerMessage::Refused { .. } => {}
+        }
     }
 
     async fn tell(&mut self, message: &AgentMessage) -> Result<(), LinkError> {

@@ -65,6 +65,8 @@ enum Command {
     Stop(PartName),
     /// End a part with SIGKILL
     Kill(PartName),
+    /// Pause a part with SIGSTOP, until it is started
+    Freeze(PartName),
     /// Start a part again, and wait until the bridges are programmed
     Start(PartName),
     /// End the lab, and remove all that it made
@@ -90,10 +92,10 @@ struct Up {
     /// How many physical networks the other nodes are on
     #[arg(long, default_value_t = 1)]
     physnets: u32,
-    /// How many servers (only 1 for now)
+    /// How many servers; several need --database
     #[arg(long, default_value_t = 1)]
     servers: u32,
-    /// The API's port on loopback
+    /// The first server's port on loopback; the others follow it
     #[arg(long, default_value_t = 9696)]
     port: u16,
     /// The server's database [default: SQLite in the lab's folder]
@@ -157,6 +159,9 @@ pub fn run(Args { dir, timeout, command }: Args) -> Result<ExitCode> {
         }
         Command::Stop(PartName { part }) => end(&part, Ending::Stop)?,
         Command::Kill(PartName { part }) => end(&part, Ending::Kill)?,
+        Command::Freeze(PartName { part }) => {
+            open().and_then(|lab| lab.part(&part).map(|part| lab.freeze(part)))?
+        }
         Command::Start(PartName { part }) => open().and_then(|lab| lab.start(lab.part(&part)?))?,
         Command::Down => match Lab::find(&dir, timeout)? {
             Some(lab) => lab.down()?,

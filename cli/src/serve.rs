@@ -37,8 +37,10 @@ pub async fn run(args: Args) -> Result<()> {
 
     let api = listen(settings.listen, "--listen", settings.server.keystone.is_none()).await?;
     let openflow = listen(settings.server.openflow, "--openflow-listen", true).await?;
-    settings.server.openflow = openflow.local_addr()?;
+    let for_nodes = |own: SocketAddr| SocketAddr::new(settings.address.unwrap_or(own.ip()), own.port());
     let scheme = settings.server.http.scheme();
+    settings.server.openflow = for_nodes(openflow.local_addr()?);
+    settings.server.agent_url = format!("{scheme}://{}", for_nodes(api.local_addr()?));
     let mut server = Server::open(settings.server).await?;
     let mut controller = Controller::new(server.feed(), settings.guests);
     if let Some(grace) = drift_grace {
@@ -46,6 +48,7 @@ pub async fn run(args: Args) -> Result<()> {
     }
     server.monitor(companion(controller.operator()));
     server.follow(controller.findings());
+    server.stand_by(controller.standing());
     let routes = operator_api::routes(controller.operator(), &server);
     let routes = GuardedRoutes::from(routes)
         .with(topology_api::RULE, topology_api::routes(server.feed()))

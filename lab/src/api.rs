@@ -11,9 +11,8 @@ use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 use uuid::Uuid;
 
-use crate::Lab;
 use crate::daemon::Daemon;
-use crate::part::SERVER;
+use crate::{Lab, Server};
 
 #[derive(Deserialize)]
 pub struct SwitchState {
@@ -21,6 +20,8 @@ pub struct SwitchState {
     pub bridge: String,
     pub connected: bool,
     pub in_sync: bool,
+    /// Set if another server programs it.
+    pub server: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -88,6 +89,7 @@ pub struct Route {
 pub struct Api {
     client: Client,
     url: String,
+    name: String,
     server: Daemon,
 }
 
@@ -100,9 +102,14 @@ pub fn plain_http() -> ClientBuilder {
 }
 
 impl Lab {
+    /// Of the first server that runs.
     pub(crate) fn api(&self) -> Result<Api> {
+        self.api_of(self.running_servers().next().unwrap_or(&self.servers()[0]))
+    }
+
+    pub(crate) fn api_of(&self, server: &Server) -> Result<Api> {
         let client = plain_http().timeout(self.timeout).build()?;
-        Ok(Api { client, url: self.url(), server: self.server() })
+        Ok(Api { client, url: server.url(), name: server.name.clone(), server: self.server(server) })
     }
 }
 
@@ -184,7 +191,7 @@ impl Api {
 
     fn send(&self, request: RequestBuilder) -> Result<Response> {
         // Whatever listens on the port of a stopped server is not ours.
-        ensure!(self.server.is_running(), "{SERVER} is down: run `deuteron lab start {SERVER}` first");
+        ensure!(self.server.is_running(), "{0} is down: run `deuteron lab start {0}` first", self.name);
         // For a lab whose configuration turns Keystone on.
         let request = match std::env::var("OS_TOKEN") {
             Ok(token) => request.header("x-auth-token", token),

@@ -32,9 +32,10 @@ impl Daemon {
         Self { record: dir.join(format!("{name}.process")), log: dir.join(format!("{name}.log")) }
     }
 
-    /// Starts `command` in a session of its own, unless the daemon already runs.
+    /// Starts `command` in a session of its own, unless the daemon already runs. A frozen one is thawed.
     pub fn start(&self, command: &Command) -> Result<()> {
         if self.is_running() {
+            self.signal(Signal::SIGCONT);
             return Ok(());
         }
         let log = File::options().create(true).append(true).open(&self.log)?;
@@ -95,6 +96,7 @@ impl Daemon {
         };
         for &signal in signals {
             self.signal(signal);
+            self.signal(Signal::SIGCONT);
             let start = Instant::now();
             while start.elapsed() < GRACE {
                 if !self.is_running() {

@@ -33,7 +33,7 @@ pub use daemon::Ending;
 pub use namespace::Namespace;
 pub use part::Part;
 use plan::Plan;
-pub use plan::{Datapath, METADATA_ADDRESS, Node, Options};
+pub use plan::{Datapath, METADATA_ADDRESS, Node, Options, Server};
 
 const PLAN_FILE: &str = "lab.json";
 /// The host on `physnet1` that stands for the rest of the world.
@@ -80,12 +80,14 @@ impl Lab {
         Ok(Some(Self { dir, plan, timeout }))
     }
 
-    pub fn url(&self) -> String {
-        format!("http://127.0.0.1:{}", self.plan.api_port)
+    /// There is at least one.
+    pub fn servers(&self) -> &[Server] {
+        &self.plan.servers
     }
 
-    pub fn openflow_port(&self) -> u16 {
-        self.plan.openflow_port
+    /// Of the first server.
+    pub fn url(&self) -> String {
+        self.servers()[0].url()
     }
 
     pub fn datapath(&self) -> Datapath {

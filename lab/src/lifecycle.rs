@@ -11,9 +11,8 @@ use anyhow::{Context, Result, anyhow, ensure};
 use uuid::Uuid;
 
 use crate::daemon::Daemon;
-use crate::part::SERVER;
 use crate::plan::Plan;
-use crate::{Ending, Lab, Namespace, Options, PLAN_FILE, Part, TimedOut, guest, tool};
+use crate::{Ending, Lab, Namespace, Options, PLAN_FILE, Part, Server, TimedOut, guest, tool};
 
 /// A unix socket's path holds 107 bytes, and the nodes' sockets lie below the lab's folder.
 const MAX_DIR_BYTES: usize = 80;
@@ -62,19 +61,20 @@ impl Lab {
 
     /// The last lines of the server's and the agents' logs.
     fn log_tails(&self) -> String {
-        let parts = std::iter::once(Part::Server).chain(self.nodes().iter().map(Part::Agent));
+        let parts = self.servers().iter().map(Part::Server).chain(self.nodes().iter().map(Part::Agent));
         let tails = parts.flat_map(|part| self.daemons(part)).map(|daemon| daemon.log_tail());
         tails.collect::<Vec<_>>().join("\n")
     }
 
     pub(crate) fn all_daemons(&self) -> Vec<Daemon> {
-        let parts = std::iter::once(Part::Server).chain(self.nodes().iter().map(Part::Node));
+        let parts = self.servers().iter().map(Part::Server).chain(self.nodes().iter().map(Part::Node));
         parts.flat_map(|part| self.daemons(part)).chain([self.relay_daemon()]).collect()
     }
 
     fn folders(&self) -> Vec<PathBuf> {
         let nodes = self.nodes().iter().map(|node| node.name.as_str());
-        nodes.chain([SERVER, "relay", guest::FOLDER]).map(|name| self.dir.join(name)).collect()
+        let servers = self.servers().iter().map(|server| server.name.as_str());
+        nodes.chain(servers).chain(["relay", guest::FOLDER]).map(|name| self.dir.join(name)).collect()
     }
 
     /// Writes the plan first, so that `lab down` can clear away even an interrupted start.
@@ -94,7 +94,8 @@ impl Lab {
         self.folders().iter().try_for_each(fs::create_dir)?;
         self.lay_wires()?;
         self.start_relay()?;
-        let parts: Vec<_> = std::iter::once(Part::Server).chain(self.nodes().iter().map(Part::Ovs)).collect();
+        let parts: Vec<_> =
+            self.servers().iter().map(Part::Server).chain(self.nodes().iter().map(Part::Ovs)).collect();
         crate::in_parallel(&parts, |&part| {
             if let Part::Ovs(node) = part {
                 self.switch(node).install()?;
@@ -130,21 +131,24 @@ fn plan(dir: &Path, options: Options) -> Result<Plan> {
         file.canonicalize().with_context(|| format!("cannot read the configuration file {}", file.display()))
     });
     let config_files = config_files.collect::<Result<_>>()?;
-    let _api_port = TcpListener::bind((Ipv4Addr::LOCALHOST, options.port))
-        .with_context(|| format!("cannot listen on port {}: choose another with --port", options.port))?;
-
+    let is_free = |port: u16| TcpListener::bind((Ipv4Addr::LOCALHOST, port));
     let (id, random, ..) = Uuid::new_v4().as_fields();
-    let openflow_port = (OPENFLOW_PORTS.cycle().skip(random.into()).take(OPENFLOW_PORTS.len()))
-        .find(|&port| TcpListener::bind((Ipv4Addr::LOCALHOST, port)).is_ok())
-        .context("no port is free for OpenFlow")?;
+    let mut openflow_ports = OPENFLOW_PORTS.cycle().skip(random.into()).take(OPENFLOW_PORTS.len());
+    let mut servers = Vec::new();
+    for (number, api_port) in (1..=options.servers).zip(options.port..=u16::MAX) {
+        is_free(api_port)
+            .with_context(|| format!("cannot listen on port {api_port}: choose another with --port"))?;
+        let openflow_port =
+            openflow_ports.find(|&port| is_free(port).is_ok()).context("no port is free for OpenFlow")?;
+        servers.push(Server { name: format!("server{number}"), api_port, openflow_port });
+    }
     Ok(Plan {
         namespace_prefix: format!("deuteron-{id:08x}-"),
         made_dir: !dir.exists(),
         datapath,
         nodes,
         physnet_count: options.physnets.try_into()?,
-        api_port: options.port,
-        openflow_port,
+        servers,
         database: options.database,
         config_files,
         loopback_services: options.loopback_services.into_iter().filter(|at| at.ip().is_loopback()).collect(),

@@ -3,15 +3,15 @@
 use std::net::TcpListener;
 
 use anyhow::{Context, Result};
+use nix::sys::signal::Signal;
 
+use crate::api::{Agent, SwitchState};
 use crate::daemon::Daemon;
-use crate::{Ending, Lab, Node, tool};
-
-pub(crate) const SERVER: &str = "server1";
+use crate::{Ending, Lab, Node, Server, tool};
 
 #[derive(Clone, Copy)]
 pub enum Part<'a> {
-    Server,
+    Server(&'a Server),
     /// A node's processes and cables. Its guests keep running.
     Node(&'a Node),
     Agent(&'a Node),
@@ -25,7 +25,7 @@ impl Lab {
     pub fn part(&self, name: &str) -> Result<Part<'_>> {
         let (first, rest) = name.split_at(name.find('/').unwrap_or(name.len()));
         let part = match (self.node(first), rest) {
-            (_, "") if first == SERVER => Some(Part::Server),
+            (Err(_), "") => self.servers().iter().find(|server| server.name == first).map(Part::Server),
             (Ok(node), "") => Some(Part::Node(node)),
             (Ok(node), "/agent") => Some(Part::Agent(node)),
             (Ok(node), "/ovs") => Some(Part::Ovs(node)),
@@ -35,8 +35,9 @@ impl Lab {
         };
         part.with_context(|| {
             format!(
-                "this lab has no part {name:?}: it has {SERVER}, and for N from 1 to {} nodeN, nodeN/agent, \
+                "this lab has no part {name:?}: it has {}, and for N from 1 to {} nodeN, nodeN/agent, \
                  nodeN/ovs, nodeN/ovsdb and nodeN/vswitchd",
+                Vec::from_iter(self.servers().iter().map(|server| server.name.as_str())).join(", "),
                 self.nodes().len()
             )
         })
@@ -49,6 +50,11 @@ impl Lab {
         self.daemons(part).iter().try_for_each(|daemon| daemon.end(ending))
     }
 
+    /// Stops its processes where they are, with their connections open, until [`start`](Self::start).
+    pub fn freeze(&self, part: Part) {
+        self.daemons(part).iter().for_each(|daemon| daemon.signal(Signal::SIGSTOP));
+    }
+
     /// Starts what of `part` is not running, and waits for the bridges of every whole node.
     pub fn start(&self, part: Part) -> Result<()> {
         self.launch(part)?;
@@ -58,7 +64,7 @@ impl Lab {
     /// A part's processes, in the order to end them.
     pub(crate) fn daemons(&self, part: Part) -> Vec<Daemon> {
         match part {
-            Part::Server => vec![self.server()],
+            Part::Server(server) => vec![self.server(server)],
             Part::Node(node) => {
                 vec![self.agent(node), self.switch(node).vswitchd(), self.switch(node).ovsdb()]
             }
@@ -71,7 +77,7 @@ impl Lab {
 
     pub(crate) fn launch(&self, part: Part) -> Result<()> {
         match part {
-            Part::Server => self.launch_server(),
+            Part::Server(server) => self.launch_server(server),
             Part::Node(node) => {
                 self.set_cables(node, true)?;
                 self.launch(Part::Ovs(node))?;
@@ -87,20 +93,24 @@ impl Lab {
         }
     }
 
-    pub(crate) fn server(&self) -> Daemon {
-        Daemon::new(&self.dir.join(SERVER), "server")
+    pub(crate) fn server(&self, server: &Server) -> Daemon {
+        Daemon::new(&self.dir.join(&server.name), "server")
+    }
+
+    pub(crate) fn running_servers(&self) -> impl Iterator<Item = &Server> {
+        self.servers().iter().filter(|server| self.server(server).is_running())
     }
 
     fn agent(&self, node: &Node) -> Daemon {
         Daemon::new(&self.dir.join(&node.name), "agent")
     }
 
-    fn launch_server(&self) -> Result<()> {
-        let dir = self.dir.join(SERVER);
+    fn launch_server(&self, server: &Server) -> Result<()> {
+        let dir = self.dir.join(&server.name);
         let mut command = tool::command(std::env::current_exe()?);
         command
-            .args(["serve", "--listen", &format!("127.0.0.1:{}", self.plan.api_port)])
-            .args(["--openflow-listen", &format!("127.0.0.1:{}", self.plan.openflow_port)])
+            .args(["serve", "--listen", &format!("127.0.0.1:{}", server.api_port)])
+            .args(["--openflow-listen", &format!("127.0.0.1:{}", server.openflow_port)])
             .arg("--state-dir")
             .arg(&dir);
         // Always a flag, which no file or variable of the user's can turn to a real cloud's database.
@@ -108,25 +118,27 @@ impl Lab {
         command.args(["--database", self.plan.database.as_ref().unwrap_or(&own)]);
         // The lab and its agents call the server by plain HTTP, whatever a real cloud's file says.
         command.env("OS_DEFAULT__USE_SSL", "false");
-        if !self.server().is_running() {
+        if !self.server(server).is_running() {
             // Otherwise whoever has the port would answer for ours, until ours fails to listen.
-            for address in self.plan.server_addresses() {
-                TcpListener::bind(address)
-                    .with_context(|| format!("{SERVER} needs {address}: end the program that has it"))?;
+            for address in server.addresses() {
+                TcpListener::bind(address).with_context(|| {
+                    format!("{} needs {address}: end the program that has it", server.name)
+                })?;
             }
         }
         self.configure(&mut command, &dir.join("server.ini"), &self.plan.server_config())?;
-        self.server().start(&command)?;
-        let api = self.api()?;
-        self.wait(&[self.server()], || Ok(api.switches().err().map(|error| format!("{error:#}"))))
+        self.server(server).start(&command)?;
+        let api = self.api_of(server)?;
+        self.wait(&[self.server(server)], || Ok(api.switches().err().map(|error| format!("{error:#}"))))
     }
 
     fn launch_agent(&self, node: &Node) -> Result<()> {
         let mut command = self.namespace(&node.name).command_sharing_mounts(std::env::current_exe()?);
+        let server = self.running_servers().next().unwrap_or(&self.servers()[0]);
         // In the environment, where no file of the user's can give all nodes the same name.
         command
             .env("OS_DEUTERON__SERVICE_NAMESPACE", self.service_namespace(&node.name).name())
-            .args(["agent", "--server", &self.url(), "--host", &node.name])
+            .args(["agent", "--server", &server.url(), "--host", &node.name])
             .args(["--ovsdb", &format!("unix:{}", self.ovsdb_socket(node).display())])
             .args(["--local-ip", &node.tunnel_ip().to_string()])
             .args(node.is_gateway().then_some("--gateway"));
@@ -170,34 +182,39 @@ impl Lab {
 
     /// Waits for each node whose processes all run. Without a server there is nothing to wait for.
     pub(crate) fn wait_until_programmed(&self, mut needed: Vec<Daemon>) -> Result<()> {
-        if !self.server().is_running() {
+        let apis = self.running_servers().map(|server| self.api_of(server)).collect::<Result<Vec<_>>>()?;
+        if apis.is_empty() {
             return needed.iter().try_for_each(Daemon::require_running);
         }
         let is_whole = |node: &&Node| self.daemons(Part::Node(node)).iter().all(Daemon::is_running);
         let nodes: Vec<_> = self.nodes().iter().filter(is_whole).collect();
-        needed.extend([self.server(), self.relay_daemon()]);
+        needed.extend(self.running_servers().map(|server| self.server(server)).chain([self.relay_daemon()]));
         needed.extend(nodes.iter().flat_map(|node| self.daemons(Part::Node(node))));
-        let api = self.api()?;
         self.wait(&needed, || {
-            let (agents, switches) = (api.agents()?, api.switches()?);
-            let mut late = Vec::new();
-            for node in &nodes {
-                // Bridges stay programmed without their agent, but ports cannot be bound.
-                if !agents.iter().any(|agent| agent.host == node.name && agent.alive) {
-                    late.push(format!("the agent of {} has not connected", node.name));
-                    continue;
-                }
-                for bridge in node.bridges() {
-                    match switches.iter().find(|switch| switch.node == node.name && switch.bridge == bridge) {
-                        Some(switch) if switch.connected && switch.in_sync => {}
-                        Some(switch) if switch.connected => {
-                            late.push(format!("{bridge} of {} is not programmed", node.name));
-                        }
-                        _ => late.push(format!("{bridge} of {} has not connected", node.name)),
-                    }
-                }
-            }
+            let views = apis.iter().map(|api| Ok((api.agents()?, api.switches()?)));
+            let views = views.collect::<Result<Vec<_>>>()?;
+            let late: Vec<_> = nodes.iter().flat_map(|node| obstacles(node, &views)).collect();
             Ok((!late.is_empty()).then(|| late.join(", ")))
         })
     }
+}
+
+/// `views` holds what each server sees.
+fn obstacles(node: &Node, views: &[(Vec<Agent>, Vec<SwitchState>)]) -> Vec<String> {
+    let name = &node.name;
+    // Bridges stay programmed without their agent, but ports cannot be bound.
+    if !views.iter().all(|(agents, _)| agents.iter().any(|agent| agent.host == *name && agent.alive)) {
+        return vec![format!("the agent of {name} has not connected")];
+    }
+    let obstacle = |bridge: String| {
+        let is_it =
+            |switch: &&SwitchState| switch.node == *name && switch.bridge == bridge && switch.connected;
+        let seen: Vec<_> = views.iter().filter_map(|(_, switches)| switches.iter().find(is_it)).collect();
+        if seen.len() < views.len() {
+            return Some(format!("{bridge} of {name} has not connected"));
+        }
+        let is_programmed = seen.iter().any(|switch| switch.in_sync && switch.server.is_none());
+        (!is_programmed).then(|| format!("{bridge} of {name} is not programmed"))
+    };
+    node.bridges().into_iter().filter_map(obstacle).collect()
 }

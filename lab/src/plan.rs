@@ -9,6 +9,7 @@ use std::str::FromStr;
 use anyhow::{Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
+const MAX_SERVERS: u32 = 9;
 const MAX_NODES: u8 = 250;
 const MAX_PHYSNETS: u8 = 16;
 
@@ -30,14 +31,19 @@ pub struct Options {
 impl Options {
     /// The nodes asked for, or why there can be no such lab.
     pub(crate) fn checked_nodes(&self) -> Result<Vec<Node>> {
-        ensure!(self.servers == 1, "--servers must be 1: a lab cannot run several servers yet");
+        ensure!((1..=MAX_SERVERS).contains(&self.servers), "--servers must be from 1 to {MAX_SERVERS}");
+        ensure!(
+            self.servers == 1 || self.database.as_ref().is_some_and(|url| !url.starts_with("sqlite")),
+            "several --servers need a --database on PostgreSQL or MariaDB"
+        );
         ensure!((1..=MAX_NODES.into()).contains(&self.nodes), "--nodes must be from 1 to {MAX_NODES}");
         ensure!(self.compute_only <= self.nodes, "--compute-only cannot exceed --nodes ({})", self.nodes);
         ensure!(
             (1..=MAX_PHYSNETS.into()).contains(&self.physnets),
             "--physnets must be from 1 to {MAX_PHYSNETS}"
         );
-        ensure!(self.port != 0, "--port must be from 1 to 65535");
+        let highest = 65_536 - self.servers;
+        ensure!((1..=highest).contains(&self.port.into()), "--port must be from 1 to {highest}");
         let node = |number: u32| Node {
             name: format!("node{number}"),
             number: number as u8,
@@ -95,8 +101,7 @@ pub(crate) struct Plan {
     pub datapath: Datapath,
     pub nodes: Vec<Node>,
     pub physnet_count: u8,
-    pub api_port: u16,
-    pub openflow_port: u16,
+    pub servers: Vec<Server>,
     pub database: Option<String>,
     pub config_files: Vec<PathBuf>,
     pub loopback_services: BTreeSet<SocketAddr>,
@@ -107,13 +112,13 @@ impl Plan {
         (1..=self.physnet_count).map(Physnet)
     }
 
-    pub fn server_addresses(&self) -> [SocketAddr; 2] {
-        [self.api_port, self.openflow_port].map(|port| (Ipv4Addr::LOCALHOST, port).into())
-    }
-
     /// The addresses of the host's loopback that every node reaches on its own, by TCP.
     pub fn relayed(&self) -> BTreeSet<SocketAddr> {
-        self.loopback_services.iter().copied().chain(self.server_addresses()).collect()
+        self.loopback_services
+            .iter()
+            .copied()
+            .chain(self.servers.iter().flat_map(Server::addresses))
+            .collect()
     }
 
     pub fn server_config(&self) -> String {
@@ -133,6 +138,23 @@ impl Plan {
 
 /// Not the standard address, so that no lab packet can be meant for a real metadata service.
 pub const METADATA_ADDRESS: Ipv4Addr = Ipv4Addr::new(198, 51, 100, 254);
+
+#[derive(Serialize, Deserialize)]
+pub struct Server {
+    pub name: String,
+    pub api_port: u16,
+    pub openflow_port: u16,
+}
+
+impl Server {
+    pub fn url(&self) -> String {
+        format!("http://127.0.0.1:{}", self.api_port)
+    }
+
+    pub(crate) fn addresses(&self) -> [SocketAddr; 2] {
+        [self.api_port, self.openflow_port].map(|port| (Ipv4Addr::LOCALHOST, port).into())
+    }
+}
 
 /// One hypervisor, with its own Open vSwitch and agent.
 #[derive(Serialize, Deserialize)]

@@ -48,7 +48,11 @@ impl Lab {
         std::fs::write(self.dir.join("relay/ready"), "")?;
         thread::scope(|scope| {
             for (listener, address) in listeners {
-                let owner = self.plan.server_addresses().contains(&address).then(|| self.server());
+                let owner = self
+                    .servers()
+                    .iter()
+                    .find(|it| it.addresses().contains(&address))
+                    .map(|it| self.server(it));
                 scope.spawn(move || accept(scope, &listener, address, owner));
             }
             for (socket, address) in sockets.iter().flat_map(|each| [each; EXCHANGES_AT_ONCE]) {

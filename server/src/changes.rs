@@ -26,7 +26,7 @@ fn log(caller: &Caller, before: &Model, after: &Model) {
             request_id = caller.request_id(),
             global_request_id = caller.global_request_id(),
             // A draft starts from the head, which stays locked until its commit.
-            revision = before.revision.number() + 1,
+            revision = before.revision().0 + 1,
             record = %change.record,
             change = match (change.before, change.after) {
                 (None, _) => "created",

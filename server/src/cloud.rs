@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use crate::access::Caller;
 use crate::changes;
+use crate::cluster::Cluster;
 use crate::error::Result;
 use crate::resource::{Registry, Transaction};
 use crate::store::{Draft, Store};
@@ -11,6 +12,7 @@ use crate::store::{Draft, Store};
 #[derive(Clone)]
 pub(crate) struct Cloud {
     pub store: Store,
+    pub cluster: Cluster,
     pub registry: Arc<Registry>,
 }
 

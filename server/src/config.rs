@@ -16,6 +16,8 @@ pub struct Config {
     pub database: DatabaseUrl,
     /// Where agents are told to point their bridges.
     pub openflow: SocketAddr,
+    /// Where agents are told to find this server, if there are several.
+    pub agent_url: String,
     pub http: crate::HttpConfig,
     /// What links in answers start with, whatever the request says.
     pub link_prefix: Option<String>,
@@ -49,6 +51,7 @@ impl Config {
         Self {
             database: database.into(),
             openflow: (Ipv4Addr::LOCALHOST, 6653).into(),
+            agent_url: "http://127.0.0.1:9696".into(),
             http: crate::HttpConfig::default(),
             link_prefix: None,
             pagination_max_limit: None,

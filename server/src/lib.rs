@@ -8,6 +8,7 @@ pub mod access;
 mod agents;
 mod changes;
 mod cloud;
+mod cluster;
 mod config;
 mod error;
 mod findings;

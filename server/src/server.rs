@@ -5,12 +5,14 @@ use std::io;
 use std::sync::Arc;
 
 use deuteron_tls::Acceptor;
-use deuteron_topology::{Feed, Finding, Id, Node};
+use deuteron_topology::{Feed, Finding, Id, Node, Standing};
+use futures_util::future::OptionFuture;
 use tokio::net::TcpListener;
 use tokio::sync::watch;
 
 use crate::agents::{self, Presence};
 use crate::cloud::Cloud;
+use crate::cluster::{Cluster, Membership};
 use crate::http::traces::{TraceError, Traces};
 use crate::http::{Gate, GuardedRoutes};
 use crate::identity::Identity;
@@ -44,6 +46,8 @@ pub struct Server {
     presence: Arc<Presence>,
     couriers: Couriers,
     companions: Vec<Companion>,
+    membership: Option<Membership>,
+    standing: watch::Receiver<Standing>,
 }
 
 impl Server {
@@ -68,19 +72,30 @@ impl Server {
         let gate = Arc::new(Gate { identity, policy, traces, requests });
 
         let store = Store::open(&config.database, registry.kinds(), config.outbox.size).await?;
+        let joined = Cluster::join(&config, store.clone()).await;
+        let (cluster, membership) = joined.map_err(|error| DatabaseError {
+            database: config.database.to_string(),
+            reason: error.to_string(),
+        })?;
         Ok(Self {
             tls,
             gate,
             config: Arc::new(config),
-            cloud: Cloud { store, registry: Arc::new(registry) },
+            cloud: Cloud { store, cluster, registry: Arc::new(registry) },
             presence,
             couriers,
             companions: Vec::new(),
+            membership,
+            standing: watch::channel(Standing::default()).1,
         })
     }
 
     pub fn feed(&self) -> Feed {
-        Feed { model: self.cloud.store.watch(), reports: self.presence.reports() }
+        Feed {
+            model: self.cloud.store.watch(),
+            reports: self.presence.reports(),
+            duties: self.cloud.cluster.duties.clone(),
+        }
     }
 
     /// A way to ask which nodes' agents are connected.
@@ -99,14 +114,19 @@ impl Server {
         self.companions.push(companion);
     }
 
+    /// Until it has the controller's standing, the server takes no node from the others.
+    pub fn stand_by(&mut self, standing: watch::Receiver<Standing>) {
+        self.standing = standing;
+    }
+
     /// Serves until `shutdown`, then releases the database. `guarded` appear under `/deuteron/v1`.
     pub async fn serve(
-        self,
+        mut self,
         listener: TcpListener,
         guarded: impl Into<GuardedRoutes>,
         shutdown: impl Future<Output = ()>,
     ) -> io::Result<()> {
-        let couriers = self.couriers.start(&self.cloud.store);
+        let couriers = self.couriers.start(&self.cloud);
         let agent_routes = agents::routes(self.cloud.clone(), self.presence.clone(), &self.config);
         let (store, presence) = (self.cloud.store.clone(), self.presence.clone());
         let monitoring =
@@ -119,7 +139,12 @@ impl Server {
             agent_routes,
             monitoring,
         );
-        http::serve(listener, self.tls, routes, shutdown).await;
+        let keeping = OptionFuture::from(self.membership.as_mut().map(|it| it.keep(self.standing)));
+        tokio::select! {
+            () = http::serve(listener, self.tls, routes, shutdown) => {}
+            Some(never) = keeping => match never {},
+        }
+        OptionFuture::from(self.membership.map(Membership::leave)).await;
         self.presence.disconnect_all();
         drop(couriers);
         self.cloud.store.close().await;

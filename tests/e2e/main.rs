@@ -37,6 +37,7 @@ mod reconciliation;
 mod restarts;
 mod routing;
 mod security_groups;
+mod servers;
 mod shared_wire;
 mod tls;
 mod topology;

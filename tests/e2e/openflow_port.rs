@@ -24,7 +24,7 @@ fn garbage_closes_its_own_connection_alone() {
         ("a truncated features reply", [HELLO, [4, 6, 0, 8, 0, 0, 0, 2]].concat()),
         ("a message that never ends", [HELLO, [4, 19, 0xff, 0xff, 0, 0, 0, 2]].concat()),
     ];
-    let address = (Ipv4Addr::LOCALHOST, lab.parts.openflow_port());
+    let address = (Ipv4Addr::LOCALHOST, lab.parts.servers()[0].openflow_port);
     let streams = cases.map(|(name, bytes)| {
         let mut stream = TcpStream::connect(address).unwrap();
         // The server may hang up before it has read everything.

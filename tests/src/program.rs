@@ -101,22 +101,25 @@ impl Drop for Running {
     }
 }
 
-/// A port on loopback that no other test, in any process, is given while this value lives.
+/// Ports on loopback that no other test, in any process, is given while this value lives.
 pub struct FreePort {
+    /// The first of [`Self::RUN`] in a row, for a lab's servers.
     pub number: u16,
     _lock: File,
 }
 
 impl FreePort {
+    const RUN: u16 = 3;
+
     pub fn take() -> Self {
         let locks = std::env::temp_dir().join("deuteron-test-ports");
         std::fs::create_dir_all(&locks).unwrap();
         // Below the lab's OpenFlow ports, and those that the kernel gives to clients.
-        let free = (12_000..20_000).find_map(|number| {
+        let free = (12_000..19_990).step_by(Self::RUN.into()).find_map(|number| {
             let lock = File::create(locks.join(u16::to_string(&number))).ok()?;
             lock.try_lock().ok()?;
-            TcpListener::bind((Ipv4Addr::LOCALHOST, number)).ok()?;
-            Some(Self { number, _lock: lock })
+            let is_free = |port| TcpListener::bind((Ipv4Addr::LOCALHOST, port)).is_ok();
+            (number..number + Self::RUN).all(is_free).then_some(Self { number, _lock: lock })
         });
         free.expect("no port is free, or this user may not lock one")
     }

@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv4Addr};
 
 use tokio::sync::watch;
 
-use crate::{Id, Mac, Model, Network, Node, Placement, Port, PortStatus, Progress};
+use crate::{Duties, Id, Mac, Model, Network, Node, Placement, Port, PortStatus, Progress};
 
 /// The target under which both sides log the way from a request to a switch.
 pub const CHANGE_LOG: &str = "deuteron::changes";
@@ -17,6 +17,7 @@ pub struct Feed {
     pub model: watch::Receiver<Model>,
     /// The last [`NodeReport`](crate::NodeReport) of each node heard since the server started.
     pub reports: watch::Receiver<Model>,
+    pub duties: watch::Receiver<Duties>,
 }
 
 /// Something that the controller knows and the model does not say yet. It is offered until the model does.

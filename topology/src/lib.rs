@@ -6,6 +6,7 @@
 mod address;
 pub mod dhcp;
 pub mod dns;
+mod duty;
 pub mod export;
 mod feed;
 mod graph;
@@ -24,13 +25,14 @@ pub mod service;
 mod subnet;
 
 pub use address::{Family, address_number, number_address};
+pub use duty::{Duties, Epoch, Holder, Mandate, Standing};
 pub use feed::{CHANGE_LOG, Feed, Finding, Settings};
 pub use graph::{Graph, GraphChange, Need, Scope};
 pub use id::{Id, Link};
 pub use lookup::{Label, LookupError};
 pub use mac::{Mac, MacError};
 pub use migration::{InactiveBinding, Progress};
-pub use model::{Change, Claim, ClaimTaken, Model, Revision, Space};
+pub use model::{Change, Claim, ClaimTaken, Edition, Model, Revision, Space};
 pub use network::{Network, RESERVED_TUNNEL_IDS, Segment, TunnelType};
 pub use node::{
     AgentMessage, Attachment, Bridge, BridgeReport, Caller, Datapath, DatapathId, Node, NodeFacts, NodePlan,

@@ -38,6 +38,8 @@ pub struct Flags {
 #[derive(Debug)]
 pub struct Settings {
     pub listen: SocketAddr,
+    /// How nodes reach this server, where that is not the address that it listens on.
+    pub address: Option<IpAddr>,
     /// Its `openflow` is also where the controller listens.
     pub server: ServerConfig,
     /// For the controller.
@@ -56,6 +58,7 @@ pub fn settings(config: &Config, flags: Flags) -> Result<Settings> {
             .openflow_listen
             .or(config.get("deuteron", "openflow_listen")?)
             .unwrap_or(default.openflow),
+        agent_url: default.agent_url,
         http: super::http::settings(config)?,
         link_prefix: config.get_with("DEFAULT", "network_link_prefix", link_prefix)?,
         pagination_max_limit: config.get_with("DEFAULT", "pagination_max_limit", page_limit)?.flatten(),
@@ -82,7 +85,13 @@ pub fn settings(config: &Config, flags: Flags) -> Result<Settings> {
         outbox: super::outbox::outbox(config)?,
         database: default.database,
     };
-    Ok(Settings { listen: flags.listen.unwrap_or((host, port).into()), server, guests: guests(config)? })
+    let address = config.get_with("deuteron", "server_address", address_of)?;
+    Ok(Settings {
+        listen: flags.listen.unwrap_or((host, port).into()),
+        address,
+        server,
+        guests: guests(config)?,
+    })
 }
 
 pub fn drift_grace(config: &Config) -> Result<Option<Duration>> {
@@ -315,7 +324,7 @@ mod tests {
              [ml2_type_gre]\ntunnel_id_ranges = 7:8",
         );
         let flags = Flags { openflow_listen: "127.0.0.1:3".parse().ok(), ..flags() };
-        let Settings { listen, server, guests } = settings(&config, flags).unwrap();
+        let Settings { listen, server, guests, .. } = settings(&config, flags).unwrap();
         assert_eq!(config.unread(), ["[DEFAULT] api_workers"]);
         assert_eq!((listen.to_string().as_str(), server.openflow.port()), ("[::1]:1", 3));
         assert_eq!(

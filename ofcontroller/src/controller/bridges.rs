@@ -2,15 +2,33 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
+use std::time::Duration;
 
-use deuteron_topology::DatapathId;
+use deuteron_topology::{DatapathId, Mandate, Revision};
+use tokio::time::Instant;
 
 use crate::compiler::{BridgeId, Cookie};
 use crate::switch::{SessionHandle, Step, Target};
 use crate::wiring::SeenPorts;
 
-/// Counts the controller's compilations.
-pub type Generation = u64;
+/// After this long, a switch that has not confirmed holds up no port on other servers' nodes.
+const STALLED_AFTER: Duration = Duration::from_secs(1);
+
+/// One of the controller's compilations. Both of its parts only rise.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Generation {
+    count: u64,
+    pub revision: Revision,
+}
+
+impl Generation {
+    pub const MAX: Self = Self { count: u64::MAX, revision: Revision(i64::MAX) };
+
+    #[must_use]
+    pub fn next(self, revision: Revision) -> Self {
+        Self { count: self.count + 1, revision }
+    }
+}
 
 pub struct Switch {
     pub session: SessionHandle,
@@ -18,7 +36,10 @@ pub struct Switch {
     /// `None` until an agent reports the datapath id. Such a switch is left untouched.
     pub bridge: Option<BridgeId>,
     /// When its program last changed.
-    wanted: Generation,
+    pub wanted: Generation,
+    pub mandate: Mandate,
+    /// Since when it has owed a confirmation, or else when it last gave one.
+    pub owing_since: Instant,
     pub confirmed: Option<Generation>,
     /// The switch's reason for each record of which it refused a flow.
     pub refused: BTreeMap<Cookie, String>,
@@ -33,6 +54,8 @@ impl Switch {
             ports,
             bridge: None,
             wanted: Generation::MAX,
+            mandate: Mandate::Watch,
+            owing_since: Instant::now(),
             confirmed: None,
             refused: BTreeMap::new(),
             has_drifted: false,
@@ -54,6 +77,20 @@ pub struct Bridges {
 impl Bridges {
     pub fn get(&self, bridge: &BridgeId) -> Option<&Switch> {
         self.switch(*self.datapaths.get(bridge)?)
+    }
+
+    /// Only a switch that this server programs.
+    pub fn own(&self, bridge: &BridgeId) -> Option<&Switch> {
+        self.get(bridge).filter(|switch| switch.mandate != Mandate::Watch)
+    }
+
+    /// For each of its own switches that is behind and has not stalled: what it holds, and when it will have stalled.
+    pub fn arrears(&self, now: Instant) -> impl Iterator<Item = (Revision, Instant)> {
+        let behind =
+            self.switches.values().filter(|it| it.mandate != Mandate::Watch && !it.holds(Generation::MAX));
+        let arrears =
+            behind.map(|it| (it.confirmed.unwrap_or_default().revision, it.owing_since + STALLED_AFTER));
+        arrears.filter(move |&(_, stalled)| now < stalled)
     }
 
     pub fn switch(&self, datapath: DatapathId) -> Option<&Switch> {
@@ -90,14 +127,21 @@ impl Bridges {
         }
         self.datapaths.extend(bridge.clone().map(|bridge| (bridge, datapath)));
         switch.session.clear_target();
-        switch.bridge = bridge;
+        (switch.bridge, switch.mandate) = (bridge, Mandate::Watch);
         true
     }
 
     pub fn want(&mut self, bridge: &BridgeId, target: Target, cause: &Arc<Step>) {
         if let Some(switch) = self.datapaths.get(bridge).and_then(|datapath| self.switches.get_mut(datapath))
         {
-            switch.wanted = target.generation;
+            if switch.mandate != target.mandate || switch.holds(Generation::MAX) {
+                switch.owing_since = Instant::now();
+            }
+            if target.mandate == Mandate::Watch {
+                (switch.confirmed, switch.has_drifted) = (None, false);
+                switch.refused.clear();
+            }
+            (switch.wanted, switch.mandate) = (target.generation, target.mandate);
             switch.session.set_target(target, cause);
         }
     }

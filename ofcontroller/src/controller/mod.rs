@@ -1,18 +1,19 @@
 //! The one task that owns the compiler. It never waits for a switch: each has a session of its own.
 
 mod bridges;
+mod duty;
 pub mod operator;
 mod status;
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap};
 use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
 
 use deuteron_openflow::{Message, PacketIn};
 use deuteron_topology::{
-    Bridge, DatapathId, Feed, Finding, FloatingIp, Id, Link, Model, Node, NodeReport, Port, Record,
-    RecordRef, Router, Scope, Settings,
+    Bridge, DatapathId, Duties, Feed, Finding, FloatingIp, Id, Link, Model, Node, NodeReport, Port, Record,
+    RecordRef, Router, Scope, Settings, Standing,
 };
 use tokio::net::TcpListener;
 use tokio::sync::{broadcast, mpsc, watch};
@@ -39,6 +40,8 @@ const LAST_WAIT: Duration = Duration::from_secs(5);
 pub struct Controller {
     feed: Feed,
     reports: Model,
+    duties: Duties,
+    standing: watch::Sender<Standing>,
     compiler: Compiler,
     generation: Generation,
     bridges: Bridges,
@@ -66,8 +69,10 @@ impl Controller {
         Self {
             feed,
             reports: Model::default(),
+            duties: Duties::Sole,
+            standing: watch::Sender::default(),
             compiler: Compiler::new(pipeline::rules(), settings),
-            generation: 0,
+            generation: Generation::default(),
             bridges: Bridges::default(),
             drift_grace: switch::DEFAULT_GRACE,
             repairs: RepairLog::default(),
@@ -93,6 +98,10 @@ impl Controller {
         self.findings.subscribe()
     }
 
+    pub fn standing(&self) -> watch::Receiver<Standing> {
+        self.standing.subscribe()
+    }
+
     pub fn operator(&self) -> Operator {
         Operator::new(self.questions.0.clone())
     }
@@ -114,6 +123,7 @@ impl Controller {
             let now = Instant::now();
             let touched = self.program(now);
             let deadline = self.respond(touched, mem::take(&mut punted), now);
+            let deadline = deadline.into_iter().chain(self.publish_standing(now)).min();
             // Asked only now, so that the answer reflects every write acknowledged before.
             if let Some(question) = question.take() {
                 question(&mut self);
@@ -121,6 +131,7 @@ impl Controller {
             tokio::select! {
                 fed = self.feed.model.changed() => if fed.is_err() { break },
                 fed = self.feed.reports.changed() => if fed.is_err() { break },
+                Ok(()) = self.feed.duties.changed() => {}
                 _ = events.recv_many(&mut news, EVENT_QUEUE) => {}
                 _ = packets.recv_many(&mut punted, PACKET_QUEUE) => {}
                 asked = self.questions.1.recv() => question = asked,
@@ -165,7 +176,7 @@ impl Controller {
                 self.rewired.insert(datapath);
             }
             (News::Confirmed { generation, refused }, Some(switch)) => {
-                switch.confirmed = Some(generation);
+                (switch.confirmed, switch.owing_since) = (Some(generation), Instant::now());
                 if switch.refused != refused {
                     switch.refused = refused;
                     self.doubted.extend(switch.bridge.as_ref().map(|&(node, _)| node));
@@ -176,6 +187,11 @@ impl Controller {
                 switch.has_drifted = false;
                 self.note_repair(datapath, &edits);
             }
+            (News::Outranked(epoch), Some(switch)) => {
+                switch.confirmed = None;
+                let node = switch.bridge.as_ref().map(|&(node, _)| (node, epoch));
+                self.standing.send_modify(|standing| standing.outranked.extend(node));
+            }
             (News::Closed, Some(_)) => self.bridges.disconnect(datapath),
             (_, None) => {}
         }
@@ -184,13 +200,14 @@ impl Controller {
     /// Takes in all that has changed, and returns the records that it touches.
     fn program(&mut self, now: Instant) -> Vec<RecordRef> {
         let before = self.compiler.model().clone();
+        // In this order, so that the model is at least as new as when a node was taken over.
+        let mut identified = self.take_duties();
         self.take_feed();
-        let mut identified = HashSet::new();
         for datapath in mem::take(&mut self.rewired) {
             identified.extend(self.rewire(datapath));
         }
         let compiled = self.compiler.compile();
-        self.generation += 1;
+        self.generation = self.generation.next(self.compiler.model().revision());
         let step = self.step_from(before);
         for bridge in compiled.changed.union(&identified) {
             self.want(bridge, &step);
@@ -231,7 +248,8 @@ impl Controller {
 
     fn want(&mut self, bridge: &BridgeId, cause: &Arc<Step>) {
         let (program, overrides) = (self.compiler.program(bridge), self.overrides.on(bridge));
-        self.bridges.want(bridge, Target { generation: self.generation, program, overrides }, cause);
+        let mandate = self.duties.mandate(bridge.0);
+        self.bridges.want(bridge, Target { generation: self.generation, mandate, program, overrides }, cause);
     }
 
     /// Does all that is not programming, and returns when more will be due.
@@ -243,7 +261,13 @@ impl Controller {
     ) -> Option<Instant> {
         let br_int = |node| self.bridges.get(&(node, Bridge::Integration));
         let is_connected = &|node| br_int(node).is_some();
-        let mut context = Context { compiler: &self.compiler, is_connected, now, outgoing: Vec::new() };
+        let mut context = Context {
+            compiler: &self.compiler,
+            duties: &self.duties,
+            is_connected,
+            now,
+            outgoing: Vec::new(),
+        };
         for record in touched {
             self.responder.notice(&context, record);
             if let Some(port) = record.id() {
@@ -274,7 +298,7 @@ impl Controller {
             switch.session.send(&messages);
         }
 
-        let mut findings = self.statuses.findings(&self.compiler, &self.bridges, now);
+        let mut findings = self.statuses.findings(&self.compiler, &self.bridges, &self.duties, now);
         findings.extend(self.responder.findings());
         self.findings.send_if_modified(|offered| mem::replace(offered, findings) != *offered);
         self.statuses.next_deadline(now).into_iter().chain(responder_due).min()

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use deuteron_topology::{
-    Bridge, Finding, Id, InactiveBinding, Network, Node, Port, PortStatus, Progress, Scope,
+    Bridge, Duties, Finding, Id, InactiveBinding, Network, Node, Port, PortStatus, Progress, Scope,
 };
 use tokio::time::Instant;
 
@@ -29,6 +29,13 @@ struct Doubt {
     patience_ends: Instant,
 }
 
+#[derive(Clone, Copy)]
+struct Awaited<'a> {
+    generation: Generation,
+    /// `None` once other nodes, of this server or another, are no longer waited for.
+    others: Option<&'a Duties>,
+}
+
 enum Verdict {
     Waiting,
     Change(Finding),
@@ -44,14 +51,22 @@ impl Statuses {
         self.doubted.values().map(|doubt| doubt.patience_ends).filter(|&ends| ends > now).min()
     }
 
-    pub fn findings(&mut self, compiler: &Compiler, bridges: &Bridges, now: Instant) -> Vec<Finding> {
+    pub fn findings(
+        &mut self,
+        compiler: &Compiler,
+        bridges: &Bridges,
+        duties: &Duties,
+        now: Instant,
+    ) -> Vec<Finding> {
         let mut findings = Vec::new();
         self.doubted.retain(|&port, &mut doubt| {
             let Some(port) = compiler.model().get(port) else { return false };
+            let is_patient = now < doubt.patience_ends;
+            let awaited = Awaited { generation: doubt.generation, others: is_patient.then_some(duties) };
             let destinations = port.inactive_bindings.iter();
             let verdicts = destinations
-                .filter_map(|inactive| judge_destination(compiler, bridges, port, inactive, doubt, now))
-                .chain(judge(compiler, bridges, port, doubt, now));
+                .filter_map(|inactive| judge_destination(compiler, bridges, port, inactive, awaited))
+                .chain(judge(compiler, bridges, port, awaited));
             let mut is_doubted = false;
             for verdict in verdicts {
                 is_doubted = true;
@@ -66,11 +81,11 @@ impl Statuses {
 }
 
 /// `None` when the stored status is right, or nothing is known against it.
-fn judge(compiler: &Compiler, bridges: &Bridges, port: &Port, doubt: Doubt, now: Instant) -> Option<Verdict> {
+fn judge(compiler: &Compiler, bridges: &Bridges, port: &Port, awaited: Awaited) -> Option<Verdict> {
     let id = port.id;
     let (node, network) = (port.node()?, compiler.model().get(port.network)?);
     // A lost connection says nothing about a port. All of a node's ports are doubted when it is back.
-    bridges.get(&(node, Bridge::Integration))?;
+    bridges.own(&(node, Bridge::Integration))?;
     let status =
         if !port.admin_state_up || !network.admin_state_up || compiler.wirings().plug(node, id).is_none() {
             PortStatus::Down
@@ -83,7 +98,7 @@ fn judge(compiler: &Compiler, bridges: &Bridges, port: &Port, doubt: Doubt, now:
         return None;
     }
     let finding = Finding::PortStatus { port: id, node, status };
-    Some(once_confirmed(compiler, bridges, (node, network), doubt, now, finding))
+    Some(once_confirmed(compiler, bridges, (node, network), awaited, finding))
 }
 
 /// There may be no interface until the guest is on its way, so none is waited for.
@@ -92,38 +107,39 @@ fn judge_destination(
     bridges: &Bridges,
     port: &Port,
     inactive: &InactiveBinding,
-    doubt: Doubt,
-    now: Instant,
+    awaited: Awaited,
 ) -> Option<Verdict> {
     let (placement, network) = (inactive.binding.placement?, compiler.model().get(port.network)?);
     let node = placement.node;
-    bridges.get(&(node, Bridge::Integration))?;
+    bridges.own(&(node, Bridge::Integration))?;
     let is_expected = port.migrating_to() == Some(&inactive.binding.host)
         || compiler.wirings().plug(node, port.id).is_some();
     let is_programmed = is_expected && !is_faulty(compiler, bridges, node, port, network);
     let finding =
         Finding::Migration { port: port.id, placement, progress: Progress::Programmed(is_programmed) };
     (is_programmed != inactive.is_programmed)
-        .then(|| once_confirmed(compiler, bridges, (node, network), doubt, now, finding))
+        .then(|| once_confirmed(compiler, bridges, (node, network), awaited, finding))
 }
 
 fn once_confirmed(
     compiler: &Compiler,
     bridges: &Bridges,
     (node, network): (Id<Node>, &Network),
-    doubt: Doubt,
-    now: Instant,
+    awaited: Awaited,
     finding: Finding,
 ) -> Verdict {
     if !bridges_of(node, network)
-        .all(|id| bridges.get(&id).is_some_and(|bridge| bridge.holds(doubt.generation)))
+        .all(|id| bridges.own(&id).is_some_and(|bridge| bridge.holds(awaited.generation)))
     {
         return Verdict::Waiting;
     }
     let peers = compiler.graph().holders(Scope::of(network.id)).flat_map(|peer| bridges_of(peer, network));
     let mut lagging =
-        peers.filter_map(|id| bridges.get(&id)).filter(|bridge| !bridge.holds(doubt.generation));
-    if now < doubt.patience_ends && lagging.next().is_some() {
+        peers.filter_map(|id| bridges.own(&id)).filter(|bridge| !bridge.holds(awaited.generation));
+    let are_others_late = |duties: &Duties| {
+        !duties.have_others_confirmed(awaited.generation.revision) || lagging.next().is_some()
+    };
+    if awaited.others.is_some_and(are_others_late) {
         return Verdict::Waiting;
     }
     Verdict::Change(finding)
@@ -142,7 +158,7 @@ fn is_faulty(compiler: &Compiler, bridges: &Bridges, node: Id<Node>, port: &Port
     ];
     let cookies = [Cookie::naming(port), Cookie::naming(network)];
     let is_refused =
-        |id| bridges.get(&id).is_some_and(|bridge| cookies.iter().any(|c| bridge.refused.contains_key(c)));
+        |id| bridges.own(&id).is_some_and(|bridge| cookies.iter().any(|c| bridge.refused.contains_key(c)));
     subjects.iter().any(|subject| compiler.faults().contains(subject))
         || bridges_of(node, network).any(is_refused)
 }

@@ -16,7 +16,7 @@ mod tests;
 mod voice;
 
 use deuteron_openflow::{Action, Field, PacketIn, PacketOut, port};
-use deuteron_topology::{Finding, Id, Key, Model, Network, Node, Port, Record, RecordRef, Space};
+use deuteron_topology::{Duties, Finding, Id, Key, Model, Network, Node, Port, Record, RecordRef, Space};
 use tokio::time::Instant;
 
 use crate::compiler::{Compiler, Cookie};
@@ -29,6 +29,7 @@ use neighbours::Neighbours;
 /// What a responder may know, and where its packets go.
 pub struct Context<'a> {
     pub compiler: &'a Compiler,
+    pub duties: &'a Duties,
     pub is_connected: &'a dyn Fn(Id<Node>) -> bool,
     pub now: Instant,
     /// For each node's br-int.
@@ -85,6 +86,8 @@ impl Responder {
         let network: &Network = context.keyed(packet.metadata.get_bits(NETWORK))?;
         let reason = packet.metadata.get_bits(REASON);
         match *Punt::ALL.iter().find(|&&punt| punt as u128 == reason)? {
+            // Every server hears every packet. Any of them may have asked for a neighbour.
+            punt if punt != Punt::Heard && !context.duties.owns(node) => None,
             Punt::Dhcp4 | Punt::Dhcp6 if is_dhcp_disabled(model, network) => None,
             Punt::Dhcp4 => {
                 context.send_to_guest(sender?, dhcp4::answer(settings, model, sender?, &packet.packet)?)
@@ -109,7 +112,10 @@ impl Responder {
 
     /// Does what is due, and returns when more will be.
     pub fn poll(&mut self, context: &mut Context) -> Option<Instant> {
+        let answers = context.outgoing.len();
         let announcing = self.announcer.poll(context, &mut self.neighbours);
+        // Every server keeps the same schedule, and speaks on its own nodes.
+        context.outgoing.extract_if(answers.., |(node, _)| !context.duties.owns(*node)).for_each(drop);
         self.neighbours.poll(context).into_iter().chain(announcing).chain(self.arrivals.poll(context)).min()
     }
 

@@ -108,8 +108,13 @@ fn router_advertisements_are_repeated_for_ever() {
     compiler.set_wiring((node, Bridge::Integration), Wiring::agreed(&report, &seen));
 
     let (start, mut responder) = (Instant::now(), Responder::default());
-    let mut context =
-        Context { compiler: &compiler, is_connected: &|_| true, now: start, outgoing: Vec::new() };
+    let mut context = Context {
+        compiler: &compiler,
+        duties: &deuteron_topology::Duties::Sole,
+        is_connected: &|_| true,
+        now: start,
+        outgoing: Vec::new(),
+    };
     responder.notice(&context, port.id.into());
     let mut seconds = Vec::new();
     while context.now < start + Duration::from_secs(700) {

@@ -24,7 +24,7 @@ pub struct Step {
 
 impl Step {
     fn has_commits(&self) -> bool {
-        self.before.revision.number() != self.after.revision.number()
+        self.before.revision().0 != self.after.revision().0
     }
 }
 
@@ -61,8 +61,8 @@ impl Cause {
 
     /// The oldest commit's number and age. `None` when no commit is the cause, but something on the node.
     pub fn oldest_commit(&self) -> Option<(i64, Duration)> {
-        let before = self.first.has_commits().then_some(&self.first.before.revision)?;
-        Some((before.number() + 1, before.superseded_at()?.elapsed()))
+        let before = self.first.has_commits().then_some(&self.first.before.edition)?;
+        Some((before.revision.0 + 1, before.superseded_at()?.elapsed()))
     }
 
     pub fn log(&self, datapath: DatapathId, edits: &Edits) {
@@ -76,7 +76,7 @@ impl Cause {
             Some((report.host.as_str(), bridge.name.as_str()))
         });
         let (node, bridge) = names.unzip();
-        let ((first_revision, age), revision) = (self.oldest_commit().unzip(), after.revision.number());
+        let ((first_revision, age), revision) = (self.oldest_commit().unzip(), after.revision().0);
         tracing::debug!(
             target: CHANGE_LOG,
             node,
@@ -113,7 +113,9 @@ mod tests {
         let mut models = vec![Model::default()];
         for number in 1..=9 {
             let mut model = Model::default();
-            model.revision = models[models.len() - 1].revision.supersede(number, Instant::now());
+            model.edition = models[models.len() - 1]
+                .edition
+                .supersede(deuteron_topology::Revision(number), Instant::now());
             models.push(model);
         }
         let causes = Causes::default();
@@ -123,7 +125,7 @@ mod tests {
                 causes.add(&Arc::new(Step { before, after, reports: Model::default() }));
             }
             let cause = causes.take().unwrap();
-            (cause.oldest_commit().map(|(number, _)| number), cause.last.after.revision.number())
+            (cause.oldest_commit().map(|(number, _)| number), cause.last.after.revision().0)
         };
         assert_eq!(range(&[(1, 1)]), (None, 1));
         assert_eq!(range(&[(1, 1), (3, 5), (6, 7), (8, 8)]), (Some(4), 8));

@@ -152,7 +152,7 @@ async fn commit<'a>(
     let mut refused = Vec::new();
     for (xid, code) in connection.take_errors() {
         // After an error about the bundle itself, such as its timing out, part of it may be lost.
-        if code.is_about_bundle() {
+        if code.is_about_bundle() || code == ErrorCode::IS_SLAVE {
             return Err(SessionError::Refused(code));
         }
         match xid.checked_sub(first_add).and_then(|index| add.get(index as usize)) {

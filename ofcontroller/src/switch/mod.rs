@@ -6,6 +6,7 @@ pub mod direct;
 mod drift;
 mod inspect;
 mod install;
+mod mastery;
 mod session;
 
 use std::collections::BTreeMap;
@@ -14,7 +15,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use deuteron_openflow::{ErrorCode, FramingError, PacketIn};
-use deuteron_topology::DatapathId;
+use deuteron_topology::{DatapathId, Epoch, Mandate};
 use tokio::net::TcpListener;
 use tokio::sync::{Semaphore, mpsc};
 use tokio::task::JoinSet;
@@ -34,6 +35,7 @@ const MOST_CONNECTIONS: usize = 65_536;
 #[derive(Clone)]
 pub struct Target {
     pub generation: Generation,
+    pub mandate: Mandate,
     pub program: Program,
     pub overrides: Vec<Override>,
 }
@@ -57,6 +59,8 @@ pub enum News {
     Drifted,
     /// The switch was read, and these edits, if any, put it right.
     Repaired(Edits),
+    /// The switch has another master, with this epoch.
+    Outranked(Epoch),
     Closed,
 }
 

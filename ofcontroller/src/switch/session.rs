@@ -5,9 +5,9 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use deuteron_openflow::{
-    Message, MultipartReply, MultipartRequest, PacketInFormat, PortDesc, PortReason, port,
+    Message, MultipartReply, MultipartRequest, PacketInFormat, PortDesc, PortReason, Role, port,
 };
-use deuteron_topology::DatapathId;
+use deuteron_topology::{DatapathId, Epoch};
 use tokio::net::TcpStream;
 use tokio::sync::{mpsc, watch};
 use tokio::time::{sleep_until, timeout};
@@ -18,8 +18,9 @@ use super::connection::{self, Connection, Outbox};
 use super::drift::Guard;
 use super::inspect::{self, Ear, Inspection, Inspector};
 use super::install::{self, Installer};
+use super::mastery::{Mastery, Right};
 use super::{Event, News, Packets, SessionError, Target};
-use crate::compiler::Edits;
+use crate::compiler::{Edits, Program};
 use crate::controller::Generation;
 use crate::metrics::Metrics;
 use crate::wiring::{SeenPort, SeenPorts};
@@ -71,8 +72,14 @@ pub async fn run(
     stream.set_nodelay(true)?;
     let (mut connection, pump) = connection::open();
     let (ports, identity, ear) = (watch::Sender::new(SeenPorts::new()), OnceLock::new(), Ear::new());
-    let intercept =
-        |message| intercept(ear.hear(message)?, identity.get().copied(), &ports, &packets, &metrics);
+    let (demote, demoted) = watch::channel(Epoch::default());
+    let intercept = |message| match ear.hear(message)? {
+        Message::RoleStatus { role: Role::Slave, generation_id, .. } => {
+            demote.send_replace(Epoch(generation_id));
+            None
+        }
+        message => intercept(message, identity.get().copied(), &ports, &packets, &metrics),
+    };
     let session = async {
         let greeting = timeout(GREETING_PATIENCE, greet(&mut connection, drift_grace));
         let (datapath, guard) = greeting.await.map_err(|_| SessionError::Silent)??;
@@ -85,7 +92,9 @@ pub async fn run(
             causes: Causes::default(),
             connection,
             installer: Installer::default(),
-            generation: 0,
+            generation: Generation::default(),
+            mastery: Mastery::default(),
+            demoted,
             guard,
             disturbed: ear.disturbed.subscribe(),
             ear: ear.clone(),
@@ -156,6 +165,8 @@ struct Session<'a> {
     installer: Installer,
     /// Of the target that was last installed.
     generation: Generation,
+    mastery: Mastery,
+    demoted: watch::Receiver<Epoch>,
     guard: Guard,
     ear: Arc<Ear>,
     disturbed: watch::Receiver<()>,
@@ -177,12 +188,18 @@ impl Session<'_> {
                     let names = ports.borrow_and_update().clone();
                     self.tell(News::Ports(names)).await?;
                 }
+                Ok(()) = self.demoted.changed() => {
+                    let epoch = *self.demoted.borrow_and_update();
+                    self.mastery.step_down(&mut self.connection).await?;
+                    self.let_go();
+                    self.tell(News::Outranked(epoch)).await?;
+                }
                 // Ahead of the target, so that a busy cloud cannot put a repair off.
                 Ok(()) = self.disturbed.changed(), if is_ours && !self.guard.has_suspicion => self.suspect().await?,
                 () = sleep_until(self.guard.due), if is_ours => self.check().await?,
                 Some(inspection) = inspections.recv() => {
-                    let is_ours = self.follow(&mut target).await?;
-                    self.inspect(inspection, is_ours).await?;
+                    let wanted = self.follow(&mut target).await?;
+                    self.inspect(inspection, wanted).await?;
                 }
                 changed = target.changed() => {
                     changed.map_err(|_| SessionError::Protocol("a newer connection of the same switch took over"))?;
@@ -193,18 +210,29 @@ impl Session<'_> {
         }
     }
 
-    /// Says whether there is a target.
-    async fn follow(&mut self, target: &mut Targets) -> Result<bool, SessionError> {
+    /// Returns what the switch should hold, whoever programs it.
+    async fn follow(&mut self, target: &mut Targets) -> Result<Option<Program>, SessionError> {
         let (target, mut cause) = {
             let locked = target.borrow_and_update();
             (locked.clone(), self.causes.take())
         };
-        let Some(Target { generation, program, overrides }) = target else { return Ok(false) };
+        let Some(Target { generation, mandate, program, overrides }) = target else {
+            return Ok(None);
+        };
+        let program = program.overridden(&overrides);
+        let right = self.mastery.follow(&mut self.connection, mandate).await?;
+        if let Right::Outranked(epoch) = right {
+            self.tell(News::Outranked(epoch)).await?;
+        }
+        if !matches!(right, Right::Program) {
+            self.let_go();
+            return Ok(Some(program));
+        }
         if self.installer.installed().is_none() {
             cause = cause.map(Cause::of_connection);
             self.disturbed.mark_unchanged();
         }
-        let edits = self.installer.install(&mut self.connection, program.overridden(&overrides)).await?;
+        let edits = self.installer.install(&mut self.connection, program.clone()).await?;
         self.ear.hear_own(&edits);
         self.generation = generation;
         let cause = cause.filter(|_| !edits.is_empty());
@@ -213,7 +241,13 @@ impl Session<'_> {
         }
         self.confirm().await?;
         cause.inspect(|cause| cause.log(self.datapath, &edits));
-        Ok(true)
+        Ok(Some(program))
+    }
+
+    /// Another server will change the switch, so what is known of it no longer holds.
+    fn let_go(&mut self) {
+        self.installer = Installer::default();
+        self.guard.rest();
     }
 
     async fn confirm(&self) -> Result<(), SessionError> {
@@ -247,14 +281,17 @@ impl Session<'_> {
         self.confirm().await.map(|()| edits)
     }
 
-    async fn inspect(&mut self, inspection: Inspection, is_ours: bool) -> Result<(), SessionError> {
-        match (inspection, self.installer.installed().filter(|_| is_ours)) {
+    async fn inspect(&mut self, inspection: Inspection, wanted: Option<Program>) -> Result<(), SessionError> {
+        match (inspection, wanted) {
             (Inspection::Dump(request, answer), _) => {
                 inspect::answer_dump(&mut self.connection, request, answer).await?
             }
             (Inspection::Refusals(answer), _) => drop(answer.send(Ok(self.installer.refusals()))),
             (Inspection::Drift(answer), Some(program)) => {
                 drop(answer.send(Ok(program.edits_from(install::held(&mut self.connection).await?))));
+            }
+            (Inspection::Resync(answer), Some(_)) if self.installer.installed().is_none() => {
+                drop(answer.send(Err(SessionError::Protocol("another server programs it"))));
             }
             (Inspection::Resync(answer), Some(_)) => drop(answer.send(Ok(self.repair().await?))),
             (Inspection::Drift(answer) | Inspection::Resync(answer), None) => {

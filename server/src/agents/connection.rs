@@ -1,5 +1,6 @@
 //! One agent's WebSocket.
 
+use std::net::SocketAddr;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::Duration;
 
@@ -19,6 +20,7 @@ use super::report;
 use crate::Config;
 use crate::access::Caller;
 use crate::cloud::Cloud;
+use crate::cluster::Company;
 
 const MAX_MESSAGE: usize = 4 << 20;
 const READ_BUFFER: usize = 8 << 10;
@@ -31,6 +33,7 @@ struct Endpoint {
     cloud: Cloud,
     presence: Arc<Presence>,
     planner: Mutex<Planner>,
+    openflow: SocketAddr,
     down_time: Duration,
 }
 
@@ -42,17 +45,41 @@ enum End {
 }
 
 pub(crate) fn routes(cloud: Cloud, presence: Arc<Presence>, config: &Config) -> Router {
-    let planner = Mutex::new(Planner::new(vec![config.openflow], config.dns_domain.clone()));
-    let endpoint = Arc::new(Endpoint { cloud, presence, planner, down_time: config.agent_down_time });
-    tokio::spawn(follow(Arc::downgrade(&endpoint), endpoint.cloud.store.watch()));
+    let planner = Mutex::new(Planner::new(config.dns_domain.clone()));
+    let endpoint = Arc::new(Endpoint {
+        cloud,
+        presence,
+        planner,
+        openflow: config.openflow,
+        down_time: config.agent_down_time,
+    });
+    tokio::spawn(follow(
+        Arc::downgrade(&endpoint),
+        endpoint.cloud.store.watch(),
+        endpoint.cloud.cluster.company.clone(),
+    ));
     Router::new().route("/agent", get(upgrade)).with_state(endpoint)
 }
 
-async fn follow(endpoint: Weak<Endpoint>, mut models: watch::Receiver<Model>) {
-    while models.changed().await.is_ok()
-        && let Some(endpoint) = endpoint.upgrade()
-    {
+async fn follow(
+    endpoint: Weak<Endpoint>,
+    mut models: watch::Receiver<Model>,
+    mut company: watch::Receiver<Company>,
+) {
+    let mut before = models.borrow().clone();
+    loop {
+        tokio::select! {
+            changed = models.changed() => if changed.is_err() { return },
+            Ok(()) = company.changed() => {}
+        }
+        let Some(endpoint) = endpoint.upgrade() else { return };
+        let model = models.borrow().clone();
+        // Any server may have deleted a node.
+        let deleted = model.changes_since(&before).filter(|change| change.after.is_none());
+        deleted.filter_map(|change| change.record.id()).for_each(|node| endpoint.presence.forget(node));
+        before = model;
         drop(endpoint.current_planner());
+        drop(endpoint);
         tokio::time::sleep(PLAN_PAUSE).await;
     }
 }
@@ -118,7 +145,12 @@ impl Endpoint {
             seat.note_heartbeat();
             match message {
                 AgentMessage::Heartbeat => {}
+                AgentMessage::Resend => {
+                    known = Knowledge::default();
+                    inform(socket, &mut wanted, &mut known).await?;
+                }
                 AgentMessage::Confirm(number) => {
+                    drop(self.cloud.cluster.catch_up().await);
                     drop(self.current_planner());
                     inform(socket, &mut wanted, &mut known).await?;
                     send(socket, encode(&ServerMessage::Current(number))).await?;
@@ -137,6 +169,9 @@ impl Endpoint {
     fn current_planner(&self) -> MutexGuard<'_, Planner> {
         let mut planner = self.planner.lock().unwrap_or_else(PoisonError::into_inner);
         planner.advance(self.cloud.store.snapshot());
+        let (controllers, servers): (Vec<_>, _) =
+            self.cloud.cluster.company.borrow().servers.iter().cloned().unzip();
+        planner.direct_to(if controllers.is_empty() { vec![self.openflow] } else { controllers }, servers);
         planner
     }
 

@@ -28,6 +28,7 @@ pub(super) struct Knowledge {
 
 pub(super) struct Planner {
     controllers: Vec<SocketAddr>,
+    servers: Vec<String>,
     dns_domain: String,
     model: Model,
     zones: HashMap<ZoneId, Zone>,
@@ -63,9 +64,17 @@ impl Knowledge {
 }
 
 impl Planner {
-    pub fn new(controllers: Vec<SocketAddr>, dns_domain: String) -> Self {
-        let (model, zones, agents, readers) = Default::default();
-        Self { controllers, dns_domain, model, zones, agents, readers }
+    pub fn new(dns_domain: String) -> Self {
+        let (controllers, servers, model, zones, agents, readers) = Default::default();
+        Self { controllers, servers, dns_domain, model, zones, agents, readers }
+    }
+
+    pub fn direct_to(&mut self, controllers: Vec<SocketAddr>, servers: Vec<String>) {
+        if (&controllers, &servers) != (&self.controllers, &self.servers) {
+            (self.controllers, self.servers) = (controllers, servers);
+            let nodes: Vec<_> = self.agents.keys().copied().collect();
+            nodes.into_iter().for_each(|node| self.replan(node));
+        }
     }
 
     pub fn subscribe(&mut self, node: Id<Node>) -> watch::Receiver<Knowledge> {
@@ -150,6 +159,7 @@ impl Planner {
         }
         let plan = NodePlan {
             controllers: self.controllers.clone(),
+            servers: self.servers.clone(),
             peers: plan::peers(&self.model, node),
             services: plan::services(&self.model, node, &self.dns_domain),
         };

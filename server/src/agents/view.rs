@@ -75,11 +75,8 @@ pub(crate) fn register(registry: &mut Registry, presence: &Arc<Presence>) {
         let presence = presence.clone();
         Attribute::derived(name, move |agent, _| show(agent, presence.sighting(agent.node)))
     };
-    let on_delete = presence.clone();
-    registry.declare_internal::<Node>().deleted(move |tx, node| {
-        let (presence, node) = (on_delete.clone(), node.id);
-        tx.after_commit(move || presence.forget(node));
-        let agents: Vec<_> = tx.model().referrers::<Agent>(node).map(|agent| agent.id).collect();
+    registry.declare_internal::<Node>().deleted(|tx, node| {
+        let agents: Vec<_> = tx.model().referrers::<Agent>(node.id).map(|agent| agent.id).collect();
         agents.into_iter().try_for_each(|agent| tx.delete(agent))
     });
     registry

@@ -10,6 +10,7 @@ use deuteron_topology::export::Sight;
 use deuteron_topology::{Kind, Model, RecordRef};
 
 use crate::access::{Caller, OwnedBy};
+use crate::cloud::Cloud;
 use crate::error::Result;
 use crate::resource::Registry;
 
@@ -37,9 +38,9 @@ impl GuardedRoutes {
         Self { public: self.public.merge(routes), ..self }
     }
 
-    pub(super) fn into_router(self, registry: &Arc<Registry>) -> Router {
+    pub(super) fn into_router(self, cloud: &Cloud) -> Router {
         self.guarded.into_iter().fold(Router::new(), |all, (rule, routes)| {
-            all.merge(routes.route_layer(from_fn_with_state((rule, registry.clone()), guard)))
+            all.merge(routes.route_layer(from_fn_with_state((rule, cloud.clone()), guard)))
         })
     }
 }
@@ -90,13 +91,15 @@ impl Sight for Viewer {
 }
 
 async fn guard(
-    State((rule, registry)): State<(&'static str, Arc<Registry>)>,
+    State((rule, Cloud { registry, cluster, .. })): State<(&'static str, Cloud)>,
     Extension(caller): Extension<Caller>,
     mut request: Request,
     next: Next,
 ) -> Result<Response> {
     // What operators see belongs to no project.
     caller.enforce(rule, &OwnedBy(if rule == OPERATOR_RULE { "" } else { caller.project_id() }))?;
+    // Operators need these routes most while the database is away.
+    drop(cluster.catch_up().await);
     request.extensions_mut().insert(Viewer { caller, registry });
     Ok(next.run(request).await)
 }

@@ -65,7 +65,7 @@ pub(crate) fn routes(
         .route("/v2.0/", get(discovery::collections))
         .route(RESOURCE_PATHS, any(dispatch))
         .with_state(api.clone())
-        .nest("/deuteron/v1", guarded.into_router(&api.cloud.registry))
+        .nest("/deuteron/v1", guarded.into_router(&api.cloud))
         .route_layer(from_fn_with_state(gate.clone(), middleware::identify))
         .nest("/deuteron/v1", for_agents)
         .merge(public)
@@ -106,6 +106,9 @@ async fn dispatch(
         && (!path.contains('/')
             || api.cloud.registry.endpoints().any(|endpoint| endpoint.names().path == path));
 
+    if request.method == Method::GET {
+        api.cloud.cluster.catch_up().await?;
+    }
     let step = if is_list {
         // A list can be as long as the cloud is large, and must not hold up the tasks on this thread.
         let (api, path) = (api.clone(), path.to_owned());
@@ -113,7 +116,14 @@ async fn dispatch(
             .await
             .map_err(ApiError::internal)??
     } else {
-        api.resolve(&request, path)?
+        match api.resolve(&request, path) {
+            // A write catches up under the lock. Whatever is answered without one must do so here.
+            Ok(Step::Done(_)) | Err(_) if request.method != Method::GET => {
+                api.cloud.cluster.catch_up().await?;
+                api.resolve(&request, path)?
+            }
+            step => step?,
+        }
     };
     match step {
         Step::Done(reply) => Ok(reply),

@@ -84,7 +84,7 @@ impl Watched {
         registry.register("build_info", "The version", build);
         self.gate.requests.register(&mut registry);
         for (name, help, value) in [
-            ("revision", "The number of the newest commit", model.revision.number()),
+            ("revision", "The number of the newest commit", model.revision().0),
             ("writes_waiting", "Writes that wait for the database", self.store.queue_length() as i64),
             ("agents", "Agents on record", model.all::<Node>().count() as i64),
             ("agents_connected", "Agents connected to this server", self.presence.connected().len() as i64),

@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
+use crate::cloud::Cloud;
+use crate::cluster::Cluster;
 use crate::store::{Destination, Place, Store, Waiting};
 
 /// After a short batch. It gathers messages into batches, and leaves the database to the writes.
@@ -34,12 +36,15 @@ pub(super) trait Recipient: Send {
     }
 }
 
-pub(super) async fn run<R: Recipient>(store: Store, mut recipient: R) {
+pub(super) async fn run<R: Recipient>(Cloud { store, mut cluster, .. }: Cloud, mut recipient: R) {
     let messages = R::DESTINATION.messages();
     let (mut commits, mut pause, mut complained) = (store.watch(), PAUSE, None::<Instant>);
     loop {
+        if cluster.company.wait_for(|company| !company.is_follower).await.is_err() {
+            return;
+        }
         commits.mark_unchanged();
-        let outcome = round(&store, &mut recipient).await;
+        let outcome = round(&store, &cluster, &mut recipient).await;
         match outcome.and(recipient.end_round()) {
             Ok(()) => {
                 if complained.take().is_some() {
@@ -64,7 +69,7 @@ pub(super) async fn run<R: Recipient>(store: Store, mut recipient: R) {
 }
 
 /// Goes through the outbox once, to its end.
-async fn round<R: Recipient>(store: &Store, recipient: &mut R) -> Result<(), String> {
+async fn round<R: Recipient>(store: &Store, cluster: &Cluster, recipient: &mut R) -> Result<(), String> {
     let (mut after, started) = (None, Instant::now());
     loop {
         let batch = store.waiting(R::DESTINATION, after, R::BATCH).await?;
@@ -80,7 +85,8 @@ async fn round<R: Recipient>(store: &Store, recipient: &mut R) -> Result<(), Str
             sleep(PAUSE).await;
         }
         // What was passed over must have its turn again, even if new messages never cease.
-        if recipient.is_holding_back() && started.elapsed() > LONGEST_ROUND {
+        let is_overdue = recipient.is_holding_back() && started.elapsed() > LONGEST_ROUND;
+        if is_overdue || cluster.company.borrow().is_follower {
             return Ok(());
         }
     }

@@ -8,8 +8,8 @@ mod nova;
 
 use tokio::task::JoinSet;
 
+use crate::cloud::Cloud;
 use crate::resource::Registry;
-use crate::store::Store;
 use crate::{Config, StartError};
 pub use bus::{Broker, BusConfig, Envelope, NotificationConfig, QueueConfig, Transport};
 pub use nova::{NovaConfig, NovaEndpoint};
@@ -28,7 +28,7 @@ impl Default for OutboxConfig {
     }
 }
 
-/// They keep nothing that is not in the database, so any one of its servers can run them.
+/// They keep nothing that is not in the database, so they work on whichever server leads.
 pub(crate) struct Couriers {
     nova: Option<nova::Client>,
     bus: Option<bus::Publisher>,
@@ -50,13 +50,13 @@ impl Couriers {
     }
 
     /// They work until the set is dropped, which is safe at any moment.
-    pub fn start(self, store: &Store) -> JoinSet<()> {
+    pub fn start(self, cloud: &Cloud) -> JoinSet<()> {
         let mut tasks = JoinSet::new();
         if let Some(nova) = self.nova {
-            tasks.spawn(courier::run(store.clone(), nova));
+            tasks.spawn(courier::run(cloud.clone(), nova));
         }
         if let Some(bus) = self.bus {
-            tasks.spawn(courier::run(store.clone(), bus));
+            tasks.spawn(courier::run(cloud.clone(), bus));
         }
         tasks
     }

@@ -1,16 +1,14 @@
-//! Keeps a second server out. Each kind of claim ends with the process that holds it.
+//! What only one server may do at a time: use a SQLite file, or change a database's tables.
 
 use std::fs::{self, File, TryLockError};
 use std::path::Path;
 use std::time::Duration;
 
-use tokio::time::{Instant, sleep};
+use tokio::time::sleep;
 
 use super::Fallible;
 use super::connection::{Connection, Statement};
 
-/// A database needs a moment to notice that the last holder's connection has closed.
-const PATIENCE: Duration = Duration::from_secs(2);
 const RETRY: Duration = Duration::from_millis(20);
 
 /// Locks a file beside the database: closing a second handle on the database would drop SQLite's locks.
@@ -23,14 +21,14 @@ pub(super) fn file(database: &Path) -> Fallible<File> {
     match file.try_lock() {
         Ok(()) => Ok(file),
         Err(TryLockError::WouldBlock) => {
-            Err("another server is using it; stop that one, or give this one its own --state-dir".into())
+            Err("another server is using it; stop that one, or give this one its own --state-dir. Servers can share PostgreSQL or MariaDB".into())
         }
         Err(TryLockError::Error(error)) => Err(error.into()),
     }
 }
 
-/// Takes a named lock for the life of this connection.
-pub(super) async fn session(connection: &mut Connection) -> Fallible<()> {
+/// Waits for a named lock, and holds it for the life of this connection.
+pub(super) async fn schema(connection: &mut Connection) -> Fallible<()> {
     let sql = match connection {
         Connection::Sqlite(_) => return Ok(()),
         // The number is "deuteron" in ASCII.
@@ -38,11 +36,7 @@ pub(super) async fn session(connection: &mut Connection) -> Fallible<()> {
         // These names are shared by all of a server's databases, and limited in length.
         Connection::MariaDb(_) => "SELECT GET_LOCK(CONCAT('deuteron.', SHA1(DATABASE())), 0)",
     };
-    let deadline = Instant::now() + PATIENCE;
     while connection.fetch::<(i64,)>(Statement::new(sql)).await? != [(1,)] {
-        if Instant::now() > deadline {
-            return Err("another server is using it; stop that one, or give this one its own database".into());
-        }
         sleep(RETRY).await;
     }
     Ok(())

@@ -16,7 +16,7 @@ use super::url::{DatabaseUrl, Remote};
 pub(super) const LOCK_WAIT: Duration = Duration::from_secs(5);
 /// After this silence the database ends a session that holds the head, so a waiting write outlasts it.
 const SILENCE_WITH_HEAD: Duration = Duration::from_secs(4);
-/// After this silence the database ends any session, which frees the claim of a machine that vanished.
+/// After this silence the database ends any session, which frees what a machine that vanished held.
 const SILENCE: Duration = Duration::from_secs(30);
 /// Bounds the size of what SQLite keeps prepared.
 const STATEMENTS_PER_TRIP: usize = 8;

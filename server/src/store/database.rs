@@ -41,7 +41,7 @@ pub(super) struct Attempt {
 
 pub(super) struct Database {
     url: DatabaseUrl,
-    /// Only [`lock`](Self::lock) reopens it, so no transaction goes on in another session.
+    /// It is reopened only between transactions, so none goes on in another session.
     connection: Option<Connection>,
     _claim: Option<File>,
 }
@@ -50,8 +50,38 @@ impl Database {
     pub async fn open(url: &DatabaseUrl) -> Fallible<Self> {
         let claim = if let DatabaseUrl::Sqlite(file) = url { Some(claim::file(file)?) } else { None };
         let mut connection = connect(url, true).await?;
+        within(LOAD_WAIT, claim::schema(&mut connection)).await??;
         within(LOAD_WAIT, schema::prepare(&mut connection)).await??;
-        Ok(Self { url: url.clone(), connection: Some(connection), _claim: claim })
+        within(ANSWER_WAIT, connection.close()).await??;
+        Ok(Self { _claim: claim, ..Self::beside(url) })
+    }
+
+    /// A further session, for a database that is open. It connects when it is first used.
+    pub fn beside(url: &DatabaseUrl) -> Self {
+        Self { url: url.clone(), connection: None, _claim: None }
+    }
+
+    /// Call it only outside a transaction.
+    pub async fn reconnect(&mut self) -> Fallible<()> {
+        if self.connection.is_none() {
+            self.connection = Some(connect(&self.url, false).await?);
+        }
+        Ok(())
+    }
+
+    /// Begins a transaction that sees one revision, and returns that. End it with [`release`](Self::release).
+    pub async fn snapshot(&mut self) -> Fallible<i64> {
+        self.reconnect().await?;
+        self.read_head(match self.url {
+            DatabaseUrl::Sqlite(_) => "BEGIN; SELECT format, revision FROM head",
+            DatabaseUrl::Postgres(_) => {
+                "BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT format, revision FROM head"
+            }
+            DatabaseUrl::MariaDb(_) => {
+                "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; BEGIN; SELECT format, revision FROM head"
+            }
+        })
+        .await
     }
 
     /// The head revision, with no lock.
@@ -75,9 +105,7 @@ impl Database {
             // The connection may have broken while it was idle, which need not fail this write.
             self.release().await;
         }
-        if self.connection.is_none() {
-            self.connection = Some(connect(&self.url, false).await?);
-        }
+        self.reconnect().await?;
         self.read_head(sql).await
     }
 
@@ -210,9 +238,7 @@ impl Database {
 }
 
 async fn connect(url: &DatabaseUrl, create: bool) -> Fallible<Connection> {
-    let mut connection = within(url.connect_timeout(), Connection::open(url, create)).await??;
-    within(ANSWER_WAIT, claim::session(&mut connection)).await??;
-    Ok(connection)
+    Ok(within(url.connect_timeout(), Connection::open(url, create)).await??)
 }
 
 async fn within<T>(wait: Duration, work: impl Future<Output = T>) -> Fallible<T> {

@@ -8,6 +8,7 @@ mod connection;
 mod database;
 mod outbox;
 mod replica;
+mod roster;
 mod schema;
 mod url;
 mod url_tls;
@@ -20,13 +21,14 @@ use tokio::sync::{mpsc, oneshot, watch};
 use crate::error::{ApiError, DatabaseError, Result};
 pub(crate) use outbox::{Backlog, Destination, Message, Place, Waiting};
 use replica::Replica;
+pub(crate) use roster::{Lease, Leases, Member, Move, Roster};
 pub use url::DatabaseUrl;
 use writer::{Answer, Errand, Job, Reply, Writer};
 
 /// Writes beyond this many waiting are refused.
 const QUEUE_LENGTH: usize = 4096;
 
-type Fallible<T> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
+pub(crate) type Fallible<T> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
 type Effect = Box<dyn FnOnce() + Send>;
 
 /// A private copy of the model for one write to change. It is thrown away if the write fails.
@@ -87,6 +89,20 @@ impl Store {
             TrySendError::Closed(_) => ApiError::unavailable("The server is stopping. Try again."),
         })?;
         answered.await.map_err(|_| ApiError::internal("a write panicked, and was dropped"))?
+    }
+
+    /// Catches up with what other servers had committed when it was called.
+    pub async fn refresh(&self) -> Result<(), String> {
+        let (answer, answered) = oneshot::channel();
+        self.jobs.try_send(Job::Refresh(answer)).map_err(|_| "too many requests are waiting")?;
+        answered.await.map_err(|_| "the database failed".into())
+    }
+
+    /// As [`refresh`](Self::refresh), but does not wait. A writer with work to do catches up anyway.
+    pub fn refresh_soon(&self) {
+        if self.jobs.capacity() == QUEUE_LENGTH {
+            drop(self.jobs.try_send(Job::Refresh(oneshot::channel().0)));
+        }
     }
 
     /// The oldest messages in the outbox past `after`.

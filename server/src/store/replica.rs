@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use deuteron_topology::{Kind, Model, RecordRef};
+use deuteron_topology::{Kind, Model, RecordRef, Revision};
 use tokio::sync::watch;
 
 use super::database::{Attempt, Database, Row, StoredRow};
@@ -36,7 +36,7 @@ impl Replica {
         let database = Database::open(url).await?;
         let mut replica =
             Self { database, kinds, outbox_size, revision: 0, published: Default::default(), in_doubt: None };
-        let head = replica.database.lock().await?;
+        let head = replica.database.snapshot().await?;
         replica.reload(head).await?;
         Ok(replica)
     }
@@ -53,11 +53,21 @@ impl Replica {
 
     /// Reconnects, settles and catches up, if there is a need.
     pub async fn refresh(&mut self) -> Fallible<()> {
-        if self.in_doubt.is_some() || self.database.head().await.ok() != Some(self.revision) {
-            self.lock().await?;
-            self.database.release().await;
-        }
-        Ok(())
+        let outcome = if self.in_doubt.is_some() {
+            self.lock().await.map(drop)
+        } else if self.database.head().await.ok() != Some(self.revision) {
+            self.read_ahead().await
+        } else {
+            return Ok(());
+        };
+        self.database.release().await;
+        outcome
+    }
+
+    /// Takes no lock, so it holds up no other server.
+    async fn read_ahead(&mut self) -> Fallible<()> {
+        let head = self.database.snapshot().await?;
+        if self.follow_log(head).await? { Ok(()) } else { self.reload(head).await }
     }
 
     /// Stores and publishes a draft, runs its effects, and frees the head that [`lock`](Self::lock) took.
@@ -106,7 +116,7 @@ impl Replica {
 
     fn publish(&mut self, revision: i64, mut model: Model) {
         self.revision = revision;
-        model.revision = self.published.borrow().revision.supersede(revision, Instant::now());
+        model.edition = self.published.borrow().edition.supersede(Revision(revision), Instant::now());
         self.published.send_replace(model);
     }
 

@@ -28,6 +28,8 @@ type Write = Box<dyn FnOnce(Result<&mut Draft>) -> (bool, Reply) + Send>;
 pub(super) enum Job {
     Write(Write),
     Errand(Errand),
+    /// The sender is dropped if it fails.
+    Refresh(oneshot::Sender<()>),
     Stop,
 }
 
@@ -59,13 +61,18 @@ impl Writer {
                 Ok(_) => {}
                 Err(_) => _ = self.look_at_head().await,
             }
-            let (mut writes, mut errands) = (Vec::with_capacity(jobs.len()), Vec::new());
+            let (mut writes, mut errands, mut readers) =
+                (Vec::with_capacity(jobs.len()), Vec::new(), Vec::new());
             for job in jobs.drain(..) {
                 match job {
                     Job::Write(write) => writes.push(write),
                     Job::Errand(errand) => errands.push(errand),
+                    Job::Refresh(reader) => readers.push(reader),
                     Job::Stop => queue.close(),
                 }
+            }
+            if !readers.is_empty() && self.look_at_head().await {
+                readers.into_iter().for_each(|reader| _ = reader.send(()));
             }
             let mut writes = writes.into_iter();
             while writes.len() > 0 {

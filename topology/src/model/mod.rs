@@ -11,13 +11,13 @@ use imbl::{OrdMap, OrdSet};
 use crate::{Id, Kind, Link, Record, RecordRef, Stored};
 use claims::Claims;
 pub use claims::{Claim, ClaimTaken, Space};
-pub use revision::Revision;
+pub use revision::{Edition, Revision};
 
 /// Cloning is O(1), and a clone is not affected by later changes to the original.
 #[derive(Clone, Debug, Default)]
 pub struct Model {
     /// The commit that this model shows, or that a draft started from.
-    pub revision: Revision,
+    pub edition: Edition,
     records: OrdMap<RecordRef, Stored>,
     referrers: OrdSet<(Link, RecordRef)>,
     claims: Claims,
@@ -33,6 +33,10 @@ pub struct Change<'a> {
 }
 
 impl Model {
+    pub fn revision(&self) -> Revision {
+        self.edition.revision
+    }
+
     pub fn get<T: Record>(&self, id: Id<T>) -> Option<&T> {
         self.stored(id.into())?.downcast()
     }

@@ -3,25 +3,26 @@
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
+/// Counts the database's commits.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Revision(pub i64);
+
+/// A revision as this server published it.
 #[derive(Clone, Debug, Default)]
-pub struct Revision {
-    number: i64,
+pub struct Edition {
+    pub revision: Revision,
     superseded: Arc<OnceLock<Instant>>,
 }
 
-impl Revision {
-    pub fn number(&self) -> i64 {
-        self.number
-    }
-
+impl Edition {
     /// When the next was published. From this, a reader that skips ahead knows how long the oldest
     /// change that it had not seen has waited.
     pub fn superseded_at(&self) -> Option<Instant> {
         self.superseded.get().copied()
     }
 
-    pub fn supersede(&self, number: i64, now: Instant) -> Self {
+    pub fn supersede(&self, revision: Revision, now: Instant) -> Self {
         self.superseded.get_or_init(|| now);
-        Self { number, superseded: Arc::default() }
+        Self { revision, superseded: Arc::default() }
     }
 }

@@ -18,6 +18,8 @@ pub enum AgentMessage {
     Heartbeat,
     /// Asks for [`ServerMessage::Current`] with this number.
     Confirm(u64),
+    /// Asks for the plan and every zone again. An agent heeds one server, and ignores what the others send.
+    Resend,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -39,6 +41,8 @@ pub struct NodePlan {
     /// Where the bridges connect. An unspecified address stands for the one that the agent
     /// reached the server on.
     pub controllers: Vec<SocketAddr>,
+    /// The URL of every server, if there are several. The agent reports to them all.
+    pub servers: Vec<String>,
     pub peers: BTreeSet<Peer>,
     pub services: ServicePlan,
 }

@@ -75,6 +75,8 @@ pub struct SwitchSummary {
     pub connected: bool,
     /// The switch has confirmed its newest program.
     pub in_sync: bool,
+    /// The URL of the server that programs it, if that is not the one which answers.
+    pub server: Option<String>,
     /// How many flows are wanted.
     pub flows: usize,
     /// One line for each record of which the switch refused a flow.
@@ -239,12 +241,17 @@ impl Controller {
             Some(record) => format!("{record}: {reason}"),
             None => reason.clone(),
         };
+        let server = self.duties.other_holder(node.id);
         SwitchSummary {
             node: node.host().to_owned(),
             bridge: bridge.name.clone(),
             datapath_id: bridge.datapath_id.to_string(),
             connected: switch.is_some(),
-            in_sync: switch.is_some_and(|switch: &Switch| switch.holds(Generation::MAX)),
+            in_sync: switch.is_some_and(|switch: &Switch| match server {
+                Some(_) => self.duties.have_others_confirmed(switch.wanted.revision),
+                None => switch.holds(Generation::MAX),
+            }),
+            server: server.map(Into::into),
             flows: self.compiler.program(&id).flow_count(),
             refused: switch.into_iter().flat_map(|switch| &switch.refused).map(refusal).collect(),
             drifted: switch.is_some_and(|switch| switch.has_drifted),

@@ -186,7 +186,7 @@ impl Controller {
     }
 
     fn retarget(&mut self, bridge: &BridgeId) {
-        self.generation += 1;
+        self.generation = self.generation.next(self.generation.revision);
         self.want(bridge, &self.step_from(self.compiler.model().clone()));
     }
 }

@@ -4,6 +4,7 @@ mod engine;
 mod outages;
 mod outbox;
 mod relay;
+mod servers;
 mod tcp;
 
 use deuteron_server::Server;
@@ -15,7 +16,9 @@ use engine::{Engine, Product, open};
 
 #[tokio::test(flavor = "multi_thread")]
 async fn sqlite() {
-    on_any_database(&Engine::install(Product::Sqlite).await).await;
+    let engine = Engine::install(Product::Sqlite).await;
+    on_any_database(&engine).await;
+    only_one_server_gets_in(&engine).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -40,6 +43,7 @@ async fn on_a_server(mut engine: Engine) {
         Box::pin(outages::a_commit_in_doubt_is_settled_from_the_log(&engine)),
         Box::pin(outbox::a_commit_in_doubt_sends_its_message_only_if_it_landed(&engine)),
         Box::pin(a_wrong_password_is_not_shown(&engine)),
+        Box::pin(servers::each_sees_every_write_and_none_gives_an_address_twice(&engine)),
     );
     outages::a_crash_under_writes_loses_nothing_answered(&mut engine).await;
     Box::pin(tcp::passwords_and_certificates_are_checked(&mut engine)).await;
@@ -53,7 +57,6 @@ async fn on_any_database(engine: &Engine) {
         Box::pin(the_wait_for_the_head_ends(engine)),
         Box::pin(outbox::messages_are_stored_with_their_change_or_not_at_all(engine)),
         Box::pin(outbox::a_full_outbox_drops_the_oldest(engine)),
-        Box::pin(only_one_server_gets_in(engine)),
         Box::pin(a_database_that_cannot_be_trusted_stops_the_start(engine)),
     );
 }

@@ -1,0 +1,55 @@
+//! Keeps a link to every server. Each of them programs or watches this node, and so needs its reports.
+
+use std::collections::{HashMap, HashSet};
+use std::convert::Infallible;
+
+use futures_util::StreamExt;
+use futures_util::future::abortable;
+use futures_util::stream::FuturesUnordered;
+use tokio::sync::{Mutex, watch};
+
+use crate::link::{self, Common, Plans, Reports};
+use crate::services::Shared;
+use crate::{ServerUrl, Settings};
+
+const MOST_SERVERS: usize = 16;
+
+pub async fn run(settings: &Settings, reports: Reports, plans: Plans, shared: &Shared) -> Infallible {
+    let mut followed_plans = plans.subscribe();
+    let common = Common { settings, plans, shared, lead: Mutex::new(()), accepted: watch::Sender::default() };
+    let mut accepted = common.accepted.subscribe();
+    let (mut handles, mut links) = (HashMap::new(), FuturesUnordered::new());
+    loop {
+        let plan = followed_plans.borrow_and_update().clone();
+        let listed = plan.iter().flat_map(|plan| &plan.servers).filter_map(|url| url.parse().ok());
+        let wanted =
+            wanted(&settings.server, listed.take(MOST_SERVERS).collect(), &accepted.borrow_and_update());
+        for server in &wanted {
+            handles.entry(server.clone()).or_insert_with(|| {
+                let (link, handle) = abortable(link::run(server.clone(), reports.clone(), &common));
+                links.push(link);
+                handle
+            });
+        }
+        handles.extract_if(|server, _| !wanted.contains(server)).for_each(|(_, handle)| handle.abort());
+        tokio::select! {
+            Some(_) = links.next() => {}
+            _ = followed_plans.changed() => {}
+            _ = accepted.changed() => {}
+        }
+    }
+}
+
+/// The configured URL may be a balancer's, and so serves only until a listed server answers.
+fn wanted(
+    configured: &ServerUrl,
+    mut listed: HashSet<ServerUrl>,
+    accepted: &HashSet<ServerUrl>,
+) -> HashSet<ServerUrl> {
+    // A server must not be able to talk the agent out of TLS.
+    listed.retain(|server| server.is_tls() == configured.is_tls());
+    if listed.is_disjoint(accepted) {
+        listed.insert(configured.clone());
+    }
+    listed
+}

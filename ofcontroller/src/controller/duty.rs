@@ -1,0 +1,43 @@
+//! The controller's side of sharing the nodes with other servers.
+
+use std::collections::HashSet;
+
+use deuteron_topology::{Bridge, Duties};
+use tokio::time::Instant;
+
+use super::Controller;
+use crate::compiler::BridgeId;
+
+impl Controller {
+    /// Returns the connected bridges that have changed hands.
+    pub(super) fn take_duties(&mut self) -> HashSet<BridgeId> {
+        let duties = self.feed.duties.borrow_and_update();
+        if *duties == self.duties {
+            return HashSet::new();
+        }
+        self.duties = duties.clone();
+        let moved =
+            self.bridges.identified().filter(|(bridge, switch)| switch.mandate != duties.mandate(bridge.0));
+        moved.map(|(bridge, _)| bridge.clone()).collect()
+    }
+
+    /// Returns when it will change with no other news.
+    pub(super) fn publish_standing(&self, now: Instant) -> Option<Instant> {
+        if self.duties == Duties::Sole {
+            return None;
+        }
+        let arrears = self.bridges.arrears(now).min();
+        let confirmed = arrears.map_or(self.generation.revision, |(revision, _)| revision);
+        let reachable = || self.bridges.identified().filter(|(bridge, _)| bridge.1 == Bridge::Integration);
+        self.standing.send_modify(|standing| {
+            standing.confirmed = standing.confirmed.max(confirmed);
+            let is_same = reachable().count() == standing.reachable.len()
+                && reachable().all(|(bridge, _)| standing.reachable.contains(&bridge.0));
+            if !is_same {
+                standing.reachable = reachable().map(|(bridge, _)| bridge.0).collect();
+                standing.outranked.retain(|node, _| standing.reachable.contains(node));
+            }
+        });
+        arrears.map(|(_, stalled)| stalled)
+    }
+}

@@ -1,0 +1,67 @@
+//! A session's right to program its switch, where servers take turns.
+//!
+//! A session that only watches has the role "equal", so that it hears packets and may send them. It
+//! writes flows only as master. A newer master makes it a slave, whose writes the switch refuses.
+
+use deuteron_openflow::{ErrorCode, Message, Role};
+use deuteron_topology::{Epoch, Mandate};
+
+use super::SessionError;
+use super::connection::Connection;
+
+#[derive(Default)]
+pub(super) struct Mastery {
+    is_master: bool,
+    /// The last epoch that it asked with. One that has lost is not tried again.
+    tried: Option<Epoch>,
+}
+
+pub(super) enum Right {
+    Program,
+    Watch,
+    /// It may only watch, as the switch has seen this epoch.
+    Outranked(Epoch),
+}
+
+impl Mastery {
+    pub async fn follow(
+        &mut self,
+        connection: &mut Connection,
+        mandate: Mandate,
+    ) -> Result<Right, SessionError> {
+        match mandate {
+            Mandate::Program => return Ok(Right::Program),
+            Mandate::Watch => {
+                self.step_down(connection).await?;
+                self.tried = None;
+            }
+            Mandate::ProgramAsMaster(epoch) if self.tried.replace(epoch) != Some(epoch) => {
+                match ask(connection, Role::Master, epoch).await {
+                    Ok(_) => self.is_master = true,
+                    Err(SessionError::Refused(ErrorCode::ROLE_STALE)) => {
+                        self.step_down(connection).await?;
+                        return Ok(Right::Outranked(ask(connection, Role::NoChange, epoch).await?));
+                    }
+                    Err(error) => return Err(error),
+                }
+            }
+            Mandate::ProgramAsMaster(_) => {}
+        }
+        Ok(if self.is_master { Right::Program } else { Right::Watch })
+    }
+
+    /// Also ends being a slave.
+    pub async fn step_down(&mut self, connection: &mut Connection) -> Result<(), SessionError> {
+        if std::mem::take(&mut self.is_master) {
+            ask(connection, Role::Equal, Epoch::default()).await?;
+        }
+        Ok(())
+    }
+}
+
+async fn ask(connection: &mut Connection, role: Role, epoch: Epoch) -> Result<Epoch, SessionError> {
+    match connection.call(&Message::RoleRequest { role, generation_id: epoch.0 }).await? {
+        Message::RoleReply { generation_id, .. } => Ok(Epoch(generation_id)),
+        _ => Err(SessionError::Protocol("the switch did not say its role")),
+    }
+}

@@ -1,0 +1,14 @@
+CREATE TABLE IF NOT EXISTS servers (
+    address VARCHAR(64) NOT NULL PRIMARY KEY,
+    url VARCHAR(1024) NOT NULL,
+    token BIGINT NOT NULL,
+    beat BIGINT NOT NULL,
+    confirmed BIGINT NOT NULL
+) ENGINE = InnoDB CHARACTER SET utf8mb4 COLLATE utf8mb4_general_ci;
+
+CREATE TABLE IF NOT EXISTS leases (
+    node VARCHAR(36) NOT NULL PRIMARY KEY,
+    server VARCHAR(64) NOT NULL,
+    epoch BIGINT NOT NULL,
+    offered BIGINT NOT NULL
+) ENGINE = InnoDB CHARACTER SET utf8mb4 COLLATE utf8mb4_general_ci;

@@ -1,0 +1,203 @@
+//! This server's place among those that share its database. `docs/availability.md` tells the story.
+
+mod election;
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use deuteron_topology::{Duties, Holder, Id, Node, Standing};
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep_until, timeout};
+
+use crate::Config;
+use crate::error::{ApiError, Result};
+use crate::store::{Fallible, Lease, Leases, Member, Roster, Store};
+use election::Election;
+
+const BEAT: Duration = Duration::from_millis(250);
+/// How often a server with company looks for the others' commits and confirmations.
+const GLANCE: Duration = Duration::from_millis(25);
+/// Ten minutes. Until then, agents and switches keep trying a dead server's address.
+const FORGOTTEN_AFTER: u32 = 2400;
+/// Longer than a frozen server can hold up the writer.
+const CATCH_UP_PATIENCE: Duration = Duration::from_secs(6);
+const PATIENCE_WHEN_ALONE: Duration = Duration::from_secs(1);
+
+/// What the rest of the server needs to know of the others.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Company {
+    /// Every server's OpenFlow address and URL, if there are several. Some may be dead.
+    pub servers: Vec<(SocketAddr, String)>,
+    pub has_live_peer: bool,
+    /// Another server delivers the outbox.
+    pub is_follower: bool,
+}
+
+#[derive(Clone)]
+pub(crate) struct Cluster {
+    store: Store,
+    pub company: watch::Receiver<Company>,
+    pub duties: watch::Receiver<Duties>,
+}
+
+/// The task that keeps a [`Cluster`] current.
+pub(crate) struct Membership {
+    roster: Roster,
+    store: Store,
+    me: Member,
+    election: Election,
+    leases: Leases,
+    company: watch::Sender<Company>,
+    duties: watch::Sender<Duties>,
+}
+
+impl Cluster {
+    /// There is no membership where there can be no other server.
+    pub async fn join(config: &Config, store: Store) -> Fallible<(Self, Option<Membership>)> {
+        let (company, duties) = (watch::Sender::default(), watch::Sender::default());
+        let cluster = Self { store: store.clone(), company: company.subscribe(), duties: duties.subscribe() };
+        let Some(mut roster) = Roster::of(&config.database) else { return Ok((cluster, None)) };
+        let (address, url) = (config.openflow, config.agent_url.clone());
+        let me = Member { address, url, token: rand::random(), beat: Some(0), confirmed: Default::default() };
+        roster.join(&me).await?;
+        let (election, leases) = Default::default();
+        let mut membership = Membership { roster, store, me, election, leases, company, duties };
+        membership.attend(true, &Standing::default()).await?;
+        Ok((cluster, Some(membership)))
+    }
+
+    /// Returns once the model holds every write that any server has answered. A server that was alone
+    /// when it lost the database goes on from memory.
+    pub async fn catch_up(&self) -> Result<()> {
+        if *self.duties.borrow() == Duties::Sole {
+            return Ok(());
+        }
+        let is_alone = !self.company.borrow().has_live_peer;
+        let patience = if is_alone { PATIENCE_WHEN_ALONE } else { CATCH_UP_PATIENCE };
+        match timeout(patience, self.store.refresh()).await {
+            Ok(Ok(())) => Ok(()),
+            _ if is_alone => Ok(()),
+            _ => Err(ApiError::unavailable(
+                "This server cannot read the database, and may be behind the others. Try again.",
+            )),
+        }
+    }
+}
+
+impl Membership {
+    /// Without the database it changes nothing, so each server keeps the nodes that it has.
+    pub async fn keep(&mut self, mut standings: watch::Receiver<Standing>) -> std::convert::Infallible {
+        let (mut next_beat, mut trouble, mut last) = (Instant::now(), None, Standing::default());
+        loop {
+            let standing = standings.borrow_and_update().clone();
+            let is_beat = Instant::now() >= next_beat;
+            let is_news = (&standing.reachable, &standing.outranked) != (&last.reachable, &last.outranked);
+            let attended = async {
+                if is_beat || standing.confirmed != self.me.confirmed {
+                    self.me.beat = self.me.beat.map(|beat| beat + 1);
+                    self.me.confirmed = standing.confirmed;
+                    self.roster.announce(&self.me).await?;
+                }
+                if is_beat {
+                    self.election.count_beat();
+                }
+                self.attend(is_beat || is_news, &standing).await
+            };
+            let problem = attended.await.err().map(|error| error.to_string());
+            if let Some(problem) = problem.as_ref().filter(|_| problem != trouble) {
+                tracing::error!("cannot keep this server's place among the others: {problem}");
+            }
+            (trouble, last) = (problem, standing);
+            if is_beat {
+                next_beat = Instant::now() + BEAT;
+            }
+            let glances = self.company.borrow().has_live_peer && trouble.is_none();
+            sleep_until(if glances { next_beat.min(Instant::now() + GLANCE) } else { next_beat }).await;
+        }
+    }
+
+    /// Lets the others take its nodes at once.
+    pub async fn leave(mut self) {
+        self.me.beat = None;
+        drop(timeout(PATIENCE_WHEN_ALONE, self.roster.announce(&self.me)).await);
+    }
+
+    async fn attend(&mut self, with_leases: bool, standing: &Standing) -> Fallible<()> {
+        let (members, head) = self.roster.members().await?;
+        self.election.hear(&members);
+        match members.iter().find(|member| member.address == self.me.address) {
+            None => return self.roster.join(&self.me).await,
+            Some(member) if member.token != self.me.token => return self.give_way(),
+            Some(_) => {}
+        }
+        if head != self.store.snapshot().revision() {
+            self.store.refresh_soon();
+        }
+        if with_leases {
+            self.renew_leases(standing).await?;
+            let is_forgotten = |member: &&Member| self.election.silence(member.address) > FORGOTTEN_AFTER;
+            if let Some(member) = members.iter().find(is_forgotten) {
+                self.roster.strike_off(member).await?;
+            }
+        }
+        self.publish(&members);
+        Ok(())
+    }
+
+    fn give_way(&mut self) -> Fallible<()> {
+        self.leases.clear();
+        self.duties.send_replace(Duties::Shared { holders: Default::default(), others_confirmed: None });
+        self.company.send_modify(|company| (company.has_live_peer, company.is_follower) = (true, true));
+        let reason = "so this one programs no switch; give each its own [deuteron] server_address";
+        Err(format!("a newer server also calls itself {}, {reason}", self.me.address).into())
+    }
+
+    async fn renew_leases(&mut self, standing: &Standing) -> Fallible<()> {
+        let (me, model) = (self.me.address, self.store.snapshot());
+        let mut leases = self.roster.leases().await?;
+        let moves = self.election.moves(me, &leases, standing, |node| model.get(node).is_some());
+        if !moves.is_empty() {
+            self.roster.apply(&moves).await?;
+            leases = self.roster.leases().await?;
+        }
+        let is_gained = |node: &Id<Node>, lease: &Lease| {
+            lease.server == me && self.leases.get(node).is_none_or(|old| old.epoch != lease.epoch)
+        };
+        let gained = leases.iter().filter(|(node, lease)| is_gained(node, lease)).count();
+        if gained > 0 {
+            // The last holder may have programmed a newer model than ours, and must not be undone.
+            if timeout(BEAT, self.store.refresh()).await == Ok(Ok(())) {
+                tracing::info!("this server takes over {gained} nodes");
+            } else {
+                leases.retain(|node, lease| !is_gained(node, lease));
+            }
+        }
+        self.leases = leases;
+        Ok(())
+    }
+
+    fn publish(&self, members: &[Member]) {
+        let me = self.me.address;
+        let peers = || members.iter().filter(|it| it.address != me && self.election.is_live(it.address));
+        let urls: BTreeMap<_, Arc<str>> =
+            peers().map(|peer| (peer.address, peer.url.as_str().into())).collect();
+        let holder = |lease: &Lease| match lease.server == me {
+            true => Some(Holder::This(lease.epoch)),
+            false => urls.get(&lease.server).filter(|_| !lease.is_offered).cloned().map(Holder::Other),
+        };
+        let duties = Duties::Shared {
+            holders: self.leases.iter().filter_map(|(&node, lease)| Some((node, holder(lease)?))).collect(),
+            others_confirmed: peers().map(|peer| peer.confirmed).min(),
+        };
+        self.duties.send_if_modified(|old| std::mem::replace(old, duties) != *old);
+        let listed = members.iter().filter(|_| members.len() > 1);
+        let company = Company {
+            servers: listed.map(|member| (member.address, member.url.clone())).collect(),
+            has_live_peer: peers().next().is_some(),
+            is_follower: peers().any(|peer| peer.address < me),
+        };
+        self.company.send_if_modified(|old| std::mem::replace(old, company) != *old);
+    }
+}

@@ -1,0 +1,102 @@
+//! Three servers on one PostgreSQL: they divide the nodes, and take over from each other.
+
+use std::collections::BTreeMap;
+
+use deuteron_tests::{Api, Lab, Postgres, json, wait_for, wait_until};
+use reqwest::Method;
+
+fn up(nodes: usize) -> (Lab, Postgres, Vec<Api>) {
+    let postgres = Postgres::install();
+    let lab = Lab::up(&format!("--nodes {nodes} --servers 3 --database {}", postgres.url()));
+    let apis = lab.parts.servers().iter().map(|server| Api::new(server.url())).collect();
+    (lab, postgres, apis)
+}
+
+/// The URL of the server that programs each node, as one of them sees it.
+fn holders(api: &Api) -> BTreeMap<String, String> {
+    let switches = api.get("/deuteron/v1/switches")["switches"].take();
+    let programmed =
+        switches.as_array().unwrap().iter().filter(|it| it["bridge"] == "br-int" && it["in_sync"] == true);
+    let holder = |switch: &serde_json::Value| switch["server"].as_str().unwrap_or(&api.url).to_owned();
+    programmed.map(|switch| (switch["node"].as_str().unwrap().to_owned(), holder(switch))).collect()
+}
+
+/// The index of the server that programs a node, once all agree.
+fn holder_of(node: &str, apis: &[Api]) -> usize {
+    let mut found = None;
+    wait_until("the servers agree", || {
+        let views: Vec<_> = apis.iter().map(|api| holders(api).remove(node)).collect();
+        found = apis.iter().position(|api| views.iter().all(|view| view.as_ref() == Some(&api.url)));
+        found.is_some()
+    });
+    found.unwrap()
+}
+
+#[test]
+fn replacing_servers_and_agents_one_by_one_loses_no_packet_and_changes_no_flow() {
+    let (lab, _postgres, apis) = up(2);
+    let network = lab.api.network("vxlan", "10.0.0.0/24");
+    let (a, b) = (lab.guest("a", "node1", &network), lab.guest("b", "node2", &network));
+    a.wait_to_reach(b.ip());
+    lab.settle();
+    let flows = lab.all_flows();
+    let pings = a.ping_during(b.ip(), || {
+        for (index, verb) in ["kill", "stop", "kill"].into_iter().enumerate() {
+            lab.control(&format!("{verb} server{}", index + 1));
+            let survivor = &apis[(index + 1) % 3];
+            wait_for(|| holders(survivor).values().filter(|&url| *url != apis[index].url).count(), 2);
+            lab.control("lease a --renew");
+            lab.deuteron(&format!("ofctl diff --url {}", survivor.url)).succeeds();
+            lab.control(&format!("start server{}", index + 1));
+        }
+        for node in ["node1", "node2"] {
+            lab.control(&format!("kill {node}/agent"));
+            lab.control(&format!("start {node}/agent"));
+        }
+    });
+    pings.assert_none_lost();
+    assert_eq!(lab.all_flows(), flows);
+
+    // The agents were told of the first server alone.
+    lab.control("kill server1");
+    lab.control("kill server2");
+    let port = apis[2].port(&network, json!({}));
+    lab.control(&format!("boot c --node node2 --port {}", port.id()));
+    lab.host("c").wait_to_reach(a.ip());
+}
+
+#[test]
+fn a_server_that_has_lost_its_nodes_cannot_program_them() {
+    let (lab, _postgres, apis) = up(1);
+    let network = lab.api.network("vxlan", "10.0.0.0/24");
+    let stale = holder_of("node1", &apis);
+    let other = &apis[(stale + 1) % 3];
+    lab.control(&format!("freeze server{}", stale + 1));
+    let port = other.port(&network, json!({"binding:host_id": "node1"}));
+    let plug = format!("type=internal external_ids:iface-id={}", port.id());
+    lab.exec("node1", &format!("ovs-vsctl add-port br-int tap -- set interface tap {plug}"));
+    other.wait_for_status(&port, "ACTIVE");
+
+    lab.control(&format!("start server{}", stale + 1));
+    assert_eq!(holder_of("node1", &apis), stale, "it gets its share back");
+    assert_eq!(apis[stale].show(&port)["status"], "ACTIVE");
+    lab.settle();
+}
+
+#[test]
+fn without_the_database_guests_keep_their_traffic_and_leases() {
+    let (lab, postgres, apis) = up(2);
+    let network = lab.api.network("vxlan", "10.0.0.0/24");
+    let (a, b) = (lab.guest("a", "node1", &network), lab.guest("b", "node2", &network));
+    postgres.crash();
+    for api in &apis {
+        let (status, _) = api.request(Method::POST, "/v2.0/networks", Some(json!({"network": {}})));
+        assert_eq!(status, 503);
+    }
+    lab.control("lease a --renew");
+    lab.control("lease b --renew");
+    a.wait_to_reach(b.ip());
+    lab.deuteron("ofctl diff").succeeds();
+    postgres.start();
+    lab.guest("c", "node1", &network).wait_to_reach(b.ip());
+}

@@ -1,0 +1,89 @@
+//! How several servers divide the nodes. Each sees every switch, and programs only its own.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use crate::{Id, Node, Revision};
+
+/// Rises each time that a node changes hands. A switch refuses a master whose epoch is older than
+/// one that it has seen.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Epoch(pub u64);
+
+impl Epoch {
+    #[must_use]
+    pub fn next(self) -> Self {
+        Self(self.0.wrapping_add(1))
+    }
+
+    /// As OpenFlow compares them, which lets them wrap.
+    pub fn is_after(self, other: Self) -> bool {
+        self.0.wrapping_sub(other.0).cast_signed() > 0
+    }
+}
+
+/// From the server to its controller.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Duties {
+    /// No other server can open the database.
+    #[default]
+    Sole,
+    Shared {
+        /// A node with no live holder is absent.
+        holders: BTreeMap<Id<Node>, Holder>,
+        /// The least that any other live server's switches have confirmed.
+        others_confirmed: Option<Revision>,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Holder {
+    This(Epoch),
+    /// The URL of its API.
+    Other(Arc<str>),
+}
+
+/// What a server may do to a node's switches.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mandate {
+    Watch,
+    Program,
+    ProgramAsMaster(Epoch),
+}
+
+impl Duties {
+    pub fn mandate(&self, node: Id<Node>) -> Mandate {
+        match self {
+            Self::Sole => Mandate::Program,
+            Self::Shared { holders, .. } => match holders.get(&node) {
+                Some(&Holder::This(epoch)) => Mandate::ProgramAsMaster(epoch),
+                _ => Mandate::Watch,
+            },
+        }
+    }
+
+    /// The URL of the server that programs the node, if that is another.
+    pub fn other_holder(&self, node: Id<Node>) -> Option<&str> {
+        let Self::Shared { holders, .. } = self else { return None };
+        if let Holder::Other(url) = holders.get(&node)? { Some(url) } else { None }
+    }
+
+    pub fn owns(&self, node: Id<Node>) -> bool {
+        self.mandate(node) != Mandate::Watch
+    }
+
+    pub fn have_others_confirmed(&self, revision: Revision) -> bool {
+        !matches!(self, Self::Shared { others_confirmed: Some(least), .. } if *least < revision)
+    }
+}
+
+/// From the controller to its server.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Standing {
+    /// The nodes that it could program: their agents have reported, and their br-int is connected.
+    pub reachable: BTreeSet<Id<Node>>,
+    /// The epochs with which switches have turned it away.
+    pub outranked: BTreeMap<Id<Node>, Epoch>,
+    /// Its own switches hold this revision of the model, but for any that have stalled.
+    pub confirmed: Revision,
+}
