@@ -112,3 +112,16 @@ async fn kinds_without_a_quota_are_still_bounded_for_each_project() {
     cloud.send("PUT", "quotas/greedy", json!({"quota": {"subnetpool": 1_001}})).await.expect(200);
     cloud.member_of("greedy").create("subnetpool", pool).await;
 }
+
+#[tokio::test]
+async fn a_projects_address_groups_are_bounded_together() {
+    let cloud = Cloud::start().await;
+    let (greedy, one) = (cloud.member_of("greedy"), json!({"addresses": ["10.1.0.0/16"]}));
+    let prefixes: Vec<_> = (0..1_000).map(|n| format!("10.0.{}.{}/32", n / 256, n % 256)).collect();
+    let bulk = json!({"address_groups": vec![json!({"addresses": prefixes}); 100]});
+    let made = greedy.send("POST", "address-groups", bulk).await.expect(201);
+    greedy.post("address_group", one.clone()).await.refused(409, "OverQuota");
+    let add = format!("{}/add_addresses", path("address_group", &made["address_groups"][0]));
+    greedy.send("PUT", &add, &one).await.refused(409, "OverQuota");
+    cloud.member_of("modest").create("address_group", one).await;
+}

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use axum::http::Method;
-use deuteron_topology::{AddressGroup, Id, Meta, SecurityRule};
+use deuteron_topology::{AddressGroup, Id, Link, Meta, SecurityRule};
 use ipnet::IpNet;
 use serde_json::{Value as Json, json};
 
@@ -14,6 +14,8 @@ use crate::resource::parse::{self, Object};
 use crate::resource::{Attribute, Field, Names, Registry, Result, Transaction, Value};
 
 const MAX_ADDRESSES: usize = 10_000;
+/// Every server holds them all in memory.
+const MAX_IN_PROJECT: usize = 100_000;
 const ADDRESSES: Field<BTreeSet<IpNet>> = Field::new("addresses", parse_addresses);
 
 fn parse_addresses(json: &Json) -> Result<BTreeSet<IpNet>> {
@@ -41,6 +43,10 @@ pub(super) fn register(registry: &mut Registry) {
         .missing_to_other_writers()
         .action(Method::PUT, "add_addresses", add)
         .action(Method::PUT, "remove_addresses", remove)
+        .created(check_project_total)
+        .updated(|tx, old, new| {
+            if new.addresses.len() > old.addresses.len() { check_project_total(tx, new) } else { Ok(()) }
+        })
         .before_delete(|tx, group| {
             if tx.model().referrers::<SecurityRule>(group.id).next().is_some() {
                 let message = format_args!("Rules name address group {}. Delete them first.", group.id);
@@ -58,6 +64,14 @@ fn blank(tx: &Transaction, meta: Meta) -> Result<AddressGroup> {
         key: tx.free_key::<AddressGroup>()?,
         addresses: BTreeSet::new(),
     })
+}
+
+fn check_project_total(tx: &mut Transaction, group: &AddressGroup) -> Result<()> {
+    let groups = tx.model().referrers::<AddressGroup>(Link::project(&group.meta.project_id));
+    if groups.map(|group| group.addresses.len()).sum::<usize>() > MAX_IN_PROJECT {
+        return Err(over_limit(format_args!("{MAX_IN_PROJECT} prefixes in a project's address groups")));
+    }
+    Ok(())
 }
 
 fn requested(body: &Json) -> Result<BTreeSet<IpNet>> {
