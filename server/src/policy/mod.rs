@@ -8,7 +8,7 @@ mod syntax;
 #[cfg(test)]
 mod tests;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -38,7 +38,11 @@ pub(crate) struct Policy {
 }
 
 impl Policy {
-    pub fn load<'a>(declared: Texts, files: impl Iterator<Item = &'a PathBuf>) -> Result<Self, PolicyError> {
+    pub fn load<'a>(
+        declared: Texts,
+        of_attributes: &BTreeSet<String>,
+        files: impl Iterator<Item = &'a PathBuf>,
+    ) -> Result<Self, PolicyError> {
         let (mut overrides, mut names) = (Texts::new(), Vec::new());
         for file in files {
             let name = file.display().to_string();
@@ -48,16 +52,12 @@ impl Policy {
             names.push(name);
         }
         let file = if names.is_empty() { BUILT_IN.into() } else { names.join(" or ") };
-        Self::compile(declared, overrides).map_err(|reason| PolicyError { file, reason })
+        Self::compile(declared, of_attributes, overrides).map_err(|reason| PolicyError { file, reason })
     }
 
-    fn compile(mut texts: Texts, overrides: Texts) -> Result<Self, String> {
+    fn compile(mut texts: Texts, of_attributes: &BTreeSet<String>, overrides: Texts) -> Result<Self, String> {
         texts.extend(read(DEFAULTS)?);
-        let is_used = |name: &str| {
-            texts.contains_key(name.split(':').next().unwrap_or(name))
-                || overrides.values().any(|text| text.contains(&format!("rule:{name}")))
-        };
-        let unused: Vec<_> = overrides.keys().map(String::as_str).filter(|name| !is_used(name)).collect();
+        let unused = unused(&texts, of_attributes, &overrides);
         if !unused.is_empty() {
             tracing::warn!("these policy rules have no effect here: {}", unused.join(", "));
         }
@@ -90,6 +90,17 @@ impl Policy {
     pub fn rule(&self, name: &str) -> Option<&Check> {
         self.rules.get(name).map(|check| &**check)
     }
+}
+
+/// The operator's rules that nothing will ask for.
+fn unused<'a>(built_in: &Texts, of_attributes: &BTreeSet<String>, overrides: &'a Texts) -> Vec<&'a str> {
+    let is_used = |name: &str| {
+        built_in.contains_key(name)
+            || of_attributes.contains(name)
+            || name.rsplit_once(':').is_some_and(|(attribute, _key)| of_attributes.contains(attribute))
+            || overrides.values().any(|text| text.contains(&format!("rule:{name}")))
+    };
+    overrides.keys().map(String::as_str).filter(|name| !is_used(name)).collect()
 }
 
 /// YAML, of which JSON is a part.

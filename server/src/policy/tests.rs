@@ -4,7 +4,7 @@ use super::*;
 use crate::access::Credentials;
 
 fn compile_file(text: &str) -> Result<Policy, String> {
-    Policy::compile(Texts::new(), read(text)?)
+    Policy::compile(Texts::new(), &BTreeSet::new(), read(text)?)
 }
 
 fn compile(rule: &str) -> Result<Policy, String> {
@@ -63,4 +63,13 @@ fn a_bad_rule_is_named() {
         assert!(compile_file(file).is_err(), "{file}");
     }
     compile_file("# Only comments.\n").unwrap();
+}
+
+#[test]
+fn a_rule_for_a_misspelt_attribute_is_found_unused() {
+    let overrides = json!({"get_port": "rule:mine", "mine": "!", "get_trunk": "!", "get_port:name": "!",
+        "get_port:nmae": "!", "create_port:fixed_ips:subnet_id": "!"});
+    let of_attributes = ["get_port:name", "create_port:fixed_ips"].map(String::from).into();
+    let overrides = read(&overrides.to_string()).unwrap();
+    assert_eq!(unused(&read(DEFAULTS).unwrap(), &of_attributes, &overrides), ["get_port:nmae", "get_trunk"]);
 }

@@ -1,7 +1,7 @@
 //! What the plugins have registered.
 
 use std::any::Any;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use axum::http::Method;
 use deuteron_topology::{KINDS, Kind, Model, Record, RecordRef};
@@ -191,6 +191,20 @@ impl Registry {
 
     pub(crate) fn rules(&self) -> BTreeMap<String, String> {
         self.endpoints().flat_map(Endpoint::rules).collect()
+    }
+
+    /// The names of the rules that would be asked about attributes, such as `get_port:name`.
+    pub(crate) fn attribute_rules(&self) -> BTreeSet<String> {
+        let mut names = BTreeSet::new();
+        for endpoint in self.endpoints() {
+            let singular = endpoint.names().singular;
+            for attribute in endpoint.describe().attributes {
+                names.extend(
+                    ["get", "create", "update"].map(|verb| format!("{verb}_{singular}:{}", attribute.name)),
+                );
+            }
+        }
+        names
     }
 
     pub(crate) fn extensions(&self) -> &[Extension] {
