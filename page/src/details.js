@@ -18,7 +18,9 @@ const SINGULARS = new Map([
   ["address_group", "address_group"],
   ["node", "agent"],
 ]);
-const SAID_ELSEWHERE = ["name", "tenant_id", "revision_number"];
+const SAID_ELSEWHERE = ["name", "tenant_id", "revision_number", "standard_attr_id"];
+/** Within a record, as a group's rules are, these would bury the rest. */
+const BOOKKEEPING = [...SAID_ELSEWHERE.slice(1), "project_id", "security_group_id", "created_at", "updated_at"];
 
 /** @type {{ id: string, graph?: unknown, text: string, unfolded: Set<string> }} */
 let shown = { id: "", text: "", unfolded: new Set() };
@@ -142,7 +144,7 @@ function table(entries) {
  */
 function value(name, it) {
   if (Array.isArray(it)) return h("div.values", {}, ...it.slice(0, MOST_UNFOLDED).map((each) => value(name, each)));
-  if (it && typeof it === "object") return table(Object.entries(it));
+  if (it && typeof it === "object") return table(Object.entries(it).filter(([key]) => !BOOKKEEPING.includes(key)));
   const isGroup = ["security_groups", "security_group_id", "remote_group_id"].includes(name);
   if (isGroup) return h("button.plain", { "data-id": String(it), "data-kind": "security_group" }, String(it));
   return h("bdi", {}, String(it));

@@ -12,6 +12,7 @@ const MOST_NODES = 12;
 const MOST_BESIDE_A_TRACE = 5;
 const CARDS_A_PAGE = 40;
 const TILES_A_PAGE = 120;
+const NARROWED = "Only what the trace touches. Clear it to see the rest.";
 
 /**
  * @typedef {object} Wish
@@ -38,7 +39,7 @@ export function logicalScene(cloud, { scope, pages, chosen, route }) {
     const touched = new Set(route.stops.flatMap((stop) => [stop, ...targets(stop, "on")]));
     cards = cards.filter((card) => touched.has(card.item));
     routers = routers.filter((router) => touched.has(router));
-    caption = "Only what the trace touches";
+    caption = NARROWED;
   } else if (scope && !route) {
     const isOwn = (/** @type {Item} */ item) => item.project_id === scope;
     cards = cards.map(({ item, ports }) => ({ item, ports: isOwn(item) ? ports : ports.filter(isOwn) }));
@@ -72,7 +73,7 @@ export function physicalScene(cloud, { scope, pages, route }) {
   let caption = "";
   if (route && nodes.length > MOST_BESIDE_A_TRACE) {
     nodes = nodes.filter((node) => route.stops.some((stop) => stop.node === node.name));
-    caption = "Only what the trace touches";
+    caption = NARROWED;
   } else if (scope && !route) {
     nodes = nodes.filter((node) => node.id === scope);
   } else if (nodes.length > MOST_NODES) {

@@ -92,13 +92,18 @@ function story({ from, to, traffic, delivered, drop, request, reply, caveats }) 
       h("strong.outcome", {}, icon(condition), outcome),
       h("p", {}, drop ? drop.text : `${traffic} from ${from.text} to ${to.text}`),
       drop && h("p", {}, drop.advice),
-      ...(drop?.commands ?? []).map((command) => h("pre.command", {}, command)),
+      ...(drop?.commands ?? []).map(command),
     ),
     h("h2", {}, "Request"),
     steps(request),
     reply.length > 0 && h("details", { open: drop?.is_reply }, h("summary", {}, "Reply"), steps(reply)),
     ...caveats.map((caveat) => h("p.quiet", {}, caveat)),
   ];
+}
+
+/** Lines break between words, and not at an option's dashes. @param {string} text */
+function command(text) {
+  return h("pre.command", {}, ...text.split(/( )/).map((word) => (word === " " ? word : h("span", {}, word))));
 }
 
 /** @param {Step} step */

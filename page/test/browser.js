@@ -72,3 +72,11 @@ export function sees(page, selector, hasText) {
 export function texts(page, selector) {
   return page.locator(selector).allTextContents();
 }
+
+export async function trace(page, ends, port) {
+  for (const [end, text] of Object.entries(ends)) await page.fill(`#${end}`, text);
+  await page.selectOption("#protocol", "tcp");
+  await page.fill("#port", String(port));
+  await page.keyboard.press("Enter");
+  await sees(page, "#story :is(.outcome, .complaint)");
+}

@@ -2,7 +2,7 @@
 
 import assert from "node:assert/strict";
 import { readFileSync } from "node:fs";
-import { sees, shoot, suite, texts } from "./browser.js";
+import { sees, shoot, suite, texts, trace } from "./browser.js";
 import { adminOf, deuteron, shop } from "./cloud.js";
 
 const { api, ports } = await shop();
@@ -55,8 +55,44 @@ await suite("an operator", {
     const light = await ground();
     await press("Escape", "d", "?");
     await sees(page, "dialog[open]", "Search");
+    await press("Enter");
     await sees(page, "#health", "Needs attention");
+    assert.equal(await page.locator("dialog[open]").count(), 0);
     assert.notEqual(await ground(), light);
+  },
+
+  async "sees a trace drawn on both views"(page) {
+    const traced = () => texts(page, "[data-traced] .name");
+    // Whether the mark at the end of the line stands on this element's edge.
+    const endsAt = async (selector) => {
+      const [mark, box] = [await page.locator("#route .end").boundingBox(), await page.locator(selector).boundingBox()];
+      return mark.y < box.y + box.height && box.y < mark.y + mark.height && mark.x < box.x + box.width && box.x < mark.x + mark.width;
+    };
+    await page.click(chip("web-1"));
+    await page.click("text=Trace from here");
+    await page.keyboard.type("db-p");
+    await page.click("#to-offers [role=option]");
+    await trace(page, {}, 22);
+    await sees(page, "#story .command", "--dst-port 22");
+    assert.deepEqual(await traced(), ["edge", "frontend", "web-1", "storage", "db-primary"]);
+    assert.equal(await page.locator("[data-verdict=bad] .travelled").count(), 2);
+    assert(await endsAt(chip("db-primary")));
+    await shoot(page, "10-trace");
+
+    await trace(page, {}, 5432);
+    await sees(page, ".outcome", "Delivered");
+    await page.click("#physical");
+    assert.deepEqual(await traced(), ["overlay", "br-tun", "br-int", "web-1", "br-tun", "br-int", "db-primary"]);
+    await trace(page, { from: "198.18.0.1", to: "203.0.113.80" }, 443);
+    assert.deepEqual(await traced(), ["physnet1", "br-ex", "br-int", "web-1"]);
+
+    await page.click("#logical");
+    await trace(page, { from: "runner", to: "db-primary" }, 5432);
+    assert(await endsAt(".trunk"));
+    assert.equal(await page.locator(".untravelled").count(), 1);
+    await trace(page, { to: "db-prime" }, 5432);
+    await sees(page, "#story .complaint", "db-primary");
+    assert.deepEqual(await traced(), []);
   },
 
   async "follows changes, whatever the names"(page) {

@@ -8,7 +8,7 @@ import { createServer } from "node:http";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { setTimeout } from "node:timers/promises";
-import { URL, sees, shoot, suite, texts } from "./browser.js";
+import { URL, sees, shoot, suite, texts, trace } from "./browser.js";
 import { client } from "./cloud.js";
 
 const revoked = new Set();
@@ -65,6 +65,9 @@ try {
       assert.deepEqual(await texts(page, "#scene .name"), ["public", "our-router", "ours", "our-port"]);
       assert.equal(await page.locator('#physical:visible, #flows *, [data-stat="Nodes"]').count(), 0);
       await shoot(page, "tenant");
+      await page.click("text=Trace from here");
+      await trace(page, { to: "198.18.0.1" }, 80);
+      await sees(page, ".outcome", "Dropped");
       await page.goto(`${URL}/ui/#panel=details&kind=network&id=${secret.id}`);
       await sees(page, "#attributes", "No network has the id");
       const received = (await Promise.all(answers)).join();
