@@ -49,12 +49,12 @@ export class Live {
     if (this.doctor.isBusy) return;
     this.doctor.isBusy = true;
     this.#examined = { time: performance.now(), symptoms: this.#symptoms() };
-    this.#tell(false);
+    this.#tell(true);
     this.doctor = await json("deuteron/v1/doctor").then(
       ({ findings }) => ({ findings, at: new Date(), isBusy: false }),
       (error) => ({ findings: [], error, isBusy: false }),
     );
-    this.#assess(false);
+    this.#assess(true);
   }
 
   async #refresh() {
@@ -89,9 +89,9 @@ export class Live {
     [this.agents, this.switches] = [agents, switches];
   }
 
-  /** @param {boolean} isNew */
+  /** @param {boolean} isNew whether the graph or the doctor's report is */
   #assess(isNew) {
-    const health = JSON.stringify([this.agents, this.switches, this.doctor.findings]);
+    const health = JSON.stringify([this.agents, this.switches]);
     const hasChanged = isNew || health !== this.#health;
     this.#health = health;
     if (hasChanged) this.cloud.assess(this.agents, this.switches, this.doctor.findings);

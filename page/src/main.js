@@ -81,7 +81,8 @@ function drawPanel(hasChanged) {
     byId(name).hidden = name !== panel;
     byId(`${name}-tab`).ariaPressed = String(name === panel);
   }
-  if (panel === "health") drawHealth(live);
+  // Drawing anew would take away text that is being selected.
+  if (panel === "health" && hasChanged) drawHealth(live);
   if (panel === "details") drawDetails(live, id, kind, hasChanged);
 }
 
