@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use deuteron_ovsdb::{Limits, Operation, Replica};
-use deuteron_topology::{DatapathId, NodePlan, NodeReport};
+use deuteron_topology::{DatapathId, Mark, NodePlan, NodeReport};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 
@@ -47,10 +47,11 @@ pub async fn run(
         not_ready: None,
         faults: BTreeSet::new(),
     };
+    let mut marks = shared.mark.subscribe();
     loop {
         let plan = plans.borrow_and_update().clone();
         keeper.service_link.clone_from(&service_links.borrow_and_update());
-        let repair = keeper.needed_repair(plan.as_ref());
+        let repair = keeper.needed_repair(plan.as_ref(), *marks.borrow_and_update());
         let has_work = repair.is_some();
         if let Some(repair) = repair.filter(|_| Instant::now() >= keeper.next_write) {
             keeper.write(repair).await;
@@ -63,6 +64,7 @@ pub async fn run(
         tokio::select! {
             () = keeper.replica.changed() => {}
             Ok(()) = plans.changed() => {}
+            Ok(()) = marks.changed() => {}
             Ok(()) = service_links.changed() => {}
             () = sleep_until(keeper.next_write), if has_work => {}
         }
@@ -70,12 +72,13 @@ pub async fn run(
 }
 
 impl Keeper<'_> {
-    fn needed_repair(&self, plan: Option<&NodePlan>) -> Option<Repair> {
+    fn needed_repair(&self, plan: Option<&NodePlan>, mark: Option<Mark>) -> Option<Repair> {
         let fresh_id = || DatapathId(rand::random_range(1..=u64::MAX));
         // Whatever prevents a repair prevents a report too, and is logged there.
-        let repair =
+        let mut repair =
             repair(self.replica.tables()?, self.settings, plan, self.service_link.as_deref(), fresh_id)
                 .ok()?;
+        repair.keep_mark(self.replica.tables()?, mark);
         (!repair.operations.is_empty()).then_some(repair)
     }
 

@@ -215,6 +215,7 @@ impl<'a> Link<'a> {
                     shared.confirmed.send_replace(Some(0));
                 }
             }
+            ServerMessage::Mark(mark) => drop(shared.mark.send_replace(Some(mark))),
             ServerMessage::Refused { .. } => {}
         }
     }

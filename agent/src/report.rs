@@ -29,7 +29,8 @@ pub fn report(
     };
     let wanted = layout::bridges(settings, &peers::present(switch), service_link);
     let bridges = wanted.into_iter().map(|wanted| bridge_report(switch, wanted));
-    Ok(NodeReport { host: settings.host.clone(), facts, bridges: bridges.collect::<Result<_, _>>()? })
+    let bridges = bridges.collect::<Result<_, _>>()?;
+    Ok(NodeReport { host: settings.host.clone(), facts, bridges, mark: switch.mark() })
 }
 
 /// Why Open vSwitch refused any of our ports.

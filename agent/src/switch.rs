@@ -7,7 +7,7 @@ use deuteron_topology::DatapathId;
 
 pub type Map = BTreeMap<String, String>;
 
-table!(Root = "Open_vSwitch" { datapath_types: BTreeSet<String>, next_cfg: i64, cur_cfg: i64 });
+table!(Root = "Open_vSwitch" { datapath_types: BTreeSet<String>, next_cfg: i64, cur_cfg: i64, external_ids: Map });
 table!(Bridge = "Bridge" {
     name: String,
     ports: BTreeSet<Uuid>,

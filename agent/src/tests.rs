@@ -124,7 +124,7 @@ fn the_datapath_is_probed_only_when_nothing_else_tells() {
     let chosen = |types: &[&str], cur_cfg, bridge: Option<Bridge>| {
         let mut switch = Switch::default();
         let datapath_types = types.iter().map(ToString::to_string).collect();
-        switch.roots.insert(row("root"), Root { datapath_types, next_cfg: 1, cur_cfg });
+        switch.roots.insert(row("root"), Root { datapath_types, next_cfg: 1, cur_cfg, ..Root::default() });
         switch.bridges.extend(bridge.map(|bridge| (row("bridge"), bridge)));
         choose(&switch, &settings())
     };

@@ -104,7 +104,7 @@ fn split(page: Object) -> Result<(Vec<Object>, bool)> {
     Ok((items, links.any(|link| link["rel"] == "next")))
 }
 
-fn ticking<T>(work: impl FnOnce() -> T) -> T {
+pub fn ticking<T>(work: impl FnOnce() -> T) -> T {
     let (working, ended) = mpsc::channel::<()>();
     let start = Instant::now();
     std::thread::spawn(move || {

@@ -3,6 +3,7 @@
 mod agent;
 mod client;
 mod config;
+mod db;
 mod doctor;
 mod import;
 mod lab;
@@ -41,6 +42,8 @@ enum Command {
     Topology(topology::Args),
     /// Copy a running Neutron into this server
     Import(import::Args),
+    /// Back up, restore or check the database
+    Db(db::Args),
     /// Run a whole cloud on this machine
     Lab(lab::Args),
     /// Print a script that completes commands in a shell
@@ -73,6 +76,7 @@ fn run(command: Command) -> Result<ExitCode> {
         Command::Trace(args) => trace::run(args),
         Command::Topology(args) => topology::run(args),
         Command::Import(args) => import::run(args),
+        Command::Db(args) => db::run(args),
         Command::Lab(args) => lab::run(args),
         Command::Completions(args) => manuals::completions(args),
         Command::ManPages(args) => manuals::man_pages(args),

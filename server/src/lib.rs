@@ -31,4 +31,4 @@ pub use http::{Cors, GuardedRoutes, HttpConfig, TraceExport, Viewer};
 pub use identity::{Catalogue, KeystoneConfig, Login};
 pub use monitoring::Companion;
 pub use server::{Server, StartError};
-pub use store::DatabaseUrl;
+pub use store::{DatabaseUrl, backup};

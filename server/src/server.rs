@@ -5,7 +5,7 @@ use std::io;
 use std::sync::Arc;
 
 use deuteron_tls::Acceptor;
-use deuteron_topology::{Feed, Finding, Id, Node, Standing};
+use deuteron_topology::{Feed, Finding, Id, Kind, Node, Standing};
 use futures_util::future::OptionFuture;
 use tokio::net::TcpListener;
 use tokio::sync::watch;
@@ -50,6 +50,18 @@ pub struct Server {
     standing: watch::Receiver<Standing>,
 }
 
+fn built_in(config: &Config, presence: &Arc<Presence>) -> Registry {
+    let mut registry = Registry::new();
+    agents::register(&mut registry, presence);
+    plugins::register(&mut registry, config, presence);
+    registry
+}
+
+/// Every kind of record that a server can store. No setting changes them.
+pub(crate) fn built_in_kinds() -> Vec<Kind> {
+    built_in(&Config::new(std::path::PathBuf::new()), &Arc::default()).kinds()
+}
+
 impl Server {
     /// Returns with the whole model loaded.
     pub async fn open(config: Config) -> Result<Self, StartError> {
@@ -59,9 +71,7 @@ impl Server {
     /// As [`open`](Self::open), with one more plugin after the built-in ones.
     pub async fn open_with(config: Config, plugin: impl FnOnce(&mut Registry)) -> Result<Self, StartError> {
         let presence = Arc::<Presence>::default();
-        let mut registry = Registry::new();
-        agents::register(&mut registry, &presence);
-        plugins::register(&mut registry, &config, &presence);
+        let mut registry = built_in(&config, &presence);
         plugin(&mut registry);
         let couriers = Couriers::register(&mut registry, &config)?;
         let policy_files = config.policy_file.iter().chain(&config.policy_dir_files);

@@ -3,6 +3,7 @@
 mod admin_state;
 mod arp;
 mod crowded_node;
+mod database;
 mod dhcp;
 mod differential;
 mod dns;

@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::dhcp::ExtraOption;
 use crate::{
-    Claim, Id, InactiveBinding, Key, Link, Mac, Meta, Need, Network, Node, PortSecurity, Record, Router,
-    Scope, Subnet, address_number, standard_record,
+    Claim, Id, InactiveBinding, Key, Link, Mac, Meta, Need, Network, Node, PortSecurity, Record, RecordRef,
+    Router, Scope, Subnet, address_number, standard_record,
 };
 
 /// The slots of one node. A slot picks conntrack zones and meters there, which have few bits.
@@ -164,6 +164,12 @@ impl Record for Port {
     standard_record!(5, "port", keyed);
 
     /// A port links to the host that was asked for even when binding failed, so that it can be tried again.
+    fn references(&self) -> Vec<RecordRef> {
+        let subnets = self.fixed_ips.iter().map(|fixed| RecordRef::from(fixed.subnet_id));
+        let groups = self.security.groups.iter().map(|&group| group.into());
+        subnets.chain(groups).chain([self.network.into()]).collect()
+    }
+
     fn links(&self) -> Vec<Link> {
         let mut links = vec![self.network.into()];
         links.extend(self.fixed_ips.iter().map(|fixed| Link::from(fixed.subnet_id)));

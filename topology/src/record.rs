@@ -64,6 +64,11 @@ pub trait Record:
         None
     }
 
+    /// The records that must exist while this one does. `deuteron db check` looks for them.
+    fn references(&self) -> Vec<RecordRef> {
+        Vec::new()
+    }
+
     /// What this record points at. The model adds [`Link::project`] by itself.
     fn links(&self) -> Vec<Link> {
         Vec::new()
@@ -175,6 +180,7 @@ pub trait AnyRecord: Any + fmt::Debug + Send + Sync {
     fn reference(&self) -> RecordRef;
     fn any_meta(&self) -> Option<&Meta>;
     fn any_key(&self) -> Option<Key>;
+    fn any_references(&self) -> Vec<RecordRef>;
     fn any_links(&self) -> Vec<Link>;
     fn any_claims(&self) -> Vec<Claim>;
     fn any_needs(&self) -> Vec<Need>;
@@ -196,6 +202,10 @@ impl<T: Record> AnyRecord for T {
 
     fn any_key(&self) -> Option<Key> {
         self.key()
+    }
+
+    fn any_references(&self) -> Vec<RecordRef> {
+        self.references()
     }
 
     fn any_links(&self) -> Vec<Link> {

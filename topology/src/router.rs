@@ -8,8 +8,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Claim, Family, Id, Key, Kind, KindInfo, Link, Mac, Meta, Need, Network, Placement, Port, Record, Route,
-    Scope, standard_record,
+    Claim, Family, Id, Key, Kind, KindInfo, Link, Mac, Meta, Need, Network, Placement, Port, Record,
+    RecordRef, Route, Scope, standard_record,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -72,6 +72,10 @@ impl Router {
 impl Record for Router {
     standard_record!(9, "router", keyed);
 
+    fn references(&self) -> Vec<RecordRef> {
+        self.gateway.iter().flat_map(|gateway| [gateway.network.into(), gateway.port.into()]).collect()
+    }
+
     fn links(&self) -> Vec<Link> {
         let nodes = self.gateway_nodes().iter().map(|placement| placement.node.into());
         let network = self.gateway.as_ref().map(|gateway| gateway.network.into());
@@ -123,6 +127,11 @@ impl FloatingIp {
 
 impl Record for FloatingIp {
     standard_record!(10, "floatingip", keyed);
+
+    fn references(&self) -> Vec<RecordRef> {
+        let target = self.target.iter().flat_map(|target| [target.port.into(), target.router.into()]);
+        target.chain([self.network.into()]).collect()
+    }
 
     fn links(&self) -> Vec<Link> {
         let target = self.target.iter().flat_map(|target| [target.port.into(), target.router.into()]);
@@ -176,6 +185,10 @@ impl Record for Neighbour {
 
     fn key(&self) -> Option<Key> {
         Some(self.key)
+    }
+
+    fn references(&self) -> Vec<RecordRef> {
+        vec![self.network.into()]
     }
 
     fn links(&self) -> Vec<Link> {

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
-use crate::{Family, Id, Key, Link, Mac, Meta, Need, Record, Scope, standard_record};
+use crate::{Family, Id, Key, Link, Mac, Meta, Need, Record, RecordRef, Scope, standard_record};
 
 /// A port's share of these settings. With `enabled` off, both lists are empty.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -136,6 +136,10 @@ impl SecurityRule {
 
 impl Record for SecurityRule {
     standard_record!(7, "security_group_rule", keyed);
+
+    fn references(&self) -> Vec<RecordRef> {
+        self.remote.members().map(|scope| scope.record).into_iter().chain([self.group.into()]).collect()
+    }
 
     fn links(&self) -> Vec<Link> {
         let remote = self.remote.members().map(|scope| Link(scope.record.uuid));

@@ -5,7 +5,9 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
-use crate::{AddressScope, Id, Key, Link, Meta, Network, Record, Space, address_number, standard_record};
+use crate::{
+    AddressScope, Id, Key, Link, Meta, Network, Record, RecordRef, Space, address_number, standard_record,
+};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Subnet {
@@ -72,6 +74,10 @@ impl Subnet {
 impl Record for Subnet {
     standard_record!(3, "subnet", keyed);
 
+    fn references(&self) -> Vec<RecordRef> {
+        self.pool.map(RecordRef::from).into_iter().chain([self.network.into()]).collect()
+    }
+
     fn links(&self) -> Vec<Link> {
         [Some(self.network.into()), self.pool.map(Link::from)].into_iter().flatten().collect()
     }
@@ -98,6 +104,10 @@ pub struct SubnetPool {
 
 impl Record for SubnetPool {
     standard_record!(4, "subnetpool");
+
+    fn references(&self) -> Vec<RecordRef> {
+        self.address_scope.map(RecordRef::from).into_iter().collect()
+    }
 
     fn links(&self) -> Vec<Link> {
         self.address_scope.map(Link::from).into_iter().chain(self.shared.then_some(Link::EVERYONE)).collect()

@@ -4,6 +4,7 @@
 
 mod bridges;
 mod controllers;
+mod mark;
 mod ports;
 
 use deuteron_ovsdb::{Mutation, NewRow, Operation, Row, Table, Uuid};

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use deuteron_topology::dns::{Host, HostId, ZoneId};
-use deuteron_topology::{Attachment, Caller, Id, NodeReport, Port, ServicePlan, ZoneUpdate};
+use deuteron_topology::{Attachment, Caller, Id, Mark, NodeReport, Port, ServicePlan, ZoneUpdate};
 use tokio::sync::watch;
 
 const CONFIRM_TIMEOUT: Duration = Duration::from_secs(2);
@@ -18,6 +18,8 @@ pub struct Shared {
     pub asked: watch::Sender<u64>,
     /// The last of those that the server has granted. `None` while it is away.
     pub confirmed: watch::Sender<Option<u64>>,
+    /// The last that the server told.
+    pub mark: watch::Sender<Option<Mark>>,
 }
 
 #[derive(Default)]

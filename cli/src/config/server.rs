@@ -98,7 +98,7 @@ pub fn drift_grace(config: &Config) -> Result<Option<Duration>> {
     Ok(config.get_with("deuteron", "drift_grace_seconds", within(0..=86_400))?.map(Duration::from_secs))
 }
 
-fn database(config: &Config, flags: &Flags) -> Result<DatabaseUrl> {
+pub fn database(config: &Config, flags: &Flags) -> Result<DatabaseUrl> {
     let state_dir = flags.state_dir.clone().or(config.get("DEFAULT", "state_path")?);
     let named = match &flags.database {
         Some(url) => Some(DatabaseUrl::from_str(url).map_err(|reason| anyhow!("--database: {reason}"))?),

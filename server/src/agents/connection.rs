@@ -10,7 +10,7 @@ use axum::extract::State;
 use axum::extract::ws::{Message, WebSocket, WebSocketUpgrade};
 use axum::response::Response;
 use axum::routing::get;
-use deuteron_topology::{AgentMessage, Model, NodeReport, ServerMessage};
+use deuteron_topology::{AgentMessage, Mark, Model, NodeReport, ServerMessage};
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout, timeout_at};
 
@@ -21,6 +21,7 @@ use crate::Config;
 use crate::access::Caller;
 use crate::cloud::Cloud;
 use crate::cluster::Company;
+use crate::store::NOT_CONTINUED;
 
 const MAX_MESSAGE: usize = 4 << 20;
 const READ_BUFFER: usize = 8 << 10;
@@ -111,12 +112,14 @@ impl Endpoint {
         let report = first_report(socket).await?;
         report::validate(&report).map_err(End::Refused)?;
         host.clone_from(&report.host);
+        self.check_mark(report.mark).await?;
         let mut seat = self.presence.claim(report.node()).await.ok_or_else(|| {
             End::Refused(format!("a running agent already has the host name {host}; give each node its own"))
         })?;
         self.accept(&seat, report, true).await?;
         let mut wanted = self.current_planner().subscribe(seat.node());
         let mut known = Knowledge::default();
+        let mut told = self.tell_mark(socket, None).await?;
         inform(socket, &mut wanted, &mut known).await?;
         tracing::info!(host, "an agent connected");
 
@@ -144,9 +147,10 @@ impl Endpoint {
             deadline = Instant::now() + self.down_time;
             seat.note_heartbeat();
             match message {
-                AgentMessage::Heartbeat => {}
+                AgentMessage::Heartbeat => told = self.tell_mark(socket, told).await?,
                 AgentMessage::Resend => {
                     known = Knowledge::default();
+                    told = self.tell_mark(socket, None).await?;
                     inform(socket, &mut wanted, &mut known).await?;
                 }
                 AgentMessage::Confirm(number) => {
@@ -164,6 +168,27 @@ impl Endpoint {
                 }
             }
         }
+    }
+
+    /// The controller leaves a node alone until it has its report, so a refusal keeps its flows.
+    async fn check_mark(&self, mark: Option<Mark>) -> Result<(), End> {
+        match mark {
+            Some(mark) if !self.cloud.store.continues(mark).await.map_err(End::Lost)? => {
+                let revision = mark.revision.0;
+                Err(End::Refused(format!(
+                    "its switches are left as they are, for they have seen revision {revision}, and {NOT_CONTINUED}"
+                )))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    async fn tell_mark(&self, socket: &mut WebSocket, told: Option<Mark>) -> Result<Option<Mark>, End> {
+        let mark = self.cloud.store.mark();
+        if told != Some(mark) {
+            send(socket, encode(&ServerMessage::Mark(mark))).await?;
+        }
+        Ok(Some(mark))
     }
 
     fn current_planner(&self) -> MutexGuard<'_, Planner> {
@@ -185,7 +210,8 @@ impl Endpoint {
             let stored = self.cloud.write(Caller::system(), move |tx| report::store(tx, host, facts)).await;
             stored.map_err(|error| End::Lost(error.to_string()))?.map_err(End::Refused)?;
         }
-        seat.publish(report).map_err(End::Refused)
+        // A new mark is no news to the controller.
+        seat.publish(NodeReport { mark: None, ..report }).map_err(End::Refused)
     }
 }
 

@@ -14,7 +14,7 @@ const MAX_BRIDGES: usize = 256;
 const MAX_OFPORT: u32 = 0xfeff;
 
 pub(super) fn validate(report: &NodeReport) -> Result<(), String> {
-    let NodeReport { host, facts, bridges } = report;
+    let NodeReport { host, facts, bridges, .. } = report;
     let ports = || bridges.iter().flat_map(|bridge| &bridge.ports);
     let mut names = [host, &facts.integration_bridge, &facts.availability_zone]
         .into_iter()

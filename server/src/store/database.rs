@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::fs::File;
 use std::time::Duration;
 
+use deuteron_topology::{Era, Mark, Revision};
 use tokio::time::{Instant, timeout};
 
 use super::connection::{Columns, Connection, LOCK_WAIT, Statement};
@@ -18,7 +19,7 @@ pub(super) const ROWS_PER_STATEMENT: usize = 128;
 pub(super) const BYTES_PER_STATEMENT: usize = 1 << 20;
 /// How long to wait for a database that says nothing: for most statements, and for all the records.
 const ANSWER_WAIT: Duration = Duration::from_secs(15);
-const LOAD_WAIT: Duration = Duration::from_secs(300);
+pub(super) const LOAD_WAIT: Duration = Duration::from_secs(300);
 
 /// A record's kind and id.
 pub(super) type RowKey = (String, String);
@@ -49,11 +50,16 @@ pub(super) struct Database {
 impl Database {
     pub async fn open(url: &DatabaseUrl) -> Fallible<Self> {
         let claim = if let DatabaseUrl::Sqlite(file) = url { Some(claim::file(file)?) } else { None };
+        Self::prepare(url).await?;
+        Ok(Self { _claim: claim, ..Self::beside(url) })
+    }
+
+    /// Makes the tables, or brings them up to date.
+    pub async fn prepare(url: &DatabaseUrl) -> Fallible<()> {
         let mut connection = connect(url, true).await?;
         within(LOAD_WAIT, claim::schema(&mut connection)).await??;
         within(LOAD_WAIT, schema::prepare(&mut connection)).await??;
-        within(ANSWER_WAIT, connection.close()).await??;
-        Ok(Self { _claim: claim, ..Self::beside(url) })
+        Ok(within(ANSWER_WAIT, connection.close()).await??)
     }
 
     /// A further session, for a database that is open. It connects when it is first used.
@@ -70,35 +76,34 @@ impl Database {
     }
 
     /// Begins a transaction that sees one revision, and returns that. End it with [`release`](Self::release).
-    pub async fn snapshot(&mut self) -> Fallible<i64> {
+    pub async fn snapshot(&mut self) -> Fallible<Mark> {
         self.reconnect().await?;
-        self.read_head(match self.url {
-            DatabaseUrl::Sqlite(_) => "BEGIN; SELECT format, revision FROM head",
-            DatabaseUrl::Postgres(_) => {
-                "BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT format, revision FROM head"
-            }
-            DatabaseUrl::MariaDb(_) => {
-                "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; BEGIN; SELECT format, revision FROM head"
-            }
-        })
-        .await
+        self.read_head(self.snapshot_start(), "").await
+    }
+
+    pub fn snapshot_start(&self) -> &'static str {
+        match self.url {
+            DatabaseUrl::Sqlite(_) => "BEGIN; ",
+            DatabaseUrl::Postgres(_) => "BEGIN ISOLATION LEVEL REPEATABLE READ; ",
+            DatabaseUrl::MariaDb(_) => "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; BEGIN; ",
+        }
     }
 
     /// The head revision, with no lock.
-    pub async fn head(&mut self) -> Fallible<i64> {
-        self.read_head("SELECT format, revision FROM head").await
+    pub async fn head(&mut self) -> Fallible<Mark> {
+        self.read_head("", "").await
     }
 
     /// Begins a transaction that holds the head, and returns its revision. End it with
     /// [`commit`](Self::commit) or [`release`](Self::release).
-    pub async fn lock(&mut self) -> Fallible<i64> {
-        let sql = match self.url {
-            DatabaseUrl::Sqlite(_) => "BEGIN IMMEDIATE; SELECT format, revision FROM head",
-            _ => "BEGIN; SELECT format, revision FROM head FOR UPDATE",
+    pub async fn lock(&mut self) -> Fallible<Mark> {
+        let (begin, locking) = match self.url {
+            DatabaseUrl::Sqlite(_) => ("BEGIN IMMEDIATE; ", ""),
+            _ => ("BEGIN; ", " FOR UPDATE"),
         };
         if self.connection.is_some() {
             let started = Instant::now();
-            let head = self.read_head(sql).await;
+            let head = self.read_head(begin, locking).await;
             if head.is_ok() || started.elapsed() >= LOCK_WAIT {
                 return head;
             }
@@ -106,7 +111,7 @@ impl Database {
             self.release().await;
         }
         self.reconnect().await?;
-        self.read_head(sql).await
+        self.read_head(begin, locking).await
     }
 
     /// Ends any transaction. A connection that cannot is dropped, which has the same effect.
@@ -185,7 +190,7 @@ impl Database {
         Ok(within(ANSWER_WAIT, connection.close()).await??)
     }
 
-    fn upserts<'a>(&self, revision: i64, rows: &'a [Row]) -> Vec<Statement<'a>> {
+    pub fn upserts<'a>(&self, revision: i64, rows: &'a [Row]) -> Vec<Statement<'a>> {
         let replace = match self.url {
             DatabaseUrl::MariaDb(_) => {
                 " ON DUPLICATE KEY UPDATE revision = VALUES(revision), body = VALUES(body)"
@@ -210,19 +215,20 @@ impl Database {
         statements
     }
 
-    async fn read_head(&mut self, sql: &'static str) -> Fallible<i64> {
-        let [(format, revision)] = self.fetch::<(i64, i64)>(Statement::new(sql)).await?[..] else {
+    async fn read_head(&mut self, before: &'static str, after: &'static str) -> Fallible<Mark> {
+        let select = Statement::new(before).sql("SELECT format, era, revision FROM head").sql(after);
+        let [(format, era, revision)] = self.fetch::<(i64, i64, i64)>(select).await?[..] else {
             return Err("its table head does not have exactly one row; restore it from a backup".into());
         };
         schema::check_format(format)?;
-        Ok(revision)
+        Ok(Mark { era: Era(era), revision: Revision(revision) })
     }
 
     pub async fn fetch<T: Columns>(&mut self, statement: Statement<'_>) -> Fallible<Vec<T>> {
         self.fetch_within(ANSWER_WAIT, statement).await
     }
 
-    async fn fetch_within<T: Columns>(
+    pub async fn fetch_within<T: Columns>(
         &mut self,
         wait: Duration,
         statement: Statement<'_>,

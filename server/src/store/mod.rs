@@ -3,9 +3,11 @@
 //! Readers take a snapshot and never wait. Writes queue for a single writer, and nothing that they
 //! did is visible, to readers or to their own callers, until it is on disk.
 
+pub mod backup;
 mod claim;
 mod connection;
 mod database;
+mod history;
 mod outbox;
 mod replica;
 mod roster;
@@ -14,11 +16,12 @@ mod url;
 mod url_tls;
 mod writer;
 
-use deuteron_topology::{Kind, Model};
+use deuteron_topology::{Kind, Mark, Model};
 use tokio::sync::mpsc::error::TrySendError;
 use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::error::{ApiError, DatabaseError, Result};
+pub(crate) use history::NOT_CONTINUED;
 pub(crate) use outbox::{Backlog, Destination, Message, Place, Waiting};
 use replica::Replica;
 pub(crate) use roster::{Lease, Leases, Member, Move, Roster};
@@ -49,6 +52,7 @@ impl Draft {
 pub(crate) struct Store {
     jobs: mpsc::Sender<Job>,
     model: watch::Receiver<Model>,
+    mark: watch::Receiver<Mark>,
 }
 
 impl Store {
@@ -58,9 +62,9 @@ impl Store {
         let replica = replica
             .map_err(|error| DatabaseError { database: url.to_string(), reason: error.to_string() })?;
         let (jobs, queue) = mpsc::channel(QUEUE_LENGTH);
-        let model = replica.subscribe();
+        let (model, mark) = replica.subscribe();
         tokio::spawn(Writer::new(replica).run(queue));
-        Ok(Self { jobs, model })
+        Ok(Self { jobs, model, mark })
     }
 
     pub fn snapshot(&self) -> Model {
@@ -69,6 +73,15 @@ impl Store {
 
     pub fn watch(&self) -> watch::Receiver<Model> {
         self.model.clone()
+    }
+
+    pub fn mark(&self) -> Mark {
+        *self.mark.borrow()
+    }
+
+    /// Whether the model has all that led to `mark`, or an operator has said to go on without.
+    pub async fn continues(&self, mark: Mark) -> Result<bool, String> {
+        self.errand(|answer| Errand::Compare { mark, answer }).await
     }
 
     /// Runs `work` after every earlier write, and answers once its changes are durable.

@@ -2,16 +2,18 @@
 
 use std::time::Instant;
 
-use deuteron_topology::{Kind, Model, RecordRef, Revision};
+use deuteron_topology::{Era, Kind, Mark, Model, RecordRef, Revision};
 use tokio::sync::watch;
 
 use super::database::{Attempt, Database, Row, StoredRow};
+use super::history::{self, Descent, NOT_CONTINUED};
 use super::url::DatabaseUrl;
 use super::{Draft, Effect, Fallible};
 
 /// A commit that has been sent, and what to do if it proves to have landed.
 struct Pending {
     attempt: Attempt,
+    era: Era,
     model: Model,
     effects: Vec<Effect>,
 }
@@ -26,7 +28,9 @@ pub(super) struct Replica {
     pub database: Database,
     kinds: Vec<Kind>,
     outbox_size: i64,
-    revision: i64,
+    /// Whether this server has made a commit. Its first begins an era.
+    has_written: bool,
+    mark: watch::Sender<Mark>,
     published: watch::Sender<Model>,
     in_doubt: Option<Pending>,
 }
@@ -34,15 +38,29 @@ pub(super) struct Replica {
 impl Replica {
     pub async fn open(url: &DatabaseUrl, kinds: Vec<Kind>, outbox_size: i64) -> Fallible<Self> {
         let database = Database::open(url).await?;
+        let (mark, published) = Default::default();
         let mut replica =
-            Self { database, kinds, outbox_size, revision: 0, published: Default::default(), in_doubt: None };
+            Self { database, kinds, outbox_size, has_written: false, mark, published, in_doubt: None };
         let head = replica.database.snapshot().await?;
         replica.reload(head).await?;
         Ok(replica)
     }
 
-    pub fn subscribe(&self) -> watch::Receiver<Model> {
-        self.published.subscribe()
+    pub fn subscribe(&self) -> (watch::Receiver<Model>, watch::Receiver<Mark>) {
+        (self.published.subscribe(), self.mark.subscribe())
+    }
+
+    fn seen(&self) -> Mark {
+        *self.mark.borrow()
+    }
+
+    /// Catches up after asking, so that the model is no older than the answer.
+    pub async fn continues(&mut self, mark: Mark) -> Fallible<bool> {
+        self.database.reconnect().await?;
+        if self.database.descent_from(mark).await? == Descent::Unrelated {
+            return Ok(false);
+        }
+        self.refresh().await.map(|()| true)
     }
 
     /// Locks the head, and returns the model as it is there. An error leaves the head free.
@@ -55,7 +73,7 @@ impl Replica {
     pub async fn refresh(&mut self) -> Fallible<()> {
         let outcome = if self.in_doubt.is_some() {
             self.lock().await.map(drop)
-        } else if self.database.head().await.ok() != Some(self.revision) {
+        } else if self.database.head().await.ok() != Some(self.seen()) {
             self.read_ahead().await
         } else {
             return Ok(());
@@ -84,9 +102,14 @@ impl Replica {
             }
         };
         effects.extend(appending.reports);
-        let attempt = Attempt { revision: self.revision + 1, token: rand::random() };
-        let pending = Pending { attempt, model, effects };
-        let Err(error) = self.database.commit(attempt, &rows, appending.statements).await else {
+        let seen = self.seen();
+        let (era, beginning) =
+            if self.has_written { (seen.era, Vec::new()) } else { history::next_era(seen) };
+        let mut also = appending.statements;
+        also.extend(beginning);
+        let attempt = Attempt { revision: seen.revision.0 + 1, token: rand::random() };
+        let pending = Pending { attempt, era, model, effects };
+        let Err(error) = self.database.commit(attempt, &rows, also).await else {
             self.land(pending);
             return Ok(());
         };
@@ -110,13 +133,14 @@ impl Replica {
     }
 
     fn land(&mut self, pending: Pending) {
-        self.publish(pending.attempt.revision, pending.model);
+        self.has_written = true;
+        self.publish(Mark { era: pending.era, revision: Revision(pending.attempt.revision) }, pending.model);
         pending.effects.into_iter().for_each(|effect| effect());
     }
 
-    fn publish(&mut self, revision: i64, mut model: Model) {
-        self.revision = revision;
-        model.edition = self.published.borrow().edition.supersede(Revision(revision), Instant::now());
+    fn publish(&mut self, mark: Mark, mut model: Model) {
+        self.mark.send_replace(mark);
+        model.edition = self.published.borrow().edition.supersede(mark.revision, Instant::now());
         self.published.send_replace(model);
     }
 
@@ -148,29 +172,36 @@ impl Replica {
     }
 
     /// Says whether the log reached back far enough.
-    async fn follow_log(&mut self, head: i64) -> Fallible<bool> {
-        let seen = self.revision;
+    async fn follow_log(&mut self, head: Mark) -> Fallible<bool> {
+        let seen = self.seen();
         if head == seen {
             return Ok(true);
         }
-        if head < seen {
-            return Err(
-                format!("it has gone back from revision {seen} to {head}; restart to accept that").into()
-            );
+        let (from, to) = (seen.revision.0, head.revision.0);
+        let descent = match head.era == seen.era && to > from {
+            true => Descent::Continued,
+            false => self.database.descent_from(seen).await?,
+        };
+        match descent {
+            Descent::Continued => {}
+            Descent::Replaced => return Ok(false),
+            Descent::Unrelated => {
+                return Err(format!("this server has seen revision {from}, and {NOT_CONTINUED}").into());
+            }
         }
-        let Some(keys) = self.database.touched(seen, head).await? else { return Ok(false) };
+        let Some(keys) = self.database.touched(from, to).await? else { return Ok(false) };
         let rows = self.database.records(&keys).await?;
         let mut model = self.published.borrow().clone();
         // All go before any returns, as a number may have passed from one of them to another.
         for (kind, id) in keys {
-            model.remove(RecordRef { kind: self.kind(&kind)?, uuid: id.parse()? });
+            model.remove(RecordRef { kind: kind_named(&self.kinds, &kind)?, uuid: id.parse()? });
         }
         self.publish(head, self.with_rows(model, rows)?);
         Ok(true)
     }
 
     /// Frees the head before decoding, which can take longer than the head may be held.
-    async fn reload(&mut self, head: i64) -> Fallible<()> {
+    async fn reload(&mut self, head: Mark) -> Fallible<()> {
         let rows = self.database.all_records().await?;
         self.database.release().await;
         self.publish(head, self.with_rows(Model::default(), rows)?);
@@ -178,17 +209,27 @@ impl Replica {
     }
 
     fn with_rows(&self, mut model: Model, rows: Vec<StoredRow>) -> Fallible<Model> {
-        for (name, id, body) in rows {
-            let record = self.kind(&name)?.decode(&body);
-            let record = record.map_err(|error| format!("{name} {id} is damaged: {error}"))?;
-            model.put_stored(record).map_err(|taken| format!("{name} {id} cannot be loaded: {taken}"))?;
+        for row in rows {
+            load_row(&mut model, &self.kinds, &row)?;
         }
         Ok(model)
     }
+}
 
-    fn kind(&self, name: &str) -> Result<Kind, String> {
-        self.kinds.iter().copied().find(|kind| kind.name == name).ok_or_else(|| {
-            format!("it holds records of the unknown kind {name}; run the version of Deuteron that wrote it")
-        })
-    }
+pub(super) fn load_row(
+    model: &mut Model,
+    kinds: &[Kind],
+    (name, id, body): &StoredRow,
+) -> Result<RecordRef, String> {
+    let record = kind_named(kinds, name)?.decode(body);
+    let record = record.map_err(|error| format!("{name} {id} is damaged: {error}"))?;
+    let reference = record.reference();
+    model.put_stored(record).map_err(|taken| format!("{name} {id} cannot be loaded: {taken}"))?;
+    Ok(reference)
+}
+
+fn kind_named(kinds: &[Kind], name: &str) -> Result<Kind, String> {
+    kinds.iter().copied().find(|kind| kind.name == name).ok_or_else(|| {
+        format!("it holds records of the unknown kind {name}; run the version of Deuteron that wrote it")
+    })
 }

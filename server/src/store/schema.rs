@@ -12,7 +12,7 @@ const NEUTRONS_TABLES: [&str; 3] = ["networks", "ports", "standardattributes"];
 const RUN_THE_WRITER: &str = "run the version of Deuteron that wrote it";
 
 /// Each migration's name, its SQL for SQLite and PostgreSQL, and its SQL for MariaDB.
-const MIGRATIONS: [(&str, &str, &str); 4] = [
+const MIGRATIONS: [(&str, &str, &str); 5] = [
     (
         "records",
         include_str!("../../migrations/0001_records.sql"),
@@ -32,6 +32,11 @@ const MIGRATIONS: [(&str, &str, &str); 4] = [
         "servers",
         include_str!("../../migrations/0004_servers.sql"),
         include_str!("../../migrations/mariadb/0004_servers.sql"),
+    ),
+    (
+        "eras",
+        include_str!("../../migrations/0005_eras.sql"),
+        include_str!("../../migrations/mariadb/0005_eras.sql"),
     ),
 ];
 

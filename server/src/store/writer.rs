@@ -4,6 +4,7 @@ use std::fmt::Display;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
+use deuteron_topology::Mark;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, timeout};
 
@@ -33,11 +34,12 @@ pub(super) enum Job {
     Stop,
 }
 
-/// Business with the outbox, which needs no lock on the head.
+/// Business that needs no lock on the head.
 pub(super) enum Errand {
     Read { destination: Destination, after: Option<Place>, most: u16, answer: Answer<Vec<Waiting>> },
     Forget { destination: Destination, places: Vec<Place>, answer: Answer<()> },
     Measure(Answer<Vec<Backlog>>),
+    Compare { mark: Mark, answer: Answer<bool> },
 }
 
 pub(super) type Answer<T> = oneshot::Sender<Fallible<T>>;
@@ -111,6 +113,7 @@ impl Writer {
                     drop(answer.send(self.replica.database.backlogs().await));
                 }
             }
+            Errand::Compare { mark, answer } => drop(answer.send(self.replica.continues(mark).await)),
             Errand::Forget { destination, places, answer } => {
                 drop(answer.send(self.replica.database.forget(destination, &places).await));
             }

@@ -29,7 +29,7 @@ pub fn report(number: u8) -> NodeReport {
     let datapath_id = DatapathId(number.into());
     let bridges =
         vec![BridgeReport { role: Bridge::Integration, name: "br-int".into(), datapath_id, ports: vec![] }];
-    NodeReport { host: format!("node{number}"), facts, bridges }
+    NodeReport { host: format!("node{number}"), facts, bridges, mark: None }
 }
 
 fn guest(ofport: u32) -> SwitchPort {
@@ -37,7 +37,7 @@ fn guest(ofport: u32) -> SwitchPort {
 }
 
 impl Agent {
-    async fn open(cloud: &Cloud) -> Self {
+    pub async fn open(cloud: &Cloud) -> Self {
         Self(connect_async(format!("{}/deuteron/v1/agent", cloud.url.replace("http", "ws"))).await.unwrap().0)
     }
 
@@ -55,7 +55,7 @@ impl Agent {
         agent
     }
 
-    async fn tell(&mut self, report: &NodeReport) {
+    pub async fn tell(&mut self, report: &NodeReport) {
         self.send(&AgentMessage::Report(report.clone())).await;
     }
 
@@ -63,8 +63,17 @@ impl Agent {
         self.0.send(Message::text(serde_json::to_string(message).unwrap())).await.unwrap();
     }
 
-    /// Nothing once the connection is closed.
+    /// Passes over marks. Nothing once the connection is closed.
     pub async fn next(&mut self) -> Option<ServerMessage> {
+        loop {
+            match self.next_of_all().await {
+                Some(ServerMessage::Mark(_)) => {}
+                other => return other,
+            }
+        }
+    }
+
+    pub async fn next_of_all(&mut self) -> Option<ServerMessage> {
         loop {
             let message = tokio::time::timeout(Duration::from_secs(30), self.0.next()).await.unwrap();
             if let Message::Text(text) = message?.ok()? {
@@ -83,7 +92,7 @@ impl Agent {
     }
 }
 
-async fn refused(cloud: &Cloud, report: &NodeReport, cause: &str) {
+pub async fn refused(cloud: &Cloud, report: &NodeReport, cause: &str) {
     let mut agent = Agent::open(cloud).await;
     agent.tell(report).await;
     cloud.unchanged_by(agent.refused_for(cause)).await;

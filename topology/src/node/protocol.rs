@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Node, NodeFacts};
 use crate::dns::{Host, HostId, ZoneId};
-use crate::{Id, Kind, KindInfo, Link, Port, Record, TunnelType};
+use crate::{Id, Kind, KindInfo, Link, Mark, Port, Record, TunnelType};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -31,6 +31,8 @@ pub enum ServerMessage {
     Names(ZoneUpdate),
     /// All that had changed when [`AgentMessage::Confirm`] arrived has been sent.
     Current(u64),
+    /// For [`NodeReport::mark`]. Comes first, and then answers a heartbeat if it has changed.
+    Mark(Mark),
     /// The server closes the connection after this.
     Refused { reason: String },
 }
@@ -90,6 +92,9 @@ pub struct NodeReport {
     pub host: String,
     pub facts: NodeFacts,
     pub bridges: Vec<BridgeReport>,
+    /// How far the database had come when a server last said so.
+    #[serde(default)]
+    pub mark: Option<Mark>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

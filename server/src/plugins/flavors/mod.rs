@@ -3,7 +3,7 @@
 mod profile;
 
 use axum::http::{Method, StatusCode};
-use deuteron_topology::{Id, Link, Meta, Model, Record, Router, standard_record};
+use deuteron_topology::{Id, Link, Meta, Model, Record, RecordRef, Router, standard_record};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
 
@@ -36,6 +36,10 @@ pub struct Flavor {
 
 impl Record for Flavor {
     standard_record!(172, "flavor");
+
+    fn references(&self) -> Vec<RecordRef> {
+        self.profiles.iter().map(|&profile| profile.into()).collect()
+    }
 
     fn links(&self) -> Vec<Link> {
         self.profiles.iter().map(|&profile| profile.into()).chain([Link::EVERYONE]).collect()

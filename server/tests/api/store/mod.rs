@@ -1,9 +1,12 @@
 //! One suite for all three databases. The cases share a server, and each has a database of its own.
 
+mod backups;
 mod engine;
+mod history;
 mod outages;
 mod outbox;
 mod relay;
+mod samples;
 mod servers;
 mod tcp;
 
@@ -54,6 +57,9 @@ async fn on_any_database(engine: &Engine) {
         Box::pin(everything_answered_is_there_after_a_restart(engine)),
         Box::pin(a_commit_that_fails_shows_nothing_and_the_next_one_works(engine)),
         Box::pin(the_head_is_followed_forward_but_never_back(engine)),
+        Box::pin(backups::a_restore_reaches_a_running_server_whole_or_not_at_all(engine)),
+        Box::pin(backups::a_backup_under_writes_is_of_one_revision(engine)),
+        Box::pin(history::another_database_is_followed_only_once_accepted(engine)),
         Box::pin(the_wait_for_the_head_ends(engine)),
         Box::pin(outbox::messages_are_stored_with_their_change_or_not_at_all(engine)),
         Box::pin(outbox::a_full_outbox_drops_the_oldest(engine)),

@@ -1,0 +1,143 @@
+//! Losing the database, or its disk, costs no flow and no answered write.
+
+use std::collections::BTreeSet;
+use std::fs::{self, File};
+use std::io;
+use std::path::PathBuf;
+use std::process::Command;
+
+use deuteron_tests::{Api, FreePort, Lab, Running, Value, deuteron, json, run, wait_for, wait_until};
+use tempfile::TempDir;
+
+use crate::isolation::project;
+
+#[test]
+fn an_empty_or_older_database_leaves_the_switches_alone_until_it_is_restored_or_accepted() {
+    let lab = Lab::up_with("--nodes 2", "[agent]\nreport_interval = 1");
+    let state = lab.dir().join("server1");
+    let db = |words: &str| lab.deuteron(&format!("db {words} --state-dir {}", state.display()));
+    let files = ["", "-wal"].map(|end| state.join(format!("deuteron.sqlite{end}")));
+    let old_copy = files.each_ref().map(|file| fs::read(file).unwrap());
+    let (_, [a, b]) = project(&lab, "red", "vxlan");
+    lab.settle();
+    let (flows, backup) = (lab.all_flows(), lab.dir().join("backup").display().to_string());
+    let saved: Value = serde_json::from_str(&db(&format!("backup {backup} --json")).succeeds()).unwrap();
+    assert!(db(&format!("check {backup}")).succeeds().contains("No faults"));
+
+    let wait_for_marks = |least: &Value| {
+        for node in ["node1", "node2"] {
+            wait_until("the node has the mark", || {
+                let mark = lab.exec(node, "ovs-vsctl get open . external_ids:deuteron-database");
+                mark.trim().trim_matches('"').split_once('/').unwrap().1.parse().ok() >= least.as_i64()
+            });
+        }
+    };
+    let refusals = |log: &str| lab.log(log).matches("deuteron db accept").count();
+    let start_on = |contents: &[Vec<u8>; 2]| {
+        for part in ["server1", "node1/agent"] {
+            lab.control(&format!("kill {part}"));
+        }
+        fs::remove_file(state.join("deuteron.sqlite-shm")).unwrap();
+        files.iter().zip(contents).for_each(|(file, bytes)| fs::write(file, bytes).unwrap());
+        let logs = ["node1/agent.log", "node2/agent.log"].map(|log| (log, refusals(log)));
+        lab.control("start node1/agent");
+        // This waits for the nodes to be programmed.
+        let _starting =
+            Running::start(lab.command().args(["lab", "start", "server1"]), &lab.dir().join("start.log"));
+        wait_until("both agents are refused", || logs.iter().all(|&(log, before)| refusals(log) > before));
+        wait_until("the switch has found the server", || {
+            lab.exec("node1", "ovs-vsctl --bare --columns=is_connected list controller").contains("true")
+        });
+        a.exchange_tcp(&b, b.ip());
+        assert_eq!(lab.all_flows(), flows);
+    };
+
+    wait_for_marks(&saved["revision"]);
+    start_on(&Default::default());
+    let restored: Value = serde_json::from_str(&db(&format!("restore {backup} --json")).succeeds()).unwrap();
+    wait_for_marks(&restored["revision"]);
+    lab.settle();
+    assert_eq!(lab.all_flows(), flows);
+    assert_eq!(lab.api.show(&a.port).text("status"), "ACTIVE");
+    db(&format!("restore {backup}")).complains(&["--replace"]);
+
+    start_on(&old_copy);
+    db("accept").succeeds();
+    a.wait_to_lose(b.ip());
+}
+
+struct SmallDisk(PathBuf);
+
+impl SmallDisk {
+    fn mount(folder: PathBuf) -> Self {
+        fs::create_dir(&folder).unwrap();
+        run(Command::new("mount").args(["-t", "tmpfs", "-o", "size=8m", "tmpfs"]).arg(&folder)).succeeds();
+        Self(folder)
+    }
+
+    /// Leaves room for a few writes, so that the disk fills in the middle of one.
+    fn fill(&self) {
+        let mut ballast = File::create(self.0.join("ballast")).unwrap();
+        let error = io::copy(&mut io::Read::take(io::repeat(1), 16 << 20), &mut ballast).unwrap_err();
+        assert_eq!(error.kind(), io::ErrorKind::StorageFull);
+        ballast.set_len(ballast.metadata().unwrap().len() - 150_000).unwrap();
+    }
+
+    fn free(&self) {
+        fs::remove_file(self.0.join("ballast")).unwrap();
+    }
+}
+
+impl Drop for SmallDisk {
+    fn drop(&mut self) {
+        drop(run(Command::new("umount").arg(&self.0)));
+    }
+}
+
+#[test]
+fn a_full_disk_loses_nothing_answered_and_writes_return_with_the_space() {
+    let (folder, port) = (TempDir::new().unwrap(), FreePort::take());
+    let disk = SmallDisk::mount(folder.path().join("disk"));
+    let listen = format!("127.0.0.1:{}", port.number);
+    let start = || {
+        let mut serve = deuteron();
+        serve.args(["serve", "--listen", &listen, "--openflow-listen", "127.0.0.1:0", "--state-dir"]);
+        serve.arg(&disk.0).env("OS_QUOTAS__QUOTA_NETWORK", "-1");
+        let mut server = Running::start(&mut serve, &folder.path().join("log"));
+        server.wait_to_say("the API is at");
+        server
+    };
+    let (api, http) = (Api::new(format!("http://{listen}")), deuteron_lab::plain_http().build().unwrap());
+    let listed =
+        || api.list("network").iter().map(|network| network.id().to_owned()).collect::<BTreeSet<_>>();
+    let write_until_full = |answered: &mut BTreeSet<String>| {
+        disk.fill();
+        let mut refusals = 0;
+        while refusals < 5 {
+            let request = http.post(format!("{}/v2.0/networks", api.url)).json(&json!({"network": {}}));
+            let response = request.send().unwrap();
+            if response.status() == 201 {
+                answered.insert(response.json::<Value>().unwrap()["network"]["id"].as_str().unwrap().into());
+            } else {
+                assert_eq!(response.status(), 503);
+                assert!(response.headers().contains_key("retry-after"));
+                refusals += 1;
+            }
+        }
+    };
+
+    let (mut server, mut answered) = (start(), BTreeSet::new());
+    write_until_full(&mut answered);
+    server.wait_to_say("disk is full");
+    assert!(!answered.is_empty());
+    assert_eq!(listed(), answered);
+    disk.free();
+    answered.insert(api.create("network", json!({})).id().into());
+
+    write_until_full(&mut answered);
+    drop(server);
+    disk.free();
+    let _server = start();
+    wait_for(listed, answered);
+    run(deuteron().args(["db", "check", "--state-dir"]).arg(&disk.0)).succeeds();
+}
