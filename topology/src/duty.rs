@@ -33,6 +33,8 @@ pub enum Duties {
         holders: BTreeMap<Id<Node>, Holder>,
         /// The least that any other live server's switches have confirmed.
         others_confirmed: Option<Revision>,
+        /// The model holds all that was committed before this many of [`Standing::claims`].
+        claims_caught_up: u64,
     },
 }
 
@@ -48,6 +50,8 @@ pub enum Holder {
 pub enum Mandate {
     Watch,
     Program,
+    /// Shut the last holder out, and write nothing yet: it may have programmed a newer model than ours.
+    Claim(Epoch),
     ProgramAsMaster(Epoch),
 }
 
@@ -86,4 +90,6 @@ pub struct Standing {
     pub outranked: BTreeMap<Id<Node>, Epoch>,
     /// Its own switches hold this revision of the model, but for any that have stalled.
     pub confirmed: Revision,
+    /// How often it has become the master of a bridge under a new epoch.
+    pub claims: u64,
 }

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use deuteron_topology::{Bridge, Duties};
+use deuteron_topology::{Bridge, Duties, Epoch, Mandate};
 use tokio::time::Instant;
 
 use super::Controller;
@@ -16,9 +16,31 @@ impl Controller {
             return HashSet::new();
         }
         self.duties = duties.clone();
+        drop(duties);
+        self.claims
+            .retain(|bridge, claim| self.duties.mandate(bridge.0) == Mandate::ProgramAsMaster(claim.0));
         let moved =
-            self.bridges.identified().filter(|(bridge, switch)| switch.mandate != duties.mandate(bridge.0));
+            self.bridges.identified().filter(|(bridge, switch)| switch.mandate != self.mandate(bridge));
         moved.map(|(bridge, _)| bridge.clone()).collect()
+    }
+
+    /// A new holder first claims a bridge, then catches up with the database, and only then writes.
+    pub(super) fn mandate(&self, bridge: &BridgeId) -> Mandate {
+        match (self.duties.mandate(bridge.0), &self.duties) {
+            (Mandate::ProgramAsMaster(epoch), &Duties::Shared { claims_caught_up, .. })
+                if !self.claims.get(bridge).is_some_and(|it| it.0 == epoch && it.1 <= claims_caught_up) =>
+            {
+                Mandate::Claim(epoch)
+            }
+            (mandate, _) => mandate,
+        }
+    }
+
+    pub(super) fn note_claim(&mut self, bridge: BridgeId, epoch: Epoch) {
+        if self.claims.get(&bridge).is_none_or(|claim| claim.0 != epoch) {
+            self.standing.send_modify(|standing| standing.claims += 1);
+            self.claims.insert(bridge, (epoch, self.standing.borrow().claims));
+        }
     }
 
     /// Returns when it will change with no other news.

@@ -12,8 +12,8 @@ use std::time::Duration;
 
 use deuteron_openflow::{Message, PacketIn};
 use deuteron_topology::{
-    Bridge, DatapathId, Duties, Feed, Finding, FloatingIp, Id, Link, Model, Node, NodeReport, Port, Record,
-    RecordRef, Router, Scope, Settings, Standing,
+    Bridge, DatapathId, Duties, Epoch, Feed, Finding, FloatingIp, Id, Link, Model, Node, NodeReport, Port,
+    Record, RecordRef, Router, Scope, Settings, Standing,
 };
 use tokio::net::TcpListener;
 use tokio::sync::{broadcast, mpsc, watch};
@@ -41,6 +41,8 @@ pub struct Controller {
     feed: Feed,
     reports: Model,
     duties: Duties,
+    /// The epoch under which it became each bridge's master, and the number of that claim.
+    claims: HashMap<BridgeId, (Epoch, u64)>,
     standing: watch::Sender<Standing>,
     compiler: Compiler,
     generation: Generation,
@@ -70,6 +72,7 @@ impl Controller {
             feed,
             reports: Model::default(),
             duties: Duties::Sole,
+            claims: HashMap::new(),
             standing: watch::Sender::default(),
             compiler: Compiler::new(pipeline::rules(), settings),
             generation: Generation::default(),
@@ -192,6 +195,11 @@ impl Controller {
                 let node = switch.bridge.as_ref().map(|&(node, _)| (node, epoch));
                 self.standing.send_modify(|standing| standing.outranked.extend(node));
             }
+            (News::Claimed(epoch), Some(switch)) => {
+                if let Some(bridge) = switch.bridge.clone() {
+                    self.note_claim(bridge, epoch);
+                }
+            }
             (News::Closed, Some(_)) => self.bridges.disconnect(datapath),
             (_, None) => {}
         }
@@ -248,7 +256,7 @@ impl Controller {
 
     fn want(&mut self, bridge: &BridgeId, cause: &Arc<Step>) {
         let (program, overrides) = (self.compiler.program(bridge), self.overrides.on(bridge));
-        let mandate = self.duties.mandate(bridge.0);
+        let mandate = self.mandate(bridge);
         self.bridges.want(bridge, Target { generation: self.generation, mandate, program, overrides }, cause);
     }
 

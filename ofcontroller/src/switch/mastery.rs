@@ -19,6 +19,8 @@ pub(super) struct Mastery {
 pub(super) enum Right {
     Program,
     Watch,
+    /// It is the master under this epoch, and may not write yet.
+    Claimed(Epoch),
     /// It may only watch, as the switch has seen this epoch.
     Outranked(Epoch),
 }
@@ -35,7 +37,9 @@ impl Mastery {
                 self.step_down(connection).await?;
                 self.tried = None;
             }
-            Mandate::ProgramAsMaster(epoch) if self.tried.replace(epoch) != Some(epoch) => {
+            Mandate::Claim(epoch) | Mandate::ProgramAsMaster(epoch)
+                if self.tried.replace(epoch) != Some(epoch) =>
+            {
                 match ask(connection, Role::Master, epoch).await {
                     Ok(_) => self.is_master = true,
                     Err(SessionError::Refused(ErrorCode::ROLE_STALE)) => {
@@ -45,9 +49,13 @@ impl Mastery {
                     Err(error) => return Err(error),
                 }
             }
-            Mandate::ProgramAsMaster(_) => {}
+            Mandate::Claim(_) | Mandate::ProgramAsMaster(_) => {}
         }
-        Ok(if self.is_master { Right::Program } else { Right::Watch })
+        Ok(match mandate {
+            _ if !self.is_master => Right::Watch,
+            Mandate::Claim(epoch) => Right::Claimed(epoch),
+            _ => Right::Program,
+        })
     }
 
     /// Also ends being a slave.

@@ -61,6 +61,8 @@ pub enum News {
     Repaired(Edits),
     /// The switch has another master, with this epoch.
     Outranked(Epoch),
+    /// No master before this epoch can change the switch any more.
+    Claimed(Epoch),
     Closed,
 }
 

@@ -221,8 +221,10 @@ impl Session<'_> {
         };
         let program = program.overridden(&overrides);
         let right = self.mastery.follow(&mut self.connection, mandate).await?;
-        if let Right::Outranked(epoch) = right {
-            self.tell(News::Outranked(epoch)).await?;
+        match right {
+            Right::Outranked(epoch) => self.tell(News::Outranked(epoch)).await?,
+            Right::Claimed(epoch) => self.tell(News::Claimed(epoch)).await?,
+            Right::Program | Right::Watch => {}
         }
         if !matches!(right, Right::Program) {
             self.let_go();

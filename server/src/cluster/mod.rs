@@ -7,7 +7,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use deuteron_topology::{Duties, Holder, Id, Node, Standing};
+use deuteron_topology::{Duties, Holder, Id, Node, Revision, Standing};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until, timeout};
 
@@ -35,6 +35,12 @@ pub(crate) struct Company {
     pub is_follower: bool,
 }
 
+impl Company {
+    fn is_alone(&self) -> bool {
+        self.servers.is_empty() && !self.has_live_peer
+    }
+}
+
 #[derive(Clone)]
 pub(crate) struct Cluster {
     store: Store,
@@ -49,6 +55,9 @@ pub(crate) struct Membership {
     me: Member,
     election: Election,
     leases: Leases,
+    /// A count of the controller's claims, and the head as it was after them.
+    awaited: Option<(u64, Revision)>,
+    claims_caught_up: u64,
     company: watch::Sender<Company>,
     duties: watch::Sender<Duties>,
 }
@@ -62,19 +71,20 @@ impl Cluster {
         let (address, url) = (config.openflow, config.agent_url.clone());
         let me = Member { address, url, token: rand::random(), beat: Some(0), confirmed: Default::default() };
         roster.join(&me).await?;
-        let (election, leases) = Default::default();
-        let mut membership = Membership { roster, store, me, election, leases, company, duties };
+        let (election, leases, awaited, claims_caught_up) = Default::default();
+        let mut membership =
+            Membership { roster, store, me, election, leases, awaited, claims_caught_up, company, duties };
         membership.attend(true, &Standing::default()).await?;
         Ok((cluster, Some(membership)))
     }
 
-    /// Returns once the model holds every write that any server has answered. A server that was alone
-    /// when it lost the database goes on from memory.
+    /// Returns once the model holds every write that any server has answered. A server that knew of no
+    /// other when it lost the database goes on from memory. One that seemed dead may be back, and writing.
     pub async fn catch_up(&self) -> Result<()> {
         if *self.duties.borrow() == Duties::Sole {
             return Ok(());
         }
-        let is_alone = !self.company.borrow().has_live_peer;
+        let is_alone = self.company.borrow().is_alone();
         let patience = if is_alone { PATIENCE_WHEN_ALONE } else { CATCH_UP_PATIENCE };
         match timeout(patience, self.store.refresh()).await {
             Ok(Ok(())) => Ok(()),
@@ -135,6 +145,7 @@ impl Membership {
         if head != self.store.snapshot().revision() {
             self.store.refresh_soon();
         }
+        self.follow_claims(standing.claims, head);
         if with_leases {
             self.renew_leases(standing).await?;
             let is_forgotten = |member: &&Member| self.election.silence(member.address) > FORGOTTEN_AFTER;
@@ -146,9 +157,23 @@ impl Membership {
         Ok(())
     }
 
+    /// No earlier master can have programmed more than `head`, as that was read after the claims.
+    fn follow_claims(&mut self, claims: u64, head: Revision) {
+        if claims != self.claims_caught_up {
+            let (claims, head) = *self.awaited.get_or_insert((claims, head));
+            if self.store.snapshot().revision() >= head {
+                (self.claims_caught_up, self.awaited) = (claims, None);
+            }
+        }
+    }
+
     fn give_way(&mut self) -> Fallible<()> {
         self.leases.clear();
-        self.duties.send_replace(Duties::Shared { holders: Default::default(), others_confirmed: None });
+        self.duties.send_replace(Duties::Shared {
+            holders: Default::default(),
+            others_confirmed: None,
+            claims_caught_up: self.claims_caught_up,
+        });
         self.company.send_modify(|company| (company.has_live_peer, company.is_follower) = (true, true));
         let reason = "so this one programs no switch; give each its own [deuteron] server_address";
         Err(format!("a newer server also calls itself {}, {reason}", self.me.address).into())
@@ -167,12 +192,7 @@ impl Membership {
         };
         let gained = leases.iter().filter(|(node, lease)| is_gained(node, lease)).count();
         if gained > 0 {
-            // The last holder may have programmed a newer model than ours, and must not be undone.
-            if timeout(BEAT, self.store.refresh()).await == Ok(Ok(())) {
-                tracing::info!("this server takes over {gained} nodes");
-            } else {
-                leases.retain(|node, lease| !is_gained(node, lease));
-            }
+            tracing::info!("this server takes over {gained} nodes");
         }
         self.leases = leases;
         Ok(())
@@ -190,6 +210,7 @@ impl Membership {
         let duties = Duties::Shared {
             holders: self.leases.iter().filter_map(|(&node, lease)| Some((node, holder(lease)?))).collect(),
             others_confirmed: peers().map(|peer| peer.confirmed).min(),
+            claims_caught_up: self.claims_caught_up,
         };
         self.duties.send_if_modified(|old| std::mem::replace(old, duties) != *old);
         let listed = members.iter().filter(|_| members.len() > 1);
