@@ -67,8 +67,16 @@ enum Command {
     Kill(PartName),
     /// Pause a part with SIGSTOP, until it is started
     Freeze(PartName),
+    /// Cut a server off from the nodes, or a node from the servers, until it is started
+    Cut(PartName),
     /// Start a part again, and wait until the bridges are programmed
-    Start(PartName),
+    Start {
+        #[command(flatten)]
+        name: PartName,
+        /// Do not wait for the bridges, as when other parts are frozen or cut off
+        #[arg(long)]
+        no_wait: bool,
+    },
     /// End the lab, and remove all that it made
     Down,
     #[command(hide = true)]
@@ -162,7 +170,11 @@ pub fn run(Args { dir, timeout, command }: Args) -> Result<ExitCode> {
         Command::Freeze(PartName { part }) => {
             open().and_then(|lab| lab.part(&part).map(|part| lab.freeze(part)))?
         }
-        Command::Start(PartName { part }) => open().and_then(|lab| lab.start(lab.part(&part)?))?,
+        Command::Cut(PartName { part }) => open().and_then(|lab| lab.cut(lab.part(&part)?))?,
+        Command::Start { name: PartName { part }, no_wait } => {
+            let start = if no_wait { Lab::launch } else { Lab::start };
+            open().and_then(|lab| start(&lab, lab.part(&part)?))?
+        }
         Command::Down => match Lab::find(&dir, timeout)? {
             Some(lab) => lab.down()?,
             None => eprintln!("There is no lab in {}", dir.display()),

@@ -75,7 +75,9 @@ impl Lab {
         }
     }
 
-    pub(crate) fn launch(&self, part: Part) -> Result<()> {
+    /// Like [`start`](Self::start), with no wait for the rest of the lab.
+    pub fn launch(&self, part: Part) -> Result<()> {
+        self.cut_mark(part).filter(|mark| mark.exists()).map(std::fs::remove_file).transpose()?;
         match part {
             Part::Server(server) => self.launch_server(server),
             Part::Node(node) => {

@@ -1,17 +1,19 @@
 //! The lab's own process. It lets sealed nodes reach the server, Nova and resolvers on the host's loopback.
 
-use std::io;
+use std::io::{self, Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream, UdpSocket};
+use std::path::PathBuf;
 use std::thread::{self, Scope};
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 
 use crate::daemon::Daemon;
-use crate::{Datapath, Lab, tool};
+use crate::{Datapath, Lab, Part, tool};
 
 const NEIGHBOUR_REFRESH: Duration = Duration::from_secs(300);
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(2);
+const CUT_POLL: Duration = Duration::from_millis(20);
 const MAX_DATAGRAM: usize = 4096;
 /// Datagrams beyond these wait in the socket, or are lost.
 const EXCHANGES_AT_ONCE: usize = 4;
@@ -30,6 +32,22 @@ impl Lab {
         })
     }
 
+    /// Holds back all that a server and the nodes, or a node and the host, say to each other, until the
+    /// part is started. Connections stay open, as when a network breaks.
+    pub fn cut(&self, part: Part) -> Result<()> {
+        let Some(mark) = self.cut_mark(part) else { bail!("only a server or a whole node can be cut off") };
+        Ok(std::fs::write(mark, "")?)
+    }
+
+    /// The file that exists while a part is cut off.
+    pub(crate) fn cut_mark(&self, part: Part) -> Option<PathBuf> {
+        match part {
+            Part::Server(server) => Some(self.dir.join(&server.name).join("cut")),
+            Part::Node(node) => Some(self.dir.join(&node.name).join("cut")),
+            _ => None,
+        }
+    }
+
     /// Runs the relay for good.
     pub fn relay(&self) -> Result<()> {
         let (mut listeners, mut sockets) = (Vec::new(), Vec::new());
@@ -37,7 +55,11 @@ impl Lab {
             let failed = |address| format!("cannot listen on {address} in {}", node.name);
             self.namespace(&node.name).enter(|| {
                 for address in self.plan.relayed() {
-                    listeners.push((TcpListener::bind(address).with_context(|| failed(address))?, address));
+                    listeners.push((
+                        TcpListener::bind(address).with_context(|| failed(address))?,
+                        address,
+                        node,
+                    ));
                 }
                 for &address in &self.plan.loopback_services {
                     sockets.push((UdpSocket::bind(address).with_context(|| failed(address))?, address));
@@ -47,13 +69,12 @@ impl Lab {
         }
         std::fs::write(self.dir.join("relay/ready"), "")?;
         thread::scope(|scope| {
-            for (listener, address) in listeners {
-                let owner = self
-                    .servers()
-                    .iter()
-                    .find(|it| it.addresses().contains(&address))
-                    .map(|it| self.server(it));
-                scope.spawn(move || accept(scope, &listener, address, owner));
+            for (listener, address, node) in listeners {
+                let server = self.servers().iter().find(|it| it.addresses().contains(&address));
+                let ends = server.map(Part::Server).into_iter().chain([Part::Node(node)]);
+                let marks: Vec<_> = ends.filter_map(|end| self.cut_mark(end)).collect();
+                let owner = server.map(|it| self.server(it));
+                scope.spawn(move || accept(scope, &listener, address, owner, &marks));
             }
             for (socket, address) in sockets.iter().flat_map(|each| [each; EXCHANGES_AT_ONCE]) {
                 // The asker learns of a failure by its own timeout.
@@ -89,12 +110,16 @@ fn accept<'scope>(
     listener: &TcpListener,
     address: SocketAddr,
     owner: Option<Daemon>,
+    cut_marks: &[PathBuf],
 ) {
     loop {
         match listener.accept() {
             Ok(_) if owner.as_ref().is_some_and(|owner| !owner.is_running()) => {}
             // A refusal upstream only drops `node`, which is how its owner learns of it.
-            Ok((node, _)) => drop(scope.spawn(move || forward(&node, address))),
+            Ok((node, _)) => {
+                let cut_marks = cut_marks.to_vec();
+                scope.spawn(move || forward(&node, address, &cut_marks));
+            }
             Err(error) => {
                 eprintln!("cannot accept on {address}: {error}");
                 thread::sleep(Duration::from_secs(1));
@@ -103,20 +128,34 @@ fn accept<'scope>(
     }
 }
 
-fn forward(node: &TcpStream, address: SocketAddr) -> io::Result<()> {
+fn forward(node: &TcpStream, address: SocketAddr, cut_marks: &[PathBuf]) -> io::Result<()> {
     let host = &TcpStream::connect(address)?;
     node.set_nodelay(true)?;
     host.set_nodelay(true)?;
     // Either side may have closed already, so failures to copy and to shut down are all endings.
     thread::scope(|scope| {
         scope.spawn(|| {
-            let _ = io::copy(&mut { node }, &mut { host });
+            let _ = copy(node, host, cut_marks);
             let _ = host.shutdown(Shutdown::Write);
         });
-        let _ = io::copy(&mut { host }, &mut { node });
+        let _ = copy(host, node, cut_marks);
         let _ = node.shutdown(Shutdown::Both);
     });
     Ok(())
+}
+
+fn copy(mut from: &TcpStream, mut to: &TcpStream, cut_marks: &[PathBuf]) -> io::Result<()> {
+    let mut bytes = [0; 16 << 10];
+    loop {
+        let length = from.read(&mut bytes);
+        while cut_marks.iter().any(|mark| mark.exists()) {
+            thread::sleep(CUT_POLL);
+        }
+        match length? {
+            0 => return Ok(()),
+            length => to.write_all(&bytes[..length])?,
+        }
+    }
 }
 
 /// Carries one datagram to the host, and one back.
