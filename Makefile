@@ -4,7 +4,7 @@ TARGET := $(or $(CARGO_TARGET_DIR),target)
 # Cargo builds as the user, and runs what it built as root.
 AS_ROOT := --config 'target."cfg(unix)".runner=["$(CURDIR)/scripts/as-root"]'
 # Left out of `test`, unless FILTER names it.
-SLOW := page:: real_keystone:: real_neutron:: crowded_node:: notifications::a_listener
+SLOW := page:: real_keystone:: real_neutron:: crowded_node:: outages::a_switch_that_stops notifications::a_listener
 
 .PHONY: help demo test test-kernel test-tempest test-install test-full bench lint deb
 .NOTPARALLEL:
@@ -57,9 +57,9 @@ test-full: lint test test-kernel test-install test-tempest bench
 	$(MAKE) test FILTER='$(SLOW)'
 
 bench:
-	@scripts/install-packages lab
+	@scripts/install-packages lab test
 	cargo build --release
-	cargo bench --workspace --no-fail-fast --bench ports --bench failover --bench migration $(AS_ROOT)
+	cargo bench --workspace --no-fail-fast --bench ports --bench failover --bench migration --bench recovery $(AS_ROOT)
 
 deb:
 	@scripts/install-packages deb

@@ -2,6 +2,7 @@
 
 mod admin_state;
 mod arp;
+mod chaos;
 mod crowded_node;
 mod database;
 mod dhcp;
@@ -28,6 +29,7 @@ mod openstack_client;
 mod operations;
 mod operators_files;
 mod os_vif;
+mod outages;
 mod page;
 mod port_security;
 mod port_status;

@@ -69,6 +69,23 @@ fn nova_hears_of_a_plug_though_it_was_away_and_the_server_was_killed() {
     nova.hears("network-vif-unplugged", &port);
 }
 
+/// Field case F1.
+#[test]
+fn nova_hears_of_a_port_that_came_up_while_its_server_was_dying() {
+    let nova = Nova::new();
+    let lab = nova.lab(1);
+    let instance = "0b9d5c1e-7a34-4c0f-9d57-3e6a1f2b8c40";
+    let fields = json!({"binding:host_id": "node1", "device_owner": "compute:nova", "device_id": instance});
+    let port = lab.api.port(&lab.api.network("vxlan", "10.0.0.0/24"), fields);
+    // The agent's report dies unread with the server.
+    lab.control("freeze server1");
+    crate::port_status::plug(&lab, "node1", "vif", port.id());
+    lab.control("kill server1");
+    lab.control("start server1");
+    nova.hears("network-vif-plugged", &port);
+    assert_eq!(lab.api.show(&port)["status"], "ACTIVE");
+}
+
 #[test]
 fn nova_hears_when_the_destination_of_a_migration_is_programmed() {
     let nova = Nova::new();

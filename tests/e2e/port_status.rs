@@ -4,7 +4,7 @@ use deuteron_tests::frame::{self, Station};
 use deuteron_tests::{Lab, Link, json};
 
 /// Adds an interface to br-int with an `iface-id`, and returns the far end of its veth.
-fn plug(lab: &Lab, node: &str, name: &str, iface_id: &str) -> Link {
+pub fn plug(lab: &Lab, node: &str, name: &str, iface_id: &str) -> Link {
     lab.exec(
         node,
         &format!(

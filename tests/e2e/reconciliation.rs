@@ -75,6 +75,7 @@ fn ofctl_shows_what_open_vswitch_holds() {
     lab.deuteron("ofctl diff node9").complains(&["node9"]);
 }
 
+/// Field case F5.
 #[test]
 fn a_refused_flow_marks_its_port_and_holds_up_no_other() {
     let lab = Lab::up("--nodes 1");

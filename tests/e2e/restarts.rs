@@ -72,6 +72,7 @@ fn killing_an_agent_loses_no_packet_on_a_vlan() {
 }
 
 /// Packets may be lost: while its database is away, `ovs-vswitchd` does not run its bridges.
+/// Field case F3.
 #[test]
 fn a_restart_of_ovsdb_alone_changes_no_flow() {
     let (lab, a, b) = talking_guests("vxlan");
@@ -84,6 +85,22 @@ fn a_restart_of_ovsdb_alone_changes_no_flow() {
     assert_no_flow_written_since(&lab, start);
 }
 
+/// Field case F2.
+#[test]
+fn a_server_that_starts_on_many_records_removes_nothing() {
+    let (lab, ..) = talking_guests("vxlan");
+    let network = lab.api.list("network").remove(0);
+    lab.api.subnet(&network, "10.1.0.0/16", json!({}));
+    crate::outages::bind_many(&lab, &network, "node2", 500);
+    lab.settle();
+    let (flows, start) = (lab.all_flows(), Instant::now());
+    lab.control("kill server1");
+    lab.control("start server1");
+    assert_eq!(lab.all_flows(), flows);
+    assert_no_flow_written_since(&lab, start);
+}
+
+/// Field case F2.
 #[test]
 fn a_server_that_has_not_heard_from_an_agent_leaves_its_node_alone() {
     let (lab, a, b) = talking_guests("vxlan");
@@ -124,6 +141,7 @@ fn a_change_made_while_the_switch_is_down_arrives() {
     a.wait_to_reach(b.ip());
 }
 
+/// Field case F3.
 #[test]
 fn a_deleted_tunnel_bridge_returns() {
     let (lab, a, b) = talking_guests("vxlan");
@@ -133,6 +151,7 @@ fn a_deleted_tunnel_bridge_returns() {
     a.exchange_tcp(&b, b.ip());
 }
 
+/// Field case F3.
 #[test]
 fn guests_that_swap_ofports_in_a_restart_never_get_each_others_flows() {
     let lab = Lab::up("--nodes 2");

@@ -1,35 +1,14 @@
 //! Three servers on one PostgreSQL: they divide the nodes, and take over from each other.
 
-use std::collections::BTreeMap;
-
-use deuteron_tests::{Api, Lab, Postgres, json, wait_for, wait_until};
+use deuteron_tests::cluster::{apis, holder_of, holders};
+use deuteron_tests::{Api, Lab, Postgres, json, wait_for};
 use reqwest::Method;
 
 fn up(nodes: usize) -> (Lab, Postgres, Vec<Api>) {
     let postgres = Postgres::install();
     let lab = Lab::up(&format!("--nodes {nodes} --servers 3 --database {}", postgres.url()));
-    let apis = lab.parts.servers().iter().map(|server| Api::new(server.url())).collect();
+    let apis = apis(&lab);
     (lab, postgres, apis)
-}
-
-/// The URL of the server that programs each node, as one of them sees it.
-fn holders(api: &Api) -> BTreeMap<String, String> {
-    let switches = api.get("/deuteron/v1/switches")["switches"].take();
-    let programmed =
-        switches.as_array().unwrap().iter().filter(|it| it["bridge"] == "br-int" && it["in_sync"] == true);
-    let holder = |switch: &serde_json::Value| switch["server"].as_str().unwrap_or(&api.url).to_owned();
-    programmed.map(|switch| (switch["node"].as_str().unwrap().to_owned(), holder(switch))).collect()
-}
-
-/// The index of the server that programs a node, once all agree.
-fn holder_of(node: &str, apis: &[Api]) -> usize {
-    let mut found = None;
-    wait_until("the servers agree", || {
-        let views: Vec<_> = apis.iter().map(|api| holders(api).remove(node)).collect();
-        found = apis.iter().position(|api| views.iter().all(|view| view.as_ref() == Some(&api.url)));
-        found.is_some()
-    });
-    found.unwrap()
 }
 
 #[test]

@@ -2,6 +2,7 @@
 //! sends real packets from sockets opened inside the guests. Every helper panics on failure.
 
 mod api;
+pub mod cluster;
 mod conversation;
 mod daemon;
 pub mod datagram;

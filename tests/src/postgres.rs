@@ -2,12 +2,15 @@
 
 use std::fs;
 use std::os::unix::process::CommandExt;
+use std::path::Path;
 use std::process::Command;
 
 use nix::unistd::{User, chown};
 use tempfile::TempDir;
 
 use crate::{FreePort, run};
+
+const LOGIN: &str = "tester:p%40ss%2Fword";
 
 pub struct Postgres {
     folder: TempDir,
@@ -26,7 +29,22 @@ impl Postgres {
     }
 
     pub fn url(&self) -> String {
-        format!("postgresql+psycopg2://tester:p%40ss%2Fword@127.0.0.1:{}/postgres", self.port.number)
+        format!("postgresql+psycopg2://{LOGIN}@127.0.0.1:{}/postgres", self.port.number)
+    }
+
+    /// For a relay that listens in `folder`.
+    pub fn url_by_socket(&self, folder: &Path) -> String {
+        format!("postgresql://{LOGIN}@/postgres?host={}", folder.display())
+    }
+
+    pub fn port(&self) -> u16 {
+        self.port.number
+    }
+
+    /// A line for each row.
+    #[track_caller]
+    pub fn query(&self, sql: &str) -> String {
+        run(self.command("psql").args(["-XAtc", sql, &self.url().replace("+psycopg2", "")])).succeeds()
     }
 
     pub fn start(&self) {

@@ -144,6 +144,7 @@ async fn it_repairs_what_is_deleted_or_changed() {
     }
 }
 
+/// Field case F2.
 #[tokio::test]
 async fn it_outlives_restarts_of_open_vswitch_and_never_reports_a_partial_view() {
     let (mut ovs, server) = (Ovs::start(), Server::start());

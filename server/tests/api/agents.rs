@@ -147,6 +147,7 @@ async fn reports_reach_the_feed_and_outlive_the_connection() {
     cloud.unchanged_by(async { drop(Agent::join(&cloud, &report).await) }).await;
 }
 
+/// Field case F7.
 #[tokio::test]
 async fn a_second_claimant_is_refused_with_the_reason() {
     let cloud = Cloud::start().await;

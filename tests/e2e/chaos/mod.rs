@@ -1,0 +1,115 @@
+//! Random API work against three servers, while servers, a node and the database fail.
+//! `docs/availability.md` says what is checked, and how to see it fail.
+
+mod faults;
+mod ledger;
+mod ratchet;
+mod relay;
+mod tenants;
+mod work;
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Instant;
+
+use deuteron_tests::cluster::{apis, holder_of};
+use deuteron_tests::{Api, Lab, Postgres, wait_until};
+
+use faults::{Fault, Harm};
+use ratchet::Ratchet;
+use relay::Relay;
+use tenants::Tenants;
+use work::Worker;
+
+/// No fault strikes these nodes themselves, though their servers come and go.
+const CALM: [&str; 2] = ["node1", "node2"];
+const ROUGH: &str = "node3";
+const NODES: [&str; 3] = [CALM[0], CALM[1], ROUGH];
+const SERVERS: usize = 3;
+const WORKERS: u64 = 3;
+
+struct Stage {
+    lab: Lab,
+    apis: Vec<Api>,
+    relay: Relay,
+    postgres: Postgres,
+}
+
+impl Stage {
+    fn up() -> Self {
+        let postgres = Postgres::install();
+        let relay = Relay::to(&postgres);
+        let arguments = format!("--nodes 3 --compute-only 3 --servers {SERVERS} --database {}", relay.url);
+        // A stale server takes its successor's work for drift. Let it try to undo that at once.
+        let lab = Lab::up_with(&arguments, "[deuteron]\ndrift_grace_seconds = 0");
+        Self { apis: apis(&lab), lab, relay, postgres }
+    }
+
+    /// Whatever the seed, one server is left believing in a lease while its successor works.
+    fn depose_a_holder(&self, ratchet: &Ratchet) {
+        let holder = holder_of(CALM[0], &self.apis);
+        Fault::CutFromDatabase(holder).during(self, || ratchet.wait_for_steps(4));
+    }
+}
+
+/// Also ends the work when a check fails, so that the failure is reported.
+struct Curtain<'a>(&'a AtomicBool);
+
+impl Drop for Curtain<'_> {
+    fn drop(&mut self) {
+        self.0.store(true, Ordering::Relaxed);
+    }
+}
+
+fn setting(name: &str, default: u64) -> u64 {
+    std::env::var(name).map_or(default, |text| text.parse().unwrap_or_else(|_| panic!("{name} is no number")))
+}
+
+#[test]
+fn nothing_is_lost_given_twice_or_undone() {
+    let (seed, count) = (setting("DEUTERON_CHAOS_SEED", 1), setting("DEUTERON_CHAOS_FAULTS", 25));
+    println!("DEUTERON_CHAOS_SEED={seed} DEUTERON_CHAOS_FAULTS={count}");
+    let stage = Stage::up();
+    let tenants = Tenants::boot(&stage.lab);
+    let ratchet = Ratchet::watch(&stage.lab, &tenants);
+    let commons = work::Commons::new(&stage, &tenants);
+    let mut workers: Vec<_> =
+        (0..WORKERS).map(|number| Worker::new(&stage, &commons, seed, number)).collect();
+    stage.lab.settle();
+
+    let (harms, start, is_over) = (Harm::schedule(seed, count), Instant::now(), &AtomicBool::new(false));
+    let goes_on = || !is_over.load(Ordering::Relaxed);
+    let traffic = tenants.talk_during(|| {
+        std::thread::scope(|scope| {
+            let _curtain = Curtain(is_over);
+            let turners =
+                workers.iter_mut().map(|worker| Box::new(|| worker.step()) as Box<dyn FnMut() + Send>);
+            for mut step in turners.chain([Box::new(ratchet.turner(&stage)) as _]) {
+                scope.spawn(move || {
+                    let _curtain = Curtain(is_over);
+                    while goes_on() {
+                        step();
+                    }
+                });
+            }
+            stage.depose_a_holder(&ratchet);
+            faults::inflict(&stage, harms.iter().take_while(|_| goes_on() && ratchet.undone().is_empty()));
+        });
+    });
+    println!("{count} faults in {:.0?}: {:?}", start.elapsed(), Harm::tally(&harms));
+    println!("Answers to writes: {:?}", commons.answers.lock().unwrap());
+    println!("{} changes watched on the switches; {traffic:?}", ratchet.steps());
+
+    assert_eq!(ratchet.undone(), [""; 0], "these flows were undone, and written again");
+    assert_eq!((traffic.crossed, traffic.pings.lost), (0, vec![]), "frames across tenants, and lost pings");
+    for api in &stage.apis {
+        wait_until("the server reads", || work::call(api, reqwest::Method::GET, "networks", None).0 == 200);
+        workers.iter_mut().for_each(|worker| worker.audit_at_rest(api));
+        work::wait_for_true_statuses(api, &tenants);
+    }
+    stage.lab.settle();
+    tenants.wait_until_all_talk();
+    assert!(workers.iter().all(|worker| worker.acknowledged > 0), "a worker got nothing done");
+    for server in stage.lab.parts.servers() {
+        assert!(!stage.lab.log(&format!("{}/server.log", server.name)).contains("panicked"));
+    }
+}
