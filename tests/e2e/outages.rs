@@ -133,6 +133,8 @@ fn a_node_that_returns_draws_no_traffic_of_a_guest_that_was_moved_away() {
         lab.api.update(&ghost.port, json!({"binding:host_id": "node2"}));
         let home = plug(&lab, "node2", &format!("new-{kind}"), ghost.port.id());
         lab.api.wait_for_status(&ghost.port, "ACTIVE");
+        // As any guest that boots, which is how a physical network learns its place.
+        home.send(&frame::marked(ghost.station(), Station::EVERYONE, "booted"));
         home
     });
     let mut old_homes = projects.each_ref().map(|(_, ghost, ..)| ghost.eth0());

@@ -95,11 +95,11 @@ fn nothing_is_lost_given_twice_or_undone() {
             faults::inflict(&stage, harms.iter().take_while(|_| goes_on() && ratchet.undone().is_empty()));
         });
     });
+    assert_eq!(ratchet.undone(), [""; 0], "these flows were undone, and written again");
     println!("{count} faults in {:.0?}: {:?}", start.elapsed(), Harm::tally(&harms));
     println!("Answers to writes: {:?}", commons.answers.lock().unwrap());
     println!("{} changes watched on the switches; {traffic:?}", ratchet.steps());
 
-    assert_eq!(ratchet.undone(), [""; 0], "these flows were undone, and written again");
     assert_eq!((traffic.crossed, traffic.pings.lost), (0, vec![]), "frames across tenants, and lost pings");
     for api in &stage.apis {
         wait_until("the server reads", || work::call(api, reqwest::Method::GET, "networks", None).0 == 200);
