@@ -33,10 +33,10 @@ fn main() -> ExitCode {
 
 fn judge(what: &str, target_seconds: u64, mut measure: impl FnMut() -> Duration) -> bool {
     println!("{what}:");
-    let times = (0..ROUNDS).map(|_| measure()).inspect(|time| println!("  {time:.0?}"));
+    let times = (0..ROUNDS).map(|_| measure()).inspect(|time| println!("  {time:.2?}"));
     let (worst, target) = (times.max().unwrap_or_default(), Duration::from_secs(target_seconds));
     println!(
-        "  Longest {worst:.0?}; target under {target:?}: {}",
+        "  Longest {worst:.2?}; target under {target:?}: {}",
         if worst < target { "met" } else { "MISSED" }
     );
     worst < target
@@ -67,7 +67,7 @@ fn takeover(lab: &Lab, apis: &[Api], network: &Record) -> Duration {
     time
 }
 
-/// From when br-int answers on its management socket until a ping crosses the tunnel and returns.
+/// From when br-int answers on its management socket until packets cross the tunnel both ways.
 fn switch_restart(lab: &Lab, far: &Guest, guest: &Guest) -> Duration {
     lab.control("kill node1/vswitchd");
     far.wait_to_lose(guest.ip());
