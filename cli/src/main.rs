@@ -12,6 +12,7 @@ mod manuals;
 mod ofctl;
 mod operator_api;
 mod page;
+mod relay;
 mod serve;
 mod topology;
 mod topology_api;

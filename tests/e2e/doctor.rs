@@ -107,6 +107,8 @@ fn faults_of_records_and_of_bridges() {
 
     lab.ovs_ofctl("node2", "add-flow br-int table=200,actions=drop");
     says(&finds(&lab, &["drift node2"])[0], "br-int on node2");
+    lab.deuteron("ofctl resync").succeeds();
+    finds(&lab, &["repaired node2"]);
 
     let table = "--id=@full create flow_table flow_limit=1 overflow_policy=refuse";
     lab.exec("node2", &format!("ovs-vsctl -- {table} -- set bridge br-tun flow_tables:10=@full"));

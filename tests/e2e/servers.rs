@@ -45,6 +45,29 @@ fn replacing_servers_and_agents_one_by_one_loses_no_packet_and_changes_no_flow()
 }
 
 #[test]
+fn any_server_answers_operator_commands_about_any_node() {
+    let (lab, _postgres, apis) = up(1);
+    let holder = holder_of("node1", &apis);
+    let [one, other] = [1, 2].map(|step| &apis[(holder + step) % 3].url);
+    let run = |url: &str, command: &str| lab.deuteron(&format!("{command} --url {url}")).succeeds();
+    let has_flow = || lab.ovs_ofctl("node1", "dump-flows br-int table=200").contains("drop");
+
+    run(one, "ofctl add-flow node1 br-int table=200,actions=drop");
+    assert!(has_flow());
+    assert!(run(other, "ofctl overrides").contains("table=200"));
+    assert!(run(other, "ofctl dump-flows node1 br-int").contains("table=200"));
+    run(other, "ofctl diff");
+    assert_eq!(run(other, "doctor"), "Nothing is wrong.\n");
+    run(other, "ofctl clear-overrides");
+    wait_for(has_flow, false);
+
+    lab.ovs_ofctl("node1", "add-flow br-int table=200,actions=drop");
+    run(one, "ofctl resync");
+    assert!(!has_flow());
+    assert!(run(other, "ofctl repairs").contains("table=200"));
+}
+
+#[test]
 fn a_server_that_has_lost_its_nodes_cannot_program_them() {
     let (lab, _postgres, apis) = up(1);
     let network = lab.api.network("vxlan", "10.0.0.0/24");

@@ -72,6 +72,12 @@ impl Duties {
         if let Holder::Other(url) = holders.get(&node)? { Some(url) } else { None }
     }
 
+    /// The URLs of the other servers that program a node. They may repeat.
+    pub fn other_holders(&self) -> impl Iterator<Item = &str> {
+        let holders = if let Self::Shared { holders, .. } = self { Some(holders) } else { None };
+        holders.into_iter().flat_map(BTreeMap::keys).filter_map(|&node| self.other_holder(node))
+    }
+
     pub fn owns(&self, node: Id<Node>) -> bool {
         self.mandate(node) != Mandate::Watch
     }

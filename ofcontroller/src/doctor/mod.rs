@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::compiler::BridgeId;
 use crate::wiring::SeenPorts;
-pub(crate) use nodes::drifted;
+pub(crate) use nodes::{drifted, repaired};
 
 /// The body of `GET /deuteron/v1/doctor`. Causes come before their effects.
 #[derive(Debug, Serialize, Deserialize)]
@@ -42,6 +42,7 @@ pub enum Check {
     NoGateway,
     RefusedFlows,
     Drift,
+    Repaired,
     FailedBinding,
     PluggedTwice,
     Unplugged,

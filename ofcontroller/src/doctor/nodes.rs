@@ -1,9 +1,15 @@
 //! What can be wrong with a node: its agent, its bridges, and what they hold.
 
+use std::collections::BTreeSet;
+
 use deuteron_topology::{Bridge, BridgeReport, Node};
+use jiff::{SignedDuration, Timestamp};
 
 use super::{Ailment, Check, Evidence, listed};
-use crate::operator::Difference;
+use crate::operator::{Difference, Repairs};
+
+/// For how long a repair is worth a warning.
+const RECENT: SignedDuration = SignedDuration::from_mins(10);
 
 pub(super) fn examine(evidence: &Evidence) -> Vec<Ailment> {
     let mut found = Vec::new();
@@ -83,4 +89,16 @@ pub(crate) fn drifted(Difference { node, bridge, missing, unwanted, .. }: &Diffe
         );
         Check::Drift.error(problem, remedy).on(node)
     })
+}
+
+pub(crate) fn repaired(repairs: &Repairs, now: Timestamp) -> Vec<Ailment> {
+    let recent = repairs.repairs.iter().filter(|repair| now.duration_since(repair.at) < RECENT);
+    let bridges: BTreeSet<_> = recent.map(|repair| (&repair.found.node, &repair.found.bridge)).collect();
+    let warning = |(node, bridge): (&String, _)| {
+        let problem =
+            format!("Someone changed the flows of {bridge} on {node} a short while ago. That was repaired.");
+        let remedy = "See what with `deuteron ofctl repairs`, and stop whatever else writes to that bridge.";
+        Check::Repaired.warning(problem, remedy).on(node)
+    };
+    bridges.into_iter().map(warning).collect()
 }

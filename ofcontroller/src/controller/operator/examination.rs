@@ -22,6 +22,7 @@ impl Operator {
     pub async fn diagnose(&self, connected_agents: BTreeSet<Id<Node>>) -> Result<Diagnosis, Error> {
         let mut found: Vec<_> =
             self.diff(Place::default()).await?.iter().filter_map(doctor::drifted).collect();
+        found.extend(doctor::repaired(&self.repairs().await?, jiff::Timestamp::now()));
         let evidence = self.ask(|controller| Ok(controller.evidence(connected_agents))).await?;
         found.extend(evidence.ailments());
         let (passed, lost) = self.try_all(tunnels::small_probes(&evidence)).await?;
