@@ -1,13 +1,14 @@
 //! Keeps one node's bridges and ports as wanted, and reports what it sees.
 //!
-//! Three loops run side by side and share only the newest state, so that none waits for another:
-//! `keeper` talks to OVSDB, `links` to the servers, and `services` to the guests.
+//! Four loops run side by side and share only the newest state, so that none waits for another:
+//! `keeper` talks to OVSDB, `links` to the servers, and `services` to the guests. `membership` renews the certificate.
 
 mod datapath;
 mod keeper;
 mod layout;
 mod link;
 mod links;
+mod membership;
 mod peers;
 mod repair;
 mod report;
@@ -25,6 +26,7 @@ use futures_util::future::OptionFuture;
 use tokio::sync::watch;
 
 pub use deuteron_ovsdb::Endpoint;
+pub use membership::{KeyFolder, join};
 pub use server_url::ServerUrl;
 use services::{Services, Shared};
 pub use settings::{Nova, ServiceSettings, Settings, Tunnels};
@@ -38,6 +40,7 @@ pub async fn run(settings: Settings) -> Infallible {
     let services = settings.services.clone().map(|own| Services::start(own, shared.clone(), link_sender));
     let services = OptionFuture::from(services).await;
     tokio::select! {
+        never = membership::renew(&settings, plans.clone()) => never,
         never = keeper::run(&settings, plans, service_link, report_sender, &shared) => never,
         never = links::run(&settings, reports, plan_sender, &shared) => never,
         Some(never) = OptionFuture::from(services.map(Services::run)) => never,

@@ -9,7 +9,6 @@ use std::time::Duration;
 use deuteron_tls::Stream;
 use deuteron_topology::{AgentMessage, NodePlan, NodeReport, ServerMessage};
 use futures_util::{SinkExt, StreamExt};
-use tokio::net::TcpStream;
 use tokio::sync::{Mutex, MutexGuard, watch};
 use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep, sleep_until, timeout};
 use tokio_tungstenite::tungstenite::protocol::WebSocketConfig;
@@ -31,10 +30,12 @@ pub type Plans = watch::Sender<Option<NodePlan>>;
 
 #[derive(Debug, thiserror::Error)]
 enum LinkError {
+    #[error("{0:#}")]
+    Unreachable(#[from] anyhow::Error),
     #[error(transparent)]
-    Io(#[from] std::io::Error),
-    #[error(transparent)]
-    WebSocket(#[from] tungstenite::Error),
+    WebSocket(tungstenite::Error),
+    #[error("it wants a certificate, so give this agent a token from `deuteron node token`")]
+    Forbidden,
     #[error("it has been silent for {} s", PATIENCE.as_secs())]
     Silent,
     #[error("it closed the connection")]
@@ -43,6 +44,15 @@ enum LinkError {
     Refused(String),
     #[error("its message cannot be read, so check that both run the same version: {0}")]
     Unreadable(#[from] serde_json::Error),
+}
+
+impl From<tungstenite::Error> for LinkError {
+    fn from(error: tungstenite::Error) -> Self {
+        match error {
+            tungstenite::Error::Http(answer) if answer.status() == 403 => Self::Forbidden,
+            other => Self::WebSocket(other),
+        }
+    }
 }
 
 /// What all of an agent's links share.
@@ -109,14 +119,11 @@ pub async fn run(server: ServerUrl, mut reports: Reports, common: &Common<'_>) -
 
 impl<'a> Link<'a> {
     async fn open(server: &'a ServerUrl, common: &'a Common<'a>) -> Result<Self, LinkError> {
-        let stream = TcpStream::connect(server.address()).await?;
-        stream.set_nodelay(true)?;
-        let server_ip = stream.peer_addr()?.ip();
-        let stream = common.settings.server_tls.secure(server.address().0, stream).await?;
+        let (stream, server_ip, url) = crate::membership::connect(server, common.settings).await?;
         let config = WebSocketConfig::default()
             .max_message_size(Some(MAX_MESSAGE_BYTES))
             .max_frame_size(Some(MAX_MESSAGE_BYTES));
-        let (socket, _) = client_async_with_config(server.websocket(), stream, Some(config)).await?;
+        let (socket, _) = client_async_with_config(url, stream, Some(config)).await?;
         Ok(Self {
             common,
             server,

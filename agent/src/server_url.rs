@@ -24,6 +24,11 @@ impl ServerUrl {
         (self.host.trim_matches(['[', ']']), self.port)
     }
 
+    /// For a request's head.
+    pub(crate) fn host_and_path(&self, route: &str) -> (String, String) {
+        (format!("{}:{}", self.host, self.port), format!("{}{route}", self.prefix))
+    }
+
     pub(crate) fn websocket(&self) -> String {
         format!("{}/deuteron/v1/agent", self.to_string().replacen("http", "ws", 1))
     }

@@ -8,7 +8,7 @@ use deuteron_ovsdb::Endpoint;
 use deuteron_tls::Connector;
 use deuteron_topology::{Datapath, TunnelType};
 
-use crate::ServerUrl;
+use crate::{KeyFolder, ServerUrl};
 
 /// The names of all bridges must differ.
 #[derive(Clone, Debug)]
@@ -16,6 +16,8 @@ pub struct Settings {
     pub server: ServerUrl,
     /// Plain unless the URL is `https://`.
     pub server_tls: Connector,
+    /// `None` for a node that has never joined. Its agent and its switch show no certificate.
+    pub keys: Option<KeyFolder>,
     pub host: String,
     pub ovsdb: Endpoint,
     pub integration_bridge: String,

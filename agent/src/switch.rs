@@ -7,7 +7,14 @@ use deuteron_topology::DatapathId;
 
 pub type Map = BTreeMap<String, String>;
 
-table!(Root = "Open_vSwitch" { datapath_types: BTreeSet<String>, next_cfg: i64, cur_cfg: i64, external_ids: Map });
+table!(Root = "Open_vSwitch" {
+    datapath_types: BTreeSet<String>,
+    next_cfg: i64,
+    cur_cfg: i64,
+    external_ids: Map,
+    ssl: Option<Uuid>,
+});
+table!(Ssl = "SSL" { private_key: String, certificate: String, ca_cert: String, bootstrap_ca_cert: bool });
 table!(Bridge = "Bridge" {
     name: String,
     ports: BTreeSet<Uuid>,
@@ -43,6 +50,7 @@ database!(Switch = "Open_vSwitch" {
     ports: Port,
     interfaces: Interface,
     controllers: Controller,
+    ssl: Ssl,
 });
 
 /// Why the agent can do nothing with the switch as it is.

@@ -16,6 +16,7 @@ fn settings() -> Settings {
     Settings {
         server: "http://127.0.0.1:9696".parse().unwrap(),
         server_tls: Default::default(),
+        keys: None,
         host: "node1".into(),
         ovsdb: "unix:unused".parse().unwrap(),
         integration_bridge: "br-int".into(),

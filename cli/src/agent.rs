@@ -3,8 +3,9 @@
 use std::net::{IpAddr, UdpSocket};
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Context, Result, anyhow};
 use deuteron_agent::{Endpoint, ServerUrl};
+use deuteron_tls::JoinToken;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
 use crate::config::{self, Config};
@@ -30,6 +31,12 @@ pub struct Args {
     /// Offer this node as a gateway for routers
     #[arg(long)]
     pub gateway: bool,
+    /// Join the cloud with a token from `deuteron node token`; DEUTERON_JOIN_TOKEN may hold it instead
+    #[arg(long, value_name = "FILE")]
+    pub join_token_file: Option<PathBuf>,
+    /// Where this node's key and certificate are kept [default: /var/lib/deuteron-agent]
+    #[arg(long, value_name = "DIR")]
+    pub state_dir: Option<PathBuf>,
     #[command(flatten)]
     pub logging: logging::Flags,
 }
@@ -37,7 +44,11 @@ pub struct Args {
 pub async fn run(args: Args) -> Result<()> {
     let config = Config::load(&args.config_file)?;
     logging::start(&args.logging, &config)?;
-    let settings = config::agent::settings(&config, args)?;
+    let token_file = args.join_token_file.clone().or(config.get("deuteron", "join_token_file")?);
+    let mut settings = config::agent::settings(&config, args)?;
+    let has_joined = settings.keys.as_ref().map_or(Ok(false), |keys| keys.has_joined())?;
+    let token = join_token(token_file, has_joined)?;
+    settings.keys.take_if(|_| !has_joined && token.is_none());
     config.warn_of_unread();
     // Each guest may hold about a hundred sockets of the services.
     let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE)?;
@@ -49,10 +60,30 @@ pub async fn run(args: Args) -> Result<()> {
         tracing::warn!("tunnels will not work until an interface here has {}: {error}", tunnels.local_ip);
     }
     let stop = crate::stop_signal()?;
+    let running = async {
+        if let Some((keys, token)) = settings.keys.as_ref().zip(token.as_ref()) {
+            deuteron_agent::join(&settings, keys, token).await?;
+        }
+        anyhow::Ok(deuteron_agent::run(settings).await)
+    };
     tokio::select! {
-        never = deuteron_agent::run(settings) => match never {},
+        ended = running => match ended? {},
         () = stop => {}
     }
     tracing::info!("stopping; the bridges, ports and flows stay in place");
     Ok(())
+}
+
+/// There is no flag for the token itself, since every user can read a command line.
+fn join_token(file: Option<PathBuf>, has_joined: bool) -> Result<Option<JoinToken>> {
+    const VARIABLE: &str = "DEUTERON_JOIN_TOKEN";
+    let (text, source) = match (file, std::env::var(VARIABLE)) {
+        (Some(file), _) if !has_joined || file.exists() => {
+            let text = std::fs::read_to_string(&file);
+            (text.with_context(|| format!("cannot read {}", file.display()))?, file.display().to_string())
+        }
+        (_, Ok(text)) if !text.is_empty() => (text, VARIABLE.into()),
+        _ => return Ok(None),
+    };
+    text.parse().map(Some).map_err(|reason| anyhow!("{source}: {reason}"))
 }

@@ -9,6 +9,7 @@ mod import;
 mod lab;
 mod logging;
 mod manuals;
+mod node;
 mod ofctl;
 mod operator_api;
 mod page;
@@ -33,6 +34,8 @@ enum Command {
     Serve(serve::Args),
     /// Run a node's agent
     Agent(agent::Args),
+    /// Let nodes join, and revoke them
+    Node(node::Args),
     /// Look at the switches
     Ofctl(ofctl::Args),
     /// Find what is wrong, and say what to do; exit 1 if anything is
@@ -72,6 +75,7 @@ fn run(command: Command) -> Result<ExitCode> {
     match command {
         Command::Serve(args) => run_service(serve::run(args)),
         Command::Agent(args) => run_service(agent::run(args)),
+        Command::Node(args) => node::run(args),
         Command::Ofctl(args) => ofctl::run(args),
         Command::Doctor(args) => doctor::run(args),
         Command::Trace(args) => trace::run(args),

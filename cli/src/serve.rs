@@ -36,7 +36,7 @@ pub async fn run(args: Args) -> Result<()> {
     setrlimit(Resource::RLIMIT_NOFILE, most_files, most_files)?;
 
     let api = listen(settings.listen, "--listen", settings.server.keystone.is_none()).await?;
-    let openflow = listen(settings.server.openflow, "--openflow-listen", true).await?;
+    let openflow = listen(settings.server.openflow, "--openflow-listen", false).await?;
     let for_nodes = |own: SocketAddr| SocketAddr::new(settings.address.unwrap_or(own.ip()), own.port());
     let scheme = settings.server.http.scheme();
     settings.server.openflow = for_nodes(openflow.local_addr()?);
@@ -47,6 +47,8 @@ pub async fn run(args: Args) -> Result<()> {
         controller.set_drift_grace(grace);
     }
     server.monitor(companion(controller.operator()));
+    let node_port = openflow.local_addr()?;
+    let switches = server.admit_nodes(openflow);
     server.follow(controller.findings());
     server.stand_by(controller.standing());
     let routes = operator_api::routes(controller.operator(), &server);
@@ -57,9 +59,8 @@ pub async fn run(args: Args) -> Result<()> {
 
     let stop = crate::stop_signal()?;
     tracing::info!(
-        "the API is at {scheme}://{}, with the web page at /ui/; switches connect to {}",
-        api.local_addr()?,
-        openflow.local_addr()?
+        "the API is at {scheme}://{}, with the web page at /ui/; nodes connect to {node_port}",
+        api.local_addr()?
     );
     tell_systemd(NotifyState::Ready);
     let is_stopping = Cell::new(false);
@@ -71,7 +72,7 @@ pub async fn run(args: Args) -> Result<()> {
     };
     // It ends by itself after the database has closed.
     let controlling = async {
-        let ended = tokio::spawn(controller.run(openflow)).await;
+        let ended = tokio::spawn(controller.run(switches)).await;
         // Without a controller, the API would acknowledge changes that never take effect.
         ensure!(ended.is_ok() && is_stopping.get(), "the controller stopped: {ended:?}");
         Ok(())

@@ -118,6 +118,11 @@ impl Api {
         self.answer(self.client.get(format!("{}/deuteron/v1/switches", self.url)), "switches")
     }
 
+    pub fn join_token(&self, host: &str) -> Result<String> {
+        let request = self.client.post(format!("{}/deuteron/v1/join-tokens", self.url));
+        self.answer(request.json(&json!({"host": host, "seconds": 3600})), "token")
+    }
+
     pub fn agents(&self) -> Result<Vec<Agent>> {
         self.answer(self.client.get(format!("{}/v2.0/agents", self.url)), "agents")
     }

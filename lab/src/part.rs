@@ -1,6 +1,9 @@
 //! The parts of a lab that can be stopped and started.
 
+use std::fs::File;
+use std::io::Write;
 use std::net::TcpListener;
+use std::os::unix::fs::OpenOptionsExt;
 
 use anyhow::{Context, Result};
 use nix::sys::signal::Signal;
@@ -115,9 +118,10 @@ impl Lab {
             .args(["--openflow-listen", &format!("127.0.0.1:{}", server.openflow_port)])
             .arg("--state-dir")
             .arg(&dir);
-        // Always a flag, which no file or variable of the user's can turn to a real cloud's database.
+        // In the environment, which other users cannot read, and which wins over a real cloud's file.
         let own = format!("sqlite:///{}", dir.join("deuteron.sqlite").display());
-        command.args(["--database", self.plan.database.as_ref().unwrap_or(&own)]);
+        command
+            .env("OS_DATABASE__CONNECTION", self.plan.database.as_ref().unwrap_or(&own).replace('$', "$$"));
         // The lab and its agents call the server by plain HTTP, whatever a real cloud's file says.
         command.env("OS_DEFAULT__USE_SSL", "false");
         if !self.server(server).is_running() {
@@ -144,7 +148,19 @@ impl Lab {
             .args(["--ovsdb", &format!("unix:{}", self.ovsdb_socket(node).display())])
             .args(["--local-ip", &node.tunnel_ip().to_string()])
             .args(node.is_gateway().then_some("--gateway"));
-        self.configure(&mut command, &self.dir.join(&node.name).join("agent.ini"), &node.agent_config())?;
+        let dir = self.dir.join(&node.name);
+        let token_file = dir.join("join-token");
+        if !token_file.exists() {
+            let token = self.api()?.join_token(&node.name)?;
+            File::options()
+                .write(true)
+                .create_new(true)
+                .mode(0o600)
+                .open(&token_file)?
+                .write_all(token.as_bytes())?;
+        }
+        command.arg("--state-dir").arg(dir.join("keys")).arg("--join-token-file").arg(token_file);
+        self.configure(&mut command, &dir.join("agent.ini"), &node.agent_config())?;
         self.agent(node).start(&command)
     }
 

@@ -14,10 +14,11 @@ use crate::KeystoneConfig;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Config {
     pub database: DatabaseUrl,
-    /// Where agents are told to point their bridges.
+    /// The node port, as nodes reach it.
     pub openflow: SocketAddr,
     /// Where agents are told to find this server, if there are several.
     pub agent_url: String,
+    pub trust: crate::TrustConfig,
     pub http: crate::HttpConfig,
     /// What links in answers start with, whatever the request says.
     pub link_prefix: Option<String>,
@@ -52,6 +53,7 @@ impl Config {
             database: database.into(),
             openflow: (Ipv4Addr::LOCALHOST, 6653).into(),
             agent_url: "http://127.0.0.1:9696".into(),
+            trust: crate::TrustConfig::default(),
             http: crate::HttpConfig::default(),
             link_prefix: None,
             pagination_max_limit: None,

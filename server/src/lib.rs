@@ -24,6 +24,7 @@ pub mod resource;
 mod server;
 mod store;
 pub mod tls;
+mod trust;
 
 pub use config::{Config, L3Config, Ml2Config, NetworkType, QuotaConfig};
 pub use error::{ApiError, DatabaseError};
@@ -32,3 +33,4 @@ pub use identity::{Catalogue, KeystoneConfig, Login};
 pub use monitoring::Companion;
 pub use server::{Server, StartError};
 pub use store::{DatabaseUrl, backup};
+pub use trust::{IssuedToken, Revocation, SwitchArrival, TokenRequest, TrustConfig};

@@ -8,7 +8,7 @@ use deuteron_tls::Acceptor;
 use deuteron_topology::{Feed, Finding, Id, Kind, Node, Standing};
 use futures_util::future::OptionFuture;
 use tokio::net::TcpListener;
-use tokio::sync::watch;
+use tokio::sync::{mpsc, watch};
 
 use crate::agents::{self, Presence};
 use crate::cloud::Cloud;
@@ -22,6 +22,7 @@ use crate::policy::{Policy, PolicyError};
 use crate::resource::Registry;
 use crate::store::Store;
 use crate::tls::{ServerTls, TlsError};
+use crate::trust::{self, NodePort, SwitchArrival, Trust};
 use crate::{Config, DatabaseError, findings, http, plugins};
 
 #[derive(Debug, thiserror::Error)]
@@ -46,6 +47,8 @@ pub struct Server {
     presence: Arc<Presence>,
     couriers: Couriers,
     companions: Vec<Companion>,
+    node_port: Option<NodePort>,
+    trust: Arc<Trust>,
     membership: Option<Membership>,
     standing: watch::Receiver<Standing>,
 }
@@ -53,6 +56,7 @@ pub struct Server {
 fn built_in(config: &Config, presence: &Arc<Presence>) -> Registry {
     let mut registry = Registry::new();
     agents::register(&mut registry, presence);
+    trust::register(&mut registry);
     plugins::register(&mut registry, config, presence);
     registry
 }
@@ -87,11 +91,14 @@ impl Server {
             database: config.database.to_string(),
             reason: error.to_string(),
         })?;
+        let cloud = Cloud { store, cluster, registry: Arc::new(registry) };
         Ok(Self {
+            trust: Trust::new(config.trust.clone(), cloud.clone())?,
+            node_port: None,
             tls,
             gate,
             config: Arc::new(config),
-            cloud: Cloud { store, cluster, registry: Arc::new(registry) },
+            cloud,
             presence,
             couriers,
             companions: Vec::new(),
@@ -129,6 +136,13 @@ impl Server {
         self.standing = standing;
     }
 
+    /// Makes `listener` the node port. The server keeps the agents, and hands on the switches.
+    pub fn admit_nodes(&mut self, listener: TcpListener) -> mpsc::Receiver<SwitchArrival> {
+        let (switches, arrivals) = mpsc::channel(1);
+        self.node_port = Some(NodePort { listener, switches });
+        arrivals
+    }
+
     /// Serves until `shutdown`, then releases the database. `guarded` appear under `/deuteron/v1`.
     pub async fn serve(
         mut self,
@@ -141,6 +155,7 @@ impl Server {
         let (store, presence) = (self.cloud.store.clone(), self.presence.clone());
         let monitoring =
             monitoring::routes(store, presence, self.config.clone(), self.gate.clone(), self.companions);
+        let node_port = self.node_port.map(|port| port.serve(self.trust.clone(), agent_routes.clone()));
         let routes = http::routes(
             self.cloud.clone(),
             self.config,
@@ -148,10 +163,12 @@ impl Server {
             guarded.into(),
             agent_routes,
             monitoring,
+            self.trust,
         );
         let keeping = OptionFuture::from(self.membership.as_mut().map(|it| it.keep(self.standing)));
         tokio::select! {
             () = http::serve(listener, self.tls, routes, shutdown) => {}
+            Some(never) = OptionFuture::from(node_port) => match never {},
             Some(never) = keeping => match never {},
         }
         OptionFuture::from(self.membership.map(Membership::leave)).await;

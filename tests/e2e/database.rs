@@ -32,8 +32,11 @@ fn an_empty_or_older_database_leaves_the_switches_alone_until_it_is_restored_or_
             });
         }
     };
-    let refusals = |log: &str| lab.log(log).matches("deuteron db accept").count();
     let start_on = |contents: &[Vec<u8>; 2]| {
+        // An empty database lacks the nodes' authority too, so they do not get as far as their marks.
+        let is_empty = contents[0].is_empty();
+        let advice = if is_empty { "deuteron db restore" } else { "deuteron db accept" };
+        let refusals = |log: &str| lab.log(log).matches(advice).count();
         for part in ["server1", "node1/agent"] {
             lab.control(&format!("kill {part}"));
         }
@@ -45,8 +48,11 @@ fn an_empty_or_older_database_leaves_the_switches_alone_until_it_is_restored_or_
         let _starting =
             Running::start(lab.command().args(["lab", "start", "server1"]), &lab.dir().join("start.log"));
         wait_until("both agents are refused", || logs.iter().all(|&(log, before)| refusals(log) > before));
-        wait_until("the switch has found the server", || {
-            lab.exec("node1", "ovs-vsctl --bare --columns=is_connected list controller").contains("true")
+        wait_until("the switch has found the server", || match is_empty {
+            true => lab.log("server1/server.log").contains("turned away a connection"),
+            false => {
+                lab.exec("node1", "ovs-vsctl --bare --columns=is_connected list controller").contains("true")
+            }
         });
         a.exchange_tcp(&b, b.ip());
         assert_eq!(lab.all_flows(), flows);

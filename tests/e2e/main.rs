@@ -45,3 +45,4 @@ mod shared_wire;
 mod tls;
 mod topology;
 mod trace;
+mod trust;

@@ -87,7 +87,7 @@ fn commands_believe_only_what_their_variables_or_their_cloud_say() {
     server.wait_to_say(global_id);
 }
 
-/// The lab speaks plain HTTP, so the test puts a server and an agent of its own inside the node.
+/// The lab's API is plain HTTP, so the test puts a server and an agent of its own inside the node.
 /// That server plays Nova too.
 #[test]
 fn an_agent_reaches_the_server_and_nova_with_a_client_certificate() {
@@ -119,6 +119,7 @@ fn an_agent_reaches_the_server_and_nova_with_a_client_certificate() {
         let mut command = in_node();
         command.current_dir(folder).args(["agent", "--server", &url, "--host", "node1"]);
         command.arg(format!("--ovsdb=unix:{}", lab.dir().join("node1/db.sock").display()));
+        command.arg("--state-dir").arg(lab.dir().join("node1/keys"));
         command.arg(format!("--local-ip={}", lab.parts.node("node1").unwrap().tunnel_ip()));
         command.arg("--config-file").arg(lab.dir().join("node1/agent.ini")).arg("--config-file=agent.ini");
         Running::start(command.env("DEUTERON_LOG", "deuteron_agent=debug"), &folder.join("agent.log"))

@@ -71,6 +71,15 @@ impl ClientTls {
 pub struct Connector(Option<Arc<ClientConfig>>);
 
 impl Connector {
+    /// Tells a server's node port that the caller is no switch.
+    #[must_use]
+    pub fn for_agent(mut self) -> Self {
+        if let Some(config) = &mut self.0 {
+            Arc::make_mut(config).alpn_protocols = vec![crate::AGENT_PROTOCOL.into()];
+        }
+        self
+    }
+
     /// `host` is the name or address that the server's certificate must hold.
     pub async fn secure(&self, host: &str, stream: TcpStream) -> io::Result<Box<dyn Stream>> {
         let Some(config) = &self.0 else { return Ok(Box::new(stream)) };

@@ -1,8 +1,12 @@
-//! TLS for both ends of a connection, from the PEM files that operators name.
+//! TLS for both ends of a connection, from the PEM files that operators name or from the nodes' authority.
 
+mod authority;
+mod certificate;
 mod client;
+mod key;
 mod pem;
 mod server;
+mod token;
 mod trust;
 
 use std::path::{Path, PathBuf};
@@ -11,8 +15,12 @@ use std::sync::Arc;
 use rustls::crypto::CryptoProvider;
 use tokio::io::{AsyncRead, AsyncWrite};
 
+pub use authority::{AGENT_PROTOCOL, Authority, SERVER_NAME};
+pub use certificate::Certificate;
 pub use client::{ClientTls, Connector};
+pub use key::PublicKey;
 pub use server::{Acceptor, ServerTls};
+pub use token::JoinToken;
 
 /// A connection, with or without TLS.
 pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
@@ -27,6 +35,10 @@ pub enum TlsError {
     KeyAlone,
     #[error("cannot set up TLS: {0}")]
     Setup(#[from] rustls::Error),
+    #[error("the nodes' authority is unfit: {0}")]
+    Authority(&'static str),
+    #[error("cannot make a certificate: {0}")]
+    Issue(#[from] rcgen::Error),
     #[error("cannot make an HTTP client")]
     Http(#[from] reqwest::Error),
 }
@@ -46,4 +58,14 @@ fn provider() -> Arc<CryptoProvider> {
 pub fn install_provider() {
     // This fails only if a provider is in place already.
     let _ = CryptoProvider::clone(&provider()).install_default();
+}
+
+fn random<const N: usize>() -> Result<[u8; N], rustls::Error> {
+    let mut bytes = [0; N];
+    provider().secure_random.fill(&mut bytes)?;
+    Ok(bytes)
+}
+
+fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }

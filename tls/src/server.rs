@@ -23,9 +23,11 @@ pub struct ServerTls {
     pub handshake_timeout: Duration,
 }
 
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+
 impl ServerTls {
     pub fn new(cert_file: PathBuf) -> Self {
-        Self { cert_file, key_file: None, ca_file: None, handshake_timeout: Duration::from_secs(10) }
+        Self { cert_file, key_file: None, ca_file: None, handshake_timeout: HANDSHAKE_TIMEOUT }
     }
 
     /// Reads the files.
@@ -53,6 +55,10 @@ pub struct Acceptor {
 }
 
 impl Acceptor {
+    pub(crate) fn new(config: ServerConfig) -> Self {
+        Self { tls: Arc::new(config).into(), timeout: HANDSHAKE_TIMEOUT }
+    }
+
     /// Call it in the connection's own task, for a client may dawdle. The stream that it returns knows
     /// the client's certificate.
     pub async fn accept(&self, stream: TcpStream) -> io::Result<TlsStream<TcpStream>> {

@@ -18,7 +18,7 @@ static SYSTEM: LazyLock<RootCertStore> = LazyLock::new(|| {
     roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
     roots
 });
-static ALGORITHMS: LazyLock<WebPkiSupportedAlgorithms> =
+pub static ALGORITHMS: LazyLock<WebPkiSupportedAlgorithms> =
     LazyLock::new(|| provider().signature_verification_algorithms);
 
 #[derive(Debug)]
@@ -37,7 +37,7 @@ impl Trust {
 
 /// `openssl req -x509` marks what it makes as an authority's, which webpki refuses for a server.
 /// It says so only after it has checked the dates.
-fn is_authoritys(error: &Error) -> bool {
+pub fn is_authoritys(error: &Error) -> bool {
     matches!(error, Error::InvalidCertificate(CertificateError::Other(other))
         if matches!(other.0.downcast_ref(), Some(webpki::Error::CaUsedAsEndEntity)))
 }

@@ -37,8 +37,9 @@ pub use migration::{InactiveBinding, Progress};
 pub use model::{Change, Claim, ClaimTaken, Edition, Model, Revision, Space};
 pub use network::{Network, RESERVED_TUNNEL_IDS, Segment, TunnelType};
 pub use node::{
-    AgentMessage, Attachment, Bridge, BridgeReport, Caller, Datapath, DatapathId, Node, NodeFacts, NodePlan,
-    NodeReport, Peer, ServerMessage, ServicePlan, SwitchPort, ZoneUpdate,
+    AgentMessage, Arrival, Attachment, Bridge, BridgeReport, Caller, Credential, Datapath, DatapathId,
+    Directions, Enrolment, JoinRequest, Node, NodeFacts, NodePlan, NodeReport, Peer, ServerMessage,
+    ServicePlan, SwitchPort, ZoneUpdate,
 };
 pub use port::{Binding, FixedIp, IpAllocation, Placement, Port, PortStatus, Role, SLOTS};
 pub use record::{AnyRecord, KEYS, Key, Kind, KindInfo, Meta, Record, RecordRef, Stored};

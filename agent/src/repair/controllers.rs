@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 
 use deuteron_ovsdb::{Mutation, Row};
-use deuteron_topology::NodePlan;
 
 use super::Repair;
 use crate::layout::WantedBridge;
@@ -22,7 +21,12 @@ const STATE_KEY: &str = "deuteron-connection";
 /// How often `ovs-vswitchd` refreshes a controller's status.
 const STATUS_INTERVAL_S: u64 = 5;
 
-pub fn repair(repair: &mut Repair, switch: &Switch, wanted: &[WantedBridge], plan: Option<&NodePlan>) {
+pub fn repair(
+    repair: &mut Repair,
+    switch: &Switch,
+    wanted: &[WantedBridge],
+    targets: Option<BTreeSet<String>>,
+) {
     for bridge in switch.bridges.values().filter(|bridge| wanted.iter().all(|each| each.name != bridge.name))
     {
         let is_ours =
@@ -32,16 +36,14 @@ pub fn repair(repair: &mut Repair, switch: &Switch, wanted: &[WantedBridge], pla
             repair.mutate_bridge(&bridge.name, Mutation::delete("controller", row));
         }
     }
-    if let Some(plan) = plan {
+    if let Some(targets) = targets {
         for bridge in wanted {
-            repair_bridge(repair, switch, &bridge.name, plan);
+            repair_bridge(repair, switch, &bridge.name, targets.clone());
         }
     }
 }
 
-fn repair_bridge(repair: &mut Repair, switch: &Switch, name: &str, plan: &NodePlan) {
-    let mut missing: BTreeSet<String> =
-        plan.controllers.iter().map(|address| format!("tcp:{address}")).collect();
+fn repair_bridge(repair: &mut Repair, switch: &Switch, name: &str, mut missing: BTreeSet<String>) {
     let rows = switch.bridge(name).into_iter().flat_map(|(_, bridge)| &bridge.controller);
     for (&row, controller) in rows.filter_map(|row| switch.controllers.get_key_value(row)) {
         if is_right(controller) && missing.remove(&controller.target) {

@@ -6,6 +6,7 @@ mod bridges;
 mod controllers;
 mod mark;
 mod ports;
+mod ssl;
 
 use deuteron_ovsdb::{Mutation, NewRow, Operation, Row, Table, Uuid};
 use deuteron_topology::{Datapath, DatapathId, NodePlan};
@@ -44,7 +45,12 @@ pub fn repair(
     let wanted = layout::bridges(settings, &peers, service_link);
     bridges::repair(&mut repair, switch, &wanted, datapath, fresh_id);
     ports::repair(&mut repair, switch, &wanted);
-    controllers::repair(&mut repair, switch, &wanted, plan);
+    if let Some(keys) = &settings.keys {
+        ssl::repair(&mut repair, switch, keys);
+    }
+    let scheme = if settings.keys.is_some() { "ssl" } else { "tcp" };
+    let targets = plan.map(|plan| plan.controllers.iter().map(|at| format!("{scheme}:{at}")).collect());
+    controllers::repair(&mut repair, switch, &wanted, targets);
     Ok(repair)
 }
 

@@ -149,6 +149,7 @@ impl Server {
         Settings {
             server: format!("http://{}", self.listener.local_addr().unwrap()).parse().unwrap(),
             server_tls: Default::default(),
+            keys: None,
             host: "node1".into(),
             ovsdb: Endpoint::Unix(ovs.folder.path().join("db.sock")),
             integration_bridge: "br-int".into(),

@@ -7,7 +7,7 @@ use std::num::NonZeroU16;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use deuteron_agent::{Endpoint, Nova, ServiceSettings, Settings, Tunnels};
+use deuteron_agent::{Endpoint, KeyFolder, Nova, ServiceSettings, Settings, Tunnels};
 use deuteron_tls::{ClientTls, Connector};
 use deuteron_topology::{Datapath, NodeFacts, TunnelType, service};
 
@@ -15,6 +15,7 @@ use super::Config;
 use crate::agent::Args;
 
 const DEFAULT_OVSDB: &str = "/var/run/openvswitch/db.sock";
+const DEFAULT_STATE_DIR: &str = "/var/lib/deuteron-agent";
 const DEFAULT_NAMESPACE: &str = "deuteron-services";
 const DEFAULT_NOVA_HOST: &str = "127.0.0.1";
 const DEFAULT_NOVA_PORT: u16 = 8775;
@@ -36,7 +37,9 @@ pub fn settings(config: &Config, args: Args) -> Result<Settings> {
     let ovsdb = args.ovsdb.or(config.get("ovs", "ovsdb_connection")?);
     let server = args.server.or(config.get("deuteron", "server_url")?);
     let server = server.context("which server? Pass --server URL, or set [deuteron] server_url")?;
+    let state_dir = args.state_dir.or(config.get("deuteron", "agent_state_dir")?);
     Ok(Settings {
+        keys: Some(KeyFolder(std::path::absolute(state_dir.unwrap_or(DEFAULT_STATE_DIR.into()))?)),
         server_tls: match server.is_tls() {
             true => config.client_tls("deuteron")?.connector()?,
             false => Connector::default(),
@@ -212,7 +215,17 @@ mod tests {
     fn args() -> Args {
         let server = "http://127.0.0.1:9696".parse().ok();
         let logging = Default::default();
-        Args { server, config_file: vec![], host: None, ovsdb: None, local_ip: None, gateway: false, logging }
+        Args {
+            server,
+            config_file: vec![],
+            host: None,
+            ovsdb: None,
+            local_ip: None,
+            gateway: false,
+            join_token_file: None,
+            state_dir: None,
+            logging,
+        }
     }
 
     #[test]

@@ -13,6 +13,7 @@ pub fn settings(config: &Config) -> Result<HttpConfig> {
     Ok(HttpConfig {
         tls: config.server_tls()?,
         cors: cors(config)?,
+        allowed_hosts: config.list("deuteron", "allowed_hosts", str::parse)?.unwrap_or_default(),
         is_behind_proxy: config
             .boolean("oslo_middleware", "enable_proxy_headers_parsing")?
             .unwrap_or_default(),

@@ -67,7 +67,6 @@ pub fn keystone(config: &Config) -> Result<Option<KeystoneConfig>> {
         service_token_roles_required: config
             .boolean(SECTION, "service_token_roles_required")?
             .unwrap_or(default.service_token_roles_required),
-        agent_networks: config.list("deuteron", "agent_networks", str::parse)?.unwrap_or_default(),
         tls: config.client_tls(SECTION)?,
         login: default.login,
     }))
@@ -112,12 +111,8 @@ mod tests {
 
     #[test]
     fn the_usual_section_is_enough_and_its_password_is_never_shown() {
-        let read =
-            keystone(&config(&format!("{USUAL}[deuteron]\nagent_networks = 192.0.2.0/24"))).unwrap().unwrap();
-        assert_eq!(
-            (read.www_authenticate_uri.as_str(), read.agent_networks.len()),
-            ("http://localhost:5000/v3", 1)
-        );
+        let read = keystone(&config(USUAL)).unwrap().unwrap();
+        assert_eq!(read.www_authenticate_uri, "http://localhost:5000/v3");
         assert_eq!(read.login.body["auth"]["scope"]["project"]["domain"]["name"], "Default");
         assert!(!format!("{read:?}").contains("hidden"));
         assert_eq!(keystone(&config(&format!("{USUAL}[DEFAULT]\nauth_strategy = noauth"))).unwrap(), None);

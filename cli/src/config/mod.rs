@@ -14,6 +14,7 @@ mod substitute;
 #[cfg(test)]
 mod tests;
 mod tls;
+pub mod trust;
 
 use std::cell::Cell;
 use std::collections::BTreeMap;

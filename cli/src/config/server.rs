@@ -24,10 +24,12 @@ pub struct Flags {
     /// Where the API listens [default: 127.0.0.1:9696]
     #[arg(long, value_name = "ADDRESS:PORT")]
     pub listen: Option<SocketAddr>,
-    /// Where switches connect [default: 127.0.0.1:6653]
+    /// Where switches, and agents that have a certificate, connect [default: 127.0.0.1:6653]
     #[arg(long, value_name = "ADDRESS:PORT")]
     pub openflow_listen: Option<SocketAddr>,
     /// sqlite:///PATH, postgresql://USER@HOST/NAME or mysql://USER@HOST/NAME [default: SQLite in the state folder]
+    ///
+    /// Every user can read a command line. Put a URL with a password in `[database] connection`.
     #[arg(long, value_name = "URL")]
     pub database: Option<String>,
     /// [default: /var/lib/deuteron for root, ~/.local/state/deuteron for others]
@@ -59,6 +61,7 @@ pub fn settings(config: &Config, flags: Flags) -> Result<Settings> {
             .or(config.get("deuteron", "openflow_listen")?)
             .unwrap_or(default.openflow),
         agent_url: default.agent_url,
+        trust: super::trust::settings(config)?,
         http: super::http::settings(config)?,
         link_prefix: config.get_with("DEFAULT", "network_link_prefix", link_prefix)?,
         pagination_max_limit: config.get_with("DEFAULT", "pagination_max_limit", page_limit)?.flatten(),
@@ -85,13 +88,10 @@ pub fn settings(config: &Config, flags: Flags) -> Result<Settings> {
         outbox: super::outbox::outbox(config)?,
         database: default.database,
     };
+    let listen = flags.listen.unwrap_or((host, port).into());
+    super::trust::refuse_unasked_noauth(config, &server, listen)?;
     let address = config.get_with("deuteron", "server_address", address_of)?;
-    Ok(Settings {
-        listen: flags.listen.unwrap_or((host, port).into()),
-        address,
-        server,
-        guests: guests(config)?,
-    })
+    Ok(Settings { listen, address, server, guests: guests(config)? })
 }
 
 pub fn drift_grace(config: &Config) -> Result<Option<Duration>> {
@@ -244,7 +244,9 @@ fn guests(config: &Config) -> Result<GuestSettings> {
     })
 }
 
-fn within<T: FromStr + PartialOrd + Display>(range: RangeInclusive<T>) -> impl Fn(&str) -> Result<T, String> {
+pub(super) fn within<T: FromStr + PartialOrd + Display>(
+    range: RangeInclusive<T>,
+) -> impl Fn(&str) -> Result<T, String> {
     move |text| {
         let number = text.trim().parse().ok().filter(|number| range.contains(number));
         number.ok_or_else(|| format!("expected a number from {} to {}", range.start(), range.end()))

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
-use deuteron_topology::{DatapathId, Mandate, Revision};
+use deuteron_topology::{DatapathId, Mandate, Model, NodeReport, Revision};
 use tokio::time::Instant;
 
 use crate::compiler::{BridgeId, Cookie};
@@ -115,6 +115,25 @@ impl Bridges {
     pub fn disconnect(&mut self, datapath: DatapathId) {
         self.identify(datapath, None);
         self.switches.remove(&datapath);
+    }
+
+    /// Ends a session whose credential no longer holds, or whose datapath id another node now reports.
+    pub fn vet(&mut self, datapath: DatapathId, model: &Model, reports: &Model) {
+        let Some(credential) = self.switch(datapath).map(|switch| &switch.session.credential) else { return };
+        let verdict = match reports.referrers::<NodeReport>(datapath).next() {
+            Some(report) => credential.check_for(&report.host, model),
+            None => credential.check(model),
+        };
+        if let Err(reason) = verdict {
+            tracing::warn!(%datapath, "disconnected a switch: {reason}");
+            self.disconnect(datapath);
+        }
+    }
+
+    pub fn vet_all(&mut self, model: &Model, reports: &Model) {
+        for datapath in Vec::from_iter(self.switches.keys().copied()) {
+            self.vet(datapath, model, reports);
+        }
     }
 
     /// Says whether this is news.

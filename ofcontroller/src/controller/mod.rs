@@ -12,10 +12,10 @@ use std::time::Duration;
 
 use deuteron_openflow::{Message, PacketIn};
 use deuteron_topology::{
-    Bridge, DatapathId, Duties, Epoch, Feed, Finding, FloatingIp, Id, Link, Model, Node, NodeReport, Port,
-    Record, RecordRef, Router, Scope, Settings, Standing,
+    Arrival, Bridge, DatapathId, Duties, Enrolment, Epoch, Feed, Finding, FloatingIp, Id, Link, Model, Node,
+    NodeReport, Port, Record, RecordRef, Router, Scope, Settings, Standing,
 };
-use tokio::net::TcpListener;
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::{broadcast, mpsc, watch};
 use tokio::time::{Instant, sleep_until, timeout_at};
 
@@ -109,12 +109,16 @@ impl Controller {
         Operator::new(self.questions.0.clone())
     }
 
-    /// Serves the switches that connect to `listener`, until the feed ends.
-    pub async fn run(mut self, listener: TcpListener) {
+    /// Serves the switches that arrive, until the feed ends.
+    pub async fn run(
+        mut self,
+        arrivals: mpsc::Receiver<Arrival<impl AsyncRead + AsyncWrite + Send + 'static>>,
+    ) {
         let (event_sender, mut events) = mpsc::channel(EVENT_QUEUE);
         let (packet_sender, mut packets) = mpsc::channel(PACKET_QUEUE);
         let acceptor = tokio::spawn(switch::accept(
-            listener,
+            arrivals,
+            self.feed.clone(),
             event_sender,
             packet_sender,
             self.drift_grace,
@@ -322,12 +326,16 @@ impl Controller {
         for report in changed.filter_map(|report| report?.downcast::<NodeReport>()).chain(of_changed_nodes) {
             self.rewired.extend(report.bridges.iter().map(|bridge| bridge.datapath_id));
         }
+        if model.changes_since(self.compiler.model()).any(|change| change.record.kind == Enrolment::KIND) {
+            self.bridges.vet_all(&model, &reports);
+        }
         self.reports = reports;
         self.compiler.set_model(model);
     }
 
     /// Returns the bridge that this switch has just turned out to be.
     fn rewire(&mut self, datapath: DatapathId) -> Option<BridgeId> {
+        self.bridges.vet(datapath, self.compiler.model(), &self.reports);
         let ports = &self.bridges.switch(datapath)?.ports;
         let known = self.reports.referrers::<NodeReport>(datapath).find_map(|report| {
             let node = self.compiler.model().get(report.node())?;

@@ -124,6 +124,8 @@ async fn write(
 ) -> Result<Infallible, SessionError> {
     loop {
         writer.write_all(&writes.recv().await.ok_or(SessionError::Closed)?).await?;
+        // TLS holds back what the socket did not take at once.
+        writer.flush().await?;
     }
 }
 

@@ -1,5 +1,6 @@
 //! Connections to switches. Each has its own tasks, so that a slow switch delays no other.
 
+mod admission;
 mod cause;
 mod connection;
 pub mod direct;
@@ -15,8 +16,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use deuteron_openflow::{ErrorCode, FramingError, PacketIn};
-use deuteron_topology::{DatapathId, Epoch, Mandate};
-use tokio::net::TcpListener;
+use deuteron_topology::{Arrival, DatapathId, Epoch, Feed, Mandate};
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::{Semaphore, mpsc};
 use tokio::task::JoinSet;
 
@@ -29,7 +30,7 @@ pub use drift::DEFAULT_GRACE;
 pub use inspect::{Inspector, Sighting, Sightings};
 pub use session::SessionHandle;
 
-/// Further connections wait in the listener's backlog.
+/// Further connections wait at the node port.
 const MOST_CONNECTIONS: usize = 65_536;
 
 #[derive(Clone)]
@@ -76,6 +77,8 @@ pub enum SessionError {
     Refused(ErrorCode),
     #[error("{0}")]
     Protocol(&'static str),
+    #[error("it is refused: {0}")]
+    Unwelcome(String),
     #[error(transparent)]
     Framing(#[from] FramingError),
     #[error(transparent)]
@@ -88,7 +91,8 @@ pub type Packets = mpsc::Sender<(DatapathId, PacketIn)>;
 
 /// Runs a session for each connection, until dropped.
 pub async fn accept(
-    listener: TcpListener,
+    mut arrivals: mpsc::Receiver<Arrival<impl AsyncRead + AsyncWrite + Send + 'static>>,
+    feed: Feed,
     events: mpsc::Sender<Event>,
     packets: Packets,
     drift_grace: Duration,
@@ -98,17 +102,20 @@ pub async fn accept(
     let mut sessions = JoinSet::new();
     for serial in 0.. {
         let Ok(place) = places.clone().acquire_owned().await else { return };
-        let (stream, peer) = match listener.accept().await {
-            Ok(accepted) => accepted,
-            Err(error) => {
-                // As a rule the process is out of file descriptors, which takes time to pass.
-                tracing::warn!(%error, "cannot accept a switch's connection");
-                tokio::time::sleep(Duration::from_millis(100)).await;
-                continue;
-            }
+        // The sessions outlast the node port, to finish their work as the server stops.
+        let Some(arrival) = arrivals.recv().await else {
+            return std::future::pending().await;
         };
-        let session =
-            session::run(stream, serial, events.clone(), packets.clone(), drift_grace, metrics.clone());
+        let peer = arrival.peer;
+        let session = session::run(
+            arrival,
+            feed.clone(),
+            serial,
+            events.clone(),
+            packets.clone(),
+            drift_grace,
+            metrics.clone(),
+        );
         sessions.spawn(async move {
             let Err(error) = session.await;
             tracing::info!(%peer, "an OpenFlow connection ended: {error}");

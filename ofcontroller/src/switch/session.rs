@@ -7,8 +7,8 @@ use std::time::Duration;
 use deuteron_openflow::{
     Message, MultipartReply, MultipartRequest, PacketInFormat, PortDesc, PortReason, Role, port,
 };
-use deuteron_topology::{DatapathId, Epoch};
-use tokio::net::TcpStream;
+use deuteron_topology::{Arrival, Credential, DatapathId, Epoch, Feed};
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::{mpsc, watch};
 use tokio::time::{sleep_until, timeout};
 use tracing::Instrument;
@@ -32,6 +32,7 @@ const MATCH_FIRST_FRAGMENTS: u16 = 3;
 /// The controller's hold on a session, which ends when this is dropped.
 pub struct SessionHandle {
     pub serial: u64,
+    pub credential: Credential,
     target: watch::Sender<Option<Target>>,
     causes: Causes,
     outbox: Outbox,
@@ -62,14 +63,14 @@ impl SessionHandle {
 }
 
 pub async fn run(
-    stream: TcpStream,
+    Arrival { stream, credential, .. }: Arrival<impl AsyncRead + AsyncWrite>,
+    feed: Feed,
     serial: u64,
     events: mpsc::Sender<Event>,
     packets: Packets,
     drift_grace: Duration,
     metrics: Arc<Metrics>,
 ) -> Result<Infallible, SessionError> {
-    stream.set_nodelay(true)?;
     let (mut connection, pump) = connection::open();
     let (ports, identity, ear) = (watch::Sender::new(SeenPorts::new()), OnceLock::new(), Ear::new());
     let (demote, demoted) = watch::channel(Epoch::default());
@@ -83,6 +84,7 @@ pub async fn run(
     let session = async {
         let greeting = timeout(GREETING_PATIENCE, greet(&mut connection, drift_grace));
         let (datapath, guard) = greeting.await.map_err(|_| SessionError::Silent)??;
+        super::admission::wait(datapath, &credential, feed).await?;
         identity.get_or_init(|| datapath);
         let session = Session {
             datapath,
@@ -99,7 +101,7 @@ pub async fn run(
             disturbed: ear.disturbed.subscribe(),
             ear: ear.clone(),
         };
-        session.run(ports.subscribe()).instrument(tracing::info_span!("switch", %datapath)).await
+        session.run(credential, ports.subscribe()).instrument(tracing::info_span!("switch", %datapath)).await
     };
     let ended = tokio::select! {
         ended = pump.run(stream, intercept) => ended,
@@ -173,11 +175,22 @@ struct Session<'a> {
 }
 
 impl Session<'_> {
-    async fn run(mut self, mut ports: watch::Receiver<SeenPorts>) -> Result<Infallible, SessionError> {
+    async fn run(
+        mut self,
+        credential: Credential,
+        mut ports: watch::Receiver<SeenPorts>,
+    ) -> Result<Infallible, SessionError> {
         let (target_sender, mut target) = watch::channel(None);
         let (inspector, mut inspections) = Inspector::new(self.ear.clone());
         let (outbox, causes) = (self.connection.outbox(), self.causes.clone());
-        let handle = SessionHandle { serial: self.serial, target: target_sender, causes, outbox, inspector };
+        let handle = SessionHandle {
+            serial: self.serial,
+            credential,
+            target: target_sender,
+            causes,
+            outbox,
+            inspector,
+        };
         let names = ports.borrow_and_update().clone();
         self.tell(News::Connected(handle, names)).await?;
         loop {

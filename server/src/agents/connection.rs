@@ -4,13 +4,13 @@ use std::net::SocketAddr;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::Duration;
 
-use axum::Router;
 use axum::body::Bytes;
 use axum::extract::State;
 use axum::extract::ws::{Message, WebSocket, WebSocketUpgrade};
 use axum::response::Response;
 use axum::routing::get;
-use deuteron_topology::{AgentMessage, Mark, Model, NodeReport, ServerMessage};
+use axum::{Extension, Router};
+use deuteron_topology::{AgentMessage, Credential, Enrolment, Mark, Model, NodeReport, ServerMessage};
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout, timeout_at};
 
@@ -34,6 +34,8 @@ struct Endpoint {
     cloud: Cloud,
     presence: Arc<Presence>,
     planner: Mutex<Planner>,
+    /// Rings when a node joins or is revoked.
+    enrolments: watch::Sender<()>,
     openflow: SocketAddr,
     down_time: Duration,
 }
@@ -51,6 +53,7 @@ pub(crate) fn routes(cloud: Cloud, presence: Arc<Presence>, config: &Config) -> 
         cloud,
         presence,
         planner,
+        enrolments: watch::Sender::default(),
         openflow: config.openflow,
         down_time: config.agent_down_time,
     });
@@ -78,6 +81,9 @@ async fn follow(
         // Any server may have deleted a node.
         let deleted = model.changes_since(&before).filter(|change| change.after.is_none());
         deleted.filter_map(|change| change.record.id()).for_each(|node| endpoint.presence.forget(node));
+        if model.changes_since(&before).any(|change| change.record.id::<Enrolment>().is_some()) {
+            endpoint.enrolments.send_replace(());
+        }
         before = model;
         drop(endpoint.current_planner());
         drop(endpoint);
@@ -85,12 +91,16 @@ async fn follow(
     }
 }
 
-async fn upgrade(State(endpoint): State<Arc<Endpoint>>, upgrade: WebSocketUpgrade) -> Response {
+async fn upgrade(
+    State(endpoint): State<Arc<Endpoint>>,
+    Extension(credential): Extension<Credential>,
+    upgrade: WebSocketUpgrade,
+) -> Response {
     let upgrade =
         upgrade.max_message_size(MAX_MESSAGE).max_frame_size(MAX_MESSAGE).read_buffer_size(READ_BUFFER);
     upgrade.on_upgrade(async move |mut socket| {
         let mut host = String::new();
-        let Err(end) = endpoint.converse(&mut socket, &mut host).await;
+        let Err(end) = endpoint.converse(&mut socket, &credential, &mut host).await;
         match end {
             End::Lost(reason) => tracing::info!(host, "an agent's connection ended: {reason}"),
             End::Refused(reason) => {
@@ -107,11 +117,15 @@ impl Endpoint {
     async fn converse(
         &self,
         socket: &mut WebSocket,
+        credential: &Credential,
         host: &mut String,
     ) -> Result<std::convert::Infallible, End> {
         let report = first_report(socket).await?;
         report::validate(&report).map_err(End::Refused)?;
         host.clone_from(&report.host);
+        let mut enrolments = self.enrolments.subscribe();
+        let check = || credential.check_for(host, &self.cloud.store.snapshot()).map_err(End::Refused);
+        check()?;
         self.check_mark(report.mark).await?;
         let mut seat = self.presence.claim(report.node()).await.ok_or_else(|| {
             End::Refused(format!("a running agent already has the host name {host}; give each node its own"))
@@ -132,6 +146,10 @@ impl Endpoint {
                     challenges.retain(|challenge| !challenge.is_closed());
                     challenges.push(challenge.ok_or(End::Lost("it was replaced or deleted, or the server is stopping".into()))?);
                     send(socket, Message::Ping(Bytes::new())).await?;
+                    continue;
+                }
+                Ok(()) = enrolments.changed() => {
+                    check()?;
                     continue;
                 }
                 Ok(()) = wanted.changed() => {

@@ -9,4 +9,5 @@ mod view;
 
 pub(crate) use connection::routes;
 pub(crate) use presence::Presence;
+pub(crate) use report::is_name;
 pub(crate) use view::{Agent, Duty, register};

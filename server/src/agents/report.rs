@@ -13,6 +13,10 @@ const MAX_BRIDGES: usize = 256;
 /// Higher OpenFlow port numbers name the switch's special ports.
 const MAX_OFPORT: u32 = 0xfeff;
 
+pub(crate) fn is_name(name: &str) -> bool {
+    (1..=255).contains(&name.len()) && !name.contains(char::is_control)
+}
+
 pub(super) fn validate(report: &NodeReport) -> Result<(), String> {
     let NodeReport { host, facts, bridges, .. } = report;
     let ports = || bridges.iter().flat_map(|bridge| &bridge.ports);
@@ -23,7 +27,7 @@ pub(super) fn validate(report: &NodeReport) -> Result<(), String> {
     let roles: HashSet<_> = bridges.iter().map(|bridge| &bridge.role).collect();
     let datapath_ids: HashSet<_> = bridges.iter().map(|bridge| bridge.datapath_id).collect();
 
-    if names.any(|name| !(1..=255).contains(&name.len()) || name.contains(char::is_control)) {
+    if !names.all(|name| is_name(name)) {
         Err("the names of hosts, zones, bridges and physical networks must be 1 to 255 bytes on one line"
             .into())
     } else if bridges.len().max(facts.bridge_mappings.len()) > MAX_BRIDGES {

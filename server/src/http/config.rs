@@ -9,6 +9,8 @@ use crate::tls::ServerTls;
 pub struct HttpConfig {
     pub tls: Option<ServerTls>,
     pub cors: Option<Cors>,
+    /// The names by which it may be called under `noauth`, besides `localhost` and addresses.
+    pub allowed_hosts: Vec<String>,
     /// Whether to believe `Forwarded` and `X-Forwarded-*`.
     pub is_behind_proxy: bool,
     pub traces: Option<TraceExport>,

@@ -73,17 +73,18 @@ pub(super) async fn identify(State(gate): State<Arc<Gate>>, mut request: Request
     }
 }
 
-/// Agents send no credentials, so under Keystone they are known by where they connect from.
+/// An agent on the API's port has no certificate, and is known by where it connects from.
 pub(super) async fn admit_agent(
     State(config): State<Arc<Config>>,
     ConnectInfo(peer): ConnectInfo<SocketAddr>,
-    request: Request,
+    mut request: Request,
     next: Next,
 ) -> Result<Response> {
-    if config.keystone.as_ref().is_some_and(|keystone| !keystone.admits_agent(peer.ip(), request.headers())) {
+    if !config.trust.admits_plain_agent(peer.ip(), request.headers()) {
         return Err(ApiError::forbidden(
-            "Agents must connect with no proxy, from loopback or from one of [deuteron] agent_networks.",
+            "Agents must join with a token, or connect with no proxy from [deuteron] plain_node_networks.",
         ));
     }
+    request.extensions_mut().insert(deuteron_topology::Credential::Plain);
     Ok(next.run(request).await)
 }

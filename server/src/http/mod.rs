@@ -1,5 +1,6 @@
 //! The HTTP side: routes, middleware, and the way from a path to a resource.
 
+mod browsers;
 mod config;
 mod connections;
 mod cors;
@@ -27,6 +28,7 @@ use crate::access::Caller;
 use crate::cloud::Cloud;
 use crate::error::{ApiError, Result};
 use crate::resource::{Query, Reply, Request, Step};
+use crate::trust::{self, Trust};
 pub use config::HttpConfig;
 pub(crate) use connections::serve;
 pub use cors::Cors;
@@ -54,9 +56,11 @@ pub(crate) fn routes(
     guarded: GuardedRoutes,
     for_agents: Router,
     monitoring: Router,
+    trust: Arc<Trust>,
 ) -> Router {
     let for_agents = for_agents.route_layer(from_fn_with_state(config.clone(), middleware::admit_agent));
     let guarded = guarded.with(guarded::OPERATOR_RULE, crate::import::routes(cloud.clone()));
+    let guarded = guarded.with(guarded::OPERATOR_RULE, trust::for_operators(trust.clone()));
     let openapi = crate::openapi::document(&cloud.registry).to_string().into();
     let api = Api { openapi, cloud, config: config.clone() };
     let public = guarded.public.clone();
@@ -67,7 +71,8 @@ pub(crate) fn routes(
         .with_state(api.clone())
         .nest("/deuteron/v1", guarded.into_router(&api.cloud))
         .route_layer(from_fn_with_state(gate.clone(), middleware::identify))
-        .nest("/deuteron/v1", for_agents)
+        .route_layer(from_fn_with_state(config.clone(), browsers::keep_out_other_pages))
+        .nest("/deuteron/v1", for_agents.merge(trust::for_anyone(trust, config.openflow)))
         .merge(public)
         .route("/v2.0/openapi.json", get(discovery::openapi).with_state(api.clone()))
         .route("/healthcheck", get(discovery::health).with_state(api.clone()))

@@ -5,13 +5,11 @@ mod catalogue;
 mod keystone;
 mod login;
 
-use std::net::IpAddr;
 use std::time::Duration;
 
 use axum::Json;
 use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use ipnet::IpNet;
 use serde_json::json;
 
 use crate::access::{Credentials, DEFAULT_PROJECT};
@@ -36,8 +34,6 @@ pub struct KeystoneConfig {
     pub timeout: Duration,
     pub service_token_roles: Vec<String>,
     pub service_token_roles_required: bool,
-    /// Where agents may connect from, besides loopback.
-    pub agent_networks: Vec<IpNet>,
 }
 
 impl KeystoneConfig {
@@ -51,16 +47,7 @@ impl KeystoneConfig {
             timeout: Duration::from_secs(10),
             service_token_roles: vec!["service".into()],
             service_token_roles_required: true,
-            agent_networks: Vec::new(),
         }
-    }
-
-    /// Through a proxy every client would seem to come from the proxy's own address.
-    pub(crate) fn admits_agent(&self, peer: IpAddr, headers: &HeaderMap) -> bool {
-        let relayed = ["forwarded", "x-forwarded-for", "x-forwarded-proto", "x-real-ip", "via"];
-        let peer = peer.to_canonical();
-        !relayed.iter().any(|&name| headers.contains_key(name))
-            && (peer.is_loopback() || self.agent_networks.iter().any(|network| network.contains(&peer)))
     }
 }
 
@@ -141,24 +128,5 @@ impl IntoResponse for Refusal {
                     .into_response()
             }
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn agents_come_from_loopback_or_a_listed_network() {
-        let login = Login::new(|name| (name != "auth_type").then(|| "http://localhost".into())).unwrap();
-        let mut config = KeystoneConfig::new(login);
-        let peers =
-            ["::1", "::ffff:127.0.0.1", "::ffff:192.0.2.7", "192.0.3.7"].map(|peer| peer.parse().unwrap());
-        assert_eq!(
-            peers.map(|peer| config.admits_agent(peer, &HeaderMap::new())),
-            [true, true, false, false]
-        );
-        config.agent_networks.push("192.0.2.0/24".parse().unwrap());
-        assert_eq!(peers.map(|peer| config.admits_agent(peer, &HeaderMap::new())), [true, true, true, false]);
     }
 }

@@ -1,6 +1,7 @@
 //! What only one server may do at a time: use a SQLite file, or change a database's tables.
 
-use std::fs::{self, File, TryLockError};
+use std::fs::{self, File, Permissions, TryLockError};
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 use std::time::Duration;
 
@@ -19,7 +20,7 @@ pub(super) fn file(database: &Path) -> Fallible<File> {
     let database = fs::canonicalize(database).unwrap_or_else(|_| database.to_owned());
     let file = File::create(database.with_added_extension("lock"))?;
     match file.try_lock() {
-        Ok(()) => Ok(file),
+        Ok(()) => keep_private(&database).map(|()| file),
         Err(TryLockError::WouldBlock) => {
             Err("another server is using it; stop that one, or give this one its own --state-dir. Servers can share PostgreSQL or MariaDB".into())
         }
@@ -38,6 +39,16 @@ pub(super) async fn schema(connection: &mut Connection) -> Fallible<()> {
     };
     while connection.fetch::<(i64,)>(Statement::new(sql)).await? != [(1,)] {
         sleep(RETRY).await;
+    }
+    Ok(())
+}
+
+/// The database holds the key of the nodes' authority. SQLite gives its other files the same mode.
+fn keep_private(database: &Path) -> Fallible<()> {
+    if !database.exists() {
+        File::options().write(true).create_new(true).mode(0o600).open(database)?;
+    } else if database.is_file() && database.metadata()?.permissions().mode() & 0o077 != 0 {
+        fs::set_permissions(database, Permissions::from_mode(0o600))?;
     }
     Ok(())
 }

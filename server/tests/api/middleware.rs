@@ -84,3 +84,34 @@ async fn links_follow_a_proxy_only_when_it_is_believed() {
     let direct = Cloud::start().await;
     assert_eq!(link_root(&direct, &older).await, direct.url);
 }
+
+#[tokio::test]
+async fn under_noauth_a_page_of_another_origin_cannot_call() {
+    let cloud = Cloud::configured(|config| {
+        config.http.cors = Some(Cors::new(vec![DASHBOARD.into()]));
+        config.http.allowed_hosts = vec!["cloud.example".into()];
+    })
+    .await;
+    let cases: [(&[(&str, &str)], bool); 12] = [
+        (&[("origin", &cloud.url)], true),
+        (&[("origin", &cloud.url), ("sec-fetch-site", "same-origin")], true),
+        (&[("sec-fetch-site", "none")], true),
+        (&[("origin", DASHBOARD), ("sec-fetch-site", "cross-site")], true),
+        (&[("host", "Cloud.example:9696"), ("origin", "http://cloud.example:9696")], true),
+        (&[("host", "[::1]:9696")], true),
+        (&[("origin", "https://other.example")], false),
+        (&[("origin", "http://127.0.0.1:1")], false),
+        (&[("origin", "null")], false),
+        (&[("sec-fetch-site", "same-site")], false),
+        (&[("host", "other.example"), ("origin", "http://other.example")], false),
+        (&[("host", "other.example"), ("sec-fetch-site", "same-origin")], false),
+    ];
+    for (headers, is_allowed) in cases {
+        let page =
+            headers.iter().fold(Client::clone(&cloud), |page, (name, value)| page.with_header(name, value));
+        let write = page.send("POST", "networks", r#"{"network": {}}"#).await.status;
+        let read = page.get("/deuteron/v1/enrolments").await.status;
+        assert_eq!((write, read), if is_allowed { (201, 200) } else { (403, 403) }, "{headers:?}");
+    }
+    cloud.with_header("origin", DASHBOARD).get("/deuteron/v1/agent").await.expect(403);
+}

@@ -43,7 +43,7 @@ fn the_packaged_server_tells_systemd_and_finishes_a_request_in_progress() {
 
     let (body, mut stream) =
         (r#"{"network": {"name": "late"}}"#, TcpStream::connect((Ipv4Addr::LOCALHOST, port.number)).unwrap());
-    let head = "POST /v2.0/networks HTTP/1.1\r\nHost: a\r\nExpect: 100-continue\r\nContent-Length:";
+    let head = "POST /v2.0/networks HTTP/1.1\r\nHost: localhost\r\nExpect: 100-continue\r\nContent-Length:";
     write!(stream, "{head} {}\r\n\r\n", body.len()).unwrap();
     let mut answer = BufReader::new(stream.try_clone().unwrap()).lines().map(Result::unwrap);
     assert_eq!(answer.next().unwrap(), "HTTP/1.1 100 Continue");

@@ -1,5 +1,6 @@
 //! Nodes: the machines that run Open vSwitch and an agent.
 
+mod enrolment;
 mod protocol;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -8,6 +9,7 @@ use std::net::IpAddr;
 use serde::{Deserialize, Serialize};
 
 use crate::{Id, Key, Link, Meta, Record, Segment, Space, TunnelType, standard_record};
+pub use enrolment::{Arrival, Credential, Directions, Enrolment, JoinRequest};
 pub use protocol::{
     AgentMessage, Attachment, Bridge, BridgeReport, Caller, DatapathId, NodePlan, NodeReport, Peer,
     ServerMessage, ServicePlan, SwitchPort, ZoneUpdate,

@@ -1,0 +1,127 @@
+//! Gets this node its certificate, and keeps it fresh. `docs/trust.md` tells the story.
+
+mod calls;
+mod files;
+
+use std::convert::Infallible;
+use std::net::IpAddr;
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Context, Result, bail, ensure};
+use deuteron_tls::{Certificate, ClientTls, JoinToken, PublicKey, SERVER_NAME, Stream};
+use deuteron_topology::{Directions, JoinRequest, NodePlan};
+use tokio::sync::watch;
+use tokio::time::{sleep, timeout};
+
+use crate::{ServerUrl, Settings};
+use calls::Refusal;
+pub use files::KeyFolder;
+
+const PATIENCE: Duration = Duration::from_secs(20);
+const SHORTEST_PAUSE: Duration = Duration::from_millis(500);
+/// The clock may be set, or the machine suspended, while it waits.
+const LONGEST_PAUSE: Duration = Duration::from_secs(600);
+
+/// Waits for the server for as long as it takes. It does nothing with a token that it has used before,
+/// and a node that has a certificate keeps it if the token is refused.
+pub async fn join(settings: &Settings, folder: &KeyFolder, token: &JoinToken) -> Result<()> {
+    let has_joined = folder.has_joined()?;
+    if has_joined && folder.has_used(token) {
+        return Ok(());
+    }
+    let (key, mut last_problem) = (PublicKey::generate()?, String::new());
+    loop {
+        let attempt = timeout(PATIENCE, try_to_join(settings, folder, token, &key)).await;
+        let Err(error) = attempt.context("it does not answer").flatten() else {
+            tracing::info!("joined the cloud at {} as {}", settings.server, settings.host);
+            return Ok(());
+        };
+        let problem = format!("cannot join through {}: {error:#}", settings.server);
+        if error.is::<Refusal>() {
+            ensure!(has_joined, problem);
+            tracing::warn!("{problem} Going on with the certificate that this node has.");
+            return Ok(());
+        } else if problem != last_problem {
+            tracing::warn!("{problem}; trying again");
+            last_problem = problem;
+        }
+        sleep(SHORTEST_PAUSE).await;
+    }
+}
+
+async fn try_to_join(
+    settings: &Settings,
+    folder: &KeyFolder,
+    token: &JoinToken,
+    (public_key, private_key): &(PublicKey, String),
+) -> Result<()> {
+    let Directions { address, authority } = calls::directions(&settings.server, settings).await?;
+    let Some(authority) = authority.filter(|authority| token.pins(authority)) else {
+        bail!(Refusal("The token is another cloud's. Check --server.".into()));
+    };
+    let offered = folder.try_authority(&authority).map_err(|error| Refusal(format!("{error:#}.")))?;
+    let tls = ClientTls { cafile: Some(offered.clone()), ..ClientTls::default() }.connector()?.for_agent();
+    std::fs::remove_file(offered)?;
+    let request = JoinRequest {
+        host: settings.host.clone(),
+        key: public_key.to_string(),
+        secret: token.secret().into(),
+    };
+    let stream = calls::reach_node_port(address, &tls).await?;
+    let certificate = calls::post(stream, "join", serde_json::to_vec(&request)?).await?;
+    folder.store(token, &authority, private_key, &certificate)
+}
+
+/// A connection for the WebSocket, with the address that answered and the URL to ask for.
+pub(crate) async fn connect(
+    server: &ServerUrl,
+    settings: &Settings,
+) -> Result<(Box<dyn Stream>, IpAddr, String)> {
+    let Some(folder) = &settings.keys else {
+        let (stream, address) = calls::reach_api(server, settings).await?;
+        return Ok((stream, address, server.websocket()));
+    };
+    ensure!(
+        SystemTime::now() < folder.certificate()?.ends,
+        "this node's certificate has expired, so give it a token from `deuteron node token --host {}`",
+        settings.host
+    );
+    let Directions { address, authority } = calls::directions(server, settings).await?;
+    ensure!(authority.is_some(), "its database knows no node, so run `deuteron db restore`, or join again");
+    let stream = calls::reach_node_port(address, &folder.connector()?).await?;
+    Ok((stream, address.ip(), format!("ws://{SERVER_NAME}/deuteron/v1/agent")))
+}
+
+/// Renews the certificate once half of its life is over. No connection needs to notice.
+pub(crate) async fn renew(settings: &Settings, plans: watch::Receiver<Option<NodePlan>>) -> Infallible {
+    let Some(folder) = &settings.keys else { return std::future::pending().await };
+    loop {
+        let mut pause = LONGEST_PAUSE;
+        // The links say so if it cannot be read.
+        if let Ok(certificate) = folder.certificate() {
+            pause = pause.min(certificate.lifetime() / 40).max(SHORTEST_PAUSE);
+            if SystemTime::now() + certificate.lifetime() / 2 >= certificate.ends {
+                let listed = plans.borrow().as_ref().map(|plan| plan.servers.clone()).unwrap_or_default();
+                let listed = listed.iter().filter_map(|url| url.parse::<ServerUrl>().ok());
+                for server in [settings.server.clone()].into_iter().chain(listed) {
+                    let attempt = timeout(PATIENCE, try_to_renew(&server, settings, folder)).await;
+                    match attempt.context("it does not answer").flatten() {
+                        Ok(()) => break,
+                        Err(error) => tracing::warn!("cannot renew the certificate at {server}: {error:#}"),
+                    }
+                }
+            }
+        }
+        sleep(pause).await;
+    }
+}
+
+async fn try_to_renew(server: &ServerUrl, settings: &Settings, folder: &KeyFolder) -> Result<()> {
+    let (stream, ..) = connect(server, settings).await?;
+    let renewed = calls::post(stream, "renew", Vec::new()).await?;
+    let key = Certificate::from_pem(&renewed).context("its answer is no certificate")?.key();
+    ensure!(key == folder.certificate()?.key(), "its answer is for another key");
+    folder.replace_certificate(&renewed)?;
+    tracing::info!("renewed this node's certificate");
+    Ok(())
+}

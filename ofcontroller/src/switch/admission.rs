@@ -1,0 +1,22 @@
+//! A switch is heard only once its own node has reported its datapath id. Until then it cannot
+//! displace the session of the switch whose id it claims, and its packets are dropped.
+
+use deuteron_topology::{Credential, DatapathId, Feed, NodeReport};
+
+use super::SessionError;
+
+pub async fn wait(datapath: DatapathId, credential: &Credential, mut feed: Feed) -> Result<(), SessionError> {
+    loop {
+        let model = feed.model.borrow_and_update().clone();
+        let reports = feed.reports.borrow_and_update().clone();
+        if let Some(report) = reports.referrers::<NodeReport>(datapath).next() {
+            return credential.check_for(&report.host, &model).map_err(SessionError::Unwelcome);
+        }
+        credential.check(&model).map_err(SessionError::Unwelcome)?;
+        let changed = tokio::select! {
+            changed = feed.model.changed() => changed,
+            changed = feed.reports.changed() => changed,
+        };
+        changed.map_err(|_| SessionError::Closed)?;
+    }
+}

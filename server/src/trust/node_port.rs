@@ -1,0 +1,129 @@
+//! The one port that nodes connect to. Switches speak OpenFlow on it, and agents HTTP.
+//!
+//! It is not the API's, since a balancer in front of that would hide the nodes' certificates.
+
+use std::convert::Infallible;
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::serve::Listener;
+use axum::{Extension, Router};
+use deuteron_tls::{AGENT_PROTOCOL, Certificate, Stream};
+use deuteron_topology::{Arrival, Credential};
+use hyper::server::conn::http1;
+use hyper_util::rt::TokioIo;
+use hyper_util::service::TowerToHyperService;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::{Semaphore, mpsc};
+use tokio::time::timeout;
+
+use super::{Trust, routes};
+
+/// Further connections wait in the listener's backlog.
+const MOST_AT_THE_DOOR: usize = 4096;
+/// For all that comes before a switch's session or an agent's WebSocket.
+const PATIENCE: Duration = Duration::from_secs(15);
+const MAX_REQUEST_HEAD: usize = 16 << 10;
+/// The first byte of TLS. OpenFlow's is its version.
+const HANDSHAKE: u8 = 0x16;
+
+pub type SwitchArrival = Arrival<Box<dyn Stream>>;
+
+pub(crate) struct NodePort {
+    pub listener: TcpListener,
+    pub switches: mpsc::Sender<SwitchArrival>,
+}
+
+struct Door {
+    trust: Arc<Trust>,
+    switches: mpsc::Sender<SwitchArrival>,
+    for_newcomers: Router,
+    for_members: Router,
+}
+
+impl NodePort {
+    pub async fn serve(mut self, trust: Arc<Trust>, for_agents: Router) -> Infallible {
+        let nested = |routes| Router::new().nest("/deuteron/v1", routes);
+        let door = Arc::new(Door {
+            for_newcomers: nested(routes::for_newcomers(trust.clone())),
+            for_members: nested(routes::for_members(trust.clone()).merge(for_agents)),
+            trust,
+            switches: self.switches,
+        });
+        let places = Arc::new(Semaphore::new(MOST_AT_THE_DOOR));
+        loop {
+            let place = places.clone().acquire_owned().await;
+            let (stream, peer) = Listener::accept(&mut self.listener).await;
+            let door = door.clone();
+            tokio::spawn(async move {
+                match timeout(PATIENCE, door.admit(stream, peer)).await {
+                    Ok(Ok(())) => {}
+                    Ok(Err(error)) => {
+                        tracing::info!(%peer, "turned away a connection to the node port: {error}")
+                    }
+                    Err(_) => tracing::debug!(%peer, "a connection to the node port was too slow"),
+                }
+                drop(place);
+            });
+        }
+    }
+}
+
+impl Door {
+    async fn admit(&self, stream: TcpStream, peer: SocketAddr) -> io::Result<()> {
+        stream.set_nodelay(true)?;
+        let mut first = [0];
+        if stream.peek(&mut first).await? == 0 {
+            return Ok(());
+        }
+        if first != [HANDSHAKE] {
+            if !self.trust.config.admits_plain(peer.ip()) {
+                return Err(io::Error::other("it has no TLS, and is not in [deuteron] plain_node_networks"));
+            }
+            return self.pass_on(Box::new(stream), peer, Credential::Plain).await;
+        }
+
+        let stream = self.trust.acceptor().await.map_err(io::Error::other)?.accept(stream).await?;
+        let (_, session) = stream.get_ref();
+        let credential = session.peer_certificates().and_then(|chain| credential(chain.first()?));
+        let cloud = &self.trust.cloud;
+        if credential.as_ref().is_some_and(|it| it.check(&cloud.store.snapshot()).is_err()) {
+            // It may have joined through another server a moment ago.
+            drop(cloud.cluster.catch_up().await);
+        }
+        let routes = match (session.alpn_protocol() == Some(AGENT_PROTOCOL), credential) {
+            (true, None) => self.for_newcomers.clone(),
+            // These check the credential, and tell the agent what is wrong with it.
+            (true, Some(credential)) => self.for_members.clone().layer(Extension(credential)),
+            (false, None) => return Err(io::Error::other("a switch must show a node's certificate")),
+            (false, Some(credential)) => {
+                credential.check(&cloud.store.snapshot()).map_err(io::Error::other)?;
+                return self.pass_on(Box::new(stream), peer, credential).await;
+            }
+        };
+        let mut http = http1::Builder::new();
+        http.max_buf_size(MAX_REQUEST_HEAD);
+        let connection = http.serve_connection(TokioIo::new(stream), TowerToHyperService::new(routes));
+        // An agent hangs up as soon as it has its answer.
+        drop(connection.with_upgrades().await);
+        Ok(())
+    }
+
+    async fn pass_on(
+        &self,
+        stream: Box<dyn Stream>,
+        peer: SocketAddr,
+        credential: Credential,
+    ) -> io::Result<()> {
+        let sent = self.switches.send(Arrival { stream, peer, credential }).await;
+        sent.map_err(|_| io::Error::other("the server is stopping"))
+    }
+}
+
+fn credential(certificate: &[u8]) -> Option<Credential> {
+    let certificate = Certificate::from_der(certificate)?;
+    let (host, key) = (certificate.common_name()?.into(), certificate.key()?.to_string());
+    Some(Credential::Certificate { host, key })
+}

@@ -1,0 +1,53 @@
+//! A node's key, which is always ECDSA on P-256.
+
+use std::fmt;
+use std::str::FromStr;
+
+use rcgen::{KeyPair, PKCS_ECDSA_P256_SHA256, PublicKeyData, SignatureAlgorithm};
+
+use crate::{TlsError, hex};
+
+/// An uncompressed point, written in hexadecimal.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PublicKey([u8; 65]);
+
+impl PublicKey {
+    /// A new key, with its private half in PEM form.
+    pub fn generate() -> Result<(Self, String), TlsError> {
+        let pair = KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)?;
+        let public = Self::from_point(pair.public_key_raw()).ok_or(rcgen::Error::CouldNotParseKeyPair)?;
+        Ok((public, pair.serialize_pem()))
+    }
+
+    pub(crate) fn from_point(point: &[u8]) -> Option<Self> {
+        point.try_into().ok().filter(|_| point.starts_with(&[4])).map(Self)
+    }
+}
+
+impl PublicKeyData for PublicKey {
+    fn der_bytes(&self) -> &[u8] {
+        &self.0
+    }
+
+    fn algorithm(&self) -> &'static SignatureAlgorithm {
+        &PKCS_ECDSA_P256_SHA256
+    }
+}
+
+impl fmt::Display for PublicKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&hex(&self.0))
+    }
+}
+
+impl FromStr for PublicKey {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let byte = |digits| u8::from_str_radix(std::str::from_utf8(digits).ok()?, 16).ok();
+        let point: Option<Vec<u8>> = text.as_bytes().chunks(2).map(byte).collect();
+        point
+            .and_then(|point| Self::from_point(&point))
+            .ok_or("The key must be a P-256 point in hexadecimal.")
+    }
+}
