@@ -20,10 +20,11 @@ const MOST_DOTS = 2400;
 let redrawWires = () => {};
 new ResizeObserver(() => redrawWires()).observe(byId("scene"));
 
-// A dot has no room for its name.
-for (const type of ["focusin", "mouseover"]) {
+// A dot has no room for its name. A pointer that only rests over new dots must not overrule the keyboard.
+for (const type of ["focusin", "mousemove"]) {
   byId("board").addEventListener(type, ({ target }) => {
-    byId("pointed").textContent = target instanceof HTMLElement && target.matches(".dot") ? target.title : "";
+    const dot = [target, document.activeElement].find((it) => it instanceof Element && it.matches(".dot"));
+    byId("pointed").textContent = dot instanceof HTMLElement ? dot.title : "";
   });
 }
 
