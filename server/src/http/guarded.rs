@@ -15,6 +15,8 @@ use crate::error::Result;
 use crate::resource::Registry;
 
 pub(crate) const OPERATOR_RULE: &str = "use_operator_api";
+/// Asked as well of every operator's request that is not a read, so that no new route can go without.
+const CHANGE_RULE: &str = "change_through_operator_api";
 
 /// A plain [`Router`] becomes routes for operators alone.
 #[derive(Default)]
@@ -96,8 +98,15 @@ async fn guard(
     mut request: Request,
     next: Next,
 ) -> Result<Response> {
-    // What operators see belongs to no project.
-    caller.enforce(rule, &OwnedBy(if rule == OPERATOR_RULE { "" } else { caller.project_id() }))?;
+    if rule == OPERATOR_RULE {
+        // What operators see and change belongs to no project.
+        caller.enforce(rule, &OwnedBy(""))?;
+        if !request.method().is_safe() {
+            caller.enforce(CHANGE_RULE, &OwnedBy(""))?;
+        }
+    } else {
+        caller.enforce(rule, &OwnedBy(caller.project_id()))?;
+    }
     // Operators need these routes most while the database is away.
     drop(cluster.catch_up().await);
     request.extensions_mut().insert(Viewer { caller, registry });

@@ -267,3 +267,20 @@ async fn what_cannot_be_carried_is_listed() {
     assert_eq!(report["losses"], losses);
     target.get(&format!("networks/{}", fresh(2))).await.refused(404, "NetworkNotFound");
 }
+
+#[tokio::test]
+async fn a_role_that_may_only_watch_cannot_import() {
+    let folder = tempfile::TempDir::new().unwrap();
+    let file = folder.path().join("policy.yaml");
+    let rules = "use_operator_api: role:watcher or role:mover\n\
+        change_through_operator_api: role:mover or role:outsider\n";
+    for (rules, mover_status) in [(rules.lines().next().unwrap(), 403), (rules, 200)] {
+        std::fs::write(&file, rules).unwrap();
+        let cloud = Cloud::configured(|config| config.policy_file = Some(file.clone())).await;
+        let with_role = |role| cloud.member_of("blue").with_header("x-roles", role);
+        with_role("watcher").get(IMPORT).await.expect(200);
+        for (role, status) in [("watcher", 403), ("outsider", 403), ("mover", mover_status)] {
+            with_role(role).send("POST", IMPORT, json!({"networks": []})).await.expect(status);
+        }
+    }
+}
