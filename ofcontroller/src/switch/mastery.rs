@@ -58,6 +58,12 @@ impl Mastery {
         })
     }
 
+    /// Whether a notice of demotion by this epoch is old news. It can cross a newer claim on the wire,
+    /// and to step down then would leave the switch with no master, as no epoch is tried twice.
+    pub fn has_outbid(&self, rival: Epoch) -> bool {
+        self.is_master && self.tried.is_some_and(|own| own.is_after(rival))
+    }
+
     /// Also ends being a slave.
     pub async fn step_down(&mut self, connection: &mut Connection) -> Result<(), SessionError> {
         if std::mem::take(&mut self.is_master) {
@@ -71,5 +77,17 @@ async fn ask(connection: &mut Connection, role: Role, epoch: Epoch) -> Result<Ep
     match connection.call(&Message::RoleRequest { role, generation_id: epoch.0 }).await? {
         Message::RoleReply { generation_id, .. } => Ok(Epoch(generation_id)),
         _ => Err(SessionError::Protocol("the switch did not say its role")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_demotion_from_before_the_claim_is_old_news() {
+        let master = Mastery { is_master: true, tried: Some(Epoch(7)) };
+        assert_eq!([6, 7, 8].map(|rival| master.has_outbid(Epoch(rival))), [true, false, false]);
+        assert!(!Mastery { is_master: false, ..master }.has_outbid(Epoch(6)));
     }
 }

@@ -203,9 +203,7 @@ impl Session<'_> {
                 }
                 Ok(()) = self.demoted.changed() => {
                     let epoch = *self.demoted.borrow_and_update();
-                    self.mastery.step_down(&mut self.connection).await?;
-                    self.let_go();
-                    self.tell(News::Outranked(epoch)).await?;
+                    self.give_way(epoch).await?;
                 }
                 // Ahead of the target, so that a busy cloud cannot put a repair off.
                 Ok(()) = self.disturbed.changed(), if is_ours && !self.guard.has_suspicion => self.suspect().await?,
@@ -257,6 +255,15 @@ impl Session<'_> {
         self.confirm().await?;
         cause.inspect(|cause| cause.log(self.datapath, &edits));
         Ok(Some(program))
+    }
+
+    async fn give_way(&mut self, rival: Epoch) -> Result<(), SessionError> {
+        if self.mastery.has_outbid(rival) {
+            return Ok(());
+        }
+        self.mastery.step_down(&mut self.connection).await?;
+        self.let_go();
+        self.tell(News::Outranked(rival)).await
     }
 
     /// Another server will change the switch, so what is known of it no longer holds.
