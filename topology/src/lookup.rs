@@ -29,7 +29,7 @@ impl Label {
     /// With its id and summary, which tell it from its namesakes.
     pub fn in_full(&self) -> String {
         let id = (!self.name.is_empty()).then(|| self.id.to_string());
-        let summary = (!self.summary.is_empty()).then(|| printable(&self.summary));
+        let summary = (!self.summary.is_empty()).then(|| plain(&self.summary));
         match id.into_iter().chain(summary).collect::<Vec<_>>().join(", ").as_str() {
             "" => self.to_string(),
             details => format!("{self} ({details})"),
@@ -41,14 +41,18 @@ impl fmt::Display for Label {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.name.as_str() {
             "" => write!(f, "{} {}", self.kind, self.id),
-            name => write!(f, "{} {}", self.kind, printable(name)),
+            name => write!(f, "{} {}", self.kind, plain(name)),
         }
     }
 }
 
-/// A tenant's name must not start a line, or steer an operator's terminal.
-fn printable(text: &str) -> String {
-    text.chars().map(|letter| if letter.is_control() { ' ' } else { letter }).collect()
+/// Blanks what steers a terminal, breaks a line or reorders the text around it, and what XML forbids.
+pub(crate) fn plain(text: &str) -> String {
+    let is_unfit = |letter: char| {
+        letter.is_control()
+            || matches!(letter, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}')
+    };
+    text.replace(is_unfit, " ")
 }
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -158,6 +162,12 @@ mod tests {
         assert_eq!(find(&model, &Uuid::from_u128(3).to_string()), Ok(3));
         let error = find(&model, "db").unwrap_err();
         assert!([2, 3].iter().all(|&id| error.contains(&Uuid::from_u128(id).to_string())), "{error}");
+    }
+
+    #[test]
+    fn a_name_cannot_break_or_reorder_an_operators_line() {
+        let model = model(&["a\u{202e}b\u{2028}c\u{2067}d"]);
+        assert_eq!(Label::of(model.iter().next().unwrap()).to_string(), "thing a b c d");
     }
 
     #[test]

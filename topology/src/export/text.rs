@@ -3,15 +3,7 @@
 use serde::Serialize;
 
 use super::{Status, Vertex};
-
-/// Blanks what XML forbids, what breaks a line, and what reorders the text around it.
-pub(super) fn plain(text: &str) -> String {
-    let is_unfit = |letter: char| {
-        letter.is_control()
-            || matches!(letter, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}')
-    };
-    text.replace(is_unfit, " ")
-}
+pub(super) use crate::lookup::plain;
 
 /// For XML's text, and its attributes in double quotes.
 pub(super) fn xml(text: &str) -> String {
