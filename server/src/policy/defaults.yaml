@@ -155,7 +155,7 @@ delete_flavor_service_profile: "rule:admin_only"
 
 # Everything under /deuteron/v1 that has no rule of its own, but the agents' route.
 use_operator_api: "rule:admin_only"
-# Needed as well for any of it that is not a read: imports, overrides and resyncs.
+# Needed as well for any of it that is not a read, such as an import, an override or a join token.
 change_through_operator_api: "rule:admin_only"
 # It shows only the records and attributes that the rules above allow.
 get_topology: "@"
