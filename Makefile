@@ -6,7 +6,7 @@ AS_ROOT := --config 'target."cfg(unix)".runner=["$(CURDIR)/scripts/as-root"]'
 # Left out of `test`, unless FILTER names it.
 SLOW := page:: real_keystone:: real_neutron:: crowded_node:: outages::a_switch_that_stops notifications::a_listener
 
-.PHONY: help demo test test-kernel test-tempest test-install test-full bench lint deb
+.PHONY: help demo test test-kernel test-tempest test-install test-full bench fuzz lint deb
 .NOTPARALLEL:
 
 help:
@@ -17,6 +17,7 @@ help:
 	@echo 'make test-install run the demo as installed from the .deb, and by cargo install'
 	@echo 'make test-full    all of the tests, the slow ones too, with lint and bench'
 	@echo 'make bench        measure the release build against its targets'
+	@echo 'make fuzz         fuzz each parser for ten minutes (DURATION=60 FILTER=policy for less)'
 	@echo 'make lint         check formatting, clippy, eslint, tsc, flake8 and shellcheck'
 	@echo 'make deb          build a Debian package in $(TARGET)/debian'
 
@@ -61,6 +62,10 @@ bench:
 	cargo build --release
 	cargo bench --workspace --no-fail-fast --bench ports --bench failover --bench migration --bench recovery $(AS_ROOT)
 
+fuzz:
+	@scripts/install-packages fuzz
+	scripts/fuzz $(or $(DURATION),600) $(FILTER)
+
 deb:
 	@scripts/install-packages deb
 	cargo build --release
@@ -71,6 +76,7 @@ lint:
 	@scripts/install-packages lint page
 	@scripts/install-page-tools
 	cargo fmt --all --check
+	rustfmt --edition 2024 --check fuzz/fuzz_targets/*.rs
 	cargo clippy --workspace --all-targets -- -D warnings
 	npm --prefix page run --silent lint
 	flake8 --max-line-length 110 tests

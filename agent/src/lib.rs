@@ -1,8 +1,10 @@
 //! Keeps one node's bridges and ports as wanted, and reports what it sees.
 //!
-//! Four loops run side by side and share only the newest state, so that none waits for another:
-//! `keeper` talks to OVSDB, `links` to the servers, and `services` to the guests. `membership` renews the certificate.
+//! Its loops run side by side and share only the newest state, so that none waits for another:
+//! `keeper` talks to OVSDB, `conntrack` to `ovs-vswitchd`, `links` to the servers, and `services` to the
+//! guests. `membership` renews the certificate.
 
+mod conntrack;
 mod datapath;
 mod keeper;
 mod layout;
@@ -28,6 +30,8 @@ use tokio::sync::watch;
 pub use deuteron_ovsdb::Endpoint;
 pub use membership::{KeyFolder, join};
 pub use server_url::ServerUrl;
+#[cfg(any(test, fuzzing))]
+pub use services::fuzzing;
 use services::{Services, Shared};
 pub use settings::{Nova, ServiceSettings, Settings, Tunnels};
 
@@ -41,6 +45,7 @@ pub async fn run(settings: Settings) -> Infallible {
     let services = OptionFuture::from(services).await;
     tokio::select! {
         never = membership::renew(&settings, plans.clone()) => never,
+        never = conntrack::run(&settings, plans.clone(), reports.clone(), &shared) => never,
         never = keeper::run(&settings, plans, service_link, report_sender, &shared) => never,
         never = links::run(&settings, reports, plan_sender, &shared) => never,
         Some(never) = OptionFuture::from(services.map(Services::run)) => never,

@@ -29,6 +29,8 @@ pub struct Settings {
     pub tunnels: Option<Tunnels>,
     pub gateway: bool,
     pub availability_zone: String,
+    /// The most connections in each conntrack zone of a port. Zero is no limit.
+    pub conntrack_per_port: u32,
     /// Not zero.
     pub heartbeat_interval: Duration,
     /// `None` makes no service namespace, and so needs no privileges.

@@ -32,6 +32,7 @@ fn settings() -> Settings {
         gateway: false,
         services: None,
         availability_zone: "nova".into(),
+        conntrack_per_port: 0,
         heartbeat_interval: Duration::from_secs(1),
     }
 }

@@ -25,3 +25,5 @@ pub mod wiring;
 
 pub use controller::Controller;
 pub use controller::operator::{self, Operator};
+#[cfg(any(test, fuzzing))]
+pub use responder::fuzzing;

@@ -62,6 +62,11 @@ impl Client {
         operation::outcomes(self.rpc.request("transact", Vec::from_iter(params)).await?, operations.len())
     }
 
+    /// Runs a command of `ovs-appctl`. A daemon's control socket speaks the same JSON-RPC.
+    pub async fn control(&self, command: &str, arguments: Vec<String>) -> Result<String, Error> {
+        Ok(self.rpc.request::<Option<String>, _>(command, arguments).await?.unwrap_or_default())
+    }
+
     /// Returns every row. Later changes arrive as updates.
     pub(crate) async fn monitor<D: Database>(&self) -> Result<TableUpdates, Error> {
         let tables: Json =

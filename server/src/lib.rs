@@ -12,6 +12,8 @@ mod cluster;
 mod config;
 mod error;
 mod findings;
+#[cfg(any(test, fuzzing))]
+pub mod fuzzing;
 mod http;
 mod identity;
 pub mod import;
@@ -28,7 +30,7 @@ mod trust;
 
 pub use config::{Config, L3Config, Ml2Config, NetworkType, QuotaConfig};
 pub use error::{ApiError, DatabaseError};
-pub use http::{Cors, GuardedRoutes, HttpConfig, TraceExport, Viewer};
+pub use http::{Cors, GuardedRoutes, HttpConfig, HttpLimits, TraceExport, Viewer};
 pub use identity::{Catalogue, KeystoneConfig, Login};
 pub use monitoring::Companion;
 pub use server::{Server, StartError};

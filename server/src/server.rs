@@ -53,7 +53,7 @@ pub struct Server {
     standing: watch::Receiver<Standing>,
 }
 
-fn built_in(config: &Config, presence: &Arc<Presence>) -> Registry {
+pub(crate) fn built_in(config: &Config, presence: &Arc<Presence>) -> Registry {
     let mut registry = Registry::new();
     agents::register(&mut registry, presence);
     trust::register(&mut registry);
@@ -156,6 +156,7 @@ impl Server {
         let monitoring =
             monitoring::routes(store, presence, self.config.clone(), self.gate.clone(), self.companions);
         let node_port = self.node_port.map(|port| port.serve(self.trust.clone(), agent_routes.clone()));
+        let limits = self.config.http.limits;
         let routes = http::routes(
             self.cloud.clone(),
             self.config,
@@ -167,8 +168,8 @@ impl Server {
         );
         let keeping = OptionFuture::from(self.membership.as_mut().map(|it| it.keep(self.standing)));
         tokio::select! {
-            () = http::serve(listener, self.tls, routes, shutdown) => {}
             Some(never) = OptionFuture::from(node_port) => match never {},
+            () = http::serve(listener, self.tls, limits, routes, shutdown) => {}
             Some(never) = keeping => match never {},
         }
         OptionFuture::from(self.membership.map(Membership::leave)).await;

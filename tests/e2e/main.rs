@@ -18,6 +18,7 @@ mod import;
 mod ipv6;
 mod isolation;
 mod lab;
+mod limits;
 mod metadata;
 mod migration;
 mod network_types;

@@ -4,6 +4,7 @@
 //! changes between two of them cost only as much as there are changes.
 
 mod address;
+pub mod conntrack;
 pub mod dhcp;
 pub mod dns;
 mod duty;

@@ -26,7 +26,7 @@ pub struct Shared {
 pub struct Directory {
     pub plan: ServicePlan,
     zones: HashMap<ZoneId, Zone>,
-    plugged: HashSet<Id<Port>>,
+    pub(super) plugged: HashSet<Id<Port>>,
 }
 
 #[derive(Default)]

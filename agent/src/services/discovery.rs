@@ -58,7 +58,7 @@ pub async fn serve(socket: UdpSocket) -> Infallible {
     }
 }
 
-fn answer(frame: &[u8]) -> Option<Vec<u8>> {
+pub(super) fn answer(frame: &[u8]) -> Option<Vec<u8>> {
     let packet = SlicedPacket::from_ethernet(frame).ok()?;
     let (LinkSlice::Ethernet2(ethernet), NetSlice::Ipv6(ip), TransportSlice::Icmpv6(icmp)) =
         (packet.link?, packet.net?, packet.transport?)

@@ -6,6 +6,8 @@
 mod directory;
 mod discovery;
 mod dns;
+#[cfg(any(test, fuzzing))]
+pub mod fuzzing;
 mod metadata;
 mod namespace;
 mod quota;

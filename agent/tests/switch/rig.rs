@@ -165,6 +165,7 @@ impl Server {
             gateway: false,
             services: None,
             availability_zone: "nova".into(),
+            conntrack_per_port: 0,
             heartbeat_interval: Duration::from_millis(50),
         }
     }

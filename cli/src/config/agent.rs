@@ -22,6 +22,7 @@ const DEFAULT_NOVA_PORT: u16 = 8775;
 const MAX_RESOLVERS: usize = 15;
 const DEFAULT_VXLAN_PORT: u16 = 4789;
 const DEFAULT_BFD_INTERVAL: Duration = Duration::from_millis(100);
+const DEFAULT_CONNTRACK: u32 = 100_000;
 const DEFAULT_HEARTBEAT: Duration = Duration::from_secs(5);
 
 /// The command line wins over the configuration.
@@ -54,6 +55,7 @@ pub fn settings(config: &Config, args: Args) -> Result<Settings> {
         tunnels: tunnels(config, args.local_ip)?,
         gateway: config.boolean("deuteron", "gateway")?.unwrap_or_default() || args.gateway,
         availability_zone: config.get("agent", "availability_zone")?.unwrap_or_else(NodeFacts::default_zone),
+        conntrack_per_port: config.get("deuteron", "conntrack_per_port")?.unwrap_or(DEFAULT_CONNTRACK),
         heartbeat_interval: config
             .get_with("agent", "report_interval", interval)?
             .unwrap_or(DEFAULT_HEARTBEAT),

@@ -1,8 +1,11 @@
 //! What surrounds the API: TLS, `[cors]`, `[oslo_middleware]`, `[healthcheck]` and `[profiler]`.
 
+use std::num::{NonZeroU16, NonZeroUsize};
+use std::time::Duration;
+
 use anyhow::{Result, anyhow};
 use axum::http::HeaderName;
-use deuteron_server::{Cors, HttpConfig, TraceExport};
+use deuteron_server::{Cors, HttpConfig, HttpLimits, TraceExport};
 use reqwest::Url;
 
 use super::Config;
@@ -10,16 +13,31 @@ use super::Config;
 const OTLP_PORT: u16 = 4318;
 
 pub fn settings(config: &Config) -> Result<HttpConfig> {
+    let is_behind_proxy = config.boolean("oslo_middleware", "enable_proxy_headers_parsing")? == Some(true);
     Ok(HttpConfig {
         tls: config.server_tls()?,
         cors: cors(config)?,
         allowed_hosts: config.list("deuteron", "allowed_hosts", str::parse)?.unwrap_or_default(),
-        is_behind_proxy: config
-            .boolean("oslo_middleware", "enable_proxy_headers_parsing")?
-            .unwrap_or_default(),
+        is_behind_proxy,
+        limits: limits(config, is_behind_proxy)?,
         traces: traces(config, |name| std::env::var(name).ok().filter(|value| !value.is_empty()))?,
         drain_file: config.get("healthcheck", "disable_by_file_path")?,
         metrics_token: config.get_with("deuteron", "metrics_token", metrics_token)?,
+    })
+}
+
+fn limits(config: &Config, is_behind_proxy: bool) -> Result<HttpLimits> {
+    let default = HttpLimits::default();
+    let count =
+        |key, default: usize| config.get("deuteron", key).map(|set| set.map_or(default, NonZeroUsize::get));
+    let connections = count("max_connections", default.connections)?;
+    // All of a proxy's clients have its address.
+    let per_address = if is_behind_proxy { connections } else { default.connections_per_address };
+    let seconds = config.get::<NonZeroU16>("deuteron", "slow_client_timeout")?;
+    Ok(HttpLimits {
+        connections,
+        connections_per_address: count("max_connections_per_address", per_address)?,
+        patience: seconds.map_or(default.patience, |seconds| Duration::from_secs(seconds.get().into())),
     })
 }
 
@@ -107,6 +125,14 @@ fn http_url(text: &str) -> Result<Url, &'static str> {
 mod tests {
     use super::*;
     use crate::config::tests::config;
+
+    #[test]
+    fn a_proxy_may_hold_every_connection() {
+        let per_address = |text| settings(&config(text)).map(|http| http.limits.connections_per_address).ok();
+        assert_eq!(per_address(""), Some(2_500));
+        assert_eq!(per_address("[oslo_middleware]\nenable_proxy_headers_parsing = true"), Some(10_000));
+        assert_eq!(per_address("[deuteron]\nmax_connections_per_address = 0"), None);
+    }
 
     #[test]
     fn origins_are_spelled_as_browsers_send_them() {

@@ -3,6 +3,8 @@
 use super::{Config, ini};
 
 const MAX_DEPTH: usize = 16;
+/// References to empty values add no length, yet multiply at each level.
+const MAX_REFERENCES: usize = 10_000;
 const MAX_LENGTH: usize = 1 << 20;
 
 impl Config {
@@ -12,6 +14,7 @@ impl Config {
         section: &str,
         key: &str,
         depth: usize,
+        followed: &mut usize,
     ) -> Result<Option<String>, String> {
         let Some(entry) = self.entry(section, key) else { return Ok(None) };
         entry.was_read.set(true);
@@ -23,7 +26,7 @@ impl Config {
         while let Some((plain, after)) = rest.split_once('$') {
             value.push_str(plain);
             if let Some((name, after)) = reference(after) {
-                value.push_str(&self.referred(section, name, depth + 1)?);
+                value.push_str(&self.referred(section, name, depth + 1, followed)?);
                 rest = after;
             } else {
                 value.push('$');
@@ -36,11 +39,21 @@ impl Config {
         Ok(Some(value + rest))
     }
 
-    fn referred(&self, section: &str, name: &str, depth: usize) -> Result<String, String> {
+    fn referred(
+        &self,
+        section: &str,
+        name: &str,
+        depth: usize,
+        followed: &mut usize,
+    ) -> Result<String, String> {
+        *followed += 1;
+        if *followed > MAX_REFERENCES {
+            return Err(format!("it leads to more than {MAX_REFERENCES} references"));
+        }
         let value = match name.split_once('.') {
-            Some((section, key)) => self.substituted(&ini::section_name(section), key, depth),
-            None if self.entry(section, name).is_some() => self.substituted(section, name, depth),
-            None => self.substituted("DEFAULT", name, depth),
+            Some((section, key)) => self.substituted(&ini::section_name(section), key, depth, followed),
+            None if self.entry(section, name).is_some() => self.substituted(section, name, depth, followed),
+            None => self.substituted("DEFAULT", name, depth, followed),
         };
         // The name is left out, for it may be the tail of a password.
         value?.ok_or_else(|| {

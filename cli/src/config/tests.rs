@@ -1,3 +1,5 @@
+use std::str::FromStr;
+
 use super::*;
 
 pub fn config(text: &str) -> Config {
@@ -58,4 +60,11 @@ fn a_bad_value_names_file_line_section_key_and_reason() {
         error.to_string(),
         "a.ini:3: [agent] report_interval = \"soon\": invalid digit found in string"
     );
+}
+
+#[test]
+fn references_that_multiply_are_refused_though_they_add_nothing() {
+    let levels = (0..15).map(|level| format!("k{level} = {}\n", format!("$k{}", level + 1).repeat(10)));
+    let config = config(&format!("[a]\nk15 =\n{}", String::from_iter(levels)));
+    assert!(config.get::<String>("a", "k0").unwrap_err().to_string().contains("more than 10000 references"));
 }

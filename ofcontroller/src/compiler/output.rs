@@ -88,10 +88,17 @@ impl Page<'_> {
         matches: Match,
         actions: impl Into<Vec<Action>>,
     ) {
-        let cookie = self.output.cookie.0;
-        match (Flow { cookie, actions: actions.into(), ..Flow::new(table.into(), priority, matches) })
-            .encode()
-        {
+        self.add(Flow { actions: actions.into(), ..Flow::new(table.into(), priority, matches) });
+    }
+
+    /// A flow that only passes its packets through `meter`.
+    pub fn metered(&mut self, table: impl Into<u8>, priority: u16, matches: Match, meter: Meter) {
+        self.add(Flow { meter: Some(meter.id), ..Flow::new(table.into(), priority, matches) });
+        self.meter(meter);
+    }
+
+    fn add(&mut self, flow: Flow) {
+        match (Flow { cookie: self.output.cookie.0, ..flow }).encode() {
             Ok(flow) => self.put(Item::Flow(flow)),
             Err(error) => self.output.error = Some(error),
         }

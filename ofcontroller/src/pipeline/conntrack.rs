@@ -7,27 +7,12 @@
 use std::net::{IpAddr, Ipv4Addr};
 
 use deuteron_openflow::{Action, CtFlush, CtTuple, EncodedFlow, Message};
+pub use deuteron_topology::conntrack::Purpose;
 
 use super::Table;
 use super::matching::any;
 use super::register::{ADDRESS4, ZONE};
 use crate::compiler::Page;
-
-/// Each slot of a node has a zone for each purpose.
-#[derive(Clone, Copy)]
-pub enum Purpose {
-    /// A port's security groups, or a router's NAT on its gateway.
-    Own = 0,
-    Services = 0x4000,
-    /// The floating IPs of a port, on its own node.
-    FloatingIps = 0x8000,
-}
-
-impl Purpose {
-    pub fn zone(self, slot: u16) -> u16 {
-        self as u16 | slot
-    }
-}
 
 /// Says that this record's connections in `zone` hold only as long as `terms` stay the same.
 /// With `only`, they are just those to or translated to that address.

@@ -38,6 +38,7 @@ numbered! {
         Resolved = 12,
         Advertise = 13,
         FromService = 14,
+        ServiceRate = 15,
         Filter = 20,
         Tracked = 21,
         Verdict = 22,

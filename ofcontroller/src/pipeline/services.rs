@@ -4,7 +4,7 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use deuteron_openflow::port::IN_PORT;
-use deuteron_openflow::{Action, Ct, Field, Subfield, Zone, ct_state};
+use deuteron_openflow::{Action, Ct, Field, Meter, MeterUnit, Subfield, Zone, ct_state};
 use deuteron_topology::service::{self, DNS_PORT, METADATA_PORT};
 use deuteron_topology::{Attachment, Bridge, Family, Node, Port, Scope, address_number};
 use ipnet::{IpNet, Ipv6Net};
@@ -16,17 +16,31 @@ use super::matching::{
     clear_mark, destination, on_network, source, studied, study, swap,
 };
 use super::register::{LEASES_IPV4, LEASES_IPV6, MAC, NETWORK, SENDER, SLOT, ZONE};
+use super::switching::LivePort;
 use super::{Drop, Punt, Table, run};
 use crate::compiler::{Output, Page, Rules, View};
 
 pub const LINK_LOCAL: Ipv6Net = Ipv6Net::new_assert(Ipv6Addr::new(0xfe80, 0, 0, 0, 0, 0, 0, 0), 64);
 /// A connection's label remembers the guest's MAC here, and its address below.
 const LABELLED_MAC: Subfield = Subfield::new(Field::CtLabel, 64, 48);
+const PACKETS_A_SECOND: u32 = 2000;
+/// With a port's slot, the id of its meter. The meters of packet-ins lie below.
+const METERS: u32 = 0x8000;
 
 pub fn register(rules: &mut Rules) {
     rules.each(from_controller);
     rules.each(from_namespace);
     rules.each(dhcp_port);
+    rules.each(rate);
+}
+
+/// All of a node's guests share the namespace's sockets, so none may fill them.
+fn rate(view: &View, port: &Port, out: &mut Output) -> Option<()> {
+    let live = LivePort::of(view, port)?;
+    let (id, burst) = (METERS | u32::from(live.slot), 2 * PACKETS_A_SECOND);
+    let meter = Meter::new(id, MeterUnit::Pktps, PACKETS_A_SECOND, Some(burst));
+    out.br_int(Scope::of(live.node)).metered(Table::ServiceRate, 100, any().bits(SENDER, live.slot), meter);
+    Some(())
 }
 
 fn service_address(view: &View, family: Family) -> IpAddr {
@@ -120,6 +134,7 @@ fn connections(page: &mut Page, ofport: u32, address: IpAddr) {
         Action::copy(MAC, LABELLED_MAC),
     ];
     let call = actions![
+        run(Table::ServiceRate),
         Action::copy(Field::EthSrc, MAC),
         study(family, source(family)),
         Action::set(source(family), address_number(callers.network())),
@@ -164,6 +179,7 @@ fn advertisements(page: &mut Page, ofport: u32) {
     let (slot_in, network_in) =
         (|field| Subfield::new(field, 0, 16), |field| Subfield::new(field, 16, NETWORK.bits));
     let ask = [
+        run(Table::ServiceRate),
         Action::copy(MAC, Field::EthDst),
         Action::set(Field::Ipv6Dst, service::DISCOVERY.network().to_bits()),
         Action::copy(SENDER, slot_in(Field::Ipv6Dst)),

@@ -8,9 +8,13 @@ mod dhcp4;
 mod dhcp4_message;
 mod dhcp6;
 mod frame;
+#[cfg(any(test, fuzzing))]
+pub mod fuzzing;
 mod icmp;
 mod neighbours;
 mod relearning;
+#[cfg(any(test, fuzzing))]
+mod sample;
 #[cfg(test)]
 mod tests;
 mod voice;

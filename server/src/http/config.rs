@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::{Cors, TraceExport};
+use super::{Cors, HttpLimits, TraceExport};
 use crate::tls::ServerTls;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -11,6 +11,7 @@ pub struct HttpConfig {
     pub cors: Option<Cors>,
     /// The names by which it may be called under `noauth`, besides `localhost` and addresses.
     pub allowed_hosts: Vec<String>,
+    pub limits: HttpLimits,
     /// Whether to believe `Forwarded` and `X-Forwarded-*`.
     pub is_behind_proxy: bool,
     pub traces: Option<TraceExport>,

@@ -14,29 +14,45 @@ use hyper::server::conn::http1;
 use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::TcpListener;
 use tokio::sync::watch;
+
+use super::admission::{Door, HttpLimits};
+use super::impatient::Impatient;
 
 /// How long requests in progress get to finish when the server stops.
 const GRACE: Duration = Duration::from_secs(3);
 /// How long a connection may go without a whole request head. Neutron's figure outlasts what
 /// balancers allow, so they never reuse a connection just as it closes.
 const IDLE: Duration = Duration::from_secs(900);
+/// How long a connection past a limit may take to ask, and so to be told.
+const REFUSAL_PATIENCE: Duration = Duration::from_secs(2);
+/// Leaves room for the longest path and query, of 64 KiB.
+const MAX_HEAD: usize = 128 << 10;
 
 pub(crate) async fn serve(
     mut listener: TcpListener,
     tls: Option<Acceptor>,
+    limits: HttpLimits,
     routes: Router,
     shutdown: impl Future<Output = ()>,
 ) {
     let (stop, mut shutdown) = (watch::Sender::new(()), pin!(shutdown));
+    let door = Door::default();
     loop {
         let (stream, peer) = tokio::select! {
             // Unlike the listener's own method, this one outlasts a shortage of file descriptors.
             accepted = Listener::accept(&mut listener) => accepted,
             () = &mut shutdown => break,
         };
-        let conversation = converse(stream, peer, tls.clone(), routes.clone(), stop.subscribe());
+        let Some(ticket) = door.admit(&limits, peer.ip().to_canonical()) else { continue };
+        let (routes, patience) = match ticket.refusal() {
+            Some(refusal) => (refusal, REFUSAL_PATIENCE),
+            None => (routes.clone(), limits.patience),
+        };
+        drop(stream.set_nodelay(true));
+        let stream = Impatient::new(stream, patience, ticket);
+        let conversation = converse(stream, peer, tls.clone(), routes, stop.subscribe());
         tokio::spawn(async move {
             if let Err(error) = conversation.await {
                 // Strangers can cause any number of these.
@@ -50,13 +66,13 @@ pub(crate) async fn serve(
 }
 
 async fn converse(
-    stream: TcpStream,
+    stream: Impatient,
     peer: SocketAddr,
     tls: Option<Acceptor>,
     routes: Router,
     mut stop: watch::Receiver<()>,
 ) -> io::Result<()> {
-    stream.set_nodelay(true)?;
+    let phase = stream.phase();
     let stream: Box<dyn Stream> = match tls {
         None => Box::new(stream),
         Some(tls) => tokio::select! {
@@ -67,10 +83,12 @@ async fn converse(
     let routes = TowerToHyperService::new(routes);
     let service = service_fn(move |mut request: hyper::Request<Incoming>| {
         request.extensions_mut().insert(ConnectInfo(peer));
-        routes.call(request)
+        phase.begin_request();
+        let (answer, phase) = (routes.call(request), phase.clone());
+        async move { answer.await.inspect(|answer| phase.end_request(answer.status() == 101)) }
     });
     let mut http = http1::Builder::new();
-    http.timer(TokioTimer::new()).header_read_timeout(IDLE);
+    http.timer(TokioTimer::new()).header_read_timeout(IDLE).max_buf_size(MAX_HEAD);
     let mut connection = pin!(http.serve_connection(TokioIo::new(stream), service).with_upgrades());
     tokio::select! {
         ended = &mut connection => return ended.map_err(io::Error::other),

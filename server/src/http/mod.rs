@@ -1,5 +1,7 @@
 //! The HTTP side: routes, middleware, and the way from a path to a resource.
 
+mod admission;
+mod bodies;
 mod browsers;
 mod config;
 mod connections;
@@ -7,20 +9,21 @@ mod cors;
 mod discovery;
 mod forwarded;
 mod guarded;
+mod impatient;
 mod middleware;
 pub(crate) mod request_id;
 pub(crate) mod traces;
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use axum::body::{Body, Bytes};
+use axum::body::Bytes;
 use axum::extract::{self, State};
-use axum::http::{HeaderMap, Method, StatusCode, header};
+use axum::http::{HeaderMap, Method, header};
 use axum::middleware::from_fn_with_state;
 use axum::response::{IntoResponse, Response};
 use axum::routing::{any, get};
 use axum::{Extension, Router};
+use deuteron_topology::Model;
 use percent_encoding::percent_decode_str;
 
 use crate::Config;
@@ -29,6 +32,8 @@ use crate::cloud::Cloud;
 use crate::error::{ApiError, Result};
 use crate::resource::{Query, Reply, Request, Step};
 use crate::trust::{self, Trust};
+pub use admission::HttpLimits;
+use bodies::Bodies;
 pub use config::HttpConfig;
 pub(crate) use connections::serve;
 pub use cors::Cors;
@@ -39,14 +44,13 @@ pub(crate) use request_id::RequestIds;
 pub use traces::TraceExport;
 
 pub(crate) const RESOURCE_PATHS: &str = "/v2.0/{*path}";
-const MAX_BODY: usize = 4 << 20;
-const BODY_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Clone)]
 struct Api {
     cloud: Cloud,
     config: Arc<Config>,
     openapi: Bytes,
+    bodies: Bodies,
 }
 
 pub(crate) fn routes(
@@ -62,7 +66,8 @@ pub(crate) fn routes(
     let guarded = guarded.with(guarded::OPERATOR_RULE, crate::import::routes(cloud.clone()));
     let guarded = guarded.with(guarded::OPERATOR_RULE, trust::for_operators(trust.clone()));
     let openapi = crate::openapi::document(&cloud.registry).to_string().into();
-    let api = Api { openapi, cloud, config: config.clone() };
+    let api =
+        Api { openapi, bodies: Bodies::new(config.http.limits.patience), cloud, config: config.clone() };
     let public = guarded.public.clone();
     let mut routes = Router::new()
         .route("/v2.0", get(discovery::collections))
@@ -92,6 +97,7 @@ async fn dispatch(
     request: extract::Request,
 ) -> Result<Reply> {
     let (parts, body) = request.into_parts();
+    let (body, _room) = api.bodies.read(body).await?;
     let request = Request {
         method: parts.method,
         query: Query::parse(parts.uri.query().unwrap_or_default()),
@@ -99,7 +105,7 @@ async fn dispatch(
             .headers
             .get(header::IF_MATCH)
             .map(|value| String::from_utf8_lossy(value.as_bytes()).into()),
-        body: read_body(body).await?,
+        body,
         caller: caller.clone(),
         base_url: api.base_url(&parts.headers),
         max_limit: api.config.pagination_max_limit,
@@ -136,38 +142,31 @@ async fn dispatch(
     }
 }
 
-async fn read_body(body: Body) -> Result<Bytes> {
-    let late =
-        |_| ApiError::new(StatusCode::REQUEST_TIMEOUT, "HTTPRequestTimeout", "The body came too slowly.");
-    let body =
-        tokio::time::timeout(BODY_TIMEOUT, axum::body::to_bytes(body, MAX_BODY)).await.map_err(late)?;
-    body.map_err(|_| {
-        let message = format_args!("The body was cut short, or is over {MAX_BODY} bytes.");
-        ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, "HTTPRequestEntityTooLarge", message)
-    })
-}
-
 impl Api {
     fn resolve(&self, request: &Request, path: &str) -> Result<Step> {
-        let registry = &self.cloud.registry;
-        if let Some(rest) = below(path, "extensions") {
-            return discovery::extensions(registry, &request.method, &rest).map(Step::Done);
-        }
-        let segments = segments(path).ok_or_else(ApiError::no_such_path)?;
-        let segments: Vec<&str> = segments.iter().map(String::as_str).collect();
-        if let Some(step) = registry.follow_route(request, &segments, &self.cloud.store.snapshot()) {
-            return step;
-        }
-        let found =
-            registry.endpoints().find_map(|endpoint| Some((endpoint, below(path, endpoint.names().path)?)));
-        let (endpoint, rest) = found.ok_or_else(ApiError::no_such_path)?;
-        let rest: Vec<&str> = rest.iter().map(String::as_str).collect();
-        endpoint.handle(request, &rest, &self.cloud.store.snapshot())
+        resolve(request, path, &self.cloud.store.snapshot())
     }
 
     fn base_url(&self, headers: &HeaderMap) -> String {
         self.config.link_prefix.clone().unwrap_or_else(|| forwarded::base_url(&self.config.http, headers))
     }
+}
+
+pub(crate) fn resolve(request: &Request, path: &str, model: &Model) -> Result<Step> {
+    let registry = &request.registry;
+    if let Some(rest) = below(path, "extensions") {
+        return discovery::extensions(registry, &request.method, &rest).map(Step::Done);
+    }
+    let segments = segments(path).ok_or_else(ApiError::no_such_path)?;
+    let segments: Vec<&str> = segments.iter().map(String::as_str).collect();
+    if let Some(step) = registry.follow_route(request, &segments, model) {
+        return step;
+    }
+    let found =
+        registry.endpoints().find_map(|endpoint| Some((endpoint, below(path, endpoint.names().path)?)));
+    let (endpoint, rest) = found.ok_or_else(ApiError::no_such_path)?;
+    let rest: Vec<&str> = rest.iter().map(String::as_str).collect();
+    endpoint.handle(request, &rest, model)
 }
 
 /// The decoded segments of `path` that follow `collection`, if it starts with that.

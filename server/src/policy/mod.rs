@@ -62,10 +62,13 @@ impl Policy {
             tracing::warn!("these policy rules have no effect here: {}", unused.join(", "));
         }
         texts.extend(overrides);
+        Self::link(&texts)
+    }
 
+    pub(crate) fn link(texts: &Texts) -> Result<Self, String> {
         let mut policy = Self { rules: HashMap::new() };
         for name in texts.keys() {
-            policy.add(name, &texts, &mut Vec::new())?;
+            policy.add(name, texts, &mut Vec::new())?;
         }
         Ok(policy)
     }
@@ -104,7 +107,7 @@ fn unused<'a>(built_in: &Texts, of_attributes: &BTreeSet<String>, overrides: &'a
 }
 
 /// YAML, of which JSON is a part.
-fn read(text: &str) -> Result<Texts, String> {
+pub(crate) fn read(text: &str) -> Result<Texts, String> {
     // To YAML a bare `!` is a tag on an empty string, which as a rule would allow everyone.
     if let Some(Token(at, _)) = Scanner::new(text.chars()).find(|token| matches!(token.1, TokenType::Tag(..)))
     {

@@ -13,6 +13,7 @@ mod extensions;
 mod gateways;
 mod harness;
 mod import;
+mod limits;
 mod listing;
 mod middleware;
 mod monitoring;

@@ -1,6 +1,6 @@
 //! DNS for guests: the cloud's names from the directory, and all others from the resolvers.
 
-mod answer;
+pub(super) mod answer;
 mod forward;
 
 use std::convert::Infallible;
@@ -108,16 +108,16 @@ impl Resolver {
     }
 }
 
-fn parse(bytes: &[u8]) -> Option<Message> {
+pub(super) fn parse(bytes: &[u8]) -> Option<Message> {
     Message::from_vec(bytes).ok().filter(|message| message.metadata.message_type == MessageType::Query)
 }
 
-fn encode(message: &Message) -> Vec<u8> {
+pub(super) fn encode(message: &Message) -> Vec<u8> {
     message.to_vec().unwrap_or_default()
 }
 
 /// An answer that is too long gives way to one that sends the guest to TCP.
-fn datagram(request: &Message, answer: Vec<u8>) -> Vec<u8> {
+pub(super) fn datagram(request: &Message, answer: Vec<u8>) -> Vec<u8> {
     if answer.len() <= request.max_payload().min(MAX_DATAGRAM).into() {
         return answer;
     }

@@ -1,0 +1,7 @@
+//! Neighbour solicitations and DNS queries that reach the service namespace.
+
+#![no_main]
+
+libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    deuteron_agent::fuzzing::packet(input);
+});

@@ -1,0 +1,19 @@
+//! The conntrack zones of a node. The controller fills them, and the agent bounds them.
+
+/// Each slot of a node has a zone for each purpose.
+#[derive(Clone, Copy)]
+pub enum Purpose {
+    /// A port's security groups, or a router's NAT on its gateway.
+    Own = 0,
+    Services = 0x4000,
+    /// The floating IPs of a port, on its own node.
+    FloatingIps = 0x8000,
+}
+
+impl Purpose {
+    pub const ALL: [Self; 3] = [Self::Own, Self::Services, Self::FloatingIps];
+
+    pub fn zone(self, slot: u16) -> u16 {
+        self as u16 | slot
+    }
+}
