@@ -34,6 +34,7 @@ enum Spread {
     Holder,
     /// All are asked, and each is believed about its own nodes.
     EachOnItsOwn,
+    /// Each knows only its own part, so all must answer.
     Everyone,
 }
 
@@ -76,6 +77,9 @@ pub async fn apply(
     } else {
         let own = read(next.run(Request::from_parts(parts.clone(), Body::from(body.clone()))));
         let (own, theirs) = join(own, theirs).await;
+        if let Some(Err(refusal)) = theirs.iter().find(|it| spread == Spread::Everyone && it.is_err()) {
+            return refusal.clone().into_response();
+        }
         // This server sees every switch too, so its own view stands in for one that is silent.
         let theirs = peers.iter().zip(theirs).filter_map(|(&peer, answer)| Some((peer, answer.ok()?)));
         joined(own, theirs.collect(), (spread == Spread::EachOnItsOwn).then_some(&duties))
@@ -105,7 +109,7 @@ async fn ask(peer: &str, path: &str, parts: &Parts, body: Bytes) -> Result<Answe
         anyhow::Ok((response.status(), response.json().await?))
     };
     exchange.await.map_err(|error| {
-        let message = format!("The node's server, {peer}, gave no answer: {error:#}. Ask it with --url.");
+        let message = format!("The server at {peer} gave no answer: {error:#}. Ask it with --url.");
         tracing::warn!("{message}");
         ApiError::new(StatusCode::BAD_GATEWAY, "ServerUnreachable", message)
     })

@@ -77,10 +77,11 @@ async fn follow(
             Ok(()) = company.changed() => {}
         }
         let Some(endpoint) = endpoint.upgrade() else { return };
+        // Any server may have deleted a node. A report is published only once its node is stored.
+        let reports = endpoint.presence.reports().borrow().clone();
         let model = models.borrow().clone();
-        // Any server may have deleted a node.
-        let deleted = model.changes_since(&before).filter(|change| change.after.is_none());
-        deleted.filter_map(|change| change.record.id()).for_each(|node| endpoint.presence.forget(node));
+        let deleted = reports.all().map(NodeReport::node).filter(|&node| model.get(node).is_none());
+        deleted.for_each(|node| endpoint.presence.forget(node));
         if model.changes_since(&before).any(|change| change.record.id::<Enrolment>().is_some()) {
             endpoint.enrolments.send_replace(());
         }

@@ -272,8 +272,8 @@ async fn deleting_an_agent_frees_its_node_until_it_returns() {
     let mut agent = Agent::join(&cloud, &report(1)).await;
     let port = cloud.port(&cloud.network().await, host("node1")).await;
     cloud.delete("agent", &first_agent(&cloud).await).await.expect(204);
-    assert_eq!(reports(&cloud), []);
     while agent.next().await.is_some() {}
+    eventually(async || reports(&cloud).is_empty()).await;
     assert_eq!(cloud.show("port", &port).await["binding:vif_type"], "binding_failed");
 
     Agent::join(&cloud, &NodeReport { host: "node2".into(), ..report(1) }).await;
