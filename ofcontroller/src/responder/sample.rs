@@ -51,7 +51,7 @@ pub(super) fn plugged() -> (Compiler, Port) {
     let mut port = model.all::<Port>().next().unwrap().clone();
     port.binding.placement = Some(Placement { node, slot: 1 });
     let subnet = model.get(port.fixed_ips[1].subnet_id).unwrap().clone();
-    model.put(Subnet { ipv6_ra_mode: Some(Ipv6Mode::Slaac), ..subnet }).unwrap();
+    model.put(Subnet { ipv6_ra_mode: Some(Ipv6Mode::Dhcpv6Stateful), ..subnet }).unwrap();
     model.put(port.clone()).unwrap();
     let ports = vec![SwitchPort { name: String::new(), ofport: 1, attachment: Attachment::Guest(port.id) }];
     let report =
