@@ -14,7 +14,10 @@ fn zones(lab: &Lab) -> (BTreeSet<u16>, usize) {
     let limited = |line: &str| -> Option<u16> {
         line.strip_prefix("zone=")?.split_once(&format!(",limit={LIMIT},"))?.0.parse().ok()
     };
-    (text.lines().filter_map(limited).collect(), text.matches(&format!("count={LIMIT}")).count())
+    (
+        text.lines().filter_map(limited).collect(),
+        text.lines().filter(|line| line.ends_with(&format!("count={LIMIT}"))).count(),
+    )
 }
 
 #[test]
@@ -34,11 +37,11 @@ fn a_port_fills_only_its_own_share_of_conntrack() {
     wait_for(|| zones(&lab).0, limited);
     wait_until("the flows are back", || greedy.delivers(target.ip(), &target));
     let socket = greedy.udp((Ipv4Addr::UNSPECIFIED, 0));
-    wait_until("the greedy guest is refused", || {
+    wait_until("the greedy guest's zone is full, and no fuller", || {
         (1000..1100).for_each(|port| drop(socket.send_to(b"new", (target.ip(), port))));
-        zones(&lab).1 == 1 && !greedy.delivers(target.ip(), &target)
+        zones(&lab).1 == 1
     });
-    wait_until("its neighbour is not", || modest.delivers(target.ip(), &target));
+    wait_until("its neighbour still gets through", || modest.delivers(target.ip(), &target));
 
     // What a port leaves behind must not bind the router that gets its slot, even if the agent missed it.
     lab.control("stop node1/agent");

@@ -116,7 +116,7 @@ fn local_stays_on_its_node() {
 
 #[test]
 fn each_node_uses_the_first_segment_that_it_can_carry() {
-    let lab = Lab::up("--nodes 4 --compute-only 2");
+    let lab = Lab::up_with("--nodes 4 --compute-only 2", "[ml2_type_flat]\nflat_networks = *");
     let segments = json!([
         {"provider:network_type": "flat", "provider:physical_network": "nowhere"},
         {"provider:network_type": "flat", "provider:physical_network": "physnet1"},

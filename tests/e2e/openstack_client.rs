@@ -46,7 +46,8 @@ impl Client {
     fn manage(&self, noun: &str, name: &str, creation: &str, change: &str) -> Value {
         let created = self.json(&format!("{noun} create {creation} {name}"));
         let listed = self.json(&format!("{noun} list"));
-        assert_eq!((&listed[0]["ID"], &listed[0]["Name"]), (&created["id"], &json!(name)));
+        let row = listed.as_array().unwrap().iter().find(|row| row["ID"] == created["id"]);
+        assert_eq!(row.map(|row| &row["Name"]), Some(&json!(name)));
         self.run(&format!("{noun} set --description changed --tag blue {change} {name}")).succeeds();
         let shown = self.json(&format!("{noun} show {name}"));
         assert_eq!(shown["id"], created["id"]);
@@ -78,8 +79,9 @@ fn networks_subnet_pools_subnets_and_ports() {
     assert_eq!(port["binding_vif_type"], "ovs");
 
     client.run("network delete net").exits(1);
+    client.run("port delete vif").succeeds();
+    assert!(client.0.api.list("port").iter().all(|port| port["device_owner"] == "network:dhcp"));
     for (words, kind) in [
-        ("port delete vif", "port"),
         ("subnet delete sub", "subnet"),
         ("subnet pool delete pool", "subnetpool"),
         ("network delete net", "network"),

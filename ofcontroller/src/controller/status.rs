@@ -128,12 +128,13 @@ fn once_confirmed(
     awaited: Awaited,
     finding: Finding,
 ) -> Verdict {
-    if !bridges_of(node, network)
+    if !bridges_of(compiler, node, network)
         .all(|id| bridges.own(&id).is_some_and(|bridge| bridge.holds(awaited.generation)))
     {
         return Verdict::Waiting;
     }
-    let peers = compiler.graph().holders(Scope::of(network.id)).flat_map(|peer| bridges_of(peer, network));
+    let peers =
+        compiler.graph().holders(Scope::of(network.id)).flat_map(|peer| bridges_of(compiler, peer, network));
     let mut lagging =
         peers.filter_map(|id| bridges.own(&id)).filter(|bridge| !bridge.holds(awaited.generation));
     let are_others_late = |duties: &Duties| {
@@ -145,9 +146,11 @@ fn once_confirmed(
     Verdict::Change(finding)
 }
 
-fn bridges_of(node: Id<Node>, network: &Network) -> impl Iterator<Item = BridgeId> {
-    let transports = network.segments().filter_map(transport_bridge);
-    [Bridge::Integration].into_iter().chain(transports).map(move |bridge| (node, bridge))
+/// A node that carries none of the network's segments reaches it by tunnels.
+fn bridges_of(compiler: &Compiler, node: Id<Node>, network: &Network) -> impl Iterator<Item = BridgeId> {
+    let segment = compiler.model().get(node).and_then(|node| network.segment_on(&node.facts));
+    let transport = segment.map_or(Some(Bridge::Tunnel), transport_bridge);
+    [Bridge::Integration].into_iter().chain(transport).map(move |bridge| (node, bridge))
 }
 
 fn is_faulty(compiler: &Compiler, bridges: &Bridges, node: Id<Node>, port: &Port, network: &Network) -> bool {
@@ -160,5 +163,5 @@ fn is_faulty(compiler: &Compiler, bridges: &Bridges, node: Id<Node>, port: &Port
     let is_refused =
         |id| bridges.own(&id).is_some_and(|bridge| cookies.iter().any(|c| bridge.refused.contains_key(c)));
     subjects.iter().any(|subject| compiler.faults().contains(subject))
-        || bridges_of(node, network).any(is_refused)
+        || bridges_of(compiler, node, network).any(is_refused)
 }

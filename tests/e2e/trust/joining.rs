@@ -91,6 +91,8 @@ fn a_server_and_an_agent_on_one_machine_need_no_token_until_the_server_says_so()
     let (lab, folder) = (Lab::up("--nodes 1"), TempDir::new().unwrap());
     let folder = folder.path();
     lab.control("stop node1/agent");
+    // As a switch that has never known another cloud.
+    lab.exec("node1", "ovs-vsctl remove open_vswitch . external_ids deuteron-database");
     let serve = || {
         let mut command = inside(&lab, "node1");
         command.args(["serve", "--state-dir"]).arg(folder);
