@@ -41,9 +41,10 @@ fn main() -> ExitCode {
     report("Create a port", latencies);
     lab.control("kill server1");
     lab.control("start server1");
+    // Besides these, there are the DHCP port and one guest's.
     assert_eq!(
         lab.api.list("port").len(),
-        1 + PRESENT + PLUGGED + CREATED,
+        2 + PRESENT + PLUGGED + CREATED,
         "ports were lost with the server"
     );
 
