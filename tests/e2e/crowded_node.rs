@@ -61,7 +61,8 @@ fn a_broadcast_reaches_each_of_a_thousand_ports_that_admits_it() {
     let ports: Vec<_> = (0..PORTS).map(port).collect();
     let (_, created) = api.request(Method::POST, "/v2.0/ports", Some(json!({"ports": ports})));
     plug(&site, created["ports"].as_array().unwrap());
-    wait_for(|| api.get("/v2.0/ports?status=ACTIVE&fields=id")["ports"].as_array().unwrap().len(), PORTS + 3);
+    let active = || api.get("/v2.0/ports?status=ACTIVE&binding:host_id=node2&fields=id")["ports"].take();
+    wait_for(|| active().as_array().unwrap().len(), PORTS + 1);
     site.settle();
 
     for sender in &senders {
