@@ -83,12 +83,12 @@ fn node(view: &View, node: &Node, out: &mut Output) -> Option<()> {
     Some(())
 }
 
-/// Every node of the network knows the MAC, so that frames for it are not flooded.
+/// Keeps the port's frames from open ports. A node with none of those treats every remote MAC alike.
 fn bound_port(view: &View, port: &Port, out: &mut Output) -> Option<()> {
     port.node()?;
     let network = view.get(port.network)?;
     let to_port = on_network(network.key).with(Field::EthDst, port.mac);
-    let mut page = out.br_int(Scope::of(network.id));
+    let mut page = out.br_int(Network::unknown_unicast(network.id));
     page.flow(Table::Switch, 100, to_port, [run(Table::Transport)]);
     for mac in port.macs().skip(1) {
         page.flow(Table::FloodUnknown, 150, on_network(network.key).with(Field::EthDst, mac), []);
