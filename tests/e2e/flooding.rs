@@ -3,7 +3,7 @@
 use std::net::Ipv4Addr;
 
 use deuteron_tests::frame::{self, Station};
-use deuteron_tests::{Lab, Link};
+use deuteron_tests::{Lab, Link, json};
 
 fn floods_once(network_type: &str) {
     let lab = Lab::up("--nodes 3");
@@ -50,4 +50,37 @@ fn a_guest_that_joins_a_group_gets_its_datagrams() {
     let mut datagram = [0; 5];
     let (_, sender) = member.recv_from(&mut datagram).unwrap();
     assert_eq!((&datagram, sender.ip()), (b"hello", a.ip().into()));
+}
+
+#[test]
+fn relays_carry_a_flood_that_is_for_too_many_nodes() {
+    let lab = Lab::up_with("--nodes 5", "[deuteron]\nflood_fanout = 3\n");
+    let network = lab.api.network("vxlan", "10.0.0.0/24");
+    let boot = |number| {
+        let port =
+            lab.api.port(&network, json!({"name": format!("g{number}"), "port_security_enabled": false}));
+        lab.boot(&format!("g{number}"), &format!("node{number}"), &port)
+    };
+    let guests: Vec<_> = (1..=5).map(boot).collect();
+    lab.settle();
+
+    let unknown = Station { mac: [2, 0, 0, 0, 0, 9], ip: [10, 0, 0, 250].into() };
+    for (index, guest) in guests.iter().enumerate() {
+        let mut links: Vec<_> = guests.iter().map(|guest| guest.eth0()).collect();
+        let mut own = links.remove(index);
+        let mut cable = lab.host("wire").link(&format!("node{}-eth0", index + 1));
+        for (kind, target) in [("broadcast", Station::EVERYONE), ("unknown", unknown)] {
+            let mark = format!("{kind} {index}");
+            own.send(&frame::marked(guest.station(), target, &mark));
+            Link::assert_delivered(&mark, &mut links.iter_mut().collect::<Vec<_>>(), &mut [&mut own]);
+            // These five names fall into parts of two, two and one, so every sender saves a copy.
+            let has_mark = |frame: &&Vec<u8>| frame.windows(mark.len()).any(|bytes| bytes == mark.as_bytes());
+            assert!((2..=3).contains(&cable.heard().iter().filter(has_mark).count()), "copies of {mark}");
+        }
+    }
+    // An open port's address is asked for by broadcast, which a trace must follow through the relay.
+    for number in 2..=5 {
+        guests[0].ping(guests[number - 1].ip());
+        lab.deuteron(&format!("trace g1 g{number}")).succeeds();
+    }
 }

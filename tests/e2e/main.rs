@@ -5,6 +5,7 @@ mod arp;
 mod chaos;
 mod crowded_node;
 mod database;
+mod detours;
 mod dhcp;
 mod differential;
 mod dns;

@@ -42,6 +42,8 @@ pub struct Settings {
     pub service_address: Ipv4Addr,
     /// For how long after a migration a port's idle TCP connections can still be taken up again.
     pub migration_grace_seconds: u32,
+    /// The most nodes that a flood is tunnelled to without relays.
+    pub flood_fanout: u16,
 }
 
 impl Default for Settings {
@@ -51,6 +53,7 @@ impl Default for Settings {
             dns_domain: "openstacklocal".into(),
             service_address: Ipv4Addr::new(169, 254, 169, 254),
             migration_grace_seconds: 900,
+            flood_fanout: 256,
         }
     }
 }

@@ -144,6 +144,11 @@ impl Network {
         Scope { record: network.into(), part: 1 }
     }
 
+    /// The addresses of all its routers' gateways and floating IPs, which only gateway nodes need.
+    pub fn directory(network: Id<Self>) -> Scope {
+        Scope { record: network.into(), part: 2 }
+    }
+
     /// What the ports that serve its DHCP link to.
     pub fn dhcp_ports(network: Id<Self>) -> Link {
         Link::from(network).variant(67)

@@ -92,8 +92,13 @@ impl Record for Router {
         let (this, outside) = (Scope::of(self.id), Scope::of(gateway.network));
         let mut needs = vec![Need { holder: this, needed: outside }];
         for holder in gateway.nodes.iter().map(|placement| Scope::of(placement.node)) {
-            let scopes =
-                [this, Self::gateway_duties(self.id), outside, Network::unknown_unicast(gateway.network)];
+            let scopes = [
+                this,
+                Self::gateway_duties(self.id),
+                outside,
+                Network::unknown_unicast(gateway.network),
+                Network::directory(gateway.network),
+            ];
             needs.extend(scopes.map(|needed| Need { holder, needed }));
         }
         needs

@@ -25,13 +25,16 @@ pub fn register(rules: &mut Rules) {
 
 /// Says that on `network` only `mac` can have `address`.
 pub fn declare(out: &mut Output, network: &Network, address: IpAddr, mac: Mac) {
-    let found = [Action::load(MAC, mac), Action::load(KNOWLEDGE, 0b11u8)];
     out.br_int(Scope::of(network.id)).flow(
         Table::Neighbour,
         100,
         on_network(network.key).studying(address),
-        found,
+        certainly(mac),
     );
+}
+
+pub fn certainly(mac: Mac) -> [Action; 2] {
+    [Action::load(MAC, mac), Action::load(KNOWLEDGE, 0b11u8)]
 }
 
 /// Answers a local guest that is asking for `address`.

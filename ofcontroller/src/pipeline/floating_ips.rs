@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use deuteron_openflow::{Action, Ct, Field, Nat, Zone};
 use deuteron_topology::{Family, FloatingIp, Mac, Placement, Port, Router, Scope};
 
-use super::addresses::{answer_anyone, declare};
+use super::addresses::answer_anyone;
 use super::conntrack::{self, Purpose};
 use super::gateways::{answer_for, gateway_entry, pass_announcements, translate};
 use super::legs::{Leg, Legs};
@@ -14,7 +14,7 @@ use super::matching::{MatchExt, actions, clear, in_router, on_network};
 use super::register::{AT_GATEWAY, FROM_OUTSIDE, OUTWARD, REMOTE, SENDER, SLOT, TRANSLATED};
 use super::routing::entry;
 use super::switching::LivePort;
-use super::{Table, run};
+use super::{Table, directory, run};
 use crate::compiler::{Output, Rules, View};
 
 pub fn register(rules: &mut Rules) {
@@ -62,7 +62,7 @@ impl<'a> Site<'a> {
 fn floating_ip(view: &View, floating: &FloatingIp, out: &mut Output) -> Option<()> {
     let site = Site::of(view, floating)?;
     let outside = site.legs.outside()?;
-    declare(out, outside.network, floating.address.into(), site.mac);
+    directory::list(view, out, site.router, outside.network, floating.address.into(), site.mac);
     // The router's other guests appear at its gateway address, so what is sent there may be a reply to them.
     if let Some(shared) = outside.address(Family::V4) {
         let to_shared = in_router(site.router.key).unflagged(FROM_OUTSIDE).sent_by(site.fixed).to(shared);
@@ -95,6 +95,7 @@ fn on_own_node(
 ) {
     let (address, number) = (IpAddr::V4(floating.address), Purpose::FloatingIps.zone(placement.slot));
     let zone = || Zone::Immediate(number);
+    directory::allow_detour(out, site.router, address, site.mac);
     let mut page = out.br_int(Scope::of(placement.node));
     conntrack::occupy(&mut page, number, Some(floating.address), &site.terms());
 

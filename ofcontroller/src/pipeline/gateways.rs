@@ -19,8 +19,8 @@ use super::matching::{
     MatchExt, actions, any, clear, clear_mark, forget_in_port, in_router, on_network, raise,
 };
 use super::register::{
-    AT_GATEWAY, FIRST_PEER, IS_GATEWAY, LIVE_PEER, MARKED_ERRAND, MARKED_KEY, MARKED_RECORD, MARKED_ROUTER,
-    NETWORK, OUTWARD, REMOTE, ROUTER, SCOPES, SENDER, SLOT, TRANSLATED,
+    AT_GATEWAY, FIRST_PEER, IS_GATEWAY, LIVE_PEER, MAC, MARKED_ERRAND, MARKED_KEY, MARKED_RECORD,
+    MARKED_ROUTER, NETWORK, OUTWARD, REMOTE, ROUTER, SCOPES, SENDER, SLOT, TRANSLATED,
 };
 use super::routing::entry;
 use super::{Drop, Table, TunnelTable, run};
@@ -144,7 +144,8 @@ fn duties(view: &View, router: &Router, out: &mut Output) -> Option<()> {
         let terms = snat_address.map_or(0, address_number).to_be_bytes();
         conntrack::occupy(&mut page, Purpose::Own.zone(placement.slot), None, &terms);
         let next = [
-            (Errand::Leave, vec![raise(AT_GATEWAY), run(Table::Route)]),
+            // Routing replaces the source MAC, by which a detour is known.
+            (Errand::Leave, vec![raise(AT_GATEWAY), Action::copy(Field::EthSrc, MAC), run(Table::Route)]),
             (Errand::Arrive, vec![run(Table::GatewayIn)]),
             (Errand::Speak, vec![Action::load(NETWORK, outside.network.key), run(Table::Switch)]),
         ];

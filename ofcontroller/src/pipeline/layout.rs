@@ -62,6 +62,7 @@ numbered! {
         Exit = 45,
         Address = 46,
         Addressed = 47,
+        Detour = 48,
         Neighbour = 50,
         Learned = 51,
         ToGateway = 60,
@@ -85,6 +86,7 @@ numbered! {
         Locate = 10,
         Encapsulate = 11,
         Gateway = 12,
+        OwnPart = 13,
     }
 }
 

@@ -16,6 +16,7 @@ pub const ROUTER_SOLICITATION: u8 = 133;
 pub const ROUTER_ADVERTISEMENT: u8 = 134;
 pub const TCP: u8 = 6;
 pub const UDP: u8 = 17;
+const GROUP_BIT: u64 = 1 << 40;
 const FIRST_FRAGMENT: u8 = 1;
 pub const LATER_FRAGMENT: u8 = 3;
 
@@ -119,8 +120,11 @@ pub trait MatchExt: Sized + Into<Match> {
     }
 
     fn multicast(self) -> Match {
-        let group_bit = 1u64 << 40;
-        self.into().masked(Field::EthDst, group_bit, group_bit)
+        self.into().masked(Field::EthDst, GROUP_BIT, GROUP_BIT)
+    }
+
+    fn unicast(self) -> Match {
+        self.into().masked(Field::EthDst, 0u64, GROUP_BIT)
     }
 
     /// `field` lies in `prefix`.

@@ -6,6 +6,7 @@
 
 mod addresses;
 pub mod conntrack;
+mod directory;
 mod floating_ips;
 mod flooding;
 pub mod gateways;
@@ -18,6 +19,7 @@ mod port_security;
 pub(crate) mod probes;
 pub(crate) mod punt;
 pub mod register;
+pub(crate) mod relays;
 mod routing;
 mod security_groups;
 mod services;
@@ -38,6 +40,7 @@ const FEATURES: &[fn(&mut Rules)] = &[
     switching::register,
     flooding::register,
     tunnels::register,
+    relays::register,
     probes::register,
     physical::register,
     addresses::register,
@@ -48,6 +51,7 @@ const FEATURES: &[fn(&mut Rules)] = &[
     routing::register,
     gateways::register,
     floating_ips::register,
+    directory::register,
     migration::register,
 ];
 

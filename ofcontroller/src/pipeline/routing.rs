@@ -19,7 +19,7 @@ use super::register::{
     ROUTER, ROUTER_FLAGS, SCOPE4, SCOPE6, TO_NARROW, TOO_BIG,
 };
 use super::services::LINK_LOCAL;
-use super::{Drop, Punt, Table, run};
+use super::{Drop, Punt, Table, directory, run};
 use crate::compiler::{Output, Page, Rules, View};
 
 const ETHERNET_HEADER: u16 = 14;
@@ -130,7 +130,13 @@ fn node(_: &View, node: &Node, out: &mut Output) -> Option<()> {
 fn router(view: &View, router: &Router, out: &mut Output) -> Option<()> {
     let legs = Legs::of(view, router);
     for leg in &legs.all {
-        leg.port.addresses().for_each(|address| declare(out, leg.network, address, leg.port.mac));
+        for address in leg.port.addresses() {
+            if leg.is_gateway {
+                directory::list(view, out, router, leg.network, address, leg.port.mac);
+            } else {
+                declare(out, leg.network, address, leg.port.mac);
+            }
+        }
     }
     let mut page = out.br_int(Scope::of(router.id));
     for leg in legs.inside() {

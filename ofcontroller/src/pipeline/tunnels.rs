@@ -9,7 +9,7 @@ use deuteron_topology::{
 };
 
 use super::TunnelTable::{Classify, Decapsulate, Deliver, Encapsulate, Locate};
-use super::matching::{MatchExt, actions, any, clear_mark};
+use super::matching::{actions, any, clear_mark};
 use super::register::{MARKED_RECORD, TUNNEL_TYPE};
 use super::run;
 use crate::compiler::{Output, Rules, View};
@@ -35,8 +35,27 @@ fn tunnel(network: &Network, node: &Node) -> Option<(TunnelType, u32)> {
         Segment::Local => None,
         Segment::Tunnel { kind, id } => Some((kind, id)),
         Segment::Flat { .. } | Segment::Vlan { .. } => {
-            Some((*node.facts.tunnel_types.first()?, RESERVED_TUNNEL_IDS.start() | network.key.0))
+            Some((*node.facts.tunnel_types.first()?, reserved_id(network)))
         }
+    }
+}
+
+pub(super) fn reserved_id(network: &Network) -> u32 {
+    RESERVED_TUNNEL_IDS.start() | network.key.0
+}
+
+/// Where a copy goes, and by which tunnel.
+#[derive(Clone, Copy)]
+pub(super) struct Hop {
+    pub kind: TunnelType,
+    pub id: u32,
+    pub address: IpAddr,
+}
+
+impl Hop {
+    pub fn to(network: &Network, node: &Node) -> Option<Self> {
+        let (kind, id) = tunnel(network, node)?;
+        Some(Self { kind, id, address: node.facts.local_ip? })
     }
 }
 
@@ -49,21 +68,19 @@ pub(super) fn send_to(address: IpAddr) -> [Action; 2] {
     [Action::set(destination_field(address), address_number(address)), run(Encapsulate)]
 }
 
-/// Sends a copy to each of `nodes`.
-fn send(network: &Network, nodes: &[&Node]) -> Vec<Action> {
+/// Sends a copy on each of `hops`.
+pub(super) fn send(hops: impl IntoIterator<Item = Hop>) -> Vec<Action> {
     let (mut actions, mut chosen) = (Vec::new(), None);
-    for (tunnel, address) in
-        nodes.iter().filter_map(|node| Some((tunnel(network, node)?, node.facts.local_ip?)))
-    {
-        if chosen.replace(tunnel) != Some(tunnel) {
-            actions.extend(choose(tunnel.0, tunnel.1));
+    for Hop { kind, id, address } in hops {
+        if chosen.replace((kind, id)) != Some((kind, id)) {
+            actions.extend(choose(kind, id));
         }
         actions.extend(send_to(address));
     }
     actions
 }
 
-fn marked(network: &Network) -> Match {
+pub(super) fn marked(network: &Network) -> Match {
     any().bits(MARKED_RECORD, network.key)
 }
 
@@ -98,22 +115,19 @@ fn node(view: &View, node: &Node, out: &mut Output) -> Option<()> {
     Some(())
 }
 
-fn network(view: &View, network: &Network, out: &mut Output) -> Option<()> {
+fn network(_: &View, network: &Network, out: &mut Output) -> Option<()> {
     let mut page = out.br_tun(Scope::of(network.id));
     for segment in network.segments() {
         let Segment::Tunnel { kind, id } = *segment else { continue };
         let arriving = any().bits(TUNNEL_TYPE, type_number(kind)).with(Field::TunId, id);
         page.flow(Decapsulate, 100, arriving, [Action::set(Field::PktMark, network.key), run(Deliver)]);
     }
-    let flood = |scope| send(network, &view.needing_nodes(scope));
-    page.flow(Locate, 200, marked(network).multicast(), flood(Scope::of(network.id)));
-    page.flow(Locate, 10, marked(network), flood(Network::unknown_unicast(network.id)));
     Some(())
 }
 
 fn bound_port(view: &View, port: &Port, out: &mut Output) -> Option<()> {
     let (node, network) = (view.get(port.node()?)?, view.get(port.network)?);
     let to_port = marked(network).with(Field::EthDst, port.mac);
-    out.br_tun(Scope::of(network.id)).flow(Locate, 100, to_port, send(network, &[node]));
+    out.br_tun(Scope::of(network.id)).flow(Locate, 100, to_port, send(Hop::to(network, node)));
     Some(())
 }

@@ -7,6 +7,7 @@ mod arrivals;
 mod dhcp4;
 mod dhcp4_message;
 mod dhcp6;
+mod directory;
 mod frame;
 #[cfg(any(test, fuzzing))]
 pub mod fuzzing;

@@ -10,6 +10,7 @@ use deuteron_topology::{
 };
 use tokio::time::Instant;
 
+use super::directory::listed_mac;
 use super::frame::claim_in;
 use super::voice::{question, speak};
 use super::{Context, resume};
@@ -21,6 +22,8 @@ const RETRY_AFTER: Duration = Duration::from_secs(1);
 const MOST_UNANSWERED: u8 = 3;
 /// Two hosts that fight over an address cause at most one write in this time.
 const CALM: Duration = Duration::from_millis(250);
+/// Every node is told of a router's address that is stored, so a scan of them must store few.
+const BETWEEN_SHORTCUTS: Duration = Duration::from_millis(250);
 /// A scan of empty addresses fills only the scanning router's share.
 const MOST_SEARCHES_OF_A_PORT: usize = 64;
 const MOST_HELD_PACKETS: usize = 4;
@@ -46,6 +49,7 @@ pub struct Neighbours {
     /// The entries that are not in the model yet, by who is asking.
     searches: BTreeSet<(Id<Port>, Id<Neighbour>)>,
     offers: BTreeMap<Id<Neighbour>, Finding>,
+    next_shortcut: Option<Instant>,
 }
 
 impl Neighbours {
@@ -101,6 +105,9 @@ impl Neighbours {
         let sender = Mac(packet.packet.get(6..12)?.try_into().ok()?);
         let asker =
             context.model().get(context.model().holder(Network::macs(network.id).claim(sender))?.id()?)?;
+        if listed_mac(context, network.id, address).is_some() {
+            return self.shortcut(context, asker, address);
+        }
         self.seek(context, asker, address)?;
         let entry = self.entries.get_mut(&Neighbour::id_of(network.id, address))?;
         if entry.held.len() < MOST_HELD_PACKETS && packet.packet.len() <= MOST_HELD_BYTES {
@@ -109,6 +116,14 @@ impl Neighbours {
         }
         entry.release(context);
         Some(())
+    }
+
+    /// The packet has gone on by way of a gateway. Storing its next hop lets later ones go straight.
+    fn shortcut(&mut self, context: &Context, asker: &Port, address: IpAddr) -> Option<()> {
+        let is_new = !self.entries.contains_key(&Neighbour::id_of(asker.network, address));
+        (is_new && self.next_shortcut.is_none_or(|next| next <= context.now)).then_some(())?;
+        self.next_shortcut = Some(context.now + BETWEEN_SHORTCUTS);
+        self.seek(context, asker, address)
     }
 
     /// Takes a claim only for an address that was asked for, or that is the sending port's own.
@@ -127,6 +142,7 @@ impl Neighbours {
             self.seek(context, sender, address);
         }
         let entry = self.entries.get_mut(&id)?;
+        let mac = listed_mac(context, network.id, address).unwrap_or(mac);
         (entry.mac, entry.unanswered) = (Some(mac), 0);
         entry.release(context);
         let is_stored = context.model().get(id).is_some_and(|stored| stored.mac == mac);
@@ -149,7 +165,11 @@ impl Neighbours {
     /// Returns when to look again, or `None` to forget the entry.
     fn attend(&mut self, context: &mut Context, id: Id<Neighbour>) -> Option<Duration> {
         let (entry, stored) = (self.entries.get_mut(&id)?, context.model().get(id));
-        if entry.unanswered >= MOST_UNANSWERED {
+        let listed = listed_mac(context, entry.network, entry.address);
+        if listed.is_some() {
+            (entry.mac, entry.unanswered) = (listed, 0);
+            entry.release(context);
+        } else if entry.unanswered >= MOST_UNANSWERED {
             stored?;
             entry.mac = None;
         }
@@ -162,6 +182,9 @@ impl Neighbours {
             }
             // The server had its time, and has declined.
             stored?;
+        }
+        if listed.is_some() {
+            return Some(REFRESH_AFTER);
         }
         // First only the known MAC is asked, so that a healthy network hears no broadcast.
         let known = entry.mac.filter(|_| entry.unanswered == 0);

@@ -77,6 +77,10 @@ impl<'a> Story<'a> {
             Table::Exit if !std::mem::replace(&mut pending.is_routed, true) => {
                 self.route(packet, pending.route?)?
             }
+            Table::Detour if scene.sight.is_operator() => self.caveat(format!(
+                "Packets for {} pass the gateway only until a server has told the sender's node its MAC.",
+                packet.studied()
+            )),
             Table::Gateway => {
                 event.flow()?;
                 self.gateway(scene.keyed(packet.bits(ROUTER))?, event.node, packet);

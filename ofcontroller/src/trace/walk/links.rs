@@ -1,11 +1,14 @@
 //! How a frame gets into a bridge, and from one to the next: by patch port, tunnel or wire.
 
 use deuteron_openflow::{Field, VLAN_PRESENT, port};
-use deuteron_topology::{Attachment, Bridge, Family, Id, Network, Node, Segment, TunnelType, address_number};
+use deuteron_topology::{
+    Attachment, Bridge, Family, Id, Network, Node, RESERVED_TUNNEL_IDS, Segment, TunnelType, address_number,
+};
 
 use super::packet::address_of;
 use super::{Fate, Packet, Pass, Switch, Walk, What};
 use crate::pipeline::Table;
+use crate::pipeline::relays::part_of;
 
 impl<'a> Walk<'a> {
     /// Puts a frame into br-int from a guest or the service namespace. `last` is the event that caused it.
@@ -105,7 +108,7 @@ impl<'a> Walk<'a> {
 
     fn tunnel(&mut self, pass: &Pass<'a>, kind: TunnelType, address: std::net::IpAddr) -> Option<()> {
         let (from, to) = (self.scene.model.get(pass.switch.node)?, self.scene.node_at(address)?);
-        if pass.packet.mac(Field::EthDst).is_multicast() && !self.audience.contains(&to.id) {
+        if pass.packet.mac(Field::EthDst).is_multicast() && !self.leads_to_audience(&pass.packet, to.id) {
             return None;
         }
         let watched =
@@ -125,6 +128,13 @@ impl<'a> Walk<'a> {
         packet.set(family.pick(Field::TunDst, Field::TunIpv6Dst), address_number(address));
         self.enter(switch, port, packet, last);
         Some(())
+    }
+
+    /// Whether a flood's copy for `node` matters: to that node, or to one that it relays to.
+    fn leads_to_audience(&self, packet: &Packet, node: Id<Node>) -> bool {
+        let part = |node| part_of(&self.scene.settings, node);
+        let is_for_relay = RESERVED_TUNNEL_IDS.contains(&(packet.get(Field::TunId) as u32));
+        self.audience.iter().any(|&hearer| hearer == node || is_for_relay && part(hearer) == part(node))
     }
 
     /// The physical network is taken to bring a frame to each node that may have its MAC.

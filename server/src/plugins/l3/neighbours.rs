@@ -84,8 +84,16 @@ fn make_room(tx: &mut Transaction, network: Id<Network>) -> bool {
     let next_hops = routers_on(model, network).flat_map(|router| &router.routes).map(|route| route.nexthop);
     let kept: HashSet<_> = gateways.chain(next_hops).collect();
     let others = model.referrers::<Neighbour>(network).filter(|neighbour| !kept.contains(&neighbour.address));
-    let oldest = others.min_by_key(|neighbour| neighbour.learned_at).map(|neighbour| neighbour.address);
-    oldest.map(|address| tx.remove(Neighbour::id_of(network, address))).is_some()
+    // A router's own addresses go first, since they are reached without being stored.
+    let is_routers = |neighbour: &Neighbour| {
+        let holder = model.holder(Network::macs(network).claim(neighbour.mac));
+        holder.and_then(|port| model.get::<Port>(port.id()?)).is_some_and(|port| port.role().is_distributed())
+    };
+    let oldest = others.min_by_key(|neighbour| (!is_routers(neighbour), neighbour.learned_at));
+    oldest
+        .map(|neighbour| neighbour.address)
+        .map(|address| tx.remove(Neighbour::id_of(network, address)))
+        .is_some()
 }
 
 fn forget_addresses(tx: &mut Transaction, port: &Port, except: &[IpAddr]) {

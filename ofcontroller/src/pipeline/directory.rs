@@ -1,0 +1,59 @@
+//! The addresses that routers have on an external network: their gateways' and their floating IPs.
+//!
+//! There are thousands, so only gateway nodes hold them all. A node that serves a floating IP knows
+//! those of its own routers, and reaches the others by a detour through the gateway. Meanwhile the
+//! controller stores the address as a [`Neighbour`], upon which every node is told of it.
+
+use std::net::IpAddr;
+
+use deuteron_openflow::{Action, Field};
+use deuteron_topology::{Mac, Neighbour, Network, Node, Port, Router, Scope};
+
+use super::addresses::certainly;
+use super::matching::{MatchExt, actions, any, clear, in_router, on_network};
+use super::register::{AT_GATEWAY, CERTAIN, KNOWLEDGE, MAC, OUTWARD, ROUTER};
+use super::{Punt, Table, run};
+use crate::compiler::{Output, Rules, View};
+
+pub fn register(rules: &mut Rules) {
+    rules.each(node);
+}
+
+/// Whether a router has an inside interface there. Every node that holds the network then routes to it.
+pub fn has_interfaces(view: &View, network: &Network) -> bool {
+    !view.referrers::<Port>(Router::interfaces_on(network.id)).is_empty()
+}
+
+/// Says that on its external network `router` has `address` at `mac`, whatever anyone else claims.
+pub fn list(view: &View, out: &mut Output, router: &Router, network: &Network, address: IpAddr, mac: Mac) {
+    let about = || on_network(network.key).studying(address);
+    let is_for_all =
+        has_interfaces(view, network) || view.get(Neighbour::id_of(network.id, address)).is_some();
+    let scope = if is_for_all { Scope::of(network.id) } else { Network::directory(network.id) };
+    out.br_int(scope).flow(Table::Neighbour, 300, about(), certainly(mac));
+    // Only IPv4 leaves by other nodes than gateways.
+    if address.is_ipv4() {
+        let within_router = about().bits(ROUTER, router.key);
+        out.br_int(Scope::of(router.id)).flow(Table::Neighbour, 310, within_router, certainly(mac));
+    }
+}
+
+/// Has the gateway pass on what another node has translated to the floating IP `source`. A guest
+/// may forge that address, but only the translation gives a routed packet its `mac`.
+pub fn allow_detour(out: &mut Output, router: &Router, source: IpAddr, mac: Mac) {
+    let leaving = in_router(router.key).flagged(OUTWARD).flagged(AT_GATEWAY);
+    let translated = leaving.sent_by(source).bits(MAC, mac);
+    let look_up = [clear(KNOWLEDGE), run(Table::Neighbour), run(Table::Detour)];
+    out.br_int(Router::gateway_duties(router.id)).flow(Table::Exit, 270, translated, look_up);
+}
+
+/// The node cannot tell whose address it lacks, so it asks both. The gateway passes the packet
+/// on if the address is a router's, and the controller if it is not.
+fn node(_: &View, node: &Node, out: &mut Output) -> Option<()> {
+    let mut page = out.br_int(Scope::of(node.id));
+    let ask_both = actions![Punt::Unresolved.actions(), run(Table::ToGateway)];
+    page.flow(Table::Addressed, 50, any().flagged(OUTWARD).unflagged(AT_GATEWAY), ask_both);
+    let onward = [Action::copy(MAC, Field::EthDst), run(Table::Switch)];
+    page.flow(Table::Detour, 100, any().flagged(CERTAIN), onward);
+    Some(())
+}

@@ -1,0 +1,27 @@
+//! The addresses that routers have on an external network. Nobody is asked for their MACs.
+
+use std::net::IpAddr;
+
+use deuteron_topology::{FloatingIp, Id, Mac, Network, Port, Role, Subnet, address_number};
+
+use super::Context;
+use crate::pipeline::{Legs, Site};
+
+/// The MAC that gateway nodes have for `address`, if it is a working gateway's or floating IP's.
+pub fn listed_mac(context: &Context, network: Id<Network>, address: IpAddr) -> Option<Mac> {
+    let (model, view) = (context.model(), context.compiler.view());
+    let subnet = model.referrers::<Subnet>(network).find(|subnet| subnet.cidr.contains(&address))?;
+    let holder = model.holder(Subnet::addresses(subnet.id).claim(address_number(address)))?;
+    let port: &Port = model.get(holder.id()?)?;
+    match port.role() {
+        Role::FloatingIp => {
+            let floating: &FloatingIp = model.get(port.device_id.parse().ok()?)?;
+            Site::of(&view, floating).filter(|_| floating.own_port == port.id).map(|site| site.mac)
+        }
+        Role::RouterGateway => {
+            let legs = Legs::of(&view, model.get(port.device_id.parse().ok()?)?);
+            legs.outside().filter(|leg| leg.port.id == port.id).map(|_| port.mac)
+        }
+        _ => None,
+    }
+}
