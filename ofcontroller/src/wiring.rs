@@ -1,8 +1,8 @@
 //! Which OpenFlow port leads where, as far as a node's agent and its switch agree.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
-use deuteron_topology::{Attachment, Bridge, BridgeReport, Id, Node, Port};
+use deuteron_topology::{Attachment, Bridge, BridgeReport, Id, Node, Port, QuickMap};
 
 /// OpenFlow cuts a port's name to this many bytes.
 const NAME_BYTES: usize = 15;
@@ -47,11 +47,11 @@ impl Wiring {
 /// How a bridge's wiring changed.
 pub struct Rewiring {
     pub guests: Vec<Id<Port>>,
-    pub links: bool,
+    pub links: Vec<Attachment>,
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Wirings(HashMap<Id<Node>, BTreeMap<Bridge, Wiring>>);
+pub struct Wirings(QuickMap<Id<Node>, BTreeMap<Bridge, Wiring>>);
 
 impl Wirings {
     pub fn plug(&self, node: Id<Node>, port: Id<Port>) -> Option<u32> {
@@ -73,11 +73,10 @@ impl Wirings {
 
     pub fn set(&mut self, node: Id<Node>, bridge: Bridge, new: Wiring) -> Rewiring {
         let old = self.0.entry(node).or_default().entry(bridge).or_default();
-        let moved = |id: &&Id<Port>| old.guests.get(id) != new.guests.get(id);
-        let guests = old.guests.keys().chain(new.guests.keys()).filter(moved).copied().collect();
-        let links = old.links != new.links;
+        let rewiring =
+            Rewiring { guests: moved(&old.guests, &new.guests), links: moved(&old.links, &new.links) };
         *old = new;
-        Rewiring { guests, links }
+        rewiring
     }
 
     pub fn forget(&mut self, node: Id<Node>) {
@@ -87,6 +86,10 @@ impl Wirings {
     fn bridge(&self, node: Id<Node>, bridge: &Bridge) -> Option<&Wiring> {
         self.0.get(&node)?.get(bridge)
     }
+}
+
+fn moved<K: Clone + Ord>(old: &BTreeMap<K, u32>, new: &BTreeMap<K, u32>) -> Vec<K> {
+    old.keys().chain(new.keys()).filter(|key| old.get(key) != new.get(key)).cloned().collect()
 }
 
 #[cfg(test)]

@@ -1,6 +1,9 @@
 //! Flows encoded once, then compared and sent as bytes.
 
+use std::cmp::Ordering;
 use std::fmt;
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
 
 use bytes::{BufMut, Bytes, BytesMut};
 
@@ -21,21 +24,62 @@ const TABLE: usize = 14;
 const PRIORITY: usize = 15;
 const MATCH: usize = 17;
 
-/// A [`Flow`] as canonical bytes. Clones share them.
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct EncodedFlow(Bytes);
+/// A [`Flow`] as canonical bytes. Clones share them. Flows sort by their keys first.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct EncodedFlow(Arc<[u8]>);
+
+impl Ord for EncodedFlow {
+    fn cmp(&self, other: &Self) -> Ordering {
+        if Arc::ptr_eq(&self.0, &other.0) {
+            return Ordering::Equal;
+        }
+        self.key_bytes().cmp(other.key_bytes()).then_with(|| self.0.cmp(&other.0))
+    }
+}
+
+impl PartialOrd for EncodedFlow {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
 
 /// What makes a flow unique in a switch: table, priority and match. Keys sort in that order.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct FlowKey(Bytes);
+#[derive(Clone, Debug)]
+pub struct FlowKey(EncodedFlow);
 
 impl FlowKey {
     pub fn table(&self) -> u8 {
-        self.0[0]
+        self.0.table()
     }
 
     pub fn priority(&self) -> u16 {
-        u16::from_be_bytes([self.0[1], self.0[2]])
+        self.0.priority()
+    }
+}
+
+impl PartialEq for FlowKey {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.key_bytes() == other.0.key_bytes()
+    }
+}
+
+impl Eq for FlowKey {}
+
+impl Ord for FlowKey {
+    fn cmp(&self, other: &Self) -> Ordering {
+        self.0.key_bytes().cmp(other.0.key_bytes())
+    }
+}
+
+impl PartialOrd for FlowKey {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl Hash for FlowKey {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.0.key_bytes().hash(state);
     }
 }
 
@@ -52,7 +96,7 @@ impl Flow {
         let mut out = self.encode_head()?;
         self.put_instructions(&mut out)?;
         match FLOW_MOD_OVERHEAD + out.len() - MATCH {
-            ..=Self::MAX_LENGTH => Ok(EncodedFlow(Bytes::copy_from_slice(&out))),
+            ..=Self::MAX_LENGTH => Ok(EncodedFlow(out[..].into())),
             length => Err(EncodeError::TooLong { length, limit: Self::MAX_LENGTH }),
         }
     }
@@ -82,7 +126,7 @@ impl EncodedFlow {
             out.truncate(head);
             out.put_slice(reader.0);
         }
-        Ok(Self(Bytes::copy_from_slice(&out)))
+        Ok(Self(out[..].into()))
     }
 
     pub fn decode(&self) -> Flow {
@@ -104,7 +148,7 @@ impl EncodedFlow {
     }
 
     pub fn key(&self) -> FlowKey {
-        FlowKey(self.0.slice(TABLE..self.match_end()))
+        FlowKey(self.clone())
     }
 
     pub fn cookie(&self) -> u64 {
@@ -164,6 +208,10 @@ impl EncodedFlow {
     /// The match and the instructions.
     pub(crate) fn tail(&self) -> &[u8] {
         &self.0[MATCH..]
+    }
+
+    fn key_bytes(&self) -> &[u8] {
+        &self.0[TABLE..self.match_end()]
     }
 
     fn match_bytes(&self) -> &[u8] {

@@ -235,3 +235,21 @@ fn bad_input_and_silent_peers_get_a_clear_error() {
         ofctl(&format!("dump-flows unix:{}", path.display())).complains(&["mute.mgmt", "does not answer"]);
     });
 }
+
+#[test]
+fn wait_returns_once_the_switches_hold_a_write_and_names_those_that_do_not() {
+    let lab = Lab::up("--nodes 2");
+    let network = lab.api.network("vxlan", "10.0.0.0/24");
+    lab.guest("a", "node2", &network);
+    lab.deuteron("ofctl wait").succeeds();
+
+    lab.control("freeze node2/vswitchd");
+    let port = lab.api.port(&network, json!({"binding:host_id": "node1"}));
+    let waited = lab.deuteron("ofctl wait --timeout 2");
+    assert_eq!(waited.code, Some(1));
+    assert!(waited.stdout.contains("node2 br-tun has not confirmed\n"), "{}", waited.stdout);
+
+    lab.control("start node2/vswitchd --no-wait");
+    lab.deuteron("ofctl wait --timeout 600").succeeds();
+    assert!(lab.ovs_ofctl("node2", "dump-flows br-tun").contains(port.text("mac_address")));
+}

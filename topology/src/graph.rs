@@ -1,11 +1,11 @@
 //! The graph that answers "what does this node need?" and "whom does this change touch?".
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::BTreeSet;
 
 use petgraph::Direction::Incoming;
 use petgraph::stable_graph::{EdgeIndex, NodeIndex, StableDiGraph};
 
-use crate::{Change, Id, Node, Record, RecordRef, Stored};
+use crate::{Change, Id, Node, QuickMap, QuickSet, Record, RecordRef, Stored};
 
 /// A part of the cloud that a node holds either whole or not at all, such as one network.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -46,12 +46,12 @@ pub struct GraphChange {
 
 #[derive(Debug, Default)]
 pub struct Graph {
-    /// Each edge carries the records that cause it.
-    needs: StableDiGraph<Scope, BTreeSet<RecordRef>>,
-    vertices: HashMap<Scope, NodeIndex>,
-    edges: HashMap<Need, EdgeIndex>,
-    held: HashMap<Id<Node>, HashSet<Scope>>,
-    holders: HashMap<Scope, HashSet<Id<Node>>>,
+    /// Each edge carries the records that cause it, in order. Most have one.
+    needs: StableDiGraph<Scope, Vec<RecordRef>>,
+    vertices: QuickMap<Scope, NodeIndex>,
+    edges: QuickMap<Need, EdgeIndex>,
+    held: QuickMap<Id<Node>, QuickSet<Scope>>,
+    holders: QuickMap<Scope, QuickSet<Id<Node>>>,
 }
 
 impl Graph {
@@ -91,7 +91,7 @@ impl Graph {
             }
             match (change.record.id::<Node>(), change.before, change.after) {
                 (Some(node), None, _) => {
-                    self.held.insert(node, HashSet::new());
+                    self.held.insert(node, QuickSet::default());
                     nodes.insert(node);
                 }
                 (Some(node), _, None) => {
@@ -106,14 +106,15 @@ impl Graph {
             outcome.rewired.iter().partition(|need| self.edges.contains_key(need));
         nodes.extend(removed.iter().flat_map(|need| self.holders(need.holder)));
         for node in nodes {
-            let reached = self.reach(Scope::of(node), &HashSet::new());
+            let reached = self.reach(Scope::of(node), &QuickSet::default());
             let held = self.held.get(&node).into_iter();
             let differing = held.flat_map(|held| held.symmetric_difference(&reached)).copied().collect();
             self.toggle(node, differing, &mut outcome);
         }
         // A new edge costs only what it newly reaches.
         for need in added {
-            for node in self.holders(need.holder).collect::<Vec<_>>() {
+            let lacking = self.holders(need.holder).filter(|&node| !self.holds(node, need.needed));
+            for node in lacking.collect::<Vec<_>>() {
                 let gained = self.held.get(&node).map(|held| self.reach(need.needed, held));
                 self.toggle(node, gained.unwrap_or_default(), &mut outcome);
             }
@@ -122,8 +123,8 @@ impl Graph {
     }
 
     /// All that `start` leads to, itself included, without passing through `known`.
-    fn reach(&self, start: Scope, known: &HashSet<Scope>) -> HashSet<Scope> {
-        let (mut reached, mut open) = (HashSet::new(), vec![start]);
+    fn reach(&self, start: Scope, known: &QuickSet<Scope>) -> QuickSet<Scope> {
+        let (mut reached, mut open) = (QuickSet::default(), vec![start]);
         while let Some(scope) = open.pop() {
             if !known.contains(&scope) && reached.insert(scope) {
                 let needed =
@@ -140,15 +141,19 @@ impl Graph {
             let mut vertex =
                 |scope| *self.vertices.entry(scope).or_insert_with(|| self.needs.add_node(scope));
             let (holder, needed) = (vertex(need.holder), vertex(need.needed));
-            self.needs.add_edge(holder, needed, BTreeSet::new())
+            self.needs.add_edge(holder, needed, Vec::with_capacity(1))
         });
-        self.needs[edge].insert(cause);
+        if let Err(place) = self.needs[edge].binary_search(&cause) {
+            self.needs[edge].insert(place, cause);
+        }
         outcome.recaused.insert(need);
     }
 
     fn remove_cause(&mut self, need: Need, cause: RecordRef, outcome: &mut GraphChange) {
         let Some(&edge) = self.edges.get(&need) else { return };
-        self.needs[edge].remove(&cause);
+        if let Ok(place) = self.needs[edge].binary_search(&cause) {
+            self.needs[edge].remove(place);
+        }
         outcome.recaused.insert(need);
         if !self.needs[edge].is_empty() {
             return;
@@ -166,7 +171,7 @@ impl Graph {
     }
 
     /// Makes `node` hold those of `scopes` that it does not, and give up the others.
-    fn toggle(&mut self, node: Id<Node>, scopes: HashSet<Scope>, outcome: &mut GraphChange) {
+    fn toggle(&mut self, node: Id<Node>, scopes: QuickSet<Scope>, outcome: &mut GraphChange) {
         let Some(held) = self.held.get_mut(&node) else { return };
         for scope in scopes {
             let holders = self.holders.entry(scope).or_default();

@@ -12,7 +12,7 @@ use axum::{Json, Router};
 use deuteron_ofcontroller::Operator;
 use deuteron_ofcontroller::operator::{
     Difference, DumpOptions, Entry, Error, FlowLine, Happening, Listing, Monitor, OverrideChange,
-    OverrideCommand, OverrideEntry, Place, RecordFlows, Repairs, SwitchDetail, SwitchSummary,
+    OverrideCommand, OverrideEntry, Place, RecordFlows, Repairs, SwitchDetail, SwitchSummary, Synchronised,
 };
 use deuteron_server::ApiError;
 use deuteron_topology::LookupError;
@@ -66,6 +66,18 @@ pub struct ChosenOverrides {
     pub id: Option<u32>,
 }
 
+#[derive(Serialize, Deserialize)]
+pub struct Patience {
+    #[serde(default = "Patience::usual")]
+    pub seconds: u64,
+}
+
+impl Patience {
+    pub fn usual() -> u64 {
+        30
+    }
+}
+
 type Answer<T> = Result<Json<T>, Refusal>;
 type BridgePath = Path<(String, String)>;
 
@@ -77,6 +89,7 @@ pub fn routes() -> Router<Operator> {
         .route("/switches/{node}/{bridge}/monitor", get(monitor))
         .route("/switches/{node}/{bridge}/overrides", post(set_override))
         .route("/switches/{node}/{bridge}/{listing}", get(list))
+        .route("/sync", get(synchronise))
         .route("/flows", get(record_flows))
         .route("/differences", get(differences))
         .route("/repairs", get(repairs).post(resync))
@@ -86,6 +99,13 @@ pub fn routes() -> Router<Operator> {
 
 async fn switches(State(operator): State<Operator>) -> Answer<Switches> {
     Ok(Json(Switches { switches: operator.switches().await? }))
+}
+
+async fn synchronise(
+    State(operator): State<Operator>,
+    Query(Patience { seconds }): Query<Patience>,
+) -> Answer<Synchronised> {
+    Ok(Json(operator.synchronise(Duration::from_secs(seconds)).await?))
 }
 
 async fn show(State(operator): State<Operator>, Path((node, bridge)): BridgePath) -> Answer<SwitchDetail> {

@@ -8,12 +8,14 @@ use std::process::ExitCode;
 use std::str::FromStr;
 
 use anyhow::{Result, anyhow, bail};
-use deuteron_ofcontroller::operator::{DumpOptions, Listing, OverrideCommand, Place, RecordFlows};
+use deuteron_ofcontroller::operator::{
+    DumpOptions, Listing, OverrideCommand, Place, RecordFlows, Synchronised,
+};
 use deuteron_openflow::{Flow, ParseError, Selector, port};
 use serde_json::json;
 
 use crate::client::Client;
-use api::{ChosenOverrides, Differences, Overrides, Switches};
+use api::{ChosenOverrides, Differences, Overrides, Patience, Switches};
 use source::Source;
 
 #[derive(Debug, clap::Args)]
@@ -53,6 +55,12 @@ enum Command {
     ///
     /// A line with + is on a switch and not wanted; one with - is wanted and missing.
     Diff(Where),
+    /// Wait until every connected bridge has confirmed all that was written before; exit 1 if one has not
+    Wait {
+        /// Give up after this many seconds, at most 600
+        #[arg(long, value_name = "SECONDS", default_value_t = Patience::usual())]
+        timeout: u64,
+    },
     /// Repair the switches now, and print what differed; exit 1 if one cannot be read
     Resync(Where),
     /// List the recent repairs of what someone else changed
@@ -156,6 +164,11 @@ pub fn run(Args { client, command }: Args) -> Result<ExitCode> {
             let found: Differences = client.query(&["differences"], &Place::from(place))?;
             client.print(&found, |found| text::differences(&found.differences, "differs"))?;
             is_well = found.differences.is_empty();
+        }
+        Command::Wait { timeout } => {
+            let outcome: Synchronised = client.query(&["sync"], &Patience { seconds: timeout })?;
+            client.print(&outcome, text::lateness)?;
+            is_well = outcome.confirmed;
         }
         Command::Resync(place) => {
             let found: Differences = client.post(&["repairs"], None, &Place::from(place))?;

@@ -2,7 +2,7 @@
 
 use deuteron_ofcontroller::operator::{
     Difference, Entry, FlowLine, Happening, OverrideChange, OverrideCommand, OverrideEntry, RecordFlows,
-    Repair, Repairs, SwitchDetail, SwitchSummary,
+    Repair, Repairs, SwitchDetail, SwitchSummary, Synchronised,
 };
 use deuteron_openflow::port;
 
@@ -132,4 +132,14 @@ fn table<const N: usize>(headings: [&str; N], rows: impl Iterator<Item = [String
         cells.join("  ").trim_end().to_owned()
     };
     rows.iter().map(line).collect()
+}
+
+pub fn lateness(outcome: &Synchronised) -> Vec<String> {
+    match (outcome.confirmed, outcome.late.as_slice()) {
+        (true, _) => Vec::new(),
+        (false, []) => {
+            vec!["another server's bridges have not confirmed; see `deuteron ofctl switches`".into()]
+        }
+        (false, late) => late.iter().map(|bridge| format!("{bridge} has not confirmed")).collect(),
+    }
 }

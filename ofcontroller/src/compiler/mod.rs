@@ -1,5 +1,6 @@
 //! Turns the model into each bridge's [`Program`], recomputing only what a change touches. No I/O.
 
+mod fragments;
 mod output;
 mod overrides;
 mod program;
@@ -7,29 +8,24 @@ mod rules;
 mod sheets;
 mod view;
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::BTreeSet;
 use std::mem;
 
-use deuteron_topology::{Bridge, Graph, Id, Model, Node, RecordRef, Scope, Settings};
+use deuteron_topology::{Bridge, Graph, Id, Model, Node, QuickMap, QuickSet, RecordRef, Scope, Settings};
 
 use crate::wiring::{Wiring, Wirings};
-use output::Placed;
+use fragments::{Fragment, Fragments};
 pub use output::{Cookie, Output, Page};
 pub use overrides::Override;
+use program::Sheet;
 pub use program::{Edits, Item, ItemKey, Program};
 pub use rules::{Rules, Subject};
 use sheets::Sheets;
-use view::Input;
+use view::Read;
 pub use view::View;
 
 /// One bridge of one node.
 pub type BridgeId = (Id<Node>, Bridge);
-
-#[derive(Default)]
-struct Fragment {
-    inputs: Box<[Input]>,
-    items: Box<[Placed]>,
-}
 
 /// What one run of [`Compiler::compile`] did.
 #[derive(Debug, Default)]
@@ -39,7 +35,7 @@ pub struct Compiled {
     pub restated: Vec<RecordRef>,
     /// Subjects whose flows became, or ceased to be, impossible to encode.
     pub refaulted: Vec<Subject>,
-    pub changed: HashSet<BridgeId>,
+    pub changed: QuickSet<BridgeId>,
 }
 
 pub struct Compiler {
@@ -48,12 +44,11 @@ pub struct Compiler {
     model: Model,
     graph: Graph,
     wirings: Wirings,
-    fragments: HashMap<Subject, Fragment>,
-    readers: BTreeSet<(Input, Subject)>,
+    fragments: Fragments,
     /// Subjects whose flows cannot be encoded. They have no flows at all.
-    faults: HashSet<Subject>,
+    faults: QuickSet<Subject>,
     sheets: Sheets,
-    programs: HashMap<BridgeId, Program>,
+    programs: QuickMap<BridgeId, Program>,
     stale: BTreeSet<Subject>,
     pending: Compiled,
     /// Scopes that a node began or ceased to hold since the last run.
@@ -68,11 +63,10 @@ impl Compiler {
             model: Model::default(),
             graph: Graph::default(),
             wirings: Wirings::default(),
-            fragments: HashMap::new(),
-            readers: BTreeSet::new(),
-            faults: HashSet::new(),
+            fragments: Fragments::default(),
+            faults: QuickSet::default(),
             sheets: Sheets::default(),
-            programs: HashMap::new(),
+            programs: QuickMap::default(),
             stale: BTreeSet::new(),
             pending: Compiled::default(),
             reheld: Vec::new(),
@@ -107,16 +101,15 @@ impl Compiler {
     /// The bridges for which this record causes flows.
     pub fn bridges_with(&self, record: RecordRef) -> BTreeSet<BridgeId> {
         let held = self.graph.holders(Scope { record, part: 0 }).map(|node| Subject::Holding(node, record));
-        let fragments = held.chain([Subject::Record(record)]).filter_map(|it| self.fragments.get(&it));
-        let pages: BTreeSet<_> =
-            fragments.flat_map(|it| &it.items).map(|it| (it.scope, &it.bridge)).collect();
+        let parts = held.chain([Subject::Record(record)]).flat_map(|it| self.fragments.parts(it));
+        let pages: BTreeSet<_> = parts.map(|it| (it.scope, &it.bridge)).collect();
         let bridges = |(scope, bridge): (Scope, &Bridge)| {
             self.graph.holders(scope).map(|node| (node, bridge.clone())).collect::<Vec<_>>()
         };
         pages.into_iter().flat_map(bridges).collect()
     }
 
-    pub fn faults(&self) -> &HashSet<Subject> {
+    pub fn faults(&self) -> &QuickSet<Subject> {
         &self.faults
     }
 
@@ -129,26 +122,29 @@ impl Compiler {
                 continue;
             }
             self.stale.insert(Subject::Record(change.record));
-            self.touch(Input::Record(change.record));
+            self.touch(Read::Record(change.record));
             for link in change.before.into_iter().chain(change.after).flat_map(|record| record.any_links()) {
-                self.touch(Input::Referrers(change.record.kind, link));
+                self.touch(Read::Referrers(change.record.kind, link));
             }
             if let (Some(node), None) = (change.record.id(), change.after) {
                 self.wirings.forget(node);
             }
         }
         let graph = self.graph.apply(changes);
-        graph.recaused.into_iter().for_each(|need| self.touch(Input::Causes(need)));
-        graph.rewired.into_iter().for_each(|need| self.touch(Input::Needers(need.needed)));
+        graph.recaused.into_iter().for_each(|need| self.touch(Read::Causes(need)));
+        graph.rewired.into_iter().for_each(|need| self.touch(Read::Needers(need.needed)));
         self.stale.extend(graph.holdings.iter().filter_map(|&(node, scope)| rules::holding(node, scope)));
         self.reheld.extend(graph.holdings);
     }
 
     pub fn set_wiring(&mut self, (node, bridge): BridgeId, wiring: Wiring) {
-        let rewiring = self.wirings.set(node, bridge, wiring);
-        rewiring.guests.into_iter().for_each(|port| self.touch(Input::Plug(node, port)));
-        if rewiring.links {
-            self.touch(Input::Wiring(node));
+        let rewiring = self.wirings.set(node, bridge.clone(), wiring);
+        rewiring.guests.into_iter().for_each(|port| self.touch(Read::Plug(node, port)));
+        for link in &rewiring.links {
+            self.touch(Read::Link(node, &bridge, Some(link)));
+        }
+        if !rewiring.links.is_empty() {
+            self.touch(Read::Link(node, &bridge, None));
         }
     }
 
@@ -158,75 +154,63 @@ impl Compiler {
         recomputed.retain(|&subject| !self.rules.of(subject).is_empty());
         recomputed.iter().for_each(|&subject| self.recompute(subject));
 
-        let mut pages = Vec::new();
-        for (node, scope) in mem::take(&mut self.reheld) {
-            pages.extend(self.sheets.bridges(scope).map(|bridge| ((node, bridge.clone()), scope)));
-            // A sheet that has just been emptied is no longer listed, and must go too.
-            pages.extend(self.sheets.edited_bridges(scope).map(|bridge| ((node, bridge.clone()), scope)));
-        }
-        for (scope, bridge) in self.sheets.take_edited() {
-            pages.extend(self.graph.holders(scope).map(|node| ((node, bridge.clone()), scope)));
-        }
-        let mut changed = HashSet::new();
-        for (id, scope) in pages {
-            let sheet = self.sheets.get(scope, &id.1).filter(|_| self.graph.holds(id.0, scope));
+        let mut changed = QuickSet::default();
+        let mut hand_out = |node, bridge: &Bridge, scope, sheet: Option<&Sheet>| {
+            let id = (node, bridge.clone());
             let program = self.programs.entry(id.clone()).or_default();
-            program.set(scope, sheet);
+            program.set(scope, sheet.filter(|sheet| !sheet.is_empty()));
             if program.is_empty() {
                 self.programs.remove(&id);
             }
             changed.insert(id);
+        };
+        for (node, scope) in mem::take(&mut self.reheld) {
+            let is_held = self.graph.holds(node, scope);
+            for (bridge, sheet) in self.sheets.of(scope) {
+                hand_out(node, bridge, scope, is_held.then_some(sheet));
+            }
+        }
+        for (scope, bridge, sheet) in self.sheets.take_edited() {
+            self.graph.holders(scope).for_each(|node| hand_out(node, &bridge, scope, Some(&sheet)));
         }
         Compiled { recomputed, changed, ..mem::take(&mut self.pending) }
     }
 
-    fn touch(&mut self, input: Input) {
-        let readers = self.readers.range((input, Subject::FIRST)..).take_while(|(read, _)| *read == input);
-        self.stale.extend(readers.map(|&(_, subject)| subject));
+    fn touch(&mut self, read: Read) {
+        self.stale.extend(self.fragments.readers(read.into()));
     }
 
     fn recompute(&mut self, subject: Subject) {
-        let old = self.fragments.remove(&subject).unwrap_or_default();
-        let was_faulty = self.faults.remove(&subject);
-        let new = self.compute(subject).unwrap_or_default();
-        if was_faulty != self.faults.contains(&subject) {
+        let view = self.view();
+        let output = self.run_rules(&view, subject);
+        let inputs = view.into_inputs();
+        let parts = output.map_or(Ok(Box::default()), Output::finish).inspect_err(|error| {
+            tracing::error!(record = %subject.record(), %error, "the record's flows cannot be encoded, so it has none");
+        });
+        let is_news = if parts.is_err() { self.faults.insert(subject) } else { self.faults.remove(&subject) };
+        if is_news {
             self.pending.refaulted.push(subject);
         }
-        if old.inputs != new.inputs {
-            for &input in &old.inputs {
-                self.readers.remove(&(input, subject));
-            }
-            self.readers.extend(new.inputs.iter().map(|&input| (input, subject)));
-        }
-        self.sheets.replace(&old.items, &new.items);
-        if !new.inputs.is_empty() {
-            self.fragments.insert(subject, new);
-        }
+        let mut parts = parts.unwrap_or_default();
+        self.sheets.replace(self.fragments.parts(subject), &mut parts);
+        self.fragments.set(subject, Fragment { inputs, parts });
     }
 
-    /// `None` when the subject no longer exists.
-    fn compute(&mut self, subject: Subject) -> Option<Fragment> {
-        let record = subject.record();
-        if matches!(subject, Subject::Holding(node, _) if !self.graph.holds(node, Scope { record, part: 0 }))
-        {
-            return None;
-        }
-        let view = self.view();
-        let key = match subject {
-            Subject::Record(_) => self.model.stored(record)?.any_key(),
-            // The graph may hold a scope whose record is missing; its rules then note that they wait for it.
-            Subject::Holding(..) => self.model.stored(record).and_then(|stored| stored.any_key()),
+    /// `None` when the subject does not exist.
+    fn run_rules(&self, view: &View, subject: Subject) -> Option<Output> {
+        let (node, stored) = match subject {
+            // A change to the record itself makes it stale, so that needs no note.
+            Subject::Record(record) => (None, self.model.stored(record)?),
+            Subject::Holding(node, record) if !self.graph.holds(node, Scope { record, part: 0 }) => {
+                return None;
+            }
+            // The graph may hold a scope whose record is missing. The view then notes that it is awaited.
+            Subject::Holding(node, record) => (Some(view.get(node)?), view.stored(record)?),
         };
-        let mut output = Output::new(Cookie::of(record.kind, key));
+        let mut output = Output::new(Cookie::of(subject.record().kind, stored.any_key()));
         for rule in self.rules.of(subject) {
-            rule(&view, subject, &mut output);
+            rule(view, node, stored, &mut output);
         }
-        let inputs = view.into_inputs();
-        let items = output.finish().unwrap_or_else(|error| {
-            tracing::error!(%record, %error, "the record's flows cannot be encoded, so it has none");
-            self.faults.insert(subject);
-            Box::default()
-        });
-        Some(Fragment { inputs, items })
+        Some(output)
     }
 }

@@ -35,34 +35,41 @@ impl Cookie {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Placed {
+/// What one fragment puts on one sheet.
+#[derive(Debug)]
+pub(super) struct Part {
     pub scope: Scope,
     pub bridge: Bridge,
-    pub item: Item,
+    /// Once finished: sorted, and free of repeats.
+    pub items: Vec<Item>,
 }
 
 /// The flows of one fragment.
 pub struct Output {
     cookie: Cookie,
-    items: Vec<Placed>,
+    parts: Vec<Part>,
     error: Option<EncodeError>,
 }
 
 /// Takes flows for one bridge of every node that holds one scope.
 pub struct Page<'a> {
-    output: &'a mut Output,
-    scope: Scope,
-    bridge: Bridge,
+    cookie: Cookie,
+    items: &'a mut Vec<Item>,
+    error: &'a mut Option<EncodeError>,
 }
 
 impl Output {
     pub(super) fn new(cookie: Cookie) -> Self {
-        Self { cookie, items: Vec::new(), error: None }
+        Self { cookie, parts: Vec::new(), error: None }
     }
 
     pub fn page(&mut self, scope: Scope, bridge: Bridge) -> Page<'_> {
-        Page { output: self, scope, bridge }
+        let known = self.parts.iter().position(|part| part.scope == scope && part.bridge == bridge);
+        let index = known.unwrap_or_else(|| {
+            self.parts.push(Part { scope, bridge, items: Vec::new() });
+            self.parts.len() - 1
+        });
+        Page { cookie: self.cookie, items: &mut self.parts[index].items, error: &mut self.error }
     }
 
     pub fn br_int(&mut self, scope: Scope) -> Page<'_> {
@@ -73,10 +80,14 @@ impl Output {
         self.page(scope, Bridge::Tunnel)
     }
 
-    pub(super) fn finish(mut self) -> Result<Box<[Placed]>, EncodeError> {
-        self.items.sort_unstable();
-        self.items.dedup();
-        self.error.map_or(Ok(self.items.into()), Err)
+    pub(super) fn finish(mut self) -> Result<Box<[Part]>, EncodeError> {
+        self.parts.retain(|part| !part.items.is_empty());
+        for Part { items, .. } in &mut self.parts {
+            items.sort_unstable();
+            items.dedup();
+            items.shrink_to_fit();
+        }
+        self.error.map_or(Ok(self.parts.into()), Err)
     }
 }
 
@@ -98,17 +109,13 @@ impl Page<'_> {
     }
 
     fn add(&mut self, flow: Flow) {
-        match (Flow { cookie: self.output.cookie.0, ..flow }).encode() {
-            Ok(flow) => self.put(Item::Flow(flow)),
-            Err(error) => self.output.error = Some(error),
+        match (Flow { cookie: self.cookie.0, ..flow }).encode() {
+            Ok(flow) => self.items.push(Item::Flow(flow)),
+            Err(error) => *self.error = Some(error),
         }
     }
 
     pub fn meter(&mut self, meter: Meter) {
-        self.put(Item::Meter(meter.into()));
-    }
-
-    fn put(&mut self, item: Item) {
-        self.output.items.push(Placed { scope: self.scope, bridge: self.bridge.clone(), item });
+        self.items.push(Item::Meter(meter.into()));
     }
 }

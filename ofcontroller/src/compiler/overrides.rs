@@ -1,5 +1,7 @@
 //! An operator's changes to one bridge's program.
 
+use std::collections::BTreeMap;
+
 use deuteron_openflow::{EncodedFlow, Selector};
 use deuteron_topology::{Id, Node, Scope};
 
@@ -41,7 +43,8 @@ impl Program {
             Override::Add(flow) => Some(Item::Flow(flow.clone())),
             Override::Hide(_) => None,
         });
-        let sheet: Sheet = added.map(|item| (item.key(), item)).collect();
+        let by_key: BTreeMap<_, _> = added.map(|item| (item.key(), item)).collect();
+        let sheet: Sheet = by_key.into_values().collect();
         self.set(Scope::of(Id::<Node>::NIL), Some(&sheet));
         self
     }

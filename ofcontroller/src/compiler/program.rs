@@ -1,15 +1,14 @@
 //! All that one bridge should hold, and the edits that lead from one such state to another.
 
-use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
 use deuteron_openflow::{EncodedFlow, FlowKey, Group, Meter};
-use deuteron_topology::Scope;
-use imbl::OrdMap;
+use deuteron_topology::{QuickMap, Scope};
 use imbl::ordmap::DiffItem;
+use imbl::{OrdMap, OrdSet, ordset};
 
-/// Something that a switch holds.
+/// Something that a switch holds. Items sort by their keys first.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Item {
     Meter(Arc<Meter>),
@@ -45,8 +44,8 @@ impl fmt::Display for Item {
     }
 }
 
-/// One scope's items for one bridge.
-pub(super) type Sheet = OrdMap<ItemKey, Item>;
+/// One scope's items for one bridge, no two with the same key.
+pub(super) type Sheet = OrdSet<Item>;
 
 /// Cloning is O(1), and programs share the sheets that they have in common.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -58,7 +57,7 @@ struct Shared(Sheet);
 
 impl PartialEq for Shared {
     fn eq(&self, other: &Self) -> bool {
-        self.0.diff(&other.0).next().is_none()
+        self.0.ptr_eq(&other.0) || (self.0.len() == other.0.len() && self.0.diff(&other.0).next().is_none())
     }
 }
 
@@ -83,7 +82,7 @@ impl Program {
     }
 
     pub fn items(&self) -> impl Iterator<Item = &Item> {
-        self.0.values().flat_map(|sheet| sheet.0.values())
+        self.0.values().flat_map(|sheet| sheet.0.iter())
     }
 
     pub fn flow_count(&self) -> usize {
@@ -93,13 +92,13 @@ impl Program {
     /// They sort first in each sheet, so no flow is visited.
     pub fn meters_and_groups(&self) -> impl Iterator<Item = Item> {
         let is_no_flow = |item: &&Item| !matches!(item, Item::Flow(_));
-        self.0.values().flat_map(move |sheet| sheet.0.values().take_while(is_no_flow)).cloned()
+        self.0.values().flat_map(move |sheet| sheet.0.iter().take_while(is_no_flow)).cloned()
     }
 
     pub(super) fn remove_where(&mut self, is_unwanted: impl Fn(&Item) -> bool) {
         for (scope, Shared(sheet)) in self.0.clone() {
-            let unwanted = sheet.iter().filter(|(_, item)| is_unwanted(item));
-            let rest = unwanted.fold(sheet.clone(), |rest, (key, _)| rest.without(key));
+            let unwanted = sheet.iter().filter(|item| is_unwanted(item));
+            let rest = unwanted.fold(sheet.clone(), |rest, item| rest.without(item));
             if rest.len() < sheet.len() {
                 self.set(scope, Some(&rest));
             }
@@ -118,12 +117,8 @@ impl Program {
             };
             for change in old.diff(new) {
                 match change {
-                    DiffItem::Add(_, new) => come.push(new.clone()),
-                    DiffItem::Remove(_, old) => gone.push(old.clone()),
-                    DiffItem::Update { old: (_, old), new: (_, new) } => {
-                        gone.push(old.clone());
-                        come.push(new.clone());
-                    }
+                    ordset::DiffItem::Add(new) => come.push(new.clone()),
+                    ordset::DiffItem::Remove(old) => gone.push(old.clone()),
                 }
             }
         }
@@ -138,16 +133,17 @@ impl Program {
 
 impl Edits {
     pub(crate) fn between(old: impl IntoIterator<Item = Item>, new: impl IntoIterator<Item = Item>) -> Self {
-        let mut old: BTreeMap<ItemKey, Item> = old.into_iter().map(|item| (item.key(), item)).collect();
+        let mut old: QuickMap<ItemKey, Item> = old.into_iter().map(|item| (item.key(), item)).collect();
         let mut edits = Self::default();
         for item in new {
-            let held = old.remove(&item.key());
+            let held = if old.is_empty() { None } else { old.remove(&item.key()) };
             if held.as_ref() != Some(&item) {
                 edits.overwritten.extend(held);
                 edits.add.push(item);
             }
         }
         edits.remove = old.into_values().collect();
+        edits.remove.sort_unstable();
         edits
     }
 

@@ -1,8 +1,6 @@
 //! The functions that turn one piece of the graph into flows.
 
-use std::collections::HashMap;
-
-use deuteron_topology::{Id, Kind, Node, Record, RecordRef, Scope};
+use deuteron_topology::{Id, Kind, Node, QuickMap, Record, RecordRef, Scope, Stored};
 
 use super::{Output, View};
 
@@ -15,9 +13,6 @@ pub enum Subject {
 }
 
 impl Subject {
-    /// No subject sorts before this one.
-    pub(super) const FIRST: Self = Self::Record(RecordRef { kind: Node::KIND, uuid: Id::<Node>::NIL.uuid() });
-
     pub fn record(self) -> RecordRef {
         match self {
             Self::Record(record) | Self::Holding(_, record) => record,
@@ -25,29 +20,28 @@ impl Subject {
     }
 }
 
-type Rule = Box<dyn Fn(&View, Subject, &mut Output) -> Option<()> + Send + Sync>;
+type Rule = Box<dyn Fn(&View, Option<&Node>, &Stored, &mut Output) -> Option<()> + Send + Sync>;
 
 /// A rule returns `None` when it stops early, because something that it needs is not there.
 #[derive(Default)]
 pub struct Rules {
-    records: HashMap<Kind, Vec<Rule>>,
-    holdings: HashMap<Kind, Vec<Rule>>,
+    records: QuickMap<Kind, Vec<Rule>>,
+    holdings: QuickMap<Kind, Vec<Rule>>,
 }
 
 impl Rules {
     /// Runs once for each record of type `T`.
     pub fn each<T: Record>(&mut self, rule: fn(&View, &T, &mut Output) -> Option<()>) {
-        let erased = move |view: &View, subject: Subject, out: &mut Output| {
-            rule(view, view.get(subject.record().id()?)?, out)
+        let erased = move |view: &View, _: Option<&Node>, record: &Stored, out: &mut Output| {
+            rule(view, record.downcast()?, out)
         };
         self.records.entry(T::KIND).or_default().push(Box::new(erased));
     }
 
     /// Runs for each node that holds the scope of a record of type `T`.
     pub fn each_held<T: Record>(&mut self, rule: fn(&View, &Node, &T, &mut Output) -> Option<()>) {
-        let erased = move |view: &View, subject: Subject, out: &mut Output| {
-            let Subject::Holding(node, record) = subject else { return None };
-            rule(view, view.get(node)?, view.get(record.id()?)?, out)
+        let erased = move |view: &View, node: Option<&Node>, record: &Stored, out: &mut Output| {
+            rule(view, node?, record.downcast()?, out)
         };
         self.holdings.entry(T::KIND).or_default().push(Box::new(erased));
     }

@@ -1,81 +1,111 @@
 //! The flows of each scope, gathered from all fragments. Every node that holds a scope shares its sheets.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::mem;
 
-use deuteron_topology::{Bridge, Scope};
+use deuteron_topology::{Bridge, QuickMap, Scope};
 
-use super::output::Placed;
+use super::output::Part;
 use super::program::{Item, ItemKey, Sheet};
 
 #[derive(Default)]
 pub(super) struct Sheets {
-    sheets: HashMap<Scope, BTreeMap<Bridge, Sheet>>,
+    drafts: QuickMap<Scope, Vec<Draft>>,
+    edited: Vec<(Scope, Bridge)>,
+}
+
+struct Draft {
+    bridge: Bridge,
+    sheet: Sheet,
     /// Where several fragments want one match: all that they want. The sheet holds the least.
     /// Flows of different scopes never share a match, as each names its scope's key.
-    rivals: HashMap<(Scope, Bridge, ItemKey), Vec<Item>>,
-    edited: BTreeMap<Scope, BTreeSet<Bridge>>,
+    rivals: QuickMap<ItemKey, Vec<Item>>,
+    is_edited: bool,
 }
 
 impl Sheets {
-    pub fn get(&self, scope: Scope, bridge: &Bridge) -> Option<&Sheet> {
-        self.sheets.get(&scope)?.get(bridge)
+    /// One that has just been emptied is still listed, until [`Self::take_edited`].
+    pub fn of(&self, scope: Scope) -> impl Iterator<Item = (&Bridge, &Sheet)> {
+        self.drafts.get(&scope).into_iter().flatten().map(|draft| (&draft.bridge, &draft.sheet))
     }
 
-    pub fn bridges(&self, scope: Scope) -> impl Iterator<Item = &Bridge> {
-        self.sheets.get(&scope).into_iter().flat_map(BTreeMap::keys)
+    pub fn take_edited(&mut self) -> Vec<(Scope, Bridge, Sheet)> {
+        let take = |(scope, bridge)| {
+            let drafts = self.drafts.get_mut(&scope)?;
+            let draft = drafts.iter_mut().find(|draft| draft.bridge == bridge)?;
+            draft.is_edited = false;
+            let sheet = draft.sheet.clone();
+            drafts.retain(|draft| draft.is_edited || !draft.sheet.is_empty());
+            if drafts.is_empty() {
+                self.drafts.remove(&scope);
+            }
+            Some((scope, bridge, sheet))
+        };
+        mem::take(&mut self.edited).into_iter().filter_map(take).collect()
     }
 
-    pub fn edited_bridges(&self, scope: Scope) -> impl Iterator<Item = &Bridge> {
-        self.edited.get(&scope).into_iter().flatten()
-    }
-
-    pub fn take_edited(&mut self) -> impl Iterator<Item = (Scope, Bridge)> + use<> {
-        let edited = mem::take(&mut self.edited).into_iter();
-        edited.flat_map(|(scope, bridges)| bridges.into_iter().map(move |bridge| (scope, bridge)))
-    }
-
-    /// Both lists are sorted, and free of repeats.
-    pub fn replace(&mut self, old: &[Placed], new: &[Placed]) {
-        old.iter().filter(|placed| new.binary_search(placed).is_err()).for_each(|placed| self.remove(placed));
-        new.iter().filter(|placed| old.binary_search(placed).is_err()).for_each(|placed| self.add(placed));
-    }
-
-    fn add(&mut self, Placed { scope, bridge, item }: &Placed) {
-        let sheet = self.sheets.entry(*scope).or_default().entry(bridge.clone()).or_default();
-        let key = item.key();
-        if let Some(held) = sheet.get(&key) {
-            let rivals = self.rivals.entry((*scope, bridge.clone(), key.clone()));
-            rivals.or_insert_with(|| vec![held.clone()]).push(item.clone());
-            if held <= item {
-                return;
+    /// What stays the same is taken over from `old`, so that the fragment and the sheet share it.
+    pub fn replace(&mut self, old: &[Part], new: &mut [Part]) {
+        for part in old {
+            let kept = items_beside(part, new);
+            for item in part.items.iter().filter(|item| kept.binary_search(item).is_err()) {
+                self.edit(part.scope, &part.bridge).remove(item);
             }
         }
-        sheet.insert(key, item.clone());
-        self.edited.entry(*scope).or_default().insert(bridge.clone());
+        for part in new {
+            let known = items_beside(part, old);
+            for item in &mut part.items {
+                match known.binary_search(item) {
+                    Ok(index) => item.clone_from(&known[index]),
+                    Err(_) => self.edit(part.scope, &part.bridge).add(item),
+                }
+            }
+        }
     }
 
-    fn remove(&mut self, Placed { scope, bridge, item }: &Placed) {
-        let place = (*scope, bridge.clone(), item.key());
-        let mut rivals = self.rivals.remove(&place).unwrap_or_default();
+    fn edit(&mut self, scope: Scope, bridge: &Bridge) -> &mut Draft {
+        let drafts = self.drafts.entry(scope).or_default();
+        let index = drafts.iter().position(|draft| draft.bridge == *bridge).unwrap_or_else(|| {
+            let (sheet, rivals) = Default::default();
+            drafts.reserve_exact(1);
+            drafts.push(Draft { bridge: bridge.clone(), sheet, rivals, is_edited: false });
+            drafts.len() - 1
+        });
+        if !mem::replace(&mut drafts[index].is_edited, true) {
+            self.edited.push((scope, bridge.clone()));
+        }
+        &mut drafts[index]
+    }
+}
+
+/// The items that `others` put on the same sheet as `part`.
+fn items_beside<'a>(part: &Part, others: &'a [Part]) -> &'a [Item] {
+    let other = others.iter().find(|other| other.scope == part.scope && other.bridge == part.bridge);
+    other.map_or(&[], |other| &other.items)
+}
+
+impl Draft {
+    fn add(&mut self, item: &Item) {
+        let key = item.key();
+        let neighbours = self.sheet.get_prev(item).into_iter().chain(self.sheet.get_next(item));
+        if let Some(held) = neighbours.into_iter().find(|held| held.key() == key).cloned() {
+            self.rivals.entry(key).or_insert_with(|| vec![held.clone()]).push(item.clone());
+            if held <= *item {
+                return;
+            }
+            self.sheet.remove(&held);
+        }
+        self.sheet.insert(item.clone());
+    }
+
+    fn remove(&mut self, item: &Item) {
+        self.sheet.remove(item);
+        let Some((key, mut rivals)) = self.rivals.remove_entry(&item.key()) else { return };
         if let Some(index) = rivals.iter().position(|rival| rival == item) {
             rivals.swap_remove(index);
         }
-        let sheets = self.sheets.entry(*scope).or_default();
-        let sheet = sheets.entry(bridge.clone()).or_default();
-        match rivals.iter().min() {
-            Some(heir) => sheet.insert(place.2.clone(), heir.clone()),
-            None => sheet.remove(&place.2),
-        };
-        if sheet.is_empty() {
-            sheets.remove(bridge);
-        }
-        if sheets.is_empty() {
-            self.sheets.remove(scope);
-        }
+        self.sheet.extend(rivals.iter().min().cloned());
         if rivals.len() > 1 {
-            self.rivals.insert(place, rivals);
+            self.rivals.insert(key, rivals);
         }
-        self.edited.entry(*scope).or_default().insert(bridge.clone());
     }
 }

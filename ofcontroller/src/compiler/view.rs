@@ -2,25 +2,38 @@
 //! something that it read has changed, and no rule needs a change handler of its own.
 
 use std::cell::RefCell;
+use std::hash::BuildHasher;
 use std::net::IpAddr;
+use std::sync::LazyLock;
 
 use deuteron_topology::{
     Attachment, Bridge, Graph, Id, Kind, Link, Model, Need, Node, Port, Record, RecordRef, Scope, Settings,
-    TunnelType,
+    Stored, TunnelType,
 };
 
 use crate::wiring::Wirings;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(super) enum Input {
+#[derive(Clone, Copy, Hash)]
+pub(super) enum Read<'a> {
     Record(RecordRef),
     /// Which records point at something, and what they hold.
     Referrers(Kind, Link),
     Causes(Need),
     Needers(Scope),
     Plug(Id<Node>, Id<Port>),
-    /// All of a node's switch ports but the guests'.
-    Wiring(Id<Node>),
+    /// One of a bridge's other ports, or with `None` all of them.
+    Link(Id<Node>, &'a Bridge, Option<&'a Attachment>),
+}
+
+/// A [`Read`] in few bytes. Two that collide only cause a needless recomputation.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Input(u64);
+
+impl From<Read<'_>> for Input {
+    fn from(read: Read) -> Self {
+        static HASHER: LazyLock<foldhash::quality::RandomState> = LazyLock::new(Default::default);
+        Self(HASHER.hash_one(read))
+    }
 }
 
 pub struct View<'a> {
@@ -48,32 +61,36 @@ impl<'a> View<'a> {
         inputs.into()
     }
 
-    fn note(&self, input: Input) {
-        self.inputs.borrow_mut().push(input);
+    fn note(&self, read: Read) {
+        self.inputs.borrow_mut().push(read.into());
     }
 
     pub fn get<T: Record>(&self, id: Id<T>) -> Option<&'a T> {
-        self.note(Input::Record(id.into()));
-        self.model.get(id)
+        self.stored(id.into())?.downcast()
+    }
+
+    pub(super) fn stored(&self, record: RecordRef) -> Option<&'a Stored> {
+        self.note(Read::Record(record));
+        self.model.stored(record)
     }
 
     /// Any change to any of them recomputes the reader, so keep this for short lists.
     pub fn referrers<T: Record>(&self, target: impl Into<Link>) -> Vec<&'a T> {
         let target = target.into();
-        self.note(Input::Referrers(T::KIND, target));
+        self.note(Read::Referrers(T::KIND, target));
         self.model.referrers(target).collect()
     }
 
     /// The ports on `node` that need `scope` themselves.
     pub fn local_ports(&self, node: Id<Node>, scope: Scope) -> Vec<&'a Port> {
         let need = Need { holder: Scope::of(node), needed: scope };
-        self.note(Input::Causes(need));
+        self.note(Read::Causes(need));
         self.graph.causes(need).filter_map(|cause| self.get(cause.id()?)).collect()
     }
 
     /// The nodes that need `scope` themselves, and not only by way of another scope.
     pub fn needing_nodes(&self, scope: Scope) -> Vec<&'a Node> {
-        self.note(Input::Needers(scope));
+        self.note(Read::Needers(scope));
         let mut nodes: Vec<&Node> =
             self.graph.needers(scope).filter_map(|node| self.get(node.id()?)).collect();
         nodes.sort_by_key(|node| node.key);
@@ -82,14 +99,14 @@ impl<'a> View<'a> {
 
     /// The OpenFlow number of a guest's interface on br-int.
     pub fn plug(&self, node: Id<Node>, port: Id<Port>) -> Option<u32> {
-        self.note(Input::Plug(node, port));
+        self.note(Read::Plug(node, port));
         self.wirings.plug(node, port)
     }
 
     /// A bridge's ports other than guests'. Only flows of that same bridge may depend on them:
     /// each bridge is programmed as soon as its own ports are known.
     pub fn links(&self, node: Id<Node>, bridge: &Bridge) -> Vec<(&'a Attachment, u32)> {
-        self.note(Input::Wiring(node));
+        self.note(Read::Link(node, bridge, None));
         self.wirings.links(node, bridge).collect()
     }
 
@@ -101,7 +118,7 @@ impl<'a> View<'a> {
     }
 
     pub fn link(&self, node: Id<Node>, bridge: &Bridge, attachment: &Attachment) -> Option<u32> {
-        self.note(Input::Wiring(node));
+        self.note(Read::Link(node, bridge, Some(attachment)));
         self.wirings.link(node, bridge, attachment)
     }
 }

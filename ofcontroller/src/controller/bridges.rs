@@ -1,10 +1,10 @@
 //! The connected switches, and which bridge of which node each one is.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use deuteron_topology::{DatapathId, Mandate, Model, NodeReport, Revision};
+use deuteron_topology::{DatapathId, Mandate, Model, NodeReport, QuickMap, QuickSet, Revision};
 use tokio::time::Instant;
 
 use crate::compiler::{BridgeId, Cookie};
@@ -15,7 +15,7 @@ use crate::wiring::SeenPorts;
 const STALLED_AFTER: Duration = Duration::from_secs(1);
 
 /// One of the controller's compilations. Both of its parts only rise.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Generation {
     count: u64,
     pub revision: Revision,
@@ -70,8 +70,14 @@ impl Switch {
 
 #[derive(Default)]
 pub struct Bridges {
-    switches: HashMap<DatapathId, Switch>,
-    datapaths: HashMap<BridgeId, DatapathId>,
+    switches: QuickMap<DatapathId, Switch>,
+    datapaths: QuickMap<BridgeId, DatapathId>,
+    /// The switches that owed a confirmation at the last [`Self::take_stirred`].
+    owing: QuickSet<DatapathId>,
+    /// The bridges that may have changed in any way since [`Self::take_stirred`].
+    stirred: Vec<BridgeId>,
+    /// Counts the bridges that have come and gone.
+    comings_and_goings: u64,
 }
 
 impl Bridges {
@@ -84,12 +90,38 @@ impl Bridges {
         self.get(bridge).filter(|switch| switch.mandate != Mandate::Watch)
     }
 
+    /// Whether this server programs the switch, and it has yet to confirm `generation`.
+    pub fn is_late(&self, datapath: DatapathId, generation: Generation) -> bool {
+        self.switch(datapath)
+            .is_some_and(|switch| switch.mandate != Mandate::Watch && !switch.holds(generation))
+    }
+
+    /// Its own switches that have not confirmed their newest program.
+    pub fn behind(&self) -> impl Iterator<Item = (DatapathId, &Switch)> {
+        let late = self.owing.iter().filter(|&&datapath| self.is_late(datapath, Generation::MAX));
+        late.filter_map(|&datapath| Some((datapath, self.switch(datapath)?)))
+    }
+
+    pub fn take_stirred(&mut self) -> Vec<BridgeId> {
+        let stirred = std::mem::take(&mut self.stirred);
+        for datapath in stirred.iter().filter_map(|bridge| self.datapaths.get(bridge)) {
+            match self.is_late(*datapath, Generation::MAX) {
+                true => self.owing.insert(*datapath),
+                false => self.owing.remove(datapath),
+            };
+        }
+        stirred
+    }
+
+    pub fn comings_and_goings(&self) -> u64 {
+        self.comings_and_goings
+    }
+
     /// For each of its own switches that is behind and has not stalled: what it holds, and when it will have stalled.
     pub fn arrears(&self, now: Instant) -> impl Iterator<Item = (Revision, Instant)> {
-        let behind =
-            self.switches.values().filter(|it| it.mandate != Mandate::Watch && !it.holds(Generation::MAX));
-        let arrears =
-            behind.map(|it| (it.confirmed.unwrap_or_default().revision, it.owing_since + STALLED_AFTER));
+        let arrears = self
+            .behind()
+            .map(|(_, it)| (it.confirmed.unwrap_or_default().revision, it.owing_since + STALLED_AFTER));
         arrears.filter(move |&(_, stalled)| now < stalled)
     }
 
@@ -103,7 +135,9 @@ impl Bridges {
 
     /// The switch of this very session, and not of one that has replaced it.
     pub fn of_session(&mut self, datapath: DatapathId, serial: u64) -> Option<&mut Switch> {
-        self.switches.get_mut(&datapath).filter(|switch| switch.session.serial == serial)
+        let switch = self.switches.get_mut(&datapath).filter(|switch| switch.session.serial == serial)?;
+        self.stirred.extend(switch.bridge.clone());
+        Some(switch)
     }
 
     /// Ends any earlier session of the same datapath.
@@ -141,6 +175,9 @@ impl Bridges {
         let Some(switch) = self.switches.get_mut(&datapath).filter(|switch| switch.bridge != bridge) else {
             return false;
         };
+        self.stirred.extend(switch.bridge.iter().chain(&bridge).cloned());
+        self.owing.remove(&datapath);
+        self.comings_and_goings += 1;
         if let Some(old) = switch.bridge.take().filter(|old| self.datapaths.get(old) == Some(&datapath)) {
             self.datapaths.remove(&old);
         }
@@ -162,6 +199,7 @@ impl Bridges {
             }
             (switch.wanted, switch.mandate) = (target.generation, target.mandate);
             switch.session.set_target(target, cause);
+            self.stirred.push(bridge.clone());
         }
     }
 }

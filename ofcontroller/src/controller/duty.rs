@@ -1,8 +1,6 @@
 //! The controller's side of sharing the nodes with other servers.
 
-use std::collections::HashSet;
-
-use deuteron_topology::{Bridge, Duties, Epoch, Mandate};
+use deuteron_topology::{Bridge, Duties, Epoch, Mandate, QuickSet};
 use tokio::time::Instant;
 
 use super::Controller;
@@ -10,10 +8,10 @@ use crate::compiler::BridgeId;
 
 impl Controller {
     /// Returns the connected bridges that have changed hands.
-    pub(super) fn take_duties(&mut self) -> HashSet<BridgeId> {
+    pub(super) fn take_duties(&mut self) -> QuickSet<BridgeId> {
         let duties = self.feed.duties.borrow_and_update();
         if *duties == self.duties {
-            return HashSet::new();
+            return QuickSet::default();
         }
         self.duties = duties.clone();
         drop(duties);
@@ -44,19 +42,20 @@ impl Controller {
     }
 
     /// Returns when it will change with no other news.
-    pub(super) fn publish_standing(&self, now: Instant) -> Option<Instant> {
+    pub(super) fn publish_standing(&mut self, now: Instant) -> Option<Instant> {
         if self.duties == Duties::Sole {
             return None;
         }
         let arrears = self.bridges.arrears(now).min();
         let confirmed = arrears.map_or(self.generation.revision, |(revision, _)| revision);
-        let reachable = || self.bridges.identified().filter(|(bridge, _)| bridge.1 == Bridge::Integration);
+        let turnover = self.bridges.comings_and_goings();
+        let has_turned_over = std::mem::replace(&mut self.turnover_published, turnover) != turnover;
         self.standing.send_modify(|standing| {
             standing.confirmed = standing.confirmed.max(confirmed);
-            let is_same = reachable().count() == standing.reachable.len()
-                && reachable().all(|(bridge, _)| standing.reachable.contains(&bridge.0));
-            if !is_same {
-                standing.reachable = reachable().map(|(bridge, _)| bridge.0).collect();
+            if has_turned_over {
+                let reachable =
+                    self.bridges.identified().filter(|(bridge, _)| bridge.1 == Bridge::Integration);
+                standing.reachable = reachable.map(|(bridge, _)| bridge.0).collect();
                 standing.outranked.retain(|node, _| standing.reachable.contains(node));
             }
         });

@@ -23,11 +23,11 @@ use crate::compiler::{BridgeId, Compiler, Subject};
 use crate::metrics::Metrics;
 use crate::pipeline;
 use crate::responder::{Context, Responder};
-use crate::switch::{self, Event, News, Step, Target};
+use crate::switch::{self, Commons, Event, News, Step, Target};
 use crate::wiring::Wiring;
 pub use bridges::Generation;
 use bridges::{Bridges, Switch};
-use operator::{Operator, Overrides, Question, RepairLog};
+use operator::{Operator, Overrides, Question, RepairLog, Waiter};
 use status::Statuses;
 
 /// Sessions wait when this many of their events do.
@@ -44,6 +44,8 @@ pub struct Controller {
     /// The epoch under which it became each bridge's master, and the number of that claim.
     claims: HashMap<BridgeId, (Epoch, u64)>,
     standing: watch::Sender<Standing>,
+    /// The [`Bridges::comings_and_goings`] that the standing reflects.
+    turnover_published: u64,
     compiler: Compiler,
     generation: Generation,
     bridges: Bridges,
@@ -54,7 +56,10 @@ pub struct Controller {
     statuses: Statuses,
     responder: Responder,
     findings: watch::Sender<Vec<Finding>>,
+    /// The responder's share of the findings on offer.
+    heard: Vec<Finding>,
     questions: (mpsc::Sender<Question>, mpsc::Receiver<Question>),
+    waiters: Vec<Waiter>,
     /// The doctor's probes, as each arrives at a node.
     echoes: broadcast::Sender<(Id<Node>, uuid::Uuid)>,
     /// Switches whose own port list, or whose agent's, has changed since the last step.
@@ -74,6 +79,7 @@ impl Controller {
             duties: Duties::Sole,
             claims: HashMap::new(),
             standing: watch::Sender::default(),
+            turnover_published: 0,
             compiler: Compiler::new(pipeline::rules(), settings),
             generation: Generation::default(),
             bridges: Bridges::default(),
@@ -84,7 +90,9 @@ impl Controller {
             statuses: Statuses::default(),
             responder: Responder::default(),
             findings: watch::Sender::default(),
+            heard: Vec::new(),
             questions: mpsc::channel(16),
+            waiters: Vec::new(),
             echoes: broadcast::Sender::new(PACKET_QUEUE),
             rewired: BTreeSet::new(),
             doubted: BTreeSet::new(),
@@ -116,14 +124,15 @@ impl Controller {
     ) {
         let (event_sender, mut events) = mpsc::channel(EVENT_QUEUE);
         let (packet_sender, mut packets) = mpsc::channel(PACKET_QUEUE);
-        let acceptor = tokio::spawn(switch::accept(
-            arrivals,
-            self.feed.clone(),
-            event_sender,
-            packet_sender,
-            self.drift_grace,
-            self.metrics.clone(),
-        ));
+        let commons = Commons {
+            feed: self.feed.clone(),
+            events: event_sender,
+            packets: packet_sender,
+            drift_grace: self.drift_grace,
+            metrics: self.metrics.clone(),
+            turnstile: Default::default(),
+        };
+        let acceptor = tokio::spawn(switch::accept(arrivals, commons));
         let (mut news, mut punted, mut question) = (Vec::new(), Vec::new(), None::<Question>);
         loop {
             news.drain(..).for_each(|event| self.hear(event));
@@ -135,6 +144,7 @@ impl Controller {
             if let Some(question) = question.take() {
                 question(&mut self);
             }
+            let deadline = deadline.into_iter().chain(self.answer_waiters(now)).min();
             tokio::select! {
                 fed = self.feed.model.changed() => if fed.is_err() { break },
                 fed = self.feed.reports.changed() => if fed.is_err() { break },
@@ -271,6 +281,7 @@ impl Controller {
         punted: Vec<(DatapathId, PacketIn)>,
         now: Instant,
     ) -> Option<Instant> {
+        self.statuses.stir(self.bridges.take_stirred());
         let br_int = |node| self.bridges.get(&(node, Bridge::Integration));
         let is_connected = &|node| br_int(node).is_some();
         let mut context = Context {
@@ -310,10 +321,13 @@ impl Controller {
             switch.session.send(&messages);
         }
 
-        let mut findings = self.statuses.findings(&self.compiler, &self.bridges, &self.duties, now);
-        findings.extend(self.responder.findings());
-        self.findings.send_if_modified(|offered| mem::replace(offered, findings) != *offered);
-        self.statuses.next_deadline(now).into_iter().chain(responder_due).min()
+        let has_judged = self.statuses.judge(&self.compiler, &self.bridges, &self.duties, now);
+        let heard: Vec<_> = self.responder.findings().collect();
+        if has_judged || heard != self.heard {
+            self.findings.send_replace(self.statuses.findings().chain(&heard).cloned().collect());
+            self.heard = heard;
+        }
+        self.statuses.next_deadline().into_iter().chain(responder_due).min()
     }
 
     fn take_feed(&mut self) {

@@ -1,11 +1,13 @@
 //! Derives each guest port's status, and whether its migration's destination is programmed,
 //! from what the switches have confirmed.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
+use std::mem;
 use std::time::Duration;
 
 use deuteron_topology::{
-    Bridge, Duties, Finding, Id, InactiveBinding, Network, Node, Port, PortStatus, Progress, Scope,
+    Bridge, Duties, Finding, Id, InactiveBinding, Network, Node, Port, PortStatus, Progress, QuickMap,
+    QuickSet, Scope,
 };
 use tokio::time::Instant;
 
@@ -16,74 +18,153 @@ use crate::pipeline::transport_bridge;
 /// How long a port waits for nodes other than its own.
 const PEER_PATIENCE: Duration = Duration::from_secs(1);
 
-/// The ports whose stored status may be wrong.
+/// The ports whose stored status may be wrong. Each is looked at only when what it waits for stirs.
 #[derive(Default)]
 pub struct Statuses {
-    doubted: BTreeMap<Id<Port>, Doubt>,
+    doubted: QuickMap<Id<Port>, Doubt>,
+    due: QuickSet<Id<Port>>,
+    waiting: QuickMap<Obstacle, QuickSet<Id<Port>>>,
+    /// When each port that waits for other nodes stops doing so.
+    timers: BTreeSet<(Instant, Id<Port>)>,
+    offered: QuickMap<Id<Port>, Vec<Finding>>,
 }
 
-#[derive(Clone, Copy)]
 struct Doubt {
     /// The programs that the switches must hold before the status may change.
     generation: Generation,
     patience_ends: Instant,
+    obstacles: Vec<Obstacle>,
 }
 
-#[derive(Clone, Copy)]
-struct Awaited<'a> {
-    generation: Generation,
-    /// `None` once other nodes, of this server or another, are no longer waited for.
-    others: Option<&'a Duties>,
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum Obstacle {
+    Bridge(BridgeId),
+    OtherServers,
 }
 
 enum Verdict {
-    Waiting,
+    Waiting(Obstacle),
     Change(Finding),
+}
+
+/// One look at the switches.
+struct Court<'a> {
+    compiler: &'a Compiler,
+    bridges: &'a Bridges,
+    duties: &'a Duties,
+    now: Instant,
+    /// Ports that are booted together wait for the same nodes.
+    late_peers: QuickMap<(Id<Network>, Generation), Option<BridgeId>>,
 }
 
 impl Statuses {
     pub fn doubt(&mut self, port: Id<Port>, generation: Generation, now: Instant) {
-        self.doubted.insert(port, Doubt { generation, patience_ends: now + PEER_PATIENCE });
+        self.withdraw(port);
+        let doubt = Doubt { generation, patience_ends: now + PEER_PATIENCE, obstacles: Vec::new() };
+        self.doubted.insert(port, doubt);
+        self.due.insert(port);
     }
 
-    /// When [`Self::findings`] may next change with no other news.
-    pub fn next_deadline(&self, now: Instant) -> Option<Instant> {
-        self.doubted.values().map(|doubt| doubt.patience_ends).filter(|&ends| ends > now).min()
+    fn withdraw(&mut self, port: Id<Port>) -> Option<Doubt> {
+        let mut doubt = self.doubted.remove(&port)?;
+        self.timers.remove(&(doubt.patience_ends, port));
+        for obstacle in doubt.obstacles.drain(..) {
+            self.waiting.entry(obstacle).and_modify(|ports| _ = ports.remove(&port));
+        }
+        Some(doubt)
     }
 
-    pub fn findings(
-        &mut self,
-        compiler: &Compiler,
-        bridges: &Bridges,
-        duties: &Duties,
-        now: Instant,
-    ) -> Vec<Finding> {
-        let mut findings = Vec::new();
-        self.doubted.retain(|&port, &mut doubt| {
-            let Some(port) = compiler.model().get(port) else { return false };
-            let is_patient = now < doubt.patience_ends;
-            let awaited = Awaited { generation: doubt.generation, others: is_patient.then_some(duties) };
-            let destinations = port.inactive_bindings.iter();
-            let verdicts = destinations
-                .filter_map(|inactive| judge_destination(compiler, bridges, port, inactive, awaited))
-                .chain(judge(compiler, bridges, port, awaited));
-            let mut is_doubted = false;
-            for verdict in verdicts {
-                is_doubted = true;
-                if let Verdict::Change(finding) = verdict {
-                    findings.push(finding);
+    pub fn stir(&mut self, bridges: Vec<BridgeId>) {
+        for obstacle in bridges.into_iter().map(Obstacle::Bridge).chain([Obstacle::OtherServers]) {
+            self.due.extend(self.waiting.remove(&obstacle).into_iter().flatten());
+        }
+    }
+
+    /// When the findings may next change with no other news.
+    pub fn next_deadline(&self) -> Option<Instant> {
+        self.timers.first().map(|&(due, _)| due)
+    }
+
+    pub fn findings(&self) -> impl Iterator<Item = &Finding> {
+        self.offered.values().flatten()
+    }
+
+    /// Says whether the findings have changed.
+    pub fn judge(&mut self, compiler: &Compiler, bridges: &Bridges, duties: &Duties, now: Instant) -> bool {
+        while self.next_deadline().is_some_and(|due| due <= now) {
+            self.due.extend(self.timers.pop_first().map(|(_, port)| port));
+        }
+        let mut court = Court { compiler, bridges, duties, now, late_peers: QuickMap::default() };
+        let mut has_changed = false;
+        for id in mem::take(&mut self.due) {
+            let Some(mut doubt) = self.withdraw(id) else { continue };
+            let mut findings = Vec::new();
+            for verdict in court.verdicts(id, &doubt) {
+                match verdict {
+                    Verdict::Change(finding) => findings.push(finding),
+                    Verdict::Waiting(obstacle) => {
+                        doubt.obstacles.push(obstacle.clone());
+                        self.waiting.entry(obstacle).or_default().insert(id);
+                    }
                 }
             }
-            is_doubted
+            if !doubt.obstacles.is_empty() {
+                self.timers.extend((now < doubt.patience_ends).then_some((doubt.patience_ends, id)));
+                self.doubted.insert(id, doubt);
+            }
+            // A finding stays on offer until the port's record changes, which brings a new doubt.
+            has_changed |= self.offered.remove(&id).unwrap_or_default() != findings;
+            if !findings.is_empty() {
+                self.offered.insert(id, findings);
+            }
+        }
+        has_changed
+    }
+}
+
+impl Court<'_> {
+    fn verdicts(&mut self, port: Id<Port>, doubt: &Doubt) -> Vec<Verdict> {
+        let model = self.compiler.model();
+        let Some(port) = model.get(port) else { return Vec::new() };
+        let Some(network) = model.get(port.network) else { return Vec::new() };
+        let (compiler, bridges) = (self.compiler, self.bridges);
+        let destinations = port.inactive_bindings.iter();
+        let changes = destinations
+            .filter_map(|inactive| destination_change(compiler, bridges, port, network, inactive))
+            .chain(status_change(compiler, bridges, port, network));
+        let verdict = |(node, finding)| {
+            self.obstacle(node, network, doubt).map_or(Verdict::Change(finding), Verdict::Waiting)
+        };
+        changes.map(verdict).collect()
+    }
+
+    fn obstacle(&mut self, node: Id<Node>, network: &Network, doubt: &Doubt) -> Option<Obstacle> {
+        let (compiler, bridges, generation) = (self.compiler, self.bridges, doubt.generation);
+        let holds = |id: &BridgeId| bridges.own(id).map(|bridge| bridge.holds(generation));
+        if let Some(own) = bridges_of(compiler, node, network).find(|id| holds(id) != Some(true)) {
+            return Some(Obstacle::Bridge(own));
+        }
+        if doubt.patience_ends <= self.now {
+            return None;
+        }
+        let late_peer = self.late_peers.entry((network.id, generation)).or_insert_with(|| {
+            let peers = compiler.graph().holders(Scope::of(network.id));
+            peers.flat_map(|peer| bridges_of(compiler, peer, network)).find(|id| holds(id) == Some(false))
         });
-        findings
+        let others =
+            (!self.duties.have_others_confirmed(generation.revision)).then_some(Obstacle::OtherServers);
+        late_peer.clone().map(Obstacle::Bridge).or(others)
     }
 }
 
 /// `None` when the stored status is right, or nothing is known against it.
-fn judge(compiler: &Compiler, bridges: &Bridges, port: &Port, awaited: Awaited) -> Option<Verdict> {
-    let id = port.id;
-    let (node, network) = (port.node()?, compiler.model().get(port.network)?);
+fn status_change(
+    compiler: &Compiler,
+    bridges: &Bridges,
+    port: &Port,
+    network: &Network,
+) -> Option<(Id<Node>, Finding)> {
+    let (id, node) = (port.id, port.node()?);
     // A lost connection says nothing about a port. All of a node's ports are doubted when it is back.
     bridges.own(&(node, Bridge::Integration))?;
     let status =
@@ -94,22 +175,18 @@ fn judge(compiler: &Compiler, bridges: &Bridges, port: &Port, awaited: Awaited) 
         } else {
             PortStatus::Active
         };
-    if status == port.status {
-        return None;
-    }
-    let finding = Finding::PortStatus { port: id, node, status };
-    Some(once_confirmed(compiler, bridges, (node, network), awaited, finding))
+    (status != port.status).then_some((node, Finding::PortStatus { port: id, node, status }))
 }
 
 /// There may be no interface until the guest is on its way, so none is waited for.
-fn judge_destination(
+fn destination_change(
     compiler: &Compiler,
     bridges: &Bridges,
     port: &Port,
+    network: &Network,
     inactive: &InactiveBinding,
-    awaited: Awaited,
-) -> Option<Verdict> {
-    let (placement, network) = (inactive.binding.placement?, compiler.model().get(port.network)?);
+) -> Option<(Id<Node>, Finding)> {
+    let placement = inactive.binding.placement?;
     let node = placement.node;
     bridges.own(&(node, Bridge::Integration))?;
     let is_expected = port.migrating_to() == Some(&inactive.binding.host)
@@ -117,33 +194,7 @@ fn judge_destination(
     let is_programmed = is_expected && !is_faulty(compiler, bridges, node, port, network);
     let finding =
         Finding::Migration { port: port.id, placement, progress: Progress::Programmed(is_programmed) };
-    (is_programmed != inactive.is_programmed)
-        .then(|| once_confirmed(compiler, bridges, (node, network), awaited, finding))
-}
-
-fn once_confirmed(
-    compiler: &Compiler,
-    bridges: &Bridges,
-    (node, network): (Id<Node>, &Network),
-    awaited: Awaited,
-    finding: Finding,
-) -> Verdict {
-    if !bridges_of(compiler, node, network)
-        .all(|id| bridges.own(&id).is_some_and(|bridge| bridge.holds(awaited.generation)))
-    {
-        return Verdict::Waiting;
-    }
-    let peers =
-        compiler.graph().holders(Scope::of(network.id)).flat_map(|peer| bridges_of(compiler, peer, network));
-    let mut lagging =
-        peers.filter_map(|id| bridges.own(&id)).filter(|bridge| !bridge.holds(awaited.generation));
-    let are_others_late = |duties: &Duties| {
-        !duties.have_others_confirmed(awaited.generation.revision) || lagging.next().is_some()
-    };
-    if awaited.others.is_some_and(are_others_late) {
-        return Verdict::Waiting;
-    }
-    Verdict::Change(finding)
+    (is_programmed != inactive.is_programmed).then_some((node, finding))
 }
 
 /// A node that carries none of the network's segments reaches it by tunnels.

@@ -1,11 +1,17 @@
 //! A switch is heard only once its own node has reported its datapath id. Until then it cannot
 //! displace the session of the switch whose id it claims, and its packets are dropped.
 
+use std::time::Duration;
+
 use deuteron_topology::{Credential, DatapathId, Feed, NodeReport};
+use tokio::time::{Instant, sleep};
 
 use super::SessionError;
 
+const LONGEST_PAUSE: Duration = Duration::from_millis(500);
+
 pub async fn wait(datapath: DatapathId, credential: &Credential, mut feed: Feed) -> Result<(), SessionError> {
+    let start = Instant::now();
     loop {
         let model = feed.model.borrow_and_update().clone();
         let reports = feed.reports.borrow_and_update().clone();
@@ -13,6 +19,9 @@ pub async fn wait(datapath: DatapathId, credential: &Credential, mut feed: Feed)
             return credential.check_for(&report.host, &model).map_err(SessionError::Unwelcome);
         }
         credential.check(&model).map_err(SessionError::Unwelcome)?;
+        drop((model, reports));
+        // When a whole cloud connects, each report would otherwise wake every switch that waits.
+        sleep(LONGEST_PAUSE.min(start.elapsed() / 2)).await;
         let changed = tokio::select! {
             changed = feed.model.changed() => changed,
             changed = feed.reports.changed() => changed,

@@ -105,7 +105,7 @@ async fn read(
                 Some(reply) => replies.send((xid, reply)).await.map_err(|_| SessionError::Closed)?,
             }
         }
-        input.reserve(8 * 1024);
+        input.reserve(4 * 1024);
         match timeout(ECHO_AFTER, reader.read_buf(&mut input)).await {
             Ok(Ok(0)) => return Err(SessionError::Closed),
             Ok(read) => silent_echoes = read.map(|_| 0)?,

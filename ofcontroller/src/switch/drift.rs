@@ -53,7 +53,9 @@ impl Guard {
     /// Waits for the next poll.
     pub fn rest(&mut self) {
         self.has_suspicion = false;
-        self.due = Instant::now() + self.grace.clamp(SHORTEST_POLL, LONGEST_POLL);
+        // Scattered, so that switches which connected together are not polled together.
+        let share = 0.5 + f64::from(uuid::Uuid::new_v4().as_bytes()[0]) / 512.0;
+        self.due = Instant::now() + self.grace.clamp(SHORTEST_POLL, LONGEST_POLL).mul_f64(share);
     }
 
     pub fn suspect(&mut self) {

@@ -9,6 +9,7 @@ mod inspect;
 mod install;
 mod mastery;
 mod session;
+mod turnstile;
 
 use std::collections::BTreeMap;
 use std::io;
@@ -29,6 +30,7 @@ pub use cause::Step;
 pub use drift::DEFAULT_GRACE;
 pub use inspect::{Inspector, Sighting, Sightings};
 pub use session::SessionHandle;
+use turnstile::Turnstile;
 
 /// Further connections wait at the node port.
 const MOST_CONNECTIONS: usize = 65_536;
@@ -89,15 +91,22 @@ pub enum SessionError {
 
 pub type Packets = mpsc::Sender<(DatapathId, PacketIn)>;
 
+/// What all sessions share.
+pub struct Commons {
+    pub feed: Feed,
+    pub events: mpsc::Sender<Event>,
+    pub packets: Packets,
+    pub drift_grace: Duration,
+    pub metrics: Arc<Metrics>,
+    pub turnstile: Turnstile,
+}
+
 /// Runs a session for each connection, until dropped.
 pub async fn accept(
     mut arrivals: mpsc::Receiver<Arrival<impl AsyncRead + AsyncWrite + Send + 'static>>,
-    feed: Feed,
-    events: mpsc::Sender<Event>,
-    packets: Packets,
-    drift_grace: Duration,
-    metrics: Arc<Metrics>,
+    commons: Commons,
 ) {
+    let commons = Arc::new(commons);
     let places = Arc::new(Semaphore::new(MOST_CONNECTIONS));
     let mut sessions = JoinSet::new();
     for serial in 0.. {
@@ -106,18 +115,9 @@ pub async fn accept(
         let Some(arrival) = arrivals.recv().await else {
             return std::future::pending().await;
         };
-        let peer = arrival.peer;
-        let session = session::run(
-            arrival,
-            feed.clone(),
-            serial,
-            events.clone(),
-            packets.clone(),
-            drift_grace,
-            metrics.clone(),
-        );
+        let (peer, commons) = (arrival.peer, commons.clone());
         sessions.spawn(async move {
-            let Err(error) = session.await;
+            let Err(error) = session::run(arrival, serial, &commons).await;
             tracing::info!(%peer, "an OpenFlow connection ended: {error}");
             drop(place);
         });

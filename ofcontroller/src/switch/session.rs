@@ -7,9 +7,9 @@ use std::time::Duration;
 use deuteron_openflow::{
     Message, MultipartReply, MultipartRequest, PacketInFormat, PortDesc, PortReason, Role, port,
 };
-use deuteron_topology::{Arrival, Credential, DatapathId, Epoch, Feed};
+use deuteron_topology::{Arrival, Credential, DatapathId, Epoch, Mandate};
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::sync::{mpsc, watch};
+use tokio::sync::watch;
 use tokio::time::{sleep_until, timeout};
 use tracing::Instrument;
 
@@ -19,10 +19,9 @@ use super::drift::Guard;
 use super::inspect::{self, Ear, Inspection, Inspector};
 use super::install::{self, Installer};
 use super::mastery::{Mastery, Right};
-use super::{Event, News, Packets, SessionError, Target};
+use super::{Commons, Event, News, SessionError, Target};
 use crate::compiler::{Edits, Program};
 use crate::controller::Generation;
-use crate::metrics::Metrics;
 use crate::wiring::{SeenPort, SeenPorts};
 
 const GREETING_PATIENCE: Duration = Duration::from_secs(10);
@@ -64,12 +63,8 @@ impl SessionHandle {
 
 pub async fn run(
     Arrival { stream, credential, .. }: Arrival<impl AsyncRead + AsyncWrite>,
-    feed: Feed,
     serial: u64,
-    events: mpsc::Sender<Event>,
-    packets: Packets,
-    drift_grace: Duration,
-    metrics: Arc<Metrics>,
+    commons: &Commons,
 ) -> Result<Infallible, SessionError> {
     let (mut connection, pump) = connection::open();
     let (ports, identity, ear) = (watch::Sender::new(SeenPorts::new()), OnceLock::new(), Ear::new());
@@ -79,18 +74,17 @@ pub async fn run(
             demote.send_replace(Epoch(generation_id));
             None
         }
-        message => intercept(message, identity.get().copied(), &ports, &packets, &metrics),
+        message => intercept(message, identity.get().copied(), &ports, commons),
     };
     let session = async {
-        let greeting = timeout(GREETING_PATIENCE, greet(&mut connection, drift_grace));
+        let greeting = timeout(GREETING_PATIENCE, greet(&mut connection, commons.drift_grace));
         let (datapath, guard) = greeting.await.map_err(|_| SessionError::Silent)??;
-        super::admission::wait(datapath, &credential, feed).await?;
+        super::admission::wait(datapath, &credential, commons.feed.clone()).await?;
         identity.get_or_init(|| datapath);
         let session = Session {
             datapath,
             serial,
-            events: &events,
-            metrics: &metrics,
+            commons,
             causes: Causes::default(),
             connection,
             installer: Installer::default(),
@@ -108,7 +102,7 @@ pub async fn run(
         ended = session => ended,
     };
     if let Some(&datapath) = identity.get() {
-        drop(events.send(Event { datapath, serial, news: News::Closed }).await);
+        drop(commons.events.send(Event { datapath, serial, news: News::Closed }).await);
     }
     ended
 }
@@ -118,8 +112,7 @@ fn intercept(
     message: Message,
     datapath: Option<DatapathId>,
     ports: &watch::Sender<SeenPorts>,
-    packets: &Packets,
-    metrics: &Metrics,
+    Commons { packets, metrics, .. }: &Commons,
 ) -> Option<Message> {
     let set = |port: &PortDesc, exists: bool| {
         let seen = SeenPort { name: port.name.clone(), is_live: port.state & PortDesc::LIVE != 0 };
@@ -160,8 +153,7 @@ type Targets = watch::Receiver<Option<Target>>;
 struct Session<'a> {
     datapath: DatapathId,
     serial: u64,
-    events: &'a mpsc::Sender<Event>,
-    metrics: &'a Metrics,
+    commons: &'a Commons,
     causes: Causes,
     connection: Connection,
     installer: Installer,
@@ -223,6 +215,14 @@ impl Session<'_> {
 
     /// Returns what the switch should hold, whoever programs it.
     async fn follow(&mut self, target: &mut Targets) -> Result<Option<Program>, SessionError> {
+        let may_write = |it: &Target| matches!(it.mandate, Mandate::Program | Mandate::ProgramAsMaster(_));
+        if self.installer.installed().is_none() && target.borrow().as_ref().is_some_and(may_write) {
+            return self.commons.turnstile.pass(self.catch_up(target)).await;
+        }
+        self.catch_up(target).await
+    }
+
+    async fn catch_up(&mut self, target: &mut Targets) -> Result<Option<Program>, SessionError> {
         let (target, mut cause) = {
             let locked = target.borrow_and_update();
             (locked.clone(), self.causes.take())
@@ -250,7 +250,7 @@ impl Session<'_> {
         self.generation = generation;
         let cause = cause.filter(|_| !edits.is_empty());
         if let Some((_, age)) = cause.as_ref().and_then(Cause::oldest_commit) {
-            self.metrics.commit_to_switch.observe(age.as_secs_f64());
+            self.commons.metrics.commit_to_switch.observe(age.as_secs_f64());
         }
         self.confirm().await?;
         cause.inspect(|cause| cause.log(self.datapath, &edits));
@@ -325,6 +325,6 @@ impl Session<'_> {
 
     async fn tell(&self, news: News) -> Result<(), SessionError> {
         let event = Event { datapath: self.datapath, serial: self.serial, news };
-        self.events.send(event).await.map_err(|_| SessionError::Closed)
+        self.commons.events.send(event).await.map_err(|_| SessionError::Closed)
     }
 }

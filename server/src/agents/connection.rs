@@ -70,7 +70,7 @@ async fn follow(
     mut models: watch::Receiver<Model>,
     mut company: watch::Receiver<Company>,
 ) {
-    let mut before = models.borrow().clone();
+    let (mut before, mut reports_before) = (models.borrow().clone(), Model::default());
     loop {
         tokio::select! {
             changed = models.changed() => if changed.is_err() { return },
@@ -80,12 +80,14 @@ async fn follow(
         // Any server may have deleted a node. A report is published only once its node is stored.
         let reports = endpoint.presence.reports().borrow().clone();
         let model = models.borrow().clone();
-        let deleted = reports.all().map(NodeReport::node).filter(|&node| model.get(node).is_none());
+        let reported = reports.changes_since(&reports_before).filter_map(|change| change.after?.downcast());
+        let changed = model.changes_since(&before).filter_map(|change| change.record.id());
+        let deleted = reported.map(NodeReport::node).chain(changed).filter(|&node| model.get(node).is_none());
         deleted.for_each(|node| endpoint.presence.forget(node));
         if model.changes_since(&before).any(|change| change.record.id::<Enrolment>().is_some()) {
             endpoint.enrolments.send_replace(());
         }
-        before = model;
+        (before, reports_before) = (model, reports);
         drop(endpoint.current_planner());
         drop(endpoint);
         tokio::time::sleep(PLAN_PAUSE).await;

@@ -6,6 +6,7 @@ mod flows;
 mod metrics;
 mod monitor;
 mod overrides;
+mod sync;
 mod traces;
 mod view;
 
@@ -29,6 +30,8 @@ pub use flows::{BridgeFlows, DumpOptions, FlowLine, RecordFlows};
 pub use monitor::{Happening, Monitor};
 pub(super) use overrides::Overrides;
 pub use overrides::{OverrideChange, OverrideCommand, OverrideEntry};
+pub use sync::Synchronised;
+pub(super) use sync::Waiter;
 pub use view::{BridgeView, Entry, Listing, PortDetail, SwitchDetail};
 
 /// How many bridges one question reads at a time.
