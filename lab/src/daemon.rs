@@ -53,7 +53,7 @@ impl Daemon {
         Ok(fs::write(&self.record, format!("{pid} {}", identity(pid).unwrap_or_default()))?)
     }
 
-    fn pid(&self) -> Option<Pid> {
+    pub fn pid(&self) -> Option<Pid> {
         let record = fs::read_to_string(&self.record).ok()?;
         let (pid, recorded) = record.split_once(' ')?;
         let pid = Pid::from_raw(pid.parse().ok()?);

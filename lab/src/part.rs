@@ -64,6 +64,11 @@ impl Lab {
         self.wait_until_programmed(self.daemons(part))
     }
 
+    /// Of those of its processes that run.
+    pub fn pids(&self, part: Part) -> Vec<u32> {
+        self.daemons(part).iter().filter_map(Daemon::pid).map(|pid| pid.as_raw().cast_unsigned()).collect()
+    }
+
     /// A part's processes, in the order to end them.
     pub(crate) fn daemons(&self, part: Part) -> Vec<Daemon> {
         match part {

@@ -9,6 +9,8 @@ use serde_json::{Value, json};
 
 use crate::{PATIENCE, wait_for};
 
+const BULK: usize = 1000;
+
 /// A resource as the API last showed it.
 #[derive(Clone, Debug)]
 pub struct Record {
@@ -44,7 +46,7 @@ fn collection(kind: &str) -> String {
 }
 
 /// `base`, with the members of `changes` laid over it.
-fn merged(mut base: Value, changes: Value) -> Value {
+pub fn merged(mut base: Value, changes: Value) -> Value {
     base.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
     base
 }
@@ -105,6 +107,32 @@ impl Api {
         Record { kind, fields: answer[kind].take() }
     }
 
+    /// By bulk requests.
+    #[track_caller]
+    pub fn create_all(&self, kind: &'static str, all: impl IntoIterator<Item = Value>) -> Vec<Record> {
+        let (plural, mut records) = (format!("{kind}s"), Vec::new());
+        for some in Vec::from_iter(all).chunks(BULK) {
+            let mut answer = self.expect(201, Method::POST, &collection(kind), Some(json!({&plural: some})));
+            let made = answer[&plural].as_array_mut().unwrap().drain(..);
+            records.extend(made.map(|fields| Record { kind, fields }));
+        }
+        records
+    }
+
+    /// Returns when every connected switch has confirmed all that was written before.
+    #[track_caller]
+    pub fn synchronise(&self) {
+        let answer = self.get(&format!("/deuteron/v1/sync?seconds={}", PATIENCE.as_secs() - 1));
+        assert_eq!(answer["confirmed"], true, "{answer}");
+    }
+
+    #[track_caller]
+    pub fn join_token(&self, host: &str) -> String {
+        let request = json!({"host": host, "seconds": 3600});
+        let answer = self.expect(200, Method::POST, "/deuteron/v1/join-tokens", Some(request));
+        answer["token"].as_str().unwrap().into()
+    }
+
     #[track_caller]
     pub fn list(&self, kind: &'static str) -> Vec<Record> {
         let answer = self.get(&collection(kind));
@@ -150,6 +178,12 @@ impl Api {
         let version = if cidr.contains(':') { 6 } else { 4 };
         let base = json!({"network_id": network.id(), "cidr": cidr, "ip_version": version});
         self.create("subnet", merged(base, fields))
+    }
+
+    #[track_caller]
+    pub fn add_interface(&self, router: &Record, subnet: &Record) {
+        let path = format!("{}/add_router_interface", router.path());
+        self.expect(200, Method::PUT, &path, Some(json!({"subnet_id": subnet.id()})));
     }
 
     /// An ingress rule for IPv4, unless `fields` says otherwise.

@@ -143,6 +143,12 @@ impl Lab {
         self.parts.nodes().iter().map(|node| (node.name.clone(), self.flows(&node.name))).collect()
     }
 
+    /// Of a part that is one running process, such as `server1` or `node1/agent`.
+    #[track_caller]
+    pub fn pid(&self, part: &str) -> u32 {
+        self.parts.pids(self.parts.part(part).unwrap())[0]
+    }
+
     /// A log, such as `node1/agent.log`.
     pub fn log(&self, path: &str) -> String {
         std::fs::read_to_string(self.dir().join(path)).unwrap()

@@ -10,6 +10,7 @@ pub mod frame;
 mod host;
 mod lab;
 mod link;
+pub mod measure;
 pub mod packet;
 mod postgres;
 mod program;
@@ -19,7 +20,7 @@ mod traffic;
 
 use std::time::{Duration, Instant};
 
-pub use api::{Api, Record};
+pub use api::{Api, Record, merged};
 pub use conversation::Conversation;
 pub use daemon::Daemon;
 pub use frame::Mac;

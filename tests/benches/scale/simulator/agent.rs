@@ -1,0 +1,67 @@
+//! An agent: it reports its node, and gives it the tunnel ports that the plan asks for.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use deuteron_tls::SERVER_NAME;
+use deuteron_topology::{AgentMessage, Mark, Peer};
+use futures_util::{SinkExt, StreamExt};
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use tokio_tungstenite::tungstenite::Message;
+use tokio_tungstenite::tungstenite::protocol::WebSocketConfig;
+
+use super::{Node, add_peers, identity};
+
+const HEARTBEAT: Duration = Duration::from_secs(30);
+
+/// Of what a server says, the parts that lead to a report.
+#[derive(Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Heard {
+    Plan { peers: BTreeSet<Peer> },
+    Names(IgnoredAny),
+    Mark(Mark),
+    Refused { reason: String },
+}
+
+pub async fn run(node: Arc<Node>) -> Result<()> {
+    let stream = identity::connect(node.server, node.tls.connector()?.for_agent()).await?;
+    let url = format!("ws://{SERVER_NAME}/deuteron/v1/agent");
+    let config = WebSocketConfig::default().read_buffer_size(16 << 10);
+    let (mut socket, _) = tokio_tungstenite::client_async_with_config(url, stream, Some(config)).await?;
+    let mut state = node.state.subscribe();
+    state.mark_changed();
+    let mut heartbeats = tokio::time::interval_at(tokio::time::Instant::now() + HEARTBEAT, HEARTBEAT);
+    loop {
+        let message = tokio::select! {
+            _ = state.changed() => AgentMessage::Report(state.borrow_and_update().clone()),
+            _ = heartbeats.tick() => AgentMessage::Heartbeat,
+            message = socket.next() => {
+                if let Message::Text(text) = message.context("the server hung up")?? {
+                    hear(&node, serde_json::from_str(&text)?)?;
+                }
+                continue;
+            }
+        };
+        socket.send(Message::text(serde_json::to_string(&message)?)).await?;
+    }
+}
+
+fn hear(node: &Node, heard: Heard) -> Result<()> {
+    match heard {
+        Heard::Plan { peers } => _ = node.state.send_if_modified(|state| add_peers(state, peers)),
+        // Kept for the next connection.
+        Heard::Mark(mark) => {
+            node.state.send_if_modified(|state| {
+                state.mark = Some(mark);
+                false
+            });
+        }
+        Heard::Names(_) => {}
+        Heard::Refused { reason } => bail!("the server refused it: {reason}"),
+    }
+    Ok(())
+}
