@@ -12,15 +12,20 @@ use crate::plugins::l3::neighbours;
 use crate::resource::Transaction;
 
 const RETRY_AFTER: Duration = Duration::from_secs(1);
+/// A whole cloud's ports can turn ACTIVE at once. Requests must get their turn meanwhile, and the
+/// database limits how long one write may hold the head.
+const MOST_PER_WRITE: usize = 4096;
 
 /// Ends when the controller or the store does.
 pub(crate) async fn follow(cloud: Cloud, mut findings: watch::Receiver<Vec<Finding>>) {
     let mut models = cloud.store.watch();
     loop {
         let model = models.borrow_and_update().clone();
-        let mut offered = findings.borrow_and_update().clone();
-        let any_offered = !offered.is_empty();
-        offered.retain(|finding| is_news(finding, &model));
+        let all = findings.borrow_and_update().clone();
+        let any_offered = !all.is_empty();
+        // The write changes the model, which leads here again for the rest.
+        let news = all.into_iter().filter(|finding| is_news(finding, &model));
+        let offered: Vec<_> = news.take(MOST_PER_WRITE).collect();
         drop(model);
 
         let mut failed = false;

@@ -24,6 +24,16 @@ struct Zones {
 
 impl Zones {
     const ID: Id<Self> = Id::NIL;
+
+    fn include(&mut self, agent: &Agent, model: &Model) {
+        let Some(zone) = agent.zone(model) else { return };
+        let of_duty = if agent.duty == Duty::Dhcp { &mut self.network } else { &mut self.router };
+        *of_duty.entry(zone.to_owned()).or_default() |= agent.admin_state_up;
+    }
+
+    fn store(self, tx: &mut Transaction) -> Result<()> {
+        if tx.model().get(Self::ID) == Some(&self) { Ok(()) } else { tx.put(self) }
+    }
 }
 
 impl Record for Zones {
@@ -54,10 +64,12 @@ pub(super) fn register(registry: &mut Registry, config: &Config) {
         .extension("availability_zone_filter", "Zones filter by name, resource and state.")
         .route(Method::GET, "availability_zones", list)
         .extend::<Agent>()
-        .created(|tx, _| refresh(tx))
+        .created(add)
         .updated(|tx, _, _| refresh(tx))
         .deleted(|tx, _| refresh(tx));
-    registry.extend::<Node>().updated(|tx, _, _| refresh(tx));
+    registry.extend::<Node>().updated(|tx, old, new| {
+        if old.facts.availability_zone == new.facts.availability_zone { Ok(()) } else { refresh(tx) }
+    });
 
     let defaults = config.default_availability_zones.clone();
     registry
@@ -87,14 +99,17 @@ pub(super) fn register(registry: &mut Registry, config: &Config) {
         .before_create(|tx, _, input| check_hints(tx, input, |zones| &zones.router));
 }
 
+/// Reads no other agent, as a whole cloud of them can join at once.
+fn add(tx: &mut Transaction, agent: &Agent) -> Result<()> {
+    let Some(mut zones) = tx.model().get(Zones::ID).cloned() else { return refresh(tx) };
+    zones.include(agent, tx.model());
+    zones.store(tx)
+}
+
 fn refresh(tx: &mut Transaction) -> Result<()> {
     let mut zones = Zones::default();
-    for agent in tx.model().all::<Agent>() {
-        let Some(zone) = agent.zone(tx.model()) else { continue };
-        let of_duty = if agent.duty == Duty::Dhcp { &mut zones.network } else { &mut zones.router };
-        *of_duty.entry(zone.to_owned()).or_default() |= agent.admin_state_up;
-    }
-    if tx.model().get(Zones::ID) == Some(&zones) { Ok(()) } else { tx.put(zones) }
+    tx.model().all().for_each(|agent| zones.include(agent, tx.model()));
+    zones.store(tx)
 }
 
 fn list(request: &Request, _: &[&str], model: &Model) -> Result<Step> {

@@ -16,7 +16,7 @@ use crate::resource::{Registry, Reply, Request, Result, Step, Transaction};
 /// The nodes that an admin has put a router on, or taken it off.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Choice {
-    router: Id<Router>,
+    pub router: Id<Router>,
     pub wanted: BTreeSet<Id<Node>>,
     pub barred: BTreeSet<Id<Node>>,
 }

@@ -1,5 +1,6 @@
 //! Chooses each router's gateway nodes, and their order.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use deuteron_topology::{Id, Kind, KindInfo, Model, Network, Node, Placement, Record, Router, SLOTS};
@@ -39,6 +40,14 @@ struct Scheduler {
     default_zones: Vec<String>,
 }
 
+/// A node that could serve the router.
+struct Candidate<'a> {
+    node: &'a Node,
+    is_away: bool,
+    /// As in [`GatewayLoad`].
+    load: &'a [u32],
+}
+
 pub(super) fn register(registry: &mut Registry, presence: &Arc<Presence>, config: &Config) {
     let on_create = Scheduler {
         presence: presence.clone(),
@@ -53,28 +62,47 @@ pub(super) fn register(registry: &mut Registry, presence: &Arc<Presence>, config
         .created(|tx, router| count(tx, router, 1))
         .updated(|tx, old, new| count(tx, old, -1).and_then(|()| count(tx, new, 1)))
         .deleted(|tx, router| count(tx, router, -1));
-    registry.extend::<Node>().updated(|tx, old, new| {
+    let limit = config.l3.max_gateway_nodes;
+    registry.extend::<Node>().updated(move |tx, old, new| {
         let matters = old.facts != new.facts || old.admin_state_up != new.admin_state_up;
-        reconsider(tx, matters && (old.facts.gateway || new.facts.gateway))
+        if matters && (old.facts.gateway || new.facts.gateway) {
+            node_changed(tx, new.id, limit)
+        } else {
+            Ok(())
+        }
     });
+    let agent_changed = move |tx: &mut Transaction, agent: &Agent| {
+        if agent.duty == Duty::Routing { node_changed(tx, agent.node, limit) } else { Ok(()) }
+    };
     registry
         .extend::<Agent>()
-        .created(|tx, agent| reconsider(tx, agent.duty == Duty::Routing))
-        .updated(|tx, old, new| {
-            reconsider(tx, new.duty == Duty::Routing && old.admin_state_up != new.admin_state_up)
-        })
-        .deleted(|tx, agent| reconsider(tx, agent.duty == Duty::Routing));
-    registry
-        .extend::<Network>()
-        .updated(|tx, old, new| reconsider(tx, new.external && old.segment != new.segment));
+        .created(agent_changed)
+        .updated(
+            move |tx, old, new| {
+                if old.admin_state_up == new.admin_state_up { Ok(()) } else { agent_changed(tx, new) }
+            },
+        )
+        .deleted(agent_changed);
+    registry.extend::<Network>().updated(|tx, old, new| {
+        if new.external && old.segment != new.segment { reconsider(tx, |_| true) } else { Ok(()) }
+    });
+}
+
+/// A router that has its fill of other nodes stays as it is, unless an admin wants it on this one.
+fn node_changed(tx: &mut Transaction, node: Id<Node>, limit: usize) -> Result<()> {
+    let wanting: BTreeSet<_> = tx.model().referrers::<Choice>(node).map(|choice| choice.router).collect();
+    reconsider(tx, |router| {
+        let nodes = router.gateway_nodes();
+        nodes.len() != node_limit(router, limit)
+            || nodes.iter().any(|placement| placement.node == node)
+            || wanting.contains(&router.id)
+    })
 }
 
 /// Any update of a router schedules it again.
-fn reconsider(tx: &mut Transaction, needed: bool) -> Result<()> {
-    if !needed {
-        return Ok(());
-    }
-    let routers = tx.model().all::<Router>().filter(|router| router.gateway.is_some());
+fn reconsider(tx: &mut Transaction, is_concerned: impl Fn(&Router) -> bool) -> Result<()> {
+    let routers =
+        tx.model().all::<Router>().filter(|router| router.gateway.is_some() && is_concerned(router));
     let routers: Vec<_> = routers.map(|router| router.id).collect();
     routers.into_iter().try_for_each(|router| tx.change(router, |_| {}))
 }
@@ -123,23 +151,26 @@ fn schedule(tx: &Transaction, router: &mut Router, scheduler: &Scheduler) -> Res
     {
         nodes.remove(last);
     }
+    let mut candidates = Vec::new();
+    if nodes.len() < limit {
+        let gateways = model.referrers::<Node>(Node::GATEWAYS);
+        let fit = gateways.filter(|node| is_new(&nodes, node.id) && is_fit(node.id));
+        candidates.extend(fit.map(|node| Candidate {
+            node,
+            is_away: scheduler.presence.absence(node.id).is_some(),
+            load: model.get(GatewayLoad::id_of(node.id)).map_or(&[], |load| &load.by_place),
+        }));
+    }
     while nodes.len() < limit {
-        let candidates = model.referrers::<Node>(Node::GATEWAYS).map(|node| node.id);
-        let candidates = candidates.filter(|&node| is_fit(node) && is_new(&nodes, node));
+        let zones: Vec<_> = nodes.iter().filter_map(|placement| zone(placement.node)).collect();
         // Ties are broken by chance, so that the routers of a dead node do not all fall on one other.
-        let rank = |&Placement { node, .. }: &Placement| {
-            let is_away = scheduler.presence.absence(node).is_some();
-            let in_its_zone = nodes.iter().filter(|placement| zone(placement.node) == zone(node)).count();
-            (
-                !wanted.contains(&node),
-                is_away,
-                in_its_zone,
-                load(model, node, nodes.len()),
-                rand::random::<u32>(),
-            )
+        let rank = |&Candidate { node, is_away, load }: &Candidate| {
+            let in_its_zone = zones.iter().filter(|&&zone| *zone == node.facts.availability_zone).count();
+            let load = load.get(nodes.len()).copied().unwrap_or(0);
+            (!wanted.contains(&node.id), is_away, in_its_zone, load, rand::random::<u32>())
         };
-        let Some(best) = candidates.filter_map(|node| place(model, node)).min_by_key(rank) else { break };
-        nodes.push(best);
+        let Some(best) = (0..candidates.len()).min_by_key(|&index| rank(&candidates[index])) else { break };
+        nodes.extend(place(model, candidates.swap_remove(best).node.id));
     }
     if let Some(gateway) = &mut router.gateway {
         gateway.nodes = nodes;
@@ -150,10 +181,6 @@ fn schedule(tx: &Transaction, router: &mut Router, scheduler: &Scheduler) -> Res
 fn place(model: &Model, node: Id<Node>) -> Option<Placement> {
     let slot = model.free_from(Node::slots(node), SLOTS, rand::random_range(SLOTS))?;
     Some(Placement { node, slot: slot.try_into().ok()? })
-}
-
-fn load(model: &Model, node: Id<Node>, place: usize) -> u32 {
-    model.get(GatewayLoad::id_of(node)).and_then(|load| load.by_place.get(place)).copied().unwrap_or(0)
 }
 
 fn count(tx: &mut Transaction, router: &Router, change: i32) -> Result<()> {
