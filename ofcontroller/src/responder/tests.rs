@@ -3,7 +3,8 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
-use deuteron_topology::Settings;
+use deuteron_openflow::{Match, PacketIn};
+use deuteron_topology::{Duties, Finding, FixedIp, Gateway, Id, Key, Mac, Port, Router, Settings};
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 use tokio::time::Instant;
@@ -11,6 +12,9 @@ use tokio::time::Instant;
 use super::frame::claim_in;
 use super::sample::{MAC, cloud, envelope, plugged};
 use super::{Context, Responder, dhcp4, dhcp6, icmp, voice};
+use crate::compiler::{Compiler, Rules};
+use crate::pipeline::Punt;
+use crate::pipeline::register::{ADDRESS4, NETWORK, REASON};
 
 #[test]
 fn no_packet_causes_a_panic() {
@@ -57,7 +61,7 @@ fn router_advertisements_are_repeated_for_ever() {
     let (start, mut responder) = (Instant::now(), Responder::default());
     let mut context = Context {
         compiler: &compiler,
-        duties: &deuteron_topology::Duties::Sole,
+        duties: &Duties::Sole,
         is_connected: &|_| true,
         now: start,
         outgoing: Vec::new(),
@@ -73,4 +77,46 @@ fn router_advertisements_are_repeated_for_ever() {
         context.now = due;
     }
     assert_eq!(seconds, [0, 0, 2, 202, 402, 602]);
+}
+
+#[test]
+fn a_scan_of_routers_addresses_stores_four_a_second_and_sends_nothing() {
+    let mut model = cloud();
+    let scanner: Port = model.all::<Port>().next().unwrap().clone();
+    for host in 100..200 {
+        let (id, key) = (Id::random(), Key(host.into()));
+        let port = Port {
+            id: Id::random(),
+            key,
+            mac: Mac([2, 0, 0, 0, 0, host]),
+            fixed_ips: vec![FixedIp { ip_address: [10, 0, 0, host].into(), ..scanner.fixed_ips[0] }],
+            device_id: id.to_string(),
+            device_owner: Router::GATEWAY_OWNER.into(),
+            ..scanner.clone()
+        };
+        let gateway =
+            Some(Gateway { network: port.network, port: port.id, enable_snat: true, nodes: vec![] });
+        let (meta, routes, options) = Default::default();
+        model.put(Router { id, meta, key, admin_state_up: true, routes, gateway, options }).unwrap();
+        model.put(port).unwrap();
+    }
+    let mut compiler = Compiler::new(Rules::default(), Settings::default());
+    compiler.set_model(model);
+    let (now, duties, mut responder) = (Instant::now(), &Duties::Sole, Responder::default());
+    let mut context = Context { compiler: &compiler, duties, is_connected: &|_| true, now, outgoing: vec![] };
+    let frame = envelope("10.0.0.5", "10.0.0.100").udp(9, 9, &[]).unwrap();
+    for host in 100..200 {
+        let unresolved = Match::new().bits(NETWORK, 1u8).bits(REASON, Punt::Unresolved as u8);
+        let metadata = unresolved.bits(ADDRESS4, u32::from_be_bytes([10, 0, 0, host]));
+        let packet = PacketIn { packet: frame.clone().into(), metadata, ..PacketIn::default() };
+        responder.answer(&mut context, Id::NIL, &packet);
+        responder.poll(&mut context);
+        context.now += Duration::from_millis(10);
+    }
+    let findings: Vec<_> = responder.findings().collect();
+    assert!(findings.len() == 4 && context.outgoing.is_empty(), "{findings:?}");
+    for host in [100, 125, 150, 175] {
+        let (address, mac) = ([10, 0, 0, host].into(), Some(Mac([2, 0, 0, 0, 0, host])));
+        assert!(findings.contains(&Finding::Neighbour { network: scanner.network, address, mac }));
+    }
 }

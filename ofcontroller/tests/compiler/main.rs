@@ -1,6 +1,9 @@
 //! The compiler, on random clouds.
 
 mod cloud;
+mod estate;
+mod floods;
+mod growth;
 mod traces;
 
 use std::collections::{BTreeMap, BTreeSet};

@@ -103,13 +103,20 @@ async fn neighbours_last_only_while_they_can_be_right() {
 async fn a_full_table_loses_its_oldest_but_not_the_way_out() {
     let cloud = Cloud::start().await;
     let outside = external(&cloud).await;
-    let router = cloud.create("router", gateway_on(&outside)).await;
+    let at = json!([{"ip_address": "203.0.113.99"}]);
+    let info = json!({"network_id": id(&outside), "external_fixed_ips": at});
+    let router = cloud.create("router", json!({"external_gateway_info": info})).await;
     let routes = json!([{"destination": "10.5.0.0/16", "nexthop": "203.0.113.7"}]);
     cloud.update("router", &router, json!({"routes": routes})).await;
     let oldest = [1, 7, 8].map(|number| IpAddr::from([203, 0, 113, number]));
     offer(&cloud, oldest.map(|address| heard(&outside, address, MAC)).into()).await;
+    let gateway = cloud.list("port", &format!("device_id={}", id(&router))).await.remove(0);
+    let own_mac = gateway["mac_address"].as_str().unwrap().parse().ok();
+    offer(&cloud, vec![heard(&outside, [203, 0, 113, 99], own_mac)]).await;
     let crowd = |number: u32| heard(&outside, Ipv4Addr::from_bits(0x0a00_0000 + number), MAC);
-    offer(&cloud, (0..1022).map(crowd).collect()).await;
+    offer(&cloud, (0..1021).map(crowd).collect()).await;
+    assert_eq!(known(&cloud)[1021..], oldest, "a router's own address goes first");
+    offer(&cloud, vec![crowd(1021)]).await;
     let known = known(&cloud);
     assert_eq!((known.len(), &known[1022..]), (1024, &oldest[..2]));
 }
