@@ -43,10 +43,13 @@ fn another_routers_address_is_reached_through_the_gateway_and_then_straight() {
     let story = site.deuteron(&format!("trace a {b_address}")).succeeds();
     assert!(story.contains("node1 takes it out as the gateway") && story.contains("only until"), "{story}");
 
+    site.deuteron(&format!("trace b {}", gateway_ip(&site.router))).succeeds();
+
     site.control("kill server1");
     assert_eq!(exits(&site, &a, b_address, b.eth0(), "no server"), ["node1"]);
     assert_eq!(a.echo(b_address, &b, b.ip(), 100), a_address);
     b.ping(gateway_ip(&site.router));
+    b.ping(a_address);
 
     site.control("start server1");
     site.settle();

@@ -7,13 +7,16 @@
 use std::net::IpAddr;
 
 use deuteron_openflow::{Action, Field};
-use deuteron_topology::{Mac, Neighbour, Network, Node, Port, Router, Scope};
+use deuteron_topology::{Family, Mac, Neighbour, Network, Node, Port, Router, Scope};
 
 use super::addresses::certainly;
+use super::legs::Leg;
 use super::matching::{MatchExt, actions, any, clear, in_router, on_network};
-use super::register::{AT_GATEWAY, CERTAIN, KNOWLEDGE, MAC, OUTWARD, ROUTER};
+use super::register::{AT_GATEWAY, CERTAIN, KNOWLEDGE, MAC, NETWORK, OUTWARD, ROUTER};
 use super::{Punt, Table, run};
 use crate::compiler::{Output, Rules, View};
+
+const ECHO_REPLY: u8 = 0;
 
 pub fn register(rules: &mut Rules) {
     rules.each(node);
@@ -40,11 +43,22 @@ pub fn list(view: &View, out: &mut Output, router: &Router, network: &Network, a
 
 /// Has the gateway pass on what another node has translated to the floating IP `source`. A guest
 /// may forge that address, but only the translation gives a routed packet its `mac`.
-pub fn allow_detour(out: &mut Output, router: &Router, source: IpAddr, mac: Mac) {
+pub fn allow_detour(out: &mut Output, router: &Router, outside: &Leg, source: IpAddr, mac: Mac) {
+    let mut page = out.br_int(Router::gateway_duties(router.id));
     let leaving = in_router(router.key).flagged(OUTWARD).flagged(AT_GATEWAY);
     let translated = leaving.sent_by(source).bits(MAC, mac);
     let look_up = [clear(KNOWLEDGE), run(Table::Neighbour), run(Table::Detour)];
-    out.br_int(Router::gateway_duties(router.id)).flow(Table::Exit, 270, translated, look_up);
+    page.flow(Table::Exit, 270, translated, look_up);
+
+    // The packet leaves with the gateway's MAC, and that is where a router sends its answer to a ping.
+    let answers = in_router(router.key).with(Field::EthDst, outside.port.mac).icmp(Family::V4, ECHO_REPLY);
+    let onward = [
+        Action::load(NETWORK, outside.network.key),
+        Action::set(Field::EthSrc, outside.port.mac),
+        Action::set(Field::EthDst, mac),
+        run(Table::Switch),
+    ];
+    page.flow(Table::GatewayIn, 200, answers.to(source), onward);
 }
 
 /// The node cannot tell whose address it lacks, so it asks both. The gateway passes the packet

@@ -95,7 +95,7 @@ fn on_own_node(
 ) {
     let (address, number) = (IpAddr::V4(floating.address), Purpose::FloatingIps.zone(placement.slot));
     let zone = || Zone::Immediate(number);
-    directory::allow_detour(out, site.router, address, site.mac);
+    directory::allow_detour(out, site.router, outside, address, site.mac);
     let mut page = out.br_int(Scope::of(placement.node));
     conntrack::occupy(&mut page, number, Some(floating.address), &site.terms());
 
