@@ -89,6 +89,14 @@ impl Operation {
         Self(json!({"op": "delete", "table": T::NAME, "where": filter.into().conditions()}))
     }
 
+    /// Holds the transaction back until the filter finds rows, and all of them have `values`.
+    pub fn wait<T: Table>(filter: impl Into<Row>, values: Row) -> Self {
+        let (conditions, columns) = (filter.into().conditions(), Vec::from_iter(values.0.keys()));
+        Self(
+            json!({"op": "wait", "table": T::NAME, "where": conditions, "columns": columns, "until": "==", "rows": [values]}),
+        )
+    }
+
     /// Shows in the database's log, as printed by `ovsdb-tool show-log`.
     pub fn comment(text: &str) -> Self {
         Self(json!({"op": "comment", "comment": text}))

@@ -11,6 +11,8 @@ mod host;
 mod lab;
 mod link;
 pub mod measure;
+pub mod ovn;
+pub mod ovsdb;
 pub mod packet;
 mod postgres;
 mod program;
