@@ -58,9 +58,9 @@ test-full: lint test test-kernel test-install test-tempest bench
 	$(MAKE) test FILTER='$(SLOW)'
 
 bench:
-	@scripts/install-packages lab test
+	@scripts/install-packages lab test ovn
 	cargo build --release
-	cargo bench --workspace --no-fail-fast --bench ports --bench failover --bench migration --bench recovery $(AS_ROOT)
+	cargo bench --workspace --no-fail-fast --bench ports --bench failover --bench migration --bench recovery --bench ovn --bench datapath $(AS_ROOT)
 
 fuzz:
 	@scripts/install-packages fuzz
