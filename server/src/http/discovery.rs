@@ -34,7 +34,8 @@ pub(super) async fn collections(State(api): State<Api>, headers: HeaderMap) -> R
 }
 
 pub(super) async fn openapi(State(api): State<Api>) -> impl IntoResponse {
-    ([(header::CONTENT_TYPE, "application/json")], api.openapi)
+    let document = || crate::openapi::document(&api.cloud.registry).to_string().into();
+    ([(header::CONTENT_TYPE, "application/json")], api.openapi.get_or_init(document).clone())
 }
 
 pub(super) fn extensions(registry: &Registry, method: &Method, path: &[String]) -> Result<Reply> {

@@ -14,7 +14,7 @@ mod middleware;
 pub(crate) mod request_id;
 pub(crate) mod traces;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use axum::body::Bytes;
 use axum::extract::{self, State};
@@ -49,7 +49,8 @@ pub(crate) const RESOURCE_PATHS: &str = "/v2.0/{*path}";
 struct Api {
     cloud: Cloud,
     config: Arc<Config>,
-    openapi: Bytes,
+    /// Written when it is first asked for: that takes megabytes, and most servers are never asked.
+    openapi: Arc<OnceLock<Bytes>>,
     bodies: Bodies,
 }
 
@@ -65,7 +66,7 @@ pub(crate) fn routes(
     let for_agents = for_agents.route_layer(from_fn_with_state(config.clone(), middleware::admit_agent));
     let guarded = guarded.with(guarded::OPERATOR_RULE, crate::import::routes(cloud.clone()));
     let guarded = guarded.with(guarded::OPERATOR_RULE, trust::for_operators(trust.clone()));
-    let openapi = crate::openapi::document(&cloud.registry).to_string().into();
+    let openapi = Arc::default();
     let api =
         Api { openapi, bodies: Bodies::new(config.http.limits.patience), cloud, config: config.clone() };
     let public = guarded.public.clone();

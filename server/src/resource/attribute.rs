@@ -11,6 +11,8 @@ use super::{Field, Input, Resource, Scalar, Value};
 use crate::access::{Caller, Verdict};
 use crate::error::{ApiError, Result};
 
+const USUAL_RECORD_BYTES: usize = 1024;
+
 /// The last argument is the project that is looking.
 pub(super) type Show<R> = dyn for<'a> Fn(&'a R, &'a Model, &str) -> Value<'a> + Send + Sync;
 type Parse = dyn Fn(&Json) -> Result<Parsed> + Send + Sync;
@@ -24,6 +26,8 @@ pub(super) enum Operation {
 
 pub struct Attribute<R> {
     pub(super) name: &'static str,
+    /// Such as `get_port:name`. Its resource fills this in, as every answer asks for each attribute's.
+    pub(super) sight_rule: String,
     pub(super) show: Option<Box<Show<R>>>,
     pub(super) parse: Option<Box<Parse>>,
     pub(super) input_type: Option<TypeId>,
@@ -44,6 +48,7 @@ impl<R: Record> Attribute<R> {
     fn named(name: &'static str) -> Self {
         Self {
             name,
+            sight_rule: String::new(),
             show: None,
             parse: None,
             input_type: None,
@@ -204,7 +209,7 @@ impl<R: Record> Resource<R> {
             !attribute.hidden && (fields.is_empty() || fields.contains(&attribute.name))
         };
         let column = |attribute: &'a Attribute<R>| {
-            Some((attribute, attribute.show.as_deref()?, self.sight_of(caller, attribute.name)))
+            Some((attribute, attribute.show.as_deref()?, caller.verdict(&attribute.sight_rule)))
         };
         View {
             resource: self,
@@ -245,6 +250,7 @@ impl<R: Record> View<'_, R> {
     }
 
     pub fn write_list(&self, records: &[&R], model: &Model, out: &mut Vec<u8>) {
+        out.reserve(records.len() * USUAL_RECORD_BYTES);
         out.push(b'[');
         for (index, record) in records.iter().enumerate() {
             if index > 0 {

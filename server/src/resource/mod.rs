@@ -90,11 +90,9 @@ pub struct Resource<R> {
 
 impl<R: Record> Resource<R> {
     fn new(names: Names) -> Self {
-        Self {
+        let mut resource = Self {
             names,
-            attributes: vec![
-                Attribute::derived("id", |record: &R, _| record.id().into()).searchable(Scalar::Id),
-            ],
+            attributes: Vec::new(),
             filters: Vec::new(),
             actions: Vec::new(),
             has_tags: false,
@@ -109,7 +107,11 @@ impl<R: Record> Resource<R> {
             updated: Vec::new(),
             before_delete: Vec::new(),
             deleted: Vec::new(),
-        }
+        };
+        resource.attributes([
+            Attribute::derived("id", |record: &R, _| record.id().into()).searchable(Scalar::Id)
+        ]);
+        resource
     }
 
     /// Allows creation. `blank` makes a record with every default, which the request then fills in.
@@ -119,7 +121,10 @@ impl<R: Record> Resource<R> {
     }
 
     pub fn attributes(&mut self, attributes: impl IntoIterator<Item = Attribute<R>>) -> &mut Self {
-        self.attributes.extend(attributes);
+        for mut attribute in attributes {
+            attribute.sight_rule = self.sight_rule(attribute.name);
+            self.attributes.push(attribute);
+        }
         self
     }
 

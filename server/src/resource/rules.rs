@@ -148,14 +148,18 @@ impl<R: Record> Resource<R> {
     }
 
     pub(super) fn sight_of<'c>(&self, caller: &'c Caller, attribute: &str) -> Verdict<'c> {
-        caller.verdict(&format!("get_{}:{attribute}", self.names.singular))
+        caller.verdict(&self.sight_rule(attribute))
+    }
+
+    pub(super) fn sight_rule(&self, attribute: &str) -> String {
+        format!("get_{}:{attribute}", self.names.singular)
     }
 
     /// A filter or an order would give away a value, so it must be open to the caller on every record.
     pub(super) fn require_sight_of(&self, caller: &Caller, attribute: &str) -> Result<()> {
         match self.sight_of(caller, attribute) {
             Verdict::Settled(true) => Ok(()),
-            _ => Err(disallowed(&format!("{}:{attribute}", self.rule("get")))),
+            _ => Err(disallowed(&self.sight_rule(attribute))),
         }
     }
 }

@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use deuteron_topology::{Id, Mac};
 use ipnet::IpNet;
 use jiff::Timestamp;
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 use uuid::Uuid;
 
 use super::parse;
@@ -35,6 +35,11 @@ impl Value<'_> {
         serde_json::to_vec(value).map_or(Self::Null, Self::Json)
     }
 
+    pub fn list(items: impl IntoIterator<Item: Serialize>) -> Self {
+        let mut json = Vec::with_capacity(128);
+        serde_json::Serializer::new(&mut json).collect_seq(items).map_or(Self::Null, |()| Self::Json(json))
+    }
+
     /// The name of an enum's variant, or null.
     pub fn name(value: &impl Serialize) -> Self {
         match serde_json::to_value(value) {
@@ -55,15 +60,39 @@ impl Value<'_> {
             Self::Bool(value) => write_json(out, value),
             Self::Number(value) => write_json(out, value),
             Self::Digits(value) => write_json(out, &value.to_string()),
-            Self::Text(value) => write_json(out, value),
-            Self::Id(value) => write_json(out, value),
-            Self::Mac(value) => write_json(out, value),
+            Self::Text(text) if needs_no_escape(text) => write_quoted(out, text.as_bytes()),
+            Self::Text(text) => write_json(out, text),
+            Self::Id(id) => {
+                write_quoted(out, id.hyphenated().encode_lower(&mut Uuid::encode_buffer()).as_bytes())
+            }
+            Self::Mac(mac) => write_quoted(out, &mac_text(*mac)),
             Self::Address(value) => write_json(out, value),
             Self::Prefix(value) => write_json(out, value),
             Self::Time(value) => write_json(out, value),
             Self::Json(json) => out.extend_from_slice(json),
         }
     }
+}
+
+/// It never stops early, which lets the compiler test many bytes at once.
+fn needs_no_escape(text: &str) -> bool {
+    text.bytes().fold(true, |plain, byte| plain & (byte >= b' ') & (byte != b'"') & (byte != b'\\'))
+}
+
+fn write_quoted(out: &mut Vec<u8>, text: &[u8]) {
+    out.push(b'"');
+    out.extend_from_slice(text);
+    out.push(b'"');
+}
+
+/// As `Display` has it, which would take a tenth of the time of a list of ports.
+fn mac_text(mac: Mac) -> [u8; 17] {
+    let mut text = [b':'; 17];
+    for (digits, byte) in text.chunks_mut(3).zip(mac.0) {
+        let hex = [byte >> 4, byte & 0xf].map(|nibble| b"0123456789abcdef"[usize::from(nibble)]);
+        digits[..2].copy_from_slice(&hex);
+    }
+    text
 }
 
 pub(super) fn write_json(out: &mut Vec<u8>, value: &impl Serialize) {
@@ -142,4 +171,25 @@ pub(super) fn parse_time(text: &str) -> Result<Timestamp> {
     time.map_err(|_| {
         ApiError::invalid(format_args!("expected a time such as 2030-01-31T12:00:00Z, but got {text}."))
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn short_cuts_write_what_serde_would() {
+        fn check(value: Value, plain: impl Serialize) {
+            let mut out = Vec::new();
+            value.write(&mut out);
+            assert_eq!(String::from_utf8(out).unwrap(), serde_json::to_string(&plain).unwrap());
+        }
+        for byte in 0..=u8::MAX {
+            let (text, mac) = (format!("a{}b", char::from(byte)), Mac([0xfa, 0x16, 0x3e, 0, !byte, byte]));
+            check((&text).into(), &text);
+            check(mac.into(), mac);
+        }
+        let id = Uuid::new_v4();
+        check(Value::Id(id), id);
+    }
 }

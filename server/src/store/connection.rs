@@ -20,21 +20,51 @@ const SILENCE_WITH_HEAD: Duration = Duration::from_secs(4);
 const SILENCE: Duration = Duration::from_secs(30);
 /// Bounds the size of what SQLite keeps prepared.
 const STATEMENTS_PER_TRIP: usize = 8;
+/// Beyond this many bytes of values, spelling them out costs more than the round trips that it saves.
+const MOST_SPELLED_OUT: usize = 32 << 10;
 
 enum Value<'a> {
     Number(i64),
     Text(&'a str),
 }
 
+impl Value<'_> {
+    fn size(&self) -> usize {
+        match self {
+            Self::Number(number) => size_of_val(number),
+            Self::Text(text) => text.len(),
+        }
+    }
+
+    /// Text goes in hexadecimal, so nothing in it can be read as SQL, whatever the session's `sql_mode`.
+    fn spell_for_mariadb(&self, sql: &mut String) {
+        let digit = |nibble: u8| char::from(b"0123456789abcdef"[usize::from(nibble)]);
+        match self {
+            Self::Number(number) => sql.push_str(&number.to_string()),
+            Self::Text(text) => {
+                sql.push_str("_utf8mb4 X'");
+                sql.extend(text.bytes().flat_map(|byte| [digit(byte >> 4), digit(byte & 0xf)]));
+                sql.push('\'');
+            }
+        }
+    }
+}
+
 /// SQL made of constants alone, with a `?` for each value.
 pub(super) struct Statement<'a> {
     sql: Cow<'static, str>,
     values: Vec<Value<'a>>,
+    is_prepared: bool,
 }
 
 impl<'a> Statement<'a> {
     pub fn new(sql: &'static str) -> Self {
-        Self { sql: sql.into(), values: Vec::new() }
+        Self { sql: sql.into(), values: Vec::new(), is_prepared: false }
+    }
+
+    /// Has the database parse it only once, as it does any statement with values. It must be a single one.
+    pub fn prepared(self) -> Self {
+        Self { is_prepared: true, ..self }
     }
 
     pub fn sql(mut self, more: &'static str) -> Self {
@@ -56,6 +86,25 @@ impl<'a> Statement<'a> {
     pub fn joined(statements: Vec<Self>) -> Vec<Self> {
         let mut statements = statements.into_iter();
         std::iter::from_fn(|| statements.by_ref().take(STATEMENTS_PER_TRIP).reduce(Self::then)).collect()
+    }
+
+    /// Makes small statements into one round trip to MariaDB, which stops at the first that fails.
+    pub fn joined_as_text(statements: Vec<Self>) -> Vec<Self> {
+        let values = statements.iter().flat_map(|statement| &statement.values);
+        if values.map(Value::size).sum::<usize>() > MOST_SPELLED_OUT {
+            return statements;
+        }
+        statements.into_iter().reduce(Self::then).map(Self::spelled_out).into_iter().collect()
+    }
+
+    fn spelled_out(self) -> Self {
+        let mut parts = self.sql.split('?');
+        let mut sql = parts.next().unwrap_or_default().to_owned();
+        for (value, part) in self.values.iter().zip(parts) {
+            value.spell_for_mariadb(&mut sql);
+            sql.push_str(part);
+        }
+        Self { sql: sql.into(), values: Vec::new(), is_prepared: false }
     }
 
     fn then(mut self, next: Self) -> Self {
@@ -164,7 +213,7 @@ impl Connection {
 
     pub async fn fetch<T: Columns>(&mut self, statement: Statement<'_>) -> sqlx::Result<Vec<T>> {
         // A server takes several statements at once only as plain text. SQLite prepares them too.
-        if statement.values.is_empty() && !matches!(self, Self::Sqlite(_)) {
+        if statement.values.is_empty() && !statement.is_prepared && !matches!(self, Self::Sqlite(_)) {
             return on_driver!(self, driver => {
                 let rows = sqlx::raw_sql(AssertSqlSafe(statement.sql)).fetch_all(driver).await?;
                 rows.iter().map(T::from_row).collect()

@@ -78,7 +78,7 @@ impl Database {
     /// Begins a transaction that sees one revision, and returns that. End it with [`release`](Self::release).
     pub async fn snapshot(&mut self) -> Fallible<Mark> {
         self.reconnect().await?;
-        self.read_head(self.snapshot_start(), "").await
+        self.read_head(select_head(self.snapshot_start())).await
     }
 
     pub fn snapshot_start(&self) -> &'static str {
@@ -91,7 +91,7 @@ impl Database {
 
     /// The head revision, with no lock.
     pub async fn head(&mut self) -> Fallible<Mark> {
-        self.read_head("", "").await
+        self.read_head(select_head("").prepared()).await
     }
 
     /// Begins a transaction that holds the head, and returns its revision. End it with
@@ -103,7 +103,7 @@ impl Database {
         };
         if self.connection.is_some() {
             let started = Instant::now();
-            let head = self.read_head(begin, locking).await;
+            let head = self.read_head(select_head(begin).sql(locking)).await;
             if head.is_ok() || started.elapsed() >= LOCK_WAIT {
                 return head;
             }
@@ -111,7 +111,7 @@ impl Database {
             self.release().await;
         }
         self.reconnect().await?;
-        self.read_head(begin, locking).await
+        self.read_head(select_head(begin).sql(locking)).await
     }
 
     /// Ends any transaction. A connection that cannot is dropped, which has the same effect.
@@ -176,17 +176,19 @@ impl Database {
             statements.push(trim.number(revision - LOG_LENGTH));
         }
         statements.push(Statement::new("COMMIT"));
-        if matches!(self.url, DatabaseUrl::Sqlite(_)) {
-            statements = Statement::joined(statements);
-        }
+        let statements = match self.url {
+            DatabaseUrl::Sqlite(_) => Statement::joined(statements),
+            DatabaseUrl::MariaDb(_) => Statement::joined_as_text(statements),
+            _ => statements,
+        };
         for statement in statements {
             self.fetch::<()>(statement).await?;
         }
         Ok(())
     }
 
-    pub async fn close(self) -> Fallible<()> {
-        let Some(connection) = self.connection else { return Ok(()) };
+    pub async fn close(&mut self) -> Fallible<()> {
+        let Some(connection) = self.connection.take() else { return Ok(()) };
         Ok(within(ANSWER_WAIT, connection.close()).await??)
     }
 
@@ -215,8 +217,7 @@ impl Database {
         statements
     }
 
-    async fn read_head(&mut self, before: &'static str, after: &'static str) -> Fallible<Mark> {
-        let select = Statement::new(before).sql("SELECT format, era, revision FROM head").sql(after);
+    async fn read_head(&mut self, select: Statement<'_>) -> Fallible<Mark> {
         let [(format, era, revision)] = self.fetch::<(i64, i64, i64)>(select).await?[..] else {
             return Err("its table head does not have exactly one row; restore it from a backup".into());
         };
@@ -249,6 +250,10 @@ async fn connect(url: &DatabaseUrl, create: bool) -> Fallible<Connection> {
 
 async fn within<T>(wait: Duration, work: impl Future<Output = T>) -> Fallible<T> {
     timeout(wait, work).await.map_err(|_| format!("it did not answer within {} s", wait.as_secs()).into())
+}
+
+fn select_head(before: &'static str) -> Statement<'static> {
+    Statement::new(before).sql("SELECT format, era, revision FROM head")
 }
 
 fn deletes(rows: &[Row]) -> Vec<Statement<'_>> {

@@ -8,6 +8,7 @@ mod claim;
 mod connection;
 mod database;
 mod history;
+mod lookout;
 mod outbox;
 mod replica;
 mod roster;
@@ -22,6 +23,7 @@ use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::error::{ApiError, DatabaseError, Result};
 pub(crate) use history::NOT_CONTINUED;
+use lookout::Lookout;
 pub(crate) use outbox::{Backlog, Destination, Message, Place, Waiting};
 use replica::Replica;
 pub(crate) use roster::{Lease, Leases, Member, Move, Roster};
@@ -53,18 +55,23 @@ pub(crate) struct Store {
     jobs: mpsc::Sender<Job>,
     model: watch::Receiver<Model>,
     mark: watch::Receiver<Mark>,
+    lookout: Option<Lookout>,
 }
 
 impl Store {
     /// Loads every record; each must be of one of these `kinds`. `outbox_size` is in bytes.
     pub async fn open(url: &DatabaseUrl, kinds: Vec<Kind>, outbox_size: u64) -> Result<Self, DatabaseError> {
-        let replica = Replica::open(url, kinds, outbox_size.try_into().unwrap_or(i64::MAX)).await;
-        let replica = replica
+        let opening = async {
+            let replica = Replica::open(url, kinds, outbox_size.try_into().unwrap_or(i64::MAX)).await?;
+            Fallible::Ok((replica, Lookout::start(url).await?))
+        };
+        let (replica, lookout) = opening
+            .await
             .map_err(|error| DatabaseError { database: url.to_string(), reason: error.to_string() })?;
         let (jobs, queue) = mpsc::channel(QUEUE_LENGTH);
         let (model, mark) = replica.subscribe();
-        tokio::spawn(Writer::new(replica).run(queue));
-        Ok(Self { jobs, model, mark })
+        tokio::spawn(Writer::new(replica, queue).run());
+        Ok(Self { jobs, model, mark, lookout })
     }
 
     pub fn snapshot(&self) -> Model {
@@ -106,6 +113,22 @@ impl Store {
 
     /// Catches up with what other servers had committed when it was called.
     pub async fn refresh(&self) -> Result<(), String> {
+        let Some(lookout) = &self.lookout else { return self.refresh_by_writer().await };
+        let seen = self.mark();
+        let head = lookout.head().await?;
+        if head.era != seen.era || head.revision < seen.revision {
+            return self.refresh_by_writer().await;
+        }
+        // As a rule the model is there already, or the writer is about to publish its own commit.
+        let mut models = self.watch();
+        tokio::select! {
+            biased;
+            true = async { models.wait_for(|model| model.revision() >= head.revision).await.is_ok() } => Ok(()),
+            outcome = self.refresh_by_writer() => outcome,
+        }
+    }
+
+    async fn refresh_by_writer(&self) -> Result<(), String> {
         let (answer, answered) = oneshot::channel();
         self.jobs.try_send(Job::Refresh(answer)).map_err(|_| "too many requests are waiting")?;
         answered.await.map_err(|_| "the database failed".into())

@@ -1,6 +1,8 @@
 //! The task that runs writes in order, and commits together those that were waiting together.
 
+use std::collections::VecDeque;
 use std::fmt::Display;
+use std::mem::take;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
@@ -46,46 +48,65 @@ pub(super) type Answer<T> = oneshot::Sender<Fallible<T>>;
 
 pub(super) struct Writer {
     replica: Replica,
+    queue: mpsc::Receiver<Job>,
+    /// These three have left the queue, and wait their turn.
+    writes: VecDeque<Write>,
+    errands: Vec<Errand>,
+    readers: Vec<oneshot::Sender<()>>,
     /// The failure last logged, so that an outage does not fill the log.
     trouble: Option<String>,
 }
 
 impl Writer {
-    pub fn new(replica: Replica) -> Self {
-        Self { replica, trouble: None }
+    pub fn new(replica: Replica, queue: mpsc::Receiver<Job>) -> Self {
+        let (writes, errands, readers) = Default::default();
+        Self { replica, queue, writes, errands, readers, trouble: None }
     }
 
-    pub async fn run(mut self, mut queue: mpsc::Receiver<Job>) {
-        let mut jobs = Vec::new();
+    pub async fn run(mut self) {
         loop {
-            match timeout(IDLE_CHECK, queue.recv_many(&mut jobs, BATCH_LENGTH)).await {
-                Ok(0) => break,
-                Ok(_) => {}
-                Err(_) => _ = self.look_at_head().await,
-            }
-            let (mut writes, mut errands, mut readers) =
-                (Vec::with_capacity(jobs.len()), Vec::new(), Vec::new());
-            for job in jobs.drain(..) {
-                match job {
-                    Job::Write(write) => writes.push(write),
-                    Job::Errand(errand) => errands.push(errand),
-                    Job::Refresh(reader) => readers.push(reader),
-                    Job::Stop => queue.close(),
+            if self.jobs_in_hand() == 0 {
+                match timeout(IDLE_CHECK, self.queue.recv()).await {
+                    Ok(None) => break,
+                    Ok(Some(job)) => self.accept(job),
+                    Err(_) => _ = self.look_at_head().await,
                 }
             }
+            self.accept_waiting();
+            let readers = take(&mut self.readers);
             if !readers.is_empty() && self.look_at_head().await {
                 readers.into_iter().for_each(|reader| _ = reader.send(()));
             }
-            let mut writes = writes.into_iter();
-            while writes.len() > 0 {
-                self.run_batch(&mut writes).await;
+            if !self.writes.is_empty() {
+                self.run_batch().await;
             }
-            for errand in errands {
+            for errand in take(&mut self.errands) {
                 self.run_errand(errand).await;
             }
         }
         if let Err(error) = self.replica.database.close().await {
             tracing::warn!("the database did not close cleanly: {error}");
+        }
+    }
+
+    fn jobs_in_hand(&self) -> usize {
+        self.writes.len() + self.errands.len() + self.readers.len()
+    }
+
+    fn accept(&mut self, job: Job) {
+        match job {
+            Job::Write(write) => self.writes.push_back(write),
+            Job::Errand(errand) => self.errands.push(errand),
+            Job::Refresh(reader) => self.readers.push(reader),
+            Job::Stop => self.queue.close(),
+        }
+    }
+
+    fn accept_waiting(&mut self) {
+        while self.jobs_in_hand() < BATCH_LENGTH
+            && let Ok(job) = self.queue.try_recv()
+        {
+            self.accept(job);
         }
     }
 
@@ -120,13 +141,13 @@ impl Writer {
         }
     }
 
-    async fn run_batch(&mut self, writes: &mut impl Iterator<Item = Write>) {
+    async fn run_batch(&mut self) {
         let mut batch = match self.replica.lock().await {
             Ok(model) => Draft::of(model),
             Err(error) => {
                 self.note_failure(error);
                 let refusal = ApiError::unavailable(NOT_STORED);
-                for write in writes {
+                for write in self.writes.drain(..) {
                     let (_, reply) = write(Err(refusal.clone()));
                     reply(Ok(()));
                 }
@@ -136,7 +157,9 @@ impl Writer {
 
         let deadline = Instant::now() + BATCH_TIME;
         let mut replies = Vec::new();
-        for write in writes {
+        // Writes that came while the head was being locked share this commit too.
+        self.accept_waiting();
+        while let Some(write) = self.writes.pop_front() {
             let mut draft = Draft::of(batch.model.clone());
             if let Ok((keep, reply)) = catch_unwind(AssertUnwindSafe(|| write(Ok(&mut draft)))) {
                 replies.push(reply);

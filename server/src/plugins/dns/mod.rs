@@ -3,9 +3,11 @@
 mod floating_ip;
 mod names;
 
+use std::net::IpAddr;
+
 use deuteron_topology::dns::{Host, ZoneId, generated_name, relative};
 use deuteron_topology::{Model, Network, Port, Stored};
-use serde_json::json;
+use serde::Serialize;
 
 use crate::resource::{Attribute, Field, Registry, Result, Scalar, Value};
 use crate::{ApiError, Config};
@@ -68,16 +70,21 @@ fn check_name(Port { dns_name, .. }: &Port, was_sent: bool, cloud_domain: &str) 
     }
 }
 
+#[derive(Serialize)]
+struct Assignment {
+    fqdn: String,
+    hostname: String,
+    ip_address: IpAddr,
+}
+
 fn assignment(port: &Port, model: &Model, cloud_domain: &str) -> Value<'static> {
-    let own_domain = model.get(port.network).map(|network| &*network.dns_domain);
-    let domain = own_domain.filter(|domain| !domain.is_empty()).unwrap_or(cloud_domain);
-    let entries = port.addresses().map(|address| {
+    let own_domain = || model.get(port.network).map(|network| &*network.dns_domain);
+    Value::list(port.addresses().map(|ip_address| {
         let (hostname, domain) = match &*port.dns_name {
-            "" => (generated_name(address), cloud_domain),
-            name => (name.to_owned(), domain),
+            "" => (generated_name(ip_address), cloud_domain),
+            name => (name.to_owned(), own_domain().filter(|own| !own.is_empty()).unwrap_or(cloud_domain)),
         };
-        let fqdn = if hostname.ends_with('.') { hostname.clone() } else { format!("{hostname}.{domain}") };
-        json!({"ip_address": address, "hostname": hostname, "fqdn": fqdn})
-    });
-    Value::json(&entries.collect::<Vec<_>>())
+        let fqdn = if hostname.ends_with('.') { hostname.clone() } else { [&hostname, ".", domain].concat() };
+        Assignment { fqdn, hostname, ip_address }
+    }))
 }

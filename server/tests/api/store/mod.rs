@@ -48,6 +48,7 @@ async fn on_a_server(mut engine: Engine) {
         Box::pin(a_wrong_password_is_not_shown(&engine)),
         Box::pin(servers::each_sees_every_write_and_none_gives_an_address_twice(&engine)),
     );
+    Box::pin(servers::a_read_passes_a_write_that_waits_for_the_head(&engine)).await;
     outages::a_crash_under_writes_loses_nothing_answered(&mut engine).await;
     Box::pin(tcp::passwords_and_certificates_are_checked(&mut engine)).await;
 }

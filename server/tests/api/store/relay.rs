@@ -73,7 +73,9 @@ async fn carry(mut client: UnixStream, mut database: UnixStream, plan: Plan) -> 
         }
         database.write_all(&request).await?;
         if let Some(fault) = fault {
-            database.read_u8().await?;
+            // The commit may come last of several statements, each with an answer.
+            database.shutdown().await?;
+            database.read_to_end(&mut answer).await?;
             *plan.lock().unwrap() = (fault == Fault::LoseAnswerAndStayAway).then_some(Fault::Away);
             return Ok(());
         }

@@ -1,0 +1,65 @@
+//! Reads the head for readers, on a session that no write can hold up.
+
+use std::time::Duration;
+
+use deuteron_topology::Mark;
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::timeout;
+
+use super::database::Database;
+use super::{DatabaseUrl, Fallible, QUEUE_LENGTH};
+
+/// How often it looks when nobody asks, so that the database does not end its session.
+const IDLE: Duration = Duration::from_secs(10);
+
+type Asker = oneshot::Sender<Mark>;
+
+#[derive(Clone)]
+pub(super) struct Lookout(mpsc::Sender<Asker>);
+
+impl Lookout {
+    /// `None` for SQLite, where no other server can have written.
+    pub async fn start(url: &DatabaseUrl) -> Fallible<Option<Self>> {
+        if matches!(url, DatabaseUrl::Sqlite(_)) {
+            return Ok(None);
+        }
+        let mut database = Database::beside(url);
+        database.reconnect().await?;
+        let (askers, queue) = mpsc::channel(QUEUE_LENGTH);
+        tokio::spawn(run(database, queue));
+        Ok(Some(Self(askers)))
+    }
+
+    /// The head as it was at some moment after this call began.
+    pub async fn head(&self) -> Result<Mark, String> {
+        let (answer, answered) = oneshot::channel();
+        self.0.try_send(answer).map_err(|_| "too many requests are waiting")?;
+        answered.await.map_err(|_| "the database failed".into())
+    }
+}
+
+/// One look serves all who were waiting when it began.
+async fn run(mut database: Database, mut queue: mpsc::Receiver<Asker>) {
+    let mut askers = Vec::new();
+    loop {
+        if timeout(IDLE, queue.recv_many(&mut askers, QUEUE_LENGTH)).await == Ok(0) {
+            break;
+        }
+        match look(&mut database).await {
+            Some(head) => askers.drain(..).for_each(|asker| _ = asker.send(head)),
+            None => askers.clear(),
+        }
+    }
+    drop(database.close().await);
+}
+
+/// The writer looks every second too, and logs what is wrong.
+async fn look(database: &mut Database) -> Option<Mark> {
+    if let Ok(head) = database.head().await {
+        return Some(head);
+    }
+    // The connection may have broken while it was idle, which need not fail these reads.
+    drop(database.close().await);
+    database.reconnect().await.ok()?;
+    database.head().await.ok()
+}
