@@ -63,6 +63,7 @@ numbered! {
         Address = 46,
         Addressed = 47,
         Detour = 48,
+        Fit = 49,
         Neighbour = 50,
         Learned = 51,
         ToGateway = 60,

@@ -67,6 +67,7 @@ fn node(_: &View, node: &Node, out: &mut Output) -> Option<()> {
     page.flow(Table::RouterIn, 0, any(), Drop::Unroutable.actions());
     page.flow(Table::RouterOwn, 0, any(), Drop::NoSuchService.actions());
     page.flow(Table::Route, 0, any(), Drop::NoRoute.actions());
+    page.flow(Table::Fit, 0, any(), [run(Table::Forward)]);
 
     for family in Family::BOTH {
         for ttl in [0u8, 1] {
@@ -180,8 +181,18 @@ fn routes(page: &mut Page, router: &Router, legs: &Legs) {
     let priority = |prefix: IpNet, origin: Origin| 100 + 4 * u16::from(prefix.prefix_len()) + origin as u16;
     let to = |prefix: IpNet| in_router(router.key).to(prefix);
     let widest = legs.all.iter().map(|leg| leg.network.mtu).max().unwrap_or_default();
-    let leave = |leg: &Leg, next_hop: Vec<Action>| {
+    // The check costs every packet of a flow, and what came from the narrowest network fits any.
+    for leg in legs.all.iter().filter(|leg| leg.network.mtu < widest) {
         let length = leg.network.mtu.saturating_add(ETHERNET_HEADER);
+        let narrowing = in_router(router.key).bits(NETWORK, leg.network.key).flagged(FROM_WIDE);
+        page.flow(
+            Table::Fit,
+            100,
+            narrowing,
+            [Action::CheckPktLarger { length, dst: TOO_BIG }, run(Table::Forward)],
+        );
+    }
+    let leave = |leg: &Leg, next_hop: Vec<Action>| {
         actions![
             next_hop,
             Action::load(NETWORK, leg.network.key),
@@ -189,8 +200,7 @@ fn routes(page: &mut Page, router: &Router, legs: &Legs) {
             Action::load(DISTRIBUTED, !leg.is_gateway),
             Action::load(OUTWARD, leg.is_gateway),
             Action::load(TO_NARROW, leg.network.mtu < widest),
-            (leg.network.mtu < widest).then_some(Action::CheckPktLarger { length, dst: TOO_BIG }),
-            run(Table::Forward),
+            run(if leg.network.mtu < widest { Table::Fit } else { Table::Forward }),
         ]
     };
 
