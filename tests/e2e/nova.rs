@@ -100,7 +100,7 @@ fn nova_hears_when_the_destination_of_a_migration_is_programmed() {
         lab.api.update(&guest.port, json!({"binding:profile": {"migrating_to": "node2"}}));
         nova.hears("network-vif-plugged", &guest.port);
         let mac = guest.port.text("mac_address");
-        assert!(lab.flows("node2")["br-int"].iter().any(|flow| flow.contains(mac)));
+        assert!(lab.flows("node2")["br-tun"].iter().any(|flow| flow.contains(mac)));
         assert_eq!(lab.api.request(Method::DELETE, &format!("{path}/node2"), None).0, 204);
         lab.api.update(&guest.port, json!({"binding:profile": {}}));
     }
