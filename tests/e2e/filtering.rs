@@ -59,12 +59,9 @@ impl Site {
         self.settle();
     }
 
-    /// Also empties the datapaths' caches, which otherwise follow the flows a moment later.
     pub fn settle(&self) {
         self.lab.settle();
-        for node in self.lab.parts.nodes() {
-            self.lab.exec(&node.name, "ovs-appctl revalidator/purge");
-        }
+        self.lab.empty_datapath_caches();
     }
 
     fn drops(&self) -> usize {

@@ -118,6 +118,15 @@ impl Lab {
         wait_for(|| complaint(self.deuteron("ofctl diff")), None);
     }
 
+    /// They otherwise follow the flows a moment later. Before Open vSwitch 3.1.3, a cached flow of the
+    /// userspace datapath may also miss a change for good, if a wider one has been cached since.
+    #[track_caller]
+    pub fn empty_datapath_caches(&self) {
+        for node in self.parts.nodes() {
+            self.exec(&node.name, "ovs-appctl revalidator/purge");
+        }
+    }
+
     /// Runs `ovs-ofctl` in a node.
     #[track_caller]
     pub fn ovs_ofctl(&self, node: &str, arguments: &str) -> String {
