@@ -24,6 +24,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Parser;
+use tokio::runtime::Builder;
 use tokio::signal::unix::{SignalKind, signal};
 
 /// OpenStack networking in one binary.
@@ -73,8 +74,9 @@ fn run(command: Command) -> Result<ExitCode> {
         logging::start(&logging::Flags::default(), &config::Config::default())?;
     }
     match command {
-        Command::Serve(args) => run_service(serve::run(args)),
-        Command::Agent(args) => run_service(agent::run(args)),
+        Command::Serve(args) => run_service(Builder::new_multi_thread(), serve::run(args)),
+        // A thread for each core would only take memory from the guests.
+        Command::Agent(args) => run_service(Builder::new_current_thread(), agent::run(args)),
         Command::Node(args) => node::run(args),
         Command::Ofctl(args) => ofctl::run(args),
         Command::Doctor(args) => doctor::run(args),
@@ -88,8 +90,8 @@ fn run(command: Command) -> Result<ExitCode> {
     }
 }
 
-fn run_service(service: impl Future<Output = Result<()>>) -> Result<ExitCode> {
-    tokio::runtime::Runtime::new()?.block_on(service).map(|()| ExitCode::SUCCESS)
+fn run_service(mut runtime: Builder, service: impl Future<Output = Result<()>>) -> Result<ExitCode> {
+    runtime.enable_all().build()?.block_on(service).map(|()| ExitCode::SUCCESS)
 }
 
 /// Ends at SIGTERM or SIGINT.

@@ -6,6 +6,9 @@ use std::iter::Sum;
 use std::process::ExitCode;
 use std::time::Duration;
 
+use nix::time::ClockId;
+use nix::unistd::Pid;
+
 /// Measurements of one thing, in order of size.
 #[derive(Clone, Debug)]
 pub struct Samples(Vec<f64>);
@@ -82,12 +85,10 @@ impl Sum for Usage {
     }
 }
 
-/// Of all of a process's threads, in user and kernel mode, to 10 ms.
+/// Of all of a process's threads, in user and kernel mode.
 pub fn cpu_time(pid: u32) -> Duration {
-    let stat = fs::read_to_string(format!("/proc/{pid}/stat")).expect("the process has ended");
-    let (_, after_name) = stat.rsplit_once(')').unwrap();
-    let ticks = after_name.split_whitespace().skip(11).take(2).map(|ticks| ticks.parse::<u64>().unwrap());
-    Duration::from_millis(10 * ticks.sum::<u64>())
+    let clock = ClockId::pid_cpu_clock_id(Pid::from_raw(pid as i32));
+    clock.and_then(ClockId::now).expect("the process has ended").into()
 }
 
 /// The most memory that a process has had resident.
