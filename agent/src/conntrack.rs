@@ -59,7 +59,7 @@ async fn keep(settings: &Settings, datapath: String, shared: &Shared) -> Result<
     let mut next_check = Instant::now() + CHECK_INTERVAL;
     loop {
         let wanted: BTreeSet<u16> =
-            directory.borrow_and_update().plan.callers.keys().copied().filter(|_| limit > 0).collect();
+            directory.borrow_and_update().callers.keys().copied().filter(|_| limit > 0).collect();
         // A slot that a port has left may go to a router.
         let left = held.keys().copied().filter(|slot| !wanted.contains(slot));
         for zones in zones_of(left).chunks(ZONES_A_COMMAND) {

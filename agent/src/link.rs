@@ -205,6 +205,9 @@ impl<'a> Link<'a> {
             ServerMessage::Names(names) => {
                 shared.directory.send_modify(|directory| directory.follow_names(names))
             }
+            ServerMessage::Services(update) => {
+                shared.directory.send_modify(|directory| directory.follow_services(update))
+            }
             ServerMessage::Current(wish) => {
                 self.is_confirming = false;
                 shared.confirmed.send_replace(Some(wish));
@@ -214,9 +217,7 @@ impl<'a> Link<'a> {
                 {
                     controller.set_ip(self.server_ip);
                 }
-                shared
-                    .directory
-                    .send_modify(|directory| directory.follow_plan(std::mem::take(&mut plan.services)));
+                shared.directory.send_modify(|directory| directory.dns_domain.clone_from(&plan.dns_domain));
                 plans.send_if_modified(|known| known.replace(plan.clone()) != Some(plan));
                 if shared.confirmed.borrow().is_none() {
                     shared.confirmed.send_replace(Some(0));

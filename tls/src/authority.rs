@@ -16,7 +16,7 @@ use rustls::{RootCertStore, ServerConfig};
 
 use crate::certificate::BACKDATING;
 use crate::trust::{ALGORITHMS, is_authoritys};
-use crate::{Acceptor, Certificate, PublicKey, TlsError, provider, random};
+use crate::{Acceptor, Certificate, PublicKey, TlsError, key, provider, random};
 
 /// The name in every server's certificate. It is never looked up.
 pub const SERVER_NAME: &str = "server.deuteron.internal";
@@ -33,7 +33,7 @@ pub struct Authority {
 impl Authority {
     /// A new authority's certificate and key, in PEM form.
     pub fn generate() -> Result<(String, String), TlsError> {
-        let (mut params, key) = (params("Deuteron node authority", OWN_LIFETIME)?, KeyPair::generate()?);
+        let (mut params, key) = (params("Deuteron node authority", OWN_LIFETIME)?, key::generate()?);
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign];
         Ok((params.self_signed(&key)?.pem(), key.serialize_pem()))
@@ -115,7 +115,7 @@ impl Authority {
         &self,
         lifetime: Duration,
     ) -> Result<(CertificateDer<'static>, PrivatePkcs8KeyDer<'static>), TlsError> {
-        let (mut params, key) = (params(SERVER_NAME, lifetime)?, KeyPair::generate()?);
+        let (mut params, key) = (params(SERVER_NAME, lifetime)?, key::generate()?);
         params.subject_alt_names = vec![rcgen::SanType::DnsName(SERVER_NAME.try_into()?)];
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
         Ok((params.signed_by(&key, &self.issuer)?.der().clone(), key.serialize_der().into()))

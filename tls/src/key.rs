@@ -1,4 +1,4 @@
-//! A node's key, which is always ECDSA on P-256.
+//! The keys that we make, which are always ECDSA on P-256.
 
 use std::fmt;
 use std::str::FromStr;
@@ -7,14 +7,18 @@ use rcgen::{KeyPair, PKCS_ECDSA_P256_SHA256, PublicKeyData, SignatureAlgorithm};
 
 use crate::{TlsError, hex};
 
-/// An uncompressed point, written in hexadecimal.
+pub(crate) fn generate() -> Result<KeyPair, rcgen::Error> {
+    KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)
+}
+
+/// A node's key: an uncompressed point, written in hexadecimal.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PublicKey([u8; 65]);
 
 impl PublicKey {
     /// A new key, with its private half in PEM form.
     pub fn generate() -> Result<(Self, String), TlsError> {
-        let pair = KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)?;
+        let pair = generate()?;
         let public = Self::from_point(pair.public_key_raw()).ok_or(rcgen::Error::CouldNotParseKeyPair)?;
         Ok((public, pair.serialize_pem()))
     }

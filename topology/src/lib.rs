@@ -42,7 +42,7 @@ pub use network::{Network, RESERVED_TUNNEL_IDS, Segment, TunnelType};
 pub use node::{
     AgentMessage, Arrival, Attachment, Bridge, BridgeReport, Caller, Credential, Datapath, DatapathId,
     Directions, Enrolment, JoinRequest, Node, NodeFacts, NodePlan, NodeReport, Peer, ServerMessage,
-    ServicePlan, SwitchPort, ZoneUpdate,
+    ServiceUpdate, SwitchPort, ZoneUpdate,
 };
 pub use port::{Binding, FixedIp, IpAllocation, Placement, Port, PortStatus, Role, SLOTS};
 pub use record::{AnyRecord, KEYS, Key, Kind, KindInfo, Meta, Record, RecordRef, Stored};

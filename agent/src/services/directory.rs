@@ -1,11 +1,11 @@
 //! What the services know of their callers. It stays as it was while the server is away.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::net::IpAddr;
 use std::time::Duration;
 
 use deuteron_topology::dns::{Host, HostId, ZoneId};
-use deuteron_topology::{Attachment, Caller, Id, Mark, NodeReport, Port, ServicePlan, ZoneUpdate};
+use deuteron_topology::{Attachment, Caller, Id, Mark, NodeReport, Port, ServiceUpdate, ZoneUpdate};
 use tokio::sync::watch;
 
 const CONFIRM_TIMEOUT: Duration = Duration::from_secs(2);
@@ -24,20 +24,22 @@ pub struct Shared {
 
 #[derive(Default)]
 pub struct Directory {
-    pub plan: ServicePlan,
+    pub dns_domain: String,
+    pub callers: BTreeMap<u16, Caller>,
     zones: HashMap<ZoneId, Zone>,
     pub(super) plugged: HashSet<Id<Port>>,
 }
 
 #[derive(Default)]
 pub struct Zone {
+    domain: String,
     hosts: HashMap<HostId, Host>,
     by_name: BTreeSet<(String, HostId)>,
     by_address: BTreeSet<(IpAddr, HostId)>,
 }
 
 impl Shared {
-    /// Who has the slot now. Flows may give a slot to another port before the plan says so, so this
+    /// Who has the slot now. Flows may give a slot to another port before the server says so, so this
     /// asks the server first, and without its word answers only if no unknown port could have the slot.
     pub async fn identify(&self, slot: u16) -> Option<Caller> {
         let is_current = self.confirm().await;
@@ -54,15 +56,30 @@ impl Shared {
 }
 
 impl Directory {
-    pub fn follow_plan(&mut self, plan: ServicePlan) {
-        self.zones.retain(|zone, _| plan.zones.contains_key(zone));
-        self.plan = plan;
+    pub fn follow_services(&mut self, ServiceUpdate { is_whole, callers, zones }: ServiceUpdate) {
+        if is_whole {
+            let listed: HashSet<_> = zones.iter().map(|&(zone, _)| zone).collect();
+            self.zones.retain(|zone, _| listed.contains(zone));
+            self.callers.clear();
+        }
+        for (zone, domain) in zones {
+            match domain {
+                Some(domain) => self.zones.entry(zone).or_default().domain = domain,
+                None => drop(self.zones.remove(&zone)),
+            }
+        }
+        for (slot, caller) in callers {
+            match caller {
+                Some(caller) => self.callers.insert(slot, caller),
+                None => self.callers.remove(&slot),
+            };
+        }
     }
 
     pub fn follow_names(&mut self, ZoneUpdate { zone, is_whole, hosts }: ZoneUpdate) {
         let zone = self.zones.entry(zone).or_default();
         if is_whole {
-            *zone = Zone::default();
+            *zone = Zone { domain: std::mem::take(&mut zone.domain), ..Zone::default() };
         }
         hosts.into_iter().for_each(|(id, host)| zone.replace(id, host));
     }
@@ -78,16 +95,16 @@ impl Directory {
 
     /// A port that is not plugged in cannot be the one that calls.
     pub fn caller(&self, slot: u16) -> Option<&Caller> {
-        self.plan.callers.get(&slot).filter(|caller| self.plugged.contains(&caller.port))
+        self.callers.get(&slot).filter(|caller| self.plugged.contains(&caller.port))
     }
 
     /// The caller's zones in order, each with its own domain, which may be empty.
     pub fn zones_of<'a>(&'a self, caller: &'a Caller) -> impl Iterator<Item = (&'a Zone, &'a str)> {
-        caller.zones.iter().filter_map(|id| Some((self.zones.get(id)?, self.plan.zones.get(id)?.as_str())))
+        caller.zones.iter().filter_map(|id| self.zones.get(id)).map(|zone| (zone, zone.domain.as_str()))
     }
 
     fn knows_every_guest(&self) -> bool {
-        let known = self.plan.callers.values().filter(|caller| self.plugged.contains(&caller.port));
+        let known = self.callers.values().filter(|caller| self.plugged.contains(&caller.port));
         known.count() == self.plugged.len()
     }
 }
@@ -121,10 +138,10 @@ impl Zone {
 mod tests {
     use super::*;
 
-    fn plan(port: Id<Port>) -> ServicePlan {
+    fn slot_7_to(port: Id<Port>) -> ServiceUpdate {
         let (device_id, project_id, addresses, zones) = Default::default();
-        let callers = [(7, Caller { port, device_id, project_id, addresses, zones })].into();
-        ServicePlan { callers, ..ServicePlan::default() }
+        let callers = vec![(7, Some(Caller { port, device_id, project_id, addresses, zones }))];
+        ServiceUpdate { callers, ..ServiceUpdate::default() }
     }
 
     #[tokio::test]
@@ -133,7 +150,7 @@ mod tests {
         let plug =
             |ports: &[_]| shared.directory.send_modify(|all| all.plugged = ports.iter().copied().collect());
         let identify = async || shared.identify(7).await.map(|caller| caller.port);
-        shared.directory.send_modify(|directory| directory.follow_plan(plan(old)));
+        shared.directory.send_modify(|directory| directory.follow_services(slot_7_to(old)));
         plug(&[old]);
         assert_eq!(identify().await, Some(old));
         plug(&[new]);
@@ -145,7 +162,7 @@ mod tests {
         let mut asked = shared.asked.subscribe();
         let server = async {
             asked.changed().await.unwrap();
-            shared.directory.send_modify(|directory| directory.follow_plan(plan(new)));
+            shared.directory.send_modify(|directory| directory.follow_services(slot_7_to(new)));
             shared.confirmed.send_replace(Some(*asked.borrow()));
         };
         assert_eq!(tokio::join!(identify(), server).0, Some(new));

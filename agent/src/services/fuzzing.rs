@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use deuteron_topology::dns::{Host, ZoneId};
-use deuteron_topology::{Caller, Id, ServicePlan, ZoneUpdate, service};
+use deuteron_topology::{Caller, Id, ServiceUpdate, ZoneUpdate, service};
 use etherparse::PacketBuilder;
 
 use super::directory::Directory;
@@ -14,13 +14,14 @@ const SLOT: u16 = 1;
 static DIRECTORY: LazyLock<Directory> = LazyLock::new(|| {
     let (port, zone) = (Id::random(), ZoneId::of_project(""));
     let (device_id, project_id, addresses) = Default::default();
-    let callers = [(SLOT, Caller { port, device_id, project_id, addresses, zones: vec![zone] })].into();
+    let callers = vec![(SLOT, Some(Caller { port, device_id, project_id, addresses, zones: vec![zone] }))];
     let host = Host { name: "vm".into(), addresses: vec![[10, 0, 0, 5].into()] };
     let mut directory = Directory::default();
-    directory.follow_plan(ServicePlan {
-        dns_domain: "lan".into(),
+    directory.dns_domain = "lan".into();
+    directory.follow_services(ServiceUpdate {
+        is_whole: true,
         callers,
-        zones: [(zone, "own".into())].into(),
+        zones: vec![(zone, Some("own".into()))],
     });
     directory.follow_names(ZoneUpdate { zone, is_whole: true, hosts: [(Id::random(), Some(host))].into() });
     directory.plugged.insert(port);

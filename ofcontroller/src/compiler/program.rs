@@ -25,6 +25,10 @@ pub enum ItemKey {
 }
 
 impl Item {
+    pub fn is_flow(&self) -> bool {
+        matches!(self, Self::Flow(_))
+    }
+
     pub fn key(&self) -> ItemKey {
         match self {
             Self::Meter(meter) => ItemKey::Meter(meter.id),
@@ -91,8 +95,7 @@ impl Program {
 
     /// They sort first in each sheet, so no flow is visited.
     pub fn meters_and_groups(&self) -> impl Iterator<Item = Item> {
-        let is_no_flow = |item: &&Item| !matches!(item, Item::Flow(_));
-        self.0.values().flat_map(move |sheet| sheet.0.iter().take_while(is_no_flow)).cloned()
+        self.0.values().flat_map(|sheet| sheet.0.iter().take_while(|item| !item.is_flow())).cloned()
     }
 
     pub(super) fn remove_where(&mut self, is_unwanted: impl Fn(&Item) -> bool) {

@@ -97,7 +97,7 @@ impl Guard {
         let Some(program) = installer.installed() else { return Ok(BTreeSet::new()) };
         let edits = match self.is_monitored {
             true => {
-                Edits::between(install::meters_and_groups(connection).await?, program.meters_and_groups())
+                Edits::between(install::meters_and_groups(connection).await?, installer.meters_and_groups())
             }
             false => program.edits_from(install::held(connection).await?),
         };

@@ -1,6 +1,6 @@
 //! Makes a switch hold a program, by sending only the difference.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use deuteron_openflow::{
     BundleOp, EncodedFlow, ErrorCode, FlowFilter, GroupMod, Message, MeterMod, MultipartReply,
@@ -18,12 +18,18 @@ const BUNDLE: u32 = 1;
 pub struct Installer {
     /// What the switch holds, less what it refused. `None` until it has been read.
     installed: Option<Program>,
+    /// Those of `installed`. They are polled often, and finding them there takes a look at every scope.
+    meters_and_groups: BTreeSet<Item>,
     refused: BTreeMap<ItemKey, (Cookie, ErrorCode)>,
 }
 
 impl Installer {
     pub fn installed(&self) -> Option<&Program> {
         self.installed.as_ref()
+    }
+
+    pub fn meters_and_groups(&self) -> impl Iterator<Item = Item> {
+        self.meters_and_groups.iter().cloned()
     }
 
     pub fn refusals(&self) -> BTreeMap<Cookie, String> {
@@ -41,8 +47,16 @@ impl Installer {
         program: Program,
     ) -> Result<Edits, SessionError> {
         let edits = match &self.installed {
-            Some(installed) => program.edits_since(installed),
+            Some(installed) => {
+                let edits = program.edits_since(installed);
+                for gone in edits.remove.iter().chain(&edits.overwritten).filter(|item| !item.is_flow()) {
+                    self.meters_and_groups.remove(gone);
+                }
+                self.meters_and_groups.extend(edits.add.iter().filter(|item| !item.is_flow()).cloned());
+                edits
+            }
             None => {
+                self.meters_and_groups = program.meters_and_groups().collect();
                 let edits = program.edits_from(held(connection).await?);
                 tracing::info!(add = edits.add.len(), remove = edits.remove.len(), "reconciling");
                 edits

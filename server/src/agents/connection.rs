@@ -14,7 +14,8 @@ use deuteron_topology::{AgentMessage, Credential, Enrolment, Mark, Model, NodeRe
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout, timeout_at};
 
-use super::planner::{Knowledge, Planner};
+use super::knowledge::Knowledge;
+use super::planner::Planner;
 use super::presence::{Challenge, Presence, Seat};
 use super::report;
 use crate::Config;

@@ -1,6 +1,7 @@
 //! The nodes' agents: the WebSocket that they connect to, and `/v2.0/agents`.
 
 mod connection;
+mod knowledge;
 mod plan;
 mod planner;
 mod presence;

@@ -1,9 +1,9 @@
-//! The parts of a node's plan, each computed from the model alone.
+//! A node's peers and callers, each computed from the model alone.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use deuteron_topology::dns::ZoneId;
-use deuteron_topology::{Caller, Id, Model, Network, Node, Peer, Port, Router, ServicePlan};
+use deuteron_topology::{Caller, Id, Model, Network, Node, Peer, Placement, Port, Router};
 
 /// Gateways watch every node, and every node watches the gateways. Both ends choose the same tunnel type.
 pub(super) fn peers(model: &Model, node: Id<Node>) -> BTreeSet<Peer> {
@@ -21,21 +21,24 @@ pub(super) fn watched_by(model: &Model, is_gateway: bool) -> Box<dyn Iterator<It
     if is_gateway { Box::new(model.all()) } else { Box::new(model.referrers(Node::GATEWAYS)) }
 }
 
-pub(super) fn services(model: &Model, node: Id<Node>, dns_domain: &str) -> ServicePlan {
-    let mut plan = ServicePlan { dns_domain: dns_domain.to_owned(), ..ServicePlan::default() };
-    let mut views = BTreeMap::new();
-    for port in model.referrers::<Port>(node) {
-        let Some(placement) = port.placements().find(|placement| placement.node == node) else { continue };
-        let networks = views.entry(port.network).or_insert_with(|| visible_networks(model, port.network));
-        let zones = networks.iter().map(|network| (ZoneId::of_network(network.id), &*network.dns_domain));
-        let mut caller = caller(port);
-        for (zone, domain) in zones.chain([(ZoneId::of_project(&port.meta.project_id), "")]) {
-            plan.zones.entry(zone).or_insert_with(|| domain.trim_end_matches('.').to_owned());
-            caller.zones.push(zone);
-        }
-        plan.callers.insert(placement.slot, caller);
+/// Looks callers up in one model.
+pub(super) struct Callers<'a> {
+    model: &'a Model,
+    zones: BTreeMap<Id<Network>, Vec<ZoneId>>,
+}
+
+impl<'a> Callers<'a> {
+    pub fn new(model: &'a Model) -> Self {
+        Self { model, zones: BTreeMap::new() }
     }
-    plan
+
+    pub fn at(&mut self, placement: Placement) -> Option<Caller> {
+        let port: &Port = self.model.get(self.model.holder(placement.claim())?.id()?)?;
+        let look = || visible_networks(self.model, port.network).map(ZoneId::of_network).collect();
+        let of_networks = self.zones.entry(port.network).or_insert_with(look).iter().copied();
+        let zones = of_networks.chain([ZoneId::of_project(&port.meta.project_id)]).collect();
+        Some(Caller { zones, ..caller(port) })
+    }
 }
 
 /// Without its zones, which depend on other records.
@@ -56,17 +59,11 @@ pub(super) fn networks_of(model: &Model, router: Id<Router>) -> impl Iterator<It
 
 /// The network, then those one router away. Names shadow the internet's, so only the same
 /// project's networks count.
-fn visible_networks(model: &Model, network: Id<Network>) -> Vec<&Network> {
-    let Some(own) = model.get(network) else { return Vec::new() };
-    let mut joined = BTreeMap::new();
-    for interface in model.referrers::<Port>(Router::interfaces_on(network)) {
-        let Some(router) = interface.interface_of().and_then(|router| model.get(router)) else { continue };
-        let others = networks_of(model, router.id).filter(|&other| other != network);
-        for other in others.filter_map(|other| model.get(other)) {
-            if other.meta.project_id == own.meta.project_id {
-                joined.insert(other.id, other);
-            }
-        }
-    }
-    [own].into_iter().chain(joined.into_values()).collect()
+fn visible_networks(model: &Model, network: Id<Network>) -> impl Iterator<Item = Id<Network>> {
+    let owner = |network| model.get::<Network>(network).map(|network| &network.meta.project_id);
+    let interfaces = model.referrers::<Port>(Router::interfaces_on(network));
+    let routers = interfaces.filter_map(Port::interface_of).filter(|&router| model.get(router).is_some());
+    let others = routers.flat_map(|router| networks_of(model, router)).filter(|&other| other != network);
+    let joined: BTreeSet<_> = others.filter(|&other| owner(other) == owner(network)).collect();
+    [network].into_iter().chain(joined)
 }

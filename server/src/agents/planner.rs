@@ -1,85 +1,60 @@
 //! Keeps what each connected agent should be told in step with the model, at a cost that follows
 //! what has changed.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use deuteron_topology::dns::{Host, HostId, ZoneId};
+use deuteron_topology::dns::{HostId, ZoneId};
 use deuteron_topology::{
-    Change, Id, Model, Network, Node, NodePlan, Port, Record, ServerMessage, ZoneUpdate,
+    Caller, Change, Id, Model, Network, Node, NodePlan, Placement, Port, QuickMap, QuickSet, Record,
 };
-use imbl::OrdMap;
-use imbl::ordmap::DiffItem;
 use tokio::sync::watch;
 
-use super::plan;
+use super::knowledge::{Knowledge, Zone};
+use super::plan::{self, Callers};
 use crate::plugins::dns;
 
-/// Shared by every node that sees it, and cheap to compare with an earlier state.
-type Zone = OrdMap<HostId, Arc<Host>>;
-
-/// All that one agent should know.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub(super) struct Knowledge {
-    plan: Option<Arc<NodePlan>>,
-    zones: BTreeMap<ZoneId, Zone>,
-}
-
+#[derive(Default)]
 pub(super) struct Planner {
     controllers: Vec<SocketAddr>,
     servers: Vec<String>,
     dns_domain: String,
     model: Model,
-    zones: HashMap<ZoneId, Zone>,
-    agents: HashMap<Id<Node>, watch::Sender<Knowledge>>,
-    /// The nodes whose knowledge holds each zone.
-    readers: HashMap<ZoneId, HashSet<Id<Node>>>,
+    zones: QuickMap<ZoneId, Zone>,
+    agents: QuickMap<Id<Node>, watch::Sender<Knowledge>>,
+    /// How many callers on each node see each zone.
+    readers: QuickMap<ZoneId, QuickMap<Id<Node>, usize>>,
 }
 
 #[derive(Default)]
 struct Stale {
-    plans: HashSet<Id<Node>>,
-    zones: HashSet<ZoneId>,
-}
-
-impl Knowledge {
-    /// The messages that bring an agent from `known` to this. Names come before the plan that uses them.
-    pub fn messages_since(&self, known: &Self) -> Vec<ServerMessage> {
-        let empty = Zone::new();
-        let names = self.zones.iter().filter_map(|(&zone, hosts)| {
-            let before = known.zones.get(&zone);
-            let changes = before.unwrap_or(&empty).diff(hosts).map(|item| match item {
-                DiffItem::Add(&id, host) | DiffItem::Update { new: (&id, host), .. } => {
-                    (id, Some(Host::clone(host)))
-                }
-                DiffItem::Remove(&id, _) => (id, None),
-            });
-            let update = ZoneUpdate { zone, is_whole: before.is_none(), hosts: changes.collect() };
-            (update.is_whole || !update.hosts.is_empty()).then_some(ServerMessage::Names(update))
-        });
-        let plan = self.plan.as_deref().filter(|_| self.plan != known.plan);
-        names.chain(plan.cloned().map(ServerMessage::Plan)).collect()
-    }
+    plans: QuickSet<Id<Node>>,
+    callers: Vec<Placement>,
+    /// Their guests may see other zones now.
+    networks: QuickSet<Id<Network>>,
+    zones: QuickSet<ZoneId>,
 }
 
 impl Planner {
     pub fn new(dns_domain: String) -> Self {
-        let (controllers, servers, model, zones, agents, readers) = Default::default();
-        Self { controllers, servers, dns_domain, model, zones, agents, readers }
+        Self { dns_domain, ..Self::default() }
     }
 
     pub fn direct_to(&mut self, controllers: Vec<SocketAddr>, servers: Vec<String>) {
         if (&controllers, &servers) != (&self.controllers, &self.servers) {
             (self.controllers, self.servers) = (controllers, servers);
-            let nodes: Vec<_> = self.agents.keys().copied().collect();
-            nodes.into_iter().for_each(|node| self.replan(node));
+            self.agents.keys().for_each(|&node| self.replan(node));
         }
     }
 
+    /// Also forgets the agents that have gone.
     pub fn subscribe(&mut self, node: Id<Node>) -> watch::Receiver<Knowledge> {
+        let gone = self.agents.iter().filter(|(_, agent)| agent.is_closed());
+        Vec::from_iter(gone.map(|(&node, _)| node)).into_iter().for_each(|node| self.forget(node));
         let knowledge = self.agents.entry(node).or_default().subscribe();
         self.replan(node);
+        let placements = self.model.referrers::<Port>(node).flat_map(Port::placements);
+        self.refresh_callers(placements.filter(|placement| placement.node == node).collect());
         knowledge
     }
 
@@ -88,14 +63,17 @@ impl Planner {
         let mut stale = Stale::default();
         for change in model.changes_since(&old) {
             self.rename(change, &mut stale);
-            self.find_stale_plans(change, &mut stale.plans);
+            if !self.agents.is_empty() {
+                self.find_stale(change, &mut stale);
+            }
         }
-        for node in stale.plans {
-            self.replan(node);
-        }
+        stale.plans.into_iter().for_each(|node| self.replan(node));
+        let guests = stale.networks.into_iter().flat_map(|network| model.referrers::<Port>(network));
+        stale.callers.extend(guests.flat_map(Port::placements));
+        self.refresh_callers(stale.callers);
         for zone in stale.zones {
             let readers = self.readers.get(&zone).into_iter().flatten();
-            for agent in readers.filter_map(|node| self.agents.get(node)) {
+            for agent in readers.filter_map(|(node, _)| self.agents.get(node)) {
                 agent.send_modify(|knowledge| drop(knowledge.zones.insert(zone, self.zone(zone))));
             }
         }
@@ -108,67 +86,98 @@ impl Planner {
     fn rename(&mut self, change: Change, stale: &mut Stale) {
         let [before, after] =
             [change.before, change.after].map(|record| dns::host(record?, &self.dns_domain));
-        if before == after {
-            return;
-        }
-        let id = HostId::new(change.record.uuid);
-        if let Some((zone, _)) = before {
-            stale.zones.insert(zone);
-            let hosts = self.zones.entry(zone).or_default();
-            hosts.remove(&id);
-            if hosts.is_empty() {
-                self.zones.remove(&zone);
+        let mut edit = |id: ZoneId, edit: &dyn Fn(&mut Zone)| {
+            stale.zones.insert(id);
+            let zone = self.zones.entry(id).or_default();
+            edit(zone);
+            if zone.hosts.is_empty() && zone.domain.is_empty() {
+                self.zones.remove(&id);
+            }
+        };
+        if before != after {
+            let id = HostId::new(change.record.uuid);
+            if let Some((zone, _)) = before {
+                edit(zone, &|zone| drop(zone.hosts.remove(&id)));
+            }
+            if let Some((zone, host)) = after {
+                let host = Arc::new(host);
+                edit(zone, &|zone| drop(zone.hosts.insert(id, host.clone())));
             }
         }
-        if let Some((zone, host)) = after {
-            stale.zones.insert(zone);
-            self.zones.entry(zone).or_default().insert(id, Arc::new(host));
+        if let Some(network) = change.record.id::<Network>() {
+            let domain = self.model.get(network).map_or("", |it| it.dns_domain.trim_end_matches('.'));
+            edit(ZoneId::of_network(network), &|zone| zone.domain = domain.into());
         }
     }
 
-    fn find_stale_plans(&self, change: Change, stale: &mut HashSet<Id<Node>>) {
-        let readers = |network| self.readers.get(&ZoneId::of_network(network)).into_iter().flatten();
-        if let Some(ports) =
-            differing(change, |port: &Port| (Vec::from_iter(port.placements()), plan::caller(port)))
-        {
-            stale.extend(ports.flat_map(Port::placements).map(|placement| placement.node));
-        }
-        for port in differing(change, Port::interface_of).into_iter().flatten() {
+    fn find_stale(&self, change: Change, stale: &mut Stale) {
+        let as_caller = |port: &Port| (Vec::from_iter(port.placements()), plan::caller(port));
+        stale.callers.extend(differing(change, as_caller).flat_map(Port::placements));
+        for port in differing(change, Port::interface_of) {
             let Some(router) = port.interface_of() else { continue };
-            stale.extend(plan::networks_of(&self.model, router).chain([port.network]).flat_map(readers));
+            stale.networks.extend(plan::networks_of(&self.model, router).chain([port.network]));
         }
-        if let Some(networks) = differing(change, |network: &Network| network.dns_domain.clone()) {
-            stale.extend(networks.flat_map(|network| readers(network.id)));
-        }
-        for changed in differing(change, |node: &Node| node.facts.clone()).into_iter().flatten() {
+        for changed in differing(change, |node: &Node| node.facts.clone()) {
             let peers = plan::watched_by(&self.model, changed.facts.gateway);
-            stale.extend(peers.map(|node| node.id).chain([changed.id]));
+            stale.plans.extend(peers.map(|node| node.id).chain([changed.id]));
         }
     }
 
-    /// Also forgets an agent that has gone.
-    fn replan(&mut self, node: Id<Node>) {
-        let Some(agent) = self.agents.remove(&node) else { return };
-        for zone in agent.borrow().zones.keys() {
-            if self.readers.get_mut(zone).is_some_and(|readers| readers.remove(&node) && readers.is_empty()) {
-                self.readers.remove(zone);
-            }
-        }
-        if agent.is_closed() {
-            return;
-        }
+    fn replan(&self, node: Id<Node>) {
+        let Some(agent) = self.agents.get(&node) else { return };
         let plan = NodePlan {
             controllers: self.controllers.clone(),
             servers: self.servers.clone(),
             peers: plan::peers(&self.model, node),
-            services: plan::services(&self.model, node, &self.dns_domain),
+            dns_domain: self.dns_domain.clone(),
         };
-        let zones: BTreeMap<_, _> = plan.services.zones.keys().map(|&zone| (zone, self.zone(zone))).collect();
-        for &zone in zones.keys() {
-            self.readers.entry(zone).or_default().insert(node);
+        agent.send_modify(|knowledge| knowledge.plan = Some(plan.into()));
+    }
+
+    /// An agent may be told of some of these before the others.
+    fn refresh_callers(&mut self, placements: Vec<Placement>) {
+        let model = self.model.clone();
+        let mut callers = Callers::new(&model);
+        for placement in placements {
+            self.set_caller(placement, callers.at(placement));
         }
-        agent.send_replace(Knowledge { plan: Some(Arc::new(plan)), zones });
-        self.agents.insert(node, agent);
+    }
+
+    fn set_caller(&mut self, Placement { node, slot }: Placement, caller: Option<Caller>) {
+        let Some(agent) = self.agents.get(&node) else { return };
+        agent.send_if_modified(|knowledge| {
+            let old = knowledge.callers.get(&slot).cloned();
+            if old.as_deref() == caller.as_ref() {
+                return false;
+            }
+            for &zone in caller.iter().flat_map(|caller| &caller.zones) {
+                *self.readers.entry(zone).or_default().entry(node).or_default() += 1;
+                knowledge.zones.insert(zone, self.zones.get(&zone).cloned().unwrap_or_default());
+            }
+            for zone in old.iter().flat_map(|caller| &caller.zones) {
+                let readers = self.readers.entry(*zone).or_default();
+                match readers.remove(&node) {
+                    Some(count @ 2..) => _ = readers.insert(node, count - 1),
+                    _ => _ = knowledge.zones.remove(zone),
+                }
+                if readers.is_empty() {
+                    self.readers.remove(zone);
+                }
+            }
+            match caller {
+                Some(caller) => knowledge.callers.insert(slot, caller.into()),
+                None => knowledge.callers.remove(&slot),
+            };
+            true
+        });
+    }
+
+    fn forget(&mut self, node: Id<Node>) {
+        let callers = self.agents.get(&node).map(|agent| agent.borrow().callers.clone());
+        for (slot, _) in callers.unwrap_or_default() {
+            self.set_caller(Placement { node, slot }, None);
+        }
+        self.agents.remove(&node);
     }
 }
 
@@ -176,7 +185,8 @@ impl Planner {
 fn differing<'a, T: Record, A: PartialEq>(
     change: Change<'a>,
     aspect: impl Fn(&T) -> A,
-) -> Option<impl Iterator<Item = &'a T>> {
+) -> impl Iterator<Item = &'a T> {
     let [before, after] = [change.before, change.after].map(|record| record?.downcast::<T>());
-    (before.map(&aspect) != after.map(&aspect)).then(|| before.into_iter().chain(after))
+    let differs = before.map(&aspect) != after.map(&aspect);
+    before.into_iter().chain(after).filter(move |_| differs)
 }

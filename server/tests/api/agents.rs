@@ -46,7 +46,7 @@ impl Agent {
         agent.tell(report).await;
         let plan = loop {
             match agent.next().await {
-                Some(ServerMessage::Names(_)) => {}
+                Some(ServerMessage::Names(_) | ServerMessage::Services(_)) => {}
                 Some(ServerMessage::Plan(plan)) => break plan,
                 other => panic!("no plan came, but {other:?}"),
             }

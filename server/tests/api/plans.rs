@@ -1,5 +1,5 @@
 use deuteron_topology::dns::ZoneId;
-use deuteron_topology::{AgentMessage, NodeReport, Peer, ServerMessage, TunnelType};
+use deuteron_topology::{AgentMessage, Caller, NodeReport, Peer, ServerMessage, TunnelType};
 use serde_json::json;
 
 use crate::agents::{Agent, report};
@@ -15,6 +15,13 @@ async fn news(agent: &mut Agent) -> Vec<ServerMessage> {
             other => messages.push(other),
         }
     }
+}
+
+/// The server must tell of this one alone.
+async fn new_caller(agent: &mut Agent) -> Caller {
+    let Some(ServerMessage::Services(update)) = news(agent).await.pop() else { panic!("no caller came") };
+    let [(_, Some(caller))] = &update.callers[..] else { panic!("not one new caller: {update:?}") };
+    caller.clone()
 }
 
 fn node(number: u8, gateway: bool, kinds: &[TunnelType]) -> NodeReport {
@@ -44,8 +51,7 @@ async fn an_agent_hears_only_what_differs_and_only_what_its_guests_can_see() {
     cloud.subnet(&shared, "10.0.0.0/24").await;
     let inside = tenant.subnet(&private, "10.1.0.0/24").await;
     let guest = cloud.port(&shared, json!({"binding:host_id": "node1", "device_id": "vm"})).await;
-    let Some(ServerMessage::Plan(plan)) = news(&mut agent).await.pop() else { panic!("no plan came") };
-    assert_eq!(Vec::from_iter(plan.services.callers.values().map(|caller| &caller.device_id)), ["vm"]);
+    assert_eq!(new_caller(&mut agent).await.device_id, "vm");
 
     let interface = tenant.port(&shared, json!({})).await;
     let messages = news(&mut agent).await;
@@ -63,11 +69,16 @@ async fn an_agent_hears_only_what_differs_and_only_what_its_guests_can_see() {
 
     // Nor does one's own router bring the shared network's names home.
     let at_home = cloud.port(&private, json!({"binding:host_id": "node1"})).await;
-    let Some(ServerMessage::Plan(plan)) = news(&mut agent).await.pop() else { panic!("no plan came") };
-    let caller =
-        plan.services.callers.values().find(|caller| caller.port.to_string() == id(&at_home)).unwrap();
+    let caller = new_caller(&mut agent).await;
+    assert_eq!(caller.port.to_string(), id(&at_home));
     let sees = |network| caller.zones.contains(&ZoneId::of_network(id(network).parse().unwrap()));
     assert_eq!((sees(&private), sees(&shared)), (true, false));
+
+    // A zone goes with the last caller that sees it.
+    cloud.update("port", &at_home, json!({"binding:host_id": ""})).await;
+    let Some(ServerMessage::Services(update)) = news(&mut agent).await.pop() else { panic!("no news came") };
+    assert!(matches!(update.callers[..], [(_, None)]), "{update:?}");
+    assert_eq!(update.zones, [(ZoneId::of_network(id(&private).parse().unwrap()), None)]);
 
     // The router's interface is now the tenant's only port on the shared network.
     cloud.put("network", &shared, json!({"shared": false})).await.refused(409, "InvalidSharedSetting");

@@ -12,7 +12,7 @@ use crate::{Id, Key, Link, Meta, Record, Segment, Space, TunnelType, standard_re
 pub use enrolment::{Arrival, Credential, Directions, Enrolment, JoinRequest};
 pub use protocol::{
     AgentMessage, Attachment, Bridge, BridgeReport, Caller, DatapathId, NodePlan, NodeReport, Peer,
-    ServerMessage, ServicePlan, SwitchPort, ZoneUpdate,
+    ServerMessage, ServiceUpdate, SwitchPort, ZoneUpdate,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -1,6 +1,6 @@
 //! What an agent and a server tell each other. Both send state, never commands.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::fmt;
 use std::net::{IpAddr, SocketAddr};
 
@@ -18,7 +18,7 @@ pub enum AgentMessage {
     Heartbeat,
     /// Asks for [`ServerMessage::Current`] with this number.
     Confirm(u64),
-    /// Asks for the plan and every zone again. An agent heeds one server, and ignores what the others send.
+    /// Asks for all that it was told again. An agent heeds one server, and ignores what the others send.
     Resend,
 }
 
@@ -27,7 +27,9 @@ pub enum AgentMessage {
 pub enum ServerMessage {
     /// Answers the first report, and comes again whenever it changes.
     Plan(NodePlan),
-    /// Comes before the first plan that names the zone, and again whenever the zone changes.
+    /// Comes before the first plan, and again whenever a caller or a domain changes.
+    Services(ServiceUpdate),
+    /// Comes before the first caller that sees the zone, and again whenever the zone changes.
     Names(ZoneUpdate),
     /// All that had changed when [`AgentMessage::Confirm`] arrived has been sent.
     Current(u64),
@@ -46,7 +48,8 @@ pub struct NodePlan {
     /// The URL of every server, if there are several. The agent reports to them all.
     pub servers: Vec<String>,
     pub peers: BTreeSet<Peer>,
-    pub services: ServicePlan,
+    /// With no final dot, like the zones' domains.
+    pub dns_domain: String,
 }
 
 /// A node to watch by BFD.
@@ -56,14 +59,15 @@ pub struct Peer {
     pub kind: TunnelType,
 }
 
-/// What the node's [`service`](crate::service) namespace must know. Domains have no final dot.
+/// What has changed for the node's [`service`](crate::service) namespace. `None` removes an entry.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct ServicePlan {
-    pub dns_domain: String,
+pub struct ServiceUpdate {
+    /// Whether all that is not listed is gone.
+    pub is_whole: bool,
     /// The ports that are bound to the node, by slot.
-    pub callers: BTreeMap<u16, Caller>,
-    /// Every zone that a caller sees, with the further domain that its names are in, or else nothing.
-    pub zones: BTreeMap<ZoneId, String>,
+    pub callers: Vec<(u16, Option<Caller>)>,
+    /// The zones that callers see, each with the further domain that its names are in, or else nothing.
+    pub zones: Vec<(ZoneId, Option<String>)>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

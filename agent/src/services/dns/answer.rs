@@ -29,7 +29,7 @@ pub fn answer(directory: &Directory, slot: u16, request: &Message) -> Option<Mes
     let Some(caller) = directory.caller(slot) else { return refuse(ResponseCode::ServFail) };
 
     let complete = query.name.to_ascii().to_ascii_lowercase();
-    let (name, cloud_domain) = (complete.trim_end_matches('.'), &*directory.plan.dns_domain);
+    let (name, cloud_domain) = (complete.trim_end_matches('.'), &*directory.dns_domain);
     let (code, data) = match lookup(directory, caller, query, name) {
         Some(data) => (ResponseCode::NoError, data),
         None if name == cloud_domain => (ResponseCode::NoError, Vec::new()),
@@ -58,7 +58,7 @@ pub fn reply(request: &Message, code: ResponseCode) -> Message {
 
 /// Every record of the name, if the caller can see it.
 fn lookup(directory: &Directory, caller: &Caller, query: &Query, name: &str) -> Option<Vec<RData>> {
-    let cloud_domain = &*directory.plan.dns_domain;
+    let cloud_domain = &*directory.dns_domain;
     let reversed = query.name.parse_arpa_name().ok().filter(|net| net.prefix_len() == net.max_prefix_len());
     directory.zones_of(caller).find_map(|(zone, own_domain)| {
         if let Some(net) = reversed {

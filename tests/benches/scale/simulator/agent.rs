@@ -23,6 +23,7 @@ const HEARTBEAT: Duration = Duration::from_secs(30);
 enum Heard {
     Plan { peers: BTreeSet<Peer> },
     Names(IgnoredAny),
+    Services(IgnoredAny),
     Mark(Mark),
     Refused { reason: String },
 }
@@ -60,7 +61,7 @@ fn hear(node: &Node, heard: Heard) -> Result<()> {
                 false
             });
         }
-        Heard::Names(_) => {}
+        Heard::Names(_) | Heard::Services(_) => {}
         Heard::Refused { reason } => bail!("the server refused it: {reason}"),
     }
     Ok(())

@@ -7,6 +7,7 @@ mod switch;
 mod table;
 
 use std::collections::BTreeSet;
+use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
@@ -131,7 +132,10 @@ async fn persist<F: Future<Output = anyhow::Result<()>> + Send>(
     run: impl Fn(Arc<Node>) -> F,
 ) {
     loop {
-        if let Err(error) = run(node.clone()).await {
+        let is_too_early = |error: &io::Error| error.kind() == io::ErrorKind::ConnectionRefused;
+        if let Err(error) = run(node.clone()).await
+            && !error.downcast_ref().is_some_and(is_too_early)
+        {
             eprintln!("{} will connect again: {error:#}", node.state.borrow().host);
         }
         tokio::time::sleep(RETRY_AFTER).await;
