@@ -5,6 +5,7 @@ TARGET := $(or $(CARGO_TARGET_DIR),target)
 AS_ROOT := --config 'target."cfg(unix)".runner=["$(CURDIR)/scripts/as-root"]'
 # Left out of `test`, unless FILTER names it.
 SLOW := page:: real_keystone:: real_neutron:: crowded_node:: outages::a_switch_that_stops notifications::a_listener
+BENCHES := ports failover migration recovery neutron ovn datapath scale
 
 .PHONY: help demo test test-kernel test-tempest test-install test-full bench fuzz lint deb
 .NOTPARALLEL:
@@ -16,7 +17,7 @@ help:
 	@echo 'make test-tempest run the API tests of OpenStack, behind a real Keystone'
 	@echo 'make test-install run the demo as installed from the .deb, and by cargo install'
 	@echo 'make test-full    all of the tests, the slow ones too, with lint and bench'
-	@echo 'make bench        measure the release build against its targets'
+	@echo 'make bench        measure the release build against its targets (FILTER=scale picks one)'
 	@echo 'make fuzz         fuzz each parser for ten minutes (DURATION=60 FILTER=policy for less)'
 	@echo 'make lint         check formatting, clippy, eslint, tsc, flake8 and shellcheck'
 	@echo 'make deb          build a Debian package in $(TARGET)/debian'
@@ -59,8 +60,10 @@ test-full: lint test test-kernel test-install test-tempest bench
 
 bench:
 	@scripts/install-packages lab test ovn
+	@scripts/keystone install
+	@scripts/neutron install
 	cargo build --release
-	cargo bench --workspace --no-fail-fast --bench ports --bench failover --bench migration --bench recovery --bench ovn --bench datapath $(AS_ROOT)
+	cargo bench --workspace --no-fail-fast $(addprefix --bench ,$(or $(FILTER),$(BENCHES))) $(AS_ROOT)
 
 fuzz:
 	@scripts/install-packages fuzz

@@ -7,6 +7,7 @@ use rcgen::{KeyPair, PKCS_ECDSA_P256_SHA256, PublicKeyData, SignatureAlgorithm};
 
 use crate::{TlsError, hex};
 
+/// A signature on P-384, the library's default, is many times dearer, and a cloud connects all at once.
 pub(crate) fn generate() -> Result<KeyPair, rcgen::Error> {
     KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)
 }

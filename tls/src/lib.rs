@@ -12,7 +12,6 @@ mod trust;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use rustls::NamedGroup;
 use rustls::crypto::CryptoProvider;
 use tokio::io::{AsyncRead, AsyncWrite};
 
@@ -52,10 +51,7 @@ impl TlsError {
 
 #[expect(deprecated, reason = "ring lacks only post-quantum key exchange")]
 fn provider() -> Arc<CryptoProvider> {
-    let mut provider = rustls::crypto::ring::default_provider();
-    // On P-384, the handshakes of a cloud that connects at once take many times as long.
-    provider.kx_groups.sort_by_key(|group| group.name() == NamedGroup::secp384r1);
-    provider.into()
+    rustls::crypto::ring::default_provider().into()
 }
 
 /// Chooses the process's cryptography, for a library that makes its own TLS settings.

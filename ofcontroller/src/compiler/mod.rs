@@ -1,5 +1,6 @@
 //! Turns the model into each bridge's [`Program`], recomputing only what a change touches. No I/O.
 
+mod cores;
 mod fragments;
 mod output;
 mod overrides;
@@ -11,18 +12,25 @@ mod view;
 use std::collections::BTreeSet;
 use std::mem;
 
-use deuteron_topology::{Bridge, Graph, Id, Model, Node, QuickMap, QuickSet, RecordRef, Scope, Settings};
+use deuteron_openflow::EncodeError;
+use deuteron_topology::{
+    Bridge, Graph, Id, Model, Node, QuickMap, QuickSet, RecordRef, Scope, Settings, Stored,
+};
 
 use crate::wiring::{Wiring, Wirings};
 use fragments::{Fragment, Fragments};
+use output::Part;
 pub use output::{Cookie, Output, Page};
 pub use overrides::Override;
 use program::Sheet;
 pub use program::{Edits, Item, ItemKey, Program};
 pub use rules::{Rules, Subject};
 use sheets::Sheets;
-use view::Read;
 pub use view::View;
+use view::{Input, Read};
+
+/// Bounds the flows that are held twice, in their old and their new version.
+const SUBJECTS_IN_A_BATCH: usize = 16_384;
 
 /// One bridge of one node.
 pub type BridgeId = (Id<Node>, Bridge);
@@ -38,10 +46,18 @@ pub struct Compiled {
     pub changed: QuickSet<BridgeId>,
 }
 
+/// What the rules made of one subject.
+struct Outcome {
+    inputs: Box<[Input]>,
+    parts: Result<Box<[Part]>, EncodeError>,
+}
+
 pub struct Compiler {
     rules: Rules,
     settings: Settings,
     model: Model,
+    /// The model's, again. Rules find them several times faster here.
+    records: QuickMap<RecordRef, Stored>,
     graph: Graph,
     wirings: Wirings,
     fragments: Fragments,
@@ -61,6 +77,7 @@ impl Compiler {
             rules,
             settings,
             model: Model::default(),
+            records: QuickMap::default(),
             graph: Graph::default(),
             wirings: Wirings::default(),
             fragments: Fragments::default(),
@@ -91,7 +108,7 @@ impl Compiler {
 
     /// For reading the cloud as the rules do.
     pub fn view(&self) -> View<'_> {
-        View::new(&self.settings, &self.model, &self.graph, &self.wirings)
+        View::new(self)
     }
 
     pub fn program(&self, bridge: &BridgeId) -> Program {
@@ -117,6 +134,10 @@ impl Compiler {
         let older = mem::replace(&mut self.model, model.clone());
         let changes: Vec<_> = model.changes_since(&older).collect();
         for change in &changes {
+            match change.after {
+                Some(record) => self.records.insert(change.record, record.clone()),
+                None => self.records.remove(&change.record),
+            };
             if change.before.zip(change.after).is_some_and(|(before, after)| before.works_like(after)) {
                 self.pending.restated.push(change.record);
                 continue;
@@ -133,7 +154,8 @@ impl Compiler {
         let graph = self.graph.apply(changes);
         graph.recaused.into_iter().for_each(|need| self.touch(Read::Causes(need)));
         graph.rewired.into_iter().for_each(|need| self.touch(Read::Needers(need.needed)));
-        self.stale.extend(graph.holdings.iter().filter_map(|&(node, scope)| rules::holding(node, scope)));
+        let holdings = graph.holdings.iter().filter_map(|&(node, scope)| rules::holding(node, scope));
+        self.stale.extend(holdings.filter(|&subject| !self.rules.of(subject).is_empty()));
         self.reheld.extend(graph.holdings);
     }
 
@@ -152,7 +174,10 @@ impl Compiler {
     pub fn compile(&mut self) -> Compiled {
         let mut recomputed = mem::take(&mut self.stale);
         recomputed.retain(|&subject| !self.rules.of(subject).is_empty());
-        recomputed.iter().for_each(|&subject| self.recompute(subject));
+        for batch in Vec::from_iter(recomputed.iter().copied()).chunks(SUBJECTS_IN_A_BATCH) {
+            let outcomes = cores::map(batch, |&subject| self.evaluate(subject));
+            batch.iter().zip(outcomes).for_each(|(&subject, outcome)| self.keep(subject, outcome));
+        }
 
         let mut changed = QuickSet::default();
         let mut hand_out = |node, bridge: &Bridge, scope, sheet: Option<&Sheet>| {
@@ -180,11 +205,14 @@ impl Compiler {
         self.stale.extend(self.fragments.readers(read.into()));
     }
 
-    fn recompute(&mut self, subject: Subject) {
+    fn evaluate(&self, subject: Subject) -> Outcome {
         let view = self.view();
-        let output = self.run_rules(&view, subject);
-        let inputs = view.into_inputs();
-        let parts = output.map_or(Ok(Box::default()), Output::finish).inspect_err(|error| {
+        let parts = self.run_rules(&view, subject).map_or(Ok(Box::default()), Output::finish);
+        Outcome { inputs: view.into_inputs(), parts }
+    }
+
+    fn keep(&mut self, subject: Subject, Outcome { inputs, parts }: Outcome) {
+        let parts = parts.inspect_err(|error| {
             tracing::error!(record = %subject.record(), %error, "the record's flows cannot be encoded, so it has none");
         });
         let is_news = if parts.is_err() { self.faults.insert(subject) } else { self.faults.remove(&subject) };
@@ -200,7 +228,7 @@ impl Compiler {
     fn run_rules(&self, view: &View, subject: Subject) -> Option<Output> {
         let (node, stored) = match subject {
             // A change to the record itself makes it stale, so that needs no note.
-            Subject::Record(record) => (None, self.model.stored(record)?),
+            Subject::Record(record) => (None, self.records.get(&record)?),
             Subject::Holding(node, record) if !self.graph.holds(node, Scope { record, part: 0 }) => {
                 return None;
             }

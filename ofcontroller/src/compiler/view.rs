@@ -7,11 +7,11 @@ use std::net::IpAddr;
 use std::sync::LazyLock;
 
 use deuteron_topology::{
-    Attachment, Bridge, Graph, Id, Kind, Link, Model, Need, Node, Port, Record, RecordRef, Scope, Settings,
-    Stored, TunnelType,
+    Attachment, Bridge, Id, Kind, Link, Need, Node, Port, Record, RecordRef, Scope, Settings, Stored,
+    TunnelType,
 };
 
-use crate::wiring::Wirings;
+use super::Compiler;
 
 #[derive(Clone, Copy, Hash)]
 pub(super) enum Read<'a> {
@@ -38,20 +38,13 @@ impl From<Read<'_>> for Input {
 
 pub struct View<'a> {
     pub settings: &'a Settings,
-    model: &'a Model,
-    graph: &'a Graph,
-    wirings: &'a Wirings,
+    compiler: &'a Compiler,
     inputs: RefCell<Vec<Input>>,
 }
 
 impl<'a> View<'a> {
-    pub(super) fn new(
-        settings: &'a Settings,
-        model: &'a Model,
-        graph: &'a Graph,
-        wirings: &'a Wirings,
-    ) -> Self {
-        Self { settings, model, graph, wirings, inputs: RefCell::default() }
+    pub(super) fn new(compiler: &'a Compiler) -> Self {
+        Self { settings: &compiler.settings, compiler, inputs: RefCell::default() }
     }
 
     pub(super) fn into_inputs(self) -> Box<[Input]> {
@@ -71,28 +64,29 @@ impl<'a> View<'a> {
 
     pub(super) fn stored(&self, record: RecordRef) -> Option<&'a Stored> {
         self.note(Read::Record(record));
-        self.model.stored(record)
+        self.compiler.records.get(&record)
     }
 
     /// Any change to any of them recomputes the reader, so keep this for short lists.
     pub fn referrers<T: Record>(&self, target: impl Into<Link>) -> Vec<&'a T> {
         let target = target.into();
         self.note(Read::Referrers(T::KIND, target));
-        self.model.referrers(target).collect()
+        let referrers = self.compiler.model.referrer_refs(T::KIND, target);
+        referrers.filter_map(|record| self.compiler.records.get(&record)?.downcast()).collect()
     }
 
     /// The ports on `node` that need `scope` themselves.
     pub fn local_ports(&self, node: Id<Node>, scope: Scope) -> Vec<&'a Port> {
         let need = Need { holder: Scope::of(node), needed: scope };
         self.note(Read::Causes(need));
-        self.graph.causes(need).filter_map(|cause| self.get(cause.id()?)).collect()
+        self.compiler.graph.causes(need).filter_map(|cause| self.get(cause.id()?)).collect()
     }
 
     /// The nodes that need `scope` themselves, and not only by way of another scope.
     pub fn needing_nodes(&self, scope: Scope) -> Vec<&'a Node> {
         self.note(Read::Needers(scope));
         let mut nodes: Vec<&Node> =
-            self.graph.needers(scope).filter_map(|node| self.get(node.id()?)).collect();
+            self.compiler.graph.needers(scope).filter_map(|node| self.get(node.id()?)).collect();
         nodes.sort_by_key(|node| node.key);
         nodes
     }
@@ -100,14 +94,14 @@ impl<'a> View<'a> {
     /// The OpenFlow number of a guest's interface on br-int.
     pub fn plug(&self, node: Id<Node>, port: Id<Port>) -> Option<u32> {
         self.note(Read::Plug(node, port));
-        self.wirings.plug(node, port)
+        self.compiler.wirings.plug(node, port)
     }
 
     /// A bridge's ports other than guests'. Only flows of that same bridge may depend on them:
     /// each bridge is programmed as soon as its own ports are known.
     pub fn links(&self, node: Id<Node>, bridge: &Bridge) -> Vec<(&'a Attachment, u32)> {
         self.note(Read::Link(node, bridge, None));
-        self.wirings.links(node, bridge).collect()
+        self.compiler.wirings.links(node, bridge).collect()
     }
 
     /// br-tun's port to the node with this tunnel address.
@@ -119,6 +113,6 @@ impl<'a> View<'a> {
 
     pub fn link(&self, node: Id<Node>, bridge: &Bridge, attachment: &Attachment) -> Option<u32> {
         self.note(Read::Link(node, bridge, Some(attachment)));
-        self.wirings.link(node, bridge, attachment)
+        self.compiler.wirings.link(node, bridge, attachment)
     }
 }

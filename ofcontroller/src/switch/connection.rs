@@ -175,6 +175,7 @@ impl Connection {
         put(self.last_xid, &mut self.unsent)?;
         if self.unsent.len() >= WRITE_CHUNK {
             self.flush().await?;
+            self.unsent.reserve(WRITE_CHUNK + WRITE_CHUNK / 8);
         }
         Ok(self.last_xid)
     }

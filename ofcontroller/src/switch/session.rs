@@ -24,7 +24,8 @@ use crate::compiler::{Edits, Program};
 use crate::controller::Generation;
 use crate::wiring::{SeenPort, SeenPorts};
 
-const GREETING_PATIENCE: Duration = Duration::from_secs(10);
+/// A greeting takes several round trips, and may share the server with those of a whole cloud.
+const GREETING_PATIENCE: Duration = Duration::from_secs(30);
 /// Lets flows match the ports of a first fragment (`OFPC_FRAG_NX_MATCH`).
 const MATCH_FIRST_FRAGMENTS: u16 = 3;
 

@@ -35,7 +35,7 @@ fn main() -> ExitCode {
     let (mut cloud, tenants) = build(nodes, board);
     let cloud = &mut cloud;
     note_flows(cloud, board);
-    let mut peaks = vec![peak_mebibytes(cloud.server_pid())];
+    let mut peaks = vec![note_peak(cloud, "as the cloud is built", board)];
     restarts::with_empty_switches(cloud, board);
     let bindings = changes::bind_steadily(cloud, &tenants, board);
     board.judge("Port bound to every switch confirmed, median, ms", [bindings.median()], AtMost(10.0));
@@ -44,17 +44,14 @@ fn main() -> ExitCode {
     board.judge("  ratio of the medians", [bindings.median() / in_a_tenth.median()], AtMost(1.5));
     changes::boot_at_once(cloud, &tenants, board);
     changes::add_routers(cloud, &tenants, board);
-    peaks.push(peak_mebibytes(cloud.server_pid()));
+    peaks.push(note_peak(cloud, "in a start and those changes", board));
     restarts::with_nothing_changed(cloud, board);
     restarts::reconnect(cloud, board);
-    peaks.push(peak_mebibytes(cloud.server_pid()));
+    peaks.push(note_peak(cloud, "in a restart", board));
     board.judge("Server's memory at its peak, MiB", [Samples::from_iter(peaks).most()], AtMost(2048.0));
 
     changes::add_wide_network(cloud, board);
-    board.note(
-        "Server's memory at its peak with that network, MiB",
-        figure(peak_mebibytes(cloud.server_pid())),
-    );
+    note_peak(cloud, "with that network too", board);
     check_real_nodes(cloud);
     std::mem::take(board).print(&format!("{nodes} nodes, {} of them real", REAL_NODES.len()))
 }
@@ -67,6 +64,12 @@ fn build(nodes: usize, board: &mut Scoreboard) -> (Cloud, Tenants) {
     cloud.wait_for_every_switch();
     costs.note(&cloud, &format!("Building the cloud of {nodes} nodes through the API"), board);
     (cloud, tenants)
+}
+
+fn note_peak(cloud: &Cloud, when: &str, board: &mut Scoreboard) -> f64 {
+    let peak = peak_mebibytes(cloud.server_pid());
+    board.note(&format!("Server's peak memory {when}, MiB"), figure(peak));
+    peak
 }
 
 fn note_flows(cloud: &Cloud, board: &mut Scoreboard) {
