@@ -217,7 +217,6 @@ impl<'a> Link<'a> {
                 {
                     controller.set_ip(self.server_ip);
                 }
-                shared.directory.send_modify(|directory| directory.dns_domain.clone_from(&plan.dns_domain));
                 plans.send_if_modified(|known| known.replace(plan.clone()) != Some(plan));
                 if shared.confirmed.borrow().is_none() {
                     shared.confirmed.send_replace(Some(0));

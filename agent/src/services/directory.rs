@@ -56,7 +56,11 @@ impl Shared {
 }
 
 impl Directory {
-    pub fn follow_services(&mut self, ServiceUpdate { is_whole, callers, zones }: ServiceUpdate) {
+    pub fn follow_services(&mut self, update: ServiceUpdate) {
+        let ServiceUpdate { is_whole, dns_domain, callers, zones } = update;
+        if let Some(domain) = dns_domain {
+            self.dns_domain = domain;
+        }
         if is_whole {
             let listed: HashSet<_> = zones.iter().map(|&(zone, _)| zone).collect();
             self.zones.retain(|zone, _| listed.contains(zone));

@@ -17,9 +17,9 @@ static DIRECTORY: LazyLock<Directory> = LazyLock::new(|| {
     let callers = vec![(SLOT, Some(Caller { port, device_id, project_id, addresses, zones: vec![zone] }))];
     let host = Host { name: "vm".into(), addresses: vec![[10, 0, 0, 5].into()] };
     let mut directory = Directory::default();
-    directory.dns_domain = "lan".into();
     directory.follow_services(ServiceUpdate {
         is_whole: true,
+        dns_domain: Some("lan".into()),
         callers,
         zones: vec![(zone, Some("own".into()))],
     });

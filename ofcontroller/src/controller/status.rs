@@ -44,7 +44,7 @@ enum Obstacle {
 
 enum Verdict {
     Waiting(Obstacle),
-    Change(Finding),
+    Change(Id<Node>, Finding),
 }
 
 /// One look at the switches.
@@ -100,13 +100,16 @@ impl Statuses {
             let Some(mut doubt) = self.withdraw(id) else { continue };
             let mut findings = Vec::new();
             for verdict in court.verdicts(id, &doubt) {
-                match verdict {
-                    Verdict::Change(finding) => findings.push(finding),
-                    Verdict::Waiting(obstacle) => {
-                        doubt.obstacles.push(obstacle.clone());
-                        self.waiting.entry(obstacle).or_default().insert(id);
+                let obstacle = match verdict {
+                    Verdict::Waiting(obstacle) => obstacle,
+                    // The finding is withdrawn if its node is lost before it is stored.
+                    Verdict::Change(node, finding) => {
+                        findings.push(finding);
+                        Obstacle::Bridge((node, Bridge::Integration))
                     }
-                }
+                };
+                doubt.obstacles.push(obstacle.clone());
+                self.waiting.entry(obstacle).or_default().insert(id);
             }
             if !doubt.obstacles.is_empty() {
                 self.timers.extend((now < doubt.patience_ends).then_some((doubt.patience_ends, id)));
@@ -133,7 +136,7 @@ impl Court<'_> {
             .filter_map(|inactive| destination_change(compiler, bridges, port, network, inactive))
             .chain(status_change(compiler, bridges, port, network));
         let verdict = |(node, finding)| {
-            self.obstacle(node, network, doubt).map_or(Verdict::Change(finding), Verdict::Waiting)
+            self.obstacle(node, network, doubt).map_or(Verdict::Change(node, finding), Verdict::Waiting)
         };
         changes.map(verdict).collect()
     }

@@ -11,6 +11,7 @@ use imbl::ordmap::DiffItem;
 pub(super) struct Knowledge {
     /// `None` only for an agent that knows nothing yet.
     pub plan: Option<Arc<NodePlan>>,
+    pub dns_domain: String,
     pub callers: OrdMap<u16, Arc<Caller>>,
     pub zones: OrdMap<ZoneId, Zone>,
 }
@@ -35,6 +36,7 @@ impl Knowledge {
         let (mut messages, nobody) = (Vec::new(), OrdMap::new());
         let mut services = ServiceUpdate {
             is_whole: known.plan.is_none(),
+            dns_domain: (self.dns_domain != known.dns_domain).then(|| self.dns_domain.clone()),
             callers: updates(&known.callers, &self.callers),
             zones: Vec::new(),
         };

@@ -51,7 +51,8 @@ impl Planner {
     pub fn subscribe(&mut self, node: Id<Node>) -> watch::Receiver<Knowledge> {
         let gone = self.agents.iter().filter(|(_, agent)| agent.is_closed());
         Vec::from_iter(gone.map(|(&node, _)| node)).into_iter().for_each(|node| self.forget(node));
-        let knowledge = self.agents.entry(node).or_default().subscribe();
+        let blank = || Knowledge { dns_domain: self.dns_domain.clone(), ..Knowledge::default() };
+        let knowledge = self.agents.entry(node).or_insert_with(|| watch::Sender::new(blank())).subscribe();
         self.replan(node);
         let placements = self.model.referrers::<Port>(node).flat_map(Port::placements);
         self.refresh_callers(placements.filter(|placement| placement.node == node).collect());
@@ -129,7 +130,6 @@ impl Planner {
             controllers: self.controllers.clone(),
             servers: self.servers.clone(),
             peers: plan::peers(&self.model, node),
-            dns_domain: self.dns_domain.clone(),
         };
         agent.send_modify(|knowledge| knowledge.plan = Some(plan.into()));
     }

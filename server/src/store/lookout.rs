@@ -31,10 +31,10 @@ impl Lookout {
     }
 
     /// The head as it was at some moment after this call began.
-    pub async fn head(&self) -> Result<Mark, String> {
+    pub async fn head(&self) -> Option<Mark> {
         let (answer, answered) = oneshot::channel();
-        self.0.try_send(answer).map_err(|_| "too many requests are waiting")?;
-        answered.await.map_err(|_| "the database failed".into())
+        self.0.try_send(answer).ok()?;
+        answered.await.ok()
     }
 }
 
@@ -53,7 +53,7 @@ async fn run(mut database: Database, mut queue: mpsc::Receiver<Asker>) {
     drop(database.close().await);
 }
 
-/// The writer looks every second too, and logs what is wrong.
+/// A failure sends the readers to the writer, which logs what is wrong if it fails too.
 async fn look(database: &mut Database) -> Option<Mark> {
     if let Ok(head) = database.head().await {
         return Some(head);

@@ -115,7 +115,7 @@ impl Store {
     pub async fn refresh(&self) -> Result<(), String> {
         let Some(lookout) = &self.lookout else { return self.refresh_by_writer().await };
         let seen = self.mark();
-        let head = lookout.head().await?;
+        let Some(head) = lookout.head().await else { return self.refresh_by_writer().await };
         if head.era != seen.era || head.revision < seen.revision {
             return self.refresh_by_writer().await;
         }

@@ -73,7 +73,8 @@ impl Writer {
                 }
             }
             self.accept_waiting();
-            let readers = take(&mut self.readers);
+            let mut readers = take(&mut self.readers);
+            readers.retain(|reader| !reader.is_closed());
             if !readers.is_empty() && self.look_at_head().await {
                 readers.into_iter().for_each(|reader| _ = reader.send(()));
             }

@@ -81,6 +81,7 @@ impl Counts {
         let each_trip = |action| {
             (of_one.iter().map(|flow| flow.times(action)).sum::<usize>() as f64 / EXCHANGES as f64).round()
         };
+        assert!(each_trip("ct") > 0.0, "{}: the security group was not seen at work", path.name);
         Self {
             flows: of_many.len() as f64,
             slow_flows: of_many.iter().filter(|flow| flow.leaves_the_datapath()).count() as f64,

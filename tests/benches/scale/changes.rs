@@ -20,7 +20,7 @@ pub fn bind_steadily(cloud: &mut Cloud, tenants: &Tenants, board: &mut Scoreboar
     let ports = tenants.unbound_ports(cloud, BINDINGS);
     cloud.plug(&ports);
     cloud.wait_until_quiet();
-    let (cloud, costs, edits) = (&*cloud, Costs::start(cloud), cloud.edits());
+    let (cloud, costs, edits, losses) = (&*cloud, Costs::start(cloud), cloud.edits(), cloud.losses());
     let start = Instant::now() + BETWEEN_BINDINGS;
     let times = in_parallel(0..BINDINGS, |number| {
         let (due, (port, node)) = (start + BETWEEN_BINDINGS * number as u32, &ports[number]);
@@ -33,6 +33,7 @@ pub fn bind_steadily(cloud: &mut Cloud, tenants: &Tenants, board: &mut Scoreboar
     costs.note(cloud, &what, board);
     board.note(&format!("{what}: flows and meters sent for each"), (cloud.edits() - edits) / BINDINGS);
     cloud.wait_until_active(&ports);
+    assert_eq!(cloud.losses(), losses, "a bridge that is away is not waited for");
     times.into_iter().collect()
 }
 
@@ -58,12 +59,12 @@ pub fn add_routers(cloud: &Cloud, tenants: &Tenants, board: &mut Scoreboard) {
     one_at_a_time(cloud, "One more router on the external network", board, add);
 }
 
-/// One network and one group that names itself, with ports on every node.
+/// One network and one group that names itself, with ports on every node. Some nodes join it last.
 pub fn add_wide_network(cloud: &mut Cloud, board: &mut Scoreboard) {
     let (api, count) = (cloud.lab.api.in_project("wide"), cloud.nodes * WIDE_PORTS_TO_A_NODE);
     println!("Making one network and one security group of {count} ports");
     let network = api.network("vxlan", "10.1.0.0/16");
-    let hosts = (0..count).map(|number| number % cloud.nodes);
+    let hosts = (0..count).map(|number| SINGLE_CHANGES + number % (cloud.nodes - SINGLE_CHANGES));
     let (start, edits) = (Instant::now(), cloud.edits());
     let ports = api.create_all("port", hosts.clone().map(|node| merged(on(&network), cloud.binding(node))));
     let ports: Vec<Placed> = ports.into_iter().zip(hosts).collect();
@@ -77,8 +78,13 @@ pub fn add_wide_network(cloud: &mut Cloud, board: &mut Scoreboard) {
         format!("{seconds} s, {sent} flows sent to each node"),
     );
 
-    let add_port = |node| drop(api.create("port", merged(on(&network), cloud.binding(node))));
-    one_at_a_time(cloud, "One more port in it", board, add_port);
+    let later = api.create_all("port", (0..2 * SINGLE_CHANGES).map(|_| on(&network)));
+    let later: Vec<Placed> = later.into_iter().zip((0..SINGLE_CHANGES).cycle()).collect();
+    cloud.plug(&later);
+    for (ports, what) in later.chunks(SINGLE_CHANGES).zip(["a node that is new to it", "one of its nodes"]) {
+        let bind = |node: usize| drop(api.update(&ports[node].0, cloud.binding(node)));
+        one_at_a_time(cloud, &format!("One more port bound on {what}"), board, bind);
+    }
     let group = &ports[0].0["security_groups"][0];
     let add_rule = |number| {
         let reach =
@@ -91,7 +97,7 @@ pub fn add_wide_network(cloud: &mut Cloud, board: &mut Scoreboard) {
 
 fn one_at_a_time(cloud: &Cloud, what: &str, board: &mut Scoreboard, change: impl Fn(usize)) {
     cloud.wait_until_quiet();
-    let edits = cloud.edits();
+    let (edits, losses) = (cloud.edits(), cloud.losses());
     let time = |number| {
         let start = Instant::now();
         change(number);
@@ -99,5 +105,6 @@ fn one_at_a_time(cloud: &Cloud, what: &str, board: &mut Scoreboard, change: impl
         start.elapsed()
     };
     let times: Samples = (0..SINGLE_CHANGES).map(time).collect();
+    assert_eq!(cloud.losses(), losses, "a bridge that is away is not waited for");
     board.note(what, format!("{times} ms, {} flows sent in all", (cloud.edits() - edits) / SINGLE_CHANGES));
 }

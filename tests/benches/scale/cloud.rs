@@ -80,14 +80,13 @@ impl Cloud {
     }
 
     pub fn wait_until_active(&self, ports: &[Placed]) {
-        let down =
-            || self.lab.api.get("/v2.0/ports?device_owner=compute:nova&status=DOWN&limit=1")["ports"].take();
+        let query = "/v2.0/ports?device_owner=compute:nova&status=DOWN&status=ERROR&limit=1";
         // Asking after one port costs the server nothing, and looking for any takes a scan.
         ports
             .iter()
             .step_by(1 + ports.len() / 100)
             .for_each(|(port, _)| self.lab.api.wait_for_status(port, "ACTIVE"));
-        wait_for(down, json!([]));
+        wait_for(|| self.lab.api.get(query)["ports"].take(), json!([]));
     }
 
     /// Returns when the last one confirmed.
@@ -123,6 +122,11 @@ impl Cloud {
     /// Flows and meters that simulated switches were told to add or delete.
     pub fn edits(&self) -> usize {
         self.simulator.counts.edits.load(Relaxed)
+    }
+
+    /// Simulated connections that have broken.
+    pub fn losses(&self) -> usize {
+        self.simulator.counts.losses.load(Relaxed)
     }
 
     pub fn server_pid(&self) -> u32 {

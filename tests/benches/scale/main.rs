@@ -14,6 +14,7 @@ use std::time::Duration;
 
 use deuteron_tests::measure::Target::AtMost;
 use deuteron_tests::measure::{Samples, Scoreboard, cpu_time, figure, peak_mebibytes};
+use deuteron_tests::wait_until;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
 use cloud::{Cloud, REAL_NODES};
@@ -52,6 +53,7 @@ fn main() -> ExitCode {
 
     changes::add_wide_network(cloud, board);
     note_peak(cloud, "with that network too", board);
+    wait_until("the simulated agents know their guests", || cloud.simulator.agents_know_their_guests());
     check_real_nodes(cloud);
     std::mem::take(board).print(&format!("{nodes} nodes, {} of them real", REAL_NODES.len()))
 }

@@ -27,6 +27,7 @@ pub fn with_nothing_changed(cloud: &mut Cloud, board: &mut Scoreboard) {
     let (edits, stopped) = (cloud.edits(), Instant::now());
     let seconds = start(cloud, "Restart", board);
     board.note("From restart to every switch confirmed, s", figure(seconds));
+    cloud.wait_until_quiet();
     let sent = cloud.edits() - edits + real_flows_since(cloud, stopped);
     board.judge("Flows sent in a restart with nothing changed", [sent as f64], AtMost(0.0));
 }
@@ -38,6 +39,7 @@ pub fn reconnect(cloud: &mut Cloud, board: &mut Scoreboard) {
     cloud.simulator.connect();
     let seconds = (cloud.wait_for_every_switch() - start).as_secs_f64();
     board.note("From every node reconnecting to every switch confirmed, s", figure(seconds));
+    cloud.wait_until_quiet();
     board.judge("Flows sent as they reconnect", [(cloud.edits() - edits) as f64], AtMost(0.0));
 }
 
@@ -49,13 +51,14 @@ fn stop(cloud: &mut Cloud) {
 
 /// Returns the seconds until every switch has confirmed.
 fn start(cloud: &mut Cloud, what: &str, board: &mut Scoreboard) -> f64 {
-    let (costs, start) = (Costs::before_the_server(), Instant::now());
+    let (costs, losses, start) = (Costs::before_the_server(), cloud.losses(), Instant::now());
     std::thread::scope(|scope| {
         scope.spawn(|| cloud.lab.control("start server1 --no-wait"));
         cloud.simulator.connect();
     });
     let seconds = (cloud.wait_for_every_switch() - start).as_secs_f64();
     costs.note(cloud, what, board);
+    board.note("  connections that had to be made again", cloud.losses() - losses);
     seconds
 }
 

@@ -48,8 +48,6 @@ pub struct NodePlan {
     /// The URL of every server, if there are several. The agent reports to them all.
     pub servers: Vec<String>,
     pub peers: BTreeSet<Peer>,
-    /// With no final dot, like the zones' domains.
-    pub dns_domain: String,
 }
 
 /// A node to watch by BFD.
@@ -64,6 +62,8 @@ pub struct Peer {
 pub struct ServiceUpdate {
     /// Whether all that is not listed is gone.
     pub is_whole: bool,
+    /// The cloud's, unless that is unchanged. No domain here has a final dot.
+    pub dns_domain: Option<String>,
     /// The ports that are bound to the node, by slot.
     pub callers: Vec<(u16, Option<Caller>)>,
     /// The zones that callers see, each with the further domain that its names are in, or else nothing.

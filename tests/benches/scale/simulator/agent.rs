@@ -1,12 +1,12 @@
 //! An agent: it reports its node, and gives it the tunnel ports that the plan asks for.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use deuteron_tls::SERVER_NAME;
-use deuteron_topology::{AgentMessage, Mark, Peer};
+use deuteron_topology::{AgentMessage, Attachment, Mark, Peer, ServerMessage};
 use futures_util::{SinkExt, StreamExt};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
@@ -35,6 +35,7 @@ pub async fn run(node: Arc<Node>) -> Result<()> {
     let (mut socket, _) = tokio_tungstenite::client_async_with_config(url, stream, Some(config)).await?;
     let mut state = node.state.subscribe();
     state.mark_changed();
+    node.told.lock().unwrap().clear();
     let mut heartbeats = tokio::time::interval_at(tokio::time::Instant::now() + HEARTBEAT, HEARTBEAT);
     loop {
         let message = tokio::select! {
@@ -43,12 +44,26 @@ pub async fn run(node: Arc<Node>) -> Result<()> {
             message = socket.next() => {
                 if let Message::Text(text) = message.context("the server hung up")?? {
                     hear(&node, serde_json::from_str(&text)?)?;
+                    node.told.lock().unwrap().push(text.as_str().into());
                 }
                 continue;
             }
         };
         socket.send(Message::text(serde_json::to_string(&message)?)).await?;
     }
+}
+
+pub fn knows_its_guests(node: &Node) -> bool {
+    let mut callers = BTreeMap::new();
+    for text in node.told.lock().unwrap().iter() {
+        if let ServerMessage::Services(update) = serde_json::from_str(text).unwrap() {
+            callers.extend(update.callers);
+        }
+    }
+    let known = callers.into_values().flatten().map(|caller| Attachment::Guest(caller.port));
+    let plugged = node.state.borrow().bridges[0].ports.clone().into_iter().map(|port| port.attachment);
+    let guests = plugged.filter(|attachment| matches!(attachment, Attachment::Guest(_)));
+    BTreeSet::from_iter(known) == BTreeSet::from_iter(guests)
 }
 
 fn hear(node: &Node, heard: Heard) -> Result<()> {

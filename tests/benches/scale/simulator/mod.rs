@@ -28,6 +28,7 @@ use table::Table;
 
 const BRIDGES: [&str; 3] = ["br-int", "br-tun", "br-ex"];
 const FIRST_ADDRESS: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 1);
+const LOSSES_TO_A_LINE: usize = 500;
 const RETRY_AFTER: Duration = Duration::from_millis(250);
 
 /// What all nodes have seen.
@@ -37,6 +38,8 @@ pub struct Counts {
     pub edits: AtomicUsize,
     /// Connected bridges whose flows the controller has read.
     pub bridges_read: AtomicUsize,
+    /// Connections that were made, and broke.
+    pub losses: AtomicUsize,
 }
 
 struct Node {
@@ -45,6 +48,8 @@ struct Node {
     /// What OVSDB would hold. The agent and the bridges both follow it.
     state: watch::Sender<NodeReport>,
     tables: [Mutex<Table>; BRIDGES.len()],
+    /// What the agent was told on its present connection, as it came.
+    told: Mutex<Vec<String>>,
     counts: Arc<Counts>,
 }
 
@@ -77,8 +82,8 @@ impl Simulator {
                 directions.address,
                 &authority,
             ));
-            let (state, tables) = (watch::Sender::new(state), Default::default());
-            Arc::new(Node { server: directions.address, tls, state, tables, counts: counts.clone() })
+            let (state, (tables, told)) = (watch::Sender::new(state), Default::default());
+            Arc::new(Node { server: directions.address, tls, state, tables, told, counts: counts.clone() })
         };
         let nodes = crate::in_parallel(0..nodes, node);
         Self { counts, nodes, tasks: Vec::new(), runtime, _keys: keys }
@@ -120,6 +125,11 @@ impl Simulator {
         });
     }
 
+    /// Whether each agent has been told of exactly the ports that are plugged into its node.
+    pub fn agents_know_their_guests(&self) -> bool {
+        self.nodes.iter().all(|node| agent::knows_its_guests(node))
+    }
+
     /// For each node, and whether it is a gateway.
     pub fn flow_counts(&self) -> impl Iterator<Item = (usize, bool)> {
         let flows = |node: &Node| node.tables.iter().map(|table| table.lock().unwrap().flow_count()).sum();
@@ -136,7 +146,9 @@ async fn persist<F: Future<Output = anyhow::Result<()>> + Send>(
         if let Err(error) = run(node.clone()).await
             && !error.downcast_ref().is_some_and(is_too_early)
         {
-            eprintln!("{} will connect again: {error:#}", node.state.borrow().host);
+            if node.counts.losses.fetch_add(1, Ordering::Relaxed).is_multiple_of(LOSSES_TO_A_LINE) {
+                eprintln!("{} will connect again: {error:#}", node.state.borrow().host);
+            }
         }
         tokio::time::sleep(RETRY_AFTER).await;
     }
