@@ -9,10 +9,14 @@ use deuteron_ofcontroller::{Controller, Operator};
 use deuteron_server::{Companion, GuardedRoutes, Server};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use sd_notify::NotifyState;
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, TcpSocket};
 
 use crate::config::{self, Config};
-use crate::{logging, operator_api, page, topology_api, trace};
+use crate::{logging, memory, operator_api, page, topology_api, trace};
+
+/// A whole cloud connects while the server loads, and who finds no room backs off for seconds.
+/// The kernel lowers this to `net.core.somaxconn`.
+const BACKLOG: u32 = 65_535;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -35,8 +39,10 @@ pub async fn run(args: Args) -> Result<()> {
     let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE)?;
     setrlimit(Resource::RLIMIT_NOFILE, most_files, most_files)?;
 
-    let api = listen(settings.listen, "--listen", settings.server.keystone.is_none()).await?;
-    let openflow = listen(settings.server.openflow, "--openflow-listen", false).await?;
+    tokio::spawn(memory::use_huge_pages_once_large());
+
+    let api = listen(settings.listen, "--listen", settings.server.keystone.is_none())?;
+    let openflow = listen(settings.server.openflow, "--openflow-listen", false)?;
     let for_nodes = |own: SocketAddr| SocketAddr::new(settings.address.unwrap_or(own.ip()), own.port());
     let scheme = settings.server.http.scheme();
     settings.server.openflow = for_nodes(openflow.local_addr()?);
@@ -100,11 +106,15 @@ fn tell_systemd(state: NotifyState) {
     }
 }
 
-async fn listen(address: SocketAddr, flag: &str, is_open: bool) -> Result<TcpListener> {
+fn listen(address: SocketAddr, flag: &str, is_open: bool) -> Result<TcpListener> {
     if is_open && !address.ip().is_loopback() {
         tracing::warn!("whoever can reach {address} can control the cloud; keep it on a trusted network");
     }
-    TcpListener::bind(address)
-        .await
-        .with_context(|| format!("cannot listen on {address}; choose another {flag}"))
+    let listener = || {
+        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        socket.set_reuseaddr(true)?;
+        socket.bind(address)?;
+        socket.listen(BACKLOG)
+    };
+    listener().with_context(|| format!("cannot listen on {address}; choose another {flag}"))
 }

@@ -21,7 +21,8 @@ pub(super) struct Fragment {
 pub(super) struct Fragments {
     numbers: QuickMap<Subject, usize>,
     fragments: Slab<(Subject, Fragment)>,
-    readers: BTreeSet<(Input, usize)>,
+    /// Each is an input, with a reader's number in its spare bits. Memory runs out long before those do.
+    readers: BTreeSet<u64>,
 }
 
 impl Fragments {
@@ -30,18 +31,19 @@ impl Fragments {
     }
 
     pub fn readers(&self, input: Input) -> impl Iterator<Item = Subject> {
-        self.readers.range((input, 0)..=(input, usize::MAX)).map(|&(_, number)| self.fragments[number].0)
+        let reads = self.readers.range(input.0..=input.0 | Input::SPARE);
+        reads.map(|read| self.fragments[(read & Input::SPARE) as usize].0)
     }
 
     pub fn set(&mut self, subject: Subject, new: Fragment) {
         let vacant = || self.fragments.insert((subject, Fragment::default()));
         let number = *self.numbers.entry(subject).or_insert_with(vacant);
-        let old = &mut self.fragments[number].1;
-        for &input in old.inputs.iter().filter(|input| new.inputs.binary_search(input).is_err()) {
-            self.readers.remove(&(input, number));
+        let (old, read) = (&mut self.fragments[number].1, |input: &Input| input.0 | number as u64);
+        for input in old.inputs.iter().filter(|input| new.inputs.binary_search(input).is_err()) {
+            self.readers.remove(&read(input));
         }
         let fresh = new.inputs.iter().filter(|input| old.inputs.binary_search(input).is_err());
-        self.readers.extend(fresh.map(|&input| (input, number)));
+        self.readers.extend(fresh.map(read));
         *old = new;
         if old.inputs.is_empty() && old.parts.is_empty() {
             self.numbers.remove(&subject);

@@ -27,12 +27,17 @@ pub(super) enum Read<'a> {
 
 /// A [`Read`] in few bytes. Two that collide only cause a needless recomputation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Input(u64);
+pub(super) struct Input(pub u64);
+
+impl Input {
+    /// The low bits, which are zero.
+    pub const SPARE: u64 = (1 << 28) - 1;
+}
 
 impl From<Read<'_>> for Input {
     fn from(read: Read) -> Self {
         static HASHER: LazyLock<foldhash::quality::RandomState> = LazyLock::new(Default::default);
-        Self(HASHER.hash_one(read))
+        Self(HASHER.hash_one(read) & !Self::SPARE)
     }
 }
 

@@ -73,6 +73,7 @@ fn node(view: &View, node: &Node, out: &mut Output) -> Option<()> {
     }
 
     let patch = view.link(node.id, &Bridge::Integration, &Attachment::Patch(Bridge::Tunnel))?;
+    page.flow(Table::Transport, 0, any(), leave(patch, None));
     let from_tunnel = any().with(Field::InPort, patch).unflagged(MARKED_ROUTER);
     page.flow(
         Table::Classify,
@@ -143,17 +144,20 @@ fn local_port(view: &View, port: &Port, out: &mut Output) -> Option<()> {
     Some(())
 }
 
-/// A node without the physical network still routes to it, and tunnels what it has routed.
+/// All other networks leave by tunnel. So does one whose wire the node lacks, as the node still routes to it.
 fn transport(view: &View, node: &Node, network: &Network, out: &mut Output) -> Option<()> {
-    let bridge = network.segment_on(&node.facts).map_or(Some(Bridge::Tunnel), transport_bridge)?;
-    let is_wire = bridge != Bridge::Tunnel;
-    let patch = view.link(node.id, &Bridge::Integration, &Attachment::Patch(bridge))?;
-    let leave = actions![
-        Action::load(MARKED_KEY, network.key),
-        is_wire.then(|| Action::copy(DISTRIBUTED, MARKED_DISTRIBUTED)),
-        Action::Output(patch),
-        clear_mark(),
-    ];
-    out.br_int(Scope::of(node.id)).flow(Table::Transport, 100, on_network(network.key), leave);
+    let bridge = transport_bridge(network.segment_on(&node.facts)?);
+    if bridge == Some(Bridge::Tunnel) {
+        return None;
+    }
+    let patch =
+        bridge.and_then(|bridge| view.link(node.id, &Bridge::Integration, &Attachment::Patch(bridge)));
+    let to_wire = patch.map(|patch| leave(patch, Some(Action::copy(DISTRIBUTED, MARKED_DISTRIBUTED))));
+    let mut page = out.br_int(Scope::of(node.id));
+    page.flow(Table::Transport, 100, on_network(network.key), to_wire.unwrap_or_default());
     Some(())
+}
+
+fn leave(patch: u32, further_mark: Option<Action>) -> Vec<Action> {
+    actions![Action::copy(NETWORK, MARKED_KEY), further_mark, Action::Output(patch), clear_mark()]
 }

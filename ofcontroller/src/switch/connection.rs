@@ -105,6 +105,10 @@ async fn read(
                 Some(reply) => replies.send((xid, reply)).await.map_err(|_| SessionError::Closed)?,
             }
         }
+        if input.is_empty() {
+            // A dump has made it large, and a cloud has thousands.
+            input = BytesMut::new();
+        }
         input.reserve(4 * 1024);
         match timeout(ECHO_AFTER, reader.read_buf(&mut input)).await {
             Ok(Ok(0)) => return Err(SessionError::Closed),

@@ -1,5 +1,10 @@
-use deuteron_topology::dns::ZoneId;
+use std::collections::BTreeMap;
+
+use deuteron_topology::dns::{Host, HostId, ZoneId};
 use deuteron_topology::{AgentMessage, Caller, NodeReport, Peer, ServerMessage, TunnelType};
+use rand::rngs::StdRng;
+use rand::seq::IndexedRandom;
+use rand::{Rng, SeedableRng};
 use serde_json::json;
 
 use crate::agents::{Agent, report};
@@ -82,4 +87,81 @@ async fn an_agent_hears_only_what_differs_and_only_what_its_guests_can_see() {
 
     // The router's interface is now the tenant's only port on the shared network.
     cloud.put("network", &shared, json!({"shared": false})).await.refused(409, "InvalidSharedSetting");
+}
+
+/// What an agent makes of all that it is told.
+#[derive(Debug, Default, PartialEq)]
+struct Mirror {
+    callers: BTreeMap<u16, Caller>,
+    zones: BTreeMap<ZoneId, (String, BTreeMap<HostId, Host>)>,
+}
+
+impl Mirror {
+    fn follow(&mut self, messages: Vec<ServerMessage>) {
+        fn update<K: Ord, V>(map: &mut BTreeMap<K, V>, (key, value): (K, Option<V>)) {
+            map.remove(&key);
+            map.extend(value.map(|value| (key, value)));
+        }
+        for message in messages {
+            match message {
+                ServerMessage::Names(names) => {
+                    let (_, hosts) = self.zones.entry(names.zone).or_default();
+                    names.hosts.into_iter().for_each(|host| update(hosts, host));
+                }
+                ServerMessage::Services(services) => {
+                    services.callers.into_iter().for_each(|caller| update(&mut self.callers, caller));
+                    for (zone, domain) in services.zones {
+                        let (_, hosts) = self.zones.remove(&zone).unwrap();
+                        self.zones.extend(domain.map(|domain| (zone, (domain, hosts))));
+                    }
+                }
+                _ => {}
+            }
+        }
+    }
+}
+
+#[tokio::test]
+async fn what_an_agent_was_told_change_by_change_is_what_a_new_server_tells_it() {
+    let (mut cloud, mut random) = (Cloud::start().await, StdRng::seed_from_u64(1));
+    let (mut networks, mut ports) = (Vec::new(), Vec::new());
+    for number in 0..4 {
+        let network = cloud.network().await;
+        networks.push((cloud.subnet(&network, &format!("10.0.{number}.0/24")).await, network));
+    }
+    let routers = [cloud.create("router", json!({})).await, cloud.create("router", json!({})).await];
+    let mut before = Mirror::default();
+    for _ in 0..6 {
+        let (mut agent, mut mirror) = (Agent::open(&cloud).await, Mirror::default());
+        agent.tell(&report(1)).await;
+        mirror.follow(news(&mut agent).await);
+        assert_eq!(mirror, before);
+        for step in 0..30 {
+            let (subnet, network) = networks.choose(&mut random).unwrap();
+            let host = json!({"binding:host_id": *["node1", ""].choose(&mut random).unwrap()});
+            match (random.random_range(0..8), ports.choose(&mut random)) {
+                (0, Some(port)) => drop(cloud.update("port", port, host).await),
+                (1, Some(port)) => {
+                    drop(cloud.update("port", port, json!({"dns_name": format!("vm{step}")})).await)
+                }
+                (2, Some(_)) => drop(cloud.delete("port", &ports.swap_remove(0)).await.expect(204)),
+                (3, _) => drop(
+                    cloud
+                        .update("network", network, json!({"dns_domain": format!("d{step}.example.")}))
+                        .await,
+                ),
+                // About half are refused, and change nothing.
+                (kind @ (4 | 5), _) => {
+                    let (router, verb) = (routers.choose(&mut random).unwrap(), ["add", "remove"][kind - 4]);
+                    let action = format!("{}/{verb}_router_interface", path("router", router));
+                    cloud.send("PUT", &action, json!({"subnet_id": id(subnet)})).await;
+                }
+                _ => ports.push(cloud.port(network, host).await),
+            }
+            mirror.follow(news(&mut agent).await);
+        }
+        drop(agent);
+        (before, cloud) = (mirror, cloud.restart().await);
+    }
+    assert!(before.callers.len() > 3, "{before:?}");
 }

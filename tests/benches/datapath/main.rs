@@ -16,7 +16,7 @@ use flows::DatapathFlow;
 
 const CONNECTIONS: usize = 50;
 const EXCHANGES: usize = 500;
-const ROUNDS: usize = 7;
+const ROUNDS: usize = 21;
 /// What is allowed for the scatter of iperf3's runs.
 const NOISE: f64 = 0.05;
 

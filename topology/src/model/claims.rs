@@ -53,6 +53,7 @@ pub struct ClaimTaken {
 pub(super) struct Claims {
     holders: OrdMap<Claim, RecordRef>,
     /// The first and the last value of each unbroken run of claims. Runs never touch.
+    /// Most claims are drawn at random and stand alone, and those are left out.
     runs: OrdMap<Claim, u128>,
 }
 
@@ -80,27 +81,35 @@ impl Claims {
         }
         let Claim { space, value } = claim;
         let below = value.checked_sub(1).and_then(|below| self.run_around(space.claim(below)));
-        let above = value.checked_add(1).and_then(|above| self.runs.remove(&space.claim(above)));
-        self.runs.insert(space.claim(below.map_or(value, |(first, _)| first)), above.unwrap_or(value));
+        let above = value.checked_add(1).and_then(|above| self.run_around(space.claim(above)));
+        if let Some((first, _)) = above {
+            self.runs.remove(&space.claim(first));
+        }
+        self.note_run(space, below.map_or(value, |(first, _)| first), above.map_or(value, |(_, last)| last));
     }
 
     pub fn release(&mut self, claim: Claim) {
         self.holders.remove(&claim);
         let Some((first, last)) = self.run_around(claim) else { return };
         let Claim { space, value } = claim;
-        if first < value {
-            self.runs.insert(space.claim(first), value - 1);
-        } else {
-            self.runs.remove(&claim);
-        }
-        if value < last {
-            self.runs.insert(space.claim(value + 1), last);
+        self.runs.remove(&space.claim(first));
+        self.note_run(space, first, value.saturating_sub(1));
+        self.note_run(space, value.saturating_add(1), last);
+    }
+
+    fn note_run(&mut self, space: Space, first: u128, last: u128) {
+        if first < last {
+            self.runs.insert(space.claim(first), last);
         }
     }
 
     fn run_around(&self, claim: Claim) -> Option<(u128, u128)> {
-        let (first, &last) = self.runs.get_prev(&claim)?;
-        (first.space == claim.space && claim.value <= last).then_some((first.value, last))
+        match self.runs.get_prev(&claim) {
+            Some((first, &last)) if first.space == claim.space && claim.value <= last => {
+                Some((first.value, last))
+            }
+            _ => self.holders.contains_key(&claim).then_some((claim.value, claim.value)),
+        }
     }
 }
 
