@@ -9,7 +9,6 @@ mod import;
 mod lab;
 mod logging;
 mod manuals;
-mod memory;
 mod node;
 mod ofctl;
 mod operator_api;
@@ -27,6 +26,10 @@ use anyhow::Result;
 use clap::Parser;
 use tokio::runtime::Builder;
 use tokio::signal::unix::{SignalKind, signal};
+
+/// The system's allocator took a fifth of a busy server's time.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// OpenStack networking in one binary.
 #[derive(Parser)]
@@ -59,7 +62,6 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    memory::use_small_pages();
     deuteron_server::tls::install_provider();
     run(Command::parse()).unwrap_or_else(|error| {
         if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {

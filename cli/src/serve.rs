@@ -12,7 +12,7 @@ use sd_notify::NotifyState;
 use tokio::net::{TcpListener, TcpSocket};
 
 use crate::config::{self, Config};
-use crate::{logging, memory, operator_api, page, topology_api, trace};
+use crate::{logging, operator_api, page, topology_api, trace};
 
 /// A whole cloud connects while the server loads, and who finds no room backs off for seconds.
 /// The kernel lowers this to `net.core.somaxconn`.
@@ -38,8 +38,6 @@ pub async fn run(args: Args) -> Result<()> {
     // Each node holds four connections or more.
     let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE)?;
     setrlimit(Resource::RLIMIT_NOFILE, most_files, most_files)?;
-
-    tokio::spawn(memory::use_huge_pages_once_large());
 
     let api = listen(settings.listen, "--listen", settings.server.keystone.is_none())?;
     let openflow = listen(settings.server.openflow, "--openflow-listen", false)?;
