@@ -73,8 +73,7 @@ impl Writer {
                 }
             }
             self.accept_waiting();
-            let mut readers = take(&mut self.readers);
-            readers.retain(|reader| !reader.is_closed());
+            let readers = take(&mut self.readers);
             if !readers.is_empty() && self.look_at_head().await {
                 readers.into_iter().for_each(|reader| _ = reader.send(()));
             }
