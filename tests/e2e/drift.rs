@@ -51,7 +51,7 @@ fn drift_shows_until_a_resync() {
     lab.settle();
     assert_eq!(br_int(&lab)["drifted"], false);
     lab.ovs_ofctl("node1", "add-group br-int group_id=9,type=all,bucket=output:1");
-    lab.ovs_ofctl("node1", "add-flow br-int priority=4321,actions=group:9");
+    lab.ovs_ofctl("node1", "add-flow br-int priority=4321,in_port=999,actions=group:9");
     wait_until("the drift shows", || lab.deuteron("ofctl switches").succeeds().contains("drifted"));
     let groups = lab.deuteron("ofctl dump-groups node1 br-int").succeeds();
     assert!(
