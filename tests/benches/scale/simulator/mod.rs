@@ -146,7 +146,8 @@ async fn persist<F: Future<Output = anyhow::Result<()>> + Send>(
         if let Err(error) = run(node.clone()).await
             && !error.downcast_ref().is_some_and(is_too_early)
         {
-            if node.counts.losses.fetch_add(1, Ordering::Relaxed).is_multiple_of(LOSSES_TO_A_LINE) {
+            let earlier = node.counts.losses.fetch_add(1, Ordering::Relaxed);
+            if earlier.is_multiple_of(LOSSES_TO_A_LINE) {
                 eprintln!("{} will connect again: {error:#}", node.state.borrow().host);
             }
         }
