@@ -15,6 +15,7 @@ const BULK: usize = 1000;
 #[derive(Clone, Debug)]
 pub struct Record {
     kind: &'static str,
+    collection: String,
     fields: Value,
 }
 
@@ -28,8 +29,12 @@ impl Record {
         self[field].as_str().unwrap_or_else(|| panic!("{field} is not text in {self:?}"))
     }
 
-    fn path(&self) -> String {
-        format!("{}/{}", collection(self.kind), self.id())
+    pub fn path(&self) -> String {
+        format!("{}/{}", self.collection, self.id())
+    }
+
+    fn as_in(&self, mut answer: Value) -> Self {
+        Self { kind: self.kind, collection: self.collection.clone(), fields: answer[self.kind].take() }
     }
 }
 
@@ -41,8 +46,24 @@ impl Index<&str> for Record {
     }
 }
 
+fn plural(kind: &str) -> String {
+    kind.strip_suffix("policy").map_or_else(|| format!("{kind}s"), |stem| format!("{stem}policies"))
+}
+
 fn collection(kind: &str) -> String {
-    format!("/v2.0/{}s", kind.replace('_', "-"))
+    let plural = plural(kind);
+    match kind {
+        "policy" => format!("/v2.0/qos/{plural}"),
+        "firewall_group" | "firewall_policy" | "firewall_rule" => format!("/v2.0/fwaas/{plural}"),
+        "log" => format!("/v2.0/log/{plural}"),
+        "loadbalancer" | "listener" | "pool" | "healthmonitor" | "l7policy" => {
+            format!("/v2.0/lbaas/{plural}")
+        }
+        "ikepolicy" | "ipsecpolicy" | "vpnservice" | "endpoint_group" | "ipsec_site_connection" => {
+            format!("/v2.0/vpn/{}", plural.replace('_', "-"))
+        }
+        _ => format!("/v2.0/{}", plural.replace('_', "-")),
+    }
 }
 
 /// `base`, with the members of `changes` laid over it.
@@ -103,18 +124,35 @@ impl Api {
 
     #[track_caller]
     pub fn create(&self, kind: &'static str, fields: Value) -> Record {
-        let mut answer = self.expect(201, Method::POST, &collection(kind), Some(json!({kind: fields})));
-        Record { kind, fields: answer[kind].take() }
+        self.create_at(collection(kind), kind, fields)
+    }
+
+    /// For kinds whose path lies under another record's, such as a pool's `member`.
+    #[track_caller]
+    pub fn create_in(&self, parent: &Record, kind: &'static str, fields: Value) -> Record {
+        self.create_at(format!("{}/{}", parent.path(), plural(kind)), kind, fields)
+    }
+
+    #[track_caller]
+    fn create_at(&self, collection: String, kind: &'static str, fields: Value) -> Record {
+        let mut answer = self.expect(201, Method::POST, &collection, Some(json!({kind: fields})));
+        Record { kind, collection, fields: answer[kind].take() }
+    }
+
+    /// An action such as `add_subports`. Returns the whole answer.
+    #[track_caller]
+    pub fn act(&self, record: &Record, action: &str, body: Value) -> Value {
+        self.expect(200, Method::PUT, &format!("{}/{action}", record.path()), Some(body))
     }
 
     /// By bulk requests.
     #[track_caller]
     pub fn create_all(&self, kind: &'static str, all: impl IntoIterator<Item = Value>) -> Vec<Record> {
-        let (plural, mut records) = (format!("{kind}s"), Vec::new());
+        let (plural, mut records) = (plural(kind), Vec::new());
         for some in Vec::from_iter(all).chunks(BULK) {
             let mut answer = self.expect(201, Method::POST, &collection(kind), Some(json!({&plural: some})));
             let made = answer[&plural].as_array_mut().unwrap().drain(..);
-            records.extend(made.map(|fields| Record { kind, fields }));
+            records.extend(made.map(|fields| Record { kind, collection: collection(kind), fields }));
         }
         records
     }
@@ -136,19 +174,20 @@ impl Api {
     #[track_caller]
     pub fn list(&self, kind: &'static str) -> Vec<Record> {
         let answer = self.get(&collection(kind));
-        let all = answer[format!("{kind}s")].as_array().unwrap();
-        all.iter().map(|fields| Record { kind, fields: fields.clone() }).collect()
+        let all = answer[plural(kind)].as_array().unwrap();
+        all.iter()
+            .map(|fields| Record { kind, collection: collection(kind), fields: fields.clone() })
+            .collect()
     }
 
     #[track_caller]
     pub fn show(&self, record: &Record) -> Record {
-        Record { kind: record.kind, fields: self.get(&record.path())[record.kind].take() }
+        record.as_in(self.get(&record.path()))
     }
 
     #[track_caller]
     pub fn update(&self, record: &Record, changes: Value) -> Record {
-        let mut answer = self.expect(200, Method::PUT, &record.path(), Some(json!({record.kind: changes})));
-        Record { kind: record.kind, fields: answer[record.kind].take() }
+        record.as_in(self.expect(200, Method::PUT, &record.path(), Some(json!({record.kind: changes}))))
     }
 
     #[track_caller]
@@ -182,8 +221,7 @@ impl Api {
 
     #[track_caller]
     pub fn add_interface(&self, router: &Record, subnet: &Record) {
-        let path = format!("{}/add_router_interface", router.path());
-        self.expect(200, Method::PUT, &path, Some(json!({"subnet_id": subnet.id()})));
+        self.act(router, "add_router_interface", json!({"subnet_id": subnet.id()}));
     }
 
     /// An ingress rule for IPv4, unless `fields` says otherwise.
