@@ -2,6 +2,8 @@
 //! sends real packets from sockets opened inside the guests. Every helper panics on failure.
 
 mod api;
+pub mod calls;
+mod capture;
 pub mod cluster;
 mod conversation;
 mod daemon;
@@ -23,6 +25,7 @@ mod traffic;
 use std::time::{Duration, Instant};
 
 pub use api::{Api, Record, merged};
+pub use capture::Capture;
 pub use conversation::Conversation;
 pub use daemon::Daemon;
 pub use frame::Mac;
