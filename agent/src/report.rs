@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use deuteron_topology::{Attachment, Bridge, BridgeReport, NodeFacts, NodeReport, SwitchPort};
+use deuteron_topology::{Abilities, Attachment, Bridge, BridgeReport, NodeFacts, NodeReport, SwitchPort};
 
 use crate::layout::{self, WantedBridge};
 use crate::switch::{Interface, NotReady, Switch};
@@ -18,14 +18,20 @@ pub fn report(
     settings: &Settings,
     service_link: Option<&str>,
 ) -> Result<NodeReport, NotReady> {
+    let datapath = datapath::choose(switch, settings)?.ok_or(NotReady::Probing)?;
+    let abilities = Abilities {
+        programs: settings.appliances.iter().flat_map(|own| own.programs.keys().copied()).collect(),
+        bandwidths: datapath::bandwidths(settings, datapath),
+    };
     let facts = NodeFacts {
         local_ip: settings.tunnels.as_ref().map(|tunnels| tunnels.local_ip),
         tunnel_types: settings.tunnels.iter().flat_map(|tunnels| tunnels.types.clone()).collect(),
         bridge_mappings: settings.bridge_mappings.clone(),
         integration_bridge: settings.integration_bridge.clone(),
-        datapath: datapath::choose(switch, settings)?.ok_or(NotReady::Probing)?,
+        datapath,
         gateway: settings.gateway,
         availability_zone: settings.availability_zone.clone(),
+        abilities,
     };
     let wanted = layout::bridges(settings, &peers::present(switch), service_link);
     let bridges = wanted.into_iter().map(|wanted| bridge_report(switch, wanted));

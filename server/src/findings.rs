@@ -64,6 +64,7 @@ fn is_news(finding: &Finding, model: &Model) -> bool {
             model.get(port).is_some_and(|port| port.lacks(placement, progress))
         }
         Finding::Neighbour { network, address, mac } => neighbours::is_news(model, network, address, mac),
+        Finding::Misplaced { .. } => false,
     }
 }
 
@@ -78,5 +79,6 @@ fn apply(tx: &mut Transaction, finding: &Finding) -> Result<()> {
             tx.change(port, |port: &mut Port| port.advance(placement, progress))
         }
         Finding::Neighbour { network, address, mac } => neighbours::store(tx, network, address, mac),
+        Finding::Misplaced { .. } => Ok(()),
     }
 }

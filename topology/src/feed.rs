@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv4Addr};
 
 use tokio::sync::watch;
 
-use crate::{Duties, Id, Mac, Model, Network, Node, Placement, Port, PortStatus, Progress};
+use crate::{Appliance, Duties, Id, Mac, Model, Network, Node, Placement, Port, PortStatus, Progress};
 
 /// The target under which both sides log the way from a request to a switch.
 pub const CHANGE_LOG: &str = "deuteron::changes";
@@ -29,6 +29,8 @@ pub enum Finding {
     Migration { port: Id<Port>, placement: Placement, progress: Progress },
     /// A [`Neighbour`](crate::Neighbour) was heard at `mac`, or with `None` has stopped answering.
     Neighbour { network: Id<Network>, address: IpAddr, mac: Option<Mac> },
+    /// It should move to the first of `better` that has an agent. Holds only while it is on `node`.
+    Misplaced { appliance: Id<Appliance>, node: Option<Id<Node>>, better: Vec<Id<Node>> },
 }
 
 /// The operator's settings that shape what guests are told.
@@ -44,6 +46,9 @@ pub struct Settings {
     pub migration_grace_seconds: u32,
     /// The most nodes that a flood is tunnelled to without relays.
     pub flood_fanout: u16,
+    /// The packets a second that a node logs for one port or firewall group, and the burst on top.
+    pub log_rate: u32,
+    pub log_burst: u32,
 }
 
 impl Default for Settings {
@@ -54,6 +59,8 @@ impl Default for Settings {
             service_address: Ipv4Addr::new(169, 254, 169, 254),
             migration_grace_seconds: 900,
             flood_fanout: 256,
+            log_rate: 100,
+            log_burst: 25,
         }
     }
 }

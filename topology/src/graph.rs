@@ -20,6 +20,15 @@ impl Scope {
         Self { record: id.into(), part: 0 }
     }
 
+    /// What all records of a type have in common. Only nodes that hold one of them need it.
+    pub fn common<T: Record>() -> Self {
+        Self { record: Id::<T>::NIL.into(), part: u8::MAX }
+    }
+
+    pub fn is_common(self) -> bool {
+        self.part == u8::MAX
+    }
+
     /// The record whose main scope this is.
     pub fn id<T: Record>(self) -> Option<Id<T>> {
         self.record.id().filter(|_| self.part == 0)

@@ -5,7 +5,9 @@ use std::ops::RangeInclusive;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Claim, Id, Key, Link, Meta, NodeFacts, Record, Scope, Space, standard_record};
+use crate::{
+    Attached, Claim, Id, Key, Link, Meta, NodeFacts, Record, RecordRef, Scope, Space, standard_record,
+};
 
 /// Tunnel ids that no network may use: routed traffic travels under them, where its network cannot carry it.
 pub const RESERVED_TUNNEL_IDS: RangeInclusive<u32> = 0xe0_0000..=0xff_ffff;
@@ -32,6 +34,8 @@ pub struct Network {
     pub port_security_enabled: bool,
     /// Empty, or a name with its final dot.
     pub dns_domain: String,
+    #[serde(default, skip_serializing_if = "Attached::is_empty")]
+    pub attached: Attached,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -181,9 +185,13 @@ impl Network {
 impl Record for Network {
     standard_record!(2, "network", keyed);
 
+    fn references(&self) -> Vec<RecordRef> {
+        self.attached.records().collect()
+    }
+
     fn links(&self) -> Vec<Link> {
         let everyone = (self.shared || self.external).then_some(Link::EVERYONE);
-        everyone.into_iter().chain(self.is_default.then(Self::default_external)).collect()
+        self.attached.links().chain(everyone).chain(self.is_default.then(Self::default_external)).collect()
     }
 
     fn claims(&self) -> Vec<Claim> {

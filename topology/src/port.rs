@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::dhcp::ExtraOption;
 use crate::{
-    Claim, Id, InactiveBinding, Key, Link, Mac, Meta, Need, Network, Node, PortSecurity, Record, RecordRef,
-    Router, Scope, Subnet, address_number, standard_record,
+    Attached, Carrier, Claim, Id, InactiveBinding, Key, Link, Mac, Meta, Need, Network, Node, PortSecurity,
+    Record, RecordRef, Router, Scope, Subnet, address_number, standard_record,
 };
 
 /// The slots of one node. A slot picks conntrack zones and meters there, which have few bits.
@@ -37,6 +37,11 @@ pub struct Port {
     pub security: PortSecurity,
     /// Empty, or the port's name in DNS.
     pub dns_name: String,
+    /// Only a trunk's subport has one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub carrier: Option<Carrier>,
+    #[serde(default, skip_serializing_if = "Attached::is_empty")]
+    pub attached: Attached,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -167,7 +172,8 @@ impl Record for Port {
     fn references(&self) -> Vec<RecordRef> {
         let subnets = self.fixed_ips.iter().map(|fixed| RecordRef::from(fixed.subnet_id));
         let groups = self.security.groups.iter().map(|&group| group.into());
-        subnets.chain(groups).chain([self.network.into()]).collect()
+        let others = self.attached.records().chain(self.carrier.map(|carrier| carrier.port.into()));
+        subnets.chain(groups).chain(others).chain([self.network.into()]).collect()
     }
 
     fn links(&self) -> Vec<Link> {
@@ -179,6 +185,7 @@ impl Record for Port {
         links.extend(self.security.groups.iter().map(|&group| Link::from(group)));
         links.extend(self.interface_of().map(|_| Router::interfaces_on(self.network)));
         links.extend(self.serves_dhcp().then(|| Network::dhcp_ports(self.network)));
+        links.extend(self.attached.links());
         links
     }
 
@@ -187,19 +194,26 @@ impl Record for Port {
         let mut claims = vec![Network::macs(self.network).claim(self.mac)];
         claims.extend(self.fixed_ips.iter().map(address));
         claims.extend(self.placements().map(Placement::claim));
+        claims.extend(self.carrier.map(Carrier::claim));
         claims
     }
 
     fn needs(&self) -> Vec<Need> {
         let network = Scope::of(self.network);
         if let Some(router) = self.interface_of().map(Scope::of) {
-            return vec![Need { holder: network, needed: router }, Need { holder: router, needed: network }];
+            let of_network =
+                self.attached.scopes().chain([router]).map(|needed| Need { holder: network, needed });
+            return of_network.chain([Need { holder: router, needed: network }]).collect();
         }
         let on_node = |placement: Placement| {
             let holder = Scope::of(placement.node);
             let unknown = self.takes_unknown_unicast().then(|| Network::unknown_unicast(self.network));
             let groups = self.security.groups.iter().map(|&group| Scope::of(group));
-            groups.chain([network]).chain(unknown).map(move |needed| Need { holder, needed })
+            groups
+                .chain([network])
+                .chain(unknown)
+                .chain(self.attached.scopes())
+                .map(move |needed| Need { holder, needed })
         };
         self.placements().flat_map(on_node).collect()
     }

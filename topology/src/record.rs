@@ -278,9 +278,7 @@ impl PartialEq for Stored {
 /// The methods of [`Record`] for a struct with the fields `id` and `meta`.
 #[macro_export]
 macro_rules! standard_record {
-    ($code:literal, $name:literal) => {
-        const KIND: $crate::Kind = &$crate::KindInfo::of::<Self>($code, $name);
-
+    () => {
         fn id(&self) -> $crate::Id<Self> {
             self.id
         }
@@ -296,6 +294,11 @@ macro_rules! standard_record {
         fn meta_mut(&mut self) -> Option<&mut $crate::Meta> {
             Some(&mut self.meta)
         }
+    };
+    ($code:literal, $name:literal) => {
+        const KIND: $crate::Kind = &$crate::KindInfo::of::<Self>($code, $name);
+
+        $crate::standard_record!();
     };
     ($code:literal, $name:literal, keyed) => {
         $crate::standard_record!($code, $name);

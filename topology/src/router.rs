@@ -8,8 +8,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Claim, Family, Id, Key, Kind, KindInfo, Link, Mac, Meta, Need, Network, Placement, Port, Record,
-    RecordRef, Route, Scope, standard_record,
+    Attached, Claim, Family, Id, Key, Kind, KindInfo, Link, Mac, Meta, Need, Network, Placement, Port,
+    Record, RecordRef, Route, Scope, standard_record,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -115,6 +115,8 @@ pub struct FloatingIp {
     pub own_port: Id<Port>,
     pub address: Ipv4Addr,
     pub target: Option<FloatingTarget>,
+    #[serde(default, skip_serializing_if = "Attached::is_empty")]
+    pub attached: Attached,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -128,6 +130,11 @@ pub struct FloatingTarget {
 
 impl FloatingIp {
     pub const PORT_OWNER: &str = "network:floatingip";
+
+    /// Its target's, or that of its port forwardings.
+    pub fn router(&self) -> Option<Id<Router>> {
+        self.target.map(|target| target.router).or_else(|| self.attached.get())
+    }
 }
 
 impl Record for FloatingIp {
@@ -135,12 +142,12 @@ impl Record for FloatingIp {
 
     fn references(&self) -> Vec<RecordRef> {
         let target = self.target.iter().flat_map(|target| [target.port.into(), target.router.into()]);
-        target.chain([self.network.into()]).collect()
+        target.chain(self.attached.records()).chain([self.network.into()]).collect()
     }
 
     fn links(&self) -> Vec<Link> {
         let target = self.target.iter().flat_map(|target| [target.port.into(), target.router.into()]);
-        target.chain([self.network.into()]).collect()
+        target.chain(self.attached.links()).chain([self.network.into()]).collect()
     }
 
     fn summary(&self) -> String {

@@ -8,6 +8,8 @@ use deuteron_topology::dns::{Host, HostId, ZoneId};
 use deuteron_topology::{Attachment, Caller, Id, Mark, NodeReport, Port, ServiceUpdate, ZoneUpdate};
 use tokio::sync::watch;
 
+use crate::appliances::Board;
+
 const CONFIRM_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Written by the link and the keeper, and read by the services.
@@ -20,6 +22,7 @@ pub struct Shared {
     pub confirmed: watch::Sender<Option<u64>>,
     /// The last that the server told.
     pub mark: watch::Sender<Option<Mark>>,
+    pub appliances: Board,
 }
 
 #[derive(Default)]
@@ -57,7 +60,7 @@ impl Shared {
 
 impl Directory {
     pub fn follow_services(&mut self, update: ServiceUpdate) {
-        let ServiceUpdate { is_whole, dns_domain, callers, zones } = update;
+        let ServiceUpdate { is_whole, dns_domain, callers, zones, .. } = update;
         if let Some(domain) = dns_domain {
             self.dns_domain = domain;
         }

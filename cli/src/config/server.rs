@@ -244,6 +244,12 @@ fn guests(config: &Config) -> Result<GuestSettings> {
         flood_fanout: config
             .get_with("deuteron", "flood_fanout", within(2..=700))?
             .unwrap_or(default.flood_fanout),
+        log_rate: config
+            .get_with("network_log", "rate_limit", within(1..=10_000))?
+            .unwrap_or(default.log_rate),
+        log_burst: config
+            .get_with("network_log", "burst_limit", within(1..=10_000))?
+            .unwrap_or(default.log_burst),
     })
 }
 

@@ -49,7 +49,7 @@ impl Cost {
 pub struct Net {
     pub id: Id<Network>,
     pub key: Key,
-    subnet: Id<Subnet>,
+    pub subnet: Id<Subnet>,
 }
 
 pub fn flat() -> Segment {
@@ -102,7 +102,7 @@ impl Estate {
         self.model.get(node).unwrap().facts.local_ip.unwrap()
     }
 
-    fn name<T: Record>(&mut self) -> (Id<T>, Key) {
+    pub fn name<T: Record>(&mut self) -> (Id<T>, Key) {
         self.numbers += 1;
         (Id::derived(T::KIND.name, &self.numbers.to_string()), Key(self.numbers))
     }
@@ -129,6 +129,7 @@ impl Estate {
             datapath: Datapath::System,
             gateway: self.nodes.len() < GATEWAYS,
             availability_zone: NodeFacts::default_zone(),
+            abilities: Default::default(),
         };
         self.model.put(Node { id, meta: Meta::default(), key, admin_state_up: true, facts }).unwrap();
         self.nodes.push(id);
@@ -162,6 +163,7 @@ impl Estate {
             zone_hints: Vec::new(),
             port_security_enabled: true,
             dns_domain: String::new(),
+            attached: Default::default(),
         };
         self.model.put(network).unwrap();
         let cidr: IpNet = if external { "100.64.0.0/16" } else { "10.0.0.0/16" }.parse().unwrap();
@@ -185,7 +187,7 @@ impl Estate {
         Net { id, key, subnet }
     }
 
-    fn port(&mut self, network: Net, owner: &str, device_id: String) -> Port {
+    pub fn port(&mut self, network: Net, owner: &str, device_id: String) -> Port {
         let ((id, key), cidr) = (self.name(), self.model.get(network.subnet).unwrap().cidr);
         let ip_address = number_address(address_number(cidr.addr()) + u128::from(key), cidr.addr());
         let port = Port {
@@ -203,6 +205,8 @@ impl Estate {
             binding: Binding::default(),
             inactive_bindings: Vec::new(),
             has_moved: false,
+            carrier: None,
+            attached: Default::default(),
             extra_dhcp_opts: Vec::new(),
             security: PortSecurity::default(),
             dns_name: String::new(),
@@ -277,6 +281,7 @@ impl Estate {
             key,
             network: outside.id,
             own_port: own.id,
+            attached: Default::default(),
             address: address(&own),
             target: Some(FloatingTarget { port: guest.id, address: address(guest), router }),
         };

@@ -170,6 +170,7 @@ impl Endpoint {
             seat.note_heartbeat();
             match message {
                 AgentMessage::Heartbeat => told = self.tell_mark(socket, told).await?,
+                AgentMessage::Appliances(_) => {}
                 AgentMessage::Resend => {
                     known = Knowledge::default();
                     told = self.tell_mark(socket, None).await?;

@@ -39,6 +39,7 @@ impl Knowledge {
             dns_domain: (self.dns_domain != known.dns_domain).then(|| self.dns_domain.clone()),
             callers: updates(&known.callers, &self.callers),
             zones: Vec::new(),
+            appliances: Vec::new(),
         };
         for (zone, before, after) in changes(&known.zones, &self.zones) {
             let [old_domain, domain] = [before, after].map(|zone| zone.map(|zone| &zone.domain));

@@ -130,6 +130,7 @@ impl Planner {
             controllers: self.controllers.clone(),
             servers: self.servers.clone(),
             peers: plan::peers(&self.model, node),
+            guarantees: Vec::new(),
         };
         agent.send_modify(|knowledge| knowledge.plan = Some(plan.into()));
     }

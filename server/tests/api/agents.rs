@@ -25,6 +25,7 @@ pub fn report(number: u8) -> NodeReport {
         datapath: Datapath::Netdev,
         gateway: false,
         availability_zone: NodeFacts::default_zone(),
+        abilities: Default::default(),
     };
     let datapath_id = DatapathId(number.into());
     let bridges =

@@ -8,6 +8,7 @@ use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
+use crate::appliance::Program;
 use crate::{Id, Key, Link, Meta, Record, Segment, Space, TunnelType, standard_record};
 pub use enrolment::{Arrival, Credential, Directions, Enrolment, JoinRequest};
 pub use protocol::{
@@ -40,6 +41,22 @@ pub struct NodeFacts {
     pub gateway: bool,
     #[serde(default = "NodeFacts::default_zone")]
     pub availability_zone: String,
+    #[serde(default, skip_serializing_if = "Abilities::is_empty")]
+    pub abilities: Abilities,
+}
+
+/// What a node offers to the service plugins.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Abilities {
+    pub programs: BTreeSet<Program>,
+    /// The kilobits a second that can be promised on each physical network.
+    pub bandwidths: BTreeMap<String, u32>,
+}
+
+impl Abilities {
+    fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
 }
 
 /// Named as Open vSwitch's `datapath_type`.

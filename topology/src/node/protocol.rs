@@ -7,7 +7,9 @@ use std::net::{IpAddr, SocketAddr};
 use serde::{Deserialize, Serialize};
 
 use super::{Node, NodeFacts};
+use crate::appliance::{Appliance, AppliancePlan, ApplianceStatuses};
 use crate::dns::{Host, HostId, ZoneId};
+use crate::qos::Guarantee;
 use crate::{Id, Kind, KindInfo, Link, Mark, Port, Record, TunnelType};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -20,6 +22,8 @@ pub enum AgentMessage {
     Confirm(u64),
     /// Asks for all that it was told again. An agent heeds one server, and ignores what the others send.
     Resend,
+    /// Whenever they change, and with each heartbeat while there are any.
+    Appliances(ApplianceStatuses),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -48,6 +52,8 @@ pub struct NodePlan {
     /// The URL of every server, if there are several. The agent reports to them all.
     pub servers: Vec<String>,
     pub peers: BTreeSet<Peer>,
+    #[serde(default)]
+    pub guarantees: Vec<Guarantee>,
 }
 
 /// A node to watch by BFD.
@@ -68,10 +74,13 @@ pub struct ServiceUpdate {
     pub callers: Vec<(u16, Option<Caller>)>,
     /// The zones that callers see, each with the further domain that its names are in, or else nothing.
     pub zones: Vec<(ZoneId, Option<String>)>,
+    #[serde(default)]
+    pub appliances: Vec<(Id<Appliance>, Option<AppliancePlan>)>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Caller {
+    /// That of its interface: for a subport, the parent.
     pub port: Id<Port>,
     pub device_id: String,
     pub project_id: String,

@@ -78,6 +78,7 @@ fn blank(tx: &Transaction, meta: Meta) -> Result<FloatingIp> {
         key: tx.free_key::<FloatingIp>()?,
         network: Id::NIL,
         own_port: Id::NIL,
+        attached: Default::default(),
         address: Ipv4Addr::UNSPECIFIED,
         target: None,
     })

@@ -64,6 +64,7 @@ fn blank(tx: &Transaction, meta: Meta) -> Result<Network> {
         zone_hints: Vec::new(),
         port_security_enabled: true,
         dns_domain: String::new(),
+        attached: Default::default(),
     })
 }
 

@@ -79,6 +79,8 @@ fn blank(tx: &Transaction, meta: Meta) -> Result<Port> {
         binding: Binding::default(),
         inactive_bindings: Vec::new(),
         has_moved: false,
+        carrier: None,
+        attached: Default::default(),
         extra_dhcp_opts: Vec::new(),
         security: Default::default(),
         dns_name: String::new(),

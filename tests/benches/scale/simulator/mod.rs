@@ -179,6 +179,7 @@ fn bare_node(number: usize, gateway: bool) -> NodeReport {
         datapath: Datapath::System,
         gateway,
         availability_zone: NodeFacts::default_zone(),
+        abilities: Default::default(),
     };
     NodeReport { host: host_name(number), facts, bridges: bridges.collect(), mark: None }
 }

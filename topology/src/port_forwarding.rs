@@ -1,0 +1,47 @@
+//! Ports of a floating IP that lead to a guest's.
+
+use std::net::Ipv4Addr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    FloatingIp, Id, IpProtocol, Key, Link, Meta, Port, PortRange, Record, RecordRef, standard_record,
+};
+
+/// While a floating IP has any, their router is [`Attached`](crate::Attached) to it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PortForwarding {
+    pub id: Id<PortForwarding>,
+    pub meta: Meta,
+    pub key: Key,
+    pub floating: Id<FloatingIp>,
+    pub protocol: IpProtocol,
+    pub external: PortRange,
+    pub port: Id<Port>,
+    pub address: Ipv4Addr,
+    /// One port, or as many as `external` has.
+    pub internal: PortRange,
+}
+
+impl PortForwarding {
+    /// Whether each port has a translation of its own, and so needs a flow.
+    pub fn is_shifted(&self) -> bool {
+        self.internal != self.external && self.internal.single().is_none()
+    }
+}
+
+impl Record for PortForwarding {
+    standard_record!(26, "port_forwarding", keyed);
+
+    fn references(&self) -> Vec<RecordRef> {
+        vec![self.floating.into(), self.port.into()]
+    }
+
+    fn links(&self) -> Vec<Link> {
+        vec![self.floating.into(), self.port.into()]
+    }
+
+    fn summary(&self) -> String {
+        format!("{} {} to {} port {}", self.protocol, self.external, self.address, self.internal)
+    }
+}

@@ -1,0 +1,141 @@
+//! QoS policies and their rules. A policy is [`Attached`](crate::Attached) to what it governs.
+
+use std::fmt::Debug;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Direction, Id, Kind, KindInfo, Link, Meta, Model, Network, Port, Record, RecordRef, Role, standard_record,
+};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct QosPolicy {
+    pub id: Id<QosPolicy>,
+    pub meta: Meta,
+    pub shared: bool,
+    /// Its project's new networks get it.
+    pub is_default: bool,
+}
+
+impl QosPolicy {
+    /// A guest's port with none of its own has its network's.
+    pub fn of_port(port: &Port, network: &Network) -> Option<Id<Self>> {
+        port.attached.get().or_else(|| network.attached.get().filter(|_| port.role() == Role::Guest))
+    }
+
+    pub fn default_of(project_id: &str) -> Link {
+        Link::project(project_id).variant(2)
+    }
+}
+
+impl Record for QosPolicy {
+    standard_record!(20, "qos_policy");
+
+    fn links(&self) -> Vec<Link> {
+        let default = self.is_default.then(|| Self::default_of(&self.meta.project_id));
+        default.into_iter().chain(self.shared.then_some(Link::EVERYONE)).collect()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct QosRule<T> {
+    pub id: Id<QosRule<T>>,
+    pub meta: Meta,
+    pub policy: Id<QosPolicy>,
+    pub terms: T,
+}
+
+/// What one type of rule says. A policy has one rule of each type for each direction.
+pub trait Terms: Clone + Debug + Default + Eq + Serialize + DeserializeOwned + Send + Sync + 'static {
+    const CODE: u8;
+    const NAME: &str;
+
+    fn direction(&self) -> Direction;
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct BandwidthLimit {
+    pub max_kbps: u32,
+    /// In kilobits. Zero leaves the choice to the pipeline.
+    pub max_burst_kbps: u32,
+    pub direction: Direction,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PacketRateLimit {
+    pub max_kpps: u32,
+    /// In thousands of packets. Zero leaves the choice to the pipeline.
+    pub max_burst_kpps: u32,
+    pub direction: Direction,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct DscpMarking {
+    pub dscp_mark: u8,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct MinimumBandwidth {
+    pub min_kbps: u32,
+    pub direction: Direction,
+}
+
+macro_rules! terms {
+    ($($terms:ty = $code:literal $name:literal, $direction:expr;)+) => {$(
+        impl Terms for $terms {
+            const CODE: u8 = $code;
+            const NAME: &str = $name;
+
+            fn direction(&self) -> Direction {
+                let direction: fn(&Self) -> Direction = $direction;
+                direction(self)
+            }
+        }
+    )+};
+}
+
+terms! {
+    BandwidthLimit = 21 "bandwidth_limit_rule", |terms| terms.direction;
+    PacketRateLimit = 22 "packet_rate_limit_rule", |terms| terms.direction;
+    DscpMarking = 23 "dscp_marking_rule", |_| Direction::Egress;
+    MinimumBandwidth = 24 "minimum_bandwidth_rule", |terms| terms.direction;
+}
+
+impl<T: Terms> Record for QosRule<T> {
+    const KIND: Kind = &KindInfo::of::<Self>(T::CODE, T::NAME);
+
+    standard_record!();
+
+    fn references(&self) -> Vec<RecordRef> {
+        vec![self.policy.into()]
+    }
+
+    fn links(&self) -> Vec<Link> {
+        vec![self.policy.into()]
+    }
+}
+
+/// A share of a node's uplink that is kept for one port.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Guarantee {
+    pub physnet: String,
+    /// The port's slot.
+    pub queue: u16,
+    pub kbps: u32,
+}
+
+impl Guarantee {
+    /// What the port's policy asks of its node. The physical network is empty if the node tunnels its network.
+    pub fn of(model: &Model, port: &Port) -> Option<Self> {
+        let network = model.get(port.network)?;
+        let rule = model.referrers::<QosRule<MinimumBandwidth>>(QosPolicy::of_port(port, network)?).next()?;
+        let placement = port.placement()?;
+        let physnet = network.segment_on(&model.get(placement.node)?.facts)?.physnet();
+        Some(Self {
+            physnet: physnet.unwrap_or_default().into(),
+            queue: placement.slot,
+            kbps: rule.terms.min_kbps,
+        })
+    }
+}
