@@ -3,12 +3,22 @@
 //! Open vSwitch lists `system` among its `datapath_types` even when the kernel has no module for
 //! it. The only sure test is to ask for a bridge of that type, and see whether it comes up.
 
+use std::collections::BTreeMap;
+
 use deuteron_topology::Datapath;
 
 use crate::Settings;
 use crate::switch::{NotReady, Switch};
 
 pub const PROBE_BRIDGE: &str = "deuteron-probe";
+
+/// What can be promised on each physical network. The userspace datapath ignores queues.
+pub fn bandwidths(settings: &Settings, datapath: Datapath) -> BTreeMap<String, u32> {
+    match datapath {
+        Datapath::System => settings.bandwidths.clone(),
+        Datapath::Netdev => BTreeMap::new(),
+    }
+}
 
 /// `None` means that only the probe bridge can tell, and that it has yet to be made.
 pub fn choose(switch: &Switch, settings: &Settings) -> Result<Option<Datapath>, NotReady> {

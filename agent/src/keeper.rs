@@ -10,6 +10,7 @@ use deuteron_topology::{DatapathId, Mark, NodePlan, NodeReport};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 
+use crate::appliances::Plugs;
 use crate::repair::{Repair, repair};
 use crate::services::Shared;
 use crate::switch::{NotReady, Switch};
@@ -23,6 +24,7 @@ struct Keeper<'a> {
     settings: &'a Settings,
     replica: Replica<Switch>,
     service_link: Option<String>,
+    plugs: Option<Plugs>,
     next_write: Instant,
     /// What was logged last, so that each is said once.
     failed_steps: Option<String>,
@@ -42,15 +44,18 @@ pub async fn run(
         settings,
         replica: Replica::new(settings.ovsdb.clone(), Limits::default()),
         service_link: None,
+        plugs: None,
         next_write: Instant::now(),
         failed_steps: None,
         not_ready: None,
         faults: BTreeSet::new(),
     };
     let mut marks = shared.mark.subscribe();
+    let mut plugs = shared.appliances.plugs.subscribe();
     loop {
         let plan = plans.borrow_and_update().clone();
         keeper.service_link.clone_from(&service_links.borrow_and_update());
+        keeper.plugs.clone_from(&plugs.borrow_and_update());
         let repair = keeper.needed_repair(plan.as_ref(), *marks.borrow_and_update());
         let has_work = repair.is_some();
         if let Some(repair) = repair.filter(|_| Instant::now() >= keeper.next_write) {
@@ -64,6 +69,7 @@ pub async fn run(
         tokio::select! {
             () = keeper.replica.changed() => {}
             Ok(()) = plans.changed() => {}
+            Ok(()) = plugs.changed() => {}
             Ok(()) = marks.changed() => {}
             Ok(()) = service_links.changed() => {}
             () = sleep_until(keeper.next_write), if has_work => {}
@@ -79,6 +85,9 @@ impl Keeper<'_> {
             repair(self.replica.tables()?, self.settings, plan, self.service_link.as_deref(), fresh_id)
                 .ok()?;
         repair.keep_mark(self.replica.tables()?, mark);
+        if let Some(plugs) = &self.plugs {
+            repair.keep_plugs(self.replica.tables()?, &self.settings.integration_bridge, plugs);
+        }
         (!repair.operations.is_empty()).then_some(repair)
     }
 

@@ -2,8 +2,9 @@
 //!
 //! Its loops run side by side and share only the newest state, so that none waits for another:
 //! `keeper` talks to OVSDB, `conntrack` to `ovs-vswitchd`, `links` to the servers, and `services` to the
-//! guests. `membership` renews the certificate.
+//! guests. `appliances` runs tenants' programs, and `membership` renews the certificate.
 
+mod appliances;
 mod conntrack;
 mod datapath;
 mod keeper;
@@ -11,6 +12,7 @@ mod layout;
 mod link;
 mod links;
 mod membership;
+mod namespace;
 mod peers;
 mod repair;
 mod report;
@@ -20,6 +22,7 @@ mod settings;
 mod switch;
 #[cfg(test)]
 mod tests;
+mod veth;
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -27,15 +30,16 @@ use std::sync::Arc;
 use futures_util::future::OptionFuture;
 use tokio::sync::watch;
 
+pub use appliances::installed_programs;
 pub use deuteron_ovsdb::Endpoint;
 pub use membership::{KeyFolder, join};
 pub use server_url::ServerUrl;
 #[cfg(any(test, fuzzing))]
 pub use services::fuzzing;
 use services::{Services, Shared};
-pub use settings::{Nova, ServiceSettings, Settings, Tunnels};
+pub use settings::{ApplianceSettings, Nova, ServiceSettings, Settings, Tunnels};
 
-/// Runs until it is dropped, which leaves the switch and the service namespace as they are.
+/// Runs until it is dropped, which leaves the switch, the namespaces and their programs as they are.
 pub async fn run(settings: Settings) -> Infallible {
     let (report_sender, reports) = watch::channel(None);
     let (plan_sender, plans) = watch::channel(None);
@@ -43,11 +47,13 @@ pub async fn run(settings: Settings) -> Infallible {
     let shared = Arc::<Shared>::default();
     let services = settings.services.clone().map(|own| Services::start(own, shared.clone(), link_sender));
     let services = OptionFuture::from(services).await;
+    let appliances = settings.appliances.as_ref().map(|own| appliances::run(own, &shared.appliances));
     tokio::select! {
         never = membership::renew(&settings, plans.clone()) => never,
         never = conntrack::run(&settings, plans.clone(), reports.clone(), &shared) => never,
         never = keeper::run(&settings, plans, service_link, report_sender, &shared) => never,
         never = links::run(&settings, reports, plan_sender, &shared) => never,
         Some(never) = OptionFuture::from(services.map(Services::run)) => never,
+        Some(never) = OptionFuture::from(appliances) => never,
     }
 }

@@ -146,6 +146,10 @@ impl<'a> Link<'a> {
         let mut last_heard = Instant::now();
         let mut sent = None;
         let mut wishes = shared.asked.subscribe();
+        let mut statuses = shared.appliances.statuses.subscribe();
+        if !statuses.borrow().is_empty() {
+            statuses.mark_changed();
+        }
         loop {
             let newest = reports.borrow_and_update().clone();
             if let Some(report) = newest.as_ref().filter(|_| newest != sent) {
@@ -158,6 +162,10 @@ impl<'a> Link<'a> {
                     self.lead = Some(lead);
                     self.tell(&AgentMessage::Resend).await?;
                 }
+                Ok(()) = statuses.changed(), if sent.is_some() => {
+                    let all = statuses.borrow_and_update().clone();
+                    self.tell(&AgentMessage::Appliances(all)).await?;
+                }
                 // One at a time, however many guests call.
                 Ok(()) = wishes.changed(), if self.lead.is_some() && !self.is_confirming => {
                     let wish = *wishes.borrow_and_update();
@@ -169,7 +177,12 @@ impl<'a> Link<'a> {
                     self.hear(message.ok_or(LinkError::Closed)??)?;
                 }
                 // An agent that cannot see its switch should not look alive.
-                _ = heartbeats.tick(), if newest.is_some() => self.tell(&AgentMessage::Heartbeat).await?,
+                _ = heartbeats.tick(), if newest.is_some() => {
+                    self.tell(&AgentMessage::Heartbeat).await?;
+                    if !statuses.borrow().is_empty() {
+                        statuses.mark_changed();
+                    }
+                }
                 _ = pings.tick() => self.send(Message::Ping(Default::default())).await?,
                 () = sleep_until(last_heard + PATIENCE) => return Err(LinkError::Silent),
             }
@@ -205,7 +218,8 @@ impl<'a> Link<'a> {
             ServerMessage::Names(names) => {
                 shared.directory.send_modify(|directory| directory.follow_names(names))
             }
-            ServerMessage::Services(update) => {
+            ServerMessage::Services(mut update) => {
+                shared.appliances.follow(update.is_whole, std::mem::take(&mut update.appliances));
                 shared.directory.send_modify(|directory| directory.follow_services(update))
             }
             ServerMessage::Current(wish) => {

@@ -2,10 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, SocketAddr};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use deuteron_ovsdb::Endpoint;
 use deuteron_tls::Connector;
+use deuteron_topology::appliance::Program;
 use deuteron_topology::{Datapath, TunnelType};
 
 use crate::{KeyFolder, ServerUrl};
@@ -24,6 +26,8 @@ pub struct Settings {
     pub tunnel_bridge: String,
     /// The bridge of each physical network.
     pub bridge_mappings: BTreeMap<String, String>,
+    /// The kilobits a second that each physical network's uplink can send.
+    pub bandwidths: BTreeMap<String, u32>,
     /// `None` lets the agent find out.
     pub datapath: Option<Datapath>,
     pub tunnels: Option<Tunnels>,
@@ -35,6 +39,17 @@ pub struct Settings {
     pub heartbeat_interval: Duration,
     /// `None` makes no service namespace, and so needs no privileges.
     pub services: Option<ServiceSettings>,
+    /// `None` runs no appliances.
+    pub appliances: Option<ApplianceSettings>,
+}
+
+#[derive(Clone, Debug)]
+pub struct ApplianceSettings {
+    /// With a dash and an appliance's id, this names its namespace.
+    pub namespace_prefix: String,
+    /// Holds a folder for each appliance.
+    pub folder: PathBuf,
+    pub programs: BTreeMap<Program, PathBuf>,
 }
 
 #[derive(Clone, Debug)]

@@ -25,7 +25,9 @@ table!(Bridge = "Bridge" {
     protocols: BTreeSet<String>,
     other_config: Map,
 });
-table!(Port = "Port" { name: String, interfaces: BTreeSet<Uuid>, external_ids: Map });
+table!(Port = "Port" { name: String, interfaces: BTreeSet<Uuid>, qos: Option<Uuid>, external_ids: Map });
+table!(Qos = "QoS" { r#type: String, queues: BTreeMap<i64, Uuid>, other_config: Map, external_ids: Map });
+table!(Queue = "Queue" { other_config: Map, external_ids: Map });
 table!(Interface = "Interface" {
     name: String,
     r#type: String,
@@ -51,6 +53,8 @@ database!(Switch = "Open_vSwitch" {
     interfaces: Interface,
     controllers: Controller,
     ssl: Ssl,
+    qos: Qos,
+    queues: Queue,
 });
 
 /// Why the agent can do nothing with the switch as it is.

@@ -31,6 +31,8 @@ fn settings() -> Settings {
         }),
         gateway: false,
         services: None,
+        appliances: None,
+        bandwidths: [].into(),
         availability_zone: "nova".into(),
         conntrack_per_port: 0,
         heartbeat_interval: Duration::from_secs(1),

@@ -6,7 +6,7 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
-use deuteron_server::import::{List, Lists, Loss, Plan, Report};
+use deuteron_server::import::{Lists, Loss, Plan, Report};
 use deuteron_server::resource::Object;
 use reqwest::{StatusCode, Url};
 use serde_json::Value;
@@ -22,6 +22,9 @@ pub struct Args {
     /// Neutron's endpoint, such as http://controller:9696
     #[arg(long, value_name = "URL")]
     from: Url,
+    /// Octavia's endpoint, if the cloud has load balancers [default: as --from]
+    #[arg(long, value_name = "URL")]
+    load_balancers_from: Option<Url>,
     /// Check everything and report, but store nothing
     #[arg(long)]
     dry_run: bool,
@@ -29,12 +32,27 @@ pub struct Args {
     client: Client,
 }
 
-pub fn run(Args { from, dry_run, client }: Args) -> Result<ExitCode> {
+pub fn run(Args { from, load_balancers_from, dry_run, client }: Args) -> Result<ExitCode> {
     let Plan { lists: wanted } = client.get(&["import"], None)?;
-    let neutron = client.at(from.clone());
+    let octavia = load_balancers_from.unwrap_or_else(|| from.clone());
+    let sources = [&from, &octavia].map(|url| (client.at(url.clone()), url));
     let mut lists = Lists::new();
     for list in wanted {
-        let items = read(&neutron, &from, &list).with_context(|| format!("cannot read {}", list.path))?;
+        let (source, url) = &sources[usize::from(list.path.starts_with("lbaas/"))];
+        let read = |path: &str| read(source, url, path, list.has_pages).with_context(|| format!("cannot read {path}"));
+        let items = match list.path.split_once("/*").zip(list.parent_attribute.as_ref()) {
+            Some(((parents, rest), attribute)) => {
+                let mut all = Vec::new();
+                for id in lists.get(parents).into_iter().flatten().filter_map(|parent| parent.get("id")?.as_str()) {
+                    let id: deuteron_topology::Id<()> = id.parse().with_context(|| format!("one of {parents} has no UUID"))?;
+                    let mut items = read(&format!("{parents}/{id}{rest}"))?.unwrap_or_default();
+                    items.iter_mut().for_each(|item| drop(item.insert(attribute.clone(), id.to_string().into())));
+                    all.extend(items);
+                }
+                Some(all)
+            }
+            None => read(&list.path)?,
+        };
         lists.extend(items.map(|items| (list.path, items)));
     }
     if !lists.contains_key("networks") {
@@ -52,12 +70,12 @@ pub fn run(Args { from, dry_run, client }: Args) -> Result<ExitCode> {
 }
 
 /// Nothing if the server has no such list.
-fn read(neutron: &Client, endpoint: &Url, List { path, has_pages }: &List) -> Result<Option<Vec<Object>>> {
+fn read(neutron: &Client, endpoint: &Url, path: &str, has_pages: bool) -> Result<Option<Vec<Object>>> {
     let root = endpoint.as_str().trim_end_matches('/').trim_end_matches("/v2.0");
     let (mut all, mut marker) = (Vec::new(), None::<String>);
     loop {
         let mut url = Url::parse(&format!("{root}/v2.0/{path}"))?;
-        if *has_pages || marker.is_some() {
+        if has_pages || marker.is_some() {
             url.query_pairs_mut()
                 .append_pair("limit", PAGE)
                 .extend_pairs(marker.iter().map(|id| ("marker", id)));

@@ -51,6 +51,8 @@ pub async fn run(args: Args) -> Result<()> {
         controller.set_drift_grace(grace);
     }
     server.monitor(companion(controller.operator()));
+    let operator = controller.operator();
+    server.count_flows_by(move |listeners| operator.clone().traffic(listeners));
     let node_port = openflow.local_addr()?;
     let switches = server.admit_nodes(openflow);
     server.follow(controller.findings());

@@ -129,7 +129,9 @@ impl Plan {
             "[deuteron]\nmetadata_address = {METADATA_ADDRESS}\n\n\
              [ml2_type_flat]\nflat_networks = {}\n\n[ml2_type_vlan]\nnetwork_vlan_ranges = {}\n\n\
              [quotas]\nquota_network = -1\nquota_subnet = -1\nquota_port = -1\nquota_router = -1\n\
-             quota_floatingip = -1\nquota_security_group = -1\nquota_security_group_rule = -1\n",
+             quota_floatingip = -1\nquota_security_group = -1\nquota_security_group_rule = -1\n\
+             quota_firewall_group = -1\nquota_firewall_policy = -1\nquota_firewall_rule = -1\n\
+             quota_loadbalancer = -1\nquota_vpnservice = -1\n",
             list(""),
             list(":1:4094")
         )

@@ -1,6 +1,6 @@
 //! The server's settings. The defaults are those of `deuteron serve` with no arguments.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::{Ipv4Addr, SocketAddr};
 use std::ops::RangeInclusive;
 use std::time::Duration;
@@ -42,6 +42,8 @@ pub struct Config {
     pub default_availability_zones: Vec<String>,
     pub ml2: Ml2Config,
     pub l3: L3Config,
+    /// The service plugins that are off, by Neutron's names.
+    pub disabled_services: BTreeSet<&'static str>,
     pub quotas: QuotaConfig,
     pub outbox: crate::outbox::OutboxConfig,
 }
@@ -69,6 +71,7 @@ impl Config {
             default_availability_zones: Vec::new(),
             ml2: Ml2Config::default(),
             l3: L3Config::default(),
+            disabled_services: BTreeSet::new(),
             quotas: QuotaConfig::default(),
             outbox: Default::default(),
         }
@@ -106,6 +109,24 @@ impl Default for QuotaConfig {
             ("subnet", 100),
             ("subnetpool", -1),
             ("trunk", -1),
+            ("qos_policy", 100),
+            ("port_forwarding", 100),
+            ("firewall_group", 10),
+            ("firewall_policy", 10),
+            ("firewall_rule", 100),
+            ("log", 100),
+            ("loadbalancer", 10),
+            ("listener", 50),
+            ("pool", 50),
+            ("member", 500),
+            ("healthmonitor", 50),
+            ("l7policy", 100),
+            ("l7rule", 500),
+            ("vpnservice", 10),
+            ("ipsec_site_connection", 50),
+            ("ikepolicy", 50),
+            ("ipsecpolicy", 50),
+            ("endpoint_group", 100),
         ]))
     }
 }

@@ -16,6 +16,7 @@ pub struct ApiError {
     status: StatusCode,
     kind: String,
     message: String,
+    is_for_octavia: bool,
 }
 
 impl ApiError {
@@ -25,7 +26,7 @@ impl ApiError {
     pub fn new(status: StatusCode, kind: impl Into<String>, message: impl Display) -> Self {
         let mut message = message.to_string();
         message.truncate(message.floor_char_boundary(Self::MAX_MESSAGE));
-        Self { status, kind: kind.into(), message }
+        Self { status, kind: kind.into(), message, is_for_octavia: false }
     }
 
     pub fn bad_request(kind: &str, message: impl Display) -> Self {
@@ -73,6 +74,11 @@ impl ApiError {
         Self::new(StatusCode::METHOD_NOT_ALLOWED, "HTTPMethodNotAllowed", message)
     }
 
+    /// Adds the members that Octavia's clients read.
+    pub(crate) fn for_octavia(self) -> Self {
+        Self { is_for_octavia: true, ..self }
+    }
+
     /// Says which part of the request was at fault.
     pub(crate) fn about(self, name: &str) -> Self {
         Self::new(self.status, self.kind, format_args!("Bad value for {name}: {}", self.message))
@@ -81,7 +87,11 @@ impl ApiError {
 
 impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
-        let body = json!({"NeutronError": {"type": self.kind, "message": self.message, "detail": ""}});
+        let mut body = json!({"NeutronError": {"type": self.kind, "message": self.message, "detail": ""}});
+        if self.is_for_octavia {
+            body["faultcode"] = if self.status.is_server_error() { "Server" } else { "Client" }.into();
+            body["faultstring"] = self.message.into();
+        }
         let mut response = (self.status, Json(body)).into_response();
         if self.status == StatusCode::SERVICE_UNAVAILABLE {
             response.headers_mut().insert(header::RETRY_AFTER, HeaderValue::from_static("1"));

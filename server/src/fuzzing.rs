@@ -94,6 +94,7 @@ impl Session {
     fn answer(&mut self, request: &Request, path: &str) -> Result<Reply> {
         let reply = match http::resolve(request, path, &self.model)? {
             Step::Done(reply) => reply,
+            Step::Later(_) => Reply::empty(axum::http::StatusCode::OK),
             Step::Write(write) => {
                 let mut draft = Draft::of(self.model.clone());
                 let reply = Transaction::new(&mut draft, &self.registry, self.caller.clone()).run(write)?;

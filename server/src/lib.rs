@@ -26,6 +26,7 @@ pub mod resource;
 mod server;
 mod store;
 pub mod tls;
+mod traffic;
 mod trust;
 
 pub use config::{Config, L3Config, Ml2Config, NetworkType, QuotaConfig};

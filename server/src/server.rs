@@ -5,6 +5,7 @@ use std::io;
 use std::sync::Arc;
 
 use deuteron_tls::Acceptor;
+use deuteron_topology::balancer::{Counters, Listener};
 use deuteron_topology::{Feed, Finding, Id, Kind, Node, Standing};
 use futures_util::future::OptionFuture;
 use tokio::net::TcpListener;
@@ -123,7 +124,17 @@ impl Server {
 
     /// Stores the controller's findings from now on, in a task of its own.
     pub fn follow(&self, findings: watch::Receiver<Vec<Finding>>) {
-        tokio::spawn(findings::follow(self.cloud.clone(), findings));
+        tokio::spawn(findings::follow(self.cloud.clone(), self.presence.clone(), findings));
+    }
+
+    /// Has load balancers' statistics include what `read` finds on the switches.
+    pub fn count_flows_by<F: Future<Output = Counters> + Send + 'static>(
+        &self,
+        read: impl Fn(Vec<Id<Listener>>) -> F + Send + Sync + 'static,
+    ) {
+        drop(
+            self.cloud.registry.traffic.read_flows.set(Box::new(move |listeners| Box::pin(read(listeners)))),
+        );
     }
 
     /// Has the health routes and `/metrics` speak for `companion` too.

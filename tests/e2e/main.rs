@@ -33,6 +33,7 @@ mod operators_files;
 mod os_vif;
 mod outages;
 mod page;
+mod plugins;
 mod port_security;
 mod port_status;
 mod postgresql;

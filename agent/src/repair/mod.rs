@@ -5,7 +5,9 @@
 mod bridges;
 mod controllers;
 mod mark;
+mod plugs;
 mod ports;
+mod queues;
 mod ssl;
 
 use deuteron_ovsdb::{Mutation, NewRow, Operation, Row, Table, Uuid};
@@ -22,7 +24,7 @@ pub struct Repair {
     pub steps: Vec<String>,
 }
 
-/// Without a plan, the bridges keep the controllers and peers that they have.
+/// Without a plan, the bridges keep the controllers, peers and queues that they have.
 pub fn repair(
     switch: &Switch,
     settings: &Settings,
@@ -45,6 +47,10 @@ pub fn repair(
     let wanted = layout::bridges(settings, &peers, service_link);
     bridges::repair(&mut repair, switch, &wanted, datapath, fresh_id);
     ports::repair(&mut repair, switch, &wanted);
+    if let Some(plan) = plan {
+        let capacities = datapath::bandwidths(settings, datapath);
+        queues::repair(&mut repair, switch, &settings.bridge_mappings, &capacities, &plan.guarantees);
+    }
     if let Some(keys) = &settings.keys {
         ssl::repair(&mut repair, switch, keys);
     }

@@ -9,7 +9,6 @@ mod dns;
 #[cfg(any(test, fuzzing))]
 pub mod fuzzing;
 mod metadata;
-mod namespace;
 mod quota;
 mod wiring;
 
@@ -27,8 +26,8 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
 use crate::ServiceSettings;
+use crate::namespace::Namespace;
 pub use directory::Shared;
-use namespace::Namespace;
 use quota::Quota;
 
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);

@@ -1,23 +1,16 @@
-//! The veth between the service namespace and the node.
-//!
-//! Both ends have the same name. Each new pair gets a new one, for `ovs-vswitchd` would take an
-//! interface with the old name for the one that it has open.
+//! The veth between the service namespace and the node. Both ends have the same name.
 
-use std::io::{self, ErrorKind};
-use std::net::{IpAddr, UdpSocket};
-use std::os::fd::AsRawFd;
+use std::net::IpAddr;
 
 use anyhow::{Context, Result};
 use deuteron_topology::{Family, service};
-use nix::errno::Errno;
 use nix::ifaddrs::{InterfaceAddress, getifaddrs};
-use nix::libc;
 use nix::net::if_::{InterfaceFlags, if_nametoindex};
-use rtnetlink::packet_route::address::{AddressAttribute, AddressFlags};
 use rtnetlink::packet_route::link::{InfoData, InfoVeth};
-use rtnetlink::{Handle, LinkUnspec, LinkVeth};
+use rtnetlink::{LinkUnspec, LinkVeth};
 
-use super::namespace::Namespace;
+use crate::namespace::Namespace;
+use crate::veth::{add_address, finish_checksums_in_software, fresh_name, netlink, set, set_if_present};
 
 const PREFIX: &str = "svc-";
 
@@ -47,7 +40,7 @@ pub async fn lay(namespace: &Namespace) -> Result<String> {
         removal.execute().await.context("cannot remove the damaged veth")?;
     }
 
-    let name = format!("{PREFIX}{:08x}", rand::random::<u32>());
+    let name = fresh_name(PREFIX);
     // Without ARP and ND, the kernel sends every frame to its own MAC, and the flows correct that.
     let inner_end = LinkUnspec::new_with_name(&name)
         .setns_by_fd(namespace.descriptor())
@@ -55,10 +48,7 @@ pub async fn lay(namespace: &Namespace) -> Result<String> {
         .arp(false);
     let pair = LinkVeth::new(&name, &name).set_info_data(InfoData::Veth(InfoVeth::Peer(inner_end.build())));
     outside.link().add(pair.arp(false).build()).execute().await.context("cannot add a veth")?;
-    match set(&format!("ipv6/conf/{name}/disable_ipv6"), "1") {
-        Err(error) if error.kind() == ErrorKind::NotFound => {}
-        other => other?,
-    }
+    set_if_present(&format!("ipv6/conf/{name}/disable_ipv6"), "1")?;
     namespace.enter(|| {
         set("ipv4/ip_forward", "0")?;
         for (key, value) in
@@ -74,9 +64,7 @@ pub async fn lay(namespace: &Namespace) -> Result<String> {
     }
     for family in Family::BOTH {
         let (address, length) = (service::inner_address(family), service::callers(family).prefix_len());
-        let mut request = inside.address().add(index_inside(&name)?, address, length);
-        request.message_mut().attributes.push(AddressAttribute::Flags(AddressFlags::Nodad));
-        request.execute().await.with_context(|| format!("cannot add the address {address}"))?;
+        add_address(&inside, index_inside(&name)?, address, length).await?;
     }
     Ok(name)
 }
@@ -84,33 +72,4 @@ pub async fn lay(namespace: &Namespace) -> Result<String> {
 /// One entry for the link in the calling thread's namespace, and one for each of its addresses.
 pub fn link_entries() -> Result<Vec<InterfaceAddress>> {
     Ok(getifaddrs()?.filter(|entry| entry.interface_name.starts_with(PREFIX)).collect())
-}
-
-/// The connection ends with its handle.
-fn netlink() -> Result<Handle> {
-    let (connection, handle, _) = rtnetlink::new_connection().context("cannot open a netlink socket")?;
-    tokio::spawn(connection);
-    Ok(handle)
-}
-
-fn set(key: &str, value: &str) -> io::Result<()> {
-    std::fs::write(format!("/proc/sys/net/{key}"), value)
-}
-
-/// The userspace datapath forwards packets as they are, so their sender must finish checksums.
-#[expect(unsafe_code, reason = "no crate in use wraps this ioctl")]
-fn finish_checksums_in_software(interface: &str) -> io::Result<()> {
-    const ETHTOOL_STXCSUM: u32 = 0x17;
-    let mut command_and_value = [ETHTOOL_STXCSUM, 0];
-    let mut request = libc::ifreq {
-        ifr_name: [0; libc::IFNAMSIZ],
-        ifr_ifru: libc::__c_anonymous_ifr_ifru { ifru_data: command_and_value.as_mut_ptr().cast() },
-    };
-    for (place, byte) in request.ifr_name.iter_mut().zip(interface.bytes()) {
-        *place = byte as _;
-    }
-    let socket = UdpSocket::bind("0.0.0.0:0")?;
-    // SAFETY: `request` and the `ethtool_value` that it points at outlive the call.
-    Errno::result(unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCETHTOOL as _, &raw mut request) })?;
-    Ok(())
 }

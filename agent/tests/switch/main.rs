@@ -1,5 +1,6 @@
 //! The whole agent, against a real `ovsdb-server` and `ovs-vswitchd`.
 
+mod plugins;
 mod rig;
 
 use deuteron_agent::Settings;

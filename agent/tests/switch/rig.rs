@@ -164,6 +164,8 @@ impl Server {
             }),
             gateway: false,
             services: None,
+            appliances: None,
+            bandwidths: [].into(),
             availability_zone: "nova".into(),
             conntrack_per_port: 0,
             heartbeat_interval: Duration::from_millis(50),
@@ -172,10 +174,15 @@ impl Server {
 
     /// Takes an agent's connection and its first report, and answers with a plan.
     pub async fn accept(&self) -> (Session, NodeReport) {
+        let (mut session, report) = self.accept_silently().await;
+        session.plan(self, self.peers.clone()).await;
+        (session, report)
+    }
+
+    pub async fn accept_silently(&self) -> (Session, NodeReport) {
         let (stream, _) = soon(self.listener.accept()).await.unwrap();
         let mut session = Session(tokio_tungstenite::accept_async(stream).await.unwrap());
         let AgentMessage::Report(report) = session.next().await else { panic!("a report must come first") };
-        session.plan(self, self.peers.clone()).await;
         (session, report)
     }
 }

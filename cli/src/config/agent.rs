@@ -7,7 +7,9 @@ use std::num::NonZeroU16;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use deuteron_agent::{Endpoint, KeyFolder, Nova, ServiceSettings, Settings, Tunnels};
+use deuteron_agent::{
+    ApplianceSettings, Endpoint, KeyFolder, Nova, ServiceSettings, Settings, Tunnels, installed_programs,
+};
 use deuteron_tls::{ClientTls, Connector};
 use deuteron_topology::{Datapath, NodeFacts, TunnelType, service};
 
@@ -19,6 +21,8 @@ const DEFAULT_STATE_DIR: &str = "/var/lib/deuteron-agent";
 const DEFAULT_NAMESPACE: &str = "deuteron-services";
 const DEFAULT_NOVA_HOST: &str = "127.0.0.1";
 const DEFAULT_NOVA_PORT: u16 = 8775;
+/// Leaves room in a file name for an appliance's id.
+const MAX_NAMESPACE_NAME: usize = 218;
 const MAX_RESOLVERS: usize = 15;
 const DEFAULT_VXLAN_PORT: u16 = 4789;
 const DEFAULT_BFD_INTERVAL: Duration = Duration::from_millis(100);
@@ -39,8 +43,16 @@ pub fn settings(config: &Config, args: Args) -> Result<Settings> {
     let server = args.server.or(config.get("deuteron", "server_url")?);
     let server = server.context("which server? Pass --server URL, or set [deuteron] server_url")?;
     let state_dir = args.state_dir.or(config.get("deuteron", "agent_state_dir")?);
+    let state_dir = std::path::absolute(state_dir.unwrap_or(DEFAULT_STATE_DIR.into()))?;
+    let bridge_mappings = bridge_mappings(config, [&integration_bridge, &tunnel_bridge])?;
+    let services = services(config)?;
     Ok(Settings {
-        keys: Some(KeyFolder(std::path::absolute(state_dir.unwrap_or(DEFAULT_STATE_DIR.into()))?)),
+        appliances: Some(ApplianceSettings {
+            namespace_prefix: services.namespace.clone(),
+            folder: state_dir.join("appliances"),
+            programs: installed_programs(),
+        }),
+        keys: Some(KeyFolder(state_dir)),
         server_tls: match server.is_tls() {
             true => config.client_tls("deuteron")?.connector()?,
             false => Connector::default(),
@@ -48,7 +60,8 @@ pub fn settings(config: &Config, args: Args) -> Result<Settings> {
         server,
         host: args.host.or(config.get("DEFAULT", "host")?).map_or_else(host_name, Ok)?,
         ovsdb: ovsdb.unwrap_or_else(|| Endpoint::Unix(DEFAULT_OVSDB.into())),
-        bridge_mappings: bridge_mappings(config, [&integration_bridge, &tunnel_bridge])?,
+        bandwidths: bandwidths(config, &bridge_mappings)?,
+        bridge_mappings,
         integration_bridge,
         tunnel_bridge,
         datapath: config.get_with("ovs", "datapath_type", datapath)?,
@@ -59,7 +72,7 @@ pub fn settings(config: &Config, args: Args) -> Result<Settings> {
         heartbeat_interval: config
             .get_with("agent", "report_interval", interval)?
             .unwrap_or(DEFAULT_HEARTBEAT),
-        services: Some(services(config)?),
+        services: Some(services),
     })
 }
 
@@ -129,7 +142,8 @@ fn resolver(text: &str) -> Result<SocketAddr, &'static str> {
 }
 
 fn namespace_name(text: &str) -> Result<String, &'static str> {
-    let is_file_name = text.len() <= 255 && !text.starts_with('.') && !text.contains(['/', '\0']);
+    let is_file_name =
+        text.len() <= MAX_NAMESPACE_NAME && !text.starts_with('.') && !text.contains(['/', '\0']);
     is_file_name.then(|| text.to_owned()).ok_or("expected a file name that does not start with a dot")
 }
 
@@ -151,6 +165,35 @@ fn bridge_mappings(config: &Config, other_bridges: [&String; 2]) -> Result<BTree
         }
     }
     Ok(mappings)
+}
+
+/// By physical network.
+fn bandwidths(config: &Config, mappings: &BTreeMap<String, String>) -> Result<BTreeMap<String, u32>> {
+    const KEY: &str = "resource_provider_bandwidths";
+    let (mut listed, mut bandwidths) = (BTreeSet::new(), BTreeMap::new());
+    for (bridge, egress) in config.list("ovs", KEY, bandwidth)?.unwrap_or_default() {
+        let Some((physnet, _)) = mappings.iter().find(|(_, mapped)| **mapped == bridge) else {
+            return Err(config.invalid("ovs", KEY, format!("{bridge} is not in bridge_mappings")));
+        };
+        if !listed.insert(physnet) {
+            return Err(config.invalid("ovs", KEY, format!("{bridge} is listed twice")));
+        }
+        bandwidths.extend(egress.filter(|&kbps| kbps > 0).map(|kbps| (physnet.clone(), kbps)));
+    }
+    Ok(bandwidths)
+}
+
+/// A bridge and its egress. Nothing here can promise ingress, so that is only checked.
+fn bandwidth(text: &str) -> Result<(String, Option<u32>), &'static str> {
+    const EXPECTED: &str = "expected BRIDGE:EGRESS_KBPS:INGRESS_KBPS, where either number may be left out";
+    let kbps = |text: &str| (!text.is_empty()).then(|| text.parse::<u32>().map_err(|_| EXPECTED)).transpose();
+    match Vec::from_iter(text.split(':').map(str::trim))[..] {
+        [bridge] => Ok((bridge.to_owned(), None)),
+        [bridge, egress, ingress] => {
+            kbps(ingress).and(kbps(egress)).map(|egress| (bridge.to_owned(), egress))
+        }
+        _ => Err(EXPECTED),
+    }
 }
 
 fn tunnels(config: &Config, local_ip: Option<IpAddr>) -> Result<Option<Tunnels>> {
@@ -246,6 +289,7 @@ mod tests {
         let config = config(
             "[DEFAULT]\nhost = filed\n[ovs]\nlocal_ip = 192.0.2.1\nbridge_mappings = a:br-a, b:br-b\n\
              integration_bridge = in\ntunnel_bridge = out\novsdb_connection = tcp:127.0.0.1:6640\n\
+             resource_provider_bandwidths = br-a::5, br-b:1000:\n\
              datapath_type = netdev\n[agent]\ntunnel_types = gre\nvxlan_udp_port = 8472\n\
              report_interval = 1.5\nl2_population = true",
         );
@@ -253,6 +297,7 @@ mod tests {
         assert_eq!(config.unread(), ["[agent] l2_population"]);
         assert_eq!([read.host, read.integration_bridge, read.tunnel_bridge], ["typed", "in", "out"]);
         assert_eq!(read.bridge_mappings["b"], "br-b");
+        assert_eq!(read.bandwidths, [("b".into(), 1000)].into());
         assert_eq!(read.ovsdb.to_string(), "tcp:127.0.0.1:6640");
         assert_eq!((read.datapath, read.heartbeat_interval.as_millis()), (Some(Datapath::Netdev), 1500));
         let local_ip = [192, 0, 2, 1].into();
@@ -292,6 +337,8 @@ mod tests {
             ("ovs", "bridge_mappings", "a:../br"),
             ("ovs", "integration_bridge", "br-much-too-long-a-name"),
             ("ovs", "tunnel_bridge", "br-int"),
+            ("ovs", "resource_provider_bandwidths", "br-unmapped:1:1"),
+            ("ovs", "resource_provider_bandwidths", "br-ex:fast:1"),
             ("ovs", "ovsdb_connection", "ssl:127.0.0.1:6640"),
             ("ovs", "datapath_type", "dpdk"),
             ("agent", "tunnel_types", "stt"),

@@ -1,6 +1,9 @@
 //! The keys that list Neutron's plugins and drivers.
 
+use std::collections::BTreeSet;
+
 use anyhow::Result;
+use deuteron_server::plugins;
 
 use super::Config;
 
@@ -23,14 +26,11 @@ const SERVICES: &[Plugin] = &[
 ];
 /// Neutron knows drivers by name alone.
 const MECHANISMS: &[Plugin] = &[("openvswitch", ""), ("l2population", "")];
-const EXTENSIONS: &[Plugin] = &[("port_security", ""), ("dns", "")];
+const EXTENSIONS: &[Plugin] = &[("port_security", ""), ("dns", ""), ("qos", "")];
 
-const KEYS: [(&str, &str, &[Plugin]); 4] = [
-    ("DEFAULT", "core_plugin", CORE),
-    ("DEFAULT", "service_plugins", SERVICES),
-    ("ml2", "mechanism_drivers", MECHANISMS),
-    ("ml2", "extension_drivers", EXTENSIONS),
-];
+fn services() -> Vec<Plugin> {
+    SERVICES.iter().copied().chain(plugins::SERVICES.map(|it| (it.name, it.class))).collect()
+}
 
 /// The name of what is listed, or else what was written.
 fn named(known: &[Plugin], written: &str) -> Result<&'static str, String> {
@@ -42,7 +42,13 @@ fn named(known: &[Plugin], written: &str) -> Result<&'static str, String> {
 /// Names all that is missing at once, to spare the operator a start for each.
 pub fn refuse_what_is_missing(config: &Config) -> Result<()> {
     let mut complaints = Vec::new();
-    for (section, key, known) in KEYS {
+    let keys = [
+        ("DEFAULT", "core_plugin", CORE),
+        ("DEFAULT", "service_plugins", &services()),
+        ("ml2", "mechanism_drivers", MECHANISMS),
+        ("ml2", "extension_drivers", EXTENSIONS),
+    ];
+    for (section, key, known) in keys {
         let listed = config.list(section, key, |written| anyhow::Ok(named(known, written)))?;
         let missing: Vec<_> = listed.into_iter().flatten().filter_map(Result::err).collect();
         if !missing.is_empty() {
@@ -57,8 +63,21 @@ pub fn refuse_what_is_missing(config: &Config) -> Result<()> {
 
 /// All are on when `service_plugins` is not set.
 pub fn has_service(config: &Config, name: &str) -> Result<bool> {
-    let is_it = |written: &str| anyhow::Ok(named(SERVICES, written) == Ok(name));
+    let is_it = |written: &str| anyhow::Ok(named(&services(), written) == Ok(name));
     Ok(config.list("DEFAULT", "service_plugins", is_it)?.is_none_or(|listed| listed.contains(&true)))
+}
+
+pub fn disabled_services(config: &Config) -> Result<BTreeSet<&'static str>> {
+    let mut disabled = BTreeSet::new();
+    for service in plugins::SERVICES {
+        if !has_service(config, service.name)? {
+            disabled.insert(service.name);
+        } else if service.needs_router && !has_service(config, "router")? {
+            let reason = format!("add router, which {} needs", service.name);
+            return Err(config.invalid("DEFAULT", "service_plugins", reason));
+        }
+    }
+    Ok(disabled)
 }
 
 #[cfg(test)]
@@ -77,6 +96,10 @@ mod tests {
             refuse_what_is_missing(&services(names)).unwrap();
             assert_eq!(has_service(&services(names), "router").unwrap(), has_router);
         }
+        let disabled = disabled_services(&services("qos, router, vpnaas")).unwrap();
+        assert_eq!(Vec::from_iter(disabled), ["firewall_v2", "lbaasv2", "log", "port_forwarding", "trunk"]);
+        assert!(disabled_services(&config("")).unwrap().is_empty());
+        assert!(disabled_services(&services("vpnaas")).unwrap_err().to_string().contains("add router"));
         let error = refuse_what_is_missing(&services("a,router,b\n[ml2]\nmechanism_drivers = ovn"));
         let error = error.unwrap_err().to_string();
         assert!(error.contains("take out a, b;") && error.contains("take out ovn;"), "{error}");

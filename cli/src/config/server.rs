@@ -84,6 +84,7 @@ pub fn settings(config: &Config, flags: Flags) -> Result<Settings> {
             .unwrap_or_default(),
         ml2: ml2(config)?,
         l3: l3(config)?,
+        disabled_services: plugins::disabled_services(config)?,
         quotas: quotas(config)?,
         outbox: super::outbox::outbox(config)?,
         database: default.database,

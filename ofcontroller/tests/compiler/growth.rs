@@ -8,15 +8,15 @@ use deuteron_topology::{Bridge, Id, Key, Mac, Neighbour, Node, Port, Router, Sec
 
 use crate::estate::{Cost, Estate, GATEWAYS, Net, flat};
 
-struct Tenant {
-    network: Net,
+pub struct Tenant {
+    pub network: Net,
     router: Id<Router>,
-    group: Id<SecurityGroup>,
-    guests: Vec<Port>,
+    pub group: Id<SecurityGroup>,
+    pub guests: Vec<Port>,
 }
 
 /// A network behind a router, with a guest on each of `nodes`. The first has a floating IP.
-fn tenant(estate: &mut Estate, outside: Net, nodes: impl IntoIterator<Item = usize>) -> Tenant {
+pub fn tenant(estate: &mut Estate, outside: Net, nodes: impl IntoIterator<Item = usize>) -> Tenant {
     let (network, group) = (estate.overlay(false), estate.group());
     let router = estate.router(network);
     estate.gateway(router, outside);
@@ -25,11 +25,11 @@ fn tenant(estate: &mut Estate, outside: Net, nodes: impl IntoIterator<Item = usi
     Tenant { network, router, group, guests }
 }
 
-fn nodes(estate: &Estate, numbers: impl IntoIterator<Item = usize>) -> BTreeSet<Id<Node>> {
+pub fn nodes(estate: &Estate, numbers: impl IntoIterator<Item = usize>) -> BTreeSet<Id<Node>> {
     numbers.into_iter().map(|number| estate.nodes[number]).collect()
 }
 
-fn touched(cost: &Cost) -> BTreeSet<Id<Node>> {
+pub fn touched(cost: &Cost) -> BTreeSet<Id<Node>> {
     cost.by_node().into_keys().collect()
 }
 

@@ -4,6 +4,7 @@ mod cloud;
 mod estate;
 mod floods;
 mod growth;
+mod plugin_growth;
 mod traces;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -56,6 +57,22 @@ impl Run {
         Self { cloud: Cloud::new(seed), compiler: compiler(), switches: BTreeMap::new() }
     }
 
+    /// Starts with every plugin in working order, which chance alone seldom brings about.
+    fn orderly(seed: u64) -> Self {
+        let cloud = Cloud::orderly(seed);
+        let compiler = from_nothing(&cloud);
+        let mut switches = BTreeMap::<_, Switch>::new();
+        for bridge in bridges() {
+            switches.entry(bridge.clone()).or_default().follow(compiler.program(&bridge));
+        }
+        Self { cloud, compiler, switches }
+    }
+
+    fn change_plugin(&mut self) {
+        self.cloud.change_plugin();
+        self.compiler.set_model(self.cloud.model.clone());
+    }
+
     fn change(&mut self) {
         let rewired = self.cloud.change();
         self.compiler.set_model(self.cloud.model.clone());
@@ -97,9 +114,15 @@ fn incremental_equals_from_nothing() {
     let (mut kinds, mut tables) = (BTreeSet::<Kind>::new(), BTreeSet::from(unfilled.map(u8::from)));
     let mut stages = BTreeSet::new();
     for seed in 0..4 {
-        let mut run = Run::new(seed);
-        for step in 1..=900 {
-            run.change();
+        let is_orderly = seed >= 2;
+        let mut run = if is_orderly { Run::orderly(seed) } else { Run::new(seed) };
+        for step in 0..=900 {
+            match step {
+                0 => {}
+                // The core's changes soon break an orderly cloud, so the plugins have it to themselves first.
+                _ if step % 4 == 0 || is_orderly && step < 200 => run.change_plugin(),
+                _ => run.change(),
+            }
             // One change at a time, and batches too.
             if step % 10 < 6 {
                 run.compile();
@@ -161,6 +184,10 @@ fn every_cookie_names_a_record() {
     let mut run = Run::new(8);
     (0..600).for_each(|_| run.change());
     run.compile();
+    [run, Run::orderly(8)].iter().for_each(assert_cookies_name_records);
+}
+
+fn assert_cookies_name_records(run: &Run) {
     let items = run.switches.values().flat_map(|switch| switch.items.values());
     let flows: Vec<_> =
         items.filter_map(|item| if let Item::Flow(flow) = item { Some(flow) } else { None }).collect();

@@ -11,6 +11,10 @@ use crate::from_nothing;
 fn scene(seed: u64) -> (Cloud, Scene) {
     let mut cloud = Cloud::new(seed);
     (0..600).for_each(|_| drop(cloud.change()));
+    scene_of(cloud)
+}
+
+fn scene_of(cloud: Cloud) -> (Cloud, Scene) {
     let compiler = from_nothing(&cloud);
     let mut scene = Scene::new(cloud.model.clone(), Model::default(), Settings::default(), Sight::Operator);
     for (bridge, report) in &cloud.reports {
@@ -60,7 +64,7 @@ fn every_working_guest_reaches_the_standard_metadata_address() {
 #[test]
 fn every_trace_ends_with_a_delivery_or_a_drop() {
     let mut verdicts = [0, 0];
-    for (cloud, scene) in (0..3).map(scene) {
+    for (cloud, scene) in (0..3).map(scene).chain([scene_of(Cloud::orderly(0))]) {
         let ends: Vec<_> =
             cloud.model.all::<Port>().map(|port| port.id.to_string()).chain(["198.18.0.1".into()]).collect();
         for (from, to) in ends.iter().flat_map(|from| ends.iter().map(move |to| (from.clone(), to.clone()))) {

@@ -22,6 +22,7 @@ use crate::Config;
 use crate::access::Caller;
 use crate::cloud::Cloud;
 use crate::cluster::Company;
+use crate::plugins::appliances;
 use crate::store::NOT_CONTINUED;
 
 const MAX_MESSAGE: usize = 4 << 20;
@@ -170,7 +171,9 @@ impl Endpoint {
             seat.note_heartbeat();
             match message {
                 AgentMessage::Heartbeat => told = self.tell_mark(socket, told).await?,
-                AgentMessage::Appliances(_) => {}
+                AgentMessage::Appliances(statuses) => {
+                    appliances::hear(&self.cloud, seat.node(), statuses).await
+                }
                 AgentMessage::Resend => {
                     known = Knowledge::default();
                     told = self.tell_mark(socket, None).await?;

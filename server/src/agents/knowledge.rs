@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
+use deuteron_topology::appliance::AppliancePlan;
 use deuteron_topology::dns::{Host, HostId, ZoneId};
-use deuteron_topology::{Caller, NodePlan, ServerMessage, ServiceUpdate, ZoneUpdate};
+use deuteron_topology::{Appliance, Caller, Id, NodePlan, ServerMessage, ServiceUpdate, ZoneUpdate};
 use imbl::OrdMap;
 use imbl::ordmap::DiffItem;
 
@@ -14,6 +15,7 @@ pub(super) struct Knowledge {
     pub dns_domain: String,
     pub callers: OrdMap<u16, Arc<Caller>>,
     pub zones: OrdMap<ZoneId, Zone>,
+    pub appliances: OrdMap<Id<Appliance>, Arc<AppliancePlan>>,
 }
 
 /// Its hosts are shared by every node that sees it.
@@ -39,7 +41,7 @@ impl Knowledge {
             dns_domain: (self.dns_domain != known.dns_domain).then(|| self.dns_domain.clone()),
             callers: updates(&known.callers, &self.callers),
             zones: Vec::new(),
-            appliances: Vec::new(),
+            appliances: updates(&known.appliances, &self.appliances),
         };
         for (zone, before, after) in changes(&known.zones, &self.zones) {
             let [old_domain, domain] = [before, after].map(|zone| zone.map(|zone| &zone.domain));

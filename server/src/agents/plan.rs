@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use deuteron_topology::dns::ZoneId;
+use deuteron_topology::qos::Guarantee;
 use deuteron_topology::{Caller, Id, Model, Network, Node, Peer, Placement, Port, Router};
 
 /// Gateways watch every node, and every node watches the gateways. Both ends choose the same tunnel type.
@@ -14,6 +15,17 @@ pub(super) fn peers(model: &Model, node: Id<Node>) -> BTreeSet<Peer> {
         (address.is_ipv4() == own.local_ip?.is_ipv4()).then_some(Peer { address, kind })
     };
     others.filter_map(peer).collect()
+}
+
+/// Those that the node can keep.
+pub(super) fn guarantees(model: &Model, node: Id<Node>) -> Vec<Guarantee> {
+    let offered = model.get(node).map(|node| &node.facts.abilities.bandwidths);
+    let Some(offered) = offered.filter(|offered| !offered.is_empty()) else { return Vec::new() };
+    let ports = model.referrers::<Port>(node).filter(|port| port.node() == Some(node));
+    ports
+        .filter_map(|port| Guarantee::of(model, port))
+        .filter(|it| offered.contains_key(&it.physnet))
+        .collect()
 }
 
 /// The nodes that a gateway, or any other node, watches and is watched by.
@@ -44,7 +56,7 @@ impl<'a> Callers<'a> {
 /// Without its zones, which depend on other records.
 pub(super) fn caller(port: &Port) -> Caller {
     Caller {
-        port: port.id,
+        port: port.interface(),
         device_id: port.device_id.clone(),
         project_id: port.meta.project_id.clone(),
         addresses: port.addresses().collect(),

@@ -5,14 +5,16 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use deuteron_topology::dns::{HostId, ZoneId};
+use deuteron_topology::qos::{MinimumBandwidth, QosRule};
 use deuteron_topology::{
-    Caller, Change, Id, Model, Network, Node, NodePlan, Placement, Port, QuickMap, QuickSet, Record,
+    Appliance, Caller, Change, Id, Model, Network, Node, NodePlan, Placement, Port, QuickMap, QuickSet,
+    Record,
 };
 use tokio::sync::watch;
 
 use super::knowledge::{Knowledge, Zone};
 use super::plan::{self, Callers};
-use crate::plugins::dns;
+use crate::plugins::{appliances, dns};
 
 #[derive(Default)]
 pub(super) struct Planner {
@@ -33,6 +35,7 @@ struct Stale {
     /// Their guests may see other zones now.
     networks: QuickSet<Id<Network>>,
     zones: QuickSet<ZoneId>,
+    appliances: QuickSet<(Id<Node>, Id<Appliance>)>,
 }
 
 impl Planner {
@@ -54,6 +57,8 @@ impl Planner {
         let blank = || Knowledge { dns_domain: self.dns_domain.clone(), ..Knowledge::default() };
         let knowledge = self.agents.entry(node).or_insert_with(|| watch::Sender::new(blank())).subscribe();
         self.replan(node);
+        let hosted = self.model.referrers::<Port>(node).filter_map(|port| port.attached.get());
+        hosted.for_each(|appliance| self.refresh_appliance(node, appliance));
         let placements = self.model.referrers::<Port>(node).flat_map(Port::placements);
         self.refresh_callers(placements.filter(|placement| placement.node == node).collect());
         knowledge
@@ -62,12 +67,22 @@ impl Planner {
     pub fn advance(&mut self, model: Model) {
         let old = std::mem::replace(&mut self.model, model.clone());
         let mut stale = Stale::default();
+        let has_appliances = [&old, &model].iter().any(|it| it.refs(Appliance::KIND).next().is_some());
+        let minimum = QosRule::<MinimumBandwidth>::KIND;
+        let has_guarantees = [&old, &model].iter().any(|it| it.refs(minimum).next().is_some());
         for change in model.changes_since(&old) {
             self.rename(change, &mut stale);
             if !self.agents.is_empty() {
                 self.find_stale(change, &mut stale);
+                if has_appliances {
+                    stale.appliances.extend(appliances::touched_by(&model, change));
+                }
+                if has_guarantees {
+                    self.find_stale_guarantees(change, &mut stale);
+                }
             }
         }
+        stale.appliances.into_iter().for_each(|(node, appliance)| self.refresh_appliance(node, appliance));
         stale.plans.into_iter().for_each(|node| self.replan(node));
         let guests = stale.networks.into_iter().flat_map(|network| model.referrers::<Port>(network));
         stale.callers.extend(guests.flat_map(Port::placements));
@@ -124,13 +139,35 @@ impl Planner {
         }
     }
 
+    fn find_stale_guarantees(&self, change: Change, stale: &mut Stale) {
+        let ports = differing(change, |port: &Port| (port.placement(), port.attached.clone()));
+        stale.plans.extend(ports.filter_map(Port::node));
+        if differing(change, |network: &Network| network.attached.clone()).any(|_| change.before.is_some())
+            || change.record.kind == QosRule::<MinimumBandwidth>::KIND
+        {
+            let offering =
+                self.model.all::<Node>().filter(|node| !node.facts.abilities.bandwidths.is_empty());
+            stale.plans.extend(offering.map(|node| node.id));
+        }
+    }
+
+    fn refresh_appliance(&self, node: Id<Node>, id: Id<Appliance>) {
+        let Some(agent) = self.agents.get(&node) else { return };
+        let here = self.model.get(id).filter(|appliance| appliance.node(&self.model) == Some(node));
+        let plan = here.and_then(|appliance| appliances::plan(&self.model, appliance));
+        agent.send_modify(|knowledge| match plan {
+            Some(plan) => drop(knowledge.appliances.insert(id, plan.into())),
+            None => drop(knowledge.appliances.remove(&id)),
+        });
+    }
+
     fn replan(&self, node: Id<Node>) {
         let Some(agent) = self.agents.get(&node) else { return };
         let plan = NodePlan {
             controllers: self.controllers.clone(),
             servers: self.servers.clone(),
             peers: plan::peers(&self.model, node),
-            guarantees: Vec::new(),
+            guarantees: plan::guarantees(&self.model, node),
         };
         agent.send_modify(|knowledge| knowledge.plan = Some(plan.into()));
     }

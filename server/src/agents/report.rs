@@ -23,6 +23,7 @@ pub(super) fn validate(report: &NodeReport) -> Result<(), String> {
     let mut names = [host, &facts.integration_bridge, &facts.availability_zone]
         .into_iter()
         .chain(facts.bridge_mappings.iter().flat_map(|(physnet, bridge)| [physnet, bridge]))
+        .chain(facts.abilities.bandwidths.keys())
         .chain(bridges.iter().map(|bridge| &bridge.name));
     let roles: HashSet<_> = bridges.iter().map(|bridge| &bridge.role).collect();
     let datapath_ids: HashSet<_> = bridges.iter().map(|bridge| bridge.datapath_id).collect();
@@ -30,7 +31,9 @@ pub(super) fn validate(report: &NodeReport) -> Result<(), String> {
     if !names.all(|name| is_name(name)) {
         Err("the names of hosts, zones, bridges and physical networks must be 1 to 255 bytes on one line"
             .into())
-    } else if bridges.len().max(facts.bridge_mappings.len()) > MAX_BRIDGES {
+    } else if bridges.len().max(facts.bridge_mappings.len()).max(facts.abilities.bandwidths.len())
+        > MAX_BRIDGES
+    {
         Err(format!("a node can have at most {MAX_BRIDGES} bridges"))
     } else if roles.len().min(datapath_ids.len()) < bridges.len() {
         Err("two bridges have the same role or the same datapath id".into())

@@ -163,6 +163,8 @@ fn configurations<'a>(agent: &'a Agent, model: &'a Model) -> Value<'a> {
             "integration_bridge": facts.integration_bridge,
             "datapath_type": facts.datapath,
             "gateway": facts.gateway,
+            "programs": facts.abilities.programs,
+            "guaranteed_kbps": facts.abilities.bandwidths,
         }),
         (Duty::Routing, _) => json!({"agent_mode": "dvr_snat"}),
         _ => json!({}),

@@ -28,8 +28,14 @@ pub(super) async fn health(State(api): State<Api>) -> (StatusCode, &'static str)
 pub(super) async fn collections(State(api): State<Api>, headers: HeaderMap) -> Reply {
     let base = api.base_url(&headers);
     let describe = |Names { path, singular, plural, .. }| json!({"name": singular, "collection": plural, "links": self_link(format!("{base}/v2.0/{path}"))});
-    let resources: Vec<_> =
-        api.cloud.registry.endpoints().map(|endpoint| describe(endpoint.names())).collect();
+    let resources: Vec<_> = api
+        .cloud
+        .registry
+        .endpoints()
+        .map(|it| it.names())
+        .filter(|it| !it.path.contains('*'))
+        .map(describe)
+        .collect();
     Reply::json(StatusCode::OK, &json!({"resources": resources}))
 }
 

@@ -43,6 +43,7 @@ pub(crate) use middleware::Gate;
 pub(crate) use request_id::RequestIds;
 pub use traces::TraceExport;
 
+pub(crate) const OCTAVIA_PATHS: [&str; 2] = ["/v2.0/lbaas/{*path}", "/v2/lbaas/{*path}"];
 pub(crate) const RESOURCE_PATHS: &str = "/v2.0/{*path}";
 
 #[derive(Clone)]
@@ -74,6 +75,8 @@ pub(crate) fn routes(
         .route("/v2.0", get(discovery::collections))
         .route("/v2.0/", get(discovery::collections))
         .route(RESOURCE_PATHS, any(dispatch))
+        .route(OCTAVIA_PATHS[0], any(dispatch_to_octavia))
+        .route(OCTAVIA_PATHS[1], any(dispatch_to_octavia))
         .with_state(api.clone())
         .nest("/deuteron/v1", guarded.into_router(&api.cloud))
         .route_layer(from_fn_with_state(gate.clone(), middleware::identify))
@@ -90,6 +93,14 @@ pub(crate) fn routes(
         routes = routes.layer(from_fn_with_state(Arc::new(cors), cors::apply));
     }
     routes.layer(from_fn_with_state((config, gate), middleware::observe))
+}
+
+async fn dispatch_to_octavia(
+    api: State<Api>,
+    caller: Extension<Caller>,
+    request: extract::Request,
+) -> Result<Reply> {
+    dispatch(api, caller, request).await.map_err(ApiError::for_octavia)
 }
 
 async fn dispatch(
@@ -112,7 +123,7 @@ async fn dispatch(
         max_limit: api.config.pagination_max_limit,
         registry: api.cloud.registry.clone(),
     };
-    let path = parts.uri.path().trim_start_matches("/v2.0/").trim_end_matches('/');
+    let path = parts.uri.path().trim_start_matches("/v2.0/").trim_start_matches("/v2/").trim_end_matches('/');
     let path = path.strip_suffix(".json").unwrap_or(path);
     let is_list = request.method == Method::GET
         && (!path.contains('/')
@@ -139,6 +150,7 @@ async fn dispatch(
     };
     match step {
         Step::Done(reply) => Ok(reply),
+        Step::Later(reply) => reply.await,
         Step::Write(write) => traces::step("write to the database", api.cloud.write(caller, write)).await,
     }
 }
@@ -160,14 +172,33 @@ pub(crate) fn resolve(request: &Request, path: &str, model: &Model) -> Result<St
     }
     let segments = segments(path).ok_or_else(ApiError::no_such_path)?;
     let segments: Vec<&str> = segments.iter().map(String::as_str).collect();
-    if let Some(step) = registry.follow_route(request, &segments, model) {
+    let alias = registry.aliases.iter().find(|(alias, _)| segments.first() == Some(alias));
+    let segments: Vec<&str> = match alias {
+        Some((_, path)) => path.split('/').chain(segments.into_iter().skip(1)).collect(),
+        None => segments,
+    };
+    let fitting = registry.endpoints().filter_map(|it| Some((it, within(&segments, it.names().path)?)));
+    let collection = fitting.max_by_key(|(endpoint, _)| endpoint.names().path.len());
+    // A route may add one method to a collection's own path.
+    let is_own_path = collection
+        .as_ref()
+        .is_some_and(|(endpoint, _)| endpoint.names().path.split('/').count() == segments.len());
+    if let Some(step) = registry.follow_route(request, &segments, model, is_own_path) {
         return step;
     }
-    let found =
-        registry.endpoints().find_map(|endpoint| Some((endpoint, below(path, endpoint.names().path)?)));
-    let (endpoint, rest) = found.ok_or_else(ApiError::no_such_path)?;
-    let rest: Vec<&str> = rest.iter().map(String::as_str).collect();
+    let (endpoint, rest) = collection.ok_or_else(ApiError::no_such_path)?;
     endpoint.handle(request, &rest, model)
+}
+
+/// The segments that stand for a `*` of `pattern` or follow it, if `path` starts with that.
+fn within<'a>(path: &[&'a str], pattern: &str) -> Option<Vec<&'a str>> {
+    let (mut rest, mut found) = (path.iter().copied(), Vec::new());
+    for wanted in pattern.split('/') {
+        let segment = rest.next().filter(|&segment| wanted == "*" || wanted == segment)?;
+        found.extend((wanted == "*").then_some(segment));
+    }
+    found.extend(rest);
+    Some(found)
 }
 
 /// The decoded segments of `path` that follow `collection`, if it starts with that.

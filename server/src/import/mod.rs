@@ -41,8 +41,11 @@ pub struct Plan {
 
 #[derive(Serialize, Deserialize)]
 pub struct List {
-    /// Below `/v2.0/`.
+    /// Below `/v2.0/`. A `*` stands for each id of the list that comes before it.
     pub path: String,
+    /// The attribute to put that id in.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub parent_attribute: Option<String>,
     /// Whether it takes `limit` and `marker`.
     pub has_pages: bool,
 }
@@ -72,13 +75,13 @@ pub(crate) fn routes(cloud: Cloud) -> Router {
 
 async fn plan(State(Importer { cloud, .. }): State<Importer>) -> Json<Plan> {
     let registry = &cloud.registry;
-    let records = registry.importable().map(|endpoint| (endpoint.names().path, true));
+    let records = registry.importable().map(|it| (it.names().path, it.parent_attribute(), true));
     let others =
         registry.imported_lists().map(|(path, _)| path).chain(neutron::FEATURES).chain(["extensions"]);
     let mut lists = Vec::<List>::new();
-    for (path, has_pages) in records.chain(others.map(|path| (path, false))) {
+    for (path, parent, has_pages) in records.chain(others.map(|path| (path, None, false))) {
         if lists.iter().all(|list| list.path != path) {
-            lists.push(List { path: path.into(), has_pages });
+            lists.push(List { path: path.into(), parent_attribute: parent.map(Into::into), has_pages });
         }
     }
     Json(Plan { lists })

@@ -9,7 +9,7 @@ use super::{Lists, Report};
 use crate::resource::{Object, is_blank};
 
 /// The collections of Neutron's other plugins, which it has no index of. They are read to be reported,
-/// until a plugin here declares one.
+/// unless a plugin that is switched on declares one.
 pub(super) const FEATURES: [&str; 21] = [
     "qos/policies",
     "trunks",
@@ -35,7 +35,10 @@ pub(super) const FEATURES: [&str; 21] = [
 ];
 
 const PLUMBING: &str = "Neutron's own plumbing, which is not needed here";
-const PLUMBING_OWNERS: [&str; 4] = [
+const PLUMBING_OWNERS: [&str; 7] = [
+    "network:load_balancer",
+    "network:vpn_namespace",
+    "network:vpn_router_gateway",
     "network:router_ha_interface",
     "network:router_centralized_snat",
     "network:floatingip_agent_gateway",
@@ -87,7 +90,8 @@ fn leave_out_plumbing(lists: &mut Lists, report: &mut Report) {
     };
     // Only an admin can make a network with no project.
     let networks = leave_out("networks", &mut |network| {
-        text(network, "project_id").is_empty() && text(network, "name").starts_with("HA network ")
+        let names = ["HA network ", crate::plugins::vpn::TRANSIT_NAME];
+        text(network, "project_id").is_empty() && names.iter().any(|it| text(network, "name").starts_with(it))
     });
     leave_out("subnets", &mut |subnet| networks.contains(text(subnet, "network_id")));
     leave_out("ports", &mut |port| {
@@ -95,7 +99,7 @@ fn leave_out_plumbing(lists: &mut Lists, report: &mut Report) {
     });
 }
 
-/// Those that share a record of a kind that is not carried, such as a QoS policy.
+/// Those that share a record of a kind that is not carried, such as a BGP VPN.
 pub(super) fn leave_out_idle_grants(
     lists: &mut Lists,
     report: &mut Report,

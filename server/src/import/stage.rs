@@ -38,7 +38,8 @@ impl Import {
         let (mut originals, mut order) = (Originals::new(), Vec::new());
         for (place, endpoint) in registry.importable().enumerate() {
             let path = endpoint.names().path;
-            for item in lists.remove(path).unwrap_or_default() {
+            for mut item in lists.remove(path).unwrap_or_default() {
+                endpoint.translate(&mut item);
                 let id = Uuid::try_parse(neutron::text(&item, "id"))
                     .map_err(|_| ApiError::malformed(format_args!("One of {path} has no UUID as its id.")))?;
                 if originals.insert(id, item).is_some() {

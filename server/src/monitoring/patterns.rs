@@ -31,10 +31,11 @@ impl Patterns {
     pub fn find(&self, path: &str) -> Option<&Arc<str>> {
         let path = path.trim_end_matches('/');
         let path = path.strip_suffix(".json").unwrap_or(path);
-        let candidates = self.0.get(path.strip_prefix(ROOT)?.split('/').next()?)?;
+        let path = path.strip_prefix(ROOT).or_else(|| path.strip_prefix("/v2/"))?;
+        let candidates = self.0.get(path.split('/').next()?)?;
         candidates.iter().find(|pattern| {
             let mut segments = path.split('/');
-            pattern
+            pattern[ROOT.len()..]
                 .split('/')
                 .all(|wanted| segments.next().is_some_and(|found| wanted == ANY || wanted == found))
                 && segments.next().is_none()

@@ -12,7 +12,7 @@ use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
 
 use super::patterns::Patterns;
-use crate::http::RESOURCE_PATHS;
+use crate::http::{OCTAVIA_PATHS, RESOURCE_PATHS};
 use crate::resource;
 
 const SECONDS: [f64; 10] = [0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0];
@@ -50,7 +50,9 @@ impl Requests {
     /// Such as `/v2.0/ports/{id}`. `None` for a path that is not served.
     pub fn route(&self, request: &Request) -> Option<Arc<str>> {
         match request.extensions().get::<MatchedPath>()?.as_str() {
-            RESOURCE_PATHS => self.patterns.find(request.uri().path()).cloned(),
+            path if path == RESOURCE_PATHS || OCTAVIA_PATHS.contains(&path) => {
+                self.patterns.find(request.uri().path()).cloned()
+            }
             matched => Some(matched.into()),
         }
     }

@@ -8,6 +8,7 @@ use crate::resource::{Description, Endpoint, Names, Object};
 
 pub(super) fn add(paths: &mut Paths, endpoint: &dyn Endpoint, description: &Description) {
     let Names { path, singular, plural, .. } = endpoint.names();
+    let path = path.replace('*', &format!("{{{}}}", endpoint.parent_attribute().unwrap_or_default()));
     let (name, one) = (shape::name_of(singular), format!("{path}/{{id}}"));
     let [create, update] = ["Create", "Update"].map(|verb| format!("{name}{verb}"));
     let fields = Object::from_iter([("fields".into(), json!(["text"]))]);

@@ -14,8 +14,8 @@ use crate::resource::{Object, Registry};
 use operation::{Operation, Paths};
 
 /// What declarations cannot say, in the notation of [`shape`].
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
 struct Supplement {
     shapes: Object,
     attributes: BTreeMap<String, Object>,
@@ -24,9 +24,15 @@ struct Supplement {
 }
 
 pub(crate) fn document(registry: &Registry) -> Json {
-    let supplement = shape::read(include_str!("supplement.yaml"));
-    let Supplement { shapes, attributes, discovery, routes } =
-        serde_json::from_value(supplement).expect("the supplement is part of the program, and is tested");
+    let Supplement { mut shapes, mut attributes, mut discovery, mut routes } = Supplement::default();
+    for yaml in [include_str!("supplement.yaml")].iter().chain(&registry.supplements) {
+        let part: Supplement = serde_json::from_value(shape::read(yaml))
+            .expect("supplements are part of the program, and are tested");
+        shapes.extend(part.shapes);
+        part.attributes.into_iter().for_each(|(name, more)| attributes.entry(name).or_default().extend(more));
+        discovery.extend(part.discovery);
+        routes.extend(part.routes);
+    }
     let mut schemas: Object = shapes.iter().map(|(name, it)| (name.clone(), shape::schema(it))).collect();
     let mut paths = Paths::default();
     for (route, operation) in &discovery {

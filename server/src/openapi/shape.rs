@@ -2,7 +2,7 @@
 //!
 //! | Shape | Means |
 //! | --- | --- |
-//! | `text`, `bool`, `number`, `digits`, `id`, `mac`, `address`, `prefix`, `time`, `object` | A value of that type |
+//! | `text`, `bool`, `number`, `decimal`, `digits`, `id`, `mac`, `address`, `prefix`, `prefixes`, `time`, `object` | A value of that type |
 //! | `a\|b` | One of these words |
 //! | `Name` | The schema of that name, such as a resource's |
 //! | any of those with `?` | That, or null |
@@ -76,6 +76,8 @@ fn of_word(word: &str) -> Json {
         "text" => json!({"type": "string"}),
         "bool" => json!({"type": "boolean"}),
         "number" => json!({"type": "integer"}),
+        "decimal" => json!({"type": "number"}),
+        "prefixes" => json!({"type": "array", "items": formatted("cidr")}),
         "object" => json!({"type": "object"}),
         "digits" => json!({"type": "string", "pattern": "^[0-9]+$"}),
         "id" => formatted("uuid"),

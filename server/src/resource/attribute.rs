@@ -35,6 +35,7 @@ pub struct Attribute<R> {
     pub(super) only_on: Option<Operation>,
     pub(super) required: bool,
     pub(super) hidden: bool,
+    pub(super) is_secret: bool,
     only_for: Option<fn(&R) -> bool>,
     absent_for: Option<fn(&R) -> bool>,
     pub(super) is_set_by_admins: bool,
@@ -45,7 +46,7 @@ pub struct Attribute<R> {
 }
 
 impl<R: Record> Attribute<R> {
-    fn named(name: &'static str) -> Self {
+    pub(super) fn named(name: &'static str) -> Self {
         Self {
             name,
             sight_rule: String::new(),
@@ -56,6 +57,7 @@ impl<R: Record> Attribute<R> {
             only_on: None,
             required: false,
             hidden: false,
+            is_secret: false,
             only_for: None,
             absent_for: None,
             is_set_by_admins: false,
@@ -131,6 +133,11 @@ impl<R: Record> Attribute<R> {
     /// Left out of answers: it is there for filters and policy rules.
     pub fn hidden(self) -> Self {
         Self { hidden: true, ..self }
+    }
+
+    /// Left out of notifications. Its parser must not quote it.
+    pub fn secret(self) -> Self {
+        Self { is_secret: true, ..self }
     }
 
     /// By default, that is: the policy has the last word.

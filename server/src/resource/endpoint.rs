@@ -67,6 +67,11 @@ impl Query {
         self.pairs().filter(move |(found, _)| *found == name).map(|(_, value)| value)
     }
 
+    pub(super) fn set(&mut self, name: &str, value: String) {
+        self.0.retain(|(found, _)| found != name);
+        self.0.push((name.into(), value));
+    }
+
     pub(super) fn last(&self, name: &'static str) -> Option<&str> {
         self.all(name).last()
     }
@@ -101,6 +106,8 @@ type Write = Box<dyn FnOnce(&mut Transaction) -> Result<Reply> + Send>;
 pub enum Step {
     Done(Reply),
     Write(Write),
+    /// A read that must wait for something outside the server.
+    Later(futures_util::future::BoxFuture<'static, Result<Reply>>),
 }
 
 impl Step {
@@ -116,7 +123,7 @@ impl Step {
 
 /// A [`Resource`] whose type of record is known only at run time.
 pub(crate) trait Endpoint:
-    Described + Importable + Any + Send + Sync + super::sight::Visibility
+    Described + Importable + super::optional::Retractable + Any + Send + Sync + super::sight::Visibility
 {
     fn names(&self) -> Names;
 
@@ -127,7 +134,7 @@ pub(crate) trait Endpoint:
 
     fn can_read(&self, model: &Model, caller: &Caller, record: RecordRef) -> bool;
 
-    /// `path` is what follows the collection's own.
+    /// `path` is what follows the collection's own. One with a parent has that parent's id in front.
     fn handle(&self, request: &Request, path: &[&str], model: &Model) -> Result<Step>;
 }
 
@@ -149,6 +156,17 @@ impl<R: Record> Endpoint for Resource<R> {
     }
 
     fn handle(&self, request: &Request, path: &[&str], model: &Model) -> Result<Step> {
+        match (&self.nest, path) {
+            (Some(nest), [parent, path @ ..]) => {
+                self.answer(&self.unnest(nest, request, (parent, path), model)?, path, model)
+            }
+            _ => self.answer(request, path, model),
+        }
+    }
+}
+
+impl<R: Record> Resource<R> {
+    fn answer(&self, request: &Request, path: &[&str], model: &Model) -> Result<Step> {
         let step = match (&request.method, path) {
             (&Method::GET, []) => self.provide_and_list(request, model),
             (&Method::POST, []) if self.blank.is_some() => self.create(request),
@@ -159,7 +177,12 @@ impl<R: Record> Endpoint for Resource<R> {
             (&Method::PUT, [id]) => self.update(request, self.parse_id(id)?),
             (&Method::DELETE, [id]) => {
                 let id = self.parse_id(id)?;
+                let asked = self.cascade.zip(request.query.last("cascade"));
+                let cascade =
+                    asked.map(|(cascade, flag)| Ok(parse::boolean(&flag.into())?.then_some(cascade)));
+                let cascade = cascade.unwrap_or(Ok::<_, ApiError>(None))?;
                 Self::write_to(request, id, self.rule("delete"), Input::default(), move |tx, _| {
+                    cascade.iter().try_for_each(|cascade| cascade(tx, id))?;
                     tx.delete(id).map(|()| Reply::empty(StatusCode::NO_CONTENT))
                 })
             }
@@ -171,9 +194,7 @@ impl<R: Record> Endpoint for Resource<R> {
         };
         self.notifying(request, path, step?)
     }
-}
 
-impl<R: Record> Resource<R> {
     fn show(&self, model: &Model, caller: &Caller, record: &R, fields: &[&str]) -> Reply {
         let view = self.view(caller, fields);
         Reply::wrapped(StatusCode::OK, self.names.singular, |out| view.write(record, model, out))

@@ -23,6 +23,11 @@ pub(crate) trait Importable {
     /// Whether clients create these. Others, such as agents, come into being by themselves.
     fn is_created_by_clients(&self) -> bool;
 
+    /// For a collection below another's records: the attribute that takes the parent's id.
+    fn parent_attribute(&self) -> Option<&'static str>;
+
+    fn translate(&self, original: &mut Object);
+
     /// The ids that creating the record may look up.
     fn references(&self, original: &Object) -> Vec<Uuid>;
 
@@ -35,6 +40,14 @@ pub(crate) trait Importable {
 impl<R: Record> Importable for Resource<R> {
     fn is_created_by_clients(&self) -> bool {
         self.blank.is_some()
+    }
+
+    fn parent_attribute(&self) -> Option<&'static str> {
+        self.nest.as_ref().map(|nest| nest.attribute)
+    }
+
+    fn translate(&self, original: &mut Object) {
+        self.translation.iter().for_each(|translate| translate(original));
     }
 
     fn references(&self, original: &Object) -> Vec<Uuid> {

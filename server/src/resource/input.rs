@@ -43,6 +43,10 @@ impl Input {
         self.find(field.name).is_some()
     }
 
+    pub fn is_from_client(&self) -> bool {
+        self.sent.is_some()
+    }
+
     /// Whether a client sent it, with no attribute at all.
     pub fn is_blank_request(&self) -> bool {
         self.sent.is_some() && self.values.is_empty()

@@ -53,7 +53,7 @@ impl<R: Record> Resource<R> {
         self.view(&request.caller, &request.fields()).write_list(&records, model, &mut body);
         if let Some(page) = page {
             body.extend_from_slice(format!(",\"{plural}_links\":").as_bytes());
-            write_json(&mut body, &page.links(request, self.names.path, &records));
+            write_json(&mut body, &page.links(request, &self.path_in(request), &records));
         }
         body.push(b'}');
         Ok(Reply { status: StatusCode::OK, body })

@@ -7,11 +7,14 @@
 mod attribute;
 mod describe;
 mod endpoint;
+mod fields;
 mod filter;
 mod import;
 mod input;
 mod listing;
+mod nesting;
 mod notify;
+mod optional;
 pub mod parse;
 mod reach;
 mod registry;
@@ -34,6 +37,7 @@ pub use attribute::Attribute;
 pub(crate) use describe::{AttributeFacts, Description};
 pub(crate) use endpoint::Endpoint;
 pub use endpoint::{Query, Reply, Request, Step};
+pub(crate) use fields::fields;
 pub use filter::Condition;
 pub use import::Object;
 pub(crate) use import::{Originals, is_blank};
@@ -53,12 +57,14 @@ type Provide = fn(&mut Transaction, &str) -> Result<()>;
 type BeforeCreate<R> = Box<dyn Fn(&mut Transaction, &mut R, &Input) -> Result<()> + Send + Sync>;
 type BeforeUpdate<R> = Box<dyn Fn(&mut Transaction, &R, &mut R, &Input) -> Result<()> + Send + Sync>;
 type Updated<R> = Box<dyn Fn(&mut Transaction, &R, &R) -> Result<()> + Send + Sync>;
+type Written<R> = fn(&mut Transaction, Id<R>, &Input) -> Result<()>;
+type Cascade<R> = fn(&mut Transaction, Id<R>) -> Result<()>;
 type OnRecord<R> = Box<dyn Fn(&mut Transaction, &R) -> Result<()> + Send + Sync>;
 
 /// The names of a resource in paths, bodies and errors.
 #[derive(Clone, Copy)]
 pub struct Names {
-    /// Below `/v2.0/`, such as `security-groups`.
+    /// Below `/v2.0/`, such as `security-groups`. A `*` stands for a [parent](Resource::below).
     pub path: &'static str,
     pub singular: &'static str,
     pub plural: &'static str,
@@ -70,6 +76,12 @@ pub struct Names {
 /// The `before_` ones run ahead of the change to the model, and the others after it.
 pub struct Resource<R> {
     names: Names,
+    /// What follows the verb in the names of its policy rules.
+    ruled_as: &'static str,
+    nest: Option<nesting::Nest>,
+    cascade: Option<Cascade<R>>,
+    translation: Option<fn(&mut Object)>,
+    written: Vec<Written<R>>,
     attributes: Vec<Attribute<R>>,
     /// Each with its name, and the attribute that it reads.
     filters: Vec<(&'static str, &'static str, Filter<R>)>,
@@ -92,6 +104,11 @@ impl<R: Record> Resource<R> {
     fn new(names: Names) -> Self {
         let mut resource = Self {
             names,
+            ruled_as: names.singular,
+            nest: None,
+            cascade: None,
+            translation: None,
+            written: Vec::new(),
             attributes: Vec::new(),
             filters: Vec::new(),
             actions: Vec::new(),
@@ -125,6 +142,30 @@ impl<R: Record> Resource<R> {
             attribute.sight_rule = self.sight_rule(attribute.name);
             self.attributes.push(attribute);
         }
+        self
+    }
+
+    /// For a resource whose policy rules do not end in its singular. It comes before any attribute.
+    pub fn ruled_as(&mut self, name: &'static str) -> &mut Self {
+        self.ruled_as = name;
+        self
+    }
+
+    /// What a deletion with `?cascade=true` does first.
+    pub fn cascading(&mut self, cascade: Cascade<R>) -> &mut Self {
+        self.cascade = Some(cascade);
+        self
+    }
+
+    /// Turns a record as its API shows it into what an import can send.
+    pub fn imported_as(&mut self, translation: fn(&mut Object)) -> &mut Self {
+        self.translation = Some(translation);
+        self
+    }
+
+    /// Runs last in a creation or an update, for input that changes other records.
+    pub fn written(&mut self, callback: Written<R>) -> &mut Self {
+        self.written.push(callback);
         self
     }
 

@@ -31,7 +31,7 @@ impl<R: Record> Resource<R> {
                 let mut sent = request.json()?;
                 Step::write(move |tx| {
                     let reply = write(tx)?;
-                    let made = body_of(&reply)?;
+                    let (made, resource) = (body_of(&reply)?, tx.resource::<R>()?);
                     let shown = |tx: &mut Transaction, record: &Json| {
                         whole::<R>(
                             tx,
@@ -40,10 +40,17 @@ impl<R: Record> Resource<R> {
                     };
                     let (Some(made), Some(sent)) = (made[plural].as_array(), sent[plural].as_array()) else {
                         let end = json!({singular: shown(tx, &made[singular])?});
-                        pair(tx, "create", json!({singular: bounded(sent[singular].take())}), end)?;
+                        pair(
+                            tx,
+                            "create",
+                            json!({singular: resource.publishable(sent[singular].take())}),
+                            end,
+                        )?;
                         return Ok(reply);
                     };
-                    let sent = sent.iter().map(|item| bounded(item.get(singular).unwrap_or(item).clone()));
+                    let sent = sent
+                        .iter()
+                        .map(|item| resource.publishable(item.get(singular).unwrap_or(item).clone()));
                     let made = made.iter().map(|record| shown(tx, record)).collect::<Result<Vec<_>>>()?;
                     for (stage, records) in [("start", sent.collect()), ("end", made)] {
                         for part in in_parts(records) {
@@ -54,7 +61,7 @@ impl<R: Record> Resource<R> {
                 })
             }
             (&Method::PUT, [id]) => {
-                let (id, sent) = (self.parse_id(id)?, bounded(request.json()?[singular].take()));
+                let (id, sent) = (self.parse_id(id)?, self.publishable(request.json()?[singular].take()));
                 Step::write(move |tx| {
                     let reply = write(tx)?;
                     let end = json!({singular: whole(tx, id)?});
@@ -88,6 +95,13 @@ impl<R: Record> Resource<R> {
             _ => Ok(Step::Write(write)),
         }
     }
+
+    fn publishable(&self, mut record: Json) -> Json {
+        if let Some(attributes) = record.as_object_mut() {
+            attributes.retain(|name, _| self.attribute(name).is_none_or(|attribute| !attribute.is_secret));
+        }
+        bounded(record)
+    }
 }
 
 fn body_of(reply: &Reply) -> Result<Json> {
@@ -96,7 +110,7 @@ fn body_of(reply: &Reply) -> Result<Json> {
 
 /// As an admin reads it, whoever is calling.
 fn whole<R: Record>(tx: &mut Transaction, id: Id<R>) -> Result<Json> {
-    tx.as_admin(|tx| tx.shown(id)).map(bounded)
+    Ok(tx.resource::<R>()?.publishable(tx.as_admin(|tx| tx.shown(id))?))
 }
 
 fn bounded(mut record: Json) -> Json {

@@ -7,6 +7,7 @@ use std::net::IpAddr;
 use std::ops::RangeInclusive;
 use std::str::FromStr;
 
+use deuteron_topology::PortRange;
 use ipnet::IpNet;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value as Json};
@@ -60,6 +61,31 @@ where
 
 pub fn from_text<T: FromStr>(json: &Json, what: &str) -> Result<T> {
     json.as_str().and_then(|text| text.parse().ok()).ok_or_else(|| expected(what, json))
+}
+
+pub fn optional_id<T: FromStr>(json: &Json) -> Result<Option<T>> {
+    nullable(json, id)
+}
+
+/// A TCP or UDP port.
+pub fn port(json: &Json) -> Result<u16> {
+    within(json, 1..=u16::MAX)
+}
+
+/// A number, or text such as `80` or `8000:8080`.
+pub fn port_range(json: &Json) -> Result<PortRange> {
+    let text = json.as_str().map_or_else(|| json.to_string(), str::to_owned);
+    text.parse().map_err(|reason| ApiError::malformed(format_args!("{reason}, but got {json}.")))
+}
+
+/// Text that passes `test`.
+pub fn text_like(json: &Json, what: &str, test: impl Fn(&str) -> bool) -> Result<String> {
+    Some(text(json)?).filter(|text| test(text)).ok_or_else(|| expected(what, json))
+}
+
+/// One of an enum's names, which are in lower case.
+pub fn choice_in_any_case<T: DeserializeOwned>(json: &Json) -> Result<T> {
+    choice(&text(json)?.to_ascii_lowercase().into())
 }
 
 pub fn id<T: FromStr>(json: &Json) -> Result<T> {

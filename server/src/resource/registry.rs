@@ -30,6 +30,11 @@ pub struct Registry {
     extensions: Vec<Extension>,
     kinds: Vec<Kind>,
     routes: Vec<Route>,
+    rules: BTreeMap<String, String>,
+    /// Further paths of collections, each with the usual one.
+    pub(crate) aliases: Vec<(&'static str, &'static str)>,
+    pub(crate) supplements: Vec<&'static str>,
+    pub(crate) traffic: crate::traffic::Traffic,
     pub(super) at_end_of_write: Vec<AtEnd>,
     pub(crate) notifications: Option<NotificationConfig>,
 }
@@ -44,6 +49,10 @@ impl Registry {
             extensions: Vec::new(),
             kinds: KINDS.to_vec(),
             routes: Vec::new(),
+            rules: BTreeMap::new(),
+            aliases: Vec::new(),
+            supplements: Vec::new(),
+            traffic: Default::default(),
             at_end_of_write: Vec::new(),
             notifications: None,
         };
@@ -65,6 +74,36 @@ impl Registry {
 
     pub fn extension(&mut self, alias: &'static str, description: &'static str) -> &mut Self {
         self.extensions.push(Extension { alias, description });
+        self
+    }
+
+    /// Registers a plugin that may be [switched off](super::optional).
+    pub fn optional(&mut self, is_on: bool, plugin: impl FnOnce(&mut Self)) {
+        let extents: BTreeMap<_, _> = self.resources.iter().map(|(&kind, it)| (kind, it.extent())).collect();
+        let (extensions, routes) = (self.extensions.len(), self.routes.len());
+        plugin(self);
+        if !is_on {
+            self.resources.iter_mut().for_each(|(kind, it)| it.retract(extents.get(kind).copied()));
+            self.extensions.truncate(extensions);
+            self.routes.truncate(routes);
+        }
+    }
+
+    /// Adds a rule to the default policy, or replaces one that a declaration implies.
+    pub fn rule(&mut self, name: impl Into<String>, text: &str) -> &mut Self {
+        self.rules.insert(name.into(), text.into());
+        self
+    }
+
+    /// Serves the collection at `path` under `alias` too.
+    pub fn alias(&mut self, alias: &'static str, path: &'static str) -> &mut Self {
+        self.aliases.push((alias, path));
+        self
+    }
+
+    /// Adds to the OpenAPI document what declarations cannot say, in the form of `openapi/supplement.yaml`.
+    pub fn describe(&mut self, yaml: &'static str) -> &mut Self {
+        self.supplements.push(yaml);
         self
     }
 
@@ -98,8 +137,9 @@ impl Registry {
         request: &Request,
         path: &[&str],
         model: &Model,
+        has_other_methods: bool,
     ) -> Option<Result<Step>> {
-        route::follow(&self.routes, request, path, model)
+        route::follow(&self.routes, request, path, model, has_other_methods)
     }
 
     /// Runs last in every write that succeeds, and is given the model as it was before.
@@ -190,7 +230,7 @@ impl Registry {
     }
 
     pub(crate) fn rules(&self) -> BTreeMap<String, String> {
-        self.endpoints().flat_map(Endpoint::rules).collect()
+        self.endpoints().flat_map(Endpoint::rules).chain(self.rules.clone()).collect()
     }
 
     /// The names of the rules that would be asked about attributes, such as `get_port:name`.

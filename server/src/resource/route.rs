@@ -38,11 +38,13 @@ pub(super) fn follow(
     request: &Request,
     path: &[&str],
     model: &Model,
+    has_other_methods: bool,
 ) -> Option<Result<Step>> {
     let mut fitting = routes.iter().filter_map(|route| Some((route, route.captures(path)?))).peekable();
     fitting.peek()?;
     Some(match fitting.find(|(route, _)| route.method == request.method) {
         Some((route, captures)) => (route.handler)(request, &captures, model),
+        None if has_other_methods => return None,
         None => Err(ApiError::wrong_method()),
     })
 }

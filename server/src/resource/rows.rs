@@ -54,7 +54,7 @@ impl Request {
         Ok(Step::Done(Reply::wrapped(StatusCode::OK, resource.names.plural, write)))
     }
 
-    fn resource<R: Record>(&self) -> Result<&Resource<R>> {
+    pub(super) fn resource<R: Record>(&self) -> Result<&Resource<R>> {
         self.registry.resource().ok_or_else(ApiError::no_such_path)
     }
 

@@ -59,7 +59,7 @@ impl<R: Record> Target for Subject<'_, R> {
 impl<R: Record> Resource<R> {
     /// Such as `create_port`.
     pub(super) fn rule(&self, verb: &str) -> String {
-        format!("{verb}_{}", self.names.singular)
+        format!("{verb}_{}", self.ruled_as)
     }
 
     pub(super) fn declared_rules(&self) -> Vec<(String, String)> {
@@ -152,7 +152,7 @@ impl<R: Record> Resource<R> {
     }
 
     pub(super) fn sight_rule(&self, attribute: &str) -> String {
-        format!("get_{}:{attribute}", self.names.singular)
+        format!("get_{}:{attribute}", self.ruled_as)
     }
 
     /// A filter or an order would give away a value, so it must be open to the caller on every record.

@@ -51,11 +51,17 @@ fn condition<R: Record>(values: &[&str], test: fn(usize, usize) -> bool) -> Resu
 impl<R: Record> Resource<R> {
     pub(super) fn with_tags(&mut self) -> &mut Self {
         self.has_tags = true;
-        self.attributes([Attribute::stored(TAGS, |record: &mut R, tags| {
-            edit_meta(record, |meta| meta.tags = tags)
-        })
-        .create_only()
-        .shown(|record, _| show_meta(record, |meta| Value::json(&meta.tags)))])
+        self.with_tag_attribute(Attribute::create_only)
+    }
+
+    /// Tags as Octavia has them: an update replaces them, and they have no paths.
+    pub fn with_tag_list(&mut self) -> &mut Self {
+        self.with_tag_attribute(|tags| tags)
+    }
+
+    fn with_tag_attribute(&mut self, restrict: fn(Attribute<R>) -> Attribute<R>) -> &mut Self {
+        let tags = Attribute::stored(TAGS, |record: &mut R, tags| edit_meta(record, |meta| meta.tags = tags));
+        self.attributes([restrict(tags).shown(|record, _| show_meta(record, |meta| Value::json(&meta.tags)))])
             .filter_on("tags", "tags", |values| condition(values, |held, listed| held == listed))
             .filter_on("tags", "tags-any", |values| condition(values, |held, _| held > 0))
             .filter_on("tags", "not-tags", |values| condition(values, |held, listed| held < listed))

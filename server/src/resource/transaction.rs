@@ -1,8 +1,9 @@
 //! One write in progress. Changes go through here, so that every plugin hears of them.
 
-use deuteron_topology::{Id, KEYS, Key, Meta, Model, Record, Space};
+use deuteron_topology::{Id, KEYS, Key, Link, Meta, Model, Record, Space};
 use jiff::Timestamp;
 
+use super::attribute::Operation;
 use super::import::restore_history;
 use super::standard::{edit_meta, owner};
 use super::{Input, Object, Originals, Registry, Resource};
@@ -159,12 +160,27 @@ impl<'a> Transaction<'a> {
         self.stamp(&mut record);
         self.put(record.clone())?;
         resource.created.iter().try_for_each(|callback| callback(self, &record))?;
+        resource.written.iter().try_for_each(|callback| callback(self, record.id(), input))?;
         Ok(record.id())
     }
 
     pub fn update<R: Record>(&mut self, id: Id<R>, input: &Input) -> Result<()> {
         let resource = self.resource::<R>()?;
-        self.revise(id, input, |record| resource.fill(record, input))
+        self.revise(id, input, |record| resource.fill(record, input))?;
+        resource.written.iter().try_for_each(|callback| callback(self, id, input))
+    }
+
+    /// As a request with these attributes would, for one that a client has put inside another.
+    pub fn create_as_sent<R: Record>(&mut self, attributes: &serde_json::Value) -> Result<Id<R>> {
+        self.create(&self.resource::<R>()?.parse(attributes, Operation::Create)?)
+    }
+
+    /// The same for an update, which the caller must be allowed.
+    pub fn update_as_sent<R: Record>(&mut self, id: Id<R>, attributes: &serde_json::Value) -> Result<()> {
+        let resource = self.resource::<R>()?;
+        let input = resource.parse(attributes, Operation::Update)?;
+        resource.authorize(self.model(), &self.caller, id, &resource.rule("update"), &input)?;
+        self.update(id, &input)
     }
 
     /// An update that comes from the server itself. The callbacks get an empty input.
@@ -185,6 +201,26 @@ impl<'a> Transaction<'a> {
         resource.before_delete.iter().try_for_each(|callback| callback(self, &record))?;
         self.remove(id);
         resource.deleted.iter().try_for_each(|callback| callback(self, &record))
+    }
+
+    /// The ids of the records that point at `target`, for a loop that changes them.
+    pub fn referrers<R: Record>(&self, target: impl Into<Link>) -> Vec<Id<R>> {
+        self.model().referrers(target.into()).map(R::id).collect()
+    }
+
+    pub fn delete_referrers<R: Record>(&mut self, target: impl Into<Link>) -> Result<()> {
+        self.referrers::<R>(target).into_iter().try_for_each(|id| self.delete(id))
+    }
+
+    /// Refuses with a 409 of this type while a record of type `R` points at `target`.
+    pub fn require_no<R: Record>(&self, target: impl Into<Link>, kind: &str) -> Result<()> {
+        let Some(user) = self.model().referrers::<R>(target.into()).next() else { return Ok(()) };
+        let (name, id) = (R::KIND.name, self.find(user.id()).map(|it| it.id().to_string()));
+        let id = id.unwrap_or_else(|_| "of another project".into());
+        Err(ApiError::conflict(
+            kind,
+            format_args!("It is in use by the {name} {id}. Change or delete that first."),
+        ))
     }
 
     /// Stores a record as it is, with no callbacks: for kinds that have no collection.

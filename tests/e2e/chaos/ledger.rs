@@ -2,6 +2,8 @@
 
 use deuteron_tests::Value;
 
+use super::kinds::Kind;
+
 /// One record, which only one worker writes. Its name is never used again.
 #[derive(Debug, Default)]
 pub struct Entry {
@@ -14,14 +16,29 @@ pub struct Entry {
     pub is_deleted: bool,
 }
 
-/// The fields that only a client's write changes.
-const WRITTEN: [&str; 3] = ["description", "admin_state_up", "binding:host_id"];
 /// The fields that nothing here changes.
-const GIVEN: [&str; 4] = ["id", "fixed_ips", "mac_address", "provider:segmentation_id"];
+const GIVEN: &[&str] = &[
+    "id",
+    "fixed_ips",
+    "mac_address",
+    "provider:segmentation_id",
+    "port_id",
+    "sub_ports",
+    "internal_port_id",
+    "ports",
+    "firewall_rules",
+    "ingress_firewall_policy_id",
+    "target_id",
+    "vip_address",
+    "vip_port_id",
+    "default_pool_id",
+    "address",
+    "endpoints",
+];
 
 impl Entry {
     /// Holds a read that began after the last answer against all that is known.
-    pub fn check(&mut self, read: Option<&Value>) {
+    pub fn check(&mut self, kind: &Kind, read: Option<&Value>) {
         match (read, &self.known) {
             (None, None) => {}
             (None, Some(_)) => {
@@ -32,8 +49,9 @@ impl Entry {
                 assert!(!self.is_deleted, "a deleted record is back: {read}");
                 if let Some(known) = known {
                     let agrees = |fields: &[&str], with: &Value| fields.iter().all(|it| read[it] == with[it]);
-                    let is_explained = agrees(&GIVEN, known)
-                        && self.unanswered.iter().chain([known]).any(|written| agrees(&WRITTEN, written))
+                    let is_explained = agrees(GIVEN, known)
+                        && agrees(kind.numbered, known)
+                        && self.unanswered.iter().chain([known]).any(|written| agrees(kind.written, written))
                         && read["revision_number"].as_u64() >= known["revision_number"].as_u64();
                     assert!(is_explained, "a write was lost: read {read}, after {self:?}");
                 }
@@ -44,13 +62,5 @@ impl Entry {
 
     pub fn id(&self) -> Option<&str> {
         self.known.as_ref().filter(|_| !self.is_deleted)?["id"].as_str()
-    }
-}
-
-/// The address or the segment, which no other record may have at the same time.
-pub fn allotment(record: &Value) -> String {
-    match record.get("fixed_ips") {
-        Some(addresses) => addresses.to_string(),
-        None => format!("segment {}", record["provider:segmentation_id"]),
     }
 }

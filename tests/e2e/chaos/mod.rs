@@ -2,6 +2,7 @@
 //! `docs/availability.md` says what is checked, and how to see it fail.
 
 mod faults;
+mod kinds;
 mod ledger;
 mod ratchet;
 mod relay;
@@ -109,6 +110,7 @@ fn nothing_is_lost_given_twice_or_undone() {
     stage.lab.settle();
     tenants.wait_until_all_talk();
     assert!(workers.iter().all(|worker| worker.acknowledged > 0), "a worker got nothing done");
+    assert_eq!(work::kinds_never_made(&workers), [""; 0], "these kinds went untested");
     for server in stage.lab.parts.servers() {
         assert!(!stage.lab.log(&format!("{}/server.log", server.name)).contains("panicked"));
     }

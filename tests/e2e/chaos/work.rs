@@ -4,24 +4,27 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{LazyLock, Mutex};
 use std::time::Duration;
 
-use deuteron_tests::{Api, Value, json, wait_for};
+use deuteron_tests::{Api, Record, Value, json, merged, wait_for};
 use rand::rngs::StdRng;
 use rand::seq::{IndexedRandom, IteratorRandom};
 use rand::{Rng, SeedableRng};
 use reqwest::Method;
 use reqwest::blocking::Client;
 
-use super::ledger::{Entry, allotment};
+use super::kinds::{self, Kind};
+use super::ledger::Entry;
 use super::tenants::Tenants;
 use super::{NODES, Stage};
 
 /// All workers share it, and keep running into its quotas.
 const PROJECT: &str = "green";
 const QUOTAS: [(&str, usize); 2] = [("network", 5), ("port", 12)];
-/// A port of this name has an interface on every node, and is never deleted.
+/// A port of this name has an interface wherever it is bound, and is never deleted.
 const PLUGGED: &str = "plugged";
 const CLIENT_PATIENCE: Duration = Duration::from_millis(1500);
 const PAUSE: Duration = Duration::from_millis(100);
+/// Of the ports and rates that follow from a step's number.
+const FIRST_NUMBER: u32 = 1000;
 const NO_ANSWER: u16 = 0;
 
 /// As an administrator who soon gives up.
@@ -39,33 +42,46 @@ pub fn call(api: &Api, method: Method, path: &str, body: Option<Value>) -> (u16,
 pub struct Commons {
     /// The tenants' own, so that the work changes the flows that carry their traffic.
     networks: Vec<String>,
-    /// The kind and allotment of each record that was acknowledged, until its deletion is asked for.
-    held: Mutex<BTreeMap<String, (&'static str, String)>>,
+    external: Record,
+    /// By collection and name, the allotment of each acknowledged record, until its deletion is asked for.
+    held: Mutex<BTreeMap<String, BTreeMap<String, String>>>,
     /// How often each status came.
     pub answers: Mutex<BTreeMap<u16, u32>>,
 }
 
 impl Commons {
     pub fn new(stage: &Stage, tenants: &Tenants) -> Self {
-        let quota = json!({"quota": BTreeMap::from(QUOTAS)});
-        assert_eq!(
-            stage.lab.api.request(Method::PUT, &format!("/v2.0/quotas/{PROJECT}"), Some(quota)).0,
-            200
-        );
+        let (api, quota) = (&stage.lab.api, json!({"quota": BTreeMap::from(QUOTAS)}));
+        assert_eq!(api.request(Method::PUT, &format!("/v2.0/quotas/{PROJECT}"), Some(quota)).0, 200);
         let networks = tenants.networks.iter().map(|network| network.id().into()).collect();
-        Self { networks, held: Mutex::default(), answers: Mutex::default() }
+        let external = api.create("network", json!({"router:external": true}));
+        api.subnet(&external, "203.0.113.0/24", json!({"enable_dhcp": false}));
+        Self { networks, external, held: Mutex::default(), answers: Mutex::default() }
     }
 
-    fn hold(&self, kind: &'static str, record: &Value) {
+    fn hold(&self, kind: &Kind, record: &Value) {
+        let Some(field) = kind.allotted else { return };
         let mut held = self.held.lock().unwrap();
-        held.insert(record["name"].to_string(), (kind, allotment(record)));
-        check_shares(kind, held.values().filter(|it| it.0 == kind).map(|it| it.1.clone()).collect());
+        let held = held.entry(kind.path.clone()).or_default();
+        held.insert(kind.name_of(record), record[field].to_string());
+        check_shares(kind, held.values().cloned().collect());
+    }
+
+    fn release(&self, kind: &Kind, name: &str) {
+        self.held.lock().unwrap().entry(kind.path.clone()).or_default().remove(name);
     }
 }
 
-fn check_shares(kind: &str, allotments: Vec<String>) {
-    assert!(allotments.len() <= BTreeMap::from(QUOTAS)[kind], "past the quota: {allotments:?}");
+fn check_shares(kind: &Kind, allotments: Vec<String>) {
+    let quota = BTreeMap::from(QUOTAS).get(kind.name).copied();
+    assert!(quota.is_none_or(|quota| allotments.len() <= quota), "past the quota: {allotments:?}");
     assert_eq!(BTreeSet::from_iter(&allotments).len(), allotments.len(), "given twice: {allotments:?}");
+}
+
+/// Other projects have networks and ports too, which count against no quota here.
+fn listing_path(kind: &Kind) -> String {
+    let has_quota = QUOTAS.iter().any(|quota| quota.0 == kind.name);
+    if has_quota { format!("{}?project_id={PROJECT}", kind.path) } else { kind.path.clone() }
 }
 
 pub struct Worker<'a> {
@@ -74,117 +90,158 @@ pub struct Worker<'a> {
     random: StdRng,
     number: u64,
     steps: u32,
+    /// Networks and ports come first.
+    kinds: Vec<Kind>,
     ledger: BTreeMap<&'static str, Vec<Entry>>,
     pub acknowledged: u32,
 }
 
 impl<'a> Worker<'a> {
     pub fn new(stage: &'a Stage, commons: &'a Commons, seed: u64, number: u64) -> Self {
-        let name = format!("{PLUGGED}{number}");
+        let (api, name, served) =
+            (&stage.lab.api, format!("{PLUGGED}{number}"), format!("{PLUGGED}{number}s"));
         let network = &commons.networks[number as usize % 2];
-        let port =
-            stage.lab.api.create("port", json!({"name": name, "project_id": PROJECT, "network_id": network}));
-        for node in NODES {
-            let plug = format!("type=internal external_ids:iface-id={}", port.id());
-            stage.lab.exec(node, &format!("ovs-vsctl add-port br-int {name} -- set interface {name} {plug}"));
+        let port = api.create("port", json!({"name": name, "project_id": PROJECT, "network_id": network}));
+        let (served, plugins) = kinds::plugins(api, &commons.external, &served, number as usize);
+        for (port, nodes) in [(&port, &NODES[..]), (&served, &[served.text("binding:host_id")])] {
+            let (name, plug) =
+                (port.text("name"), format!("type=internal external_ids:iface-id={}", port.id()));
+            for node in nodes {
+                stage
+                    .lab
+                    .exec(node, &format!("ovs-vsctl add-port br-int {name} -- set interface {name} {plug}"));
+            }
         }
-        let ledger = [("network", vec![]), ("port", vec![Entry { name, ..Entry::default() }])].into();
+        let kinds: Vec<_> = kinds::core(PROJECT).into_iter().chain(plugins).collect();
+        let mut ledger: BTreeMap<_, _> = kinds.iter().map(|kind| (kind.name, vec![])).collect();
+        ledger.insert("port", vec![Entry { name, ..Entry::default() }]);
         let random = StdRng::seed_from_u64(seed ^ ((number + 1) << 32));
         let mut worker =
-            Self { apis: &stage.apis, commons, random, number, steps: 0, ledger, acknowledged: 0 };
-        worker.audit_at_rest(&stage.lab.api);
+            Self { apis: &stage.apis, commons, random, number, steps: 0, kinds, ledger, acknowledged: 0 };
+        worker.audit_at_rest(api);
         worker
     }
 
     pub fn step(&mut self) {
         self.steps += 1;
         let [writer, reader] = [(); 2].map(|()| self.apis.choose(&mut self.random).unwrap());
-        let kind = *["network", "port", "port"].choose(&mut self.random).unwrap();
-        let entries = self.ledger[kind].iter().enumerate();
+        // The plugins' many kinds take turns, so that a short run misses none.
+        let plugin = 2 + (self.steps as usize / 2 + 5 * self.number as usize) % (self.kinds.len() - 2);
+        let core = *[0, 1, 1].choose(&mut self.random).unwrap();
+        let kind = &self.kinds[if self.steps.is_multiple_of(2) { plugin } else { core }].clone();
+        let entries = self.ledger[kind.name].iter().enumerate();
         let chosen = entries.filter(|(_, entry)| entry.id().is_some()).choose(&mut self.random);
         let chosen = chosen.map(|(index, entry)| (index, entry.name.starts_with(PLUGGED)));
-        let (status, answer) = match (self.random.random_range(0..10), chosen) {
+        let status = match (self.random.random_range(0..10), chosen) {
             (0..4, _) | (_, None) => self.create(writer, kind),
             (4..7, Some((index, false))) => self.delete(writer, kind, index),
             (_, Some((index, _))) => self.update(writer, kind, index),
         };
-        let is_refusal = status == 409 && answer["NeutronError"]["type"] == "OverQuota";
-        assert!(is_refusal || [NO_ANSWER, 200, 201, 204, 404, 503].contains(&status), "{status}: {answer}");
         self.acknowledged += u32::from((200..300).contains(&status));
         *self.commons.answers.lock().unwrap().entry(status).or_default() += 1;
-        if let (200, listing) = call(reader, Method::GET, &format!("{kind}s?project_id={PROJECT}"), None) {
+        if let (200, listing) = call(reader, Method::GET, &listing_path(kind), None) {
             self.audit(kind, &listing);
         }
         std::thread::sleep(PAUSE);
     }
 
-    fn fields(&mut self, kind: &str) -> Value {
-        let mut fields = json!({"description": format!("step {}", self.steps), "admin_state_up": self.random.random_bool(0.8)});
-        if kind == "port" {
-            fields["binding:host_id"] = json!(NODES.choose(&mut self.random));
-        }
-        fields
+    fn fields(&mut self, kind: &Kind) -> Value {
+        let value = |&field: &&'static str| {
+            let value = match field {
+                "description" => json!(format!("step {}", self.steps)),
+                "binding:host_id" => json!(NODES.choose(&mut self.random)),
+                "max_kbps" => json!(FIRST_NUMBER + self.steps),
+                "weight" => json!(self.steps % 256),
+                _ => json!(self.random.random_bool(0.8)),
+            };
+            (field, value)
+        };
+        kind.written.iter().map(value).collect()
     }
 
-    fn create(&mut self, api: &Api, kind: &'static str) -> (u16, Value) {
-        let (mut fields, name) = (self.fields(kind), format!("{}-{}", self.number, self.steps));
-        (fields["name"], fields["project_id"]) = (json!(name), json!(PROJECT));
-        if kind == "port" {
+    fn create(&mut self, api: &Api, kind: &Kind) -> u16 {
+        let mut fields = merged(kind.base.clone(), self.fields(kind));
+        kind.numbered.iter().for_each(|field| fields[field] = json!(FIRST_NUMBER + self.steps));
+        if kind.is_named {
+            fields["name"] = json!(format!("{}-{}", self.number, self.steps));
+        }
+        if kind.name == "port" {
             fields["network_id"] = json!(self.commons.networks.choose(&mut self.random));
         }
-        let (status, answer) = call(api, Method::POST, &format!("{kind}s"), Some(json!({kind: fields})));
-        assert_ne!(status, 404, "{answer}");
-        let known = answer.get(kind).cloned();
+        let (status, answer) = call(api, Method::POST, &kind.path, Some(json!({kind.name: fields})));
+        let entries = self.ledger.get_mut(kind.name).unwrap();
+        let has_rival = kind.is_contested && entries.iter().any(|entry| !entry.is_deleted);
+        let is_refusal = status == 409 && (has_rival || answer["NeutronError"]["type"] == "OverQuota");
+        assert!(is_refusal || [NO_ANSWER, 201, 503].contains(&status), "{}: {status}: {answer}", kind.name);
+        let known = answer.get(kind.name).cloned();
         known.iter().for_each(|record| self.commons.hold(kind, record));
         // What was refused must never be seen.
-        let entry = Entry { name, known, is_deleted: status == 409, ..Entry::default() };
-        self.ledger.get_mut(kind).unwrap().push(entry);
-        (status, answer)
+        entries.push(Entry {
+            name: kind.name_of(&fields),
+            known,
+            is_deleted: is_refusal,
+            ..Entry::default()
+        });
+        status
     }
 
-    fn update(&mut self, api: &Api, kind: &str, index: usize) -> (u16, Value) {
+    fn update(&mut self, api: &Api, kind: &Kind, index: usize) -> u16 {
         let fields = self.fields(kind);
-        let entry = &mut self.ledger.get_mut(kind).unwrap()[index];
-        let path = format!("{kind}s/{}", entry.id().unwrap());
-        let (status, answer) = call(api, Method::PUT, &path, Some(json!({kind: fields})));
+        let entry = &mut self.ledger.get_mut(kind.name).unwrap()[index];
+        let path = format!("{}/{}", kind.path, entry.id().unwrap());
+        let (status, answer) = call(api, Method::PUT, &path, Some(json!({kind.name: fields})));
+        assert!([NO_ANSWER, 200, 404, 503].contains(&status), "{path}: {status}: {answer}");
         entry.unanswered.push(fields);
         if [200, 404].contains(&status) {
-            entry.check(answer.get(kind));
+            entry.check(kind, answer.get(kind.name));
             entry.unanswered.pop();
         }
-        (status, answer)
+        status
     }
 
-    fn delete(&mut self, api: &Api, kind: &str, index: usize) -> (u16, Value) {
-        let entry = &mut self.ledger.get_mut(kind).unwrap()[index];
-        self.commons.held.lock().unwrap().remove(&json!(entry.name).to_string());
-        let (status, answer) = call(api, Method::DELETE, &format!("{kind}s/{}", entry.id().unwrap()), None);
+    fn delete(&mut self, api: &Api, kind: &Kind, index: usize) -> u16 {
+        let entry = &mut self.ledger.get_mut(kind.name).unwrap()[index];
+        self.commons.release(kind, &entry.name);
+        let path = format!("{}/{}", kind.path, entry.id().unwrap());
+        let (status, answer) = call(api, Method::DELETE, &path, None);
+        assert!([NO_ANSWER, 204, 404, 503].contains(&status), "{path}: {status}: {answer}");
         entry.may_be_deleted |= status != 404;
         if [204, 404].contains(&status) {
-            entry.check(None);
+            entry.check(kind, None);
         }
-        (status, answer)
+        status
     }
 
-    fn audit(&mut self, kind: &str, listing: &Value) {
-        let records = listing[format!("{kind}s")].as_array().unwrap();
-        check_shares(kind, records.iter().map(allotment).collect());
-        for entry in self.ledger.get_mut(kind).unwrap() {
-            entry.check(records.iter().find(|record| record["name"] == entry.name));
+    fn audit(&mut self, kind: &Kind, listing: &Value) {
+        let records = listing[kind.plural()].as_array().unwrap();
+        if let Some(field) = kind.allotted {
+            // A project's default firewall group has no ports.
+            let allotments = records.iter().map(|record| record[field].to_string());
+            check_shares(kind, allotments.filter(|allotment| allotment != "[]").collect());
+        }
+        for entry in self.ledger.get_mut(kind.name).unwrap() {
+            entry.check(kind, records.iter().find(|record| kind.name_of(record) == entry.name));
         }
     }
 
     pub fn audit_at_rest(&mut self, api: &Api) {
-        for (kind, _) in QUOTAS {
-            self.audit(kind, &api.get(&format!("/v2.0/{kind}s?project_id={PROJECT}")));
+        for kind in self.kinds.clone() {
+            self.audit(&kind, &api.get(&format!("/v2.0/{}", listing_path(&kind))));
         }
     }
+}
+
+pub fn kinds_never_made(workers: &[Worker]) -> Vec<&'static str> {
+    let is_made = |kind: &str| {
+        workers.iter().flat_map(|worker| &worker.ledger[kind]).any(|entry| entry.known.is_some())
+    };
+    workers[0].ledger.keys().copied().filter(|kind| !is_made(kind)).collect()
 }
 
 /// Every agent is alive, every binding holds, and just the enabled ports with an interface are `ACTIVE`.
 pub fn wait_for_true_statuses(api: &Api, tenants: &Tenants) {
     let untrue = || {
-        let is_true = |port: &deuteron_tests::Record| {
+        let is_true = |port: &Record| {
             let is_plugged = port.text("name").starts_with(PLUGGED)
                 || tenants.guests.iter().flatten().any(|guest| guest.port.id() == port.id());
             let status = if is_plugged && port["admin_state_up"] == true { "ACTIVE" } else { "DOWN" };

@@ -4,6 +4,8 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use ipnet::IpNet;
 
+use super::plugins::Plugins;
+
 /// The last has tunnels alone.
 pub const NODES: [&str; 3] = ["node1", "node2", "node3"];
 pub const COMPUTE_ONLY: usize = 2;
@@ -57,6 +59,11 @@ pub fn subnet_of(address: IpAddr) -> IpNet {
     prefix(address, 24, 64)
 }
 
+/// The tag of a port that is a trunk's subport.
+pub fn vlan_of(port: usize) -> Option<u16> {
+    (port % 4 == 2).then_some(100 + port as u16)
+}
+
 pub fn gateway_address(router: usize, family: Family) -> IpAddr {
     family.external(10 + router)
 }
@@ -74,6 +81,7 @@ pub struct Cloud {
     pub routers: Vec<Router>,
     /// The port of each floating IP.
     pub floating_ips: Vec<Option<usize>>,
+    pub plugins: Plugins,
 }
 
 /// Has one subnet of each family.
@@ -200,6 +208,10 @@ impl Cloud {
         self.networks[self.ports[port].network].router
     }
 
+    pub fn way_out(&self, network: usize) -> Option<usize> {
+        self.networks[network].router.filter(|&router| self.routers[router].gateway.is_some())
+    }
+
     pub fn floating_ip_at(&self, address: IpAddr) -> Option<usize> {
         (0..self.floating_ips.len()).find(|&index| floating_address(index) == address)
     }
@@ -224,6 +236,13 @@ impl Cloud {
         text + &lines("address group", &self.address_groups)
             + &lines("router", &self.routers)
             + &lines("port of floating IP", &self.floating_ips)
+            + &lines("firewall", &self.plugins.firewalls)
+            + &lines("firewall policy", &self.plugins.policies)
+            + &format!("firewalls at {:?}\n", self.plugins.guarded)
+            + &lines("forwarding", &self.plugins.forwardings)
+            + &lines("balancer", &self.plugins.balancers)
+            + &format!("QoS policies at {:?}\n", self.plugins.governed)
+            + &lines("log", &self.plugins.logs)
     }
 }
 
@@ -263,6 +282,15 @@ pub enum Transport {
     Experimental,
 }
 
+impl Transport {
+    pub fn towards(mut self, port: u16) -> Self {
+        if let Self::Tcp { to, .. } | Self::Udp { to, .. } = &mut self {
+            *to = port;
+        }
+        self
+    }
+}
+
 /// ICMP echo, ICMP timestamp and ICMPv6 echo, with their answers.
 pub const ICMP_QUERIES: [(u8, u8); 3] = [(8, 0), (13, 14), (128, 129)];
 
@@ -278,6 +306,23 @@ impl Flow {
             Transport::Icmp { .. } => self.family().pick(1, 58),
             Transport::Experimental => EXPERIMENTAL,
         }
+    }
+
+    /// Whether conntrack takes it for the first packet of a connection.
+    pub fn can_open(self) -> bool {
+        self.answer().is_some() || self.transport == Transport::Experimental
+    }
+
+    /// The source and destination ports.
+    pub fn ports(self) -> Option<(u16, u16)> {
+        match self.transport {
+            Transport::Tcp { from, to, .. } | Transport::Udp { from, to } => Some((from, to)),
+            Transport::Icmp { .. } | Transport::Experimental => None,
+        }
+    }
+
+    pub fn redirected(self, destination: IpAddr, port: u16) -> Self {
+        Self { destination, transport: self.transport.towards(port), ..self }
     }
 
     /// What the receiver sends back, if anything.
@@ -305,6 +350,8 @@ pub struct Packet {
 pub enum Link {
     GuestToGuest(Station, Station),
     GuestToRouter(Station),
+    /// On the balancer's own network.
+    GuestToBalancer(Station, usize),
     OutsideToGateway(usize),
     OutsideToFloatingIp(usize),
 }
@@ -312,7 +359,9 @@ pub enum Link {
 impl Packet {
     pub fn sender(self) -> Host {
         match self.link {
-            Link::GuestToGuest(from, _) | Link::GuestToRouter(from) => Host::Port(from.port),
+            Link::GuestToGuest(from, _) | Link::GuestToRouter(from) | Link::GuestToBalancer(from, _) => {
+                Host::Port(from.port)
+            }
             Link::OutsideToGateway(_) | Link::OutsideToFloatingIp(_) => Host::Outside,
         }
     }
@@ -320,7 +369,9 @@ impl Packet {
     /// As a guest with a default route would send it, if it has a next hop.
     pub fn from_guest(cloud: &Cloud, from: Station, flow: Flow) -> Option<Self> {
         let network = cloud.ports[from.port].network;
-        let link = if cloud.subnet(network, flow.family()).contains(&flow.destination) {
+        let link = if let Some(balancer) = cloud.balancer_at(network, flow.destination) {
+            Link::GuestToBalancer(from, balancer)
+        } else if cloud.subnet(network, flow.family()).contains(&flow.destination) {
             Link::GuestToGuest(
                 from,
                 cloud.holder(network, flow.destination).filter(|to| to.port != from.port)?,
@@ -336,7 +387,8 @@ impl Packet {
         if let Some(index) = cloud.floating_ip_at(flow.destination) {
             return Some(Self { link: Link::OutsideToFloatingIp(index), flow });
         }
-        let router = cloud.gateway_at(flow.destination).unwrap_or(router);
+        let is_on_link = subnet_of(flow.family().external(0)).contains(&flow.destination);
+        let router = if is_on_link { cloud.gateway_for(flow.destination)? } else { router };
         cloud.routers[router].gateway.map(|_| Self { link: Link::OutsideToGateway(router), flow })
     }
 }

@@ -8,6 +8,7 @@ use deuteron_tests::{Lab, Mac, Record, Value, json, wait_until};
 use reqwest::Method;
 
 use super::cloud::*;
+use super::plugins::deployment::{PluginRecords, trunk_parent};
 
 pub fn mac(station: Station) -> Mac {
     [2, 0, 0, 0xd1, station.is_virtual.into(), station.port as u8]
@@ -38,13 +39,16 @@ pub struct Deployment<'a> {
     pub lab: &'a Lab,
     pub cloud: Cloud,
     pub external: Record,
-    networks: Vec<(Record, [Record; 2])>,
+    pub networks: Vec<(Record, [Record; 2])>,
     pub ports: Vec<Record>,
-    groups: Vec<Record>,
+    /// For each port, the one that is bound: itself, or the parent of its trunk.
+    plugged: Vec<Record>,
+    pub groups: Vec<Record>,
     rules: HashMap<(usize, Rule), Record>,
     address_groups: Vec<Record>,
     routers: Vec<Record>,
-    floating_ips: Vec<Record>,
+    pub floating_ips: Vec<Record>,
+    pub plugins: PluginRecords,
 }
 
 impl<'a> Deployment<'a> {
@@ -67,6 +71,7 @@ impl<'a> Deployment<'a> {
         let tenant =
             |it: &Network| network(it.kind, false, FAMILIES.map(|family| family.tenant(it.block, 1)));
         let networks: Vec<_> = cloud.networks.iter().map(tenant).collect();
+        let parents = api.create("network", json!({}));
         let port = |(index, port): (usize, &Port)| {
             let fields = json!({
                 "name": interface_name(index),
@@ -75,8 +80,11 @@ impl<'a> Deployment<'a> {
                 "security_groups": [],
             });
             let record = api.port(&networks[port.network].0, fields);
-            plug(lab, &record, NODES[port.node], &interface_name(index));
-            record
+            let plugged = vlan_of(index)
+                .map_or_else(|| record.clone(), |vlan| trunk_parent(api, &parents, &record, vlan));
+            plug(lab, &plugged, NODES[port.node], &interface_name(index));
+            api.wait_for_status(&record, "ACTIVE");
+            (record, plugged)
         };
         let group = |group: &Group| api.create("security_group", json!({"stateful": group.stateful}));
         let groups: Vec<_> = cloud.groups.iter().map(group).collect();
@@ -90,8 +98,11 @@ impl<'a> Deployment<'a> {
                 json!({"floating_network_id": external.id(), "floating_ip_address": floating_address(index)});
             api.create("floatingip", fields)
         };
+        let (ports, plugged) = cloud.ports.iter().enumerate().map(port).unzip();
         Self {
-            ports: cloud.ports.iter().enumerate().map(port).collect(),
+            ports,
+            plugged,
+            plugins: PluginRecords::new(api, &cloud, &external, &networks),
             rules: api.list("security_group_rule").into_iter().filter_map(first_rule).collect(),
             address_groups: cloud
                 .address_groups
@@ -112,6 +123,7 @@ impl<'a> Deployment<'a> {
     pub fn change(&mut self, change: impl FnOnce(&mut Cloud)) {
         let old = self.cloud.clone();
         change(&mut self.cloud);
+        self.update_plugins(&old.plugins);
         for (index, &port) in self.cloud.floating_ips.iter().enumerate() {
             if port != old.floating_ips[index] {
                 let fields = json!({"port_id": port.map(|port| self.ports[port].id())});
@@ -213,7 +225,8 @@ impl<'a> Deployment<'a> {
             if port.node != old.node {
                 self.lab.exec(NODES[old.node], &format!("ovs-vsctl del-port tap-{name}"));
                 self.lab.api.wait_for_status(record, "DOWN");
-                plug(self.lab, record, NODES[port.node], &name);
+                plug(self.lab, &self.plugged[index], NODES[port.node], &name);
+                self.lab.api.wait_for_status(record, "ACTIVE");
             } else if port != old {
                 let pair = |pair: &Pair| {
                     let is_host = pair.prefix.prefix_len() == pair.prefix.max_prefix_len();

@@ -19,6 +19,8 @@ struct Endpoint {
     socket: Socket,
     frames_read: usize,
     addresses: BTreeMap<IpAddr, Mac>,
+    /// A subport's. The socket takes the tag off what comes in.
+    vlan: Option<u16>,
     /// The physical network is a hub, so `outside` must ignore what is not for its MAC.
     only_for: Option<Mac>,
     heard: Vec<(Flow, usize)>,
@@ -26,7 +28,12 @@ struct Endpoint {
 
 impl Endpoint {
     fn new(socket: Socket, addresses: BTreeMap<IpAddr, Mac>, only_for: Option<Mac>) -> Self {
-        Self { socket, frames_read: 0, addresses, only_for, heard: Vec::new() }
+        Self { socket, frames_read: 0, addresses, vlan: None, only_for, heard: Vec::new() }
+    }
+
+    fn send(&self, frame: &[u8]) {
+        let tag = self.vlan.map(|vlan| [[0x81, 0], vlan.to_be_bytes()].concat()).unwrap_or_default();
+        self.socket.send(&[&frame[..12], &tag, &frame[12..]].concat());
     }
 
     fn listen(&mut self) {
@@ -35,7 +42,7 @@ impl Endpoint {
         for frame in frames.iter().filter(|frame| self.only_for.is_none_or(|mac| frame.starts_with(&mac))) {
             self.heard.extend(wire::decode(frame));
             if let Some(answer) = wire::answer_solicitation(frame, &self.addresses) {
-                self.socket.send(&answer);
+                self.send(&answer);
             }
         }
     }
@@ -72,7 +79,10 @@ impl Endpoints {
                 let fixed = FAMILIES.map(|family| (cloud.fixed_ip(port, family), mac(Station::own(port))));
                 let spare = FAMILIES.map(|family| (cloud.spare_ip(port, family), mac(Station::spare(port))));
                 let socket = lab.host(NODES[node]).link(&interface_name(port));
-                Endpoint::new(socket, fixed.into_iter().chain(spare).collect(), None)
+                Endpoint {
+                    vlan: vlan_of(port),
+                    ..Endpoint::new(socket, fixed.into_iter().chain(spare).collect(), None)
+                }
             });
         }
     }
@@ -88,7 +98,7 @@ impl Endpoints {
 
     pub fn send(&self, cloud: &Cloud, from: Host, frame: &[u8]) {
         let node = if let Host::Port(port) = from { Some(cloud.ports[port].node) } else { None };
-        self.all.lock().unwrap()[&(from, node)].socket.send(frame);
+        self.all.lock().unwrap()[&(from, node)].send(frame);
     }
 
     /// The tagged packets that have come since the last call.

@@ -8,18 +8,19 @@ use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
 
 use super::cloud::*;
+use super::plugins::{Place, Plugins};
 
-const NETWORKS: usize = 5;
-const PORTS: usize = NETWORKS * PORTS_PER_NETWORK;
+pub const NETWORKS: usize = 5;
+pub const PORTS: usize = NETWORKS * PORTS_PER_NETWORK;
 const STATEFUL_GROUPS: usize = 4;
-const GROUPS: usize = 6;
+pub const GROUPS: usize = 6;
 const ADDRESS_GROUPS: usize = 2;
-const ROUTERS: usize = 2;
-const FLOATING_IPS: usize = 5;
+pub const ROUTERS: usize = 2;
+pub const FLOATING_IPS: usize = 5;
 const NESTED_BLOCKS: usize = 2;
 /// Few, so that packets often fall on the edge of a rule's range.
-const SERVICE_PORTS: std::ops::Range<u16> = 1016..1032;
-const FIRST_CLIENT_PORT: u16 = 10_000;
+pub const SERVICE_PORTS: std::ops::Range<u16> = 1016..1032;
+pub const FIRST_CLIENT_PORT: u16 = 10_000;
 
 pub struct Generator {
     random: StdRng,
@@ -31,15 +32,15 @@ impl Generator {
         Self { random: StdRng::seed_from_u64(seed), last_client_port: FIRST_CLIENT_PORT }
     }
 
-    fn below(&mut self, limit: usize) -> usize {
+    pub fn below(&mut self, limit: usize) -> usize {
         self.random.random_range(0..limit)
     }
 
-    fn chance(&mut self, percent: usize) -> bool {
+    pub fn chance(&mut self, percent: usize) -> bool {
         self.below(100) < percent
     }
 
-    fn one_of<T: Copy>(&mut self, choices: &[T]) -> T {
+    pub fn one_of<T: Copy>(&mut self, choices: &[T]) -> T {
         *choices.choose(&mut self.random).unwrap()
     }
 
@@ -62,6 +63,7 @@ impl Generator {
             address_groups: vec![vec![]; ADDRESS_GROUPS],
             routers: vec![Router { enabled: true, gateway: None, routes: vec![] }; ROUTERS],
             floating_ips: vec![None; FLOATING_IPS],
+            plugins: Plugins::bare(),
         }
     }
 
@@ -72,7 +74,7 @@ impl Generator {
     /// Changes one thing, and takes away what depended on it.
     pub fn change(&mut self, cloud: &mut Cloud) {
         let (port, router) = (self.below(PORTS), self.below(ROUTERS));
-        match self.below(100) {
+        match self.below(140) {
             0..35 => self.change_policy(cloud),
             35..50 => self.change_security(cloud, port),
             50..58 => self.change_interface(cloud),
@@ -80,8 +82,10 @@ impl Generator {
             65..69 => cloud.routers[router].enabled = !cloud.routers[router].enabled || self.chance(60),
             69..82 => self.change_route(cloud, port),
             82..98 => self.change_floating_ip(cloud, port),
-            _ => cloud.ports[port].node = self.node(cloud.networks[cloud.ports[port].network].kind),
+            98..100 => cloud.ports[port].node = self.node(cloud.networks[cloud.ports[port].network].kind),
+            _ => self.change_plugin(cloud),
         }
+        cloud.drop_what_has_no_way_out();
     }
 
     /// Changes a rule or an address group, which leaves every connection on its path.
@@ -97,7 +101,7 @@ impl Generator {
     }
 
     /// Keeps a list near its usual length.
-    fn add_or_remove<T: PartialEq>(&mut self, list: &mut Vec<T>, item: T, usual: usize) {
+    pub fn add_or_remove<T: PartialEq>(&mut self, list: &mut Vec<T>, item: T, usual: usize) {
         if list.len() > usual / 2 + self.below(usual) {
             list.remove(self.below(list.len()));
         } else if !list.contains(&item) {
@@ -131,7 +135,7 @@ impl Generator {
         Rule { direction, family, protocol, min, max, remote }
     }
 
-    fn prefix(&mut self, cloud: &Cloud, family: Family) -> IpNet {
+    pub fn prefix(&mut self, cloud: &Cloud, family: Family) -> IpNet {
         let (v4, v6) = self.one_of(&[(32, 128), (30, 126), (28, 124), (24, 64), (23, 47), (16, 32)]);
         prefix(self.address(cloud, family), v4, v6)
     }
@@ -162,6 +166,7 @@ impl Generator {
             return;
         }
         cloud.networks[network].router = router;
+        cloud.plugins.guarded.remove(&Place::Network(network));
         let stays = |port: &usize| cloud.ports[*port].network != network;
         cloud.routers.iter_mut().for_each(|router| router.routes.retain(|route| stays(&route.1)));
         cloud.floating_ips.iter_mut().for_each(|port| *port = port.filter(stays));
@@ -185,8 +190,9 @@ impl Generator {
     }
 
     fn change_floating_ip(&mut self, cloud: &mut Cloud, port: usize) {
-        let has_way_out = cloud.router_of(port).is_some_and(|router| cloud.routers[router].gateway.is_some());
-        if has_way_out && !cloud.floating_ips.contains(&Some(port)) {
+        let has_way_out = cloud.way_out(cloud.ports[port].network).is_some();
+        let is_forwarded = cloud.plugins.forwardings.iter().flatten().any(|it| it.port == port);
+        if has_way_out && !is_forwarded && !cloud.floating_ips.contains(&Some(port)) {
             cloud.floating_ips[self.below(FLOATING_IPS)] = self.chance(90).then_some(port);
         }
     }
@@ -212,12 +218,15 @@ impl Generator {
     /// The first packet of a new connection, unless the sender that was drawn has no way to send it.
     pub fn packet(&mut self, cloud: &Cloud) -> Option<Packet> {
         let family = if self.chance(62) { Family::V4 } else { Family::V6 };
-        let (transport, mut destination) = (self.transport(family), self.address(cloud, family));
+        let (mut transport, mut destination) = (self.transport(family), self.address(cloud, family));
+        if self.chance(28) {
+            destination = self.aim_at_a_service(cloud, family, &mut transport);
+        }
         if self.chance(20) {
             let flow = Flow { source: self.internet(family), destination, transport };
             return Packet::from_outside(cloud, self.below(ROUTERS), flow);
         }
-        let port = self.below(PORTS);
+        let port = self.client_for(cloud, destination);
         let neighbour = port - port % PORTS_PER_NETWORK + self.below(PORTS_PER_NETWORK);
         if self.chance(15) {
             destination = cloud.fixed_ip(neighbour, family);

@@ -6,6 +6,7 @@ mod deployment;
 mod endpoints;
 mod generator;
 mod model;
+mod plugins;
 mod prober;
 mod tracer;
 mod wire;
@@ -22,10 +23,10 @@ use prober::{Probe, Prober};
 use tracer::Tracer;
 
 const SEEDS_VARIABLE: &str = "DEUTERON_SEEDS";
-const FIRST_CHANGES: usize = 250;
+const FIRST_CHANGES: usize = 350;
 const ROUNDS: usize = 10;
-const CHANGES_PER_ROUND: usize = 40;
-const CONNECTIONS_PER_ROUND: usize = 400;
+const CHANGES_PER_ROUND: usize = 50;
+const CONNECTIONS_PER_ROUND: usize = 500;
 /// Of each kind, in a run.
 const FEWEST_PACKETS: usize = 5;
 
@@ -124,18 +125,25 @@ fn assert_variety(probes: &[Probe]) {
     let paths = [Switched, Routed, ExtraRoute, EnteredUntranslated, ToFloatingIp, Hairpin];
     let ports = [OpenPort, AddressPair, Stateful, Stateless, Tracked];
     let rules = [PortRule, IcmpRule, PrefixRule, GroupRule, AddressGroupRule];
-    let steps = [&paths[..], &ports, &rules].concat().into_iter().map(|step| format!("{step:?}"));
+    let plugins = [Subport, PortFirewall, InterfaceFirewall, Forwarded, Balanced, BalancedAcrossRouter];
+    let steps = [&paths[..], &ports, &rules, &plugins].concat().into_iter().map(|step| format!("{step:?}"));
     let protocols = [("V4", [1, 6, 17]), ("V6", [58, 6, 17])]
         .into_iter()
         .flat_map(|(family, numbers)| numbers.map(|number| format!("{family} protocol {number}")));
     let both =
         steps.chain(protocols).flat_map(|kind| ["delivered", "dropped"].map(|it| format!("{kind} {it}")));
     // Little can stop a packet that has come this far.
-    let delivered =
-        [Snat, SnatUndone, FromFloatingIp, LeftUntranslated].map(|step| format!("{step:?} delivered"));
+    let translated =
+        [Snat, SnatUndone, FromFloatingIp, LeftUntranslated, ForwardedToOtherPort, ServiceUndone];
+    let served = [FirewallTracked, BalancedFromOutside, BalancedToItself, BalancingUndone];
+    let delivered = translated.into_iter().chain(served).map(|step| format!("{step:?} delivered"));
     let unruled = [Direction::Ingress, Direction::Egress].map(Loss::NoRule);
     let losses = [Loss::Forged, Loss::Invalid, Loss::RouterDown, Loss::NoRoute, Loss::HiddenBySnat];
-    let losses = losses.into_iter().chain(unruled).map(|loss| format!("{loss:?}"));
+    let losses = losses
+        .into_iter()
+        .chain(unruled)
+        .chain([Loss::Firewall, Loss::NotForwarded])
+        .map(|loss| format!("{loss:?}"));
     let is_rare = |kind: &String| counts.get(kind).is_none_or(|&count| count < FEWEST_PACKETS);
     let rare: Vec<_> = both.chain(delivered).chain(losses).filter(is_rare).collect();
     assert!(rare.is_empty(), "all packets agree, but this seed has too few of {rare:?}");

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::net::IpAddr;
 
 use super::cloud::*;
+use super::plugins::Way;
 
 /// Something that happened to a packet on its way.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -29,6 +30,20 @@ pub enum Step {
     PrefixRule,
     GroupRule,
     AddressGroupRule,
+    Subport,
+    PortFirewall,
+    InterfaceFirewall,
+    /// An answer, judged by a firewall as part of its connection.
+    FirewallTracked,
+    Forwarded,
+    ForwardedToOtherPort,
+    Balanced,
+    BalancedAcrossRouter,
+    BalancedFromOutside,
+    BalancedToItself,
+    BalancingUndone,
+    /// An answer left by a gateway as from a forwarding or a balancer.
+    ServiceUndone,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -40,6 +55,8 @@ pub enum Loss {
     NoRoute,
     HiddenBySnat,
     NoSuchHost,
+    Firewall,
+    NotForwarded,
     /// Nothing says what happens, so the packet is not sent.
     Unspecified,
 }
@@ -57,7 +74,9 @@ pub struct Verdict {
 /// The connections that ports and gateways have seen, each under the flow that answers it.
 #[derive(Default)]
 pub struct Model {
-    at_ports: HashMap<(usize, Flow), (Direction, Flow)>,
+    pub at_ports: HashMap<(usize, Flow), (Direction, Flow, Way)>,
+    /// For a balancer's client, what a member's answer is turned into.
+    pub at_clients: HashMap<(usize, Flow), Flow>,
     /// For a router and a way through its gateway, what the answer is turned back into.
     at_gateways: HashMap<(usize, Direction, Flow), Flow>,
 }
@@ -77,10 +96,10 @@ impl Model {
 /// The receivers, in order, and what they see.
 pub type Fate = Result<(Vec<Host>, Flow), Loss>;
 
-struct Walk<'a> {
-    cloud: &'a Cloud,
-    model: &'a mut Model,
-    steps: Vec<Step>,
+pub struct Walk<'a> {
+    pub cloud: &'a Cloud,
+    pub model: &'a mut Model,
+    pub steps: Vec<Step>,
     exit: Option<usize>,
     neighbours: Vec<(Option<usize>, IpAddr)>,
 }
@@ -89,20 +108,24 @@ impl Walk<'_> {
     fn start(&mut self, Packet { link, flow }: Packet) -> Fate {
         match link {
             Link::GuestToGuest(from, to) => {
-                self.leave_port(from, flow)?;
+                self.leave_port(from, Way::Switched, flow)?;
                 self.steps.push(Step::Switched);
                 self.switch(from.port, to, flow)
             }
             Link::GuestToRouter(from) => {
-                self.leave_port(from, flow)?;
+                self.leave_port(from, Way::Routed, flow)?;
                 self.route_from_inside(from.port, flow)
+            }
+            Link::GuestToBalancer(from, balancer) => {
+                self.leave_port(from, Way::Switched, flow)?;
+                self.balance_on_link(from.port, balancer, flow)
             }
             Link::OutsideToGateway(router) => self.enter_gateway(router, flow),
             Link::OutsideToFloatingIp(_) => self.cross_external_network(flow),
         }
     }
 
-    fn leave_port(&mut self, from: Station, flow: Flow) -> Result<(), Loss> {
+    fn leave_port(&mut self, from: Station, way: Way, flow: Flow) -> Result<(), Loss> {
         let port = &self.cloud.ports[from.port];
         let is_fixed = !from.is_virtual && flow.source == self.cloud.fixed_ip(from.port, flow.family());
         if port.secured && !is_fixed {
@@ -111,28 +134,42 @@ impl Walk<'_> {
             }
             self.steps.push(Step::AddressPair);
         }
-        self.filter(from.port, Direction::Egress, flow)
+        self.filter(from.port, Direction::Egress, way, flow)
     }
 
-    fn enter_port(&mut self, port: usize, flow: Flow) -> Fate {
-        self.filter(port, Direction::Ingress, flow).map(|()| (vec![Host::Port(port)], flow))
+    pub fn enter_port(&mut self, port: usize, way: Way, flow: Flow) -> Fate {
+        let flow = self.undo_balancing(port, flow);
+        self.filter(port, Direction::Ingress, way, flow).map(|()| (vec![Host::Port(port)], flow))
     }
 
     fn switch(&mut self, sender: usize, to: Station, flow: Flow) -> Fate {
         let ports = &self.cloud.ports;
         if !to.is_virtual || ports[to.port].pairs.iter().any(|pair| pair.station == to) {
-            return self.enter_port(to.port, flow);
+            return self.enter_port(to.port, Way::Switched, flow);
         }
         // The switches of a VLAN may have learned where the MAC is.
         if self.cloud.networks[ports[sender].network].kind == "vlan" {
             return Err(Loss::Unspecified);
         }
         let others = self.cloud.ports_on(ports[sender].network).filter(|&port| port != sender);
-        let open: Vec<_> = others.filter(|&port| !ports[port].secured).map(Host::Port).collect();
+        let takes = |&port: &usize| {
+            !ports[port].secured && self.filter(port, Direction::Ingress, Way::Switched, flow).is_ok()
+        };
+        let open: Vec<_> = others.filter(takes).map(Host::Port).collect();
         if open.is_empty() { Err(Loss::NoSuchHost) } else { Ok((open, flow)) }
     }
 
-    fn filter(&mut self, port: usize, direction: Direction, flow: Flow) -> Result<(), Loss> {
+    fn filter(&mut self, port: usize, direction: Direction, way: Way, flow: Flow) -> Result<(), Loss> {
+        self.steps.extend(vlan_of(port).map(|_| Step::Subport));
+        self.pass_firewalls(port, direction, way, flow)?;
+        self.pass_groups(port, direction, flow)?;
+        if !self.model.at_ports.contains_key(&(port, flow)) {
+            self.model.at_ports.extend(flow.answer().map(|answer| ((port, answer), (direction, flow, way))));
+        }
+        Ok(())
+    }
+
+    fn pass_groups(&mut self, port: usize, direction: Direction, flow: Flow) -> Result<(), Loss> {
         let (cloud, groups) = (self.cloud, &self.cloud.ports[port].groups);
         if !cloud.ports[port].secured {
             self.steps.push(Step::OpenPort);
@@ -144,16 +181,14 @@ impl Walk<'_> {
             return self.find_rule(groups, direction, flow);
         }
         self.steps.push(Step::Stateful);
-        if let Some(&(first_direction, first_flow)) = self.model.at_ports.get(&(port, flow)) {
+        if let Some(&(first_direction, first_flow, _)) = self.model.at_ports.get(&(port, flow)) {
             self.steps.push(Step::Tracked);
             return self.find_rule(groups, first_direction, first_flow);
         }
-        if flow.answer().is_none() && flow.transport != Transport::Experimental {
+        if !flow.can_open() {
             return Err(Loss::Invalid);
         }
-        self.find_rule(groups, direction, flow)?;
-        self.model.at_ports.extend(flow.answer().map(|answer| ((port, answer), (direction, flow))));
-        Ok(())
+        self.find_rule(groups, direction, flow)
     }
 
     /// Notes the kind of the rule that allows the packet, or else of those that came close.
@@ -188,6 +223,11 @@ impl Walk<'_> {
             return self.leave_gateway(router, sender, flow);
         };
         self.steps.push(Step::Routed);
+        if let Some(balancer) = self.cloud.balancer_at(next_hop.0, next_hop.1) {
+            self.steps.push(Step::BalancedAcrossRouter);
+            let balanced = self.balance_for_guest(sender, balancer, flow)?;
+            return self.deliver((next_hop.0, balanced.destination), balanced);
+        }
         self.deliver(next_hop, flow)
     }
 
@@ -210,8 +250,9 @@ impl Walk<'_> {
         })
     }
 
-    fn deliver(&mut self, (network, address): (usize, IpAddr), flow: Flow) -> Fate {
-        let holder = self.cloud.holder(network, address).ok_or(Loss::NoSuchHost)?.port;
+    pub fn deliver(&mut self, (network, address): (usize, IpAddr), flow: Flow) -> Fate {
+        // Only the twin of a balancer's network lacks a holder, and the router keeps the packet for a while.
+        let holder = self.cloud.holder(network, address).ok_or(Loss::Unspecified)?.port;
         let port = &self.cloud.ports[holder];
         let is_spare = address != self.cloud.fixed_ip(holder, flow.family());
         // The router may still remember an address whose pair is gone.
@@ -221,7 +262,7 @@ impl Walk<'_> {
         if is_spare || !port.secured {
             self.neighbours.push((Some(network), address));
         }
-        self.enter_port(holder, flow)
+        self.enter_port(holder, Way::Routed, flow)
     }
 
     /// The floating IP of a fixed address behind a router, and its port.
@@ -236,9 +277,12 @@ impl Walk<'_> {
     fn leave_gateway(&mut self, router: usize, sender: usize, flow: Flow) -> Fate {
         let gateway = self.cloud.routers[router].gateway.ok_or(Loss::NoRoute)?;
         let target = self.cloud.floating_ip_at(flow.destination).and_then(|it| self.cloud.floating_ips[it]);
-        let is_to_own = target.is_some_and(|port| self.cloud.router_of(port) == Some(router));
-        let known = self.model.at_gateways.get(&(router, Direction::Egress, flow));
+        let is_to_own = target.is_some_and(|port| self.cloud.router_of(port) == Some(router))
+            || self.cloud.serving_router(flow.destination) == Some(router);
+        let known = self.model.at_gateways.get(&(router, Direction::Egress, flow)).copied();
+        let served = known.filter(|known| self.cloud.is_a_service(known.source));
         let (step, source) = match (known, self.floating_ip_of(router, flow.source)) {
+            (Some(known), _) if served.is_some() => (Step::ServiceUndone, known.source),
             (Some(known), _) if known.source == flow.source => (Step::LeftUntranslated, flow.source),
             (_, Some((_, port))) if port != sender => return Err(Loss::Unspecified),
             (_, Some((floating, _))) => (Step::FromFloatingIp, floating),
@@ -247,7 +291,7 @@ impl Walk<'_> {
             }
             _ => (Step::LeftUntranslated, flow.source),
         };
-        let translated = Flow { source, ..flow };
+        let translated = served.unwrap_or(Flow { source, ..flow });
         if step != Step::LeftUntranslated {
             self.translate(router, Direction::Egress, flow, translated)?;
         }
@@ -267,7 +311,13 @@ impl Walk<'_> {
     }
 
     /// NAT promises nothing for an answer to a packet that it has not seen.
-    fn translate(&mut self, router: usize, way: Direction, before: Flow, after: Flow) -> Result<(), Loss> {
+    pub fn translate(
+        &mut self,
+        router: usize,
+        way: Direction,
+        before: Flow,
+        after: Flow,
+    ) -> Result<(), Loss> {
         let way_back = if way == Direction::Egress { Direction::Ingress } else { Direction::Egress };
         if !self.model.at_gateways.contains_key(&(router, way, before)) {
             before.answer().ok_or(Loss::Unspecified)?;
@@ -283,7 +333,7 @@ impl Walk<'_> {
 
     fn cross_external_network(&mut self, flow: Flow) -> Fate {
         let cloud = self.cloud;
-        if let Some(router) = cloud.gateway_at(flow.destination) {
+        if let Some(router) = cloud.gateway_for(flow.destination) {
             return self.enter_gateway(router, flow);
         }
         let port = cloud.floating_ip_at(flow.destination).and_then(|index| cloud.floating_ips[index]);
@@ -311,10 +361,16 @@ impl Walk<'_> {
         if let Some(&undone) = self.model.at_gateways.get(&(router, Direction::Ingress, flow)) {
             self.steps.push(Step::SnatUndone);
             flow = undone;
+        } else if self.cloud.serving_router(flow.destination).is_some() {
+            return self.serve(router, flow);
         } else if gateway.snat && flow.family() == Family::V4 {
             return Err(Loss::HiddenBySnat);
         } else {
             self.steps.push(Step::EnteredUntranslated);
+            let network = self.attached_network(router, flow.destination);
+            if let Some(balancer) = network.and_then(|it| self.cloud.balancer_at(it, flow.destination)) {
+                return self.balance_on_gateway(router, balancer, flow);
+            }
             self.remember(router, Direction::Egress, flow, flow);
         }
         let next_hop = self.next_hop(router, flow.destination).ok_or(Loss::NoRoute)?;

@@ -11,6 +11,7 @@ use super::cloud::*;
 use super::deployment::{Deployment, mac, plug};
 use super::endpoints::Endpoints;
 use super::model::Verdict;
+use super::plugins::deployment::balancer_mac;
 use super::wire;
 
 /// Few enough for the sockets from which the userspace datapath reads.
@@ -146,6 +147,7 @@ impl Prober {
         let gateway = |router| self.router_macs[&(None, gateway_address(router, flow.family()))];
         match link {
             Link::GuestToGuest(from, to) => (mac(from), mac(to)),
+            Link::GuestToBalancer(from, balancer) => (mac(from), balancer_mac(balancer)),
             Link::GuestToRouter(from) => {
                 let network = cloud.ports[from.port].network;
                 let address = flow.family().tenant(cloud.networks[network].block, 1);

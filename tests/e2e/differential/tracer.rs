@@ -66,7 +66,9 @@ fn cause(loss: &Loss) -> Option<&'static str> {
         Loss::Invalid => Some("invalid_connection"),
         Loss::RouterDown => Some("router_disabled"),
         Loss::NoRoute => Some("no_route"),
-        Loss::HiddenBySnat | Loss::NoSuchHost | Loss::Unspecified => None,
+        Loss::HiddenBySnat | Loss::NoSuchHost | Loss::Firewall | Loss::NotForwarded | Loss::Unspecified => {
+            None
+        }
     }
 }
 

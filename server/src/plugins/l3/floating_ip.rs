@@ -50,7 +50,7 @@ pub(super) fn register(registry: &mut Registry) {
             Attribute::input(FIXED_ADDRESS)
                 .shown(|ip, _| ip.target.map(|target| IpAddr::V4(target.address)).into())
                 .searchable(Scalar::Address),
-            Attribute::derived("router_id", |ip, _| ip.target.map(|target| target.router).into()).reference(),
+            Attribute::derived("router_id", |ip, _| ip.router().into()).reference(),
             Attribute::derived("status", |ip, model| {
                 if is_served(ip, model) { "ACTIVE" } else { "DOWN" }.into()
             })
@@ -65,7 +65,7 @@ pub(super) fn register(registry: &mut Registry) {
         pointing.into_iter().try_for_each(|id| tx.change(id, |ip| ip.target = None))
     });
     registry.extend::<Network>().first_before_delete(|tx, network| {
-        let idle = tx.model().referrers::<FloatingIp>(network.id).filter(|ip| ip.target.is_none());
+        let idle = tx.model().referrers::<FloatingIp>(network.id).filter(|ip| ip.router().is_none());
         let idle: Vec<_> = idle.map(|ip| ip.id).collect();
         idle.into_iter().try_for_each(|id| tx.delete(id))
     });
@@ -86,12 +86,11 @@ fn blank(tx: &Transaction, meta: Meta) -> Result<FloatingIp> {
 
 /// Whether some node translates it: its port's own, or a gateway.
 fn is_served(ip: &FloatingIp, model: &Model) -> bool {
-    let Some(target) = ip.target else { return false };
-    let node = model.get(target.port).and_then(|port| model.get(port.node()?));
+    let node = ip.target.and_then(|target| model.get(model.get(target.port)?.node()?));
     let is_direct =
         node.zip(model.get(ip.network)).is_some_and(|(node, network)| network.is_wired_on(&node.facts));
-    model
-        .get(target.router)
+    ip.router()
+        .and_then(|router| model.get(router))
         .is_some_and(|router| router.admin_state_up && (is_direct || !router.gateway_nodes().is_empty()))
 }
 
@@ -150,7 +149,12 @@ fn associate(tx: &Transaction, ip: &mut FloatingIp, input: &Input) -> Result<()>
     Ok(())
 }
 
-fn target(tx: &Transaction, ip: &FloatingIp, port: &Port, wanted: Option<IpAddr>) -> Result<FloatingTarget> {
+pub(crate) fn target(
+    tx: &Transaction,
+    ip: &FloatingIp,
+    port: &Port,
+    wanted: Option<IpAddr>,
+) -> Result<FloatingTarget> {
     let (model, id) = (tx.model(), port.id);
     if !tx.caller().controls(port) {
         return Err(bad_request(format_args!("Port {id} belongs to another project.")));

@@ -137,7 +137,7 @@ fn remove(tx: &mut Transaction, router: Id<Router>, body: &Json) -> Result<Json>
     notify(tx, "router.interface.delete", answer(router, &port, only_subnet))
 }
 
-pub(super) fn delete(tx: &mut Transaction, interface: Id<Port>) -> Result<()> {
+pub(crate) fn delete(tx: &mut Transaction, interface: Id<Port>) -> Result<()> {
     // A port cannot be deleted while it is an interface.
     tx.change(interface, |port| port.device_id.clear())?;
     tx.delete(interface)
@@ -168,6 +168,22 @@ fn find<'a>(tx: &'a Transaction, router: Id<Router>, named: &Named) -> Result<&'
         },
         Named { port: None, subnet: None } => Err(bad_request("Give subnet_id or port_id.")),
     }
+}
+
+/// The router that a port was an interface of, with each subnet that an update takes off that router.
+pub(crate) fn lost_subnets<'a>(
+    old: &'a Port,
+    new: &'a Port,
+) -> impl Iterator<Item = (Id<Router>, Id<Subnet>)> {
+    let is_kept = |ip: &&FixedIp| old.interface_of() == new.interface_of() && new.fixed_ips.contains(ip);
+    let lost = move |router| {
+        old.fixed_ips.iter().filter(move |ip| !is_kept(ip)).map(move |ip| (router, ip.subnet_id))
+    };
+    old.interface_of().into_iter().flat_map(lost)
+}
+
+pub(crate) fn is_on_router(model: &Model, subnet: Id<Subnet>, router: Id<Router>) -> bool {
+    interfaces(model, router).flat_map(|port| &port.fixed_ips).any(|ip| ip.subnet_id == subnet)
 }
 
 /// Checks the addresses that an interface has gained, beyond those that it `had`.

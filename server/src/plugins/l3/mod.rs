@@ -2,14 +2,14 @@
 
 mod address_scope;
 mod auto_topology;
-mod floating_ip;
+pub(super) mod floating_ip;
 mod floating_pools;
 mod gateway;
 mod hosting;
-mod interface;
+pub(super) mod interface;
 mod modes;
 pub(crate) mod neighbours;
-mod ports;
+pub(super) mod ports;
 mod router;
 mod routes;
 mod scheduler;
@@ -22,16 +22,16 @@ use crate::resource::Registry;
 use crate::{ApiError, Config};
 
 pub(super) fn register(registry: &mut Registry, config: &Config, presence: &Arc<Presence>) {
-    // These hold even with the plugin off, for the records that it made while it was on.
     address_scope::register(registry);
     ports::register(registry);
     neighbours::register(registry);
     registry.store::<scheduler::GatewayLoad>();
     registry.store::<auto_topology::AutoTopology>();
     registry.store::<hosting::Choice>();
-    if !config.l3.enabled {
-        return;
-    }
+    registry.optional(config.l3.enabled, |registry| register_routers(registry, config, presence));
+}
+
+fn register_routers(registry: &mut Registry, config: &Config, presence: &Arc<Presence>) {
     router::register(registry);
     interface::register(registry);
     gateway::register(registry);

@@ -9,7 +9,7 @@ use crate::plugins::ml2::network::NETWORK_ID;
 use crate::plugins::ml2::port::{DEVICE_ID, DEVICE_OWNER, FIXED_IPS};
 use crate::resource::{Input, PROJECT_ID, Registry, Result, Transaction};
 
-pub(super) struct NewPort<'a> {
+pub(crate) struct NewPort<'a> {
     pub project: &'a str,
     pub network: Id<Network>,
     pub owner: &'a str,
@@ -18,7 +18,7 @@ pub(super) struct NewPort<'a> {
     pub addresses: Vec<WantedIp>,
 }
 
-pub(super) fn create(tx: &mut Transaction, port: NewPort) -> Result<Id<Port>> {
+pub(crate) fn create(tx: &mut Transaction, port: NewPort) -> Result<Id<Port>> {
     let NewPort { project, network, owner, device, addresses } = port;
     if tx.is_importing() {
         // Ports are imported ahead of their devices.

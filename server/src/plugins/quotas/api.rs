@@ -97,11 +97,7 @@ impl Quotas {
                     )));
                 }
             }
-            if !wanted.is_empty() {
-                let old = tx.model().get(ProjectQuota::id_of(&project));
-                let limits = old.into_iter().flat_map(|old| old.limits.clone()).chain(wanted).collect();
-                tx.put(ProjectQuota { project_id: project.clone(), limits })?;
-            }
+            Limits::set(tx, &project, wanted.iter().map(|(name, &limit)| (&**name, Some(limit))).collect())?;
             Ok(Reply::json(StatusCode::OK, &json!({"quota": quotas.limits_of(tx.model(), &project)})))
         })
     }

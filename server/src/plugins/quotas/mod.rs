@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::ml2::port::DEVICE_OWNER;
 use crate::plugins::rbac;
-use crate::resource::{Input, Registry, Result};
+use crate::resource::{Input, Registry, Result, Transaction};
 use crate::{ApiError, Config, QuotaConfig};
 
 const UNLIMITED: i32 = -1;
@@ -42,14 +42,32 @@ impl Record for ProjectQuota {
 }
 
 #[derive(Clone)]
-struct Limits(Arc<QuotaConfig>);
+pub(super) struct Limits(Arc<QuotaConfig>);
 
 impl Limits {
     fn names(&self) -> impl Iterator<Item = &'static str> {
         self.0.0.keys().copied()
     }
 
-    fn of(&self, model: &Model, project: &str, name: &str) -> i32 {
+    /// `None` takes a limit back to its default.
+    pub fn set(tx: &mut Transaction, project: &str, changes: Vec<(&str, Option<i32>)>) -> Result<()> {
+        let id = ProjectQuota::id_of(project);
+        let mut limits = tx.model().get(id).map(|old| old.limits.clone()).unwrap_or_default();
+        for (name, limit) in changes {
+            limits.remove(name);
+            limits.extend(limit.map(|limit| (name.to_owned(), limit)));
+        }
+        tx.remove(id);
+        if limits.is_empty() { Ok(()) } else { tx.put(ProjectQuota { project_id: project.into(), limits }) }
+    }
+
+    /// Those that have a limit of their own on any of these.
+    pub fn projects<'m>(model: &'m Model, names: &[&str]) -> impl Iterator<Item = &'m str> {
+        let quotas = model.all::<ProjectQuota>();
+        quotas.filter(|it| names.iter().any(|&name| it.limits.contains_key(name))).map(|it| &*it.project_id)
+    }
+
+    pub fn of(&self, model: &Model, project: &str, name: &str) -> i32 {
         let own = model.get(ProjectQuota::id_of(project)).and_then(|quota| quota.limits.get(name));
         own.or(self.0.0.get(name)).copied().unwrap_or(UNLIMITED)
     }
@@ -74,25 +92,33 @@ fn fits(count: usize, limit: i32) -> bool {
 /// The name of each quota on a kind of record.
 type Counted = BTreeMap<&'static str, Kind>;
 
-struct Enforcer<'a> {
-    registry: &'a mut Registry,
+/// The quotas that plugins have asked for so far.
+pub(super) struct Quotas {
     limits: Limits,
     counted: Counted,
 }
 
-impl Enforcer<'_> {
-    fn count<R: Record>(&mut self, name: &'static str) {
-        self.count_unless::<R>(name, |_, _, _| false);
+impl Quotas {
+    /// `name` is one of [`QuotaConfig`]'s.
+    pub fn count<R: Record>(&mut self, registry: &mut Registry, name: &'static str) {
+        self.count_unless::<R>(registry, name, |_, _, _| false);
     }
 
     /// An exempt record counts like any other, but is never refused.
-    fn count_unless<R: Record>(&mut self, name: &'static str, is_exempt: fn(&R, &Model, &Input) -> bool) {
+    pub fn count_unless<R: Record>(
+        &mut self,
+        registry: &mut Registry,
+        name: &'static str,
+        is_exempt: fn(&R, &Model, &Input) -> bool,
+    ) {
         self.counted.insert(name, R::KIND);
         let limits = self.limits.clone();
-        self.registry.extend::<R>().before_create(move |tx, record, input| {
+        registry.extend::<R>().before_create(move |tx, record, input| {
             let model = tx.model();
-            let Some(meta) = record.meta().filter(|_| !tx.is_importing() && !is_exempt(record, model, input))
-            else {
+            let Some(meta) = record.meta().filter(|meta| {
+                // What has no project is the server's own.
+                !meta.project_id.is_empty() && !tx.is_importing() && !is_exempt(record, model, input)
+            }) else {
                 return Ok(());
             };
             limits.allow(model, &meta.project_id, name, model.owned_by(R::KIND, &meta.project_id) + 1)
@@ -100,9 +126,9 @@ impl Enforcer<'_> {
     }
 
     /// The server replaces a DHCP port that is put to another use, and no quota stops that.
-    fn count_replaced_dhcp_ports(&mut self) {
+    fn count_replaced_dhcp_ports(&self, registry: &mut Registry) {
         let limits = self.limits.clone();
-        self.registry.extend::<Port>().before_update(move |tx, old, new, _| {
+        registry.extend::<Port>().before_update(move |tx, old, new, _| {
             if !old.serves_dhcp() || new.serves_dhcp() {
                 return Ok(());
             }
@@ -112,18 +138,18 @@ impl Enforcer<'_> {
     }
 
     /// Pools have no quota by default, and every server holds them all in memory.
-    fn bound_pools(&mut self) {
+    fn bound_pools(&self, registry: &mut Registry) {
         let limits = self.limits.clone();
-        self.registry.extend::<SubnetPool>().before_create(move |tx, pool, _| {
+        registry.extend::<SubnetPool>().before_create(move |tx, pool, _| {
             let project = &pool.meta.project_id;
             let has_quota = limits.of(tx.model(), project, "subnetpool") != UNLIMITED;
             if has_quota || tx.is_importing() { Ok(()) } else { tx.check_share::<SubnetPool>(project) }
         });
     }
 
-    fn count_routes(&mut self) {
+    fn count_routes(&self, registry: &mut Registry) {
         let (on_create, on_update) = (self.limits.clone(), self.limits.clone());
-        self.registry
+        registry
             .extend::<Router>()
             .created(move |tx, new| {
                 let count = if tx.is_importing() { 0 } else { new.routes.len() };
@@ -134,32 +160,40 @@ impl Enforcer<'_> {
                 count => on_update.allow(tx.model(), &new.meta.project_id, ROUTES, count),
             });
     }
-}
 
-pub(super) fn register(registry: &mut Registry, config: &Config) {
-    registry.store::<ProjectQuota>();
-    let limits = Limits(Arc::new(config.quotas.clone()));
-    let mut enforcer = Enforcer { registry, limits, counted: Counted::new() };
-    enforcer.count::<Network>("network");
-    enforcer.count_unless::<rbac::Grant>("rbac_policy", |grant, _, _| grant.is_to_everyone());
-    enforcer.count::<Subnet>("subnet");
-    enforcer.count::<SubnetPool>("subnetpool");
-    enforcer.bound_pools();
-    // A port whose owner the client did not give was made for a router, a floating IP or DHCP.
-    enforcer.count_unless::<Port>("port", |port, _, input| {
-        port.role().is_distributed() && !input.has(DEVICE_OWNER)
-    });
-    enforcer.count_replaced_dhcp_ports();
-    enforcer.count_unless::<SecurityGroup>("security_group", |group, _, _| group.is_default());
-    enforcer.count_unless::<SecurityRule>("security_group_rule", |rule, model, _| {
-        rule.is_built_in && model.get(rule.group).is_some_and(SecurityGroup::is_default)
-    });
-    if config.l3.enabled {
-        enforcer.count::<Router>("router");
-        enforcer.count::<FloatingIp>("floatingip");
-        enforcer.count_routes();
+    pub fn of_core(registry: &mut Registry, config: &Config) -> Self {
+        registry.store::<ProjectQuota>();
+        let limits = Limits(Arc::new(config.quotas.clone()));
+        let mut quotas = Self { limits, counted: Counted::new() };
+        quotas.count::<Network>(registry, "network");
+        quotas.count_unless::<rbac::Grant>(registry, "rbac_policy", |grant, _, _| grant.is_to_everyone());
+        quotas.count::<Subnet>(registry, "subnet");
+        quotas.count::<SubnetPool>(registry, "subnetpool");
+        quotas.bound_pools(registry);
+        // A port whose owner the client did not give was made for a router, a floating IP or DHCP.
+        quotas.count_unless::<Port>(registry, "port", |port, _, input| {
+            port.role().is_distributed() && !input.has(DEVICE_OWNER)
+        });
+        quotas.count_replaced_dhcp_ports(registry);
+        quotas.count_unless::<SecurityGroup>(registry, "security_group", |group, _, _| group.is_default());
+        quotas.count_unless::<SecurityRule>(registry, "security_group_rule", |rule, model, _| {
+            rule.is_built_in && model.get(rule.group).is_some_and(SecurityGroup::is_default)
+        });
+        if config.l3.enabled {
+            quotas.count::<Router>(registry, "router");
+            quotas.count::<FloatingIp>(registry, "floatingip");
+            quotas.count_routes(registry);
+        }
+        quotas
     }
-    api::register(enforcer.registry, enforcer.limits, enforcer.counted);
+
+    pub fn serve(self, registry: &mut Registry) {
+        api::register(registry, self.limits, self.counted);
+    }
+
+    pub fn limits(&self) -> Limits {
+        self.limits.clone()
+    }
 }
 
 fn used(counted: &Counted, model: &Model, project: &str, name: &str) -> usize {

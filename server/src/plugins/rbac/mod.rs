@@ -14,7 +14,7 @@ use uuid::Uuid;
 
 use crate::ApiError;
 use crate::resource::{self, Field, Input, Names, Registry, Result, Scalar, Transaction, Value, parse};
-use kinds::Shareable;
+pub use kinds::Shareable;
 
 type Attribute = resource::Attribute<Grant>;
 
@@ -35,6 +35,7 @@ pub enum ObjectType {
     AddressGroup,
     AddressScope,
     Subnetpool,
+    QosPolicy,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -154,7 +155,7 @@ fn to_everyone(meta: Meta, object_type: ObjectType, object: Uuid, access: Access
     Grant { id: Id::random(), meta, object_type, object, access, target: EVERYONE.into() }
 }
 
-fn share<R: Shareable>(registry: &mut Registry) {
+pub(super) fn share<R: Shareable>(registry: &mut Registry) {
     let is_ours = |grant: &Grant| grant.object_type == R::TYPE;
     registry
         .extend::<Grant>()
@@ -237,6 +238,11 @@ fn withdraw<R: Shareable>(tx: &mut Transaction, grant: &Grant) -> Result<()> {
         return Err(ApiError::conflict("RbacPolicyInUse", message));
     }
     follow_grants::<R>(tx, grant)
+}
+
+/// By a grant to that project alone.
+pub(super) fn is_granted(model: &Model, object: Uuid, project: &str) -> bool {
+    grants(model, object, Access::Shared).any(|grant| grant.target == project)
 }
 
 /// The grants that a flag stands for.

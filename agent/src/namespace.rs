@@ -2,15 +2,17 @@
 
 use std::fs::{self, File};
 use std::os::fd::{AsRawFd, RawFd};
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow};
-use nix::mount::{MsFlags, mount};
+use nix::mount::{MntFlags, MsFlags, mount, umount2};
 use nix::sched::{CloneFlags, setns, unshare};
 use nix::sys::statfs::{NSFS_MAGIC, fstatfs};
+use nix::unistd::Pid;
 
-const NAMES: &str = "/run/netns";
-const NONE: Option<&str> = None;
+pub const NAMES: &str = "/run/netns";
+pub const NONE: Option<&str> = None;
 
 pub struct Namespace(File);
 
@@ -32,6 +34,21 @@ impl Namespace {
         };
         give_name(&file, &path).with_context(|| format!("cannot mount it on {}", path.display()))?;
         Ok(Self(file))
+    }
+
+    /// The namespace itself ends with the last process or socket in it.
+    pub fn unname(name: &str) -> Result<()> {
+        let path = Path::new(NAMES).join(name);
+        // If it is still mounted, the removal says so.
+        _ = umount2(&path, MntFlags::MNT_DETACH);
+        fs::remove_file(&path).with_context(|| format!("cannot remove {}", path.display()))
+    }
+
+    /// A process that has ended is in no namespace, even before it is reaped.
+    pub fn holds(&self, process: Pid) -> bool {
+        let identity = |file: fs::Metadata| (file.dev(), file.ino());
+        let found = fs::metadata(format!("/proc/{process}/ns/net")).map(identity);
+        found.is_ok_and(|found| self.0.metadata().is_ok_and(|own| identity(own) == found))
     }
 
     pub fn descriptor(&self) -> RawFd {

@@ -1,0 +1,61 @@
+//! What it takes to join a namespace to the node. All of it acts in the calling thread's namespace.
+
+use std::io::{self, ErrorKind};
+use std::net::{IpAddr, UdpSocket};
+use std::os::fd::AsRawFd;
+
+use anyhow::{Context, Result};
+use nix::errno::Errno;
+use nix::libc;
+use rtnetlink::Handle;
+use rtnetlink::packet_route::address::{AddressAttribute, AddressFlags};
+
+/// Each new pair gets a new name, for `ovs-vswitchd` would take an interface with the old name for the
+/// one that it has open.
+pub fn fresh_name(prefix: &str) -> String {
+    format!("{prefix}{:08x}", rand::random::<u32>())
+}
+
+/// The address is usable at once.
+pub async fn add_address(netlink: &Handle, link: u32, address: IpAddr, length: u8) -> Result<()> {
+    let mut request = netlink.address().add(link, address, length);
+    request.message_mut().attributes.push(AddressAttribute::Flags(AddressFlags::Nodad));
+    request.execute().await.with_context(|| format!("cannot add the address {address}"))
+}
+
+/// The connection ends with its handle.
+pub fn netlink() -> Result<Handle> {
+    let (connection, handle, _) = rtnetlink::new_connection().context("cannot open a netlink socket")?;
+    tokio::spawn(connection);
+    Ok(handle)
+}
+
+pub fn set(key: &str, value: &str) -> io::Result<()> {
+    std::fs::write(format!("/proc/sys/net/{key}"), value)
+}
+
+/// For IPv6's keys, which a link lacks if the kernel or its MTU rules IPv6 out.
+pub fn set_if_present(key: &str, value: &str) -> io::Result<()> {
+    match set(key, value) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+        other => other,
+    }
+}
+
+/// The userspace datapath forwards packets as they are, so their sender must finish checksums.
+#[expect(unsafe_code, reason = "no crate in use wraps this ioctl")]
+pub fn finish_checksums_in_software(interface: &str) -> io::Result<()> {
+    const ETHTOOL_STXCSUM: u32 = 0x17;
+    let mut command_and_value = [ETHTOOL_STXCSUM, 0];
+    let mut request = libc::ifreq {
+        ifr_name: [0; libc::IFNAMSIZ],
+        ifr_ifru: libc::__c_anonymous_ifr_ifru { ifru_data: command_and_value.as_mut_ptr().cast() },
+    };
+    for (place, byte) in request.ifr_name.iter_mut().zip(interface.bytes()) {
+        *place = byte as _;
+    }
+    let socket = UdpSocket::bind("0.0.0.0:0")?;
+    // SAFETY: `request` and the `ethtool_value` that it points at outlive the call.
+    Errno::result(unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCETHTOOL as _, &raw mut request) })?;
+    Ok(())
+}

@@ -1,0 +1,165 @@
+//! What a change to a plugin's record costs, where one tenant alone uses plugins.
+
+use deuteron_topology::balancer::*;
+use deuteron_topology::firewall::{FirewallAction, FirewallPolicy, FirewallRule};
+use deuteron_topology::qos::{BandwidthLimit, QosPolicy, QosRule};
+use deuteron_topology::*;
+
+use crate::estate::{Estate, GATEWAYS, Net, flat};
+use crate::growth::{nodes, tenant, touched};
+
+const GUESTS: usize = 5;
+
+fn attach<T: Record>(estate: &mut Estate, port: Id<Port>, record: T) {
+    let mut port = estate.model.get(port).unwrap().clone();
+    port.attached.set(Some(record.id()));
+    estate.model.put(record).unwrap();
+    estate.model.put(port).unwrap();
+}
+
+/// The pool of a new balancer's one listener.
+fn pool(estate: &mut Estate, network: Net) -> Pool {
+    let (port, (balancer, key)) = (estate.port(network, "Octavia", String::new()), estate.name());
+    let (meta, protocol) = (Meta::default, BalancedProtocol::Tcp);
+    let record = LoadBalancer {
+        id: balancer,
+        meta: meta(),
+        key,
+        admin_state_up: true,
+        provider: String::new(),
+        network: network.id,
+        subnet: network.subnet,
+        address: port.fixed_ips[0].ip_address,
+        port: port.id,
+        owns_port: true,
+    };
+    attach(estate, port.id, record);
+    let (id, algorithm) = (estate.name().0, Algorithm::SourceIpPort);
+    let pool =
+        Pool { id, meta: meta(), balancer, admin_state_up: true, protocol, algorithm, persistence: None };
+    estate.model.put(pool.clone()).unwrap();
+    let (id, key) = estate.name();
+    let listener = Listener {
+        id,
+        meta: meta(),
+        key,
+        balancer,
+        admin_state_up: true,
+        protocol,
+        port: 80,
+        default_pool: Some(pool.id),
+        allowed_cidrs: None,
+        proxying: Proxying::default(),
+    };
+    estate.model.put(listener).unwrap();
+    pool
+}
+
+fn add_member(estate: &mut Estate, pool: &Pool, guest: &Port) {
+    let member = Member {
+        id: estate.name().0,
+        meta: Meta::default(),
+        balancer: pool.balancer,
+        pool: pool.id,
+        admin_state_up: true,
+        address: guest.fixed_ips[0].ip_address,
+        port: 8080,
+        subnet: None,
+        weight: 1,
+        backup: false,
+        monitor_address: None,
+        monitor_port: None,
+        is_healthy: None,
+    };
+    estate.model.put(member).unwrap();
+}
+
+/// The ingress policy of a new group.
+fn firewall_policy(estate: &mut Estate, guest: &Port) -> Id<FirewallPolicy> {
+    let ((id, key), meta) = (estate.name(), Meta::default);
+    estate
+        .model
+        .put(FirewallPolicy { id, meta: meta(), key, shared: false, audited: false, rules: vec![] })
+        .unwrap();
+    let (ingress, (group, key)) = (Some(id), estate.name());
+    let group = FirewallGroup {
+        id: group,
+        meta: meta(),
+        key,
+        admin_state_up: true,
+        shared: false,
+        ingress,
+        egress: None,
+    };
+    attach(estate, guest.id, group);
+    id
+}
+
+fn add_firewall_rule(estate: &mut Estate, policy: Id<FirewallPolicy>, port: u16) {
+    let (id, key) = estate.name();
+    let rule = FirewallRule {
+        id,
+        meta: Meta::default(),
+        key,
+        shared: false,
+        enabled: true,
+        action: FirewallAction::Allow,
+        family: Family::V4,
+        protocol: Some(IpProtocol::Tcp),
+        source: None,
+        destination: None,
+        source_port: None,
+        destination_port: Some(PortRange::one(port)),
+    };
+    estate.model.put(rule).unwrap();
+    let mut policy = estate.model.get(policy).unwrap().clone();
+    policy.rules.push(id);
+    estate.model.put(policy).unwrap();
+}
+
+fn qos_policy(estate: &mut Estate, guest: &Port) -> Id<QosPolicy> {
+    let id = estate.name().0;
+    attach(estate, guest.id, QosPolicy { id, meta: Meta::default(), shared: false, is_default: false });
+    id
+}
+
+fn add_limit(estate: &mut Estate, policy: Id<QosPolicy>) {
+    let (id, terms) = (estate.name().0, BandwidthLimit { max_kbps: 1000, ..Default::default() });
+    estate.model.put(QosRule { id, meta: Meta::default(), policy, terms }).unwrap();
+}
+
+/// With `size` other tenants, and as many idle guests on the tenant's own network and nodes.
+fn fragments(size: usize) -> [(&'static str, usize); 3] {
+    let mut estate = Estate::new(GATEWAYS + size);
+    let outside = estate.network(flat(), true);
+    let places = |first| (first..first + GUESTS).map(move |node| GATEWAYS + node % size);
+    (0..size).for_each(|first| drop(tenant(&mut estate, outside, places(first))));
+    let own = tenant(&mut estate, outside, places(0));
+    for node in places(0).cycle().take(size) {
+        estate.guest(own.network, node, Some(own.group));
+    }
+    let (pool, firewall) = (pool(&mut estate, own.network), firewall_policy(&mut estate, &own.guests[1]));
+    let qos = qos_policy(&mut estate, &own.guests[2]);
+    add_member(&mut estate, &pool, &own.guests[3]);
+    add_firewall_rule(&mut estate, firewall, 22);
+    estate.compile();
+
+    let mut count = |what, concerned: std::ops::Range<usize>, change: &dyn Fn(&mut Estate)| {
+        change(&mut estate);
+        let cost = estate.cost();
+        assert!(cost.flows() > 0, "a {what} changes nothing");
+        assert!(touched(&cost).is_subset(&nodes(&estate, concerned)), "a {what} touches other nodes");
+        (what, cost.fragments.len())
+    };
+    let node_of = |guest| GATEWAYS + guest..GATEWAYS + guest + 1;
+    [
+        count("member", 0..GATEWAYS + GUESTS, &|estate| add_member(estate, &pool, &own.guests[4])),
+        count("firewall rule", node_of(1), &|estate| add_firewall_rule(estate, firewall, 80)),
+        count("QoS rule", node_of(2), &|estate| add_limit(estate, qos)),
+    ]
+}
+
+#[test]
+fn a_member_or_a_rule_costs_the_same_among_ten_times_the_ports() {
+    assert_eq!(fragments(10), fragments(100));
+}

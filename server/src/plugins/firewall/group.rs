@@ -1,0 +1,135 @@
+//! Firewall groups, their ports, and each project's default group.
+
+use deuteron_topology::firewall::{FirewallAction, FirewallPolicy, FirewallRule};
+use deuteron_topology::{Family, FirewallGroup, Id, Link, Meta, Model, Port, Role};
+
+use super::{Quotas, check_use, offers, policy, rule};
+use crate::ApiError;
+use crate::resource::{
+    Attribute, Field, Input, Names, Registry, Result, Scalar, Transaction, Value, fields, parse,
+};
+
+const PORTS: Field<Vec<Id<Port>>> = Field::new("ports", |json| parse::distinct(json, parse::id));
+
+pub(super) fn register(registry: &mut Registry, quotas: &mut Quotas) {
+    registry
+        .declare(Names {
+            path: "fwaas/firewall_groups",
+            singular: "firewall_group",
+            plural: "firewall_groups",
+            not_found: "FirewallGroupNotFound",
+        })
+        .created_from(blank)
+        .with_name()
+        .with_standard_attributes()
+        .shared_with(|group, _, _| group.shared, offers)
+        .provided_to_projects(has_default, provide_default)
+        .attributes(fields! { FirewallGroup:
+            "shared" => shared: Bool = parse::boolean, set_by_admins;
+            "admin_state_up" => admin_state_up: Bool = parse::boolean;
+            "ingress_firewall_policy_id" => ingress: Id = parse::optional_id, reference;
+            "egress_firewall_policy_id" => egress: Id = parse::optional_id, reference;
+        })
+        .attributes([
+            Attribute::<FirewallGroup>::input(PORTS)
+                .shown(|group, model| Value::list(model.referrers::<Port>(group.id).map(|port| port.id))),
+            Attribute::derived("status", |group, model| status(group, model).into()).searchable(Scalar::Text),
+        ])
+        .before_create(|tx, group, input| check(tx, None, group, input))
+        .before_update(|tx, old, new, input| check(tx, Some(old), new, input))
+        .written(|tx, id, input| input.get(PORTS).map_or(Ok(()), |ports| set_ports(tx, id, ports)))
+        .before_delete(|tx, group| match group.admin_state_up {
+            true => tx.require_no::<Port>(group.id, "FirewallGroupInUse"),
+            false => set_ports(tx, group.id, &[]),
+        });
+    quotas.count_unless::<FirewallGroup>(registry, "firewall_group", |_, _, input| !input.is_from_client());
+    registry
+        .extend::<FirewallPolicy>()
+        .updated(|tx, old, policy| {
+            let mut groups = tx.model().referrers::<FirewallGroup>(policy.id).filter(|_| old.shared);
+            groups.try_for_each(|group| check_use(policy, policy.shared, (&group.meta, group.shared)))
+        })
+        .before_delete(|tx, policy| tx.require_no::<FirewallGroup>(policy.id, "FirewallPolicyInUse"));
+    registry.extend::<Port>().before_update(|_, _, port, _| {
+        if port.attached.get::<FirewallGroup>().is_none() || can_have_firewall(port) {
+            return Ok(());
+        }
+        let message = "A firewall goes only on a guest's port or a router's interface.";
+        Err(ApiError::conflict("FirewallGroupPortInvalid", message))
+    });
+}
+
+fn blank(tx: &Transaction, meta: Meta) -> Result<FirewallGroup> {
+    let (id, key) = (Id::random(), tx.free_key::<FirewallGroup>()?);
+    Ok(FirewallGroup { id, meta, key, admin_state_up: true, shared: false, ingress: None, egress: None })
+}
+
+fn can_have_firewall(port: &Port) -> bool {
+    matches!(port.role(), Role::Guest | Role::RouterInterface)
+}
+
+fn status(group: &FirewallGroup, model: &Model) -> &'static str {
+    match (group.admin_state_up, model.referrers::<Port>(group.id).next()) {
+        (_, None) => "INACTIVE",
+        (false, _) => "DOWN",
+        (true, _) => "ACTIVE",
+    }
+}
+
+fn check(tx: &Transaction, old: Option<&FirewallGroup>, new: &FirewallGroup, input: &Input) -> Result<()> {
+    let is_default = |group: &FirewallGroup| group.meta.name == FirewallGroup::DEFAULT_NAME;
+    if input.is_from_client() && is_default(new) != old.is_some_and(is_default) {
+        let message = "The name default is that of the group which every project has.";
+        return Err(ApiError::conflict("FirewallGroupDefaultAlreadyExists", message));
+    }
+    new.policies().try_for_each(|id| {
+        let policy = tx.find(id)?;
+        check_use(policy, policy.shared, (&new.meta, new.shared))
+    })
+}
+
+fn set_ports(tx: &mut Transaction, group: Id<FirewallGroup>, wanted: &[Id<Port>]) -> Result<()> {
+    let before = tx.referrers::<Port>(group);
+    for &id in before.iter().filter(|id| !wanted.contains(id)) {
+        tx.change(id, |port| port.attached.set::<FirewallGroup>(None))?;
+    }
+    for &id in wanted.iter().filter(|id| !before.contains(id)) {
+        let port = tx.find(id)?;
+        tx.caller().require_control(port, "put a firewall on it")?;
+        if port.attached.get::<FirewallGroup>().is_some() {
+            let message = format_args!("Port {id} is in another firewall group. Take it out first.");
+            return Err(ApiError::conflict("FirewallGroupPortInUse", message));
+        }
+        tx.change(id, |port| port.attached.set(Some(group)))?;
+    }
+    tx.touch(group)
+}
+
+fn has_default(model: &Model, project: &str) -> bool {
+    model
+        .referrers::<FirewallGroup>(Link::project(project))
+        .any(|it| it.meta.name == FirewallGroup::DEFAULT_NAME)
+}
+
+/// As in Neutron, it lets connections out and none in. It has no ports until someone gives it some.
+fn provide_default(tx: &mut Transaction, project: &str) -> Result<()> {
+    if has_default(tx.model(), project) {
+        return Ok(());
+    }
+    let named = |name: String| Meta { name, project_id: project.into(), ..Meta::default() };
+    let mut policy = |direction: &str, action| {
+        let mut rules = Vec::new();
+        for family in Family::BOTH {
+            let meta = named(format!("default {direction} {}", family.pick("ipv4", "ipv6")));
+            rules.push(
+                tx.insert(FirewallRule { action, family, ..rule::blank(tx, meta)? }, &Input::default())?,
+            );
+        }
+        let meta = named(format!("default {direction}"));
+        tx.insert(FirewallPolicy { rules, ..policy::blank(tx, meta)? }, &Input::default()).map(Some)
+    };
+    let (ingress, egress) =
+        (policy("ingress", FirewallAction::Deny)?, policy("egress", FirewallAction::Allow)?);
+    let group = FirewallGroup { ingress, egress, ..blank(tx, named(FirewallGroup::DEFAULT_NAME.into()))? };
+    tx.insert(group, &Input::default()).map(drop)
+}

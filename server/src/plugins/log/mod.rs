@@ -1,0 +1,85 @@
+//! Logs of what security groups and firewalls accept and drop.
+
+use axum::http::Method;
+use deuteron_topology::log::{Log, LogEvent, Logged};
+use deuteron_topology::{FirewallGroup, Id, Meta, Port, Record, SecurityGroup};
+
+use super::{Quotas, Service};
+use crate::ApiError;
+use crate::resource::{Names, Registry, Result, Transaction, Value, fields, parse};
+
+pub(super) const SERVICE: Service = Service {
+    name: "log",
+    class: "neutron.services.logapi.logging_plugin.LoggingPlugin",
+    needs_router: false,
+    register,
+};
+
+fn register(registry: &mut Registry, quotas: &mut Quotas) {
+    for rule in ["get_loggable_resource", "get_log", "create_log", "update_log", "delete_log"] {
+        registry.rule(rule, "rule:admin_or_manager");
+    }
+    registry
+        .extension("logging", "What security groups and firewalls accept and drop can be logged.")
+        .describe(include_str!("openapi.yaml"))
+        .route(Method::GET, "log/loggable-resources", |request, _, _| {
+            request.enforce("get_loggable_resource", request.caller.project_id())?;
+            let rows =
+                [Logged::SecurityGroup, Logged::FirewallGroup].map(|it| vec![("type", Value::name(&it))]);
+            request.answer_rows("loggable_resources", rows.into_iter())
+        })
+        .declare(Names {
+            path: "log/logs",
+            singular: "log",
+            plural: "logs",
+            not_found: "LogResourceNotFound",
+        })
+        .created_from(blank)
+        .with_name()
+        .with_description()
+        .with_project_and_history()
+        .attributes(fields! { Log:
+            "resource_type" => logged: Text = parse::choice, create_only, required;
+            "resource_id" => group: Id = parse::optional_id, create_only;
+            "target_id" => port: Id = parse::optional_id, create_only;
+            "event" => event: Text = parse::choice, create_only;
+            "enabled" => enabled: Bool = parse::boolean;
+        })
+        .before_create(|tx, log, _| check(tx, log));
+    quotas.count::<Log>(registry, "log");
+    ends_with::<SecurityGroup>(registry);
+    ends_with::<FirewallGroup>(registry);
+    ends_with::<Port>(registry);
+}
+
+fn blank(tx: &Transaction, meta: Meta) -> Result<Log> {
+    let (id, key, logged) = (Id::random(), tx.free_key::<Log>()?, Logged::SecurityGroup);
+    Ok(Log { id, meta, key, enabled: true, logged, group: None, port: None, event: LogEvent::All })
+}
+
+fn ends_with<R: Record>(registry: &mut Registry) {
+    registry.extend::<R>().deleted(|tx, record| tx.delete_referrers::<Log>(record.id()));
+}
+
+fn own<'t, R: Record>(tx: &'t Transaction, id: Id<R>) -> Result<&'t R> {
+    let record = tx.find(id)?;
+    tx.caller().require_control(record, "log it").map(|()| record)
+}
+
+fn check(tx: &Transaction, log: &Log) -> Result<()> {
+    let port = log.port.map(|port| own(tx, port)).transpose()?;
+    let Some(group) = log.group else { return Ok(()) };
+    let has_group = match log.logged {
+        Logged::SecurityGroup => {
+            let group = own::<SecurityGroup>(tx, Id::new(group))?.id;
+            port.is_none_or(|port| port.security.groups.contains(&group))
+        }
+        Logged::FirewallGroup => {
+            let group = own::<FirewallGroup>(tx, Id::new(group))?.id;
+            port.is_none_or(|port| port.attached.get() == Some(group))
+        }
+    };
+    let apart =
+        || ApiError::bad_request("InvalidResourceConstraint", "The target port is not in that group.");
+    (has_group || tx.is_importing()).then_some(()).ok_or_else(apart)
+}

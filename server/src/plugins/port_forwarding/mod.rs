@@ -1,0 +1,222 @@
+//! Port forwardings of floating IPs.
+
+use std::net::{IpAddr, Ipv4Addr};
+
+use deuteron_topology::{FloatingIp, Id, IpProtocol, Meta, Port, PortForwarding, PortRange, Router};
+use serde_json::{Value as Json, json};
+
+use super::l3::{floating_ip, interface};
+use super::{Quotas, Service};
+use crate::ApiError;
+use crate::resource::{
+    self, Field, Input, Names, Registry, Result, Scalar, Transaction, Value, fields, parse,
+};
+
+type Attribute = resource::Attribute<PortForwarding>;
+
+pub(super) const SERVICE: Service = Service {
+    name: "port_forwarding",
+    class: "neutron.services.portforwarding.pf_plugin.PortForwardingPlugin",
+    needs_router: true,
+    register,
+};
+
+/// Each takes a flow on the gateways.
+const MOST_SHIFTED_PORTS: usize = 256;
+
+/// The two attributes that can give one side's ports.
+struct Side {
+    port: Field<Option<u16>>,
+    range: Field<Option<PortRange>>,
+}
+
+const fn side(port: &'static str, range: &'static str) -> Side {
+    Side {
+        port: Field::new(port, |json| parse::nullable(json, parse::port)),
+        range: Field::new(range, |json| parse::nullable(json, parse::port_range)),
+    }
+}
+
+const EXTERNAL: Side = side("external_port", "external_port_range");
+const INTERNAL: Side = side("internal_port", "internal_port_range");
+
+fn register(registry: &mut Registry, quotas: &mut Quotas) {
+    registry
+        .extension("floating-ip-port-forwarding", "A floating IP's ports can lead to several guests.")
+        .extension("floating-ip-port-forwarding-description", "A port forwarding has a description.")
+        .extension("floating-ip-port-forwarding-port-ranges", "A port forwarding can cover a range of ports.")
+        .extension("expose-port-forwarding-in-fip", "A floating IP shows its port forwardings.")
+        .extension("floating-ip-port-forwarding-detail", "It shows their ids and ports too.")
+        .describe(include_str!("openapi.yaml"))
+        .declare(Names {
+            path: "floatingips/*/port_forwardings",
+            singular: "port_forwarding",
+            plural: "port_forwardings",
+            not_found: "PortForwardingNotFound",
+        })
+        .ruled_as("floatingip_port_forwarding")
+        .created_from(blank)
+        .below("floatingip_id", |it| it.floating, |it, floating| it.floating = floating)
+        .with_project()
+        .with_description()
+        .attributes(fields! { PortForwarding:
+            "protocol" => protocol: Text = parse_protocol;
+            "internal_port_id" => port: Id = parse::id, required;
+            "internal_ip_address" => address: Address = |json| parse::from_text(json, "an IPv4 address"), required;
+        })
+        .attributes(EXTERNAL.attributes(|it| it.external))
+        .attributes(INTERNAL.attributes(|it| it.internal))
+        .before_create(apply)
+        .before_update(|tx, _, forwarding, input| apply(tx, forwarding, input))
+        .deleted(|tx, gone| {
+            if tx.referrers::<PortForwarding>(gone.floating).is_empty() {
+                tx.change(gone.floating, |ip| ip.attached.set::<Router>(None))?;
+            }
+            tx.touch(gone.floating)
+        });
+    quotas.count::<PortForwarding>(registry, "port_forwarding");
+    registry
+        .extend::<FloatingIp>()
+        .attributes([resource::Attribute::derived("port_forwardings", |ip: &FloatingIp, model| {
+            Value::list(model.referrers(ip.id).map(in_brief))
+        })])
+        .imported_as(|ip| {
+            // Their router is known only once they have been imported.
+            if ip.remove("port_forwardings").is_some_and(|all| !resource::is_blank(&all)) {
+                ip.remove("status");
+            }
+        })
+        .created(keep_apart)
+        .updated(|tx, old, new| if old.target == new.target { Ok(()) } else { keep_apart(tx, new) })
+        .before_delete(|tx, ip| tx.require_no::<PortForwarding>(ip.id, "FipInUseByPortForwarding"));
+    registry
+        .extend::<Port>()
+        .updated(keep_reachable)
+        .before_delete(|tx, port| tx.delete_referrers::<PortForwarding>(port.id));
+}
+
+fn blank(tx: &Transaction, meta: Meta) -> Result<PortForwarding> {
+    Ok(PortForwarding {
+        id: Id::random(),
+        meta,
+        key: tx.free_key::<PortForwarding>()?,
+        floating: Id::NIL,
+        protocol: IpProtocol::Tcp,
+        external: PortRange::one(0),
+        port: Id::NIL,
+        address: Ipv4Addr::UNSPECIFIED,
+        internal: PortRange::one(0),
+    })
+}
+
+fn parse_protocol(json: &Json) -> Result<IpProtocol> {
+    let protocol = parse::choice_in_any_case(json).ok().filter(|&protocol| protocol != IpProtocol::Icmp);
+    protocol.ok_or_else(|| ApiError::malformed(format_args!("expected tcp or udp, but got {json}.")))
+}
+
+fn as_range(ports: PortRange) -> String {
+    format!("{}:{}", ports.first, ports.last)
+}
+
+impl Side {
+    fn attributes(self, ports: fn(&PortForwarding) -> PortRange) -> [Attribute; 2] {
+        [
+            Attribute::input(self.port)
+                .shown(move |it, _| ports(it).single().into())
+                .searchable(Scalar::Number),
+            Attribute::input(self.range)
+                .shown(move |it, _| as_range(ports(it)).into())
+                .searchable(Scalar::Text),
+        ]
+    }
+
+    fn read(self, input: &Input, before: PortRange) -> Result<PortRange> {
+        let problem = format!("Give either {} or {}.", self.port.name, self.range.name);
+        let port = input.non_null(self.port).copied().map(PortRange::one);
+        match (port, input.non_null(self.range).copied()) {
+            (Some(port), Some(range)) if port != range => None,
+            (port, range) => port.or(range).or(Some(before).filter(|before| before.first != 0)),
+        }
+        .ok_or_else(|| bad_request(problem))
+    }
+}
+
+fn in_brief(it: &PortForwarding) -> Json {
+    let mut shown = json!({"id": it.id, "protocol": it.protocol, "internal_port_id": it.port, "internal_ip_address": it.address});
+    for (side, ports) in [(EXTERNAL, it.external), (INTERNAL, it.internal)] {
+        shown[side.port.name] = ports.single().into();
+        if ports.single().is_none() {
+            shown[side.range.name] = as_range(ports).into();
+        }
+    }
+    shown
+}
+
+fn bad_request(message: impl std::fmt::Display) -> ApiError {
+    ApiError::bad_request("BadRequest", message)
+}
+
+fn apply(tx: &mut Transaction, it: &mut PortForwarding, input: &Input) -> Result<()> {
+    (it.external, it.internal) = (EXTERNAL.read(input, it.external)?, INTERNAL.read(input, it.internal)?);
+    if it.internal.single().is_none() && it.internal.count() != it.external.count() {
+        return Err(bad_request("The internal ports must be one, or as many as the external ones."));
+    }
+    if it.is_shifted() && it.external.count() > MOST_SHIFTED_PORTS {
+        return Err(bad_request(format_args!(
+            "Ranges that differ can have {MOST_SHIFTED_PORTS} ports at most."
+        )));
+    }
+    let (model, ip) = (tx.model(), tx.get(it.floating)?);
+    if ip.target.is_some() {
+        let message = format_args!("The floating IP {} belongs to one port as a whole.", ip.address);
+        return Err(ApiError::conflict("FloatingIPAlreadyAssociated", message));
+    }
+    let router = floating_ip::target(tx, ip, tx.find(it.port)?, Some(it.address.into()))?.router;
+    let others = |link| model.referrers::<PortForwarding>(link).filter(|other| other.id != it.id);
+    if others(ip.id.into()).next().is_some() && ip.router() != Some(router) {
+        return Err(bad_request("All of a floating IP's port forwardings must lead through one router."));
+    }
+    let outside =
+        others(deuteron_topology::Link::from(ip.id)).filter(|other| other.external.overlaps(it.external));
+    let inside = others(it.port.into())
+        .filter(|other| other.address == it.address && other.internal.overlaps(it.internal));
+    if let Some(other) = outside.chain(inside).find(|other| other.protocol == it.protocol) {
+        return Err(bad_request(format_args!(
+            "Its ports overlap with those of the port forwarding {}.",
+            other.id
+        )));
+    }
+    tx.change(it.floating, |ip| ip.attached.set(Some(router)))?;
+    tx.touch(it.floating)
+}
+
+/// A guest's replies can leave by only one of the two.
+fn keep_apart(tx: &mut Transaction, ip: &FloatingIp) -> Result<()> {
+    let Some(target) = ip.target else { return Ok(()) };
+    tx.require_no::<PortForwarding>(ip.id, "FipInUseByPortForwarding")?;
+    if tx.model().referrers::<PortForwarding>(target.port).any(|it| it.address == target.address) {
+        let message = format_args!("Port forwardings lead to {}. Delete them first.", target.address);
+        return Err(ApiError::conflict("PortHasPortForwarding", message));
+    }
+    Ok(())
+}
+
+/// A forwarding goes with its address, and keeps the router's interface that leads there.
+fn keep_reachable(tx: &mut Transaction, old: &Port, new: &Port) -> Result<()> {
+    let model = tx.model();
+    for (router, subnet) in interface::lost_subnets(old, new) {
+        let (prefix, ips) = (tx.get(subnet)?.cidr, model.referrers::<FloatingIp>(router));
+        let mut all = ips.flat_map(|ip| model.referrers::<PortForwarding>(ip.id));
+        if let Some(it) = all.find(|it| prefix.contains(&IpAddr::V4(it.address))) {
+            let message =
+                format_args!("The port forwarding {} needs the interface on subnet {subnet}.", it.id);
+            return Err(ApiError::conflict("RouterInterfaceInUseByFloatingIP", message));
+        }
+    }
+    if old.fixed_ips == new.fixed_ips {
+        return Ok(());
+    }
+    let lost =
+        model.referrers::<PortForwarding>(new.id).filter(|it| new.addresses().all(|own| own != it.address));
+    Vec::from_iter(lost.map(|it| it.id)).into_iter().try_for_each(|id| tx.delete(id))
+}

@@ -1,0 +1,2 @@
+attributes:
+  floatingip: {port_forwardings: [object]}

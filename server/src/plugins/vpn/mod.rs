@@ -1,0 +1,34 @@
+//! VPNaaS: site-to-site IPsec from a router's external address.
+
+mod connection;
+mod policies;
+mod service;
+mod transit;
+
+use super::{Quotas, Service};
+use crate::ApiError;
+use crate::resource::{Registry, Result};
+pub(super) use transit::JOB;
+pub(crate) use transit::TRANSIT_NAME;
+
+pub(super) const SERVICE: Service = Service {
+    name: "vpnaas",
+    class: "neutron_vpnaas.services.vpn.plugin.VPNDriverPlugin",
+    needs_router: true,
+    register,
+};
+
+fn register(registry: &mut Registry, quotas: &mut Quotas) {
+    registry
+        .extension("vpnaas", "Routers join other sites by IPsec.")
+        .extension("vpn-endpoint-groups", "A site connection can cover several subnets.")
+        .describe(include_str!("openapi.yaml"));
+    policies::register(registry, quotas);
+    service::register(registry, quotas);
+    connection::register(registry, quotas);
+    transit::register(registry);
+}
+
+fn invalid<T>(message: impl std::fmt::Display) -> Result<T> {
+    Err(ApiError::bad_request("BadRequest", message))
+}

@@ -1,0 +1,90 @@
+//! Collections that lie below another's records, such as `qos/policies/*/dscp_marking_rules`.
+
+use axum::http::Method;
+use deuteron_topology::{Id, Model, Record};
+use serde_json::Value as Json;
+use uuid::Uuid;
+
+use super::standard::edit_meta;
+use super::{Attribute, Field, Names, Request, Resource, Value, parse};
+use crate::error::Result;
+
+pub(super) struct Nest {
+    /// The hidden attribute that holds the parent's id.
+    pub attribute: &'static str,
+    /// The id and the project of the parent that a segment names. The flag demands that it be readable.
+    find: for<'m> fn(&Request, &'m Model, &str, bool) -> Result<(Uuid, &'m str)>,
+}
+
+fn find<'m, P: Record>(
+    request: &Request,
+    model: &'m Model,
+    id: &str,
+    reads: bool,
+) -> Result<(Uuid, &'m str)> {
+    let parents = request.resource::<P>()?;
+    let parent = match reads {
+        true => request.record(model, id)?,
+        false => model.get(parents.parse_id(id)?).ok_or_else(|| parents.missing(id))?,
+    };
+    Ok((parent.id().uuid(), parent.meta().map_or("", |meta| &meta.project_id)))
+}
+
+impl<R: Record> Resource<R> {
+    /// The `*` in its path names a record of type `P`, which it links to, and whose project it takes.
+    pub fn below<P: Record>(
+        &mut self,
+        attribute: &'static str,
+        parent: fn(&R) -> Id<P>,
+        set_parent: fn(&mut R, Id<P>),
+    ) -> &mut Self {
+        self.nest = Some(Nest { attribute, find: find::<P> });
+        let stored = Attribute::stored(Field::new(attribute, parse::id), set_parent);
+        self.attributes([stored.shown(move |it, _| parent(it).into()).create_only().reference().hidden()])
+            .before_create(move |tx, record, _| {
+                let project = tx.get(parent(record))?.meta().map(|meta| meta.project_id.clone());
+                edit_meta(record, |meta| meta.project_id = project.unwrap_or_default());
+                Ok(())
+            })
+    }
+
+    /// Moves the parent from the path into a filter or into the body, where other collections have it.
+    pub(super) fn unnest(
+        &self,
+        nest: &Nest,
+        request: &Request,
+        (parent, path): (&str, &[&str]),
+        model: &Model,
+    ) -> Result<Request> {
+        let is_creation = request.method == Method::POST && path.is_empty();
+        let (parent, project) = (nest.find)(request, model, parent, !is_creation)?;
+        let mut request = request.clone();
+        if let Some(id) = path.first() {
+            let show = self.attribute(nest.attribute).and_then(|attribute| attribute.show.as_ref());
+            let found = model.get(self.parse_id(id)?).zip(show).map(|(record, show)| show(record, model, ""));
+            if found != Some(Value::Id(parent)) {
+                return Err(self.missing(id));
+            }
+        } else if is_creation {
+            request.enforce(&self.rule("create"), project)?;
+            let (Names { singular, plural, .. }, mut body) = (self.names, request.json()?);
+            let adopt = |item: &mut Json| {
+                item.as_object_mut().map(|it| it.insert(nest.attribute.into(), parent.to_string().into()));
+            };
+            body.get_mut(singular).map(adopt);
+            for item in body.get_mut(plural).and_then(Json::as_array_mut).into_iter().flatten() {
+                adopt(if item.get(singular).is_some() { &mut item[singular] } else { item });
+            }
+            request.body = body.to_string().into();
+        } else {
+            request.query.set(nest.attribute, parent.to_string());
+        }
+        Ok(request)
+    }
+
+    /// With the parent that the request names.
+    pub(super) fn path_in(&self, request: &Request) -> String {
+        let parent = self.nest.as_ref().and_then(|nest| request.query.last(nest.attribute));
+        self.names.path.replace('*', parent.unwrap_or_default())
+    }
+}

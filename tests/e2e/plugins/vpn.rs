@@ -1,0 +1,190 @@
+//! A router's tunnel to an independent strongSwan on `outside`.
+
+use std::fs;
+use std::net::Ipv4Addr;
+use std::process::Command;
+
+use deuteron_tests::site::{INTERNET, Site, UPSTREAM, gateway_ip};
+use deuteron_tests::{Daemon, Guest, Link, Record, Repeater, json, merged, run, wait_until};
+use tempfile::TempDir;
+
+use super::{Appliance, apply, assert_exported, doctor_finds, trace_delivers};
+
+const HERE: &str = "10.1.0.0/24";
+const THERE: &str = "172.16.0.0/24";
+const PROTECTED: Ipv4Addr = Ipv4Addr::new(172, 16, 0, 1);
+const KEY: &str = "Swordfish \"a\" 'b' } # {\ninclude \\";
+/// How the key begins: as it is, in hexadecimal and in Base64.
+const KEY_TRACES: [&str; 3] = ["Swordfish", "53776f726466697368", "U3dvcmRmaXNo"];
+
+/// The other site. It only responds.
+struct Peer {
+    _charon: Daemon,
+    _dir: TempDir,
+}
+
+impl Peer {
+    fn start(site: &Site, version: u8) -> Self {
+        let dir = TempDir::new().unwrap();
+        let [settings, tunnel, socket] =
+            ["strongswan.conf", "swanctl.conf", "vici"].map(|it| dir.path().join(it));
+        let (uri, router) = (format!("unix://{}", socket.display()), gateway_ip(&site.router));
+        let key = String::from_iter(KEY.bytes().map(|byte| format!("{byte:02x}")));
+        let text = format!(
+            "charon.load = random nonce openssl aes sha1 sha2 hmac kdf kernel-libipsec kernel-netlink socket-default vici
+             charon.plugins.vici.socket = {uri}
+             charon.filelog.stderr.default = 1
+             swanctl.load = random"
+        );
+        fs::write(&settings, nested(&text)).unwrap();
+        let text = format!(
+            "connections.cloud.version = {version}
+             connections.cloud.local_addrs = {UPSTREAM}
+             connections.cloud.remote_addrs = {router}
+             connections.cloud.proposals = aes256-sha256-modp2048
+             connections.cloud.unique = replace
+             connections.cloud.local.auth = psk
+             connections.cloud.local.id = {UPSTREAM}
+             connections.cloud.remote.auth = psk
+             connections.cloud.remote.id = {router}
+             connections.cloud.children.all.local_ts = {THERE}
+             connections.cloud.children.all.remote_ts = {HERE}
+             connections.cloud.children.all.esp_proposals = aes256-sha256-modp2048
+             secrets.ike.secret = 0x{key}"
+        );
+        fs::write(&tunnel, nested(&text)).unwrap();
+
+        let command = |program: &str| {
+            let mut command = site.parts.command("outside", program).unwrap();
+            command.env("STRONGSWAN_CONF", &settings);
+            command
+        };
+        // Its pid file has a fixed place.
+        let words = ["--mount", "sh", "-ec", "mount -t tmpfs none /run; exec /usr/lib/ipsec/charon"];
+        let mut charon = Daemon::start(command("unshare").args(words), dir.path().join("peer.log"));
+        wait_until("the peer has started", || charon.log().contains("worker threads"));
+        run(command("swanctl").args(["--load-all", "--uri", &uri, "--file"]).arg(tunnel)).succeeds();
+        Self { _charon: charon, _dir: dir }
+    }
+}
+
+/// Turns each line `a.b.c = value` into nested sections, which strongSwan merges.
+fn nested(lines: &str) -> String {
+    let nest = |line: &str| {
+        let (path, value) = line.trim().split_once(" = ").unwrap();
+        format!("{} = {value}\n{}", path.replace('.', " {\n"), "}\n".repeat(path.matches('.').count()))
+    };
+    lines.lines().map(nest).collect()
+}
+
+/// All the while, the guest sends the other site what must never show on the physical network.
+struct Tunnel<'a> {
+    site: &'a Site,
+    guest: Guest,
+    service: Record,
+    connection: Record,
+    stream: Repeater,
+    wires: Vec<Link>,
+    _peer: Peer,
+}
+
+impl<'a> Tunnel<'a> {
+    fn up(site: &'a Site, version: u8) -> Self {
+        let (api, network) = (&site.api, site.inside("vxlan", HERE));
+        let guest = site.guest("guest", "node3", &network);
+        site.exec("outside", &format!("ip address add {PROTECTED}/32 dev lo"));
+        let suite = json!({"encryption_algorithm": "aes-256", "auth_algorithm": "sha256", "pfs": "group14"});
+        let ike =
+            api.create("ikepolicy", merged(suite.clone(), json!({"ike_version": format!("v{version}")})));
+        let service = api.create("vpnservice", json!({"router_id": site.router.id()}));
+        assert_eq!(service["external_v4_ip"], gateway_ip(&site.router).to_string());
+        let group =
+            |kind, endpoints| api.create("endpoint_group", json!({"type": kind, "endpoints": endpoints}));
+        let fields = json!({
+            "vpnservice_id": service.id(),
+            "ikepolicy_id": ike.id(),
+            "ipsecpolicy_id": api.create("ipsecpolicy", suite).id(),
+            "local_ep_group_id": group("subnet", network["subnets"].clone()).id(),
+            "peer_ep_group_id": group("cidr", json!([THERE])).id(),
+            "peer_address": UPSTREAM,
+            "peer_id": UPSTREAM,
+            "psk": KEY,
+        });
+        let connection = api.create("ipsec_site_connection", fields);
+        site.settle();
+        apply(site);
+
+        let uplinks = site.uplinks().into_iter().map(|uplink| uplink.1);
+        let mut wires = Vec::from_iter([site.outside().eth0()].into_iter().chain(uplinks));
+        let socket = guest.udp((guest.ip(), 0));
+        socket.send_to(b"<public>", (INTERNET, 9)).unwrap();
+        wires[0].expect_mark("public");
+        let stream = Repeater::start(move |_| drop(socket.send_to(b"<private>", (PROTECTED, 9))));
+        api.wait_for_status(&connection, "DOWN");
+        wait_until("the doctor sees it down", || doctor_finds(site, "vpn-down"));
+
+        let tunnel =
+            Self { site, guest, service, connection, stream, wires, _peer: Peer::start(site, version) };
+        tunnel.carries();
+        wait_until("the doctor sees it up", || !doctor_finds(site, "vpn-down"));
+        tunnel
+    }
+
+    fn carries(&self) {
+        let (guest, outside) = (&self.guest, self.site.outside());
+        guest.wait_to_reach(PROTECTED);
+        self.site.api.wait_for_status(&self.connection, "ACTIVE");
+        self.site.api.wait_for_status(&self.service, "ACTIVE");
+        outside.wait_to_reach(guest.ip());
+        outside.link("ipsec0").expect_mark("private");
+        assert_eq!(guest.echo(PROTECTED, &outside, PROTECTED, 100), guest.ip());
+        guest.exchange_tcp(&outside, PROTECTED);
+        outside.exchange_tcp(guest, guest.ip());
+    }
+
+    fn assert_nothing_leaked(self) {
+        let Self { site, service, stream, mut wires, .. } = self;
+        stream.finish();
+        for wire in &mut wires {
+            assert_eq!(wire.count("private"), 0);
+            let is_clear = |frame: &&Vec<u8>| frame[12..14] == [8, 0] && frame[30..34] == PROTECTED.octets();
+            assert_eq!(wire.heard().iter().find(is_clear), None);
+        }
+        let export = assert_exported(site, "vpnservice", &service).to_lowercase();
+        for trace in KEY_TRACES {
+            assert!(!export.contains(&trace.to_lowercase()), "{export}");
+            run(Command::new("grep").args(["-ri", "--include=*.log", trace]).arg(site.dir())).exits(1);
+        }
+    }
+}
+
+#[test]
+fn ikev1_carries_traffic_only_while_the_key_is_right() {
+    let site = Site::up();
+    let tunnel = Tunnel::up(&site, 1);
+    site.api.update(&tunnel.connection, json!({"psk": format!("{KEY}!")}));
+    site.api.wait_for_status(&tunnel.connection, "DOWN");
+    tunnel.guest.wait_to_lose(PROTECTED);
+    assert_eq!(site.api.show(&tunnel.connection)["status"], "DOWN");
+    site.api.update(&tunnel.connection, json!({"psk": KEY}));
+    tunnel.carries();
+    tunnel.assert_nothing_leaked();
+}
+
+#[test]
+fn ikev2_outlives_its_daemon_its_agent_and_its_gateway() {
+    let site = Site::up();
+    let tunnel = Tunnel::up(&site, 2);
+    let charon = Appliance { lab: &site, device_owner: "network:vpn_namespace", process: "charon" };
+    assert_eq!(charon.node(), site.exit_of(&tunnel.guest));
+    let story = trace_delivers(&site, &format!("{} {PROTECTED}", tunnel.guest.port.id()));
+    assert!(story.contains(charon.port().id()), "{story}");
+
+    charon.restart_agent(|| tunnel.guest.ping(PROTECTED));
+    charon.crash();
+    tunnel.carries();
+    charon.lose_node();
+    tunnel.carries();
+    assert_eq!(charon.node(), site.exit_of(&tunnel.guest));
+    tunnel.assert_nothing_leaked();
+}
