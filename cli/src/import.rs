@@ -39,14 +39,21 @@ pub fn run(Args { from, load_balancers_from, dry_run, client }: Args) -> Result<
     let mut lists = Lists::new();
     for list in wanted {
         let (source, url) = &sources[usize::from(list.path.starts_with("lbaas/"))];
-        let read = |path: &str| read(source, url, path, list.has_pages).with_context(|| format!("cannot read {path}"));
+        let read = |path: &str| {
+            read(source, url, path, list.has_pages).with_context(|| format!("cannot read {path}"))
+        };
         let items = match list.path.split_once("/*").zip(list.parent_attribute.as_ref()) {
             Some(((parents, rest), attribute)) => {
                 let mut all = Vec::new();
-                for id in lists.get(parents).into_iter().flatten().filter_map(|parent| parent.get("id")?.as_str()) {
-                    let id: deuteron_topology::Id<()> = id.parse().with_context(|| format!("one of {parents} has no UUID"))?;
+                for id in
+                    lists.get(parents).into_iter().flatten().filter_map(|parent| parent.get("id")?.as_str())
+                {
+                    let id: deuteron_topology::Id<()> =
+                        id.parse().with_context(|| format!("one of {parents} has no UUID"))?;
                     let mut items = read(&format!("{parents}/{id}{rest}"))?.unwrap_or_default();
-                    items.iter_mut().for_each(|item| drop(item.insert(attribute.clone(), id.to_string().into())));
+                    items
+                        .iter_mut()
+                        .for_each(|item| drop(item.insert(attribute.clone(), id.to_string().into())));
                     all.extend(items);
                 }
                 Some(all)

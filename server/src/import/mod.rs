@@ -75,7 +75,9 @@ pub(crate) fn routes(cloud: Cloud) -> Router {
 
 async fn plan(State(Importer { cloud, .. }): State<Importer>) -> Json<Plan> {
     let registry = &cloud.registry;
-    let records = registry.importable().map(|it| (it.names().path, it.parent_attribute(), true));
+    let mut endpoints = Vec::from_iter(registry.importable());
+    endpoints.sort_by_key(|endpoint| !endpoint.is_provided_by_listing());
+    let records = endpoints.into_iter().map(|it| (it.names().path, it.parent_attribute(), true));
     let others =
         registry.imported_lists().map(|(path, _)| path).chain(neutron::FEATURES).chain(["extensions"]);
     let mut lists = Vec::<List>::new();

@@ -9,6 +9,8 @@ use super::attribute::Operation;
 use super::{Attribute, Resource, Scalar};
 
 pub(crate) struct Description {
+    /// What follows the verb in the names of its policy rules.
+    pub ruled_as: &'static str,
     pub attributes: Vec<AttributeFacts>,
     /// Those that are more than a comparison with an attribute.
     pub filters: Vec<&'static str>,
@@ -46,6 +48,7 @@ impl<R: Record> Described for Resource<R> {
             is_seen_by_admins: attribute.is_seen_by_admins,
         };
         Description {
+            ruled_as: self.ruled_as,
             attributes: self.attributes.iter().map(facts).collect(),
             filters: self.filters.iter().map(|(name, ..)| *name).collect(),
             has_tags: self.has_tags,

@@ -23,6 +23,9 @@ pub(crate) trait Importable {
     /// Whether clients create these. Others, such as agents, come into being by themselves.
     fn is_created_by_clients(&self) -> bool;
 
+    /// Whether reading its list can make records, of other collections too.
+    fn is_provided_by_listing(&self) -> bool;
+
     /// For a collection below another's records: the attribute that takes the parent's id.
     fn parent_attribute(&self) -> Option<&'static str>;
 
@@ -40,6 +43,10 @@ pub(crate) trait Importable {
 impl<R: Record> Importable for Resource<R> {
     fn is_created_by_clients(&self) -> bool {
         self.blank.is_some()
+    }
+
+    fn is_provided_by_listing(&self) -> bool {
+        self.provision.is_some()
     }
 
     fn parent_attribute(&self) -> Option<&'static str> {

@@ -8,7 +8,7 @@ use deuteron_topology::{KINDS, Kind, Model, Record, RecordRef};
 
 use super::import::ImportItem;
 use super::route::{self, Route};
-use super::{Endpoint, Names, Object, Request, Resource, Result, Step, Transaction};
+use super::{Description, Endpoint, Names, Object, Request, Resource, Result, Step, Transaction};
 use crate::access::Caller;
 use crate::outbox::NotificationConfig;
 
@@ -236,11 +236,10 @@ impl Registry {
     /// The names of the rules that would be asked about attributes, such as `get_port:name`.
     pub(crate) fn attribute_rules(&self) -> BTreeSet<String> {
         let mut names = BTreeSet::new();
-        for endpoint in self.endpoints() {
-            let singular = endpoint.names().singular;
-            for attribute in endpoint.describe().attributes {
+        for Description { ruled_as, attributes, .. } in self.endpoints().map(|it| it.describe()) {
+            for attribute in attributes {
                 names.extend(
-                    ["get", "create", "update"].map(|verb| format!("{verb}_{singular}:{}", attribute.name)),
+                    ["get", "create", "update"].map(|verb| format!("{verb}_{ruled_as}:{}", attribute.name)),
                 );
             }
         }

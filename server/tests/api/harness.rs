@@ -179,7 +179,7 @@ impl Client {
 
     pub async fn list(&self, kind: &str, query: &str) -> Vec<Value> {
         let body = self.get(&format!("{}?{query}", collection(kind))).await.expect(200);
-        body[collection(kind).replace('-', "_")].as_array().unwrap().clone()
+        body[collection(kind).rsplit('/').next().unwrap().replace('-', "_")].as_array().unwrap().clone()
     }
 
     pub async fn network(&self) -> Value {
@@ -199,10 +199,30 @@ pub fn id(record: &Value) -> &str {
     record["id"].as_str().unwrap()
 }
 
-fn collection(kind: &str) -> String {
-    format!("{}s", kind.replace('_', "-"))
-        .replace("policys", "policies")
-        .replace("service-profile", "service_profile")
+/// One that lies below another record has that record's kind in `<>`.
+pub fn collection(kind: &str) -> String {
+    let plural = format!("{kind}s").replace("policys", "policies");
+    let dashed = plural.replace('_', "-");
+    match kind {
+        "service_profile" => plural,
+        "policy" => format!("qos/{plural}"),
+        "bandwidth_limit_rule"
+        | "packet_rate_limit_rule"
+        | "dscp_marking_rule"
+        | "minimum_bandwidth_rule" => {
+            format!("qos/policies/<policy>/{plural}")
+        }
+        "port_forwarding" => format!("floatingips/<floatingip>/{plural}"),
+        "firewall_group" | "firewall_policy" | "firewall_rule" => format!("fwaas/{plural}"),
+        "log" => format!("log/{plural}"),
+        "loadbalancer" | "listener" | "pool" | "healthmonitor" | "l7policy" => format!("lbaas/{plural}"),
+        "member" => format!("lbaas/pools/<pool>/{plural}"),
+        "rule" => format!("lbaas/l7policies/<l7policy>/{plural}"),
+        "ikepolicy" | "ipsecpolicy" | "endpoint_group" | "vpnservice" | "ipsec_site_connection" => {
+            format!("vpn/{dashed}")
+        }
+        _ => dashed,
+    }
 }
 
 pub fn path(kind: &str, record: &Value) -> String {

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use crate::agents::{Agent, report};
 use crate::harness::{Client, Cloud, NO_SUCH_ID, assert_has, id, subnet_on};
 
-const IMPORT: &str = "/deuteron/v1/import";
+pub const IMPORT: &str = "/deuteron/v1/import";
 
 /// Some of every kind of record, in two projects.
 pub async fn furnish(cloud: &Cloud) {
@@ -78,10 +78,21 @@ fn with(mut record: Value, key: &str, value: Value) -> Value {
 }
 
 /// What `deuteron import` would post.
-async fn lists_of(cloud: &Client) -> Value {
+pub async fn lists_of(cloud: &Client) -> Value {
     let mut lists = json!({});
     for list in cloud.get(IMPORT).await.expect(200)["lists"].as_array().unwrap() {
         let path = list["path"].as_str().unwrap();
+        if let Some((parents, rest)) = path.split_once("/*") {
+            let mut all = Vec::new();
+            for parent in lists[parents].as_array().unwrap() {
+                let mut answer = cloud.get(&format!("{parents}/{}{rest}", id(parent))).await.expect(200);
+                let items = answer[&rest[1..]].as_array_mut().unwrap().drain(..);
+                let key = list["parent_attribute"].as_str().unwrap();
+                all.extend(items.map(|item| with(item, key, parent["id"].clone())));
+            }
+            lists[path] = all.into();
+            continue;
+        }
         let answer = cloud.get(path).await;
         if answer.status != 404 {
             lists[path] = answer.expect(200).as_object().unwrap().values().next().unwrap().clone();

@@ -32,6 +32,7 @@ mod routers;
 mod scheduling;
 mod security_groups;
 mod segments;
+mod services;
 mod store;
 mod tokens;
 mod traces;

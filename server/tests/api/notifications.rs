@@ -8,14 +8,14 @@ use tokio::net::TcpListener;
 
 use crate::harness::*;
 
-struct Notifying {
-    cloud: Cloud,
+pub struct Notifying {
+    pub cloud: Cloud,
     seen: usize,
     _silent_broker: TcpListener,
 }
 
 impl Notifying {
-    async fn start() -> Self {
+    pub async fn start() -> Self {
         let broker = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let bus = BusConfig::new(format!("rabbit://{}", broker.local_addr().unwrap()).parse().unwrap());
         let settings = NotificationConfig { host: "control1".into(), to_log: false, bus: Some(bus) };
@@ -23,7 +23,7 @@ impl Notifying {
         Self { cloud, seen: 0, _silent_broker: broker }
     }
 
-    async fn news(&mut self) -> Vec<Value> {
+    pub async fn news(&mut self) -> Vec<Value> {
         let mut database =
             SqliteConnectOptions::new().filename(self.cloud.database()).connect().await.unwrap();
         let select = sqlx::query_scalar("SELECT body FROM outbox WHERE destination = 'bus' ORDER BY place");
@@ -33,7 +33,7 @@ impl Notifying {
     }
 
     /// The payloads of the only two new notifications, which must be the start and the end of `event`.
-    async fn pair(&mut self, event: &str) -> [Value; 2] {
+    pub async fn pair(&mut self, event: &str) -> [Value; 2] {
         let news = self.news().await;
         let types: Vec<_> = news.iter().map(|message| message["event_type"].as_str().unwrap()).collect();
         assert_eq!(types, [format!("{event}.start"), format!("{event}.end")]);

@@ -6,8 +6,9 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::agents::{Agent, report};
-use crate::harness::{Cloud, id};
+use crate::harness::{Cloud, collection, id};
 use crate::import::furnish;
+use crate::services::{Site, recipe};
 
 const ADD_IT: &str = "describe it in server/src/openapi/supplement.yaml";
 
@@ -22,7 +23,8 @@ fn check(document: &Value, schema: &Value, value: &Value) -> Result<(), String> 
     let kind = match value {
         Value::Null => "null",
         Value::Bool(_) => "boolean",
-        Value::Number(number) if number.is_f64() => "number",
+        Value::Number(_) if schema["type"].to_string().contains("number") => "number",
+        Value::Number(number) if number.as_f64().unwrap().fract() != 0.0 => "number",
         Value::Number(_) => "integer",
         Value::String(_) => "string",
         Value::Array(_) => "array",
@@ -102,6 +104,7 @@ async fn real_requests_and_answers_fit_their_schemas() {
     let cloud = Cloud::start().await;
     let _node = Agent::join(&cloud, &report(1)).await;
     furnish(&cloud).await;
+    let site = Site::build(&cloud).await;
     let document = cloud.get("openapi.json").await.expect(200);
     let exchange = async |method: &str, template: &str, path: &str, body: Value| {
         let operation = &document["paths"][format!("/{template}")][method.to_lowercase()];
@@ -132,6 +135,20 @@ async fn real_requests_and_answers_fit_their_schemas() {
         for path in paths {
             shown += usize::from(exchange("GET", template, &path, Value::Null).await.status == 200);
         }
+    }
+    for (kind, _) in recipe() {
+        let collection = collection(kind);
+        let template = document["paths"].as_object().unwrap().keys().find(|template| {
+            fill(&template[1..], "*")
+                == collection
+                    .split('/')
+                    .map(|it| if it.starts_with('<') { "*" } else { it })
+                    .collect::<Vec<_>>()
+                    .join("/")
+        });
+        let (template, path) = (&template.unwrap()[1..], site.fill(&collection));
+        exchange("GET", template, &path, Value::Null).await.expect(200);
+        exchange("POST", template, &path, json!({kind: site.sent(kind)})).await;
     }
     assert!(shown > 100, "only {shown} answers were checked");
     exchange("GET", "ports", "ports?limit=1", Value::Null).await.expect(200);

@@ -11,7 +11,7 @@ use crate::agents::{Agent, report};
 use crate::harness::*;
 
 /// All that the server has to say by now.
-async fn news(agent: &mut Agent) -> Vec<ServerMessage> {
+pub async fn news(agent: &mut Agent) -> Vec<ServerMessage> {
     agent.send(&AgentMessage::Confirm(7)).await;
     let mut messages = Vec::new();
     loop {

@@ -7,11 +7,12 @@ use tempfile::TempDir;
 
 use crate::agents::{Agent, report};
 use crate::harness::*;
+use crate::services::roles as services;
 
-const ROLES: [&str; 6] = ["admin", "manager", "member", "reader", "service", "stranger"];
+pub const ROLES: [&str; 6] = ["admin", "manager", "member", "reader", "service", "stranger"];
 
 /// One mark for each of [`ROLES`]: `y` is let through, `-` gets 403 and `?` gets 404.
-type Marks = &'static str;
+pub type Marks = &'static str;
 
 /// A collection's kind, then its marks for reading, creating, updating and deleting.
 const COLLECTIONS: [(&str, [Marks; 4]); 14] = [
@@ -30,7 +31,7 @@ const COLLECTIONS: [(&str, [Marks; 4]); 14] = [
     ("service_profile", ["y?????", "y-----", "y?????", "y?????"]),
     ("agent", ["y?????", "yyyyyy", "y?????", "y?????"]),
 ];
-const PRIVATE: [Marks; 4] = ["yyyy??", "yyy---", "yyy-??", "yyy-??"];
+pub const PRIVATE: [Marks; 4] = ["yyyy??", "yyy---", "yyy-??", "yyy-??"];
 
 /// Each `*` stands for the record of the collection before it, or else for the project.
 const OTHER_ROUTES: [(&str, Marks); 39] = [
@@ -79,13 +80,27 @@ const OTHER_ROUTES: [(&str, Marks); 39] = [
     ("DELETE auto-allocated-topology/*", "yyy---"),
 ];
 
-struct Walk {
-    callers: [Client; 6],
+pub struct Walk {
+    pub callers: [Client; 6],
     surprises: Vec<String>,
 }
 
 impl Walk {
-    async fn check(&mut self, method: &str, path: &str, body: &Value, marks: Marks) {
+    /// A write that the policy lets through then fails on its revision, so the records last.
+    pub fn of(cloud: &Cloud, owner: &str) -> Self {
+        let callers = ROLES.map(|role| {
+            let project = if matches!(role, "admin" | "service" | "stranger") { role } else { owner };
+            let caller = cloud.member_of(project).with_header("if-match", "revision_number=999999");
+            if role == "stranger" { caller } else { caller.with_header("x-roles", role) }
+        });
+        Self { callers, surprises: Vec::new() }
+    }
+
+    pub fn finish(self) {
+        assert!(self.surprises.is_empty(), "for {ROLES:?}:\n{}", self.surprises.join("\n"));
+    }
+
+    pub async fn check(&mut self, method: &str, path: &str, body: &Value, marks: Marks) {
         let (mut found, mut statuses) = (String::new(), Vec::new());
         for caller in &self.callers {
             let Answer { status, body, .. } = caller.send(method, path, body).await;
@@ -112,24 +127,22 @@ async fn every_route_as_each_role_and_as_a_stranger() {
         served.extend(registry.other_routes().into_iter().map(|(method, path)| format!("{method} {path}")));
     };
     let cloud = Cloud::start_in(TempDir::new().unwrap(), |_| {}, note).await;
-    assert_eq!(served, OTHER_ROUTES.map(|(route, _)| route.to_owned()).into());
+    assert_eq!(
+        served,
+        OTHER_ROUTES.iter().chain(&services::OTHER_ROUTES).map(|(route, _)| route.to_string()).collect()
+    );
     let collections = cloud.get("/v2.0/").await.expect(200)["resources"].take();
     let collections: BTreeSet<_> =
         collections.as_array().unwrap().iter().map(|it| it["name"].as_str().unwrap()).collect();
-    assert_eq!(collections, COLLECTIONS.map(|(kind, _)| kind).into());
+    let walked = COLLECTIONS.iter().chain(&services::COLLECTIONS).map(|&(kind, _)| kind);
+    assert_eq!(collections, walked.filter(|kind| !collection(kind).contains('<')).collect());
 
     let owner = cloud.member_of("p");
     let outside = cloud.create("network", json!({"router:external": true})).await;
     cloud.subnet(&outside, "203.0.113.0/24").await;
     let (network, group) = (owner.network().await, owner.create("security_group", json!({})).await);
     let _node = Agent::join(&cloud, &report(1)).await;
-    // A write that the policy lets through then fails on its revision, so the records last.
-    let callers = ROLES.map(|role| {
-        let project = if matches!(role, "admin" | "service" | "stranger") { role } else { "p" };
-        let caller = cloud.member_of(project).with_header("if-match", "revision_number=999999");
-        if role == "stranger" { caller } else { caller.with_header("x-roles", role) }
-    });
-    let mut walk = Walk { callers, surprises: Vec::new() };
+    let mut walk = Walk::of(&cloud, "p");
 
     let mut paths = Vec::new();
     for (kind, [read, create, update, delete]) in COLLECTIONS {
@@ -196,5 +209,5 @@ async fn every_route_as_each_role_and_as_a_stranger() {
     for (path, marks) in [("/", "yyyyyy"), ("extensions", "yyyyyy"), ("/deuteron/v1/hello", "y-----")] {
         walk.check("GET", path, &Value::Null, marks).await;
     }
-    assert!(walk.surprises.is_empty(), "for {ROLES:?}:\n{}", walk.surprises.join("\n"));
+    walk.finish();
 }

@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv4Addr};
 use axum::http::{Method, StatusCode};
 use deuteron_topology::balancer::{Member, Pool};
 use deuteron_topology::{Family, Id, Meta, Port, Router};
-use serde_json::Value as Json;
+use serde_json::{Value as Json, json};
 
 use super::{Quotas, create_inside, declare, inner, invalid};
 use crate::ApiError;
@@ -131,5 +131,8 @@ fn replace(tx: &mut Transaction, pool: Id<Pool>, wanted: Vec<Object>, only_adds:
         }
     }
     left.into_iter().filter(|_| !only_adds).try_for_each(|id| tx.delete(id))?;
-    new.iter().try_for_each(|sent| create_inside::<Member, _>(tx, sent, "pool_id", pool).map(drop))
+    new.iter().try_for_each(|sent| create_inside::<Member, _>(tx, sent, "pool_id", pool).map(drop))?;
+    let members = tx.referrers::<Member>(pool).into_iter().map(|id| tx.shown(id));
+    let members = members.collect::<Result<Vec<_>>>()?;
+    tx.notify("members.update.end", || json!({"pool_id": pool, "members": members}))
 }

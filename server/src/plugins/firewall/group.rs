@@ -36,6 +36,7 @@ pub(super) fn register(registry: &mut Registry, quotas: &mut Quotas) {
             Attribute::derived("status", |group, model| status(group, model).into()).searchable(Scalar::Text),
         ])
         .before_create(|tx, group, input| check(tx, None, group, input))
+        .before_create(|tx, group, _| if tx.is_importing() { make_way_for(tx, group) } else { Ok(()) })
         .before_update(|tx, old, new, input| check(tx, Some(old), new, input))
         .written(|tx, id, input| input.get(PORTS).map_or(Ok(()), |ports| set_ports(tx, id, ports)))
         .before_delete(|tx, group| match group.admin_state_up {
@@ -77,7 +78,6 @@ fn status(group: &FirewallGroup, model: &Model) -> &'static str {
 }
 
 fn check(tx: &Transaction, old: Option<&FirewallGroup>, new: &FirewallGroup, input: &Input) -> Result<()> {
-    let is_default = |group: &FirewallGroup| group.meta.name == FirewallGroup::DEFAULT_NAME;
     if input.is_from_client() && is_default(new) != old.is_some_and(is_default) {
         let message = "The name default is that of the group which every project has.";
         return Err(ApiError::conflict("FirewallGroupDefaultAlreadyExists", message));
@@ -105,10 +105,36 @@ fn set_ports(tx: &mut Transaction, group: Id<FirewallGroup>, wanted: &[Id<Port>]
     tx.touch(group)
 }
 
+fn is_default(group: &FirewallGroup) -> bool {
+    group.meta.name == FirewallGroup::DEFAULT_NAME
+}
+
+fn default_of<'m>(model: &'m Model, project: &str) -> Option<&'m FirewallGroup> {
+    model.referrers(Link::project(project)).find(|group| is_default(group))
+}
+
 fn has_default(model: &Model, project: &str) -> bool {
-    model
-        .referrers::<FirewallGroup>(Link::project(project))
-        .any(|it| it.meta.name == FirewallGroup::DEFAULT_NAME)
+    default_of(model, project).is_some()
+}
+
+/// A mere list makes a default group, so an imported one takes the place of one that nobody has touched.
+fn make_way_for(tx: &mut Transaction, group: &FirewallGroup) -> Result<()> {
+    let (model, project) = (tx.model(), &group.meta.project_id);
+    let Some(old) = default_of(model, project).filter(|_| is_default(group)) else { return Ok(()) };
+    let policies: Vec<_> = old.policies().filter_map(|id| model.get(id)).collect();
+    let rules: Vec<_> = policies.iter().flat_map(|policy| policy.rules.clone()).collect();
+    let is_untouched = |meta: &Meta| meta.revision_number == 1;
+    let is_stock = is_untouched(&old.meta)
+        && policies.iter().all(|policy| is_untouched(&policy.meta))
+        && rules.iter().filter_map(|&id| model.get(id)).all(|rule| is_untouched(&rule.meta));
+    if !is_stock || tx.original(old.id).is_some() {
+        let message = format_args!("Project {project} already uses the default group {} here.", old.id);
+        return Err(ApiError::conflict("FirewallGroupDefaultAlreadyExists", message));
+    }
+    let (old, policies) = (old.id, Vec::from_iter(old.policies()));
+    tx.delete(old)?;
+    policies.into_iter().try_for_each(|id| tx.delete(id))?;
+    rules.into_iter().try_for_each(|id| tx.delete(id))
 }
 
 /// As in Neutron, it lets connections out and none in. It has no ports until someone gives it some.

@@ -88,12 +88,17 @@ fn insert(tx: &mut Transaction, id: Id<FirewallPolicy>, body: &Json) -> Result<J
         return Err(ApiError::conflict("FirewallRuleAlreadyAssociated", "The policy has that rule already."));
     }
     tx.change(id, |policy| policy.rules.insert(place, rule))?;
-    tx.shown(id)
+    announce(tx, id, "firewall_policy.update.insert_rule")
 }
 
 fn remove(tx: &mut Transaction, id: Id<FirewallPolicy>, body: &Json) -> Result<Json> {
     let rule = Object::new(body, &["firewall_rule_id"])?.required("firewall_rule_id", parse::id)?;
     let place = place_of(tx.get(id)?, rule)?;
     tx.change(id, |policy| _ = policy.rules.remove(place))?;
-    tx.shown(id)
+    announce(tx, id, "firewall_policy.update.remove_rule")
+}
+
+fn announce(tx: &mut Transaction, id: Id<FirewallPolicy>, event_type: &str) -> Result<Json> {
+    let shown = tx.shown(id)?;
+    tx.notify(event_type, || shown.clone()).map(|()| shown)
 }

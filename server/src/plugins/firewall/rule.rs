@@ -11,6 +11,7 @@ use crate::resource::{Attribute, Names, Registry, Result, Scalar, Transaction, V
 
 /// A range of ports takes up to 30 flows, and two ranges their product.
 const MOST_FLOWS: usize = 128;
+const BY_ADDRESS: &str = "a rule names its ends by address";
 
 pub(super) fn register(registry: &mut Registry, quotas: &mut Quotas) {
     registry
@@ -47,6 +48,8 @@ pub(super) fn register(registry: &mut Registry, quotas: &mut Quotas) {
             }),
             // A rule can be in several policies.
             Attribute::derived("position", |_, _| Value::Null),
+            Attribute::fixed("source_firewall_group_id", Json::Null, BY_ADDRESS),
+            Attribute::fixed("destination_firewall_group_id", Json::Null, BY_ADDRESS),
         ])
         .imported_as(|rule| rule.retain(|name, _| !["firewall_policy_id", "position"].contains(&&**name)))
         .before_create(|_, rule, _| check(rule))
