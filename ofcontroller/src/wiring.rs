@@ -1,8 +1,9 @@
 //! Which OpenFlow port leads where, as far as a node's agent and its switch agree.
 
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 
-use deuteron_topology::{Attachment, Bridge, BridgeReport, Id, Node, Port, QuickMap};
+use deuteron_topology::{Attachment, Bridge, BridgeReport, Id, Node, NodeReport, Port, QuickMap};
 
 /// OpenFlow cuts a port's name to this many bytes.
 const NAME_BYTES: usize = 15;
@@ -15,6 +16,15 @@ pub struct SeenPort {
     pub name: String,
     /// For a tunnel with BFD: whether the peer answers.
     pub is_live: bool,
+}
+
+/// The tunnel addresses that a node watches, each with whether it answers. `seen` are br-tun's ports.
+pub fn peer_states(report: &NodeReport, seen: &SeenPorts) -> impl Iterator<Item = (IpAddr, bool)> {
+    let br_tun = report.bridges.iter().filter(|bridge| bridge.role == Bridge::Tunnel);
+    br_tun.flat_map(|bridge| &bridge.ports).filter_map(|port| match port.attachment {
+        Attachment::Peer { address, .. } => Some((address, seen.get(&port.ofport)?.is_live)),
+        _ => None,
+    })
 }
 
 /// The ports of one bridge.

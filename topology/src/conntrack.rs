@@ -8,10 +8,12 @@ pub enum Purpose {
     Services = 0x4000,
     /// The floating IPs of a port, on its own node.
     FloatingIps = 0x8000,
+    /// Where load balancers and port forwardings sent the connections that came in by this slot.
+    Steering = 0xc000,
 }
 
 impl Purpose {
-    pub const ALL: [Self; 3] = [Self::Own, Self::Services, Self::FloatingIps];
+    pub const ALL: [Self; 4] = [Self::Own, Self::Services, Self::FloatingIps, Self::Steering];
 
     pub fn zone(self, slot: u16) -> u16 {
         self as u16 | slot

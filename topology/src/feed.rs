@@ -46,7 +46,7 @@ pub struct Settings {
     pub migration_grace_seconds: u32,
     /// The most nodes that a flood is tunnelled to without relays.
     pub flood_fanout: u16,
-    /// The packets a second that a node logs for one port or firewall group, and the burst on top.
+    /// The packets a second that a node logs for one group, and the burst on top.
     pub log_rate: u32,
     pub log_burst: u32,
 }

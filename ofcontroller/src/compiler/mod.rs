@@ -154,6 +154,9 @@ impl Compiler {
         let graph = self.graph.apply(changes);
         graph.recaused.into_iter().for_each(|need| self.touch(Read::Causes(need)));
         graph.rewired.into_iter().for_each(|need| self.touch(Read::Needers(need.needed)));
+        for &(node, scope) in graph.holdings.iter().filter(|(_, scope)| scope.is_common()) {
+            self.touch(Read::Holds(node, scope));
+        }
         let holdings = graph.holdings.iter().filter_map(|&(node, scope)| rules::holding(node, scope));
         self.stale.extend(holdings.filter(|&subject| !self.rules.of(subject).is_empty()));
         self.reheld.extend(graph.holdings);

@@ -20,6 +20,8 @@ pub(super) enum Read<'a> {
     Referrers(Kind, Link),
     Causes(Need),
     Needers(Scope),
+    /// Whether a node holds what a type of record has in common.
+    Holds(Id<Node>, Scope),
     Plug(Id<Node>, Id<Port>),
     /// One of a bridge's other ports, or with `None` all of them.
     Link(Id<Node>, &'a Bridge, Option<&'a Attachment>),
@@ -94,6 +96,12 @@ impl<'a> View<'a> {
             self.compiler.graph.needers(scope).filter_map(|node| self.get(node.id()?)).collect();
         nodes.sort_by_key(|node| node.key);
         nodes
+    }
+
+    /// Whether `node` has to do with any record of this type, among whose needs is [`Scope::common`].
+    pub fn has_any<T: Record>(&self, node: Id<Node>) -> bool {
+        self.note(Read::Holds(node, Scope::common::<T>()));
+        self.compiler.graph.holds(node, Scope::common::<T>())
     }
 
     /// The OpenFlow number of a guest's interface on br-int.

@@ -3,6 +3,7 @@
 mod bridges;
 mod duty;
 pub mod operator;
+mod placement;
 mod status;
 
 use std::collections::{BTreeSet, HashMap};
@@ -10,7 +11,7 @@ use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
 
-use deuteron_openflow::{Message, PacketIn};
+use deuteron_openflow::PacketIn;
 use deuteron_topology::{
     Arrival, Bridge, DatapathId, Duties, Enrolment, Epoch, Feed, Finding, FloatingIp, Id, Link, Model, Node,
     NodeReport, Port, Record, RecordRef, Router, Scope, Settings, Standing,
@@ -28,6 +29,7 @@ use crate::wiring::Wiring;
 pub use bridges::Generation;
 use bridges::{Bridges, Switch};
 use operator::{Operator, Overrides, Question, RepairLog, Waiter};
+use placement::Placements;
 use status::Statuses;
 
 /// Sessions wait when this many of their events do.
@@ -54,9 +56,10 @@ pub struct Controller {
     overrides: Overrides,
     metrics: Arc<Metrics>,
     statuses: Statuses,
+    placements: Placements,
     responder: Responder,
     findings: watch::Sender<Vec<Finding>>,
-    /// The responder's share of the findings on offer.
+    /// The findings on offer, other than the ports' statuses.
     heard: Vec<Finding>,
     questions: (mpsc::Sender<Question>, mpsc::Receiver<Question>),
     waiters: Vec<Waiter>,
@@ -88,6 +91,7 @@ impl Controller {
             overrides: Overrides::default(),
             metrics: Arc::default(),
             statuses: Statuses::default(),
+            placements: Placements::default(),
             responder: Responder::default(),
             findings: watch::Sender::default(),
             heard: Vec::new(),
@@ -293,6 +297,7 @@ impl Controller {
         };
         for record in touched {
             self.responder.notice(&context, record);
+            self.placements.notice(record, now);
             if let Some(port) = record.id() {
                 self.statuses.doubt(port, self.generation, now);
             }
@@ -312,8 +317,8 @@ impl Controller {
         }
         let responder_due = self.responder.poll(&mut context);
         let mut by_node = HashMap::<_, Vec<_>>::new();
-        for (node, packet) in context.outgoing {
-            by_node.entry(node).or_default().push(Message::PacketOut(packet));
+        for (node, message) in context.outgoing {
+            by_node.entry(node).or_default().push(message);
         }
         for (switch, messages) in
             by_node.into_iter().filter_map(|(node, messages)| Some((br_int(node)?, messages)))
@@ -322,12 +327,13 @@ impl Controller {
         }
 
         let has_judged = self.statuses.judge(&self.compiler, &self.bridges, &self.duties, now);
-        let heard: Vec<_> = self.responder.findings().collect();
+        let placements_due = self.placements.poll(self.compiler.model(), &self.reports, &self.bridges, now);
+        let heard: Vec<_> = self.responder.findings().chain(self.placements.findings()).collect();
         if has_judged || heard != self.heard {
             self.findings.send_replace(self.statuses.findings().chain(&heard).cloned().collect());
             self.heard = heard;
         }
-        self.statuses.next_deadline().into_iter().chain(responder_due).min()
+        self.statuses.next_deadline().into_iter().chain(responder_due).chain(placements_due).min()
     }
 
     fn take_feed(&mut self) {

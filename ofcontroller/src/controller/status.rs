@@ -170,14 +170,16 @@ fn status_change(
     let (id, node) = (port.id, port.node()?);
     // A lost connection says nothing about a port. All of a node's ports are doubted when it is back.
     bridges.own(&(node, Bridge::Integration))?;
-    let status =
-        if !port.admin_state_up || !network.admin_state_up || compiler.wirings().plug(node, id).is_none() {
-            PortStatus::Down
-        } else if is_faulty(compiler, bridges, node, port, network) {
-            PortStatus::Error
-        } else {
-            PortStatus::Active
-        };
+    let status = if !port.admin_state_up
+        || !network.admin_state_up
+        || compiler.wirings().plug(node, port.interface()).is_none()
+    {
+        PortStatus::Down
+    } else if is_faulty(compiler, bridges, node, port, network) {
+        PortStatus::Error
+    } else {
+        PortStatus::Active
+    };
     (status != port.status).then_some((node, Finding::PortStatus { port: id, node, status }))
 }
 
@@ -193,7 +195,7 @@ fn destination_change(
     let node = placement.node;
     bridges.own(&(node, Bridge::Integration))?;
     let is_expected = port.migrating_to() == Some(&inactive.binding.host)
-        || compiler.wirings().plug(node, port.id).is_some();
+        || compiler.wirings().plug(node, port.interface()).is_some();
     let is_programmed = is_expected && !is_faulty(compiler, bridges, node, port, network);
     let finding =
         Finding::Migration { port: port.id, placement, progress: Progress::Programmed(is_programmed) };

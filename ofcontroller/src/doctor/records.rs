@@ -50,13 +50,8 @@ fn live_nodes(evidence: &Evidence) -> HashSet<Id<Node>> {
     let mut answering = HashSet::new();
     for report in evidence.reports.all::<NodeReport>() {
         let Some(switch) = evidence.switches.get(&(report.node(), Bridge::Tunnel)) else { continue };
-        for port in report.bridges.iter().flat_map(|bridge| &bridge.ports) {
-            if let Attachment::Peer { address, .. } = port.attachment
-                && switch.ports.get(&port.ofport).is_some_and(|seen| seen.is_live)
-            {
-                answering.insert(address);
-            }
-        }
+        let peers = crate::wiring::peer_states(report, &switch.ports);
+        answering.extend(peers.filter(|&(_, is_live)| is_live).map(|(address, _)| address));
     }
     let is_live = |node: &&Node| {
         evidence.switches.contains_key(&(node.id, Bridge::Integration))

@@ -16,18 +16,19 @@ fn glossary(bridge: Bridge) -> (Glossary, SecurityGroup) {
 #[test]
 fn tables_registers_ports_and_the_record_are_named() {
     let (glossary, group) = glossary(Bridge::Integration);
-    let matches: Match = "in_port=3,tcp,tp_dst=22,reg7=0x0a000000/0xff000000,reg15=1".parse().unwrap();
+    let matches: Match =
+        "in_port=3,tcp,tp_dst=22,reg7=0x0a000000/0xff000000,reg15=0x80000000/0x80000000".parse().unwrap();
     let flow = Flow {
         cookie: Cookie::naming(&group).0,
-        actions: [[Action::load(register::EVALUATION, 1u8), run(Table::Pass)], Drop::NoRule.actions()]
+        actions: [[Action::load(register::KNOWLEDGE, 1u8), run(Table::Pass)], Drop::NoRule.actions()]
             .concat(),
         ..Flow::new(Table::Rules.into(), 100, matches.bits(register::GROUP, Key(7)))
     };
     assert_eq!(
         glossary.explain(&flow).to_string(),
         "table Rules, for security_group web (00000000-0000-0000-0000-000000000000)\n\
-         when from the service namespace, GROUP=security_group web, ADDRESS4=10.0.0.0/8, tcp,reg15=0x1,tp_dst=22\n\
-         then ALLOWED=1, TRYING_REMOTES=0, run Pass, REASON=NoRule, run Drop"
+         when from the service namespace, GROUP=security_group web, ADDRESS4=10.0.0.0/8, tcp,reg15=0x80000000/0x80000000,tp_dst=22\n\
+         then FOUND=1, CERTAIN=0, run Pass, REASON=NoRule, run Drop"
     );
 }
 

@@ -3,7 +3,7 @@
 
 use std::net::IpAddr;
 
-use deuteron_openflow::{Action, Field, Match, port};
+use deuteron_openflow::{Action, Field, Match};
 use deuteron_topology::{Family, Mac, Neighbour, Network, Node, Port, Scope};
 
 use super::matching::{
@@ -12,7 +12,7 @@ use super::matching::{
 };
 use super::port_security::check_ownership;
 use super::register::{CERTAIN, FOUND, KNOWLEDGE, MAC, OWNED, REMOTE, SENDER};
-use super::switching::LivePort;
+use super::switching::{LivePort, to_sender};
 use super::{Punt, Table, run};
 use crate::compiler::{Output, Page, Rules, View};
 
@@ -40,7 +40,7 @@ pub fn certainly(mac: Mac) -> [Action; 2] {
 /// Answers a local guest that is asking for `address`.
 pub fn answer_guest(address: IpAddr, mac: Mac) -> Vec<Action> {
     match address {
-        IpAddr::V4(_) => actions![Action::load(MAC, mac), arp_answer(), Action::Output(port::IN_PORT)],
+        IpAddr::V4(_) => actions![Action::load(MAC, mac), arp_answer(), to_sender()],
         IpAddr::V6(_) => actions![Action::load(MAC, mac), run(Table::Advertise)],
     }
 }
@@ -89,12 +89,7 @@ fn node(_: &View, node: &Node, out: &mut Output) -> Option<()> {
     // Whoever asks for an address of its own is announcing it, and everyone should hear.
     page.flow(Table::Resolve, 100, any().flagged(OWNED), [onward()]);
     page.flow(Table::Resolve, 0, any(), [run(Table::Neighbour), run(Table::Resolved)]);
-    page.flow(
-        Table::Resolved,
-        100,
-        request().flagged(CERTAIN),
-        actions![arp_answer(), Action::Output(port::IN_PORT)],
-    );
+    page.flow(Table::Resolved, 100, request().flagged(CERTAIN), actions![arp_answer(), to_sender()]);
     page.flow(
         Table::Resolved,
         100,
@@ -157,7 +152,8 @@ fn neighbour(view: &View, neighbour: &Neighbour, out: &mut Output) -> Option<()>
     Some(())
 }
 
-fn guess(mac: Mac) -> [Action; 2] {
+/// The address under study may be at `mac`.
+pub fn guess(mac: Mac) -> [Action; 2] {
     [Action::load(MAC, mac), raise(FOUND)]
 }
 

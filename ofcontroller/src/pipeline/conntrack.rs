@@ -6,13 +6,20 @@
 
 use std::net::{IpAddr, Ipv4Addr};
 
-use deuteron_openflow::{Action, CtFlush, CtTuple, EncodedFlow, Message};
+use deuteron_openflow::{Action, CtFlush, CtTuple, EncodedFlow, Message, Subfield};
+use deuteron_topology::SLOTS;
 pub use deuteron_topology::conntrack::Purpose;
 
 use super::Table;
 use super::matching::any;
-use super::register::{ADDRESS4, ZONE};
+use super::register::{ADDRESS4, SLOT, ZONE};
 use crate::compiler::Page;
+
+/// Loads [`ZONE`] with the one that [`SLOT`] has for `purpose`.
+pub fn choose_zone(purpose: Purpose) -> [Action; 2] {
+    let slot_in = |bits: Subfield| Subfield::new(bits.field, 0, SLOTS.end().ilog2() as u8 + 1);
+    [Action::load(ZONE, purpose.zone(0)), Action::copy(slot_in(SLOT), slot_in(ZONE))]
+}
 
 /// Says that this record's connections in `zone` hold only as long as `terms` stay the same.
 /// With `only`, they are just those to or translated to that address.

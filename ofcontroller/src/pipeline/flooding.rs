@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use deuteron_openflow::{Action, Ct, Field, Learn, LearnSource, LearnSpec, Subfield, Zone};
-use deuteron_topology::{Family, Network, Node, Port, Scope};
+use deuteron_topology::{Family, Network, Node, Port, Router, Scope};
 
 use super::matching::{MatchExt, actions, at_slot, clear, on_network, raise};
 use super::register::{FLOODING, NETWORK, ON_WIRE, PART, REMOTE};
@@ -30,21 +30,30 @@ fn live_ports<'a>(view: &View<'a>, node: &Node, scope: Scope) -> Vec<(&'a Port, 
     here.filter_map(|port| Some((port, LivePort::of(view, port)?))).collect()
 }
 
+/// Whether copies may go straight out: a lookup for each would limit the ports on a node.
+fn is_plain(port: &Port) -> bool {
+    !port.security.enabled && port.attached.is_empty() && !port.shares_interface()
+}
+
 fn multicast(view: &View, node: &Node, network: &Network, out: &mut Output) -> Option<()> {
     let (mut to_open, mut alike) = (vec![raise(FLOODING)], BTreeMap::<_, Vec<_>>::new());
     let ports = live_ports(view, node, Scope::of(network.id));
     ports.first()?;
     for (port, live) in ports {
-        if port.security.enabled {
-            alike.entry(&port.security.groups).or_default().push(live);
+        if is_plain(port) {
+            to_open.push(live.interface.output());
         } else {
-            to_open.extend(live.delivery());
+            let alone = live.interface.is_shared.then_some(live.slot);
+            alike
+                .entry((port.security.enabled, &port.security.groups, &port.attached, alone))
+                .or_default()
+                .push(live);
         }
     }
     let (mut page, here) = (out.br_int(Scope::of(node.id)), || on_network(network.key));
     let judges: Vec<LivePort> = alike.values().filter_map(|ports| ports.first().copied()).collect();
     for (judge, ports) in judges.iter().zip(alike.values()) {
-        let outputs: Vec<_> = ports.iter().map(|live| Action::Output(live.ofport)).collect();
+        let outputs: Vec<_> = ports.iter().map(|live| live.interface.output()).collect();
         page.flow(Table::Output, 100, at_slot(judge.slot).flagged(FLOODING), outputs);
     }
     let deliveries = |judges: &[LivePort]| judges.iter().flat_map(LivePort::delivery).collect::<Vec<_>>();
@@ -77,9 +86,19 @@ fn multicast(view: &View, node: &Node, network: &Network, out: &mut Output) -> O
 fn unknown_unicast(view: &View, node: &Node, network: &Network, out: &mut Output) -> Option<()> {
     let mut deliveries = BTreeMap::<_, BTreeMap<_, _>>::new();
     for (port, live) in live_ports(view, node, Network::unknown_unicast(network.id)) {
+        // What is attached to a router's interface may have a say in what the router sends.
+        let has_plain_routers = || {
+            let interfaces = view.referrers::<Port>(Router::interfaces_on(network.id));
+            interfaces.iter().all(|interface| interface.attached.is_empty())
+        };
+        let copy = if is_plain(port) && has_plain_routers() {
+            vec![live.interface.output()]
+        } else {
+            live.delivery()
+        };
         let macs = port.macs().skip(1).map(Some).chain((!port.security.enabled).then_some(None));
         for mac in macs {
-            deliveries.entry(mac).or_default().insert(live.slot, live.delivery());
+            deliveries.entry(mac).or_default().insert(live.slot, copy.clone());
         }
     }
     let mut page = out.br_int(Scope::of(node.id));

@@ -75,6 +75,16 @@ numbered! {
         Punt = 80,
         Drop = 81,
         Zones = 90,
+        Limit = 100,
+        PortFirewall = 110,
+        RouterFirewall = 111,
+        Policies = 112,
+        FirewallRules = 113,
+        FirewallLog = 114,
+        Steer = 120,
+        Choose = 121,
+        Restored = 122,
+        Tally = 123,
     }
 }
 
@@ -112,6 +122,9 @@ numbered! {
         PortUnreachable = 7,
         TooBig = 8,
         Arrived = 9,
+        Rejected = 10,
+        Logged = 11,
+        Stale = 12,
     }
 }
 
@@ -130,6 +143,9 @@ numbered! {
         Unroutable = 10,
         NoRoute = 11,
         OtherScope = 12,
+        Firewall = 13,
+        NoListener = 14,
+        NoMember = 15,
     }
 }
 

@@ -80,6 +80,16 @@ impl<'a> Legs<'a> {
         self.all.iter().find(|leg| leg.is_gateway)
     }
 
+    /// The inside leg on `network`.
+    pub fn on(&self, network: Id<Network>) -> Option<&Leg<'a>> {
+        self.inside().find(|leg| leg.network.id == network)
+    }
+
+    /// Whether another leg has a larger MTU.
+    pub fn is_narrow(&self, leg: &Leg) -> bool {
+        self.all.iter().any(|other| other.network.mtu > leg.network.mtu)
+    }
+
     /// The leg on which `address` is a neighbour.
     pub fn towards(&self, address: IpAddr) -> Option<&Leg<'a>> {
         self.all.iter().find(|leg| leg.subnets.iter().any(|subnet| subnet.cidr.contains(&address)))

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use deuteron_openflow::{Action, Field, Match, Subfield, ct_state, port};
-use deuteron_topology::{Family, Key, address_number};
+use deuteron_topology::{Family, IpProtocol, Key, address_number};
 use ipnet::IpNet;
 
 use super::register::{ADDRESS4, ADDRESS6, IS_IPV6, NETWORK, ROUTER, SLOT};
@@ -36,6 +36,11 @@ pub fn source(family: Family) -> Field {
 
 pub fn destination(family: Family) -> Field {
     family.pick(Field::Ipv4Dst, Field::Ipv6Dst)
+}
+
+/// The fields with the source port and the destination port.
+pub fn port_fields(protocol: IpProtocol) -> (Field, Field) {
+    if protocol == IpProtocol::Udp { (Field::UdpSrc, Field::UdpDst) } else { (Field::TcpSrc, Field::TcpDst) }
 }
 
 /// The register for the address under study.
@@ -103,6 +108,10 @@ pub trait MatchExt: Sized + Into<Match> {
 
     fn arp(self) -> Match {
         self.into().with(Field::EthType, 0x0806u16)
+    }
+
+    fn protocol(self, family: Family, protocol: IpProtocol) -> Match {
+        self.ip(family).with(Field::IpProto, protocol.number(family))
     }
 
     fn udp(self, family: Family, source: u16, destination: u16) -> Match {

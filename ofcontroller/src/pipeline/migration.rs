@@ -7,14 +7,12 @@
 use deuteron_openflow::{Action, Ct, Field, Zone, ct_state};
 use deuteron_topology::{Family, Port, Scope};
 
-use super::matching::{
-    MatchExt, TCP, actions, any, at_slot, clear, clear_mark, destination, raise, source, swap,
-};
+use super::matching::{MatchExt, TCP, actions, at_slot, clear, clear_mark, destination, raise, source, swap};
 use super::register::{
     ALLOWED, EVALUATION, FLOODING, INBOUND, INGRESS_RULES, NETWORK, REVERSED, SENDER, SLOT,
 };
 use super::security_groups::Filtering;
-use super::switching::LivePort;
+use super::switching::{Interface, LivePort};
 use super::{Punt, Table, punt, run};
 use crate::compiler::{Output, Rules, View};
 
@@ -32,10 +30,11 @@ pub fn register(rules: &mut Rules) {
 fn awaited(view: &View, port: &Port, out: &mut Output) -> Option<()> {
     for placement in port.awaited_at() {
         let network = view.get(port.network)?;
-        let Some(ofport) = view.plug(placement.node, port.id) else { continue };
+        let Some(interface) = Interface::of(view, placement.node, port) else { continue };
         punt::allow(out, placement.node, placement.slot, punt::PORT_PACKETS_A_SECOND);
-        let from_guest = || any().with(Field::InPort, ofport).untagged().with(Field::EthSrc, port.mac);
+        let from_guest = || interface.frames().with(Field::EthSrc, port.mac);
         let report = actions![
+            interface.untagging(),
             clear_mark(),
             Action::load(NETWORK, network.key),
             Action::load(SENDER, placement.slot),
@@ -64,11 +63,17 @@ fn announcements(view: &View, port: &Port, out: &mut Output) -> Option<()> {
 /// connection. If the rules refuse that, the segment is judged as the answer that it may be. It
 /// passes uncommitted, and the other side's next segment enters the connection the right way round.
 fn open_connections(view: &View, port: &Port, out: &mut Output) -> Option<()> {
-    let live =
-        LivePort::of(view, port).filter(|live| port.has_moved && live.filtering == Filtering::Stateful)?;
+    let live = LivePort::of(view, port).filter(|_| port.has_moved)?;
     let mut page = out.br_int(Scope::of(live.node));
     for family in Family::BOTH {
-        let segments = || at_slot(live.slot).ip(family).with(Field::IpProto, TCP).with(Field::IpFrag, 0u8);
+        let segments = || {
+            Filtering::Stateful
+                .matches()
+                .bits(SLOT, live.slot)
+                .ip(family)
+                .with(Field::IpProto, TCP)
+                .with(Field::IpFrag, 0u8)
+        };
         let turn = || {
             actions![
                 Action::CtClear,

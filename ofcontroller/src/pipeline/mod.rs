@@ -15,6 +15,7 @@ mod legs;
 pub(crate) mod matching;
 mod migration;
 mod physical;
+pub(crate) mod plugins;
 mod port_security;
 pub(crate) mod probes;
 pub(crate) mod punt;
@@ -30,11 +31,13 @@ use deuteron_openflow::EncodedFlow;
 use deuteron_topology::{Bridge, Segment};
 
 use crate::compiler::Rules;
+pub(crate) use addresses::guess;
 pub(crate) use floating_ips::Site;
 pub(crate) use layout::run;
 pub use layout::{Drop, PhysicalTable, Punt, Table, TunnelTable};
 pub(crate) use legs::Legs;
 pub(crate) use matching::{actions, clear, forget_in_port, raise};
+pub(crate) use switching::Interface;
 
 const FEATURES: &[fn(&mut Rules)] = &[
     switching::register,
@@ -53,6 +56,7 @@ const FEATURES: &[fn(&mut Rules)] = &[
     floating_ips::register,
     directory::register,
     migration::register,
+    plugins::register,
 ];
 
 pub fn rules() -> Rules {

@@ -1,9 +1,37 @@
 //! Every register bit that the pipeline uses.
 
 use deuteron_openflow::Field::{
-    Metadata, PktMark, Reg0, Reg1, Reg2, Reg3, Reg6, Reg7, Reg12, Reg13, Reg14, Xreg2, Xxreg2,
+    Metadata, PktMark, Reg0, Reg1, Reg2, Reg3, Reg6, Reg7, Reg12, Reg13, Reg14, Reg15, Xreg2, Xxreg2,
 };
 use deuteron_openflow::Subfield;
+use deuteron_topology::{Model, Record, RecordRef};
+
+use crate::compiler::Cookie;
+
+/// Names a record in 28 bits: its kind above its key.
+#[derive(Clone, Copy)]
+pub struct Tag(pub u32);
+
+impl Tag {
+    pub fn of<T: Record>(record: &T) -> Self {
+        Self::numbered::<T>(record.key().map_or(0, |key| key.0))
+    }
+
+    /// The kind's numbers are its own, to use for something other than keys.
+    pub fn numbered<T: Record>(number: u32) -> Self {
+        Self(u32::from(T::KIND.code) << 20 | number)
+    }
+
+    pub fn record(self, model: &Model) -> Option<RecordRef> {
+        Cookie(u64::from(self.0 >> 20) << 32 | u64::from(self.0 & 0xf_ffff)).record(model)
+    }
+}
+
+impl From<Tag> for u128 {
+    fn from(tag: Tag) -> Self {
+        tag.0.into()
+    }
+}
 
 /// Bits, with the name that `ofctl --explain` gives them.
 pub type Named = (&'static str, Subfield);
@@ -42,19 +70,17 @@ pub const KNOWLEDGE: Subfield = Subfield::new(Reg0, 5, 2);
 /// The destination MAC was last heard on the wire.
 pub const ON_WIRE: Subfield = Subfield::bit(Reg0, 7);
 
-/// How the port in [`SLOT`] filters.
-pub const FILTERING: Subfield = Subfield::new(Reg0, 8, 2);
+/// The packet has passed the limits of the floating IP that it is for.
+pub const METERED_IN: Subfield = Subfield::bit(Reg0, 8);
+/// It has passed those of the floating IP that it is from.
+pub const METERED_OUT: Subfield = Subfield::bit(Reg0, 9);
+
 /// The packet is on its way to the port in [`SLOT`], not from it.
 pub const INBOUND: Subfield = Subfield::bit(Reg0, 10);
 /// That port stands for all of its network's local ports with the same groups.
 pub const FLOODING: Subfield = Subfield::bit(Reg0, 11);
 /// The packet's connection was opened towards that port.
 pub const INGRESS_RULES: Subfield = Subfield::bit(Reg0, 12);
-pub const ALLOWED: Subfield = Subfield::bit(Reg0, 13);
-/// No plain rule allowed the packet, and rules that name a group are being tried.
-pub const TRYING_REMOTES: Subfield = Subfield::bit(Reg0, 14);
-/// Both of those.
-pub const EVALUATION: Subfield = Subfield::new(Reg0, 13, 2);
 /// The address under study is in [`MEMBERS`].
 pub const IS_MEMBER: Subfield = Subfield::bit(Reg0, 15);
 
@@ -80,6 +106,31 @@ pub const TO_NARROW: Subfield = Subfield::bit(Reg0, 24);
 /// The segment's addresses and ports are swapped, while it is judged as an answer.
 pub const REVERSED: Subfield = Subfield::bit(Reg0, 25);
 
+pub const ALLOWED: Subfield = Subfield::bit(Reg0, 26);
+/// No plain rule allowed the packet, and rules that name a group are being tried.
+pub const TRYING_REMOTES: Subfield = Subfield::bit(Reg0, 27);
+/// The security groups allowed the packet, and it is for firewalls to judge.
+pub const SCREENED: Subfield = Subfield::bit(Reg0, 28);
+/// A firewall wants its sender told.
+pub const REJECTED: Subfield = Subfield::bit(Reg0, 29);
+/// No security group's log has anything more to say.
+pub const LOGGED: Subfield = Subfield::bit(Reg0, 30);
+/// The group in [`SUBJECT`] logs what is dropped.
+pub const WATCHED: Subfield = Subfield::bit(Reg0, 31);
+/// All six of those, which each judgement starts without.
+pub const EVALUATION: Subfield = Subfield::new(Reg0, 26, 6);
+
+/// How the port in [`SLOT`] filters.
+pub const FILTERING: Subfield = Subfield::new(Reg2, 24, 2);
+/// Its security groups are done, and the packet is tracked only for a firewall.
+pub const CLEARED: Subfield = Subfield::bit(Reg2, 26);
+/// If the packet answers a steered connection, its source has been put back.
+pub const RESTORED: Subfield = Subfield::bit(Reg2, 27);
+/// It has passed the port's limits.
+pub const GOVERNED: Subfield = Subfield::bit(Reg2, 28);
+/// All four of those. Loading a port's way of filtering here clears the flags.
+pub const STAGE: Subfield = Subfield::new(Reg2, 24, 8);
+
 /// The slot of the local port that is sending or receiving, or of the router on its gateway.
 pub const SLOT: Subfield = Subfield::new(Reg1, 0, 16);
 /// The slot whose meter pays for a trip to the controller; zero is the node's own.
@@ -97,14 +148,18 @@ pub const ADDRESS4: Subfield = Subfield::whole(Reg7);
 pub const ADDRESS6: Subfield = Subfield::whole(Xxreg2);
 /// The key of the network by which the packet entered the router.
 pub const ENTRY: Subfield = Subfield::new(Reg12, 0, 20);
-/// Which of a route's next hops to take.
+/// Which of a route's next hops to take, or which share of a pool.
 pub const HOP: Subfield = Subfield::new(Reg12, 20, 12);
 /// The address scope that the packet comes from, numbered within its router; zero may go anywhere.
 pub const SCOPE4: Subfield = Subfield::new(Reg13, 0, 16);
 pub const SCOPE6: Subfield = Subfield::new(Reg13, 16, 16);
 pub const SCOPES: Subfield = Subfield::whole(Reg13);
 /// Which part of a large flood this is.
-pub const PART: Subfield = Subfield::new(Reg14, 0, 16);
+pub const PART: Subfield = Subfield::new(Reg3, 20, 12);
+/// The [`Tag`] of the rule that decided, or of the policy or listener that is about to.
+pub const RULE: Subfield = Subfield::new(Reg14, 0, 28);
+/// The [`Tag`] of the group that judged or the service that steers, or the id of a meter.
+pub const SUBJECT: Subfield = Subfield::new(Reg15, 0, 28);
 
 }
 

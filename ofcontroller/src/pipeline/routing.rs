@@ -169,20 +169,37 @@ fn router(view: &View, router: &Router, out: &mut Output) -> Option<()> {
 
 /// Of two routes for one prefix, the later kind wins.
 #[derive(Clone, Copy)]
-enum Origin {
+pub enum Origin {
     Gateway,
     Extra,
+    Plugin,
     /// The external network's owner may add a subnet that one inside already has.
     Outside,
     Inside,
 }
 
+/// Of a route in [`Table::Route`].
+pub fn priority(prefix: IpNet, origin: Origin) -> u16 {
+    100 + 5 * u16::from(prefix.prefix_len()) + origin as u16
+}
+
+/// Sends a routed packet out by `leg`. `next_hop` makes that the address under study.
+pub fn leave(legs: &Legs, leg: &Leg, next_hop: Vec<Action>) -> Vec<Action> {
+    actions![
+        next_hop,
+        Action::load(NETWORK, leg.network.key),
+        Action::set(Field::EthSrc, leg.port.mac),
+        Action::load(DISTRIBUTED, !leg.is_gateway),
+        Action::load(OUTWARD, leg.is_gateway),
+        Action::load(TO_NARROW, legs.is_narrow(leg)),
+        run(if legs.is_narrow(leg) { Table::Fit } else { Table::Forward }),
+    ]
+}
+
 fn routes(page: &mut Page, router: &Router, legs: &Legs) {
-    let priority = |prefix: IpNet, origin: Origin| 100 + 4 * u16::from(prefix.prefix_len()) + origin as u16;
     let to = |prefix: IpNet| in_router(router.key).to(prefix);
-    let widest = legs.all.iter().map(|leg| leg.network.mtu).max().unwrap_or_default();
     // The check costs every packet of a flow, and what came from the narrowest network fits any.
-    for leg in legs.all.iter().filter(|leg| leg.network.mtu < widest) {
+    for leg in legs.all.iter().filter(|leg| legs.is_narrow(leg)) {
         let length = leg.network.mtu.saturating_add(ETHERNET_HEADER);
         let narrowing = in_router(router.key).bits(NETWORK, leg.network.key).flagged(FROM_WIDE);
         page.flow(
@@ -192,17 +209,7 @@ fn routes(page: &mut Page, router: &Router, legs: &Legs) {
             [Action::CheckPktLarger { length, dst: TOO_BIG }, run(Table::Forward)],
         );
     }
-    let leave = |leg: &Leg, next_hop: Vec<Action>| {
-        actions![
-            next_hop,
-            Action::load(NETWORK, leg.network.key),
-            Action::set(Field::EthSrc, leg.port.mac),
-            Action::load(DISTRIBUTED, !leg.is_gateway),
-            Action::load(OUTWARD, leg.is_gateway),
-            Action::load(TO_NARROW, leg.network.mtu < widest),
-            run(if leg.network.mtu < widest { Table::Fit } else { Table::Forward }),
-        ]
-    };
+    let leave = |leg, next_hop| leave(legs, leg, next_hop);
 
     for leg in &legs.all {
         for prefix in leg.subnets.iter().map(|subnet| subnet.cidr) {

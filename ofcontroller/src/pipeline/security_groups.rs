@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 
 use deuteron_openflow::{Action, Ct, Field, Match, Zone, ct_state};
 use deuteron_topology::{
-    AddressGroup, Direction, Family, Node, Port, Remote, Scope, SecurityGroup, SecurityRule,
+    AddressGroup, Direction, Family, Node, Port, PortRange, Remote, Scope, SecurityGroup, SecurityRule,
 };
 use ipnet::IpNet;
 
@@ -19,8 +19,8 @@ use super::matching::{
     study,
 };
 use super::register::{
-    ALLOWED, EVALUATION, FILTERING, FLOODING, GROUP, INBOUND, INGRESS_RULES, IS_MEMBER, MEMBERS, SLOT,
-    TRUSTED, TRYING_REMOTES,
+    ALLOWED, EVALUATION, FILTERING, FLOODING, GROUP, INBOUND, INGRESS_RULES, IS_MEMBER, MEMBERS, RULE, SLOT,
+    SUBJECT, TRUSTED, TRYING_REMOTES, Tag,
 };
 use super::switching::LivePort;
 use super::{Drop, Table, run};
@@ -57,7 +57,7 @@ impl Filtering {
         }
     }
 
-    fn matches(self) -> Match {
+    pub fn matches(self) -> Match {
         any().bits(FILTERING, self as u8)
     }
 }
@@ -242,8 +242,9 @@ fn rule(view: &View, rule: &SecurityRule, out: &mut Output) -> Option<()> {
         }
     };
     let mut page = out.br_int(Scope::of(group.id));
+    let allow = [raise(ALLOWED), Action::load(RULE, Tag::of(rule)), Action::load(SUBJECT, Tag::of(group))];
     for allowed in by_protocol(rule, group.stateful, packets) {
-        page.flow(table, 100, allowed, [raise(ALLOWED)]);
+        page.flow(table, 100, allowed, allow.clone());
     }
     Some(())
 }
@@ -279,37 +280,12 @@ fn by_protocol(rule: &SecurityRule, stateful: bool, packets: Match) -> Vec<Match
             _ => return Vec::new(),
         };
         matches.extend(
-            port_masks(first, last).map(|(value, mask)| of_protocol.clone().masked(field, value, mask)),
+            PortRange { first, last }
+                .masks()
+                .map(|(value, mask)| of_protocol.clone().masked(field, value, mask)),
         );
     } else {
         matches.push(of_protocol);
     }
     matches
-}
-
-/// The fewest values with masks that cover a range: at most 30.
-fn port_masks(first: u16, last: u16) -> impl Iterator<Item = (u16, u16)> {
-    let (mut next, end) = (u32::from(first), u32::from(last) + 1);
-    std::iter::from_fn(move || {
-        let size = 1 << end.checked_sub(next)?.checked_ilog2()?.min(next.trailing_zeros());
-        next += size;
-        Some(((next - size) as u16, !(size - 1) as u16))
-    })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::port_masks;
-
-    #[test]
-    fn masks_cover_exactly_their_range() {
-        for (first, last) in [(0, 65535), (1, 65534), (22, 22), (1000, 1999), (65535, 65535), (9, 2)] {
-            let masks: Vec<_> = port_masks(first, last).collect();
-            assert!(masks.len() <= 30);
-            for port in 0..=u16::MAX {
-                let hits = masks.iter().filter(|&&(value, mask)| port & mask == value).count();
-                assert_eq!(hits, usize::from((first..=last).contains(&port)), "{port} in {first}-{last}");
-            }
-        }
-    }
 }

@@ -3,20 +3,19 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
-use deuteron_openflow::port::IN_PORT;
 use deuteron_openflow::{Action, Ct, Field, Meter, MeterUnit, Subfield, Zone, ct_state};
 use deuteron_topology::service::{self, DNS_PORT, METADATA_PORT};
 use deuteron_topology::{Attachment, Bridge, Family, Node, Port, Scope, address_number};
 use ipnet::{IpNet, Ipv6Net};
 
 use super::addresses::answer_guest;
-use super::conntrack::Purpose;
+use super::conntrack::{Purpose, choose_zone};
 use super::matching::{
     MatchExt, NEIGHBOUR_ADVERTISEMENT, NEIGHBOUR_SOLICITATION, ROUTER_SOLICITATION, TCP, UDP, actions, any,
     clear_mark, destination, on_network, source, studied, study, swap,
 };
 use super::register::{LEASES_IPV4, LEASES_IPV6, MAC, NETWORK, SENDER, SLOT, ZONE};
-use super::switching::LivePort;
+use super::switching::{LivePort, to_sender};
 use super::{Drop, Punt, Table, run};
 use crate::compiler::{Output, Page, Rules, View};
 
@@ -84,7 +83,7 @@ fn dhcp_port(view: &View, port: &Port, out: &mut Output) -> Option<()> {
             swap(Field::EthSrc, Field::EthDst),
             swap(source(family), destination(family)),
             Action::set(field, reply),
-            Action::Output(IN_PORT),
+            to_sender(),
         ];
         page.flow(Table::Services, 182, here().asking_for(address), answer_guest(address, port.mac));
         page.flow(
@@ -120,13 +119,7 @@ fn connections(page: &mut Page, ofport: u32, address: IpAddr) {
     // An IPv6 caller is link-local, so half of its address is enough.
     let varying = |field| low_bits(field, family.pick(32, 64));
     let callers = service::callers(family);
-    let zone = || {
-        let slot_bits = Purpose::Services.zone(0).trailing_zeros() as u8;
-        [
-            Action::load(ZONE, Purpose::Services.zone(0)),
-            Action::copy(low_bits(SLOT.field, slot_bits), low_bits(ZONE.field, slot_bits)),
-        ]
-    };
+    let zone = || choose_zone(Purpose::Services);
     let in_zone = || Ct { zone: Zone::Field(ZONE), ..Ct::default() };
 
     let remember = vec![

@@ -1,12 +1,12 @@
 //! How a frame enters br-int, and how it finds the port with its destination MAC.
 
-use deuteron_openflow::{Action, Field};
+use deuteron_openflow::{Action, Field, Match};
 use deuteron_topology::{Attachment, Bridge, Family, Id, Network, Node, Port, Scope};
 
-use super::matching::{MatchExt, actions, any, at_slot, clear_mark, on_network, raise};
+use super::matching::{MatchExt, actions, any, at_slot, clear_mark, forget_in_port, on_network, raise};
 use super::register::{
-    DISTRIBUTED, FILTERING, FLOODING, INBOUND, LEASES_IPV4, LEASES_IPV6, MARKED_DISTRIBUTED, MARKED_KEY,
-    MARKED_ROUTER, NETWORK, REASON, REMOTE, SENDER, SLOT,
+    DISTRIBUTED, FLOODING, INBOUND, LEASES_IPV4, LEASES_IPV6, MARKED_DISTRIBUTED, MARKED_KEY, MARKED_ROUTER,
+    NETWORK, REASON, REMOTE, SENDER, SLOT, STAGE,
 };
 use super::security_groups::Filtering;
 use super::{Drop, Table, run, transport_bridge};
@@ -20,12 +20,52 @@ pub fn register(rules: &mut Rules) {
     rules.each_held(transport);
 }
 
+/// Where a port's frames enter and leave br-int.
+#[derive(Clone, Copy)]
+pub struct Interface {
+    ofport: u32,
+    /// A subport's tag.
+    vlan: Option<u16>,
+    /// Other ports have the same OpenFlow number.
+    pub is_shared: bool,
+}
+
+impl Interface {
+    pub fn of(view: &View, node: Id<Node>, port: &Port) -> Option<Self> {
+        let (ofport, vlan) = (view.plug(node, port.interface())?, port.carrier.map(|carrier| carrier.vlan));
+        Some(Self { ofport, vlan, is_shared: port.shares_interface() })
+    }
+
+    /// With any tag or none.
+    pub fn any_frames(self) -> Match {
+        any().with(Field::InPort, self.ofport)
+    }
+
+    pub fn frames(self) -> Match {
+        self.vlan.map_or_else(|| self.any_frames().untagged(), |id| self.any_frames().vlan(id))
+    }
+
+    pub fn untagging(self) -> Option<Action> {
+        self.vlan.map(|_| Action::PopVlan)
+    }
+
+    pub fn output(self) -> Action {
+        let (output, tag) =
+            (Action::Output(self.ofport), |id| [Action::PushVlan(0x8100), Action::set_vlan(id)]);
+        if self.is_shared {
+            Action::Clone(actions![forget_in_port(), self.vlan.map(tag), output])
+        } else {
+            output
+        }
+    }
+}
+
 /// A port that may send and receive: bound, plugged, and up, on a network that is up.
 #[derive(Clone, Copy)]
 pub struct LivePort<'a> {
     pub node: Id<Node>,
     pub slot: u16,
-    pub ofport: u32,
+    pub interface: Interface,
     pub network: &'a Network,
     pub filtering: Filtering,
 }
@@ -34,11 +74,10 @@ impl<'a> LivePort<'a> {
     pub fn of(view: &View<'a>, port: &Port) -> Option<Self> {
         let placement = port.placement().filter(|_| port.admin_state_up)?;
         let network = view.get(port.network).filter(|network| network.admin_state_up)?;
-        let ofport = view.plug(placement.node, port.id)?;
         Some(Self {
             node: placement.node,
             slot: placement.slot,
-            ofport,
+            interface: Interface::of(view, placement.node, port)?,
             network,
             filtering: Filtering::of(view, port),
         })
@@ -46,15 +85,17 @@ impl<'a> LivePort<'a> {
 
     /// Hands a frame to the port, if its groups allow.
     pub fn delivery(&self) -> Vec<Action> {
-        match self.filtering {
-            Filtering::Open => vec![Action::Output(self.ofport)],
-            _ => actions![self.selection(), raise(INBOUND), run(Table::Filter)],
-        }
+        actions![self.selection(), raise(INBOUND), run(Table::Filter)]
     }
 
     fn selection(&self) -> [Action; 2] {
-        [Action::load(SLOT, self.slot), Action::load(FILTERING, self.filtering as u8)]
+        [Action::load(SLOT, self.slot), Action::load(STAGE, self.filtering as u8)]
     }
+}
+
+/// Sends an answer back to the port in [`SLOT`], past its filters.
+pub fn to_sender() -> [Action; 2] {
+    [forget_in_port(), run(Table::Output)]
 }
 
 /// What follows once a frame from a tunnel or a wire knows its network.
@@ -113,8 +154,9 @@ fn local_port(view: &View, port: &Port, out: &mut Output) -> Option<()> {
         |family| subnets.iter().any(|subnet| subnet.enable_dhcp && Family::from(subnet.cidr) == family);
     let mut page = out.br_int(Scope::of(live.node));
 
-    let from_port = || any().with(Field::InPort, live.ofport);
+    let from_port = || live.interface.frames();
     let enter = actions![
+        live.interface.untagging(),
         clear_mark(),
         Action::load(NETWORK, live.network.key),
         live.selection(),
@@ -125,14 +167,14 @@ fn local_port(view: &View, port: &Port, out: &mut Output) -> Option<()> {
     ];
     if port.security.enabled {
         for mac in port.macs() {
-            page.flow(Table::Classify, 100, from_port().untagged().with(Field::EthSrc, mac), enter.clone());
+            page.flow(Table::Classify, 100, from_port().with(Field::EthSrc, mac), enter.clone());
         }
-        page.flow(Table::Classify, 60, from_port().untagged(), Drop::ForgedMac.actions());
+        page.flow(Table::Classify, 60, from_port(), Drop::ForgedMac.actions());
     } else {
-        page.flow(Table::Classify, 100, from_port().untagged(), enter);
+        page.flow(Table::Classify, 100, from_port(), enter);
     }
     // On a flat network, a tag of the guest's choosing would reach other networks' VLANs.
-    page.flow(Table::Classify, 50, from_port(), Drop::Tagged.actions());
+    page.flow(Table::Classify, 50, live.interface.any_frames(), Drop::Tagged.actions());
 
     page.flow(
         Table::Switch,
@@ -140,7 +182,7 @@ fn local_port(view: &View, port: &Port, out: &mut Output) -> Option<()> {
         on_network(live.network.key).with(Field::EthDst, port.mac),
         live.delivery(),
     );
-    page.flow(Table::Output, 100, at_slot(live.slot).unflagged(FLOODING), [Action::Output(live.ofport)]);
+    page.flow(Table::Output, 100, at_slot(live.slot).unflagged(FLOODING), [live.interface.output()]);
     Some(())
 }
 

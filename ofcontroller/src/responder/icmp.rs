@@ -13,7 +13,7 @@ use crate::pipeline::register::{
 };
 use crate::pipeline::{Legs, Punt, Table, actions, clear, raise, run};
 
-const ETHERNET_HEADER: usize = 14;
+pub const ETHERNET_HEADER: usize = 14;
 
 /// `network` is the one that the packet was about to enter.
 pub fn complain(
@@ -54,13 +54,17 @@ pub fn complain(
     } else {
         entry_address(context, packet, family)?
     };
-    let quoted = &original[..original.len().min(family.pick(576 - 28, 1280 - 48))];
     // Routing fills in the MACs.
     let envelope = Envelope { from: (Mac::ZERO, from), to: (Mac::ZERO, ip.source_addr()), hop_limit: 64 };
     let flags = [clear(TOO_BIG), clear(FROM_OUTSIDE), clear(TRANSLATED), clear(SCOPES)];
     let route = actions![resume(packet), flags, (!is_translated).then(|| raise(TRUSTED)), run(Table::Route)];
-    context.send(node, envelope.icmp(kind, code, rest.to_be_bytes(), quoted)?, route);
+    context.send(node, envelope.icmp(kind, code, rest.to_be_bytes(), quote(original, family))?, route);
     Some(())
+}
+
+/// As much of a packet as an error about it carries.
+pub fn quote(original: &[u8], family: Family) -> &[u8] {
+    &original[..original.len().min(family.pick(576 - 28, 1280 - 48))]
 }
 
 /// The router's address on the network that the packet came from.
@@ -76,7 +80,7 @@ fn entry_address(context: &Context, packet: &PacketIn, family: Family) -> Option
 }
 
 /// No error is sent about an error, a later fragment, or a sender that is not one host (RFC 1812, RFC 4443).
-fn deserves_error(ip: &LaxIpSlice, trouble: Punt) -> bool {
+pub fn deserves_error(ip: &LaxIpSlice, trouble: Punt) -> bool {
     let payload = ip.payload();
     let is_later_fragment = ip.ipv4().is_some_and(|ip| ip.header().fragments_offset().value() > 0);
     let is_error = match (payload.ip_number, payload.payload.first()) {

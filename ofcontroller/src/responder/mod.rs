@@ -13,20 +13,23 @@ mod frame;
 pub mod fuzzing;
 mod icmp;
 mod neighbours;
+mod packet_log;
+mod rejection;
 mod relearning;
 #[cfg(any(test, fuzzing))]
 mod sample;
+mod stale;
 #[cfg(test)]
 mod tests;
 mod voice;
 
-use deuteron_openflow::{Action, Field, PacketIn, PacketOut, port};
+use deuteron_openflow::{Action, Field, Message, PacketIn, PacketOut, port};
 use deuteron_topology::{Duties, Finding, Id, Key, Model, Network, Node, Port, Record, RecordRef, Space};
 use tokio::time::Instant;
 
 use crate::compiler::{Compiler, Cookie};
-use crate::pipeline::register::{NETWORK, REASON};
-use crate::pipeline::{Punt, forget_in_port};
+use crate::pipeline::register::{NETWORK, REASON, SLOT};
+use crate::pipeline::{Interface, Punt, forget_in_port};
 use announcer::Announcer;
 use arrivals::Arrivals;
 use neighbours::Neighbours;
@@ -38,7 +41,7 @@ pub struct Context<'a> {
     pub is_connected: &'a dyn Fn(Id<Node>) -> bool,
     pub now: Instant,
     /// For each node's br-int.
-    pub outgoing: Vec<(Id<Node>, PacketOut)>,
+    pub outgoing: Vec<(Id<Node>, Message)>,
 }
 
 impl<'a> Context<'a> {
@@ -50,14 +53,20 @@ impl<'a> Context<'a> {
         self.model().get(self.model().holder(Space::keys(T::KIND).claim(Key(key as u32)))?.id()?)
     }
 
+    /// The port that a punted packet was being filtered for.
+    fn filtering_port(&self, node: Id<Node>, packet: &PacketIn) -> Option<&'a Port> {
+        self.model().get(self.model().holder(Node::slots(node).claim(packet.metadata.get_bits(SLOT)))?.id()?)
+    }
+
     fn send(&mut self, node: Id<Node>, frame: Vec<u8>, actions: Vec<Action>) {
-        self.outgoing.push((node, PacketOut { in_port: port::CONTROLLER, actions, packet: frame.into() }));
+        let packet = PacketOut { in_port: port::CONTROLLER, actions, packet: frame.into() };
+        self.outgoing.push((node, Message::PacketOut(packet)));
     }
 
     /// Straight to the guest, past its filters.
     fn send_to_guest(&mut self, guest: &Port, frame: Vec<u8>) -> Option<()> {
         let node = guest.node().filter(|_| guest.admin_state_up)?;
-        self.send(node, frame, vec![Action::Output(self.compiler.wirings().plug(node, guest.id)?)]);
+        self.send(node, frame, vec![Interface::of(&self.compiler.view(), node, guest)?.output()]);
         Some(())
     }
 }
@@ -104,6 +113,9 @@ impl Responder {
             Punt::Heard => self.neighbours.hear(context, network, sender, &packet.packet),
             Punt::Unresolved => self.neighbours.resolve(context, node, network, packet),
             Punt::Arrived => self.arrivals.hear(named?, node),
+            Punt::Rejected => rejection::answer(context, node, packet),
+            Punt::Logged => packet_log::write(context, node, packet),
+            Punt::Stale => stale::flush(context, node, packet),
             trouble => icmp::complain(context, node, network, packet, trouble),
         }
     }

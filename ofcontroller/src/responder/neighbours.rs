@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::net::IpAddr;
 use std::time::Duration;
 
-use deuteron_openflow::{Action, Field, PacketIn};
+use deuteron_openflow::PacketIn;
 use deuteron_topology::{
     Finding, Id, Mac, Neighbour, Network, Node, Port, RecordRef, Router, number_address,
 };
@@ -15,7 +15,7 @@ use super::frame::claim_in;
 use super::voice::{question, speak};
 use super::{Context, resume};
 use crate::pipeline::register::{ADDRESS4, ADDRESS6, IS_IPV6};
-use crate::pipeline::{Table, actions, run};
+use crate::pipeline::{Table, actions, guess, run};
 
 const REFRESH_AFTER: Duration = Duration::from_secs(10);
 const RETRY_AFTER: Duration = Duration::from_secs(1);
@@ -244,7 +244,7 @@ impl Entry {
     fn release(&mut self, context: &mut Context) {
         let Some(mac) = self.mac else { return };
         for (node, packet) in self.held.drain(..) {
-            let onward = actions![resume(&packet), Action::set(Field::EthDst, mac), run(Table::Switch)];
+            let onward = actions![resume(&packet), guess(mac), run(Table::Addressed)];
             context.send(node, packet.packet.into(), onward);
         }
     }

@@ -71,7 +71,9 @@ fn router_advertisements_are_repeated_for_ever() {
     while context.now < start + Duration::from_secs(700) {
         let due = responder.poll(&mut context).unwrap();
         for (_, sent) in context.outgoing.drain(..) {
-            assert_eq!(sent.packet[14 + 40], 134);
+            assert!(
+                matches!(sent, deuteron_openflow::Message::PacketOut(sent) if sent.packet[14 + 40] == 134)
+            );
             seconds.push((context.now - start).as_secs());
         }
         context.now = due;

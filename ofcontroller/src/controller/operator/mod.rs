@@ -8,6 +8,7 @@ mod monitor;
 mod overrides;
 mod sync;
 mod traces;
+mod traffic;
 mod view;
 
 use std::collections::HashMap;

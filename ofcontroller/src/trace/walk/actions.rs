@@ -4,7 +4,7 @@ use deuteron_openflow::{Action, Bucket, BundleAlgorithm, Ct, Field, GroupKind, V
 use deuteron_topology::Network;
 
 use super::{Fate, Pass, Walk, What};
-use crate::pipeline::register::{NETWORK, REASON};
+use crate::pipeline::register::{FOUND, MAC, NETWORK, REASON};
 use crate::pipeline::{Punt, Table};
 use crate::trace::scene::{OUTSIDE_MAC, STRANGER_MAC};
 
@@ -173,8 +173,9 @@ impl<'a> Walk<'a> {
         };
         let mut held = pass.clone();
         self.step(&mut held, What::Sought(port));
-        held.packet.set(Field::EthDst, mac);
+        held.packet.set_bits(MAC, mac);
+        held.packet.set_bits(FOUND, true);
         held.packet.set(Field::InPort, port::ANY);
-        self.start(held.switch, held.packet, held.last, Table::Switch.into());
+        self.start(held.switch, held.packet, held.last, Table::Addressed.into());
     }
 }

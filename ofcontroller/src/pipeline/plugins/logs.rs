@@ -1,0 +1,113 @@
+//! Packet logs. Verdicts go to the controller, through a meter that each group has on each node.
+
+use deuteron_openflow::{Action, Controller, Match, Meter, MeterUnit, ct_state};
+use deuteron_topology::log::{Log, Logged};
+use deuteron_topology::{FirewallGroup, Id, Link, Port, Record, Scope, SecurityGroup};
+
+use super::Hook;
+use crate::compiler::{Output, Page, Rules, View};
+use crate::pipeline::matching::{MatchExt, actions, any, at_slot, on_network};
+use crate::pipeline::register::{
+    ALLOWED, FLOODING, GROUP, LOGGED, REASON, REVERSED, SCREENED, SUBJECT, TRYING_REMOTES, Tag, WATCHED,
+};
+use crate::pipeline::{Drop, Punt, Table};
+
+pub fn register(rules: &mut Rules) {
+    rules.each(log);
+}
+
+/// What one log covers of one group.
+struct Watch<'a> {
+    log: &'a Log,
+    page: Page<'a>,
+    packets: Match,
+    /// Where logs overlap, the narrower one reports.
+    rank: u16,
+}
+
+fn log(view: &View, log: &Log, out: &mut Output) -> Option<()> {
+    log.enabled.then_some(())?;
+    let port = match log.port {
+        Some(port) => Some(view.get(port)?),
+        None => None,
+    };
+    match log.logged {
+        Logged::SecurityGroup => {
+            for group in groups(view, log, port.map(|port| port.security.groups.iter().copied().collect())) {
+                Watch::of(view, log, (group, port), out)?.security_group(group);
+            }
+        }
+        Logged::FirewallGroup => {
+            for group in groups(view, log, port.map(|port| port.attached.get().into_iter().collect())) {
+                Watch::of(view, log, (group, port), out)?.firewall_group(group);
+            }
+        }
+    }
+    Some(())
+}
+
+fn groups<'a, G: Record>(view: &View<'a>, log: &Log, of_port: Option<Vec<Id<G>>>) -> Vec<&'a G> {
+    match log.group.map(|group| vec![Id::new(group)]).or(of_port) {
+        Some(named) => named.into_iter().filter_map(|group| view.get(group)).collect(),
+        None => view.referrers(Link::project(&log.meta.project_id)),
+    }
+}
+
+impl<'a> Watch<'a> {
+    fn of<G: Record>(
+        view: &View,
+        log: &'a Log,
+        (group, port): (&G, Option<&Port>),
+        out: &'a mut Output,
+    ) -> Option<Self> {
+        let (scope, packets, rank) = match port {
+            None => (Scope::of(group.id()), any(), 0),
+            Some(port) if port.interface_of().is_some() => {
+                (Scope::of(port.network), on_network(view.get(port.network)?.key), 1)
+            }
+            Some(port) => (Scope::of(port.node()?), at_slot(port.placement()?.slot), 2),
+        };
+        let (rate, burst) = (view.settings.log_rate, view.settings.log_burst);
+        let mut page = out.br_int(scope);
+        page.meter(Meter::new(Self::meter(log, group), MeterUnit::Pktps, rate, Some(burst)));
+        Some(Self { log, page, packets: packets.unflagged(FLOODING).unflagged(REVERSED), rank })
+    }
+
+    /// A log of one port has a meter of its own.
+    fn meter<G: Record>(log: &Log, group: &G) -> u32 {
+        if log.port.is_some() { Tag::of(log).0 } else { Tag::of(group).0 }
+    }
+
+    fn report<G: Record>(&self, group: &G) -> Vec<Action> {
+        let metered = Controller { meter_id: Some(Self::meter(self.log, group)), ..Controller::default() };
+        vec![Action::load(REASON, Punt::Logged as u8), Action::Controller(metered)]
+    }
+
+    fn security_group(mut self, group: &SecurityGroup) {
+        let judged = self.packets.clone().bits(SUBJECT, Tag::of(group)).unflagged(SCREENED);
+        let report = self.report(group);
+        if self.log.wants(true) {
+            let allowed = judged.clone().flagged(ALLOWED);
+            let opening = if group.stateful { allowed.tracked(ct_state::NEW, 0) } else { allowed };
+            Hook(Table::Verdict, 460 + self.rank, LOGGED).add(&mut self.page, opening, report.clone());
+        }
+        if self.log.wants(false) {
+            // Whatever is dropped has been through the second round, with each of the port's groups.
+            let tried = self.packets.bits(GROUP, group.key).flagged(TRYING_REMOTES);
+            let name = vec![Action::load(SUBJECT, Tag::of(group))];
+            Hook(Table::Rules, 150 + self.rank, WATCHED).add(&mut self.page, tried, name);
+            let drop = actions![report, Drop::NoRule.actions()];
+            self.page.flow(Table::Verdict, 1 + self.rank, judged.flagged(WATCHED), drop);
+        }
+    }
+
+    fn firewall_group(mut self, group: &FirewallGroup) {
+        let judged = self.packets.clone().bits(SUBJECT, Tag::of(group));
+        let opening = judged.clone().flagged(ALLOWED).tracked(ct_state::NEW, 0);
+        for (is_accepted, packets) in [(true, opening), (false, judged.unflagged(ALLOWED))] {
+            if self.log.wants(is_accepted) {
+                self.page.flow(Table::FirewallLog, 100 + self.rank, packets, self.report(group));
+            }
+        }
+    }
+}

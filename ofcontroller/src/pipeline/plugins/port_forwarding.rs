@@ -1,0 +1,61 @@
+//! Port forwardings. One floating IP leads to guests on many nodes, so its router's gateway serves it.
+
+use std::net::IpAddr;
+
+use deuteron_openflow::{Action, Field};
+use deuteron_topology::{Family, FloatingIp, PortForwarding, PortRange, Router};
+
+use super::steering::{Front, Target};
+use crate::compiler::{Output, Rules, View};
+use crate::pipeline::gateways::gateway_entry;
+use crate::pipeline::matching::{MatchExt, actions, in_router};
+use crate::pipeline::register::{AT_GATEWAY, OUTWARD, RESTORED, Tag};
+use crate::pipeline::{Drop, Site, Table, run};
+
+pub fn register(rules: &mut Rules) {
+    rules.each(floating_ip);
+    rules.each(forwarding);
+}
+
+fn floating_ip(view: &View, floating: &FloatingIp, out: &mut Output) -> Option<()> {
+    floating.attached.get::<Router>()?;
+    let (site, front) = (Site::of(view, floating)?, Front(Tag::of(floating)));
+    let (router, address) = (site.router, IpAddr::V4(floating.address));
+    let mut page = out.br_int(Router::gateway_duties(router.id));
+    let arriving = in_router(router.key).with(Field::EthDst, site.mac).to(address);
+    let enter = actions![gateway_entry(router, &site.legs, site.legs.outside()?), front.enter()];
+    page.flow(Table::GatewayIn, 200, arriving, enter);
+    front.close(&mut page, Drop::NoListener.actions().into());
+    let restored = in_router(router.key).flagged(AT_GATEWAY).flagged(RESTORED).sent_by(address);
+    page.flow(Table::Exit, 300, restored, [Action::CtClear, run(Table::Address)]);
+    Some(())
+}
+
+fn forwarding(view: &View, forwarding: &PortForwarding, out: &mut Output) -> Option<()> {
+    let &PortForwarding { protocol, external, internal, address, .. } = forwarding;
+    let floating = view.get(forwarding.floating)?;
+    let (site, front) = (Site::of(view, floating)?, Front(Tag::of(floating)));
+    let terms = [external.first, external.last, internal.first, internal.last];
+    let label =
+        terms.into_iter().fold(address.to_bits().into(), |label: u128, port| label << 16 | u128::from(port));
+    let target =
+        Target { service: Tag::of(forwarding), label, address: address.into(), protocol, ports: internal };
+    site.allow_hairpin_replies(out, target.address);
+
+    let mut page = out.br_int(Router::gateway_duties(site.router.id));
+    let mut lead = |ports: PortRange, to: Option<u16>| {
+        for ports in ports.masks() {
+            page.flow(Table::Steer, 100, front.opening(Family::V4, protocol, ports), [target.take(to)]);
+        }
+    };
+    if forwarding.is_shifted() {
+        let pairs = (external.first..=external.last).zip(internal.first..=internal.last);
+        pairs.for_each(|(from, to)| lead(PortRange::one(from), Some(to)));
+    } else {
+        lead(external, internal.single());
+    }
+    page.flow(Table::Steer, 200, front.steered(target), [run(Table::NatIn)]);
+    let leaving = in_router(site.router.key).flagged(OUTWARD).flagged(AT_GATEWAY);
+    target.restore(&mut page, (Table::Exit, 350), leaving, Table::Exit);
+    Some(())
+}
