@@ -14,6 +14,8 @@ use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep, sleep_until, 
 use tokio_tungstenite::tungstenite::protocol::WebSocketConfig;
 use tokio_tungstenite::tungstenite::{self, Message};
 use tokio_tungstenite::{WebSocketStream, client_async_with_config};
+use tracing::Dispatch;
+use tracing::instrument::WithSubscriber;
 
 use crate::services::Shared;
 use crate::{ServerUrl, Settings};
@@ -172,7 +174,8 @@ impl<'a> Link<'a> {
                     self.is_confirming = true;
                     self.tell(&AgentMessage::Confirm(wish)).await?;
                 }
-                message = self.socket.next() => {
+                // The WebSocket library traces whole messages, and plans hold pre-shared keys.
+                message = self.socket.next().with_subscriber(Dispatch::none()) => {
                     last_heard = Instant::now();
                     self.hear(message.ok_or(LinkError::Closed)??)?;
                 }

@@ -8,9 +8,10 @@ use deuteron_topology::appliance::{ApplianceNetwork, ApplianceRoute};
 use futures_util::TryStreamExt;
 use ipnet::IpNet;
 use rtnetlink::RouteMessageBuilder;
+use rtnetlink::packet_route::AddressFamily;
 use rtnetlink::packet_route::address::{AddressAttribute, AddressMessage};
 use rtnetlink::packet_route::route::{
-    RouteAddress, RouteAttribute, RouteHeader, RouteMessage, RouteMetric, RouteProtocol,
+    RouteAddress, RouteAttribute, RouteHeader, RouteMessage, RouteMetric, RouteProtocol, RouteType,
 };
 
 use super::wiring::Link;
@@ -19,10 +20,17 @@ use crate::veth::add_address;
 /// Behind the routes that come with addresses, so that none of those is replaced.
 const METRIC: u32 = 1024;
 
-/// Adds all that can be added, and returns the first failure.
-pub async fn repair(link: &Link, network: &ApplianceNetwork) -> Result<()> {
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Way {
+    Nowhere,
+    Via { nexthop: IpAddr, mtu: Option<u16> },
+}
+
+/// Adds all that can be added, and returns the first failure. Packets for the `sealed` prefixes are dropped
+/// unless charon has a route for them, so that they never leave in clear.
+pub async fn repair(link: &Link, network: &ApplianceNetwork, sealed: &[IpNet]) -> Result<()> {
     let addressed = repair_addresses(link, &network.addresses).await;
-    addressed.and(repair_routes(link, &network.routes).await)
+    addressed.and(repair_routes(link, &network.routes, sealed).await)
 }
 
 /// Where connections to `target` leave from.
@@ -51,38 +59,45 @@ async fn repair_addresses(Link { netlink, index, .. }: &Link, wanted: &[IpNet]) 
     outcome
 }
 
-async fn repair_routes(link: &Link, wanted: &[ApplianceRoute]) -> Result<()> {
+async fn repair_routes(link: &Link, routes: &[ApplianceRoute], sealed: &[IpNet]) -> Result<()> {
+    let open =
+        routes.iter().map(|it| (it.destination.trunc(), Way::Via { nexthop: it.nexthop, mtu: it.mtu }));
+    let wanted = sealed.iter().map(|prefix| (prefix.trunc(), Way::Nowhere)).chain(open);
     // Of several routes to one destination, the first counts.
-    let normal = |route: &ApplianceRoute| ApplianceRoute { destination: route.destination.trunc(), ..*route };
-    let mut missing: BTreeMap<_, _> =
-        wanted.iter().rev().map(normal).map(|it| (it.destination, it)).collect();
+    let mut missing = BTreeMap::from_iter(wanted.rev());
     let listing = link.netlink.route().get(RouteMessageBuilder::<IpAddr>::new().build()).execute();
     for message in listing.try_collect::<Vec<_>>().await.context("cannot list routes")? {
-        let Some(route) = route_of(&message) else { continue };
-        match missing.get(&route.destination) {
-            Some(wanted) if *wanted == route => drop(missing.remove(&route.destination)),
+        let Some((destination, way)) = route_of(&message) else { continue };
+        match missing.get(&destination) {
+            Some(wanted) if *wanted == way => drop(missing.remove(&destination)),
             Some(_) => {}
             None => link.netlink.route().del(message).execute().await.context("cannot remove a route")?,
         }
     }
-    let mut outcome = Ok(());
-    for (destination, route) in missing {
-        let added = add_route(link, route).await;
+    let (mut missing, mut outcome) = (Vec::from_iter(missing), Ok(()));
+    // Seals come before the routes that would lead past them.
+    missing.sort_by_key(|&(_, way)| way);
+    for (destination, way) in missing {
+        let added = add_route(link, destination, way).await;
         outcome = outcome.and(added.with_context(|| format!("cannot add the route to {destination}")));
     }
     outcome
 }
 
-async fn add_route(link: &Link, ApplianceRoute { destination, nexthop, mtu }: ApplianceRoute) -> Result<()> {
-    let mut message = RouteMessageBuilder::<IpAddr>::new()
+async fn add_route(link: &Link, destination: IpNet, way: Way) -> Result<()> {
+    let route = RouteMessageBuilder::<IpAddr>::new()
         .destination_prefix(destination.addr(), destination.prefix_len())?
-        .gateway(nexthop)?
-        .output_interface(link.index)
         .protocol(RouteProtocol::Static)
-        .priority(METRIC)
-        .onlink()
-        .build();
-    message.attributes.extend(mtu.map(|mtu| RouteAttribute::Metrics(vec![RouteMetric::Mtu(mtu.into())])));
+        .priority(METRIC);
+    let message = match way {
+        Way::Nowhere => route.kind(RouteType::BlackHole).build(),
+        Way::Via { nexthop, mtu } => {
+            let mut message = route.gateway(nexthop)?.output_interface(link.index).onlink().build();
+            let metrics = mtu.map(|mtu| RouteAttribute::Metrics(vec![RouteMetric::Mtu(mtu.into())]));
+            message.attributes.extend(metrics);
+            message
+        }
+    };
     Ok(link.netlink.route().add(message).replace().execute().await?)
 }
 
@@ -94,7 +109,7 @@ fn address_of(message: &AddressMessage) -> Option<IpNet> {
 }
 
 /// `None` for the kernel's routes, and for charon's, which have a table of their own.
-fn route_of(RouteMessage { header, attributes, .. }: &RouteMessage) -> Option<ApplianceRoute> {
+fn route_of(RouteMessage { header, attributes, .. }: &RouteMessage) -> Option<(IpNet, Way)> {
     if header.table != RouteHeader::RT_TABLE_MAIN || header.protocol != RouteProtocol::Static {
         return None;
     }
@@ -117,9 +132,13 @@ fn route_of(RouteMessage { header, attributes, .. }: &RouteMessage) -> Option<Ap
             _ => {}
         }
     }
-    let nexthop = nexthop?;
-    let anywhere =
-        if nexthop.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
-    let destination = IpNet::new(destination.unwrap_or(anywhere), header.destination_prefix_length).ok()?;
-    Some(ApplianceRoute { destination, nexthop, mtu })
+    let way = match header.kind {
+        RouteType::BlackHole => Way::Nowhere,
+        _ => Way::Via { nexthop: nexthop?, mtu },
+    };
+    let anywhere = match header.address_family {
+        AddressFamily::Inet => Ipv4Addr::UNSPECIFIED.into(),
+        _ => Ipv6Addr::UNSPECIFIED.into(),
+    };
+    Some((IpNet::new(destination.unwrap_or(anywhere), header.destination_prefix_length).ok()?, way))
 }

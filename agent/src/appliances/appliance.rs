@@ -81,17 +81,22 @@ impl Keeper {
     async fn reconcile(&mut self, plan: &AppliancePlan, status: &mut ApplianceStatus) -> Result<()> {
         let (site, network) = (self.open_site()?, &plan.network);
         let link = self.wiring.repair(&site.namespace, network).await?;
+        let (proxy, tunnels) = match &plan.work {
+            Work::Proxy(proxy) => (Some(proxy), &[][..]),
+            Work::Tunnels(tunnels) => (None, &tunnels[..]),
+        };
+        if tunnels.is_empty() {
+            // While it has the addresses from which to tell its peers.
+            self.charon.daemon.stop(&site).await?;
+        }
+        let sealed = Vec::from_iter(tunnels.iter().flat_map(|tunnel| &tunnel.peer.prefixes).copied());
         // One bad route is no reason to stop serving.
-        let addressed = addressing::repair(&link, network).await;
+        let addressed = addressing::repair(&link, network, &sealed).await;
         let plug = Some(Plug { link: link.name, port: network.port });
         if self.news.plug != plug {
             self.news.plug = plug;
             self.tell();
         }
-        let (proxy, tunnels) = match &plan.work {
-            Work::Proxy(proxy) => (Some(proxy), &[][..]),
-            Work::Tunnels(tunnels) => (None, &tunnels[..]),
-        };
         self.probes.reconcile(&site.namespace, network, proxy, status);
         let proxying = self.haproxy.reconcile(&site, proxy, status).await;
         let tunnelling = self.charon.reconcile(&site, tunnels, status).await;

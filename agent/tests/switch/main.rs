@@ -1,6 +1,7 @@
 //! The whole agent, against a real `ovsdb-server` and `ovs-vswitchd`.
 
-mod plugins;
+mod appliances;
+mod queues;
 mod rig;
 
 use deuteron_agent::Settings;

@@ -9,13 +9,17 @@ use std::time::Duration;
 
 use deuteron_agent::{Endpoint, Settings, Tunnels};
 use deuteron_topology::{AgentMessage, NodePlan, NodeReport, Peer, ServerMessage, TunnelType};
+use futures_util::stream::SplitSink;
 use futures_util::{SinkExt, StreamExt};
 use tempfile::TempDir;
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 use tokio_tungstenite::WebSocketStream;
 use tokio_tungstenite::tungstenite::Message;
+use tracing::Dispatch;
+use tracing::instrument::WithSubscriber;
 
 pub async fn soon<T>(future: impl Future<Output = T>) -> T {
     timeout(Duration::from_secs(60), future).await.expect("it did not happen within a minute")
@@ -50,6 +54,13 @@ impl Ovs {
     pub fn start() -> Self {
         let mut ovs = Self::database_only();
         ovs.start_vswitchd();
+        ovs
+    }
+
+    /// With the userspace datapath, which carries real packets.
+    pub fn start_forwarding() -> Self {
+        let mut ovs = Self::database_only();
+        ovs.vswitchd = Some(ovs.spawn("ovs-vswitchd --disable-system", "vswitchd.log"));
         ovs
     }
 
@@ -181,15 +192,42 @@ impl Server {
 
     pub async fn accept_silently(&self) -> (Session, NodeReport) {
         let (stream, _) = soon(self.listener.accept()).await.unwrap();
-        let mut session = Session(tokio_tungstenite::accept_async(stream).await.unwrap());
+        let mut session = Session::new(tokio_tungstenite::accept_async(stream).await.unwrap());
         let AgentMessage::Report(report) = session.next().await else { panic!("a report must come first") };
         (session, report)
     }
 }
 
-pub struct Session(WebSocketStream<TcpStream>);
+/// It answers pings while the test is busy with something else.
+pub struct Session {
+    sink: SplitSink<WebSocketStream<TcpStream>, Message>,
+    heard: mpsc::UnboundedReceiver<AgentMessage>,
+    reader: JoinHandle<()>,
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        self.reader.abort();
+    }
+}
 
 impl Session {
+    fn new(socket: WebSocketStream<TcpStream>) -> Self {
+        let ((sink, mut stream), (messages, heard)) = (socket.split(), mpsc::unbounded_channel());
+        let reader = tokio::spawn(async move {
+            while let Some(Ok(message)) = stream.next().await {
+                if let Message::Text(text) = message {
+                    _ = messages.send(serde_json::from_str(&text).unwrap());
+                }
+            }
+        });
+        Self { sink, heard, reader }
+    }
+
+    pub fn skip_backlog(&mut self) {
+        while self.heard.try_recv().is_ok() {}
+    }
+
     pub async fn plan(&mut self, server: &Server, peers: BTreeSet<Peer>) {
         let controllers = vec![SocketAddr::from(([0, 0, 0, 0], server.controller_port()))];
         let plan = NodePlan { controllers, peers, ..NodePlan::default() };
@@ -197,15 +235,12 @@ impl Session {
     }
 
     pub async fn send(&mut self, text: &str) {
-        self.0.send(Message::text(text)).await.unwrap();
+        // Tests search the log for what the agent puts there.
+        self.sink.send(Message::text(text)).with_subscriber(Dispatch::none()).await.unwrap();
     }
 
     pub async fn next(&mut self) -> AgentMessage {
-        loop {
-            if let Message::Text(text) = soon(self.0.next()).await.unwrap().unwrap() {
-                return serde_json::from_str(&text).unwrap();
-            }
-        }
+        soon(self.heard.recv()).await.expect("the agent has hung up")
     }
 
     pub async fn report_where(&mut self, holds: impl Fn(&NodeReport) -> bool) -> NodeReport {

@@ -14,6 +14,7 @@ use crate::{Id, Kind, KindInfo, Link, Mark, Port, Record, TunnelType};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[expect(clippy::large_enum_variant, reason = "a message is encoded or taken apart at once, and never kept")]
 pub enum AgentMessage {
     /// First on every connection, and again whenever it changes.
     Report(NodeReport),

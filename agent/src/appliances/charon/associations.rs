@@ -2,16 +2,15 @@
 
 use std::net::IpAddr;
 
-use super::connection::Connection;
+use super::connection::{Connection, Share};
 use super::message::Message;
 
 /// The events of `list-sas`.
 pub struct Associations(pub Vec<Message>);
 
 impl Associations {
-    /// By the children's names, since connections to one peer may share an IKE association.
-    pub fn carries(&self, connection: &Connection) -> bool {
-        let is_own = |child: &Message| connection.children.iter().any(|it| it.name == child.value("name"));
+    pub fn carries(&self, share: &Share) -> bool {
+        let is_own = |child: &Message| share.child_names().any(|name| name == child.value("name"));
         // The successor of a child that is being renewed is installed before that one goes.
         self.children()
             .any(|child| is_own(child) && ["INSTALLED", "REKEYING"].contains(&child.value("state")))
@@ -19,21 +18,22 @@ impl Associations {
 
     /// The children to initiate. There are none while charon is at it, for it would queue each request.
     pub fn missing<'a>(&self, connection: &'a Connection) -> Vec<&'a str> {
-        if !connection.initiates() || self.is_busy_with(connection.tunnel.peer.address) {
+        if self.is_busy_with(connection.peer) {
             return Vec::new();
         }
-        let names = connection.children.iter().map(|child| child.name.as_str());
-        names.filter(|&name| self.children().all(|child| child.value("name") != name)).collect()
+        // One that has been renewed may linger until it expires.
+        let present = || self.children().filter(|it| !["REKEYED", "DELETED"].contains(&it.value("state")));
+        let names = connection.shares.iter().filter(|share| share.initiates()).flat_map(Share::child_names);
+        names.filter(|&name| present().all(|child| child.value("name") != name)).collect()
     }
 
     /// The requests that end what belongs to none of these connections.
-    pub fn terminations(&self, wanted: &[Connection]) -> Vec<Message> {
-        let is_wanted = |name: &str| wanted.iter().any(|connection| name.starts_with(&connection.name));
+    pub fn terminations(&self, wanted: &[&Connection]) -> Vec<Message> {
         let mut requests = Vec::new();
         for (name, ike) in self.ikes() {
-            if is_wanted(name) {
-                let stale = children(ike)
-                    .filter(|it| !is_wanted(it.value("name")) && it.value("state") == "INSTALLED");
+            if let Some(connection) = wanted.iter().find(|connection| connection.name == name) {
+                let is_stale = |child: &&Message| connection.children().all(|it| it != child.value("name"));
+                let stale = children(ike).filter(is_stale).filter(|it| it.value("state") == "INSTALLED");
                 requests.extend(stale.map(|child| end("child-id", child)));
             } else if ike.value("initiator") == "yes" || ike.value("state") != "CONNECTING" {
                 // A peer that is calling has no connection's name yet.
@@ -46,7 +46,8 @@ impl Associations {
     /// The request that ends our call to the peer, unless that only renews a tunnel that works.
     pub fn abandonment(&self, connection: &Connection) -> Option<Message> {
         let (_, call) = self.ikes().find(|(name, ike)| *name == connection.name && is_calling(ike))?;
-        (!self.carries(connection)).then(|| end("ike-id", call).with("force", "yes"))
+        let works = connection.shares.iter().any(|share| self.carries(share));
+        (!works).then(|| end("ike-id", call).with("force", "yes"))
     }
 
     fn is_busy_with(&self, peer: IpAddr) -> bool {
@@ -74,6 +75,5 @@ fn end(kind: &str, association: &Message) -> Message {
 }
 
 fn children(ike: &Message) -> impl Iterator<Item = &Message> {
-    let lists = ike.sections().filter(|(name, _)| *name == "child-sas");
-    lists.flat_map(|(_, list)| list.sections()).map(|(_, child)| child)
+    ike.sections_in("child-sas").map(|(_, child)| child)
 }

@@ -12,12 +12,13 @@ pub const PID_FILE: &str = "charon.pid";
 const CRYPTO_PLUGINS: &str =
     "random nonce openssl aes des sha1 sha2 hmac xcbc kdf drbg gcm ccm gmp curve25519";
 
+/// Without a plugin that is marked `!`, charon ends and says so.
 /// A request is repeated at most 5 seconds apart, and given up after about half a minute.
 pub fn render(has_kernel_esp: bool) -> String {
-    let esp = if has_kernel_esp { "" } else { "kernel-libipsec " };
+    let esp = if has_kernel_esp { "" } else { "kernel-libipsec! " };
     format!(
         "charon {{
-  load = {CRYPTO_PLUGINS} {esp}kernel-netlink socket-default vici
+  load = {CRYPTO_PLUGINS} {esp}kernel-netlink socket-default vici!
   retransmit_timeout = 2
   retransmit_base = 1.4
   retransmit_limit = 5

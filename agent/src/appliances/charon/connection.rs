@@ -1,5 +1,7 @@
-//! A tunnel in charon's terms.
+//! Tunnels in charon's terms.
 
+use std::collections::BTreeMap;
+use std::net::IpAddr;
 use std::time::Duration;
 
 use deuteron_topology::vpn::{DeadPeerAction, IkeVersion, Initiator, Secret, Tunnel};
@@ -8,9 +10,22 @@ use ipnet::IpNet;
 use super::message::Message;
 use crate::appliances::digest;
 
+/// The tunnels that share an IKE association. A responder picks its connection before it knows which
+/// prefixes are wanted, so tunnels that IKE cannot tell apart must be children of one.
 pub struct Connection<'a> {
+    /// Changes with the terms, so that names alone tell whether charon is current.
+    pub name: String,
+    pub peer: IpAddr,
+    /// Not empty.
+    pub shares: Vec<Share<'a>>,
+    /// All but the children.
+    terms: Message,
+}
+
+/// One tunnel's part of a connection.
+pub struct Share<'a> {
     pub tunnel: &'a Tunnel,
-    /// Changes with the tunnel, so that the names alone tell whether charon is current. Its key has it too.
+    /// Changes with the tunnel. Its key has it, and its children's names begin with it.
     pub name: String,
     pub children: Vec<Child<'a>>,
 }
@@ -22,7 +37,71 @@ pub struct Child<'a> {
 }
 
 impl<'a> Connection<'a> {
-    pub fn new(tunnel: &'a Tunnel) -> Self {
+    pub fn all(tunnels: &'a [Tunnel]) -> Vec<Self> {
+        let identities = |tunnel: &'a Tunnel| (local_id(tunnel), &tunnel.peer.id);
+        let mut groups = BTreeMap::<_, Vec<_>>::new();
+        for tunnel in tunnels {
+            let ends = (tunnel.address, tunnel.peer.address, identities(tunnel));
+            let key = (ends, tunnel.version as u8, tunnel.ike.ike_proposal());
+            groups.entry(key).or_default().push(Share::new(tunnel));
+        }
+        let connection = |shares: Vec<Share<'a>>| {
+            let alike = tunnels.iter().filter(|other| identities(other) == identities(shares[0].tunnel));
+            let is_unique = alike.count() == shares.len();
+            Self::new(shares, is_unique)
+        };
+        groups.into_values().map(connection).collect()
+    }
+
+    /// Where the tunnels' times differ, the shortest counts.
+    fn new(shares: Vec<Share<'a>>, is_unique: bool) -> Self {
+        let first @ Tunnel { address, peer, version, ike, .. } = shares[0].tunnel;
+        let tunnels = || shares.iter().map(|share| share.tunnel);
+        let lifetime = tunnels().map(|it| it.ike.lifetime_seconds).fold(ike.lifetime_seconds, u32::min);
+        let watches = tunnels().map(|it| it.peer.dpd).filter(|dpd| dpd.action != DeadPeerAction::Disabled);
+        let (interval, timeout) = watches.map(|dpd| (dpd.interval, dpd.timeout)).min().unwrap_or_default();
+        let side = |id| Message::new().with("auth", "psk").with("id", id);
+        let terms = Message::new()
+            .with("version", *version as u8)
+            .with_list("local_addrs", [address])
+            .with_list("remote_addrs", [peer.address])
+            .with_list("proposals", [ike.ike_proposal()])
+            .with("rekey_time", renewal(lifetime))
+            .with("over_time", lifetime - renewal(lifetime))
+            .with("dpd_delay", interval)
+            .with("dpd_timeout", timeout)
+            .with("keyingtries", u8::from(!shares.iter().any(Share::initiates)))
+            .with("mobike", "no")
+            // A new association ends all others between the same identities.
+            .with("unique", if is_unique { "replace" } else { "never" })
+            .with_section("local", side(&local_id(first)))
+            .with_section("remote", side(&peer.id));
+        let mut bytes = Vec::new();
+        // If they are too long, loading them says so.
+        _ = terms.encode(&mut bytes);
+        Self { name: digest(&bytes), peer: peer.address, shares, terms }
+    }
+
+    pub fn children(&self) -> impl Iterator<Item = &str> {
+        self.shares.iter().flat_map(Share::child_names)
+    }
+
+    /// If both ends called at the same moment, each would get an association of its own.
+    pub fn first_delay(&self) -> Duration {
+        Duration::from_secs(if self.shares[0].tunnel.address < self.peer { 0 } else { 2 })
+    }
+
+    /// Loaded over one of the same name, it changes only the children, and ends no association.
+    pub fn definition(&self) -> Message {
+        let all = self.shares.iter().flat_map(|share| share.children.iter().map(move |it| (share, it)));
+        let children =
+            all.fold(Message::new(), |all, (share, it)| all.with_section(&it.name, share.child(it)));
+        Message::new().with_section(&self.name, self.terms.clone().with_section("children", children))
+    }
+}
+
+impl<'a> Share<'a> {
+    fn new(tunnel: &'a Tunnel) -> Self {
         let mut public = tunnel.clone();
         public.peer.psk = Secret::default();
         let name =
@@ -45,9 +124,8 @@ impl<'a> Connection<'a> {
         self.tunnel.peer.initiator == Initiator::BiDirectional
     }
 
-    /// If both ends called at the same moment, each would get an association of its own.
-    pub fn first_delay(&self) -> Duration {
-        Duration::from_secs(if self.tunnel.address < self.tunnel.peer.address { 0 } else { 2 })
+    pub fn child_names(&self) -> impl Iterator<Item = &str> {
+        self.children.iter().map(|child| child.name.as_str())
     }
 
     /// Only the peer owns it. A key that our own id owned would let this peer pass for any other.
@@ -58,31 +136,6 @@ impl<'a> Connection<'a> {
             .with("type", "IKE")
             .with("data", &peer.psk.0)
             .with_list("owners", [&peer.id])
-    }
-
-    pub fn definition(&self) -> Message {
-        let Tunnel { address, peer, version, ike, .. } = self.tunnel;
-        let local_id = if peer.local_id.is_empty() { address.to_string() } else { peer.local_id.clone() };
-        let side = |id| Message::new().with("auth", "psk").with("id", id);
-        let watches = peer.dpd.action != DeadPeerAction::Disabled;
-        let children =
-            self.children.iter().fold(Message::new(), |all, it| all.with_section(&it.name, self.child(it)));
-        let definition = Message::new()
-            .with("version", *version as u8)
-            .with_list("local_addrs", [address])
-            .with_list("remote_addrs", [peer.address])
-            .with_list("proposals", [ike.ike_proposal()])
-            .with("rekey_time", renewal(ike.lifetime_seconds))
-            .with("over_time", ike.lifetime_seconds - renewal(ike.lifetime_seconds))
-            .with("dpd_delay", if watches { peer.dpd.interval } else { 0 })
-            .with("dpd_timeout", if watches { peer.dpd.timeout } else { 0 })
-            .with("keyingtries", u8::from(!self.initiates()))
-            .with("mobike", "no")
-            .with("unique", "replace")
-            .with_section("local", side(&local_id))
-            .with_section("remote", side(&peer.id))
-            .with_section("children", children);
-        Message::new().with_section(&self.name, definition)
     }
 
     fn child(&self, child: &Child) -> Message {
@@ -100,6 +153,10 @@ impl<'a> Connection<'a> {
     }
 }
 
+fn local_id(Tunnel { address, peer, .. }: &Tunnel) -> String {
+    if peer.local_id.is_empty() { address.to_string() } else { peer.local_id.clone() }
+}
+
 /// Leaves time to agree on new keys before the old ones expire.
 fn renewal(lifetime: u32) -> u32 {
     lifetime - lifetime / 10
@@ -113,7 +170,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_name_follows_all_but_the_key_and_version_1_has_a_child_for_each_pair() {
+    fn names_follow_all_but_the_key_and_tunnels_to_one_peer_share_a_connection() {
         let prefixes =
             |third: u8| Vec::from_iter((0..2).map(|it| format!("10.{third}.{it}.0/24").parse().unwrap()));
         let peer = VpnPeer {
@@ -137,12 +194,18 @@ mod tests {
             ike,
             esp,
         };
+        let definitions = |tunnels: &[&Tunnel]| {
+            let tunnels = Vec::from_iter(tunnels.iter().copied().cloned());
+            Vec::from_iter(Connection::all(&tunnels).iter().map(Connection::definition))
+        };
         let mut second = first.clone();
         second.peer.psk = Secret("two".into());
-        assert!(Connection::new(&first).definition() == Connection::new(&second).definition());
+        assert!(definitions(&[&first]) == definitions(&[&second]));
         second.peer.psk_serial += 1;
-        assert_ne!(Connection::new(&first).name, Connection::new(&second).name);
+        assert_ne!(Share::new(&first).name, Share::new(&second).name);
+        assert_eq!(definitions(&[&first, &second]).len(), 1);
         second.version = IkeVersion::V1;
-        assert_eq!([&first, &second].map(|it| Connection::new(it).children.len()), [1, 4]);
+        assert_eq!(definitions(&[&first, &second]).len(), 2);
+        assert_eq!([&first, &second].map(|it| Share::new(it).children.len()), [1, 4]);
     }
 }

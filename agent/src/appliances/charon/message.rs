@@ -52,6 +52,10 @@ impl Message {
         })
     }
 
+    pub fn sections_in(&self, name: &str) -> impl Iterator<Item = (&str, &Self)> {
+        self.sections().filter(move |(each, _)| *each == name).flat_map(|(_, section)| section.sections())
+    }
+
     /// `None` if a name or a value is too long.
     pub fn encode(&self, bytes: &mut Vec<u8>) -> Option<()> {
         for (name, element) in &self.0 {

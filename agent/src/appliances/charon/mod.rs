@@ -8,7 +8,7 @@ mod connection;
 mod message;
 mod vici;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
@@ -40,7 +40,8 @@ pub struct Charon {
 /// What charon has now.
 struct Reading {
     vici: Vici,
-    connections: Vec<String>,
+    /// With the names of their children.
+    connections: BTreeMap<String, BTreeSet<String>>,
     keys: Vec<String>,
     associations: Associations,
 }
@@ -54,6 +55,7 @@ impl Charon {
         }
     }
 
+    /// With no tunnels, the caller has stopped it.
     pub async fn reconcile(
         &mut self,
         site: &Site,
@@ -62,7 +64,7 @@ impl Charon {
     ) -> Result<()> {
         self.daemon.output();
         if tunnels.is_empty() {
-            return self.daemon.stop(site).await;
+            return Ok(());
         }
         status.health.extend(tunnels.iter().map(|tunnel| (tunnel.connection.uuid(), false)));
         if !self.daemon.is_running(site).await? {
@@ -76,16 +78,17 @@ impl Charon {
             started?;
         }
         let mut reading = self.daemon.expect_answer(site, Reading::take(site).await).await?;
-        let wanted = Vec::from_iter(tunnels.iter().map(Connection::new));
+        let wanted = Connection::all(tunnels);
+        let shares = wanted.iter().flat_map(|connection| &connection.shares);
         status
             .health
-            .extend(wanted.iter().map(|it| (it.tunnel.connection.uuid(), reading.associations.carries(it))));
+            .extend(shares.map(|it| (it.tunnel.connection.uuid(), reading.associations.carries(it))));
         self.next_attempts.retain(|name, _| wanted.iter().any(|connection| connection.name == *name));
 
         let mut outcome = reading.unload_others(&wanted).await.context("strongSwan keeps an old connection");
         for connection in &wanted {
             let kept = self.keep(&mut reading, connection).await;
-            let id = connection.tunnel.connection;
+            let id = connection.shares[0].tunnel.connection;
             outcome = outcome.and(kept.with_context(|| format!("strongSwan refuses the connection {id}")));
         }
         outcome
@@ -111,11 +114,14 @@ impl Charon {
 
     async fn keep(&mut self, reading: &mut Reading, connection: &Connection<'_>) -> Result<()> {
         let (vici, name) = (&mut reading.vici, &connection.name);
-        if !reading.keys.contains(name) {
-            vici.call("load-shared", &connection.key()).await?;
+        for share in connection.shares.iter().filter(|share| !reading.keys.contains(&share.name)) {
+            vici.call("load-shared", &share.key()).await?;
         }
-        if !reading.connections.contains(name) {
+        let is_current =
+            |loaded: &BTreeSet<String>| loaded.iter().eq(BTreeSet::from_iter(connection.children()));
+        if !reading.connections.get(name).is_some_and(is_current) {
             vici.call("load-conn", &connection.definition()).await?;
+            self.next_attempts.remove(name);
         }
         let now = Instant::now();
         let next = self.next_attempts.entry(name.clone()).or_insert_with(|| now + connection.first_delay());
@@ -141,22 +147,27 @@ impl Charon {
 impl Reading {
     async fn take(site: &Site) -> Result<Self> {
         let mut vici = Vici(site.connect(config::SOCKET).await?);
-        let connections = vici.call("get-conns", &Message::new()).await?.list("conns").to_vec();
+        let listed = vici.list("list-conns", "list-conn").await?;
+        let children = |it: &Message| it.sections_in("children").map(|(name, _)| name.to_owned()).collect();
+        let connections = listed.iter().flat_map(Message::sections);
+        let connections = connections.map(|(name, it)| (name.to_owned(), children(it))).collect();
         let keys = vici.call("get-shared", &Message::new()).await?.list("keys").to_vec();
         let associations = Associations(vici.list("list-sas", "list-sa").await?);
         Ok(Self { vici, connections, keys, associations })
     }
 
     async fn unload_others(&mut self, wanted: &[Connection<'_>]) -> Result<()> {
-        let is_stale = |name: &&String| wanted.iter().all(|connection| connection.name != **name);
-        for name in self.connections.iter().filter(is_stale) {
+        for name in self.connections.keys().filter(|&name| wanted.iter().all(|it| it.name != *name)) {
             self.vici.call("unload-conn", &Message::new().with("name", name)).await?;
         }
-        for name in self.keys.iter().filter(is_stale) {
+        let shares = || wanted.iter().flat_map(|connection| &connection.shares);
+        for name in self.keys.iter().filter(|&name| shares().all(|share| share.name != *name)) {
             self.vici.call("unload-shared", &Message::new().with("id", name)).await?;
         }
-        for request in self.associations.terminations(wanted) {
-            // It may have ended by itself, and if it has not, the next reading shows it again.
+        // Tunnels to one peer have one key. If none of them is as it was, the association may rest on another.
+        let is_keyed = |it: &&Connection| it.shares.iter().any(|share| self.keys.contains(&share.name));
+        for request in self.associations.terminations(&Vec::from_iter(wanted.iter().filter(is_keyed))) {
+            // It may have ended by itself.
             _ = self.vici.call("terminate", &request).await;
         }
         Ok(())

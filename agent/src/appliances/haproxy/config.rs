@@ -95,6 +95,8 @@ fn frontend(lines: &mut Lines, proxy: &Proxy, listener: &Listener, mut backend: 
         lines.add("tcp-request connection reject unless allowed");
     }
     if listener.is_proxied() {
+        // An old worker would otherwise close idle connections, perhaps just as a request arrives.
+        lines.add("option idle-close-on-response");
         let uses = policies::render(lines, proxy, listener, &mut backend);
         for (header, _) in proxying.insert_headers.iter().filter(|(_, is_on)| **is_on) {
             lines.add(match header {

@@ -44,7 +44,7 @@ pub struct Haproxy {
     /// `None` while there is nothing for it to do.
     wanted: Option<Config>,
     attempt: Option<Attempt>,
-    /// Of the process that runs now.
+    /// The last reading, which the next process starts from if this one dies.
     checks: Option<Checks>,
     traffic: Traffic,
 }
@@ -98,7 +98,6 @@ impl Haproxy {
                 return Ok(());
             }
         } else {
-            self.checks = None;
             self.traffic.retire(site, &[]);
         }
         if let Some(Attempt { digest, ended, refusal }) = &self.attempt {
