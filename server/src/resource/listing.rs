@@ -29,7 +29,8 @@ impl<R: Record> Resource<R> {
         let page = Page::requested(request)?;
         let order = self.sort_keys(request)?;
         let marker = request.query.last("marker").filter(|_| page.is_some());
-        let marker = marker.map(|id| self.read(model, &request.caller, self.parse_id(id)?)).transpose()?;
+        let marker = marker.map(|id| self.read(model, &request.caller, self.parse_id(id)?));
+        let marker = marker.filter(|found| found.is_ok() || !self.ignores_unknown_markers).transpose()?;
         let (limit, reverse) = page.as_ref().map_or((usize::MAX, false), |page| (page.limit, page.reverse));
 
         let records: Vec<&R> = if order.is_empty() && !reverse {

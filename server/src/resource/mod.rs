@@ -88,6 +88,7 @@ pub struct Resource<R> {
     actions: Vec<(Method, &'static str, Action<R>)>,
     has_tags: bool,
     is_missing_to_other_writers: bool,
+    ignores_unknown_markers: bool,
     blank: Option<Blank<R>>,
     sharing: Option<reach::Sharing<R>>,
     parent: Option<reach::Parent<R>>,
@@ -114,6 +115,7 @@ impl<R: Record> Resource<R> {
             actions: Vec::new(),
             has_tags: false,
             is_missing_to_other_writers: false,
+            ignores_unknown_markers: false,
             blank: None,
             sharing: None,
             parent: None,
@@ -172,6 +174,12 @@ impl<R: Record> Resource<R> {
     /// A refused write to another project's record is a 404, even for a caller who can read it.
     pub fn missing_to_other_writers(&mut self) -> &mut Self {
         self.is_missing_to_other_writers = true;
+        self
+    }
+
+    /// A page's marker that the caller cannot read counts as none, and is no 404.
+    pub fn ignoring_unknown_markers(&mut self) -> &mut Self {
+        self.ignores_unknown_markers = true;
         self
     }
 

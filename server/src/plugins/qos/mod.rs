@@ -43,6 +43,7 @@ fn register(registry: &mut Registry, quotas: &mut Quotas) {
         .with_name()
         .with_standard_attributes()
         .shared_with(rbac::is_shared, rbac::offers)
+        .ignoring_unknown_markers()
         .attributes(fields! { QosPolicy: "is_default" => is_default: Bool = parse::boolean; })
         .attributes([
             Attribute::<QosPolicy>::stored(SHARED, |policy, shared| policy.shared = shared)
@@ -185,6 +186,7 @@ fn check_unsharing(model: &Model, old: &QosPolicy, new: &QosPolicy, input: &Inpu
 
 impl Shareable for QosPolicy {
     const TYPE: ObjectType = ObjectType::QosPolicy;
+    const NARROWS_IN_USE: bool = false;
 
     fn users<'m>(&self, model: &'m Model, _: Access) -> Vec<&'m Meta> {
         let networks = model.referrers::<Network>(self.id).map(|it| &it.meta);

@@ -9,6 +9,8 @@ use super::{Access, ObjectType};
 
 pub trait Shareable: Record {
     const TYPE: ObjectType;
+    /// Whether a grant to all can become one to the project that uses the record. Neutron's kinds differ.
+    const NARROWS_IN_USE: bool = true;
 
     /// The records that need this access to it.
     fn users<'m>(&self, model: &'m Model, access: Access) -> Vec<&'m Meta>;

@@ -227,11 +227,13 @@ fn check_unique(model: &Model, grant: &Grant) -> Result<()> {
 /// `grant` is gone, or names another project now.
 fn withdraw<R: Shareable>(tx: &mut Transaction, grant: &Grant) -> Result<()> {
     let (model, record) = (tx.model(), tx.get::<R>(Id::new(grant.object))?);
+    let left =
+        || grants(model, grant.object, grant.access).filter(|it| R::NARROWS_IN_USE || it.id != grant.id);
     let is_cut_off = |user: &&Meta| {
         let project = &user.project_id;
         grant.covers(project)
             && record.meta().is_some_and(|owner| owner.project_id != *project)
-            && !grants(model, grant.object, grant.access).any(|other| other.covers(project))
+            && !left().any(|other| other.covers(project))
     };
     if record.users(model, grant.access).iter().any(is_cut_off) {
         let message = format_args!("Other projects still use {} through this policy.", grant.object);
