@@ -51,7 +51,10 @@ impl TlsError {
 
 #[expect(deprecated, reason = "ring lacks only post-quantum key exchange")]
 fn provider() -> Arc<CryptoProvider> {
-    rustls::crypto::ring::default_provider().into()
+    let mut provider = rustls::crypto::ring::default_provider();
+    // As OpenSSL has it. The library starts with P-384, which is many times dearer, and a cloud connects all at once.
+    provider.kx_groups.sort_by_key(|group| group.name() != rustls::NamedGroup::X25519);
+    provider.into()
 }
 
 /// Chooses the process's cryptography, for a library that makes its own TLS settings.
