@@ -1,9 +1,9 @@
 //! Servers that say who they are and who called, for when the cloud chooses where a connection ends.
 
 use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
-use std::net::{IpAddr, Ipv6Addr, SocketAddr, TcpListener, TcpStream, UdpSocket};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, TcpStream, UdpSocket};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU16, Ordering};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
@@ -14,6 +14,8 @@ use crate::{Host, PATIENCE, QUIET};
 
 /// How often an idle responder checks whether it should end.
 const POLL: Duration = Duration::from_millis(50);
+/// A port that the kernel handed out twice would make a new call part of an old one's connection.
+static NEXT_UDP_PORT: AtomicU16 = AtomicU16::new(10_000);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Transport {
@@ -248,7 +250,12 @@ impl Host {
                 Ok(Call::Tcp(stream))
             }
             Transport::Udp => {
-                let socket = UdpSocket::bind(if target.is_ipv4() { "0.0.0.0:0" } else { "[::]:0" })?;
+                let any: IpAddr = if target.is_ipv4() {
+                    Ipv4Addr::UNSPECIFIED.into()
+                } else {
+                    Ipv6Addr::UNSPECIFIED.into()
+                };
+                let socket = UdpSocket::bind((any, NEXT_UDP_PORT.fetch_add(1, Ordering::Relaxed)))?;
                 socket.connect(target)?;
                 Ok(Call::Udp(socket))
             }

@@ -71,7 +71,7 @@ impl<'a> Deployment<'a> {
         let tenant =
             |it: &Network| network(it.kind, false, FAMILIES.map(|family| family.tenant(it.block, 1)));
         let networks: Vec<_> = cloud.networks.iter().map(tenant).collect();
-        let parents = api.create("network", json!({}));
+        let parents = api.create("network", json!({"provider:network_type": "local"}));
         let port = |(index, port): (usize, &Port)| {
             let fields = json!({
                 "name": interface_name(index),

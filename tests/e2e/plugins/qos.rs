@@ -28,8 +28,10 @@ fn iperf(lab: &Lab, (from, to, address): Path, options: &str) -> Value {
         command
     };
     let log = NamedTempFile::new().unwrap();
-    let mut server =
-        Daemon::start(&mut command(to, "--server --one-off --json --interval 0.5"), log.path().into());
+    // A host with several addresses would answer from its first.
+    let bind = if address == INTERNET { format!("--bind {address}") } else { String::new() };
+    let serve = format!("--server --one-off --json --interval 0.5 {bind}");
+    let mut server = Daemon::start(&mut command(to, &serve), log.path().into());
     wait_until("iperf3 listens", || !lab.exec(&to.name, "ss -Hltn sport = :5201").is_empty());
     run(&mut command(from, &format!("--client {address} --time 3 --connect-timeout 30000 {options}")))
         .succeeds();

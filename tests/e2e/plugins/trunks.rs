@@ -37,7 +37,7 @@ fn exchange(lab: &Lab, vm: &Guest, subport: Station, vlan: u16, peer: &Guest) {
 fn subports_are_ports_of_their_own_that_go_where_their_parent_goes() {
     let lab = Lab::up("--nodes 3");
     let api = &lab.api;
-    let [native, red, blue] = [("vxlan", 1), ("vxlan", 2), ("vlan", 3)]
+    let [native, red, blue] = [("vlan", 1), ("vxlan", 2), ("vlan", 3)]
         .map(|(kind, n)| api.network(kind, &format!("10.{n}.0.0/24")));
     let [on_native, on_red, on_blue] =
         [("native", &native), ("red", &red), ("blue", &blue)].map(|(name, it)| lab.guest(name, "node2", it));
