@@ -41,6 +41,8 @@ pub fn start(flags: &Flags, config: &Config) -> Result<()> {
         // Other crates' debug lines can hold queries and passwords.
         None => EnvFilter::new(if is_debug { "info,deuteron=debug" } else { "info" }),
     };
+    // It traces whole messages, and those for agents hold pre-shared keys.
+    let filter = filter.add_directive("tungstenite=info".parse()?);
     // Complaining of a log that cannot be written would panic, as that goes to the same place.
     let log =
         tracing_subscriber::fmt().with_env_filter(filter).with_writer(io::stderr).log_internal_errors(false);
