@@ -2,6 +2,7 @@
 //! [`Operator`](crate::Operator) gathers what they look at.
 
 mod nodes;
+mod plugins;
 mod records;
 pub(crate) mod tunnels;
 
@@ -47,6 +48,10 @@ pub enum Check {
     PluggedTwice,
     Unplugged,
     FullSubnet,
+    NoAppliance,
+    UnhealthyMember,
+    VpnDown,
+    UnkeptGuarantee,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -97,7 +102,11 @@ pub(crate) struct SwitchEvidence {
 
 impl Evidence {
     pub fn ailments(&self) -> Vec<Ailment> {
-        [nodes::examine(self), records::examine(self)].into_iter().flatten().collect()
+        let live = records::live_nodes(self);
+        [nodes::examine(self), records::examine(self, &live), plugins::examine(self, &live)]
+            .into_iter()
+            .flatten()
+            .collect()
     }
 
     fn report(&self, node: Id<Node>) -> Option<&NodeReport> {

@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, HashSet};
 
 use deuteron_topology::{
-    Attachment, Bridge, Id, Network, Node, NodeReport, Port, Router, Segment, Subnet, address_number,
+    Appliance, Attachment, Bridge, Id, Network, Node, NodeReport, Port, Router, Segment, Subnet,
+    address_number,
 };
 
 use super::{Ailment, Check, Evidence, listed};
@@ -13,8 +14,8 @@ const NEARLY_FULL_PERCENT: u128 = 90;
 /// A node, and the name of an interface there.
 type Plug<'a> = (&'a NodeReport, &'a str);
 
-pub(super) fn examine(evidence: &Evidence) -> Vec<Ailment> {
-    let (model, plugs, live) = (&evidence.model, plugs(evidence), live_nodes(evidence));
+pub(super) fn examine(evidence: &Evidence, live: &HashSet<Id<Node>>) -> Vec<Ailment> {
+    let (model, plugs) = (&evidence.model, plugs(evidence));
     let plugs_of = |port: &Port| plugs.get(&port.id).map_or(&[][..], Vec::as_slice);
     let ports = model.all().filter_map(|port| {
         let ailment =
@@ -28,7 +29,7 @@ pub(super) fn examine(evidence: &Evidence) -> Vec<Ailment> {
     ports
         .chain(uncompiled)
         .chain(model.all().filter_map(|network| unmapped(evidence, network)))
-        .chain(model.all().filter_map(|router| stranded(evidence, router, &live)))
+        .chain(model.all().filter_map(|router| stranded(evidence, router, live)))
         .chain(model.all().filter_map(|subnet| nearly_full(evidence, subnet)))
         .collect()
 }
@@ -46,7 +47,7 @@ fn plugs(evidence: &Evidence) -> BTreeMap<Id<Port>, Vec<Plug<'_>>> {
 }
 
 /// A node that has lost only the controller still forwards, as its peers' BFD shows.
-fn live_nodes(evidence: &Evidence) -> HashSet<Id<Node>> {
+pub(super) fn live_nodes(evidence: &Evidence) -> HashSet<Id<Node>> {
     let mut answering = HashSet::new();
     for report in evidence.reports.all::<NodeReport>() {
         let Some(switch) = evidence.switches.get(&(report.node(), Bridge::Tunnel)) else { continue };
@@ -88,7 +89,8 @@ fn failed_binding(evidence: &Evidence, port: &Port) -> Option<Ailment> {
 }
 
 fn misplugged(evidence: &Evidence, port: &Port, plugs: &[Plug]) -> Option<Ailment> {
-    let home = evidence.report(port.node()?)?;
+    // A subport has no interface but its parent's.
+    let home = evidence.report(port.node().filter(|_| port.carrier.is_none())?)?;
     let (name, host) = (|| evidence.label(port.id), &home.host);
     // A migration's other end may have an interface too.
     let is_other_end = |report: &NodeReport| {
@@ -97,6 +99,7 @@ fn misplugged(evidence: &Evidence, port: &Port, plugs: &[Plug]) -> Option<Ailmen
     let plugs: Vec<_> = plugs.iter().filter(|(report, _)| !is_other_end(report)).collect();
     let places = || listed(plugs.iter().map(|(report, interface)| format!("{interface} on {}", report.host)));
     match plugs[..] {
+        [] if port.attached.get::<Appliance>().is_some() => None,
         [] => Some(Check::Unplugged.warning(
             format!("The {} is bound to {host}, but no interface there has its id.", name()),
             "That is normal while its guest is off. Otherwise restart the guest, so that Nova plugs it again.",

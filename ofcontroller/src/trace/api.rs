@@ -81,8 +81,14 @@ pub enum StepKind {
     Resolve,
     /// A port's security groups, or their absence.
     Security,
+    /// A firewall group that lets the packet pass.
+    Firewall,
+    /// Limits and marks.
+    Qos,
     Route,
     Nat,
+    /// A load balancer picks a member, or takes its reply.
+    Balance,
     /// A router's active gateway takes the packet.
     Gateway,
     Tunnel,
@@ -141,6 +147,7 @@ pub enum Cause {
     NoEgressRule,
     NoIngressRule,
     InvalidConnection,
+    Firewall,
     /// The sender's subnet has no gateway address, or no router holds it.
     NoRouter,
     RouterDisabled,
@@ -155,6 +162,12 @@ pub enum Cause {
     /// Nothing has the address.
     NoSuchHost,
     NoSuchService,
+    /// A load balancer, or a floating IP with forwardings, does not serve that port or that client.
+    NoListener,
+    /// A listener has nobody to send the connection to.
+    NoMember,
+    /// No node runs the HAProxy or strongSwan that the packet is for.
+    NoAppliance,
     /// The packet reaches another host than the one that was meant.
     Misdelivered,
     /// No tunnel or wire leads on, or BFD finds the tunnel dead.

@@ -34,6 +34,7 @@ pub struct Frame {
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Place {
+    /// A subport goes by its own id, and its frames have no tag here.
     Port(Id<Port>),
     /// The wire of a flat or VLAN network.
     Wire(Id<Network>),

@@ -53,6 +53,12 @@ struct Arrival<'a> {
     headers: Headers,
 }
 
+impl Arrival<'_> {
+    fn port<'s>(&self, scene: &'s Scene) -> Option<&'s Port> {
+        if let Fate::Guest(port) = self.fate { scene.model.get(port) } else { None }
+    }
+}
+
 impl<'a> Journey<'a> {
     fn new(scene: &'a Scene, plan: &'a Plan, as_wanted: bool) -> Self {
         Self { scene, plan, walk: Walk::new(scene, as_wanted), story: Story::new(scene, plan) }
@@ -67,7 +73,8 @@ impl<'a> Journey<'a> {
             (None, None) => return Err(scene.unexplained().into()),
         };
         let arrival = self.deliver(host, headers, addressee)?;
-        if self.story.is_reply || matches!(arrival.fate, Fate::Controller) {
+        let is_at_appliance = arrival.port(scene).is_some_and(|port| scene.appliance_of(port).is_some());
+        if self.story.is_reply || is_at_appliance || matches!(arrival.fate, Fate::Controller) {
             return Ok(());
         }
         self.story.is_reply = true;
@@ -123,6 +130,9 @@ impl<'a> Journey<'a> {
             return Ok(arrival);
         };
         let (to, exit) = (arrival.headers.destination, self.story.router);
+        if scene.steers_to(meant, to) {
+            return Ok(arrival);
+        }
         let is_outside = |arrival: &Arrival| match arrival.fate {
             Fate::Wire(_) => true,
             Fate::Stranger => arrival.packet.has(OUTWARD),
@@ -132,8 +142,7 @@ impl<'a> Journey<'a> {
             let host = Host { is_routed_by_hand: true, ..scene.outsider(meant, arrival.headers)? };
             arrival = self.carry(&host, arrival.headers, Some(meant))?;
         }
-        let reached = if let Fate::Guest(port) = arrival.fate { scene.model.get(port) } else { None };
-        match reached.filter(|port| !scene.stands_for(meant, port)) {
+        match arrival.port(scene).filter(|port| !scene.stands_for(meant, port)) {
             _ if was_reply != self.story.is_reply => Ok(arrival),
             Some(other) if other.addresses().any(|own| own == to) => {
                 Err(scene.mistaken(meant, other, to).into())
@@ -184,10 +193,12 @@ impl<'a> Journey<'a> {
         let (last, outcome) = match best
             .and_then(|(last, event, fate)| Some((last, event, fate, event.packet.headers()?)))
         {
-            Some((last, event, fate, headers)) => (
-                last,
-                Ok(Arrival { fate: fate.clone(), node: event.node, packet: event.packet.clone(), headers }),
-            ),
+            Some((last, event, fate, headers)) => {
+                let arrival =
+                    Arrival { fate: fate.clone(), node: event.node, packet: event.packet.clone(), headers };
+                let refusal = arrival.port(scene).and_then(|port| scene.turned_away(port, headers));
+                (last, refusal.map_or(Ok(arrival), |loss| Err(loss.into())))
+            }
             None => {
                 let (last, stop) = scene.diagnose(&self.walk, sender, None, meant);
                 (last, Err(stop))

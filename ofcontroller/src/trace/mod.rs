@@ -12,6 +12,7 @@ pub mod frames;
 mod hosts;
 mod journey;
 mod plan;
+mod plugins;
 mod resolution;
 mod scene;
 mod sight;

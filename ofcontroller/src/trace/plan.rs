@@ -2,6 +2,7 @@
 
 use std::net::IpAddr;
 
+use deuteron_topology::balancer::LoadBalancer;
 use deuteron_topology::{Family, FloatingIp, Id, Label, LookupError, Port, Record, Role, Stored, Subnet};
 
 use super::scene::Scene;
@@ -62,6 +63,7 @@ impl Scene {
             }
             _ => from.address = request.source.or(from.address),
         }
+        from.port = from.port.or_else(|| self.vpn_entrance(to.port?, from.address?));
         if from.port.is_none() && from.address.is_some_and(|it| it.is_ipv4()) && to.address.is_none() {
             to = self.as_seen_outside(to);
         }
@@ -80,11 +82,14 @@ impl Scene {
 
     /// A floating IP stands for its port.
     fn sender(&self, text: &str) -> Result<Party<'_>, Error> {
-        let party = self.party_named(text, |_| true)?;
-        let Some(port) = party.port else { return Ok(party) };
-        if let Some(floating) = self.floating_of(port) {
+        let mut party = self.party_named(text, |_| true)?;
+        if let Some(floating) = party.port.and_then(|port| self.floating_of(port)) {
             let target = floating.target.ok_or_else(|| invalid("FROM is a floating IP that has no port"))?;
-            return Ok(Party { port: self.model.get(target.port), address: Some(target.address.into()) });
+            party = Party { port: self.model.get(target.port), address: Some(target.address.into()) };
+        }
+        let Some(port) = party.port else { return Ok(party) };
+        if self.balancer_of(port).is_some() {
+            return Err(invalid("FROM is a load balancer, which opens no connection; start at its client"));
         }
         if port.role().is_distributed() {
             return Err(invalid(
@@ -114,9 +119,11 @@ impl Scene {
     fn party_named(&self, text: &str, counts: impl Fn(&Port) -> bool) -> Result<Party<'_>, Error> {
         let Ok(address) = text.parse::<IpAddr>() else {
             let is_visible = |record: &Stored| self.sees(record.reference());
-            let found = self.model.find(text, &[Port::KIND, FloatingIp::KIND], is_visible)?;
-            let port =
-                found.downcast::<FloatingIp>().map_or(found.downcast(), |it| self.model.get(it.own_port));
+            let found =
+                self.model.find(text, &[Port::KIND, FloatingIp::KIND, LoadBalancer::KIND], is_visible)?;
+            let floating = found.downcast::<FloatingIp>().map(|floating| floating.own_port);
+            let own = floating.or(found.downcast::<LoadBalancer>().map(|balancer| balancer.port));
+            let port = own.map_or(found.downcast(), |port| self.model.get(port));
             return Ok(Party { port, address: None });
         };
         let subnets = self.model.all::<Subnet>().filter(|subnet| subnet.cidr.contains(&address));

@@ -66,7 +66,7 @@ impl Scene {
                 .bridges
                 .iter()
                 .flat_map(|it| &it.ports)
-                .any(|it| it.attachment == Attachment::Guest(port.id))
+                .any(|it| it.attachment == Attachment::Guest(port.interface()))
         })
     }
 
@@ -154,9 +154,10 @@ impl Scene {
 
     /// The nodes where frames for the port are taken in.
     pub fn nodes_of(&self, port: &Port) -> BTreeSet<Id<Node>> {
-        let target = self.floating_of(port).and_then(|floating| floating.target);
-        let guest = target.and_then(|target| self.model.get(target.port)).unwrap_or(port);
-        let router = target.and_then(|target| self.model.get(target.router)).or(self.router_of(port));
+        let floating = self.floating_of(port);
+        let guest = floating.and_then(|floating| self.model.get(floating.target?.port)).unwrap_or(port);
+        let router =
+            floating.and_then(|floating| self.model.get(floating.router()?)).or(self.router_of(port));
         let gateways = router.into_iter().flat_map(Router::gateway_nodes).map(|placement| placement.node);
         gateways.chain(guest.node()).collect()
     }

@@ -43,6 +43,9 @@ impl Scene {
 
     /// Whether the viewer may learn what the port does with a packet.
     pub fn knows(&self, port: &Port) -> bool {
+        if let Some(knows) = self.knows_service(port) {
+            return knows;
+        }
         if let Some(floating) = self.floating_of(port) {
             let target = floating.target.and_then(|target| self.model.get(target.port));
             return self.sees(floating.id) && target.is_none_or(|port| self.owns(port));
@@ -72,7 +75,16 @@ impl Scene {
     /// Such as `security group web`.
     pub fn name(&self, record: impl Into<RecordRef>) -> String {
         let record = record.into();
-        let kind = record.kind.name.replace('_', " ").replace("floatingip", "floating IP");
+        if let Some(name) = self.service_name(record) {
+            return name;
+        }
+        let kind = match record.kind.name {
+            "floatingip" => "floating IP".into(),
+            "loadbalancer" => "load balancer".into(),
+            "qos_policy" => "QoS policy".into(),
+            "ipsec_site_connection" => "VPN connection".into(),
+            other => other.replace('_', " "),
+        };
         let Some(stored) = self.model.stored(record).filter(|_| self.sees(record)) else {
             return format!("another project's {kind}");
         };
@@ -84,10 +96,14 @@ impl Scene {
         }
     }
 
-    /// The router or floating IP that the port stands for, or else the port.
+    /// The router, floating IP or load balancer that the port stands for, or else the port.
     pub fn party(&self, port: &Port) -> RecordRef {
         let floating = self.floating_of(port).map(|floating| floating.id.into());
-        floating.or(self.router_of(port).map(|router| router.id.into())).unwrap_or(port.id.into())
+        let balancer = self.balancer_of(port).map(|balancer| balancer.id.into());
+        floating
+            .or(balancer)
+            .or(self.router_of(port).map(|router| router.id.into()))
+            .unwrap_or(port.id.into())
     }
 
     pub fn mention(&self, record: RecordRef) -> Option<Mention> {

@@ -1,6 +1,8 @@
 //! Why no copy of a packet arrived, and what to do about it.
 
 mod faults;
+mod firewalls;
+mod plugins;
 mod ports;
 mod routes;
 mod rules;
@@ -69,10 +71,12 @@ impl Scene {
             What::End(Fate::Unknown(why)) => Some(Stop::Unknown(why.clone())),
             _ => None,
         };
+        let dropped =
+            |index| self.dropped_by_plugin(walk, index).or_else(|| self.dropped(&walk.events[index], meant));
         sender
             .and_then(|port| self.ailment(port))
             .map(|loss| (furthest, loss.into()))
-            .or_else(|| first(&|index| Some(self.dropped(&walk.events[index], meant)?.into())))
+            .or_else(|| first(&|index| Some(dropped(index)?.into())))
             .or_else(|| first(&|index| Some(self.stranded(walk, index, meant)?.into())))
             .or_else(|| Some((furthest, unanswered()?.into())))
             .or_else(|| first(&unknown))

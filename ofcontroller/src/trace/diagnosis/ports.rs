@@ -28,7 +28,7 @@ impl Scene {
             return Some(self.disabled(Cause::NetworkDisabled, network));
         }
         if let Some(floating) = self.floating_of(port) {
-            let Some(target) = floating.target else {
+            let Some(router) = floating.router() else {
                 let (name, address) = (self.name(floating.id), floating.address);
                 let advice = format!("Give it one: `openstack floating ip set --port PORT {address}`.");
                 return Some(
@@ -36,11 +36,18 @@ impl Scene {
                         .advise(advice),
                 );
             };
-            let (gateway, guest) =
-                (self.model.get(target.router)?.gateway.as_ref()?, self.model.get(target.port)?);
-            let is_shared = self.answerer(self.model.get(guest.network)?, target.address.into()).is_some();
-            let guests = || if is_shared { None } else { self.ailment(guest) };
+            let guests = || {
+                let (target, guest) = (floating.target?, self.model.get(floating.target?.port)?);
+                let is_shared =
+                    self.answerer(self.model.get(guest.network)?, target.address.into()).is_some();
+                if is_shared { None } else { self.ailment(guest) }
+            };
+            let gateway = self.model.get(router)?.gateway.as_ref()?;
             return self.ailment(self.model.get(gateway.port)?).or_else(guests);
+        }
+        // Flows stand in for it, whatever its own state.
+        if self.balancer_of(port).is_some() {
+            return None;
         }
         let router = self.router_of(port);
         if let Some(router) = router.filter(|router| !router.admin_state_up) {
@@ -48,6 +55,9 @@ impl Scene {
         }
         if !port.admin_state_up {
             return Some(self.disabled(Cause::PortDisabled, port));
+        }
+        if let Some(loss) = self.service_ailment(port) {
+            return Some(loss);
         }
         let name = self.name(port.id);
         match port.role() {
@@ -88,7 +98,7 @@ impl Scene {
     pub(super) fn silence(&self, network: &Network, address: IpAddr, meant: Option<&Port>) -> Option<Loss> {
         let answerer = self.answerer(network, address).map(|(port, _)| port);
         if let Some(port) = answerer.or(self.holder(network.id, address)) {
-            return self.ailment(port);
+            return self.ailment(port).or_else(|| self.silent_balancer(port));
         }
         if self.is_service(address) {
             return None;

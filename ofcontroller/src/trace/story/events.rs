@@ -20,6 +20,8 @@ struct Pending<'a> {
     route: Option<&'a Flow>,
     /// A gateway routes again what a node has routed to it.
     is_routed: bool,
+    /// The last port that was said to have no rules. A packet may pass a port's filter more than once.
+    open: Option<Id<Port>>,
 }
 
 impl<'a> Story<'a> {
@@ -30,8 +32,14 @@ impl<'a> Story<'a> {
             self.look(event);
             let (scene, packet) = (self.scene, &event.packet);
             match event.what {
-                What::Lookup { .. } => _ = self.lookup(event, &mut pending),
-                What::Translated { before, is_reply } => _ = self.translation(packet, before, is_reply),
+                What::Lookup { .. } => {
+                    self.plugin_lookup(event);
+                    self.lookup(event, &mut pending);
+                }
+                What::Translated { before, is_reply } => {
+                    self.steering(packet, before, is_reply)
+                        .or_else(|| self.translation(packet, before, is_reply));
+                }
                 What::Tunnelled { kind, to } => {
                     let (id, kind) = (packet.get(Field::TunId) as u32, kind.name().to_uppercase());
                     let tunnel =
@@ -49,7 +57,7 @@ impl<'a> Story<'a> {
                     self.say(StepKind::Wire, text, &[network.id.into()]);
                 }
                 What::Sought(port) => self.search(packet, port),
-                What::End(ref fate) if has_arrived => _ = self.arrival(event, fate),
+                What::End(ref fate) if has_arrived => _ = self.arrival(event, fate, &mut pending),
                 What::End(_) => {}
             }
         }
@@ -62,14 +70,14 @@ impl<'a> Story<'a> {
             Table::Filter => {
                 pending.rule = None;
                 let open = port().filter(|port| !port.security.enabled)?;
-                self.open_port(open);
+                self.open_port(open, pending);
             }
             Table::Rules | Table::RemoteRules => {
                 let rule = Cookie(event.flow()?.cookie).record(&scene.model)?.id()?;
                 pending.rule = pending.rule.or(scene.model.get(rule));
             }
-            Table::Verdict if packet.has(ALLOWED) => self.admission(port()?, packet, pending.rule?),
-            Table::RouterIn => {
+            Table::Verdict if packet.has(ALLOWED) => self.admission(port()?, packet, pending.rule.take()?),
+            Table::RouterIn | Table::Steer => {
                 pending.is_routed = false;
                 self.router = scene.keyed(packet.bits(ROUTER));
             }
@@ -90,7 +98,10 @@ impl<'a> Story<'a> {
         Some(())
     }
 
-    fn open_port(&mut self, port: &Port) {
+    fn open_port(&mut self, port: &Port, pending: &mut Pending) {
+        if pending.open.replace(port.id) == Some(port.id) {
+            return;
+        }
         let text = format!("{} has port security off, so no rule applies", self.scene.name(port.id));
         self.say(StepKind::Security, text, &[port.id.into()]);
     }
@@ -115,7 +126,9 @@ impl<'a> Story<'a> {
             (scene.keyed::<Router>(packet.bits(ROUTER))?, scene.keyed::<Network>(packet.bits(NETWORK))?);
         let (to, hop) = (packet.headers()?.destination, packet.studied());
         let length = route.matches.entry(destination(Family::from(to))).map_or(0, |it| it.mask.count_ones());
+        let is_for_vpn = scene.appliance_port(router.id).is_some_and(|port| port.network == network.id);
         let by = match ipnet::IpNet::new(to, length as u8).ok()?.trunc() {
+            _ if is_for_vpn => String::new(),
             _ if length == 0 => format!(", by its default route via {hop}"),
             prefix if hop != to => format!(", by its route for {prefix} via {hop}"),
             _ => String::new(),
@@ -191,16 +204,23 @@ impl<'a> Story<'a> {
             .map_or(physnet.into(), |id| format!("VLAN {id} of {physnet}"))
     }
 
-    fn arrival(&mut self, event: &Event<'a>, fate: &Fate<'a>) -> Option<()> {
+    fn arrival(&mut self, event: &Event<'a>, fate: &Fate<'a>, pending: &mut Pending) -> Option<()> {
         let (scene, headers) = (self.scene, event.packet.headers()?);
         let to = headers.destination;
         match *fate {
             Fate::Guest(id) => {
                 let (port, name) = (scene.model.get(id)?, scene.name(id));
-                if !port.security.enabled {
-                    self.open_port(port);
+                if self.hand_over(port, headers).is_some() {
+                    return Some(());
                 }
-                let text = format!("{name} receives {headers} on {}", scene.name(port.network));
+                if !port.security.enabled {
+                    self.open_port(port, pending);
+                }
+                let text = format!(
+                    "{name} receives {headers} on {}{}",
+                    scene.name(port.network),
+                    words::tag(scene, port)
+                );
                 self.say(StepKind::Deliver, text, &[id.into(), port.network.into()]);
                 let is_own = port.addresses().any(|own| own == to) || to == port.mac.link_local();
                 if !is_own && to != self.plan.headers.source {

@@ -1,6 +1,7 @@
 //! Tells what happened to a packet in the tenant's terms.
 
 mod events;
+mod plugins;
 pub mod words;
 
 use deuteron_topology::{FloatingIp, Id, Mac, Node, Record, RecordRef, Router};
@@ -49,7 +50,8 @@ impl<'a> Story<'a> {
         (self.node, self.router) = (host.port.and_then(|port| port.node()), None);
         let records: Vec<_> =
             host.port.map(|port| port.id.into()).into_iter().chain([host.network.id.into()]).collect();
-        self.say(StepKind::Send, format!("{who} {verb} {headers} on {network}"), &records);
+        let tag = host.port.map(|port| words::tag(scene, port)).unwrap_or_default();
+        self.say(StepKind::Send, format!("{who} {verb} {headers} on {network}{tag}"), &records);
         if host.is_routed_by_hand {
             let via = if host.next_hop == headers.destination { network } else { host.next_hop.to_string() };
             self.caveat(format!("The physical network must route {} to {via}.", headers.destination));

@@ -1,6 +1,7 @@
 //! Phrases that both steps and diagnoses use.
 
-use deuteron_topology::{Direction, Remote, SecurityRule};
+use deuteron_topology::firewall::FirewallRule;
+use deuteron_topology::{Direction, Port, Record, Remote, SecurityRule};
 
 use crate::compiler::Cookie;
 use crate::pipeline::matching::{TCP, UDP};
@@ -32,6 +33,20 @@ pub fn rule(scene: &Scene, rule: &SecurityRule) -> String {
         Remote::AddressGroup(group) => scene.name(group),
     };
     format!("{name}{detail} {} {remote}", if rule.direction == Direction::Ingress { "from" } else { "to" })
+}
+
+/// What follows a firewall's verdict, if the viewer may read the rule.
+pub fn by_firewall_rule(scene: &Scene, rule: &FirewallRule) -> String {
+    if scene.sees(rule.id) {
+        format!(" by {}: {}", scene.name(rule.id), rule.summary())
+    } else {
+        String::new()
+    }
+}
+
+/// What follows the network of a subport.
+pub fn tag(scene: &Scene, port: &Port) -> String {
+    port.carrier.map(|it| format!(", as VLAN {} of {}", it.vlan, scene.name(it.port))).unwrap_or_default()
 }
 
 /// Such as `TCP port 22`.

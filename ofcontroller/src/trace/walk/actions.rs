@@ -161,8 +161,11 @@ impl<'a> Walk<'a> {
     /// The controller holds a packet whose next hop is unknown, and sends it on once that has answered.
     fn punt(&mut self, pass: &mut Pass<'a>) {
         let network = self.scene.keyed::<Network>(pass.packet.bits(NETWORK));
-        let is_unresolved = pass.switch.is_br_int() && pass.packet.bits(REASON) == Punt::Unresolved as u128;
-        let Some(network) = network.filter(|_| is_unresolved) else {
+        let is = |reason: Punt| pass.switch.is_br_int() && pass.packet.bits(REASON) == reason as u128;
+        if is(Punt::Stale) {
+            self.connections.flush(pass.switch.node, &pass.packet);
+        }
+        let Some(network) = network.filter(|_| is(Punt::Unresolved)) else {
             return self.emit(pass, Fate::Controller);
         };
         let next_hop = pass.packet.studied();

@@ -70,6 +70,13 @@ impl Connections {
         in_zone.push(connection);
     }
 
+    /// Forgets the connection by which the packet has just been translated.
+    pub fn flush(&mut self, node: Id<Node>, packet: &Packet) {
+        if let Some(in_zone) = self.0.get_mut(&(node, packet.get(Field::CtZone) as u16)) {
+            in_zone.retain(|known| Some(known.reply.reversed()) != packet.headers());
+        }
+    }
+
     pub fn into_list(self) -> Vec<Connection> {
         self.0.into_values().flatten().collect()
     }

@@ -12,9 +12,16 @@ use crate::pipeline::relays::part_of;
 
 impl<'a> Walk<'a> {
     /// Puts a frame into br-int from a guest or the service namespace. `last` is the event that caused it.
-    pub fn plug_in(&mut self, node: Id<Node>, from: &Attachment, packet: Packet, last: Option<usize>) {
+    pub fn plug_in(&mut self, node: Id<Node>, from: &Attachment, mut packet: Packet, last: Option<usize>) {
         let Some(switch) = self.open(node, Bridge::Integration, &packet, last) else { return };
-        match (switch.port_to(from), from) {
+        let carrier = if let Attachment::Guest(port) = *from {
+            self.scene.model.get(port).and_then(|port| port.carrier)
+        } else {
+            None
+        };
+        carrier.into_iter().for_each(|carrier| packet.set(Field::VlanTci, VLAN_PRESENT | carrier.vlan));
+        let parent = carrier.map(|carrier| Attachment::Guest(carrier.port));
+        match (switch.port_to(parent.as_ref().unwrap_or(from)), from) {
             (Some((_, port)), &Attachment::Guest(guest)) if !port.is_up => {
                 self.note(last, node, &packet, What::End(Fate::LinkDown(guest)));
             }
@@ -78,8 +85,11 @@ impl<'a> Walk<'a> {
     fn transmit(&mut self, pass: &Pass<'a>, number: u32) -> Option<()> {
         let (switch, packet, port) = (pass.switch, &pass.packet, pass.switch.port(number)?);
         match port.attachment {
-            Some(Attachment::Guest(guest)) if port.is_up => self.emit(pass, Fate::Guest(guest)),
-            Some(Attachment::Guest(guest)) => self.emit(pass, Fate::LinkDown(guest)),
+            Some(Attachment::Guest(interface)) => {
+                let vlan = packet.bits(Field::VlanVid.into()) as u16;
+                let guest = self.scene.subport(interface, vlan).unwrap_or(interface);
+                self.emit(pass, if port.is_up { Fate::Guest(guest) } else { Fate::LinkDown(guest) });
+            }
             Some(Attachment::Service) => self.emit(pass, Fate::Service),
             Some(Attachment::Patch(ref bridge)) => {
                 let peer = self.open(switch.node, bridge.clone(), packet, pass.last)?;
