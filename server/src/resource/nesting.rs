@@ -9,11 +9,13 @@ use super::standard::edit_meta;
 use super::{Attribute, Field, Names, Request, Resource, Value, parse};
 use crate::error::Result;
 
+/// The id and the project of the parent that a segment names. The flag demands that it be readable.
+type FindParent = for<'m> fn(&Request, &'m Model, &str, bool) -> Result<(Uuid, &'m str)>;
+
 pub(super) struct Nest {
     /// The hidden attribute that holds the parent's id.
     pub attribute: &'static str,
-    /// The id and the project of the parent that a segment names. The flag demands that it be readable.
-    find: for<'m> fn(&Request, &'m Model, &str, bool) -> Result<(Uuid, &'m str)>,
+    find: FindParent,
 }
 
 fn find<'m, P: Record>(

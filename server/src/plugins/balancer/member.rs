@@ -23,7 +23,8 @@ pub(super) fn register(registry: &mut Registry, quotas: &mut Quotas) {
                 "address" => address: Address = parse_host, create_only, required;
                 "protocol_port" => port: Number = parse::port, create_only, required;
                 "subnet_id" => subnet: Id = parse::optional_id, create_only;
-                "weight" => weight: Number = |json| Ok(parse::nullable(json, |it| parse::within(it, 0..=256))?.unwrap_or(1));
+                "weight" => weight: Number =
+                    |json| Ok(parse::nullable(json, |it| parse::within(it, 0..=256))?.unwrap_or(1));
                 "backup" => backup: Bool = parse::boolean;
                 "monitor_address" => monitor_address: Address = |json| parse::nullable(json, parse_host);
                 "monitor_port" => monitor_port: Number = |json| parse::nullable(json, parse::port);

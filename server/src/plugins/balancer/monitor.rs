@@ -20,11 +20,9 @@ const VERSION: Field<Option<bool>> = Field::new("http_version", |json| {
 });
 
 pub(super) fn register(registry: &mut Registry, quotas: &mut Quotas) {
-    declare::<HealthMonitor>(
-        (registry, quotas),
-        ["lbaas/healthmonitors", "healthmonitor", "healthmonitors"],
-        |it| {
-            it.created_from(blank)
+    let names = ["lbaas/healthmonitors", "healthmonitor", "healthmonitors"];
+    declare::<HealthMonitor>((registry, quotas), names, |it| {
+        it.created_from(blank)
             .with_name()
             .attributes(fields! { HealthMonitor:
                 "pool_id" => pool: Id = parse::id, create_only, required, reference, hidden;
@@ -34,9 +32,11 @@ pub(super) fn register(registry: &mut Registry, quotas: &mut Quotas) {
                 "max_retries" => max_retries: Number = |json| parse::within(json, 1..=10), required;
                 "max_retries_down" => max_retries_down: Number =
                     |json| Ok(parse::nullable(json, |json| parse::within(json, 1..=10))?.unwrap_or(3));
-                "http_method" => http_method: Text = |json| optional(json, "a method such as GET", |it| METHODS.contains(&it));
+                "http_method" => http_method: Text =
+                    |json| optional(json, "a method such as GET", |it| METHODS.contains(&it));
                 "url_path" => url_path: Text = |json| optional(json, "a path such as /health", is_path);
-                "expected_codes" => expected_codes: Text = |json| optional(json, "200, 200,202 or 200-204", are_codes);
+                "expected_codes" => expected_codes: Text =
+                    |json| optional(json, "200, 200,202 or 200-204", are_codes);
                 "domain_name" => domain_name: Text = |json| optional(json, "a host name", is_host_name);
             })
             .attributes([
@@ -55,8 +55,7 @@ pub(super) fn register(registry: &mut Registry, quotas: &mut Quotas) {
             .before_update(|tx, _, monitor, _| complete(tx, monitor))
             .updated(|tx, _, monitor| forget_health(tx, monitor))
             .deleted(forget_health)
-        },
-    );
+    });
 }
 
 fn blank(_: &Transaction, meta: Meta) -> Result<HealthMonitor> {

@@ -142,7 +142,9 @@ impl Side {
 }
 
 fn in_brief(it: &PortForwarding) -> Json {
-    let mut shown = json!({"id": it.id, "protocol": it.protocol, "internal_port_id": it.port, "internal_ip_address": it.address});
+    let mut shown = json!({
+        "id": it.id, "protocol": it.protocol, "internal_port_id": it.port, "internal_ip_address": it.address,
+    });
     for (side, ports) in [(EXTERNAL, it.external), (INTERNAL, it.internal)] {
         shown[side.port.name] = ports.single().into();
         if ports.single().is_none() {

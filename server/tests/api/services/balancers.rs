@@ -87,11 +87,11 @@ async fn a_redirects_url_reaches_the_node_unchanged() {
     let wanted = json!({"redirect_url": URL, "redirect_http_code": 302, "redirect_pool_id": null});
     assert_has(&site.show("l7policy").await, wanted);
     place(&cloud, &site.records["loadbalancer"], "node1").await;
-    let told = news(&mut agent).await.into_iter().filter_map(|message| match message {
+    let mut told = news(&mut agent).await.into_iter().filter_map(|message| match message {
         ServerMessage::Services(mut update) => update.appliances.pop()?.1,
         _ => None,
     });
-    let Some(Work::Proxy(proxy)) = told.last().map(|plan| plan.work) else { panic!("no proxy came") };
+    let Some(Work::Proxy(proxy)) = told.next_back().map(|plan| plan.work) else { panic!("no proxy came") };
     assert_eq!(proxy.policies[0].redirect_url.as_deref(), Some(URL));
 }
 

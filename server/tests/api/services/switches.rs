@@ -6,8 +6,11 @@ use serde_json::json;
 use super::{Site, recipe};
 use crate::harness::*;
 
+/// A kind of the core's, and one of its attributes.
+type Added = Option<(&'static str, &'static str)>;
+
 /// Each with how its collections' paths start, an extension or else a route, and an attribute that it adds.
-const PLUGINS: [(&str, &str, &str, Option<(&str, &str)>); 7] = [
+const PLUGINS: [(&str, &str, &str, Added); 7] = [
     ("qos", "qos/", "extensions/qos", Some(("network", "qos_policy_id"))),
     ("trunk", "trunks", "extensions/trunk", None),
     (
