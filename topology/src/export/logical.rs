@@ -97,7 +97,7 @@ fn floating_ip(sketch: &mut Sketch, ip: &FloatingIp) {
     }
 }
 
-fn disabled(sketch: &Sketch, record: &impl Record, is_up: bool) -> Option<Status> {
+pub(super) fn disabled(sketch: &Sketch, record: &impl Record, is_up: bool) -> Option<Status> {
     (!is_up && sketch.shows(record, "admin_state_up")).then_some(Status::Disabled)
 }
 

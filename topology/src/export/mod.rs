@@ -6,6 +6,7 @@ mod graphml;
 mod logical;
 mod mermaid;
 mod physical;
+mod plugins;
 mod sketch;
 mod svg;
 mod text;
@@ -138,6 +139,7 @@ impl Picture {
             physical::draw(&mut sketch, reports);
         }
         if view == View::All {
+            plugins::draw(&mut sketch);
             sketch.add_other_records();
         }
         let mut picture = sketch.finish();

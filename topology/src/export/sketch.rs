@@ -46,6 +46,12 @@ impl<'a> Sketch<'a> {
         }
     }
 
+    /// A record's own summary is not tied to attributes of the API, so only operators get it.
+    pub fn summarised(&self, record: &dyn AnyRecord) -> Vertex {
+        let summary = if self.is_operator() { record.any_summary() } else { String::new() };
+        Vertex { summary, ..self.outline(record) }
+    }
+
     pub fn add(&mut self, vertex: Vertex) {
         self.picture.vertices.push(vertex);
     }
@@ -55,8 +61,7 @@ impl<'a> Sketch<'a> {
         self.picture.edges.push(Edge { from, to, kind, label });
     }
 
-    /// Adds what no view has drawn. Summaries and links are not tied to attributes of the API,
-    /// so only operators get those.
+    /// Adds what no view has drawn. As with summaries, only operators get its links.
     pub fn add_other_records(&mut self) {
         let drawn: HashSet<_> = self.picture.vertices.iter().map(|vertex| vertex.id).collect();
         let mut joined: HashSet<_> = self.picture.edges.iter().map(|edge| (edge.from, edge.to)).collect();
@@ -66,8 +71,7 @@ impl<'a> Sketch<'a> {
         {
             let id = record.reference().uuid;
             if !drawn.contains(&id) {
-                let summary = if is_operator { record.any_summary() } else { String::new() };
-                self.add(Vertex { summary, ..self.outline(&**record) });
+                self.add(self.summarised(&**record));
             }
             for link in
                 record.any_links().into_iter().filter(|link| is_operator && joined.insert((id, link.0)))
