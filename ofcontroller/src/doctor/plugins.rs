@@ -133,3 +133,68 @@ fn shortfall(Node { facts, .. }: &Node, physnet: &str, promised: u64) -> Option<
         ),
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use deuteron_topology::Meta;
+    use serde::de::DeserializeOwned;
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::doctor::Severity;
+
+    /// Enabled, and with the nil id unless `fields` has another.
+    fn record<T: DeserializeOwned>(mut fields: Value) -> T {
+        let nil = uuid::Uuid::nil();
+        let common =
+            json!({"id": nil, "meta": Meta::default(), "key": 1, "admin_state_up": true, "balancer": nil});
+        for (name, value) in common.as_object().unwrap() {
+            fields.as_object_mut().unwrap().entry(name).or_insert(value.clone());
+        }
+        serde_json::from_value(fields).unwrap()
+    }
+
+    #[test]
+    fn a_failing_member_is_an_error_once_a_listener_has_no_other() {
+        let (model, reports, connected_agents, switches, uncompiled) = Default::default();
+        let mut evidence = Evidence { model, reports, connected_agents, switches, uncompiled };
+        let (nil, id) = (uuid::Uuid::nil(), uuid::Uuid::from_u128);
+        let balancer = json!({
+            "provider": "", "network": nil, "subnet": nil, "port": nil, "address": "10.0.0.1", "owns_port": true,
+        });
+        let pool: Pool = record(json!({"id": id(9), "protocol": "TCP", "algorithm": "ROUND_ROBIN"}));
+        let proxying = deuteron_topology::balancer::Proxying::default();
+        let listener = json!({"protocol": "TCP", "port": 80, "default_pool": pool.id, "proxying": proxying});
+        evidence.model.put(record::<LoadBalancer>(balancer)).unwrap();
+        evidence.model.put(record::<Listener>(listener)).unwrap();
+        for (health, severity) in [
+            ([None, Some(true)], None),
+            ([None, Some(false)], Some(Severity::Warning)),
+            ([Some(false); 2], Some(Severity::Error)),
+        ] {
+            for (number, is_healthy) in (1..).zip(health) {
+                let member = json!({
+                    "id": id(number), "pool": pool.id, "address": "10.0.0.2", "port": number,
+                    "weight": 1, "backup": false, "is_healthy": is_healthy,
+                });
+                evidence.model.put(record::<Member>(member)).unwrap();
+            }
+            assert_eq!(unhealthy(&evidence, &pool).map(|it| it.severity), severity);
+        }
+    }
+
+    #[test]
+    fn minimums_are_kept_up_to_the_speed_of_the_uplink() {
+        let mut node: Node = record(json!({"facts": {
+            "tunnel_types": [], "integration_bridge": "br-int", "datapath": "system", "gateway": false,
+            "bridge_mappings": {"known": "br-a", "unknown": "br-b"},
+            "abilities": {"programs": [], "bandwidths": {"known": 1000}},
+        }}));
+        assert_eq!(shortfall(&node, "known", 1000), None);
+        assert!(shortfall(&node, "known", 1001).unwrap().0.starts_with("1001 kbit/s are promised"));
+        assert!(shortfall(&node, "unknown", 1).unwrap().1.contains("br-b:KBPS:KBPS"));
+        assert!(shortfall(&node, "", 1).unwrap().0.contains("no physical bridge"));
+        node.facts.datapath = Datapath::Netdev;
+        assert!(shortfall(&node, "unknown", 1).unwrap().0.contains("userspace"));
+    }
+}

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use deuteron_topology::balancer::{Listener, LoadBalancer, Member};
 use deuteron_topology::vpn::{SiteConnection, VpnService};
-use deuteron_topology::{Appliance, Carrier, Id, Port, PortForwarding, Record, RecordRef, Router};
+use deuteron_topology::{Appliance, Carrier, Id, Link, Port, PortForwarding, Record, RecordRef, Router};
 
 use super::scene::Scene;
 use super::walk::Headers;
@@ -25,7 +25,7 @@ impl Scene {
         self.model.get(port.attached.get()?)
     }
 
-    pub fn appliance_port(&self, owner: impl Into<deuteron_topology::Link>) -> Option<&Port> {
+    pub fn appliance_port(&self, owner: impl Into<Link>) -> Option<&Port> {
         self.model.get(self.model.get(Appliance::id_of(owner))?.port)
     }
 
@@ -104,7 +104,8 @@ impl Scene {
         let interfaces = self.model.referrers::<Port>(Router::interfaces_on(port.network));
         let mut routers = interfaces.filter_map(Port::interface_of).filter(|&router| self.sees(router));
         let joins = |&router: &Id<Router>| {
-            port.addresses().any(|near| self.site_connection(router, near, far).is_some())
+            port.addresses()
+                .any(|near| self.site_connection(router, near, far).is_some_and(|it| self.sees(it.id)))
         };
         self.appliance_port(routers.find(joins)?)
     }

@@ -1,12 +1,17 @@
 //! Traces through the flows of random clouds. There is no switch here, and no packet.
 
-use deuteron_ofcontroller::compiler::Item;
+mod plugins;
+mod stage;
+
+use deuteron_ofcontroller::compiler::{BridgeId, Item, Program};
 use deuteron_ofcontroller::trace::{self, Protocol, Request, Scene, Sight, Switch};
 use deuteron_openflow::PortDesc;
-use deuteron_topology::{Attachment, Bridge, Model, Port, Role, Settings, service};
+use deuteron_topology::{Attachment, Bridge, BridgeReport, Model, Port, Role, Settings, service};
 
 use crate::cloud::Cloud;
 use crate::from_nothing;
+
+const UPLINK: u32 = 1000;
 
 fn scene(seed: u64) -> (Cloud, Scene) {
     let mut cloud = Cloud::new(seed);
@@ -18,17 +23,19 @@ fn scene_of(cloud: Cloud) -> (Cloud, Scene) {
     let compiler = from_nothing(&cloud);
     let mut scene = Scene::new(cloud.model.clone(), Model::default(), Settings::default(), Sight::Operator);
     for (bridge, report) in &cloud.reports {
-        let program = compiler.program(bridge);
-        let flows = program
-            .items()
-            .filter_map(|it| if let Item::Flow(flow) = it { Some(flow.clone()) } else { None });
-        let port = |number| PortDesc { number, state: PortDesc::LIVE, ..PortDesc::default() };
-        let ports: Vec<_> = report.ports.iter().map(|it| port(it.ofport)).collect();
-        let switch =
-            Switch::new(bridge.0, report.clone(), &ports, flows.collect(), Vec::new(), [&program; 2]);
-        scene.switches.insert(bridge.clone(), Ok(switch));
+        scene.switches.insert(bridge.clone(), Ok(switch(bridge, report, &compiler.program(bridge))));
     }
     (cloud, scene)
+}
+
+/// It holds just what is wanted. A physical bridge has an uplink.
+fn switch(bridge: &BridgeId, report: &BridgeReport, program: &Program) -> Switch {
+    let flows =
+        program.items().filter_map(|it| if let Item::Flow(flow) = it { Some(flow.clone()) } else { None });
+    let port = |number| PortDesc { number, state: PortDesc::LIVE, ..PortDesc::default() };
+    let uplink = matches!(bridge.1, Bridge::Physical(_)).then_some(UPLINK);
+    let ports: Vec<_> = report.ports.iter().map(|it| it.ofport).chain(uplink).map(port).collect();
+    Switch::new(bridge.0, report.clone(), &ports, flows.collect(), Vec::new(), [program; 2])
 }
 
 #[test]
