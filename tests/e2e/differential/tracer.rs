@@ -47,8 +47,8 @@ impl Tracer {
             let heard = sorted(
                 probe.heard.iter().map(|&(host, flow)| json!([place(deployment, host), headers(flow)])),
             );
-            let cause = probe.verdict.fate.as_ref().err().and_then(cause);
-            traced == heard && cause.is_none_or(|cause| outcome["cause"] == cause)
+            let causes = probe.verdict.fate.as_ref().err().map(causes).unwrap_or_default();
+            traced == heard && (causes.is_empty() || causes.iter().any(|&cause| outcome["cause"] == cause))
         };
         let describe = |(Probe { packet, verdict, heard }, outcome): (&Probe, &Value)| {
             format!("{packet:?}\n  model:  {:?}\n  switch: {heard:?}\n  trace:  {outcome}", verdict.fate)
@@ -57,18 +57,20 @@ impl Tracer {
     }
 }
 
-/// For the losses that the model finds in the same place as the flows do.
-fn cause(loss: &Loss) -> Option<&'static str> {
+/// The causes that the trace may give. With none, the model finds the loss elsewhere than the flows do.
+fn causes(loss: &Loss) -> &'static [&'static str] {
     match loss {
-        Loss::Forged => Some("forged_source"),
-        Loss::NoRule(Direction::Ingress) => Some("no_ingress_rule"),
-        Loss::NoRule(Direction::Egress) => Some("no_egress_rule"),
-        Loss::Invalid => Some("invalid_connection"),
-        Loss::RouterDown => Some("router_disabled"),
-        Loss::NoRoute => Some("no_route"),
-        Loss::HiddenBySnat | Loss::NoSuchHost | Loss::Firewall | Loss::NotForwarded | Loss::Unspecified => {
-            None
-        }
+        // A router translates what comes from outside before it looks at the source.
+        Loss::Forged => &["forged_source", "no_listener", "invalid_connection"],
+        Loss::NoRule(Direction::Ingress) => &["no_ingress_rule"],
+        Loss::NoRule(Direction::Egress) => &["no_egress_rule"],
+        Loss::Invalid => &["invalid_connection"],
+        Loss::RouterDown => &["router_disabled"],
+        Loss::NoRoute => &["no_route"],
+        // The model asks a port's firewalls first, and the flows its security groups.
+        Loss::Firewall => &["firewall", "no_ingress_rule", "no_egress_rule", "invalid_connection"],
+        Loss::NotForwarded => &["no_listener"],
+        Loss::HiddenBySnat | Loss::NoSuchHost | Loss::Unspecified => &[],
     }
 }
 
