@@ -99,14 +99,14 @@ fn unkept_guarantees(evidence: &Evidence) -> Vec<Ailment> {
             uplinks.entry((node, physnet)).or_default().push((port.id, kbps));
         }
     }
-    let examine = |((node, physnet), ports): ((Id<Node>, String), Vec<(Id<Port>, u32)>)| {
+    let unkept = uplinks.into_iter().filter_map(|((node, physnet), ports)| {
         let node = evidence.model.get(node)?;
         let (why, remedy) = shortfall(node, &physnet, ports.iter().map(|&(_, kbps)| u64::from(kbps)).sum())?;
         let (host, names) = (node.host(), listed(ports.iter().map(|&(port, _)| evidence.label(port))));
         let problem = format!("The minimum bandwidth of {names} cannot be kept on {host}: {why}.");
         Some(Check::UnkeptGuarantee.warning(problem, remedy).on(host).about(ports.first()?.0))
-    };
-    uplinks.into_iter().filter_map(examine).collect()
+    });
+    unkept.collect()
 }
 
 /// Why the node cannot give `promised` kbit/s, and what to do.
