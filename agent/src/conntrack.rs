@@ -95,7 +95,7 @@ async fn connect(ovsdb: &Endpoint) -> Result<Client> {
     Client::connect(&socket, limits).await.with_context(|| socket.to_string())
 }
 
-/// A slot's own zone comes last, since it is read to tell of all three.
+/// A slot's own zone comes last, since it is read to tell of them all.
 fn zones_of(slots: impl Iterator<Item = u16>) -> Vec<u16> {
     slots.flat_map(|slot| Purpose::ALL.into_iter().rev().map(move |purpose| purpose.zone(slot))).collect()
 }

@@ -28,7 +28,7 @@ fn a_port_fills_only_its_own_share_of_conntrack() {
     let target = lab.boot("target", "node1", &open);
     let [greedy, modest] =
         ["greedy", "modest"].map(|name| lab.boot(name, "node1", &lab.api.port(&network, json!({}))));
-    wait_for(|| zones(&lab).0.len(), 9);
+    wait_for(|| zones(&lab).0.len(), 12);
     let limited = zones(&lab).0;
     assert!(!limited.contains(&0));
 
@@ -47,7 +47,7 @@ fn a_port_fills_only_its_own_share_of_conntrack() {
     lab.control("stop node1/agent");
     lab.api.update(&greedy.port, json!({"binding:host_id": ""}));
     lab.control("start node1/agent");
-    wait_for(|| zones(&lab).0.len(), 6);
+    wait_for(|| zones(&lab).0.len(), 8);
 }
 
 #[test]

@@ -8,7 +8,7 @@ use super::Table;
 use super::matching::any;
 use super::register::SENDER;
 use super::switching::LivePort;
-use crate::compiler::{Output, Rules, View};
+use crate::compiler::{Output, Page, Rules, View};
 
 pub const PORT_PACKETS_A_SECOND: u32 = 100;
 const SHARED_PACKETS_A_SECOND: u32 = 500;
@@ -28,9 +28,14 @@ pub fn is_meter(id: u32) -> bool {
 pub fn allow(out: &mut Output, node: Id<Node>, slot: u16, rate: u32) {
     let meter = if slot == 0 { SHARED_METER } else { slot.into() };
     let mut page = out.br_int(Scope::of(node));
-    page.meter(Meter::new(meter, MeterUnit::Pktps, rate, Some(rate)));
-    let punt = Action::Controller(Controller { meter_id: Some(meter), ..Controller::default() });
+    let punt = through(&mut page, meter, (rate, rate));
     page.flow(Table::Punt, 100, any().bits(SENDER, slot), [punt]);
+}
+
+/// Adds a meter for packets a second, and returns the action that sends the controller what passes it.
+pub fn through(page: &mut Page, meter: u32, (rate, burst): (u32, u32)) -> Action {
+    page.meter(Meter::new(meter, MeterUnit::Pktps, rate, Some(burst)));
+    Action::Controller(Controller { meter_id: Some(meter), ..Controller::default() })
 }
 
 fn node(_: &View, node: &Node, out: &mut Output) -> Option<()> {

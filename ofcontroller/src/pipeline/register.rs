@@ -81,6 +81,8 @@ pub const INBOUND: Subfield = Subfield::bit(Reg0, 10);
 pub const FLOODING: Subfield = Subfield::bit(Reg0, 11);
 /// The packet's connection was opened towards that port.
 pub const INGRESS_RULES: Subfield = Subfield::bit(Reg0, 12);
+/// A balancer has given the packet a member's address.
+pub const BALANCED: Subfield = Subfield::bit(Reg0, 13);
 /// The address under study is in [`MEMBERS`].
 pub const IS_MEMBER: Subfield = Subfield::bit(Reg0, 15);
 

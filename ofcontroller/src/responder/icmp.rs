@@ -9,7 +9,7 @@ use etherparse::{IpFragOffset, IpNumber, Ipv4Header, LaxIpSlice};
 use super::frame::Envelope;
 use super::{Context, resume};
 use crate::pipeline::register::{
-    ENTRY, FROM_OUTSIDE, ROUTER, SCOPES, TO_NARROW, TOO_BIG, TRANSLATED, TRUSTED,
+    BALANCED, ENTRY, FROM_OUTSIDE, ROUTER, SCOPES, TO_NARROW, TOO_BIG, TRANSLATED, TRUSTED,
 };
 use crate::pipeline::{Legs, Punt, Table, actions, clear, raise, run};
 
@@ -48,7 +48,7 @@ pub fn complain(
         (_, Family::V6) => (2, 0, u32::from(network.mtu)),
     };
     // After NAT the error must look like the inside host's own, so that conntrack translates it back.
-    let is_translated = packet.metadata.get_bits(TRANSLATED) == 1;
+    let is_translated = [TRANSLATED, BALANCED].into_iter().any(|flag| packet.metadata.get_bits(flag) == 1);
     let from = if is_translated || trouble == Punt::PortUnreachable {
         ip.destination_addr()
     } else {

@@ -31,12 +31,20 @@ pub fn answer(context: &mut Context, node: Id<Node>, packet: &PacketIn) -> Optio
     if packet.metadata.get_bits(INBOUND) == 0 {
         return context.send_to_guest(port, answer);
     }
+    // An open port also gets copies of what is for others.
+    port.macs().find(|&mac| mac == from.0)?;
     // It goes as if the guest had sent it, and its groups had let it pass.
     let as_before = |bits| Action::load(bits, packet.metadata.get_bits(bits));
     context.send(
         node,
         answer,
-        vec![forget_in_port(), as_before(NETWORK), as_before(SLOT), as_before(SENDER), run(Table::Switch)],
+        vec![
+            forget_in_port(),
+            as_before(NETWORK),
+            as_before(SLOT),
+            Action::copy(SLOT, SENDER),
+            run(Table::Switch),
+        ],
     );
     Some(())
 }

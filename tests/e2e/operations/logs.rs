@@ -64,7 +64,9 @@ fn a_request_id_leads_to_its_flows_though_revisions_are_skipped() {
     let held = lab.flows("node1");
     for line in of_kind("added").into_iter().filter(|line| line["record"] == record) {
         let flow = line["flow"].as_str().unwrap();
-        assert!(flow.contains("4003") && held["br-int"].contains(&flow.into()), "{flow}\n{held:#?}");
+        // The rules share one flow for later fragments, which any of them may own.
+        let is_its_own = flow.contains("4003") || flow.contains("nw_frag=later");
+        assert!(is_its_own && held["br-int"].contains(&flow.into()), "{flow}\n{held:#?}");
     }
 
     let (deletion, _) = request(&lab, Method::DELETE, &format!("security-group-rules/{rule}"), json!({}));

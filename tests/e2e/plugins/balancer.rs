@@ -5,7 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 
 use deuteron_tests::calls::Transport::{self, Tcp, Udp};
 use deuteron_tests::calls::{Answer, Fate};
-use deuteron_tests::site::{INTERNET, Site, UPSTREAM};
+use deuteron_tests::site::{INTERNET, Site, UPSTREAM, gateway_ip};
 use deuteron_tests::{Api, Host, Lab, Record, Value, json, merged, wait_for, wait_until};
 use reqwest::Method;
 
@@ -116,10 +116,11 @@ fn clients_anywhere_reach_members_anywhere_under_their_own_address() {
     });
     site.settle();
 
-    let cases: [(&Host, IpAddr, IpAddr); 5] = [
+    let cases: [(&Host, IpAddr, IpAddr); 6] = [
         (&near, near.ip().into(), balancer.vip),
         (&far, far.ip().into(), balancer.vip),
         (&outside, UPSTREAM.into(), public.into()),
+        (&far, gateway_ip(&site.router).into(), public.into()),
         (&near, v6(&near), balancer_v6.vip),
         (&far, v6(&far), balancer_v6.vip),
     ];

@@ -5,7 +5,7 @@ use std::net::Ipv4Addr;
 use std::process::Command;
 
 use deuteron_tests::site::{INTERNET, Site, UPSTREAM, gateway_ip};
-use deuteron_tests::{Daemon, Guest, Link, Record, Repeater, json, merged, run, wait_until};
+use deuteron_tests::{Daemon, Guest, Link, PATIENCE, Record, Repeater, json, merged, run, wait_until};
 use tempfile::TempDir;
 
 use super::{Appliance, apply, assert_exported, doctor_finds, trace_delivers};
@@ -136,7 +136,10 @@ impl<'a> Tunnel<'a> {
         self.site.api.wait_for_status(&self.connection, "ACTIVE");
         self.site.api.wait_for_status(&self.service, "ACTIVE");
         outside.wait_to_reach(guest.ip());
-        outside.link("ipsec0").expect_mark("private");
+        let (socket, mut heard) = (outside.udp((PROTECTED, 9)), [0; 9]);
+        socket.set_read_timeout(Some(PATIENCE)).unwrap();
+        socket.recv(&mut heard).unwrap();
+        assert_eq!(&heard, b"<private>");
         assert_eq!(guest.echo(PROTECTED, &outside, PROTECTED, 100), guest.ip());
         guest.exchange_tcp(&outside, PROTECTED);
         outside.exchange_tcp(guest, guest.ip());
@@ -167,6 +170,16 @@ fn ikev1_carries_traffic_only_while_the_key_is_right() {
     tunnel.guest.wait_to_lose(PROTECTED);
     assert_eq!(site.api.show(&tunnel.connection)["status"], "DOWN");
     site.api.update(&tunnel.connection, json!({"psk": KEY}));
+    tunnel.carries();
+
+    // Nobody outside may speak for the other site in the clear.
+    let (public, outside, mut link) = (site.floating_ip(&tunnel.guest.port).1, site.outside(), tunnel.guest.eth0());
+    outside.wait_to_reach(public);
+    for (source, mark) in [(PROTECTED, "<forged>"), (INTERNET, "<honest>")] {
+        outside.udp((source, 0)).send_to(mark.as_bytes(), (public, 9)).unwrap();
+    }
+    link.expect_mark("honest");
+    assert_eq!(link.count("forged"), 0);
     tunnel.carries();
     tunnel.assert_nothing_leaked();
 }

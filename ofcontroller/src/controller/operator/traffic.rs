@@ -8,6 +8,7 @@ use deuteron_topology::{Bridge, Id, Scope};
 
 use super::{Operator, visit_all};
 use crate::compiler::Cookie;
+use crate::pipeline::Table;
 use crate::pipeline::plugins::balancer::counted;
 
 impl Operator {
@@ -27,7 +28,12 @@ impl Operator {
         let read = visit_all(bridges, |view| async move {
             let mut sum = Counters::default();
             for cookie in cookies {
-                let filter = FlowFilter { cookie: cookie.0, cookie_mask: u64::MAX, ..FlowFilter::default() };
+                let filter = FlowFilter {
+                    table: Some(Table::Tally.into()),
+                    cookie: cookie.0,
+                    cookie_mask: u64::MAX,
+                    ..FlowFilter::default()
+                };
                 sum = sum + view.inspector.flows(filter).await?.iter().map(counted).sum();
             }
             Ok(sum)

@@ -4,7 +4,8 @@
 use deuteron_openflow::{Action, Field, FlowStats, HashFields, Multipath, MultipathAlgorithm, ct_state};
 use deuteron_topology::balancer::{Counters, Listener, LoadBalancer, Member};
 use deuteron_topology::{
-    Appliance, Family, FloatingIp, Network, Node, Port, PortRange, Router, Scope, Subnet, address_number,
+    Appliance, Family, FirewallGroup, FloatingIp, Network, Node, Port, PortRange, Router, Scope, Subnet,
+    address_number,
 };
 
 use super::shares::{Shares, takers};
@@ -12,11 +13,12 @@ use super::steering::{Front, Target};
 use crate::compiler::{Output, Page, Rules, View};
 use crate::pipeline::addresses::{answer_guest, certainly};
 use crate::pipeline::matching::{
-    MatchExt, actions, any, clear, destination, forget_in_port, in_router, on_network, port_fields, source,
-    study_address,
+    MatchExt, actions, any, clear, destination, forget_in_port, in_router, on_network, port_fields, raise,
+    source, study_address,
 };
 use crate::pipeline::register::{
-    AT_GATEWAY, FLOODING, FROM_OUTSIDE, HOP, INBOUND, OUTWARD, REMOTE, RESTORED, RULE, TRANSLATED, Tag,
+    AT_GATEWAY, BALANCED, FLOODING, FROM_OUTSIDE, HOP, INBOUND, OUTWARD, REASON, REMOTE, RESTORED, RULE,
+    TRANSLATED, Tag,
 };
 use crate::pipeline::routing::entry;
 use crate::pipeline::{Drop, Legs, Site, Table, run};
@@ -25,7 +27,7 @@ use crate::pipeline::{Drop, Legs, Site, Table, run};
 const CONNECTIONS: u16 = 101;
 const BYTES_IN: u16 = 102;
 const BYTES_OUT: u16 = 103;
-const UNSERVED: u16 = 0;
+const UNSERVED: u16 = 104;
 
 pub fn register(rules: &mut Rules) {
     rules.each(node);
@@ -33,14 +35,14 @@ pub fn register(rules: &mut Rules) {
     rules.each(listener);
 }
 
-/// What one of a listener's flows has counted.
+/// What one of a listener's flows in [`Table::Tally`] has counted.
 pub fn counted(stats: &FlowStats) -> Counters {
-    let (none, is_in) = (Counters::default(), |table: Table| stats.flow.table() == table as u8);
+    let none = Counters::default();
     match stats.flow.priority() {
-        CONNECTIONS if is_in(Table::Tally) => Counters { total_connections: stats.packets, ..none },
-        BYTES_IN if is_in(Table::Tally) => Counters { bytes_in: stats.bytes, ..none },
-        BYTES_OUT if is_in(Table::Tally) => Counters { bytes_out: stats.bytes, ..none },
-        UNSERVED if is_in(Table::Choose) => Counters { request_errors: stats.packets, ..none },
+        CONNECTIONS => Counters { total_connections: stats.packets, ..none },
+        BYTES_IN => Counters { bytes_in: stats.bytes, ..none },
+        BYTES_OUT => Counters { bytes_out: stats.bytes, ..none },
+        UNSERVED => Counters { request_errors: stats.packets, ..none },
         _ => none,
     }
 }
@@ -86,7 +88,7 @@ struct Service<'a> {
     listener: &'a Listener,
     balancer: &'a LoadBalancer,
     network: &'a Network,
-    subnet: &'a Subnet,
+    subnets: Vec<&'a Subnet>,
     /// Those on its network, with the subnet's own gateway first.
     routers: Vec<(&'a Router, Legs<'a>)>,
 }
@@ -99,7 +101,7 @@ fn listener(view: &View, listener: &Listener, out: &mut Output) -> Option<()> {
     interfaces.sort_by_key(|port| !port.addresses().any(|address| Some(address) == subnet.gateway_ip));
     let routers = interfaces.into_iter().filter_map(|port| view.get(port.interface_of()?));
     let routers = routers.map(|router| (router, Legs::of(view, router))).collect();
-    let service = Service { view, listener, balancer, network, subnet, routers };
+    let service = Service { view, listener, balancer, network, subnets: view.referrers(network.id), routers };
 
     let pool = listener.default_pool.and_then(|pool| view.get(pool)).filter(|pool| pool.admin_state_up);
     let members = pool.map(|pool| view.referrers::<Member>(pool.id)).unwrap_or_default();
@@ -131,12 +133,14 @@ impl Service<'_> {
         let opening = any().with(Field::CtMark, 0u8).bits(RULE, tag).tracked(ct_state::NEW, 0);
         for (priority, packets) in [
             (CONNECTIONS, opening.unflagged(RESTORED)),
+            (UNSERVED, any().bits(RULE, tag).bits(REASON, Drop::NoMember as u8)),
             (BYTES_IN, known().tracked(0, ct_state::REPLY)),
             (BYTES_OUT, known().tracked(ct_state::REPLY, 0)),
         ] {
             page.flow(Table::Tally, priority, packets, []);
         }
-        page.flow(Table::Choose, UNSERVED, any().bits(RULE, tag), Drop::NoMember.actions());
+        let [reason, drop] = Drop::NoMember.actions();
+        page.flow(Table::Choose, 0, any().bits(RULE, tag), [reason, run(Table::Tally), drop]);
     }
 
     fn choose(&self, page: &mut Page, takers: &[&Member], goes_by_source: bool) {
@@ -173,19 +177,27 @@ impl Service<'_> {
 
     /// From the balancer's network on to the member.
     fn way_to(&self, member: &Member) -> Vec<Action> {
-        if self.subnet.cidr.contains(&member.address) {
+        let address = member.address;
+        if self.subnets.iter().any(|subnet| subnet.cidr.contains(&address)) {
             return actions![
                 forget_in_port(),
                 clear(TRANSLATED),
-                study_address(member.address),
+                study_address(address),
                 run(Table::Address)
             ];
         }
-        let by_router = self
-            .routers
-            .iter()
-            .find_map(|(router, legs)| Some(entry(router, legs, legs.on(self.network.id)?)));
-        by_router.map_or(Drop::NoRoute.actions().into(), |enter| actions![enter, run(Table::Route)])
+        let ways =
+            self.routers.iter().filter_map(|(router, legs)| Some((router, legs, legs.on(self.network.id)?)));
+        match ways.min_by_key(|(_, legs, _)| legs.towards(address).is_none_or(|leg| leg.is_gateway)) {
+            None => Drop::NoRoute.actions().into(),
+            // There is no port here at which the interface's firewall could judge.
+            Some((_, _, leg)) if leg.port.attached.get::<FirewallGroup>().is_some() => {
+                Drop::Firewall.actions().into()
+            }
+            Some((router, legs, leg)) => {
+                actions![entry(router, legs, leg), raise(BALANCED), run(Table::Route)]
+            }
+        }
     }
 
     fn lead_to(&self, member: &Member, out: &mut Output) {
@@ -222,16 +234,22 @@ impl Service<'_> {
             let mut duties = out.br_int(Router::gateway_duties(router.id));
             target.restore(&mut duties, (Table::Exit, 360), leaving, Table::Restored);
 
-            let own = self.view.referrers::<FloatingIp>(router.id).into_iter();
-            let own = own.filter(|floating| floating.target.is_some_and(|it| it.address == member.address));
-            for site in own.filter_map(|floating| Site::of(self.view, floating)) {
-                let requests = any().protocol(Family::V4, target.protocol);
-                site.spare_replies(
-                    self.view,
-                    out,
-                    requests.with(port_fields(target.protocol).1, member.port),
-                );
+            for floating in self.view.referrers::<FloatingIp>(router.id) {
+                self.mind(floating, member, out);
             }
         }
+    }
+
+    /// A floating IP of the balancer, or of the member, has a say in where the member's answers go.
+    fn mind(&self, floating: &FloatingIp, member: &Member, out: &mut Output) -> Option<()> {
+        let (target, protocol) = (floating.target?, self.listener.protocol.transport());
+        if target.port == self.balancer.port && member.address.is_ipv4() {
+            return Site::of(self.view, floating)?.allow_hairpin_replies(out, member.address);
+        }
+        // Naming a stranger as a member must not fill its connection table.
+        let guest = (target.address == member.address).then(|| self.view.get(target.port))??;
+        (guest.meta.project_id == self.balancer.meta.project_id).then_some(())?;
+        let requests = any().protocol(Family::V4, protocol).with(port_fields(protocol).1, member.port);
+        Site::of(self.view, floating)?.spare_replies(self.view, out, requests)
     }
 }

@@ -17,13 +17,17 @@ use crate::pipeline::matching::{
 };
 use crate::pipeline::register::{
     ALLOWED, AT_GATEWAY, CLEARED, ENTRY, FILTERING, FOUND, INBOUND, INGRESS_RULES, LOGGED, MAC, NETWORK,
-    REJECTED, REVERSED, RULE, SCREENED, SENDER, SLOT, SUBJECT, TRYING_REMOTES, Tag,
+    REASON, REJECTED, REVERSED, RULE, SCREENED, SUBJECT, TRYING_REMOTES, Tag,
 };
 use crate::pipeline::security_groups::Filtering;
-use crate::pipeline::{Drop, Punt, Table, run};
+use crate::pipeline::{Drop, Punt, Table, punt, run};
 
 /// The bits that all nodes' own MACs share.
 const NODE_MACS: u64 = 0xffff_ff00_0000;
+/// Each group has a meter, so that whoever floods a guest cannot use up what its DHCP needs.
+const REJECTIONS_A_SECOND: u32 = 100;
+/// With a group's tag, the id of that meter.
+const REJECTION_METERS: u32 = 1 << SUBJECT.bits;
 
 pub fn register(rules: &mut Rules) {
     rules.each(node);
@@ -49,9 +53,6 @@ fn node(view: &View, node: &Node, out: &mut Output) -> Option<()> {
     page.flow(Table::FirewallRules, 0, any(), [clear(RULE)]);
 
     page.flow(Table::Verdict, 5, any().flagged(SCREENED), Drop::Firewall.actions());
-    // The guarded port's meter pays for the answer.
-    let reject = actions![Action::copy(SLOT, SENDER), Punt::Rejected.actions(), Drop::Firewall.actions()];
-    page.flow(Table::Verdict, 6, any().flagged(REJECTED).unflagged(REVERSED).unicast(), reject);
     Some(())
 }
 
@@ -138,6 +139,14 @@ fn shut_out_strangers(view: &View, page: &mut Page, router: &Router, network: &N
 
 fn group(view: &View, group: &FirewallGroup, out: &mut Output) -> Option<()> {
     let mut page = out.br_int(Scope::of(group.id));
+    let answer = punt::through(
+        &mut page,
+        REJECTION_METERS | Tag::of(group).0,
+        (REJECTIONS_A_SECOND, REJECTIONS_A_SECOND),
+    );
+    let reject = actions![Action::load(REASON, Punt::Rejected as u8), answer, Drop::Firewall.actions()];
+    let rejected = any().bits(SUBJECT, Tag::of(group)).flagged(REJECTED);
+    page.flow(Table::Verdict, 6, rejected.unflagged(REVERSED).unicast(), reject);
     for direction in [Direction::Ingress, Direction::Egress].into_iter().filter(|_| group.admin_state_up) {
         let Some(policy) = group.policy(direction).and_then(|policy| view.get(policy)) else { continue };
         let asked = any().bits(SUBJECT, Tag::of(group)).bits(INGRESS_RULES, direction == Direction::Ingress);

@@ -1,6 +1,6 @@
 //! Packet logs. Verdicts go to the controller, through a meter that each group has on each node.
 
-use deuteron_openflow::{Action, Controller, Match, Meter, MeterUnit, ct_state};
+use deuteron_openflow::{Action, Match, ct_state};
 use deuteron_topology::log::{Log, Logged};
 use deuteron_topology::{FirewallGroup, Id, Link, Port, Record, Scope, SecurityGroup};
 
@@ -8,9 +8,9 @@ use super::Hook;
 use crate::compiler::{Output, Page, Rules, View};
 use crate::pipeline::matching::{MatchExt, actions, any, at_slot, on_network};
 use crate::pipeline::register::{
-    ALLOWED, FLOODING, GROUP, LOGGED, REASON, REVERSED, SCREENED, SUBJECT, TRYING_REMOTES, Tag, WATCHED,
+    ALLOWED, GROUP, LOGGED, REASON, REVERSED, SCREENED, SUBJECT, TRYING_REMOTES, Tag, WATCHED,
 };
-use crate::pipeline::{Drop, Punt, Table};
+use crate::pipeline::{Drop, Punt, Table, punt};
 
 pub fn register(rules: &mut Rules) {
     rules.each(log);
@@ -21,6 +21,7 @@ struct Watch<'a> {
     log: &'a Log,
     page: Page<'a>,
     packets: Match,
+    report: Vec<Action>,
     /// Where logs overlap, the narrower one reports.
     rank: u16,
 }
@@ -67,36 +68,27 @@ impl<'a> Watch<'a> {
             }
             Some(port) => (Scope::of(port.node()?), at_slot(port.placement()?.slot), 2),
         };
-        let (rate, burst) = (view.settings.log_rate, view.settings.log_burst);
-        let mut page = out.br_int(scope);
-        page.meter(Meter::new(Self::meter(log, group), MeterUnit::Pktps, rate, Some(burst)));
-        Some(Self { log, page, packets: packets.unflagged(FLOODING).unflagged(REVERSED), rank })
-    }
-
-    /// A log of one port has a meter of its own.
-    fn meter<G: Record>(log: &Log, group: &G) -> u32 {
-        if log.port.is_some() { Tag::of(log).0 } else { Tag::of(group).0 }
-    }
-
-    fn report<G: Record>(&self, group: &G) -> Vec<Action> {
-        let metered = Controller { meter_id: Some(Self::meter(self.log, group)), ..Controller::default() };
-        vec![Action::load(REASON, Punt::Logged as u8), Action::Controller(metered)]
+        // A log of one port has a meter of its own.
+        let (mut page, meter) =
+            (out.br_int(scope), if port.is_some() { Tag::of(log) } else { Tag::of(group) });
+        let send = punt::through(&mut page, meter.0, (view.settings.log_rate, view.settings.log_burst));
+        let report = vec![Action::load(REASON, Punt::Logged as u8), send];
+        Some(Self { log, page, packets: packets.unicast().unflagged(REVERSED), report, rank })
     }
 
     fn security_group(mut self, group: &SecurityGroup) {
         let judged = self.packets.clone().bits(SUBJECT, Tag::of(group)).unflagged(SCREENED);
-        let report = self.report(group);
         if self.log.wants(true) {
             let allowed = judged.clone().flagged(ALLOWED);
             let opening = if group.stateful { allowed.tracked(ct_state::NEW, 0) } else { allowed };
-            Hook(Table::Verdict, 460 + self.rank, LOGGED).add(&mut self.page, opening, report.clone());
+            Hook(Table::Verdict, 460 + self.rank, LOGGED).add(&mut self.page, opening, self.report.clone());
         }
         if self.log.wants(false) {
             // Whatever is dropped has been through the second round, with each of the port's groups.
             let tried = self.packets.bits(GROUP, group.key).flagged(TRYING_REMOTES);
             let name = vec![Action::load(SUBJECT, Tag::of(group))];
             Hook(Table::Rules, 150 + self.rank, WATCHED).add(&mut self.page, tried, name);
-            let drop = actions![report, Drop::NoRule.actions()];
+            let drop = actions![self.report, Drop::NoRule.actions()];
             self.page.flow(Table::Verdict, 1 + self.rank, judged.flagged(WATCHED), drop);
         }
     }
@@ -106,7 +98,7 @@ impl<'a> Watch<'a> {
         let opening = judged.clone().flagged(ALLOWED).tracked(ct_state::NEW, 0);
         for (is_accepted, packets) in [(true, opening), (false, judged.unflagged(ALLOWED))] {
             if self.log.wants(is_accepted) {
-                self.page.flow(Table::FirewallLog, 100 + self.rank, packets, self.report(group));
+                self.page.flow(Table::FirewallLog, 100 + self.rank, packets, self.report.clone());
             }
         }
     }

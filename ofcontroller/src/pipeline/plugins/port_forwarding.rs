@@ -35,7 +35,7 @@ fn forwarding(view: &View, forwarding: &PortForwarding, out: &mut Output) -> Opt
     let &PortForwarding { protocol, external, internal, address, .. } = forwarding;
     let floating = view.get(forwarding.floating)?;
     let (site, front) = (Site::of(view, floating)?, Front(Tag::of(floating)));
-    let terms = [external.first, external.last, internal.first, internal.last];
+    let terms = [protocol as u16, external.first, external.last, internal.first, internal.last];
     let label =
         terms.into_iter().fold(address.to_bits().into(), |label: u128, port| label << 16 | u128::from(port));
     let target =

@@ -43,18 +43,18 @@ fn connection(view: &View, connection: &SiteConnection, out: &mut Output) -> Opt
     let (legs, port) = (Legs::of(view, router), view.get(view.get(Appliance::id_of(router.id))?.port)?);
     let transit = legs.on(port.network)?;
     let mut page = out.br_int(Scope::of(router.id));
-    for subnet in connection.subnets.iter().filter_map(|&subnet| view.get(subnet)) {
-        let family = Family::from(subnet.cidr);
-        let hop = port.addresses().find(|&address| Family::from(address) == family)?;
-        for &prefix in connection.peer.prefixes.iter().filter(|&&prefix| Family::from(prefix) == family) {
-            let covered = in_router(router.key).sent_by(subnet.cidr).to(prefix);
-            page.flow(
-                Table::Route,
-                priority(prefix, Origin::Plugin),
-                covered,
-                leave(&legs, transit, study_address(hop)),
-            );
-        }
+    for &prefix in &connection.peer.prefixes {
+        let hop = port.addresses().find(|&address| Family::from(address) == prefix.into())?;
+        let to_strongswan = leave(&legs, transit, study_address(hop));
+        page.flow(
+            Table::Route,
+            priority(prefix, Origin::Plugin),
+            in_router(router.key).to(prefix),
+            to_strongswan,
+        );
+        // Guests trust the other site's addresses, so none may arrive in the clear.
+        let forged = in_router(router.key).flagged(FROM_OUTSIDE).sent_by(prefix);
+        page.flow(Table::RouterIn, 320, forged, Drop::ForgedAddress.actions());
     }
     from_peer(router, (legs.outside()?, transit), port, connection, out)
 }

@@ -1,7 +1,8 @@
 //! Packets that a firewall refuses.
 
+use deuteron_topology::balancer::Listener;
 use deuteron_topology::firewall::{FirewallAction, FirewallPolicy, FirewallRule};
-use deuteron_topology::{Direction, FirewallGroup, Port};
+use deuteron_topology::{Direction, FirewallGroup, Port, Router};
 
 use crate::compiler::Cookie;
 use crate::pipeline::Table;
@@ -26,8 +27,12 @@ impl Scene {
     pub(super) fn firewalled(&self, path: &[&Event]) -> Option<Loss> {
         let [.., cause, last] = path else { return None };
         if !last.packet.has(SCREENED) || last.packet.has(ALLOWED) {
-            let interface = Cookie(cause.flow()?.cookie).record(&self.model)?.id()?;
-            return self.bypassing(self.model.get(interface)?);
+            let dropper = Cookie(cause.flow()?.cookie).record(&self.model)?;
+            let Some(listener) = dropper.id::<Listener>() else {
+                return self.bypassing(self.model.get(dropper.id()?)?);
+            };
+            let network = self.model.get(self.model.get(listener)?.balancer)?.network;
+            return self.model.referrers(Router::interfaces_on(network)).find_map(|it| self.bypassing(it));
         }
         // Groups that are asked after the one that refused overwrite its tag.
         let Event { node, packet, .. } =

@@ -247,6 +247,7 @@ fn a_balancer_is_followed_to_its_first_member_and_back() {
         stage.hidden = hidden;
         assert_delivered(&stage.trace(client.id, "lb", 80), &phrases);
         assert_delivered(&stage.trace(INTERNET, address(&public), 80), &phrases);
+        assert_delivered(&stage.trace(client.id, address(&public), 80), &phrases);
     }
     stage.change(members[1], |it| it.weight = 0);
     let trace = stage.trace(member.id, address(&port), 80);
