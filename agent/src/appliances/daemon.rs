@@ -23,6 +23,8 @@ pub const PATIENCE: Duration = Duration::from_secs(5);
 pub const POLL_INTERVAL: Duration = Duration::from_millis(50);
 /// A program that has not answered for this long is ended, and so started again.
 const MAX_SILENCE: Duration = Duration::from_secs(30);
+/// Tenants decide how busy the programs are, so the switch and the agent go first.
+const NICENESS: &str = "5";
 
 pub struct Daemon {
     program: Program,
@@ -57,8 +59,9 @@ impl Daemon {
         environment: &[(&str, &str)],
     ) -> Result<()> {
         let (title, name) = (self.program.name(), file_name(self.program));
-        let mut command =
-            Command::new(self.path.as_ref().with_context(|| format!("this node has no {title}"))?);
+        let path = self.path.as_ref().with_context(|| format!("this node has no {title}"))?;
+        let mut command = Command::new("nice");
+        command.args(["-n", NICENESS]).arg(path);
         command.args(arguments).env_clear().envs(environment.iter().copied());
         command.current_dir("/").process_group(0).stdin(Stdio::null());
         self.log = Some(Log::open(&site.folder, name).context("cannot open the log")?);

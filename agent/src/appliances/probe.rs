@@ -12,7 +12,7 @@ use deuteron_topology::balancer::{HealthCheck, Member, Proxy};
 use nix::sys::socket::{setsockopt, sockopt};
 use tokio::net::UdpSocket;
 use tokio::sync::watch;
-use tokio::task::JoinHandle;
+use tokio::task::{JoinHandle, spawn_blocking};
 use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
 
 use super::addressing;
@@ -96,8 +96,11 @@ async fn run(namespace: Arc<Namespace>, terms: Terms, verdicts: watch::Sender<Op
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     loop {
         ticks.tick().await;
+        // Entering waits for a thread, which would hold up all else on the runtime.
+        let namespace = namespace.clone();
+        let opened = spawn_blocking(move || namespace.enter(|| open(terms.source)));
         // A failure of our own says nothing about the member.
-        if let Ok(socket) = namespace.enter(|| open(terms.source)) {
+        if let Ok(Ok(socket)) = opened.await {
             health.note(passes(&socket, &terms).await, terms.rise, terms.fall);
             verdicts.send_replace(health.verdict);
         }

@@ -167,6 +167,11 @@ pub struct Proxy {
     pub rules: Vec<L7Rule>,
 }
 
+impl Proxy {
+    /// For all listeners together.
+    pub const MOST_CONNECTIONS: i32 = 8000;
+}
+
 /// A listener's traffic, named as in the API.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Counters {

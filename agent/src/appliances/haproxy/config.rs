@@ -12,9 +12,6 @@ use super::text::{Lines, milliseconds};
 use super::{JAIL, STATE_FILE, policies};
 use crate::appliances::digest;
 
-/// For all listeners together.
-const MAX_CONNECTIONS: i32 = 8000;
-
 #[derive(Clone)]
 pub struct Config {
     pub text: Arc<str>,
@@ -64,7 +61,7 @@ fn global(lines: &mut Lines, Account { user, group }: Account) {
     lines.add(format_args!("gid {group}"));
     lines.add(format_args!("chroot /run/{JAIL}"));
     lines.add("nbthread 1");
-    lines.add(format_args!("maxconn {MAX_CONNECTIONS}"));
+    lines.add(format_args!("maxconn {}", Proxy::MOST_CONNECTIONS));
     lines.add("no strict-limits");
     lines.add("localpeer local");
     // Spares loading every authority's certificate for a client that is never used.
@@ -85,7 +82,7 @@ fn frontend(lines: &mut Lines, proxy: &Proxy, listener: &Listener, mut backend: 
         ..0 => {}
         // HAProxy would take zero for no limit.
         0 => lines.add("tcp-request connection reject"),
-        limit => lines.add(format_args!("maxconn {}", limit.min(MAX_CONNECTIONS))),
+        limit => lines.add(format_args!("maxconn {limit}")),
     }
     if let Some(allowed) = &listener.allowed_cidrs {
         lines.add("acl allowed always_false");

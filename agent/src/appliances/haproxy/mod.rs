@@ -37,6 +37,8 @@ const PAUSE_AFTER_LOAD: Duration = Duration::from_secs(1);
 /// Before the same configuration is tried again.
 const PAUSE_AFTER_REFUSAL: Duration = Duration::from_secs(10);
 const MAX_OLD_WORKERS: usize = 8;
+/// For each process. It holds the most members that the API admits, and the buffers of all connections.
+const MAX_MEGABYTES: &str = "1024";
 const NOBODY: Account = Account { user: 65534, group: 65534 };
 
 pub struct Haproxy {
@@ -139,7 +141,9 @@ impl Haproxy {
             master::reload(site).await?;
         } else {
             let (socket, file) = (format!("/run/{}", master::SOCKET), format!("/run/{CONFIG_FILE}"));
-            self.daemon.start(site, &["-W", "-db", "-S", &socket, "-f", &file], &[]).await?;
+            self.daemon
+                .start(site, &["-W", "-db", "-m", MAX_MEGABYTES, "-S", &socket, "-f", &file], &[])
+                .await?;
         }
         let deadline = Instant::now() + PATIENCE;
         loop {

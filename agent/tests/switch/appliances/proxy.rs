@@ -283,6 +283,12 @@ fn haproxy_is_adopted_restarted_and_removed_and_keeps_its_counts() {
         assert!(first.bytes_in > 0 && first.bytes_out > 0, "{first:?}");
 
         let before = pids(id);
+        for pid in &before {
+            let read = |file| std::fs::read_to_string(format!("/proc/{pid}/{file}")).unwrap();
+            assert!(read("stat").split(' ').nth(18).unwrap().parse::<i8>().unwrap() > 0, "it is not nice");
+        }
+        let limits = std::fs::read_to_string(format!("/proc/{}/limits", before.last().unwrap())).unwrap();
+        assert!(limits.contains(&(1 << 30).to_string()), "{limits}");
         node.start_agent().await;
         assert_eq!(kept.get("/", "").unwrap(), "a");
         balancer.tell(&mut node).await;
