@@ -3,7 +3,8 @@
 
 use deuteron_topology::appliance::{AppliancePlan, ApplianceStatus, ApplianceStatuses, Program};
 use deuteron_topology::{
-    AddressPair, Appliance, Change, Id, Link, Model, Network, Node, Port, PortSecurity, Role, Subnet,
+    AddressPair, Appliance, Change, Id, Link, Model, Network, Node, Port, PortSecurity, RecordRef, Role,
+    Subnet,
 };
 use ipnet::IpNet;
 use uuid::Uuid;
@@ -23,10 +24,14 @@ const MOST_PROBLEM_BYTES: usize = 300;
 pub(super) struct Job {
     pub port_owner: &'static str,
     pub plan: fn(&Model, &Appliance) -> Option<AppliancePlan>,
+    /// The owners whose plans read the record, although it does not link to them.
+    pub touched_by: fn(&Model, RecordRef) -> Vec<Link>,
     /// Whether the stored health of this member or connection of the appliance is another.
     pub is_news: fn(&Model, &Appliance, Uuid, bool) -> bool,
     pub store: fn(&mut Transaction, Uuid, bool) -> Result<()>,
 }
+
+const JOBS: [Job; 2] = [balancer::JOB, vpn::JOB];
 
 fn job_of(program: Program) -> Job {
     match program {
@@ -92,7 +97,7 @@ pub(crate) fn plan(model: &Model, appliance: &Appliance) -> Option<AppliancePlan
 }
 
 /// The appliances whose plan for a node may have changed. All that a plan is made of is the owner,
-/// links to it, or is its subnet.
+/// links to it, or is known to its job.
 pub(crate) fn touched_by(model: &Model, change: Change) -> Vec<(Id<Node>, Id<Appliance>)> {
     let (mut touched, mut owners) = (Vec::new(), vec![Link(change.record.uuid)]);
     for record in change.before.into_iter().chain(change.after) {
@@ -102,7 +107,7 @@ pub(crate) fn touched_by(model: &Model, change: Change) -> Vec<(Id<Node>, Id<App
             owners.extend(record.any_links());
         }
     }
-    owners.extend(balancer::balancers_on(model, change.record));
+    owners.extend(JOBS.iter().flat_map(|job| (job.touched_by)(model, change.record)));
     let appliances = owners.into_iter().flat_map(|owner| model.referrers::<Appliance>(owner));
     touched.extend(appliances.filter_map(|it| Some((it.node(model)?, Appliance::id_of(Link(it.owner))))));
     touched

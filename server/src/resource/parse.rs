@@ -96,6 +96,19 @@ pub fn address(json: &Json) -> Result<IpAddr> {
     from_text(json, "an IP address")
 }
 
+/// Where an appliance or a flow may be told to send. Link-local addresses include the metadata service's.
+pub fn host(json: &Json) -> Result<IpAddr> {
+    let address = from_text(json, "an IP address, as no name is looked up")?;
+    let is_local = match address {
+        IpAddr::V4(address) => address.is_link_local() || address.is_broadcast(),
+        IpAddr::V6(address) => address.is_unicast_link_local() || address.to_ipv4_mapped().is_some(),
+    };
+    if is_local || address.is_unspecified() || address.is_loopback() || address.is_multicast() {
+        return Err(expected("the address of another host", json));
+    }
+    Ok(address)
+}
+
 /// A prefix as it was sent, with any host bits.
 pub fn cidr(json: &Json) -> Result<IpNet> {
     from_text(json, "a CIDR such as 10.0.0.0/24")

@@ -4,7 +4,9 @@ use deuteron_topology::balancer::{Comparison, L7Action, L7Policy, L7Rule, L7Subj
 use deuteron_topology::{Id, Meta};
 use serde_json::Value as Json;
 
-use super::{Quotas, adopt, create_inside, declare, inner, invalid, listener, pool, referrer_list, untangle};
+use super::{
+    Quotas, adopt, create_inside, declare, inner, invalid, listener, pattern, pool, referrer_list, untangle,
+};
 use crate::resource::{Attribute, Field, Object, Registry, Result, Transaction, fields, parse};
 
 /// HAProxy takes 64 words on a line.
@@ -196,8 +198,5 @@ fn check_rule(rule: &L7Rule) -> Result<()> {
     {
         return invalid("A FILE_TYPE is compared by EQUAL_TO or REGEX.");
     }
-    match (rule.comparison == Comparison::Regex).then(|| regex_lite::Regex::new(&rule.value)) {
-        Some(Err(error)) => invalid(format_args!("The value is no regular expression: {error}.")),
-        _ => Ok(()),
-    }
+    if rule.comparison == Comparison::Regex { pattern::check(&rule.value) } else { Ok(()) }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use deuteron_topology::balancer::{
-    Algorithm, BalancedProtocol, ForwardedHeader, L7Policy, Listener, PersistenceKind, Pool, Proxying,
+    Algorithm, BalancedProtocol, ForwardedHeader, L7Policy, Listener, PersistenceKind, Pool, Proxy, Proxying,
 };
 use deuteron_topology::{Family, Id, Meta, Record};
 use ipnet::IpNet;
@@ -120,7 +120,7 @@ fn parse_protocol(json: &Json) -> Result<BalancedProtocol> {
 }
 
 fn parse_limit(json: &Json) -> Result<i32> {
-    match parse::nullable(json, |json| parse::within(json, -1..=1_000_000))? {
+    match parse::nullable(json, |json| parse::within(json, -1..=Proxy::MOST_CONNECTIONS))? {
         Some(0) => invalid("zero would refuse everyone; disable the listener, or give -1 for no limit."),
         limit => Ok(limit.unwrap_or(-1)),
     }

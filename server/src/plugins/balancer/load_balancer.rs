@@ -7,12 +7,12 @@ use deuteron_topology::{Attached, Id, Meta, Network, Port, PortSecurity, Role, S
 use serde_json::{Value as Json, json};
 
 use super::catalogue::{PROVIDERS, parse_provider};
-use super::{Quotas, create_inside, declare, inner, invalid, listener, referrer_list, untangle};
+use super::{Quotas, create_inside, declare, inner, invalid, listener, reach, referrer_list, untangle};
 use crate::ApiError;
 use crate::plugins::ml2::WantedIp;
 use crate::plugins::ml2::network::NETWORK_ID;
 use crate::plugins::ml2::port::FIXED_IPS;
-use crate::plugins::rbac;
+use crate::plugins::{rbac, security};
 use crate::resource::{
     self, Field, Input, Object, PROJECT_ID, Registry, Result, Scalar, Transaction, fields, parse,
 };
@@ -63,6 +63,7 @@ pub(super) fn register(registry: &mut Registry, quotas: &mut Quotas) {
                 ])
                 .imported_as(|it| untangle(it, None, &["listeners", "pools"]))
                 .before_create(take_address)
+                .before_create(|tx, it, _| reach::check_address(tx, it))
                 .written(|tx, id, input| {
                     for pool in input.get(POOLS).into_iter().flatten() {
                         create_inside::<Pool, _>(tx, pool, "loadbalancer_id", id)?;
@@ -181,5 +182,5 @@ fn release_address(tx: &mut Transaction, balancer: &LoadBalancer) -> Result<()> 
         return invalid("The load balancer has listeners or pools. Delete them first, or give cascade=true.");
     }
     tx.change(balancer.port, |port| (port.attached, port.device_owner, port.device_id) = Default::default())?;
-    if balancer.owns_port { tx.delete(balancer.port) } else { Ok(()) }
+    if balancer.owns_port { tx.delete(balancer.port) } else { security::secure_as_new(tx, balancer.port) }
 }

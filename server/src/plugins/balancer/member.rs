@@ -3,16 +3,18 @@
 use std::net::{IpAddr, Ipv4Addr};
 
 use axum::http::{Method, StatusCode};
-use deuteron_topology::balancer::{Member, Pool};
+use deuteron_topology::balancer::{BalancedProtocol, Member, Pool};
 use deuteron_topology::{Family, Id, Meta, Port, Router};
 use serde_json::{Value as Json, json};
 
-use super::{Quotas, create_inside, declare, inner, invalid};
+use super::{Quotas, create_inside, declare, inner, invalid, reach};
 use crate::ApiError;
 use crate::plugins::l3::interface::is_on_router;
 use crate::resource::{Attribute, Object, Registry, Reply, Result, Step, Transaction, fields, parse};
 
 const MOST_IN_POOL: usize = 1000;
+/// Port security keeps guests from sending to these, and a balancer must not do it for them.
+const DHCP_CLIENT_PORTS: [u16; 2] = [68, 546];
 
 pub(super) fn register(registry: &mut Registry, quotas: &mut Quotas) {
     declare::<Member>((registry, quotas), ["lbaas/pools/*/members", "member", "members"], |it| {
@@ -20,13 +22,13 @@ pub(super) fn register(registry: &mut Registry, quotas: &mut Quotas) {
             .below("pool_id", |member| member.pool, |member, pool| member.pool = pool)
             .with_name()
             .attributes(fields! { Member:
-                "address" => address: Address = parse_host, create_only, required;
+                "address" => address: Address = parse::host, create_only, required;
                 "protocol_port" => port: Number = parse::port, create_only, required;
                 "subnet_id" => subnet: Id = parse::optional_id, create_only;
                 "weight" => weight: Number =
                     |json| Ok(parse::nullable(json, |it| parse::within(it, 0..=256))?.unwrap_or(1));
                 "backup" => backup: Bool = parse::boolean;
-                "monitor_address" => monitor_address: Address = |json| parse::nullable(json, parse_host);
+                "monitor_address" => monitor_address: Address = |json| parse::nullable(json, parse::host);
                 "monitor_port" => monitor_port: Number = |json| parse::nullable(json, parse::port);
             })
             .attributes([
@@ -69,19 +71,6 @@ fn blank(_: &Transaction, meta: Meta) -> Result<Member> {
     })
 }
 
-/// Link-local addresses include the metadata service's.
-fn parse_host(json: &Json) -> Result<IpAddr> {
-    let address = parse::address(json)?;
-    let is_local = match address {
-        IpAddr::V4(address) => address.is_link_local() || address.is_broadcast(),
-        IpAddr::V6(address) => address.is_unicast_link_local() || address.to_ipv4_mapped().is_some(),
-    };
-    if is_local || address.is_unspecified() || address.is_loopback() || address.is_multicast() {
-        return invalid(format_args!("{address} is not the address of another host."));
-    }
-    Ok(address)
-}
-
 fn place(tx: &Transaction, member: &mut Member) -> Result<()> {
     member.balancer = tx.get(member.pool)?.balancer;
     let (model, balancer) = (tx.model(), tx.get(member.balancer)?);
@@ -92,6 +81,13 @@ fn place(tx: &Transaction, member: &mut Member) -> Result<()> {
     if model.referrers::<Member>(member.pool).count() >= MOST_IN_POOL {
         return invalid(format_args!("A pool can have at most {MOST_IN_POOL} members."));
     }
+    if tx.get(member.pool)?.protocol == BalancedProtocol::Udp && DHCP_CLIENT_PORTS.contains(&member.port) {
+        return invalid(format_args!(
+            "UDP port {} is that of DHCP clients, and cannot be a member's.",
+            member.port
+        ));
+    }
+    reach::check_member(model, balancer, member)?;
     let Some(subnet) = member.subnet else { return Ok(()) };
     let mut routers =
         model.referrers::<Port>(Router::interfaces_on(balancer.network)).filter_map(Port::interface_of);
@@ -119,7 +115,7 @@ fn replace(tx: &mut Transaction, pool: Id<Pool>, wanted: Vec<Object>, only_adds:
     let (mut left, mut new) = (tx.referrers::<Member>(tx.get(pool)?.id), Vec::new());
     for mut sent in wanted {
         let [address, port] = ["address", "protocol_port"].map(|key| sent.get(key).unwrap_or(&Json::Null));
-        let place = (parse_host(address)?, parse::port(port)?);
+        let place = (parse::host(address)?, parse::port(port)?);
         match left.iter().position(|&id| tx.model().get(id).is_some_and(|it| (it.address, it.port) == place))
         {
             Some(index) => {

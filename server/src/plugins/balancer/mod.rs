@@ -6,8 +6,10 @@ mod listener;
 mod load_balancer;
 mod member;
 mod monitor;
+mod pattern;
 mod pool;
 mod proxy;
+mod reach;
 mod status;
 
 use deuteron_topology::balancer::{HealthMonitor, L7Policy, L7Rule, Listener, LoadBalancer, Member, Pool};
@@ -19,7 +21,7 @@ use crate::ApiError;
 use crate::resource::{
     Attribute, Field, Names, Object, Registry, Resource, Result, Scalar, Transaction, Value, parse,
 };
-pub(super) use proxy::{JOB, balancers_on};
+pub(super) use proxy::JOB;
 
 pub(super) const SERVICE: Service = Service {
     name: "lbaasv2",
@@ -39,11 +41,9 @@ fn register(registry: &mut Registry, quotas: &mut Quotas) {
     monitor::register(registry, quotas);
     l7::register(registry, quotas);
     status::register(registry);
+    reach::register(registry);
+    proxy::register(registry);
     catalogue::register(registry, quotas.limits());
-    registry.after_import(|tx| {
-        let all: Vec<_> = tx.model().all::<LoadBalancer>().map(|balancer| balancer.id).collect();
-        all.into_iter().try_for_each(|id| proxy::provide(tx, id))
-    });
 }
 
 /// A load balancer, or anything in one.
@@ -101,6 +101,7 @@ fn declare<R: Part + status::Operating>(
     own(resource.ruled_as(R::KIND.name).with_project().with_tag_list().attributes(common))
         .created(|tx, part| settle(tx, part.balancer()))
         .updated(|tx, _, part| settle(tx, part.balancer()))
+        .written(|tx, id, _| admit(tx.model(), tx.get(tx.get(id)?.balancer())?))
         .deleted(|tx, part| settle(tx, part.balancer()));
     quotas.count::<R>(registry, R::KIND.name);
 }
@@ -110,6 +111,11 @@ fn settle(tx: &mut Transaction, balancer: Id<LoadBalancer>) -> Result<()> {
     tx.model().referrers(balancer).try_for_each(|it| listener::check(tx, it))?;
     tx.model().referrers(balancer).try_for_each(|it| l7::check_pool(tx, it))?;
     if tx.is_importing() { Ok(()) } else { proxy::provide(tx, balancer) }
+}
+
+/// Other records can put a balancer at odds with these, so they hold up no deletion and no report of health.
+fn admit(model: &Model, balancer: &LoadBalancer) -> Result<()> {
+    reach::check_firewalls(model, balancer).and_then(|()| proxy::check_size(model, balancer))
 }
 
 /// A part belongs to its parent's project, whoever makes it.

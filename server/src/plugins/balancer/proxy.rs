@@ -1,20 +1,29 @@
 //! A load balancer's appliance: when it needs one, and what that is told.
 
+use std::collections::BTreeSet;
+
 use deuteron_topology::appliance::{ApplianceNetwork, AppliancePlan, ApplianceRoute, Program, Work};
 use deuteron_topology::balancer::{
     BalancedProtocol, HealthMonitor, L7Policy, Listener, LoadBalancer, Member, Proxy,
 };
-use deuteron_topology::{Appliance, Id, Link, Meta, Model, RecordRef, Subnet};
+use deuteron_topology::{Appliance, Id, Link, Meta, Model, Network, Record, Subnet};
 use ipnet::IpNet;
 
-use super::Part;
 use super::monitor::is_monitored;
+use super::{Part, invalid};
 use crate::plugins::appliances::{self, Job};
-use crate::resource::{Result, Transaction};
+use crate::resource::{Registry, Result, Transaction};
+
+/// One of HAProxy's servers takes up to 250 kB, at the highest weight on a hash ring.
+const MOST_SERVERS: usize = 2000;
 
 pub(in crate::plugins) const JOB: Job = Job {
     port_owner: "network:load_balancer",
     plan,
+    touched_by: |model, record| {
+        let place = record.id::<Subnet>().map(Link::from).or(record.id::<Network>().map(Link::from));
+        place.into_iter().flat_map(|it| model.referrers::<LoadBalancer>(it)).map(|it| it.id.into()).collect()
+    },
     is_news: |model, appliance, id, works| {
         model.get::<Member>(Id::new(id)).is_some_and(|member| {
             member.balancer.uuid() == appliance.owner
@@ -25,17 +34,48 @@ pub(in crate::plugins) const JOB: Job = Job {
     store: |tx, id, works| tx.change::<Member>(Id::new(id), |member| member.is_healthy = Some(works)),
 };
 
-/// Those whose address is in the record, if that is a subnet.
-pub(in crate::plugins) fn balancers_on(model: &Model, record: RecordRef) -> impl Iterator<Item = Link> {
-    let subnet = record.id::<Subnet>().into_iter();
-    subnet.flat_map(|subnet| model.referrers::<LoadBalancer>(subnet)).map(|balancer| balancer.id.into())
+pub(super) fn register(registry: &mut Registry) {
+    registry
+        .after_import(|tx| {
+            let all: Vec<_> = tx.model().all::<LoadBalancer>().map(|balancer| balancer.id).collect();
+            all.into_iter().try_for_each(|id| provide(tx, id))
+        })
+        .extend::<Network>()
+        .updated(|tx, old, new| {
+            if is_open(old) == is_open(new) || tx.is_importing() {
+                return Ok(());
+            }
+            tx.referrers::<LoadBalancer>(new.id).into_iter().try_for_each(|id| provide(tx, id))
+        });
+}
+
+fn is_open(network: &Network) -> bool {
+    network.has_wire() || network.external
 }
 
 /// Flows balance only for guests and gateways. HAProxy takes the TCP of all others on an open network.
 fn is_in_haproxy(model: &Model, balancer: &LoadBalancer, listener: &Listener) -> bool {
-    let is_open =
-        || model.get(balancer.network).is_some_and(|network| network.has_wire() || network.external);
-    listener.is_proxied() || listener.protocol != BalancedProtocol::Udp && is_open()
+    listener.is_proxied()
+        || listener.protocol != BalancedProtocol::Udp && model.get(balancer.network).is_some_and(is_open)
+}
+
+/// HAProxy holds a pool's members once for each mode and pair of timeouts among its listeners.
+pub(super) fn check_size(model: &Model, balancer: &LoadBalancer) -> Result<()> {
+    let mut backends = BTreeSet::new();
+    for it in model.referrers(balancer.id).filter(|it| is_in_haproxy(model, balancer, it)) {
+        let terms = (it.is_proxied(), it.proxying.timeout_member_connect, it.proxying.timeout_member_data);
+        let by_policy = model.referrers::<L7Policy>(it.id).filter_map(|policy| policy.redirect_pool);
+        backends.extend(by_policy.chain(it.default_pool).map(|pool| (pool, terms)));
+    }
+    let servers: usize =
+        backends.iter().map(|&(pool, _)| model.referrer_refs(Member::KIND, pool.into()).count()).sum();
+    if servers > MOST_SERVERS {
+        return invalid(format_args!(
+            "A load balancer's HAProxy holds at most {MOST_SERVERS} members, and a pool's count once for each \
+             pair of member timeouts among its listeners. Give those the same timeouts."
+        ));
+    }
+    Ok(())
 }
 
 pub(super) fn provide(tx: &mut Transaction, id: Id<LoadBalancer>) -> Result<()> {
@@ -96,7 +136,6 @@ fn plan(model: &Model, appliance: &Appliance) -> Option<AppliancePlan> {
         rules: enabled(model, balancer),
     };
     proxy.listeners.retain(|listener| is_in_haproxy(model, balancer, listener));
-    proxy.members.iter_mut().for_each(|member| member.is_healthy = None);
     proxy.policies.sort_by_key(|policy: &L7Policy| policy.position);
     Some(AppliancePlan { network, work: Work::Proxy(proxy) })
 }

@@ -39,6 +39,7 @@ pub(super) fn register(registry: &mut Registry, quotas: &mut Quotas) {
         .before_create(|tx, group, _| if tx.is_importing() { make_way_for(tx, group) } else { Ok(()) })
         .before_update(|tx, old, new, input| check(tx, Some(old), new, input))
         .written(|tx, id, input| input.get(PORTS).map_or(Ok(()), |ports| set_ports(tx, id, ports)))
+        .before_delete(|tx, group| keep_default(tx, group))
         .before_delete(|tx, group| match group.admin_state_up {
             true => tx.require_no::<Port>(group.id, "FirewallGroupInUse"),
             false => set_ports(tx, group.id, &[]),
@@ -115,6 +116,15 @@ fn default_of<'m>(model: &'m Model, project: &str) -> Option<&'m FirewallGroup> 
 
 fn has_default(model: &Model, project: &str) -> bool {
     default_of(model, project).is_some()
+}
+
+/// The next list would make another, whose policies and rules no quota refuses.
+fn keep_default(tx: &Transaction, group: &FirewallGroup) -> Result<()> {
+    if is_default(group) && !tx.caller().is_admin() {
+        let message = "Only an admin can delete a project's default firewall group.";
+        return Err(ApiError::conflict("FirewallGroupCannotRemoveDefault", message));
+    }
+    Ok(())
 }
 
 /// A mere list makes a default group, so an imported one takes the place of one that nobody has touched.

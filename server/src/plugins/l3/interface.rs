@@ -1,6 +1,7 @@
 //! A router's interfaces. The rules hang on the ports, so they hold however a port became one.
 
 use axum::http::Method;
+use deuteron_topology::qos::QosPolicy;
 use deuteron_topology::{FixedIp, FloatingIp, Id, Model, Port, Router, Subnet, address_number};
 use serde_json::{Value as Json, json};
 
@@ -202,6 +203,10 @@ fn attached(tx: &mut Transaction, port: &Port, had: &[FixedIp]) -> Result<()> {
     }
     if model.referrers::<FloatingIp>(port.id).next().is_some() {
         let message = format_args!("Port {} has a floating IP. Take that off first.", port.id);
+        return Err(ApiError::conflict("PortInUse", message));
+    }
+    if port.attached.get::<QosPolicy>().is_some() {
+        let message = format_args!("Port {} has a QoS policy. Take that off first.", port.id);
         return Err(ApiError::conflict("PortInUse", message));
     }
     let others = || interfaces(model, router.id).filter(|other| other.id != port.id);

@@ -2,6 +2,7 @@
 
 use std::net::{IpAddr, Ipv4Addr};
 
+use deuteron_topology::balancer::LoadBalancer;
 use deuteron_topology::{FloatingIp, Id, IpProtocol, Meta, Port, PortForwarding, PortRange, Router};
 use serde_json::{Value as Json, json};
 
@@ -92,6 +93,10 @@ fn register(registry: &mut Registry, quotas: &mut Quotas) {
     registry
         .extend::<Port>()
         .updated(keep_reachable)
+        .updated(|tx, _, port| {
+            let is_unfit = port.role().is_distributed() || port.attached.get::<LoadBalancer>().is_some();
+            if is_unfit { tx.require_no::<PortForwarding>(port.id, "PortInUse") } else { Ok(()) }
+        })
         .before_delete(|tx, port| tx.delete_referrers::<PortForwarding>(port.id));
 }
 
@@ -174,6 +179,16 @@ fn apply(tx: &mut Transaction, it: &mut PortForwarding, input: &Input) -> Result
         return Err(ApiError::conflict("FloatingIPAlreadyAssociated", message));
     }
     let router = floating_ip::target(tx, ip, tx.find(it.port)?, Some(it.address.into()))?.router;
+    if tx.get(it.port)?.attached.get::<LoadBalancer>().is_some() {
+        return Err(bad_request(
+            "A forwarding cannot lead to a load balancer. Give that a whole floating IP.",
+        ));
+    }
+    let targets = model.referrers::<FloatingIp>(it.port).filter_map(|other| other.target);
+    if targets.into_iter().any(|target| target.address == it.address) {
+        let message = format_args!("{} has a floating IP of its own. Take that off first.", it.address);
+        return Err(ApiError::conflict("FloatingIPPortAlreadyAssociated", message));
+    }
     let others = |link| model.referrers::<PortForwarding>(link).filter(|other| other.id != it.id);
     if others(ip.id.into()).next().is_some() && ip.router() != Some(router) {
         return Err(bad_request("All of a floating IP's port forwardings must lead through one router."));

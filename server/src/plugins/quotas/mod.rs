@@ -111,6 +111,7 @@ impl Quotas {
         name: &'static str,
         is_exempt: fn(&R, &Model, &Input) -> bool,
     ) {
+        assert!(self.limits.names().any(|known| known == name), "QuotaConfig has no default for {name}");
         self.counted.insert(name, R::KIND);
         let limits = self.limits.clone();
         registry.extend::<R>().before_create(move |tx, record, input| {

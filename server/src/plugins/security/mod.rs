@@ -13,6 +13,7 @@ use ipnet::IpNet;
 
 use crate::resource::Registry;
 use crate::{ApiError, Config};
+pub(super) use port::secure_as_new;
 
 pub(super) fn register(registry: &mut Registry, config: &Config) {
     group::register(registry);

@@ -1,9 +1,9 @@
 //! IPsec site connections.
 
-use std::net::{IpAddr, Ipv4Addr};
+use std::net::Ipv4Addr;
 
 use deuteron_topology::vpn::{DeadPeerDetection, Initiator, Secret, SiteConnection, VpnPeer};
-use deuteron_topology::{Family, Id, Meta, Model, Port};
+use deuteron_topology::{Family, Id, Meta, Model, Port, Router};
 use ipnet::IpNet;
 use serde_json::Value as Json;
 
@@ -11,6 +11,7 @@ use super::policies::{MOST_ENDPOINTS, declare};
 use super::service::require_on_router;
 use super::transit::external_address;
 use super::{Quotas, invalid};
+use crate::ApiError;
 use crate::plugins::appliances;
 use crate::resource::parse::{self, Object};
 use crate::resource::{self, Field, Input, Names, Registry, Result, Scalar, Transaction, Value, fields};
@@ -45,7 +46,7 @@ pub(super) fn register(registry: &mut Registry, quotas: &mut Quotas) {
             "local_ep_group_id" => local_group: Id = parse::optional_id, reference;
             "peer_ep_group_id" => peer_group: Id = parse::optional_id, reference;
             "admin_state_up" => admin_state_up: Bool = parse::boolean;
-            "peer_address" => peer.address: Address = parse_peer, required;
+            "peer_address" => peer.address: Address = parse::host, required;
             "peer_id" => peer.id: Text = parse_identity, required;
             "local_id" => peer.local_id: Text = parse_identity;
             "initiator" => peer.initiator: Text = parse::choice;
@@ -119,14 +120,6 @@ pub(super) fn is_active(connection: &SiteConnection, model: &Model) -> bool {
     connection.is_up && appliances::works(model, connection.router)
 }
 
-fn parse_peer(json: &Json) -> Result<IpAddr> {
-    let address: IpAddr = parse::from_text(json, "an IP address, as no name is looked up")?;
-    if address.is_unspecified() || address.is_multicast() || address.is_loopback() {
-        return invalid(format_args!("{address} is not the address of another host."));
-    }
-    Ok(address)
-}
-
 fn parse_identity(json: &Json) -> Result<String> {
     let is_plain = |text: &str| text.chars().all(|it| it.is_ascii_alphanumeric() || ".@_:/-".contains(it));
     let identity = parse::nullable(json, |json| {
@@ -176,16 +169,27 @@ fn complete(tx: &Transaction, it: &mut SiteConnection, input: &Input) -> Result<
         ));
     }
     it.subnets.iter().try_for_each(|&subnet| require_on_router(tx, subnet, it.router))?;
-    check(tx, it)
+    obstacle(tx.model(), it).map_or(Ok(()), invalid)
 }
 
-fn check(tx: &Transaction, it: &SiteConnection) -> Result<()> {
-    let (model, peer, family) = (tx.model(), &it.peer, Family::from(tx.get(it.subnets[0])?.cidr));
+/// After a change to the router's gateway or interfaces.
+pub(super) fn keep_working(model: &Model, router: Id<Router>) -> Result<()> {
+    let mut connections = model.referrers::<SiteConnection>(router);
+    let Some((id, reason)) = connections.find_map(|it| Some((it.id, obstacle(model, it)?))) else {
+        return Ok(());
+    };
+    let message = format_args!("That would break the site connection {id}. {reason}");
+    Err(ApiError::conflict("RouterInUseByVPNService", message))
+}
+
+fn obstacle(model: &Model, it: &SiteConnection) -> Option<&'static str> {
+    let (peer, family) = (&it.peer, Family::from(model.get(*it.subnets.first()?)?.cidr));
     let overlaps = |other: &IpNet| peer.prefixes.iter().any(|own| own.contains(other) || other.contains(own));
     let mut attached = model.referrers::<Port>(it.router).flat_map(|port| &port.fixed_ips);
     let others = || model.referrers::<SiteConnection>(it.router).filter(|other| other.id != it.id);
     let is_rival = |other: &SiteConnection| {
-        let same_peer = other.peer.address == peer.address && other.peer.id == peer.id;
+        // charon picks a key by identities, whatever their case, and not by addresses.
+        let same_peer = other.peer.id.eq_ignore_ascii_case(&peer.id);
         other.peer.prefixes.iter().any(overlaps)
             && other.subnets.iter().any(|subnet| it.subnets.contains(subnet))
             || same_peer && other.peer.psk != peer.psk
@@ -193,21 +197,21 @@ fn check(tx: &Transaction, it: &SiteConnection) -> Result<()> {
     let hides =
         |near: &VpnPeer, far: &VpnPeer| near.prefixes.iter().any(|prefix| prefix.contains(&far.address));
     if peer.id.is_empty() {
-        invalid("peer_id cannot be empty.")
+        Some("peer_id cannot be empty.")
     } else if peer.prefixes.iter().any(|&prefix| Family::from(prefix) != family) {
-        invalid("Both ends' endpoints must be of one IP version.")
+        Some("Both ends' endpoints must be of one IP version.")
     } else if peer.address.is_ipv6() && peer.mtu < 1280 {
-        invalid("IPv6 needs an mtu of at least 1280.")
+        Some("IPv6 needs an mtu of at least 1280.")
     } else if external_address(model, it.router, peer.address.into()).is_none() {
-        invalid("The router's gateway has no address of the IP version of peer_address.")
+        Some("The router's gateway has no address of the IP version of peer_address.")
     } else if attached.any(|ip| model.get(ip.subnet_id).is_some_and(|subnet| overlaps(&subnet.cidr))) {
-        invalid("The peer's CIDRs overlap with a subnet of the router.")
+        Some("The peer's CIDRs overlap with a subnet of the router.")
     } else if hides(peer, peer) || others().any(|other| hides(peer, &other.peer) || hides(&other.peer, peer))
     {
-        invalid("A peer's address lies in CIDRs that are reached through a tunnel.")
+        Some("A peer's address lies in CIDRs that are reached through a tunnel.")
     } else if others().any(is_rival) {
-        invalid("Another connection of the router has the same endpoints, or the same peer with another key.")
+        Some("Another connection of the router has the same endpoints, or the same peer_id with another key.")
     } else {
-        Ok(())
+        None
     }
 }

@@ -130,6 +130,7 @@ fn fill_group(tx: &mut Transaction, group: &mut EndpointGroup, input: &Input) ->
     for endpoint in input.get(ENDPOINTS).into_iter().flatten().map(|text| Json::from(&**text)) {
         if input.get(KIND).is_some_and(|kind| kind == "subnet") {
             let subnet: &Subnet = tx.find(parse::id(&endpoint)?)?;
+            tx.caller().require_control(subnet, "put it in an endpoint group")?;
             group.subnets.push(subnet.id);
             prefixes.push(subnet.cidr);
         } else {

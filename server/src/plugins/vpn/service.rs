@@ -1,7 +1,7 @@
 //! VPN services, and what they need of their routers.
 
 use deuteron_topology::vpn::{SiteConnection, VpnService};
-use deuteron_topology::{Family, Id, Model, Port, Router, Subnet};
+use deuteron_topology::{Family, Id, Model, Port, Role, Router, Subnet};
 
 use super::policies::declare;
 use super::transit::{self, external_address};
@@ -50,11 +50,27 @@ pub(super) fn register(registry: &mut Registry, quotas: &mut Quotas) {
     };
     registry
         .extend::<Router>()
-        .updated(move |tx, _, router| if router.gateway.is_none() { in_use(tx, router) } else { Ok(()) })
+        .updated(move |tx, old, new| match &new.gateway {
+            None => in_use(tx, new),
+            Some(gateway) if old.gateway.as_ref().is_some_and(|old| old.port == gateway.port) => Ok(()),
+            Some(_) => connection::keep_working(tx.model(), new.id),
+        })
         .first_before_delete(in_use);
-    registry.extend::<Port>().updated(|tx, old, new| {
-        lost_subnets(old, new).try_for_each(|(router, subnet)| keep_interface(tx.model(), router, subnet))
-    });
+    registry
+        .extend::<Port>()
+        .created(|tx, port| port.interface_of().map_or(Ok(()), |it| connection::keep_working(tx.model(), it)))
+        .updated(|tx, old, new| {
+            lost_subnets(old, new)
+                .try_for_each(|(router, subnet)| keep_interface(tx.model(), router, subnet))?;
+            let has_changed = router_of(old) != router_of(new) || old.fixed_ips != new.fixed_ips;
+            router_of(new)
+                .filter(|_| has_changed)
+                .map_or(Ok(()), |it| connection::keep_working(tx.model(), it))
+        });
+}
+
+fn router_of(port: &Port) -> Option<Id<Router>> {
+    matches!(port.role(), Role::RouterInterface | Role::RouterGateway).then(|| port.device_id.parse().ok())?
 }
 
 fn status(service: &VpnService, model: &Model) -> &'static str {

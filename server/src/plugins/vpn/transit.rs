@@ -27,6 +27,10 @@ const PREFIXES: [IpNet; 2] = [
 pub(in crate::plugins) const JOB: Job = Job {
     port_owner: "network:vpn_namespace",
     plan,
+    touched_by: |model, record| {
+        let outside = record.id::<Network>().into_iter();
+        outside.flat_map(|it| model.referrers::<Router>(it)).map(|router| router.id.into()).collect()
+    },
     is_news: |model, appliance, id, works| {
         model.get::<SiteConnection>(Id::new(id)).is_some_and(|it| {
             it.router.uuid() == appliance.owner && it.is_up != works && is_enabled(it, model)

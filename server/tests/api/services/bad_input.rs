@@ -29,7 +29,7 @@ async fn refuses(method: &str, status: u16, cases: &[(&str, Value, &str)]) {
 async fn what_cannot_take_effect_is_not_created() {
     let tcp = |option: &str, value: Value| json!({"protocol": "TCP", "protocol_port": 81, option: value});
     let cases = [
-        ("bandwidth_limit_rule", json!({"max_kbps": 0}), "a number from 1"),
+        ("bandwidth_limit_rule", json!({"max_kbps": -1}), "a number from 0"),
         ("dscp_marking_rule", json!({"dscp_mark": 27}), "one of [0, 8"),
         ("minimum_bandwidth_rule", json!({"direction": "ingress"}), "only of what it sends"),
         (
@@ -56,6 +56,7 @@ async fn what_cannot_take_effect_is_not_created() {
         ("loadbalancer", json!({"flavor_id": NO_SUCH_ID}), "no flavors"),
         ("loadbalancer", json!({"vip_qos_policy_id": "<policy>"}), "no one place"),
         ("listener", json!({"protocol": "TERMINATED_HTTPS"}), "TCP, UDP, HTTP and HTTPS"),
+        ("listener", json!({"protocol_port": 81, "connection_limit": 8001}), "8000"),
         ("listener", tcp("connection_limit", json!(10)), "Only an HTTP listener"),
         ("listener", tcp("allowed_cidrs", json!(["fd00::/64"])), "IP version"),
         ("listener", json!({"protocol": "UDP", "default_pool_id": "<pool>"}), "cannot have a pool"),
@@ -83,6 +84,12 @@ async fn what_cannot_take_effect_is_not_created() {
         ),
         ("ipsec_site_connection", json!({"peer_address": "far.example"}), "no name is looked up"),
         ("ipsec_site_connection", json!({"peer_cidrs": ["10.20.0.0/16"]}), "subnet of the router"),
+        ("ipsec_site_connection", json!({"peer_address": "169.254.1.1"}), "another host"),
+        (
+            "ipsec_site_connection",
+            json!({"peer_address": "192.0.2.201", "peer_id": "FAR.example", "peer_cidrs": ["172.17.0.0/24"], "psk": "x"}),
+            "another key",
+        ),
         ("ipsec_site_connection", json!({}), "same endpoints"),
     ];
     refuses("POST", 400, &cases).await;
@@ -135,4 +142,29 @@ async fn an_update_cannot_undo_what_another_record_needs() {
         ("ikepolicy", json!({"pfs": "group19"}), "in use by the ipsec_site_connection"),
     ];
     refuses("PUT", 409, &cases).await;
+}
+
+#[tokio::test]
+async fn a_regular_expression_must_suit_haproxy() {
+    let regex = |value: &str| json!({"compare_type": "REGEX", "value": value});
+    let cases = [
+        (r"\u0041", "escapes"),
+        (r"[\x{100}]", "escapes"),
+        ("a{7000}", "at most 1000"),
+        ("(ab){2,17}", "16 for a group"),
+        ("(a+)+$", "repeated group"),
+        ("((a?)b){3}", "repeated group"),
+        ("(?:a|a)*$", "repeated group"),
+        ("a+*", "can be repeated"),
+        ("^*", "can be repeated"),
+        ("(?x)a", "only flag"),
+        ("[:alpha:]", "POSIX"),
+        ("[é]", "ASCII"),
+    ];
+    refuses("PUT", 400, &cases.map(|(value, reason)| ("rule", regex(value), reason))).await;
+    let cloud = Cloud::start().await;
+    let site = Site::build(&cloud).await;
+    for value in [r"^/api/v\d{1,3}(/.*)?$", r"(?i)\.(png|jpe?g)\b", r"[^/\]+*(]+?x{2,}", r"(?:ab)+[.]\x41"] {
+        site.put("rule", regex(value)).await.expect(200);
+    }
 }

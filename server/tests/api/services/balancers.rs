@@ -1,6 +1,6 @@
 //! What Octavia's API has beyond collections.
 
-use deuteron_topology::appliance::{ApplianceStatus, Program, Work};
+use deuteron_topology::appliance::{AppliancePlan, ApplianceStatus, Program, Work};
 use deuteron_topology::{AgentMessage, Appliance, Finding, Id, Link, Node, NodeReport, ServerMessage};
 use serde_json::{Value, json};
 
@@ -28,6 +28,14 @@ pub(super) async fn place(cloud: &Cloud, owner: &Value, host: &str) -> Id<Applia
     eventually(async || node() == Some(wanted)).await;
     cloud.findings.send_replace(Vec::new());
     appliance
+}
+
+async fn last_plan(agent: &mut Agent) -> AppliancePlan {
+    let mut told = news(agent).await.into_iter().filter_map(|message| match message {
+        ServerMessage::Services(mut update) => update.appliances.pop()?.1,
+        _ => None,
+    });
+    told.next_back().expect("no plan came")
 }
 
 /// The operating statuses from the load balancer down to its one member.
@@ -65,6 +73,10 @@ async fn the_status_tree_follows_what_the_appliances_node_reports() {
     assert_eq!(statuses(&site).await, ["ONLINE"; 4]);
     tell(&mut own, &[(member, false)]).await;
     assert_eq!(statuses(&site).await, ["ERROR"; 4]);
+    place(&cloud, &site.records["loadbalancer"], "node2").await;
+    let Work::Proxy(moved) = last_plan(&mut other).await.work else { panic!("no proxy came") };
+    assert_eq!(moved.members[0].is_healthy, Some(false));
+    place(&cloud, &site.records["loadbalancer"], "node1").await;
 
     let second = site.post("member", json!({"protocol_port": 8081})).await.expect(201)["member"].take();
     tell(&mut own, &[(&second, true)]).await;
@@ -87,11 +99,7 @@ async fn a_redirects_url_reaches_the_node_unchanged() {
     let wanted = json!({"redirect_url": URL, "redirect_http_code": 302, "redirect_pool_id": null});
     assert_has(&site.show("l7policy").await, wanted);
     place(&cloud, &site.records["loadbalancer"], "node1").await;
-    let mut told = news(&mut agent).await.into_iter().filter_map(|message| match message {
-        ServerMessage::Services(mut update) => update.appliances.pop()?.1,
-        _ => None,
-    });
-    let Some(Work::Proxy(proxy)) = told.next_back().map(|plan| plan.work) else { panic!("no proxy came") };
+    let Work::Proxy(proxy) = last_plan(&mut agent).await.work else { panic!("no proxy came") };
     assert_eq!(proxy.policies[0].redirect_url.as_deref(), Some(URL));
 }
 
@@ -146,4 +154,49 @@ async fn quotas_have_octavias_names_and_take_any_project_id() {
     cloud.send("DELETE", &own, "").await.expect(202);
     assert_eq!(owner.get(&own).await.expect(200), defaults);
     assert_eq!(owner.get(&format!("quotas/{PROJECT}")).await.expect(200)["quota"]["network"], 7);
+}
+
+#[tokio::test]
+async fn appliances_follow_their_networks_mtu() {
+    let cloud = Cloud::start().await;
+    let (mut agent, site) = (Agent::join(&cloud, &gateway(1)).await, Site::build(&cloud).await);
+    let outside = json!({"id": site.records["floatingip"]["floating_network_id"]});
+    for (owner, network, mtu) in
+        [("loadbalancer", &site.records["network"], 1400), ("router", &outside, 1300)]
+    {
+        place(&cloud, &site.records[owner], "node1").await;
+        news(&mut agent).await;
+        cloud.update("network", network, json!({"mtu": mtu})).await;
+        assert_eq!(last_plan(&mut agent).await.network.mtu, mtu);
+    }
+}
+
+#[tokio::test]
+async fn tcp_has_a_haproxy_while_its_network_is_external() {
+    let cloud = Cloud::start().await;
+    let mut site = Site::bare(&cloud).await;
+    site.add("loadbalancer").await;
+    site.post("listener", json!({"protocol": "TCP"})).await.expect(201);
+    for is_external in [true, false] {
+        cloud.update("network", &site.records["network"], json!({"router:external": is_external})).await;
+        assert_eq!(
+            cloud.list("port", "device_owner=network:load_balancer").await.len(),
+            usize::from(is_external)
+        );
+    }
+}
+
+#[tokio::test]
+async fn listeners_cannot_multiply_members_without_end() {
+    let cloud = Cloud::start().await;
+    let site = Site::build(&cloud).await;
+    let members =
+        Vec::from_iter((1..=500).map(|port| json!({"address": "10.20.0.10", "protocol_port": port})));
+    site.send("PUT", "lbaas/pools/<pool>/members", json!({"members": members})).await.expect(202);
+    for (port, timeout, status) in [(81, 1, 201), (82, 2, 201), (83, 3, 201), (84, 3, 201), (85, 4, 400)] {
+        let sent =
+            json!({"protocol_port": port, "timeout_member_data": timeout, "default_pool_id": "<pool>"});
+        site.post("listener", sent).await.expect(status);
+    }
+    site.post("member", json!({})).await.refused(400, "BadRequest");
 }

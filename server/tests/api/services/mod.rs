@@ -2,6 +2,7 @@
 
 mod bad_input;
 mod balancers;
+mod combinations;
 mod common;
 mod import;
 pub mod roles;

@@ -1,0 +1,82 @@
+//! Members to which the flows cannot send.
+
+use std::collections::BTreeSet;
+
+use deuteron_topology::balancer::{Listener, LoadBalancer, Member};
+use deuteron_topology::{FirewallGroup, Id, Model, Network, Port, Router, Subnet};
+
+use super::invalid;
+use crate::ApiError;
+use crate::resource::{Registry, Result, Transaction};
+
+pub(super) fn register(registry: &mut Registry) {
+    registry.extend::<Port>().updated(|tx, old, new| {
+        if is_guarded_interface(old) || !is_guarded_interface(new) {
+            return Ok(());
+        }
+        // Another project's balancer must not keep a firewall off a shared network.
+        let balancers = tx.model().referrers::<LoadBalancer>(new.network);
+        balancers.filter(|it| tx.caller().controls(*it)).try_for_each(|it| check_firewalls(tx.model(), it))
+    });
+}
+
+/// The others on its network, and on those that share a router with that.
+fn neighbours<'m>(model: &'m Model, own: &LoadBalancer) -> impl Iterator<Item = &'m LoadBalancer> {
+    let routers = model.referrers::<Port>(Router::interfaces_on(own.network)).filter_map(Port::interface_of);
+    let interfaces =
+        routers.flat_map(|it| model.referrers::<Port>(it)).filter(|it| it.interface_of().is_some());
+    let networks: BTreeSet<Id<Network>> = interfaces.map(|port| port.network).chain([own.network]).collect();
+    networks.into_iter().flat_map(|it| model.referrers::<LoadBalancer>(it)).filter(|it| it.id != own.id)
+}
+
+/// The flows balance a packet once.
+pub(super) fn check_member(model: &Model, balancer: &LoadBalancer, member: &Member) -> Result<()> {
+    if neighbours(model, balancer).any(|other| other.address == member.address) {
+        return invalid(format_args!(
+            "{} is a load balancer's address, and cannot be a member.",
+            member.address
+        ));
+    }
+    Ok(())
+}
+
+/// Another project's members do not count, or it could reserve a shared network's addresses with them.
+pub(super) fn check_address(tx: &Transaction, balancer: &LoadBalancer) -> Result<()> {
+    let own =
+        neighbours(tx.model(), balancer).filter(|other| other.meta.project_id == balancer.meta.project_id);
+    let mut members = own.flat_map(|other| tx.model().referrers::<Member>(other.id));
+    match members.find(|member| member.address == balancer.address) {
+        Some(Member { id, address, .. }) => Err(ApiError::conflict(
+            "Conflict",
+            format_args!("{address} is the member {id} of another load balancer. Give another vip_address."),
+        )),
+        None => Ok(()),
+    }
+}
+
+fn is_guarded_interface(port: &Port) -> bool {
+    port.interface_of().is_some() && port.attached.get::<FirewallGroup>().is_some()
+}
+
+/// The flows drop what an interface's firewall cannot judge. What HAProxy sends is judged like a guest's.
+pub(super) fn check_firewalls(model: &Model, balancer: &LoadBalancer) -> Result<()> {
+    let mut interfaces = model.referrers::<Port>(Router::interfaces_on(balancer.network));
+    if !interfaces.any(is_guarded_interface) {
+        return Ok(());
+    }
+    let in_flows = model.referrers::<Listener>(balancer.id).filter(|listener| !listener.is_proxied());
+    let pools: BTreeSet<_> = in_flows.filter_map(|listener| listener.default_pool).collect();
+    let is_outside = |member: &&Member| {
+        !model.referrers::<Subnet>(balancer.network).any(|subnet| subnet.cidr.contains(&member.address))
+    };
+    let Some(member) = pools.into_iter().flat_map(|pool| model.referrers::<Member>(pool)).find(is_outside)
+    else {
+        return Ok(());
+    };
+    let message = format_args!(
+        "A firewall on a router's interface cannot judge what load balancer {} sends from that network to {} \
+         outside it. Put the balancer on its members' network, use an HTTP listener, or guard the guests' ports.",
+        balancer.id, member.address
+    );
+    Err(ApiError::conflict("Conflict", message))
+}
