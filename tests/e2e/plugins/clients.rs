@@ -66,12 +66,13 @@ const COMMANDS: &str = "
     floating ip port forwarding create --port parent --internal-ip-address 10.1.0.11 --protocol tcp \
         --internal-protocol-port 80:81 --external-protocol-port 8080:8081 203.0.113.50
     floating ip port forwarding list 203.0.113.50 => 10.1.0.11 8080:8081
+    port delete parent
     floating ip delete 203.0.113.50
 
     firewall group rule create --protocol tcp --destination-port 22 --action reject ssh => reject
     firewall group policy create inward
     firewall group policy add rule inward ssh
-    firewall group create --ingress-firewall-policy inward --port parent wall
+    firewall group create --ingress-firewall-policy inward --port child wall
     firewall group list => wall
     firewall group unset --all-port wall
     firewall group delete wall

@@ -129,16 +129,7 @@ fn its_cloud_lists_the_same_here_and_its_guests_talk() {
     let lost: BTreeSet<_> =
         losses.iter().map(|loss| [&loss["path"], &loss["reason"]].map(|it| it.as_str().unwrap())).collect();
     let plumbing = "Neutron's own plumbing, which is not needed here";
-    let expected = [
-        ["networks", plumbing],
-        ["subnets", plumbing],
-        ["ports", plumbing],
-        ["rbac-policies", "what it shares is not carried"],
-        ["ports", "the value of qos_policy_id is not kept"],
-        ["ports", "the value of trunk_details is not kept"],
-        ["qos/policies", "this server has no such collection"],
-        ["trunks", "this server has no such collection"],
-    ];
+    let expected = [["networks", plumbing], ["subnets", plumbing], ["ports", plumbing]];
     assert_eq!(lost, expected.into());
 
     // The same project reads both, since a list gives its reader a default security group.
