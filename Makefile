@@ -4,7 +4,7 @@ TARGET := $(or $(CARGO_TARGET_DIR),target)
 # Cargo builds as the user, and runs what it built as root.
 AS_ROOT := --config 'target."cfg(unix)".runner=["$(CURDIR)/scripts/as-root"]'
 # Left out of `test`, unless FILTER names it.
-SLOW := page:: real_keystone:: real_neutron:: crowded_node:: outages::a_switch_that_stops notifications::a_listener
+SLOW := page:: real_keystone:: real_neutron:: real_placement:: crowded_node:: outages::a_switch_that_stops notifications::a_listener
 BENCHES := ports failover migration recovery neutron ovn datapath scale
 
 .PHONY: help demo test test-kernel test-tempest test-install test-full bench fuzz lint deb
@@ -51,6 +51,7 @@ test-install: deb
 
 test-full: lint test test-kernel test-install test-tempest bench
 	@scripts/keystone install
+	@scripts/placement install
 	@scripts/install-packages broker
 	@scripts/install-listener
 	@scripts/install-packages page browser

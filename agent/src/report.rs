@@ -19,9 +19,13 @@ pub fn report(
     service_link: Option<&str>,
 ) -> Result<NodeReport, NotReady> {
     let datapath = datapath::choose(switch, settings)?.ok_or(NotReady::Probing)?;
+    let bandwidths = datapath::bandwidths(settings, datapath);
+    let has_capacity = !bandwidths.is_empty() || !settings.packet_rates.is_empty();
     let abilities = Abilities {
         programs: settings.appliances.iter().flat_map(|own| own.programs.keys().copied()).collect(),
-        bandwidths: datapath::bandwidths(settings, datapath),
+        bandwidths,
+        packet_rates: settings.packet_rates.clone(),
+        hypervisor: has_capacity.then(|| settings.hypervisor.clone()),
     };
     let facts = NodeFacts {
         local_ip: settings.tunnels.as_ref().map(|tunnels| tunnels.local_ip),

@@ -8,6 +8,7 @@ use std::time::Duration;
 use deuteron_ovsdb::Endpoint;
 use deuteron_tls::Connector;
 use deuteron_topology::appliance::Program;
+use deuteron_topology::qos::Way;
 use deuteron_topology::{Datapath, TunnelType};
 
 use crate::{KeyFolder, ServerUrl};
@@ -28,6 +29,10 @@ pub struct Settings {
     pub bridge_mappings: BTreeMap<String, String>,
     /// The kilobits a second that each physical network's uplink can send.
     pub bandwidths: BTreeMap<String, u32>,
+    /// The thousands of packets a second that the switch can process.
+    pub packet_rates: BTreeMap<Way, u32>,
+    /// Nova's name for this node in Placement.
+    pub hypervisor: String,
     /// `None` lets the agent find out.
     pub datapath: Option<Datapath>,
     pub tunnels: Option<Tunnels>,

@@ -33,6 +33,8 @@ fn settings() -> Settings {
         services: None,
         appliances: None,
         bandwidths: [].into(),
+        packet_rates: [].into(),
+        hypervisor: "hypervisor".into(),
         availability_zone: "nova".into(),
         conntrack_per_port: 0,
         heartbeat_interval: Duration::from_secs(1),

@@ -46,6 +46,8 @@ pub struct Config {
     pub disabled_services: BTreeSet<&'static str>,
     pub quotas: QuotaConfig,
     pub outbox: crate::outbox::OutboxConfig,
+    /// Without it, ports ask nothing of Nova's scheduler.
+    pub placement: Option<crate::PlacementConfig>,
 }
 
 impl Config {
@@ -74,6 +76,7 @@ impl Config {
             disabled_services: BTreeSet::new(),
             quotas: QuotaConfig::default(),
             outbox: Default::default(),
+            placement: None,
         }
     }
 }

@@ -19,6 +19,7 @@ use crate::http::{Gate, GuardedRoutes};
 use crate::identity::Identity;
 use crate::monitoring::{self, Companion, Requests};
 use crate::outbox::Couriers;
+use crate::placement::Reporter;
 use crate::policy::{Policy, PolicyError};
 use crate::resource::Registry;
 use crate::store::Store;
@@ -36,6 +37,8 @@ pub enum StartError {
     Tls(#[from] TlsError),
     #[error("{0}")]
     Outbox(String),
+    #[error("{0}")]
+    Placement(String),
     #[error(transparent)]
     Traces(#[from] TraceError),
 }
@@ -47,6 +50,7 @@ pub struct Server {
     cloud: Cloud,
     presence: Arc<Presence>,
     couriers: Couriers,
+    reporter: Option<Reporter>,
     companions: Vec<Companion>,
     node_port: Option<NodePort>,
     trust: Arc<Trust>,
@@ -79,6 +83,8 @@ impl Server {
         let mut registry = built_in(&config, &presence);
         plugin(&mut registry);
         let couriers = Couriers::register(&mut registry, &config)?;
+        let reporter =
+            config.placement.clone().map(Reporter::new).transpose().map_err(StartError::Placement)?;
         let policy_files = config.policy_file.iter().chain(&config.policy_dir_files);
         let policy = Arc::new(Policy::load(registry.rules(), &registry.attribute_rules(), policy_files)?);
         let tls = config.http.tls.as_ref().map(ServerTls::acceptor).transpose()?;
@@ -102,6 +108,7 @@ impl Server {
             cloud,
             presence,
             couriers,
+            reporter,
             companions: Vec::new(),
             membership,
             standing: watch::channel(Standing::default()).1,
@@ -161,7 +168,10 @@ impl Server {
         guarded: impl Into<GuardedRoutes>,
         shutdown: impl Future<Output = ()>,
     ) -> io::Result<()> {
-        let couriers = self.couriers.start(&self.cloud);
+        let mut couriers = self.couriers.start(&self.cloud);
+        if let Some(reporter) = self.reporter {
+            couriers.spawn(reporter.run(self.cloud.clone()));
+        }
         let agent_routes = agents::routes(self.cloud.clone(), self.presence.clone(), &self.config);
         let (store, presence) = (self.cloud.store.clone(), self.presence.clone());
         let monitoring =

@@ -88,6 +88,7 @@ pub const KINDS: &[Kind] = &[
     qos::QosRule::<qos::PacketRateLimit>::KIND,
     qos::QosRule::<qos::DscpMarking>::KIND,
     qos::QosRule::<qos::MinimumBandwidth>::KIND,
+    qos::QosRule::<qos::MinimumPacketRate>::KIND,
     Trunk::KIND,
     PortForwarding::KIND,
     FirewallGroup::KIND,

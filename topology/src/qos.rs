@@ -51,7 +51,26 @@ pub trait Terms: Clone + Debug + Default + Eq + Serialize + DeserializeOwned + S
     const CODE: u8;
     const NAME: &str;
 
-    fn direction(&self) -> Direction;
+    fn way(&self) -> Way;
+}
+
+/// A direction, or both counted together.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Way {
+    Ingress,
+    #[default]
+    Egress,
+    Any,
+}
+
+impl From<Direction> for Way {
+    fn from(direction: Direction) -> Self {
+        match direction {
+            Direction::Ingress => Self::Ingress,
+            Direction::Egress => Self::Egress,
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -81,25 +100,33 @@ pub struct MinimumBandwidth {
     pub direction: Direction,
 }
 
+/// No flow keeps it. Nova puts no more of them on a node than its switch can process.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct MinimumPacketRate {
+    pub min_kpps: u32,
+    pub direction: Way,
+}
+
 macro_rules! terms {
-    ($($terms:ty = $code:literal $name:literal, $direction:expr;)+) => {$(
+    ($($terms:ty = $code:literal $name:literal, $way:expr;)+) => {$(
         impl Terms for $terms {
             const CODE: u8 = $code;
             const NAME: &str = $name;
 
-            fn direction(&self) -> Direction {
-                let direction: fn(&Self) -> Direction = $direction;
-                direction(self)
+            fn way(&self) -> Way {
+                let way: fn(&Self) -> Way = $way;
+                way(self)
             }
         }
     )+};
 }
 
 terms! {
-    BandwidthLimit = 21 "bandwidth_limit_rule", |terms| terms.direction;
-    PacketRateLimit = 22 "packet_rate_limit_rule", |terms| terms.direction;
-    DscpMarking = 23 "dscp_marking_rule", |_| Direction::Egress;
-    MinimumBandwidth = 24 "minimum_bandwidth_rule", |terms| terms.direction;
+    BandwidthLimit = 21 "bandwidth_limit_rule", |terms| terms.direction.into();
+    PacketRateLimit = 22 "packet_rate_limit_rule", |terms| terms.direction.into();
+    DscpMarking = 23 "dscp_marking_rule", |_| Way::Egress;
+    MinimumBandwidth = 24 "minimum_bandwidth_rule", |terms| terms.direction.into();
+    MinimumPacketRate = 44 "minimum_packet_rate_rule", |terms| terms.direction;
 }
 
 impl<T: Terms> Record for QosRule<T> {

@@ -27,6 +27,7 @@ async fn queues_follow_the_plan_and_spare_what_is_not_ours() {
     let agent = Agent::start(&settings);
     let (mut session, report) = server.accept().await;
     assert_eq!(report.facts.abilities.bandwidths, settings.bandwidths);
+    assert_eq!(report.facts.abilities.hypervisor.as_ref(), Some(&settings.hypervisor));
     promise(&mut session, &[(7, 100), (8, 200)]).await;
     until(|| rates() == ["100000", "200000", "700000"]).await;
     let ours = ovs.vsctl("get port wire qos");

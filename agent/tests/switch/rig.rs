@@ -177,6 +177,8 @@ impl Server {
             services: None,
             appliances: None,
             bandwidths: [].into(),
+            packet_rates: [].into(),
+            hypervisor: "hypervisor".into(),
             availability_zone: "nova".into(),
             conntrack_per_port: 0,
             heartbeat_interval: Duration::from_millis(50),

@@ -11,6 +11,7 @@ use deuteron_agent::{
     ApplianceSettings, Endpoint, KeyFolder, Nova, ServiceSettings, Settings, Tunnels, installed_programs,
 };
 use deuteron_tls::{ClientTls, Connector};
+use deuteron_topology::qos::Way;
 use deuteron_topology::{Datapath, NodeFacts, TunnelType, service};
 
 use super::Config;
@@ -46,6 +47,7 @@ pub fn settings(config: &Config, args: Args) -> Result<Settings> {
     let state_dir = std::path::absolute(state_dir.unwrap_or(DEFAULT_STATE_DIR.into()))?;
     let bridge_mappings = bridge_mappings(config, [&integration_bridge, &tunnel_bridge])?;
     let services = services(config)?;
+    let hypervisor = config.get("ovs", "resource_provider_default_hypervisor")?.map_or_else(host_name, Ok)?;
     Ok(Settings {
         appliances: Some(ApplianceSettings {
             namespace_prefix: services.namespace.clone(),
@@ -61,6 +63,8 @@ pub fn settings(config: &Config, args: Args) -> Result<Settings> {
         host: args.host.or(config.get("DEFAULT", "host")?).map_or_else(host_name, Ok)?,
         ovsdb: ovsdb.unwrap_or_else(|| Endpoint::Unix(DEFAULT_OVSDB.into())),
         bandwidths: bandwidths(config, &bridge_mappings)?,
+        packet_rates: packet_rates(config, &hypervisor)?,
+        hypervisor,
         bridge_mappings,
         integration_bridge,
         tunnel_bridge,
@@ -196,6 +200,33 @@ fn bandwidth(text: &str) -> Result<(String, Option<u32>), &'static str> {
     }
 }
 
+fn packet_rates(config: &Config, hypervisor: &str) -> Result<BTreeMap<Way, u32>> {
+    const WITHOUT: &str = "resource_provider_packet_processing_without_direction";
+    const WITH: &str = "resource_provider_packet_processing_with_direction";
+    let read = |key, ways: &[Way], form| {
+        config.get_with("ovs", key, |text| {
+            let expected = || format!("expected one {form}, where any part may be empty");
+            let parts = Vec::from_iter(text.split(':').map(str::trim));
+            if text.contains(',') || ![1, 1 + ways.len()].contains(&parts.len()) {
+                return Err(expected());
+            }
+            if !["", hypervisor].contains(&parts[0]) {
+                return Err(format!(
+                    "the hypervisor here is {hypervisor}; set resource_provider_default_hypervisor"
+                ));
+            }
+            let rates = ways.iter().zip(&parts[1..]).filter(|(_, rate)| !["", "0"].contains(rate));
+            rates.map(|(&way, rate)| Ok((way, rate.parse().map_err(|_| expected())?))).collect()
+        })
+    };
+    let without = read(WITHOUT, &[Way::Any], "HYPERVISOR:KPPS")?;
+    let with = read(WITH, &[Way::Egress, Way::Ingress], "HYPERVISOR:EGRESS_KPPS:INGRESS_KPPS")?;
+    if without.is_some() && with.is_some() {
+        return Err(config.invalid("ovs", WITH, format!("set it or {WITHOUT}, not both")));
+    }
+    Ok(without.or(with).unwrap_or_default())
+}
+
 fn tunnels(config: &Config, local_ip: Option<IpAddr>) -> Result<Option<Tunnels>> {
     let types = config.list("agent", "tunnel_types", tunnel_type)?;
     let port = config.get("agent", "vxlan_udp_port")?;
@@ -290,6 +321,8 @@ mod tests {
             "[DEFAULT]\nhost = filed\n[ovs]\nlocal_ip = 192.0.2.1\nbridge_mappings = a:br-a, b:br-b\n\
              integration_bridge = in\ntunnel_bridge = out\novsdb_connection = tcp:127.0.0.1:6640\n\
              resource_provider_bandwidths = br-a::5, br-b:1000:\n\
+             resource_provider_packet_processing_with_direction = big:7:\n\
+             resource_provider_default_hypervisor = big\n\
              datapath_type = netdev\n[agent]\ntunnel_types = gre\nvxlan_udp_port = 8472\n\
              report_interval = 1.5\nl2_population = true",
         );
@@ -298,6 +331,7 @@ mod tests {
         assert_eq!([read.host, read.integration_bridge, read.tunnel_bridge], ["typed", "in", "out"]);
         assert_eq!(read.bridge_mappings["b"], "br-b");
         assert_eq!(read.bandwidths, [("b".into(), 1000)].into());
+        assert_eq!((&*read.hypervisor, read.packet_rates), ("big", [(Way::Egress, 7)].into()));
         assert_eq!(read.ovsdb.to_string(), "tcp:127.0.0.1:6640");
         assert_eq!((read.datapath, read.heartbeat_interval.as_millis()), (Some(Datapath::Netdev), 1500));
         let local_ip = [192, 0, 2, 1].into();
@@ -339,6 +373,9 @@ mod tests {
             ("ovs", "tunnel_bridge", "br-int"),
             ("ovs", "resource_provider_bandwidths", "br-unmapped:1:1"),
             ("ovs", "resource_provider_bandwidths", "br-ex:fast:1"),
+            ("ovs", "resource_provider_packet_processing_without_direction", ":1:2"),
+            ("ovs", "resource_provider_packet_processing_without_direction", "another host:1"),
+            ("ovs", "resource_provider_packet_processing_with_direction", ":1:-2"),
             ("ovs", "ovsdb_connection", "ssl:127.0.0.1:6640"),
             ("ovs", "datapath_type", "dpdk"),
             ("agent", "tunnel_types", "stt"),

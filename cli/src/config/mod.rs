@@ -7,6 +7,7 @@ mod identity;
 mod ini;
 mod outbox;
 mod plugins;
+mod remote;
 pub mod server;
 mod substitute;
 #[cfg(test)]

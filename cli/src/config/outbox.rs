@@ -1,18 +1,14 @@
 //! Whom the server tells of changes: `[nova]`, `[oslo_messaging_notifications]` and `[oslo_messaging_rabbit]`.
 
-use std::num::{NonZeroU16, NonZeroU32};
-use std::time::Duration;
+use std::num::NonZeroU32;
 
 use anyhow::{Context, Result};
-use deuteron_server::Login;
 use deuteron_server::outbox::{
-    BusConfig, Envelope, NotificationConfig, NovaConfig, NovaEndpoint, OutboxConfig, QueueConfig, Transport,
+    BusConfig, Envelope, NotificationConfig, NovaConfig, OutboxConfig, QueueConfig, Transport,
 };
 use deuteron_tls::ClientTls;
-use reqwest::Url;
 
-use super::Config;
-use super::identity::LoginKeys;
+use super::{Config, remote};
 
 const NOVA: &str = "nova";
 const NOTIFICATIONS: &str = "oslo_messaging_notifications";
@@ -34,8 +30,7 @@ pub fn outbox(config: &Config) -> Result<OutboxConfig> {
 }
 
 fn nova(config: &Config) -> Result<Option<NovaConfig>> {
-    let is_set = |key| config.entry(NOVA, key).is_some_and(|entry| !entry.value.trim().is_empty());
-    if !["auth_url", "auth_type", "auth_section", "endpoint_override"].into_iter().any(is_set) {
+    if !remote::is_named(config, NOVA) {
         return Ok(None);
     }
     let wants = |key| config.boolean("DEFAULT", key).map(|wanted| wanted.unwrap_or(true));
@@ -45,53 +40,16 @@ fn nova(config: &Config) -> Result<Option<NovaConfig>> {
         return Ok(None);
     }
 
-    let login = nova_login(config)?;
-    let endpoint = match config.get_with(NOVA, "endpoint_override", http_url)? {
-        Some(url) => NovaEndpoint::Fixed(url),
-        None if login.is_none() => {
-            return Err(config.invalid(NOVA, "endpoint_override", "it must be set when there is no login"));
-        }
-        None => NovaEndpoint::Catalogue {
-            interfaces: interfaces(config)?,
-            region: config.get(NOVA, "region_name")?,
-        },
-    };
+    let login = remote::login(config, NOVA)?;
+    let endpoint = remote::endpoint(config, NOVA, login.is_some())?;
     let default = NovaConfig::new(login, endpoint);
-    let timeout = config.get::<NonZeroU16>(NOVA, "timeout")?;
     Ok(Some(NovaConfig {
         tls: config.client_tls(NOVA)?,
-        timeout: timeout.map_or(default.timeout, |seconds| Duration::from_secs(seconds.get().into())),
+        timeout: remote::timeout(config, NOVA)?.unwrap_or(default.timeout),
         on_status_changes,
         on_data_changes,
         ..default
     }))
-}
-
-fn nova_login(config: &Config) -> Result<Option<Login>> {
-    let keys = LoginKeys::of(config, NOVA)?;
-    if keys.options.is_empty() || keys.options.get("auth_type").is_some_and(|name| name == "none") {
-        return Ok(None);
-    }
-    keys.login(config).map(Some)
-}
-
-/// Neutron's own key is `endpoint_type`. The others are keystoneauth's.
-fn interfaces(config: &Config) -> Result<Vec<String>> {
-    let interface = |name: &str| match name.trim_end_matches("URL") {
-        name @ ("public" | "internal" | "admin") => Ok(name.to_owned()),
-        _ => Err("expected public, internal or admin"),
-    };
-    for key in ["endpoint_type", "valid_interfaces", "interface"] {
-        if let Some(names) = config.list(NOVA, key, interface)?.filter(|names| !names.is_empty()) {
-            return Ok(names);
-        }
-    }
-    Ok(vec!["public".into()])
-}
-
-fn http_url(text: &str) -> Result<Url, &'static str> {
-    let is_usable = |url: &Url| matches!(url.scheme(), "http" | "https") && url.password().is_none();
-    text.parse().ok().filter(is_usable).ok_or("expected a URL such as http://controller:8774/v2.1")
 }
 
 fn notifications(config: &Config) -> Result<Option<NotificationConfig>> {
@@ -174,6 +132,8 @@ fn amqp_name(text: &str) -> Result<String, &'static str> {
 
 #[cfg(test)]
 mod tests {
+    use deuteron_server::ServiceEndpoint;
+
     use super::*;
     use crate::config::tests::config;
 
@@ -200,13 +160,13 @@ mod tests {
         let read = |text: &str| outbox(&config(text)).unwrap().nova.unwrap();
         let usual = read(&format!("{LOGIN}region_name = R\nendpoint_type = internal"));
         let wanted =
-            NovaEndpoint::Catalogue { interfaces: vec!["internal".into()], region: Some("R".into()) };
+            ServiceEndpoint::Catalogue { interfaces: vec!["internal".into()], region: Some("R".into()) };
         assert_eq!((&usual.endpoint, usual.on_data_changes), (&wanted, true));
         assert!(usual.login.is_some() && !format!("{usual:?}").contains("hidden"));
         let named = read("[nova]\nendpoint_override = http://localhost:8774");
         assert_eq!(
             (named.login, named.endpoint),
-            (None, NovaEndpoint::Fixed("http://localhost:8774".parse().unwrap()))
+            (None, ServiceEndpoint::Fixed("http://localhost:8774".parse().unwrap()))
         );
     }
 

@@ -87,6 +87,7 @@ pub fn settings(config: &Config, flags: Flags) -> Result<Settings> {
         disabled_services: plugins::disabled_services(config)?,
         quotas: quotas(config)?,
         outbox: super::outbox::outbox(config)?,
+        placement: super::remote::placement(config)?,
         database: default.database,
     };
     let listen = flags.listen.unwrap_or((host, port).into());

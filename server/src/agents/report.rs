@@ -24,6 +24,7 @@ pub(super) fn validate(report: &NodeReport) -> Result<(), String> {
         .into_iter()
         .chain(facts.bridge_mappings.iter().flat_map(|(physnet, bridge)| [physnet, bridge]))
         .chain(facts.abilities.bandwidths.keys())
+        .chain(&facts.abilities.hypervisor)
         .chain(bridges.iter().map(|bridge| &bridge.name));
     let roles: HashSet<_> = bridges.iter().map(|bridge| &bridge.role).collect();
     let datapath_ids: HashSet<_> = bridges.iter().map(|bridge| bridge.datapath_id).collect();

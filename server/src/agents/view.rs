@@ -165,6 +165,8 @@ fn configurations<'a>(agent: &'a Agent, model: &'a Model) -> Value<'a> {
             "gateway": facts.gateway,
             "programs": facts.abilities.programs,
             "guaranteed_kbps": facts.abilities.bandwidths,
+            "guaranteed_kpps": facts.abilities.packet_rates,
+            "hypervisor": facts.abilities.hypervisor,
         }),
         (Duty::Routing, _) => json!({"agent_mode": "dvr_snat"}),
         _ => json!({}),

@@ -2,6 +2,7 @@
 
 mod cache;
 mod catalogue;
+mod endpoint;
 mod keystone;
 mod login;
 
@@ -17,6 +18,7 @@ use crate::error::ApiError;
 use crate::http::RequestIds;
 use crate::tls::{ClientTls, TlsError};
 pub use catalogue::Catalogue;
+pub use endpoint::ServiceEndpoint;
 use keystone::Keystone;
 pub use login::Login;
 

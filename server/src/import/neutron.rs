@@ -70,7 +70,6 @@ pub(super) fn translate(lists: &mut Lists, report: &mut Report) {
     }
     items(lists, "ports").for_each(|port| translate_port(port, report));
     items(lists, "routers").for_each(|router| translate_router(router, report));
-    items(lists, "qos/policies").for_each(|policy| note_lost_rules(policy, report));
     for policy in items(lists, "rbac-policies") {
         if let Some(target) = policy.remove("target_project") {
             policy.entry("target_tenant").or_insert(target);
@@ -160,14 +159,6 @@ fn translate_port(port: &mut Object, report: &mut Report) {
         && !text(port, "binding:host_id").is_empty()
     {
         report.lose("ports", port, "copied, but its vnic_type cannot be bound here");
-    }
-}
-
-/// The other types come by collections of their own.
-fn note_lost_rules(policy: &Object, report: &mut Report) {
-    let mut rules = policy.get("rules").and_then(Json::as_array).into_iter().flatten();
-    if rules.any(|rule| rule["type"] == "minimum_packet_rate") {
-        report.lose_attribute("qos/policies", policy, "its minimum_packet_rate rule");
     }
 }
 

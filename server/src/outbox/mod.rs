@@ -12,7 +12,7 @@ use crate::cloud::Cloud;
 use crate::resource::Registry;
 use crate::{Config, StartError};
 pub use bus::{Broker, BusConfig, Envelope, NotificationConfig, QueueConfig, Transport};
-pub use nova::{NovaConfig, NovaEndpoint};
+pub use nova::NovaConfig;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct OutboxConfig {

@@ -57,6 +57,7 @@ pub(crate) fn register(registry: &mut Registry, config: &Config, presence: &Arc<
     rbac::register(registry);
     let mut quotas = Quotas::of_core(registry, config);
     appliances::register(registry);
+    registry.has_placement = config.placement.is_some();
     for service in SERVICES {
         let is_on =
             !config.disabled_services.contains(service.name) && (config.l3.enabled || !service.needs_router);

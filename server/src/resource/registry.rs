@@ -36,6 +36,8 @@ pub struct Registry {
     pub(crate) supplements: Vec<&'static str>,
     pub(crate) traffic: crate::traffic::Traffic,
     pub(super) at_end_of_write: Vec<AtEnd>,
+    /// Whether nodes' capacities are reported to Placement.
+    pub(crate) has_placement: bool,
     pub(crate) notifications: Option<NotificationConfig>,
 }
 
@@ -54,6 +56,7 @@ impl Registry {
             supplements: Vec::new(),
             traffic: Default::default(),
             at_end_of_write: Vec::new(),
+            has_placement: false,
             notifications: None,
         };
         registry

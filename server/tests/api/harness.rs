@@ -209,6 +209,7 @@ pub fn collection(kind: &str) -> String {
         "bandwidth_limit_rule"
         | "packet_rate_limit_rule"
         | "dscp_marking_rule"
+        | "minimum_packet_rate_rule"
         | "minimum_bandwidth_rule" => {
             format!("qos/policies/<policy>/{plural}")
         }

@@ -21,6 +21,7 @@ mod networks;
 mod notifications;
 mod nova;
 mod openapi;
+mod placement;
 mod plans;
 mod plugins;
 mod port_security;

@@ -9,6 +9,7 @@ use std::net::IpAddr;
 use serde::{Deserialize, Serialize};
 
 use crate::appliance::Program;
+use crate::qos::Way;
 use crate::{Id, Key, Link, Meta, Record, Segment, Space, TunnelType, standard_record};
 pub use enrolment::{Arrival, Credential, Directions, Enrolment, JoinRequest};
 pub use protocol::{
@@ -51,6 +52,12 @@ pub struct Abilities {
     pub programs: BTreeSet<Program>,
     /// The kilobits a second that can be promised on each physical network.
     pub bandwidths: BTreeMap<String, u32>,
+    /// The thousands of packets a second that its switch can process.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub packet_rates: BTreeMap<Way, u32>,
+    /// Nova's name for it in Placement. Only a node that states a capacity gives one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hypervisor: Option<String>,
 }
 
 impl Abilities {
@@ -97,6 +104,8 @@ impl NodeFacts {
 impl Node {
     /// What the nodes that offer to be gateways link to.
     pub const GATEWAYS: Link = Link(uuid::Uuid::from_u128(1));
+    /// What the nodes that name a hypervisor link to.
+    pub const HYPERVISORS: Link = Link(uuid::Uuid::from_u128(2));
 
     pub fn id_of(host: &str) -> Id<Self> {
         Id::derived("node", host)
@@ -115,7 +124,8 @@ impl Record for Node {
     standard_record!(1, "node", keyed);
 
     fn links(&self) -> Vec<Link> {
-        self.facts.gateway.then_some(Self::GATEWAYS).into_iter().collect()
+        let hypervisors = self.facts.abilities.hypervisor.is_some().then_some(Self::HYPERVISORS);
+        self.facts.gateway.then_some(Self::GATEWAYS).into_iter().chain(hypervisors).collect()
     }
 
     fn summary(&self) -> String {

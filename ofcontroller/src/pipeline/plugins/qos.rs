@@ -53,7 +53,7 @@ struct Policy<'a> {
 impl Policy<'_> {
     fn terms<T: Terms>(&self, direction: Direction) -> Option<&T> {
         let rules = self.view.referrers::<QosRule<T>>(self.id);
-        rules.into_iter().map(|rule| &rule.terms).find(|terms| terms.direction() == direction)
+        rules.into_iter().map(|rule| &rule.terms).find(|terms| terms.way() == direction.into())
     }
 
     /// Adds the meters, and returns the actions that pass a packet through them.

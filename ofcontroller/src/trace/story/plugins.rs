@@ -155,7 +155,7 @@ impl Scene {
         self.model
             .referrers::<QosRule<T>>(policy)
             .map(|rule| &rule.terms)
-            .find(|it| it.direction() == direction)
+            .find(|it| it.way() == direction.into())
     }
 
     fn measures(&self, policy: Id<QosPolicy>, direction: Direction, has_queue: bool) -> Vec<String> {

@@ -153,6 +153,7 @@ impl Cloud {
             abilities: Abilities {
                 programs: [appliance::Program::Haproxy, appliance::Program::Strongswan].into(),
                 bandwidths: [("wire".into(), 1_000_000)].into(),
+                ..Abilities::default()
             },
         };
         Node { id: id(number), meta: Meta::default(), key: key(number), admin_state_up: true, facts }

@@ -14,7 +14,6 @@ use super::session::Session;
 use crate::error::causes;
 use crate::outbox::courier::Recipient;
 use crate::store::{Destination, Place, Waiting};
-use crate::tls::ClientTls;
 
 /// While Nova cannot be reached, the catalogue is read again this often, in case it has moved.
 const LOOK_AGAIN: Duration = Duration::from_secs(60);
@@ -50,16 +49,7 @@ struct Verdict {
 
 impl Client {
     pub fn new(config: NovaConfig) -> Result<Self, String> {
-        let http = config.tls.http().or_else(|error| {
-            if config.names_https() {
-                return Err(error);
-            }
-            // Installers name files that only a cloud with TLS has.
-            tracing::warn!("[nova]: going on without its TLS settings, as it names no https URL: {error}");
-            ClientTls::default().http()
-        });
-        let http = http.map_err(|error| format!("[nova]: {error}"))?;
-        let http = http.timeout(config.timeout).build().map_err(causes)?;
+        let http = config.endpoint.client("nova", config.login.as_ref(), &config.tls, config.timeout)?;
         Ok(Self { config, http, session: None, held: HashSet::new() })
     }
 

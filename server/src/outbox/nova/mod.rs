@@ -6,19 +6,17 @@ mod session;
 
 use std::time::Duration;
 
-use reqwest::Url;
-
-use crate::Login;
 use crate::resource::Registry;
 use crate::store::Destination;
 use crate::tls::ClientTls;
+use crate::{Login, ServiceEndpoint};
 pub(super) use client::Client;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct NovaConfig {
     /// Without it, requests carry no token.
     pub login: Option<Login>,
-    pub endpoint: NovaEndpoint,
+    pub endpoint: ServiceEndpoint,
     pub tls: ClientTls,
     /// For each request, to Keystone or to Nova.
     pub timeout: Duration,
@@ -26,18 +24,8 @@ pub struct NovaConfig {
     pub on_data_changes: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum NovaEndpoint {
-    Fixed(Url),
-    /// The first of these interfaces that the catalogue has for the `compute` service.
-    Catalogue {
-        interfaces: Vec<String>,
-        region: Option<String>,
-    },
-}
-
 impl NovaConfig {
-    pub fn new(login: Option<Login>, endpoint: NovaEndpoint) -> Self {
+    pub fn new(login: Option<Login>, endpoint: ServiceEndpoint) -> Self {
         Self {
             login,
             endpoint,
@@ -46,12 +34,6 @@ impl NovaConfig {
             on_status_changes: true,
             on_data_changes: true,
         }
-    }
-
-    fn names_https(&self) -> bool {
-        let is_https = |url: &Url| url.scheme() == "https";
-        self.login.as_ref().is_some_and(|login| is_https(&login.url))
-            || matches!(&self.endpoint, NovaEndpoint::Fixed(url) if is_https(url))
     }
 }
 

@@ -4,12 +4,9 @@ use std::time::Duration;
 
 use axum::http::HeaderValue;
 use reqwest::Url;
-use serde::Deserialize;
 use tokio::time::Instant;
 
-use super::{NovaConfig, NovaEndpoint};
-use crate::error::causes;
-use crate::{Catalogue, Login};
+use super::NovaConfig;
 
 pub(super) struct Session {
     pub events_url: Url,
@@ -17,31 +14,9 @@ pub(super) struct Session {
     opened: Instant,
 }
 
-#[derive(Deserialize)]
-struct Issued {
-    token: Catalogue,
-}
-
 impl Session {
     pub async fn open(http: &reqwest::Client, config: &NovaConfig) -> Result<Self, String> {
-        let (mut token, mut catalogue) = (None, Catalogue::default());
-        if let Some(login) = &config.login {
-            let mut url = login.url.clone();
-            url.set_query(matches!(config.endpoint, NovaEndpoint::Fixed(_)).then_some("nocatalog"));
-            let away = |error| format!("cannot log in at {url}: {}", causes(error));
-            let response = http.post(url.clone()).json(&login.body).send().await.map_err(away)?;
-            let issued = Login::token_in(response.status(), response.headers());
-            token = Some(issued.map_err(|why| format!("{why}; check [nova]"))?);
-            catalogue = response.json::<Issued>().await.map_err(away)?.token;
-        }
-        let root = match &config.endpoint {
-            NovaEndpoint::Fixed(url) => url.clone(),
-            NovaEndpoint::Catalogue { interfaces, region } => {
-                let found = catalogue.find("compute", interfaces, region.as_deref());
-                let url = found.map_err(|why| format!("{why}; check [nova]"))?;
-                url.parse().map_err(|error| format!("the catalog's compute endpoint is no URL: {error}"))?
-            }
-        };
+        let (root, token) = config.endpoint.open("nova", "compute", config.login.as_ref(), http).await?;
         Ok(Self { events_url: events_url(root), token, opened: Instant::now() })
     }
 

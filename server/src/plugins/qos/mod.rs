@@ -1,8 +1,9 @@
 //! QoS policies, and the ports, networks and floating IPs that have one.
 
+mod requests;
 mod rules;
 
-use deuteron_topology::qos::{MinimumBandwidth, QosPolicy, QosRule};
+use deuteron_topology::qos::{MinimumBandwidth, MinimumPacketRate, QosPolicy, QosRule, Terms};
 use deuteron_topology::{Attached, FloatingIp, Id, Meta, Model, Network, Port, Record};
 
 use super::rbac::{self, Access, ObjectType, Shareable};
@@ -67,6 +68,9 @@ fn register(registry: &mut Registry, quotas: &mut Quotas) {
     govern::<Network>(registry);
     govern::<Port>(registry);
     govern::<FloatingIp>(registry);
+    if registry.has_placement {
+        requests::register(registry);
+    }
     show_inherited(registry, |port: &Port| port.network);
     show_inherited(registry, |ip: &FloatingIp| ip.network);
     registry.extend::<Network>().before_create(|tx, network, input| {
@@ -121,7 +125,12 @@ fn govern<R: Governed>(registry: &mut Registry) {
     registry
         .extend::<QosPolicy>()
         .before_delete(|tx, policy| tx.require_no::<R>(policy.id, "QosPolicyInUse"));
-    registry.extend::<QosRule<MinimumBandwidth>>().created(|tx, rule| {
+    check_users::<R, MinimumBandwidth>(registry);
+    check_users::<R, MinimumPacketRate>(registry);
+}
+
+fn check_users<R: Governed, T: Terms>(registry: &mut Registry) {
+    registry.extend::<QosRule<T>>().created(|tx, rule| {
         tx.model().referrers::<R>(rule.policy).try_for_each(|user| check_fit(tx.model(), rule.policy, user))
     });
 }
@@ -156,6 +165,10 @@ fn check_fit<R: Governed>(model: &Model, policy: Id<QosPolicy>, user: &R) -> Res
     } else if model.referrers::<QosRule<MinimumBandwidth>>(policy).next().is_some() && !user.has_uplink(model)
     {
         "a minimum bandwidth holds only for ports of flat and VLAN networks"
+    } else if R::KIND == FloatingIp::KIND
+        && model.referrers::<QosRule<MinimumPacketRate>>(policy).next().is_some()
+    {
+        "a minimum packet rate is reserved only for ports"
     } else {
         return Ok(());
     };

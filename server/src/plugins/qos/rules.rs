@@ -2,7 +2,8 @@
 
 use axum::http::Method;
 use deuteron_topology::qos::{
-    BandwidthLimit, DscpMarking, MinimumBandwidth, PacketRateLimit, QosPolicy, QosRule, Terms,
+    BandwidthLimit, DscpMarking, MinimumBandwidth, MinimumPacketRate, PacketRateLimit, QosPolicy, QosRule,
+    Terms, Way,
 };
 use deuteron_topology::{Direction, Id, Model};
 use serde_json::{Value as Json, json};
@@ -13,6 +14,7 @@ use crate::plugins::rbac;
 use crate::resource::{Names, Registry, Resource, Result, Step, Transaction, fields, parse};
 
 const MOST_KILOBITS: u32 = i32::MAX as u32;
+const MOST_RESERVED: u32 = i32::MAX as u32;
 /// A meter counts single packets in 32 bits.
 const MOST_KILOPACKETS: u32 = 4_000_000;
 const DSCP_MARKS: [u8; 22] =
@@ -35,12 +37,12 @@ macro_rules! declare {
 
 pub(super) fn register(registry: &mut Registry) {
     declare!(registry, BandwidthLimit, "bandwidth_limit_rule").attributes(fields! { QosRule<BandwidthLimit>:
-        "max_kbps" => terms.max_kbps: Number = |json| parse::within(json, 1..=MOST_KILOBITS), required;
+        "max_kbps" => terms.max_kbps: Number = |json| parse::within(json, 0..=MOST_KILOBITS), required;
         "max_burst_kbps" => terms.max_burst_kbps: Number = |json| parse::within(json, 0..=MOST_KILOBITS);
         "direction" => terms.direction: Text = parse::choice;
     });
     declare!(registry, PacketRateLimit, "packet_rate_limit_rule").attributes(fields! { QosRule<PacketRateLimit>:
-        "max_kpps" => terms.max_kpps: Number = |json| parse::within(json, 1..=MOST_KILOPACKETS), required;
+        "max_kpps" => terms.max_kpps: Number = |json| parse::within(json, 0..=MOST_KILOPACKETS), required;
         "max_burst_kpps" => terms.max_burst_kpps: Number = |json| parse::within(json, 0..=MOST_KILOPACKETS);
         "direction" => terms.direction: Text = parse::choice;
     });
@@ -49,10 +51,20 @@ pub(super) fn register(registry: &mut Registry) {
     });
     declare!(registry, MinimumBandwidth, "minimum_bandwidth_rule").attributes(
         fields! { QosRule<MinimumBandwidth>:
-            "min_kbps" => terms.min_kbps: Number = |json| parse::within(json, 1..=MOST_KILOBITS), required;
+            "min_kbps" => terms.min_kbps: Number = |json| parse::within(json, 0..=MOST_KILOBITS), required;
             "direction" => terms.direction: Text = parse_egress;
         },
     );
+    let has_placement = registry.has_placement;
+    declare!(registry, MinimumPacketRate, "minimum_packet_rate_rule")
+        .attributes(fields! { QosRule<MinimumPacketRate>:
+            "min_kpps" => terms.min_kpps: Number = |json| parse::within(json, 0..=MOST_RESERVED), required;
+            "direction" => terms.direction: Text = parse::choice;
+        })
+        .before_create(move |_, _, _| {
+            let message = "Only Placement can keep a minimum packet rate, and the server has no [placement].";
+            if has_placement { Ok(()) } else { Err(ApiError::conflict("QosRuleNotSupported", message)) }
+        });
     registry
         .extension("qos-bw-limit-direction", "A bandwidth limit holds for ingress or for egress.")
         .extension("qos-pps", "A policy can limit packets a second.")
@@ -60,17 +72,17 @@ pub(super) fn register(registry: &mut Registry) {
         .extension("qos-rule-type-filter", "The list of QoS rule types takes all_rules and all_supported.")
         .rule("get_rule_type", "rule:admin_only or role:reader")
         .rule("get_rule_type:drivers", "rule:admin_only")
-        .route(Method::GET, "qos/rule-types", |request, _, _| {
+        .route(Method::GET, "qos/rule-types", move |request, _, _| {
             request.enforce("get_rule_type", "")?;
             request.allow_filters(&["all_rules", "all_supported"])?;
             request
-                .answer_rows("rule_types", types().into_iter().map(|(name, _)| vec![("type", name.into())]))
+                .answer_rows("rule_types", types(has_placement).map(|(name, _)| vec![("type", name.into())]))
         })
-        .route(Method::GET, "qos/rule-types/*", |request, named, _| {
+        .route(Method::GET, "qos/rule-types/*", move |request, named, _| {
             request.enforce("get_rule_type:drivers", "")?;
             let unknown =
                 || ApiError::not_found("QosRuleTypeNotFound", "GET qos/rule-types lists the types.");
-            let (name, parameters) = types().into_iter().find(|it| named == [it.0]).ok_or_else(unknown)?;
+            let (name, parameters) = types(has_placement).find(|it| named == [it.0]).ok_or_else(unknown)?;
             let driver = json!({"name": "deuteron", "supported_parameters": parameters});
             Step::ok(&json!({"rule_type": {"type": name, "drivers": [driver]}}))
         });
@@ -107,15 +119,29 @@ fn declare<'r, T: Terms>(
 
 fn check<T: Terms>(tx: &mut Transaction, rule: &QosRule<T>) -> Result<()> {
     let (model, policy) = (tx.model(), rule.policy);
-    let is_rival =
-        |other: &&QosRule<T>| other.id != rule.id && other.terms.direction() == rule.terms.direction();
-    if let Some(other) = model.referrers(policy).find(is_rival) {
-        let message = format_args!("The policy has such a rule for that direction: {}.", other.id);
-        return Err(ApiError::conflict("QoSRulesConflict", message));
+    let way = rule.terms.way();
+    for other in model.referrers::<QosRule<T>>(policy).filter(|other| other.id != rule.id) {
+        if other.terms.way() == way {
+            let message = format_args!("The policy has such a rule for that direction: {}.", other.id);
+            return Err(ApiError::conflict("QoSRulesConflict", message));
+        }
+        if [other.terms.way(), way].contains(&Way::Any) {
+            let message = format_args!("A rule for any direction must be alone, but there is {}.", other.id);
+            return Err(ApiError::conflict("QoSRuleParameterConflict", message));
+        }
+    }
+    for least in model.referrers::<QosRule<MinimumPacketRate>>(policy).map(|rule| &rule.terms) {
+        let mut limits = model.referrers::<QosRule<PacketRateLimit>>(policy).map(|rule| &rule.terms);
+        if limits.any(|most| most.way() == least.way() && (1..least.min_kpps).contains(&most.max_kpps)) {
+            let message = "The policy's minimum packet rate would be above its limit.";
+            return Err(ApiError::conflict("QoSRuleParameterConflict", message));
+        }
     }
     for least in model.referrers::<QosRule<MinimumBandwidth>>(policy).map(|rule| &rule.terms) {
         let mut limits = model.referrers::<QosRule<BandwidthLimit>>(policy).map(|rule| &rule.terms);
-        if limits.any(|most| most.direction == least.direction && most.max_kbps < least.min_kbps) {
+        if limits
+            .any(|most| most.direction == least.direction && (1..least.min_kbps).contains(&most.max_kbps))
+        {
             let message = "The policy's minimum bandwidth would be above its limit.";
             return Err(ApiError::conflict("QoSRuleParameterConflict", message));
         }
@@ -145,20 +171,24 @@ pub(super) fn listed(model: &Model, policy: Id<QosPolicy>) -> Vec<Json> {
         })
     }
     let limits = of::<BandwidthLimit>(model, policy).chain(of::<PacketRateLimit>(model, policy));
-    limits.chain(of::<DscpMarking>(model, policy)).chain(of::<MinimumBandwidth>(model, policy)).collect()
+    let minimums = of::<MinimumBandwidth>(model, policy).chain(of::<MinimumPacketRate>(model, policy));
+    limits.chain(of::<DscpMarking>(model, policy)).chain(minimums).collect()
 }
 
-fn types() -> [(&'static str, Vec<Json>); 4] {
+fn types(has_placement: bool) -> impl Iterator<Item = (&'static str, Vec<Json>)> {
     let parameter = |name, kind, values| json!({"parameter_name": name, "parameter_type": kind, "parameter_values": values});
     let range = |name, start, end| parameter(name, "range", json!({"start": start, "end": end}));
     let directions = |all: &[&str]| parameter("direction", "choices", json!(all));
     let limit = |rate, burst, most| {
-        vec![range(rate, 1, most), range(burst, 0, most), directions(&["ingress", "egress"])]
+        vec![range(rate, 0, most), range(burst, 0, most), directions(&["ingress", "egress"])]
     };
+    let reserved = vec![range("min_kpps", 0, MOST_RESERVED), directions(&["any", "ingress", "egress"])];
     [
         ("bandwidth_limit", limit("max_kbps", "max_burst_kbps", MOST_KILOBITS)),
         ("packet_rate_limit", limit("max_kpps", "max_burst_kpps", MOST_KILOPACKETS)),
         ("dscp_marking", vec![parameter("dscp_mark", "choices", json!(DSCP_MARKS))]),
-        ("minimum_bandwidth", vec![range("min_kbps", 1, MOST_KILOBITS), directions(&["egress"])]),
+        ("minimum_bandwidth", vec![range("min_kbps", 0, MOST_KILOBITS), directions(&["egress"])]),
     ]
+    .into_iter()
+    .chain(has_placement.then_some(("minimum_packet_rate", reserved)))
 }

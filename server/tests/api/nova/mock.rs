@@ -8,8 +8,8 @@ use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
 use axum::routing::post;
 use axum::{Json, Router};
-use deuteron_server::Login;
-use deuteron_server::outbox::{NovaConfig, NovaEndpoint};
+use deuteron_server::outbox::NovaConfig;
+use deuteron_server::{Login, ServiceEndpoint};
 use serde_json::{Value, json};
 use tokio::net::TcpSocket;
 
@@ -66,7 +66,10 @@ impl Nova {
 
     /// By `endpoint_override`, with no login.
     pub fn named(&self) -> NovaConfig {
-        NovaConfig::new(None, NovaEndpoint::Fixed(format!("{}/compute/", self.desk().url).parse().unwrap()))
+        NovaConfig::new(
+            None,
+            ServiceEndpoint::Fixed(format!("{}/compute/", self.desk().url).parse().unwrap()),
+        )
     }
 
     pub fn in_catalogue(&self) -> NovaConfig {
@@ -75,7 +78,7 @@ impl Nova {
             HashMap::from([("auth_url", &*url), ("username", "n"), ("password", "n"), ("project_name", "s")]);
         let login = Login::new(|key| options.get(key).map(|&value| value.into())).unwrap();
         let interfaces = vec!["admin".into(), "internal".into(), "public".into()];
-        NovaConfig::new(Some(login), NovaEndpoint::Catalogue { interfaces, region: Some("here".into()) })
+        NovaConfig::new(Some(login), ServiceEndpoint::Catalogue { interfaces, region: Some("here".into()) })
     }
 
     /// Waits for as many events as are `wanted`, which must be all that came since the last call.

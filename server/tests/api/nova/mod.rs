@@ -3,8 +3,8 @@
 pub mod mock;
 
 use axum::http::StatusCode;
-use deuteron_server::outbox::{NovaConfig, NovaEndpoint};
-use deuteron_server::{Config, Server};
+use deuteron_server::outbox::NovaConfig;
+use deuteron_server::{Config, Server, ServiceEndpoint};
 use deuteron_topology::{Finding, Id, Node, Port, PortStatus, Progress};
 use serde_json::{Value, json};
 
@@ -193,7 +193,7 @@ async fn a_missing_certificate_file_matters_only_for_https() {
     rename(&cloud, &port, "a").await;
     nova.hears(&[event("changed", &port)]).await;
 
-    let NovaEndpoint::Fixed(url) = &mut settings.endpoint else { unreachable!() };
+    let ServiceEndpoint::Fixed(url) = &mut settings.endpoint else { unreachable!() };
     url.set_scheme("https").unwrap();
     let mut config = Config::new(database_in(&folder));
     config.outbox.nova = Some(settings);

@@ -47,16 +47,6 @@ async fn the_plugins_records_list_the_same_after_an_import_and_a_restart() {
 }
 
 #[tokio::test]
-async fn a_minimum_packet_rate_is_reported_as_lost() {
-    let rule = json!({"type": "minimum_packet_rate", "min_kpps": 10});
-    let lists = json!({"qos/policies": [{"id": NO_SUCH_ID, "project_id": PROJECT, "rules": [rule]}]});
-    let report = Cloud::start().await.send("POST", IMPORT, lists).await.expect(200);
-    let reason = "the value of its minimum_packet_rate rule is not kept";
-    let losses = json!([{"path": "qos/policies", "reason": reason, "ids": [NO_SUCH_ID]}]);
-    assert_has(&report, json!({"is_stored": true, "losses": losses}));
-}
-
-#[tokio::test]
 async fn an_import_neither_widens_a_rule_nor_replaces_a_default_group_in_use() {
     let (source, target) = (Cloud::start().await, Cloud::start().await);
     let mut lists = lists_of(&source).await;

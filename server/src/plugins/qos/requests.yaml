@@ -1,0 +1,2 @@
+attributes:
+  port: {resource_request: object}
