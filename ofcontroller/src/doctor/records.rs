@@ -155,7 +155,8 @@ fn stranded(evidence: &Evidence, router: &Router, live: &HashSet<Id<Node>>) -> O
 fn nearly_full(evidence: &Evidence, subnet: &Subnet) -> Option<Ailment> {
     let pools =
         || subnet.allocation_pools.iter().map(|pool| address_number(pool.start)..=address_number(pool.end));
-    let size = subnet.pooled_addresses()?;
+    // One that no project owns was made for a plugin, and just large enough.
+    let size = subnet.pooled_addresses().filter(|_| !subnet.meta.project_id.is_empty())?;
     let claimed = evidence.model.claimed(Subnet::addresses(subnet.id));
     let used = claimed.filter(|(address, _)| pools().any(|pool| pool.contains(address))).count() as u128;
     (used * 100 >= size.saturating_mul(NEARLY_FULL_PERCENT)).then(|| {

@@ -5,8 +5,9 @@ use std::net::IpAddr;
 use deuteron_tests::calls::Fate::{Answered, Ignored, Refused};
 use deuteron_tests::calls::Responder;
 use deuteron_tests::calls::Transport::{self, Tcp, Udp};
+use deuteron_tests::frame::{Arp, Station, parse_mac, with_vlan};
 use deuteron_tests::site::{INTERNET, Site};
-use deuteron_tests::{Api, Guest, Host, Lab, Record, Value, json, merged};
+use deuteron_tests::{Api, Guest, Host, Lab, Record, Repeater, Value, json, merged};
 
 use super::{apply, assert_exported, dual_stack, trace_delivers, trace_drops, v6};
 
@@ -184,4 +185,29 @@ fn on_a_router_with_a_gateway_it_also_judges_floating_ips_and_snat() {
         guest.assert_fate(Udp, (INTERNET, ALLOWED), Ignored);
     }
     firewall.guards(&server, &client);
+}
+
+#[test]
+fn a_guarded_interface_routes_nothing_to_a_host_that_has_no_port() {
+    let site = Site::on(Lab::up("--nodes 2"), json!({}));
+    let [back, front] = [1, 2].map(|n| site.inside("vlan", &format!("10.{n}.0.0/24")));
+    let client = site.guest("client", "node2", &front);
+    let mut ports = site.api.list("port");
+    ports.retain(|port| port["device_id"] == site.router.id() && port["network_id"] == back.id());
+    let router = Station { mac: parse_mac(ports[0].text("mac_address")), ip: [10, 1, 0, 1].into() };
+    let stranger = Station { mac: [2, 0, 0, 0, 0, 200], ip: [10, 1, 0, 200].into() };
+    let vlan = site.api.show(&back)["provider:segmentation_id"].as_u64().unwrap() as u16;
+    let answer = with_vlan(&Arp { is_reply: true, sender: stranger, target: router }.to_frame(), vlan);
+    let (wire, socket) = (site.outside().eth0(), client.udp((client.ip(), 0)));
+    let stream = Repeater::start(move |_| {
+        wire.send(&answer);
+        drop(socket.send_to(b"<stream>", (stranger.ip, ALLOWED)));
+    });
+    site.outside().eth0().expect_mark("stream");
+
+    on_interfaces(&site, &site.router, &back);
+    let mut wire = site.outside().eth0();
+    stream.let_run();
+    stream.finish();
+    assert_eq!(wire.count("stream"), 0);
 }

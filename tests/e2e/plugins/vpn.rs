@@ -127,6 +127,7 @@ impl<'a> Tunnel<'a> {
             Self { site, guest, service, connection, stream, wires, _peer: Peer::start(site, version) };
         tunnel.carries();
         wait_until("the doctor sees it up", || !doctor_finds(site, "vpn-down"));
+        assert!(!doctor_finds(site, "full-subnet"));
         tunnel
     }
 
@@ -173,7 +174,8 @@ fn ikev1_carries_traffic_only_while_the_key_is_right() {
     tunnel.carries();
 
     // Nobody outside may speak for the other site in the clear.
-    let (public, outside, mut link) = (site.floating_ip(&tunnel.guest.port).1, site.outside(), tunnel.guest.eth0());
+    let (public, outside, mut link) =
+        (site.floating_ip(&tunnel.guest.port).1, site.outside(), tunnel.guest.eth0());
     outside.wait_to_reach(public);
     for (source, mark) in [(PROTECTED, "<forged>"), (INTERNET, "<honest>")] {
         outside.udp((source, 0)).send_to(mark.as_bytes(), (public, 9)).unwrap();

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use deuteron_topology::{Link, Network, Port, Router, Subnet};
+use deuteron_topology::{Link, Network, Port, PortForwarding, Router, Subnet};
 
 use super::plain;
 use crate::trace::scene::Scene;
@@ -118,6 +118,14 @@ impl Scene {
         let advise =
             |more: String| Loss { advice: format!("{} {more}", loss.advice).trim().into(), ..loss.clone() };
         let outside = router.gateway.as_ref().and_then(|gateway| self.model.get(gateway.network));
+        // Such a port cannot have a floating IP of its own.
+        let forwardings = self.model.referrers::<PortForwarding>(port.id).filter(|it| self.sees(it.floating));
+        let mut forwarded = forwardings.filter_map(|it| Some((it, self.model.get(it.floating)?.address)));
+        if let Some((PortForwarding { protocol, external, internal, .. }, address)) = forwarded.next() {
+            return advise(format!(
+                "Send to {address}, which forwards {protocol} port {external} to {internal}."
+            ));
+        }
         match (self.floating_ip_of(port), outside.filter(|it| self.sees(it.id) && self.sees(router.id))) {
             (Some(floating), _) => advise(format!("Send to the port's floating IP, {}.", floating.address)),
             (None, Some(outside)) => {

@@ -180,6 +180,8 @@ fn a_forwarded_port_leads_to_its_guest_and_back() {
         assert_delivered(&stage.trace(INTERNET, address(&public), 2080), &phrases);
         assert_delivered(&stage.trace(client.id, address(&public), 2080), &phrases);
         assert_dropped(stage.trace(INTERNET, address(&public), 80), Cause::NoListener, "no port forwarding");
+        let loss = stage.trace(INTERNET, server.id, 80).drop.unwrap();
+        assert!(loss.advice.contains("forwards TCP port 2080 to 80") && loss.commands.is_empty(), "{loss:?}");
     }
 }
 
