@@ -99,7 +99,7 @@ pub const OUTWARD: Subfield = Subfield::bit(Reg0, 20);
 pub const TOO_BIG: Subfield = Subfield::bit(Reg0, 21);
 /// All six of those.
 pub const ROUTER_FLAGS: Subfield = Subfield::new(Reg0, 16, 6);
-/// A router's own ICMP error, which a port on this node takes whatever its rules.
+/// A router's own ICMP, which a port on this node takes whatever its rules.
 pub const TRUSTED: Subfield = Subfield::bit(Reg0, 22);
 /// The packet entered the router from a network whose MTU is not the router's lowest.
 pub const FROM_WIDE: Subfield = Subfield::bit(Reg0, 23);

@@ -15,9 +15,10 @@ use super::matching::{
     study_address, swap,
 };
 use super::register::{
-    DISTRIBUTED, ENTRY, FOUND, FROM_OUTSIDE, FROM_WIDE, HOP, KNOWLEDGE, MAC, NETWORK, OUTWARD, REMOTE,
-    ROUTER, ROUTER_FLAGS, SCOPE4, SCOPE6, TO_NARROW, TOO_BIG,
+    DISTRIBUTED, ENTRY, FILTERING, FOUND, FROM_OUTSIDE, FROM_WIDE, HOP, KNOWLEDGE, MAC, NETWORK, OUTWARD,
+    REMOTE, ROUTER, ROUTER_FLAGS, SCOPE4, SCOPE6, TO_NARROW, TOO_BIG, TRUSTED,
 };
+use super::security_groups::Filtering;
 use super::services::LINK_LOCAL;
 use super::{Drop, Punt, Table, directory, run};
 use crate::compiler::{Output, Page, Rules, View};
@@ -88,7 +89,11 @@ fn node(_: &View, node: &Node, out: &mut Output) -> Option<()> {
             Action::set(Field::NwTtl, 64u8),
             run(Table::Switch),
         ];
-        page.flow(Table::RouterOwn, 100, any().icmp(family, request).with(Field::IpFrag, 0u8), echo);
+        let pings = any().icmp(family, request).with(Field::IpFrag, 0u8);
+        // The kernel cannot set an ICMP type, and conntrack does not work on what ovs-vswitchd does in its place.
+        let of_tracking_port = pings.clone().bits(FILTERING, Filtering::Stateful as u8);
+        page.flow(Table::RouterOwn, 110, of_tracking_port, actions![raise(TRUSTED), echo.clone()]);
+        page.flow(Table::RouterOwn, 100, pings, echo);
         page.flow(
             Table::RouterOwn,
             100,
