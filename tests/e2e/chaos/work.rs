@@ -204,8 +204,10 @@ impl<'a> Worker<'a> {
         self.commons.release(kind, &entry.name);
         let path = format!("{}/{}", kind.path, entry.id().unwrap());
         let (status, answer) = call(api, Method::DELETE, &path, None);
-        assert!([NO_ANSWER, 204, 404, 503].contains(&status), "{path}: {status}: {answer}");
-        entry.may_be_deleted |= status != 404;
+        // A group with ports goes only while it is switched off.
+        let is_refusal = answer["NeutronError"]["type"] == "FirewallGroupInUse";
+        assert!(is_refusal || [NO_ANSWER, 204, 404, 503].contains(&status), "{path}: {status}: {answer}");
+        entry.may_be_deleted |= status != 404 && !is_refusal;
         if [204, 404].contains(&status) {
             entry.check(kind, None);
         }

@@ -25,7 +25,7 @@ const MAKERS: &[(u8, Maker)] = &[
     (2 * TRUNKS, Cloud::subport),
     (QOS_POLICIES, Cloud::qos_policy),
     (2 * QOS_POLICIES, Cloud::rate_limits),
-    (QOS_POLICIES, Cloud::marking_and_minimum),
+    (QOS_POLICIES, Cloud::marking_and_minimums),
     (FIREWALL_RULES, Cloud::firewall_rule),
     (FIREWALL_POLICIES, Cloud::firewall_policy),
     (FIREWALLS, Cloud::firewall),
@@ -164,9 +164,10 @@ impl Cloud {
         self.qos_rule(number, BandwidthLimit { max_kbps: rate, max_burst_kbps: burst, direction })
     }
 
-    fn marking_and_minimum(&mut self, number: u8) -> Option<()> {
+    fn marking_and_minimums(&mut self, number: u8) -> Option<()> {
         let (dscp_mark, min_kbps) = (self.pick(number, &[26, 8, 0])?, 100 * u32::from(1 + self.below(3)));
         self.qos_rule(number, DscpMarking { dscp_mark })?;
+        self.qos_rule(number, MinimumPacketRate { min_kpps: 1, direction: Way::Any })?;
         self.qos_rule(number, MinimumBandwidth { min_kbps, direction: Direction::Egress })
     }
 
