@@ -101,7 +101,11 @@ impl Authority {
         let clients = WebPkiClientVerifier::builder_with_provider(self.anchor.clone(), provider());
         let clients = clients.allow_unauthenticated().build();
         let (certificate, key) = self.server_identity(lifetime)?;
-        let mut config = ServerConfig::builder_with_provider(provider())
+        // rustls takes P-384 whenever both ends have it. It is many times dearer, a cloud connects all at
+        // once, and the other groups are as strong as the certificates' keys.
+        let mut crypto = Arc::unwrap_or_clone(provider());
+        crypto.kx_groups.retain(|group| group.name() != rustls::NamedGroup::secp384r1);
+        let mut config = ServerConfig::builder_with_provider(crypto.into())
             .with_safe_default_protocol_versions()?
             .with_client_cert_verifier(clients.map_err(|_| TlsError::Authority("it has no certificate"))?)
             .with_single_cert(vec![certificate], key.into())?;
@@ -153,5 +157,20 @@ mod tests {
 
         let (_, other_key) = Authority::generate().unwrap();
         assert!(Authority::new(&certificate, &other_key).is_err());
+    }
+
+    #[tokio::test]
+    async fn the_node_port_takes_a_clients_first_offer_which_is_x25519() {
+        let (certificate, key) = Authority::generate().unwrap();
+        let acceptor = Authority::new(&certificate, &key).unwrap().acceptor(BACKDATING).unwrap();
+        let client = crate::ClientTls { insecure: true, ..Default::default() }.connector().unwrap();
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let calling = tokio::net::TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
+        let (called, _) = listener.accept().await.unwrap();
+        let (accepted, _) =
+            tokio::try_join!(acceptor.accept(called), client.secure(SERVER_NAME, calling)).unwrap();
+        let (_, session) = accepted.get_ref();
+        assert_eq!(session.negotiated_key_exchange_group().unwrap().name(), rustls::NamedGroup::X25519);
+        assert_eq!(session.handshake_kind(), Some(rustls::HandshakeKind::Full));
     }
 }

@@ -52,7 +52,7 @@ impl TlsError {
 #[expect(deprecated, reason = "ring lacks only post-quantum key exchange")]
 fn provider() -> Arc<CryptoProvider> {
     let mut provider = rustls::crypto::ring::default_provider();
-    // As OpenSSL has it. The library starts with P-384, which is many times dearer, and a cloud connects all at once.
+    // A client's first offer, as OpenSSL has it. The node port would refuse P-384, at the cost of a round trip.
     provider.kx_groups.sort_by_key(|group| group.name() != rustls::NamedGroup::X25519);
     provider.into()
 }
