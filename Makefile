@@ -49,7 +49,7 @@ test-install: deb
 	scripts/test-install deb $(TARGET)/debian/deuteron_*.deb
 	scripts/test-install cargo
 
-test-full: lint test test-kernel test-install test-tempest bench
+test-full: lint test test-kernel test-install test-tempest
 	@scripts/keystone install
 	@scripts/placement install
 	@scripts/install-packages broker
@@ -58,6 +58,7 @@ test-full: lint test test-kernel test-install test-tempest bench
 	@scripts/install-page-tools
 	@scripts/neutron install
 	$(MAKE) test FILTER='$(SLOW)'
+	$(MAKE) bench
 
 bench:
 	@scripts/install-packages lab test ovn
