@@ -3,9 +3,9 @@
 use std::cmp::Ordering;
 use std::fmt;
 use std::hash::{Hash, Hasher};
-use std::sync::Arc;
 
 use bytes::{BufMut, Bytes, BytesMut};
+use triomphe::ThinArc;
 
 use crate::error::require;
 use crate::flow::check_table;
@@ -25,15 +25,16 @@ const PRIORITY: usize = 15;
 const MATCH: usize = 17;
 
 /// A [`Flow`] as canonical bytes. Clones share them. Flows sort by their keys first.
+/// It is one word, since a large cloud's tables hold millions.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub struct EncodedFlow(Arc<[u8]>);
+pub struct EncodedFlow(ThinArc<(), u8>);
 
 impl Ord for EncodedFlow {
     fn cmp(&self, other: &Self) -> Ordering {
-        if Arc::ptr_eq(&self.0, &other.0) {
+        if std::ptr::eq(self.bytes(), other.bytes()) {
             return Ordering::Equal;
         }
-        self.key_bytes().cmp(other.key_bytes()).then_with(|| self.0.cmp(&other.0))
+        self.key_bytes().cmp(other.key_bytes()).then_with(|| self.bytes().cmp(other.bytes()))
     }
 }
 
@@ -96,7 +97,7 @@ impl Flow {
         let mut out = self.encode_head()?;
         self.put_instructions(&mut out)?;
         match FLOW_MOD_OVERHEAD + out.len() - MATCH {
-            ..=Self::MAX_LENGTH => Ok(EncodedFlow(out[..].into())),
+            ..=Self::MAX_LENGTH => Ok(EncodedFlow::of(&out)),
             length => Err(EncodeError::TooLong { length, limit: Self::MAX_LENGTH }),
         }
     }
@@ -115,6 +116,14 @@ impl Flow {
 }
 
 impl EncodedFlow {
+    fn of(bytes: &[u8]) -> Self {
+        Self(ThinArc::from_header_and_slice((), bytes))
+    }
+
+    fn bytes(&self) -> &[u8] {
+        &self.0.slice
+    }
+
     /// Completes `flow` with a received match and instructions, which need not be valid: a stray
     /// flow must still have a key, so that it can be deleted.
     pub(crate) fn read(mut flow: Flow, mut reader: Reader) -> Decoded<Self> {
@@ -126,7 +135,7 @@ impl EncodedFlow {
             out.truncate(head);
             out.put_slice(reader.0);
         }
-        Ok(Self(out[..].into()))
+        Ok(Self::of(&out))
     }
 
     pub fn decode(&self) -> Flow {
@@ -139,7 +148,7 @@ impl EncodedFlow {
         };
         flow.matches = Match::read(&mut Reader(self.match_bytes())).expect("the match was written here");
         // Only a hand-made unknown instruction that poses as a known one can fail to be read.
-        let instructions = &self.0[self.match_end()..];
+        let instructions = &self.bytes()[self.match_end()..];
         if flow.read_instructions(Reader(instructions)).is_err() {
             let unknown_instructions = vec![Bytes::copy_from_slice(instructions)];
             return Flow { meter: None, actions: Vec::new(), goto: None, unknown_instructions, ..flow };
@@ -152,11 +161,11 @@ impl EncodedFlow {
     }
 
     pub fn cookie(&self) -> u64 {
-        self.0[..IDLE_TIMEOUT].iter().fold(0, |cookie, &byte| cookie << 8 | u64::from(byte))
+        self.bytes()[..IDLE_TIMEOUT].iter().fold(0, |cookie, &byte| cookie << 8 | u64::from(byte))
     }
 
     pub fn table(&self) -> u8 {
-        self.0[TABLE]
+        self.bytes()[TABLE]
     }
 
     pub fn priority(&self) -> u16 {
@@ -207,15 +216,15 @@ impl EncodedFlow {
 
     /// The match and the instructions.
     pub(crate) fn tail(&self) -> &[u8] {
-        &self.0[MATCH..]
+        &self.bytes()[MATCH..]
     }
 
     fn key_bytes(&self) -> &[u8] {
-        &self.0[TABLE..self.match_end()]
+        &self.bytes()[TABLE..self.match_end()]
     }
 
     fn match_bytes(&self) -> &[u8] {
-        &self.0[MATCH..self.match_end()]
+        &self.bytes()[MATCH..self.match_end()]
     }
 
     fn match_end(&self) -> usize {
@@ -223,7 +232,7 @@ impl EncodedFlow {
     }
 
     fn u16_at(&self, offset: usize) -> u16 {
-        u16::from_be_bytes([self.0[offset], self.0[offset + 1]])
+        u16::from_be_bytes([self.bytes()[offset], self.bytes()[offset + 1]])
     }
 }
 
