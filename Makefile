@@ -35,11 +35,11 @@ test:
 	cargo test --workspace --no-fail-fast $(AS_ROOT) -- $(or $(FILTER),$(SLOW:%=--skip %))
 
 test-kernel:
-	@scripts/install-packages lab
+	@scripts/install-packages lab test
 	scripts/kernel-vm $(FILTER)
 
 test-tempest:
-	@scripts/install-packages lab
+	@scripts/install-packages lab test
 	@scripts/tempest install
 	cargo build --release
 	scripts/as-root scripts/tempest run $(TARGET)/release/deuteron '$(FILTER)'
