@@ -3,6 +3,7 @@
 use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::ErrorKind;
+use std::net::Ipv4Addr;
 use std::path::Path;
 use std::process::Command;
 
@@ -97,6 +98,11 @@ impl Namespace {
 
     pub(crate) fn has_link(&self, name: &str) -> bool {
         self.enter(|| nix::net::if_::if_nametoindex(name).is_ok()).unwrap_or(false)
+    }
+
+    pub(crate) fn has_address(&self, interface: &str, address: Ipv4Addr) -> Result<bool> {
+        let show = ["address", "show", "dev", interface, "to", &address.to_string()];
+        Ok(!self.enter(|| tool::run(tool::command("ip").args(show)))??.trim().is_empty())
     }
 
     /// The userspace datapath forwards packets as they are, so their sender must finish checksums.

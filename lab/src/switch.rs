@@ -132,10 +132,13 @@ impl Switch<'_> {
                 UNDERLAY_BRIDGE
             }
         };
-        self.lab.namespace(&self.node.name).ip([
-            format!("address replace {}/24 dev {interface}", self.node.tunnel_ip()),
-            format!("link set {interface} up"),
-        ])
+        let (namespace, address) = (self.lab.namespace(&self.node.name), self.node.tunnel_ip());
+        // Even the same address makes the userspace datapath forget its tunnel endpoint for a moment,
+        // and a flow that it caches then stays wrong.
+        if !namespace.has_address(interface, address)? {
+            namespace.ip([format!("address replace {address}/24 dev {interface}")])?;
+        }
+        namespace.ip([format!("link set {interface} up")])
     }
 
     /// The userspace datapath drops a packet whose tunnel peer it has yet to resolve, and forgets

@@ -157,3 +157,21 @@ fn a_lab_uses_neither_the_operators_database_nor_a_stranger_on_its_ports() {
     drop(stranger);
     lab.control("start server1");
 }
+
+/// Setting it again can leave the userspace datapath deaf to its tunnels.
+#[test]
+fn a_thawed_switch_keeps_its_tunnel_address_untouched() {
+    let lab = Lab::up("--nodes 1");
+    let show = || lab.exec("node1", "ip -o address show to 192.0.2.1");
+    let before = show();
+    let device = before.split_whitespace().nth(1).expect(&before);
+    // A lifetime marks the address, since setting it again makes it last forever.
+    lab.exec(
+        "node1",
+        &format!("ip address change 192.0.2.1/24 dev {device} valid_lft 9999 preferred_lft 9999"),
+    );
+    lab.control("freeze node1/vswitchd");
+    lab.control("start node1/vswitchd");
+    let after = show();
+    assert!(after.contains("dynamic"), "{after}");
+}
