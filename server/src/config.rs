@@ -137,6 +137,7 @@ impl Default for QuotaConfig {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Ml2Config {
     pub type_drivers: Vec<NetworkType>,
+    pub extension_drivers: BTreeSet<ExtensionDriver>,
     /// Tried in order for a network that names no type.
     pub project_network_types: Vec<NetworkType>,
     /// Tried instead for an external network.
@@ -171,6 +172,7 @@ impl Default for Ml2Config {
         let unreserved = 1..=RESERVED_TUNNEL_IDS.start() - 1;
         Self {
             type_drivers: NetworkType::ALL.into(),
+            extension_drivers: [ExtensionDriver::PortSecurity, ExtensionDriver::Dns].into(),
             project_network_types: vec![NetworkType::Tunnel(TunnelType::Vxlan)],
             external_network_type: None,
             flat_networks: None,
@@ -183,6 +185,13 @@ impl Default for Ml2Config {
             geneve_header_size: 30,
         }
     }
+}
+
+/// An extension of networks and ports that the operator can leave out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum ExtensionDriver {
+    PortSecurity,
+    Dns,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

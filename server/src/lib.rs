@@ -30,7 +30,7 @@ pub mod tls;
 mod traffic;
 mod trust;
 
-pub use config::{Config, L3Config, Ml2Config, NetworkType, QuotaConfig};
+pub use config::{Config, ExtensionDriver, L3Config, Ml2Config, NetworkType, QuotaConfig};
 pub use error::{ApiError, DatabaseError};
 pub use http::{Cors, GuardedRoutes, HttpConfig, HttpLimits, TraceExport, Viewer};
 pub use identity::{Catalogue, KeystoneConfig, Login, ServiceEndpoint};

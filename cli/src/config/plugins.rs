@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
-use deuteron_server::plugins;
+use deuteron_server::{ExtensionDriver, plugins};
 
 use super::Config;
 
@@ -80,10 +80,30 @@ pub fn disabled_services(config: &Config) -> Result<BTreeSet<&'static str>> {
     Ok(disabled)
 }
 
+/// The driver `qos` has no extension of its own: that is the service plugin's.
+pub fn extension_drivers(config: &Config) -> Result<Option<BTreeSet<ExtensionDriver>>> {
+    let driver = |name: &str| {
+        anyhow::Ok(match name {
+            "port_security" => Some(ExtensionDriver::PortSecurity),
+            "dns" => Some(ExtensionDriver::Dns),
+            _ => None,
+        })
+    };
+    Ok(config.list("ml2", "extension_drivers", driver)?.map(|listed| listed.into_iter().flatten().collect()))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::config::tests::config;
+
+    #[test]
+    fn only_the_listed_extension_drivers_are_on() {
+        let drivers = |line| extension_drivers(&config(&format!("[ml2]\n{line}"))).unwrap();
+        assert_eq!(drivers(""), None);
+        assert_eq!(drivers("extension_drivers ="), Some([].into()));
+        assert_eq!(drivers("extension_drivers = qos, dns"), Some([ExtensionDriver::Dns].into()));
+    }
 
     #[test]
     fn plugins_go_by_name_or_class_and_all_that_are_missing_are_named() {

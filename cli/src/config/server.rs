@@ -191,6 +191,7 @@ fn ml2(config: &Config) -> Result<Ml2Config> {
         project_network_types,
         external_network_type: config.get_with("ml2", "external_network_type", automatic)?,
         type_drivers,
+        extension_drivers: plugins::extension_drivers(config)?.unwrap_or(default.extension_drivers),
         flat_networks: flat_networks.filter(|names| !names.iter().any(|name| name == "*")),
         vlan_ranges: vlan_ranges(config)?.unwrap_or(default.vlan_ranges),
         tunnel_ranges,

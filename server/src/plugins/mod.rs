@@ -21,9 +21,9 @@ mod zones;
 
 use std::sync::Arc;
 
-use crate::Config;
 use crate::agents::Presence;
 use crate::resource::Registry;
+use crate::{Config, ExtensionDriver};
 use quotas::Quotas;
 
 /// A plugin that `service_plugins` can leave out.
@@ -52,7 +52,8 @@ pub(crate) fn register(registry: &mut Registry, config: &Config, presence: &Arc<
     zones::register(registry, config);
     dhcp_hosting::register(registry, config);
     security::register(registry, config);
-    dns::register(registry, config);
+    let has_dns = config.ml2.extension_drivers.contains(&ExtensionDriver::Dns);
+    registry.optional(has_dns, |registry| dns::register(registry, config));
     service_providers::register(registry, config);
     rbac::register(registry);
     let mut quotas = Quotas::of_core(registry, config);

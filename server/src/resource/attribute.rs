@@ -40,7 +40,6 @@ pub struct Attribute<R> {
     absent_for: Option<fn(&R) -> bool>,
     pub(super) is_set_by_admins: bool,
     pub(super) is_seen_by_admins: bool,
-    pub(super) is_filtered_by_owners: bool,
     pub(super) scalar: Option<Scalar>,
     pub(super) link: Option<fn(&str) -> Option<Link>>,
 }
@@ -62,7 +61,6 @@ impl<R: Record> Attribute<R> {
             absent_for: None,
             is_set_by_admins: false,
             is_seen_by_admins: false,
-            is_filtered_by_owners: false,
             scalar: None,
             link: None,
         }
@@ -148,11 +146,6 @@ impl<R: Record> Attribute<R> {
     /// Others neither set nor see it.
     pub fn admin_only(self) -> Self {
         Self { is_seen_by_admins: true, ..self.set_by_admins() }
-    }
-
-    /// A caller who may not see it can still filter by it, and finds only its own project's records.
-    pub fn filtered_by_owners(self) -> Self {
-        Self { is_filtered_by_owners: true, ..self }
     }
 
     /// Lists filter and sort by it.

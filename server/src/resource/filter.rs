@@ -96,19 +96,19 @@ impl<R: Record> Resource<R> {
         let (attribute, scalar, show) = searchable.ok_or_else(|| {
             ApiError::malformed(format_args!("'{name}' is no filter of {}.", self.names.plural))
         })?;
-        let only_own = match self.require_sight_of(&request.caller, name) {
-            Err(_) if attribute.is_filtered_by_owners => true,
-            sight => sight.map(|()| false)?,
-        };
-        let viewer = request.caller.project_id().to_owned();
+        let (caller, sight) = (&request.caller, self.sight_of(&request.caller, name));
+        let viewer = caller.project_id();
         let mut wanted = BTreeSet::<Value>::new();
         for value in values {
             wanted.extend(scalar.matching(value).map_err(|error| error.about(name))?);
         }
         let links = attribute.link.and_then(|link| values.iter().map(|value| link(value)).collect());
+        // Nova finds a server's ports by their host with its owner's token. So a project can find its own
+        // records by a value that it is not shown, but it learns nothing of another's.
         let test = move |record: &R, model: &Model| {
-            (!only_own || record.meta().is_some_and(|meta| meta.project_id == viewer))
-                && wanted.contains(&show(record, model, &viewer))
+            wanted.contains(&show(record, model, viewer))
+                && (record.meta().is_some_and(|meta| meta.project_id == viewer)
+                    || sight.allows(&self.subject(record, model, caller)))
         };
         Ok((Box::new(test), links))
     }

@@ -155,7 +155,7 @@ impl<R: Record> Resource<R> {
         format!("get_{}:{attribute}", self.ruled_as)
     }
 
-    /// A filter or an order would give away a value, so it must be open to the caller on every record.
+    /// A search or an order would give away a value, so it must be open to the caller on every record.
     pub(super) fn require_sight_of(&self, caller: &Caller, attribute: &str) -> Result<()> {
         match self.sight_of(caller, attribute) {
             Verdict::Settled(true) => Ok(()),

@@ -125,6 +125,22 @@ async fn a_networks_owner_sees_and_deletes_others_ports_and_pages_through_them_a
     owner.delete("port", &visitor).await.expect(204);
 }
 
+/// Nova lists ports so, with the member's token, to confirm or revert a resize.
+#[tokio::test]
+async fn a_member_finds_its_own_ports_by_a_host_that_it_is_not_shown() {
+    let cloud = Cloud::start().await;
+    let network = cloud.create("network", json!({"shared": true, "project_id": "p"})).await;
+    for (name, project, host) in [("own", "p", "a"), ("elsewhere", "p", "b"), ("visitor", "q", "a")] {
+        cloud.port(&network, json!({"name": name, "project_id": project, "binding:host_id": host})).await;
+    }
+    let member = cloud.member_of("p");
+    assert_eq!(member.list("port", "").await.len(), 3);
+    let found = member.list("port", "binding:host_id=a").await;
+    assert_eq!((names(&found), found[0].get("binding:host_id")), (vec!["own"], None));
+    assert_eq!(member.list("port", "binding:vif_type=binding_failed").await.len(), 2);
+    assert_eq!(cloud.list("port", "binding:host_id=a").await.len(), 2);
+}
+
 #[tokio::test]
 async fn managers_and_services_set_more_than_members() {
     let cloud = Cloud::start().await;

@@ -9,6 +9,7 @@ mod bad_input;
 mod bindings;
 mod dhcp_port;
 mod dns;
+mod extension_drivers;
 mod extensions;
 mod gateways;
 mod harness;

@@ -98,19 +98,16 @@ pub(super) fn register(registry: &mut Registry, config: &Ml2Config) {
                 .shown(|network, _| network.segment.type_name().into())
                 .absent_for(has_several)
                 .admin_only()
-                .filtered_by_owners()
                 .searchable(Scalar::Text),
             Attribute::input(PHYSICAL_NETWORK)
                 .shown(|network, _| network.segment.physnet().into())
                 .absent_for(has_several)
                 .admin_only()
-                .filtered_by_owners()
                 .searchable(Scalar::Text),
             Attribute::input(SEGMENTATION_ID)
                 .shown(|network, _| network.segment.id().into())
                 .absent_for(has_several)
                 .admin_only()
-                .filtered_by_owners()
                 .searchable(Scalar::Number),
             Attribute::input(SEGMENTS)
                 .shown(|network, _| Value::json(&network.segments().map(show_segment).collect::<Vec<_>>()))

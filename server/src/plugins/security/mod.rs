@@ -12,7 +12,7 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 
 use crate::resource::Registry;
-use crate::{ApiError, Config};
+use crate::{ApiError, Config, ExtensionDriver};
 pub(super) use port::secure_as_new;
 
 pub(super) fn register(registry: &mut Registry, config: &Config) {
@@ -22,6 +22,8 @@ pub(super) fn register(registry: &mut Registry, config: &Config) {
     // The port's checks look at its pairs, so those are filled in first.
     address_pairs::register(registry, config.max_allowed_address_pair);
     port::register(registry);
+    registry
+        .optional(config.ml2.extension_drivers.contains(&ExtensionDriver::PortSecurity), port::add_switch);
 }
 
 /// A prefix with any host bits, or a single address.

@@ -19,7 +19,8 @@ const ENABLED: Field<bool> = Field::new("port_security_enabled", parse::boolean)
 const GROUPS: Field<Vec<Id<SecurityGroup>>> =
     Field::new("security_groups", |json| parse::distinct(json, parse::id));
 
-pub(super) fn register(registry: &mut Registry) {
+/// Without `port_security_enabled`, nobody can turn a port's security off.
+pub(super) fn add_switch(registry: &mut Registry) {
     registry
         .extension("port-security", "Networks and ports have port_security_enabled.")
         .extend::<Network>()
@@ -28,15 +29,15 @@ pub(super) fn register(registry: &mut Registry) {
         })
         .shown(|network, _| network.port_security_enabled.into())
         .searchable(Scalar::Bool)]);
+    let enabled = Attribute::<Port>::input(ENABLED).shown(|port, _| port.security.enabled.into());
+    registry.extend::<Port>().attributes([enabled.searchable(Scalar::Bool)]);
+}
+
+pub(super) fn register(registry: &mut Registry) {
     registry
         .extension("port-security-groups-filtering", "Ports filter by security_groups.")
         .extend::<Port>()
-        .attributes([
-            Attribute::<Port>::input(ENABLED)
-                .shown(|port, _| port.security.enabled.into())
-                .searchable(Scalar::Bool),
-            Attribute::<Port>::input(GROUPS).shown(|port, _| Value::json(&port.security.groups)),
-        ])
+        .attributes([Attribute::<Port>::input(GROUPS).shown(|port, _| Value::json(&port.security.groups))])
         .filter(GROUPS.name, in_any_group)
         .before_create(create)
         .before_update(|tx, _, port, input| apply(tx, port, input));
