@@ -23,6 +23,14 @@ fn vlan_id(segment: &Segment) -> Option<u16> {
     if let Segment::Vlan { id, .. } = *segment { Some(id) } else { None }
 }
 
+/// br-int adds the tag, since a physical bridge that has yet to be programmed passes every frame as it is.
+pub fn tagged(segment: &Segment, send: Vec<Action>) -> Vec<Action> {
+    match vlan_id(segment) {
+        Some(id) => vec![Action::Clone(actions![Action::PushVlan(0x8100), Action::set_vlan(id), send])],
+        None => send,
+    }
+}
+
 fn node(view: &View, node: &Node, out: &mut Output) -> Option<()> {
     // Every node routes with the same MACs, which would make the physical switch flap.
     let own_mac = Mac::from_number(u128::from(service::MAC) | u128::from(node.key));
@@ -51,13 +59,10 @@ fn to_wire(_: &View, network: &Network, out: &mut Output) -> Option<()> {
     for segment in network.segments() {
         // No node uses a second segment of one physical network.
         let Some(physnet) = segment.physnet().filter(|&physnet| seen.insert(physnet)) else { continue };
-        let tag = vlan_id(segment).map(|id| [Action::PushVlan(0x8100), Action::set_vlan(id)]);
-        out.page(Scope::of(network.id), Bridge::Physical(physnet.to_owned())).flow(
-            Tag,
-            100,
-            any().bits(MARKED_KEY, network.key),
-            actions![tag, run(Leave)],
-        );
+        let marked = || any().bits(MARKED_KEY, network.key);
+        let frames = vlan_id(segment).map_or_else(|| marked().untagged(), |id| marked().vlan(id));
+        let mut page = out.page(Scope::of(network.id), Bridge::Physical(physnet.to_owned()));
+        page.flow(Tag, 100, frames, [run(Leave)]);
     }
     Some(())
 }

@@ -188,13 +188,15 @@ fn local_port(view: &View, port: &Port, out: &mut Output) -> Option<()> {
 
 /// All other networks leave by tunnel. So does one whose wire the node lacks, as the node still routes to it.
 fn transport(view: &View, node: &Node, network: &Network, out: &mut Output) -> Option<()> {
-    let bridge = transport_bridge(network.segment_on(&node.facts)?);
+    let segment = network.segment_on(&node.facts)?;
+    let bridge = transport_bridge(segment);
     if bridge == Some(Bridge::Tunnel) {
         return None;
     }
     let patch =
         bridge.and_then(|bridge| view.link(node.id, &Bridge::Integration, &Attachment::Patch(bridge)));
     let to_wire = patch.map(|patch| leave(patch, Some(Action::copy(DISTRIBUTED, MARKED_DISTRIBUTED))));
+    let to_wire = to_wire.map(|actions| super::physical::tagged(segment, actions));
     let mut page = out.br_int(Scope::of(node.id));
     page.flow(Table::Transport, 100, on_network(network.key), to_wire.unwrap_or_default());
     Some(())
