@@ -5,21 +5,19 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
-use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
-use deuteron_ovsdb::{Client, Endpoint, Limits};
+use anyhow::Result;
 use deuteron_topology::conntrack::Purpose;
 use deuteron_topology::{NodePlan, NodeReport, SLOTS};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::Settings;
+use crate::control::Control;
 use crate::services::Shared;
 
-const RUN_FOLDER: &str = "/var/run/openvswitch";
 /// The kernel answers in one page.
 const ZONES_A_COMMAND: usize = 200;
 /// A datapath that is made anew loses its limits, with no other sign.
@@ -53,7 +51,7 @@ pub async fn run(
 
 /// Returns when `ovs-vswitchd` stops.
 async fn keep(settings: &Settings, datapath: String, shared: &Shared) -> Result<()> {
-    let switch = Switch { client: connect(&settings.ovsdb).await?, datapath };
+    let switch = Switch { control: Control::connect(&settings.ovs_run_dir).await?, datapath };
     let (limit, mut directory) = (settings.conntrack_per_port, shared.directory.subscribe());
     let mut held = switch.limits(SLOTS.map(|slot| slot as u16)).await?;
     let mut next_check = Instant::now() + CHECK_INTERVAL;
@@ -77,22 +75,9 @@ async fn keep(settings: &Settings, datapath: String, shared: &Shared) -> Result<
                 held = switch.limits(wanted.into_iter()).await?;
                 next_check = Instant::now() + CHECK_INTERVAL;
             }
-            _ = switch.client.closed() => return Ok(()),
+            () = switch.control.closed() => return Ok(()),
         }
     }
-}
-
-/// The control socket lies beside the database's.
-async fn connect(ovsdb: &Endpoint) -> Result<Client> {
-    let beside = if let Endpoint::Unix(socket) = ovsdb { socket.parent() } else { None };
-    let folder = beside.unwrap_or(Path::new(RUN_FOLDER));
-    let file = folder.join("ovs-vswitchd.pid");
-    let pid =
-        tokio::fs::read_to_string(&file).await.with_context(|| format!("cannot read {}", file.display()))?;
-    let socket = Endpoint::Unix(folder.join(format!("ovs-vswitchd.{}.ctl", pid.trim())));
-    // It knows no echo.
-    let limits = Limits { probe_interval: 2 * CHECK_INTERVAL, ..Limits::default() };
-    Client::connect(&socket, limits).await.with_context(|| socket.to_string())
 }
 
 /// A slot's own zone comes last, since it is read to tell of them all.
@@ -105,14 +90,13 @@ fn zone_list(zones: &[u16]) -> String {
 }
 
 struct Switch {
-    client: Client,
+    control: Control,
     datapath: String,
 }
 
 impl Switch {
     async fn ask(&self, command: &str, arguments: impl IntoIterator<Item = String>) -> Result<String> {
-        let arguments = [self.datapath.clone()].into_iter().chain(arguments).collect();
-        self.client.control(command, arguments).await.context(command.to_owned())
+        self.control.ask(command, [self.datapath.clone()].into_iter().chain(arguments)).await
     }
 
     /// Those of the slots that have a limit other than the switch's default.

@@ -1,14 +1,16 @@
-//! Chooses between the kernel's datapath and the one in userspace.
+//! Chooses between the kernel's datapath and the one in userspace, which is never a fallback: guests
+//! with stock offloads get no TCP there until the operator has prepared it.
 //!
 //! Open vSwitch lists `system` among its `datapath_types` even when the kernel has no module for
 //! it. The only sure test is to ask for a bridge of that type, and see whether it comes up.
 
 use std::collections::BTreeMap;
 
+use anyhow::{Result, ensure};
 use deuteron_topology::Datapath;
 
-use crate::Settings;
 use crate::switch::{NotReady, Switch};
+use crate::{Settings, veth};
 
 pub const PROBE_BRIDGE: &str = "deuteron-probe";
 
@@ -23,26 +25,48 @@ pub fn bandwidths(settings: &Settings, datapath: Datapath) -> BTreeMap<String, u
 /// `None` means that only the probe bridge can tell, and that it has yet to be made.
 pub fn choose(switch: &Switch, settings: &Settings) -> Result<Option<Datapath>, NotReady> {
     let root = switch.roots.values().next().ok_or(NotReady::NeverStarted)?;
-    if settings.datapath.is_some() {
-        return Ok(settings.datapath);
-    }
-    if let Some((_, bridge)) = switch.bridge(&settings.integration_bridge) {
-        let found = bridge.datapath_name();
-        let known =
-            [Datapath::System, Datapath::Netdev].into_iter().find(|datapath| datapath.name() == found);
-        let unknown = || NotReady::UnknownDatapath { bridge: bridge.name.clone(), found: found.to_owned() };
-        return known.map(Some).ok_or_else(unknown);
+    let present = switch.bridge(&settings.integration_bridge).map(|(_, bridge)| bridge);
+    let wanted = match (settings.datapath, present) {
+        (Some(datapath), _) => datapath,
+        (None, None) => Datapath::System,
+        (None, Some(bridge)) => {
+            let found = bridge.datapath_name();
+            let known = [Datapath::System, Datapath::Netdev].into_iter().find(|it| it.name() == found);
+            known.ok_or_else(|| NotReady::UnknownDatapath {
+                bridge: bridge.name.clone(),
+                found: found.to_owned(),
+            })?
+        }
+    };
+    if wanted == Datapath::Netdev || present.is_some_and(|bridge| bridge.datapath_name() == wanted.name()) {
+        return Ok(Some(wanted));
     }
     if root.datapath_types.is_empty() {
         return Err(NotReady::NeverStarted);
     }
-    if !root.datapath_types.contains(Datapath::System.name()) {
-        return Ok(Some(Datapath::Netdev));
-    }
     match switch.bridge(PROBE_BRIDGE) {
         None => Ok(None),
-        Some((_, probe)) if probe.running_id().is_some() => Ok(Some(Datapath::System)),
-        Some(_) if root.cur_cfg >= root.next_cfg => Ok(Some(Datapath::Netdev)),
+        Some((_, probe)) if probe.running_id().is_some() => Ok(Some(wanted)),
+        Some(_) if root.cur_cfg >= root.next_cfg => Err(NotReady::NoKernelDatapath),
         Some(_) => Err(NotReady::Probing),
     }
+}
+
+/// A bridge that changes its datapath is made anew, and the host loses the addresses that it has there.
+pub fn spare_host(switch: &Switch, settings: &Settings) -> Result<()> {
+    let Ok(Some(datapath)) = choose(switch, settings) else { return Ok(()) };
+    let physical = settings.bridge_mappings.values().filter_map(|name| switch.bridge(name));
+    for (_, bridge) in physical.filter(|(_, bridge)| bridge.datapath_name() != datapath.name()) {
+        let addressed = veth::addressed_links()?;
+        let mut interfaces = switch.ports_of(bridge).flat_map(|(_, port)| switch.interfaces_of(port));
+        ensure!(
+            !interfaces.any(|it| it.r#type == "internal" && addressed.contains(&it.name)),
+            "{} holds an address of this host, which moving it to the {} datapath would remove; \
+             set [ovs] datapath_type = {}, or move the bridge yourself",
+            bridge.name,
+            datapath.name(),
+            bridge.datapath_name()
+        );
+    }
+    Ok(())
 }

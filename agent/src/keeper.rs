@@ -5,6 +5,7 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
+use anyhow::{Result, bail};
 use deuteron_ovsdb::{Limits, Operation, Replica};
 use deuteron_topology::{DatapathId, Mark, NodePlan, NodeReport};
 use tokio::sync::watch;
@@ -14,7 +15,7 @@ use crate::appliances::Plugs;
 use crate::repair::{Repair, repair};
 use crate::services::Shared;
 use crate::switch::{NotReady, Switch};
-use crate::{Settings, report};
+use crate::{Settings, datapath, listener, report};
 
 /// Keeps a quarrel with another program over the same rows from running at full speed.
 const PAUSE_AFTER_WRITE: Duration = Duration::from_millis(20);
@@ -33,13 +34,14 @@ struct Keeper<'a> {
 }
 
 /// The report is `None` whenever the agent does not have a whole view of the switch.
+/// It ends only if the switch cannot have the wanted datapath.
 pub async fn run(
     settings: &Settings,
     mut plans: watch::Receiver<Option<NodePlan>>,
     mut service_links: watch::Receiver<Option<String>>,
     reports: watch::Sender<Option<Arc<NodeReport>>>,
     shared: &Shared,
-) -> Infallible {
+) -> Result<Infallible> {
     let mut keeper = Keeper {
         settings,
         replica: Replica::new(settings.ovsdb.clone(), Limits::default()),
@@ -53,6 +55,7 @@ pub async fn run(
     let mut marks = shared.mark.subscribe();
     let mut plugs = shared.appliances.plugs.subscribe();
     loop {
+        keeper.check_datapath().await?;
         let plan = plans.borrow_and_update().clone();
         keeper.service_link.clone_from(&service_links.borrow_and_update());
         keeper.plugs.clone_from(&plugs.borrow_and_update());
@@ -66,8 +69,10 @@ pub async fn run(
             shared.directory.send_modify(|directory| directory.follow_report(report));
         }
         reports.send_if_modified(|published| std::mem::replace(published, report.clone()) != report);
+        let is_connected = keeper.replica.tables().is_some();
         tokio::select! {
             () = keeper.replica.changed() => {}
+            never = listener::open(settings), if !is_connected => match never {},
             Ok(()) = plans.changed() => {}
             Ok(()) = plugs.changed() => {}
             Ok(()) = marks.changed() => {}
@@ -78,12 +83,29 @@ pub async fn run(
 }
 
 impl Keeper<'_> {
+    async fn check_datapath(&mut self) -> Result<()> {
+        let Some(switch) = self.replica.tables() else { return Ok(()) };
+        let verdict = match datapath::choose(switch, self.settings) {
+            Err(reason @ NotReady::NoKernelDatapath) => Err(reason.into()),
+            _ => datapath::spare_host(switch, self.settings),
+        };
+        if let Err(reason) = verdict {
+            // The next start must try afresh.
+            let mut repair = Repair::default();
+            repair.remove_probe(switch);
+            self.write(repair).await;
+            bail!(reason);
+        }
+        Ok(())
+    }
+
     fn needed_repair(&self, plan: Option<&NodePlan>, mark: Option<Mark>) -> Option<Repair> {
         let fresh_id = || DatapathId(rand::random_range(1..=u64::MAX));
         // Whatever prevents a repair prevents a report too, and is logged there.
         let mut repair =
             repair(self.replica.tables()?, self.settings, plan, self.service_link.as_deref(), fresh_id)
                 .ok()?;
+        repair.keep_listeners(self.replica.tables()?, &listener::wanted(self.settings));
         repair.keep_mark(self.replica.tables()?, mark);
         if let Some(plugs) = &self.plugs {
             repair.keep_plugs(self.replica.tables()?, &self.settings.integration_bridge, plugs);
@@ -119,8 +141,8 @@ impl Keeper<'_> {
         let not_ready = report.as_ref().err().cloned();
         match not_ready.as_ref().filter(|_| not_ready != self.not_ready) {
             Some(reason @ NotReady::UnknownDatapath { .. }) => tracing::error!("{reason}"),
+            Some(NotReady::NoKernelDatapath) | None => {}
             Some(reason) => tracing::info!("{reason}"),
-            None => {}
         }
         self.not_ready = not_ready;
         report.ok()

@@ -1,16 +1,18 @@
 //! Keeps one node's bridges and ports as wanted, and reports what it sees.
 //!
 //! Its loops run side by side and share only the newest state, so that none waits for another:
-//! `keeper` talks to OVSDB, `conntrack` to `ovs-vswitchd`, `links` to the servers, and `services` to the
-//! guests. `appliances` runs tenants' programs, and `membership` renews the certificate.
+//! `keeper` talks to OVSDB, `vswitchd` and `conntrack` to `ovs-vswitchd`, `links` to the servers, and
+//! `services` to the guests. `appliances` runs tenants' programs, and `membership` renews the certificate.
 
 mod appliances;
 mod conntrack;
+mod control;
 mod datapath;
 mod keeper;
 mod layout;
 mod link;
 mod links;
+mod listener;
 mod membership;
 mod namespace;
 mod peers;
@@ -22,7 +24,9 @@ mod settings;
 mod switch;
 #[cfg(test)]
 mod tests;
+mod version;
 mod veth;
+mod vswitchd;
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -40,7 +44,9 @@ use services::{Services, Shared};
 pub use settings::{ApplianceSettings, Nova, ServiceSettings, Settings, Tunnels};
 
 /// Runs until it is dropped, which leaves the switch, the namespaces and their programs as they are.
-pub async fn run(settings: Settings) -> Infallible {
+/// It fails only on a switch that it cannot use.
+pub async fn run(settings: Settings) -> anyhow::Result<Infallible> {
+    vswitchd::check(&settings).await?;
     let (report_sender, reports) = watch::channel(None);
     let (plan_sender, plans) = watch::channel(None);
     let (link_sender, service_link) = watch::channel(None);
@@ -49,11 +55,12 @@ pub async fn run(settings: Settings) -> Infallible {
     let services = OptionFuture::from(services).await;
     let appliances = settings.appliances.as_ref().map(|own| appliances::run(own, &shared.appliances));
     tokio::select! {
-        never = membership::renew(&settings, plans.clone()) => never,
-        never = conntrack::run(&settings, plans.clone(), reports.clone(), &shared) => never,
-        never = keeper::run(&settings, plans, service_link, report_sender, &shared) => never,
-        never = links::run(&settings, reports, plan_sender, &shared) => never,
-        Some(never) = OptionFuture::from(services.map(Services::run)) => never,
-        Some(never) = OptionFuture::from(appliances) => never,
+        never = membership::renew(&settings, plans.clone()) => Ok(never),
+        never = conntrack::run(&settings, plans.clone(), reports.clone(), &shared) => Ok(never),
+        failure = vswitchd::run(&settings) => failure,
+        failure = keeper::run(&settings, plans, service_link, report_sender, &shared) => failure,
+        never = links::run(&settings, reports, plan_sender, &shared) => Ok(never),
+        Some(never) = OptionFuture::from(services.map(Services::run)) => Ok(never),
+        Some(never) = OptionFuture::from(appliances) => Ok(never),
     }
 }

@@ -60,11 +60,17 @@ fn bridge_report(switch: &Switch, wanted: WantedBridge) -> Result<BridgeReport, 
 
     let ours: BTreeMap<_, _> = wanted.ports.iter().map(|port| (&port.name, port)).collect();
     let mut found = BTreeSet::new();
-    for interface in switch.ports_of(bridge).flat_map(|(_, port)| switch.interfaces_of(port)) {
+    let interfaces = || switch.ports_of(bridge).flat_map(|(_, port)| switch.interfaces_of(port));
+    let linked = BTreeSet::from_iter(interfaces().filter(|it| !it.is_link_down()).filter_map(guest));
+    for interface in interfaces() {
         let attachment = match ours.get(&interface.name) {
             Some(port) if interface.ofport.is_none() => return Err(NotReady::Missing(port.name.clone())),
             Some(port) => Some(port.attachment.clone()),
-            None if wanted.role == Bridge::Integration => guest(interface),
+            // A link that is down counts if it is the only one: that of vhost-user stays so until the guest
+            // runs, and Nova lets it run only when the port is active.
+            None if wanted.role == Bridge::Integration => {
+                guest(interface).filter(|guest| !(interface.is_link_down() && linked.contains(guest)))
+            }
             None => None,
         };
         if let Some((attachment, ofport)) = attachment.zip(usable_ofport(interface)) {
@@ -80,6 +86,7 @@ fn bridge_report(switch: &Switch, wanted: WantedBridge) -> Result<BridgeReport, 
 }
 
 fn guest(interface: &Interface) -> Option<Attachment> {
+    usable_ofport(interface).filter(|_| !interface.is_dead())?;
     interface.external_ids.get("iface-id")?.parse().ok().map(Attachment::Guest)
 }
 

@@ -23,6 +23,10 @@ pub struct Settings {
     pub keys: Option<KeyFolder>,
     pub host: String,
     pub ovsdb: Endpoint,
+    /// Holds the sockets of Open vSwitch's daemons.
+    pub ovs_run_dir: PathBuf,
+    /// Whether OVSDB should listen on loopback, for os-vif.
+    pub ovsdb_listener: bool,
     pub integration_bridge: String,
     pub tunnel_bridge: String,
     /// The bridge of each physical network.
@@ -33,7 +37,7 @@ pub struct Settings {
     pub packet_rates: BTreeMap<Way, u32>,
     /// Nova's name for this node in Placement.
     pub hypervisor: String,
-    /// `None` lets the agent find out.
+    /// `None` keeps that of the integration bridge, or else takes the kernel's.
     pub datapath: Option<Datapath>,
     pub tunnels: Option<Tunnels>,
     pub gateway: bool,

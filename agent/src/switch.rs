@@ -14,6 +14,7 @@ table!(Root = "Open_vSwitch" {
     external_ids: Map,
     ssl: Option<Uuid>,
 });
+table!(Manager = "Manager" { target: String, external_ids: Map });
 table!(Ssl = "SSL" { private_key: String, certificate: String, ca_cert: String, bootstrap_ca_cert: bool });
 table!(Bridge = "Bridge" {
     name: String,
@@ -34,6 +35,9 @@ table!(Interface = "Interface" {
     options: Map,
     bfd: Map,
     ofport: Option<i64>,
+    ifindex: Option<i64>,
+    link_state: Option<String>,
+    status: Map,
     error: Option<String>,
     external_ids: Map,
 });
@@ -52,6 +56,7 @@ database!(Switch = "Open_vSwitch" {
     ports: Port,
     interfaces: Interface,
     controllers: Controller,
+    managers: Manager,
     ssl: Ssl,
     qos: Qos,
     queues: Queue,
@@ -64,8 +69,15 @@ pub enum NotReady {
     NeverStarted,
     #[error("waiting for ovs-vswitchd to try the kernel datapath")]
     Probing,
-    #[error("waiting for ovs-vswitchd to create {0}; if this lasts, see its log")]
+    #[error(
+        "waiting for ovs-vswitchd to create {0}; if this lasts, see its log, and check the openvswitch module"
+    )]
     Missing(String),
+    #[error(
+        "Open vSwitch cannot use the kernel's datapath, and the log of ovs-vswitchd says why; \
+         load the openvswitch module, or set [ovs] datapath_type = netdev for the one in userspace"
+    )]
+    NoKernelDatapath,
     #[error("{bridge} has the datapath type {found:?}; set [ovs] datapath_type to system or netdev")]
     UnknownDatapath { bridge: String, found: String },
 }
@@ -90,6 +102,24 @@ impl Port {
 
     pub fn is_ours(&self) -> bool {
         self.external_ids.contains_key(Self::OWNER_KEY)
+    }
+}
+
+impl Interface {
+    /// Whether it is a network device that someone other than Open vSwitch has made.
+    pub fn is_device(&self) -> bool {
+        ["", "system"].contains(&&*self.r#type)
+    }
+
+    pub fn is_link_down(&self) -> bool {
+        self.link_state.as_deref() == Some("down")
+    }
+
+    /// Whether nothing can be behind it, though it may keep its OpenFlow number: a patch port with no
+    /// peer, a device that was deleted, or a tap that no process has open.
+    pub fn is_dead(&self) -> bool {
+        let is_tap = self.status.get("driver_name").is_some_and(|driver| driver == "tun");
+        self.error.is_some() || self.is_device() && self.is_link_down() && (is_tap || self.ifindex == Some(0))
     }
 }
 

@@ -19,6 +19,8 @@ fn settings() -> Settings {
         keys: None,
         host: "node1".into(),
         ovsdb: "unix:unused".parse().unwrap(),
+        ovs_run_dir: "unused".into(),
+        ovsdb_listener: true,
         integration_bridge: "br-int".into(),
         tunnel_bridge: "br-tun".into(),
         bridge_mappings: map([("physnet1", "br-ex")]),
@@ -61,7 +63,7 @@ fn right_switch() -> Switch {
         let id = DatapathId(number).to_string();
         let bridge = Bridge {
             name: wanted.name.clone(),
-            fail_mode: Some("secure".into()),
+            fail_mode: Some(if wanted.name == "br-ex" { "standalone" } else { "secure" }.into()),
             protocols: ["OpenFlow10", "OpenFlow13", "OpenFlow15"].map(String::from).into(),
             other_config: map([("datapath-id", &id), ("disable-in-band", "true")]),
             datapath_id: Some(id),
@@ -117,6 +119,30 @@ fn two_bridges_never_keep_one_datapath_id() {
 }
 
 #[test]
+fn a_secure_physical_bridge_is_opened_only_while_no_old_flow_can_reach_it() {
+    let steps =
+        |switch: &Switch| Vec::from_iter(BTreeSet::from_iter(repair_of(switch, &settings(), None).steps));
+    let mut switch = right_switch();
+    switch.controllers.insert(row("neutron"), Controller::default());
+    let bridge = switch.bridges.get_mut(&row("br-ex")).unwrap();
+    (bridge.fail_mode, bridge.controller) = (Some("secure".into()), [row("neutron")].into());
+    assert_eq!(steps(&switch), [""; 0]);
+
+    switch.controllers.clear();
+    assert_eq!(
+        steps(&switch),
+        ["correct the settings of br-ex", "remove int-br-ex from br-int", "remove phy-br-ex from br-ex"]
+    );
+
+    let mut switch = right_switch();
+    switch.ports.retain(|_, port| !port.name.ends_with("br-ex"));
+    switch.roots.get_mut(&row("root")).unwrap().next_cfg = 1;
+    assert_eq!(steps(&switch), [""; 0]);
+    switch.roots.get_mut(&row("root")).unwrap().cur_cfg = 1;
+    assert_eq!(steps(&switch), ["add int-br-ex to br-int", "add phy-br-ex to br-ex"]);
+}
+
+#[test]
 fn long_bridge_names_give_distinct_patch_ports_that_fit_openflow() {
     let bridge_mappings = map([("a", "br-provider-one"), ("b", "br-provider-two")]);
     let bridges = layout::bridges(&Settings { bridge_mappings, ..settings() }, &[].into(), None);
@@ -140,10 +166,10 @@ fn the_datapath_is_probed_only_when_nothing_else_tells() {
     let existing =
         |kind: &str| Some(Bridge { name: "br-int".into(), datapath_type: kind.into(), ..probe.clone() });
     assert_eq!(chosen(&[], 1, None), Err(NotReady::NeverStarted));
-    assert_eq!(chosen(&["netdev"], 1, None), Ok(Some(Datapath::Netdev)));
+    assert_eq!(chosen(&["netdev"], 1, None), Ok(None));
     assert_eq!(chosen(&both, 1, None), Ok(None));
     assert_eq!(chosen(&both, 0, Some(probe.clone())), Err(NotReady::Probing));
-    assert_eq!(chosen(&both, 1, Some(probe.clone())), Ok(Some(Datapath::Netdev)));
+    assert_eq!(chosen(&both, 1, Some(probe.clone())), Err(NotReady::NoKernelDatapath));
     assert_eq!(chosen(&both, 1, Some(running)), Ok(Some(Datapath::System)));
     assert_eq!(chosen(&both, 1, existing("")), Ok(Some(Datapath::System)));
     assert_eq!(chosen(&both, 1, existing("netdev")), Ok(Some(Datapath::Netdev)));

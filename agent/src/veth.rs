@@ -1,11 +1,13 @@
 //! What it takes to join a namespace to the node. All of it acts in the calling thread's namespace.
 
+use std::collections::BTreeSet;
 use std::io::{self, ErrorKind};
 use std::net::{IpAddr, UdpSocket};
 use std::os::fd::AsRawFd;
 
 use anyhow::{Context, Result};
 use nix::errno::Errno;
+use nix::ifaddrs::getifaddrs;
 use nix::libc;
 use rtnetlink::Handle;
 use rtnetlink::packet_route::address::{AddressAttribute, AddressFlags};
@@ -21,6 +23,17 @@ pub async fn add_address(netlink: &Handle, link: u32, address: IpAddr, length: u
     let mut request = netlink.address().add(link, address, length);
     request.message_mut().attributes.push(AddressAttribute::Flags(AddressFlags::Nodad));
     request.execute().await.with_context(|| format!("cannot add the address {address}"))
+}
+
+/// The links that have an address, other than a link-local one of IPv6.
+pub fn addressed_links() -> Result<BTreeSet<String>> {
+    let addressed = getifaddrs().context("cannot list the host's addresses")?.filter(|entry| {
+        entry.address.is_some_and(|address| {
+            address.as_sockaddr_in().is_some()
+                || address.as_sockaddr_in6().is_some_and(|v6| !v6.ip().is_unicast_link_local())
+        })
+    });
+    Ok(addressed.map(|entry| entry.interface_name).collect())
 }
 
 /// The connection ends with its handle.

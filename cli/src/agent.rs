@@ -22,7 +22,7 @@ pub struct Args {
     /// The name that ports are bound to, as Nova spells it [default: the host name]
     #[arg(long, value_name = "NAME", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     pub host: Option<String>,
-    /// Open vSwitch's database, as unix:PATH or tcp:HOST:PORT [default: unix:/var/run/openvswitch/db.sock]
+    /// Open vSwitch's database, as unix:PATH or tcp:HOST:PORT [default: db.sock in $OVS_RUNDIR or /var/run/openvswitch]
     #[arg(long, value_name = "ENDPOINT")]
     pub ovsdb: Option<Endpoint>,
     /// This node's end of every tunnel
@@ -64,7 +64,7 @@ pub async fn run(args: Args) -> Result<()> {
         if let Some((keys, token)) = settings.keys.as_ref().zip(token.as_ref()) {
             deuteron_agent::join(&settings, keys, token).await?;
         }
-        anyhow::Ok(deuteron_agent::run(settings).await)
+        deuteron_agent::run(settings).await
     };
     tokio::select! {
         ended = running => match ended? {},

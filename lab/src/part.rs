@@ -165,7 +165,7 @@ impl Lab {
                 .write_all(token.as_bytes())?;
         }
         command.arg("--state-dir").arg(dir.join("keys")).arg("--join-token-file").arg(token_file);
-        self.configure(&mut command, &dir.join("agent.ini"), &node.agent_config())?;
+        self.configure(&mut command, &dir.join("agent.ini"), &node.agent_config(self.datapath()))?;
         self.agent(node).start(&command)
     }
 

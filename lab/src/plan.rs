@@ -188,10 +188,10 @@ impl Node {
         self.physnet_count > 0
     }
 
-    pub(crate) fn agent_config(&self) -> String {
+    pub(crate) fn agent_config(&self, datapath: Datapath) -> String {
         let mappings: Vec<_> =
             self.physnets().map(|physnet| format!("{}:{}", physnet.name(), physnet.bridge())).collect();
-        format!("[ovs]\nbridge_mappings = {}\n", mappings.join(","))
+        format!("[ovs]\ndatapath_type = {}\nbridge_mappings = {}\n", datapath.ovs_name(), mappings.join(","))
     }
 }
 
@@ -232,7 +232,10 @@ mod tests {
         };
         let nodes = options.checked_nodes().unwrap();
         assert_eq!(nodes[1].bridges(), ["br-int", "br-tun", "br-ex", "br-ex2"]);
-        assert_eq!(nodes[1].agent_config(), "[ovs]\nbridge_mappings = physnet1:br-ex,physnet2:br-ex2\n");
+        assert_eq!(
+            nodes[1].agent_config(Datapath::Userspace),
+            "[ovs]\ndatapath_type = netdev\nbridge_mappings = physnet1:br-ex,physnet2:br-ex2\n"
+        );
         assert_eq!(nodes[2].bridges(), ["br-int", "br-tun"]);
         assert!(!nodes[2].is_gateway());
     }

@@ -13,6 +13,8 @@ use crate::{Datapath, Lab, Node, tool};
 
 /// The userspace datapath can only tunnel from an address on one of its bridges.
 const UNDERLAY_BRIDGE: &str = "br-phy";
+/// As the packages start it: it also listens where its database says.
+const MANAGERS: &str = "--remote=db:Open_vSwitch,Open_vSwitch,manager_options";
 
 pub(crate) struct Switch<'a> {
     lab: &'a Lab,
@@ -90,7 +92,7 @@ impl Switch<'_> {
         };
         let mut arguments = String::from("--no-wait init");
         for physnet in self.node.physnets() {
-            arguments += &bridge(&physnet.bridge(), &physnet.uplink(), "fail_mode=secure");
+            arguments += &bridge(&physnet.bridge(), &physnet.uplink(), "");
         }
         if self.lab.datapath() == Datapath::Userspace {
             let mac = format!("other_config:hwaddr={}", self.node.tunnel_mac());
@@ -102,8 +104,11 @@ impl Switch<'_> {
     pub fn start_ovsdb(&self) -> Result<()> {
         let socket = self.lab.ovsdb_socket(self.node);
         let remote = format!("--remote=punix:{}", socket.display());
-        self.ovsdb()
-            .start(self.command("ovsdb-server").arg(self.dir.join("conf.db")).args([&remote, "--pidfile"]))?;
+        self.ovsdb().start(self.command("ovsdb-server").arg(self.dir.join("conf.db")).args([
+            &remote,
+            MANAGERS,
+            "--pidfile",
+        ]))?;
         self.lab.wait(&[self.ovsdb()], || {
             Ok(UnixStream::connect(&socket).err().map(|error| format!("{}: {error}", socket.display())))
         })

@@ -47,7 +47,7 @@ impl Wiring {
                 Attachment::Guest(id) => wiring.guests.entry(id).or_default(),
                 ref link => wiring.links.entry(link.clone()).or_default(),
             };
-            // Of two interfaces for one port, the higher number is as a rule the newer.
+            // Of two live interfaces for one port, the higher number is as a rule the newer.
             *ofport = port.ofport.max(*ofport);
         }
         wiring

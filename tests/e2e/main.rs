@@ -15,6 +15,7 @@ mod filtering;
 mod floating_ips;
 mod flooding;
 mod gateways;
+mod host_address;
 mod import;
 mod ipv6;
 mod isolation;

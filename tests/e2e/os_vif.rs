@@ -35,7 +35,6 @@ impl Rig {
         let network = &lab.api.get(&format!("/v2.0/networks/{}", guest.port.text("network_id")))["network"];
         let mut command = lab.parts.command("node1", python).unwrap();
         command.current_dir(lab.dir()).args(["-c", include_str!("../os-vif/vif.py"), verb, self.style]);
-        command.arg(lab.parts.ovsdb_socket(lab.parts.node("node1").unwrap()));
         run(command.args([port.to_string(), network["mtu"].to_string()])).succeeds();
     }
 

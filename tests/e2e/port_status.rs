@@ -87,3 +87,35 @@ fn strange_interfaces_get_nothing_and_delay_nobody() {
     plug(&lab, "node1", "absent", absent.id());
     lab.api.wait_for_status(&absent, "ACTIVE");
 }
+
+#[test]
+fn only_a_live_interface_counts() {
+    let lab = Lab::up("--nodes 1");
+    let network = lab.api.network("vxlan", "10.0.0.0/24");
+    let (a, b) = (lab.guest("a", "node1", &network), lab.guest("b", "node1", &network));
+    let claim = |name: &str, settings: &str| {
+        format!(
+            "ovs-vsctl add-port br-int {name} -- set interface {name} external_ids:iface-id={} {settings}",
+            a.port.id()
+        )
+    };
+    // All are newer than the guest's own, and have higher numbers.
+    let dead = [
+        "ip tuntap add name unopened mode tap; ip link set unopened up".into(),
+        claim("unopened", ""),
+        claim("peerless", "type=patch options:peer=nowhere"),
+        "ip link add deleted up type veth peer name deleted-far".into(),
+        claim("deleted", ""),
+        "ip link delete deleted; ip link add unlinked up type veth peer name unlinked-far".into(),
+        claim("unlinked", ""),
+    ];
+    lab.exec("node1", &dead.join("\n"));
+    // By its status, the controller has heard of all the others.
+    let later = lab.api.port(&network, json!({"binding:host_id": "node1", "device_owner": "compute:nova"}));
+    plug(&lab, "node1", "later", later.id());
+    lab.api.wait_for_status(&later, "ACTIVE");
+    a.ping(b.ip());
+
+    lab.exec("node1", &format!("ovs-vsctl del-port unlinked; ip link delete tap{:.11}", a.port.id()));
+    lab.api.wait_for_status(&a.port, "DOWN");
+}

@@ -1,6 +1,6 @@
 """Plugs or unplugs a port with os-vif, on the objects that Nova would build.
 
-usage: vif.py plug|unplug direct|hybrid OVSDB_SOCKET PORT_JSON MTU
+usage: vif.py plug|unplug direct|hybrid PORT_JSON MTU
 """
 
 import json
@@ -10,16 +10,13 @@ import os_vif
 from os_vif import objects
 from oslo_config import cfg
 from oslo_privsep import priv_context
-from vif_plug_ovs import ovs, privsep
+from vif_plug_ovs import privsep
 
 
-def main(verb, style, socket, port, mtu):
-    port = json.loads(port)
+def main(verb: str, style: str, port_json: str, mtu: str) -> None:
+    port = json.loads(port_json)
     details = port["binding:vif_details"]
     cfg.CONF([], default_config_files=[], default_config_dirs=[])
-    # The plugin reads this as it loads, and would fall back to a TCP port.
-    cfg.CONF.register_opts(ovs.OvsPlugin.CONFIG_OPTS, "os_vif_ovs")
-    cfg.CONF.set_override("ovsdb_connection", f"unix:{socket}", "os_vif_ovs")
     os_vif.initialize()
     # This runs as root already, so the helper needs no sudo.
     privsep.vif_plug.start(priv_context.Method.FORK)

@@ -1,18 +1,25 @@
 //! The folder that holds a node's key and certificates. `ovs-vswitchd` reads the same files.
 
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, DirBuilder, File, Permissions};
 use std::io::Write;
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
-use std::path::PathBuf;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use deuteron_tls::{Certificate, ClientTls, Connector, JoinToken};
+use nix::unistd::Uid;
 
 const AUTHORITY: &str = "authority.pem";
 /// The key and its certificate. Open vSwitch reloads them only when both files have changed, so they are one.
 const IDENTITY: &str = "node.pem";
 const TOKEN_DIGEST: &str = "joined-with";
 const CERTIFICATE_START: &str = "-----BEGIN CERTIFICATE-----";
+
+const PRIVATE: u32 = 0o600;
+const PUBLIC: u32 = 0o644;
+const PRIVATE_FOLDER: u32 = 0o700;
+/// Lets others open a file whose name they know, as far as the file itself allows.
+const SEARCHABLE: u32 = 0o011;
 
 /// Its path is absolute, since the switch has another working folder.
 #[derive(Clone, Debug)]
@@ -48,7 +55,8 @@ impl KeyFolder {
 
     /// Shows that the folder can be written, before a token is spent. Returns the file written.
     pub(super) fn try_authority(&self, authority: &str) -> Result<PathBuf> {
-        let made = DirBuilder::new().recursive(true).mode(0o700).create(&self.0);
+        let made = fs::create_dir_all(self.0.parent().unwrap_or(&self.0))
+            .and_then(|()| DirBuilder::new().recursive(true).mode(PRIVATE_FOLDER).create(&self.0));
         made.with_context(|| format!("cannot create {}; choose another --state-dir", self.0.display()))?;
         self.write("offered-authority.pem", authority)
     }
@@ -71,18 +79,64 @@ impl KeyFolder {
         self.write(IDENTITY, &format!("{key}{certificate}")).map(drop)
     }
 
+    /// Makes `reader` the key's owner. A group would not do: QEMU is often in that of Open vSwitch.
+    pub(crate) fn share_with(&self, reader: Uid) -> Result<()> {
+        let status =
+            |path: &Path| fs::metadata(path).with_context(|| format!("cannot read {}", path.display()));
+        let (is_stranger, mode) =
+            (!reader.is_root() && reader != Uid::effective(), status(&self.0)?.mode() & 0o7777);
+        let owner = if is_stranger { reader } else { Uid::effective() };
+        let wanted_mode = match is_stranger {
+            true => mode | SEARCHABLE,
+            false if mode == PRIVATE_FOLDER | SEARCHABLE => PRIVATE_FOLDER,
+            false => mode,
+        };
+        if wanted_mode != mode {
+            fs::set_permissions(&self.0, Permissions::from_mode(wanted_mode))
+                .with_context(|| format!("cannot change the mode of {}", self.0.display()))?;
+        }
+        let is_closed = |folder: &&Path| {
+            status(folder).is_ok_and(|it| it.mode() & SEARCHABLE == 0 && it.uid() != reader.as_raw())
+        };
+        if let Some(closed) = self.0.ancestors().find(is_closed).filter(|_| is_stranger) {
+            tracing::error!(
+                "ovs-vswitchd runs as user {reader}, who cannot enter {}, so it cannot read this node's key; \
+                 choose another --state-dir",
+                closed.display()
+            );
+        }
+        // Open vSwitch tries a file again only when its time changes, so both are written anew.
+        if status(&self.identity())?.uid() != owner.as_raw()
+            || is_stranger && status(&self.authority())?.mode() & PUBLIC != PUBLIC
+        {
+            self.write(AUTHORITY, &fs::read_to_string(self.authority())?)?;
+            self.write_as(IDENTITY, &self.read_identity()?, Some(owner.as_raw()))?;
+            tracing::info!("gave this node's key to user {owner}, for ovs-vswitchd");
+        }
+        Ok(())
+    }
+
     fn read_identity(&self) -> Result<String> {
         fs::read_to_string(self.identity())
             .with_context(|| format!("cannot read {}", self.identity().display()))
     }
 
-    /// No reader, and no crash, sees half of it.
+    /// The file keeps its owner.
     fn write(&self, name: &str, text: &str) -> Result<PathBuf> {
+        self.write_as(name, text, fs::metadata(self.0.join(name)).ok().map(|old| old.uid()))
+    }
+
+    /// No reader, and no crash, sees half of it.
+    fn write_as(&self, name: &str, text: &str, owner: Option<u32>) -> Result<PathBuf> {
         let (path, draft) = (self.0.join(name), self.0.join(format!("{name}.new")));
         let write = || {
             let mut file =
-                File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
+                File::options().write(true).create(true).truncate(true).mode(PRIVATE).open(&draft)?;
             file.write_all(text.as_bytes())?;
+            if name == AUTHORITY {
+                file.set_permissions(Permissions::from_mode(PUBLIC))?;
+            }
+            fchown(&file, owner, None)?;
             file.sync_all()?;
             fs::rename(&draft, &path)?;
             File::open(&self.0)?.sync_all()

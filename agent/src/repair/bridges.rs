@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use deuteron_ovsdb::{Mutation, Operation, Row, Uuid};
-use deuteron_topology::{Datapath, DatapathId};
+use deuteron_topology::{Attachment, Bridge as Role, Datapath, DatapathId};
 
 use super::Repair;
 use crate::layout::WantedBridge;
@@ -11,7 +11,10 @@ use crate::switch::{Bridge, Interface, Map, Port, Switch, map};
 
 /// The controller speaks 1.3. The others are for `ovs-ofctl`, which speaks 1.0 unless told otherwise.
 const PROTOCOLS: [&str; 3] = ["OpenFlow10", "OpenFlow13", "OpenFlow15"];
-const FAIL_MODE: &str = "secure";
+/// Forwards nothing until it is programmed.
+pub const SECURE: &str = "secure";
+/// Starts as a learning switch. Controllers of the type `service` do not change that, by coming or going.
+const STANDALONE: &str = "standalone";
 
 pub fn repair(
     repair: &mut Repair,
@@ -21,36 +24,87 @@ pub fn repair(
     mut fresh_id: impl FnMut() -> DatapathId,
 ) {
     let mut taken = BTreeSet::new();
-    for WantedBridge { name, .. } in wanted {
+    for WantedBridge { name, role, .. } in wanted {
         let existing = switch.bridge(name);
         // An id that is not pinned follows the MAC addresses of the ports, and two bridges may share it.
         let present_id = existing.and_then(|(_, bridge)| bridge.pinned_id().or(bridge.running_id()));
         let id = present_id.filter(|&id| taken.insert(id)).unwrap_or_else(&mut fresh_id);
         let other_config = map([(Bridge::PINNED_ID, &id.to_string()), ("disable-in-band", "true")]);
+        let fail_mode = fail_mode(switch, role, existing.map(|(_, bridge)| bridge));
         match existing {
-            Some((row, bridge)) => repair.correct_bridge(row, bridge, datapath, &other_config),
+            Some((row, bridge)) => repair.correct_bridge(row, bridge, datapath, fail_mode, &other_config),
             None => {
                 repair.steps.push(format!("add the bridge {name} on the {} datapath", datapath.name()));
                 let row = Row::new()
                     .with("protocols", BTreeSet::from(PROTOCOLS))
                     .with("other_config", other_config);
-                repair.add_bridge(name, datapath, row);
+                repair.add_bridge(name, datapath, fail_mode, row);
             }
         }
     }
 }
 
+/// The host's address may be on a physical bridge, and its way to the server too. Guests stay apart,
+/// for br-int is secure, and tags what it sends.
+fn fail_mode(switch: &Switch, role: &Role, present: Option<&Bridge>) -> &'static str {
+    // Such as Neutron's, whose flows on br-int count on those here. It goes when a server names ours.
+    let has_primary_controller = |bridge: &Bridge| {
+        let mut controllers = bridge.controller.iter().filter_map(|row| switch.controllers.get(row));
+        controllers.any(|controller| controller.r#type.as_deref() != Some(super::controllers::TYPE))
+    };
+    match (role, present) {
+        (Role::Physical(_), Some(bridge)) if is_secure(bridge) && has_primary_controller(bridge) => SECURE,
+        (Role::Physical(_), _) => STANDALONE,
+        _ => SECURE,
+    }
+}
+
+fn is_secure(bridge: &Bridge) -> bool {
+    bridge.fail_mode.as_deref() == Some(SECURE)
+}
+
+/// A bridge that stops being secure loses its flows, and those on br-int may count on them. So its patch
+/// ports go until `ovs-vswitchd` has caught up, and return under numbers that no flow names.
+pub fn withhold_patches(repair: &mut Repair, switch: &Switch, wanted: &mut [WantedBridge]) {
+    let is_behind = switch.roots.values().any(|root| root.cur_cfg < root.next_cfg);
+    let mut withheld = Vec::new();
+    for WantedBridge { role, name, ports } in &*wanted {
+        let Some((_, bridge)) = switch.bridge(name).filter(|_| matches!(role, Role::Physical(_))) else {
+            continue;
+        };
+        let is_joined = switch.ports_of(bridge).any(|(_, port)| ports.iter().any(|it| it.name == port.name));
+        if is_secure(bridge) && fail_mode(switch, role, Some(bridge)) == STANDALONE {
+            repair.mutate_root(Mutation::add("next_cfg", 1));
+            withheld.push(role.clone());
+        } else if is_behind && !is_joined {
+            withheld.push(role.clone());
+        }
+    }
+    for WantedBridge { role, ports, .. } in wanted {
+        ports.retain(|port| {
+            !matches!(&port.attachment, Attachment::Patch(far) if withheld.contains(far) || withheld.contains(role))
+        });
+    }
+}
+
 impl Repair {
-    pub(super) fn add_bridge(&mut self, name: &str, datapath: Datapath, row: Row) {
+    pub(super) fn add_bridge(&mut self, name: &str, datapath: Datapath, fail_mode: &str, row: Row) {
         let interface = self.insert::<Interface>(Row::new().with("name", name).with("type", "internal"));
         let port = self.insert::<Port>(Row::new().with("name", name).with("interfaces", interface));
         let row = row.with("name", name).with("ports", port);
         let bridge =
-            self.insert::<Bridge>(row.with("datapath_type", datapath.name()).with("fail_mode", FAIL_MODE));
+            self.insert::<Bridge>(row.with("datapath_type", datapath.name()).with("fail_mode", fail_mode));
         self.mutate_root(Mutation::insert("bridges", bridge));
     }
 
-    fn correct_bridge(&mut self, row: Uuid, bridge: &Bridge, datapath: Datapath, other_config: &Map) {
+    fn correct_bridge(
+        &mut self,
+        row: Uuid,
+        bridge: &Bridge,
+        datapath: Datapath,
+        fail_mode: &str,
+        other_config: &Map,
+    ) {
         let before = self.operations.len();
         let mut set = |column, value| {
             self.operations.push(Operation::update::<Bridge>(row, Row::new().with(column, value)));
@@ -58,8 +112,8 @@ impl Repair {
         if bridge.datapath_name() != datapath.name() {
             set("datapath_type", datapath.name());
         }
-        if bridge.fail_mode.as_deref() != Some(FAIL_MODE) {
-            set("fail_mode", FAIL_MODE);
+        if bridge.fail_mode.as_deref() != Some(fail_mode) {
+            set("fail_mode", fail_mode);
         }
         if !PROTOCOLS.iter().all(|&protocol| bridge.protocols.contains(protocol)) {
             self.mutate_bridge(&bridge.name, Mutation::insert("protocols", BTreeSet::from(PROTOCOLS)));

@@ -9,7 +9,7 @@ use crate::layout::WantedBridge;
 use crate::switch::{Controller, Switch, map};
 
 /// Adding or removing a primary controller would flush the bridge's flows.
-const TYPE: &str = "service";
+pub const TYPE: &str = "service";
 const CONNECTION_MODE: &str = "out-of-band";
 /// The least that Open vSwitch allows.
 const MAX_BACKOFF_MS: i64 = 1000;

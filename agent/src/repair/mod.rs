@@ -4,6 +4,7 @@
 
 mod bridges;
 mod controllers;
+mod managers;
 mod mark;
 mod plugs;
 mod ports;
@@ -16,6 +17,7 @@ use deuteron_topology::{Datapath, DatapathId, NodePlan};
 use crate::datapath::{self, PROBE_BRIDGE};
 use crate::switch::{Bridge, NotReady, Root, Switch};
 use crate::{Settings, layout, peers};
+pub use managers::OS_VIF;
 
 #[derive(Debug, Default)]
 pub struct Repair {
@@ -35,17 +37,16 @@ pub fn repair(
     let mut repair = Repair::default();
     let Some(datapath) = datapath::choose(switch, settings)? else {
         repair.steps.push("try the kernel datapath".to_owned());
-        repair.add_bridge(PROBE_BRIDGE, Datapath::System, Row::new());
+        repair.add_bridge(PROBE_BRIDGE, Datapath::System, bridges::SECURE, Row::new());
         // `ovs-vswitchd` copies this to `cur_cfg` once it has tried.
         repair.mutate_root(Mutation::add("next_cfg", 1));
         return Ok(repair);
     };
-    if let Some((probe, _)) = switch.bridge(PROBE_BRIDGE) {
-        repair.mutate_root(Mutation::delete("bridges", probe));
-    }
+    repair.remove_probe(switch);
     let peers = plan.map_or_else(|| peers::present(switch), |plan| plan.peers.clone());
-    let wanted = layout::bridges(settings, &peers, service_link);
+    let mut wanted = layout::bridges(settings, &peers, service_link);
     bridges::repair(&mut repair, switch, &wanted, datapath, fresh_id);
+    bridges::withhold_patches(&mut repair, switch, &mut wanted);
     ports::repair(&mut repair, switch, &wanted);
     if let Some(plan) = plan {
         let capacities = datapath::bandwidths(settings, datapath);
@@ -61,6 +62,12 @@ pub fn repair(
 }
 
 impl Repair {
+    pub fn remove_probe(&mut self, switch: &Switch) {
+        if let Some((probe, _)) = switch.bridge(PROBE_BRIDGE) {
+            self.mutate_root(Mutation::delete("bridges", probe));
+        }
+    }
+
     fn insert<T: Table>(&mut self, row: Row) -> NewRow {
         let id = NewRow(self.operations.len());
         self.operations.push(Operation::insert::<T>(id, row));

@@ -1,13 +1,16 @@
 //! The whole agent, against a real `ovsdb-server` and `ovs-vswitchd`.
 
 mod appliances;
+mod listener;
 mod queues;
 mod rig;
 
 use deuteron_agent::Settings;
 use deuteron_topology::{AgentMessage, Attachment, Datapath, Id, NodeReport, Peer, SwitchPort, TunnelType};
 use rig::{Agent, Ovs, Server, reserve_port, soon, until};
-use tokio::io::AsyncWriteExt;
+use serde_json::{Value, json};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::UnixListener;
 
 const LAYOUT: [&str; 3] =
     ["br-int: patch-tun int-br-ex", "br-tun: patch-int tun-vxlan tun-geneve tun-gre", "br-ex: phy-br-ex"];
@@ -59,7 +62,8 @@ async fn it_builds_the_node_around_what_is_there_and_reports_guests() {
         assert!(
             ovs.run(&format!("ovs-ofctl show {}", bridge.name)).contains(&bridge.datapath_id.to_string())
         );
-        assert_eq!(ovs.run(&format!("ovs-ofctl -O OpenFlow13 --no-stats dump-flows {}", bridge.name)), "");
+        let flows = ovs.run(&format!("ovs-ofctl -O OpenFlow13 --no-stats dump-flows {}", bridge.name));
+        assert_eq!(flows, if bridge.name == "br-ex" { "priority=0 actions=NORMAL" } else { "" });
     }
 
     plug(&ovs, "broken", "type=absent");
@@ -136,6 +140,7 @@ async fn it_repairs_what_is_deleted_or_changed() {
             "get bridge br-int fail_mode protocols",
         ),
         ("clear bridge br-int other_config", "get bridge br-int other_config:disable-in-band"),
+        ("set-fail-mode br-ex secure", "get-fail-mode br-ex -- list-ports br-ex"),
         ("del-controller br-ex", "get-controller br-ex"),
         ("set controller br-ex type=primary", "get controller br-ex type"),
     ] {
@@ -200,15 +205,39 @@ async fn new_settings_remove_what_the_old_ones_made() {
 }
 
 #[tokio::test]
-async fn it_picks_a_datapath_that_works_on_this_kernel() {
+async fn it_stops_where_the_kernel_has_no_datapath_unless_userspace_is_asked_for() {
     let (mut ovs, server) = (Ovs::database_only(), Server::start());
-    let _agent = Agent::start(&Settings { tunnels: None, ..server.settings(&ovs) });
-    ovs.vswitchd = Some(ovs.spawn("unshare --map-root-user --net ovs-vswitchd", "vswitchd.log"));
-    let (_session, report) = server.accept().await;
-    assert!(ovs.vsctl("get open_vswitch . datapath_types").contains("system"));
-    let kernel_refused = ovs.file("vswitchd.log").contains("failed to create bridge deuteron-probe");
-    assert_eq!(report.facts.datapath, if kernel_refused { Datapath::Netdev } else { Datapath::System });
-    assert_eq!(ovs.vsctl("list-br"), "br-ex\nbr-int\nbr-tun");
+    let settings = Settings { tunnels: None, ..server.settings(&ovs) };
+    let agent = Agent::start(&settings);
+    ovs.vswitchd = Some(ovs.spawn("unshare --net ovs-vswitchd --disable-system", "vswitchd.log"));
+    assert!(agent.failure().await.contains("set [ovs] datapath_type = netdev"));
+    let agent = Agent::start(&Settings { datapath: Some(Datapath::System), ..settings.clone() });
+    assert!(agent.failure().await.contains("load the openvswitch module"));
+    assert_eq!(ovs.vsctl("list-br"), "");
+
+    let asked = Agent::start(&Settings { datapath: Some(Datapath::Netdev), ..settings.clone() });
+    assert_eq!(server.accept().await.1.facts.datapath, Datapath::Netdev);
+    drop(asked);
+    let _agent = Agent::start(&settings);
+    assert_eq!(server.accept().await.1.facts.datapath, Datapath::Netdev);
+}
+
+#[tokio::test]
+async fn it_names_an_open_vswitch_that_is_too_old_and_leaves_it_alone() {
+    let (ovs, server) = (Ovs::database_only(), Server::start());
+    let settings = Settings { datapath: Some(Datapath::Netdev), ..server.settings(&ovs) };
+    let control = UnixListener::bind(settings.ovs_run_dir.join("ovs-vswitchd.1.ctl")).unwrap();
+    let agent = Agent::start(&settings);
+    let (mut stream, _) = soon(control.accept()).await.unwrap();
+    let mut request = Vec::new();
+    stream.read_buf(&mut request).await.unwrap();
+    let request: Value = serde_json::from_slice(&request).unwrap();
+    assert_eq!(request["method"], "version");
+    let answer =
+        json!({"id": request["id"], "result": "ovs-vswitchd (Open vSwitch) 2.17.9\n", "error": null});
+    stream.write_all(answer.to_string().as_bytes()).await.unwrap();
+    assert!(agent.failure().await.starts_with("Open vSwitch 2.17.9 is too old: install 3.1.0 or later"));
+    assert_eq!(ovs.agent_writes(), 0);
 }
 
 #[tokio::test]

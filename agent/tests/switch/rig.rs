@@ -119,11 +119,16 @@ impl Ovs {
     }
 }
 
-pub struct Agent(JoinHandle<Infallible>);
+pub struct Agent(JoinHandle<anyhow::Result<Infallible>>);
 
 impl Agent {
     pub fn start(settings: &Settings) -> Self {
         Self(tokio::spawn(deuteron_agent::run(settings.clone())))
+    }
+
+    /// Why it stopped.
+    pub async fn failure(mut self) -> String {
+        format!("{:#}", soon(&mut self.0).await.unwrap().unwrap_err())
     }
 }
 
@@ -163,6 +168,8 @@ impl Server {
             keys: None,
             host: "node1".into(),
             ovsdb: Endpoint::Unix(ovs.folder.path().join("db.sock")),
+            ovs_run_dir: ovs.folder.path().into(),
+            ovsdb_listener: true,
             integration_bridge: "br-int".into(),
             tunnel_bridge: "br-tun".into(),
             bridge_mappings: [("physnet1".into(), "br-ex".into())].into(),

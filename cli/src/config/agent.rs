@@ -4,6 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, SocketAddr};
 use std::num::NonZeroU16;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -17,7 +18,7 @@ use deuteron_topology::{Datapath, NodeFacts, TunnelType, service};
 use super::Config;
 use crate::agent::Args;
 
-const DEFAULT_OVSDB: &str = "/var/run/openvswitch/db.sock";
+const DEFAULT_OVS_RUN_DIR: &str = "/var/run/openvswitch";
 const DEFAULT_STATE_DIR: &str = "/var/lib/deuteron-agent";
 const DEFAULT_NAMESPACE: &str = "deuteron-services";
 const DEFAULT_NOVA_HOST: &str = "127.0.0.1";
@@ -41,6 +42,7 @@ pub fn settings(config: &Config, args: Args) -> Result<Settings> {
         return Err(config.invalid("ovs", "tunnel_bridge", "it must differ from integration_bridge"));
     }
     let ovsdb = args.ovsdb.or(config.get("ovs", "ovsdb_connection")?);
+    let ovs_run_dir = ovs_run_dir(ovsdb.as_ref())?;
     let server = args.server.or(config.get("deuteron", "server_url")?);
     let server = server.context("which server? Pass --server URL, or set [deuteron] server_url")?;
     let state_dir = args.state_dir.or(config.get("deuteron", "agent_state_dir")?);
@@ -61,7 +63,9 @@ pub fn settings(config: &Config, args: Args) -> Result<Settings> {
         },
         server,
         host: args.host.or(config.get("DEFAULT", "host")?).map_or_else(host_name, Ok)?,
-        ovsdb: ovsdb.unwrap_or_else(|| Endpoint::Unix(DEFAULT_OVSDB.into())),
+        ovsdb: ovsdb.unwrap_or_else(|| Endpoint::Unix(ovs_run_dir.join("db.sock"))),
+        ovs_run_dir,
+        ovsdb_listener: config.boolean("deuteron", "ovsdb_listener")?.unwrap_or(true),
         bandwidths: bandwidths(config, &bridge_mappings)?,
         packet_rates: packet_rates(config, &hypervisor)?,
         hypervisor,
@@ -78,6 +82,19 @@ pub fn settings(config: &Config, args: Args) -> Result<Settings> {
             .unwrap_or(DEFAULT_HEARTBEAT),
         services: Some(services),
     })
+}
+
+/// The other sockets lie beside the database's, or else where Open vSwitch's own tools would look.
+fn ovs_run_dir(ovsdb: Option<&Endpoint>) -> Result<PathBuf> {
+    if let Some(Endpoint::Unix(socket)) = ovsdb
+        && let Some(folder) = std::path::absolute(socket)?.parent()
+    {
+        return Ok(folder.into());
+    }
+    Ok(std::env::var_os("OVS_RUNDIR")
+        .filter(|dir| !dir.is_empty())
+        .unwrap_or(DEFAULT_OVS_RUN_DIR.into())
+        .into())
 }
 
 /// The addresses on loopback that the files name as Nova's or a resolver's. A default names none.

@@ -3,6 +3,7 @@
 mod certificates;
 mod joining;
 mod refusals;
+mod switch_user;
 
 use std::path::Path;
 use std::process::Command;
