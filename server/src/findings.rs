@@ -73,9 +73,9 @@ fn among_connected(mut finding: Finding, presence: &Presence) -> Finding {
 
 fn is_news(finding: &Finding, model: &Model) -> bool {
     match *finding {
-        Finding::PortStatus { port, node, status } => {
-            model.get(port).is_some_and(|port| port.node() == Some(node) && port.status != status)
-        }
+        Finding::PortStatus { port, node, status, ofport } => model
+            .get(port)
+            .is_some_and(|port| port.node() == Some(node) && (port.status, port.ofport) != (status, ofport)),
         Finding::Migration { port, placement, progress } => {
             model.get(port).is_some_and(|port| port.lacks(placement, progress))
         }
@@ -92,7 +92,9 @@ fn apply(tx: &mut Transaction, finding: &Finding) -> Result<()> {
         return Ok(());
     }
     match *finding {
-        Finding::PortStatus { port, status, .. } => tx.change(port, |port: &mut Port| port.status = status),
+        Finding::PortStatus { port, status, ofport, .. } => {
+            tx.change(port, |port: &mut Port| (port.status, port.ofport) = (status, ofport))
+        }
         Finding::Migration { port, placement, progress } => {
             tx.change(port, |port: &mut Port| port.advance(placement, progress))
         }

@@ -51,6 +51,12 @@ impl Nova {
     }
 }
 
+fn unplug(lab: &Lab, port: &Record) {
+    let interface =
+        format!("ovs-vsctl --bare --columns name find interface external_ids:iface-id={}", port.id());
+    lab.exec("node1", &format!("ovs-vsctl del-port $({interface})"));
+}
+
 #[test]
 fn nova_hears_of_a_plug_though_it_was_away_and_the_server_was_killed() {
     let nova = Nova::new();
@@ -63,9 +69,7 @@ fn nova_hears_of_a_plug_though_it_was_away_and_the_server_was_killed() {
     lab.control("start server1");
     nova.hears("network-vif-plugged", &port);
 
-    let interface =
-        format!("ovs-vsctl --bare --columns name find interface external_ids:iface-id={}", port.id());
-    lab.exec("node1", &format!("ovs-vsctl del-port $({interface})"));
+    unplug(&lab, &port);
     nova.hears("network-vif-unplugged", &port);
 }
 
@@ -104,4 +108,53 @@ fn nova_hears_when_the_destination_of_a_migration_is_programmed() {
         assert_eq!(lab.api.request(Method::DELETE, &format!("{path}/node2"), None).0, 204);
         lab.api.update(&guest.port, json!({"binding:profile": {}}));
     }
+}
+
+#[test]
+fn what_an_earlier_migration_left_does_not_bring_the_event_before_nova_waits() {
+    let nova = Nova::new();
+    let lab = nova.lab(2);
+    let guest = lab.guest("a", "node1", &lab.api.network("vxlan", "10.0.0.0/24"));
+    nova.hears("network-vif-plugged", &guest.port);
+    let migrating = json!({"binding:profile": {"migrating_to": "node2"}});
+    crate::port_status::plug(&lab, "node2", "left", guest.port.id());
+    lab.api.update(&guest.port, migrating.clone());
+
+    let path = format!("/v2.0/ports/{}/bindings", guest.port.id());
+    assert_eq!(lab.api.request(Method::POST, &path, Some(json!({"binding": {"host": "node2"}}))).0, 201);
+    assert_eq!(lab.api.show(&guest.port)["binding:profile"], json!({}), "Nova would not set it again");
+    // Events keep their order, so one for the guest would come before this other port's.
+    let other = lab.guest("b", "node2", &lab.api.network("vxlan", "10.0.1.0/24"));
+    nova.hears("network-vif-plugged", &other.port);
+
+    lab.api.update(&guest.port, migrating);
+    nova.hears("network-vif-plugged", &guest.port);
+}
+
+/// As in a rebuild, for which Nova waits if its cache still has the port as DOWN.
+#[test]
+fn nova_hears_of_an_interface_that_was_replaced_while_the_server_was_away() {
+    let nova = Nova::new();
+    let lab = nova.lab(1);
+    let guest = lab.guest("a", "node1", &lab.api.network("vxlan", "10.0.0.0/24"));
+    nova.hears("network-vif-plugged", &guest.port);
+
+    lab.control("stop server1");
+    unplug(&lab, &guest.port);
+    crate::port_status::plug(&lab, "node1", "second", guest.port.id());
+    lab.control("start server1");
+    nova.hears("network-vif-plugged", &guest.port);
+}
+
+#[test]
+fn nova_can_boot_a_guest_on_a_disabled_network() {
+    let nova = Nova::new();
+    let lab = nova.lab(1);
+    let network = lab.api.network("vxlan", "10.0.0.0/24");
+    lab.api.update(&network, json!({"admin_state_up": false}));
+    let port = lab.api.port(&network, json!({}));
+    lab.boot("a", "node1", &port);
+    let port = lab.api.show(&port);
+    nova.hears("network-vif-plugged", &port);
+    assert_eq!(lab.api.show(&port)["status"], "DOWN");
 }

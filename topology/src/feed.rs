@@ -23,8 +23,8 @@ pub struct Feed {
 /// Something that the controller knows and the model does not say yet. It is offered until the model does.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Finding {
-    /// Holds only while the port is bound to `node`.
-    PortStatus { port: Id<Port>, node: Id<Node>, status: PortStatus },
+    /// The port's status and [`ofport`](Port::ofport). Holds only while it is bound to `node`.
+    PortStatus { port: Id<Port>, node: Id<Node>, status: PortStatus, ofport: Option<u32> },
     /// Holds only while the port has that placement.
     Migration { port: Id<Port>, placement: Placement, progress: Progress },
     /// A [`Neighbour`](crate::Neighbour) was heard at `mac`, or with `None` has stopped answering.

@@ -8,9 +8,9 @@ use crate::{Binding, Placement, Port};
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct InactiveBinding {
     pub binding: Binding,
-    /// The destination has confirmed its flows, and Nova has plugged it or named it in
-    /// `migrating_to`. Nova is sent `network-vif-plugged` when this turns true. It waits for
-    /// that event only from before those two steps, and discards one that comes earlier.
+    /// The destination has confirmed its flows, and Nova has named it in `migrating_to`. Nova is
+    /// sent `network-vif-plugged` when this turns true. It starts to wait for that event just
+    /// before it names the destination, and discards one that comes earlier.
     pub is_programmed: bool,
     /// The guest was heard there, so its traffic goes there, ahead of the activation.
     pub has_guest: bool,

@@ -25,6 +25,10 @@ pub struct Port {
     pub ip_allocation: IpAllocation,
     pub admin_state_up: bool,
     pub status: PortStatus,
+    /// The interface that `status` was found for. Nova waits to hear of each new one, even if the
+    /// controller missed the time between the two.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ofport: Option<u32>,
     pub device_id: String,
     pub device_owner: String,
     pub binding: Binding,
@@ -219,7 +223,7 @@ impl Record for Port {
     }
 
     fn forget_status(&mut self) {
-        self.status = PortStatus::Down;
+        (self.status, self.ofport) = (PortStatus::Down, None);
         self.inactive_bindings.iter_mut().for_each(|inactive| inactive.is_programmed = false);
     }
 

@@ -39,7 +39,7 @@ pub type BridgeId = (Id<Node>, Bridge);
 #[derive(Debug, Default)]
 pub struct Compiled {
     pub recomputed: BTreeSet<Subject>,
-    /// Records that changed only in ways that no flow depends on.
+    /// Records that changed, or whose interfaces did, in ways that perhaps no flow depends on.
     pub restated: Vec<RecordRef>,
     /// Subjects whose flows became, or ceased to be, impossible to encode.
     pub refaulted: Vec<Subject>,
@@ -164,7 +164,10 @@ impl Compiler {
 
     pub fn set_wiring(&mut self, (node, bridge): BridgeId, wiring: Wiring) {
         let rewiring = self.wirings.set(node, bridge.clone(), wiring);
-        rewiring.guests.into_iter().for_each(|port| self.touch(Read::Plug(node, port)));
+        for port in rewiring.guests {
+            self.touch(Read::Plug(node, port));
+            self.pending.restated.push(port.into());
+        }
         for link in &rewiring.links {
             self.touch(Read::Link(node, &bridge, Some(link)));
         }

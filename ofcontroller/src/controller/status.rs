@@ -170,20 +170,20 @@ fn status_change(
     let (id, node) = (port.id, port.node()?);
     // A lost connection says nothing about a port. All of a node's ports are doubted when it is back.
     bridges.own(&(node, Bridge::Integration))?;
-    let status = if !port.admin_state_up
-        || !network.admin_state_up
-        || compiler.wirings().plug(node, port.interface()).is_none()
-    {
+    let ofport = compiler.wirings().plug(node, port.interface());
+    let status = if !port.admin_state_up || !network.admin_state_up || ofport.is_none() {
         PortStatus::Down
     } else if is_faulty(compiler, bridges, node, port, network) {
         PortStatus::Error
     } else {
         PortStatus::Active
     };
-    (status != port.status).then_some((node, Finding::PortStatus { port: id, node, status }))
+    let finding = Finding::PortStatus { port: id, node, status, ofport };
+    ((status, ofport) != (port.status, port.ofport)).then_some((node, finding))
 }
 
-/// There may be no interface until the guest is on its way, so none is waited for.
+/// An interface on the destination says nothing: there may be none until the guest is on its way,
+/// or one left over from long ago.
 fn destination_change(
     compiler: &Compiler,
     bridges: &Bridges,
@@ -194,8 +194,7 @@ fn destination_change(
     let placement = inactive.binding.placement?;
     let node = placement.node;
     bridges.own(&(node, Bridge::Integration))?;
-    let is_expected = port.migrating_to() == Some(&inactive.binding.host)
-        || compiler.wirings().plug(node, port.interface()).is_some();
+    let is_expected = port.migrating_to() == Some(&inactive.binding.host);
     let is_programmed = is_expected && !is_faulty(compiler, bridges, node, port, network);
     let finding =
         Finding::Migration { port: port.id, placement, progress: Progress::Programmed(is_programmed) };

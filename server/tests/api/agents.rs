@@ -116,6 +116,7 @@ fn active(port: &Value, host: &str) -> Finding {
         port: id(port).parse().unwrap(),
         node: Node::id_of(host),
         status: PortStatus::Active,
+        ofport: Some(1),
     }
 }
 

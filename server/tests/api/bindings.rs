@@ -60,7 +60,8 @@ impl Move {
     async fn come_up(&self) {
         let (port, node) = (self.stored().id, self.stored().node().unwrap());
         let status = PortStatus::Active;
-        self.find(Finding::PortStatus { port, node, status }, |port| port.status == status).await;
+        self.find(Finding::PortStatus { port, node, status, ofport: Some(1) }, |port| port.status == status)
+            .await;
     }
 
     async fn advance(&self, host: &str, progress: Progress) {

@@ -256,6 +256,7 @@ impl Cloud {
             binding: Binding::default(),
             inactive_bindings: Vec::new(),
             has_moved: false,
+            ofport: None,
             carrier: None,
             attached: Default::default(),
             extra_dhcp_opts: Vec::new(),

@@ -73,9 +73,15 @@ pub(super) fn between(before: &Model, after: &Model) -> Vec<Event> {
 
 fn of_status(old: &Port, new: &Port) -> Option<Event> {
     use PortStatus::{Active, Down, Error};
+    // A port that works with no interface on record has just followed its guest to another node.
+    let is_replugged =
+        new.ofport.is_some() && new.ofport != old.ofport && (old.ofport.is_some() || old.status == Down);
     let (name, outcome) = match (old.status, new.status) {
         (Down | Error, Active) => (Name::Plugged, Outcome::Completed),
         (Down, Error) => (Name::Plugged, Outcome::Failed),
+        (_, Error) if is_replugged => (Name::Plugged, Outcome::Failed),
+        // Nova waits for any port that is enabled, even on a network that is not.
+        _ if is_replugged && new.admin_state_up => (Name::Plugged, Outcome::Completed),
         (Active, Down) => (Name::Unplugged, Outcome::Completed),
         _ => return None,
     };
@@ -94,7 +100,7 @@ fn of_destination(old: &Port, new: &Port) -> Option<Event> {
 
 /// Each such event makes Nova read the port back, so what only the server keeps up is left out.
 fn data_differs(old: &Port, new: &Port) -> bool {
-    let mut same = Port { status: old.status, meta: old.meta.clone(), ..new.clone() };
+    let mut same = Port { status: old.status, ofport: old.ofport, meta: old.meta.clone(), ..new.clone() };
     (same.meta.name, same.meta.description) = (new.meta.name.clone(), new.meta.description.clone());
     (same.inactive_bindings, same.has_moved) = (old.inactive_bindings.clone(), old.has_moved);
     same != *old

@@ -97,6 +97,7 @@ pub(super) fn register(registry: &mut Registry, presence: &Arc<Presence>, down_t
             let has_migrated = !old.inactive_bindings.is_empty() && old.node().is_some();
             if new.node() != old.node() {
                 new.has_moved = has_migrated && new.node().is_some();
+                new.ofport = None;
             }
             Ok(())
         });

@@ -79,6 +79,7 @@ fn blank(tx: &Transaction, meta: Meta) -> Result<Port> {
         binding: Binding::default(),
         inactive_bindings: Vec::new(),
         has_moved: false,
+        ofport: None,
         carrier: None,
         attached: Default::default(),
         extra_dhcp_opts: Vec::new(),

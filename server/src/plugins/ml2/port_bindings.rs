@@ -164,7 +164,13 @@ fn create(request: &Request, named: &[&str], model: &Model, is_dead: IsDead) -> 
         check_room(port)?;
         let binding = wanted.applied_to(Binding { host: host.clone(), ..Binding::default() });
         let inactive = placed(tx, port, binding, &is_dead)?;
-        tx.change(id, |port| port.inactive_bindings.push(inactive))?;
+        tx.change(id, |port| {
+            // Left by a migration that was cut short. Nova is not waiting yet, and will set it anew.
+            if port.migrating_to() == Some(&host) {
+                port.binding.profile.remove("migrating_to");
+            }
+            port.inactive_bindings.push(inactive);
+        })?;
         Ok(Reply::json(StatusCode::CREATED, &json!({"binding": outcome(tx, id, &host)?})))
     })
 }

@@ -29,7 +29,8 @@ async fn bound_port(cloud: &Cloud, network: &Value) -> Value {
 /// Plays the controller.
 async fn set_status(cloud: &Cloud, port: &Value, status: PortStatus) {
     let port: Id<Port> = id(port).parse().unwrap();
-    cloud.findings.send_replace(vec![Finding::PortStatus { port, node: Node::id_of("node1"), status }]);
+    let (node, ofport) = (Node::id_of("node1"), (status != PortStatus::Down).then_some(1));
+    cloud.findings.send_replace(vec![Finding::PortStatus { port, node, status, ofport }]);
     eventually(async || cloud.feed.model.borrow().get(port).unwrap().status == status).await;
     cloud.findings.send_replace(Vec::new());
 }
