@@ -7,7 +7,7 @@ AS_ROOT := --config 'target."cfg(unix)".runner=["$(CURDIR)/scripts/as-root"]'
 SLOW := page:: real_keystone:: real_neutron:: real_placement:: crowded_node:: outages::a_switch_that_stops notifications::a_listener
 BENCHES := ports failover migration recovery neutron ovn datapath scale
 
-.PHONY: help demo test test-kernel test-tempest test-install test-full bench fuzz lint deb
+.PHONY: help demo test test-kernel test-tempest test-cloud test-install test-full bench fuzz lint deb
 .NOTPARALLEL:
 
 help:
@@ -15,6 +15,7 @@ help:
 	@echo 'make test         run the tests, with real switches and packets (FILTER=dhcp picks some)'
 	@echo 'make test-kernel  run the packet tests on the kernel datapath, emulated if need be'
 	@echo 'make test-tempest run the API tests of OpenStack, behind a real Keystone'
+	@echo 'make test-cloud   boot and migrate guests under a real Nova, set up by the manual (FILTER=resize picks some)'
 	@echo 'make test-install run the demo as installed from the .deb, and by cargo install'
 	@echo 'make test-full    all of the tests, the slow ones too, with lint and bench'
 	@echo 'make bench        measure the release build against its targets (FILTER=scale picks one)'
@@ -44,12 +45,18 @@ test-tempest:
 	cargo build --release
 	scripts/as-root scripts/tempest run $(TARGET)/release/deuteron '$(FILTER)'
 
+test-cloud:
+	@scripts/install-packages cloud
+	@scripts/as-root scripts/cloud install
+	cargo build --release
+	scripts/as-root scripts/cloud run $(TARGET)/release/deuteron '$(FILTER)'
+
 test-install: deb
 	@scripts/install-packages lab units
 	scripts/test-install deb $(TARGET)/debian/deuteron_*.deb
 	scripts/test-install cargo
 
-test-full: lint test test-kernel test-install test-tempest
+test-full: lint test test-kernel test-install test-tempest test-cloud
 	@scripts/keystone install
 	@scripts/placement install
 	@scripts/install-packages broker
@@ -85,4 +92,5 @@ lint:
 	cargo clippy --workspace --all-targets -- -D warnings
 	npm --prefix page run --silent lint
 	flake8 --max-line-length 110 tests
-	shellcheck .ci/run lab/src/*.sh packaging/debian/p* $$(grep -l '^#!.*sh$$' scripts/*)
+	shellcheck -x .ci/run lab/src/*.sh packaging/debian/p* tests/cloud/setup/*.sh tests/cloud/guest/* \
+		$$(grep -l '^#!.*sh$$' scripts/*)
