@@ -9,6 +9,8 @@ use anyhow::{Context, Result, anyhow};
 use deuteron_ovsdb::{Client, Endpoint, Limits};
 use nix::unistd::Uid;
 
+use crate::version::Version;
+
 /// It knows no echo, and answers one with an error.
 const PROBE_INTERVAL: Duration = Duration::from_secs(120);
 
@@ -53,6 +55,11 @@ impl Control {
 
     pub async fn run(&self, command: &str) -> Result<String> {
         self.ask(command, Vec::<String>::new()).await
+    }
+
+    pub async fn version(&self) -> Result<Version> {
+        let banner = self.run("version").await?;
+        Version::in_banner(&banner).with_context(|| format!("its version is {banner:?}"))
     }
 
     /// Waits until `ovs-vswitchd` stops.

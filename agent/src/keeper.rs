@@ -15,6 +15,7 @@ use crate::appliances::Plugs;
 use crate::repair::{Repair, repair};
 use crate::services::Shared;
 use crate::switch::{NotReady, Switch};
+use crate::userspace::{self, Devices, Homes};
 use crate::{Settings, datapath, listener, report};
 
 /// Keeps a quarrel with another program over the same rows from running at full speed.
@@ -40,6 +41,7 @@ pub async fn run(
     mut plans: watch::Receiver<Option<NodePlan>>,
     mut service_links: watch::Receiver<Option<String>>,
     reports: watch::Sender<Option<Arc<NodeReport>>>,
+    homes: watch::Sender<Homes>,
     shared: &Shared,
 ) -> Result<Infallible> {
     let mut keeper = Keeper {
@@ -52,6 +54,7 @@ pub async fn run(
         not_ready: None,
         faults: BTreeSet::new(),
     };
+    let mut devices = Devices::new(homes);
     let mut marks = shared.mark.subscribe();
     let mut plugs = shared.appliances.plugs.subscribe();
     loop {
@@ -63,6 +66,10 @@ pub async fn run(
         let has_work = repair.is_some();
         if let Some(repair) = repair.filter(|_| Instant::now() >= keeper.next_write) {
             keeper.write(repair).await;
+        }
+        // Before the report, which lets a guest run.
+        if let Some(switch) = keeper.replica.tables() {
+            devices.follow(switch, settings);
         }
         let report = keeper.report().map(Arc::new);
         if let Some(report) = &report {
@@ -106,6 +113,7 @@ impl Keeper<'_> {
             repair(self.replica.tables()?, self.settings, plan, self.service_link.as_deref(), fresh_id)
                 .ok()?;
         repair.keep_listeners(self.replica.tables()?, &listener::wanted(self.settings));
+        repair.reopen(self.replica.tables()?, &userspace::unheard(self.replica.tables()?));
         repair.keep_mark(self.replica.tables()?, mark);
         if let Some(plugs) = &self.plugs {
             repair.keep_plugs(self.replica.tables()?, &self.settings.integration_bridge, plugs);
@@ -137,7 +145,8 @@ impl Keeper<'_> {
         }
         self.faults = faults;
 
-        let report = report::report(switch, self.settings, self.service_link.as_deref());
+        let report = report::report(switch, self.settings, self.service_link.as_deref())
+            .map(|report| report::without(report, &userspace::unheard(switch)));
         let not_ready = report.as_ref().err().cloned();
         match not_ready.as_ref().filter(|_| not_ready != self.not_ready) {
             Some(reason @ NotReady::UnknownDatapath { .. }) => tracing::error!("{reason}"),

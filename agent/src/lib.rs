@@ -1,8 +1,9 @@
 //! Keeps one node's bridges and ports as wanted, and reports what it sees.
 //!
 //! Its loops run side by side and share only the newest state, so that none waits for another:
-//! `keeper` talks to OVSDB, `vswitchd` and `conntrack` to `ovs-vswitchd`, `links` to the servers, and
-//! `services` to the guests. `appliances` runs tenants' programs, and `membership` renews the certificate.
+//! `keeper` talks to OVSDB, `vswitchd`, `userspace` and `conntrack` to `ovs-vswitchd`, `links` to the
+//! servers, and `services` to the guests. `appliances` runs tenants' programs, and `membership` renews the
+//! certificate.
 
 mod appliances;
 mod conntrack;
@@ -24,6 +25,7 @@ mod settings;
 mod switch;
 #[cfg(test)]
 mod tests;
+mod userspace;
 mod version;
 mod veth;
 mod vswitchd;
@@ -48,6 +50,7 @@ pub use settings::{ApplianceSettings, Nova, ServiceSettings, Settings, Tunnels};
 pub async fn run(settings: Settings) -> anyhow::Result<Infallible> {
     vswitchd::check(&settings).await?;
     let (report_sender, reports) = watch::channel(None);
+    let (home_sender, homes) = watch::channel(userspace::Homes::new());
     let (plan_sender, plans) = watch::channel(None);
     let (link_sender, service_link) = watch::channel(None);
     let shared = Arc::<Shared>::default();
@@ -57,8 +60,9 @@ pub async fn run(settings: Settings) -> anyhow::Result<Infallible> {
     tokio::select! {
         never = membership::renew(&settings, plans.clone()) => Ok(never),
         never = conntrack::run(&settings, plans.clone(), reports.clone(), &shared) => Ok(never),
+        never = userspace::run(&settings, plans.clone(), reports.clone(), homes) => Ok(never),
         failure = vswitchd::run(&settings) => failure,
-        failure = keeper::run(&settings, plans, service_link, report_sender, &shared) => failure,
+        failure = keeper::run(&settings, plans, service_link, report_sender, home_sender, &shared) => failure,
         never = links::run(&settings, reports, plan_sender, &shared) => Ok(never),
         Some(never) = OptionFuture::from(services.map(Services::run)) => Ok(never),
         Some(never) = OptionFuture::from(appliances) => Ok(never),

@@ -43,6 +43,16 @@ pub fn report(
     Ok(NodeReport { host: settings.host.clone(), facts, bridges, mark: switch.mark() })
 }
 
+/// Takes out the guests' interfaces that have these names.
+pub fn without(mut report: NodeReport, names: &BTreeSet<String>) -> NodeReport {
+    for bridge in &mut report.bridges {
+        bridge
+            .ports
+            .retain(|it| !(matches!(it.attachment, Attachment::Guest(_)) && names.contains(&it.name)));
+    }
+    report
+}
+
 /// Why Open vSwitch refused any of our ports.
 pub fn faults(switch: &Switch) -> Vec<String> {
     let ours = switch.ports.values().filter(|port| port.is_ours());

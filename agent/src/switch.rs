@@ -12,6 +12,7 @@ table!(Root = "Open_vSwitch" {
     next_cfg: i64,
     cur_cfg: i64,
     external_ids: Map,
+    other_config: Map,
     ssl: Option<Uuid>,
 });
 table!(Manager = "Manager" { target: String, external_ids: Map });
@@ -35,6 +36,7 @@ table!(Interface = "Interface" {
     options: Map,
     bfd: Map,
     ofport: Option<i64>,
+    ofport_request: Option<i64>,
     ifindex: Option<i64>,
     link_state: Option<String>,
     status: Map,
@@ -111,6 +113,10 @@ impl Interface {
         ["", "system"].contains(&&*self.r#type)
     }
 
+    pub fn is_tap(&self) -> bool {
+        self.status.get("driver_name").is_some_and(|driver| driver == "tun")
+    }
+
     pub fn is_link_down(&self) -> bool {
         self.link_state.as_deref() == Some("down")
     }
@@ -118,8 +124,8 @@ impl Interface {
     /// Whether nothing can be behind it, though it may keep its OpenFlow number: a patch port with no
     /// peer, a device that was deleted, or a tap that no process has open.
     pub fn is_dead(&self) -> bool {
-        let is_tap = self.status.get("driver_name").is_some_and(|driver| driver == "tun");
-        self.error.is_some() || self.is_device() && self.is_link_down() && (is_tap || self.ifindex == Some(0))
+        self.error.is_some()
+            || self.is_device() && self.is_link_down() && (self.is_tap() || self.ifindex == Some(0))
     }
 }
 

@@ -9,6 +9,11 @@ impl Version {
     /// The first that flushes connections by address over OpenFlow, as moving a floating IP needs.
     pub const OLDEST: Self = Self(3, 1, 0);
 
+    /// Whether its userspace datapath lacks the fix "dpif-netdev: Fix dpif_netdev_flow_put".
+    pub fn leaves_stale_flows(self) -> bool {
+        self < Self(3, 1, 3) || self == Self(3, 2, 0)
+    }
+
     /// Reads `ovs-vswitchd (Open vSwitch) 3.1.0`. Vendors add to the number.
     pub fn in_banner(banner: &str) -> Option<Self> {
         let word = banner.lines().next()?.rsplit_once(") ")?.1;

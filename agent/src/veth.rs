@@ -56,10 +56,28 @@ pub fn set_if_present(key: &str, value: &str) -> io::Result<()> {
 }
 
 /// The userspace datapath forwards packets as they are, so their sender must finish checksums.
-#[expect(unsafe_code, reason = "no crate in use wraps this ioctl")]
 pub fn finish_checksums_in_software(interface: &str) -> io::Result<()> {
-    const ETHTOOL_STXCSUM: u32 = 0x17;
-    let mut command_and_value = [ETHTOOL_STXCSUM, 0];
+    const SET_TX_CHECKSUM: u32 = 0x17;
+    ethtool(interface, SET_TX_CHECKSUM, 0).map(drop)
+}
+
+/// Turns GRO and LRO off.
+pub fn stop_merging_frames(interface: &str) -> io::Result<()> {
+    const GET_FLAGS: u32 = 0x25;
+    const SET_FLAGS: u32 = 0x26;
+    const SET_GRO: u32 = 0x2c;
+    const LRO: u32 = 1 << 15;
+    ethtool(interface, SET_GRO, 0)?;
+    match ethtool(interface, GET_FLAGS, 0)? {
+        flags if flags & LRO != 0 => ethtool(interface, SET_FLAGS, flags & !LRO).map(drop),
+        _ => Ok(()),
+    }
+}
+
+/// For the commands that take or give one number.
+#[expect(unsafe_code, reason = "no crate in use wraps this ioctl")]
+fn ethtool(interface: &str, command: u32, value: u32) -> io::Result<u32> {
+    let mut command_and_value = [command, value];
     let mut request = libc::ifreq {
         ifr_name: [0; libc::IFNAMSIZ],
         ifr_ifru: libc::__c_anonymous_ifr_ifru { ifru_data: command_and_value.as_mut_ptr().cast() },
@@ -70,5 +88,5 @@ pub fn finish_checksums_in_software(interface: &str) -> io::Result<()> {
     let socket = UdpSocket::bind("0.0.0.0:0")?;
     // SAFETY: `request` and the `ethtool_value` that it points at outlive the call.
     Errno::result(unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCETHTOOL as _, &raw mut request) })?;
-    Ok(())
+    Ok(command_and_value[1])
 }

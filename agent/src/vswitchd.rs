@@ -3,7 +3,7 @@
 use std::convert::Infallible;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use tokio::time::{sleep, timeout};
 
 use crate::Settings;
@@ -43,18 +43,16 @@ pub async fn run(settings: &Settings) -> Result<Infallible> {
 
 /// Returns when `ovs-vswitchd` stops.
 async fn attend(settings: &Settings) -> Result<()> {
-    let (control, _) = meet(settings).await?;
-    control.closed().await;
+    meet(settings).await?.closed().await;
     Ok(())
 }
 
-async fn meet(settings: &Settings) -> Result<(Control, Version)> {
+async fn meet(settings: &Settings) -> Result<Control> {
     let control = Control::connect(&settings.ovs_run_dir).await?;
-    let banner = control.run("version").await?;
-    let version = Version::in_banner(&banner).with_context(|| format!("its version is {banner:?}"))?;
+    let version = control.version().await?;
     anyhow::ensure!(version >= Version::OLDEST, TooOld(version));
     if let Some(keys) = &settings.keys {
         keys.share_with(control.user)?;
     }
-    Ok((control, version))
+    Ok(control)
 }

@@ -115,6 +115,9 @@ struct Up {
     /// `kernel` or `userspace` [default: the kernel's, if it has the openvswitch module]
     #[arg(long, env = "DEUTERON_LAB_DATAPATH")]
     datapath: Option<Datapath>,
+    /// On the userspace datapath, set userspace-tso-enable, and leave the guests' offloads on
+    #[arg(long, env = "DEUTERON_LAB_TSO")]
+    tso: bool,
 }
 
 pub fn run(Args { dir, timeout, command }: Args) -> Result<ExitCode> {
@@ -131,6 +134,7 @@ pub fn run(Args { dir, timeout, command }: Args) -> Result<ExitCode> {
             database,
             config_files,
             datapath,
+            tso,
         }) => {
             let loopback_services = config::agent::loopback_services(&Config::load(&config_files)?)?;
             let options = Options {
@@ -143,6 +147,7 @@ pub fn run(Args { dir, timeout, command }: Args) -> Result<ExitCode> {
                 config_files,
                 loopback_services,
                 datapath,
+                tso,
             };
             eprintln!("Starting a lab in {}", dir.display());
             let lab = Lab::up(&dir, options, timeout)?;

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::api::{Api, Network, Port};
-use crate::{Ending, Lab, Namespace, Node, OUTSIDE, WIRE, wire};
+use crate::{Datapath, Ending, Lab, Namespace, Node, OUTSIDE, WIRE, wire};
 
 pub(crate) const FOLDER: &str = "guests";
 const RECORD: &str = "guest.json";
@@ -167,7 +167,10 @@ impl<'a> Guest<'a> {
             network.mtu,
             namespace.name()
         )])?;
-        namespace.disable_offload("eth0")?;
+        // Only the guest can spare a datapath that takes no offloads.
+        if self.lab.datapath() == Datapath::Userspace && !self.lab.plan.tso {
+            namespace.disable_offload("eth0")?;
+        }
         self.add_to_br_int(node, mac)
     }
 

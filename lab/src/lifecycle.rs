@@ -108,6 +108,7 @@ impl Lab {
             self.launch(Part::Agent(node))
         })?;
         self.wait_until_programmed(self.all_daemons())?;
+        self.nodes().iter().try_for_each(|node| self.wait_for_neighbours(node))?;
         self.wait_for_peers()
     }
 }
@@ -146,6 +147,7 @@ fn plan(dir: &Path, options: Options) -> Result<Plan> {
         namespace_prefix: format!("deuteron-{id:08x}-"),
         made_dir: !dir.exists(),
         datapath,
+        tso: options.tso,
         nodes,
         physnet_count: options.physnets.try_into()?,
         servers,

@@ -105,7 +105,7 @@ impl Namespace {
         Ok(!self.enter(|| tool::run(tool::command("ip").args(show)))??.trim().is_empty())
     }
 
-    /// The userspace datapath forwards packets as they are, so their sender must finish checksums.
+    /// Makes it finish checksums and cut segments before it sends.
     pub(crate) fn disable_offload(&self, interface: &str) -> Result<()> {
         self.enter(|| tool::run(tool::command("ethtool").args(["-K", interface, "tx", "off"])))?.map(drop)
     }

@@ -10,7 +10,7 @@ use nix::sys::signal::Signal;
 
 use crate::api::{Agent, SwitchState};
 use crate::daemon::Daemon;
-use crate::{Ending, Lab, Node, Server, tool};
+use crate::{Datapath, Ending, Lab, Node, Server, tool};
 
 #[derive(Clone, Copy)]
 pub enum Part<'a> {
@@ -61,7 +61,15 @@ impl Lab {
     /// Starts what of `part` is not running, and waits for the bridges of every whole node.
     pub fn start(&self, part: Part) -> Result<()> {
         self.launch(part)?;
-        self.wait_until_programmed(self.daemons(part))
+        self.wait_until_programmed(self.daemons(part))?;
+        match part {
+            Part::Server(_) => self.nodes().iter().try_for_each(|node| self.wait_for_neighbours(node)),
+            Part::Node(node)
+            | Part::Agent(node)
+            | Part::Ovs(node)
+            | Part::Ovsdb(node)
+            | Part::Vswitchd(node) => self.wait_for_neighbours(node),
+        }
     }
 
     /// Of those of its processes that run.
@@ -203,14 +211,37 @@ impl Lab {
         })
     }
 
+    /// Until its agent has resolved them, the userspace datapath loses the first packet to each other node.
+    pub(crate) fn wait_for_neighbours(&self, node: &Node) -> Result<()> {
+        if self.datapath() == Datapath::Kernel || !self.is_whole(node) || self.running_servers().count() == 0
+        {
+            return Ok(());
+        }
+        self.wait(&self.daemons(Part::Node(node)), || {
+            let (switch, mut others) = (self.switch(node), self.nodes().iter());
+            let known = switch.neighbours()?;
+            let unknown = others
+                .find(|it| it.name != node.name && !known.contains(&it.tunnel_ip()) && self.is_whole(it));
+            Ok(match unknown {
+                Some(other) if switch.has_tunnels()? => {
+                    Some(format!("{} has not resolved {}", node.name, other.name))
+                }
+                _ => None,
+            })
+        })
+    }
+
+    fn is_whole(&self, node: &Node) -> bool {
+        self.daemons(Part::Node(node)).iter().all(Daemon::is_running)
+    }
+
     /// Waits for each node whose processes all run. Without a server there is nothing to wait for.
     pub(crate) fn wait_until_programmed(&self, mut needed: Vec<Daemon>) -> Result<()> {
         let apis = self.running_servers().map(|server| self.api_of(server)).collect::<Result<Vec<_>>>()?;
         if apis.is_empty() {
             return needed.iter().try_for_each(Daemon::require_running);
         }
-        let is_whole = |node: &&Node| self.daemons(Part::Node(node)).iter().all(Daemon::is_running);
-        let nodes: Vec<_> = self.nodes().iter().filter(is_whole).collect();
+        let nodes: Vec<_> = self.nodes().iter().filter(|node| self.is_whole(node)).collect();
         needed.extend(self.running_servers().map(|server| self.server(server)).chain([self.relay_daemon()]));
         needed.extend(nodes.iter().flat_map(|node| self.daemons(Part::Node(node))));
         self.wait(&needed, || {

@@ -26,6 +26,8 @@ pub struct Options {
     pub loopback_services: Vec<SocketAddr>,
     /// `None` takes the kernel's where there is one.
     pub datapath: Option<Datapath>,
+    /// Whether the userspace datapath takes unfinished checksums and long segments.
+    pub tso: bool,
 }
 
 impl Options {
@@ -99,6 +101,8 @@ pub(crate) struct Plan {
     /// Whether the folder itself goes when the lab does.
     pub made_dir: bool,
     pub datapath: Datapath,
+    #[serde(default)]
+    pub tso: bool,
     pub nodes: Vec<Node>,
     pub physnet_count: u8,
     pub servers: Vec<Server>,
@@ -176,10 +180,6 @@ impl Node {
         ["br-int".into(), "br-tun".into()].into_iter().chain(self.physnets().map(Physnet::bridge)).collect()
     }
 
-    pub(crate) fn tunnel_mac(&self) -> String {
-        format!("02:00:c0:00:02:{:02x}", self.number)
-    }
-
     pub(crate) fn physnets(&self) -> impl Iterator<Item = Physnet> {
         (1..=self.physnet_count).map(Physnet)
     }
@@ -229,6 +229,7 @@ mod tests {
             config_files: vec![],
             loopback_services: vec![],
             datapath: None,
+            tso: false,
         };
         let nodes = options.checked_nodes().unwrap();
         assert_eq!(nodes[1].bridges(), ["br-int", "br-tun", "br-ex", "br-ex2"]);

@@ -9,9 +9,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 
 use crate::daemon::Daemon;
-use crate::{Datapath, Lab, Part, tool};
+use crate::{Lab, Part, tool};
 
-const NEIGHBOUR_REFRESH: Duration = Duration::from_secs(300);
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(2);
 const CUT_POLL: Duration = Duration::from_millis(20);
 const MAX_DATAGRAM: usize = 4096;
@@ -84,23 +83,8 @@ impl Lab {
                     }
                 });
             }
-            if self.datapath() == Datapath::Userspace {
-                self.refresh_neighbours();
-            }
         });
         Ok(())
-    }
-
-    fn refresh_neighbours(&self) -> ! {
-        loop {
-            thread::sleep(NEIGHBOUR_REFRESH);
-            let switches = self.nodes().iter().map(|node| self.switch(node));
-            for switch in switches.filter(|switch| switch.vswitchd().is_running()) {
-                if let Err(error) = switch.teach_neighbours() {
-                    eprintln!("{error:#}");
-                }
-            }
-        }
     }
 }
 

@@ -1,6 +1,7 @@
 //! One node's Open vSwitch, set up as its operator would before installing the agent.
 
 use std::ffi::OsStr;
+use std::net::Ipv4Addr;
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::process::Command;
@@ -68,6 +69,13 @@ impl Switch<'_> {
         Ok(self.run("ovs-appctl", "bfd/show")?.matches("Forwarding: true").count())
     }
 
+    /// The nodes whose MAC addresses the userspace datapath knows.
+    pub fn neighbours(&self) -> Result<Vec<Ipv4Addr>> {
+        let table = self.run("ovs-appctl", "tnl/neigh/show")?;
+        let known = table.lines().filter(|line| line.ends_with(UNDERLAY_BRIDGE));
+        Ok(known.filter_map(|line| line.split(' ').next()?.parse().ok()).collect())
+    }
+
     /// Whether br-int does anything with the frames of that interface.
     pub fn has_flows_from(&self, interface: &str) -> Result<bool> {
         let query = format!("-O OpenFlow13 --no-stats dump-flows br-int table=0,in_port={interface}");
@@ -84,19 +92,20 @@ impl Switch<'_> {
         tool::run(self.aim(tool::command("ovsdb-tool")).arg("create").arg(self.dir.join("conf.db")))?;
         self.start_ovsdb()?;
         let datapath = self.lab.datapath().ovs_name();
-        let bridge = |name: &str, uplink: &str, setting: &str| {
+        let bridge = |name: &str, uplink: &str| {
             format!(
-                " -- add-br {name} -- set bridge {name} datapath_type={datapath} {setting} \
-                  -- add-port {name} {uplink}"
+                " -- add-br {name} -- set bridge {name} datapath_type={datapath} -- add-port {name} {uplink}"
             )
         };
         let mut arguments = String::from("--no-wait init");
         for physnet in self.node.physnets() {
-            arguments += &bridge(&physnet.bridge(), &physnet.uplink(), "");
+            arguments += &bridge(&physnet.bridge(), &physnet.uplink());
         }
         if self.lab.datapath() == Datapath::Userspace {
-            let mac = format!("other_config:hwaddr={}", self.node.tunnel_mac());
-            arguments += &bridge(UNDERLAY_BRIDGE, UNDERLAY_UPLINK, &mac);
+            arguments += &bridge(UNDERLAY_BRIDGE, UNDERLAY_UPLINK);
+            if self.lab.plan.tso {
+                arguments += " -- set open_vswitch . other_config:userspace-tso-enable=true";
+            }
         }
         self.vsctl(&arguments).map(drop)
     }
@@ -114,7 +123,7 @@ impl Switch<'_> {
         })
     }
 
-    /// Returns when the node can send and receive tunnelled packets.
+    /// Also gives the node its tunnel address, as its network configuration would.
     pub fn start_vswitchd(&self) -> Result<()> {
         self.ovsdb().require_running()?;
         let mut command = self.command("ovs-vswitchd");
@@ -131,27 +140,14 @@ impl Switch<'_> {
                     let absent = |_| format!("{} has no {UNDERLAY_BRIDGE}", self.node.name);
                     Ok(UnixStream::connect(&socket).err().map(absent))
                 })?;
-                self.teach_neighbours()?;
-                // By default its conntrack refuses the halves of a packet that a router has cut.
-                self.run("ovs-appctl", "dpctl/ipf-set-min-frag v4 400")?;
                 UNDERLAY_BRIDGE
             }
         };
         let (namespace, address) = (self.lab.namespace(&self.node.name), self.node.tunnel_ip());
-        // Even the same address makes the userspace datapath forget its tunnel endpoint for a moment,
-        // and a flow that it caches then stays wrong.
+        // Even the same address makes the userspace datapath forget its tunnel endpoint for a moment.
         if !namespace.has_address(interface, address)? {
             namespace.ip([format!("address replace {address}/24 dev {interface}")])?;
         }
         namespace.ip([format!("link set {interface} up")])
-    }
-
-    /// The userspace datapath drops a packet whose tunnel peer it has yet to resolve, and forgets
-    /// a peer after 15 idle minutes.
-    pub fn teach_neighbours(&self) -> Result<()> {
-        self.lab.nodes().iter().filter(|peer| peer.name != self.node.name).try_for_each(|peer| {
-            let entry = format!("tnl/neigh/set {UNDERLAY_BRIDGE} {} {}", peer.tunnel_ip(), peer.tunnel_mac());
-            self.run("ovs-appctl", &entry).map(drop)
-        })
     }
 }

@@ -3,13 +3,13 @@
 use anyhow::Result;
 
 use crate::plan::Physnet;
-use crate::{Lab, Node, OUTSIDE, WIRE};
+use crate::{Datapath, Lab, Node, OUTSIDE, WIRE};
 
 const UNDERLAY: &str = "underlay";
 /// The interface by which a node is on the underlay.
 pub(crate) const UNDERLAY_UPLINK: &str = "eth0";
 
-/// For a kernel that must keep out of the frames that cross its interfaces.
+/// For a namespace that stands for cables, whose kernel must keep out of the frames.
 pub(crate) const BYSTANDER: [(&str, &str); 5] = [
     ("ipv6/conf/default/disable_ipv6", "1"),
     ("ipv4/conf/all/arp_ignore", "1"),
@@ -52,7 +52,7 @@ impl Lab {
         let (wire, outside) = (self.namespace(WIRE), self.namespace(OUTSIDE));
         wire.create(&BYSTANDER)?;
         outside.create(&HOST)?;
-        crate::in_parallel(self.nodes(), |node| self.namespace(&node.name).create(&BYSTANDER))?;
+        crate::in_parallel(self.nodes(), |node| self.namespace(&node.name).create(&[]))?;
 
         let mut lines = vec![format!("link add {UNDERLAY} up type bridge mcast_snooping 0")];
         // A bridge that knows no VLANs would confuse one MAC on two of them, so it learns nothing.
@@ -61,7 +61,8 @@ impl Lab {
         };
         lines.extend(self.plan.physnets().map(hub));
         let to_outside = Cable { host: OUTSIDE, interface: "eth0".into(), network: Physnet(1).name() };
-        lines.extend(self.nodes().iter().flat_map(cables).chain([to_outside]).map(|cable| {
+        let cables = Vec::from_iter(self.nodes().iter().flat_map(cables).chain([to_outside]));
+        lines.extend(cables.iter().map(|cable| {
             format!(
                 "link add {} up master {} type veth peer name {} netns {}",
                 cable.wire_end(),
@@ -71,8 +72,11 @@ impl Lab {
             )
         }));
         wire.ip(lines)?;
+        // A real cable carries only finished frames. The kernel's datapath cannot tell the difference.
+        if self.datapath() == Datapath::Userspace {
+            cables.iter().try_for_each(|cable| wire.disable_offload(&cable.wire_end()))?;
+        }
 
-        outside.disable_offload("eth0")?;
         outside.ip([
             "address add 203.0.113.1/24 dev eth0".into(),
             "address add 2001:db8:ffff::1/64 dev eth0".into(),

@@ -23,7 +23,6 @@ fn a_disabled_port_neither_sends_nor_receives() {
     Link::assert_delivered("for all", &mut [&mut at_far], &mut [&mut at_a]);
     assert_eq!(at_a.count("for a"), 0);
 
-    lab.empty_datapath_caches();
     lab.api.update(&a.port, json!({"admin_state_up": true}));
     lab.api.wait_for_status(&a.port, "ACTIVE");
     far.wait_to_reach(a.ip());
@@ -56,7 +55,6 @@ fn a_disabled_network_carries_nothing_and_harms_no_other() {
         lab.api.update(&network, json!({"admin_state_up": false}));
         red1.wait_to_lose(red2.ip());
         red1.wait_to_lose(near.ip());
-        lab.empty_datapath_caches();
         lab.api.update(&network, json!({"admin_state_up": true}));
         red1.wait_to_reach(red2.ip());
         red1.wait_to_reach(near.ip());

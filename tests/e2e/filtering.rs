@@ -61,7 +61,7 @@ impl Site {
 
     pub fn settle(&self) {
         self.lab.settle();
-        self.lab.empty_datapath_caches();
+        self.lab.wait_for_caches();
     }
 
     fn drops(&self) -> usize {

@@ -46,6 +46,7 @@ mod routing;
 mod security_groups;
 mod servers;
 mod shared_wire;
+mod stock_node;
 mod tls;
 mod topology;
 mod trace;

@@ -1,7 +1,7 @@
 //! A port is ACTIVE when it is plugged where it is bound. Other interfaces get nothing.
 
 use deuteron_tests::frame::{self, Station};
-use deuteron_tests::{Lab, Link, json};
+use deuteron_tests::{Lab, Link, json, wait_until};
 
 /// Adds an interface to br-int with an `iface-id`, and returns the far end of its veth.
 pub fn plug(lab: &Lab, node: &str, name: &str, iface_id: &str) -> Link {
@@ -118,4 +118,41 @@ fn only_a_live_interface_counts() {
 
     lab.exec("node1", &format!("ovs-vsctl del-port unlinked; ip link delete tap{:.11}", a.port.id()));
     lab.api.wait_for_status(&a.port, "DOWN");
+}
+
+/// As a guest's hard reboot, or its suspend and resume, does to its tap. The row stays.
+#[test]
+fn a_device_that_is_made_again_carries_frames() {
+    let lab = Lab::up("--nodes 1");
+    let network = lab.api.network("vxlan", "10.0.0.0/24");
+    let peer = lab.boot("peer", "node1", &lab.api.port(&network, json!({"port_security_enabled": false})));
+    let fields =
+        json!({"binding:host_id": "node1", "device_owner": "compute:nova", "port_security_enabled": false});
+    let port = lab.api.port(&network, fields);
+    let own = Station { mac: frame::parse_mac(port.text("mac_address")), ..peer.station() };
+    let make = "ip link add vif up type veth peer name vif-far; ip link set vif-far up";
+    let assert_carries = |mark| {
+        let (mut at_vif, mut at_peer) = (lab.host("node1").link("vif-far"), peer.eth0());
+        wait_until("frames pass both ways", || {
+            at_vif.send(&frame::marked(own, peer.station(), mark));
+            at_peer.send(&frame::marked(peer.station(), own, mark));
+            at_vif.count(mark) > 0 && at_peer.count(mark) > 0
+        });
+        lab.api.wait_for_status(&port, "ACTIVE");
+    };
+    drop(plug(&lab, "node1", "vif", port.id()));
+    assert_carries("at first");
+
+    lab.exec("node1", "ip link delete vif");
+    lab.api.wait_for_status(&port, "DOWN");
+    lab.exec("node1", make);
+    assert_carries("after a while");
+
+    lab.exec("node1", &format!("ip link delete vif; {make}"));
+    assert_carries("at once");
+
+    lab.control("stop node1/agent");
+    lab.exec("node1", &format!("ip link delete vif; {make}"));
+    lab.control("start node1/agent");
+    assert_carries("with no agent");
 }

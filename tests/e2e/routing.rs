@@ -39,10 +39,10 @@ fn packets_go_straight_between_the_subnets_of_one_router_and_no_others() {
     site.settle();
     assert!(!a.delivers(near.ip(), &near) && !far.delivers(a.ip(), &a) && !a.reaches(RED_GATEWAY));
     near.ping(far.ip());
-    site.empty_datapath_caches();
     site.api.update(&site.router, json!({"admin_state_up": true}));
     site.interface(&site.router, "remove", json!({"subnet_id": blue["subnets"][0]}));
     site.settle();
+    site.wait_for_caches();
     a.ping(RED_GATEWAY);
     assert!(!a.delivers(near.ip(), &near) && !far.delivers(a.ip(), &a));
 

@@ -118,13 +118,16 @@ impl Lab {
         wait_for(|| complaint(self.deuteron("ofctl diff")), None);
     }
 
-    /// They otherwise follow the flows a moment later. Before Open vSwitch 3.1.3, a cached flow of the
-    /// userspace datapath may also miss a change for good, if a wider one has been cached since.
-    #[track_caller]
-    pub fn empty_datapath_caches(&self) {
-        for node in self.parts.nodes() {
-            self.exec(&node.name, "ovs-appctl revalidator/purge");
-        }
+    /// Waits until the datapaths' caches follow the flows, as they do a moment after each change.
+    pub fn wait_for_caches(&self) {
+        // The round that is under way may have begun before the change.
+        let script = "ovs-appctl revalidator/wait; ovs-appctl revalidator/wait";
+        let nodes = self.parts.nodes().iter().map(|node| self.parts.command(&node.name, "sh").unwrap());
+        std::thread::scope(|scope| {
+            for mut shell in nodes {
+                scope.spawn(move || run(shell.args(["-ec", script])).succeeds());
+            }
+        });
     }
 
     /// Runs `ovs-ofctl` in a node.

@@ -9,6 +9,7 @@ mod mark;
 mod plugs;
 mod ports;
 mod queues;
+mod reopen;
 mod ssl;
 
 use deuteron_ovsdb::{Mutation, NewRow, Operation, Row, Table, Uuid};

@@ -1,10 +1,11 @@
 //! A node's peers and callers, each computed from the model alone.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
 
 use deuteron_topology::dns::ZoneId;
 use deuteron_topology::qos::Guarantee;
-use deuteron_topology::{Caller, Id, Model, Network, Node, Peer, Placement, Port, Router};
+use deuteron_topology::{Caller, Datapath, Id, Model, Network, Node, Peer, Placement, Port, Router};
 
 /// Gateways watch every node, and every node watches the gateways. Both ends choose the same tunnel type.
 pub(super) fn peers(model: &Model, node: Id<Node>) -> BTreeSet<Peer> {
@@ -15,6 +16,17 @@ pub(super) fn peers(model: &Model, node: Id<Node>) -> BTreeSet<Peer> {
         (address.is_ipv4() == own.local_ip?.is_ipv4()).then_some(Peer { address, kind })
     };
     others.filter_map(peer).collect()
+}
+
+/// The kernel holds a packet while it resolves a neighbour, so only the userspace datapath is told.
+pub(super) fn tunnel_ends(model: &Model, node: Id<Node>) -> BTreeSet<IpAddr> {
+    let Some(own) = userspace_end(model, node) else { return BTreeSet::new() };
+    let ends = model.all::<Node>().filter_map(|other| other.facts.local_ip);
+    ends.filter(|&end| end != own && end.is_ipv4() == own.is_ipv4()).collect()
+}
+
+pub(super) fn userspace_end(model: &Model, node: Id<Node>) -> Option<IpAddr> {
+    model.get(node).filter(|node| node.facts.datapath == Datapath::Netdev)?.facts.local_ip
 }
 
 /// Those that the node can keep.

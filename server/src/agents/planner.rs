@@ -31,6 +31,7 @@ pub(super) struct Planner {
 #[derive(Default)]
 struct Stale {
     plans: QuickSet<Id<Node>>,
+    tunnel_ends: bool,
     callers: Vec<Placement>,
     /// Their guests may see other zones now.
     networks: QuickSet<Id<Network>>,
@@ -83,6 +84,11 @@ impl Planner {
             }
         }
         stale.appliances.into_iter().for_each(|(node, appliance)| self.refresh_appliance(node, appliance));
+        if stale.tunnel_ends {
+            stale
+                .plans
+                .extend(self.agents.keys().filter(|&&node| plan::userspace_end(&model, node).is_some()));
+        }
         stale.plans.into_iter().for_each(|node| self.replan(node));
         let guests = stale.networks.into_iter().flat_map(|network| model.referrers::<Port>(network));
         stale.callers.extend(guests.flat_map(Port::placements));
@@ -133,6 +139,7 @@ impl Planner {
             let Some(router) = port.interface_of() else { continue };
             stale.networks.extend(plan::networks_of(&self.model, router).chain([port.network]));
         }
+        stale.tunnel_ends |= differing(change, |node: &Node| node.facts.local_ip).next().is_some();
         for changed in differing(change, |node: &Node| node.facts.clone()) {
             let peers = plan::watched_by(&self.model, changed.facts.gateway);
             stale.plans.extend(peers.map(|node| node.id).chain([changed.id]));
@@ -168,6 +175,7 @@ impl Planner {
             servers: self.servers.clone(),
             peers: plan::peers(&self.model, node),
             guarantees: plan::guarantees(&self.model, node),
+            tunnel_ends: plan::tunnel_ends(&self.model, node),
         };
         agent.send_modify(|knowledge| knowledge.plan = Some(plan.into()));
     }

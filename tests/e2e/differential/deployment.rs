@@ -247,10 +247,11 @@ impl<'a> Deployment<'a> {
     pub fn settle(&self) {
         self.lab.settle();
         for node in NODES {
-            // Waiting for the revalidators instead would take up to a second.
-            let script = "ovs-appctl bfd/show; ovs-appctl revalidator/purge";
-            wait_until("BFD is up", || !self.lab.exec(node, script).contains("Forwarding: false"));
+            wait_until("BFD is up", || {
+                !self.lab.exec(node, "ovs-appctl bfd/show").contains("Forwarding: false")
+            });
         }
+        self.lab.wait_for_caches();
     }
 
     /// The MACs of the ports that the server made, by network (none for the external one) and address.

@@ -24,7 +24,7 @@ use nix::unistd::Pid;
 #[track_caller]
 fn apply(lab: &Lab) {
     lab.settle();
-    lab.empty_datapath_caches();
+    lab.wait_for_caches();
 }
 
 fn v6(guest: &Guest) -> IpAddr {

@@ -51,7 +51,7 @@ fn ports_and_ranges_lead_to_their_guests_and_follow_a_change() {
         let info = json!({"network_id": site.external.id(), "enable_snat": enable_snat});
         api.update(&site.router, json!({"external_gateway_info": info}));
         site.settle();
-        site.empty_datapath_caches();
+        site.wait_for_caches();
         for transport in Transport::BOTH {
             for (external, guest, port) in expected {
                 let wanted = Answer { host: guest.name.clone(), port, caller: UPSTREAM.into() };

@@ -55,6 +55,9 @@ pub struct NodePlan {
     pub peers: BTreeSet<Peer>,
     #[serde(default)]
     pub guarantees: Vec<Guarantee>,
+    /// The other nodes' addresses, for a datapath that must know its neighbours beforehand.
+    #[serde(default)]
+    pub tunnel_ends: BTreeSet<IpAddr>,
 }
 
 /// A node to watch by BFD.
