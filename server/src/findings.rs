@@ -11,7 +11,7 @@ use crate::agents::Presence;
 use crate::cloud::Cloud;
 use crate::error::Result;
 use crate::plugins::appliances;
-use crate::plugins::l3::neighbours;
+use crate::plugins::l3::{neighbours, upstream};
 use crate::resource::Transaction;
 
 const RETRY_AFTER: Duration = Duration::from_secs(1);
@@ -80,6 +80,7 @@ fn is_news(finding: &Finding, model: &Model) -> bool {
             model.get(port).is_some_and(|port| port.lacks(placement, progress))
         }
         Finding::Neighbour { network, address, mac } => neighbours::is_news(model, network, address, mac),
+        Finding::Upstream { network, address, offer } => upstream::is_news(model, network, address, offer),
         Finding::Misplaced { appliance, node, ref better } => {
             !better.is_empty() && model.get(appliance).is_some_and(|appliance| appliance.node(model) == node)
         }
@@ -99,6 +100,7 @@ fn apply(tx: &mut Transaction, finding: &Finding) -> Result<()> {
             tx.change(port, |port: &mut Port| port.advance(placement, progress))
         }
         Finding::Neighbour { network, address, mac } => neighbours::store(tx, network, address, mac),
+        Finding::Upstream { network, address, offer } => upstream::store(tx, network, address, offer),
         Finding::Misplaced { appliance, ref better, .. } => appliances::relocate(tx, appliance, better),
     }
 }

@@ -17,7 +17,7 @@ fn talking_guests(network_type: &str) -> (Lab, Guest, Guest) {
 
 /// Asserts that every flow was there at `moment`. A flow that is written again starts its age anew.
 #[track_caller]
-fn assert_no_flow_written_since(lab: &Lab, moment: Instant) {
+pub fn assert_no_flow_written_since(lab: &Lab, moment: Instant) {
     for node in lab.parts.nodes() {
         for bridge in node.bridges() {
             let least = moment.elapsed().as_secs_f64();

@@ -8,6 +8,7 @@ pub mod cluster;
 mod conversation;
 mod daemon;
 pub mod datagram;
+pub mod dhcp;
 pub mod frame;
 mod host;
 mod lab;

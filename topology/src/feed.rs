@@ -1,11 +1,13 @@
 //! What passes between the server and the controller. Both directions carry the newest state,
 //! so a slow reader skips ahead and no queue can grow.
 
-use std::net::{IpAddr, Ipv4Addr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use tokio::sync::watch;
 
-use crate::{Appliance, Duties, Id, Mac, Model, Network, Node, Placement, Port, PortStatus, Progress};
+use crate::{
+    Advertised, Appliance, Duties, Id, Mac, Model, Network, Node, Placement, Port, PortStatus, Progress,
+};
 
 /// The target under which both sides log the way from a request to a switch.
 pub const CHANGE_LOG: &str = "deuteron::changes";
@@ -29,6 +31,8 @@ pub enum Finding {
     Migration { port: Id<Port>, placement: Placement, progress: Progress },
     /// A [`Neighbour`](crate::Neighbour) was heard at `mac`, or with `None` has stopped answering.
     Neighbour { network: Id<Network>, address: IpAddr, mac: Option<Mac> },
+    /// A router outside has advertised itself from this MAC, or with `None` is a default router no longer.
+    Upstream { network: Id<Network>, address: IpAddr, offer: Option<(Mac, Advertised)> },
     /// It should move to the first of `better` that has an agent. Holds only while it is on `node`.
     Misplaced { appliance: Id<Appliance>, node: Option<Id<Node>>, better: Vec<Id<Node>> },
 }
@@ -38,10 +42,17 @@ pub enum Finding {
 pub struct Settings {
     /// `u32::MAX` is a lease without end.
     pub dhcp_lease_seconds: u32,
+    /// When DHCPv4 clients renew and rebind. Zero leaves that to follow from the lease.
+    pub dhcp_renewal_seconds: u32,
+    pub dhcp_rebinding_seconds: u32,
+    /// DHCPv4 broadcasts to every client that has no address yet.
+    pub dhcp_broadcast_reply: bool,
     /// With no final dot.
     pub dns_domain: String,
     /// Where guests find their own node's services, on every network.
     pub service_address: Ipv4Addr,
+    /// Routers' IPv6 default route, where their external subnets name no gateway.
+    pub ipv6_gateway: Option<Ipv6Addr>,
     /// For how long after a migration a port's idle TCP connections can still be taken up again.
     pub migration_grace_seconds: u32,
     /// The most nodes that a flood is tunnelled to without relays.
@@ -55,8 +66,12 @@ impl Default for Settings {
     fn default() -> Self {
         Self {
             dhcp_lease_seconds: 86_400,
+            dhcp_renewal_seconds: 0,
+            dhcp_rebinding_seconds: 0,
+            dhcp_broadcast_reply: false,
             dns_domain: "openstacklocal".into(),
             service_address: Ipv4Addr::new(169, 254, 169, 254),
+            ipv6_gateway: None,
             migration_grace_seconds: 900,
             flood_fanout: 256,
             log_rate: 100,

@@ -61,7 +61,10 @@ pub use port::{Binding, FixedIp, IpAllocation, Placement, Port, PortStatus, Role
 pub use port_forwarding::PortForwarding;
 pub use port_range::PortRange;
 pub use record::{AnyRecord, KEYS, Key, Kind, KindInfo, Meta, Record, RecordRef, Stored};
-pub use router::{AddressScope, FloatingIp, FloatingTarget, Gateway, Neighbour, Router, RouterOptions};
+pub use router::{
+    AddressScope, Advertised, FloatingIp, FloatingTarget, Gateway, Neighbour, Preference, Router,
+    RouterOptions,
+};
 pub use security::{
     AddressGroup, AddressPair, Direction, IpProtocol, PortSecurity, Protocol, Remote, SecurityGroup,
     SecurityRule,

@@ -5,6 +5,7 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
+use crate::dhcp::means_server;
 use crate::{
     AddressScope, Id, Key, Link, Meta, Network, Record, RecordRef, Space, address_number, standard_record,
 };
@@ -61,6 +62,28 @@ impl Subnet {
         let size =
             |pool: &AddressRange| (address_number(pool.end) - address_number(pool.start)).saturating_add(1);
         self.allocation_pools.iter().map(size).reduce(u128::saturating_add)
+    }
+
+    /// The resolvers that guests are told of. `own` is their node's.
+    pub fn resolvers(&self, own: IpAddr) -> Vec<IpAddr> {
+        match self.dns_nameservers.as_slice() {
+            [] => vec![own],
+            // Neutron's way to ask for none.
+            [only] if only.is_unspecified() => Vec::new(),
+            named => named.iter().map(|&server| if means_server(server) { own } else { server }).collect(),
+        }
+    }
+
+    /// The default router that DHCP names. As under Neutron, a host route for everything counts only
+    /// where there is no gateway.
+    pub fn default_router(&self) -> Option<IpAddr> {
+        let stated = self.host_routes.iter().find(|route| route.destination.prefix_len() == 0);
+        self.gateway_ip.or(stated.map(|route| route.nexthop))
+    }
+
+    /// The host routes that DHCP gives besides.
+    pub fn specific_routes(&self) -> impl Iterator<Item = &Route> {
+        self.host_routes.iter().filter(|route| route.destination.prefix_len() > 0)
     }
 
     /// Whether guests make their own addresses from their MACs.

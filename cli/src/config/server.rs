@@ -235,12 +235,21 @@ fn guests(config: &Config) -> Result<GuestSettings> {
         "-1" => Ok(u32::MAX),
         _ => within(1..=u32::MAX)(text).map_err(|reason| format!("{reason}, or -1 for no end")),
     };
+    let next_hop = |text: &str| {
+        let address = text.parse::<std::net::Ipv6Addr>().ok();
+        let address = address.filter(|it| !it.is_unspecified() && !it.is_multicast());
+        address.ok_or_else(|| "expected the IPv6 address of a router, such as fe80::1".to_owned())
+    };
     Ok(GuestSettings {
         dhcp_lease_seconds: config
             .get_with("DEFAULT", "dhcp_lease_duration", lease)?
             .unwrap_or(default.dhcp_lease_seconds),
+        dhcp_renewal_seconds: config.get("DEFAULT", "dhcp_renewal_time")?.unwrap_or_default(),
+        dhcp_rebinding_seconds: config.get("DEFAULT", "dhcp_rebinding_time")?.unwrap_or_default(),
+        dhcp_broadcast_reply: config.boolean("DEFAULT", "dhcp_broadcast_reply")?.unwrap_or_default(),
         dns_domain: config.get_with("DEFAULT", "dns_domain", domain)?.unwrap_or(default.dns_domain),
         service_address: config.get("deuteron", "metadata_address")?.unwrap_or(default.service_address),
+        ipv6_gateway: config.get_with("DEFAULT", "ipv6_gateway", next_hop)?,
         migration_grace_seconds: config
             .get_with("deuteron", "migration_grace", within(1..=604_800))?
             .unwrap_or(default.migration_grace_seconds),
@@ -376,6 +385,7 @@ mod tests {
             ("DEFAULT", "base_mac", "01:00:00:00:00:00"),
             ("DEFAULT", "dns_domain", "a..b"),
             ("DEFAULT", "dhcp_lease_duration", "0"),
+            ("DEFAULT", "ipv6_gateway", "::"),
             ("DEFAULT", "global_physnet_mtu", "70000"),
             ("database", "connection", "mysql+pymysql://user:hidden@localhost/neutron?ssl_cipher=a"),
             ("database", "connection", "sqlite://"),

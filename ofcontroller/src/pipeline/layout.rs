@@ -125,6 +125,7 @@ numbered! {
         Rejected = 10,
         Logged = 11,
         Stale = 12,
+        Advertised = 13,
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use deuteron_topology::{AddressScope, Family, Gateway, Id, Network, Port, Router, Subnet};
+use deuteron_topology::{AddressScope, Family, Gateway, Id, Neighbour, Network, Port, Router, Subnet};
 
 use crate::compiler::View;
 
@@ -14,6 +14,8 @@ pub struct Leg<'a> {
     /// The subnets that it reaches directly: for a gateway, all of the network's.
     pub subnets: Vec<&'a Subnet>,
     pub is_gateway: bool,
+    /// Whether it takes part in IPv6. A gateway needs no more than its link-local address for that.
+    pub has_ipv6: bool,
     /// The address scope of each family.
     scopes: [Option<Id<AddressScope>>; 2],
 }
@@ -42,7 +44,8 @@ impl<'a> Leg<'a> {
             view.get(subnets.iter().find(|subnet| Family::from(subnet.cidr) == family)?.pool?)?.address_scope
         };
         let scopes = Family::BOTH.map(scope);
-        Some(Self { port, network, addresses, subnets, is_gateway, scopes })
+        let has_ipv6 = port.addresses().any(|address| address.is_ipv6());
+        Some(Self { port, network, addresses, subnets, is_gateway, has_ipv6, scopes })
     }
 
     pub fn address(&self, family: Family) -> Option<IpAddr> {
@@ -51,7 +54,7 @@ impl<'a> Leg<'a> {
 
     /// All that the router answers for there, its link-local address included.
     pub fn own_addresses(&self) -> impl Iterator<Item = IpAddr> {
-        let link_local = self.address(Family::V6).map(|_| self.port.mac.link_local().into());
+        let link_local = self.has_ipv6.then(|| self.port.mac.link_local().into());
         self.port.addresses().chain(link_local)
     }
 
@@ -69,7 +72,10 @@ impl<'a> Legs<'a> {
             let is_gateway = gateway.is_some_and(|gateway| gateway.port == port.id);
             Leg::of(view, port, is_gateway).filter(|_| is_gateway || port.interface_of() == Some(router.id))
         };
-        Self { all: ports.filter_map(leg).collect(), gateway }
+        let mut all: Vec<_> = ports.filter_map(leg).collect();
+        let has_ipv6 = all.iter().any(|leg| leg.has_ipv6);
+        all.iter_mut().filter(|leg| leg.is_gateway).for_each(|leg| leg.has_ipv6 = has_ipv6);
+        Self { all, gateway }
     }
 
     pub fn inside(&self) -> impl Iterator<Item = &Leg<'a>> {
@@ -96,9 +102,24 @@ impl<'a> Legs<'a> {
     }
 
     /// Where the gateway sends what has no better route.
-    pub fn default_hop(&self, family: Family) -> Option<IpAddr> {
-        let gateways = self.outside()?.addresses.iter().filter_map(|(_, subnet)| subnet.gateway_ip);
-        gateways.into_iter().find(|&address| Family::from(address) == family)
+    pub fn default_hop(&self, view: &View, family: Family) -> Option<IpAddr> {
+        self.stated_hop(view, family).or_else(|| {
+            let outside = self.listening(view).filter(|_| family == Family::V6)?;
+            let routers = view.referrers(Neighbour::routers_on(outside.network.id));
+            Neighbour::best_router(routers).map(|router| router.address)
+        })
+    }
+
+    fn stated_hop(&self, view: &View, family: Family) -> Option<IpAddr> {
+        let outside = self.outside()?;
+        let configured = view.settings.ipv6_gateway.filter(|_| outside.has_ipv6).map(IpAddr::V6);
+        let gateways = outside.addresses.iter().filter_map(|(_, subnet)| subnet.gateway_ip);
+        gateways.chain(configured).find(|&address| Family::from(address) == family)
+    }
+
+    /// The gateway, if it takes its IPv6 default route from the advertisements of routers outside.
+    pub fn listening(&self, view: &View) -> Option<&Leg<'a>> {
+        self.outside().filter(|leg| leg.has_ipv6 && self.stated_hop(view, Family::V6).is_none())
     }
 
     pub fn uses_snat(&self) -> bool {

@@ -26,6 +26,7 @@ mod security_groups;
 mod services;
 mod switching;
 mod tunnels;
+mod upstream;
 
 use deuteron_openflow::EncodedFlow;
 use deuteron_topology::{Bridge, Segment};
@@ -53,6 +54,7 @@ const FEATURES: &[fn(&mut Rules)] = &[
     punt::register,
     routing::register,
     gateways::register,
+    upstream::register,
     floating_ips::register,
     directory::register,
     migration::register,

@@ -162,13 +162,14 @@ fn router(view: &View, router: &Router, out: &mut Output) -> Option<()> {
         for address in leg.own_addresses() {
             page.flow(Table::RouterIn, 300, in_router(router.key).to(address), [run(Table::RouterOwn)]);
         }
-        for family in leg.subnets.iter().map(|subnet| Family::from(subnet.cidr)) {
+        let families = leg.subnets.iter().map(|subnet| Family::from(subnet.cidr));
+        for family in families.chain(leg.has_ipv6.then_some(Family::V6)) {
             let to_leg = in_router(router.key).bits(NETWORK, leg.network.key).ip(family);
             let same_scope = to_leg.bits(family.pick(SCOPE4, SCOPE6), legs.scope_number(leg, family));
             page.flow(Table::Forward, 100, same_scope, [run(Table::Exit)]);
         }
     }
-    routes(&mut page, router, &legs);
+    routes(view, &mut page, router, &legs);
     Some(())
 }
 
@@ -201,7 +202,7 @@ pub fn leave(legs: &Legs, leg: &Leg, next_hop: Vec<Action>) -> Vec<Action> {
     ]
 }
 
-fn routes(page: &mut Page, router: &Router, legs: &Legs) {
+fn routes(view: &View, page: &mut Page, router: &Router, legs: &Legs) {
     let to = |prefix: IpNet| in_router(router.key).to(prefix);
     // The check costs every packet of a flow, and what came from the narrowest network fits any.
     for leg in legs.all.iter().filter(|leg| legs.is_narrow(leg)) {
@@ -224,7 +225,7 @@ fn routes(page: &mut Page, router: &Router, legs: &Legs) {
         }
     }
     for family in Family::BOTH {
-        if let (Some(leg), Some(hop)) = (legs.outside(), legs.default_hop(family)) {
+        if let (Some(leg), Some(hop)) = (legs.outside(), legs.default_hop(view, family)) {
             let everywhere = family.pick(Ipv4Net::default().into(), Ipv6Net::default().into());
             page.flow(
                 Table::Route,

@@ -1,12 +1,15 @@
-//! Router advertisements (RFC 4861), made for one guest at a time.
+//! Router advertisements (RFC 4861): ours, made for one guest at a time, and those of routers outside.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, Ipv6Addr};
 
-use deuteron_topology::{Ipv6Mode, Mac, Model, Port, Settings, Subnet, address_number, service};
+use deuteron_topology::dhcp::octets;
+use deuteron_topology::{
+    Advertised, Ipv6Mode, Mac, Model, Port, Preference, Settings, Subnet, address_number, service,
+};
+use etherparse::{NetSlice, SlicedPacket, TransportSlice};
 
 use super::Context;
-use super::dhcp6::dns_servers;
 use super::frame::{ALL_NODES, Envelope, multicast_mac};
 use crate::pipeline::matching::ROUTER_ADVERTISEMENT;
 
@@ -18,8 +21,9 @@ const MANAGED: u8 = 0x80;
 const OTHER_CONFIGURATION: u8 = 0x40;
 const ON_LINK: u8 = 0x80;
 const AUTONOMOUS: u8 = 0x40;
-/// Keeps an advertisement within the smallest MTU.
+/// These keep an advertisement within the smallest MTU.
 const MOST_PREFIXES: usize = 24;
+const MOST_RESOLVERS: usize = 24;
 
 /// One advertisement comes from each router of the guest's subnets, and one with no default
 /// route from the node's services for subnets that have none. Returns the routers.
@@ -55,6 +59,37 @@ pub fn withdraw(context: &mut Context, guest: &Port, router: Mac) {
     }
 }
 
+/// The sender of a valid advertisement (RFC 4861, 6.1.2), its MAC, and what it says of itself.
+pub fn read(frame: &[u8]) -> Option<(IpAddr, Mac, Advertised)> {
+    let packet = SlicedPacket::from_ethernet(frame).ok()?;
+    let (NetSlice::Ipv6(ip), TransportSlice::Icmpv6(icmp)) = (packet.net?, packet.transport?) else {
+        return None;
+    };
+    let header = ip.header();
+    // Extension headers are a known way past the filters of switches (RFC 7113).
+    let is_valid = ip.extensions().is_empty()
+        && header.hop_limit() == 255
+        && header.source_addr().is_unicast_link_local()
+        && (icmp.type_u8(), icmp.code_u8()) == (ROUTER_ADVERTISEMENT, 0)
+        && icmp.is_checksum_valid(header.source(), header.destination());
+    let (mut mac, mut options) = (frame.get(6..12)?, icmp.payload().get(8..).filter(|_| is_valid)?);
+    while !options.is_empty() {
+        let units = options.get(1).filter(|&&units| units > 0)?;
+        let (option, rest) = options.split_at_checked(8 * usize::from(*units))?;
+        mac = option.strip_prefix(&[1, 1]).unwrap_or(mac);
+        options = rest;
+    }
+    let mac = Some(Mac(mac.try_into().ok()?)).filter(|mac| *mac != Mac::ZERO && !mac.is_multicast())?;
+    let [_, flags, high, low] = icmp.bytes5to8();
+    let preference = match flags >> 3 & 0b11 {
+        0b01 => Preference::High,
+        0b11 => Preference::Low,
+        _ => Preference::Medium,
+    };
+    let lifetime_seconds = u16::from_be_bytes([high, low]);
+    Some((header.source_addr().into(), mac, Advertised { preference, lifetime_seconds }))
+}
+
 /// The MAC of the working router interface that holds the subnet's gateway address.
 fn router_of(model: &Model, subnet: &Subnet) -> Option<Mac> {
     let holder = model.holder(Subnet::addresses(subnet.id).claim(address_number(subnet.gateway_ip?)))?;
@@ -87,12 +122,25 @@ fn frame(settings: &Settings, router: Option<Mac>, mtu: u16, subnets: &[&Subnet]
             &[&[subnet.cidr.prefix_len(), kind], &lifetime, &lifetime, &[0; 4], &prefix.octets()],
         );
     }
-    let servers: Vec<u8> =
-        dns_servers(settings, subnets.first()?).iter().flat_map(Ipv6Addr::octets).collect();
-    add_option(&mut body, 25, &[&[0; 2], &lifetime, &servers]);
+    let servers: Vec<u8> = resolvers(settings, subnets).into_iter().flat_map(octets).collect();
+    if !servers.is_empty() {
+        add_option(&mut body, 25, &[&[0; 2], &lifetime, &servers]);
+    }
 
     let [high, low] = seconds.to_be_bytes();
     envelope(mac, source).icmp(ROUTER_ADVERTISEMENT, 0, [HOP_LIMIT, flags, high, low], &body)
+}
+
+/// Those of all the subnets. The node's own serves only if none of them has a say.
+fn resolvers(settings: &Settings, subnets: &[&Subnet]) -> Vec<IpAddr> {
+    let own = service::link_local(settings.service_address).into();
+    let has_say = |subnet: &Subnet| !subnet.dns_nameservers.is_empty();
+    if !subnets.iter().any(|subnet| has_say(subnet)) {
+        return vec![own];
+    }
+    let mut seen = BTreeSet::new();
+    let named = subnets.iter().filter(|subnet| has_say(subnet)).flat_map(|subnet| subnet.resolvers(own));
+    named.filter(|&server| seen.insert(server)).take(MOST_RESOLVERS).collect()
 }
 
 fn envelope(mac: Mac, source: Ipv6Addr) -> Envelope {

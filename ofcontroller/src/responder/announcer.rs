@@ -107,7 +107,7 @@ impl Announcer {
             speak(context, outside.port, announcement(outside.port.mac, address)?);
         }
         // Found ahead, so that the way out never waits for the controller.
-        let hops = Family::BOTH.into_iter().filter_map(|family| legs.default_hop(family));
+        let hops = Family::BOTH.into_iter().filter_map(|family| legs.default_hop(&view, family));
         let extra = router.routes.iter().map(|route| route.nexthop);
         for hop in hops.chain(extra.filter(|&hop| legs.towards(hop).is_some_and(|leg| leg.is_gateway))) {
             neighbours.seek(context, outside.port, hop);

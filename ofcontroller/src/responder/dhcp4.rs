@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr};
 
-use deuteron_topology::dhcp::{NEXT_SERVER, encode_route};
+use deuteron_topology::dhcp::{Client, NEXT_SERVER, encode_route};
 use deuteron_topology::{Mac, Model, Network, Port, Settings, Subnet, service};
 use ipnet::{IpNet, Ipv4Net};
 
@@ -32,22 +32,28 @@ const WISH_LIST: u8 = 55;
 const LARGEST_MESSAGE: u8 = 57;
 const RENEWAL_TIME: u8 = 58;
 const REBINDING_TIME: u8 = 59;
+const VENDOR_CLASS: u8 = 60;
 const CLIENT_ID: u8 = 61;
+const BOOT_SERVER: u8 = 66;
 const BOOT_FILE: u8 = 67;
 const USER_CLASS: u8 = 77;
+const RAPID_COMMIT: u8 = 80;
+const IPV6_ONLY: u8 = 108;
 const ROUTES: u8 = 121;
 const IPXE_FEATURES: u8 = 175;
 const WINDOWS_ROUTES: u8 = 249;
 
 /// When a reply cannot hold everything, these go in first.
 const ESSENTIAL: [u8; 6] = [LEASE_TIME, NETMASK, ROUTER, MTU, DNS_SERVERS, ROUTES];
+/// These change what a client does, so only one that asks may get them (RFC 4039, RFC 8925).
+const ON_REQUEST: [u8; 2] = [RAPID_COMMIT, IPV6_ONLY];
 const IP_AND_UDP_BYTES: usize = 28;
 
 /// The frame that answers a guest's request, if it deserves one.
 pub fn answer(settings: &Settings, model: &Model, port: &Port, frame: &[u8]) -> Option<Vec<u8>> {
     let received = Received::parse(frame)?;
     let request = Request::parse(received.udp()?.1)?;
-    if request.client_mac() != port.mac {
+    if request.client_mac() != Some(port.mac) && !has_ports_id(port, &request) {
         return None;
     }
     let asked = request.address_option(REQUESTED_ADDRESS).or(request.client_address());
@@ -77,17 +83,27 @@ pub fn answer(settings: &Settings, model: &Model, port: &Port, frame: &[u8]) -> 
     reply.add(MESSAGE_TYPE, &[kind]);
     reply.add(SERVER_ID, &server.octets());
     if kind != NAK {
-        let mut options = standard_options(settings, model, subnet, address, mtu);
+        let client = Client {
+            port,
+            subnet: subnet.id,
+            is_ipxe: request.option(IPXE_FEATURES).is_some() || request.option(USER_CLASS) == Some(b"iPXE"),
+            vendor_class: request.option(VENDOR_CLASS).unwrap_or_default(),
+            server: server.into(),
+            resolver: settings.service_address.into(),
+        };
+        let wishes = request.option(WISH_LIST).unwrap_or_default();
+        let mut options = standard_options(settings, subnet, address, mtu);
         if let Some(name) = port.dns_name.split('.').next().filter(|name| !name.is_empty()) {
             options.insert(HOST_NAME, name.into());
         }
-        add_extra_options(&mut options, settings, port, &request, &mut reply);
-        if lease.is_none() {
-            options.retain(|code, _| ![LEASE_TIME, RENEWAL_TIME, REBINDING_TIME].contains(code));
-        }
-        let wishes = request.option(WISH_LIST).unwrap_or_default();
-        if wishes.contains(&WINDOWS_ROUTES) && !wishes.contains(&ROUTES) {
-            options.extend(options.get(&ROUTES).cloned().map(|routes| (WINDOWS_ROUTES, routes)));
+        options.extend(client.extra_options().into_iter().map(|(code, data)| (code as u8, data)));
+        options.retain(|code, _| !ON_REQUEST.contains(code) || wishes.contains(code));
+        set_boot_fields(&mut options, wishes, &mut reply);
+        set_timers(&mut options, settings, lease.is_some());
+        set_routes(&mut options, settings, model, subnet, reply.room() / 2);
+        if wishes.contains(&WINDOWS_ROUTES) {
+            let routes = options.get(&ROUTES).cloned().unwrap_or_default();
+            options.entry(WINDOWS_ROUTES).or_insert(routes);
         }
         let mut options: Vec<_> = options.into_iter().collect();
         options.sort_by_key(|(code, _)| {
@@ -104,13 +120,24 @@ pub fn answer(settings: &Settings, model: &Model, port: &Port, frame: &[u8]) -> 
     }
     reply.add(CLIENT_ID, request.option(CLIENT_ID).unwrap_or_default());
 
-    let to = match request.client_address() {
-        Some(current) if kind != NAK => (received.source_mac, current),
-        None if kind != NAK && !request.wants_broadcast() => (port.mac, address),
-        _ => (Mac::BROADCAST, Ipv4Addr::BROADCAST),
+    let is_unicast = !(request.wants_broadcast() || settings.dhcp_broadcast_reply);
+    let to = match (request.client_address(), request.client_mac()) {
+        (Some(current), _) if kind != NAK => (received.source_mac, current),
+        (None, Some(mac)) if kind != NAK && is_unicast => (mac, address),
+        _ => {
+            reply.set_broadcast();
+            (Mac::BROADCAST, Ipv4Addr::BROADCAST)
+        }
     };
     let from = (server_mac, server.into());
     Envelope { from, to: (to.0, to.1.into()), hop_limit: 64 }.udp(67, 68, &reply.finish())
+}
+
+/// A client with no MAC, as on InfiniBand, is known by the port's `client-id`. Some put a zero before it.
+fn has_ports_id(port: &Port, request: &Request) -> bool {
+    let Some(given) = request.option(CLIENT_ID) else { return false };
+    let mut ids = port.extra_dhcp_opts.iter().filter_map(|extra| extra.client_id());
+    ids.any(|id| given == id || given.strip_prefix(&[0]) == Some(&id))
 }
 
 /// Who may answer on the subnet, best first: its DHCP ports, then the services' address.
@@ -128,100 +155,94 @@ fn servers(settings: &Settings, model: &Model, subnet: &Subnet) -> Vec<(Mac, Ipv
 
 type Options = BTreeMap<u8, Vec<u8>>;
 
-fn standard_options(
-    settings: &Settings,
-    model: &Model,
-    subnet: &Subnet,
-    address: Ipv4Addr,
-    mtu: u16,
-) -> Options {
-    let own = [settings.service_address.into()];
-    let servers = if subnet.dns_nameservers.is_empty() { &own } else { subnet.dns_nameservers.as_slice() };
-    let lease = settings.dhcp_lease_seconds;
-    let mut options = Options::from([
+fn standard_options(settings: &Settings, subnet: &Subnet, address: Ipv4Addr, mtu: u16) -> Options {
+    Options::from([
         (NETMASK, octets([subnet.cidr.netmask()])),
         (BROADCAST, octets([subnet.cidr.broadcast()])),
-        (ROUTER, octets(subnet.gateway_ip)),
-        (DNS_SERVERS, octets(servers.iter().copied())),
+        (ROUTER, octets(subnet.default_router().filter(|router| !router.is_unspecified()))),
+        (DNS_SERVERS, octets(subnet.resolvers(settings.service_address.into()))),
         (HOST_NAME, format!("host-{address}").replace('.', "-").into()),
         (DOMAIN_NAME, settings.dns_domain.clone().into()),
         (MTU, mtu.to_be_bytes().into()),
-        (LEASE_TIME, lease.to_be_bytes().into()),
-        (ROUTES, routes(model, subnet)),
-    ]);
-    if lease != u32::MAX {
-        options.insert(RENEWAL_TIME, (lease / 2).to_be_bytes().into());
-        options.insert(REBINDING_TIME, (lease - lease / 8).to_be_bytes().into());
-    }
-    options
+    ])
 }
 
-/// Lays the port's own options over the standard ones, and completes the routes to match.
-fn add_extra_options(
-    options: &mut Options,
-    settings: &Settings,
-    port: &Port,
-    request: &Request,
-    reply: &mut Reply,
-) {
-    let is_ipxe = request.option(IPXE_FEATURES).is_some() || request.option(USER_CLASS) == Some(b"iPXE");
-    let extras = port.extra_dhcp_opts.iter().filter(|extra| extra.ip_version == 4);
-    for extra in extras.filter_map(|extra| extra.encode().ok()) {
-        if extra.ipxe.is_some_and(|wanted| wanted != is_ipxe) {
-            continue;
-        }
-        if extra.code == NEXT_SERVER {
-            reply.set_next_server(&extra.data);
-            continue;
-        }
-        let code = extra.code as u8;
-        if code == LEASE_TIME {
-            options.retain(|code, _| ![RENEWAL_TIME, REBINDING_TIME].contains(code));
-        }
-        if code == BOOT_FILE {
-            reply.set_boot_file(&extra.data);
-        }
-        options.insert(code, extra.data);
+fn set_boot_fields(options: &mut Options, wishes: &[u8], reply: &mut Reply) {
+    if let Some(name) = options.get(&BOOT_SERVER).filter(|_| !wishes.contains(&BOOT_SERVER)) {
+        reply.set_server_name(name);
     }
+    if let Some(server) = options.remove(&(NEXT_SERVER as u8)).filter(|server| !server.is_empty()) {
+        reply.set_next_server(&server);
+    }
+    if let Some(file) = options.get(&BOOT_FILE) {
+        reply.set_boot_file(file);
+    }
+    // Some PXE firmware reads on past the end of a name that has no zero there.
+    for code in [BOOT_SERVER, BOOT_FILE] {
+        if let Some(name) = options.get_mut(&code).filter(|name| (1..255).contains(&name.len())) {
+            name.push(0);
+        }
+    }
+}
 
-    let router = options.get(&ROUTER).and_then(|routers| routers.first_chunk::<4>().copied());
-    let routes = options.entry(ROUTES).or_default();
-    // A client that gets routes ignores the router option (RFC 3442).
-    if let Some(router) = router.filter(|_| !has_default_route(routes)) {
-        routes.extend(encode_route(Ipv4Net::default(), router.into()));
-    }
+/// A time that does not lie within the lease gives way to the default.
+fn set_timers(options: &mut Options, settings: &Settings, is_lease: bool) {
+    let mut take = |code| Some(u32::from_be_bytes(options.remove(&code)?.try_into().ok()?));
+    let lease = take(LEASE_TIME).unwrap_or(settings.dhcp_lease_seconds);
+    let mut timer = |code, configured| {
+        Some(take(code).unwrap_or(configured)).filter(|seconds| (3..lease).contains(seconds))
+    };
+    let rebinding = timer(REBINDING_TIME, settings.dhcp_rebinding_seconds).unwrap_or(lease - lease / 8);
+    let renewal = timer(RENEWAL_TIME, settings.dhcp_renewal_seconds).unwrap_or(lease / 2);
+    let times = [
+        (LEASE_TIME, lease),
+        (RENEWAL_TIME, renewal.min(rebinding.saturating_sub(1))),
+        (REBINDING_TIME, rebinding),
+    ];
+    let sent = times.into_iter().filter(|&(code, _)| is_lease && (code == LEASE_TIME || lease != u32::MAX));
+    options.extend(sent.map(|(code, seconds)| (code, seconds.to_be_bytes().into())));
+}
+
+/// A port's own routes take the place of all the subnet's, its default too.
+fn set_routes(options: &mut Options, settings: &Settings, model: &Model, subnet: &Subnet, room: usize) {
     // The services are reached directly, with or without a router.
-    routes.extend(encode_route(settings.service_address.into(), Ipv4Addr::UNSPECIFIED));
-}
-
-/// The subnet's own routes, and as on-link what else the network holds.
-fn routes(model: &Model, subnet: &Subnet) -> Vec<u8> {
-    let siblings = model.referrers::<Subnet>(subnet.network).filter(|other| other.id != subnet.id);
-    let far_gateway = subnet.gateway_ip.filter(|gateway| !subnet.cidr.contains(gateway));
-    let on_link =
-        far_gateway.map(IpNet::from).into_iter().chain(siblings.map(|other| other.cidr).take(MOST_SIBLINGS));
-    let on_link = on_link.map(|destination| (destination, Ipv4Addr::UNSPECIFIED.into()));
-    on_link
-        .chain(subnet.host_routes.iter().map(|route| (route.destination, route.nexthop)))
-        .flat_map(|route| match route {
-            (IpNet::V4(destination), IpAddr::V4(nexthop)) => encode_route(destination, nexthop),
-            _ => Vec::new(),
-        })
-        .collect()
-}
-
-/// More would crowd the tenant's own routes out of a 576-byte reply; the rest are reached by the gateway.
-const MOST_SIBLINGS: usize = 4;
-
-fn has_default_route(mut routes: &[u8]) -> bool {
-    while let Some(&prefix_length) = routes.first() {
-        if prefix_length == 0 {
-            return true;
+    let to_services = encode_route(settings.service_address.into(), Ipv4Addr::UNSPECIFIED);
+    if let Some(own) = options.get_mut(&ROUTES) {
+        if !own.is_empty() {
+            own.extend(to_services);
         }
-        routes = routes.get(5 + usize::from(prefix_length.div_ceil(8))..).unwrap_or_default();
+        return;
     }
-    false
+    let route = |destination, nexthop| match (destination, nexthop) {
+        (IpNet::V4(destination), IpAddr::V4(nexthop)) => encode_route(destination, nexthop),
+        _ => Vec::new(),
+    };
+    let on_link = |destination| route(destination, Ipv4Addr::UNSPECIFIED.into());
+    let router =
+        options.get(&ROUTER).and_then(|routers| routers.first_chunk::<4>().copied()).map(IpAddr::from);
+    let far_router = router.filter(|router| !subnet.cidr.contains(router));
+    let mut routes = far_router.map(|router| on_link(router.into())).unwrap_or_default();
+    routes.extend(subnet.specific_routes().flat_map(|stated| route(stated.destination, stated.nexthop)));
+    // A client that gets routes ignores the router option (RFC 3442).
+    let default = router.or(subnet.default_router().filter(IpAddr::is_unspecified));
+    routes.extend(default.into_iter().flat_map(|router| route(Ipv4Net::default().into(), router)));
+    routes.extend(to_services);
+
+    // The network's other subnets are on the link too. Those that do not fit are reached by the gateway.
+    let siblings = model.referrers::<Subnet>(subnet.network).filter(|other| other.id != subnet.id);
+    let mut first = Vec::new();
+    for (index, sibling) in siblings.filter(|other| other.cidr.addr().is_ipv4()).enumerate() {
+        let sibling = on_link(sibling.cidr);
+        if index >= SURE_SIBLINGS && first.len() + sibling.len() + routes.len() > room.min(255) {
+            break;
+        }
+        first.extend(sibling);
+    }
+    options.insert(ROUTES, [first, routes].concat());
 }
+
+/// So many fit beside the most host routes, in a reply of 576 bytes.
+const SURE_SIBLINGS: usize = 4;
 
 fn octets(addresses: impl IntoIterator<Item = IpAddr>) -> Vec<u8> {
     let ipv4 = |address| match address {

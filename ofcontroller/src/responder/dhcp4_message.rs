@@ -18,10 +18,10 @@ pub struct Request<'a> {
 }
 
 impl<'a> Request<'a> {
-    /// Takes only what an Ethernet client sends by itself, with no relay between.
+    /// Takes only what a client sends by itself, with no relay between.
     pub fn parse(payload: &'a [u8]) -> Option<Self> {
         let (header, mut rest) = payload.split_first_chunk::<HEADER_BYTES>()?;
-        if header[..3] != [1, 1, 6] || header[24..28] != [0; 4] || header[236..] != MAGIC {
+        if header[0] != 1 || header[24..28] != [0; 4] || header[236..] != MAGIC {
             return None;
         }
         let mut options = BTreeMap::new();
@@ -57,8 +57,9 @@ impl<'a> Request<'a> {
         (!address.is_unspecified()).then_some(address)
     }
 
-    pub fn client_mac(&self) -> Mac {
-        Mac(std::array::from_fn(|index| self.header[28 + index]))
+    /// Only an Ethernet client has one.
+    pub fn client_mac(&self) -> Option<Mac> {
+        (self.header[1..3] == [1, 6]).then(|| Mac(std::array::from_fn(|index| self.header[28 + index])))
     }
 }
 
@@ -81,7 +82,20 @@ impl Reply {
 
     /// The server to boot from: an address, or else a name.
     pub fn set_next_server(&mut self, server: &[u8]) {
-        self.fill(if server.len() == 4 { 20..24 } else { 44..107 }, server);
+        if server.len() == 4 { self.fill(20..24, server) } else { self.set_server_name(server) }
+    }
+
+    pub fn set_server_name(&mut self, name: &[u8]) {
+        self.fill(44..107, name);
+    }
+
+    pub fn set_broadcast(&mut self) {
+        self.bytes[10] |= 0x80;
+    }
+
+    /// How many more bytes it can hold.
+    pub fn room(&self) -> usize {
+        self.limit.saturating_sub(self.bytes.len())
     }
 
     pub fn set_boot_file(&mut self, name: &[u8]) {
@@ -89,8 +103,9 @@ impl Reply {
     }
 
     fn fill(&mut self, field: std::ops::Range<usize>, data: &[u8]) {
-        if let Some(field) = self.bytes[field].get_mut(..data.len()) {
-            field.copy_from_slice(data);
+        if data.len() <= field.len() {
+            self.bytes[field.clone()].fill(0);
+            self.bytes[field][..data.len()].copy_from_slice(data);
         }
     }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv6Addr};
 
-use deuteron_topology::dhcp::encode_domain;
+use deuteron_topology::dhcp::{Client, encode_domain, octets, wrap6};
 use deuteron_topology::{Ipv6Mode, Model, Port, Settings, Subnet, service};
 
 use super::frame::{Envelope, Received};
@@ -23,25 +23,25 @@ const CLIENT_ID: u16 = 1;
 const SERVER_ID: u16 = 2;
 const ASSOCIATION: u16 = 3;
 const ADDRESS: u16 = 5;
+const WISH_LIST: u16 = 6;
 const PREFERENCE: u16 = 7;
 const STATUS: u16 = 13;
 const RAPID_COMMIT: u16 = 14;
 const USER_CLASS: u16 = 15;
 const DNS_SERVERS: u16 = 23;
 const SEARCH_LIST: u16 = 24;
+const REFRESH_TIME: u16 = 32;
+const FULL_NAME: u16 = 39;
 
 const SUCCESS: [u8; 2] = [0, 0];
 const NOT_ON_LINK: [u8; 2] = [0, 4];
+/// The server, and not the client, puts the name into DNS (RFC 4704).
+const SERVER_UPDATES: u8 = 1;
+const SHORTEST_REFRESH: u32 = 600;
 const LONGEST_ID: usize = 130;
 const MOST_ADDRESSES: usize = 16;
 /// What fits the smallest IPv6 MTU.
 const LONGEST_REPLY: usize = 1280 - 48;
-
-/// The subnet's own IPv6 servers, or else the node's.
-pub fn dns_servers(settings: &Settings, subnet: &Subnet) -> Vec<Ipv6Addr> {
-    let named: Vec<_> = subnet.dns_nameservers.iter().filter_map(|&server| ipv6(server)).collect();
-    if named.is_empty() { vec![service::link_local(settings.service_address)] } else { named }
-}
 
 pub fn answer(settings: &Settings, model: &Model, port: &Port, frame: &[u8]) -> Option<Vec<u8>> {
     let received = Received::parse(frame)?;
@@ -98,27 +98,39 @@ pub fn answer(settings: &Settings, model: &Model, port: &Port, frame: &[u8]) -> 
         _ => return None,
     }
     let is_ipxe = options.get(&USER_CLASS).is_some_and(|class| class.ends_with(b"iPXE"));
-    for (code, data) in configuration(settings, port, served.first()?.1, is_ipxe) {
+    // A guest on a SLAAC subnet alone has no need to ask.
+    let is_slaac =
+        |subnet: &Subnet| subnet.ipv6_address_mode.or(subnet.ipv6_ra_mode) == Some(Ipv6Mode::Slaac);
+    let subnet = served.iter().map(|&(_, subnet)| subnet).min_by_key(|subnet| is_slaac(subnet))?;
+    let own = service::link_local(settings.service_address).into();
+    let mut configuration = BTreeMap::from([
+        (DNS_SERVERS, subnet.resolvers(own).into_iter().flat_map(octets).collect()),
+        (SEARCH_LIST, encode_domain(&settings.dns_domain).unwrap_or_default()),
+    ]);
+    let wishes = options.get(&WISH_LIST).copied().unwrap_or_default();
+    let wants_name =
+        options.contains_key(&FULL_NAME) || wishes.chunks(2).any(|it| it == FULL_NAME.to_be_bytes());
+    if kind == INFORMATION_REQUEST {
+        configuration
+            .insert(REFRESH_TIME, settings.dhcp_lease_seconds.max(SHORTEST_REFRESH).to_be_bytes().into());
+    } else if let Some(&address) = leased.first().filter(|_| wants_name) {
+        configuration.extend(full_name(settings, port, address).map(|name| (FULL_NAME, name)));
+    }
+    let client = Client { port, subnet: subnet.id, is_ipxe, vendor_class: &[], server: own, resolver: own };
+    configuration.extend(client.extra_options());
+    for (code, data) in configuration {
         if !data.is_empty() && reply.len() + 4 + data.len() <= LONGEST_REPLY {
             add(&mut reply, code, &data);
         }
     }
-    let from = (service::MAC, service::link_local(settings.service_address).into());
+    let from = (service::MAC, own);
     Envelope { from, to: (received.source_mac, received.source), hop_limit: 64 }.udp(547, 546, &reply)
 }
 
-fn configuration(settings: &Settings, port: &Port, subnet: &Subnet, is_ipxe: bool) -> BTreeMap<u16, Vec<u8>> {
-    let standard = [
-        (DNS_SERVERS, dns_servers(settings, subnet).iter().flat_map(Ipv6Addr::octets).collect()),
-        (SEARCH_LIST, encode_domain(&settings.dns_domain).unwrap_or_default()),
-    ];
-    let extras = port
-        .extra_dhcp_opts
-        .iter()
-        .filter(|extra| extra.ip_version == 6)
-        .filter_map(|extra| extra.encode().ok());
-    let extras = extras.filter(|extra| extra.ipxe.is_none_or(|wanted| wanted == is_ipxe));
-    standard.into_iter().chain(extras.map(|extra| (extra.code, extra.data))).collect()
+fn full_name(settings: &Settings, port: &Port, address: Ipv6Addr) -> Option<Vec<u8>> {
+    let named = port.dns_name.split('.').next().filter(|name| !name.is_empty());
+    let host = named.map_or_else(|| format!("host-{address}").replace(':', "-"), str::to_owned);
+    Some([vec![SERVER_UPDATES], encode_domain(&format!("{host}.{}", settings.dns_domain))?].concat())
 }
 
 /// An association's body. An address that is no longer the port's gets a lifetime of zero.
@@ -134,7 +146,7 @@ fn lease(association: &[u8], seconds: u32, leased: &[Ipv6Addr], stale: &[Ipv6Add
 }
 
 fn add(message: &mut Vec<u8>, code: u16, data: &[u8]) {
-    message.extend([&code.to_be_bytes(), &(data.len() as u16).to_be_bytes(), data].concat());
+    message.extend(wrap6(code, data));
 }
 
 fn read_options(mut rest: &[u8]) -> Option<Vec<(u16, &[u8])>> {

@@ -13,6 +13,10 @@ pub fn multicast_mac(group: Ipv6Addr) -> Mac {
     Mac::from_number(0x3333 << 32 | group.to_bits() & 0xffff_ffff)
 }
 
+pub fn is_link_local(address: IpAddr) -> bool {
+    matches!(address, IpAddr::V6(address) if address.is_unicast_link_local())
+}
+
 /// The address that an ARP packet or a neighbour advertisement claims, and the MAC that it gives for it.
 pub fn claim_in(frame: &[u8]) -> Option<(IpAddr, Mac)> {
     let packet = SlicedPacket::from_ethernet(frame).ok()?;

@@ -21,6 +21,7 @@ mod sample;
 mod stale;
 #[cfg(test)]
 mod tests;
+mod upstream;
 mod voice;
 
 use deuteron_openflow::{Action, Field, Message, PacketIn, PacketOut, port};
@@ -33,6 +34,7 @@ use crate::pipeline::{Interface, Punt, forget_in_port};
 use announcer::Announcer;
 use arrivals::Arrivals;
 use neighbours::Neighbours;
+use upstream::Upstreams;
 
 /// What a responder may know, and where its packets go.
 pub struct Context<'a> {
@@ -89,6 +91,7 @@ pub struct Responder {
     neighbours: Neighbours,
     announcer: Announcer,
     arrivals: Arrivals,
+    upstreams: Upstreams,
 }
 
 impl Responder {
@@ -101,7 +104,7 @@ impl Responder {
         let reason = packet.metadata.get_bits(REASON);
         match *Punt::ALL.iter().find(|&&punt| punt as u128 == reason)? {
             // Every server hears every packet. Any of them may have asked for a neighbour.
-            punt if punt != Punt::Heard && !context.duties.owns(node) => None,
+            punt if !matches!(punt, Punt::Heard | Punt::Advertised) && !context.duties.owns(node) => None,
             Punt::Dhcp4 | Punt::Dhcp6 if is_dhcp_disabled(model, network) => None,
             Punt::Dhcp4 => {
                 context.send_to_guest(sender?, dhcp4::answer(settings, model, sender?, &packet.packet)?)
@@ -110,7 +113,11 @@ impl Responder {
                 context.send_to_guest(sender?, dhcp6::answer(settings, model, sender?, &packet.packet)?)
             }
             Punt::RouterSolicitation => advertisement::advertise(context, sender?).map(drop),
-            Punt::Heard => self.neighbours.hear(context, network, sender, &packet.packet),
+            Punt::Heard => {
+                self.upstreams.hear_claim(context, network, &packet.packet);
+                self.neighbours.hear(context, network, sender, &packet.packet)
+            }
+            Punt::Advertised => self.upstreams.hear(context, network, &packet.packet),
             Punt::Unresolved => self.neighbours.resolve(context, node, network, packet),
             Punt::Arrived => self.arrivals.hear(named?, node),
             Punt::Rejected => rejection::answer(context, node, packet),
@@ -125,18 +132,23 @@ impl Responder {
         self.neighbours.notice(context, record);
         self.announcer.notice(context, record);
         self.arrivals.notice(context, record);
+        self.upstreams.notice(context, record);
     }
 
     /// Does what is due, and returns when more will be.
     pub fn poll(&mut self, context: &mut Context) -> Option<Instant> {
         let answers = context.outgoing.len();
         let announcing = self.announcer.poll(context, &mut self.neighbours);
+        let soliciting = self.upstreams.poll(context);
         // Every server keeps the same schedule, and speaks on its own nodes.
         context.outgoing.extract_if(answers.., |(node, _)| !context.duties.owns(*node)).for_each(drop);
-        self.neighbours.poll(context).into_iter().chain(announcing).chain(self.arrivals.poll(context)).min()
+        [self.neighbours.poll(context), announcing, soliciting, self.arrivals.poll(context)]
+            .into_iter()
+            .flatten()
+            .min()
     }
 
     pub fn findings(&self) -> impl Iterator<Item = Finding> {
-        self.neighbours.findings().chain(self.arrivals.findings())
+        self.neighbours.findings().chain(self.arrivals.findings()).chain(self.upstreams.findings())
     }
 }

@@ -11,7 +11,7 @@ use deuteron_topology::{
 use tokio::time::Instant;
 
 use super::directory::listed_mac;
-use super::frame::claim_in;
+use super::frame::{claim_in, is_link_local};
 use super::voice::{question, speak};
 use super::{Context, resume};
 use crate::pipeline::register::{ADDRESS4, ADDRESS6, IS_IPV6};
@@ -69,7 +69,10 @@ impl Neighbours {
             let due = context.now + REFRESH_AFTER * (stored.key.0 % 64 + 1) / 64;
             self.insert(context, stored.network, stored.address, None, due).mac = Some(stored.mac);
         }
-        let entry = self.entries.get(&id)?;
+        let entry = self.entries.get_mut(&id)?;
+        if stored.advertised.is_some() {
+            (entry.mac, entry.unanswered) = (Some(stored.mac), 0);
+        }
         if entry.mac == Some(stored.mac) {
             self.offers.remove(&id);
         }
@@ -142,7 +145,8 @@ impl Neighbours {
             self.seek(context, sender, address);
         }
         let entry = self.entries.get_mut(&id)?;
-        let mac = listed_mac(context, network.id, address).unwrap_or(mac);
+        let pinned = context.model().get(id).filter(|it| it.advertised.is_some()).map(|router| router.mac);
+        let mac = listed_mac(context, network.id, address).or(pinned).unwrap_or(mac);
         (entry.mac, entry.unanswered) = (Some(mac), 0);
         entry.release(context);
         let is_stored = context.model().get(id).is_some_and(|stored| stored.mac == mac);
@@ -261,9 +265,9 @@ impl Entry {
                     router.gateway.as_ref().is_some_and(|it| it.port == port.id && !it.nodes.is_empty());
                 router.admin_state_up && (port.interface_of().is_some() || is_gateway)
             });
-            is_working
-                && port.admin_state_up
-                && port.addresses().any(|own| own.is_ipv4() == self.address.is_ipv4())
+            let has_source = is_link_local(self.address)
+                || port.addresses().any(|own| own.is_ipv4() == self.address.is_ipv4());
+            is_working && port.admin_state_up && has_source
         };
         let is_new = model.get(Neighbour::id_of(self.network, self.address)).is_none();
         first

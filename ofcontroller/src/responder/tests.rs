@@ -4,14 +4,18 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use deuteron_openflow::{Match, PacketIn};
-use deuteron_topology::{Duties, Finding, FixedIp, Gateway, Id, Key, Mac, Port, Router, Settings};
+use deuteron_topology::{
+    Advertised, Duties, Finding, FixedIp, Gateway, Id, Key, Mac, Neighbour, Placement, Port, Preference,
+    Router, Settings,
+};
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 use tokio::time::Instant;
 
-use super::frame::claim_in;
+use super::frame::{Envelope, claim_in};
 use super::sample::{MAC, cloud, envelope, plugged};
-use super::{Context, Responder, dhcp4, dhcp6, icmp, voice};
+use super::upstream::Upstreams;
+use super::{Context, Responder, advertisement, dhcp4, dhcp6, icmp, voice};
 use crate::compiler::{Compiler, Rules};
 use crate::pipeline::Punt;
 use crate::pipeline::register::{ADDRESS4, NETWORK, REASON};
@@ -30,8 +34,9 @@ fn no_packet_causes_a_panic() {
         envelope("fe80::1", "ff02::1:2").udp(546, 547, &solicit).unwrap(),
         announce("10.0.0.5"),
         announce("fd00::5"),
+        advertising(1800),
     ];
-    let (mut rng, mut understood) = (StdRng::seed_from_u64(1), [0; 4]);
+    let (mut rng, mut understood) = (StdRng::seed_from_u64(1), [0; 5]);
     for round in 0..20_000 {
         let mut frame = samples[round % samples.len()].clone();
         for _ in 0..rng.random_range(0..6) {
@@ -45,6 +50,7 @@ fn no_packet_causes_a_panic() {
             dhcp4::answer(&settings, &model, port, &frame).is_some(),
             dhcp6::answer(&settings, &model, port, &frame).is_some(),
             claim_in(&frame).is_some(),
+            advertisement::read(&frame).is_some(),
             icmp::fragments(&frame[14..], rng.random_range(0..200)).is_some(),
         ];
         understood.iter_mut().zip(outcomes).for_each(|(count, outcome)| *count += usize::from(outcome));
@@ -121,4 +127,84 @@ fn a_scan_of_routers_addresses_stores_four_a_second_and_sends_nothing() {
         let (address, mac) = ([10, 0, 0, host].into(), Some(Mac([2, 0, 0, 0, 0, host])));
         assert!(findings.contains(&Finding::Neighbour { network: scanner.network, address, mac }));
     }
+}
+
+const UPSTREAM: Mac = Mac([2, 0, 0, 0, 0, 1]);
+
+fn advertising(seconds: u16) -> Vec<u8> {
+    let [high, low] = seconds.to_be_bytes();
+    let body = [&[0; 8][..], &[1, 1], &UPSTREAM.0].concat();
+    Envelope { hop_limit: 255, ..envelope("fe80::1", "ff02::1") }
+        .icmp(134, 0, [64, 0, high, low], &body)
+        .unwrap()
+}
+
+#[test]
+fn only_a_valid_advertisement_from_the_link_is_read() {
+    let said = Advertised { preference: Preference::Medium, lifetime_seconds: 1800 };
+    assert_eq!(advertisement::read(&advertising(1800)), Some(("fe80::1".parse().unwrap(), UPSTREAM, said)));
+    let from = |source, hop_limit, options: &[u8]| {
+        let envelope = Envelope { hop_limit, ..envelope(source, "ff02::1") };
+        advertisement::read(&envelope.icmp(134, 0, [64, 0, 1, 0], &[&[0; 8], options].concat()).unwrap())
+    };
+    assert_eq!(from("fe80::1", 255, &[]).unwrap().1, MAC);
+    assert_eq!(from("fe80::1", 254, &[]), None);
+    assert_eq!(from("fd00::1", 255, &[]), None);
+    assert_eq!(from("fe80::1", 255, &[5, 0, 0, 0, 0, 0, 0, 0]), None);
+    assert_eq!(from("fe80::1", 255, &[1, 1, 255, 255, 255, 255, 255, 255]), None);
+    let mut damaged = advertising(1800);
+    damaged[60] ^= 1;
+    assert_eq!(advertisement::read(&damaged), None);
+}
+
+/// The seconds at which a server that has just started solicits, and that at which it gives up the stored
+/// router. It hears nothing before `deaf_for`, and one advertisement at `heard_at`.
+fn upstream_clock(lifetime: Option<u16>, deaf_for: u64, heard_at: Option<u64>) -> (Vec<u64>, Option<u64>) {
+    let (mut model, id) = (cloud(), Id::random());
+    let port = model.all::<Port>().next().unwrap().clone();
+    let port = Port { device_id: id.to_string(), device_owner: Router::GATEWAY_OWNER.into(), ..port };
+    let (network, nodes) = (port.network, vec![Placement { node: Id::random(), slot: 1 }]);
+    let gateway = Some(Gateway { network, port: port.id, enable_snat: true, nodes });
+    let (key, (meta, routes, options)) = (Key(1), Default::default());
+    model.put(Router { id, meta, key, admin_state_up: true, routes, gateway, options }).unwrap();
+    model.put(port).unwrap();
+    let advertised =
+        lifetime.map(|lifetime_seconds| Advertised { preference: Preference::Medium, lifetime_seconds });
+    let (address, learned_at) = ("fe80::1".parse().unwrap(), Default::default());
+    model.put(Neighbour { key, network, address, mac: UPSTREAM, learned_at, advertised }).unwrap();
+    let mut compiler = Compiler::new(Rules::default(), Settings::default());
+    compiler.set_model(model.clone());
+
+    let (start, mut upstreams, mut solicited) = (Instant::now(), Upstreams::default(), Vec::new());
+    for second in 0..300 {
+        let (now, is_connected) = (start + Duration::from_secs(second), &|_| second >= deaf_for);
+        let mut context =
+            Context { compiler: &compiler, duties: &Duties::Sole, is_connected, now, outgoing: vec![] };
+        if second == 0 {
+            upstreams.notice(&context, id.into());
+        }
+        if heard_at == Some(second) {
+            upstreams.hear(&context, model.get(network).unwrap(), &advertising(lifetime.unwrap()));
+        }
+        let due = upstreams.poll(&mut context);
+        assert!(due.is_none_or(|due| due > now));
+        solicited.extend(context.outgoing.iter().map(|_| second));
+        if let Some(finding) = upstreams.findings().next() {
+            assert_eq!(finding, Finding::Upstream { network, address, offer: None });
+            return (solicited, Some(second));
+        }
+    }
+    (solicited, None)
+}
+
+#[test]
+fn routers_outside_are_solicited_ever_more_rarely() {
+    assert_eq!(upstream_clock(None, 0, None), (vec![1, 5, 13, 29, 61, 125, 189, 253], None));
+}
+
+#[test]
+fn a_router_outside_is_asked_before_its_lifetime_ends_and_then_given_up() {
+    assert_eq!(upstream_clock(Some(90), 0, None), (vec![1, 60, 68, 84], Some(90)));
+    assert_eq!(upstream_clock(Some(90), 0, Some(50)), (vec![1, 110, 118, 134], Some(140)));
+    assert_eq!(upstream_clock(Some(90), 200, None), (vec![200, 260, 268, 284], Some(290)));
 }

@@ -7,12 +7,13 @@ use deuteron_topology::{Family, FloatingIp, Id, Mac, Model, Node, Port, Router, 
 use etherparse::{ArpHardwareId, ArpOperation, ArpPacket, EtherType, PacketBuilder};
 
 use super::Context;
-use super::frame::{ALL_NODES, Envelope, multicast_mac};
+use super::frame::{ALL_NODES, Envelope, is_link_local, multicast_mac};
 use crate::pipeline::gateways::Errand;
-use crate::pipeline::matching::{NEIGHBOUR_ADVERTISEMENT, NEIGHBOUR_SOLICITATION};
+use crate::pipeline::matching::{NEIGHBOUR_ADVERTISEMENT, NEIGHBOUR_SOLICITATION, ROUTER_SOLICITATION};
 use crate::pipeline::register::{DISTRIBUTED, NETWORK};
 use crate::pipeline::{Site, Table, actions, forget_in_port, run};
 
+const ALL_ROUTERS: Ipv6Addr = Ipv6Addr::new(0xff02, 0, 0, 0, 0, 0, 0, 2);
 const SOURCE_MAC_OPTION: [u8; 2] = [1, 1];
 const TARGET_MAC_OPTION: [u8; 2] = [2, 1];
 const ROUTER_AND_OVERRIDE: [u8; 4] = [0xa0, 0, 0, 0];
@@ -56,7 +57,10 @@ pub fn question(model: &Model, asker: &Port, target: IpAddr, known: Option<Mac>)
     let is_near = |subnet| {
         model.get::<deuteron_topology::Subnet>(subnet).is_some_and(|subnet| subnet.cidr.contains(&target))
     };
-    let own = of_family.min_by_key(|fixed| !is_near(fixed.subnet_id))?.ip_address;
+    let own = match is_link_local(target) {
+        true => asker.mac.link_local().into(),
+        false => of_family.min_by_key(|fixed| !is_near(fixed.subnet_id))?.ip_address,
+    };
     let IpAddr::V6(target6) = target else {
         return arp_request((asker.mac, own), (known.unwrap_or(Mac::BROADCAST), target));
     };
@@ -64,6 +68,13 @@ pub fn question(model: &Model, asker: &Port, target: IpAddr, known: Option<Mac>)
     let to = known.map_or((multicast_mac(solicited), solicited.into()), |mac| (mac, target));
     let body = [&target6.octets()[..], &SOURCE_MAC_OPTION, &asker.mac.0].concat();
     Envelope { from: (asker.mac, own), to, hop_limit: 255 }.icmp(NEIGHBOUR_SOLICITATION, 0, [0; 4], &body)
+}
+
+/// Asks the routers on the link to advertise themselves.
+pub fn solicitation(mac: Mac) -> Option<Vec<u8>> {
+    let (from, to) = ((mac, mac.link_local().into()), (multicast_mac(ALL_ROUTERS), ALL_ROUTERS.into()));
+    let body = [&SOURCE_MAC_OPTION[..], &mac.0].concat();
+    Envelope { from, to, hop_limit: 255 }.icmp(ROUTER_SOLICITATION, 0, [0; 4], &body)
 }
 
 /// Tells everyone that `address` is at `mac`.

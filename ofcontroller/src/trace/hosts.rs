@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use deuteron_topology::{Family, Mac, Network, Port, Router, Subnet, service};
+use deuteron_topology::{Family, Mac, Network, Port, Role, Router, Subnet, service};
 
 use super::scene::{OUTSIDE_MAC, Scene};
 use super::walk::Headers;
@@ -44,7 +44,12 @@ impl Scene {
         let is_told_of_siblings = to.is_ipv4() && subnets.iter().any(|subnet| subnet.enable_dhcp);
         let sibling = self.subnet_with(network.id, to).filter(|_| is_told_of_siblings);
         let on_link = subnets.iter().copied().chain(sibling).map(|subnet| (subnet.cidr, to));
-        let stated = subnets.iter().flat_map(|subnet| &subnet.host_routes).map(|route| {
+        // DHCP gives no second default route.
+        let stated = subnets.iter().flat_map(|subnet| {
+            let has_default = to.is_ipv4() && subnet.enable_dhcp && subnet.gateway_ip.is_some();
+            subnet.host_routes.iter().filter(move |route| !has_default || route.destination.prefix_len() > 0)
+        });
+        let stated = stated.map(|route| {
             (route.destination, if route.nexthop.is_unspecified() { to } else { route.nexthop })
         });
         let routes = stated.chain(on_link).filter(|(prefix, _)| prefix.contains(&to));
@@ -52,6 +57,7 @@ impl Scene {
             .then_some(to)
             .or(routes.max_by_key(|(prefix, _)| prefix.prefix_len()).map(|(_, hop)| hop))
             .or(subnets.iter().find_map(|subnet| subnet.gateway_ip))
+            .or(self.upstream(network.id).map(|upstream| upstream.address).filter(is_usable))
             .ok_or_else(|| self.without_gateway(port, subnets.first().copied(), to))?;
         Ok(Host { port: Some(port), network, mac, address, next_hop, is_routed_by_hand: false })
     }
@@ -89,14 +95,31 @@ impl Scene {
         }
         let gateway = self.subnet_with(network.id, reply.source).and_then(|subnet| subnet.gateway_ip);
         let gateway = gateway.filter(|&gateway| self.holder(network.id, gateway).is_some());
-        let mut way_back = self.with_mac(network.id, last_hop).into_iter().flat_map(Port::addresses);
-        let next_hop = gateway.or(way_back.find(|&address| Family::from(address) == reply.family()));
+        let way_back = self.with_mac(network.id, last_hop).and_then(|port| address_of(port, reply.family()));
+        let next_hop = gateway.or(way_back);
         let host = self.on_wire(network, reply.source, next_hop.unwrap_or(reply.destination));
         Host { is_routed_by_hand: gateway.is_none(), ..host }
     }
 
+    /// A guest that advertises itself as a router, and hands back the answer from beyond it.
+    pub fn answering_upstream<'a>(
+        &'a self,
+        port: &'a Port,
+        last_hop: Mac,
+        reply: Headers,
+    ) -> Option<Host<'a>> {
+        let upstream = self.upstream(port.network).filter(|it| port.macs().any(|mac| mac == it.mac))?;
+        let way_back = self.with_mac(port.network, last_hop).filter(|_| reply.source.is_ipv6());
+        let next_hop = address_of(way_back.filter(|it| self.router_of(it).is_some())?, Family::V6)?;
+        let (network, mac, address) = (self.model.get(port.network)?, upstream.mac, upstream.address);
+        Some(Host { port: Some(port), network, mac, address, next_hop, is_routed_by_hand: true })
+    }
+
     fn on_wire<'a>(&'a self, network: &'a Network, source: IpAddr, next_hop: IpAddr) -> Host<'a> {
         let upstream = self.subnet_with(network.id, next_hop).and_then(|subnet| subnet.gateway_ip);
+        let advertised = self.upstream(network.id).map(|upstream| upstream.address);
+        let configured = self.settings.ipv6_gateway.map(IpAddr::V6).filter(|_| network.external);
+        let upstream = upstream.or(configured.or(advertised).filter(|_| next_hop.is_ipv6()));
         let address = upstream.filter(|_| self.subnet_with(network.id, source).is_none()).unwrap_or(source);
         let learned = self.learned_mac(network.id, address).filter(|_| !self.is_stranger(network, address));
         let mac = learned.filter(|&mac| self.nodes_with(network, mac).is_empty()).unwrap_or(OUTSIDE_MAC);
@@ -105,7 +128,7 @@ impl Scene {
 
     pub fn gateway_address(&self, router: &Router, family: Family) -> Option<(&Network, IpAddr)> {
         let port = self.model.get(router.gateway.as_ref()?.port)?;
-        self.model.get(port.network).zip(port.addresses().find(|&address| Family::from(address) == family))
+        self.model.get(port.network).zip(address_of(port, family))
     }
 
     /// Whether the physical network may have a route to the port's address, for a packet that left by `exit`.
@@ -126,4 +149,10 @@ impl Scene {
         self.loss(Cause::NoRouter, port.id, format!("{} has no route to {to}: {lack}", self.name(port.id)))
             .advise("Give the subnet a gateway address with `openstack subnet set --gateway`, and add it to a router.")
     }
+}
+
+/// A router's gateway can do with its link-local address.
+fn address_of(port: &Port, family: Family) -> Option<IpAddr> {
+    let link_local = (port.role() == Role::RouterGateway).then(|| port.mac.link_local().into());
+    port.addresses().chain(link_local).find(|&address| Family::from(address) == family)
 }

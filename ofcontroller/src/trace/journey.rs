@@ -92,7 +92,12 @@ impl<'a> Journey<'a> {
         match request.fate {
             Fate::Guest(port) => {
                 let port = scene.model.get(port).ok_or_else(|| scene.unexplained())?;
-                return self.deliver(scene.guest(port, headers)?, headers, sender);
+                let upstream = scene.answering_upstream(port, last_hop, headers);
+                return self.deliver(
+                    upstream.map_or_else(|| scene.guest(port, headers), Ok)?,
+                    headers,
+                    sender,
+                );
             }
             Fate::Wire(network) => {
                 return self.deliver(scene.answering_outsider(network, last_hop, headers), headers, sender);

@@ -126,6 +126,27 @@ impl Scene {
         self.model.get(Neighbour::id_of(network, address)).map(|neighbour| neighbour.mac)
     }
 
+    /// The router outside whose advertisements give the network's routers their IPv6 default route.
+    pub fn upstream(&self, network: Id<Network>) -> Option<&Neighbour> {
+        Neighbour::best_router(self.model.referrers(Neighbour::routers_on(network)))
+    }
+
+    /// Whether the router has `hop` from advertisements, and not from a record or a setting.
+    pub fn is_advertised_to(&self, router: &Router, hop: IpAddr) -> bool {
+        let Some(port) = router.gateway.as_ref().and_then(|it| self.model.get(it.port)) else { return false };
+        let is_stated = self.subnets_of(port).any(|subnet| subnet.gateway_ip == Some(hop))
+            || router.routes.iter().any(|route| route.nexthop == hop);
+        !is_stated && self.upstream(port.network).is_some_and(|upstream| upstream.address == hop)
+    }
+
+    /// Whether routers leave the network by `address`: a subnet's gateway, the configured one, or one
+    /// that advertises itself.
+    pub fn is_way_out(&self, network: Id<Network>, address: IpAddr) -> bool {
+        self.model.referrers::<Subnet>(network).any(|subnet| subnet.gateway_ip == Some(address))
+            || self.settings.ipv6_gateway.is_some_and(|configured| address == configured)
+            || self.upstream(network).is_some_and(|upstream| upstream.address == address)
+    }
+
     /// The guest that would answer ARP for `address`. Of those that share it, the one last heard is taken.
     pub fn answerer(&self, network: &Network, address: IpAddr) -> Option<(&Port, Mac)> {
         let works = |port: &Port| port.admin_state_up && self.is_plugged(port);

@@ -65,8 +65,10 @@ impl Scene {
             None => match answerer.or(self.holder(network.id, address)) {
                 Some(port) => !self.knows(port),
                 None => {
-                    let gateway = self.subnet_with(network.id, address).and_then(|subnet| subnet.gateway_ip);
-                    !(self.owns(network) || network.external && gateway == Some(address))
+                    let is_guests = self.learned_mac(network.id, address).filter(|_| address.is_ipv6());
+                    let is_guests = is_guests.and_then(|mac| self.with_mac(network.id, mac)).is_some();
+                    !(self.owns(network)
+                        || network.external && !is_guests && self.is_way_out(network.id, address))
                 }
             },
         }

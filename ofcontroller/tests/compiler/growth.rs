@@ -119,8 +119,14 @@ fn two_thousand_routers_stay_off_each_others_nodes() {
 
     // Whatever MAC the record has, the nodes are told the floating IP's.
     let (address, mac) = (floating.fixed_ips[0].ip_address, Mac([2, 0, 0, 0, 0, 1]));
-    let neighbour =
-        Neighbour { key: Key(1), network: outside.id, address, mac, learned_at: Default::default() };
+    let neighbour = Neighbour {
+        key: Key(1),
+        network: outside.id,
+        address,
+        mac,
+        learned_at: Default::default(),
+        advertised: None,
+    };
     estate.model.put(neighbour).unwrap();
     let cost = estate.cost();
     assert_eq!(cost.fragments.len(), 2);

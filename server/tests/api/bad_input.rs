@@ -147,7 +147,7 @@ async fn ports() {
         ("binding:vnic_type", json!("wireless"), MALFORMED),
         ("binding:profile", json!({"a": "x".repeat(5000)}), INVALID),
         ("binding:profile", nested, INVALID),
-        ("extra_dhcp_opts", json!([option("colour", "red")]), INVALID),
+        ("extra_dhcp_opts", json!([option(" ", "red")]), INVALID),
         ("extra_dhcp_opts", json!([option("bootfile-name", "a\nb")]), INVALID),
         ("extra_dhcp_opts", json!(large), INVALID),
     ];

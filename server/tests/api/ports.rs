@@ -31,3 +31,23 @@ async fn dhcp_options_are_merged_by_name_and_version() {
         cloud.update("port", &port, json!({"extra_dhcp_opts": [option("dns-server", None, 4), mtu]})).await;
     assert_eq!(port["extra_dhcp_opts"], json!([mtu, v6]));
 }
+
+/// Ironic gives the options of both IP versions the same server, which only one of them can name.
+#[tokio::test]
+async fn dhcp_options_that_mean_nothing_are_stored_too() {
+    let cloud = Cloud::start().await;
+    let options = [
+        ("61", "ff:00:00:00:00:00:02:00:00:02:c9:00:01", 4),
+        ("client-id", "name", 4),
+        ("tag:!ipxe,67", "undionly.kpxe", 4),
+        ("tag:ipxe6,59", "http://[fd00::9]:8080/boot.ipxe", 6),
+        ("150", "fd00::9", 4),
+        ("255", "conductor.test", 4),
+        ("!175,67", "undionly.kpxe", 4),
+        ("tftp-server", "fd00::9", 6),
+    ];
+    let options = options
+        .map(|(name, value, version)| json!({"opt_name": name, "opt_value": value, "ip_version": version}));
+    let port = cloud.port(&cloud.network().await, json!({"extra_dhcp_opts": options})).await;
+    assert_eq!(port["extra_dhcp_opts"], json!(options));
+}

@@ -70,6 +70,17 @@ impl Scene {
             .run(option.and_then(|option| self.setting("router", &option, router)))
     }
 
+    fn unadvertised(&self, router: &Router, to: IpAddr) -> Loss {
+        let text = format!(
+            "{} has no route to {to}: its gateway has no IPv6 subnet with a gateway address, and has heard no \
+             router advertise itself",
+            self.name(router.id)
+        );
+        self.loss(Cause::NoRoute, router.id, text).advise(
+            "Have the router outside send router advertisements, or give the external subnet a gateway address.",
+        )
+    }
+
     /// With `has_left`, the default route took the packet out of the cloud.
     pub fn no_route(
         &self,
@@ -84,6 +95,7 @@ impl Scene {
         let inside = inside.filter(|(port, _)| self.model.get(port.network).is_some_and(|it| !it.external));
         let (Some(router), Some((port, subnet))) = (router, inside) else {
             return match router {
+                Some(router) if to.is_ipv6() && router.gateway.is_some() => self.unadvertised(router, to),
                 Some(router) => self.without_external_gateway(router, format!("it has no route to {to}")),
                 None => {
                     plain(Cause::NoRoute, format!("it leaves the cloud, and nothing leads back in to {to}"))

@@ -129,6 +129,9 @@ impl<'a> Story<'a> {
         let is_for_vpn = scene.appliance_port(router.id).is_some_and(|port| port.network == network.id);
         let by = match ipnet::IpNet::new(to, length as u8).ok()?.trunc() {
             _ if is_for_vpn => String::new(),
+            _ if length == 0 && scene.is_advertised_to(router, hop) => {
+                format!(", by its default route via {hop}, which advertises itself there")
+            }
             _ if length == 0 => format!(", by its default route via {hop}"),
             prefix if hop != to => format!(", by its route for {prefix} via {hop}"),
             _ => String::new(),
@@ -257,7 +260,14 @@ impl<'a> Story<'a> {
             Fate::Service => {
                 self.say(StepKind::Deliver, "the node's own metadata and DNS service receives it".into(), &[])
             }
-            _ => self.say(StepKind::Deliver, "the DHCP server receives it".into(), &[]),
+            _ => {
+                self.say(StepKind::Deliver, "the DHCP server receives it".into(), &[]);
+                for option in &scene.model.get(self.plan.sender?)?.extra_dhcp_opts {
+                    if let Err(error) = option.size() {
+                        self.caveat(format!("The DHCP option {:?} is not served: {error}.", option.opt_name));
+                    }
+                }
+            }
         }
         Some(())
     }

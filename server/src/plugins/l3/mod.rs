@@ -13,6 +13,7 @@ pub(super) mod ports;
 mod router;
 mod routes;
 mod scheduler;
+pub(crate) mod upstream;
 
 use std::fmt::Display;
 use std::sync::Arc;
@@ -25,6 +26,7 @@ pub(super) fn register(registry: &mut Registry, config: &Config, presence: &Arc<
     address_scope::register(registry);
     ports::register(registry);
     neighbours::register(registry);
+    upstream::register(registry);
     registry.store::<scheduler::GatewayLoad>();
     registry.store::<auto_topology::AutoTopology>();
     registry.store::<hosting::Choice>();

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::net::IpAddr;
 
-use deuteron_topology::{Id, Mac, Model, Neighbour, Network, Port, Router, Subnet};
+use deuteron_topology::{Advertised, Id, Mac, Model, Neighbour, Network, Port, Router, Subnet};
 use jiff::Timestamp;
 
 use super::ports::router_of;
@@ -51,8 +51,9 @@ pub(crate) fn is_news(model: &Model, network: Id<Network>, address: IpAddr, mac:
         !(mac == Mac::ZERO || mac.is_multicast() || address.is_unspecified() || address.is_multicast())
             && routers_on(model, network).next().is_some()
     };
-    model.get(Neighbour::id_of(network, address)).map(|known| known.mac) != mac
-        && mac.is_none_or(is_plausible)
+    let known = model.get(Neighbour::id_of(network, address));
+    let is_pinned = known.is_some_and(|known| known.advertised.is_some());
+    known.map(|known| known.mac) != mac && mac.is_none_or(|mac| !is_pinned && is_plausible(mac))
 }
 
 pub(crate) fn store(
@@ -61,17 +62,27 @@ pub(crate) fn store(
     address: IpAddr,
     mac: Option<Mac>,
 ) -> Result<()> {
-    let id = Neighbour::id_of(network, address);
     let Some(mac) = mac else {
-        tx.remove(id);
+        tx.remove(Neighbour::id_of(network, address));
         return Ok(());
     };
-    let key = match tx.model().get(id).map(|known| known.key) {
+    put(tx, network, address, mac, None)
+}
+
+/// Does nothing if the network has no room.
+pub(super) fn put(
+    tx: &mut Transaction,
+    network: Id<Network>,
+    address: IpAddr,
+    mac: Mac,
+    advertised: Option<Advertised>,
+) -> Result<()> {
+    let key = match tx.model().get(Neighbour::id_of(network, address)).map(|known| known.key) {
         Some(key) => key,
         None if make_room(tx, network) => tx.free_key::<Neighbour>()?,
         None => return Ok(()),
     };
-    tx.put(Neighbour { key, network, address, mac, learned_at: Timestamp::now() })
+    tx.put(Neighbour { key, network, address, mac, learned_at: Timestamp::now(), advertised })
 }
 
 /// Whether there is room now. Hosts that many others are reached through are never pushed out.
@@ -83,7 +94,9 @@ fn make_room(tx: &mut Transaction, network: Id<Network>) -> bool {
     let gateways = model.referrers::<Subnet>(network).filter_map(|subnet| subnet.gateway_ip);
     let next_hops = routers_on(model, network).flat_map(|router| &router.routes).map(|route| route.nexthop);
     let kept: HashSet<_> = gateways.chain(next_hops).collect();
-    let others = model.referrers::<Neighbour>(network).filter(|neighbour| !kept.contains(&neighbour.address));
+    let others = model
+        .referrers::<Neighbour>(network)
+        .filter(|it| it.advertised.is_none() && !kept.contains(&it.address));
     // A router's own addresses go first, since they are reached without being stored.
     let is_routers = |neighbour: &Neighbour| {
         let holder = model.holder(Network::macs(network).claim(neighbour.mac));

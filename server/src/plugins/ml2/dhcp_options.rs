@@ -1,4 +1,5 @@
-//! A port's `extra_dhcp_opts`. Only options that the controller can serve are stored.
+//! A port's `extra_dhcp_opts`. Those that mean nothing are stored too, as Neutron's clients expect:
+//! Ironic gives every port the options of both IP versions, with the same server in each.
 
 use deuteron_topology::Port;
 use deuteron_topology::dhcp::ExtraOption;
@@ -38,25 +39,32 @@ pub(super) fn register(registry: &mut Registry) {
         .attributes([
             Attribute::<Port>::input(EXTRA_DHCP_OPTS).shown(|port, _| Value::json(&port.extra_dhcp_opts))
         ])
-        .before_create(|_, port, input| apply(&mut port.extra_dhcp_opts, input))
-        .before_update(|_, _, port, input| apply(&mut port.extra_dhcp_opts, input));
+        .before_create(|_, port, input| apply(port, input))
+        .before_update(|_, _, port, input| apply(port, input));
 }
 
 /// Options that the request does not name stay as they are.
-fn apply(options: &mut Vec<ExtraOption>, input: &Input) -> Result<()> {
+fn apply(port: &mut Port, input: &Input) -> Result<()> {
     let Some(edits) = input.get(EXTRA_DHCP_OPTS) else { return Ok(()) };
+    let options = &mut port.extra_dhcp_opts;
     for &Edit { ref name, ip_version, ref value } in edits {
+        if name.trim().is_empty() || value.iter().chain([name]).any(|text| text.contains(['\n', '\r'])) {
+            return Err(ApiError::invalid("A DHCP option needs a name, and cannot hold a line break."));
+        }
         let index =
             options.iter().position(|option| (&option.opt_name, option.ip_version) == (name, ip_version));
         let option =
             value.clone().map(|opt_value| ExtraOption { opt_name: name.clone(), opt_value, ip_version });
+        if let Some(error) = option.as_ref().and_then(|option| option.size().err()) {
+            tracing::info!(port = %port.id, "the DHCP option {name:?} will not be served: {error}");
+        }
         options.splice(index.map_or(options.len()..options.len(), |index| index..index + 1), option);
     }
     for ip_version in [4, 6] {
         let mut bytes = 0;
         for option in options.iter().filter(|option| option.ip_version == ip_version) {
-            let encoded = option.encode().map_err(|error| ApiError::invalid(format_args!("{error}.")))?;
-            bytes += OPTION_HEADER_BYTES + encoded.data.len();
+            bytes +=
+                OPTION_HEADER_BYTES + option.size().unwrap_or(option.opt_name.len() + option.opt_value.len());
         }
         if bytes > MAX_BYTES {
             return Err(ApiError::invalid(format_args!(
