@@ -85,7 +85,7 @@ pub(crate) fn register(registry: &mut Registry, presence: &Arc<Presence>) {
     });
     registry
         .extension("agent", "Each node appears as the agents that Neutron would run on it.")
-        .extension("agent-sort-key", "Agents can be sorted.")
+        .extension("agent_sort_key", "Agents can be sorted.")
         .declare(Names { path: "agents", singular: "agent", plural: "agents", not_found: "AgentNotFound" })
         .with_description()
         .attributes([

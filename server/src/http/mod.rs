@@ -7,12 +7,14 @@ mod config;
 mod connections;
 mod cors;
 mod discovery;
+mod extensions;
 mod forwarded;
 mod guarded;
 mod impatient;
 mod middleware;
 pub(crate) mod request_id;
 pub(crate) mod traces;
+mod versions;
 
 use std::sync::{Arc, OnceLock};
 
@@ -30,7 +32,7 @@ use crate::Config;
 use crate::access::Caller;
 use crate::cloud::Cloud;
 use crate::error::{ApiError, Result};
-use crate::resource::{Query, Reply, Request, Step};
+use crate::resource::{Query, Reply, Request, Step, is_same_name};
 use crate::trust::{self, Trust};
 pub use admission::HttpLimits;
 use bodies::Bodies;
@@ -43,7 +45,14 @@ pub(crate) use middleware::Gate;
 pub(crate) use request_id::RequestIds;
 pub use traces::TraceExport;
 
-pub(crate) const OCTAVIA_PATHS: [&str; 2] = ["/v2.0/lbaas/{*path}", "/v2/lbaas/{*path}"];
+/// A root for the `load-balancer` endpoint alone. Octavia's paths are served without it too.
+const OCTAVIA_ROOT: &str = "/load-balancer";
+pub(crate) const OCTAVIA_PATHS: [&str; 4] = [
+    "/v2.0/lbaas/{*path}",
+    "/v2/lbaas/{*path}",
+    "/load-balancer/v2.0/lbaas/{*path}",
+    "/load-balancer/v2/lbaas/{*path}",
+];
 pub(crate) const RESOURCE_PATHS: &str = "/v2.0/{*path}";
 
 #[derive(Clone)]
@@ -53,6 +62,8 @@ struct Api {
     /// Written when it is first asked for: that takes megabytes, and most servers are never asked.
     openapi: Arc<OnceLock<Bytes>>,
     bodies: Bodies,
+    gate: Arc<Gate>,
+    catalogues: Arc<versions::Catalogues>,
 }
 
 pub(crate) fn routes(
@@ -67,16 +78,21 @@ pub(crate) fn routes(
     let for_agents = for_agents.route_layer(from_fn_with_state(config.clone(), middleware::admit_agent));
     let guarded = guarded.with(guarded::OPERATOR_RULE, crate::import::routes(cloud.clone()));
     let guarded = guarded.with(guarded::OPERATOR_RULE, trust::for_operators(trust.clone()));
-    let openapi = Arc::default();
-    let api =
-        Api { openapi, bodies: Bodies::new(config.http.limits.patience), cloud, config: config.clone() };
+    let api = Api {
+        cloud,
+        config: config.clone(),
+        openapi: Arc::default(),
+        bodies: Bodies::new(config.http.limits.patience),
+        gate: gate.clone(),
+        catalogues: Arc::default(),
+    };
     let public = guarded.public.clone();
-    let mut routes = Router::new()
+    let mut routes = OCTAVIA_PATHS
+        .into_iter()
+        .fold(Router::new(), |routes, path| routes.route(path, any(dispatch_to_octavia)))
         .route("/v2.0", get(discovery::collections))
         .route("/v2.0/", get(discovery::collections))
         .route(RESOURCE_PATHS, any(dispatch))
-        .route(OCTAVIA_PATHS[0], any(dispatch_to_octavia))
-        .route(OCTAVIA_PATHS[1], any(dispatch_to_octavia))
         .with_state(api.clone())
         .nest("/deuteron/v1", guarded.into_router(&api.cloud))
         .route_layer(from_fn_with_state(gate.clone(), middleware::identify))
@@ -85,7 +101,9 @@ pub(crate) fn routes(
         .merge(public)
         .route("/v2.0/openapi.json", get(discovery::openapi).with_state(api.clone()))
         .route("/healthcheck", get(discovery::health).with_state(api.clone()))
-        .route("/", get(discovery::versions).with_state(api))
+        .route(OCTAVIA_ROOT, get(versions::of_octavia).with_state(api.clone()))
+        .route(&format!("{OCTAVIA_ROOT}/"), get(versions::of_octavia).with_state(api.clone()))
+        .route("/", get(versions::of_root).with_state(api))
         .merge(monitoring)
         .fallback(async || ApiError::no_such_path())
         .method_not_allowed_fallback(async || ApiError::wrong_method());
@@ -110,6 +128,7 @@ async fn dispatch(
 ) -> Result<Reply> {
     let (parts, body) = request.into_parts();
     let (body, _room) = api.bodies.read(body).await?;
+    let root = if parts.uri.path().starts_with(OCTAVIA_ROOT) { OCTAVIA_ROOT } else { "" };
     let request = Request {
         method: parts.method,
         query: Query::parse(parts.uri.query().unwrap_or_default()),
@@ -119,15 +138,14 @@ async fn dispatch(
             .map(|value| String::from_utf8_lossy(value.as_bytes()).into()),
         body,
         caller: caller.clone(),
-        base_url: api.base_url(&parts.headers),
+        base_url: api.base_url(&parts.headers) + root,
         max_limit: api.config.pagination_max_limit,
         registry: api.cloud.registry.clone(),
     };
-    let path = parts.uri.path().trim_start_matches("/v2.0/").trim_start_matches("/v2/").trim_end_matches('/');
-    let path = path.strip_suffix(".json").unwrap_or(path);
+    let path = resource_path(parts.uri.path()).ok_or_else(ApiError::no_such_path)?;
     let is_list = request.method == Method::GET
         && (!path.contains('/')
-            || api.cloud.registry.endpoints().any(|endpoint| endpoint.names().path == path));
+            || api.cloud.registry.endpoints().any(|endpoint| is_same_name(endpoint.names().path, path)));
 
     if request.method == Method::GET {
         api.cloud.cluster.catch_up().await?;
@@ -165,36 +183,45 @@ impl Api {
     }
 }
 
+/// What follows the root and the version, without the endings that clients may add.
+pub(crate) fn resource_path(path: &str) -> Option<&str> {
+    let path = path.strip_prefix(OCTAVIA_ROOT).unwrap_or(path);
+    let path = path.strip_prefix("/v2.0/").or_else(|| path.strip_prefix("/v2/"))?.trim_end_matches('/');
+    Some(path.strip_suffix(".json").unwrap_or(path))
+}
+
 pub(crate) fn resolve(request: &Request, path: &str, model: &Model) -> Result<Step> {
     let registry = &request.registry;
     if let Some(rest) = below(path, "extensions") {
-        return discovery::extensions(registry, &request.method, &rest).map(Step::Done);
+        return extensions::answer(registry, &request.method, &rest).map(Step::Done);
     }
     let segments = segments(path).ok_or_else(ApiError::no_such_path)?;
     let segments: Vec<&str> = segments.iter().map(String::as_str).collect();
-    let alias = registry.aliases.iter().find(|(alias, _)| segments.first() == Some(alias));
-    let segments: Vec<&str> = match alias {
-        Some((_, path)) => path.split('/').chain(segments.into_iter().skip(1)).collect(),
-        None => segments,
-    };
-    let fitting = registry.endpoints().filter_map(|it| Some((it, within(&segments, it.names().path)?)));
+    let prefixed = |prefix: &&str| follow(request, &[&[*prefix], &segments[..]].concat(), model);
+    follow(request, &segments, model)
+        .or_else(|| registry.optional_prefixes.iter().find_map(prefixed))
+        .unwrap_or_else(|| Err(ApiError::no_such_path()))
+}
+
+/// Nothing if no route or collection has this path.
+fn follow(request: &Request, segments: &[&str], model: &Model) -> Option<Result<Step>> {
+    let registry = &request.registry;
+    let fitting = registry.endpoints().filter_map(|it| Some((it, within(segments, it.names().path)?)));
     let collection = fitting.max_by_key(|(endpoint, _)| endpoint.names().path.len());
     // A route may add one method to a collection's own path.
     let is_own_path = collection
         .as_ref()
         .is_some_and(|(endpoint, _)| endpoint.names().path.split('/').count() == segments.len());
-    if let Some(step) = registry.follow_route(request, &segments, model, is_own_path) {
-        return step;
-    }
-    let (endpoint, rest) = collection.ok_or_else(ApiError::no_such_path)?;
-    endpoint.handle(request, &rest, model)
+    registry
+        .follow_route(request, segments, model, is_own_path)
+        .or_else(|| collection.map(|(endpoint, rest)| endpoint.handle(request, &rest, model)))
 }
 
 /// The segments that stand for a `*` of `pattern` or follow it, if `path` starts with that.
 fn within<'a>(path: &[&'a str], pattern: &str) -> Option<Vec<&'a str>> {
     let (mut rest, mut found) = (path.iter().copied(), Vec::new());
     for wanted in pattern.split('/') {
-        let segment = rest.next().filter(|&segment| wanted == "*" || wanted == segment)?;
+        let segment = rest.next().filter(|&segment| wanted == "*" || is_same_name(wanted, segment))?;
         found.extend((wanted == "*").then_some(segment));
     }
     found.extend(rest);

@@ -25,6 +25,12 @@ struct Endpoint {
 }
 
 impl Catalogue {
+    /// Those of every interface and region.
+    pub(crate) fn urls(&self, kind: &str) -> impl Iterator<Item = &str> {
+        let services = self.catalog.iter().filter(move |service| service.r#type == kind);
+        services.flat_map(|service| &service.endpoints).map(|endpoint| endpoint.url.as_str())
+    }
+
     /// The URL of the first of `interfaces` that a service of this type has.
     pub fn find(&self, kind: &str, interfaces: &[String], region: Option<&str>) -> Result<&str, String> {
         let services = self.catalog.iter().filter(|service| service.r#type == kind);

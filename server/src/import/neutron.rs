@@ -10,11 +10,10 @@ use crate::resource::{Object, is_blank};
 
 /// The collections of Neutron's other plugins, which it has no index of. They are read to be reported,
 /// unless a plugin that is switched on declares one.
-pub(super) const FEATURES: [&str; 21] = [
+pub(super) const FEATURES: [&str; 20] = [
     "qos/policies",
     "trunks",
     "network_segment_ranges",
-    "default-security-group-rules",
     "security-groups-default-statefulness",
     "local_ips",
     "ndp_proxies",
@@ -118,17 +117,21 @@ fn leave_out_configuration(lists: &mut Lists) {
     if let Some(ranges) = lists.get_mut("network_segment_ranges") {
         ranges.retain(|range| range.get("default").is_none_or(is_blank));
     }
+    let is_set = |rule: &Object, key: &str| rule.get(key) == Some(&Json::Bool(true));
     let is_stock = |rule: &Object| {
         ["protocol", "remote_ip_prefix", "remote_address_group_id"]
             .iter()
             .all(|key| text(rule, key).is_empty())
-            && (text(rule, "direction") == "egress") == text(rule, "remote_group_id").is_empty()
+            && match (text(rule, "direction"), text(rule, "remote_group_id")) {
+                ("egress", "") => is_set(rule, "used_in_non_default_sg"),
+                ("ingress", "PARENT") => !is_set(rule, "used_in_non_default_sg"),
+                _ => false,
+            }
+            && is_set(rule, "used_in_default_sg")
     };
-    if let Some(rules) = lists.get_mut("default-security-group-rules")
-        && rules.len() == 4
-        && rules.iter().all(is_stock)
-    {
-        rules.clear();
+    let path = "default-security-group-rules";
+    if lists.get(path).is_some_and(|rules| rules.len() == 4 && rules.iter().all(is_stock)) {
+        lists.remove(path);
     }
 }
 

@@ -19,6 +19,8 @@ pub(super) struct Import {
     originals: Originals,
     /// Each record with its collection's place among the importable ones.
     order: Vec<(Uuid, usize)>,
+    /// The places of the collections that the other server has.
+    listed: Vec<usize>,
     other_lists: Lists,
     /// What is known before any record is tried.
     report: Report,
@@ -35,9 +37,10 @@ impl Import {
         neutron::translate(&mut lists, &mut report);
         let is_carried = |path: &str| registry.importable().any(|endpoint| endpoint.names().path == path);
         neutron::leave_out_idle_grants(&mut lists, &mut report, is_carried);
-        let (mut originals, mut order) = (Originals::new(), Vec::new());
+        let (mut originals, mut order, mut listed) = (Originals::new(), Vec::new(), Vec::new());
         for (place, endpoint) in registry.importable().enumerate() {
             let path = endpoint.names().path;
+            listed.extend(lists.contains_key(path).then_some(place));
             for mut item in lists.remove(path).unwrap_or_default() {
                 endpoint.translate(&mut item);
                 let id = Uuid::try_parse(neutron::text(&item, "id"))
@@ -60,7 +63,7 @@ impl Import {
         for (path, items) in &lists {
             items.iter().for_each(|item| report.lose(path, item, "this server has no such collection"));
         }
-        Ok(Self { originals, order, other_lists, report })
+        Ok(Self { originals, order, listed, other_lists, report })
     }
 
     pub fn stage(&self, model: Model, registry: &Registry) -> Result<Staged> {
@@ -72,6 +75,7 @@ impl Import {
             progress: self.order.iter().map(|&(id, place)| (id, Progress::Waiting(place))).collect(),
             report: self.report.clone(),
         };
+        self.listed.iter().try_for_each(|&place| run.endpoints[place].make_way(&mut run.tx))?;
         // Or else every port whose node is yet to come would log its failed binding.
         with_default(NoSubscriber::new(), || run.take_all(registry));
         let report = run.report;

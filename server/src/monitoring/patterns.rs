@@ -29,9 +29,7 @@ impl Patterns {
     }
 
     pub fn find(&self, path: &str) -> Option<&Arc<str>> {
-        let path = path.trim_end_matches('/');
-        let path = path.strip_suffix(".json").unwrap_or(path);
-        let path = path.strip_prefix(ROOT).or_else(|| path.strip_prefix("/v2/"))?;
+        let path = crate::http::resource_path(path)?;
         let candidates = self.0.get(path.split('/').next()?)?;
         candidates.iter().find(|pattern| {
             let mut segments = path.split('/');

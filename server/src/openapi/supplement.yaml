@@ -33,6 +33,10 @@ attributes:
     created_at: text
     heartbeat_timestamp: text
     started_at: text
+  default_security_group_rule:
+    direction: ingress|egress
+    ethertype: IPv4|IPv6
+    remote_group_id: text?
   flavor:
     service_profiles: [id]
   floatingip:

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use axum::http::{Method, StatusCode};
 use deuteron_topology::{Id, Kind, KindInfo, Model, Network, Record, Subnet};
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 
 use super::zones;
 use crate::agents::{Agent, Duty};
@@ -124,6 +125,8 @@ impl Hosting {
             choice.is_on.retain(|&agent, _| tx.model().get(agent).is_some());
             choice.is_on.insert(agent, is_on);
             tx.put(choice)?;
+            let event = if is_on { "dhcp_agent.network.add" } else { "dhcp_agent.network.remove" };
+            tx.notify(event, || json!({"agent": {"id": agent, "network_id": network}}))?;
             Ok(match is_on {
                 true => Reply::json(StatusCode::CREATED, &serde_json::Value::Null),
                 false => Reply::empty(StatusCode::NO_CONTENT),

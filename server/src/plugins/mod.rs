@@ -54,7 +54,7 @@ pub(crate) fn register(registry: &mut Registry, config: &Config, presence: &Arc<
     security::register(registry, config);
     let has_dns = config.ml2.extension_drivers.contains(&ExtensionDriver::Dns);
     registry.optional(has_dns, |registry| dns::register(registry, config));
-    service_providers::register(registry, config);
+    service_providers::register(registry);
     rbac::register(registry);
     let mut quotas = Quotas::of_core(registry, config);
     appliances::register(registry);

@@ -118,6 +118,10 @@ create_floatingip:floating_ip_address: "rule:admin_or_manager"
 get_security_group_rule: "rule:admin_only or role:reader and rule:sg_owner"
 create_security_group_rule: "rule:admin_only or role:member and rule:sg_owner"
 delete_security_group_rule: "rule:admin_only or role:member and rule:sg_owner"
+get_default_security_group_rule: "rule:admin_only or role:reader"
+create_default_security_group_rule: "rule:admin_only"
+update_default_security_group_rule: "rule:admin_only"
+delete_default_security_group_rule: "rule:admin_only"
 
 # A project can always read its own quotas.
 get_quota: "rule:admin_only"

@@ -16,6 +16,7 @@ const USUAL_RECORD_BYTES: usize = 1024;
 /// The last argument is the project that is looking.
 pub(super) type Show<R> = dyn for<'a> Fn(&'a R, &'a Model, &str) -> Value<'a> + Send + Sync;
 type Parse = dyn Fn(&Json) -> Result<Parsed> + Send + Sync;
+type Echo = fn(&Input) -> Option<Value<'static>>;
 type Store<R> = dyn Fn(&mut R, &Parsed) + Send + Sync;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -36,6 +37,7 @@ pub struct Attribute<R> {
     pub(super) required: bool,
     pub(super) hidden: bool,
     pub(super) is_secret: bool,
+    echo: Option<Echo>,
     only_for: Option<fn(&R) -> bool>,
     absent_for: Option<fn(&R) -> bool>,
     pub(super) is_set_by_admins: bool,
@@ -57,6 +59,7 @@ impl<R: Record> Attribute<R> {
             required: false,
             hidden: false,
             is_secret: false,
+            echo: None,
             only_for: None,
             absent_for: None,
             is_set_by_admins: false,
@@ -113,6 +116,11 @@ impl<R: Record> Attribute<R> {
     /// Other records show it only in the answer to their creation.
     pub fn shown_only_for(self, test: fn(&R) -> bool) -> Self {
         Self { only_for: Some(test), ..self }
+    }
+
+    /// The answer to a write shows what `echo` gives, if anything, in place of the record's value.
+    pub fn echoed(self, echo: Echo) -> Self {
+        Self { echo: Some(echo), ..self }
     }
 
     /// These records never show it.
@@ -215,6 +223,7 @@ impl<R: Record> Resource<R> {
             resource: self,
             caller,
             is_creation: false,
+            input: None,
             columns: self.attributes.iter().filter(wanted).filter_map(column).collect(),
         }
     }
@@ -224,10 +233,15 @@ pub(super) struct View<'a, R> {
     resource: &'a Resource<R>,
     caller: &'a Caller,
     is_creation: bool,
+    input: Option<&'a Input>,
     columns: Vec<(&'a Attribute<R>, &'a Show<R>, Verdict<'a>)>,
 }
 
-impl<R: Record> View<'_, R> {
+impl<'a, R: Record> View<'a, R> {
+    pub fn answering(self, input: &'a Input) -> Self {
+        Self { input: Some(input), ..self }
+    }
+
     pub fn of_creation(self) -> Self {
         Self { is_creation: true, ..self }
     }
@@ -244,7 +258,8 @@ impl<R: Record> View<'_, R> {
             out.extend_from_slice(if index == 0 { b"\"" } else { b",\"" });
             out.extend_from_slice(attribute.name.as_bytes());
             out.extend_from_slice(b"\":");
-            show(record, model, self.caller.project_id()).write(out);
+            let echoed = self.input.and_then(|input| attribute.echo?(input));
+            echoed.unwrap_or_else(|| show(record, model, self.caller.project_id())).write(out);
         }
         out.push(b'}');
     }

@@ -160,7 +160,7 @@ impl<R: Record> Endpoint for Resource<R> {
             (Some(nest), [parent, path @ ..]) => {
                 self.answer(&self.unnest(nest, request, (parent, path), model)?, path, model)
             }
-            _ => self.answer(request, path, model),
+            _ => self.with_stock(model, |model| self.answer(request, path, model)),
         }
     }
 }
@@ -225,7 +225,8 @@ impl<R: Record> Resource<R> {
             let input = parse(self.unwrap(&body)?)?;
             return Ok(Step::Write(Box::new(move |tx| {
                 let id = tx.create::<R>(&input)?;
-                let (record, view) = (tx.get(id)?, tx.resource::<R>()?.view(tx.caller(), &[]).of_creation());
+                let record = tx.get(id)?;
+                let view = tx.resource::<R>()?.view(tx.caller(), &[]).of_creation().answering(&input);
                 Ok(Reply::wrapped(StatusCode::CREATED, singular, |out| view.write(record, tx.model(), out)))
             })));
         };
@@ -246,9 +247,11 @@ impl<R: Record> Resource<R> {
 
     fn update(&self, request: &Request, id: Id<R>) -> Result<Step> {
         let input = self.parse(self.unwrap(&request.json()?)?, Operation::Update)?;
+        let singular = self.names.singular;
         Self::write_to(request, id, self.rule("update"), input, move |tx, input| {
             tx.update(id, input)?;
-            Ok(tx.resource::<R>()?.show(tx.model(), tx.caller(), tx.get(id)?, &[]))
+            let (record, view) = (tx.get(id)?, tx.resource::<R>()?.view(tx.caller(), &[]).answering(input));
+            Ok(Reply::wrapped(StatusCode::OK, singular, |out| view.write(record, tx.model(), out)))
         })
     }
 

@@ -8,6 +8,7 @@ use serde_json::{Map, Value as Json};
 use uuid::Uuid;
 
 use super::attribute::Operation;
+use super::stock::Stocked;
 use super::value::parse_time;
 use super::{Resource, Transaction};
 use crate::error::{ApiError, Result};
@@ -33,6 +34,9 @@ pub(crate) trait Importable {
 
     /// The ids that creating the record may look up.
     fn references(&self, original: &Object) -> Vec<Uuid>;
+
+    /// Runs first if the import has this list, even an empty one.
+    fn make_way(&self, tx: &mut Transaction) -> Result<()>;
 
     fn import(&self, tx: &mut Transaction, id: Uuid, original: &Object) -> Result<()>;
 
@@ -65,6 +69,10 @@ impl<R: Record> Importable for Resource<R> {
         };
         original.iter().filter(|(name, _)| is_typed(name)).for_each(|(_, value)| find_ids(value, &mut ids));
         ids
+    }
+
+    fn make_way(&self, tx: &mut Transaction) -> Result<()> {
+        self.stock.map_or(Ok(()), |_| tx.put(Stocked::of::<R>()))
     }
 
     fn import(&self, tx: &mut Transaction, id: Uuid, original: &Object) -> Result<()> {

@@ -23,6 +23,7 @@ mod rows;
 mod rules;
 mod sight;
 mod standard;
+mod stock;
 mod tags;
 mod transaction;
 mod value;
@@ -44,6 +45,7 @@ pub(crate) use import::{Originals, is_blank};
 pub use input::{Field, Input};
 pub use reach::children_of;
 pub use registry::{Extension, Registry};
+pub(crate) use route::is_same_name;
 pub use rows::Row;
 pub use standard::{DESCRIPTION, NAME, PROJECT_ID};
 pub use transaction::Transaction;
@@ -93,6 +95,7 @@ pub struct Resource<R> {
     sharing: Option<reach::Sharing<R>>,
     parent: Option<reach::Parent<R>>,
     provision: Option<(IsProvided, Provide)>,
+    stock: Option<fn() -> Vec<R>>,
     before_create: Vec<BeforeCreate<R>>,
     created: Vec<OnRecord<R>>,
     before_update: Vec<BeforeUpdate<R>>,
@@ -120,6 +123,7 @@ impl<R: Record> Resource<R> {
             sharing: None,
             parent: None,
             provision: None,
+            stock: None,
             before_create: Vec::new(),
             created: Vec::new(),
             before_update: Vec::new(),

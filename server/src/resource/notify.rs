@@ -104,6 +104,28 @@ impl<R: Record> Resource<R> {
     }
 }
 
+impl Request {
+    /// The same pair for a route that writes one thing which is no record. `id` ends the route's path.
+    pub(super) fn notifying(&self, singular: &'static str, id: Option<&str>, step: Step) -> Result<Step> {
+        let write = match step {
+            Step::Write(write) if self.registry.notifications.is_some() => write,
+            step => return Ok(step),
+        };
+        let sent = || Ok::<_, ApiError>(bounded(self.json()?[singular].take()));
+        let (verb, start) = match self.method {
+            Method::POST => ("create", json!({singular: sent()?})),
+            Method::PUT => ("update", json!({singular: sent()?, "id": id})),
+            _ => ("delete", json!({format!("{singular}_id"): id})),
+        };
+        Step::write(move |tx| {
+            let reply = write(tx)?;
+            let end = if reply.body.is_empty() { start.clone() } else { body_of(&reply)? };
+            tx.notify(&format!("{singular}.{verb}.start"), || start)?;
+            tx.notify(&format!("{singular}.{verb}.end"), || end).map(|()| reply)
+        })
+    }
+}
+
 fn body_of(reply: &Reply) -> Result<Json> {
     serde_json::from_slice(&reply.body).map_err(ApiError::internal)
 }

@@ -31,8 +31,8 @@ pub struct Registry {
     kinds: Vec<Kind>,
     routes: Vec<Route>,
     rules: BTreeMap<String, String>,
-    /// Further paths of collections, each with the usual one.
-    pub(crate) aliases: Vec<(&'static str, &'static str)>,
+    pub(super) notified: BTreeMap<&'static str, &'static str>,
+    pub(crate) optional_prefixes: Vec<&'static str>,
     pub(crate) supplements: Vec<&'static str>,
     pub(crate) traffic: crate::traffic::Traffic,
     pub(super) at_end_of_write: Vec<AtEnd>,
@@ -52,13 +52,15 @@ impl Registry {
             kinds: KINDS.to_vec(),
             routes: Vec::new(),
             rules: BTreeMap::new(),
-            aliases: Vec::new(),
+            notified: BTreeMap::new(),
+            optional_prefixes: Vec::new(),
             supplements: Vec::new(),
             traffic: Default::default(),
             at_end_of_write: Vec::new(),
             has_placement: false,
             notifications: None,
         };
+        registry.store::<super::stock::Stocked>();
         registry
             .extension("empty-string-filtering", "An empty filter value matches an empty attribute.")
             .extension("filter-validation", "An unknown filter is refused.")
@@ -98,9 +100,15 @@ impl Registry {
         self
     }
 
-    /// Serves the collection at `path` under `alias` too.
-    pub fn alias(&mut self, alias: &'static str, path: &'static str) -> &mut Self {
-        self.aliases.push((alias, path));
+    /// Has the routes at `pattern` and at `pattern/*` cause the notifications of a collection.
+    pub fn notify_of(&mut self, pattern: &'static str, singular: &'static str) -> &mut Self {
+        self.notified.insert(pattern, singular);
+        self
+    }
+
+    /// Serves the paths that start with this segment without it too, as Neutron does for its plugins.
+    pub fn optional_prefix(&mut self, prefix: &'static str) -> &mut Self {
+        self.optional_prefixes.push(prefix);
         self
     }
 

@@ -46,6 +46,11 @@ impl<'a> Transaction<'a> {
         &self.draft.model
     }
 
+    /// Whether the record did not exist before this write.
+    pub fn is_new<R: Record>(&self, id: Id<R>) -> bool {
+        self.start.get(id).is_none()
+    }
+
     pub fn caller(&self) -> &Caller {
         &self.caller
     }

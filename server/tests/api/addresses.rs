@@ -215,3 +215,19 @@ async fn a_subnet_needs_its_ip_versions_least_mtu() {
         cloud.subnet(&network, cidr).await;
     }
 }
+
+#[tokio::test]
+async fn a_pools_ipv6_subnets_have_neutrons_gateways() {
+    let cloud = Cloud::start().await;
+    let (network, pool) =
+        (cloud.network().await, cloud.create("subnetpool", json!({"prefixes": ["fd00::/48"]})).await);
+    for (mut sent, cidr, gateway) in [
+        (json!({}), "fd00::/64", "fd00::1"),
+        (json!({"cidr": "fd00:0:0:5::/64"}), "fd00:0:0:5::/64", "fd00:0:0:5::"),
+        (json!({"gateway_ip": "fd00:0:0:7::9"}), "fd00:0:0:7::/64", "fd00:0:0:7::9"),
+    ] {
+        (sent["subnetpool_id"], sent["ip_version"]) = (pool["id"].clone(), 6.into());
+        let subnet = cloud.create("subnet", on(&network, sent)).await;
+        assert_has(&subnet, json!({"cidr": cidr, "gateway_ip": gateway}));
+    }
+}

@@ -45,3 +45,15 @@ async fn a_project_gets_one_routed_network_once_the_defaults_exist() {
     assert!(red.list("router", "").await.is_empty() && cloud.list("port", "").await.is_empty());
     assert_ne!(red.get(own).await.expect(200)["auto_allocated_topology"]["id"], network["id"]);
 }
+
+#[tokio::test]
+async fn a_network_that_is_not_external_does_not_become_the_default() {
+    let cloud = Cloud::start().await;
+    let network = cloud.create("network", json!({"is_default": true})).await;
+    assert_eq!(network["is_default"], false);
+    cloud.update("network", &network, json!({"is_default": true})).await;
+    assert_eq!(
+        cloud.update("network", &network, json!({"router:external": true})).await["is_default"],
+        false
+    );
+}

@@ -37,15 +37,26 @@ async fn admins_see_how_full_each_network_is() {
 }
 
 #[tokio::test]
-async fn anyone_lists_floating_ip_pools_and_service_providers() {
+async fn anyone_lists_floating_ip_pools() {
     let cloud = Cloud::start().await;
     let (outside, red) = (external(&cloud).await, cloud.member_of("red"));
     cloud.subnet(&outside, "2001:db8::/64").await;
     cloud.subnet(&cloud.network().await, "10.0.0.0/24").await;
     let pools = red.get("floatingip-pools?fields=cidr&fields=project_id").await.expect(200);
     assert_eq!(pools, json!({"floatingip_pools": [{"cidr": "203.0.113.0/24", "project_id": "red"}]}));
-    let providers = red.get("service-providers").await.expect(200);
-    assert_eq!(providers["service_providers"][0]["service_type"], "L3_ROUTER_NAT");
+}
+
+#[tokio::test]
+async fn each_service_that_is_on_has_neutrons_providers() {
+    let cloud = Cloud::start().await;
+    let routers = cloud.list("service_provider", "service_type=L3_ROUTER_NAT&default=false").await;
+    assert_eq!(names(&routers), ["dvrha", "dvr", "ha", "single_node"]);
+    let vpn = json!({"service_type": "VPN", "name": "strongswan", "default": true});
+    assert_eq!(cloud.list("service_provider", "service_type=VPN&unknown=1").await, [vpn]);
+    assert_eq!(names(&cloud.list("service_provider", "default=True").await), ["fwaas_db", "strongswan"]);
+    let plain =
+        Cloud::configured(|config| config.disabled_services = ["vpnaas"].map(Into::into).into()).await;
+    assert_eq!(names(&plain.list("service_provider", "default=True").await), ["fwaas_db"]);
 }
 
 #[tokio::test]

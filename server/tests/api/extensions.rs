@@ -20,3 +20,18 @@ async fn each_promised_alias_is_listed_once() {
     let wrong: Vec<_> = PROMISED.split_whitespace().filter(|&alias| count(alias) != 1).collect();
     assert!(wrong.is_empty(), "{wrong:?}");
 }
+
+#[tokio::test]
+async fn extensions_have_neutrons_names() {
+    let cloud = Cloud::start().await;
+    for (alias, name) in [("provider", "Provider Network"), ("binding", "Port Binding")] {
+        assert_eq!(cloud.get(&format!("extensions/{alias}")).await.expect(200)["extension"]["name"], name);
+    }
+    // Neutron has no other name for these three either.
+    let listed = cloud.list("extension", "").await;
+    let unnamed =
+        listed.iter().filter(|it| it["name"] == it["alias"]).map(|it| it["alias"].as_str().unwrap());
+    let mut unnamed = Vec::from_iter(unnamed);
+    unnamed.sort_unstable();
+    assert_eq!(unnamed, ["agent", "security-group", "standard-attr-description"]);
+}

@@ -75,11 +75,12 @@ impl Cloud {
     }
 
     /// Fails if any record differs after `requests`.
-    pub async fn unchanged_by(&self, requests: impl Future<Output = ()>) {
+    pub async fn unchanged_by<T>(&self, requests: impl Future<Output = T>) -> T {
         let before = self.feed.model.borrow().clone();
-        requests.await;
+        let answer = requests.await;
         let after = self.feed.model.borrow().clone();
         assert_eq!(after.changes_since(&before).map(|change| change.record).collect::<Vec<_>>(), []);
+        answer
     }
 }
 

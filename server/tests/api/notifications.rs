@@ -6,6 +6,7 @@ use sqlx::ConnectOptions;
 use sqlx::sqlite::SqliteConnectOptions;
 use tokio::net::TcpListener;
 
+use crate::agents::{Agent, report};
 use crate::harness::*;
 
 pub struct Notifying {
@@ -107,4 +108,39 @@ async fn a_large_bulk_request_is_told_in_parts() {
     assert!(ends.len() > 1);
     let told = ends.iter().flat_map(|end| end["payload"]["ports"].as_array().unwrap());
     assert!(told.map(id).eq(made["ports"].as_array().unwrap().iter().map(id)));
+}
+
+#[tokio::test]
+async fn quotas_bindings_and_schedules_are_told_too() {
+    let mut it = Notifying::start().await;
+    let mut node = report(1);
+    node.facts.gateway = true;
+    let _agent = Agent::join(&it.cloud, &node).await;
+    let (network, router) = (it.cloud.network().await, it.cloud.create("router", json!({})).await);
+    let port = it.cloud.port(&network, json!({"device_owner": "compute:nova"})).await;
+    it.news().await;
+
+    let quota = it.cloud.send("PUT", "quotas/p", json!({"quota": {"port": 7}})).await.expect(200);
+    assert_eq!(it.pair("quota.update").await, [json!({"id": "p", "quota": {"port": 7}}), quota]);
+    it.cloud.get("quotas/p").await.expect(200);
+    it.cloud.send("DELETE", "quotas/q", "").await.expect(404);
+    it.cloud.send("DELETE", "quotas/p", "").await.expect(204);
+    assert_eq!(it.pair("quota.delete").await[1], json!({"quota_id": "p"}));
+
+    let (bindings, sent) = (format!("ports/{}/bindings", id(&port)), json!({"binding": {"host": "node1"}}));
+    let binding = it.cloud.send("POST", &bindings, &sent).await.expect(201);
+    assert_eq!(it.pair("binding.create").await, [sent, binding]);
+
+    for (agent_type, hosted, event, key, record) in [
+        ("L3 agent", "l3-routers", "l3_agent.router", "router_id", &router),
+        ("DHCP agent", "dhcp-networks", "dhcp_agent.network", "network_id", &network),
+    ] {
+        let agent = it.cloud.list("agent", &format!("agent_type={agent_type}")).await.remove(0);
+        let hosted = format!("{}/{hosted}", path("agent", &agent));
+        it.cloud.send("POST", &hosted, json!({key: id(record)})).await.expect(201);
+        it.cloud.send("DELETE", &format!("{hosted}/{}", id(record)), "").await.expect(204);
+        let payload = json!({"agent": {"id": id(&agent), key: id(record)}});
+        let told = Vec::from_iter(it.news().await.iter().map(|it| json!([it["event_type"], it["payload"]])));
+        assert_eq!(told, ["add", "remove"].map(|verb| json!([format!("{event}.{verb}"), payload])));
+    }
 }

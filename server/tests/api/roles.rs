@@ -15,7 +15,7 @@ pub const ROLES: [&str; 6] = ["admin", "manager", "member", "reader", "service",
 pub type Marks = &'static str;
 
 /// A collection's kind, then its marks for reading, creating, updating and deleting.
-const COLLECTIONS: [(&str, [Marks; 4]); 14] = [
+const COLLECTIONS: [(&str, [Marks; 4]); 15] = [
     ("network", ["yyyyy?", "yyy---", "yyy--?", "yyy--?"]),
     ("subnet", ["yyyyy?", "yyy---", "yyy--?", "yyy--?"]),
     ("port", ["yyyyy?", "yyy-y-", "yyy-y?", "yyy-y?"]),
@@ -25,6 +25,7 @@ const COLLECTIONS: [(&str, [Marks; 4]); 14] = [
     ("floatingip", PRIVATE),
     ("security_group", PRIVATE),
     ("security_group_rule", PRIVATE),
+    ("default_security_group_rule", ["yyyy?y", "y-----", "y---?-", "y---?-"]),
     ("address_group", PRIVATE),
     ("rbac_policy", PRIVATE),
     ("flavor", ["yyyy?y", "y-----", "y---?-", "y---?-"]),
@@ -156,6 +157,7 @@ async fn every_route_as_each_role_and_as_a_stranger() {
             "rbac_policy" => {
                 json!({"object_type": "network", "object_id": id(&network), "action": "access_as_shared", "target_tenant": "q"})
             }
+            "default_security_group_rule" => json!({"direction": "ingress"}),
             "flavor" => json!({"service_type": "L3_ROUTER_NAT"}),
             "service_profile" => json!({"metainfo": "gold"}),
             _ => json!({}),

@@ -270,3 +270,31 @@ async fn a_floating_ip_needs_no_ipv6_address_and_takes_no_strangers_router() {
     cloud.post("port", on(&outside, json!({}))).await.refused(409, "IpAddressGenerationFailure");
     assert_eq!(red.create("floatingip", pointing).await["router_id"], own["id"]);
 }
+
+#[tokio::test]
+async fn a_floating_ips_own_port_is_neither_up_nor_down() {
+    let cloud = Cloud::start().await;
+    let outside = external(&cloud).await;
+    let ip = cloud.create("floatingip", json!({"floating_network_id": id(&outside)})).await;
+    let cloud = cloud.restart().await;
+    let ports = cloud.list("port", "status=N/A").await;
+    assert_eq!(Vec::from_iter(ports.iter().map(|port| &port["device_id"])), [&ip["id"]]);
+    assert_eq!(ports[0]["status"], "N/A");
+    assert_eq!(cloud.list("port", "status=DOWN").await, [] as [Value; 0]);
+}
+
+#[tokio::test]
+async fn only_an_empty_update_or_a_null_port_frees_a_floating_ip() {
+    let cloud = Cloud::start().await;
+    crate::import::furnish(&cloud).await;
+    let ip = cloud.list("floatingip", "project_id=blue").await.remove(0);
+    assert!(ip["port_id"].is_string());
+    for (sent, port) in [
+        (json!({"description": "web"}), &ip["port_id"]),
+        (json!({}), &Value::Null),
+        (json!({"port_id": null}), &Value::Null),
+    ] {
+        cloud.update("floatingip", &ip, json!({"port_id": ip["port_id"]})).await;
+        assert_eq!(&cloud.update("floatingip", &ip, sent).await["port_id"], port);
+    }
+}

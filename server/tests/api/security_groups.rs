@@ -209,3 +209,16 @@ async fn stateless_groups_give_a_port_at_most_a_hundred_remote_groups() {
     cloud.create(RULE, naming(&ids[0])).await;
     cloud.put("security_group", group, json!({"stateful": false})).await.refused(409, "OverQuota");
 }
+
+#[tokio::test]
+async fn a_bulk_request_may_span_groups_but_not_repeat_a_rule() {
+    let cloud = Cloud::start().await;
+    let (one, other) = (cloud.create(GROUP, json!({})).await, cloud.create(GROUP, json!({})).await);
+    let post = async |groups: [&Value; 2]| {
+        let rules = groups.map(|group| rule_in(group, ports("tcp", 22, 22)));
+        cloud.send("POST", &collection(RULE), json!({"security_group_rules": rules})).await
+    };
+    post([&one, &one]).await.refused(409, "DuplicateSecurityGroupRuleInPost");
+    post([&one, &other]).await.expect(201);
+    post([&one, &other]).await.refused(409, "SecurityGroupRuleExists");
+}

@@ -3,6 +3,7 @@
 mod balancer;
 mod clients;
 mod firewall;
+mod kubernetes;
 mod logging;
 mod port_forwarding;
 mod proxy;

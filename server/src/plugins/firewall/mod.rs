@@ -19,7 +19,7 @@ pub(super) const SERVICE: Service = Service {
 
 fn register(registry: &mut Registry, quotas: &mut Quotas) {
     registry.extension("fwaas_v2", "Firewalls filter the ports of guests and routers.");
-    registry.describe(include_str!("openapi.yaml"));
+    registry.optional_prefix("fwaas").describe(include_str!("openapi.yaml"));
     rule::register(registry, quotas);
     policy::register(registry, quotas);
     group::register(registry, quotas);

@@ -57,8 +57,8 @@ pub(super) fn register(registry: &mut Registry) {
             .shown_only_for(|network| network.external)
             .set_by_admins()
             .searchable(Scalar::Bool)])
-        .before_create(|tx, network, input| check_default(tx.model(), network, input))
-        .before_update(|tx, _, network, input| check_default(tx.model(), network, input))
+        .before_create(|tx, network, _| check_default(tx.model(), network))
+        .before_update(|tx, _, network, _| check_default(tx.model(), network))
         .deleted(|tx, network| {
             let topology = tx.model().referrers::<AutoTopology>(network.id).next().map(|it| it.id);
             topology.into_iter().for_each(|id| tx.remove(id));
@@ -70,10 +70,8 @@ fn default_network(model: &Model) -> Option<Id<Network>> {
     model.referrers::<Network>(Network::default_external()).next().map(|network| network.id)
 }
 
-fn check_default(model: &Model, network: &mut Network, input: &Input) -> Result<()> {
-    if !network.external && input.get(IS_DEFAULT) == Some(&true) {
-        return Err(bad_request("Only an external network can be the default."));
-    }
+/// Only an external network has the attribute. As in Neutron, any other stays no default.
+fn check_default(model: &Model, network: &mut Network) -> Result<()> {
     network.is_default &= network.external;
     match default_network(model).filter(|&other| network.is_default && other != network.id) {
         Some(other) => {

@@ -2,6 +2,7 @@
 
 use deuteron_topology::{Family, FloatingIp, Gateway, Id, Model, Network, Port, Router, Subnet};
 use serde_json::{Value as Json, json};
+use uuid::Uuid;
 
 use super::bad_request;
 use super::ports::{self, NewPort};
@@ -25,7 +26,12 @@ fn parse_info(json: &Json) -> Result<Option<Wanted>> {
     if json.is_null() || *json == json!({}) {
         return Ok(None);
     }
-    let info = Object::new(json, &["network_id", "enable_snat", "external_fixed_ips"])?;
+    let info = Object::new(json, &["network_id", "enable_snat", "external_fixed_ips", "qos_policy_id"])?;
+    if info.optional("qos_policy_id", parse::optional_id::<Uuid>)?.flatten().is_some() {
+        return Err(ApiError::malformed(
+            "a gateway takes no QoS policy. Put one on its floating IPs or ports.",
+        ));
+    }
     Ok(Some(Wanted {
         network: info.required("network_id", parse::id)?,
         enable_snat: info.optional("enable_snat", parse::boolean)?.unwrap_or(true),

@@ -112,25 +112,26 @@ fn add(request: &Request, named: &[&str], model: &Model, limit: usize) -> Result
                 format_args!("The router was already put on {limit} agents. Take it off one first.");
             return Err(ApiError::conflict("RouterHostedByL3Agent", message));
         }
-        apply(tx, choice).map(|()| Reply::json(StatusCode::CREATED, &json!({})))
+        apply(tx, choice, agent, "add").map(|()| Reply::json(StatusCode::CREATED, &json!({})))
     })
 }
 
 fn remove(request: &Request, named: &[&str], model: &Model) -> Result<Step> {
     request.enforce("delete_l3-router", "")?;
-    let (_, node) = routing_agent(request, model, named[0])?;
+    let (agent, node) = routing_agent(request, model, named[0])?;
     let id = request.record::<Router>(model, named[1])?.id;
     Step::write(move |tx| {
         let mut choice = Choice::of(tx.model(), id);
         choice.wanted.remove(&node);
         choice.barred.insert(node);
-        apply(tx, choice).map(|()| Reply::empty(StatusCode::NO_CONTENT))
+        apply(tx, choice, agent, "remove").map(|()| Reply::empty(StatusCode::NO_CONTENT))
     })
 }
 
 /// Any update of a router schedules it again.
-fn apply(tx: &mut Transaction, choice: Choice) -> Result<()> {
+fn apply(tx: &mut Transaction, choice: Choice, agent: Id<Agent>, verb: &str) -> Result<()> {
     let router = choice.router;
     tx.put(choice)?;
-    tx.change(router, |_| {})
+    tx.change(router, |_| {})?;
+    tx.notify(&format!("l3_agent.router.{verb}"), || json!({"agent": {"id": agent, "router_id": router}}))
 }

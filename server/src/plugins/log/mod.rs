@@ -21,6 +21,7 @@ fn register(registry: &mut Registry, quotas: &mut Quotas) {
     }
     registry
         .extension("logging", "What security groups and firewalls accept and drop can be logged.")
+        .optional_prefix("log")
         .describe(include_str!("openapi.yaml"))
         .route(Method::GET, "log/loggable-resources", |request, _, _| {
             request.enforce("get_loggable_resource", request.caller.project_id())?;

@@ -1,6 +1,8 @@
 //! Ports and their MACs. Addresses are in `ipam`, and hosts in `binding`.
 
-use deuteron_topology::{Binding, Id, IpAllocation, Link, Mac, Meta, Model, Network, Port, PortStatus, Role};
+use deuteron_topology::{
+    Binding, FloatingIp, Id, IpAllocation, Link, Mac, Meta, Model, Network, Port, PortStatus, Role,
+};
 use serde_json::Value as Json;
 
 use super::ADMIN_STATE_UP;
@@ -50,7 +52,7 @@ pub(super) fn register(registry: &mut Registry, base_mac: Mac) {
             Attribute::stored(ADMIN_STATE_UP, |port, up| port.admin_state_up = up)
                 .shown(|port, _| port.admin_state_up.into())
                 .searchable(Scalar::Bool),
-            Attribute::derived("status", |port, _| Value::name(&port.status)).searchable(Scalar::Text),
+            Attribute::derived("status", status).searchable(Scalar::Text),
             Attribute::stored(DEVICE_ID, |port, id| port.device_id = id)
                 .shown(|port, _| (&port.device_id).into())
                 .searchable(Scalar::Text)
@@ -61,6 +63,15 @@ pub(super) fn register(registry: &mut Registry, base_mac: Mac) {
         ])
         .before_create(move |tx, port, input| create(tx, port, input, base_mac))
         .before_update(move |tx, old, new, input| update(tx, old, new, input, base_mac));
+}
+
+/// A floating IP's own port only holds the address, so it is neither up nor down.
+fn status<'a>(port: &'a Port, model: &'a Model) -> Value<'a> {
+    let floating_ip = || model.get::<FloatingIp>(port.device_id.parse().ok()?);
+    if port.role() == Role::FloatingIp && floating_ip().is_some_and(|ip| ip.own_port == port.id) {
+        return "N/A".into();
+    }
+    Value::name(&port.status)
 }
 
 fn blank(tx: &Transaction, meta: Meta) -> Result<Port> {

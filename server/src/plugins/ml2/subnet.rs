@@ -187,7 +187,7 @@ fn create(tx: &Transaction, subnet: &mut Subnet, input: &Input, limits: Limits) 
     subnet_rules::check_neighbours(tx.model(), subnet)?;
     provider::check_mtu_for(network, subnet)?;
     if !input.has(GATEWAY_IP) {
-        subnet.gateway_ip = Some(subnet_rules::default_gateway(subnet.cidr)?);
+        subnet.gateway_ip = Some(subnet_rules::default_gateway(subnet.cidr, input.non_null(CIDR).is_none())?);
     }
     if subnet.allocation_pools.is_empty() && !tx.is_importing() {
         subnet.allocation_pools = subnet_rules::default_pools(subnet);
@@ -227,6 +227,10 @@ fn choose_prefix(tx: &Transaction, subnet: &mut Subnet, input: &Input) -> Result
     let unlimited =
         || SubnetPool { min_prefixlen: 0, max_prefixlen: 128, default_quota: None, ..pool.clone() };
     let pool = if tx.is_importing() { &unlimited() } else { pool };
+    // A gateway with no cidr asks for the prefix that holds it.
+    let around = |gateway| IpNet::new(gateway, length.unwrap_or(pool.default_prefixlen)).ok();
+    let gateway = subnet.gateway_ip.filter(|gateway| gateway.is_ipv6() == is_ipv6);
+    let cidr = cidr.or_else(|| Some(around(gateway?)?.trunc()));
     subnet.cidr = subnetpool::cut(tx.model(), pool, &subnet.meta.project_id, cidr, length)?;
     Ok(())
 }

@@ -31,14 +31,15 @@ pub(super) fn host_numbers(cidr: IpNet) -> RangeInclusive<u128> {
     }
 }
 
-pub(super) fn default_gateway(cidr: IpNet) -> Result<IpAddr> {
+/// As in Neutron, an IPv6 gateway is the prefix's own address, unless a pool chose the prefix.
+pub(super) fn default_gateway(cidr: IpNet, is_pools_choice: bool) -> Result<IpAddr> {
     match cidr {
         IpNet::V4(_) if cidr.prefix_len() > 30 => {
             let message = format_args!("{cidr} has no room for a gateway. Set gateway_ip to null.");
             Err(ApiError::conflict("IpamValueInvalid", message))
         }
-        IpNet::V4(_) => Ok(number_address(*host_numbers(cidr).start(), cidr.addr())),
-        IpNet::V6(_) => Ok(cidr.network()),
+        IpNet::V6(_) if !is_pools_choice => Ok(cidr.network()),
+        _ => Ok(number_address(*host_numbers(cidr).start(), cidr.addr())),
     }
 }
 

@@ -32,8 +32,7 @@ fn register(registry: &mut Registry, quotas: &mut Quotas) {
         .extension("qos-fip", "A floating IP can have a QoS policy.")
         .extension("qos-fip-network-policy", "A floating IP with no QoS policy has its network's.")
         .describe(include_str!("openapi.yaml"))
-        // Where Neutron has the policies' tags.
-        .alias("policies", "qos/policies")
+        .optional_prefix("qos")
         .declare(Names {
             path: "qos/policies",
             singular: "policy",

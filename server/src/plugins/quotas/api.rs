@@ -23,6 +23,7 @@ type Handler = fn(&Quotas, &Request, String, &Model) -> Result<Step>;
 
 pub(super) fn register(registry: &mut Registry, limits: Limits, counted: Counted) {
     registry
+        .notify_of("quotas", "quota")
         .extension("quotas", "Each project has a limit on each resource.")
         .extension("quota_details", "Quotas show how much of them is used.")
         .extension("quota-check-limit", "A quota below what is used is refused.")

@@ -1,8 +1,6 @@
 //! Security groups, and each project's default one.
 
-use deuteron_topology::{
-    Direction, Family, Id, Meta, Model, Network, Port, Remote, SecurityGroup, SecurityRule,
-};
+use deuteron_topology::{Id, Meta, Model, Network, Port, SecurityGroup, SecurityRule};
 
 use super::rule;
 use crate::ApiError;
@@ -45,7 +43,6 @@ pub(super) fn register(registry: &mut Registry) {
             refuse_reserved_name(input)?;
             if group.is_default() { Ok(()) } else { provide_default(tx, &group.meta.project_id) }
         })
-        .created(add_first_rules)
         .before_update(|tx, old, new, input| check_update(tx.model(), old, new, input))
         .before_delete(delete_rules);
     registry.extend::<Network>().created(|tx, network| provide_default(tx, &network.meta.project_id));
@@ -90,24 +87,6 @@ fn refuse_reserved_name(input: &Input) -> Result<()> {
     if input.get(NAME).is_some_and(|name| name.eq_ignore_ascii_case(SecurityGroup::DEFAULT_NAME)) {
         let message = "Each project has one group named default. Choose another name.";
         return Err(ApiError::conflict("SecurityGroupDefaultAlreadyExists", message));
-    }
-    Ok(())
-}
-
-/// Every group lets everything out, and a default group also lets its own members in.
-fn add_first_rules(tx: &mut Transaction, group: &SecurityGroup) -> Result<()> {
-    if tx.is_importing() {
-        return Ok(());
-    }
-    let inward = group.is_default().then_some((Direction::Ingress, Remote::Group(group.id)));
-    for (direction, remote) in inward.into_iter().chain([(Direction::Egress, Remote::Anywhere)]) {
-        for family in Family::BOTH {
-            let blank =
-                rule::blank(tx, Meta { project_id: group.meta.project_id.clone(), ..Meta::default() })?;
-            let rule =
-                SecurityRule { group: group.id, direction, family, remote, is_built_in: true, ..blank };
-            tx.insert(rule, &Input::default())?;
-        }
     }
     Ok(())
 }

@@ -6,6 +6,7 @@ mod group;
 mod port;
 mod protocol;
 mod rule;
+mod template;
 
 use std::net::IpAddr;
 
@@ -19,6 +20,7 @@ pub(super) fn register(registry: &mut Registry, config: &Config) {
     group::register(registry);
     address_group::register(registry);
     rule::register(registry);
+    template::register(registry);
     // The port's checks look at its pairs, so those are filled in first.
     address_pairs::register(registry, config.max_allowed_address_pair);
     port::register(registry);

@@ -20,27 +20,27 @@ const MAX_RULES: usize = 1_000;
 /// Each one costs a packet a lookup, and a switch allows a packet only so many.
 const MAX_REMOTE_GROUPS: usize = 50;
 /// No recirculation renews the lookups that a flood may spend on stateless groups.
-const MAX_STATELESS_REMOTE_GROUPS: usize = 10;
+pub(super) const MAX_STATELESS_REMOTE_GROUPS: usize = 10;
 
 const GROUP: Field<Id<SecurityGroup>> = Field::new("security_group_id", parse_group);
-const DIRECTION: Field<Direction> = Field::new("direction", parse::choice);
-const ETHERTYPE: Field<Family> = Field::new("ethertype", parse_ethertype);
-const PROTOCOL: Field<Option<Protocol>> = Field::new("protocol", protocol::parse_protocol);
-const PORT_RANGE_MIN: Field<Option<u16>> = Field::new("port_range_min", protocol::parse_port);
-const PORT_RANGE_MAX: Field<Option<u16>> = Field::new("port_range_max", protocol::parse_port);
-const REMOTE_PREFIX: Field<Option<IpNet>> =
+pub(super) const DIRECTION: Field<Direction> = Field::new("direction", parse::choice);
+pub(super) const ETHERTYPE: Field<Family> = Field::new("ethertype", parse_ethertype);
+pub(super) const PROTOCOL: Field<Option<Protocol>> = Field::new("protocol", protocol::parse_protocol);
+pub(super) const PORT_RANGE_MIN: Field<Option<u16>> = Field::new("port_range_min", protocol::parse_port);
+pub(super) const PORT_RANGE_MAX: Field<Option<u16>> = Field::new("port_range_max", protocol::parse_port);
+pub(super) const REMOTE_PREFIX: Field<Option<IpNet>> =
     Field::new("remote_ip_prefix", |json| unless_blank(json, parse_prefix));
-const REMOTE_GROUP: Field<Option<Id<SecurityGroup>>> =
+pub(super) const REMOTE_GROUP: Field<Option<Id<SecurityGroup>>> =
     Field::new("remote_group_id", |json| unless_blank(json, parse_group));
-const REMOTE_ADDRESS_GROUP: Field<Option<Id<AddressGroup>>> =
+pub(super) const REMOTE_ADDRESS_GROUP: Field<Option<Id<AddressGroup>>> =
     Field::new("remote_address_group_id", |json| unless_blank(json, parse::id));
 
-fn unless_blank<T>(json: &Json, parse: fn(&Json) -> Result<T>) -> Result<Option<T>> {
+pub(super) fn unless_blank<T>(json: &Json, parse: fn(&Json) -> Result<T>) -> Result<Option<T>> {
     if json == "" { Ok(None) } else { parse::nullable(json, parse) }
 }
 
 /// Neutron looks up any text, so text that is no id is not found, rather than malformed.
-fn parse_group(json: &Json) -> Result<Id<SecurityGroup>> {
+pub(super) fn parse_group(json: &Json) -> Result<Id<SecurityGroup>> {
     let missing = |_| {
         ApiError::not_found("SecurityGroupNotFound", format_args!("No security_group has the id {json}."))
     };
@@ -53,7 +53,7 @@ fn parse_prefix(json: &Json) -> Result<IpNet> {
     })
 }
 
-fn ethertype(family: Family) -> &'static str {
+pub(super) fn ethertype(family: Family) -> &'static str {
     family.pick("IPv4", "IPv6")
 }
 
@@ -146,6 +146,12 @@ fn create(tx: &Transaction, rule: &mut SecurityRule, input: &Input) -> Result<()
     rule.remote = requested_remote(input)?.unwrap_or(rule.remote);
     rule.is_built_in |= tx.original(rule.id).is_some_and(|it| it.get(DESCRIPTION.name) == Some(&Json::Null));
     protocol::normalize(rule);
+    check(tx, rule)?;
+    check_against_siblings(tx, rule)
+}
+
+/// Whether the rule makes sense by itself.
+pub(super) fn check(tx: &Transaction, rule: &SecurityRule) -> Result<()> {
     protocol::check(rule)?;
     match rule.remote {
         Remote::Prefix(prefix) if Family::from(prefix) != rule.family => {
@@ -153,16 +159,15 @@ fn create(tx: &Transaction, rule: &mut SecurityRule, input: &Input) -> Result<()
             // Tempest looks for the first three words.
             let message =
                 format_args!("Conflicting value ethertype {ethertype}: {prefix} is not {ethertype}.");
-            return Err(ApiError::bad_request("SecurityGroupRuleParameterConflict", message));
+            Err(ApiError::bad_request("SecurityGroupRuleParameterConflict", message))
         }
-        Remote::Anywhere | Remote::Prefix(_) => {}
-        Remote::Group(group) => tx.find(group).map(drop)?,
-        Remote::AddressGroup(group) => tx.find(group).map(drop)?,
+        Remote::Group(group) if group != rule.group => tx.find(group).map(drop),
+        Remote::AddressGroup(group) => tx.find(group).map(drop),
+        Remote::Anywhere | Remote::Prefix(_) | Remote::Group(_) => Ok(()),
     }
-    check_against_siblings(tx.model(), rule)
 }
 
-fn requested_remote(input: &Input) -> Result<Option<Remote>> {
+pub(super) fn requested_remote(input: &Input) -> Result<Option<Remote>> {
     let remotes = [
         input.non_null(REMOTE_PREFIX).copied().map(Remote::Prefix),
         input.non_null(REMOTE_GROUP).copied().map(Remote::Group),
@@ -175,9 +180,14 @@ fn requested_remote(input: &Input) -> Result<Option<Remote>> {
     Ok(remotes.into_iter().flatten().next())
 }
 
-fn check_against_siblings(model: &Model, rule: &SecurityRule) -> Result<()> {
+fn check_against_siblings(tx: &Transaction, rule: &SecurityRule) -> Result<()> {
+    let model = tx.model();
     let siblings: Vec<&SecurityRule> = model.referrers(SecurityRule::of_group(rule.group)).collect();
     if let Some(twin) = siblings.iter().find(|sibling| meaning(sibling) == meaning(rule)) {
+        if tx.is_new(twin.id) && !tx.is_importing() {
+            let message = "The request has the same rule twice.";
+            return Err(ApiError::conflict("DuplicateSecurityGroupRuleInPost", message));
+        }
         // Some clients take the id from the end of this sentence.
         let message = format_args!("The group has this rule already. Rule id is {}.", twin.id);
         return Err(ApiError::conflict("SecurityGroupRuleExists", message));
@@ -203,7 +213,7 @@ pub(super) fn check_remote_count<'a>(
 }
 
 /// Equal for rules that differ only in spelling.
-fn meaning(rule: &SecurityRule) -> impl PartialEq + use<> {
+pub(super) fn meaning(rule: &SecurityRule) -> impl PartialEq + use<> {
     let is_everywhere = |prefix: IpNet| prefix.prefix_len() == 0 && prefix.addr().is_unspecified();
     let remote = if rule.remote.prefix().is_some_and(is_everywhere) { Remote::Anywhere } else { rule.remote };
     let protocol = rule.protocol.as_ref().map(|protocol| protocol.number);

@@ -22,6 +22,7 @@ fn register(registry: &mut Registry, quotas: &mut Quotas) {
     registry
         .extension("vpnaas", "Routers join other sites by IPsec.")
         .extension("vpn-endpoint-groups", "A site connection can cover several subnets.")
+        .optional_prefix("vpn")
         .describe(include_str!("openapi.yaml"));
     policies::register(registry, quotas);
     service::register(registry, quotas);

@@ -2,6 +2,7 @@
 
 use deuteron_topology::vpn::{EndpointGroup, IkePolicy, IkeVersion, IpsecPolicy, SiteConnection, Suite};
 use deuteron_topology::{Family, Id, Record, Subnet};
+use serde::Serialize;
 use serde_json::{Value as Json, json};
 
 use super::{Quotas, invalid};
@@ -12,7 +13,7 @@ use crate::resource::{
 
 /// IKEv1 needs a tunnel for each pair of a local and a remote one.
 pub(super) const MOST_ENDPOINTS: usize = 32;
-const LIFETIME: Field<u32> = Field::new("lifetime", parse_lifetime);
+const LIFETIME: Field<Lifetime> = Field::new("lifetime", parse_lifetime);
 const KIND: Field<String> = Field::new("type", |json| {
     parse::text_like(json, "subnet or cidr", |kind| ["subnet", "cidr"].contains(&kind))
 });
@@ -20,6 +21,13 @@ const ENDPOINTS: Field<Vec<String>> = Field::new("endpoints", |json| match json 
     Json::String(one) => Ok(vec![one.clone()]),
     _ => parse::distinct(json, parse::text),
 });
+
+#[derive(Clone)]
+struct Lifetime {
+    seconds: u32,
+    /// Neutron answers a write with the value as it was sent, and a read with a number.
+    sent_as_text: Option<String>,
+}
 
 macro_rules! suite {
     ($resource:expr, $policy:ty) => {
@@ -29,8 +37,11 @@ macro_rules! suite {
                 "auth_algorithm" => suite.integrity: Text = parse::choice;
                 "pfs" => suite.key_exchange: Text = parse::choice;
             })
-            .attributes([Attribute::<$policy>::stored(LIFETIME, |it, seconds| it.suite.lifetime_seconds = seconds)
-                .shown(|it, _| Value::json(&json!({"units": "seconds", "value": it.suite.lifetime_seconds})))])
+            .attributes([Attribute::<$policy>::stored(LIFETIME, |it, sent| {
+                it.suite.lifetime_seconds = sent.seconds
+            })
+            .shown(|it, _| show_lifetime(it.suite.lifetime_seconds))
+            .echoed(|input| input.get(LIFETIME)?.sent_as_text.as_deref().map(show_lifetime))])
     };
 }
 
@@ -109,13 +120,18 @@ fn keep_while_used<R>(tx: &Transaction, id: Id<R>, stays_the_same: bool, kind: &
     if stays_the_same { Ok(()) } else { tx.require_no::<SiteConnection>(id, kind) }
 }
 
-fn parse_lifetime(json: &Json) -> Result<u32> {
+fn show_lifetime(value: impl Serialize) -> Value<'static> {
+    Value::json(&json!({"units": "seconds", "value": value}))
+}
+
+fn parse_lifetime(json: &Json) -> Result<Lifetime> {
     let sent = parse::nullable(json, |json| {
         let lifetime = Object::new(json, &["units", "value"])?;
         lifetime.optional("units", |json| parse::text_like(json, "seconds", |units| units == "seconds"))?;
         lifetime.optional("value", |json| parse::within(json, 60..=i32::MAX as u32))
     });
-    Ok(sent?.flatten().unwrap_or(Suite::default().lifetime_seconds))
+    let seconds = sent?.flatten().unwrap_or(Suite::default().lifetime_seconds);
+    Ok(Lifetime { seconds, sent_as_text: json["value"].as_str().map(String::from) })
 }
 
 fn check_version(policy: &IkePolicy) -> Result<()> {

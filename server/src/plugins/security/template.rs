@@ -1,0 +1,211 @@
+//! The templates of a new group's rules, which Neutron calls default security group rules.
+
+use std::collections::BTreeSet;
+
+use deuteron_topology::{
+    AddressGroup, Direction, Family, Id, Link, Meta, Protocol, Record, RecordRef, Remote, SecurityGroup,
+    SecurityRule, standard_record,
+};
+use serde::{Deserialize, Serialize};
+
+use super::rule::{
+    self, DIRECTION, ETHERTYPE, MAX_STATELESS_REMOTE_GROUPS, PORT_RANGE_MAX, PORT_RANGE_MIN, PROTOCOL,
+    REMOTE_ADDRESS_GROUP, REMOTE_PREFIX,
+};
+use super::{over_limit, protocol};
+use crate::ApiError;
+use crate::resource::{
+    self, DESCRIPTION, Field, Input, Names, Registry, Result, Scalar, Transaction, Value, fields, parse,
+};
+
+type Attribute = resource::Attribute<Template>;
+
+const MAX_TEMPLATES: usize = 100;
+/// As a remote group, it stands for the new group itself.
+const PARENT: Id<SecurityGroup> = Id::NIL;
+const PARENT_NAME: &str = "PARENT";
+
+const REMOTE_GROUP: Field<Option<Id<SecurityGroup>>> = Field::new(rule::REMOTE_GROUP.name, |json| {
+    if json == PARENT_NAME { Ok(Some(PARENT)) } else { rule::unless_blank(json, rule::parse_group) }
+});
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+struct Template {
+    id: Id<Template>,
+    meta: Meta,
+    direction: Direction,
+    family: Family,
+    protocol: Option<Protocol>,
+    port_range_min: Option<u16>,
+    port_range_max: Option<u16>,
+    remote: Remote,
+    is_for_default_groups: bool,
+    is_for_other_groups: bool,
+}
+
+impl Record for Template {
+    standard_record!(174, "default_security_group_rule");
+
+    fn references(&self) -> Vec<RecordRef> {
+        let named = self.remote.members().filter(|_| self.remote != Remote::Group(PARENT));
+        named.map(|scope| scope.record).into_iter().collect()
+    }
+
+    fn links(&self) -> Vec<Link> {
+        self.references().into_iter().map(|record| Link(record.uuid)).chain([Link::EVERYONE]).collect()
+    }
+}
+
+impl Template {
+    fn blank() -> Self {
+        Self {
+            id: Id::random(),
+            meta: Meta::default(),
+            direction: Direction::Ingress,
+            family: Family::V4,
+            protocol: None,
+            port_range_min: None,
+            port_range_max: None,
+            remote: Remote::Anywhere,
+            is_for_default_groups: false,
+            is_for_other_groups: true,
+        }
+    }
+
+    fn rule_of(&self, tx: &Transaction, group: Id<SecurityGroup>, project: &str) -> Result<SecurityRule> {
+        Ok(SecurityRule {
+            group,
+            direction: self.direction,
+            family: self.family,
+            protocol: self.protocol.clone(),
+            port_range_min: self.port_range_min,
+            port_range_max: self.port_range_max,
+            remote: if self.remote == Remote::Group(PARENT) { Remote::Group(group) } else { self.remote },
+            is_built_in: true,
+            ..rule::blank(tx, Meta { project_id: project.into(), ..Meta::default() })?
+        })
+    }
+}
+
+pub(super) fn register(registry: &mut Registry) {
+    let settable = [
+        Attribute::stored(DIRECTION, |it, direction| it.direction = direction)
+            .shown(|it, _| Value::name(&it.direction))
+            .required()
+            .searchable(Scalar::Text),
+        Attribute::stored(ETHERTYPE, |it, family| it.family = family)
+            .shown(|it, _| rule::ethertype(it.family).into())
+            .searchable(Scalar::Text),
+        Attribute::stored(PROTOCOL, |it, protocol| it.protocol = protocol)
+            .shown(|it, _| it.protocol.as_ref().map(|protocol| &protocol.name).into())
+            .searchable(Scalar::Text),
+        Attribute::stored(PORT_RANGE_MIN, |it, port| it.port_range_min = port)
+            .shown(|it, _| it.port_range_min.into())
+            .searchable(Scalar::Number),
+        Attribute::stored(PORT_RANGE_MAX, |it, port| it.port_range_max = port)
+            .shown(|it, _| it.port_range_max.into())
+            .searchable(Scalar::Number),
+        Attribute::input(REMOTE_PREFIX).shown(|it, _| it.remote.prefix().into()).searchable(Scalar::Prefix),
+        Attribute::input(REMOTE_GROUP)
+            .shown(|it, _| match it.remote.group() {
+                Some(group) if group == PARENT => PARENT_NAME.into(),
+                group => group.map_or(Value::Null, |group| group.to_string().into()),
+            })
+            .searchable(Scalar::Text),
+        Attribute::input(REMOTE_ADDRESS_GROUP).shown(|it, _| it.remote.address_group().into()).reference(),
+        Attribute::stored(DESCRIPTION, |it, text| it.meta.description = text)
+            .shown(|it, _| (&it.meta.description).into())
+            .searchable(Scalar::Text),
+    ];
+    registry
+        .extension("security-groups-default-rules", "Admins choose the rules that new groups start with.")
+        .declare(Names {
+            path: "default-security-group-rules",
+            singular: "default_security_group_rule",
+            plural: "default_security_group_rules",
+            not_found: "DefaultSecurityGroupRuleNotFound",
+        })
+        .created_from(|_, _| Ok(Template::blank()))
+        .stocked_with(stock)
+        .attributes(settable.map(Attribute::create_only))
+        .attributes(fields! { Template:
+            "used_in_default_sg" => is_for_default_groups: Bool = parse::boolean, create_only;
+            "used_in_non_default_sg" => is_for_other_groups: Bool = parse::boolean, create_only;
+        })
+        .shared_with(|_, _, _| true, |_, _| vec![Link::EVERYONE])
+        .before_create(|tx, template, input| create(tx, template, input));
+    registry
+        .extend::<SecurityGroup>()
+        .created(add_first_rules)
+        .before_delete(|tx, group| tx.delete_referrers::<Template>(group.id));
+    registry
+        .extend::<AddressGroup>()
+        .before_delete(|tx, group| tx.require_no::<Template>(group.id, "AddressGroupInUse"));
+}
+
+/// Every group lets everything out, and a default group also lets its own members in.
+fn stock() -> Vec<Template> {
+    let kinds = [
+        (Direction::Egress, "egress", Remote::Anywhere),
+        (Direction::Ingress, "ingress", Remote::Group(PARENT)),
+    ];
+    let of_kind = |(direction, word, remote)| {
+        Family::BOTH.map(|family| Template {
+            id: Id::derived(Template::KIND.name, &format!("{word} {}", rule::ethertype(family))),
+            // Tempest looks for these words.
+            meta: Meta {
+                description: format!("Legacy default SG rule for {word} traffic"),
+                ..Meta::default()
+            },
+            direction,
+            family,
+            remote,
+            is_for_default_groups: true,
+            is_for_other_groups: direction == Direction::Egress,
+            ..Template::blank()
+        })
+    };
+    kinds.into_iter().flat_map(of_kind).collect()
+}
+
+/// Whatever a group would refuse is refused here, since no project could then make a group or a network.
+fn create(tx: &Transaction, template: &mut Template, input: &Input) -> Result<()> {
+    template.remote = rule::requested_remote(input)?.unwrap_or(Remote::Anywhere);
+    let mut rule = template.rule_of(tx, PARENT, "")?;
+    protocol::normalize(&mut rule);
+    rule::check(tx, &rule)?;
+    template.protocol = rule.protocol.clone();
+    (template.port_range_min, template.port_range_max) = (rule.port_range_min, rule.port_range_max);
+
+    let others: Vec<&Template> = tx.model().all().collect();
+    for other in &others {
+        let meets = template.is_for_default_groups && other.is_for_default_groups
+            || template.is_for_other_groups && other.is_for_other_groups;
+        if meets && rule::meaning(&other.rule_of(tx, PARENT, "")?) == rule::meaning(&rule) {
+            let message = format_args!("Those groups get this rule already. Rule id is {}.", other.id);
+            return Err(ApiError::conflict("DefaultSecurityGroupRuleExists", message));
+        }
+    }
+    if others.len() >= MAX_TEMPLATES {
+        return Err(over_limit(format_args!("{MAX_TEMPLATES} default rules")));
+    }
+    let remotes = others.iter().map(|other| other.remote).chain([template.remote]);
+    if BTreeSet::from_iter(remotes.filter(|it| it.members().is_some())).len() > MAX_STATELESS_REMOTE_GROUPS {
+        return Err(over_limit(format_args!("{MAX_STATELESS_REMOTE_GROUPS} remote groups in default rules")));
+    }
+    Ok(())
+}
+
+fn add_first_rules(tx: &mut Transaction, group: &SecurityGroup) -> Result<()> {
+    if tx.is_importing() {
+        return Ok(());
+    }
+    let applies =
+        |it: &Template| if group.is_default() { it.is_for_default_groups } else { it.is_for_other_groups };
+    for template in tx.all_with_stock()?.into_iter().filter(applies) {
+        let rule = template.rule_of(tx, group.id, &group.meta.project_id)?;
+        // The remote group may be one that the caller cannot see.
+        tx.as_admin(|tx| tx.insert(rule, &Input::default()))?;
+    }
+    Ok(())
+}
