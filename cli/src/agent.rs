@@ -42,7 +42,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Result<()> {
-    let config = Config::load(&args.config_file)?;
+    let config = Config::load_with_defaults(&args.config_file, None)?;
     logging::start(&args.logging, &config)?;
     let token_file = args.join_token_file.clone().or(config.get("deuteron", "join_token_file")?);
     let mut settings = config::agent::settings(&config, args)?;

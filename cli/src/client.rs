@@ -170,6 +170,11 @@ impl Client {
     }
 }
 
+/// A token for this cloud of `clouds.yaml`, or else by the `OS_*` variables.
+pub fn sign_in(cloud: Option<&str>) -> Result<HeaderValue> {
+    Profile::load(cloud.filter(|name| !name.is_empty()))?.token()
+}
+
 fn advice(server: &Url) -> &'static str {
     match server.scheme() {
         "https" => {

@@ -50,7 +50,7 @@ enum Action {
 
 pub fn run(Args { action, config_file, database: named, state_dir, json }: Args) -> Result<ExitCode> {
     let flags = Flags { database: named, state_dir, ..Flags::default() };
-    let url = database(&Config::load(&config_file)?, &flags)?;
+    let url = database(&Config::load_with_defaults(&config_file, flags.state_dir.as_deref())?, &flags)?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let progress = |step: &str| eprintln!("{step}");
     let (verb, summary) = match &action {

@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use deuteron_lab::{Datapath, Ending, Lab, Lease, Options};
+use deuteron_lab::{Datapath, Ending, Lab, Lease, Options, Session};
 
 use crate::config::{self, Config};
 
@@ -20,6 +20,9 @@ pub struct Args {
     #[arg(long, env = "DEUTERON_LAB_TIMEOUT", default_value_t = 60, global = true, value_name = "SECONDS")]
     #[arg(value_parser = clap::value_parser!(u32).range(1..))]
     timeout: u32,
+    /// The cloud of clouds.yaml to sign in to, if the lab's server uses Keystone
+    #[arg(long, global = true, env = "OS_CLOUD", value_name = "NAME")]
+    os_cloud: Option<String>,
     #[command(subcommand)]
     command: Command,
 }
@@ -120,9 +123,13 @@ struct Up {
     tso: bool,
 }
 
-pub fn run(Args { dir, timeout, command }: Args) -> Result<ExitCode> {
+pub fn run(Args { dir, timeout, os_cloud, command }: Args) -> Result<ExitCode> {
     let timeout = Duration::from_secs(timeout.into());
-    let open = || Lab::open(&dir, timeout);
+    let session = || {
+        let cloud = os_cloud.clone();
+        Session::new(move || crate::client::sign_in(cloud.as_deref()))
+    };
+    let open = || Lab::open(&dir, timeout).map(|lab| lab.with_session(session()));
     let end = |part: &str, ending| open().and_then(|lab| lab.end(lab.part(part)?, ending));
     match command {
         Command::Up(Up {
@@ -136,7 +143,8 @@ pub fn run(Args { dir, timeout, command }: Args) -> Result<ExitCode> {
             datapath,
             tso,
         }) => {
-            let loopback_services = config::agent::loopback_services(&Config::load(&config_files)?)?;
+            let loopback_services =
+                config::agent::loopback_services(&Config::load_with_defaults(&config_files, None)?)?;
             let options = Options {
                 nodes,
                 compute_only,
@@ -150,7 +158,7 @@ pub fn run(Args { dir, timeout, command }: Args) -> Result<ExitCode> {
                 tso,
             };
             eprintln!("Starting a lab in {}", dir.display());
-            let lab = Lab::up(&dir, options, timeout)?;
+            let lab = Lab::up(&dir, options, timeout, session())?;
             println!("The lab is up, on the {} datapath. Its API is at {}", lab.datapath(), lab.url());
         }
         Command::Boot { guest, node, port } => {

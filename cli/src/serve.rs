@@ -30,7 +30,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Result<()> {
-    let config = Config::load(&args.config_file)?;
+    let config = Config::load_with_defaults(&args.config_file, args.flags.state_dir.as_deref())?;
     logging::start(&args.logging, &config)?;
     let mut settings = config::server::settings(&config, args.flags)?;
     let drift_grace = config::server::drift_grace(&config)?;

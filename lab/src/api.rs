@@ -1,6 +1,7 @@
 //! The little of the server's API that a lab uses.
 
 use std::net::IpAddr;
+use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 use ipnet::IpNet;
@@ -12,7 +13,7 @@ use serde_json::{Map, Value, json};
 use uuid::Uuid;
 
 use crate::daemon::Daemon;
-use crate::{Lab, Server};
+use crate::{Lab, Server, Session};
 
 #[derive(Deserialize)]
 pub struct SwitchState {
@@ -91,6 +92,7 @@ pub struct Api {
     url: String,
     name: String,
     server: Daemon,
+    session: Arc<Session>,
 }
 
 /// A client for plain HTTP on loopback, which loads no certificates.
@@ -109,7 +111,13 @@ impl Lab {
 
     pub(crate) fn api_of(&self, server: &Server) -> Result<Api> {
         let client = plain_http().timeout(self.timeout).build()?;
-        Ok(Api { client, url: server.url(), name: server.name.clone(), server: self.server(server) })
+        Ok(Api {
+            client,
+            url: server.url(),
+            name: server.name.clone(),
+            server: self.server(server),
+            session: self.session.clone(),
+        })
     }
 }
 
@@ -197,13 +205,8 @@ impl Api {
     fn send(&self, request: RequestBuilder) -> Result<Response> {
         // Whatever listens on the port of a stopped server is not ours.
         ensure!(self.server.is_running(), "{0} is down: run `deuteron lab start {0}` first", self.name);
-        // For a lab whose configuration turns Keystone on.
-        let request = match std::env::var("OS_TOKEN") {
-            Ok(token) => request.header("x-auth-token", token),
-            Err(_) => request,
-        };
         let response =
-            request.send().with_context(|| format!("no answer from the server at {}", self.url))?;
+            self.session.send(request).with_context(|| format!("cannot ask the server at {}", self.url))?;
         let status = response.status();
         if !status.is_success() {
             bail!("the server answered {status}: {}", response.text()?);

@@ -14,6 +14,7 @@ mod namespace;
 mod part;
 mod plan;
 mod relay;
+mod session;
 mod switch;
 mod tool;
 mod wire;
@@ -22,6 +23,7 @@ use std::fs;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
@@ -34,6 +36,7 @@ pub use namespace::Namespace;
 pub use part::Part;
 use plan::Plan;
 pub use plan::{Datapath, METADATA_ADDRESS, Node, Options, Server};
+pub use session::Session;
 
 const PLAN_FILE: &str = "lab.json";
 /// The host on `physnet1` that stands for the rest of the world.
@@ -54,6 +57,7 @@ pub struct Lab {
     plan: Plan,
     /// How long any one wait may last.
     timeout: Duration,
+    session: Arc<Session>,
 }
 
 impl Lab {
@@ -77,7 +81,11 @@ impl Lab {
         };
         let plan = serde_json::from_slice(&text)
             .with_context(|| format!("{} does not describe a lab", file.display()))?;
-        Ok(Some(Self { dir, plan, timeout }))
+        Ok(Some(Self { dir, plan, timeout, session: Arc::default() }))
+    }
+
+    pub fn with_session(self, session: Session) -> Self {
+        Self { session: session.into(), ..self }
     }
 
     /// There is at least one.

@@ -21,9 +21,9 @@ const OPENFLOW_PORTS: std::ops::Range<u16> = 20_000..32_000;
 
 impl Lab {
     /// Returns when every bridge is programmed. On failure, nothing of the lab is left.
-    pub fn up(dir: &Path, options: Options, timeout: Duration) -> Result<Self> {
+    pub fn up(dir: &Path, options: Options, timeout: Duration, session: crate::Session) -> Result<Self> {
         let dir = std::path::absolute(dir)?;
-        let lab = Self { plan: plan(&dir, options)?, dir, timeout };
+        let lab = Self { plan: plan(&dir, options)?, dir, timeout, session: session.into() };
         lab.claim_dir()?;
         match lab.build() {
             Ok(()) => Ok(lab),

@@ -10,6 +10,7 @@ use nix::sys::signal::Signal;
 
 use crate::api::{Agent, SwitchState};
 use crate::daemon::Daemon;
+use crate::session::ShutOut;
 use crate::{Datapath, Ending, Lab, Node, Server, tool};
 
 #[derive(Clone, Copy)]
@@ -134,7 +135,7 @@ impl Lab {
         // In the environment, which other users cannot read, and which wins over a real cloud's file.
         let own = format!("sqlite:///{}", dir.join("deuteron.sqlite").display());
         command
-            .env("OS_DATABASE__CONNECTION", self.plan.database.as_ref().unwrap_or(&own).replace('$', "$$"));
+            .env("OS_DATABASE__CONNECTION", self.plan.database.as_ref().unwrap_or(&own).replace('$', "\\$"));
         // The lab and its agents call the server by plain HTTP, whatever a real cloud's file says.
         command.env("OS_DEFAULT__USE_SSL", "false");
         if !self.server(server).is_running() {
@@ -148,7 +149,10 @@ impl Lab {
         self.configure(&mut command, &dir.join("server.ini"), &self.plan.server_config())?;
         self.server(server).start(&command)?;
         let api = self.api_of(server)?;
-        self.wait(&[self.server(server)], || Ok(api.switches().err().map(|error| format!("{error:#}"))))
+        self.wait(&[self.server(server)], || match api.switches() {
+            Err(error) if error.is::<ShutOut>() => Err(error),
+            answer => Ok(answer.err().map(|error| format!("{error:#}"))),
+        })
     }
 
     fn launch_agent(&self, node: &Node) -> Result<()> {

@@ -1,5 +1,6 @@
 //! Who is calling, and what the [policy](crate::policy) lets them do.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use deuteron_topology::Record;
@@ -27,23 +28,33 @@ pub(crate) struct Credentials {
     pub is_admin_project: bool,
     /// Whether `context_is_admin` holds.
     pub is_admin: bool,
+    /// Whether `context_with_global_access` does.
+    pub has_global_access: bool,
+    /// Whether the caller may act for another project.
+    pub can_set_project_id: bool,
 }
 
 impl Credentials {
-    /// The last two have no value, since only tokens scoped to a project are let in.
-    pub const NAMES: [&str; 13] = [
+    /// The last three are `None`, since only tokens scoped to a project are let in.
+    pub const NAMES: [&str; 19] = [
         "project_id",
         "tenant_id",
         "project_name",
         "project_domain_id",
+        "project_domain",
         "user_id",
+        "user",
         "user_name",
         "user_domain_id",
+        "user_domain",
         "roles",
         "service_roles",
         "is_admin_project",
         "is_admin",
+        "has_global_access",
+        "can_set_project_id",
         "domain_id",
+        "domain",
         "system_scope",
     ];
 
@@ -52,31 +63,41 @@ impl Credentials {
     }
 
     pub fn has(&self, name: &str, value: &str) -> bool {
+        match name {
+            "roles" => self.roles.iter().any(|role| role == value),
+            "service_roles" => self.service_roles.iter().any(|role| role == value),
+            _ => self.value(name).is_some_and(|own| !own.is_empty() && own == value),
+        }
+    }
+}
+
+/// The rules that say who the caller is have the caller for their target.
+impl Target for Credentials {
+    fn value(&self, key: &str) -> Option<Cow<'_, str>> {
         let word = |flag| if flag { "True" } else { "False" };
-        let own = match name {
+        Some(Cow::Borrowed(match key {
             "project_id" | "tenant_id" => &self.project_id,
             "project_name" => &self.project_name,
-            "project_domain_id" => &self.project_domain_id,
-            "user_id" => &self.user_id,
+            "project_domain_id" | "project_domain" => &self.project_domain_id,
+            "user_id" | "user" => &self.user_id,
             "user_name" => &self.user_name,
-            "user_domain_id" => &self.user_domain_id,
-            "roles" => return self.roles.iter().any(|role| role == value),
-            "service_roles" => return self.service_roles.iter().any(|role| role == value),
+            "user_domain_id" | "user_domain" => &self.user_domain_id,
             "is_admin_project" => word(self.is_admin_project),
             "is_admin" => word(self.is_admin),
-            _ => "",
-        };
-        !own.is_empty() && own == value
+            "has_global_access" => word(self.has_global_access),
+            "can_set_project_id" => word(self.can_set_project_id),
+            "domain_id" | "domain" | "system_scope" => "None",
+            _ => return None,
+        }))
     }
 }
 
 #[derive(Clone, Debug)]
 pub struct Caller {
     credentials: Arc<Credentials>,
-    /// No policy binds the server itself.
+    /// No policy binds the server itself, or an admin under the old defaults.
     policy: Option<Arc<Policy>>,
     is_service: bool,
-    has_global_access: bool,
     request: Option<RequestIds>,
 }
 
@@ -100,13 +121,7 @@ impl Caller {
     /// The server itself.
     pub fn system() -> Self {
         let credentials = Credentials { project_id: DEFAULT_PROJECT.into(), ..Credentials::default() };
-        Self {
-            credentials: credentials.into(),
-            policy: None,
-            is_service: false,
-            has_global_access: false,
-            request: None,
-        }
+        Self { credentials: credentials.into(), policy: None, is_service: false, request: None }
     }
 
     pub(crate) fn new(
@@ -115,12 +130,16 @@ impl Caller {
         request: Option<RequestIds>,
     ) -> Self {
         let holds = |name, credentials: &Credentials| {
-            policy.rule(name).is_some_and(|rule| rule.allows(credentials, &OwnedBy(&credentials.project_id)))
+            policy.rule(name).is_some_and(|rule| rule.allows(credentials, credentials))
         };
         credentials.is_admin = holds("context_is_admin", &credentials);
         let is_service = holds("service_api", &credentials) || holds("context_is_advsvc", &credentials);
-        let has_global_access = holds("context_with_global_access", &credentials);
-        Self { credentials: credentials.into(), policy: Some(policy), is_service, has_global_access, request }
+        credentials.has_global_access =
+            credentials.is_admin || holds("context_with_global_access", &credentials);
+        credentials.can_set_project_id =
+            credentials.is_admin || is_service || holds("context_can_set_project_id", &credentials);
+        let policy = Some(policy).filter(|policy| !(policy.exempts_admins && credentials.is_admin));
+        Self { credentials: credentials.into(), policy, is_service, request }
     }
 
     /// The id that the answer carries. The server's own work has none.
@@ -147,7 +166,7 @@ impl Caller {
 
     /// Other callers reach only what their project owns or is offered, whatever a rule says.
     pub fn reaches_every_project(&self) -> bool {
-        self.is_admin() || self.is_service || self.has_global_access
+        self.is_admin() || self.is_service || self.credentials.has_global_access
     }
 
     pub(crate) fn elevated(&self) -> Self {
@@ -185,7 +204,7 @@ impl Caller {
     }
 
     pub(crate) fn require_project(&self, project_id: &str) -> Result<()> {
-        if project_id == self.project_id() || self.is_admin() || self.is_service {
+        if project_id == self.project_id() || self.is_admin() || self.credentials.can_set_project_id {
             return Ok(());
         }
         Err(ApiError::forbidden("Only an admin or a service may act for another project."))

@@ -32,12 +32,18 @@ pub struct Config {
     pub max_dns_nameservers: usize,
     pub max_subnet_host_routes: usize,
     pub max_allowed_address_pair: usize,
+    /// Without them, nothing filters the traffic of a new port.
+    pub has_security_groups: bool,
     /// Without it, callers are whoever they say.
     pub keystone: Option<KeystoneConfig>,
     /// Rules that replace the default ones.
     pub policy_file: Option<std::path::PathBuf>,
     /// Each replaces rules of `policy_file`, and of those before it.
     pub policy_dir_files: Vec<std::path::PathBuf>,
+    /// Without it, each default rule also allows what it did before Neutron asked for roles.
+    pub enforce_new_defaults: bool,
+    /// The rule for the attributes that Neutron guards with none of their own.
+    pub policy_default_rule: String,
     /// For the networks and routers that have no hints of their own.
     pub default_availability_zones: Vec<String>,
     pub ml2: Ml2Config,
@@ -67,9 +73,12 @@ impl Config {
             max_dns_nameservers: 5,
             max_subnet_host_routes: 20,
             max_allowed_address_pair: 10,
+            has_security_groups: true,
             keystone: None,
             policy_file: None,
             policy_dir_files: Vec::new(),
+            enforce_new_defaults: true,
+            policy_default_rule: "default".into(),
             default_availability_zones: Vec::new(),
             ml2: Ml2Config::default(),
             l3: L3Config::default(),

@@ -31,7 +31,7 @@ pub fn policy(text: &str) {
     let member = Credentials { project_id: "p".into(), roles: vec!["member".into()], ..Default::default() };
     let alone = [("rule".into(), text.into()), ("owner".into(), "project_id:%(project_id)s".into())].into();
     for texts in crate::policy::read(text).into_iter().chain([alone]) {
-        let Ok(policy) = Policy::link(&texts) else { continue };
+        let Ok(policy) = Policy::link(&texts, |_| true) else { continue };
         for rule in texts.keys().filter_map(|name| policy.rule(name)) {
             let allows = rule.allows(&member, &OwnedBy("p"));
             assert!(rule.decide(&member, None).is_none_or(|settled| settled == allows));

@@ -85,8 +85,7 @@ impl Server {
         let couriers = Couriers::register(&mut registry, &config)?;
         let reporter =
             config.placement.clone().map(Reporter::new).transpose().map_err(StartError::Placement)?;
-        let policy_files = config.policy_file.iter().chain(&config.policy_dir_files);
-        let policy = Arc::new(Policy::load(registry.rules(), &registry.attribute_rules(), policy_files)?);
+        let policy = Arc::new(Policy::load(registry.rules(), &registry.attribute_rules(), &config)?);
         let tls = config.http.tls.as_ref().map(ServerTls::acceptor).transpose()?;
         let traces = config.http.traces.as_ref().map(Traces::start).transpose()?;
         let (identity, requests) = (Identity::new(config.keystone.clone())?, Requests::new(&registry));

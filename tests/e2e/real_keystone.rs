@@ -89,6 +89,22 @@ fn tokens_are_validated_and_operator_commands_log_in() {
     assert_eq!(statuses, [201, 403, 403, 401, 401]);
     assert_eq!([&service, &reader].map(|token| create(&member, Some(token))), [201, 401]);
 
+    let own = http.get(&tokens).header("x-auth-token", &member).header("x-subject-token", &member);
+    let own: Value = own.send().unwrap().json().unwrap();
+    let user = own["token"]["user"]["id"].as_str().unwrap();
+    let rules = json!([{"service": "network", "method": "GET", "path": "/v2.0/net*"}]);
+    let made = http.post(format!("{auth_url}/users/{user}/application_credentials"));
+    let body = json!({"application_credential": {"name": "confined", "access_rules": rules}});
+    let made: Value = made.header("x-auth-token", &member).json(&body).send().unwrap().json().unwrap();
+    let made = &made["application_credential"];
+    let identity = json!({"methods": ["application_credential"],
+        "application_credential": {"id": made["id"], "secret": made["secret"]}});
+    let issued = http.post(&tokens).json(&json!({"auth": {"identity": identity}})).send().unwrap();
+    let confined = issued.headers()["x-subject-token"].to_str().unwrap();
+    let listed = http.get(format!("{url}/v2.0/networks")).header("x-auth-token", confined).send().unwrap();
+    assert_eq!(listed.status(), 200);
+    assert_eq!([None, Some(&String::new()), Some(&service)].map(|it| create(confined, it)), [401, 401, 201]);
+
     let command = |words: &[&str], variables: &[(&str, &str)]| {
         run(deuteron().args(words).env_clear().env("DEUTERON_URL", &url).envs(variables.iter().copied()))
     };
@@ -124,10 +140,39 @@ fn tokens_are_validated_and_operator_commands_log_in() {
     by_catalog("RegionOne").succeeds();
     by_catalog("elsewhere").complains(&["no public network endpoint in elsewhere"]);
 
+    the_lab_signs_in(folder, &admin("admin-secret"), &member);
+
     keystone.script("stop").succeeds();
     assert_eq!([&member, &unused].map(|token| create(token, None)), [201, 503]);
     let log = fs::read_to_string(folder.join("server.log")).unwrap();
     assert!(log.contains("cannot validate a token"), "{log}");
     // Every token of this kind starts alike.
     assert!(member.starts_with("gAAAA") && !log.contains("gAAAA") && !log.contains("neutron-secret"));
+}
+
+fn the_lab_signs_in(folder: &Path, admin: &[(&str, &str)], member: &str) {
+    let port = FreePort::take();
+    let lab = |words: &str, variables: &[(&str, &str)]| {
+        let mut command = deuteron();
+        for (name, _) in std::env::vars().filter(|(name, _)| name.starts_with("OS_")) {
+            command.env_remove(name);
+        }
+        command.current_dir(folder).envs(variables.iter().copied());
+        run(command.args(["lab", "--dir", "lab"]).args(words.split(' ')))
+    };
+    let up = format!("up --nodes 1 --port {} --config-file neutron.conf", port.number);
+    // A lab that waited would say first that it gave up.
+    for (variables, complaint) in [
+        (&[][..], "the server wants a token"),
+        (&[("OS_TOKEN", "nonsense")], "the server answered 401"),
+        (&[("OS_TOKEN", member)], "the server answered 403"),
+    ] {
+        let asking =
+            format!("did not start: cannot ask the server at http://127.0.0.1:{}: {complaint}", port.number);
+        lab(&up, variables).complains(&[&asking]);
+    }
+    lab(&up, admin).succeeds();
+    let (started, down) = (lab("start node1/agent --os-cloud ours", &[]), lab("down", &[]));
+    started.succeeds();
+    down.succeeds();
 }

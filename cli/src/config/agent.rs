@@ -132,7 +132,7 @@ fn services(config: &Config) -> Result<ServiceSettings> {
         host: host.unwrap_or_else(|| DEFAULT_NOVA_HOST.into()),
         port: config.get("DEFAULT", "nova_metadata_port")?.map_or(DEFAULT_NOVA_PORT, NonZeroU16::get),
         tls: nova_tls(config)?,
-        shared_secret: config.get("DEFAULT", "metadata_proxy_shared_secret")?.unwrap_or_default(),
+        shared_secret: config.secret("DEFAULT", "metadata_proxy_shared_secret")?.unwrap_or_default(),
     };
     let resolvers = config.list("DEFAULT", "dnsmasq_dns_servers", resolver)?.unwrap_or_default();
     if resolvers.len() > MAX_RESOLVERS {

@@ -23,7 +23,9 @@ impl LoginKeys {
         let section = config.get::<String>(section, "auth_section")?.unwrap_or(section.into());
         let mut options = BTreeMap::new();
         for key in Login::OPTIONS {
-            options.extend(config.get::<String>(&section, key)?.map(|value| (key, value)));
+            let value =
+                if key == "password" { config.secret(&section, key) } else { config.get(&section, key) };
+            options.extend(value?.map(|value| (key, value)));
         }
         Ok(Self { section, options })
     }
@@ -67,6 +69,7 @@ pub fn keystone(config: &Config) -> Result<Option<KeystoneConfig>> {
         service_token_roles_required: config
             .boolean(SECTION, "service_token_roles_required")?
             .unwrap_or(default.service_token_roles_required),
+        service_type: config.get(SECTION, "service_type")?.unwrap_or(default.service_type),
         tls: config.client_tls(SECTION)?,
         login: default.login,
     }))

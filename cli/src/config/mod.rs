@@ -1,10 +1,13 @@
 //! Configuration in the manner of oslo.config: INI files, overridden by `OS_GROUP__OPTION` variables.
 
 pub mod agent;
+mod defaults;
 pub mod encoding;
 mod http;
 mod identity;
 mod ini;
+#[cfg(test)]
+mod installers;
 mod outbox;
 mod plugins;
 mod remote;

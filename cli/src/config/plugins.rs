@@ -7,12 +7,15 @@ use deuteron_server::{ExtensionDriver, plugins};
 
 use super::Config;
 
-/// A plugin's name, and its class.
+/// A plugin's name, and another spelling: its class, or a driver that builds on it.
 type Plugin = (&'static str, &'static str);
 
 const CORE: &[Plugin] = &[("ml2", "neutron.plugins.ml2.plugin.Ml2Plugin")];
 const SERVICES: &[Plugin] = &[
     ("router", "neutron.services.l3_router.l3_router_plugin.L3RouterPlugin"),
+    ("vpnaas", "neutron.services.vpn.plugin.VPNDriverPlugin"),
+    // `[placement]` is what turns this on.
+    ("placement", "neutron.services.placement_report.plugin.PlacementReportPlugin"),
     // Neutron loads these whether or not they are listed.
     ("auto_allocate", "neutron.services.auto_allocate.plugin.Plugin"),
     ("flavors", "neutron.services.flavors.flavors_plugin.FlavorsPlugin"),
@@ -24,9 +27,24 @@ const SERVICES: &[Plugin] = &[
     ("tag", "neutron.services.tag.tag_plugin.TagPlugin"),
     ("timestamp", "neutron.services.timestamp.timestamp_plugin.TimeStampPlugin"),
 ];
-/// Neutron knows drivers by name alone.
 const MECHANISMS: &[Plugin] = &[("openvswitch", ""), ("l2population", "")];
-const EXTENSIONS: &[Plugin] = &[("port_security", ""), ("dns", ""), ("qos", "")];
+const EXTENSIONS: &[Plugin] = &[
+    ("port_security", ""),
+    ("qos", ""),
+    ("tag_ports_during_bulk_creation", ""),
+    // What these add to `dns` only steers what Neutron publishes to Designate.
+    ("dns", "dns_domain_ports"),
+    ("dns", "subnet_dns_publish_fixed_ip"),
+    ("dns", "dns_domain_keywords"),
+];
+
+/// Deuteron lacks these, but the charms list them in every cloud, so they say nothing of what it needs.
+const LISTED_UNASKED: &[Plugin] = &[
+    ("metering", "neutron.services.metering.metering_plugin.MeteringPlugin"),
+    ("segments", "neutron.services.segments.plugin.Plugin"),
+    ("bgp", "neutron_dynamic_routing.services.bgp.bgp_plugin.BgpPlugin"),
+    ("hyperv", ""),
+];
 
 fn services() -> Vec<Plugin> {
     SERVICES.iter().copied().chain(plugins::SERVICES.map(|it| (it.name, it.class))).collect()
@@ -50,9 +68,16 @@ pub fn refuse_what_is_missing(config: &Config) -> Result<()> {
     ];
     for (section, key, known) in keys {
         let listed = config.list(section, key, |written| anyhow::Ok(named(known, written)))?;
-        let missing: Vec<_> = listed.into_iter().flatten().filter_map(Result::err).collect();
+        let (unasked, missing): (Vec<_>, Vec<_>) = (listed.into_iter().flatten().filter_map(Result::err))
+            .partition(|written| key != "core_plugin" && named(LISTED_UNASKED, written).is_ok());
+        if !unasked.is_empty() {
+            tracing::warn!(
+                "[{section}] {key}: going on without {}, which Deuteron lacks",
+                unasked.join(", ")
+            );
+        }
         if !missing.is_empty() {
-            let names: Vec<_> = known.iter().map(|&(name, _)| name).collect();
+            let names = Vec::from_iter(BTreeSet::from_iter(known.iter().map(|&(name, _)| name)));
             let reason = format!("take out {}; this version has {}", missing.join(", "), names.join(", "));
             complaints.push(config.invalid(section, key, reason).to_string());
         }
@@ -61,9 +86,12 @@ pub fn refuse_what_is_missing(config: &Config) -> Result<()> {
     Ok(())
 }
 
-/// All are on when `service_plugins` is not set.
+/// All are on when `service_plugins` is not set. As under Neutron, `port_forwarding` brings `router`.
 pub fn has_service(config: &Config, name: &str) -> Result<bool> {
-    let is_it = |written: &str| anyhow::Ok(named(&services(), written) == Ok(name));
+    let is_it = |written: &str| {
+        let listed = named(&services(), written);
+        anyhow::Ok(listed == Ok(name) || name == "router" && listed == Ok("port_forwarding"))
+    };
     Ok(config.list("DEFAULT", "service_plugins", is_it)?.is_none_or(|listed| listed.contains(&true)))
 }
 
@@ -83,9 +111,9 @@ pub fn disabled_services(config: &Config) -> Result<BTreeSet<&'static str>> {
 /// The driver `qos` has no extension of its own: that is the service plugin's.
 pub fn extension_drivers(config: &Config) -> Result<Option<BTreeSet<ExtensionDriver>>> {
     let driver = |name: &str| {
-        anyhow::Ok(match name {
-            "port_security" => Some(ExtensionDriver::PortSecurity),
-            "dns" => Some(ExtensionDriver::Dns),
+        anyhow::Ok(match named(EXTENSIONS, name) {
+            Ok("port_security") => Some(ExtensionDriver::PortSecurity),
+            Ok("dns") => Some(ExtensionDriver::Dns),
             _ => None,
         })
     };
@@ -111,7 +139,8 @@ mod tests {
         for (names, has_router) in [
             ("tag, router", true),
             ("neutron.services.l3_router.l3_router_plugin:L3RouterPlugin", true),
-            ("tag", false),
+            ("port_forwarding, placement", true),
+            ("tag, metering", false),
         ] {
             refuse_what_is_missing(&services(names)).unwrap();
             assert_eq!(has_service(&services(names), "router").unwrap(), has_router);

@@ -8,13 +8,14 @@ use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Result, anyhow};
 use deuteron_server::{Config as ServerConfig, DatabaseUrl, L3Config, Ml2Config, NetworkType, QuotaConfig};
 use deuteron_topology::{Mac, Settings as GuestSettings, TunnelType, dhcp};
 
-use super::{Config, identity, plugins};
+use super::{Config, defaults, identity, plugins};
 
-const DEFAULT_PORT: u16 = 9696;
+pub(super) const DEFAULT_HOST: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
+pub(super) const DEFAULT_PORT: u16 = 9696;
 const MAX_GATEWAY_NODES: usize = 8;
 const MTUS: RangeInclusive<u16> = 576..=u16::MAX;
 
@@ -50,11 +51,10 @@ pub struct Settings {
 
 pub fn settings(config: &Config, flags: Flags) -> Result<Settings> {
     plugins::refuse_what_is_missing(config)?;
-    let host =
-        config.get_with("DEFAULT", "bind_host", address_of)?.unwrap_or(IpAddr::from(Ipv4Addr::LOCALHOST));
+    let host = config.get_with("DEFAULT", "bind_host", address_of)?.unwrap_or(DEFAULT_HOST);
     let port = config.get("DEFAULT", "bind_port")?.unwrap_or(DEFAULT_PORT);
     let default = ServerConfig::new(database(config, &flags)?);
-    let number = |key, range| config.get_with("DEFAULT", key, within::<usize>(range));
+    let number = |key, range| at_most::<usize>(config, "DEFAULT", key, range);
     let server = ServerConfig {
         openflow: flags
             .openflow_listen
@@ -76,9 +76,18 @@ pub fn settings(config: &Config, flags: Flags) -> Result<Settings> {
             .unwrap_or(default.max_subnet_host_routes),
         max_allowed_address_pair: number("max_allowed_address_pair", 0..=100)?
             .unwrap_or(default.max_allowed_address_pair),
+        has_security_groups: config
+            .boolean("securitygroup", "enable_security_group")?
+            .unwrap_or(default.has_security_groups),
         keystone: identity::keystone(config)?,
         policy_file: identity::policy_file(config)?,
         policy_dir_files: identity::policy_dir_files(config)?,
+        enforce_new_defaults: config
+            .boolean("oslo_policy", "enforce_new_defaults")?
+            .unwrap_or(default.enforce_new_defaults),
+        policy_default_rule: config
+            .get("oslo_policy", "policy_default_rule")?
+            .unwrap_or(default.policy_default_rule),
         default_availability_zones: config
             .list("DEFAULT", "default_availability_zones", String::from_str)?
             .unwrap_or_default(),
@@ -108,25 +117,36 @@ pub fn database(config: &Config, flags: &Flags) -> Result<DatabaseUrl> {
     };
     match named {
         Some(url) => Ok(url),
-        None => Ok(state_dir.map_or_else(default_state_dir, Ok)?.join("deuteron.sqlite").into()),
+        None => Ok(state_dir.map_or_else(defaults::state_folder, Ok)?.join("deuteron.sqlite").into()),
     }
 }
 
-fn default_state_dir() -> Result<PathBuf> {
-    if nix::unistd::geteuid().is_root() {
-        return Ok("/var/lib/deuteron".into());
+/// For a key that only bounds something, which a lower bound therefore obeys too.
+fn at_most<T>(config: &Config, section: &str, key: &str, allowed: RangeInclusive<T>) -> Result<Option<T>>
+where
+    T: FromStr<Err: Display> + Copy + Ord + Display,
+{
+    let Some(bound) = config.get::<T>(section, key)? else { return Ok(None) };
+    let (&least, &most) = (allowed.start(), allowed.end());
+    if bound < least {
+        return Err(config.invalid(section, key, format!("expected {least} or more")));
     }
-    let named = std::env::var_os("XDG_STATE_HOME").filter(|path| !path.is_empty()).map(PathBuf::from);
-    let base = named.or_else(|| Some(std::env::home_dir()?.join(".local/state")));
-    Ok(base.context("cannot find a home folder; pass --state-dir")?.join("deuteron"))
+    if bound > most {
+        tracing::warn!("[{section}] {key} is taken as {most}, which is the most here");
+    }
+    Ok(Some(bound.min(most)))
 }
 
 fn l3(config: &Config) -> Result<L3Config> {
     let default = L3Config::default();
-    let number = |key, range| config.get_with("DEFAULT", key, within::<usize>(range));
     Ok(L3Config {
         enabled: plugins::has_service(config, "router")?,
-        max_gateway_nodes: match number("max_l3_agents_per_router", 0..=MAX_GATEWAY_NODES)? {
+        max_gateway_nodes: match at_most(
+            config,
+            "DEFAULT",
+            "max_l3_agents_per_router",
+            0..=MAX_GATEWAY_NODES,
+        )? {
             // To Neutron, zero is no limit.
             Some(0) => MAX_GATEWAY_NODES,
             other => other.unwrap_or(default.max_gateway_nodes),
@@ -149,7 +169,6 @@ fn ml2(config: &Config) -> Result<Ml2Config> {
     let default = Ml2Config::default();
     let type_drivers = config.list("ml2", "type_drivers", network_type)?.unwrap_or(default.type_drivers);
     let automatic = |name: &str| match network_type(name)? {
-        NetworkType::Flat => Err("a flat network cannot be given out automatically".to_owned()),
         kind if !type_drivers.contains(&kind) => Err(format!("{name} is not in type_drivers")),
         kind => Ok(kind),
     };
@@ -161,11 +180,13 @@ fn ml2(config: &Config) -> Result<Ml2Config> {
         None if default.project_network_types.iter().all(|kind| type_drivers.contains(kind)) => {
             default.project_network_types
         }
+        // Neutron's default.
+        None if type_drivers.contains(&NetworkType::Local) => vec![NetworkType::Local],
         None => {
             return Err(config.invalid(
                 "ml2",
                 "type_drivers",
-                "without vxlan, set project_network_types too",
+                "without vxlan or local, set project_network_types too",
             ));
         }
     };
@@ -256,12 +277,8 @@ fn guests(config: &Config) -> Result<GuestSettings> {
         flood_fanout: config
             .get_with("deuteron", "flood_fanout", within(2..=700))?
             .unwrap_or(default.flood_fanout),
-        log_rate: config
-            .get_with("network_log", "rate_limit", within(1..=10_000))?
-            .unwrap_or(default.log_rate),
-        log_burst: config
-            .get_with("network_log", "burst_limit", within(1..=10_000))?
-            .unwrap_or(default.log_burst),
+        log_rate: at_most(config, "network_log", "rate_limit", 1..=10_000)?.unwrap_or(default.log_rate),
+        log_burst: at_most(config, "network_log", "burst_limit", 1..=10_000)?.unwrap_or(default.log_burst),
     })
 }
 
@@ -301,10 +318,11 @@ fn link_prefix(text: &str) -> Result<String, &'static str> {
 }
 
 fn page_limit(text: &str) -> Result<Option<usize>, &'static str> {
-    if text == "-1" || text.eq_ignore_ascii_case("infinite") {
+    if text.eq_ignore_ascii_case("infinite") {
         return Ok(None);
     }
-    text.parse().ok().filter(|&limit| limit > 0).map(Some).ok_or("expected a number above 0, -1 or infinite")
+    let limit: i64 = text.parse().map_err(|_| "expected a number, or infinite")?;
+    Ok(usize::try_from(limit).ok().filter(|&limit| limit > 0))
 }
 
 fn base_mac(text: &str) -> Result<Mac, &'static str> {
@@ -367,6 +385,25 @@ mod tests {
     }
 
     #[test]
+    fn what_neutron_takes_is_taken() {
+        let config = config(
+            "[DEFAULT]\nmax_l3_agents_per_router = 12\nmax_dns_nameservers = 20\nmax_subnet_host_routes = 99\n\
+             max_allowed_address_pair = 500\npagination_max_limit = -5\n[network_log]\nrate_limit = 50000\n\
+             [ml2]\ntype_drivers = local,flat\nexternal_network_type = flat",
+        );
+        let Settings { server, guests, .. } = settings(&config, flags()).unwrap();
+        assert_eq!(
+            (server.l3.max_gateway_nodes, server.max_dns_nameservers, guests.log_rate),
+            (8, 15, 10_000)
+        );
+        assert_eq!((server.max_subnet_host_routes, server.max_allowed_address_pair), (25, 100));
+        assert_eq!(
+            (server.pagination_max_limit, server.ml2.project_network_types),
+            (None, vec![NetworkType::Local])
+        );
+    }
+
+    #[test]
     fn quotas_have_neutrons_keys() {
         let text = "[DEFAULT]\nmax_routes = 4\n[QUOTAS]\nquota_port = -7\ndefault_quota = 3";
         let QuotaConfig(limits) = quotas(&config(text)).unwrap();
@@ -391,7 +428,9 @@ mod tests {
             ("database", "connection", "sqlite://"),
             ("ml2", "type_drivers", "vlan"),
             ("ml2", "mechanism_drivers", "sriovnicswitch"),
-            ("ml2", "external_network_type", "flat"),
+            ("ml2", "external_network_type", "stt"),
+            ("DEFAULT", "max_l3_agents_per_router", "-1"),
+            ("network_log", "rate_limit", "0"),
             ("ml2", "physical_network_mtus", "a:big"),
             ("ml2_type_vlan", "network_vlan_ranges", "a:1:4095"),
             ("ml2_type_vxlan", "vni_ranges", "9:1"),

@@ -1,4 +1,4 @@
-//! `$name`, `${name}`, `${section.name}` and `$$` in values.
+//! `$name`, `$section.name`, either in braces, and `$$` or `\$` in values.
 
 use super::{Config, ini};
 
@@ -22,10 +22,11 @@ impl Config {
             return Err(format!("${key} refers to itself, or references nest more than {MAX_DEPTH} deep"));
         }
         let mut value = String::new();
-        let mut rest = entry.value.as_str();
+        let written = entry.value.replace("\\$", "$$");
+        let mut rest = written.as_str();
         while let Some((plain, after)) = rest.split_once('$') {
             value.push_str(plain);
-            if let Some((name, after)) = reference(after) {
+            if let Some((name, after)) = self.reference(after) {
                 value.push_str(&self.referred(section, name, depth + 1, followed)?);
                 rest = after;
             } else {
@@ -50,25 +51,34 @@ impl Config {
         if *followed > MAX_REFERENCES {
             return Err(format!("it leads to more than {MAX_REFERENCES} references"));
         }
-        let value = match name.split_once('.') {
-            Some((section, key)) => self.substituted(&ini::section_name(section), key, depth, followed),
-            None if self.entry(section, name).is_some() => self.substituted(section, name, depth, followed),
-            None => self.substituted("DEFAULT", name, depth, followed),
+        let (section, key) = match name.split_once('.') {
+            Some((section, key)) => (ini::section_name(section), key),
+            None if self.entry(section, name).is_some() => (section.to_owned(), name),
+            None => ("DEFAULT".to_owned(), name),
         };
+        let default = || self.defaults.get(key).filter(|_| section == "DEFAULT").cloned();
         // The name is left out, for it may be the tail of a password.
-        value?.ok_or_else(|| {
+        self.substituted(&section, key, depth, followed)?.or_else(default).ok_or_else(|| {
             "a $name in it refers to a key that is not set; write $$ for a dollar sign".to_owned()
         })
     }
+
+    /// Splits the text after a `$` into the name that it starts with, and the rest.
+    fn reference<'t>(&self, text: &'t str) -> Option<(&'t str, &'t str)> {
+        let (name, rest) = match text.strip_prefix('{') {
+            Some(braced) => braced.split_once('}')?,
+            None => {
+                let (first, rest) = split_word(text);
+                // In `$host.example`, the dot is plain text.
+                let key = rest.strip_prefix('.').map(|rest| split_word(rest).0);
+                let key = key.filter(|key| self.entry(&ini::section_name(first), key).is_some());
+                text.split_at(first.len() + key.map_or(0, |key| 1 + key.len()))
+            }
+        };
+        name.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_').then_some((name, rest))
+    }
 }
 
-/// Splits the text after a `$` into the name that it starts with, and the rest.
-fn reference(text: &str) -> Option<(&str, &str)> {
-    let (name, rest) = match text.strip_prefix('{') {
-        Some(braced) => braced.split_once('}')?,
-        None => {
-            text.split_at(text.find(|c: char| !c.is_ascii_alphanumeric() && c != '_').unwrap_or(text.len()))
-        }
-    };
-    name.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_').then_some((name, rest))
+fn split_word(text: &str) -> (&str, &str) {
+    text.split_at(text.find(|c: char| !c.is_ascii_alphanumeric() && c != '_').unwrap_or(text.len()))
 }

@@ -35,6 +35,30 @@ fn references_are_replaced() {
 }
 
 #[test]
+fn a_backslash_keeps_a_dollar_and_quotes_keep_spaces() {
+    let config = config("[a]\nb = x\\$y\\z\nc = ' $$ '");
+    assert_eq!(["b", "c"].map(|key| config.secret("a", key).unwrap().unwrap()), ["x$y\\z", " $ "]);
+}
+
+#[test]
+fn a_reference_may_name_its_section_without_braces() {
+    let config = config("[DEFAULT]\nhost = h\n[ovs]\nlocal_ip = i\n[a]\nb = $ovs.local_ip $host.example");
+    assert_eq!(config.get::<String>("a", "b").unwrap().unwrap(), "i h.example");
+}
+
+#[test]
+fn a_reference_finds_a_default_a_file_or_the_flag() {
+    let read = |line: &str, flag: Option<&str>| {
+        let mut config = config(&format!("[DEFAULT]\n{line}\n[a]\nb = $state_path/$bind_port"));
+        config.add_defaults(flag.map(AsRef::as_ref));
+        config.get::<std::path::PathBuf>("a", "b").unwrap().unwrap()
+    };
+    assert_eq!(read("", None), defaults::state_folder().unwrap().join("9696"));
+    assert_eq!(read("state_path = /filed", None).as_os_str(), "/filed/9696");
+    assert_eq!(read("state_path = /filed", Some("/$typed")).as_os_str(), "/$typed/9696");
+}
+
+#[test]
 fn booleans_lists_and_dicts() {
     for (spellings, meaning) in [(["True", "YES", "on", "1"], true), (["false", "No", "OFF", "0"], false)] {
         for spelling in spellings {

@@ -19,6 +19,8 @@ const SECRET_WORDS: [&str; 5] = ["password", "secret", "token", "connection", "u
 pub struct Config {
     /// By section and key. A later value replaces an earlier one.
     pub(super) entries: BTreeMap<(String, String), Entry>,
+    /// For references to keys of `[DEFAULT]` that are not set.
+    pub(super) defaults: BTreeMap<&'static str, String>,
     /// Where the files lie.
     pub(super) folders: Vec<PathBuf>,
 }
@@ -35,7 +37,7 @@ pub(super) struct Entry {
 
 impl Config {
     /// Reads the files in order, and then the environment. A folder stands for its `*.conf`.
-    pub fn load(paths: &[PathBuf]) -> Result<Self> {
+    pub(super) fn load(paths: &[PathBuf]) -> Result<Self> {
         let mut config = Self::default();
         for path in paths {
             let mut files = if path.is_dir() { files_in(path)? } else { vec![path.clone()] };
@@ -97,6 +99,12 @@ impl Config {
     ) -> Result<Option<T>> {
         let text = self.text(section, key)?.filter(|text| !text.trim().is_empty());
         text.map(|text| parse(text.trim()).map_err(|reason| self.invalid(section, key, reason))).transpose()
+    }
+
+    /// As [`Self::get`], but spaces inside the quotes count.
+    pub fn secret(&self, section: &str, key: &str) -> Result<Option<String>> {
+        let text = self.text(section, key)?.filter(|text| !text.trim().is_empty());
+        Ok(text.map(|text| text.trim_start_matches('\n').to_owned()))
     }
 
     pub fn boolean(&self, section: &str, key: &str) -> Result<Option<bool>> {

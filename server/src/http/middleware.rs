@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Instant;
 
-use axum::extract::{ConnectInfo, Request, State};
+use axum::extract::{ConnectInfo, MatchedPath, Request, State};
 use axum::http::HeaderValue;
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
@@ -16,7 +16,7 @@ use super::traces::Traces;
 use crate::Config;
 use crate::access::Caller;
 use crate::error::{ApiError, Result};
-use crate::identity::Identity;
+use crate::identity::{Call, Identity};
 use crate::monitoring::Requests;
 use crate::policy::Policy;
 
@@ -64,7 +64,10 @@ pub(crate) struct Gate {
 
 pub(super) async fn identify(State(gate): State<Arc<Gate>>, mut request: Request, next: Next) -> Response {
     let ids = request.extensions().get::<RequestIds>().cloned();
-    match gate.identity.identify(request.headers(), ids.as_ref()).await {
+    let route = request.extensions().get::<MatchedPath>();
+    let is_for_octavia = route.is_some_and(|route| super::OCTAVIA_PATHS.contains(&route.as_str()));
+    let call = Call { method: request.method(), path: request.uri().path(), is_for_octavia };
+    match gate.identity.identify(call, request.headers(), ids.as_ref()).await {
         Ok(credentials) => {
             request.extensions_mut().insert(Caller::new(credentials, gate.policy.clone(), ids));
             next.run(request).await

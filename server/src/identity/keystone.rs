@@ -8,6 +8,7 @@ use jiff::Timestamp;
 use serde::Deserialize;
 use tokio::sync::Semaphore;
 
+use super::access_rules::{AccessRule, Call};
 use super::cache::Cache;
 use super::{KeystoneConfig, Login, Refusal};
 use crate::access::Credentials;
@@ -33,6 +34,12 @@ struct Token {
     #[serde(default)]
     roles: Vec<Named>,
     is_admin_project: Option<bool>,
+    application_credential: Option<ApplicationCredential>,
+}
+
+#[derive(Deserialize)]
+struct ApplicationCredential {
+    access_rules: Option<Vec<AccessRule>>,
 }
 
 #[derive(Default, Deserialize)]
@@ -52,6 +59,10 @@ impl Named {
 impl Token {
     fn roles(&self) -> Vec<String> {
         self.roles.iter().map(|role| role.name.clone()).collect()
+    }
+
+    fn access_rules(&self) -> Option<&[AccessRule]> {
+        self.application_credential.as_ref()?.access_rules.as_deref()
     }
 }
 
@@ -79,20 +90,28 @@ impl Keystone {
     /// Only the two tokens count: no other header says anything about the caller.
     pub(super) async fn identify(
         &self,
+        call: Call<'_>,
         headers: &HeaderMap,
         ids: Option<&RequestIds>,
     ) -> Result<Credentials, Refusal> {
         let user = headers.get("x-auth-token").ok_or_else(|| self.unauthorized())?;
-        let service_roles = match headers.get("x-service-token") {
-            Some(token) => Some(self.validate(token, false, ids).await?.roles()),
+        let service = match headers.get("x-service-token").filter(|token| !token.is_empty()) {
+            Some(token) => Some(self.validate(token, false, ids).await?),
             None => None,
         };
+        let service_roles = service.as_ref().map(|token| token.roles());
         let wanted = &self.config.service_token_roles;
         let is_service = service_roles.iter().flatten().any(|role| wanted.contains(role));
         if service_roles.is_some() && !is_service && self.config.service_token_roles_required {
             return Err(self.unauthorized());
         }
         let token = self.validate(user, is_service, ids).await?;
+        // The service that passes a request on has checked the rules. A confined token cannot vouch for itself.
+        let is_passed_on = is_service || service.is_some_and(|token| token.access_rules().is_none());
+        let rules = token.access_rules().filter(|_| !is_passed_on);
+        if rules.is_some_and(|rules| !call.is_allowed_by(rules, &self.config.service_type)) {
+            return Err(self.unauthorized());
+        }
         let project = token.project.as_ref().filter(|project| !project.id.is_empty());
         let project = project.ok_or(Refusal::NoProject)?;
         Ok(Credentials {
@@ -105,7 +124,7 @@ impl Keystone {
             roles: token.roles(),
             service_roles: service_roles.unwrap_or_default(),
             is_admin_project: token.is_admin_project.unwrap_or(true),
-            is_admin: false,
+            ..Credentials::default()
         })
     }
 
@@ -163,6 +182,8 @@ impl Keystone {
         let mut subject = token.clone();
         subject.set_sensitive(true);
         headers.insert("x-subject-token", subject);
+        // Keystone knows no token with access rules unless it is told that they will be enforced.
+        headers.insert("openstack-identity-access-rules", HeaderValue::from_static("1"));
         let mut refused = None;
         for _ in 0..2 {
             let own = self.own_token(refused.as_ref()).await?;

@@ -1,5 +1,6 @@
 //! Finds out who sent a request: from Keystone, or under `noauth` from the request's own word.
 
+mod access_rules;
 mod cache;
 mod catalogue;
 mod endpoint;
@@ -17,6 +18,7 @@ use crate::access::{Credentials, DEFAULT_PROJECT};
 use crate::error::ApiError;
 use crate::http::RequestIds;
 use crate::tls::{ClientTls, TlsError};
+pub(crate) use access_rules::Call;
 pub use catalogue::Catalogue;
 pub use endpoint::ServiceEndpoint;
 use keystone::Keystone;
@@ -36,6 +38,8 @@ pub struct KeystoneConfig {
     pub timeout: Duration,
     pub service_token_roles: Vec<String>,
     pub service_token_roles_required: bool,
+    /// What the catalogue, and so access rules, call this service.
+    pub service_type: String,
 }
 
 impl KeystoneConfig {
@@ -49,6 +53,7 @@ impl KeystoneConfig {
             timeout: Duration::from_secs(10),
             service_token_roles: vec!["service".into()],
             service_token_roles_required: true,
+            service_type: "network".into(),
         }
     }
 }
@@ -76,12 +81,13 @@ impl Identity {
 
     pub async fn identify(
         &self,
+        call: Call<'_>,
         headers: &HeaderMap,
         ids: Option<&RequestIds>,
     ) -> Result<Credentials, Refusal> {
         match self {
             Self::NoAuth => believe(headers),
-            Self::Keystone(keystone) => keystone.identify(headers, ids).await,
+            Self::Keystone(keystone) => keystone.identify(call, headers, ids).await,
         }
     }
 }

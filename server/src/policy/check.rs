@@ -10,6 +10,7 @@ use crate::access::Credentials;
 /// What a rule is asked about: a record, or one that a request describes.
 pub trait Target {
     /// Written as Python would, since rules compare text: `True`, `None`, `1500`.
+    /// A key that it does not know has no value, and no check of such a key passes, even under `not`.
     fn value(&self, key: &str) -> Option<Cow<'_, str>>;
 }
 
@@ -18,7 +19,7 @@ pub struct OwnedBy<'a>(pub &'a str);
 
 impl Target for OwnedBy<'_> {
     fn value(&self, key: &str) -> Option<Cow<'_, str>> {
-        matches!(key, "project_id" | "tenant_id").then_some(self.0.into())
+        matches!(key.trim_start_matches("ext_parent:"), "project_id" | "tenant_id").then_some(self.0.into())
     }
 }
 
@@ -47,10 +48,9 @@ impl Check {
         self.decide(credentials, Some(target)) == Some(true)
     }
 
-    /// With no target, the answer is `None` where it would depend on one.
+    /// The answer is `None` where it depends on a target that is not given, or on a key that it lacks.
     pub fn decide(&self, credentials: &Credentials, target: Option<&dyn Target>) -> Option<bool> {
-        let of_target =
-            |key: &str, test: &dyn Fn(&str) -> bool| Some(target?.value(key).is_some_and(|text| test(&text)));
+        let of_target = |key: &str, test: &dyn Fn(&str) -> bool| Some(test(&target?.value(key)?));
         let compare = |operand: &Operand, test: &dyn Fn(&str) -> bool| match operand {
             Operand::Text(text) => Some(test(text)),
             Operand::OfTarget(key) => of_target(key, test),
@@ -74,7 +74,11 @@ impl Check {
             Self::Role(role) => compare(role, &|role| credentials.has_role(role)),
             Self::Credential(name, value) => compare(value, &|value| credentials.has(name, value)),
             Self::Equals(key, wanted) => of_target(key, &|value| value == wanted),
-            Self::Matches(key, pattern) => of_target(key, &|value| pattern.is_match(value)),
+            Self::Matches(key, pattern) => {
+                let value = target?.value(key)?;
+                // That may be a null, which no pattern is meant to match.
+                Some(pattern.is_match(&value)).filter(|&matches| !matches || value != "None")
+            }
         }
     }
 }

@@ -4,19 +4,22 @@
 //! `defaults.yaml`, and the operator's files.
 
 mod check;
+mod file;
+mod old_defaults;
+mod overrides;
+#[cfg(test)]
+mod real_neutron;
 mod syntax;
 #[cfg(test)]
 mod tests;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::path::PathBuf;
 use std::sync::Arc;
 
-use yaml_rust2::scanner::{Scanner, Token, TokenType};
-use yaml_rust2::{Yaml, YamlLoader};
-
+use crate::Config;
 pub(crate) use check::Check;
 pub use check::{OwnedBy, Target};
+pub(crate) use file::read;
 
 const DEFAULTS: &str = include_str!("defaults.yaml");
 const BUILT_IN: &str = "the built-in policy";
@@ -32,19 +35,23 @@ pub struct PolicyError {
     reason: String,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(crate) struct Policy {
     rules: HashMap<String, Arc<Check>>,
+    /// So it was before the roles `member` and `reader`.
+    pub exempts_admins: bool,
+    /// The operator's rules that nothing will ask for.
+    unused: Vec<String>,
 }
 
 impl Policy {
-    pub fn load<'a>(
+    pub fn load(
         declared: Texts,
         of_attributes: &BTreeSet<String>,
-        files: impl Iterator<Item = &'a PathBuf>,
+        config: &Config,
     ) -> Result<Self, PolicyError> {
         let (mut overrides, mut names) = (Texts::new(), Vec::new());
-        for file in files {
+        for file in config.policy_file.iter().chain(&config.policy_dir_files) {
             let name = file.display().to_string();
             let text = std::fs::read_to_string(file).map_err(|error| format!("cannot read it: {error}"));
             let rules = text.and_then(|text| read(&text));
@@ -52,22 +59,40 @@ impl Policy {
             names.push(name);
         }
         let file = if names.is_empty() { BUILT_IN.into() } else { names.join(" or ") };
-        Self::compile(declared, of_attributes, overrides).map_err(|reason| PolicyError { file, reason })
-    }
-
-    fn compile(mut texts: Texts, of_attributes: &BTreeSet<String>, overrides: Texts) -> Result<Self, String> {
-        texts.extend(read(DEFAULTS)?);
-        let unused = unused(&texts, of_attributes, &overrides);
-        if !unused.is_empty() {
-            tracing::warn!("these policy rules have no effect here: {}", unused.join(", "));
+        let policy = Self::compile(declared, of_attributes, overrides, config);
+        let policy = policy.map_err(|reason| PolicyError { file, reason })?;
+        if !policy.unused.is_empty() {
+            tracing::warn!("these policy rules have no effect here: {}", policy.unused.join(", "));
         }
-        texts.extend(overrides);
-        Self::link(&texts)
+        Ok(policy)
     }
 
-    pub(crate) fn link(texts: &Texts) -> Result<Self, String> {
-        let mut policy = Self { rules: HashMap::new() };
-        for name in texts.keys() {
+    fn compile(
+        mut texts: Texts,
+        of_attributes: &BTreeSet<String>,
+        overrides: Texts,
+        config: &Config,
+    ) -> Result<Self, String> {
+        texts.extend(read(DEFAULTS)?);
+        if !config.enforce_new_defaults {
+            old_defaults::add(&mut texts);
+        }
+        syntax::redirect(&mut texts, "default", &config.policy_default_rule);
+        let known: BTreeSet<_> = texts.keys().chain(of_attributes).cloned().collect();
+        overrides::apply(&overrides, &mut texts, &known);
+
+        // A rule for something that Deuteron lacks may use checks that it lacks too, and harms nobody.
+        let is_of_key = |name: &str| name.rsplit_once(':').is_some_and(|(of, _)| of_attributes.contains(of));
+        let policy = Self::link(&texts, |name| known.contains(name) || is_of_key(name))?;
+        let unused: Vec<_> = overrides.keys().filter(|name| policy.rule(name).is_none()).cloned().collect();
+        unused.iter().try_for_each(|name| overrides::refuse_if_meant(name, &overrides, &known))?;
+        Ok(Self { exempts_admins: !config.enforce_new_defaults, unused, ..policy })
+    }
+
+    /// Compiles the rules that will be asked for, and those that they lead to.
+    pub(crate) fn link(texts: &Texts, is_asked: impl Fn(&str) -> bool) -> Result<Self, String> {
+        let mut policy = Self::default();
+        for name in texts.keys().filter(|name| is_asked(name)) {
             policy.add(name, texts, &mut Vec::new())?;
         }
         Ok(policy)
@@ -93,36 +118,4 @@ impl Policy {
     pub fn rule(&self, name: &str) -> Option<&Check> {
         self.rules.get(name).map(|check| &**check)
     }
-}
-
-/// The operator's rules that nothing will ask for.
-fn unused<'a>(built_in: &Texts, of_attributes: &BTreeSet<String>, overrides: &'a Texts) -> Vec<&'a str> {
-    let is_used = |name: &str| {
-        built_in.contains_key(name)
-            || of_attributes.contains(name)
-            || name.rsplit_once(':').is_some_and(|(attribute, _key)| of_attributes.contains(attribute))
-            || overrides.values().any(|text| text.contains(&format!("rule:{name}")))
-    };
-    overrides.keys().map(String::as_str).filter(|name| !is_used(name)).collect()
-}
-
-/// YAML, of which JSON is a part.
-pub(crate) fn read(text: &str) -> Result<Texts, String> {
-    // To YAML a bare `!` is a tag on an empty string, which as a rule would allow everyone.
-    if let Some(Token(at, _)) = Scanner::new(text.chars()).find(|token| matches!(token.1, TokenType::Tag(..)))
-    {
-        return Err(format!("line {}: put a rule that starts with ! in quotes", at.line()));
-    }
-    let documents = YamlLoader::load_from_str(text.trim_start_matches('\u{feff}'));
-    let rules = match documents.map_err(|error| format!("it is neither YAML nor JSON: {error}"))?.as_slice() {
-        [] | [Yaml::Null | Yaml::BadValue] => return Ok(Texts::new()),
-        [Yaml::Hash(rules)] => rules.clone(),
-        _ => return Err("expected one mapping from names to rules".into()),
-    };
-    let entry = |(name, rule): (Yaml, Yaml)| {
-        let name = name.into_string().ok_or("the name of a rule must be a string")?;
-        let rule = rule.into_string().ok_or_else(|| format!("rule '{name}': expected a string in quotes"))?;
-        Ok((name, rule))
-    };
-    rules.into_iter().map(entry).collect()
 }

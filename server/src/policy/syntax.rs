@@ -6,6 +6,7 @@ use std::vec;
 
 use regex_lite::Regex;
 
+use super::Texts;
 use super::check::{Check, Operand};
 use crate::access::Credentials;
 
@@ -16,7 +17,7 @@ type Parsed = Result<Arc<Check>, String>;
 
 /// `named` gives the rule that `rule:NAME` stands for.
 pub(super) fn parse(text: &str, named: &mut dyn FnMut(&str) -> Parsed) -> Parsed {
-    let words: Vec<_> = text.split_whitespace().flat_map(split_brackets).collect();
+    let words: Vec<_> = words(text).collect();
     match words.len() {
         0 => return Ok(Arc::new(Check::Constant(true))),
         1..=MAX_WORDS => {}
@@ -25,6 +26,22 @@ pub(super) fn parse(text: &str, named: &mut dyn FnMut(&str) -> Parsed) -> Parsed
     let mut parser = Parser { words: words.into_iter().peekable(), named };
     let check = parser.any()?;
     parser.words.next().map_or(Ok(check), |word| Err(format!("expected 'and' or 'or' before '{word}'")))
+}
+
+pub(super) fn refers_to(text: &str, name: &str) -> bool {
+    words(text).any(|word| word.strip_prefix("rule:") == Some(name))
+}
+
+/// Makes every `rule:FROM` a `rule:TO`.
+pub(super) fn redirect(texts: &mut Texts, from: &str, to: &str) {
+    let (old, new) = (format!("rule:{from}"), format!("rule:{to}"));
+    for text in texts.values_mut().filter(|text| refers_to(text, from)) {
+        *text = Vec::from_iter(words(text).map(|word| if word == old { &new } else { word })).join(" ");
+    }
+}
+
+fn words(text: &str) -> impl Iterator<Item = &str> {
+    text.split_whitespace().flat_map(split_brackets)
 }
 
 /// Brackets group only at the ends of a word, so those of `%(project_id)s` stay in it.
@@ -106,10 +123,20 @@ fn literal(text: &str) -> Option<&str> {
 
 fn operand(text: &str) -> Result<Operand, String> {
     match text.strip_prefix("%(").and_then(|rest| rest.strip_suffix(")s")) {
-        Some(key) if !key.contains('%') => Ok(Operand::OfTarget(key.into())),
+        Some(key) if !key.contains('%') => Ok(Operand::OfTarget(usual_key(key))),
         _ if text.contains('%') => Err(format!("expected plain text or one %(name)s, not '{text}'")),
         _ => Ok(Operand::Text(text.into())),
     }
+}
+
+/// Neutron knows some of a target's keys by other spellings too.
+fn usual_key(key: &str) -> String {
+    match key {
+        "target_project" => "target_tenant",
+        "network_project_id" | "network_tenant_id" => "network:project_id",
+        key => key,
+    }
+    .into()
 }
 
 /// Neutron's own check: `RESOURCE:ATTRIBUTE=VALUE`, or `=~PATTERN` to match from the start.
@@ -120,8 +147,8 @@ fn field(text: &str) -> Result<Check, String> {
     if let Some(pattern) = value.strip_prefix('~') {
         let pattern =
             Regex::new(&format!("^(?:{pattern})")).map_err(|error| format!("{pattern}: {error}"))?;
-        return Ok(Check::Matches(key.into(), pattern));
+        return Ok(Check::Matches(usual_key(key), pattern));
     }
     let value = ["True", "False"].into_iter().find(|word| word.eq_ignore_ascii_case(value)).unwrap_or(value);
-    Ok(Check::Equals(key.into(), value.into()))
+    Ok(Check::Equals(usual_key(key), value.into()))
 }

@@ -6,7 +6,7 @@ use deuteron_topology::{Id, Link, Model, Record};
 
 use super::reach::linked;
 use super::{Request, Resource, Value};
-use crate::access::Verdict;
+use crate::access::{Caller, Verdict};
 use crate::error::{ApiError, Result};
 
 const NOT_FILTERS: [&str; 7] =
@@ -73,6 +73,11 @@ impl<R: Record> Resource<R> {
         }))
     }
 
+    /// On which records a filter may read the attribute. Services search by tags that they are not shown.
+    fn search_by<'c>(&self, caller: &'c Caller, attribute: &str) -> Verdict<'c> {
+        if caller.reaches_every_project() { Verdict::Settled(true) } else { self.sight_of(caller, attribute) }
+    }
+
     fn condition<'a>(
         &'a self,
         request: &'a Request,
@@ -80,9 +85,9 @@ impl<R: Record> Resource<R> {
         values: &[&str],
     ) -> Result<(Test<'a, R>, Option<Vec<Link>>)> {
         if let Some((_, attribute, filter)) = self.filters.iter().find(|(known, ..)| *known == name) {
-            let (caller, sight) = (&request.caller, self.sight_of(&request.caller, attribute));
+            let (caller, sight) = (&request.caller, self.search_by(&request.caller, attribute));
             // Operators' files often tie these attributes to a record's owner, who must still find it.
-            if let Verdict::Settled(_) = sight {
+            if let Verdict::Settled(false) = sight {
                 self.require_sight_of(caller, attribute)?;
             }
             let Condition { test, links } = filter(values).map_err(|error| error.about(name))?;
@@ -96,7 +101,7 @@ impl<R: Record> Resource<R> {
         let (attribute, scalar, show) = searchable.ok_or_else(|| {
             ApiError::malformed(format_args!("'{name}' is no filter of {}.", self.names.plural))
         })?;
-        let (caller, sight) = (&request.caller, self.sight_of(&request.caller, name));
+        let (caller, sight) = (&request.caller, self.search_by(&request.caller, name));
         let viewer = caller.project_id();
         let mut wanted = BTreeSet::<Value>::new();
         for value in values {

@@ -16,6 +16,7 @@ pub(super) struct Nest {
     /// The hidden attribute that holds the parent's id.
     pub attribute: &'static str,
     find: FindParent,
+    project: fn(&Model, Uuid) -> Option<&str>,
 }
 
 fn find<'m, P: Record>(
@@ -40,7 +41,9 @@ impl<R: Record> Resource<R> {
         parent: fn(&R) -> Id<P>,
         set_parent: fn(&mut R, Id<P>),
     ) -> &mut Self {
-        self.nest = Some(Nest { attribute, find: find::<P> });
+        let project: fn(&Model, Uuid) -> Option<&str> =
+            |model, id| Some(&model.get(Id::<P>::new(id))?.meta()?.project_id);
+        self.nest = Some(Nest { attribute, find: find::<P>, project });
         let stored = Attribute::stored(Field::new(attribute, parse::id), set_parent);
         self.attributes([stored.shown(move |it, _| parent(it).into()).create_only().reference().hidden()])
             .before_create(move |tx, record, _| {
@@ -82,6 +85,15 @@ impl<R: Record> Resource<R> {
             request.query.set(nest.attribute, parent.to_string());
         }
         Ok(request)
+    }
+
+    /// The project of the record's parent, which rules know as `ext_parent`.
+    pub(super) fn project_above<'m>(&self, record: &R, model: &'m Model) -> Option<&'m str> {
+        let nest = self.nest.as_ref()?;
+        match self.attribute(nest.attribute)?.show.as_ref()?(record, model, "") {
+            Value::Id(parent) => (nest.project)(model, parent),
+            _ => None,
+        }
     }
 
     /// With the parent that the request names.

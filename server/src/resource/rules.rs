@@ -12,7 +12,6 @@ use crate::access::{Caller, Target, Verdict, disallowed};
 use crate::error::Result;
 
 const ADMIN: &str = "rule:admin_only";
-const MEMBER: &str = "rule:admin_or_member";
 
 /// A record as rules see it: by its attributes, hidden ones too, and its parent's project.
 pub(super) struct Subject<'a, R> {
@@ -29,6 +28,9 @@ impl<R: Record> Target for Subject<'_, R> {
         let Self { resource, record, model, viewer, sent } = *self;
         match key.rsplit_once(':').unwrap_or(("", key)) {
             ("", "project_id" | "tenant_id") => return Some(record.meta()?.project_id.as_str().into()),
+            ("ext_parent", "project_id" | "tenant_id") => {
+                return resource.project_above(record, model).map(Cow::from);
+            }
             (name, "project_id" | "tenant_id") => {
                 let parent = resource.parent.as_ref().filter(|parent| parent.name == name)?;
                 return (parent.project)(record, model).map(Cow::from);
@@ -64,18 +66,23 @@ impl<R: Record> Resource<R> {
 
     pub(super) fn declared_rules(&self) -> Vec<(String, String)> {
         let [get, create, update, delete] = ["get", "create", "update", "delete"].map(|verb| self.rule(verb));
-        let reader =
-            if self.sharing.is_some() { "rule:admin_only or role:reader" } else { "rule:admin_or_reader" };
+        let (reader, member) = match self.nest {
+            Some(_) => ("rule:admin_or_parent_reader", "rule:admin_or_parent_member"),
+            None => ("rule:admin_or_reader", "rule:admin_or_member"),
+        };
         let mut rules = vec![(get.clone(), reader.to_owned())];
         let mut add = |name: String, text: &str| rules.push((name, text.to_owned()));
+        if self.has_tags {
+            add(format!("{get}:tags"), reader);
+        }
         for write in [&create, &update, &delete] {
-            add(write.clone(), MEMBER);
+            add(write.clone(), member);
             if self.has_tags {
-                add(format!("{write}:tags"), MEMBER);
+                add(format!("{write}:tags"), member);
             }
         }
         for (_, action, _) in &self.actions {
-            add((*action).into(), MEMBER);
+            add((*action).into(), member);
         }
         for attribute in &self.attributes {
             let seen = attribute.is_seen_by_admins.then_some(&get);

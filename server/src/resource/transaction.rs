@@ -51,6 +51,11 @@ impl<'a> Transaction<'a> {
         self.start.get(id).is_none()
     }
 
+    /// Whether clients can reach records of this type.
+    pub fn serves<R: Record>(&self) -> bool {
+        self.registry.collection_of(R::KIND).is_some()
+    }
+
     pub fn caller(&self) -> &Caller {
         &self.caller
     }

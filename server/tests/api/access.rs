@@ -119,8 +119,6 @@ async fn a_networks_owner_sees_and_deletes_others_ports_and_pages_through_them_a
     }
     assert_eq!(pages, expected);
 
-    let reader = guest.with_header("x-roles", "reader");
-    reader.post("port", on(&shared, json!({}))).await.refused(403, FORBIDDEN);
     owner.put("port", &visitor, json!({"name": "mine"})).await.refused(403, FORBIDDEN);
     owner.delete("port", &visitor).await.expect(204);
 }

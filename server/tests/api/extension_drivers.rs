@@ -42,3 +42,34 @@ async fn without_port_security_every_new_port_is_secured() {
 
     assert_eq!(cloud.restart().await.show("port", &port).await["port_security_enabled"], true);
 }
+
+#[tokio::test]
+async fn without_security_groups_new_ports_are_open_and_old_ones_stay_secured() {
+    let cloud = Cloud::start().await;
+    let network = cloud.network().await;
+    let old = cloud.port(&network, json!({})).await;
+
+    let cloud =
+        Cloud::start_in(cloud.stop().await, |config| config.has_security_groups = false, |_| {}).await;
+    for alias in ["security-group", "rbac-security-groups", "allowed-address-pairs", "port-security"] {
+        cloud.get(&format!("extensions/{alias}")).await.expect(404);
+    }
+    cloud.get("security-groups").await.expect(404);
+    for path in ["openapi.json", "quotas/p", "quotas/p/details"] {
+        cloud.get(path).await.expect(200);
+    }
+    let new = cloud.port(&network, json!({})).await;
+    assert_eq!(new.get("security_groups"), None);
+    cloud.put("port", &new, json!({"port_security_enabled": true})).await.refused(400, "HTTPBadRequest");
+    cloud.update("port", &old, json!({"name": "renamed"})).await;
+
+    let cloud = cloud.restart().await;
+    assert_has(
+        &cloud.show("port", &new).await,
+        json!({"port_security_enabled": false, "security_groups": []}),
+    );
+    assert_has(
+        &cloud.show("port", &old).await,
+        json!({"port_security_enabled": true, "security_groups": old["security_groups"]}),
+    );
+}

@@ -25,6 +25,7 @@ mod openapi;
 mod placement;
 mod plans;
 mod plugins;
+mod policy_files;
 mod port_security;
 mod ports;
 mod quotas;

@@ -188,6 +188,8 @@ async fn every_route_as_each_role_and_as_a_stranger() {
         if record.get("tags").is_some() {
             owner.send("PUT", &format!("{path}/tags/a"), "").await.expect(201);
             let edit = if kind == "port" { "yyy--?" } else { update };
+            // A service is shown no tags.
+            let read = if read == "yyyyy?" { "yyyy-?" } else { read };
             for (method, marks) in [("GET", read), ("PUT", edit), ("DELETE", edit)] {
                 walk.check(method, &format!("{path}/tags"), &json!({"tags": []}), marks).await;
                 walk.check(method, &format!("{path}/tags/a"), &Value::Null, marks).await;

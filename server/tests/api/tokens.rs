@@ -50,6 +50,13 @@ async fn validate(State(keystone): State<Shared>, RawQuery(query): RawQuery, hea
         "expired" if query.unwrap().contains("allow_expired=1") => {
             body["expires_at"] = "2001-01-01T00:00:00Z".into()
         }
+        "confined" if headers.contains_key("openstack-identity-access-rules") => {
+            let rule = |service, path| json!({"service": service, "method": "GET", "path": path});
+            body["application_credential"] = json!({"access_rules": [
+                rule("network", "/v2.0/networks"), rule("network", "/v2.0/ports/{id}"),
+                rule("network", "/deuteron/v1/hello"), rule("compute", "/**"), rule("load-balancer", "/**"),
+            ]});
+        }
         "of-a-domain" => body["project"] = json!(null),
         "garbled" => body = json!([]),
         "failing" => return StatusCode::INTERNAL_SERVER_ERROR.into_response(),
@@ -60,6 +67,10 @@ async fn validate(State(keystone): State<Shared>, RawQuery(query): RawQuery, hea
 }
 
 async fn start(timeout: Duration) -> (Cloud, Shared) {
+    start_with(|settings| settings.timeout = timeout).await
+}
+
+async fn start_with(configure: impl FnOnce(&mut KeystoneConfig)) -> (Cloud, Shared) {
     let (keystone, listener) = (Shared::default(), TcpListener::bind("127.0.0.1:0").await.unwrap());
     let url = format!("http://{}", listener.local_addr().unwrap());
     let routes =
@@ -68,7 +79,8 @@ async fn start(timeout: Duration) -> (Cloud, Shared) {
     let options =
         HashMap::from([("auth_url", &*url), ("username", "n"), ("password", "n"), ("project_name", "s")]);
     let login = Login::new(|key| options.get(key).map(|&value| value.into())).unwrap();
-    let settings = KeystoneConfig { timeout, ..KeystoneConfig::new(login) };
+    let mut settings = KeystoneConfig { timeout: Duration::from_secs(60), ..KeystoneConfig::new(login) };
+    configure(&mut settings);
     let cloud = Cloud::configured(|config| {
         config.keystone = Some(settings);
         config.http.metrics_token = Some("scraper".into());
@@ -128,9 +140,13 @@ async fn only_tokens_say_who_is_calling() {
     let port = member.port(&member.network().await, json!({"device_owner": "compute:nova"})).await;
     member.delete("port", &port).await.expect(403);
     member.with_header("x-service-token", "service").delete("port", &port).await.expect(204);
-    for (user, service, status) in
-        [("member", "member", 401), ("member", "unknown", 401), ("expired", "service", 200)]
-    {
+    for (user, service, status) in [
+        ("member", "member", 401),
+        ("member", "unknown", 401),
+        ("expired", "service", 200),
+        ("member", "", 200),
+        ("expired", "", 401),
+    ] {
         with(user).with_header("x-service-token", service).get("networks").await.expect(status);
     }
     // It is in the cache by now.
@@ -138,6 +154,39 @@ async fn only_tokens_say_who_is_calling() {
 
     connect_async(format!("{}/deuteron/v1/agent", cloud.url.replace("http", "ws"))).await.unwrap();
     with("admin").with_header("x-forwarded-for", "192.0.2.1").get("/deuteron/v1/agent").await.expect(403);
+}
+
+#[tokio::test]
+async fn access_rules_confine_a_credential_unless_a_service_passes_the_request_on() {
+    let (cloud, _) = start_with(|_| {}).await;
+    let confined = cloud.with_header("x-auth-token", "confined");
+    for (path, status) in [
+        ("networks?name=a", 200),
+        ("ports/a", 404),
+        ("lbaas/loadbalancers", 200),
+        ("/deuteron/v1/hello", 403),
+        ("ports", 401),
+        ("ports/a/tags", 401),
+    ] {
+        assert_eq!(confined.get(path).await.status, status, "{path}");
+    }
+    confined.post("network", json!({})).await.expect(401);
+    for (service, status) in [("service", 200), ("", 401), ("member", 401), ("unknown", 401)] {
+        assert_eq!(
+            confined.with_header("x-service-token", service).get("ports").await.status,
+            status,
+            "{service}"
+        );
+    }
+
+    let (cloud, _) = start_with(|settings| {
+        (settings.service_token_roles_required, settings.service_type) = (false, "other".into())
+    })
+    .await;
+    for (service, status) in [("", 401), ("member", 200), ("confined", 401)] {
+        let client = cloud.with_header("x-auth-token", "confined").with_header("x-service-token", service);
+        assert_eq!(client.get("networks").await.status, status, "{service}");
+    }
 }
 
 #[tokio::test]

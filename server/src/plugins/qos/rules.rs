@@ -8,7 +8,6 @@ use deuteron_topology::qos::{
 use deuteron_topology::{Direction, Id, Model};
 use serde_json::{Value as Json, json};
 
-use super::MANAGER;
 use crate::ApiError;
 use crate::plugins::rbac;
 use crate::resource::{Names, Registry, Resource, Result, Step, Transaction, fields, parse};
@@ -70,7 +69,7 @@ pub(super) fn register(registry: &mut Registry) {
         .extension("qos-pps", "A policy can limit packets a second.")
         .extension("qos-rule-type-details", "A type of QoS rule shows the values that it takes.")
         .extension("qos-rule-type-filter", "The list of QoS rule types takes all_rules and all_supported.")
-        .rule("get_rule_type", "rule:admin_only or role:reader")
+        .rule("get_rule_type", "role:reader")
         .rule("get_rule_type:drivers", "rule:admin_only")
         .route(Method::GET, "qos/rule-types", move |request, _, _| {
             request.enforce("get_rule_type", "")?;
@@ -94,7 +93,7 @@ fn declare<'r, T: Terms>(
     ruled_as: &'static str,
 ) -> &'r mut Resource<QosRule<T>> {
     for verb in ["create", "update", "delete"] {
-        registry.rule(format!("{verb}_{ruled_as}"), MANAGER);
+        registry.rule(format!("{verb}_{ruled_as}"), "rule:admin_or_parent_manager");
     }
     registry.extend::<QosPolicy>().deleted(|tx, policy| {
         tx.referrers::<QosRule<T>>(policy.id).into_iter().for_each(|rule| tx.remove(rule));

@@ -120,10 +120,13 @@ pub(super) fn register(registry: &mut Registry) {
             .shown(|grant, _| Value::name(&grant.access))
             .searchable(Scalar::Text),
     ];
+    if registry.collection_of(SecurityGroup::KIND).is_some() {
+        registry
+            .extension("rbac-security-groups", "A security group can be shared.")
+            .extension("rbac-address-group", "An address group can be shared.");
+    }
     registry
         .extension("rbac-policies", "A network can be opened to single projects, as shared or as external.")
-        .extension("rbac-security-groups", "A security group can be shared.")
-        .extension("rbac-address-group", "An address group can be shared.")
         .extension("rbac-address-scope", "An address scope can be shared with single projects.")
         .extension("rbac-subnetpool", "A subnet pool can be shared with single projects.")
         .declare(Names {

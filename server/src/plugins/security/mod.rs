@@ -17,6 +17,10 @@ use crate::{ApiError, Config, ExtensionDriver};
 pub(super) use port::secure_as_new;
 
 pub(super) fn register(registry: &mut Registry, config: &Config) {
+    registry.optional(config.has_security_groups, |registry| register_all(registry, config));
+}
+
+fn register_all(registry: &mut Registry, config: &Config) {
     group::register(registry);
     address_group::register(registry);
     rule::register(registry);

@@ -50,7 +50,7 @@ fn in_any_group(values: &[&str]) -> Result<Condition<Port>> {
 }
 
 fn create(tx: &mut Transaction, port: &mut Port, input: &Input) -> Result<()> {
-    if port.role() != Role::Guest {
+    if port.role() != Role::Guest || !tx.serves::<SecurityGroup>() {
         return set_groups(tx, port, input);
     }
     port.security.enabled = tx.get(port.network)?.port_security_enabled;

@@ -1,0 +1,116 @@
+//! The requests to which an application credential is confined.
+
+use axum::http::Method;
+use serde::Deserialize;
+
+/// Bounds the time that one request spends on its rules, which their author chooses freely.
+const MAX_STEPS: usize = 4_000_000;
+
+#[derive(Deserialize)]
+pub(super) struct AccessRule {
+    service: String,
+    method: String,
+    path: String,
+}
+
+/// What a request asks for.
+pub(crate) struct Call<'a> {
+    pub method: &'a Method,
+    pub path: &'a str,
+    /// Whether the catalogue's `load-balancer` endpoint leads here too.
+    pub is_for_octavia: bool,
+}
+
+impl<'a> Call<'a> {
+    pub fn get(path: &'a str) -> Self {
+        Self { method: &Method::GET, path, is_for_octavia: false }
+    }
+
+    pub(super) fn is_allowed_by(&self, rules: &[AccessRule], service_type: &str) -> bool {
+        let is_ours =
+            |service: &str| service == service_type || self.is_for_octavia && service == "load-balancer";
+        let mut steps = MAX_STEPS;
+        (rules.iter().filter(|rule| rule.method == self.method.as_str() && is_ours(&rule.service)))
+            .any(|rule| matches(&rule.path, self.path.as_bytes(), &mut steps) == Some(true))
+    }
+}
+
+enum Piece {
+    Byte(u8),
+    /// `*` or `{name}`: one byte or more, and no slash.
+    InSegment,
+    /// `**`
+    Anything,
+}
+
+fn first_piece(pattern: &[u8]) -> Option<(Piece, &[u8])> {
+    Some(match pattern {
+        [] => return None,
+        [b'*', b'*', rest @ ..] => (Piece::Anything, rest),
+        [b'*', rest @ ..] => (Piece::InSegment, rest),
+        [b'{', rest @ ..] if rest.contains(&b'}') => {
+            (Piece::InSegment, rest.splitn(2, |&byte| byte == b'}').last()?)
+        }
+        [byte, rest @ ..] => (Piece::Byte(*byte), rest),
+    })
+}
+
+/// `None` when the steps run out.
+fn matches(pattern: &str, path: &[u8], steps: &mut usize) -> Option<bool> {
+    // For each length, whether the pieces so far match that much of the path.
+    let mut fits = vec![false; path.len() + 1];
+    fits[0] = true;
+    let mut pattern = pattern.as_bytes();
+    while let Some((piece, rest)) = first_piece(pattern).filter(|_| fits.contains(&true)) {
+        *steps = steps.checked_sub(fits.len())?;
+        let mut fitted = fits[0];
+        fits[0] &= matches!(piece, Piece::Anything);
+        for (at, &byte) in path.iter().enumerate() {
+            let fits_now = match piece {
+                Piece::Byte(wanted) => fitted && byte == wanted,
+                Piece::InSegment => (fitted || fits[at]) && byte != b'/',
+                Piece::Anything => fits[at] || fits[at + 1],
+            };
+            fitted = std::mem::replace(&mut fits[at + 1], fits_now);
+        }
+        pattern = rest;
+    }
+    Some(fits[path.len()])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn wildcards_mean_what_they_do_to_keystonemiddleware() {
+        for (pattern, fitting, others) in [
+            ("/v2.0/ports", "/v2.0/ports", "/v2.0/ports/ /v2.0/port /v2x0/ports /a/v2.0/ports"),
+            ("/a/*", "/a/b /a/bcd", "/a/ /a /a/b/ /a/b/c"),
+            ("/a/{id}/b", "/a/1/b /a/123/b", "/a//b /a/1/2/b"),
+            ("/a/**", "/a/ /a/b /a/b/c/", "/a /b/a/"),
+            ("/**/c*d", "/a/b/cdd //cxd", "/a/cd /a/c/d"),
+            ("/a/{", "/a/{", "/a/b"),
+        ] {
+            for (paths, wanted) in [(fitting, true), (others, false)] {
+                for path in paths.split(' ') {
+                    assert_eq!(
+                        matches(pattern, path.as_bytes(), &mut 1000),
+                        Some(wanted),
+                        "{pattern} {path}"
+                    );
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn rules_that_take_too_long_allow_nothing() {
+        let rule = |path: String| AccessRule { service: "network".into(), method: "GET".into(), path };
+        let path = "a".repeat(10_000);
+        let call = Call::get(&path);
+        let slow = || rule("**".repeat(100) + "b");
+        assert!(call.is_allowed_by(&[slow(), rule("**".into())], "network"));
+        assert!(!call.is_allowed_by(&[slow(), slow(), slow(), slow(), rule("**".into())], "network"));
+    }
+}

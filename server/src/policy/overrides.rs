@@ -1,0 +1,103 @@
+//! Lays the operator's rules over the built-in ones, so that none leaves more open than its author meant.
+
+use std::collections::BTreeSet;
+
+use super::{Texts, syntax};
+
+/// Built-in rules that others build on, and whose names are free under Neutron.
+const OWN_HELPERS: [&str; 11] = [
+    "admin_or_service",
+    "admin_or_reader",
+    "admin_or_member",
+    "admin_or_manager",
+    "admin_or_network_reader",
+    "admin_or_network_member",
+    "admin_or_parent_reader",
+    "admin_or_parent_member",
+    "admin_or_parent_manager",
+    "runs_network",
+    "either_member",
+];
+
+/// A rule for the first name of an attribute binds its second name too.
+const TWINS: [(&str, &str); 2] = [(":project_id", ":tenant_id"), (":target_project", ":target_tenant")];
+
+/// Neutron has these among its defaults and never asks them, so a copy of the default restricts nobody.
+const IDLE_DEFAULTS: [(&str, &str); 2] =
+    [("create_subnet:service_types", "rule:admin_only"), ("update_subnet:service_types", "rule:admin_only")];
+
+/// They look like slips, but Neutron's own file once had them.
+const ONCE_SHIPPED: [&str; 7] = [
+    "get_flavors",
+    "get_floatingip_port_forwardings",
+    "get_loggable_resources",
+    "get_logs",
+    "get_security_group_rules",
+    "get_security_groups",
+    "get_service_profiles",
+];
+
+/// `known` names every rule that can be asked for.
+pub(super) fn apply(overrides: &Texts, texts: &mut Texts, known: &BTreeSet<String>) {
+    // A file that builds on its own rule of such a name may not know of ours, so ours still binds.
+    for name in OWN_HELPERS {
+        if overrides.contains_key(name) && is_referred_to(name, overrides) {
+            let both = format!("built_in_{name}");
+            syntax::redirect(texts, name, &both);
+            let own = texts.get(name).map_or("!", String::as_str);
+            texts.insert(both, format!("({own}) and rule:{name}"));
+        }
+    }
+    let obeyed = overrides.iter().filter(|(name, text)| !IDLE_DEFAULTS.contains(&(name, text)));
+    texts.extend(obeyed.map(|(name, text)| (name.clone(), text.clone())));
+
+    for name in known {
+        let is_alias = |former: &String| overrides[former].trim() == format!("rule:{name}");
+        let former = former_name(name).filter(|it| overrides.contains_key(it) && !is_alias(it));
+        if let Some(former) = former.filter(|_| !overrides.contains_key(name)) {
+            texts.insert(name.clone(), format!("rule:{former}"));
+        }
+        let twin =
+            TWINS.iter().find_map(|(first, second)| Some(name.strip_suffix(second)?.to_owned() + first));
+        if let Some(twin) = twin.filter(|twin| overrides.contains_key(twin)) {
+            let own = texts.get(name).filter(|text| !text.trim().is_empty()).map_or("@", String::as_str);
+            if !syntax::refers_to(&overrides[&twin], name) {
+                texts.insert(name.clone(), format!("({own}) and rule:{twin}"));
+            }
+        }
+    }
+}
+
+fn is_referred_to(name: &str, texts: &Texts) -> bool {
+    texts.values().any(|text| syntax::refers_to(text, name))
+}
+
+/// `update_network:tags` was `update_networks_tags`.
+fn former_name(name: &str) -> Option<String> {
+    let action = name.strip_suffix(":tags")?;
+    Some(action.strip_suffix('y').map_or_else(|| format!("{action}s_tags"), |stem| format!("{stem}ies_tags")))
+}
+
+/// Most rules that nothing asks for are about things that Deuteron lacks. This fails for one that is
+/// meant to restrict something that it has.
+pub(super) fn refuse_if_meant(name: &str, overrides: &Texts, known: &BTreeSet<String>) -> Result<(), String> {
+    if name.starts_with("os_load-balancer_api:") {
+        let advice = "name it by verb and resource, such as create_loadbalancer or get_listener";
+        return Err(format!("rule '{name}': Octavia's rules are not read; {advice}"));
+    }
+    let is_harmless = matches!(overrides[name].trim(), "" | "@" | "rule:regular_user")
+        || known.contains(name)
+        || ONCE_SHIPPED.contains(&name)
+        || is_referred_to(name, overrides)
+        || known.iter().any(|new| former_name(new).as_deref() == Some(name));
+    let letters = |name: &str| name.to_ascii_lowercase().replace(['_', ':', '-', ' '], "");
+    let written = letters(name);
+    let is_near = |other: &&String| {
+        let other = letters(other);
+        other.len().abs_diff(written.len()) <= 1 && strsim::osa_distance(&other, &written) <= 1
+    };
+    match if is_harmless { None } else { known.iter().find(is_near) } {
+        Some(meant) => Err(format!("rule '{name}' would restrict nobody; name it '{meant}', or take it out")),
+        None => Ok(()),
+    }
+}
