@@ -5,7 +5,8 @@ TARGET := $(or $(CARGO_TARGET_DIR),target)
 AS_ROOT := --config 'target."cfg(unix)".runner=["$(CURDIR)/scripts/as-root"]'
 # Left out of `test`, unless FILTER names it.
 SLOW := page:: real_keystone:: real_neutron:: real_placement:: crowded_node:: outages::a_switch_that_stops notifications::a_listener
-BENCHES := ports failover migration recovery neutron ovn datapath scale
+SLOW += store::mysql store::galera galera::writers chaos::replicated
+BENCHES := ports failover migration recovery switchover neutron ovn datapath scale
 
 .PHONY: help demo test test-kernel test-tempest test-cloud test-install test-full bench fuzz lint deb
 .NOTPARALLEL:
@@ -64,6 +65,8 @@ test-full: lint test test-kernel test-install test-tempest test-cloud
 	@scripts/install-packages page browser
 	@scripts/install-page-tools
 	@scripts/neutron install
+	@scripts/install-packages galera
+	@scripts/install-mysql
 	$(MAKE) test FILTER='$(SLOW)'
 	$(MAKE) bench
 

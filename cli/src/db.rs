@@ -11,7 +11,7 @@ use crate::config::Config;
 use crate::config::server::{Flags, database};
 use crate::import::ticking;
 
-const FAULTS_SHOWN: usize = 50;
+const MOST_SHOWN: usize = 50;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -43,7 +43,12 @@ enum Action {
         replace: bool,
     },
     /// Load every record of the database, or of a backup; exit 1 if one has a fault
-    Check { file: Option<PathBuf> },
+    Check {
+        file: Option<PathBuf>,
+        /// Take the steps that a check offers, in one commit
+        #[arg(long, conflicts_with = "file")]
+        mend: bool,
+    },
     /// Let an empty, other or older database program the switches, which lose what it lacks
     Accept,
 }
@@ -61,8 +66,15 @@ pub fn run(Args { action, config_file, database: named, state_dir, json }: Args)
             let existing = if *replace { Existing::Replace } else { Existing::Refuse };
             ("Restored", ticking(|| runtime.block_on(backup::restore(&url, file, existing, progress)))?)
         }
-        Action::Check { file: Some(file) } => ("Checked", ticking(|| backup::check_file(file, progress))?),
-        Action::Check { file: None } => {
+        Action::Check { file: Some(file), .. } => {
+            ("Checked", ticking(|| backup::check_file(file, progress))?)
+        }
+        Action::Check { file: None, mend: true } => {
+            let (steps, summary) = ticking(|| runtime.block_on(backup::mend(&url, progress)))?;
+            steps.iter().for_each(|step| eprintln!("Done: {step}"));
+            ("Checked", summary)
+        }
+        Action::Check { file: None, mend: false } => {
             ("Checked", ticking(|| runtime.block_on(backup::check(&url, progress)))?)
         }
         Action::Accept => {
@@ -82,9 +94,18 @@ fn lines(verb: &str, summary: &Summary) -> Vec<String> {
     let mut lines = vec![format!("{verb} {total} records at revision {}:", summary.revision.0)];
     lines.extend(summary.records.iter().map(|(kind, count)| format!("  {count} {kind}")));
     lines.push(if faults == 0 { "No faults".into() } else { "Faults:".into() });
-    lines.extend(summary.faults().take(FAULTS_SHOWN).map(|fault| format!("  {fault}")));
-    if faults > FAULTS_SHOWN {
-        lines.push(format!("  and {} more, which --json lists", faults - FAULTS_SHOWN));
+    lines.extend(listed(summary.faults().collect()));
+    if !summary.mends.is_empty() {
+        lines.push("Make a backup, and then `deuteron db check --mend` will:".into());
+        lines.extend(listed(summary.mends.iter().collect()));
+    }
+    lines
+}
+
+fn listed(all: Vec<&String>) -> Vec<String> {
+    let mut lines: Vec<_> = all.iter().take(MOST_SHOWN).map(|line| format!("  {line}")).collect();
+    if all.len() > MOST_SHOWN {
+        lines.push(format!("  and {} more, which --json lists", all.len() - MOST_SHOWN));
     }
     lines
 }

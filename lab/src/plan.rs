@@ -36,7 +36,7 @@ impl Options {
         ensure!((1..=MAX_SERVERS).contains(&self.servers), "--servers must be from 1 to {MAX_SERVERS}");
         ensure!(
             self.servers == 1 || self.database.as_ref().is_some_and(|url| !url.starts_with("sqlite")),
-            "several --servers need a --database on PostgreSQL or MariaDB"
+            "several --servers need a --database on PostgreSQL, MariaDB or MySQL"
         );
         ensure!((1..=MAX_NODES.into()).contains(&self.nodes), "--nodes must be from 1 to {MAX_NODES}");
         ensure!(self.compute_only <= self.nodes, "--compute-only cannot exceed --nodes ({})", self.nodes);

@@ -6,7 +6,9 @@ use std::io;
 use std::path::PathBuf;
 use std::process::Command;
 
-use deuteron_tests::{Api, FreePort, Lab, Running, Value, deuteron, json, run, wait_for, wait_until};
+use deuteron_tests::databases::MariaDb;
+use deuteron_tests::{BareServer, Lab, Postgres, Running, Value, deuteron, json, run, wait_for, wait_until};
+use nix::unistd::{User, chown};
 use tempfile::TempDir;
 
 use crate::isolation::project;
@@ -76,15 +78,16 @@ struct SmallDisk(PathBuf);
 
 impl SmallDisk {
     fn mount(folder: PathBuf) -> Self {
-        fs::create_dir(&folder).unwrap();
-        run(Command::new("mount").args(["-t", "tmpfs", "-o", "size=8m", "tmpfs"]).arg(&folder)).succeeds();
+        fs::create_dir_all(&folder).unwrap();
+        run(Command::new("mount").args(["-t", "tmpfs", "-o", "size=16m", "tmpfs"]).arg(&folder)).succeeds();
+        chown(&folder, Some(User::from_name("nobody").unwrap().unwrap().uid), None).unwrap();
         Self(folder)
     }
 
     /// Leaves room for a few writes, so that the disk fills in the middle of one.
     fn fill(&self) {
         let mut ballast = File::create(self.0.join("ballast")).unwrap();
-        let error = io::copy(&mut io::Read::take(io::repeat(1), 16 << 20), &mut ballast).unwrap_err();
+        let error = io::copy(&mut io::Read::take(io::repeat(1), 32 << 20), &mut ballast).unwrap_err();
         assert_eq!(error.kind(), io::ErrorKind::StorageFull);
         ballast.set_len(ballast.metadata().unwrap().len() - 150_000).unwrap();
     }
@@ -96,32 +99,45 @@ impl SmallDisk {
 
 impl Drop for SmallDisk {
     fn drop(&mut self) {
-        drop(run(Command::new("umount").arg(&self.0)));
+        drop(run(Command::new("umount").arg("--lazy").arg(&self.0)));
     }
 }
 
 #[test]
-fn a_full_disk_loses_nothing_answered_and_writes_return_with_the_space() {
-    let (folder, port) = (TempDir::new().unwrap(), FreePort::take());
+fn a_full_disk_under_sqlite() {
+    let folder = TempDir::new().unwrap();
     let disk = SmallDisk::mount(folder.path().join("disk"));
-    let listen = format!("127.0.0.1:{}", port.number);
-    let start = || {
-        let mut serve = deuteron();
-        serve.args(["serve", "--listen", &listen, "--openflow-listen", "127.0.0.1:0", "--state-dir"]);
-        serve.arg(&disk.0).env("OS_QUOTAS__QUOTA_NETWORK", "-1");
-        let mut server = Running::start(&mut serve, &folder.path().join("log"));
-        server.wait_to_say("the API is at");
-        server
+    let url = format!("sqlite:///{}/deuteron.sqlite", disk.0.display());
+    nothing_answered_is_lost_and_writes_return_with_the_space(&disk, &url, "disk is full");
+}
+
+#[test]
+fn a_full_disk_under_postgresql() {
+    let (postgres, folder) = (Postgres::install(), TempDir::new_in("/tmp").unwrap());
+    let disk = SmallDisk::mount(folder.path().into());
+    postgres.query(&format!("CREATE TABLESPACE small LOCATION '{}'", disk.0.display()));
+    postgres.query("ALTER ROLE tester SET default_tablespace = small");
+    nothing_answered_is_lost_and_writes_return_with_the_space(&disk, &postgres.url(), "No space left");
+}
+
+#[test]
+fn a_full_disk_under_mariadb() {
+    let mariadb = MariaDb::install();
+    let disk = SmallDisk::mount(mariadb.data().join("deuteron"));
+    nothing_answered_is_lost_and_writes_return_with_the_space(&disk, &mariadb.url("deuteron"), "is full");
+}
+
+fn nothing_answered_is_lost_and_writes_return_with_the_space(disk: &SmallDisk, url: &str, complaint: &str) {
+    let http = deuteron_lab::plain_http().build().unwrap();
+    let listed = |server: &BareServer| {
+        server.api.list("network").iter().map(|network| network.id().to_owned()).collect::<BTreeSet<_>>()
     };
-    let (api, http) = (Api::new(format!("http://{listen}")), deuteron_lab::plain_http().build().unwrap());
-    let listed =
-        || api.list("network").iter().map(|network| network.id().to_owned()).collect::<BTreeSet<_>>();
-    let write_until_full = |answered: &mut BTreeSet<String>| {
+    let write_until_full = |server: &BareServer, answered: &mut BTreeSet<String>| {
         disk.fill();
-        let mut refusals = 0;
+        let (mut refusals, network) = (0, json!({"network": {"description": "d".repeat(255)}}));
         while refusals < 5 {
-            let request = http.post(format!("{}/v2.0/networks", api.url)).json(&json!({"network": {}}));
-            let response = request.send().unwrap();
+            let response =
+                http.post(format!("{}/v2.0/networks", server.api.url)).json(&network).send().unwrap();
             if response.status() == 201 {
                 answered.insert(response.json::<Value>().unwrap()["network"]["id"].as_str().unwrap().into());
             } else {
@@ -132,18 +148,20 @@ fn a_full_disk_loses_nothing_answered_and_writes_return_with_the_space() {
         }
     };
 
-    let (mut server, mut answered) = (start(), BTreeSet::new());
-    write_until_full(&mut answered);
-    server.wait_to_say("disk is full");
-    assert!(!answered.is_empty());
-    assert_eq!(listed(), answered);
+    let ([mut server], mut answered) = (BareServer::start([url.into()]), BTreeSet::new());
+    write_until_full(&server, &mut answered);
+    assert!(server.daemon.log().contains(complaint));
+    assert!(!server.is_ready() && !answered.is_empty());
+    assert_eq!(listed(&server), answered);
     disk.free();
-    answered.insert(api.create("network", json!({})).id().into());
+    // A balancer sends no write until then.
+    wait_until("it is ready", || server.is_ready());
+    answered.insert(server.api.create("network", json!({})).id().into());
 
-    write_until_full(&mut answered);
+    write_until_full(&server, &mut answered);
     drop(server);
     disk.free();
-    let _server = start();
-    wait_for(listed, answered);
-    run(deuteron().args(["db", "check", "--state-dir"]).arg(&disk.0)).succeeds();
+    let [server] = BareServer::start([url.into()]);
+    wait_for(|| listed(&server), answered);
+    run(deuteron().args(["db", "check", "--database", url])).succeeds();
 }

@@ -46,6 +46,10 @@ impl Daemon {
     pub fn freeze(&self) {
         kill(Pid::from_raw(self.child.id() as i32), Signal::SIGSTOP).unwrap();
     }
+
+    pub fn thaw(&self) {
+        kill(Pid::from_raw(self.child.id() as i32), Signal::SIGCONT).unwrap();
+    }
 }
 
 impl Drop for Daemon {

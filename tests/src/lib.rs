@@ -2,11 +2,13 @@
 //! sends real packets from sockets opened inside the guests. Every helper panics on failure.
 
 mod api;
+mod bare_server;
 pub mod calls;
 mod capture;
 pub mod cluster;
 mod conversation;
 mod daemon;
+pub mod databases;
 pub mod datagram;
 pub mod dhcp;
 pub mod frame;
@@ -26,6 +28,7 @@ mod traffic;
 use std::time::{Duration, Instant};
 
 pub use api::{Api, Record, merged};
+pub use bare_server::BareServer;
 pub use capture::Capture;
 pub use conversation::Conversation;
 pub use daemon::Daemon;

@@ -20,7 +20,7 @@ pub struct Postgres {
 impl Postgres {
     /// Returns when it is running.
     pub fn install() -> Self {
-        let postgres = Self { folder: TempDir::new_in("/tmp").unwrap(), port: FreePort::take() };
+        let postgres = Self::blank();
         fs::write(postgres.folder.path().join("password"), "p@ss/word").unwrap();
         let options = "-D data -U tester --pwfile password -A scram-sha-256 -E UTF8 --no-locale -N";
         run(postgres.command("initdb").args(options.split(' '))).succeeds();
@@ -28,12 +28,30 @@ impl Postgres {
         postgres
     }
 
+    pub(crate) fn blank() -> Self {
+        Self { folder: TempDir::new_in("/tmp").unwrap(), port: FreePort::take() }
+    }
+
+    /// Starts afresh as a standby.
+    pub(crate) fn follow(&self, primary: &Self) {
+        self.crash();
+        drop(fs::remove_dir_all(self.folder.path().join("data")));
+        let source = primary.url().replace("+psycopg2", "");
+        run(self.command("pg_basebackup").args(["-D", "data", "-RN", "-c", "fast", "-d", &source]))
+            .succeeds();
+        self.start();
+    }
+
     pub fn url(&self) -> String {
-        format!("postgresql+psycopg2://{LOGIN}@127.0.0.1:{}/postgres", self.port.number)
+        Self::url_by_port(self.port.number)
+    }
+
+    pub(crate) fn url_by_port(port: u16) -> String {
+        format!("postgresql+psycopg2://{LOGIN}@127.0.0.1:{port}/postgres")
     }
 
     /// For a relay that listens in `folder`.
-    pub fn url_by_socket(&self, folder: &Path) -> String {
+    pub fn url_by_socket(folder: &Path) -> String {
         format!("postgresql://{LOGIN}@/postgres?host={}", folder.display())
     }
 

@@ -23,6 +23,10 @@ impl Attached {
         self.0.sort();
     }
 
+    pub fn detach(&mut self, record: RecordRef) {
+        self.0 = self.records().filter(|&other| other != record).collect();
+    }
+
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }

@@ -62,7 +62,7 @@ pub(crate) fn routes(
     let asked = store.clone();
     let database = Check::new(move || {
         let store = asked.clone();
-        async move { store.backlogs().await.is_ok() }
+        async move { store.can_write().await }
     });
     Router::new()
         .route("/healthz", get(health::liveness))

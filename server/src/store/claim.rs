@@ -22,7 +22,7 @@ pub(super) fn file(database: &Path) -> Fallible<File> {
     match file.try_lock() {
         Ok(()) => keep_private(&database).map(|()| file),
         Err(TryLockError::WouldBlock) => {
-            Err("another server is using it; stop that one, or give this one its own --state-dir. Servers can share PostgreSQL or MariaDB".into())
+            Err("another server is using it; stop that one, or give this one its own --state-dir. Servers can share PostgreSQL, MariaDB or MySQL".into())
         }
         Err(TryLockError::Error(error)) => Err(error.into()),
     }
@@ -34,8 +34,10 @@ pub(super) async fn schema(connection: &mut Connection) -> Fallible<()> {
         Connection::Sqlite(_) => return Ok(()),
         // The number is "deuteron" in ASCII.
         Connection::Postgres(_) => "SELECT pg_try_advisory_lock(x'6465757465726f6e'::bigint)::int::bigint",
+        // Galera's members share no locks, and need none: each step of a migration there can be repeated.
+        _ if connection.is_galera() => return Ok(()),
         // These names are shared by all of a server's databases, and limited in length.
-        Connection::MariaDb(_) => "SELECT GET_LOCK(CONCAT('deuteron.', SHA1(DATABASE())), 0)",
+        Connection::MariaDb(..) => "SELECT GET_LOCK(CONCAT('deuteron.', SHA1(DATABASE())), 0)",
     };
     while connection.fetch::<(i64,)>(Statement::new(sql)).await? != [(1,)] {
         sleep(RETRY).await;

@@ -1,4 +1,4 @@
-//! One connection to any of the three databases, and the session settings that the store relies on.
+//! One connection to any of the databases, and the session settings that the store relies on.
 
 use std::borrow::Cow;
 use std::time::Duration;
@@ -10,19 +10,23 @@ use sqlx::sqlite::{SqliteConnectOptions, SqliteRow, SqliteSynchronous};
 use sqlx::{AssertSqlSafe, ConnectOptions, Connection as _, FromRow};
 use sqlx::{MySqlConnection, PgConnection, SqliteConnection};
 
+use super::mysql::{self, Flavour};
 use super::url::{DatabaseUrl, Remote};
 
 /// How long the database lets a write wait for the head.
 pub(super) const LOCK_WAIT: Duration = Duration::from_secs(5);
 /// After this silence the database ends a session that holds the head, so a waiting write outlasts it.
-const SILENCE_WITH_HEAD: Duration = Duration::from_secs(4);
+pub(super) const SILENCE_WITH_HEAD: Duration = Duration::from_secs(4);
 /// After this silence the database ends any session, which frees what a machine that vanished held.
-const SILENCE: Duration = Duration::from_secs(30);
+pub(super) const SILENCE: Duration = Duration::from_secs(30);
 /// Bounds the size of what SQLite keeps prepared.
 const STATEMENTS_PER_TRIP: usize = 8;
 /// Beyond this many bytes of values, spelling them out costs more than the round trips that it saves.
 const MOST_SPELLED_OUT: usize = 32 << 10;
+/// Spelled out, this many bytes still fit in a packet of the smallest default size.
+const MOST_IN_A_PACKET: usize = 4 << 20;
 
+#[derive(Clone)]
 enum Value<'a> {
     Number(i64),
     Text(&'a str),
@@ -51,6 +55,7 @@ impl Value<'_> {
 }
 
 /// SQL made of constants alone, with a `?` for each value.
+#[derive(Clone)]
 pub(super) struct Statement<'a> {
     sql: Cow<'static, str>,
     values: Vec<Value<'a>>,
@@ -90,11 +95,24 @@ impl<'a> Statement<'a> {
 
     /// Makes small statements into one round trip to MariaDB, which stops at the first that fails.
     pub fn joined_as_text(statements: Vec<Self>) -> Vec<Self> {
-        let values = statements.iter().flat_map(|statement| &statement.values);
-        if values.map(Value::size).sum::<usize>() > MOST_SPELLED_OUT {
+        if statements.iter().map(Self::size).sum::<usize>() > MOST_SPELLED_OUT {
             return statements;
         }
         statements.into_iter().reduce(Self::then).map(Self::spelled_out).into_iter().collect()
+    }
+
+    /// Galera can undo a transaction between two statements of one trip, and then commits each of the rest by
+    /// itself. Older versions also lose that news at the closing of a prepared statement.
+    fn one_by_one(self) -> Vec<Self> {
+        if self.values.is_empty() {
+            let parts = self.sql.split(';').map(|sql| Self { sql: sql.to_owned().into(), ..Self::new("") });
+            return parts.collect();
+        }
+        vec![if self.size() > MOST_IN_A_PACKET { self } else { self.spelled_out() }]
+    }
+
+    fn size(&self) -> usize {
+        self.values.iter().map(Value::size).sum()
     }
 
     fn spelled_out(self) -> Self {
@@ -139,7 +157,7 @@ impl<T> Columns for T where
 pub(super) enum Connection {
     Sqlite(SqliteConnection),
     Postgres(PgConnection),
-    MariaDb(MySqlConnection),
+    MariaDb(MySqlConnection, Flavour),
 }
 
 /// Repeats code for each driver, as their types differ.
@@ -148,7 +166,7 @@ macro_rules! on_driver {
         match $connection {
             Connection::Sqlite($driver) => $body,
             Connection::Postgres($driver) => $body,
-            Connection::MariaDb($driver) => $body,
+            Connection::MariaDb($driver, _) => $body,
         }
     };
 }
@@ -199,19 +217,30 @@ impl Connection {
             DatabaseUrl::MariaDb(remote) => {
                 let options = aimed_at!(remote, MySqlConnectOptions::new());
                 let options = remote.tls.for_mariadb(options, remote.socket.is_some());
-                let mut driver = options.charset("utf8mb4").connect().await?;
-                let settings = format!(
-                    "SET SESSION innodb_lock_wait_timeout = {wait}, lock_wait_timeout = {wait},
-                     idle_transaction_timeout = {with_head}, wait_timeout = {silence}, autocommit = 1;
-                     SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED"
-                );
-                sqlx::raw_sql(AssertSqlSafe(settings)).execute(&mut driver).await?;
-                Ok(Self::MariaDb(driver))
+                let may_add_tls = remote.socket.is_some() && remote.tls.is_left_open();
+                let (driver, flavour) = mysql::connect(options.charset("utf8mb4"), may_add_tls).await?;
+                Ok(Self::MariaDb(driver, flavour))
             }
         }
     }
 
+    pub fn is_galera(&self) -> bool {
+        matches!(self, Self::MariaDb(_, Flavour { is_galera: true }))
+    }
+
+    /// The rows of the last statement.
     pub async fn fetch<T: Columns>(&mut self, statement: Statement<'_>) -> sqlx::Result<Vec<T>> {
+        if !self.is_galera() {
+            return self.fetch_in_one_trip(statement).await;
+        }
+        let mut rows = Vec::new();
+        for statement in statement.one_by_one() {
+            rows = self.fetch_in_one_trip(statement).await?;
+        }
+        Ok(rows)
+    }
+
+    async fn fetch_in_one_trip<T: Columns>(&mut self, statement: Statement<'_>) -> sqlx::Result<Vec<T>> {
         // A server takes several statements at once only as plain text. SQLite prepares them too.
         if statement.values.is_empty() && !statement.is_prepared && !matches!(self, Self::Sqlite(_)) {
             return on_driver!(self, driver => {

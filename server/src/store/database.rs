@@ -8,8 +8,10 @@ use deuteron_topology::{Era, Mark, Revision};
 use tokio::time::{Instant, timeout};
 
 use super::connection::{Columns, Connection, LOCK_WAIT, Statement};
+use super::mysql::{is_conflict, past_conflicts};
+use super::turns::Turn;
 use super::url::DatabaseUrl;
-use super::{Fallible, claim, schema};
+use super::{Cause, Fallible, claim, schema};
 
 /// How many commits the log of changes keeps, and how often it is cut back to that.
 const LOG_LENGTH: i64 = 10_000;
@@ -20,6 +22,8 @@ pub(super) const BYTES_PER_STATEMENT: usize = 1 << 20;
 /// How long to wait for a database that says nothing: for most statements, and for all the records.
 const ANSWER_WAIT: Duration = Duration::from_secs(15);
 pub(super) const LOAD_WAIT: Duration = Duration::from_secs(300);
+
+const READ_ONLY: &str = "it is read-only; send Deuteron's connections to the primary";
 
 /// A record's kind and id.
 pub(super) type RowKey = (String, String);
@@ -44,6 +48,7 @@ pub(super) struct Database {
     url: DatabaseUrl,
     /// It is reopened only between transactions, so none goes on in another session.
     connection: Option<Connection>,
+    pub turn: Turn,
     _claim: Option<File>,
 }
 
@@ -58,13 +63,13 @@ impl Database {
     pub async fn prepare(url: &DatabaseUrl) -> Fallible<()> {
         let mut connection = connect(url, true).await?;
         within(LOAD_WAIT, claim::schema(&mut connection)).await??;
-        within(LOAD_WAIT, schema::prepare(&mut connection)).await??;
+        past_conflicts!(within(LOAD_WAIT, schema::prepare(&mut connection)).await?)?;
         Ok(within(ANSWER_WAIT, connection.close()).await??)
     }
 
     /// A further session, for a database that is open. It connects when it is first used.
     pub fn beside(url: &DatabaseUrl) -> Self {
-        Self { url: url.clone(), connection: None, _claim: None }
+        Self { url: url.clone(), connection: None, turn: Turn::new(), _claim: None }
     }
 
     /// Call it only outside a transaction.
@@ -78,7 +83,7 @@ impl Database {
     /// Begins a transaction that sees one revision, and returns that. End it with [`release`](Self::release).
     pub async fn snapshot(&mut self) -> Fallible<Mark> {
         self.reconnect().await?;
-        self.read_head(select_head(self.snapshot_start())).await
+        self.read_head(self.select_head(self.snapshot_start())).await
     }
 
     pub fn snapshot_start(&self) -> &'static str {
@@ -89,36 +94,55 @@ impl Database {
         }
     }
 
-    /// The head revision, with no lock.
+    /// The head revision, with no lock. Call it only outside a transaction.
     pub async fn head(&mut self) -> Fallible<Mark> {
-        self.read_head(select_head("").prepared()).await
+        // The session may have gone bad while it was idle, which need not fail this look.
+        if let Ok(head) = self.read_head(self.select_head("").prepared()).await {
+            return Ok(head);
+        }
+        self.reconnect().await?;
+        past_conflicts!(self.read_head(self.select_head("").prepared()).await)
     }
 
     /// Begins a transaction that holds the head, and returns its revision. End it with
     /// [`commit`](Self::commit) or [`release`](Self::release).
     pub async fn lock(&mut self) -> Fallible<Mark> {
-        let (begin, locking) = match self.url {
-            DatabaseUrl::Sqlite(_) => ("BEGIN IMMEDIATE; ", ""),
-            _ => ("BEGIN; ", " FOR UPDATE"),
-        };
         if self.connection.is_some() {
             let started = Instant::now();
-            let head = self.read_head(select_head(begin).sql(locking)).await;
+            let head = self.lock_on_session().await;
             if head.is_ok() || started.elapsed() >= LOCK_WAIT {
                 return head;
             }
-            // The connection may have broken while it was idle, which need not fail this write.
+            // The session may have gone bad while it was idle, which need not fail this write.
             self.release().await;
         }
         self.reconnect().await?;
-        self.read_head(select_head(begin).sql(locking)).await
+        self.lock_on_session().await
+    }
+
+    async fn lock_on_session(&mut self) -> Fallible<Mark> {
+        match self.url {
+            DatabaseUrl::Sqlite(_) => self.lock_head("BEGIN IMMEDIATE; ", "").await,
+            _ if self.is_galera() => self.lock_in_turn().await,
+            _ => self.lock_head("BEGIN; ", " FOR UPDATE").await,
+        }
+    }
+
+    pub async fn lock_head(&mut self, begin: &'static str, locking: &'static str) -> Fallible<Mark> {
+        self.read_head(self.select_head(begin).sql(locking)).await
+    }
+
+    fn is_galera(&self) -> bool {
+        self.connection.as_ref().is_some_and(Connection::is_galera)
     }
 
     /// Ends any transaction. A connection that cannot is dropped, which has the same effect.
     pub async fn release(&mut self) {
-        if self.fetch::<()>(Statement::new("ROLLBACK")).await.is_err() {
+        // On Galera the first answer may be the news that the transaction is undone already.
+        if past_conflicts!(self.execute(Statement::new("ROLLBACK")).await).is_err() {
             self.connection = None;
         }
+        self.leave_queue().await;
     }
 
     pub async fn all_records(&mut self) -> Fallible<Vec<StoredRow>> {
@@ -150,7 +174,7 @@ impl Database {
         Ok(Some(keys.into_iter().collect()))
     }
 
-    /// Ask with the head locked, as only then has the attempt's transaction surely ended.
+    /// Ask with the head locked, as only then can the attempt's transaction no longer commit.
     pub async fn has_landed(&mut self, attempt: Attempt) -> Fallible<bool> {
         let select = Statement::new("SELECT token FROM changes WHERE revision = ?").number(attempt.revision);
         Ok(self.fetch::<(i64,)>(select).await? == [(attempt.token,)])
@@ -175,15 +199,22 @@ impl Database {
             let trim = Statement::new("DELETE FROM changes WHERE revision <= ?");
             statements.push(trim.number(revision - LOG_LENGTH));
         }
+        self.finish(statements).await
+    }
+
+    /// Runs the last statements of a transaction that holds the head, and commits it.
+    pub async fn finish(&mut self, mut statements: Vec<Statement<'_>>) -> Fallible<()> {
+        statements.extend(self.turn.ending());
         statements.push(Statement::new("COMMIT"));
         let statements = match self.url {
             DatabaseUrl::Sqlite(_) => Statement::joined(statements),
-            DatabaseUrl::MariaDb(_) => Statement::joined_as_text(statements),
+            DatabaseUrl::MariaDb(_) if !self.is_galera() => Statement::joined_as_text(statements),
             _ => statements,
         };
         for statement in statements {
-            self.fetch::<()>(statement).await?;
+            self.execute(statement).await.map_err(with_advice)?;
         }
+        self.turn.is_queued = false;
         Ok(())
     }
 
@@ -217,12 +248,39 @@ impl Database {
         statements
     }
 
+    /// SQL that is false on a replica, and on a primary that has stepped down.
+    pub fn is_primary(&self) -> &'static str {
+        match self.url {
+            DatabaseUrl::Sqlite(_) => "TRUE",
+            DatabaseUrl::Postgres(_) => "current_setting('transaction_read_only') = 'off'",
+            DatabaseUrl::MariaDb(_) => "CONCAT(@@global.read_only) IN ('0', 'OFF')",
+        }
+    }
+
+    /// What any other server says may be out of date. A proxy moves no session, so this one must end.
+    pub fn require_primary(&mut self, is_primary: bool) -> Fallible<()> {
+        if !is_primary {
+            self.connection = None;
+            return Err(READ_ONLY.into());
+        }
+        Ok(())
+    }
+
+    fn select_head(&self, before: &'static str) -> Statement<'static> {
+        Statement::new(before).sql("SELECT format, era, revision, ").sql(self.is_primary()).sql(" FROM head")
+    }
+
     async fn read_head(&mut self, select: Statement<'_>) -> Fallible<Mark> {
-        let [(format, era, revision)] = self.fetch::<(i64, i64, i64)>(select).await?[..] else {
+        let [(format, era, revision, is_primary)] = self.fetch(select).await?[..] else {
             return Err("its table head does not have exactly one row; restore it from a backup".into());
         };
+        self.require_primary(is_primary)?;
         schema::check_format(format)?;
         Ok(Mark { era: Era(era), revision: Revision(revision) })
+    }
+
+    pub async fn execute(&mut self, statement: Statement<'_>) -> Fallible<()> {
+        self.fetch::<()>(statement).await.map(drop)
     }
 
     pub async fn fetch<T: Columns>(&mut self, statement: Statement<'_>) -> Fallible<Vec<T>> {
@@ -236,11 +294,23 @@ impl Database {
     ) -> Fallible<Vec<T>> {
         let connection = self.connection.as_mut().ok_or("the connection is lost")?;
         let answer = within(wait, connection.fetch(statement)).await;
-        // Unless the database itself spoke, the state of the session is unknown.
-        if !matches!(answer, Ok(Ok(_) | Err(sqlx::Error::Database(_)))) {
+        let is_sqlites_word =
+            matches!((&self.url, &answer), (DatabaseUrl::Sqlite(_), Ok(Err(sqlx::Error::Database(_)))));
+        let answer = answer.and_then(|answer| Ok(answer?));
+        // The server may have stepped down or lost its cluster, and a new session may reach another.
+        if answer.as_ref().is_err_and(|cause| !is_sqlites_word && !is_conflict(cause)) {
             self.connection = None;
         }
-        Ok(answer??)
+        answer
+    }
+}
+
+/// With the head locked, a key can be taken only by a row that should not be there.
+fn with_advice(cause: Cause) -> Cause {
+    let error = cause.downcast_ref().and_then(sqlx::Error::as_database_error);
+    match error.is_some_and(|error| error.is_unique_violation()) {
+        true => format!("{cause}; see `deuteron db check`").into(),
+        false => cause,
     }
 }
 
@@ -252,11 +322,7 @@ async fn within<T>(wait: Duration, work: impl Future<Output = T>) -> Fallible<T>
     timeout(wait, work).await.map_err(|_| format!("it did not answer within {} s", wait.as_secs()).into())
 }
 
-fn select_head(before: &'static str) -> Statement<'static> {
-    Statement::new(before).sql("SELECT format, era, revision FROM head")
-}
-
-fn deletes(rows: &[Row]) -> Vec<Statement<'_>> {
+pub(super) fn deletes(rows: &[Row]) -> Vec<Statement<'_>> {
     let deleted: Vec<_> = rows.iter().filter(|row| row.body.is_none()).collect();
     let chunks = deleted.chunks(ROWS_PER_STATEMENT).map(|chunk| {
         let delete = Statement::new("DELETE FROM records WHERE FALSE");

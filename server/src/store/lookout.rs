@@ -10,7 +10,7 @@ use super::database::Database;
 use super::{DatabaseUrl, Fallible, QUEUE_LENGTH};
 
 /// How often it looks when nobody asks, so that the database does not end its session.
-const IDLE: Duration = Duration::from_secs(10);
+const IDLE: Duration = Duration::from_secs(1);
 
 type Asker = oneshot::Sender<Mark>;
 
@@ -45,21 +45,11 @@ async fn run(mut database: Database, mut queue: mpsc::Receiver<Asker>) {
         if timeout(IDLE, queue.recv_many(&mut askers, QUEUE_LENGTH)).await == Ok(0) {
             break;
         }
-        match look(&mut database).await {
-            Some(head) => askers.drain(..).for_each(|asker| _ = asker.send(head)),
-            None => askers.clear(),
+        match database.head().await {
+            Ok(head) => askers.drain(..).for_each(|asker| _ = asker.send(head)),
+            // This sends the readers to the writer, which logs what is wrong if it fails too.
+            Err(_) => askers.clear(),
         }
     }
     drop(database.close().await);
-}
-
-/// A failure sends the readers to the writer, which logs what is wrong if it fails too.
-async fn look(database: &mut Database) -> Option<Mark> {
-    if let Ok(head) = database.head().await {
-        return Some(head);
-    }
-    // The connection may have broken while it was idle, which need not fail these reads.
-    drop(database.close().await);
-    database.reconnect().await.ok()?;
-    database.head().await.ok()
 }

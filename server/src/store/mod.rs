@@ -9,10 +9,13 @@ mod connection;
 mod database;
 mod history;
 mod lookout;
+mod mysql;
 mod outbox;
+mod probe;
 mod replica;
 mod roster;
 mod schema;
+mod turns;
 mod url;
 mod url_tls;
 mod writer;
@@ -33,7 +36,8 @@ use writer::{Answer, Errand, Job, Reply, Writer};
 /// Writes beyond this many waiting are refused.
 const QUEUE_LENGTH: usize = 4096;
 
-pub(crate) type Fallible<T> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
+type Cause = Box<dyn std::error::Error + Send + Sync>;
+pub(crate) type Fallible<T> = Result<T, Cause>;
 type Effect = Box<dyn FnOnce() + Send>;
 
 /// A private copy of the model for one write to change. It is thrown away if the write fails.
@@ -156,7 +160,11 @@ impl Store {
         self.errand(|answer| Errand::Forget { destination, places, answer }).await
     }
 
-    /// Takes its turn among the writes, so an answer shows that they are getting through.
+    /// Whether a commit gets through. It takes its turn among the writes.
+    pub async fn can_write(&self) -> bool {
+        self.errand(Errand::Probe).await.is_ok()
+    }
+
     pub async fn backlogs(&self) -> Result<Vec<Backlog>, String> {
         self.errand(Errand::Measure).await
     }

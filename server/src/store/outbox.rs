@@ -6,6 +6,7 @@
 
 use super::connection::Statement;
 use super::database::{BYTES_PER_STATEMENT, Database, ROWS_PER_STATEMENT};
+use super::mysql::past_conflicts;
 use super::{Effect, Fallible};
 
 /// At the bound, up to this much more is dropped than is needed, so that it need not happen at every commit.
@@ -131,8 +132,10 @@ impl Database {
     pub(super) async fn forget(&mut self, destination: Destination, places: &[Place]) -> Fallible<()> {
         let delete = Statement::new("DELETE FROM outbox WHERE destination = ? AND place IN (-1");
         let delete = delete.text(destination.key());
-        let delete = places.iter().fold(delete, |delete, place| delete.sql(", ?").number(place.0));
-        self.fetch::<()>(delete.sql(")")).await.map(drop)
+        let delete = places.iter().fold(delete, |delete, place| delete.sql(", ?").number(place.0)).sql(")");
+        // This makes sure of a session on the primary.
+        self.head().await?;
+        past_conflicts!(self.execute(delete.clone()).await)
     }
 
     pub(super) async fn backlogs(&mut self) -> Fallible<Vec<Backlog>> {

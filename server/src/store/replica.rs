@@ -7,8 +7,13 @@ use tokio::sync::watch;
 
 use super::database::{Attempt, Database, Row, StoredRow};
 use super::history::{self, Descent, NOT_CONTINUED};
+use super::mysql::{is_conflict, past_conflicts};
+use super::probe::Probe;
 use super::url::DatabaseUrl;
-use super::{Draft, Effect, Fallible};
+use super::{Draft, Effect, Fallible, Message};
+
+/// How often a commit is sent, if Galera undoes it and nothing else has been written meanwhile.
+const MOST_ATTEMPTS: u32 = 5;
 
 /// A commit that has been sent, and what to do if it proves to have landed.
 struct Pending {
@@ -16,6 +21,14 @@ struct Pending {
     era: Era,
     model: Model,
     effects: Vec<Effect>,
+    /// These belong to this attempt alone.
+    reports: Vec<Effect>,
+}
+
+enum Verdict {
+    Landed,
+    /// With the effects that were not run.
+    NotLanded(Vec<Effect>),
 }
 
 pub(super) enum CommitError {
@@ -33,17 +46,24 @@ pub(super) struct Replica {
     mark: watch::Sender<Mark>,
     published: watch::Sender<Model>,
     in_doubt: Option<Pending>,
+    /// Heavy from a commit that failed until a probe passes.
+    next_probe: Probe,
 }
 
 impl Replica {
     pub async fn open(url: &DatabaseUrl, kinds: Vec<Kind>, outbox_size: i64) -> Fallible<Self> {
         let database = Database::open(url).await?;
-        let (mark, published) = Default::default();
+        let (mark, published, in_doubt, next_probe) = Default::default();
         let mut replica =
-            Self { database, kinds, outbox_size, has_written: false, mark, published, in_doubt: None };
-        let head = replica.database.snapshot().await?;
-        replica.reload(head).await?;
+            Self { database, kinds, outbox_size, has_written: false, mark, published, in_doubt, next_probe };
+        past_conflicts!(replica.load().await)?;
         Ok(replica)
+    }
+
+    async fn load(&mut self) -> Fallible<()> {
+        self.database.release().await;
+        let head = self.database.snapshot().await?;
+        self.reload(head).await
     }
 
     pub fn subscribe(&self) -> (watch::Receiver<Model>, watch::Receiver<Mark>) {
@@ -56,7 +76,8 @@ impl Replica {
 
     /// Catches up after asking, so that the model is no older than the answer.
     pub async fn continues(&mut self, mark: Mark) -> Fallible<bool> {
-        self.database.reconnect().await?;
+        // A former primary might not have the mark.
+        self.database.head().await?;
         if self.database.descent_from(mark).await? == Descent::Unrelated {
             return Ok(false);
         }
@@ -65,17 +86,41 @@ impl Replica {
 
     /// Locks the head, and returns the model as it is there. An error leaves the head free.
     pub async fn lock(&mut self) -> Fallible<Model> {
-        self.lock_and_settle().await?;
+        past_conflicts!(self.lock_and_settle().await)?;
         Ok(self.published.borrow().clone())
     }
 
     /// Reconnects, settles and catches up, if there is a need.
     pub async fn refresh(&mut self) -> Fallible<()> {
+        past_conflicts!(self.refresh_once().await)
+    }
+
+    /// Fails unless a commit gets through.
+    pub async fn probe(&mut self) -> Fallible<()> {
+        past_conflicts!(self.probe_once().await)
+    }
+
+    pub fn may_be_full(&self) -> bool {
+        self.next_probe == Probe::Heavy
+    }
+
+    async fn probe_once(&mut self) -> Fallible<()> {
+        self.lock().await?;
+        let outcome = self.database.probe(self.seen(), self.next_probe).await;
+        self.next_probe = if outcome.is_ok() { Probe::Light } else { Probe::Heavy };
+        if outcome.is_err() {
+            self.database.release().await;
+        }
+        outcome
+    }
+
+    async fn refresh_once(&mut self) -> Fallible<()> {
         let outcome = if self.in_doubt.is_some() {
             self.lock().await.map(drop)
-        } else if self.database.head().await.ok() != Some(self.seen()) {
+        } else if self.database.head().await? != self.seen() {
             self.read_ahead().await
         } else {
+            self.database.leave_queue().await;
             return Ok(());
         };
         self.database.release().await;
@@ -91,9 +136,8 @@ impl Replica {
     /// Stores and publishes a draft, runs its effects, and frees the head that [`lock`](Self::lock) took.
     pub async fn commit(&mut self, draft: Draft) -> Result<(), CommitError> {
         let Draft { model, messages, after_commit: mut effects } = draft;
-        let appending = self.database.plan_appending(&messages, self.outbox_size).await;
-        let (rows, appending) = match appending.and_then(|appending| Ok((self.rows(&model)?, appending))) {
-            Ok((rows, appending)) if !rows.is_empty() || !messages.is_empty() => (rows, appending),
+        let rows = match self.rows(&model) {
+            Ok(rows) if !rows.is_empty() || !messages.is_empty() => rows,
             nothing => {
                 self.database.release().await;
                 nothing.map_err(|error| CommitError::NotStored(error.to_string()))?;
@@ -101,26 +145,47 @@ impl Replica {
                 return Ok(());
             }
         };
-        effects.extend(appending.reports);
-        let seen = self.seen();
-        let (era, beginning) =
-            if self.has_written { (seen.era, Vec::new()) } else { history::next_era(seen) };
-        let mut also = appending.statements;
-        also.extend(beginning);
-        let attempt = Attempt { revision: seen.revision.0 + 1, token: rand::random() };
-        let pending = Pending { attempt, era, model, effects };
-        let Err(error) = self.database.commit(attempt, &rows, also).await else {
-            self.land(pending);
-            return Ok(());
-        };
+        let (seen, mut attempts) = (self.seen(), 1);
+        loop {
+            let attempt = Attempt { revision: seen.revision.0 + 1, token: rand::random() };
+            let mut pending =
+                Pending { attempt, era: seen.era, model: model.clone(), effects, reports: Vec::new() };
+            let Err(error) = self.send(&mut pending, &rows, &messages).await else {
+                self.land(pending);
+                return Ok(());
+            };
 
-        self.in_doubt = Some(pending);
-        self.database.release().await;
-        let Ok(landed) = self.lock_and_settle().await else {
-            return Err(CommitError::Unknown(error.to_string()));
-        };
-        self.database.release().await;
-        if landed { Ok(()) } else { Err(CommitError::NotStored(error.to_string())) }
+            // Even a conflict proves nothing: Galera also reports one when its member is cut off.
+            (self.in_doubt, self.next_probe) = (Some(pending), Probe::Heavy);
+            self.database.release().await;
+            let outcome = match self.lock_and_settle().await {
+                Ok(Verdict::NotLanded(kept))
+                    if is_conflict(&error) && self.seen() == seen && attempts < MOST_ATTEMPTS =>
+                {
+                    (effects, attempts) = (kept, attempts + 1);
+                    continue;
+                }
+                Ok(Verdict::NotLanded(_)) => Err(CommitError::NotStored(error.to_string())),
+                Ok(Verdict::Landed) => Ok(()),
+                Err(_) => return Err(CommitError::Unknown(error.to_string())),
+            };
+            self.database.release().await;
+            return outcome;
+        }
+    }
+
+    async fn send(&mut self, pending: &mut Pending, rows: &[Row], messages: &[Message]) -> Fallible<()> {
+        let seen = self.seen();
+        self.database.prolong_turn(seen, rows.len() + messages.len()).await?;
+        let appending = self.database.plan_appending(messages, self.outbox_size).await?;
+        let mut also = appending.statements;
+        pending.reports = appending.reports;
+        if !self.has_written {
+            let (era, beginning) = history::next_era(seen);
+            pending.era = era;
+            also.extend(beginning);
+        }
+        self.database.commit(pending.attempt, rows, also).await
     }
 
     fn rows(&self, model: &Model) -> serde_json::Result<Vec<Row>> {
@@ -135,7 +200,7 @@ impl Replica {
     fn land(&mut self, pending: Pending) {
         self.has_written = true;
         self.publish(Mark { era: pending.era, revision: Revision(pending.attempt.revision) }, pending.model);
-        pending.effects.into_iter().for_each(|effect| effect());
+        pending.effects.into_iter().chain(pending.reports).for_each(|effect| effect());
     }
 
     fn publish(&mut self, mark: Mark, mut model: Model) {
@@ -145,7 +210,7 @@ impl Replica {
     }
 
     /// Says whether a commit that was in doubt has landed.
-    async fn lock_and_settle(&mut self) -> Fallible<bool> {
+    async fn lock_and_settle(&mut self) -> Fallible<Verdict> {
         let landed = async {
             let mut head = self.database.lock().await?;
             let landed = self.settle().await?;
@@ -162,13 +227,18 @@ impl Replica {
         landed
     }
 
-    async fn settle(&mut self) -> Fallible<bool> {
-        let Some(attempt) = self.in_doubt.as_ref().map(|pending| pending.attempt) else { return Ok(false) };
-        let landed = self.database.has_landed(attempt).await?;
-        if let Some(pending) = self.in_doubt.take().filter(|_| landed) {
-            self.land(pending);
-        }
-        Ok(landed)
+    async fn settle(&mut self) -> Fallible<Verdict> {
+        let landed = match &self.in_doubt {
+            Some(Pending { attempt, .. }) => self.database.has_landed(*attempt).await?,
+            None => false,
+        };
+        Ok(match self.in_doubt.take() {
+            Some(pending) if landed => {
+                self.land(pending);
+                Verdict::Landed
+            }
+            pending => Verdict::NotLanded(pending.map(|pending| pending.effects).unwrap_or_default()),
+        })
     }
 
     /// Says whether the log reached back far enough.
@@ -210,7 +280,8 @@ impl Replica {
 
     fn with_rows(&self, mut model: Model, rows: Vec<StoredRow>) -> Fallible<Model> {
         for row in rows {
-            load_row(&mut model, &self.kinds, &row)?;
+            load_row(&mut model, &self.kinds, &row)
+                .map_err(|fault| format!("{fault}; see `deuteron db check`"))?;
         }
         Ok(model)
     }

@@ -7,6 +7,7 @@ use deuteron_topology::{Epoch, Id, Node, Revision};
 
 use super::connection::Statement;
 use super::database::Database;
+use super::mysql::past_conflicts;
 use super::{DatabaseUrl, Fallible};
 
 /// The beat of a server that has said goodbye.
@@ -74,7 +75,9 @@ impl Roster {
         let update =
             Statement::new("UPDATE servers SET beat = ?, confirmed = ? WHERE address = ? AND token = ?");
         let update = update.number(member.beat.unwrap_or(GONE)).number(member.confirmed.0);
-        self.run(update.text(&address).number(member.token)).await
+        // MariaDB lets an account with enough privileges write to a replica.
+        self.run(update.text(&address).number(member.token).sql(" AND ").sql(self.database.is_primary()))
+            .await
     }
 
     pub async fn strike_off(&mut self, member: &Member) -> Fallible<()> {
@@ -86,11 +89,12 @@ impl Roster {
     /// In the order of their addresses, with the head revision unless there is none.
     pub async fn members(&mut self) -> Fallible<(Vec<Member>, Revision)> {
         self.database.reconnect().await?;
-        let select =
-            Statement::new("SELECT address, url, token, beat, confirmed, revision FROM servers, head");
-        let rows: Vec<(String, String, i64, i64, i64, i64)> = self.database.fetch(select).await?;
+        let select = Statement::new("SELECT address, url, token, beat, confirmed, revision, ");
+        let select = select.sql(self.database.is_primary()).sql(" FROM servers, head");
+        let rows: Vec<(String, String, i64, i64, i64, i64, bool)> = self.database.fetch(select).await?;
         let (mut members, mut head) = (Vec::new(), Revision::default());
-        for (address, url, token, beat, confirmed, revision) in rows {
+        for (address, url, token, beat, confirmed, revision, is_primary) in rows {
+            self.database.require_primary(is_primary)?;
             let (beat, confirmed) = (Some(beat).filter(|&beat| beat != GONE), Revision(confirmed));
             members.push(Member { address: address.parse()?, url, token, beat, confirmed });
             head = Revision(revision);
@@ -115,6 +119,10 @@ impl Roster {
 
     /// In one commit. The moves must be in the order of their nodes, so that two servers cannot deadlock.
     pub async fn apply(&mut self, moves: &[Move]) -> Fallible<()> {
+        past_conflicts!(self.apply_once(moves).await)
+    }
+
+    async fn apply_once(&mut self, moves: &[Move]) -> Fallible<()> {
         let applied = async {
             self.database.fetch::<()>(Statement::new("BEGIN")).await?;
             for each in moves {
@@ -164,6 +172,6 @@ impl Roster {
 
     async fn run(&mut self, statement: Statement<'_>) -> Fallible<()> {
         self.database.reconnect().await?;
-        self.database.fetch::<()>(statement).await.map(drop)
+        past_conflicts!(self.database.execute(statement.clone()).await)
     }
 }

@@ -1,43 +1,45 @@
 //! Decides whether a database is ours to use, and brings its tables up to date.
 
-use sqlx::SqlSafeStr;
-use sqlx::migrate::{MigrateError, Migration, MigrationType, Migrator};
+use sqlx::migrate::{Migrate, MigrateError, Migration, MigrationType, Migrator};
+use sqlx::{AssertSqlSafe, MySqlConnection, SqlSafeStr};
 
-use super::Fallible;
 use super::connection::{Connection, Statement};
+use super::{Fallible, mysql};
 
 /// The version of the rows' JSON. Raise it when an older server would misread or drop something.
 const FORMAT: i64 = 1;
 const NEUTRONS_TABLES: [&str; 3] = ["networks", "ports", "standardattributes"];
+const APPLIED: &str = "_sqlx_migrations";
 const RUN_THE_WRITER: &str = "run the version of Deuteron that wrote it";
 
-/// Each migration's name, its SQL for SQLite and PostgreSQL, and its SQL for MariaDB.
-const MIGRATIONS: [(&str, &str, &str); 5] = [
+/// Each migration's name, its SQL for SQLite and PostgreSQL if they need it, and its SQL for MariaDB and MySQL.
+const MIGRATIONS: [(&str, Option<&str>, &str); 6] = [
     (
         "records",
-        include_str!("../../migrations/0001_records.sql"),
+        Some(include_str!("../../migrations/0001_records.sql")),
         include_str!("../../migrations/mariadb/0001_records.sql"),
     ),
     (
         "tokens",
-        include_str!("../../migrations/0002_tokens.sql"),
+        Some(include_str!("../../migrations/0002_tokens.sql")),
         include_str!("../../migrations/mariadb/0002_tokens.sql"),
     ),
     (
         "outbox",
-        include_str!("../../migrations/0003_outbox.sql"),
+        Some(include_str!("../../migrations/0003_outbox.sql")),
         include_str!("../../migrations/mariadb/0003_outbox.sql"),
     ),
     (
         "servers",
-        include_str!("../../migrations/0004_servers.sql"),
+        Some(include_str!("../../migrations/0004_servers.sql")),
         include_str!("../../migrations/mariadb/0004_servers.sql"),
     ),
     (
         "eras",
-        include_str!("../../migrations/0005_eras.sql"),
+        Some(include_str!("../../migrations/0005_eras.sql")),
         include_str!("../../migrations/mariadb/0005_eras.sql"),
     ),
+    ("turns", None, include_str!("../../migrations/mariadb/0006_turns.sql")),
 ];
 
 pub(super) fn check_format(format: i64) -> Fallible<()> {
@@ -56,8 +58,8 @@ pub(super) async fn prepare(connection: &mut Connection) -> Fallible<()> {
         Connection::Postgres(_) => {
             "SELECT tablename::text FROM pg_tables WHERE schemaname = ANY (current_schemas(false))"
         }
-        Connection::MariaDb(_) => {
-            "SELECT table_name FROM information_schema.tables WHERE table_schema = DATABASE()"
+        Connection::MariaDb(..) => {
+            "SELECT CONVERT(table_name USING utf8mb4) FROM information_schema.tables WHERE table_schema = DATABASE()"
         }
     });
     let tables: Vec<(String,)> = connection.fetch(list).await?;
@@ -79,22 +81,70 @@ pub(super) async fn prepare(connection: &mut Connection) -> Fallible<()> {
                 return Err("its encoding cannot hold all text; create it with ENCODING 'UTF8'".into());
             }
         }
-        // MariaDB cannot undo half a migration, so its migrations are written to be run again.
-        Connection::MariaDb(_) if has("_sqlx_migrations") => {
-            let forget = Statement::new("DELETE FROM _sqlx_migrations WHERE NOT success AND version <= ?");
-            connection.execute(forget.number(MIGRATIONS.len() as i64)).await?;
+        Connection::MariaDb(driver, _) => {
+            if !has(APPLIED) {
+                driver.ensure_migrations_table(APPLIED).await.map_err(explained)?;
+            }
+            return migrate_step_by_step(driver).await;
         }
-        Connection::MariaDb(_) => {}
     }
+    let migrator = Migrator::with_migrations(migrations(|common, _| common));
+    connection.migrate(&migrator).await.map_err(explained)
+}
 
-    let is_mariadb = matches!(connection, Connection::MariaDb(_));
-    let migrations = MIGRATIONS.iter().zip(1..).map(|(&(name, common, mariadb), version)| {
-        let sql = if is_mariadb { mariadb } else { common };
-        Migration::new(version, name.into(), MigrationType::Simple, sql.into_sql_str(), false)
+type Sql = &'static str;
+
+fn migrations(choose: fn(Option<Sql>, Sql) -> Option<Sql>) -> Vec<Migration> {
+    let chosen = MIGRATIONS.iter().zip(1..).filter_map(|(&(name, common, mariadb), version)| {
+        let sql = choose(common, mariadb)?.into_sql_str();
+        Some(Migration::new(version, name.into(), MigrationType::Simple, sql, false))
     });
-    let migrator = Migrator::with_migrations(migrations.collect());
-    connection.migrate(&migrator).await.map_err(|error| match error {
+    chosen.collect()
+}
+
+fn explained(error: MigrateError) -> super::Cause {
+    match error {
         MigrateError::VersionMissing(_) => format!("its tables are newer; {RUN_THE_WRITER}").into(),
+        MigrateError::Execute(error) => error.into(),
         error => error.into(),
-    })
+    }
+}
+
+/// MariaDB and MySQL cannot undo half a migration, and Galera cannot keep two servers from running one at
+/// once. So any statement may be repeated at any time, and a migration is noted only when it is whole.
+async fn migrate_step_by_step(driver: &mut MySqlConnection) -> Fallible<()> {
+    let known = migrations(|_, mariadb| Some(mariadb));
+    loop {
+        let select = sqlx::query_as("SELECT version, checksum, success FROM _sqlx_migrations");
+        let applied: Vec<(i64, Vec<u8>, bool)> = select.fetch_all(&mut *driver).await?;
+        for (version, checksum, _) in &applied {
+            match known.iter().find(|migration| migration.version == *version) {
+                None => return Err(explained(MigrateError::VersionMissing(*version))),
+                Some(it) if *it.checksum != **checksum => {
+                    return Err(MigrateError::VersionMismatch(*version).into());
+                }
+                Some(_) => {}
+            }
+        }
+        let is_whole = |wanted| applied.iter().any(|&(version, _, success)| version == wanted && success);
+        let Some(next) = known.iter().find(|migration| !is_whole(migration.version)) else { return Ok(()) };
+        apply(driver, next).await?;
+    }
+}
+
+async fn apply(driver: &mut MySqlConnection, migration: &Migration) -> sqlx::Result<()> {
+    for statement in migration.sql.as_str().split(';').filter(|statement| !statement.trim().is_empty()) {
+        // MySQL lacks this clause. The files keep it, as their checksums are in every database.
+        let statement = statement.replace("ADD COLUMN IF NOT EXISTS", "ADD COLUMN");
+        match sqlx::raw_sql(AssertSqlSafe(statement)).execute(&mut *driver).await {
+            Err(error) if mysql::number(&error) != Some(mysql::DUPLICATE_COLUMN) => return Err(error),
+            _ => {}
+        }
+    }
+    let note = sqlx::query(
+        "INSERT INTO _sqlx_migrations (version, description, success, checksum, execution_time)
+         VALUES (?, ?, TRUE, ?, -1) ON DUPLICATE KEY UPDATE success = TRUE",
+    );
+    let note = note.bind(migration.version).bind(&*migration.description).bind(&*migration.checksum);
+    note.execute(driver).await.map(drop)
 }

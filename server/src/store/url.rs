@@ -16,6 +16,7 @@ pub enum DatabaseUrl {
     /// The file and its folder are created if they are missing.
     Sqlite(PathBuf),
     Postgres(Remote),
+    /// Or MySQL, or a Galera cluster. Only a session can tell.
     MariaDb(Remote),
 }
 
@@ -64,7 +65,7 @@ impl fmt::Display for DatabaseUrl {
         let (product, remote) = match self {
             Self::Sqlite(file) => return file.display().fmt(f),
             Self::Postgres(remote) => ("PostgreSQL", remote),
-            Self::MariaDb(remote) => ("MariaDB", remote),
+            Self::MariaDb(remote) => ("MariaDB or MySQL", remote),
         };
         let place = remote.socket.as_deref().or(remote.host.as_deref()).unwrap_or("localhost");
         write!(f, "{} ({product} at {place}", remote.name)?;
@@ -167,8 +168,16 @@ mod tests {
     #[test]
     fn sqlalchemys_spellings_are_read_and_shown_without_the_password() {
         for (text, password, shown) in [
-            ("mysql+pymysql://u:hidden@db/neutron?charset=utf8", "hidden", "neutron (MariaDB at db)"),
-            ("mariadb://u:hidden%40%25@/n?unix_socket=%2Frun/s", "hidden@%", "n (MariaDB at /run/s)"),
+            (
+                "mysql+pymysql://u:hidden@db/neutron?charset=utf8",
+                "hidden",
+                "neutron (MariaDB or MySQL at db)",
+            ),
+            (
+                "mariadb://u:hidden%40%25@/n?unix_socket=%2Frun/s",
+                "hidden@%",
+                "n (MariaDB or MySQL at /run/s)",
+            ),
             ("postgresql+psycopg2://u:hidden/?#:+@[::1]:6/n", "hidden/?#:+", "n (PostgreSQL at ::1, port 6)"),
             ("postgres://[::1]/n?user=u&password=hidden&sslmode=disable", "hidden", "n (PostgreSQL at ::1)"),
             (

@@ -80,6 +80,10 @@ impl Tls {
         })
     }
 
+    pub fn is_left_open(&self) -> bool {
+        self.mode().is_none()
+    }
+
     /// The certificate's file holds the key too, if no other does.
     fn identity(&self) -> Option<(&PathBuf, &PathBuf)> {
         self.cert.as_ref().map(|cert| (cert, self.key.as_ref().unwrap_or(cert)))

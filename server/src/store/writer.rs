@@ -36,11 +36,12 @@ pub(super) enum Job {
     Stop,
 }
 
-/// Business that needs no lock on the head.
+/// Business that changes no record.
 pub(super) enum Errand {
     Read { destination: Destination, after: Option<Place>, most: u16, answer: Answer<Vec<Waiting>> },
     Forget { destination: Destination, places: Vec<Place>, answer: Answer<()> },
     Measure(Answer<Vec<Backlog>>),
+    Probe(Answer<()>),
     Compare { mark: Mark, answer: Answer<bool> },
 }
 
@@ -112,11 +113,14 @@ impl Writer {
 
     /// Says whether the database answered.
     async fn look_at_head(&mut self) -> bool {
-        match self.replica.refresh().await {
+        let outcome = self.replica.refresh().await;
+        match &outcome {
+            // A full disk answers too.
+            Ok(()) if self.replica.may_be_full() => {}
             Ok(()) => self.note_success(),
             Err(error) => self.note_failure(error),
         }
-        self.trouble.is_none()
+        outcome.is_ok()
     }
 
     async fn run_errand(&mut self, errand: Errand) {
@@ -133,6 +137,15 @@ impl Writer {
                 if !answer.is_closed() && self.look_at_head().await {
                     drop(answer.send(self.replica.database.backlogs().await));
                 }
+            }
+            Errand::Probe(answer) if answer.is_closed() => {}
+            Errand::Probe(answer) => {
+                let outcome = self.replica.probe().await;
+                match &outcome {
+                    Ok(()) => self.note_success(),
+                    Err(error) => self.note_failure(error),
+                }
+                drop(answer.send(outcome));
             }
             Errand::Compare { mark, answer } => drop(answer.send(self.replica.continues(mark).await)),
             Errand::Forget { destination, places, answer } => {

@@ -9,14 +9,17 @@ use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
 
+use super::backend::Upset;
 use super::{ROUGH, SERVERS, Stage};
+
+const UPSET_EVERY: usize = 6;
 
 #[derive(Clone, Debug)]
 pub enum Fault {
     /// A verb of `deuteron lab`, and a part.
     Lab(&'static str, String),
     CutFromDatabase(usize),
-    CrashDatabase,
+    Database(Upset),
     /// No server hears from it.
     StallDatabase,
 }
@@ -33,7 +36,7 @@ impl Fault {
             13 => (&["kill"], format!("{ROUGH}/ovs")),
             14 => (&["cut"], ROUGH.into()),
             15..18 => return Self::CutFromDatabase(server),
-            18 => return Self::CrashDatabase,
+            18 => return Self::Database(Upset::Crash),
             _ => return Self::StallDatabase,
         };
         Self::Lab(verbs.choose(random).unwrap(), part)
@@ -47,7 +50,7 @@ impl Fault {
             Self::Lab(_, part) if part.ends_with("/vswitchd") => vec![switch],
             Self::Lab(_, part) => vec![part.clone()],
             Self::CutFromDatabase(server) => vec![format!("gate {server}")],
-            Self::CrashDatabase | Self::StallDatabase => vec!["database".into()],
+            Self::Database(_) | Self::StallDatabase => vec!["database".into()],
         }
     }
 
@@ -67,11 +70,7 @@ impl Fault {
             }
             &Self::CutFromDatabase(server) => shut(server..server + 1, Box::new(meanwhile)),
             Self::StallDatabase => shut(0..SERVERS, Box::new(meanwhile)),
-            Self::CrashDatabase => {
-                stage.postgres.crash();
-                meanwhile();
-                stage.postgres.start();
-            }
+            &Self::Database(upset) => stage.backend.suffer(upset, meanwhile),
         }
     }
 }
@@ -85,10 +84,20 @@ pub struct Harm {
 }
 
 impl Harm {
-    pub fn schedule(seed: u64, count: u64) -> Vec<Self> {
+    /// Any `upsets` take the place of the database's crashes, and of every sixth fault.
+    pub fn schedule(seed: u64, count: u64, upsets: &[Upset]) -> Vec<Self> {
         let (mut random, mut harms) = (StdRng::seed_from_u64(seed), Vec::<Self>::new());
         while harms.len() < count as usize {
-            let fault = Fault::random(&mut random);
+            let fault = match Fault::random(&mut random) {
+                fault if upsets.is_empty() => fault,
+                _ if harms.len() % UPSET_EVERY == 0 => {
+                    Fault::Database(upsets[harms.len() / UPSET_EVERY % upsets.len()])
+                }
+                Fault::Database(_) => continue,
+                // It must have its distance from the next upset.
+                Fault::StallDatabase if harms.len() % UPSET_EVERY + 2 >= UPSET_EVERY => continue,
+                fault => fault,
+            };
             let mut recent = harms.iter().rev().take(2).flat_map(|harm| harm.fault.victims());
             if !recent.any(|victim| fault.victims().contains(&victim)) {
                 let [lasts, next_after] =

@@ -1,6 +1,7 @@
 //! Random API work against three servers, while servers, a node and the database fail.
 //! `docs/availability.md` says what is checked, and how to see it fail.
 
+mod backend;
 mod faults;
 mod kinds;
 mod ledger;
@@ -15,6 +16,7 @@ use std::time::Instant;
 use deuteron_tests::cluster::{apis, holder_of};
 use deuteron_tests::{Api, Lab, Postgres, wait_until};
 
+use backend::Backend;
 use faults::{Fault, Harm};
 use ratchet::Ratchet;
 use relay::Relay;
@@ -32,17 +34,16 @@ struct Stage {
     lab: Lab,
     apis: Vec<Api>,
     relay: Relay,
-    postgres: Postgres,
+    backend: Backend,
 }
 
 impl Stage {
-    fn up() -> Self {
-        let postgres = Postgres::install();
-        let relay = Relay::to(&postgres);
+    fn up(backend: Backend) -> Self {
+        let relay = Relay::to(&backend);
         let arguments = format!("--nodes 3 --compute-only 3 --servers {SERVERS} --database {}", relay.url);
         // A stale server takes its successor's work for drift. Let it try to undo that at once.
         let lab = Lab::up_with(&arguments, "[deuteron]\ndrift_grace_seconds = 0");
-        Self { apis: apis(&lab), lab, relay, postgres }
+        Self { apis: apis(&lab), lab, relay, backend }
     }
 
     /// Whatever the seed, one server is left believing in a lease while its successor works.
@@ -66,10 +67,35 @@ fn setting(name: &str, default: u64) -> u64 {
 }
 
 #[test]
-fn nothing_is_lost_given_twice_or_undone() {
+fn on_one_postgresql() {
+    nothing_is_lost_given_twice_or_undone(Backend::Single(Postgres::install()));
+}
+
+mod replicated {
+    use deuteron_tests::databases::{Galera, Pair};
+
+    use super::{Backend, nothing_is_lost_given_twice_or_undone};
+
+    #[test]
+    fn on_galera() {
+        nothing_is_lost_given_twice_or_undone(Backend::Galera(Galera::install().into()));
+    }
+
+    #[test]
+    fn through_switchovers_of_mariadb() {
+        nothing_is_lost_given_twice_or_undone(Backend::Pair(Pair::of_mariadb().into()));
+    }
+
+    #[test]
+    fn through_switchovers_of_postgresql() {
+        nothing_is_lost_given_twice_or_undone(Backend::Pair(Pair::of_postgres().into()));
+    }
+}
+
+fn nothing_is_lost_given_twice_or_undone(backend: Backend) {
     let (seed, count) = (setting("DEUTERON_CHAOS_SEED", 1), setting("DEUTERON_CHAOS_FAULTS", 25));
     println!("DEUTERON_CHAOS_SEED={seed} DEUTERON_CHAOS_FAULTS={count}");
-    let stage = Stage::up();
+    let stage = Stage::up(backend);
     let tenants = Tenants::boot(&stage.lab);
     let ratchet = Ratchet::watch(&stage.lab, &tenants);
     let commons = work::Commons::new(&stage, &tenants);
@@ -77,7 +103,8 @@ fn nothing_is_lost_given_twice_or_undone() {
         (0..WORKERS).map(|number| Worker::new(&stage, &commons, seed, number)).collect();
     stage.lab.settle();
 
-    let (harms, start, is_over) = (Harm::schedule(seed, count), Instant::now(), &AtomicBool::new(false));
+    let harms = Harm::schedule(seed, count, &stage.backend.upsets());
+    let (start, is_over) = (Instant::now(), &AtomicBool::new(false));
     let goes_on = || !is_over.load(Ordering::Relaxed);
     let traffic = tenants.talk_during(|| {
         std::thread::scope(|scope| {
@@ -102,6 +129,9 @@ fn nothing_is_lost_given_twice_or_undone() {
     println!("{} changes watched on the switches; {traffic:?}", ratchet.steps());
 
     assert_eq!((traffic.crossed, traffic.pings.lost), (0, vec![]), "frames across tenants, and lost pings");
+    // A server's memory could hide what the database lacks, so one loads it all again.
+    stage.lab.control("kill server1");
+    stage.lab.control("start server1");
     for api in &stage.apis {
         wait_until("the server reads", || work::call(api, reqwest::Method::GET, "networks", None).0 == 200);
         workers.iter_mut().for_each(|worker| worker.audit_at_rest(api));
@@ -111,6 +141,7 @@ fn nothing_is_lost_given_twice_or_undone() {
     tenants.wait_until_all_talk();
     assert!(workers.iter().all(|worker| worker.acknowledged > 0), "a worker got nothing done");
     assert_eq!(work::kinds_never_made(&workers), [""; 0], "these kinds went untested");
+    stage.lab.deuteron(&format!("db check --database {}", stage.backend.url())).succeeds();
     for server in stage.lab.parts.servers() {
         assert!(!stage.lab.log(&format!("{}/server.log", server.name)).contains("panicked"));
     }

@@ -1,4 +1,4 @@
-//! Stands between the servers and PostgreSQL, with a gate for each server. A shut gate holds bytes
+//! Stands between the servers and their database, with a gate for each server. A shut gate holds bytes
 //! back, as a broken network does, and so they arrive late when it opens.
 
 use std::io::{self, Read, Write};
@@ -6,11 +6,11 @@ use std::net::{Ipv4Addr, Shutdown, TcpStream};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::sync::{Arc, Condvar, Mutex};
 
-use deuteron_tests::Postgres;
 use nix::sys::socket::{getsockopt, sockopt};
 use tempfile::TempDir;
 
 use super::SERVERS;
+use super::backend::{Backend, SOCKET};
 
 #[derive(Default)]
 struct Gate {
@@ -27,17 +27,17 @@ pub struct Relay {
 
 impl Relay {
     /// On a unix socket, which tells who calls though all servers have one URL.
-    pub fn to(postgres: &Postgres) -> Self {
+    pub fn to(backend: &Backend) -> Self {
         let (folder, gates) = (TempDir::new_in("/tmp").unwrap(), Arc::<[Gate; SERVERS]>::default());
-        let listener = UnixListener::bind(folder.path().join(".s.PGSQL.5432")).unwrap();
-        let (port, shared) = (postgres.port(), gates.clone());
+        let listener = UnixListener::bind(folder.path().join(SOCKET)).unwrap();
+        let (port, shared) = (backend.port(), gates.clone());
         std::thread::spawn(move || {
             for server in listener.incoming().flatten() {
                 let gates = shared.clone();
                 std::thread::spawn(move || caller(&server).map(|index| carry(&server, port, &gates[index])));
             }
         });
-        Self { url: postgres.url_by_socket(folder.path()), gates, _folder: folder }
+        Self { url: backend.url_by_socket(folder.path()), gates, _folder: folder }
     }
 
     pub fn set_shut(&self, server: usize, is_shut: bool) {

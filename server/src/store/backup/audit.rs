@@ -18,11 +18,15 @@ pub struct Summary {
     /// Any of these stops a server from starting.
     pub unloadable: Vec<String>,
     pub broken_references: Vec<String>,
+    /// What half a commit left in the other tables. Any of these makes later commits fail.
+    pub leftovers: Vec<String>,
+    /// What mending the database would do.
+    pub mends: Vec<String>,
 }
 
 impl Summary {
     pub fn faults(&self) -> impl Iterator<Item = &String> {
-        self.unloadable.iter().chain(&self.broken_references)
+        self.unloadable.iter().chain(&self.broken_references).chain(&self.leftovers)
     }
 }
 

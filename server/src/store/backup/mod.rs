@@ -2,6 +2,8 @@
 
 mod archive;
 mod audit;
+mod leftovers;
+mod mend;
 
 use std::fs::{self, File};
 use std::io::ErrorKind;
@@ -11,14 +13,16 @@ use std::path::Path;
 use deuteron_topology::{Mark, Revision};
 
 use super::connection::Statement;
-use super::database::{Database, LOAD_WAIT, Row};
-use super::{DatabaseUrl, Fallible, history, schema};
+use super::database::{Database, LOAD_WAIT, Row, deletes};
+use super::{Cause, DatabaseUrl, Fallible, history, schema};
 use crate::DatabaseError;
 use archive::Contents;
 pub use audit::Summary;
 
 /// How far a restore raises the revision: beyond the log of changes, and any writes that were lost.
 const LEAP: i64 = 1_000_000;
+/// How often mending starts over because a server has written meanwhile.
+const MOST_MENDINGS: usize = 5;
 
 /// Is told of each step as it begins.
 pub type Progress = fn(&str);
@@ -46,7 +50,69 @@ pub async fn save(url: &DatabaseUrl, file: &Path, progress: Progress) -> Result<
 }
 
 pub async fn check(url: &DatabaseUrl, progress: Progress) -> Result<Summary, BackupError> {
-    Ok(audit::examine(&read(url, progress).await.map_err(in_database(url))?, progress).0)
+    examine(url, progress).await.map(|(summary, _)| summary).map_err(in_database(url))
+}
+
+/// Does in one commit what [`check`] offers. Returns those steps, and a check of the outcome.
+pub async fn mend(url: &DatabaseUrl, progress: Progress) -> Result<(Vec<String>, Summary), BackupError> {
+    let mended = async {
+        for _ in 0..MOST_MENDINGS {
+            let (summary, rows) = examine(url, progress).await?;
+            if summary.mends.is_empty() {
+                return Ok((Vec::new(), summary));
+            }
+            progress(&format!("Mending {} records", rows.len()));
+            if store_mended(url, &rows, summary.revision).await? {
+                return Ok((summary.mends, examine(url, progress).await?.0));
+            }
+        }
+        Err("servers kept writing to it, so nothing was changed; stop them, and try again".into())
+    };
+    mended.await.map_err(in_database(url))
+}
+
+/// Also gives the rows that mending would write.
+async fn examine(url: &DatabaseUrl, progress: Progress) -> Fallible<(Summary, Vec<Row>)> {
+    let contents = read(url, progress).await?;
+    let (mut summary, mut rows) = (audit::examine(&contents, progress).0, Vec::new());
+    if summary.faults().next().is_some() {
+        (summary.mends, rows) = mend::plan(&contents.rows)?;
+    }
+    summary.leftovers = leftovers::find(url).await?;
+    summary.mends.extend(summary.leftovers.first().map(|_| leftovers::REMEDY.into()));
+    Ok((summary, rows))
+}
+
+/// Says whether the database was still at the revision that the rows were made for.
+async fn store_mended(url: &DatabaseUrl, rows: &[Row], examined: Revision) -> Fallible<bool> {
+    let (mut database, head) = lock(url).await?;
+    if head.revision != examined {
+        database.release().await;
+        return database.close().await.map(|()| false);
+    }
+    database.prolong_turn(head, rows.len()).await?;
+    // With no log of changes to follow, running servers load everything again.
+    let revision = head.revision.0 + 1;
+    let mut statements = database.upserts(revision, rows);
+    statements.extend(deletes(rows));
+    statements.extend(leftovers::removal(head));
+    statements.push(Statement::new("UPDATE head SET revision = ?").number(revision));
+    commit(database, statements).await.map(|()| true)
+}
+
+async fn lock(url: &DatabaseUrl) -> Fallible<(Database, Mark)> {
+    // On Galera the lock needs a table that older versions did not make.
+    if matches!(url, DatabaseUrl::MariaDb(_)) {
+        Database::prepare(url).await?;
+    }
+    let mut database = Database::beside(url);
+    match database.lock().await {
+        Ok(head) => Ok((database, head)),
+        Err(error) => {
+            database.release().await;
+            Err(error)
+        }
+    }
 }
 
 pub fn check_file(file: &Path, progress: Progress) -> Result<Summary, BackupError> {
@@ -78,8 +144,7 @@ pub async fn restore(
 /// Lets the database program the nodes that have followed any other.
 pub async fn accept(url: &DatabaseUrl) -> Result<(), BackupError> {
     let accepted = async {
-        let mut database = Database::beside(url);
-        let head = database.lock().await?;
+        let (database, head) = lock(url).await?;
         let statements = acceptance(head, head.revision).1;
         commit(database, statements).await
     };
@@ -108,8 +173,7 @@ async fn replace(url: &DatabaseUrl, rows: &[Row], saved: Revision, existing: Exi
         create_private(file)?;
     }
     Database::prepare(url).await?;
-    let mut database = Database::beside(url);
-    let head = database.lock().await?;
+    let (mut database, head) = lock(url).await?;
     let counts: Vec<(i64,)> = database.fetch(Statement::new("SELECT COUNT(*) FROM records")).await?;
     if let ([(count @ 1..,)], Existing::Refuse) = (&counts[..], existing) {
         database.release().await;
@@ -117,6 +181,8 @@ async fn replace(url: &DatabaseUrl, rows: &[Row], saved: Revision, existing: Exi
             format!("it holds {count} records; pass --replace to put the backup's in their place").into()
         );
     }
+    let doomed = counts.first().map_or(0, |&(count,)| count as usize);
+    database.prolong_turn(head, rows.len() + doomed).await?;
     let (revision, mut statements) = acceptance(head, head.revision.max(saved));
     statements.push(Statement::new("DELETE FROM records"));
     statements.extend(database.upserts(revision.0, rows));
@@ -133,7 +199,7 @@ fn acceptance<'a>(head: Mark, above: Revision) -> (Revision, Vec<Statement<'a>>)
 }
 
 async fn commit(mut database: Database, statements: Vec<Statement<'_>>) -> Fallible<()> {
-    for statement in statements {
+    for statement in statements.into_iter().chain(database.turn.ending()) {
         if let Err(error) = database.fetch_within::<()>(LOAD_WAIT, statement).await {
             database.release().await;
             return Err(format!("{error}; nothing was changed").into());
@@ -152,8 +218,6 @@ fn create_private(file: &Path) -> std::io::Result<()> {
         _ => Ok(()),
     }
 }
-
-type Cause = Box<dyn std::error::Error + Send + Sync>;
 
 fn in_database(url: &DatabaseUrl) -> impl Fn(Cause) -> BackupError {
     move |cause| DatabaseError { database: url.to_string(), reason: cause.to_string() }.into()

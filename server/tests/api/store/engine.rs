@@ -20,12 +20,18 @@ pub const PASSWORD: &str = "hidden@/%";
 pub const ESCAPED_PASSWORD: &str = "hidden%40%2F%25";
 /// PostgreSQL fixes this name, and MariaDB takes any.
 pub const SOCKET: &str = ".s.PGSQL.5432";
+const GALERA: &str = "--binlog-format=ROW --wsrep-on --wsrep-provider=/usr/lib/galera/libgalera_smm.so
+    --wsrep-cluster-address=gcomm:// --wsrep-node-address=127.0.0.1
+    --wsrep-provider-options=gcache.size=16M;gmcast.listen_addr=tcp://127.0.0.1:0;pc.recovery=no";
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Product {
     Sqlite,
     Postgres,
     MariaDb,
+    MySql,
+    /// A cluster of one member, which takes the same steps as a larger one.
+    Galera,
 }
 
 pub struct Engine {
@@ -45,16 +51,16 @@ impl Engine {
                 let options = "-D data -U tester --pwfile password -A scram-sha-256 -E UTF8 --no-locale -N";
                 engine.command("initdb", options)
             }
-            Product::MariaDb => {
+            Product::MySql => engine.mariadb("mysqld", "--initialize-insecure --innodb-flush-method=nosync"),
+            Product::MariaDb | Product::Galera => {
                 let options = "--auth-root-authentication-method=normal --skip-test-db --skip-name-resolve";
                 engine.mariadb("mariadb-install-db", options)
             }
         };
         assert!(command.status().unwrap().success(), "{}", engine.log());
         engine.start().await;
-        if product == Product::MariaDb {
-            let mut session = engine.session("mysql").await.unwrap();
-            session.run(format!("GRANT ALL ON *.* TO tester@localhost IDENTIFIED BY '{PASSWORD}'")).await;
+        if product != Product::Postgres {
+            engine.session("mysql").await.unwrap().run(account("localhost")).await;
         }
         engine
     }
@@ -78,8 +84,14 @@ impl Engine {
                     "-c listen_addresses= -c synchronous_commit=off -c fsync=off -c shared_buffers=16MB";
                 self.command("postgres", &format!("-D data -k {folder} -p 5432 {options}"))
             }
+            Product::MySql => {
+                self.mariadb("mysqld", &format!("--skip-networking --socket={folder}/{SOCKET} --mysqlx=0"))
+            }
             _ => self.mariadb("mariadbd", &format!("--skip-networking --socket={folder}/{SOCKET}")),
         };
+        if self.product == Product::Galera {
+            command.args(GALERA.split_whitespace());
+        }
         self.process = Some(command.args(options.split_whitespace()).spawn().unwrap());
         eventually(async || {
             assert!(self.process.as_mut().unwrap().try_wait().unwrap().is_none(), "{}", self.log());
@@ -103,7 +115,7 @@ impl Engine {
         let sql = match self.product {
             Product::Sqlite => None,
             Product::Postgres => Some(format!("CREATE DATABASE {name} TEMPLATE template0")),
-            Product::MariaDb => Some(format!("CREATE DATABASE {name} CHARACTER SET utf8mb3")),
+            _ => Some(format!("CREATE DATABASE {name} CHARACTER SET utf8mb3")),
         };
         if let Some(sql) = sql {
             self.session(self.system_database()).await.unwrap().run(sql).await;
@@ -134,14 +146,19 @@ impl Engine {
 
     fn command(&self, program: &str, arguments: &str) -> Command {
         let log = File::options().create(true).append(true).open(self.folder().join("log")).unwrap();
-        let mut command = Command::new(find(program));
+        let mut command = Command::new(if program == "mysqld" { mysqld() } else { find(program) });
         command.args(arguments.split(' ')).current_dir(self.folder());
         command.stdout(log.try_clone().unwrap()).stderr(log);
-        // Both servers refuse to run as root.
+        // They all refuse to run as root.
         if geteuid().is_root() {
             let nobody = User::from_name("nobody").unwrap().unwrap();
             nix::unistd::chown(self.folder(), Some(nobody.uid), Some(nobody.gid)).unwrap();
-            command.uid(nobody.uid.as_raw()).gid(nobody.gid.as_raw());
+            if self.product == Product::MySql {
+                // The build folder may be closed to others, so it changes user once it has started.
+                command.arg("--user=nobody");
+            } else {
+                command.uid(nobody.uid.as_raw()).gid(nobody.gid.as_raw());
+            }
         }
         command
     }
@@ -155,6 +172,16 @@ impl Drop for Engine {
     fn drop(&mut self) {
         self.crash();
     }
+}
+
+pub fn account(host: &str) -> String {
+    format!("CREATE USER tester@'{host}' IDENTIFIED BY '{PASSWORD}'; GRANT ALL ON *.* TO tester@'{host}'")
+}
+
+fn mysqld() -> PathBuf {
+    let program = Path::new(env!("CARGO_TARGET_TMPDIR")).with_file_name("mysql/bin/mysqld");
+    assert!(program.exists(), "MySQL is missing; run scripts/install-mysql");
+    program
 }
 
 /// Debian keeps the servers off a user's PATH.
@@ -184,7 +211,7 @@ impl Database {
             Product::Postgres => {
                 format!("postgresql+psycopg2://{login}@/{name}?host={folder}&port=5432&connect_timeout=30")
             }
-            Product::MariaDb => {
+            _ => {
                 format!("mysql+pymysql://{login}@/{name}?unix_socket={folder}/{SOCKET}&charset=utf8")
             }
         }
@@ -215,7 +242,7 @@ impl Database {
                 let options = options.username("tester").password(PASSWORD).database(&self.name);
                 Session::Postgres(options.connect().await?)
             }
-            Product::MariaDb => {
+            _ => {
                 let options = MySqlConnectOptions::new().socket(self.folder.join(SOCKET));
                 Session::MariaDb(options.username("root").database(&self.name).connect().await?)
             }

@@ -1,8 +1,9 @@
-//! One suite for all three databases. The cases share a server, and each has a database of its own.
+//! One suite for every database. The cases share a server, and each has a database of its own.
 
 mod backups;
 mod engine;
 mod history;
+mod mending;
 mod outages;
 mod outbox;
 mod relay;
@@ -15,7 +16,7 @@ use serde_json::json;
 use tempfile::TempDir;
 
 use crate::harness::*;
-use engine::{Engine, Product, open};
+use engine::{Engine, Product, Session, open};
 
 #[tokio::test(flavor = "multi_thread")]
 async fn sqlite() {
@@ -31,13 +32,45 @@ async fn postgresql() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn mariadb() {
-    let engine = Engine::install(Product::MariaDb).await;
+    like_mariadb(Engine::install(Product::MariaDb).await).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn mysql() {
+    like_mariadb(Engine::install(Product::MySql).await).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn galera() {
+    like_mariadb(Engine::install(Product::Galera).await).await;
+}
+
+async fn like_mariadb(engine: Engine) {
     let database = engine.create("interrupted").await;
     database.serve().await.stop().await;
     // What a kill in the middle of the first start leaves.
     database.run("UPDATE _sqlx_migrations SET success = FALSE; DROP TABLE changes").await;
     database.serve().await.network().await;
+    if engine.product != Product::MySql {
+        tables_that_the_drivers_migrator_made_are_brought_up_to_date(&engine).await;
+    }
     on_a_server(engine).await;
+}
+
+/// The first release made its tables so, from the first five files.
+async fn tables_that_the_drivers_migrator_made_are_brought_up_to_date(engine: &Engine) {
+    let database = engine.create("released").await;
+    let Session::MariaDb(mut driver) = database.connect().await.unwrap() else { unreachable!() };
+    let files = std::path::Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/migrations/mariadb"));
+    let migrator = sqlx::migrate::Migrator::new(files).await.unwrap();
+    migrator.run_direct(Some(5), &mut driver, false).await.unwrap();
+    let checksums = "SELECT CAST(SUM(CRC32(checksum)) AS SIGNED) FROM _sqlx_migrations";
+    assert_eq!(
+        Session::MariaDb(driver).numbers(checksums).await,
+        [6_070_499_842],
+        "a released migration was edited"
+    );
+    database.serve().await.network().await;
 }
 
 async fn on_a_server(mut engine: Engine) {
@@ -60,6 +93,7 @@ async fn on_any_database(engine: &Engine) {
         Box::pin(the_head_is_followed_forward_but_never_back(engine)),
         Box::pin(backups::a_restore_reaches_a_running_server_whole_or_not_at_all(engine)),
         Box::pin(backups::a_backup_under_writes_is_of_one_revision(engine)),
+        Box::pin(mending::what_half_commits_left_is_mended(engine)),
         Box::pin(history::another_database_is_followed_only_once_accepted(engine)),
         Box::pin(the_wait_for_the_head_ends(engine)),
         Box::pin(outbox::messages_are_stored_with_their_change_or_not_at_all(engine)),
@@ -117,7 +151,9 @@ async fn a_commit_that_fails_shows_nothing_and_the_next_one_works(engine: &Engin
     // The log's key is taken, so the commit fails after it has written the records.
     database.run("INSERT INTO changes (revision, touched) SELECT revision + 1, '[]' FROM head").await;
     cloud.unchanged_by(async { assert_unavailable(cloud.post("network", json!({})).await) }).await;
+    assert_eq!(cloud.get("/readyz").await.expect(503)["database"], false);
     database.run("DELETE FROM changes").await;
+    eventually(async || cloud.get("/readyz").await.status == 200).await;
     let network = cloud.show("network", &cloud.network().await).await;
     cloud.stop().await;
     assert_eq!(database.serve().await.list("network", "").await, [network]);

@@ -1,11 +1,11 @@
-//! PostgreSQL and MariaDB as clouds reach them: over TCP, with a password, and with TLS.
+//! The databases as clouds reach them: over TCP, with a password, and with TLS.
 
 use std::os::unix::fs::MetadataExt;
 use std::process::Command;
 
 use nix::unistd::chown;
 
-use super::engine::{ESCAPED_PASSWORD, Engine, PASSWORD, Product, open};
+use super::engine::{ESCAPED_PASSWORD, Engine, Product, account, open};
 use crate::harness::*;
 
 pub async fn passwords_and_certificates_are_checked(engine: &mut Engine) {
@@ -44,7 +44,10 @@ pub async fn passwords_and_certificates_are_checked(engine: &mut Engine) {
             "ssl_cert=FOLDER/client.pem&ssl_key=FOLDER/client.key",
         )
     };
-    for (scheme, options) in schemes.into_iter().zip([plain, "", checked]) {
+    if engine.product == Product::MySql {
+        fails(url(schemes[0], "127.0.0.1", plain), "turn TLS on").await;
+    }
+    for (scheme, options) in schemes.into_iter().zip(["", plain, checked]) {
         works(url(scheme, "127.0.0.1", options)).await;
     }
     let (by_address, by_name) = (
@@ -94,7 +97,7 @@ async fn listen_with_tls(engine: &mut Engine) -> u16 {
              --ssl_key_file={key}"
         )
     } else {
-        let grant = format!("GRANT ALL ON *.* TO tester@'127.0.0.1' IDENTIFIED BY '{PASSWORD}'");
+        let grant = account("127.0.0.1");
         engine
             .create("granting")
             .await
