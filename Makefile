@@ -8,13 +8,15 @@ SLOW := page:: real_keystone:: real_neutron:: real_placement:: crowded_node:: ou
 SLOW += store::mysql store::galera galera::writers chaos::replicated
 BENCHES := ports failover migration recovery switchover neutron ovn datapath scale
 
-.PHONY: help demo test test-kernel test-tempest test-cloud test-install test-full bench fuzz lint deb
+.PHONY: help demo test test-kernel test-ovs test-host test-tempest test-cloud test-install test-full bench fuzz lint deb
 .NOTPARALLEL:
 
 help:
 	@echo 'make demo         start a three-node lab with guests, a router, a floating IP and a security group'
 	@echo 'make test         run the tests, with real switches and packets (FILTER=dhcp picks some)'
 	@echo 'make test-kernel  run the packet tests on the kernel datapath, emulated if need be'
+	@echo 'make test-ovs     run the packet tests on the Open vSwitch of newer releases of Debian'
+	@echo 'make test-host    install the .deb by the manual on emulated hosts, carry guests, and reboot'
 	@echo 'make test-tempest run the API tests of OpenStack, behind a real Keystone'
 	@echo 'make test-cloud   boot and migrate guests under a real Nova, set up by the manual (FILTER=resize picks some)'
 	@echo 'make test-install run the demo as installed from the .deb, and by cargo install'
@@ -40,6 +42,14 @@ test-kernel:
 	@scripts/install-packages lab test
 	scripts/kernel-vm $(FILTER)
 
+test-ovs:
+	@scripts/install-packages lab test
+	for suite in $(or $(SUITES),trixie sid); do scripts/newer-ovs $$suite $(FILTER) || exit; done
+
+test-host: deb
+	@scripts/install-packages lab host
+	scripts/as-root scripts/test-host $(TARGET)/debian/deuteron_*.deb
+
 test-tempest:
 	@scripts/install-packages lab test
 	@scripts/tempest install
@@ -57,7 +67,7 @@ test-install: deb
 	scripts/test-install deb $(TARGET)/debian/deuteron_*.deb
 	scripts/test-install cargo
 
-test-full: lint test test-kernel test-install test-tempest test-cloud
+test-full: lint test test-kernel test-ovs test-host test-install test-tempest test-cloud
 	@scripts/keystone install
 	@scripts/placement install
 	@scripts/install-packages broker
@@ -95,5 +105,5 @@ lint:
 	cargo clippy --workspace --all-targets -- -D warnings
 	npm --prefix page run --silent lint
 	flake8 --max-line-length 110 tests
-	shellcheck -x .ci/run lab/src/*.sh packaging/debian/p* tests/cloud/setup/*.sh tests/cloud/guest/* \
+	shellcheck -x .ci/run lab/src/*.sh tests/host/*.sh packaging/debian/p* tests/cloud/setup/*.sh tests/cloud/guest/* \
 		$$(grep -l '^#!.*sh$$' scripts/*)
