@@ -55,8 +55,9 @@ struct Session {
 
 impl Session {
     fn new() -> Self {
-        let registry = server::built_in(&Config::new(PathBuf::new()), &Arc::default());
-        let policy = Policy::load(registry.rules(), &registry.attribute_rules(), [].iter())
+        let config = Config::new(PathBuf::new());
+        let registry = server::built_in(&config, &Arc::default());
+        let policy = Policy::load(registry.rules(), &registry.attribute_rules(), &config)
             .expect("the built-in policy is sound");
         let roles = ["admin", "member", "reader"].map(String::from).into();
         let admin = Credentials { project_id: "p".into(), roles, ..Default::default() };

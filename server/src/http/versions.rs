@@ -12,7 +12,7 @@ use serde_json::json;
 use super::discovery::self_link;
 use super::{Api, OCTAVIA_ROOT, forwarded};
 use crate::error::{ApiError, Result};
-use crate::identity::{Catalogue, KeystoneConfig};
+use crate::identity::{Call, Catalogue, KeystoneConfig};
 use crate::resource::Reply;
 
 /// The last of Octavia's versions, v2.N, that adds something which works here: HTTP checks of UDP pools.
@@ -54,7 +54,7 @@ impl Api {
         // A caller that came by no Keystone has no catalogue. Kubernetes always sends its token.
         let Some(keystone) = &self.config.keystone else { return !headers.contains_key("x-auth-token") };
         // Only those with a good token can make this server ask for a catalogue.
-        if self.gate.identity.identify(headers, None).await.is_err() {
+        if self.gate.identity.identify(Call::get("/"), headers, None).await.is_err() {
             return false;
         }
         let Some(catalogue) = self.catalogues.of_caller(keystone, headers).await else { return false };
