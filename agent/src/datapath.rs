@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use anyhow::{Result, ensure};
 use deuteron_topology::Datapath;
 
-use crate::switch::{NotReady, Switch};
+use crate::switch::{Bridge, NotReady, Switch};
 use crate::{Settings, veth};
 
 pub const PROBE_BRIDGE: &str = "deuteron-probe";
@@ -38,7 +38,11 @@ pub fn choose(switch: &Switch, settings: &Settings) -> Result<Option<Datapath>, 
             })?
         }
     };
-    if wanted == Datapath::Netdev || present.is_some_and(|bridge| bridge.datapath_name() == wanted.name()) {
+    // One with no id at all is someone else's attempt, which may have failed.
+    let is_proven = |bridge: &Bridge| {
+        bridge.datapath_name() == wanted.name() && bridge.running_id().or(bridge.pinned_id()).is_some()
+    };
+    if wanted == Datapath::Netdev || present.is_some_and(is_proven) {
         return Ok(Some(wanted));
     }
     if root.datapath_types.is_empty() {

@@ -107,16 +107,15 @@ impl Keeper<'_> {
     }
 
     fn needed_repair(&self, plan: Option<&NodePlan>, mark: Option<Mark>) -> Option<Repair> {
+        let switch = self.replica.tables()?;
         let fresh_id = || DatapathId(rand::random_range(1..=u64::MAX));
         // Whatever prevents a repair prevents a report too, and is logged there.
-        let mut repair =
-            repair(self.replica.tables()?, self.settings, plan, self.service_link.as_deref(), fresh_id)
-                .ok()?;
-        repair.keep_listeners(self.replica.tables()?, &listener::wanted(self.settings));
-        repair.reopen(self.replica.tables()?, &userspace::unheard(self.replica.tables()?));
-        repair.keep_mark(self.replica.tables()?, mark);
+        let mut repair = repair(switch, self.settings, plan, self.service_link.as_deref(), fresh_id).ok()?;
+        repair.keep_listeners(switch, &listener::wanted(self.settings));
+        repair.reopen(switch, &userspace::unheard(switch));
+        repair.keep_mark(switch, mark);
         if let Some(plugs) = &self.plugs {
-            repair.keep_plugs(self.replica.tables()?, &self.settings.integration_bridge, plugs);
+            repair.keep_plugs(switch, &self.settings.integration_bridge, plugs);
         }
         (!repair.operations.is_empty()).then_some(repair)
     }

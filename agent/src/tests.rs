@@ -164,13 +164,14 @@ fn the_datapath_is_probed_only_when_nothing_else_tells() {
     let probe = Bridge { name: PROBE_BRIDGE.into(), ..Bridge::default() };
     let running = Bridge { datapath_id: Some("0x1".into()), ..probe.clone() };
     let existing =
-        |kind: &str| Some(Bridge { name: "br-int".into(), datapath_type: kind.into(), ..probe.clone() });
+        |kind: &str| Some(Bridge { name: "br-int".into(), datapath_type: kind.into(), ..running.clone() });
     assert_eq!(chosen(&[], 1, None), Err(NotReady::NeverStarted));
     assert_eq!(chosen(&["netdev"], 1, None), Ok(None));
     assert_eq!(chosen(&both, 1, None), Ok(None));
     assert_eq!(chosen(&both, 0, Some(probe.clone())), Err(NotReady::Probing));
     assert_eq!(chosen(&both, 1, Some(probe.clone())), Err(NotReady::NoKernelDatapath));
-    assert_eq!(chosen(&both, 1, Some(running)), Ok(Some(Datapath::System)));
+    assert_eq!(chosen(&both, 1, Some(running.clone())), Ok(Some(Datapath::System)));
+    assert_eq!(chosen(&both, 1, Some(Bridge { name: "br-int".into(), ..probe.clone() })), Ok(None));
     assert_eq!(chosen(&both, 1, existing("")), Ok(Some(Datapath::System)));
     assert_eq!(chosen(&both, 1, existing("netdev")), Ok(Some(Datapath::Netdev)));
     assert!(matches!(chosen(&both, 1, existing("other")), Err(NotReady::UnknownDatapath { .. })));

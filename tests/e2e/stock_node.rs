@@ -73,11 +73,16 @@ fn an_uplink_that_merges_frames_carries_tcp() {
     assert_eq!(merging, if lab.parts.datapath() == Datapath::Kernel { 2 } else { 0 });
 }
 
-/// Open vSwitch 3.1 takes no offloads into a tunnel.
 #[test]
 fn guests_keep_their_offloads_with_tso() {
     let site = Site::on(Lab::up("--nodes 2 --tso"), json!({}));
-    let (red, blue) = (site.inside("vlan", "10.1.0.0/24"), site.inside("vlan", "10.2.0.0/24"));
+    let banner = site.exec("node1", "ovs-vswitchd --version");
+    let version = banner.split_whitespace().nth(3).unwrap().split('.').take(2);
+    let version = Vec::from_iter(version.map(|number| number.parse::<u32>().unwrap()));
+    // As the manual says, older ones take no offloads into a tunnel.
+    let has_tunnels = site.parts.datapath() == Datapath::Kernel || version >= vec![3, 5];
+    let (red, blue) = if has_tunnels { ("vxlan", "geneve") } else { ("vlan", "vlan") };
+    let (red, blue) = (site.inside(red, "10.1.0.0/24"), site.inside(blue, "10.2.0.0/24"));
     let (a, near) = (site.guest("a", "node1", &red), site.guest("near", "node1", &red));
     let (far, routed) = (site.guest("far", "node2", &red), site.guest("routed", "node2", &blue));
     assert!(site.exec("a", "ethtool -k eth0").contains("tcp-segmentation-offload: on"));

@@ -214,6 +214,9 @@ async fn it_stops_where_the_kernel_has_no_datapath_unless_userspace_is_asked_for
     let agent = Agent::start(&Settings { datapath: Some(Datapath::System), ..settings.clone() });
     assert!(agent.failure().await.contains("load the openvswitch module"));
     assert_eq!(ovs.vsctl("list-br"), "");
+    // As os-vif would, if it came first.
+    ovs.vsctl("--no-wait add-br br-int");
+    assert!(Agent::start(&settings).failure().await.contains("load the openvswitch module"));
 
     let asked = Agent::start(&Settings { datapath: Some(Datapath::Netdev), ..settings.clone() });
     assert_eq!(server.accept().await.1.facts.datapath, Datapath::Netdev);
