@@ -79,9 +79,9 @@ fn guests_keep_their_offloads_with_tso() {
     let banner = site.exec("node1", "ovs-vswitchd --version");
     let version = banner.split_whitespace().nth(3).unwrap().split('.').take(2);
     let version = Vec::from_iter(version.map(|number| number.parse::<u32>().unwrap()));
-    // As the manual says, older ones take no offloads into a tunnel.
-    let has_tunnels = site.parts.datapath() == Datapath::Kernel || version >= vec![3, 5];
-    let (red, blue) = if has_tunnels { ("vxlan", "geneve") } else { ("vlan", "vlan") };
+    // As the manual says, older ones take no offloads into a tunnel or through NAT.
+    let is_able = site.parts.datapath() == Datapath::Kernel || version >= vec![3, 5];
+    let (red, blue) = if is_able { ("vxlan", "geneve") } else { ("vlan", "vlan") };
     let (red, blue) = (site.inside(red, "10.1.0.0/24"), site.inside(blue, "10.2.0.0/24"));
     let (a, near) = (site.guest("a", "node1", &red), site.guest("near", "node1", &red));
     let (far, routed) = (site.guest("far", "node2", &red), site.guest("routed", "node2", &blue));
@@ -93,7 +93,9 @@ fn guests_keep_their_offloads_with_tso() {
         a.exchange_tcp(peer, peer.ip());
         a.echo(peer.ip(), peer, peer.ip(), 100);
     }
-    a.exchange_tcp(&site.outside(), INTERNET);
+    if is_able {
+        a.exchange_tcp(&site.outside(), INTERNET);
+    }
 }
 
 /// In Open vSwitch before 3.1.3, the wide flow would take the change that is meant for the narrow one.

@@ -1,7 +1,7 @@
 use std::collections::BTreeMap;
 
 use deuteron_topology::dns::{Host, HostId, ZoneId};
-use deuteron_topology::{AgentMessage, Caller, NodeReport, Peer, ServerMessage, TunnelType};
+use deuteron_topology::{AgentMessage, Caller, Datapath, NodeReport, Peer, ServerMessage, TunnelType};
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
@@ -32,6 +32,7 @@ async fn new_caller(agent: &mut Agent) -> Caller {
 fn node(number: u8, gateway: bool, kinds: &[TunnelType]) -> NodeReport {
     let mut report = report(number);
     (report.facts.gateway, report.facts.tunnel_types) = (gateway, kinds.iter().copied().collect());
+    report.facts.datapath = Datapath::System;
     report
 }
 
@@ -44,6 +45,15 @@ async fn a_node_watches_the_gateways_by_the_lowest_common_tunnel_type() {
     let _gateway = Agent::join(&cloud, &node(3, true, &[TunnelType::Geneve, TunnelType::Gre])).await;
     let Some(ServerMessage::Plan(plan)) = first.next().await else { panic!("no plan came") };
     assert_eq!(plan.peers, [Peer { address: [192, 0, 2, 3].into(), kind: TunnelType::Geneve }].into());
+}
+
+#[tokio::test]
+async fn a_userspace_node_hears_of_every_other_nodes_address() {
+    let cloud = Cloud::start().await;
+    let mut userspace = Agent::join(&cloud, &report(1)).await;
+    let _kernel = Agent::join(&cloud, &node(2, false, &TunnelType::ALL)).await;
+    let Some(ServerMessage::Plan(plan)) = userspace.next().await else { panic!("no plan came") };
+    assert_eq!(Vec::from_iter(plan.tunnel_ends), [std::net::IpAddr::from([192, 0, 2, 2])]);
 }
 
 #[tokio::test]
