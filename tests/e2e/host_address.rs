@@ -92,6 +92,31 @@ fn the_host_stays_reachable_with_no_server_and_guests_stay_apart() {
     outside.exchange_tcp(&lab.host("node1"), host);
 }
 
+/// As an earlier agent left it. The change of mode flushes its flows.
+#[test]
+fn a_secure_bridge_is_opened_and_programmed_afresh() {
+    let lab = Lab::up("--nodes 2");
+    let network = lab.api.network("vlan", "10.1.0.0/24");
+    let (a, b) = (lab.guest("a", "node1", &network), lab.guest("b", "node2", &network));
+    lab.control("stop node1/agent");
+    let target = lab.exec("node1", "ovs-vsctl get-controller br-ex");
+    let script = format!(
+        r#"ovs-vsctl del-controller br-ex -- set-fail-mode br-ex secure
+           ovs-vsctl -- --id=@c create controller 'target="{}"' type=service connection_mode=out-of-band \
+               max_backoff=1000 -- set bridge br-ex controller=@c"#,
+        target.trim()
+    );
+    lab.exec("node1", &script);
+    a.wait_to_reach(b.ip());
+
+    lab.control("start node1/agent");
+    wait_until("it is open", || lab.exec("node1", "ovs-vsctl get-fail-mode br-ex") == "standalone\n");
+    lab.settle();
+    a.wait_to_reach(b.ip());
+    // A repair of drift would have kept the guests waiting.
+    assert_eq!(lab.api.get("/deuteron/v1/repairs")["total"], 0);
+}
+
 #[test]
 fn a_bridge_with_the_hosts_address_is_not_moved_to_another_datapath() {
     let lab = Lab::up("--nodes 1");

@@ -64,8 +64,10 @@ fn is_secure(bridge: &Bridge) -> bool {
 }
 
 /// A bridge that stops being secure loses its flows, and those on br-int may count on them. So its patch
-/// ports go until `ovs-vswitchd` has caught up, and return under numbers that no flow names.
-pub fn withhold_patches(repair: &mut Repair, switch: &Switch, wanted: &mut [WantedBridge]) {
+/// ports go until `ovs-vswitchd` has caught up, and return under numbers that no flow names. Its controllers
+/// go too: they program a new connection at once, but are slow to undo what looks like an operator's change.
+/// Returns the bridges that must wait.
+pub fn withhold(repair: &mut Repair, switch: &Switch, wanted: &mut [WantedBridge]) -> Vec<Role> {
     let is_behind = switch.roots.values().any(|root| root.cur_cfg < root.next_cfg);
     let mut withheld = Vec::new();
     for WantedBridge { role, name, ports } in &*wanted {
@@ -75,6 +77,9 @@ pub fn withhold_patches(repair: &mut Repair, switch: &Switch, wanted: &mut [Want
         let is_joined = switch.ports_of(bridge).any(|(_, port)| ports.iter().any(|it| it.name == port.name));
         if is_secure(bridge) && fail_mode(switch, role, Some(bridge)) == STANDALONE {
             repair.mutate_root(Mutation::add("next_cfg", 1));
+            for row in &bridge.controller {
+                repair.mutate_bridge(name, Mutation::delete("controller", row));
+            }
             withheld.push(role.clone());
         } else if is_behind && !is_joined {
             withheld.push(role.clone());
@@ -85,6 +90,7 @@ pub fn withhold_patches(repair: &mut Repair, switch: &Switch, wanted: &mut [Want
             !matches!(&port.attachment, Attachment::Patch(far) if withheld.contains(far) || withheld.contains(role))
         });
     }
+    withheld
 }
 
 impl Repair {

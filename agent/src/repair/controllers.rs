@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use deuteron_ovsdb::{Mutation, Row};
+use deuteron_topology::Bridge as Role;
 
 use super::Repair;
 use crate::layout::WantedBridge;
@@ -25,6 +26,7 @@ pub fn repair(
     repair: &mut Repair,
     switch: &Switch,
     wanted: &[WantedBridge],
+    withheld: &[Role],
     targets: Option<BTreeSet<String>>,
 ) {
     for bridge in switch.bridges.values().filter(|bridge| wanted.iter().all(|each| each.name != bridge.name))
@@ -37,7 +39,7 @@ pub fn repair(
         }
     }
     if let Some(targets) = targets {
-        for bridge in wanted {
+        for bridge in wanted.iter().filter(|bridge| !withheld.contains(&bridge.role)) {
             repair_bridge(repair, switch, &bridge.name, targets.clone());
         }
     }

@@ -47,7 +47,7 @@ pub fn repair(
     let peers = plan.map_or_else(|| peers::present(switch), |plan| plan.peers.clone());
     let mut wanted = layout::bridges(settings, &peers, service_link);
     bridges::repair(&mut repair, switch, &wanted, datapath, fresh_id);
-    bridges::withhold_patches(&mut repair, switch, &mut wanted);
+    let withheld = bridges::withhold(&mut repair, switch, &mut wanted);
     ports::repair(&mut repair, switch, &wanted);
     if let Some(plan) = plan {
         let capacities = datapath::bandwidths(settings, datapath);
@@ -58,7 +58,7 @@ pub fn repair(
     }
     let scheme = if settings.keys.is_some() { "ssl" } else { "tcp" };
     let targets = plan.map(|plan| plan.controllers.iter().map(|at| format!("{scheme}:{at}")).collect());
-    controllers::repair(&mut repair, switch, &wanted, targets);
+    controllers::repair(&mut repair, switch, &wanted, &withheld, targets);
     Ok(repair)
 }
 
