@@ -181,7 +181,12 @@ impl Default for Ml2Config {
         let unreserved = 1..=RESERVED_TUNNEL_IDS.start() - 1;
         Self {
             type_drivers: NetworkType::ALL.into(),
-            extension_drivers: [ExtensionDriver::PortSecurity, ExtensionDriver::Dns].into(),
+            extension_drivers: [
+                ExtensionDriver::PortSecurity,
+                ExtensionDriver::Dns,
+                ExtensionDriver::PortTags,
+            ]
+            .into(),
             project_network_types: vec![NetworkType::Tunnel(TunnelType::Vxlan)],
             external_network_type: None,
             flat_networks: None,
@@ -201,6 +206,7 @@ impl Default for Ml2Config {
 pub enum ExtensionDriver {
     PortSecurity,
     Dns,
+    PortTags,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

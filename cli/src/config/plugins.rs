@@ -114,6 +114,7 @@ pub fn extension_drivers(config: &Config) -> Result<Option<BTreeSet<ExtensionDri
         anyhow::Ok(match named(EXTENSIONS, name) {
             Ok("port_security") => Some(ExtensionDriver::PortSecurity),
             Ok("dns") => Some(ExtensionDriver::Dns),
+            Ok("tag_ports_during_bulk_creation") => Some(ExtensionDriver::PortTags),
             _ => None,
         })
     };
@@ -131,6 +132,8 @@ mod tests {
         assert_eq!(drivers(""), None);
         assert_eq!(drivers("extension_drivers ="), Some([].into()));
         assert_eq!(drivers("extension_drivers = qos, dns"), Some([ExtensionDriver::Dns].into()));
+        let tags = drivers("extension_drivers = tag_ports_during_bulk_creation");
+        assert_eq!(tags, Some([ExtensionDriver::PortTags].into()));
     }
 
     #[test]

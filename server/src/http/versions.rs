@@ -51,8 +51,7 @@ impl Api {
     /// Tempest allows the `network` endpoint no version but v2.0. Any doubt gives false, since a
     /// Kubernetes that is shown too few versions leaves its services open to everyone.
     async fn is_known_as_network_alone(&self, headers: &HeaderMap) -> bool {
-        // A caller that came by no Keystone has no catalogue. Kubernetes always sends its token.
-        let Some(keystone) = &self.config.keystone else { return !headers.contains_key("x-auth-token") };
+        let Some(keystone) = &self.config.keystone else { return false };
         // Only those with a good token can make this server ask for a catalogue.
         if self.gate.identity.identify(Call::get("/"), headers, None).await.is_err() {
             return false;

@@ -54,6 +54,9 @@ pub(crate) fn register(registry: &mut Registry, config: &Config, presence: &Arc<
     security::register(registry, config);
     let has_dns = config.ml2.extension_drivers.contains(&ExtensionDriver::Dns);
     registry.optional(has_dns, |registry| dns::register(registry, config));
+    if config.ml2.extension_drivers.contains(&ExtensionDriver::PortTags) {
+        registry.extension("tag-ports-during-bulk-creation", "Ports can be given tags at creation.");
+    }
     service_providers::register(registry);
     rbac::register(registry);
     let mut quotas = Quotas::of_core(registry, config);

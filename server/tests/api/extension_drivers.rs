@@ -18,6 +18,7 @@ async fn without_dns_there_are_no_names_and_those_stored_are_kept() {
 
     let cloud = Cloud::start_in(cloud.stop().await, only(ExtensionDriver::PortSecurity), |_| {}).await;
     cloud.get("extensions/dns-integration").await.expect(404);
+    cloud.get("extensions/tag-ports-during-bulk-creation").await.expect(404);
     cloud.get("extensions/port-security").await.expect(200);
     let shown = cloud.update("port", &port, json!({"name": "renamed"})).await;
     assert_eq!((shown.get("dns_name"), shown.get("dns_assignment")), (None, None));

@@ -23,15 +23,13 @@ fn current(versions: &[Value]) -> Vec<&str> {
 #[tokio::test]
 async fn both_roots_list_octavias_versions_in_order_and_link_to_what_is_served() {
     let cloud = Cloud::start().await;
-    let client = cloud.with_header("x-auth-token", "any");
-    assert_eq!(Vec::from_iter(versions(&cloud, "/").await.iter().map(id)), ["v2.0"]);
     let wanted = Vec::from_iter((0..=16).map(|minor| format!("v2.{minor}")));
     for (path, link, currents) in [
         ("/", "/v2.0/", &["v2.0", "v2.16"][..]),
         ("/load-balancer", "/load-balancer/v2.0/", &["v2.16"]),
         ("/load-balancer/", "/load-balancer/v2.0/", &["v2.16"]),
     ] {
-        let listed = versions(&client, path).await;
+        let listed = versions(&cloud, path).await;
         assert_eq!(Vec::from_iter(listed.iter().map(id)), wanted);
         assert_eq!(current(&listed), currents);
         let links = json!([{"rel": "self", "href": format!("{}{link}", cloud.url)}]);
@@ -61,8 +59,7 @@ async fn without_load_balancers_there_is_only_neutrons_version() {
     let cloud =
         Cloud::configured(|config| config.disabled_services = ["lbaasv2"].map(Into::into).into()).await;
     let links = json!([{"rel": "self", "href": format!("{}/v2.0/", cloud.url)}]);
-    let client = cloud.with_header("x-auth-token", "any");
-    assert_eq!(versions(&client, "/").await, [json!({"id": "v2.0", "status": "CURRENT", "links": links})]);
+    assert_eq!(versions(&cloud, "/").await, [json!({"id": "v2.0", "status": "CURRENT", "links": links})]);
     cloud.get("/load-balancer").await.expect(404);
 }
 

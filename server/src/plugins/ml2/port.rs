@@ -32,7 +32,6 @@ pub fn parse_mac(json: &Json) -> Result<Mac> {
 pub(super) fn register(registry: &mut Registry, base_mac: Mac) {
     registry
         .extension("port-mac-address-regenerate", "A null mac_address gives a port a new one.")
-        .extension("tag-ports-during-bulk-creation", "Ports can be given tags at creation.")
         .declare(Names { path: "ports", singular: "port", plural: "ports", not_found: "PortNotFound" })
         .created_from(blank)
         .within(|port| port.network)
