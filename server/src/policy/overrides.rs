@@ -26,10 +26,14 @@ const TWINS: [(&str, &str); 2] = [(":project_id", ":tenant_id"), (":target_proje
 const IDLE_DEFAULTS: [(&str, &str); 2] =
     [("create_subnet:service_types", "rule:admin_only"), ("update_subnet:service_types", "rule:admin_only")];
 
-/// They look like slips, but Neutron's own file once had them.
-const ONCE_SHIPPED: [&str; 7] = [
+/// They look like slips, but some release of Neutron has them in its own policy.
+const SHIPPED: [&str; 11] = [
+    "delete_dhcp-networ",
+    "get_dhcp-networs",
+    "get_flavor_service_profile",
     "get_flavors",
     "get_floatingip_port_forwardings",
+    "get_loadbalancer-pools",
     "get_loggable_resources",
     "get_logs",
     "get_security_group_rules",
@@ -87,7 +91,7 @@ pub(super) fn refuse_if_meant(name: &str, overrides: &Texts, known: &BTreeSet<St
     }
     let is_harmless = matches!(overrides[name].trim(), "" | "@" | "rule:regular_user")
         || known.contains(name)
-        || ONCE_SHIPPED.contains(&name)
+        || SHIPPED.contains(&name)
         || is_referred_to(name, overrides)
         || known.iter().any(|new| former_name(new).as_deref() == Some(name));
     let letters = |name: &str| name.to_ascii_lowercase().replace(['_', ':', '-', ' '], "");

@@ -102,9 +102,12 @@ fn a_rule_can_be_a_list_and_in_json_the_last_of_a_name_counts() {
 fn rules_for_what_deuteron_lacks_are_named_and_not_compiled() {
     let rules = json!({"get_port": "rule:mine", "mine": "!", "get_port:name": "!", "get_port:hints": "!",
         "create_port:fixed_ips:subnet_id": "!", "get_bgpvpn": "rule:unknown or http://localhost/",
-        "get_logs": "!", "get_ports": ""});
+        "get_flavor_service_profile": "!", "get_logs": "!", "get_ports": ""});
     let unused = compile_file(&rules.to_string()).unwrap().unused;
-    assert_eq!(unused, ["get_bgpvpn", "get_logs", "get_port:hints", "get_ports"]);
+    assert_eq!(
+        unused,
+        ["get_bgpvpn", "get_flavor_service_profile", "get_logs", "get_port:hints", "get_ports"]
+    );
 }
 
 #[test]

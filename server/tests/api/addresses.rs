@@ -120,7 +120,9 @@ async fn the_top_of_the_ipv6_space_can_be_used_up() {
     let pool = cloud
         .create("subnetpool", json!({"prefixes": [format!("{top}:fffe/127")], "min_prefixlen": 127}))
         .await;
-    let wanted = on(&network, json!({"ip_version": 6, "subnetpool_id": pool["id"], "enable_dhcp": false}));
+    let wanted =
+        json!({"ip_version": 6, "subnetpool_id": pool["id"], "enable_dhcp": false, "gateway_ip": null});
+    let wanted = on(&network, wanted);
     let subnet = cloud.create("subnet", wanted.clone()).await;
     cloud.post("subnet", wanted).await.refused(409, "SubnetAllocationError");
     let two = on(&network, json!({"fixed_ips": vec![json!({"subnet_id": subnet["id"]}); 2]}));

@@ -34,7 +34,7 @@ async fn a_project_gets_one_routed_network_once_the_defaults_exist() {
         assert_eq!(answer.expect(200)["auto_allocated_topology"]["id"], network["id"]);
     }
     let port = red.port(network, json!({})).await;
-    assert_eq!(addresses(&port), ["10.0.0.2", "fd00::1"]);
+    assert_eq!(addresses(&port), ["10.0.0.2", "fd00::2"]);
     let floating =
         red.create("floatingip", json!({"floating_network_id": id(&outside), "port_id": id(&port)})).await;
     red.delete("floatingip", &floating).await.expect(204);
