@@ -4,7 +4,7 @@
 use super::Texts;
 
 /// What was allowed, and by which rules. Those that only gained a role are in [`without_role`].
-const FORMERLY: [(&str, &str); 12] = [
+const FORMERLY: [(&str, &str); 13] = [
     (
         "rule:regular_user",
         "create_address_group create_address_scope create_firewall_group create_firewall_policy
@@ -14,7 +14,7 @@ const FORMERLY: [(&str, &str); 12] = [
          create_rbac_policy create_router create_subnetpool create_trunk get_availability_zone get_flavor
          get_floatingip_pool get_policy get_policy_bandwidth_limit_rule get_policy_dscp_marking_rule
          get_policy_minimum_bandwidth_rule get_rule_type get_security_group get_service_provider get_subports
-         update_port:device_id",
+         update_port:device_id get_default_security_group_rule",
     ),
     (
         "rule:admin_or_owner",
@@ -39,6 +39,7 @@ const FORMERLY: [(&str, &str); 12] = [
     ("rule:admin_owner_or_network_owner or rule:context_is_advsvc", "get_port delete_port"),
     ("rule:admin_only or rule:context_is_advsvc", "update_port:mac_address"),
     ("rule:admin_only", "create_port:binding:profile update_port:binding:profile"),
+    ("rule:admin_or_manager", "create_router:tags update_router:tags delete_router:tags"),
     ("rule:admin_owner_or_sg_owner", "get_security_group_rule"),
     (
         "rule:admin_or_ext_parent_owner",
