@@ -143,14 +143,35 @@ fn the_default_route_follows_advertisements_and_outlasts_the_servers() {
 #[test]
 fn a_configured_gateway_serves_whatever_is_advertised() {
     let site = Site::on(Lab::up_with("--nodes 1", "[DEFAULT]\nipv6_gateway = fe80::1"), json!({}));
-    let (a, outside) = (guest_behind(&site, &router(&site), "node1"), site.outside());
-    outside_at(&site, "fe80::1");
+    let (outside, router) = (site.outside(), router(&site));
+    let (a, real) = (guest_behind(&site, &router, "node1"), outside_at(&site, "fe80::1"));
     advertise(&outside, outside_at(&site, "fe80::2"), HIGH, 1800);
     a.wait_to_reach(FAR);
     a.exchange_tcp(&outside, FAR);
     site.settle();
     let told = trace(&site);
     assert!(told.contains("by its default route via fe80::1\n"), "{told}");
+
+    // Nor can a tenant's open port claim it, plainly or with options that the switch cannot read.
+    let fields = json!({"port_security_enabled": false, "project_id": "theirs"});
+    let rogue = site.boot("rogue", "node1", &site.api.port(&site.external, fields));
+    site.settle();
+    let (mut wire, own) = (outside.eth0(), link_local(rogue.port.text("mac_address")));
+    let option = [&[2, 1][..], &own.mac].concat();
+    let target = "fe80::1".parse::<Ipv6Addr>().unwrap().octets();
+    for to in [End::ALL_NODES, gateway_of(&site, &router)] {
+        for options in [option.clone(), option.repeat(2)] {
+            rogue.eth0().send(&own.to(to).icmp(136, 0, &[&[0x20, 0, 0, 0][..], &target, &options].concat()));
+        }
+    }
+    rogue.eth0().send(&real.to(End::ALL_NODES).udp_with(9, 9, b"<forged>"));
+    rogue.eth0().send(&own.to(End::ALL_NODES).udp_with(9, 9, b"<rogue>"));
+    wire.expect_mark("rogue");
+    assert_eq!(wire.count("forged"), 0);
+    let is_claim = |frame: &[u8]| frame.len() > 54 && frame[6..12] == own.mac && frame[54] == 136;
+    assert!(!wire.heard().iter().any(|frame| is_claim(frame)));
+    site.settle();
+    a.ping(FAR);
 
     // The gateway has no address that leaves the link, and must still report the narrower network.
     let address = a.port["fixed_ips"][0]["ip_address"].as_str().unwrap();

@@ -1,8 +1,10 @@
 //! Routers outside that advertise themselves. Gateway nodes let the controller hear them, and
 //! no tenant's guest may pass for one.
 
+use std::net::{IpAddr, Ipv6Addr};
+
 use deuteron_openflow::Field;
-use deuteron_topology::{Family, Neighbour, Network, Port, Router, Scope};
+use deuteron_topology::{Family, Neighbour, Network, Port, Router, Scope, Subnet};
 
 use super::legs::Legs;
 use super::matching::{MatchExt, NEIGHBOUR_ADVERTISEMENT, ROUTER_ADVERTISEMENT, at_slot, on_network};
@@ -38,11 +40,29 @@ fn open_port(view: &View, port: &Port, out: &mut Output) -> Option<()> {
         sent().icmp(Family::V6, ROUTER_ADVERTISEMENT),
         Drop::ForgedService.actions(),
     );
-    for upstream in view.referrers::<Neighbour>(Neighbour::routers_on(live.network.id)) {
+    let claims = |address: IpAddr| sent().discovery(NEIGHBOUR_ADVERTISEMENT).within(Field::NdTarget, address);
+    // The switch reads no target from a claim with odd options, though the controller would.
+    page.flow(Table::Guard, 410, claims(Ipv6Addr::UNSPECIFIED.into()), Drop::ForgedAddress.actions());
+    for address in ways_out(view, live.network).filter(|&address| port.addresses().all(|own| own != address))
+    {
+        page.flow(Table::Guard, 410, claims(address), Drop::ForgedAddress.actions());
         // Switches would learn that the router is here.
-        page.flow(Table::Guard, 420, sent().with(Field::EthSrc, upstream.mac), Drop::ForgedMac.actions());
-        let claims = sent().discovery(NEIGHBOUR_ADVERTISEMENT).within(Field::NdTarget, upstream.address);
-        page.flow(Table::Guard, 410, claims, Drop::ForgedAddress.actions());
+        if let Some(known) = view.get(Neighbour::id_of(port.network, address)).filter(|it| it.mac != port.mac)
+        {
+            page.flow(Table::Guard, 420, sent().with(Field::EthSrc, known.mac), Drop::ForgedMac.actions());
+        }
     }
     Some(())
+}
+
+/// The IPv6 addresses that a router's default route on the network may lead to.
+fn ways_out(view: &View, network: &Network) -> impl Iterator<Item = IpAddr> {
+    let advertised = view.referrers::<Neighbour>(Neighbour::routers_on(network.id));
+    let stated = view.referrers::<Subnet>(network.id).into_iter().filter_map(|subnet| subnet.gateway_ip);
+    let configured = view.settings.ipv6_gateway.map(IpAddr::V6);
+    advertised
+        .into_iter()
+        .map(|router| router.address)
+        .chain(stated.filter(IpAddr::is_ipv6))
+        .chain(configured)
 }

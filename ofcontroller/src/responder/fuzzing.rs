@@ -4,8 +4,9 @@ use deuteron_openflow::{Match, PacketIn};
 use deuteron_topology::{Duties, Port};
 use tokio::time::Instant;
 
+use super::frame::Envelope;
 use super::sample::{MAC, envelope, plugged};
-use super::{Context, Responder, icmp};
+use super::{Context, Responder, advertisement, icmp};
 use crate::compiler::{Compiler, Cookie};
 use crate::pipeline::Punt;
 use crate::pipeline::register::{NETWORK, REASON};
@@ -19,6 +20,8 @@ pub fn packet(input: &[u8]) -> usize {
     for fragment in frame.get(14..).and_then(|packet| icmp::fragments(packet, mtu)).unwrap_or_default() {
         assert!(fragment.len() <= mtu.into());
     }
+    // The cloud has no router that would listen to one.
+    std::hint::black_box(advertisement::read(&frame));
     CLOUD.with(|(compiler, port)| {
         let mut context = Context {
             compiler,
@@ -47,7 +50,7 @@ fn frame(input: &[u8]) -> Option<Vec<u8>> {
         0 => ipv4.udp(68, 67, rest),
         1 => ipv4.udp(68, 67, &[&bootp, rest].concat()),
         2 => ipv6.udp(546, 547, rest),
-        3 => ipv6.icmp(*rest.first()?, 0, [0; 4], &rest[1..]),
+        3 => Envelope { hop_limit: 255, ..ipv6 }.icmp(*rest.first()?, 0, [0; 4], &rest[1..]),
         4 => Some([&MAC.0[..], &MAC.0, rest].concat()),
         _ => Some(rest.to_vec()),
     }
@@ -58,4 +61,10 @@ fn input_reaches_the_dhcp_servers() {
     assert!(packet(b"\x01\x35\x01\x01\xff") > packet(b"\x01\xff"));
     let solicit = [&[2, 1, 0, 0, 7, 0, 1, 0, 1, 9, 0, 3, 0, 12][..], &[0; 12]].concat();
     assert!(packet(&solicit) > packet(b"\x02\xff"));
+}
+
+#[test]
+fn input_reaches_the_readers_of_advertisements() {
+    assert!(advertisement::read(&frame(b"\x03\x86timers..").unwrap()).is_some());
+    assert!(super::frame::claim_in(&frame(b"\x03\x88target.address..").unwrap()).is_some());
 }

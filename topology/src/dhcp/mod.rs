@@ -202,7 +202,11 @@ impl Client<'_> {
             "ipxe" | "ipxe6" => self.is_ipxe,
             "dhcpv6" => self.server.is_ipv6(),
             "known" => true,
-            _ => tag == format!("port-{}", self.port.id) || tag == format!("subnet-{}", self.subnet),
+            _ => match tag.split_once('-') {
+                Some(("port", id)) => id.parse().ok() == Some(self.port.id),
+                Some(("subnet", id)) => id.parse().ok() == Some(self.subnet),
+                _ => false,
+            },
         }
     }
 }

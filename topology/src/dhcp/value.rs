@@ -52,7 +52,14 @@ impl Value {
                     commas.push(text.len());
                     text.push(letter);
                 }
-                ' ' | '\t' if letters.clone().find(|next| !matches!(next, ' ' | '\t')) == Some('#') => break,
+                ' ' | '\t' => {
+                    let mut gap = String::from(letter);
+                    gap.extend(std::iter::from_fn(|| letters.next_if(|next| matches!(next, ' ' | '\t'))));
+                    if letters.peek() == Some(&'#') {
+                        break;
+                    }
+                    text.push_str(&gap);
+                }
                 _ => text.push(letter),
             }
         }
