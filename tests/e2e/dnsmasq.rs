@@ -69,7 +69,9 @@ impl Twins {
                 _ if name.parse::<u8>().is_ok() => "",
                 _ => "option:",
             };
-            format!("tag:port,{tags}{kind}{name},{value}\n")
+            // Neutron means an empty value to withhold the option. dnsmasq 2.90 does so only with no comma.
+            let comma = if value.is_empty() { "" } else { "," };
+            format!("tag:port,{tags}{kind}{name}{comma}{value}\n")
         };
         let (ids, options): (Vec<_>, Vec<_>) = options.iter().partition(|(name, _)| *name == "client-id");
         let file = self.lab.dir().join("dnsmasq-options");
@@ -112,6 +114,8 @@ impl Twins {
         let ask = |guest: &Guest| if version == 4 { ask4(guest, &[]) } else { ask6(guest, false) };
         self.set(version, &[]);
         let (defaults, mut left) = (ask(&self.guests[0]), named);
+        // We add a route of our own to these, so they are compared apart.
+        left.retain(|&(_, name)| name != "classless-static-route");
         // No one value suits them all.
         for value in [if version == 4 { "10.0.0.9" } else { "[fd00::9]" }, "77", "a.test"] {
             for some in left.clone().chunks(16) {
@@ -178,18 +182,24 @@ fn dhcpv4_options_are_served_as_dnsmasq_serves_them() {
         ("tag:ipxe,encap:175,176", "1b"),
         ("tag:known,vi-encap:9,1", "text"),
         ("tag:known,vendor:Acme,2", "10.0.0.9"),
+        ("tag:known,vendor:HTTP,3", "text"),
     ];
     twins.set(4, &ironic);
     let codes = [60, 66, 67, 150, 255, 224, 225, 175, 125];
     assert_eq!(twins.agree(&codes, plain), 7);
     assert_eq!(twins.agree(&codes, |guest| ask4(guest, &IPXE)), 8);
-    assert_eq!(twins.agree(&[43], |guest| ask4(guest, b"\x3c\x06Acme 1")), 1);
-    assert_eq!(twins.agree(&[43], plain), 0);
+    let acme = |guest: &Guest| ask4(guest, b"\x3c\x06Acme 1");
+    assert_eq!(twins.agree(&[43], acme), 1);
 
     // An InfiniBand client has no hardware address to give.
     let id: Vec<_> = CLIENT_ID.split(':').map(|byte| u8::from_str_radix(byte, 16).unwrap()).collect();
     let id = [&[61, id.len() as u8], &id[..]].concat();
     assert_eq!(twins.agree(&codes, |guest| ask4_as(guest, (32, &[]), &id)), 7);
+
+    // The client's vendor class counts only where the port sends none.
+    twins.set(4, &[("tag:known,vendor:Acme,2", "10.0.0.9")]);
+    assert_eq!(twins.agree(&[43], acme), 1);
+    assert_eq!(twins.agree(&[43], plain), 0);
 
     // A port's own routes replace the subnet's. Only the route to the node's services is added.
     twins.set(4, &[("classless-static-route", "10.1.0.0/16,10.0.0.9")]);

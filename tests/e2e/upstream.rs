@@ -175,7 +175,8 @@ fn a_configured_gateway_serves_whatever_is_advertised() {
 
     // The gateway has no address that leaves the link, and must still report the narrower network.
     let address = a.port["fixed_ips"][0]["ip_address"].as_str().unwrap();
-    let learned = format!("ping -c 1 -W 1 -s 1452 -I {FAR} {address}; ip route get {address} from {FAR}");
+    let learned =
+        format!("ping -c 1 -W 1 -s 1452 -I {FAR} {address} || true; ip route get {address} from {FAR}");
     wait_until("the sender learns the MTU", || site.exec("outside", &learned).contains("mtu 1450"));
 }
 

@@ -1,7 +1,7 @@
 //! Ethernet addresses.
 
 use std::fmt;
-use std::net::Ipv6Addr;
+use std::net::{IpAddr, Ipv6Addr};
 use std::str::FromStr;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
@@ -37,6 +37,13 @@ impl Mac {
 
     pub fn link_local(self) -> Ipv6Addr {
         self.slaac_address(Ipv6Addr::new(0xfe80, 0, 0, 0, 0, 0, 0, 0))
+    }
+
+    /// The inverse of [`Self::link_local`].
+    pub fn of_link_local(address: IpAddr) -> Option<Self> {
+        let IpAddr::V6(address) = address else { return None };
+        let [.., a, b, c, _, _, d, e, f] = address.octets();
+        Some(Self([a ^ 2, b, c, d, e, f])).filter(|mac| mac.link_local() == address)
     }
 }
 
@@ -113,5 +120,7 @@ mod tests {
     fn link_local_flips_the_universal_bit() {
         let mac: Mac = "fa:16:3e:01:02:03".parse().unwrap();
         assert_eq!(mac.link_local().to_string(), "fe80::f816:3eff:fe01:203");
+        assert_eq!(Mac::of_link_local(mac.link_local().into()), Some(mac));
+        assert_eq!(Mac::of_link_local("fe80::1".parse().unwrap()), None);
     }
 }

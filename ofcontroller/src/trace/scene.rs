@@ -88,9 +88,13 @@ impl Scene {
         self.model.referrers::<Subnet>(network).find(|subnet| subnet.cidr.contains(&address))
     }
 
-    /// The port that has `address` as a fixed one.
+    /// The port that has `address` as a fixed one, or the router's gateway whose link-local address it is.
     pub fn holder(&self, network: Id<Network>, address: IpAddr) -> Option<&Port> {
-        self.holder_in(self.subnet_with(network, address)?, address)
+        let fixed = self.subnet_with(network, address).and_then(|subnet| self.holder_in(subnet, address));
+        fixed.or_else(|| {
+            let gateway = self.with_mac(network, Mac::of_link_local(address)?)?;
+            (gateway.role() == Role::RouterGateway).then_some(gateway)
+        })
     }
 
     pub fn holder_in(&self, subnet: &Subnet, address: IpAddr) -> Option<&Port> {

@@ -18,6 +18,7 @@ use crate::{Family, Id, Port, Subnet};
 
 /// Not a real option: dnsmasq's code for the reply's "next server" field.
 pub const NEXT_SERVER: u16 = 255;
+const VENDOR_CLASS: u16 = 60;
 /// With its header, an option inside another must fit that one's length byte.
 const LONGEST_INNER: usize = 248;
 
@@ -152,9 +153,9 @@ impl Client<'_> {
         let extras = self.port.extra_dhcp_opts.iter();
         let extras = extras.filter(|extra| extra.family() == family && extra.client_id().is_none());
         let named = extras.filter_map(|extra| Some((extra, Name::parse(&extra.opt_name, family).ok()?)));
-        let mut meant: Vec<_> = named.filter(|(_, name)| self.is_meant_by(name)).collect();
-        // Of two for one option, that with a tag wins, and then the later.
-        meant.sort_by_key(|(_, name)| !name.tags.is_empty());
+        let mut meant: Vec<_> = named.filter(|(_, name)| self.fits(&name.tags)).collect();
+        // Of two for one option, that with a tag wins, and then the later. Inner ones wait for the vendor class.
+        meant.sort_by_key(|(_, name)| (name.wrapper.is_some(), !name.tags.is_empty()));
 
         let (mut options, mut wrapped) = (BTreeMap::new(), BTreeMap::<_, Vec<u8>>::new());
         for (extra, name) in meant {
@@ -165,6 +166,12 @@ impl Client<'_> {
                 options.insert(name.code, data);
                 continue;
             };
+            // A class that we send takes the place of the client's.
+            let class = options.get(&VENDOR_CLASS).map_or(self.vendor_class, Vec::as_slice);
+            let vendor = name.vendor.as_bytes();
+            if !vendor.is_empty() && !class.windows(vendor.len()).any(|part| part == vendor) {
+                continue;
+            }
             let short = [&[name.code as u8, data.len() as u8], &data[..]].concat();
             wrapped.entry(wrapper).or_default().extend(family.pick(short, wrap6(name.code, &data)));
         }
@@ -188,12 +195,9 @@ impl Client<'_> {
         options
     }
 
-    fn is_meant_by(&self, name: &Name) -> bool {
-        let holds =
-            |tag: &&str| tag.strip_prefix(['!', '#']).map_or(self.has_tag(tag), |not| !self.has_tag(not));
-        let vendor = name.vendor.as_bytes();
-        name.tags.iter().all(holds)
-            && (vendor.is_empty() || self.vendor_class.windows(vendor.len()).any(|part| part == vendor))
+    fn fits(&self, tags: &[&str]) -> bool {
+        tags.iter()
+            .all(|tag| tag.strip_prefix(['!', '#']).map_or(self.has_tag(tag), |not| !self.has_tag(not)))
     }
 
     /// The tags that dnsmasq gives a client when Neutron runs it.
