@@ -270,6 +270,10 @@ impl Connection {
     }
 
     pub async fn close(self) -> sqlx::Result<()> {
-        on_driver!(self, driver => driver.close().await)
+        match on_driver!(self, driver => driver.close().await) {
+            // Once it is told to, a server may hang up before TLS has taken its leave.
+            Err(sqlx::Error::Io(_)) => Ok(()),
+            closed => closed,
+        }
     }
 }
