@@ -208,11 +208,17 @@ impl Database {
         statements.push(Statement::new("COMMIT"));
         let statements = match self.url {
             DatabaseUrl::Sqlite(_) => Statement::joined(statements),
-            DatabaseUrl::MariaDb(_) if !self.is_galera() => Statement::joined_as_text(statements),
+            DatabaseUrl::MariaDb(_) if !self.is_galera() => {
+                // A privileged account can commit after the primary has stepped down, too late for its successor.
+                statements.push(Statement::new("SELECT ").sql(self.is_primary()));
+                Statement::joined_as_text(statements)
+            }
             _ => statements,
         };
         for statement in statements {
-            self.execute(statement).await.map_err(with_advice)?;
+            for (is_primary,) in self.fetch(statement).await.map_err(with_advice)? {
+                self.require_primary(is_primary)?;
+            }
         }
         self.turn.is_queued = false;
         Ok(())

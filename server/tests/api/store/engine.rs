@@ -205,15 +205,12 @@ pub struct Database {
 impl Database {
     pub fn url(&self) -> String {
         let (folder, name, login) = (self.folder.display(), &self.name, format!("tester:{ESCAPED_PASSWORD}"));
+        // The cases all log in at once, and a debug build is slow to hash their passwords and to set up TLS.
+        let start = format!("{login}@/{name}?connect_timeout=30");
         match self.product {
             Product::Sqlite => format!("sqlite:///{folder}/{name}"),
-            // The cases all log in at once, and a debug build is slow to hash their passwords.
-            Product::Postgres => {
-                format!("postgresql+psycopg2://{login}@/{name}?host={folder}&port=5432&connect_timeout=30")
-            }
-            _ => {
-                format!("mysql+pymysql://{login}@/{name}?unix_socket={folder}/{SOCKET}&charset=utf8")
-            }
+            Product::Postgres => format!("postgresql+psycopg2://{start}&host={folder}&port=5432"),
+            _ => format!("mysql+pymysql://{start}&unix_socket={folder}/{SOCKET}&charset=utf8"),
         }
     }
 

@@ -12,6 +12,7 @@ mod servers;
 mod tcp;
 
 use deuteron_server::Server;
+use deuteron_server::backup::{self, Existing};
 use serde_json::json;
 use tempfile::TempDir;
 
@@ -52,13 +53,16 @@ async fn like_mariadb(engine: Engine) {
     database.run("UPDATE _sqlx_migrations SET success = FALSE; DROP TABLE changes").await;
     database.serve().await.network().await;
     if engine.product != Product::MySql {
-        tables_that_the_drivers_migrator_made_are_brought_up_to_date(&engine).await;
+        a_database_of_the_first_release_opens_whole(&engine).await;
+    }
+    if engine.product != Product::Galera {
+        Box::pin(outages::a_commit_after_a_stepping_down_is_not_acknowledged(&engine)).await;
     }
     on_a_server(engine).await;
 }
 
-/// The first release made its tables so, from the first five files.
-async fn tables_that_the_drivers_migrator_made_are_brought_up_to_date(engine: &Engine) {
+/// That release made its tables with the driver's migrator, from the first five files.
+async fn a_database_of_the_first_release_opens_whole(engine: &Engine) {
     let database = engine.create("released").await;
     let Session::MariaDb(mut driver) = database.connect().await.unwrap() else { unreachable!() };
     let files = std::path::Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/migrations/mariadb"));
@@ -70,7 +74,15 @@ async fn tables_that_the_drivers_migrator_made_are_brought_up_to_date(engine: &E
         [6_070_499_842],
         "a released migration was edited"
     );
-    database.serve().await.network().await;
+    let sample = engine.create("released_sample").await.url().parse().unwrap();
+    let saved = backup::restore(&sample, &samples::sample(1), Existing::Refuse, |_| {}).await.unwrap();
+    database.run("INSERT INTO records SELECT * FROM released_sample.records").await;
+
+    let found = backup::check(&database.url().parse().unwrap(), |_| {}).await.unwrap();
+    assert_eq!((&found.records, found.faults().count()), (&saved.records, 0));
+    let cloud = database.serve().await;
+    assert_eq!(cloud.feed.model.borrow().iter().count(), saved.records.values().sum::<usize>());
+    cloud.port(&cloud.list("network", "name=blå").await[0], json!({})).await;
 }
 
 async fn on_a_server(mut engine: Engine) {

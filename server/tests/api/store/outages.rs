@@ -44,6 +44,19 @@ pub async fn a_commit_in_doubt_is_settled_from_the_log(engine: &Engine) {
     assert_eq!(listed(&database.serve().await).await, "a b");
 }
 
+/// The tests' account has every privilege, so the database itself takes this commit.
+pub async fn a_commit_after_a_stepping_down_is_not_acknowledged(engine: &Engine) {
+    let database = engine.create("stepping").await;
+    let relay = Relay::to(&database);
+    let cloud = relay.database.serve().await;
+    relay.plan(Some(Fault::StepDown));
+    let answer = cloud.post("network", json!({})).await;
+    assert!(answer.body.to_string().contains("Check whether it took effect"), "{answer:?}");
+    database.run("SET GLOBAL read_only = 0").await;
+    cloud.network().await;
+    assert_eq!(cloud.list("network", "").await.len(), 2);
+}
+
 pub async fn a_crash_under_writes_loses_nothing_answered(engine: &mut Engine) {
     let database = engine.create("crash").await;
     let cloud = database.serve().await;

@@ -17,6 +17,8 @@ pub enum Fault {
     LoseAnswer,
     LoseAnswerAndStayAway,
     Away,
+    /// MariaDB or MySQL is made read-only just before the commit reaches it.
+    StepDown,
 }
 
 type Plan = Arc<Mutex<Option<Fault>>>;
@@ -32,11 +34,11 @@ impl Relay {
     pub fn to(database: &Database) -> Self {
         let (folder, plan) = (TempDir::new_in("/tmp").unwrap(), Plan::default());
         let listener = UnixListener::bind(folder.path().join(SOCKET)).unwrap();
-        let (target, shared) = (database.folder.join(SOCKET), plan.clone());
+        let (target, shared) = (database.clone(), plan.clone());
         tokio::spawn(async move {
             while let Ok((client, _)) = listener.accept().await {
                 if *shared.lock().unwrap() != Some(Fault::Away) {
-                    tokio::spawn(carry(client, UnixStream::connect(&target).await.unwrap(), shared.clone()));
+                    tokio::spawn(carry(client, target.clone(), shared.clone()));
                 }
             }
         });
@@ -53,8 +55,10 @@ impl Relay {
     }
 }
 
-async fn carry(mut client: UnixStream, mut database: UnixStream, plan: Plan) -> io::Result<()> {
+async fn carry(mut client: UnixStream, target: Database, plan: Plan) -> io::Result<()> {
+    let mut database = UnixStream::connect(target.folder.join(SOCKET)).await?;
     let (mut request, mut answer) = (Vec::with_capacity(1 << 16), Vec::with_capacity(1 << 16));
+    let mut is_queueing = false;
     loop {
         let length = tokio::select! {
             length = client.read_buf(&mut request) => length?,
@@ -63,16 +67,24 @@ async fn carry(mut client: UnixStream, mut database: UnixStream, plan: Plan) -> 
         if length == 0 {
             return Ok(());
         }
-        let is_commit = request.ends_with(b"COMMIT") || request.ends_with(b"COMMIT\0");
-        let fault = if is_commit { plan.lock().unwrap().take() } else { None };
+        let sql = String::from_utf8_lossy(&request);
+        let is_commit =
+            ["COMMIT", "COMMIT\0"].iter().any(|end| sql.ends_with(end)) || sql.contains("COMMIT;");
+        // On Galera a writer first commits its place in the queue, which is not the commit that is meant.
+        let is_write = is_commit && !std::mem::take(&mut is_queueing);
+        is_queueing |= sql.contains("REPLACE INTO turns");
+        let fault = if is_write { plan.lock().unwrap().take() } else { None };
         if fault == Some(Fault::LoseCommit) {
             return Ok(());
         }
         if fault == Some(Fault::Freeze) {
             return database.read_to_end(&mut answer).await.map(drop);
         }
+        if fault == Some(Fault::StepDown) {
+            target.run("SET GLOBAL read_only = 1").await;
+        }
         database.write_all(&request).await?;
-        if let Some(fault) = fault {
+        if let Some(fault @ (Fault::LoseAnswer | Fault::LoseAnswerAndStayAway)) = fault {
             // The commit may come last of several statements, each with an answer.
             database.shutdown().await?;
             database.read_to_end(&mut answer).await?;

@@ -97,7 +97,7 @@ impl Vacancies<'_> {
             .or_else(|| self.new_slot(record, claim))
             .or_else(|| self.new_segment(record, claim))
             .or_else(|| {
-                let leave = |port: &mut Port| drop(port.carrier.take_if(|carrier| carrier.claim() == claim));
+                let leave = |port: &mut Port| _ = port.carrier.take_if(|carrier| carrier.claim() == claim);
                 Some((edited(record, leave)?, "no place in its trunk, instead of the VLAN".into()))
             })
     }
