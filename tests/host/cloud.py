@@ -26,9 +26,8 @@ class Guest:
         self.address = self.port["fixed_ips"][0]["ip_address"]
 
     def boot(self) -> None:
-        port = self.port
-        self.host.run(f"./plug.sh {self.name} {port['id']} {port['mac_address']} {port['device_id']} {self.mtu}")
-        eventually(lambda: expect(api.status("ports", port), "ACTIVE", f"the port of {self.name}"))
+        self.host.run("./plug.sh {name} {id} {mac_address} {device_id} {0}".format(self.mtu, **self.port))
+        self.expect_status("ACTIVE")
         eventually(lambda: self.run("busybox udhcpc -fnq -O mtu -O staticroutes -s /root/lease.sh"))
         expect(self.run("hostname -I"), self.address, f"the address of {self.name}")
         self.run("ethtool -k eth0 | grep '^tcp-segmentation-offload: on'")
@@ -36,6 +35,9 @@ class Guest:
 
     def run(self, command: str) -> str:
         return self.host.run(f"ip netns exec {self.name} {command}")
+
+    def expect_status(self, status: str) -> None:
+        eventually(lambda: expect(api.status("ports", self.port), status, f"the port of {self.name}"))
 
     def expect_page(self, url: str, text: str) -> None:
         eventually(lambda: expect(self.run(f"{CURL} {url}"), text, f"{url} in {self.name}"))
@@ -61,13 +63,18 @@ class Cloud:
             "allocation_pools": [{"start": "192.0.2.100", "end": "192.0.2.199"}],
         })
         network = create("networks", "network", {})
-        self.subnet = create("subnets", "subnet", {"network_id": network["id"], "ip_version": 4, "cidr": SUBNET})
-        self.router = create("routers", "router", {"external_gateway_info": {"network_id": self.public["id"]}})
+        self.subnet = create("subnets", "subnet", {
+            "network_id": network["id"], "ip_version": 4, "cidr": SUBNET,
+        })
+        self.router = create("routers", "router", {
+            "external_gateway_info": {"network_id": self.public["id"]},
+        })
         self.router_address = self.router["external_gateway_info"]["external_fixed_ips"][0]["ip_address"]
         interface = {"subnet_id": self.subnet["id"]}
         api.request("PUT", f"/v2.0/routers/{self.router['id']}/add_router_interface", interface)
 
-        web, shut = (create("security-groups", "security_group", {"name": it})["id"] for it in ("web", "shut"))
+        web = create("security-groups", "security_group", {"name": "web"})["id"]
+        shut = create("security-groups", "security_group", {"name": "shut"})["id"]
         create("security-group-rules", "security_group_rule", {
             "security_group_id": web, "direction": "ingress", "protocol": "tcp",
             "port_range_min": 80, "port_range_max": 80,
@@ -88,12 +95,14 @@ class Cloud:
         common = {"loadbalancer_id": balancer["id"], "protocol": "HTTP"}
         pool = create("lbaas/pools", "pool", common | {"lb_algorithm": "ROUND_ROBIN"})
         create("lbaas/listeners", "listener", common | {"protocol_port": 80, "default_pool_id": pool["id"]})
-        create(f"lbaas/pools/{pool['id']}/members", "member", {"address": self.far.address, "protocol_port": 80})
+        member = {"address": self.far.address, "protocol_port": 80}
+        create(f"lbaas/pools/{pool['id']}/members", "member", member)
         return self.add_floating_ip(balancer["vip_port_id"])
 
     def add_vpn(self) -> Record:
         def group(kind: str, endpoint: str) -> str:
-            return create("vpn/endpoint-groups", "endpoint_group", {"type": kind, "endpoints": [endpoint]})["id"]
+            fields = {"type": kind, "endpoints": [endpoint]}
+            return create("vpn/endpoint-groups", "endpoint_group", fields)["id"]
 
         suite = {"encryption_algorithm": "aes-256", "auth_algorithm": "sha256", "pfs": "group14"}
         return create("vpn/ipsec-site-connections", "ipsec_site_connection", {
@@ -109,6 +118,11 @@ class Cloud:
         for guest in (self.near, self.far, self.closed):
             guest.boot()
 
+    def check_guests_are_off(self) -> None:
+        """After a reboot, Open vSwitch still lists their interfaces."""
+        for guest in (self.near, self.far, self.closed):
+            guest.expect_status("DOWN")
+
     def check_traffic(self) -> None:
         near, far, closed = self.near, self.far, self.closed
         print("  metadata")
@@ -118,10 +132,11 @@ class Cloud:
         print("  TCP through the tunnel, both ways")
         for client, server in ((near, far), (far, near)):
             download = f"{CURL} http://{server.address}/large | sha256sum"
-            eventually(lambda: expect(client.run(download).split()[0], server.digest, f"{server.name}'s file"))
+            eventually(lambda: expect(client.run(download).split()[0], server.digest, "the file"))
 
         print("  the way out, by a floating IP, by SNAT and from the external network itself")
-        for guest, seen_as in ((near, self.floating_ip), (far, self.router_address), (closed, closed.address)):
+        sources = {near: self.floating_ip, far: self.router_address, closed: closed.address}
+        for guest, seen_as in sources.items():
             guest.expect_page(f"http://{outside.ROUTER}:8775/", seen_as)
 
         print("  the way in by a floating IP, from outside and from the host")
@@ -142,6 +157,7 @@ class Cloud:
         address, mac = self.closed.address, self.closed.port["mac_address"]
         outside.run(f"ip neighbour replace {address} lladdr {mac} dev wire")
         expect(outside.reaches(address), False, "an answer from the closed guest")
-        self.gateway.run(f"ip neighbour replace {address} lladdr {mac} dev br-ex; ping -c 1 -w 5 {address} || :")
+        self.gateway.run(f"ip neighbour replace {address} lladdr {mac} dev br-ex")
+        self.gateway.run(f"! ping -c 1 -w 5 {address}")
         echoes = self.closed.run("nstat -asz IcmpInEchos").split()[-2]
         expect(echoes, "0", "pings that reached the closed guest")

@@ -15,7 +15,8 @@ from waiting import PATIENCE, Failure, eventually
 # Without norandmaps, the emulator would translate each program anew every time that it starts.
 KERNEL_OPTIONS = (
     "root=/dev/vda rw console=ttyS0 quiet net.ifnames=0 mitigations=off norandmaps init_on_alloc=0 "
-    f"no_timer_check systemd.default_timeout_start_sec={PATIENCE} systemd.default_device_timeout_sec={PATIENCE}"
+    f"no_timer_check systemd.default_timeout_start_sec={PATIENCE} "
+    f"systemd.default_device_timeout_sec={PATIENCE}"
 )
 # Turns the folder that debian-root made into what Debian's installer would leave.
 FIRST_BOOT = """
@@ -53,8 +54,8 @@ class Machine:
             ("-chardev", f"socket,id=agent,path={self.socket},server=on,wait=off"),
             ("-device", "virtserialport,chardev=agent,name=org.qemu.guest_agent.0"),
         ]
-        words = [word for option in options for word in option]
-        self.process = subprocess.Popen(["qemu-system-x86_64", "-nodefaults", *words], stdin=subprocess.DEVNULL)
+        command = ["qemu-system-x86_64", "-nodefaults", *(word for option in options for word in option)]
+        self.process = subprocess.Popen(command, stdin=subprocess.DEVNULL)
         self.boot_id = ""
 
     def finish_installation(self) -> None:
@@ -82,7 +83,8 @@ class Machine:
         deadline = time.monotonic() + patience
         with GuestAgent(self.socket, patience) as agent:
             arguments = ["-eo", "pipefail", "-c", f"cd /root\n{script}"]
-            started = agent.call("guest-exec", {"path": "/bin/bash", "arg": arguments, "capture-output": True})
+            command = {"path": "/bin/bash", "arg": arguments, "capture-output": True}
+            started = agent.call("guest-exec", command)
             while not (status := agent.call("guest-exec-status", started))["exited"]:
                 if time.monotonic() > deadline:
                     raise Failure(f"on {self.name}, this does not end:\n{script}")

@@ -6,6 +6,7 @@ usage: main.py FOLDER LOGS, as scripts/test-host runs it
 node. Its Open vSwitch is not root, and its one address is on br-ex.
 """
 
+import re
 import sys
 import time
 from collections.abc import Callable
@@ -21,6 +22,7 @@ from waiting import Failure, eventually, expect
 
 CONTROLLER, COMPUTE = ("controller", api.SERVER), ("compute1", "192.0.2.11")
 DEUTERON = f"DEUTERON_URL=http://{api.SERVER}:9696 deuteron"
+CERTIFICATE = "/var/lib/deuteron-agent/node.pem"
 SHORT_CERTIFICATES = "/etc/deuteron/server.conf.d/short-certificates.conf"
 # What the manual leaves to each site. There is no Keystone, and emulated machines are slow.
 SERVER_SETTINGS = f"""
@@ -69,7 +71,7 @@ class Test:
         machine.write("/etc/deuteron/agent.conf.d/site.conf", AGENT_SETTINGS)
         if machine is self.controller:
             machine.write("/etc/deuteron/server.conf.d/site.conf", SERVER_SETTINGS)
-            machine.write(SHORT_CERTIFICATES, "[deuteron]\ncertificate_lifetime = 480\n")
+            machine.write(SHORT_CERTIFICATES, "[deuteron]\ncertificate_lifetime = 300\n")
             headings = ["The server"]
         else:
             headings = ["Open vSwitch as another user", "The host's address on br-ex", "A gateway node"]
@@ -84,6 +86,7 @@ class Test:
             node.write("token", self.controller.run("cat token"))
             node.run(start.replace(self.compute.address, node.address))
         self.wait_for_bridges()
+        self.on_both(lambda node: node.run(f"openssl x509 -in {CERTIFICATE} -out first.pem"))
         # Only the first certificates are short, so that none expires while a machine is down.
         self.controller.run(f"rm {SHORT_CERTIFICATES}; systemctl restart deuteron-server")
         self.wait_for_bridges()
@@ -137,8 +140,9 @@ class Test:
 
     def renew_certificate(self) -> None:
         def is_renewed(node: Machine) -> None:
-            check = "openssl x509 -checkend 86400 -in /var/lib/deuteron-agent/node.pem"
-            eventually(lambda: node.run(check))
+            eventually(lambda: node.run(f"openssl x509 -checkend 86400 -in {CERTIFICATE}"))
+            # Until the first has expired, a switch that could not read the second would connect too.
+            eventually(lambda: node.run("! openssl x509 -checkend 0 -in first.pem"))
 
         self.on_both(is_renewed)
         self.controller.run("systemctl restart deuteron-server")
@@ -157,12 +161,13 @@ class Test:
     def reboot(self) -> None:
         self.on_both(Machine.reboot)
         self.wait_for_bridges()
+        self.cloud.check_guests_are_off()
 
     def check_logs(self, machine: Machine) -> None:
         """Of both boots. A unit that fails and is restarted would otherwise pass."""
         signs = 'apparmor="DENIED"|Permission denied|Operation not permitted|panicked|Failed with result'
-        lines = machine.run(f"journalctl --no-pager | cat - /var/log/openvswitch/*.log | grep -E '{signs}' || :")
-        expect(lines, "", f"complaints on {machine.name}")
+        lines = machine.run("journalctl --no-pager; cat /var/log/openvswitch/*.log").splitlines()
+        expect([line for line in lines if re.search(signs, line)], [], f"complaints on {machine.name}")
 
     def save_logs(self) -> None:
         for machine in (self.controller, self.compute):
