@@ -64,7 +64,8 @@ fn strange_interfaces_get_nothing_and_delay_nobody() {
         "ovs-vsctl add-port br-int absent -- set interface absent external_ids:iface-id={}",
         absent.id()
     );
-    assert_eq!(lab.exec("node1", &format!("{add}; ovs-vsctl get interface absent ofport")), "-1\n");
+    // Open vSwitch 4.0 writes the row, but exits with an error.
+    assert_eq!(lab.exec("node1", &format!("{add} || true; ovs-vsctl get interface absent ofport")), "-1\n");
 
     let a = lab.guest("a", "node1", &network);
     lab.settle();

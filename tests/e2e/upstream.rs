@@ -1,7 +1,7 @@
 //! Where the external subnet names no IPv6 gateway, routers follow the advertisements of the router outside.
 
 use std::net::{IpAddr, Ipv6Addr};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use deuteron_tests::frame::parse_mac;
 use deuteron_tests::packet::End;
@@ -130,8 +130,14 @@ fn the_default_route_follows_advertisements_and_outlasts_the_servers() {
     a.wait_to_reach(FAR);
 
     // It still answers for its address, so only its lifetime ends the route.
-    advertise(&outside, equal, MEDIUM, 1);
-    wait_until("the lifetime ends", || trace(&site).contains("heard no router"));
+    wait_until("the lifetime ends", || {
+        // A change that closely follows another is ignored, and the router is asked again.
+        advertise(&outside, equal, MEDIUM, 1);
+        let next = Instant::now() + Duration::from_secs(3);
+        std::iter::repeat_with(|| trace(&site).contains("heard no router"))
+            .take_while(|&ended| ended || Instant::now() < next)
+            .any(|ended| ended)
+    });
     a.wait_to_lose(FAR);
 
     advertise_until_taken(&site, &outside, better, HIGH);

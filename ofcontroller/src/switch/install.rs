@@ -1,11 +1,13 @@
 //! Makes a switch hold a program, by sending only the difference.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::time::Duration;
 
 use deuteron_openflow::{
     BundleOp, EncodedFlow, ErrorCode, FlowFilter, GroupMod, Message, MeterMod, MultipartReply,
     MultipartRequest,
 };
+use tokio::time::{Instant, sleep_until};
 
 use super::SessionError;
 use super::connection::Connection;
@@ -13,6 +15,9 @@ use crate::compiler::{Cookie, Edits, Item, ItemKey, Program};
 use crate::pipeline::{self, conntrack};
 
 const BUNDLE: u32 = 1;
+/// The datapath's cache follows the flows within this, and OpenFlow cannot tell when it has. Until then, a
+/// packet can bring back a translation that was just flushed, which would last as long as its traffic.
+const CACHE_LAG: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
 pub struct Installer {
@@ -21,6 +26,8 @@ pub struct Installer {
     /// Those of `installed`. They are polled often, and finding them there takes a look at every scope.
     meters_and_groups: BTreeSet<Item>,
     refused: BTreeMap<ItemKey, (Cookie, ErrorCode)>,
+    /// Flushes to send once more, soonest first.
+    second_flushes: VecDeque<(Instant, Message)>,
 }
 
 impl Installer {
@@ -38,6 +45,15 @@ impl Installer {
 
     pub fn was_refused(&self, item: &Item) -> bool {
         self.refused.contains_key(&item.key())
+    }
+
+    /// Waits until some flushes are due to be sent again. Safe to cancel.
+    pub async fn second_flushes(&mut self) -> Vec<Message> {
+        let Some(&(soonest, _)) = self.second_flushes.front() else { return std::future::pending().await };
+        sleep_until(soonest).await;
+        let now = Instant::now();
+        let count = self.second_flushes.partition_point(|&(due, _)| due <= now);
+        self.second_flushes.drain(..count).map(|(_, flush)| flush).collect()
     }
 
     /// Returns the edits that it sent.
@@ -104,6 +120,9 @@ impl Installer {
         for flush in &flushes {
             connection.send(flush).await?;
         }
+        // A floating IP's new connections are picked up again as they were. Those of a whole zone would not be.
+        let by_address = flushes.into_iter().filter(|flush| matches!(flush, Message::CtFlush(_)));
+        self.second_flushes.extend(by_address.map(|flush| (Instant::now() + CACHE_LAG, flush)));
         self.change_flows(connection, remove_late, add_late).await?;
         for item in &edits.remove {
             let message = match item {

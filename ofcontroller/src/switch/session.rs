@@ -201,6 +201,13 @@ impl Session<'_> {
                 // Ahead of the target, so that a busy cloud cannot put a repair off.
                 Ok(()) = self.disturbed.changed(), if is_ours && !self.guard.has_suspicion => self.suspect().await?,
                 () = sleep_until(self.guard.due), if is_ours => self.check().await?,
+                flushes = self.installer.second_flushes() => {
+                    self.connection.begin();
+                    for flush in &flushes {
+                        self.connection.send(flush).await?;
+                    }
+                    self.connection.call(&Message::BarrierRequest).await?;
+                }
                 Some(inspection) = inspections.recv() => {
                     let wanted = self.follow(&mut target).await?;
                     self.inspect(inspection, wanted).await?;
