@@ -21,6 +21,14 @@ async fn a_port_shows_the_names_that_guests_resolve() {
     assert_eq!(cloud.list("port", "dns_name=web").await.len(), 1);
 }
 
+/// Nova sends this for a server called `Café 1`.
+#[tokio::test]
+async fn an_accented_name_is_stored_as_resolvers_ask_for_it() {
+    let cloud = Cloud::start().await;
+    let port = cloud.port(&cloud.network().await, json!({"dns_name": "café-1"})).await;
+    assert_eq!(port["dns_name"], "xn--caf-1-dsa");
+}
+
 /// Field case A6.
 #[tokio::test]
 async fn a_name_that_no_packet_could_carry_is_refused() {
@@ -29,7 +37,7 @@ async fn a_name_that_no_packet_could_carry_is_refused() {
     let (long_label, long_name) = ("a".repeat(64), vec!["a".repeat(60); 4].join("."));
     let requests = async {
         for name in
-            ["a\nb", "a\n", "a b", "-a", "a..b", "a.1", "é", ".", "a.elsewhere.", &long_label, &long_name]
+            ["a\nb", "a\n", "a b", "-a", "a..b", "a.1", "é é", ".", "a.elsewhere.", &long_label, &long_name]
         {
             cloud.post("port", on(&network, json!({"dns_name": name}))).await.refused(400, "HTTPBadRequest");
         }

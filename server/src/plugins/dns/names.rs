@@ -9,9 +9,11 @@ use crate::resource::{Result, parse};
 const MAX_NAME: usize = 253;
 const MAX_LABEL: usize = 63;
 
-/// Empty, relative, or with a final dot. The result is in lower case.
+/// Empty, relative, or with a final dot. The result is ASCII, in lower case.
 pub fn any(json: &Json) -> Result<String> {
-    let name = parse::text_or_null(json)?.to_ascii_lowercase();
+    let text = parse::text_or_null(json)?;
+    // Nova leaves accented letters in a server's name, and fails the boot if its port refuses them.
+    let name = idna::domain_to_ascii(&text).unwrap_or_else(|_| text.to_ascii_lowercase());
     if name.is_empty() {
         return Ok(name);
     }
