@@ -55,6 +55,17 @@ fn a_guest_cannot_talk_to_its_hosts_kernel() {
     assert!(!at_a.heard().iter().filter_map(|frame| Arp::parse(frame)).any(|arp| arp.sender.ip == host));
 }
 
+/// Only the userspace datapath can undo libvirt's setting a tap up.
+#[test]
+fn a_new_tap_that_the_switch_left_down_is_set_up() {
+    let lab = Lab::up("--nodes 1");
+    lab.exec("node1", "ip tuntap add name vif mode tap; ovs-vsctl add-port br-int vif");
+    let is_userspace = lab.parts.datapath() == Datapath::Userspace;
+    wait_until("the tap is up on the userspace datapath alone", || {
+        lab.exec("node1", "ip link show up").contains("vif") == is_userspace
+    });
+}
+
 #[test]
 fn an_uplink_that_merges_frames_carries_tcp() {
     let lab = Lab::up("--nodes 2");

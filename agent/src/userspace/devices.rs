@@ -7,11 +7,12 @@ use std::fs;
 use anyhow::Result;
 use deuteron_topology::Datapath;
 use nix::net::if_::if_nametoindex;
+use rtnetlink::LinkUnspec;
 use tokio::sync::watch;
 
 use crate::Settings;
 use crate::switch::{Bridge, Interface, Switch};
-use crate::veth::{addressed_links, set, set_if_present, stop_merging_frames};
+use crate::veth::{addressed_links, netlink, set, set_if_present, stop_merging_frames};
 
 /// The bridge of each internal port.
 pub type Homes = BTreeMap<String, String>;
@@ -46,6 +47,9 @@ impl Devices {
                 if let Err(error) = prepare(name, is_uplink) {
                     tracing::warn!("cannot prepare {name} for the userspace datapath: {error:#}");
                 }
+                if interface.is_tap() && interface.is_link_down() {
+                    tokio::spawn(set_up(name.clone()));
+                }
                 if interface.is_tap() && !has_tso(switch) && !std::mem::replace(&mut self.has_warned, true) {
                     tracing::warn!(
                         "the guest behind {name}, and any other on a tap, gets no TCP unless it turns its \
@@ -55,6 +59,15 @@ impl Devices {
             }
             self.prepared.insert(index);
         }
+    }
+}
+
+/// As it opens a device, the switch writes back the flags that it read a moment before. That can undo
+/// libvirt's setting a new tap up.
+async fn set_up(name: String) {
+    let up = LinkUnspec::new_with_name(&name).up().build();
+    if let Err(error) = async { anyhow::Ok(netlink()?.link().set(up).execute().await?) }.await {
+        tracing::warn!("cannot set {name} up: {error:#}");
     }
 }
 
