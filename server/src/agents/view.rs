@@ -42,6 +42,16 @@ impl Duty {
             Self::Metadata => "Metadata agent",
         }
     }
+
+    /// One program does all, but Horizon mixes up the rows of agents that share a host and a binary.
+    fn binary(self) -> &'static str {
+        match self {
+            Self::Switch => "deuteron-openvswitch-agent",
+            Self::Routing => "deuteron-l3-agent",
+            Self::Dhcp => "deuteron-dhcp-agent",
+            Self::Metadata => "deuteron-metadata-agent",
+        }
+    }
 }
 
 impl Agent {
@@ -72,9 +82,6 @@ impl Record for Agent {
 }
 
 pub(crate) fn register(registry: &mut Registry, presence: &Arc<Presence>) {
-    let constant = |name, text: Option<&'static str>| {
-        Attribute::derived(name, move |_, _| text.into()).searchable(Scalar::Text)
-    };
     let sighted = |name, show: fn(&Agent, Option<Sighting>) -> Value<'static>| {
         let presence = presence.clone();
         Attribute::derived(name, move |agent, _| show(agent, presence.sighting(agent.node)))
@@ -91,8 +98,8 @@ pub(crate) fn register(registry: &mut Registry, presence: &Arc<Presence>) {
         .attributes([
             Attribute::derived("agent_type", |agent, _| agent.duty.agent_type().into())
                 .searchable(Scalar::Text),
-            constant("binary", Some("deuteron-agent")),
-            constant("topic", Some("N/A")),
+            Attribute::derived("binary", |agent, _| agent.duty.binary().into()).searchable(Scalar::Text),
+            Attribute::derived("topic", |_, _| "N/A".into()).searchable(Scalar::Text),
             Attribute::derived("availability_zone", |agent, model| agent.zone(model).into())
                 .searchable(Scalar::Text),
             Attribute::derived("host", |agent, model| model.get(agent.node).map(Node::host).into())
