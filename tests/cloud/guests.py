@@ -132,7 +132,7 @@ class Guest:
     def assert_works(self, peer):
         self.wait_for_ssh()
         self.send(peer, peer.address)
-        port = self.tenant.admin.network.get_port(self.port)
+        port = self.tenant.admin.network.get_port(self.port.id)
         assert (port.status, port.binding_host_id) == ("ACTIVE", self.host())
 
     def delete(self):

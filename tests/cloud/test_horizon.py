@@ -22,7 +22,8 @@ class Browser:
         return html.unescape(reply.text)
 
     def open(self, path):
-        reply = self.session.get(HORIZON + path)
+        headers = {"X-Requested-With": "XMLHttpRequest"} if path.startswith("/api/") else {}
+        reply = self.session.get(HORIZON + path, headers=headers)
         assert reply.url == HORIZON + path, "Horizon went elsewhere"
         return self.check(reply)
 
@@ -39,6 +40,7 @@ def browser():
 
 def test_a_member_sees_a_guests_network(browser, tenant, peer):
     floating = peer.floating.floating_ip_address
+    rule = next(tenant.network.security_group_rules(security_group_id=tenant.group.id, protocol="icmp"))
     for path, wanted in {
         "/project/": "Floating IPs",
         "/project/instances/": floating,
@@ -48,7 +50,7 @@ def test_a_member_sees_a_guests_network(browser, tenant, peer):
         f"/project/networks/ports/{peer.port.id}/detail": peer.port.mac_address,
         f"/project/routers/{tenant.router.id}/": tenant.public.id,
         "/project/floating_ips/": floating,
-        f"/project/security_groups/{tenant.group.id}/": "22 (SSH)",
+        f"/project/security_groups/{tenant.group.id}/": rule.id,
         "/project/network_topology/json": peer.port.id,
         "/api/neutron/trunks/": '"items"',
         "/api/neutron/qos_policies/": '"items"',
@@ -75,7 +77,7 @@ def test_an_admin_sees_every_project_and_the_nodes(tenant, peer):
     browser = Browser("admin")
     for path, wanted in {
         "/admin/networks/": "10.1.0.0/24",
-        f"/admin/networks/{tenant.public.id}/detail/": "physnet1",
+        f"/admin/networks/{tenant.public.id}/detail": "physnet1",
         f"/admin/networks/ports/{peer.port.id}/detail": "compute1",
         f"/admin/routers/{tenant.router.id}/": "compute2",
         "/admin/floating_ips/": peer.floating.floating_ip_address,

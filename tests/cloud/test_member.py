@@ -133,13 +133,13 @@ def test_a_resize(tenant, guest, peer, ending):
     guest.wait_for("ACTIVE")
     guest.assert_works(peer)
     assert (guest.host() == source) == (ending == "revert")
-    assert tenant.network.get_port(guest.port).binding_host_id is None, "a member must not see the host"
+    assert tenant.network.get_port(guest.port.id).binding_host_id is None, "a member must not see the host"
 
 
 def test_shelving(tenant, guest, peer):
     tenant.compute.shelve_server(guest.id)
     guest.wait_for("SHELVED_OFFLOADED")
-    assert tenant.admin.network.get_port(guest.port).status == "DOWN"
+    assert tenant.admin.network.get_port(guest.port.id).status == "DOWN"
     tenant.compute.unshelve_server(guest.id)
     guest.wait_for("ACTIVE")
     guest.assert_works(peer)
@@ -153,6 +153,6 @@ def test_deleting_leaves_only_the_tenants_own_ports(tenant):
     guest.delete()
     assert tenant.network.find_port(guest.port.id) is None
     assert tenant.network.get_ip(guest.floating).port_id is None
-    kept = tenant.admin.network.get_port(own)
+    kept = tenant.admin.network.get_port(own.id)
     assert (kept.status, kept.device_id, kept.binding_vif_type) == ("DOWN", "", "unbound")
     assert guest.port.id not in on(host, "ovs-vsctl", "list", "interface")

@@ -72,7 +72,8 @@ init() {
 # cable MACHINE INTERFACE WIRE
 cable() {
   ip link add "$1-$2" netns "$(pid controller)" type veth peer name "$2" netns "$(pid "$1")"
-  on controller ip link set "$1-$2" up master "$3"
+  # Like a real cable, it carries TCP segments only once they are cut.
+  on controller ip link set "$1-$2" up gso_max_segs 1 master "$3"
   on "$1" ip link set "$2" up
 }
 

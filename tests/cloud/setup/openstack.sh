@@ -66,6 +66,10 @@ start_hypervisor() {
   daemon "$1" libvirtd libvirtd --listen
 }
 
+has_all_hosts() {
+  [[ $(on controller mariadb -Ne 'SELECT COUNT(DISTINCT resource_provider_id) FROM placement.inventories') == "${#computes[@]}" ]]
+}
+
 start_nova() {
   local machine
   for machine in controller "${computes[@]}"; do
@@ -85,7 +89,7 @@ start_nova() {
     await on "$machine" virsh version
     daemon "$machine" nova nova-compute
   done
-  for machine in "${computes[@]}"; do await grep -q 'Compute_service record updated' "$log/$machine-nova.log"; done
+  await has_all_hosts
   logged controller nova-manage nova-manage cell_v2 discover_hosts
 }
 

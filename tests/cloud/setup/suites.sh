@@ -4,7 +4,7 @@
 run_pytest() {
   local machine pids=()
   for machine in "${computes[@]}"; do pids+=("PID_$machine=$(pid "$machine")"); done
-  on outside env "${pids[@]}" /opt/tests/bin/pytest -p no:cacheprovider --verbose --capture=no --durations=0 \
+  on outside env "${pids[@]}" /opt/tests/bin/pytest -p no:cacheprovider --verbose --capture=no --durations=0 --tb=short --disable-warnings \
     -k "$1" /srv/tests/test_{member,horizon,admin,evacuation}.py 2>&1 | tee --append "$log/pytest.log"
 }
 
