@@ -56,6 +56,10 @@ impl<'a> Transaction<'a> {
         self.registry.collection_of(R::KIND).is_some()
     }
 
+    pub fn serves_extension(&self, alias: &str) -> bool {
+        self.registry.extensions().iter().any(|extension| extension.alias == alias)
+    }
+
     pub fn caller(&self) -> &Caller {
         &self.caller
     }

@@ -45,6 +45,14 @@ async fn without_port_security_every_new_port_is_secured() {
 }
 
 #[tokio::test]
+async fn without_port_security_a_network_that_was_open_gets_secured_ports() {
+    let cloud = Cloud::start().await;
+    let network = cloud.create("network", json!({"port_security_enabled": false})).await;
+    let cloud = Cloud::start_in(cloud.stop().await, only(ExtensionDriver::Dns), |_| {}).await;
+    assert_eq!(cloud.port(&network, json!({})).await["security_groups"].as_array().unwrap().len(), 1);
+}
+
+#[tokio::test]
 async fn without_security_groups_new_ports_are_open_and_old_ones_stay_secured() {
     let cloud = Cloud::start().await;
     let network = cloud.network().await;

@@ -67,6 +67,17 @@ async fn under_the_old_defaults_any_role_runs_its_project_and_no_rule_binds_an_a
 }
 
 #[tokio::test]
+async fn no_rule_opens_an_external_network_to_a_tenants_ports() {
+    let cloud = under("create_port: ''\ncreate_subnet: ''", |_| {}).await;
+    let external = cloud.create("network", json!({"router:external": true})).await;
+    let member = cloud.member_of("p");
+    member.post("port", on(&external, json!({}))).await.expect(403);
+    member.post("subnet", on(&external, json!({"ip_version": 4, "cidr": "10.0.0.0/24"}))).await.expect(403);
+    cloud.update("network", &external, json!({"shared": true})).await;
+    member.port(&external, json!({})).await;
+}
+
+#[tokio::test]
 async fn a_rule_can_let_a_role_act_for_other_projects() {
     let cloud = under("context_can_set_project_id: role:builder\ncreate_network: '@'", |_| {}).await;
     let network = json!({"project_id": "q"});

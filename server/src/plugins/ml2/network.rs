@@ -10,6 +10,18 @@ use crate::resource::{self, Field, Names, Registry, Result, Scalar, Transaction,
 type Attribute = resource::Attribute<Network>;
 
 pub const NETWORK_ID: Field<Id<Network>> = Field::new("network_id", parse::id);
+
+/// The network that a new port or subnet of `project` names. Every project sees an external network, so
+/// as in Neutron, no policy can open one that is not shared.
+pub(super) fn find_for<'t>(tx: &'t Transaction, id: Id<Network>, project: &str) -> Result<&'t Network> {
+    let (network, caller) = (tx.find(id)?, tx.caller());
+    let is_open =
+        network.meta.project_id == project || rbac::is_shared(network, tx.model(), caller.project_id());
+    if is_open || caller.reaches_every_project() {
+        return Ok(network);
+    }
+    Err(ApiError::forbidden(format_args!("Network {id} is not shared with project {project}.")))
+}
 pub const EXTERNAL: Field<bool> = Field::new("router:external", parse::boolean);
 
 pub(super) fn register(registry: &mut Registry) {

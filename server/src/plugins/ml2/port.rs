@@ -8,7 +8,7 @@ use serde_json::Value as Json;
 use super::ADMIN_STATE_UP;
 pub use super::binding::HOST_ID;
 pub use super::ipam::{FIXED_IPS, set_addresses};
-use super::network::NETWORK_ID;
+use super::network::{NETWORK_ID, find_for};
 use crate::ApiError;
 use crate::plugins::rbac;
 use crate::resource::{self, Field, Input, Names, Registry, Result, Scalar, Transaction, Value, parse};
@@ -99,7 +99,7 @@ fn blank(tx: &Transaction, meta: Meta) -> Result<Port> {
 }
 
 fn create(tx: &Transaction, port: &mut Port, input: &Input, base_mac: Mac) -> Result<()> {
-    tx.find(port.network)?;
+    find_for(tx, port.network, &port.meta.project_id)?;
     let wanted = input.non_null(MAC_ADDRESS).copied();
     port.mac = free_mac(tx.model(), port.network, wanted, base_mac)?;
     Ok(())

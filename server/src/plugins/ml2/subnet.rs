@@ -181,7 +181,7 @@ fn blank(tx: &Transaction, meta: Meta) -> Result<Subnet> {
 }
 
 fn create(tx: &Transaction, subnet: &mut Subnet, input: &Input, limits: Limits) -> Result<()> {
-    let network: &Network = tx.find(subnet.network)?;
+    let network = super::network::find_for(tx, subnet.network, &subnet.meta.project_id)?;
     choose_prefix(tx, subnet, input)?;
     subnet_rules::check_settings(subnet, limits)?;
     subnet_rules::check_neighbours(tx.model(), subnet)?;

@@ -19,10 +19,12 @@ const ENABLED: Field<bool> = Field::new("port_security_enabled", parse::boolean)
 const GROUPS: Field<Vec<Id<SecurityGroup>>> =
     Field::new("security_groups", |json| parse::distinct(json, parse::id));
 
+const SWITCH: &str = "port-security";
+
 /// Without `port_security_enabled`, nobody can turn a port's security off.
 pub(super) fn add_switch(registry: &mut Registry) {
     registry
-        .extension("port-security", "Networks and ports have port_security_enabled.")
+        .extension(SWITCH, "Networks and ports have port_security_enabled.")
         .extend::<Network>()
         .attributes([Attribute::<Network>::stored(ENABLED, |network, on| {
             network.port_security_enabled = on
@@ -53,7 +55,8 @@ fn create(tx: &mut Transaction, port: &mut Port, input: &Input) -> Result<()> {
     if port.role() != Role::Guest || !tx.serves::<SecurityGroup>() {
         return set_groups(tx, port, input);
     }
-    port.security.enabled = tx.get(port.network)?.port_security_enabled;
+    // A network may have been opened while the switch was served. Nobody could close its new ports now.
+    port.security.enabled = tx.get(port.network)?.port_security_enabled || !tx.serves_extension(SWITCH);
     apply(tx, port, input)?;
     group::provide_default(tx, &port.meta.project_id)?;
     if port.security.enabled && !input.has(GROUPS) {
