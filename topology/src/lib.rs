@@ -62,7 +62,7 @@ pub use port_forwarding::PortForwarding;
 pub use port_range::PortRange;
 pub use record::{AnyRecord, KEYS, Key, Kind, KindInfo, Meta, Record, RecordRef, Stored};
 pub use router::{
-    AddressScope, Advertised, FloatingIp, FloatingTarget, Gateway, Neighbour, Preference, Router,
+    AddressScope, Advertised, FloatingIp, FloatingTarget, Gateway, Neighbour, Offer, Preference, Router,
     RouterOptions,
 };
 pub use security::{

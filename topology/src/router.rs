@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Attached, Claim, Family, Id, Key, Kind, KindInfo, Link, Mac, Meta, Need, Network, Placement, Port,
+    Attached, Claim, Family, Id, Key, Kind, KindInfo, Link, Mac, Meta, Model, Need, Network, Placement, Port,
     Record, RecordRef, Route, Scope, standard_record,
 };
 
@@ -201,6 +201,9 @@ pub enum Preference {
     Low,
 }
 
+/// What a neighbour advertises, if it is a default router.
+pub type Offer = Option<(Mac, Advertised)>;
+
 impl Neighbour {
     /// The most that a network keeps as default routers.
     pub const MOST_ROUTERS: usize = 8;
@@ -220,6 +223,10 @@ impl Neighbour {
         routers
             .into_iter()
             .min_by_key(|it| (it.advertised.map(|it| it.preference), it.learned_at, it.address))
+    }
+
+    pub fn stored_offer(model: &Model, network: Id<Network>, address: IpAddr) -> Offer {
+        model.get(Self::id_of(network, address)).and_then(|it| Some((it.mac, it.advertised?)))
     }
 
     pub fn id_of(network: Id<Network>, address: IpAddr) -> Id<Self> {

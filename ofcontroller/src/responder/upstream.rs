@@ -5,7 +5,9 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::net::IpAddr;
 use std::time::Duration;
 
-use deuteron_topology::{Advertised, Finding, Id, Mac, Model, Neighbour, Network, Port, RecordRef, Router};
+use deuteron_topology::{
+    Advertised, Finding, Id, Mac, Model, Neighbour, Network, Offer, Port, RecordRef, Router,
+};
 use tokio::time::Instant;
 
 use super::frame::claim_in;
@@ -24,8 +26,6 @@ const CALM: Duration = Duration::from_millis(250);
 const OFFERED_FOR: Duration = Duration::from_secs(10);
 /// Routers on one network share few gateway nodes, so the rest would be no better connected.
 const MOST_SPEAKERS_TRIED: usize = 16;
-
-type Offer = Option<(Mac, Advertised)>;
 
 #[derive(Default)]
 pub struct Upstreams {
@@ -111,7 +111,7 @@ impl Upstreams {
         }
         watch.heard.insert(address, context.now);
         let offer = (advertised.lifetime_seconds > 0).then_some((mac, advertised));
-        let stored = stored_offer(model, network.id, address);
+        let stored = Neighbour::stored_offer(model, network.id, address);
         if offer == stored {
             watch.offers.remove(&address);
         } else if offer.is_none() || stored.is_none() || watch.calm_until <= context.now {
@@ -126,7 +126,8 @@ impl Upstreams {
     /// Someone says that a router's address has another MAC. Only the router's own word will do.
     pub fn hear_claim(&mut self, context: &Context, network: &Network, frame: &[u8]) -> Option<()> {
         let (watch, (address, mac)) = (self.watches.get_mut(&network.id)?, claim_in(frame)?);
-        (stored_offer(context.model(), network.id, address)?.0 != mac).then(|| watch.doubt(context.now))
+        (Neighbour::stored_offer(context.model(), network.id, address)?.0 != mac)
+            .then(|| watch.doubt(context.now))
     }
 
     /// Does what is due, and returns when more will be.
@@ -147,7 +148,7 @@ impl Watch {
 
     fn poll(&mut self, context: &mut Context, network: Id<Network>) -> Option<Instant> {
         let (model, now) = (context.model(), context.now);
-        let stored = |address| stored_offer(model, network, address);
+        let stored = |address| Neighbour::stored_offer(model, network, address);
         self.offers.retain(|&address, &mut (offer, since)| {
             offer != stored(address) && (offer.is_none() || now < since + OFFERED_FOR)
         });
@@ -212,8 +213,4 @@ impl Watch {
 fn stored_routers(model: &Model, network: Id<Network>) -> impl Iterator<Item = (IpAddr, Advertised)> {
     let routers = model.referrers::<Neighbour>(Neighbour::routers_on(network));
     routers.filter_map(|router| Some((router.address, router.advertised?)))
-}
-
-fn stored_offer(model: &Model, network: Id<Network>, address: IpAddr) -> Offer {
-    model.get(Neighbour::id_of(network, address)).and_then(|it| Some((it.mac, it.advertised?)))
 }

@@ -2,13 +2,11 @@
 
 use std::net::IpAddr;
 
-use deuteron_topology::{Advertised, Id, Mac, Model, Neighbour, Network, Port, Router};
+use deuteron_topology::{Id, Mac, Model, Neighbour, Network, Offer, Port, Router};
 
 use super::neighbours;
 use crate::ApiError;
 use crate::resource::{Registry, Result, Transaction};
-
-type Offer = Option<(Mac, Advertised)>;
 
 pub(super) fn register(registry: &mut Registry) {
     registry.extend::<Port>().created(|tx, port| check_macs(tx, port, port.macs())).updated(
@@ -30,7 +28,7 @@ fn check_macs(tx: &Transaction, port: &Port, mut macs: impl Iterator<Item = Mac>
 
 /// Whether [`store`] would change anything. A network that has enough routers takes no more.
 pub(crate) fn is_news(model: &Model, network: Id<Network>, address: IpAddr, offer: Offer) -> bool {
-    let known = model.get(Neighbour::id_of(network, address)).and_then(|it| Some((it.mac, it.advertised?)));
+    let known = Neighbour::stored_offer(model, network, address);
     let has_room = || {
         model.referrers::<Router>(network).next().is_some()
             && model.referrers::<Neighbour>(Neighbour::routers_on(network)).count() < Neighbour::MOST_ROUTERS
