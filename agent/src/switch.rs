@@ -72,7 +72,7 @@ pub enum NotReady {
     #[error("waiting for ovs-vswitchd to try the kernel datapath")]
     Probing,
     #[error(
-        "waiting for ovs-vswitchd to create {0}; if this lasts, see its log, and check the openvswitch module"
+        "waiting for ovs-vswitchd to create {0}; if this lasts, see its log, which says if the kernel lacks a module"
     )]
     Missing(String),
     #[error(

@@ -47,13 +47,14 @@ impl Devices {
                 if let Err(error) = prepare(name, is_uplink) {
                     tracing::warn!("cannot prepare {name} for the userspace datapath: {error:#}");
                 }
-                if interface.is_tap() && interface.is_link_down() {
+                if interface.is_tap() {
                     tokio::spawn(set_up(name.clone()));
                 }
                 if interface.is_tap() && !has_tso(switch) && !std::mem::replace(&mut self.has_warned, true) {
                     tracing::warn!(
                         "the guest behind {name}, and any other on a tap, gets no TCP unless it turns its \
-                         offloads off; set other_config:userspace-tso-enable=true, and restart ovs-vswitchd"
+                         offloads off; or on Open vSwitch 3.5 and later, set \
+                         other_config:userspace-tso-enable=true, and restart ovs-vswitchd"
                     );
                 }
             }
