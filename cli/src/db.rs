@@ -96,7 +96,9 @@ fn lines(verb: &str, summary: &Summary) -> Vec<String> {
     lines.push(if faults == 0 { "No faults".into() } else { "Faults:".into() });
     lines.extend(listed(summary.faults().collect()));
     if !summary.mends.is_empty() {
-        lines.push("Make a backup, and then `deuteron db check --mend` will:".into());
+        lines.push(
+            "Make a copy with the database's own tools, and then `deuteron db check --mend` will:".into(),
+        );
         lines.extend(listed(summary.mends.iter().collect()));
     }
     lines

@@ -106,7 +106,8 @@ impl Keystone {
             return Err(self.unauthorized());
         }
         let token = self.validate(user, is_service, ids).await?;
-        // The service that passes a request on has checked the rules. A confined token cannot vouch for itself.
+        // The service that passes a request on has checked the rules. Without a service's role,
+        // a confined token cannot vouch for itself.
         let is_passed_on = is_service || service.is_some_and(|token| token.access_rules().is_none());
         let rules = token.access_rules().filter(|_| !is_passed_on);
         if rules.is_some_and(|rules| !call.is_allowed_by(rules, &self.config.service_type)) {
