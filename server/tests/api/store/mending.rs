@@ -34,7 +34,7 @@ pub async fn what_half_commits_left_is_mended(engine: &Engine) {
     let [first, second] = floatings.each_ref().map(|it| it["floating_ip_address"].to_string());
     let segment = |network: &Value| format!("\"id\":{}}}", network["provider:segmentation_id"]);
     for damage in [
-        replace(&guest, &addresses(&guest)[0], &addresses(&owner)[0]),
+        replace(&guest, addresses(&guest)[0], addresses(&owner)[0]),
         replace(&guest, &guest["mac_address"], &owner["mac_address"]),
         replace(&floatings[1], &second, &first),
         replace(&own_port, &second, &first),
