@@ -30,7 +30,7 @@ def migrate_live(admin, guest, peer):
     job = on(OTHER[source], "virsh", "domjobinfo", "--completed", guest.id)
     print(f"\n{source} to {OTHER[source]}: {lost} of {sent} pings lost, one each {INTERVAL * 1000:.0f} ms. "
           f"TCP carried {echo.blocks} blocks whole, and waited at most {echo.longest_wait * 1000:.0f} ms. "
-          f"QEMU paused the guest for {re.search(r'Total downtime: +(.*ms)', job)[1]}.")
+          f"QEMU paused the guest for {re.search(r'Total downtime: +([0-9]+)', job)[1]} ms.")
     assert guest.boot_id() == boot_id
     guest.assert_works(peer)
 

@@ -89,6 +89,7 @@ start_machines() {
       >"$log/$machine.log" 2>&1 </dev/null &
     await pgrep --parent $!
     pgrep --parent $! >"$run/$machine/pid"
+    disown
     await test -e "/proc/$(pid "$machine")/root/run/ready"
   done
   for wire in management physnet1; do on controller ip link add $wire up type bridge mcast_snooping 0; done

@@ -14,9 +14,5 @@ run_tempest() {
   on outside /opt/tests/bin/python /srv/tests/setup/tempest_workspace.py /srv/log/tempest
   on outside env --chdir /srv/log/tempest PATH=/opt/tests/bin:/usr/sbin:/usr/bin TEMPEST_CONFIG_DIR=. \
     stestr run --concurrency 2 --exclude-regex test_router_rescheduling "${1:-$suites}" | tee "$log/tempest.log" | grep --line-buffered -E '^(\{| - )'
-  if grep 'SKIPPED' "$log/tempest.log" | grep -vEf <(grep -vE '^(#|$)' "$sources/etc/tempest-skips.txt"); then
-    echo 'tests/cloud/etc/tempest-skips.txt does not allow these.' >&2
-    return 1
-  fi
-  grep -qx ' - Failed: 0' "$log/tempest.log" && ! grep -qx ' - Passed: 0' "$log/tempest.log"
+  [[ $(grep -cxE ' - (Failed: 0|Skipped: 0|Passed: [1-9][0-9]*)' "$log/tempest.log") == 3 ]]
 }
