@@ -63,15 +63,16 @@ fn the_host_stays_reachable_with_no_server_and_guests_stay_apart() {
     a.eth0().send(&frame::marked(a.station(), Station::EVERYONE, "on a VLAN"));
     Link::assert_delivered("on a VLAN", &mut [&mut at_b], &mut [&mut at_untagged]);
 
-    // No bridge has a flow of ours now.
+    // No bridge has a flow of ours now. The kernel's cached ones may still carry a network's own frames.
     lab.control("kill node1/ovs");
     lab.control("start node1/ovs --no-wait");
     outside.wait_to_reach(host);
     let mut at_c = c.eth0();
     a.eth0().send(&frame::marked(a.station(), Station::EVERYONE, "unprogrammed"));
-    outside.eth0().send(&frame::marked(untagged.station(), Station::EVERYONE, "unprogrammed"));
+    outside.eth0().send(&frame::marked(untagged.station(), Station::EVERYONE, "from outside"));
     outside.ping(host);
-    assert_eq!((at_b.count("unprogrammed"), at_c.count("unprogrammed")), (0, 0));
+    assert_eq!((at_untagged.count("unprogrammed"), at_c.count("unprogrammed")), (0, 0));
+    assert_eq!((at_b.count("from outside"), at_c.count("from outside")), (0, 0));
 
     // The controller's flows carry the host's traffic too, and its tunnels.
     lab.control("stop node2/agent");

@@ -4,11 +4,13 @@ use deuteron_tests::frame::{self, Station};
 use deuteron_tests::{Lab, Link, json, wait_until};
 
 /// Adds an interface to br-int with an `iface-id`, and returns the far end of its veth.
+/// Neither end gets an IPv6 address, which the host would announce.
 pub fn plug(lab: &Lab, node: &str, name: &str, iface_id: &str) -> Link {
     lab.exec(
         node,
         &format!(
-            "ip link add {name} up type veth peer name {name}-far; ip link set {name}-far up
+            "ip link add {name} type veth peer name {name}-far
+             for end in {name} {name}-far; do ip link set $end addrgenmode none; ip link set $end up; done
              ovs-vsctl --may-exist add-port br-int {name} -- set interface {name} external_ids:iface-id={iface_id}"
         ),
     );
