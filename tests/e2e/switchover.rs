@@ -20,10 +20,7 @@ fn of_postgresql() {
 }
 
 fn writes_and_reads_follow_the_primary(pair: &Pair) {
-    let [one, other] = BareServer::start([pair.url(), pair.url()]);
-    // The last to start knows at once that it is not alone.
-    let [stranded] = BareServer::start([pair.url_past_the_proxy()]);
-    let servers = [one, other, stranded];
+    let servers = BareServer::start([pair.url(), pair.url(), pair.url_past_the_proxy()]);
     let [one, other, stranded] = &servers;
     let balancer = Balancer::before([one, stranded]);
     let network = one.api.create("network", json!({}));

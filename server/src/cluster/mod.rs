@@ -23,6 +23,7 @@ const GLANCE: Duration = Duration::from_millis(25);
 const FORGOTTEN_AFTER: u32 = 2400;
 /// Longer than a frozen server can hold up the writer.
 const CATCH_UP_PATIENCE: Duration = Duration::from_secs(6);
+const MOST_BEATS_TO_BE_HEARD: usize = 8;
 const PATIENCE_WHEN_ALONE: Duration = Duration::from_secs(1);
 
 /// What the rest of the server needs to know of the others.
@@ -70,10 +71,14 @@ impl Cluster {
         let Some(mut roster) = Roster::of(&config.database) else { return Ok((cluster, None)) };
         let (address, url) = (config.openflow, config.agent_url.clone());
         let me = Member { address, url, token: rand::random(), beat: Some(0), confirmed: Default::default() };
+        let is_new = roster.members().await?.0.iter().all(|member| member.address != address);
         roster.join(&me).await?;
         let (election, leases, awaited, claims_caught_up) = Default::default();
         let mut membership =
             Membership { roster, store, me, election, leases, awaited, claims_caught_up, company, duties };
+        if is_new {
+            membership.wait_until_heard().await?;
+        }
         membership.attend(true, &Standing::default()).await?;
         Ok((cluster, Some(membership)))
     }
@@ -126,6 +131,28 @@ impl Membership {
             let glances = self.company.borrow().has_live_peer && trouble.is_none();
             sleep_until(if glances { next_beat.min(Instant::now() + GLANCE) } else { next_beat }).await;
         }
+    }
+
+    /// A server that believes it is alone serves reads from memory, so a new one must not write before the
+    /// others know of it. Each reads the roster between two of its beats. A dead one is not waited out.
+    async fn wait_until_heard(&mut self) -> Fallible<()> {
+        let first = self.roster.members().await?.0;
+        let others = || first.iter().filter(|it| it.address != self.me.address);
+        let awaited: Vec<_> = others().filter_map(|it| Some((it.address, it.beat? + 2))).collect();
+        for _ in 0..MOST_BEATS_TO_BE_HEARD {
+            let members = self.roster.members().await?.0;
+            let is_behind = |member: &Member| {
+                let is_short = |wanted| member.beat.is_some_and(|beat| beat < wanted);
+                awaited.iter().any(|&(address, wanted)| address == member.address && is_short(wanted))
+            };
+            if !members.iter().any(is_behind) {
+                break;
+            }
+            tokio::time::sleep(BEAT).await;
+            self.me.beat = self.me.beat.map(|beat| beat + 1);
+            self.roster.announce(&self.me).await?;
+        }
+        Ok(())
     }
 
     /// Lets the others take its nodes at once.
