@@ -6,7 +6,7 @@ AS_ROOT := --config 'target."cfg(unix)".runner=["$(CURDIR)/scripts/as-root"]'
 # Left out of `test`, unless FILTER names it.
 SLOW := page:: real_keystone:: real_neutron:: real_placement:: crowded_node:: outages::a_switch_that_stops notifications::a_listener
 SLOW += store::mysql store::galera galera::writers chaos::replicated
-BENCHES := ports failover migration recovery switchover neutron ovn datapath scale
+BENCHES := ports failover migration recovery switchover fairness neutron ovn datapath scale
 
 .PHONY: help demo test test-kernel test-ovs test-host test-tempest test-cloud test-install test-full bench fuzz lint deb
 .NOTPARALLEL:

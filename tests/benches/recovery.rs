@@ -6,9 +6,9 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use deuteron_tests::cluster::{apis, holder_of, holders};
-use deuteron_tests::frame::{Arp, Station};
+use deuteron_tests::dhcp::discover;
+use deuteron_tests::frame::Arp;
 use deuteron_tests::{Api, Guest, Lab, PATIENCE, Postgres, Record, Repeater, json};
-use etherparse::PacketBuilder;
 
 const ROUNDS: usize = 5;
 const NODES: [&str; 3] = ["node1", "node2", "node3"];
@@ -89,7 +89,7 @@ fn switch_restart(lab: &Lab, far: &Guest, guest: &Guest) -> Duration {
 /// How long a real client takes to renew, while a guest on its node and network floods.
 fn lease_in_flood(lab: &Lab, guest: &Guest, flooder: &Guest) -> Duration {
     let (link, mut answers, station) = (flooder.eth0(), flooder.eth0(), flooder.station());
-    let frames = [discover(station), Arp::request(station, Ipv4Addr::new(10, 0, 0, 254)).to_frame()];
+    let frames = [discover(station.mac, 0), Arp::request(station, Ipv4Addr::new(10, 0, 0, 254)).to_frame()];
     let flood = Repeater::start(move |_| (0..FLOOD_BURST).flat_map(|_| &frames).for_each(|it| link.send(it)));
     // The flood does reach the controller.
     answers.expect("an offer", |frame| frame.get(34..38) == Some(&[0, 67, 0, 68]));
@@ -99,15 +99,4 @@ fn lease_in_flood(lab: &Lab, guest: &Guest, flooder: &Guest) -> Duration {
     let time = start.elapsed();
     flood.finish();
     time
-}
-
-fn discover(from: Station) -> Vec<u8> {
-    let mut message = [0; 300];
-    message[..3].copy_from_slice(&[1, 1, 6]);
-    message[28..34].copy_from_slice(&from.mac);
-    message[236..244].copy_from_slice(&[99, 130, 83, 99, 53, 1, 1, 255]);
-    let mut frame = Vec::new();
-    let headers = PacketBuilder::ethernet2(from.mac, Station::EVERYONE.mac).ipv4([0; 4], [255; 4], 64);
-    headers.udp(68, 67).write(&mut frame, &message).unwrap();
-    frame
 }

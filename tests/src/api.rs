@@ -76,7 +76,8 @@ pub fn merged(mut base: Value, changes: Value) -> Value {
 pub struct Api {
     client: Client,
     pub url: String,
-    project: Option<String>,
+    /// The headers that say who calls.
+    caller: Vec<(&'static str, String)>,
     open_group: Arc<OnceLock<Record>>,
 }
 
@@ -86,22 +87,31 @@ impl Api {
         Self {
             client: deuteron_lab::plain_http().timeout(PATIENCE).build().unwrap(),
             url,
-            project: None,
+            caller: Vec::new(),
             open_group: Arc::default(),
         }
     }
 
     /// The same, with its records in another project.
     pub fn in_project(&self, project: &str) -> Self {
-        Self { project: Some(project.into()), open_group: Arc::default(), ..self.clone() }
+        self.called_by(vec![("X-Project-Id", project.into()), ("X-Roles", "admin".into())])
+    }
+
+    /// The same, for a server behind Keystone.
+    pub fn with_token(&self, token: &str) -> Self {
+        self.called_by(vec![("X-Auth-Token", token.into())])
+    }
+
+    fn called_by(&self, caller: Vec<(&'static str, String)>) -> Self {
+        Self { caller, open_group: Arc::default(), ..self.clone() }
     }
 
     /// Returns the status, and the body or null.
     #[track_caller]
     pub fn request(&self, method: Method, path: &str, body: Option<Value>) -> (u16, Value) {
         let mut request = self.client.request(method, format!("{}{path}", self.url));
-        if let Some(project) = &self.project {
-            request = request.header("X-Project-Id", project).header("X-Roles", "admin");
+        for (name, value) in &self.caller {
+            request = request.header(*name, value);
         }
         if let Some(body) = body {
             request = request.json(&body);

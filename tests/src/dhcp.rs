@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Instant;
 
 use crate::packet::End;
-use crate::{Guest, QUIET, wait_until};
+use crate::{Guest, Mac, QUIET, wait_until};
 
 /// By their codes.
 pub type Options = BTreeMap<u16, Vec<u8>>;
@@ -41,6 +41,17 @@ pub fn ask4_as(guest: &Guest, (kind, address): (u8, &[u8]), more: &[u8]) -> Opti
         rest = after;
     }
     options
+}
+
+/// A DHCPv4 discovery that asks for nothing special.
+pub fn discover(mac: Mac, transaction: u32) -> Vec<u8> {
+    let mut message = [0; 300];
+    message[..3].copy_from_slice(&[1, 1, 6]);
+    message[4..8].copy_from_slice(&transaction.to_be_bytes());
+    message[28..34].copy_from_slice(&mac);
+    message[236..244].copy_from_slice(&[99, 130, 83, 99, 53, 1, 1, 255]);
+    let everyone = End { mac: [0xff; 6], ip: [255; 4].into() };
+    End { mac, ip: [0; 4].into() }.to(everyone).udp_with(68, 67, &message)
 }
 
 /// The reply to a guest's DHCPv6 request for information.

@@ -20,19 +20,28 @@ pub struct Lab {
     dir: TempDir,
     _port: FreePort,
     config: Option<NamedTempFile>,
+    token: Option<String>,
 }
 
 impl Lab {
     /// `deuteron lab up`, with these arguments.
     #[track_caller]
     pub fn up(arguments: &str) -> Self {
+        Self::up_as(None, arguments)
+    }
+
+    /// With an admin's token, if a configuration file among the arguments turns Keystone on.
+    #[track_caller]
+    pub fn up_as(token: Option<&str>, arguments: &str) -> Self {
         let dir = tempfile::Builder::new().prefix("deuteron-").tempdir().unwrap();
         let port = FreePort::take();
         let mut up = deuteron();
         up.env("DEUTERON_LAB", dir.path()).args(["lab", "up", "--port", &port.number.to_string()]);
-        run(up.args(arguments.split_whitespace())).succeeds();
+        run(up.envs(token.map(|it| ("OS_TOKEN", it))).args(arguments.split_whitespace())).succeeds();
         let parts = deuteron_lab::Lab::open(dir.path(), PATIENCE).unwrap();
-        let lab = Self { api: Api::new(parts.url()), parts, dir, _port: port, config: None };
+        let api = Api::new(parts.url());
+        let api = token.map(|token| api.with_token(token)).unwrap_or(api);
+        let lab = Self { api, parts, dir, _port: port, config: None, token: token.map(Into::into) };
         lab.check_datapath();
         lab
     }
@@ -65,6 +74,7 @@ impl Lab {
     pub fn command(&self) -> Command {
         let mut command = deuteron();
         command.env("DEUTERON_LAB", self.dir()).env("DEUTERON_URL", &self.api.url);
+        command.envs(self.token.as_ref().map(|token| ("OS_TOKEN", token)));
         command
     }
 

@@ -76,14 +76,27 @@ impl Link {
     /// Waits for a frame, or finds it among those already heard.
     #[track_caller]
     pub fn expect(&mut self, what: &str, wanted: impl Fn(&[u8]) -> bool) -> &[u8] {
-        let deadline = Instant::now() + PATIENCE;
-        let mut next = 0;
+        let Some(index) = self.position(PATIENCE, wanted) else {
+            panic!("{} did not hear {what}", self.name)
+        };
+        &self.frames[index]
+    }
+
+    /// Whether such a frame has come, or comes within `wait`.
+    pub fn hears(&mut self, wait: Duration, wanted: impl Fn(&[u8]) -> bool) -> bool {
+        self.position(wait, wanted).is_some()
+    }
+
+    fn position(&mut self, wait: Duration, wanted: impl Fn(&[u8]) -> bool) -> Option<usize> {
+        let (deadline, mut next) = (Instant::now() + wait, 0);
         loop {
             if let Some(offset) = self.frames[next..].iter().position(|frame| wanted(frame)) {
-                return &self.frames[next + offset];
+                return Some(next + offset);
             }
             next = self.frames.len();
-            assert!(Instant::now() < deadline && self.receive(deadline), "{} did not hear {what}", self.name);
+            if Instant::now() >= deadline || !self.receive(deadline) {
+                return None;
+            }
         }
     }
 
