@@ -7,7 +7,7 @@ use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::balancer::{Counters, Proxy};
+use crate::balancer::{Counters, LoadBalancer, Proxy};
 use crate::vpn::Tunnel;
 use crate::{Id, Key, Kind, KindInfo, Link, Mac, Model, Node, Port, Record, RecordRef, Router};
 
@@ -40,8 +40,8 @@ pub struct Appliance {
 }
 
 impl Appliance {
-    pub fn id_of(owner: impl Into<Link>) -> Id<Self> {
-        Id::derived("appliance", &owner.into().0.to_string())
+    pub fn id_of(owner: impl Into<Uuid>) -> Id<Self> {
+        Id::derived("appliance", &owner.into().to_string())
     }
 
     pub fn node(&self, model: &Model) -> Option<Id<Node>> {
@@ -77,7 +77,7 @@ impl Record for Appliance {
     const KIND: Kind = &KindInfo::of::<Self>(43, "appliance");
 
     fn id(&self) -> Id<Self> {
-        Self::id_of(Link(self.owner))
+        Self::id_of(self.owner)
     }
 
     fn key(&self) -> Option<Key> {
@@ -89,7 +89,10 @@ impl Record for Appliance {
     }
 
     fn links(&self) -> Vec<Link> {
-        vec![Link(self.owner)]
+        vec![match self.program {
+            Program::Haproxy => Id::<LoadBalancer>::new(self.owner).into(),
+            Program::Strongswan => Id::<Router>::new(self.owner).into(),
+        }]
     }
 
     fn forget_status(&mut self) {

@@ -6,7 +6,7 @@ use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use uuid::Uuid;
 
-use crate::{Id, KINDS, Link, Record, RecordRef, Scope};
+use crate::{Id, KINDS, Record, RecordRef, Scope};
 
 /// At most one record of each kind. The host links to them all, so each can find its hosts.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -33,10 +33,6 @@ impl Attached {
 
     pub(crate) fn records(&self) -> impl Iterator<Item = RecordRef> {
         self.0.iter().copied()
-    }
-
-    pub(crate) fn links(&self) -> impl Iterator<Item = Link> {
-        self.records().map(|record| Link(record.uuid))
     }
 
     pub(crate) fn scopes(&self) -> impl Iterator<Item = Scope> {

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::{Id, Link, Network};
+use crate::{Id, Network};
 
 /// A set of hosts that become visible together: a network's ports, or a project's floating IPs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -19,6 +19,9 @@ pub struct Host {
     /// Empty, or relative to the zone's domains, or complete and with its final dot.
     pub name: String,
     pub addresses: Vec<IpAddr>,
+    /// The project of a named port, unless it is that of the port's network.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub project_id: Option<String>,
 }
 
 impl ZoneId {
@@ -27,7 +30,7 @@ impl ZoneId {
     }
 
     pub fn of_project(project_id: &str) -> Self {
-        Self(Link::project(project_id).0)
+        Self(Id::<Self>::derived("project", project_id).uuid())
     }
 }
 

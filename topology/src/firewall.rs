@@ -41,7 +41,7 @@ impl Record for FirewallGroup {
     }
 
     fn links(&self) -> Vec<Link> {
-        self.policies().map(Link::from).chain(self.shared.then_some(Link::EVERYONE)).collect()
+        self.shared.then_some(Link::EVERYONE).into_iter().collect()
     }
 
     fn needs(&self) -> Vec<Need> {
@@ -70,7 +70,7 @@ impl Record for FirewallPolicy {
     }
 
     fn links(&self) -> Vec<Link> {
-        self.rules.iter().map(|&rule| rule.into()).chain(self.shared.then_some(Link::EVERYONE)).collect()
+        self.shared.then_some(Link::EVERYONE).into_iter().collect()
     }
 }
 

@@ -91,32 +91,8 @@ impl<T> FromStr for Id<T> {
     }
 }
 
-/// Something that records point at, and can be looked up by: another record, or a piece of text.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Link(pub Uuid);
-
-impl Link {
-    /// What a record points at while every project can see it.
-    pub const EVERYONE: Self = Self(Uuid::max());
-
-    /// A second link to the same thing, for records that point at it in more than one way.
-    /// It differs in the UUID's version, which is zero in no real id.
-    pub fn variant(self, number: u8) -> Self {
-        Self(Uuid::from_u128((self.0.as_u128() & !(0xf << 76)) ^ u128::from(number)))
-    }
-
-    pub fn project(project_id: &str) -> Self {
-        Id::<()>::derived("project", project_id).into()
-    }
-
-    /// A port's `device_id`, which names a record when it is a UUID.
-    pub fn device(device_id: &str) -> Self {
-        device_id.parse().map_or_else(|_| Id::<()>::derived("device", device_id).into(), Self)
-    }
-}
-
-impl<T> From<Id<T>> for Link {
+impl<T> From<Id<T>> for Uuid {
     fn from(id: Id<T>) -> Self {
-        Self(id.uuid())
+        id.0
     }
 }

@@ -3,9 +3,7 @@
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::{
-    FirewallGroup, Id, Key, Kind, Link, Meta, Port, Record, RecordRef, SecurityGroup, standard_record,
-};
+use crate::{FirewallGroup, Id, Key, Kind, Meta, Port, Record, RecordRef, SecurityGroup, standard_record};
 
 /// The target under which the server logs packets.
 pub const PACKET_LOG: &str = "deuteron::packets";
@@ -48,17 +46,6 @@ impl Logged {
 }
 
 impl Log {
-    /// What the logs of a whole project link to.
-    pub fn of_project(project_id: &str) -> Link {
-        Link::project(project_id).variant(3)
-    }
-
-    /// Its group, or else its port, or else its project. It covers only what has this link or id.
-    pub fn subject(&self) -> Link {
-        let named = self.group.map(Link).or(self.port.map(Link::from));
-        named.unwrap_or_else(|| Self::of_project(&self.meta.project_id))
-    }
-
     pub fn wants(&self, is_accepted: bool) -> bool {
         self.enabled && self.event != if is_accepted { LogEvent::Drop } else { LogEvent::Accept }
     }
@@ -70,9 +57,5 @@ impl Record for Log {
     fn references(&self) -> Vec<RecordRef> {
         let group = self.group.map(|uuid| RecordRef { kind: self.logged.kind(), uuid });
         group.into_iter().chain(self.port.map(RecordRef::from)).collect()
-    }
-
-    fn links(&self) -> Vec<Link> {
-        [self.subject()].into_iter().chain(self.group.and(self.port).map(Link::from)).collect()
     }
 }

@@ -140,7 +140,7 @@ impl fmt::Display for Segment {
 impl Network {
     /// What the network with `is_default` links to.
     pub fn default_external() -> Link {
-        Id::<()>::derived("network", "default external").into()
+        Link::text("network", "default external")
     }
 
     /// Needed by the nodes that want frames for MACs that belong to no bound port.
@@ -191,7 +191,7 @@ impl Record for Network {
 
     fn links(&self) -> Vec<Link> {
         let everyone = (self.shared || self.external).then_some(Link::EVERYONE);
-        self.attached.links().chain(everyone).chain(self.is_default.then(Self::default_external)).collect()
+        everyone.into_iter().chain(self.is_default.then(Self::default_external)).collect()
     }
 
     fn claims(&self) -> Vec<Claim> {

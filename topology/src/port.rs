@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::dhcp::ExtraOption;
 use crate::{
-    Attached, Carrier, Claim, Id, InactiveBinding, Key, Link, Mac, Meta, Need, Network, Node, PortSecurity,
-    Record, RecordRef, Router, Scope, Subnet, address_number, standard_record,
+    Attached, Carrier, Claim, FloatingIp, Id, InactiveBinding, Key, Link, Mac, Meta, Model, Need, Network,
+    Node, PortSecurity, Record, RecordRef, Router, Scope, Subnet, address_number, standard_record,
 };
 
 /// The slots of one node. A slot picks conntrack zones and meters there, which have few bits.
@@ -131,7 +131,7 @@ impl Port {
             owner if !owner.starts_with("network:") => Role::Guest,
             owner if Router::INTERFACE_OWNERS.contains(&owner) => Role::RouterInterface,
             Router::GATEWAY_OWNER => Role::RouterGateway,
-            crate::FloatingIp::PORT_OWNER => Role::FloatingIp,
+            FloatingIp::PORT_OWNER => Role::FloatingIp,
             Self::DHCP_OWNER => Role::Dhcp,
             _ => Role::OtherService,
         }
@@ -142,9 +142,30 @@ impl Port {
         self.placement().map(|placement| placement.node)
     }
 
+    /// The record that `device_id` names, whose kind follows from the role. In any other role it is text.
+    pub fn device(&self) -> Option<RecordRef> {
+        let kind = match self.role() {
+            Role::RouterInterface | Role::RouterGateway => Router::KIND,
+            Role::FloatingIp => FloatingIp::KIND,
+            Role::Guest | Role::Dhcp | Role::OtherService => return None,
+        };
+        Some(RecordRef { kind, uuid: self.device_id.parse().ok()? })
+    }
+
     /// The router of which this port is an interface.
     pub fn interface_of(&self) -> Option<Id<Router>> {
-        (self.role() == Role::RouterInterface).then(|| self.device_id.parse().ok())?
+        (self.role() == Role::RouterInterface).then(|| self.device()?.id())?
+    }
+
+    /// The router that has this port as its gateway.
+    pub fn gateway_of<'m>(&self, model: &'m Model) -> Option<&'m Router> {
+        let router: &Router = model.get(self.device()?.id()?)?;
+        (router.gateway.as_ref()?.port == self.id).then_some(router)
+    }
+
+    /// The floating IP whose address this port holds.
+    pub fn floating_ip<'m>(&self, model: &'m Model) -> Option<&'m FloatingIp> {
+        model.get::<FloatingIp>(self.device()?.id()?).filter(|ip| ip.own_port == self.id)
     }
 
     /// Whether the network's DHCP server answers from this port. These are Neutron's device ids.
@@ -172,7 +193,6 @@ impl Port {
 impl Record for Port {
     standard_record!(5, "port", keyed);
 
-    /// A port links to the host that was asked for even when binding failed, so that it can be tried again.
     fn references(&self) -> Vec<RecordRef> {
         let subnets = self.fixed_ips.iter().map(|fixed| RecordRef::from(fixed.subnet_id));
         let groups = self.security.groups.iter().map(|&group| group.into());
@@ -180,16 +200,14 @@ impl Record for Port {
         subnets.chain(groups).chain(others).chain([self.network.into()]).collect()
     }
 
+    /// A port links to the host that was asked for even when binding failed, so that it can be tried again.
     fn links(&self) -> Vec<Link> {
-        let mut links = vec![self.network.into()];
-        links.extend(self.fixed_ips.iter().map(|fixed| Link::from(fixed.subnet_id)));
         let hosts = self.bindings().map(|binding| &binding.host).filter(|host| !host.is_empty());
-        links.extend(hosts.map(|host| Link::from(Node::id_of(host))));
+        let mut links = Vec::from_iter(hosts.map(|host| Link::from(Node::id_of(host))));
         links.extend((!self.device_id.is_empty()).then(|| Link::device(&self.device_id)));
-        links.extend(self.security.groups.iter().map(|&group| Link::from(group)));
+        links.extend(self.device().map(Link::from));
         links.extend(self.interface_of().map(|_| Router::interfaces_on(self.network)));
         links.extend(self.serves_dhcp().then(|| Network::dhcp_ports(self.network)));
-        links.extend(self.attached.links());
         links
     }
 

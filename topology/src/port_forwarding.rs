@@ -4,9 +4,7 @@ use std::net::Ipv4Addr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{
-    FloatingIp, Id, IpProtocol, Key, Link, Meta, Port, PortRange, Record, RecordRef, standard_record,
-};
+use crate::{FloatingIp, Id, IpProtocol, Key, Meta, Port, PortRange, Record, RecordRef, standard_record};
 
 /// While a floating IP has any, their router is [`Attached`](crate::Attached) to it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -34,10 +32,6 @@ impl Record for PortForwarding {
     standard_record!(26, "port_forwarding", keyed);
 
     fn references(&self) -> Vec<RecordRef> {
-        vec![self.floating.into(), self.port.into()]
-    }
-
-    fn links(&self) -> Vec<Link> {
         vec![self.floating.into(), self.port.into()]
     }
 

@@ -137,10 +137,6 @@ impl<T: Terms> Record for QosRule<T> {
     fn references(&self) -> Vec<RecordRef> {
         vec![self.policy.into()]
     }
-
-    fn links(&self) -> Vec<Link> {
-        vec![self.policy.into()]
-    }
 }
 
 /// A share of a node's uplink that is kept for one port.

@@ -64,12 +64,13 @@ pub trait Record:
         None
     }
 
-    /// The records that must exist while this one does. `deuteron db check` looks for them.
+    /// The records that must exist while this one does. Each is a link too. No write can break one, and
+    /// `deuteron db check` finds those that are broken in a database.
     fn references(&self) -> Vec<RecordRef> {
         Vec::new()
     }
 
-    /// What this record points at. The model adds [`Link::project`] by itself.
+    /// What else it can be found by. The model adds [`Link::project`] by itself.
     fn links(&self) -> Vec<Link> {
         Vec::new()
     }
@@ -154,6 +155,9 @@ pub struct RecordRef {
 }
 
 impl RecordRef {
+    /// No kind has a lower code.
+    pub(crate) const FIRST: Self = Self { kind: crate::Node::KIND, uuid: Uuid::nil() };
+
     pub fn id<T: Record>(self) -> Option<Id<T>> {
         (self.kind == T::KIND).then(|| Id::new(self.uuid))
     }
@@ -210,6 +214,7 @@ impl<T: Record> AnyRecord for T {
 
     fn any_links(&self) -> Vec<Link> {
         let mut links = self.links();
+        links.extend(self.references().into_iter().map(Link::from));
         links.extend(self.meta().map(|meta| Link::project(&meta.project_id)));
         links
     }

@@ -64,6 +64,11 @@ impl Router {
         Link::from(network).variant(9)
     }
 
+    /// What the routers of a flavor link to. Only the server knows flavors as a kind of record.
+    pub fn of_flavor(flavor: uuid::Uuid) -> Link {
+        Link::text("flavor", &flavor.to_string())
+    }
+
     pub fn gateway_nodes(&self) -> &[Placement] {
         self.gateway.as_ref().map_or(&[], |gateway| &gateway.nodes)
     }
@@ -78,8 +83,7 @@ impl Record for Router {
 
     fn links(&self) -> Vec<Link> {
         let nodes = self.gateway_nodes().iter().map(|placement| placement.node.into());
-        let network = self.gateway.as_ref().map(|gateway| gateway.network.into());
-        nodes.chain(network).chain(self.options.flavor.map(Link)).collect()
+        nodes.chain(self.options.flavor.map(Self::of_flavor)).collect()
     }
 
     fn claims(&self) -> Vec<Claim> {
@@ -143,11 +147,6 @@ impl Record for FloatingIp {
     fn references(&self) -> Vec<RecordRef> {
         let target = self.target.iter().flat_map(|target| [target.port.into(), target.router.into()]);
         target.chain(self.attached.records()).chain([self.network.into()]).collect()
-    }
-
-    fn links(&self) -> Vec<Link> {
-        let target = self.target.iter().flat_map(|target| [target.port.into(), target.router.into()]);
-        target.chain(self.attached.links()).chain([self.network.into()]).collect()
     }
 
     fn summary(&self) -> String {
@@ -250,11 +249,7 @@ impl Record for Neighbour {
     }
 
     fn links(&self) -> Vec<Link> {
-        self.advertised
-            .map(|_| Self::routers_on(self.network))
-            .into_iter()
-            .chain([self.network.into()])
-            .collect()
+        self.advertised.map(|_| Self::routers_on(self.network)).into_iter().collect()
     }
 
     fn forget_status(&mut self) {

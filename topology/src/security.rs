@@ -168,8 +168,7 @@ impl Record for SecurityRule {
     }
 
     fn links(&self) -> Vec<Link> {
-        let remote = self.remote.members().map(|scope| Link(scope.record.uuid));
-        [self.group.into(), Self::of_group(self.group)].into_iter().chain(remote).collect()
+        vec![Self::of_group(self.group)]
     }
 
     fn needs(&self) -> Vec<Need> {

@@ -101,10 +101,6 @@ impl Record for Subnet {
         self.pool.map(RecordRef::from).into_iter().chain([self.network.into()]).collect()
     }
 
-    fn links(&self) -> Vec<Link> {
-        [Some(self.network.into()), self.pool.map(Link::from)].into_iter().flatten().collect()
-    }
-
     fn summary(&self) -> String {
         self.cidr.to_string()
     }
@@ -133,7 +129,7 @@ impl Record for SubnetPool {
     }
 
     fn links(&self) -> Vec<Link> {
-        self.address_scope.map(Link::from).into_iter().chain(self.shared.then_some(Link::EVERYONE)).collect()
+        self.shared.then_some(Link::EVERYONE).into_iter().collect()
     }
 
     fn summary(&self) -> String {

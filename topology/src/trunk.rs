@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Claim, Id, Link, Meta, Model, Port, Record, RecordRef, Space, standard_record};
+use crate::{Claim, Id, Meta, Model, Port, Record, RecordRef, Space, standard_record};
 
 /// It is [`Attached`](crate::Attached) to its parent port.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -18,10 +18,6 @@ impl Record for Trunk {
     standard_record!(25, "trunk");
 
     fn references(&self) -> Vec<RecordRef> {
-        vec![self.port.into()]
-    }
-
-    fn links(&self) -> Vec<Link> {
         vec![self.port.into()]
     }
 }

@@ -129,7 +129,7 @@ impl Zone {
     }
 
     fn replace(&mut self, id: HostId, host: Option<Host>) {
-        if let Some(Host { name, addresses }) = self.hosts.remove(&id) {
+        if let Some(Host { name, addresses, .. }) = self.hosts.remove(&id) {
             self.by_name.remove(&(name, id));
             addresses.into_iter().for_each(|address| _ = self.by_address.remove(&(address, id)));
         }

@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use deuteron_openflow::PacketIn;
 use deuteron_topology::{
-    Arrival, Bridge, DatapathId, Duties, Enrolment, Epoch, Feed, Finding, FloatingIp, Id, Link, Model, Node,
+    Arrival, Bridge, DatapathId, Duties, Enrolment, Epoch, Feed, Finding, FloatingIp, Id, Model, Node,
     NodeReport, Port, Record, RecordRef, Router, Scope, Settings, Standing,
 };
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -259,7 +259,7 @@ impl Controller {
         for &node in &self.doubted {
             for port in model.referrer_refs(Port::KIND, node.into()) {
                 touched.push(port);
-                touched.extend(model.referrer_refs(FloatingIp::KIND, Link(port.uuid)));
+                touched.extend(model.referrer_refs(FloatingIp::KIND, port.into()));
             }
         }
         for node in mem::take(&mut self.reelected).union(&mem::take(&mut self.doubted)) {

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use deuteron_topology::{FloatingIp, Id, Mac, Network, Port, Role, Subnet, address_number};
+use deuteron_topology::{Id, Mac, Network, Port, Role, Subnet, address_number};
 
 use super::Context;
 use crate::pipeline::{Legs, Site};
@@ -14,12 +14,9 @@ pub fn listed_mac(context: &Context, network: Id<Network>, address: IpAddr) -> O
     let holder = model.holder(Subnet::addresses(subnet.id).claim(address_number(address)))?;
     let port: &Port = model.get(holder.id()?)?;
     match port.role() {
-        Role::FloatingIp => {
-            let floating: &FloatingIp = model.get(port.device_id.parse().ok()?)?;
-            Site::of(&view, floating).filter(|_| floating.own_port == port.id).map(|site| site.mac)
-        }
+        Role::FloatingIp => Site::of(&view, port.floating_ip(model)?).map(|site| site.mac),
         Role::RouterGateway => {
-            let legs = Legs::of(&view, model.get(port.device_id.parse().ok()?)?);
+            let legs = Legs::of(&view, port.gateway_of(model)?);
             legs.outside().filter(|leg| leg.port.id == port.id).map(|_| port.mac)
         }
         _ => None,

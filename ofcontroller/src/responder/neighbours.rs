@@ -5,9 +5,7 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use deuteron_openflow::PacketIn;
-use deuteron_topology::{
-    Finding, Id, Mac, Neighbour, Network, Node, Port, RecordRef, Router, number_address,
-};
+use deuteron_topology::{Finding, Id, Mac, Neighbour, Network, Node, Port, RecordRef, number_address};
 use tokio::time::Instant;
 
 use super::directory::listed_mac;
@@ -258,13 +256,9 @@ impl Entry {
         let model = context.model();
         let first = self.asker.and_then(|asker| model.get(asker)).filter(|port| port.node().is_none());
         let is_routers = |port: &&Port| {
-            let router = port.device_id.parse().ok().and_then(|router| model.get::<Router>(router));
-            let is_working = router.is_some_and(|router| {
-                // Any port may name a router as its device.
-                let is_gateway =
-                    router.gateway.as_ref().is_some_and(|it| it.port == port.id && !it.nodes.is_empty());
-                router.admin_state_up && (port.interface_of().is_some() || is_gateway)
-            });
+            let gateway = || port.gateway_of(model).filter(|router| !router.gateway_nodes().is_empty());
+            let router = port.interface_of().and_then(|router| model.get(router)).or_else(gateway);
+            let is_working = router.is_some_and(|router| router.admin_state_up);
             let has_source = is_link_local(self.address)
                 || port.addresses().any(|own| own.is_ipv4() == self.address.is_ipv4());
             is_working && port.admin_state_up && has_source

@@ -3,7 +3,7 @@
 use std::net::{IpAddr, Ipv6Addr};
 
 use deuteron_openflow::Action;
-use deuteron_topology::{Family, FloatingIp, Id, Mac, Model, Node, Port, Router, Scope};
+use deuteron_topology::{Family, Id, Mac, Model, Node, Port, Scope};
 use etherparse::{ArpHardwareId, ArpOperation, ArpPacket, EtherType, PacketBuilder};
 
 use super::Context;
@@ -31,16 +31,14 @@ pub fn speak(context: &mut Context, port: &Port, frame: Vec<u8>) -> Option<bool>
             .graph()
             .holders(Scope::of(network.id))
             .find(|&node| is_connected(node) && carries(node))?
-    } else if let Some(router) = model.get::<Router>(port.device_id.parse().ok()?) {
+    } else if let Some(router) = port.gateway_of(model) {
         for placement in router.gateway_nodes() {
             context.send(placement.node, frame.clone(), Errand::Speak.actions(router));
         }
         router.gateway_nodes().first()?;
         return Some(router.gateway_nodes().iter().all(|placement| is_connected(placement.node)));
     } else {
-        Site::of(&context.compiler.view(), model.get::<FloatingIp>(port.device_id.parse().ok()?)?)?
-            .local?
-            .node
+        Site::of(&context.compiler.view(), port.floating_ip(model)?)?.local?.node
     };
     let distributed = Action::load(DISTRIBUTED, port.interface_of().is_some());
     context.send(

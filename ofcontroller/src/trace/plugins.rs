@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use deuteron_topology::balancer::{Listener, LoadBalancer, Member};
 use deuteron_topology::vpn::{SiteConnection, VpnService};
-use deuteron_topology::{Appliance, Carrier, Id, Link, Port, PortForwarding, Record, RecordRef, Router};
+use deuteron_topology::{Appliance, Carrier, Id, Port, PortForwarding, Record, RecordRef, Router};
 
 use super::scene::Scene;
 use super::walk::Headers;
@@ -25,7 +25,7 @@ impl Scene {
         self.model.get(port.attached.get()?)
     }
 
-    pub fn appliance_port(&self, owner: impl Into<Link>) -> Option<&Port> {
+    pub fn appliance_port<T>(&self, owner: Id<T>) -> Option<&Port> {
         self.model.get(self.model.get(Appliance::id_of(owner))?.port)
     }
 

@@ -107,14 +107,12 @@ impl Scene {
 
     /// The router that the port is an interface or the gateway of.
     pub fn router_of(&self, port: &Port) -> Option<&Router> {
-        let router: &Router = self.model.get(port.device_id.parse().ok()?)?;
-        let is_gateway = router.gateway.as_ref().is_some_and(|gateway| gateway.port == port.id);
-        (is_gateway || port.interface_of().is_some()).then_some(router)
+        port.gateway_of(&self.model).or_else(|| self.model.get(port.interface_of()?))
     }
 
     /// The floating IP whose address the port holds.
     pub fn floating_of(&self, port: &Port) -> Option<&FloatingIp> {
-        self.model.get::<FloatingIp>(port.device_id.parse().ok()?).filter(|it| it.own_port == port.id)
+        port.floating_ip(&self.model)
     }
 
     /// The router that holds the subnet's gateway address, or else any that is on the subnet.

@@ -107,7 +107,7 @@ impl Planner {
 
     fn rename(&mut self, change: Change, stale: &mut Stale) {
         let [before, after] =
-            [change.before, change.after].map(|record| dns::host(record?, &self.dns_domain));
+            [change.before, change.after].map(|record| dns::host(record?, &self.model, &self.dns_domain));
         let mut edit = |id: ZoneId, edit: &dyn Fn(&mut Zone)| {
             stale.zones.insert(id);
             let zone = self.zones.entry(id).or_default();

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use deuteron_topology::{Id, Link, Meta, Model, Node, Record, RecordRef, standard_record};
+use deuteron_topology::{Id, Meta, Model, Node, Record, RecordRef, standard_record};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -73,10 +73,6 @@ impl Record for Agent {
     standard_record!(132, "agent");
 
     fn references(&self) -> Vec<RecordRef> {
-        vec![self.node.into()]
-    }
-
-    fn links(&self) -> Vec<Link> {
         vec![self.node.into()]
     }
 }

@@ -73,13 +73,13 @@ pub(super) fn create(
         let pair = |&prefix| AddressPair { prefix, is_bare: false, mac: port.mac };
         let address_pairs = further.iter().map(pair).collect();
         port.security = PortSecurity { enabled: true, address_pairs, ..PortSecurity::default() };
-        port.attached.set(Some(Appliance::id_of(Link(owner))));
+        port.attached.set(Some(Appliance::id_of(owner)));
     })
 }
 
 pub(super) fn delete(tx: &mut Transaction, appliance: &Appliance) -> Result<()> {
     tx.change(appliance.port, |port| port.attached.set::<Appliance>(None))?;
-    tx.remove(Appliance::id_of(Link(appliance.owner)));
+    tx.remove(Appliance::id_of(appliance.owner));
     tx.delete(appliance.port)
 }
 
@@ -99,7 +99,7 @@ pub(crate) fn plan(model: &Model, appliance: &Appliance) -> Option<AppliancePlan
 /// The appliances whose plan for a node may have changed. All that a plan is made of is the owner,
 /// links to it, or is known to its job.
 pub(crate) fn touched_by(model: &Model, change: Change) -> Vec<(Id<Node>, Id<Appliance>)> {
-    let (mut touched, mut owners) = (Vec::new(), vec![Link(change.record.uuid)]);
+    let (mut touched, mut owners) = (Vec::new(), vec![Link::from(change.record)]);
     for record in change.before.into_iter().chain(change.after) {
         let port = record.downcast::<Port>();
         touched.extend(port.and_then(|port| port.node().zip(port.attached.get())));
@@ -109,7 +109,7 @@ pub(crate) fn touched_by(model: &Model, change: Change) -> Vec<(Id<Node>, Id<App
     }
     owners.extend(JOBS.iter().flat_map(|job| (job.touched_by)(model, change.record)));
     let appliances = owners.into_iter().flat_map(|owner| model.referrers::<Appliance>(owner));
-    touched.extend(appliances.filter_map(|it| Some((it.node(model)?, Appliance::id_of(Link(it.owner))))));
+    touched.extend(appliances.filter_map(|it| Some((it.node(model)?, Appliance::id_of(it.owner)))));
     touched
 }
 

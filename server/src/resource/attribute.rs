@@ -2,7 +2,7 @@
 
 use std::any::{Any, TypeId};
 
-use deuteron_topology::{Link, Model, Record};
+use deuteron_topology::{Id, Link, Model, Record};
 use serde_json::Value as Json;
 
 use super::input::Parsed;
@@ -166,9 +166,9 @@ impl<R: Record> Attribute<R> {
         Self { link: Some(link), ..self }
     }
 
-    /// It holds the id of a record that this one links to.
-    pub fn reference(self) -> Self {
-        self.searchable(Scalar::Id).indexed(|id| id.parse().ok().map(Link))
+    /// It holds the id of a record of type `T` that this one links to.
+    pub fn reference<T: Record>(self) -> Self {
+        self.searchable(Scalar::Id).indexed(|id| id.parse::<Id<T>>().ok().map(Link::from))
     }
 }
 

@@ -11,16 +11,17 @@ use super::{Attribute, Scalar, Value, is_blank};
 use crate::ApiError;
 
 /// Attributes that are each one field of the record: stored, shown and searchable. A line is
-/// `"name" => field: Scalar = parser`, then any of [`Attribute`]'s methods, such as `required`.
+/// `"name" => field: Scalar = parser`, then any of [`Attribute`]'s methods, such as `required`
+/// or `reference<Port>`.
 macro_rules! fields {
-    ($record:ty: $($name:literal => $($field:ident).+ : $scalar:ident = $parse:expr $(, $method:ident)*;)+) => {[$(
+    ($record:ty: $($name:literal => $($field:ident).+ : $scalar:ident = $parse:expr $(, $method:ident $(<$kind:ty>)?)*;)+) => {[$(
         $crate::resource::Attribute::<$record>::stored(
             $crate::resource::Field::new($name, $parse),
             |record, value| record.$($field).+ = value,
         )
         .shown(|record, _| $crate::resource::Scalar::$scalar.show(&record.$($field).+))
         .searchable($crate::resource::Scalar::$scalar)
-        $(.$method())*
+        $(.$method $(::<$kind>)?())*
     ),+]};
 }
 pub(crate) use fields;

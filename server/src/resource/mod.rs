@@ -11,6 +11,7 @@ mod fields;
 mod filter;
 mod import;
 mod input;
+mod integrity;
 mod listing;
 mod nesting;
 mod notify;

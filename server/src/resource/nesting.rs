@@ -9,7 +9,8 @@ use super::standard::edit_meta;
 use super::{Attribute, Field, Names, Request, Resource, Value, parse};
 use crate::error::Result;
 
-/// The id and the project of the parent that a segment names. The flag demands that it be readable.
+/// The id and the project of the parent that a segment names. The flag demands that it be readable, and
+/// not only in the caller's reach.
 type FindParent = for<'m> fn(&Request, &'m Model, &str, bool) -> Result<(Uuid, &'m str)>;
 
 pub(super) struct Nest {
@@ -28,7 +29,7 @@ fn find<'m, P: Record>(
     let parents = request.resource::<P>()?;
     let parent = match reads {
         true => request.record(model, id)?,
-        false => model.get(parents.parse_id(id)?).ok_or_else(|| parents.missing(id))?,
+        false => parents.find(model, &request.caller, parents.parse_id(id)?)?,
     };
     Ok((parent.id().uuid(), parent.meta().map_or("", |meta| &meta.project_id)))
 }
@@ -45,7 +46,11 @@ impl<R: Record> Resource<R> {
             |model, id| Some(&model.get(Id::<P>::new(id))?.meta()?.project_id);
         self.nest = Some(Nest { attribute, find: find::<P>, project });
         let stored = Attribute::stored(Field::new(attribute, parse::id), set_parent);
-        self.attributes([stored.shown(move |it, _| parent(it).into()).create_only().reference().hidden()])
+        self.attributes([stored
+            .shown(move |it, _| parent(it).into())
+            .create_only()
+            .reference::<P>()
+            .hidden()])
             .before_create(move |tx, record, _| {
                 let project = tx.get(parent(record))?.meta().map(|meta| meta.project_id.clone());
                 edit_meta(record, |meta| meta.project_id = project.unwrap_or_default());
@@ -62,7 +67,13 @@ impl<R: Record> Resource<R> {
         model: &Model,
     ) -> Result<Request> {
         let is_creation = request.method == Method::POST && path.is_empty();
-        let (parent, project) = (nest.find)(request, model, parent, !is_creation)?;
+        let (parent, project) = (nest.find)(request, model, parent, !is_creation).or_else(|missing| {
+            // As in Neutron, a role that may create none is told so, whether or not the parent exists.
+            if is_creation {
+                request.enforce(&self.rule("create"), request.caller.project_id())?;
+            }
+            Err(missing)
+        })?;
         let mut request = request.clone();
         if let Some(id) = path.first() {
             let show = self.attribute(nest.attribute).and_then(|attribute| attribute.show.as_ref());

@@ -28,7 +28,7 @@ pub(super) struct Parent<R> {
 
 /// The links that lead to the children of the records of type `P` that have the link `to`.
 pub fn children_of<P: Record>(model: &Model, to: Link) -> Vec<Link> {
-    model.referrer_refs(P::KIND, to).map(|parent| Link(parent.uuid)).collect()
+    model.referrer_refs(P::KIND, to).map(Link::from).collect()
 }
 
 impl<R: Record> Resource<R> {
@@ -83,7 +83,7 @@ pub(super) fn linked<R: Record>(
     let links = BTreeSet::from_iter(links);
     let named: Vec<_> = links
         .iter()
-        .map(|link| Id::new(link.0))
+        .filter_map(|link| link.id())
         .filter(|&id| id >= first && model.get(id).is_some())
         .collect();
     let mut runs: Vec<Box<dyn Iterator<Item = Id<R>>>> = vec![Box::new(named.into_iter())];

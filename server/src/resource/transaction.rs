@@ -114,6 +114,7 @@ impl<'a> Transaction<'a> {
         let outcome = work(&mut self)?;
         let (registry, start) = (self.registry, self.start.clone());
         registry.at_end_of_write.iter().try_for_each(|callback| callback(&mut self, &start))?;
+        super::integrity::check(&start, self.model())?;
         Ok(outcome)
     }
 

@@ -14,6 +14,8 @@ use tempfile::TempDir;
 
 use crate::harness::*;
 
+const OWNER: &str = "network:probe";
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 struct Probe {
     id: Id<Probe>,
@@ -37,12 +39,13 @@ fn register(registry: &mut Registry) {
             Ok(())
         })
         .deleted(|tx, probe| {
-            let ports: Vec<_> = tx.model().referrers::<Port>(probe.id).map(|port| port.id).collect();
+            let named = tx.model().referrers::<Port>(Link::device(&probe.id.to_string()));
+            let ports: Vec<_> = named.filter(|port| port.device_owner == OWNER).map(|port| port.id).collect();
             ports.into_iter().try_for_each(|port| tx.delete(port))
         });
     registry.route(Method::GET, "probes/*/echo/*", |_, captures, _| Step::ok(&json!(captures)));
     let is_probe = |port: &Port, model: &deuteron_topology::Model| {
-        model.get(Id::<Probe>::new(Link::device(&port.device_id).0)).is_some()
+        port.device_owner == OWNER && port.device_id.parse().is_ok_and(|id| model.get::<Probe>(id).is_some())
     };
     registry
         .extend::<Port>()
@@ -58,7 +61,7 @@ fn plug(tx: &mut Transaction, probe: Id<Probe>, body: &Value) -> Result<Value> {
     let input = Input::default()
         .with(NETWORK_ID, parse::id(&body["network_id"])?)
         .with(PROJECT_ID, String::new())
-        .with(DEVICE_OWNER, "network:probe".into())
+        .with(DEVICE_OWNER, OWNER.into())
         .with(DEVICE_ID, probe.to_string());
     Ok(json!({"id": tx.as_admin(|tx| tx.create::<Port>(&input))?}))
 }

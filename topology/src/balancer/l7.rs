@@ -39,8 +39,7 @@ impl Record for L7Policy {
     }
 
     fn links(&self) -> Vec<Link> {
-        let pool = self.redirect_pool.map(Link::from);
-        pool.into_iter().chain([self.listener.into(), self.balancer.into()]).collect()
+        vec![self.balancer.into()]
     }
 }
 
@@ -87,6 +86,6 @@ impl Record for L7Rule {
     }
 
     fn links(&self) -> Vec<Link> {
-        vec![self.policy.into(), self.balancer.into()]
+        vec![self.balancer.into()]
     }
 }

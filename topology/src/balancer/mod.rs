@@ -40,7 +40,7 @@ impl Record for LoadBalancer {
     }
 
     fn links(&self) -> Vec<Link> {
-        vec![self.port.into(), self.network.into(), self.subnet.into()]
+        vec![self.network.into()]
     }
 
     /// Whatever shares a router with the network holds it too.
@@ -135,10 +135,6 @@ impl Record for Listener {
 
     fn references(&self) -> Vec<RecordRef> {
         self.default_pool.map(RecordRef::from).into_iter().chain([self.balancer.into()]).collect()
-    }
-
-    fn links(&self) -> Vec<Link> {
-        self.default_pool.map(Link::from).into_iter().chain([self.balancer.into()]).collect()
     }
 
     fn claims(&self) -> Vec<Claim> {

@@ -56,10 +56,6 @@ impl Record for Pool {
     fn references(&self) -> Vec<RecordRef> {
         vec![self.balancer.into()]
     }
-
-    fn links(&self) -> Vec<Link> {
-        vec![self.balancer.into()]
-    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -100,7 +96,7 @@ impl Record for Member {
     }
 
     fn links(&self) -> Vec<Link> {
-        vec![self.pool.into(), self.balancer.into()]
+        vec![self.balancer.into()]
     }
 
     fn summary(&self) -> String {
@@ -148,7 +144,7 @@ impl Record for HealthMonitor {
     }
 
     fn links(&self) -> Vec<Link> {
-        vec![self.pool.into(), self.balancer.into()]
+        vec![self.balancer.into()]
     }
 
     fn claims(&self) -> Vec<Claim> {

@@ -73,10 +73,12 @@ impl<'a> Sketch<'a> {
             if !drawn.contains(&id) {
                 self.add(self.summarised(&**record));
             }
-            for link in
-                record.any_links().into_iter().filter(|link| is_operator && joined.insert((id, link.0)))
+            let links = if is_operator { record.any_links() } else { Vec::new() };
+            for target in links.into_iter().filter_map(|link| KINDS.iter().find_map(|kind| link.record(kind)))
             {
-                self.join(id, Relation::Refers, link.0, String::new());
+                if joined.insert((id, target.uuid)) {
+                    self.join(id, Relation::Refers, target.uuid, String::new());
+                }
             }
         }
     }

@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use imbl::OrdMap;
 use uuid::Uuid;
 
-use crate::{Kind, Link, RecordRef};
+use crate::{Kind, RecordRef};
 
 /// A set of numbers, such as the addresses of one subnet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -19,8 +19,8 @@ impl Space {
         Self { within: Uuid::nil(), name }
     }
 
-    pub fn within(owner: impl Into<Link>, name: &'static str) -> Self {
-        Self { within: owner.into().0, name }
+    pub fn within(owner: impl Into<Uuid>, name: &'static str) -> Self {
+        Self { within: owner.into(), name }
     }
 
     pub fn keys(kind: Kind) -> Self {

@@ -76,6 +76,12 @@ impl Model {
         self.referrers.range((target, first)..=(target, last)).map(|&(_, record)| record)
     }
 
+    /// The records of every kind that point at `target`.
+    pub fn any_referrers(&self, target: Link) -> impl Iterator<Item = &Stored> {
+        let from_first = self.referrers.range((target, RecordRef::FIRST)..);
+        from_first.take_while(move |(link, _)| *link == target).filter_map(|&(_, record)| self.stored(record))
+    }
+
     /// The ids of the records that point at `target`, ascending from `first`.
     pub fn referrer_ids_from<T: Record>(&self, target: Link, first: Id<T>) -> impl Iterator<Item = Id<T>> {
         let range = (target, RecordRef::from(first))..=(target, *RecordRef::all_of(T::KIND).end());

@@ -103,9 +103,9 @@ impl NodeFacts {
 
 impl Node {
     /// What the nodes that offer to be gateways link to.
-    pub const GATEWAYS: Link = Link(uuid::Uuid::from_u128(1));
+    pub const GATEWAYS: Link = Link::number(1);
     /// What the nodes that name a hypervisor link to.
-    pub const HYPERVISORS: Link = Link(uuid::Uuid::from_u128(2));
+    pub const HYPERVISORS: Link = Link::number(2);
 
     pub fn id_of(host: &str) -> Id<Self> {
         Id::derived("node", host)

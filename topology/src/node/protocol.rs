@@ -182,7 +182,7 @@ impl fmt::Display for DatapathId {
 
 impl From<DatapathId> for Link {
     fn from(id: DatapathId) -> Self {
-        Self(uuid::Uuid::from_u64_pair(0, id.0))
+        Self::number(id.0.into())
     }
 }
 

@@ -8,7 +8,7 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
-use crate::{Id, Key, Link, Meta, Record, RecordRef, Router, Subnet, standard_record};
+use crate::{Id, Key, Meta, Record, RecordRef, Router, Subnet, standard_record};
 pub use suite::{Encryption, Integrity, KeyExchange, Suite};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -56,10 +56,6 @@ impl Record for EndpointGroup {
     fn references(&self) -> Vec<RecordRef> {
         self.subnets.iter().map(|&subnet| subnet.into()).collect()
     }
-
-    fn links(&self) -> Vec<Link> {
-        self.subnets.iter().map(|&subnet| subnet.into()).collect()
-    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -77,10 +73,6 @@ impl Record for VpnService {
 
     fn references(&self) -> Vec<RecordRef> {
         self.subnet.map(RecordRef::from).into_iter().chain([self.router.into()]).collect()
-    }
-
-    fn links(&self) -> Vec<Link> {
-        self.references().into_iter().map(|record| Link(record.uuid)).collect()
     }
 }
 
@@ -169,10 +161,6 @@ impl Record for SiteConnection {
         let others =
             [self.service.into(), self.router.into(), self.ike_policy.into(), self.ipsec_policy.into()];
         groups.chain(others).collect()
-    }
-
-    fn links(&self) -> Vec<Link> {
-        self.references().into_iter().map(|record| Link(record.uuid)).collect()
     }
 
     fn forget_status(&mut self) {

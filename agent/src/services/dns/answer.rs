@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use deuteron_topology::Caller;
-use deuteron_topology::dns::{generated_address, generated_name, relative};
+use deuteron_topology::dns::{Host, generated_address, generated_name, relative};
 use hickory_proto::op::{Edns, Message, MessageType, Metadata, OpCode, Query, ResponseCode};
 use hickory_proto::rr::rdata::PTR;
 use hickory_proto::rr::{DNSClass, Name, RData, Record, RecordType};
@@ -60,25 +60,31 @@ pub fn reply(request: &Message, code: ResponseCode) -> Message {
 fn lookup(directory: &Directory, caller: &Caller, query: &Query, name: &str) -> Option<Vec<RData>> {
     let cloud_domain = &*directory.dns_domain;
     let reversed = query.name.parse_arpa_name().ok().filter(|net| net.prefix_len() == net.max_prefix_len());
-    directory.zones_of(caller).find_map(|(zone, own_domain)| {
-        if let Some(net) = reversed {
-            let name = name_of(zone, net.addr(), own_domain, cloud_domain)?;
-            return Some(vec![RData::PTR(PTR(Name::from_ascii(name).ok()?))]);
-        }
-        let complete = format!("{name}.");
-        let short = (!name.contains('.')).then_some(name);
-        let forms = [relative(name, cloud_domain), relative(name, own_domain), short, Some(&complete)];
-        let addresses = forms.into_iter().flatten().find_map(|form| addresses_of(zone, form))?;
-        Some(addresses.into_iter().map(RData::from).collect())
-    })
+    let among = |counts: &dyn Fn(&Host) -> bool| {
+        directory.zones_of(caller).find_map(|(zone, own_domain)| {
+            if let Some(net) = reversed {
+                let name = name_of(zone, net.addr(), own_domain, cloud_domain)?;
+                return Some(vec![RData::PTR(PTR(Name::from_ascii(name).ok()?))]);
+            }
+            let complete = format!("{name}.");
+            let short = (!name.contains('.')).then_some(name);
+            let forms = [relative(name, cloud_domain), relative(name, own_domain), short, Some(&complete)];
+            let addresses = forms.into_iter().flatten().find_map(|form| addresses_of(zone, form, counts))?;
+            Some(addresses.into_iter().map(RData::from).collect())
+        })
+    };
+    // On a shared network, no project can take a name from the caller's own or from the network's.
+    let is_trusted = |host: &Host| host.project_id.as_ref().is_none_or(|it| *it == caller.project_id);
+    among(&is_trusted).or_else(|| among(&|_| true))
 }
 
 /// A port cannot take a generated name from the holder of its address.
-fn addresses_of(zone: &Zone, name: &str) -> Option<Vec<IpAddr>> {
+fn addresses_of(zone: &Zone, name: &str, counts: &dyn Fn(&Host) -> bool) -> Option<Vec<IpAddr>> {
     if let Some(address) = generated_address(name).filter(|&address| zone.at(address).is_some()) {
         return Some(vec![address]);
     }
-    let addresses = zone.named(name).flat_map(|host| host.addresses.iter().copied());
+    let addresses =
+        zone.named(name).filter(|host| counts(host)).flat_map(|host| host.addresses.iter().copied());
     // Many ports may share a name, and one query must not cost as much as they have addresses.
     Some(Vec::from_iter(addresses.take(MAX_RECORDS))).filter(|addresses| !addresses.is_empty())
 }
@@ -89,4 +95,33 @@ fn name_of(zone: &Zone, address: IpAddr, own_domain: &str, cloud_domain: &str) -
         complete if complete.ends_with('.') => complete.to_owned(),
         name => format!("{name}.{}.", if own_domain.is_empty() { cloud_domain } else { own_domain }),
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use deuteron_topology::dns::ZoneId;
+    use deuteron_topology::{Id, ZoneUpdate};
+
+    use super::*;
+
+    #[test]
+    fn on_a_shared_network_no_project_takes_anothers_name() {
+        let (zone, mut directory) = (ZoneId::of_network(Id::random()), Directory::default());
+        let address = |last| IpAddr::from([10, 0, 0, last]);
+        let hosts =
+            [("db", 1, Some("red")), ("db", 2, Some("blue")), ("ntp", 3, None), ("ntp", 4, Some("blue"))];
+        let hosts = hosts.map(|(name, last, project)| {
+            let project_id = project.map(String::from);
+            (Id::random(), Some(Host { name: name.into(), addresses: vec![address(last)], project_id }))
+        });
+        directory.follow_names(ZoneUpdate { zone, is_whole: true, hosts: hosts.into() });
+        let resolve = |project: &str, name| {
+            let (port, (device_id, addresses)) = (Id::random(), Default::default());
+            let caller = Caller { port, device_id, project_id: project.into(), addresses, zones: vec![zone] };
+            lookup(&directory, &caller, &Query::new(), name).unwrap()
+        };
+        assert_eq!(resolve("red", "db"), [RData::from(address(1))]);
+        assert_eq!(resolve("red", "ntp"), [RData::from(address(3))]);
+        assert_eq!(resolve("green", "db").len(), 2);
+    }
 }

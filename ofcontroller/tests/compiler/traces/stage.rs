@@ -67,7 +67,7 @@ impl Stage {
     pub fn appliance(&mut self, owner: RecordRef, program: Program, network: Net, further: &str) -> Port {
         let (port, owner) = (self.estate.guest(network, 0, None), owner.uuid);
         self.put(|_, key| Appliance { key, owner, program, port: port.id, problem: None });
-        self.attach(port.id, Appliance::id_of(Link(owner)));
+        self.attach(port.id, Appliance::id_of(owner));
         let pair = AddressPair { prefix: further.parse().unwrap(), is_bare: false, mac: port.mac };
         self.change(port.id, |it| (it.security.enabled, it.security.address_pairs) = (true, vec![pair]));
         self.change(port.id, |it| it.meta.project_id = "nobody".into());

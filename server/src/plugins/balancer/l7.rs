@@ -20,7 +20,7 @@ pub(super) fn register(registry: &mut Registry, quotas: &mut Quotas) {
             .with_name()
             .with_description()
             .attributes(fields! { L7Policy:
-                "listener_id" => listener: Id = parse::id, create_only, required, reference;
+                "listener_id" => listener: Id = parse::id, create_only, required, reference<Listener>;
                 "action" => action: Text = parse::choice, required;
                 "position" => position: Number = |json| parse::within(json, 1..=i32::MAX as u32);
                 "redirect_pool_id" => redirect_pool: Id = parse::optional_id;

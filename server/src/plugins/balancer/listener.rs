@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use deuteron_topology::balancer::{
-    Algorithm, BalancedProtocol, ForwardedHeader, L7Policy, Listener, PersistenceKind, Pool, Proxy, Proxying,
+    Algorithm, BalancedProtocol, ForwardedHeader, L7Policy, Listener, LoadBalancer, PersistenceKind, Pool,
+    Proxy, Proxying,
 };
 use deuteron_topology::{Family, Id, Meta, Record};
 use ipnet::IpNet;
@@ -42,10 +43,10 @@ pub(super) fn register(registry: &mut Registry, quotas: &mut Quotas) {
             .with_name()
             .with_description()
             .attributes(fields! { Listener:
-                "loadbalancer_id" => balancer: Id = parse::id, create_only, required, reference, hidden;
+                "loadbalancer_id" => balancer: Id = parse::id, create_only, required, reference<LoadBalancer>, hidden;
                 "protocol" => protocol: Text = parse_protocol, create_only, required;
                 "protocol_port" => port: Number = parse::port, create_only, required;
-                "default_pool_id" => default_pool: Id = parse::optional_id, reference;
+                "default_pool_id" => default_pool: Id = parse::optional_id, reference<Pool>;
                 "connection_limit" => proxying.connection_limit: Number = parse_limit;
                 "timeout_client_data" => proxying.timeout_client_data: Number =
                     |json| parse_timeout(json, Proxying::default().timeout_client_data);

@@ -41,9 +41,9 @@ pub(super) fn register(registry: &mut Registry, quotas: &mut Quotas) {
                 )
                 .attributes(
                     [
-                        Attribute::input(PORT).shown(|it, _| it.port.into()).reference(),
-                        Attribute::input(SUBNET).shown(|it, _| it.subnet.into()).reference(),
-                        Attribute::input(NETWORK).shown(|it, _| it.network.into()).reference(),
+                        Attribute::input(PORT).shown(|it, _| it.port.into()).reference::<Port>(),
+                        Attribute::input(SUBNET).shown(|it, _| it.subnet.into()).reference::<Subnet>(),
+                        Attribute::input(NETWORK).shown(|it, _| it.network.into()).reference::<Network>(),
                         Attribute::input(ADDRESS)
                             .shown(|it, _| it.address.into())
                             .searchable(Scalar::Address),

@@ -25,7 +25,7 @@ pub(super) fn register(registry: &mut Registry, quotas: &mut Quotas) {
         it.created_from(blank)
             .with_name()
             .attributes(fields! { HealthMonitor:
-                "pool_id" => pool: Id = parse::id, create_only, required, reference, hidden;
+                "pool_id" => pool: Id = parse::id, create_only, required, reference<Pool>, hidden;
                 "type" => check: Text = parse_check, create_only, required;
                 "delay" => delay: Number = |json| parse::within(json, 1..=86_400), required;
                 "timeout" => timeout: Number = |json| parse::within(json, 1..=86_400), required;

@@ -46,7 +46,7 @@ pub(super) fn register(registry: &mut Registry, quotas: &mut Quotas) {
                 Attribute::input(BALANCER)
                     .shown(|it, _| it.balancer.into())
                     .create_only()
-                    .reference()
+                    .reference::<LoadBalancer>()
                     .hidden(),
                 Attribute::input(LISTENER).create_only(),
                 Attribute::stored(PERSISTENCE, |it, kind| it.persistence = kind)

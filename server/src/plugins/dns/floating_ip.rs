@@ -35,7 +35,10 @@ impl FloatingName {
 
     pub fn host(&self) -> (ZoneId, Host) {
         let name = format!("{}.{}", self.name, self.domain);
-        (ZoneId::of_project(&self.project_id), Host { name, addresses: vec![self.address.into()] })
+        (
+            ZoneId::of_project(&self.project_id),
+            Host { name, addresses: vec![self.address.into()], project_id: None },
+        )
     }
 }
 

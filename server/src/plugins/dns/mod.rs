@@ -46,13 +46,16 @@ pub(super) fn register(registry: &mut Registry, config: &Config) {
 }
 
 /// What a record adds to DNS. `cloud_domain` has no final dot.
-pub(crate) fn host(record: &Stored, cloud_domain: &str) -> Option<(ZoneId, Host)> {
+pub(crate) fn host(record: &Stored, model: &Model, cloud_domain: &str) -> Option<(ZoneId, Host)> {
     let Some(port) = record.downcast::<Port>() else { return record.downcast().map(FloatingName::host) };
     let name = match port.dns_name.strip_suffix('.') {
         Some(complete) => relative(complete, cloud_domain).unwrap_or(&port.dns_name),
         None => &port.dns_name,
     };
-    let host = Host { name: name.to_owned(), addresses: port.addresses().collect() };
+    let project = &port.meta.project_id;
+    let is_foreign = || model.get(port.network).is_some_and(|network| network.meta.project_id != *project);
+    let project_id = (!name.is_empty() && is_foreign()).then(|| project.clone());
+    let host = Host { name: name.to_owned(), addresses: port.addresses().collect(), project_id };
     Some((ZoneId::of_network(port.network), host))
 }
 

@@ -27,8 +27,8 @@ pub(super) fn register(registry: &mut Registry, quotas: &mut Quotas) {
         .attributes(fields! { FirewallGroup:
             "shared" => shared: Bool = parse::boolean, set_by_admins;
             "admin_state_up" => admin_state_up: Bool = parse::boolean;
-            "ingress_firewall_policy_id" => ingress: Id = parse::optional_id, reference;
-            "egress_firewall_policy_id" => egress: Id = parse::optional_id, reference;
+            "ingress_firewall_policy_id" => ingress: Id = parse::optional_id, reference<FirewallPolicy>;
+            "egress_firewall_policy_id" => egress: Id = parse::optional_id, reference<FirewallPolicy>;
         })
         .attributes([
             Attribute::<FirewallGroup>::input(PORTS)

@@ -42,7 +42,7 @@ impl Record for Flavor {
     }
 
     fn links(&self) -> Vec<Link> {
-        self.profiles.iter().map(|&profile| profile.into()).chain([Link::EVERYONE]).collect()
+        vec![Link::EVERYONE]
     }
 }
 
@@ -86,11 +86,14 @@ pub(super) fn register(registry: &mut Registry) {
         .shared_with(|_, _, _| true, |_, _| vec![Link::EVERYONE])
         .created(check_profiles)
         .updated(|tx, _, flavor| check_profiles(tx, flavor))
-        .before_delete(|tx, flavor| match tx.model().referrers::<Router>(flavor.id).next() {
-            Some(router) => {
-                Err(ApiError::conflict("FlavorInUse", format_args!("Router {} has the flavor.", router.id)))
+        .before_delete(|tx, flavor| {
+            match tx.model().referrers::<Router>(Router::of_flavor(flavor.id.uuid())).next() {
+                Some(router) => Err(ApiError::conflict(
+                    "FlavorInUse",
+                    format_args!("Router {} has the flavor.", router.id),
+                )),
+                None => Ok(()),
             }
-            None => Ok(()),
         });
 }
 

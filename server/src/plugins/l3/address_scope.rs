@@ -49,19 +49,12 @@ pub(super) fn register(registry: &mut Registry) {
             true => Err(ApiError::bad_request("AddressScopeUpdateError", "A shared scope must stay shared.")),
             false => Ok(()),
         })
-        .before_delete(|tx, scope| match tx.model().referrers::<SubnetPool>(scope.id).next() {
-            Some(pool) => {
-                let message =
-                    format_args!("Subnet pool {} is still in the scope. Take it out first.", pool.id);
-                Err(ApiError::conflict("AddressScopeInUse", message))
-            }
-            None => Ok(()),
-        });
+        .before_delete(|tx, scope| tx.require_no::<SubnetPool>(scope.id, "AddressScopeInUse"));
     registry
         .extend::<SubnetPool>()
         .attributes([resource::Attribute::<SubnetPool>::stored(SCOPE_ID, |pool, id| pool.address_scope = id)
             .shown(|pool, _| pool.address_scope.into())
-            .reference()])
+            .reference::<AddressScope>()])
         .before_update(|tx, old, new, _| check_may_grow(tx, old, new))
         .created(|tx, pool| check_pool(tx, None, pool))
         .updated(|tx, old, new| check_pool(tx, old.address_scope, new));

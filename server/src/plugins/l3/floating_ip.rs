@@ -39,18 +39,20 @@ pub(super) fn register(registry: &mut Registry) {
                 .shown(|ip, _| ip.network.into())
                 .create_only()
                 .required()
-                .reference(),
+                .reference::<Network>(),
             Attribute::input(SUBNET_ID).create_only(),
             Attribute::input(ADDRESS)
                 .shown(|ip, _| IpAddr::V4(ip.address).into())
                 .create_only()
                 .set_by_admins()
                 .searchable(Scalar::Address),
-            Attribute::input(PORT_ID).shown(|ip, _| ip.target.map(|target| target.port).into()).reference(),
+            Attribute::input(PORT_ID)
+                .shown(|ip, _| ip.target.map(|target| target.port).into())
+                .reference::<Port>(),
             Attribute::input(FIXED_ADDRESS)
                 .shown(|ip, _| ip.target.map(|target| IpAddr::V4(target.address)).into())
                 .searchable(Scalar::Address),
-            Attribute::derived("router_id", |ip, _| ip.router().into()).reference(),
+            Attribute::derived("router_id", |ip, _| ip.router().into()).reference::<Router>(),
             Attribute::derived("status", |ip, model| {
                 if is_served(ip, model) { "ACTIVE" } else { "DOWN" }.into()
             })

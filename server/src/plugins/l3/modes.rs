@@ -38,7 +38,8 @@ pub(super) fn register(registry: &mut Registry) {
             Attribute::stored(FLAVOR_ID, |router, flavor| router.options.flavor = flavor.map(Id::uuid))
                 .shown(|router, _| router.options.flavor.map_or(Value::Null, Value::Id))
                 .create_only()
-                .reference(),
+                .searchable(Scalar::Id)
+                .indexed(|id| id.parse().ok().map(Router::of_flavor)),
         ])
         .before_create(|tx, router, input| apply_flavor(tx, &mut router.options, input))
         .before_update(|_, old, new, _| check_update(old, new));

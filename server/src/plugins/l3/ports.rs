@@ -1,6 +1,6 @@
 //! The ports of routers and floating IPs: how the plugin makes them, and what clients may not do to them.
 
-use deuteron_topology::{FloatingIp, Id, Link, Model, Network, Port, Role, Router};
+use deuteron_topology::{Id, Link, Model, Network, Port, Role, Router};
 
 use super::bad_request;
 use crate::ApiError;
@@ -47,13 +47,7 @@ pub(super) fn router_of<'a>(model: &'a Model, port: &Port) -> Option<&'a Router>
 
 /// Whether a router or a floating IP depends on the port.
 pub(super) fn is_in_service(model: &Model, port: &Port) -> bool {
-    let gateway = || model.get::<Router>(port.device_id.parse().ok()?)?.gateway.as_ref();
-    let floating_ip = || model.get::<FloatingIp>(port.device_id.parse().ok()?);
-    match port.role() {
-        Role::RouterGateway => gateway().is_some_and(|gateway| gateway.port == port.id),
-        Role::FloatingIp => floating_ip().is_some_and(|ip| ip.own_port == port.id),
-        _ => router_of(model, port).is_some(),
-    }
+    port.gateway_of(model).or(router_of(model, port)).is_some() || port.floating_ip(model).is_some()
 }
 
 pub(super) fn register(registry: &mut Registry) {
@@ -93,14 +87,16 @@ fn check_update(tx: &Transaction, old: &Port, new: &Port, input: &Input) -> Resu
     Ok(())
 }
 
-/// Naming a router attaches the port's network to it, so only the router's own project may do that.
+/// Naming a router attaches the port's network to it, so a device must be of the port's own project.
+/// Only those who see every project are told that a missing one differs from another project's.
 fn check_device(tx: &Transaction, port: &Port) -> Result<()> {
-    let Some(router) = port.device_id.parse().ok().and_then(|id| tx.model().get::<Router>(id)) else {
+    let Some(device) = port.device() else { return Ok(()) };
+    let owner = tx.model().stored(device).and_then(|it| it.any_meta()).map(|meta| &meta.project_id);
+    if owner.is_none() && tx.caller().reaches_every_project() {
         return Ok(());
-    };
-    let is_foreign = router.meta.project_id != port.meta.project_id;
-    if is_foreign && (port.interface_of().is_some() || !tx.caller().controls(router)) {
-        let message = format_args!("Router {} does not belong to the port's project.", router.id);
+    }
+    if owner != Some(&port.meta.project_id) && (port.interface_of().is_some() || !tx.caller().is_admin()) {
+        let message = format_args!("The port's project has no {device}.");
         return Err(ApiError::conflict("DeviceIDNotOwnedByTenant", message));
     }
     if port.role() == Role::RouterGateway {

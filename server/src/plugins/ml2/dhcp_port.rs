@@ -153,6 +153,10 @@ fn free_address(model: &Model, subnet: &Subnet, spared: &[IpAddr]) -> Option<IpA
 /// gets it. Here it does so until a guest may have heard of the DHCP port's address.
 fn make_way(tx: &mut Transaction, asker: &Port, input: &Input) -> Result<()> {
     let Some(wanted) = input.get(FIXED_IPS) else { return Ok(()) };
+    // A load balancer can ask for an address on another project's network.
+    if !tx.caller().reaches_every_project() && !tx.caller().controls(tx.get(asker.network)?) {
+        return Ok(());
+    }
     let named = wanted.iter().filter_map(|entry| match *entry {
         WantedIp::Address(address, _) => Some(address),
         WantedIp::AnyIn(_) => None,

@@ -332,11 +332,11 @@ fn check_unused(tx: &mut Transaction, subnet: &Subnet) -> Result<()> {
 }
 
 fn withdraw(tx: &mut Transaction, subnet: &Subnet) -> Result<()> {
-    // One at a time, since a change to one DHCP port can remove another.
-    loop {
-        let Some(id) = tx.model().referrers::<Port>(subnet.id).next().map(|port| port.id) else {
-            return Ok(());
-        };
-        tx.change(id, |port| port.fixed_ips.retain(|ip| ip.subnet_id != subnet.id))?;
+    for id in tx.referrers::<Port>(subnet.id) {
+        // A change to one DHCP port can remove another.
+        if tx.model().get(id).is_some() {
+            tx.change(id, |port| port.fixed_ips.retain(|ip| ip.subnet_id != subnet.id))?;
+        }
     }
+    Ok(())
 }

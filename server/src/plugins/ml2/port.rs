@@ -1,8 +1,6 @@
 //! Ports and their MACs. Addresses are in `ipam`, and hosts in `binding`.
 
-use deuteron_topology::{
-    Binding, FloatingIp, Id, IpAllocation, Link, Mac, Meta, Model, Network, Port, PortStatus, Role,
-};
+use deuteron_topology::{Binding, Id, IpAllocation, Link, Mac, Meta, Model, Network, Port, PortStatus, Role};
 use serde_json::Value as Json;
 
 use super::ADMIN_STATE_UP;
@@ -42,7 +40,7 @@ pub(super) fn register(registry: &mut Registry, base_mac: Mac) {
                 .shown(|port, _| port.network.into())
                 .create_only()
                 .required()
-                .reference(),
+                .reference::<Network>(),
             Attribute::derived_for("shared", |port, model, project| {
                 model.get(port.network).map(|network| rbac::is_shared(network, model, project)).into()
             })
@@ -66,8 +64,7 @@ pub(super) fn register(registry: &mut Registry, base_mac: Mac) {
 
 /// A floating IP's own port only holds the address, so it is neither up nor down.
 fn status<'a>(port: &'a Port, model: &'a Model) -> Value<'a> {
-    let floating_ip = || model.get::<FloatingIp>(port.device_id.parse().ok()?);
-    if port.role() == Role::FloatingIp && floating_ip().is_some_and(|ip| ip.own_port == port.id) {
+    if port.floating_ip(model).is_some() {
         return "N/A".into();
     }
     Value::name(&port.status)

@@ -116,13 +116,13 @@ fn fixed_attributes() -> impl Iterator<Item = Attribute> {
         Attribute::stored(NETWORK_ID, |subnet, network| subnet.network = network)
             .shown(|subnet, _| subnet.network.into())
             .required()
-            .reference(),
+            .reference::<Network>(),
         Attribute::input(IP_VERSION)
             .shown(|subnet, _| if subnet.cidr.addr().is_ipv6() { 6u16 } else { 4 }.into())
             .required()
             .searchable(Scalar::Number),
         Attribute::input(CIDR).shown(|subnet, _| subnet.cidr.into()).searchable(Scalar::Prefix),
-        Attribute::input(SUBNETPOOL_ID).shown(|subnet, _| subnet.pool.into()).reference(),
+        Attribute::input(SUBNETPOOL_ID).shown(|subnet, _| subnet.pool.into()).reference::<SubnetPool>(),
         Attribute::input(USE_DEFAULT_SUBNETPOOL),
         Attribute::input(PREFIXLEN),
         Attribute::stored(IPV6_RA_MODE, |subnet, mode| subnet.ipv6_ra_mode = mode)

@@ -118,7 +118,7 @@ fn govern<R: Governed>(registry: &mut Registry) {
     let shown = Attribute::<R>::input(POLICY_ID).shown(|it, _| it.attached().get::<QosPolicy>().into());
     registry
         .extend::<R>()
-        .attributes([shown.reference()])
+        .attributes([shown.reference::<QosPolicy>()])
         .before_create(|tx, record, input| choose(tx, record, input))
         .before_update(|tx, _, record, input| choose(tx, record, input));
     registry
@@ -185,7 +185,7 @@ fn keep_one_default(model: &Model, policy: &QosPolicy) -> Result<()> {
 
 /// As in Neutron, even its own project's use keeps a policy shared.
 fn check_unsharing(model: &Model, old: &QosPolicy, new: &QosPolicy, input: &Input) -> Result<()> {
-    let is_cut_off = |user: &&Meta| !rbac::is_granted(model, old.id.uuid(), &user.project_id);
+    let is_cut_off = |user: &&Meta| !rbac::is_granted(model, old.id.into(), &user.project_id);
     if input.has(SHARED)
         && old.shared
         && !new.shared

@@ -5,8 +5,9 @@
 
 mod kinds;
 
+use deuteron_topology::qos::QosPolicy;
 use deuteron_topology::{
-    AddressGroup, AddressScope, Id, Link, Meta, Model, Network, Record, SecurityGroup, SubnetPool,
+    AddressGroup, AddressScope, Id, Link, Meta, Model, Network, Record, RecordRef, SecurityGroup, SubnetPool,
     standard_record,
 };
 use serde::{Deserialize, Serialize};
@@ -60,13 +61,25 @@ impl Record for Grant {
     standard_record!(140, "rbac_policy");
 
     fn links(&self) -> Vec<Link> {
-        vec![Link(self.object), Self::to(&self.target)]
+        vec![self.object().into(), Self::to(&self.target)]
     }
 }
 
 impl Grant {
     fn to(target: &str) -> Link {
-        Id::<()>::derived("rbac target", target).into()
+        Link::text("rbac target", target)
+    }
+
+    fn object(&self) -> RecordRef {
+        let kind = match self.object_type {
+            ObjectType::Network => Network::KIND,
+            ObjectType::SecurityGroup => SecurityGroup::KIND,
+            ObjectType::AddressGroup => AddressGroup::KIND,
+            ObjectType::AddressScope => AddressScope::KIND,
+            ObjectType::Subnetpool => SubnetPool::KIND,
+            ObjectType::QosPolicy => QosPolicy::KIND,
+        };
+        RecordRef { kind, uuid: self.object }
     }
 
     pub fn is_to_everyone(&self) -> bool {
@@ -78,8 +91,8 @@ impl Grant {
     }
 }
 
-fn grants(model: &Model, object: Uuid, access: Access) -> impl Iterator<Item = &Grant> {
-    model.referrers::<Grant>(Link(object)).filter(move |grant| grant.access == access)
+fn grants(model: &Model, object: RecordRef, access: Access) -> impl Iterator<Item = &Grant> {
+    model.referrers::<Grant>(object).filter(move |grant| grant.access == access)
 }
 
 pub fn is_shared<R: Shareable>(record: &R, model: &Model, project: &str) -> bool {
@@ -88,7 +101,7 @@ pub fn is_shared<R: Shareable>(record: &R, model: &Model, project: &str) -> bool
         grant.target == project || record.flag(Access::Shared).is_none() && grant.is_to_everyone()
     };
     record.flag(Access::Shared) == Some(true)
-        || grants(model, record.id().uuid(), Access::Shared).any(applies)
+        || grants(model, record.id().into(), Access::Shared).any(applies)
 }
 
 pub fn show_shared<'a, R: Shareable>(record: &'a R, model: &'a Model, project: &str) -> Value<'a> {
@@ -97,7 +110,7 @@ pub fn show_shared<'a, R: Shareable>(record: &'a R, model: &'a Model, project: &
 
 /// Whether the project may see the network, as a shared one or as an external one.
 pub fn is_offered(network: &Network, model: &Model, project: &str) -> bool {
-    let mut external = grants(model, network.id.uuid(), Access::External);
+    let mut external = grants(model, network.id.into(), Access::External);
     is_shared(network, model, project) || network.external && external.any(|grant| grant.covers(project))
 }
 
@@ -105,7 +118,7 @@ pub fn is_offered(network: &Network, model: &Model, project: &str) -> bool {
 pub fn offers(model: &Model, project: &str) -> Vec<Link> {
     let grants =
         [project, EVERYONE].into_iter().flat_map(|target| model.referrers::<Grant>(Grant::to(target)));
-    grants.map(|grant| Link(grant.object)).chain([Link::EVERYONE]).collect()
+    grants.map(|grant| grant.object().into()).chain([Link::EVERYONE]).collect()
 }
 
 pub(super) fn register(registry: &mut Registry) {
@@ -115,7 +128,7 @@ pub(super) fn register(registry: &mut Registry) {
             .searchable(Scalar::Text),
         Attribute::stored(OBJECT_ID, |grant, id| grant.object = id)
             .shown(|grant, _| Value::Id(grant.object))
-            .reference(),
+            .searchable(Scalar::Id),
         Attribute::stored(ACTION, |grant, access| grant.access = access)
             .shown(|grant, _| Value::name(&grant.access))
             .searchable(Scalar::Text),
@@ -194,8 +207,11 @@ fn check_new<R: Shareable>(tx: &Transaction, grant: &Grant) -> Result<()> {
 /// A pool is of no use to a project that cannot see its address scope.
 fn check_scope_is_open(tx: &mut Transaction, grant: &Grant) -> Result<()> {
     let model = tx.model();
-    let scope =
-        model.get::<SubnetPool>(Id::new(grant.object)).and_then(|pool| model.get(pool.address_scope?));
+    let scope = grant
+        .object()
+        .id()
+        .and_then(|id| model.get::<SubnetPool>(id))
+        .and_then(|pool| model.get(pool.address_scope?));
     let is_closed = |scope: &&AddressScope| {
         scope.meta.project_id != grant.target && !is_shared(*scope, model, &grant.target)
     };
@@ -210,8 +226,11 @@ fn check_scope_is_open(tx: &mut Transaction, grant: &Grant) -> Result<()> {
 }
 
 fn keep_default_open(tx: &mut Transaction, grant: &Grant) -> Result<()> {
-    let is_default =
-        tx.model().get::<Network>(Id::new(grant.object)).is_some_and(|network| network.is_default);
+    let is_default = grant
+        .object()
+        .id()
+        .and_then(|id| tx.model().get::<Network>(id))
+        .is_some_and(|network| network.is_default);
     if is_default && grant.access == Access::External && grant.is_to_everyone() {
         let message = "The default external network must stay open to all. Unset its is_default first.";
         return Err(ApiError::conflict("RbacPolicyInUse", message));
@@ -221,7 +240,7 @@ fn keep_default_open(tx: &mut Transaction, grant: &Grant) -> Result<()> {
 
 fn check_unique(model: &Model, grant: &Grant) -> Result<()> {
     let is_twin = |other: &Grant| other.id != grant.id && other.target == grant.target;
-    if grants(model, grant.object, grant.access).any(is_twin) {
+    if grants(model, grant.object(), grant.access).any(is_twin) {
         return Err(ApiError::conflict("DuplicateRbacPolicy", "An RBAC policy with these values exists."));
     }
     Ok(())
@@ -231,7 +250,7 @@ fn check_unique(model: &Model, grant: &Grant) -> Result<()> {
 fn withdraw<R: Shareable>(tx: &mut Transaction, grant: &Grant) -> Result<()> {
     let (model, record) = (tx.model(), tx.get::<R>(Id::new(grant.object))?);
     let left =
-        || grants(model, grant.object, grant.access).filter(|it| R::NARROWS_IN_USE || it.id != grant.id);
+        || grants(model, grant.object(), grant.access).filter(|it| R::NARROWS_IN_USE || it.id != grant.id);
     let is_cut_off = |user: &&Meta| {
         let project = &user.project_id;
         grant.covers(project)
@@ -246,30 +265,30 @@ fn withdraw<R: Shareable>(tx: &mut Transaction, grant: &Grant) -> Result<()> {
 }
 
 /// By a grant to that project alone.
-pub(super) fn is_granted(model: &Model, object: Uuid, project: &str) -> bool {
+pub(super) fn is_granted(model: &Model, object: RecordRef, project: &str) -> bool {
     grants(model, object, Access::Shared).any(|grant| grant.target == project)
 }
 
 /// The grants that a flag stands for.
-fn behind_flag(model: &Model, object: Uuid, access: Access) -> Vec<Id<Grant>> {
+fn behind_flag(model: &Model, object: RecordRef, access: Access) -> Vec<Id<Grant>> {
     let counted =
         grants(model, object, access).filter(|grant| access == Access::External || grant.is_to_everyone());
     counted.map(|grant| grant.id).collect()
 }
 
-fn follow_grants<R: Shareable>(tx: &mut Transaction, &Grant { object, access, .. }: &Grant) -> Result<()> {
-    let is_set = !behind_flag(tx.model(), object, access).is_empty();
-    tx.change::<R>(Id::new(object), |record| record.set_flag(access, is_set))
+fn follow_grants<R: Shareable>(tx: &mut Transaction, grant: &Grant) -> Result<()> {
+    let is_set = !behind_flag(tx.model(), grant.object(), grant.access).is_empty();
+    tx.change::<R>(Id::new(grant.object), |record| record.set_flag(grant.access, is_set))
 }
 
 fn follow_flags<R: Shareable>(tx: &mut Transaction, old: Option<&R>, new: &R) -> Result<()> {
-    let object = new.id().uuid();
+    let object = RecordRef::from(new.id());
     for access in [Access::Shared, Access::External] {
         let (was_set, held) = (old.and_then(|old| old.flag(access)), behind_flag(tx.model(), object, access));
         match new.flag(access).filter(|&is_set| Some(is_set) != was_set) {
             Some(true) if held.is_empty() && !tx.is_importing() => {
                 let project_id = new.meta().map(|meta| meta.project_id.clone()).unwrap_or_default();
-                let grant = to_everyone(Meta { project_id, ..Meta::default() }, R::TYPE, object, access);
+                let grant = to_everyone(Meta { project_id, ..Meta::default() }, R::TYPE, object.uuid, access);
                 tx.as_admin(|tx| tx.insert(grant, &Input::default()))?;
             }
             // The record's own plugin has checked that nobody depends on them.

@@ -71,7 +71,7 @@ pub(super) fn register(registry: &mut Registry) {
         Attribute::stored(GROUP, |rule, group| rule.group = group)
             .shown(|rule, _| rule.group.into())
             .required()
-            .reference(),
+            .reference::<SecurityGroup>(),
         Attribute::stored(DIRECTION, |rule, direction| rule.direction = direction)
             .shown(|rule, _| Value::name(&rule.direction))
             .required()
@@ -91,10 +91,12 @@ pub(super) fn register(registry: &mut Registry) {
         Attribute::input(REMOTE_PREFIX)
             .shown(|rule, _| rule.remote.prefix().into())
             .searchable(Scalar::Prefix),
-        Attribute::input(REMOTE_GROUP).shown(|rule, _| rule.remote.group().into()).reference(),
+        Attribute::input(REMOTE_GROUP)
+            .shown(|rule, _| rule.remote.group().into())
+            .reference::<SecurityGroup>(),
         Attribute::input(REMOTE_ADDRESS_GROUP)
             .shown(|rule, _| rule.remote.address_group().into())
-            .reference(),
+            .reference::<AddressGroup>(),
         Attribute::stored(DESCRIPTION, |rule, text| rule.meta.description = text)
             .shown(|rule, _| description(rule).into())
             .searchable(Scalar::Text),

@@ -52,7 +52,7 @@ impl Record for Template {
     }
 
     fn links(&self) -> Vec<Link> {
-        self.references().into_iter().map(|record| Link(record.uuid)).chain([Link::EVERYONE]).collect()
+        vec![Link::EVERYONE]
     }
 }
 
@@ -112,7 +112,9 @@ pub(super) fn register(registry: &mut Registry) {
                 group => group.map_or(Value::Null, |group| group.to_string().into()),
             })
             .searchable(Scalar::Text),
-        Attribute::input(REMOTE_ADDRESS_GROUP).shown(|it, _| it.remote.address_group().into()).reference(),
+        Attribute::input(REMOTE_ADDRESS_GROUP)
+            .shown(|it, _| it.remote.address_group().into())
+            .reference::<AddressGroup>(),
         Attribute::stored(DESCRIPTION, |it, text| it.meta.description = text)
             .shown(|it, _| (&it.meta.description).into())
             .searchable(Scalar::Text),

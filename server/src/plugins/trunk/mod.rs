@@ -44,7 +44,7 @@ fn register(registry: &mut Registry, quotas: &mut Quotas) {
         .with_name()
         .with_standard_attributes()
         .attributes(fields! { Trunk:
-            "port_id" => port: Id = parse::id, create_only, required, reference;
+            "port_id" => port: Id = parse::id, create_only, required, reference<Port>;
             "admin_state_up" => admin_state_up: Bool = parse::boolean;
         })
         .attributes([

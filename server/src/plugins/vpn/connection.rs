@@ -2,7 +2,10 @@
 
 use std::net::Ipv4Addr;
 
-use deuteron_topology::vpn::{DeadPeerDetection, Initiator, Secret, SiteConnection, VpnPeer};
+use deuteron_topology::vpn::{
+    DeadPeerDetection, EndpointGroup, IkePolicy, Initiator, IpsecPolicy, Secret, SiteConnection, VpnPeer,
+    VpnService,
+};
 use deuteron_topology::{Family, Id, Meta, Model, Port, Router};
 use ipnet::IpNet;
 use serde_json::Value as Json;
@@ -40,11 +43,11 @@ pub(super) fn register(registry: &mut Registry, quotas: &mut Quotas) {
     declare(registry, names)
         .created_from(blank)
         .attributes(fields! { SiteConnection:
-            "vpnservice_id" => service: Id = parse::id, create_only, required, reference;
-            "ikepolicy_id" => ike_policy: Id = parse::id, create_only, required, reference;
-            "ipsecpolicy_id" => ipsec_policy: Id = parse::id, create_only, required, reference;
-            "local_ep_group_id" => local_group: Id = parse::optional_id, reference;
-            "peer_ep_group_id" => peer_group: Id = parse::optional_id, reference;
+            "vpnservice_id" => service: Id = parse::id, create_only, required, reference<VpnService>;
+            "ikepolicy_id" => ike_policy: Id = parse::id, create_only, required, reference<IkePolicy>;
+            "ipsecpolicy_id" => ipsec_policy: Id = parse::id, create_only, required, reference<IpsecPolicy>;
+            "local_ep_group_id" => local_group: Id = parse::optional_id, reference<EndpointGroup>;
+            "peer_ep_group_id" => peer_group: Id = parse::optional_id, reference<EndpointGroup>;
             "admin_state_up" => admin_state_up: Bool = parse::boolean;
             "peer_address" => peer.address: Address = parse::host, required;
             "peer_id" => peer.id: Text = parse_identity, required;

@@ -116,7 +116,7 @@ pub(super) fn declare<R: Record>(registry: &mut Registry, names: Names) -> &mut 
     registry.declare(names).with_name().with_description().with_project()
 }
 
-fn keep_while_used<R>(tx: &Transaction, id: Id<R>, stays_the_same: bool, kind: &str) -> Result<()> {
+fn keep_while_used<R: Record>(tx: &Transaction, id: Id<R>, stays_the_same: bool, kind: &str) -> Result<()> {
     if stays_the_same { Ok(()) } else { tx.require_no::<SiteConnection>(id, kind) }
 }
 

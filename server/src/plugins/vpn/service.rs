@@ -1,7 +1,7 @@
 //! VPN services, and what they need of their routers.
 
 use deuteron_topology::vpn::{SiteConnection, VpnService};
-use deuteron_topology::{Family, Id, Model, Port, Role, Router, Subnet};
+use deuteron_topology::{Family, Id, Model, Port, Router, Subnet};
 
 use super::policies::declare;
 use super::transit::{self, external_address};
@@ -28,8 +28,8 @@ pub(super) fn register(registry: &mut Registry, quotas: &mut Quotas) {
             Ok(VpnService { id: Id::random(), meta, admin_state_up: true, router: Id::NIL, subnet: None })
         })
         .attributes(fields! { VpnService:
-            "router_id" => router: Id = parse::id, create_only, required, reference;
-            "subnet_id" => subnet: Id = parse::optional_id, create_only, reference;
+            "router_id" => router: Id = parse::id, create_only, required, reference<Router>;
+            "subnet_id" => subnet: Id = parse::optional_id, create_only, reference<Subnet>;
             "admin_state_up" => admin_state_up: Bool = parse::boolean;
         })
         .attributes([
@@ -70,7 +70,7 @@ pub(super) fn register(registry: &mut Registry, quotas: &mut Quotas) {
 }
 
 fn router_of(port: &Port) -> Option<Id<Router>> {
-    matches!(port.role(), Role::RouterInterface | Role::RouterGateway).then(|| port.device_id.parse().ok())?
+    port.device()?.id()
 }
 
 fn status(service: &VpnService, model: &Model) -> &'static str {

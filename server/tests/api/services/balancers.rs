@@ -1,7 +1,7 @@
 //! What Octavia's API has beyond collections.
 
 use deuteron_topology::appliance::{AppliancePlan, ApplianceStatus, Program, Work};
-use deuteron_topology::{AgentMessage, Appliance, Finding, Id, Link, Node, NodeReport, ServerMessage};
+use deuteron_topology::{AgentMessage, Appliance, Finding, Id, Node, NodeReport, ServerMessage};
 use serde_json::{Value, json};
 
 use super::{PROJECT, Site};
@@ -18,7 +18,7 @@ pub(super) fn gateway(number: u8) -> NodeReport {
 
 /// Does the controller's part: puts the owner's appliance on a node.
 pub(super) async fn place(cloud: &Cloud, owner: &Value, host: &str) -> Id<Appliance> {
-    let appliance = Appliance::id_of(Link(id(owner).parse().unwrap()));
+    let appliance = Appliance::id_of(id(owner).parse::<Id<()>>().unwrap());
     let node = || {
         let model = cloud.feed.model.borrow();
         model.get(appliance).unwrap().node(&model)

@@ -7,6 +7,8 @@ use crate::harness::*;
 use crate::roles::{Marks, PRIVATE, Walk};
 
 const MANAGED: [Marks; 4] = ["yyyy??", "yy----", "yy--??", "yy--??"];
+/// The parent is in the path, so a stranger does not find it.
+const NESTED: [Marks; 4] = ["yyyy??", "yyy--?", "yyy-??", "yyy-??"];
 
 pub const COLLECTIONS: [(&str, [Marks; 4]); 23] = [
     ("policy", MANAGED),
@@ -15,7 +17,7 @@ pub const COLLECTIONS: [(&str, [Marks; 4]); 23] = [
     ("dscp_marking_rule", MANAGED),
     ("minimum_bandwidth_rule", MANAGED),
     ("trunk", PRIVATE),
-    ("port_forwarding", PRIVATE),
+    ("port_forwarding", NESTED),
     ("firewall_rule", PRIVATE),
     ("firewall_policy", PRIVATE),
     ("firewall_group", PRIVATE),
@@ -23,10 +25,10 @@ pub const COLLECTIONS: [(&str, [Marks; 4]); 23] = [
     ("loadbalancer", PRIVATE),
     ("listener", PRIVATE),
     ("pool", PRIVATE),
-    ("member", PRIVATE),
+    ("member", NESTED),
     ("healthmonitor", PRIVATE),
     ("l7policy", PRIVATE),
-    ("rule", PRIVATE),
+    ("rule", NESTED),
     ("ikepolicy", PRIVATE),
     ("ipsecpolicy", PRIVATE),
     ("endpoint_group", PRIVATE),
