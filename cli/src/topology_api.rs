@@ -53,13 +53,13 @@ async fn topology(
         return Err(ApiError::forbidden("Nodes are for those whom rule:use_operator_api allows."));
     }
     let filter = Filter { project, network, node, without_ports };
-    let (model, reports) = (feed.model.borrow().clone(), feed.reports.borrow().clone());
-    let draw = move || {
-        let text = Picture::of(&model, &reports, &viewer, view, &filter).map_err(refusal)?.render(format);
+    let draw = move |viewer: &Viewer| {
+        let (model, reports) = (feed.model.borrow().clone(), feed.reports.borrow().clone());
+        let text = Picture::of(&model, &reports, viewer, view, &filter).map_err(refusal)?.render(format);
+        viewer.hold(text.len())?;
         Ok(answer(text, format, &headers))
     };
-    // A picture is as large as the cloud, and must not hold up the tasks on this thread.
-    tokio::task::spawn_blocking(draw).await.map_err(ApiError::unavailable)?
+    viewer.compute(draw).await
 }
 
 /// The tag follows from the text alone, so it tells a tenant nothing of other projects' changes.

@@ -93,7 +93,7 @@ impl Session {
     }
 
     fn answer(&mut self, request: &Request, path: &str) -> Result<Reply> {
-        let reply = match http::resolve(request, path, &self.model)? {
+        let mut reply = match http::resolve(request, path, &self.model)? {
             Step::Done(reply) => reply,
             Step::Later(_) => Reply::empty(axum::http::StatusCode::OK),
             Step::Write(write) => {
@@ -103,6 +103,9 @@ impl Session {
                 reply
             }
         };
+        if let Some(mut rest) = reply.rest.take() {
+            while !rest.write(&self.model, &mut reply.body)? {}
+        }
         if reply.status == 201 && !reply.body.is_empty() {
             let body: Json = serde_json::from_slice(&reply.body).expect("answers are JSON");
             let records = body.as_object().into_iter().flat_map(|body| body.values());

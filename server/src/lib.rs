@@ -29,6 +29,8 @@ mod store;
 pub mod tls;
 mod traffic;
 mod trust;
+mod weak_map;
+pub mod yaml;
 
 pub use config::{Config, ExtensionDriver, L3Config, Ml2Config, NetworkType, QuotaConfig};
 pub use error::{ApiError, DatabaseError};

@@ -15,7 +15,7 @@ use crate::agents::{self, Presence};
 use crate::cloud::Cloud;
 use crate::cluster::{Cluster, Membership};
 use crate::http::traces::{TraceError, Traces};
-use crate::http::{Gate, GuardedRoutes};
+use crate::http::{Gate, GuardedRoutes, Shares};
 use crate::identity::Identity;
 use crate::monitoring::{self, Companion, Requests};
 use crate::outbox::Couriers;
@@ -89,7 +89,8 @@ impl Server {
         let tls = config.http.tls.as_ref().map(ServerTls::acceptor).transpose()?;
         let traces = config.http.traces.as_ref().map(Traces::start).transpose()?;
         let (identity, requests) = (Identity::new(config.keystone.clone())?, Requests::new(&registry));
-        let gate = Arc::new(Gate { identity, policy, traces, requests });
+        let shares = Shares::new(&config.http.limits);
+        let gate = Arc::new(Gate { identity, policy, traces, requests, shares });
 
         let store = Store::open(&config.database, registry.kinds(), config.outbox.size).await?;
         let joined = Cluster::join(&config, store.clone()).await;

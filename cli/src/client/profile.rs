@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
-use yaml_rust2::{Yaml, YamlLoader};
+use deuteron_server::yaml;
+use yaml_rust2::Yaml;
 
 use crate::config::encoding;
 
@@ -91,7 +92,7 @@ fn read_cloud<'a>(
     for file in files {
         let cannot_read = || format!("cannot read {}", file.display());
         let text = encoding::decode(&std::fs::read(file).with_context(cannot_read)?);
-        for document in YamlLoader::load_from_str(&text).with_context(cannot_read)? {
+        for document in yaml::load(&text).with_context(cannot_read)? {
             is_found |= !document["clouds"][cloud].is_badvalue();
             flatten(&document["clouds"][cloud], options);
         }
@@ -136,7 +137,7 @@ mod tests {
         let text = "a: &a {verify: no, region_name: a, auth: {username: a}}\n\
                     b: {region_name: b, <<: [*a], auth: {password: 1234, domain-name: d}}";
         let mut profile = Profile { cloud: None, options: BTreeMap::new() };
-        flatten(&YamlLoader::load_from_str(text).unwrap()[0]["b"], &mut profile.options);
+        flatten(&yaml::load(text).unwrap()[0]["b"], &mut profile.options);
         let read = ["region_name", "username", "password", "default_domain_name"]
             .map(|key| profile.get(key).unwrap());
         assert_eq!(

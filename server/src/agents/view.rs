@@ -129,10 +129,8 @@ pub(crate) fn register(registry: &mut Registry, presence: &Arc<Presence>) {
 
 /// Clients rely on MySQL, under which Neutron ignores case here.
 fn of_type(names: &[&str]) -> Result<Condition<Agent>> {
-    let names: Vec<_> = names.iter().map(|&name| name.to_owned()).collect();
-    Ok(Condition::new(move |agent: &Agent, _| {
-        names.iter().any(|name| name.eq_ignore_ascii_case(agent.duty.agent_type()))
-    }))
+    let names: std::collections::HashSet<_> = names.iter().map(|name| name.to_ascii_lowercase()).collect();
+    Ok(Condition::new(move |agent: &Agent, _| names.contains(&agent.duty.agent_type().to_ascii_lowercase())))
 }
 
 /// Gives a node that has reported the agents that it should have, including any that were deleted.

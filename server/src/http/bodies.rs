@@ -5,19 +5,30 @@ use std::time::Duration;
 
 use axum::body::{Body, Bytes, HttpBody};
 use axum::http::StatusCode;
+use futures_util::StreamExt;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
+use super::shares::{Account, Effort};
 use crate::error::{ApiError, Result};
 
 const MAX_BODY: usize = 4 << 20;
-/// Everyday requests are below this, and need no room.
-const SMALL: u64 = 64 << 10;
+/// Everyday requests are below this.
+const SMALL: usize = 64 << 10;
+/// Parsing this much takes less time than handing it to another thread.
+const TINY: usize = 4 << 10;
+/// Of admins and services, who have no share of memory to keep within.
 const MOST_LARGE: usize = 128;
+const MAX_OBJECTS: usize = 100_000;
+const MAX_VALUES: usize = 500_000;
 
 #[derive(Clone)]
 pub(super) struct Bodies {
     room: Arc<Semaphore>,
     patience: Duration,
+}
+
+fn too_large(message: std::fmt::Arguments) -> ApiError {
+    ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, "HTTPRequestEntityTooLarge", message)
 }
 
 impl Bodies {
@@ -26,9 +37,10 @@ impl Bodies {
     }
 
     /// Keep the permit until the request is answered.
-    pub async fn read(&self, body: Body) -> Result<(Bytes, Option<OwnedSemaphorePermit>)> {
-        let may_be_large = body.size_hint().upper().is_none_or(|size| size > SMALL);
-        let room = may_be_large.then(|| self.room.clone().try_acquire_owned()).transpose().map_err(|_| {
+    pub async fn read(&self, body: Body, account: &Account) -> Result<(Bytes, Option<OwnedSemaphorePermit>)> {
+        let stated = body.size_hint().upper().map(|size| size.min(MAX_BODY as u64) as usize);
+        let needs_room = !account.is_limited() && stated.is_none_or(|size| size > SMALL);
+        let room = needs_room.then(|| self.room.clone().try_acquire_owned()).transpose().map_err(|_| {
             ApiError::unavailable(format_args!(
                 "{MOST_LARGE} bodies of over {SMALL} bytes or no stated length are in progress. Try again."
             ))
@@ -36,12 +48,50 @@ impl Bodies {
         let late =
             |_| ApiError::new(StatusCode::REQUEST_TIMEOUT, "HTTPRequestTimeout", "The body came too slowly.");
         let body =
-            tokio::time::timeout(self.patience, axum::body::to_bytes(body, MAX_BODY)).await.map_err(late)?;
-        let body = body.map_err(|_| {
-            let message = format_args!("The body was cut short, or is over {MAX_BODY} bytes.");
-            ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, "HTTPRequestEntityTooLarge", message)
-        })?;
-        let room = room.filter(|_| body.len() as u64 > SMALL);
-        Ok((body, room))
+            tokio::time::timeout(self.patience, collect(body, stated, account)).await.map_err(late)??;
+        let room = room.filter(|_| body.len() > SMALL);
+        Ok((body.into(), room))
     }
+}
+
+async fn collect(body: Body, stated: Option<usize>, account: &Account) -> Result<Vec<u8>> {
+    account.add(stated.unwrap_or(0))?;
+    let (mut frames, mut bytes) = (body.into_data_stream(), Vec::with_capacity(stated.unwrap_or(0)));
+    while let Some(frame) = frames.next().await {
+        let frame = frame.ok().filter(|frame| bytes.len() + frame.len() <= MAX_BODY);
+        let frame = frame
+            .ok_or_else(|| too_large(format_args!("The body was cut short, or is over {MAX_BODY} bytes.")))?;
+        if stated.is_none() {
+            account.add(frame.len())?;
+        }
+        bytes.extend_from_slice(&frame);
+    }
+    Ok(bytes)
+}
+
+/// Nothing if the body can be parsed on the runtime's own thread.
+pub(super) fn effort_to_parse(body: &[u8]) -> Option<Effort> {
+    (body.len() > TINY).then_some(if body.len() > SMALL { Effort::Long } else { Effort::Brief })
+}
+
+/// About how much memory the JSON takes once it is parsed, which can be a hundred times its length.
+pub(super) fn parsed_size(body: &[u8]) -> Result<usize> {
+    let (mut objects, mut values, mut is_quoted) = (0, 0, false);
+    let mut bytes = body.iter();
+    while let Some(byte) = bytes.next() {
+        match (byte, is_quoted) {
+            (b'"', _) => is_quoted = !is_quoted,
+            (b'\\', true) => _ = bytes.next(),
+            (b'{', false) => objects += 1,
+            (b'[' | b',', false) => values += 1,
+            _ => {}
+        }
+    }
+    if objects > MAX_OBJECTS || values > MAX_VALUES {
+        return Err(too_large(format_args!(
+            "The body has over {MAX_OBJECTS} objects or {MAX_VALUES} values. Send it in several requests."
+        )));
+    }
+    // An object starts with room for eleven members. The policy is given a second copy.
+    Ok(2 * (body.len() + objects * 640 + values * 64))
 }

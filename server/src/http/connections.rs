@@ -29,6 +29,8 @@ const IDLE: Duration = Duration::from_secs(900);
 const REFUSAL_PATIENCE: Duration = Duration::from_secs(2);
 /// Leaves room for the longest path and query, of 64 KiB.
 const MAX_HEAD: usize = 128 << 10;
+/// The kernel would otherwise take megabytes of an answer that its client does not read.
+const MAX_UNSENT: u32 = 128 << 10;
 
 pub(crate) async fn serve(
     mut listener: TcpListener,
@@ -51,6 +53,7 @@ pub(crate) async fn serve(
             None => (routes.clone(), limits.patience),
         };
         drop(stream.set_nodelay(true));
+        drop(socket2::SockRef::from(&stream).set_tcp_notsent_lowat(MAX_UNSENT));
         let stream = Impatient::new(stream, patience, ticket);
         let conversation = converse(stream, peer, tls.clone(), routes, stop.subscribe());
         tokio::spawn(async move {

@@ -23,10 +23,7 @@ impl<'a> Forwarded<'a> {
         }
         let first = |name: &str| Some(headers.get(name)?.to_str().ok()?.split(',').next()?.trim());
         let part = |key: &str, older_header| match first("forwarded").filter(|hop| !hop.is_empty()) {
-            Some(hop) => hop.split(';').find_map(|pair| {
-                let (name, value) = pair.split_once('=')?;
-                name.trim().eq_ignore_ascii_case(key).then(|| value.trim().trim_matches('"'))
-            }),
+            Some(hop) => parameter(hop, key),
             None => first(older_header),
         };
         Self {
@@ -55,9 +52,26 @@ pub(super) fn base_url(config: &HttpConfig, headers: &HeaderMap) -> String {
 
 /// For logs and traces alone, since a client can write what it likes in the header.
 pub(super) fn client(config: &HttpConfig, headers: &HeaderMap, peer: SocketAddr) -> IpAddr {
-    let named = Forwarded::read(config, headers).client.and_then(|text| {
-        let with_port = text.parse().map(|address: SocketAddr| address.ip());
-        with_port.or_else(|_| text.trim_matches(['[', ']']).parse()).ok()
-    });
-    named.unwrap_or(peer.ip()).to_canonical()
+    Forwarded::read(config, headers).client.and_then(address).unwrap_or(peer.ip()).to_canonical()
+}
+
+/// Who connected to the nearest proxy. A client cannot choose this, if that proxy writes the header.
+pub(super) fn last_hop(config: &HttpConfig, headers: &HeaderMap, peer: SocketAddr) -> IpAddr {
+    let last = |name: &str| {
+        Some(headers.get_all(name).iter().next_back()?.to_str().ok()?.rsplit(',').next()?.trim())
+    };
+    let named = || last("forwarded").map_or_else(|| last("x-forwarded-for"), |hop| parameter(hop, "for"));
+    config.is_behind_proxy.then(named).flatten().and_then(address).unwrap_or(peer.ip())
+}
+
+fn parameter<'a>(hop: &'a str, key: &str) -> Option<&'a str> {
+    hop.split(';').find_map(|pair| {
+        let (name, value) = pair.split_once('=')?;
+        name.trim().eq_ignore_ascii_case(key).then(|| value.trim().trim_matches('"'))
+    })
+}
+
+fn address(text: &str) -> Option<IpAddr> {
+    let with_port = text.parse().map(|address: SocketAddr| address.ip());
+    with_port.or_else(|_| text.trim_matches(['[', ']']).parse()).ok()
 }

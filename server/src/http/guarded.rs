@@ -9,8 +9,9 @@ use axum::{Extension, Router};
 use deuteron_topology::export::Sight;
 use deuteron_topology::{Kind, Model, RecordRef};
 
+use super::Api;
+use super::shares::{Account, Effort};
 use crate::access::{Caller, OwnedBy};
-use crate::cloud::Cloud;
 use crate::error::Result;
 use crate::resource::Registry;
 
@@ -40,9 +41,9 @@ impl GuardedRoutes {
         Self { public: self.public.merge(routes), ..self }
     }
 
-    pub(super) fn into_router(self, cloud: &Cloud) -> Router {
+    pub(super) fn into_router(self, api: &Api) -> Router {
         self.guarded.into_iter().fold(Router::new(), |all, (rule, routes)| {
-            all.merge(routes.route_layer(from_fn_with_state((rule, cloud.clone()), guard)))
+            all.merge(routes.route_layer(from_fn_with_state((rule, api.clone()), guard)))
         })
     }
 }
@@ -58,9 +59,24 @@ impl From<Router> for GuardedRoutes {
 pub struct Viewer {
     pub caller: Caller,
     registry: Arc<Registry>,
+    account: Account,
 }
 
 impl Viewer {
+    /// Runs long work on a thread of its own, in the project's turn.
+    pub async fn compute<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Self) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let viewer = self.clone();
+        self.account.run(Effort::Long, move || work(&viewer)).await
+    }
+
+    /// Counts an answer against the project's share of memory, until the client has taken it.
+    pub fn hold(&self, bytes: usize) -> Result<()> {
+        self.account.add(bytes)
+    }
+
     /// Whether hosts, bridges and flows are the caller's business.
     pub fn is_operator(&self) -> bool {
         self.caller.enforce(OPERATOR_RULE, &OwnedBy("")).is_ok()
@@ -93,8 +109,9 @@ impl Sight for Viewer {
 }
 
 async fn guard(
-    State((rule, Cloud { registry, cluster, .. })): State<(&'static str, Cloud)>,
+    State((rule, api)): State<(&'static str, Api)>,
     Extension(caller): Extension<Caller>,
+    Extension(account): Extension<Account>,
     mut request: Request,
     next: Next,
 ) -> Result<Response> {
@@ -106,9 +123,11 @@ async fn guard(
         }
     } else {
         caller.enforce(rule, &OwnedBy(caller.project_id()))?;
+        let (body, _) = api.bodies.read(std::mem::take(request.body_mut()), &account).await?;
+        *request.body_mut() = body.into();
     }
     // Operators need these routes most while the database is away.
-    drop(cluster.catch_up().await);
-    request.extensions_mut().insert(Viewer { caller, registry });
+    drop(api.cloud.cluster.catch_up().await);
+    request.extensions_mut().insert(Viewer { caller, registry: api.cloud.registry.clone(), account });
     Ok(next.run(request).await)
 }

@@ -1,10 +1,11 @@
 //! What happens around every request.
 
+use std::fmt;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Instant;
 
-use axum::extract::{ConnectInfo, MatchedPath, Request, State};
+use axum::extract::{ConnectInfo, Extension, MatchedPath, Request, State};
 use axum::http::HeaderValue;
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
@@ -12,13 +13,16 @@ use tracing::Instrument;
 
 use super::forwarded;
 use super::request_id::{self, RequestIds};
+use super::shares::Shares;
 use super::traces::Traces;
 use crate::Config;
 use crate::access::Caller;
 use crate::error::{ApiError, Result};
-use crate::identity::{Call, Identity};
+use crate::identity::{Call, Client, Identity};
 use crate::monitoring::Requests;
 use crate::policy::Policy;
+
+const MAX_LOGGED_URI: usize = 1024;
 
 /// Numbers, logs, counts and traces a request. Whatever is logged on its way carries its ids.
 pub(super) async fn observe(
@@ -34,6 +38,8 @@ pub(super) async fn observe(
     let global = ids.global.as_deref().map(tracing::field::display);
     let span = tracing::info_span!("request", id = %ids.own, global);
     request.extensions_mut().insert(ids.clone());
+    let last_hop = forwarded::last_hop(&config.http, request.headers(), peer);
+    request.extensions_mut().insert(Client::from(last_hop));
     let mut response = match &gate.traces {
         Some(traces) => {
             traces.record(request, route.clone(), &ids, client, next).instrument(span.clone()).await
@@ -42,6 +48,7 @@ pub(super) async fn observe(
     };
     let (status, took) = (response.status(), started.elapsed());
     gate.requests.note(&method, route, status, took);
+    let uri = fmt::from_fn(|f| write!(f, "{:.MAX_LOGGED_URI$}", uri.to_string()));
     // An operator who searches the logs for a global id must find the request, at the default level.
     if ids.global.is_some() || status.is_server_error() {
         tracing::info!(parent: &span, %client, %method, %uri, status = status.as_u16(), ?took);
@@ -60,20 +67,42 @@ pub(crate) struct Gate {
     pub policy: Arc<Policy>,
     pub traces: Option<Traces>,
     pub requests: Requests,
+    pub shares: Arc<Shares>,
 }
 
-pub(super) async fn identify(State(gate): State<Arc<Gate>>, mut request: Request, next: Next) -> Response {
+/// Finds the caller, and counts the request against the caller's project.
+pub(super) async fn identify(
+    State(gate): State<Arc<Gate>>,
+    Extension(client): Extension<Client>,
+    mut request: Request,
+    next: Next,
+) -> Response {
     let ids = request.extensions().get::<RequestIds>().cloned();
     let route = request.extensions().get::<MatchedPath>();
     let is_for_octavia = route.is_some_and(|route| super::OCTAVIA_PATHS.contains(&route.as_str()));
     let call = Call { method: request.method(), path: request.uri().path(), is_for_octavia };
-    match gate.identity.identify(call, request.headers(), ids.as_ref()).await {
-        Ok(credentials) => {
-            request.extensions_mut().insert(Caller::new(credentials, gate.policy.clone(), ids));
-            next.run(request).await
+    let caller = match gate.identity.identify(call, request.headers(), client, ids.as_ref()).await {
+        Ok(credentials) => Caller::new(credentials, gate.policy.clone(), ids),
+        Err(refusal) => return refusal.into_response(),
+    };
+    let admitted = gate.shares.admit(&caller).await;
+    let account = match admitted.and_then(|account| account.add(head_size(&request)).map(|()| account)) {
+        Ok(account) => account,
+        Err(refusal) => {
+            return (if is_for_octavia { refusal.for_octavia() } else { refusal }).into_response();
         }
-        Err(refusal) => refusal.into_response(),
-    }
+    };
+    request.extensions_mut().insert(caller);
+    request.extensions_mut().insert(account.clone());
+    account.keep_until_sent(next.run(request).await)
+}
+
+/// About how much memory the head takes, with its query parsed.
+fn head_size(request: &Request) -> usize {
+    let headers: usize =
+        request.headers().iter().map(|(name, value)| name.as_str().len() + value.len()).sum();
+    let query = request.uri().query().unwrap_or_default();
+    headers + 2 * (request.uri().path().len() + query.len()) + 128 * query.matches('&').count()
 }
 
 /// An agent on the API's port has no certificate, and is known by where it connects from.

@@ -12,7 +12,10 @@ mod forwarded;
 mod guarded;
 mod impatient;
 mod middleware;
+mod pool;
 pub(crate) mod request_id;
+mod shares;
+mod streaming;
 pub(crate) mod traces;
 mod versions;
 
@@ -32,7 +35,7 @@ use crate::Config;
 use crate::access::Caller;
 use crate::cloud::Cloud;
 use crate::error::{ApiError, Result};
-use crate::resource::{Query, Reply, Request, Step, is_same_name};
+use crate::resource::{Query, Reply, Request, Step, Transaction, is_same_name};
 use crate::trust::{self, Trust};
 pub use admission::HttpLimits;
 use bodies::Bodies;
@@ -43,6 +46,8 @@ pub(crate) use guarded::OPERATOR_RULE;
 pub use guarded::{GuardedRoutes, Viewer};
 pub(crate) use middleware::Gate;
 pub(crate) use request_id::RequestIds;
+pub(crate) use shares::Shares;
+use shares::{Account, Effort};
 pub use traces::TraceExport;
 
 /// A root for the `load-balancer` endpoint alone. Octavia's paths are served without it too.
@@ -94,7 +99,7 @@ pub(crate) fn routes(
         .route("/v2.0/", get(discovery::collections))
         .route(RESOURCE_PATHS, any(dispatch))
         .with_state(api.clone())
-        .nest("/deuteron/v1", guarded.into_router(&api.cloud))
+        .nest("/deuteron/v1", guarded.into_router(&api))
         .route_layer(from_fn_with_state(gate.clone(), middleware::identify))
         .route_layer(from_fn_with_state(config.clone(), browsers::keep_out_other_pages))
         .nest("/deuteron/v1", for_agents.merge(trust::for_anyone(trust, config.openflow)))
@@ -116,18 +121,20 @@ pub(crate) fn routes(
 async fn dispatch_to_octavia(
     api: State<Api>,
     caller: Extension<Caller>,
+    account: Extension<Account>,
     request: extract::Request,
-) -> Result<Reply> {
-    dispatch(api, caller, request).await.map_err(ApiError::for_octavia)
+) -> Result<Response> {
+    dispatch(api, caller, account, request).await.map_err(ApiError::for_octavia)
 }
 
 async fn dispatch(
     State(api): State<Api>,
     Extension(caller): Extension<Caller>,
+    Extension(account): Extension<Account>,
     request: extract::Request,
-) -> Result<Reply> {
+) -> Result<Response> {
     let (parts, body) = request.into_parts();
-    let (body, _room) = api.bodies.read(body).await?;
+    let (body, _room) = api.bodies.read(body, &account).await?;
     let root = if parts.uri.path().starts_with(OCTAVIA_ROOT) { OCTAVIA_ROOT } else { "" };
     let request = Request {
         method: parts.method,
@@ -143,39 +150,72 @@ async fn dispatch(
         registry: api.cloud.registry.clone(),
     };
     let path = resource_path(parts.uri.path()).ok_or_else(ApiError::no_such_path)?;
-    let is_list = request.method == Method::GET
-        && (!path.contains('/')
-            || api.cloud.registry.endpoints().any(|endpoint| is_same_name(endpoint.names().path, path)));
+    let request = Arc::new(request);
 
     if request.method == Method::GET {
         api.cloud.cluster.catch_up().await?;
     }
-    let step = if is_list {
-        // A list can be as long as the cloud is large, and must not hold up the tasks on this thread.
-        let (api, path) = (api.clone(), path.to_owned());
-        tokio::task::spawn_blocking(move || api.resolve(&request, &path))
-            .await
-            .map_err(ApiError::internal)??
-    } else {
-        match api.resolve(&request, path) {
-            // A write catches up under the lock. Whatever is answered without one must do so here.
-            Ok(Step::Done(_)) | Err(_) if request.method != Method::GET => {
-                api.cloud.cluster.catch_up().await?;
-                api.resolve(&request, path)?
-            }
-            step => step?,
+    let step = match api.resolve(&request, path, &account).await {
+        // A write catches up under the lock. Whatever is answered without one must do so here.
+        Ok(Step::Done(_)) | Err(_) if request.method != Method::GET => {
+            api.cloud.cluster.catch_up().await?;
+            api.resolve(&request, path, &account).await?
+        }
+        step => step?,
+    };
+    let reply = match step {
+        Step::Done(reply) => reply,
+        Step::Later(reply) => account.wait_for(reply).await?,
+        Step::Write(write) => {
+            let account = account.clone();
+            // Inside the write, so that nothing is stored if there is no room for the answer.
+            let write = move |tx: &mut Transaction| {
+                let reply = write(tx)?;
+                account.add(reply.body.len()).map(|()| reply)
+            };
+            traces::step("write to the database", api.cloud.write(caller, write)).await?
         }
     };
-    match step {
-        Step::Done(reply) => Ok(reply),
-        Step::Later(reply) => reply.await,
-        Step::Write(write) => traces::step("write to the database", api.cloud.write(caller, write)).await,
-    }
+    drop(request);
+    streaming::respond(reply, account, &api.cloud.store).await
 }
 
 impl Api {
-    fn resolve(&self, request: &Request, path: &str) -> Result<Step> {
-        resolve(request, path, &self.cloud.store.snapshot())
+    /// What may take long must not hold up the other tasks on this thread.
+    async fn resolve(&self, request: &Arc<Request>, path: &str, account: &Account) -> Result<Step> {
+        let effort = match request.method {
+            Method::GET => (!self.is_collection_or_record(path)).then_some(Effort::Brief),
+            _ => bodies::effort_to_parse(&request.body),
+        };
+        let work = {
+            let (request, path) = (request.clone(), path.to_owned());
+            let (account, store) = (account.clone(), self.cloud.store.clone());
+            move || {
+                let before = account.bytes();
+                if account.is_limited() && request.method != Method::GET {
+                    account.add(bodies::parsed_size(&request.body)?)?;
+                }
+                let step = resolve(&request, &path, &store.snapshot());
+                // Only a write keeps what was parsed.
+                if !matches!(step, Ok(Step::Write(_))) {
+                    account.set(before)?;
+                }
+                step
+            }
+        };
+        match effort {
+            Some(effort) => account.run(effort, work).await,
+            None => work(),
+        }
+    }
+
+    /// One record is quick to show, and a collection's list is only begun until it is sent.
+    fn is_collection_or_record(&self, path: &str) -> bool {
+        let segments: Vec<_> = path.split('/').collect();
+        self.cloud.registry.endpoints().any(|endpoint| {
+            let pattern = endpoint.names().path;
+            within(&segments, pattern).is_some() && segments.len() <= pattern.split('/').count() + 1
+        })
     }
 
     fn base_url(&self, headers: &HeaderMap) -> String {

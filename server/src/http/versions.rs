@@ -2,7 +2,7 @@
 
 use std::sync::OnceLock;
 
-use axum::extract::State;
+use axum::extract::{Extension, State};
 use axum::http::{HeaderMap, StatusCode};
 use deuteron_topology::Record;
 use deuteron_topology::balancer::LoadBalancer;
@@ -12,7 +12,7 @@ use serde_json::json;
 use super::discovery::self_link;
 use super::{Api, OCTAVIA_ROOT, forwarded};
 use crate::error::{ApiError, Result};
-use crate::identity::{Call, Catalogue, KeystoneConfig};
+use crate::identity::{Call, Catalogue, Client, KeystoneConfig};
 use crate::resource::Reply;
 
 /// The last of Octavia's versions, v2.N, that adds something which works here: HTTP checks of UDP pools.
@@ -20,8 +20,12 @@ use crate::resource::Reply;
 const OCTAVIA_MINOR: u8 = 16;
 
 /// `GET /`, which is Octavia's too unless the caller's catalogue shows that it is not.
-pub(super) async fn of_root(State(api): State<Api>, headers: HeaderMap) -> Reply {
-    let is_shared = api.has_balancers() && !api.is_known_as_network_alone(&headers).await;
+pub(super) async fn of_root(
+    State(api): State<Api>,
+    Extension(client): Extension<Client>,
+    headers: HeaderMap,
+) -> Reply {
+    let is_shared = api.has_balancers() && !api.is_known_as_network_alone(&headers, client).await;
     // Neutron's clients look for a current v2.0.
     document(&api.base_url(&headers), &[0, OCTAVIA_MINOR], if is_shared { OCTAVIA_MINOR } else { 0 })
 }
@@ -50,12 +54,13 @@ impl Api {
 
     /// Tempest allows the `network` endpoint no version but v2.0. Any doubt gives false, since a
     /// Kubernetes that is shown too few versions leaves its services open to everyone.
-    async fn is_known_as_network_alone(&self, headers: &HeaderMap) -> bool {
+    async fn is_known_as_network_alone(&self, headers: &HeaderMap, client: Client) -> bool {
         let Some(keystone) = &self.config.keystone else { return false };
         // Only those with a good token can make this server ask for a catalogue.
-        if self.gate.identity.identify(Call::get("/"), headers, None).await.is_err() {
+        if self.gate.identity.identify(Call::get("/"), headers, client, None).await.is_err() {
             return false;
         }
+        let Some(_turn) = self.gate.identity.turn(client).await else { return false };
         let Some(catalogue) = self.catalogues.of_caller(keystone, headers).await else { return false };
         let Ok(called) = Url::parse(&forwarded::base_url(&self.config.http, headers)) else { return false };
         let is_called = |url: &str| Url::parse(url.trim_end_matches('/')).is_ok_and(|url| url == called);

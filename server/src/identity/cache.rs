@@ -1,44 +1,76 @@
-//! Tokens that Keystone has vouched for lately, kept under their hashes.
+//! What Keystone has said of tokens lately. When it is full, the owner with the most entries loses one.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::hash::Hash;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use sha2::{Digest, Sha256};
+struct Entry<T> {
+    number: u64,
+    stored: Instant,
+    owner: Arc<str>,
+    value: T,
+}
 
-type Hash = [u8; 32];
-
-pub(super) struct Cache<T> {
+pub(super) struct Cache<K, T> {
     lifetime: Duration,
     capacity: usize,
-    entries: HashMap<Hash, (Instant, T)>,
-    /// Oldest first. A token that was stored twice is here twice.
-    order: VecDeque<(Instant, Hash)>,
+    entries: HashMap<K, Entry<T>>,
+    /// By the entries' numbers, and so oldest first.
+    order: BTreeMap<u64, K>,
+    owned: HashMap<Arc<str>, BTreeSet<u64>>,
+    /// How many entries each owner has.
+    counts: BTreeSet<(usize, Arc<str>)>,
 }
 
-fn hash(token: &[u8]) -> Hash {
-    Sha256::digest(token).into()
-}
-
-impl<T: Clone> Cache<T> {
+impl<K: Copy + Eq + Hash, T: Clone> Cache<K, T> {
     pub fn new(lifetime: Duration, capacity: usize) -> Self {
-        Self { lifetime, capacity, entries: HashMap::new(), order: VecDeque::new() }
+        let (entries, order, owned, counts) = Default::default();
+        Self { lifetime, capacity, entries, order, owned, counts }
     }
 
-    pub fn get(&self, token: &[u8], now: Instant) -> Option<T> {
-        let (stored, value) = self.entries.get(&hash(token))?;
-        (now.duration_since(*stored) < self.lifetime).then(|| value.clone())
+    pub fn get(&self, key: K, now: Instant) -> Option<T> {
+        let entry = self.entries.get(&key)?;
+        (now.duration_since(entry.stored) < self.lifetime).then(|| entry.value.clone())
     }
 
-    pub fn insert(&mut self, token: &[u8], value: T, now: Instant) {
-        if self.order.len() >= self.capacity
-            && let Some((stored, oldest)) = self.order.pop_front()
-            && self.entries.get(&oldest).is_some_and(|(latest, _)| *latest == stored)
-        {
-            self.entries.remove(&oldest);
+    pub fn insert(&mut self, key: K, owner: &str, value: T, now: Instant) {
+        self.remove(key);
+        while let Some(&oldest) = self.order.values().next().filter(|&&key| self.get(key, now).is_none()) {
+            self.remove(oldest);
         }
-        let hash = hash(token);
-        self.order.push_back((now, hash));
-        self.entries.insert(hash, (now, value));
+        let number = self.order.last_key_value().map_or(0, |(last, _)| last + 1);
+        let owner = Arc::<str>::from(owner);
+        self.order.insert(number, key);
+        self.change_owned(&owner, |numbers| numbers.insert(number));
+        self.entries.insert(key, Entry { number, stored: now, owner, value });
+        if self.entries.len() > self.capacity
+            && let Some(key) = self.oldest_of_largest_owner()
+        {
+            self.remove(key);
+        }
+    }
+
+    fn oldest_of_largest_owner(&self) -> Option<K> {
+        let (_, owner) = self.counts.last()?;
+        self.order.get(self.owned.get(owner)?.first()?).copied()
+    }
+
+    fn remove(&mut self, key: K) {
+        if let Some(Entry { number, owner, .. }) = self.entries.remove(&key) {
+            self.order.remove(&number);
+            self.change_owned(&owner, |numbers| numbers.remove(&number));
+        }
+    }
+
+    fn change_owned(&mut self, owner: &Arc<str>, change: impl FnOnce(&mut BTreeSet<u64>) -> bool) {
+        let mut numbers = self.owned.remove(owner).unwrap_or_default();
+        self.counts.remove(&(numbers.len(), owner.clone()));
+        change(&mut numbers);
+        if !numbers.is_empty() {
+            self.counts.insert((numbers.len(), owner.clone()));
+            self.owned.insert(owner.clone(), numbers);
+        }
     }
 }
 
@@ -46,15 +78,31 @@ impl<T: Clone> Cache<T> {
 mod tests {
     use super::*;
 
+    const SECOND: Duration = Duration::from_secs(1);
+
     #[test]
     fn entries_leave_when_old_or_crowded_out() {
-        let (start, second) = (Instant::now(), Duration::from_secs(1));
-        let mut cache = Cache::new(10 * second, 2);
-        for (age, token) in (0..).zip([b"a", b"b", b"c"]) {
-            cache.insert(token, age, start + age * second);
+        let (start, mut cache) = (Instant::now(), Cache::new(10 * SECOND, 2));
+        for (age, token) in (0..).zip(['a', 'b', 'c']) {
+            cache.insert(token, "p", age, start + age * SECOND);
         }
-        let held = |at: u32| [b"a", b"b", b"c"].map(|token| cache.get(token, start + at * second));
+        let held = |at: u32| ['a', 'b', 'c'].map(|token| cache.get(token, start + at * SECOND));
         assert_eq!(held(2), [None, Some(1), Some(2)]);
         assert_eq!(held(11), [None, None, Some(2)]);
+    }
+
+    #[test]
+    fn a_project_crowds_out_only_its_own_tokens() {
+        let (start, mut cache) = (Instant::now(), Cache::new(10 * SECOND, 10));
+        let held =
+            |cache: &Cache<u32, ()>, now| Vec::from_iter((0..200).filter(|&n| cache.get(n, now).is_some()));
+        (0..3).for_each(|token| cache.insert(token, "quiet", (), start));
+        (3..100).for_each(|token| cache.insert(token, "busy", (), start));
+        assert_eq!(held(&cache, start), [0, 1, 2, 93, 94, 95, 96, 97, 98, 99]);
+
+        // Entries that have expired take no room from it.
+        let later = start + 10 * SECOND;
+        (100..200).for_each(|token| cache.insert(token, "busy", (), later));
+        assert_eq!(held(&cache, later), Vec::from_iter(190..200));
     }
 }

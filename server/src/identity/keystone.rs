@@ -1,25 +1,31 @@
 //! Asks Keystone whom a token stands for.
 
-use std::sync::{Arc, Mutex, PoisonError};
-use std::time::Instant;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
 
 use axum::http::{HeaderMap, HeaderValue, StatusCode};
 use jiff::Timestamp;
 use serde::Deserialize;
-use tokio::sync::Semaphore;
+use sha2::{Digest, Sha256};
+use tokio::sync::OnceCell;
+use tokio::time::timeout;
+use tracing::Instrument;
 
 use super::access_rules::{AccessRule, Call};
 use super::cache::Cache;
+use super::turns::{Client, Turn, Turns};
 use super::{KeystoneConfig, Login, Refusal};
 use crate::access::Credentials;
 use crate::error::causes;
 use crate::http::{RequestIds, request_id, traces};
 use crate::tls::TlsError;
+use crate::weak_map::WeakMap;
 
 const CACHED_TOKENS: usize = 10_000;
-/// More wait their turn, so that a flood of bad tokens does not become one for Keystone.
-const VALIDATIONS_AT_ONCE: usize = 64;
+/// It is short, since a Keystone that lacks the newest key refuses a token that it will soon know.
+const REFUSAL_CACHE_TIME: Duration = Duration::from_secs(10);
 const MAX_TOKEN_BYTES: usize = 2048;
+const LATE: &str = "it did not answer in time";
 
 #[derive(Deserialize)]
 struct Validated {
@@ -66,37 +72,54 @@ impl Token {
     }
 }
 
+type Hash = [u8; 32];
+/// A token's hash, and whether it may have expired.
+type Question = (Hash, bool);
+type Answer = Result<Arc<Token>, Refusal>;
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
 pub(crate) struct Keystone {
     config: KeystoneConfig,
     http: reqwest::Client,
     own_token: tokio::sync::Mutex<Option<HeaderValue>>,
-    cache: Mutex<Cache<Arc<Token>>>,
-    turns: Semaphore,
+    valid: Mutex<Cache<Hash, Arc<Token>>>,
+    refused: Mutex<Cache<Question, ()>>,
+    pending: WeakMap<Question, OnceCell<Answer>>,
+    turns: Turns,
 }
 
 impl Keystone {
     pub(super) fn new(config: KeystoneConfig) -> Result<Self, TlsError> {
         let http = config.tls.for_url(config.login.url.as_str()).http()?.build()?;
-        let cache = Mutex::new(Cache::new(config.token_cache_time, CACHED_TOKENS));
         Ok(Self {
-            config,
             http,
             own_token: Default::default(),
-            cache,
-            turns: Semaphore::new(VALIDATIONS_AT_ONCE),
+            valid: Cache::new(config.token_cache_time, CACHED_TOKENS).into(),
+            refused: Cache::new(config.token_cache_time.min(REFUSAL_CACHE_TIME), CACHED_TOKENS).into(),
+            pending: WeakMap::default(),
+            turns: Turns::new(),
+            config,
         })
+    }
+
+    pub(super) async fn turn(&self, client: Client) -> Option<Turn> {
+        timeout(self.config.timeout, self.turns.take(client)).await.ok()?
     }
 
     /// Only the two tokens count: no other header says anything about the caller.
     pub(super) async fn identify(
-        &self,
+        self: &Arc<Self>,
         call: Call<'_>,
         headers: &HeaderMap,
+        client: Client,
         ids: Option<&RequestIds>,
     ) -> Result<Credentials, Refusal> {
         let user = headers.get("x-auth-token").ok_or_else(|| self.unauthorized())?;
         let service = match headers.get("x-service-token").filter(|token| !token.is_empty()) {
-            Some(token) => Some(self.validate(token, false, ids).await?),
+            Some(token) => Some(self.validate(token, false, client, ids).await?),
             None => None,
         };
         let service_roles = service.as_ref().map(|token| token.roles());
@@ -105,7 +128,7 @@ impl Keystone {
         if service_roles.is_some() && !is_service && self.config.service_token_roles_required {
             return Err(self.unauthorized());
         }
-        let token = self.validate(user, is_service, ids).await?;
+        let token = self.validate(user, is_service, client, ids).await?;
         // The service that passes a request on has checked the rules. Without a service's role,
         // a confined token cannot vouch for itself.
         let is_passed_on = is_service || service.is_some_and(|token| token.access_rules().is_none());
@@ -133,32 +156,32 @@ impl Keystone {
         Refusal::Unauthorized(self.config.www_authenticate_uri.clone())
     }
 
+    fn away(&self, why: impl std::fmt::Display) -> Refusal {
+        tracing::warn!("cannot validate a token at {}: {why}", self.config.login.url);
+        Refusal::KeystoneAway
+    }
+
     async fn validate(
-        &self,
+        self: &Arc<Self>,
         token: &HeaderValue,
         allow_expired: bool,
+        client: Client,
         ids: Option<&RequestIds>,
-    ) -> Result<Arc<Token>, Refusal> {
+    ) -> Answer {
         let bytes = token.as_bytes();
         if !(1..=MAX_TOKEN_BYTES).contains(&bytes.len()) || !bytes.iter().all(u8::is_ascii_graphic) {
             return Err(self.unauthorized());
         }
-        let cache = || self.cache.lock().unwrap_or_else(PoisonError::into_inner);
-        let cached = cache().get(bytes, Instant::now());
-        let found = match cached {
-            Some(found) => found,
+        let question: Question = (Sha256::digest(bytes).into(), allow_expired);
+        let found = match self.cached(question) {
+            Some(answer) => answer?,
             None => {
+                let pending = self.pending.get_or(question, OnceCell::new);
+                let asking = pending.get_or_init(|| self.ask_in_turn(question, token, client, ids));
                 // Boxed, so that a request whose token is cached does not carry this large future about.
-                let asking = Box::pin(traces::step("validate a token", self.ask(token, allow_expired, ids)));
-                let asked = tokio::time::timeout(self.config.timeout, asking).await;
                 let answer =
-                    asked.unwrap_or_else(|_| Err("it did not answer in time".into())).map_err(|why| {
-                        tracing::warn!("cannot validate a token at {}: {why}", self.config.login.url);
-                        Refusal::KeystoneAway
-                    })?;
-                let found = Arc::new(answer.ok_or_else(|| self.unauthorized())?);
-                cache().insert(bytes, found.clone(), Instant::now());
-                found
+                    timeout(self.config.timeout, Box::pin(traces::step("validate a token", asking))).await;
+                answer.map_err(|_| self.away(LATE))?.clone()?
             }
         };
         if allow_expired || found.expires_at > Timestamp::now() {
@@ -168,18 +191,55 @@ impl Keystone {
         }
     }
 
+    fn cached(&self, question: Question) -> Option<Answer> {
+        let now = Instant::now();
+        let valid = lock(&self.valid).get(question.0, now);
+        valid.map(Ok).or_else(|| lock(&self.refused).get(question, now).map(|()| Err(self.unauthorized())))
+    }
+
+    async fn ask_in_turn(
+        self: &Arc<Self>,
+        question: Question,
+        token: &HeaderValue,
+        client: Client,
+        ids: Option<&RequestIds>,
+    ) -> Answer {
+        let turn = self.turns.take(client).await.ok_or(Refusal::TooManyWaiting)?;
+        if let Some(answer) = self.cached(question) {
+            return answer;
+        }
+        let mut headers = traces::onward_headers();
+        headers.extend(ids.and_then(|ids| Some((request_id::HEADER, ids.onward().try_into().ok()?))));
+        let (keystone, token) = (self.clone(), token.clone());
+        // In a task of its own, so that a client that hangs up does not get its turn back early.
+        let asking = async move {
+            let _turn = turn;
+            let asked = timeout(keystone.config.timeout, keystone.ask(&token, question.1, headers)).await;
+            let found = asked.unwrap_or_else(|_| Err(LATE.into())).map_err(|why| keystone.away(why))?;
+            keystone.remember(question, found)
+        };
+        tokio::spawn(asking.in_current_span()).await.map_err(|error| self.away(error))?
+    }
+
+    fn remember(&self, question: Question, found: Option<Token>) -> Answer {
+        let Some(token) = found.map(Arc::new) else {
+            lock(&self.refused).insert(question, "", (), Instant::now());
+            return Err(self.unauthorized());
+        };
+        let project = token.project.as_ref().map_or("", |project| &project.id);
+        lock(&self.valid).insert(question.0, project, token.clone(), Instant::now());
+        Ok(token)
+    }
+
     /// `None` for a token that Keystone does not know.
     async fn ask(
         &self,
         token: &HeaderValue,
         allow_expired: bool,
-        ids: Option<&RequestIds>,
+        mut headers: HeaderMap,
     ) -> Result<Option<Token>, String> {
-        let _turn = self.turns.acquire().await;
         let mut url = self.config.login.url.clone();
         url.query_pairs_mut().extend_pairs(allow_expired.then_some(("allow_expired", "1")));
-        let mut headers = traces::onward_headers();
-        headers.extend(ids.and_then(|ids| Some((request_id::HEADER, ids.onward().try_into().ok()?))));
         let mut subject = token.clone();
         subject.set_sensitive(true);
         headers.insert("x-subject-token", subject);

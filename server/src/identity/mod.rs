@@ -6,7 +6,9 @@ mod catalogue;
 mod endpoint;
 mod keystone;
 mod login;
+mod turns;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Json;
@@ -23,6 +25,7 @@ pub use catalogue::Catalogue;
 pub use endpoint::ServiceEndpoint;
 use keystone::Keystone;
 pub use login::Login;
+pub(crate) use turns::Client;
 
 /// Each role includes those after it, as in a new Keystone.
 const RANKS: [&str; 4] = ["admin", "manager", "member", "reader"];
@@ -60,13 +63,15 @@ impl KeystoneConfig {
 
 pub(crate) enum Identity {
     NoAuth,
-    Keystone(Box<Keystone>),
+    Keystone(Arc<Keystone>),
 }
 
+#[derive(Clone)]
 pub(crate) enum Refusal {
     /// With the place to get a token.
     Unauthorized(String),
     KeystoneAway,
+    TooManyWaiting,
     NoProject,
     BadHeader(&'static str),
 }
@@ -83,12 +88,19 @@ impl Identity {
         &self,
         call: Call<'_>,
         headers: &HeaderMap,
+        client: Client,
         ids: Option<&RequestIds>,
     ) -> Result<Credentials, Refusal> {
         match self {
             Self::NoAuth => believe(headers),
-            Self::Keystone(keystone) => keystone.identify(call, headers, ids).await,
+            Self::Keystone(keystone) => keystone.identify(call, headers, client, ids).await,
         }
+    }
+
+    /// For another call to Keystone on the client's behalf. Nothing if none comes in time.
+    pub async fn turn(&self, client: Client) -> Option<turns::Turn> {
+        let Self::Keystone(keystone) = self else { return None };
+        keystone.turn(client).await
     }
 }
 
@@ -129,6 +141,11 @@ impl IntoResponse for Refusal {
                 StatusCode::SERVICE_UNAVAILABLE,
                 (header::RETRY_AFTER, "1".into()),
                 "Keystone cannot be asked about the token. Try again later.",
+            ),
+            Self::TooManyWaiting => answer(
+                StatusCode::SERVICE_UNAVAILABLE,
+                (header::RETRY_AFTER, "1".into()),
+                "Too many tokens from your address wait for Keystone. Reuse tokens, and try again.",
             ),
             Self::NoProject => ApiError::forbidden("The token must be scoped to a project.").into_response(),
             Self::BadHeader(name) => {

@@ -20,7 +20,7 @@ use super::check::PATIENCE;
 use crate::access::{Caller, OwnedBy};
 use crate::error::{ApiError, Result};
 use crate::http::{OPERATOR_RULE, RequestIds};
-use crate::identity::Call;
+use crate::identity::{Call, Client};
 use crate::store::Backlog;
 
 const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
@@ -28,11 +28,13 @@ const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset
 pub(super) async fn scrape(
     State(watched): State<Arc<Watched>>,
     Extension(ids): Extension<RequestIds>,
+    Extension(client): Extension<Client>,
     headers: HeaderMap,
 ) -> Result<Response, Response> {
     // Metrics name hosts and show how busy they are, which is no tenant's business.
     if !has_token(&headers, watched.config.http.metrics_token.as_deref()) {
-        let credentials = watched.gate.identity.identify(Call::get("/metrics"), &headers, Some(&ids)).await;
+        let credentials =
+            watched.gate.identity.identify(Call::get("/metrics"), &headers, client, Some(&ids)).await;
         let credentials = credentials.map_err(IntoResponse::into_response)?;
         let caller = Caller::new(credentials, watched.gate.policy.clone(), Some(ids));
         caller.enforce(OPERATOR_RULE, &OwnedBy("")).map_err(IntoResponse::into_response)?;

@@ -10,7 +10,7 @@
 //! | `{key: SHAPE}` | An object. The key `*` stands for all others. |
 
 use serde_json::{Value as Json, json};
-use yaml_rust2::{Yaml, YamlLoader};
+use yaml_rust2::Yaml;
 
 use crate::resource::{Object, Scalar};
 
@@ -27,7 +27,7 @@ pub(super) fn read(yaml: &str) -> Json {
             _ => Json::Null,
         }
     }
-    YamlLoader::load_from_str(yaml).unwrap_or_default().first().map_or(Json::Null, convert)
+    crate::yaml::load(yaml).unwrap_or_default().first().map_or(Json::Null, convert)
 }
 
 pub(super) fn of_scalar(scalar: Scalar) -> &'static str {

@@ -44,6 +44,20 @@ pub(crate) enum Operand {
 }
 
 impl Check {
+    /// Itself and all that lies within it, each as often as it is named.
+    pub fn parts(&self) -> impl Iterator<Item = &Self> {
+        let mut open = vec![self];
+        std::iter::from_fn(move || {
+            let check = open.pop()?;
+            match check {
+                Self::Not(inner) => open.push(inner),
+                Self::All(inner) | Self::Any(inner) => open.extend(inner.iter().map(|it| &**it)),
+                _ => {}
+            }
+            Some(check)
+        })
+    }
+
     pub fn allows(&self, credentials: &Credentials, target: &dyn Target) -> bool {
         self.decide(credentials, Some(target)) == Some(true)
     }

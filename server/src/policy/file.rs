@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use serde_json::Value as Json;
+use yaml_rust2::Yaml;
 use yaml_rust2::scanner::{Scanner, Token, TokenType};
-use yaml_rust2::{Yaml, YamlLoader};
 
 use super::Texts;
 
@@ -25,7 +25,7 @@ fn from_yaml(text: &str) -> Result<BTreeMap<String, Json>, String> {
     {
         return Err(format!("line {}: put a rule that starts with ! in quotes", at.line()));
     }
-    let documents = YamlLoader::load_from_str(text);
+    let documents = crate::yaml::load(text);
     match documents.map_err(|error| format!("it is neither YAML nor JSON: {error}"))?.as_slice() {
         [] | [Yaml::Null | Yaml::BadValue] => Ok(BTreeMap::new()),
         [Yaml::Hash(rules)] => (rules.iter())

@@ -4,7 +4,7 @@ use std::iter::{Peekable, repeat_n};
 use std::sync::Arc;
 use std::vec;
 
-use regex_lite::Regex;
+use regex_lite::RegexBuilder;
 
 use super::Texts;
 use super::check::{Check, Operand};
@@ -12,6 +12,10 @@ use crate::access::Credentials;
 
 /// It bounds how deep a rule can nest.
 const MAX_WORDS: usize = 500;
+/// With every `rule:` written out. A few rules that each name the next one twice would take years to decide.
+const MAX_CHECKS: usize = 2_000;
+/// Compiled. Counted repetitions multiply, and a match costs this size for each character.
+const MAX_PATTERN_BYTES: usize = 64 << 10;
 
 type Parsed = Result<Arc<Check>, String>;
 
@@ -25,6 +29,9 @@ pub(super) fn parse(text: &str, named: &mut dyn FnMut(&str) -> Parsed) -> Parsed
     }
     let mut parser = Parser { words: words.into_iter().peekable(), named };
     let check = parser.any()?;
+    if check.parts().nth(MAX_CHECKS).is_some() {
+        return Err(format!("with the rules that it names, it has over {MAX_CHECKS} checks"));
+    }
     parser.words.next().map_or(Ok(check), |word| Err(format!("expected 'and' or 'or' before '{word}'")))
 }
 
@@ -145,8 +152,8 @@ fn field(text: &str) -> Result<Check, String> {
     let (key, value) =
         parts.ok_or_else(|| format!("expected field:RESOURCE:NAME=VALUE, not 'field:{text}'"))?;
     if let Some(pattern) = value.strip_prefix('~') {
-        let pattern =
-            Regex::new(&format!("^(?:{pattern})")).map_err(|error| format!("{pattern}: {error}"))?;
+        let compiled = RegexBuilder::new(&format!("^(?:{pattern})")).size_limit(MAX_PATTERN_BYTES).build();
+        let pattern = compiled.map_err(|error| format!("{pattern}: {error}"))?;
         return Ok(Check::Matches(usual_key(key), pattern));
     }
     let value = ["True", "False"].into_iter().find(|word| word.eq_ignore_ascii_case(value)).unwrap_or(value);

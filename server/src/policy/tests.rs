@@ -168,3 +168,19 @@ fn the_default_rule_guards_what_has_no_other() {
     let roles = |policy| ["a", "b"].map(|role| passes(policy, "update_network:mtu", role));
     assert_eq!([roles(&usual), roles(&other)], [[true, false], [false, true]]);
 }
+
+#[test]
+fn a_small_file_cannot_stand_for_a_huge_policy() {
+    let aliases = (1..12).map(|n| format!("a{n}: &a{n} [{}]\n", format!("*a{},", n - 1).repeat(9)));
+    let rules = (1..30).map(|n| format!("r{n}: rule:r{0} and rule:r{0}\n", n - 1));
+    for (text, reason) in [
+        (format!("a0: &a0 role:a\n{}", String::from_iter(aliases)), "aliases expand to over 8 MiB"),
+        (format!("r0: role:a\nget_port: rule:r29\n{}", String::from_iter(rules)), "over 2000 checks"),
+        ("get_port: field:port:name=~(a{300}){300}b".into(), "size limit"),
+    ] {
+        let refusal = compile_file(&text).map(drop).unwrap_err();
+        assert!(refusal.contains(reason), "{refusal}");
+    }
+    let policy = compile_file("get_port: &a role:a\nget_network: *a\nget_subnet: field:a:name=~[a-z]{1,255}");
+    assert_eq!(["a", "b"].map(|role| passes(policy.as_ref().unwrap(), "get_network", role)), [true, false]);
+}

@@ -81,15 +81,29 @@ pub struct Reply {
     pub status: StatusCode,
     /// JSON, unless it is empty.
     pub body: Vec<u8>,
+    /// What follows `body`.
+    pub(crate) rest: Option<Box<dyn Rest>>,
+}
+
+pub(crate) const PART_BYTES: usize = 128 << 10;
+
+/// The end of an answer, which may be too long to make at once.
+pub(crate) trait Rest: Send {
+    /// Works for a short while, or until `part` has [`PART_BYTES`], and says whether the answer is complete.
+    /// The model may be newer than at the last call.
+    fn write(&mut self, model: &Model, part: &mut Vec<u8>) -> Result<bool>;
+
+    /// About how much memory it holds between calls.
+    fn bytes(&self) -> usize;
 }
 
 impl Reply {
     pub fn json(status: StatusCode, body: &Json) -> Self {
-        Self { status, body: body.to_string().into_bytes() }
+        Self { status, body: body.to_string().into_bytes(), rest: None }
     }
 
     pub fn empty(status: StatusCode) -> Self {
-        Self { status, body: Vec::new() }
+        Self { status, body: Vec::new(), rest: None }
     }
 
     pub(super) fn wrapped(status: StatusCode, key: &str, write: impl FnOnce(&mut Vec<u8>)) -> Self {
@@ -97,7 +111,7 @@ impl Reply {
         body.extend_from_slice(format!("{{\"{key}\":").as_bytes());
         write(&mut body);
         body.push(b'}');
-        Self { status, body }
+        Self { status, body, rest: None }
     }
 }
 

@@ -11,6 +11,10 @@ use crate::error::{ApiError, Result};
 
 const NOT_FILTERS: [&str; 7] =
     ["fields", "limit", "marker", "page_reverse", "sort_dir", "sort_key", "verbose"];
+/// Reading this many records costs less than looking for a better index.
+const FEW: usize = 64;
+/// Two indexes that both lead to more records than this are taken for equal.
+const MAX_COMPARED: usize = 10_000;
 
 type Test<'a, R> = Box<dyn Fn(&R, &Model) -> bool + 'a>;
 
@@ -31,14 +35,72 @@ impl<R> Condition<R> {
     }
 }
 
+/// Where the records that may pass the filters are found.
+pub(super) enum Index<R> {
+    Ids(BTreeSet<Id<R>>),
+    Links(Vec<Link>),
+    All,
+}
+
+impl<R: Record> Index<R> {
+    /// In the order of their ids, from `first`.
+    pub fn records<'a>(&'a self, model: &'a Model, first: Id<R>) -> Box<dyn Iterator<Item = &'a R> + 'a> {
+        match self {
+            Self::Ids(ids) => Box::new(ids.range(first..).filter_map(|&id| model.get(id))),
+            Self::Links(links) => {
+                Box::new(linked(model, links.clone(), first).filter_map(|id| model.get(id)))
+            }
+            Self::All => Box::new(model.all_from(first)),
+        }
+    }
+
+    pub fn bytes(&self) -> usize {
+        match self {
+            Self::Ids(ids) => ids.len() * size_of::<Id<R>>(),
+            Self::Links(links) => size_of_val(&links[..]),
+            Self::All => 0,
+        }
+    }
+}
+
+/// A list's filters, together with what its caller may see.
+pub(super) struct Selection<'a, R> {
+    resource: &'a Resource<R>,
+    caller: &'a Caller,
+    readable: Verdict<'a>,
+    tests: Vec<Test<'a, R>>,
+    ids: Option<Vec<&'a str>>,
+    links: Option<Vec<Link>>,
+}
+
+impl<R: Record> Selection<'_, R> {
+    pub fn has(&self, record: &R, model: &Model) -> bool {
+        self.resource.is_in_reach(record, model, self.caller)
+            && self.readable.allows(&self.resource.subject(record, model, self.caller))
+            && self.tests.iter().all(|test| test(record, model))
+    }
+
+    /// A filter may lead to far more records than the caller can see, as a shared network's ports are.
+    pub fn index(&self, model: &Model) -> Index<R> {
+        if let Some(ids) = &self.ids {
+            return Index::Ids(ids.iter().filter_map(|id| id.parse().ok()).collect());
+        }
+        let in_reach = || self.resource.links_in_reach(model, self.caller);
+        let Some(filtered) = &self.links else { return in_reach().map_or(Index::All, Index::Links) };
+        let ids = |links: &[Link]| linked::<R>(model, links.to_vec(), Id::NIL);
+        if self.caller.reaches_every_project() || ids(filtered).nth(FEW).is_none() {
+            return Index::Links(filtered.clone());
+        }
+        let is_shorter = |links: &Vec<Link>| {
+            let (mut own, mut other) = (ids(links), ids(filtered).take(MAX_COMPARED));
+            other.any(|_| own.next().is_none())
+        };
+        Index::Links(in_reach().filter(is_shorter).unwrap_or_else(|| filtered.clone()))
+    }
+}
+
 impl<R: Record> Resource<R> {
-    /// The records that the caller may see and that pass every filter, in the order of their ids from `first`.
-    pub(super) fn select<'a>(
-        &'a self,
-        request: &'a Request,
-        model: &'a Model,
-        first: Id<R>,
-    ) -> Result<impl Iterator<Item = &'a R>> {
+    pub(super) fn select<'a>(&'a self, request: &'a Request) -> Result<Selection<'a, R>> {
         let caller = &request.caller;
         let mut filters = BTreeMap::<&str, Vec<&str>>::new();
         for (name, value) in request.query.pairs().filter(|(name, _)| !NOT_FILTERS.contains(name)) {
@@ -56,21 +118,8 @@ impl<R: Record> Resource<R> {
             *index = index.take().or(links);
         }
 
-        let get = |id| model.get(id);
-        let candidates: Box<dyn Iterator<Item = &R>> = if let Some(ids) = filters.get("id") {
-            let ids: BTreeSet<Id<R>> = ids.iter().filter_map(|id| id.parse().ok()).collect();
-            Box::new(ids.into_iter().filter(move |&id| id >= first).filter_map(get))
-        } else if let Some(links) = narrow.or(by_project).or_else(|| self.links_in_reach(model, caller)) {
-            Box::new(linked(model, links, first).filter_map(get))
-        } else {
-            Box::new(model.all_from(first))
-        };
-        let readable = caller.verdict(&self.rule("get"));
-        Ok(candidates.filter(move |record| {
-            self.is_in_reach(record, model, caller)
-                && readable.allows(&self.subject(record, model, caller))
-                && tests.iter().all(|test| test(record, model))
-        }))
+        let (readable, ids) = (caller.verdict(&self.rule("get")), filters.remove("id"));
+        Ok(Selection { resource: self, caller, readable, tests, ids, links: narrow.or(by_project) })
     }
 
     /// On which records a filter may read the attribute. Services search by tags that they are not shown.

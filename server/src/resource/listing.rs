@@ -1,63 +1,178 @@
-//! Sorts a list, cuts a page from it, and links to the pages around it.
+//! Writes a list in short steps: sorts it, cuts a page from it, and links to the pages around it.
 
 use std::cmp::Reverse;
+use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
 
 use axum::http::StatusCode;
 use deuteron_topology::{Id, Model, Record};
 use serde_json::{Value as Json, json};
 
-use super::attribute::Show;
+use super::attribute::{Show, View};
+use super::filter::Index;
 use super::value::write_json;
-use super::{Reply, Request, Resource, Value, parse};
+use super::{PART_BYTES, Reply, Request, Resource, Rest, Value, parse};
 use crate::error::{ApiError, Result};
+
+/// How long a list works before others get their turn, and before it sees that its client has left.
+const TIME_SLICE: Duration = Duration::from_millis(5);
 
 /// One step of a record's place in the order.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-enum Rank<'a> {
-    Ascending(Value<'a>),
-    Descending(Reverse<Value<'a>>),
+enum Rank {
+    Ascending(Value<'static>),
+    Descending(Reverse<Value<'static>>),
 }
 
+type Place<R> = (Vec<Rank>, Id<R>);
+
+#[derive(Clone, Copy)]
 struct Page {
     limit: usize,
     /// The page ends before the marker, instead of starting after it.
     reverse: bool,
 }
 
+/// It holds no record, so it keeps no snapshot alive.
+struct Listing<R> {
+    request: Request,
+    page: Option<Page>,
+    index: Option<Index<R>>,
+    /// The search goes by id, and has come this far.
+    examined: Option<Id<R>>,
+    is_searched: bool,
+    /// Without it, records are written as they are found.
+    sorted: Option<Sorted<R>>,
+    /// How many records belong on the page, counting any that were deleted before their turn.
+    count: usize,
+    /// The first and the last record written.
+    ends: Option<(Id<R>, Id<R>)>,
+}
+
+/// The places of the records found so far that belong on the page.
+struct Sorted<R> {
+    marker: Option<Place<R>>,
+    places: BTreeSet<Place<R>>,
+    largest_place: usize,
+}
+
+impl<R: Record> Sorted<R> {
+    fn add(&mut self, place: Place<R>, Page { limit, reverse }: Page) {
+        if self
+            .marker
+            .as_ref()
+            .is_some_and(|marker| if reverse { place >= *marker } else { place <= *marker })
+        {
+            return;
+        }
+        let bytes = |(Rank::Ascending(value) | Rank::Descending(Reverse(value))): &Rank| {
+            size_of::<Rank>() + if let Value::Text(text) = value { text.len() } else { 0 }
+        };
+        let bytes = size_of::<Place<R>>() + place.0.iter().map(bytes).sum::<usize>();
+        self.largest_place = self.largest_place.max(bytes);
+        self.places.insert(place);
+        if self.places.len() > limit {
+            drop(if reverse { self.places.pop_first() } else { self.places.pop_last() });
+        }
+    }
+}
+
+impl<R: Record> Rest for Listing<R> {
+    fn write(&mut self, model: &Model, part: &mut Vec<u8>) -> Result<bool> {
+        let Self { request, page, index, examined, is_searched, sorted, count, ends } = self;
+        let resource = request.resource::<R>()?;
+        let stocked = resource.stocked(model)?;
+        let model = stocked.as_ref().unwrap_or(model);
+        let (order, selection) = (resource.sort_keys(request)?, resource.select(request)?);
+        let view = resource.view(&request.caller, &request.fields());
+        let bounds = page.unwrap_or(Page { limit: usize::MAX, reverse: false });
+        let index = index.get_or_insert_with(|| selection.index(model));
+        let candidates = (!*is_searched).then(|| index.records(model, examined.unwrap_or(Id::NIL)));
+
+        let due = Instant::now() + TIME_SLICE;
+        let must_pause = |part: &[u8]| part.len() >= PART_BYTES || Instant::now() >= due;
+        for record in candidates.into_iter().flatten() {
+            if examined.replace(record.id()) == Some(record.id()) {
+                continue;
+            }
+            match (selection.has(record, model), &mut *sorted) {
+                (false, _) => {}
+                (true, Some(sorted)) => sorted.add(place(&order, record, model, request), bounds),
+                (true, None) => {
+                    write_item(&view, record, model, ends, part);
+                    *count += 1;
+                }
+            }
+            if *count == bounds.limit {
+                break;
+            }
+            if must_pause(part) {
+                return Ok(false);
+            }
+        }
+        *is_searched = true;
+        while let Some((_, id)) = sorted.as_mut().and_then(|sorted| sorted.places.pop_first()) {
+            if let Some(record) = model.get(id).filter(|record| selection.has(record, model)) {
+                write_item(&view, record, model, ends, part);
+            }
+            *count += 1;
+            if must_pause(part) {
+                return Ok(false);
+            }
+        }
+
+        part.push(b']');
+        if let Some(page) = page {
+            part.extend_from_slice(format!(",\"{}_links\":", resource.names.plural).as_bytes());
+            write_json(part, &page.links(request, &resource.path_in(request), *count, *ends));
+        }
+        part.push(b'}');
+        Ok(true)
+    }
+
+    fn bytes(&self) -> usize {
+        let sorted = self.sorted.as_ref().map_or(0, |sorted| sorted.places.len() * sorted.largest_place);
+        sorted + self.index.as_ref().map_or(0, Index::bytes)
+    }
+}
+
+fn write_item<R: Record>(
+    view: &View<R>,
+    record: &R,
+    model: &Model,
+    ends: &mut Option<(Id<R>, Id<R>)>,
+    part: &mut Vec<u8>,
+) {
+    part.extend(ends.is_some().then_some(b','));
+    view.write(record, model, part);
+    *ends = Some((ends.map_or(record.id(), |(first, _)| first), record.id()));
+}
+
 impl<R: Record> Resource<R> {
+    /// Only begins the answer, so it costs next to nothing.
     pub(super) fn list(&self, request: &Request, model: &Model) -> Result<Reply> {
         let page = Page::requested(request)?;
         let order = self.sort_keys(request)?;
         let marker = request.query.last("marker").filter(|_| page.is_some());
         let marker = marker.map(|id| self.read(model, &request.caller, self.parse_id(id)?));
         let marker = marker.filter(|found| found.is_ok() || !self.ignores_unknown_markers).transpose()?;
-        let (limit, reverse) = page.as_ref().map_or((usize::MAX, false), |page| (page.limit, page.reverse));
-
-        let records: Vec<&R> = if order.is_empty() && !reverse {
-            let marker = marker.map(R::id);
-            let selected = self.select(request, model, marker.unwrap_or(Id::NIL))?;
-            selected.filter(|record| Some(record.id()) != marker).take(limit).collect()
-        } else {
-            let selected = self.select(request, model, Id::NIL)?;
-            let place = |record| (ranks(&order, record, model, request.caller.project_id()), R::id(record));
-            let mut placed: Vec<_> = selected.map(|record| (place(record), record)).collect();
-            if let Some(marker) = marker.map(place) {
-                placed.retain(|(place, _)| if reverse { *place < marker } else { *place > marker });
-            }
-            placed.sort_unstable_by(|(a, _), (b, _)| a.cmp(b));
-            let skipped = if reverse { placed.len().saturating_sub(limit) } else { 0 };
-            placed.into_iter().skip(skipped).take(limit).map(|(_, record)| record).collect()
+        let sorted = (!order.is_empty() || page.is_some_and(|page| page.reverse)).then(|| Sorted {
+            marker: marker.map(|marker| place(&order, marker, model, request)),
+            places: BTreeSet::new(),
+            largest_place: 0,
+        });
+        let listing = Listing {
+            request: request.clone(),
+            page,
+            index: None,
+            examined: marker.filter(|_| sorted.is_none()).map(R::id),
+            is_searched: false,
+            sorted,
+            count: 0,
+            ends: None,
         };
-
-        let plural = self.names.plural;
-        let mut body = format!("{{\"{plural}\":").into_bytes();
-        self.view(&request.caller, &request.fields()).write_list(&records, model, &mut body);
-        if let Some(page) = page {
-            body.extend_from_slice(format!(",\"{plural}_links\":").as_bytes());
-            write_json(&mut body, &page.links(request, &self.path_in(request), &records));
-        }
-        body.push(b'}');
-        Ok(Reply { status: StatusCode::OK, body })
+        let body = format!("{{\"{}\":[", self.names.plural).into_bytes();
+        Ok(Reply { status: StatusCode::OK, body, rest: Some(Box::new(listing)) })
     }
 
     /// Each key, and whether it ascends.
@@ -85,12 +200,12 @@ impl<R: Record> Resource<R> {
     }
 }
 
-fn ranks<'a, R>(order: &[(&Show<R>, bool)], record: &'a R, model: &'a Model, viewer: &str) -> Vec<Rank<'a>> {
+fn place<R: Record>(order: &[(&Show<R>, bool)], record: &R, model: &Model, request: &Request) -> Place<R> {
     let rank = |&(show, ascends): &(&Show<R>, bool)| {
-        let value = show(record, model, viewer);
+        let value = show(record, model, request.caller.project_id()).into_owned();
         if ascends { Rank::Ascending(value) } else { Rank::Descending(Reverse(value)) }
     };
-    order.iter().map(rank).collect()
+    (order.iter().map(rank).collect(), record.id())
 }
 
 impl Page {
@@ -107,7 +222,13 @@ impl Page {
     }
 
     /// Only a short page shows that nothing lies further in its direction.
-    fn links<R: Record>(&self, request: &Request, path: &str, records: &[&R]) -> Vec<Json> {
+    fn links<R: Record>(
+        &self,
+        request: &Request,
+        path: &str,
+        count: usize,
+        ends: Option<(Id<R>, Id<R>)>,
+    ) -> Vec<Json> {
         let link = |rel, marker: Option<Id<R>>, reverse: bool| {
             let mut query = form_urlencoded::Serializer::new(String::new());
             query.extend_pairs(
@@ -117,11 +238,9 @@ impl Page {
             query.extend_pairs(reverse.then_some(("page_reverse", "True")));
             json!({"rel": rel, "href": format!("{}/v2.0/{path}?{}", request.base_url, query.finish())})
         };
-        let is_full = records.len() == self.limit;
-        let next =
-            (is_full || self.reverse).then(|| link("next", records.last().map(|last| last.id()), false));
-        let previous = (is_full || !self.reverse)
-            .then(|| link("previous", records.first().map(|first| first.id()), true));
+        let (is_full, (first, last)) = (count == self.limit, ends.unzip());
+        let next = (is_full || self.reverse).then(|| link("next", last, false));
+        let previous = (is_full || !self.reverse).then(|| link("previous", first, true));
         next.into_iter().chain(previous).collect()
     }
 }

@@ -38,6 +38,7 @@ pub use crate::error::Result;
 pub use attribute::Attribute;
 pub(crate) use describe::{AttributeFacts, Description};
 pub(crate) use endpoint::Endpoint;
+pub(crate) use endpoint::{PART_BYTES, Rest};
 pub use endpoint::{Query, Reply, Request, Step};
 pub(crate) use fields::fields;
 pub use filter::Condition;

@@ -21,19 +21,21 @@ impl Request {
     /// Whether a value passes a filter, which may be absent or repeated.
     pub fn admits(&self, filter: &'static str, value: impl ToString) -> bool {
         let mut wanted = self.query.all(filter).peekable();
-        wanted.peek().is_none() || wanted.any(|wanted| wanted == value.to_string())
+        let text = wanted.peek().map(|_| value.to_string());
+        text.is_none_or(|text| wanted.any(|wanted| wanted == text))
     }
 
     pub fn answer_row(&self, singular: &str, row: &Row) -> Result<Step> {
-        Ok(Step::Done(Reply::wrapped(StatusCode::OK, singular, |out| self.write_row(row, out))))
+        Ok(Step::Done(Reply::wrapped(StatusCode::OK, singular, |out| write_row(row, &self.fields(), out))))
     }
 
     pub fn answer_rows<'a>(&self, plural: &str, rows: impl Iterator<Item = Row<'a>>) -> Result<Step> {
         Ok(Step::Done(Reply::wrapped(StatusCode::OK, plural, |out| {
+            let fields = self.fields();
             out.push(b'[');
             for (index, row) in rows.enumerate() {
                 out.extend((index > 0).then_some(b','));
-                self.write_row(&row, out);
+                write_row(&row, &fields, out);
             }
             out.push(b']');
         })))
@@ -43,6 +45,11 @@ impl Request {
     pub fn record<'m, R: Record>(&self, model: &'m Model, id: &str) -> Result<&'m R> {
         let resource = self.resource::<R>()?;
         resource.read(model, &self.caller, resource.parse_id(id)?)
+    }
+
+    /// Records among which are all that the caller's project owns or is offered, found without a scan.
+    pub fn candidates<'m, R: Record>(&self, model: &'m Model) -> Result<Vec<&'m R>> {
+        Ok(self.resource::<R>()?.candidates(model, &self.caller))
     }
 
     /// Those of the records that the caller can read, as their own collection would list them.
@@ -57,17 +64,16 @@ impl Request {
     pub(super) fn resource<R: Record>(&self) -> Result<&Resource<R>> {
         self.registry.resource().ok_or_else(ApiError::no_such_path)
     }
+}
 
-    fn write_row(&self, row: &Row, out: &mut Vec<u8>) {
-        let fields = self.fields();
-        let shown = row.iter().filter(|(name, _)| fields.is_empty() || fields.contains(name));
-        out.push(b'{');
-        for (index, (name, value)) in shown.enumerate() {
-            out.extend((index > 0).then_some(b','));
-            write_json(out, name);
-            out.push(b':');
-            value.write(out);
-        }
-        out.push(b'}');
+fn write_row(row: &Row, fields: &[&str], out: &mut Vec<u8>) {
+    let shown = row.iter().filter(|(name, _)| fields.is_empty() || fields.contains(name));
+    out.push(b'{');
+    for (index, (name, value)) in shown.enumerate() {
+        out.extend((index > 0).then_some(b','));
+        write_json(out, name);
+        out.push(b':');
+        value.write(out);
     }
+    out.push(b'}');
 }

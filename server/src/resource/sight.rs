@@ -12,12 +12,18 @@ pub(crate) trait Visibility {
     fn shows(&self, model: &Model, caller: &Caller, record: RecordRef, attribute: &str) -> bool;
 }
 
-impl<R: Record> Visibility for Resource<R> {
-    fn listed(&self, model: &Model, caller: &Caller) -> Vec<RecordRef> {
-        let mut records: Vec<&R> = match self.links_in_reach(model, caller) {
+impl<R: Record> Resource<R> {
+    pub(super) fn candidates<'m>(&self, model: &'m Model, caller: &Caller) -> Vec<&'m R> {
+        match self.links_in_reach(model, caller) {
             Some(links) => linked(model, links, Id::NIL).filter_map(|id| model.get(id)).collect(),
             None => model.all().collect(),
-        };
+        }
+    }
+}
+
+impl<R: Record> Visibility for Resource<R> {
+    fn listed(&self, model: &Model, caller: &Caller) -> Vec<RecordRef> {
+        let mut records = self.candidates(model, caller);
         let readable = caller.verdict(&self.rule("get"));
         records.retain(|record| {
             self.is_in_reach(record, model, caller) && readable.allows(&self.subject(record, model, caller))

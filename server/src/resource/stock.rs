@@ -37,17 +37,23 @@ impl<R: Record> Resource<R> {
         self.stock.filter(|_| model.get(Stocked::of::<R>().id()).is_none()).map(|stock| stock())
     }
 
+    /// The model with the stock, if it lacks that.
+    pub(super) fn stocked(&self, model: &Model) -> Result<Option<Model>> {
+        let Some(stock) = self.unstored(model) else { return Ok(None) };
+        let mut model = model.clone();
+        for record in stock {
+            model.put(record).map_err(|_| ApiError::internal("a stock record claims what another holds"))?;
+        }
+        Ok(Some(model))
+    }
+
     /// Has `answer` see the stock, and stores that if the answer is a write.
     pub(super) fn with_stock(
         &self,
         model: &Model,
         answer: impl FnOnce(&Model) -> Result<Step>,
     ) -> Result<Step> {
-        let Some(stock) = self.unstored(model) else { return answer(model) };
-        let mut model = model.clone();
-        for record in stock {
-            model.put(record).map_err(|_| ApiError::internal("a stock record claims what another holds"))?;
-        }
+        let Some(model) = self.stocked(model)? else { return answer(model) };
         let write = match answer(&model)? {
             Step::Write(write) => write,
             read => return Ok(read),

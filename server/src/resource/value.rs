@@ -48,6 +48,22 @@ impl Value<'_> {
         }
     }
 
+    pub(super) fn into_owned(self) -> Value<'static> {
+        match self {
+            Self::Null => Value::Null,
+            Self::Bool(value) => Value::Bool(value),
+            Self::Number(value) => Value::Number(value),
+            Self::Digits(value) => Value::Digits(value),
+            Self::Text(text) => text.into_owned().into(),
+            Self::Id(value) => Value::Id(value),
+            Self::Mac(value) => Value::Mac(value),
+            Self::Address(value) => Value::Address(value),
+            Self::Prefix(value) => Value::Prefix(value),
+            Self::Time(value) => Value::Time(value),
+            Self::Json(json) => Value::Json(json),
+        }
+    }
+
     pub fn to_json(&self) -> serde_json::Value {
         let mut text = Vec::new();
         self.write(&mut text);

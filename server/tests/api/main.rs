@@ -37,6 +37,7 @@ mod scheduling;
 mod security_groups;
 mod segments;
 mod services;
+mod shares;
 mod spellings;
 mod store;
 mod tokens;

@@ -60,7 +60,7 @@ async fn validate(State(keystone): State<Shared>, RawQuery(query): RawQuery, hea
         "of-a-domain" => body["project"] = json!(null),
         "garbled" => body = json!([]),
         "failing" => return StatusCode::INTERNAL_SERVER_ERROR.into_response(),
-        "slow" => std::future::pending().await,
+        _ if token.starts_with("slow") => std::future::pending().await,
         _ => return StatusCode::NOT_FOUND.into_response(),
     }
     Json(json!({"token": body})).into_response()
@@ -84,6 +84,7 @@ async fn start_with(configure: impl FnOnce(&mut KeystoneConfig)) -> (Cloud, Shar
     let cloud = Cloud::configured(|config| {
         config.keystone = Some(settings);
         config.http.metrics_token = Some("scraper".into());
+        config.http.is_behind_proxy = true;
     });
     (cloud.await, keystone)
 }
@@ -133,7 +134,7 @@ async fn only_tokens_say_who_is_calling() {
         with("unknown").get("networks").await.expect(401);
     }
     with(&"x".repeat(3000)).get("networks").await.expect(401);
-    assert_eq!(keystone.lock().unwrap().validations, 3);
+    assert_eq!(keystone.lock().unwrap().validations, 2);
     with("admin").get("/deuteron/v1/hello").await.expect(200);
     with("of-a-domain").get("networks").await.expect(403);
 
@@ -215,4 +216,29 @@ async fn keystone_is_told_the_global_request_id_or_else_the_requests_own() {
         assert_ne!(own, sent);
         assert_eq!(keystone.lock().unwrap().last_request_id, if sent == global { sent } else { own });
     }
+}
+
+#[tokio::test]
+async fn equal_validations_are_merged_and_clients_take_turns() {
+    let (cloud, keystone) = start(Duration::from_secs(60)).await;
+    let from = |hops: &str, token: &str| {
+        cloud.with_header("x-forwarded-for", hops).with_header("x-auth-token", token)
+    };
+    let mut pending = tokio::task::JoinSet::new();
+    let validations = || keystone.lock().unwrap().validations;
+    for _ in 0..100 {
+        pending.spawn(from("192.0.2.1", "slow").request("GET", "networks").send());
+    }
+    eventually(async || validations() > 0).await;
+    from("192.0.2.1", "member").get("networks").await.expect(200);
+    assert_eq!(validations(), 2);
+
+    // The first hop is the client's own word, and the addresses of a /64 are one client.
+    for number in 0..100 {
+        let client = from(&format!("198.51.100.{number}, 2001:db8::{number}"), &format!("slow-{number}"));
+        pending.spawn(client.request("GET", "networks").send());
+    }
+    eventually(async || validations() >= 2 + 16).await;
+    from("192.0.2.2", "admin").get("networks").await.expect(200);
+    assert_eq!(validations(), 2 + 16 + 1);
 }

@@ -61,8 +61,13 @@ impl Client {
         let mut connection = self.connection.take().map_or_else(|| self.connect(), Ok)?;
         connection.get_mut().write_all(request.as_bytes())?;
         let head = Head::read(&mut connection)?;
-        self.body.resize(head.length, 0);
-        connection.read_exact(&mut self.body)?;
+        match head.length {
+            Some(length) => {
+                self.body.resize(length, 0);
+                connection.read_exact(&mut self.body)?;
+            }
+            None => read_chunks(&mut connection, &mut self.body)?,
+        }
         self.connection = head.stays_open.then_some(connection);
         Ok(head.status)
     }
@@ -75,9 +80,24 @@ impl Client {
     }
 }
 
+fn read_chunks(connection: &mut impl BufRead, body: &mut Vec<u8>) -> io::Result<()> {
+    body.clear();
+    loop {
+        let mut line = String::new();
+        connection.read_line(&mut line)?;
+        let length = u64::from_str_radix(line.trim_end(), 16).map_err(io::Error::other)?;
+        connection.by_ref().take(length).read_to_end(body)?;
+        connection.read_exact(&mut [0; 2])?;
+        if length == 0 {
+            return Ok(());
+        }
+    }
+}
+
 struct Head {
     status: u16,
-    length: usize,
+    /// None if the body comes in chunks.
+    length: Option<usize>,
     stays_open: bool,
 }
 
@@ -87,15 +107,17 @@ impl Head {
         connection.read_line(&mut line)?;
         let status = line.split(' ').nth(1).and_then(|status| status.parse().ok());
         let status = status.ok_or_else(|| io::Error::other(format!("no status in {line:?}")))?;
-        let mut head = Self { status, length: 0, stays_open: true };
+        let mut head = Self { status, length: Some(0), stays_open: true };
         loop {
             line.clear();
             connection.read_line(&mut line)?;
             line.make_ascii_lowercase();
             match line.trim_end().split_once(": ") {
-                Some(("content-length", length)) => head.length = length.parse().map_err(io::Error::other)?,
+                Some(("content-length", length)) => {
+                    head.length = Some(length.parse().map_err(io::Error::other)?)
+                }
                 Some(("connection", "close")) => head.stays_open = false,
-                Some(("transfer-encoding", _)) => return Err(io::Error::other("the answer is in chunks")),
+                Some(("transfer-encoding", _)) => head.length = None,
                 Some(_) => {}
                 None => return Ok(head),
             }

@@ -20,7 +20,10 @@ fn list(request: &Request, _: &[&str], model: &Model) -> Result<Step> {
     let project = request.caller.project_id();
     let is_open =
         |network: &Network| request.caller.controls(network) || rbac::is_offered(network, model, project);
-    let networks = model.all::<Network>().filter(|network| network.external && is_open(network));
+    let networks = request
+        .candidates::<Network>(model)?
+        .into_iter()
+        .filter(|network| network.external && is_open(network));
     let subnets = networks.flat_map(|network| model.referrers::<Subnet>(network.id)).filter(|subnet| {
         subnet.cidr.addr().is_ipv4()
             && request.admits("subnet_id", subnet.id)

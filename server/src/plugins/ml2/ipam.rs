@@ -1,6 +1,6 @@
 //! Gives ports their addresses, and keeps those in step with the subnets.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::net::IpAddr;
 
 use deuteron_topology::{
@@ -56,20 +56,30 @@ pub(super) fn register(registry: &mut Registry) {
 
 /// One of the port's entries must match every key, by any of the values given for that key.
 fn filter(values: &[&str]) -> Result<Condition<Port>> {
-    let (mut addresses, mut parts, mut subnets) = (Vec::new(), Vec::new(), Vec::new());
+    let (mut addresses, mut parts, mut subnets) = (BTreeSet::new(), BTreeSet::new(), BTreeSet::new());
     for value in values {
         match value.split_once('=') {
-            Some(("ip_address", address)) => addresses.push(address.parse::<IpAddr>().ok()),
-            Some(("ip_address_substr", part)) => parts.push(part.to_owned()),
-            Some(("subnet_id", id)) => subnets.push(id.parse::<Id<Subnet>>().ok()),
+            Some(("ip_address", address)) => addresses.insert(address.parse::<IpAddr>().ok()),
+            Some(("ip_address_substr", part)) => parts.insert(part.to_owned()),
+            Some(("subnet_id", id)) => subnets.insert(id.parse::<Id<Subnet>>().ok()),
             _ => return Err(ApiError::malformed("expected ip_address=, ip_address_substr= or subnet_id=.")),
-        }
+        };
     }
     let links = (!subnets.is_empty()).then(|| subnets.iter().flatten().map(|&id| Link::from(id)).collect());
+    let lengths: BTreeSet<_> = parts.iter().map(String::len).collect();
+    // An address has few substrings, so looking each up costs the same for any number of parts.
+    let has_part = move |address: IpAddr| {
+        if parts.is_empty() {
+            return true;
+        }
+        let text = address.to_string();
+        let has = |length: usize| (length..=text.len()).any(|end| parts.contains(&text[end - length..end]));
+        lengths.range(..=text.len()).copied().any(has)
+    };
     let matches = move |ip: &FixedIp| {
         (addresses.is_empty() || addresses.contains(&Some(ip.ip_address)))
             && (subnets.is_empty() || subnets.contains(&Some(ip.subnet_id)))
-            && (parts.is_empty() || parts.iter().any(|part| ip.ip_address.to_string().contains(part)))
+            && has_part(ip.ip_address)
     };
     Ok(Condition::new(move |port: &Port, _| port.fixed_ips.iter().any(&matches)).among(links))
 }
