@@ -88,6 +88,17 @@ impl Model {
         kinds: &[Kind],
         visible: impl Fn(&Stored) -> bool,
     ) -> Result<&Stored, LookupError> {
+        self.find_among(text, kinds, |kind| self.refs(kind), visible)
+    }
+
+    /// As [`find`](Self::find), but a name is sought only among the `candidates` of each kind.
+    pub fn find_among<I: Iterator<Item = RecordRef>>(
+        &self,
+        text: &str,
+        kinds: &[Kind],
+        candidates: impl Fn(Kind) -> I,
+        visible: impl Fn(&Stored) -> bool,
+    ) -> Result<&Stored, LookupError> {
         let prefixed = kinds.iter().find_map(|kind| {
             Some((std::slice::from_ref(kind), text.strip_prefix(kind.name)?.strip_prefix(':')?))
         });
@@ -97,7 +108,8 @@ impl Model {
             return Ok(record);
         }
         let named = || {
-            let all = self.iter().filter(|record| kinds.contains(&record.reference().kind));
+            let all =
+                kinds.iter().flat_map(|&kind| candidates(kind)).filter_map(|record| self.stored(record));
             let all = all.filter_map(|record| Some((record.any_meta()?.name.as_str(), record)));
             all.filter(|(name, record)| !name.is_empty() && visible(record))
         };

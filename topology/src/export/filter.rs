@@ -6,7 +6,7 @@ use uuid::Uuid;
 
 use super::text::plain;
 use super::{Picture, Relation, Vertex};
-use crate::{Kind, LookupError, Model, Network, Node, Record};
+use crate::{Kind, LookupError, Model, Network, Node, Record, RecordRef};
 
 const MOST_CANDIDATES: usize = 20;
 
@@ -106,7 +106,9 @@ fn known_project<'a>(picture: &Picture, wanted: &'a str) -> Result<&'a str, Filt
 fn find<'a>(picture: &'a Picture, model: &Model, kind: Kind, text: &str) -> Result<&'a Vertex, LookupError> {
     let places = picture.places();
     let vertex = |id| &picture.vertices[places[&id]];
-    let found = model.find(text, &[kind], |record| places.contains_key(&record.reference().uuid));
+    let drawn = |kind| picture.vertices.iter().map(move |vertex| RecordRef { kind, uuid: vertex.id });
+    let found =
+        model.find_among(text, &[kind], drawn, |record| places.contains_key(&record.reference().uuid));
     found.map(|record| vertex(record.reference().uuid)).map_err(|mut error| {
         let (LookupError::Unknown { candidates, .. } | LookupError::Ambiguous { candidates, .. }) =
             &mut error;
