@@ -72,6 +72,14 @@ impl Output {
         Page { cookie: self.cookie, items: &mut self.parts[index].items, error: &mut self.error }
     }
 
+    /// Gives the flows that `write` adds the cookie of another record.
+    pub fn on_behalf_of<T: Record, R>(&mut self, record: &T, write: impl FnOnce(&mut Self) -> R) -> R {
+        let own = std::mem::replace(&mut self.cookie, Cookie::naming(record));
+        let outcome = write(self);
+        self.cookie = own;
+        outcome
+    }
+
     pub fn br_int(&mut self, scope: Scope) -> Page<'_> {
         self.page(scope, Bridge::Integration)
     }

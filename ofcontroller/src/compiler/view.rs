@@ -98,6 +98,12 @@ impl<'a> View<'a> {
         nodes
     }
 
+    /// Unlike reading those that need `scope`, this recomputes the reader only for the first and the last.
+    pub fn is_needed(&self, scope: Scope) -> bool {
+        self.note(Read::Needers(scope));
+        self.compiler.graph.needers(scope).next().is_some()
+    }
+
     /// Whether `node` has to do with any record of this type, among whose needs is [`Scope::common`].
     pub fn has_any<T: Record>(&self, node: Id<Node>) -> bool {
         self.note(Read::Holds(node, Scope::common::<T>()));

@@ -3,8 +3,9 @@
 use std::net::{Ipv4Addr, Ipv6Addr};
 
 use deuteron_openflow::{Field, FieldMatch, Match, Subfield};
+use deuteron_topology::balancer::Pool;
 use deuteron_topology::{
-    AddressGroup, Bridge, Kind, Mac, Network, Node, Record, Router, SecurityGroup, Space,
+    AddressGroup, Bridge, Id, Kind, Mac, Network, Node, Record, Router, SecurityGroup, Space,
 };
 
 use super::{Glossary, name_of};
@@ -45,6 +46,11 @@ impl Glossary {
                 continue;
             }
             let (value, prefix) = (fields.get_bits(bits), mask.count_ones());
+            told = told.masked(bits.field, 0u8, mask);
+            if let Some(pool) = self.pool(bits, value) {
+                words.push(format!("POOL={pool}"));
+                continue;
+            }
             let text = match bits {
                 register::ADDRESS4 => format!("{}/{prefix}", Ipv4Addr::from_bits(value as u32)),
                 register::ADDRESS6 => format!("{}/{prefix}", Ipv6Addr::from_bits(value)),
@@ -52,13 +58,18 @@ impl Glossary {
                 _ => self.value(bits, value, fields, table).unwrap_or_else(|| value.to_string()),
             };
             words.push(format!("{name}={text}"));
-            told = told.masked(bits.field, 0u8, mask);
         }
         let untold = |entry: &FieldMatch| FieldMatch {
             mask: entry.mask & !told.entry(entry.field).map_or(0, |it| it.mask),
             ..*entry
         };
         (words, fields.entries().iter().map(untold).collect())
+    }
+
+    /// A pool shares its register with an address, and is known by its id.
+    fn pool(&self, bits: Subfield, value: u128) -> Option<String> {
+        let id = (bits == register::POOL).then(|| Id::<Pool>::new(uuid::Uuid::from_u128(value)))?;
+        Some(self.label(id.into())?.to_string())
     }
 
     fn value(&self, bits: Subfield, value: u128, fields: &Match, table: Option<u8>) -> Option<String> {

@@ -40,12 +40,25 @@ struct Target<'a> {
 
 impl<'a> Site<'a> {
     pub fn of(view: &View<'a>, floating: &FloatingIp) -> Option<Self> {
+        Self::with(view, floating, Legs::of)
+    }
+
+    /// With only the router's [outer](Legs::outer) leg.
+    pub fn outer(view: &View<'a>, floating: &FloatingIp) -> Option<Self> {
+        Self::with(view, floating, Legs::outer)
+    }
+
+    fn with(
+        view: &View<'a>,
+        floating: &FloatingIp,
+        legs: fn(&View<'a>, &'a Router) -> Legs<'a>,
+    ) -> Option<Self> {
         let router = view.get(floating.router()?)?;
         let target = match floating.target {
             Some(target) => Some(Target { guest: view.get(target.port)?, fixed: target.address.into() }),
             None => None,
         };
-        let legs = Legs::of(view, router);
+        let legs = legs(view, router);
         let outside = legs.outside().filter(|leg| leg.network.id == floating.network)?;
         let has_wire = |placement: &Placement| {
             view.get(placement.node).is_some_and(|node| outside.network.is_wired_on(&node.facts))

@@ -85,6 +85,12 @@ numbered! {
         Choose = 121,
         Restored = 122,
         Tally = 123,
+        Weights = 124,
+        Pick = 125,
+        Serve = 126,
+        Reach = 127,
+        Answers = 128,
+        Searched = 129,
     }
 }
 

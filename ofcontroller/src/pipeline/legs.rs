@@ -78,6 +78,13 @@ impl<'a> Legs<'a> {
         Self { all, gateway }
     }
 
+    /// The gateway alone, for a rule whose cost must not grow with the router's interfaces.
+    pub fn outer(view: &View<'a>, router: &'a Router) -> Self {
+        let gateway = router.gateway.as_ref();
+        let port = gateway.filter(|_| router.admin_state_up).and_then(|gateway| view.get(gateway.port));
+        Self { all: port.and_then(|port| Leg::of(view, port, true)).into_iter().collect(), gateway }
+    }
+
     pub fn inside(&self) -> impl Iterator<Item = &Leg<'a>> {
         self.all.iter().filter(|leg| !leg.is_gateway)
     }

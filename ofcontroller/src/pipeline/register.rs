@@ -130,7 +130,9 @@ pub const CLEARED: Subfield = Subfield::bit(Reg2, 26);
 pub const RESTORED: Subfield = Subfield::bit(Reg2, 27);
 /// It has passed the port's limits.
 pub const GOVERNED: Subfield = Subfield::bit(Reg2, 28);
-/// All four of those. Loading a port's way of filtering here clears the flags.
+/// The members of the balancers nearby have been searched for its sender.
+pub const SEARCHED: Subfield = Subfield::bit(Reg2, 31);
+/// All of those. Loading a port's way of filtering here clears the flags.
 pub const STAGE: Subfield = Subfield::new(Reg2, 24, 8);
 
 /// The slot of the local port that is sending or receiving, or of the router on its gateway.
@@ -146,6 +148,8 @@ pub const GROUP: Subfield = Subfield::new(Reg3, 0, 20);
 pub const MAC: Subfield = Subfield::new(Xreg2, 0, 48);
 /// The key of a security group, or with bit 20 of an address group.
 pub const MEMBERS: Subfield = Subfield::new(Reg6, 0, 21);
+/// The weight of the pool's members among which one is picked.
+pub const WEIGHT: Subfield = Subfield::new(Reg6, 23, 9);
 pub const ADDRESS4: Subfield = Subfield::whole(Reg7);
 pub const ADDRESS6: Subfield = Subfield::whole(Xxreg2);
 /// The key of the network by which the packet entered the router.
@@ -164,6 +168,9 @@ pub const RULE: Subfield = Subfield::new(Reg14, 0, 28);
 pub const SUBJECT: Subfield = Subfield::new(Reg15, 0, 28);
 
 }
+
+/// The id of a balancer's pool, which has no key. No address is under study until a member is picked.
+pub const POOL: Subfield = ADDRESS6;
 
 named! { ON_BR_TUN:
 

@@ -38,21 +38,25 @@ fn pool(estate: &mut Estate, network: Net) -> Pool {
     let pool =
         Pool { id, meta: meta(), balancer, admin_state_up: true, protocol, algorithm, persistence: None };
     estate.model.put(pool.clone()).unwrap();
+    add_listener(estate, &pool, 80);
+    pool
+}
+
+fn add_listener(estate: &mut Estate, pool: &Pool, port: u16) {
     let (id, key) = estate.name();
     let listener = Listener {
         id,
-        meta: meta(),
+        meta: Meta::default(),
         key,
-        balancer,
+        balancer: pool.balancer,
         admin_state_up: true,
-        protocol,
-        port: 80,
+        protocol: pool.protocol,
+        port,
         default_pool: Some(pool.id),
         allowed_cidrs: None,
         proxying: Proxying::default(),
     };
     estate.model.put(listener).unwrap();
-    pool
 }
 
 fn add_member(estate: &mut Estate, pool: &Pool, guest: &Port) {
@@ -162,4 +166,54 @@ fn fragments(size: usize) -> [(&'static str, usize); 3] {
 #[test]
 fn a_member_or_a_rule_costs_the_same_among_ten_times_the_ports() {
     assert_eq!(fragments(10), fragments(100));
+}
+
+/// With a floating IP, and `size` listeners, networks and tens of members. Returns the flows that it adds to a gateway.
+fn large_balancer(estate: &mut Estate, size: u16) -> (Pool, usize) {
+    let (outside, front) = (estate.network(flat(), true), estate.overlay(false));
+    let router = estate.router(front);
+    estate.gateway(router, outside);
+    for _ in 1..size {
+        let network = estate.overlay(false);
+        estate.interface(router, network);
+    }
+    let guests = Vec::from_iter((0..10 * size).map(|_| estate.port(front, "", String::new())));
+    estate.compile();
+
+    let pool = pool(estate, front);
+    let port = estate.model.get(estate.model.get(pool.balancer).unwrap().port).unwrap().clone();
+    estate.floating_ip(router, outside, &port);
+    (1..size).for_each(|number| add_listener(estate, &pool, 80 + number));
+    guests.iter().for_each(|guest| add_member(estate, &pool, guest));
+    (pool, estate.cost().by_node()[&estate.nodes[0]])
+}
+
+#[test]
+fn a_balancer_costs_the_sum_of_its_parts_and_a_change_what_it_changes() {
+    for size in [5, 50] {
+        let mut estate = Estate::new(GATEWAYS);
+        let (pool, flows) = large_balancer(&mut estate, size);
+        let (listeners, networks, members) = (usize::from(size), usize::from(size), usize::from(10 * size));
+        eprintln!("{listeners} listeners, {members} members and {networks} networks: {flows} flows");
+        assert!(flows <= 50 + 6 * listeners + networks + 8 * members);
+
+        let first = estate.model.referrers::<Member>(pool.id).next().unwrap().clone();
+        let changes = [
+            Member { weight: 2, ..first.clone() },
+            first.clone(),
+            Member { is_healthy: Some(false), ..first.clone() },
+            Member { port: 81, ..first },
+        ];
+        for member in changes {
+            estate.model.put(member).unwrap();
+            let cost = estate.cost();
+            assert_eq!(cost.fragments.len(), 2, "only the member and its pool are compiled again");
+            let flows = cost.by_node()[&estate.nodes[0]];
+            eprintln!("a member changes {flows} flows");
+            assert!(flows <= 50);
+        }
+        add_listener(&mut estate, &pool, 22);
+        let cost = estate.cost();
+        assert_eq!((cost.fragments.len(), cost.by_node()[&estate.nodes[0]]), (1, 6));
+    }
 }

@@ -128,6 +128,10 @@ impl Listener {
     pub fn is_proxied(&self) -> bool {
         self.protocol == BalancedProtocol::Http
     }
+
+    pub fn is_in_flows(&self) -> bool {
+        self.admin_state_up && !self.is_proxied()
+    }
 }
 
 impl Record for Listener {
@@ -143,6 +147,12 @@ impl Record for Listener {
             Space::within(self.balancer, "protocol_port")
                 .claim(u32::from(is_udp) << 16 | u32::from(self.port)),
         ]
+    }
+
+    /// Only a pool that is needed has flows.
+    fn needs(&self) -> Vec<Need> {
+        let pool = self.default_pool.filter(|_| self.is_in_flows()).map(Scope::of);
+        pool.map(|needed| Need { holder: Scope::of(self.balancer), needed }).into_iter().collect()
     }
 
     fn summary(&self) -> String {

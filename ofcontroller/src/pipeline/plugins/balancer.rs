@@ -1,27 +1,34 @@
 //! Load balancers. A connection is steered where it first reaches the balancer's MAC: on its
 //! client's own node, or on the gateway that it came in by. The member sees the client's address.
+//!
+//! Listeners, pools, members and networks meet only in registers, so flows grow with their sum.
 
-use deuteron_openflow::{Action, Field, FlowStats, HashFields, Multipath, MultipathAlgorithm, ct_state};
-use deuteron_topology::balancer::{Counters, Listener, LoadBalancer, Member};
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+
+use deuteron_openflow::{
+    Action, Field, FlowStats, HashFields, Multipath, MultipathAlgorithm, Subfield, ct_state,
+};
+use deuteron_topology::balancer::{Counters, Listener, LoadBalancer, Member, Pool};
 use deuteron_topology::{
-    Appliance, Family, FirewallGroup, FloatingIp, Network, Node, Port, PortRange, Router, Scope, Subnet,
-    address_number,
+    Appliance, Family, FirewallGroup, FloatingIp, Id, Network, Node, Port, PortRange, QuickMap, Router,
+    Scope, Subnet, address_number,
 };
 
 use super::shares::{Shares, takers};
-use super::steering::{Front, Target};
+use super::steering::{Front, Target, look_up};
 use crate::compiler::{Output, Page, Rules, View};
 use crate::pipeline::addresses::{answer_guest, certainly};
 use crate::pipeline::matching::{
     MatchExt, actions, any, clear, destination, forget_in_port, in_router, on_network, port_fields, raise,
-    source, study_address,
+    source, study,
 };
 use crate::pipeline::register::{
-    AT_GATEWAY, BALANCED, FLOODING, FROM_OUTSIDE, HOP, INBOUND, OUTWARD, REASON, REMOTE, RESTORED, RULE,
-    TRANSLATED, Tag,
+    AT_GATEWAY, BALANCED, FLOODING, FROM_OUTSIDE, HOP, INBOUND, OUTWARD, POOL, REASON, REMOTE, RESTORED,
+    RULE, SEARCHED, SUBJECT, TRANSLATED, Tag, WEIGHT,
 };
 use crate::pipeline::routing::entry;
-use crate::pipeline::{Drop, Legs, Site, Table, run};
+use crate::pipeline::{Drop, Legs, Punt, Site, Table, run};
 
 // The priorities of the flows that count.
 const CONNECTIONS: u16 = 101;
@@ -33,6 +40,9 @@ pub fn register(rules: &mut Rules) {
     rules.each(node);
     rules.each(balancer);
     rules.each(listener);
+    rules.each(pool);
+    rules.each(member);
+    rules.each(router);
 }
 
 /// What one of a listener's flows in [`Table::Tally`] has counted.
@@ -53,7 +63,14 @@ fn node(view: &View, node: &Node, out: &mut Output) -> Option<()> {
     for (is_inbound, table) in [(true, Table::Filter), (false, Table::Exit)] {
         let onward = [run(Table::Tally), Action::CtClear, run(table)];
         page.flow(Table::Restored, 100, any().bits(INBOUND, is_inbound), onward);
+        page.flow(Table::Searched, 10, any().bits(INBOUND, is_inbound), [run(table)]);
     }
+    for family in Family::BOTH {
+        page.flow(Table::Searched, 100, any().ip(family).flagged(RESTORED), look_up(Table::Restored));
+    }
+    let [reason, drop] = Drop::NoMember.actions();
+    page.flow(Table::Choose, 0, any(), [reason, run(Table::Tally), drop]);
+    page.flow(Table::Serve, 0, any(), Punt::Stale.actions());
     Some(())
 }
 
@@ -79,177 +96,237 @@ fn balancer(view: &View, balancer: &LoadBalancer, out: &mut Output) -> Option<()
     for clients in [local().unflagged(AT_GATEWAY), local().flagged(AT_GATEWAY).flagged(FROM_OUTSIDE)] {
         page.flow(Table::Switch, 220, clients, front.enter());
     }
+    reach(view, balancer, &mut page);
+    await_answers(view, network, out);
     Some(())
 }
 
-/// One listener, with all that surrounds its balancer.
-struct Service<'a> {
-    view: &'a View<'a>,
-    listener: &'a Listener,
-    balancer: &'a LoadBalancer,
-    network: &'a Network,
-    subnets: Vec<&'a Subnet>,
-    /// Those on its network, with the subnet's own gateway first.
-    routers: Vec<(&'a Router, Legs<'a>)>,
+/// From the balancer's network on to the member that the packet is now for.
+fn reach(view: &View, balancer: &LoadBalancer, page: &mut Page) {
+    let (family, steered) = (Family::from(balancer.address), || any().bits(SUBJECT, Tag::of(balancer)));
+    let is_of_family = |subnet: &&Subnet| Family::from(subnet.cidr) == family;
+    for subnet in view.referrers::<Subnet>(balancer.network).into_iter().filter(is_of_family) {
+        let direct = actions![
+            forget_in_port(),
+            clear(TRANSLATED),
+            study(family, destination(family)),
+            run(Table::Address)
+        ];
+        page.flow(Table::Reach, u16::MAX, steered().to(subnet.cidr), direct);
+    }
+
+    let gateway = view.get(balancer.subnet).and_then(|subnet| subnet.gateway_ip);
+    let mut interfaces = view.referrers::<Port>(Router::interfaces_on(balancer.network));
+    interfaces.sort_by_key(|port| !port.addresses().any(|address| Some(address) == gateway));
+    let way = |interface: &Port| {
+        let router = view.get(interface.interface_of()?)?;
+        let legs = Legs::of(view, router);
+        let leg = legs.on(balancer.network)?;
+        let onward: Vec<Action> = match leg.port.attached.get::<FirewallGroup>() {
+            // There is no port here at which the interface's firewall could judge.
+            Some(_) => Drop::Firewall.actions().into(),
+            None => actions![entry(router, &legs, leg), raise(BALANCED), run(Table::Route)],
+        };
+        Some((legs, onward))
+    };
+    let ways: Vec<_> = interfaces.into_iter().filter_map(way).collect();
+    let first = ways.first().map_or_else(|| Drop::NoRoute.actions().into(), |(_, onward)| onward.clone());
+    page.flow(Table::Reach, 1, steered(), first);
+    // Of several routers, one that has the member's subnet goes ahead of the subnet's own gateway.
+    for (priority, (legs, onward)) in (2..u16::MAX).rev().zip(&ways).filter(|_| ways.len() > 1) {
+        for subnet in legs.inside().flat_map(|leg| leg.subnets.iter().copied()).filter(is_of_family) {
+            page.flow(Table::Reach, priority, steered().to(subnet.cidr), onward.clone());
+        }
+    }
 }
 
 fn listener(view: &View, listener: &Listener, out: &mut Output) -> Option<()> {
     let balancer = view.get(listener.balancer)?;
-    (balancer.admin_state_up && listener.admin_state_up && !listener.is_proxied()).then_some(())?;
-    let (network, subnet) = (view.get(balancer.network)?, view.get(balancer.subnet)?);
-    let mut interfaces = view.referrers::<Port>(Router::interfaces_on(network.id));
-    interfaces.sort_by_key(|port| !port.addresses().any(|address| Some(address) == subnet.gateway_ip));
-    let routers = interfaces.into_iter().filter_map(|port| view.get(port.interface_of()?));
-    let routers = routers.map(|router| (router, Legs::of(view, router))).collect();
-    let service = Service { view, listener, balancer, network, subnets: view.referrers(network.id), routers };
+    (balancer.admin_state_up && listener.is_in_flows()).then_some(())?;
+    let (mut page, tag) = (out.br_int(Scope::of(balancer.id)), Tag::of(listener));
+    count(&mut page, tag);
 
-    let pool = listener.default_pool.and_then(|pool| view.get(pool)).filter(|pool| pool.admin_state_up);
-    let members = pool.map(|pool| view.referrers::<Member>(pool.id)).unwrap_or_default();
-    let mut page = out.br_int(Scope::of(balancer.id));
-    service.count(&mut page);
-    service.choose(&mut page, &takers(&members), pool.is_some_and(|pool| pool.goes_by_source()));
-    for member in members.into_iter().filter(|member| member.is_in_service()) {
-        service.lead_to(member, out);
-        service.lead_back_from(member, out);
+    let (front, family) = (Front(Tag::of(balancer)), Family::from(balancer.address));
+    let pool = || Action::load(POOL, listener.default_pool.unwrap_or(Id::NIL).uuid().as_u128());
+    page.flow(Table::Steer, 200, front.steered(tag), [pool(), run(Table::Serve)]);
+    let admit = [Action::load(RULE, tag), run(Table::Tally), pool(), run(Table::Choose)];
+    let opening = front.opening(family, listener.protocol.transport(), (listener.port, u16::MAX));
+    match &listener.allowed_cidrs {
+        None => page.flow(Table::Steer, 100, opening, admit),
+        Some(allowed) => {
+            for &prefix in allowed.iter().filter(|&&prefix| Family::from(prefix) == family) {
+                page.flow(Table::Steer, 100, opening.clone().sent_by(prefix), admit.clone());
+            }
+            page.flow(Table::Steer, 90, opening, Drop::NoListener.actions());
+        }
     }
     Some(())
 }
 
-impl Service<'_> {
-    fn front(&self) -> Front {
-        Front(Tag::of(self.balancer))
+fn count(page: &mut Page, listener: Tag) {
+    let known = || any().with(Field::CtMark, listener);
+    // Packets that have no mark yet are counted with the listener in a register.
+    let opening = any().with(Field::CtMark, 0u8).bits(RULE, listener).tracked(ct_state::NEW, 0);
+    for (priority, packets) in [
+        (CONNECTIONS, opening.unflagged(RESTORED)),
+        (UNSERVED, any().bits(RULE, listener).bits(REASON, Drop::NoMember as u8)),
+        (BYTES_IN, known().tracked(0, ct_state::REPLY)),
+        (BYTES_OUT, known().tracked(ct_state::REPLY, 0)),
+    ] {
+        page.flow(Table::Tally, priority, packets, []);
     }
+}
 
-    fn target(&self, member: &Member) -> Target {
-        let (service, protocol) = (Tag::of(self.listener), self.listener.protocol.transport());
-        let (label, ports) = (member.id.uuid().as_u128(), PortRange::one(member.port));
-        Target { service, label, address: member.address, protocol, ports }
+/// The pool's balancer, if the flows send anything to the pool.
+fn served_by<'a>(view: &View<'a>, pool: &Pool) -> Option<&'a LoadBalancer> {
+    let is_used = pool.admin_state_up && view.is_needed(Scope::of(pool.id));
+    is_used.then(|| view.get(pool.balancer))?.filter(|balancer| balancer.admin_state_up)
+}
+
+fn target(pool: &Pool, member: &Member) -> Target {
+    let (label, ports) = (member.id.uuid().as_u128(), PortRange::one(member.port));
+    Target { label, address: member.address, protocol: pool.protocol.transport(), ports }
+}
+
+fn pool(view: &View, pool: &Pool, out: &mut Output) -> Option<()> {
+    let (balancer, members) = (served_by(view, pool)?, view.referrers::<Member>(pool.id));
+    out.on_behalf_of(balancer, |out| {
+        choose(pool, &takers(&members), &mut out.br_int(Scope::of(balancer.id)));
+        spare_floating_ips(view, (balancer, pool), &members, out)
+    })
+}
+
+fn choose(pool: &Pool, takers: &[&Member], page: &mut Page) {
+    let (fields, shares) = match pool.goes_by_source() {
+        true => (HashFields::NwSrc, Shares::stable(takers)),
+        false => (HashFields::SymmetricL3L4Udp, Shares::by_weight(takers)),
+    };
+    // Each hash has a basis of its own, or it would follow the other, or that of a route's next hop.
+    let hash = |basis, links| match (MultipathAlgorithm::ModuloN, links) {
+        (_, ..=1) => clear(HOP),
+        (algorithm, links) => {
+            Action::Multipath(Multipath { fields, basis, algorithm, links, arg: 0, dst: HOP })
+        }
+    };
+    let of_pool = || any().bits(POOL, pool.id.uuid().as_u128());
+    if !takers.is_empty() {
+        page.flow(Table::Choose, 100, of_pool(), [hash(2, u32::from(shares.buckets)), run(Table::Weights)]);
     }
-
-    fn count(&self, page: &mut Page) {
-        let tag = Tag::of(self.listener);
-        let known = || any().with(Field::CtMark, tag);
-        // Packets that have no mark yet are counted with the listener in a register.
-        let opening = any().with(Field::CtMark, 0u8).bits(RULE, tag).tracked(ct_state::NEW, 0);
-        for (priority, packets) in [
-            (CONNECTIONS, opening.unflagged(RESTORED)),
-            (UNSERVED, any().bits(RULE, tag).bits(REASON, Drop::NoMember as u8)),
-            (BYTES_IN, known().tracked(0, ct_state::REPLY)),
-            (BYTES_OUT, known().tracked(ct_state::REPLY, 0)),
-        ] {
-            page.flow(Table::Tally, priority, packets, []);
+    for class in shares.classes {
+        let pick = [Action::load(WEIGHT, class.weight), hash(1, class.places.len() as u32), run(Table::Pick)];
+        for (value, mask) in class.buckets.into_iter().flat_map(PortRange::masks) {
+            let (value, mask) = (u32::from(value) << HOP.offset, u32::from(mask) << HOP.offset);
+            page.flow(Table::Weights, 100, of_pool().masked(HOP.field, value, mask), pick.clone());
         }
-        let [reason, drop] = Drop::NoMember.actions();
-        page.flow(Table::Choose, 0, any().bits(RULE, tag), [reason, run(Table::Tally), drop]);
-    }
-
-    fn choose(&self, page: &mut Page, takers: &[&Member], goes_by_source: bool) {
-        let (tag, family) = (Tag::of(self.listener), Family::from(self.balancer.address));
-        let (fields, shares) = match goes_by_source {
-            true => (HashFields::NwSrc, Shares::stable(takers)),
-            false => (HashFields::SymmetricL3L4Udp, Shares::by_weight(takers)),
-        };
-        // A basis of its own, or the choice would follow that of a route's next hop.
-        let (algorithm, links) = (MultipathAlgorithm::ModuloN, shares.buckets.into());
-        let hash = Multipath { fields, basis: 1, algorithm, links, arg: 0, dst: HOP };
-        let pick = if shares.buckets > 1 { Action::Multipath(hash) } else { clear(HOP) };
-        let admit = [Action::load(RULE, tag), run(Table::Tally), pick, run(Table::Choose)];
-
-        let opening =
-            self.front().opening(family, self.listener.protocol.transport(), (self.listener.port, u16::MAX));
-        match &self.listener.allowed_cidrs {
-            None => page.flow(Table::Steer, 100, opening, admit),
-            Some(allowed) => {
-                for &prefix in allowed.iter().filter(|&&prefix| Family::from(prefix) == family) {
-                    page.flow(Table::Steer, 100, opening.clone().sent_by(prefix), admit.clone());
-                }
-                page.flow(Table::Steer, 90, opening, Drop::NoListener.actions());
-            }
-        }
-        for (range, member) in shares.ranges {
-            for (value, mask) in range.masks() {
-                let (value, mask) = (u32::from(value) << HOP.offset, u32::from(mask) << HOP.offset);
-                let share = any().ip(family).bits(RULE, tag).masked(HOP.field, value, mask);
-                page.flow(Table::Choose, 100, share, [self.target(member).take(Some(member.port))]);
-            }
-        }
-    }
-
-    /// From the balancer's network on to the member.
-    fn way_to(&self, member: &Member) -> Vec<Action> {
-        let address = member.address;
-        if self.subnets.iter().any(|subnet| subnet.cidr.contains(&address)) {
-            return actions![
-                forget_in_port(),
-                clear(TRANSLATED),
-                study_address(address),
-                run(Table::Address)
-            ];
-        }
-        let ways =
-            self.routers.iter().filter_map(|(router, legs)| Some((router, legs, legs.on(self.network.id)?)));
-        match ways.min_by_key(|(_, legs, _)| legs.towards(address).is_none_or(|leg| leg.is_gateway)) {
-            None => Drop::NoRoute.actions().into(),
-            // There is no port here at which the interface's firewall could judge.
-            Some((_, _, leg)) if leg.port.attached.get::<FirewallGroup>().is_some() => {
-                Drop::Firewall.actions().into()
-            }
-            Some((router, legs, leg)) => {
-                actions![entry(router, legs, leg), raise(BALANCED), run(Table::Route)]
-            }
+        for (place, member) in (0u16..).zip(class.places) {
+            let picked = of_pool().ip(member.address.into()).bits(WEIGHT, class.weight).bits(HOP, place);
+            let mark = Action::copy(RULE, Subfield::new(Field::CtMark, 0, RULE.bits));
+            page.flow(Table::Pick, 100, picked, [target(pool, member).take(mark, Some(member.port))]);
         }
     }
+}
 
-    fn lead_to(&self, member: &Member, out: &mut Output) {
-        let (target, family) = (self.target(member), Family::from(member.address));
-        let (mut page, steered) = (out.br_int(Scope::of(self.balancer.id)), self.front().steered(target));
-        let onward = actions![run(Table::Tally), Action::CtClear, self.way_to(member)];
-        page.flow(Table::Steer, 200, steered.clone(), onward.clone());
+/// A member's answers must not leave under its own floating IP.
+fn spare_floating_ips(
+    view: &View,
+    (balancer, pool): (&LoadBalancer, &Pool),
+    members: &[&Member],
+    out: &mut Output,
+) -> Option<()> {
+    let mut ports = QuickMap::<IpAddr, Vec<u16>>::default();
+    for member in members.iter().filter(|member| member.is_in_service()) {
+        ports.entry(member.address).or_default().push(member.port);
+    }
+    let mut spare = |floating: &FloatingIp| {
+        let (target, protocol) = (floating.target?, pool.protocol.transport());
+        let ports = ports.get(&IpAddr::V4(target.address))?;
+        // Naming a stranger as a member must not fill its connection table.
+        view.get(target.port).filter(|guest| guest.meta.project_id == balancer.meta.project_id)?;
+        let (site, requests) = (Site::outer(view, floating)?, || any().protocol(Family::V4, protocol));
+        ports.iter().try_for_each(|&port| {
+            site.spare_replies(view, out, requests().with(port_fields(protocol).1, port))
+        })
+    };
+    for floating in routers_on(view, balancer.network).into_iter().flat_map(|it| view.referrers(it)) {
+        spare(floating);
+    }
+    Some(())
+}
+
+fn member(view: &View, member: &Member, out: &mut Output) -> Option<()> {
+    let pool = member.is_in_service().then(|| view.get(member.pool))??;
+    let (balancer, target) = (served_by(view, pool)?, target(pool, member));
+    let (network, family) = (view.get(balancer.network)?, Family::from(member.address));
+    out.on_behalf_of(balancer, |out| {
+        let mut page = out.br_int(Scope::of(balancer.id));
+        let steered = target.taken(any().bits(POOL, pool.id.uuid().as_u128()));
+        let onward = [run(Table::Tally), Action::CtClear, run(Table::Reach)];
+        page.flow(Table::Serve, 100, steered.clone(), onward.clone());
 
         // A member would not answer its own address, so it hears from the balancer's.
-        let disguise = Action::set(source(family), address_number(self.balancer.address));
-        page.flow(Table::Steer, 210, steered.sent_by(member.address), actions![disguise, onward]);
-        let to_balancer = on_network(self.network.key).to(self.balancer.address).sent_by(member.address);
+        let disguise = Action::set(source(family), address_number(balancer.address));
+        page.flow(Table::Serve, 110, steered.sent_by(member.address), actions![disguise, onward]);
+        let to_balancer = on_network(network.key).to(balancer.address).sent_by(member.address);
         let answer =
             to_balancer.protocol(family, target.protocol).with(port_fields(target.protocol).0, member.port);
         let unmask = Action::set(destination(family), address_number(member.address));
-        page.flow(Table::Switch, 230, answer.unflagged(REMOTE), actions![unmask, self.way_to(member)]);
-    }
+        let back = [unmask, Action::load(SUBJECT, Tag::of(balancer)), run(Table::Reach)];
+        page.flow(Table::Switch, 230, answer.unflagged(REMOTE), back);
 
-    /// Listeners may share a member, so these flows are in the scopes of what they match.
-    fn lead_back_from(&self, member: &Member, out: &mut Output) {
-        let target = self.target(member);
-        let routed = self.routers.iter().flat_map(|(_, legs)| legs.inside()).map(|leg| leg.network);
-        for network in routed.chain([self.network]) {
-            let to_client = on_network(network.key).flagged(INBOUND).unflagged(FLOODING);
-            target.restore(
-                &mut out.br_int(Scope::of(network.id)),
-                (Table::Filter, 500),
-                to_client,
-                Table::Restored,
-            );
+        // Balancers may share a member, so these flows are in the scopes of what they match.
+        for answers in target.answers(any().bits(SUBJECT, Tag::of(network))) {
+            out.br_int(Scope::of(network.id)).flow(Table::Answers, 100, answers, [raise(RESTORED)]);
         }
-        for (router, _) in self.routers.iter().filter(|(_, legs)| legs.outside().is_some()) {
-            let leaving = in_router(router.key).flagged(OUTWARD).flagged(AT_GATEWAY);
-            let mut duties = out.br_int(Router::gateway_duties(router.id));
-            target.restore(&mut duties, (Table::Exit, 360), leaving, Table::Restored);
+        let floating =
+            view.referrers::<FloatingIp>(balancer.port).into_iter().filter(|_| family == Family::V4);
+        for site in floating.filter_map(|floating| Site::outer(view, floating)) {
+            site.allow_hairpin_replies(out, member.address);
+        }
+        Some(())
+    })
+}
 
-            for floating in self.view.referrers::<FloatingIp>(router.id) {
-                self.mind(floating, member, out);
-            }
-        }
-    }
+fn routers_on(view: &View, network: Id<Network>) -> BTreeSet<Id<Router>> {
+    view.referrers::<Port>(Router::interfaces_on(network))
+        .into_iter()
+        .filter_map(Port::interface_of)
+        .collect()
+}
 
-    /// A floating IP of the balancer, or of the member, has a say in where the member's answers go.
-    fn mind(&self, floating: &FloatingIp, member: &Member, out: &mut Output) -> Option<()> {
-        let (target, protocol) = (floating.target?, self.listener.protocol.transport());
-        if target.port == self.balancer.port && member.address.is_ipv4() {
-            return Site::of(self.view, floating)?.allow_hairpin_replies(out, member.address);
-        }
-        // Naming a stranger as a member must not fill its connection table.
-        let guest = (target.address == member.address).then(|| self.view.get(target.port))??;
-        (guest.meta.project_id == self.balancer.meta.project_id).then_some(())?;
-        let requests = any().protocol(Family::V4, protocol).with(port_fields(protocol).1, member.port);
-        Site::of(self.view, floating)?.spare_replies(self.view, out, requests)
-    }
+/// Looks for the sender among the members of the balancers on these networks, or behind these routers.
+fn search(places: impl Iterator<Item = Tag>) -> Vec<Action> {
+    places.flat_map(|place| [Action::load(SUBJECT, place), run(Table::Answers)]).collect()
+}
+
+fn search_once(places: impl Iterator<Item = Tag>) -> Vec<Action> {
+    actions![raise(SEARCHED), search(places), run(Table::Searched)]
+}
+
+/// What reaches a port on the network may be a member's answer. Every balancer nearby wants this same flow.
+fn await_answers(view: &View, network: &Network, out: &mut Output) {
+    let routers = routers_on(view, network.id).into_iter().filter_map(|router| view.get(router));
+    let search = search_once(routers.map(Tag::of).chain([Tag::of(network)]));
+    let to_client = on_network(network.key).flagged(INBOUND).unflagged(FLOODING).unflagged(SEARCHED);
+    out.br_int(Scope::of(network.id)).flow(Table::Filter, 500, to_client, search);
+}
+
+/// Clients on any of a router's networks, and outside, may call the balancers on all of them.
+fn router(view: &View, router: &Router, out: &mut Output) -> Option<()> {
+    let legs = Legs::of(view, router);
+    let first_on = |network: &Network| view.referrers::<LoadBalancer>(network.id).first().copied();
+    let fronts: Vec<_> =
+        legs.inside().filter_map(|leg| Some((leg.network, first_on(leg.network)?))).collect();
+    out.on_behalf_of(fronts.first()?.1, |out| {
+        let (behind, networks) =
+            (any().bits(SUBJECT, Tag::of(router)), fronts.iter().map(|it| Tag::of(it.0)));
+        out.br_int(Scope::of(router.id)).flow(Table::Answers, 100, behind, search(networks));
+        legs.inside().for_each(|leg| await_answers(view, leg.network, out));
+
+        legs.outside()?;
+        let leaving = in_router(router.key).flagged(OUTWARD).flagged(AT_GATEWAY);
+        let (unknown, search) =
+            (leaving.unflagged(SEARCHED).unflagged(RESTORED), search_once([Tag::of(router)].into_iter()));
+        out.br_int(Router::gateway_duties(router.id)).flow(Table::Exit, 360, unknown, search);
+        Some(())
+    })
 }

@@ -122,7 +122,7 @@ fn floating_ip(view: &View, floating: &FloatingIp, out: &mut Output) -> Option<(
     floating.router()?;
     let network = view.get(floating.network)?;
     let id = floating.attached.get().or_else(|| network.attached.get())?;
-    let (site, address) = (Site::of(view, floating)?, IpAddr::V4(floating.address));
+    let (site, address) = (Site::outer(view, floating)?, IpAddr::V4(floating.address));
     let (scope, table, arriving) = match site.local {
         Some(placement) => (Scope::of(placement.node), Table::Switch, on_network(network.key)),
         None => (Router::gateway_duties(site.router.id), Table::GatewayIn, in_router(site.router.key)),

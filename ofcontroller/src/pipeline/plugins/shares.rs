@@ -1,16 +1,30 @@
-//! How the values of a hash are dealt out to the members of a pool.
+//! How the values of two hashes are dealt out to the members of a pool. The first picks a weight, and
+//! the second one of the members that have it. So a change of one member moves few others.
+
+use std::collections::BTreeMap;
 
 use deuteron_topology::PortRange;
 use deuteron_topology::balancer::Member;
 
 /// As many as the register for the hash has values.
 const MOST_BUCKETS: u64 = 4096;
-const BUCKETS_FOR_SOURCES: u16 = 256;
+const BUCKETS_FOR_SOURCES: u64 = 256;
+/// Members draw their places from this many, so that what they draw does not depend on the pool's size.
+const DRAWN_PLACES: usize = 1024;
 
 pub struct Shares<'a> {
+    /// The values of the first hash.
     pub buckets: u16,
-    /// They cover each bucket once.
-    pub ranges: Vec<(PortRange, &'a Member)>,
+    pub classes: Vec<Class<'a>>,
+}
+
+/// Members that are picked equally often.
+pub struct Class<'a> {
+    pub weight: u16,
+    /// The classes cover each bucket once. One whose share is less than a bucket may have none.
+    pub buckets: Option<PortRange>,
+    /// One for each value of the second hash.
+    pub places: Vec<&'a Member>,
 }
 
 /// Those that get new connections.
@@ -23,17 +37,20 @@ pub fn takers<'a>(members: &[&'a Member]) -> Vec<&'a Member> {
 impl<'a> Shares<'a> {
     /// In proportion, with as few buckets as that takes.
     pub fn by_weight(members: &[&'a Member]) -> Self {
-        let weights = || members.iter().map(|member| u64::from(member.weight));
-        let total: u64 = weights().sum();
-        let buckets = (total / weights().fold(0, greatest_divisor).max(1)).min(MOST_BUCKETS);
-        let (mut ranges, mut dealt) = (Vec::new(), 0);
-        for (weight, &member) in weights().zip(members) {
+        let mut alike = BTreeMap::<u16, Vec<_>>::new();
+        members.iter().for_each(|&member| alike.entry(member.weight).or_default().push(member));
+        let shares = || alike.iter().map(|(&weight, members)| u64::from(weight) * members.len() as u64);
+        let total: u64 = shares().sum();
+        let buckets = (total / shares().fold(0, greatest_divisor).max(1)).min(MOST_BUCKETS);
+        let (mut classes, mut dealt) = (Vec::new(), 0);
+        for (share, (&weight, members)) in shares().zip(&alike) {
             let first = (dealt * buckets / total) as u16;
-            dealt += weight;
+            dealt += share;
             let last = ((dealt * buckets / total) as u16).checked_sub(1).filter(|&last| first <= last);
-            ranges.extend(last.map(|last| (PortRange { first, last }, member)));
+            let buckets = last.map(|last| PortRange { first, last });
+            classes.push(Class { weight, buckets, places: place(members.clone()) });
         }
-        Self { buckets: buckets as u16, ranges }
+        Self { buckets: buckets as u16, classes }
     }
 
     /// By rendezvous hashing: when a member comes or goes, no client moves between two others.
@@ -42,22 +59,41 @@ impl<'a> Shares<'a> {
             return Self::by_weight(members);
         }
         let winner = |bucket| {
-            let best = members.iter().max_by(|a, b| score(a, bucket).total_cmp(&score(b, bucket)))?;
-            Some((PortRange::one(bucket), *best))
+            let scored = members.iter().map(|&member| (score(member, bucket), member));
+            scored.max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, member)| member)
         };
-        Self { buckets: BUCKETS_FOR_SOURCES, ranges: (0..BUCKETS_FOR_SOURCES).filter_map(winner).collect() }
+        let places = (0..BUCKETS_FOR_SOURCES).filter_map(winner).collect();
+        Self { buckets: 1, classes: vec![Class { weight: 0, buckets: Some(PortRange::one(0)), places }] }
     }
+}
+
+/// Gives each member one place, with no gaps. They draw in rounds until each has found a free one.
+/// When one comes or goes, about the logarithm of their number move. In a sorted list half of them would.
+fn place(mut waiting: Vec<&Member>) -> Vec<&Member> {
+    let (mut places, drawn) = (vec![None; waiting.len()], waiting.len().max(DRAWN_PLACES));
+    let mut round = 0;
+    while !waiting.is_empty() {
+        waiting.retain(|&member| {
+            let free = places.get_mut(hash(member, round) as usize % drawn).filter(|place| place.is_none());
+            free.map(|place| *place = Some(member)).is_none()
+        });
+        round += 1;
+    }
+    places.into_iter().flatten().collect()
 }
 
 fn greatest_divisor(a: u64, b: u64) -> u64 {
     if b == 0 { a } else { greatest_divisor(b, a % b) }
 }
 
-fn score(member: &Member, bucket: u16) -> f64 {
+fn hash(member: &Member, number: u64) -> u32 {
     const ODD: u128 = 0x9e37_79b9_7f4a_7c15_f39c_c060_5ced_c835;
     let mix = |bits: u128| (bits ^ bits >> 64).wrapping_mul(ODD);
-    let hash = mix(mix(mix(member.id.uuid().as_u128()) ^ u128::from(bucket)));
-    let uniform = ((hash >> 96) as f64 + 0.5) / 2f64.powi(32);
+    (mix(mix(mix(member.id.uuid().as_u128()) ^ u128::from(number))) >> 96) as u32
+}
+
+fn score(member: &Member, bucket: u64) -> f64 {
+    let uniform = (f64::from(hash(member, bucket)) + 0.5) / 2f64.powi(32);
     f64::from(member.weight) / -uniform.ln()
 }
 
@@ -86,27 +122,44 @@ mod tests {
         (1..).zip(weights).map(member).collect()
     }
 
+    /// Of a pool with one class.
     fn owners(shares: &Shares) -> Vec<Id<Member>> {
-        let owner = |bucket| {
-            let owning = shares.ranges.iter().filter(|(range, _)| range.overlaps(PortRange::one(bucket)));
-            let [(_, member)] = owning.collect::<Vec<_>>()[..] else { panic!("bucket {bucket}") };
-            member.id
-        };
-        (0..shares.buckets).map(owner).collect()
+        let [class] = &shares.classes[..] else { panic!("{} classes", shares.classes.len()) };
+        class.places.iter().map(|member| member.id).collect()
     }
 
     #[test]
     fn weights_are_met_exactly_or_to_one_bucket() {
-        for (weights, buckets) in
-            [(&[7][..], 1), (&[30, 10], 4), (&[1, 1, 1], 3), (&[255; 20], 20), (&[256, 255].repeat(10), 4096)]
-        {
-            let members = members(weights);
-            let owners = owners(&Shares::by_weight(&Vec::from_iter(&members)));
-            assert_eq!(owners.len(), buckets);
+        for (weights, buckets) in [
+            (&[7][..], 1),
+            (&[30, 10], 4),
+            (&[1, 2, 1, 1], 5),
+            (&[255; 20], 1),
+            (&[256, 255, 255].repeat(9), 383),
+            (&Vec::from_iter(200..=256), 4096),
+        ] {
+            let (members, total) = (members(weights), f64::from(weights.iter().sum::<u16>()));
+            let shares = Shares::by_weight(&Vec::from_iter(&members));
+            assert_eq!(shares.buckets, buckets);
+            let ranges = shares.classes.iter().filter_map(|class| class.buckets);
+            assert!(ranges.flat_map(|range| range.first..=range.last).eq(0..buckets));
             for member in &members {
-                let due = f64::from(member.weight) * buckets as f64 / f64::from(weights.iter().sum::<u16>());
-                assert!((owners.iter().filter(|&&id| id == member.id).count() as f64 - due).abs() < 1.0);
+                let class = shares.classes.iter().find(|class| class.places.contains(&member)).unwrap();
+                let range = class.buckets.unwrap();
+                let got = f64::from(range.last - range.first + 1) / class.places.len() as f64;
+                assert!((got - f64::from(member.weight) * f64::from(buckets) / total).abs() < 1.0);
             }
+        }
+    }
+
+    #[test]
+    fn a_member_that_leaves_a_thousand_moves_few_to_another_place() {
+        let members = members(&[1; 1000]);
+        let before = owners(&Shares::by_weight(&Vec::from_iter(&members)));
+        for gone in members.iter().step_by(50) {
+            let after = owners(&Shares::by_weight(&Vec::from_iter(members.iter().filter(|&it| it != gone))));
+            let moved = before.iter().zip(&after).filter(|(old, new)| old != new).count();
+            assert!(after.len() == 999 && moved < 30, "{moved} moved");
         }
     }
 

@@ -11,8 +11,8 @@ use deuteron_topology::{Family, IpProtocol, PortRange};
 
 use crate::compiler::Page;
 use crate::pipeline::conntrack::{Purpose, choose_zone};
-use crate::pipeline::matching::{LATER_FRAGMENT, MatchExt, actions, any, port_fields, raise};
-use crate::pipeline::register::{RESTORED, SUBJECT, Tag, ZONE};
+use crate::pipeline::matching::{LATER_FRAGMENT, MatchExt, actions, any, port_fields};
+use crate::pipeline::register::{SUBJECT, Tag, ZONE};
 use crate::pipeline::{Punt, Table};
 
 /// An address at which connections are steered: a balancer's, or a floating IP.
@@ -21,7 +21,6 @@ pub struct Front(pub Tag);
 
 #[derive(Clone, Copy)]
 pub struct Target {
-    pub service: Tag,
     /// Differs from that of any other target which the service has, or has had.
     pub label: u128,
     pub address: IpAddr,
@@ -34,7 +33,7 @@ fn track(commit: bool, actions: Vec<Action>, table: Table) -> Action {
 }
 
 /// Translates a known connection as before, in the zone of the slot that the packet came in by or is for.
-fn look_up(table: Table) -> Vec<Action> {
+pub fn look_up(table: Table) -> Vec<Action> {
     actions![choose_zone(Purpose::Steering), track(false, vec![Action::Nat(Nat::default())], table)]
 }
 
@@ -53,9 +52,9 @@ impl Front {
         new.protocol(family, protocol).masked(port_fields(protocol).1, port, mask)
     }
 
-    /// In [`Table::Steer`], the packets that have been translated for `target`.
-    pub fn steered(self, target: Target) -> Match {
-        self.packets().with(Field::CtMark, target.service).with(Field::CtLabel, target.label)
+    /// In [`Table::Steer`], the packets that have been translated for `service`.
+    pub fn steered(self, service: Tag) -> Match {
+        self.packets().with(Field::CtMark, service)
     }
 
     /// Says what becomes of packets that no service takes.
@@ -66,23 +65,26 @@ impl Front {
 }
 
 impl Target {
-    /// With no `port`, the packet keeps its own.
-    pub fn take(self, port: Option<u16>) -> Action {
+    /// `mark` makes the service the connection's mark. With no `port`, the packet keeps its own.
+    pub fn take(self, mark: Action, port: Option<u16>) -> Action {
         let nat = Nat { ports: port.map(|port| (port, port)), ..Nat::dst(self.address) };
-        let note = [Action::set(Field::CtMark, self.service), Action::set(Field::CtLabel, self.label)];
+        let note = [mark, Action::set(Field::CtLabel, self.label)];
         track(true, actions![Action::Nat(nat), note], Table::Steer)
     }
 
-    /// Gives what may be the target's answers among `packets` the front's address, and goes on at `then`.
-    pub fn restore(self, page: &mut Page, (table, priority): (Table, u16), packets: Match, then: Table) {
-        let (family, sent) = (Family::from(self.address), packets.unflagged(RESTORED).sent_by(self.address));
+    /// Narrows `packets` to the connections that it has taken.
+    pub fn taken(self, packets: Match) -> Match {
+        packets.with(Field::CtLabel, self.label)
+    }
+
+    /// Narrows `packets` to what may be the target's answers.
+    pub fn answers(self, packets: Match) -> Vec<Match> {
+        let (family, sent) = (Family::from(self.address), packets.sent_by(self.address));
         let of_protocol = sent.clone().protocol(family, self.protocol);
         let by_port = self.ports.masks();
         let by_port =
             by_port.map(|(port, mask)| of_protocol.clone().masked(port_fields(self.protocol).0, port, mask));
         let errors = family.pick(&[3][..], &[1, 2]).iter().map(|&kind| sent.clone().icmp(family, kind));
-        for answer in by_port.chain(errors).chain([sent.clone().with(Field::IpFrag, LATER_FRAGMENT)]) {
-            page.flow(table, priority, answer, actions![raise(RESTORED), look_up(then)]);
-        }
+        by_port.chain(errors).chain([sent.clone().with(Field::IpFrag, LATER_FRAGMENT)]).collect()
     }
 }

@@ -1,6 +1,6 @@
 //! Packets that a firewall refuses.
 
-use deuteron_topology::balancer::Listener;
+use deuteron_topology::balancer::LoadBalancer;
 use deuteron_topology::firewall::{FirewallAction, FirewallPolicy, FirewallRule};
 use deuteron_topology::{Direction, FirewallGroup, Port, Router};
 
@@ -28,10 +28,10 @@ impl Scene {
         let [.., cause, last] = path else { return None };
         if !last.packet.has(SCREENED) || last.packet.has(ALLOWED) {
             let dropper = Cookie(cause.flow()?.cookie).record(&self.model)?;
-            let Some(listener) = dropper.id::<Listener>() else {
+            let Some(balancer) = dropper.id::<LoadBalancer>() else {
                 return self.bypassing(self.model.get(dropper.id()?)?);
             };
-            let network = self.model.get(self.model.get(listener)?.balancer)?.network;
+            let network = self.model.get(balancer)?.network;
             return self.model.referrers(Router::interfaces_on(network)).find_map(|it| self.bypassing(it));
         }
         // Groups that are asked after the one that refused overwrite its tag.
