@@ -76,6 +76,7 @@ fn is_news(finding: &Finding, model: &Model) -> bool {
         Finding::PortStatus { port, node, status, ofport } => model
             .get(port)
             .is_some_and(|port| port.node() == Some(node) && (port.status, port.ofport) != (status, ofport)),
+        Finding::Failed { node, ref records } => model.get(node).is_some_and(|node| node.failed != *records),
         Finding::Migration { port, placement, progress } => {
             model.get(port).is_some_and(|port| port.lacks(placement, progress))
         }
@@ -96,6 +97,7 @@ fn apply(tx: &mut Transaction, finding: &Finding) -> Result<()> {
         Finding::PortStatus { port, status, ofport, .. } => {
             tx.change(port, |port: &mut Port| (port.status, port.ofport) = (status, ofport))
         }
+        Finding::Failed { node, ref records } => tx.change(node, |node| node.failed = records.clone()),
         Finding::Migration { port, placement, progress } => {
             tx.change(port, |port: &mut Port| port.advance(placement, progress))
         }

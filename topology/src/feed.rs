@@ -1,6 +1,7 @@
 //! What passes between the server and the controller. Both directions carry the newest state,
 //! so a slow reader skips ahead and no queue can grow.
 
+use std::collections::BTreeSet;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use tokio::sync::watch;
@@ -27,6 +28,8 @@ pub struct Feed {
 pub enum Finding {
     /// The port's status and [`ofport`](Port::ofport). Holds only while it is bound to `node`.
     PortStatus { port: Id<Port>, node: Id<Node>, status: PortStatus, ofport: Option<u32> },
+    /// All that has [failed](Node::failed) on the node.
+    Failed { node: Id<Node>, records: BTreeSet<uuid::Uuid> },
     /// Holds only while the port has that placement.
     Migration { port: Id<Port>, placement: Placement, progress: Progress },
     /// A [`Neighbour`](crate::Neighbour) was heard at `mac`, or with `None` has stopped answering.

@@ -38,7 +38,7 @@ impl Program {
         if overrides.is_empty() {
             return self;
         }
-        self.remove_where(|item| overrides.iter().any(|one| one.displaces(item)));
+        self.replace_each(|item| (!overrides.iter().any(|one| one.displaces(item))).then(|| item.clone()));
         let added = overrides.iter().filter_map(|one| match one {
             Override::Add(flow) => Some(Item::Flow(flow.clone())),
             Override::Hide(_) => None,

@@ -98,12 +98,20 @@ impl Program {
         self.0.values().flat_map(|sheet| sheet.0.iter().take_while(|item| !item.is_flow())).cloned()
     }
 
-    pub(super) fn remove_where(&mut self, is_unwanted: impl Fn(&Item) -> bool) {
+    /// Puts what `by` returns in the place of each item. That must have the same key.
+    pub fn replace_each(&mut self, mut by: impl FnMut(&Item) -> Option<Item>) {
         for (scope, Shared(sheet)) in self.0.clone() {
-            let unwanted = sheet.iter().filter(|item| is_unwanted(item));
-            let rest = unwanted.fold(sheet.clone(), |rest, item| rest.without(item));
-            if rest.len() < sheet.len() {
-                self.set(scope, Some(&rest));
+            let mut edited = None::<Sheet>;
+            for item in &sheet {
+                let new = by(item);
+                if new.as_ref() != Some(item) {
+                    let edited = edited.get_or_insert_with(|| sheet.clone());
+                    edited.remove(item);
+                    edited.extend(new);
+                }
+            }
+            if let Some(edited) = edited {
+                self.set(scope, Some(&edited));
             }
         }
     }

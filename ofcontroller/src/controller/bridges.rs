@@ -1,13 +1,13 @@
 //! The connected switches, and which bridge of which node each one is.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use deuteron_topology::{DatapathId, Mandate, Model, NodeReport, QuickMap, QuickSet, Revision};
 use tokio::time::Instant;
 
-use crate::compiler::{BridgeId, Cookie};
+use crate::compiler::BridgeId;
+use crate::pipeline::closed::Shortfall;
 use crate::switch::{SessionHandle, Step, Target};
 use crate::wiring::SeenPorts;
 
@@ -41,8 +41,7 @@ pub struct Switch {
     /// Since when it has owed a confirmation, or else when it last gave one.
     pub owing_since: Instant,
     pub confirmed: Option<Generation>,
-    /// The switch's reason for each record of which it refused a flow.
-    pub refused: BTreeMap<Cookie, String>,
+    pub shortfall: Shortfall,
     /// Someone else has changed it since its last repair.
     pub has_drifted: bool,
 }
@@ -57,7 +56,7 @@ impl Switch {
             mandate: Mandate::Watch,
             owing_since: Instant::now(),
             confirmed: None,
-            refused: BTreeMap::new(),
+            shortfall: Shortfall::default(),
             has_drifted: false,
         }
     }
@@ -195,7 +194,7 @@ impl Bridges {
             }
             if target.mandate == Mandate::Watch {
                 (switch.confirmed, switch.has_drifted) = (None, false);
-                switch.refused.clear();
+                switch.shortfall = Shortfall::default();
             }
             (switch.wanted, switch.mandate) = (target.generation, target.mandate);
             switch.session.set_target(target, cause);

@@ -14,7 +14,7 @@ use std::time::Duration;
 use deuteron_openflow::PacketIn;
 use deuteron_topology::{
     Arrival, Bridge, DatapathId, Duties, Enrolment, Epoch, Feed, Finding, FloatingIp, Id, Model, Node,
-    NodeReport, Port, Record, RecordRef, Router, Scope, Settings, Standing,
+    NodeReport, Port, Record, RecordRef, Router, Settings, Standing,
 };
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::{broadcast, mpsc, watch};
@@ -196,10 +196,10 @@ impl Controller {
                 switch.ports = ports;
                 self.rewired.insert(datapath);
             }
-            (News::Confirmed { generation, refused }, Some(switch)) => {
+            (News::Confirmed { generation, shortfall }, Some(switch)) => {
                 (switch.confirmed, switch.owing_since) = (Some(generation), Instant::now());
-                if switch.refused != refused {
-                    switch.refused = refused;
+                if switch.shortfall != shortfall {
+                    switch.shortfall = shortfall;
                     self.doubted.extend(switch.bridge.as_ref().map(|&(node, _)| node));
                 }
             }
@@ -235,22 +235,20 @@ impl Controller {
         let compiled = self.compiler.compile();
         self.generation = self.generation.next(self.compiler.model().revision());
         let step = self.step_from(before);
-        for bridge in compiled.changed.union(&identified) {
+        // A record that never had flows changes no program, and may yet stop some traffic.
+        let refaulted =
+            compiled.refaulted.iter().flat_map(|&subject| status::nodes_with(&self.compiler, subject));
+        let refaulted = Vec::from_iter(refaulted.map(|node| (node, Bridge::Integration)));
+        for bridge in compiled.changed.union(&identified).chain(&refaulted) {
             self.want(bridge, &step);
         }
 
         self.doubted.extend(identified.into_iter().map(|(node, _)| node));
-        for subject in compiled.refaulted {
-            match subject {
-                Subject::Holding(node, _) => self.doubted.extend([node]),
-                Subject::Record(record) => {
-                    self.doubted.extend(self.compiler.graph().holders(Scope { record, part: 0 }))
-                }
-            }
-        }
+        self.doubted.extend(refaulted.into_iter().map(|(node, _)| node));
         // A finding that was already on its way may have been stored after it ceased to hold.
-        for port in compiled.restated.into_iter().filter_map(RecordRef::id) {
-            self.statuses.doubt(port, self.generation, now);
+        for &record in &compiled.restated {
+            record.id().into_iter().for_each(|port| self.statuses.doubt(port, self.generation, now));
+            record.id().into_iter().for_each(|node| self.statuses.doubt_node(node));
         }
         let model = self.compiler.model();
         let own_fragments =
@@ -275,7 +273,9 @@ impl Controller {
     fn want(&mut self, bridge: &BridgeId, cause: &Arc<Step>) {
         let (program, overrides) = (self.compiler.program(bridge), self.overrides.on(bridge));
         let mandate = self.mandate(bridge);
-        self.bridges.want(bridge, Target { generation: self.generation, mandate, program, overrides }, cause);
+        let (generation, uncompiled) = (self.generation, status::uncompiled_on(&self.compiler, bridge));
+        let target = Target { generation, mandate, program, overrides, bridge: bridge.clone(), uncompiled };
+        self.bridges.want(bridge, target, cause);
     }
 
     /// Does all that is not programming, and returns when more will be due.

@@ -1,5 +1,5 @@
 //! Derives each guest port's status, and whether its migration's destination is programmed,
-//! from what the switches have confirmed.
+//! and which records have failed on each node, from what the switches have confirmed.
 
 use std::collections::BTreeSet;
 use std::mem;
@@ -7,12 +7,13 @@ use std::time::Duration;
 
 use deuteron_topology::{
     Bridge, Duties, Finding, Id, InactiveBinding, Network, Node, Port, PortStatus, Progress, QuickMap,
-    QuickSet, Scope,
+    QuickSet, RecordRef, Scope,
 };
 use tokio::time::Instant;
 
 use super::bridges::{Bridges, Generation};
 use crate::compiler::{BridgeId, Compiler, Cookie, Subject};
+use crate::pipeline::closed::{Shortfall, scope_of};
 use crate::pipeline::transport_bridge;
 
 /// How long a port waits for nodes other than its own.
@@ -27,6 +28,9 @@ pub struct Statuses {
     /// When each port that waits for other nodes stops doing so.
     timers: BTreeSet<(Instant, Id<Port>)>,
     offered: QuickMap<Id<Port>, Vec<Finding>>,
+    /// Nodes whose stored list of failed records may be wrong.
+    doubted_nodes: QuickSet<Id<Node>>,
+    failures: QuickMap<Id<Node>, Finding>,
 }
 
 struct Doubt {
@@ -74,7 +78,12 @@ impl Statuses {
         Some(doubt)
     }
 
+    pub fn doubt_node(&mut self, node: Id<Node>) {
+        self.doubted_nodes.insert(node);
+    }
+
     pub fn stir(&mut self, bridges: Vec<BridgeId>) {
+        self.doubted_nodes.extend(bridges.iter().map(|&(node, _)| node));
         for obstacle in bridges.into_iter().map(Obstacle::Bridge).chain([Obstacle::OtherServers]) {
             self.due.extend(self.waiting.remove(&obstacle).into_iter().flatten());
         }
@@ -86,7 +95,7 @@ impl Statuses {
     }
 
     pub fn findings(&self) -> impl Iterator<Item = &Finding> {
-        self.offered.values().flatten()
+        self.offered.values().flatten().chain(self.failures.values())
     }
 
     /// Says whether the findings have changed.
@@ -96,6 +105,11 @@ impl Statuses {
         }
         let mut court = Court { compiler, bridges, duties, now, late_peers: QuickMap::default() };
         let mut has_changed = false;
+        for node in mem::take(&mut self.doubted_nodes) {
+            let finding = failure_change(compiler, bridges, node);
+            has_changed |= self.failures.remove(&node) != finding;
+            self.failures.extend(finding.map(|finding| (node, finding)));
+        }
         for id in mem::take(&mut self.due) {
             let Some(mut doubt) = self.withdraw(id) else { continue };
             let mut findings = Vec::new();
@@ -215,8 +229,43 @@ fn is_faulty(compiler: &Compiler, bridges: &Bridges, node: Id<Node>, port: &Port
         Subject::Holding(node, network.id.into()),
     ];
     let cookies = [Cookie::naming(port), Cookie::naming(network)];
-    let is_refused =
-        |id| bridges.own(&id).is_some_and(|bridge| cookies.iter().any(|c| bridge.refused.contains_key(c)));
+    let lacks_flows = |Shortfall { refused, failed }: &Shortfall| {
+        cookies.iter().any(|cookie| refused.contains_key(cookie))
+            || [port.id.into(), node.into()].iter().any(|record: &RecordRef| failed.contains(record))
+    };
     subjects.iter().any(|subject| compiler.faults().contains(subject))
-        || bridges_of(compiler, node, network).any(is_refused)
+        || bridges_of(compiler, node, network)
+            .any(|id| bridges.own(&id).is_some_and(|it| lacks_flows(&it.shortfall)))
+}
+
+/// `None` when the stored list is right, or nothing is known against it.
+fn failure_change(compiler: &Compiler, bridges: &Bridges, node: Id<Node>) -> Option<Finding> {
+    let own = |bridge| bridges.own(&(node, bridge)).filter(|switch| switch.confirmed.is_some());
+    let switches = [own(Bridge::Integration)?].into_iter().chain(own(Bridge::Tunnel));
+    let failed = switches.flat_map(|switch| &switch.shortfall.failed);
+    let records: BTreeSet<_> =
+        failed.filter(|it| Node::FAILING_KINDS.contains(&it.kind)).map(|it| it.uuid).collect();
+    (records != compiler.model().get(node)?.failed).then_some(Finding::Failed { node, records })
+}
+
+/// The nodes that would have the subject's flows.
+pub fn nodes_with(compiler: &Compiler, subject: Subject) -> Vec<Id<Node>> {
+    match subject {
+        Subject::Holding(node, _) => vec![node],
+        Subject::Record(record) => scope_of(compiler.model(), record)
+            .into_iter()
+            .flat_map(|scope| compiler.graph().holders(scope))
+            .collect(),
+    }
+}
+
+pub fn uncompiled_on(compiler: &Compiler, (node, bridge): &BridgeId) -> Vec<RecordRef> {
+    let is_here = |subject: &&Subject| match **subject {
+        Subject::Holding(holder, _) => holder == *node,
+        Subject::Record(record) => {
+            scope_of(compiler.model(), record).is_some_and(|scope| compiler.graph().holds(*node, scope))
+        }
+    };
+    let faults = compiler.faults().iter().filter(|_| *bridge == Bridge::Integration);
+    faults.filter(is_here).map(|subject| subject.record()).collect()
 }

@@ -153,6 +153,7 @@ numbered! {
         Firewall = 13,
         NoListener = 14,
         NoMember = 15,
+        Incomplete = 22,
     }
 }
 

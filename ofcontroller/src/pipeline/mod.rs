@@ -1,10 +1,11 @@
 //! Which flows each record causes. Every function here is pure; `docs/pipeline.md` tells the story.
 //!
 //! A feature is one module with a `register` function. Two rules hold for all of them:
-//! flows allow and nothing else passes, so a missing flow fails closed; and a flow in a shared
+//! [`closed`] stops whatever would pass for want of a flow; and a flow in a shared
 //! scope names that scope's key in its match, so scopes never want the same flow.
 
 mod addresses;
+pub mod closed;
 pub mod conntrack;
 mod directory;
 mod floating_ips;

@@ -83,7 +83,7 @@ impl Guard {
         let mut edits = installer.reinstall(connection).await?;
         self.lasting = self.differing(connection, installer).await?;
         for items in [&mut edits.add, &mut edits.remove, &mut edits.overwritten] {
-            items.retain(|item| !self.lasting.contains(&item.key()) && !installer.was_refused(item));
+            items.retain(|item| !self.lasting.contains(&item.key()));
         }
         self.rest();
         Ok(edits)
@@ -102,6 +102,6 @@ impl Guard {
             false => program.edits_from(install::held(connection).await?),
         };
         let items = edits.add.iter().chain(&edits.remove);
-        Ok(items.filter(|item| !installer.was_refused(item)).map(|item| item.key()).collect())
+        Ok(items.map(|item| item.key()).collect())
     }
 }

@@ -1,17 +1,20 @@
 //! Makes a switch hold a program, by sending only the difference.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeSet, VecDeque};
 use std::time::Duration;
 
 use deuteron_openflow::{
     BundleOp, EncodedFlow, ErrorCode, FlowFilter, GroupMod, Message, MeterMod, MultipartReply,
     MultipartRequest,
 };
+use deuteron_topology::{Model, RecordRef};
+use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 
 use super::SessionError;
 use super::connection::Connection;
-use crate::compiler::{Cookie, Edits, Item, ItemKey, Program};
+use crate::compiler::{BridgeId, Edits, Item, ItemKey, Program};
+use crate::pipeline::closed::{Refused, Shortfall, fail_closed};
 use crate::pipeline::{self, conntrack};
 
 const BUNDLE: u32 = 1;
@@ -19,18 +22,41 @@ const BUNDLE: u32 = 1;
 /// packet can bring back a translation that was just flushed, which would last as long as its traffic.
 const CACHE_LAG: Duration = Duration::from_secs(2);
 
-#[derive(Default)]
+/// A retry is followed by a pause this many times as long, since it holds up the switch's other changes.
+const RETRY_PAUSE_FACTOR: u32 = 20;
+const SHORTEST_RETRY_PAUSE: Duration = Duration::from_secs(1);
+const LONGEST_RETRY_PAUSE: Duration = Duration::from_secs(15);
+
+/// What a switch should hold.
+struct Wanted {
+    program: Program,
+    bridge: BridgeId,
+    uncompiled: Vec<RecordRef>,
+}
+
 pub struct Installer {
-    /// What the switch holds, less what it refused. `None` until it has been read.
+    /// Read only when something is missing. A snapshot that each session kept would hold on to old records.
+    model: watch::Receiver<Model>,
+    wanted: Option<Wanted>,
+    /// What the switch holds. `None` until it has been read.
     installed: Option<Program>,
     /// Those of `installed`. They are polled often, and finding them there takes a look at every scope.
     meters_and_groups: BTreeSet<Item>,
-    refused: BTreeMap<ItemKey, (Cookie, ErrorCode)>,
+    refused: Refused,
+    shortfall: Shortfall,
+    /// When to offer the switch again what it has refused.
+    retry_due: Option<Instant>,
     /// Flushes to send once more, soonest first.
     second_flushes: VecDeque<(Instant, Message)>,
 }
 
 impl Installer {
+    pub fn new(model: watch::Receiver<Model>) -> Self {
+        let (wanted, installed, meters_and_groups, refused, shortfall, retry_due, second_flushes) =
+            Default::default();
+        Self { model, wanted, installed, meters_and_groups, refused, shortfall, retry_due, second_flushes }
+    }
+
     pub fn installed(&self) -> Option<&Program> {
         self.installed.as_ref()
     }
@@ -39,12 +65,12 @@ impl Installer {
         self.meters_and_groups.iter().cloned()
     }
 
-    pub fn refusals(&self) -> BTreeMap<Cookie, String> {
-        self.refused.values().map(|(cookie, code)| (*cookie, format!("a flow was refused: {code}"))).collect()
+    pub fn shortfall(&self) -> &Shortfall {
+        &self.shortfall
     }
 
-    pub fn was_refused(&self, item: &Item) -> bool {
-        self.refused.contains_key(&item.key())
+    pub fn retry_due(&self) -> Option<Instant> {
+        self.retry_due
     }
 
     /// Waits until some flushes are due to be sent again. Safe to cancel.
@@ -56,74 +82,140 @@ impl Installer {
         self.second_flushes.drain(..count).map(|(_, flush)| flush).collect()
     }
 
-    /// Returns the edits that it sent.
+    /// Returns the edits that took effect.
     pub async fn install(
         &mut self,
         connection: &mut Connection,
         program: Program,
+        (bridge, uncompiled): (BridgeId, Vec<RecordRef>),
     ) -> Result<Edits, SessionError> {
-        let edits = match &self.installed {
-            Some(installed) => {
-                let edits = program.edits_since(installed);
-                for gone in edits.remove.iter().chain(&edits.overwritten).filter(|item| !item.is_flow()) {
-                    self.meters_and_groups.remove(gone);
-                }
-                self.meters_and_groups.extend(edits.add.iter().filter(|item| !item.is_flow()).cloned());
-                edits
-            }
-            None => {
-                self.meters_and_groups = program.meters_and_groups().collect();
-                let edits = program.edits_from(held(connection).await?);
-                tracing::info!(add = edits.add.len(), remove = edits.remove.len(), "reconciling");
-                edits
-            }
-        };
-        if !edits.is_empty() {
-            self.apply(connection, &edits).await?;
+        if let Some(older) = self.wanted.as_ref().filter(|_| !self.refused.is_empty()) {
+            let edits = program.edits_since(&older.program);
+            edits
+                .remove
+                .iter()
+                .chain(&edits.overwritten)
+                .for_each(|item| _ = self.refused.remove(&item.key()));
         }
-        self.installed = Some(program);
+        self.wanted = Some(Wanted { program, bridge, uncompiled });
+        let is_first = self.installed.is_none();
+        let edits = self.converge(connection).await?;
+        if is_first {
+            tracing::info!(add = edits.add.len(), remove = edits.remove.len(), "reconciling");
+        }
         Ok(edits)
     }
 
-    /// Reads the switch again, and makes it hold what it was last sent, refused flows included.
+    /// Reads the switch again, and makes it hold what was last wanted, refused flows included.
     pub async fn reinstall(&mut self, connection: &mut Connection) -> Result<Edits, SessionError> {
-        let Some(program) = &self.installed else { return Ok(Edits::default()) };
-        let edits = program.edits_from(held(connection).await?);
-        self.refused.clear();
-        self.apply(connection, &edits).await?;
-        Ok(edits)
+        self.installed = None;
+        self.retry(connection).await
     }
 
-    async fn apply(&mut self, connection: &mut Connection, edits: &Edits) -> Result<(), SessionError> {
-        for item in edits.remove.iter().chain(&edits.overwritten) {
-            self.refused.remove(&item.key());
+    /// Offers the switch what it has refused. What is stopped stays so unless the switch takes it.
+    pub async fn retry(&mut self, connection: &mut Connection) -> Result<Edits, SessionError> {
+        // A meter is refused for being there already, too.
+        if self.refused.keys().any(|key| !matches!(key, ItemKey::Flow(_))) {
+            self.installed = None;
         }
+        (self.refused, self.retry_due) = Default::default();
+        self.converge(connection).await
+    }
+
+    /// Goes round until the switch refuses nothing more. A bundle takes effect whole or not at all, so no
+    /// packet meets a program that lacks a flow and has not been closed for it.
+    async fn converge(&mut self, connection: &mut Connection) -> Result<Edits, SessionError> {
+        let (start, mut offered) = (Instant::now(), BTreeSet::new());
+        loop {
+            let Some(Wanted { program, bridge, uncompiled }) = &self.wanted else {
+                return Ok(Edits::default());
+            };
+            let model = self.model.borrow().clone();
+            let (program, shortfall) =
+                fail_closed(program.clone(), (&model, bridge), &self.refused, uncompiled);
+            drop(model);
+            let edits = match &self.installed {
+                Some(installed) => program.edits_since(installed),
+                None => program.edits_from(held(connection).await?),
+            };
+            let refusals = if edits.is_empty() {
+                Vec::new()
+            } else {
+                self.apply(connection, &edits, &mut offered).await?
+            };
+            if refusals.is_empty() {
+                self.keep(program, &edits, shortfall);
+                let pause =
+                    (start.elapsed() * RETRY_PAUSE_FACTOR).clamp(SHORTEST_RETRY_PAUSE, LONGEST_RETRY_PAUSE);
+                let due = self.retry_due.unwrap_or(Instant::now() + pause);
+                self.retry_due = (!self.refused.is_empty()).then_some(due);
+                return Ok(edits);
+            }
+            self.refused.extend(refusals);
+        }
+    }
+
+    fn keep(&mut self, program: Program, edits: &Edits, shortfall: Shortfall) {
+        if self.installed.is_none() {
+            self.meters_and_groups = program.meters_and_groups().collect();
+        } else {
+            for gone in edits.remove.iter().chain(&edits.overwritten).filter(|item| !item.is_flow()) {
+                self.meters_and_groups.remove(gone);
+            }
+            self.meters_and_groups.extend(edits.add.iter().filter(|item| !item.is_flow()).cloned());
+        }
+        for (cookie, why) in
+            shortfall.refused.iter().filter(|(it, _)| !self.shortfall.refused.contains_key(it))
+        {
+            let record = cookie.record(&self.model.borrow()).map(tracing::field::display);
+            tracing::error!(record, "the switch lacks flows, and stops what they would have limited: {why}");
+        }
+        (self.installed, self.shortfall) = (Some(program), shortfall);
+    }
+
+    /// Returns what the switch refused. `offered` has the meters of earlier rounds, which no bundle takes back.
+    async fn apply(
+        &mut self,
+        connection: &mut Connection,
+        edits: &Edits,
+        offered: &mut BTreeSet<u32>,
+    ) -> Result<Refusals, SessionError> {
         connection.begin();
         // Deleting a meter or a group deletes its flows: new ones go first, old ones last.
+        let mut ahead = Vec::new();
         for item in &edits.add {
             let exists = || edits.overwritten.iter().any(|old| old.key() == item.key());
             let message = match item {
-                Item::Meter(meter) if exists() => Message::MeterMod(MeterMod::Modify((**meter).clone())),
+                Item::Meter(meter) if !offered.insert(meter.id) || exists() => {
+                    Message::MeterMod(MeterMod::Modify((**meter).clone()))
+                }
                 Item::Meter(meter) => Message::MeterMod(MeterMod::Add((**meter).clone())),
                 Item::Group(group) => Message::GroupMod(GroupMod::AddOrModify((**group).clone())),
                 Item::Flow(_) => continue,
             };
-            connection.send(&message).await?;
+            ahead.push((connection.send(&message).await?, item.key()));
         }
         let flushes: Vec<_> =
             flows(&edits.remove).chain(flows(&edits.overwritten)).flat_map(conntrack::flushes).collect();
         // A zone's old occupant stays on record until it is flushed, so that a crash cannot lose the duty.
         let waits = |flow: &&EncodedFlow| !flushes.is_empty() && conntrack::is_occupancy(flow);
-        let (remove_late, remove) = flows(&edits.remove).partition(waits);
-        let (add_late, add) = flows(&edits.add).partition(waits);
-        self.change_flows(connection, remove, add).await?;
+        let (remove_late, remove): (Vec<_>, Vec<_>) = flows(&edits.remove).partition(waits);
+        let (add_late, add): (Vec<_>, Vec<_>) = flows(&edits.add).partition(waits);
+        let refusals = commit(connection, &ahead, &remove, &add, &edits.overwritten).await?;
+        if !refusals.is_empty() {
+            return Ok(refusals);
+        }
         for flush in &flushes {
             connection.send(flush).await?;
         }
         // A floating IP's new connections are picked up again as they were. Those of a whole zone would not be.
         let by_address = flushes.into_iter().filter(|flush| matches!(flush, Message::CtFlush(_)));
         self.second_flushes.extend(by_address.map(|flush| (Instant::now() + CACHE_LAG, flush)));
-        self.change_flows(connection, remove_late, add_late).await?;
+        let refusals = commit(connection, &[], &remove_late, &add_late, &edits.overwritten).await?;
+        if !refusals.is_empty() {
+            self.installed = None;
+            return Ok(refusals);
+        }
         for item in &edits.remove {
             let message = match item {
                 Item::Meter(meter) => Message::MeterMod(MeterMod::Delete(meter.id)),
@@ -135,45 +227,29 @@ impl Installer {
         if connection.has_unsent() {
             connection.call(&Message::BarrierRequest).await?;
         }
-        Ok(())
-    }
-
-    /// In one bundle, less whatever the switch refuses.
-    async fn change_flows<'a>(
-        &mut self,
-        connection: &mut Connection,
-        mut remove: Vec<&'a EncodedFlow>,
-        mut add: Vec<&'a EncodedFlow>,
-    ) -> Result<(), SessionError> {
-        while !(remove.is_empty() && add.is_empty()) {
-            let (is_committed, refused) = commit(connection, &remove, &add).await?;
-            if is_committed {
-                (remove, add) = (Vec::new(), Vec::new());
-            }
-            for (flow, code) in refused {
-                tracing::error!(flow = %flow.decode(), "the switch refused a flow: {code}");
-                self.refused.insert(ItemKey::Flow(flow.key()), (Cookie(flow.cookie()), code));
-                // Its older version must not stay in force either.
-                remove.push(flow);
-            }
-            add.retain(|flow| !self.refused.contains_key(&ItemKey::Flow(flow.key())));
-        }
-        Ok(())
+        Ok(Vec::new())
     }
 }
+
+type Refusals = Vec<(ItemKey, ErrorCode)>;
 
 fn flows(items: &[Item]) -> impl Iterator<Item = &EncodedFlow> {
     items.iter().filter_map(|item| if let Item::Flow(flow) = item { Some(flow) } else { None })
 }
 
-/// Says whether the bundle took effect, and which of `add` were refused. A switch skips a flow
-/// that it refuses on arrival, and rolls everything back for one that it refuses at the commit.
-async fn commit<'a>(
+/// Changes the flows in one bundle, unless the switch refuses any of `add`, or of the messages sent `ahead`.
+async fn commit(
     connection: &mut Connection,
+    ahead: &[(u32, ItemKey)],
     remove: &[&EncodedFlow],
-    add: &[&'a EncodedFlow],
-) -> Result<(bool, Vec<(&'a EncodedFlow, ErrorCode)>), SessionError> {
-    connection.send(&Message::BundleControl { id: BUNDLE, op: BundleOp::Open }).await?;
+    add: &[&EncodedFlow],
+    overwritten: &[Item],
+) -> Result<Refusals, SessionError> {
+    if ahead.is_empty() && remove.is_empty() && add.is_empty() {
+        return Ok(Vec::new());
+    }
+    let control = |op| Message::BundleControl { id: BUNDLE, op };
+    connection.send(&control(BundleOp::Open)).await?;
     for flow in remove {
         connection.put(|xid, out| flow.put_delete(xid, Some(BUNDLE), out)).await?;
     }
@@ -181,24 +257,50 @@ async fn commit<'a>(
     for flow in add {
         connection.put(|xid, out| flow.put_add(xid, Some(BUNDLE), out)).await?;
     }
-    let outcome = connection.call(&Message::BundleControl { id: BUNDLE, op: BundleOp::Commit }).await;
-    let mut refused = Vec::new();
+    let sent = |xid: u32| match xid.checked_sub(first_add) {
+        Some(index) => add.get(index as usize).map(|flow| ItemKey::Flow(flow.key())),
+        None => ahead.binary_search_by_key(&xid, |it| it.0).ok().map(|index| ahead[index].1.clone()),
+    };
+    // A switch skips a flow that it refuses on arrival, and would commit the rest.
+    connection.call(&Message::BarrierRequest).await?;
+    let refusals = take_refusals(connection, sent)?;
+    if !refusals.is_empty() {
+        return connection.call(&control(BundleOp::Discard)).await.map(|_| refusals);
+    }
+    let outcome = connection.call(&control(BundleOp::Commit)).await;
+    let mut refusals = take_refusals(connection, sent)?;
+    match (outcome, refusals.first().cloned()) {
+        (Ok(_), _) => return Ok(Vec::new()),
+        // It names only the first flow that found no room. Each later one would take a bundle to find out.
+        (Err(SessionError::Refused(_)), Some((ItemKey::Flow(first), code @ ErrorCode::TABLE_FULL))) => {
+            let held: BTreeSet<_> = flows(overwritten).map(EncodedFlow::key).collect();
+            let later = add.iter().map(|flow| flow.key()).skip_while(|key| *key != first);
+            let new = later.filter(|key| key.table() == first.table() && !held.contains(key));
+            refusals.extend(new.map(|key| (ItemKey::Flow(key), code)));
+        }
+        (Err(SessionError::Refused(_)), Some(_)) => {}
+        (Err(error), _) => return Err(error),
+    }
+    Ok(refusals)
+}
+
+fn take_refusals(
+    connection: &mut Connection,
+    sent: impl Fn(u32) -> Option<ItemKey>,
+) -> Result<Refusals, SessionError> {
+    let mut refusals = Vec::new();
     for (xid, code) in connection.take_errors() {
         // After an error about the bundle itself, such as its timing out, part of it may be lost.
         if code.is_about_bundle() || code == ErrorCode::IS_SLAVE {
             return Err(SessionError::Refused(code));
         }
-        match xid.checked_sub(first_add).and_then(|index| add.get(index as usize)) {
-            Some(&flow) => refused.push((flow, code)),
-            // A match that cannot be deleted was never added, and a missing meter gets its flows refused.
-            None => tracing::warn!("the switch refused a deletion, a meter or a flush: {code}"),
+        match sent(xid) {
+            Some(key) => refusals.push((key, code)),
+            // A match that cannot be deleted was never added.
+            None => tracing::warn!("the switch refused a deletion or a flush: {code}"),
         }
     }
-    match outcome {
-        Ok(_) => Ok((true, refused)),
-        Err(SessionError::Refused(_)) if !refused.is_empty() => Ok((false, refused)),
-        Err(error) => Err(error),
-    }
+    Ok(refusals)
 }
 
 /// What the switch really holds, less what it has learned by itself.

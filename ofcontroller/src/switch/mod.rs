@@ -11,20 +11,20 @@ mod mastery;
 mod session;
 mod turnstile;
 
-use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
 use deuteron_openflow::{ErrorCode, FramingError, PacketIn};
-use deuteron_topology::{Arrival, DatapathId, Epoch, Feed, Mandate};
+use deuteron_topology::{Arrival, DatapathId, Epoch, Feed, Mandate, RecordRef};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::{Semaphore, mpsc};
 use tokio::task::JoinSet;
 
-use crate::compiler::{Cookie, Edits, Override, Program};
+use crate::compiler::{BridgeId, Edits, Override, Program};
 use crate::controller::Generation;
 use crate::metrics::Metrics;
+use crate::pipeline::closed::Shortfall;
 use crate::wiring::SeenPorts;
 pub use cause::Step;
 pub use drift::DEFAULT_GRACE;
@@ -41,6 +41,9 @@ pub struct Target {
     pub mandate: Mandate,
     pub program: Program,
     pub overrides: Vec<Override>,
+    pub bridge: BridgeId,
+    /// The records whose flows the program lacks.
+    pub uncompiled: Vec<RecordRef>,
 }
 
 /// What a session tells the controller.
@@ -56,7 +59,7 @@ pub enum News {
     Ports(SeenPorts),
     Confirmed {
         generation: Generation,
-        refused: BTreeMap<Cookie, String>,
+        shortfall: Shortfall,
     },
     /// Someone else has changed the switch.
     Drifted,

@@ -88,7 +88,7 @@ pub async fn run(
             commons,
             causes: Causes::default(),
             connection,
-            installer: Installer::default(),
+            installer: Installer::new(commons.feed.model.clone()),
             generation: Generation::default(),
             mastery: Mastery::default(),
             demoted,
@@ -188,6 +188,7 @@ impl Session<'_> {
         self.tell(News::Connected(handle, names)).await?;
         loop {
             let is_ours = self.installer.installed().is_some() && target.borrow().is_some();
+            let retry_due = self.installer.retry_due().filter(|_| is_ours);
             tokio::select! {
                 biased;
                 Ok(()) = ports.changed() => {
@@ -216,6 +217,11 @@ impl Session<'_> {
                     changed.map_err(|_| SessionError::Protocol("a newer connection of the same switch took over"))?;
                     self.follow(&mut target).await?;
                 }
+                () = sleep_until(retry_due.unwrap_or(self.guard.due)), if retry_due.is_some() => {
+                    let edits = self.installer.retry(&mut self.connection).await?;
+                    self.ear.hear_own(&edits);
+                    self.confirm().await?;
+                }
                 received = self.connection.receive() => tracing::debug!(message = ?received?, "a switch spoke unasked"),
             }
         }
@@ -235,7 +241,7 @@ impl Session<'_> {
             let locked = target.borrow_and_update();
             (locked.clone(), self.causes.take())
         };
-        let Some(Target { generation, mandate, program, overrides }) = target else {
+        let Some(Target { generation, mandate, program, overrides, bridge, uncompiled }) = target else {
             return Ok(None);
         };
         let program = program.overridden(&overrides);
@@ -253,7 +259,8 @@ impl Session<'_> {
             cause = cause.map(Cause::of_connection);
             self.disturbed.mark_unchanged();
         }
-        let edits = self.installer.install(&mut self.connection, program.clone()).await?;
+        let edits =
+            self.installer.install(&mut self.connection, program.clone(), (bridge, uncompiled)).await?;
         self.ear.hear_own(&edits);
         self.generation = generation;
         let cause = cause.filter(|_| !edits.is_empty());
@@ -276,12 +283,16 @@ impl Session<'_> {
 
     /// Another server will change the switch, so what is known of it no longer holds.
     fn let_go(&mut self) {
-        self.installer = Installer::default();
+        self.installer = Installer::new(self.commons.feed.model.clone());
         self.guard.rest();
     }
 
     async fn confirm(&self) -> Result<(), SessionError> {
-        self.tell(News::Confirmed { generation: self.generation, refused: self.installer.refusals() }).await
+        self.tell(News::Confirmed {
+            generation: self.generation,
+            shortfall: self.installer.shortfall().clone(),
+        })
+        .await
     }
 
     async fn check(&mut self) -> Result<(), SessionError> {
@@ -316,7 +327,9 @@ impl Session<'_> {
             (Inspection::Dump(request, answer), _) => {
                 inspect::answer_dump(&mut self.connection, request, answer).await?
             }
-            (Inspection::Refusals(answer), _) => drop(answer.send(Ok(self.installer.refusals()))),
+            (Inspection::Refusals(answer), _) => {
+                drop(answer.send(Ok(self.installer.shortfall().refused.clone())))
+            }
             (Inspection::Drift(answer), Some(program)) => {
                 drop(answer.send(Ok(program.edits_from(install::held(&mut self.connection).await?))));
             }

@@ -131,7 +131,16 @@ impl Estate {
             availability_zone: NodeFacts::default_zone(),
             abilities: Default::default(),
         };
-        self.model.put(Node { id, meta: Meta::default(), key, admin_state_up: true, facts }).unwrap();
+        self.model
+            .put(Node {
+                id,
+                meta: Meta::default(),
+                key,
+                admin_state_up: true,
+                facts,
+                failed: Default::default(),
+            })
+            .unwrap();
         self.nodes.push(id);
         let (wire, to_br_int) = (Bridge::Physical("wire".into()), Attachment::Patch(Bridge::Integration));
         self.attach((id, Bridge::Integration), [Bridge::Tunnel, wire.clone()].map(Attachment::Patch));

@@ -1,5 +1,6 @@
 //! The compiler, on random clouds.
 
+mod closed;
 mod cloud;
 mod estate;
 mod floods;

@@ -91,6 +91,8 @@ impl ErrorCode {
     pub const HELLO_INCOMPATIBLE: Self = Self::Standard { kind: 0, code: 0 };
     /// A slave tried to write.
     pub const IS_SLAVE: Self = Self::Standard { kind: 1, code: 10 };
+    /// The table has reached its limit, and would still let one of its flows be overwritten.
+    pub const TABLE_FULL: Self = Self::Standard { kind: 5, code: 1 };
     /// A role request's generation id is older than one that the switch has seen.
     pub const ROLE_STALE: Self = Self::Standard { kind: 11, code: 0 };
 

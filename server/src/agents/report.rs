@@ -72,7 +72,10 @@ pub(super) fn store(
         ml2::retry_failed_bindings(tx, id)?;
     } else {
         let (meta, key) = (Meta { name: host, ..Meta::default() }, tx.free_key::<Node>()?);
-        tx.insert(Node { id, meta, key, admin_state_up: true, facts }, &Input::default())?;
+        tx.insert(
+            Node { id, meta, key, admin_state_up: true, facts, failed: Default::default() },
+            &Input::default(),
+        )?;
     }
     super::view::provide(tx, id).map(Ok)
 }

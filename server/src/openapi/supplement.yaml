@@ -41,7 +41,7 @@ attributes:
     service_profiles: [id]
   floatingip:
     port_details: PortDetails?
-    status: ACTIVE|DOWN
+    status: ACTIVE|DOWN|ERROR
     subnet_id: id
   network:
     availability_zones: [text]

@@ -8,6 +8,7 @@ mod logging;
 mod port_forwarding;
 mod proxy;
 mod qos;
+mod refusals;
 mod trunks;
 mod vpn;
 

@@ -9,8 +9,12 @@ use std::net::IpAddr;
 use serde::{Deserialize, Serialize};
 
 use crate::appliance::Program;
+use crate::balancer::LoadBalancer;
 use crate::qos::Way;
-use crate::{Id, Key, Link, Meta, Record, Segment, Space, TunnelType, standard_record};
+use crate::{
+    FirewallGroup, FloatingIp, Id, Key, Kind, Link, Meta, Model, Record, Router, Segment, Space, TunnelType,
+    standard_record,
+};
 pub use enrolment::{Arrival, Credential, Directions, Enrolment, JoinRequest};
 pub use protocol::{
     AgentMessage, Attachment, Bridge, BridgeReport, Caller, DatapathId, NodePlan, NodeReport, Peer,
@@ -27,6 +31,9 @@ pub struct Node {
     /// A node that is down takes no new bindings, and keeps those that it has.
     pub admin_state_up: bool,
     pub facts: NodeFacts,
+    /// The records of [`Node::FAILING_KINDS`] whose flows its switches lack.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub failed: BTreeSet<uuid::Uuid>,
 }
 
 /// What a node can do. This changes seldom, and is stored.
@@ -106,6 +113,16 @@ impl Node {
     pub const GATEWAYS: Link = Link::number(1);
     /// What the nodes that name a hypervisor link to.
     pub const HYPERVISORS: Link = Link::number(2);
+    /// What the nodes on which any record has failed link to.
+    const FAILING: Link = Link::number(0xfa11);
+    /// They have a status, and flows on many nodes. A port stores its own.
+    pub const FAILING_KINDS: [Kind; 4] =
+        [Router::KIND, FloatingIp::KIND, FirewallGroup::KIND, LoadBalancer::KIND];
+
+    /// Whether some node lacks flows that the record needs.
+    pub fn any_fails<T>(model: &Model, record: Id<T>) -> bool {
+        model.referrers::<Self>(Self::FAILING).any(|node| node.failed.contains(&record.uuid()))
+    }
 
     pub fn id_of(host: &str) -> Id<Self> {
         Id::derived("node", host)
@@ -125,7 +142,12 @@ impl Record for Node {
 
     fn links(&self) -> Vec<Link> {
         let hypervisors = self.facts.abilities.hypervisor.is_some().then_some(Self::HYPERVISORS);
-        self.facts.gateway.then_some(Self::GATEWAYS).into_iter().chain(hypervisors).collect()
+        let failing = (!self.failed.is_empty()).then_some(Self::FAILING);
+        self.facts.gateway.then_some(Self::GATEWAYS).into_iter().chain(hypervisors).chain(failing).collect()
+    }
+
+    fn forget_status(&mut self) {
+        self.failed.clear();
     }
 
     fn summary(&self) -> String {

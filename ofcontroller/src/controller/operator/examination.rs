@@ -67,7 +67,8 @@ impl Controller {
     fn evidence(&self, connected_agents: BTreeSet<Id<Node>>) -> Evidence {
         let model = self.compiler.model();
         let switches = self.bridges.identified().map(|(bridge, switch)| {
-            let refused = switch.refused.iter().map(|(cookie, why)| (cookie.record(model), why.clone()));
+            let refused =
+                switch.shortfall.refused.iter().map(|(cookie, why)| (cookie.record(model), why.clone()));
             (bridge.clone(), SwitchEvidence { ports: switch.ports.clone(), refused: refused.collect() })
         });
         Evidence {

@@ -257,7 +257,7 @@ impl Controller {
             }),
             server: server.map(Into::into),
             flows: self.compiler.program(&id).flow_count(),
-            refused: switch.into_iter().flat_map(|switch| &switch.refused).map(refusal).collect(),
+            refused: switch.into_iter().flat_map(|switch| &switch.shortfall.refused).map(refusal).collect(),
             drifted: switch.is_some_and(|switch| switch.has_drifted),
             repairs: self.repairs.count(bridge.datapath_id),
             overrides: self.overrides.on(&id).len(),

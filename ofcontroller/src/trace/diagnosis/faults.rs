@@ -4,6 +4,7 @@ use deuteron_topology::{Id, Network, Node, Port, Router};
 
 use super::plain;
 use crate::compiler::Cookie;
+use crate::pipeline::closed::is_closed;
 use crate::trace::scene::Scene;
 use crate::trace::story::words;
 use crate::trace::walk::{Deviation, Switch};
@@ -29,6 +30,14 @@ impl Scene {
     }
 
     pub fn tampered(&self, switch: &Switch, deviation: Deviation) -> Loss {
+        if matches!(deviation, Deviation::Foreign(flow) if is_closed(flow)) {
+            let (bridge, host) = (&switch.report.name, self.host(switch.node));
+            let text =
+                format!("{bridge} on {host} drops it, because it lacks flows that should judge or limit it");
+            return (self.loss(Cause::MissingFlow, switch.node, text))
+                .advise("Find out which flows the switch refused, or could not be made.")
+                .run("deuteron doctor".to_owned());
+        }
         let (cause, flow) = match deviation {
             Deviation::Foreign(flow) => (Cause::ForeignFlow, flow),
             Deviation::Missing(flow) => (Cause::MissingFlow, flow),

@@ -156,7 +156,14 @@ impl Cloud {
                 ..Abilities::default()
             },
         };
-        Node { id: id(number), meta: Meta::default(), key: key(number), admin_state_up: true, facts }
+        Node {
+            id: id(number),
+            meta: Meta::default(),
+            key: key(number),
+            admin_state_up: true,
+            facts,
+            failed: Default::default(),
+        }
     }
 
     fn segment(&mut self) -> Segment {

@@ -2,7 +2,7 @@
 
 use axum::http::{Method, StatusCode};
 use deuteron_topology::balancer::{HealthMonitor, L7Policy, L7Rule, Listener, LoadBalancer, Member, Pool};
-use deuteron_topology::{Appliance, Id, Model};
+use deuteron_topology::{Appliance, Id, Model, Node};
 use serde::Serialize;
 use serde_json::{Value as Json, json};
 
@@ -53,14 +53,18 @@ fn pools_of<'m>(model: &'m Model, listener: &Listener) -> Vec<&'m Pool> {
 
 impl Operating for LoadBalancer {
     fn health(&self, model: &Model) -> Status {
-        together::<Listener>(model, model.referrers(self.id))
+        match Node::any_fails(model, self.id) {
+            true => Status::Error,
+            false => together::<Listener>(model, model.referrers(self.id)),
+        }
     }
 }
 
 impl Operating for Listener {
     fn health(&self, model: &Model) -> Status {
         let is_served = !self.is_proxied() || appliances::works(model, self.balancer);
-        if is_served { together(model, pools_of(model, self)) } else { Status::Error }
+        let has_flows = !Node::any_fails(model, self.balancer);
+        if is_served && has_flows { together(model, pools_of(model, self)) } else { Status::Error }
     }
 }
 

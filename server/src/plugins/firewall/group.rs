@@ -1,7 +1,7 @@
 //! Firewall groups, their ports, and each project's default group.
 
 use deuteron_topology::firewall::{FirewallAction, FirewallPolicy, FirewallRule};
-use deuteron_topology::{Family, FirewallGroup, Id, Link, Meta, Model, Port, Role};
+use deuteron_topology::{Family, FirewallGroup, Id, Link, Meta, Model, Node, Port, Role};
 
 use super::{Quotas, check_use, offers, policy, rule};
 use crate::ApiError;
@@ -74,6 +74,7 @@ fn status(group: &FirewallGroup, model: &Model) -> &'static str {
     match (group.admin_state_up, model.referrers::<Port>(group.id).next()) {
         (_, None) => "INACTIVE",
         (false, _) => "DOWN",
+        _ if Node::any_fails(model, group.id) => "ERROR",
         (true, _) => "ACTIVE",
     }
 }

@@ -1,5 +1,5 @@
 attributes:
-  firewall_group: {ports: [id], status: ACTIVE|INACTIVE|DOWN}
+  firewall_group: {ports: [id], status: ACTIVE|INACTIVE|DOWN|ERROR}
   firewall_policy: {firewall_rules: [id]}
   firewall_rule: {firewall_policy_id: [id], position: "number?"}
 routes:

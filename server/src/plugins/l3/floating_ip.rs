@@ -3,7 +3,7 @@
 use std::net::{IpAddr, Ipv4Addr};
 
 use deuteron_topology::{
-    FixedIp, FloatingIp, FloatingTarget, Id, Meta, Model, Network, Port, Router, Subnet,
+    FixedIp, FloatingIp, FloatingTarget, Id, Meta, Model, Network, Node, Port, Router, Subnet,
 };
 use serde_json::json;
 
@@ -54,7 +54,12 @@ pub(super) fn register(registry: &mut Registry) {
                 .searchable(Scalar::Address),
             Attribute::derived("router_id", |ip, _| ip.router().into()).reference::<Router>(),
             Attribute::derived("status", |ip, model| {
-                if is_served(ip, model) { "ACTIVE" } else { "DOWN" }.into()
+                match is_served(ip, model) {
+                    true if Node::any_fails(model, ip.id) => "ERROR",
+                    true => "ACTIVE",
+                    false => "DOWN",
+                }
+                .into()
             })
             .searchable(Scalar::Text),
             Attribute::derived("port_details", port_details),

@@ -1,6 +1,6 @@
 //! Routers themselves, and what they are attached to.
 
-use deuteron_topology::{Id, Meta, Model, Port, Router, Subnet};
+use deuteron_topology::{Id, Meta, Model, Node, Port, Router, Subnet};
 
 use super::bad_request;
 use crate::ApiError;
@@ -25,7 +25,10 @@ pub(super) fn register(registry: &mut Registry) {
             Attribute::stored(ADMIN_STATE_UP, |router, up| router.admin_state_up = up)
                 .shown(|router, _| router.admin_state_up.into())
                 .searchable(Scalar::Bool),
-            Attribute::derived("status", |_, _| "ACTIVE".into()).searchable(Scalar::Text),
+            Attribute::derived("status", |router: &Router, model| {
+                if Node::any_fails(model, router.id) { "ERROR" } else { "ACTIVE" }.into()
+            })
+            .searchable(Scalar::Text),
         ])
         .before_delete(|tx, router| match interfaces(tx.model(), router.id).next() {
             Some(port) => {

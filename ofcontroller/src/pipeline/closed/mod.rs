@@ -1,0 +1,76 @@
+//! What a switch holds in place of a program of which it refuses a part.
+//!
+//! A full table takes no flow that would block anything, but it always lets one be overwritten. So the
+//! flows that admit the traffic concerned keep their matches, and drop it.
+
+mod gates;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use deuteron_openflow::{Action, EncodedFlow, ErrorCode};
+use deuteron_topology::{Model, RecordRef};
+
+use crate::compiler::{BridgeId, Cookie, Item, ItemKey, Program};
+use gates::Gates;
+pub use gates::{is_closed, scope_of};
+
+/// The switch's reason for each item that it has refused.
+pub type Refused = BTreeMap<ItemKey, ErrorCode>;
+
+/// What a switch lacks of its program, and who suffers from that.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Shortfall {
+    /// The switch's reason for each record of which it refused a flow.
+    pub refused: BTreeMap<Cookie, String>,
+    /// The records whose status must say so. A node stands for all its ports.
+    pub failed: BTreeSet<RecordRef>,
+}
+
+/// Leaves out what was refused, and stops all that would pass for want of it or of the `uncompiled` records' flows.
+pub fn fail_closed(
+    mut program: Program,
+    (model, bridge): (&Model, &BridgeId),
+    refused: &Refused,
+    uncompiled: &[RecordRef],
+) -> (Program, Shortfall) {
+    if refused.is_empty() && uncompiled.is_empty() {
+        return (program, Shortfall::default());
+    }
+    let (mut gates, mut reasons) = (Gates::new(model, bridge), BTreeMap::new());
+    let lacks_more_than_flows = refused.keys().next().is_some_and(|key| !matches!(key, ItemKey::Flow(_)));
+    program.replace_each(|item| {
+        let own = refused.get(&item.key());
+        let Item::Flow(flow) = item else { return own.is_none().then(|| item.clone()) };
+        let by_use = || used(flow).iter().find_map(|key| refused.get(key));
+        gates.note(flow);
+        let (what, code) = match (own, lacks_more_than_flows.then(by_use).flatten()) {
+            (_, Some(code)) => ("a meter or a group", code),
+            (Some(code), None) => ("a flow", code),
+            (None, None) => return Some(item.clone()),
+        };
+        reasons.entry(Cookie(flow.cookie())).or_insert_with(|| format!("{what} was refused: {code}"));
+        gates.lack(&flow.decode());
+        None
+    });
+    uncompiled.iter().for_each(|&record| gates.lack_all_of(record));
+    let failed = gates.finish();
+    program.replace_each(|item| match item {
+        Item::Flow(flow) => gates.apply(flow).map(Item::Flow),
+        _ => Some(item.clone()),
+    });
+    (program, Shortfall { refused: reasons, failed })
+}
+
+/// The flow's meters and groups. A switch takes a controller action whose meter it lacks, and lets everything through.
+fn used(flow: &EncodedFlow) -> Vec<ItemKey> {
+    fn by(action: &Action) -> Vec<ItemKey> {
+        match action {
+            Action::Controller(controller) => controller.meter_id.map(ItemKey::Meter).into_iter().collect(),
+            Action::Group(id) => vec![ItemKey::Group(*id)],
+            Action::Clone(inner) => inner.iter().flat_map(by).collect(),
+            _ => Vec::new(),
+        }
+    }
+    let flow = flow.decode();
+    flow.actions.iter().flat_map(by).chain(flow.meter.map(ItemKey::Meter)).collect()
+}

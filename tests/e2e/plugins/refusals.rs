@@ -1,0 +1,126 @@
+//! A switch that takes no more flows.
+
+use deuteron_tests::calls::Fate::{Answered, Ignored};
+use deuteron_tests::calls::Transport::Udp;
+use deuteron_tests::site::{Site, UPSTREAM};
+use deuteron_tests::{Guest, Lab, Record, json, merged, wait_for};
+
+use super::balancer::{Balancer, MEMBER_PORT};
+use super::firewall::{policy, rule};
+use super::trace_drops;
+
+/// Two guests of another project, on the same node.
+struct Strangers<'a> {
+    lab: &'a Lab,
+    guests: [Guest; 2],
+}
+
+impl<'a> Strangers<'a> {
+    fn on(lab: &'a Lab, node: &str) -> Self {
+        let api = lab.api.in_project("stranger");
+        let network = api.network("vxlan", "10.9.0.0/24");
+        Self { lab, guests: ["x", "y"].map(|name| lab.boot(name, node, &api.port(&network, json!({})))) }
+    }
+
+    /// Makes a change while no table of any br-int takes a new flow, checks what is `stopped`, and lifts the limits.
+    /// The change returns the records that must show `ERROR` until then.
+    #[track_caller]
+    fn while_full(&self, change: impl FnOnce() -> Vec<Record>, stopped: impl FnOnce()) {
+        let lab = self.lab;
+        let on_all_nodes =
+            |script: &str| lab.parts.nodes().iter().for_each(|node| drop(lab.exec(&node.name, script)));
+        let tables = Vec::from_iter((0..200).map(|table| format!("flow_tables:{table}=@t"))).join(" ");
+        lab.settle();
+        on_all_nodes(&format!(
+            "ovs-vsctl -- --id=@t create Flow_Table flow_limit=0 overflow_policy=refuse -- set Bridge br-int {tables}"
+        ));
+        let is_failed = |record: &Record| {
+            let shown = lab.api.show(record);
+            shown["status"] == "ERROR" || shown["operating_status"] == "ERROR"
+        };
+        let records = change();
+        records.iter().for_each(|record| wait_for(|| is_failed(record), true));
+        lab.wait_for_caches();
+        stopped();
+        self.guests[0].ping(self.guests[1].ip());
+        assert!(self.guests.iter().all(|guest| !is_failed(&guest.port)));
+
+        on_all_nodes("ovs-vsctl clear Bridge br-int flow_tables");
+        records.iter().for_each(|record| wait_for(|| is_failed(record), false));
+        wait_for(|| lab.deuteron("ofctl switches").succeeds().contains("refused"), false);
+        super::apply(lab);
+    }
+}
+
+#[test]
+fn a_firewall_or_a_limit_that_finds_no_room_stops_its_traffic_until_it_does() {
+    let lab = Lab::up("--nodes 1");
+    let (api, network) = (&lab.api, lab.api.network("vxlan", "10.1.0.0/24"));
+    let [server, client] = ["server", "client"].map(|name| lab.guest(name, "node1", &network));
+    let (strangers, _responders) =
+        (Strangers::on(&lab, "node1"), [80, 81, 82].map(|port| server.respond(port)));
+    let fate = |port: u16, fate| client.assert_fate(Udp, (server.ip(), port), fate);
+    let later = merged(rule("deny", Udp, "82"), json!({"enabled": false}));
+    let (ingress, rules) = policy(api, [rule("deny", Udp, "81"), later, rule("allow", Udp, "80:82")]);
+    let group = api.create("firewall_group", json!({"ingress_firewall_policy_id": ingress.id()}));
+
+    // The node's first firewall lacks even the flows that ask it.
+    let guarded = || vec![group.clone(), server.port.clone()];
+    let attach = || {
+        api.update(&group, json!({"ports": [server.port.id()]}));
+        guarded()
+    };
+    strangers.while_full(attach, || fate(81, Ignored));
+    fate(82, Answered);
+
+    let deny = || {
+        api.update(&rules[1], json!({"enabled": true}));
+        guarded()
+    };
+    strangers.while_full(deny, || {
+        fate(82, Ignored);
+        trace_drops(&lab, &format!("{} {} --udp 80", client.port.id(), server.port.id()), "missing_flow");
+        // A server that starts finds the same.
+        lab.control("stop server1");
+        lab.control("start server1");
+        wait_for(|| lab.deuteron("ofctl switches").stdout.contains("TABLE_FULL"), true);
+        fate(82, Ignored);
+    });
+    fate(80, Answered);
+    fate(82, Ignored);
+
+    let qos = api.create("policy", json!({"name": "limits"}));
+    api.create_in(&qos, "bandwidth_limit_rule", json!({"max_kbps": 1000}));
+    let limit = || vec![api.update(&client.port, json!({"qos_policy_id": qos.id()}))];
+    strangers.while_full(limit, || fate(80, Ignored));
+    fate(80, Answered);
+}
+
+#[test]
+fn a_route_a_floating_ip_or_a_listener_that_finds_no_room_stops_its_traffic_until_it_does() {
+    let site = Site::up();
+    let (api, network) = (&site.api, site.api.show(&site.inside("vxlan", "10.1.0.0/24")));
+    let [member, client] = ["member", "client"].map(|name| site.guest(name, "node1", &network));
+    let (strangers, outside) = (Strangers::on(&site, "node1"), site.outside());
+    let _responders = [member.respond(MEMBER_PORT), outside.respond(80)];
+    let leaves = |fate| client.assert_fate(Udp, (UPSTREAM, 80), fate);
+    site.settle();
+    leaves(Answered);
+
+    let routes = json!({"routes": [{"destination": "172.16.0.0/24", "nexthop": member.ip()}]});
+    strangers.while_full(|| vec![api.update(&site.router, routes)], || leaves(Ignored));
+    leaves(Answered);
+
+    // It must not leave by SNAT instead.
+    strangers.while_full(|| vec![site.floating_ip(&client.port).0], || leaves(Ignored));
+    leaves(Answered);
+
+    let balancer = Balancer::on(api, &network["subnets"][0]);
+    let service = balancer.serve("udp", 80, &[member.ip()]);
+    let narrow = || {
+        api.update(&service.listener, json!({"allowed_cidrs": ["10.1.0.0/24"]}));
+        vec![balancer.record.clone(), service.listener.clone()]
+    };
+    strangers.while_full(narrow, || client.assert_fate(Udp, service.address, Ignored));
+    client.assert_fate(Udp, service.address, Answered);
+}
