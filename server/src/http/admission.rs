@@ -8,6 +8,7 @@ use std::time::Duration;
 use axum::Router;
 use axum::http::header;
 
+use super::idle::IdleConnections;
 use crate::error::ApiError;
 
 /// Past this many that are being told of a limit, connections are closed without a word.
@@ -45,13 +46,13 @@ pub(super) struct Ticket {
 }
 
 impl Door {
-    pub fn admit(&self, limits: &HttpLimits, address: IpAddr) -> Option<Ticket> {
+    pub fn admit(&self, limits: &HttpLimits, address: IpAddr, idle: &IdleConnections) -> Option<Ticket> {
         let mut counts = self.counts();
         let HttpLimits { connections: most, connections_per_address: each, .. } = *limits;
-        let refusal = if counts.admitted >= most {
-            Some(format!("The server has {most} connections, its max_connections. Try again."))
-        } else if counts.by_address.get(&address).is_some_and(|&count| count >= each) {
+        let refusal = if each < most && counts.by_address.get(&address).is_some_and(|&count| count >= each) {
             Some(format!("{address} has {each} connections, its max_connections_per_address. Close some."))
+        } else if counts.admitted >= most && !idle.close_oldest() {
+            Some(format!("The server has {most} connections, its max_connections. Try again."))
         } else {
             None
         };

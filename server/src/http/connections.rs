@@ -18,6 +18,7 @@ use tokio::net::TcpListener;
 use tokio::sync::watch;
 
 use super::admission::{Door, HttpLimits};
+use super::idle::{Connection, IdleConnections};
 use super::impatient::Impatient;
 
 /// How long requests in progress get to finish when the server stops.
@@ -40,24 +41,31 @@ pub(crate) async fn serve(
     shutdown: impl Future<Output = ()>,
 ) {
     let (stop, mut shutdown) = (watch::Sender::new(()), pin!(shutdown));
-    let door = Door::default();
+    let (door, idle) = (Door::default(), IdleConnections::default());
     loop {
         let (stream, peer) = tokio::select! {
             // Unlike the listener's own method, this one outlasts a shortage of file descriptors.
             accepted = Listener::accept(&mut listener) => accepted,
             () = &mut shutdown => break,
         };
-        let Some(ticket) = door.admit(&limits, peer.ip().to_canonical()) else { continue };
-        let (routes, patience) = match ticket.refusal() {
-            Some(refusal) => (refusal, REFUSAL_PATIENCE),
-            None => (routes.clone(), limits.patience),
+        let Some(ticket) = door.admit(&limits, peer.ip().to_canonical(), &idle) else { continue };
+        let (routes, patience, (connection, closed)) = match ticket.refusal() {
+            // Closing it would make no room.
+            Some(refusal) => (refusal, REFUSAL_PATIENCE, IdleConnections::default().add()),
+            None => (routes.clone(), limits.patience, idle.add()),
         };
         drop(stream.set_nodelay(true));
         drop(socket2::SockRef::from(&stream).set_tcp_notsent_lowat(MAX_UNSENT));
-        let stream = Impatient::new(stream, patience, ticket);
-        let conversation = converse(stream, peer, tls.clone(), routes, stop.subscribe());
+        let stream = Impatient::new(stream, patience, ticket, connection.clone());
+        let conversation = converse(stream, peer, connection.clone(), tls.clone(), routes, stop.subscribe());
         tokio::spawn(async move {
-            if let Err(error) = conversation.await {
+            let ended = tokio::select! {
+                biased;
+                _ = closed => Err(io::Error::other("it was idle, and another needed the room")),
+                ended = conversation => ended,
+            };
+            connection.forget();
+            if let Err(error) = ended {
                 // Strangers can cause any number of these.
                 tracing::debug!("the connection from {peer} failed: {error}");
             }
@@ -71,6 +79,7 @@ pub(crate) async fn serve(
 async fn converse(
     stream: Impatient,
     peer: SocketAddr,
+    connection: Connection,
     tls: Option<Acceptor>,
     routes: Router,
     mut stop: watch::Receiver<()>,
@@ -86,6 +95,8 @@ async fn converse(
     let routes = TowerToHyperService::new(routes);
     let service = service_fn(move |mut request: hyper::Request<Incoming>| {
         request.extensions_mut().insert(ConnectInfo(peer));
+        request.extensions_mut().insert(connection.clone());
+        connection.note_request();
         phase.begin_request();
         let (answer, phase) = (routes.call(request), phase.clone());
         async move { answer.await.inspect(|answer| phase.end_request(answer.status() == 101)) }

@@ -12,6 +12,7 @@ use tokio::net::TcpStream;
 use tokio::time::{Instant, Sleep, sleep};
 
 use super::admission::Ticket;
+use super::idle::{Connection, LARGE_REQUEST};
 
 const HEAD: u8 = 0;
 const BUSY: u8 = 1;
@@ -38,14 +39,27 @@ pub(super) struct Impatient {
     phase: Phase,
     head_due: Pin<Box<Sleep>>,
     write_due: Option<Pin<Box<Sleep>>>,
+    /// Until it has been told of a large request.
+    connection: Option<Connection>,
+    /// Since the current request began.
+    bytes_read: usize,
     /// Here, since a WebSocket outlives the task of its connection.
     _ticket: Ticket,
 }
 
 impl Impatient {
-    pub fn new(stream: TcpStream, patience: Duration, ticket: Ticket) -> Self {
+    pub fn new(stream: TcpStream, patience: Duration, ticket: Ticket, connection: Connection) -> Self {
         let (phase, head_due) = (Phase::default(), Box::pin(sleep(patience)));
-        Self { stream, patience, phase, head_due, write_due: None, _ticket: ticket }
+        Self {
+            stream,
+            patience,
+            phase,
+            head_due,
+            write_due: None,
+            connection: Some(connection),
+            bytes_read: 0,
+            _ticket: ticket,
+        }
     }
 
     pub fn phase(&self) -> Phase {
@@ -59,10 +73,12 @@ fn late<T>(reason: &str) -> Poll<io::Result<T>> {
 
 impl AsyncRead for Impatient {
     fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context, buffer: &mut ReadBuf) -> Poll<io::Result<()>> {
+        let filled = buffer.filled().len();
         let read = Pin::new(&mut self.stream).poll_read(cx, buffer);
         match self.phase.0.load(Ordering::Relaxed) {
             IDLE if read.is_ready() => {
                 self.phase.0.store(HEAD, Ordering::Relaxed);
+                self.bytes_read = 0;
                 let due = Instant::now() + self.patience;
                 self.head_due.as_mut().reset(due);
             }
@@ -71,6 +87,12 @@ impl AsyncRead for Impatient {
                 return late("the head of a request came too slowly");
             }
             _ => {}
+        }
+        self.bytes_read = self.bytes_read.saturating_add(buffer.filled().len() - filled);
+        if self.bytes_read > LARGE_REQUEST
+            && let Some(connection) = self.connection.take()
+        {
+            connection.note_large_request();
         }
         read
     }

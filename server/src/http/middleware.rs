@@ -12,6 +12,7 @@ use axum::response::{IntoResponse, Response};
 use tracing::Instrument;
 
 use super::forwarded;
+use super::idle::Connection;
 use super::request_id::{self, RequestIds};
 use super::shares::Shares;
 use super::traces::Traces;
@@ -74,6 +75,7 @@ pub(crate) struct Gate {
 pub(super) async fn identify(
     State(gate): State<Arc<Gate>>,
     Extension(client): Extension<Client>,
+    Extension(connection): Extension<Connection>,
     mut request: Request,
     next: Next,
 ) -> Response {
@@ -85,7 +87,7 @@ pub(super) async fn identify(
         Ok(credentials) => Caller::new(credentials, gate.policy.clone(), ids),
         Err(refusal) => return refusal.into_response(),
     };
-    let admitted = gate.shares.admit(&caller).await;
+    let admitted = gate.shares.admit(&caller, &connection).await;
     let account = match admitted.and_then(|account| account.add(head_size(&request)).map(|()| account)) {
         Ok(account) => account,
         Err(refusal) => {

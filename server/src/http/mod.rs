@@ -10,6 +10,7 @@ mod discovery;
 mod extensions;
 mod forwarded;
 mod guarded;
+mod idle;
 mod impatient;
 mod middleware;
 mod pool;

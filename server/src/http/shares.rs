@@ -12,6 +12,7 @@ use hyper::body::{Frame, SizeHint};
 use tokio::sync::Semaphore;
 
 use super::HttpLimits;
+use super::idle::{Busy, Connection};
 use super::pool::Pool;
 use crate::access::Caller;
 use crate::error::{ApiError, Result};
@@ -58,6 +59,7 @@ struct Held {
     shares: Arc<Shares>,
     project: Option<Arc<Project>>,
     bytes: Mutex<usize>,
+    _connection: Busy,
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -77,8 +79,15 @@ impl Shares {
         })
     }
 
-    pub(super) async fn admit(self: &Arc<Self>, caller: &Caller) -> Result<Account> {
-        let open = |project| Account(Arc::new(Held { shares: self.clone(), project, bytes: 0.into() }));
+    pub(super) async fn admit(self: &Arc<Self>, caller: &Caller, connection: &Connection) -> Result<Account> {
+        let open = |project| {
+            Account(Arc::new(Held {
+                shares: self.clone(),
+                project,
+                bytes: 0.into(),
+                _connection: connection.busy(),
+            }))
+        };
         if caller.reaches_every_project() {
             return Ok(open(None));
         }
@@ -155,7 +164,7 @@ impl Account {
     }
 
     pub fn keep_until_sent(self, response: Response) -> Response {
-        if self.is_limited() { response.map(|body| Body::new(Accounted(body, self))) } else { response }
+        response.map(|body| Body::new(Accounted(body, self)))
     }
 }
 

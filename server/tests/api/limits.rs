@@ -53,15 +53,54 @@ fn post_head(length: usize) -> String {
     format!("POST /v2.0/networks HTTP/1.1\r\nhost: localhost\r\ncontent-length: {length}\r\n")
 }
 
+/// Its request waits for a body.
+async fn busy(cloud: &Cloud, from: u8) -> TcpStream {
+    let mut stream = send(cloud, from, &(post_head(9) + "expect: 100-continue\r\n\r\n")).await;
+    answered(&mut stream, 100).await;
+    stream
+}
+
+#[tokio::test]
+async fn the_connection_that_has_been_idle_longest_makes_room() {
+    let cloud = limited(|limits| limits.connections = 4).await;
+    let mut working = busy(&cloud, 1).await;
+    let mut halting = send(&cloud, 1, "GET / HT").await;
+    let mut kept = Vec::new();
+    for _ in 0..4 {
+        kept.push(send(&cloud, 1, ASK).await);
+        answered(kept.last_mut().unwrap(), 200).await;
+    }
+    assert_eq!([hear(&mut halting).await, hear(&mut kept[0]).await], ["", ""]);
+    kept[3].write_all(ASK.as_bytes()).await.unwrap();
+    answered(&mut kept[3], 200).await;
+    working.write_all(b"123456789").await.unwrap();
+    answered(&mut working, 400).await;
+}
+
+#[tokio::test]
+async fn few_idle_connections_may_keep_a_large_buffer() {
+    let cloud = Cloud::start().await;
+    let large =
+        format!("GET /healthcheck HTTP/1.1\r\nhost: localhost\r\nx: {}\r\n\r\n", "x".repeat(40 << 10));
+    let mut kept = Vec::new();
+    for request in [ASK].into_iter().chain([&*large; 257]) {
+        kept.push(send(&cloud, 1, request).await);
+        answered(kept.last_mut().unwrap(), 200).await;
+    }
+    assert_eq!(hear(&mut kept[1]).await, "");
+    for open in [0, 2] {
+        kept[open].write_all(ASK.as_bytes()).await.unwrap();
+        answered(&mut kept[open], 200).await;
+    }
+}
+
 #[tokio::test]
 async fn connections_are_counted_in_all_and_for_each_address() {
     let cloud = limited(|limits| (limits.connections, limits.connections_per_address) = (2, 1)).await;
-    let mut first = send(&cloud, 1, ASK).await;
-    answered(&mut first, 200).await;
+    let first = busy(&cloud, 1).await;
     let refusal = answered(&mut send(&cloud, 1, ASK).await, 503).await;
     assert!(refusal.contains("retry-after") && refusal.contains("127.0.0.1 has 1 "), "{refusal}");
-    let mut second = send(&cloud, 2, ASK).await;
-    answered(&mut second, 200).await;
+    let _second = busy(&cloud, 2).await;
     assert!(answered(&mut send(&cloud, 3, ASK).await, 503).await.contains("The server has 2 "));
     assert_eq!(hear(&mut send(&cloud, 3, "").await).await, "");
     drop(first);
@@ -91,7 +130,9 @@ async fn slow_heads_and_bodies_are_cut_off_but_idle_connections_are_kept() {
 
 #[tokio::test]
 async fn a_client_that_reads_nothing_loses_its_connection() {
-    let cloud = limited(|limits| (limits.connections, limits.patience) = (1, Duration::from_secs(2))).await;
+    let cloud =
+        limited(|limits| (limits.connections_per_address, limits.patience) = (1, Duration::from_secs(2)))
+            .await;
     let mut deaf = send(&cloud, 1, &ASK.replace("networks", "openapi.json").repeat(500)).await;
     answered(&mut deaf, 200).await;
     until_served(&cloud).await;
