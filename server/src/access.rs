@@ -160,6 +160,11 @@ impl Caller {
         &self.credentials.project_id
     }
 
+    /// Whether it is [the server itself](Self::system).
+    pub(crate) fn is_system(&self) -> bool {
+        self.policy.is_none() && !self.credentials.is_admin && self.request.is_none()
+    }
+
     pub fn is_admin(&self) -> bool {
         self.policy.is_none() || self.credentials.is_admin
     }

@@ -7,7 +7,7 @@ use crate::changes;
 use crate::cluster::Cluster;
 use crate::error::Result;
 use crate::resource::{Registry, Transaction};
-use crate::store::{Draft, Store};
+use crate::store::{Author, Draft, Store};
 
 #[derive(Clone)]
 pub(crate) struct Cloud {
@@ -17,13 +17,35 @@ pub(crate) struct Cloud {
 }
 
 impl Cloud {
+    /// `work` is cloned for each time that it runs.
     pub async fn write<T: Send + 'static>(
         &self,
         caller: Caller,
-        work: impl FnOnce(&mut Transaction) -> Result<T> + Send + 'static,
+        work: impl FnOnce(&mut Transaction) -> Result<T> + Clone + Send + 'static,
     ) -> Result<T> {
-        let registry = self.registry.clone();
-        let work = move |draft: &mut Draft, caller| Transaction::new(draft, &registry, caller).run(work);
-        self.store.write(|draft| changes::logging(draft, caller, work)).await
+        self.write_repeatable(caller, move |tx| work.clone()(tx)).await
+    }
+
+    /// `work` runs again if it is long and another write changes what it read.
+    pub async fn write_repeatable<T: Send + 'static>(
+        &self,
+        caller: Caller,
+        mut work: impl FnMut(&mut Transaction) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let (author, registry, models) = (author_of(&caller), self.registry.clone(), self.store.watch());
+        let run = move |draft: &mut Draft| {
+            changes::logging(draft, &caller, &models, |draft| {
+                Transaction::new(draft, &registry, caller.clone()).run(&mut work)
+            })
+        };
+        self.store.write(author, run).await
+    }
+}
+
+fn author_of(caller: &Caller) -> Author {
+    match caller.project_id() {
+        _ if caller.is_system() => Author::Cloud,
+        project if caller.reaches_every_project() => Author::Operator(project.into()),
+        project => Author::Project(project.into()),
     }
 }

@@ -15,9 +15,8 @@ use crate::plugins::l3::{neighbours, upstream};
 use crate::resource::Transaction;
 
 const RETRY_AFTER: Duration = Duration::from_secs(1);
-/// A whole cloud's ports can turn ACTIVE at once. Requests must get their turn meanwhile, and the
-/// database limits how long one write may hold the head.
-const MOST_PER_WRITE: usize = 4096;
+/// A whole cloud's ports can turn ACTIVE at once. Requests must get their turn between the commits.
+const MOST_PER_WRITE: usize = 512;
 
 /// Ends when the controller or the store does.
 pub(crate) async fn follow(

@@ -92,7 +92,7 @@ impl Server {
         let shares = Shares::new(&config.http.limits);
         let gate = Arc::new(Gate { identity, policy, traces, requests, shares });
 
-        let store = Store::open(&config.database, registry.kinds(), config.outbox.size).await?;
+        let store = Store::open(&config.database, registry.kinds()).await?;
         let joined = Cluster::join(&config, store.clone()).await;
         let (cluster, membership) = joined.map_err(|error| DatabaseError {
             database: config.database.to_string(),

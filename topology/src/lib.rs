@@ -52,7 +52,7 @@ pub use lookup::{Label, LookupError};
 pub use mac::{Mac, MacError};
 pub use mark::{Era, Mark};
 pub use migration::{InactiveBinding, Progress};
-pub use model::{Change, Claim, ClaimTaken, Edition, Model, Revision, Space};
+pub use model::{Change, Claim, ClaimTaken, Edition, Halt, Meter, Model, Revision, Space};
 pub use network::{Network, RESERVED_TUNNEL_IDS, Segment, TunnelType};
 pub use node::{
     Abilities, AgentMessage, Arrival, Attachment, Bridge, BridgeReport, Caller, Credential, Datapath,

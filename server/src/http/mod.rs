@@ -36,7 +36,7 @@ use crate::Config;
 use crate::access::Caller;
 use crate::cloud::Cloud;
 use crate::error::{ApiError, Result};
-use crate::resource::{Query, Reply, Request, Step, Transaction, is_same_name};
+use crate::resource::{Query, Reply, Request, Step, Transaction, Write, is_same_name};
 use crate::trust::{self, Trust};
 pub use admission::HttpLimits;
 use bodies::Bodies;
@@ -168,17 +168,32 @@ async fn dispatch(
         Step::Done(reply) => reply,
         Step::Later(reply) => account.wait_for(reply).await?,
         Step::Write(write) => {
-            let account = account.clone();
+            let (account, held) = (account.clone(), account.bytes());
+            let mut write = repeatable(write, request.clone(), path.into());
             // Inside the write, so that nothing is stored if there is no room for the answer.
             let write = move |tx: &mut Transaction| {
                 let reply = write(tx)?;
-                account.add(reply.body.len()).map(|()| reply)
+                account.set(held + reply.body.len()).map(|()| reply)
             };
-            traces::step("write to the database", api.cloud.write(caller, write)).await?
+            traces::step("write to the database", api.cloud.write_repeatable(caller, write)).await?
         }
     };
     drop(request);
     streaming::respond(reply, account, &api.cloud.store).await
+}
+
+/// A write that must run again is made anew from its request.
+fn repeatable(
+    first: Write,
+    request: Arc<Request>,
+    path: String,
+) -> impl FnMut(&mut Transaction) -> Result<Reply> {
+    let mut first = Some(Step::Write(first));
+    move |tx: &mut Transaction| match first.take().map_or_else(|| resolve(&request, &path, tx.model()), Ok)? {
+        Step::Write(write) => write(tx),
+        Step::Done(reply) => Ok(reply),
+        _ => Err(ApiError::unavailable("What the request needs has changed meanwhile. Try again.")),
+    }
 }
 
 impl Api {

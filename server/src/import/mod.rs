@@ -24,6 +24,7 @@ use tokio::task::spawn_blocking;
 use crate::cloud::Cloud;
 use crate::error::{ApiError, Result};
 use crate::resource::Object;
+use crate::store::Author;
 pub use report::{Loss, Refusal, Report};
 use stage::{Import, Staged};
 
@@ -31,7 +32,6 @@ const MAX_BODY: usize = 256 << 20;
 const BODY_TIMEOUT: Duration = Duration::from_secs(300);
 /// The commit lists them all in one statement, which must fit MariaDB's default packet of 16 MiB.
 const MAX_RECORDS: usize = 200_000;
-const ATTEMPTS: usize = 3;
 
 /// What to read from the other server, in order.
 #[derive(Serialize, Deserialize)]
@@ -89,7 +89,6 @@ async fn plan(State(Importer { cloud, .. }): State<Importer>) -> Json<Plan> {
     Json(Plan { lists })
 }
 
-/// The work is done on a snapshot, since the database lets no write hold the head for that long.
 async fn import(
     State(Importer { cloud, turn }): State<Importer>,
     Query(Options { dry_run }): Query<Options>,
@@ -106,26 +105,27 @@ async fn import(
     let read = spawn_blocking(move || Ok((Import::new(read_lists(&body)?, &registry)?, turn)));
     let import = Arc::new(read.await.map_err(ApiError::internal)??);
 
-    for _ in 0..ATTEMPTS {
-        let (import, registry, before) = (import.clone(), cloud.registry.clone(), cloud.store.snapshot());
-        let start = before.clone();
-        let staged = spawn_blocking(move || import.0.stage(start, &registry));
-        let Staged { draft: staged, report } = staged.await.map_err(ApiError::internal)??;
-        if dry_run || report.refused > 0 {
-            return Ok(Json(report));
-        }
-        let write = cloud.store.write(move |draft| {
-            let is_current = draft.model.changes_since(&before).next().is_none();
-            Ok(is_current.then(|| *draft = staged))
-        });
-        if write.await?.is_some() {
-            tracing::info!("imported {} records", report.carried.values().sum::<usize>());
-            return Ok(Json(Report { is_stored: true, ..report }));
-        }
+    // The writer gets a second reference, so that it is not the one to free all this.
+    let (shared, registry) = (import.clone(), cloud.registry.clone());
+    let stage = move |model| shared.0.stage(model, &registry);
+    if dry_run {
+        let model = cloud.store.snapshot();
+        let staged = spawn_blocking(move || stage(model).map(|staged| Json(staged.report)));
+        return staged.await.map_err(ApiError::internal)?;
     }
-    let message =
-        "Other writes kept changing this server, so nothing was imported. Stop them, and try again.";
-    Err(ApiError::conflict("ImportOvertaken", message))
+    let write = cloud.store.write(Author::Import, move |draft| {
+        let Staged { draft: staged, report } = stage(draft.model.clone())?;
+        let is_stored = report.refused == 0;
+        if is_stored {
+            *draft = staged;
+        }
+        Ok(Report { is_stored, ..report })
+    });
+    let report = write.await?;
+    if report.is_stored {
+        tracing::info!("imported {} records", report.carried.values().sum::<usize>());
+    }
+    Ok(Json(report))
 }
 
 fn read_lists(body: &[u8]) -> Result<Lists> {

@@ -2,6 +2,7 @@
 //!
 //! A write leaves messages in the store's outbox. A courier for each destination takes them from there.
 
+mod backlog;
 mod bus;
 mod courier;
 mod nova;
@@ -32,18 +33,20 @@ impl Default for OutboxConfig {
 pub(crate) struct Couriers {
     nova: Option<nova::Client>,
     bus: Option<bus::Publisher>,
+    size: u64,
 }
 
 impl Couriers {
     /// Also makes writes leave messages for them.
     pub fn register(registry: &mut Registry, config: &Config) -> Result<Self, StartError> {
-        let OutboxConfig { nova, notifications, .. } = &config.outbox;
+        let OutboxConfig { nova, notifications, size } = &config.outbox;
         if let Some(nova) = nova {
             nova::register(registry, nova);
         }
         registry.notifications = notifications.clone();
         let bus = notifications.as_ref().and_then(|notifications| notifications.bus.clone());
         Ok(Self {
+            size: *size,
             nova: nova.clone().map(nova::Client::new).transpose().map_err(StartError::Outbox)?,
             bus: bus.map(bus::Publisher::new).transpose().map_err(StartError::Outbox)?,
         })
@@ -53,10 +56,10 @@ impl Couriers {
     pub fn start(self, cloud: &Cloud) -> JoinSet<()> {
         let mut tasks = JoinSet::new();
         if let Some(nova) = self.nova {
-            tasks.spawn(courier::run(cloud.clone(), nova));
+            tasks.spawn(courier::run(cloud.clone(), nova, self.size));
         }
         if let Some(bus) = self.bus {
-            tasks.spawn(courier::run(cloud.clone(), bus));
+            tasks.spawn(courier::run(cloud.clone(), bus, self.size));
         }
         tasks
     }

@@ -115,7 +115,7 @@ impl Reply {
     }
 }
 
-type Write = Box<dyn FnOnce(&mut Transaction) -> Result<Reply> + Send>;
+pub(crate) type Write = Box<dyn FnOnce(&mut Transaction) -> Result<Reply> + Send>;
 
 pub enum Step {
     Done(Reply),

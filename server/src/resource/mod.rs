@@ -5,6 +5,7 @@
 //! rules follow from that. Nothing here does I/O.
 
 mod attribute;
+mod cursor;
 mod describe;
 mod endpoint;
 mod fields;
@@ -36,9 +37,9 @@ use serde_json::Value as Json;
 use crate::error::ApiError;
 pub use crate::error::Result;
 pub use attribute::Attribute;
+pub(crate) use cursor::next_free;
 pub(crate) use describe::{AttributeFacts, Description};
-pub(crate) use endpoint::Endpoint;
-pub(crate) use endpoint::{PART_BYTES, Rest};
+pub(crate) use endpoint::{Endpoint, PART_BYTES, Rest, Write};
 pub use endpoint::{Query, Reply, Request, Step};
 pub(crate) use fields::fields;
 pub use filter::Condition;

@@ -1,5 +1,7 @@
 //! One write in progress. Changes go through here, so that every plugin hears of them.
 
+use std::collections::BTreeSet;
+
 use deuteron_topology::{Id, KEYS, Key, Link, Meta, Model, Record, Space};
 use jiff::Timestamp;
 
@@ -9,9 +11,11 @@ use super::standard::{edit_meta, owner};
 use super::{Input, Object, Originals, Registry, Resource};
 use crate::access::Caller;
 use crate::error::{ApiError, Result};
-use crate::store::{Destination, Draft, Message};
+use crate::store::{Destination, Draft, Message, ProjectKey};
 
 /// Sees every earlier write and no later one. If it ends in an error, nothing has changed.
+///
+/// A long one may be stopped at any use of the model, and run again. So it must have no other effect.
 pub struct Transaction<'a> {
     draft: &'a mut Draft,
     start: Model,
@@ -94,7 +98,8 @@ impl<'a> Transaction<'a> {
         let Some(config) = &self.registry.notifications else { return Ok(()) };
         let message = config.message(&self.caller, event_type, payload());
         if config.bus.is_some() {
-            self.post(Destination::Bus, &message)?;
+            // Whose they are is known at the end.
+            self.post(Destination::Bus, ProjectKey::SEVERAL, &message)?;
         }
         if config.to_log {
             self.after_commit(move || tracing::info!("notification: {message}"));
@@ -103,9 +108,14 @@ impl<'a> Transaction<'a> {
     }
 
     /// Puts a message in the outbox, as part of this write.
-    pub(crate) fn post(&mut self, destination: Destination, message: &impl serde::Serialize) -> Result<()> {
+    pub(crate) fn post(
+        &mut self,
+        destination: Destination,
+        project: ProjectKey,
+        message: &impl serde::Serialize,
+    ) -> Result<()> {
         let body = serde_json::to_string(message).map_err(ApiError::internal)?;
-        self.draft.messages.push(Message { destination, body });
+        self.draft.messages.push(Message { destination, project, body });
         Ok(())
     }
 
@@ -115,7 +125,25 @@ impl<'a> Transaction<'a> {
         let (registry, start) = (self.registry, self.start.clone());
         registry.at_end_of_write.iter().try_for_each(|callback| callback(&mut self, &start))?;
         super::integrity::check(&start, self.model())?;
+        self.assign_notifications();
         Ok(outcome)
+    }
+
+    /// They are those of the changed records' owner, so that one record's keep their order whoever writes.
+    fn assign_notifications(&mut self) {
+        if self.draft.messages.iter().all(|message| message.destination != Destination::Bus) {
+            return;
+        }
+        let changed =
+            self.draft.model.changes_since(&self.start).filter_map(|it| it.after.or(it.before)?.any_meta());
+        let owners: BTreeSet<_> = changed.map(|meta| &meta.project_id).filter(|it| !it.is_empty()).collect();
+        let project = match Vec::from_iter(owners)[..] {
+            [owner] => ProjectKey::of(owner),
+            [_, ..] if self.caller.reaches_every_project() => ProjectKey::SEVERAL,
+            _ => ProjectKey::of(self.caller.project_id()),
+        };
+        let notifications = self.draft.messages.iter_mut().filter(|it| it.destination == Destination::Bus);
+        notifications.for_each(|message| message.project = project);
     }
 
     /// A record that the client named, and so must be allowed to see.
@@ -147,7 +175,7 @@ impl<'a> Transaction<'a> {
     }
 
     pub fn free_key<R: Record>(&self) -> Result<Key> {
-        let key = self.model().free_from(Space::keys(R::KIND), KEYS, rand::random_range(KEYS));
+        let key = super::next_free(self.model(), Space::keys(R::KIND), KEYS);
         let full =
             || ApiError::conflict("OverQuota", format_args!("No more {}s fit in this cloud.", R::KIND.name));
         key.and_then(|key| key.try_into().ok()).map(Key).ok_or_else(full)

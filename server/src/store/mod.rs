@@ -1,6 +1,6 @@
 //! The model in memory, and the one order in which it changes.
 //!
-//! Readers take a snapshot and never wait. Writes queue for a single writer, and nothing that they
+//! Readers take a snapshot and never wait. Writes take turns at a single writer, and nothing that they
 //! did is visible, to readers or to their own callers, until it is on disk.
 
 pub mod backup;
@@ -12,28 +12,35 @@ mod lookout;
 mod mysql;
 mod outbox;
 mod probe;
+mod queue;
 mod replica;
 mod roster;
+mod runner;
 mod schema;
+mod task;
 mod turns;
 mod url;
 mod url_tls;
 mod writer;
 
+use std::sync::Arc;
+
 use deuteron_topology::{Kind, Mark, Model};
-use tokio::sync::mpsc::error::TrySendError;
 use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::error::{ApiError, DatabaseError, Result};
 pub(crate) use history::NOT_CONTINUED;
 use lookout::Lookout;
-pub(crate) use outbox::{Backlog, Destination, Message, Place, Waiting};
+pub(crate) use outbox::{Backlog, Destination, ENTRIES_PER_READ, Entry, Message, Place, ProjectKey, Waiting};
+pub(crate) use queue::Author;
 use replica::Replica;
 pub(crate) use roster::{Lease, Leases, Member, Move, Roster};
+use runner::Writes;
+use task::{Task, Value};
 pub use url::DatabaseUrl;
-use writer::{Answer, Errand, Job, Reply, Writer};
+use writer::{Answer, Errand, Job, Writer};
 
-/// Writes beyond this many waiting are refused.
+/// How many errands and reads can wait for the writer.
 const QUEUE_LENGTH: usize = 4096;
 
 type Cause = Box<dyn std::error::Error + Send + Sync>;
@@ -57,16 +64,17 @@ impl Draft {
 #[derive(Clone)]
 pub(crate) struct Store {
     jobs: mpsc::Sender<Job>,
+    writes: Arc<Writes>,
     model: watch::Receiver<Model>,
     mark: watch::Receiver<Mark>,
     lookout: Option<Lookout>,
 }
 
 impl Store {
-    /// Loads every record; each must be of one of these `kinds`. `outbox_size` is in bytes.
-    pub async fn open(url: &DatabaseUrl, kinds: Vec<Kind>, outbox_size: u64) -> Result<Self, DatabaseError> {
+    /// Loads every record; each must be of one of these `kinds`.
+    pub async fn open(url: &DatabaseUrl, kinds: Vec<Kind>) -> Result<Self, DatabaseError> {
         let opening = async {
-            let replica = Replica::open(url, kinds, outbox_size.try_into().unwrap_or(i64::MAX)).await?;
+            let replica = Replica::open(url, kinds).await?;
             Fallible::Ok((replica, Lookout::start(url).await?))
         };
         let (replica, lookout) = opening
@@ -74,8 +82,9 @@ impl Store {
             .map_err(|error| DatabaseError { database: url.to_string(), reason: error.to_string() })?;
         let (jobs, queue) = mpsc::channel(QUEUE_LENGTH);
         let (model, mark) = replica.subscribe();
-        tokio::spawn(Writer::new(replica, queue).run());
-        Ok(Self { jobs, model, mark, lookout })
+        let writes = Arc::<Writes>::default();
+        tokio::spawn(Writer::new(replica, queue, writes.clone()).run());
+        Ok(Self { jobs, writes, model, mark, lookout })
     }
 
     pub fn snapshot(&self) -> Model {
@@ -95,24 +104,17 @@ impl Store {
         self.errand(|answer| Errand::Compare { mark, answer }).await
     }
 
-    /// Runs `work` after every earlier write, and answers once its changes are durable.
+    /// Runs `work` in its author's turn, and answers once its changes are durable. If it is long, it may
+    /// be run again from the start, so it must have no effect outside the draft.
     pub async fn write<T: Send + 'static>(
         &self,
-        work: impl FnOnce(&mut Draft) -> Result<T> + Send + 'static,
+        author: Author,
+        mut work: impl FnMut(&mut Draft) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let (answer, answered) = oneshot::channel();
-        let job = move |draft: Result<&mut Draft>| {
-            let outcome = draft.and_then(work);
-            let succeeded = outcome.is_ok();
-            // A refusal waits for the commit too: it may rest on an earlier write of the same batch.
-            let reply: Reply = Box::new(move |commit| drop(answer.send(commit.and(outcome))));
-            (succeeded, reply)
-        };
-        self.jobs.try_send(Job::Write(Box::new(job))).map_err(|error| match error {
-            TrySendError::Full(_) => ApiError::unavailable("Too many writes are waiting. Try again."),
-            TrySendError::Closed(_) => ApiError::unavailable("The server is stopping. Try again."),
-        })?;
-        answered.await.map_err(|_| ApiError::internal("a write panicked, and was dropped"))?
+        let task = Task::new(Box::new(move |draft| work(draft).map(|value| Box::new(value) as Value)));
+        let lost = || ApiError::internal("the writer lost a write");
+        let value = self.writes.push(author, task)?.await.map_err(|_| lost())??;
+        value.downcast().map(|value| *value).map_err(|_| lost())
     }
 
     /// Catches up with what other servers had committed when it was called.
@@ -140,24 +142,36 @@ impl Store {
 
     /// As [`refresh`](Self::refresh), but does not wait. A writer with work to do catches up anyway.
     pub fn refresh_soon(&self) {
-        if self.jobs.capacity() == QUEUE_LENGTH {
+        if self.jobs.capacity() == QUEUE_LENGTH && self.writes.length() == 0 {
             drop(self.jobs.try_send(Job::Refresh(oneshot::channel().0)));
         }
     }
 
-    /// The oldest messages in the outbox past `after`.
-    pub async fn waiting(
+    /// The oldest entries of the outbox past `after`.
+    pub async fn entries(
         &self,
         destination: Destination,
         after: Option<Place>,
-        most: u16,
-    ) -> Result<Vec<Waiting>, String> {
-        self.errand(|answer| Errand::Read { destination, after, most, answer }).await
+    ) -> Result<Vec<Entry>, String> {
+        self.errand(|answer| Errand::List { destination, after, answer }).await
     }
 
-    /// Takes delivered messages out of the outbox.
-    pub async fn forget(&self, destination: Destination, places: Vec<Place>) -> Result<(), String> {
-        self.errand(|answer| Errand::Forget { destination, places, answer }).await
+    pub async fn waiting(
+        &self,
+        destination: Destination,
+        places: Vec<Place>,
+    ) -> Result<Vec<Waiting>, String> {
+        self.errand(|answer| Errand::Read { destination, places, answer }).await
+    }
+
+    /// Takes messages out of the outbox, and counts them if they are lost.
+    pub async fn forget(
+        &self,
+        destination: Destination,
+        places: Vec<Place>,
+        is_lost: bool,
+    ) -> Result<(), String> {
+        self.errand(|answer| Errand::Forget { destination, places, is_lost, answer }).await
     }
 
     /// Whether a commit gets through. It takes its turn among the writes.
@@ -170,7 +184,7 @@ impl Store {
     }
 
     pub fn queue_length(&self) -> usize {
-        QUEUE_LENGTH - self.jobs.capacity()
+        self.writes.length()
     }
 
     pub fn is_open(&self) -> bool {

@@ -4,13 +4,15 @@
 //! out under the head's lock, so they have the order of the commits, whichever server made them. They
 //! also measure the backlog without reading it.
 
+use deuteron_topology::Id;
+
+use super::Fallible;
 use super::connection::Statement;
 use super::database::{BYTES_PER_STATEMENT, Database, ROWS_PER_STATEMENT};
 use super::mysql::past_conflicts;
-use super::{Effect, Fallible};
 
-/// At the bound, up to this much more is dropped than is needed, so that it need not happen at every commit.
-const MOST_SLACK: i64 = 1 << 20;
+/// How many entries one reading of the outbox gives.
+pub(crate) const ENTRIES_PER_READ: usize = 2048;
 
 /// Each has a row in `outbox_totals`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,13 +40,34 @@ impl Destination {
     }
 }
 
+/// The project that a message tells of, as a hash of its id.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct ProjectKey(i64);
+
+impl ProjectKey {
+    pub const SEVERAL: Self = Self(0);
+
+    pub fn of(project_id: &str) -> Self {
+        Self(Id::<()>::derived("project", project_id).uuid().as_u64_pair().0.cast_signed())
+    }
+}
+
 pub(crate) struct Message {
     pub destination: Destination,
+    pub project: ProjectKey,
     pub body: String,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Place(i64);
+
+/// A waiting message, without its body.
+#[derive(Clone, Copy)]
+pub(crate) struct Entry {
+    pub place: Place,
+    pub project: ProjectKey,
+    pub size: u64,
+}
 
 /// A message that has been committed, and not yet delivered.
 pub(crate) struct Waiting {
@@ -60,82 +83,75 @@ pub(crate) struct Backlog {
     pub dropped: i64,
 }
 
-/// What a commit must do to store its messages, and what to report once it has.
-#[derive(Default)]
-pub(super) struct Appending<'a> {
-    pub statements: Vec<Statement<'a>>,
-    pub reports: Vec<Effect>,
-}
-
 impl Database {
-    /// Ask with the head locked. A message is dropped once `bound` bytes have been written after it.
+    /// What a commit must do to store its messages. Ask with the head locked.
     pub(super) async fn plan_appending<'a>(
         &mut self,
         messages: &'a [Message],
-        bound: i64,
-    ) -> Fallible<Appending<'a>> {
-        let mut plan = Appending::default();
+    ) -> Fallible<Vec<Statement<'a>>> {
+        let mut statements = Vec::new();
         for destination in Destination::ALL {
-            let own = messages.iter().filter(|message| message.destination == destination);
-            let bodies: Vec<&str> = own.map(|message| message.body.as_str()).collect();
-            if bodies.is_empty() {
+            let own: Vec<_> = messages.iter().filter(|message| message.destination == destination).collect();
+            if own.is_empty() {
                 continue;
             }
             let key = destination.key();
-            let (oldest, written) = self.span(key).await?;
-            let added: i64 = bodies.iter().map(|body| body.len() as i64).sum();
-            let mut dropped = 0;
-            if let Some(first_kept) = first_kept(oldest, written, added, bound) {
-                let doomed = |start| {
-                    let sql = Statement::new(start).sql(" FROM outbox WHERE destination = ? AND place < ?");
-                    sql.text(key).number(first_kept)
-                };
-                dropped =
-                    self.fetch::<(i64,)>(doomed("SELECT COUNT(*)")).await?.first().map_or(0, |row| row.0);
-                plan.statements.push(doomed("DELETE"));
-                plan.reports.push(Box::new(move || {
-                    tracing::error!(
-                        "the oldest {dropped} undelivered {} are lost, as the outbox is full; restore \
-                         delivery, or raise [deuteron] outbox_size_mib",
-                        destination.messages()
-                    );
-                }));
-            }
-            plan.statements.extend(inserts(key, written, &bodies));
-            let total = Statement::new(
-                "UPDATE outbox_totals SET written = ?, dropped = dropped + ? WHERE destination = ?",
-            );
-            plan.statements.push(total.number(written + added).number(dropped).text(key));
+            let (_, written) = self.span(key).await?;
+            let added: i64 = own.iter().map(|message| message.body.len() as i64).sum();
+            statements.extend(inserts(key, written, &own));
+            let total = Statement::new("UPDATE outbox_totals SET written = ? WHERE destination = ?");
+            statements.push(total.number(written + added).text(key));
         }
-        Ok(plan)
+        Ok(statements)
     }
 
-    /// The oldest messages past `after`: at most `most`, and about a mebibyte.
-    pub(super) async fn waiting(
+    /// The oldest past `after`.
+    pub(super) async fn entries(
         &mut self,
         destination: Destination,
         after: Option<Place>,
-        most: u16,
-    ) -> Fallible<Vec<Waiting>> {
-        let (key, after) = (destination.key(), after.map_or(-1, |place| place.0));
+    ) -> Fallible<Vec<Entry>> {
         let select = Statement::new(
-            "SELECT place, body FROM outbox WHERE destination = ? AND place > ?
-             AND place < (SELECT MIN(place) FROM outbox WHERE destination = ? AND place > ?) + ?
-             ORDER BY place LIMIT ?",
+            "SELECT place, project, size FROM outbox WHERE destination = ? AND place > ? ORDER BY place LIMIT ?",
         );
-        let select = select.text(key).number(after).text(key).number(after);
-        let rows: Vec<(i64, String)> =
-            self.fetch(select.number(BYTES_PER_STATEMENT as i64).number(most.into())).await?;
+        let select = select.text(destination.key()).number(after.map_or(-1, |place| place.0));
+        let rows: Vec<(i64, i64, i64)> = self.fetch(select.number(ENTRIES_PER_READ as i64)).await?;
+        let entry = |(place, project, size): (i64, i64, i64)| Entry {
+            place: Place(place),
+            project: ProjectKey(project),
+            size: size.unsigned_abs(),
+        };
+        Ok(rows.into_iter().map(entry).collect())
+    }
+
+    /// Those of these messages that still wait, oldest first.
+    pub(super) async fn waiting(
+        &mut self,
+        destination: Destination,
+        places: &[Place],
+    ) -> Fallible<Vec<Waiting>> {
+        let select = among("SELECT place, body", destination, places).sql(" ORDER BY place");
+        let rows: Vec<(i64, String)> = self.fetch(select).await?;
         Ok(rows.into_iter().map(|(place, body)| Waiting { place: Place(place), body }).collect())
     }
 
-    pub(super) async fn forget(&mut self, destination: Destination, places: &[Place]) -> Fallible<()> {
-        let delete = Statement::new("DELETE FROM outbox WHERE destination = ? AND place IN (-1");
-        let delete = delete.text(destination.key());
-        let delete = places.iter().fold(delete, |delete, place| delete.sql(", ?").number(place.0)).sql(")");
+    pub(super) async fn forget(
+        &mut self,
+        destination: Destination,
+        places: &[Place],
+        is_lost: bool,
+    ) -> Fallible<()> {
+        let delete = among("DELETE", destination, places);
         // This makes sure of a session on the primary.
         self.head().await?;
-        past_conflicts!(self.execute(delete.clone()).await)
+        past_conflicts!(self.execute(delete.clone()).await)?;
+        if is_lost {
+            let count =
+                Statement::new("UPDATE outbox_totals SET dropped = dropped + ? WHERE destination = ?");
+            let count = count.number(places.len() as i64).text(destination.key());
+            past_conflicts!(self.execute(count.clone()).await)?;
+        }
+        Ok(())
     }
 
     pub(super) async fn backlogs(&mut self) -> Fallible<Vec<Backlog>> {
@@ -161,22 +177,23 @@ impl Database {
     }
 }
 
-/// Where to cut a backlog that would outgrow its bound. A commit keeps its own messages, and drops
-/// little more than it adds, so that a bound which has been lowered cannot make it slow.
-fn first_kept(oldest: i64, written: i64, added: i64, bound: i64) -> Option<i64> {
-    let (needed, slack) = (written + added - bound, MOST_SLACK.min(bound / 16));
-    Some((needed.min(oldest + added) + slack).min(written)).filter(|&cut| needed > oldest && cut > oldest)
+fn among(verb: &'static str, destination: Destination, places: &[Place]) -> Statement<'static> {
+    let start = Statement::new(verb).sql(" FROM outbox WHERE destination = ? AND place IN (-1");
+    places.iter().fold(start.text(destination.key()), |all, place| all.sql(", ?").number(place.0)).sql(")")
 }
 
-fn inserts<'a>(key: &'static str, mut place: i64, bodies: &[&'a str]) -> Vec<Statement<'a>> {
-    let (mut bodies, mut statements) = (bodies.iter().peekable(), Vec::new());
-    while bodies.peek().is_some() {
-        let mut insert = Statement::new("INSERT INTO outbox (destination, place, body) VALUES ");
+fn inserts<'a>(key: &'static str, mut place: i64, messages: &[&'a Message]) -> Vec<Statement<'a>> {
+    let (mut messages, mut statements) = (messages.iter().peekable(), Vec::new());
+    while messages.peek().is_some() {
+        let mut insert =
+            Statement::new("INSERT INTO outbox (destination, place, project, size, body) VALUES ");
         let end = place + BYTES_PER_STATEMENT as i64;
-        for (index, body) in bodies.by_ref().take(ROWS_PER_STATEMENT).enumerate() {
-            insert = insert.sql(if index == 0 { "(?, ?, ?)" } else { ", (?, ?, ?)" });
-            insert = insert.text(key).number(place).text(body);
-            place += body.len() as i64;
+        for (index, &message) in messages.by_ref().take(ROWS_PER_STATEMENT).enumerate() {
+            let size = message.body.len() as i64;
+            insert = insert.sql(if index == 0 { "(?, ?, ?, ?, ?)" } else { ", (?, ?, ?, ?, ?)" });
+            insert =
+                insert.text(key).number(place).number(message.project.0).number(size).text(&message.body);
+            place += size;
             if place > end {
                 break;
             }

@@ -21,8 +21,6 @@ struct Pending {
     era: Era,
     model: Model,
     effects: Vec<Effect>,
-    /// These belong to this attempt alone.
-    reports: Vec<Effect>,
 }
 
 enum Verdict {
@@ -40,7 +38,6 @@ pub(super) enum CommitError {
 pub(super) struct Replica {
     pub database: Database,
     kinds: Vec<Kind>,
-    outbox_size: i64,
     /// Whether this server has made a commit. Its first begins an era.
     has_written: bool,
     mark: watch::Sender<Mark>,
@@ -51,11 +48,10 @@ pub(super) struct Replica {
 }
 
 impl Replica {
-    pub async fn open(url: &DatabaseUrl, kinds: Vec<Kind>, outbox_size: i64) -> Fallible<Self> {
+    pub async fn open(url: &DatabaseUrl, kinds: Vec<Kind>) -> Fallible<Self> {
         let database = Database::open(url).await?;
         let (mark, published, in_doubt, next_probe) = Default::default();
-        let mut replica =
-            Self { database, kinds, outbox_size, has_written: false, mark, published, in_doubt, next_probe };
+        let mut replica = Self { database, kinds, has_written: false, mark, published, in_doubt, next_probe };
         past_conflicts!(replica.load().await)?;
         Ok(replica)
     }
@@ -148,8 +144,7 @@ impl Replica {
         let (seen, mut attempts) = (self.seen(), 1);
         loop {
             let attempt = Attempt { revision: seen.revision.0 + 1, token: rand::random() };
-            let mut pending =
-                Pending { attempt, era: seen.era, model: model.clone(), effects, reports: Vec::new() };
+            let mut pending = Pending { attempt, era: seen.era, model: model.clone(), effects };
             let Err(error) = self.send(&mut pending, &rows, &messages).await else {
                 self.land(pending);
                 return Ok(());
@@ -177,9 +172,7 @@ impl Replica {
     async fn send(&mut self, pending: &mut Pending, rows: &[Row], messages: &[Message]) -> Fallible<()> {
         let seen = self.seen();
         self.database.prolong_turn(seen, rows.len() + messages.len()).await?;
-        let appending = self.database.plan_appending(messages, self.outbox_size).await?;
-        let mut also = appending.statements;
-        pending.reports = appending.reports;
+        let mut also = self.database.plan_appending(messages).await?;
         if !self.has_written {
             let (era, beginning) = history::next_era(seen);
             pending.era = era;
@@ -200,7 +193,7 @@ impl Replica {
     fn land(&mut self, pending: Pending) {
         self.has_written = true;
         self.publish(Mark { era: pending.era, revision: Revision(pending.attempt.revision) }, pending.model);
-        pending.effects.into_iter().chain(pending.reports).for_each(|effect| effect());
+        pending.effects.into_iter().for_each(|effect| effect());
     }
 
     fn publish(&mut self, mark: Mark, mut model: Model) {

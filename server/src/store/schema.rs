@@ -13,7 +13,7 @@ const APPLIED: &str = "_sqlx_migrations";
 const RUN_THE_WRITER: &str = "run the version of Deuteron that wrote it";
 
 /// Each migration's name, its SQL for SQLite and PostgreSQL if they need it, and its SQL for MariaDB and MySQL.
-const MIGRATIONS: [(&str, Option<&str>, &str); 6] = [
+const MIGRATIONS: [(&str, Option<&str>, &str); 7] = [
     (
         "records",
         Some(include_str!("../../migrations/0001_records.sql")),
@@ -40,6 +40,11 @@ const MIGRATIONS: [(&str, Option<&str>, &str); 6] = [
         include_str!("../../migrations/mariadb/0005_eras.sql"),
     ),
     ("turns", None, include_str!("../../migrations/mariadb/0006_turns.sql")),
+    (
+        "outbox projects",
+        Some(include_str!("../../migrations/0007_outbox_projects.sql")),
+        include_str!("../../migrations/mariadb/0007_outbox_projects.sql"),
+    ),
 ];
 
 pub(super) fn check_format(format: i64) -> Fallible<()> {

@@ -1,35 +1,30 @@
-//! The task that runs writes in order, and commits together those that were waiting together.
+//! The task that has writes run in turn, and commits together those that were waiting together.
 
-use std::collections::VecDeque;
 use std::fmt::Display;
 use std::mem::take;
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
 use std::time::Duration;
 
-use deuteron_topology::Mark;
+use deuteron_topology::{Mark, Model};
 use tokio::sync::{mpsc, oneshot};
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, sleep};
 
 use super::replica::{CommitError, Replica};
-use super::{Backlog, Destination, Draft, Fallible, Place, Waiting};
-use crate::error::{ApiError, Result};
+use super::runner::{Batch, Runner, Writes};
+use super::{Backlog, Destination, Entry, Fallible, Place, Waiting};
+use crate::error::ApiError;
 
-const BATCH_LENGTH: usize = 512;
-/// A batch takes no further write after this long, as the database limits how long the head is held.
-const BATCH_TIME: Duration = Duration::from_millis(500);
+/// Between two batches of writes.
+const MAX_JOBS: usize = 512;
+/// How often the writer looks at writes that are parked or running beside it.
+const BUSY_CHECK: Duration = Duration::from_millis(50);
 /// How often an idle writer looks at the head. That also keeps its session alive.
 const IDLE_CHECK: Duration = Duration::from_secs(1);
 
 const NOT_STORED: &str = "The database is not taking writes, so nothing was changed. Try again.";
 const UNKNOWN: &str = "The database went away before it confirmed the write. Check whether it took effect before you try again.";
 
-/// Answers a write's caller, given how the commit went.
-pub(super) type Reply = Box<dyn FnOnce(Result<()>) + Send>;
-/// Is given a draft or the reason that there is none, and says whether the draft is to be kept.
-type Write = Box<dyn FnOnce(Result<&mut Draft>) -> (bool, Reply) + Send>;
-
 pub(super) enum Job {
-    Write(Write),
     Errand(Errand),
     /// The sender is dropped if it fails.
     Refresh(oneshot::Sender<()>),
@@ -38,8 +33,9 @@ pub(super) enum Job {
 
 /// Business that changes no record.
 pub(super) enum Errand {
-    Read { destination: Destination, after: Option<Place>, most: u16, answer: Answer<Vec<Waiting>> },
-    Forget { destination: Destination, places: Vec<Place>, answer: Answer<()> },
+    List { destination: Destination, after: Option<Place>, answer: Answer<Vec<Entry>> },
+    Read { destination: Destination, places: Vec<Place>, answer: Answer<Vec<Waiting>> },
+    Forget { destination: Destination, places: Vec<Place>, is_lost: bool, answer: Answer<()> },
     Measure(Answer<Vec<Backlog>>),
     Probe(Answer<()>),
     Compare { mark: Mark, answer: Answer<bool> },
@@ -50,8 +46,10 @@ pub(super) type Answer<T> = oneshot::Sender<Fallible<T>>;
 pub(super) struct Writer {
     replica: Replica,
     queue: mpsc::Receiver<Job>,
-    /// These three have left the queue, and wait their turn.
-    writes: VecDeque<Write>,
+    is_closed: bool,
+    writes: Arc<Writes>,
+    runner: Option<Runner>,
+    /// These two have left the queue, and wait their turn.
     errands: Vec<Errand>,
     readers: Vec<oneshot::Sender<()>>,
     /// The failure last logged, so that an outage does not fill the log.
@@ -59,18 +57,27 @@ pub(super) struct Writer {
 }
 
 impl Writer {
-    pub fn new(replica: Replica, queue: mpsc::Receiver<Job>) -> Self {
-        let (writes, errands, readers) = Default::default();
-        Self { replica, queue, writes, errands, readers, trouble: None }
+    pub fn new(replica: Replica, queue: mpsc::Receiver<Job>, writes: Arc<Writes>) -> Self {
+        let (is_closed, runner, errands, readers, trouble) = Default::default();
+        Self { replica, queue, is_closed, writes, runner, errands, readers, trouble }
     }
 
     pub async fn run(mut self) {
         loop {
-            if self.jobs_in_hand() == 0 {
-                match timeout(IDLE_CHECK, self.queue.recv()).await {
-                    Ok(None) => break,
-                    Ok(Some(job)) => self.accept(job),
-                    Err(_) => _ = self.look_at_head().await,
+            if !self.writes.is_ready() {
+                let (is_busy, writes) = (self.writes.is_busy(), self.writes.clone());
+                if self.is_closed && !is_busy {
+                    break;
+                }
+                tokio::select! {
+                    job = self.queue.recv(), if !self.is_closed => match job {
+                        Some(job) => self.accept(job),
+                        None => self.is_closed = true,
+                    },
+                    () = writes.news.notified() => {}
+                    () = sleep(if is_busy { BUSY_CHECK } else { IDLE_CHECK }) => {
+                        self.look_at_head().await;
+                    }
                 }
             }
             self.accept_waiting();
@@ -78,7 +85,7 @@ impl Writer {
             if !readers.is_empty() && self.look_at_head().await {
                 readers.into_iter().for_each(|reader| _ = reader.send(()));
             }
-            if !self.writes.is_empty() {
+            if self.writes.is_ready() {
                 self.run_batch().await;
             }
             for errand in take(&mut self.errands) {
@@ -91,20 +98,22 @@ impl Writer {
     }
 
     fn jobs_in_hand(&self) -> usize {
-        self.writes.len() + self.errands.len() + self.readers.len()
+        self.errands.len() + self.readers.len()
     }
 
     fn accept(&mut self, job: Job) {
         match job {
-            Job::Write(write) => self.writes.push_back(write),
             Job::Errand(errand) => self.errands.push(errand),
             Job::Refresh(reader) => self.readers.push(reader),
-            Job::Stop => self.queue.close(),
+            Job::Stop => {
+                self.writes.close();
+                self.queue.close();
+            }
         }
     }
 
     fn accept_waiting(&mut self) {
-        while self.jobs_in_hand() < BATCH_LENGTH
+        while self.jobs_in_hand() < MAX_JOBS
             && let Ok(job) = self.queue.try_recv()
         {
             self.accept(job);
@@ -125,10 +134,18 @@ impl Writer {
 
     async fn run_errand(&mut self, errand: Errand) {
         match errand {
-            Errand::Read { destination, after, most, answer } => {
+            Errand::List { destination, after, answer } => {
+                let list = async {
+                    // This makes sure of a session on the primary.
+                    self.replica.database.head().await?;
+                    self.replica.database.entries(destination, after).await
+                };
+                drop(answer.send(list.await));
+            }
+            Errand::Read { destination, places, answer } => {
                 // What a message tells of must be readable here before the message goes out.
                 let read = async {
-                    let waiting = self.replica.database.waiting(destination, after, most).await;
+                    let waiting = self.replica.database.waiting(destination, &places).await;
                     self.replica.refresh().await.and(waiting)
                 };
                 drop(answer.send(read.await));
@@ -148,46 +165,33 @@ impl Writer {
                 drop(answer.send(outcome));
             }
             Errand::Compare { mark, answer } => drop(answer.send(self.replica.continues(mark).await)),
-            Errand::Forget { destination, places, answer } => {
-                drop(answer.send(self.replica.database.forget(destination, &places).await));
+            Errand::Forget { destination, places, is_lost, answer } => {
+                drop(answer.send(self.replica.database.forget(destination, &places, is_lost).await));
             }
         }
     }
 
+    async fn take_runner_and_head(&mut self) -> Fallible<(Runner, Model)> {
+        let runner = match self.runner.take() {
+            Some(runner) => runner,
+            None => Runner::start(self.writes.clone(), self.replica.subscribe().0)?,
+        };
+        Ok((runner, self.replica.lock().await?))
+    }
+
     async fn run_batch(&mut self) {
-        let mut batch = match self.replica.lock().await {
-            Ok(model) => Draft::of(model),
+        let (runner, head) = match self.take_runner_and_head().await {
+            Ok(both) => both,
             Err(error) => {
                 self.note_failure(error);
-                let refusal = ApiError::unavailable(NOT_STORED);
-                for write in self.writes.drain(..) {
-                    let (_, reply) = write(Err(refusal.clone()));
-                    reply(Ok(()));
-                }
-                return;
+                return self.writes.refuse_waiting(&ApiError::unavailable(NOT_STORED));
             }
         };
+        let (Batch { draft, outcomes, .. }, runner) = runner.run(&self.writes, head).await;
+        self.runner = runner;
 
-        let deadline = Instant::now() + BATCH_TIME;
-        let mut replies = Vec::new();
-        // Writes that came while the head was being locked share this commit too.
-        self.accept_waiting();
-        while let Some(write) = self.writes.pop_front() {
-            let mut draft = Draft::of(batch.model.clone());
-            if let Ok((keep, reply)) = catch_unwind(AssertUnwindSafe(|| write(Ok(&mut draft)))) {
-                replies.push(reply);
-                if keep {
-                    batch.model = draft.model;
-                    batch.messages.append(&mut draft.messages);
-                    batch.after_commit.append(&mut draft.after_commit);
-                }
-            }
-            if Instant::now() > deadline {
-                break;
-            }
-        }
-
-        let committed = self.replica.commit(batch).await.map_err(|error| {
+        let started = Instant::now();
+        let committed = self.replica.commit(draft).await.map_err(|error| {
             let (cause, message) = match error {
                 CommitError::NotStored(cause) => (cause, NOT_STORED),
                 CommitError::Unknown(cause) => (cause, UNKNOWN),
@@ -198,7 +202,7 @@ impl Writer {
         if committed.is_ok() {
             self.note_success();
         }
-        replies.into_iter().for_each(|reply| reply(committed.clone()));
+        self.writes.answer(outcomes, committed, started.elapsed());
     }
 
     fn note_failure(&mut self, cause: impl Display) {

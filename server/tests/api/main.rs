@@ -11,6 +11,7 @@ mod dhcp_port;
 mod dns;
 mod extension_drivers;
 mod extensions;
+mod fairness;
 mod gateways;
 mod harness;
 mod import;

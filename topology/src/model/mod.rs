@@ -1,6 +1,7 @@
 //! A snapshot of every record, with its indexes.
 
 mod claims;
+mod meter;
 mod revision;
 
 use std::ops::RangeInclusive;
@@ -11,9 +12,16 @@ use imbl::{OrdMap, OrdSet};
 use crate::{Id, Kind, Link, Record, RecordRef, Stored};
 use claims::Claims;
 pub use claims::{Claim, ClaimTaken, Space};
+use meter::Read;
+pub use meter::{Halt, Meter};
 pub use revision::{Edition, Revision};
 
+/// What storing or removing a record costs on a [`Meter`], besides its links and claims. A read costs one.
+const STEPS_TO_WRITE: usize = 20;
+
 /// Cloning is O(1), and a clone is not affected by later changes to the original.
+///
+/// Each method must tell the [`Meter`] what it reads, or a long write could miss a conflict.
 #[derive(Clone, Debug, Default)]
 pub struct Model {
     /// The commit that this model shows, or that a draft started from.
@@ -42,28 +50,38 @@ impl Model {
     }
 
     pub fn stored(&self, record: RecordRef) -> Option<&Stored> {
+        meter::note(Read::Record(record));
         self.records.get(&record)
     }
 
     /// Every record of one type, in the order of their ids.
     pub fn all<T: Record>(&self) -> impl DoubleEndedIterator<Item = &T> {
-        self.records.range(RecordRef::all_of(T::KIND)).filter_map(|(_, record)| record.downcast())
+        self.scan(RecordRef::all_of(T::KIND)).filter_map(|(_, record)| record.downcast())
     }
 
     /// As [`all`](Self::all), leaving out the ids below `first`.
     pub fn all_from<T: Record>(&self, first: Id<T>) -> impl Iterator<Item = &T> {
         let range = RecordRef::from(first)..=*RecordRef::all_of(T::KIND).end();
-        self.records.range(range).filter_map(|(_, record)| record.downcast())
+        self.scan(range).filter_map(|(_, record)| record.downcast())
     }
 
     /// As [`all`](Self::all), for a kind that is known only at run time.
     pub fn refs(&self, kind: Kind) -> impl Iterator<Item = RecordRef> {
-        self.records.range(RecordRef::all_of(kind)).map(|(&record, _)| record)
+        self.scan(RecordRef::all_of(kind)).map(|(&record, _)| record)
+    }
+
+    fn scan(
+        &self,
+        range: RangeInclusive<RecordRef>,
+    ) -> impl DoubleEndedIterator<Item = (&RecordRef, &Stored)> {
+        meter::note(Read::Kind(range.start().kind));
+        self.records.range(range).inspect(|_| meter::spend(1))
     }
 
     /// Every record, by kind and then by id.
     pub fn iter(&self) -> impl Iterator<Item = &Stored> {
-        self.records.values()
+        meter::note(Read::Everything);
+        self.records.values().inspect(|_| meter::spend(1))
     }
 
     /// The records of one type that point at `target`, in the order of their ids.
@@ -73,11 +91,16 @@ impl Model {
 
     pub fn referrer_refs(&self, kind: Kind, target: Link) -> impl Iterator<Item = RecordRef> {
         let (first, last) = RecordRef::all_of(kind).into_inner();
-        self.referrers.range((target, first)..=(target, last)).map(|&(_, record)| record)
+        meter::note(Read::Referrers(target, Some(kind)));
+        self.referrers
+            .range((target, first)..=(target, last))
+            .map(|&(_, record)| record)
+            .inspect(|_| meter::spend(1))
     }
 
     /// The records of every kind that point at `target`.
     pub fn any_referrers(&self, target: Link) -> impl Iterator<Item = &Stored> {
+        meter::note(Read::Referrers(target, None));
         let from_first = self.referrers.range((target, RecordRef::FIRST)..);
         from_first.take_while(move |(link, _)| *link == target).filter_map(|&(_, record)| self.stored(record))
     }
@@ -85,25 +108,30 @@ impl Model {
     /// The ids of the records that point at `target`, ascending from `first`.
     pub fn referrer_ids_from<T: Record>(&self, target: Link, first: Id<T>) -> impl Iterator<Item = Id<T>> {
         let range = (target, RecordRef::from(first))..=(target, *RecordRef::all_of(T::KIND).end());
-        self.referrers.range(range).filter_map(|(_, record)| record.id())
+        meter::note(Read::Referrers(target, Some(T::KIND)));
+        self.referrers.range(range).inspect(|_| meter::spend(1)).filter_map(|(_, record)| record.id())
     }
 
     /// How many records of one kind a project has, without counting them.
     pub fn owned_by(&self, kind: Kind, project_id: &str) -> usize {
+        meter::note(Read::Owned(kind, project_id));
         self.owned.get(&(kind, project_id.to_owned())).copied().unwrap_or(0)
     }
 
     pub fn holder(&self, claim: Claim) -> Option<RecordRef> {
+        meter::note(Read::Claim(claim));
         self.claims.holder(claim)
     }
 
     /// The values claimed in `space`, ascending, with who holds each.
     pub fn claimed(&self, space: Space) -> impl Iterator<Item = (u128, RecordRef)> {
-        self.claims.within(space)
+        meter::note(Read::Space(space));
+        self.claims.within(space).inspect(|_| meter::spend(1))
     }
 
     /// The lowest unclaimed value in `range`. The cost does not depend on how full the range is.
     pub fn first_free(&self, space: Space, range: RangeInclusive<u128>) -> Option<u128> {
+        meter::note(Read::Space(space));
         self.claims.first_free(space, range)
     }
 
@@ -111,7 +139,10 @@ impl Model {
     /// that was just released is unlikely to be given out while some switch still knows it.
     pub fn free_from(&self, space: Space, range: RangeInclusive<u128>, start: u128) -> Option<u128> {
         let rest = start.max(*range.start())..=*range.end();
-        self.first_free(space, rest).or_else(|| self.first_free(space, range))
+        let free = self.claims.first_free(space, rest).or_else(|| self.claims.first_free(space, range));
+        // Any free value would have done, so it matters only that this one stays free.
+        meter::note(free.map_or(Read::Space(space), |value| Read::Claim(space.claim(value))));
+        free
     }
 
     /// Adds or replaces a record. Nothing changes if another record holds one of its claims.
@@ -122,6 +153,8 @@ impl Model {
     pub fn put_stored(&mut self, record: Stored) -> Result<(), ClaimTaken> {
         let this = record.reference();
         let (links, claims) = (record.any_links(), record.any_claims());
+        meter::note(Read::Record(this));
+        meter::spend(STEPS_TO_WRITE + links.len());
         for &claim in &claims {
             if let Some(holder) = self.holder(claim).filter(|&holder| holder != this) {
                 return Err(ClaimTaken { claim, holder });
@@ -135,10 +168,22 @@ impl Model {
 
     pub fn remove(&mut self, record: impl Into<RecordRef>) -> Option<Stored> {
         let record = record.into();
+        meter::note(Read::Record(record));
+        meter::spend(STEPS_TO_WRITE);
         let old = self.records.remove(&record);
         self.recount(record.kind, old.as_ref(), None);
         self.reindex(record, old.as_ref(), &[], &[]);
         old
+    }
+
+    /// Repeats the changes between two other models.
+    pub fn apply(&mut self, changes: &[Change]) -> Result<(), ClaimTaken> {
+        // All go before any returns, as a number may have passed from one of them to another.
+        changes.iter().for_each(|change| drop(self.remove(change.record)));
+        changes
+            .iter()
+            .filter_map(|change| change.after)
+            .try_for_each(|record| self.put_stored(record.clone()))
     }
 
     /// What differs from `older`, at a cost that follows the number of differences when one
@@ -162,7 +207,7 @@ impl Model {
             *self.owned.entry((kind, project.clone())).or_default() += 1;
         }
         if let Some(project) = old {
-            match self.owned_by(kind, project) {
+            match self.owned.get(&(kind, project.clone())).copied().unwrap_or(0) {
                 ..=1 => self.owned.remove(&(kind, project.clone())),
                 count => self.owned.insert((kind, project.clone()), count - 1),
             };

@@ -7,7 +7,7 @@ mod session;
 use std::time::Duration;
 
 use crate::resource::Registry;
-use crate::store::Destination;
+use crate::store::{Destination, ProjectKey};
 use crate::tls::ClientTls;
 use crate::{Login, ServiceEndpoint};
 pub(super) use client::Client;
@@ -42,6 +42,10 @@ pub(super) fn register(registry: &mut Registry, config: &NovaConfig) {
     registry.at_end_of_write(move |tx, before| {
         let mut events = events::between(before, tx.model());
         events.retain(|event| if event.is_of_status() { on_status_changes } else { on_data_changes });
-        events.iter().try_for_each(|event| tx.post(Destination::Nova, event))
+        events.iter().try_for_each(|event| {
+            let port = tx.model().get(event.tag).or(before.get(event.tag));
+            let project = ProjectKey::of(port.map_or("", |port| &port.meta.project_id));
+            tx.post(Destination::Nova, project, event)
+        })
     });
 }

@@ -179,7 +179,7 @@ fn schedule(tx: &Transaction, router: &mut Router, scheduler: &Scheduler) -> Res
 }
 
 fn place(model: &Model, node: Id<Node>) -> Option<Placement> {
-    let slot = model.free_from(Node::slots(node), SLOTS, rand::random_range(SLOTS))?;
+    let slot = crate::resource::next_free(model, Node::slots(node), SLOTS)?;
     Some(Placement { node, slot: slot.try_into().ok()? })
 }
 

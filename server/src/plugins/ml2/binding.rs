@@ -222,7 +222,7 @@ pub(super) fn place(
     if model.get(port.network).and_then(|network| network.segment_on(&node.facts)).is_none() {
         return Err("the host lacks the network's tunnel type or physical network");
     }
-    let slot = model.free_from(Node::slots(node.id), SLOTS, rand::random_range(SLOTS));
+    let slot = resource::next_free(model, Node::slots(node.id), SLOTS);
     let slot =
         slot.and_then(|slot| slot.try_into().ok()).ok_or("the host has as many ports as it can hold")?;
     Ok(Placement { node: node.id, slot })

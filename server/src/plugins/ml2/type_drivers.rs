@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 
 use deuteron_topology::{Model, RESERVED_TUNNEL_IDS, Segment, Space, TunnelType};
 
-use crate::resource::Result;
+use crate::resource::{Result, next_free};
 use crate::{ApiError, Ml2Config, NetworkType};
 
 type Ranges = Vec<RangeInclusive<u32>>;
@@ -181,10 +181,9 @@ fn if_free(model: &Model, segment: Segment, error_type: &str) -> Result<Option<S
     }
 }
 
-/// Starts at random, so that the id of a network just deleted is seldom the next one given out.
 fn free_id(model: &Model, space: Space, ranges: &Ranges) -> Option<u32> {
     ranges.iter().filter(|range| !range.is_empty()).find_map(|range| {
         let range = u128::from(*range.start())..=u128::from(*range.end());
-        model.free_from(space, range.clone(), rand::random_range(range))?.try_into().ok()
+        next_free(model, space, range)?.try_into().ok()
     })
 }

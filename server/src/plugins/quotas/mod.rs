@@ -72,6 +72,14 @@ impl Limits {
         own.or(self.0.0.get(name)).copied().unwrap_or(UNLIMITED)
     }
 
+    /// With no limit it leaves the count unread, so that a long write does not depend on it.
+    fn allow_another(&self, model: &Model, project: &str, name: &str, kind: Kind) -> Result<()> {
+        if self.of(model, project, name) < 0 {
+            return Ok(());
+        }
+        self.allow(model, project, name, model.owned_by(kind, project) + 1)
+    }
+
     fn allow(&self, model: &Model, project: &str, name: &str, wanted: usize) -> Result<()> {
         let limit = self.of(model, project, name);
         if fits(wanted, limit) {
@@ -122,7 +130,7 @@ impl Quotas {
             }) else {
                 return Ok(());
             };
-            limits.allow(model, &meta.project_id, name, model.owned_by(R::KIND, &meta.project_id) + 1)
+            limits.allow_another(model, &meta.project_id, name, R::KIND)
         });
     }
 
@@ -134,7 +142,7 @@ impl Quotas {
                 return Ok(());
             }
             let (model, project) = (tx.model(), &new.meta.project_id);
-            limits.allow(model, project, "port", model.owned_by(Port::KIND, project) + 1)
+            limits.allow_another(model, project, "port", Port::KIND)
         });
     }
 

@@ -27,7 +27,7 @@ pub struct Desk {
     pub logins: u32,
     pub requests: u32,
     url: String,
-    events: Vec<Value>,
+    pub events: Vec<Value>,
 }
 
 type Shared = Arc<Mutex<Desk>>;

@@ -42,7 +42,7 @@ pub async fn what_half_commits_left_is_mended(engine: &Engine) {
         format!("DELETE FROM records WHERE id IN ('{}', '{}')", id(&lost), id(&group)),
         "INSERT INTO changes (revision, touched) SELECT revision + 2, '[]' FROM head".into(),
         "INSERT INTO eras SELECT era, revision FROM head".into(),
-        "INSERT INTO outbox VALUES ('nova', 0, '')".into(),
+        "INSERT INTO outbox (destination, place, body) VALUES ('nova', 0, '')".into(),
     ] {
         database.run(damage).await;
     }

@@ -110,6 +110,7 @@ async fn on_any_database(engine: &Engine) {
         Box::pin(the_wait_for_the_head_ends(engine)),
         Box::pin(outbox::messages_are_stored_with_their_change_or_not_at_all(engine)),
         Box::pin(outbox::a_full_outbox_drops_the_oldest(engine)),
+        Box::pin(outbox::one_projects_flood_neither_delays_nor_pushes_out_anothers_messages(engine)),
         Box::pin(a_database_that_cannot_be_trusted_stops_the_start(engine)),
     );
 }

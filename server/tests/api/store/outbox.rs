@@ -11,6 +11,7 @@ use crate::nova::mock::{Nova, event};
 use crate::nova::of_a_server;
 
 const ROOMY: u64 = 1 << 20;
+const DROPPED: &str = "SELECT dropped FROM outbox_totals WHERE destination = 'nova'";
 
 async fn serve(database: &Database, nova: &Nova, size: u64) -> Cloud {
     Cloud::configured(|config| {
@@ -47,7 +48,10 @@ pub async fn messages_are_stored_with_their_change_or_not_at_all(engine: &Engine
             "INSERT INTO changes (revision, touched) SELECT revision + 1, '[]' FROM head",
             "DELETE FROM changes",
         ),
-        ("INSERT INTO outbox VALUES ('nova', 0, '')", "DELETE FROM outbox WHERE body = ''"),
+        (
+            "INSERT INTO outbox (destination, place, body) VALUES ('nova', 0, '')",
+            "DELETE FROM outbox WHERE body = ''",
+        ),
     ] {
         database.run(obstacle).await;
         cloud.unchanged_by(async { assert_unavailable(cloud.delete("port", &ports[0]).await) }).await;
@@ -73,8 +77,9 @@ pub async fn a_full_outbox_drops_the_oldest(engine: &Engine) {
         cloud.delete("port", &port).await.expect(204);
         events.push(event("vif-deleted", &port));
     }
+    let dropped = events.len() - SIZE / events[0].to_string().len();
+    eventually(async || number(&database, DROPPED).await == dropped).await;
     cloud.stop().await;
-    let dropped = number(&database, "SELECT dropped FROM outbox_totals WHERE destination = 'nova'").await;
     let kept = &events[dropped..];
     let bytes: usize = kept.iter().map(|event| event.to_string().len()).sum();
     assert!((SIZE * 3 / 4..=SIZE).contains(&bytes), "{bytes} bytes wait");
@@ -82,6 +87,30 @@ pub async fn a_full_outbox_drops_the_oldest(engine: &Engine) {
     nova.listen();
     let _cloud = serve(&database, &nova, SIZE as u64).await;
     nova.hears(kept).await;
+}
+
+pub async fn one_projects_flood_neither_delays_nor_pushes_out_anothers_messages(engine: &Engine) {
+    const KEPT: usize = 120;
+    let (database, mut nova) = (engine.create("flooded").await, Nova::away());
+    let cloud = serve(&database, &nova, ROOMY).await;
+    let (quiet, flooding) = (cloud.member_of("quiet"), ports(&cloud, 150).await);
+    let network = quiet.network().await;
+    let own = [quiet.port(&network, of_a_server()).await, quiet.port(&network, of_a_server()).await];
+    let events = own.each_ref().map(|port| event("vif-deleted", port));
+    cloud.delete("port", &own[0]).await.expect(204);
+    // Each port gains an address.
+    let slaac = json!({"ipv6_ra_mode": "slaac", "ipv6_address_mode": "slaac"});
+    cloud.create("subnet", subnet_on(&json!({"id": flooding[0]["network_id"]}), "fd00::/64", slaac)).await;
+    cloud.delete("port", &own[1]).await.expect(204);
+    cloud.stop().await;
+
+    let size = KEPT * event("changed", &flooding[0]).to_string().len() + 2 * events[0].to_string().len();
+    let _cloud = serve(&database, &nova, size as u64).await;
+    eventually(async || number(&database, DROPPED).await == flooding.len() - KEPT).await;
+    nova.listen();
+    eventually(async || nova.desk().events.len() == KEPT + 2).await;
+    let first_batch = nova.desk().events[..100].to_vec();
+    assert_eq!(Vec::from_iter(first_batch.into_iter().filter(|event| events.contains(event))), events);
 }
 
 pub async fn a_commit_in_doubt_sends_its_message_only_if_it_landed(engine: &Engine) {

@@ -1,0 +1,108 @@
+//! What waits for one destination, by project: which messages go next, and which are dropped for room.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::ops::Bound::{Excluded, Unbounded};
+
+use crate::store::{Entry, Place, ProjectKey};
+
+/// A batch takes no further message once it has this many bytes.
+const BATCH_BYTES: u64 = 1 << 20;
+
+#[derive(Default)]
+struct Queue {
+    /// Places and sizes, oldest first.
+    messages: VecDeque<(Place, u64)>,
+    bytes: u64,
+    /// The last that was offered in this round.
+    offered: Option<Place>,
+}
+
+impl Queue {
+    fn offer(&mut self, project: ProjectKey) -> Option<Entry> {
+        let next = self.messages.partition_point(|&(place, _)| Some(place) <= self.offered);
+        let &(place, size) = self.messages.get(next)?;
+        self.offered = Some(place);
+        Some(Entry { place, project, size })
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Backlog {
+    projects: BTreeMap<ProjectKey, Queue>,
+    bytes: u64,
+    pub newest: Option<Place>,
+    last_served: ProjectKey,
+}
+
+impl Backlog {
+    /// `entries` are in order, and some may be known already.
+    pub fn add(&mut self, entries: &[Entry]) {
+        for &Entry { place, project, size } in entries {
+            if Some(place) > self.newest {
+                let queue = self.projects.entry(project).or_default();
+                queue.messages.push_back((place, size));
+                queue.bytes += size;
+                (self.bytes, self.newest) = (self.bytes + size, Some(place));
+            }
+        }
+    }
+
+    pub fn remove(&mut self, entry: &Entry) {
+        let Some(queue) = self.projects.get_mut(&entry.project) else { return };
+        if let Ok(index) = queue.messages.binary_search(&(entry.place, entry.size)) {
+            queue.messages.remove(index);
+            queue.bytes -= entry.size;
+            self.bytes -= entry.size;
+        }
+        if queue.messages.is_empty() {
+            self.projects.remove(&entry.project);
+        }
+    }
+
+    /// Offers everything again.
+    pub fn start_round(&mut self) {
+        self.projects.values_mut().for_each(|queue| queue.offered = None);
+        // After a switchover, the database may give out a place a second time.
+        self.newest.take_if(|_| self.projects.is_empty());
+    }
+
+    /// Each project adds one message in its turn. One about several projects must not be overtaken by
+    /// any of theirs, and so goes first.
+    pub fn next_batch(&mut self, most: usize) -> Vec<Entry> {
+        let (mut batch, mut bytes) = (Vec::new(), 0);
+        let after = self.projects.range((Excluded(self.last_served), Unbounded));
+        let mut turns: VecDeque<_> =
+            after.chain(self.projects.range(..=self.last_served)).map(|it| *it.0).collect();
+        turns.push_front(ProjectKey::SEVERAL);
+        while batch.len() < most
+            && bytes < BATCH_BYTES
+            && let Some(project) = turns.pop_front()
+        {
+            let Some(entry) = self.projects.get_mut(&project).and_then(|it| it.offer(project)) else {
+                continue;
+            };
+            bytes += entry.size;
+            batch.push(entry);
+            if project == ProjectKey::SEVERAL {
+                turns.push_front(project);
+            } else {
+                turns.push_back(project);
+                self.last_served = project;
+            }
+        }
+        batch
+    }
+
+    /// Some of what must go to come within `limit`: the oldest messages of the project that has most.
+    pub fn excess(&self, limit: u64, most: usize) -> Vec<Entry> {
+        let mut left = self.bytes.saturating_sub(limit).min(BATCH_BYTES);
+        let largest = (left > 0).then(|| self.projects.iter().max_by_key(|(_, queue)| queue.bytes)).flatten();
+        let Some((&project, queue)) = largest else { return Vec::new() };
+        let needed = queue.messages.iter().take(most).take_while(|&&(_, size)| {
+            let is_needed = left > 0;
+            left = left.saturating_sub(size);
+            is_needed
+        });
+        needed.map(|&(place, size)| Entry { place, project, size }).collect()
+    }
+}

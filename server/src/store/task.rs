@@ -1,0 +1,75 @@
+//! One write's work: computed on one model, and carried over to later ones while nothing that it read changes.
+
+use std::any::Any;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use deuteron_topology::{Halt, Meter, Model};
+
+use super::Draft;
+use crate::error::Result;
+
+pub(super) type Value = Box<dyn Any + Send>;
+type Work = Box<dyn FnMut(&mut Draft) -> Result<Value> + Send>;
+
+pub(super) struct Task {
+    work: Work,
+    pub computed: Option<Computed>,
+}
+
+pub(super) struct Computed {
+    /// The draft is what the work makes of this model.
+    base: Model,
+    meter: Meter,
+    pub draft: Draft,
+    pub outcome: Result<Value>,
+}
+
+pub(super) enum Setback {
+    /// Something that the work read has changed, so it must run again.
+    Conflict,
+    Halt(Halt),
+}
+
+impl Task {
+    pub fn new(work: Work) -> Self {
+        Self { work, computed: None }
+    }
+
+    /// Makes [`computed`](Self::computed) what running the work on `head` could give.
+    pub fn advance(
+        &mut self,
+        head: Model,
+        budget: u64,
+        is_cancelled: &Arc<AtomicBool>,
+    ) -> Result<(), Setback> {
+        let computed = match self.computed.take() {
+            Some(computed) => computed.carried_to(head).ok_or(Setback::Conflict)?,
+            None => {
+                let mut draft = Draft::of(head.clone());
+                let run = Meter::run(budget, is_cancelled.clone(), || (self.work)(&mut draft));
+                let (outcome, meter) = run.map_err(Setback::Halt)?;
+                if outcome.is_err() {
+                    draft = Draft::of(head.clone());
+                }
+                Computed { base: head, meter, draft, outcome }
+            }
+        };
+        self.computed = Some(computed);
+        Ok(())
+    }
+}
+
+impl Computed {
+    /// Repeats the others' changes in the draft, so the cost does not depend on the draft's size.
+    fn carried_to(mut self, head: Model) -> Option<Self> {
+        let changes: Vec<_> = head.changes_since(&self.base).collect();
+        if changes.iter().any(|change| self.meter.conflicts_with(change)) {
+            return None;
+        }
+        self.draft.model.apply(&changes).ok()?;
+        self.draft.model.edition = head.edition.clone();
+        self.base = head;
+        Some(self)
+    }
+}
