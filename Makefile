@@ -5,7 +5,7 @@ TARGET := $(or $(CARGO_TARGET_DIR),target)
 AS_ROOT := --config 'target."cfg(unix)".runner=["$(CURDIR)/scripts/as-root"]'
 # Left out of `test`, unless FILTER names it.
 SLOW := page:: real_keystone:: real_neutron:: real_placement:: crowded_node:: outages::a_switch_that_stops notifications::a_listener
-SLOW += store::mysql store::galera galera::writers chaos::replicated
+SLOW += cost::slow:: store::mysql store::galera galera::writers chaos::replicated
 BENCHES := ports failover migration recovery switchover fairness neutron ovn datapath scale
 
 .PHONY: help demo test test-kernel test-ovs test-host test-tempest test-cloud test-install test-full bench fuzz lint deb
@@ -77,6 +77,7 @@ test-full: lint test test-kernel test-ovs test-host test-install test-tempest te
 	@scripts/neutron install
 	@scripts/install-packages galera
 	@scripts/install-mysql
+	@scripts/install-packages valgrind
 	$(MAKE) test FILTER='$(SLOW)'
 	$(MAKE) bench
 

@@ -8,7 +8,7 @@ use deuteron_topology::Model;
 use serde_json::Value as Json;
 
 use crate::access::{Caller, Credentials, OwnedBy};
-use crate::error::Result;
+use crate::error::{ApiError, Result};
 use crate::policy::Policy;
 use crate::resource::{Query, Registry, Reply, Request, Step, Transaction};
 use crate::store::Draft;
@@ -46,8 +46,9 @@ pub fn requests(text: &str) -> Vec<u16> {
 }
 
 #[derive(Clone)]
-struct Session {
-    registry: Arc<Registry>,
+pub(crate) struct Session {
+    pub registry: Arc<Registry>,
+    policy: Arc<Policy>,
     caller: Caller,
     model: Model,
     ids: Vec<String>,
@@ -55,17 +56,47 @@ struct Session {
 
 impl Session {
     fn new() -> Self {
-        let config = Config::new(PathBuf::new());
-        let registry = server::built_in(&config, &Arc::default());
-        let policy = Policy::load(registry.rules(), &registry.attribute_rules(), &config)
-            .expect("the built-in policy is sound");
-        let roles = ["admin", "member", "reader"].map(String::from).into();
-        let admin = Credentials { project_id: "p".into(), roles, ..Default::default() };
-        let caller = Caller::new(admin, policy.into(), None);
-        let mut session =
-            Self { registry: registry.into(), caller, model: Model::default(), ids: Vec::new() };
+        let mut session = Self::empty(&Config::new(PathBuf::new()));
         assert_eq!(session.run(FIXTURE), [201; 8]);
         session
+    }
+
+    pub fn empty(config: &Config) -> Self {
+        let registry = server::built_in(config, &Arc::default());
+        let policy = Policy::load(registry.rules(), &registry.attribute_rules(), config)
+            .expect("the built-in policy is sound");
+        let (registry, policy, caller) = (registry.into(), policy.into(), Caller::system());
+        let mut session = Self { registry, policy, caller, model: Model::default(), ids: Vec::new() };
+        session.act_as(&["admin", "member", "reader"]);
+        session
+    }
+
+    pub fn act_as(&mut self, roles: &[&str]) {
+        let roles = roles.iter().map(|&role| role.into()).collect();
+        let credentials = Credentials { project_id: "p".into(), roles, ..Default::default() };
+        self.caller = Caller::new(credentials, self.policy.clone(), None);
+    }
+
+    pub fn write<T>(&mut self, work: impl FnOnce(&mut Transaction) -> Result<T>) -> Result<T> {
+        let mut draft = Draft::of(self.model.clone());
+        let outcome = Transaction::new(&mut draft, &self.registry, self.caller.clone()).run(work)?;
+        self.model = draft.model;
+        Ok(outcome)
+    }
+
+    pub fn send(&mut self, method: &str, target: &str, body: String) -> Result<Reply> {
+        let (path, query) = target.split_once('?').unwrap_or((target, ""));
+        let request = Request {
+            method: method.parse().map_err(ApiError::malformed)?,
+            query: Query::parse(query),
+            if_match: None,
+            body: body.into(),
+            caller: self.caller.clone(),
+            base_url: String::new(),
+            max_limit: None,
+            registry: self.registry.clone(),
+        };
+        self.answer(&request, path)
     }
 
     fn run(&mut self, text: &str) -> Vec<u16> {
@@ -74,18 +105,7 @@ impl Session {
             let line = ids.fold(line.to_owned(), |line, (id, digit)| line.replace(&format!("${digit}"), id));
             let (method, rest) = line.split_once(' ')?;
             let (target, body) = rest.split_once(' ').unwrap_or((rest, ""));
-            let (path, query) = target.split_once('?').unwrap_or((target, ""));
-            let request = Request {
-                method: method.parse().ok()?,
-                query: Query::parse(query),
-                if_match: None,
-                body: body.to_owned().into(),
-                caller: self.caller.clone(),
-                base_url: String::new(),
-                max_limit: None,
-                registry: self.registry.clone(),
-            };
-            let status = self.answer(&request, path).into_response().status();
+            let status = self.send(method, target, body.into()).into_response().status();
             assert!(!status.is_server_error() || status == 503, "{status} for {line}");
             Some(status.as_u16())
         };
@@ -96,12 +116,7 @@ impl Session {
         let mut reply = match http::resolve(request, path, &self.model)? {
             Step::Done(reply) => reply,
             Step::Later(_) => Reply::empty(axum::http::StatusCode::OK),
-            Step::Write(write) => {
-                let mut draft = Draft::of(self.model.clone());
-                let reply = Transaction::new(&mut draft, &self.registry, self.caller.clone()).run(write)?;
-                self.model = draft.model;
-                reply
-            }
+            Step::Write(write) => self.write(write)?,
         };
         if let Some(mut rest) = reply.rest.take() {
             while !rest.write(&self.model, &mut reply.body)? {}

@@ -10,6 +10,8 @@ mod changes;
 mod cloud;
 mod cluster;
 mod config;
+#[cfg(test)]
+mod cost;
 mod error;
 mod findings;
 #[cfg(any(test, fuzzing))]

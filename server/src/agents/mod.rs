@@ -11,4 +11,6 @@ mod view;
 pub(crate) use connection::routes;
 pub(crate) use presence::Presence;
 pub(crate) use report::is_name;
+#[cfg(test)]
+pub(crate) use report::store as store_report;
 pub(crate) use view::{Agent, Duty, register};

@@ -55,7 +55,7 @@ pub(super) fn taken(what: impl Display, holder: &str) -> String {
 }
 
 /// The inner error is the reason to refuse the agent.
-pub(super) fn store(
+pub(crate) fn store(
     tx: &mut Transaction,
     host: String,
     facts: NodeFacts,

@@ -23,6 +23,8 @@ pub(crate) struct AttributeFacts {
     /// What a client's value becomes, if clients can send one.
     pub input_type: Option<TypeId>,
     pub takes_null: bool,
+    #[cfg(test)]
+    pub is_list: bool,
     pub is_required: bool,
     pub is_create_only: bool,
     pub is_shown: bool,
@@ -41,6 +43,9 @@ impl<R: Record> Described for Resource<R> {
             scalar: attribute.scalar,
             input_type: attribute.input_type,
             takes_null: attribute.parse.as_ref().is_some_and(|parse| parse(&Json::Null).is_ok()),
+            #[cfg(test)]
+            is_list: attribute.input_type != Some(TypeId::of::<Json>())
+                && attribute.parse.as_ref().is_some_and(|parse| parse(&Json::Array(Vec::new())).is_ok()),
             is_required: attribute.required,
             is_create_only: attribute.only_on == Some(Operation::Create),
             is_shown: attribute.show.is_some() && !attribute.hidden,

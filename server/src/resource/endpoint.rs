@@ -239,6 +239,7 @@ impl<R: Record> Resource<R> {
             let input = parse(self.unwrap(&body)?)?;
             return Ok(Step::Write(Box::new(move |tx| {
                 let id = tx.create::<R>(&input)?;
+                tx.run_deferred()?;
                 let record = tx.get(id)?;
                 let view = tx.resource::<R>()?.view(tx.caller(), &[]).of_creation().answering(&input);
                 Ok(Reply::wrapped(StatusCode::CREATED, singular, |out| view.write(record, tx.model(), out)))
@@ -253,6 +254,7 @@ impl<R: Record> Resource<R> {
         let inputs = inputs.collect::<Result<Vec<_>>>()?;
         Ok(Step::Write(Box::new(move |tx| {
             let ids = inputs.iter().map(|input| tx.create::<R>(input)).collect::<Result<Vec<_>>>()?;
+            tx.run_deferred()?;
             let records = ids.into_iter().map(|id| tx.get(id)).collect::<Result<Vec<_>>>()?;
             let view = tx.resource::<R>()?.view(tx.caller(), &[]).of_creation();
             Ok(Reply::wrapped(StatusCode::CREATED, plural, |out| view.write_list(&records, tx.model(), out)))
@@ -264,6 +266,7 @@ impl<R: Record> Resource<R> {
         let singular = self.names.singular;
         Self::write_to(request, id, self.rule("update"), input, move |tx, input| {
             tx.update(id, input)?;
+            tx.run_deferred()?;
             let (record, view) = (tx.get(id)?, tx.resource::<R>()?.view(tx.caller(), &[]).answering(input));
             Ok(Reply::wrapped(StatusCode::OK, singular, |out| view.write(record, tx.model(), out)))
         })

@@ -6,11 +6,13 @@
 
 mod attribute;
 mod cursor;
+mod deferred;
 mod describe;
 mod endpoint;
 mod fields;
 mod filter;
 mod import;
+mod index;
 mod input;
 mod integrity;
 mod listing;
@@ -45,6 +47,7 @@ pub(crate) use fields::fields;
 pub use filter::Condition;
 pub use import::Object;
 pub(crate) use import::{Originals, is_blank};
+pub use index::{Index, Ranges};
 pub use input::{Field, Input};
 pub use reach::children_of;
 pub use registry::{Extension, Registry};

@@ -179,7 +179,8 @@ impl Registry {
     }
 
     pub(crate) fn complete_import(&self, tx: &mut Transaction) -> Result<()> {
-        self.after_import.iter().try_for_each(|work| work(tx))
+        self.after_import.iter().try_for_each(|work| work(tx))?;
+        tx.run_deferred()
     }
 
     pub(crate) fn imported_lists(&self) -> impl Iterator<Item = (&'static str, &ImportItem)> {

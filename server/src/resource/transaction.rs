@@ -6,7 +6,9 @@ use deuteron_topology::{Id, KEYS, Key, Link, Meta, Model, Record, Space};
 use jiff::Timestamp;
 
 use super::attribute::Operation;
+use super::deferred::Deferred;
 use super::import::restore_history;
+use super::index::{Index, Indexes};
 use super::standard::{edit_meta, owner};
 use super::{Input, Object, Originals, Registry, Resource};
 use crate::access::Caller;
@@ -23,12 +25,23 @@ pub struct Transaction<'a> {
     caller: Caller,
     now: Timestamp,
     originals: Option<&'a Originals>,
+    indexes: Indexes,
+    pub(super) deferred: Deferred,
 }
 
 impl<'a> Transaction<'a> {
     pub(crate) fn new(draft: &'a mut Draft, registry: &'a Registry, caller: Caller) -> Self {
         let now = Timestamp::from_second(Timestamp::now().as_second()).unwrap_or_default();
-        Self { start: draft.model.clone(), draft, registry, caller, now, originals: None }
+        Self {
+            start: draft.model.clone(),
+            draft,
+            registry,
+            caller,
+            now,
+            originals: None,
+            indexes: Indexes::default(),
+            deferred: Deferred::default(),
+        }
     }
 
     pub(crate) fn importing(self, originals: &'a Originals) -> Self {
@@ -48,6 +61,11 @@ impl<'a> Transaction<'a> {
 
     pub fn model(&self) -> &Model {
         &self.draft.model
+    }
+
+    /// Reads an index of the records that point at `target`. It is built once in a write.
+    pub fn indexed<I: Index, T>(&self, target: impl Into<Link>, read: impl FnOnce(&mut I) -> T) -> T {
+        self.indexes.with(self.model(), target.into(), read)
     }
 
     /// Whether the record did not exist before this write.
@@ -84,6 +102,7 @@ impl<'a> Transaction<'a> {
         work(self).inspect_err(|_| {
             self.draft.messages.truncate(messages);
             self.draft.model = model;
+            self.indexes = Indexes::default();
             self.draft.after_commit.truncate(effects);
         })
     }
@@ -122,6 +141,7 @@ impl<'a> Transaction<'a> {
     /// Runs `work` as the whole of the write.
     pub(crate) fn run<T>(mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         let outcome = work(&mut self)?;
+        self.run_deferred()?;
         let (registry, start) = (self.registry, self.start.clone());
         registry.at_end_of_write.iter().try_for_each(|callback| callback(&mut self, &start))?;
         super::integrity::check(&start, self.model())?;
@@ -268,13 +288,16 @@ impl<'a> Transaction<'a> {
 
     /// Stores a record as it is, with no callbacks: for kinds that have no collection.
     pub fn put<R: Record>(&mut self, record: R) -> Result<()> {
+        self.indexes.follow(&self.draft.model, &record);
         self.draft.model.put(record).map_err(|taken| {
+            self.indexes.forget(R::KIND);
             ApiError::conflict("Conflict", format_args!("That {} is in use.", taken.claim.space.name()))
         })
     }
 
     /// The opposite of [`put`](Self::put).
     pub fn remove<R: Record>(&mut self, id: Id<R>) {
+        self.indexes.forget(R::KIND);
         self.draft.model.remove(id);
     }
 

@@ -1,5 +1,7 @@
 //! L7 policies and their rules.
 
+use std::collections::HashSet;
+
 use deuteron_topology::balancer::{Comparison, L7Action, L7Policy, L7Rule, L7Subject, Listener};
 use deuteron_topology::{Id, Meta};
 use serde_json::Value as Json;
@@ -7,7 +9,7 @@ use serde_json::Value as Json;
 use super::{
     Quotas, adopt, create_inside, declare, inner, invalid, listener, pattern, pool, referrer_list, untangle,
 };
-use crate::resource::{Attribute, Field, Object, Registry, Result, Transaction, fields, parse};
+use crate::resource::{Attribute, Field, Index, Object, Registry, Result, Transaction, fields, parse};
 
 /// HAProxy takes 64 words on a line.
 const MOST_RULES: usize = 40;
@@ -49,13 +51,14 @@ pub(super) fn register(registry: &mut Registry, quotas: &mut Quotas) {
             .written(|tx, id, input| {
                 // An import brings them in any order, each with its place.
                 if !tx.is_importing() {
-                    renumber(tx, tx.get(id)?.listener, Some(id))?;
+                    let listener = tx.get(id)?.listener;
+                    tx.defer_with(listener, id, move |tx, moved| renumber(tx, listener, &moved))?;
                 }
                 let mut rules = input.get(RULES).into_iter().flatten();
                 rules.try_for_each(|it| create_inside::<L7Rule, _>(tx, it, "l7policy_id", id).map(drop))
             })
             .before_delete(|tx, policy| tx.delete_referrers::<L7Rule>(policy.id))
-            .deleted(|tx, policy| renumber(tx, policy.listener, None))
+            .deleted(|tx, policy| tx.defer(policy.listener, |tx, listener| renumber(tx, listener, &[])))
     });
     declare::<L7Rule>((registry, quotas), ["lbaas/l7policies/*/rules", "rule", "rules"], |it| {
         it.created_from(blank_rule)
@@ -69,7 +72,7 @@ pub(super) fn register(registry: &mut Registry, quotas: &mut Quotas) {
             })
             .before_create(|tx, rule, _| {
                 rule.balancer = tx.get(rule.policy)?.balancer;
-                if tx.referrers::<L7Rule>(rule.policy).len() >= MOST_RULES {
+                if tx.indexed(rule.policy, |count: &mut RuleCount| count.0) >= MOST_RULES {
                     return invalid(format_args!("An L7 policy can have at most {MOST_RULES} rules."));
                 }
                 check_rule(rule)
@@ -79,6 +82,17 @@ pub(super) fn register(registry: &mut Registry, quotas: &mut Quotas) {
                 check_rule(new)
             })
     });
+}
+
+#[derive(Default)]
+struct RuleCount(usize);
+
+impl Index for RuleCount {
+    type Record = L7Rule;
+
+    fn add(&mut self, _: &L7Rule) {
+        self.0 += 1;
+    }
 }
 
 fn blank_policy(_: &Transaction, meta: Meta) -> Result<L7Policy> {
@@ -171,12 +185,13 @@ pub(super) fn check_pool(tx: &Transaction, policy: &L7Policy) -> Result<()> {
     policy.redirect_pool.map_or(Ok(()), |pool| listener::check_pool(tx, tx.get(policy.listener)?, pool))
 }
 
-/// Closes the gaps between positions, with `moved` at the one that it asked for.
-fn renumber(tx: &mut Transaction, listener: Id<Listener>, moved: Option<Id<L7Policy>>) -> Result<()> {
-    let others = tx.model().referrers::<L7Policy>(listener).filter(|policy| Some(policy.id) != moved);
+/// Closes the gaps between positions, with each of `moved` in turn at the one that it asked for.
+fn renumber(tx: &mut Transaction, listener: Id<Listener>, moved: &[Id<L7Policy>]) -> Result<()> {
+    let moving: HashSet<_> = moved.iter().collect();
+    let others = tx.model().referrers::<L7Policy>(listener).filter(|policy| !moving.contains(&policy.id));
     let mut order: Vec<_> = others.map(|policy| (policy.position, policy.id)).collect();
     order.sort();
-    if let Some(moved) = moved {
+    for &moved in moved {
         order.insert(order.len().min(tx.get(moved)?.position as usize - 1), (0, moved));
     }
     for (position, (_, id)) in (1..).zip(order) {

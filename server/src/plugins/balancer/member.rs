@@ -1,5 +1,6 @@
 //! The members of pools.
 
+use std::collections::HashMap;
 use std::net::{IpAddr, Ipv4Addr};
 
 use axum::http::{Method, StatusCode};
@@ -10,7 +11,7 @@ use serde_json::{Value as Json, json};
 use super::{Quotas, create_inside, declare, inner, invalid, reach};
 use crate::ApiError;
 use crate::plugins::l3::interface::is_on_router;
-use crate::resource::{Attribute, Object, Registry, Reply, Result, Step, Transaction, fields, parse};
+use crate::resource::{Attribute, Index, Object, Registry, Reply, Result, Step, Transaction, fields, parse};
 
 const MOST_IN_POOL: usize = 1000;
 /// Port security keeps guests from sending to these, and a balancer must not do it for them.
@@ -71,14 +72,28 @@ fn blank(_: &Transaction, meta: Meta) -> Result<Member> {
     })
 }
 
+/// A pool's members, by address and port.
+#[derive(Default)]
+struct Places(HashMap<(IpAddr, u16), Id<Member>>);
+
+impl Index for Places {
+    type Record = Member;
+
+    fn add(&mut self, member: &Member) {
+        self.0.insert((member.address, member.port), member.id);
+    }
+}
+
 fn place(tx: &Transaction, member: &mut Member) -> Result<()> {
     member.balancer = tx.get(member.pool)?.balancer;
     let (model, balancer) = (tx.model(), tx.get(member.balancer)?);
-    if model.referrers::<Member>(member.pool).any(|it| (it.address, it.port) == (member.address, member.port))
-    {
+    let (has_twin, count) = tx.indexed(member.pool, |Places(all): &mut Places| {
+        (all.contains_key(&(member.address, member.port)), all.len())
+    });
+    if has_twin {
         return Err(ApiError::conflict("Conflict", "The pool has a member with that address and port."));
     }
-    if model.referrers::<Member>(member.pool).count() >= MOST_IN_POOL {
+    if count >= MOST_IN_POOL {
         return invalid(format_args!("A pool can have at most {MOST_IN_POOL} members."));
     }
     if tx.get(member.pool)?.protocol == BalancedProtocol::Udp && DHCP_CLIENT_PORTS.contains(&member.port) {
@@ -112,22 +127,21 @@ fn check(tx: &Transaction, member: &Member) -> Result<()> {
 
 /// Members are the same if they have the same address and port.
 fn replace(tx: &mut Transaction, pool: Id<Pool>, wanted: Vec<Object>, only_adds: bool) -> Result<()> {
-    let (mut left, mut new) = (tx.referrers::<Member>(tx.get(pool)?.id), Vec::new());
+    let (mut left, mut new) = (tx.indexed(tx.get(pool)?.id, |all: &mut Places| all.0.clone()), Vec::new());
     for mut sent in wanted {
         let [address, port] = ["address", "protocol_port"].map(|key| sent.get(key).unwrap_or(&Json::Null));
         let place = (parse::host(address)?, parse::port(port)?);
-        match left.iter().position(|&id| tx.model().get(id).is_some_and(|it| (it.address, it.port) == place))
-        {
-            Some(index) => {
+        match left.remove(&place) {
+            Some(id) => {
                 sent.retain(|key, _| {
                     !["address", "protocol_port", "subnet_id", "project_id"].contains(&&**key)
                 });
-                tx.update_as_sent(left.swap_remove(index), &sent.into())?;
+                tx.update_as_sent(id, &sent.into())?;
             }
             None => new.push(sent),
         }
     }
-    left.into_iter().filter(|_| !only_adds).try_for_each(|id| tx.delete(id))?;
+    left.into_values().filter(|_| !only_adds).try_for_each(|id| tx.delete(id))?;
     new.iter().try_for_each(|sent| create_inside::<Member, _>(tx, sent, "pool_id", pool).map(drop))?;
     let members = tx.referrers::<Member>(pool).into_iter().map(|id| tx.shown(id));
     let members = members.collect::<Result<Vec<_>>>()?;

@@ -101,21 +101,26 @@ fn declare<R: Part + status::Operating>(
     own(resource.ruled_as(R::KIND.name).with_project().with_tag_list().attributes(common))
         .created(|tx, part| settle(tx, part.balancer()))
         .updated(|tx, _, part| settle(tx, part.balancer()))
-        .written(|tx, id, _| admit(tx.model(), tx.get(tx.get(id)?.balancer())?))
+        .written(|tx, id, _| admit(tx, tx.get(id)?.balancer()))
         .deleted(|tx, part| settle(tx, part.balancer()));
     quotas.count::<R>(registry, R::KIND.name);
 }
 
 /// Options on one part may rule out those of another, so any change has the whole balancer checked.
 fn settle(tx: &mut Transaction, balancer: Id<LoadBalancer>) -> Result<()> {
-    tx.model().referrers(balancer).try_for_each(|it| listener::check(tx, it))?;
-    tx.model().referrers(balancer).try_for_each(|it| l7::check_pool(tx, it))?;
-    if tx.is_importing() { Ok(()) } else { proxy::provide(tx, balancer) }
+    tx.defer(balancer, |tx, balancer| {
+        tx.model().referrers(balancer).try_for_each(|it| listener::check(tx, it))?;
+        tx.model().referrers(balancer).try_for_each(|it| l7::check_pool(tx, it))?;
+        if tx.is_importing() { Ok(()) } else { proxy::provide(tx, balancer) }
+    })
 }
 
 /// Other records can put a balancer at odds with these, so they hold up no deletion and no report of health.
-fn admit(model: &Model, balancer: &LoadBalancer) -> Result<()> {
-    reach::check_firewalls(model, balancer).and_then(|()| proxy::check_size(model, balancer))
+fn admit(tx: &mut Transaction, balancer: Id<LoadBalancer>) -> Result<()> {
+    tx.defer(balancer, |tx, balancer| {
+        let (model, balancer) = (tx.model(), tx.get(balancer)?);
+        reach::check_firewalls(model, balancer).and_then(|()| proxy::check_size(model, balancer))
+    })
 }
 
 /// A part belongs to its parent's project, whoever makes it.

@@ -1,20 +1,20 @@
 //! Pools.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 
 use deuteron_topology::balancer::{
     Algorithm, BalancedProtocol, HealthMonitor, L7Policy, Listener, LoadBalancer, Member, Persistence,
     PersistenceKind, Pool,
 };
 use deuteron_topology::{Id, Meta, Model};
-use serde_json::{Value as Json, json};
+use serde_json::Value as Json;
 
 use super::{
     NO_TLS, Quotas, adopt, create_inside, declare, id_list, inner, invalid, l7, referrer_list, untangle,
 };
 use crate::ApiError;
 use crate::resource::{
-    self, Field, Input, Object, Registry, Result, Scalar, Transaction, Value, fields, parse,
+    self, Field, Index, Input, Object, Registry, Result, Scalar, Transaction, Value, fields, parse,
 };
 
 type Attribute = resource::Attribute<Pool>;
@@ -105,15 +105,26 @@ fn listeners_of(model: &Model, pool: Id<Pool>) -> BTreeSet<Id<Listener>> {
     model.referrers::<Listener>(pool).map(|listener| listener.id).chain(by_policy).collect()
 }
 
+/// A balancer's pools, by name.
+#[derive(Default)]
+struct Named(HashMap<String, Id<Pool>>);
+
+impl Index for Named {
+    type Record = Pool;
+
+    fn add(&mut self, pool: &Pool) {
+        self.0.entry(pool.meta.name.clone()).or_insert(pool.id);
+    }
+}
+
 /// Inside a request for a whole load balancer, a pool with only a name is one that was given before.
 pub(super) fn named_or_new(
     tx: &mut Transaction,
     balancer: Id<LoadBalancer>,
     sent: &Object,
 ) -> Result<Id<Pool>> {
-    let is_named =
-        |pool: &&Pool| !sent.contains_key("protocol") && sent.get("name") == Some(&json!(pool.meta.name));
-    let known = tx.model().referrers(balancer).find(is_named).map(|pool| pool.id);
+    let name = sent.get("name").and_then(Json::as_str).filter(|_| !sent.contains_key("protocol"));
+    let known = name.and_then(|name| tx.indexed(balancer, |pools: &mut Named| pools.0.get(name).copied()));
     known.map_or_else(|| create_inside(tx, sent, BALANCER.name, balancer), Ok)
 }
 

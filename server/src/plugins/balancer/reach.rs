@@ -1,13 +1,14 @@
 //! Members to which the flows cannot send.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
+use std::net::IpAddr;
 
 use deuteron_topology::balancer::{Listener, LoadBalancer, Member};
-use deuteron_topology::{FirewallGroup, Id, Model, Network, Port, Router, Subnet};
+use deuteron_topology::{FirewallGroup, Id, Link, Model, Network, Port, Router, Subnet};
 
 use super::invalid;
 use crate::ApiError;
-use crate::resource::{Registry, Result, Transaction};
+use crate::resource::{Index, Registry, Result, Transaction};
 
 pub(super) fn register(registry: &mut Registry) {
     registry.extend::<Port>().updated(|tx, old, new| {
@@ -40,12 +41,26 @@ pub(super) fn check_member(model: &Model, balancer: &LoadBalancer, member: &Memb
     Ok(())
 }
 
+/// A project's members, by address.
+#[derive(Default)]
+struct Members(HashMap<IpAddr, Vec<Id<Member>>>);
+
+impl Index for Members {
+    type Record = Member;
+
+    fn add(&mut self, member: &Member) {
+        self.0.entry(member.address).or_default().push(member.id);
+    }
+}
+
 /// Another project's members do not count, or it could reserve a shared network's addresses with them.
 pub(super) fn check_address(tx: &Transaction, balancer: &LoadBalancer) -> Result<()> {
-    let own =
-        neighbours(tx.model(), balancer).filter(|other| other.meta.project_id == balancer.meta.project_id);
-    let mut members = own.flat_map(|other| tx.model().referrers::<Member>(other.id));
-    match members.find(|member| member.address == balancer.address) {
+    let (model, project) = (tx.model(), Link::project(&balancer.meta.project_id));
+    let Some(members) = tx.indexed(project, |all: &mut Members| all.0.get(&balancer.address).cloned()) else {
+        return Ok(());
+    };
+    let near: BTreeSet<_> = neighbours(model, balancer).map(|other| other.id).collect();
+    match members.into_iter().filter_map(|id| model.get(id)).find(|member| near.contains(&member.balancer)) {
         Some(Member { id, address, .. }) => Err(ApiError::conflict(
             "Conflict",
             format_args!("{address} is the member {id} of another load balancer. Give another vip_address."),

@@ -1,5 +1,7 @@
 //! Firewall groups, their ports, and each project's default group.
 
+use std::collections::BTreeSet;
+
 use deuteron_topology::firewall::{FirewallAction, FirewallPolicy, FirewallRule};
 use deuteron_topology::{Family, FirewallGroup, Id, Link, Meta, Model, Node, Port, Role};
 
@@ -91,8 +93,8 @@ fn check(tx: &Transaction, old: Option<&FirewallGroup>, new: &FirewallGroup, inp
 }
 
 fn set_ports(tx: &mut Transaction, group: Id<FirewallGroup>, wanted: &[Id<Port>]) -> Result<()> {
-    let before = tx.referrers::<Port>(group);
-    for &id in before.iter().filter(|id| !wanted.contains(id)) {
+    let before = BTreeSet::from_iter(tx.referrers::<Port>(group));
+    for &id in before.difference(&wanted.iter().copied().collect()) {
         tx.change(id, |port| port.attached.set::<FirewallGroup>(None))?;
     }
     for &id in wanted.iter().filter(|id| !before.contains(id)) {

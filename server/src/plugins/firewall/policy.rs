@@ -1,5 +1,7 @@
 //! Firewall policies: rules in order.
 
+use std::collections::HashSet;
+
 use axum::http::Method;
 use deuteron_topology::firewall::{FirewallPolicy, FirewallRule};
 use deuteron_topology::{Id, Meta};
@@ -62,6 +64,7 @@ fn check(tx: &Transaction, policy: &FirewallPolicy, before: &[Id<FirewallRule>])
     if policy.rules.len() > MOST_RULES {
         return Err(ApiError::invalid(format_args!("A policy can have at most {MOST_RULES} rules.")));
     }
+    let before: HashSet<_> = before.iter().copied().collect();
     policy.rules.iter().try_for_each(|&id| {
         let rule = if before.contains(&id) { tx.get(id) } else { tx.find(id) }?;
         check_use(rule, rule.shared, (&policy.meta, policy.shared))

@@ -1,12 +1,14 @@
 //! Address scopes: sets of subnet pools whose prefixes never overlap.
 
+use std::net::IpAddr;
+
 use deuteron_topology::{AddressScope, Family, Id, Model, Network, Subnet, SubnetPool};
 
 use crate::ApiError;
 use crate::plugins::ml2::SHARED;
 use crate::plugins::ml2::subnet::IP_VERSION;
 use crate::plugins::rbac;
-use crate::resource::{self, Field, Names, Registry, Result, Scalar, Transaction, parse};
+use crate::resource::{self, Field, Index, Names, Ranges, Registry, Result, Scalar, Transaction, parse};
 
 type Attribute = resource::Attribute<AddressScope>;
 
@@ -56,8 +58,11 @@ pub(super) fn register(registry: &mut Registry) {
             .shown(|pool, _| pool.address_scope.into())
             .reference::<AddressScope>()])
         .before_update(|tx, old, new, _| check_may_grow(tx, old, new))
-        .created(|tx, pool| check_pool(tx, None, pool))
-        .updated(|tx, old, new| check_pool(tx, old.address_scope, new));
+        .before_create(|tx, pool, _| check_pool(tx, None, pool))
+        .before_update(|tx, old, new, _| {
+            let stays = (old.address_scope, &old.prefixes) == (new.address_scope, &new.prefixes);
+            if stays { Ok(()) } else { check_pool(tx, old.address_scope, new) }
+        });
     let of_network = |name, family| {
         resource::Attribute::derived(name, move |network, model| scope_of(network, model, family).into())
     };
@@ -89,12 +94,25 @@ fn check_pool(tx: &Transaction, before: Option<Id<AddressScope>>, pool: &SubnetP
         let kind = "IllegalSubnetPoolIpVersionAssociationToAddressScope";
         return Err(ApiError::bad_request(kind, "The address scope is of the other IP version."));
     }
-    let others = tx.model().referrers::<SubnetPool>(id).filter(|other| other.id != pool.id);
-    for taken in others.flat_map(|other| &other.prefixes) {
-        if let Some(prefix) = pool.prefixes.iter().find(|own| own.contains(taken) || taken.contains(*own)) {
-            let message = format_args!("{prefix} overlaps with another pool of the address scope.");
-            return Err(ApiError::conflict("AddressScopePrefixConflict", message));
-        }
+    let taken = tx.indexed(id, |Prefixes(all): &mut Prefixes| {
+        pool.prefixes
+            .iter()
+            .find(|it| all.overlapping(it.network()..=it.broadcast()).any(|&other| other != pool.id))
+    });
+    taken.map_or(Ok(()), |prefix| {
+        let message = format_args!("{prefix} overlaps with another pool of the address scope.");
+        Err(ApiError::conflict("AddressScopePrefixConflict", message))
+    })
+}
+
+/// Those of a scope's pools.
+#[derive(Default)]
+struct Prefixes(Ranges<IpAddr, Id<SubnetPool>>);
+
+impl Index for Prefixes {
+    type Record = SubnetPool;
+
+    fn add(&mut self, pool: &SubnetPool) {
+        pool.prefixes.iter().for_each(|prefix| self.0.insert(prefix.network()..=prefix.broadcast(), pool.id));
     }
-    Ok(())
 }

@@ -1,5 +1,7 @@
 //! A router's extra routes.
 
+use std::collections::BTreeSet;
+
 use axum::http::Method;
 use deuteron_topology::{Id, Model, Route, Router};
 use serde_json::{Value as Json, json};
@@ -39,9 +41,10 @@ fn edit(tx: &mut Transaction, id: Id<Router>, body: &Json, add: bool) -> Result<
     let named = Object::new(body, &["router"])?.required("router", routes)?;
     tx.change(id, |router| {
         if add {
-            let new: Vec<_> = named.into_iter().filter(|route| !router.routes.contains(route)).collect();
-            router.routes.extend(new);
+            let held = BTreeSet::from_iter(router.routes.clone());
+            router.routes.extend(named.into_iter().filter(|route| !held.contains(route)));
         } else {
+            let named = BTreeSet::from_iter(named);
             router.routes.retain(|route| !named.contains(route));
         }
     })?;

@@ -1,6 +1,7 @@
 //! Keeps a `network:dhcp` port on each network that has DHCP, once the cloud has a DHCP agent.
 //! DHCP works without it, so no request fails for its sake.
 
+use std::collections::HashSet;
 use std::net::IpAddr;
 
 use deuteron_topology::{Id, Model, Network, Port, Subnet, address_number, number_address};
@@ -13,7 +14,7 @@ use crate::ApiError;
 use crate::agents::{Agent, Duty};
 use crate::resource::{Input, PROJECT_ID, Registry, Result, Transaction};
 
-/// On one network. It bounds how deep [`take_one_step`] leads back to itself.
+/// On one network.
 const MAX_PORTS: usize = 32;
 
 pub(super) fn register_ahead_of_ipam(registry: &mut Registry) {
@@ -85,10 +86,12 @@ fn follow(tx: &mut Transaction, network: Id<Network>) -> Result<()> {
     if tx.is_importing() {
         return Ok(());
     }
-    if let Err(error) = tx.attempt(|tx| tx.as_admin(|tx| take_one_step(tx, network))) {
-        tracing::warn!(%network, "cannot bring the DHCP port up to date: {error}");
-    }
-    Ok(())
+    tx.defer(network, |tx, network| {
+        if let Err(error) = tx.attempt(|tx| tx.as_admin(|tx| take_one_step(tx, network))) {
+            tracing::warn!(%network, "cannot bring the DHCP port up to date: {error}");
+        }
+        Ok(())
+    })
 }
 
 /// The change to a port leads here again, until nothing is left to do.
@@ -96,12 +99,13 @@ fn take_one_step(tx: &mut Transaction, network: Id<Network>) -> Result<()> {
     let model = tx.model();
     let served: Vec<_> = subnets(model, network).into_iter().filter(|subnet| subnet.enable_dhcp).collect();
     let ports: Vec<_> = dhcp_ports(model, network).collect();
-    let is_served = |id| served.iter().any(|subnet| subnet.id == id);
+    let served_ids: HashSet<_> = served.iter().map(|subnet| subnet.id).collect();
+    let is_served = |id| served_ids.contains(&id);
     let is_stale = |port: &&&Port| !port.fixed_ips.iter().all(|ip| is_served(ip.subnet_id));
-    let is_covered = |id| ports.iter().any(|port| port.fixed_ips.iter().any(|ip| ip.subnet_id == id));
+    let covered: HashSet<_> = ports.iter().flat_map(|port| &port.fixed_ips).map(|ip| ip.subnet_id).collect();
     let can_cover =
         |subnet: &Subnet| subnet.is_autoconfigured() || free_address(model, subnet, &[]).is_some();
-    let missing = served.iter().filter(|subnet| !is_covered(subnet.id) && can_cover(subnet));
+    let missing = served.iter().filter(|subnet| !covered.contains(&subnet.id) && can_cover(subnet));
     let missing = missing.map(|subnet| WantedIp::AnyIn(subnet.id));
 
     let Some(port) = ports.iter().find(is_stale).or(ports.first()) else {

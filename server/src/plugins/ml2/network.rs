@@ -113,9 +113,6 @@ fn delete_contents(tx: &mut Transaction, network: &Network) -> Result<()> {
         );
         return Err(ApiError::conflict("NetworkInUse", message));
     }
-    // The subnets go first, or the DHCP port would be made again.
-    let subnets: Vec<_> = tx.model().referrers::<Subnet>(network.id).map(|subnet| subnet.id).collect();
-    subnets.into_iter().try_for_each(|subnet| tx.delete(subnet))?;
-    let ports: Vec<_> = tx.model().referrers::<Port>(network.id).map(|port| port.id).collect();
-    ports.into_iter().try_for_each(|port| tx.delete(port))
+    tx.delete_referrers::<Port>(network.id)?;
+    tx.delete_referrers::<Subnet>(network.id)
 }

@@ -5,7 +5,7 @@ use deuteron_topology::{Id, Subnet, SubnetPool};
 use ipnet::IpNet;
 use serde_json::{Value as Json, json};
 
-use super::subnetpool::PREFIXES;
+use super::subnetpool::{PREFIXES, overlapping};
 use crate::ApiError;
 use crate::resource::parse::Object;
 use crate::resource::{Registry, Result, Transaction};
@@ -30,27 +30,25 @@ fn add(tx: &mut Transaction, id: Id<SubnetPool>, body: &Json) -> Result<Json> {
 }
 
 fn remove(tx: &mut Transaction, id: Id<SubnetPool>, body: &Json) -> Result<Json> {
-    let mut prefixes = tx.get(id)?.prefixes.clone();
-    for hole in requested(body)? {
-        let overlaps = |subnet: &Subnet| hole.contains(&subnet.cidr) || subnet.cidr.contains(&hole);
-        if tx.model().referrers::<Subnet>(id).any(overlaps) {
-            let message = format_args!("A subnet was cut from {hole}. Delete it first.");
-            return Err(ApiError::bad_request("IllegalSubnetPoolPrefixUpdate", message));
-        }
-        prefixes = prefixes.into_iter().flat_map(|prefix| without(prefix, hole)).collect();
-        check_count(&prefixes)?;
+    let holes = requested(body)?;
+    let used = tx.model().referrers::<Subnet>(id).find_map(|subnet| overlapping(&holes, subnet.cidr).first());
+    if let Some(hole) = used {
+        let message = format_args!("A subnet was cut from {hole}. Delete it first.");
+        return Err(ApiError::bad_request("IllegalSubnetPoolPrefixUpdate", message));
     }
+    let prefixes = tx.get(id)?.prefixes.iter().flat_map(|&prefix| without(prefix, &holes));
+    let prefixes = prefixes.take(MAX_PREFIXES + 1).collect();
     replace(tx, id, prefixes)
 }
 
-fn without(prefix: IpNet, hole: IpNet) -> Vec<IpNet> {
-    if hole.contains(&prefix) {
-        Vec::new()
-    } else if prefix.contains(&hole) {
-        let halves = prefix.subnets(prefix.prefix_len() + 1).into_iter().flatten();
-        halves.flat_map(|half| without(half, hole)).collect()
-    } else {
-        vec![prefix]
+fn without(prefix: IpNet, holes: &[IpNet]) -> Vec<IpNet> {
+    match overlapping(holes, prefix) {
+        [] => vec![prefix],
+        [hole, ..] if hole.contains(&prefix) => Vec::new(),
+        holes => {
+            let halves = prefix.subnets(prefix.prefix_len() + 1).into_iter().flatten();
+            halves.flat_map(|half| without(half, holes)).collect()
+        }
     }
 }
 

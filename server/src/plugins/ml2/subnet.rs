@@ -184,7 +184,7 @@ fn create(tx: &Transaction, subnet: &mut Subnet, input: &Input, limits: Limits) 
     let network = super::network::find_for(tx, subnet.network, &subnet.meta.project_id)?;
     choose_prefix(tx, subnet, input)?;
     subnet_rules::check_settings(subnet, limits)?;
-    subnet_rules::check_neighbours(tx.model(), subnet)?;
+    subnet_rules::check_neighbours(tx, subnet)?;
     provider::check_mtu_for(network, subnet)?;
     if !input.has(GATEWAY_IP) {
         subnet.gateway_ip = Some(subnet_rules::default_gateway(subnet.cidr, input.non_null(CIDR).is_none())?);
@@ -231,6 +231,6 @@ fn choose_prefix(tx: &Transaction, subnet: &mut Subnet, input: &Input) -> Result
     let around = |gateway| IpNet::new(gateway, length.unwrap_or(pool.default_prefixlen)).ok();
     let gateway = subnet.gateway_ip.filter(|gateway| gateway.is_ipv6() == is_ipv6);
     let cidr = cidr.or_else(|| Some(around(gateway?)?.trunc()));
-    subnet.cidr = subnetpool::cut(tx.model(), pool, &subnet.meta.project_id, cidr, length)?;
+    subnet.cidr = subnetpool::cut(tx, pool, &subnet.meta.project_id, cidr, length)?;
     Ok(())
 }

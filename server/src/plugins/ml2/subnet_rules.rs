@@ -1,14 +1,15 @@
 //! What makes a subnet valid, and the defaults of its addresses.
 
+use std::collections::HashMap;
 use std::net::IpAddr;
 use std::ops::RangeInclusive;
 
-use deuteron_topology::{AddressRange, Model, Subnet, address_number, number_address};
+use deuteron_topology::{AddressRange, Id, Subnet, SubnetPool, address_number, number_address};
 use ipnet::IpNet;
 
 use super::subnetpool::numbers;
 use crate::ApiError;
-use crate::resource::Result;
+use crate::resource::{Index, Ranges, Result, Transaction};
 
 /// Each new port looks at all of its network's subnets.
 const MAX_SUBNETS: usize = 256;
@@ -139,28 +140,45 @@ pub(super) fn check_addresses(subnet: &Subnet) -> Result<()> {
     Ok(())
 }
 
-/// Checks a new subnet against the others on its network.
-pub(super) fn check_neighbours(model: &Model, subnet: &Subnet) -> Result<()> {
-    let others: Vec<&Subnet> = model.referrers(subnet.network).collect();
-    let autoconfigured = others.iter().filter(|other| other.is_autoconfigured()).count();
-    if others.len() >= MAX_SUBNETS || subnet.is_autoconfigured() && autoconfigured >= MAX_AUTOCONFIGURED {
-        let message = format_args!(
-            "A network can have {MAX_SUBNETS} subnets, of which {MAX_AUTOCONFIGURED} slaac or dhcpv6-stateless."
-        );
-        return Err(ApiError::conflict("OverQuota", message));
+/// The subnets of one network.
+#[derive(Default)]
+struct Siblings {
+    prefixes: Ranges<IpAddr, IpNet>,
+    count: usize,
+    autoconfigured: usize,
+    /// By whether they are IPv6.
+    pools: HashMap<bool, Option<Id<SubnetPool>>>,
+}
+
+impl Index for Siblings {
+    type Record = Subnet;
+
+    fn add(&mut self, subnet: &Subnet) {
+        self.prefixes.insert(subnet.cidr.network()..=subnet.cidr.broadcast(), subnet.cidr);
+        self.count += 1;
+        self.autoconfigured += usize::from(subnet.is_autoconfigured());
+        self.pools.insert(subnet.cidr.addr().is_ipv6(), subnet.pool);
     }
-    for other in others {
-        if other.cidr.contains(&subnet.cidr) || subnet.cidr.contains(&other.cidr) {
-            return Err(ApiError::invalid(format_args!(
-                "{} overlaps with another subnet of the network, {}.",
-                subnet.cidr, other.cidr
-            )));
+}
+
+/// Checks a new subnet against the others on its network.
+pub(super) fn check_neighbours(tx: &Transaction, subnet: &Subnet) -> Result<()> {
+    tx.indexed(subnet.network, |others: &mut Siblings| {
+        if others.count >= MAX_SUBNETS || subnet.is_autoconfigured() && others.autoconfigured >= MAX_AUTOCONFIGURED {
+            let message = format_args!(
+                "A network can have {MAX_SUBNETS} subnets, of which {MAX_AUTOCONFIGURED} slaac or dhcpv6-stateless."
+            );
+            return Err(ApiError::conflict("OverQuota", message));
         }
-        if other.cidr.addr().is_ipv6() == subnet.cidr.addr().is_ipv6() && other.pool != subnet.pool {
+        let cidr = subnet.cidr;
+        if let Some(other) = others.prefixes.overlapping(cidr.network()..=cidr.broadcast()).next() {
+            return Err(ApiError::invalid(format_args!("{cidr} overlaps with another subnet of the network, {other}.")));
+        }
+        if others.pools.get(&cidr.addr().is_ipv6()).is_some_and(|&pool| pool != subnet.pool) {
             let message =
                 "A network's subnets of one IP version must come from one subnet pool, or all from none.";
             return Err(ApiError::bad_request("NetworkSubnetPoolAffinityError", message));
         }
-    }
-    Ok(())
+        Ok(())
+    })
 }

@@ -1,5 +1,6 @@
 //! Subnet pools, and cutting subnets from them.
 
+use std::collections::HashMap;
 use std::ops::RangeInclusive;
 
 use deuteron_topology::{Id, Meta, Model, Subnet, SubnetPool, address_number, number_address};
@@ -9,7 +10,9 @@ use serde_json::Value as Json;
 use super::SHARED;
 use crate::ApiError;
 use crate::plugins::rbac;
-use crate::resource::{self, Field, Input, Names, Registry, Result, Scalar, Transaction, Value, parse};
+use crate::resource::{
+    self, Field, Index, Input, Names, Ranges, Registry, Result, Scalar, Transaction, Value, parse,
+};
 
 type Attribute = resource::Attribute<SubnetPool>;
 
@@ -139,7 +142,11 @@ fn check(model: &Model, pool: &SubnetPool) -> Result<()> {
 }
 
 fn check_only_grows(old: &SubnetPool, new: &SubnetPool) -> Result<()> {
-    match old.prefixes.iter().find(|&old| !new.prefixes.iter().any(|new| new.contains(old))) {
+    match old
+        .prefixes
+        .iter()
+        .find(|&old| !overlapping(&new.prefixes, *old).iter().any(|new| new.contains(old)))
+    {
         Some(lost) => {
             let message =
                 format_args!("A pool's prefixes can only grow, and the new ones do not cover {lost}.");
@@ -163,7 +170,7 @@ pub(crate) fn default_pool(model: &Model, ipv6: bool) -> Option<&SubnetPool> {
 
 /// Takes `cidr` from the pool for a project or, without one, the lowest free prefix of the length wanted.
 pub(super) fn cut(
-    model: &Model,
+    tx: &Transaction,
     pool: &SubnetPool,
     project_id: &str,
     cidr: Option<IpNet>,
@@ -179,17 +186,16 @@ pub(super) fn cut(
             format_args!("The pool gives prefixes from /{min} to /{max}."),
         ));
     }
-    check_quota(model, pool, project_id, length)?;
-
-    let mut taken: Vec<_> = model.referrers::<Subnet>(pool.id).map(|subnet| subnet.cidr).collect();
-    taken.sort_unstable();
-    let found = match cidr {
-        Some(cidr) if pool.prefixes.iter().any(|prefix| prefix.contains(&cidr)) => {
-            first_fit(cidr, &taken, length)
-        }
-        Some(_) => None,
-        None => pool.prefixes.iter().find_map(|&prefix| first_fit(prefix, &taken, length)),
-    };
+    let found = tx.indexed(pool.id, |cuts: &mut Cuts| {
+        check_quota(pool, cuts.held.get(project_id).copied().unwrap_or(0), length)?;
+        Ok::<_, ApiError>(match cidr {
+            Some(cidr) if pool.prefixes.iter().any(|prefix| prefix.contains(&cidr)) => {
+                cuts.first_fit(cidr, 0, length)
+            }
+            Some(_) => None,
+            None => cuts.lowest_free(pool, length),
+        })
+    })?;
     found.ok_or_else(|| {
         let wanted = cidr.map_or(format!("/{length}"), |cidr| cidr.to_string());
         ApiError::conflict("SubnetAllocationError", format_args!("The pool has no free {wanted}."))
@@ -197,11 +203,9 @@ pub(super) fn cut(
 }
 
 /// The quota counts addresses in IPv4, and /64s in IPv6.
-fn check_quota(model: &Model, pool: &SubnetPool, project_id: &str, length: u8) -> Result<()> {
+fn check_quota(pool: &SubnetPool, held: u128, length: u8) -> Result<()> {
     let Some(quota) = pool.default_quota.filter(|&quota| quota > 0) else { return Ok(()) };
-    let size = |length: u8| 1u128.checked_shl((address_bits(pool) - length).into()).unwrap_or(u128::MAX);
-    let held = model.referrers::<Subnet>(pool.id).filter(|subnet| subnet.meta.project_id == project_id);
-    let total = held.map(|subnet| size(subnet.cidr.prefix_len())).fold(size(length), u128::saturating_add);
+    let total = held.saturating_add(size(address_bits(pool) - length));
     if total > u128::from(quota) << if is_ipv6(pool) { 64 } else { 0 } {
         let message = format_args!("The project would exceed the pool's default_quota of {quota}.");
         return Err(ApiError::conflict("SubnetPoolQuotaExceeded", message));
@@ -213,15 +217,55 @@ pub(super) fn numbers(prefix: IpNet) -> RangeInclusive<u128> {
     address_number(prefix.network())..=address_number(prefix.broadcast())
 }
 
-/// `taken` is sorted, and its prefixes do not overlap.
-fn first_fit(within: IpNet, taken: &[IpNet], length: u8) -> Option<IpNet> {
-    let mut candidate = IpNet::new(within.network(), length).ok().filter(|first| within.contains(first))?;
-    for &other in taken {
-        if candidate.contains(&other) || other.contains(&candidate) {
-            let next = numbers(candidate).end().max(numbers(other).end()).checked_add(1)?;
-            let next = Some(next).filter(|next| numbers(within).contains(next))?;
-            candidate = IpNet::new(number_address(next, within.addr()), length).ok()?;
+fn size(host_bits: u8) -> u128 {
+    1u128.checked_shl(host_bits.into()).unwrap_or(u128::MAX)
+}
+
+/// Those that overlap with `prefix`, of sorted ones that do not overlap with each other.
+pub(super) fn overlapping(sorted: &[IpNet], prefix: IpNet) -> &[IpNet] {
+    let rest = &sorted[sorted.partition_point(|it| it.broadcast() < prefix.network())..];
+    &rest[..rest.partition_point(|it| it.network() <= prefix.broadcast())]
+}
+
+/// The subnets that were cut from one pool.
+#[derive(Default)]
+struct Cuts {
+    /// Each with its last address.
+    taken: Ranges<u128, u128>,
+    /// The addresses of each project.
+    held: HashMap<String, u128>,
+    /// For each length, an address below which no prefix is free.
+    floors: HashMap<u8, u128>,
+}
+
+impl Index for Cuts {
+    type Record = Subnet;
+
+    fn add(&mut self, Subnet { cidr, meta, .. }: &Subnet) {
+        self.taken.insert(numbers(*cidr), *numbers(*cidr).end());
+        let held = self.held.entry(meta.project_id.clone()).or_default();
+        *held = held.saturating_add(size(cidr.max_prefix_len() - cidr.prefix_len()));
+    }
+}
+
+impl Cuts {
+    fn lowest_free(&mut self, pool: &SubnetPool, length: u8) -> Option<IpNet> {
+        let floor = self.floors.get(&length).copied().unwrap_or(0);
+        let rest = &pool.prefixes[pool.prefixes.partition_point(|&it| *numbers(it).end() < floor)..];
+        let found = rest.iter().find_map(|&prefix| self.first_fit(prefix, floor, length))?;
+        self.floors.insert(length, *numbers(found).start());
+        Some(found)
+    }
+
+    fn first_fit(&self, within: IpNet, floor: u128, length: u8) -> Option<IpNet> {
+        let mut next = floor.max(*numbers(within).start());
+        loop {
+            let candidate = IpNet::new(number_address(next, within.addr()), length).ok();
+            let candidate = candidate.filter(|it| numbers(within).contains(&next) && within.contains(it))?;
+            let Some(&end) = self.taken.overlapping(numbers(candidate)).next() else {
+                return Some(candidate);
+            };
+            next = end.max(*numbers(candidate).end()).checked_add(1)?;
         }
     }
-    Some(candidate)
 }

@@ -1,6 +1,7 @@
 //! Port forwardings of floating IPs.
 
 use std::net::{IpAddr, Ipv4Addr};
+use std::ops::RangeInclusive;
 
 use deuteron_topology::balancer::LoadBalancer;
 use deuteron_topology::{FloatingIp, Id, IpProtocol, Meta, Port, PortForwarding, PortRange, Router};
@@ -10,7 +11,7 @@ use super::l3::{floating_ip, interface};
 use super::{Quotas, Service};
 use crate::ApiError;
 use crate::resource::{
-    self, Field, Input, Names, Registry, Result, Scalar, Transaction, Value, fields, parse,
+    self, Field, Index, Input, Names, Ranges, Registry, Result, Scalar, Transaction, Value, fields, parse,
 };
 
 type Attribute = resource::Attribute<PortForwarding>;
@@ -70,7 +71,7 @@ fn register(registry: &mut Registry, quotas: &mut Quotas) {
         .before_create(apply)
         .before_update(|tx, _, forwarding, input| apply(tx, forwarding, input))
         .deleted(|tx, gone| {
-            if tx.referrers::<PortForwarding>(gone.floating).is_empty() {
+            if tx.model().referrers::<PortForwarding>(gone.floating).next().is_none() {
                 tx.change(gone.floating, |ip| ip.attached.set::<Router>(None))?;
             }
             tx.touch(gone.floating)
@@ -163,6 +164,42 @@ fn bad_request(message: impl std::fmt::Display) -> ApiError {
     ApiError::bad_request("BadRequest", message)
 }
 
+/// The ports that one floating IP forwards, after their protocol.
+#[derive(Default)]
+struct Outside(Ranges<(u8, u16), Id<PortForwarding>>);
+
+impl Outside {
+    fn of(it: &PortForwarding) -> RangeInclusive<(u8, u16)> {
+        (it.protocol as u8, it.external.first)..=(it.protocol as u8, it.external.last)
+    }
+}
+
+impl Index for Outside {
+    type Record = PortForwarding;
+
+    fn add(&mut self, it: &PortForwarding) {
+        self.0.insert(Self::of(it), it.id);
+    }
+}
+
+/// Those that lead to one guest's addresses.
+#[derive(Default)]
+struct Inside(Ranges<(Ipv4Addr, u8, u16), Id<PortForwarding>>);
+
+impl Inside {
+    fn of(it: &PortForwarding) -> RangeInclusive<(Ipv4Addr, u8, u16)> {
+        (it.address, it.protocol as u8, it.internal.first)..=(it.address, it.protocol as u8, it.internal.last)
+    }
+}
+
+impl Index for Inside {
+    type Record = PortForwarding;
+
+    fn add(&mut self, it: &PortForwarding) {
+        self.0.insert(Self::of(it), it.id);
+    }
+}
+
 fn apply(tx: &mut Transaction, it: &mut PortForwarding, input: &Input) -> Result<()> {
     (it.external, it.internal) = (EXTERNAL.read(input, it.external)?, INTERNAL.read(input, it.internal)?);
     if it.internal.single().is_none() && it.internal.count() != it.external.count() {
@@ -189,18 +226,18 @@ fn apply(tx: &mut Transaction, it: &mut PortForwarding, input: &Input) -> Result
         let message = format_args!("{} has a floating IP of its own. Take that off first.", it.address);
         return Err(ApiError::conflict("FloatingIPPortAlreadyAssociated", message));
     }
-    let others = |link| model.referrers::<PortForwarding>(link).filter(|other| other.id != it.id);
-    if others(ip.id.into()).next().is_some() && ip.router() != Some(router) {
+    if ip.router() != Some(router) && model.referrers::<PortForwarding>(ip.id).any(|other| other.id != it.id)
+    {
         return Err(bad_request("All of a floating IP's port forwardings must lead through one router."));
     }
+    let is_other = |&other: &Id<PortForwarding>| other != it.id;
     let outside =
-        others(deuteron_topology::Link::from(ip.id)).filter(|other| other.external.overlaps(it.external));
-    let inside = others(it.port.into())
-        .filter(|other| other.address == it.address && other.internal.overlaps(it.internal));
-    if let Some(other) = outside.chain(inside).find(|other| other.protocol == it.protocol) {
+        tx.indexed(ip.id, |all: &mut Outside| all.0.overlapping(Outside::of(it)).copied().find(is_other));
+    let inside =
+        tx.indexed(it.port, |all: &mut Inside| all.0.overlapping(Inside::of(it)).copied().find(is_other));
+    if let Some(other) = outside.or(inside) {
         return Err(bad_request(format_args!(
-            "Its ports overlap with those of the port forwarding {}.",
-            other.id
+            "Its ports overlap with those of the port forwarding {other}."
         )));
     }
     tx.change(it.floating, |ip| ip.attached.set(Some(router)))?;

@@ -5,6 +5,8 @@
 
 mod kinds;
 
+use std::collections::HashMap;
+
 use deuteron_topology::qos::QosPolicy;
 use deuteron_topology::{
     AddressGroup, AddressScope, Id, Link, Meta, Model, Network, Record, RecordRef, SecurityGroup, SubnetPool,
@@ -14,7 +16,9 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::ApiError;
-use crate::resource::{self, Field, Input, Names, Registry, Result, Scalar, Transaction, Value, parse};
+use crate::resource::{
+    self, Field, Index, Input, Names, Registry, Result, Scalar, Transaction, Value, parse,
+};
 pub use kinds::Shareable;
 
 type Attribute = resource::Attribute<Grant>;
@@ -176,9 +180,7 @@ pub(super) fn share<R: Shareable>(registry: &mut Registry) {
     registry
         .extend::<Grant>()
         .before_create(move |tx, grant, _| if is_ours(grant) { check_new::<R>(tx, grant) } else { Ok(()) })
-        .before_update(
-            move |tx, _, grant, _| if is_ours(grant) { check_unique(tx.model(), grant) } else { Ok(()) },
-        )
+        .before_update(move |tx, _, grant, _| if is_ours(grant) { check_unique(tx, grant) } else { Ok(()) })
         .created(move |tx, grant| if is_ours(grant) { follow_grants::<R>(tx, grant) } else { Ok(()) })
         .updated(move |tx, old, _| if is_ours(old) { withdraw::<R>(tx, old) } else { Ok(()) })
         .deleted(move |tx, grant| if is_ours(grant) { withdraw::<R>(tx, grant) } else { Ok(()) });
@@ -201,7 +203,7 @@ fn check_new<R: Shareable>(tx: &Transaction, grant: &Grant) -> Result<()> {
     if grant.access == Access::External && record.flag(Access::External).is_none() {
         return Err(ApiError::invalid("Only a network takes access_as_external."));
     }
-    check_unique(tx.model(), grant)
+    check_unique(tx, grant)
 }
 
 /// A pool is of no use to a project that cannot see its address scope.
@@ -238,9 +240,31 @@ fn keep_default_open(tx: &mut Transaction, grant: &Grant) -> Result<()> {
     Ok(())
 }
 
-fn check_unique(model: &Model, grant: &Grant) -> Result<()> {
-    let is_twin = |other: &Grant| other.id != grant.id && other.target == grant.target;
-    if grants(model, grant.object(), grant.access).any(is_twin) {
+/// The grants of one record, by their targets.
+#[derive(Default)]
+struct Targets {
+    shared: HashMap<String, Id<Grant>>,
+    external: HashMap<String, Id<Grant>>,
+}
+
+impl Targets {
+    fn of(&mut self, access: Access) -> &mut HashMap<String, Id<Grant>> {
+        if access == Access::Shared { &mut self.shared } else { &mut self.external }
+    }
+}
+
+impl Index for Targets {
+    type Record = Grant;
+
+    fn add(&mut self, grant: &Grant) {
+        self.of(grant.access).insert(grant.target.clone(), grant.id);
+    }
+}
+
+fn check_unique(tx: &Transaction, grant: &Grant) -> Result<()> {
+    let same =
+        tx.indexed(grant.object(), |all: &mut Targets| all.of(grant.access).get(&grant.target).copied());
+    if same.is_some_and(|id| id != grant.id) {
         return Err(ApiError::conflict("DuplicateRbacPolicy", "An RBAC policy with these values exists."));
     }
     Ok(())
@@ -277,7 +301,10 @@ fn behind_flag(model: &Model, object: RecordRef, access: Access) -> Vec<Id<Grant
 }
 
 fn follow_grants<R: Shareable>(tx: &mut Transaction, grant: &Grant) -> Result<()> {
-    let is_set = !behind_flag(tx.model(), grant.object(), grant.access).is_empty();
+    let is_set = tx.indexed(grant.object(), |all: &mut Targets| match grant.access {
+        Access::Shared => all.shared.contains_key(EVERYONE),
+        Access::External => !all.external.is_empty(),
+    });
     tx.change::<R>(Id::new(grant.object), |record| record.set_flag(grant.access, is_set))
 }
 

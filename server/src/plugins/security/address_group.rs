@@ -11,7 +11,7 @@ use super::{over_limit, prefix_or_address};
 use crate::ApiError;
 use crate::plugins::rbac;
 use crate::resource::parse::{self, Object};
-use crate::resource::{Attribute, Field, Names, Registry, Result, Transaction, Value};
+use crate::resource::{Attribute, Field, Index, Names, Registry, Result, Transaction, Value};
 
 const MAX_ADDRESSES: usize = 10_000;
 /// Every server holds them all in memory.
@@ -66,9 +66,20 @@ fn blank(tx: &Transaction, meta: Meta) -> Result<AddressGroup> {
     })
 }
 
+/// Of a project's prefixes.
+#[derive(Default)]
+struct Total(usize);
+
+impl Index for Total {
+    type Record = AddressGroup;
+
+    fn add(&mut self, group: &AddressGroup) {
+        self.0 += group.addresses.len();
+    }
+}
+
 fn check_project_total(tx: &mut Transaction, group: &AddressGroup) -> Result<()> {
-    let groups = tx.model().referrers::<AddressGroup>(Link::project(&group.meta.project_id));
-    if groups.map(|group| group.addresses.len()).sum::<usize>() > MAX_IN_PROJECT {
+    if tx.indexed(Link::project(&group.meta.project_id), |total: &mut Total| total.0) > MAX_IN_PROJECT {
         return Err(over_limit(format_args!("{MAX_IN_PROJECT} prefixes in a project's address groups")));
     }
     Ok(())

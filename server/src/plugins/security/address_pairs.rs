@@ -1,5 +1,7 @@
 //! A port's `allowed_address_pairs`: what it may send from, besides its own addresses.
 
+use std::collections::BTreeSet;
+
 use deuteron_topology::{AddressPair, Mac, Port};
 use ipnet::IpNet;
 use serde_json::{Value as Json, json};
@@ -54,10 +56,10 @@ fn apply(port: &mut Port, input: &Input, limit: usize) -> Result<()> {
         let message = format_args!("A port can have at most {limit} allowed address pairs.");
         return Err(ApiError::bad_request("AllowedAddressPairExhausted", message));
     }
-    let mut pairs = Vec::<AddressPair>::new();
+    let (mut pairs, mut seen) = (Vec::new(), BTreeSet::new());
     for &WantedPair { prefix, is_bare, mac } in wanted {
         let mac = mac.unwrap_or(port.mac);
-        if pairs.iter().any(|pair| (pair.prefix, pair.mac) == (prefix, mac)) {
+        if !seen.insert((prefix, mac)) {
             let message = format_args!("The pair of {prefix} and {mac} is given twice.");
             return Err(ApiError::bad_request("DuplicateAddressPairInRequest", message));
         }

@@ -1,6 +1,6 @@
 //! The rules of security groups. A rule never changes: it is deleted, and another is made.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use deuteron_topology::{
     AddressGroup, Direction, Family, Id, Meta, Model, Protocol, Remote, SecurityGroup, SecurityRule,
@@ -11,7 +11,7 @@ use serde_json::{Value as Json, json};
 use super::{over_limit, prefix_or_address, protocol};
 use crate::ApiError;
 use crate::resource::{
-    self, DESCRIPTION, Field, Input, Names, Registry, Result, Scalar, Transaction, Value, parse,
+    self, DESCRIPTION, Field, Index, Input, Names, Registry, Result, Scalar, Transaction, Value, parse,
 };
 
 type Attribute = resource::Attribute<SecurityRule>;
@@ -128,7 +128,7 @@ pub(super) fn register(registry: &mut Registry) {
         .deleted(|tx, rule| tx.touch(rule.group));
 }
 
-pub(super) fn blank(tx: &Transaction, meta: Meta) -> Result<SecurityRule> {
+fn blank(tx: &Transaction, meta: Meta) -> Result<SecurityRule> {
     Ok(SecurityRule {
         id: Id::random(),
         meta,
@@ -182,40 +182,63 @@ pub(super) fn requested_remote(input: &Input) -> Result<Option<Remote>> {
     Ok(remotes.into_iter().flatten().next())
 }
 
+/// The rules of one group.
+#[derive(Default)]
+struct Siblings {
+    by_meaning: BTreeMap<Meaning, Id<SecurityRule>>,
+    remote_groups: BTreeSet<Remote>,
+}
+
+impl Index for Siblings {
+    type Record = SecurityRule;
+
+    fn add(&mut self, rule: &SecurityRule) {
+        self.by_meaning.insert(meaning(rule), rule.id);
+        self.remote_groups.extend(rule.remote.members().map(|_| rule.remote));
+    }
+}
+
 fn check_against_siblings(tx: &Transaction, rule: &SecurityRule) -> Result<()> {
-    let model = tx.model();
-    let siblings: Vec<&SecurityRule> = model.referrers(SecurityRule::of_group(rule.group)).collect();
-    if let Some(twin) = siblings.iter().find(|sibling| meaning(sibling) == meaning(rule)) {
-        if tx.is_new(twin.id) && !tx.is_importing() {
-            let message = "The request has the same rule twice.";
-            return Err(ApiError::conflict("DuplicateSecurityGroupRuleInPost", message));
+    tx.indexed(SecurityRule::of_group(rule.group), |siblings: &mut Siblings| {
+        if let Some(&twin) = siblings.by_meaning.get(&meaning(rule)) {
+            if tx.is_new(twin) && !tx.is_importing() {
+                let message = "The request has the same rule twice.";
+                return Err(ApiError::conflict("DuplicateSecurityGroupRuleInPost", message));
+            }
+            // Some clients take the id from the end of this sentence.
+            let message = format_args!("The group has this rule already. Rule id is {twin}.");
+            return Err(ApiError::conflict("SecurityGroupRuleExists", message));
         }
-        // Some clients take the id from the end of this sentence.
-        let message = format_args!("The group has this rule already. Rule id is {}.", twin.id);
-        return Err(ApiError::conflict("SecurityGroupRuleExists", message));
-    }
-    if siblings.len() >= MAX_RULES {
-        return Err(over_limit(format_args!("{MAX_RULES} rules in a security group")));
-    }
-    let stateful = model.get(rule.group).is_none_or(|group| group.stateful);
-    check_remote_count(siblings.into_iter().chain([rule]), stateful)
+        if siblings.by_meaning.len() >= MAX_RULES {
+            return Err(over_limit(format_args!("{MAX_RULES} rules in a security group")));
+        }
+        let stateful = tx.model().get(rule.group).is_none_or(|group| group.stateful);
+        let is_another = rule.remote.members().is_some() && !siblings.remote_groups.contains(&rule.remote);
+        check_remote_groups(siblings.remote_groups.len() + usize::from(is_another), stateful)
+    })
 }
 
 pub(super) fn check_remote_count<'a>(
     rules: impl Iterator<Item = &'a SecurityRule>,
     stateful: bool,
 ) -> Result<()> {
+    let remotes = rules.map(|rule| rule.remote).filter(|remote| remote.members().is_some());
+    check_remote_groups(remotes.collect::<BTreeSet<_>>().len(), stateful)
+}
+
+fn check_remote_groups(count: usize, stateful: bool) -> Result<()> {
     let (limit, kind) =
         if stateful { (MAX_REMOTE_GROUPS, "stateful") } else { (MAX_STATELESS_REMOTE_GROUPS, "stateless") };
-    let remotes = rules.map(|rule| rule.remote).filter(|remote| remote.members().is_some());
-    if remotes.collect::<BTreeSet<_>>().len() > limit {
+    if count > limit {
         return Err(over_limit(format_args!("{limit} remote groups in a {kind} group's rules")));
     }
     Ok(())
 }
 
 /// Equal for rules that differ only in spelling.
-pub(super) fn meaning(rule: &SecurityRule) -> impl PartialEq + use<> {
+pub(super) type Meaning = (Direction, Family, Option<u8>, Option<u16>, Option<u16>, Remote);
+
+pub(super) fn meaning(rule: &SecurityRule) -> Meaning {
     let is_everywhere = |prefix: IpNet| prefix.prefix_len() == 0 && prefix.addr().is_unspecified();
     let remote = if rule.remote.prefix().is_some_and(is_everywhere) { Remote::Anywhere } else { rule.remote };
     let protocol = rule.protocol.as_ref().map(|protocol| protocol.number);

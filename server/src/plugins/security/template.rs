@@ -1,9 +1,9 @@
 //! The templates of a new group's rules, which Neutron calls default security group rules.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use deuteron_topology::{
-    AddressGroup, Direction, Family, Id, Link, Meta, Protocol, Record, RecordRef, Remote, SecurityGroup,
+    AddressGroup, Direction, Family, Id, Key, Link, Meta, Protocol, Record, RecordRef, Remote, SecurityGroup,
     SecurityRule, standard_record,
 };
 use serde::{Deserialize, Serialize};
@@ -15,7 +15,8 @@ use super::rule::{
 use super::{over_limit, protocol};
 use crate::ApiError;
 use crate::resource::{
-    self, DESCRIPTION, Field, Input, Names, Registry, Result, Scalar, Transaction, Value, fields, parse,
+    self, DESCRIPTION, Field, Index, Input, Names, Registry, Result, Scalar, Transaction, Value, fields,
+    parse,
 };
 
 type Attribute = resource::Attribute<Template>;
@@ -72,8 +73,11 @@ impl Template {
         }
     }
 
-    fn rule_of(&self, tx: &Transaction, group: Id<SecurityGroup>, project: &str) -> Result<SecurityRule> {
-        Ok(SecurityRule {
+    fn rule_of(&self, key: Key, group: Id<SecurityGroup>, project: &str) -> SecurityRule {
+        SecurityRule {
+            id: Id::random(),
+            meta: Meta { project_id: project.into(), ..Meta::default() },
+            key,
             group,
             direction: self.direction,
             family: self.family,
@@ -82,8 +86,36 @@ impl Template {
             port_range_max: self.port_range_max,
             remote: if self.remote == Remote::Group(PARENT) { Remote::Group(group) } else { self.remote },
             is_built_in: true,
-            ..rule::blank(tx, Meta { project_id: project.into(), ..Meta::default() })?
-        })
+        }
+    }
+
+    /// A rule that is never stored.
+    fn sample(&self) -> SecurityRule {
+        self.rule_of(Key(0), PARENT, "")
+    }
+
+    /// For default groups (true) and for the others, if they get it.
+    fn meanings(&self) -> impl Iterator<Item = (bool, rule::Meaning)> + use<> {
+        let meaning = rule::meaning(&self.sample());
+        let groups = [self.is_for_default_groups.then_some(true), self.is_for_other_groups.then_some(false)];
+        groups.into_iter().flatten().map(move |is_default| (is_default, meaning))
+    }
+}
+
+#[derive(Default)]
+struct Templates {
+    count: usize,
+    by_meaning: BTreeMap<(bool, rule::Meaning), Id<Template>>,
+    remote_groups: BTreeSet<Remote>,
+}
+
+impl Index for Templates {
+    type Record = Template;
+
+    fn add(&mut self, template: &Template) {
+        self.count += 1;
+        self.by_meaning.extend(template.meanings().map(|meaning| (meaning, template.id)));
+        self.remote_groups.extend(template.remote.members().map(|_| template.remote));
     }
 }
 
@@ -173,29 +205,29 @@ fn stock() -> Vec<Template> {
 /// Whatever a group would refuse is refused here, since no project could then make a group or a network.
 fn create(tx: &Transaction, template: &mut Template, input: &Input) -> Result<()> {
     template.remote = rule::requested_remote(input)?.unwrap_or(Remote::Anywhere);
-    let mut rule = template.rule_of(tx, PARENT, "")?;
+    let mut rule = template.sample();
     protocol::normalize(&mut rule);
     rule::check(tx, &rule)?;
     template.protocol = rule.protocol.clone();
     (template.port_range_min, template.port_range_max) = (rule.port_range_min, rule.port_range_max);
 
-    let others: Vec<&Template> = tx.model().all().collect();
-    for other in &others {
-        let meets = template.is_for_default_groups && other.is_for_default_groups
-            || template.is_for_other_groups && other.is_for_other_groups;
-        if meets && rule::meaning(&other.rule_of(tx, PARENT, "")?) == rule::meaning(&rule) {
-            let message = format_args!("Those groups get this rule already. Rule id is {}.", other.id);
+    tx.indexed(Link::EVERYONE, |others: &mut Templates| {
+        if let Some(twin) = template.meanings().find_map(|meaning| others.by_meaning.get(&meaning)) {
+            let message = format_args!("Those groups get this rule already. Rule id is {twin}.");
             return Err(ApiError::conflict("DefaultSecurityGroupRuleExists", message));
         }
-    }
-    if others.len() >= MAX_TEMPLATES {
-        return Err(over_limit(format_args!("{MAX_TEMPLATES} default rules")));
-    }
-    let remotes = others.iter().map(|other| other.remote).chain([template.remote]);
-    if BTreeSet::from_iter(remotes.filter(|it| it.members().is_some())).len() > MAX_STATELESS_REMOTE_GROUPS {
-        return Err(over_limit(format_args!("{MAX_STATELESS_REMOTE_GROUPS} remote groups in default rules")));
-    }
-    Ok(())
+        if others.count >= MAX_TEMPLATES {
+            return Err(over_limit(format_args!("{MAX_TEMPLATES} default rules")));
+        }
+        let is_another =
+            template.remote.members().is_some() && !others.remote_groups.contains(&template.remote);
+        if others.remote_groups.len() + usize::from(is_another) > MAX_STATELESS_REMOTE_GROUPS {
+            return Err(over_limit(format_args!(
+                "{MAX_STATELESS_REMOTE_GROUPS} remote groups in default rules"
+            )));
+        }
+        Ok(())
+    })
 }
 
 fn add_first_rules(tx: &mut Transaction, group: &SecurityGroup) -> Result<()> {
@@ -205,7 +237,7 @@ fn add_first_rules(tx: &mut Transaction, group: &SecurityGroup) -> Result<()> {
     let applies =
         |it: &Template| if group.is_default() { it.is_for_default_groups } else { it.is_for_other_groups };
     for template in tx.all_with_stock()?.into_iter().filter(applies) {
-        let rule = template.rule_of(tx, group.id, &group.meta.project_id)?;
+        let rule = template.rule_of(tx.free_key::<SecurityRule>()?, group.id, &group.meta.project_id);
         // The remote group may be one that the caller cannot see.
         tx.as_admin(|tx| tx.insert(rule, &Input::default()))?;
     }

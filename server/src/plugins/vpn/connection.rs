@@ -10,6 +10,7 @@ use deuteron_topology::{Family, Id, Meta, Model, Port, Router};
 use ipnet::IpNet;
 use serde_json::Value as Json;
 
+use super::peers::Peers;
 use super::policies::{MOST_ENDPOINTS, declare};
 use super::service::require_on_router;
 use super::transit::external_address;
@@ -17,7 +18,9 @@ use super::{Quotas, invalid};
 use crate::ApiError;
 use crate::plugins::appliances;
 use crate::resource::parse::{self, Object};
-use crate::resource::{self, Field, Input, Names, Registry, Result, Scalar, Transaction, Value, fields};
+use crate::resource::{
+    self, Field, Index, Input, Names, Registry, Result, Scalar, Transaction, Value, fields,
+};
 
 type Attribute = resource::Attribute<SiteConnection>;
 
@@ -172,24 +175,27 @@ fn complete(tx: &Transaction, it: &mut SiteConnection, input: &Input) -> Result<
         ));
     }
     it.subnets.iter().try_for_each(|&subnet| require_on_router(tx, subnet, it.router))?;
-    obstacle(tx.model(), it).map_or(Ok(()), invalid)
+    tx.indexed(it.router, |peers: &mut Peers| obstacle(tx.model(), it, peers)).map_or(Ok(()), invalid)
 }
 
 /// After a change to the router's gateway or interfaces.
 pub(super) fn keep_working(model: &Model, router: Id<Router>) -> Result<()> {
+    let mut peers = Peers::default();
+    model.referrers(router).for_each(|it| peers.add(it));
     let mut connections = model.referrers::<SiteConnection>(router);
-    let Some((id, reason)) = connections.find_map(|it| Some((it.id, obstacle(model, it)?))) else {
+    let Some((id, reason)) = connections.find_map(|it| Some((it.id, obstacle(model, it, &peers)?))) else {
         return Ok(());
     };
     let message = format_args!("That would break the site connection {id}. {reason}");
     Err(ApiError::conflict("RouterInUseByVPNService", message))
 }
 
-fn obstacle(model: &Model, it: &SiteConnection) -> Option<&'static str> {
+fn obstacle(model: &Model, it: &SiteConnection, peers: &Peers) -> Option<&'static str> {
     let (peer, family) = (&it.peer, Family::from(model.get(*it.subnets.first()?)?.cidr));
     let overlaps = |other: &IpNet| peer.prefixes.iter().any(|own| own.contains(other) || other.contains(own));
     let mut attached = model.referrers::<Port>(it.router).flat_map(|port| &port.fixed_ips);
-    let others = || model.referrers::<SiteConnection>(it.router).filter(|other| other.id != it.id);
+    let near = peers.near(it);
+    let others = || near.iter().filter_map(|&id| model.get(id));
     let is_rival = |other: &SiteConnection| {
         // charon picks a key by identities, whatever their case, and not by addresses.
         let same_peer = other.peer.id.eq_ignore_ascii_case(&peer.id);

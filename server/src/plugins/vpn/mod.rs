@@ -1,6 +1,7 @@
 //! VPNaaS: site-to-site IPsec from a router's external address.
 
 mod connection;
+mod peers;
 mod policies;
 mod service;
 mod transit;

@@ -64,7 +64,8 @@ pub(super) fn subnets(model: &Model, router: Id<Router>) -> impl Iterator<Item =
 /// A router has them while it has a connection.
 fn provide(tx: &mut Transaction, router: Id<Router>) -> Result<()> {
     let appliance = tx.model().referrers::<Appliance>(router).next().cloned();
-    tx.as_admin(|tx| match (tx.referrers::<SiteConnection>(router).is_empty(), appliance) {
+    let is_idle = tx.model().referrers::<SiteConnection>(router).next().is_none();
+    tx.as_admin(|tx| match (is_idle, appliance) {
         (false, None) => create(tx, router),
         (true, Some(appliance)) => {
             let network = tx.get(appliance.port)?.network;
