@@ -57,13 +57,17 @@ pub async fn run(settings: Settings) -> anyhow::Result<Infallible> {
     let services = settings.services.clone().map(|own| Services::start(own, shared.clone(), link_sender));
     let services = OptionFuture::from(services).await;
     let appliances = settings.appliances.as_ref().map(|own| appliances::run(own, &shared.appliances));
+    let links = async {
+        conntrack::wait_for_socket(&settings).await;
+        links::run(&settings, reports.clone(), plan_sender, &shared).await
+    };
     tokio::select! {
         never = membership::renew(&settings, plans.clone()) => Ok(never),
         never = conntrack::run(&settings, plans.clone(), reports.clone(), &shared) => Ok(never),
         never = userspace::run(&settings, plans.clone(), reports.clone(), homes) => Ok(never),
         failure = vswitchd::run(&settings) => failure,
         failure = keeper::run(&settings, plans, service_link, report_sender, home_sender, &shared) => failure,
-        never = links::run(&settings, reports, plan_sender, &shared) => Ok(never),
+        never = links => Ok(never),
         Some(never) = OptionFuture::from(services.map(Services::run)) => Ok(never),
         Some(never) = OptionFuture::from(appliances) => Ok(never),
     }

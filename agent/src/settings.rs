@@ -42,7 +42,7 @@ pub struct Settings {
     pub tunnels: Option<Tunnels>,
     pub gateway: bool,
     pub availability_zone: String,
-    /// The most connections in each conntrack zone of a port. Zero is no limit.
+    /// The most connections in each conntrack zone of a port. With zero, no zone has any limit.
     pub conntrack_per_port: u32,
     /// Not zero.
     pub heartbeat_interval: Duration,

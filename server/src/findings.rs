@@ -79,7 +79,7 @@ fn is_news(finding: &Finding, model: &Model) -> bool {
         Finding::Migration { port, placement, progress } => {
             model.get(port).is_some_and(|port| port.lacks(placement, progress))
         }
-        Finding::Neighbour { network, address, mac } => neighbours::is_news(model, network, address, mac),
+        Finding::Neighbour { network, address, mac, .. } => neighbours::is_news(model, network, address, mac),
         Finding::Upstream { network, address, offer } => upstream::is_news(model, network, address, offer),
         Finding::Misplaced { appliance, node, ref better } => {
             !better.is_empty() && model.get(appliance).is_some_and(|appliance| appliance.node(model) == node)
@@ -100,7 +100,9 @@ fn apply(tx: &mut Transaction, finding: &Finding) -> Result<()> {
         Finding::Migration { port, placement, progress } => {
             tx.change(port, |port: &mut Port| port.advance(placement, progress))
         }
-        Finding::Neighbour { network, address, mac } => neighbours::store(tx, network, address, mac),
+        Finding::Neighbour { network, address, mac, ref project_id } => {
+            neighbours::store(tx, network, address, mac, project_id)
+        }
         Finding::Upstream { network, address, offer } => upstream::store(tx, network, address, offer),
         Finding::Misplaced { appliance, ref better, .. } => appliances::relocate(tx, appliance, better),
     }

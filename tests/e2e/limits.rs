@@ -43,7 +43,7 @@ fn a_port_fills_only_its_own_share_of_conntrack() {
     });
     wait_until("its neighbour still gets through", || modest.delivers(target.ip(), &target));
 
-    // What a port leaves behind must not bind the router that gets its slot, even if the agent missed it.
+    // A port leaves no limits behind, even if the agent missed its going.
     lab.control("stop node1/agent");
     lab.api.update(&greedy.port, json!({"binding:host_id": ""}));
     lab.control("start node1/agent");

@@ -48,6 +48,7 @@ mod routing;
 mod security_groups;
 mod servers;
 mod shared_wire;
+mod shares;
 mod stock_node;
 mod switchover;
 mod tls;

@@ -11,6 +11,8 @@ use tempfile::{NamedTempFile, TempDir};
 use crate::{Api, FreePort, Guest, Host, Outcome, PATIENCE, Record, deuteron, run, wait_for};
 
 const LOG_LINES_SHOWN: usize = 25;
+/// Marks the flows that stay for a moment after a port has left, until conntrack is flushed.
+const PENDING_FLUSH: &str = "cookie=0xdeb7000000000000";
 
 /// Goes down when dropped, and first prints its logs if the test is failing.
 pub struct Lab {
@@ -153,14 +155,20 @@ impl Lab {
             let flows = self.ovs_ofctl(node, &format!("--no-stats dump-flows {bridge}"));
             let groups = self.ovs_ofctl(node, &format!("dump-groups {bridge}"));
             let groups = groups.lines().filter(|line| !line.starts_with("OFPST"));
-            let mut lines: Vec<_> = flows.lines().chain(groups).map(|line| line.trim().to_owned()).collect();
+            let flows = flows.lines().filter(|flow| !flow.contains(PENDING_FLUSH));
+            let mut lines: Vec<_> = flows.chain(groups).map(|line| line.trim().to_owned()).collect();
             lines.sort();
             (bridge, lines)
         };
         self.parts.node(node).unwrap().bridges().into_iter().map(dump).collect()
     }
 
-    /// The same for every node.
+    /// Whether the node's br-int has a flush of conntrack pending.
+    pub fn is_flushing(&self, node: &str) -> bool {
+        self.ovs_ofctl(node, &format!("dump-flows br-int {PENDING_FLUSH}/-1")).contains(PENDING_FLUSH)
+    }
+
+    /// The [`flows`](Self::flows) of every node.
     pub fn all_flows(&self) -> BTreeMap<String, BTreeMap<String, Vec<String>>> {
         self.parts.nodes().iter().map(|node| (node.name.clone(), self.flows(&node.name))).collect()
     }

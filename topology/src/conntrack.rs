@@ -14,6 +14,7 @@ pub enum Purpose {
 
 impl Purpose {
     pub const ALL: [Self; 4] = [Self::Own, Self::Services, Self::FloatingIps, Self::Steering];
+    pub const OF_ROUTERS: [Self; 2] = [Self::Own, Self::Steering];
 
     pub fn zone(self, slot: u16) -> u16 {
         self as u16 | slot

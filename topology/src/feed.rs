@@ -33,7 +33,7 @@ pub enum Finding {
     /// Holds only while the port has that placement.
     Migration { port: Id<Port>, placement: Placement, progress: Progress },
     /// A [`Neighbour`](crate::Neighbour) was heard at `mac`, or with `None` has stopped answering.
-    Neighbour { network: Id<Network>, address: IpAddr, mac: Option<Mac> },
+    Neighbour { network: Id<Network>, address: IpAddr, mac: Option<Mac>, project_id: String },
     /// A router outside has advertised itself from this MAC, or with `None` is a default router no longer.
     Upstream { network: Id<Network>, address: IpAddr, offer: Option<(Mac, Advertised)> },
     /// It should move to the first of `better` that has an agent. Holds only while it is on `node`.

@@ -179,6 +179,9 @@ pub struct Neighbour {
     pub address: IpAddr,
     pub mac: Mac,
     pub learned_at: Timestamp,
+    /// The project whose traffic led to it, in whose share of the network's neighbours it counts.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub project_id: String,
     /// It advertises itself as a default router. Only its advertisements can then change `mac`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub advertised: Option<Advertised>,

@@ -29,6 +29,8 @@ pub struct Shared {
 pub struct Directory {
     pub dns_domain: String,
     pub callers: BTreeMap<u16, Caller>,
+    /// The project of each router that has a slot here.
+    pub routers: BTreeMap<u16, String>,
     zones: HashMap<ZoneId, Zone>,
     pub(super) plugged: HashSet<Id<Port>>,
 }
@@ -60,7 +62,7 @@ impl Shared {
 
 impl Directory {
     pub fn follow_services(&mut self, update: ServiceUpdate) {
-        let ServiceUpdate { is_whole, dns_domain, callers, zones, .. } = update;
+        let ServiceUpdate { is_whole, dns_domain, callers, routers, zones, .. } = update;
         if let Some(domain) = dns_domain {
             self.dns_domain = domain;
         }
@@ -68,6 +70,7 @@ impl Directory {
             let listed: HashSet<_> = zones.iter().map(|&(zone, _)| zone).collect();
             self.zones.retain(|zone, _| listed.contains(zone));
             self.callers.clear();
+            self.routers.clear();
         }
         for (zone, domain) in zones {
             match domain {
@@ -79,6 +82,12 @@ impl Directory {
             match caller {
                 Some(caller) => self.callers.insert(slot, caller),
                 None => self.callers.remove(&slot),
+            };
+        }
+        for (slot, project) in routers {
+            match project {
+                Some(project) => self.routers.insert(slot, project),
+                None => self.routers.remove(&slot),
             };
         }
     }

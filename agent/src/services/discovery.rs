@@ -41,6 +41,7 @@ pub fn open(link: &str) -> Result<UdpSocket> {
     let protocol = i32::from((ETH_P_IPV6 as u16).to_be());
     let socket = Socket::new(Domain::PACKET, Type::RAW.nonblocking(), Some(protocol.into()))?;
     socket.attach_filter(&ONLY_ICMP)?;
+    super::enlarge_buffer(&socket)?;
     let mut entries = wiring::link_entries()?.into_iter().filter(|entry| entry.interface_name == link);
     let address = entries.find_map(|entry| entry.address?.as_link_addr().copied());
     nix::sys::socket::bind(socket.as_raw_fd(), &address.context("the veth is gone")?)?;

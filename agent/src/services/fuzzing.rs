@@ -22,7 +22,7 @@ static DIRECTORY: LazyLock<Directory> = LazyLock::new(|| {
         dns_domain: Some("lan".into()),
         callers,
         zones: vec![(zone, Some("own".into()))],
-        appliances: Vec::new(),
+        ..ServiceUpdate::default()
     });
     directory.follow_names(ZoneUpdate { zone, is_whole: true, hosts: [(Id::random(), Some(host))].into() });
     directory.plugged.insert(port);

@@ -44,7 +44,7 @@ impl Relay {
 
     pub async fn serve(self: Arc<Self>, listener: TcpListener) -> Infallible {
         let converse = |stream, from, slot| self.clone().converse(stream, from, slot);
-        super::accept(listener, &self.connections, CONNECTION_LIFETIME, converse).await
+        super::accept(listener, &self.shared, &self.connections, CONNECTION_LIFETIME, converse).await
     }
 
     async fn converse(self: Arc<Self>, stream: TcpStream, from: SocketAddr, slot: u16) -> hyper::Result<()> {

@@ -15,11 +15,14 @@ mod wiring;
 use std::convert::Infallible;
 use std::io;
 use std::net::{IpAddr, SocketAddr};
+use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use deuteron_topology::{Family, service};
+use nix::sys::socket::{setsockopt, sockopt};
+use socket2::{Domain, Socket, Type};
 use tokio::net::{TcpListener, TcpStream, UdpSocket};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
@@ -33,6 +36,9 @@ use quota::Quota;
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 /// After an error on a listening socket, such as a lack of file descriptors.
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(100);
+/// The switch meters each project, and a socket must hold the bursts of several.
+const RECEIVE_BUFFER: usize = 16 << 20;
+const BACKLOG: i32 = 4096;
 
 pub struct Services {
     settings: Arc<ServiceSettings>,
@@ -107,20 +113,31 @@ fn serve(link: &str, settings: &Arc<ServiceSettings>, shared: &Arc<Shared>) -> R
         tasks.spawn(resolver.clone().serve_tcp(listen(address, service::DNS_PORT).with_context(failed)?));
         let socket = std::net::UdpSocket::bind((address, service::DNS_PORT)).with_context(failed)?;
         socket.set_nonblocking(true)?;
+        enlarge_buffer(&socket)?;
         tasks.spawn(resolver.clone().serve_udp(UdpSocket::from_std(socket)?));
     }
     Ok(tasks)
 }
 
 fn listen(address: IpAddr, port: u16) -> io::Result<TcpListener> {
-    let listener = std::net::TcpListener::bind((address, port))?;
-    listener.set_nonblocking(true)?;
-    TcpListener::from_std(listener)
+    let address = SocketAddr::from((address, port));
+    let listener = Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)?;
+    listener.set_reuse_address(true)?;
+    listener.bind(&address.into())?;
+    listener.listen(BACKLOG)?;
+    TcpListener::from_std(listener.into())
 }
 
-/// Runs `converse` on each connection for at most `lifetime`. One beyond its caller's quota is closed.
+/// In a user namespace, only `net.core.rmem_max` is to be had.
+fn enlarge_buffer(socket: &impl AsFd) -> nix::Result<()> {
+    setsockopt(socket, sockopt::RcvBufForce, &RECEIVE_BUFFER)
+        .or_else(|_| setsockopt(socket, sockopt::RcvBuf, &RECEIVE_BUFFER))
+}
+
+/// Runs `converse` on each connection for at most `lifetime`. One beyond the quota is closed.
 async fn accept<F: Future<Output: Send> + Send + 'static>(
     listener: TcpListener,
+    shared: &Shared,
     quota: &Quota,
     lifetime: Duration,
     converse: impl Fn(TcpStream, SocketAddr, u16) -> F,
@@ -132,9 +149,9 @@ async fn accept<F: Future<Output: Send> + Send + 'static>(
             continue;
         };
         while conversations.try_join_next().is_some() {}
-        if let Some(slot) = service::caller_slot(from.ip())
-            && let Some(share) = quota.take(slot)
-        {
+        let Some(slot) = service::caller_slot(from.ip()) else { continue };
+        let share = quota.take(&shared.directory.borrow(), slot);
+        if let Some(share) = share {
             let conversation = timeout(lifetime, converse(stream, from, slot));
             conversations.spawn(async move { drop((conversation.await, share)) });
         }

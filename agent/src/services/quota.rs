@@ -1,25 +1,103 @@
-//! Bounds what each caller may have in progress, so that none can crowd out another.
+//! Bounds what each caller and each project may have in progress, so that none can crowd out another.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::collections::hash_map::Entry;
+use std::hash::Hash;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use super::directory::Directory;
+
+/// How many times a caller's bound a project may have, and all projects together.
+const CALLERS_A_PROJECT: usize = 16;
+const CALLERS_A_NODE: usize = 128;
 
 pub struct Quota {
     per_caller: usize,
-    /// By slot, so it has at most 65,536 entries.
-    callers: Mutex<HashMap<u16, Arc<Semaphore>>>,
+    taken: Arc<Mutex<Taken>>,
+}
+
+#[derive(Default)]
+struct Taken {
+    by_slot: HashMap<u16, usize>,
+    by_project: HashMap<String, usize>,
+    total: usize,
+}
+
+/// Is given back when it is dropped.
+pub struct Permit {
+    slot: u16,
+    project: String,
+    taken: Arc<Mutex<Taken>>,
 }
 
 impl Quota {
     pub fn new(per_caller: usize) -> Self {
-        Self { per_caller, callers: Mutex::default() }
+        Self { per_caller, taken: Arc::default() }
     }
 
-    /// The share is given back when it is dropped.
-    pub fn take(&self, slot: u16) -> Option<OwnedSemaphorePermit> {
-        let mut callers = self.callers.lock().unwrap_or_else(PoisonError::into_inner);
-        let shares = callers.entry(slot).or_insert_with(|| Arc::new(Semaphore::new(self.per_caller)));
-        shares.clone().try_acquire_owned().ok()
+    /// A project never has more than it leaves free, so a few busy ones leave room for the rest.
+    pub fn take(&self, directory: &Directory, slot: u16) -> Option<Permit> {
+        let project = directory.callers.get(&slot).map_or("", |caller| caller.project_id.as_str());
+        let mut taken = lock(&self.taken);
+        let free = self.per_caller * CALLERS_A_NODE - taken.total;
+        let of_project = taken.by_project.get(project).copied().unwrap_or(0);
+        let of_caller = taken.by_slot.get(&slot).copied().unwrap_or(0);
+        if of_caller >= self.per_caller || of_project >= free.min(self.per_caller * CALLERS_A_PROJECT) {
+            return None;
+        }
+        taken.by_slot.insert(slot, of_caller + 1);
+        taken.by_project.insert(project.into(), of_project + 1);
+        taken.total += 1;
+        Some(Permit { slot, project: project.into(), taken: self.taken.clone() })
+    }
+}
+
+impl Drop for Permit {
+    fn drop(&mut self) {
+        let mut taken = lock(&self.taken);
+        count_down(&mut taken.by_slot, self.slot);
+        count_down(&mut taken.by_project, std::mem::take(&mut self.project));
+        taken.total -= 1;
+    }
+}
+
+fn lock(taken: &Mutex<Taken>) -> MutexGuard<'_, Taken> {
+    taken.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn count_down<K: Eq + Hash>(counts: &mut HashMap<K, usize>, key: K) {
+    if let Entry::Occupied(mut count) = counts.entry(key) {
+        *count.get_mut() -= 1;
+        if *count.get() == 0 {
+            count.remove();
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use deuteron_topology::{Caller, Id};
+
+    use super::*;
+
+    #[test]
+    fn a_port_and_a_project_have_a_share_and_many_projects_leave_room() {
+        let (quota, mut directory) = (Quota::new(4), Directory::default());
+        for slot in 0..1100u16 {
+            let (port, project_id) = (Id::random(), (slot / 100).to_string());
+            let (device_id, addresses, zones) = Default::default();
+            directory.callers.insert(slot, Caller { port, device_id, project_id, addresses, zones });
+        }
+        let all_for = |slots: std::ops::Range<u16>| {
+            let (quota, directory) = (&quota, &directory);
+            Vec::from_iter(slots.flat_map(|slot| std::iter::from_fn(move || quota.take(directory, slot))))
+        };
+        assert_eq!(all_for(0..1).len(), 4);
+        assert_eq!(all_for(0..100).len(), 64);
+        let crowd = all_for(0..1000);
+        assert!(crowd.len() < 512);
+        assert_eq!(all_for(1000..1001).len(), 4);
+        drop(crowd);
+        assert!(lock(&quota.taken).by_project.is_empty());
     }
 }

@@ -112,7 +112,20 @@ impl Page<'_> {
 
     /// A flow that only passes its packets through `meter`.
     pub fn metered(&mut self, table: impl Into<u8>, priority: u16, matches: Match, meter: Meter) {
-        self.add(Flow { meter: Some(meter.id), ..Flow::new(table.into(), priority, matches) });
+        self.metered_flow(table, priority, matches, meter, []);
+    }
+
+    /// A flow whose packets pass `meter` before its actions.
+    pub fn metered_flow(
+        &mut self,
+        table: impl Into<u8>,
+        priority: u16,
+        matches: Match,
+        meter: Meter,
+        actions: impl Into<Vec<Action>>,
+    ) {
+        let flow = Flow::new(table.into(), priority, matches);
+        self.add(Flow { meter: Some(meter.id), actions: actions.into(), ..flow });
         self.meter(meter);
     }
 

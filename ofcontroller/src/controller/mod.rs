@@ -34,8 +34,8 @@ use status::Statuses;
 
 /// Sessions wait when this many of their events do.
 const EVENT_QUEUE: usize = 1024;
-/// Further packet-ins are dropped.
-const PACKET_QUEUE: usize = 4096;
+/// A doctor that is further behind misses the oldest.
+const ECHO_QUEUE: usize = 4096;
 /// How long a controller that is stopping waits for the switches to take the last commits.
 const LAST_WAIT: Duration = Duration::from_secs(5);
 
@@ -97,7 +97,7 @@ impl Controller {
             heard: Vec::new(),
             questions: mpsc::channel(16),
             waiters: Vec::new(),
-            echoes: broadcast::Sender::new(PACKET_QUEUE),
+            echoes: broadcast::Sender::new(ECHO_QUEUE),
             rewired: BTreeSet::new(),
             doubted: BTreeSet::new(),
             reelected: BTreeSet::new(),
@@ -127,11 +127,11 @@ impl Controller {
         arrivals: mpsc::Receiver<Arrival<impl AsyncRead + AsyncWrite + Send + 'static>>,
     ) {
         let (event_sender, mut events) = mpsc::channel(EVENT_QUEUE);
-        let (packet_sender, mut packets) = mpsc::channel(PACKET_QUEUE);
+        let packets = switch::Packets::default();
         let commons = Commons {
             feed: self.feed.clone(),
             events: event_sender,
-            packets: packet_sender,
+            packets: packets.clone(),
             drift_grace: self.drift_grace,
             metrics: self.metrics.clone(),
             turnstile: Default::default(),
@@ -154,7 +154,7 @@ impl Controller {
                 fed = self.feed.reports.changed() => if fed.is_err() { break },
                 Ok(()) = self.feed.duties.changed() => {}
                 _ = events.recv_many(&mut news, EVENT_QUEUE) => {}
-                _ = packets.recv_many(&mut punted, PACKET_QUEUE) => {}
+                () = packets.take(&mut punted) => {}
                 asked = self.questions.1.recv() => question = asked,
                 () = sleep_until(deadline.unwrap_or(now)), if deadline.is_some() => {}
             }

@@ -88,7 +88,9 @@ impl Glossary {
             (_, RULE | SUBJECT) => Some(self.label(Tag(value as u32).record(&self.model)?)?.to_string()),
             (_, MAC) => Some(Mac::from_number(value).to_string()),
             (_, REASON) if table == Some(Table::Drop.into()) => name_of(Drop::ALL, value as u8),
-            (_, REASON) if table == Some(Table::Punt.into()) => name_of(Punt::ALL, value as u8),
+            (_, REASON) if table == Some(Table::Punt.into()) || table == Some(Table::Report.into()) => {
+                name_of(Punt::ALL, value as u8)
+            }
             _ => None,
         }
     }

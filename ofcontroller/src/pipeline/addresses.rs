@@ -55,7 +55,9 @@ pub fn answer_anyone(address: IpAddr, mac: Mac) -> Vec<Action> {
             forget_in_port(),
             run(Table::Switch)
         ],
-        IpAddr::V6(_) => actions![Action::load(MAC, mac), clear(SENDER), run(Table::Advertise)],
+        IpAddr::V6(_) => {
+            actions![Action::load(MAC, mac), run(Table::ServiceRate), clear(SENDER), run(Table::Advertise)]
+        }
     }
 }
 
@@ -166,5 +168,5 @@ fn overhear(page: &mut Page, priority: u16, frames: Match, address: IpAddr, mac:
         }
     };
     page.flow(Table::Overhear, priority + 10, claims.clone().with(claimed, mac), []);
-    page.flow(Table::Overhear, priority, claims, Punt::Heard.actions());
+    page.flow(Table::Overhear, priority, claims, Punt::Heard.copy());
 }

@@ -65,7 +65,7 @@ pub fn allow_detour(out: &mut Output, router: &Router, outside: &Leg, source: Ip
 /// on if the address is a router's, and the controller if it is not.
 fn node(_: &View, node: &Node, out: &mut Output) -> Option<()> {
     let mut page = out.br_int(Scope::of(node.id));
-    let ask_both = actions![Punt::Unresolved.actions(), run(Table::ToGateway)];
+    let ask_both = actions![Punt::Unresolved.copy(), run(Table::ToGateway)];
     page.flow(Table::Addressed, 50, any().flagged(OUTWARD).unflagged(AT_GATEWAY), ask_both);
     let onward = [Action::copy(MAC, Field::EthDst), run(Table::Switch)];
     page.flow(Table::Detour, 100, any().flagged(CERTAIN), onward);

@@ -151,7 +151,8 @@ fn on_own_node(
     page.flow(Table::Switch, 400, here().asking_for(address), answer_anyone(address, site.mac));
     let enter = || actions![entry(site.router, &site.legs, outside), Action::load(SENDER, placement.slot)];
     let to_mac = || here().with(Field::EthDst, site.mac);
-    let inward = actions![enter(), clear(REMOTE), translate(zone(), Nat::dst(target.fixed), Table::NatIn)];
+    let inward =
+        actions![enter(), clear(REMOTE), translate(zone(), Nat::dst(target.fixed), Table::Translated)];
     page.flow(Table::Switch, 210, to_mac().to(address), inward);
     page.flow(Table::Switch, 200, to_mac().arp(), actions![enter(), run(Table::RouterIn)]);
 
@@ -182,7 +183,7 @@ fn on_gateway(floating: &FloatingIp, (site, target): (&Site, Target), outside: &
     let mut page = out.br_int(Router::gateway_duties(router.id));
     let inward = actions![
         gateway_entry(router, &site.legs, outside),
-        translate(zone(), Nat::dst(target.fixed), Table::NatIn)
+        translate(zone(), Nat::dst(target.fixed), Table::Translated)
     ];
     page.flow(Table::GatewayIn, 200, in_router(router.key).with(Field::EthDst, site.mac).to(address), inward);
 

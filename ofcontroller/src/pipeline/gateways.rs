@@ -56,13 +56,9 @@ impl Errand {
 /// Translates a new connection as `nat` says and a known one as before, then goes on at `table`.
 pub fn translate(zone: Zone, nat: Nat, table: Table) -> Action {
     let commit = nat.direction.is_some();
-    Action::Ct(Ct {
-        commit,
-        zone,
-        table: Some(table.into()),
-        actions: vec![Action::Nat(nat)],
-        ..Ct::default()
-    })
+    // The mark shows afterwards that the zone had room.
+    let actions = actions![Action::Nat(nat), commit.then(|| Action::set(Field::CtMark, 1u8))];
+    Action::Ct(Ct { commit, zone, table: Some(table.into()), actions, ..Ct::default() })
 }
 
 fn node_br_int(view: &View, node: &Node, out: &mut Output) -> Option<()> {
@@ -143,6 +139,10 @@ fn duties(view: &View, router: &Router, out: &mut Output) -> Option<()> {
         let mut page = out.br_int(Scope::of(placement.node));
         let terms = snat_address.map_or(0, address_number).to_be_bytes();
         conntrack::occupy(&mut page, Purpose::Own.zone(placement.slot), None, &terms);
+        // Only a flush by address is repeated, and the address may go to another project.
+        if let Some(IpAddr::V4(address)) = snat_address {
+            conntrack::occupy(&mut page, Purpose::Own.zone(placement.slot), Some(address), &[]);
+        }
         let next = [
             // Routing replaces the source MAC, by which a detour is known.
             (Errand::Leave, vec![raise(AT_GATEWAY), Action::copy(Field::EthSrc, MAC), run(Table::Route)]),

@@ -39,6 +39,7 @@ numbered! {
         Advertise = 13,
         FromService = 14,
         ServiceRate = 15,
+        ProjectRate = 16,
         Filter = 20,
         Tracked = 21,
         Verdict = 22,
@@ -74,7 +75,12 @@ numbered! {
         Output = 70,
         Punt = 80,
         Drop = 81,
+        Report = 82,
+        Translated = 83,
+        Steered = 84,
         Zones = 90,
+        Slots = 91,
+        Flushes = 92,
         Limit = 100,
         PortFirewall = 110,
         RouterFirewall = 111,
@@ -153,6 +159,8 @@ numbered! {
         Firewall = 13,
         NoListener = 14,
         NoMember = 15,
+        TooManyConnections = 19,
+        SlotNotEmpty = 20,
         Incomplete = 22,
     }
 }
@@ -163,8 +171,14 @@ pub fn run(table: impl Into<u8>) -> Action {
 }
 
 impl Punt {
+    /// For a packet that goes no further. One past its sender's rate is dropped.
     pub fn actions(self) -> [Action; 2] {
         [Action::load(register::REASON, self as u8), run(Table::Punt)]
+    }
+
+    /// For a packet that goes on, whether or not the controller gets its copy.
+    pub fn copy(self) -> [Action; 2] {
+        [Action::load(register::REASON, self as u8), run(Table::Report)]
     }
 }
 

@@ -31,21 +31,25 @@ fn awaited(view: &View, port: &Port, out: &mut Output) -> Option<()> {
     for placement in port.awaited_at() {
         let network = view.get(port.network)?;
         let Some(interface) = Interface::of(view, placement.node, port) else { continue };
-        punt::allow(out, placement.node, placement.slot, punt::PORT_PACKETS_A_SECOND);
+        punt::allow_port(out, placement, port);
         let from_guest = || interface.frames().with(Field::EthSrc, port.mac);
-        let report = actions![
+        let enter = actions![
             interface.untagging(),
             clear_mark(),
             Action::load(NETWORK, network.key),
             Action::load(SENDER, placement.slot),
-            Punt::Arrived.actions(),
         ];
         let mut page = out.br_int(Scope::of(placement.node));
         if port.admin_state_up && network.admin_state_up && network.has_wire() {
             let announcing = from_guest().with(Field::EthType, RARP).multicast();
-            page.flow(Table::Classify, 110, announcing, actions![report.clone(), run(Table::Transport)]);
+            page.flow(
+                Table::Classify,
+                110,
+                announcing,
+                actions![enter.clone(), Punt::Arrived.copy(), run(Table::Transport)],
+            );
         }
-        page.flow(Table::Classify, 100, from_guest(), report);
+        page.flow(Table::Classify, 100, from_guest(), actions![enter, Punt::Arrived.actions()]);
     }
     Some(())
 }

@@ -53,6 +53,7 @@ const FEATURES: &[fn(&mut Rules)] = &[
     security_groups::register,
     services::register,
     punt::register,
+    conntrack::register,
     routing::register,
     gateways::register,
     upstream::register,
@@ -68,9 +69,9 @@ pub fn rules() -> Rules {
     rules
 }
 
-/// Whether the switch itself made this flow.
-pub fn is_learned(flow: &EncodedFlow) -> bool {
-    is_learned_table(flow.table())
+/// Whether this flow belongs on a switch though no program has it: it is learned, or a flush is pending.
+pub fn is_transient(flow: &EncodedFlow) -> bool {
+    is_learned_table(flow.table()) || conntrack::is_pending(flow)
 }
 
 pub fn is_learned_table(table: u8) -> bool {

@@ -29,15 +29,15 @@ pub fn check_ownership(field: Field) -> [Action; 3] {
     [Action::copy(field, MAC), clear(OWNED), run(Table::Ownership)]
 }
 
+/// Admits what a port without port security sends.
+pub fn pass_open() -> [Action; 3] {
+    [run(Table::Learn), run(Table::Overhear), run(Table::Services)]
+}
+
 fn node(_: &View, node: &Node, out: &mut Output) -> Option<()> {
     let mut page = out.br_int(Scope::of(node.id));
     let pass = || [run(Table::Overhear), run(Table::Services)];
-    page.flow(
-        Table::Guard,
-        400,
-        any().bits(FILTERING, Filtering::Open as u8),
-        actions![run(Table::Learn), pass()],
-    );
+    page.flow(Table::Guard, 400, any().bits(FILTERING, Filtering::Open as u8), pass_open());
 
     let servers = [any().udp(Family::V4, 67, 68), any().udp(Family::V6, 547, 546)];
     for server in

@@ -137,7 +137,7 @@ pub const STAGE: Subfield = Subfield::new(Reg2, 24, 8);
 
 /// The slot of the local port that is sending or receiving, or of the router on its gateway.
 pub const SLOT: Subfield = Subfield::new(Reg1, 0, 16);
-/// The slot whose meter pays for a trip to the controller; zero is the node's own.
+/// The slot whose meter pays for a trip to the controller; with zero, the network's project pays.
 pub const SENDER: Subfield = Subfield::new(Reg1, 16, 16);
 /// A conntrack zone other than [`SLOT`].
 pub const ZONE: Subfield = Subfield::new(Reg2, 0, 16);

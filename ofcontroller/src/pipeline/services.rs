@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use deuteron_openflow::{Action, Ct, Field, Meter, MeterUnit, Subfield, Zone, ct_state};
 use deuteron_topology::service::{self, DNS_PORT, METADATA_PORT};
-use deuteron_topology::{Attachment, Bridge, Family, Node, Port, Scope, address_number};
+use deuteron_topology::{Attachment, Bridge, Family, Node, Placement, Port, Router, Scope, address_number};
 use ipnet::{IpNet, Ipv6Net};
 
 use super::addresses::answer_guest;
@@ -14,6 +14,7 @@ use super::matching::{
     MatchExt, NEIGHBOUR_ADVERTISEMENT, NEIGHBOUR_SOLICITATION, ROUTER_SOLICITATION, TCP, UDP, actions, any,
     clear_mark, destination, on_network, source, studied, study, swap,
 };
+use super::punt::{ProjectMeter, Share};
 use super::register::{LEASES_IPV4, LEASES_IPV6, MAC, NETWORK, SENDER, SLOT, ZONE};
 use super::switching::{LivePort, to_sender};
 use super::{Drop, Punt, Table, run};
@@ -22,24 +23,42 @@ use crate::compiler::{Output, Page, Rules, View};
 pub const LINK_LOCAL: Ipv6Net = Ipv6Net::new_assert(Ipv6Addr::new(0xfe80, 0, 0, 0, 0, 0, 0, 0), 64);
 /// A connection's label remembers the guest's MAC here, and its address below.
 const LABELLED_MAC: Subfield = Subfield::new(Field::CtLabel, 64, 48);
-const PACKETS_A_SECOND: u32 = 2000;
-/// With a port's slot, the id of its meter. The meters of packet-ins lie below.
+/// Each is a rate and a burst.
+const PORT_PACKETS: (u32, u32) = (2000, 4000);
+const ROUTER_PACKETS: (u32, u32) = (200, 400);
+const PROJECT_PACKETS: (u32, u32) = (5000, 6000);
+/// With a slot, the id of its meter. The meters of packet-ins lie below.
 const METERS: u32 = 0x8000;
 
 pub fn register(rules: &mut Rules) {
     rules.each(from_controller);
     rules.each(from_namespace);
     rules.each(dhcp_port);
-    rules.each(rate);
+    rules.each(port_rate);
+    rules.each(router_rate);
 }
 
 /// All of a node's guests share the namespace's sockets, so none may fill them.
-fn rate(view: &View, port: &Port, out: &mut Output) -> Option<()> {
+fn port_rate(view: &View, port: &Port, out: &mut Output) -> Option<()> {
     let live = LivePort::of(view, port)?;
-    let (id, burst) = (METERS | u32::from(live.slot), 2 * PACKETS_A_SECOND);
-    let meter = Meter::new(id, MeterUnit::Pktps, PACKETS_A_SECOND, Some(burst));
-    out.br_int(Scope::of(live.node)).metered(Table::ServiceRate, 100, any().bits(SENDER, live.slot), meter);
+    let project = Share::of(&port.meta.project_id).meter(ProjectMeter::Services);
+    limit(out, Placement { node: live.node, slot: live.slot }, PORT_PACKETS, project);
     Some(())
+}
+
+/// On its gateway, a router pays for the solicitations that it is sent.
+fn router_rate(_: &View, router: &Router, out: &mut Output) -> Option<()> {
+    let project = Share::of(&router.meta.project_id).meter(ProjectMeter::Solicitations);
+    router.gateway_nodes().iter().for_each(|&placement| limit(out, placement, ROUTER_PACKETS, project));
+    Some(())
+}
+
+fn limit(out: &mut Output, Placement { node, slot }: Placement, own: (u32, u32), project: u32) {
+    let meter = |id, (rate, burst)| Meter::new(id, MeterUnit::Pktps, rate, Some(burst));
+    let (mut page, sent) = (out.br_int(Scope::of(node)), || any().bits(SENDER, slot));
+    let own = meter(METERS | u32::from(slot), own);
+    page.metered_flow(Table::ServiceRate, 100, sent(), own, [run(Table::ProjectRate)]);
+    page.metered(Table::ProjectRate, 100, sent(), meter(project, PROJECT_PACKETS));
 }
 
 fn service_address(view: &View, family: Family) -> IpAddr {

@@ -1,13 +1,17 @@
 //! Routers outside that advertise themselves. Gateway nodes let the controller hear them, and
-//! no tenant's guest may pass for one.
+//! no tenant's guest may pass for one, or for any other host of an external network.
 
-use std::net::{IpAddr, Ipv6Addr};
+use std::net::IpAddr;
 
 use deuteron_openflow::Field;
 use deuteron_topology::{Family, Neighbour, Network, Port, Router, Scope, Subnet};
+use ipnet::IpNet;
 
 use super::legs::Legs;
-use super::matching::{MatchExt, NEIGHBOUR_ADVERTISEMENT, ROUTER_ADVERTISEMENT, at_slot, on_network};
+use super::matching::{
+    MatchExt, NEIGHBOUR_ADVERTISEMENT, NEIGHBOUR_SOLICITATION, ROUTER_ADVERTISEMENT, at_slot, on_network,
+};
+use super::port_security::pass_open;
 use super::switching::LivePort;
 use super::{Drop, Punt, Table};
 use crate::compiler::{Output, Rules, View};
@@ -22,7 +26,7 @@ fn router(view: &View, router: &Router, out: &mut Output) -> Option<()> {
     let network = Legs::of(view, router).listening(view)?.network;
     let advertisements = on_network(network.key).icmp(Family::V6, ROUTER_ADVERTISEMENT);
     let mut page = out.br_int(Network::directory(network.id));
-    page.flow(Table::Overhear, 300, advertisements, Punt::Advertised.actions());
+    page.flow(Table::Overhear, 300, advertisements, Punt::Advertised.copy());
     Some(())
 }
 
@@ -40,12 +44,27 @@ fn open_port(view: &View, port: &Port, out: &mut Output) -> Option<()> {
         sent().icmp(Family::V6, ROUTER_ADVERTISEMENT),
         Drop::ForgedService.actions(),
     );
-    let claims = |address: IpAddr| sent().discovery(NEIGHBOUR_ADVERTISEMENT).within(Field::NdTarget, address);
-    // The switch reads no target from a claim with odd options, though the controller would.
-    page.flow(Table::Guard, 410, claims(Ipv6Addr::UNSPECIFIED.into()), Drop::ForgedAddress.actions());
+    // The switch reads nothing from a claim with odd options or an odd hardware type, though hosts would.
+    let unread = sent().discovery(NEIGHBOUR_ADVERTISEMENT).with(Field::NdTarget, 0u8);
+    for unread in [unread, sent().arp().with(Field::ArpOp, 0u8)] {
+        page.flow(Table::Guard, 410, unread, Drop::ForgedAddress.actions());
+    }
+    let claims = |prefix: IpNet| match Family::from(prefix) {
+        Family::V4 => vec![sent().arp().within(Field::ArpSpa, prefix)],
+        Family::V6 => vec![
+            sent().discovery(NEIGHBOUR_ADVERTISEMENT).within(Field::NdTarget, prefix),
+            sent().discovery(NEIGHBOUR_SOLICITATION).sent_by(prefix),
+        ],
+    };
+    let subnets = view.referrers::<Subnet>(port.network).into_iter().map(|subnet| subnet.cidr);
+    for claim in subnets.chain(ways_out(view, live.network).map(IpNet::from)).flat_map(claims) {
+        page.flow(Table::Guard, 410, claim, Drop::ForgedAddress.actions());
+    }
+    for claim in port.addresses().map(IpNet::from).flat_map(claims) {
+        page.flow(Table::Guard, 415, claim, pass_open());
+    }
     for address in ways_out(view, live.network).filter(|&address| port.addresses().all(|own| own != address))
     {
-        page.flow(Table::Guard, 410, claims(address), Drop::ForgedAddress.actions());
         // Switches would learn that the router is here.
         if let Some(known) = view.get(Neighbour::id_of(port.network, address)).filter(|it| it.mac != port.mac)
         {
@@ -55,14 +74,10 @@ fn open_port(view: &View, port: &Port, out: &mut Output) -> Option<()> {
     Some(())
 }
 
-/// The IPv6 addresses that a router's default route on the network may lead to.
+/// The addresses that a router's default route on the network may lead to.
 fn ways_out(view: &View, network: &Network) -> impl Iterator<Item = IpAddr> {
     let advertised = view.referrers::<Neighbour>(Neighbour::routers_on(network.id));
     let stated = view.referrers::<Subnet>(network.id).into_iter().filter_map(|subnet| subnet.gateway_ip);
     let configured = view.settings.ipv6_gateway.map(IpAddr::V6);
-    advertised
-        .into_iter()
-        .map(|router| router.address)
-        .chain(stated.filter(IpAddr::is_ipv6))
-        .chain(configured)
+    advertised.into_iter().map(|router| router.address).chain(stated).chain(configured)
 }

@@ -110,7 +110,7 @@ impl Announcer {
         let hops = Family::BOTH.into_iter().filter_map(|family| legs.default_hop(&view, family));
         let extra = router.routes.iter().map(|route| route.nexthop);
         for hop in hops.chain(extra.filter(|&hop| legs.towards(hop).is_some_and(|leg| leg.is_gateway))) {
-            neighbours.seek(context, outside.port, hop);
+            neighbours.seek(context, outside.port, hop, &router.meta.project_id);
         }
         Some(())
     }

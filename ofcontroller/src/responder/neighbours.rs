@@ -12,6 +12,7 @@ use super::directory::listed_mac;
 use super::frame::{claim_in, is_link_local};
 use super::voice::{question, speak};
 use super::{Context, resume};
+use crate::compiler::Cookie;
 use crate::pipeline::register::{ADDRESS4, ADDRESS6, IS_IPV6};
 use crate::pipeline::{Table, actions, guess, run};
 
@@ -20,7 +21,10 @@ const RETRY_AFTER: Duration = Duration::from_secs(1);
 const MOST_UNANSWERED: u8 = 3;
 /// Two hosts that fight over an address cause at most one write in this time.
 const CALM: Duration = Duration::from_millis(250);
-/// Every node is told of a router's address that is stored, so a scan of them must store few.
+/// A project's neighbours cause a write in each such time, after a burst of this many.
+const BETWEEN_WRITES: Duration = Duration::from_millis(20);
+const WRITES_IN_A_BURST: u32 = 100;
+/// Every node is told of a router's address that is stored, so a project's scan of them must store few.
 const BETWEEN_SHORTCUTS: Duration = Duration::from_millis(250);
 /// A scan of empty addresses fills only the scanning router's share.
 const MOST_SEARCHES_OF_A_PORT: usize = 64;
@@ -34,6 +38,8 @@ struct Entry {
     mac: Option<Mac>,
     /// The port that last reached it.
     asker: Option<Id<Port>>,
+    /// The one whose traffic led to it.
+    project_id: String,
     due: Instant,
     unanswered: u8,
     held: Vec<(Id<Node>, PacketIn)>,
@@ -47,7 +53,28 @@ pub struct Neighbours {
     /// The entries that are not in the model yet, by who is asking.
     searches: BTreeSet<(Id<Port>, Id<Neighbour>)>,
     offers: BTreeMap<Id<Neighbour>, Finding>,
-    next_shortcut: Option<Instant>,
+    shortcuts: Pace,
+    writes: Pace,
+}
+
+/// A token bucket for each project, kept as the time at which it will be full again.
+#[derive(Default)]
+struct Pace(HashMap<String, Instant>);
+
+impl Pace {
+    fn allows(&mut self, project_id: &str, now: Instant, interval: Duration, burst: u32) -> bool {
+        let full = self.0.entry(project_id.into()).or_insert(now);
+        let next = now.max(*full) + interval;
+        let is_allowed = next <= now + interval * burst;
+        if is_allowed {
+            *full = next;
+        }
+        is_allowed
+    }
+
+    fn forget_full(&mut self, now: Instant) {
+        self.0.retain(|_, full| *full > now);
+    }
 }
 
 impl Neighbours {
@@ -65,7 +92,8 @@ impl Neighbours {
         if !self.entries.contains_key(&id) {
             // Spread out, so that a restart does not probe all at once.
             let due = context.now + REFRESH_AFTER * (stored.key.0 % 64 + 1) / 64;
-            self.insert(context, stored.network, stored.address, None, due).mac = Some(stored.mac);
+            let entry = self.insert(context, stored.network, stored.address, None, due);
+            (entry.mac, entry.project_id) = (Some(stored.mac), stored.project_id.clone());
         }
         let entry = self.entries.get_mut(&id)?;
         if stored.advertised.is_some() {
@@ -79,14 +107,15 @@ impl Neighbours {
     }
 
     /// Starts to look for `address`, unless it is known or `asker` has too many searches under way.
-    pub fn seek(&mut self, context: &Context, asker: &Port, address: IpAddr) -> Option<()> {
+    pub fn seek(&mut self, context: &Context, asker: &Port, address: IpAddr, project_id: &str) -> Option<()> {
         let id = Neighbour::id_of(asker.network, address);
         if !self.entries.contains_key(&id) {
             let searches =
                 self.searches.range((asker.id, Id::NIL)..).take_while(|(port, _)| *port == asker.id);
             (searches.count() < MOST_SEARCHES_OF_A_PORT).then_some(())?;
             self.searches.insert((asker.id, id));
-            self.insert(context, asker.network, address, Some(asker.id), context.now);
+            self.insert(context, asker.network, address, Some(asker.id), context.now).project_id =
+                project_id.into();
         }
         Some(())
     }
@@ -104,12 +133,15 @@ impl Neighbours {
             _ => number_address(packet.metadata.get_bits(ADDRESS6), [0u16; 8].into()),
         };
         let sender = Mac(packet.packet.get(6..12)?.try_into().ok()?);
-        let asker =
+        let asker: &Port =
             context.model().get(context.model().holder(Network::macs(network.id).claim(sender))?.id()?)?;
+        // The flow that sent the packet names whoever paid for that: a port, a router or a network.
+        let payer = Cookie(packet.cookie).record(context.model()).and_then(|it| context.model().stored(it));
+        let project_id = &payer.and_then(|payer| payer.any_meta()).unwrap_or(&asker.meta).project_id;
         if listed_mac(context, network.id, address).is_some() {
-            return self.shortcut(context, asker, address);
+            return self.shortcut(context, asker, address, project_id);
         }
-        self.seek(context, asker, address)?;
+        self.seek(context, asker, address, project_id)?;
         let entry = self.entries.get_mut(&Neighbour::id_of(network.id, address))?;
         if entry.held.len() < MOST_HELD_PACKETS && packet.packet.len() <= MOST_HELD_BYTES {
             // A copy, so that it does not keep the connection's whole buffer alive.
@@ -120,11 +152,10 @@ impl Neighbours {
     }
 
     /// The packet has gone on by way of a gateway. Storing its next hop lets later ones go straight.
-    fn shortcut(&mut self, context: &Context, asker: &Port, address: IpAddr) -> Option<()> {
+    fn shortcut(&mut self, context: &Context, asker: &Port, address: IpAddr, project_id: &str) -> Option<()> {
         let is_new = !self.entries.contains_key(&Neighbour::id_of(asker.network, address));
-        (is_new && self.next_shortcut.is_none_or(|next| next <= context.now)).then_some(())?;
-        self.next_shortcut = Some(context.now + BETWEEN_SHORTCUTS);
-        self.seek(context, asker, address)
+        (is_new && self.shortcuts.allows(project_id, context.now, BETWEEN_SHORTCUTS, 1)).then_some(())?;
+        self.seek(context, asker, address, project_id)
     }
 
     /// Takes a claim only for an address that was asked for, or that is the sending port's own.
@@ -140,7 +171,7 @@ impl Neighbours {
         if let Some(sender) = sender
             .filter(|sender| sender.network == network.id && sender.addresses().any(|own| own == address))
         {
-            self.seek(context, sender, address);
+            self.seek(context, sender, address, &sender.meta.project_id);
         }
         let entry = self.entries.get_mut(&id)?;
         let pinned = context.model().get(id).filter(|it| it.advertised.is_some()).map(|router| router.mac);
@@ -161,6 +192,7 @@ impl Neighbours {
                 None => self.forget(id),
             }
         }
+        [&mut self.shortcuts, &mut self.writes].into_iter().for_each(|pace| pace.forget_full(context.now));
         self.timers.first().map(|&(due, _)| due)
     }
 
@@ -176,9 +208,13 @@ impl Neighbours {
             entry.mac = None;
         }
         if entry.mac != stored.map(|stored| stored.mac) {
-            let finding =
-                Finding::Neighbour { network: entry.network, address: entry.address, mac: entry.mac };
-            if self.offers.insert(id, finding.clone()) != Some(finding) {
+            let (network, address, project_id) = (entry.network, entry.address, entry.project_id.clone());
+            let finding = Finding::Neighbour { network, address, mac: entry.mac, project_id };
+            if self.offers.get(&id) != Some(&finding) {
+                if !self.writes.allows(&entry.project_id, context.now, BETWEEN_WRITES, WRITES_IN_A_BURST) {
+                    return Some(CALM);
+                }
+                self.offers.insert(id, finding);
                 entry.calm_until = context.now + CALM;
                 return Some(REFRESH_AFTER);
             }
@@ -218,6 +254,7 @@ impl Neighbours {
             address,
             mac: None,
             asker,
+            project_id: String::new(),
             due,
             unanswered: 0,
             held: Vec::new(),

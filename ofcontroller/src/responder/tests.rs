@@ -13,6 +13,7 @@ use rand::{Rng, SeedableRng};
 use tokio::time::Instant;
 
 use super::frame::{Envelope, claim_in};
+use super::neighbours::Neighbours;
 use super::sample::{MAC, cloud, envelope, plugged};
 use super::upstream::Upstreams;
 use super::{Context, Responder, advertisement, dhcp4, dhcp6, icmp, voice};
@@ -125,7 +126,31 @@ fn a_scan_of_routers_addresses_stores_four_a_second_and_sends_nothing() {
     assert!(findings.len() == 4 && context.outgoing.is_empty(), "{findings:?}");
     for host in [100, 125, 150, 175] {
         let (address, mac) = ([10, 0, 0, host].into(), Some(Mac([2, 0, 0, 0, 0, host])));
-        assert!(findings.contains(&Finding::Neighbour { network: scanner.network, address, mac }));
+        let (network, project_id) = (scanner.network, scanner.meta.project_id.clone());
+        assert!(findings.contains(&Finding::Neighbour { network, address, mac, project_id }));
+    }
+}
+
+#[test]
+fn a_projects_neighbours_cause_fifty_writes_a_second_and_hold_up_no_others() {
+    let model = cloud();
+    let port: Port = model.all::<Port>().next().unwrap().clone();
+    let network = model.get(port.network).unwrap();
+    let mut compiler = Compiler::new(Rules::default(), Settings::default());
+    compiler.set_model(model.clone());
+    let (now, duties, mut neighbours) = (Instant::now(), &Duties::Sole, Neighbours::default());
+    let mut context = Context { compiler: &compiler, duties, is_connected: &|_| true, now, outgoing: vec![] };
+    for number in 0..=500u16 {
+        let (asker, [high, low]) = (Port { id: Id::random(), ..port.clone() }, number.to_be_bytes());
+        let (address, project) = ([10, 9, high, low], if number < 500 { "loud" } else { "quiet" });
+        neighbours.seek(&context, &asker, address.into(), project);
+        let answer = [&[2; 12][..], &[8, 6, 0, 1, 8, 0, 6, 4, 0, 2], &[2; 6], &address, &[0; 10]].concat();
+        neighbours.hear(&mut context, network, None, &answer).unwrap();
+    }
+    for offered in [101, 151] {
+        neighbours.poll(&mut context);
+        assert_eq!(neighbours.findings().count(), offered);
+        context.now += Duration::from_secs(1);
     }
 }
 
@@ -170,8 +195,10 @@ fn upstream_clock(lifetime: Option<u16>, deaf_for: u64, heard_at: Option<u64>) -
     model.put(port).unwrap();
     let advertised =
         lifetime.map(|lifetime_seconds| Advertised { preference: Preference::Medium, lifetime_seconds });
-    let (address, learned_at) = ("fe80::1".parse().unwrap(), Default::default());
-    model.put(Neighbour { key, network, address, mac: UPSTREAM, learned_at, advertised }).unwrap();
+    let (address, (learned_at, project_id)) = ("fe80::1".parse().unwrap(), Default::default());
+    model
+        .put(Neighbour { key, network, address, mac: UPSTREAM, learned_at, project_id, advertised })
+        .unwrap();
     let mut compiler = Compiler::new(Rules::default(), Settings::default());
     compiler.set_model(model.clone());
 

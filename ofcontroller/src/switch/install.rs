@@ -1,6 +1,6 @@
 //! Makes a switch hold a program, by sending only the difference.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use deuteron_openflow::{
@@ -9,18 +9,16 @@ use deuteron_openflow::{
 };
 use deuteron_topology::{Model, RecordRef};
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::Instant;
 
 use super::SessionError;
 use super::connection::Connection;
+use super::flushes::{self, Flushes};
 use crate::compiler::{BridgeId, Edits, Item, ItemKey, Program};
+use crate::pipeline;
 use crate::pipeline::closed::{Refused, Shortfall, fail_closed};
-use crate::pipeline::{self, conntrack};
 
 const BUNDLE: u32 = 1;
-/// The datapath's cache follows the flows within this, and OpenFlow cannot tell when it has. Until then, a
-/// packet can bring back a translation that was just flushed, which would last as long as its traffic.
-const CACHE_LAG: Duration = Duration::from_secs(2);
 
 /// A retry is followed by a pause this many times as long, since it holds up the switch's other changes.
 const RETRY_PAUSE_FACTOR: u32 = 20;
@@ -46,15 +44,14 @@ pub struct Installer {
     shortfall: Shortfall,
     /// When to offer the switch again what it has refused.
     retry_due: Option<Instant>,
-    /// Flushes to send once more, soonest first.
-    second_flushes: VecDeque<(Instant, Message)>,
+    pub flushes: Flushes,
 }
 
 impl Installer {
     pub fn new(model: watch::Receiver<Model>) -> Self {
-        let (wanted, installed, meters_and_groups, refused, shortfall, retry_due, second_flushes) =
+        let (wanted, installed, meters_and_groups, refused, shortfall, retry_due, flushes) =
             Default::default();
-        Self { model, wanted, installed, meters_and_groups, refused, shortfall, retry_due, second_flushes }
+        Self { model, wanted, installed, meters_and_groups, refused, shortfall, retry_due, flushes }
     }
 
     pub fn installed(&self) -> Option<&Program> {
@@ -71,15 +68,6 @@ impl Installer {
 
     pub fn retry_due(&self) -> Option<Instant> {
         self.retry_due
-    }
-
-    /// Waits until some flushes are due to be sent again. Safe to cancel.
-    pub async fn second_flushes(&mut self) -> Vec<Message> {
-        let Some(&(soonest, _)) = self.second_flushes.front() else { return std::future::pending().await };
-        sleep_until(soonest).await;
-        let now = Instant::now();
-        let count = self.second_flushes.partition_point(|&(due, _)| due <= now);
-        self.second_flushes.drain(..count).map(|(_, flush)| flush).collect()
     }
 
     /// Returns the edits that took effect.
@@ -136,7 +124,11 @@ impl Installer {
             drop(model);
             let edits = match &self.installed {
                 Some(installed) => program.edits_since(installed),
-                None => program.edits_from(held(connection).await?),
+                None => {
+                    let (held, transient) = read(connection).await?;
+                    self.flushes.resume(&transient);
+                    program.edits_from(held)
+                }
             };
             let refusals = if edits.is_empty() {
                 Vec::new()
@@ -195,27 +187,25 @@ impl Installer {
             };
             ahead.push((connection.send(&message).await?, item.key()));
         }
-        let flushes: Vec<_> =
-            flows(&edits.remove).chain(flows(&edits.overwritten)).flat_map(conntrack::flushes).collect();
-        // A zone's old occupant stays on record until it is flushed, so that a crash cannot lose the duty.
-        let waits = |flow: &&EncodedFlow| !flushes.is_empty() && conntrack::is_occupancy(flow);
-        let (remove_late, remove): (Vec<_>, Vec<_>) = flows(&edits.remove).partition(waits);
-        let (add_late, add): (Vec<_>, Vec<_>) = flows(&edits.add).partition(waits);
-        let refusals = commit(connection, &ahead, &remove, &add, &edits.overwritten).await?;
+        let flushes = flushes::caused_by(edits);
+        let pending = Vec::from_iter(flushes.iter().flat_map(|flush| flush.flows()));
+        let remove = Vec::from_iter(flows(&edits.remove));
+        let add = Vec::from_iter(flows(&edits.add).chain(&pending));
+        let mut refusals = commit(connection, &ahead, &remove, &add, &edits.overwritten).await?;
+        let is_recorded = refusals.is_empty();
+        if !is_recorded {
+            let pending = BTreeSet::from_iter(pending.iter().map(|flow| ItemKey::Flow(flow.key())));
+            refusals.retain(|(key, _)| !pending.contains(key));
+        }
+        // A table with no room for the flows of a flush must not keep a port from leaving.
+        if !is_recorded && refusals.is_empty() {
+            let add = &add[..add.len() - pending.len()];
+            refusals = commit(connection, &[], &remove, add, &edits.overwritten).await?;
+        }
         if !refusals.is_empty() {
             return Ok(refusals);
         }
-        for flush in &flushes {
-            connection.send(flush).await?;
-        }
-        // A floating IP's new connections are picked up again as they were. Those of a whole zone would not be.
-        let by_address = flushes.into_iter().filter(|flush| matches!(flush, Message::CtFlush(_)));
-        self.second_flushes.extend(by_address.map(|flush| (Instant::now() + CACHE_LAG, flush)));
-        let refusals = commit(connection, &[], &remove_late, &add_late, &edits.overwritten).await?;
-        if !refusals.is_empty() {
-            self.installed = None;
-            return Ok(refusals);
-        }
+        self.flushes.begin(connection, flushes, is_recorded).await?;
         for item in &edits.remove {
             let message = match item {
                 Item::Meter(meter) => Message::MeterMod(MeterMod::Delete(meter.id)),
@@ -303,11 +293,18 @@ fn take_refusals(
     Ok(refusals)
 }
 
-/// What the switch really holds, less what it has learned by itself.
+/// What the switch really holds, less the flows that are transient.
 pub async fn held(connection: &mut Connection) -> Result<Vec<Item>, SessionError> {
+    Ok(read(connection).await?.0)
+}
+
+/// The same, and apart from it the transient flows.
+async fn read(connection: &mut Connection) -> Result<(Vec<Item>, Vec<EncodedFlow>), SessionError> {
     let flows = listed!(connection.dump(MultipartRequest::Flow(FlowFilter::default())).await?, Flow);
-    let flows = flows.into_iter().map(|stats| stats.flow).filter(|flow| !pipeline::is_learned(flow));
-    Ok(meters_and_groups(connection).await?.into_iter().chain(flows.map(Item::Flow)).collect())
+    let (transient, flows): (Vec<_>, Vec<_>) =
+        flows.into_iter().map(|stats| stats.flow).partition(pipeline::is_transient);
+    let items = meters_and_groups(connection).await?.into_iter().chain(flows.into_iter().map(Item::Flow));
+    Ok((items.collect(), transient))
 }
 
 pub async fn meters_and_groups(connection: &mut Connection) -> Result<Vec<Item>, SessionError> {

@@ -5,9 +5,11 @@ mod cause;
 mod connection;
 pub mod direct;
 mod drift;
+mod flushes;
 mod inspect;
 mod install;
 mod mastery;
+mod packets;
 mod session;
 mod turnstile;
 
@@ -15,7 +17,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use deuteron_openflow::{ErrorCode, FramingError, PacketIn};
+use deuteron_openflow::{ErrorCode, FramingError};
 use deuteron_topology::{Arrival, DatapathId, Epoch, Feed, Mandate, RecordRef};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::{Semaphore, mpsc};
@@ -29,6 +31,7 @@ use crate::wiring::SeenPorts;
 pub use cause::Step;
 pub use drift::DEFAULT_GRACE;
 pub use inspect::{Inspector, Sighting, Sightings};
+pub use packets::Packets;
 pub use session::SessionHandle;
 use turnstile::Turnstile;
 
@@ -91,8 +94,6 @@ pub enum SessionError {
     #[error(transparent)]
     Io(#[from] io::Error),
 }
-
-pub type Packets = mpsc::Sender<(DatapathId, PacketIn)>;
 
 /// What all sessions share.
 pub struct Commons {

@@ -124,7 +124,7 @@ fn intercept(
     };
     match message {
         Message::PacketIn(packet) => {
-            if packets.try_send((datapath?, packet)).is_err() {
+            if !packets.push(datapath?, packet) {
                 metrics.packet_ins_dropped.inc();
             }
         }
@@ -202,13 +202,7 @@ impl Session<'_> {
                 // Ahead of the target, so that a busy cloud cannot put a repair off.
                 Ok(()) = self.disturbed.changed(), if is_ours && !self.guard.has_suspicion => self.suspect().await?,
                 () = sleep_until(self.guard.due), if is_ours => self.check().await?,
-                flushes = self.installer.second_flushes() => {
-                    self.connection.begin();
-                    for flush in &flushes {
-                        self.connection.send(flush).await?;
-                    }
-                    self.connection.call(&Message::BarrierRequest).await?;
-                }
+                () = self.installer.flushes.wait() => self.installer.flushes.take_turn(&mut self.connection).await?,
                 Some(inspection) = inspections.recv() => {
                     let wanted = self.follow(&mut target).await?;
                     self.inspect(inspection, wanted).await?;

@@ -125,6 +125,7 @@ fn two_thousand_routers_stay_off_each_others_nodes() {
         address,
         mac,
         learned_at: Default::default(),
+        project_id: String::new(),
         advertised: None,
     };
     estate.model.put(neighbour).unwrap();

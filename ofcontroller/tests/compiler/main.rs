@@ -110,8 +110,8 @@ impl Run {
 
 #[test]
 fn incremental_equals_from_nothing() {
-    // The switch fills the one, and only a crowded node the other.
-    let unfilled = [Table::Whereabouts, Table::FloodPart];
+    // The switch fills the first, only a crowded node the second, and sessions the third.
+    let unfilled = [Table::Whereabouts, Table::FloodPart, Table::Flushes];
     let (mut kinds, mut tables) = (BTreeSet::<Kind>::new(), BTreeSet::from(unfilled.map(u8::from)));
     let mut stages = BTreeSet::new();
     for seed in 0..4 {

@@ -14,6 +14,8 @@ pub(super) struct Knowledge {
     pub plan: Option<Arc<NodePlan>>,
     pub dns_domain: String,
     pub callers: OrdMap<u16, Arc<Caller>>,
+    /// The project of each.
+    pub routers: OrdMap<u16, Arc<String>>,
     pub zones: OrdMap<ZoneId, Zone>,
     pub appliances: OrdMap<Id<Appliance>, Arc<AppliancePlan>>,
 }
@@ -40,6 +42,7 @@ impl Knowledge {
             is_whole: known.plan.is_none(),
             dns_domain: (self.dns_domain != known.dns_domain).then(|| self.dns_domain.clone()),
             callers: updates(&known.callers, &self.callers),
+            routers: updates(&known.routers, &self.routers),
             zones: Vec::new(),
             appliances: updates(&known.appliances, &self.appliances),
         };

@@ -8,7 +8,7 @@ use deuteron_topology::dns::{HostId, ZoneId};
 use deuteron_topology::qos::{MinimumBandwidth, QosRule};
 use deuteron_topology::{
     Appliance, Caller, Change, Id, Model, Network, Node, NodePlan, Placement, Port, QuickMap, QuickSet,
-    Record,
+    Record, Router,
 };
 use tokio::sync::watch;
 
@@ -33,6 +33,7 @@ struct Stale {
     plans: QuickSet<Id<Node>>,
     tunnel_ends: bool,
     callers: Vec<Placement>,
+    routers: Vec<Placement>,
     /// Their guests may see other zones now.
     networks: QuickSet<Id<Network>>,
     zones: QuickSet<ZoneId>,
@@ -62,6 +63,8 @@ impl Planner {
         hosted.for_each(|appliance| self.refresh_appliance(node, appliance));
         let placements = self.model.referrers::<Port>(node).flat_map(Port::placements);
         self.refresh_callers(placements.filter(|placement| placement.node == node).collect());
+        let gateways = self.model.referrers::<Router>(node).flat_map(Router::gateway_nodes);
+        gateways.filter(|placement| placement.node == node).for_each(|&it| self.refresh_router(it));
         knowledge
     }
 
@@ -93,6 +96,7 @@ impl Planner {
         let guests = stale.networks.into_iter().flat_map(|network| model.referrers::<Port>(network));
         stale.callers.extend(guests.flat_map(Port::placements));
         self.refresh_callers(stale.callers);
+        stale.routers.into_iter().for_each(|placement| self.refresh_router(placement));
         for zone in stale.zones {
             let readers = self.readers.get(&zone).into_iter().flatten();
             for agent in readers.filter_map(|(node, _)| self.agents.get(node)) {
@@ -135,6 +139,8 @@ impl Planner {
     fn find_stale(&self, change: Change, stale: &mut Stale) {
         let as_caller = |port: &Port| (Vec::from_iter(port.placements()), plan::caller(port));
         stale.callers.extend(differing(change, as_caller).flat_map(Port::placements));
+        let routers = differing(change, |router: &Router| router.gateway_nodes().to_vec());
+        stale.routers.extend(routers.flat_map(Router::gateway_nodes));
         for port in differing(change, Port::interface_of) {
             let Some(router) = port.interface_of() else { continue };
             stale.networks.extend(plan::networks_of(&self.model, router).chain([port.network]));
@@ -165,6 +171,15 @@ impl Planner {
         agent.send_modify(|knowledge| match plan {
             Some(plan) => drop(knowledge.appliances.insert(id, plan.into())),
             None => drop(knowledge.appliances.remove(&id)),
+        });
+    }
+
+    fn refresh_router(&self, placement: Placement) {
+        let Some(agent) = self.agents.get(&placement.node) else { return };
+        let router = self.model.holder(placement.claim()).and_then(|it| self.model.get::<Router>(it.id()?));
+        agent.send_modify(|knowledge| match router {
+            Some(it) => drop(knowledge.routers.insert(placement.slot, it.meta.project_id.clone().into())),
+            None => drop(knowledge.routers.remove(&placement.slot)),
         });
     }
 

@@ -50,7 +50,11 @@ async fn gateways_are_spread_and_keep_their_order_as_nodes_come_and_go() {
 }
 
 fn heard(network: &Value, address: impl Into<IpAddr>, mac: Option<Mac>) -> Finding {
-    Finding::Neighbour { network: id(network).parse().unwrap(), address: address.into(), mac }
+    heard_for("red", network, address.into(), mac)
+}
+
+fn heard_for(project: &str, network: &Value, address: IpAddr, mac: Option<Mac>) -> Finding {
+    Finding::Neighbour { network: id(network).parse().unwrap(), address, mac, project_id: project.into() }
 }
 
 fn known(cloud: &Cloud) -> Vec<IpAddr> {
@@ -63,7 +67,9 @@ const MAC: Option<Mac> = Some(Mac([2, 0, 0, 0, 0, 1]));
 
 /// Offers findings until the last of them is stored, as the controller does.
 async fn offer(cloud: &Cloud, findings: Vec<Finding>) {
-    let Some(&Finding::Neighbour { network, address, mac }) = findings.last() else { panic!("no neighbour") };
+    let Some(&Finding::Neighbour { network, address, mac, .. }) = findings.last() else {
+        panic!("no neighbour")
+    };
     cloud.findings.send_replace(findings);
     let stored = || cloud.feed.model.borrow().get(Neighbour::id_of(network, address)).map(|it| it.mac);
     eventually(async || stored() == mac).await;
@@ -119,6 +125,19 @@ async fn a_full_table_loses_its_oldest_but_not_the_way_out() {
     offer(&cloud, vec![crowd(1021)]).await;
     let known = known(&cloud);
     assert_eq!((known.len(), &known[1022..]), (1024, &oldest[..2]));
+}
+
+#[tokio::test]
+async fn one_projects_neighbours_push_out_no_others() {
+    let cloud = Cloud::start().await;
+    let outside = external(&cloud).await;
+    cloud.create("router", gateway_on(&outside)).await;
+    let [early, late] = [8, 9].map(|number| IpAddr::from([203, 0, 113, number]));
+    offer(&cloud, vec![heard_for("quiet", &outside, early, MAC)]).await;
+    let crowd = |number: u32| heard(&outside, Ipv4Addr::from_bits(0x0a00_0000 + number), MAC);
+    offer(&cloud, (0..1030).map(crowd).collect()).await;
+    offer(&cloud, vec![heard_for("quiet", &outside, late, MAC)]).await;
+    assert_eq!(known(&cloud)[1022..], [early, late]);
 }
 
 #[tokio::test]

@@ -76,6 +76,9 @@ pub struct ServiceUpdate {
     pub dns_domain: Option<String>,
     /// The ports that are bound to the node, by slot.
     pub callers: Vec<(u16, Option<Caller>)>,
+    /// The project of each router that has a gateway on the node, by slot.
+    #[serde(default)]
+    pub routers: Vec<(u16, Option<String>)>,
     /// The zones that callers see, each with the further domain that its names are in, or else nothing.
     pub zones: Vec<(ZoneId, Option<String>)>,
     #[serde(default)]

@@ -13,9 +13,9 @@ use deuteron_topology::service;
 use hickory_proto::op::{Message, MessageType, ResponseCode};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream, UdpSocket};
-use tokio::sync::OwnedSemaphorePermit;
 use tokio::task::JoinSet;
 
+use super::quota::Permit;
 use super::{PAUSE_AFTER_ERROR, Quota, Shared};
 use crate::ServiceSettings;
 
@@ -72,7 +72,7 @@ impl Resolver {
 
     pub async fn serve_tcp(self: Arc<Self>, listener: TcpListener) -> Infallible {
         let converse = |stream, _, slot| self.clone().converse(stream, slot);
-        super::accept(listener, &self.connections, CONNECTION_LIFETIME, converse).await
+        super::accept(listener, &self.shared, &self.connections, CONNECTION_LIFETIME, converse).await
     }
 
     async fn converse(self: Arc<Self>, mut stream: TcpStream, slot: u16) -> io::Result<()> {
@@ -87,22 +87,18 @@ impl Resolver {
     }
 
     /// The answer, or else the right to ask the resolvers.
-    fn answer_at_once(&self, slot: u16, request: &Message) -> ControlFlow<Vec<u8>, OwnedSemaphorePermit> {
-        if let Some(answer) = answer::answer(&self.shared.directory.borrow(), slot, request) {
+    fn answer_at_once(&self, slot: u16, request: &Message) -> ControlFlow<Vec<u8>, Permit> {
+        let directory = self.shared.directory.borrow();
+        if let Some(answer) = answer::answer(&directory, slot, request) {
             return ControlFlow::Break(encode(&answer));
         }
-        match self.forwards.take(slot).filter(|_| !self.settings.resolvers.is_empty()) {
+        match self.forwards.take(&directory, slot).filter(|_| !self.settings.resolvers.is_empty()) {
             Some(share) => ControlFlow::Continue(share),
             None => ControlFlow::Break(encode(&answer::reply(request, ResponseCode::Refused))),
         }
     }
 
-    async fn forward(
-        &self,
-        request: &Message,
-        transport: Transport,
-        _share: OwnedSemaphorePermit,
-    ) -> Vec<u8> {
+    async fn forward(&self, request: &Message, transport: Transport, _share: Permit) -> Vec<u8> {
         let answer = forward::ask(&self.settings.resolvers, request, transport).await;
         answer.unwrap_or_else(|| encode(&answer::reply(request, ResponseCode::ServFail)))
     }

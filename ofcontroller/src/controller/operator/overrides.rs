@@ -66,7 +66,7 @@ impl OverrideCommand {
                     return refuse("an override lasts until it is cleared, so it takes no timeout or flag");
                 }
                 let flow = flow.encode().map_err(|error| Error::BadOverride(error.to_string()))?;
-                if pipeline::is_learned(&flow) || conntrack::is_occupancy(&flow) {
+                if pipeline::is_transient(&flow) || conntrack::is_occupancy(&flow) {
                     return refuse("this table holds the switch's own state; choose another");
                 }
                 Ok(Override::Add(flow))

@@ -206,8 +206,9 @@ impl<'a> Gates<'a> {
             for port in model.referrers::<Port>(router.id).filter(|_| lack.0.is_none()) {
                 self.stop_unknown_unicast(port.network);
             }
-            let is_harmless =
-                lack.is_in(&[Neighbour, Services, Overhear, Switch, Gateway, NextHop, Forward, Fit, Punt]);
+            let is_harmless = lack.is_in(&[
+                Neighbour, Services, Overhear, Switch, Gateway, NextHop, Forward, Fit, Punt, Report,
+            ]);
             (!is_harmless).then(|| self.stop_router(router.id))?
         } else if let Some(floating) = stored.downcast() {
             self.floating_ip(floating, lack)
@@ -287,6 +288,7 @@ impl<'a> Gates<'a> {
             Neighbour,
             Learned,
             Punt,
+            Report,
         ]);
         (!is_harmless).then(|| self.stop_guest(port))?
     }

@@ -141,6 +141,7 @@ fn group(view: &View, group: &FirewallGroup, out: &mut Output) -> Option<()> {
     let mut page = out.br_int(Scope::of(group.id));
     let answer = punt::through(
         &mut page,
+        punt::Share::of(&group.meta.project_id),
         REJECTION_METERS | Tag::of(group).0,
         (REJECTIONS_A_SECOND, REJECTIONS_A_SECOND),
     );

@@ -71,7 +71,9 @@ impl<'a> Watch<'a> {
         // A log of one port has a meter of its own.
         let (mut page, meter) =
             (out.br_int(scope), if port.is_some() { Tag::of(log) } else { Tag::of(group) });
-        let send = punt::through(&mut page, meter.0, (view.settings.log_rate, view.settings.log_burst));
+        let share = punt::Share::of(&log.meta.project_id);
+        let send =
+            punt::through(&mut page, share, meter.0, (view.settings.log_rate, view.settings.log_burst));
         let report = vec![Action::load(REASON, Punt::Logged as u8), send];
         Some(Self { log, page, packets: packets.unicast().unflagged(REVERSED), report, rank })
     }

@@ -69,7 +69,7 @@ impl Target {
     pub fn take(self, mark: Action, port: Option<u16>) -> Action {
         let nat = Nat { ports: port.map(|port| (port, port)), ..Nat::dst(self.address) };
         let note = [mark, Action::set(Field::CtLabel, self.label)];
-        track(true, actions![Action::Nat(nat), note], Table::Steer)
+        track(true, actions![Action::Nat(nat), note], Table::Steered)
     }
 
     /// Narrows `packets` to the connections that it has taken.

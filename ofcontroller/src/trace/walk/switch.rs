@@ -8,7 +8,7 @@ use deuteron_topology::{Attachment, Bridge, BridgeReport, Id, Node};
 
 use super::Packet;
 use crate::compiler::{Item, Program};
-use crate::pipeline::is_learned;
+use crate::pipeline::is_transient;
 
 pub struct Switch {
     pub node: Id<Node>,
@@ -151,7 +151,7 @@ impl Table {
 
 /// The flows that are held and not wanted, and those that are wanted and not held.
 fn differences(program: &Program, held: &[EncodedFlow]) -> [BTreeSet<EncodedFlow>; 2] {
-    let edits = program.edits_from(held.iter().filter(|flow| !is_learned(flow)).cloned().map(Item::Flow));
+    let edits = program.edits_from(held.iter().filter(|flow| !is_transient(flow)).cloned().map(Item::Flow));
     let flow = |item| if let Item::Flow(flow) = item { Some(flow) } else { None };
     [[edits.remove, edits.overwritten].concat(), edits.add]
         .map(|items| items.into_iter().filter_map(flow).collect())

@@ -372,6 +372,7 @@ impl Cloud {
             address: address(network, family, 10 + host),
             mac: Mac([2, 0, 0, 0, 0, self.below(3)]),
             learned_at: Default::default(),
+            project_id: String::new(),
             advertised: (family == Family::V6 && host == 0)
                 .then_some(Advertised { preference: Preference::Medium, lifetime_seconds: 1800 }),
         }

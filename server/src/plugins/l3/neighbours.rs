@@ -1,6 +1,7 @@
 //! Stores the neighbours that routers have heard, and forgets those that can no longer be right.
 
-use std::collections::HashSet;
+use std::cmp::Reverse;
+use std::collections::{HashMap, HashSet};
 use std::net::IpAddr;
 
 use deuteron_topology::{Advertised, Id, Mac, Model, Neighbour, Network, Port, Router, Subnet};
@@ -61,12 +62,13 @@ pub(crate) fn store(
     network: Id<Network>,
     address: IpAddr,
     mac: Option<Mac>,
+    project_id: &str,
 ) -> Result<()> {
     let Some(mac) = mac else {
         tx.remove(Neighbour::id_of(network, address));
         return Ok(());
     };
-    put(tx, network, address, mac, None)
+    put(tx, network, address, mac, None, project_id)
 }
 
 /// Does nothing if the network has no room.
@@ -76,16 +78,18 @@ pub(super) fn put(
     address: IpAddr,
     mac: Mac,
     advertised: Option<Advertised>,
+    project_id: &str,
 ) -> Result<()> {
     let key = match tx.model().get(Neighbour::id_of(network, address)).map(|known| known.key) {
         Some(key) => key,
         None if make_room(tx, network) => tx.free_key::<Neighbour>()?,
         None => return Ok(()),
     };
-    tx.put(Neighbour { key, network, address, mac, learned_at: Timestamp::now(), advertised })
+    let (learned_at, project_id) = (Timestamp::now(), project_id.into());
+    tx.put(Neighbour { key, network, address, mac, learned_at, project_id, advertised })
 }
 
-/// Whether there is room now. Hosts that many others are reached through are never pushed out.
+/// Whether there is room now. The project with the most neighbours loses one, and the ways out stay.
 fn make_room(tx: &mut Transaction, network: Id<Network>) -> bool {
     let model = tx.model();
     if model.referrers::<Neighbour>(network).count() < MAX_PER_NETWORK {
@@ -93,7 +97,9 @@ fn make_room(tx: &mut Transaction, network: Id<Network>) -> bool {
     }
     let gateways = model.referrers::<Subnet>(network).filter_map(|subnet| subnet.gateway_ip);
     let next_hops = routers_on(model, network).flat_map(|router| &router.routes).map(|route| route.nexthop);
-    let kept: HashSet<_> = gateways.chain(next_hops).collect();
+    let (kept, next_hops): (HashSet<_>, HashSet<_>) = (gateways.collect(), next_hops.collect());
+    let mut shares = HashMap::<&str, usize>::new();
+    model.referrers::<Neighbour>(network).for_each(|it| *shares.entry(&it.project_id).or_default() += 1);
     let others = model
         .referrers::<Neighbour>(network)
         .filter(|it| it.advertised.is_none() && !kept.contains(&it.address));
@@ -102,7 +108,14 @@ fn make_room(tx: &mut Transaction, network: Id<Network>) -> bool {
         let holder = model.holder(Network::macs(network).claim(neighbour.mac));
         holder.and_then(|port| model.get::<Port>(port.id()?)).is_some_and(|port| port.role().is_distributed())
     };
-    let oldest = others.min_by_key(|neighbour| (!is_routers(neighbour), neighbour.learned_at));
+    let oldest = others.min_by_key(|it| {
+        (
+            !is_routers(it),
+            Reverse(shares[it.project_id.as_str()]),
+            next_hops.contains(&it.address),
+            it.learned_at,
+        )
+    });
     oldest
         .map(|neighbour| neighbour.address)
         .map(|address| tx.remove(Neighbour::id_of(network, address)))

@@ -44,7 +44,7 @@ pub(crate) fn store(tx: &mut Transaction, network: Id<Network>, address: IpAddr,
         }
         // It may still be a subnet's gateway.
         (Some(known), None) => tx.put(Neighbour { advertised: None, ..known }),
-        (None, Some((mac, advertised))) => neighbours::put(tx, network, address, mac, Some(advertised)),
+        (None, Some((mac, advertised))) => neighbours::put(tx, network, address, mac, Some(advertised), ""),
         (None, None) => Ok(()),
     }
 }

@@ -75,6 +75,7 @@ async fn make_every_kind(cloud: &Cloud) {
         network,
         address,
         mac: Some(Mac([2, 0, 0, 0, 0, 1])),
+        project_id: "red".into(),
     }]);
     eventually(async || cloud.feed.model.borrow().get(Neighbour::id_of(network, address)).is_some()).await;
 }

@@ -1,0 +1,147 @@
+//! Gives every conntrack zone of a port or a router a limit, so that no project can fill the node's table.
+//!
+//! The host's zone 0 and the switch's default limit stay as they are. `ovs-vswitchd` stores no limits, and a
+//! datapath that is made anew loses them with no other sign, so each round reads them.
+
+mod shares;
+mod switch;
+
+use std::collections::BTreeMap;
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use deuteron_topology::conntrack::Purpose;
+use deuteron_topology::{NodePlan, NodeReport, SLOTS};
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep, timeout};
+
+use crate::Settings;
+use crate::control::Control;
+use crate::services::Shared;
+use shares::Zone;
+use switch::Switch;
+
+/// Lets a burst of new ports share their commands.
+const SHORTEST_PAUSE: Duration = Duration::from_millis(200);
+/// A connection that found no room finds some when it is first tried again.
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+/// On a crowded node a round keeps the switch busy, so each earns this much more rest.
+const REST_FACTOR: u32 = 10;
+const LONGEST_REST: Duration = Duration::from_secs(10);
+/// By then the controller has emptied the zones of a slot that was given up.
+const LINGER: Duration = Duration::from_secs(5);
+
+/// A node whose guests could have no limits must not get any guests.
+pub async fn wait_for_socket(settings: &Settings) {
+    let mut is_logged = false;
+    while settings.conntrack_per_port > 0
+        && let Err(error) = Control::connect(&settings.ovs_run_dir).await
+    {
+        if !std::mem::replace(&mut is_logged, true) {
+            tracing::warn!(
+                "this node takes no ports until the agent can limit their connections: {error:#}; \
+                 start ovs-vswitchd, or give the agent the folder of its sockets"
+            );
+        }
+        sleep(SHORTEST_PAUSE).await;
+    }
+}
+
+pub async fn run(
+    settings: &Settings,
+    mut plans: watch::Receiver<Option<NodePlan>>,
+    mut reports: watch::Receiver<Option<Arc<NodeReport>>>,
+    shared: &Shared,
+) -> Infallible {
+    // Before the first plan, every limit would look like one left behind.
+    drop(plans.wait_for(Option::is_some).await);
+    let mut logged = None;
+    loop {
+        let report = reports.wait_for(Option::is_some).await.ok().and_then(|report| report.clone());
+        if let Some(report) = report {
+            let problem = keep(settings, &report, shared).await.err().map(|error| format!("{error:#}"));
+            if let Some(problem) = problem.as_ref().filter(|_| problem != logged) {
+                tracing::warn!("cannot limit the ports' connections: {problem}; trying again");
+            }
+            logged = problem;
+        }
+        sleep(SHORTEST_PAUSE).await;
+    }
+}
+
+/// Returns when `ovs-vswitchd` stops.
+async fn keep(settings: &Settings, report: &NodeReport, shared: &Shared) -> Result<()> {
+    let switch =
+        Switch { control: Control::connect(&settings.ovs_run_dir).await?, datapath: report.facts.datapath };
+    let usage = switch.usage(&Vec::from_iter(SLOTS.map(|slot| slot as u16))).await?;
+    let limited =
+        Vec::from_iter(usage.into_iter().filter(|(_, it)| it.limit.is_some()).map(|(slot, _)| slot));
+    if settings.conntrack_per_port == 0 {
+        switch.remove_limits(&Vec::from_iter(limited.into_iter().flat_map(zones_of))).await?;
+        switch.control.closed().await;
+        return Ok(());
+    }
+    // The slots that have limits, and when each was last seen to be in use.
+    let mut in_use = BTreeMap::from_iter(limited.into_iter().map(|slot| (slot, Instant::now())));
+    let mut directory = shared.directory.subscribe();
+    loop {
+        let (start, mut occupants) = (Instant::now(), Vec::new());
+        {
+            let directory = directory.borrow_and_update();
+            for (&slot, caller) in &directory.callers {
+                let most = u64::from(settings.conntrack_per_port);
+                occupants.extend(zones_of(slot).map(|zone| (zone, caller.project_id.clone(), most)));
+                in_use.insert(slot, start);
+            }
+            for (&slot, project) in &directory.routers {
+                let zones = Purpose::OF_ROUTERS.into_iter().rev().map(|purpose| purpose.zone(slot));
+                occupants.extend(zones.map(|zone| (zone, project.clone(), u64::MAX)));
+                in_use.insert(slot, start);
+            }
+        }
+        limit(&switch, &occupants).await?;
+        let rest = (start.elapsed() * REST_FACTOR).clamp(LONGEST_PAUSE, LONGEST_REST);
+        let left = in_use.extract_if(.., |_, &mut seen| seen + LINGER < start).map(|(slot, _)| slot);
+        let left = Vec::from_iter(left.flat_map(zones_of));
+        release(&switch, &left).await?;
+
+        let news = async {
+            sleep(SHORTEST_PAUSE).await;
+            drop(timeout(rest - SHORTEST_PAUSE, directory.changed()).await);
+        };
+        tokio::select! {
+            () = news => {}
+            () = switch.control.closed() => return Ok(()),
+        }
+    }
+}
+
+/// Takes each zone with its project and the operator's bound.
+async fn limit(switch: &Switch, occupants: &[(u16, String, u64)]) -> Result<()> {
+    let numbers = Vec::from_iter(occupants.iter().map(|&(zone, ..)| zone));
+    let (usage, table) = (switch.usage(&numbers).await?, switch.table().await?);
+    let zones = Vec::from_iter(occupants.iter().map(|(zone, project, most)| {
+        let usage = usage.get(zone).copied().unwrap_or_default();
+        Zone { project, count: usage.count, limit: usage.limit, most: *most }
+    }));
+    let limits = numbers.into_iter().zip(shares::divide(table, &zones)).zip(&zones);
+    let changed = limits.filter(|&((_, limit), zone)| zone.limit != Some(limit)).map(|(change, _)| change);
+    switch.set_limits(&Vec::from_iter(changed)).await
+}
+
+/// The kernel's entries outlast `ovs-vswitchd`, and the flows that tell the controller to flush them do not.
+async fn release(switch: &Switch, zones: &[u16]) -> Result<()> {
+    for (zone, usage) in switch.usage(zones).await? {
+        if usage.limit.is_some() && usage.count > 0 {
+            switch.flush(zone).await?;
+        }
+    }
+    switch.remove_limits(zones).await
+}
+
+/// A slot's own zone comes last, since it is read to tell of them all.
+fn zones_of(slot: u16) -> impl Iterator<Item = u16> {
+    Purpose::ALL.into_iter().rev().map(move |purpose| purpose.zone(slot))
+}

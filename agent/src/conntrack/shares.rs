@@ -1,0 +1,136 @@
+//! Divides a node's conntrack table among its projects, and each project's part among its zones. No I/O.
+//!
+//! Fixed parts would be tiny on a crowded node, so these are dynamic thresholds, as in a switch's packet
+//! buffer. Two things hold whatever guests do until the next division:
+//!
+//! - A project holds no more entries than it leaves free.
+//! - All zones together can grow by no more than is free.
+
+use std::collections::BTreeMap;
+
+/// Added to each zone's count, so that a few connections more or less move no limit.
+const IDLE_WEIGHT: u64 = 64;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Table {
+    pub size: u64,
+    /// With the host's own, and any others that no zone's count shows.
+    pub entries: u64,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Zone<'a> {
+    pub project: &'a str,
+    /// As the switch counts, which may include entries that have ended.
+    pub count: u64,
+    pub limit: Option<u64>,
+    /// The operator's bound.
+    pub most: u64,
+}
+
+/// The limit that each of `zones` should have.
+pub fn divide(table: Table, zones: &[Zone]) -> Vec<u64> {
+    // The last quarter is the host's alone.
+    let free = (table.size - table.size / 4).saturating_sub(table.entries);
+    let mut projects = BTreeMap::<_, Vec<_>>::new();
+    zones.iter().enumerate().for_each(|(index, zone)| projects.entry(zone.project).or_default().push(index));
+    let sizes = Vec::from_iter(projects.values().map(|own| own.len() as u64));
+
+    let mut limits = vec![0; zones.len()];
+    for (own, headroom) in projects.values().zip(split(free, 2, &sizes)) {
+        let held = own.iter().map(|&index| zones[index].count).sum::<u64>().min(table.entries);
+        let weights = Vec::from_iter(own.iter().map(|&index| zones[index].count + IDLE_WEIGHT));
+        let parts = split(headroom, 2, &weights).zip(split((free + held) / 2, 4, &weights));
+        for (&index, (headroom, threshold)) in own.iter().zip(parts) {
+            limits[index] = zones[index].settle(threshold.min(zones[index].count + headroom));
+        }
+    }
+    limits
+}
+
+/// One part in `evenly` is split evenly, and the rest by weight.
+fn split(total: u64, evenly: u64, weights: &[u64]) -> impl Iterator<Item = u64> {
+    let (even, sum) = (total / evenly, weights.iter().sum::<u64>());
+    let by_weight = move |weight| u128::from(total - even) * u128::from(weight) / u128::from(sum);
+    weights.iter().map(move |&weight| even / weights.len() as u64 + by_weight(weight) as u64)
+}
+
+impl Zone<'_> {
+    /// A limit of at most `allowed`. The switch logs each change, so one that is near enough stays.
+    fn settle(&self, allowed: u64) -> u64 {
+        let slack = allowed.abs_diff(self.count).min(allowed);
+        // To the kernel, zero is no limit.
+        let bounded = |limit: u64| limit.min(self.most).max(1);
+        let near = bounded(allowed - slack / 2)..=bounded(allowed);
+        self.limit.filter(|limit| near.contains(limit)).unwrap_or(bounded(allowed - slack / 4))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SIZE: u64 = 262_144;
+    const FOR_GUESTS: u64 = SIZE / 4 * 3;
+
+    fn node(projects: &[(&'static str, usize)]) -> Vec<Zone<'static>> {
+        let idle = |project| Zone { project, count: 0, limit: None, most: 100_000 };
+        projects.iter().flat_map(|&(project, zones)| vec![idle(project); zones]).collect()
+    }
+
+    /// Divides again and again, while the greedy zones take all that they may.
+    fn flood(zones: &mut [Zone], rounds: usize, is_greedy: impl Fn(usize, &Zone) -> bool) {
+        for _ in 0..rounds {
+            let table = Table { size: SIZE, entries: zones.iter().map(|zone| zone.count).sum() };
+            for (index, limit) in divide(table, zones).into_iter().enumerate() {
+                let zone = &mut zones[index];
+                zone.limit = Some(limit);
+                if is_greedy(index, zone) {
+                    zone.count = zone.count.max(limit);
+                }
+            }
+        }
+    }
+
+    fn held(zones: &[Zone], project: &str) -> u64 {
+        zones.iter().filter(|zone| zone.project == project).map(|zone| zone.count).sum()
+    }
+
+    #[test]
+    fn a_project_gets_half_however_many_zones_it_has() {
+        for count in [4, 400, 16_000] {
+            let mut zones = node(&[("greedy", count), ("quiet", 4)]);
+            flood(&mut zones, 20, |_, zone| zone.project == "greedy");
+            assert!((FOR_GUESTS / 3..=FOR_GUESTS / 2).contains(&held(&zones, "greedy")), "{count}");
+            assert!(zones[count].limit > Some(3_000), "{:?}", zones[count]);
+            flood(&mut zones, 20, |index, _| index == count);
+            assert!(held(&zones, "quiet") > FOR_GUESTS / 6, "{count}");
+        }
+    }
+
+    #[test]
+    fn many_greedy_projects_leave_the_host_its_quarter_and_a_quiet_one_room() {
+        let mut zones = node(&["a", "b", "c", "d", "e", "f", "g", "h", "quiet"].map(|name| (name, 40)));
+        flood(&mut zones, 30, |_, zone| zone.project != "quiet");
+        assert!(zones.iter().map(|zone| zone.limit.unwrap().max(zone.count)).sum::<u64>() <= FOR_GUESTS);
+        flood(&mut zones, 30, |index, _| index == 359);
+        assert!(held(&zones, "quiet") > 5_000);
+    }
+
+    #[test]
+    fn one_busy_port_of_a_crowded_node_can_grow_and_leaves_its_project_room() {
+        let mut zones = node(&[("busy", 40), ("others", 2_000)]);
+        flood(&mut zones, 10, |index, _| index == 0);
+        assert!(zones[0].count > 60_000 && zones[1].limit > Some(200), "{:?}", &zones[..2]);
+    }
+
+    #[test]
+    fn a_limit_stays_while_it_is_near_enough_and_is_never_zero() {
+        let mut zones = node(&[("a", 8), ("b", 8)]);
+        flood(&mut zones, 1, |_, _| false);
+        let limits = Vec::from_iter(zones.iter().filter_map(|zone| zone.limit));
+        zones[0].count = 10;
+        assert_eq!(divide(Table { size: SIZE, entries: 500 }, &zones), limits);
+        assert_eq!(divide(Table { size: SIZE, entries: SIZE }, &zones), [1; 16]);
+    }
+}

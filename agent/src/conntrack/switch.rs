@@ -1,0 +1,85 @@
+//! Conntrack's counts and limits, through the control socket of `ovs-vswitchd`.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result};
+use deuteron_topology::Datapath;
+
+use super::shares::Table;
+use crate::control::Control;
+
+/// The kernel answers in one page.
+const ZONES_A_COMMAND: usize = 200;
+
+pub struct Switch {
+    pub control: Control,
+    pub datapath: Datapath,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Usage {
+    /// `None` for the switch's default.
+    pub limit: Option<u64>,
+    pub count: u64,
+}
+
+impl Switch {
+    async fn ask(&self, command: &str, arguments: impl IntoIterator<Item = String>) -> Result<String> {
+        let datapath = format!("{0}@ovs-{0}", self.datapath.name());
+        self.control.ask(command, [datapath].into_iter().chain(arguments)).await
+    }
+
+    pub async fn table(&self) -> Result<Table> {
+        let read = async |command, key: &str| -> Result<u64> {
+            let text = match self.datapath {
+                Datapath::Netdev => self.ask(command, []).await?,
+                Datapath::System => std::fs::read_to_string(format!("/proc/sys/net/netfilter/{key}"))
+                    .with_context(|| format!("cannot read net.netfilter.{key}"))?,
+            };
+            text.trim().parse().with_context(|| format!("{text:?} is no number of connections"))
+        };
+        let size = read("dpctl/ct-get-maxconns", "nf_conntrack_max").await?;
+        let entries = read("dpctl/ct-get-nconns", "nf_conntrack_count").await?;
+        // To the kernel, zero is no limit.
+        Ok(Table { size: if size == 0 { u32::MAX.into() } else { size }, entries })
+    }
+
+    pub async fn usage(&self, zones: &[u16]) -> Result<BTreeMap<u16, Usage>> {
+        let mut all = BTreeMap::new();
+        for zones in zones.chunks(ZONES_A_COMMAND) {
+            let text = self.ask("dpctl/ct-get-limits", [list(zones)]).await?;
+            let default = text.lines().find_map(|line| line.strip_prefix("default limit=")?.parse().ok());
+            let entry = |line: &str| -> Option<(u16, Usage)> {
+                let (zone, rest) = line.strip_prefix("zone=")?.split_once(",limit=")?;
+                let (limit, count) = rest.split_once(",count=")?;
+                let limit = limit.parse().ok().filter(|&limit: &u64| Some(limit) != default);
+                Some((zone.parse().ok()?, Usage { limit, count: count.parse::<u32>().ok()?.into() }))
+            };
+            all.extend(text.lines().filter_map(entry));
+        }
+        Ok(all)
+    }
+
+    pub async fn set_limits(&self, limits: &[(u16, u64)]) -> Result<()> {
+        for limits in limits.chunks(ZONES_A_COMMAND) {
+            let limits = limits.iter().map(|(zone, limit)| format!("zone={zone},limit={limit}"));
+            self.ask("dpctl/ct-set-limits", Vec::from_iter(limits)).await?;
+        }
+        Ok(())
+    }
+
+    pub async fn remove_limits(&self, zones: &[u16]) -> Result<()> {
+        for zones in zones.chunks(ZONES_A_COMMAND) {
+            self.ask("dpctl/ct-del-limits", [list(zones)]).await?;
+        }
+        Ok(())
+    }
+
+    pub async fn flush(&self, zone: u16) -> Result<()> {
+        self.ask("dpctl/flush-conntrack", [list(&[zone])]).await.map(drop)
+    }
+}
+
+fn list(zones: &[u16]) -> String {
+    format!("zone={}", Vec::from_iter(zones.iter().map(u16::to_string)).join(","))
+}
