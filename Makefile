@@ -6,6 +6,8 @@ AS_ROOT := --config 'target."cfg(unix)".runner=["$(CURDIR)/scripts/as-root"]'
 # Left out of `test`, unless FILTER names it.
 SLOW := page:: real_keystone:: real_neutron:: real_placement:: crowded_node:: outages::a_switch_that_stops notifications::a_listener
 SLOW += cost::slow:: store::mysql store::galera galera::writers chaos::replicated
+SLOW += userspace::an_unfinished
+SEEDS := 1,2,3,4,5,6,7,8,9,10
 BENCHES := ports failover migration recovery switchover fairness neutron ovn datapath scale
 
 .PHONY: help demo test test-kernel test-ovs test-host test-tempest test-cloud test-install test-full bench fuzz lint deb
@@ -79,6 +81,8 @@ test-full: lint test test-kernel test-ovs test-host test-install test-tempest te
 	@scripts/install-mysql
 	@scripts/install-packages valgrind
 	$(MAKE) test FILTER='$(SLOW)'
+	DEUTERON_SEEDS=$(SEEDS) $(MAKE) test FILTER=differential::the_switches
+	DEUTERON_SEEDS=$(SEEDS) DEUTERON_ROUNDS=1 $(MAKE) test-kernel FILTER=differential::the_switches
 	$(MAKE) bench
 
 bench:

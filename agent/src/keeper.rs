@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use deuteron_ovsdb::{Limits, Operation, Replica};
-use deuteron_topology::{DatapathId, Mark, NodePlan, NodeReport};
+use deuteron_topology::{DatapathId, Mark, NodePlan, NodeReport, Throttle};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 
@@ -40,6 +40,7 @@ pub async fn run(
     settings: &Settings,
     mut plans: watch::Receiver<Option<NodePlan>>,
     mut service_links: watch::Receiver<Option<String>>,
+    mut throttles: watch::Receiver<Vec<Throttle>>,
     reports: watch::Sender<Option<Arc<NodeReport>>>,
     homes: watch::Sender<Homes>,
     shared: &Shared,
@@ -71,7 +72,8 @@ pub async fn run(
         if let Some(switch) = keeper.replica.tables() {
             devices.follow(switch, settings);
         }
-        let report = keeper.report().map(Arc::new);
+        let metered = throttles.borrow_and_update().clone();
+        let report = keeper.report().map(|report| Arc::new(NodeReport { throttles: metered, ..report }));
         if let Some(report) = &report {
             shared.directory.send_modify(|directory| directory.follow_report(report));
         }
@@ -83,6 +85,7 @@ pub async fn run(
             Ok(()) = plans.changed() => {}
             Ok(()) = plugs.changed() => {}
             Ok(()) = marks.changed() => {}
+            Ok(()) = throttles.changed() => {}
             Ok(()) = service_links.changed() => {}
             () = sleep_until(keeper.next_write), if has_work => {}
         }

@@ -44,6 +44,8 @@ pub struct Settings {
     pub availability_zone: String,
     /// The most connections in each conntrack zone of a port. With zero, no zone has any limit.
     pub conntrack_per_port: u32,
+    /// The most upcalls a second that a guest may cause. Zero is no limit.
+    pub upcalls_per_port: u32,
     /// Not zero.
     pub heartbeat_interval: Duration,
     /// `None` makes no service namespace, and so needs no privileges.

@@ -39,6 +39,7 @@ fn settings() -> Settings {
         hypervisor: "hypervisor".into(),
         availability_zone: "nova".into(),
         conntrack_per_port: 0,
+        upcalls_per_port: 0,
         heartbeat_interval: Duration::from_secs(1),
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
-use deuteron_topology::{Attachment, Bridge, BridgeReport, Id, Node, NodeReport, Port, QuickMap};
+use deuteron_topology::{Attachment, Bridge, BridgeReport, Id, Node, NodeReport, Port, QuickMap, Throttle};
 
 /// OpenFlow cuts a port's name to this many bytes.
 const NAME_BYTES: usize = 15;
@@ -32,6 +32,7 @@ pub fn peer_states(report: &NodeReport, seen: &SeenPorts) -> impl Iterator<Item 
 pub struct Wiring {
     guests: BTreeMap<Id<Port>, u32>,
     links: BTreeMap<Attachment, u32>,
+    throttles: BTreeMap<Id<Port>, Vec<Throttle>>,
 }
 
 impl Wiring {
@@ -52,6 +53,14 @@ impl Wiring {
         }
         wiring
     }
+
+    /// Adds those of a node's throttles that are for this bridge's guests.
+    pub fn throttled(mut self, throttles: &[Throttle]) -> Self {
+        for &throttle in throttles.iter().filter(|it| self.guests.contains_key(&it.port)) {
+            self.throttles.entry(throttle.port).or_default().push(throttle);
+        }
+        self
+    }
 }
 
 /// How a bridge's wiring changed.
@@ -66,6 +75,12 @@ pub struct Wirings(QuickMap<Id<Node>, BTreeMap<Bridge, Wiring>>);
 impl Wirings {
     pub fn plug(&self, node: Id<Node>, port: Id<Port>) -> Option<u32> {
         self.bridge(node, &Bridge::Integration)?.guests.get(&port).copied()
+    }
+
+    pub fn throttles(&self, node: Id<Node>, port: Id<Port>) -> &[Throttle] {
+        self.bridge(node, &Bridge::Integration)
+            .and_then(|it| it.throttles.get(&port))
+            .map_or(&[], Vec::as_slice)
     }
 
     pub fn link(&self, node: Id<Node>, bridge: &Bridge, attachment: &Attachment) -> Option<u32> {
@@ -83,8 +98,8 @@ impl Wirings {
 
     pub fn set(&mut self, node: Id<Node>, bridge: Bridge, new: Wiring) -> Rewiring {
         let old = self.0.entry(node).or_default().entry(bridge).or_default();
-        let rewiring =
-            Rewiring { guests: moved(&old.guests, &new.guests), links: moved(&old.links, &new.links) };
+        let guests = [moved(&old.guests, &new.guests), moved(&old.throttles, &new.throttles)].concat();
+        let rewiring = Rewiring { guests, links: moved(&old.links, &new.links) };
         *old = new;
         rewiring
     }
@@ -98,7 +113,7 @@ impl Wirings {
     }
 }
 
-fn moved<K: Clone + Ord>(old: &BTreeMap<K, u32>, new: &BTreeMap<K, u32>) -> Vec<K> {
+fn moved<K: Clone + Ord, V: PartialEq>(old: &BTreeMap<K, V>, new: &BTreeMap<K, V>) -> Vec<K> {
     old.keys().chain(new.keys()).filter(|key| old.get(key) != new.get(key)).cloned().collect()
 }
 

@@ -185,6 +185,7 @@ fields! {
     Xxreg2     "xxreg2"       "NXM_NX_XXREG2"       nx(113), nx(113), 128 Hex      Masked None;
     Xxreg3     "xxreg3"       "NXM_NX_XXREG3"       nx(114), nx(114), 128 Hex      Masked None;
     PktMark    "pkt_mark"     "NXM_NX_PKT_MARK"     nx(33),  nx(33),   32 Hex      Masked None;
+    DpHash     "dp_hash"      "NXM_NX_DP_HASH"      nx(35),  nx(35),   32 Hex      Masked None;
     CtState    "ct_state"     "NXM_NX_CT_STATE"     nx(105), nx(105),  32 CtState  Masked None;
     CtZone     "ct_zone"      "NXM_NX_CT_ZONE"      nx(106), nx(106),  16 Hex      Exact  None;
     CtMark     "ct_mark"      "NXM_NX_CT_MARK"      nx(107), nx(107),  32 Hex      Masked None;

@@ -55,4 +55,6 @@ mod tls;
 mod topology;
 mod trace;
 mod trust;
+mod upcalls;
 mod upstream;
+mod userspace;

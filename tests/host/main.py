@@ -150,8 +150,9 @@ class Test:
 
     def restart_switch(self) -> None:
         self.controller.run("systemctl stop deuteron-server")
-        # Until they are deleted, the kernel's cached flows would hide a bridge that forwards nothing.
-        self.compute.run("systemctl restart ovs-vswitchd; ovs-appctl revalidator/purge")
+        self.compute.run("systemctl restart ovs-vswitchd")
+        # Until the switch has checked them, the kernel's cached flows hide a bridge that forwards nothing.
+        self.compute.run("ovs-appctl revalidator/wait; ovs-appctl revalidator/wait")
         eventually(lambda: expect(outside.reaches(self.compute.address), True, "an answer from the host"))
         self.cloud.check_closed()
         self.controller.run("systemctl start deuteron-server")

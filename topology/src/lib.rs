@@ -56,8 +56,8 @@ pub use model::{Change, Claim, ClaimTaken, Edition, Halt, Meter, Model, Revision
 pub use network::{Network, RESERVED_TUNNEL_IDS, Segment, TunnelType};
 pub use node::{
     Abilities, AgentMessage, Arrival, Attachment, Bridge, BridgeReport, Caller, Credential, Datapath,
-    DatapathId, Directions, Enrolment, JoinRequest, Node, NodeFacts, NodePlan, NodeReport, Peer,
-    ServerMessage, ServiceUpdate, SwitchPort, ZoneUpdate,
+    DatapathId, Directions, Enrolment, JoinRequest, Metered, Node, NodeFacts, NodePlan, NodeReport, Peer,
+    ServerMessage, ServiceUpdate, SwitchPort, Throttle, ZoneUpdate,
 };
 pub use port::{Binding, FixedIp, IpAllocation, Placement, Port, PortStatus, Role, SLOTS};
 pub use port_forwarding::PortForwarding;

@@ -1,22 +1,47 @@
-//! Empties the datapath's cache after each change, in the releases that can leave a cached flow stale.
+//! Empties the datapath's cache where the switch leaves it stale.
 //!
-//! They look up the cached flow that they mean to change by its packet, and so can hit a wider one. The
-//! flow that was meant then drops or allows as before, for as long as traffic keeps it alive.
+//! Some releases look up the cached flow that they mean to change by its packet, and so can hit a wider one.
+//! The server's flows keep that from a change between passing and dropping, but not from one of the way.
 
 use std::convert::Infallible;
+use std::net::IpAddr;
 use std::time::Duration;
 
 use anyhow::Result;
+use futures_util::TryStreamExt;
+use rtnetlink::packet_route::address::AddressAttribute;
 use tokio::time::{Instant, sleep};
 
 use crate::control::Control;
+use crate::veth::netlink;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
+const ADDRESS_INTERVAL: Duration = Duration::from_secs(1);
 /// The first tells at once of a change to the flow tables. The second counts the cached flows that were
 /// changed for any reason, such as a dead peer, and lags by up to a second.
 const COUNTERS: [&str; 2] = ["rev_flow_table", "dpif_flow_put"];
 /// The switch forwards no packet of a kernel device during a purge, so each earns this much more rest.
 const REST_FACTOR: u32 = 10;
+
+/// When the tunnels' address is set, even to what it was, the switch can cache a flow that hands their
+/// packets to the kernel.
+pub async fn follow_address(control: &Control, address: Option<IpAddr>) -> Result<Infallible> {
+    let Some(address) = address else { return std::future::pending().await };
+    let (netlink, mut seen) = (netlink()?, None);
+    loop {
+        let found: Vec<_> =
+            netlink.address().get().set_address_filter(address).execute().try_collect().await?;
+        let set_at = found.iter().flat_map(|it| &it.attributes).find_map(|attribute| match attribute {
+            AddressAttribute::CacheInfo(times) => Some(times.tstamp),
+            _ => None,
+        });
+        // This also lets the switch hear of the address first.
+        sleep(ADDRESS_INTERVAL).await;
+        if std::mem::replace(&mut seen, set_at) != set_at {
+            control.run("revalidator/purge").await?;
+        }
+    }
+}
 
 pub async fn keep_true(control: &Control) -> Result<Infallible> {
     let version = control.version().await?;

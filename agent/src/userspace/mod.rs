@@ -38,7 +38,8 @@ pub async fn run(
             .is_ok();
         // Another loop says so if there is no socket.
         if is_userspace && let Ok(control) = Control::connect(&settings.ovs_run_dir).await {
-            let problem = attend(&control, &mut plans, &homes).await.err().map(|error| format!("{error:#}"));
+            let problem =
+                attend(&control, settings, &mut plans, &homes).await.err().map(|error| format!("{error:#}"));
             if let Some(problem) = problem.as_ref().filter(|_| problem != logged) {
                 tracing::warn!("cannot set up the userspace datapath: {problem}; trying again");
             }
@@ -51,6 +52,7 @@ pub async fn run(
 /// Returns when `ovs-vswitchd` stops.
 async fn attend(
     control: &Control,
+    settings: &Settings,
     plans: &mut watch::Receiver<Option<NodePlan>>,
     homes: &watch::Receiver<Homes>,
 ) -> Result<()> {
@@ -66,6 +68,7 @@ async fn attend(
         () = control.closed() => return Ok(()),
         failure = fragments => failure,
         failure = neighbours::keep(control, plans, homes) => failure,
+        failure = cache::follow_address(control, settings.tunnels.as_ref().map(|it| it.local_ip)) => failure,
         failure = cache::keep_true(control) => failure,
     };
     failure.map(drop)

@@ -188,6 +188,7 @@ impl Server {
             hypervisor: "hypervisor".into(),
             availability_zone: "nova".into(),
             conntrack_per_port: 0,
+            upcalls_per_port: 0,
             heartbeat_interval: Duration::from_millis(50),
         }
     }

@@ -29,6 +29,7 @@ const MAX_RESOLVERS: usize = 15;
 const DEFAULT_VXLAN_PORT: u16 = 4789;
 const DEFAULT_BFD_INTERVAL: Duration = Duration::from_millis(100);
 const DEFAULT_CONNTRACK: u32 = 100_000;
+const DEFAULT_UPCALLS: u32 = 2_000;
 const DEFAULT_HEARTBEAT: Duration = Duration::from_secs(5);
 
 /// The command line wins over the configuration.
@@ -77,6 +78,7 @@ pub fn settings(config: &Config, args: Args) -> Result<Settings> {
         gateway: config.boolean("deuteron", "gateway")?.unwrap_or_default() || args.gateway,
         availability_zone: config.get("agent", "availability_zone")?.unwrap_or_else(NodeFacts::default_zone),
         conntrack_per_port: config.get("deuteron", "conntrack_per_port")?.unwrap_or(DEFAULT_CONNTRACK),
+        upcalls_per_port: config.get("deuteron", "upcalls_per_port")?.unwrap_or(DEFAULT_UPCALLS),
         heartbeat_interval: config
             .get_with("agent", "report_interval", interval)?
             .unwrap_or(DEFAULT_HEARTBEAT),

@@ -1,6 +1,6 @@
 //! Where rules put their flows.
 
-use deuteron_openflow::{Action, EncodeError, Flow, Match, Meter};
+use deuteron_openflow::{Action, EncodeError, Flow, Group, Match, Meter};
 use deuteron_topology::{Bridge, KINDS, Key, Kind, Model, Record, RecordRef, Scope, Space};
 
 use super::Item;
@@ -134,6 +134,10 @@ impl Page<'_> {
             Ok(flow) => self.items.push(Item::Flow(flow)),
             Err(error) => *self.error = Some(error),
         }
+    }
+
+    pub fn group(&mut self, group: Group) {
+        self.items.push(Item::Group(group.into()));
     }
 
     pub fn meter(&mut self, meter: Meter) {

@@ -116,6 +116,12 @@ impl<'a> View<'a> {
         self.compiler.wirings.plug(node, port)
     }
 
+    /// What the node's agent wants metered on a guest's interface.
+    pub fn throttles(&self, node: Id<Node>, port: Id<Port>) -> &'a [deuteron_topology::Throttle] {
+        self.note(Read::Plug(node, port));
+        self.compiler.wirings.throttles(node, port)
+    }
+
     /// A bridge's ports other than guests'. Only flows of that same bridge may depend on them:
     /// each bridge is programmed as soon as its own ports are known.
     pub fn links(&self, node: Id<Node>, bridge: &Bridge) -> Vec<(&'a Attachment, u32)> {

@@ -360,7 +360,7 @@ impl Controller {
         let known = self.reports.referrers::<NodeReport>(datapath).find_map(|report| {
             let node = self.compiler.model().get(report.node())?;
             let bridge = report.bridges.iter().find(|bridge| bridge.datapath_id == datapath)?;
-            Some(((node.id, bridge.role.clone()), Wiring::agreed(bridge, ports)))
+            Some(((node.id, bridge.role.clone()), Wiring::agreed(bridge, ports).throttled(&report.throttles)))
         });
         let bridge = known.map(|(bridge, wiring)| {
             self.compiler.set_wiring(bridge.clone(), wiring);

@@ -52,6 +52,7 @@ pub enum Check {
     UnhealthyMember,
     VpnDown,
     UnkeptGuarantee,
+    Throttled,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use deuteron_topology::{Bridge, BridgeReport, Node};
+use deuteron_topology::{Bridge, BridgeReport, Node, Throttle};
 use jiff::{SignedDuration, Timestamp};
 
 use super::{Ailment, Check, Evidence, listed};
@@ -18,11 +18,21 @@ pub(super) fn examine(evidence: &Evidence) -> Vec<Ailment> {
         let on_node = dead_agent(evidence, node)
             .into_iter()
             .chain(disconnected(evidence, node, bridges))
+            .chain(evidence.report(node.id).into_iter().flat_map(|report| &report.throttles).map(throttled))
             .chain(bridges.iter().filter_map(|bridge| no_uplink(evidence, node, bridge)))
             .chain(bridges.iter().flat_map(|bridge| refusals(evidence, node, bridge)));
         found.extend(on_node.map(|ailment| ailment.on(node.host())));
     }
     found
+}
+
+fn throttled(&Throttle { port, metered, rate }: &Throttle) -> Ailment {
+    let problem = format!(
+        "The guest on port {port} caused too many upcalls, so {rate} packets a second pass of {metered}."
+    );
+    let remedy =
+        "This ends a minute after its cause. If the traffic is honest, raise upcalls_per_port on the node.";
+    Check::Throttled.warning(problem, remedy).about(port)
 }
 
 fn dead_agent(evidence: &Evidence, node: &Node) -> Option<Ailment> {

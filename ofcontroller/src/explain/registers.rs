@@ -51,6 +51,10 @@ impl Glossary {
                 words.push(format!("POOL={pool}"));
                 continue;
             }
+            if bits == register::ADDRESS6 && table == Some(Table::FirewallRules.into()) {
+                words.push(format!("CANDIDATES={:#x}", fields.get_bits(register::CANDIDATES)));
+                continue;
+            }
             let text = match bits {
                 register::ADDRESS4 => format!("{}/{prefix}", Ipv4Addr::from_bits(value as u32)),
                 register::ADDRESS6 => format!("{}/{prefix}", Ipv6Addr::from_bits(value)),

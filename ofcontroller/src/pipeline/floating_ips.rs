@@ -14,6 +14,7 @@ use super::matching::{MatchExt, actions, any, clear, in_router, on_network};
 use super::register::{AT_GATEWAY, FROM_OUTSIDE, NETWORK, OUTWARD, REMOTE, SENDER, SLOT, TRANSLATED};
 use super::routing::entry;
 use super::switching::LivePort;
+use super::userspace::isolated;
 use super::{Table, directory, run};
 use crate::compiler::{Output, Rules, View};
 
@@ -129,7 +130,7 @@ fn floating_ip(view: &View, floating: &FloatingIp, out: &mut Output) -> Option<(
 }
 
 fn remember(zone: Zone) -> Action {
-    Action::Ct(Ct { commit: true, zone, ..Ct::default() })
+    isolated(Ct { commit: true, zone, ..Ct::default() })
 }
 
 fn on_own_node(

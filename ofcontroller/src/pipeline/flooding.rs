@@ -6,9 +6,10 @@ use std::collections::BTreeMap;
 use deuteron_openflow::{Action, Ct, Field, Learn, LearnSource, LearnSpec, Subfield, Zone};
 use deuteron_topology::{Family, Network, Node, Port, Router, Scope};
 
-use super::matching::{MatchExt, actions, at_slot, clear, on_network, raise};
-use super::register::{FLOODING, NETWORK, ON_WIRE, PART, REMOTE};
+use super::matching::{MatchExt, actions, at_slot, clear, on_network, raise, swap};
+use super::register::{FLOODING, NETWORK, ON_WIRE, PART, READ_TO_PASS, REMOTE};
 use super::switching::LivePort;
+use super::userspace::{isolated_on, read};
 use super::{Table, run};
 use crate::compiler::{Cookie, Output, Page, Rules, View};
 
@@ -54,7 +55,12 @@ fn multicast(view: &View, node: &Node, network: &Network, out: &mut Output) -> O
     let judges: Vec<LivePort> = alike.values().filter_map(|ports| ports.first().copied()).collect();
     for (judge, ports) in judges.iter().zip(alike.values()) {
         let outputs: Vec<_> = ports.iter().map(|live| live.interface.output()).collect();
-        page.flow(Table::Output, 100, at_slot(judge.slot).flagged(FLOODING), outputs);
+        page.flow(
+            Table::Output,
+            100,
+            at_slot(judge.slot).flagged(FLOODING),
+            actions![read(node, READ_TO_PASS), outputs],
+        );
     }
     let deliveries = |judges: &[LivePort]| judges.iter().flat_map(LivePort::delivery).collect::<Vec<_>>();
     if judges.len() <= SETS_IN_A_PASS {
@@ -72,7 +78,7 @@ fn multicast(view: &View, node: &Node, network: &Network, out: &mut Output) -> O
             ..Ct::default()
         };
         in_line.extend([Action::load(PART, number), run(Table::FloodPart)]);
-        in_passes.extend([Action::load(PART, number), Action::Ct(pass)]);
+        in_passes.extend([Action::load(PART, number), isolated_on(node, pass)]);
     }
     page.flow(Table::Flood, 100, here(), in_line);
     for family in Family::BOTH {
@@ -135,7 +141,12 @@ fn to_open_ports(page: &mut Page, network: &Network, copies: Vec<Action>) {
         ],
         ..Learn::default()
     };
-    page.flow(Table::Learn, 100, here(), [Action::Learn(learn)]);
+    page.flow(Table::Learn, 100, here().flagged(REMOTE), [Action::Learn(learn.clone())]);
+    // Each MAC that is learned has every cached flow checked. So a guest's is learned only if it was on the wire.
+    let turn = || swap(Field::EthSrc, Field::EthDst);
+    let look_up = actions![turn(), run(Table::Whereabouts), turn(), run(Table::Relearn), clear(ON_WIRE)];
+    page.flow(Table::Learn, 100, here().unflagged(REMOTE), look_up);
+    page.flow(Table::Relearn, 100, here().flagged(ON_WIRE), [Action::Learn(learn)]);
     page.flow(
         Table::FloodUnknown,
         100,

@@ -23,6 +23,7 @@ use super::register::{
     MARKED_ROUTER, NETWORK, OUTWARD, REMOTE, ROUTER, SCOPES, SENDER, SLOT, TRANSLATED,
 };
 use super::routing::entry;
+use super::userspace::isolated;
 use super::{Drop, Table, TunnelTable, run};
 use crate::compiler::{Output, Page, Rules, View};
 
@@ -58,7 +59,7 @@ pub fn translate(zone: Zone, nat: Nat, table: Table) -> Action {
     let commit = nat.direction.is_some();
     // The mark shows afterwards that the zone had room.
     let actions = actions![Action::Nat(nat), commit.then(|| Action::set(Field::CtMark, 1u8))];
-    Action::Ct(Ct { commit, zone, table: Some(table.into()), actions, ..Ct::default() })
+    isolated(Ct { commit, zone, table: Some(table.into()), actions, ..Ct::default() })
 }
 
 fn node_br_int(view: &View, node: &Node, out: &mut Output) -> Option<()> {

@@ -13,6 +13,7 @@ use super::register::{
 };
 use super::security_groups::Filtering;
 use super::switching::{Interface, LivePort};
+use super::userspace::isolated;
 use super::{Punt, Table, punt, run};
 use crate::compiler::{Output, Rules, View};
 
@@ -91,7 +92,7 @@ fn open_connections(view: &View, port: &Port, out: &mut Output) -> Option<()> {
             Table::Verdict,
             10,
             unknown.unflagged(REVERSED).unflagged(FLOODING),
-            actions![raise(REVERSED), turn(), Action::Ct(look_up)],
+            actions![raise(REVERSED), turn(), isolated(look_up)],
         );
         for is_inbound in [false, true] {
             let reversed = segments().flagged(REVERSED).tracked(ct_state::NEW, 0).bits(INBOUND, is_inbound);

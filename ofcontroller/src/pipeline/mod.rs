@@ -26,8 +26,10 @@ mod routing;
 mod security_groups;
 mod services;
 mod switching;
+mod throttle;
 mod tunnels;
 mod upstream;
+pub mod userspace;
 
 use deuteron_openflow::EncodedFlow;
 use deuteron_topology::{Bridge, Segment};
@@ -60,6 +62,8 @@ const FEATURES: &[fn(&mut Rules)] = &[
     floating_ips::register,
     directory::register,
     migration::register,
+    throttle::register,
+    userspace::register,
     plugins::register,
 ];
 

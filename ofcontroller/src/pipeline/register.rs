@@ -1,7 +1,8 @@
 //! Every register bit that the pipeline uses.
 
 use deuteron_openflow::Field::{
-    Metadata, PktMark, Reg0, Reg1, Reg2, Reg3, Reg6, Reg7, Reg12, Reg13, Reg14, Reg15, Xreg2, Xxreg2,
+    DpHash, Metadata, PktMark, Reg0, Reg1, Reg2, Reg3, Reg6, Reg7, Reg12, Reg13, Reg14, Reg15, Xreg2, Xreg4,
+    Xxreg2,
 };
 use deuteron_openflow::Subfield;
 use deuteron_topology::{Model, Record, RecordRef};
@@ -132,6 +133,10 @@ pub const RESTORED: Subfield = Subfield::bit(Reg2, 27);
 pub const GOVERNED: Subfield = Subfield::bit(Reg2, 28);
 /// The members of the balancers nearby have been searched for its sender.
 pub const SEARCHED: Subfield = Subfield::bit(Reg2, 31);
+/// It has met the port's throttle.
+pub const THROTTLED: Subfield = Subfield::bit(Reg2, 29);
+/// It comes from conntrack, and if it is a fragment, may not be of [`ZONE`].
+pub const UNCHECKED: Subfield = Subfield::bit(Reg2, 30);
 /// All of those. Loading a port's way of filtering here clears the flags.
 pub const STAGE: Subfield = Subfield::new(Reg2, 24, 8);
 
@@ -160,7 +165,7 @@ pub const HOP: Subfield = Subfield::new(Reg12, 20, 12);
 pub const SCOPE4: Subfield = Subfield::new(Reg13, 0, 16);
 pub const SCOPE6: Subfield = Subfield::new(Reg13, 16, 16);
 pub const SCOPES: Subfield = Subfield::whole(Reg13);
-/// Which part of a large flood this is.
+/// Which part of a large flood, or of a firewall policy, this is.
 pub const PART: Subfield = Subfield::new(Reg3, 20, 12);
 /// The [`Tag`] of the rule that decided, or of the policy or listener that is about to.
 pub const RULE: Subfield = Subfield::new(Reg14, 0, 28);
@@ -171,6 +176,14 @@ pub const SUBJECT: Subfield = Subfield::new(Reg15, 0, 28);
 
 /// The id of a balancer's pool, which has no key. No address is under study until a member is picked.
 pub const POOL: Subfield = ADDRESS6;
+
+/// A bit for each rule in a [`PART`] of a firewall policy that may yet match. It borrows half of [`ADDRESS6`].
+pub const CANDIDATES: Subfield = Subfield::whole(Xreg4);
+
+// Nothing depends on the values of these. The switch deletes a cached flow once its translation reads one more.
+pub const READ_TO_DROP: Subfield = Subfield::bit(DpHash, 31);
+pub const READ_TO_PASS: Subfield = Subfield::bit(DpHash, 30);
+pub const READ_TO_THROTTLE: Subfield = Subfield::bit(DpHash, 29);
 
 named! { ON_BR_TUN:
 

@@ -15,14 +15,14 @@ use ipnet::IpNet;
 use super::conntrack::{self, Purpose};
 use super::matching::{
     LATER_FRAGMENT, MatchExt, NEIGHBOUR_ADVERTISEMENT, NEIGHBOUR_SOLICITATION, ROUTER_ADVERTISEMENT,
-    ROUTER_SOLICITATION, TCP, UDP, actions, any, at_slot, clear, destination, fragments, raise, source,
-    study,
+    ROUTER_SOLICITATION, TCP, UDP, actions, any, at_slot, clear, destination, raise, source, study,
 };
 use super::register::{
     ALLOWED, EVALUATION, FILTERING, FLOODING, GROUP, INBOUND, INGRESS_RULES, IS_MEMBER, MEMBERS, RULE, SLOT,
     SUBJECT, TRUSTED, TRYING_REMOTES, Tag,
 };
 use super::switching::LivePort;
+use super::userspace::isolated_on;
 use super::{Drop, Table, run};
 use crate::compiler::{Output, Page, Rules, View};
 
@@ -74,12 +74,19 @@ fn judged(stateful: bool, family: Family, direction: Direction) -> (Match, Field
     }
 }
 
+/// Narrows a flow, and gives it the action that runs a table of rules. Stateful rules see the connection's
+/// original header as the packet's own, since only those fields have prefix tries. Without them, a scan
+/// would cost a datapath flow for each port or address.
+fn trying(stateful: bool, packets: Match, table: Table) -> (Match, Action) {
+    if stateful { (packets.tracked(0, 0), Action::ResubmitCt(table.into())) } else { (packets, run(table)) }
+}
+
 fn node(_: &View, node: &Node, out: &mut Output) -> Option<()> {
     let mut page = out.br_int(Scope::of(node.id));
     exemptions(&mut page);
     let judge = || [clear(EVALUATION), run(Table::Groups), run(Table::Verdict)];
     let track = |commit, table: Option<Table>| {
-        Action::Ct(Ct { commit, zone: Zone::Field(SLOT), table: table.map(u8::from), ..Ct::default() })
+        isolated_on(node, Ct { commit, zone: Zone::Field(SLOT), table: table.map(u8::from), ..Ct::default() })
     };
     for family in Family::BOTH {
         page.flow(
@@ -93,12 +100,7 @@ fn node(_: &View, node: &Node, out: &mut Output) -> Option<()> {
 
         let opening =
             Filtering::Stateful.matches().flagged(ALLOWED).unflagged(FLOODING).tracked(ct_state::NEW, 0);
-        page.flow(Table::Verdict, 300, opening.clone().ip(family), [track(true, None), run(Table::Pass)]);
-        // The userspace datapath holds fragments in `ct`, and then gives them all the last one's actions.
-        // Recirculating lets a stateless receiver judge the first by its own ports.
-        for fragment in fragments(opening.ip(family).unflagged(INBOUND)) {
-            page.flow(Table::Verdict, 310, fragment, [track(true, Some(Table::Pass))]);
-        }
+        page.flow(Table::Verdict, 300, opening.ip(family), [track(true, None), run(Table::Pass)]);
         // The far address is read only now, as reading it narrows the datapath's flow to one peer.
         for filtering in [Filtering::Stateful, Filtering::Stateless] {
             for direction in [Direction::Ingress, Direction::Egress] {
@@ -166,9 +168,11 @@ fn local_port(view: &View, port: &Port, out: &mut Output) -> Option<()> {
     conntrack::occupy(&mut page, Purpose::Own.zone(placement.slot), None, &[]);
     let live = LivePort::of(view, port)?;
     let groups = port.security.groups.iter().filter_map(|&group| view.get(group));
+    let (packets, try_rules) =
+        trying(live.filtering == Filtering::Stateful, at_slot(live.slot), Table::Rules);
     let try_each: Vec<_> =
-        groups.flat_map(|group| [Action::load(GROUP, group.key), run(Table::Rules)]).collect();
-    page.flow(Table::Groups, 100, at_slot(live.slot), try_each);
+        groups.flat_map(|group| [Action::load(GROUP, group.key), try_rules.clone()]).collect();
+    page.flow(Table::Groups, 100, packets, try_each);
     Some(())
 }
 
@@ -216,23 +220,19 @@ fn address_group(view: &View, group: &AddressGroup, out: &mut Output) -> Option<
 fn group(view: &View, group: &SecurityGroup, out: &mut Output) -> Option<()> {
     let rules = view.referrers::<SecurityRule>(SecurityRule::of_group(group.id));
     let remotes: BTreeSet<_> = rules.iter().filter_map(|rule| members_number(view, rule.remote)).collect();
-    let try_one = |&number| {
-        [Action::load(MEMBERS, number), clear(IS_MEMBER), run(Table::Members), run(Table::RemoteRules)]
-    };
+    let second_try = any().bits(GROUP, group.key).flagged(TRYING_REMOTES);
+    let (packets, try_rules) = trying(group.stateful, second_try, Table::RemoteRules);
+    let try_one =
+        |&number| [Action::load(MEMBERS, number), clear(IS_MEMBER), run(Table::Members), try_rules.clone()];
     remotes.first()?;
     let try_each: Vec<_> = remotes.iter().flat_map(try_one).collect();
-    out.br_int(Scope::of(group.id)).flow(
-        Table::Rules,
-        100,
-        any().bits(GROUP, group.key).flagged(TRYING_REMOTES),
-        try_each,
-    );
+    out.br_int(Scope::of(group.id)).flow(Table::Rules, 100, packets, try_each);
     Some(())
 }
 
 fn rule(view: &View, rule: &SecurityRule, out: &mut Output) -> Option<()> {
     let group = view.get(rule.group)?;
-    let (packets, far_end) = judged(group.stateful, rule.family, rule.direction);
+    let (packets, far_end) = judged(false, rule.family, rule.direction);
     let packets = packets.bits(GROUP, group.key);
     let (table, packets) = match rule.remote {
         Remote::Anywhere => (Table::Rules, packets.unflagged(TRYING_REMOTES)),
@@ -255,8 +255,7 @@ fn by_protocol(rule: &SecurityRule, stateful: bool, packets: Match) -> Vec<Match
     else {
         return vec![packets];
     };
-    let tracked_or = |tracked, plain| if stateful { tracked } else { plain };
-    let of_protocol = packets.clone().with(tracked_or(Field::CtNwProto, Field::IpProto), protocol);
+    let of_protocol = packets.clone().with(Field::IpProto, protocol);
     // A later fragment shows no ports, and in IPv6 without conntrack no protocol either. The userspace
     // datapath does not even show its connection's. It is of no use unless the first one passed.
     let later = if stateful || rule.family == Family::V4 { of_protocol.clone() } else { packets };
@@ -265,15 +264,11 @@ fn by_protocol(rule: &SecurityRule, stateful: bool, packets: Match) -> Vec<Match
     if protocol == rule.family.pick(1, 58) {
         let (kind, code) =
             rule.family.pick((Field::Icmpv4Type, Field::Icmpv4Code), (Field::Icmpv6Type, Field::Icmpv6Code));
-        let details = [
-            (tracked_or(Field::CtTpSrc, kind), rule.port_range_min),
-            (tracked_or(Field::CtTpDst, code), rule.port_range_max),
-        ];
+        let details = [(kind, rule.port_range_min), (code, rule.port_range_max)];
         let stated = details.into_iter().filter_map(|(field, value)| Some((field, value?)));
         matches.push(stated.fold(of_protocol, |message, (field, value)| message.with(field, value)));
     } else if let (Some(first), Some(last)) = (rule.port_range_min, rule.port_range_max) {
         let field = match protocol {
-            _ if stateful => Field::CtTpDst,
             TCP => Field::TcpDst,
             UDP => Field::UdpDst,
             SCTP => Field::SctpDst,

@@ -17,6 +17,7 @@ use super::matching::{
 use super::punt::{ProjectMeter, Share};
 use super::register::{LEASES_IPV4, LEASES_IPV6, MAC, NETWORK, SENDER, SLOT, ZONE};
 use super::switching::{LivePort, to_sender};
+use super::userspace::isolated;
 use super::{Drop, Punt, Table, run};
 use crate::compiler::{Output, Page, Rules, View};
 
@@ -154,7 +155,7 @@ fn connections(page: &mut Page, ofport: u32, address: IpAddr) {
         Action::set(destination(family), address_number(service::inner_address(family))),
         Action::set(Field::EthDst, service::MAC),
         zone(),
-        Action::Ct(Ct { commit: true, actions: remember, ..in_zone() }),
+        isolated(Ct { commit: true, actions: remember, ..in_zone() }),
         Action::Output(ofport),
     ];
     let from_guests = any().to(address).sent_by(family.pick(IpNet::default(), LINK_LOCAL.into()));
@@ -173,7 +174,7 @@ fn connections(page: &mut Page, ofport: u32, address: IpAddr) {
         clear_mark(),
         Action::copy(low_bits(destination(family), 16), SLOT),
         zone(),
-        Action::Ct(Ct { table: Some(Table::FromService.into()), ..in_zone() }),
+        isolated(Ct { table: Some(Table::FromService.into()), ..in_zone() }),
     ];
     page.flow(Table::Classify, 100, any().with(Field::InPort, ofport).to(callers), look_up);
     let restore = actions![

@@ -6,10 +6,10 @@ use deuteron_topology::{Attachment, Bridge, Family, Id, Network, Node, Port, Sco
 use super::matching::{MatchExt, actions, any, at_slot, clear_mark, forget_in_port, on_network, raise};
 use super::register::{
     DISTRIBUTED, FLOODING, INBOUND, LEASES_IPV4, LEASES_IPV6, MARKED_DISTRIBUTED, MARKED_KEY, MARKED_ROUTER,
-    NETWORK, REASON, REMOTE, SENDER, SLOT, STAGE,
+    NETWORK, READ_TO_DROP, REASON, REMOTE, SENDER, SLOT, STAGE,
 };
 use super::security_groups::Filtering;
-use super::{Drop, Table, run, transport_bridge};
+use super::{Drop, Table, run, transport_bridge, userspace};
 use crate::compiler::{Output, Rules, View};
 
 pub fn register(rules: &mut Rules) {
@@ -23,7 +23,7 @@ pub fn register(rules: &mut Rules) {
 /// Where a port's frames enter and leave br-int.
 #[derive(Clone, Copy)]
 pub struct Interface {
-    ofport: u32,
+    pub ofport: u32,
     /// A subport's tag.
     vlan: Option<u16>,
     /// Other ports have the same OpenFlow number.
@@ -110,7 +110,7 @@ fn node(view: &View, node: &Node, out: &mut Output) -> Option<()> {
     page.flow(Table::Switch, 0, any(), [run(Table::Transport), run(Table::FloodUnknown)]);
     page.flow(Table::Transport, 200, any().flagged(REMOTE), []);
     for &reason in Drop::ALL {
-        page.flow(Table::Drop, 100, any().bits(REASON, reason as u8), []);
+        page.flow(Table::Drop, 100, any().bits(REASON, reason as u8), userspace::read(node, READ_TO_DROP));
     }
 
     let patch = view.link(node.id, &Bridge::Integration, &Attachment::Patch(Bridge::Tunnel))?;
@@ -182,7 +182,12 @@ fn local_port(view: &View, port: &Port, out: &mut Output) -> Option<()> {
         on_network(live.network.key).with(Field::EthDst, port.mac),
         live.delivery(),
     );
-    page.flow(Table::Output, 100, at_slot(live.slot).unflagged(FLOODING), [live.interface.output()]);
+    page.flow(
+        Table::Output,
+        100,
+        at_slot(live.slot).unflagged(FLOODING),
+        [run(Table::Passing), live.interface.output()],
+    );
     Some(())
 }
 
@@ -203,5 +208,11 @@ fn transport(view: &View, node: &Node, network: &Network, out: &mut Output) -> O
 }
 
 fn leave(patch: u32, further_mark: Option<Action>) -> Vec<Action> {
-    actions![Action::copy(NETWORK, MARKED_KEY), further_mark, Action::Output(patch), clear_mark()]
+    actions![
+        run(Table::Passing),
+        Action::copy(NETWORK, MARKED_KEY),
+        further_mark,
+        Action::Output(patch),
+        clear_mark()
+    ]
 }

@@ -209,3 +209,30 @@ fn the_manual_explains_every_table_and_drop() {
         assert!(manual.contains(&row), "docs/pipeline.md lacks the row {row}");
     }
 }
+
+#[test]
+fn on_the_userspace_datapath_only_a_checked_recirculation_follows_conntrack() {
+    use deuteron_openflow::Action;
+    let is_checked = |table| pipeline::userspace::RESUMED_AT.iter().any(|&it| u8::from(it) == table);
+    let mut seen = 0;
+    for run in (0..4).map(Run::orderly) {
+        let compiler = from_nothing(&run.cloud);
+        for node in run.cloud.model.all::<deuteron_topology::Node>() {
+            let program = compiler.program(&(node.id, Bridge::Integration));
+            for item in program.items().filter(|_| node.facts.datapath == deuteron_topology::Datapath::Netdev)
+            {
+                let Item::Flow(flow) = item else { continue };
+                for action in flow.decode().actions {
+                    assert!(!matches!(action, Action::Ct(_)), "{item}");
+                    if let Action::Clone(inner) = action
+                        && let Some(Action::Ct(ct)) = inner.last()
+                    {
+                        assert!(ct.table.is_none_or(is_checked), "{item}");
+                        seen += 1;
+                    }
+                }
+            }
+        }
+    }
+    assert!(seen > 0);
+}

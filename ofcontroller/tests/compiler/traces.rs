@@ -32,10 +32,13 @@ fn scene_of(cloud: Cloud) -> (Cloud, Scene) {
 fn switch(bridge: &BridgeId, report: &BridgeReport, program: &Program) -> Switch {
     let flows =
         program.items().filter_map(|it| if let Item::Flow(flow) = it { Some(flow.clone()) } else { None });
+    let groups = program
+        .items()
+        .filter_map(|it| if let Item::Group(group) = it { Some((**group).clone()) } else { None });
     let port = |number| PortDesc { number, state: PortDesc::LIVE, ..PortDesc::default() };
     let uplink = matches!(bridge.1, Bridge::Physical(_)).then_some(UPLINK);
     let ports: Vec<_> = report.ports.iter().map(|it| it.ofport).chain(uplink).map(port).collect();
-    Switch::new(bridge.0, report.clone(), &ports, flows.collect(), Vec::new(), [program; 2])
+    Switch::new(bridge.0, report.clone(), &ports, flows.collect(), groups.collect(), [program; 2])
 }
 
 #[test]

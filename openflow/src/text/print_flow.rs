@@ -11,7 +11,7 @@ use crate::{EncodedFlow, Field, FieldMatch, Flow, FlowStats, Group, GroupKind, M
 
 /// Fields in the order that they print, as inclusive runs of [`Field`].
 const BEFORE_PROTOCOL: &[(Field, Field)] =
-    &[(Field::PktMark, Field::PktMark), (Field::ConjId, Field::ConjId), (Field::CtState, Field::CtTpDst)];
+    &[(Field::PktMark, Field::DpHash), (Field::ConjId, Field::ConjId), (Field::CtState, Field::CtTpDst)];
 const BEFORE_VLAN: &[(Field, Field)] = &[
     (Field::Reg0, Field::Reg15),
     (Field::TunId, Field::TunIpv6Dst),

@@ -30,7 +30,7 @@ pub fn report(number: u8) -> NodeReport {
     let datapath_id = DatapathId(number.into());
     let bridges =
         vec![BridgeReport { role: Bridge::Integration, name: "br-int".into(), datapath_id, ports: vec![] }];
-    NodeReport { host: format!("node{number}"), facts, bridges, mark: None }
+    NodeReport { host: format!("node{number}"), facts, bridges, mark: None, throttles: Vec::new() }
 }
 
 fn guest(ofport: u32) -> SwitchPort {

@@ -1,6 +1,6 @@
 //! What traffic leaves in the datapaths of a lab's nodes.
 
-use deuteron_tests::Lab;
+use deuteron_tests::{Lab, wait_until};
 
 /// One line of `dpctl/dump-flows`.
 pub struct DatapathFlow(pub String);
@@ -20,7 +20,8 @@ impl DatapathFlow {
 
     /// How often it has taken an action such as `recirc`.
     pub fn times(&self, action: &str) -> usize {
-        self.packets() * format!(",{}", self.actions()).matches(&format!(",{action}(")).count()
+        self.packets()
+            * format!(",{}", self.actions()).replace("clone(", ",").matches(&format!(",{action}(")).count()
     }
 
     /// Whether its packets go to the controller, or to `ovs-vswitchd` one by one.
@@ -37,10 +38,12 @@ impl DatapathFlow {
 
 /// The flows for guests' IPv4 that `traffic` causes in empty datapaths.
 pub fn caused_by(lab: &Lab, traffic: impl FnOnce()) -> Vec<DatapathFlow> {
-    let on_every_node =
-        |command| String::from_iter(lab.parts.nodes().iter().map(|node| lab.exec(&node.name, command)));
-    on_every_node("ovs-appctl revalidator/purge");
+    let cached = || -> Vec<_> {
+        let dump = |node: &str| lab.exec(node, "ovs-appctl dpctl/dump-flows");
+        let dumps = String::from_iter(lab.parts.nodes().iter().map(|node| dump(&node.name)));
+        dumps.lines().map(|line| DatapathFlow(line.into())).filter(DatapathFlow::is_of_guests).collect()
+    };
+    wait_until("the earlier flows have expired", || cached().is_empty());
     traffic();
-    let dump = on_every_node("ovs-appctl dpctl/dump-flows");
-    dump.lines().map(|line| DatapathFlow(line.into())).filter(DatapathFlow::is_of_guests).collect()
+    cached()
 }

@@ -246,6 +246,16 @@ impl Generator {
         Packet::from_guest(cloud, station, flow).filter(|_| source != destination)
     }
 
+    /// A packet that is not wanted gives its client's port back, as no run may use one twice.
+    pub fn packet_if(&mut self, cloud: &Cloud, is_wanted: impl FnOnce(Packet) -> bool) -> Option<Packet> {
+        let port = self.last_client_port;
+        let packet = self.packet(cloud).filter(|&packet| is_wanted(packet));
+        if packet.is_none() {
+            self.last_client_port = port;
+        }
+        packet
+    }
+
     fn transport(&mut self, family: Family) -> Transport {
         self.last_client_port = self.last_client_port.checked_add(1).expect("a run has too many packets");
         let (from, to) = (self.last_client_port, self.random.random_range(SERVICE_PORTS));

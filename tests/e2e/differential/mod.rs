@@ -9,85 +9,172 @@ mod model;
 mod plugins;
 mod prober;
 mod tracer;
+mod variety;
 mod wire;
 
-use std::collections::{BTreeMap, BTreeSet};
-
-use cloud::{Cloud, Direction, Host, Packet, Station, Transport};
+use cloud::{Cloud, Host, Packet, Station, Transport};
 use deployment::Deployment;
 use deuteron_lab::Datapath;
 use deuteron_tests::Lab;
 use generator::Generator;
-use model::{Loss, Model, Step};
+use model::{Loss, Model};
 use prober::{Probe, Prober};
 use tracer::Tracer;
+use variety::Lacking;
 
 const SEEDS_VARIABLE: &str = "DEUTERON_SEEDS";
+const ROUNDS_VARIABLE: &str = "DEUTERON_ROUNDS";
 const FIRST_CHANGES: usize = 350;
 const ROUNDS: usize = 10;
+/// A run goes on until it has had packets of every kind.
+const MAX_ROUNDS: usize = 30;
 const CHANGES_PER_ROUND: usize = 50;
 const CONNECTIONS_PER_ROUND: usize = 500;
-/// Of each kind, in a run.
-const FEWEST_PACKETS: usize = 5;
+/// How many more a round may draw, in search of the kinds that are lacking.
+const DRAWS_PER_ROUND: usize = 4_000;
 
 #[test]
 fn the_switches_agree_with_the_model() {
-    for seed in std::env::var(SEEDS_VARIABLE).as_deref().unwrap_or("1").split(',') {
-        run(seed.parse().unwrap_or_else(|_| panic!("{SEEDS_VARIABLE} takes numbers, such as 1,2,3")));
+    let number = |text: &str| text.parse::<usize>().unwrap_or_else(|_| panic!("{text:?} is no number"));
+    let rounds = std::env::var(ROUNDS_VARIABLE).map_or(ROUNDS, |text| number(&text));
+    for seed in std::env::var(SEEDS_VARIABLE).as_deref().unwrap_or("1").split(',').map(number) {
+        println!("{SEEDS_VARIABLE}={seed}");
+        let lab = Lab::up("--nodes 3 --compute-only 1");
+        outlast_a_round(&lab);
+        let mut generator = Generator::new(seed as u64);
+        let deployment = Deployment::new(&lab, generator.bare_cloud());
+        let prober = Prober::new(&deployment);
+        run(generator, rounds, &mut Switches { seed, deployment, prober, tracer: Tracer::default() });
     }
 }
 
-fn run(seed: u64) {
-    println!("{SEEDS_VARIABLE}={seed}");
-    let lab = Lab::up("--nodes 3 --compute-only 1");
-    outlast_a_round(&lab);
-    let mut generator = Generator::new(seed);
-    let mut deployment = Deployment::new(&lab, generator.bare_cloud());
-    let mut prober = Prober::new(&deployment);
-    for round in 0..ROUNDS {
-        for _ in 0..if round == 0 { FIRST_CHANGES } else { CHANGES_PER_ROUND } {
-            deployment.change(|cloud| generator.change(cloud));
-            prober.endpoints.follow(&deployment);
-        }
-        deployment.settle();
-        prober.begin_round(&deployment);
-        let (mut model, mut tracer) = (Model::default(), Tracer::default());
-        let mut judge = |cloud: &Cloud, packet| {
-            Some(Probe::new(packet, model.send(cloud, packet)))
-                .filter(|it| it.verdict.fate != Err(Loss::Unspecified))
-        };
-        let mut check = |deployment: &Deployment, what: &str, probes| {
-            let first = prober.probes.len();
-            let mut found = prober.check(deployment, probes);
-            if found.is_empty() {
-                found = tracer.check(deployment, &prober, &prober.probes[first..]);
-            }
-            assert!(
-                found.is_empty(),
-                "{SEEDS_VARIABLE}={seed}, round {round}, {what}: {} disagree\n{}\n\n{}",
-                found.len(),
-                found[..found.len().min(10)].join("\n"),
-                deployment.cloud.describe()
-            );
-        };
+#[test]
+fn each_of_ten_seeds_gives_packets_of_every_kind() {
+    for seed in 1..=10 {
+        let mut generator = Generator::new(seed);
+        let mut cloud = generator.bare_cloud();
+        println!("seed {seed} takes {} rounds", run(generator, 1, &mut cloud));
+    }
+}
 
-        let cloud = &deployment.cloud;
+/// Where a run takes place.
+trait Stage {
+    fn cloud(&self) -> &Cloud;
+    fn change(&mut self, change: impl FnOnce(&mut Cloud));
+    fn begin_round(&mut self) {}
+    fn settle(&self) {}
+    fn check(&mut self, _what: &str, _probes: Vec<Probe>) {}
+}
+
+impl Stage for Cloud {
+    fn cloud(&self) -> &Cloud {
+        self
+    }
+
+    fn change(&mut self, change: impl FnOnce(&mut Cloud)) {
+        change(self);
+    }
+}
+
+struct Switches<'a> {
+    seed: usize,
+    deployment: Deployment<'a>,
+    prober: Prober,
+    tracer: Tracer,
+}
+
+impl Stage for Switches<'_> {
+    fn cloud(&self) -> &Cloud {
+        &self.deployment.cloud
+    }
+
+    fn change(&mut self, change: impl FnOnce(&mut Cloud)) {
+        self.deployment.change(change);
+        self.prober.endpoints.follow(&self.deployment);
+    }
+
+    fn begin_round(&mut self) {
+        self.settle();
+        self.prober.begin_round(&self.deployment);
+        self.tracer = Tracer::default();
+    }
+
+    fn settle(&self) {
+        self.deployment.settle();
+    }
+
+    fn check(&mut self, what: &str, probes: Vec<Probe>) {
+        let Self { seed, deployment, prober, tracer } = self;
+        let first = prober.probes.len();
+        let mut found = prober.check(deployment, probes);
+        if found.is_empty() {
+            found = tracer.check(deployment, prober, &prober.probes[first..]);
+        }
+        assert!(
+            found.is_empty(),
+            "{SEEDS_VARIABLE}={seed}, {what}: {} disagree\n{}\n\n{}",
+            found.len(),
+            found[..found.len().min(10)].join("\n"),
+            deployment.cloud.describe()
+        );
+        println!("{what}: {} packets so far agree", prober.probes.len());
+    }
+}
+
+/// Returns how many rounds it took.
+fn run(mut generator: Generator, min_rounds: usize, stage: &mut impl Stage) -> usize {
+    let mut lacking = Lacking::all();
+    for round in 0..MAX_ROUNDS.max(min_rounds) {
+        for _ in 0..if round == 0 { FIRST_CHANGES } else { CHANGES_PER_ROUND } {
+            stage.change(|cloud| generator.change(cloud));
+        }
+        stage.begin_round();
+        let (mut model, cloud) = (Model::default(), stage.cloud());
         let packets = std::iter::repeat_with(|| generator.packet(cloud)).flatten();
-        let firsts: Vec<_> = packets.filter_map(|it| judge(cloud, it)).take(CONNECTIONS_PER_ROUND).collect();
+        let mut firsts: Vec<_> =
+            packets.filter_map(|it| judge(&mut model, cloud, it)).take(CONNECTIONS_PER_ROUND).collect();
+        let rare = rare_packets(&mut generator, cloud, lacking.clone());
+        firsts.extend(rare.into_iter().filter_map(|it| judge(&mut model, cloud, it)));
         let answers: Vec<_> = firsts.iter().filter_map(|probe| answer(cloud, probe)).collect();
-        check(&deployment, "first packets", firsts);
-        check(&deployment, "answers", answers.iter().filter_map(|&it| judge(cloud, it)).collect());
+        let judged: Vec<_> = answers.iter().filter_map(|&it| judge(&mut model, cloud, it)).collect();
+        firsts.iter().chain(&judged).for_each(|probe| _ = lacking.count(probe));
+        stage.check(&format!("round {round}, first packets"), firsts);
+        stage.check(&format!("round {round}, answers"), judged);
 
         for _ in 0..CHANGES_PER_ROUND / 2 {
-            deployment.change(|cloud| generator.change_policy(cloud));
+            stage.change(|cloud| generator.change_policy(cloud));
         }
-        deployment.settle();
+        stage.settle();
         let again = answers.iter().filter(|it| matches!(it.flow.transport, Transport::Udp { .. }));
-        let again = again.filter_map(|&it| judge(&deployment.cloud, it)).collect();
-        check(&deployment, "answers after a change of rules", again);
-        println!("round {round}: {} packets so far agree", prober.probes.len());
+        let again: Vec<_> = again.filter_map(|&it| judge(&mut model, stage.cloud(), it)).collect();
+        again.iter().for_each(|probe| _ = lacking.count(probe));
+        stage.check(&format!("round {round}, answers after a change of rules"), again);
+        if round + 1 >= min_rounds && lacking.is_empty() {
+            return round + 1;
+        }
     }
-    assert_variety(&prober.probes);
+    panic!("all packets agree, but this seed has too few of {lacking:?}");
+}
+
+fn judge(model: &mut Model, cloud: &Cloud, packet: Packet) -> Option<Probe> {
+    Some(Probe::new(packet, model.send(cloud, packet))).filter(|it| it.verdict.fate != Err(Loss::Unspecified))
+}
+
+/// Draws on, and keeps the packets that are of a kind that is lacking, or whose answers are.
+fn rare_packets(generator: &mut Generator, cloud: &Cloud, mut lacking: Lacking) -> Vec<Packet> {
+    let mut kept = Vec::new();
+    for _ in 0..DRAWS_PER_ROUND {
+        if lacking.is_empty() {
+            break;
+        }
+        kept.extend(generator.packet_if(cloud, |packet| {
+            let mut model = Model::default();
+            let Some(first) = judge(&mut model, cloud, packet) else { return false };
+            let reply = answer(cloud, &first).and_then(|it| judge(&mut model, cloud, it));
+            lacking.count(&first) | reply.is_some_and(|it| lacking.count(&it))
+        }));
+    }
+    kept
 }
 
 /// The kernel forgets an unanswered datagram after 30 s, and on an emulated machine a round takes longer.
@@ -106,45 +193,4 @@ fn answer(cloud: &Cloud, probe: &Probe) -> Option<Packet> {
     let Host::Port(port) = host else { return Packet::from_outside(cloud, probe.verdict.exit?, flow) };
     let is_spare = flow.source == cloud.spare_ip(port, flow.family());
     Packet::from_guest(cloud, if is_spare { Station::spare(port) } else { Station::own(port) }, flow)
-}
-
-/// Agreement means little unless packets of every kind were both delivered and dropped.
-fn assert_variety(probes: &[Probe]) {
-    use Step::*;
-    let mut counts = BTreeMap::<String, usize>::new();
-    for Probe { packet, verdict, .. } in probes {
-        let outcome = if verdict.fate.is_ok() { "delivered" } else { "dropped" };
-        let steps = verdict.steps.iter().map(|step| format!("{step:?} {outcome}"));
-        let protocol = format!("{:?} protocol {} {outcome}", packet.flow.family(), packet.flow.protocol());
-        let loss = verdict.fate.as_ref().err().map(|loss| format!("{loss:?}"));
-        for kind in steps.chain([protocol]).chain(loss).collect::<BTreeSet<_>>() {
-            *counts.entry(kind).or_default() += 1;
-        }
-    }
-    println!("{counts:#?}");
-    let paths = [Switched, Routed, ExtraRoute, EnteredUntranslated, ToFloatingIp, Hairpin];
-    let ports = [OpenPort, AddressPair, Stateful, Stateless, Tracked];
-    let rules = [PortRule, IcmpRule, PrefixRule, GroupRule, AddressGroupRule];
-    let plugins = [Subport, PortFirewall, InterfaceFirewall, Forwarded, Balanced, BalancedAcrossRouter];
-    let steps = [&paths[..], &ports, &rules, &plugins].concat().into_iter().map(|step| format!("{step:?}"));
-    let protocols = [("V4", [1, 6, 17]), ("V6", [58, 6, 17])]
-        .into_iter()
-        .flat_map(|(family, numbers)| numbers.map(|number| format!("{family} protocol {number}")));
-    let both =
-        steps.chain(protocols).flat_map(|kind| ["delivered", "dropped"].map(|it| format!("{kind} {it}")));
-    // Little can stop a packet that has come this far.
-    let translated =
-        [Snat, SnatUndone, FromFloatingIp, LeftUntranslated, ForwardedToOtherPort, ServiceUndone];
-    let served = [FirewallTracked, BalancedFromOutside, BalancedToItself, BalancingUndone];
-    let delivered = translated.into_iter().chain(served).map(|step| format!("{step:?} delivered"));
-    let unruled = [Direction::Ingress, Direction::Egress].map(Loss::NoRule);
-    let losses = [Loss::Forged, Loss::Invalid, Loss::RouterDown, Loss::NoRoute, Loss::HiddenBySnat];
-    let losses = losses
-        .into_iter()
-        .chain(unruled)
-        .chain([Loss::Firewall, Loss::NotForwarded])
-        .map(|loss| format!("{loss:?}"));
-    let is_rare = |kind: &String| counts.get(kind).is_none_or(|&count| count < FEWEST_PACKETS);
-    let rare: Vec<_> = both.chain(delivered).chain(losses).filter(is_rare).collect();
-    assert!(rare.is_empty(), "all packets agree, but this seed has too few of {rare:?}");
 }

@@ -47,7 +47,7 @@ fn a_story_names_each_part_of_the_path() {
     );
     assert_eq!(admission["flows"], json!([]));
     let by_id = format!("{} {} --tcp 5432 --flows", alice.port.id(), bob.ip());
-    delivered(&site, &by_id, &["node3 br-int table RemoteRules", rule.id(), "ct_tp_dst=5432"]);
+    delivered(&site, &by_id, &["node3 br-int table RemoteRules", rule.id(), "tp_dst=5432"]);
 
     delivered(&site, "alice bob -6", &["neighbour discovery finds 2001:db8:1:: at router edge", "ICMPv6"]);
     delivered(&site, "alice open --udp 9", &["ARP finds", "port open has port security off"]);

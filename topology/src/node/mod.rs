@@ -17,8 +17,8 @@ use crate::{
 };
 pub use enrolment::{Arrival, Credential, Directions, Enrolment, JoinRequest};
 pub use protocol::{
-    AgentMessage, Attachment, Bridge, BridgeReport, Caller, DatapathId, NodePlan, NodeReport, Peer,
-    ServerMessage, ServiceUpdate, SwitchPort, ZoneUpdate,
+    AgentMessage, Attachment, Bridge, BridgeReport, Caller, DatapathId, Metered, NodePlan, NodeReport, Peer,
+    ServerMessage, ServiceUpdate, SwitchPort, Throttle, ZoneUpdate,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -10,7 +10,7 @@ use super::{Node, NodeFacts};
 use crate::appliance::{Appliance, AppliancePlan, ApplianceStatuses};
 use crate::dns::{Host, HostId, ZoneId};
 use crate::qos::Guarantee;
-use crate::{Id, Kind, KindInfo, Link, Mark, Port, Record, TunnelType};
+use crate::{Direction, Id, Kind, KindInfo, Link, Mark, Port, Record, TunnelType};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -115,6 +115,49 @@ pub struct NodeReport {
     /// How far the database had come when a server last said so.
     #[serde(default)]
     pub mark: Option<Mark>,
+    /// At most one for each interface and direction.
+    #[serde(default)]
+    pub throttles: Vec<Throttle>,
+}
+
+/// A guest has caused too many upcalls, so some of its packets are to be metered.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Throttle {
+    /// That of its interface: for a subport, the parent.
+    pub port: Id<Port>,
+    pub metered: Metered,
+    /// In packets a second.
+    pub rate: u32,
+}
+
+/// Of two in one direction, the later covers the earlier.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Metered {
+    NewSent,
+    AllSent,
+    UnmatchedReceived,
+    NewReceived,
+}
+
+impl Metered {
+    pub fn direction(self) -> Direction {
+        match self {
+            Self::NewSent | Self::AllSent => Direction::Egress,
+            Self::UnmatchedReceived | Self::NewReceived => Direction::Ingress,
+        }
+    }
+}
+
+impl fmt::Display for Metered {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::NewSent => "what it sends outside established connections",
+            Self::AllSent => "all that it sends",
+            Self::UnmatchedReceived => "the new connections to it that no rule allows by address and port",
+            Self::NewReceived => "the new connections to it",
+        })
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -5,16 +5,11 @@
 use std::net::IpAddr;
 
 use deuteron_openflow::{Action, Field, Match};
-use deuteron_topology::firewall::{FirewallAction, FirewallPolicy, FirewallRule};
-use deuteron_topology::{
-    Direction, Family, FirewallGroup, Network, Node, Port, PortRange, Router, Scope, service,
-};
+use deuteron_topology::{Direction, Family, FirewallGroup, Network, Node, Port, Router, Scope, service};
 
-use super::Hook;
+use super::{Hook, firewall_policy};
 use crate::compiler::{Output, Page, Rules, View};
-use crate::pipeline::matching::{
-    LATER_FRAGMENT, MatchExt, actions, any, at_slot, clear, in_router, on_network, raise,
-};
+use crate::pipeline::matching::{MatchExt, actions, any, at_slot, clear, in_router, on_network, raise};
 use crate::pipeline::register::{
     ALLOWED, AT_GATEWAY, CLEARED, ENTRY, FILTERING, FOUND, INBOUND, INGRESS_RULES, LOGGED, MAC, NETWORK,
     REASON, REJECTED, REVERSED, RULE, SCREENED, SUBJECT, TRYING_REMOTES, Tag,
@@ -33,7 +28,6 @@ pub fn register(rules: &mut Rules) {
     rules.each(node);
     rules.each(port);
     rules.each(group);
-    rules.each(policy);
 }
 
 fn node(view: &View, node: &Node, out: &mut Output) -> Option<()> {
@@ -50,7 +44,9 @@ fn node(view: &View, node: &Node, out: &mut Output) -> Option<()> {
     );
     page.flow(Table::Policies, 200, any().unflagged(ALLOWED), []);
     page.flow(Table::Policies, 0, any(), [clear(ALLOWED), clear(RULE), run(Table::FirewallLog)]);
-    page.flow(Table::FirewallRules, 0, any(), [clear(RULE)]);
+    for table in [Table::FirewallPart, Table::FirewallRules] {
+        page.flow(table, 0, any(), [clear(RULE)]);
+    }
 
     page.flow(Table::Verdict, 5, any().flagged(SCREENED), Drop::Firewall.actions());
     Some(())
@@ -151,61 +147,12 @@ fn group(view: &View, group: &FirewallGroup, out: &mut Output) -> Option<()> {
     for direction in [Direction::Ingress, Direction::Egress].into_iter().filter(|_| group.admin_state_up) {
         let Some(policy) = group.policy(direction).and_then(|policy| view.get(policy)) else { continue };
         let asked = any().bits(SUBJECT, Tag::of(group)).bits(INGRESS_RULES, direction == Direction::Ingress);
-        let judge = [
-            clear(ALLOWED),
-            Action::load(RULE, Tag::of(policy)),
-            run(Table::FirewallRules),
-            run(Table::FirewallLog),
-        ];
+        let judge = actions![clear(ALLOWED), firewall_policy::judge(policy), run(Table::FirewallLog)];
         page.flow(Table::Policies, 100, asked, judge);
-    }
-    Some(())
-}
-
-fn policy(view: &View, policy: &FirewallPolicy, out: &mut Output) -> Option<()> {
-    let mut page = out.br_int(Scope::of(policy.id));
-    // Counted from the top, so that a rule at the end moves no other.
-    for (priority, &rule) in (1..=u16::MAX).rev().zip(&policy.rules) {
-        let Some(rule) = view.get(rule).filter(|rule| rule.enabled) else { continue };
-        let outcome = match rule.action {
-            FirewallAction::Allow => Some(raise(ALLOWED)),
-            FirewallAction::Deny => None,
-            FirewallAction::Reject => Some(raise(REJECTED)),
-        };
-        let decide = actions![Action::load(RULE, Tag::of(rule)), outcome];
-        for packets in matches(rule, any().bits(RULE, Tag::of(policy))) {
-            page.flow(Table::FirewallRules, priority, packets, decide.clone());
-        }
     }
     Some(())
 }
 
 fn opened_to(family: Family) -> Field {
     family.pick(Field::CtNwDst, Field::CtIpv6Dst)
-}
-
-/// Narrows `packets` to the connections that the rule describes.
-fn matches(rule: &FirewallRule, packets: Match) -> Vec<Match> {
-    let family = rule.family;
-    let ends =
-        [(family.pick(Field::CtNwSrc, Field::CtIpv6Src), rule.source), (opened_to(family), rule.destination)];
-    let mut packets = packets.ip(family).tracked(0, 0);
-    for (field, addresses) in ends.into_iter().filter_map(|(field, addresses)| Some((field, addresses?))) {
-        packets = packets.within(field, addresses.prefix());
-    }
-    if let Some(protocol) = rule.protocol {
-        packets = packets.with(Field::CtNwProto, protocol.number(family));
-    }
-    let masks = |range: Option<PortRange>| range.map_or(vec![(0, 0)], |range| range.masks().collect());
-    let mut all = Vec::new();
-    for (value, mask) in masks(rule.source_port) {
-        let from = packets.clone().masked(Field::CtTpSrc, value, mask);
-        let to = masks(rule.destination_port).into_iter();
-        all.extend(to.map(|(value, mask)| from.clone().masked(Field::CtTpDst, value, mask)));
-    }
-    // A later fragment shows no ports, and is of no use unless the first one passed.
-    if rule.action == FirewallAction::Allow && rule.source_port.or(rule.destination_port).is_some() {
-        all.push(packets.with(Field::IpFrag, LATER_FRAGMENT));
-    }
-    all
 }

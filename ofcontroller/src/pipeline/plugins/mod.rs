@@ -4,6 +4,7 @@
 mod appliances;
 pub mod balancer;
 mod firewall;
+mod firewall_policy;
 mod logs;
 mod port_forwarding;
 mod qos;
@@ -22,6 +23,7 @@ pub fn register(rules: &mut Rules) {
     appliances::register(rules);
     balancer::register(rules);
     firewall::register(rules);
+    firewall_policy::register(rules);
     logs::register(rules);
     port_forwarding::register(rules);
     qos::register(rules);

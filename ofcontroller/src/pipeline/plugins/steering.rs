@@ -13,6 +13,7 @@ use crate::compiler::Page;
 use crate::pipeline::conntrack::{Purpose, choose_zone};
 use crate::pipeline::matching::{LATER_FRAGMENT, MatchExt, actions, any, port_fields};
 use crate::pipeline::register::{SUBJECT, Tag, ZONE};
+use crate::pipeline::userspace::isolated;
 use crate::pipeline::{Punt, Table};
 
 /// An address at which connections are steered: a balancer's, or a floating IP.
@@ -29,7 +30,7 @@ pub struct Target {
 }
 
 fn track(commit: bool, actions: Vec<Action>, table: Table) -> Action {
-    Action::Ct(Ct { commit, zone: Zone::Field(ZONE), table: Some(table.into()), actions, ..Ct::default() })
+    isolated(Ct { commit, zone: Zone::Field(ZONE), table: Some(table.into()), actions, ..Ct::default() })
 }
 
 /// Translates a known connection as before, in the zone of the slot that the packet came in by or is for.

@@ -147,7 +147,7 @@ impl Cloud {
             tunnel_types: TunnelType::ALL.into_iter().filter(|_| self.mostly()).collect(),
             bridge_mappings: self.mostly().then(|| ("wire".into(), "br-ex".into())).into_iter().collect(),
             integration_bridge: "br-int".into(),
-            datapath: Datapath::System,
+            datapath: if number.is_multiple_of(2) { Datapath::System } else { Datapath::Netdev },
             gateway: true,
             availability_zone: NodeFacts::default_zone(),
             abilities: Abilities {
@@ -453,7 +453,11 @@ impl Cloud {
             ports.iter().map(|port| (port.ofport, SeenPort { name: String::new(), is_live: true })).collect();
         let report =
             BridgeReport { role: bridge.1.clone(), name: String::new(), datapath_id: DatapathId(0), ports };
-        self.wirings.insert(bridge.clone(), Wiring::agreed(&report, &seen));
+        let all = [Metered::NewSent, Metered::AllSent, Metered::UnmatchedReceived, Metered::NewReceived];
+        let throttled = (0..GUESTS).zip(all.into_iter().cycle()).skip(report.ports.len() % 3).step_by(3);
+        let throttles =
+            Vec::from_iter(throttled.map(|(guest, metered)| Throttle { port: id(guest), metered, rate: 9 }));
+        self.wirings.insert(bridge.clone(), Wiring::agreed(&report, &seen).throttled(&throttles));
         self.reports.insert(bridge, report);
     }
 }

@@ -1,7 +1,7 @@
 //! Firewall rules.
 
 use deuteron_topology::firewall::{Addresses, FirewallAction, FirewallPolicy, FirewallRule};
-use deuteron_topology::{Family, Id, IpProtocol, Meta, PortRange};
+use deuteron_topology::{Family, Id, IpProtocol, Meta};
 use serde_json::Value as Json;
 
 use super::{Quotas, offers};
@@ -9,8 +9,6 @@ use crate::ApiError;
 use crate::plugins::ml2::subnet::IP_VERSION;
 use crate::resource::{Attribute, Names, Registry, Result, Scalar, Transaction, Value, fields, parse};
 
-/// A range of ports takes up to 30 flows, and two ranges their product.
-const MOST_FLOWS: usize = 128;
 const BY_ADDRESS: &str = "a rule names its ends by address";
 
 pub(super) fn register(registry: &mut Registry, quotas: &mut Quotas) {
@@ -96,14 +94,11 @@ fn parse_addresses(json: &Json) -> Result<Option<Addresses>> {
 fn check(rule: &FirewallRule) -> Result<()> {
     let refuse = |kind, message: &str| Err(ApiError::bad_request(kind, message));
     let ranges = [rule.source_port, rule.destination_port].into_iter().flatten();
-    let flows = ranges.clone().map(|range| PortRange::masks(range).count()).product::<usize>();
     let mut addresses = [rule.source, rule.destination].into_iter().flatten();
     if addresses.any(|it| Family::from(it.prefix()) != rule.family) {
         refuse("FirewallIpAddressConflict", "The rule's addresses must be of its ip_version.")
     } else if ranges.count() > 0 && !matches!(rule.protocol, Some(IpProtocol::Tcp | IpProtocol::Udp)) {
         refuse("FirewallRuleWithPortWithoutProtocolInvalid", "Only a rule for tcp or udp can name ports.")
-    } else if flows > MOST_FLOWS {
-        refuse("InvalidInput", "Two such ranges take too many flows. Start or end one at a power of two.")
     } else {
         Ok(())
     }

@@ -49,7 +49,6 @@ async fn what_cannot_take_effect_is_not_created() {
         ("firewall_rule", json!({"protocol": "icmp"}), "tcp or udp can name ports"),
         ("firewall_rule", json!({"protocol": "sctp"}), "tcp, udp, icmp"),
         ("firewall_rule", json!({"source_ip_address": "fd00::/64"}), "ip_version"),
-        ("firewall_rule", json!({"source_port": "1:65534", "destination_port": "1:65534"}), "too many flows"),
         ("firewall_rule", json!({"source_firewall_group_id": "<firewall_group>"}), "by address"),
         ("log", json!({"target_id": "<parent>"}), "not in that group"),
         ("log", json!({"resource_type": "snat"}), "security_group"),

@@ -181,7 +181,13 @@ fn bare_node(number: usize, gateway: bool) -> NodeReport {
         availability_zone: NodeFacts::default_zone(),
         abilities: Default::default(),
     };
-    NodeReport { host: host_name(number), facts, bridges: bridges.collect(), mark: None }
+    NodeReport {
+        host: host_name(number),
+        facts,
+        bridges: bridges.collect(),
+        mark: None,
+        throttles: Vec::new(),
+    }
 }
 
 fn add_port(bridge: &mut BridgeReport, attachment: Attachment) {
