@@ -30,6 +30,10 @@ pub fn report(
     let facts = NodeFacts {
         local_ip: settings.tunnels.as_ref().map(|tunnels| tunnels.local_ip),
         tunnel_types: settings.tunnels.iter().flat_map(|tunnels| tunnels.types.clone()).collect(),
+        vxlan_udp_port: settings
+            .tunnels
+            .as_ref()
+            .map_or(NodeFacts::default_vxlan_port(), |it| it.vxlan_udp_port),
         bridge_mappings: settings.bridge_mappings.clone(),
         integration_bridge: settings.integration_bridge.clone(),
         datapath,

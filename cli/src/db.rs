@@ -8,7 +8,7 @@ use anyhow::Result;
 use deuteron_server::backup::{self, Existing, Summary};
 
 use crate::config::Config;
-use crate::config::server::{Flags, database};
+use crate::config::server::{Flags, base_of_macs, database, journal};
 use crate::import::ticking;
 
 const MOST_SHOWN: usize = 50;
@@ -35,7 +35,7 @@ pub struct Args {
 enum Action {
     /// Copy every record to a file, even while servers run; exit 1 if one has a fault
     Backup { file: PathBuf },
-    /// Make a database hold a backup's records and no others; the switches follow
+    /// Make a database hold a backup's records, and keep later revocations; the switches follow
     Restore {
         file: PathBuf,
         /// Go ahead although the database has records, which are lost
@@ -55,7 +55,10 @@ enum Action {
 
 pub fn run(Args { action, config_file, database: named, state_dir, json }: Args) -> Result<ExitCode> {
     let flags = Flags { database: named, state_dir, ..Flags::default() };
-    let url = database(&Config::load_with_defaults(&config_file, flags.state_dir.as_deref())?, &flags)?;
+    let config = Config::load_with_defaults(&config_file, flags.state_dir.as_deref())?;
+    let (url, journal, base_mac) =
+        (database(&config, &flags)?, journal(&config, &flags)?, base_of_macs(&config)?);
+    let journal = journal.as_deref();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let progress = |step: &str| eprintln!("{step}");
     let (verb, summary) = match &action {
@@ -64,22 +67,26 @@ pub fn run(Args { action, config_file, database: named, state_dir, json }: Args)
         }
         Action::Restore { file, replace } => {
             let existing = if *replace { Existing::Replace } else { Existing::Refuse };
-            ("Restored", ticking(|| runtime.block_on(backup::restore(&url, file, existing, progress)))?)
+            (
+                "Restored",
+                ticking(|| runtime.block_on(backup::restore(&url, file, existing, journal, progress)))?,
+            )
         }
         Action::Check { file: Some(file), .. } => {
             ("Checked", ticking(|| backup::check_file(file, progress))?)
         }
         Action::Check { file: None, mend: true } => {
-            let (steps, summary) = ticking(|| runtime.block_on(backup::mend(&url, progress)))?;
+            let (steps, summary) = ticking(|| runtime.block_on(backup::mend(&url, base_mac, progress)))?;
             steps.iter().for_each(|step| eprintln!("Done: {step}"));
             ("Checked", summary)
         }
         Action::Check { file: None, mend: false } => {
-            ("Checked", ticking(|| runtime.block_on(backup::check(&url, progress)))?)
+            ("Checked", ticking(|| runtime.block_on(backup::check(&url, base_mac, progress)))?)
         }
         Action::Accept => {
-            runtime.block_on(backup::accept(&url))?;
+            let notes = runtime.block_on(backup::accept(&url, journal))?;
             eprintln!("The switches will now be programmed from {url}");
+            notes.iter().for_each(|note| eprintln!("{note}"));
             return Ok(ExitCode::SUCCESS);
         }
     };
@@ -95,6 +102,10 @@ fn lines(verb: &str, summary: &Summary) -> Vec<String> {
     lines.extend(summary.records.iter().map(|(kind, count)| format!("  {count} {kind}")));
     lines.push(if faults == 0 { "No faults".into() } else { "Faults:".into() });
     lines.extend(listed(summary.faults().collect()));
+    if !summary.trust.is_empty() {
+        lines.push("Nodes:".into());
+        lines.extend(listed(summary.trust.iter().collect()));
+    }
     if !summary.mends.is_empty() {
         lines.push(
             "Make a copy with the database's own tools, and then `deuteron db check --mend` will:".into(),

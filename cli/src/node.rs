@@ -3,7 +3,10 @@
 use std::process::ExitCode;
 
 use anyhow::Result;
-use deuteron_server::{IssuedToken, Revocation, TokenRequest};
+use deuteron_server::{
+    AuthorityKind, AuthorityStatus, AuthoritySummary, IssuedToken, Retirement, Revocation, Rotation,
+    TokenRequest,
+};
 use deuteron_topology::Enrolment;
 
 use crate::client::Client;
@@ -29,8 +32,29 @@ enum Verb {
     },
     /// List the nodes that have joined or are revoked
     List,
-    /// End a node's connections on every server, and keep it out
+    /// End a node's connections and tunnels, and keep it out
     Revoke { name: String },
+    /// Show the nodes' authority and how far a rotation has come, or take a step of one
+    Authority {
+        #[command(subcommand)]
+        step: Option<Step>,
+    },
+}
+
+#[derive(Debug, clap::Subcommand)]
+enum Step {
+    /// Begin to move every node to a new authority
+    Rotate {
+        /// `built-in`, or `files` for [deuteron] next_node_ca_file [default: as the current one]
+        #[arg(long, value_parser = kind, value_name = "KIND")]
+        to: Option<AuthorityKind>,
+    },
+    /// Stop trusting the old authority, once every node has moved
+    Retire {
+        /// Do not wait; the nodes that are behind will need new tokens
+        #[arg(long)]
+        force: bool,
+    },
 }
 
 pub fn run(Args { client, verb }: Args) -> Result<ExitCode> {
@@ -52,13 +76,56 @@ pub fn run(Args { client, verb }: Args) -> Result<ExitCode> {
             client.print(&revoked, |Revocation { host }| {
                 vec![
                     format!("{host} is revoked, and every token that names no host is withdrawn."),
-                    "Its switch still forwards: cut it off from the other nodes, and delete its agent."
-                        .into(),
+                    "No node takes its tunnel packets now. Cut it off from any physical network too.".into(),
                 ]
             })?;
         }
+        Verb::Authority { step } => {
+            let status: AuthorityStatus = match step {
+                None => client.get(&["authority"], None)?,
+                Some(Step::Rotate { to }) => {
+                    client.post(&["authority", "rotation"], None, &Rotation { to })?
+                }
+                Some(Step::Retire { force }) => {
+                    client.post(&["authority", "retirement"], None, &Retirement { force })?
+                }
+            };
+            client.print(&status, progress)?;
+        }
     }
     Ok(ExitCode::SUCCESS)
+}
+
+fn progress(status: &AuthorityStatus) -> Vec<String> {
+    let AuthorityStatus { current, next, retired, nodes, nodes_behind, servers_behind } = status;
+    let line = |role: &str, AuthoritySummary { fingerprint, kind, expires_at }: &AuthoritySummary| {
+        let kind = if *kind == AuthorityKind::BuiltIn { "built in" } else { "in files" };
+        let until = expires_at.map(|time| format!(", until {time:.0}")).unwrap_or_default();
+        format!("{role:7}  {fingerprint:.16}  {kind}{until}")
+    };
+    let mut lines: Vec<_> = retired.iter().map(|fingerprint| format!("retired  {fingerprint:.16}")).collect();
+    lines.push(line("current", current));
+    lines.extend(next.iter().map(|next| line("next", next)));
+    let done = nodes.saturating_sub(nodes_behind.len());
+    if next.is_some() {
+        lines.push(format!("{done} of {nodes} nodes have moved to the next authority."));
+    } else if !retired.is_empty() {
+        lines.push(format!("{done} of {nodes} nodes trust the current authority alone."));
+    }
+    lines.extend(nodes_behind.iter().map(|host| format!("  waiting for the node {host}")));
+    lines.extend(servers_behind.iter().map(|url| format!("  waiting for {url} to get next_node_ca_file")));
+    if next.is_some() && nodes_behind.is_empty() && servers_behind.is_empty() {
+        lines.push("Now run `deuteron node authority retire`, which also withdraws every token.".into());
+    }
+    lines
+}
+
+fn kind(text: &str) -> Result<AuthorityKind, &'static str> {
+    match text {
+        "built-in" => Ok(AuthorityKind::BuiltIn),
+        "files" => Ok(AuthorityKind::Files),
+        _ => Err("expected built-in or files"),
+    }
 }
 
 fn seconds(text: &str) -> Result<u64, &'static str> {

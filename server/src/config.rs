@@ -57,6 +57,8 @@ pub struct Config {
 }
 
 impl Config {
+    pub const DEFAULT_BASE_MAC: Mac = Mac([0xfa, 0x16, 0x3e, 0, 0, 0]);
+
     /// The default settings, with this database.
     pub fn new(database: impl Into<DatabaseUrl>) -> Self {
         Self {
@@ -68,7 +70,7 @@ impl Config {
             link_prefix: None,
             pagination_max_limit: None,
             agent_down_time: Duration::from_secs(75),
-            base_mac: Mac([0xfa, 0x16, 0x3e, 0, 0, 0]),
+            base_mac: Self::DEFAULT_BASE_MAC,
             dns_domain: deuteron_topology::Settings::default().dns_domain,
             max_dns_nameservers: 5,
             max_subnet_host_routes: 20,

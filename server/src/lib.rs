@@ -42,4 +42,7 @@ pub use monitoring::Companion;
 pub use placement::PlacementConfig;
 pub use server::{Server, StartError};
 pub use store::{DatabaseUrl, backup};
-pub use trust::{IssuedToken, Revocation, SwitchArrival, TokenRequest, TrustConfig};
+pub use trust::{
+    AuthorityKind, AuthorityStatus, AuthoritySummary, IssuedToken, Retirement, Revocation, Rotation,
+    SwitchArrival, TokenRequest, TrustConfig,
+};

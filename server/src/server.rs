@@ -100,7 +100,7 @@ impl Server {
         })?;
         let cloud = Cloud { store, cluster, registry: Arc::new(registry) };
         Ok(Self {
-            trust: Trust::new(config.trust.clone(), cloud.clone())?,
+            trust: Trust::new(config.trust.clone(), config.agent_url.clone(), cloud.clone())?,
             node_port: None,
             tls,
             gate,
@@ -168,6 +168,8 @@ impl Server {
         guarded: impl Into<GuardedRoutes>,
         shutdown: impl Future<Output = ()>,
     ) -> io::Result<()> {
+        // Before any node is let in.
+        self.trust.sync_journal().await;
         let mut couriers = self.couriers.start(&self.cloud);
         if let Some(reporter) = self.reporter {
             couriers.spawn(reporter.run(self.cloud.clone()));
@@ -185,14 +187,16 @@ impl Server {
             guarded.into(),
             agent_routes,
             monitoring,
-            self.trust,
+            self.trust.clone(),
         );
         let keeping = OptionFuture::from(self.membership.as_mut().map(|it| it.keep(self.standing)));
         tokio::select! {
             Some(never) = OptionFuture::from(node_port) => match never {},
             () = http::serve(listener, self.tls, limits, routes, shutdown) => {}
             Some(never) = keeping => match never {},
+            never = self.trust.keep() => match never {},
         }
+        self.trust.sync_journal().await;
         OptionFuture::from(self.membership.map(Membership::leave)).await;
         self.presence.disconnect_all();
         drop(couriers);

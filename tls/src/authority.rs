@@ -16,7 +16,7 @@ use rustls::{RootCertStore, ServerConfig};
 
 use crate::certificate::BACKDATING;
 use crate::trust::{ALGORITHMS, is_authoritys};
-use crate::{Acceptor, Certificate, PublicKey, TlsError, key, provider, random};
+use crate::{Acceptor, Certificate, PublicKey, TlsError, hex, key, provider, random};
 
 /// The name in every server's certificate. It is never looked up.
 pub const SERVER_NAME: &str = "server.deuteron.internal";
@@ -33,7 +33,9 @@ pub struct Authority {
 impl Authority {
     /// A new authority's certificate and key, in PEM form.
     pub fn generate() -> Result<(String, String), TlsError> {
-        let (mut params, key) = (params("Deuteron node authority", OWN_LIFETIME)?, key::generate()?);
+        // OpenSSL tells the authorities of a bundle apart by their names.
+        let name = format!("Deuteron node authority {}", hex(&random::<8>()?));
+        let (mut params, key) = (params(&name, OWN_LIFETIME)?, key::generate()?);
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign];
         Ok((params.self_signed(&key)?.pem(), key.serialize_pem()))
@@ -96,9 +98,13 @@ impl Authority {
     }
 
     /// A server's end, with a new key that is never stored. A client may show no certificate, as one
-    /// that is joining has none.
-    pub fn acceptor(&self, lifetime: Duration) -> Result<Acceptor, TlsError> {
-        let clients = WebPkiClientVerifier::builder_with_provider(self.anchor.clone(), provider());
+    /// that is joining has none, or one from the authority whose certificates are `successor`.
+    pub fn acceptor(&self, lifetime: Duration, successor: Option<&str>) -> Result<Acceptor, TlsError> {
+        let mut anchors = RootCertStore::clone(&self.anchor);
+        anchors.add_parsable_certificates(
+            successor.and_then(|it| CertificateDer::from_pem_slice(it.as_bytes()).ok()),
+        );
+        let clients = WebPkiClientVerifier::builder_with_provider(anchors.into(), provider());
         let clients = clients.allow_unauthenticated().build();
         let (certificate, key) = self.server_identity(lifetime)?;
         // rustls takes P-384 whenever both ends have it. It is many times dearer, a cloud connects all at
@@ -162,7 +168,7 @@ mod tests {
     #[tokio::test]
     async fn the_node_port_takes_a_clients_first_offer_which_is_x25519() {
         let (certificate, key) = Authority::generate().unwrap();
-        let acceptor = Authority::new(&certificate, &key).unwrap().acceptor(BACKDATING).unwrap();
+        let acceptor = Authority::new(&certificate, &key).unwrap().acceptor(BACKDATING, None).unwrap();
         let client = crate::ClientTls { insecure: true, ..Default::default() }.connector().unwrap();
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
         let calling = tokio::net::TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();

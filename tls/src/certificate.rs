@@ -5,10 +5,11 @@ use std::time::{Duration, SystemTime};
 use rcgen::{DistinguishedName, DnType, DnValue};
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
+use sha2::{Digest, Sha256};
 use yasna::models::{ObjectIdentifier, TaggedDerValue};
 use yasna::{ASN1Result, BERReader, Tag, tags};
 
-use crate::PublicKey;
+use crate::{PublicKey, hex};
 
 /// Certificates start this long before they are made, for machines whose clocks are behind.
 pub(crate) const BACKDATING: Duration = Duration::from_secs(3600);
@@ -28,6 +29,27 @@ impl Certificate {
     /// The first in the text.
     pub fn from_pem(text: &str) -> Option<Self> {
         Self::from_der(&CertificateDer::from_pem_slice(text.as_bytes()).ok()?)
+    }
+
+    /// The SHA-256 of the first in the text, in hexadecimal.
+    pub fn fingerprint(text: &str) -> String {
+        let first = CertificateDer::from_pem_slice(text.as_bytes());
+        first.map(|der| hex(&Sha256::digest(&*der))).unwrap_or_default()
+    }
+
+    /// Whether a certificate of one text has the subject of one of the other.
+    pub fn share_a_subject(one: &str, other: &str) -> bool {
+        let subjects = |text: &str| -> Vec<Name> {
+            let all = CertificateDer::pem_slice_iter(text.as_bytes()).flatten();
+            all.filter_map(|der| Some(Self::from_der(&der)?.subject)).collect()
+        };
+        let others = subjects(other);
+        subjects(one).iter().any(|subject| others.contains(subject))
+    }
+
+    /// Whether its issuer has the name of the first in the text. This checks no signature.
+    pub fn names_as_issuer(&self, text: &str) -> bool {
+        Self::from_pem(text).is_some_and(|authority| authority.subject == self.issuer)
     }
 
     pub fn from_der(der: &[u8]) -> Option<Self> {

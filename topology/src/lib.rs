@@ -57,7 +57,7 @@ pub use network::{Network, RESERVED_TUNNEL_IDS, Segment, TunnelType};
 pub use node::{
     Abilities, AgentMessage, Arrival, Attachment, Bridge, BridgeReport, Caller, Credential, Datapath,
     DatapathId, Directions, Enrolment, JoinRequest, Metered, Node, NodeFacts, NodePlan, NodeReport, Peer,
-    ServerMessage, ServiceUpdate, SwitchPort, Throttle, ZoneUpdate,
+    ServerMessage, ServiceUpdate, SwitchPort, Throttle, TrustUpdate, ZoneUpdate,
 };
 pub use port::{Binding, FixedIp, IpAllocation, Placement, Port, PortStatus, Role, SLOTS};
 pub use port_forwarding::PortForwarding;

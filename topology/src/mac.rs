@@ -45,6 +45,12 @@ impl Mac {
         let [.., a, b, c, _, _, d, e, f] = address.octets();
         Some(Self([a ^ 2, b, c, d, e, f])).filter(|mac| mac.link_local() == address)
     }
+
+    /// The MACs that share its first three bytes, and the fourth unless that is zero.
+    pub fn range_as_base(self) -> std::ops::RangeInclusive<u128> {
+        let varying = if self.0[3] == 0 { 0xff_ffff } else { 0xffff };
+        u128::from(self) & !varying..=u128::from(self) | varying
+    }
 }
 
 impl From<Mac> for u128 {

@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Attached, Claim, Id, Key, Link, Meta, NodeFacts, Record, RecordRef, Scope, Space, standard_record,
+    Attached, Claim, Id, Key, Link, Meta, Need, NodeFacts, Record, RecordRef, Scope, Space, standard_record,
 };
 
 /// Tunnel ids that no network may use: routed traffic travels under them, where its network cannot carry it.
@@ -153,6 +153,11 @@ impl Network {
         Scope { record: network.into(), part: 2 }
     }
 
+    /// What guests must not send to a wire. Every network with a wire needs it.
+    pub fn underlay() -> Scope {
+        Scope::common::<Self>()
+    }
+
     /// What the ports that serve its DHCP link to.
     pub fn dhcp_ports(network: Id<Self>) -> Link {
         Link::from(network).variant(67)
@@ -196,6 +201,10 @@ impl Record for Network {
 
     fn claims(&self) -> Vec<Claim> {
         self.segments().filter_map(Segment::claim).collect()
+    }
+
+    fn needs(&self) -> Vec<Need> {
+        Vec::from_iter(self.has_wire().then(|| Need { holder: Scope::of(self.id), needed: Self::underlay() }))
     }
 
     fn summary(&self) -> String {

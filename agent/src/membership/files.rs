@@ -5,7 +5,7 @@ use std::io::Write;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use deuteron_tls::{Certificate, ClientTls, Connector, JoinToken};
 use nix::unistd::Uid;
 
@@ -73,7 +73,19 @@ impl KeyFolder {
         self.write(TOKEN_DIGEST, &token.digest()).map(drop)
     }
 
+    pub(super) fn read_authorities(&self) -> Result<String> {
+        fs::read_to_string(self.authority())
+            .with_context(|| format!("cannot read {}", self.authority().display()))
+    }
+
+    pub(super) fn replace_authorities(&self, certificates: &str) -> Result<()> {
+        ensure!(Certificate::from_pem(certificates).is_some(), "its answer names no authority");
+        self.write(AUTHORITY, certificates).map(drop)
+    }
+
     pub(super) fn replace_certificate(&self, certificate: &str) -> Result<()> {
+        let key = Certificate::from_pem(certificate).context("its answer is no certificate")?.key();
+        ensure!(key == self.certificate()?.key(), "its answer is for another key");
         let text = self.read_identity()?;
         let key = text.split_once(CERTIFICATE_START).map_or(&*text, |(key, _)| key);
         self.write(IDENTITY, &format!("{key}{certificate}")).map(drop)

@@ -8,8 +8,8 @@ use std::net::IpAddr;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, bail, ensure};
-use deuteron_tls::{Certificate, ClientTls, JoinToken, PublicKey, SERVER_NAME, Stream};
-use deuteron_topology::{Directions, JoinRequest, NodePlan};
+use deuteron_tls::{ClientTls, JoinToken, PublicKey, SERVER_NAME, Stream};
+use deuteron_topology::{Directions, JoinRequest, NodePlan, TrustUpdate};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
@@ -19,6 +19,7 @@ pub use files::KeyFolder;
 
 const PATIENCE: Duration = Duration::from_secs(20);
 const SHORTEST_PAUSE: Duration = Duration::from_millis(500);
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(5);
 /// The clock may be set, or the machine suspended, while it waits.
 const LONGEST_PAUSE: Duration = Duration::from_secs(600);
 
@@ -57,7 +58,7 @@ async fn try_to_join(
 ) -> Result<()> {
     let Directions { address, authority } = calls::directions(&settings.server, settings).await?;
     let Some(authority) = authority.filter(|authority| token.pins(authority)) else {
-        bail!(Refusal("The token is another cloud's. Check --server.".into()));
+        bail!(Refusal("The token is another cloud's, or its authority is retired. Check --server.".into()));
     };
     let offered = folder.try_authority(&authority).map_err(|error| Refusal(format!("{error:#}.")))?;
     let tls = ClientTls { cafile: Some(offered.clone()), ..ClientTls::default() }.connector()?.for_agent();
@@ -92,36 +93,76 @@ pub(crate) async fn connect(
     Ok((stream, address.ip(), format!("ws://{SERVER_NAME}/deuteron/v1/agent")))
 }
 
-/// Renews the certificate once half of its life is over. No connection needs to notice.
-pub(crate) async fn renew(settings: &Settings, plans: watch::Receiver<Option<NodePlan>>) -> Infallible {
+#[derive(Clone, Copy)]
+enum Chore {
+    Renew,
+    UpdateTrust,
+}
+
+/// Renews the certificate once half of its life is over, and follows a change of the authority. No
+/// connection needs to notice.
+pub(crate) async fn renew(settings: &Settings, mut plans: watch::Receiver<Option<NodePlan>>) -> Infallible {
     let Some(folder) = &settings.keys else { return std::future::pending().await };
+    let is_asked = |plan: &Option<NodePlan>| plan.as_ref().is_some_and(|plan| plan.must_update_trust);
     loop {
+        let plan = plans.borrow().clone();
+        let listed = plan.iter().flat_map(|plan| &plan.servers).filter_map(|url| url.parse().ok());
+        let servers: Vec<ServerUrl> = [settings.server.clone()].into_iter().chain(listed).collect();
         let mut pause = LONGEST_PAUSE;
         // The links say so if it cannot be read.
         if let Ok(certificate) = folder.certificate() {
             pause = pause.min(certificate.lifetime() / 40).max(SHORTEST_PAUSE);
             if SystemTime::now() + certificate.lifetime() / 2 >= certificate.ends {
-                let listed = plans.borrow().as_ref().map(|plan| plan.servers.clone()).unwrap_or_default();
-                let listed = listed.iter().filter_map(|url| url.parse::<ServerUrl>().ok());
-                for server in [settings.server.clone()].into_iter().chain(listed) {
-                    let attempt = timeout(PATIENCE, try_to_renew(&server, settings, folder)).await;
-                    match attempt.context("it does not answer").flatten() {
-                        Ok(()) => break,
-                        Err(error) => tracing::warn!("cannot renew the certificate at {server}: {error:#}"),
-                    }
-                }
+                at_any(&servers, Chore::Renew, settings, folder).await;
             }
         }
-        sleep(pause).await;
+        if is_asked(&plan) {
+            let is_done = at_any(&servers, Chore::UpdateTrust, settings, folder).await;
+            sleep(if is_done { SHORTEST_PAUSE } else { PAUSE_AFTER_FAILURE }).await;
+        } else if let Ok(false) = timeout(pause, async { plans.wait_for(is_asked).await.is_ok() }).await {
+            sleep(pause).await;
+        }
     }
+}
+
+/// Says whether one of the servers did it.
+async fn at_any(servers: &[ServerUrl], chore: Chore, settings: &Settings, folder: &KeyFolder) -> bool {
+    for server in servers {
+        let (what, attempt) = match chore {
+            Chore::Renew => {
+                ("renew the certificate", timeout(PATIENCE, try_to_renew(server, settings, folder)).await)
+            }
+            Chore::UpdateTrust => {
+                ("follow the authority", timeout(PATIENCE, update_trust(server, settings, folder)).await)
+            }
+        };
+        match attempt.context("it does not answer").flatten() {
+            Ok(()) => return true,
+            Err(error) => tracing::warn!("cannot {what} at {server}: {error:#}"),
+        }
+    }
+    false
 }
 
 async fn try_to_renew(server: &ServerUrl, settings: &Settings, folder: &KeyFolder) -> Result<()> {
     let (stream, ..) = connect(server, settings).await?;
-    let renewed = calls::post(stream, "renew", Vec::new()).await?;
-    let key = Certificate::from_pem(&renewed).context("its answer is no certificate")?.key();
-    ensure!(key == folder.certificate()?.key(), "its answer is for another key");
-    folder.replace_certificate(&renewed)?;
+    folder.replace_certificate(&calls::post(stream, "renew", Vec::new()).await?)?;
     tracing::info!("renewed this node's certificate");
+    Ok(())
+}
+
+/// The server counts the node as done only when it calls with the right files, so this takes two calls.
+async fn update_trust(server: &ServerUrl, settings: &Settings, folder: &KeyFolder) -> Result<()> {
+    let (held, (stream, ..)) = (folder.read_authorities()?, connect(server, settings).await?);
+    let answer = calls::post(stream, "trust", JoinToken::digest_of(&held).into()).await?;
+    let TrustUpdate { authorities, certificate } = serde_json::from_str(&answer)?;
+    if authorities != held {
+        folder.replace_authorities(&authorities)?;
+        tracing::info!("changed the authorities that this node trusts");
+    }
+    if let Some(certificate) = certificate {
+        folder.replace_certificate(&certificate)?;
+        tracing::info!("got a certificate from the next authority");
+    }
     Ok(())
 }

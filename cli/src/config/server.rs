@@ -55,20 +55,21 @@ pub fn settings(config: &Config, flags: Flags) -> Result<Settings> {
     let port = config.get("DEFAULT", "bind_port")?.unwrap_or(DEFAULT_PORT);
     let default = ServerConfig::new(database(config, &flags)?);
     let number = |key, range| at_most::<usize>(config, "DEFAULT", key, range);
+    let keystone = identity::keystone(config)?;
     let server = ServerConfig {
         openflow: flags
             .openflow_listen
             .or(config.get("deuteron", "openflow_listen")?)
             .unwrap_or(default.openflow),
         agent_url: default.agent_url,
-        trust: super::trust::settings(config)?,
+        trust: super::trust::settings(config, &flags, keystone.is_some())?,
         http: super::http::settings(config)?,
         link_prefix: config.get_with("DEFAULT", "network_link_prefix", link_prefix)?,
         pagination_max_limit: config.get_with("DEFAULT", "pagination_max_limit", page_limit)?.flatten(),
         agent_down_time: config
             .get_with("DEFAULT", "agent_down_time", within(1..=86_400))?
             .map_or(default.agent_down_time, Duration::from_secs),
-        base_mac: config.get_with("DEFAULT", "base_mac", base_mac)?.unwrap_or(default.base_mac),
+        base_mac: base_of_macs(config)?,
         dns_domain: guests(config)?.dns_domain.to_ascii_lowercase(),
         // More of either would overflow a DHCP option's 255 bytes.
         max_dns_nameservers: number("max_dns_nameservers", 0..=15)?.unwrap_or(default.max_dns_nameservers),
@@ -79,7 +80,7 @@ pub fn settings(config: &Config, flags: Flags) -> Result<Settings> {
         has_security_groups: config
             .boolean("securitygroup", "enable_security_group")?
             .unwrap_or(default.has_security_groups),
-        keystone: identity::keystone(config)?,
+        keystone,
         policy_file: identity::policy_file(config)?,
         policy_dir_files: identity::policy_dir_files(config)?,
         enforce_new_defaults: config
@@ -107,6 +108,16 @@ pub fn settings(config: &Config, flags: Flags) -> Result<Settings> {
 
 pub fn drift_grace(config: &Config) -> Result<Option<Duration>> {
     Ok(config.get_with("deuteron", "drift_grace_seconds", within(0..=86_400))?.map(Duration::from_secs))
+}
+
+pub fn base_of_macs(config: &Config) -> Result<Mac> {
+    Ok(config.get_with("DEFAULT", "base_mac", base_mac)?.unwrap_or(ServerConfig::DEFAULT_BASE_MAC))
+}
+
+/// `None` for a user who has no home folder, and names no other.
+pub fn journal(config: &Config, flags: &Flags) -> Result<Option<PathBuf>> {
+    let named = flags.state_dir.clone().or(config.get("DEFAULT", "state_path")?);
+    Ok(named.or_else(|| defaults::state_folder().ok()).map(|folder| folder.join("node-journal.json")))
 }
 
 pub fn database(config: &Config, flags: &Flags) -> Result<DatabaseUrl> {
@@ -349,7 +360,9 @@ mod tests {
     fn no_configuration_gives_the_defaults() {
         let read = settings(&config(""), flags()).unwrap();
         assert_eq!(read.listen.to_string(), "127.0.0.1:9696");
-        assert_eq!(read.server, ServerConfig::new(PathBuf::from("state/deuteron.sqlite")));
+        let mut default = ServerConfig::new(PathBuf::from("state/deuteron.sqlite"));
+        default.trust.journal = Some("state/node-journal.json".into());
+        assert_eq!(read.server, default);
         assert_eq!(read.guests, GuestSettings::default());
     }
 

@@ -8,30 +8,33 @@ use anyhow::{Result, ensure};
 use deuteron_server::{Config as ServerConfig, TrustConfig};
 
 use super::Config;
-use super::server::within;
+use super::server::{Flags, journal, within};
 
 const LIFETIMES: std::ops::RangeInclusive<u64> = 10..=10 * 365 * 86_400;
 
-pub fn settings(config: &Config) -> Result<TrustConfig> {
+/// Under Keystone a program on loopback is no admin, and so must not be a node either.
+pub fn settings(config: &Config, flags: &Flags, has_keystone: bool) -> Result<TrustConfig> {
     let default = TrustConfig::default();
-    let file = |key| config.get::<PathBuf>("deuteron", key);
     Ok(TrustConfig {
-        authority: match (file("node_ca_file")?, file("node_ca_key_file")?) {
-            (Some(_), None) => {
-                return Err(config.invalid("deuteron", "node_ca_file", "set node_ca_key_file too"));
-            }
-            (None, Some(_)) => {
-                return Err(config.invalid("deuteron", "node_ca_key_file", "set node_ca_file too"));
-            }
-            (certificates, key) => certificates.zip(key),
-        },
+        authority: files(config, "node_ca_file", "node_ca_key_file")?,
+        next_authority: files(config, "next_node_ca_file", "next_node_ca_key_file")?,
+        journal: journal(config, flags)?,
         certificate_lifetime: config
             .get_with("deuteron", "certificate_lifetime", within(LIFETIMES))?
             .map_or(default.certificate_lifetime, Duration::from_secs),
         plain_networks: config
             .list("deuteron", "plain_node_networks", str::parse)?
-            .unwrap_or(default.plain_networks),
+            .unwrap_or(if has_keystone { Vec::new() } else { default.plain_networks }),
     })
+}
+
+fn files(config: &Config, certificates: &str, key: &str) -> Result<Option<(PathBuf, PathBuf)>> {
+    let file = |key| config.get::<PathBuf>("deuteron", key);
+    match (file(certificates)?, file(key)?) {
+        (Some(_), None) => Err(config.invalid("deuteron", certificates, format!("set {key} too"))),
+        (None, Some(_)) => Err(config.invalid("deuteron", key, format!("set {certificates} too"))),
+        (certificates, key) => Ok(certificates.zip(key)),
+    }
 }
 
 /// `noauth` is the default only where no other machine can call.
@@ -43,4 +46,21 @@ pub fn refuse_unasked_noauth(config: &Config, server: &ServerConfig, listen: Soc
          [DEFAULT] auth_strategy = noauth"
     );
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::server::settings;
+    use super::super::tests::config;
+    use super::*;
+
+    #[test]
+    fn under_keystone_nodes_need_a_certificate_unless_their_network_is_named() {
+        let keystone = "[keystone_authtoken]\nauth_url = http://127.0.0.1:5000/v3\nusername = u\n\
+                        password = p\nproject_name = service\n";
+        let named = format!("{keystone}[deuteron]\nplain_node_networks = 192.0.2.0/24");
+        let count =
+            |text| settings(&config(text), Flags::default()).unwrap().server.trust.plain_networks.len();
+        assert_eq!(["", keystone, &named].map(count), [2, 0, 1]);
+    }
 }

@@ -48,7 +48,7 @@ impl Sheets {
         for part in old {
             let kept = items_beside(part, new);
             for item in part.items.iter().filter(|item| kept.binary_search(item).is_err()) {
-                self.edit(part.scope, &part.bridge).remove(item);
+                self.edit(part.scope, &part.bridge, |draft| draft.remove(item));
             }
         }
         for part in new {
@@ -56,13 +56,14 @@ impl Sheets {
             for item in &mut part.items {
                 match known.binary_search(item) {
                     Ok(index) => item.clone_from(&known[index]),
-                    Err(_) => self.edit(part.scope, &part.bridge).add(item),
+                    Err(_) => self.edit(part.scope, &part.bridge, |draft| draft.add(item)),
                 }
             }
         }
     }
 
-    fn edit(&mut self, scope: Scope, bridge: &Bridge) -> &mut Draft {
+    /// `change` says whether it changed the sheet. A rival that loses concerns no holder.
+    fn edit(&mut self, scope: Scope, bridge: &Bridge, change: impl FnOnce(&mut Draft) -> bool) {
         let drafts = self.drafts.entry(scope).or_default();
         let index = drafts.iter().position(|draft| draft.bridge == *bridge).unwrap_or_else(|| {
             let (sheet, rivals) = Default::default();
@@ -70,10 +71,9 @@ impl Sheets {
             drafts.push(Draft { bridge: bridge.clone(), sheet, rivals, is_edited: false });
             drafts.len() - 1
         });
-        if !mem::replace(&mut drafts[index].is_edited, true) {
+        if change(&mut drafts[index]) && !mem::replace(&mut drafts[index].is_edited, true) {
             self.edited.push((scope, bridge.clone()));
         }
-        &mut drafts[index]
     }
 }
 
@@ -84,22 +84,23 @@ fn items_beside<'a>(part: &Part, others: &'a [Part]) -> &'a [Item] {
 }
 
 impl Draft {
-    fn add(&mut self, item: &Item) {
+    fn add(&mut self, item: &Item) -> bool {
         let key = item.key();
         let neighbours = self.sheet.get_prev(item).into_iter().chain(self.sheet.get_next(item));
         if let Some(held) = neighbours.into_iter().find(|held| held.key() == key).cloned() {
             self.rivals.entry(key).or_insert_with(|| vec![held.clone()]).push(item.clone());
             if held <= *item {
-                return;
+                return false;
             }
             self.sheet.remove(&held);
         }
         self.sheet.insert(item.clone());
+        true
     }
 
-    fn remove(&mut self, item: &Item) {
-        self.sheet.remove(item);
-        let Some((key, mut rivals)) = self.rivals.remove_entry(&item.key()) else { return };
+    fn remove(&mut self, item: &Item) -> bool {
+        let was_held = self.sheet.remove(item).is_some();
+        let Some((key, mut rivals)) = self.rivals.remove_entry(&item.key()) else { return was_held };
         if let Some(index) = rivals.iter().position(|rival| rival == item) {
             rivals.swap_remove(index);
         }
@@ -107,5 +108,6 @@ impl Draft {
         if rivals.len() > 1 {
             self.rivals.insert(key, rivals);
         }
+        was_held
     }
 }

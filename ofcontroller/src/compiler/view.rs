@@ -89,6 +89,13 @@ impl<'a> View<'a> {
         self.compiler.graph.causes(need).filter_map(|cause| self.get(cause.id()?)).collect()
     }
 
+    /// Whether `node` needs `scope` itself, and not only by way of another scope.
+    pub fn needs(&self, node: Id<Node>, scope: Scope) -> bool {
+        let need = Need { holder: Scope::of(node), needed: scope };
+        self.note(Read::Causes(need));
+        self.compiler.graph.causes(need).next().is_some()
+    }
+
     /// The nodes that need `scope` themselves, and not only by way of another scope.
     pub fn needing_nodes(&self, scope: Scope) -> Vec<&'a Node> {
         self.note(Read::Needers(scope));

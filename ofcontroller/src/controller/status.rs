@@ -166,7 +166,9 @@ impl Court<'_> {
         }
         let late_peer = self.late_peers.entry((network.id, generation)).or_insert_with(|| {
             let peers = compiler.graph().holders(Scope::of(network.id));
-            peers.flat_map(|peer| bridges_of(compiler, peer, network)).find(|id| holds(id) == Some(false))
+            // What a port on a wire routes travels by tunnel, and its peers must admit that too.
+            let needed = |peer| bridges_of(compiler, peer, network).chain([(peer, Bridge::Tunnel)]);
+            peers.flat_map(needed).find(|id| holds(id) == Some(false))
         });
         let others =
             (!self.duties.have_others_confirmed(generation.revision)).then_some(Obstacle::OtherServers);

@@ -6,10 +6,8 @@ use std::net::IpAddr;
 use deuteron_topology::{Bridge, Id, Network, Node, Segment, TunnelType};
 
 use super::{Ailment, Check, Evidence, listed};
+use crate::pipeline::probes::senders;
 
-/// Up to 64 nodes, that is every pair. In a larger cloud each node tries its next few.
-const MOST_PAIRS: usize = 4096;
-const LEAST_PEERS: usize = 2;
 /// The payload of the shortest Ethernet frame.
 const SMALL: u16 = 46;
 
@@ -26,12 +24,11 @@ pub struct Probe {
 
 pub fn small_probes(evidence: &Evidence) -> Vec<Probe> {
     let is_connected = |node: &&Node| evidence.switches.contains_key(&(node.id, Bridge::Tunnel));
-    let nodes = evidence.model.all().filter(is_connected);
-    let nodes: Vec<_> = nodes.filter_map(|node| Some((node, node.facts.local_ip?))).collect();
-    let peers = (MOST_PAIRS / nodes.len().max(1)).max(LEAST_PEERS);
     let mut probes = Vec::new();
-    for (index, (from, _)) in nodes.iter().enumerate() {
-        for &(to, address) in nodes[index + 1..].iter().chain(&nodes[..index]).take(peers) {
+    for to in evidence.model.all().filter(is_connected) {
+        let Some(address) = to.facts.local_ip else { continue };
+        let senders = senders(to, |group| evidence.model.referrers(group).collect());
+        for from in senders.into_iter().filter(is_connected) {
             let kinds = from.facts.tunnel_types.intersection(&to.facts.tunnel_types);
             probes.extend(kinds.map(|&kind| Probe { from: from.id, to: to.id, address, kind, bytes: SMALL }));
         }

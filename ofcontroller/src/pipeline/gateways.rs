@@ -13,6 +13,7 @@ use deuteron_topology::{
 };
 
 use super::addresses::answer_anyone;
+use super::admission::is_revoked;
 use super::conntrack::{self, Purpose};
 use super::legs::{Leg, Legs};
 use super::matching::{
@@ -109,7 +110,8 @@ fn node_br_tun(_: &View, node: &Node, out: &mut Output) -> Option<()> {
 
 /// Finds the first live gateway ahead of this node.
 fn election(view: &View, node: &Node, router: &Router, out: &mut Output) -> Option<()> {
-    let gateways = router.gateway_nodes();
+    let mut gateways = router.gateway_nodes().to_vec();
+    gateways.retain(|placement| !view.get(placement.node).is_some_and(|it| is_revoked(view, it)));
     let rank = gateways.iter().position(|placement| placement.node == node.id);
     let ahead = &gateways[..rank.unwrap_or(gateways.len())];
     let peers =

@@ -60,6 +60,9 @@ numbered! {
         Whereabouts = 34,
         FloodOpen = 35,
         FloodPart = 36,
+        TunnelPorts = 37,
+        Underlay = 38,
+        Wire = 39,
         RouterIn = 40,
         RouterOwn = 41,
         Route = 42,
@@ -116,6 +119,8 @@ numbered! {
         Classify = 0,
         Decapsulate = 1,
         Deliver = 2,
+        Admit = 3,
+        Admitted = 4,
         Locate = 10,
         Encapsulate = 11,
         Gateway = 12,
@@ -172,6 +177,7 @@ numbered! {
         TooManyConnections = 19,
         SlotNotEmpty = 20,
         Incomplete = 22,
+        Underlay = 25,
     }
 }
 

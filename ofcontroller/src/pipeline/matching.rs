@@ -17,7 +17,7 @@ pub const ROUTER_ADVERTISEMENT: u8 = 134;
 pub const TCP: u8 = 6;
 pub const UDP: u8 = 17;
 const GROUP_BIT: u64 = 1 << 40;
-const FIRST_FRAGMENT: u8 = 1;
+pub const FIRST_FRAGMENT: u8 = 1;
 pub const LATER_FRAGMENT: u8 = 3;
 
 /// Joins single actions and lists of them into one list.

@@ -5,6 +5,7 @@
 //! scope names that scope's key in its match, so scopes never want the same flow.
 
 mod addresses;
+mod admission;
 pub mod closed;
 pub mod conntrack;
 mod directory;
@@ -28,6 +29,7 @@ mod services;
 mod switching;
 mod throttle;
 mod tunnels;
+mod underlay;
 mod upstream;
 pub mod userspace;
 
@@ -47,6 +49,8 @@ const FEATURES: &[fn(&mut Rules)] = &[
     switching::register,
     flooding::register,
     tunnels::register,
+    admission::register,
+    underlay::register,
     relays::register,
     probes::register,
     physical::register,

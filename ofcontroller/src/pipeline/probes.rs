@@ -3,11 +3,13 @@
 use std::net::IpAddr;
 
 use deuteron_openflow::{Action, Controller, Field, Meter, MeterUnit, PacketOut, port};
-use deuteron_topology::{Node, RESERVED_TUNNEL_IDS, Scope, TunnelType};
+use deuteron_topology::{Link, Node, RESERVED_TUNNEL_IDS, Scope, TunnelType};
 use uuid::Uuid;
 
-use super::TunnelTable::Decapsulate;
+use super::TunnelTable::Admitted;
+use super::admission::admit;
 use super::matching::any;
+use super::register::MARKED_RECORD;
 use super::tunnels;
 use crate::compiler::{Output, Rules, View};
 
@@ -17,16 +19,39 @@ const METER: u32 = 1;
 const PACKETS_A_SECOND: u32 = 500;
 /// Two local MACs, and the Ethernet type for local experiments.
 const HEADER: [u8; 14] = [2, 0, 0, 0, 0, 2, 2, 0, 0, 0, 0, 1, 0x88, 0xb5];
+/// Among so few nodes, each probes every other.
+const FEW_NODES: usize = 64;
+const SENDERS_AMONG_MANY: usize = 4;
+const MIN_GROUP: usize = 16;
 
 pub fn register(rules: &mut Rules) {
     rules.each(node);
+    rules.each_held(admission);
+}
+
+/// The nodes whose probes `node` takes: those before it in the smallest of its groups that has enough.
+/// So a new node concerns only its own group. `members` lists a group in the order of the ids.
+pub fn senders<'a>(node: &Node, members: impl Fn(Link) -> Vec<&'a Node>) -> Vec<&'a Node> {
+    let [smaller @ .., everyone] = node.groups();
+    let own = smaller.into_iter().map(&members).find(|group| group.len() >= MIN_GROUP);
+    let (group, is_cloud) = own.map_or_else(|| (members(everyone), true), |group| (group, false));
+    let count = if is_cloud && group.len() <= FEW_NODES { FEW_NODES } else { SENDERS_AMONG_MANY };
+    let (before, rest) = group.split_at(group.partition_point(|other| other.id < node.id));
+    rest.iter().chain(before).rev().filter(|other| other.id != node.id).take(count).copied().collect()
+}
+
+fn admission(view: &View, node: &Node, _: &Node, out: &mut Output) -> Option<()> {
+    for sender in senders(node, |group| view.referrers(group)) {
+        admit(view, sender, any().bits(MARKED_RECORD, 0u8), Scope::of(node.id), out);
+    }
+    Some(())
 }
 
 fn node(_: &View, node: &Node, out: &mut Output) -> Option<()> {
     let mut page = out.br_tun(Scope::of(node.id));
     page.meter(Meter::new(METER, MeterUnit::Pktps, PACKETS_A_SECOND, Some(PACKETS_A_SECOND)));
     let punt = Action::Controller(Controller { meter_id: Some(METER), ..Controller::default() });
-    page.flow(Decapsulate, 200, any().with(Field::TunId, TUNNEL_ID), [punt]);
+    page.flow(Admitted, 200, any().with(Field::TunId, TUNNEL_ID), [punt]);
     Some(())
 }
 

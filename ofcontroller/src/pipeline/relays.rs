@@ -10,7 +10,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use deuteron_openflow::{Action, Field, Match};
 use deuteron_topology::{Id, Network, Node, Scope, Segment, Settings};
 
-use super::TunnelTable::{Decapsulate, Deliver, Locate, OwnPart};
+use super::TunnelTable::{Admitted, Deliver, Locate, OwnPart};
+use super::admission::is_revoked;
 use super::directory::has_interfaces;
 use super::matching::{MatchExt, actions, any, forget_in_port};
 use super::run;
@@ -61,6 +62,7 @@ struct Flood<'a> {
 impl Flood<'_> {
     fn to(&self, members: &[&Node], priority: u16, frames: Match, out: &mut Output) {
         let (settings, network) = (self.view.settings, self.network);
+        let members: Vec<_> = members.iter().copied().filter(|node| !is_revoked(self.view, node)).collect();
         if members.len() <= settings.flood_fanout.into() {
             let hops = members.iter().filter_map(|node| Hop::to(network, node));
             return out.br_tun(self.senders).flow(Locate, priority, frames, send(hops));
@@ -73,7 +75,7 @@ impl Flood<'_> {
         // Sending clears the mark.
         let mark = || Action::set(Field::PktMark, network.key);
         let relay = [forget_in_port(), mark(), run(OwnPart), mark(), run(Deliver)];
-        shared.flow(Decapsulate, 150, any().with(Field::TunId, reserved_id(network)), relay);
+        shared.flow(Admitted, 150, any().with(Field::TunId, reserved_id(network)), relay);
         let from_elsewhere = send(parts.iter().flat_map(|part| part.entrances(Id::NIL)));
         shared.flow(Locate, priority, frames.clone(), from_elsewhere);
 

@@ -203,7 +203,9 @@ fn transport(view: &View, node: &Node, network: &Network, out: &mut Output) -> O
     let to_wire = patch.map(|patch| leave(patch, Some(Action::copy(DISTRIBUTED, MARKED_DISTRIBUTED))));
     let to_wire = to_wire.map(|actions| super::physical::tagged(segment, actions));
     let mut page = out.br_int(Scope::of(node.id));
-    page.flow(Table::Transport, 100, on_network(network.key), to_wire.unwrap_or_default());
+    let onward = to_wire.is_some().then(|| run(Table::TunnelPorts));
+    page.flow(Table::Transport, 100, on_network(network.key), Vec::from_iter(onward));
+    page.flow(Table::Wire, 100, on_network(network.key), to_wire?);
     Some(())
 }
 

@@ -8,7 +8,8 @@ use deuteron_topology::{
     address_number,
 };
 
-use super::TunnelTable::{Classify, Decapsulate, Deliver, Encapsulate, Locate};
+use super::TunnelTable::{Admit, Admitted, Classify, Decapsulate, Deliver, Encapsulate, Locate};
+use super::admission::is_revoked;
 use super::matching::{actions, any, clear_mark};
 use super::register::{MARKED_RECORD, TUNNEL_TYPE};
 use super::run;
@@ -89,7 +90,10 @@ fn node(view: &View, node: &Node, out: &mut Output) -> Option<()> {
     page.flow(Classify, 0, any(), []);
     let carried = Subfield::new(Field::TunId, 0, MARKED_RECORD.bits);
     let reserved = any().masked(Field::TunId, *RESERVED_TUNNEL_IDS.start(), u64::MAX << carried.bits);
-    page.flow(Decapsulate, 100, reserved, [clear_mark(), Action::copy(carried, MARKED_RECORD), run(Deliver)]);
+    page.flow(Decapsulate, 100, reserved, [clear_mark(), Action::copy(carried, MARKED_RECORD), run(Admit)]);
+    // It only counts what strangers send.
+    page.flow(Admit, 0, any(), []);
+    page.flow(Admitted, 0, any(), [run(Deliver)]);
     if let Some(own) = node.facts.local_ip {
         // Shared flows list every node, this one included.
         page.flow(Encapsulate, 200, any().with(destination_field(own), address_number(own)), []);
@@ -120,7 +124,7 @@ fn network(_: &View, network: &Network, out: &mut Output) -> Option<()> {
     for segment in network.segments() {
         let Segment::Tunnel { kind, id } = *segment else { continue };
         let arriving = any().bits(TUNNEL_TYPE, type_number(kind)).with(Field::TunId, id);
-        page.flow(Decapsulate, 100, arriving, [Action::set(Field::PktMark, network.key), run(Deliver)]);
+        page.flow(Decapsulate, 100, arriving, [Action::set(Field::PktMark, network.key), run(Admit)]);
     }
     Some(())
 }
@@ -128,6 +132,7 @@ fn network(_: &View, network: &Network, out: &mut Output) -> Option<()> {
 fn bound_port(view: &View, port: &Port, out: &mut Output) -> Option<()> {
     let (node, network) = (view.get(port.node()?)?, view.get(port.network)?);
     let to_port = marked(network).with(Field::EthDst, port.mac);
-    out.br_tun(Scope::of(network.id)).flow(Locate, 100, to_port, send(Hop::to(network, node)));
+    let hop = Hop::to(network, node).filter(|_| !is_revoked(view, node));
+    out.br_tun(Scope::of(network.id)).flow(Locate, 100, to_port, send(hop));
     Some(())
 }

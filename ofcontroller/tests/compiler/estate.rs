@@ -124,6 +124,7 @@ impl Estate {
         let facts = NodeFacts {
             local_ip: Some(address(key.0)),
             tunnel_types: [TunnelType::Vxlan].into(),
+            vxlan_udp_port: NodeFacts::default_vxlan_port(),
             bridge_mappings: [("wire".into(), "br-ex".into())].into(),
             integration_bridge: "br-int".into(),
             datapath: Datapath::System,

@@ -1,5 +1,6 @@
 //! The compiler, on random clouds.
 
+mod admission;
 mod closed;
 mod cloud;
 mod estate;

@@ -5,12 +5,17 @@ use std::net::IpAddr;
 
 use deuteron_topology::dns::ZoneId;
 use deuteron_topology::qos::Guarantee;
-use deuteron_topology::{Caller, Datapath, Id, Model, Network, Node, Peer, Placement, Port, Router};
+use deuteron_topology::{
+    Caller, Datapath, Enrolment, Id, Model, Network, Node, Peer, Placement, Port, Router,
+};
 
 /// Gateways watch every node, and every node watches the gateways. Both ends choose the same tunnel type.
 pub(super) fn peers(model: &Model, node: Id<Node>) -> BTreeSet<Peer> {
     let Some(own) = model.get(node).map(|node| &node.facts) else { return BTreeSet::new() };
-    let others = watched_by(model, own.gateway).filter(|other| other.id != node);
+    let revoked = model.referrers::<Enrolment>(Enrolment::REVOKED).map(|it| Node::id_of(&it.host));
+    let revoked = BTreeSet::from_iter(revoked);
+    let others =
+        watched_by(model, own.gateway).filter(|other| other.id != node && !revoked.contains(&other.id));
     let peer = |Node { facts, .. }: &Node| {
         let (address, kind) = (facts.local_ip?, *own.tunnel_types.intersection(&facts.tunnel_types).next()?);
         (address.is_ipv4() == own.local_ip?.is_ipv4()).then_some(Peer { address, kind })

@@ -7,14 +7,15 @@ use std::sync::Arc;
 use deuteron_topology::dns::{HostId, ZoneId};
 use deuteron_topology::qos::{MinimumBandwidth, QosRule};
 use deuteron_topology::{
-    Appliance, Caller, Change, Id, Model, Network, Node, NodePlan, Placement, Port, QuickMap, QuickSet,
-    Record, Router,
+    Appliance, Caller, Change, Enrolment, Id, Model, Network, Node, NodePlan, Placement, Port, QuickMap,
+    QuickSet, Record, Router, Stored,
 };
 use tokio::sync::watch;
 
 use super::knowledge::{Knowledge, Zone};
 use super::plan::{self, Callers};
 use crate::plugins::{appliances, dns};
+use crate::trust::{self, NodeTrust, StoredAuthority};
 
 #[derive(Default)]
 pub(super) struct Planner {
@@ -146,7 +147,17 @@ impl Planner {
             stale.networks.extend(plan::networks_of(&self.model, router).chain([port.network]));
         }
         stale.tunnel_ends |= differing(change, |node: &Node| node.facts.local_ip).next().is_some();
-        for changed in differing(change, |node: &Node| node.facts.clone()) {
+        if change.record.kind == StoredAuthority::KIND {
+            stale.plans.extend(self.agents.keys().copied());
+        }
+        stale.plans.extend(change.record.id::<NodeTrust>().map(|id| Id::new(id.uuid())));
+        let is_revoked = |record: Option<&Stored>| {
+            record.and_then(|it| it.downcast::<Enrolment>()).is_some_and(Enrolment::is_revoked)
+        };
+        let enrolment = change.before.or(change.after).and_then(|it| it.downcast::<Enrolment>());
+        let revoked = enrolment.filter(|_| is_revoked(change.before) != is_revoked(change.after));
+        let revoked = revoked.and_then(|enrolment| self.model.get(Node::id_of(&enrolment.host)));
+        for changed in differing(change, |node: &Node| node.facts.clone()).chain(revoked) {
             let peers = plan::watched_by(&self.model, changed.facts.gateway);
             stale.plans.extend(peers.map(|node| node.id).chain([changed.id]));
         }
@@ -191,6 +202,10 @@ impl Planner {
             peers: plan::peers(&self.model, node),
             guarantees: plan::guarantees(&self.model, node),
             tunnel_ends: plan::tunnel_ends(&self.model, node),
+            must_update_trust: self
+                .model
+                .get(node)
+                .is_some_and(|it| trust::is_behind(&self.model, it.host())),
         };
         agent.send_modify(|knowledge| knowledge.plan = Some(plan.into()));
     }

@@ -79,6 +79,7 @@ impl Site {
         let facts = NodeFacts {
             local_ip: Some(address(100, self.nodes).into()),
             tunnel_types: [TunnelType::Vxlan].into(),
+            vxlan_udp_port: NodeFacts::default_vxlan_port(),
             bridge_mappings: [].into(),
             integration_bridge: "br-int".into(),
             datapath: Datapath::Netdev,

@@ -116,7 +116,8 @@ pub(super) async fn admit_agent(
 ) -> Result<Response> {
     if !config.trust.admits_plain_agent(peer.ip(), request.headers()) {
         return Err(ApiError::forbidden(
-            "Agents must join with a token, or connect with no proxy from [deuteron] plain_node_networks.",
+            "This agent has no certificate. Give it a token from `deuteron node token`, or have it connect \
+             with no proxy from a network in [deuteron] plain_node_networks.",
         ));
     }
     request.extensions_mut().insert(deuteron_topology::Credential::Plain);

@@ -80,25 +80,31 @@ impl Door {
         }
         if first != [HANDSHAKE] {
             if !self.trust.config.admits_plain(peer.ip()) {
-                return Err(io::Error::other("it has no TLS, and is not in [deuteron] plain_node_networks"));
+                return Err(io::Error::other(
+                    "it has no TLS; give its agent a token from `deuteron node token`, or list its network in \
+                     [deuteron] plain_node_networks",
+                ));
             }
             return self.pass_on(Box::new(stream), peer, Credential::Plain).await;
         }
 
         let stream = self.trust.acceptor().await.map_err(io::Error::other)?.accept(stream).await?;
         let (_, session) = stream.get_ref();
-        let credential = session.peer_certificates().and_then(|chain| credential(chain.first()?));
+        let shown = session.peer_certificates().and_then(|chain| Certificate::from_der(chain.first()?));
+        let credential = shown.as_ref().and_then(credential);
         let cloud = &self.trust.cloud;
         if credential.as_ref().is_some_and(|it| it.check(&cloud.store.snapshot()).is_err()) {
             // It may have joined through another server a moment ago.
             drop(cloud.cluster.catch_up().await);
         }
-        let routes = match (session.alpn_protocol() == Some(AGENT_PROTOCOL), credential) {
+        let routes = match (session.alpn_protocol() == Some(AGENT_PROTOCOL), credential.zip(shown)) {
             (true, None) => self.for_newcomers.clone(),
             // These check the credential, and tell the agent what is wrong with it.
-            (true, Some(credential)) => self.for_members.clone().layer(Extension(credential)),
+            (true, Some((credential, shown))) => {
+                self.for_members.clone().layer((Extension(credential), Extension(Arc::new(shown))))
+            }
             (false, None) => return Err(io::Error::other("a switch must show a node's certificate")),
-            (false, Some(credential)) => {
+            (false, Some((credential, _))) => {
                 credential.check(&cloud.store.snapshot()).map_err(io::Error::other)?;
                 return self.pass_on(Box::new(stream), peer, credential).await;
             }
@@ -122,8 +128,7 @@ impl Door {
     }
 }
 
-fn credential(certificate: &[u8]) -> Option<Credential> {
-    let certificate = Certificate::from_der(certificate)?;
+fn credential(certificate: &Certificate) -> Option<Credential> {
     let (host, key) = (certificate.common_name()?.into(), certificate.key()?.to_string());
     Some(Credential::Certificate { host, key })
 }

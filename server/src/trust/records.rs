@@ -1,11 +1,10 @@
-//! What all servers share of the authority and the tokens. No collection shows these records.
-
-use std::fmt;
+//! What all servers share of the tokens and the enrolments. No collection shows these records.
 
 use deuteron_topology::{Enrolment, Id, Kind, KindInfo, Model, Node, Record};
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
+use super::authority::{NodeTrust, StoredAuthority};
 use crate::error::{ApiError, Result};
 use crate::resource::{Registry, Transaction};
 
@@ -13,34 +12,9 @@ const MOST_TOKENS: usize = 10_000;
 
 pub(crate) fn register(registry: &mut Registry) {
     registry.store::<StoredAuthority>();
+    registry.store::<NodeTrust>();
     registry.store::<Token>();
     registry.store::<Enrolment>();
-}
-
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub(super) struct StoredAuthority {
-    pub certificate: String,
-    pub key: String,
-}
-
-impl StoredAuthority {
-    pub fn store_if_first(self, tx: &mut Transaction) -> Result<()> {
-        if tx.model().get(self.id()).is_some() { Ok(()) } else { tx.put(self) }
-    }
-}
-
-impl fmt::Debug for StoredAuthority {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("StoredAuthority").finish_non_exhaustive()
-    }
-}
-
-impl Record for StoredAuthority {
-    const KIND: Kind = &KindInfo::of::<Self>(190, "node_authority");
-
-    fn id(&self) -> Id<Self> {
-        Id::derived("node_authority", "")
-    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -78,7 +52,7 @@ impl Token {
         })
     }
 
-    fn withdraw(tx: &mut Transaction, is_over: impl Fn(&Self) -> bool) {
+    pub fn withdraw(tx: &mut Transaction, is_over: impl Fn(&Self) -> bool) {
         let over: Vec<_> = tx.model().all().filter(|&token| is_over(token)).map(Self::id).collect();
         over.into_iter().for_each(|token| tx.remove(token));
     }
@@ -98,7 +72,7 @@ pub(super) fn enrol(tx: &mut Transaction, digest: &str, host: String, key: Strin
         (None, Some(_)) => return refuse("That name has joined before, and needs a token of its own"),
         (None, None) => {}
     }
-    tx.put(Enrolment { host, key: Some(key), since: Timestamp::now() })
+    set_key(tx, host, Some(key))
 }
 
 /// Withdraws every token that the node may hold, too: with one, it could come back under another name.
@@ -107,5 +81,12 @@ pub(super) fn revoke(tx: &mut Transaction, host: String) -> Result<()> {
         return Err(ApiError::not_found("NodeNotFound", format_args!("No node is named {host}.")));
     }
     Token::withdraw(tx, |token| token.host.as_ref().is_none_or(|named| *named == host));
-    tx.put(Enrolment { host, key: None, since: Timestamp::now() })
+    set_key(tx, host, None)
+}
+
+/// A restore keeps the later of two enrolments, so their times rise whatever the servers' clocks say.
+fn set_key(tx: &mut Transaction, host: String, key: Option<String>) -> Result<()> {
+    let former = tx.model().get(Enrolment::id_of(&host));
+    let least = former.and_then(|former| former.since.checked_add(SignedDuration::from_nanos(1)).ok());
+    tx.put(Enrolment { host, key, since: Timestamp::now().max(least.unwrap_or_default()) })
 }

@@ -1,4 +1,4 @@
-//! Tokens and revocations for operators, and certificates for nodes.
+//! Tokens, revocations and rotations for operators, and certificates for nodes.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -8,14 +8,14 @@ use axum::body::Bytes;
 use axum::extract::{DefaultBodyLimit, State};
 use axum::routing::{get, post};
 use axum::{Extension, Json, Router};
-use deuteron_tls::{JoinToken, PublicKey};
-use deuteron_topology::{Credential, Directions, Enrolment, JoinRequest};
+use deuteron_tls::{Certificate, JoinToken, PublicKey};
+use deuteron_topology::{Credential, Directions, Enrolment, JoinRequest, Model, TrustUpdate};
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::Trust;
 use super::records::{self, Token};
+use super::{AuthorityStatus, NodeTrust, Trust, no_authority};
 use crate::access::Caller;
 use crate::agents::is_name;
 use crate::error::{ApiError, Result};
@@ -44,14 +44,17 @@ pub(crate) fn for_operators(trust: Arc<Trust>) -> Router {
     let routes = Router::new()
         .route("/join-tokens", post(make_token))
         .route("/enrolments", get(list))
-        .route("/revocations", post(revoke));
+        .route("/revocations", post(revoke))
+        .route("/authority", get(status))
+        .route("/authority/rotation", post(rotate))
+        .route("/authority/retirement", post(retire));
     routes.layer(DefaultBodyLimit::max(MAX_BODY)).with_state(trust)
 }
 
 /// `address` is the node port's.
 pub(crate) fn for_anyone(trust: Arc<Trust>, address: SocketAddr) -> Router {
     let directions = move |State(trust): State<Arc<Trust>>| async move {
-        let authority = trust.authority().await?.map(|authority| authority.certificates().into());
+        let authority = trust.keys().await?.map(|keys| keys.stored.current.certificate.clone());
         Ok::<_, ApiError>(Json(Directions { address, authority }))
     };
     Router::new().route("/directions", get(directions)).with_state(trust)
@@ -63,7 +66,8 @@ pub(super) fn for_newcomers(trust: Arc<Trust>) -> Router {
 }
 
 pub(super) fn for_members(trust: Arc<Trust>) -> Router {
-    Router::new().route("/renew", post(renew)).with_state(trust)
+    let routes = Router::new().route("/renew", post(renew)).route("/trust", post(update_trust));
+    routes.layer(DefaultBodyLimit::max(MAX_BODY)).with_state(trust)
 }
 
 async fn make_token(
@@ -76,7 +80,7 @@ async fn make_token(
     if !(1..=MAX_TOKEN_SECONDS).contains(&seconds) {
         return Err(ApiError::invalid("A token lasts from 1 second to 30 days."));
     }
-    let token = JoinToken::generate(trust.authority_or_new().await?.certificates());
+    let token = JoinToken::generate(&trust.keys_or_new().await?.stored.current.certificate);
     let token = token.map_err(ApiError::internal)?;
     let expires_at = Timestamp::now() + Duration::from_secs(seconds);
     let record = Token { digest: token.digest(), host: host.clone(), expires_at, is_spent: false };
@@ -99,8 +103,35 @@ async fn revoke(
     let Revocation { host } = decode(&body)?;
     let named = host.clone();
     trust.cloud.write(caller, move |tx| records::revoke(tx, named)).await?;
+    trust.sync_journal().await;
     tracing::info!(host, "revoked a node");
     Ok(Json(Revocation { host }))
+}
+
+async fn status(State(trust): State<Arc<Trust>>) -> Result<Json<AuthorityStatus>> {
+    trust.status().await.map(Json)
+}
+
+async fn rotate(
+    State(trust): State<Arc<Trust>>,
+    Extension(caller): Extension<Caller>,
+    body: Bytes,
+) -> Result<Json<AuthorityStatus>> {
+    trust.rotate(caller, decode(&body)?).await?;
+    trust.sync_journal().await;
+    tracing::info!("began to rotate the nodes' authority");
+    trust.status().await.map(Json)
+}
+
+async fn retire(
+    State(trust): State<Arc<Trust>>,
+    Extension(caller): Extension<Caller>,
+    body: Bytes,
+) -> Result<Json<AuthorityStatus>> {
+    trust.retire(caller, decode(&body)?).await?;
+    trust.sync_journal().await;
+    tracing::info!("retired the nodes' old authority");
+    trust.status().await.map(Json)
 }
 
 async fn join(State(trust): State<Arc<Trust>>, body: Bytes) -> Result<String> {
@@ -114,22 +145,49 @@ async fn join(State(trust): State<Arc<Trust>>, body: Bytes) -> Result<String> {
     let (named, enrolled) = (host.clone(), key.to_string());
     trust.cloud.write(Caller::system(), move |tx| records::enrol(tx, &digest, named, enrolled)).await?;
     tracing::info!(host, "a node joined");
-    certify(&trust, &host, &key).await
+    let keys = trust.existing_keys().await?;
+    let issuer = keys.newest().unwrap_or(&keys.current);
+    issuer.certify(&host, &key, trust.config.certificate_lifetime).map_err(ApiError::internal)
 }
 
 /// It writes nothing, and so works while the database is away.
 async fn renew(
     State(trust): State<Arc<Trust>>,
     Extension(credential): Extension<Credential>,
+    Extension(shown): Extension<Arc<Certificate>>,
 ) -> Result<String> {
-    credential.check(&trust.cloud.store.snapshot()).map_err(ApiError::forbidden)?;
-    let Credential::Certificate { host, key } = credential else { return Err(ApiError::no_such_path()) };
-    certify(&trust, &host, &key.parse().map_err(ApiError::invalid)?).await
+    let (host, key) = member(credential, &trust.cloud.store.snapshot())?;
+    let keys = trust.existing_keys().await?;
+    // A node that has followed a rotation must not go back.
+    let issuer = if keys.is_from_newest(&shown) { keys.newest()? } else { &*keys.current };
+    issuer.certify(&host, &key, trust.config.certificate_lifetime).map_err(ApiError::internal)
 }
 
-async fn certify(trust: &Trust, host: &str, key: &PublicKey) -> Result<String> {
-    let authority = trust.existing_authority().await?;
-    authority.certify(host, key, trust.config.certificate_lifetime).map_err(ApiError::internal)
+/// The body is the digest of the authorities that the node trusts.
+async fn update_trust(
+    State(trust): State<Arc<Trust>>,
+    Extension(credential): Extension<Credential>,
+    Extension(shown): Extension<Arc<Certificate>>,
+    held: Bytes,
+) -> Result<Json<TrustUpdate>> {
+    let model = trust.cloud.store.snapshot();
+    let ((host, key), keys) = (member(credential, &model)?, trust.keys_in(&model)?.ok_or_else(no_authority)?);
+    let mut update = TrustUpdate { authorities: keys.stored.bundle(), certificate: None };
+    if !keys.is_from_newest(&shown) {
+        let issued = keys.newest()?.certify(&host, &key, trust.config.certificate_lifetime);
+        update.certificate = Some(issued.map_err(ApiError::internal)?);
+    } else if held == JoinToken::digest_of(&update.authorities)
+        && let Some(record) = NodeTrust::missing(&model, &host)
+    {
+        trust.cloud.write(Caller::system(), move |tx| tx.put(record)).await?;
+    }
+    Ok(Json(update))
+}
+
+fn member(credential: Credential, model: &Model) -> Result<(String, PublicKey)> {
+    credential.check(model).map_err(ApiError::forbidden)?;
+    let Credential::Certificate { host, key } = credential else { return Err(ApiError::no_such_path()) };
+    Ok((host, key.parse().map_err(ApiError::invalid)?))
 }
 
 fn check_name(host: &str) -> Result<()> {

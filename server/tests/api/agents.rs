@@ -20,6 +20,7 @@ pub fn report(number: u8) -> NodeReport {
     let facts = NodeFacts {
         local_ip: Some([192, 0, 2, number].into()),
         tunnel_types: [TunnelType::Vxlan].into(),
+        vxlan_udp_port: NodeFacts::default_vxlan_port(),
         bridge_mappings: [].into(),
         integration_bridge: "br-int".into(),
         datapath: Datapath::Netdev,

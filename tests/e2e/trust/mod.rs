@@ -3,7 +3,10 @@
 mod certificates;
 mod joining;
 mod refusals;
+mod restores;
+mod rotation;
 mod switch_user;
+mod tunnels;
 
 use std::path::Path;
 use std::process::Command;
@@ -32,4 +35,9 @@ fn token(lab: &Lab, flags: &str) -> String {
 #[track_caller]
 fn wait_for_log(lab: &Lab, log: &str, words: &str) {
     wait_until(&format!("{log} says {words:?}"), || lab.log(log).contains(words));
+}
+
+#[track_caller]
+fn wait_for_authority(lab: &Lab, words: &str) {
+    wait_until(words, || lab.deuteron("node authority").succeeds().contains(words));
 }

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::Node;
-use crate::{Id, Kind, KindInfo, Model, Record};
+use crate::{Id, Kind, KindInfo, Link, Model, Record};
 
 /// Ties a host name to one key. It outlives the [`Node`], so that a revoked name stays out.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -18,8 +18,15 @@ pub struct Enrolment {
 }
 
 impl Enrolment {
+    /// What the revoked ones link to.
+    pub const REVOKED: Link = Link::number(3);
+
     pub fn id_of(host: &str) -> Id<Self> {
         Id::derived("enrolment", host)
+    }
+
+    pub fn is_revoked(&self) -> bool {
+        self.key.is_none()
     }
 }
 
@@ -28,6 +35,10 @@ impl Record for Enrolment {
 
     fn id(&self) -> Id<Self> {
         Self::id_of(&self.host)
+    }
+
+    fn links(&self) -> Vec<Link> {
+        Vec::from_iter(self.is_revoked().then_some(Self::REVOKED))
     }
 }
 
@@ -90,4 +101,13 @@ pub struct JoinRequest {
     pub host: String,
     pub key: String,
     pub secret: String,
+}
+
+/// Answers a node that has said which authorities it trusts.
+#[derive(Serialize, Deserialize)]
+pub struct TrustUpdate {
+    /// The certificates of all that it should trust.
+    pub authorities: String,
+    /// Its new certificate, if it needs one.
+    pub certificate: Option<String>,
 }

@@ -6,16 +6,17 @@ mod protocol;
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
+use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
 use crate::appliance::Program;
 use crate::balancer::LoadBalancer;
 use crate::qos::Way;
 use crate::{
-    FirewallGroup, FloatingIp, Id, Key, Kind, Link, Meta, Model, Record, Router, Segment, Space, TunnelType,
-    standard_record,
+    Family, FirewallGroup, FloatingIp, Id, Key, Kind, Link, Meta, Model, Record, Router, Segment, Space,
+    TunnelType, standard_record,
 };
-pub use enrolment::{Arrival, Credential, Directions, Enrolment, JoinRequest};
+pub use enrolment::{Arrival, Credential, Directions, Enrolment, JoinRequest, TrustUpdate};
 pub use protocol::{
     AgentMessage, Attachment, Bridge, BridgeReport, Caller, DatapathId, Metered, NodePlan, NodeReport, Peer,
     ServerMessage, ServiceUpdate, SwitchPort, Throttle, ZoneUpdate,
@@ -42,6 +43,8 @@ pub struct NodeFacts {
     /// The node's end of every tunnel.
     pub local_ip: Option<IpAddr>,
     pub tunnel_types: BTreeSet<TunnelType>,
+    #[serde(default = "NodeFacts::default_vxlan_port")]
+    pub vxlan_udp_port: u16,
     /// The bridge of each physical network.
     pub bridge_mappings: BTreeMap<String, String>,
     pub integration_bridge: String,
@@ -97,6 +100,10 @@ impl NodeFacts {
         "nova".into()
     }
 
+    pub fn default_vxlan_port() -> u16 {
+        4789
+    }
+
     pub fn carries(&self, segment: &Segment) -> bool {
         match segment {
             Segment::Local => true,
@@ -124,8 +131,27 @@ impl Node {
         model.referrers::<Self>(Self::FAILING).any(|node| node.failed.contains(&record.uuid()))
     }
 
+    /// Nodes fall into groups by this many leading bits of their ids.
+    const GROUP_BITS: [u32; 4] = [9, 6, 3, 0];
+
     pub fn id_of(host: &str) -> Id<Self> {
         Id::derived("node", host)
+    }
+
+    /// The prefix around a tunnel address that is taken for the underlay's.
+    pub fn underlay_prefix(address: IpAddr) -> IpNet {
+        IpNet::new_assert(address, Family::from(address).pick(24, 64)).trunc()
+    }
+
+    /// What the nodes link to whose [`underlay_prefix`](Self::underlay_prefix) has `address`.
+    pub fn near(address: IpAddr) -> Link {
+        Link::text("underlay", &Self::underlay_prefix(address).to_string())
+    }
+
+    /// What it and ever more other nodes link to. The last group has every node.
+    pub fn groups(&self) -> [Link; 4] {
+        let leading = |bits| self.id.uuid().as_u64_pair().0.unbounded_shr(64 - bits);
+        Self::GROUP_BITS.map(|bits| Link::number(u128::from(bits + 1) << 64 | u128::from(leading(bits))))
     }
 
     pub fn slots(node: Id<Self>) -> Space {
@@ -135,6 +161,10 @@ impl Node {
     pub fn host(&self) -> &str {
         &self.meta.name
     }
+
+    pub fn is_revoked(&self, model: &Model) -> bool {
+        model.get(Enrolment::id_of(self.host())).is_some_and(Enrolment::is_revoked)
+    }
 }
 
 impl Record for Node {
@@ -143,7 +173,9 @@ impl Record for Node {
     fn links(&self) -> Vec<Link> {
         let hypervisors = self.facts.abilities.hypervisor.is_some().then_some(Self::HYPERVISORS);
         let failing = (!self.failed.is_empty()).then_some(Self::FAILING);
-        self.facts.gateway.then_some(Self::GATEWAYS).into_iter().chain(hypervisors).chain(failing).collect()
+        let (gateways, near) =
+            (self.facts.gateway.then_some(Self::GATEWAYS), self.facts.local_ip.map(Self::near));
+        [gateways, hypervisors, failing, near].into_iter().flatten().chain(self.groups()).collect()
     }
 
     fn forget_status(&mut self) {

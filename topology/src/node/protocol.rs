@@ -58,6 +58,9 @@ pub struct NodePlan {
     /// The other nodes' addresses, for a datapath that must know its neighbours beforehand.
     #[serde(default)]
     pub tunnel_ends: BTreeSet<IpAddr>,
+    /// The authority has changed, and the node has yet to show that it has followed.
+    #[serde(default)]
+    pub must_update_trust: bool,
 }
 
 /// A node to watch by BFD.

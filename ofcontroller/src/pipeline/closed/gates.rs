@@ -285,6 +285,7 @@ impl<'a> Gates<'a> {
             Members,
             Switch,
             FloodUnknown,
+            Underlay,
             Neighbour,
             Learned,
             Punt,

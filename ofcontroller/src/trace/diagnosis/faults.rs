@@ -82,6 +82,11 @@ impl Scene {
 
     pub(super) fn not_carried(&self, network: &Network, from: Id<Node>, to: &Port) -> Option<Loss> {
         let (from, to) = (self.model.get(from)?, self.model.get(to.node()?)?);
+        if from.id != to.id && to.is_revoked(&self.model) && !network.is_wired_on(&from.facts) {
+            let text = format!("{} is revoked, so no tunnel leads to it", to.host());
+            let advice = "Move the guest to another node, or give that one a new token.";
+            return Some(self.loss(Cause::NoPath, to.id, text).advise(advice));
+        }
         let [here, there] = [from, to].map(|node| network.segment_on(&node.facts));
         let is_local = here.is_some_and(|segment| crate::pipeline::transport_bridge(segment).is_none());
         (from.id != to.id && (is_local || here != there)).then(|| {

@@ -126,6 +126,11 @@ impl Scene {
                     .and_then(|port| self.ailment(port))
                     .unwrap_or(plain(Cause::Unroutable, text).advise(advice))
             }
+            Drop::Underlay => {
+                let to = headers?.destination;
+                plain(Cause::Unroutable, format!("the cloud passes no tunnel packet or UDP fragment to {to}"))
+                    .advise("That address is among the cloud's own. End the tunnel at another.")
+            }
             Drop::NoRoute => self.no_route(router, headers?.destination, meant, false),
             Drop::OtherScope => {
                 self.other_scope(router?, headers?, is_from_outside, packet.has(OUTWARD), meant)

@@ -145,6 +145,7 @@ impl Cloud {
         let facts = NodeFacts {
             local_ip: self.mostly().then(|| tunnel_address(number)),
             tunnel_types: TunnelType::ALL.into_iter().filter(|_| self.mostly()).collect(),
+            vxlan_udp_port: NodeFacts::default_vxlan_port(),
             bridge_mappings: self.mostly().then(|| ("wire".into(), "br-ex".into())).into_iter().collect(),
             integration_bridge: "br-int".into(),
             datapath: if number.is_multiple_of(2) { Datapath::System } else { Datapath::Netdev },

@@ -128,8 +128,7 @@ fn free_mac(model: &Model, network: Id<Network>, wanted: Option<Mac>, base: Mac)
         }
         return Ok(mac);
     }
-    let varying = if base.0[3] == 0 { 0xff_ffff } else { 0xffff };
-    let range = u128::from(base) & !varying..=u128::from(base) | varying;
+    let range = base.range_as_base();
     let number = model.free_from(space, range.clone(), rand::random_range(range));
     number.map(Mac::from_number).ok_or_else(|| {
         ApiError::conflict(

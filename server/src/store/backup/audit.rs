@@ -22,6 +22,8 @@ pub struct Summary {
     pub leftovers: Vec<String>,
     /// What mending the database would do.
     pub mends: Vec<String>,
+    /// After a restore: what it kept of nodes' later history, and what it could not know.
+    pub trust: Vec<String>,
 }
 
 impl Summary {

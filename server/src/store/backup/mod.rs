@@ -10,12 +10,13 @@ use std::io::ErrorKind;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
-use deuteron_topology::{Mark, Revision};
+use deuteron_topology::{Mac, Mark, Revision};
 
 use super::connection::Statement;
-use super::database::{Database, LOAD_WAIT, Row, deletes};
+use super::database::{Database, LOAD_WAIT, Row, StoredRow, deletes};
 use super::{Cause, DatabaseUrl, Fallible, history, schema};
 use crate::DatabaseError;
+use crate::trust::journal::{self, Facts};
 use archive::Contents;
 pub use audit::Summary;
 
@@ -49,21 +50,25 @@ pub async fn save(url: &DatabaseUrl, file: &Path, progress: Progress) -> Result<
     Ok(audit::examine(&contents, progress).0)
 }
 
-pub async fn check(url: &DatabaseUrl, progress: Progress) -> Result<Summary, BackupError> {
-    examine(url, progress).await.map(|(summary, _)| summary).map_err(in_database(url))
+pub async fn check(url: &DatabaseUrl, base_mac: Mac, progress: Progress) -> Result<Summary, BackupError> {
+    examine(url, base_mac, progress).await.map(|(summary, _)| summary).map_err(in_database(url))
 }
 
 /// Does in one commit what [`check`] offers. Returns those steps, and a check of the outcome.
-pub async fn mend(url: &DatabaseUrl, progress: Progress) -> Result<(Vec<String>, Summary), BackupError> {
+pub async fn mend(
+    url: &DatabaseUrl,
+    base_mac: Mac,
+    progress: Progress,
+) -> Result<(Vec<String>, Summary), BackupError> {
     let mended = async {
         for _ in 0..MOST_MENDINGS {
-            let (summary, rows) = examine(url, progress).await?;
+            let (summary, rows) = examine(url, base_mac, progress).await?;
             if summary.mends.is_empty() {
                 return Ok((Vec::new(), summary));
             }
             progress(&format!("Mending {} records", rows.len()));
             if store_mended(url, &rows, summary.revision).await? {
-                return Ok((summary.mends, examine(url, progress).await?.0));
+                return Ok((summary.mends, examine(url, base_mac, progress).await?.0));
             }
         }
         Err("servers kept writing to it, so nothing was changed; stop them, and try again".into())
@@ -72,11 +77,11 @@ pub async fn mend(url: &DatabaseUrl, progress: Progress) -> Result<(Vec<String>,
 }
 
 /// Also gives the rows that mending would write.
-async fn examine(url: &DatabaseUrl, progress: Progress) -> Fallible<(Summary, Vec<Row>)> {
+async fn examine(url: &DatabaseUrl, base_mac: Mac, progress: Progress) -> Fallible<(Summary, Vec<Row>)> {
     let contents = read(url, progress).await?;
     let (mut summary, mut rows) = (audit::examine(&contents, progress).0, Vec::new());
     if summary.faults().next().is_some() {
-        (summary.mends, rows) = mend::plan(&contents.rows)?;
+        (summary.mends, rows) = mend::plan(&contents.rows, base_mac)?;
     }
     summary.leftovers = leftovers::find(url).await?;
     summary.mends.extend(summary.leftovers.first().map(|_| leftovers::REMEDY.into()));
@@ -119,11 +124,12 @@ pub fn check_file(file: &Path, progress: Progress) -> Result<Summary, BackupErro
     Ok(audit::examine(&archive::read(file).map_err(in_file(file))?, progress).0)
 }
 
-/// In one commit. The summary has the database's new revision.
+/// In one commit. The summary has the database's new revision. `journal` is [a server's](crate::TrustConfig::journal).
 pub async fn restore(
     url: &DatabaseUrl,
     file: &Path,
     existing: Existing,
+    journal: Option<&Path>,
     progress: Progress,
 ) -> Result<Summary, BackupError> {
     let contents = archive::read(file).map_err(in_file(file))?;
@@ -137,18 +143,49 @@ pub async fn restore(
     let rows = contents.rows.into_iter().zip(kinds);
     let rows: Vec<_> =
         rows.map(|((_, id, body), kind)| Row { kind: kind.name, id, body: Some(body) }).collect();
-    let revision = replace(url, &rows, contents.revision, existing).await.map_err(in_database(url))?;
-    Ok(Summary { revision, ..summary })
+    let replaced = replace(url, &rows, contents.revision, existing, journal).await;
+    let (revision, trust) = replaced.map_err(in_database(url))?;
+    Ok(Summary { revision, trust, ..summary })
 }
 
-/// Lets the database program the nodes that have followed any other.
-pub async fn accept(url: &DatabaseUrl) -> Result<(), BackupError> {
+/// Lets the database program the nodes that have followed any other. Returns what [`Summary::trust`] would.
+pub async fn accept(url: &DatabaseUrl, journal: Option<&Path>) -> Result<Vec<String>, BackupError> {
     let accepted = async {
-        let (database, head) = lock(url).await?;
-        let statements = acceptance(head, head.revision).1;
-        commit(database, statements).await
+        let (mut database, head) = lock(url).await?;
+        let (kept, notes) = keep_trust(&trust_in(&mut database).await?, None, journal)?;
+        database.prolong_turn(head, kept.len()).await?;
+        let (revision, mut statements) = acceptance(head, head.revision);
+        statements.extend(database.upserts(revision.0, &kept));
+        statements.push(withdraw_tokens());
+        commit(database, statements).await.map(|()| notes)
     };
     accepted.await.map_err(in_database(url))
+}
+
+async fn trust_in(database: &mut Database) -> Fallible<Facts> {
+    let [one, other] = journal::KINDS;
+    let select =
+        Statement::new("SELECT kind, id, body FROM records WHERE kind IN (?, ?)").text(one).text(other);
+    let rows: Vec<StoredRow> = database.fetch_within(LOAD_WAIT, select).await?;
+    Ok(Facts::of_rows(rows.iter().map(|(kind, _, body)| (kind.as_str(), body.as_str()))))
+}
+
+/// The rows that keep `older` from undoing what has happened since, and the same in words.
+fn keep_trust(
+    older: &Facts,
+    replaced: Option<&Facts>,
+    journal: Option<&Path>,
+) -> Fallible<(Vec<Row>, Vec<String>)> {
+    let (records, notes) = older.updates(replaced, journal);
+    let rows = records.iter().map(|record| {
+        let this = record.reference();
+        Ok(Row { kind: this.kind.name, id: this.uuid.to_string(), body: Some(record.to_json()?) })
+    });
+    Ok((rows.collect::<Fallible<_>>()?, notes))
+}
+
+fn withdraw_tokens<'a>() -> Statement<'a> {
+    Statement::new("DELETE FROM records WHERE kind = ?").text(journal::WITHDRAWN_KIND)
 }
 
 /// Takes no lock, and reads only columns that every version of the tables has.
@@ -168,7 +205,13 @@ async fn read(url: &DatabaseUrl, progress: Progress) -> Fallible<Contents> {
     Ok(Contents { format, revision: Revision(revision), rows })
 }
 
-async fn replace(url: &DatabaseUrl, rows: &[Row], saved: Revision, existing: Existing) -> Fallible<Revision> {
+async fn replace(
+    url: &DatabaseUrl,
+    rows: &[Row],
+    saved: Revision,
+    existing: Existing,
+    journal: Option<&Path>,
+) -> Fallible<(Revision, Vec<String>)> {
     if let DatabaseUrl::Sqlite(file) = url {
         create_private(file)?;
     }
@@ -183,10 +226,14 @@ async fn replace(url: &DatabaseUrl, rows: &[Row], saved: Revision, existing: Exi
     }
     let doomed = counts.first().map_or(0, |&(count,)| count as usize);
     database.prolong_turn(head, rows.len() + doomed).await?;
+    let restored = Facts::of_rows(rows.iter().filter_map(|row| Some((row.kind, row.body.as_deref()?))));
+    let (kept, notes) = keep_trust(&restored, Some(&trust_in(&mut database).await?), journal)?;
     let (revision, mut statements) = acceptance(head, head.revision.max(saved));
     statements.push(Statement::new("DELETE FROM records"));
     statements.extend(database.upserts(revision.0, rows));
-    commit(database, statements).await.map(|()| revision)
+    statements.extend(database.upserts(revision.0, &kept));
+    statements.push(withdraw_tokens());
+    commit(database, statements).await.map(|()| (revision, notes))
 }
 
 /// With no log of changes to follow, running servers load everything again.

@@ -47,14 +47,14 @@ pub async fn a_restore_reaches_a_running_server_whole_or_not_at_all(engine: &Eng
         (cut, Existing::Replace, "checksum"),
         (sample(1), Existing::Replace, "obstacle"),
     ] {
-        let error = backup::restore(&url, &source, existing, |_| {}).await.unwrap_err().to_string();
+        let error = backup::restore(&url, &source, existing, None, |_| {}).await.unwrap_err().to_string();
         assert!(error.contains(reason), "{error}");
         let after = backup::save(&url, &file, |_| {}).await.unwrap();
         assert_eq!((after.revision, &record_lines(&file)), (before.revision, &lines));
     }
     database.run(removal).await;
 
-    backup::restore(&url, &sample(1), Existing::Replace, |_| {}).await.unwrap();
+    backup::restore(&url, &sample(1), Existing::Replace, None, |_| {}).await.unwrap();
     backup::save(&url, &file, |_| {}).await.unwrap();
     assert_eq!(record_lines(&file), record_lines(&sample(1)));
     eventually(async || cloud.list("network", "name=blå").await.len() == 1).await;
@@ -94,7 +94,14 @@ async fn a_check_names_every_fault_and_what_cannot_load_is_not_restored() {
     let (port, orphan) = (cloud.port(&network, json!({})).await, cloud.subnet(&lost, "10.0.0.0/24").await);
     cloud.create("router", json!({})).await;
     cloud.stop().await;
-    assert_eq!(backup::check(&url, |_| {}).await.unwrap().faults().count(), 0);
+    assert_eq!(
+        backup::check(&url, deuteron_server::Config::DEFAULT_BASE_MAC, |_| {})
+            .await
+            .unwrap()
+            .faults()
+            .count(),
+        0
+    );
 
     let (port, lost) = (id(&port), id(&lost));
     let damage = format!(
@@ -109,7 +116,8 @@ async fn a_check_names_every_fault_and_what_cannot_load_is_not_restored() {
         assert!(summary.faults().any(|found| found.contains(fault)), "{summary:?}");
     }
     let target = engine.folder().join("target");
-    let error = backup::restore(&target.clone().into(), &file, Existing::Refuse, |_| {}).await.unwrap_err();
+    let error =
+        backup::restore(&target.clone().into(), &file, Existing::Refuse, None, |_| {}).await.unwrap_err();
     assert!(error.to_string().contains("no server could load it") && !target.exists(), "{error}");
 
     let error = backup::save(&url, &engine.folder().join("faulty"), |_| {}).await.unwrap_err();

@@ -35,7 +35,7 @@ pub async fn another_database_is_followed_only_once_accepted(engine: &Engine) {
     refused(&cloud, &marked(2, mark), "deuteron db accept").await;
     assert_eq!(cloud.list("network", "").await.len(), 1);
 
-    backup::accept(&database.url().parse().unwrap()).await.unwrap();
+    backup::accept(&database.url().parse().unwrap(), None).await.unwrap();
     eventually(async || cloud.list("network", "").await.is_empty()).await;
     cloud.network().await;
     let mut agent = Agent::open(&cloud).await;
@@ -47,7 +47,7 @@ pub async fn another_database_is_followed_only_once_accepted(engine: &Engine) {
 async fn an_older_copy_stays_refused_however_many_writes_it_takes() {
     let cloud = Cloud::start().await;
     // Accepting forgives the past, and not what is lost later.
-    backup::accept(&cloud.database().into()).await.unwrap();
+    backup::accept(&cloud.database().into(), None).await.unwrap();
     let mut agent = Agent::join(&cloud, &report(1)).await;
     let copy = TempDir::new().unwrap();
     std::fs::create_dir(copy.path().join("state")).unwrap();

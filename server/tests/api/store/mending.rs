@@ -2,10 +2,13 @@
 
 use deuteron_server::DatabaseUrl;
 use deuteron_server::backup;
+use deuteron_topology::Mac;
 use serde_json::{Value, json};
 
 use super::engine::Engine;
 use crate::harness::*;
+
+const BASE_MAC: Mac = Mac([2, 0, 0, 0x4f, 0, 0]);
 
 fn replace(record: &Value, from: impl std::fmt::Display, to: impl std::fmt::Display) -> String {
     format!("UPDATE records SET body = REPLACE(body, '{from}', '{to}') WHERE id = '{}'", id(record))
@@ -29,7 +32,7 @@ pub async fn what_half_commits_left_is_mended(engine: &Engine) {
     let own_port = cloud.list("port", &format!("device_id={}", id(&floatings[1]))).await.remove(0);
     let bystander = cloud.show("port", &bystander).await;
     cloud.stop().await;
-    assert_eq!(backup::mend(&url, |_| {}).await.unwrap().0, [""; 0]);
+    assert_eq!(backup::mend(&url, BASE_MAC, |_| {}).await.unwrap().0, [""; 0]);
 
     let [first, second] = floatings.each_ref().map(|it| it["floating_ip_address"].to_string());
     let segment = |network: &Value| format!("\"id\":{}}}", network["provider:segmentation_id"]);
@@ -47,17 +50,17 @@ pub async fn what_half_commits_left_is_mended(engine: &Engine) {
         database.run(damage).await;
     }
     assert!(database.refusal().await.contains("db check"));
-    let found = backup::check(&url, |_| {}).await.unwrap();
+    let found = backup::check(&url, BASE_MAC, |_| {}).await.unwrap();
     assert_eq!((found.unloadable.len(), found.leftovers.len()), (3, 3), "{found:?}");
 
-    let (steps, after) = backup::mend(&url, |_| {}).await.unwrap();
+    let (steps, after) = backup::mend(&url, BASE_MAC, |_| {}).await.unwrap();
     assert_eq!((&steps, after.faults().count()), (&found.mends, 0), "{after:?}");
     let cloud = database.serve().await;
     assert_eq!(cloud.show("port", &bystander).await, bystander);
     assert_eq!(addresses(&cloud.show("port", &owner).await), addresses(&owner));
     let mended = cloud.show("port", &guest).await;
     assert_eq!((addresses(&mended), &mended["security_groups"]), (addresses(&guest), &json!([])));
-    assert_ne!(mended["mac_address"], owner["mac_address"]);
+    assert!(mended["mac_address"].as_str().unwrap().starts_with("02:00:00:4f:"), "{mended}");
     for floating in &floatings {
         let port = cloud.list("port", &format!("device_id={}", id(floating))).await.remove(0);
         assert_eq!(cloud.show("floatingip", floating).await["floating_ip_address"], addresses(&port)[0]);
@@ -72,6 +75,6 @@ pub async fn what_half_commits_left_is_mended(engine: &Engine) {
     let doomed = cloud.network().await;
     let port = cloud.port(&doomed, json!({})).await;
     database.run(format!("DELETE FROM records WHERE id = '{}'", id(&doomed))).await;
-    backup::mend(&url, |_| {}).await.unwrap();
+    backup::mend(&url, BASE_MAC, |_| {}).await.unwrap();
     eventually(async || cloud.get(&format!("ports/{}", id(&port))).await.status == 404).await;
 }

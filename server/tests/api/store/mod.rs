@@ -75,10 +75,13 @@ async fn a_database_of_the_first_release_opens_whole(engine: &Engine) {
         "a released migration was edited"
     );
     let sample = engine.create("released_sample").await.url().parse().unwrap();
-    let saved = backup::restore(&sample, &samples::sample(1), Existing::Refuse, |_| {}).await.unwrap();
+    let saved = backup::restore(&sample, &samples::sample(1), Existing::Refuse, None, |_| {}).await.unwrap();
     database.run("INSERT INTO records SELECT * FROM released_sample.records").await;
 
-    let found = backup::check(&database.url().parse().unwrap(), |_| {}).await.unwrap();
+    let found =
+        backup::check(&database.url().parse().unwrap(), deuteron_server::Config::DEFAULT_BASE_MAC, |_| {})
+            .await
+            .unwrap();
     assert_eq!((&found.records, found.faults().count()), (&saved.records, 0));
     let cloud = database.serve().await;
     assert_eq!(cloud.feed.model.borrow().iter().count(), saved.records.values().sum::<usize>());

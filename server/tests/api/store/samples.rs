@@ -18,7 +18,7 @@ pub fn sample(format: u64) -> PathBuf {
 async fn the_sample_of_format_1_is_served() {
     let folder = TempDir::new().unwrap();
     let url = database_in(&folder).into();
-    let summary = backup::restore(&url, &sample(1), Existing::Refuse, |_| {}).await.unwrap();
+    let summary = backup::restore(&url, &sample(1), Existing::Refuse, None, |_| {}).await.unwrap();
     assert_eq!((summary.records.len(), summary.faults().count()), (23, 0), "{summary:?}");
     let cloud = Cloud::start_in(folder, |_| {}, |_| {}).await;
     let port = cloud.list("port", "binding:host_id=node1").await.remove(0);

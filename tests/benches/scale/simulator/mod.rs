@@ -174,6 +174,7 @@ fn bare_node(number: usize, gateway: bool) -> NodeReport {
     let facts = NodeFacts {
         local_ip: Some(Ipv4Addr::from_bits(FIRST_ADDRESS.to_bits() + number as u32).into()),
         tunnel_types: [TunnelType::Vxlan].into(),
+        vxlan_udp_port: NodeFacts::default_vxlan_port(),
         bridge_mappings: [("physnet1".into(), BRIDGES[2].into())].into(),
         integration_bridge: BRIDGES[0].into(),
         datapath: Datapath::System,

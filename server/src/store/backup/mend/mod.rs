@@ -5,7 +5,7 @@ mod rivals;
 
 use std::collections::BTreeSet;
 
-use deuteron_topology::{Model, Record, RecordRef, Stored};
+use deuteron_topology::{Mac, Model, Record, RecordRef, Stored};
 
 use crate::server::built_in_kinds;
 use crate::store::Fallible;
@@ -19,7 +19,7 @@ struct Mending {
 }
 
 /// The steps in words, and the rows that they change.
-pub(super) fn plan(rows: &[StoredRow]) -> Fallible<(Vec<String>, Vec<Row>)> {
+pub(super) fn plan(rows: &[StoredRow], base_mac: Mac) -> Fallible<(Vec<String>, Vec<Row>)> {
     let kinds = built_in_kinds();
     let decode = |(name, id, body): &StoredRow| {
         let record = kinds.iter().find(|kind| kind.name == name)?.decode(body).ok()?;
@@ -28,7 +28,7 @@ pub(super) fn plan(rows: &[StoredRow]) -> Fallible<(Vec<String>, Vec<Row>)> {
     // Nobody knows what a record that cannot be read holds, so nothing can be decided around it.
     let Some(records) = rows.iter().map(decode).collect() else { return Ok(Default::default()) };
     let mut mending = Mending::default();
-    rivals::load(&mut mending, records)?;
+    rivals::load(&mut mending, records, base_mac)?;
     orphans::resolve(&mut mending)?;
     let rows = mending.touched.iter().map(|&record| {
         let body = mending.model.stored(record).map(|it| it.to_json()).transpose()?;

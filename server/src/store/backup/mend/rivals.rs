@@ -13,7 +13,7 @@ use deuteron_topology::{
 use super::{Mending, edited};
 use crate::store::Fallible;
 
-pub(super) fn load(mending: &mut Mending, mut records: Vec<Stored>) -> Fallible<()> {
+pub(super) fn load(mending: &mut Mending, mut records: Vec<Stored>, base_mac: Mac) -> Fallible<()> {
     records.sort_by_cached_key(precedence);
     let mut stored: BTreeSet<_> = records.iter().flat_map(|record| record.any_claims()).collect();
     records.retain(|record| mending.model.put_stored(record.clone()).is_err());
@@ -21,7 +21,7 @@ pub(super) fn load(mending: &mut Mending, mut records: Vec<Stored>) -> Fallible<
     for original in records {
         let (this, mut record) = (original.reference(), original.clone());
         while let Err(taken) = mending.model.put_stored(record.clone()) {
-            let vacancies = Vacancies { model: &mending.model, stored: &stored };
+            let vacancies = Vacancies { model: &mending.model, stored: &stored, base_mac };
             let Some((new, change)) = vacancies.give_way(&record, taken.claim) else {
                 let what = taken.claim.space.name();
                 mending.note(this, format!("delete {this}, as {} has the same {what}", taken.holder));
@@ -78,6 +78,7 @@ struct Vacancies<'a> {
     model: &'a Model,
     /// Also has the claims of the records that are not in the model yet.
     stored: &'a BTreeSet<Claim>,
+    base_mac: Mac,
 }
 
 /// A record, and how it differs, in words that end with what it gave up.
@@ -129,10 +130,7 @@ impl Vacancies<'_> {
     fn new_mac(&self, record: &Stored, claim: Claim) -> Yielded {
         let old =
             record.downcast::<Port>().filter(|it| Network::macs(it.network).claim(it.mac) == claim)?.mac;
-        // The first three bytes stay.
-        let [.., a, b, c, d, e, f] =
-            self.free(claim.space, claim.value & !0xff_ffff..=claim.value | 0xff_ffff)?.to_be_bytes();
-        let new = Mac([a, b, c, d, e, f]);
+        let new = Mac::from_number(self.free(claim.space, self.base_mac.range_as_base())?);
         Some((edited(record, |port: &mut Port| port.mac = new)?, format!("the MAC {new} instead of {old}")))
     }
 
