@@ -6,11 +6,11 @@ AS_ROOT := --config 'target."cfg(unix)".runner=["$(CURDIR)/scripts/as-root"]'
 # Left out of `test`, unless FILTER names it.
 SLOW := page:: real_keystone:: real_neutron:: real_placement:: crowded_node:: outages::a_switch_that_stops notifications::a_listener
 SLOW += cost::slow:: store::mysql store::galera galera::writers chaos::replicated
-SLOW += userspace::an_unfinished
+SLOW += userspace::an_unfinished strangers::exhaustive
 SEEDS := 1,2,3,4,5,6,7,8,9,10
 BENCHES := ports failover migration recovery switchover fairness neutron ovn datapath scale
 
-.PHONY: help demo test test-kernel test-ovs test-host test-tempest test-cloud test-install test-full bench fuzz lint deb
+.PHONY: help demo test test-kernel test-ovs test-host test-tempest test-schemathesis test-cloud test-install test-full bench fuzz lint deb
 .NOTPARALLEL:
 
 help:
@@ -20,6 +20,7 @@ help:
 	@echo 'make test-ovs     run the packet tests on the Open vSwitch of newer releases of Debian'
 	@echo 'make test-host    install the .deb by the manual on emulated hosts, carry guests, and reboot'
 	@echo 'make test-tempest run the API tests of OpenStack, behind a real Keystone'
+	@echo 'make test-schemathesis  send requests made from the OpenAPI document, and fail on any 5xx'
 	@echo 'make test-cloud   boot and migrate guests under a real Nova, set up by the manual (FILTER=resize picks some)'
 	@echo 'make test-install run the demo as installed from the .deb, and by cargo install'
 	@echo 'make test-full    all of the tests, the slow ones too, with lint and bench'
@@ -58,6 +59,12 @@ test-tempest:
 	cargo build --release
 	scripts/as-root scripts/tempest run $(TARGET)/release/deuteron '$(FILTER)'
 
+test-schemathesis:
+	@scripts/install-packages lab test
+	@scripts/schemathesis install
+	cargo build --release
+	scripts/as-root scripts/schemathesis run $(TARGET)/release/deuteron '$(FILTER)'
+
 test-cloud:
 	@scripts/install-packages cloud
 	@scripts/as-root scripts/cloud install
@@ -69,7 +76,7 @@ test-install: deb
 	scripts/test-install deb $(TARGET)/debian/deuteron_*.deb
 	scripts/test-install cargo
 
-test-full: lint test test-kernel test-ovs test-host test-install test-tempest test-cloud
+test-full: lint test test-kernel test-ovs test-host test-install test-tempest test-schemathesis test-cloud
 	@scripts/keystone install
 	@scripts/placement install
 	@scripts/install-packages broker

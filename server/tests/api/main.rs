@@ -41,6 +41,7 @@ mod services;
 mod shares;
 mod spellings;
 mod store;
+mod strangers;
 mod tokens;
 mod traces;
 mod versions;

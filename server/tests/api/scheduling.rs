@@ -76,7 +76,7 @@ async fn a_flavor_gives_routers_the_mode_of_its_driver() {
     cloud.post("router", json!({"flavor_id": flavor["id"], "ha": true})).await.refused(400, "BadRequest");
     cloud.put("router", &router, json!({"ha": true})).await.refused(400, "BadRequest");
     cloud.update("flavor", &flavor, json!({"enabled": false})).await;
-    member.post("router", wanted).await.refused(503, "FlavorDisabled");
+    member.post("router", wanted).await.refused(409, "FlavorDisabled");
 
     cloud.delete("flavor", &flavor).await.refused(409, "FlavorInUse");
     cloud.delete("service_profile", &profile).await.refused(409, "ServiceProfileInUse");

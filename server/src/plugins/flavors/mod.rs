@@ -107,20 +107,19 @@ fn not_associated(message: &str) -> ApiError {
 
 /// The driver for a new router of this flavor.
 pub(super) fn router_driver(tx: &Transaction, id: Id<Flavor>) -> Result<RouterDriver> {
-    let disabled = |kind, message: &str| ApiError::new(StatusCode::SERVICE_UNAVAILABLE, kind, message);
     let flavor = tx.find(id)?;
     if flavor.service_type != ROUTING {
         let message = format_args!("A router's flavor must have the service_type {ROUTING}.");
         return Err(ApiError::bad_request("InvalidFlavorServiceType", message));
     }
     if !flavor.enabled {
-        return Err(disabled("FlavorDisabled", "The flavor is disabled."));
+        return Err(ApiError::conflict("FlavorDisabled", "The flavor is disabled."));
     }
     let first =
         flavor.profiles.first().ok_or_else(|| not_associated("The flavor has no service profile."))?;
     match tx.get(*first)? {
         profile if profile.enabled => profile.router_driver(),
-        _ => Err(disabled("ServiceProfileDisabled", "The flavor's service profile is disabled.")),
+        _ => Err(ApiError::conflict("ServiceProfileDisabled", "The flavor's service profile is disabled.")),
     }
 }
 
