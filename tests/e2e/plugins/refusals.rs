@@ -7,7 +7,7 @@ use deuteron_tests::{Guest, Lab, Record, json, merged, wait_for};
 
 use super::balancer::{Balancer, MEMBER_PORT};
 use super::firewall::{policy, rule};
-use super::trace_drops;
+use super::{doctor_finds, trace_drops};
 
 /// Two guests of another project, on the same node.
 struct Strangers<'a> {
@@ -92,8 +92,24 @@ fn a_firewall_or_a_limit_that_finds_no_room_stops_its_traffic_until_it_does() {
     let qos = api.create("policy", json!({"name": "limits"}));
     api.create_in(&qos, "bandwidth_limit_rule", json!({"max_kbps": 1000}));
     let limit = || vec![api.update(&client.port, json!({"qos_policy_id": qos.id()}))];
-    strangers.while_full(limit, || fate(80, Ignored));
+    strangers.while_full(limit, || {
+        fate(80, Ignored);
+        assert!(doctor_finds(&lab, "refused-flows") && !doctor_finds(&lab, "drift"));
+    });
     fate(80, Answered);
+
+    // A switch refuses a meter whose id is in use. The flows must not pass packets through the other one.
+    let meters = || lab.ovs_ofctl("node1", "dump-meters br-int");
+    let held = meters();
+    let id = held.lines().find_map(|line| line.split_once(" kbps")).unwrap().0;
+    api.update(&client.port, json!({"qos_policy_id": null}));
+    lab.settle();
+    lab.ovs_ofctl("node1", &format!("add-meter br-int {id},kbps,band=type=drop,rate=999999"));
+    limit();
+    wait_for(|| lab.log("server1/server.log").contains("METER_EXISTS"), true);
+    lab.settle();
+    assert!(!meters().contains("rate=999999"));
+    api.wait_for_status(&client.port, "ACTIVE");
 }
 
 #[test]

@@ -20,8 +20,10 @@ const PROBES_AT_ONCE: usize = 512;
 
 impl Operator {
     pub async fn diagnose(&self, connected_agents: BTreeSet<Id<Node>>) -> Result<Diagnosis, Error> {
-        let mut found: Vec<_> =
-            self.diff(Place::default()).await?.iter().filter_map(doctor::drifted).collect();
+        let differences = self.diff(Place::default()).await?;
+        let short = self.ask(|controller| Ok(controller.hosts_that_only_lack_flows())).await?;
+        let drifted = differences.iter().filter(|difference| !short.contains(&difference.node));
+        let mut found: Vec<_> = drifted.filter_map(doctor::drifted).collect();
         found.extend(doctor::repaired(&self.repairs().await?, jiff::Timestamp::now()));
         let evidence = self.ask(|controller| Ok(controller.evidence(connected_agents))).await?;
         found.extend(evidence.ailments());
@@ -64,6 +66,19 @@ impl Operator {
 }
 
 impl Controller {
+    /// Their switches differ from their programs, though nobody else has changed them.
+    fn hosts_that_only_lack_flows(&self) -> BTreeSet<String> {
+        let (mut short, mut drifted) = (BTreeSet::new(), BTreeSet::new());
+        for (&(node, _), switch) in self.bridges.identified() {
+            short.extend((switch.shortfall != Default::default()).then_some(node));
+            drifted.extend(switch.has_drifted.then_some(node));
+        }
+        short
+            .difference(&drifted)
+            .filter_map(|&node| Some(self.compiler.model().get(node)?.host().into()))
+            .collect()
+    }
+
     fn evidence(&self, connected_agents: BTreeSet<Id<Node>>) -> Evidence {
         let model = self.compiler.model();
         let switches = self.bridges.identified().map(|(bridge, switch)| {

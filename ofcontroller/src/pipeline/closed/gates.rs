@@ -23,6 +23,7 @@ use crate::pipeline::matching::{actions, any, at_slot, clear};
 use crate::pipeline::register::{
     ADDRESS4, ADDRESS6, ALLOWED, AT_GATEWAY, CLEARED, INGRESS_RULES, IS_IPV6, NETWORK, SCREENED,
 };
+use crate::pipeline::run;
 
 /// What a closed flow does. A table that only judges goes back to its caller, which must not find the packet allowed.
 fn closing() -> Vec<Action> {
@@ -81,6 +82,9 @@ pub(super) struct Gates<'a> {
     closed: QuickMap<(u64, u8), Vec<Match>>,
     /// The node's own missing flows, by table. All that their packets would meet instead is closed.
     shadows: BTreeMap<u8, Vec<Flow>>,
+    /// Tables in which one of those was a drop. A packet that meets no flow there goes on, so the node's own
+    /// flows that run them are closed.
+    unguarded: BTreeSet<u8>,
     /// The cookies in each table that shows who uses a feature on this node.
     users: BTreeMap<u8, BTreeSet<Cookie>>,
     /// Tables whose users have failed, for want of one of the node's own flows.
@@ -94,8 +98,8 @@ const FEATURES: [Table; 6] = [PortFirewall, RouterFirewall, Policies, Steer, Rou
 
 impl<'a> Gates<'a> {
     pub fn new(model: &'a Model, (node, bridge): &'a BridgeId) -> Self {
-        let (closed, shadows, users, broken, seen, failed) = Default::default();
-        Self { model, node: *node, bridge, closed, shadows, users, broken, seen, failed }
+        let (closed, shadows, unguarded, users, broken, seen, failed) = Default::default();
+        Self { model, node: *node, bridge, closed, shadows, unguarded, users, broken, seen, failed }
     }
 
     /// Call it for every flow that is wanted.
@@ -143,13 +147,19 @@ impl<'a> Gates<'a> {
     pub fn apply(&self, wanted: &EncodedFlow) -> Option<EncodedFlow> {
         let (closed, shadows) =
             (self.closed.get(&(wanted.cookie(), wanted.table())), self.shadows.get(&wanted.table()));
-        if closed.is_none() && shadows.is_none() || Cookie(wanted.cookie()).override_id().is_some() {
+        let cookie = Cookie(wanted.cookie());
+        let may_run_unguarded = !self.unguarded.is_empty() && cookie.0 >> 32 == u64::from(Node::KIND.code);
+        if closed.is_none() && shadows.is_none() && !may_run_unguarded || cookie.override_id().is_some() {
             return Some(wanted.clone());
         }
         let flow = wanted.decode();
         let above =
             shadows.into_iter().flatten().filter(|it| it.priority > flow.priority).map(|it| &it.matches);
-        if !closed.into_iter().flatten().chain(above).any(|packets| overlap(packets, &flow.matches)) {
+        let is_concerned =
+            closed.into_iter().flatten().chain(above).any(|packets| overlap(packets, &flow.matches))
+                || may_run_unguarded
+                    && self.unguarded.iter().any(|&table| flow.actions.contains(&run(table)));
+        if !is_concerned {
             return Some(wanted.clone());
         }
         let actions = if *self.bridge == Bridge::Integration { closing() } else { Vec::new() };
@@ -247,7 +257,10 @@ impl<'a> Gates<'a> {
         } else if table == Table::Drop as u8 {
             &[]
         } else {
-            self.shadows.entry(table).or_default().push(lack.0?.clone());
+            let flow = lack.0?;
+            self.shadows.entry(table).or_default().push(flow.clone());
+            self.unguarded
+                .extend((flow.priority > 0 && flow.actions.contains(&run(Table::Drop))).then_some(table));
             self.failed.insert(self.node.into());
             &[Policies, Steer, Route, Exit]
         };
