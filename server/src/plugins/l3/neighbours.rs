@@ -22,8 +22,9 @@ pub(super) fn register(registry: &mut Registry) {
         .updated(|tx, old, new| {
             forget_addresses(tx, old, &new.addresses().collect::<Vec<_>>());
             forget_addresses(tx, new, &old.addresses().collect::<Vec<_>>());
+            let kept: HashSet<_> = new.security.address_pairs.iter().map(|it| (it.prefix, it.mac)).collect();
             let has_lost_pair =
-                old.security.address_pairs.iter().any(|it| !new.security.address_pairs.contains(it));
+                old.security.address_pairs.iter().any(|it| !kept.contains(&(it.prefix, it.mac)));
             if old.mac != new.mac || has_lost_pair {
                 forget_macs(tx, old);
             }
