@@ -2,8 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
+use std::sync::Arc;
 
 use deuteron_topology::{Attachment, Bridge, BridgeReport, Id, Node, NodeReport, Port, QuickMap, Throttle};
+
+use crate::compiler::BridgeId;
 
 /// OpenFlow cuts a port's name to this many bytes.
 const NAME_BYTES: usize = 15;
@@ -63,6 +66,13 @@ impl Wiring {
     }
 }
 
+/// All that a bridge's wiring says of one guest.
+#[derive(Clone, Default)]
+pub struct GuestWiring {
+    pub ofport: Option<u32>,
+    throttles: Option<Vec<Throttle>>,
+}
+
 /// How a bridge's wiring changed.
 pub struct Rewiring {
     pub guests: Vec<Id<Port>>,
@@ -70,7 +80,7 @@ pub struct Rewiring {
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Wirings(QuickMap<Id<Node>, BTreeMap<Bridge, Wiring>>);
+pub struct Wirings(QuickMap<Id<Node>, Arc<BTreeMap<Bridge, Wiring>>>);
 
 impl Wirings {
     pub fn plug(&self, node: Id<Node>, port: Id<Port>) -> Option<u32> {
@@ -97,19 +107,56 @@ impl Wirings {
     }
 
     pub fn set(&mut self, node: Id<Node>, bridge: Bridge, new: Wiring) -> Rewiring {
-        let old = self.0.entry(node).or_default().entry(bridge).or_default();
+        let old = Arc::make_mut(self.0.entry(node).or_default()).entry(bridge).or_default();
         let guests = [moved(&old.guests, &new.guests), moved(&old.throttles, &new.throttles)].concat();
         let rewiring = Rewiring { guests, links: moved(&old.links, &new.links) };
         *old = new;
         rewiring
     }
 
+    /// Returns what it replaces. `None` if the bridge is not known.
+    pub fn set_guest(&mut self, id: &BridgeId, port: Id<Port>, new: GuestWiring) -> Option<GuestWiring> {
+        let wiring = Arc::make_mut(self.0.get_mut(&id.0)?).get_mut(&id.1)?;
+        let ofport = replace(&mut wiring.guests, port, new.ofport);
+        Some(GuestWiring { ofport, throttles: replace(&mut wiring.throttles, port, new.throttles) })
+    }
+
+    /// The guests of which `new` says something else.
+    pub fn replugged(&self, (node, bridge): &BridgeId, new: &Wiring) -> BTreeMap<Id<Port>, GuestWiring> {
+        let Some(old) = self.bridge(*node, bridge) else { return BTreeMap::new() };
+        let ports = [moved(&old.guests, &new.guests), moved(&old.throttles, &new.throttles)].concat();
+        let guest = |port: Id<Port>| {
+            let (ofport, throttles) = (new.guests.get(&port).copied(), new.throttles.get(&port).cloned());
+            (port, GuestWiring { ofport, throttles })
+        };
+        ports.into_iter().map(guest).collect()
+    }
+
+    /// Whether no other guest has the number.
+    pub fn has_room(&self, (node, bridge): &BridgeId, port: Id<Port>, ofport: Option<u32>) -> bool {
+        let mut guests = self.bridge(*node, bridge).into_iter().flat_map(|wiring| &wiring.guests);
+        guests.all(|(&other, &number)| other == port || Some(number) != ofport)
+    }
+
+    /// Whether the bridge is known, and each guest can be brought to `new` regardless of the others.
+    pub fn differs_only_in_guests(&self, id: &BridgeId, new: &Wiring) -> bool {
+        self.bridge(id.0, &id.1).is_some_and(|old| old.links == new.links)
+            && self.replugged(id, new).into_iter().all(|(port, guest)| self.has_room(id, port, guest.ofport))
+    }
+
     pub fn forget(&mut self, node: Id<Node>) {
         self.0.remove(&node);
     }
 
-    fn bridge(&self, node: Id<Node>, bridge: &Bridge) -> Option<&Wiring> {
+    pub fn bridge(&self, node: Id<Node>, bridge: &Bridge) -> Option<&Wiring> {
         self.0.get(&node)?.get(bridge)
+    }
+}
+
+fn replace<V>(map: &mut BTreeMap<Id<Port>, V>, port: Id<Port>, value: Option<V>) -> Option<V> {
+    match value {
+        Some(value) => map.insert(port, value),
+        None => map.remove(&port),
     }
 }
 

@@ -113,6 +113,7 @@ impl Default for QuotaConfig {
     fn default() -> Self {
         Self(BTreeMap::from([
             ("floatingip", 50),
+            ("flow", 150_000),
             ("network", 100),
             ("port", 500),
             ("rbac_policy", 10),

@@ -22,6 +22,7 @@ mod import;
 mod ipv6;
 mod isolation;
 mod lab;
+mod large_changes;
 mod limits;
 mod metadata;
 mod migration;

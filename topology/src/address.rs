@@ -49,3 +49,46 @@ pub fn number_address(number: u128, like: IpAddr) -> IpAddr {
         IpAddr::V6(_) => Ipv6Addr::from_bits(number).into(),
     }
 }
+
+/// The fewest prefixes that cover the same addresses, in order.
+pub fn merge_prefixes(prefixes: impl IntoIterator<Item = IpNet>) -> Vec<IpNet> {
+    let mut all = Vec::from_iter(prefixes.into_iter().map(|prefix| prefix.trunc()));
+    all.sort_unstable();
+    let mut merged: Vec<IpNet> = Vec::with_capacity(all.len());
+    for mut prefix in all {
+        if merged.last().is_some_and(|last| last.contains(&prefix)) {
+            continue;
+        }
+        while let Some(both) = merged.last().filter(|it| it.is_sibling(&prefix)).and_then(IpNet::supernet) {
+            merged.pop();
+            prefix = both;
+        }
+        merged.push(prefix);
+    }
+    merged
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn merged_prefixes_cover_the_same_addresses_and_are_the_fewest() {
+        // Every set of the prefixes within the last eight addresses.
+        let host = |last: u8| IpAddr::from([255, 255, 255, last]);
+        let of_length =
+            |bits: u8| (248..=255).step_by(1 << bits).map(move |it| IpNet::new(host(it), 32 - bits));
+        let all = Vec::from_iter((0..3).flat_map(of_length).map(Result::unwrap));
+        let covered =
+            |by: &[IpNet]| Vec::from_iter((247..=255).map(|it| by.iter().any(|by| by.contains(&host(it)))));
+        for set in 0..1 << all.len() {
+            let given = Vec::from_iter((0..all.len()).filter(|bit| set >> bit & 1 == 1).map(|bit| all[bit]));
+            let merged = merge_prefixes(given.clone());
+            assert_eq!(covered(&merged), covered(&given), "{given:?}");
+            assert!(
+                merged.windows(2).all(|it| !it[0].is_sibling(&it[1]) && !it[0].contains(&it[1])),
+                "{merged:?}"
+            );
+        }
+    }
+}

@@ -53,7 +53,7 @@ pub struct GraphChange {
     pub holdings: Vec<(Id<Node>, Scope)>,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Graph {
     /// Each edge carries the records that cause it, in order. Most have one.
     needs: StableDiGraph<Scope, Vec<RecordRef>>,

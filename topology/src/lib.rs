@@ -7,6 +7,7 @@ mod address;
 pub mod appliance;
 mod attached;
 pub mod balancer;
+pub mod budget;
 pub mod conntrack;
 pub mod dhcp;
 pub mod dns;
@@ -38,7 +39,7 @@ mod subnet;
 mod trunk;
 pub mod vpn;
 
-pub use address::{Family, address_number, number_address};
+pub use address::{Family, address_number, merge_prefixes, number_address};
 pub use appliance::Appliance;
 pub use attached::Attached;
 pub use duty::{Duties, Epoch, Holder, Mandate, Standing};

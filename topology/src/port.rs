@@ -3,8 +3,10 @@
 use std::net::IpAddr;
 use std::ops::RangeInclusive;
 
+use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
+use crate::address::merge_prefixes;
 use crate::dhcp::ExtraOption;
 use crate::{
     Attached, Carrier, Claim, FloatingIp, Id, InactiveBinding, Key, Link, Mac, Meta, Model, Need, Network,
@@ -187,6 +189,11 @@ impl Port {
 
     pub fn addresses(&self) -> impl Iterator<Item = IpAddr> {
         self.fixed_ips.iter().map(|fixed| fixed.ip_address)
+    }
+
+    /// The fewest prefixes that hold its addresses and no others.
+    pub fn prefixes(&self) -> Vec<IpNet> {
+        merge_prefixes(self.addresses().map(IpNet::from))
     }
 }
 

@@ -1,5 +1,7 @@
 //! Where rules put their flows.
 
+use std::sync::Arc;
+
 use deuteron_openflow::{Action, EncodeError, Flow, Group, Match, Meter};
 use deuteron_topology::{Bridge, KINDS, Key, Kind, Model, Record, RecordRef, Scope, Space};
 
@@ -88,7 +90,7 @@ impl Output {
         self.page(scope, Bridge::Tunnel)
     }
 
-    pub(super) fn finish(mut self) -> Result<Box<[Part]>, EncodeError> {
+    pub(super) fn finish(mut self) -> Result<Arc<[Part]>, EncodeError> {
         self.parts.retain(|part| !part.items.is_empty());
         for Part { items, .. } in &mut self.parts {
             items.sort_unstable();

@@ -45,7 +45,7 @@ impl Program {
         });
         let by_key: BTreeMap<_, _> = added.map(|item| (item.key(), item)).collect();
         let sheet: Sheet = by_key.into_values().collect();
-        self.set(Scope::of(Id::<Node>::NIL), Some(&sheet));
+        self.set(Scope::of(Id::<Node>::NIL), Some(&sheet), None);
         self
     }
 }

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use deuteron_openflow::{EncodedFlow, FlowKey, Group, Meter};
-use deuteron_topology::{QuickMap, Scope};
+use deuteron_topology::{Key, Kind, QuickMap, QuickSet, Scope};
 use imbl::ordmap::DiffItem;
 use imbl::{OrdMap, OrdSet, ordset};
 
@@ -57,7 +57,11 @@ pub struct Program(OrdMap<Scope, Shared>);
 
 /// A sheet that is compared by identity first, so that unchanged ones cost nothing.
 #[derive(Clone, Debug)]
-struct Shared(Sheet);
+struct Shared(
+    Sheet,
+    /// The key of a list: a scope whose flows are [dormant](super::Dormant) on nodes that do not hold it.
+    Option<Key>,
+);
 
 impl PartialEq for Shared {
     fn eq(&self, other: &Self) -> bool {
@@ -74,11 +78,31 @@ pub struct Edits {
 }
 
 impl Program {
-    pub(super) fn set(&mut self, scope: Scope, sheet: Option<&Sheet>) {
+    pub(super) fn set(&mut self, scope: Scope, sheet: Option<&Sheet>, list: Option<Key>) {
         match sheet {
-            Some(sheet) => self.0.insert(scope, Shared(sheet.clone())),
+            Some(sheet) => self.0.insert(scope, Shared(sheet.clone(), list)),
             None => self.0.remove(&scope),
         };
+    }
+
+    pub(super) fn lists_missing_from(&self, other: &Self) -> Vec<(Scope, Key, Sheet)> {
+        let lists = other.0.diff(&self.0).filter_map(|change| match change {
+            DiffItem::Add(&scope, Shared(sheet, key)) => Some((scope, (*key)?, sheet.clone())),
+            _ => None,
+        });
+        lists.collect()
+    }
+
+    #[must_use]
+    pub fn less_lists_missing_from(&self, other: &Self) -> Self {
+        let mut rest = self.clone();
+        self.lists_missing_from(other).into_iter().for_each(|(scope, ..)| rest.set(scope, None, None));
+        rest
+    }
+
+    /// What its flows know each of its lists by.
+    pub(super) fn list_numbers(&self) -> QuickSet<(Kind, u8, Key)> {
+        self.0.iter().filter_map(|(scope, sheet)| Some((scope.record.kind, scope.part, sheet.1?))).collect()
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -100,7 +124,7 @@ impl Program {
 
     /// Puts what `by` returns in the place of each item. That must have the same key.
     pub fn replace_each(&mut self, mut by: impl FnMut(&Item) -> Option<Item>) {
-        for (scope, Shared(sheet)) in self.0.clone() {
+        for (scope, Shared(sheet, list)) in self.0.clone() {
             let mut edited = None::<Sheet>;
             for item in &sheet {
                 let new = by(item);
@@ -111,7 +135,7 @@ impl Program {
                 }
             }
             if let Some(edited) = edited {
-                self.set(scope, Some(&edited));
+                self.set(scope, Some(&edited), list);
             }
         }
     }

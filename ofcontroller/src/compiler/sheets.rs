@@ -6,13 +6,16 @@ use deuteron_topology::{Bridge, QuickMap, Scope};
 
 use super::output::Part;
 use super::program::{Item, ItemKey, Sheet};
+use super::shards::ShardedMap;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Sheets {
-    drafts: QuickMap<Scope, Vec<Draft>>,
+    drafts: ShardedMap<Scope, Vec<Draft>>,
     edited: Vec<(Scope, Bridge)>,
+    edit_count: usize,
 }
 
+#[derive(Clone)]
 struct Draft {
     bridge: Bridge,
     sheet: Sheet,
@@ -25,18 +28,22 @@ struct Draft {
 impl Sheets {
     /// One that has just been emptied is still listed, until [`Self::take_edited`].
     pub fn of(&self, scope: Scope) -> impl Iterator<Item = (&Bridge, &Sheet)> {
-        self.drafts.get(&scope).into_iter().flatten().map(|draft| (&draft.bridge, &draft.sheet))
+        self.drafts.find(&scope).into_iter().flatten().map(|draft| (&draft.bridge, &draft.sheet))
+    }
+
+    pub fn take_edit_count(&mut self) -> usize {
+        mem::take(&mut self.edit_count)
     }
 
     pub fn take_edited(&mut self) -> Vec<(Scope, Bridge, Sheet)> {
         let take = |(scope, bridge)| {
-            let drafts = self.drafts.get_mut(&scope)?;
+            let drafts = self.drafts.around(&scope).get_mut(&scope)?;
             let draft = drafts.iter_mut().find(|draft| draft.bridge == bridge)?;
             draft.is_edited = false;
             let sheet = draft.sheet.clone();
             drafts.retain(|draft| draft.is_edited || !draft.sheet.is_empty());
             if drafts.is_empty() {
-                self.drafts.remove(&scope);
+                self.drafts.around(&scope).remove(&scope);
             }
             Some((scope, bridge, sheet))
         };
@@ -64,7 +71,8 @@ impl Sheets {
 
     /// `change` says whether it changed the sheet. A rival that loses concerns no holder.
     fn edit(&mut self, scope: Scope, bridge: &Bridge, change: impl FnOnce(&mut Draft) -> bool) {
-        let drafts = self.drafts.entry(scope).or_default();
+        self.edit_count += 1;
+        let drafts = self.drafts.around(&scope).entry(scope).or_default();
         let index = drafts.iter().position(|draft| draft.bridge == *bridge).unwrap_or_else(|| {
             let (sheet, rivals) = Default::default();
             drafts.reserve_exact(1);

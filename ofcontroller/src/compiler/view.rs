@@ -4,7 +4,7 @@
 use std::cell::RefCell;
 use std::hash::BuildHasher;
 use std::net::IpAddr;
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
 use deuteron_topology::{
     Attachment, Bridge, Id, Kind, Link, Need, Node, Port, Record, RecordRef, Scope, Settings, Stored,
@@ -54,7 +54,7 @@ impl<'a> View<'a> {
         Self { settings: &compiler.settings, compiler, inputs: RefCell::default() }
     }
 
-    pub(super) fn into_inputs(self) -> Box<[Input]> {
+    pub(super) fn into_inputs(self) -> Arc<[Input]> {
         let mut inputs = self.inputs.into_inner();
         inputs.sort_unstable();
         inputs.dedup();
@@ -71,7 +71,7 @@ impl<'a> View<'a> {
 
     pub(super) fn stored(&self, record: RecordRef) -> Option<&'a Stored> {
         self.note(Read::Record(record));
-        self.compiler.records.get(&record)
+        self.compiler.records.find(&record)
     }
 
     /// Any change to any of them recomputes the reader, so keep this for short lists.
@@ -79,7 +79,7 @@ impl<'a> View<'a> {
         let target = target.into();
         self.note(Read::Referrers(T::KIND, target));
         let referrers = self.compiler.model.referrer_refs(T::KIND, target);
-        referrers.filter_map(|record| self.compiler.records.get(&record)?.downcast()).collect()
+        referrers.filter_map(|record| self.compiler.records.find(&record)?.downcast()).collect()
     }
 
     /// The ports on `node` that need `scope` themselves.

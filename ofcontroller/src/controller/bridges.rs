@@ -14,19 +14,23 @@ use crate::wiring::SeenPorts;
 /// After this long, a switch that has not confirmed holds up no port on other servers' nodes.
 const STALLED_AFTER: Duration = Duration::from_secs(1);
 
-/// One of the controller's compilations. Both of its parts only rise.
+/// One of the controller's compilations. Its parts only rise.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Generation {
     count: u64,
+    /// The newest of which it may have a part.
     pub revision: Revision,
+    /// The newest of which it has all. This lags while a large change is compiled.
+    pub complete: Revision,
 }
 
 impl Generation {
-    pub const MAX: Self = Self { count: u64::MAX, revision: Revision(i64::MAX) };
+    pub const MAX: Self =
+        Self { count: u64::MAX, revision: Revision(i64::MAX), complete: Revision(i64::MAX) };
 
     #[must_use]
-    pub fn next(self, revision: Revision) -> Self {
-        Self { count: self.count + 1, revision }
+    pub fn next(self, revision: Revision, complete: Revision) -> Self {
+        Self { count: self.count + 1, revision, complete }
     }
 }
 
@@ -64,6 +68,10 @@ impl Switch {
     /// Whether the switch has confirmed all that was wanted of it up to `generation`.
     pub fn holds(&self, generation: Generation) -> bool {
         self.confirmed >= Some(generation.min(self.wanted))
+    }
+
+    pub fn has_stalled(&self, now: Instant) -> bool {
+        !self.holds(Generation::MAX) && self.owing_since + STALLED_AFTER <= now
     }
 }
 
@@ -120,7 +128,7 @@ impl Bridges {
     pub fn arrears(&self, now: Instant) -> impl Iterator<Item = (Revision, Instant)> {
         let arrears = self
             .behind()
-            .map(|(_, it)| (it.confirmed.unwrap_or_default().revision, it.owing_since + STALLED_AFTER));
+            .map(|(_, it)| (it.confirmed.unwrap_or_default().complete, it.owing_since + STALLED_AFTER));
         arrears.filter(move |&(_, stalled)| now < stalled)
     }
 

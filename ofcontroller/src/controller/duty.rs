@@ -47,7 +47,7 @@ impl Controller {
             return None;
         }
         let arrears = self.bridges.arrears(now).min();
-        let confirmed = arrears.map_or(self.generation.revision, |(revision, _)| revision);
+        let confirmed = arrears.map_or(self.generation.complete, |(revision, _)| revision);
         let turnover = self.bridges.comings_and_goings();
         let has_turned_over = std::mem::replace(&mut self.turnover_published, turnover) != turnover;
         self.standing.send_modify(|standing| {

@@ -1,12 +1,14 @@
-//! The one task that owns the compiler. It never waits for a switch: each has a session of its own.
+//! The one task that owns the compiler. It never waits for a switch, as each has a session of its own,
+//! nor for a large change, which is compiled in the background.
 
+mod background;
 mod bridges;
 mod duty;
 pub mod operator;
 mod placement;
 mod status;
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
@@ -20,12 +22,13 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::{broadcast, mpsc, watch};
 use tokio::time::{Instant, sleep_until, timeout_at};
 
-use crate::compiler::{BridgeId, Compiler, Subject};
+use crate::compiler::{BridgeId, Compiler, Fork, Scheduler, Subject};
 use crate::metrics::Metrics;
 use crate::pipeline;
 use crate::responder::{Context, Responder};
 use crate::switch::{self, Commons, Event, News, Step, Target};
 use crate::wiring::Wiring;
+use background::{Background, Milestone};
 pub use bridges::Generation;
 use bridges::{Bridges, Switch};
 use operator::{Operator, Overrides, Question, RepairLog, Waiter};
@@ -36,6 +39,8 @@ use status::Statuses;
 const EVENT_QUEUE: usize = 1024;
 /// A doctor that is further behind misses the oldest.
 const ECHO_QUEUE: usize = 4096;
+/// Further questions stay in their channel while this many wait for a large change.
+const QUESTION_QUEUE: usize = 256;
 /// How long a controller that is stopping waits for the switches to take the last commits.
 const LAST_WAIT: Duration = Duration::from_secs(5);
 
@@ -49,6 +54,10 @@ pub struct Controller {
     /// The [`Bridges::comings_and_goings`] that the standing reflects.
     turnover_published: u64,
     compiler: Compiler,
+    scheduler: Scheduler,
+    background: Option<Background>,
+    /// The last compilation of which nothing is deferred any more.
+    complete: Milestone,
     generation: Generation,
     bridges: Bridges,
     drift_grace: Duration,
@@ -84,6 +93,9 @@ impl Controller {
             standing: watch::Sender::default(),
             turnover_published: 0,
             compiler: Compiler::new(pipeline::rules(), settings),
+            scheduler: Scheduler::default(),
+            background: None,
+            complete: Milestone::default(),
             generation: Generation::default(),
             bridges: Bridges::default(),
             drift_grace: switch::DEFAULT_GRACE,
@@ -138,15 +150,22 @@ impl Controller {
         };
         let acceptor = tokio::spawn(switch::accept(arrivals, commons));
         let (mut news, mut punted, mut question) = (Vec::new(), Vec::new(), None::<Question>);
+        let (mut fork, mut unanswered) = (None, VecDeque::<(Generation, Question)>::new());
         loop {
             news.drain(..).for_each(|event| self.hear(event));
             let now = Instant::now();
-            let touched = self.program(now);
+            let touched = self.program(fork.take(), now);
             let deadline = self.respond(touched, mem::take(&mut punted), now);
             let deadline = deadline.into_iter().chain(self.publish_standing(now)).min();
-            // Asked only now, so that the answer reflects every write acknowledged before.
-            if let Some(question) = question.take() {
-                question(&mut self);
+            match question.take() {
+                Some(question) if question.needs_all_writes => {
+                    unanswered.push_back((self.generation, question))
+                }
+                Some(question) => (question.answer)(&mut self),
+                None => {}
+            }
+            while let Some((_, question)) = unanswered.pop_front_if(|it| it.0 <= self.complete.generation) {
+                (question.answer)(&mut self);
             }
             let deadline = deadline.into_iter().chain(self.answer_waiters(now)).min();
             tokio::select! {
@@ -155,7 +174,8 @@ impl Controller {
                 Ok(()) = self.feed.duties.changed() => {}
                 _ = events.recv_many(&mut news, EVENT_QUEUE) => {}
                 () = packets.take(&mut punted) => {}
-                asked = self.questions.1.recv() => question = asked,
+                asked = self.questions.1.recv(), if unanswered.len() < QUESTION_QUEUE => question = asked,
+                returned = background::returned(&mut self.background) => fork = Some(returned),
                 () = sleep_until(deadline.unwrap_or(now)), if deadline.is_some() => {}
             }
         }
@@ -167,7 +187,8 @@ impl Controller {
     async fn finish(&mut self, events: &mut mpsc::Receiver<Event>) {
         let deadline = Instant::now() + LAST_WAIT;
         loop {
-            self.program(Instant::now());
+            self.scheduler.hurry();
+            self.program(None, Instant::now());
             let behind =
                 self.bridges.identified().filter(|(_, switch)| !switch.holds(Generation::MAX)).count();
             if behind == 0 {
@@ -224,16 +245,26 @@ impl Controller {
     }
 
     /// Takes in all that has changed, and returns the records that it touches.
-    fn program(&mut self, now: Instant) -> Vec<RecordRef> {
-        let before = self.compiler.model().clone();
+    fn program(&mut self, fork: Option<Box<Fork>>, now: Instant) -> Vec<RecordRef> {
+        let (compiled_before, complete_before) = (self.compiler.model().clone(), self.complete.model.clone());
+        let merged = fork.and_then(|fork| self.take_back(fork, now));
+        let before = if merged.is_some() { complete_before } else { compiled_before };
+        let mut compiled = merged.unwrap_or_default();
         // In this order, so that the model is at least as new as when a node was taken over.
         let mut identified = self.take_duties();
+        if !identified.is_empty() {
+            // Another server may have installed what is deferred here.
+            self.scheduler.hurry();
+        }
         self.take_feed();
         for datapath in mem::take(&mut self.rewired) {
             identified.extend(self.rewire(datapath));
         }
-        let compiled = self.compiler.compile();
-        self.generation = self.generation.next(self.compiler.model().revision());
+        compiled.absorb(self.scheduler.step(&mut self.compiler, now));
+        let newest = self.scheduler.newest().revision();
+        let complete = if self.scheduler.is_complete() { newest } else { self.complete.model.revision() };
+        self.generation = self.generation.next(newest, complete);
+        self.start_background();
         let step = self.step_from(before);
         // A record that never had flows changes no program, and may yet stop some traffic.
         let refaulted =
@@ -339,31 +370,31 @@ impl Controller {
     fn take_feed(&mut self) {
         let reports = self.feed.reports.borrow_and_update().clone();
         let model = self.feed.model.borrow_and_update().clone();
-        let nodes =
-            model.changes_since(self.compiler.model()).filter_map(|change| change.record.id::<Node>());
+        let known = self.scheduler.newest();
+        let nodes = model.changes_since(known).filter_map(|change| change.record.id::<Node>());
         let of_changed_nodes = nodes.filter_map(|node| reports.get(NodeReport::id_of(node)));
         let changed = reports.changes_since(&self.reports).flat_map(|change| [change.before, change.after]);
         for report in changed.filter_map(|report| report?.downcast::<NodeReport>()).chain(of_changed_nodes) {
             self.rewired.extend(report.bridges.iter().map(|bridge| bridge.datapath_id));
         }
-        if model.changes_since(self.compiler.model()).any(|change| change.record.kind == Enrolment::KIND) {
+        if model.changes_since(known).any(|change| change.record.kind == Enrolment::KIND) {
             self.bridges.vet_all(&model, &reports);
         }
         self.reports = reports;
-        self.compiler.set_model(model);
+        self.scheduler.set_model(model);
     }
 
     /// Returns the bridge that this switch has just turned out to be.
     fn rewire(&mut self, datapath: DatapathId) -> Option<BridgeId> {
-        self.bridges.vet(datapath, self.compiler.model(), &self.reports);
+        self.bridges.vet(datapath, self.scheduler.newest(), &self.reports);
         let ports = &self.bridges.switch(datapath)?.ports;
         let known = self.reports.referrers::<NodeReport>(datapath).find_map(|report| {
-            let node = self.compiler.model().get(report.node())?;
+            let node = self.scheduler.newest().get(report.node())?;
             let bridge = report.bridges.iter().find(|bridge| bridge.datapath_id == datapath)?;
             Some(((node.id, bridge.role.clone()), Wiring::agreed(bridge, ports).throttled(&report.throttles)))
         });
         let bridge = known.map(|(bridge, wiring)| {
-            self.compiler.set_wiring(bridge.clone(), wiring);
+            self.scheduler.set_wiring(&self.compiler, bridge.clone(), wiring);
             bridge
         });
         self.bridges.identify(datapath, bridge.clone()).then_some(bridge)?

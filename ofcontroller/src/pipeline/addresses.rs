@@ -5,6 +5,7 @@ use std::net::IpAddr;
 
 use deuteron_openflow::{Action, Field, Match};
 use deuteron_topology::{Family, Mac, Neighbour, Network, Node, Port, Scope};
+use ipnet::IpNet;
 
 use super::matching::{
     ARP_REPLY, ARP_REQUEST, MatchExt, NEIGHBOUR_ADVERTISEMENT, NEIGHBOUR_SOLICITATION, actions, any, clear,
@@ -24,7 +25,7 @@ pub fn register(rules: &mut Rules) {
 }
 
 /// Says that on `network` only `mac` can have `address`.
-pub fn declare(out: &mut Output, network: &Network, address: IpAddr, mac: Mac) {
+pub fn declare(out: &mut Output, network: &Network, address: impl Into<IpNet>, mac: Mac) {
     out.br_int(Scope::of(network.id)).flow(
         Table::Neighbour,
         100,
@@ -107,12 +108,12 @@ fn node(_: &View, node: &Node, out: &mut Output) -> Option<()> {
 fn bound_port(view: &View, port: &Port, out: &mut Output) -> Option<()> {
     port.node().filter(|_| port.admin_state_up)?;
     let network = view.get(port.network)?;
-    let about = |address: IpAddr| on_network(network.key).studying(address);
-    for address in port.addresses() {
+    let about = |prefix: IpNet| on_network(network.key).studying(prefix);
+    for prefix in port.prefixes() {
         if port.security.enabled {
-            declare(out, network, address, port.mac);
+            declare(out, network, prefix, port.mac);
         } else {
-            out.br_int(Scope::of(network.id)).flow(Table::Learned, 50, about(address), guess(port.mac));
+            out.br_int(Scope::of(network.id)).flow(Table::Learned, 50, about(prefix), guess(port.mac));
         }
     }
     // An address that a pair names may be here, even if it is another port's own.
@@ -125,7 +126,7 @@ fn bound_port(view: &View, port: &Port, out: &mut Output) -> Option<()> {
         out.br_int(Scope::of(network.id)).flow(
             Table::Neighbour,
             200,
-            about(pair.prefix.addr()),
+            about(pair.prefix),
             [run(Table::Learned)],
         );
     }

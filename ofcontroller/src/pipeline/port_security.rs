@@ -5,7 +5,6 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use deuteron_openflow::{Action, Field};
 use deuteron_topology::{Family, Node, Port, Scope};
-use ipnet::IpNet;
 
 use super::matching::{
     MatchExt, NEIGHBOUR_ADVERTISEMENT, NEIGHBOUR_SOLICITATION, ROUTER_ADVERTISEMENT, ROUTER_SOLICITATION,
@@ -85,7 +84,7 @@ fn node(_: &View, node: &Node, out: &mut Output) -> Option<()> {
 
 fn local_port(view: &View, port: &Port, out: &mut Output) -> Option<()> {
     let live = LivePort::of(view, port)?;
-    let fixed = port.addresses().map(|address| (port.mac, IpNet::from(address)));
+    let fixed = port.prefixes().into_iter().map(|prefix| (port.mac, prefix));
     let paired = port.security.address_pairs.iter().map(|pair| (pair.mac, pair.prefix));
     let implied = port.macs().flat_map(|mac| {
         [IpAddr::V4(Ipv4Addr::UNSPECIFIED), mac.link_local().into()].map(|address| (mac, address.into()))

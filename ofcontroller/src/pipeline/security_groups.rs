@@ -9,6 +9,7 @@ use std::collections::BTreeSet;
 use deuteron_openflow::{Action, Ct, Field, Match, Zone, ct_state};
 use deuteron_topology::{
     AddressGroup, Direction, Family, Node, Port, PortRange, Remote, Scope, SecurityGroup, SecurityRule,
+    merge_prefixes,
 };
 use ipnet::IpNet;
 
@@ -185,35 +186,27 @@ fn members_number(view: &View, remote: Remote) -> Option<u32> {
     }
 }
 
-fn list_members(
-    view: &View,
-    remote: Remote,
-    prefixes: impl Iterator<Item = IpNet>,
-    out: &mut Output,
-) -> Option<()> {
+fn list_members(view: &View, remote: Remote, prefixes: &[IpNet], out: &mut Output) -> Option<()> {
     let (number, mut page) = (members_number(view, remote)?, out.br_int(remote.members()?));
-    for prefix in prefixes {
+    for &prefix in prefixes {
         page.flow(Table::Members, 100, any().bits(MEMBERS, number).studying(prefix), [raise(IS_MEMBER)]);
     }
     Some(())
 }
 
 fn member(view: &View, port: &Port, out: &mut Output) -> Option<()> {
+    // A pair for every address, or a VPN's two halves, would otherwise admit the whole internet.
+    let paired = port.security.address_pairs.iter().map(|pair| pair.prefix).filter(|it| it.prefix_len() >= 8);
+    // Only one port's are merged, so that a port's change costs no more than its own flows.
+    let prefixes = merge_prefixes(port.addresses().map(IpNet::from).chain(paired));
     for &group in &port.security.groups {
-        // A pair for every address, or a VPN's two halves, would otherwise admit the whole internet.
-        let paired = port
-            .security
-            .address_pairs
-            .iter()
-            .map(|pair| pair.prefix)
-            .filter(|prefix| prefix.prefix_len() >= 8);
-        list_members(view, Remote::Group(group), port.addresses().map(IpNet::from).chain(paired), out);
+        list_members(view, Remote::Group(group), &prefixes, out);
     }
     Some(())
 }
 
 fn address_group(view: &View, group: &AddressGroup, out: &mut Output) -> Option<()> {
-    list_members(view, Remote::AddressGroup(group.id), group.addresses.iter().copied(), out)
+    list_members(view, Remote::AddressGroup(group.id), &merge_prefixes(group.addresses.iter().copied()), out)
 }
 
 /// Looks the far address up once in each group that the rules name.

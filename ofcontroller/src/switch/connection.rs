@@ -11,6 +11,7 @@ use tokio::sync::mpsc;
 use tokio::time::timeout;
 
 use super::SessionError;
+use super::staging::Staged;
 
 const ECHO_AFTER: Duration = Duration::from_secs(10);
 /// A busy switch may stall for a minute. One that restarts replaces its old session at once anyway.
@@ -47,6 +48,7 @@ pub struct Connection {
     last_xid: u32,
     /// Errors that came in while waiting for something else.
     errors: Vec<(u32, ErrorCode)>,
+    pub(super) staged: Staged,
 }
 
 /// The side that does the I/O.
@@ -66,6 +68,7 @@ pub fn open() -> (Connection, Pump) {
         unsent: BytesMut::new(),
         last_xid: UNASKED,
         errors: Vec::new(),
+        staged: Staged::default(),
     };
     (connection, Pump { outbox, writes, replies: reply_sender })
 }
@@ -168,6 +171,10 @@ impl Connection {
 
     pub fn take_errors(&mut self) -> Vec<(u32, ErrorCode)> {
         std::mem::take(&mut self.errors)
+    }
+
+    pub fn set_errors(&mut self, errors: Vec<(u32, ErrorCode)>) {
+        self.errors = errors;
     }
 
     /// Queues the message that `put` writes under the id that it is given.

@@ -238,6 +238,9 @@ async fn commit(
     if ahead.is_empty() && remove.is_empty() && add.is_empty() {
         return Ok(Vec::new());
     }
+    if super::staging::commit(connection, remove, add).await? {
+        return Ok(Vec::new());
+    }
     let control = |op| Message::BundleControl { id: BUNDLE, op };
     connection.send(&control(BundleOp::Open)).await?;
     for flow in remove {

@@ -10,7 +10,9 @@ mod inspect;
 mod install;
 mod mastery;
 mod packets;
+mod preparation;
 mod session;
+mod staging;
 mod turnstile;
 
 use std::io;
@@ -32,6 +34,7 @@ pub use cause::Step;
 pub use drift::DEFAULT_GRACE;
 pub use inspect::{Inspector, Sighting, Sightings};
 pub use packets::Packets;
+pub use preparation::Preparation;
 pub use session::SessionHandle;
 use turnstile::Turnstile;
 

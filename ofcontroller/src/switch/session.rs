@@ -9,7 +9,7 @@ use deuteron_openflow::{
 };
 use deuteron_topology::{Arrival, Credential, DatapathId, Epoch, Mandate};
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::sync::watch;
+use tokio::sync::{mpsc, watch};
 use tokio::time::{sleep_until, timeout};
 use tracing::Instrument;
 
@@ -19,6 +19,7 @@ use super::drift::Guard;
 use super::inspect::{self, Ear, Inspection, Inspector};
 use super::install::{self, Installer};
 use super::mastery::{Mastery, Right};
+use super::preparation::{Preparation, Preparer};
 use super::{Commons, Event, News, SessionError, Target};
 use crate::compiler::{Edits, Program};
 use crate::controller::Generation;
@@ -35,6 +36,7 @@ pub struct SessionHandle {
     pub credential: Credential,
     target: watch::Sender<Option<Target>>,
     causes: Causes,
+    preparations: mpsc::Sender<Preparation>,
     outbox: Outbox,
     inspector: Inspector,
 }
@@ -45,6 +47,11 @@ impl SessionHandle {
             self.causes.add(cause);
             *newest = Some(target);
         });
+    }
+
+    /// A switch that is not keeping up gets the change unprepared.
+    pub fn prepare(&self, preparation: Preparation) {
+        drop(self.preparations.try_send(preparation));
     }
 
     /// The switch keeps what it has.
@@ -89,6 +96,7 @@ pub async fn run(
             causes: Causes::default(),
             connection,
             installer: Installer::new(commons.feed.model.clone()),
+            preparer: Preparer::default(),
             generation: Generation::default(),
             mastery: Mastery::default(),
             demoted,
@@ -158,6 +166,7 @@ struct Session<'a> {
     causes: Causes,
     connection: Connection,
     installer: Installer,
+    preparer: Preparer,
     /// Of the target that was last installed.
     generation: Generation,
     mastery: Mastery,
@@ -176,11 +185,13 @@ impl Session<'_> {
         let (target_sender, mut target) = watch::channel(None);
         let (inspector, mut inspections) = Inspector::new(self.ear.clone());
         let (outbox, causes) = (self.connection.outbox(), self.causes.clone());
+        let (preparations, mut to_prepare) = mpsc::channel(1);
         let handle = SessionHandle {
             serial: self.serial,
             credential,
             target: target_sender,
             causes,
+            preparations,
             outbox,
             inspector,
         };
@@ -216,6 +227,12 @@ impl Session<'_> {
                     self.ear.hear_own(&edits);
                     self.confirm().await?;
                 }
+                Some(next) = to_prepare.recv() => if is_ours {
+                    self.preparer.begin(&mut self.connection, next).await?;
+                },
+                () = self.preparer.due(), if is_ours => if self.preparer.step(&mut self.connection).await? {
+                    self.follow(&mut target).await?;
+                },
                 received = self.connection.receive() => tracing::debug!(message = ?received?, "a switch spoke unasked"),
             }
         }
@@ -238,7 +255,7 @@ impl Session<'_> {
         let Some(Target { generation, mandate, program, overrides, bridge, uncompiled }) = target else {
             return Ok(None);
         };
-        let program = program.overridden(&overrides);
+        let program = self.preparer.dormant.beside(program).overridden(&overrides);
         let right = self.mastery.follow(&mut self.connection, mandate).await?;
         match right {
             Right::Outranked(epoch) => self.tell(News::Outranked(epoch)).await?,
@@ -278,6 +295,7 @@ impl Session<'_> {
     /// Another server will change the switch, so what is known of it no longer holds.
     fn let_go(&mut self) {
         self.installer = Installer::new(self.commons.feed.model.clone());
+        self.preparer = Preparer::default();
         self.guard.rest();
     }
 

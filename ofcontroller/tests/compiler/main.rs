@@ -1,9 +1,11 @@
 //! The compiler, on random clouds.
 
 mod admission;
+mod budget;
 mod closed;
 mod cloud;
 mod estate;
+mod fairness;
 mod floods;
 mod growth;
 mod plugin_growth;

@@ -88,7 +88,7 @@ pub(super) fn networks_of(model: &Model, router: Id<Router>) -> impl Iterator<It
 
 /// The network, then those one router away. Names shadow the internet's, so only the same
 /// project's networks count.
-fn visible_networks(model: &Model, network: Id<Network>) -> impl Iterator<Item = Id<Network>> {
+pub(super) fn visible_networks(model: &Model, network: Id<Network>) -> impl Iterator<Item = Id<Network>> {
     let owner = |network| model.get::<Network>(network).map(|network| &network.meta.project_id);
     let interfaces = model.referrers::<Port>(Router::interfaces_on(network));
     let routers = interfaces.filter_map(Port::interface_of).filter(|&router| model.get(router).is_some());

@@ -94,6 +94,8 @@ impl Planner {
                 .extend(self.agents.keys().filter(|&&node| plan::userspace_end(&model, node).is_some()));
         }
         stale.plans.into_iter().for_each(|node| self.replan(node));
+        // A shared network has everyone's guests, and another project's router means nothing to them.
+        stale.networks.retain(|&it| plan::visible_networks(&old, it).ne(plan::visible_networks(&model, it)));
         let guests = stale.networks.into_iter().flat_map(|network| model.referrers::<Port>(network));
         stale.callers.extend(guests.flat_map(Port::placements));
         self.refresh_callers(stale.callers);
@@ -226,11 +228,15 @@ impl Planner {
             if old.as_deref() == caller.as_ref() {
                 return false;
             }
-            for &zone in caller.iter().flat_map(|caller| &caller.zones) {
+            // Each guest behind a router sees all of its networks, of which one has come or gone.
+            let zones =
+                |it: Option<&Caller>| QuickSet::from_iter(it.iter().flat_map(|it| &it.zones).copied());
+            let (before, after) = (zones(old.as_deref()), zones(caller.as_ref()));
+            for &zone in after.difference(&before) {
                 *self.readers.entry(zone).or_default().entry(node).or_default() += 1;
                 knowledge.zones.insert(zone, self.zones.get(&zone).cloned().unwrap_or_default());
             }
-            for zone in old.iter().flat_map(|caller| &caller.zones) {
+            for zone in before.difference(&after) {
                 let readers = self.readers.entry(*zone).or_default();
                 match readers.remove(&node) {
                     Some(count @ 2..) => _ = readers.insert(node, count - 1),

@@ -125,3 +125,50 @@ async fn a_projects_address_groups_are_bounded_together() {
     greedy.send("PUT", &add, &one).await.refused(409, "OverQuota");
     cloud.member_of("modest").create("address_group", one).await;
 }
+
+#[tokio::test]
+async fn flows_have_a_quota_that_refuses_only_a_projects_own_growth() {
+    let cloud = with_default_quotas().await;
+    let (red, blue) = (cloud.member_of("red"), cloud.member_of("blue"));
+    let used = async || red.get("quotas/red/details").await.expect(200)["quota"]["flow"]["used"].clone();
+    let hosts = |range: std::ops::Range<u8>| Vec::from_iter(range.map(|host| format!("11.0.0.{host}/32")));
+    set(&cloud, json!({"flow": 300})).await.expect(200);
+    let group = red.create("address_group", json!({"addresses": hosts(0..200)})).await;
+    let edit = async |verb: &str, range| {
+        let path = format!("address-groups/{}/{verb}_addresses", id(&group));
+        red.send("PUT", &path, json!({"addresses": hosts(range)})).await
+    };
+    let shared = cloud.create("network", json!({"shared": true})).await;
+    let subnet = cloud.subnet(&shared, "10.0.0.0/24").await;
+    let own = red.network().await;
+    let fixed = json!({"subnet_id": id(&red.subnet(&own, "10.1.0.0/24").await)});
+    let large = |count| on(&own, json!({"fixed_ips": vec![&fixed; count]}));
+    let answer = cloud.unchanged_by(red.post("port", large(40))).await;
+    let message = answer.body["NeutronError"]["message"].to_string();
+    answer.refused(409, "OverQuota");
+    for words in ["['flow']", "336 flows", "200 for the addresses in address groups; 136 for the addresses"] {
+        assert!(message.contains(words), "{message}");
+    }
+    let port = red.create("port", large(20)).await;
+    assert_eq!(used().await, 236);
+
+    // Past its quota, a project can still do all that takes no more room, and strangers cost it nothing.
+    set(&cloud, json!({"flow": 10, "force": true})).await.expect(200);
+    edit("add", 200..201).await.refused(409, "OverQuota");
+    let visitor = red.port(&shared, json!({"fixed_ips": [{"subnet_id": id(&subnet)}]})).await;
+    blue.create("address_group", json!({"addresses": hosts(0..200)})).await;
+    let follower = red.port(&shared, json!({})).await;
+    for number in 0..16 {
+        let modes = json!({"ipv6_address_mode": "slaac", "ipv6_ra_mode": "slaac"});
+        cloud.create("subnet", subnet_on(&shared, &format!("fd00:{number}::/64"), modes)).await;
+    }
+    assert_eq!(addresses(&red.show("port", &follower).await).len(), 17);
+    cloud.update("port", &port, json!({"binding:host_id": "node1"})).await;
+    assert_eq!(used().await, 236);
+    edit("remove", 0..50).await.expect(200);
+    for port in [&port, &visitor] {
+        red.delete("port", port).await.expect(204);
+    }
+    let cloud = cloud.restart().await;
+    assert_eq!(cloud.get("quotas/red/details").await.expect(200)["quota"]["flow"]["used"], 150);
+}

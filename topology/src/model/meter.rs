@@ -22,6 +22,8 @@ pub(super) enum Read<'a> {
     /// Of one kind, or of any.
     Referrers(Link, Option<Kind>),
     Owned(Kind, &'a str),
+    /// Of a project.
+    Flows(&'a str),
     Space(Space),
     Claim(Claim),
 }
@@ -71,12 +73,14 @@ impl Meter {
         let claims = sides.map(|side| side.map(|it| it.any_claims()).unwrap_or_default());
         let projects = sides.map(|side: Option<&Stored>| Vec::from_iter(side.and_then(|it| it.any_meta())));
         let projects = projects.map(|metas| Vec::from_iter(metas.iter().map(|meta| meta.project_id.clone())));
+        let charges = sides.map(|side| Vec::from_iter(side.and_then(super::flows::charge)));
         [Read::Everything, Read::Kind(kind), Read::Record(record)].into_iter().any(has)
             || differs(&links, |&link| {
                 has(Read::Referrers(link, Some(kind))) || has(Read::Referrers(link, None))
             })
             || differs(&claims, |&claim| has(Read::Claim(claim)) || has(Read::Space(claim.space)))
             || differs(&projects, |project| has(Read::Owned(kind, project)))
+            || differs(&charges, |charge| has(Read::Flows(charge.0)))
     }
 }
 

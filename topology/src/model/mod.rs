@@ -1,6 +1,7 @@
 //! A snapshot of every record, with its indexes.
 
 mod claims;
+mod flows;
 mod meter;
 mod revision;
 
@@ -9,6 +10,7 @@ use std::ops::RangeInclusive;
 use imbl::ordmap::DiffItem;
 use imbl::{OrdMap, OrdSet};
 
+use crate::budget::Usage;
 use crate::{Id, Kind, Link, Record, RecordRef, Stored};
 use claims::Claims;
 pub use claims::{Claim, ClaimTaken, Space};
@@ -30,6 +32,8 @@ pub struct Model {
     referrers: OrdSet<(Link, RecordRef)>,
     claims: Claims,
     owned: OrdMap<(Kind, String), usize>,
+    /// By project. One with none is left out.
+    flows: OrdMap<String, Usage>,
 }
 
 /// One record that differs between two models.
@@ -199,6 +203,7 @@ impl Model {
     }
 
     fn recount(&mut self, kind: Kind, old: Option<&Stored>, new: Option<&Stored>) {
+        self.recount_flows(old, new);
         let [old, new] = [old, new].map(|record| Some(&record?.any_meta()?.project_id));
         if old == new {
             return;

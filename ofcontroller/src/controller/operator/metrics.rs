@@ -44,7 +44,7 @@ impl Metered {
 impl Operator {
     /// Whether the controller's task is taking questions.
     pub async fn is_alive(&self) -> bool {
-        self.ask(|_| Ok(())).await.is_ok()
+        self.ask_now(|_| Ok(())).await.is_ok()
     }
 
     pub async fn metrics(&self) -> Result<Registry, Error> {

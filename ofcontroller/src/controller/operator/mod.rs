@@ -38,7 +38,11 @@ pub use view::{BridgeView, Entry, Listing, PortDetail, SwitchDetail};
 /// How many bridges one question reads at a time.
 const MOST_VISITS: usize = 64;
 
-pub(super) type Question = Box<dyn FnOnce(&mut Controller) + Send>;
+pub(super) struct Question {
+    /// Whether it waits until every write that was acknowledged before it has been compiled.
+    pub needs_all_writes: bool,
+    pub answer: Box<dyn FnOnce(&mut Controller) + Send>,
+}
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -143,10 +147,26 @@ impl Operator {
         &self,
         change: impl FnOnce(&mut Controller) -> Result<T, Error> + Send + 'static,
     ) -> Result<T, Error> {
-        let (sender, answer) = oneshot::channel();
-        let question: Question = Box::new(|controller| drop(sender.send(change(controller))));
-        self.questions.send(question).await.map_err(|_| Error::Stopped)?;
-        answer.await.map_err(|_| Error::Stopped)?
+        self.send(true, change).await
+    }
+
+    /// Does not wait for large changes.
+    async fn ask_now<T: Send + 'static>(
+        &self,
+        question: impl FnOnce(&Controller) -> Result<T, Error> + Send + 'static,
+    ) -> Result<T, Error> {
+        self.send(false, |controller| question(controller)).await
+    }
+
+    async fn send<T: Send + 'static>(
+        &self,
+        needs_all_writes: bool,
+        work: impl FnOnce(&mut Controller) -> Result<T, Error> + Send + 'static,
+    ) -> Result<T, Error> {
+        let (sender, answered) = oneshot::channel();
+        let answer = Box::new(|controller: &mut Controller| drop(sender.send(work(controller))));
+        self.questions.send(Question { needs_all_writes, answer }).await.map_err(|_| Error::Stopped)?;
+        answered.await.map_err(|_| Error::Stopped)?
     }
 }
 

@@ -1,10 +1,13 @@
 //! Reads for a trace the bridges that its packet reaches, and no others.
 
 use deuteron_openflow::{FlowFilter, MultipartReply, MultipartRequest};
+use deuteron_topology::Bridge;
 use futures_util::future::join_all;
 
 use super::{Error, Operator};
-use crate::compiler::BridgeId;
+use crate::compiler::{BridgeId, Item};
+use crate::controller::Controller;
+use crate::pipeline::Table;
 use crate::trace::frames::{self, Batch, Outcomes};
 use crate::trace::{self, Request, Scene, Sight, Switch, Trace};
 
@@ -48,7 +51,9 @@ impl Operator {
             if scene.switches.len() + wanted.len() > MOST_BRIDGES {
                 return Err(unavailable(format!("the packet spreads to more than {MOST_BRIDGES} bridges")));
             }
-            let readings = join_all(wanted.iter().map(|bridge| self.read_for_trace(bridge.clone()))).await;
+            let is_tenants = !scene.sight.is_operator();
+            let readings =
+                join_all(wanted.iter().map(|it| self.read_for_trace(it.clone(), is_tenants))).await;
             for (bridge, reading) in wanted.into_iter().zip(readings) {
                 let why = |error| {
                     format!("the packet reaches {}, which cannot be read: {error}", scene.host(bridge.0))
@@ -59,17 +64,23 @@ impl Operator {
         }
     }
 
-    async fn read_for_trace(&self, bridge: BridgeId) -> Result<Switch, Error> {
+    /// A switch does nothing else while its flows are read, so tenants get those that it was sent.
+    async fn read_for_trace(&self, bridge: BridgeId, is_tenants: bool) -> Result<Switch, Error> {
         let (node, id) = (bridge.0, bridge.clone());
-        let found = self.ask(move |controller| {
+        let found = self.ask_now(move |controller| {
             let bridges =
                 controller.bridges_of(controller.compiler.model().get(node).ok_or(Error::NoReport)?)?;
             let report = bridges.iter().find(|report| report.role == id.1).ok_or(Error::NotConnected)?;
-            Ok((report.clone(), controller.inspector(report)?, controller.compiler.program(&id)))
+            let is_known = is_tenants && controller.holds_its_program(&id);
+            Ok((report.clone(), controller.inspector(report)?, controller.compiler.program(&id), is_known))
         });
-        let (report, inspector, before) = found.await?;
-        let flows =
-            inspector.flows(FlowFilter::default()).await?.into_iter().map(|stats| stats.flow).collect();
+        let (report, inspector, before, is_known) = found.await?;
+        let filter =
+            FlowFilter { table: is_known.then_some(Table::Whereabouts.into()), ..FlowFilter::default() };
+        let read = match is_known && bridge.1 != Bridge::Integration {
+            true => Vec::new(),
+            false => inspector.flows(filter).await?,
+        };
         let (mut ports, mut groups) = (Vec::new(), Vec::new());
         for request in [MultipartRequest::PortDesc, MultipartRequest::GroupDesc] {
             for part in inspector.dump(request).await? {
@@ -80,9 +91,24 @@ impl Operator {
                 }
             }
         }
-        let after = self.ask(move |controller| Ok(controller.compiler.program(&bridge))).await?;
-        let compare = move || Switch::new(node, report, &ports, flows, groups, [&before, &after]);
+        let after = self.ask_now(move |controller| Ok(controller.compiler.program(&bridge))).await?;
+        let compare = move || {
+            let flow = |item: &Item| if let Item::Flow(flow) = item { Some(flow.clone()) } else { None };
+            let known = is_known.then(|| before.items().filter_map(flow)).into_iter().flatten();
+            let flows = read.into_iter().map(|stats| stats.flow).chain(known).collect();
+            Switch::new(node, report, &ports, flows, groups, [&before, &after])
+        };
         tokio::task::spawn_blocking(compare).await.map_err(|_| Error::Stopped)
+    }
+}
+
+impl Controller {
+    /// Whether nothing says that the switch holds other flows than were compiled for it.
+    fn holds_its_program(&self, bridge: &BridgeId) -> bool {
+        self.bridges
+            .get(bridge)
+            .is_some_and(|switch| !switch.has_drifted && switch.shortfall == Default::default())
+            && self.overrides.on(bridge).is_empty()
     }
 }
 

@@ -14,7 +14,7 @@ use crate::pipeline::plugins::balancer::counted;
 impl Operator {
     /// A switch that cannot be read counts for nothing.
     pub async fn traffic(self, listeners: Vec<Id<Listener>>) -> Counters {
-        let located = self.ask(move |controller| {
+        let located = self.ask_now(move |controller| {
             let (model, graph) = (controller.compiler.model(), controller.compiler.graph());
             let known = listeners.iter().filter_map(|&listener| model.get(listener));
             let in_flows: Vec<_> = known.filter(|listener| !listener.is_proxied()).collect();

@@ -1,6 +1,7 @@
 //! How many records of each kind a project may have.
 
 mod api;
+mod flows;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -197,6 +198,7 @@ impl Quotas {
     }
 
     pub fn serve(self, registry: &mut Registry) {
+        flows::register(registry, self.limits.clone());
         api::register(registry, self.limits, self.counted);
     }
 
@@ -206,6 +208,9 @@ impl Quotas {
 }
 
 fn used(counted: &Counted, model: &Model, project: &str, name: &str) -> usize {
+    if name == flows::FLOWS {
+        return flows::used(model, project);
+    }
     if name == ROUTES {
         let routers = model.referrers::<Router>(Link::project(project));
         return routers.map(|router| router.routes.len()).max().unwrap_or(0);

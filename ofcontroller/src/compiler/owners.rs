@@ -1,0 +1,100 @@
+//! Sorts the changes that wait by whose they are, and finds which of them cannot go without others.
+
+use std::collections::BTreeMap;
+
+use deuteron_topology::{
+    Change, Id, Model, Network, Port, QuickMap, QuickSet, Record, RecordRef, Stored, Subnet,
+};
+
+use super::BridgeId;
+use crate::wiring::GuestWiring;
+
+/// One owner's changes are compiled together, and in their order.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) enum Owner {
+    Project(String),
+    /// One that belongs to no project.
+    Record(RecordRef),
+}
+
+/// A guest's interface has come, gone or changed.
+#[derive(Clone)]
+pub(super) struct Plug {
+    pub bridge: BridgeId,
+    pub port: Id<Port>,
+    pub guest: GuestWiring,
+}
+
+#[derive(Default)]
+pub(super) struct Changes<'a> {
+    pub records: Vec<Change<'a>>,
+    pub plugs: Vec<Plug>,
+}
+
+/// All that lies between the compiled model and the newest.
+pub(super) struct Backlog<'a> {
+    compiled: &'a Model,
+    newest: &'a Model,
+    pub by_owner: BTreeMap<Owner, Changes<'a>>,
+    changed: QuickMap<RecordRef, Change<'a>>,
+}
+
+impl<'a> Backlog<'a> {
+    pub fn between(compiled: &'a Model, newest: &'a Model, plugs: Vec<Plug>) -> Self {
+        let mut backlog = Self { compiled, newest, by_owner: BTreeMap::new(), changed: QuickMap::default() };
+        for change in newest.changes_since(compiled) {
+            let owner = backlog.owner(change.record);
+            backlog.by_owner.entry(owner).or_default().records.push(change);
+            backlog.changed.insert(change.record, change);
+        }
+        for plug in plugs {
+            let owner = backlog.owner(plug.port.into());
+            backlog.by_owner.entry(owner).or_default().plugs.push(plug);
+        }
+        backlog
+    }
+
+    /// The port of a router's gateway or of a floating IP goes with that.
+    fn owner(&self, record: RecordRef) -> Owner {
+        let find = |record| self.newest.stored(record).or_else(|| self.compiled.stored(record));
+        let project = |it: &Stored| Some(it.any_meta()?.project_id.clone()).filter(|id| !id.is_empty());
+        let of_device = |it: &Stored| project(find(it.downcast::<Port>()?.device()?)?);
+        let project = find(record).and_then(|it| project(it).or_else(|| of_device(it)));
+        project.map_or(Owner::Record(record), Owner::Project)
+    }
+
+    /// The owners whose changes must be compiled no later than this one.
+    pub fn awaited_by(&self, change: Change) -> QuickSet<Owner> {
+        let mut awaited = Vec::new();
+        let waits = |record: &RecordRef| self.changed.contains_key(record);
+        let works_otherwise = |record: &RecordRef| {
+            let is_alike =
+                |it: &Change| it.before.zip(it.after).is_some_and(|(old, new)| old.works_like(new));
+            self.changed.get(record).is_some_and(|it| !is_alike(it))
+        };
+        match change.after {
+            Some(after) => {
+                let mut named = after.any_references();
+                named.sort_unstable();
+                named.dedup();
+                // What a group or a policy means lies in its owner's other records. Strangers on one
+                // network, though, need nothing of each other.
+                let is_shared_ground = |it: &RecordRef| it.kind == Network::KIND || it.kind == Subnet::KIND;
+                awaited.extend(named.into_iter().filter(|it| !is_shared_ground(it) || works_otherwise(it)));
+                let holders = after.any_claims().into_iter().filter_map(|claim| self.compiled.holder(claim));
+                awaited.extend(holders.filter(|&holder| holder != change.record));
+            }
+            None => {
+                let referrers = self.compiled.any_referrers(change.record.into());
+                awaited.extend(referrers.map(|it| it.reference()).filter(waits));
+            }
+        }
+        awaited.into_iter().map(|record| self.owner(record)).collect()
+    }
+}
+
+/// `None` if a record's claim is taken.
+pub(super) fn patched(model: &Model, changes: &[Change]) -> Option<Model> {
+    let mut model = model.clone();
+    model.apply(changes).ok().map(|()| model)
+}

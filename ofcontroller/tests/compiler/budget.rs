@@ -1,0 +1,147 @@
+//! What the API counts for a record is never less than what is compiled for it.
+
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+
+use deuteron_ofcontroller::compiler::{Compiler, Cookie, Item};
+use deuteron_topology::balancer::Listener;
+use deuteron_topology::budget::{COUNTED, Flows, Usage};
+use deuteron_topology::firewall::{FirewallPolicy, FirewallRule};
+use deuteron_topology::*;
+use ipnet::IpNet;
+use rand::rngs::StdRng;
+use rand::seq::IndexedRandom;
+use rand::{Rng, SeedableRng};
+
+use crate::cloud::{Cloud, bridges};
+use crate::fairness::owned_by;
+use crate::from_nothing;
+
+/// On each node, all but those of the node itself and of its learned neighbours.
+fn flows_by_node(compiler: &Compiler) -> Vec<usize> {
+    let is_a_projects = |item: &&Item| {
+        let Item::Flow(flow) = item else { return false };
+        let kind = Cookie(flow.cookie()).record(compiler.model()).map(|record| record.kind);
+        kind != Some(Node::KIND) && kind != Some(Neighbour::KIND)
+    };
+    let on_bridge = |bridge| compiler.program(&bridge).items().filter(is_a_projects).count();
+    let nodes = BTreeSet::from_iter(bridges().map(|bridge| bridge.0));
+    nodes.into_iter().map(|node| bridges().filter(|it| it.0 == node).map(on_bridge).sum()).collect()
+}
+
+fn stated(model: &Model) -> usize {
+    let of_projects = model.iter().filter(|it| it.any_meta().is_some() && it.downcast::<Node>().is_none());
+    of_projects.map(|record| Flows::of(record).all()).sum()
+}
+
+/// No two are neighbours, so none merge.
+fn scattered(rng: &mut StdRng, like: IpAddr) -> IpAddr {
+    number_address(address_number(like) ^ rng.random_range(1..1 << 15) << 9, like)
+}
+
+fn range(rng: &mut StdRng) -> PortRange {
+    PortRange { first: rng.random_range(0..100) * 2 + 1, last: rng.random_range(30_000..32_000) * 2 }
+}
+
+/// Makes what the record lists longer. `None` if it lists nothing.
+fn enlarge(model: &mut Model, record: &Stored, rng: &mut StdRng) -> Option<()> {
+    let (count, any) = (rng.random_range(20..100), IpAddr::from([11, 0, 0, 1]));
+    let prefixes = |rng: &mut StdRng| Vec::from_iter((0..count).map(|_| IpNet::from(scattered(rng, any))));
+    if let Some(mut port) = record.downcast::<Port>().cloned() {
+        if port.security.enabled && rng.random_bool(0.4) {
+            let pair =
+                |(prefix, last)| AddressPair { prefix, is_bare: true, mac: Mac([2, 9, 0, 0, 0, last]) };
+            port.security.address_pairs.extend(prefixes(rng).into_iter().zip(0..).map(pair));
+        } else {
+            let like = *port.fixed_ips.choose(rng)?;
+            let fixed = |_| FixedIp { ip_address: scattered(rng, like.ip_address), ..like };
+            port.fixed_ips.extend((0..count).map(fixed));
+        }
+        model.put(port).ok()
+    } else if let Some(mut group) = record.downcast::<AddressGroup>().cloned() {
+        group.addresses.extend(prefixes(rng));
+        model.put(group).ok()
+    } else if let Some(mut router) = record.downcast::<Router>().cloned() {
+        for destination in prefixes(rng) {
+            router
+                .routes
+                .extend([10, 11].map(|host| Route { destination, nexthop: [10, 0, 1, host].into() }));
+        }
+        model.put(router).ok()
+    } else if let Some(mut listener) = record.downcast::<Listener>().cloned() {
+        listener.allowed_cidrs.as_mut()?.extend(prefixes(rng));
+        model.put(listener).ok()
+    } else if let Some(forwarding) = record.downcast::<PortForwarding>().filter(|it| it.external.count() < 99)
+    {
+        let [external, internal] = [2001, 3003].map(|first| PortRange { first, last: first + 255 });
+        model.put(PortForwarding { external, internal, ..forwarding.clone() }).ok()
+    } else {
+        let mut policy = record.downcast::<FirewallPolicy>()?.clone();
+        let like = model.all::<FirewallRule>().next()?.clone();
+        for _ in 0..8 {
+            let (id, key) =
+                (Id::new(uuid::Uuid::from_u128(rng.random())), Key(rng.random_range(999..999_999)));
+            let (protocol, ports) = (Some(IpProtocol::Tcp), [Some(range(rng)), Some(PortRange::one(53))]);
+            let [source_port, destination_port] = ports;
+            let rule = FirewallRule { id, key, protocol, source_port, destination_port, ..like.clone() };
+            model.put(FirewallRule { enabled: true, ..rule }).ok()?;
+            policy.rules.push(id);
+        }
+        model.put(policy).ok()
+    }
+}
+
+#[test]
+fn no_node_gets_more_flows_than_were_counted_nor_gains_more_than_a_change_was_charged() {
+    let mut grown = BTreeSet::new();
+    for seed in 0..4 {
+        let (mut cloud, mut rng) = (Cloud::orderly(seed), StdRng::seed_from_u64(seed));
+        for _ in 0..10 * seed {
+            cloud.change();
+            cloud.change_plugin();
+        }
+        let (mut compiler, plain) = (from_nothing(&cloud), cloud.model.clone());
+        let before = flows_by_node(&compiler);
+        for record in plain.iter() {
+            let mut model = plain.clone();
+            if enlarge(&mut model, record, &mut rng).is_none() {
+                continue;
+            }
+            compiler.set_model(model.clone());
+            compiler.compile();
+            let enlarged = model.stored(record.reference()).unwrap();
+            let charged = Flows::of(enlarged).all() - Flows::of(record).all();
+            for (after, before) in flows_by_node(&compiler).into_iter().zip(&before) {
+                assert!(after <= stated(&model), "seed {seed}: {after} flows, {} stated", stated(&model));
+                assert!(
+                    after <= before + charged,
+                    "seed {seed}: {before} became {after} for {charged}: {enlarged:?}"
+                );
+                grown.extend((after > *before).then_some(record.reference().kind));
+            }
+        }
+    }
+    assert_eq!(grown, COUNTED.map(|it| it.0).into(), "each kind that counts must have been tried");
+}
+
+#[test]
+fn a_projects_running_count_equals_the_sum_over_its_records() {
+    let (plain, mut rng) = (Cloud::orderly(1).model, StdRng::seed_from_u64(1));
+    let (records, mut model) = (Vec::from_iter(plain.iter()), Model::default());
+    for _ in 0..600 {
+        let (record, mut enlarged) = (*records.choose(&mut rng).unwrap(), plain.clone());
+        enlarge(&mut enlarged, record, &mut rng);
+        let record =
+            owned_by(enlarged.stored(record.reference()).unwrap(), ["red", "blue"].choose(&mut rng).unwrap());
+        match rng.random_bool(0.7) {
+            true => drop(model.put_stored(record)),
+            false => drop(model.remove(record.reference())),
+        }
+        let sum = |kind| {
+            let own = model.referrer_refs(kind, Link::project("red"));
+            own.map(|it| Flows::of(model.stored(it).unwrap()).counted).sum::<usize>()
+        };
+        assert_eq!(model.flows_of("red"), COUNTED.map(|it| sum(it.0)));
+    }
+    assert_ne!(model.flows_of("red"), Usage::default());
+}

@@ -1,0 +1,44 @@
+//! The quota on flows, which bounds what a project can put on any one node.
+
+use std::cmp::Reverse;
+
+use deuteron_topology::Model;
+use deuteron_topology::budget::COUNTED;
+
+use super::{Limits, fits};
+use crate::ApiError;
+use crate::resource::Registry;
+
+pub(super) const FLOWS: &str = "flow";
+
+pub(super) fn used(model: &Model, project: &str) -> usize {
+    model.flows_of(project).iter().sum()
+}
+
+/// Only growth is refused, so a project that is past its quota can do all else.
+pub(super) fn register(registry: &mut Registry, limits: Limits) {
+    registry.at_end_of_write(move |tx, before| {
+        let model = tx.model();
+        for project in model.projects_with_more_flows(before).filter(|_| !tx.is_importing()) {
+            let limit = limits.of(model, project, FLOWS);
+            if !fits(used(model, project), limit) {
+                return Err(refusal(model, project, limit));
+            }
+        }
+        Ok(())
+    });
+}
+
+fn refusal(model: &Model, project: &str, limit: i32) -> ApiError {
+    let mut uses = Vec::from_iter(model.flows_of(project).into_iter().zip(COUNTED).filter(|it| it.0 > 0));
+    uses.sort_by_key(|&(flows, _)| Reverse(flows));
+    let uses = Vec::from_iter(uses.into_iter().map(|(flows, (_, what))| format!("{flows} for {what}")));
+    // Clients look for the first sentence.
+    let message = format!(
+        "Quota exceeded for resources: ['{FLOWS}']. The project could then need {} flows on a node, and the \
+         limit is {limit}: {}. Remove some of these, or ask an admin to raise the quota.",
+        used(model, project),
+        uses.join("; "),
+    );
+    ApiError::conflict("OverQuota", message)
+}
