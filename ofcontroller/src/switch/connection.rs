@@ -24,6 +24,13 @@ const MOST_REPLY_PARTS: usize = 16_384;
 /// The id of messages that expect no reply.
 const UNASKED: u32 = 0;
 
+/// The ids of bundles. A switch throws a bundle away when another is opened under its id.
+pub enum Bundle {
+    Change = 1,
+    Staged,
+    Flushes,
+}
+
 /// Sends messages that may be lost.
 #[derive(Clone)]
 pub struct Outbox(mpsc::Sender<Bytes>);

@@ -7,11 +7,11 @@ use deuteron_openflow::{BundleOp, EncodedFlow, Message};
 use tokio::time::{Instant, sleep_until};
 
 use super::SessionError;
-use super::connection::Connection;
+use super::connection::{Bundle, Connection};
 use crate::compiler::{Edits, Item};
 use crate::pipeline::conntrack::Flush;
 
-const BUNDLE: u32 = 2;
+const BUNDLE: u32 = Bundle::Flushes as u32;
 /// The datapath's cache follows the flows within this, and OpenFlow cannot tell when it has. Until then, a
 /// packet can bring back an entry that was just flushed, which would last as long as its traffic.
 const CACHE_LAG: Duration = Duration::from_secs(2);

@@ -12,13 +12,13 @@ use tokio::sync::watch;
 use tokio::time::Instant;
 
 use super::SessionError;
-use super::connection::Connection;
+use super::connection::{Bundle, Connection};
 use super::flushes::{self, Flushes};
 use crate::compiler::{BridgeId, Edits, Item, ItemKey, Program};
 use crate::pipeline;
 use crate::pipeline::closed::{Refused, Shortfall, fail_closed};
 
-const BUNDLE: u32 = 1;
+const BUNDLE: u32 = Bundle::Change as u32;
 
 /// A retry is followed by a pause this many times as long, since it holds up the switch's other changes.
 const RETRY_PAUSE_FACTOR: u32 = 20;

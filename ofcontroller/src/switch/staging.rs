@@ -8,9 +8,9 @@ use deuteron_openflow::{BundleOp, EncodedFlow, FlowKey, Message};
 use deuteron_topology::QuickMap;
 
 use super::SessionError;
-use super::connection::Connection;
+use super::connection::{Bundle, Connection};
 
-const BUNDLE: u32 = 2;
+const BUNDLE: u32 = Bundle::Staged as u32;
 
 /// What a bundle does to one match.
 #[derive(Clone)]
