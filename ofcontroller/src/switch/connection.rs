@@ -225,7 +225,12 @@ impl Connection {
 
     /// The next message that is neither an echo nor intercepted. Safe to cancel.
     pub async fn receive(&mut self) -> Result<(u32, Message), SessionError> {
-        self.replies.recv().await.ok_or(SessionError::Closed)
+        let (xid, message) = self.replies.recv().await.ok_or(SessionError::Closed)?;
+        // The switch would open that bundle anew for the next flow, and commit only what came later.
+        if matches!(&message, Message::Error(error) if error.code == ErrorCode::BUNDLE_TIMEOUT) {
+            self.staged = Staged::default();
+        }
+        Ok((xid, message))
     }
 
     async fn reply_to(&mut self, wanted: u32) -> Result<Message, SessionError> {
@@ -259,5 +264,21 @@ impl Connection {
             }
             message => tracing::debug!(?message, "a switch sent something that was not asked for"),
         }
+    }
+}
+
+#[tokio::test]
+async fn nothing_is_staged_once_the_switch_has_timed_the_bundle_out() {
+    use deuteron_openflow::{Flow, Match, SwitchError};
+
+    let (mut connection, pump) = open();
+    connection.staged.insert(Flow::new(0, 1, Match::default()).encode().unwrap().key(), None);
+    for (code, name, left) in
+        [(ErrorCode::TABLE_FULL, "OFPFMFC_TABLE_FULL", 1), (ErrorCode::BUNDLE_TIMEOUT, "OFPBFC_TIMEOUT", 0)]
+    {
+        assert_eq!(code.to_string(), name);
+        assert!(pump.replies.try_send((7, Message::Error(SwitchError { code, data: Bytes::new() }))).is_ok());
+        assert!(connection.receive().await.is_ok());
+        assert_eq!(connection.staged.len(), left);
     }
 }

@@ -95,6 +95,8 @@ impl ErrorCode {
     pub const TABLE_FULL: Self = Self::Standard { kind: 5, code: 1 };
     /// A role request's generation id is older than one that the switch has seen.
     pub const ROLE_STALE: Self = Self::Standard { kind: 11, code: 0 };
+    /// A bundle was idle for too long, and the switch has thrown it away.
+    pub const BUNDLE_TIMEOUT: Self = Self::Experimenter { vendor: ONF, code: 2314 };
 
     /// Whether a bundle failed as such, and not for what one of its messages says.
     pub fn is_about_bundle(self) -> bool {
