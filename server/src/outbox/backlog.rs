@@ -18,11 +18,10 @@ struct Queue {
 }
 
 impl Queue {
-    fn offer(&mut self, project: ProjectKey) -> Option<Entry> {
+    /// The oldest that has not been offered in this round.
+    fn upcoming(&self) -> Option<(Place, u64)> {
         let next = self.messages.partition_point(|&(place, _)| Some(place) <= self.offered);
-        let &(place, size) = self.messages.get(next)?;
-        self.offered = Some(place);
-        Some(Entry { place, project, size })
+        self.messages.get(next).copied()
     }
 }
 
@@ -66,31 +65,39 @@ impl Backlog {
         self.newest.take_if(|_| self.projects.is_empty());
     }
 
-    /// Each project adds one message in its turn. One about several projects must not be overtaken by
-    /// any of theirs, and so goes first.
+    /// Each project adds one message in its turn. One about several projects keeps its place among all
+    /// of theirs: it neither overtakes one, nor is overtaken.
     pub fn next_batch(&mut self, most: usize) -> Vec<Entry> {
-        let (mut batch, mut bytes) = (Vec::new(), 0);
-        let after = self.projects.range((Excluded(self.last_served), Unbounded));
-        let mut turns: VecDeque<_> =
-            after.chain(self.projects.range(..=self.last_served)).map(|it| *it.0).collect();
-        turns.push_front(ProjectKey::SEVERAL);
-        while batch.len() < most
-            && bytes < BATCH_BYTES
-            && let Some(project) = turns.pop_front()
-        {
-            let Some(entry) = self.projects.get_mut(&project).and_then(|it| it.offer(project)) else {
-                continue;
+        let (mut batch, mut bytes, mut turns) = (Vec::new(), 0, self.turns());
+        while batch.len() < most && bytes < BATCH_BYTES {
+            let entry = if let Some(project) = turns.pop_front() {
+                let several = self.projects.get(&ProjectKey::SEVERAL).and_then(Queue::upcoming);
+                let Some(entry) = self.offer(project, several.map(|(place, _)| place)) else { continue };
+                turns.push_back(project);
+                self.last_served = project;
+                entry
+            } else {
+                let Some(entry) = self.offer(ProjectKey::SEVERAL, None) else { break };
+                turns = self.turns();
+                entry
             };
             bytes += entry.size;
             batch.push(entry);
-            if project == ProjectKey::SEVERAL {
-                turns.push_front(project);
-            } else {
-                turns.push_back(project);
-                self.last_served = project;
-            }
         }
         batch
+    }
+
+    fn turns(&self) -> VecDeque<ProjectKey> {
+        let after = self.projects.range((Excluded(self.last_served), Unbounded));
+        let all = after.chain(self.projects.range(..=self.last_served)).map(|it| *it.0);
+        all.filter(|&project| project != ProjectKey::SEVERAL).collect()
+    }
+
+    fn offer(&mut self, project: ProjectKey, before: Option<Place>) -> Option<Entry> {
+        let queue = self.projects.get_mut(&project)?;
+        let (place, size) = queue.upcoming().filter(|&(place, _)| before.is_none_or(|end| place < end))?;
+        queue.offered = Some(place);
+        Some(Entry { place, project, size })
     }
 
     /// Some of what must go to come within `limit`: the oldest messages of the project that has most.
@@ -104,5 +111,20 @@ impl Backlog {
             is_needed
         });
         needed.map(|&(place, size)| Entry { place, project, size }).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_message_about_several_projects_keeps_its_place() {
+        let (own, several) = (ProjectKey::of("own"), ProjectKey::SEVERAL);
+        let entry = |(place, project): (i64, ProjectKey)| Entry { place: Place(place), project, size: 1 };
+        let mut backlog = Backlog::default();
+        backlog.add(&Vec::from_iter((0..).zip([own, own, own, several, several, own]).map(entry)));
+        let mut next = || Vec::from_iter(backlog.next_batch(2).iter().map(|it| it.place.0));
+        assert_eq!([next(), next(), next(), next()], [vec![0, 1], vec![2, 3], vec![4, 5], vec![]]);
     }
 }

@@ -59,7 +59,7 @@ pub(crate) struct Message {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Place(i64);
+pub(crate) struct Place(pub i64);
 
 /// A waiting message, without its body.
 #[derive(Clone, Copy)]
