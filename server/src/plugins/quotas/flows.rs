@@ -18,8 +18,12 @@ pub(super) fn used(model: &Model, project: &str) -> usize {
 /// Only growth is refused, so a project that is past its quota can do all else.
 pub(super) fn register(registry: &mut Registry, limits: Limits) {
     registry.at_end_of_write(move |tx, before| {
+        // The server's own writes are for many projects at once, and one's quota must not fail them all.
+        if tx.is_importing() || tx.caller().is_system() {
+            return Ok(());
+        }
         let model = tx.model();
-        for project in model.projects_with_more_flows(before).filter(|_| !tx.is_importing()) {
+        for project in model.projects_with_more_flows(before) {
             let limit = limits.of(model, project, FLOWS);
             if !fits(used(model, project), limit) {
                 return Err(refusal(model, project, limit));
