@@ -229,7 +229,10 @@ impl Writes {
         // Each round has less to catch up with, and leaves less for the writer.
         for _ in 0..2 {
             let head = published.borrow().clone();
-            progress = progress.and_then(|()| task.advance(head, 0, &thread.is_cancelled));
+            // Until its own batch is committed, the published model lacks writes that this one has seen.
+            if progress.is_ok() && task.is_behind(&head) {
+                progress = task.advance(head, 0, &thread.is_cancelled);
+            }
         }
         let mut state = self.state();
         let place = state.detached.iter().position(|run| run.thread.id == thread.id);

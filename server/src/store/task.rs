@@ -36,6 +36,11 @@ impl Task {
         Self { work, computed: None }
     }
 
+    /// Whether `model` has a commit that the computed draft lacks.
+    pub fn is_behind(&self, model: &Model) -> bool {
+        self.computed.as_ref().is_some_and(|computed| computed.base.revision() < model.revision())
+    }
+
     /// Makes [`computed`](Self::computed) what running the work on `head` could give.
     pub fn advance(
         &mut self,
