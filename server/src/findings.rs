@@ -1,5 +1,6 @@
 //! Stores what the controller has found out.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -34,7 +35,7 @@ pub(crate) async fn follow(
         let all = all.into_iter().map(|finding| among_connected(finding, &presence));
         // The write changes the model, which leads here again for the rest.
         let news = all.filter(|finding| is_news(finding, &model));
-        let offered: Vec<_> = news.take(MOST_PER_WRITE).collect();
+        let offered = in_turns(news.map(|finding| (project_of(&finding, &model), finding)), MOST_PER_WRITE);
         drop(model);
 
         if !offered.is_empty() {
@@ -61,6 +62,31 @@ pub(crate) async fn follow(
             return;
         }
     }
+}
+
+/// Empty for what concerns the cloud itself.
+fn project_of(finding: &Finding, model: &Model) -> String {
+    match finding {
+        Finding::PortStatus { port, .. } | Finding::Migration { port, .. } => {
+            model.get(*port).map(|port| port.meta.project_id.clone()).unwrap_or_default()
+        }
+        Finding::Neighbour { project_id, .. } => project_id.clone(),
+        Finding::Failed { .. } | Finding::Upstream { .. } | Finding::Misplaced { .. } => String::new(),
+    }
+}
+
+/// Every project's first item, then every project's second, and so on.
+fn in_turns<T>(items: impl Iterator<Item = (String, T)>, most: usize) -> Vec<T> {
+    let (mut counts, mut ranked) = (HashMap::new(), Vec::new());
+    for (project, item) in items {
+        let turn = counts.entry(project).or_insert(0);
+        *turn += 1;
+        if *turn <= most {
+            ranked.push((*turn, item));
+        }
+    }
+    ranked.sort_by_key(|&(turn, _)| turn);
+    ranked.into_iter().take(most).map(|(_, item)| item).collect()
 }
 
 fn among_connected(mut finding: Finding, presence: &Presence) -> Finding {
@@ -105,5 +131,16 @@ fn apply(tx: &mut Transaction, finding: &Finding) -> Result<()> {
         }
         Finding::Upstream { network, address, offer } => upstream::store(tx, network, address, offer),
         Finding::Misplaced { appliance, ref better, .. } => appliances::relocate(tx, appliance, better),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn one_projects_many_findings_leave_room_for_anothers() {
+        let items = (0..1000).map(|number| ("heavy".into(), number)).chain([("quiet".into(), -1)]);
+        assert_eq!(in_turns(items, 4), [0, -1, 1, 2]);
     }
 }
