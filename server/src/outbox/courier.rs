@@ -142,6 +142,8 @@ async fn deliver<R: Recipient>(outbox: &Outbox, mut cluster: Cluster, mut recipi
                 if complained.is_none_or(|last| last.elapsed() > REMINDER) {
                     tracing::warn!("{messages} wait in the outbox: {trouble}");
                     complained = Some(Instant::now());
+                    // A switchover that lost commits gives places out again, which a kept backlog would miss.
+                    *outbox.backlog() = Backlog::default();
                 }
                 pause = LONGEST_PAUSE.min(pause * 2);
                 sleep(pause).await;
