@@ -15,12 +15,12 @@ use anyhow::Result;
 use deuteron_topology::conntrack::Purpose;
 use deuteron_topology::{NodePlan, NodeReport, SLOTS};
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep};
 
 use crate::Settings;
 use crate::control::Control;
 use crate::services::Shared;
-use shares::Zone;
+use shares::{Table, Zone};
 use switch::Switch;
 
 /// Lets a burst of new ports share their commands.
@@ -30,6 +30,10 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 /// On a crowded node a round keeps the switch busy, so each earns this much more rest.
 const REST_FACTOR: u32 = 10;
 const LONGEST_REST: Duration = Duration::from_secs(10);
+/// The same while connections are multiplying.
+const BUSY_REST_FACTOR: u32 = 2;
+/// A rest ends when the table has gained one part in this many, which is well within a burst.
+const SURGE: u64 = 1024;
 /// By then the controller has emptied the zones of a slot that was given up.
 const LINGER: Duration = Duration::from_secs(5);
 
@@ -101,34 +105,47 @@ async fn keep(settings: &Settings, report: &NodeReport, shared: &Shared) -> Resu
                 in_use.insert(slot, start);
             }
         }
-        limit(&switch, &occupants).await?;
-        let rest = (start.elapsed() * REST_FACTOR).clamp(LONGEST_PAUSE, LONGEST_REST);
+        let (table, is_growing) = limit(&switch, &occupants).await?;
+        let busy_rest = (start.elapsed() * BUSY_REST_FACTOR).clamp(SHORTEST_PAUSE, LONGEST_REST);
+        let idle_rest = (start.elapsed() * REST_FACTOR).clamp(LONGEST_PAUSE, LONGEST_REST);
+        let rest = if is_growing { busy_rest } else { idle_rest };
         let left = in_use.extract_if(.., |_, &mut seen| seen + LINGER < start).map(|(slot, _)| slot);
         let left = Vec::from_iter(left.flat_map(zones_of));
         release(&switch, &left).await?;
 
-        let news = async {
-            sleep(SHORTEST_PAUSE).await;
-            drop(timeout(rest - SHORTEST_PAUSE, directory.changed()).await);
-        };
-        tokio::select! {
-            () = news => {}
-            () = switch.control.closed() => return Ok(()),
+        let resting = Instant::now();
+        loop {
+            tokio::select! {
+                () = sleep(SHORTEST_PAUSE) => {}
+                () = switch.control.closed() => return Ok(()),
+            }
+            if resting.elapsed() >= rest || directory.has_changed().unwrap_or(false) {
+                break;
+            }
+            // The table's total is cheap to read, unlike the count of each zone.
+            if resting.elapsed() >= busy_rest
+                && switch.table().await?.entries > table.entries + table.size / SURGE
+            {
+                break;
+            }
         }
     }
 }
 
-/// Takes each zone with its project and the operator's bound.
-async fn limit(switch: &Switch, occupants: &[(u16, String, u64)]) -> Result<()> {
+/// Takes each zone with its project and the operator's bound. Returns the table, and whether a zone is growing.
+async fn limit(switch: &Switch, occupants: &[(u16, String, u64)]) -> Result<(Table, bool)> {
     let numbers = Vec::from_iter(occupants.iter().map(|&(zone, ..)| zone));
     let (usage, table) = (switch.usage(&numbers).await?, switch.table().await?);
     let zones = Vec::from_iter(occupants.iter().map(|(zone, project, most)| {
         let usage = usage.get(zone).copied().unwrap_or_default();
         Zone { project, count: usage.count, limit: usage.limit, most: *most }
     }));
-    let limits = numbers.into_iter().zip(shares::divide(table, &zones)).zip(&zones);
+    let limits = shares::divide(table, &zones);
+    let is_growing = zones.iter().zip(&limits).any(|(zone, &next)| zone.is_growing(next));
+    let limits = numbers.into_iter().zip(limits).zip(&zones);
     let changed = limits.filter(|&((_, limit), zone)| zone.limit != Some(limit)).map(|(change, _)| change);
-    switch.set_limits(&Vec::from_iter(changed)).await
+    switch.set_limits(&Vec::from_iter(changed)).await?;
+    Ok((table, is_growing))
 }
 
 /// The kernel's entries outlast `ovs-vswitchd`, and the flows that tell the controller to flush them do not.

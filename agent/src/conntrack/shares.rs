@@ -4,12 +4,17 @@
 //! buffer. Two things hold whatever guests do until the next division:
 //!
 //! - A project holds no more entries than it leaves free.
-//! - All zones together can grow by no more than is free.
+//! - All zones together can grow by no more than is free, except for the bursts that a table under half
+//!   full allows. It takes 32 projects that burst at once to use up what is free.
 
 use std::collections::BTreeMap;
 
 /// Added to each zone's count, so that a few connections more or less move no limit.
 const IDLE_WEIGHT: u64 = 64;
+/// Among projects, a zone weighs as much as this many entries. It is small, so that use counts for more.
+const ZONE_WEIGHT: u64 = 8;
+/// Any project may take one part in this many of what is free in the first half of the guests' entries.
+const BURSTS: u64 = 16;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Table {
@@ -31,14 +36,24 @@ pub struct Zone<'a> {
 /// The limit that each of `zones` should have.
 pub fn divide(table: Table, zones: &[Zone]) -> Vec<u64> {
     // The last quarter is the host's alone.
-    let free = (table.size - table.size / 4).saturating_sub(table.entries);
+    let for_guests = table.size - table.size / 4;
+    let free = for_guests.saturating_sub(table.entries);
+    let burst = (for_guests / 2).saturating_sub(table.entries) / BURSTS;
     let mut projects = BTreeMap::<_, Vec<_>>::new();
     zones.iter().enumerate().for_each(|(index, zone)| projects.entry(zone.project).or_default().push(index));
-    let sizes = Vec::from_iter(projects.values().map(|own| own.len() as u64));
+    let held_by = |own: &[usize]| own.iter().map(|&index| zones[index].count).sum::<u64>().min(table.entries);
+    // Room follows use, so growth is geometric. A project that may hold no more needs none.
+    let demands = Vec::from_iter(projects.values().map(|own| {
+        let held = held_by(own);
+        own.len() as u64 * ZONE_WEIGHT + held.min(free.saturating_sub(held))
+    }));
+
+    // A quarter is held back, or projects that grow together would overshoot and leave a latecomer little.
+    let headrooms = split(free - free / 4, 2, &demands);
 
     let mut limits = vec![0; zones.len()];
-    for (own, headroom) in projects.values().zip(split(free, 2, &sizes)) {
-        let held = own.iter().map(|&index| zones[index].count).sum::<u64>().min(table.entries);
+    for (own, headroom) in projects.values().zip(headrooms) {
+        let (held, headroom) = (held_by(own), headroom.max(burst));
         let weights = Vec::from_iter(own.iter().map(|&index| zones[index].count + IDLE_WEIGHT));
         let parts = split(headroom, 2, &weights).zip(split((free + held) / 2, 4, &weights));
         for (&index, (headroom, threshold)) in own.iter().zip(parts) {
@@ -56,6 +71,11 @@ fn split(total: u64, evenly: u64, weights: &[u64]) -> impl Iterator<Item = u64> 
 }
 
 impl Zone<'_> {
+    /// Whether it is near its limit, and `next` gives it much more. One that stays full hurries nobody.
+    pub fn is_growing(&self, next: u64) -> bool {
+        self.limit.is_some_and(|limit| self.count >= limit - limit / 4 && next > limit + limit / 4)
+    }
+
     /// A limit of at most `allowed`. The switch logs each change, so one that is near enough stays.
     fn settle(&self, allowed: u64) -> u64 {
         let slack = allowed.abs_diff(self.count).min(allowed);
@@ -122,6 +142,29 @@ mod tests {
         let mut zones = node(&[("busy", 40), ("others", 2_000)]);
         flood(&mut zones, 10, |index, _| index == 0);
         assert!(zones[0].count > 60_000 && zones[1].limit > Some(200), "{:?}", &zones[..2]);
+    }
+
+    fn gateway(projects: &[String]) -> Vec<Zone<'_>> {
+        let idle = |project| Zone { project, count: 0, limit: None, most: u64::MAX };
+        projects.iter().flat_map(|project| [idle(project.as_str()); 2]).collect()
+    }
+
+    #[test]
+    fn one_router_of_a_thousand_has_room_for_a_burst_and_grows_geometrically() {
+        let projects = Vec::from_iter((0..1000).map(|number| number.to_string()));
+        let mut zones = gateway(&projects);
+        flood(&mut zones, 1, |index, _| index == 0);
+        assert!(zones[0].count > 2_000 && zones[0].is_growing(2 * zones[0].count), "{:?}", zones[0]);
+        flood(&mut zones, 3, |index, _| index == 0);
+        assert!(zones[0].count > 30_000, "{:?}", zones[0]);
+        flood(&mut zones, 20, |index, _| index < 2);
+        assert!(held(&zones, "0") < FOR_GUESTS / 100 * 51);
+        let table = Table { size: SIZE, entries: held(&zones, "0") };
+        assert!(!zones[0].is_growing(divide(table, &zones)[0]));
+
+        // The table is too full for bursts now.
+        flood(&mut zones, 8, |index, _| index == 2);
+        assert!(zones[2].count > 5_000, "{:?}", zones[2]);
     }
 
     #[test]
