@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use deuteron_topology::{DatapathId, Mandate, Model, NodeReport, QuickMap, QuickSet, Revision};
+use tokio::sync::watch;
 use tokio::time::Instant;
 
 use crate::compiler::BridgeId;
@@ -85,6 +86,8 @@ pub struct Bridges {
     stirred: Vec<BridgeId>,
     /// Counts the bridges that have come and gone.
     comings_and_goings: u64,
+    /// The model that their programs come from.
+    pub compiled: watch::Sender<Model>,
 }
 
 impl Bridges {

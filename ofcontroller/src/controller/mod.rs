@@ -265,6 +265,7 @@ impl Controller {
         let complete = if self.scheduler.is_complete() { newest } else { self.complete.model.revision() };
         self.generation = self.generation.next(newest, complete);
         self.start_background();
+        self.bridges.compiled.send_replace(self.compiler.model().clone());
         let step = self.step_from(before);
         // A record that never had flows changes no program, and may yet stop some traffic.
         let refaulted =
@@ -305,7 +306,9 @@ impl Controller {
         let (program, overrides) = (self.compiler.program(bridge), self.overrides.on(bridge));
         let mandate = self.mandate(bridge);
         let (generation, uncompiled) = (self.generation, status::uncompiled_on(&self.compiler, bridge));
-        let target = Target { generation, mandate, program, overrides, bridge: bridge.clone(), uncompiled };
+        let compiled = self.bridges.compiled.subscribe();
+        let target =
+            Target { generation, mandate, program, overrides, bridge: bridge.clone(), uncompiled, compiled };
         self.bridges.want(bridge, target, cause);
     }
 

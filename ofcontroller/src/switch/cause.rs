@@ -52,6 +52,11 @@ impl Causes {
 }
 
 impl Cause {
+    /// The model that the target's program came from.
+    pub fn model(&self) -> Model {
+        self.last.after.clone()
+    }
+
     /// A switch that has just connected is sent all that it lacks, whichever commit asked for it.
     pub fn of_connection(self) -> Self {
         let Step { after, reports, .. } = &*self.last;

@@ -8,12 +8,12 @@ use deuteron_openflow::{
     MultipartRequest,
 };
 use deuteron_topology::{Model, RecordRef};
-use tokio::sync::watch;
 use tokio::time::Instant;
 
 use super::SessionError;
 use super::connection::{Bundle, Connection};
 use super::flushes::{self, Flushes};
+use super::origin::Origin;
 use crate::compiler::{BridgeId, Edits, Item, ItemKey, Program};
 use crate::pipeline;
 use crate::pipeline::closed::{Refused, Shortfall, fail_closed};
@@ -30,11 +30,11 @@ struct Wanted {
     program: Program,
     bridge: BridgeId,
     uncompiled: Vec<RecordRef>,
+    origin: Origin,
 }
 
+#[derive(Default)]
 pub struct Installer {
-    /// Read only when something is missing. A snapshot that each session kept would hold on to old records.
-    model: watch::Receiver<Model>,
     wanted: Option<Wanted>,
     /// What the switch holds. `None` until it has been read.
     installed: Option<Program>,
@@ -48,12 +48,6 @@ pub struct Installer {
 }
 
 impl Installer {
-    pub fn new(model: watch::Receiver<Model>) -> Self {
-        let (wanted, installed, meters_and_groups, refused, shortfall, retry_due, flushes) =
-            Default::default();
-        Self { model, wanted, installed, meters_and_groups, refused, shortfall, retry_due, flushes }
-    }
-
     pub fn installed(&self) -> Option<&Program> {
         self.installed.as_ref()
     }
@@ -76,6 +70,7 @@ impl Installer {
         connection: &mut Connection,
         program: Program,
         (bridge, uncompiled): (BridgeId, Vec<RecordRef>),
+        origin: Origin,
     ) -> Result<Edits, SessionError> {
         if let Some(older) = self.wanted.as_ref().filter(|_| !self.refused.is_empty()) {
             let edits = program.edits_since(&older.program);
@@ -85,7 +80,7 @@ impl Installer {
                 .chain(&edits.overwritten)
                 .for_each(|item| _ = self.refused.remove(&item.key()));
         }
-        self.wanted = Some(Wanted { program, bridge, uncompiled });
+        self.wanted = Some(Wanted { program, bridge, uncompiled, origin });
         let is_first = self.installed.is_none();
         let edits = self.converge(connection).await?;
         if is_first {
@@ -115,13 +110,12 @@ impl Installer {
     async fn converge(&mut self, connection: &mut Connection) -> Result<Edits, SessionError> {
         let (start, mut offered) = (Instant::now(), BTreeSet::new());
         loop {
-            let Some(Wanted { program, bridge, uncompiled }) = &self.wanted else {
+            let Some(Wanted { program, bridge, uncompiled, origin }) = &mut self.wanted else {
                 return Ok(Edits::default());
             };
-            let model = self.model.borrow().clone();
+            let model = origin.model();
             let (program, shortfall) =
-                fail_closed(program.clone(), (&model, bridge), &self.refused, uncompiled);
-            drop(model);
+                fail_closed(program.clone(), (&model, &*bridge), &self.refused, &*uncompiled);
             let edits = match &self.installed {
                 Some(installed) => program.edits_since(installed),
                 None => {
@@ -136,7 +130,7 @@ impl Installer {
                 self.apply(connection, &edits, &mut offered).await?
             };
             if refusals.is_empty() {
-                self.keep(program, &edits, shortfall);
+                self.keep(program, &edits, shortfall, &model);
                 let pause =
                     (start.elapsed() * RETRY_PAUSE_FACTOR).clamp(SHORTEST_RETRY_PAUSE, LONGEST_RETRY_PAUSE);
                 let due = self.retry_due.unwrap_or(Instant::now() + pause);
@@ -147,7 +141,10 @@ impl Installer {
         }
     }
 
-    fn keep(&mut self, program: Program, edits: &Edits, shortfall: Shortfall) {
+    fn keep(&mut self, program: Program, edits: &Edits, shortfall: Shortfall, model: &Model) {
+        if let Some(wanted) = self.wanted.as_mut().filter(|_| self.refused.is_empty()) {
+            wanted.origin.release();
+        }
         if self.installed.is_none() {
             self.meters_and_groups = program.meters_and_groups().collect();
         } else {
@@ -159,7 +156,7 @@ impl Installer {
         for (cookie, why) in
             shortfall.refused.iter().filter(|(it, _)| !self.shortfall.refused.contains_key(it))
         {
-            let record = cookie.record(&self.model.borrow()).map(tracing::field::display);
+            let record = cookie.record(model).map(tracing::field::display);
             tracing::error!(record, "the switch lacks flows, and stops what they would have limited: {why}");
         }
         (self.installed, self.shortfall) = (Some(program), shortfall);

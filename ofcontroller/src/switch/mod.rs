@@ -9,6 +9,7 @@ mod flushes;
 mod inspect;
 mod install;
 mod mastery;
+mod origin;
 mod packets;
 mod preparation;
 mod session;
@@ -20,9 +21,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use deuteron_openflow::{ErrorCode, FramingError};
-use deuteron_topology::{Arrival, DatapathId, Epoch, Feed, Mandate, RecordRef};
+use deuteron_topology::{Arrival, DatapathId, Epoch, Feed, Mandate, Model, RecordRef};
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::sync::{Semaphore, mpsc};
+use tokio::sync::{Semaphore, mpsc, watch};
 use tokio::task::JoinSet;
 
 use crate::compiler::{BridgeId, Edits, Override, Program};
@@ -50,6 +51,8 @@ pub struct Target {
     pub bridge: BridgeId,
     /// The records whose flows the program lacks.
     pub uncompiled: Vec<RecordRef>,
+    /// The compiler's model. The very one that gave the program comes with the target's [`Step`].
+    pub compiled: watch::Receiver<Model>,
 }
 
 /// What a session tells the controller.

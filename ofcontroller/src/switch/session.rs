@@ -19,6 +19,7 @@ use super::drift::Guard;
 use super::inspect::{self, Ear, Inspection, Inspector};
 use super::install::{self, Installer};
 use super::mastery::{Mastery, Right};
+use super::origin::Origin;
 use super::preparation::{Preparation, Preparer};
 use super::{Commons, Event, News, SessionError, Target};
 use crate::compiler::{Edits, Program};
@@ -95,7 +96,7 @@ pub async fn run(
             commons,
             causes: Causes::default(),
             connection,
-            installer: Installer::new(commons.feed.model.clone()),
+            installer: Installer::default(),
             preparer: Preparer::default(),
             generation: Generation::default(),
             mastery: Mastery::default(),
@@ -252,7 +253,8 @@ impl Session<'_> {
             let locked = target.borrow_and_update();
             (locked.clone(), self.causes.take())
         };
-        let Some(Target { generation, mandate, program, overrides, bridge, uncompiled }) = target else {
+        let Some(Target { generation, mandate, program, overrides, bridge, uncompiled, compiled }) = target
+        else {
             return Ok(None);
         };
         let program = self.preparer.dormant.beside(program).overridden(&overrides);
@@ -270,8 +272,11 @@ impl Session<'_> {
             cause = cause.map(Cause::of_connection);
             self.disturbed.mark_unchanged();
         }
-        let edits =
-            self.installer.install(&mut self.connection, program.clone(), (bridge, uncompiled)).await?;
+        let origin = Origin::new(cause.as_ref().map(Cause::model), compiled);
+        let edits = self
+            .installer
+            .install(&mut self.connection, program.clone(), (bridge, uncompiled), origin)
+            .await?;
         self.ear.hear_own(&edits);
         self.generation = generation;
         let cause = cause.filter(|_| !edits.is_empty());
@@ -294,7 +299,7 @@ impl Session<'_> {
 
     /// Another server will change the switch, so what is known of it no longer holds.
     fn let_go(&mut self) {
-        self.installer = Installer::new(self.commons.feed.model.clone());
+        self.installer = Installer::default();
         self.preparer = Preparer::default();
         self.guard.rest();
     }
