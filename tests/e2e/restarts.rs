@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use deuteron_tests::frame::{self, Station};
-use deuteron_tests::{Guest, Lab, Repeater, json, wait_for};
+use deuteron_tests::{Guest, Lab, Repeater, json, wait_for, wait_until};
 
 use crate::isolation::project;
 
@@ -34,6 +34,8 @@ pub fn assert_no_flow_written_since(lab: &Lab, moment: Instant) {
 fn pass_a_witness(lab: &Lab, node: &str) {
     lab.guest("witness", node, &lab.api.network("local", "10.9.0.0/24"));
     lab.control("unplug witness");
+    lab.settle();
+    wait_until("the witness's connections are flushed", || !lab.is_flushing(node));
 }
 
 fn restart_disturbs_nothing(part: &str, network_type: &str) {
