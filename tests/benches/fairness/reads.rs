@@ -6,11 +6,14 @@ use std::time::Duration;
 
 use deuteron_tests::{PATIENCE, json, merged};
 use nix::sys::socket::{setsockopt, sockopt};
+use reqwest::Method;
 
 use crate::heavy::{Heavy, Load, SPELL, Statuses, TOKEN, repeat, repeat_by};
 
-/// 490 ports with 128 addresses and 50 long tags each, which make a list of 11 MiB.
+/// 490 ports with 128 addresses and 50 long tags each, which make a list of 11 MiB. They take a raised quota.
 fn make_large_ports(heavy: &Heavy) {
+    let quota = json!({"quota": {"flow": 500_000}});
+    assert_eq!(heavy.site.api.request(Method::PUT, "/v2.0/quotas/heavy", Some(quota)).0, 200);
     let tags: Vec<_> = (0..50).map(|number| format!("{number:t<255}")).collect();
     for _ in 0..10 {
         heavy.api.create_all("port", vec![merged(heavy.large_port(), json!({"tags": tags})); 49]);
