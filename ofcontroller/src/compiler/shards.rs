@@ -12,7 +12,8 @@ pub(super) struct Shards<T>(Box<[Arc<T>]>);
 
 impl<T: Default> Default for Shards<T> {
     fn default() -> Self {
-        Self(vec![Arc::new(T::default()); SHARDS].into())
+        let empty = Arc::new(T::default());
+        Self(vec![empty; SHARDS].into())
     }
 }
 

@@ -24,7 +24,7 @@ fn refusing(item: &Item) -> Refused {
 fn no_flow_is_added_for_a_refusal_and_none_stays_without_its_meter() {
     let cloud = Cloud::orderly(3);
     let compiler = crate::from_nothing(&cloud);
-    let bridge = bridges().into_iter().max_by_key(|bridge| compiler.program(bridge).flow_count()).unwrap();
+    let bridge = bridges().max_by_key(|bridge| compiler.program(bridge).flow_count()).unwrap();
     let (program, mut tried) = (compiler.program(&bridge), BTreeSet::new());
     let is_new = |item: &&Item| match item {
         Item::Flow(flow) => tried.insert((flow.cookie() >> 32, flow.table())),
