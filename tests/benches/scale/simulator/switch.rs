@@ -17,9 +17,11 @@ const HEADER: usize = 8;
 const EXPERIMENTER: u8 = 4;
 /// The vendor and subtype that follow the header.
 const BUNDLE_ADD: [u8; 8] = [0x4f, 0x4e, 0x46, 0, 0, 0, 0x08, 0xfd];
+const BUNDLE_ID: usize = 16;
 const BUNDLED_MESSAGE: usize = 24;
 const FLOW_MOD: u8 = 14;
 const PORTS_IN_A_PART: usize = 1000;
+const METERS_IN_A_PART: usize = 2000;
 
 struct Switch {
     node: Arc<Node>,
@@ -64,7 +66,10 @@ impl Switch {
             let frame = &input[..number_at(input, 2)];
             if frame[1] == EXPERIMENTER && frame[HEADER..].starts_with(&BUNDLE_ADD) {
                 assert_eq!(frame[BUNDLED_MESSAGE + 1], FLOW_MOD, "the simulator bundles only flow mods");
-                table.add_to_bundle(&frame[BUNDLED_MESSAGE..]);
+                table.add_to_bundle(
+                    u32::from_be_bytes(frame[BUNDLE_ID..][..4].try_into()?),
+                    &frame[BUNDLED_MESSAGE..],
+                );
                 input.advance(frame.len());
             } else if let Some((xid, message)) = Message::decode(input)? {
                 let answer = self.answer(&mut table, xid, message);
@@ -84,12 +89,16 @@ impl Switch {
             Message::EchoRequest(data) => Some(Message::EchoReply(data)),
             Message::BarrierRequest => Some(Message::BarrierReply),
             Message::BundleControl { id, op: BundleOp::Open } => {
-                table.open_bundle();
+                table.discard_bundle(id);
                 Some(Message::BundleControl { id, op: BundleOp::OpenReply })
             }
             Message::BundleControl { id, op: BundleOp::Commit } => {
-                edits.fetch_add(table.commit_bundle(), Relaxed);
+                edits.fetch_add(table.commit_bundle(id), Relaxed);
                 Some(Message::BundleControl { id, op: BundleOp::CommitReply })
+            }
+            Message::BundleControl { id, op: BundleOp::Discard } => {
+                table.discard_bundle(id);
+                Some(Message::BundleControl { id, op: BundleOp::DiscardReply })
             }
             Message::MeterMod(change) => {
                 edits.fetch_add(1, Relaxed);
@@ -131,7 +140,11 @@ impl Switch {
             }
             MultipartRequest::FlowMonitor(_) => MultipartReply::FlowUpdates(Vec::new()),
             MultipartRequest::MeterConfig => {
-                MultipartReply::MeterConfig(table.meters.values().cloned().collect())
+                for part in Vec::from_iter(table.meters.values().cloned()).chunks(METERS_IN_A_PART) {
+                    let body = MultipartReply::MeterConfig(part.to_vec());
+                    self.send(xid, &Message::MultipartReply { more: true, body });
+                }
+                MultipartReply::MeterConfig(Vec::new())
             }
             MultipartRequest::GroupDesc => MultipartReply::GroupDesc(Vec::new()),
             other => panic!("the simulator cannot list {other:?}"),

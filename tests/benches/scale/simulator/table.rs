@@ -26,10 +26,10 @@ const MULTIPART_HEADER: usize = 16;
 #[derive(Default)]
 pub struct Table {
     pub meters: BTreeMap<u32, Meter>,
-    /// Every flow mod so far, end to end.
+    /// Every committed flow mod, end to end.
     log: Vec<u8>,
-    /// Where the open bundle begins.
-    committed: usize,
+    /// The flow mods of each open bundle.
+    bundles: BTreeMap<u32, Vec<u8>>,
     /// The place in the log of each flow, by a hash of its table, priority and match.
     flows: QuickMap<u64, usize>,
 }
@@ -39,34 +39,35 @@ impl Table {
         self.meters.clear();
         self.log.clear();
         self.flows.clear();
-        self.committed = 0;
+        self.bundles.clear();
     }
 
     pub fn flow_count(&self) -> usize {
         self.flows.len()
     }
 
-    pub fn open_bundle(&mut self) {
-        self.log.truncate(self.committed);
+    pub fn discard_bundle(&mut self, id: u32) {
+        self.bundles.remove(&id);
     }
 
-    pub fn add_to_bundle(&mut self, flow_mod: &[u8]) {
-        self.log.extend_from_slice(flow_mod);
+    pub fn add_to_bundle(&mut self, id: u32, flow_mod: &[u8]) {
+        self.bundles.entry(id).or_default().extend_from_slice(flow_mod);
     }
 
     /// Returns how many flow mods it had.
-    pub fn commit_bundle(&mut self) -> usize {
-        let mut count = 0;
-        while self.committed < self.log.len() {
-            let flow_mod = message_at(&self.log, self.committed);
+    pub fn commit_bundle(&mut self, id: u32) -> usize {
+        let (mut count, mut place) = (0, self.log.len());
+        self.log.extend(self.bundles.remove(&id).unwrap_or_default());
+        while place < self.log.len() {
+            let flow_mod = message_at(&self.log, place);
             let matches = &flow_mod[MATCH..MATCH + number_at(flow_mod, MATCH + 2)];
             let key = self.flows.hasher().hash_one((flow_mod[TABLE], number_at(flow_mod, PRIORITY), matches));
             match flow_mod[COMMAND] {
-                ADD => self.flows.insert(key, self.committed),
+                ADD => self.flows.insert(key, place),
                 DELETE_STRICT => self.flows.remove(&key),
                 other => panic!("the simulator has no flow mod command {other}"),
             };
-            self.committed += flow_mod.len();
+            place += flow_mod.len();
             count += 1;
         }
         count
