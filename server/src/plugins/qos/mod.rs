@@ -77,7 +77,7 @@ fn register(registry: &mut Registry, quotas: &mut Quotas) {
             let default = tx.referrers::<QosPolicy>(QosPolicy::default_of(&network.meta.project_id)).pop();
             network.attached.set(default);
         }
-        network.attached.get().map_or(Ok(()), |policy| check_fit(tx.model(), policy, network))
+        network.attached.get().map_or(Ok(()), |policy| check_fit(tx, policy, network))
     });
 }
 
@@ -130,7 +130,7 @@ fn govern<R: Governed>(registry: &mut Registry) {
 
 fn check_users<R: Governed, T: Terms>(registry: &mut Registry) {
     registry.extend::<QosRule<T>>().created(|tx, rule| {
-        tx.model().referrers::<R>(rule.policy).try_for_each(|user| check_fit(tx.model(), rule.policy, user))
+        tx.model().referrers::<R>(rule.policy).try_for_each(|user| check_fit(tx, rule.policy, user))
     });
 }
 
@@ -151,13 +151,20 @@ fn choose<R: Governed>(tx: &Transaction, record: &mut R, input: &Input) -> Resul
     }
     if let Some(new) = new {
         tx.find(new)?;
-        check_fit(tx.model(), new, record)?;
+        check_fit(tx, new, record)?;
     }
     record.attached_mut().set(new);
     Ok(())
 }
 
-fn check_fit<R: Governed>(model: &Model, policy: Id<QosPolicy>, user: &R) -> Result<()> {
+/// A shared policy's users may be other projects' records, whose ids the caller must not learn.
+fn mention<R: Record>(tx: &Transaction, id: Id<R>) -> String {
+    let kind = R::KIND.name;
+    if tx.find(id).is_ok() { format!("{kind} {id}") } else { format!("a {kind}") }
+}
+
+fn check_fit<R: Governed>(tx: &Transaction, policy: Id<QosPolicy>, user: &R) -> Result<()> {
+    let model = tx.model();
     let port = (user as &dyn std::any::Any).downcast_ref::<Port>();
     let reason = if port.is_some_and(|port| port.role().is_distributed()) {
         "the ports of routers, floating IPs and DHCP are on no one node"
@@ -171,7 +178,8 @@ fn check_fit<R: Governed>(model: &Model, policy: Id<QosPolicy>, user: &R) -> Res
     } else {
         return Ok(());
     };
-    let message = format_args!("The policy cannot take effect on {} {}: {reason}.", R::KIND.name, user.id());
+    let user = mention(tx, user.id());
+    let message = format_args!("The policy cannot take effect on {user}: {reason}.");
     Err(ApiError::conflict("QosRuleNotSupported", message))
 }
 

@@ -41,7 +41,7 @@ pub(super) fn register(registry: &mut Registry) {
                 return Ok(());
             }
             let (model, network) = (tx.model(), tx.get(new.network)?);
-            refuse((groups(model, old, network) != groups(model, new, network)).then_some(new))
+            refuse(tx, (groups(model, old, network) != groups(model, new, network)).then_some(new))
         });
     registry.extend::<Network>().updated(|tx, old, new| {
         if old.attached.get::<QosPolicy>() == new.attached.get() {
@@ -49,7 +49,7 @@ pub(super) fn register(registry: &mut Registry) {
         }
         let model = tx.model();
         let mut ports = model.referrers::<Port>(new.id).filter(|port| is_allocated(port));
-        refuse(ports.find(|port| groups(model, port, old) != groups(model, port, new)))
+        refuse(tx, ports.find(|port| groups(model, port, old) != groups(model, port, new)))
     });
     guard::<MinimumBandwidth>(registry);
     guard::<MinimumPacketRate>(registry);
@@ -108,13 +108,13 @@ fn require_unallocated(tx: &Transaction, policy: Id<QosPolicy>) -> Result<()> {
             .referrers::<Port>(network.id)
             .filter(move |port| QosPolicy::of_port(port, network) == Some(policy))
     });
-    refuse(model.referrers::<Port>(policy).chain(heirs).find(|port| is_allocated(port)))
+    refuse(tx, model.referrers::<Port>(policy).chain(heirs).find(|port| is_allocated(port)))
 }
 
-fn refuse(allocated: Option<&Port>) -> Result<()> {
-    let Some(Port { id, .. }) = allocated else { return Ok(()) };
+fn refuse(tx: &Transaction, allocated: Option<&Port>) -> Result<()> {
+    let Some(port) = allocated.map(|port| super::mention(tx, port.id)) else { return Ok(()) };
     let message = format_args!(
-        "Nova has allocated the minimums of port {id} in Placement, so they cannot change. Detach the port first."
+        "Nova has allocated the minimums of {port} in Placement, so they cannot change. Detach the port first."
     );
     Err(ApiError::conflict("QosPlacementAllocationConflict", message))
 }
