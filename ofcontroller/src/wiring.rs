@@ -138,9 +138,20 @@ impl Wirings {
         guests.all(|(&other, &number)| other == port || Some(number) != ofport)
     }
 
-    /// Whether the bridge is known, and each guest can be brought to `new` regardless of the others.
-    pub fn differs_only_in_guests(&self, id: &BridgeId, new: &Wiring) -> bool {
-        self.bridge(id.0, &id.1).is_some_and(|old| old.links == new.links)
+    /// The bridge's wiring with the links of `new`. `None` if it is not known, or a guest has one's number.
+    pub fn relinked(&self, (node, bridge): &BridgeId, new: &Wiring) -> Option<Wiring> {
+        let old = self.bridge(*node, bridge)?;
+        let is_free = |number| old.guests.values().all(|guest| guest != number);
+        new.links.values().all(is_free).then(|| Wiring { links: new.links.clone(), ..old.clone() })
+    }
+
+    pub fn has_links_of(&self, (node, bridge): &BridgeId, new: &Wiring) -> bool {
+        self.bridge(*node, bridge).is_some_and(|old| old.links == new.links)
+    }
+
+    /// Whether its links and each guest can be brought to `new` regardless of the others.
+    pub fn can_change_in_parts(&self, id: &BridgeId, new: &Wiring) -> bool {
+        (self.has_links_of(id, new) || self.relinked(id, new).is_some())
             && self.replugged(id, new).into_iter().all(|(port, guest)| self.has_room(id, port, guest.ofport))
     }
 

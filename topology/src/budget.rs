@@ -59,8 +59,8 @@ impl Flows {
             // The default policies are made for a project that only looks.
             (0, FIREWALL_RULE * policy.rules.len(), 4 * FIREWALL_RULE)
         } else if let Some(it) = record.downcast::<PortForwarding>() {
-            let external = if it.is_shifted() { it.external.count() } else { it.external.masks().count() };
-            (0, external + it.internal.masks().count(), 2)
+            let shifted = if it.is_shifted() { it.external.count() } else { 0 };
+            (0, shifted + it.external.masks().count() + it.internal.masks().count(), 2)
         } else if let Some(router) = record.downcast::<Router>() {
             (router.gateway.as_ref().map_or(0, |_| SUBNETS), 2 * router.routes.len(), 0)
         } else if let Some(listener) = record.downcast::<Listener>() {

@@ -22,6 +22,30 @@ impl Epoch {
     }
 }
 
+/// The revisions of the model that a server's switches hold.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Confirmed {
+    pub all: Revision,
+    /// Up to this they lack only large changes, which must not delay other projects' ports.
+    pub small: Revision,
+}
+
+impl Confirmed {
+    pub fn whole(revision: Revision) -> Self {
+        Self { all: revision, small: revision }
+    }
+
+    #[must_use]
+    pub fn least(self, other: Self) -> Self {
+        Self { all: self.all.min(other.all), small: self.small.min(other.small) }
+    }
+
+    #[must_use]
+    pub fn most(self, other: Self) -> Self {
+        Self { all: self.all.max(other.all), small: self.small.max(other.small) }
+    }
+}
+
 /// From the server to its controller.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Duties {
@@ -32,7 +56,7 @@ pub enum Duties {
         /// A node with no live holder is absent.
         holders: BTreeMap<Id<Node>, Holder>,
         /// The least that any other live server's switches have confirmed.
-        others_confirmed: Option<Revision>,
+        others_confirmed: Option<Confirmed>,
         /// The model holds all that was committed before this many of [`Standing::claims`].
         claims_caught_up: u64,
     },
@@ -82,8 +106,8 @@ impl Duties {
         self.mandate(node) != Mandate::Watch
     }
 
-    pub fn have_others_confirmed(&self, revision: Revision) -> bool {
-        !matches!(self, Self::Shared { others_confirmed: Some(least), .. } if *least < revision)
+    pub fn have_others_confirmed(&self, wanted: Confirmed) -> bool {
+        !matches!(self, Self::Shared { others_confirmed: Some(least), .. } if least.least(wanted) != wanted)
     }
 }
 
@@ -94,8 +118,8 @@ pub struct Standing {
     pub reachable: BTreeSet<Id<Node>>,
     /// The epochs with which switches have turned it away.
     pub outranked: BTreeMap<Id<Node>, Epoch>,
-    /// Its own switches hold this revision of the model, but for any that have stalled.
-    pub confirmed: Revision,
+    /// By its own switches, but for any that have stalled.
+    pub confirmed: Confirmed,
     /// How often it has become the master of a bridge under a new epoch.
     pub claims: u64,
 }

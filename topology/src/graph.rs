@@ -1,6 +1,7 @@
 //! The graph that answers "what does this node need?" and "whom does this change touch?".
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use petgraph::Direction::Incoming;
 use petgraph::stable_graph::{EdgeIndex, NodeIndex, StableDiGraph};
@@ -53,20 +54,21 @@ pub struct GraphChange {
     pub holdings: Vec<(Id<Node>, Scope)>,
 }
 
+/// A copy shares the sets, which are most of its size, until one side changes them.
 #[derive(Clone, Debug, Default)]
 pub struct Graph {
     /// Each edge carries the records that cause it, in order. Most have one.
     needs: StableDiGraph<Scope, Vec<RecordRef>>,
     vertices: QuickMap<Scope, NodeIndex>,
     edges: QuickMap<Need, EdgeIndex>,
-    held: QuickMap<Id<Node>, QuickSet<Scope>>,
-    holders: QuickMap<Scope, QuickSet<Id<Node>>>,
+    held: QuickMap<Id<Node>, Arc<QuickSet<Scope>>>,
+    holders: QuickMap<Scope, Arc<QuickSet<Id<Node>>>>,
 }
 
 impl Graph {
     /// The nodes that a change within `scope` touches.
     pub fn holders(&self, scope: Scope) -> impl Iterator<Item = Id<Node>> {
-        self.holders.get(&scope).into_iter().flatten().copied()
+        self.holders.get(&scope).into_iter().flat_map(|nodes| nodes.iter()).copied()
     }
 
     pub fn holds(&self, node: Id<Node>, scope: Scope) -> bool {
@@ -100,11 +102,12 @@ impl Graph {
             }
             match (change.record.id::<Node>(), change.before, change.after) {
                 (Some(node), None, _) => {
-                    self.held.insert(node, QuickSet::default());
+                    self.held.insert(node, Arc::default());
                     nodes.insert(node);
                 }
                 (Some(node), _, None) => {
-                    self.toggle(node, self.held.get(&node).cloned().unwrap_or_default(), &mut outcome);
+                    let held = self.held.get(&node).map(|held| QuickSet::clone(held));
+                    self.toggle(node, held.unwrap_or_default(), &mut outcome);
                     self.held.remove(&node);
                 }
                 _ => {}
@@ -183,7 +186,8 @@ impl Graph {
     fn toggle(&mut self, node: Id<Node>, scopes: QuickSet<Scope>, outcome: &mut GraphChange) {
         let Some(held) = self.held.get_mut(&node) else { return };
         for scope in scopes {
-            let holders = self.holders.entry(scope).or_default();
+            let (held, holders) =
+                (Arc::make_mut(held), Arc::make_mut(self.holders.entry(scope).or_default()));
             if held.insert(scope) {
                 holders.insert(node);
             } else {

@@ -42,7 +42,7 @@ pub mod vpn;
 pub use address::{Family, address_number, merge_prefixes, number_address};
 pub use appliance::Appliance;
 pub use attached::Attached;
-pub use duty::{Duties, Epoch, Holder, Mandate, Standing};
+pub use duty::{Confirmed, Duties, Epoch, Holder, Mandate, Standing};
 pub use feed::{CHANGE_LOG, Feed, Finding, Settings};
 pub use firewall::FirewallGroup;
 pub use graph::{Graph, GraphChange, Need, Scope};

@@ -4,7 +4,9 @@ use std::net::Ipv4Addr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{FloatingIp, Id, IpProtocol, Key, Meta, Port, PortRange, Record, RecordRef, standard_record};
+use crate::{
+    FloatingIp, Id, IpProtocol, Key, Meta, Need, Port, PortRange, Record, RecordRef, Scope, standard_record,
+};
 
 /// While a floating IP has any, their router is [`Attached`](crate::Attached) to it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -33,6 +35,12 @@ impl Record for PortForwarding {
 
     fn references(&self) -> Vec<RecordRef> {
         vec![self.floating.into(), self.port.into()]
+    }
+
+    /// Its scope has the translation of each port that it shifts.
+    fn needs(&self) -> Vec<Need> {
+        let need = Need { holder: Scope::of(self.floating), needed: Scope::of(self.id) };
+        Vec::from_iter(self.is_shifted().then_some(need))
     }
 
     fn summary(&self) -> String {

@@ -149,6 +149,12 @@ impl Record for FloatingIp {
         target.chain(self.attached.records()).chain([self.network.into()]).collect()
     }
 
+    /// Its scope leads to those of its port forwardings.
+    fn needs(&self) -> Vec<Need> {
+        let need = |router| Need { holder: Router::gateway_duties(router), needed: Scope::of(self.id) };
+        Vec::from_iter(self.attached.get().map(need))
+    }
+
     fn summary(&self) -> String {
         self.address.to_string()
     }

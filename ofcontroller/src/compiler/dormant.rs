@@ -7,7 +7,7 @@
 use std::ops::Bound;
 
 use deuteron_topology::firewall::FirewallPolicy;
-use deuteron_topology::{AddressGroup, Key, Record, Scope, SecurityGroup};
+use deuteron_topology::{AddressGroup, Key, Kind, PortForwarding, Record, Scope, SecurityGroup};
 
 use super::Program;
 use super::program::Sheet;
@@ -18,8 +18,26 @@ pub const FLOWS_IN_A_STEP: usize = 256;
 const MIN_LEFT_BEHIND: usize = 4 * FLOWS_IN_A_STEP;
 
 pub(super) fn can_be_dormant(scope: Scope) -> bool {
-    [SecurityGroup::KIND, AddressGroup::KIND, FirewallPolicy::KIND].contains(&scope.record.kind)
+    [SecurityGroup::KIND, AddressGroup::KIND, FirewallPolicy::KIND, PortForwarding::KIND]
+        .contains(&scope.record.kind)
         && !scope.is_common()
+}
+
+/// What the flows of a list know it by.
+#[derive(PartialEq, Eq, Hash)]
+pub(super) enum ListNumber {
+    /// It can pass to another record.
+    Key(Kind, u8, Key),
+    Id(Scope),
+}
+
+impl ListNumber {
+    pub fn of(scope: Scope, key: Key) -> Self {
+        match scope.record.kind == PortForwarding::KIND {
+            true => Self::Id(scope),
+            false => Self::Key(scope.record.kind, scope.part, key),
+        }
+    }
 }
 
 /// What one switch holds besides its program.
@@ -61,7 +79,7 @@ impl Dormant {
         }
         // A key that has passed to another record would wake the list too.
         let used = program.list_numbers();
-        let sleeps = |it: &List| !used.contains(&(it.scope.record.kind, it.scope.part, it.key));
+        let sleeps = |it: &List| !used.contains(&ListNumber::of(it.scope, it.key));
         self.going.retain(sleeps);
         self.coming.retain(|(list, _)| sleeps(list));
         for list in self.going.iter().chain(self.coming.iter().map(|(list, _)| list)) {

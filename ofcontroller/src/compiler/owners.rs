@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use deuteron_topology::{
-    Change, Id, Model, Network, Port, QuickMap, QuickSet, Record, RecordRef, Stored, Subnet,
+    Change, Enrolment, Id, Model, Network, Node, Port, QuickMap, QuickSet, Record, RecordRef, Stored, Subnet,
 };
 
 use super::BridgeId;
@@ -12,6 +12,8 @@ use crate::wiring::GuestWiring;
 /// One owner's changes are compiled together, and in their order.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) enum Owner {
+    /// Nodes and their enrolments. Every project may depend on them, so they go first.
+    Nodes,
     Project(String),
     /// One that belongs to no project.
     Record(RecordRef),
@@ -56,6 +58,9 @@ impl<'a> Backlog<'a> {
 
     /// The port of a router's gateway or of a floating IP goes with that.
     fn owner(&self, record: RecordRef) -> Owner {
+        if record.kind == Node::KIND || record.kind == Enrolment::KIND {
+            return Owner::Nodes;
+        }
         let find = |record| self.newest.stored(record).or_else(|| self.compiled.stored(record));
         let project = |it: &Stored| Some(it.any_meta()?.project_id.clone()).filter(|id| !id.is_empty());
         let of_device = |it: &Stored| project(find(it.downcast::<Port>()?.device()?)?);

@@ -1,12 +1,15 @@
 //! All that one bridge should hold, and the edits that lead from one such state to another.
 
 use std::fmt;
+use std::hash::BuildHasher;
 use std::sync::Arc;
 
 use deuteron_openflow::{EncodedFlow, FlowKey, Group, Meter};
-use deuteron_topology::{Key, Kind, QuickMap, QuickSet, Scope};
+use deuteron_topology::{Key, Network, QuickMap, QuickSet, Record, Scope};
 use imbl::ordmap::DiffItem;
 use imbl::{OrdMap, OrdSet, ordset};
+
+use super::dormant::ListNumber;
 
 /// Something that a switch holds. Items sort by their keys first.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -53,7 +56,11 @@ pub(super) type Sheet = OrdSet<Item>;
 
 /// Cloning is O(1), and programs share the sheets that they have in common.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Program(OrdMap<Scope, Shared>);
+pub struct Program {
+    sheets: OrdMap<Scope, Shared>,
+    /// The sum of its lists' hashes. Most changes bring and take no list, and this spares the search for one.
+    lists: u64,
+}
 
 /// A sheet that is compared by identity first, so that unchanged ones cost nothing.
 #[derive(Clone, Debug)]
@@ -79,14 +86,21 @@ pub struct Edits {
 
 impl Program {
     pub(super) fn set(&mut self, scope: Scope, sheet: Option<&Sheet>, list: Option<Key>) {
-        match sheet {
-            Some(sheet) => self.0.insert(scope, Shared(sheet.clone(), list)),
-            None => self.0.remove(&scope),
+        let old = match sheet {
+            Some(sheet) => self.sheets.insert(scope, Shared(sheet.clone(), list)),
+            None => self.sheets.remove(&scope),
         };
+        let hash =
+            |list: Option<Key>| list.map_or(0, |_| foldhash::quality::FixedState::default().hash_one(scope));
+        self.lists =
+            self.lists.wrapping_sub(hash(old.and_then(|it| it.1))).wrapping_add(hash(sheet.and(list)));
     }
 
     pub(super) fn lists_missing_from(&self, other: &Self) -> Vec<(Scope, Key, Sheet)> {
-        let lists = other.0.diff(&self.0).filter_map(|change| match change {
+        if self.lists == other.lists {
+            return Vec::new();
+        }
+        let lists = other.sheets.diff(&self.sheets).filter_map(|change| match change {
             DiffItem::Add(&scope, Shared(sheet, key)) => Some((scope, (*key)?, sheet.clone())),
             _ => None,
         });
@@ -100,31 +114,30 @@ impl Program {
         rest
     }
 
-    /// What its flows know each of its lists by.
-    pub(super) fn list_numbers(&self) -> QuickSet<(Kind, u8, Key)> {
-        self.0.iter().filter_map(|(scope, sheet)| Some((scope.record.kind, scope.part, sheet.1?))).collect()
+    pub(super) fn list_numbers(&self) -> QuickSet<ListNumber> {
+        self.sheets.iter().filter_map(|(scope, sheet)| Some(ListNumber::of(*scope, sheet.1?))).collect()
     }
 
     pub(super) fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.sheets.is_empty()
     }
 
     pub fn items(&self) -> impl Iterator<Item = &Item> {
-        self.0.values().flat_map(|sheet| sheet.0.iter())
+        self.sheets.values().flat_map(|sheet| sheet.0.iter())
     }
 
     pub fn flow_count(&self) -> usize {
-        self.0.values().map(|sheet| sheet.0.len()).sum::<usize>() - self.meters_and_groups().count()
+        self.sheets.values().map(|sheet| sheet.0.len()).sum::<usize>() - self.meters_and_groups().count()
     }
 
     /// They sort first in each sheet, so no flow is visited.
     pub fn meters_and_groups(&self) -> impl Iterator<Item = Item> {
-        self.0.values().flat_map(|sheet| sheet.0.iter().take_while(|item| !item.is_flow())).cloned()
+        self.sheets.values().flat_map(|sheet| sheet.0.iter().take_while(|item| !item.is_flow())).cloned()
     }
 
     /// Puts what `by` returns in the place of each item. That must have the same key.
     pub fn replace_each(&mut self, mut by: impl FnMut(&Item) -> Option<Item>) {
-        for (scope, Shared(sheet, list)) in self.0.clone() {
+        for (scope, Shared(sheet, list)) in self.sheets.clone() {
             let mut edited = None::<Sheet>;
             for item in &sheet {
                 let new = by(item);
@@ -144,7 +157,7 @@ impl Program {
     pub fn edits_since(&self, older: &Self) -> Edits {
         let (mut gone, mut come) = (Vec::new(), Vec::new());
         let empty = Sheet::new();
-        for change in older.0.diff(&self.0) {
+        for change in older.sheets.diff(&self.sheets) {
             let (old, new) = match change {
                 DiffItem::Add(_, new) => (&empty, &new.0),
                 DiffItem::Remove(_, old) => (&old.0, &empty),
@@ -158,6 +171,24 @@ impl Program {
             }
         }
         Edits::between(gone, come)
+    }
+
+    /// About how many edits must take effect at once. A network that comes or goes is left out, as every
+    /// guest that boots on a new node brings one. `counted` is for sheets that several programs share.
+    pub(super) fn live_edits_since(&self, older: &Self, counted: &mut QuickMap<Scope, usize>) -> usize {
+        let count = |change: DiffItem<Scope, Shared>| match change {
+            DiffItem::Add(scope, Shared(sheet, list)) | DiffItem::Remove(scope, Shared(sheet, list)) => {
+                if list.is_some() || scope.record.kind == Network::KIND {
+                    0
+                } else {
+                    sheet.len()
+                }
+            }
+            DiffItem::Update { old: (&scope, old), new: (_, new) } => {
+                *counted.entry(scope).or_insert_with(|| old.0.diff(&new.0).count())
+            }
+        };
+        older.sheets.diff(&self.sheets).map(count).sum()
     }
 
     /// The edits for a switch that holds exactly `held`.

@@ -8,7 +8,7 @@
 use std::mem;
 use std::time::Duration;
 
-use deuteron_topology::{Change, Enrolment, Model, Node, QuickMap, QuickSet, Record, RecordRef};
+use deuteron_topology::{Bridge, Change, Model, Node, QuickMap, QuickSet, RecordRef};
 use tokio::time::Instant;
 
 use super::owners::{Backlog, Owner, Plug, patched};
@@ -22,6 +22,10 @@ const LARGE: usize = 2048;
 const WINDOW: Duration = Duration::from_millis(100);
 /// After this many tries to catch up, a fork is waited for.
 const MAX_ROUNDS: u8 = 4;
+/// A switch serves nobody while it commits a bundle, for about 4 µs a flow. After a large one, its owners'
+/// next waits so long that they have had under a fiftieth of the switch's time.
+const REST_PER_FLOW: Duration = Duration::from_micros(250);
+const MAX_REST: Duration = Duration::from_secs(5);
 
 pub struct Scheduler {
     large: usize,
@@ -32,6 +36,8 @@ pub struct Scheduler {
     is_urgent: bool,
     /// Their changes wait for a fork.
     deferred: QuickSet<Owner>,
+    /// Until then, no fork is started for them.
+    resting: QuickMap<Owner, Instant>,
     spent: QuickMap<Owner, usize>,
     window_ends: Option<Instant>,
     /// `Some` while a fork is wanted back.
@@ -43,6 +49,7 @@ pub struct Scheduler {
 struct Missed {
     since: Model,
     plugs: Vec<Plug>,
+    relinked: QuickSet<BridgeId>,
     changed: QuickSet<BridgeId>,
 }
 
@@ -54,6 +61,10 @@ pub struct Fork {
     compiled: Option<Compiled>,
     /// The programs that it started from.
     programs: QuickMap<BridgeId, Program>,
+    /// Those for whom it was started.
+    owners: Vec<Owner>,
+    /// The most flows that a switch must commit at once for them.
+    live_edits: usize,
 }
 
 pub enum Merge {
@@ -70,8 +81,20 @@ impl Fork {
         if let Some((model, plugs)) = self.work.take() {
             self.compiler.set_model(model);
             plugs.iter().for_each(|plug| drop(self.compiler.set_plug(plug)));
+            let is_first = self.compiled.is_none();
             self.compile();
+            if is_first {
+                self.live_edits = self.count_live_edits();
+            }
         }
+    }
+
+    fn count_live_edits(&self) -> usize {
+        let mut counted = QuickMap::<&Bridge, _>::default();
+        let counts = self.changes().map(|((_, bridge), before, after)| {
+            after.live_edits_since(&before, counted.entry(bridge).or_default())
+        });
+        counts.max().unwrap_or(0)
     }
 
     fn compile(&mut self) {
@@ -115,6 +138,7 @@ impl Scheduler {
             // At the start there is nobody to serve first.
             is_urgent: true,
             deferred: QuickSet::default(),
+            resting: QuickMap::default(),
             spent: QuickMap::default(),
             window_ends: None,
             missed: None,
@@ -141,12 +165,11 @@ impl Scheduler {
     }
 
     pub fn set_model(&mut self, model: Model) {
-        for Change { record, before, after } in model.changes_since(&self.newest) {
+        for Change { record, after, .. } in model.changes_since(&self.newest) {
             self.has_news = true;
-            // No tenant can change a node, and every project may depend on it.
-            self.is_urgent |= (record.kind == Node::KIND || record.kind == Enrolment::KIND)
-                && !before.zip(after).is_some_and(|(before, after)| before.works_like(after));
             if let (Some(node), None) = (record.id::<Node>(), after) {
+                // Its ports go with it, whoever owns them.
+                self.is_urgent = true;
                 self.wirings.retain(|bridge, _| bridge.0 != node);
             }
         }
@@ -156,7 +179,7 @@ impl Scheduler {
 
     pub fn set_wiring(&mut self, compiler: &Compiler, bridge: BridgeId, wiring: Wiring) {
         self.has_news = true;
-        self.is_urgent |= !compiler.wirings.differs_only_in_guests(&bridge, &wiring);
+        self.is_urgent |= !compiler.wirings.can_change_in_parts(&bridge, &wiring);
         self.wirings.insert(bridge, wiring);
     }
 
@@ -164,11 +187,7 @@ impl Scheduler {
     pub fn step(&mut self, compiler: &mut Compiler, now: Instant) -> Compiled {
         let has_news = mem::take(&mut self.has_news);
         if mem::take(&mut self.is_urgent) {
-            compiler.set_model(self.newest.clone());
-            self.wirings.drain().for_each(|(bridge, wiring)| compiler.set_wiring(bridge, wiring));
-            (self.missed, self.rounds) = (None, 0);
-            self.deferred.clear();
-            return compiler.compile();
+            return self.take_all(compiler);
         }
         if !has_news {
             return Compiled::default();
@@ -179,11 +198,15 @@ impl Scheduler {
         }
         let (before, newest) = (compiler.model.clone(), self.newest.clone());
         let mut backlog = Backlog::between(&before, &newest, self.plugs(compiler));
-        let mut compiled = Compiled::default();
+        let mut compiled = self.take_links(compiler);
         for owner in Vec::from_iter(backlog.by_owner.keys().cloned()) {
             if backlog.by_owner.contains_key(&owner) && !self.deferred.contains(&owner) {
                 match self.take(compiler, &mut backlog, &owner) {
                     Some(more) => compiled.absorb(more),
+                    None if owner == Owner::Nodes => {
+                        compiled.absorb(self.take_all(compiler));
+                        return compiled;
+                    }
                     None => drop(self.deferred.insert(owner)),
                 }
             }
@@ -200,6 +223,27 @@ impl Scheduler {
         compiled
     }
 
+    fn take_all(&mut self, compiler: &mut Compiler) -> Compiled {
+        compiler.set_model(self.newest.clone());
+        self.wirings.drain().for_each(|(bridge, wiring)| compiler.set_wiring(bridge, wiring));
+        (self.missed, self.rounds) = (None, 0);
+        self.deferred.clear();
+        compiler.compile()
+    }
+
+    /// A bridge's own ports belong to no project, and never wait.
+    fn take_links(&mut self, compiler: &mut Compiler) -> Compiled {
+        for (bridge, wiring) in &self.wirings {
+            if !compiler.wirings.has_links_of(bridge, wiring)
+                && let Some(relinked) = compiler.wirings.relinked(bridge, wiring)
+            {
+                compiler.set_wiring(bridge.clone(), relinked);
+                self.missed.iter_mut().for_each(|missed| _ = missed.relinked.insert(bridge.clone()));
+            }
+        }
+        compiler.compile()
+    }
+
     fn plugs(&self, compiler: &Compiler) -> Vec<Plug> {
         let mut plugs = Vec::new();
         for (bridge, wiring) in &self.wirings {
@@ -212,7 +256,10 @@ impl Scheduler {
     /// Compiles the changes of `owner` and those that they need, if all that is small.
     fn take(&mut self, compiler: &mut Compiler, backlog: &mut Backlog, owner: &Owner) -> Option<Compiled> {
         (self.rounds < MAX_ROUNDS).then_some(())?;
-        let mut room = self.large.checked_sub(self.spent.get(owner).copied().unwrap_or(0))?;
+        let mut room = match owner {
+            Owner::Nodes => usize::MAX,
+            _ => self.large.checked_sub(self.spent.get(owner).copied().unwrap_or(0))?,
+        };
         let (mut owners, mut records, mut plugs) = (vec![owner.clone()], Vec::new(), Vec::new());
         let is_alone = backlog.by_owner.len() == 1 && self.deferred.is_empty();
         let (allowed, mut next) = (room, 0);
@@ -246,24 +293,30 @@ impl Scheduler {
         Some(compiled)
     }
 
-    /// Call this after a step. There is one fork at a time, and only while something is deferred.
-    pub fn fork(&mut self, compiler: &Compiler) -> Option<Box<Fork>> {
-        if self.has_fork() || self.is_complete() {
-            return None;
-        }
-        let (plugs, changed) = Default::default();
-        self.missed = Some(Missed { since: compiler.model.clone(), plugs, changed });
+    /// When the next fork can start. There is one at a time, and only while something is deferred.
+    pub fn next_fork(&self, now: Instant) -> Option<Instant> {
+        let waiting = self.deferred.iter().filter(|_| !self.has_fork());
+        waiting.map(|owner| self.resting.get(owner).copied().unwrap_or(now)).min()
+    }
+
+    /// Call this after a step.
+    pub fn fork(&mut self, compiler: &Compiler, now: Instant) -> Option<Box<Fork>> {
+        self.next_fork(now).filter(|&due| due <= now)?;
+        let (plugs, relinked, changed) = Default::default();
+        self.missed = Some(Missed { since: compiler.model.clone(), plugs, relinked, changed });
         let work = Some((self.newest.clone(), self.plugs(compiler)));
         Some(Box::new(Fork {
             compiler: compiler.fork(),
             work,
             compiled: None,
             programs: compiler.programs.clone(),
+            owners: self.deferred.iter().cloned().collect(),
+            live_edits: 0,
         }))
     }
 
     /// Takes back the newest fork, once it has run. A step must follow.
-    pub fn merge(&mut self, compiler: &mut Compiler, mut fork: Box<Fork>) -> Merge {
+    pub fn merge(&mut self, compiler: &mut Compiler, mut fork: Box<Fork>, now: Instant) -> Merge {
         let Some(mut missed) = self.missed.take() else { return Merge::Refused(fork) };
         self.rounds = self.rounds.saturating_add(1);
         let (since, plugs) =
@@ -275,13 +328,27 @@ impl Scheduler {
             .filter(|model| plugs.iter().all(has_room) && is_as_sound(model, &compiler.model, &changes));
         let Some(model) = model else { return Merge::Refused(fork) };
 
+        for bridge in mem::take(&mut missed.relinked) {
+            let links = compiler.wirings.bridge(bridge.0, &bridge.1);
+            let Some(relinked) = links.and_then(|it| fork.compiler.wirings.relinked(&bridge, it)) else {
+                return Merge::Refused(fork);
+            };
+            fork.compiler.set_wiring(bridge, relinked);
+        }
+        fork.compile();
+
         let guess: usize = changes.iter().copied().map(first_guess).sum();
         if guess > self.large || !fork.compiler.take_if_small(model.clone(), &plugs, self.large) {
             (fork.work, self.missed) = (Some((model, plugs)), Some(missed));
             return Merge::Behind(fork);
         }
         fork.compile();
-        let Fork { compiler: forked, compiled, .. } = *fork;
+        let Fork { compiler: forked, compiled, owners, live_edits, .. } = *fork;
+        self.resting.retain(|_, until| now < *until);
+        if live_edits > self.large {
+            let rest = MAX_REST.min(REST_PER_FLOW * u32::try_from(live_edits).unwrap_or(u32::MAX));
+            self.resting.extend(owners.into_iter().map(|owner| (owner, now + rest)));
+        }
         let mut compiled = compiled.unwrap_or_default();
         compiled.changed.extend(missed.changed);
         (self.has_news, self.rounds) = (true, 0);

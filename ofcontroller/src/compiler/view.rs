@@ -82,6 +82,13 @@ impl<'a> View<'a> {
         referrers.filter_map(|record| self.compiler.records.find(&record)?.downcast()).collect()
     }
 
+    /// The first of those, without a look at the others.
+    pub fn first_referrer<T: Record>(&self, target: impl Into<Link>) -> Option<&'a T> {
+        let target = target.into();
+        self.note(Read::Referrers(T::KIND, target));
+        self.compiler.records.find(&self.compiler.model.referrer_refs(T::KIND, target).next()?)?.downcast()
+    }
+
     /// The ports on `node` that need `scope` themselves.
     pub fn local_ports(&self, node: Id<Node>, scope: Scope) -> Vec<&'a Port> {
         let need = Need { holder: Scope::of(node), needed: scope };

@@ -56,15 +56,15 @@ fn drop_elsewhere(large: impl Send + 'static) {
 
 impl Controller {
     /// Call this after each of the scheduler's steps.
-    pub(super) fn start_background(&mut self) {
+    pub(super) fn start_background(&mut self, now: Instant) {
         if !self.scheduler.has_fork() {
             self.background = None;
         }
-        let now = Milestone { generation: self.generation, model: self.scheduler.newest().clone() };
+        let reached = Milestone { generation: self.generation, model: self.scheduler.newest().clone() };
         if self.scheduler.is_complete() {
-            self.complete = now;
-        } else if let Some(fork) = self.scheduler.fork(&self.compiler) {
-            self.background = Some(Background { task: run(fork), brings: now, has_prepared: false });
+            self.complete = reached;
+        } else if let Some(fork) = self.scheduler.fork(&self.compiler, now) {
+            self.background = Some(Background { task: run(fork), brings: reached, has_prepared: false });
         }
     }
 
@@ -75,7 +75,7 @@ impl Controller {
             self.background = Some(Background { task: self.prepare(fork, now), ..background });
             return None;
         }
-        match self.scheduler.merge(&mut self.compiler, fork) {
+        match self.scheduler.merge(&mut self.compiler, fork, now) {
             Merge::Done { compiled, former } => {
                 drop_elsewhere(former);
                 self.complete = background.brings;

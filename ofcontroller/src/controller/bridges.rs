@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use deuteron_topology::{DatapathId, Mandate, Model, NodeReport, QuickMap, QuickSet, Revision};
+use deuteron_topology::{Confirmed, DatapathId, Mandate, Model, NodeReport, QuickMap, QuickSet, Revision};
 use tokio::sync::watch;
 use tokio::time::Instant;
 
@@ -15,7 +15,7 @@ use crate::wiring::SeenPorts;
 /// After this long, a switch that has not confirmed holds up no port on other servers' nodes.
 const STALLED_AFTER: Duration = Duration::from_secs(1);
 
-/// One of the controller's compilations. Its parts only rise.
+/// One of the controller's compilations. Its revisions only rise.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Generation {
     count: u64,
@@ -23,15 +23,32 @@ pub struct Generation {
     pub revision: Revision,
     /// The newest of which it has all. This lags while a large change is compiled.
     pub complete: Revision,
+    /// It brings what was deferred.
+    has_large_change: bool,
 }
 
 impl Generation {
-    pub const MAX: Self =
-        Self { count: u64::MAX, revision: Revision(i64::MAX), complete: Revision(i64::MAX) };
+    pub const MAX: Self = Self {
+        count: u64::MAX,
+        revision: Revision(i64::MAX),
+        complete: Revision(i64::MAX),
+        has_large_change: true,
+    };
 
     #[must_use]
-    pub fn next(self, revision: Revision, complete: Revision) -> Self {
-        Self { count: self.count + 1, revision, complete }
+    pub fn next(self, revision: Revision, complete: Revision, has_large_change: bool) -> Self {
+        Self { count: self.count + 1, revision, complete, has_large_change }
+    }
+
+    /// What a server has confirmed once its switches hold this.
+    pub fn confirmed(self) -> Confirmed {
+        Confirmed { all: self.complete, small: self.revision }
+    }
+
+    /// What other servers must have confirmed of the changes that it brings.
+    pub fn awaited(self) -> Confirmed {
+        let all = if self.has_large_change { self.revision } else { Revision::default() };
+        Confirmed { all, small: self.revision }
     }
 }
 
@@ -128,10 +145,9 @@ impl Bridges {
     }
 
     /// For each of its own switches that is behind and has not stalled: what it holds, and when it will have stalled.
-    pub fn arrears(&self, now: Instant) -> impl Iterator<Item = (Revision, Instant)> {
-        let arrears = self
-            .behind()
-            .map(|(_, it)| (it.confirmed.unwrap_or_default().complete, it.owing_since + STALLED_AFTER));
+    pub fn arrears(&self, now: Instant) -> impl Iterator<Item = (Generation, Instant)> {
+        let arrears =
+            self.behind().map(|(_, it)| (it.confirmed.unwrap_or_default(), it.owing_since + STALLED_AFTER));
         arrears.filter(move |&(_, stalled)| now < stalled)
     }
 

@@ -47,11 +47,11 @@ impl Controller {
             return None;
         }
         let arrears = self.bridges.arrears(now).min();
-        let confirmed = arrears.map_or(self.generation.complete, |(revision, _)| revision);
+        let confirmed = arrears.map_or(self.generation, |(generation, _)| generation).confirmed();
         let turnover = self.bridges.comings_and_goings();
         let has_turned_over = std::mem::replace(&mut self.turnover_published, turnover) != turnover;
         self.standing.send_modify(|standing| {
-            standing.confirmed = standing.confirmed.max(confirmed);
+            standing.confirmed = standing.confirmed.most(confirmed);
             if has_turned_over {
                 let reachable =
                     self.bridges.identified().filter(|(bridge, _)| bridge.1 == Bridge::Integration);

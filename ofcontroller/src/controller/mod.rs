@@ -157,6 +157,7 @@ impl Controller {
             let touched = self.program(fork.take(), now);
             let deadline = self.respond(touched, mem::take(&mut punted), now);
             let deadline = deadline.into_iter().chain(self.publish_standing(now)).min();
+            let deadline = deadline.into_iter().chain(self.scheduler.next_fork(now)).min();
             match question.take() {
                 Some(question) if question.needs_all_writes => {
                     unanswered.push_back((self.generation, question))
@@ -249,6 +250,7 @@ impl Controller {
         let (compiled_before, complete_before) = (self.compiler.model().clone(), self.complete.model.clone());
         let merged = fork.and_then(|fork| self.take_back(fork, now));
         let before = if merged.is_some() { complete_before } else { compiled_before };
+        let has_large_change = merged.is_some();
         let mut compiled = merged.unwrap_or_default();
         // In this order, so that the model is at least as new as when a node was taken over.
         let mut identified = self.take_duties();
@@ -263,8 +265,8 @@ impl Controller {
         compiled.absorb(self.scheduler.step(&mut self.compiler, now));
         let newest = self.scheduler.newest().revision();
         let complete = if self.scheduler.is_complete() { newest } else { self.complete.model.revision() };
-        self.generation = self.generation.next(newest, complete);
-        self.start_background();
+        self.generation = self.generation.next(newest, complete, has_large_change);
+        self.start_background(now);
         self.bridges.compiled.send_replace(self.compiler.model().clone());
         let step = self.step_from(before);
         // A record that never had flows changes no program, and may yet stop some traffic.

@@ -171,7 +171,7 @@ impl Court<'_> {
             peers.flat_map(needed).find(|id| holds(id) == Some(false))
         });
         let others =
-            (!self.duties.have_others_confirmed(generation.revision)).then_some(Obstacle::OtherServers);
+            (!self.duties.have_others_confirmed(generation.awaited())).then_some(Obstacle::OtherServers);
         late_peer.clone().map(Obstacle::Bridge).or(others)
     }
 }

@@ -5,7 +5,8 @@ use std::net::{Ipv4Addr, Ipv6Addr};
 use deuteron_openflow::{Field, FieldMatch, Match, Subfield};
 use deuteron_topology::balancer::Pool;
 use deuteron_topology::{
-    AddressGroup, Bridge, Id, Kind, Mac, Network, Node, Record, Router, SecurityGroup, Space,
+    AddressGroup, Bridge, Kind, Mac, Network, Node, PortForwarding, Record, RecordRef, Router,
+    SecurityGroup, Space,
 };
 
 use super::{Glossary, name_of};
@@ -70,10 +71,13 @@ impl Glossary {
         (words, fields.entries().iter().map(untold).collect())
     }
 
-    /// A pool shares its register with an address, and is known by its id.
+    /// A pool or a forwarding shares its register with an address, and is known by its id.
     fn pool(&self, bits: Subfield, value: u128) -> Option<String> {
-        let id = (bits == register::POOL).then(|| Id::<Pool>::new(uuid::Uuid::from_u128(value)))?;
-        Some(self.label(id.into())?.to_string())
+        let id = (bits == register::POOL).then(|| uuid::Uuid::from_u128(value))?;
+        let label = [Pool::KIND, PortForwarding::KIND]
+            .into_iter()
+            .find_map(|kind| self.label(RecordRef { kind, uuid: id }));
+        Some(label?.to_string())
     }
 
     fn value(&self, bits: Subfield, value: u128, fields: &Match, table: Option<u8>) -> Option<String> {
@@ -84,6 +88,7 @@ impl Glossary {
         match (&self.bridge, bits) {
             (_, MARKED_KEY) if fields.get_bits(MARKED_ROUTER) == 1 => keyed(Router::KIND),
             (_, MARKED_KEY | NETWORK | ENTRY) => keyed(Network::KIND),
+            (_, SENDERS) => keyed(if value > GROUP.mask() { Router::KIND } else { Network::KIND }),
             (Bridge::Tunnel, LIVE_PEER | FIRST_PEER) => self.port(value as u32),
             (_, ROUTER) => keyed(Router::KIND),
             (_, MEMBERS) if value > GROUP.mask() => keyed(AddressGroup::KIND),

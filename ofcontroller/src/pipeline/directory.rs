@@ -24,7 +24,7 @@ pub fn register(rules: &mut Rules) {
 
 /// Whether a router has an inside interface there. Every node that holds the network then routes to it.
 pub fn has_interfaces(view: &View, network: &Network) -> bool {
-    !view.referrers::<Port>(Router::interfaces_on(network.id)).is_empty()
+    view.first_referrer::<Port>(Router::interfaces_on(network.id)).is_some()
 }
 
 /// Says that on its external network `router` has `address` at `mac`, whatever anyone else claims.

@@ -9,7 +9,6 @@ use uuid::Uuid;
 use super::TunnelTable::Admitted;
 use super::admission::admit;
 use super::matching::any;
-use super::register::MARKED_RECORD;
 use super::tunnels;
 use crate::compiler::{Output, Rules, View};
 
@@ -42,7 +41,7 @@ pub fn senders<'a>(node: &Node, members: impl Fn(Link) -> Vec<&'a Node>) -> Vec<
 
 fn admission(view: &View, node: &Node, _: &Node, out: &mut Output) -> Option<()> {
     for sender in senders(node, |group| view.referrers(group)) {
-        admit(view, sender, any().bits(MARKED_RECORD, 0u8), Scope::of(node.id), out);
+        admit(view, sender, 0, Scope::of(node.id), out);
     }
     Some(())
 }

@@ -174,7 +174,8 @@ pub const SUBJECT: Subfield = Subfield::new(Reg15, 0, 28);
 
 }
 
-/// The id of a balancer's pool, which has no key. No address is under study until a member is picked.
+/// The id of a balancer's pool, or of a forwarding that shifts ports. No address is under study until a
+/// target is picked.
 pub const POOL: Subfield = ADDRESS6;
 
 /// A bit for each rule in a [`PART`] of a firewall policy that may yet match. It borrows half of [`ADDRESS6`].
@@ -195,6 +196,8 @@ pub const IS_GATEWAY: Subfield = Subfield::bit(Reg0, 2);
 pub const LIVE_PEER: Subfield = Subfield::new(Reg1, 0, 16);
 /// On br-tun: the port of the first gateway, live or not.
 pub const FIRST_PEER: Subfield = Subfield::new(Reg1, 16, 16);
+/// On br-tun: the record whose holders may have sent the packet, as in [`MARKED_RECORD`].
+pub const SENDERS: Subfield = Subfield::new(Reg2, 0, 21);
 
 }
 

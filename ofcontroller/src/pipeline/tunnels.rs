@@ -11,7 +11,7 @@ use deuteron_topology::{
 use super::TunnelTable::{Admit, Admitted, Classify, Decapsulate, Deliver, Encapsulate, Locate};
 use super::admission::is_revoked;
 use super::matching::{actions, any, clear_mark};
-use super::register::{MARKED_RECORD, TUNNEL_TYPE};
+use super::register::{MARKED_RECORD, SENDERS, TUNNEL_TYPE};
 use super::run;
 use crate::compiler::{Output, Rules, View};
 
@@ -90,7 +90,9 @@ fn node(view: &View, node: &Node, out: &mut Output) -> Option<()> {
     page.flow(Classify, 0, any(), []);
     let carried = Subfield::new(Field::TunId, 0, MARKED_RECORD.bits);
     let reserved = any().masked(Field::TunId, *RESERVED_TUNNEL_IDS.start(), u64::MAX << carried.bits);
-    page.flow(Decapsulate, 100, reserved, [clear_mark(), Action::copy(carried, MARKED_RECORD), run(Admit)]);
+    let mark =
+        [clear_mark(), Action::copy(carried, MARKED_RECORD), Action::copy(carried, SENDERS), run(Admit)];
+    page.flow(Decapsulate, 100, reserved, mark);
     // It only counts what strangers send.
     page.flow(Admit, 0, any(), []);
     page.flow(Admitted, 0, any(), [run(Deliver)]);
@@ -124,7 +126,8 @@ fn network(_: &View, network: &Network, out: &mut Output) -> Option<()> {
     for segment in network.segments() {
         let Segment::Tunnel { kind, id } = *segment else { continue };
         let arriving = any().bits(TUNNEL_TYPE, type_number(kind)).with(Field::TunId, id);
-        page.flow(Decapsulate, 100, arriving, [Action::set(Field::PktMark, network.key), run(Admit)]);
+        let mark = [Action::set(Field::PktMark, network.key), Action::load(SENDERS, network.key), run(Admit)];
+        page.flow(Decapsulate, 100, arriving, mark);
     }
     Some(())
 }

@@ -16,7 +16,7 @@ use super::flushes::{self, Flushes};
 use super::origin::Origin;
 use crate::compiler::{BridgeId, Edits, Item, ItemKey, Program};
 use crate::pipeline;
-use crate::pipeline::closed::{Refused, Shortfall, fail_closed};
+use crate::pipeline::closed::{Refused, Shortfall, fail_closed, is_safe_in_part};
 
 const BUNDLE: u32 = Bundle::Change as u32;
 
@@ -188,7 +188,9 @@ impl Installer {
         let pending = Vec::from_iter(flushes.iter().flat_map(|flush| flush.flows()));
         let remove = Vec::from_iter(flows(&edits.remove));
         let add = Vec::from_iter(flows(&edits.add).chain(&pending));
-        let mut refusals = commit(connection, &ahead, &remove, &add, &edits.overwritten).await?;
+        let is_safe = |it: &Wanted| is_safe_in_part(&it.bridge.1, edits);
+        let is_safe = pending.is_empty() && self.wanted.as_ref().is_some_and(is_safe);
+        let mut refusals = commit(connection, &ahead, &remove, &add, (&edits.overwritten, is_safe)).await?;
         let is_recorded = refusals.is_empty();
         if !is_recorded {
             let pending = BTreeSet::from_iter(pending.iter().map(|flow| ItemKey::Flow(flow.key())));
@@ -197,7 +199,7 @@ impl Installer {
         // A table with no room for the flows of a flush must not keep a port from leaving.
         if !is_recorded && refusals.is_empty() {
             let add = &add[..add.len() - pending.len()];
-            refusals = commit(connection, &[], &remove, add, &edits.overwritten).await?;
+            refusals = commit(connection, &[], &remove, add, (&edits.overwritten, false)).await?;
         }
         if !refusals.is_empty() {
             return Ok(refusals);
@@ -225,12 +227,13 @@ fn flows(items: &[Item]) -> impl Iterator<Item = &EncodedFlow> {
 }
 
 /// Changes the flows in one bundle, unless the switch refuses any of `add`, or of the messages sent `ahead`.
+/// Where that is safe, a round trip is spared, and the rest may then have taken effect.
 async fn commit(
     connection: &mut Connection,
     ahead: &[(u32, ItemKey)],
     remove: &[&EncodedFlow],
     add: &[&EncodedFlow],
-    overwritten: &[Item],
+    (overwritten, is_safe_in_part): (&[Item], bool),
 ) -> Result<Refusals, SessionError> {
     if ahead.is_empty() && remove.is_empty() && add.is_empty() {
         return Ok(Vec::new());
@@ -252,7 +255,9 @@ async fn commit(
         None => ahead.binary_search_by_key(&xid, |it| it.0).ok().map(|index| ahead[index].1.clone()),
     };
     // A switch skips a flow that it refuses on arrival, and would commit the rest.
-    connection.call(&Message::BarrierRequest).await?;
+    if !is_safe_in_part {
+        connection.call(&Message::BarrierRequest).await?;
+    }
     let refusals = take_refusals(connection, sent)?;
     if !refusals.is_empty() {
         return connection.call(&control(BundleOp::Discard)).await.map(|_| refusals);
@@ -260,7 +265,7 @@ async fn commit(
     let outcome = connection.call(&control(BundleOp::Commit)).await;
     let mut refusals = take_refusals(connection, sent)?;
     match (outcome, refusals.first().cloned()) {
-        (Ok(_), _) => return Ok(Vec::new()),
+        (Ok(_), _) => {}
         // It names only the first flow that found no room. Each later one would take a bundle to find out.
         (Err(SessionError::Refused(_)), Some((ItemKey::Flow(first), code @ ErrorCode::TABLE_FULL))) => {
             let held: BTreeSet<_> = flows(overwritten).map(EncodedFlow::key).collect();

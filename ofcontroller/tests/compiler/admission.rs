@@ -5,8 +5,8 @@ use std::net::IpAddr;
 
 use deuteron_ofcontroller::compiler::Item;
 use deuteron_ofcontroller::pipeline::TunnelTable;
-use deuteron_ofcontroller::pipeline::register::{MARKED_RECORD, MARKED_ROUTER};
-use deuteron_openflow::{Field, Flow};
+use deuteron_ofcontroller::pipeline::register::{MARKED_ROUTER, SENDERS};
+use deuteron_openflow::{Action, Field, Flow};
 use deuteron_topology::{Bridge, Enrolment, Meta, Node, Segment, address_number};
 
 use crate::estate::{Estate, GATEWAYS, flat};
@@ -24,9 +24,13 @@ fn br_tun(estate: &Estate, node: usize) -> Vec<Flow> {
 
 /// The numbers of the nodes from which `receiver` takes the packets of one network or router.
 fn senders(estate: &Estate, receiver: usize, mark: impl Into<u128>) -> Vec<usize> {
-    let (mark, flows) = (mark.into(), br_tun(estate, receiver));
+    let (mut mark, flows) = (mark.into(), br_tun(estate, receiver));
     let admitting = flows.iter().filter(|it| it.table == TunnelTable::Admit as u8 && !it.actions.is_empty());
-    let sources = admitting.filter(|flow| flow.matches.get_bits(MARKED_RECORD) == mark);
+    let mut for_mark = admitting.clone().filter(|flow| flow.matches.get_bits(SENDERS) == mark);
+    if let Some(Action::SetField { value, .. }) = for_mark.next().map(|flow| &flow.actions[0]) {
+        mark = *value;
+    }
+    let sources = admitting.filter(|flow| flow.matches.get_bits(SENDERS) == mark);
     let sources: BTreeSet<_> = sources.map(|flow| flow.matches.entry(Field::TunSrc).unwrap().value).collect();
     let address = |&node: &usize| address_number(estate.tunnel_address(estate.nodes[node]));
     (0..estate.nodes.len()).filter(|node| sources.contains(&address(node))).collect()
@@ -50,16 +54,18 @@ fn only_holders_are_admitted_and_a_revoked_one_is_neither_heard_nor_sent_to() {
     let (router, vlan) = (estate.router(overlay), estate.network(vlan, false));
     estate.interface(router, vlan);
     estate.gateway(router, outside);
+    let unrouted = estate.network(Segment::Vlan { physnet: "wire".into(), id: 8 }, false);
+    [3, 4].into_iter().for_each(|node| drop(estate.guest(unrouted, node, None)));
     estate.guest(vlan, 3, None);
     estate.guest(overlay, 4, None);
     estate.compile();
     let to_gateway = u128::from(estate.model.get(router).unwrap().key) | MARKED_ROUTER.mask();
     let admitted = |estate: &Estate| {
-        [(3, overlay.key.into()), (3, vlan.key.into()), (1, to_gateway), (3, PROBES)]
+        [(3, overlay.key.into()), (3, unrouted.key.into()), (1, to_gateway), (3, PROBES)]
             .map(|(receiver, mark): (_, u128)| senders(estate, receiver, mark))
     };
     assert_eq!(admitted(&estate), [vec![0, 1, 2, 3, 4], vec![4], vec![0, 1, 2, 3, 4], vec![0, 1, 2, 4, 5]]);
-    for (receiver, mark) in [(5, overlay.key.into()), (3, to_gateway), (1, outside.key.into())] {
+    for (receiver, mark) in [(5, overlay.key.into()), (5, to_gateway), (1, outside.key.into())] {
         assert_eq!(senders(&estate, receiver, mark), [0; 0]);
     }
     let lists = |estate: &Estate| {
@@ -69,7 +75,7 @@ fn only_holders_are_admitted_and_a_revoked_one_is_neither_heard_nor_sent_to() {
     let elections = |estate: &Estate| {
         br_tun(estate, 1).iter().filter(|flow| flow.to_string().contains("bundle_load")).count()
     };
-    assert_eq!((lists(&estate), elections(&estate)), (3, 1));
+    assert_eq!((lists(&estate), elections(&estate)), (4, 1));
 
     for host in ["node0", "node4"] {
         estate.model.put(Enrolment { host: host.into(), key: None, since: Default::default() }).unwrap();
@@ -90,7 +96,7 @@ fn a_node_that_comes_concerns_few_others_however_many_there_are() {
         estate.compile();
         assert!((0..size - 1).step_by(37).all(|node| {
             let flows = br_tun(&estate, node);
-            let is_for_probes = |flow: &&Flow| flow.matches.get_bits(MARKED_RECORD) == PROBES;
+            let is_for_probes = |flow: &&Flow| flow.matches.get_bits(SENDERS) == PROBES;
             flows.iter().filter(|it| it.table == TunnelTable::Admit as u8).filter(is_for_probes).count() == 5
         }));
 

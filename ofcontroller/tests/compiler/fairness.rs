@@ -20,7 +20,7 @@ use crate::estate::{Estate, Net};
 /// The same record in `project`, if its kind has projects.
 pub fn owned_by(record: &Stored, project: &str) -> Stored {
     let mut json: Value = serde_json::from_str(&record.to_json().unwrap()).unwrap();
-    if let Some(meta) = json.get_mut("meta") {
+    if let Some(meta) = json.get_mut("meta").filter(|_| record.reference().kind != Node::KIND) {
         meta["project_id"] = project.into();
     }
     record.reference().kind.decode(&json.to_string()).unwrap()
@@ -60,14 +60,14 @@ impl Stage {
             self.switches.entry(bridge.clone()).or_default().follow(self.compiler.program(&bridge));
         }
         self.fork.take_if(|_| !self.scheduler.has_fork());
-        self.fork = self.fork.take().or_else(|| self.scheduler.fork(&self.compiler));
+        self.fork = self.fork.take().or_else(|| self.scheduler.fork(&self.compiler, self.now));
     }
 
     /// Says what became of the fork.
     fn run_fork(&mut self) -> Option<&'static str> {
         let mut fork = self.fork.take()?;
         fork.run();
-        let (outcome, compiled) = match self.scheduler.merge(&mut self.compiler, fork) {
+        let (outcome, compiled) = match self.scheduler.merge(&mut self.compiler, fork, self.now) {
             Merge::Done { compiled, .. } => ("merged", compiled),
             Merge::Refused(_) => ("refused", Compiled::default()),
             Merge::Behind(fork) => {
@@ -77,6 +77,15 @@ impl Stage {
         };
         self.step(compiled);
         Some(outcome)
+    }
+
+    /// Lets time pass until nothing is deferred.
+    fn finish(&mut self) {
+        while !self.scheduler.is_complete() {
+            self.now = self.now.max(self.scheduler.next_fork(self.now).unwrap_or(self.now));
+            self.step(Compiled::default());
+            self.run_fork();
+        }
     }
 
     fn assert_switches_hold(&mut self, model: &Model, wirings: &BTreeMap<BridgeId, Wiring>, when: &str) {
@@ -167,8 +176,7 @@ fn the_switches_always_hold_a_whole_cloud_with_each_project_at_one_of_its_commit
                 assert_eq!(wirings_of(&stage.compiler, bridges()), cloud.wirings, "{when}");
             }
         }
-        while stage.run_fork().is_some() {}
-        assert!(stage.scheduler.is_complete());
+        stage.finish();
         stage.assert_switches_hold(&stage.model.clone(), &cloud.wirings, &format!("seed {seed}, at the end"));
     }
     assert!(overtakings > 50 && outcomes["merged"] > 50, "{overtakings} overtakings, {outcomes:?}");
@@ -241,7 +249,7 @@ impl Neighbours {
     }
 
     fn settle(&mut self) {
-        while self.stage.run_fork().is_some() {}
+        self.stage.finish();
         self.stage.assert_switches_hold(&self.stage.model.clone(), &self.wirings(), "at the end");
     }
 }
@@ -295,6 +303,49 @@ fn a_fork_that_saw_a_slot_taken_for_a_while_is_not_merged() {
     cloud.commit("quiet");
     assert!(cloud.stage.compiler.model().get(new.id).is_some());
     assert_eq!(cloud.stage.run_fork(), Some("refused"));
+    cloud.settle();
+}
+
+#[test]
+fn a_project_that_stalls_a_switch_rests_and_the_others_do_not() {
+    let mut cloud = Neighbours::new();
+    let (group, _) = cloud.admit(5000);
+    cloud.settle();
+    let start = cloud.stage.now;
+    for addresses in [Default::default(), group.addresses.clone()] {
+        assert_eq!(cloud.stage.now, start, "a list that came ahead of its rule stalled nothing");
+        let is_second = !addresses.is_empty();
+        cloud.estate.model.put(AddressGroup { addresses, ..group.clone() }).unwrap();
+        cloud.commit("heavy");
+        assert_eq!(cloud.stage.fork.is_none(), is_second);
+        assert!(cloud.boot(cloud.quiet_group));
+        cloud.settle();
+    }
+    assert_eq!(cloud.stage.now - start, std::time::Duration::from_millis(1250));
+}
+
+#[test]
+fn a_node_and_its_own_ports_change_while_a_large_change_waits() {
+    let mut cloud = Neighbours::new();
+    cloud.admit(5000);
+    let (mut node, before) = (cloud.estate.model.get(cloud.br_int().0).unwrap().clone(), cloud.program());
+    node.facts.datapath = Datapath::Netdev;
+    cloud.estate.model.put(node).unwrap();
+    cloud.commit("");
+    let changed = cloud.program();
+    assert!((1..1000).contains(&distance(&before, &changed)));
+
+    let guests = cloud.estate.model.all::<Port>().filter_map(|port| {
+        let ofport = cloud.stage.compiler.wirings().plug(cloud.br_int().0, port.id)?;
+        Some(SwitchPort { name: String::new(), ofport, attachment: Attachment::Guest(port.id) })
+    });
+    let (role, name, ports) = (Bridge::Integration, String::new(), Vec::from_iter(guests));
+    let seen = ports.iter().map(|it| (it.ofport, SeenPort { name: String::new(), is_live: true })).collect();
+    let unlinked = Wiring::agreed(&BridgeReport { role, name, datapath_id: DatapathId(1), ports }, &seen);
+    cloud.estate.compiler.set_wiring(cloud.br_int(), unlinked);
+    cloud.commit("");
+    assert!((1..1000).contains(&distance(&changed, &cloud.program())));
+    assert_eq!(cloud.stage.run_fork(), Some("merged"));
     cloud.settle();
 }
 

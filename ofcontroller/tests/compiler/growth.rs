@@ -68,7 +68,7 @@ fn costs(size: usize) -> [(&'static str, [usize; 3]); 4] {
 fn a_change_costs_the_same_in_a_cloud_ten_times_larger() {
     let small = costs(20);
     assert_eq!(small, costs(200));
-    let most = [[4, 9, 115], [2, 6, 12], [2, 9, 45], [18, 8, 280]];
+    let most = [[4, 9, 110], [2, 6, 12], [2, 9, 45], [23, 8, 310]];
     for ((what, counts), most) in small.into_iter().zip(most) {
         let is_within = counts.iter().zip(most).all(|(count, most)| (1..=most).contains(count));
         assert!(is_within, "a {what} takes {counts:?} fragments, nodes and flows: {small:?}");
@@ -111,7 +111,7 @@ fn two_thousand_routers_stay_off_each_others_nodes() {
         assert!(cost.flows() > 0 && touched(&cost).is_subset(&concerned), "{what} touches other nodes");
     };
     let router = estate.router(network);
-    check(&mut estate, "a router", 4);
+    check(&mut estate, "a router", 5);
     estate.gateway(router, outside);
     check(&mut estate, "a gateway", 13);
     let floating = estate.floating_ip(own.router, outside, &guest);

@@ -217,3 +217,21 @@ fn a_balancer_costs_the_sum_of_its_parts_and_a_change_what_it_changes() {
         assert_eq!((cost.fragments.len(), cost.by_node()[&estate.nodes[0]]), (1, 6));
     }
 }
+
+#[test]
+fn a_balancer_on_a_shared_network_costs_no_more_than_its_routers() {
+    let cost = |routers: usize| {
+        let mut estate = Estate::new(1);
+        let shared = estate.overlay(false);
+        estate.guest(shared, 0, None);
+        (0..routers).for_each(|_| _ = estate.router(shared));
+        estate.compile();
+        pool(&mut estate, shared);
+        let cost = estate.cost();
+        assert!(estate.compiler.faults().is_empty());
+        let searches =
+            cost.sent.values().flatten().map(|item| item.to_string().matches("resubmit(,128)").count());
+        searches.sum::<usize>() - routers
+    };
+    assert_eq!([cost(20), cost(200)], [1, 1]);
+}

@@ -7,7 +7,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use deuteron_topology::{Duties, Holder, Id, Node, Revision, Standing};
+use deuteron_topology::{Confirmed, Duties, Holder, Id, Node, Revision, Standing};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until, timeout};
 
@@ -236,7 +236,7 @@ impl Membership {
         };
         let duties = Duties::Shared {
             holders: self.leases.iter().filter_map(|(&node, lease)| Some((node, holder(lease)?))).collect(),
-            others_confirmed: peers().map(|peer| peer.confirmed).min(),
+            others_confirmed: peers().map(|peer| peer.confirmed).reduce(Confirmed::least),
             claims_caught_up: self.claims_caught_up,
         };
         self.duties.send_if_modified(|old| std::mem::replace(old, duties) != *old);

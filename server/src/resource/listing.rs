@@ -234,7 +234,11 @@ impl Page {
             query.extend_pairs(
                 request.query.pairs().filter(|(name, _)| !matches!(*name, "marker" | "page_reverse")),
             );
-            query.extend_pairs(marker.map(|id| ("marker", id.to_string())));
+            // If a whole page was deleted as it was sent, the next must not start from the beginning.
+            let own = request.query.last("marker").filter(|_| count > 0 && reverse == self.reverse);
+            query.extend_pairs(
+                marker.map(|id| id.to_string()).or(own.map(Into::into)).map(|id| ("marker", id)),
+            );
             query.extend_pairs(reverse.then_some(("page_reverse", "True")));
             json!({"rel": rel, "href": format!("{}/v2.0/{path}?{}", request.base_url, query.finish())})
         };

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 
-use deuteron_topology::{Epoch, Id, Node, Revision};
+use deuteron_topology::{Confirmed, Epoch, Id, Node, Revision};
 
 use super::connection::Statement;
 use super::database::Database;
@@ -23,7 +23,7 @@ pub(crate) struct Member {
     pub token: i64,
     /// Only its changing means anything. `None` once the server has stopped.
     pub beat: Option<i64>,
-    pub confirmed: Revision,
+    pub confirmed: Confirmed,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -72,9 +72,11 @@ impl Roster {
 
     pub async fn announce(&mut self, member: &Member) -> Fallible<()> {
         let address = member.address.to_string();
-        let update =
-            Statement::new("UPDATE servers SET beat = ?, confirmed = ? WHERE address = ? AND token = ?");
-        let update = update.number(member.beat.unwrap_or(GONE)).number(member.confirmed.0);
+        let update = Statement::new(
+            "UPDATE servers SET beat = ?, confirmed = ?, confirmed_small = ? WHERE address = ? AND token = ?",
+        );
+        let Confirmed { all, small } = member.confirmed;
+        let update = update.number(member.beat.unwrap_or(GONE)).number(all.0).number(small.0);
         // MariaDB lets an account with enough privileges write to a replica.
         self.run(update.text(&address).number(member.token).sql(" AND ").sql(self.database.is_primary()))
             .await
@@ -89,13 +91,15 @@ impl Roster {
     /// In the order of their addresses, with the head revision unless there is none.
     pub async fn members(&mut self) -> Fallible<(Vec<Member>, Revision)> {
         self.database.reconnect().await?;
-        let select = Statement::new("SELECT address, url, token, beat, confirmed, revision, ");
+        let select =
+            Statement::new("SELECT address, url, token, beat, confirmed, confirmed_small, revision, ");
         let select = select.sql(self.database.is_primary()).sql(" FROM servers, head");
-        let rows: Vec<(String, String, i64, i64, i64, i64, bool)> = self.database.fetch(select).await?;
+        let rows: Vec<(String, String, i64, i64, i64, i64, i64, bool)> = self.database.fetch(select).await?;
         let (mut members, mut head) = (Vec::new(), Revision::default());
-        for (address, url, token, beat, confirmed, revision, is_primary) in rows {
+        for (address, url, token, beat, all, small, revision, is_primary) in rows {
             self.database.require_primary(is_primary)?;
-            let (beat, confirmed) = (Some(beat).filter(|&beat| beat != GONE), Revision(confirmed));
+            let beat = Some(beat).filter(|&beat| beat != GONE);
+            let confirmed = Confirmed { all: Revision(all), small: Revision(small.max(all)) };
             members.push(Member { address: address.parse()?, url, token, beat, confirmed });
             head = Revision(revision);
         }

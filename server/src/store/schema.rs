@@ -13,7 +13,7 @@ const APPLIED: &str = "_sqlx_migrations";
 const RUN_THE_WRITER: &str = "run the version of Deuteron that wrote it";
 
 /// Each migration's name, its SQL for SQLite and PostgreSQL if they need it, and its SQL for MariaDB and MySQL.
-const MIGRATIONS: [(&str, Option<&str>, &str); 7] = [
+const MIGRATIONS: [(&str, Option<&str>, &str); 8] = [
     (
         "records",
         Some(include_str!("../../migrations/0001_records.sql")),
@@ -44,6 +44,11 @@ const MIGRATIONS: [(&str, Option<&str>, &str); 7] = [
         "outbox projects",
         Some(include_str!("../../migrations/0007_outbox_projects.sql")),
         include_str!("../../migrations/mariadb/0007_outbox_projects.sql"),
+    ),
+    (
+        "confirmed small",
+        Some(include_str!("../../migrations/0008_confirmed_small.sql")),
+        include_str!("../../migrations/mariadb/0008_confirmed_small.sql"),
     ),
 ];
 

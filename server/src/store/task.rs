@@ -1,6 +1,7 @@
 //! One write's work: computed on one model, and carried over to later ones while nothing that it read changes.
 
 use std::any::Any;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
@@ -49,7 +50,10 @@ impl Task {
         is_cancelled: &Arc<AtomicBool>,
     ) -> Result<(), Setback> {
         let computed = match self.computed.take() {
-            Some(computed) => computed.carried_to(head).ok_or(Setback::Conflict)?,
+            Some(computed) => {
+                let carried = catch_unwind(AssertUnwindSafe(|| computed.carried_to(head)));
+                carried.map_err(|_| Setback::Halt(Halt::Panicked))?.ok_or(Setback::Conflict)?
+            }
             None => {
                 let mut draft = Draft::of(head.clone());
                 let run = Meter::run(budget, is_cancelled.clone(), || (self.work)(&mut draft));

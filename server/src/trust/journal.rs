@@ -155,7 +155,10 @@ fn record(file: &Path, mut facts: Facts) -> io::Result<Facts> {
         }
         journal => journal?.map(|journal| journal.clouds).unwrap_or_default(),
     };
-    let mut clouds: Vec<_> = known.iter().filter(|it| !facts.absorb(it)).cloned().collect();
+    // Nothing shows whose a database with no authority is, so it must not mix with one that has.
+    let has_authority = facts.authority.is_some();
+    let mut is_same = |it: &Facts| it.authority.is_some() == has_authority && facts.absorb(it);
+    let mut clouds: Vec<_> = known.iter().filter(|it| !is_same(it)).cloned().collect();
     clouds.insert(0, facts.clone());
     if clouds == known {
         return Ok(facts);
@@ -241,7 +244,8 @@ mod tests {
 
         record(&file, cloud(&foreign, Some("other"), 3)).unwrap();
         assert!(unknown(&backup.updates(None, Some(&file)).1));
-        for facts in [latest.clone(), backup.clone(), cloud(&foreign, Some("other"), 4)] {
+        let nameless = Facts { authority: None, ..cloud(&foreign, Some("other"), 5) };
+        for facts in [latest.clone(), nameless, backup.clone(), cloud(&foreign, Some("other"), 4)] {
             record(&file, facts).unwrap();
         }
         let wanted = [Stored::new(new), Stored::new(latest.enrolments["a"].clone())];

@@ -32,6 +32,13 @@ pub struct LoadBalancer {
     pub owns_port: bool,
 }
 
+impl LoadBalancer {
+    /// What those with this address link to, on whichever network.
+    pub fn at(address: IpAddr) -> Link {
+        Link::text("balancer", &address.to_string())
+    }
+}
+
 impl Record for LoadBalancer {
     standard_record!(31, "loadbalancer", keyed);
 
@@ -40,7 +47,7 @@ impl Record for LoadBalancer {
     }
 
     fn links(&self) -> Vec<Link> {
-        vec![self.network.into()]
+        vec![self.network.into(), Self::at(self.address)]
     }
 
     /// Whatever shares a router with the network holds it too.

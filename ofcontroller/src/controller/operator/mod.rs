@@ -15,7 +15,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use deuteron_openflow::ParseError;
-use deuteron_topology::{BridgeReport, LookupError, Node, NodeReport};
+use deuteron_topology::{BridgeReport, Confirmed, LookupError, Node, NodeReport};
 use futures_util::{StreamExt, stream};
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Mutex, mpsc, oneshot};
@@ -272,7 +272,7 @@ impl Controller {
             datapath_id: bridge.datapath_id.to_string(),
             connected: switch.is_some(),
             in_sync: switch.is_some_and(|switch: &Switch| match server {
-                Some(_) => self.duties.have_others_confirmed(switch.wanted.revision),
+                Some(_) => self.duties.have_others_confirmed(Confirmed::whole(switch.wanted.revision)),
                 None => switch.holds(Generation::MAX),
             }),
             server: server.map(Into::into),

@@ -186,7 +186,7 @@ impl Controller {
     }
 
     fn retarget(&mut self, bridge: &BridgeId) {
-        self.generation = self.generation.next(self.generation.revision, self.generation.complete);
+        self.generation = self.generation.next(self.generation.revision, self.generation.complete, false);
         self.want(bridge, &self.step_from(self.compiler.model().clone()));
     }
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use deuteron_topology::{DatapathId, NodeReport};
+use deuteron_topology::{Confirmed, DatapathId, NodeReport};
 use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
 use tokio::time::Instant;
@@ -52,7 +52,8 @@ impl Controller {
             let generation = waiter.generation;
             let is_late = |datapath: &DatapathId| self.bridges.is_late(*datapath, generation);
             while waiter.late.pop_if(|datapath| !is_late(datapath)).is_some() {}
-            let confirmed = waiter.late.is_empty() && self.duties.have_others_confirmed(generation.revision);
+            let confirmed = waiter.late.is_empty()
+                && self.duties.have_others_confirmed(Confirmed::whole(generation.revision));
             if confirmed || waiter.deadline <= now {
                 let late = waiter.late.into_iter().filter(is_late);
                 let mut late: Vec<_> = late.filter_map(|datapath| self.name_of(datapath)).collect();

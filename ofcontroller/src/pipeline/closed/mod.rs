@@ -8,11 +8,14 @@ mod gates;
 use std::collections::{BTreeMap, BTreeSet};
 
 use deuteron_openflow::{Action, EncodedFlow, ErrorCode};
-use deuteron_topology::{Model, RecordRef};
+use deuteron_topology::{Bridge, Model, RecordRef};
 
-use crate::compiler::{BridgeId, Cookie, Item, ItemKey, Program};
+use crate::compiler::{BridgeId, Cookie, Edits, Item, ItemKey, Program};
 use gates::Gates;
 pub use gates::{is_closed, scope_of};
+
+/// Looking at more costs as much as asking the switch.
+const FEW_FLOWS: usize = 16;
 
 /// The switch's reason for each item that it has refused.
 pub type Refused = BTreeMap<ItemKey, ErrorCode>;
@@ -59,6 +62,17 @@ pub fn fail_closed(
         _ => Some(item.clone()),
     });
     (program, Shortfall { refused: reasons, failed })
+}
+
+/// Whether [`fail_closed`] would have nothing to hold back, whichever of these edits were refused.
+pub fn is_safe_in_part(bridge: &Bridge, edits: &Edits) -> bool {
+    let forwards = |item: &Item| matches!(item, Item::Flow(flow) if !flow.decode().actions.is_empty());
+    match (bridge, edits.add.as_slice()) {
+        (_, []) => true,
+        (Bridge::Integration, [only]) => only.is_flow() && edits.remove.is_empty(),
+        (Bridge::Tunnel, few) => few.len() <= FEW_FLOWS && few.iter().all(forwards),
+        _ => false,
+    }
 }
 
 /// The flow's meters and groups. A switch takes a controller action whose meter it lacks, and lets everything through.

@@ -35,6 +35,8 @@ const CONNECTIONS: u16 = 101;
 const BYTES_IN: u16 = 102;
 const BYTES_OUT: u16 = 103;
 const UNSERVED: u16 = 104;
+/// More would not fit in one flow, and the network must not fail for that.
+const MAX_ROUTERS_SEARCHED: usize = 1000;
 
 pub fn register(rules: &mut Rules) {
     rules.each(node);
@@ -42,6 +44,7 @@ pub fn register(rules: &mut Rules) {
     rules.each(listener);
     rules.each(pool);
     rules.each(member);
+    rules.each(network);
     rules.each(router);
 }
 
@@ -97,7 +100,6 @@ fn balancer(view: &View, balancer: &LoadBalancer, out: &mut Output) -> Option<()
         page.flow(Table::Switch, 220, clients, front.enter());
     }
     reach(view, balancer, &mut page);
-    await_answers(view, network, out);
     Some(())
 }
 
@@ -302,25 +304,38 @@ fn search_once(places: impl Iterator<Item = Tag>) -> Vec<Action> {
     actions![raise(SEARCHED), search(places), run(Table::Searched)]
 }
 
-/// What reaches a port on the network may be a member's answer. Every balancer nearby wants this same flow.
-fn await_answers(view: &View, network: &Network, out: &mut Output) {
-    let routers = routers_on(view, network.id).into_iter().filter_map(|router| view.get(router));
-    let search = search_once(routers.map(Tag::of).chain([Tag::of(network)]));
+/// What reaches a port on the network may be the answer of a member of any balancer nearby.
+fn network(view: &View, network: &Network, out: &mut Output) -> Option<()> {
+    let behind = |router: Id<Router>| {
+        let legs = view.referrers::<Port>(router).into_iter();
+        let mut others =
+            legs.filter(|port| port.interface_of() == Some(router) && port.network != network.id);
+        Some((
+            others.find_map(|port| view.first_referrer::<LoadBalancer>(port.network))?,
+            Tag::of(view.get(router)?),
+        ))
+    };
+    let own = view.first_referrer(network.id).map(|balancer| (balancer, Tag::of(network)));
+    let routers = routers_on(view, network.id).into_iter().filter_map(behind).take(MAX_ROUTERS_SEARCHED);
+    let places = Vec::from_iter(routers.chain(own));
     let to_client = on_network(network.key).flagged(INBOUND).unflagged(FLOODING).unflagged(SEARCHED);
-    out.br_int(Scope::of(network.id)).flow(Table::Filter, 500, to_client, search);
+    out.on_behalf_of(places.last()?.0, |out| {
+        let search = search_once(places.iter().map(|&(_, place)| place));
+        out.br_int(Scope::of(network.id)).flow(Table::Filter, 500, to_client, search);
+    });
+    Some(())
 }
 
 /// Clients on any of a router's networks, and outside, may call the balancers on all of them.
 fn router(view: &View, router: &Router, out: &mut Output) -> Option<()> {
     let legs = Legs::of(view, router);
-    let first_on = |network: &Network| view.referrers::<LoadBalancer>(network.id).first().copied();
+    let first_on = |network: &Network| view.first_referrer::<LoadBalancer>(network.id);
     let fronts: Vec<_> =
         legs.inside().filter_map(|leg| Some((leg.network, first_on(leg.network)?))).collect();
     out.on_behalf_of(fronts.first()?.1, |out| {
         let (behind, networks) =
             (any().bits(SUBJECT, Tag::of(router)), fronts.iter().map(|it| Tag::of(it.0)));
         out.br_int(Scope::of(router.id)).flow(Table::Answers, 100, behind, search(networks));
-        legs.inside().for_each(|leg| await_answers(view, leg.network, out));
 
         legs.outside()?;
         let leaving = in_router(router.key).flagged(OUTWARD).flagged(AT_GATEWAY);

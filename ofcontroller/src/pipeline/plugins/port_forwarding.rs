@@ -3,13 +3,13 @@
 use std::net::IpAddr;
 
 use deuteron_openflow::{Action, Field};
-use deuteron_topology::{Family, FloatingIp, PortForwarding, PortRange, Router};
+use deuteron_topology::{Family, FloatingIp, PortForwarding, Router, Scope};
 
 use super::steering::{Front, Target, look_up};
 use crate::compiler::{Output, Rules, View};
 use crate::pipeline::gateways::gateway_entry;
-use crate::pipeline::matching::{MatchExt, actions, in_router, raise};
-use crate::pipeline::register::{AT_GATEWAY, OUTWARD, RESTORED, Tag};
+use crate::pipeline::matching::{MatchExt, actions, any, in_router, port_fields, raise};
+use crate::pipeline::register::{AT_GATEWAY, OUTWARD, POOL, RESTORED, Tag};
 use crate::pipeline::{Drop, Site, Table, run};
 
 pub fn register(rules: &mut Rules) {
@@ -42,22 +42,13 @@ fn forwarding(view: &View, forwarding: &PortForwarding, out: &mut Output) -> Opt
     let target = Target { label, address: address.into(), protocol, ports: internal };
     site.allow_hairpin_replies(out, target.address);
 
-    let mut page = out.br_int(Router::gateway_duties(site.router.id));
-    let mut lead = |ports: PortRange, to: Option<u16>| {
-        for ports in ports.masks() {
-            page.flow(
-                Table::Steer,
-                100,
-                front.opening(Family::V4, protocol, ports),
-                [target.take(mark(), to)],
-            );
-        }
+    let open = match forwarding.is_shifted() {
+        true => shift(forwarding, |port| target.take(mark(), Some(port)), out),
+        false => vec![target.take(mark(), internal.single())],
     };
-    if forwarding.is_shifted() {
-        let pairs = (external.first..=external.last).zip(internal.first..=internal.last);
-        pairs.for_each(|(from, to)| lead(PortRange::one(from), Some(to)));
-    } else {
-        lead(external, internal.single());
+    let mut page = out.br_int(Router::gateway_duties(site.router.id));
+    for ports in external.masks() {
+        page.flow(Table::Steer, 100, front.opening(Family::V4, protocol, ports), open.clone());
     }
     page.flow(Table::Steer, 200, target.taken(front.steered(Tag::of(forwarding))), [run(Table::NatIn)]);
     let leaving = in_router(site.router.key).flagged(OUTWARD).flagged(AT_GATEWAY);
@@ -65,4 +56,15 @@ fn forwarding(view: &View, forwarding: &PortForwarding, out: &mut Output) -> Opt
         page.flow(Table::Exit, 350, answers, actions![raise(RESTORED), look_up(Table::Exit)]);
     }
     Some(())
+}
+
+/// A switch cannot add, so each port has a flow. They form a list, which only the returned actions lead to.
+fn shift(forwarding: &PortForwarding, take: impl Fn(u16) -> Action, out: &mut Output) -> Vec<Action> {
+    let &PortForwarding { id, protocol, external, internal, .. } = forwarding;
+    let (mut page, number) = (out.br_int(Scope::of(id)), id.uuid().as_u128());
+    for (from, to) in (external.first..=external.last).zip(internal.first..=internal.last) {
+        let opening = any().bits(POOL, number).protocol(Family::V4, protocol);
+        page.flow(Table::Pick, 100, opening.with(port_fields(protocol).1, from), [take(to)]);
+    }
+    vec![Action::load(POOL, number), run(Table::Pick)]
 }

@@ -32,7 +32,9 @@ fn neighbours<'m>(model: &'m Model, own: &LoadBalancer) -> impl Iterator<Item = 
 
 /// The flows balance a packet once.
 pub(super) fn check_member(model: &Model, balancer: &LoadBalancer, member: &Member) -> Result<()> {
-    if neighbours(model, balancer).any(|other| other.address == member.address) {
+    // The neighbours are many, and a request may have a thousand members.
+    let is_any_balancers = model.referrers::<LoadBalancer>(LoadBalancer::at(member.address)).next().is_some();
+    if is_any_balancers && neighbours(model, balancer).any(|other| other.address == member.address) {
         return invalid(format_args!(
             "{} is a load balancer's address, and cannot be a member.",
             member.address

@@ -1,0 +1,1 @@
+ALTER TABLE servers ADD COLUMN confirmed_small BIGINT NOT NULL DEFAULT 0;
