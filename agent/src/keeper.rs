@@ -56,6 +56,7 @@ pub async fn run(
         faults: BTreeSet::new(),
     };
     let mut devices = Devices::new(homes);
+    let mut full_slots = shared.full_slots.subscribe();
     let mut marks = shared.mark.subscribe();
     let mut plugs = shared.appliances.plugs.subscribe();
     loop {
@@ -72,8 +73,10 @@ pub async fn run(
         if let Some(switch) = keeper.replica.tables() {
             devices.follow(switch, settings);
         }
-        let metered = throttles.borrow_and_update().clone();
-        let report = keeper.report().map(|report| Arc::new(NodeReport { throttles: metered, ..report }));
+        let (metered, full) = (throttles.borrow_and_update().clone(), full_slots.borrow_and_update().clone());
+        let report = keeper
+            .report()
+            .map(|report| Arc::new(NodeReport { throttles: metered, full_slots: full, ..report }));
         if let Some(report) = &report {
             shared.directory.send_modify(|directory| directory.follow_report(report));
         }
@@ -86,6 +89,7 @@ pub async fn run(
             Ok(()) = plugs.changed() => {}
             Ok(()) = marks.changed() => {}
             Ok(()) = throttles.changed() => {}
+            Ok(()) = full_slots.changed() => {}
             Ok(()) = service_links.changed() => {}
             () = sleep_until(keeper.next_write), if has_work => {}
         }

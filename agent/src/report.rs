@@ -44,7 +44,14 @@ pub fn report(
     let wanted = layout::bridges(settings, &peers::present(switch), service_link);
     let bridges = wanted.into_iter().map(|wanted| bridge_report(switch, wanted));
     let bridges = bridges.collect::<Result<_, _>>()?;
-    Ok(NodeReport { host: settings.host.clone(), facts, bridges, mark: switch.mark(), throttles: Vec::new() })
+    Ok(NodeReport {
+        host: settings.host.clone(),
+        facts,
+        bridges,
+        mark: switch.mark(),
+        throttles: Vec::new(),
+        full_slots: Default::default(),
+    })
 }
 
 /// Takes out the guests' interfaces that have these names.

@@ -59,6 +59,11 @@ fn no_project_fills_the_conntrack_table_and_nothing_leaves_untranslated() {
         entries() > 200 && !refused().contains("n_packets=0,")
     });
     assert!(entries() <= 600);
+    wait_until("doctor names the router", || {
+        let socket = greedy.udp(ANY);
+        (1000..1200).for_each(|port| drop(socket.send_to(b"new", (INTERNET, port))));
+        site.deuteron("doctor").stdout.contains("New connections of router")
+    });
     (0..10).for_each(|_| _ = quiet.echo(INTERNET, &outside, INTERNET, 100));
 }
 

@@ -6,7 +6,7 @@
 mod shares;
 mod switch;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
@@ -36,6 +36,8 @@ const BUSY_REST_FACTOR: u32 = 2;
 const SURGE: u64 = 1024;
 /// By then the controller has emptied the zones of a slot that was given up.
 const LINGER: Duration = Duration::from_secs(5);
+/// A full zone is reported for this long, so that an operator finds it and no guest can flood the log.
+const REPORTED_FOR: Duration = Duration::from_secs(60);
 
 /// A node whose guests could have no limits must not get any guests.
 pub async fn wait_for_socket(settings: &Settings) {
@@ -89,7 +91,7 @@ async fn keep(settings: &Settings, report: &NodeReport, shared: &Shared) -> Resu
     }
     // The slots that have limits, and when each was last seen to be in use.
     let mut in_use = BTreeMap::from_iter(limited.into_iter().map(|slot| (slot, Instant::now())));
-    let mut directory = shared.directory.subscribe();
+    let (mut directory, mut last_full) = (shared.directory.subscribe(), BTreeMap::new());
     loop {
         let (start, mut occupants) = (Instant::now(), Vec::new());
         {
@@ -105,7 +107,15 @@ async fn keep(settings: &Settings, report: &NodeReport, shared: &Shared) -> Resu
                 in_use.insert(slot, start);
             }
         }
-        let (table, is_growing) = limit(&switch, &occupants).await?;
+        let Round { table, is_growing, full } = limit(&switch, &occupants).await?;
+        last_full.retain(|slot, &mut seen| in_use.get(slot) == Some(&start) && start < seen + REPORTED_FOR);
+        for (zone, project, _) in full {
+            if last_full.insert(zone & *SLOTS.end() as u16, start).is_none() {
+                tracing::warn!(zone, project, "a conntrack zone is full; `deuteron doctor` says whose it is");
+            }
+        }
+        let full_slots = BTreeSet::from_iter(last_full.keys().copied());
+        shared.full_slots.send_if_modified(|known| std::mem::replace(known, full_slots) != *known);
         let busy_rest = (start.elapsed() * BUSY_REST_FACTOR).clamp(SHORTEST_PAUSE, LONGEST_REST);
         let idle_rest = (start.elapsed() * REST_FACTOR).clamp(LONGEST_PAUSE, LONGEST_REST);
         let rest = if is_growing { busy_rest } else { idle_rest };
@@ -132,8 +142,17 @@ async fn keep(settings: &Settings, report: &NodeReport, shared: &Shared) -> Resu
     }
 }
 
-/// Takes each zone with its project and the operator's bound. Returns the table, and whether a zone is growing.
-async fn limit(switch: &Switch, occupants: &[(u16, String, u64)]) -> Result<(Table, bool)> {
+/// A zone, with its project and the operator's bound.
+type Occupant = (u16, String, u64);
+
+struct Round<'a> {
+    table: Table,
+    /// Whether any zone is.
+    is_growing: bool,
+    full: Vec<&'a Occupant>,
+}
+
+async fn limit<'a>(switch: &Switch, occupants: &'a [Occupant]) -> Result<Round<'a>> {
     let numbers = Vec::from_iter(occupants.iter().map(|&(zone, ..)| zone));
     let (usage, table) = (switch.usage(&numbers).await?, switch.table().await?);
     let zones = Vec::from_iter(occupants.iter().map(|(zone, project, most)| {
@@ -142,10 +161,12 @@ async fn limit(switch: &Switch, occupants: &[(u16, String, u64)]) -> Result<(Tab
     }));
     let limits = shares::divide(table, &zones);
     let is_growing = zones.iter().zip(&limits).any(|(zone, &next)| zone.is_growing(next));
+    let full = zones.iter().zip(&limits).zip(occupants).filter(|((zone, next), _)| zone.is_full(**next));
+    let full = full.map(|(_, occupant)| occupant).collect();
     let limits = numbers.into_iter().zip(limits).zip(&zones);
     let changed = limits.filter(|&((_, limit), zone)| zone.limit != Some(limit)).map(|(change, _)| change);
     switch.set_limits(&Vec::from_iter(changed)).await?;
-    Ok((table, is_growing))
+    Ok(Round { table, is_growing, full })
 }
 
 /// The kernel's entries outlast `ovs-vswitchd`, and the flows that tell the controller to flush them do not.

@@ -76,6 +76,11 @@ impl Zone<'_> {
         self.limit.is_some_and(|limit| self.count >= limit - limit / 4 && next > limit + limit / 4)
     }
 
+    /// Whether it refuses connections, and `next` will not end that.
+    pub fn is_full(&self, next: u64) -> bool {
+        self.limit.is_some_and(|limit| self.count >= limit) && !self.is_growing(next)
+    }
+
     /// A limit of at most `allowed`. The switch logs each change, so one that is near enough stays.
     fn settle(&self, allowed: u64) -> u64 {
         let slack = allowed.abs_diff(self.count).min(allowed);

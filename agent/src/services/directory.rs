@@ -15,6 +15,8 @@ const CONFIRM_TIMEOUT: Duration = Duration::from_secs(2);
 /// Written by the link and the keeper, and read by the services.
 #[derive(Default)]
 pub struct Shared {
+    /// The slots that have lately had a full conntrack zone.
+    pub full_slots: watch::Sender<BTreeSet<u16>>,
     pub directory: watch::Sender<Directory>,
     /// Counts the wishes to hear from the server that the directory is current.
     pub asked: watch::Sender<u64>,

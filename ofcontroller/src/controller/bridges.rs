@@ -229,3 +229,15 @@ impl Bridges {
         }
     }
 }
+
+#[test]
+fn only_a_large_change_waits_for_the_one_that_another_server_defers() {
+    let deferring = Generation::default().next(Revision(9), Revision(5), false);
+    let (holders, others_confirmed) = (Default::default(), Some(deferring.confirmed()));
+    let duties = deuteron_topology::Duties::Shared { holders, others_confirmed, claims_caught_up: 0 };
+    let is_through = |(revision, is_large)| {
+        let own = Generation::default().next(Revision(revision), Revision(revision), is_large);
+        duties.have_others_confirmed(own.awaited())
+    };
+    assert_eq!([(9, false), (10, false), (9, true), (5, true)].map(is_through), [true, false, false, true]);
+}

@@ -34,6 +34,7 @@ pub struct Ailment {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Check {
+    Revoked,
     DeadAgent,
     DisconnectedBridge,
     BrokenTunnel,
@@ -53,6 +54,7 @@ pub enum Check {
     VpnDown,
     UnkeptGuarantee,
     Throttled,
+    FullConntrack,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

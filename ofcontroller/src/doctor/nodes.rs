@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use deuteron_topology::{Bridge, BridgeReport, Node, Throttle};
+use deuteron_topology::{Bridge, BridgeReport, Enrolment, Node, Throttle};
 use jiff::{SignedDuration, Timestamp};
 
 use super::{Ailment, Check, Evidence, listed};
@@ -14,11 +14,23 @@ const RECENT: SignedDuration = SignedDuration::from_mins(10);
 pub(super) fn examine(evidence: &Evidence) -> Vec<Ailment> {
     let mut found = Vec::new();
     for node in evidence.model.all::<Node>() {
+        if evidence.model.get(Enrolment::id_of(node.host())).is_some_and(Enrolment::is_revoked) {
+            found.push(revoked(node).on(node.host()));
+            continue;
+        }
+        let full_slots = evidence.report(node.id).into_iter().flat_map(|report| &report.full_slots);
         let bridges = evidence.report(node.id).map_or(&[][..], |report| &report.bridges);
         let on_node = dead_agent(evidence, node)
             .into_iter()
             .chain(disconnected(evidence, node, bridges))
-            .chain(evidence.report(node.id).into_iter().flat_map(|report| &report.throttles).map(throttled))
+            .chain(
+                evidence
+                    .report(node.id)
+                    .into_iter()
+                    .flat_map(|report| &report.throttles)
+                    .map(|it| throttled(node, it)),
+            )
+            .chain(full_slots.filter_map(|&slot| full_conntrack(evidence, node, slot)))
             .chain(bridges.iter().filter_map(|bridge| no_uplink(evidence, node, bridge)))
             .chain(bridges.iter().flat_map(|bridge| refusals(evidence, node, bridge)));
         found.extend(on_node.map(|ailment| ailment.on(node.host())));
@@ -26,12 +38,37 @@ pub(super) fn examine(evidence: &Evidence) -> Vec<Ailment> {
     found
 }
 
-fn throttled(&Throttle { port, metered, rate }: &Throttle) -> Ailment {
+fn revoked(node: &Node) -> Ailment {
+    let (host, id) = (node.host(), node.id);
+    Check::Revoked.error(
+        format!("{host} is revoked, so its guests are cut off from other nodes."),
+        format!(
+            "To let it back in, restart its agent with a token from `deuteron node token --host {host}`. \
+             Otherwise: openstack network agent delete {id}"
+        ),
+    )
+}
+
+fn full_conntrack(evidence: &Evidence, node: &Node, slot: u16) -> Option<Ailment> {
+    let occupant = evidence.model.holder(Node::slots(node.id).claim(slot))?;
+    let (name, host) = (evidence.label(occupant), node.host());
+    let problem =
+        format!("New connections of {name} fail on {host}, because its share of conntrack is full.");
+    let remedy = format!(
+        "If the traffic is honest, enlarge the table on {host}, or raise conntrack_per_port if that is the limit \
+         which `ovs-appctl dpctl/ct-get-limits` shows."
+    );
+    Some(Check::FullConntrack.warning(problem, remedy).about(occupant))
+}
+
+fn throttled(node: &Node, &Throttle { port, metered, rate }: &Throttle) -> Ailment {
     let problem = format!(
         "The guest on port {port} caused too many upcalls, so {rate} packets a second pass of {metered}."
     );
-    let remedy =
-        "This ends a minute after its cause. If the traffic is honest, raise upcalls_per_port on the node.";
+    let remedy = format!(
+        "This ends a minute after its cause. If the traffic is honest, raise upcalls_per_port on {}.",
+        node.host()
+    );
     Check::Throttled.warning(problem, remedy).about(port)
 }
 
@@ -80,7 +117,8 @@ fn refusals(evidence: &Evidence, node: &Node, bridge: &BridgeReport) -> Vec<Ailm
         let whose = record.map_or("a deleted record".into(), |record| evidence.label(record));
         let ailment = Check::RefusedFlows.error(
             format!("{} on {} refused a flow of {whose}: {reason}.", bridge.name, node.host()),
-            "Read the log of ovs-vswitchd there. A full table needs a higher flow_limit.",
+            "Read the log of ovs-vswitchd there. A full table needs a higher flow_limit, which \
+             `ovs-vsctl list Flow_Table` shows.",
         );
         Ailment { record: record.map(|record| record.uuid), ..ailment }
     });

@@ -5,8 +5,8 @@ use std::net::{Ipv4Addr, Ipv6Addr};
 use deuteron_openflow::{Field, FieldMatch, Match, Subfield};
 use deuteron_topology::balancer::Pool;
 use deuteron_topology::{
-    AddressGroup, Bridge, Kind, Mac, Network, Node, PortForwarding, Record, RecordRef, Router,
-    SecurityGroup, Space,
+    AddressGroup, Bridge, Kind, Mac, Network, Node, PortForwarding, Record, RecordRef, Router, SecurityGroup,
+    Space,
 };
 
 use super::{Glossary, name_of};

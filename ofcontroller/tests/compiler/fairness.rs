@@ -15,7 +15,8 @@ use tokio::time::Instant;
 
 use crate::Switch;
 use crate::cloud::{Cloud, bridges};
-use crate::estate::{Estate, Net};
+use crate::estate::{Estate, GATEWAYS, Net, flat};
+use crate::growth::tenant;
 
 /// The same record in `project`, if its kind has projects.
 pub fn owned_by(record: &Stored, project: &str) -> Stored {
@@ -400,5 +401,46 @@ fn a_list_goes_at_once_if_a_rule_would_still_meet_it() {
         cloud.commit("heavy");
         cloud.settle();
         assert_eq!(distance(&dormant.beside(cloud.program()), &cloud.program()), 0);
+    }
+}
+
+#[test]
+fn the_shifted_ports_of_forwardings_come_ahead_though_they_take_over_keys() {
+    let mut estate = Estate::new(GATEWAYS);
+    let outside = estate.network(flat(), true);
+    let guest = tenant(&mut estate, outside, [0]).guests.remove(0);
+    let mut floating = estate.model.all::<FloatingIp>().next().unwrap().clone();
+    floating.attached.set(floating.target.take().map(|target| target.router));
+    estate.model.put(floating.clone()).unwrap();
+    let mut dormant = Dormant::default();
+    let mut held = None;
+    for _ in 0..2 {
+        let old = Vec::from_iter(estate.model.all::<PortForwarding>().map(|it| it.id));
+        old.into_iter().for_each(|id| drop(estate.model.remove(id)));
+        for number in 1..=10 {
+            let range = |first| PortRange { first, last: first + 255 };
+            let forwarding = PortForwarding {
+                id: estate.name().0,
+                meta: Meta::default(),
+                key: Key(number.into()),
+                floating: floating.id,
+                protocol: IpProtocol::Tcp,
+                external: range(256 * number),
+                port: guest.id,
+                address: [10, 0, 0, 9].into(),
+                internal: range(256 * (number + 1)),
+            };
+            estate.model.put(forwarding).unwrap();
+        }
+        estate.compile();
+        let next = estate.compiler.program(&(estate.nodes[0], Bridge::Integration));
+        if let Some(before) = held.replace(next.clone()) {
+            dormant.beside(before.clone());
+            dormant.expect(&next);
+            let ready = work_off(&mut dormant, &before);
+            assert_eq!(distance(&before, &ready), 2560);
+            assert!(distance(&ready, &dormant.beside(next.clone())) < 100);
+            assert_eq!(distance(&work_off(&mut dormant, &next), &next), 0);
+        }
     }
 }

@@ -4,6 +4,7 @@ mod authority;
 pub(crate) mod journal;
 mod node_port;
 mod records;
+mod refusals;
 mod rotation;
 mod routes;
 

@@ -19,6 +19,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{Semaphore, mpsc};
 use tokio::time::timeout;
 
+use super::refusals::Refusals;
 use super::{Trust, routes};
 
 /// Further connections wait in the listener's backlog.
@@ -37,6 +38,7 @@ pub(crate) struct NodePort {
 }
 
 struct Door {
+    refusals: Refusals,
     trust: Arc<Trust>,
     switches: mpsc::Sender<SwitchArrival>,
     for_newcomers: Router,
@@ -51,6 +53,7 @@ impl NodePort {
             for_members: nested(routes::for_members(trust.clone()).merge(for_agents)),
             trust,
             switches: self.switches,
+            refusals: Refusals::default(),
         });
         let places = Arc::new(Semaphore::new(MOST_AT_THE_DOOR));
         loop {
@@ -60,9 +63,10 @@ impl NodePort {
             tokio::spawn(async move {
                 match timeout(PATIENCE, door.admit(stream, peer)).await {
                     Ok(Ok(())) => {}
-                    Ok(Err(error)) => {
+                    Ok(Err(error)) if door.refusals.is_news(peer.ip(), error.to_string()) => {
                         tracing::info!(%peer, "turned away a connection to the node port: {error}")
                     }
+                    Ok(Err(error)) => tracing::debug!(%peer, "turned it away again: {error}"),
                     Err(_) => tracing::debug!(%peer, "a connection to the node port was too slow"),
                 }
                 drop(place);

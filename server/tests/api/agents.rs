@@ -31,7 +31,14 @@ pub fn report(number: u8) -> NodeReport {
     let datapath_id = DatapathId(number.into());
     let bridges =
         vec![BridgeReport { role: Bridge::Integration, name: "br-int".into(), datapath_id, ports: vec![] }];
-    NodeReport { host: format!("node{number}"), facts, bridges, mark: None, throttles: Vec::new() }
+    NodeReport {
+        host: format!("node{number}"),
+        facts,
+        bridges,
+        mark: None,
+        throttles: Vec::new(),
+        full_slots: Default::default(),
+    }
 }
 
 fn guest(ofport: u32) -> SwitchPort {

@@ -61,6 +61,8 @@ fn a_node_hears_only_the_nodes_of_the_network_and_no_longer_one_that_is_revoked(
     assert_eq!((at_a.count("foreign"), at_b.count("for the revoked")), (0, 0));
     let traced = lab.deuteron(&format!("trace {} {}", a.port.id(), b.port.id())).exits(1);
     assert!(traced.contains("node2 is revoked"), "{traced}");
+    let told = lab.deuteron("doctor").stdout;
+    assert!(told.contains("node2 is revoked") && !told.contains("Start deuteron-agent"), "{told}");
 }
 
 #[test]

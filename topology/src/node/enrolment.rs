@@ -63,7 +63,9 @@ impl Credential {
             Some(None) => "is revoked",
             None => "has not joined this cloud",
         };
-        Err(format!("{host} {problem}; to let it in, run `deuteron node token --host {host}`"))
+        Err(format!(
+            "{host} {problem}; to let it in, restart its agent with a token from `deuteron node token --host {host}`"
+        ))
     }
 
     /// The error says why it cannot speak for that node.

@@ -121,6 +121,9 @@ pub struct NodeReport {
     /// At most one for each interface and direction.
     #[serde(default)]
     pub throttles: Vec<Throttle>,
+    /// The slots that have had a full conntrack zone within the last minute.
+    #[serde(default)]
+    pub full_slots: BTreeSet<u16>,
 }
 
 /// A guest has caused too many upcalls, so some of its packets are to be metered.

@@ -12,6 +12,7 @@ use super::scene::Scene;
 use super::walk::{Deviation, Event, Headers, Switch, What};
 use super::{Cause, Lookup, Loss, Step, StepKind, Trace};
 use crate::explain::{self, Explanation, Glossary};
+use crate::pipeline::closed::is_closed;
 
 /// Enough to show a loop going round twice.
 const STEPS_OF_A_LOOP: usize = 10;
@@ -160,7 +161,9 @@ impl<'a> Story<'a> {
         if let Some(deviation) = deviation {
             self.deviation = Some((switch, deviation));
             let text = words::deviation(self.scene, switch, deviation);
-            if !self.steps[usize::from(self.is_reply)].iter().any(|step| step.text == text) {
+            // The controller itself closes a flow, and the loss says why.
+            let is_own = matches!(deviation, Deviation::Foreign(flow) if is_closed(flow));
+            if !is_own && !self.steps[usize::from(self.is_reply)].iter().any(|step| step.text == text) {
                 self.say(StepKind::Foreign, text, &[]);
             }
         }

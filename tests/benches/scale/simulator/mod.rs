@@ -188,6 +188,7 @@ fn bare_node(number: usize, gateway: bool) -> NodeReport {
         bridges: bridges.collect(),
         mark: None,
         throttles: Vec::new(),
+        full_slots: BTreeSet::new(),
     }
 }
 
