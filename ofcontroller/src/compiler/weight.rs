@@ -7,6 +7,8 @@ use super::{Compiler, Subject};
 
 /// Running a subject's rules costs about as much as this many flows.
 const SUBJECT: usize = 4;
+/// A record that has no fragment yet is taken to bring at least this many flows, as a pool's member does.
+const NEW_RECORD: usize = 8;
 /// A flow costs about as much as this many reads, or as handing a node this many scopes.
 const READS_TO_A_FLOW: usize = 8;
 
@@ -31,7 +33,14 @@ impl Compiler {
         let flows: usize = self.fragments.parts(subject).iter().map(|part| part.items.len()).sum();
         let reads = self.fragments.get(subject).map_or(0, |fragment| fragment.inputs.len());
         let stated = match subject {
-            Subject::Record(record) => self.records.find(&record).map(|it| Flows::of(it).listed),
+            Subject::Record(record) => {
+                let least = if self.fragments.get(subject).is_none() && !self.rules.of(subject).is_empty() {
+                    NEW_RECORD
+                } else {
+                    0
+                };
+                self.records.find(&record).map(|it| Flows::of(it).listed.max(least))
+            }
             Subject::Holding(..) => None,
         };
         SUBJECT + reads / READS_TO_A_FLOW + flows.max(stated.unwrap_or(0))

@@ -25,7 +25,7 @@ mod writer;
 
 use std::sync::Arc;
 
-use deuteron_topology::{Kind, Mark, Model};
+use deuteron_topology::{Kind, Mark, Model, QuickMap, RecordRef, Stored};
 use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::error::{ApiError, DatabaseError, Result};
@@ -46,6 +46,7 @@ const QUEUE_LENGTH: usize = 4096;
 type Cause = Box<dyn std::error::Error + Send + Sync>;
 pub(crate) type Fallible<T> = Result<T, Cause>;
 type Effect = Box<dyn FnOnce() + Send>;
+type Bodies = QuickMap<RecordRef, (Stored, String)>;
 
 /// A private copy of the model for one write to change. It is thrown away if the write fails.
 pub(crate) struct Draft {
@@ -53,11 +54,13 @@ pub(crate) struct Draft {
     pub messages: Vec<Message>,
     /// Run in the order of the writes, once they are durable and published.
     pub after_commit: Vec<Effect>,
+    /// The JSON of some changed records. A long write makes its own, so that the writer need not.
+    bodies: Bodies,
 }
 
 impl Draft {
     pub fn of(model: Model) -> Self {
-        Self { model, messages: Vec::new(), after_commit: Vec::new() }
+        Self { model, messages: Vec::new(), after_commit: Vec::new(), bodies: Bodies::default() }
     }
 }
 

@@ -23,7 +23,7 @@ const SLICE: Duration = Duration::from_millis(5);
 const MAX_CONFLICTS: u32 = 6;
 /// A commit cannot be interrupted. So if a long write and its commit kept other projects waiting for more than this, its author's
 /// next long write waits for a multiple of the excess.
-const QUICK_COMMIT: Duration = Duration::from_millis(25);
+const QUICK_COMMIT: Duration = Duration::from_millis(10);
 const REST_FACTOR: u32 = 20;
 const MAX_REST: Duration = Duration::from_secs(10);
 

@@ -10,7 +10,7 @@ use super::history::{self, Descent, NOT_CONTINUED};
 use super::mysql::{is_conflict, past_conflicts};
 use super::probe::Probe;
 use super::url::DatabaseUrl;
-use super::{Draft, Effect, Fallible, Message};
+use super::{Bodies, Draft, Effect, Fallible, Message};
 
 /// How often a commit is sent, if Galera undoes it and nothing else has been written meanwhile.
 const MOST_ATTEMPTS: u32 = 5;
@@ -131,8 +131,8 @@ impl Replica {
 
     /// Stores and publishes a draft, runs its effects, and frees the head that [`lock`](Self::lock) took.
     pub async fn commit(&mut self, draft: Draft) -> Result<(), CommitError> {
-        let Draft { model, messages, after_commit: mut effects } = draft;
-        let rows = match self.rows(&model) {
+        let Draft { model, messages, after_commit: mut effects, bodies } = draft;
+        let rows = match self.rows(&model, bodies) {
             Ok(rows) if !rows.is_empty() || !messages.is_empty() => rows,
             nothing => {
                 self.database.release().await;
@@ -181,10 +181,14 @@ impl Replica {
         self.database.commit(pending.attempt, rows, also).await
     }
 
-    fn rows(&self, model: &Model) -> serde_json::Result<Vec<Row>> {
+    fn rows(&self, model: &Model, mut bodies: Bodies) -> serde_json::Result<Vec<Row>> {
         let before = self.published.borrow().clone();
         let rows = model.changes_since(&before).map(|change| {
-            let body = change.after.map(|record| record.to_json()).transpose()?;
+            let made = bodies.remove(&change.record).filter(|(record, _)| Some(record) == change.after);
+            let body = change
+                .after
+                .map(|record| made.map_or_else(|| record.to_json(), |(_, body)| Ok(body)))
+                .transpose()?;
             Ok(Row { kind: change.record.kind.name, id: change.record.uuid.to_string(), body })
         });
         rows.collect()

@@ -202,6 +202,7 @@ impl Writes {
                 (Ok(()), Some(Computed { mut draft, outcome, .. }), Some(batch)) => {
                     if outcome.is_ok() {
                         batch.draft.model = draft.model;
+                        batch.draft.bodies.extend(draft.bodies);
                         batch.draft.messages.append(&mut draft.messages);
                         batch.draft.after_commit.append(&mut draft.after_commit);
                     }
@@ -226,6 +227,7 @@ impl Writes {
         if progress.is_ok() && thread.is_cancelled.load(Ordering::Relaxed) {
             (task.computed, progress) = (None, Err(Setback::Halt(Halt::Cancelled)));
         }
+        task.encode_records();
         // Each round has less to catch up with, and leaves less for the writer.
         for _ in 0..2 {
             let head = published.borrow().clone();

@@ -42,6 +42,14 @@ impl Task {
         self.computed.as_ref().is_some_and(|computed| computed.base.revision() < model.revision())
     }
 
+    /// A record that cannot be encoded is left for the commit to fail on.
+    pub fn encode_records(&mut self) {
+        let Some(Computed { base, draft, .. }) = &mut self.computed else { return };
+        for record in draft.model.changes_since(base).filter_map(|change| change.after) {
+            draft.bodies.extend(record.to_json().map(|body| (record.reference(), (record.clone(), body))));
+        }
+    }
+
     /// Makes [`computed`](Self::computed) what running the work on `head` could give.
     pub fn advance(
         &mut self,

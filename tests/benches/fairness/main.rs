@@ -29,7 +29,7 @@ const DEFAULT_QUOTAS: &str = "[quotas]\nquota_network = 100\nquota_subnet = 100\
 /// Makes what a use needs beforehand, and returns the use itself.
 type Prepare = for<'a> fn(&'a Heavy<'a>) -> Load<'a>;
 
-const USES: [(&str, Prepare); 16] = [
+const USES: [(&str, Prepare); 17] = [
     ("nothing", heavy::nothing),
     ("subnet-pools", writes::subnet_pools),
     ("many-writers", writes::many_writers),
@@ -39,6 +39,7 @@ const USES: [(&str, Prepare); 16] = [
     ("forwardings", writes::forwardings),
     ("slow-readers", reads::slow_readers),
     ("long-filters", reads::long_filters),
+    ("many-readers", reads::many_readers),
     ("bad-token", reads::bad_token),
     ("snat", packets::snat),
     ("firewall-scan", packets::firewall_scan),

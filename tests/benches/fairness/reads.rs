@@ -47,16 +47,32 @@ pub fn slow_readers<'a>(heavy: &'a Heavy<'a>) -> Load<'a> {
     Box::new(move || repeat(round).to_string())
 }
 
-/// 16 clients ask for those ports by 1,000 parts of addresses, and leave if they have no answer in 0.3 s.
+/// A list of those ports by 1,000 parts of addresses.
+fn filtered_list() -> String {
+    let filters = (0..1000).map(|number| format!("fixed_ips=ip_address_substr=9.9.9.{number}"));
+    format!("ports?{}", Vec::from_iter(filters).join("&"))
+}
+
+/// 16 clients ask for that, and leave if they have no answer in 0.3 s.
 pub fn long_filters<'a>(heavy: &'a Heavy<'a>) -> Load<'a> {
     make_large_ports(heavy);
-    let filters: Vec<_> =
-        (0..1000).map(|number| format!("fixed_ips=ip_address_substr=9.9.9.{number}")).collect();
-    let path = format!("ports?{}", filters.join("&"));
+    let path = filtered_list();
     let round = move |statuses: &mut Statuses| {
         statuses.count(status(&ask(heavy, TOKEN, &path), Duration::from_millis(300)))
     };
     Box::new(|| repeat_by(16, round).to_string())
+}
+
+/// 2,000 clients ask for it at once, and leave after a while. Then 2,000 more come.
+pub fn many_readers<'a>(heavy: &'a Heavy<'a>) -> Load<'a> {
+    make_large_ports(heavy);
+    let path = filtered_list();
+    let round = move |statuses: &mut Statuses| {
+        let streams: Vec<_> = (0..2000).map(|_| ask(heavy, TOKEN, &path)).collect();
+        std::thread::sleep(SPELL / 3);
+        streams.iter().for_each(|stream| statuses.count(status(stream, Duration::from_micros(1))));
+    };
+    Box::new(move || repeat(round).to_string())
 }
 
 /// 1,200 requests at a time, each time with another token that Keystone does not know.
