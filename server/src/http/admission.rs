@@ -1,4 +1,4 @@
-//! Counts connections, in all and for each address.
+//! Counts connections, in all and for each address, and has the addresses take turns at starting theirs.
 
 use std::collections::HashMap;
 use std::net::IpAddr;
@@ -7,12 +7,16 @@ use std::time::Duration;
 
 use axum::Router;
 use axum::http::header;
+use tokio::sync::Semaphore;
 
 use super::idle::IdleConnections;
 use crate::error::ApiError;
 
 /// Past this many that are being told of a limit, connections are closed without a word.
 const MOST_REFUSALS: usize = 256;
+/// New connections that start in one round of the runtime's tasks. A flood of them then waits, and not
+/// ahead of the open connections, the controller or other addresses.
+const MAX_STARTING: usize = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct HttpLimits {
@@ -32,7 +36,23 @@ impl Default for HttpLimits {
 struct Counts {
     admitted: usize,
     refused: usize,
-    by_address: HashMap<IpAddr, usize>,
+    starting: Starting,
+    by_address: HashMap<IpAddr, Address>,
+}
+
+#[derive(Default)]
+struct Address {
+    connections: usize,
+    starting: Starting,
+}
+
+#[derive(Clone)]
+struct Starting(Arc<Semaphore>);
+
+impl Default for Starting {
+    fn default() -> Self {
+        Self(Arc::new(Semaphore::new(MAX_STARTING)))
+    }
 }
 
 #[derive(Clone, Default)]
@@ -49,7 +69,9 @@ impl Door {
     pub fn admit(&self, limits: &HttpLimits, address: IpAddr, idle: &IdleConnections) -> Option<Ticket> {
         let mut counts = self.counts();
         let HttpLimits { connections: most, connections_per_address: each, .. } = *limits;
-        let refusal = if each < most && counts.by_address.get(&address).is_some_and(|&count| count >= each) {
+        let refusal = if each < most
+            && counts.by_address.get(&address).is_some_and(|it| it.connections >= each)
+        {
             Some(format!("{address} has {each} connections, its max_connections_per_address. Close some."))
         } else if counts.admitted >= most && !idle.close_oldest() {
             Some(format!("The server has {most} connections, its max_connections. Try again."))
@@ -61,7 +83,7 @@ impl Door {
             Some(_) => counts.refused += 1,
             None => {
                 counts.admitted += 1;
-                *counts.by_address.entry(address).or_default() += 1;
+                counts.by_address.entry(address).or_default().connections += 1;
             }
         }
         Some(Ticket { door: self.clone(), address, refusal })
@@ -73,6 +95,17 @@ impl Door {
 }
 
 impl Ticket {
+    /// Ends when the connection may start. An address has only a few in the line that all share.
+    pub fn turn(&self) -> impl Future<Output = ()> + use<> {
+        let counts = self.door.counts();
+        let own = counts.by_address.get(&self.address).filter(|_| self.refusal.is_none());
+        let (own, shared) = (own.map(|it| it.starting.clone()).unwrap_or_default(), counts.starting.clone());
+        async move {
+            let _places = (own.0.acquire().await, shared.0.acquire().await);
+            tokio::task::yield_now().await;
+        }
+    }
+
     /// What answers in place of the API, if the connection is one too many.
     pub fn refusal(&self) -> Option<Router> {
         let answer = ([(header::CONNECTION, "close")], ApiError::unavailable(self.refusal.as_ref()?));
@@ -88,8 +121,26 @@ impl Drop for Ticket {
             return;
         }
         counts.admitted -= 1;
-        if let Some(count @ 2..) = counts.by_address.remove(&self.address) {
-            counts.by_address.insert(self.address, count - 1);
+        if let Some(Address { connections: count @ 2.., starting }) = counts.by_address.remove(&self.address)
+        {
+            counts.by_address.insert(self.address, Address { connections: count - 1, starting });
         }
     }
+}
+
+#[tokio::test]
+async fn a_new_connection_passes_another_addresses_flood() {
+    let (door, idle, started) =
+        (Door::default(), IdleConnections::default(), Arc::new(Mutex::new(Vec::new())));
+    let mut connections = tokio::task::JoinSet::new();
+    for host in [1; 1000].into_iter().chain([2]) {
+        let (ticket, started) =
+            (door.admit(&HttpLimits::default(), [10, 0, 0, host].into(), &idle).unwrap(), started.clone());
+        connections.spawn(async move {
+            ticket.turn().await;
+            started.lock().unwrap().push(host);
+        });
+    }
+    connections.join_all().await;
+    assert!(started.lock().unwrap().iter().position(|&host| host == 2).unwrap() < 200);
 }

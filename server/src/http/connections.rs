@@ -3,7 +3,6 @@
 use std::io;
 use std::net::SocketAddr;
 use std::pin::pin;
-use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
@@ -16,7 +15,7 @@ use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use tokio::net::TcpListener;
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::watch;
 
 use super::admission::{Door, HttpLimits};
 use super::idle::{Connection, IdleConnections};
@@ -33,9 +32,6 @@ const REFUSAL_PATIENCE: Duration = Duration::from_secs(2);
 const MAX_HEAD: usize = 128 << 10;
 /// The kernel would otherwise take megabytes of an answer that its client does not read.
 const MAX_UNSENT: u32 = 128 << 10;
-/// New connections that start in one round of the runtime's tasks. A flood of them then waits in the kernel,
-/// and not ahead of the open connections and the controller.
-const MAX_STARTING: usize = 4;
 
 pub(crate) async fn serve(
     mut listener: TcpListener,
@@ -46,9 +42,7 @@ pub(crate) async fn serve(
 ) {
     let (stop, mut shutdown) = (watch::Sender::new(()), pin!(shutdown));
     let (door, idle) = (Door::default(), IdleConnections::default());
-    let starting = Arc::new(Semaphore::new(MAX_STARTING));
     loop {
-        let turn = starting.clone().acquire_owned().await;
         let (stream, peer) = tokio::select! {
             // Unlike the listener's own method, this one outlasts a shortage of file descriptors.
             accepted = Listener::accept(&mut listener) => accepted,
@@ -62,15 +56,14 @@ pub(crate) async fn serve(
         };
         drop(stream.set_nodelay(true));
         drop(socket2::SockRef::from(&stream).set_tcp_notsent_lowat(MAX_UNSENT));
+        let turn = ticket.turn();
         let stream = Impatient::new(stream, patience, ticket, connection.clone());
         let conversation = converse(stream, peer, connection.clone(), tls.clone(), routes, stop.subscribe());
         tokio::spawn(async move {
-            tokio::task::yield_now().await;
-            drop(turn);
             let ended = tokio::select! {
                 biased;
                 _ = closed => Err(io::Error::other("it was idle, and another needed the room")),
-                ended = conversation => ended,
+                ended = async { turn.await; conversation.await } => ended,
             };
             connection.forget();
             if let Err(error) = ended {

@@ -1,11 +1,14 @@
 //! Uses that weigh on the API's memory, threads and validations.
 
 use std::io::{Read, Write};
-use std::net::TcpStream;
+use std::net::{Ipv4Addr, SocketAddrV4, TcpStream};
+use std::os::fd::AsRawFd;
 use std::time::Duration;
 
 use deuteron_tests::{PATIENCE, json, merged};
-use nix::sys::socket::{setsockopt, sockopt};
+use nix::sys::socket::{
+    AddressFamily, SockFlag, SockType, SockaddrIn, bind, connect, setsockopt, socket, sockopt,
+};
 use reqwest::Method;
 
 use crate::heavy::{Heavy, Load, SPELL, Statuses, TOKEN, repeat, repeat_by};
@@ -22,7 +25,14 @@ fn make_large_ports(heavy: &Heavy) {
 
 /// Sends a request, and reads nothing yet.
 fn ask(heavy: &Heavy, token: &str, path: &str) -> TcpStream {
-    let mut stream = TcpStream::connect(heavy.api.url.trim_start_matches("http://")).unwrap();
+    let server: SocketAddrV4 = heavy.api.url.trim_start_matches("http://").parse().unwrap();
+    let socket = socket(AddressFamily::Inet, SockType::Stream, SockFlag::SOCK_CLOEXEC, None).unwrap();
+    // Only a request tells projects apart. Before it, the server has just its client's address to go by.
+    let own = if token == TOKEN { Ipv4Addr::new(127, 0, 0, 2) } else { Ipv4Addr::LOCALHOST };
+    setsockopt(&socket, sockopt::IpBindAddressNoPort, &true).unwrap();
+    bind(socket.as_raw_fd(), &SockaddrIn::from(SocketAddrV4::new(own, 0))).unwrap();
+    connect(socket.as_raw_fd(), &SockaddrIn::from(server)).unwrap();
+    let mut stream = TcpStream::from(socket);
     setsockopt(&stream, sockopt::RcvBuf, &(64 << 10)).unwrap();
     let request = format!("GET /v2.0/{path} HTTP/1.1\r\nHost: 127.0.0.1\r\nX-Auth-Token: {token}\r\n\r\n");
     stream.write_all(request.as_bytes()).unwrap();
