@@ -17,6 +17,9 @@ const MOST_REFUSALS: usize = 256;
 /// New connections that start in one round of the runtime's tasks. A flood of them then waits, and not
 /// ahead of the open connections, the controller or other addresses.
 const MAX_STARTING: usize = 4;
+/// An address with more connections pauses before each new one, so that a flood leaves the processors free.
+const MANY_CONNECTIONS: usize = 64;
+const PAUSE: Duration = Duration::from_millis(1);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct HttpLimits {
@@ -99,9 +102,14 @@ impl Ticket {
     pub fn turn(&self) -> impl Future<Output = ()> + use<> {
         let counts = self.door.counts();
         let own = counts.by_address.get(&self.address).filter(|_| self.refusal.is_none());
+        let has_many = own.is_some_and(|it| it.connections > MANY_CONNECTIONS);
         let (own, shared) = (own.map(|it| it.starting.clone()).unwrap_or_default(), counts.starting.clone());
         async move {
-            let _places = (own.0.acquire().await, shared.0.acquire().await);
+            let _own = own.0.acquire().await;
+            if has_many && own.0.available_permits() == 0 {
+                tokio::time::sleep(PAUSE).await;
+            }
+            let _shared = shared.0.acquire().await;
             tokio::task::yield_now().await;
         }
     }
