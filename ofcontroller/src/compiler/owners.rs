@@ -19,6 +19,20 @@ pub(super) enum Owner {
     Record(RecordRef),
 }
 
+impl Owner {
+    /// The port of a router's gateway or of a floating IP goes with that.
+    pub fn of(record: RecordRef, older: &Model, newer: &Model) -> Self {
+        if record.kind == Node::KIND || record.kind == Enrolment::KIND {
+            return Self::Nodes;
+        }
+        let find = |record| newer.stored(record).or_else(|| older.stored(record));
+        let project = |it: &Stored| Some(it.any_meta()?.project_id.clone()).filter(|id| !id.is_empty());
+        let of_device = |it: &Stored| project(find(it.downcast::<Port>()?.device()?)?);
+        let project = find(record).and_then(|it| project(it).or_else(|| of_device(it)));
+        project.map_or(Self::Record(record), Self::Project)
+    }
+}
+
 /// A guest's interface has come, gone or changed.
 #[derive(Clone)]
 pub(super) struct Plug {
@@ -56,16 +70,8 @@ impl<'a> Backlog<'a> {
         backlog
     }
 
-    /// The port of a router's gateway or of a floating IP goes with that.
     fn owner(&self, record: RecordRef) -> Owner {
-        if record.kind == Node::KIND || record.kind == Enrolment::KIND {
-            return Owner::Nodes;
-        }
-        let find = |record| self.newest.stored(record).or_else(|| self.compiled.stored(record));
-        let project = |it: &Stored| Some(it.any_meta()?.project_id.clone()).filter(|id| !id.is_empty());
-        let of_device = |it: &Stored| project(find(it.downcast::<Port>()?.device()?)?);
-        let project = find(record).and_then(|it| project(it).or_else(|| of_device(it)));
-        project.map_or(Owner::Record(record), Owner::Project)
+        Owner::of(record, self.compiled, self.newest)
     }
 
     /// The owners whose changes must be compiled no later than this one.

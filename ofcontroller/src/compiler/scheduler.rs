@@ -22,8 +22,8 @@ const LARGE: usize = 2048;
 const WINDOW: Duration = Duration::from_millis(100);
 /// After this many tries to catch up, a fork is waited for.
 const MAX_ROUNDS: u8 = 4;
-/// A switch serves nobody while it commits a bundle, for about 4 µs a flow. After a large one, its owners'
-/// next waits so long that they have had under a fiftieth of the switch's time.
+/// A switch serves nobody while it commits a bundle, for about 4 µs a flow. After a large one, its owner's
+/// next waits sixty times as long, up to a limit.
 const REST_PER_FLOW: Duration = Duration::from_micros(250);
 const MAX_REST: Duration = Duration::from_secs(5);
 
@@ -61,8 +61,8 @@ pub struct Fork {
     compiled: Option<Compiled>,
     /// The programs that it started from.
     programs: QuickMap<BridgeId, Program>,
-    /// Those for whom it was started.
-    owners: Vec<Owner>,
+    /// Those for whom it was started, each with the weight of its own changes.
+    owners: Vec<(Owner, usize)>,
     /// The most flows that a switch must commit at once for them.
     live_edits: usize,
 }
@@ -79,9 +79,16 @@ pub enum Merge {
 impl Fork {
     pub fn run(&mut self) {
         if let Some((model, plugs)) = self.work.take() {
+            let older = self.compiler.model.clone();
             self.compiler.set_model(model);
             plugs.iter().for_each(|plug| drop(self.compiler.set_plug(plug)));
             let is_first = self.compiled.is_none();
+            if is_first {
+                let weights = self.compiler.pending_by_owner(&older);
+                self.owners
+                    .iter_mut()
+                    .for_each(|(owner, weight)| *weight = weights.get(owner).copied().unwrap_or(0));
+            }
             self.compile();
             if is_first {
                 self.live_edits = self.count_live_edits();
@@ -310,7 +317,7 @@ impl Scheduler {
             work,
             compiled: None,
             programs: compiler.programs.clone(),
-            owners: self.deferred.iter().cloned().collect(),
+            owners: self.deferred.iter().map(|owner| (owner.clone(), 0)).collect(),
             live_edits: 0,
         }))
     }
@@ -343,11 +350,15 @@ impl Scheduler {
             return Merge::Behind(fork);
         }
         fork.compile();
-        let Fork { compiler: forked, compiled, owners, live_edits, .. } = *fork;
+        let Fork { compiler: forked, compiled, mut owners, live_edits, .. } = *fork;
         self.resting.retain(|_, until| now < *until);
         if live_edits > self.large {
+            // The others only had to wait. If none weighs much, a small change brought or took whole scopes.
+            if owners.iter().any(|&(_, weight)| weight > self.large) {
+                owners.retain(|&(_, weight)| weight > self.large);
+            }
             let rest = MAX_REST.min(REST_PER_FLOW * u32::try_from(live_edits).unwrap_or(u32::MAX));
-            self.resting.extend(owners.into_iter().map(|owner| (owner, now + rest)));
+            self.resting.extend(owners.into_iter().map(|(owner, _)| (owner, now + rest)));
         }
         let mut compiled = compiled.unwrap_or_default();
         compiled.changed.extend(missed.changed);

@@ -1,8 +1,9 @@
 //! How much work a change will be, in flows, before any rule has run.
 
 use deuteron_topology::budget::Flows;
-use deuteron_topology::{Change, QuickMap};
+use deuteron_topology::{Change, Model, QuickMap};
 
+use super::owners::Owner;
 use super::{Compiler, Subject};
 
 /// Running a subject's rules costs about as much as this many flows.
@@ -26,6 +27,16 @@ impl Compiler {
         let room = max.checked_sub(self.flows_reheld() + self.reheld.len() / READS_TO_A_FLOW);
         let mut stale = self.stale.iter();
         room.and_then(|room| stale.try_fold(room, |room, &it| room.checked_sub(self.weight(it)))).is_some()
+    }
+
+    /// The weight of each owner's fragments that wait to be compiled. They were last compiled from `older`.
+    pub(super) fn pending_by_owner(&self, older: &Model) -> QuickMap<Owner, usize> {
+        let mut weights = QuickMap::<_, usize>::default();
+        for &subject in &self.stale {
+            *weights.entry(Owner::of(subject.record(), older, &self.model)).or_default() +=
+                self.weight(subject);
+        }
+        weights
     }
 
     /// A fragment is taken to be as large as it was, or as its record says.

@@ -250,7 +250,7 @@ impl Controller {
         let (compiled_before, complete_before) = (self.compiler.model().clone(), self.complete.model.clone());
         let merged = fork.and_then(|fork| self.take_back(fork, now));
         let before = if merged.is_some() { complete_before } else { compiled_before };
-        let has_large_change = merged.is_some();
+        let (has_merged, had_deferred) = (merged.is_some(), !self.scheduler.is_complete());
         let mut compiled = merged.unwrap_or_default();
         // In this order, so that the model is at least as new as when a node was taken over.
         let mut identified = self.take_duties();
@@ -265,6 +265,7 @@ impl Controller {
         compiled.absorb(self.scheduler.step(&mut self.compiler, now));
         let newest = self.scheduler.newest().revision();
         let complete = if self.scheduler.is_complete() { newest } else { self.complete.model.revision() };
+        let has_large_change = has_merged || had_deferred && self.scheduler.is_complete();
         self.generation = self.generation.next(newest, complete, has_large_change);
         self.start_background(now);
         self.bridges.compiled.send_replace(self.compiler.model().clone());

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use deuteron_topology::{
     Bridge, Duties, Finding, Id, InactiveBinding, Network, Node, Port, PortStatus, Progress, QuickMap,
-    QuickSet, RecordRef, Scope,
+    QuickSet, RecordRef, Router, Scope,
 };
 use tokio::time::Instant;
 
@@ -231,13 +231,20 @@ fn is_faulty(compiler: &Compiler, bridges: &Bridges, node: Id<Node>, port: &Port
         Subject::Holding(node, network.id.into()),
     ];
     let cookies = [Cookie::naming(port), Cookie::naming(network)];
-    let lacks_flows = |Shortfall { refused, failed }: &Shortfall| {
+    let model = compiler.model();
+    // On br-tun, the network's first router has its list of senders.
+    let router =
+        || model.get(model.referrers::<Port>(Router::interfaces_on(network.id)).next()?.interface_of()?);
+    let lacks_flows = |bridge: &Bridge, Shortfall { refused, failed }: &Shortfall| {
         cookies.iter().any(|cookie| refused.contains_key(cookie))
+            || *bridge == Bridge::Tunnel
+                && !refused.is_empty()
+                && router().is_some_and(|it| refused.contains_key(&Cookie::naming(it)))
             || [port.id.into(), node.into()].iter().any(|record: &RecordRef| failed.contains(record))
     };
     subjects.iter().any(|subject| compiler.faults().contains(subject))
         || bridges_of(compiler, node, network)
-            .any(|id| bridges.own(&id).is_some_and(|it| lacks_flows(&it.shortfall)))
+            .any(|id| bridges.own(&id).is_some_and(|it| lacks_flows(&id.1, &it.shortfall)))
 }
 
 /// `None` when the stored list is right, or nothing is known against it.

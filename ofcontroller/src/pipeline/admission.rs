@@ -6,6 +6,7 @@ use deuteron_openflow::{Action, Field};
 use deuteron_topology::{Enrolment, Family, Network, Node, Port, Router, Scope, Segment, address_number};
 
 use super::TunnelTable::{Admit, Admitted};
+use super::directory::has_interfaces;
 use super::matching::any;
 use super::register::{MARKED_ROUTER, SENDERS};
 use super::run;
@@ -50,7 +51,7 @@ fn network(view: &View, node: &Node, network: &Network, out: &mut Output) -> Opt
     let has_tunnel = matches!(network.segment_on(&node.facts), None | Some(Segment::Tunnel { .. }));
     // Nearly every node holds an external network, but only to hand packets to its routers' gateways.
     let sends = || !network.external || view.needs(node.id, scope);
-    (has_tunnel && router_on(view, network).is_none() && sends()).then_some(())?;
+    (has_tunnel && !has_interfaces(view, network) && sends()).then_some(())?;
     admit(view, node, network.key.into(), scope, out)
 }
 

@@ -105,8 +105,8 @@ impl Installer {
         self.converge(connection).await
     }
 
-    /// Goes round until the switch refuses nothing more. A bundle takes effect whole or not at all, so no
-    /// packet meets a program that lacks a flow and has not been closed for it.
+    /// Goes round until the switch refuses nothing more. Unless a part is safe, a bundle takes effect
+    /// whole or not at all. So no packet meets a program that lacks a flow and is not closed for it.
     async fn converge(&mut self, connection: &mut Connection) -> Result<Edits, SessionError> {
         let (start, mut offered) = (Instant::now(), BTreeSet::new());
         loop {
@@ -190,7 +190,7 @@ impl Installer {
         let add = Vec::from_iter(flows(&edits.add).chain(&pending));
         let is_safe = |it: &Wanted| is_safe_in_part(&it.bridge.1, edits);
         let is_safe = pending.is_empty() && self.wanted.as_ref().is_some_and(is_safe);
-        let mut refusals = commit(connection, &ahead, &remove, &add, (&edits.overwritten, is_safe)).await?;
+        let mut refusals = commit(connection, &ahead, &remove, &add, &edits.overwritten, is_safe).await?;
         let is_recorded = refusals.is_empty();
         if !is_recorded {
             let pending = BTreeSet::from_iter(pending.iter().map(|flow| ItemKey::Flow(flow.key())));
@@ -199,7 +199,7 @@ impl Installer {
         // A table with no room for the flows of a flush must not keep a port from leaving.
         if !is_recorded && refusals.is_empty() {
             let add = &add[..add.len() - pending.len()];
-            refusals = commit(connection, &[], &remove, add, (&edits.overwritten, false)).await?;
+            refusals = commit(connection, &[], &remove, add, &edits.overwritten, false).await?;
         }
         if !refusals.is_empty() {
             return Ok(refusals);
@@ -233,7 +233,8 @@ async fn commit(
     ahead: &[(u32, ItemKey)],
     remove: &[&EncodedFlow],
     add: &[&EncodedFlow],
-    (overwritten, is_safe_in_part): (&[Item], bool),
+    overwritten: &[Item],
+    is_safe_in_part: bool,
 ) -> Result<Refusals, SessionError> {
     if ahead.is_empty() && remove.is_empty() && add.is_empty() {
         return Ok(Vec::new());

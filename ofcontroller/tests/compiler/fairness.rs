@@ -326,6 +326,24 @@ fn a_project_that_stalls_a_switch_rests_and_the_others_do_not() {
 }
 
 #[test]
+fn a_project_that_only_waited_for_a_large_change_does_not_rest() {
+    let mut cloud = Neighbours::new();
+    let (group, _) = cloud.admit(5000);
+    cloud.settle();
+    for addresses in [Default::default(), group.addresses.clone()] {
+        cloud.estate.model.put(AddressGroup { addresses, ..group.clone() }).unwrap();
+        cloud.commit("heavy");
+        assert!(!cloud.boot(cloud.heavy_group));
+        let start = cloud.stage.now;
+        cloud.settle();
+        assert_eq!(cloud.stage.now, start, "the quiet project waited for the heavy one's rest");
+    }
+    cloud.estate.model.put(AddressGroup { addresses: Default::default(), ..group }).unwrap();
+    cloud.commit("heavy");
+    assert!(cloud.stage.fork.is_none() && !cloud.boot(cloud.heavy_group) && cloud.stage.fork.is_some());
+}
+
+#[test]
 fn a_node_and_its_own_ports_change_while_a_large_change_waits() {
     let mut cloud = Neighbours::new();
     cloud.admit(5000);

@@ -113,7 +113,7 @@ fn two_thousand_routers_stay_off_each_others_nodes() {
     let router = estate.router(network);
     check(&mut estate, "a router", 5);
     estate.gateway(router, outside);
-    check(&mut estate, "a gateway", 14);
+    check(&mut estate, "a gateway", 13);
     let floating = estate.floating_ip(own.router, outside, &guest);
     check(&mut estate, "a floating IP", 2);
 
@@ -194,4 +194,16 @@ fn one_network_and_group_of_five_thousand_ports_change_in_small_steps() {
     let hops = |item: &Item| item.to_string().matches("tun_dst").count();
     let lists: Vec<_> = others.flat_map(|(_, items)| items).map(hops).filter(|&hops| hops > 1).collect();
     assert!((20..100).contains(&lists.len()) && lists.iter().all(|&hops| hops < 50), "{lists:?}");
+}
+
+#[test]
+fn one_more_interface_recomputes_none_of_the_routers_other_networks() {
+    let mut estate = Estate::new(1);
+    let first = estate.overlay(false);
+    let router = estate.router(first);
+    estate.guest(first, 0, None);
+    estate.compile();
+    let second = estate.overlay(false);
+    estate.interface(router, second);
+    assert!(!estate.cost().fragments.contains(&Subject::Record(first.id.into())));
 }

@@ -233,5 +233,5 @@ fn a_balancer_on_a_shared_network_costs_no_more_than_its_routers() {
             cost.sent.values().flatten().map(|item| item.to_string().matches("resubmit(,128)").count());
         searches.sum::<usize>() - routers
     };
-    assert_eq!([cost(20), cost(200)], [1, 1]);
+    assert_eq!([cost(20), cost(200)], [3, 3]);
 }

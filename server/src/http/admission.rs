@@ -65,6 +65,8 @@ pub(super) struct Door(Arc<Mutex<Counts>>);
 pub(super) struct Ticket {
     door: Door,
     address: IpAddr,
+    /// Its address may hold all connections, and so may stand for all clients.
+    is_proxy: bool,
     refusal: Option<String>,
 }
 
@@ -89,7 +91,7 @@ impl Door {
                 counts.by_address.entry(address).or_default().connections += 1;
             }
         }
-        Some(Ticket { door: self.clone(), address, refusal })
+        Some(Ticket { door: self.clone(), address, is_proxy: each >= most, refusal })
     }
 
     fn counts(&self) -> MutexGuard<'_, Counts> {
@@ -102,7 +104,7 @@ impl Ticket {
     pub fn turn(&self) -> impl Future<Output = ()> + use<> {
         let counts = self.door.counts();
         let own = counts.by_address.get(&self.address).filter(|_| self.refusal.is_none());
-        let has_many = own.is_some_and(|it| it.connections > MANY_CONNECTIONS);
+        let has_many = !self.is_proxy && own.is_some_and(|it| it.connections > MANY_CONNECTIONS);
         let (own, shared) = (own.map(|it| it.starting.clone()).unwrap_or_default(), counts.starting.clone());
         async move {
             let _own = own.0.acquire().await;

@@ -28,9 +28,8 @@ fn ask(heavy: &Heavy, token: &str, path: &str) -> TcpStream {
     let server: SocketAddrV4 = heavy.api.url.trim_start_matches("http://").parse().unwrap();
     let socket = socket(AddressFamily::Inet, SockType::Stream, SockFlag::SOCK_CLOEXEC, None).unwrap();
     // Only a request tells projects apart. Before it, the server has just its client's address to go by.
-    let own = if token == TOKEN { Ipv4Addr::new(127, 0, 0, 2) } else { Ipv4Addr::LOCALHOST };
     setsockopt(&socket, sockopt::IpBindAddressNoPort, &true).unwrap();
-    bind(socket.as_raw_fd(), &SockaddrIn::from(SocketAddrV4::new(own, 0))).unwrap();
+    bind(socket.as_raw_fd(), &SockaddrIn::from(SocketAddrV4::new(Ipv4Addr::new(127, 0, 0, 2), 0))).unwrap();
     connect(socket.as_raw_fd(), &SockaddrIn::from(server)).unwrap();
     let mut stream = TcpStream::from(socket);
     setsockopt(&stream, sockopt::RcvBuf, &(64 << 10)).unwrap();

@@ -21,11 +21,11 @@ const PROBES_AT_ONCE: usize = 512;
 impl Operator {
     pub async fn diagnose(&self, connected_agents: BTreeSet<Id<Node>>) -> Result<Diagnosis, Error> {
         let differences = self.diff(Place::default()).await?;
-        let short = self.ask(|controller| Ok(controller.hosts_that_only_lack_flows())).await?;
+        let short = self.ask_now(|controller| Ok(controller.hosts_that_only_lack_flows())).await?;
         let drifted = differences.iter().filter(|difference| !short.contains(&difference.node));
         let mut found: Vec<_> = drifted.filter_map(doctor::drifted).collect();
         found.extend(doctor::repaired(&self.repairs().await?, jiff::Timestamp::now()));
-        let evidence = self.ask(|controller| Ok(controller.evidence(connected_agents))).await?;
+        let evidence = self.ask_now(|controller| Ok(controller.evidence(connected_agents))).await?;
         found.extend(evidence.ailments());
         let (passed, lost) = self.try_all(tunnels::small_probes(&evidence)).await?;
         found.extend(tunnels::broken(&evidence, lost));
@@ -36,14 +36,14 @@ impl Operator {
 
     /// Returns those that arrived, and those that did not.
     async fn try_all(&self, probes: Vec<Probe>) -> Result<(Vec<Probe>, Vec<Probe>), Error> {
-        let mut echoes = self.ask(|controller| Ok(controller.echoes.subscribe())).await?;
+        let mut echoes = self.ask_now(|controller| Ok(controller.echoes.subscribe())).await?;
         let mut pending: HashMap<_, _> = probes.into_iter().map(|it| (uuid::Uuid::new_v4(), it)).collect();
         let mut passed = Vec::new();
         for patience in PATIENCE_MS.map(Duration::from_millis) {
             let round: Vec<_> = pending.iter().map(|(&token, &probe)| (token, probe)).collect();
             for batch in round.chunks(PROBES_AT_ONCE) {
                 let sent = batch.to_vec();
-                self.ask(move |controller| {
+                self.ask_now(move |controller| {
                     controller.send_probes(&sent);
                     Ok(())
                 })

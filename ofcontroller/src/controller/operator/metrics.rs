@@ -51,7 +51,7 @@ impl Operator {
         let deadline = Instant::now() + PATIENCE;
         // One scrape at a time, which keeps the meters' readings in order.
         let mut metered = self.metered.lock().await;
-        let (mut registry, integration_bridges) = (self.ask(|controller| {
+        let (mut registry, integration_bridges) = (self.ask_now(|controller| {
             let mut registry = Registry::with_prefix("deuteron");
             controller.metrics.register(&mut registry);
             let faults = ConstGauge::new(controller.compiler.faults().len() as i64);

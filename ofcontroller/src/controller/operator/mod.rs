@@ -119,7 +119,7 @@ impl Operator {
     }
 
     pub async fn switches(&self) -> Result<Vec<SwitchSummary>, Error> {
-        self.ask(|controller| {
+        self.ask_now(|controller| {
             let nodes = controller.nodes(None)?.into_iter();
             let bridges = nodes
                 .flat_map(|node| controller.bridges_of(node).into_iter().flatten().map(move |b| (node, b)));

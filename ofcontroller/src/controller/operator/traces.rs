@@ -26,7 +26,8 @@ impl Operator {
     }
 
     async fn scene(&self, sight: Sight) -> Result<Scene, trace::Error> {
-        let scene = self.ask(|controller| {
+        // A tenant must not wait for another's large change.
+        let scene = self.send(sight.is_operator(), |controller| {
             let (model, settings) =
                 (controller.compiler.model().clone(), controller.compiler.settings().clone());
             Ok(Scene::new(model, controller.reports.clone(), settings, sight))

@@ -14,7 +14,6 @@ use crate::compiler::{BridgeId, Cookie, Edits, Item, ItemKey, Program};
 use gates::Gates;
 pub use gates::{is_closed, scope_of};
 
-/// Looking at more costs as much as asking the switch.
 const FEW_FLOWS: usize = 16;
 
 /// The switch's reason for each item that it has refused.
@@ -68,9 +67,11 @@ pub fn fail_closed(
 pub fn is_safe_in_part(bridge: &Bridge, edits: &Edits) -> bool {
     let forwards = |item: &Item| matches!(item, Item::Flow(flow) if !flow.decode().actions.is_empty());
     match (bridge, edits.add.as_slice()) {
+        // A long bundle may time out part way, which only the round trip would show.
+        _ if edits.add.len() + edits.remove.len() > FEW_FLOWS => false,
         (_, []) => true,
         (Bridge::Integration, [only]) => only.is_flow() && edits.remove.is_empty(),
-        (Bridge::Tunnel, few) => few.len() <= FEW_FLOWS && few.iter().all(forwards),
+        (Bridge::Tunnel, few) => few.iter().all(forwards),
         _ => false,
     }
 }

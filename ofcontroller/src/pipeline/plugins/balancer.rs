@@ -100,6 +100,7 @@ fn balancer(view: &View, balancer: &LoadBalancer, out: &mut Output) -> Option<()
         page.flow(Table::Switch, 220, clients, front.enter());
     }
     reach(view, balancer, &mut page);
+    await_answers(network, 0, [Tag::of(network)], out);
     Some(())
 }
 
@@ -304,8 +305,16 @@ fn search_once(places: impl Iterator<Item = Tag>) -> Vec<Action> {
     actions![raise(SEARCHED), search(places), run(Table::Searched)]
 }
 
-/// What reaches a port on the network may be the answer of a member of any balancer nearby.
+/// What reaches a port on the network may be a member's answer. The list with the higher `rank` has the others in it.
+fn await_answers(network: &Network, rank: u16, places: impl IntoIterator<Item = Tag>, out: &mut Output) {
+    let to_client = on_network(network.key).flagged(INBOUND).unflagged(FLOODING).unflagged(SEARCHED);
+    let search = search_once(places.into_iter());
+    out.br_int(Scope::of(network.id)).flow(Table::Filter, 500 + rank, to_client, search);
+}
+
+/// Lists the routers that lead to balancers, where it has several. A sole router lists itself.
 fn network(view: &View, network: &Network, out: &mut Output) -> Option<()> {
+    let routers = Some(routers_on(view, network.id)).filter(|routers| routers.len() > 1)?;
     let behind = |router: Id<Router>| {
         let legs = view.referrers::<Port>(router).into_iter();
         let mut others =
@@ -316,13 +325,9 @@ fn network(view: &View, network: &Network, out: &mut Output) -> Option<()> {
         ))
     };
     let own = view.first_referrer(network.id).map(|balancer| (balancer, Tag::of(network)));
-    let routers = routers_on(view, network.id).into_iter().filter_map(behind).take(MAX_ROUTERS_SEARCHED);
+    let routers = routers.into_iter().filter_map(behind).take(MAX_ROUTERS_SEARCHED);
     let places = Vec::from_iter(routers.chain(own));
-    let to_client = on_network(network.key).flagged(INBOUND).unflagged(FLOODING).unflagged(SEARCHED);
-    out.on_behalf_of(places.last()?.0, |out| {
-        let search = search_once(places.iter().map(|&(_, place)| place));
-        out.br_int(Scope::of(network.id)).flow(Table::Filter, 500, to_client, search);
-    });
+    out.on_behalf_of(places.last()?.0, |out| await_answers(network, 2, places.iter().map(|it| it.1), out));
     Some(())
 }
 
@@ -336,6 +341,7 @@ fn router(view: &View, router: &Router, out: &mut Output) -> Option<()> {
         let (behind, networks) =
             (any().bits(SUBJECT, Tag::of(router)), fronts.iter().map(|it| Tag::of(it.0)));
         out.br_int(Scope::of(router.id)).flow(Table::Answers, 100, behind, search(networks));
+        legs.inside().for_each(|leg| await_answers(leg.network, 1, [Tag::of(router)], out));
 
         legs.outside()?;
         let leaving = in_router(router.key).flagged(OUTWARD).flagged(AT_GATEWAY);
