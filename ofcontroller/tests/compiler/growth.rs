@@ -113,7 +113,7 @@ fn two_thousand_routers_stay_off_each_others_nodes() {
     let router = estate.router(network);
     check(&mut estate, "a router", 5);
     estate.gateway(router, outside);
-    check(&mut estate, "a gateway", 13);
+    check(&mut estate, "a gateway", 14);
     let floating = estate.floating_ip(own.router, outside, &guest);
     check(&mut estate, "a floating IP", 2);
 

@@ -76,6 +76,11 @@ impl Facts {
         true
     }
 
+    /// Nothing shows whose a database with no authority was, so a cloud that has one takes nothing from it.
+    fn may_continue(&self, other: &Self) -> bool {
+        self.authority.is_none() || other.authority.is_some()
+    }
+
     /// Stores what is later than the database's, and counts that.
     fn store(self, tx: &mut Transaction) -> Result<usize> {
         let steps = StoredAuthority::of(tx.model()).map_or(0, StoredAuthority::steps);
@@ -99,7 +104,7 @@ impl Facts {
         let place = journal.map_or("a server's journal".into(), |file| file.display().to_string());
         match journal.map_or(Ok(None), read) {
             Ok(Some(Journal { changed_at, clouds }))
-                if clouds.iter().filter(|it| latest.absorb(it)).count() > 0 =>
+                if clouds.iter().filter(|it| latest.may_continue(it) && latest.absorb(it)).count() > 0 =>
             {
                 notes.push(format!(
                     "Nodes were compared with {place}, which last changed at {changed_at:.0}. It lacks \
@@ -155,9 +160,7 @@ fn record(file: &Path, mut facts: Facts) -> io::Result<Facts> {
         }
         journal => journal?.map(|journal| journal.clouds).unwrap_or_default(),
     };
-    // Nothing shows whose a database with no authority is, so it must not mix with one that has.
-    let has_authority = facts.authority.is_some();
-    let mut is_same = |it: &Facts| it.authority.is_some() == has_authority && facts.absorb(it);
+    let mut is_same = |it: &Facts| it.may_continue(&facts) && facts.may_continue(it) && facts.absorb(it);
     let mut clouds: Vec<_> = known.iter().filter(|it| !is_same(it)).cloned().collect();
     clouds.insert(0, facts.clone());
     if clouds == known {
