@@ -149,6 +149,8 @@ impl Controller {
             turnstile: Default::default(),
         };
         let acceptor = tokio::spawn(switch::accept(arrivals, commons));
+        // Otherwise it would wait on this thread for the first compilation, and the switches would time out.
+        tokio::task::yield_now().await;
         let (mut news, mut punted, mut question) = (Vec::new(), Vec::new(), None::<Question>);
         let (mut fork, mut unanswered) = (None, VecDeque::<(Generation, Question)>::new());
         loop {

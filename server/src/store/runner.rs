@@ -22,6 +22,8 @@ use crate::error::{ApiError, Result};
 /// A batch takes no further write past these, so that it and its commit are soon over.
 const BATCH_LENGTH: usize = 512;
 const BATCH_TIME: Duration = Duration::from_millis(5);
+/// The same once one author has had this much of a batch in which another waits.
+const SHARED_BATCH_TIME: Duration = Duration::from_millis(1);
 const LOOK_EVERY: Duration = Duration::from_millis(1);
 /// A slice is processor time, so that a busy machine makes no write long. One that waits for something
 /// gets this many times its slice by the clock, within what the database allows.
@@ -34,6 +36,17 @@ pub(super) struct Batch {
     pub draft: Draft,
     pub outcomes: Vec<(Ticket, Result<Value>)>,
     started: Instant,
+}
+
+impl Batch {
+    fn is_full(&self, now: Instant) -> bool {
+        let tickets = || self.outcomes.iter().map(|(ticket, _)| ticket);
+        let Some(last) = tickets().next_back() else { return false };
+        let own = || tickets().filter(|it| it.author == last.author).map(|it| it.last_turn).sum::<Duration>();
+        now > self.started + BATCH_TIME
+            || self.outcomes.len() >= BATCH_LENGTH
+            || tickets().any(|it| it.author != last.author) && own() > SHARED_BATCH_TIME
+    }
 }
 
 #[derive(Clone)]
@@ -75,8 +88,7 @@ struct State {
 impl State {
     fn start_next(&mut self, thread: &Thread) -> Option<(Author, Task, Model)> {
         let (batch, now) = (self.batch.as_ref()?, Instant::now());
-        let is_late = !batch.outcomes.is_empty() && now > batch.started + BATCH_TIME;
-        if is_late || batch.outcomes.len() >= BATCH_LENGTH {
+        if batch.is_full(now) {
             return None;
         }
         let (ticket, task) = self.queue.pop(now)?;

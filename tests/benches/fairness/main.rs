@@ -81,6 +81,7 @@ fn measure(site: &Site, name: &str, prepare: Prepare, board: &mut Scoreboard) {
         site.api.synchronise();
     });
     board.note(name, done);
+    board.note(&format!("{name}: syncs of the disk, ms"), noticed.syncs);
     for (what, times) in
         [("requests", noticed.requests), ("bindings", noticed.bindings), ("leases", noticed.leases)]
     {

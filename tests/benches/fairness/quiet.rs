@@ -1,5 +1,6 @@
 //! The quiet project: three guests on the heavy one's node, and what they notice.
 
+use std::os::unix::fs::FileExt;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
@@ -35,6 +36,8 @@ pub struct Noticed {
     pub bindings: Samples,
     pub leases: Samples,
     pub pings_lost: usize,
+    /// Every write waits for the disk, so a stall of the machine's own shows here too.
+    pub syncs: Samples,
 }
 
 impl Quiet {
@@ -57,6 +60,7 @@ impl Quiet {
             let bindings = scope.spawn(|| self.bindings(&is_over));
             let leases = scope.spawn(|| self.leases(&is_over));
             let unanswered = scope.spawn(|| self.connections(&is_over));
+            let syncs = scope.spawn(|| syncs(&is_over));
             let pings = {
                 // Also if the load panics.
                 let _end = SetOnDrop(&is_over);
@@ -66,6 +70,7 @@ impl Quiet {
                 requests: requests.join().unwrap(),
                 bindings: bindings.join().unwrap(),
                 leases: leases.join().unwrap(),
+                syncs: syncs.join().unwrap(),
                 pings_lost: pings.lost.len() + unanswered.join().unwrap(),
             }
         })
@@ -130,6 +135,16 @@ impl Quiet {
             .filter(|&(number, _)| !self.client.reaches(targets[number as usize % 2]))
             .count()
     }
+}
+
+/// Writes a few bytes to a file beside the lab, and waits for the disk.
+fn syncs(is_over: &AtomicBool) -> Samples {
+    let file = tempfile::tempfile().unwrap();
+    let sync = |(number, due): (u32, Instant)| {
+        file.write_all_at(&number.to_be_bytes(), 0).and_then(|()| file.sync_data()).unwrap();
+        due.elapsed()
+    };
+    every(BETWEEN_BINDINGS, is_over).map(sync).collect()
 }
 
 /// Yields each turn's number and the time when it was due, so that a slow answer cannot hide those behind it.
