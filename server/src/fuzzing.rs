@@ -119,7 +119,7 @@ impl Session {
             Step::Write(write) => self.write(write)?,
         };
         if let Some(mut rest) = reply.rest.take() {
-            while !rest.write(&self.model, &mut reply.body)? {}
+            while !rest.write(&self.model, &mut reply.body, std::time::Duration::MAX)? {}
         }
         if reply.status == 201 && !reply.body.is_empty() {
             let body: Json = serde_json::from_slice(&reply.body).expect("answers are JSON");

@@ -17,6 +17,8 @@ use crate::store::Store;
 
 /// A part ends with the record that fills it.
 const PART_CAPACITY: usize = PART_BYTES + (32 << 10);
+/// How long a list works before others get their turn, and before it sees that its client has left.
+const TIME_SLICE: Duration = Duration::from_millis(5);
 /// An old snapshot keeps alive all that has changed since, so a slow list goes on from the newest one.
 const SNAPSHOT_LIFETIME: Duration = Duration::from_secs(2);
 
@@ -66,7 +68,7 @@ impl Parts {
     fn work(&mut self, part: &mut Vec<u8>) -> Result<bool> {
         let kept = self.snapshot.as_ref().and_then(|snapshot| snapshot.model.upgrade());
         let model = kept.unwrap_or_else(|| self.store.snapshot().into());
-        let is_done = self.rest.write(&model, part)?;
+        let is_done = self.rest.write(&model, part, TIME_SLICE)?;
         if is_done && self.snapshot.is_none() {
             return self.account.set(part.len()).map(|()| true);
         }

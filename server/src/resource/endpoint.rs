@@ -1,6 +1,7 @@
 //! Turns a request for a collection into an answer, or into a write that will give one.
 
 use std::any::Any;
+use std::time::Duration;
 
 use axum::body::Bytes;
 use axum::http::{Method, StatusCode};
@@ -89,9 +90,9 @@ pub(crate) const PART_BYTES: usize = 128 << 10;
 
 /// The end of an answer, which may be too long to make at once.
 pub(crate) trait Rest: Send {
-    /// Works for a short while, or until `part` has [`PART_BYTES`], and says whether the answer is complete.
+    /// Works for about `slice`, or until `part` has [`PART_BYTES`], and says whether the answer is complete.
     /// The model may be newer than at the last call.
-    fn write(&mut self, model: &Model, part: &mut Vec<u8>) -> Result<bool>;
+    fn write(&mut self, model: &Model, part: &mut Vec<u8>, slice: Duration) -> Result<bool>;
 
     /// About how much memory it holds between calls.
     fn bytes(&self) -> usize;

@@ -54,6 +54,15 @@ impl<R: Record> Index<R> {
         }
     }
 
+    /// Each step of a list would seek along every link again. So a long list follows many links only once.
+    pub fn follow_links(&mut self, model: &Model, first: Id<R>) {
+        if let Self::Links(links) = self
+            && links.len() > FEW
+        {
+            *self = Self::Ids(linked(model, std::mem::take(links), first).collect());
+        }
+    }
+
     pub fn bytes(&self) -> usize {
         match self {
             Self::Ids(ids) => ids.len() * size_of::<Id<R>>(),

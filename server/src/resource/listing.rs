@@ -14,9 +14,6 @@ use super::value::write_json;
 use super::{PART_BYTES, Reply, Request, Resource, Rest, Value, parse};
 use crate::error::{ApiError, Result};
 
-/// How long a list works before others get their turn, and before it sees that its client has left.
-const TIME_SLICE: Duration = Duration::from_millis(5);
-
 /// One step of a record's place in the order.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 enum Rank {
@@ -78,7 +75,7 @@ impl<R: Record> Sorted<R> {
 }
 
 impl<R: Record> Rest for Listing<R> {
-    fn write(&mut self, model: &Model, part: &mut Vec<u8>) -> Result<bool> {
+    fn write(&mut self, model: &Model, part: &mut Vec<u8>, slice: Duration) -> Result<bool> {
         let Self { request, page, index, examined, is_searched, sorted, count, ends } = self;
         let resource = request.resource::<R>()?;
         let stocked = resource.stocked(model)?;
@@ -86,11 +83,14 @@ impl<R: Record> Rest for Listing<R> {
         let (order, selection) = (resource.sort_keys(request)?, resource.select(request)?);
         let view = resource.view(&request.caller, &request.fields());
         let bounds = page.unwrap_or(Page { limit: usize::MAX, reverse: false });
+        if let (Some(index), Some(examined), false) = (&mut *index, *examined, *is_searched) {
+            index.follow_links(model, examined);
+        }
         let index = index.get_or_insert_with(|| selection.index(model));
         let candidates = (!*is_searched).then(|| index.records(model, examined.unwrap_or(Id::NIL)));
 
-        let due = Instant::now() + TIME_SLICE;
-        let must_pause = |part: &[u8]| part.len() >= PART_BYTES || Instant::now() >= due;
+        let started = Instant::now();
+        let must_pause = |part: &[u8]| part.len() >= PART_BYTES || started.elapsed() >= slice;
         for record in candidates.into_iter().flatten() {
             if examined.replace(record.id()) == Some(record.id()) {
                 continue;
