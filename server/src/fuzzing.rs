@@ -119,7 +119,11 @@ impl Session {
             Step::Write(write) => self.write(write)?,
         };
         if let Some(mut rest) = reply.rest.take() {
-            while !rest.write(&self.model, &mut reply.body, std::time::Duration::MAX)? {}
+            let (mut part, mut is_done) = (Vec::new(), false);
+            while !is_done {
+                is_done = rest.write(&self.model, &mut part, std::time::Duration::MAX)?;
+                reply.body.append(&mut part);
+            }
         }
         if reply.status == 201 && !reply.body.is_empty() {
             let body: Json = serde_json::from_slice(&reply.body).expect("answers are JSON");
