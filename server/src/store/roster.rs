@@ -94,7 +94,8 @@ impl Roster {
         let select =
             Statement::new("SELECT address, url, token, beat, confirmed, confirmed_small, revision, ");
         let select = select.sql(self.database.is_primary()).sql(" FROM servers, head");
-        let rows: Vec<(String, String, i64, i64, i64, i64, i64, bool)> = self.database.fetch(select).await?;
+        type Row = (String, String, i64, i64, i64, i64, i64, bool);
+        let rows: Vec<Row> = self.database.fetch(select).await?;
         let (mut members, mut head) = (Vec::new(), Revision::default());
         for (address, url, token, beat, all, small, revision, is_primary) in rows {
             self.database.require_primary(is_primary)?;
