@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use deuteron_ovsdb::{Limits, Operation, Replica};
-use deuteron_topology::{DatapathId, Mark, NodePlan, NodeReport, Throttle};
+use deuteron_topology::{DatapathId, Mark, NodePlan, NodeReport};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 
@@ -40,7 +40,6 @@ pub async fn run(
     settings: &Settings,
     mut plans: watch::Receiver<Option<NodePlan>>,
     mut service_links: watch::Receiver<Option<String>>,
-    mut throttles: watch::Receiver<Vec<Throttle>>,
     reports: watch::Sender<Option<Arc<NodeReport>>>,
     homes: watch::Sender<Homes>,
     shared: &Shared,
@@ -56,7 +55,7 @@ pub async fn run(
         faults: BTreeSet::new(),
     };
     let mut devices = Devices::new(homes);
-    let mut full_slots = shared.full_slots.subscribe();
+    let (mut throttles, mut full_slots) = (shared.throttles.subscribe(), shared.full_slots.subscribe());
     let mut marks = shared.mark.subscribe();
     let mut plugs = shared.appliances.plugs.subscribe();
     loop {
@@ -73,7 +72,8 @@ pub async fn run(
         if let Some(switch) = keeper.replica.tables() {
             devices.follow(switch, settings);
         }
-        let (metered, full) = (throttles.borrow_and_update().clone(), full_slots.borrow_and_update().clone());
+        let (metered, full) =
+            (throttles.borrow_and_update().iter().copied().collect(), full_slots.borrow_and_update().clone());
         let report = keeper
             .report()
             .map(|report| Arc::new(NodeReport { throttles: metered, full_slots: full, ..report }));

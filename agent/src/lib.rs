@@ -1,14 +1,15 @@
 //! Keeps one node's bridges and ports as wanted, and reports what it sees.
 //!
 //! Its loops run side by side and share only the newest state, so that none waits for another:
-//! `keeper` talks to OVSDB, `vswitchd`, `userspace`, `upcalls` and `conntrack` to `ovs-vswitchd`, `links`
-//! to the servers, and `services` to the guests. `appliances` runs tenants' programs, and `membership` renews the
-//! certificate.
+//! `keeper` talks to OVSDB, `vswitchd`, `userspace`, `upcalls`, `fragments` and `conntrack` to `ovs-vswitchd`,
+//! `links` to the servers, and `services` to the guests. `appliances` runs tenants' programs, and `membership`
+//! renews the certificate.
 
 mod appliances;
 mod conntrack;
 mod control;
 mod datapath;
+mod fragments;
 mod keeper;
 mod layout;
 mod link;
@@ -23,6 +24,7 @@ mod server_url;
 mod services;
 mod settings;
 mod switch;
+mod sysctl;
 #[cfg(test)]
 mod tests;
 mod upcalls;
@@ -54,7 +56,6 @@ pub async fn run(settings: Settings) -> anyhow::Result<Infallible> {
     let (home_sender, homes) = watch::channel(userspace::Homes::new());
     let (plan_sender, plans) = watch::channel(None);
     let (link_sender, service_link) = watch::channel(None);
-    let (throttle_sender, throttles) = watch::channel(Vec::new());
     let shared = Arc::<Shared>::default();
     let services = settings.services.clone().map(|own| Services::start(own, shared.clone(), link_sender));
     let services = OptionFuture::from(services).await;
@@ -67,9 +68,10 @@ pub async fn run(settings: Settings) -> anyhow::Result<Infallible> {
         never = membership::renew(&settings, plans.clone()) => Ok(never),
         never = conntrack::run(&settings, plans.clone(), reports.clone(), &shared) => Ok(never),
         never = userspace::run(&settings, plans.clone(), reports.clone(), homes) => Ok(never),
-        never = upcalls::run(&settings, reports.clone(), throttle_sender, &shared) => Ok(never),
+        never = upcalls::run(&settings, reports.clone(), &shared) => Ok(never),
+        never = fragments::run(&settings, reports.clone(), &shared) => Ok(never),
         failure = vswitchd::run(&settings) => failure,
-        failure = keeper::run(&settings, plans, service_link, throttles, report_sender, home_sender, &shared) => failure,
+        failure = keeper::run(&settings, plans, service_link, report_sender, home_sender, &shared) => failure,
         never = links => Ok(never),
         Some(never) = OptionFuture::from(services.map(Services::run)) => Ok(never),
         Some(never) = OptionFuture::from(appliances) => Ok(never),

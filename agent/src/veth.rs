@@ -1,7 +1,7 @@
 //! What it takes to join a namespace to the node. All of it acts in the calling thread's namespace.
 
 use std::collections::BTreeSet;
-use std::io::{self, ErrorKind};
+use std::io;
 use std::net::{IpAddr, UdpSocket};
 use std::os::fd::AsRawFd;
 
@@ -41,18 +41,6 @@ pub fn netlink() -> Result<Handle> {
     let (connection, handle, _) = rtnetlink::new_connection().context("cannot open a netlink socket")?;
     tokio::spawn(connection);
     Ok(handle)
-}
-
-pub fn set(key: &str, value: &str) -> io::Result<()> {
-    std::fs::write(format!("/proc/sys/net/{key}"), value)
-}
-
-/// For IPv6's keys, which a link lacks if the kernel or its MTU rules IPv6 out.
-pub fn set_if_present(key: &str, value: &str) -> io::Result<()> {
-    match set(key, value) {
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
-        other => other,
-    }
 }
 
 /// The userspace datapath forwards packets as they are, so their sender must finish checksums.

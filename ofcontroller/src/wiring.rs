@@ -57,9 +57,9 @@ impl Wiring {
         wiring
     }
 
-    /// Adds those of a node's throttles that are for this bridge's guests.
-    pub fn throttled(mut self, throttles: &[Throttle]) -> Self {
-        for &throttle in throttles.iter().filter(|it| self.guests.contains_key(&it.port)) {
+    /// Adds a node's throttles, if this is the bridge that has its guests and gateways.
+    pub fn throttled(mut self, bridge: &Bridge, throttles: &[Throttle]) -> Self {
+        for &throttle in throttles.iter().filter(|_| *bridge == Bridge::Integration) {
             self.throttles.entry(throttle.port).or_default().push(throttle);
         }
         self

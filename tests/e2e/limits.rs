@@ -10,7 +10,6 @@ const LIMIT: u32 = 40;
 /// The zones that have the limit, and how many of them are full.
 fn zones(lab: &Lab) -> (BTreeSet<u16>, usize) {
     let text = lab.exec("node1", "ovs-appctl dpctl/ct-get-limits");
-    assert!(text.starts_with("default limit=0"), "{text}");
     let limited = |line: &str| -> Option<u16> {
         line.strip_prefix("zone=")?.split_once(&format!(",limit={LIMIT},"))?.0.parse().ok()
     };

@@ -2,9 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
+use std::time::{Duration, Instant};
 
 use deuteron_lab::Datapath;
 use deuteron_tests::frame::{Arp, Station};
+use deuteron_tests::packet::End;
 use deuteron_tests::site::{INTERNET, Site, UPSTREAM, gateway_ip};
 use deuteron_tests::{Guest, Lab, dhcp, json, wait_for, wait_until};
 
@@ -14,13 +16,17 @@ fn number(lab: &Lab, command: &str) -> u64 {
     lab.exec("node1", command).trim().parse().unwrap()
 }
 
-/// The limit of each zone that has one.
+/// The limit of each zone that has one, but for the host's.
 fn limits(lab: &Lab) -> BTreeMap<u16, u64> {
     let entry = |line: &str| -> Option<(u16, u64)> {
         let (zone, rest) = line.strip_prefix("zone=")?.split_once(",limit=")?;
         Some((zone.parse().ok()?, rest.split(',').next()?.parse().ok()?))
     };
-    lab.exec("node1", "ovs-appctl dpctl/ct-get-limits").lines().filter_map(entry).collect()
+    lab.exec("node1", "ovs-appctl dpctl/ct-get-limits")
+        .lines()
+        .filter_map(entry)
+        .filter(|&(zone, _)| zone != 0)
+        .collect()
 }
 
 /// Behind a router of its own.
@@ -65,6 +71,91 @@ fn no_project_fills_the_conntrack_table_and_nothing_leaves_untranslated() {
         site.deuteron("doctor").stdout.contains("New connections of router")
     });
     (0..10).for_each(|_| _ = quiet.echo(INTERNET, &outside, INTERNET, 100));
+}
+
+#[test]
+fn a_router_that_comes_while_the_agent_is_away_has_a_limit_and_the_host_has_none() {
+    let site = Site::on(Lab::up("--nodes 1"), json!({}));
+    let network = site.api.show(&site.api.network("vxlan", "10.1.0.0/24"));
+    let greedy =
+        site.boot("greedy", "node1", &site.api.port(&network, json!({"port_security_enabled": false})));
+    wait_for(|| limits(&site).len(), 6);
+    site.control("stop node1/agent");
+    site.interface(&site.add_router(), "add", json!({"subnet_id": network["subnets"][0]}));
+    greedy.wait_to_reach(INTERNET);
+
+    let shown = site.exec("node1", "ovs-appctl dpctl/ct-get-limits zone=0");
+    let mut numbers =
+        shown.split("limit=").skip(1).map(|it| it.split([',', '\n']).next().unwrap().parse().unwrap());
+    let (default, hosts): (usize, usize) = numbers.next().zip(numbers.next()).unwrap();
+    assert!((1..1000).contains(&default) && [0, u32::MAX as usize].contains(&hosts), "{shown}");
+    let (mut wire, socket) = (site.outside().eth0(), greedy.udp(ANY));
+    for burst in 0..40 {
+        (0..50).for_each(|port| drop(socket.send_to(b"new", (INTERNET, 1000 + 50 * burst + port))));
+        // The router answers in turn, so the burst has been dealt with.
+        greedy.ping(Ipv4Addr::new(10, 1, 0, 1));
+    }
+    let left = wire.heard().iter().filter(|frame| frame.get(42..45) == Some(b"new")).count();
+    assert!((1..=default).contains(&left), "{left} connections were opened");
+}
+
+#[test]
+fn the_table_grows_with_the_nodes_projects() {
+    let site = Site::on(Lab::up("--nodes 1"), json!({}));
+    let is_userspace = site.parts.datapath() == Datapath::Userspace;
+    if is_userspace {
+        site.exec("node1", "ovs-appctl dpctl/ct-set-maxconns 20000");
+    }
+    let gateway = json!({"external_gateway_info": {"network_id": site.external.id()}});
+    (0..32).for_each(|project| {
+        drop(site.api.in_project(&format!("p{project}")).create("router", gateway.clone()))
+    });
+    // The kernel's table is the whole machine's, which a node in a namespace may not change.
+    let told = if is_userspace { "the conntrack table now takes" } else { "let the conntrack table take" };
+    wait_until("the agent acts", || site.log("node1/agent.log").contains(told));
+    if is_userspace {
+        wait_until("the limits follow", || limits(&site).values().sum::<u64>() > 100_000);
+        assert!(
+            limits(&site).values().sum::<u64>() < number(&site, "ovs-appctl dpctl/ct-get-maxconns") / 4 * 3
+        );
+    }
+}
+
+#[test]
+fn one_projects_unfinished_datagrams_leave_room_for_anothers() {
+    let lab = Lab::up("--nodes 1");
+    let pair = |project: &str, cidr| {
+        let api = lab.api.in_project(project);
+        let network = api.create("network", json!({}));
+        api.subnet(&network, cidr, json!({}));
+        let port = || api.create("port", json!({"network_id": network.id()}));
+        [1, 2].map(|number| lab.boot(&format!("{project}{number}"), "node1", &port()))
+    };
+    let ([greedy, peer], [client, server]) = (pair("greedy", "10.0.0.0/24"), pair("quiet", "10.9.0.0/24"));
+    lab.settle();
+    lab.wait_for_caches();
+
+    let end = |guest: &Guest| End { mac: guest.station().mac, ip: guest.ip().into() };
+    let (link, path, mut ids) = (greedy.eth0(), end(&greedy).to(end(&peer)), (0..=u16::MAX).cycle());
+    // The quiet project's datagrams are far enough apart to stay within its own share.
+    let mut flood = |turns| {
+        for _ in 0..turns {
+            let start = Instant::now();
+            while start.elapsed() < Duration::from_millis(25) {
+                ids.by_ref().take(50).for_each(|id| link.send(&path.fragments(id, 2)[0]));
+                client.ping(server.ip());
+            }
+            client.echo(server.ip(), &server, server.ip(), 4000);
+        }
+    };
+    // Even at the metered rate, this is more than Linux's or Open vSwitch's store takes by default.
+    flood(120);
+    if lab.parts.datapath() == Datapath::Userspace {
+        let told = lab.deuteron("doctor").stdout;
+        let is_told =
+            |guest: &Guest| told.lines().any(|it| it.contains(guest.port.id()) && it.contains("unfinished"));
+        assert!(is_told(&greedy) && !is_told(&client), "{told}");
+    }
 }
 
 #[test]

@@ -1,25 +1,27 @@
 //! What a guest can make `ovs-vswitchd` translate and cache is bounded, and an honest one is not held back.
 
-use std::net::Ipv4Addr;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::time::Instant;
 
-use deuteron_tests::frame::{Arp, BROADCAST};
-use deuteron_tests::packet::{End, Path};
-use deuteron_tests::{Guest, Lab, Record, Value, json, wait_until};
+use deuteron_tests::frame::{Arp, BROADCAST, parse_mac};
+use deuteron_tests::packet::{End, Path, TCP_SYN};
+use deuteron_tests::site::{Site, UPSTREAM, gateway_ip};
+use deuteron_tests::{Guest, Host, Lab, Record, Value, json, wait_until};
 
 const LIMIT: usize = 100;
 /// Few enough for the sockets from which the userspace datapath reads.
 const BURST: u32 = 50;
 
 struct Node {
-    lab: Lab,
+    lab: Site,
     network: Record,
     neighbours: [Guest; 2],
 }
 
 impl Node {
     fn up(arguments: &str, limit: usize) -> Self {
-        let lab = Lab::up_with(arguments, &format!("[deuteron]\nupcalls_per_port = {limit}"));
+        let lab =
+            Site::on(Lab::up_with(arguments, &format!("[deuteron]\nupcalls_per_port = {limit}")), json!({}));
         let [network, other] = ["10.0.0.0/24", "10.9.0.0/24"].map(|cidr| lab.api.network("vxlan", cidr));
         let neighbours = ["left", "right"].map(|name| lab.guest(name, "node1", &other));
         Self { lab, network, neighbours }
@@ -44,7 +46,7 @@ impl Node {
     }
 
     /// Returns what sends some bursts of numbered frames. The neighbours must lose no ping meanwhile.
-    fn flood<'a>(&'a self, from: &Guest, frame: impl Fn(u32) -> Vec<u8> + 'a) -> impl FnMut(u32) + 'a {
+    fn flood<'a>(&'a self, from: &Host, frame: impl Fn(u32) -> Vec<u8> + 'a) -> impl FnMut(u32) + 'a {
         let (link, mut numbers) = (from.eth0(), 0..);
         move |bursts| {
             for _ in 0..bursts {
@@ -56,23 +58,58 @@ impl Node {
 
     /// Floods until `doctor` says `words` of the port. Then 5,000 more frames must cause few upcalls.
     #[track_caller]
-    fn assert_throttled(&self, mut flood: impl FnMut(u32), culprit: &Guest, words: &str) {
-        wait_until(&format!("the agent has {words} metered"), || {
-            flood(10);
-            let log = self.lab.log("node1/agent.log");
-            log.lines().any(|line| line.contains(culprit.port.id()) && line.contains(words))
-        });
-        wait_until("doctor tells of it", || {
-            let told = self.lab.deuteron("doctor").stdout;
-            told.lines().any(|line| line.contains(culprit.port.id()) && line.contains(words))
-        });
-        self.settle();
+    fn assert_throttled(&self, mut flood: impl FnMut(u32), culprit: &Record, words: &str) {
+        self.wait_for_throttle(&mut flood, culprit, words);
         let (start, before) = (Instant::now(), self.misses());
         flood(100);
         let misses = self.misses() - before;
         // The meter starts with a second's worth, and the neighbours' flows may have to be cached again.
         let allowed = LIMIT as f64 * (start.elapsed().as_secs_f64() + 2.0);
         assert!(misses as f64 <= allowed, "{misses} upcalls in {:?}", start.elapsed());
+    }
+
+    #[track_caller]
+    fn wait_for_throttle(&self, mut flood: impl FnMut(u32), culprit: &Record, words: &str) {
+        wait_until(&format!("the agent tells of {words}"), || {
+            flood(10);
+            let log = self.lab.log("node1/agent.log");
+            log.lines().any(|line| line.contains(culprit.id()) && line.contains(words))
+        });
+        wait_until("doctor tells of it", || {
+            let told = self.lab.deuteron("doctor").stdout;
+            told.lines().any(|line| line.contains(culprit.id()) && line.contains(words))
+        });
+        self.settle();
+    }
+
+    /// How many packets have met a throttle's meter.
+    fn metered(&self) -> usize {
+        self.settle();
+        let flows = self.throttles();
+        flows
+            .split("n_packets=")
+            .skip(1)
+            .map(|it| it.split(',').next().unwrap().parse::<usize>().unwrap())
+            .sum()
+    }
+
+    #[track_caller]
+    fn assert_connection_is_spared(&self, client: &Host, server: &Host, address: IpAddr) {
+        let before = self.metered();
+        // Far more packets than the meter lets through.
+        client.exchange_tcp(server, address);
+        let metered = self.metered() - before;
+        assert!(metered < 30, "{metered} packets of one connection were metered");
+    }
+
+    /// The router's port on the external network, and the way to its IPv4 address from outside.
+    fn gateway(&self, router: &Record) -> (Record, Path) {
+        let is_gateway =
+            |port: &Record| port["device_id"] == router.id() && port["network_id"] == self.lab.external.id();
+        let port = self.lab.api.list("port").into_iter().find(is_gateway).unwrap();
+        let upstream = parse_mac(self.lab.exec("outside", "cat /sys/class/net/eth0/address").trim());
+        let own = End { mac: parse_mac(port.text("mac_address")), ip: gateway_ip(router).into() };
+        (port, End { mac: upstream, ip: UPSTREAM.into() }.to(own))
     }
 }
 
@@ -143,18 +180,8 @@ fn a_guest_that_causes_many_upcalls_is_metered_and_a_busy_one_is_not() {
     assert!(!node.throttles().contains("meter"));
 
     let ask = |number| Arp::request(scanner.station(), Ipv4Addr::from_bits(0x0b00_0000 + number)).to_frame();
-    node.assert_throttled(node.flood(&scanner, ask), &scanner, "outside established connections");
-    // Far more packets than the meter lets through.
-    scanner.exchange_tcp(&peer, peer.ip());
-    let metered = || -> usize {
-        let flows = node.throttles();
-        flows.split_once("n_packets=").unwrap().1.split(',').next().unwrap().parse().unwrap()
-    };
-    node.settle();
-    let before = metered();
-    scanner.exchange_tcp(&peer, peer.ip());
-    node.settle();
-    assert!(metered() - before < 30, "{} packets of one connection were metered", metered() - before);
+    node.assert_throttled(node.flood(&scanner, ask), &scanner.port, "outside established connections");
+    node.assert_connection_is_spared(&scanner, &peer, peer.ip().into());
 
     let from_new_mac = |number: u32| {
         let to = [&[2, 1][..], &number.to_be_bytes()].concat();
@@ -167,30 +194,150 @@ fn a_guest_that_causes_many_upcalls_is_metered_and_a_busy_one_is_not() {
         ]
         .concat()
     };
-    node.assert_throttled(node.flood(&open, from_new_mac), &open, "it sends");
+    node.assert_throttled(node.flood(&open, from_new_mac), &open.port, "it sends");
 }
 
-#[test]
-fn what_another_node_sends_is_metered_where_the_receivers_rules_make_it_dear() {
-    let node = Node::up("--nodes 2", LIMIT);
-    let group = node.lab.api.create("security_group", json!({}));
+/// A port on node1 that admits DNS and its own group, and an open port on node2.
+fn target_and_sender(node: &Node, stateful: bool) -> (Guest, Guest) {
+    let group = node.lab.api.create("security_group", json!({"stateful": stateful}));
     node.lab.api.rule(&group, json!({"protocol": "udp", "port_range_min": 53, "port_range_max": 53}));
     node.lab.api.rule(&group, json!({"remote_group_id": group.id()}));
     let target = node.guest("target", "node1", json!({"security_groups": [group.id()]}));
     let sender = node.guest("sender", "node2", json!({"port_security_enabled": false}));
     node.settle();
+    (target, sender)
+}
 
-    let honest = path(&sender, &target);
-    let forged = |number| {
-        let from = End { ip: Ipv4Addr::from_bits(0x0b00_0000 + number).into(), ..honest.from };
-        from.to(honest.to).udp(2000, 54)
+/// From a new address each time.
+fn forged(path: Path) -> impl Fn(u32) -> Vec<u8> {
+    move |number| {
+        End { ip: Ipv4Addr::from_bits(0x0b00_0000 + number).into(), ..path.from }.to(path.to).udp(2000, 54)
+    }
+}
+
+#[test]
+fn what_another_node_sends_is_metered_where_the_receivers_rules_make_it_dear() {
+    for stateful in [true, false] {
+        let node = Node::up("--nodes 2", LIMIT);
+        let (target, sender) = target_and_sender(&node, stateful);
+        let member =
+            node.guest("member", "node2", json!({"security_groups": target.port["security_groups"]}));
+        let honest = path(&sender, &target);
+        node.assert_throttled(node.flood(&sender, forged(honest)), &target.port, "that no rule allows");
+
+        let mut heard = target.eth0();
+        node.flood(&sender, |number| honest.udp(spread(number).0, 53))(10);
+        let is_query = |frame: &&Vec<u8>| frame.get(36..38) == Some(&[0, 53]);
+        wait_until("its service still gets every query", || {
+            heard.heard().iter().filter(is_query).count() >= 500
+        });
+        drop(heard);
+        node.assert_connection_is_spared(&member, &target, target.ip().into());
+        node.assert_connection_is_spared(&target, &member, member.ip().into());
+    }
+}
+
+#[test]
+fn so_is_what_it_broadcasts() {
+    for stateful in [true, false] {
+        let node = Node::up("--nodes 2", LIMIT);
+        let (target, sender) = target_and_sender(&node, stateful);
+        let to_all = path(&sender, &target).from.to(End { mac: BROADCAST, ip: Ipv4Addr::BROADCAST.into() });
+        node.assert_throttled(node.flood(&sender, forged(to_all)), &target.port, "that no rule allows");
+    }
+}
+
+#[test]
+fn a_guest_that_scans_ethertypes_is_cut_off_until_its_throttle_is_gone() {
+    let node = Node::up("--nodes 1", LIMIT);
+    let [scanner, peer] = ["scanner", "peer"].map(|name| node.guest(name, "node1", json!({})));
+    node.settle();
+    let to_peer = path(&scanner, &peer);
+    let scan = |number| to_peer.ethernet(0x1000 + (number % 0x7000) as u16, &[0; 46]);
+    node.assert_throttled(node.flood(&scanner, scan), &scanner.port, "too many ethertypes");
+    assert!(!peer.reaches(scanner.ip()));
+
+    node.lab.control("kill node1/agent");
+    node.lab.control("start node1/agent");
+    peer.wait_to_reach(scanner.ip());
+    assert!(!node.lab.exec("node1", "ip link show").contains("alias"));
+}
+
+/// A gateway may cause five times as many as a guest.
+const GATEWAY_LIMIT: usize = LIMIT / 5;
+
+#[test]
+fn a_flood_of_pings_for_a_gateway_is_metered_and_its_guests_are_not() {
+    let node = Node::up("--nodes 1", GATEWAY_LIMIT);
+    let guest = node.lab.guest("guest", "node1", &node.lab.inside("vxlan", "10.1.0.0/24"));
+    let ((port, path), outside) = (node.gateway(&node.lab.router), node.lab.outside());
+    guest.wait_to_reach(UPSTREAM);
+    let mut flood = node.flood(&outside, |_| path.echo_request());
+    node.wait_for_throttle(&mut flood, &port, "answers itself");
+
+    let (mut wire, start) = (outside.eth0(), Instant::now());
+    flood(100);
+    let answers = wire.heard().iter().filter(|frame| frame[6..12] == path.to.mac).count();
+    let allowed = LIMIT as f64 * (start.elapsed().as_secs_f64() + 1.0);
+    assert!(answers > 0 && answers as f64 <= allowed, "{answers} answers in {:?}", start.elapsed());
+    drop(wire);
+    node.assert_connection_is_spared(&guest, &outside, UPSTREAM.into());
+}
+
+#[test]
+fn a_scan_of_what_lies_behind_a_gateway_is_metered_and_established_connections_are_not() {
+    let node = Node::up("--nodes 1", GATEWAY_LIMIT);
+    let (api, outside) = (&node.lab.api, node.lab.outside());
+    let upstream: IpAddr = "2001:db8:ffff::1".parse().unwrap();
+    api.subnet(
+        &node.lab.external,
+        "2001:db8:ffff::/64",
+        json!({"enable_dhcp": false, "gateway_ip": upstream}),
+    );
+    let router = node.lab.add_router();
+    let network = node.lab.behind(&router, "vxlan", "10.1.0.0/24");
+    let slaac = json!({"ipv6_ra_mode": "slaac", "ipv6_address_mode": "slaac"});
+    api.add_interface(&router, &api.subnet(&network, "2001:db8:0:1::/64", slaac));
+    let guest = node.lab.guest("guest", "node1", &network);
+    let (port, path) = node.gateway(&router);
+    let fixed = port["fixed_ips"].as_array().unwrap().iter().map(|it| it["ip_address"].as_str().unwrap());
+    let via = fixed.into_iter().find(|address| address.contains(':')).unwrap();
+    node.lab.exec("outside", &format!("ip route add 2001:db8::/48 via {via}"));
+    guest.wait_to_reach(upstream);
+
+    let scan = |number: u32| {
+        let ip = Ipv6Addr::from_bits(0x2001_0db8_0000_0001 << 64 | u128::from(number)).into();
+        End { ip: upstream, ..path.from }.to(End { ip, ..path.to }).udp(2000, 54)
     };
-    node.assert_throttled(node.flood(&sender, forged), &target, "that no rule allows");
+    node.assert_throttled(node.flood(&outside, scan), &port, "routes or balances");
+    node.assert_connection_is_spared(&guest, &outside, upstream);
+    node.assert_connection_is_spared(&outside, &guest, guest.addresses().find(IpAddr::is_ipv6).unwrap());
+}
 
-    let mut heard = target.eth0();
-    node.flood(&sender, |number| honest.udp(spread(number).0, 53))(10);
-    let is_query = |frame: &&Vec<u8>| frame.get(36..38) == Some(&[0, 53]);
-    wait_until("its service still gets every query", || heard.heard().iter().filter(is_query).count() >= 500);
+#[test]
+fn a_flood_of_connections_for_a_balancer_is_metered_at_its_gateway() {
+    let node = Node::up("--nodes 1", GATEWAY_LIMIT);
+    let (api, outside) = (&node.lab.api, node.lab.outside());
+    let network = node.lab.inside("vxlan", "10.1.0.0/24");
+    let balancer = api.create("loadbalancer", json!({"vip_subnet_id": network["subnets"][0]}));
+    let listener = json!({"loadbalancer_id": balancer.id(), "protocol": "TCP", "protocol_port": 80});
+    let listener = api.create("listener", listener);
+    let pool = api.create(
+        "pool",
+        json!({"listener_id": listener.id(), "protocol": "TCP", "lb_algorithm": "ROUND_ROBIN"}),
+    );
+    let members = ["one", "two"].map(|name| {
+        let member = node.lab.boot(name, "node1", &api.port(&network, json!({"security_groups": []})));
+        api.create_in(&pool, "member", json!({"address": member.ip(), "protocol_port": 80}));
+        member
+    });
+    let vip = api.list("port").into_iter().find(|port| port["id"] == balancer["vip_port_id"]).unwrap();
+    let ((_, floating), (port, path)) = (node.lab.floating_ip(&vip), node.gateway(&node.lab.router));
+    node.settle();
+    let path = path.from.to(End { ip: floating.into(), ..path.to });
+    let open = |number| path.tcp(spread(number).0, 80, TCP_SYN);
+    node.assert_throttled(node.flood(&outside, open), &port, "routes or balances");
+    drop(members);
 }
 
 #[test]

@@ -1,13 +1,11 @@
 //! The userspace datapath's faults do no harm. The kernel's has none of them, and must pass all the same.
 
 use deuteron_lab::Datapath;
-use deuteron_tests::packet::{End, Path};
+use deuteron_tests::packet::End;
 use deuteron_tests::{Guest, Lab, Link, json, wait_until};
-use etherparse::Ipv4Header;
 
 /// Open ports take frames for it, on any network.
 const UNKNOWN: [u8; 6] = [2, 0, 0, 0, 0, 9];
-const FRAGMENT_BYTES: usize = 1000;
 
 fn end(guest: &Guest) -> End {
     End { mac: guest.station().mac, ip: guest.ip().into() }
@@ -16,19 +14,6 @@ fn end(guest: &Guest) -> End {
 fn settle(lab: &Lab) {
     lab.settle();
     lab.wait_for_caches();
-}
-
-fn fragments(path: Path, id: u16, count: usize) -> Vec<Vec<u8>> {
-    let whole = path.udp_with(2000, 2000, &vec![7; count * FRAGMENT_BYTES - 8]);
-    let (mut header, payload) = Ipv4Header::from_slice(&whole[14..]).unwrap();
-    let fragment = |(index, bytes): (usize, &[u8])| {
-        (header.identification, header.more_fragments) = (id, index + 1 < count);
-        header.fragment_offset = ((index * FRAGMENT_BYTES / 8) as u16).try_into().unwrap();
-        header.set_payload_len(bytes.len()).unwrap();
-        header.header_checksum = header.calc_header_checksum();
-        [&whole[..14], &header.to_bytes(), bytes].concat()
-    };
-    payload.chunks(FRAGMENT_BYTES).enumerate().map(fragment).collect()
 }
 
 /// Two networks, each with a guest whose packets are tracked and one on an open port.
@@ -63,7 +48,7 @@ impl Scene {
     fn send_strange(&self, id: u16, count: usize, sent: usize) {
         let (path, link) =
             (end(&self.stranger).to(end(&self.friend).with_mac(UNKNOWN)), self.stranger.eth0());
-        fragments(path, id, count).iter().take(sent).for_each(|frame| link.send(frame));
+        path.fragments(id, count).iter().take(sent).for_each(|frame| link.send(frame));
     }
 
     fn open_a_connection(&mut self) {

@@ -27,9 +27,13 @@ impl Host {
 
     /// Whether a datagram to `dialled` promptly arrives in `server`, whatever would become of a reply.
     pub fn delivers(&self, dialled: Ipv4Addr, server: &Host) -> bool {
+        self.delivers_bytes(dialled, server, 7)
+    }
+
+    pub fn delivers_bytes(&self, dialled: Ipv4Addr, server: &Host, size: usize) -> bool {
         let listener = server.udp(ANY);
         listener.set_read_timeout(Some(QUIET)).unwrap();
-        self.udp(ANY).send_to(b"one way", (dialled, listener.local_addr().unwrap().port())).unwrap();
+        self.udp(ANY).send_to(&vec![0; size], (dialled, listener.local_addr().unwrap().port())).unwrap();
         listener.recv(&mut [0; 16]).is_ok()
     }
 

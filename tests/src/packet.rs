@@ -2,6 +2,7 @@
 
 use std::net::{IpAddr, Ipv6Addr};
 
+use etherparse::Ipv4Header;
 use etherparse::checksum::Sum16BitWords;
 
 use crate::Mac;
@@ -9,6 +10,7 @@ use crate::Mac;
 pub const TCP_FIN: u8 = 0x01;
 pub const TCP_SYN: u8 = 0x02;
 pub const TCP_ACK: u8 = 0x10;
+const FRAGMENT_BYTES: usize = 1000;
 
 /// A MAC and an address of either family.
 #[derive(Clone, Copy, Debug)]
@@ -101,6 +103,20 @@ impl Path {
 
     pub fn udp(self, source: u16, destination: u16) -> Vec<u8> {
         self.udp_with(source, destination, b"test")
+    }
+
+    /// An IPv4 datagram of UDP, in `count` fragments.
+    pub fn fragments(self, id: u16, count: usize) -> Vec<Vec<u8>> {
+        let whole = self.udp_with(2000, 2000, &vec![7; count * FRAGMENT_BYTES - 8]);
+        let (mut header, payload) = Ipv4Header::from_slice(&whole[14..]).unwrap();
+        let fragment = |(index, bytes): (usize, &[u8])| {
+            (header.identification, header.more_fragments) = (id, index + 1 < count);
+            header.fragment_offset = ((index * FRAGMENT_BYTES / 8) as u16).try_into().unwrap();
+            header.set_payload_len(bytes.len()).unwrap();
+            header.header_checksum = header.calc_header_checksum();
+            [&whole[..14], &header.to_bytes(), bytes].concat()
+        };
+        payload.chunks(FRAGMENT_BYTES).enumerate().map(fragment).collect()
     }
 
     pub fn tcp(self, source: u16, destination: u16, flags: u8) -> Vec<u8> {

@@ -15,6 +15,7 @@ mod duty;
 pub mod export;
 mod feed;
 pub mod firewall;
+pub mod fragments;
 mod graph;
 mod hash;
 mod id;
@@ -57,8 +58,9 @@ pub use model::{Change, Claim, ClaimTaken, Edition, Halt, Meter, Model, Revision
 pub use network::{Network, RESERVED_TUNNEL_IDS, Segment, TunnelType};
 pub use node::{
     Abilities, AgentMessage, Arrival, Attachment, Bridge, BridgeReport, Caller, Credential, Datapath,
-    DatapathId, Directions, Enrolment, JoinRequest, Metered, Node, NodeFacts, NodePlan, NodeReport, Peer,
-    ServerMessage, ServiceUpdate, SwitchPort, Throttle, TrustUpdate, ZoneUpdate,
+    DatapathId, Destination, Directions, Enrolment, HostedGateway, JoinRequest, Metered, Node, NodeFacts,
+    NodePlan, NodeReport, Peer, SegmentId, ServerMessage, ServiceUpdate, SwitchPort, Throttle, TrustUpdate,
+    ZoneUpdate,
 };
 pub use port::{Binding, FixedIp, IpAllocation, Placement, Port, PortStatus, Role, SLOTS};
 pub use port_forwarding::PortForwarding;

@@ -177,6 +177,11 @@ impl Network {
         self.segment_on(node).and_then(Segment::physnet).is_some()
     }
 
+    /// For its frames that go by tunnel though it is flat or VLAN, or on their way to a relay.
+    pub fn reserved_tunnel_id(&self) -> u32 {
+        RESERVED_TUNNEL_IDS.start() | self.key.0
+    }
+
     /// Whether it may hold hosts that are no guests.
     pub fn has_wire(&self) -> bool {
         self.segments().any(|segment| segment.physnet().is_some())

@@ -8,7 +8,8 @@ use rtnetlink::packet_route::link::{InfoData, InfoVeth, LinkAttribute, LinkFlags
 use rtnetlink::{Handle, LinkUnspec, LinkVeth};
 
 use crate::namespace::Namespace;
-use crate::veth::{finish_checksums_in_software, fresh_name, netlink, set, set_if_present};
+use crate::sysctl::{set, set_if_present};
+use crate::veth::{finish_checksums_in_software, fresh_name, netlink};
 
 const PREFIX: &str = "apl-";
 

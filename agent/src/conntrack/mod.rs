@@ -1,7 +1,7 @@
 //! Gives every conntrack zone of a port or a router a limit, so that no project can fill the node's table.
 //!
-//! The host's zone 0 and the switch's default limit stay as they are. `ovs-vswitchd` stores no limits, and a
-//! datapath that is made anew loses them with no other sign, so each round reads them.
+//! The switch's default limit bounds a zone until it has its own, also while the agent is away. `ovs-vswitchd`
+//! stores no limits, and a datapath that is made anew loses them with no other sign, so each round reads them.
 
 mod shares;
 mod switch;
@@ -14,6 +14,7 @@ use std::time::Duration;
 use anyhow::Result;
 use deuteron_topology::conntrack::Purpose;
 use deuteron_topology::{NodePlan, NodeReport, SLOTS};
+use nix::sys::sysinfo::sysinfo;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
@@ -86,12 +87,14 @@ async fn keep(settings: &Settings, report: &NodeReport, shared: &Shared) -> Resu
         Vec::from_iter(usage.into_iter().filter(|(_, it)| it.limit.is_some()).map(|(slot, _)| slot));
     if settings.conntrack_per_port == 0 {
         switch.remove_limits(&Vec::from_iter(limited.into_iter().flat_map(zones_of))).await?;
+        switch.set_default_limit(None).await?;
         switch.control.closed().await;
         return Ok(());
     }
     // The slots that have limits, and when each was last seen to be in use.
     let mut in_use = BTreeMap::from_iter(limited.into_iter().map(|slot| (slot, Instant::now())));
     let (mut directory, mut last_full) = (shared.directory.subscribe(), BTreeMap::new());
+    let mut refused_size = None;
     loop {
         let (start, mut occupants) = (Instant::now(), Vec::new());
         {
@@ -101,13 +104,27 @@ async fn keep(settings: &Settings, report: &NodeReport, shared: &Shared) -> Resu
                 occupants.extend(zones_of(slot).map(|zone| (zone, caller.project_id.clone(), most)));
                 in_use.insert(slot, start);
             }
-            for (&slot, project) in &directory.routers {
+            for (&slot, gateway) in &directory.gateways {
                 let zones = Purpose::OF_ROUTERS.into_iter().rev().map(|purpose| purpose.zone(slot));
-                occupants.extend(zones.map(|zone| (zone, project.clone(), u64::MAX)));
+                occupants.extend(zones.map(|zone| (zone, gateway.project_id.clone(), u64::MAX)));
                 in_use.insert(slot, start);
             }
         }
         let Round { table, is_growing, full } = limit(&switch, &occupants).await?;
+        let wanted = larger_size(table, &occupants).filter(|&size| Some(size) != refused_size);
+        if let Some(size) = wanted {
+            match switch.enlarge(size).await {
+                Ok(()) => tracing::info!(
+                    "the conntrack table now takes {size} entries, for the node's many projects"
+                ),
+                Err(error) => {
+                    tracing::warn!(
+                        "{error:#}; let the conntrack table take {size} entries, or projects get little room"
+                    );
+                    refused_size = wanted;
+                }
+            }
+        }
         last_full.retain(|slot, &mut seen| in_use.get(slot) == Some(&start) && start < seen + REPORTED_FOR);
         for (zone, project, _) in full {
             if last_full.insert(zone & *SLOTS.end() as u16, start).is_none() {
@@ -155,6 +172,7 @@ struct Round<'a> {
 async fn limit<'a>(switch: &Switch, occupants: &'a [Occupant]) -> Result<Round<'a>> {
     let numbers = Vec::from_iter(occupants.iter().map(|&(zone, ..)| zone));
     let (usage, table) = (switch.usage(&numbers).await?, switch.table().await?);
+    switch.set_default_limit(Some(shares::default_limit(table))).await?;
     let zones = Vec::from_iter(occupants.iter().map(|(zone, project, most)| {
         let usage = usage.get(zone).copied().unwrap_or_default();
         Zone { project, count: usage.count, limit: usage.limit, most: *most }
@@ -167,6 +185,11 @@ async fn limit<'a>(switch: &Switch, occupants: &'a [Occupant]) -> Result<Round<'
     let changed = limits.filter(|&((_, limit), zone)| zone.limit != Some(limit)).map(|(change, _)| change);
     switch.set_limits(&Vec::from_iter(changed)).await?;
     Ok(Round { table, is_growing, full })
+}
+
+fn larger_size(table: Table, occupants: &[Occupant]) -> Option<u64> {
+    let projects = BTreeSet::from_iter(occupants.iter().map(|(_, project, _)| project));
+    shares::larger_size(table, projects.len(), sysinfo().ok()?.ram_total())
 }
 
 /// The kernel's entries outlast `ovs-vswitchd`, and the flows that tell the controller to flush them do not.

@@ -4,17 +4,21 @@
 //! buffer. Two things hold whatever guests do until the next division:
 //!
 //! - A project holds no more entries than it leaves free.
-//! - All zones together can grow by no more than is free, except for the bursts that a table under half
-//!   full allows. It takes 32 projects that burst at once to use up what is free.
+//! - All zones together can grow by no more than is free.
+//!
+//! So room for a project's burst shrinks with their number, and a crowded node needs a larger table.
 
 use std::collections::BTreeMap;
 
 /// Added to each zone's count, so that a few connections more or less move no limit.
 const IDLE_WEIGHT: u64 = 64;
-/// Among projects, a zone weighs as much as this many entries. It is small, so that use counts for more.
-const ZONE_WEIGHT: u64 = 8;
-/// Any project may take one part in this many of what is free in the first half of the guests' entries.
-const BURSTS: u64 = 16;
+/// Linux's usual table has [`ENTRIES_A_PROJECT`] for this many. With no more, any size is left as it is.
+const FEW_PROJECTS: usize = 32;
+const ENTRIES_A_PROJECT: u64 = 8192;
+/// An entry takes about 320 bytes, and a full table may take a sixteenth of the node's memory.
+const MEMORY_AN_ENTRY: u64 = 320 * 16;
+/// This many zones with no limit of their own fit into the host's quarter.
+const UNKNOWN_ZONES: u64 = 1024;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Table {
@@ -33,27 +37,38 @@ pub struct Zone<'a> {
     pub most: u64,
 }
 
+/// The size that the table should have for so many projects, if it is smaller.
+pub fn larger_size(table: Table, projects: usize, memory_bytes: u64) -> Option<u64> {
+    let size = (projects as u64 * ENTRIES_A_PROJECT).next_power_of_two().min(memory_bytes / MEMORY_AN_ENTRY);
+    (projects > FEW_PROJECTS && size > table.size).then_some(size)
+}
+
+/// For a zone that has yet to get its own.
+pub fn default_limit(table: Table) -> u64 {
+    (table.size / 4 / UNKNOWN_ZONES).max(1)
+}
+
 /// The limit that each of `zones` should have.
 pub fn divide(table: Table, zones: &[Zone]) -> Vec<u64> {
     // The last quarter is the host's alone.
     let for_guests = table.size - table.size / 4;
     let free = for_guests.saturating_sub(table.entries);
-    let burst = (for_guests / 2).saturating_sub(table.entries) / BURSTS;
     let mut projects = BTreeMap::<_, Vec<_>>::new();
     zones.iter().enumerate().for_each(|(index, zone)| projects.entry(zone.project).or_default().push(index));
     let held_by = |own: &[usize]| own.iter().map(|&index| zones[index].count).sum::<u64>().min(table.entries);
-    // Room follows use, so growth is geometric. A project that may hold no more needs none.
-    let demands = Vec::from_iter(projects.values().map(|own| {
-        let held = held_by(own);
-        own.len() as u64 * ZONE_WEIGHT + held.min(free.saturating_sub(held))
-    }));
+    let helds = Vec::from_iter(projects.values().map(|own| held_by(own)));
+    // What each may still take.
+    let rooms = Vec::from_iter(helds.iter().map(|&held| free.saturating_sub(held) / 2));
+    // Room also follows use, so growth is geometric.
+    let uses = Vec::from_iter(helds.iter().zip(&rooms).map(|(&held, &room)| (held + IDLE_WEIGHT).min(room)));
 
     // A quarter is held back, or projects that grow together would overshoot and leave a latecomer little.
-    let headrooms = split(free - free / 4, 2, &demands);
+    let half = (free - free / 4) / 2;
+    let headrooms = by_weight(half, &rooms).zip(by_weight(half, &uses)).map(|(even, used)| even + used);
 
     let mut limits = vec![0; zones.len()];
-    for (own, headroom) in projects.values().zip(headrooms) {
-        let (held, headroom) = (held_by(own), headroom.max(burst));
+    for (((own, &held), &room), headroom) in projects.values().zip(&helds).zip(&rooms).zip(headrooms) {
+        let headroom = headroom.min(room);
         let weights = Vec::from_iter(own.iter().map(|&index| zones[index].count + IDLE_WEIGHT));
         let parts = split(headroom, 2, &weights).zip(split((free + held) / 2, 4, &weights));
         for (&index, (headroom, threshold)) in own.iter().zip(parts) {
@@ -65,9 +80,13 @@ pub fn divide(table: Table, zones: &[Zone]) -> Vec<u64> {
 
 /// One part in `evenly` is split evenly, and the rest by weight.
 fn split(total: u64, evenly: u64, weights: &[u64]) -> impl Iterator<Item = u64> {
-    let (even, sum) = (total / evenly, weights.iter().sum::<u64>());
-    let by_weight = move |weight| u128::from(total - even) * u128::from(weight) / u128::from(sum);
-    weights.iter().map(move |&weight| even / weights.len() as u64 + by_weight(weight) as u64)
+    let even = total / evenly;
+    by_weight(total - even, weights).map(move |part| even / weights.len() as u64 + part)
+}
+
+fn by_weight(total: u64, weights: &[u64]) -> impl Iterator<Item = u64> {
+    let sum = u128::from(weights.iter().sum::<u64>().max(1));
+    weights.iter().map(move |&weight| (u128::from(total) * u128::from(weight) / sum) as u64)
 }
 
 impl Zone<'_> {
@@ -105,8 +124,12 @@ mod tests {
 
     /// Divides again and again, while the greedy zones take all that they may.
     fn flood(zones: &mut [Zone], rounds: usize, is_greedy: impl Fn(usize, &Zone) -> bool) {
+        flood_table(SIZE, zones, rounds, is_greedy);
+    }
+
+    fn flood_table(size: u64, zones: &mut [Zone], rounds: usize, is_greedy: impl Fn(usize, &Zone) -> bool) {
         for _ in 0..rounds {
-            let table = Table { size: SIZE, entries: zones.iter().map(|zone| zone.count).sum() };
+            let table = Table { size, entries: zones.iter().map(|zone| zone.count).sum() };
             for (index, limit) in divide(table, zones).into_iter().enumerate() {
                 let zone = &mut zones[index];
                 zone.limit = Some(limit);
@@ -139,7 +162,7 @@ mod tests {
         flood(&mut zones, 30, |_, zone| zone.project != "quiet");
         assert!(zones.iter().map(|zone| zone.limit.unwrap().max(zone.count)).sum::<u64>() <= FOR_GUESTS);
         flood(&mut zones, 30, |index, _| index == 359);
-        assert!(held(&zones, "quiet") > 5_000);
+        assert!(held(&zones, "quiet") > 4_000);
     }
 
     #[test]
@@ -155,21 +178,45 @@ mod tests {
     }
 
     #[test]
+    fn any_number_of_projects_that_burst_at_once_leave_the_host_its_quarter_and_a_quiet_one_room() {
+        for count in [2, 33, 43, 1000] {
+            let projects = Vec::from_iter((0..count).map(|number| number.to_string()));
+            let mut zones = gateway(&projects);
+            let size = larger_size(Table { size: SIZE, entries: 0 }, count, u64::MAX).unwrap_or(SIZE);
+            for _ in 0..20 {
+                flood_table(size, &mut zones, 1, |_, zone| zone.project != "0");
+                assert!(
+                    zones.iter().map(|zone| zone.limit.unwrap().max(zone.count)).sum::<u64>() <= size / 4 * 3
+                );
+            }
+            assert!(zones[0].limit > Some(100), "{count} projects: {:?}", zones[0]);
+        }
+    }
+
+    #[test]
+    fn a_crowded_nodes_table_grows_within_its_memory() {
+        let size = |size, projects, gibibytes: u64| {
+            larger_size(Table { size, entries: 0 }, projects, gibibytes << 30)
+        };
+        assert_eq!(size(1600, 32, 64), None);
+        assert_eq!(size(SIZE, 33, 64), Some(2 * SIZE));
+        assert_eq!(size(2 * SIZE, 64, 64), None);
+        assert_eq!(size(SIZE, 1000, 64), Some(32 * SIZE));
+        assert_eq!(size(SIZE, 1000, 5), Some(4 * SIZE));
+    }
+
+    #[test]
     fn one_router_of_a_thousand_has_room_for_a_burst_and_grows_geometrically() {
         let projects = Vec::from_iter((0..1000).map(|number| number.to_string()));
-        let mut zones = gateway(&projects);
-        flood(&mut zones, 1, |index, _| index == 0);
-        assert!(zones[0].count > 2_000 && zones[0].is_growing(2 * zones[0].count), "{:?}", zones[0]);
-        flood(&mut zones, 3, |index, _| index == 0);
-        assert!(zones[0].count > 30_000, "{:?}", zones[0]);
-        flood(&mut zones, 20, |index, _| index < 2);
-        assert!(held(&zones, "0") < FOR_GUESTS / 100 * 51);
-        let table = Table { size: SIZE, entries: held(&zones, "0") };
+        let (mut zones, size) = (gateway(&projects), 32 * SIZE);
+        flood_table(size, &mut zones, 1, |index, _| index == 0);
+        assert!(zones[0].count > 1_500 && zones[0].is_growing(2 * zones[0].count), "{:?}", zones[0]);
+        flood_table(size, &mut zones, 2, |index, _| index == 0);
+        assert!(zones[0].count > 100_000, "{:?}", zones[0]);
+        flood_table(size, &mut zones, 20, |index, _| index < 2);
+        assert!(held(&zones, "0") < size / 4 * 3 / 100 * 51);
+        let table = Table { size, entries: held(&zones, "0") };
         assert!(!zones[0].is_growing(divide(table, &zones)[0]));
-
-        // The table is too full for bursts now.
-        flood(&mut zones, 8, |index, _| index == 2);
-        assert!(zones[2].count > 5_000, "{:?}", zones[2]);
     }
 
     #[test]

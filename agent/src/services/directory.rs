@@ -5,7 +5,9 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use deuteron_topology::dns::{Host, HostId, ZoneId};
-use deuteron_topology::{Attachment, Caller, Id, Mark, NodeReport, Port, ServiceUpdate, ZoneUpdate};
+use deuteron_topology::{
+    Attachment, Caller, HostedGateway, Id, Mark, NodeReport, Port, ServiceUpdate, Throttle, ZoneUpdate,
+};
 use tokio::sync::watch;
 
 use crate::appliances::Board;
@@ -17,6 +19,7 @@ const CONFIRM_TIMEOUT: Duration = Duration::from_secs(2);
 pub struct Shared {
     /// The slots that have lately had a full conntrack zone.
     pub full_slots: watch::Sender<BTreeSet<u16>>,
+    pub throttles: watch::Sender<BTreeSet<Throttle>>,
     pub directory: watch::Sender<Directory>,
     /// Counts the wishes to hear from the server that the directory is current.
     pub asked: watch::Sender<u64>,
@@ -31,8 +34,7 @@ pub struct Shared {
 pub struct Directory {
     pub dns_domain: String,
     pub callers: BTreeMap<u16, Caller>,
-    /// The project of each router that has a slot here.
-    pub routers: BTreeMap<u16, String>,
+    pub gateways: BTreeMap<u16, HostedGateway>,
     zones: HashMap<ZoneId, Zone>,
     pub(super) plugged: HashSet<Id<Port>>,
 }
@@ -46,6 +48,14 @@ pub struct Zone {
 }
 
 impl Shared {
+    /// Replaces the throttles of one kind.
+    pub fn set_throttles(&self, is_of_kind: impl Fn(&Throttle) -> bool, new: Vec<Throttle>) {
+        self.throttles.send_if_modified(|all| {
+            let new = all.iter().copied().filter(|it| !is_of_kind(it)).chain(new).collect();
+            std::mem::replace(all, new) != *all
+        });
+    }
+
     /// Who has the slot now. Flows may give a slot to another port before the server says so, so this
     /// asks the server first, and without its word answers only if no unknown port could have the slot.
     pub async fn identify(&self, slot: u16) -> Option<Caller> {
@@ -64,7 +74,7 @@ impl Shared {
 
 impl Directory {
     pub fn follow_services(&mut self, update: ServiceUpdate) {
-        let ServiceUpdate { is_whole, dns_domain, callers, routers, zones, .. } = update;
+        let ServiceUpdate { is_whole, dns_domain, callers, gateways, zones, .. } = update;
         if let Some(domain) = dns_domain {
             self.dns_domain = domain;
         }
@@ -72,7 +82,7 @@ impl Directory {
             let listed: HashSet<_> = zones.iter().map(|&(zone, _)| zone).collect();
             self.zones.retain(|zone, _| listed.contains(zone));
             self.callers.clear();
-            self.routers.clear();
+            self.gateways.clear();
         }
         for (zone, domain) in zones {
             match domain {
@@ -86,12 +96,18 @@ impl Directory {
                 None => self.callers.remove(&slot),
             };
         }
-        for (slot, project) in routers {
-            match project {
-                Some(project) => self.routers.insert(slot, project),
-                None => self.routers.remove(&slot),
+        for (slot, gateway) in gateways {
+            match gateway {
+                Some(gateway) => self.gateways.insert(slot, gateway),
+                None => self.gateways.remove(&slot),
             };
         }
+    }
+
+    /// Each slot, with the port that a throttle would name and its project.
+    pub fn occupants(&self) -> impl Iterator<Item = (u16, Id<Port>, &str)> {
+        let guests = self.callers.iter().map(|(&slot, it)| (slot, it.port, it.project_id.as_str()));
+        guests.chain(self.gateways.iter().map(|(&slot, it)| (slot, it.port, it.project_id.as_str())))
     }
 
     pub fn follow_names(&mut self, ZoneUpdate { zone, is_whole, hosts }: ZoneUpdate) {
@@ -158,7 +174,8 @@ mod tests {
 
     fn slot_7_to(port: Id<Port>) -> ServiceUpdate {
         let (device_id, project_id, addresses, zones) = Default::default();
-        let callers = vec![(7, Some(Caller { port, device_id, project_id, addresses, zones }))];
+        let callers =
+            vec![(7, Some(Caller { port, device_id, project_id, addresses, zones, destination: None }))];
         ServiceUpdate { callers, ..ServiceUpdate::default() }
     }
 

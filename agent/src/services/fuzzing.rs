@@ -14,7 +14,10 @@ const SLOT: u16 = 1;
 static DIRECTORY: LazyLock<Directory> = LazyLock::new(|| {
     let (port, zone) = (Id::random(), ZoneId::of_project(""));
     let (device_id, project_id, addresses) = Default::default();
-    let callers = vec![(SLOT, Some(Caller { port, device_id, project_id, addresses, zones: vec![zone] }))];
+    let callers = vec![(
+        SLOT,
+        Some(Caller { port, device_id, project_id, addresses, zones: vec![zone], destination: None }),
+    )];
     let host = Host { name: "vm".into(), addresses: vec![[10, 0, 0, 5].into()], project_id: None };
     let mut directory = Directory::default();
     directory.follow_services(ServiceUpdate {

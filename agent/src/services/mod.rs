@@ -30,7 +30,7 @@ use tokio::time::{sleep, timeout};
 
 use crate::ServiceSettings;
 use crate::namespace::Namespace;
-pub use directory::Shared;
+pub use directory::{Directory, Shared};
 use quota::Quota;
 
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);

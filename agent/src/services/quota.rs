@@ -86,7 +86,9 @@ mod tests {
         for slot in 0..1100u16 {
             let (port, project_id) = (Id::random(), (slot / 100).to_string());
             let (device_id, addresses, zones) = Default::default();
-            directory.callers.insert(slot, Caller { port, device_id, project_id, addresses, zones });
+            directory
+                .callers
+                .insert(slot, Caller { port, device_id, project_id, addresses, zones, destination: None });
         }
         let all_for = |slots: std::ops::Range<u16>| {
             let (quota, directory) = (&quota, &directory);

@@ -10,7 +10,8 @@ use rtnetlink::packet_route::link::{InfoData, InfoVeth};
 use rtnetlink::{LinkUnspec, LinkVeth};
 
 use crate::namespace::Namespace;
-use crate::veth::{add_address, finish_checksums_in_software, fresh_name, netlink, set, set_if_present};
+use crate::sysctl::{set, set_if_present};
+use crate::veth::{add_address, finish_checksums_in_software, fresh_name, netlink};
 
 const PREFIX: &str = "svc-";
 

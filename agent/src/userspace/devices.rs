@@ -12,7 +12,8 @@ use tokio::sync::watch;
 
 use crate::Settings;
 use crate::switch::{Bridge, Interface, Switch};
-use crate::veth::{addressed_links, netlink, set, set_if_present, stop_merging_frames};
+use crate::sysctl::{set, set_if_present};
+use crate::veth::{addressed_links, netlink, stop_merging_frames};
 
 /// The bridge of each internal port.
 pub type Homes = BTreeMap<String, String>;

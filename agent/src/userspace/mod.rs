@@ -18,11 +18,6 @@ use crate::control::Control;
 use crate::link::Reports;
 
 const RETRY_INTERVAL: Duration = Duration::from_millis(200);
-/// A datapath that is made anew loses its settings, with no other sign.
-const CHECK_INTERVAL: Duration = Duration::from_secs(60);
-/// The least that Open vSwitch takes. By default, conntrack refuses the halves of a packet that a router
-/// has cut.
-const SMALLEST_FRAGMENT: &str = "400";
 
 pub async fn run(
     settings: &Settings,
@@ -56,24 +51,12 @@ async fn attend(
     plans: &mut watch::Receiver<Option<NodePlan>>,
     homes: &watch::Receiver<Homes>,
 ) -> Result<()> {
-    admit_small_fragments(control).await?;
-    let fragments = async {
-        loop {
-            sleep(CHECK_INTERVAL).await;
-            admit_small_fragments(control).await?;
-        }
-    };
     let failure: Result<Infallible> = tokio::select! {
         biased;
         () = control.closed() => return Ok(()),
-        failure = fragments => failure,
         failure = neighbours::keep(control, plans, homes) => failure,
         failure = cache::follow_address(control, settings.tunnels.as_ref().map(|it| it.local_ip)) => failure,
         failure = cache::keep_true(control) => failure,
     };
     failure.map(drop)
-}
-
-async fn admit_small_fragments(control: &Control) -> Result<()> {
-    control.ask("dpctl/ipf-set-min-frag", ["netdev@ovs-netdev", "v4", SMALLEST_FRAGMENT]).await.map(drop)
 }

@@ -399,7 +399,10 @@ impl Controller {
         let known = self.reports.referrers::<NodeReport>(datapath).find_map(|report| {
             let node = self.scheduler.newest().get(report.node())?;
             let bridge = report.bridges.iter().find(|bridge| bridge.datapath_id == datapath)?;
-            Some(((node.id, bridge.role.clone()), Wiring::agreed(bridge, ports).throttled(&report.throttles)))
+            Some((
+                (node.id, bridge.role.clone()),
+                Wiring::agreed(bridge, ports).throttled(&bridge.role, &report.throttles),
+            ))
         });
         let bridge = known.map(|(bridge, wiring)| {
             self.scheduler.set_wiring(&self.compiler, bridge.clone(), wiring);

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use deuteron_topology::{Bridge, BridgeReport, Enrolment, Node, Throttle};
+use deuteron_topology::{Bridge, BridgeReport, Enrolment, Metered, Node, Router, Throttle};
 use jiff::{SignedDuration, Timestamp};
 
 use super::{Ailment, Check, Evidence, listed};
@@ -19,17 +19,12 @@ pub(super) fn examine(evidence: &Evidence) -> Vec<Ailment> {
             continue;
         }
         let full_slots = evidence.report(node.id).into_iter().flat_map(|report| &report.full_slots);
+        let throttles = evidence.report(node.id).into_iter().flat_map(|report| &report.throttles);
         let bridges = evidence.report(node.id).map_or(&[][..], |report| &report.bridges);
         let on_node = dead_agent(evidence, node)
             .into_iter()
             .chain(disconnected(evidence, node, bridges))
-            .chain(
-                evidence
-                    .report(node.id)
-                    .into_iter()
-                    .flat_map(|report| &report.throttles)
-                    .map(|it| throttled(node, it)),
-            )
+            .chain(throttles.map(|it| throttled(evidence, node, it)))
             .chain(full_slots.filter_map(|&slot| full_conntrack(evidence, node, slot)))
             .chain(bridges.iter().filter_map(|bridge| no_uplink(evidence, node, bridge)))
             .chain(bridges.iter().flat_map(|bridge| refusals(evidence, node, bridge)));
@@ -61,15 +56,26 @@ fn full_conntrack(evidence: &Evidence, node: &Node, slot: u16) -> Option<Ailment
     Some(Check::FullConntrack.warning(problem, remedy).about(occupant))
 }
 
-fn throttled(node: &Node, &Throttle { port, metered, rate }: &Throttle) -> Ailment {
-    let problem = format!(
-        "The guest on port {port} caused too many upcalls, so {rate} packets a second pass of {metered}."
-    );
-    let remedy = format!(
-        "This ends a minute after its cause. If the traffic is honest, raise upcalls_per_port on {}.",
-        node.host()
-    );
-    Check::Throttled.warning(problem, remedy).about(port)
+fn throttled(evidence: &Evidence, node: &Node, &Throttle { port, metered, rate }: &Throttle) -> Ailment {
+    let router = evidence.model.referrers::<Router>(port).next();
+    let culprit = match router {
+        Some(router) => format!("The gateway of {}, on port {port},", evidence.label(router.id)),
+        None => format!("The guest on port {port}"),
+    };
+    let passing = format!("{rate} packets a second pass of {}", metered.packets(router.is_some()));
+    let raise = format!("If the traffic is honest, raise upcalls_per_port on {}.", node.host());
+    let (problem, remedy) = match metered {
+        Metered::Suspended => (
+            format!("{culprit} sent frames of too many ethertypes, so its link is down."),
+            "Stop the program in the guest that sends them.",
+        ),
+        Metered::Fragments => (
+            format!("{culprit} is in a project that left too many datagrams unfinished, so {passing}."),
+            "Find what loses fragments, or who sends unfinished datagrams.",
+        ),
+        _ => (format!("{culprit} caused too many upcalls, so {passing}."), raise.as_str()),
+    };
+    Check::Throttled.warning(problem, format!("This ends a minute after its cause. {remedy}")).about(port)
 }
 
 fn dead_agent(evidence: &Evidence, node: &Node) -> Option<Ailment> {

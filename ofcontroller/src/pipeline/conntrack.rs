@@ -60,8 +60,12 @@ fn occupy_slot(out: &mut Output, Placement { node, slot }: Placement, occupant: 
 
 /// Loads [`ZONE`] with the one that [`SLOT`] has for `purpose`.
 pub fn choose_zone(purpose: Purpose) -> [Action; 2] {
-    let slot_in = |bits: Subfield| Subfield::new(bits.field, 0, SLOTS.end().ilog2() as u8 + 1);
     [Action::load(ZONE, purpose.zone(0)), Action::copy(slot_in(SLOT), slot_in(ZONE))]
+}
+
+/// The bits that hold a slot, without a zone's purpose.
+pub fn slot_in(bits: Subfield) -> Subfield {
+    Subfield::new(bits.field, bits.offset, SLOTS.end().ilog2() as u8 + 1)
 }
 
 /// Says that this record's connections in `zone` hold only as long as `terms` stay the same.

@@ -78,7 +78,7 @@ fn multicast(view: &View, node: &Node, network: &Network, out: &mut Output) -> O
             ..Ct::default()
         };
         in_line.extend([Action::load(PART, number), run(Table::FloodPart)]);
-        in_passes.extend([Action::load(PART, number), isolated_on(node, pass)]);
+        in_passes.extend(actions![Action::load(PART, number), isolated_on(node, pass)]);
     }
     page.flow(Table::Flood, 100, here(), in_line);
     for family in Family::BOTH {

@@ -11,6 +11,7 @@ pub mod conntrack;
 mod directory;
 mod floating_ips;
 mod flooding;
+mod fragments;
 pub mod gateways;
 mod layout;
 mod legs;
@@ -67,6 +68,7 @@ const FEATURES: &[fn(&mut Rules)] = &[
     directory::register,
     migration::register,
     throttle::register,
+    fragments::register,
     userspace::register,
     plugins::register,
 ];

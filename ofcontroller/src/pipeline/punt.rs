@@ -37,6 +37,12 @@ pub enum ProjectMeter {
     Services = 6,
     /// Solicitations for its routers' gateways, which anyone can send.
     Solicitations = 7,
+    /// The fragments that go into its conntrack zones.
+    Fragments = 8,
+    /// The same, while it is throttled.
+    ThrottledFragments = 9,
+    /// Their bits.
+    FragmentBandwidth = 10,
 }
 
 impl Share {

@@ -15,7 +15,7 @@ use super::admission::is_revoked;
 use super::directory::has_interfaces;
 use super::matching::{MatchExt, actions, any, forget_in_port};
 use super::run;
-use super::tunnels::{Hop, marked, reserved_id, send};
+use super::tunnels::{Hop, marked, send};
 use crate::compiler::{Output, Rules, View};
 
 /// At 1,000 nodes there are as many parts as nodes in each, which makes for the shortest lists.
@@ -75,7 +75,7 @@ impl Flood<'_> {
         // Sending clears the mark.
         let mark = || Action::set(Field::PktMark, network.key);
         let relay = [forget_in_port(), mark(), run(OwnPart), mark(), run(Deliver)];
-        shared.flow(Admitted, 150, any().with(Field::TunId, reserved_id(network)), relay);
+        shared.flow(Admitted, 150, any().with(Field::TunId, network.reserved_tunnel_id()), relay);
         let from_elsewhere = send(parts.iter().flat_map(|part| part.entrances(Id::NIL)));
         shared.flow(Locate, priority, frames.clone(), from_elsewhere);
 
@@ -106,8 +106,9 @@ impl<'a> Part<'a> {
         let kinds: BTreeSet<_> = hops.iter().map(|hop| hop.kind).collect();
         let able =
             nodes.iter().filter(|node| node.admin_state_up && kinds.is_subset(&node.facts.tunnel_types));
-        let relay =
-            |node: &&Node| Some((node.id, Hop { id: reserved_id(network), ..Hop::to(network, node)? }));
+        let relay = |node: &&Node| {
+            Some((node.id, Hop { id: network.reserved_tunnel_id(), ..Hop::to(network, node)? }))
+        };
         Self { relays: able.filter_map(relay).collect(), hops, senders: nodes }
     }
 

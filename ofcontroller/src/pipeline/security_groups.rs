@@ -94,14 +94,14 @@ fn node(_: &View, node: &Node, out: &mut Output) -> Option<()> {
             Table::Filter,
             100,
             Filtering::Stateful.matches().ip(family),
-            [track(false, Some(Table::Tracked))],
+            track(false, Some(Table::Tracked)),
         );
         let by_packet = actions![Action::copy(INBOUND, INGRESS_RULES), judge()];
         page.flow(Table::Filter, 100, Filtering::Stateless.matches().ip(family), by_packet);
 
         let opening =
             Filtering::Stateful.matches().flagged(ALLOWED).unflagged(FLOODING).tracked(ct_state::NEW, 0);
-        page.flow(Table::Verdict, 300, opening.ip(family), [track(true, None), run(Table::Pass)]);
+        page.flow(Table::Verdict, 300, opening.ip(family), actions![track(true, None), run(Table::Pass)]);
         // The far address is read only now, as reading it narrows the datapath's flow to one peer.
         for filtering in [Filtering::Stateful, Filtering::Stateless] {
             for direction in [Direction::Ingress, Direction::Egress] {

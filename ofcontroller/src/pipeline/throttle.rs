@@ -1,13 +1,17 @@
-//! Meters the packets of a guest that causes too many upcalls, while its node's agent reports that.
+//! Meters the packets of a guest or a gateway that causes too many upcalls, while its node's agent reports that.
 //!
 //! A meter acts only once a packet has been translated. So a recirculation follows it, ahead of the lookups
 //! that narrow the datapath's flows. No other port's packets take that way.
 
 use deuteron_openflow::{Action, Bucket, Ct, Group, GroupKind, Match, Meter, MeterUnit, Zone, ct_state};
-use deuteron_topology::{Direction, Family, Metered, Node, Port, Scope, Throttle};
+use deuteron_topology::{Direction, Family, Metered, Node, Port, Router, Scope, Throttle};
 
+use super::legs::Legs;
 use super::matching::{MatchExt, actions, any, at_slot, raise};
-use super::register::{ALLOWED, FLOODING, INBOUND, READ_TO_THROTTLE, SLOT, THROTTLED, TRYING_REMOTES};
+use super::register::{
+    ALLOWED, AT_GATEWAY, FILTERING, FLOODING, FROM_OUTSIDE, INBOUND, OUTWARD, READ_TO_THROTTLE, SLOT,
+    THROTTLED, TRANSLATED, TRYING_REMOTES,
+};
 use super::security_groups::Filtering;
 use super::switching::LivePort;
 use super::userspace::isolated_on;
@@ -16,38 +20,47 @@ use crate::compiler::{Output, Page, Rules, View};
 
 /// A select group recirculates any frame, whereas conntrack takes only IP.
 const RECIRCULATION: u32 = 0xffff_fe00;
-/// Above those of QoS. With a direction and an OpenFlow port, the id of a meter.
+/// Above those of QoS. With a direction and an OpenFlow port, the id of a guest's meter.
 const FIRST_SERIES: u32 = 220;
+/// With a slot, the id of a gateway's meter.
+const GATEWAY_SERIES: u32 = 222;
 
 pub fn register(rules: &mut Rules) {
     rules.each(local_port);
+    rules.each(router);
 }
 
 fn local_port(view: &View, port: &Port, out: &mut Output) -> Option<()> {
     let throttles = view.throttles(port.node()?, port.interface());
     throttles.first()?;
     let live = LivePort::of(view, port)?;
-    let (node, mut page) = (view.get(live.node)?, out.br_int(Scope::of(live.node)));
-    let bucket = Bucket { weight: 1, ..Bucket::default() };
-    page.group(Group { id: RECIRCULATION, kind: GroupKind::Select, buckets: vec![bucket] });
+    let mut flows =
+        Flows { node: view.get(live.node)?, slot: live.slot, page: out.br_int(Scope::of(live.node)) };
     for &Throttle { metered, rate, .. } in throttles {
-        let direction = metered.direction();
+        let Some(direction) = metered.direction() else { continue };
         let id = (FIRST_SERIES + direction as u32) << 20 | live.interface.ofport;
-        let packets = at_slot(live.slot).bits(INBOUND, direction == Direction::Ingress);
-        page.metered(Table::Throttle, 100, packets, Meter::new(id, MeterUnit::Pktps, rate, Some(rate)));
+        flows.add_meter(at_slot(live.slot).bits(INBOUND, direction == Direction::Ingress), id, rate);
+        match direction {
+            Direction::Egress => flows.sent(&live, metered),
+            Direction::Ingress => flows.received(&live, metered),
+        }
+    }
+    Some(())
+}
 
-        let new = || at_slot(live.slot).flagged(INBOUND).unflagged(FLOODING).tracked(ct_state::NEW, 0);
-        match metered {
-            Metered::AllSent => sent(&mut page, &live),
-            Metered::NewSent => {
-                sent(&mut page, &live);
-                spare_connections(&mut page, node, &live);
-            }
-            Metered::NewReceived => step_in(&mut page, (Table::Tracked, 300), new(), meter(Table::Tracked)),
-            Metered::UnmatchedReceived => {
-                let unmatched = new().unflagged(ALLOWED).unflagged(TRYING_REMOTES);
-                step_in(&mut page, (Table::Verdict, 150), unmatched, meter(Table::Verdict));
-            }
+fn router(view: &View, router: &Router, out: &mut Output) -> Option<()> {
+    let gateway = router.gateway.as_ref()?;
+    for placement in &gateway.nodes {
+        let mut throttles = view.throttles(placement.node, gateway.port).iter();
+        let throttle = throttles.find(|it| it.metered.direction() == Some(Direction::Ingress));
+        let Some(&Throttle { metered, rate, .. }) = throttle else { continue };
+        let (node, slot) = (view.get(placement.node)?, placement.slot);
+        let mut flows = Flows { node, slot, page: out.br_int(Scope::of(node.id)) };
+        flows.add_meter(at_slot(slot), GATEWAY_SERIES << 20 | u32::from(slot), rate);
+        flows.step_in((Table::RouterOwn, 300), at_slot(slot), meter(Table::RouterOwn));
+        if metered == Metered::NewReceived {
+            flows.step_in((Table::Steer, 1000), at_slot(slot).tracked(ct_state::NEW, 0), meter(Table::Steer));
+            flows.routed(&Legs::of(view, router));
         }
     }
     Some(())
@@ -57,36 +70,119 @@ fn meter(then: Table) -> Vec<Action> {
     vec![run(Table::Throttle), Action::Group(RECIRCULATION), run(then)]
 }
 
-fn step_in(page: &mut Page, (table, priority): (Table, u16), packets: Match, then: Vec<Action>) {
-    // Reading a further bit makes the switch delete the flows that it has cached for these packets.
-    let evict = Action::copy(READ_TO_THROTTLE, THROTTLED);
-    page.flow(table, priority, packets.unflagged(THROTTLED), actions![evict, raise(THROTTLED), then]);
+/// Those of one slot.
+struct Flows<'a> {
+    node: &'a Node,
+    slot: u16,
+    page: Page<'a>,
 }
 
-/// A trunk's ports share the meter, so any one of their slots will do.
-fn sent(page: &mut Page, live: &LivePort) {
-    let then = actions![Action::load(SLOT, live.slot), meter(Table::Classify)];
-    step_in(page, (Table::Classify, 1000), live.interface.any_frames(), then);
-}
+impl Flows<'_> {
+    fn add_meter(&mut self, packets: Match, id: u32, rate: u32) {
+        let bucket = Bucket { weight: 1, ..Bucket::default() };
+        self.page.group(Group { id: RECIRCULATION, kind: GroupKind::Select, buckets: vec![bucket] });
+        self.page.metered(Table::Throttle, 100, packets, Meter::new(id, MeterUnit::Pktps, rate, Some(rate)));
+    }
 
-fn spare_connections(page: &mut Page, node: &Node, live: &LivePort) {
-    let in_zone = || Ct { zone: Zone::Immediate(live.slot), ..Ct::default() };
-    for family in Family::BOTH {
-        let look_up = isolated_on(node, Ct { table: Some(Table::Throttled.into()), ..in_zone() });
-        let then = vec![Action::load(SLOT, live.slot), look_up];
-        step_in(page, (Table::Classify, 1010), live.interface.frames().ip(family), then);
-        // Such a port tracks nothing itself. What it sends in answer is spared.
-        if live.filtering != Filtering::Stateful {
-            let received = at_slot(live.slot).ip(family).unflagged(FLOODING).unflagged(THROTTLED);
-            let note = isolated_on(node, Ct { commit: true, ..in_zone() });
-            page.flow(Table::Output, 300, received, [raise(THROTTLED), note, run(Table::Output)]);
+    fn step_in(&mut self, (table, priority): (Table, u16), packets: Match, then: Vec<Action>) {
+        // Reading a further bit makes the switch delete the flows that it has cached for these packets.
+        let evict = Action::copy(READ_TO_THROTTLE, THROTTLED);
+        self.page.flow(
+            table,
+            priority,
+            packets.unflagged(THROTTLED),
+            actions![evict, raise(THROTTLED), then],
+        );
+    }
+
+    fn sent(&mut self, live: &LivePort, metered: Metered) {
+        // A trunk's ports share the meter, so any one of their slots will do.
+        let select = Action::load(SLOT, live.slot);
+        self.step_in(
+            (Table::Classify, 1000),
+            live.interface.any_frames(),
+            actions![select.clone(), meter(Table::Classify)],
+        );
+        if metered == Metered::NewSent {
+            let sent = at_slot(live.slot).unflagged(INBOUND);
+            self.spare_connections((Table::Classify, 1010), live.interface.frames(), Some(select), sent);
+            self.track_answers(live, Direction::Ingress);
         }
     }
-    page.flow(
-        Table::Throttled,
-        100,
-        any().tracked(0, ct_state::NEW),
-        [Action::CtClear, run(Table::Classify)],
-    );
-    page.flow(Table::Throttled, 0, any(), actions![Action::CtClear, meter(Table::Classify)]);
+
+    fn received(&mut self, live: &LivePort, metered: Metered) {
+        let inbound = || at_slot(live.slot).flagged(INBOUND);
+        let unmatched = |packets: Match| packets.unflagged(ALLOWED).unflagged(TRYING_REMOTES);
+        if live.filtering == Filtering::Stateless {
+            let packets = inbound().bits(FILTERING, Filtering::Stateless as u8);
+            match metered {
+                Metered::NewReceived => {
+                    self.spare_connections((Table::Filter, 150), packets, None, inbound())
+                }
+                _ => self.spare_connections((Table::Verdict, 150), unmatched(packets), None, inbound()),
+            }
+            self.track_answers(live, Direction::Egress);
+        } else {
+            let new = inbound().tracked(ct_state::NEW, 0);
+            match metered {
+                Metered::NewReceived => self.step_in((Table::Tracked, 300), new, meter(Table::Tracked)),
+                _ => self.step_in((Table::Verdict, 150), unmatched(new), meter(Table::Verdict)),
+            }
+        }
+    }
+
+    /// What a gateway passes with no translation, and so otherwise does not track.
+    fn routed(&mut self, legs: &Legs) {
+        let arriving = at_slot(self.slot).flagged(FROM_OUTSIDE).unflagged(TRANSLATED);
+        self.spare_connections((Table::RouterIn, 330), arriving, None, at_slot(self.slot));
+
+        let exposed =
+            legs.inside().filter(|leg| legs.is_exposed(leg, Family::V4)).flat_map(|leg| &leg.subnets);
+        let sources =
+            exposed.filter(|subnet| subnet.cidr.addr().is_ipv4()).map(|subnet| any().sent_by(subnet.cidr));
+        for packets in sources.chain([any().ip(Family::V6)]) {
+            let leaving = packets.bits(SLOT, self.slot).flagged(OUTWARD).flagged(AT_GATEWAY);
+            let track = actions![raise(THROTTLED), self.commit_after(Table::Address)];
+            self.page.flow(Table::Address, 50, leaving.unflagged(THROTTLED), track);
+        }
+    }
+
+    /// Meters the IP among `packets`, unless conntrack knows its connection. They come back as `looked_up`.
+    fn spare_connections(
+        &mut self,
+        place: (Table, u16),
+        packets: Match,
+        first: Option<Action>,
+        looked_up: Match,
+    ) {
+        let look_up = isolated_on(self.node, Ct { table: Some(Table::Throttled.into()), ..self.in_zone() });
+        for family in Family::BOTH {
+            self.step_in(place, packets.clone().ip(family), actions![first.clone(), look_up.clone()]);
+        }
+        let known = looked_up.clone().tracked(0, ct_state::NEW);
+        self.page.flow(Table::Throttled, 200, known, [Action::CtClear, run(place.0)]);
+        self.page.flow(Table::Throttled, 100, looked_up, actions![Action::CtClear, meter(place.0)]);
+    }
+
+    /// A port that tracks nothing itself needs the connections of the other direction, to be spared their answers.
+    fn track_answers(&mut self, live: &LivePort, direction: Direction) {
+        let is_inbound = direction == Direction::Ingress;
+        let track = self.commit_after(if is_inbound { Table::Output } else { Table::Switch });
+        for family in Family::BOTH.into_iter().filter(|_| live.filtering != Filtering::Stateful) {
+            let packets = live.filtering.matches().bits(SLOT, live.slot).bits(INBOUND, is_inbound).ip(family);
+            self.page.flow(Table::Pass, 101, packets.unflagged(FLOODING), track.clone());
+        }
+    }
+
+    /// The packet goes on first, because the kernel drops one that finds its zone full.
+    fn commit_after(&self, table: Table) -> Vec<Action> {
+        actions![
+            Action::Clone(vec![run(table)]),
+            isolated_on(self.node, Ct { commit: true, ..self.in_zone() })
+        ]
+    }
+
+    fn in_zone(&self) -> Ct {
+        Ct { zone: Zone::Immediate(self.slot), ..Ct::default() }
+    }
 }

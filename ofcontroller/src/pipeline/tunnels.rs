@@ -36,13 +36,9 @@ fn tunnel(network: &Network, node: &Node) -> Option<(TunnelType, u32)> {
         Segment::Local => None,
         Segment::Tunnel { kind, id } => Some((kind, id)),
         Segment::Flat { .. } | Segment::Vlan { .. } => {
-            Some((*node.facts.tunnel_types.first()?, reserved_id(network)))
+            Some((*node.facts.tunnel_types.first()?, network.reserved_tunnel_id()))
         }
     }
-}
-
-pub(super) fn reserved_id(network: &Network) -> u32 {
-    RESERVED_TUNNEL_IDS.start() | network.key.0
 }
 
 /// Where a copy goes, and by which tunnel.

@@ -7,9 +7,10 @@
 //! whose translation now reads a further bit, and does that right. So dropping reads one bit, and passing
 //! another.
 
-use deuteron_openflow::{Action, Ct, Field, Subfield, Zone, ct_state};
+use deuteron_openflow::{Action, Ct, Field, Subfield, ct_state};
 use deuteron_topology::{Datapath, Family, Node, Scope};
 
+use super::fragments::enter_zone;
 use super::matching::{MatchExt, actions, any, clear, fragments, raise};
 use super::register::{ADDRESS4, READ_TO_PASS, UNCHECKED, ZONE};
 use super::{Drop, Table, run};
@@ -36,20 +37,15 @@ pub fn register(rules: &mut Rules) {
 
 /// Runs `ct` on a copy of the packet. Where it is the last action, the switch makes no copy.
 pub fn isolated(ct: Ct) -> Action {
-    let note_zone = match ct.zone {
-        Zone::Field(ZONE) => None,
-        Zone::Field(bits) => Some(Action::copy(bits, ZONE)),
-        Zone::Immediate(zone) => Some(Action::load(ZONE, zone)),
-    };
-    let prepare = ct.table.map(|_| actions![note_zone, run(Table::Passing), raise(UNCHECKED)]);
-    Action::Clone(actions![prepare, Action::Ct(ct)])
+    let prepare = ct.table.map(|_| [run(Table::Passing), raise(UNCHECKED)]);
+    Action::Clone(actions![enter_zone(&ct), prepare, Action::Ct(ct)])
 }
 
 /// For a node's own flows. The kernel needs no copies, and limits how deep they nest.
-pub fn isolated_on(node: &Node, ct: Ct) -> Action {
+pub fn isolated_on(node: &Node, ct: Ct) -> Vec<Action> {
     match node.facts.datapath {
-        Datapath::Netdev => isolated(ct),
-        Datapath::System => Action::Ct(ct),
+        Datapath::Netdev => vec![isolated(ct)],
+        Datapath::System => actions![enter_zone(&ct), Action::Ct(ct)],
     }
 }
 

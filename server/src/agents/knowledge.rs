@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use deuteron_topology::appliance::AppliancePlan;
 use deuteron_topology::dns::{Host, HostId, ZoneId};
-use deuteron_topology::{Appliance, Caller, Id, NodePlan, ServerMessage, ServiceUpdate, ZoneUpdate};
+use deuteron_topology::{
+    Appliance, Caller, HostedGateway, Id, NodePlan, ServerMessage, ServiceUpdate, ZoneUpdate,
+};
 use imbl::OrdMap;
 use imbl::ordmap::DiffItem;
 
@@ -14,8 +16,7 @@ pub(super) struct Knowledge {
     pub plan: Option<Arc<NodePlan>>,
     pub dns_domain: String,
     pub callers: OrdMap<u16, Arc<Caller>>,
-    /// The project of each.
-    pub routers: OrdMap<u16, Arc<String>>,
+    pub gateways: OrdMap<u16, Arc<HostedGateway>>,
     pub zones: OrdMap<ZoneId, Zone>,
     pub appliances: OrdMap<Id<Appliance>, Arc<AppliancePlan>>,
 }
@@ -42,7 +43,7 @@ impl Knowledge {
             is_whole: known.plan.is_none(),
             dns_domain: (self.dns_domain != known.dns_domain).then(|| self.dns_domain.clone()),
             callers: updates(&known.callers, &self.callers),
-            routers: updates(&known.routers, &self.routers),
+            gateways: updates(&known.gateways, &self.gateways),
             zones: Vec::new(),
             appliances: updates(&known.appliances, &self.appliances),
         };

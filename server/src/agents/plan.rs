@@ -6,7 +6,8 @@ use std::net::IpAddr;
 use deuteron_topology::dns::ZoneId;
 use deuteron_topology::qos::Guarantee;
 use deuteron_topology::{
-    Caller, Datapath, Enrolment, Id, Model, Network, Node, Peer, Placement, Port, Router,
+    Caller, Datapath, Destination, Enrolment, HostedGateway, Id, Model, Network, Node, Peer, Placement, Port,
+    Router, Segment, SegmentId,
 };
 
 /// Gateways watch every node, and every node watches the gateways. Both ends choose the same tunnel type.
@@ -66,11 +67,14 @@ impl<'a> Callers<'a> {
         let look = || visible_networks(self.model, port.network).map(ZoneId::of_network).collect();
         let of_networks = self.zones.entry(port.network).or_insert_with(look).iter().copied();
         let zones = of_networks.chain([ZoneId::of_project(&port.meta.project_id)]).collect();
-        Some(Caller { zones, ..caller(port) })
+        let group = port.security.groups.first().and_then(|&group| self.model.get(group));
+        let is_stateless = port.security.enabled && group.is_none_or(|group| !group.stateful);
+        let destination = is_stateless.then(|| destination(self.model, port)).flatten();
+        Some(Caller { zones, destination, ..caller(port) })
     }
 }
 
-/// Without its zones, which depend on other records.
+/// Without its zones and its destination, which depend on other records.
 pub(super) fn caller(port: &Port) -> Caller {
     Caller {
         port: port.interface(),
@@ -78,7 +82,29 @@ pub(super) fn caller(port: &Port) -> Caller {
         project_id: port.meta.project_id.clone(),
         addresses: port.addresses().collect(),
         zones: Vec::new(),
+        destination: None,
     }
+}
+
+pub(super) fn gateway_at(model: &Model, placement: Placement) -> Option<HostedGateway> {
+    let router: &Router = model.get(model.holder(placement.claim())?.id()?)?;
+    let port = router.gateway.as_ref()?.port;
+    let destination = model.get(port).and_then(|port| destination(model, port));
+    Some(HostedGateway { port, project_id: router.meta.project_id.clone(), destination })
+}
+
+fn destination(model: &Model, port: &Port) -> Option<Destination> {
+    Some(Destination { segments: segment_ids(model.get(port.network)?), macs: port.macs().collect() })
+}
+
+pub(super) fn segment_ids(network: &Network) -> Vec<SegmentId> {
+    let own = network.segments().filter_map(|segment| match *segment {
+        Segment::Local => None,
+        Segment::Flat { .. } => Some(SegmentId::Flat),
+        Segment::Vlan { id, .. } => Some(SegmentId::Vlan(id)),
+        Segment::Tunnel { id, .. } => Some(SegmentId::Tunnel(id)),
+    });
+    own.chain([SegmentId::Tunnel(network.reserved_tunnel_id())]).collect()
 }
 
 pub(super) fn networks_of(model: &Model, router: Id<Router>) -> impl Iterator<Item = Id<Network>> {

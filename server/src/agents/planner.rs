@@ -34,7 +34,7 @@ struct Stale {
     plans: QuickSet<Id<Node>>,
     tunnel_ends: bool,
     callers: Vec<Placement>,
-    routers: Vec<Placement>,
+    gateways: Vec<Placement>,
     /// Their guests may see other zones now.
     networks: QuickSet<Id<Network>>,
     zones: QuickSet<ZoneId>,
@@ -65,7 +65,7 @@ impl Planner {
         let placements = self.model.referrers::<Port>(node).flat_map(Port::placements);
         self.refresh_callers(placements.filter(|placement| placement.node == node).collect());
         let gateways = self.model.referrers::<Router>(node).flat_map(Router::gateway_nodes);
-        gateways.filter(|placement| placement.node == node).for_each(|&it| self.refresh_router(it));
+        gateways.filter(|placement| placement.node == node).for_each(|&it| self.refresh_gateway(it));
         knowledge
     }
 
@@ -99,7 +99,7 @@ impl Planner {
         let guests = stale.networks.into_iter().flat_map(|network| model.referrers::<Port>(network));
         stale.callers.extend(guests.flat_map(Port::placements));
         self.refresh_callers(stale.callers);
-        stale.routers.into_iter().for_each(|placement| self.refresh_router(placement));
+        stale.gateways.into_iter().for_each(|placement| self.refresh_gateway(placement));
         for zone in stale.zones {
             let readers = self.readers.get(&zone).into_iter().flatten();
             for agent in readers.filter_map(|(node, _)| self.agents.get(node)) {
@@ -140,10 +140,17 @@ impl Planner {
     }
 
     fn find_stale(&self, change: Change, stale: &mut Stale) {
-        let as_caller = |port: &Port| (Vec::from_iter(port.placements()), plan::caller(port));
-        stale.callers.extend(differing(change, as_caller).flat_map(Port::placements));
-        let routers = differing(change, |router: &Router| router.gateway_nodes().to_vec());
-        stale.routers.extend(routers.flat_map(Router::gateway_nodes));
+        let as_caller = |port: &Port| {
+            (Vec::from_iter(port.placements()), plan::caller(port), port.mac, port.security.clone())
+        };
+        let on_other_segments =
+            differing(change, plan::segment_ids).take(1).flat_map(|it| self.model.referrers::<Port>(it.id));
+        for port in differing(change, as_caller).chain(on_other_segments) {
+            stale.callers.extend(port.placements());
+            stale.gateways.extend(self.model.referrers::<Router>(port.id).flat_map(Router::gateway_nodes));
+        }
+        let routers = differing(change, |router: &Router| router.gateway.clone());
+        stale.gateways.extend(routers.flat_map(Router::gateway_nodes));
         for port in differing(change, Port::interface_of) {
             let Some(router) = port.interface_of() else { continue };
             stale.networks.extend(plan::networks_of(&self.model, router).chain([port.network]));
@@ -187,12 +194,11 @@ impl Planner {
         });
     }
 
-    fn refresh_router(&self, placement: Placement) {
+    fn refresh_gateway(&self, placement: Placement) {
         let Some(agent) = self.agents.get(&placement.node) else { return };
-        let router = self.model.holder(placement.claim()).and_then(|it| self.model.get::<Router>(it.id()?));
-        agent.send_modify(|knowledge| match router {
-            Some(it) => drop(knowledge.routers.insert(placement.slot, it.meta.project_id.clone().into())),
-            None => drop(knowledge.routers.remove(&placement.slot)),
+        agent.send_modify(|knowledge| match plan::gateway_at(&self.model, placement) {
+            Some(gateway) => drop(knowledge.gateways.insert(placement.slot, gateway.into())),
+            None => drop(knowledge.gateways.remove(&placement.slot)),
         });
     }
 

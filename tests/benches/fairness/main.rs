@@ -29,7 +29,7 @@ const DEFAULT_QUOTAS: &str = "[quotas]\nquota_network = 100\nquota_subnet = 100\
 /// Makes what a use needs beforehand, and returns the use itself.
 type Prepare = for<'a> fn(&'a Heavy<'a>) -> Load<'a>;
 
-const USES: [(&str, Prepare); 17] = [
+const USES: [(&str, Prepare); 22] = [
     ("nothing", heavy::nothing),
     ("subnet-pools", writes::subnet_pools),
     ("many-writers", writes::many_writers),
@@ -47,6 +47,11 @@ const USES: [(&str, Prepare); 17] = [
     ("dhcp-flood", packets::dhcp_flood),
     ("dns-flood", packets::dns_flood),
     ("arp-flood", packets::arp_flood),
+    ("ethertypes", packets::ethertypes),
+    ("stateless-scan", packets::stateless_scan),
+    ("gateway-pings", packets::gateway_pings),
+    ("fragments", packets::fragments),
+    ("many-projects", packets::many_projects),
 ];
 
 fn main() -> ExitCode {

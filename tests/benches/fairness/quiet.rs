@@ -19,6 +19,7 @@ const BETWEEN_LOOKS: Duration = Duration::from_millis(2);
 /// A lost discovery costs a client at least this long.
 const DHCP_RETRY: Duration = Duration::from_secs(1);
 const REQUESTS_TO_A_TOKEN: u32 = 20;
+const FRAGMENTED_BYTES: usize = 4000;
 
 pub struct Quiet {
     api: Api,
@@ -128,12 +129,14 @@ impl Quiet {
         every(BETWEEN_LEASES, is_over).map(ask).collect()
     }
 
-    /// Counts the unanswered among pings that each open a connection: on the network, and by SNAT.
+    /// Counts the unanswered among pings that each open a connection: on the network, by SNAT, and in fragments.
     fn connections(&self, is_over: &AtomicBool) -> usize {
-        let targets = [self.neighbour.ip(), UPSTREAM];
-        every(BETWEEN_CONNECTIONS, is_over)
-            .filter(|&(number, _)| !self.client.reaches(targets[number as usize % 2]))
-            .count()
+        let is_answered = |number: u32| match number % 3 {
+            0 => self.client.reaches(self.neighbour.ip()),
+            1 => self.client.reaches(UPSTREAM),
+            _ => self.client.delivers_bytes(self.neighbour.ip(), &self.neighbour, FRAGMENTED_BYTES),
+        };
+        every(BETWEEN_CONNECTIONS, is_over).filter(|&(number, _)| !is_answered(number)).count()
     }
 }
 

@@ -18,8 +18,8 @@ use crate::{
 };
 pub use enrolment::{Arrival, Credential, Directions, Enrolment, JoinRequest, TrustUpdate};
 pub use protocol::{
-    AgentMessage, Attachment, Bridge, BridgeReport, Caller, DatapathId, Metered, NodePlan, NodeReport, Peer,
-    ServerMessage, ServiceUpdate, SwitchPort, Throttle, ZoneUpdate,
+    AgentMessage, Attachment, Bridge, BridgeReport, Caller, DatapathId, Destination, HostedGateway, Metered,
+    NodePlan, NodeReport, Peer, SegmentId, ServerMessage, ServiceUpdate, SwitchPort, Throttle, ZoneUpdate,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -10,7 +10,7 @@ use super::{Node, NodeFacts};
 use crate::appliance::{Appliance, AppliancePlan, ApplianceStatuses};
 use crate::dns::{Host, HostId, ZoneId};
 use crate::qos::Guarantee;
-use crate::{Direction, Id, Kind, KindInfo, Link, Mark, Port, Record, TunnelType};
+use crate::{Direction, Id, Kind, KindInfo, Link, Mac, Mark, Port, Record, TunnelType};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -79,9 +79,9 @@ pub struct ServiceUpdate {
     pub dns_domain: Option<String>,
     /// The ports that are bound to the node, by slot.
     pub callers: Vec<(u16, Option<Caller>)>,
-    /// The project of each router that has a gateway on the node, by slot.
+    /// The routers that have a gateway on the node, by slot.
     #[serde(default)]
-    pub routers: Vec<(u16, Option<String>)>,
+    pub gateways: Vec<(u16, Option<HostedGateway>)>,
     /// The zones that callers see, each with the further domain that its names are in, or else nothing.
     pub zones: Vec<(ZoneId, Option<String>)>,
     #[serde(default)]
@@ -97,6 +97,32 @@ pub struct Caller {
     pub addresses: Vec<IpAddr>,
     /// The first of these that has a name answers for it.
     pub zones: Vec<ZoneId>,
+    /// Only if its groups are stateless. Otherwise the conntrack zone shows which cached flows are for it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub destination: Option<Destination>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct HostedGateway {
+    /// The router's port on its external network.
+    pub port: Id<Port>,
+    pub project_id: String,
+    pub destination: Option<Destination>,
+}
+
+/// What a datapath sees of the frames that a tunnel or a wire brings to a port.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Destination {
+    pub segments: Vec<SegmentId>,
+    pub macs: Vec<Mac>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum SegmentId {
+    Flat,
+    Vlan(u16),
+    Tunnel(u32),
 }
 
 /// A large network's names reach many nodes and change often, so only what differs is sent.
@@ -118,7 +144,7 @@ pub struct NodeReport {
     /// How far the database had come when a server last said so.
     #[serde(default)]
     pub mark: Option<Mark>,
-    /// At most one for each interface and direction.
+    /// At most one for each port and direction, and one for its fragments.
     #[serde(default)]
     pub throttles: Vec<Throttle>,
     /// The slots that have had a full conntrack zone within the last minute.
@@ -126,10 +152,10 @@ pub struct NodeReport {
     pub full_slots: BTreeSet<u16>,
 }
 
-/// A guest has caused too many upcalls, so some of its packets are to be metered.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// A guest or a gateway takes too much of the datapath, so some of its packets are to be metered.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Throttle {
-    /// That of its interface: for a subport, the parent.
+    /// That of a guest's interface (for a subport, the parent), or a router's gateway port.
     pub port: Id<Port>,
     pub metered: Metered,
     /// In packets a second.
@@ -142,27 +168,35 @@ pub struct Throttle {
 pub enum Metered {
     NewSent,
     AllSent,
+    /// The same, but no meter acts early enough, so the agent has also set the guest's link down.
+    Suspended,
+    /// For a gateway: what the router answers itself.
     UnmatchedReceived,
     NewReceived,
+    /// Those on their way into conntrack. A project's ports share the rate.
+    Fragments,
 }
 
 impl Metered {
-    pub fn direction(self) -> Direction {
+    pub fn direction(self) -> Option<Direction> {
         match self {
-            Self::NewSent | Self::AllSent => Direction::Egress,
-            Self::UnmatchedReceived | Self::NewReceived => Direction::Ingress,
+            Self::NewSent | Self::AllSent | Self::Suspended => Some(Direction::Egress),
+            Self::UnmatchedReceived | Self::NewReceived => Some(Direction::Ingress),
+            Self::Fragments => None,
         }
     }
-}
 
-impl fmt::Display for Metered {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
+    /// What is metered, in words.
+    pub fn packets(self, is_gateway: bool) -> &'static str {
+        match self {
             Self::NewSent => "what it sends outside established connections",
-            Self::AllSent => "all that it sends",
+            Self::AllSent | Self::Suspended => "all that it sends",
+            Self::UnmatchedReceived if is_gateway => "what the router answers itself, such as pings",
             Self::UnmatchedReceived => "the new connections to it that no rule allows by address and port",
+            Self::NewReceived if is_gateway => "the new connections from outside that it routes or balances",
             Self::NewReceived => "the new connections to it",
-        })
+            Self::Fragments => "its project's fragments",
+        }
     }
 }
 

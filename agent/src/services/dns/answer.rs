@@ -117,7 +117,14 @@ mod tests {
         directory.follow_names(ZoneUpdate { zone, is_whole: true, hosts: hosts.into() });
         let resolve = |project: &str, name| {
             let (port, (device_id, addresses)) = (Id::random(), Default::default());
-            let caller = Caller { port, device_id, project_id: project.into(), addresses, zones: vec![zone] };
+            let caller = Caller {
+                port,
+                device_id,
+                project_id: project.into(),
+                addresses,
+                zones: vec![zone],
+                destination: None,
+            };
             lookup(&directory, &caller, &Query::new(), name).unwrap()
         };
         assert_eq!(resolve("red", "db"), [RData::from(address(1))]);

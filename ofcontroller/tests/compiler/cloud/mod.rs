@@ -454,11 +454,14 @@ impl Cloud {
             ports.iter().map(|port| (port.ofport, SeenPort { name: String::new(), is_live: true })).collect();
         let report =
             BridgeReport { role: bridge.1.clone(), name: String::new(), datapath_id: DatapathId(0), ports };
-        let all = [Metered::NewSent, Metered::AllSent, Metered::UnmatchedReceived, Metered::NewReceived];
-        let throttled = (0..GUESTS).zip(all.into_iter().cycle()).skip(report.ports.len() % 3).step_by(3);
+        use Metered::*;
+        let all = [NewSent, AllSent, UnmatchedReceived, NewReceived, Fragments];
+        let ports = (0..GUESTS).chain((0..ROUTERS).map(gateway_port));
+        let throttled = ports.zip(all.into_iter().cycle().skip(report.ports.len() % 5));
+        let throttled = throttled.skip(report.ports.len() % 3).step_by(3);
         let throttles =
-            Vec::from_iter(throttled.map(|(guest, metered)| Throttle { port: id(guest), metered, rate: 9 }));
-        self.wirings.insert(bridge.clone(), Wiring::agreed(&report, &seen).throttled(&throttles));
+            Vec::from_iter(throttled.map(|(port, metered)| Throttle { port: id(port), metered, rate: 9 }));
+        self.wirings.insert(bridge.clone(), Wiring::agreed(&report, &seen).throttled(&bridge.1, &throttles));
         self.reports.insert(bridge, report);
     }
 }
