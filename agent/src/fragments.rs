@@ -3,13 +3,13 @@
 //! The controller meters what each project adds. The kernel's store is made large and brief enough for that
 //! rate. The userspace datapath's cannot be, so there a project that fills it is throttled.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use deuteron_topology::fragments::{KERNEL_BYTES, KERNEL_SECONDS, USERSPACE_FRAGMENTS};
-use deuteron_topology::{Datapath, Metered, SLOTS, Throttle};
+use deuteron_topology::{Datapath, Id, Metered, Port, SLOTS, Throttle};
 use nix::sys::sysinfo::sysinfo;
 use tokio::time::{Instant, sleep};
 
@@ -29,10 +29,10 @@ const PARTS_OF_MEMORY: u64 = 32;
 /// The least that Open vSwitch takes. By default, conntrack refuses the halves of a packet that a router
 /// has cut.
 const SMALLEST_FRAGMENT: &str = "400";
-/// What the projects that are not throttled may hold together. The rest is for the time that a throttle takes.
-const UNTHROTTLED: u64 = USERSPACE_FRAGMENTS / 5;
-/// Fragments a second, at which a project holds about 250.
-const THROTTLED_RATE: u32 = 10;
+/// The ports that are not throttled may hold this part of what is free. The rest is for the time that a throttle takes.
+const UNTHROTTLED_PARTS: u64 = 4;
+/// Fragments a second, for all throttled projects together. They then hold about 1,000.
+const THROTTLED_RATE: u32 = 40;
 
 pub async fn run(settings: &Settings, mut reports: Reports, shared: &Shared) -> Infallible {
     let (mut logged, mut throttled) = (None, Throttled::default());
@@ -83,86 +83,108 @@ async fn keep_userspace(control: &Control, shared: &Shared, throttled: &mut Thro
         let next_check = Instant::now() + CHECK_INTERVAL;
         while Instant::now() < next_check {
             throttled.expire(Instant::now());
-            let status = control.ask("dpctl/ipf-get-status", [USERSPACE]).await?;
-            if number(&status, "num frag: ").context("its count is unknown")? > UNTHROTTLED {
-                // Some releases take only one argument, which does if the node has only this datapath.
-                let datagrams = match control.ask("dpctl/ipf-get-status", ["-m"]).await {
-                    Ok(datagrams) => datagrams,
-                    Err(_) => control.ask("dpctl/ipf-get-status", ["-m", USERSPACE]).await?,
-                };
-                throttled.judge(held(&datagrams, &shared.directory.borrow()), Instant::now());
-            }
+            let judged = judge(control, shared, throttled).await;
             let list = throttled.list(&shared.directory.borrow());
             shared.set_throttles(|it| it.metered == Metered::Fragments, list);
+            judged?;
             sleep(POLL_INTERVAL).await;
         }
     }
+}
+
+async fn judge(control: &Control, shared: &Shared, throttled: &mut Throttled) -> Result<()> {
+    let status = control.ask("dpctl/ipf-get-status", [USERSPACE]).await?;
+    let total = number(&status, "num frag: ").context("its count is unknown")?;
+    let allowed = USERSPACE_FRAGMENTS.saturating_sub(total).max(USERSPACE_FRAGMENTS / 5) / UNTHROTTLED_PARTS;
+    if total > allowed {
+        // Some releases take only one argument, which does if the node has only this datapath.
+        let datagrams = match control.ask("dpctl/ipf-get-status", ["-m"]).await {
+            Ok(datagrams) => datagrams,
+            Err(_) => control.ask("dpctl/ipf-get-status", ["-m", USERSPACE]).await?,
+        };
+        throttled.judge(held(&datagrams, &shared.directory.borrow()), allowed, Instant::now());
+    }
+    Ok(())
 }
 
 fn number(text: &str, label: &str) -> Option<u64> {
     text.split_once(label)?.1.split([',', '\n']).next()?.parse().ok()
 }
 
-/// How many fragments each project holds.
-fn held(datagrams: &str, directory: &Directory) -> BTreeMap<String, u64> {
-    let projects = BTreeMap::from_iter(directory.occupants().map(|(slot, _, project)| (slot, project)));
-    let mut held = BTreeMap::new();
+/// How many fragments each port holds, by project.
+type Held = BTreeMap<String, BTreeMap<Id<Port>, u64>>;
+
+fn held(datagrams: &str, directory: &Directory) -> Held {
+    let occupants =
+        BTreeMap::from_iter(directory.occupants().map(|(slot, port, project)| (slot, (port, project))));
+    let mut held = Held::new();
     for line in datagrams.lines() {
-        let project =
-            number(line, ",zone=").and_then(|zone| projects.get(&(zone as u16 & *SLOTS.end() as u16)));
-        if let Some((&project, count)) = project.zip(number(line, ",num_fragments=")) {
-            *held.entry(project.to_owned()).or_default() += count;
+        let occupant =
+            number(line, ",zone=").and_then(|zone| occupants.get(&(zone as u16 & *SLOTS.end() as u16)));
+        if let Some((&(port, project), count)) = occupant.zip(number(line, ",num_fragments=")) {
+            *held.entry(project.to_owned()).or_default().entry(port).or_default() += count;
         }
     }
     held
 }
 
-/// Since when each project is.
+/// By project: since when, and which of its ports. `None` is all of them.
 #[derive(Default)]
-struct Throttled(BTreeMap<String, Instant>);
+struct Throttled(BTreeMap<String, (Instant, Option<BTreeSet<Id<Port>>>)>);
 
 impl Throttled {
-    /// Adds those that hold the most, until the others hold no more than they may.
-    fn judge(&mut self, held: BTreeMap<String, u64>, now: Instant) {
-        let mut others =
-            Vec::from_iter(held.into_iter().filter(|(project, _)| !self.0.contains_key(project)));
-        others.sort_by_key(|&(_, count)| count);
+    fn covers(&self, project: &str, port: Id<Port>) -> bool {
+        self.0.get(project).is_some_and(|(_, ports)| ports.as_ref().is_none_or(|ports| ports.contains(&port)))
+    }
+
+    /// Adds the projects that hold the most, until the others hold no more than `allowed`. Anyone can send a port
+    /// fragments, so at first only the ports that hold them are throttled. The store would not outlast a third try.
+    fn judge(&mut self, mut held: Held, allowed: u64, now: Instant) {
+        held.iter_mut().for_each(|(project, ports)| ports.retain(|&port, _| !self.covers(project, port)));
+        let mut projects = Vec::from_iter(
+            held.into_iter().map(|(project, ports)| (ports.values().sum::<u64>(), project, ports)),
+        );
+        projects.sort();
         let mut total = 0;
-        for (project, count) in others {
+        for (count, project, mut ports) in projects {
             total += count;
-            if total > UNTHROTTLED {
-                tracing::warn!(
-                    project,
-                    "{count} fragments are unfinished; metering the project's for a minute"
-                );
-                self.0.insert(project, now);
+            if total > allowed {
+                tracing::warn!(project, "{count} fragments are unfinished; metering them for a minute");
+                let parts = 2 * ports.len() as u64;
+                ports.retain(|_, own| *own * parts > count);
+                let ports = (!self.0.contains_key(&project)).then(|| ports.into_keys().collect());
+                self.0.insert(project, (now, ports));
             }
         }
     }
 
     fn expire(&mut self, now: Instant) {
-        self.0.retain(|_, since| now - *since < THROTTLE_TIME);
+        self.0.retain(|_, (since, _)| now - *since < THROTTLE_TIME);
     }
 
     fn list(&self, directory: &Directory) -> Vec<Throttle> {
-        let ports = directory.occupants().filter(|&(_, _, project)| self.0.contains_key(project));
-        ports
-            .map(|(_, port, _)| Throttle { port, metered: Metered::Fragments, rate: THROTTLED_RATE })
-            .collect()
+        let rate = THROTTLED_RATE.div_ceil(self.0.len().max(1) as u32);
+        let ports = directory.occupants().filter(|&(_, port, project)| self.covers(project, port));
+        ports.map(|(_, port, _)| Throttle { port, metered: Metered::Fragments, rate }).collect()
     }
 }
 
 #[test]
-fn only_those_that_hold_the_most_are_throttled_and_only_for_a_minute() {
+fn the_ports_that_hold_the_most_are_throttled_and_then_their_project() {
     let (mut throttled, start) = (Throttled::default(), Instant::now());
-    let mut after = |seconds, held: &[(&str, u64)]| {
-        let now = start + Duration::from_secs(seconds);
+    let ports = ["a", "a", "a", "b"].map(|project| (project, Id::random()));
+    let mut after = |seconds, counts: [u64; 4]| {
+        let (now, mut held) = (start + Duration::from_secs(seconds), Held::new());
+        for ((project, port), count) in ports.into_iter().zip(counts) {
+            held.entry(project.into()).or_default().insert(port, count);
+        }
         throttled.expire(now);
-        throttled.judge(held.iter().map(|&(project, count)| (project.into(), count)).collect(), now);
-        Vec::from_iter(throttled.0.keys().cloned())
+        throttled.judge(held, 1000, now);
+        ports.map(|(project, port)| throttled.covers(project, port))
     };
-    assert_eq!(after(0, &[("a", 700), ("b", 300)]), [""; 0]);
-    assert_eq!(after(1, &[("a", 700), ("b", 300), ("c", 20)]), ["a"]);
-    assert_eq!(after(2, &[("a", 2000), ("b", 900), ("c", 20)]), ["a"]);
-    assert_eq!(after(61, &[("b", 1500), ("c", 1500), ("d", 20)]), ["b", "c"]);
+    assert_eq!(after(0, [690, 10, 0, 300]), [false; 4]);
+    assert_eq!(after(1, [700, 10, 0, 300]), [true, false, false, false]);
+    assert_eq!(after(2, [2000, 10, 0, 900]), [true, false, false, false]);
+    assert_eq!(after(3, [2000, 1000, 0, 20]), [true, true, true, false]);
+    assert_eq!(after(63, [20, 0, 0, 1500]), [false, false, false, true]);
 }

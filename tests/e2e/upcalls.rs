@@ -243,7 +243,16 @@ fn so_is_what_it_broadcasts() {
         let node = Node::up("--nodes 2", LIMIT);
         let (target, sender) = target_and_sender(&node, stateful);
         let to_all = path(&sender, &target).from.to(End { mac: BROADCAST, ip: Ipv4Addr::BROADCAST.into() });
-        node.assert_throttled(node.flood(&sender, forged(to_all)), &target.port, "that no rule allows");
+        let words = if stateful { "that no rule allows" } else { "broadcast and multicast" };
+        node.assert_throttled(node.flood(&sender, forged(to_all)), &target.port, words);
+        let meters = node.throttles();
+        let used = Vec::from_iter(
+            meters.lines().filter(|line| line.contains("meter") && !line.contains("n_packets=0,")),
+        );
+        assert!(
+            used.iter().all(|line| line.contains("reg0=0xc00/0xc00")),
+            "unicast has another meter: {meters}"
+        );
     }
 }
 

@@ -45,7 +45,7 @@ pub fn larger_size(table: Table, projects: usize, memory_bytes: u64) -> Option<u
 
 /// For a zone that has yet to get its own.
 pub fn default_limit(table: Table) -> u64 {
-    (table.size / 4 / UNKNOWN_ZONES).max(1)
+    (table.size / 4 / UNKNOWN_ZONES).max(2)
 }
 
 /// The limit that each of `zones` should have.
@@ -72,7 +72,9 @@ pub fn divide(table: Table, zones: &[Zone]) -> Vec<u64> {
         let weights = Vec::from_iter(own.iter().map(|&index| zones[index].count + IDLE_WEIGHT));
         let parts = split(headroom, 2, &weights).zip(split((free + held) / 2, 4, &weights));
         for (&index, (headroom, threshold)) in own.iter().zip(parts) {
-            limits[index] = zones[index].settle(threshold.min(zones[index].count + headroom));
+            let limit = zones[index].settle(threshold.min(zones[index].count + headroom));
+            // The switch shows a zone with that limit as one with none.
+            limits[index] = limit - u64::from(limit == default_limit(table));
         }
     }
     limits

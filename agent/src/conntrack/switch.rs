@@ -72,9 +72,13 @@ impl Switch {
     }
 
     pub async fn usage(&self, zones: &[u16]) -> Result<BTreeMap<u16, Usage>> {
-        let mut all = BTreeMap::new();
+        let mut all = BTreeMap::<_, Usage>::new();
         for zones in zones.chunks(ZONES_A_COMMAND) {
             all.extend(parse(&self.ask("dpctl/ct-get-limits", [list(zones)]).await?));
+        }
+        if self.datapath == Datapath::Netdev {
+            // It may show one count for all the zones under the default limit.
+            all.values_mut().filter(|usage| usage.limit.is_none()).for_each(|usage| usage.count = 0);
         }
         Ok(all)
     }

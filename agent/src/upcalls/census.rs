@@ -141,7 +141,7 @@ impl Usage {
             || self.flows as f64 > allowance.flows as f64 * GROSS / 2.0;
         let (ports, metered) = match &cause {
             Cause::Flooded(segment) => {
-                (owners.stateless.get(segment).map_or(&[][..], Vec::as_slice), Metered::UnmatchedReceived)
+                (owners.stateless.get(segment).map_or(&[][..], Vec::as_slice), Metered::Floods)
             }
             Cause::Received(port) => (std::slice::from_ref(port), Metered::UnmatchedReceived),
             Cause::Sent(port) if self.ethertypes.len() > MOST_ETHERTYPES => {
@@ -161,7 +161,7 @@ impl Usage {
 mod tests {
     use std::time::Duration;
 
-    use deuteron_topology::SegmentId;
+    use deuteron_topology::{SegmentId, TunnelType};
     use tokio::time::Instant;
 
     use super::*;
@@ -184,8 +184,11 @@ mod tests {
         Owners {
             by_name: (0..GUESTS).map(|number| (format!("tap{number}"), port(number))).collect(),
             by_zone: [(7, port(1)), (8, port(GATEWAY))].into(),
-            by_destination: [((SegmentId::Tunnel(0x65), "fa:16:3e:00:00:02".parse().unwrap()), port(2))]
-                .into(),
+            by_destination: [(
+                (SegmentId::Tunnel(TunnelType::Vxlan, 0x65), "fa:16:3e:00:00:02".parse().unwrap()),
+                port(2),
+            )]
+            .into(),
             stateless: [(SegmentId::Vlan(5), vec![port(2)])].into(),
             all: (0..GUESTS).chain([GATEWAY]).map(owner).collect(),
         }
@@ -258,7 +261,7 @@ mod tests {
                 dropping(format!("recirc_id(0),in_port(eth1),{frame},encap({inner}=10.0.0.{n}))"))
             }
         };
-        assert_eq!(after(600, flooded("eth_type(0x0800),ipv4(src")), [(2, Metered::UnmatchedReceived)]);
+        assert_eq!(after(600, flooded("eth_type(0x0800),ipv4(src")), [(2, Metered::Floods)]);
         assert_eq!(after(600, flooded("eth_type(0x0806),arp(tip")), []);
     }
 

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use deuteron_topology::{Id, Mac, Port, SegmentId};
+use deuteron_topology::{Id, Mac, Port, SegmentId, TunnelType};
 use tokio::time::Instant;
 
 use super::owners::Owners;
@@ -92,7 +92,9 @@ fn passes(actions: &str) -> impl Iterator<Item = (&str, u16)> {
 fn arrival(matches: &str, owners: &Owners) -> Option<Cause> {
     let value = |field| between(matches, field, &[',', ')']);
     let segment = match (value("tun_id=0x"), value("vlan(vid=")) {
-        (Some(id), _) => SegmentId::Tunnel(u32::from_str_radix(id, 16).ok()?),
+        (Some(id), _) => {
+            SegmentId::Tunnel(tunnel_type(value("in_port(")?), u32::from_str_radix(id, 16).ok()?)
+        }
         (None, Some(id)) => SegmentId::Vlan(id.parse().ok()?),
         (None, None) => SegmentId::Flat,
     };
@@ -104,6 +106,15 @@ fn arrival(matches: &str, owners: &Owners) -> Option<Cause> {
         return is_judged.then_some(Cause::Flooded(segment));
     }
     owners.by_destination.get(&(segment, mac)).map(|&port| Cause::Received(port))
+}
+
+/// From the name of the datapath's port.
+fn tunnel_type(port: &str) -> TunnelType {
+    match port.split('_').next() {
+        Some("vxlan") => TunnelType::Vxlan,
+        Some("genev") => TunnelType::Geneve,
+        _ => TunnelType::Gre,
+    }
 }
 
 fn between<'a>(text: &'a str, start: &str, ends: &[char]) -> Option<&'a str> {

@@ -88,9 +88,7 @@ async fn attend(
         counted.take_if(|census| totals.time - census.totals.time > FLOW_IDLE_TIME);
         known_flows = totals.flows.min(known_flows);
 
-        // Each guest that is metered may go on using its share.
-        let usual = f64::from(limit) * (1 + list.len()) as f64;
-        let is_busy = polled.replace(totals).is_some_and(|before| totals.rate_since(before) > usual);
+        let is_busy = polled.replace(totals).is_some_and(|before| totals.rate_since(before) > limit.into());
         let most_flows = Allowance::of_guest(limit).flows;
         let has_grown = totals.flows > most_flows.max(known_flows + most_flows / 4);
         if !(is_busy || has_grown) || totals.time < next_dump {

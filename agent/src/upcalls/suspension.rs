@@ -32,7 +32,7 @@ impl Suspension {
         if self.0.as_ref() == Some(&wanted) {
             return Ok(());
         }
-        let netlink = netlink()?;
+        let (netlink, mut missing) = (netlink()?, wanted.clone());
         for link in netlink.link().get().execute().try_collect::<Vec<_>>().await? {
             let (mut name, mut alias) = ("", "");
             for attribute in &link.attributes {
@@ -42,6 +42,7 @@ impl Suspension {
                     _ => {}
                 }
             }
+            missing.remove(name);
             let change = LinkUnspec::new_with_index(link.header.index);
             let (change, alias) = match (wanted.contains(name), alias.strip_prefix(MARK)) {
                 (true, None) => (change.down(), format!("{MARK}{alias}")),
@@ -55,6 +56,11 @@ impl Suspension {
                 .execute()
                 .await
                 .with_context(|| format!("cannot change the link {name}"))?;
+        }
+        for name in missing {
+            tracing::warn!(
+                "{name} is no link of the kernel's, so it stays up and its upcalls go on; stop its guest"
+            );
         }
         self.0 = Some(wanted);
         Ok(())

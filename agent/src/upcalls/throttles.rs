@@ -47,9 +47,12 @@ impl Throttles {
     /// A project's throttles together stay within its allowance.
     pub fn list(&self, limit: u32) -> Vec<Throttle> {
         let mut counts = BTreeMap::<_, u32>::new();
-        self.0.values().for_each(|(_, owner)| *counts.entry(&owner.project).or_default() += 1);
+        for ((_, metered), (_, owner)) in &self.0 {
+            // Floods are no doing of the project's, so they take nothing from it.
+            *counts.entry(&owner.project).or_default() += u32::from(*metered != Metered::Floods);
+        }
         let throttle = |(&(port, metered), (_, owner)): (&_, &(_, Owner))| {
-            let part = Allowance::of_project(limit).upcalls.div_ceil(counts[&owner.project]);
+            let part = Allowance::of_project(limit).upcalls.div_ceil(counts[&owner.project].max(1));
             let rate = Allowance::of(owner, limit).upcalls.min(part).div_ceil(UPCALLS_A_PACKET);
             Throttle { port, metered, rate }
         };

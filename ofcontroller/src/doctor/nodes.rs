@@ -70,8 +70,12 @@ fn throttled(evidence: &Evidence, node: &Node, &Throttle { port, metered, rate }
             "Stop the program in the guest that sends them.",
         ),
         Metered::Fragments => (
-            format!("{culprit} is in a project that left too many datagrams unfinished, so {passing}."),
+            format!("{culprit} or its project has too many unfinished datagrams, so {passing}."),
             "Find what loses fragments, or who sends unfinished datagrams.",
+        ),
+        Metered::Floods => (
+            format!("{culprit} is on a network whose floods caused too many upcalls, so {passing}."),
+            "Find the host that floods the network from ever new addresses.",
         ),
         _ => (format!("{culprit} caused too many upcalls, so {passing}."), raise.as_str()),
     };

@@ -13,8 +13,8 @@ use super::{Table, run};
 use crate::compiler::{Output, Rules, View};
 
 const BURSTS_A_SECOND: u32 = 8;
-/// A throttled project can still send a whole datagram at once.
-const LEAST_BURST: u32 = 100;
+/// A throttled port can still send a large datagram at once.
+const LEAST_BURST: u32 = 32;
 
 pub fn register(rules: &mut Rules) {
     rules.each(node);

@@ -20,10 +20,11 @@ use crate::compiler::{Output, Page, Rules, View};
 
 /// A select group recirculates any frame, whereas conntrack takes only IP.
 const RECIRCULATION: u32 = 0xffff_fe00;
-/// Above those of QoS. With a direction and an OpenFlow port, the id of a guest's meter.
-const FIRST_SERIES: u32 = 220;
-/// With a slot, the id of a gateway's meter.
+// The top bits of a meter's id, above those of QoS. The first two go with an OpenFlow port, and the others with a slot.
+const SENT_SERIES: u32 = 220;
+const RECEIVED_SERIES: u32 = 221;
 const GATEWAY_SERIES: u32 = 222;
+const FLOOD_SERIES: u32 = 223;
 
 pub fn register(rules: &mut Rules) {
     rules.each(local_port);
@@ -37,12 +38,29 @@ fn local_port(view: &View, port: &Port, out: &mut Output) -> Option<()> {
     let mut flows =
         Flows { node: view.get(live.node)?, slot: live.slot, page: out.br_int(Scope::of(live.node)) };
     for &Throttle { metered, rate, .. } in throttles {
-        let Some(direction) = metered.direction() else { continue };
-        let id = (FIRST_SERIES + direction as u32) << 20 | live.interface.ofport;
-        flows.add_meter(at_slot(live.slot).bits(INBOUND, direction == Direction::Ingress), id, rate);
-        match direction {
-            Direction::Egress => flows.sent(&live, metered),
-            Direction::Ingress => flows.received(&live, metered),
+        let id = |series: u32| series << 20 | live.interface.ofport;
+        let (own, inbound) = (|| at_slot(live.slot), || at_slot(live.slot).flagged(INBOUND));
+        match metered.direction() {
+            Some(Direction::Egress) => {
+                flows.add_meter(own().unflagged(INBOUND), id(SENT_SERIES), rate);
+                flows.sent(&live, metered);
+            }
+            Some(Direction::Ingress) if live.filtering == Filtering::Stateless => {
+                flows.add_meter(inbound().unflagged(FLOODING), id(RECEIVED_SERIES), rate);
+                flows.received_untracked(&live, metered);
+            }
+            Some(Direction::Ingress) => {
+                flows.add_meter(inbound().unflagged(FLOODING), id(RECEIVED_SERIES), rate);
+                flows.add_meter(inbound().flagged(FLOODING), FLOOD_SERIES << 20 | u32::from(live.slot), rate);
+                flows.received(metered);
+            }
+            None if metered == Metered::Floods && live.filtering == Filtering::Stateless => {
+                let flooded = || inbound().flagged(FLOODING);
+                flows.add_meter(flooded(), FLOOD_SERIES << 20 | u32::from(live.slot), rate);
+                // Conntrack makes a copy, so the meter drops no other port's.
+                flows.spare_connections((Table::Filter, 150), stateless(flooded()), None, flooded());
+            }
+            None => {}
         }
     }
     Some(())
@@ -68,6 +86,15 @@ fn router(view: &View, router: &Router, out: &mut Output) -> Option<()> {
 
 fn meter(then: Table) -> Vec<Action> {
     vec![run(Table::Throttle), Action::Group(RECIRCULATION), run(then)]
+}
+
+fn unmatched(packets: Match) -> Match {
+    packets.unflagged(ALLOWED).unflagged(TRYING_REMOTES)
+}
+
+/// A firewall sends a stateless port's packets through its filter again, as if it were stateful.
+fn stateless(packets: Match) -> Match {
+    packets.bits(FILTERING, Filtering::Stateless as u8)
 }
 
 /// Those of one slot.
@@ -110,24 +137,26 @@ impl Flows<'_> {
         }
     }
 
-    fn received(&mut self, live: &LivePort, metered: Metered) {
-        let inbound = || at_slot(live.slot).flagged(INBOUND);
-        let unmatched = |packets: Match| packets.unflagged(ALLOWED).unflagged(TRYING_REMOTES);
-        if live.filtering == Filtering::Stateless {
-            let packets = inbound().bits(FILTERING, Filtering::Stateless as u8);
-            match metered {
-                Metered::NewReceived => {
-                    self.spare_connections((Table::Filter, 150), packets, None, inbound())
-                }
-                _ => self.spare_connections((Table::Verdict, 150), unmatched(packets), None, inbound()),
-            }
-            self.track_answers(live, Direction::Egress);
-        } else {
-            let new = inbound().tracked(ct_state::NEW, 0);
-            match metered {
-                Metered::NewReceived => self.step_in((Table::Tracked, 300), new, meter(Table::Tracked)),
-                _ => self.step_in((Table::Verdict, 150), unmatched(new), meter(Table::Verdict)),
-            }
+    fn received(&mut self, metered: Metered) {
+        let new = at_slot(self.slot).flagged(INBOUND).tracked(ct_state::NEW, 0);
+        match metered {
+            Metered::NewReceived => self.step_in((Table::Tracked, 300), new, meter(Table::Tracked)),
+            _ => self.step_in((Table::Verdict, 150), unmatched(new), meter(Table::Verdict)),
+        }
+    }
+
+    fn received_untracked(&mut self, live: &LivePort, metered: Metered) {
+        let inbound = || at_slot(live.slot).flagged(INBOUND).unflagged(FLOODING);
+        let (place, packets) = match metered {
+            Metered::NewReceived => ((Table::Filter, 150), stateless(inbound())),
+            _ => ((Table::Verdict, 150), unmatched(stateless(inbound()))),
+        };
+        self.spare_connections(place, packets, None, inbound());
+        self.track_answers(live, Direction::Egress);
+        // So a connection must pass the meter only once.
+        for family in Family::BOTH {
+            let passed = stateless(inbound()).flagged(THROTTLED).ip(family);
+            self.page.flow(Table::Pass, 102, passed, self.commit_after(Table::Output));
         }
     }
 

@@ -7,7 +7,7 @@ use deuteron_topology::dns::ZoneId;
 use deuteron_topology::qos::Guarantee;
 use deuteron_topology::{
     Caller, Datapath, Destination, Enrolment, HostedGateway, Id, Model, Network, Node, Peer, Placement, Port,
-    Router, Segment, SegmentId,
+    Router, Segment, SegmentId, TunnelType,
 };
 
 /// Gateways watch every node, and every node watches the gateways. Both ends choose the same tunnel type.
@@ -102,9 +102,9 @@ pub(super) fn segment_ids(network: &Network) -> Vec<SegmentId> {
         Segment::Local => None,
         Segment::Flat { .. } => Some(SegmentId::Flat),
         Segment::Vlan { id, .. } => Some(SegmentId::Vlan(id)),
-        Segment::Tunnel { id, .. } => Some(SegmentId::Tunnel(id)),
+        Segment::Tunnel { kind, id } => Some(SegmentId::Tunnel(kind, id)),
     });
-    own.chain([SegmentId::Tunnel(network.reserved_tunnel_id())]).collect()
+    own.chain(TunnelType::ALL.map(|kind| SegmentId::Tunnel(kind, network.reserved_tunnel_id()))).collect()
 }
 
 pub(super) fn networks_of(model: &Model, router: Id<Router>) -> impl Iterator<Item = Id<Network>> {

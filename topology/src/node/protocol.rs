@@ -117,12 +117,13 @@ pub struct Destination {
     pub macs: Vec<Mac>,
 }
 
+/// A cached flow does not show its physical network. Only an admin can make two that differ in that alone.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum SegmentId {
     Flat,
     Vlan(u16),
-    Tunnel(u32),
+    Tunnel(TunnelType, u32),
 }
 
 /// A large network's names reach many nodes and change often, so only what differs is sent.
@@ -144,7 +145,7 @@ pub struct NodeReport {
     /// How far the database had come when a server last said so.
     #[serde(default)]
     pub mark: Option<Mark>,
-    /// At most one for each port and direction, and one for its fragments.
+    /// At most one for each port and direction, and one each for its floods and its fragments.
     #[serde(default)]
     pub throttles: Vec<Throttle>,
     /// The slots that have had a full conntrack zone within the last minute.
@@ -173,7 +174,9 @@ pub enum Metered {
     /// For a gateway: what the router answers itself.
     UnmatchedReceived,
     NewReceived,
-    /// Those on their way into conntrack. A project's ports share the rate.
+    /// The IP that is flooded to a stateless port. Its sender is unknown, so all such ports of a segment get this.
+    Floods,
+    /// Those on their way into conntrack. A project's throttled ports share the rate.
     Fragments,
 }
 
@@ -182,7 +185,7 @@ impl Metered {
         match self {
             Self::NewSent | Self::AllSent | Self::Suspended => Some(Direction::Egress),
             Self::UnmatchedReceived | Self::NewReceived => Some(Direction::Ingress),
-            Self::Fragments => None,
+            Self::Floods | Self::Fragments => None,
         }
     }
 
@@ -195,7 +198,8 @@ impl Metered {
             Self::UnmatchedReceived => "the new connections to it that no rule allows by address and port",
             Self::NewReceived if is_gateway => "the new connections from outside that it routes or balances",
             Self::NewReceived => "the new connections to it",
-            Self::Fragments => "its project's fragments",
+            Self::Floods => "the broadcast and multicast IP to it",
+            Self::Fragments => "its fragments",
         }
     }
 }
