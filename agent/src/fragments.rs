@@ -8,6 +8,7 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use deuteron_topology::conntrack::Purpose;
 use deuteron_topology::fragments::{KERNEL_BYTES, KERNEL_SECONDS, USERSPACE_FRAGMENTS};
 use deuteron_topology::{Datapath, Id, Metered, Port, SLOTS, Throttle};
 use nix::sys::sysinfo::sysinfo;
@@ -85,7 +86,7 @@ async fn keep_userspace(control: &Control, shared: &Shared, throttled: &mut Thro
             throttled.expire(Instant::now());
             let judged = judge(control, shared, throttled).await;
             let list = throttled.list(&shared.directory.borrow());
-            shared.set_throttles(|it| it.metered == Metered::Fragments, list);
+            shared.set_throttles(|it| it.metered.is_of_fragments(), list);
             judged?;
             sleep(POLL_INTERVAL).await;
         }
@@ -111,76 +112,95 @@ fn number(text: &str, label: &str) -> Option<u64> {
     text.split_once(label)?.1.split([',', '\n']).next()?.parse().ok()
 }
 
-/// How many fragments each port holds, by project.
-type Held = BTreeMap<String, BTreeMap<Id<Port>, u64>>;
+/// A project, and which of its two meters.
+type Account = (String, Metered);
+/// How many fragments each port holds.
+type Held = BTreeMap<Account, BTreeMap<Id<Port>, u64>>;
 
 fn held(datagrams: &str, directory: &Directory) -> Held {
     let occupants =
         BTreeMap::from_iter(directory.occupants().map(|(slot, port, project)| (slot, (port, project))));
+    let read = |line| {
+        let zone = number(line, ",zone=")? as u16;
+        let slot = zone & *SLOTS.end() as u16;
+        let is_outside = zone == Purpose::FloatingIps.zone(slot) || directory.gateways.contains_key(&slot);
+        let metered = if is_outside { Metered::OutsideFragments } else { Metered::Fragments };
+        Some((occupants.get(&slot)?, metered, number(line, ",num_fragments=")?))
+    };
     let mut held = Held::new();
-    for line in datagrams.lines() {
-        let occupant =
-            number(line, ",zone=").and_then(|zone| occupants.get(&(zone as u16 & *SLOTS.end() as u16)));
-        if let Some((&(port, project), count)) = occupant.zip(number(line, ",num_fragments=")) {
-            *held.entry(project.to_owned()).or_default().entry(port).or_default() += count;
-        }
+    for (&(port, project), metered, count) in datagrams.lines().filter_map(read) {
+        *held.entry((project.into(), metered)).or_default().entry(port).or_default() += count;
     }
     held
 }
 
-/// By project: since when, and which of its ports. `None` is all of them.
 #[derive(Default)]
-struct Throttled(BTreeMap<String, (Instant, Option<BTreeSet<Id<Port>>>)>);
+struct Throttled(BTreeMap<Account, Reach>);
+
+struct Reach {
+    since: Instant,
+    /// `None` is all of the project's.
+    ports: Option<BTreeSet<Id<Port>>>,
+}
 
 impl Throttled {
-    fn covers(&self, project: &str, port: Id<Port>) -> bool {
-        self.0.get(project).is_some_and(|(_, ports)| ports.as_ref().is_none_or(|ports| ports.contains(&port)))
+    fn covers(&self, account: &Account, port: Id<Port>) -> bool {
+        self.0.get(account).is_some_and(|it| it.ports.as_ref().is_none_or(|ports| ports.contains(&port)))
     }
 
-    /// Adds the projects that hold the most, until the others hold no more than `allowed`. Anyone can send a port
+    /// Adds those that hold the most, until the others hold no more than `allowed`. Others can send a port
     /// fragments, so at first only the ports that hold them are throttled. The store would not outlast a third try.
     fn judge(&mut self, mut held: Held, allowed: u64, now: Instant) {
-        held.iter_mut().for_each(|(project, ports)| ports.retain(|&port, _| !self.covers(project, port)));
-        let mut projects = Vec::from_iter(
-            held.into_iter().map(|(project, ports)| (ports.values().sum::<u64>(), project, ports)),
-        );
-        projects.sort();
+        held.iter_mut().for_each(|(account, ports)| ports.retain(|&port, _| !self.covers(account, port)));
+        let counted = held.into_iter().map(|(account, ports)| (ports.values().sum::<u64>(), account, ports));
         let mut total = 0;
-        for (count, project, mut ports) in projects {
+        for (count, account, mut ports) in BTreeSet::from_iter(counted) {
             total += count;
             if total > allowed {
-                tracing::warn!(project, "{count} fragments are unfinished; metering them for a minute");
                 let parts = 2 * ports.len() as u64;
                 ports.retain(|_, own| *own * parts > count);
-                let ports = (!self.0.contains_key(&project)).then(|| ports.into_keys().collect());
-                self.0.insert(project, (now, ports));
+                let ports = (!self.0.contains_key(&account)).then(|| ports.into_keys().collect());
+                let whose =
+                    if ports.is_some() { "the ports that hold them" } else { "all of the project's ports" };
+                tracing::warn!(
+                    project = account.0,
+                    "{count} fragments are unfinished; for a minute, {whose} get few; `deuteron doctor` names them"
+                );
+                self.0.insert(account, Reach { since: now, ports });
             }
         }
     }
 
     fn expire(&mut self, now: Instant) {
-        self.0.retain(|_, (since, _)| now - *since < THROTTLE_TIME);
+        for ((project, _), _) in self.0.extract_if(.., |_, it| now - it.since >= THROTTLE_TIME) {
+            tracing::info!(project, "a throttle of fragments has ended");
+        }
     }
 
     fn list(&self, directory: &Directory) -> Vec<Throttle> {
         let rate = THROTTLED_RATE.div_ceil(self.0.len().max(1) as u32);
-        let ports = directory.occupants().filter(|&(_, port, project)| self.covers(project, port));
-        ports.map(|(_, port, _)| Throttle { port, metered: Metered::Fragments, rate }).collect()
+        let mut list = Vec::new();
+        for account @ (project, metered) in self.0.keys() {
+            let ports =
+                directory.occupants().filter(|&(_, port, own)| own == project && self.covers(account, port));
+            list.extend(ports.map(|(_, port, _)| Throttle { port, metered: *metered, rate }));
+        }
+        list
     }
 }
 
 #[test]
 fn the_ports_that_hold_the_most_are_throttled_and_then_their_project() {
     let (mut throttled, start) = (Throttled::default(), Instant::now());
-    let ports = ["a", "a", "a", "b"].map(|project| (project, Id::random()));
+    let ports = ["a", "a", "a", "b"].map(|project| ((project.to_owned(), Metered::Fragments), Id::random()));
     let mut after = |seconds, counts: [u64; 4]| {
         let (now, mut held) = (start + Duration::from_secs(seconds), Held::new());
-        for ((project, port), count) in ports.into_iter().zip(counts) {
-            held.entry(project.into()).or_default().insert(port, count);
+        for ((account, port), count) in ports.iter().cloned().zip(counts) {
+            held.entry(account).or_default().insert(port, count);
         }
         throttled.expire(now);
         throttled.judge(held, 1000, now);
-        ports.map(|(project, port)| throttled.covers(project, port))
+        ports.each_ref().map(|(account, port)| throttled.covers(account, *port))
     };
     assert_eq!(after(0, [690, 10, 0, 300]), [false; 4]);
     assert_eq!(after(1, [700, 10, 0, 300]), [true, false, false, false]);

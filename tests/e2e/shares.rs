@@ -5,10 +5,12 @@ use std::net::Ipv4Addr;
 use std::time::{Duration, Instant};
 
 use deuteron_lab::Datapath;
-use deuteron_tests::frame::{Arp, Station};
-use deuteron_tests::packet::End;
+use deuteron_tests::frame::{Arp, Station, parse_mac};
+use deuteron_tests::packet::{End, Path};
 use deuteron_tests::site::{INTERNET, Site, UPSTREAM, gateway_ip};
-use deuteron_tests::{Guest, Lab, dhcp, json, wait_for, wait_until};
+use deuteron_tests::{Guest, Host, Lab, dhcp, json, wait_for, wait_until};
+
+use crate::upcalls::is_throttled;
 
 const ANY: (Ipv4Addr, u16) = (Ipv4Addr::UNSPECIFIED, 0);
 
@@ -121,6 +123,21 @@ fn the_table_grows_with_the_nodes_projects() {
     }
 }
 
+/// Sends more first fragments than Linux's or Open vSwitch's store takes by default, even at the metered rate.
+/// Meanwhile `client` and `server` must lose no large datagram.
+fn flood_with_fragments(from: &Host, path: Path, client: &Guest, server: &Guest) {
+    let (link, mut ids) = (from.eth0(), (0..=u16::MAX).cycle());
+    for _ in 0..120 {
+        // Their datagrams are far enough apart to stay within their own share.
+        let start = Instant::now();
+        while start.elapsed() < Duration::from_millis(25) {
+            ids.by_ref().take(50).for_each(|id| link.send(&path.fragments(id, 2)[0]));
+            client.ping(server.ip());
+        }
+        client.echo(server.ip(), server, server.ip(), 4000);
+    }
+}
+
 #[test]
 fn one_projects_unfinished_datagrams_leave_room_for_anothers() {
     let lab = Lab::up("--nodes 1");
@@ -136,25 +153,29 @@ fn one_projects_unfinished_datagrams_leave_room_for_anothers() {
     lab.wait_for_caches();
 
     let end = |guest: &Guest| End { mac: guest.station().mac, ip: guest.ip().into() };
-    let (link, path, mut ids) = (greedy.eth0(), end(&greedy).to(end(&peer)), (0..=u16::MAX).cycle());
-    // The quiet project's datagrams are far enough apart to stay within its own share.
-    let mut flood = |turns| {
-        for _ in 0..turns {
-            let start = Instant::now();
-            while start.elapsed() < Duration::from_millis(25) {
-                ids.by_ref().take(50).for_each(|id| link.send(&path.fragments(id, 2)[0]));
-                client.ping(server.ip());
-            }
-            client.echo(server.ip(), &server, server.ip(), 4000);
-        }
-    };
-    // Even at the metered rate, this is more than Linux's or Open vSwitch's store takes by default.
-    flood(120);
+    flood_with_fragments(&greedy, end(&greedy).to(end(&peer)), &client, &server);
     if lab.parts.datapath() == Datapath::Userspace {
-        let told = lab.deuteron("doctor").stdout;
-        let is_told =
-            |guest: &Guest| told.lines().any(|it| it.contains(guest.port.id()) && it.contains("unfinished"));
-        assert!(is_told(&greedy) && !is_told(&client), "{told}");
+        let is_told = |guest: &Guest| is_throttled(&lab, &guest.port, "unfinished");
+        assert!(is_told(&greedy) && !is_told(&peer) && !is_told(&client));
+    }
+}
+
+#[test]
+fn unfinished_datagrams_from_outside_leave_room_for_those_between_guests() {
+    let site = Site::on(Lab::up("--nodes 1"), json!({}));
+    let network = site.inside("vxlan", "10.1.0.0/24");
+    let [target, peer] = ["target", "peer"].map(|name| site.guest(name, "node1", &network));
+    let ((_, floating), outside) = (site.floating_ip(&target.port), site.outside());
+    outside.wait_to_reach(floating);
+    site.settle();
+    site.wait_for_caches();
+
+    let mac = |script: &str| parse_mac(site.exec("outside", script).trim());
+    let upstream = End { mac: mac("cat /sys/class/net/eth0/address"), ip: UPSTREAM.into() };
+    let to = End { mac: mac(&format!("ip neighbour show {floating} | cut -d' ' -f5")), ip: floating.into() };
+    flood_with_fragments(&outside, upstream.to(to), &target, &peer);
+    if site.parts.datapath() == Datapath::Userspace {
+        assert!(is_throttled(&site, &target.port, "to and from outside"));
     }
 }
 

@@ -12,6 +12,13 @@ const LIMIT: usize = 100;
 /// Few enough for the sockets from which the userspace datapath reads.
 const BURST: u32 = 50;
 
+/// Whether `doctor` says `words` of the port.
+pub fn is_throttled(lab: &Lab, port: &Record, words: &str) -> bool {
+    let told: Value = serde_json::from_str(&lab.deuteron("doctor --json").stdout).unwrap();
+    let mut findings = told["findings"].as_array().unwrap().iter().map(Value::to_string);
+    findings.any(|finding| finding.contains(port.id()) && finding.contains(words))
+}
+
 struct Node {
     lab: Site,
     network: Record,
@@ -75,10 +82,7 @@ impl Node {
             let log = self.lab.log("node1/agent.log");
             log.lines().any(|line| line.contains(culprit.id()) && line.contains(words))
         });
-        wait_until("doctor tells of it", || {
-            let told = self.lab.deuteron("doctor").stdout;
-            told.lines().any(|line| line.contains(culprit.id()) && line.contains(words))
-        });
+        wait_until("doctor tells of it", || is_throttled(&self.lab, culprit, words));
         self.settle();
     }
 
@@ -265,6 +269,8 @@ fn a_guest_that_scans_ethertypes_is_cut_off_until_its_throttle_is_gone() {
     let scan = |number| to_peer.ethernet(0x1000 + (number % 0x7000) as u16, &[0; 46]);
     node.assert_throttled(node.flood(&scanner, scan), &scanner.port, "too many ethertypes");
     assert!(!peer.reaches(scanner.ip()));
+    let trace = node.lab.deuteron(&format!("trace {} {}", peer.port.id(), scanner.port.id())).stdout;
+    assert!(trace.contains("too many ethertypes"), "{trace}");
 
     node.lab.control("kill node1/agent");
     node.lab.control("start node1/agent");

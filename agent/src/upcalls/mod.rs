@@ -14,7 +14,6 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use census::{Allowance, Census};
-use deuteron_topology::Metered;
 use dump::Totals;
 use owners::Owners;
 use suspension::Suspension;
@@ -72,7 +71,7 @@ async fn attend(
     loop {
         throttles.expire(Instant::now());
         let list = throttles.list(limit);
-        shared.set_throttles(|it| it.metered != Metered::Fragments, list.clone());
+        shared.set_throttles(|it| !it.metered.is_of_fragments(), list.clone());
         let report = reports.borrow().clone();
         suspension.keep(report.iter().flat_map(|report| suspension::links(report, &list)).collect()).await?;
         sleep(POLL_INTERVAL).await;

@@ -46,7 +46,10 @@ impl Suspension {
             let change = LinkUnspec::new_with_index(link.header.index);
             let (change, alias) = match (wanted.contains(name), alias.strip_prefix(MARK)) {
                 (true, None) => (change.down(), format!("{MARK}{alias}")),
-                (false, Some(own)) => (change.up(), own.to_owned()),
+                (false, Some(own)) => {
+                    tracing::info!("setting the link {name} up again");
+                    (change.up(), own.to_owned())
+                }
                 _ => continue,
             };
             let change = change.append_extra_attribute(LinkAttribute::IfAlias(alias)).build();

@@ -34,14 +34,16 @@ impl Throttles {
         if metered == Metered::Suspended {
             tracing::warn!(%port, "the guest sends too many ethertypes; its link is down for a minute");
         } else {
-            tracing::warn!(%port, "too many upcalls; metering {} for a minute", metered.packets(owner.is_gateway));
+            tracing::warn!(%port, "too many upcalls; for a minute, metering {}", metered.packets(owner.is_gateway));
         }
         self.0.retain(|key, _| !is_rival(key));
         self.0.insert((port, metered), (now, owner));
     }
 
     pub fn expire(&mut self, now: Instant) {
-        self.0.retain(|_, (since, _)| now - *since < THROTTLE_TIME);
+        for ((port, _), _) in self.0.extract_if(.., |_, (since, _)| now - *since >= THROTTLE_TIME) {
+            tracing::info!(%port, "a throttle has ended");
+        }
     }
 
     /// A project's throttles together stay within its allowance.

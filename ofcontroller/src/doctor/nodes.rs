@@ -57,29 +57,39 @@ fn full_conntrack(evidence: &Evidence, node: &Node, slot: u16) -> Option<Ailment
 }
 
 fn throttled(evidence: &Evidence, node: &Node, &Throttle { port, metered, rate }: &Throttle) -> Ailment {
-    let router = evidence.model.referrers::<Router>(port).next();
-    let culprit = match router {
-        Some(router) => format!("The gateway of {}, on port {port},", evidence.label(router.id)),
-        None => format!("The guest on port {port}"),
+    let (router, host) = (evidence.model.referrers::<Router>(port).next(), node.host());
+    let subject = match router {
+        Some(router) => format!("the gateway of {}", evidence.label(router.id)),
+        None => evidence.label(port),
     };
-    let passing = format!("{rate} packets a second pass of {}", metered.packets(router.is_some()));
-    let raise = format!("If the traffic is honest, raise upcalls_per_port on {}.", node.host());
+    let packets = metered.packets(router.is_some());
+    let limit = format!("So at most {rate} packets a second pass, out of {packets}.");
+    let raise = format!("If the traffic is honest, raise upcalls_per_port on {host}.");
     let (problem, remedy) = match metered {
         Metered::Suspended => (
-            format!("{culprit} sent frames of too many ethertypes, so its link is down."),
-            "Stop the program in the guest that sends them.",
+            format!(
+                "The guest on {subject} sent too many ethertypes, so the agent on {host} has set its link down."
+            ),
+            "Stop the program in the guest that sends them.".into(),
         ),
-        Metered::Fragments => (
-            format!("{culprit} or its project has too many unfinished datagrams, so {passing}."),
-            "Find what loses fragments, or who sends unfinished datagrams.",
+        Metered::NewSent | Metered::AllSent => (
+            format!("What {subject} sends has caused too many upcalls on {host}. {limit}"),
+            format!("{raise} Otherwise stop the scan in the guest."),
         ),
-        Metered::Floods => (
-            format!("{culprit} is on a network whose floods caused too many upcalls, so {passing}."),
-            "Find the host that floods the network from ever new addresses.",
+        Metered::UnmatchedReceived | Metered::NewReceived | Metered::Floods => (
+            format!("What others send to {subject} has caused too many upcalls on {host}. {limit}"),
+            format!("{raise} Otherwise find the sender, and block it."),
         ),
-        _ => (format!("{culprit} caused too many upcalls, so {passing}."), raise.as_str()),
+        Metered::Fragments | Metered::OutsideFragments => (
+            format!(
+                "Too many datagrams to or from {subject}, or its project, stayed unfinished on {host}. {limit} \
+                 Large pings and datagrams may fail."
+            ),
+            format!("`ovs-appctl dpctl/ipf-get-status -m` on {host} shows who sends them."),
+        ),
     };
-    Check::Throttled.warning(problem, format!("This ends a minute after its cause. {remedy}")).about(port)
+    let remedy = format!("This lasts a minute, and starts again if the traffic goes on. {remedy}");
+    Check::Throttled.warning(problem, remedy).about(port)
 }
 
 fn dead_agent(evidence: &Evidence, node: &Node) -> Option<Ailment> {

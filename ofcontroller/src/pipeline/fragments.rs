@@ -1,11 +1,11 @@
 //! Conntrack holds fragments until their datagram is whole, in one store for the whole node. So each project
 //! may add to that store only at a rate.
 
-use deuteron_openflow::{Action, Ct, Meter, MeterUnit, Zone};
-use deuteron_topology::fragments::{KERNEL_KILOBITS, KERNEL_RATE, USERSPACE_RATE};
-use deuteron_topology::{Datapath, Family, Id, Metered, Node, Placement, Port, Router, Scope};
+use deuteron_openflow::{Action, Ct, Match, Meter, MeterUnit, Zone};
+use deuteron_topology::fragments::{KERNEL_KILOBITS, KERNEL_RATE, USERSPACE_OUTSIDE_RATE, USERSPACE_RATE};
+use deuteron_topology::{Datapath, Family, FloatingIp, Id, Metered, Node, Placement, Port, Router, Scope};
 
-use super::conntrack::slot_in;
+use super::conntrack::{Purpose, slot_in};
 use super::matching::{MatchExt, actions, any, fragments};
 use super::punt::{ProjectMeter, Share};
 use super::register::ZONE;
@@ -19,6 +19,7 @@ const LEAST_BURST: u32 = 32;
 pub fn register(rules: &mut Rules) {
     rules.each(node);
     rules.each(port);
+    rules.each(floating_ip);
     rules.each(router);
 }
 
@@ -46,41 +47,72 @@ fn node(_: &View, node: &Node, out: &mut Output) -> Option<()> {
 }
 
 fn port(view: &View, port: &Port, out: &mut Output) -> Option<()> {
-    limit(view, out, port.placement()?, port.interface(), &port.meta.project_id)
+    let (owner, slot) = Owner::of(view, port)?;
+    owner.limit(view, out, (100, any().bits(slot_in(ZONE), slot)), Metered::Fragments);
+    Some(())
+}
+
+fn floating_ip(view: &View, floating: &FloatingIp, out: &mut Output) -> Option<()> {
+    let (owner, slot) = Owner::of(view, view.get(floating.target?.port)?)?;
+    owner.limit(
+        view,
+        out,
+        (200, any().bits(ZONE, Purpose::FloatingIps.zone(slot))),
+        Metered::OutsideFragments,
+    );
+    Some(())
 }
 
 fn router(view: &View, router: &Router, out: &mut Output) -> Option<()> {
     let gateway = router.gateway.as_ref()?;
-    for &placement in &gateway.nodes {
-        limit(view, out, placement, gateway.port, &router.meta.project_id);
+    for &Placement { node, slot } in &gateway.nodes {
+        let Some(node) = view.get(node) else { continue };
+        let owner = Owner { node, port: gateway.port, project: &router.meta.project_id };
+        owner.limit(view, out, (100, any().bits(slot_in(ZONE), slot)), Metered::OutsideFragments);
     }
     Some(())
 }
 
-fn limit(view: &View, out: &mut Output, placement: Placement, port: Id<Port>, project: &str) -> Option<()> {
-    let (node, mut page) = (view.get(placement.node)?, out.br_int(Scope::of(placement.node)));
-    let mut meter = |table, kind, unit, rate: u32| {
-        let burst = (rate / BURSTS_A_SECOND).max(LEAST_BURST);
-        let meter = Meter::new(Share::of(project).meter(kind), unit, rate, Some(burst));
-        page.metered(table, 100, any().bits(slot_in(ZONE), placement.slot), meter);
-    };
-    let (kind, rate) = match node.facts.datapath {
-        Datapath::System => {
-            meter(
-                Table::FragmentBandwidth,
-                ProjectMeter::FragmentBandwidth,
-                MeterUnit::Kbps,
-                KERNEL_KILOBITS,
-            );
-            (ProjectMeter::Fragments, KERNEL_RATE)
+/// Of some zones.
+struct Owner<'a> {
+    node: &'a Node,
+    /// As a throttle names it.
+    port: Id<Port>,
+    project: &'a str,
+}
+
+impl<'a> Owner<'a> {
+    /// With the port's slot.
+    fn of(view: &View<'a>, port: &'a Port) -> Option<(Self, u16)> {
+        let Placement { node, slot } = port.placement()?;
+        Some((Self { node: view.get(node)?, port: port.interface(), project: &port.meta.project_id }, slot))
+    }
+
+    /// What comes from outside has meters of its own, so that a stranger cannot stop the fragments between guests.
+    fn limit(&self, view: &View, out: &mut Output, (priority, zones): (u16, Match), metered: Metered) {
+        use ProjectMeter::*;
+        let (usual, throttled, bandwidth, userspace_rate) = match metered {
+            Metered::Fragments => (Fragments, ThrottledFragments, FragmentBandwidth, USERSPACE_RATE),
+            _ => (
+                OutsideFragments,
+                ThrottledOutsideFragments,
+                OutsideFragmentBandwidth,
+                USERSPACE_OUTSIDE_RATE,
+            ),
+        };
+        let mut page = out.br_int(Scope::of(self.node.id));
+        let mut meter = |table, kind, unit, rate: u32| {
+            let burst = (rate / BURSTS_A_SECOND).max(LEAST_BURST);
+            let meter = Meter::new(Share::of(self.project).meter(kind), unit, rate, Some(burst));
+            page.metered(table, priority, zones.clone(), meter);
+        };
+        if self.node.facts.datapath == Datapath::System {
+            meter(Table::FragmentRate, usual, MeterUnit::Pktps, KERNEL_RATE);
+            return meter(Table::FragmentBandwidth, bandwidth, MeterUnit::Kbps, KERNEL_KILOBITS);
         }
-        Datapath::Netdev => {
-            match view.throttles(node.id, port).iter().find(|it| it.metered == Metered::Fragments) {
-                Some(throttle) => (ProjectMeter::ThrottledFragments, throttle.rate),
-                None => (ProjectMeter::Fragments, USERSPACE_RATE),
-            }
+        match view.throttles(self.node.id, self.port).iter().find(|it| it.metered == metered) {
+            Some(throttle) => meter(Table::FragmentRate, throttled, MeterUnit::Pktps, throttle.rate),
+            None => meter(Table::FragmentRate, usual, MeterUnit::Pktps, userspace_rate),
         }
-    };
-    meter(Table::FragmentRate, kind, MeterUnit::Pktps, rate);
-    Some(())
+    }
 }

@@ -43,6 +43,10 @@ pub enum ProjectMeter {
     ThrottledFragments = 9,
     /// Their bits.
     FragmentBandwidth = 10,
+    /// The same three, for the zones of its floating IPs and gateways.
+    OutsideFragments = 11,
+    ThrottledOutsideFragments = 12,
+    OutsideFragmentBandwidth = 13,
 }
 
 impl Share {

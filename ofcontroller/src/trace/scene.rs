@@ -5,8 +5,8 @@ use std::collections::{BTreeSet, HashMap};
 use std::net::IpAddr;
 
 use deuteron_topology::{
-    Attachment, FloatingIp, Id, Mac, Model, Neighbour, Network, Node, NodeReport, Port, Record, Role, Router,
-    Settings, Space, Subnet, address_number,
+    Attachment, FloatingIp, Id, Mac, Metered, Model, Neighbour, Network, Node, NodeReport, Port, Record,
+    Role, Router, Settings, Space, Subnet, address_number,
 };
 
 use super::Sight;
@@ -56,6 +56,13 @@ impl Scene {
 
     pub fn node_at(&self, address: IpAddr) -> Option<&Node> {
         self.model.all::<Node>().find(|node| node.facts.local_ip == Some(address))
+    }
+
+    /// Whether the port's agent has set its link down.
+    pub(super) fn is_suspended(&self, port: &Port) -> bool {
+        let report = port.node().and_then(|node| self.reports.get(NodeReport::id_of(node)));
+        let mut throttles = report.into_iter().flat_map(|report| &report.throttles);
+        throttles.any(|it| it.port == port.interface() && it.metered == Metered::Suspended)
     }
 
     /// Whether the port's node reports that it has no interface for it.

@@ -145,7 +145,7 @@ pub struct NodeReport {
     /// How far the database had come when a server last said so.
     #[serde(default)]
     pub mark: Option<Mark>,
-    /// At most one for each port and direction, and one each for its floods and its fragments.
+    /// At most one for each port and direction, and one of each kind that has no direction.
     #[serde(default)]
     pub throttles: Vec<Throttle>,
     /// The slots that have had a full conntrack zone within the last minute.
@@ -178,6 +178,8 @@ pub enum Metered {
     Floods,
     /// Those on their way into conntrack. A project's throttled ports share the rate.
     Fragments,
+    /// The same, for the zones of floating IPs and gateways, which anyone outside can fill.
+    OutsideFragments,
 }
 
 impl Metered {
@@ -185,8 +187,12 @@ impl Metered {
         match self {
             Self::NewSent | Self::AllSent | Self::Suspended => Some(Direction::Egress),
             Self::UnmatchedReceived | Self::NewReceived => Some(Direction::Ingress),
-            Self::Floods | Self::Fragments => None,
+            Self::Floods | Self::Fragments | Self::OutsideFragments => None,
         }
+    }
+
+    pub fn is_of_fragments(self) -> bool {
+        matches!(self, Self::Fragments | Self::OutsideFragments)
     }
 
     /// What is metered, in words.
@@ -200,6 +206,7 @@ impl Metered {
             Self::NewReceived => "the new connections to it",
             Self::Floods => "the broadcast and multicast IP to it",
             Self::Fragments => "its fragments",
+            Self::OutsideFragments => "its fragments to and from outside",
         }
     }
 }

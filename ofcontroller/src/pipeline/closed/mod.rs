@@ -89,3 +89,23 @@ fn used(flow: &EncodedFlow) -> Vec<ItemKey> {
     let flow = flow.decode();
     flow.actions.iter().flat_map(by).chain(flow.meter.map(ItemKey::Meter)).collect()
 }
+
+#[test]
+fn edits_are_safe_in_part_only_if_no_refusal_among_them_lets_more_through() {
+    use deuteron_openflow::{Flow, Match};
+
+    let flow = |priority, actions: &[Action]| {
+        Item::Flow(Flow { actions: actions.into(), ..Flow::new(0, priority, Match::new()) }.encode().unwrap())
+    };
+    let (forward, drop) = (|priority| flow(priority, &[Action::Output(1)]), |priority| flow(priority, &[]));
+    let is_safe = |bridge, add: Vec<Item>, remove: Vec<Item>| {
+        is_safe_in_part(&bridge, &Edits { add, remove, overwritten: Vec::new() })
+    };
+    assert!(is_safe(Bridge::Integration, vec![], vec![drop(1)]));
+    assert!(is_safe(Bridge::Integration, vec![drop(1)], vec![]));
+    assert!(!is_safe(Bridge::Integration, vec![drop(1)], vec![drop(2)]));
+    assert!(!is_safe(Bridge::Integration, vec![forward(1), drop(2)], vec![]));
+    assert!(is_safe(Bridge::Tunnel, vec![forward(1), forward(2)], vec![forward(3)]));
+    assert!(!is_safe(Bridge::Tunnel, vec![forward(1), drop(2)], vec![]));
+    assert!(!is_safe(Bridge::Tunnel, (0..=FEW_FLOWS as u16).map(forward).collect(), vec![]));
+}

@@ -91,7 +91,10 @@ impl Scene {
 
     pub(super) fn link_down(&self, port: &Port) -> Loss {
         self.loss(Cause::PortUnplugged, port.id, format!("the interface of {} is down", self.name(port.id)))
-            .advise("Start its guest, and set the interface up.")
+            .advise(match self.is_suspended(port) {
+                true => "Its guest sent too many ethertypes, so the agent has set it down for a minute. Stop the program that sends them.",
+                false => "Start its guest, and set the interface up.",
+            })
     }
 
     /// Why nobody answers ARP or neighbour discovery for `address`.

@@ -455,9 +455,9 @@ impl Cloud {
         let report =
             BridgeReport { role: bridge.1.clone(), name: String::new(), datapath_id: DatapathId(0), ports };
         use Metered::*;
-        let all = [NewSent, AllSent, UnmatchedReceived, NewReceived, Floods, Fragments];
+        let all = [NewSent, AllSent, UnmatchedReceived, NewReceived, Floods, Fragments, OutsideFragments];
         let ports = (0..GUESTS).chain((0..ROUTERS).map(gateway_port));
-        let throttled = ports.zip(all.into_iter().cycle().skip(report.ports.len() % 6));
+        let throttled = ports.zip(all.into_iter().cycle().skip(report.ports.len() % 7));
         let throttled = throttled.skip(report.ports.len() % 3).step_by(3);
         let throttles =
             Vec::from_iter(throttled.map(|(port, metered)| Throttle { port: id(port), metered, rate: 9 }));
