@@ -57,7 +57,7 @@ impl Node {
         let (link, mut numbers) = (from.eth0(), 0..);
         move |bursts| {
             for _ in 0..bursts {
-                numbers.by_ref().take(BURST as usize).for_each(|number| link.send(&frame(number)));
+                numbers.by_ref().take(BURST as usize).for_each(|number| link.offer(&frame(number)));
                 self.neighbours[0].ping(self.neighbours[1].ip());
             }
         }

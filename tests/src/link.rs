@@ -45,6 +45,13 @@ impl Link {
         send(self.socket.as_raw_fd(), frame, MsgFlags::empty()).unwrap();
     }
 
+    /// The same on a link that may be set down meanwhile. A veth refuses a frame in that instant.
+    #[track_caller]
+    pub fn offer(&self, frame: &[u8]) {
+        let sent = send(self.socket.as_raw_fd(), frame, MsgFlags::empty());
+        assert!(matches!(sent, Ok(_) | Err(Errno::ENOBUFS)), "{sent:?}");
+    }
+
     /// Takes in one frame, unless the queue is empty until `deadline`.
     fn receive(&mut self, deadline: Instant) -> bool {
         let mut buffer = [0; 10_000];

@@ -142,7 +142,7 @@ pub fn arp_flood<'a>(heavy: &'a Heavy<'a>) -> Load<'a> {
 pub fn ethertypes<'a>(heavy: &'a Heavy<'a>) -> Load<'a> {
     let guest = heavy.guest("heavy", json!({}));
     let (link, path) = (guest.eth0(), end(&guest).to(End::ALL_NODES));
-    flood(FLOOD, move |number| link.send(&path.ethernet(0x1000 + (number % 0xe000) as u16, &[0; 46])))
+    flood(FLOOD, move |number| link.offer(&path.ethernet(0x1000 + (number % 0xe000) as u16, &[0; 46])))
 }
 
 /// An open port on another node sends from a new address each time, to a port whose group is stateless.
