@@ -67,7 +67,7 @@ struct Balancer {
 impl Balancer {
     fn before(servers: [&BareServer; 2]) -> Self {
         let (folder, port) = (TempDir::new_in("/tmp").unwrap(), FreePort::take());
-        let manual = include_str!("../../docs/deploy.md");
+        let manual = include_str!("../../docs/operators/deploy.md");
         let example = manual.split("```\n").find(|block| block.starts_with("frontend")).unwrap();
         let mut config = format!(
             "global\n maxconn 200\n stats socket {}/admin\n\

@@ -1,4 +1,4 @@
-//! Gets this node its certificate, and keeps it fresh. `docs/trust.md` tells the story.
+//! Gets this node its certificate, and keeps it fresh. `docs/operators/trust.md` tells the story.
 
 mod calls;
 mod files;

@@ -1,4 +1,4 @@
-//! Which flows each record causes. Every function here is pure; `docs/pipeline.md` tells the story.
+//! Which flows each record causes. Every function here is pure; `docs/internals/pipeline.md` tells the story.
 //!
 //! A feature is one module with a `register` function. Two rules hold for all of them:
 //! [`closed`] stops whatever would pass for want of a flow; and a flow in a shared

@@ -206,10 +206,10 @@ fn the_manual_explains_every_table_and_drop() {
     fn rows<T: Copy + std::fmt::Debug + Into<u8>>(values: &[T]) -> Vec<String> {
         values.iter().map(|&value| format!("| {} | {value:?} |", value.into())).collect()
     }
-    let manual = include_str!("../../../docs/pipeline.md");
+    let manual = include_str!("../../../docs/internals/pipeline.md");
     for row in [rows(Table::ALL), rows(TunnelTable::ALL), rows(PhysicalTable::ALL), rows(Drop::ALL)].concat()
     {
-        assert!(manual.contains(&row), "docs/pipeline.md lacks the row {row}");
+        assert!(manual.contains(&row), "docs/internals/pipeline.md lacks the row {row}");
     }
 }
 

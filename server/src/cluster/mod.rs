@@ -1,4 +1,4 @@
-//! This server's place among those that share its database. `docs/availability.md` tells the story.
+//! This server's place among those that share its database. `docs/operators/availability.md` tells the story.
 
 mod election;
 

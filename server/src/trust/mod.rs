@@ -1,4 +1,4 @@
-//! How nodes show who they are. `docs/trust.md` tells the story.
+//! How nodes show who they are. `docs/operators/trust.md` tells the story.
 
 mod authority;
 pub(crate) mod journal;

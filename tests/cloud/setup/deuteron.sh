@@ -1,5 +1,5 @@
 # shellcheck shell=bash disable=SC2154
-# All that is done about networking. Each step is a block of docs/deploy.md, read from that page.
+# All that is done about networking. Each step is a block of docs/operators/deploy.md, read from that page.
 
 # block MACHINE HEADING NUMBER prints a code block of that section, with the example's node made this one.
 block() {
@@ -9,8 +9,8 @@ block() {
     /^```/ { inside = !inside; number += inside && here; next }
     !inside && /^#/ { sub(/^#+ /, ""); here = $0 == heading }
     inside && here && number == wanted { print; found = 1 }
-    END { if (!found) { print "docs/deploy.md has no block " wanted " under " heading >"/dev/stderr"; exit 1 } }
-  ' "$project/docs/deploy.md" | sed "s/compute1/$node/g; s/192\.0\.2\.11/$(address "$node")/g"
+    END { if (!found) { print "docs/operators/deploy.md has no block " wanted " under " heading >"/dev/stderr"; exit 1 } }
+  ' "$project/docs/operators/deploy.md" | sed "s/compute1/$node/g; s/192\.0\.2\.11/$(address "$node")/g"
 }
 
 type_block() {

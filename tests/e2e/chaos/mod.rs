@@ -1,5 +1,5 @@
 //! Random API work against three servers, while servers, a node and the database fail.
-//! `docs/availability.md` says what is checked, and how to see it fail.
+//! `docs/operators/availability.md` says what is checked, and how to see it fail.
 
 mod backend;
 mod faults;

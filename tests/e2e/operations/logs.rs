@@ -7,7 +7,7 @@ use reqwest::Method;
 
 use super::with_frozen_switch;
 
-const MANUAL: &str = include_str!("../../../docs/operations.md");
+const MANUAL: &str = include_str!("../../../docs/operators/operations.md");
 
 /// Returns the request's id, and the body of its answer.
 fn request(lab: &Lab, method: Method, path: &str, body: Value) -> (String, Value) {

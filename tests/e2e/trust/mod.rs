@@ -1,4 +1,4 @@
-//! Who may be a node, with real switches. `docs/trust.md` says what these show.
+//! Who may be a node, with real switches. `docs/operators/trust.md` says what these show.
 
 mod certificates;
 mod joining;

@@ -1,4 +1,4 @@
-//! Who may speak for a node. `docs/trust.md` tells the story.
+//! Who may speak for a node. `docs/operators/trust.md` tells the story.
 
 use std::net::SocketAddr;
 
