@@ -8,9 +8,10 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use deuteron_topology::conntrack::Purpose;
+use deuteron_protocol::{Throttle, ThrottleKind};
+use deuteron_topology::conntrack::ZoneUse;
 use deuteron_topology::fragments::{KERNEL_BYTES, KERNEL_SECONDS, USERSPACE_FRAGMENTS};
-use deuteron_topology::{Datapath, Id, Metered, Port, SLOTS, Throttle};
+use deuteron_topology::{Datapath, Id, Port, SLOTS};
 use nix::sys::sysinfo::sysinfo;
 use tokio::time::{Instant, sleep};
 
@@ -113,7 +114,7 @@ fn number(text: &str, label: &str) -> Option<u64> {
 }
 
 /// A project, and which of its two meters.
-type Account = (String, Metered);
+type Account = (String, ThrottleKind);
 /// How many fragments each port holds.
 type Held = BTreeMap<Account, BTreeMap<Id<Port>, u64>>;
 
@@ -123,8 +124,8 @@ fn held(datagrams: &str, directory: &Directory) -> Held {
     let read = |line| {
         let zone = number(line, ",zone=")? as u16;
         let slot = zone & *SLOTS.end() as u16;
-        let is_outside = zone == Purpose::FloatingIps.zone(slot) || directory.gateways.contains_key(&slot);
-        let metered = if is_outside { Metered::OutsideFragments } else { Metered::Fragments };
+        let is_outside = zone == ZoneUse::FloatingIps.zone(slot) || directory.gateways.contains_key(&slot);
+        let metered = if is_outside { ThrottleKind::OutsideFragments } else { ThrottleKind::Fragments };
         Some((occupants.get(&slot)?, metered, number(line, ",num_fragments=")?))
     };
     let mut held = Held::new();
@@ -192,7 +193,8 @@ impl Throttled {
 #[test]
 fn the_ports_that_hold_the_most_are_throttled_and_then_their_project() {
     let (mut throttled, start) = (Throttled::default(), Instant::now());
-    let ports = ["a", "a", "a", "b"].map(|project| ((project.to_owned(), Metered::Fragments), Id::random()));
+    let ports =
+        ["a", "a", "a", "b"].map(|project| ((project.to_owned(), ThrottleKind::Fragments), Id::random()));
     let mut after = |seconds, counts: [u64; 4]| {
         let (now, mut held) = (start + Duration::from_secs(seconds), Held::new());
         for ((account, port), count) in ports.iter().cloned().zip(counts) {

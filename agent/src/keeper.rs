@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use deuteron_ovsdb::{Limits, Operation, Replica};
-use deuteron_topology::{DatapathId, Mark, NodePlan, NodeReport};
+use deuteron_protocol::{DatapathId, NodePlan, NodeReport};
+use deuteron_topology::LogPosition;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 
@@ -113,7 +114,7 @@ impl Keeper<'_> {
         Ok(())
     }
 
-    fn needed_repair(&self, plan: Option<&NodePlan>, mark: Option<Mark>) -> Option<Repair> {
+    fn needed_repair(&self, plan: Option<&NodePlan>, mark: Option<LogPosition>) -> Option<Repair> {
         let switch = self.replica.tables()?;
         let fresh_id = || DatapathId(rand::random_range(1..=u64::MAX));
         // Whatever prevents a repair prevents a report too, and is logged there.

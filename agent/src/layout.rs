@@ -2,7 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use deuteron_topology::{Attachment, Bridge, Peer, TunnelType};
+use deuteron_protocol::{Attachment, Bridge, Peer};
+use deuteron_topology::TunnelType;
 
 use crate::switch::{Map, map};
 use crate::{Settings, Tunnels, peers};

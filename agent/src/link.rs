@@ -6,8 +6,8 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use deuteron_protocol::{AgentMessage, NodePlan, NodeReport, ServerMessage};
 use deuteron_tls::Stream;
-use deuteron_topology::{AgentMessage, NodePlan, NodeReport, ServerMessage};
 use futures_util::{SinkExt, StreamExt};
 use tokio::sync::{Mutex, MutexGuard, watch};
 use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep, sleep_until, timeout};
@@ -24,7 +24,7 @@ const FIRST_BACKOFF: Duration = Duration::from_millis(25);
 const MAX_BACKOFF: Duration = Duration::from_millis(500);
 const PING_INTERVAL: Duration = Duration::from_secs(5);
 /// A server that takes longer to accept, read or answer counts as gone.
-const PATIENCE: Duration = Duration::from_secs(15);
+const TIMEOUT: Duration = Duration::from_secs(15);
 const MAX_MESSAGE_BYTES: usize = 64 << 20;
 
 pub type Reports = watch::Receiver<Option<Arc<NodeReport>>>;
@@ -38,7 +38,7 @@ enum LinkError {
     WebSocket(tungstenite::Error),
     #[error("it wants a certificate, so give this agent a token from `deuteron node token`")]
     Forbidden,
-    #[error("it has been silent for {} s", PATIENCE.as_secs())]
+    #[error("it has been silent for {} s", TIMEOUT.as_secs())]
     Silent,
     #[error("it closed the connection")]
     Closed,
@@ -96,7 +96,7 @@ pub async fn run(server: ServerUrl, mut reports: Reports, common: &Common<'_>) -
         if reports.wait_for(Option::is_some).await.is_err() {
             return std::future::pending().await;
         }
-        let error = match timeout(PATIENCE, Link::open(&server, common)).await {
+        let error = match timeout(TIMEOUT, Link::open(&server, common)).await {
             Err(_) => LinkError::Silent,
             Ok(Err(error)) => error,
             Ok(Ok(mut link)) => {
@@ -187,7 +187,7 @@ impl<'a> Link<'a> {
                     }
                 }
                 _ = pings.tick() => self.send(Message::Ping(Default::default())).await?,
-                () = sleep_until(last_heard + PATIENCE) => return Err(LinkError::Silent),
+                () = sleep_until(last_heard + TIMEOUT) => return Err(LinkError::Silent),
             }
         }
     }
@@ -249,6 +249,6 @@ impl<'a> Link<'a> {
     }
 
     async fn send(&mut self, message: Message) -> Result<(), LinkError> {
-        Ok(timeout(PATIENCE, self.socket.send(message)).await.map_err(|_| LinkError::Silent)??)
+        Ok(timeout(TIMEOUT, self.socket.send(message)).await.map_err(|_| LinkError::Silent)??)
     }
 }

@@ -12,7 +12,7 @@ use crate::link::{self, Common, Plans, Reports};
 use crate::services::Shared;
 use crate::{ServerUrl, Settings};
 
-const MOST_SERVERS: usize = 16;
+const MAX_SERVERS: usize = 16;
 
 pub async fn run(settings: &Settings, reports: Reports, plans: Plans, shared: &Shared) -> Infallible {
     let mut followed_plans = plans.subscribe();
@@ -23,7 +23,7 @@ pub async fn run(settings: &Settings, reports: Reports, plans: Plans, shared: &S
         let plan = followed_plans.borrow_and_update().clone();
         let listed = plan.iter().flat_map(|plan| &plan.servers).filter_map(|url| url.parse().ok());
         let wanted =
-            wanted(&settings.server, listed.take(MOST_SERVERS).collect(), &accepted.borrow_and_update());
+            wanted(&settings.server, listed.take(MAX_SERVERS).collect(), &accepted.borrow_and_update());
         for server in &wanted {
             handles.entry(server.clone()).or_insert_with(|| {
                 let (link, handle) = abortable(link::run(server.clone(), reports.clone(), &common));

@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 
-use deuteron_topology::{Attachment, Peer, TunnelType};
+use deuteron_protocol::{Attachment, Peer};
+use deuteron_topology::TunnelType;
 
 use crate::Tunnels;
 use crate::layout::{self, WantedPort};

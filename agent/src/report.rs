@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use deuteron_topology::{Abilities, Attachment, Bridge, BridgeReport, NodeFacts, NodeReport, SwitchPort};
+use deuteron_protocol::{Attachment, Bridge, BridgeReport, NodeReport, SwitchPort};
+use deuteron_topology::{Capabilities, NodeFacts};
 
 use crate::layout::{self, WantedBridge};
 use crate::switch::{Interface, NotReady, Switch};
@@ -21,7 +22,7 @@ pub fn report(
     let datapath = datapath::choose(switch, settings)?.ok_or(NotReady::Probing)?;
     let bandwidths = datapath::bandwidths(settings, datapath);
     let has_capacity = !bandwidths.is_empty() || !settings.packet_rates.is_empty();
-    let abilities = Abilities {
+    let capabilities = Capabilities {
         programs: settings.appliances.iter().flat_map(|own| own.programs.keys().copied()).collect(),
         bandwidths,
         packet_rates: settings.packet_rates.clone(),
@@ -39,7 +40,7 @@ pub fn report(
         datapath,
         gateway: settings.gateway,
         availability_zone: settings.availability_zone.clone(),
-        abilities,
+        capabilities,
     };
     let wanted = layout::bridges(settings, &peers::present(switch), service_link);
     let bridges = wanted.into_iter().map(|wanted| bridge_report(switch, wanted));

@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use deuteron_ovsdb::Endpoint;
 use deuteron_tls::Connector;
-use deuteron_topology::appliance::Program;
-use deuteron_topology::qos::Way;
+use deuteron_topology::Program;
+use deuteron_topology::RuleDirection;
 use deuteron_topology::{Datapath, TunnelType};
 
 use crate::{KeyFolder, ServerUrl};
@@ -34,7 +34,7 @@ pub struct Settings {
     /// The kilobits a second that each physical network's uplink can send.
     pub bandwidths: BTreeMap<String, u32>,
     /// The thousands of packets a second that the switch can process.
-    pub packet_rates: BTreeMap<Way, u32>,
+    pub packet_rates: BTreeMap<RuleDirection, u32>,
     /// Nova's name for this node in Placement.
     pub hypervisor: String,
     /// `None` keeps that of the integration bridge, or else takes the kernel's.

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use deuteron_ovsdb::{Uuid, database, table};
-use deuteron_topology::DatapathId;
+use deuteron_protocol::DatapathId;
 
 pub type Map = BTreeMap<String, String>;
 

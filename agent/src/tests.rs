@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use deuteron_ovsdb::Uuid;
-use deuteron_topology::{Attachment, Datapath, DatapathId, Id, NodePlan, TunnelType};
+use deuteron_protocol::{Attachment, DatapathId, NodePlan};
+use deuteron_topology::{Datapath, Id, TunnelType};
 
 use crate::datapath::{PROBE_BRIDGE, choose};
 use crate::repair::{Repair, repair};

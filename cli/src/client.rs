@@ -19,7 +19,7 @@ use serde_json::Value;
 use profile::Profile;
 
 const DEFAULT_URL: &str = "http://127.0.0.1:9696";
-const GREETING_PATIENCE: Duration = Duration::from_secs(8);
+const GREETING_TIMEOUT: Duration = Duration::from_secs(8);
 
 #[derive(Debug, clap::Args)]
 pub struct Client {
@@ -90,7 +90,7 @@ impl Client {
             .extend(["deuteron", "v1"].iter().chain(path));
         url.query_pairs_mut().extend_pairs(query);
         // An answer may take long, but a server that hangs must not pass for one that is working on it.
-        let greeting = self.http(server)?.get(server.clone()).timeout(GREETING_PATIENCE).send();
+        let greeting = self.http(server)?.get(server.clone()).timeout(GREETING_TIMEOUT).send();
         let response = greeting.context("no answer").and_then(|_| self.send(&url, body));
         let response = response.with_context(|| format!("cannot ask {server}; {}", advice(server)))?;
         let status = response.status();

@@ -11,7 +11,7 @@ use crate::config::Config;
 use crate::config::server::{Flags, base_of_macs, database, journal};
 use crate::import::ticking;
 
-const MOST_SHOWN: usize = 50;
+const MAX_SHOWN: usize = 50;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -116,9 +116,9 @@ fn lines(verb: &str, summary: &Summary) -> Vec<String> {
 }
 
 fn listed(all: Vec<&String>) -> Vec<String> {
-    let mut lines: Vec<_> = all.iter().take(MOST_SHOWN).map(|line| format!("  {line}")).collect();
-    if all.len() > MOST_SHOWN {
-        lines.push(format!("  and {} more, which --json lists", all.len() - MOST_SHOWN));
+    let mut lines: Vec<_> = all.iter().take(MAX_SHOWN).map(|line| format!("  {line}")).collect();
+    if all.len() > MAX_SHOWN {
+        lines.push(format!("  and {} more, which --json lists", all.len() - MAX_SHOWN));
     }
     lines
 }

@@ -9,7 +9,7 @@ use deuteron_ofcontroller::doctor::{Ailment, Diagnosis, Severity};
 use crate::client::Client;
 
 /// Of one kind. `--json` has them all.
-const MOST_SHOWN: usize = 10;
+const MAX_SHOWN: usize = 10;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -32,12 +32,12 @@ fn lines(findings: &[Ailment]) -> Vec<String> {
     }
     let mut lines = Vec::new();
     for alike in findings.chunk_by(|a, b| a.check == b.check) {
-        for Ailment { severity, problem, remedy, .. } in alike.iter().take(MOST_SHOWN) {
+        for Ailment { severity, problem, remedy, .. } in alike.iter().take(MAX_SHOWN) {
             let severity = if *severity == Severity::Error { "error" } else { "warning" };
             lines.extend([format!("{severity}: {problem}"), format!("  {remedy}")]);
         }
-        if alike.len() > MOST_SHOWN {
-            lines.push(format!("... and {} more like these; --json lists them.", alike.len() - MOST_SHOWN));
+        if alike.len() > MAX_SHOWN {
+            lines.push(format!("... and {} more like these; --json lists them.", alike.len() - MAX_SHOWN));
         }
     }
     lines

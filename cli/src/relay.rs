@@ -11,9 +11,10 @@ use axum::http::request::Parts;
 use axum::http::{Method, StatusCode};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
+use deuteron_protocol::Leases;
 use deuteron_server::ApiError;
 use deuteron_server::tls::ClientTls;
-use deuteron_topology::{Duties, Node};
+use deuteron_topology::Node;
 use futures_util::future::{join, join_all};
 use serde_json::Value;
 use tokio::sync::watch;
@@ -21,9 +22,9 @@ use tokio::sync::watch;
 /// Marks a request that must not be passed on again.
 const RELAYED: &str = "x-deuteron-relayed";
 const PASSED_ON: [&str; 4] = ["content-type", "x-auth-token", "x-project-id", "x-roles"];
-const MOST_REQUEST_BYTES: usize = 1 << 20;
-const CONNECT_PATIENCE: Duration = Duration::from_secs(2);
-const PATIENCE: Duration = Duration::from_secs(30);
+const MAX_REQUEST_BYTES: usize = 1 << 20;
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
+const TIMEOUT: Duration = Duration::from_secs(30);
 
 type Answer = (StatusCode, Value);
 
@@ -48,7 +49,7 @@ fn spread(method: &Method, route: &str) -> Option<Spread> {
 }
 
 pub async fn apply(
-    State(duties): State<watch::Receiver<Duties>>,
+    State(duties): State<watch::Receiver<Leases>>,
     (route, OriginalUri(uri), named): (MatchedPath, OriginalUri, RawPathParams),
     request: Request,
     next: Next,
@@ -64,7 +65,7 @@ pub async fn apply(
         return next.run(request).await;
     };
     let (parts, body) = request.into_parts();
-    let Ok(body) = to_bytes(body, MOST_REQUEST_BYTES).await else {
+    let Ok(body) = to_bytes(body, MAX_REQUEST_BYTES).await else {
         return StatusCode::PAYLOAD_TOO_LARGE.into_response();
     };
     let path = uri.path_and_query().map_or("", |path| path.as_str());
@@ -87,7 +88,7 @@ pub async fn apply(
     (status, Json(answer)).into_response()
 }
 
-fn holder<'a>(duties: &'a Duties, node: &str) -> Option<&'a str> {
+fn holder<'a>(duties: &'a Leases, node: &str) -> Option<&'a str> {
     duties.other_holder(Node::id_of(node)).or_else(|| duties.other_holder(node.parse().ok()?))
 }
 
@@ -100,7 +101,7 @@ async fn read(response: impl Future<Output = Response>) -> Answer {
 async fn ask(peer: &str, path: &str, parts: &Parts, body: Bytes) -> Result<Answer, ApiError> {
     let exchange = async {
         let http =
-            ClientTls::default().for_url(peer).http()?.connect_timeout(CONNECT_PATIENCE).timeout(PATIENCE);
+            ClientTls::default().for_url(peer).http()?.connect_timeout(CONNECT_TIMEOUT).timeout(TIMEOUT);
         let mut request = http.build()?.request(parts.method.clone(), format!("{peer}{path}"));
         for (name, value) in parts.headers.iter().filter(|(name, _)| PASSED_ON.contains(&name.as_str())) {
             request = request.header(name, value);
@@ -117,7 +118,7 @@ async fn ask(peer: &str, path: &str, parts: &Parts, body: Bytes) -> Result<Answe
 
 /// Joins the lists and adds the counts of those that succeeded. With `duties`, an item of a list
 /// counts only from the server of its `node`.
-fn joined(own: Answer, mut theirs: Vec<(&str, Answer)>, duties: Option<&Duties>) -> Answer {
+fn joined(own: Answer, mut theirs: Vec<(&str, Answer)>, duties: Option<&Leases>) -> Answer {
     theirs.retain(|(_, (status, _))| status.is_success());
     if theirs.is_empty() {
         return own;

@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use anyhow::Result;
-use deuteron_topology::export::{Format, Picture, View};
+use deuteron_diagnostics::export::{Format, Picture, View};
 
 use crate::client::Client;
 

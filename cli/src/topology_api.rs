@@ -8,9 +8,10 @@ use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::{Extension, Json, Router};
+use deuteron_diagnostics::export::{Filter, FilterError, Format, Picture, View};
+use deuteron_protocol::Feed;
 use deuteron_server::{ApiError, Viewer};
-use deuteron_topology::export::{Filter, FilterError, Format, Picture, View};
-use deuteron_topology::{Feed, LookupError};
+use deuteron_topology::LookupError;
 use serde::{Deserialize, Serialize};
 
 pub const RULE: &str = "get_topology";

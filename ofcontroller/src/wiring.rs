@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use deuteron_topology::{Attachment, Bridge, BridgeReport, Id, Node, NodeReport, Port, QuickMap, Throttle};
+use deuteron_protocol::{Attachment, Bridge, BridgeReport, NodeReport, Throttle};
+use deuteron_topology::{FastMap, Id, Node, Port};
 
 use crate::compiler::BridgeId;
 
@@ -80,7 +81,7 @@ pub struct Rewiring {
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Wirings(QuickMap<Id<Node>, Arc<BTreeMap<Bridge, Wiring>>>);
+pub struct Wirings(FastMap<Id<Node>, Arc<BTreeMap<Bridge, Wiring>>>);
 
 impl Wirings {
     pub fn plug(&self, node: Id<Node>, port: Id<Port>) -> Option<u32> {
@@ -177,7 +178,7 @@ fn moved<K: Clone + Ord, V: PartialEq>(old: &BTreeMap<K, V>, new: &BTreeMap<K, V
 
 #[cfg(test)]
 mod tests {
-    use deuteron_topology::{DatapathId, SwitchPort};
+    use deuteron_protocol::{DatapathId, SwitchPort};
 
     use super::*;
 

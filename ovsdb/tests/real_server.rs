@@ -12,7 +12,7 @@ use deuteron_ovsdb::{
 use tempfile::TempDir;
 use tokio::time::{sleep, timeout};
 
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 const SCHEMA: &str = r#"{"name": "Shop", "version": "1.0.0", "tables": {
     "Item": {"indexes": [["name"]], "columns": {
@@ -107,12 +107,12 @@ async fn eventually<T>(attempt: impl AsyncFn() -> Option<T>) -> T {
             }
         }
     };
-    timeout(PATIENCE, poll).await.unwrap()
+    timeout(TIMEOUT, poll).await.unwrap()
 }
 
 async fn until(replica: &mut Replica<Shop>, holds: impl Fn(Option<&Shop>) -> bool) {
     while !holds(replica.tables()) {
-        timeout(PATIENCE, replica.changed()).await.unwrap();
+        timeout(TIMEOUT, replica.changed()).await.unwrap();
     }
 }
 
@@ -239,7 +239,7 @@ async fn the_servers_echoes_are_answered() {
         Operation::insert::<Root>(NewRow(1), Row::new().with("managers", NewRow(0))),
     ];
     server.client("socket", Limits::default()).await.transact(Shop::NAME, &listen).await.unwrap();
-    let client = server.client("probing", Limits { probe_interval: PATIENCE, ..Limits::default() }).await;
+    let client = server.client("probing", Limits { probe_interval: TIMEOUT, ..Limits::default() }).await;
     // The server sends a second echo only if the first was answered.
     server.logged(|log| log.matches("send request, method=\"echo\"").nth(1).map(drop)).await;
     client.transact(Shop::NAME, &[insert(0)]).await.unwrap();
@@ -255,7 +255,7 @@ async fn our_echoes_tell_an_idle_server_from_a_dead_one() {
 
     let _mute = tokio::net::UnixListener::bind(server.folder.path().join("mute")).unwrap();
     let client = server.client("mute", Limits { request_timeout: Duration::from_millis(50), ..eager }).await;
-    let error = timeout(PATIENCE, client.closed()).await.unwrap();
+    let error = timeout(TIMEOUT, client.closed()).await.unwrap();
     assert!(error.to_string().contains("did not answer an echo"), "{error}");
 }
 

@@ -1,6 +1,7 @@
 //! Logs which records each request changed, and in which revision. The controller logs the rest of the way.
 
-use deuteron_topology::{CHANGE_LOG, Model};
+use deuteron_protocol::CHANGE_LOG;
+use deuteron_topology::Model;
 use tokio::sync::watch;
 use tracing::Level;
 

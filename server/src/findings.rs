@@ -4,7 +4,8 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use deuteron_topology::{Finding, Model, Port};
+use deuteron_protocol::StatusUpdate;
+use deuteron_topology::{Model, Port};
 use tokio::sync::watch;
 
 use crate::access::Caller;
@@ -17,13 +18,13 @@ use crate::resource::Transaction;
 
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 /// A whole cloud's ports can turn ACTIVE at once. Requests must get their turn between the commits.
-const MOST_PER_WRITE: usize = 512;
+const MAX_PER_WRITE: usize = 512;
 
 /// Ends when the controller or the store does.
 pub(crate) async fn follow(
     cloud: Cloud,
     presence: Arc<Presence>,
-    mut findings: watch::Receiver<Vec<Finding>>,
+    mut findings: watch::Receiver<Vec<StatusUpdate>>,
 ) {
     let mut models = cloud.store.watch();
     loop {
@@ -31,11 +32,11 @@ pub(crate) async fn follow(
         let all = findings.borrow_and_update().clone();
         let any_offered = !all.is_empty();
         // An agent's coming changes neither the model nor the findings.
-        let mut retries = all.iter().any(|finding| matches!(finding, Finding::Misplaced { .. }));
+        let mut retries = all.iter().any(|finding| matches!(finding, StatusUpdate::Misplaced { .. }));
         let all = all.into_iter().map(|finding| among_connected(finding, &presence));
         // The write changes the model, which leads here again for the rest.
         let news = all.filter(|finding| is_news(finding, &model));
-        let offered = in_turns(news.map(|finding| (project_of(&finding, &model), finding)), MOST_PER_WRITE);
+        let offered = in_turns(news.map(|finding| (project_of(&finding, &model), finding)), MAX_PER_WRITE);
         drop(model);
 
         if !offered.is_empty() {
@@ -65,13 +66,15 @@ pub(crate) async fn follow(
 }
 
 /// Empty for what concerns the cloud itself.
-fn project_of(finding: &Finding, model: &Model) -> String {
+fn project_of(finding: &StatusUpdate, model: &Model) -> String {
     match finding {
-        Finding::PortStatus { port, .. } | Finding::Migration { port, .. } => {
+        StatusUpdate::PortStatus { port, .. } | StatusUpdate::Migration { port, .. } => {
             model.get(*port).map(|port| port.meta.project_id.clone()).unwrap_or_default()
         }
-        Finding::Neighbour { project_id, .. } => project_id.clone(),
-        Finding::Failed { .. } | Finding::Upstream { .. } | Finding::Misplaced { .. } => String::new(),
+        StatusUpdate::Neighbour { project_id, .. } => project_id.clone(),
+        StatusUpdate::Failed { .. } | StatusUpdate::Upstream { .. } | StatusUpdate::Misplaced { .. } => {
+            String::new()
+        }
     }
 }
 
@@ -89,48 +92,54 @@ fn in_turns<T>(items: impl Iterator<Item = (String, T)>, most: usize) -> Vec<T> 
     ranked.into_iter().take(most).map(|(_, item)| item).collect()
 }
 
-fn among_connected(mut finding: Finding, presence: &Presence) -> Finding {
-    if let Finding::Misplaced { better, .. } = &mut finding {
+fn among_connected(mut finding: StatusUpdate, presence: &Presence) -> StatusUpdate {
+    if let StatusUpdate::Misplaced { better, .. } = &mut finding {
         better.retain(|&node| presence.absence(node).is_none());
     }
     finding
 }
 
-fn is_news(finding: &Finding, model: &Model) -> bool {
+fn is_news(finding: &StatusUpdate, model: &Model) -> bool {
     match *finding {
-        Finding::PortStatus { port, node, status, ofport } => model
+        StatusUpdate::PortStatus { port, node, status, ofport } => model
             .get(port)
             .is_some_and(|port| port.node() == Some(node) && (port.status, port.ofport) != (status, ofport)),
-        Finding::Failed { node, ref records } => model.get(node).is_some_and(|node| node.failed != *records),
-        Finding::Migration { port, placement, progress } => {
-            model.get(port).is_some_and(|port| port.lacks(placement, progress))
+        StatusUpdate::Failed { node, ref records } => {
+            model.get(node).is_some_and(|node| node.failed != *records)
         }
-        Finding::Neighbour { network, address, mac, .. } => neighbours::is_news(model, network, address, mac),
-        Finding::Upstream { network, address, offer } => upstream::is_news(model, network, address, offer),
-        Finding::Misplaced { appliance, node, ref better } => {
+        StatusUpdate::Migration { port, node_binding, progress } => {
+            model.get(port).is_some_and(|port| port.lacks(node_binding, progress))
+        }
+        StatusUpdate::Neighbour { network, address, mac, .. } => {
+            neighbours::is_news(model, network, address, mac)
+        }
+        StatusUpdate::Upstream { network, address, offer } => {
+            upstream::is_news(model, network, address, offer)
+        }
+        StatusUpdate::Misplaced { appliance, node, ref better } => {
             !better.is_empty() && model.get(appliance).is_some_and(|appliance| appliance.node(model) == node)
         }
     }
 }
 
-fn apply(tx: &mut Transaction, finding: &Finding) -> Result<()> {
+fn apply(tx: &mut Transaction, finding: &StatusUpdate) -> Result<()> {
     // Other writes may have come first.
     if !is_news(finding, tx.model()) {
         return Ok(());
     }
     match *finding {
-        Finding::PortStatus { port, status, ofport, .. } => {
+        StatusUpdate::PortStatus { port, status, ofport, .. } => {
             tx.change(port, |port: &mut Port| (port.status, port.ofport) = (status, ofport))
         }
-        Finding::Failed { node, ref records } => tx.change(node, |node| node.failed = records.clone()),
-        Finding::Migration { port, placement, progress } => {
-            tx.change(port, |port: &mut Port| port.advance(placement, progress))
+        StatusUpdate::Failed { node, ref records } => tx.change(node, |node| node.failed = records.clone()),
+        StatusUpdate::Migration { port, node_binding, progress } => {
+            tx.change(port, |port: &mut Port| port.advance(node_binding, progress))
         }
-        Finding::Neighbour { network, address, mac, ref project_id } => {
+        StatusUpdate::Neighbour { network, address, mac, ref project_id } => {
             neighbours::store(tx, network, address, mac, project_id)
         }
-        Finding::Upstream { network, address, offer } => upstream::store(tx, network, address, offer),
-        Finding::Misplaced { appliance, ref better, .. } => appliances::relocate(tx, appliance, better),
+        StatusUpdate::Upstream { network, address, offer } => upstream::store(tx, network, address, offer),
+        StatusUpdate::Misplaced { appliance, ref better, .. } => appliances::relocate(tx, appliance, better),
     }
 }
 

@@ -4,9 +4,11 @@ use std::collections::BTreeSet;
 use std::io;
 use std::sync::Arc;
 
+use deuteron_protocol::features::load_balancer::Counters;
+use deuteron_protocol::{ControllerStatus, Feed, StatusUpdate};
 use deuteron_tls::Acceptor;
-use deuteron_topology::balancer::{Counters, Listener};
-use deuteron_topology::{Feed, Finding, Id, Kind, Node, Standing};
+use deuteron_topology::features::load_balancer::Listener;
+use deuteron_topology::{Id, Kind, Node};
 use futures_util::future::OptionFuture;
 use tokio::net::TcpListener;
 use tokio::sync::{mpsc, watch};
@@ -55,7 +57,7 @@ pub struct Server {
     node_port: Option<NodePort>,
     trust: Arc<Trust>,
     membership: Option<Membership>,
-    standing: watch::Receiver<Standing>,
+    standing: watch::Receiver<ControllerStatus>,
 }
 
 pub(crate) fn built_in(config: &Config, presence: &Arc<Presence>) -> Registry {
@@ -111,7 +113,7 @@ impl Server {
             reporter,
             companions: Vec::new(),
             membership,
-            standing: watch::channel(Standing::default()).1,
+            standing: watch::channel(ControllerStatus::default()).1,
         })
     }
 
@@ -130,7 +132,7 @@ impl Server {
     }
 
     /// Stores the controller's findings from now on, in a task of its own.
-    pub fn follow(&self, findings: watch::Receiver<Vec<Finding>>) {
+    pub fn follow(&self, findings: watch::Receiver<Vec<StatusUpdate>>) {
         tokio::spawn(findings::follow(self.cloud.clone(), self.presence.clone(), findings));
     }
 
@@ -150,7 +152,7 @@ impl Server {
     }
 
     /// Until it has the controller's standing, the server takes no node from the others.
-    pub fn stand_by(&mut self, standing: watch::Receiver<Standing>) {
+    pub fn stand_by(&mut self, standing: watch::Receiver<ControllerStatus>) {
         self.standing = standing;
     }
 

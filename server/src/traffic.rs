@@ -3,14 +3,15 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
-use deuteron_topology::balancer::{Counters, Listener};
+use deuteron_protocol::features::load_balancer::Counters;
+use deuteron_topology::features::load_balancer::Listener;
 use deuteron_topology::{Id, Node};
 use futures_util::future::{BoxFuture, OptionFuture};
 use tokio::sync::Semaphore;
 use uuid::Uuid;
 
 /// A reading asks every node that holds the balancer, so only few may run at once.
-const MOST_READINGS: usize = 4;
+const MAX_READINGS: usize = 4;
 
 pub(crate) type ReadFlows = Box<dyn Fn(Vec<Id<Listener>>) -> BoxFuture<'static, Counters> + Send + Sync>;
 
@@ -24,7 +25,7 @@ impl Default for Traffic {
     fn default() -> Self {
         Self {
             read_flows: OnceLock::new(),
-            readings: Semaphore::new(MOST_READINGS),
+            readings: Semaphore::new(MAX_READINGS),
             proxied: Mutex::default(),
         }
     }

@@ -52,7 +52,7 @@ fn longest_gap(site: &Site, guest: &Guest, fault: impl FnOnce()) -> Duration {
                 if is_last {
                     return longest;
                 }
-            } else if last.elapsed() > deuteron_tests::PATIENCE {
+            } else if last.elapsed() > deuteron_tests::TIMEOUT {
                 return last.elapsed();
             }
         }

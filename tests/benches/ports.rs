@@ -5,7 +5,7 @@ use std::os::unix::net::UnixStream;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
-use deuteron_tests::{Api, Lab, PATIENCE, Record, Value, json};
+use deuteron_tests::{Api, Lab, Record, TIMEOUT, Value, json};
 
 const PRESENT: usize = 2_000;
 const CREATED: usize = 4_000;
@@ -102,7 +102,7 @@ fn plug(lab: &Lab, network: &Record, number: usize) -> (Duration, Duration) {
     transact(&ovsdb, &await_ofport);
     let ofport = start.elapsed();
     while lab.api.show(&port)["status"] != "ACTIVE" {
-        assert!(start.elapsed() < PATIENCE, "{name} did not become ACTIVE");
+        assert!(start.elapsed() < TIMEOUT, "{name} did not become ACTIVE");
         std::thread::sleep(Duration::from_micros(500));
     }
     (ofport, start.elapsed())

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use deuteron_tests::cluster::{apis, holder_of, holders};
 use deuteron_tests::dhcp::discover;
 use deuteron_tests::frame::Arp;
-use deuteron_tests::{Api, Guest, Lab, PATIENCE, Postgres, Record, Repeater, json};
+use deuteron_tests::{Api, Guest, Lab, Postgres, Record, Repeater, TIMEOUT, json};
 
 const ROUNDS: usize = 5;
 const NODES: [&str; 3] = ["node1", "node2", "node3"];
@@ -46,7 +46,7 @@ fn judge(what: &str, target_seconds: u64, mut measure: impl FnMut() -> Duration)
 fn poll(mut condition: impl FnMut() -> bool) {
     let start = Instant::now();
     while !condition() {
-        assert!(start.elapsed() < PATIENCE, "it never recovered");
+        assert!(start.elapsed() < TIMEOUT, "it never recovered");
         std::thread::sleep(POLL);
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use deuteron_tests::databases::Pair;
-use deuteron_tests::{BareServer, PATIENCE};
+use deuteron_tests::{BareServer, TIMEOUT};
 
 const ROUNDS: usize = 5;
 const TARGET: Duration = Duration::from_secs(2);
@@ -39,7 +39,7 @@ fn switch_over(pair: &Pair, servers: &[BareServer; 2]) -> (Duration, Duration) {
     let client = |server: &BareServer| {
         loop {
             let is_after = switched.lock().unwrap().is_some();
-            if server.write() == 201 && is_after || start.elapsed() > PATIENCE {
+            if server.write() == 201 && is_after || start.elapsed() > TIMEOUT {
                 return Instant::now();
             }
             std::thread::sleep(PAUSE);

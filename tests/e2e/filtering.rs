@@ -2,7 +2,7 @@
 
 use deuteron_tests::frame::parse_mac;
 use deuteron_tests::packet::{End, Path};
-use deuteron_tests::{Guest, Lab, PATIENCE, QUIET, Record, Value, json, wait_until};
+use deuteron_tests::{Guest, Lab, QUIET, Record, TIMEOUT, Value, json, wait_until};
 
 pub const ETHERTYPES: [&str; 2] = ["IPv4", "IPv6"];
 const DROP_TABLE: u8 = 81;
@@ -102,7 +102,7 @@ pub fn check_fragmented(
 ) {
     let (sender, receiver) = (from.udp((path.from.ip, source)), to.udp((path.to.ip, destination)));
     sender.send_to(&[0; 4_000], (path.to.ip, destination)).unwrap();
-    receiver.set_read_timeout(Some(if passes { PATIENCE } else { QUIET })).unwrap();
+    receiver.set_read_timeout(Some(if passes { TIMEOUT } else { QUIET })).unwrap();
     let arrived = receiver.recv(&mut [0; 4_000]).is_ok();
     assert_eq!(arrived, passes, "fragments from {} to port {destination} of {}", from.name, path.to.ip);
 }

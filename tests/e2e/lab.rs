@@ -7,7 +7,7 @@ use std::net::{Ipv4Addr, TcpListener, TcpStream};
 use std::path::Path;
 use std::process::Command;
 
-use deuteron_tests::{FreePort, Lab, PATIENCE, deuteron, deuteron_path, json, run};
+use deuteron_tests::{FreePort, Lab, TIMEOUT, deuteron, deuteron_path, json, run};
 
 /// The command lines of the processes that name `dir`.
 fn processes_using(dir: &Path) -> Vec<String> {
@@ -150,7 +150,7 @@ fn a_lab_uses_neither_the_operators_database_nor_a_stranger_on_its_ports() {
     lab.deuteron("lab start server1").complains(&[address]);
     let from_node = lab.parts.namespace("node1").enter(|| TcpStream::connect(address));
     let mut from_node = from_node.unwrap().unwrap();
-    from_node.set_read_timeout(Some(PATIENCE)).unwrap();
+    from_node.set_read_timeout(Some(TIMEOUT)).unwrap();
     assert_eq!(from_node.read(&mut [0]).unwrap(), 0);
     assert_eq!(stranger.accept().unwrap_err().kind(), ErrorKind::WouldBlock);
 

@@ -3,7 +3,7 @@
 use std::io::{ErrorKind, Read, Write};
 use std::net::{Ipv4Addr, TcpStream};
 
-use deuteron_tests::{Lab, PATIENCE};
+use deuteron_tests::{Lab, TIMEOUT};
 
 const HELLO: [u8; 8] = [4, 0, 0, 8, 0, 0, 0, 1];
 
@@ -35,7 +35,7 @@ fn garbage_closes_its_own_connection_alone() {
     let b = lab.guest("b", "node2", &network);
     a.wait_to_reach(b.ip());
     for (name, mut stream) in streams {
-        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        stream.set_read_timeout(Some(TIMEOUT)).unwrap();
         if let Err(error) = stream.read_to_end(&mut Vec::new()) {
             assert_eq!(error.kind(), ErrorKind::ConnectionReset, "still open after {name}");
         }

@@ -5,7 +5,7 @@ use std::net::{IpAddr, SocketAddr, TcpListener, TcpStream};
 use std::os::fd::AsRawFd;
 
 use deuteron_tests::packet::{End, Path, TCP_ACK, TCP_SYN};
-use deuteron_tests::{Guest, PATIENCE, QUIET, Record, Value, json};
+use deuteron_tests::{Guest, QUIET, Record, TIMEOUT, Value, json};
 use nix::sys::socket::{
     AddressFamily, SockFlag, SockType, SockaddrStorage, bind, connect, setsockopt, socket, sockopt,
 };
@@ -198,7 +198,7 @@ impl Stream {
         let listener = server.enter(|| TcpListener::bind((ip, port))).unwrap();
         let near = client.enter(|| socket(family, SockType::Stream, SockFlag::SOCK_CLOEXEC, None)).unwrap();
         let near = TcpStream::from(near);
-        near.set_write_timeout(Some(PATIENCE)).unwrap();
+        near.set_write_timeout(Some(TIMEOUT)).unwrap();
         let address = |ip, port| SockaddrStorage::from(SocketAddr::new(ip, port));
         bind(near.as_raw_fd(), &address(source, 10_000 + port)).unwrap();
         connect(near.as_raw_fd(), &address(ip, port)).unwrap();
@@ -234,7 +234,7 @@ fn removing_a_rule_or_a_member_cuts_its_streams_and_no_others() {
         pairs.map(|(peer, ip)| Stream::open(peer, &subject, ip, port)).collect()
     };
     let assert_alive =
-        |all: &[Stream]| all.iter().for_each(|one| assert_eq!(one.carries(PATIENCE), [true; 2]));
+        |all: &[Stream]| all.iter().for_each(|one| assert_eq!(one.carries(TIMEOUT), [true; 2]));
     let assert_cut = |all: Vec<Stream>| all.iter().for_each(|one| assert_eq!(one.carries(QUIET), [false; 2]));
     set_groups(&[api.open_group(), &clients]);
     let [by_rule, by_membership, untouched] = [1001, 1002, 1003].map(open);

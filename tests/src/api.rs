@@ -7,7 +7,7 @@ use reqwest::Method;
 use reqwest::blocking::Client;
 use serde_json::{Value, json};
 
-use crate::{PATIENCE, wait_for};
+use crate::{TIMEOUT, wait_for};
 
 const BULK: usize = 1000;
 
@@ -85,7 +85,7 @@ impl Api {
     /// An administrator's client.
     pub fn new(url: String) -> Self {
         Self {
-            client: deuteron_lab::plain_http().timeout(PATIENCE).build().unwrap(),
+            client: deuteron_lab::plain_http().timeout(TIMEOUT).build().unwrap(),
             url,
             caller: Vec::new(),
             open_group: Arc::default(),
@@ -170,7 +170,7 @@ impl Api {
     /// Returns when every connected switch has confirmed all that was written before.
     #[track_caller]
     pub fn synchronise(&self) {
-        let answer = self.get(&format!("/deuteron/v1/sync?seconds={}", PATIENCE.as_secs() - 1));
+        let answer = self.get(&format!("/deuteron/v1/sync?seconds={}", TIMEOUT.as_secs() - 1));
         assert_eq!(answer["confirmed"], true, "{answer}");
     }
 

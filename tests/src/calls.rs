@@ -10,7 +10,7 @@ use std::time::Duration;
 use nix::sys::socket::{setsockopt, sockopt};
 use nix::sys::time::{TimeVal, TimeValLike};
 
-use crate::{Host, PATIENCE, QUIET};
+use crate::{Host, QUIET, TIMEOUT};
 
 /// How often an idle responder checks whether it should end.
 const POLL: Duration = Duration::from_millis(50);
@@ -141,7 +141,7 @@ impl Call {
 
     #[track_caller]
     pub fn ask(&self) -> Answer {
-        self.ask_within(PATIENCE).expect("the connection is broken")
+        self.ask_within(TIMEOUT).expect("the connection is broken")
     }
 
     /// The answer, if it is prompt.
@@ -246,7 +246,7 @@ impl Host {
         self.enter(|| match transport {
             Transport::Tcp => {
                 let stream = TcpStream::connect_timeout(&target, wait)?;
-                stream.set_read_timeout(Some(PATIENCE))?;
+                stream.set_read_timeout(Some(TIMEOUT))?;
                 Ok(Call::Tcp(stream))
             }
             Transport::Udp => {
@@ -265,7 +265,7 @@ impl Host {
     #[track_caller]
     pub fn call(&self, transport: Transport, target: impl Into<SocketAddr>) -> Call {
         let target = target.into();
-        match self.call_within(transport, target, PATIENCE) {
+        match self.call_within(transport, target, TIMEOUT) {
             Ok(call) => call,
             Err(error) => panic!("{transport:?} from {} to {target}: {error}", self.name),
         }
@@ -275,7 +275,7 @@ impl Host {
     #[track_caller]
     pub fn ask(&self, transport: Transport, target: impl Into<SocketAddr>) -> Answer {
         let target = target.into();
-        match self.call(transport, target).ask_within(PATIENCE) {
+        match self.call(transport, target).ask_within(TIMEOUT) {
             Ok(answer) => answer,
             Err(error) => panic!("{transport:?} from {} to {target}: {error}", self.name),
         }
@@ -288,7 +288,7 @@ impl Host {
 
     #[track_caller]
     pub fn assert_fate(&self, transport: Transport, target: impl Into<SocketAddr>, wanted: Fate) {
-        let (target, wait) = (target.into(), if wanted == Fate::Ignored { QUIET } else { PATIENCE });
+        let (target, wait) = (target.into(), if wanted == Fate::Ignored { QUIET } else { TIMEOUT });
         let answer = self.call_within(transport, target, wait).and_then(|call| call.ask_within(wait));
         let fate = match answer.map_err(|error| error.kind()) {
             Ok(_) => Ok(Fate::Answered),

@@ -3,7 +3,7 @@
 use std::io::{Read, Write};
 use std::net::{IpAddr, TcpListener, TcpStream};
 
-use crate::{Host, PATIENCE, Repeater};
+use crate::{Host, Repeater, TIMEOUT};
 
 pub struct Conversation {
     client: TcpStream,
@@ -18,10 +18,10 @@ impl Conversation {
         let anywhere = if address.is_ipv4() { "0.0.0.0" } else { "::" };
         let listener = server.enter(|| TcpListener::bind((anywhere, port))).unwrap();
         let remote = (address, listener.local_addr().unwrap().port()).into();
-        let client = client.enter(|| TcpStream::connect_timeout(&remote, PATIENCE)).unwrap();
+        let client = client.enter(|| TcpStream::connect_timeout(&remote, TIMEOUT)).unwrap();
         let server = listener.accept().unwrap().0;
         for stream in [&client, &server] {
-            stream.set_read_timeout(Some(PATIENCE)).unwrap();
+            stream.set_read_timeout(Some(TIMEOUT)).unwrap();
             stream.set_nodelay(true).unwrap();
         }
         Self { client, server }

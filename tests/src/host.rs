@@ -8,7 +8,7 @@ use deuteron_lab::Namespace;
 
 use crate::frame::{Station, parse_mac};
 use crate::traffic::Pinger;
-use crate::{Link, PATIENCE, PingCount, QUIET, Record};
+use crate::{Link, PingCount, QUIET, Record, TIMEOUT};
 
 /// A guest, a node, `outside` or the wire.
 pub struct Host {
@@ -42,7 +42,7 @@ impl Host {
     #[track_caller]
     pub fn ping(&self, target: impl Into<IpAddr>) {
         let target = target.into();
-        assert!(self.pinger(target).once(PATIENCE), "{} has no answer from {target}", self.name);
+        assert!(self.pinger(target).once(TIMEOUT), "{} has no answer from {target}", self.name);
     }
 
     /// Whether a single ping is answered promptly.
@@ -73,7 +73,7 @@ impl Host {
     pub fn udp(&self, local: impl Into<SocketAddr>) -> UdpSocket {
         let local = local.into();
         let socket = self.enter(|| UdpSocket::bind(local)).unwrap();
-        socket.set_read_timeout(Some(PATIENCE)).unwrap();
+        socket.set_read_timeout(Some(TIMEOUT)).unwrap();
         socket
     }
 
@@ -82,11 +82,11 @@ impl Host {
     pub fn connect(&self, server: &Host, address: impl Into<IpAddr>) -> (TcpStream, TcpStream) {
         let address = address.into();
         let listener = server.enter(|| TcpListener::bind((address, 0))).unwrap();
-        let client = self.enter(|| TcpStream::connect_timeout(&listener.local_addr()?, PATIENCE)).unwrap();
+        let client = self.enter(|| TcpStream::connect_timeout(&listener.local_addr()?, TIMEOUT)).unwrap();
         let accepted = listener.accept().unwrap().0;
         for stream in [&client, &accepted] {
-            stream.set_read_timeout(Some(PATIENCE)).unwrap();
-            stream.set_write_timeout(Some(PATIENCE)).unwrap();
+            stream.set_read_timeout(Some(TIMEOUT)).unwrap();
+            stream.set_write_timeout(Some(TIMEOUT)).unwrap();
         }
         (client, accepted)
     }

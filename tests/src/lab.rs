@@ -8,7 +8,7 @@ use deuteron_lab::{Lease, OUTSIDE};
 use serde_json::json;
 use tempfile::{NamedTempFile, TempDir};
 
-use crate::{Api, FreePort, Guest, Host, Outcome, PATIENCE, Record, deuteron, run, wait_for};
+use crate::{Api, FreePort, Guest, Host, Outcome, Record, TIMEOUT, deuteron, run, wait_for};
 
 const LOG_LINES_SHOWN: usize = 25;
 /// Marks the flows that stay for a moment after a port has left, until conntrack is flushed.
@@ -40,7 +40,7 @@ impl Lab {
         let mut up = deuteron();
         up.env("DEUTERON_LAB", dir.path()).args(["lab", "up", "--port", &port.number.to_string()]);
         run(up.envs(token.map(|it| ("OS_TOKEN", it))).args(arguments.split_whitespace())).succeeds();
-        let parts = deuteron_lab::Lab::open(dir.path(), PATIENCE).unwrap();
+        let parts = deuteron_lab::Lab::open(dir.path(), TIMEOUT).unwrap();
         let api = Api::new(parts.url());
         let api = token.map(|token| api.with_token(token)).unwrap_or(api);
         let lab = Self { api, parts, dir, _port: port, config: None, token: token.map(Into::into) };

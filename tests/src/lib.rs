@@ -42,7 +42,7 @@ pub use serde_json::{Value, json};
 pub use traffic::{PingCount, Repeater};
 
 /// How long to wait for what must happen. Long enough for an emulated machine.
-pub const PATIENCE: Duration = Duration::from_secs(90);
+pub const TIMEOUT: Duration = Duration::from_secs(90);
 /// How long to listen for what must not happen.
 pub const QUIET: Duration = Duration::from_millis(300);
 
@@ -65,7 +65,7 @@ pub fn wait_for<T: PartialEq<U> + std::fmt::Debug, U: std::fmt::Debug>(
 fn holds_soon(condition: &mut dyn FnMut() -> bool) -> bool {
     let start = Instant::now();
     while !condition() {
-        if start.elapsed() > PATIENCE {
+        if start.elapsed() > TIMEOUT {
             return false;
         }
         std::thread::sleep(

@@ -11,7 +11,7 @@ use nix::sys::socket::{
 };
 use nix::sys::time::{TimeVal, TimeValLike};
 
-use crate::{PATIENCE, QUIET, frame};
+use crate::{QUIET, TIMEOUT, frame};
 
 /// The kernel queues what arrives, so no thread has to listen. This is room for about 100,000 frames.
 const QUEUE_BYTES: usize = 64 << 20;
@@ -83,9 +83,7 @@ impl Link {
     /// Waits for a frame, or finds it among those already heard.
     #[track_caller]
     pub fn expect(&mut self, what: &str, wanted: impl Fn(&[u8]) -> bool) -> &[u8] {
-        let Some(index) = self.position(PATIENCE, wanted) else {
-            panic!("{} did not hear {what}", self.name)
-        };
+        let Some(index) = self.position(TIMEOUT, wanted) else { panic!("{} did not hear {what}", self.name) };
         &self.frames[index]
     }
 

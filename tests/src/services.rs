@@ -8,7 +8,7 @@ use hickory_proto::op::{Message, Query};
 use hickory_proto::rr::{Name, RData, Record, RecordType};
 use tempfile::NamedTempFile;
 
-use crate::{FreePort, Host, PATIENCE};
+use crate::{FreePort, Host, TIMEOUT};
 
 pub const SHARED_SECRET: &str = "between us";
 
@@ -126,8 +126,8 @@ impl Services<'_> {
 
     #[track_caller]
     pub fn connect(self, port: u16) -> TcpStream {
-        let stream = self.host.enter(|| TcpStream::connect_timeout(&self.at(port), PATIENCE)).unwrap();
-        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        let stream = self.host.enter(|| TcpStream::connect_timeout(&self.at(port), TIMEOUT)).unwrap();
+        stream.set_read_timeout(Some(TIMEOUT)).unwrap();
         stream
     }
 

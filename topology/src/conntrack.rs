@@ -2,19 +2,19 @@
 
 /// Each slot of a node has a zone for each purpose.
 #[derive(Clone, Copy)]
-pub enum Purpose {
+pub enum ZoneUse {
     /// A port's security groups, or a router's NAT on its gateway.
     Own = 0,
     Services = 0x4000,
     /// The floating IPs of a port, on its own node.
     FloatingIps = 0x8000,
     /// Where load balancers and port forwardings sent the connections that came in by this slot.
-    Steering = 0xc000,
+    Dnat = 0xc000,
 }
 
-impl Purpose {
-    pub const ALL: [Self; 4] = [Self::Own, Self::Services, Self::FloatingIps, Self::Steering];
-    pub const OF_ROUTERS: [Self; 2] = [Self::Own, Self::Steering];
+impl ZoneUse {
+    pub const ALL: [Self; 4] = [Self::Own, Self::Services, Self::FloatingIps, Self::Dnat];
+    pub const OF_ROUTERS: [Self; 2] = [Self::Own, Self::Dnat];
 
     pub fn zone(self, slot: u16) -> u16 {
         self as u16 | slot

@@ -6,50 +6,15 @@ use std::sync::Arc;
 use petgraph::Direction::Incoming;
 use petgraph::stable_graph::{EdgeIndex, NodeIndex, StableDiGraph};
 
-use crate::{Change, Id, Node, QuickMap, QuickSet, Record, RecordRef, Stored};
-
-/// A part of the cloud that a node holds either whole or not at all, such as one network.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Scope {
-    pub record: RecordRef,
-    /// Tells apart the scopes of a record that has several.
-    pub part: u8,
-}
-
-impl Scope {
-    pub fn of<T: Record>(id: Id<T>) -> Self {
-        Self { record: id.into(), part: 0 }
-    }
-
-    /// What all records of a type have in common. Only nodes that hold one of them need it.
-    pub fn common<T: Record>() -> Self {
-        Self { record: Id::<T>::NIL.into(), part: u8::MAX }
-    }
-
-    pub fn is_common(self) -> bool {
-        self.part == u8::MAX
-    }
-
-    /// The record whose main scope this is.
-    pub fn id<T: Record>(self) -> Option<Id<T>> {
-        self.record.id().filter(|_| self.part == 0)
-    }
-}
-
-/// An edge: every node that holds one scope needs another. A node always holds its own scope.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Need {
-    pub holder: Scope,
-    pub needed: Scope,
-}
+use crate::{Change, Dependency, FastMap, FastSet, Id, Node, RecordRef, Scope, Stored};
 
 /// What a batch of changes did to the graph.
 #[derive(Debug, Default)]
 pub struct GraphChange {
     /// Edges that gained or lost a cause.
-    pub recaused: BTreeSet<Need>,
+    pub recaused: BTreeSet<Dependency>,
     /// Edges that appeared or vanished.
-    pub rewired: BTreeSet<Need>,
+    pub rewired: BTreeSet<Dependency>,
     /// Scopes that a node began or ceased to hold.
     pub holdings: Vec<(Id<Node>, Scope)>,
 }
@@ -59,10 +24,10 @@ pub struct GraphChange {
 pub struct Graph {
     /// Each edge carries the records that cause it, in order. Most have one.
     needs: StableDiGraph<Scope, Vec<RecordRef>>,
-    vertices: QuickMap<Scope, NodeIndex>,
-    edges: QuickMap<Need, EdgeIndex>,
-    held: QuickMap<Id<Node>, Arc<QuickSet<Scope>>>,
-    holders: QuickMap<Scope, Arc<QuickSet<Id<Node>>>>,
+    vertices: FastMap<Scope, NodeIndex>,
+    edges: FastMap<Dependency, EdgeIndex>,
+    held: FastMap<Id<Node>, Arc<FastSet<Scope>>>,
+    holders: FastMap<Scope, Arc<FastSet<Id<Node>>>>,
 }
 
 impl Graph {
@@ -76,7 +41,7 @@ impl Graph {
     }
 
     /// The records that cause an edge. From a node to a network, these are its ports there.
-    pub fn causes(&self, need: Need) -> impl Iterator<Item = RecordRef> {
+    pub fn causes(&self, need: Dependency) -> impl Iterator<Item = RecordRef> {
         self.edges.get(&need).into_iter().flat_map(|&edge| &self.needs[edge]).copied()
     }
 
@@ -91,7 +56,8 @@ impl Graph {
     pub fn apply<'a>(&mut self, changes: impl IntoIterator<Item = Change<'a>>) -> GraphChange {
         let mut outcome = GraphChange::default();
         let mut nodes = BTreeSet::new();
-        let needs = |record: Option<&Stored>| record.map(|record| record.any_needs()).unwrap_or_default();
+        let needs =
+            |record: Option<&Stored>| record.map(|record| record.any_dependencies()).unwrap_or_default();
         for change in changes {
             let (before, after) = (needs(change.before), needs(change.after));
             for &need in before.iter().filter(|need| !after.contains(need)) {
@@ -106,7 +72,7 @@ impl Graph {
                     nodes.insert(node);
                 }
                 (Some(node), _, None) => {
-                    let held = self.held.get(&node).map(|held| QuickSet::clone(held));
+                    let held = self.held.get(&node).map(|held| FastSet::clone(held));
                     self.toggle(node, held.unwrap_or_default(), &mut outcome);
                     self.held.remove(&node);
                 }
@@ -114,11 +80,11 @@ impl Graph {
             }
         }
         // A path that changed has a first changed edge, and the node already held where that starts.
-        let (added, removed): (Vec<Need>, Vec<Need>) =
+        let (added, removed): (Vec<Dependency>, Vec<Dependency>) =
             outcome.rewired.iter().partition(|need| self.edges.contains_key(need));
         nodes.extend(removed.iter().flat_map(|need| self.holders(need.holder)));
         for node in nodes {
-            let reached = self.reach(Scope::of(node), &QuickSet::default());
+            let reached = self.reach(Scope::of(node), &FastSet::default());
             let held = self.held.get(&node).into_iter();
             let differing = held.flat_map(|held| held.symmetric_difference(&reached)).copied().collect();
             self.toggle(node, differing, &mut outcome);
@@ -135,8 +101,8 @@ impl Graph {
     }
 
     /// All that `start` leads to, itself included, without passing through `known`.
-    fn reach(&self, start: Scope, known: &QuickSet<Scope>) -> QuickSet<Scope> {
-        let (mut reached, mut open) = (QuickSet::default(), vec![start]);
+    fn reach(&self, start: Scope, known: &FastSet<Scope>) -> FastSet<Scope> {
+        let (mut reached, mut open) = (FastSet::default(), vec![start]);
         while let Some(scope) = open.pop() {
             if !known.contains(&scope) && reached.insert(scope) {
                 let needed =
@@ -147,7 +113,7 @@ impl Graph {
         reached
     }
 
-    fn add_cause(&mut self, need: Need, cause: RecordRef, outcome: &mut GraphChange) {
+    fn add_cause(&mut self, need: Dependency, cause: RecordRef, outcome: &mut GraphChange) {
         let edge = *self.edges.entry(need).or_insert_with(|| {
             outcome.rewired.insert(need);
             let mut vertex =
@@ -161,7 +127,7 @@ impl Graph {
         outcome.recaused.insert(need);
     }
 
-    fn remove_cause(&mut self, need: Need, cause: RecordRef, outcome: &mut GraphChange) {
+    fn remove_cause(&mut self, need: Dependency, cause: RecordRef, outcome: &mut GraphChange) {
         let Some(&edge) = self.edges.get(&need) else { return };
         if let Ok(place) = self.needs[edge].binary_search(&cause) {
             self.needs[edge].remove(place);
@@ -183,7 +149,7 @@ impl Graph {
     }
 
     /// Makes `node` hold those of `scopes` that it does not, and give up the others.
-    fn toggle(&mut self, node: Id<Node>, scopes: QuickSet<Scope>, outcome: &mut GraphChange) {
+    fn toggle(&mut self, node: Id<Node>, scopes: FastSet<Scope>, outcome: &mut GraphChange) {
         let Some(held) = self.held.get_mut(&node) else { return };
         for scope in scopes {
             let (held, holders) =

@@ -3,5 +3,5 @@
 
 use std::collections::{HashMap, HashSet};
 
-pub type QuickMap<K, V> = HashMap<K, V, foldhash::fast::RandomState>;
-pub type QuickSet<T> = HashSet<T, foldhash::fast::RandomState>;
+pub type FastMap<K, V> = HashMap<K, V, foldhash::fast::RandomState>;
+pub type FastSet<T> = HashSet<T, foldhash::fast::RandomState>;

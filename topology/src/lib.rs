@@ -4,116 +4,71 @@
 //! changes between two of them cost only as much as there are changes.
 
 mod address;
-pub mod appliance;
-mod attached;
-pub mod balancer;
-pub mod budget;
+mod cloud;
 pub mod conntrack;
 pub mod dhcp;
+mod direction;
 pub mod dns;
-mod duty;
-pub mod export;
-mod feed;
-pub mod firewall;
+mod feature;
+pub mod features;
 pub mod fragments;
 mod graph;
 mod hash;
 mod id;
-mod link;
-pub mod log;
+mod ip_protocol;
 mod lookup;
 mod mac;
-mod mark;
-mod migration;
 mod model;
-mod network;
-mod node;
-mod port;
-mod port_forwarding;
 mod port_range;
-pub mod qos;
 mod record;
-mod router;
-mod security;
 pub mod service;
-mod subnet;
-mod trunk;
-pub mod vpn;
+mod settings;
+mod visibility;
+
+use std::sync::LazyLock;
 
 pub use address::{Family, address_number, merge_prefixes, number_address};
-pub use appliance::Appliance;
-pub use attached::Attached;
-pub use duty::{Confirmed, Duties, Epoch, Holder, Mandate, Standing};
-pub use feed::{CHANGE_LOG, Feed, Finding, Settings};
-pub use firewall::FirewallGroup;
-pub use graph::{Graph, GraphChange, Need, Scope};
-pub use hash::{QuickMap, QuickSet};
+pub use cloud::*;
+pub use direction::{Direction, RuleDirection};
+use feature::Feature;
+pub use graph::{Graph, GraphChange};
+pub use hash::{FastMap, FastSet};
 pub use id::Id;
-pub use link::Link;
-pub use lookup::{Label, LookupError};
+pub use ip_protocol::IpProtocol;
+pub use lookup::{Label, LookupError, plain};
 pub use mac::{Mac, MacError};
-pub use mark::{Era, Mark};
-pub use migration::{InactiveBinding, Progress};
-pub use model::{Change, Claim, ClaimTaken, Edition, Halt, Meter, Model, Revision, Space};
-pub use network::{Network, RESERVED_TUNNEL_IDS, Segment, TunnelType};
-pub use node::{
-    Abilities, AgentMessage, Arrival, Attachment, Bridge, BridgeReport, Caller, Credential, Datapath,
-    DatapathId, Destination, Directions, Enrolment, HostedGateway, JoinRequest, Metered, Node, NodeFacts,
-    NodePlan, NodeReport, Peer, SegmentId, ServerMessage, ServiceUpdate, SwitchPort, Throttle, TrustUpdate,
-    ZoneUpdate,
+pub use model::{
+    Aborted, Change, FlowUsage, LogPosition, Model, Publication, Revision, StepCounter, Timeline,
 };
-pub use port::{Binding, FixedIp, IpAllocation, Placement, Port, PortStatus, Role, SLOTS};
-pub use port_forwarding::PortForwarding;
 pub use port_range::PortRange;
-pub use record::{AnyRecord, KEYS, Key, Kind, KindInfo, Meta, Record, RecordRef, Stored};
-pub use router::{
-    AddressScope, Advertised, FloatingIp, FloatingTarget, Gateway, Neighbour, Offer, Preference, Router,
-    RouterOptions,
+pub use record::{
+    AnyRecord, Claim, ClaimTaken, Dependency, Flows, KEYS, Key, Kind, KindInfo, Link, Meta, Record,
+    RecordRef, Scope, Space, Stored,
 };
-pub use security::{
-    AddressGroup, AddressPair, Direction, IpProtocol, PortSecurity, Protocol, Remote, SecurityGroup,
-    SecurityRule,
-};
-pub use subnet::{AddressRange, Ipv6Mode, Route, Subnet, SubnetPool};
-pub use trunk::{Carrier, Trunk};
+pub use settings::{FeatureSettings, Settings};
+pub use visibility::Visibility;
 
-/// Every kind of stored record that this crate defines.
-pub const KINDS: &[Kind] = &[
-    Node::KIND,
-    Network::KIND,
-    Subnet::KIND,
-    SubnetPool::KIND,
-    Port::KIND,
-    SecurityGroup::KIND,
-    SecurityRule::KIND,
-    AddressGroup::KIND,
-    Router::KIND,
-    FloatingIp::KIND,
-    AddressScope::KIND,
-    Neighbour::KIND,
-    qos::QosPolicy::KIND,
-    qos::QosRule::<qos::BandwidthLimit>::KIND,
-    qos::QosRule::<qos::PacketRateLimit>::KIND,
-    qos::QosRule::<qos::DscpMarking>::KIND,
-    qos::QosRule::<qos::MinimumBandwidth>::KIND,
-    qos::QosRule::<qos::MinimumPacketRate>::KIND,
-    Trunk::KIND,
-    PortForwarding::KIND,
-    FirewallGroup::KIND,
-    firewall::FirewallPolicy::KIND,
-    firewall::FirewallRule::KIND,
-    log::Log::KIND,
-    balancer::LoadBalancer::KIND,
-    balancer::Listener::KIND,
-    balancer::Pool::KIND,
-    balancer::Member::KIND,
-    balancer::HealthMonitor::KIND,
-    balancer::L7Policy::KIND,
-    balancer::L7Rule::KIND,
-    vpn::IkePolicy::KIND,
-    vpn::IpsecPolicy::KIND,
-    vpn::EndpointGroup::KIND,
-    vpn::VpnService::KIND,
-    vpn::SiteConnection::KIND,
-    Appliance::KIND,
-];
+/// Every kind of record that flows may depend on: the core's, and then the features'.
+pub static KINDS: LazyLock<Vec<Kind>> = LazyLock::new(|| {
+    let of_features = features::ALL.iter().flat_map(|feature| feature.kinds()).copied();
+    cloud::KINDS.into_iter().chain(of_features).collect()
+});
+
+/// Every program that an appliance can run.
+pub fn programs() -> impl Iterator<Item = Program> {
+    features::ALL.iter().flat_map(|feature| feature.programs()).copied()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+
+    #[test]
+    fn no_two_kinds_share_a_code_or_a_name() {
+        let kinds = || KINDS.iter().copied().chain([Enrolment::KIND]);
+        assert_eq!(BTreeSet::from_iter(kinds().map(|kind| kind.code)).len(), kinds().count());
+        assert_eq!(BTreeSet::from_iter(kinds().map(|kind| kind.name)).len(), kinds().count());
+    }
+}

@@ -8,7 +8,7 @@ use uuid::Uuid;
 use crate::{Kind, Model, RecordRef, Stored};
 
 /// An error lists at most this many candidates.
-const MOST_CANDIDATES: usize = 20;
+const MAX_CANDIDATES: usize = 20;
 
 /// Displays on one line, as `port alice` or, for a record with no name, `port 0b8f…`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -47,7 +47,7 @@ impl fmt::Display for Label {
 }
 
 /// Blanks what steers a terminal, breaks a line or reorders the text around it, and what XML forbids.
-pub(crate) fn plain(text: &str) -> String {
+pub fn plain(text: &str) -> String {
     let is_unfit = |letter: char| {
         letter.is_control()
             || matches!(letter, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}')
@@ -71,8 +71,8 @@ fn listed(heading: &str, candidates: &[Label]) -> String {
     if candidates.is_empty() {
         return String::new();
     }
-    let lines = candidates.iter().take(MOST_CANDIDATES).map(|label| format!("\n  {}", label.in_full()));
-    let rest = match candidates.len().saturating_sub(MOST_CANDIDATES) {
+    let lines = candidates.iter().take(MAX_CANDIDATES).map(|label| format!("\n  {}", label.in_full()));
+    let rest = match candidates.len().saturating_sub(MAX_CANDIDATES) {
         0 => String::new(),
         count => format!("\n  and {count} more"),
     };
@@ -190,7 +190,7 @@ mod tests {
         let error = find(&model, "wen").unwrap_err();
         let lines: Vec<_> = error.lines().collect();
         assert!(lines[1].starts_with("  thing web (") && !error.contains(['\x1b']), "{error}");
-        assert_eq!(lines[MOST_CANDIDATES + 1..], ["  and 11 more"]);
+        assert_eq!(lines[MAX_CANDIDATES + 1..], ["  and 11 more"]);
         assert!(!find(&model, "secre").unwrap_err().contains("secret"));
         assert!(find(&model, &Uuid::from_u128(31).to_string()).is_err());
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use anyhow::{Context, Result};
-use deuteron_topology::appliance::{ApplianceNetwork, ApplianceRoute};
+use deuteron_protocol::appliance::{ApplianceNetwork, ApplianceRoute};
 use futures_util::TryStreamExt;
 use ipnet::IpNet;
 use rtnetlink::RouteMessageBuilder;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use deuteron_topology::appliance::{AppliancePlan, ApplianceStatus, Work};
+use deuteron_protocol::appliance::{AppliancePlan, ApplianceStatus, Work};
 use deuteron_topology::{Appliance, Id};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};

@@ -7,7 +7,7 @@ use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use deuteron_topology::appliance::Program;
+use deuteron_topology::Program;
 use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::{Pid, getpgid};
 use tokio::time::{Instant, sleep};
@@ -19,7 +19,7 @@ use crate::ApplianceSettings;
 use crate::namespace::Namespace;
 
 /// How long a program may take to start, to answer or to end.
-pub const PATIENCE: Duration = Duration::from_secs(5);
+pub const TIMEOUT: Duration = Duration::from_secs(5);
 pub const POLL_INTERVAL: Duration = Duration::from_millis(50);
 /// A program that has not answered for this long is ended, and so started again.
 const MAX_SILENCE: Duration = Duration::from_secs(30);
@@ -58,7 +58,7 @@ impl Daemon {
         arguments: &[&str],
         environment: &[(&str, &str)],
     ) -> Result<()> {
-        let (title, name) = (self.program.name(), file_name(self.program));
+        let (title, name) = (self.program.name, file_name(self.program));
         let path = self.path.as_ref().with_context(|| format!("this node has no {title}"))?;
         let mut command = Command::new("nice");
         command.args(["-n", NICENESS]).arg(path);
@@ -79,13 +79,13 @@ impl Daemon {
         for signal in [Signal::SIGTERM, Signal::SIGKILL] {
             let Some(leader) = self.leader(site).await? else { return Ok(()) };
             _ = killpg(leader, signal);
-            let deadline = Instant::now() + PATIENCE;
+            let deadline = Instant::now() + TIMEOUT;
             while self.is_running(site).await? && Instant::now() < deadline {
                 sleep(POLL_INTERVAL).await;
             }
         }
         if self.is_running(site).await? {
-            bail!("{} does not end", self.program.name());
+            bail!("{} does not end", self.program.name);
         }
         Ok(())
     }
@@ -105,7 +105,7 @@ impl Daemon {
         } else if self.silent_since.get_or_insert_with(Instant::now).elapsed() > MAX_SILENCE {
             self.stop(site).await?;
         }
-        answer.with_context(|| format!("{} does not answer", self.program.name()))
+        answer.with_context(|| format!("{} does not answer", self.program.name))
     }
 
     /// What it has written since the last call.

@@ -19,7 +19,7 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use deuteron_topology::appliance::{AppliancePlan, ApplianceStatus, ApplianceStatuses};
+use deuteron_protocol::appliance::{AppliancePlan, ApplianceStatus, ApplianceStatuses};
 use deuteron_topology::{Appliance, Id, Port};
 use tokio::sync::watch;
 use tokio::task::{self, JoinSet};

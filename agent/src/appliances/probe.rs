@@ -6,9 +6,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
+use deuteron_protocol::appliance::{ApplianceNetwork, ApplianceStatus};
+use deuteron_protocol::features::load_balancer::Proxy;
 use deuteron_topology::Id;
-use deuteron_topology::appliance::{ApplianceNetwork, ApplianceStatus};
-use deuteron_topology::balancer::{HealthCheck, Member, Proxy};
+use deuteron_topology::features::load_balancer::{HealthCheck, Member};
 use nix::sys::socket::{setsockopt, sockopt};
 use tokio::net::UdpSocket;
 use tokio::sync::watch;

@@ -1,7 +1,7 @@
 //! The veth between an appliance's namespace and the node. Both ends have the same name.
 
 use anyhow::{Context, Result};
-use deuteron_topology::appliance::ApplianceNetwork;
+use deuteron_protocol::appliance::ApplianceNetwork;
 use futures_util::TryStreamExt;
 use nix::net::if_::if_nametoindex;
 use rtnetlink::packet_route::link::{InfoData, InfoVeth, LinkAttribute, LinkFlags, LinkMessage};

@@ -12,8 +12,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use deuteron_topology::conntrack::Purpose;
-use deuteron_topology::{NodePlan, NodeReport, SLOTS};
+use deuteron_protocol::{NodePlan, NodeReport};
+use deuteron_topology::SLOTS;
+use deuteron_topology::conntrack::ZoneUse;
 use nix::sys::sysinfo::sysinfo;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
@@ -105,7 +106,7 @@ async fn keep(settings: &Settings, report: &NodeReport, shared: &Shared) -> Resu
                 in_use.insert(slot, start);
             }
             for (&slot, gateway) in &directory.gateways {
-                let zones = Purpose::OF_ROUTERS.into_iter().rev().map(|purpose| purpose.zone(slot));
+                let zones = ZoneUse::OF_ROUTERS.into_iter().rev().map(|purpose| purpose.zone(slot));
                 occupants.extend(zones.map(|zone| (zone, gateway.project_id.clone(), u64::MAX)));
                 in_use.insert(slot, start);
             }
@@ -204,5 +205,5 @@ async fn release(switch: &Switch, zones: &[u16]) -> Result<()> {
 
 /// A slot's own zone comes last, since it is read to tell of them all.
 fn zones_of(slot: u16) -> impl Iterator<Item = u16> {
-    Purpose::ALL.into_iter().rev().map(move |purpose| purpose.zone(slot))
+    ZoneUse::ALL.into_iter().rev().map(move |purpose| purpose.zone(slot))
 }

@@ -4,8 +4,8 @@ use std::net::{IpAddr, SocketAddr};
 
 use anyhow::{Context, Result, anyhow, bail};
 use bytes::Bytes;
+use deuteron_protocol::Directions;
 use deuteron_tls::{Connector, SERVER_NAME, Stream};
-use deuteron_topology::Directions;
 use http_body_util::{BodyExt, Full, Limited};
 use hyper::header::HOST;
 use hyper::{Request, StatusCode, client};

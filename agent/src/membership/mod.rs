@@ -8,8 +8,8 @@ use std::net::IpAddr;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, bail, ensure};
+use deuteron_protocol::{Directions, JoinRequest, NodePlan, TrustUpdate};
 use deuteron_tls::{ClientTls, JoinToken, PublicKey, SERVER_NAME, Stream};
-use deuteron_topology::{Directions, JoinRequest, NodePlan, TrustUpdate};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
@@ -17,7 +17,7 @@ use crate::{ServerUrl, Settings};
 use calls::Refusal;
 pub use files::KeyFolder;
 
-const PATIENCE: Duration = Duration::from_secs(20);
+const TIMEOUT: Duration = Duration::from_secs(20);
 const SHORTEST_PAUSE: Duration = Duration::from_millis(500);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(5);
 /// The clock may be set, or the machine suspended, while it waits.
@@ -32,7 +32,7 @@ pub async fn join(settings: &Settings, folder: &KeyFolder, token: &JoinToken) ->
     }
     let (key, mut last_problem) = (PublicKey::generate()?, String::new());
     loop {
-        let attempt = timeout(PATIENCE, try_to_join(settings, folder, token, &key)).await;
+        let attempt = timeout(TIMEOUT, try_to_join(settings, folder, token, &key)).await;
         let Err(error) = attempt.context("it does not answer").flatten() else {
             tracing::info!("joined the cloud at {} as {}", settings.server, settings.host);
             return Ok(());
@@ -130,10 +130,10 @@ async fn at_any(servers: &[ServerUrl], chore: Chore, settings: &Settings, folder
     for server in servers {
         let (what, attempt) = match chore {
             Chore::Renew => {
-                ("renew the certificate", timeout(PATIENCE, try_to_renew(server, settings, folder)).await)
+                ("renew the certificate", timeout(TIMEOUT, try_to_renew(server, settings, folder)).await)
             }
             Chore::UpdateTrust => {
-                ("follow the authority", timeout(PATIENCE, update_trust(server, settings, folder)).await)
+                ("follow the authority", timeout(TIMEOUT, update_trust(server, settings, folder)).await)
             }
         };
         match attempt.context("it does not answer").flatten() {

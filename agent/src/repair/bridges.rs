@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 
 use deuteron_ovsdb::{Mutation, Operation, Row, Uuid};
-use deuteron_topology::{Attachment, Bridge as Role, Datapath, DatapathId};
+use deuteron_protocol::{Attachment, Bridge as Role, DatapathId};
+use deuteron_topology::Datapath;
 
 use super::Repair;
 use crate::layout::WantedBridge;

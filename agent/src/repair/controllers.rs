@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use deuteron_ovsdb::{Mutation, Row};
-use deuteron_topology::Bridge as Role;
+use deuteron_protocol::Bridge as Role;
 
 use super::Repair;
 use crate::layout::WantedBridge;

@@ -13,7 +13,8 @@ mod reopen;
 mod ssl;
 
 use deuteron_ovsdb::{Mutation, NewRow, Operation, Row, Table, Uuid};
-use deuteron_topology::{Datapath, DatapathId, NodePlan};
+use deuteron_protocol::{DatapathId, NodePlan};
+use deuteron_topology::Datapath;
 
 use crate::datapath::{self, PROBE_BRIDGE};
 use crate::switch::{Bridge, NotReady, Root, Switch};

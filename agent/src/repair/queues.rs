@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use deuteron_ovsdb::{Encode, Json, NewRow, Operation, Row, Uuid};
-use deuteron_topology::qos::Guarantee;
+use deuteron_protocol::features::qos::Guarantee;
 
 use super::Repair;
 use crate::switch::{Map, Port, Qos, Queue, Switch, map};

@@ -4,10 +4,11 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::net::IpAddr;
 use std::time::Duration;
 
-use deuteron_topology::dns::{Host, HostId, ZoneId};
-use deuteron_topology::{
-    Attachment, Caller, HostedGateway, Id, Mark, NodeReport, Port, ServiceUpdate, Throttle, ZoneUpdate,
+use deuteron_protocol::{
+    Attachment, HostedGateway, LocalPort, NodeReport, ServiceUpdate, Throttle, ZoneUpdate,
 };
+use deuteron_topology::dns::{Host, HostId, ZoneId};
+use deuteron_topology::{Id, LogPosition, Port};
 use tokio::sync::watch;
 
 use crate::appliances::Board;
@@ -26,14 +27,14 @@ pub struct Shared {
     /// The last of those that the server has granted. `None` while it is away.
     pub confirmed: watch::Sender<Option<u64>>,
     /// The last that the server told.
-    pub mark: watch::Sender<Option<Mark>>,
+    pub mark: watch::Sender<Option<LogPosition>>,
     pub appliances: Board,
 }
 
 #[derive(Default)]
 pub struct Directory {
     pub dns_domain: String,
-    pub callers: BTreeMap<u16, Caller>,
+    pub callers: BTreeMap<u16, LocalPort>,
     pub gateways: BTreeMap<u16, HostedGateway>,
     zones: HashMap<ZoneId, Zone>,
     pub(super) plugged: HashSet<Id<Port>>,
@@ -58,7 +59,7 @@ impl Shared {
 
     /// Who has the slot now. Flows may give a slot to another port before the server says so, so this
     /// asks the server first, and without its word answers only if no unknown port could have the slot.
-    pub async fn identify(&self, slot: u16) -> Option<Caller> {
+    pub async fn identify(&self, slot: u16) -> Option<LocalPort> {
         let is_current = self.confirm().await;
         let directory = self.directory.borrow();
         directory.caller(slot).filter(|_| is_current || directory.knows_every_guest()).cloned()
@@ -128,12 +129,12 @@ impl Directory {
     }
 
     /// A port that is not plugged in cannot be the one that calls.
-    pub fn caller(&self, slot: u16) -> Option<&Caller> {
+    pub fn caller(&self, slot: u16) -> Option<&LocalPort> {
         self.callers.get(&slot).filter(|caller| self.plugged.contains(&caller.port))
     }
 
     /// The caller's zones in order, each with its own domain, which may be empty.
-    pub fn zones_of<'a>(&'a self, caller: &'a Caller) -> impl Iterator<Item = (&'a Zone, &'a str)> {
+    pub fn zones_of<'a>(&'a self, caller: &'a LocalPort) -> impl Iterator<Item = (&'a Zone, &'a str)> {
         caller.zones.iter().filter_map(|id| self.zones.get(id)).map(|zone| (zone, zone.domain.as_str()))
     }
 
@@ -175,7 +176,7 @@ mod tests {
     fn slot_7_to(port: Id<Port>) -> ServiceUpdate {
         let (device_id, project_id, addresses, zones) = Default::default();
         let callers =
-            vec![(7, Some(Caller { port, device_id, project_id, addresses, zones, destination: None }))];
+            vec![(7, Some(LocalPort { port, device_id, project_id, addresses, zones, destination: None }))];
         ServiceUpdate { callers, ..ServiceUpdate::default() }
     }
 

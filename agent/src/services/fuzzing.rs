@@ -2,8 +2,9 @@
 
 use std::sync::LazyLock;
 
+use deuteron_protocol::{LocalPort, ServiceUpdate, ZoneUpdate};
 use deuteron_topology::dns::{Host, ZoneId};
-use deuteron_topology::{Caller, Id, ServiceUpdate, ZoneUpdate, service};
+use deuteron_topology::{Id, service};
 use etherparse::PacketBuilder;
 
 use super::directory::Directory;
@@ -16,7 +17,7 @@ static DIRECTORY: LazyLock<Directory> = LazyLock::new(|| {
     let (device_id, project_id, addresses) = Default::default();
     let callers = vec![(
         SLOT,
-        Some(Caller { port, device_id, project_id, addresses, zones: vec![zone], destination: None }),
+        Some(LocalPort { port, device_id, project_id, addresses, zones: vec![zone], destination: None }),
     )];
     let host = Host { name: "vm".into(), addresses: vec![[10, 0, 0, 5].into()], project_id: None };
     let mut directory = Directory::default();

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use bytes::Bytes;
-use deuteron_topology::Caller;
+use deuteron_protocol::LocalPort;
 use hmac::{Hmac, KeyInit, Mac};
 use http_body_util::{BodyExt, Full, Limited};
 use hyper::body::Incoming;
@@ -59,7 +59,7 @@ impl Relay {
     async fn answer(
         &self,
         request: Request<Incoming>,
-        caller: Option<&Caller>,
+        caller: Option<&LocalPort>,
         from: SocketAddr,
     ) -> Response<Body> {
         let Some(caller) = caller else {
@@ -97,7 +97,7 @@ impl Relay {
 /// Takes the method and the path from the guest, and none of its headers.
 fn vouch(
     nova: &Nova,
-    caller: &Caller,
+    caller: &LocalPort,
     from: SocketAddr,
     guest: &hyper::http::request::Parts,
     body: Bytes,

@@ -76,7 +76,8 @@ fn count_down<K: Eq + Hash>(counts: &mut HashMap<K, usize>, key: K) {
 
 #[cfg(test)]
 mod tests {
-    use deuteron_topology::{Caller, Id};
+    use deuteron_protocol::LocalPort;
+    use deuteron_topology::Id;
 
     use super::*;
 
@@ -88,7 +89,7 @@ mod tests {
             let (device_id, addresses, zones) = Default::default();
             directory
                 .callers
-                .insert(slot, Caller { port, device_id, project_id, addresses, zones, destination: None });
+                .insert(slot, LocalPort { port, device_id, project_id, addresses, zones, destination: None });
         }
         let all_for = |slots: std::ops::Range<u16>| {
             let (quota, directory) = (&quota, &directory);

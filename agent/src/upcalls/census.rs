@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use deuteron_topology::{Id, Metered, Port};
+use deuteron_protocol::ThrottleKind;
+use deuteron_topology::{Id, Port};
 
 use super::dump::{self, Cause, Flow, Totals};
 use super::owners::{Owner, Owners};
@@ -12,7 +13,7 @@ const SECONDS_OF_BURST: f64 = 2.0;
 /// A guest whose new connections are metered stays within this many times its allowance.
 const GROSS: f64 = 4.0;
 /// The datapath caches a flow for each, ahead of any meter. Real networks have a few dozen.
-const MOST_ETHERTYPES: usize = 256;
+const MAX_ETHERTYPES: usize = 256;
 
 #[derive(Clone, Copy)]
 pub struct Allowance {
@@ -40,7 +41,7 @@ impl Allowance {
 #[derive(Clone, Copy)]
 pub struct Excess {
     pub port: Id<Port>,
-    pub metered: Metered,
+    pub metered: ThrottleKind,
     /// It is more than metered new connections can cause.
     pub is_gross: bool,
 }
@@ -141,17 +142,17 @@ impl Usage {
             || self.flows as f64 > allowance.flows as f64 * GROSS / 2.0;
         let (ports, metered) = match &cause {
             Cause::Flooded(segment) => {
-                (owners.stateless.get(segment).map_or(&[][..], Vec::as_slice), Metered::Floods)
+                (owners.stateless.get(segment).map_or(&[][..], Vec::as_slice), ThrottleKind::Floods)
             }
-            Cause::Received(port) => (std::slice::from_ref(port), Metered::UnmatchedReceived),
-            Cause::Sent(port) if self.ethertypes.len() > MOST_ETHERTYPES => {
-                (std::slice::from_ref(port), Metered::Suspended)
+            Cause::Received(port) => (std::slice::from_ref(port), ThrottleKind::UnmatchedReceived),
+            Cause::Sent(port) if self.ethertypes.len() > MAX_ETHERTYPES => {
+                (std::slice::from_ref(port), ThrottleKind::Suspended)
             }
             // Conntrack does not see MACs, so one connection can have any number of them.
             Cause::Sent(port) if self.addresses.len() as u64 > allowance.flows / 4 => {
-                (std::slice::from_ref(port), Metered::AllSent)
+                (std::slice::from_ref(port), ThrottleKind::AllSent)
             }
-            Cause::Sent(port) => (std::slice::from_ref(port), Metered::NewSent),
+            Cause::Sent(port) => (std::slice::from_ref(port), ThrottleKind::NewSent),
         };
         ports.iter().map(|&port| Excess { port, metered, is_gross }).collect()
     }
@@ -161,7 +162,8 @@ impl Usage {
 mod tests {
     use std::time::Duration;
 
-    use deuteron_topology::{SegmentId, TunnelType};
+    use deuteron_protocol::SegmentId;
+    use deuteron_topology::TunnelType;
     use tokio::time::Instant;
 
     use super::*;
@@ -195,7 +197,7 @@ mod tests {
     }
 
     /// Which ports have what metered, once `count` flows have come in a second.
-    fn after(count: u64, line: impl Fn(u64) -> String) -> Vec<(u128, Metered)> {
+    fn after(count: u64, line: impl Fn(u64) -> String) -> Vec<(u128, ThrottleKind)> {
         let (owners, start) = (owners(), Instant::now());
         let census = |count, seconds| {
             let shown =
@@ -216,17 +218,17 @@ mod tests {
         let scan =
             |n| dropping(format!("recirc_id(0),in_port(tap1),eth(),eth_type(0x0800),ipv4(dst=10.0.0.{n})"));
         assert_eq!(after(300, scan), []);
-        assert_eq!(after(301, scan), [(1, Metered::NewSent)]);
+        assert_eq!(after(301, scan), [(1, ThrottleKind::NewSent)]);
         let macs = |n| {
             dropping(format!("recirc_id(0),in_port(tap1),eth(src=02:00:00:00:00:{n:02x}),eth_type(0x0800)"))
         };
-        assert_eq!(after(600, macs), [(1, Metered::AllSent)]);
+        assert_eq!(after(600, macs), [(1, ThrottleKind::AllSent)]);
         let types = |n| {
             dropping(format!(
                 "recirc_id(0),in_port(tap1),eth(),eth_type(0x8100),vlan(vid=1),encap(eth_type({n:#x}))"
             ))
         };
-        assert_eq!(after(600, types), [(1, Metered::Suspended)]);
+        assert_eq!(after(600, types), [(1, ThrottleKind::Suspended)]);
     }
 
     #[test]
@@ -238,11 +240,11 @@ mod tests {
                 ))
             }
         };
-        assert_eq!(after(600, tracked("0x2a", "+new-rpl+trk")), [(1, Metered::UnmatchedReceived)]);
+        assert_eq!(after(600, tracked("0x2a", "+new-rpl+trk")), [(1, ThrottleKind::UnmatchedReceived)]);
         assert_eq!(after(600, tracked("0x2a", "-new-rpl+trk")), []);
         assert_eq!(after(600, tracked("0x2c", "+new+trk")), []);
         assert_eq!(after(1500, tracked("0x2b", "-inv+trk")), []);
-        assert_eq!(after(1600, tracked("0x2b", "-inv+trk")), [(GATEWAY, Metered::UnmatchedReceived)]);
+        assert_eq!(after(1600, tracked("0x2b", "-inv+trk")), [(GATEWAY, ThrottleKind::UnmatchedReceived)]);
 
         let tunnelled = |id: u32| {
             move |n| {
@@ -252,7 +254,7 @@ mod tests {
                 ))
             }
         };
-        assert_eq!(after(600, tunnelled(0x65)), [(2, Metered::UnmatchedReceived)]);
+        assert_eq!(after(600, tunnelled(0x65)), [(2, ThrottleKind::UnmatchedReceived)]);
         assert_eq!(after(600, tunnelled(0x66)), [], "another network's port has the same MAC");
         let flooded = |inner: &'static str| {
             move |n| {
@@ -261,7 +263,7 @@ mod tests {
                 dropping(format!("recirc_id(0),in_port(eth1),{frame},encap({inner}=10.0.0.{n}))"))
             }
         };
-        assert_eq!(after(600, flooded("eth_type(0x0800),ipv4(src")), [(2, Metered::Floods)]);
+        assert_eq!(after(600, flooded("eth_type(0x0800),ipv4(src")), [(2, ThrottleKind::Floods)]);
         assert_eq!(after(600, flooded("eth_type(0x0806),arp(tip")), []);
     }
 
@@ -272,7 +274,7 @@ mod tests {
             dropping(format!("recirc_id(0),in_port(tap{guest}),eth(),eth_type(0x0800),ipv4(dst=10.0.0.{n})"))
         };
         assert_eq!(after(1500, scans), []);
-        assert_eq!(after(1600, scans), Vec::from_iter((0..10).map(|guest| (guest, Metered::NewSent))));
+        assert_eq!(after(1600, scans), Vec::from_iter((0..10).map(|guest| (guest, ThrottleKind::NewSent))));
     }
 
     #[test]
@@ -282,7 +284,7 @@ mod tests {
                 format!("recirc_id(0),in_port(tap1), packets:500, bytes:0, used:0.1s, actions:{actions}\n")
             }
         };
-        assert_eq!(after(1, flow("userspace(pid=0,slow_path(action))")), [(1, Metered::NewSent)]);
+        assert_eq!(after(1, flow("userspace(pid=0,slow_path(action))")), [(1, ThrottleKind::NewSent)]);
         assert_eq!(after(1, flow("tap2")), []);
     }
 }

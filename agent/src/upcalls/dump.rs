@@ -3,7 +3,8 @@
 use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use deuteron_topology::{Id, Mac, Port, SegmentId, TunnelType};
+use deuteron_protocol::SegmentId;
+use deuteron_topology::{Id, Mac, Port, TunnelType};
 use tokio::time::Instant;
 
 use super::owners::Owners;

@@ -2,8 +2,9 @@
 
 use std::collections::HashMap;
 
-use deuteron_topology::conntrack::Purpose;
-use deuteron_topology::{Attachment, Destination, Id, Mac, NodeReport, Port, SegmentId};
+use deuteron_protocol::{Attachment, Destination, NodeReport, SegmentId};
+use deuteron_topology::conntrack::ZoneUse;
+use deuteron_topology::{Id, Mac, Port};
 
 use crate::services::Directory;
 
@@ -53,7 +54,7 @@ impl Owners {
 
     /// With no zone of its own ahead of its lookups, those come in the first pass, or in the one after NAT.
     fn add(&mut self, slot: u16, port: Id<Port>, Destination { segments, macs }: &Destination) {
-        self.by_zone.extend(Purpose::ALL.map(|purpose| (purpose.zone(slot), port)));
+        self.by_zone.extend(ZoneUse::ALL.map(|purpose| (purpose.zone(slot), port)));
         for &segment in segments {
             self.by_destination.extend(macs.iter().map(|&mac| ((segment, mac), port)));
         }

@@ -5,7 +5,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result};
-use deuteron_topology::{Attachment, Metered, NodeReport, Throttle};
+use deuteron_protocol::{Attachment, NodeReport, Throttle, ThrottleKind};
 use futures_util::TryStreamExt;
 use rtnetlink::LinkUnspec;
 use rtnetlink::packet_route::link::LinkAttribute;
@@ -21,7 +21,7 @@ pub struct Suspension(Option<BTreeSet<String>>);
 
 /// Those that should be down.
 pub fn links(report: &NodeReport, throttles: &[Throttle]) -> Vec<String> {
-    let suspended = throttles.iter().filter(|it| it.metered == Metered::Suspended);
+    let suspended = throttles.iter().filter(|it| it.metered == ThrottleKind::Suspended);
     let suspended = BTreeSet::from_iter(suspended.map(|it| Attachment::Guest(it.port)));
     let interfaces = report.bridges.iter().flat_map(|bridge| &bridge.ports);
     interfaces.filter(|it| suspended.contains(&it.attachment)).map(|it| it.name.clone()).collect()

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use deuteron_topology::{Id, Metered, Port, Throttle};
+use deuteron_protocol::{Throttle, ThrottleKind};
+use deuteron_topology::{Id, Port};
 use tokio::time::Instant;
 
 use super::census::{Allowance, Excess};
@@ -17,21 +18,22 @@ const UPCALLS_A_PACKET: u32 = 4;
 
 /// With since when each holds.
 #[derive(Default)]
-pub struct Throttles(BTreeMap<(Id<Port>, Metered), (Instant, Owner)>);
+pub struct Throttles(BTreeMap<(Id<Port>, ThrottleKind), (Instant, Owner)>);
 
 impl Throttles {
     pub fn impose(&mut self, Excess { port, metered, is_gross }: Excess, owner: Owner, now: Instant) {
         let has_failed = self.0.get(&(port, metered)).is_some_and(|&(since, _)| now - since >= TRIAL_TIME);
         let metered = match metered {
-            Metered::UnmatchedReceived if has_failed => Metered::NewReceived,
-            Metered::NewSent if has_failed && is_gross => Metered::AllSent,
+            ThrottleKind::UnmatchedReceived if has_failed => ThrottleKind::NewReceived,
+            ThrottleKind::NewSent if has_failed && is_gross => ThrottleKind::AllSent,
             other => other,
         };
-        let is_rival = |&(other, it): &(_, Metered)| other == port && it.direction() == metered.direction();
+        let is_rival =
+            |&(other, it): &(_, ThrottleKind)| other == port && it.direction() == metered.direction();
         if self.0.keys().any(|key| is_rival(key) && key.1 >= metered) {
             return;
         }
-        if metered == Metered::Suspended {
+        if metered == ThrottleKind::Suspended {
             tracing::warn!(%port, "the guest sends too many ethertypes; its link is down for a minute");
         } else {
             tracing::warn!(%port, "too many upcalls; for a minute, metering {}", metered.packets(owner.is_gateway));
@@ -51,7 +53,7 @@ impl Throttles {
         let mut counts = BTreeMap::<_, u32>::new();
         for ((_, metered), (_, owner)) in &self.0 {
             // Floods are no doing of the project's, so they take nothing from it.
-            *counts.entry(&owner.project).or_default() += u32::from(*metered != Metered::Floods);
+            *counts.entry(&owner.project).or_default() += u32::from(*metered != ThrottleKind::Floods);
         }
         let throttle = |(&(port, metered), (_, owner)): (&_, &(_, Owner))| {
             let part = Allowance::of_project(limit).upcalls.div_ceil(counts[&owner.project].max(1));
@@ -64,7 +66,7 @@ impl Throttles {
 
 #[cfg(test)]
 mod tests {
-    use Metered::*;
+    use ThrottleKind::*;
 
     use super::*;
 

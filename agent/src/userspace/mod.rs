@@ -8,7 +8,8 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use anyhow::Result;
-use deuteron_topology::{Datapath, NodePlan};
+use deuteron_protocol::NodePlan;
+use deuteron_topology::Datapath;
 pub use devices::{Devices, Homes, unheard};
 use tokio::sync::watch;
 use tokio::time::sleep;

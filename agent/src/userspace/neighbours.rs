@@ -9,7 +9,8 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use deuteron_topology::{Mac, NodePlan};
+use deuteron_protocol::NodePlan;
+use deuteron_topology::Mac;
 use futures_util::TryStreamExt;
 use nix::net::if_::if_nametoindex;
 use rtnetlink::Handle;

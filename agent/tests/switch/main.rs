@@ -6,7 +6,8 @@ mod queues;
 mod rig;
 
 use deuteron_agent::Settings;
-use deuteron_topology::{AgentMessage, Attachment, Datapath, Id, NodeReport, Peer, SwitchPort, TunnelType};
+use deuteron_protocol::{AgentMessage, Attachment, NodeReport, Peer, SwitchPort};
+use deuteron_topology::{Datapath, Id, TunnelType};
 use rig::{Agent, Ovs, Server, reserve_port, soon, until};
 use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};

@@ -1,8 +1,9 @@
 //! The queues that keep minimum bandwidths.
 
 use deuteron_agent::Settings;
-use deuteron_topology::qos::Guarantee;
-use deuteron_topology::{AgentMessage, Datapath, NodePlan, ServerMessage};
+use deuteron_protocol::features::qos::Guarantee;
+use deuteron_protocol::{AgentMessage, NodePlan, ServerMessage};
+use deuteron_topology::Datapath;
 
 use crate::rig::{Agent, Ovs, Server, Session, until};
 
@@ -26,8 +27,8 @@ async fn queues_follow_the_plan_and_spare_what_is_not_ours() {
     };
     let agent = Agent::start(&settings);
     let (mut session, report) = server.accept().await;
-    assert_eq!(report.facts.abilities.bandwidths, settings.bandwidths);
-    assert_eq!(report.facts.abilities.hypervisor.as_ref(), Some(&settings.hypervisor));
+    assert_eq!(report.facts.capabilities.bandwidths, settings.bandwidths);
+    assert_eq!(report.facts.capabilities.hypervisor.as_ref(), Some(&settings.hypervisor));
     promise(&mut session, &[(7, 100), (8, 200)]).await;
     until(|| rates() == ["100000", "200000", "700000"]).await;
     let ours = ovs.vsctl("get port wire qos");
@@ -49,5 +50,5 @@ async fn queues_follow_the_plan_and_spare_what_is_not_ours() {
 
     drop(agent);
     let _agent = Agent::start(&Settings { datapath: Some(Datapath::Netdev), ..settings });
-    assert!(server.accept().await.1.facts.abilities.bandwidths.is_empty());
+    assert!(server.accept().await.1.facts.capabilities.bandwidths.is_empty());
 }

@@ -8,7 +8,8 @@ use std::process::{Child, Command};
 use std::time::Duration;
 
 use deuteron_agent::{Endpoint, Settings, Tunnels};
-use deuteron_topology::{AgentMessage, NodePlan, NodeReport, Peer, ServerMessage, TunnelType};
+use deuteron_protocol::{AgentMessage, NodePlan, NodeReport, Peer, ServerMessage};
+use deuteron_topology::TunnelType;
 use futures_util::stream::SplitSink;
 use futures_util::{SinkExt, StreamExt};
 use tempfile::TempDir;

@@ -12,7 +12,7 @@ use deuteron_agent::{
     ApplianceSettings, Endpoint, KeyFolder, Nova, ServiceSettings, Settings, Tunnels, installed_programs,
 };
 use deuteron_tls::{ClientTls, Connector};
-use deuteron_topology::qos::Way;
+use deuteron_topology::RuleDirection;
 use deuteron_topology::{Datapath, NodeFacts, TunnelType, service};
 
 use super::Config;
@@ -219,10 +219,10 @@ fn bandwidth(text: &str) -> Result<(String, Option<u32>), &'static str> {
     }
 }
 
-fn packet_rates(config: &Config, hypervisor: &str) -> Result<BTreeMap<Way, u32>> {
+fn packet_rates(config: &Config, hypervisor: &str) -> Result<BTreeMap<RuleDirection, u32>> {
     const WITHOUT: &str = "resource_provider_packet_processing_without_direction";
     const WITH: &str = "resource_provider_packet_processing_with_direction";
-    let read = |key, ways: &[Way], form| {
+    let read = |key, ways: &[RuleDirection], form| {
         config.get_with("ovs", key, |text| {
             let expected = || format!("expected one {form}, where any part may be empty");
             let parts = Vec::from_iter(text.split(':').map(str::trim));
@@ -238,8 +238,9 @@ fn packet_rates(config: &Config, hypervisor: &str) -> Result<BTreeMap<Way, u32>>
             rates.map(|(&way, rate)| Ok((way, rate.parse().map_err(|_| expected())?))).collect()
         })
     };
-    let without = read(WITHOUT, &[Way::Any], "HYPERVISOR:KPPS")?;
-    let with = read(WITH, &[Way::Egress, Way::Ingress], "HYPERVISOR:EGRESS_KPPS:INGRESS_KPPS")?;
+    let without = read(WITHOUT, &[RuleDirection::Any], "HYPERVISOR:KPPS")?;
+    let with =
+        read(WITH, &[RuleDirection::Egress, RuleDirection::Ingress], "HYPERVISOR:EGRESS_KPPS:INGRESS_KPPS")?;
     if without.is_some() && with.is_some() {
         return Err(config.invalid("ovs", WITH, format!("set it or {WITHOUT}, not both")));
     }
@@ -350,7 +351,7 @@ mod tests {
         assert_eq!([read.host, read.integration_bridge, read.tunnel_bridge], ["typed", "in", "out"]);
         assert_eq!(read.bridge_mappings["b"], "br-b");
         assert_eq!(read.bandwidths, [("b".into(), 1000)].into());
-        assert_eq!((&*read.hypervisor, read.packet_rates), ("big", [(Way::Egress, 7)].into()));
+        assert_eq!((&*read.hypervisor, read.packet_rates), ("big", [(RuleDirection::Egress, 7)].into()));
         assert_eq!(read.ovsdb.to_string(), "tcp:127.0.0.1:6640");
         assert_eq!((read.datapath, read.heartbeat_interval.as_millis()), (Some(Datapath::Netdev), 1500));
         let local_ip = [192, 0, 2, 1].into();

@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use deuteron_server::{Config as ServerConfig, DatabaseUrl, L3Config, Ml2Config, NetworkType, QuotaConfig};
+use deuteron_topology::features::packet_log::LogSettings;
 use deuteron_topology::{Mac, Settings as GuestSettings, TunnelType, dhcp};
 
 use super::{Config, defaults, identity, plugins};
@@ -272,6 +273,11 @@ fn guests(config: &Config) -> Result<GuestSettings> {
         let address = address.filter(|it| !it.is_unspecified() && !it.is_multicast());
         address.ok_or_else(|| "expected the IPv6 address of a router, such as fe80::1".to_owned())
     };
+    let (mut features, log) = (default.features, LogSettings::default());
+    features.set(LogSettings {
+        rate: at_most(config, "network_log", "rate_limit", 1..=10_000)?.unwrap_or(log.rate),
+        burst: at_most(config, "network_log", "burst_limit", 1..=10_000)?.unwrap_or(log.burst),
+    });
     Ok(GuestSettings {
         dhcp_lease_seconds: config
             .get_with("DEFAULT", "dhcp_lease_duration", lease)?
@@ -288,8 +294,7 @@ fn guests(config: &Config) -> Result<GuestSettings> {
         flood_fanout: config
             .get_with("deuteron", "flood_fanout", within(2..=700))?
             .unwrap_or(default.flood_fanout),
-        log_rate: at_most(config, "network_log", "rate_limit", 1..=10_000)?.unwrap_or(default.log_rate),
-        log_burst: at_most(config, "network_log", "burst_limit", 1..=10_000)?.unwrap_or(default.log_burst),
+        features,
     })
 }
 
@@ -363,7 +368,7 @@ mod tests {
         let mut default = ServerConfig::new(PathBuf::from("state/deuteron.sqlite"));
         default.trust.journal = Some("state/node-journal.json".into());
         assert_eq!(read.server, default);
-        assert_eq!(read.guests, GuestSettings::default());
+        assert_eq!(format!("{:?}", read.guests), format!("{:?}", GuestSettings::default()));
     }
 
     #[test]
@@ -406,7 +411,11 @@ mod tests {
         );
         let Settings { server, guests, .. } = settings(&config, flags()).unwrap();
         assert_eq!(
-            (server.l3.max_gateway_nodes, server.max_dns_nameservers, guests.log_rate),
+            (
+                server.l3.max_gateway_nodes,
+                server.max_dns_nameservers,
+                guests.features.get::<LogSettings>().rate
+            ),
             (8, 15, 10_000)
         );
         assert_eq!((server.max_subnet_host_routes, server.max_allowed_address_pair), (25, 100));

@@ -12,7 +12,7 @@ use super::api::{Entries, Flows, HEARTBEAT, MonitorLine};
 use super::text;
 use crate::client::Client;
 
-const CONNECT_PATIENCE: Duration = Duration::from_secs(5);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub enum Source {
     Server { node: String, bridge: String },
@@ -104,7 +104,7 @@ impl Socket {
     fn read<T>(&self, read: impl AsyncFnOnce(BridgeView) -> Result<T>) -> Result<T> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         runtime.block_on(async {
-            let opened = tokio::time::timeout(CONNECT_PATIENCE, self.open()).await;
+            let opened = tokio::time::timeout(CONNECT_TIMEOUT, self.open()).await;
             let view = opened.context("it does not answer").flatten().with_context(|| {
                 format!(
                     "cannot reach the switch at {}; check that ovs-vswitchd runs, and allows OpenFlow13",

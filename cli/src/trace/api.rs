@@ -12,11 +12,11 @@ use deuteron_server::{ApiError, Viewer};
 use deuteron_topology::LookupError;
 use serde::de::DeserializeOwned;
 
-use super::lane::{Lane, MOST_WAITING, Refusal};
+use super::lane::{Lane, MAX_WAITING, Refusal};
 
 pub const RULE: &str = "trace_packet";
 /// Of FROM and TO. A name has at most 255 letters, and may follow its kind.
-const MOST_LETTERS: usize = 300;
+const MAX_LETTERS: usize = 300;
 
 pub fn routes(operator: Operator) -> Router {
     Router::new()
@@ -31,9 +31,8 @@ async fn trace(
     body: Bytes,
 ) -> Result<Json<Trace>, ApiError> {
     let request: Request = read(&body)?;
-    if [&request.from, &request.to].iter().any(|text| text.is_empty() || text.chars().count() > MOST_LETTERS)
-    {
-        return Err(ApiError::invalid(format_args!("from and to need 1 to {MOST_LETTERS} characters")));
+    if [&request.from, &request.to].iter().any(|text| text.is_empty() || text.chars().count() > MAX_LETTERS) {
+        return Err(ApiError::invalid(format_args!("from and to need 1 to {MAX_LETTERS} characters")));
     }
     if viewer.is_operator() {
         return operator.trace(request, Sight::Operator).await.map(Json).map_err(refusal);
@@ -77,9 +76,7 @@ fn turned_away(refusal: Refusal) -> ApiError {
     let too_many = |why: String| ApiError::new(StatusCode::TOO_MANY_REQUESTS, "TooManyTraces", why);
     match refusal {
         Refusal::AlreadyWaiting => too_many("your project has a trace under way; wait for its answer".into()),
-        Refusal::Full => {
-            too_many(format!("{MOST_WAITING} projects are waiting for a trace; try again later"))
-        }
+        Refusal::Full => too_many(format!("{MAX_WAITING} projects are waiting for a trace; try again later")),
         Refusal::Failed => ApiError::unavailable("the trace failed inside the server; its log has the cause"),
     }
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep};
 
-pub const MOST_WAITING: usize = 32;
+pub const MAX_WAITING: usize = 32;
 const REST_FOR_EACH_SECOND_OF_WORK: u32 = 3;
 /// A switch that hangs makes a trace long, but not costly.
 const LONGEST_REST: Duration = Duration::from_secs(10);
@@ -62,7 +62,7 @@ impl Lane {
         if projects.contains(project) {
             return Err(Refusal::AlreadyWaiting);
         }
-        if projects.len() == MOST_WAITING {
+        if projects.len() == MAX_WAITING {
             return Err(Refusal::Full);
         }
         projects.insert(project.into());
@@ -103,7 +103,7 @@ mod tests {
     #[tokio::test]
     async fn the_queue_is_bounded() {
         let lane = Lane::default();
-        for project in 0..MOST_WAITING {
+        for project in 0..MAX_WAITING {
             abandon(&lane, &project.to_string(), std::future::pending()).await;
         }
         assert_eq!(lane.run("late", async {}).await, Err(Refusal::Full));

@@ -6,14 +6,14 @@ use std::sync::LazyLock;
 use std::thread;
 
 /// Fewer are not worth a thread.
-const LEAST_SHARE: usize = 1024;
+const MIN_SHARE: usize = 1024;
 
 static CORES: LazyLock<usize> = LazyLock::new(|| thread::available_parallelism().map_or(1, NonZero::get));
 
 /// The results are in order.
 pub fn map<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R + Sync) -> Vec<R> {
     let run = |share: &[T]| Vec::from_iter(share.iter().map(&work));
-    let mut shares = items.chunks(items.len().div_ceil(*CORES).max(LEAST_SHARE));
+    let mut shares = items.chunks(items.len().div_ceil(*CORES).max(MIN_SHARE));
     let own = shares.next().unwrap_or_default();
     thread::scope(|scope| {
         let start = |share| thread::Builder::new().spawn_scoped(scope, move || run(share)).map_err(|_| share);
@@ -33,7 +33,7 @@ mod tests {
 
     #[test]
     fn every_item_is_mapped_in_order() {
-        for count in [0, 1, LEAST_SHARE, 5 * LEAST_SHARE + 1] {
+        for count in [0, 1, MIN_SHARE, 5 * MIN_SHARE + 1] {
             let items = Vec::from_iter(0..count);
             assert_eq!(map(&items, |item| item + 1), Vec::from_iter(1..=count));
         }

@@ -6,8 +6,9 @@
 
 use std::ops::Bound;
 
-use deuteron_topology::firewall::FirewallPolicy;
-use deuteron_topology::{AddressGroup, Key, Kind, PortForwarding, Record, Scope, SecurityGroup};
+use deuteron_topology::features::firewall::FirewallPolicy;
+use deuteron_topology::features::port_forwarding::PortForwarding;
+use deuteron_topology::{AddressGroup, Key, Kind, Record, Scope, SecurityGroup};
 
 use super::Program;
 use super::program::Sheet;

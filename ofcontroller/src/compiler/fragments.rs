@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use deuteron_topology::QuickMap;
+use deuteron_topology::FastMap;
 use slab::Slab;
 
 use super::Subject;
@@ -29,7 +29,7 @@ pub(super) struct Fragments {
 
 #[derive(Clone, Default)]
 struct Shard {
-    indexes: QuickMap<Subject, usize>,
+    indexes: FastMap<Subject, usize>,
     fragments: Slab<(Subject, Fragment)>,
 }
 

@@ -19,9 +19,8 @@ use std::mem;
 use std::sync::Arc;
 
 use deuteron_openflow::EncodeError;
-use deuteron_topology::{
-    Bridge, Graph, Id, Model, Node, QuickMap, QuickSet, RecordRef, Scope, Settings, Stored,
-};
+use deuteron_protocol::Bridge;
+use deuteron_topology::{FastMap, FastSet, Graph, Id, Model, Node, RecordRef, Scope, Settings, Stored};
 
 use crate::wiring::{Wiring, Wirings};
 use dormant::can_be_dormant;
@@ -54,7 +53,7 @@ pub struct Compiled {
     pub restated: Vec<RecordRef>,
     /// Subjects whose flows became, or ceased to be, impossible to encode.
     pub refaulted: Vec<Subject>,
-    pub changed: QuickSet<BridgeId>,
+    pub changed: FastSet<BridgeId>,
     /// About how many flows changed on one bridge, at most.
     pub edits: usize,
 }
@@ -90,9 +89,9 @@ pub struct Compiler {
     wirings: Wirings,
     fragments: Fragments,
     /// Subjects whose flows cannot be encoded. They have no flows at all.
-    faults: QuickSet<Subject>,
+    faults: FastSet<Subject>,
     sheets: Sheets,
-    programs: QuickMap<BridgeId, Program>,
+    programs: FastMap<BridgeId, Program>,
     stale: BTreeSet<Subject>,
     pending: Compiled,
     /// Scopes that a node began or ceased to hold since the last run.
@@ -109,9 +108,9 @@ impl Compiler {
             graph: Arc::default(),
             wirings: Wirings::default(),
             fragments: Fragments::default(),
-            faults: QuickSet::default(),
+            faults: FastSet::default(),
             sheets: Sheets::default(),
-            programs: QuickMap::default(),
+            programs: FastMap::default(),
             stale: BTreeSet::new(),
             pending: Compiled::default(),
             reheld: Vec::new(),
@@ -173,7 +172,7 @@ impl Compiler {
         pages.into_iter().flat_map(bridges).collect()
     }
 
-    pub fn faults(&self) -> &QuickSet<Subject> {
+    pub fn faults(&self) -> &FastSet<Subject> {
         &self.faults
     }
 
@@ -186,7 +185,7 @@ impl Compiler {
                 Some(record) => records.insert(change.record, record.clone()),
                 None => records.remove(&change.record),
             };
-            if change.before.zip(change.after).is_some_and(|(before, after)| before.works_like(after)) {
+            if change.before.zip(change.after).is_some_and(|(before, after)| before.forwards_like(after)) {
                 self.pending.restated.push(change.record);
                 continue;
             }
@@ -261,7 +260,7 @@ impl Compiler {
             batch.iter().zip(outcomes).for_each(|(&subject, outcome)| self.keep(subject, outcome));
         }
 
-        let mut changed = QuickSet::default();
+        let mut changed = FastSet::default();
         let mut hand_out = |node, bridge: &Bridge, scope: Scope, sheet: Option<&Sheet>| {
             let id = (node, bridge.clone());
             let program = self.programs.entry(id.clone()).or_default();

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use deuteron_openflow::{Action, EncodeError, Flow, Group, Match, Meter};
-use deuteron_topology::{Bridge, KINDS, Key, Kind, Model, Record, RecordRef, Scope, Space};
+use deuteron_protocol::Bridge;
+use deuteron_topology::{KINDS, Key, Kind, Model, Record, RecordRef, Scope, Space};
 
 use super::Item;
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use deuteron_topology::{
-    Change, Enrolment, Id, Model, Network, Node, Port, QuickMap, QuickSet, Record, RecordRef, Stored, Subnet,
+    Change, Enrolment, FastMap, FastSet, Id, Model, Network, Node, Port, Record, RecordRef, Stored, Subnet,
 };
 
 use super::BridgeId;
@@ -52,12 +52,12 @@ pub(super) struct Backlog<'a> {
     compiled: &'a Model,
     newest: &'a Model,
     pub by_owner: BTreeMap<Owner, Changes<'a>>,
-    changed: QuickMap<RecordRef, Change<'a>>,
+    changed: FastMap<RecordRef, Change<'a>>,
 }
 
 impl<'a> Backlog<'a> {
     pub fn between(compiled: &'a Model, newest: &'a Model, plugs: Vec<Plug>) -> Self {
-        let mut backlog = Self { compiled, newest, by_owner: BTreeMap::new(), changed: QuickMap::default() };
+        let mut backlog = Self { compiled, newest, by_owner: BTreeMap::new(), changed: FastMap::default() };
         for change in newest.changes_since(compiled) {
             let owner = backlog.owner(change.record);
             backlog.by_owner.entry(owner).or_default().records.push(change);
@@ -75,12 +75,12 @@ impl<'a> Backlog<'a> {
     }
 
     /// The owners whose changes must be compiled no later than this one.
-    pub fn awaited_by(&self, change: Change) -> QuickSet<Owner> {
+    pub fn awaited_by(&self, change: Change) -> FastSet<Owner> {
         let mut awaited = Vec::new();
         let waits = |record: &RecordRef| self.changed.contains_key(record);
         let works_otherwise = |record: &RecordRef| {
             let is_alike =
-                |it: &Change| it.before.zip(it.after).is_some_and(|(old, new)| old.works_like(new));
+                |it: &Change| it.before.zip(it.after).is_some_and(|(old, new)| old.forwards_like(new));
             self.changed.get(record).is_some_and(|it| !is_alike(it))
         };
         match change.after {

@@ -5,7 +5,7 @@ use std::hash::BuildHasher;
 use std::sync::Arc;
 
 use deuteron_openflow::{EncodedFlow, FlowKey, Group, Meter};
-use deuteron_topology::{Key, Network, QuickMap, QuickSet, Record, Scope};
+use deuteron_topology::{FastMap, FastSet, Key, Network, Record, Scope};
 use imbl::ordmap::DiffItem;
 use imbl::{OrdMap, OrdSet, ordset};
 
@@ -114,7 +114,7 @@ impl Program {
         rest
     }
 
-    pub(super) fn list_numbers(&self) -> QuickSet<ListNumber> {
+    pub(super) fn list_numbers(&self) -> FastSet<ListNumber> {
         self.sheets.iter().filter_map(|(scope, sheet)| Some(ListNumber::of(*scope, sheet.1?))).collect()
     }
 
@@ -175,7 +175,7 @@ impl Program {
 
     /// About how many edits must take effect at once. A network that comes or goes is left out, as every
     /// guest that boots on a new node brings one. `counted` is for sheets that several programs share.
-    pub(super) fn live_edits_since(&self, older: &Self, counted: &mut QuickMap<Scope, usize>) -> usize {
+    pub(super) fn live_edits_since(&self, older: &Self, counted: &mut FastMap<Scope, usize>) -> usize {
         let count = |change: DiffItem<Scope, Shared>| match change {
             DiffItem::Add(scope, Shared(sheet, list)) | DiffItem::Remove(scope, Shared(sheet, list)) => {
                 if list.is_some() || scope.record.kind == Network::KIND {
@@ -199,7 +199,7 @@ impl Program {
 
 impl Edits {
     pub(crate) fn between(old: impl IntoIterator<Item = Item>, new: impl IntoIterator<Item = Item>) -> Self {
-        let mut old: QuickMap<ItemKey, Item> = old.into_iter().map(|item| (item.key(), item)).collect();
+        let mut old: FastMap<ItemKey, Item> = old.into_iter().map(|item| (item.key(), item)).collect();
         let mut edits = Self::default();
         for item in new {
             let held = if old.is_empty() { None } else { old.remove(&item.key()) };

@@ -1,6 +1,6 @@
 //! The functions that turn one piece of the graph into flows.
 
-use deuteron_topology::{Id, Kind, Node, QuickMap, Record, RecordRef, Scope, Stored};
+use deuteron_topology::{FastMap, Id, Kind, Node, Record, RecordRef, Scope, Stored};
 
 use super::{Output, View};
 
@@ -25,8 +25,8 @@ type Rule = Box<dyn Fn(&View, Option<&Node>, &Stored, &mut Output) -> Option<()>
 /// A rule returns `None` when it stops early, because something that it needs is not there.
 #[derive(Default)]
 pub struct Rules {
-    records: QuickMap<Kind, Vec<Rule>>,
-    holdings: QuickMap<Kind, Vec<Rule>>,
+    records: FastMap<Kind, Vec<Rule>>,
+    holdings: FastMap<Kind, Vec<Rule>>,
 }
 
 impl Rules {

@@ -8,7 +8,8 @@
 use std::mem;
 use std::time::Duration;
 
-use deuteron_topology::{Bridge, Change, Model, Node, QuickMap, QuickSet, RecordRef};
+use deuteron_protocol::Bridge;
+use deuteron_topology::{Change, FastMap, FastSet, Model, Node, RecordRef};
 use tokio::time::Instant;
 
 use super::owners::{Backlog, Owner, Plug, patched};
@@ -31,14 +32,14 @@ pub struct Scheduler {
     large: usize,
     newest: Model,
     /// The newest of each bridge whose wiring a compiler may lack.
-    wirings: QuickMap<BridgeId, Wiring>,
+    wirings: FastMap<BridgeId, Wiring>,
     has_news: bool,
     is_urgent: bool,
     /// Their changes wait for a fork.
-    deferred: QuickSet<Owner>,
+    deferred: FastSet<Owner>,
     /// Until then, no fork is started for them.
-    resting: QuickMap<Owner, Instant>,
-    spent: QuickMap<Owner, usize>,
+    resting: FastMap<Owner, Instant>,
+    spent: FastMap<Owner, usize>,
     window_ends: Option<Instant>,
     /// `Some` while a fork is wanted back.
     missed: Option<Missed>,
@@ -49,8 +50,8 @@ pub struct Scheduler {
 struct Missed {
     since: Model,
     plugs: Vec<Plug>,
-    relinked: QuickSet<BridgeId>,
-    changed: QuickSet<BridgeId>,
+    relinked: FastSet<BridgeId>,
+    changed: FastSet<BridgeId>,
 }
 
 /// A copy of the compiler with work to do, which any thread may [`run`](Self::run).
@@ -60,7 +61,7 @@ pub struct Fork {
     /// `None` until it has run.
     compiled: Option<Compiled>,
     /// The programs that it started from.
-    programs: QuickMap<BridgeId, Program>,
+    programs: FastMap<BridgeId, Program>,
     /// Those for whom it was started, each with the weight of its own changes.
     owners: Vec<(Owner, usize)>,
     /// The most flows that a switch must commit at once for them.
@@ -97,7 +98,7 @@ impl Fork {
     }
 
     fn count_live_edits(&self) -> usize {
-        let mut counted = QuickMap::<&Bridge, _>::default();
+        let mut counted = FastMap::<&Bridge, _>::default();
         let counts = self.changes().map(|((_, bridge), before, after)| {
             after.live_edits_since(&before, counted.entry(bridge).or_default())
         });
@@ -140,13 +141,13 @@ impl Scheduler {
         Self {
             large,
             newest: Model::default(),
-            wirings: QuickMap::default(),
+            wirings: FastMap::default(),
             has_news: false,
             // At the start there is nobody to serve first.
             is_urgent: true,
-            deferred: QuickSet::default(),
-            resting: QuickMap::default(),
-            spent: QuickMap::default(),
+            deferred: FastSet::default(),
+            resting: FastMap::default(),
+            spent: FastMap::default(),
             window_ends: None,
             missed: None,
             rounds: 0,
@@ -274,7 +275,7 @@ impl Scheduler {
             next += 1;
             for &change in &changes.records {
                 room = room.checked_sub(first_guess(change))?;
-                for other in if is_alone { QuickSet::default() } else { backlog.awaited_by(change) } {
+                for other in if is_alone { FastSet::default() } else { backlog.awaited_by(change) } {
                     (!self.deferred.contains(&other)).then_some(())?;
                     if backlog.by_owner.contains_key(&other) && !owners.contains(&other) {
                         owners.push(other);

@@ -3,7 +3,7 @@
 use std::hash::{BuildHasher, Hash};
 use std::sync::Arc;
 
-use deuteron_topology::QuickMap;
+use deuteron_topology::FastMap;
 
 pub(super) const SHARDS: usize = 256;
 
@@ -31,7 +31,7 @@ pub(super) fn shard_of(key: &impl Hash) -> usize {
     (foldhash::fast::FixedState::default().hash_one(key) >> 32) as usize % SHARDS
 }
 
-pub(super) type ShardedMap<K, V> = Shards<QuickMap<K, V>>;
+pub(super) type ShardedMap<K, V> = Shards<FastMap<K, V>>;
 
 impl<K: Clone + Eq + Hash, V: Clone> ShardedMap<K, V> {
     pub fn find(&self, key: &K) -> Option<&V> {
@@ -39,7 +39,7 @@ impl<K: Clone + Eq + Hash, V: Clone> ShardedMap<K, V> {
     }
 
     /// The part of the map in which `key` belongs.
-    pub fn around(&mut self, key: &K) -> &mut QuickMap<K, V> {
+    pub fn around(&mut self, key: &K) -> &mut FastMap<K, V> {
         self.get_mut(shard_of(key))
     }
 }

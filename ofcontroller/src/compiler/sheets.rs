@@ -2,7 +2,8 @@
 
 use std::mem;
 
-use deuteron_topology::{Bridge, QuickMap, Scope};
+use deuteron_protocol::Bridge;
+use deuteron_topology::{FastMap, Scope};
 
 use super::output::Part;
 use super::program::{Item, ItemKey, Sheet};
@@ -21,7 +22,7 @@ struct Draft {
     sheet: Sheet,
     /// Where several fragments want one match: all that they want. The sheet holds the least.
     /// Flows of different scopes never share a match, as each names its scope's key.
-    rivals: QuickMap<ItemKey, Vec<Item>>,
+    rivals: FastMap<ItemKey, Vec<Item>>,
     is_edited: bool,
 }
 

@@ -6,9 +6,9 @@ use std::hash::BuildHasher;
 use std::net::IpAddr;
 use std::sync::{Arc, LazyLock};
 
+use deuteron_protocol::{Attachment, Bridge};
 use deuteron_topology::{
-    Attachment, Bridge, Id, Kind, Link, Need, Node, Port, Record, RecordRef, Scope, Settings, Stored,
-    TunnelType,
+    Dependency, Id, Kind, Link, Node, Port, Record, RecordRef, Scope, Settings, Stored, TunnelType,
 };
 
 use super::Compiler;
@@ -18,7 +18,7 @@ pub(super) enum Read<'a> {
     Record(RecordRef),
     /// Which records point at something, and what they hold.
     Referrers(Kind, Link),
-    Causes(Need),
+    Causes(Dependency),
     Needers(Scope),
     /// Whether a node holds what a type of record has in common.
     Holds(Id<Node>, Scope),
@@ -91,14 +91,14 @@ impl<'a> View<'a> {
 
     /// The ports on `node` that need `scope` themselves.
     pub fn local_ports(&self, node: Id<Node>, scope: Scope) -> Vec<&'a Port> {
-        let need = Need { holder: Scope::of(node), needed: scope };
+        let need = Dependency { holder: Scope::of(node), needed: scope };
         self.note(Read::Causes(need));
         self.compiler.graph.causes(need).filter_map(|cause| self.get(cause.id()?)).collect()
     }
 
     /// Whether `node` needs `scope` itself, and not only by way of another scope.
     pub fn needs(&self, node: Id<Node>, scope: Scope) -> bool {
-        let need = Need { holder: Scope::of(node), needed: scope };
+        let need = Dependency { holder: Scope::of(node), needed: scope };
         self.note(Read::Causes(need));
         self.compiler.graph.causes(need).next().is_some()
     }
@@ -131,7 +131,7 @@ impl<'a> View<'a> {
     }
 
     /// What the node's agent wants metered on a guest's interface.
-    pub fn throttles(&self, node: Id<Node>, port: Id<Port>) -> &'a [deuteron_topology::Throttle] {
+    pub fn throttles(&self, node: Id<Node>, port: Id<Port>) -> &'a [deuteron_protocol::Throttle] {
         self.note(Read::Plug(node, port));
         self.compiler.wirings.throttles(node, port)
     }

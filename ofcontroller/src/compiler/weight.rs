@@ -1,7 +1,6 @@
 //! How much work a change will be, in flows, before any rule has run.
 
-use deuteron_topology::budget::Flows;
-use deuteron_topology::{Change, Model, QuickMap};
+use deuteron_topology::{Change, FastMap, Model};
 
 use super::owners::Owner;
 use super::{Compiler, Subject};
@@ -15,10 +14,10 @@ const READS_TO_A_FLOW: usize = 8;
 
 /// From the record alone.
 pub(super) fn first_guess(Change { before, after, .. }: Change) -> usize {
-    if before.zip(after).is_some_and(|(before, after)| before.works_like(after)) {
+    if before.zip(after).is_some_and(|(before, after)| before.forwards_like(after)) {
         return 1;
     }
-    SUBJECT + before.into_iter().chain(after).map(|it| Flows::of(it).listed).max().unwrap_or(0)
+    SUBJECT + before.into_iter().chain(after).map(|it| it.any_flows().listed).max().unwrap_or(0)
 }
 
 impl Compiler {
@@ -30,8 +29,8 @@ impl Compiler {
     }
 
     /// The weight of each owner's fragments that wait to be compiled. They were last compiled from `older`.
-    pub(super) fn pending_by_owner(&self, older: &Model) -> QuickMap<Owner, usize> {
-        let mut weights = QuickMap::<_, usize>::default();
+    pub(super) fn pending_by_owner(&self, older: &Model) -> FastMap<Owner, usize> {
+        let mut weights = FastMap::<_, usize>::default();
         for &subject in &self.stale {
             *weights.entry(Owner::of(subject.record(), older, &self.model)).or_default() +=
                 self.weight(subject);
@@ -50,7 +49,7 @@ impl Compiler {
                 } else {
                     0
                 };
-                self.records.find(&record).map(|it| Flows::of(it).listed.max(least))
+                self.records.find(&record).map(|it| it.any_flows().listed.max(least))
             }
             Subject::Holding(..) => None,
         };
@@ -59,7 +58,7 @@ impl Compiler {
 
     /// The most flows that one node gains and loses with whole scopes.
     pub(super) fn flows_reheld(&self) -> usize {
-        let mut by_node = QuickMap::<_, usize>::default();
+        let mut by_node = FastMap::<_, usize>::default();
         for &(node, scope) in &self.reheld {
             *by_node.entry(node).or_default() += self.sheets.of(scope).map(|it| it.1.len()).sum::<usize>();
         }

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use deuteron_topology::{Confirmed, DatapathId, Mandate, Model, NodeReport, QuickMap, QuickSet, Revision};
+use deuteron_protocol::{Confirmed, ControllerRole, DatapathId, NodeReport};
+use deuteron_topology::{FastMap, FastSet, Model, Revision};
 use tokio::sync::watch;
 use tokio::time::Instant;
 
@@ -59,7 +60,7 @@ pub struct Switch {
     pub bridge: Option<BridgeId>,
     /// When its program last changed.
     pub wanted: Generation,
-    pub mandate: Mandate,
+    pub mandate: ControllerRole,
     /// Since when it has owed a confirmation, or else when it last gave one.
     pub owing_since: Instant,
     pub confirmed: Option<Generation>,
@@ -75,7 +76,7 @@ impl Switch {
             ports,
             bridge: None,
             wanted: Generation::MAX,
-            mandate: Mandate::Watch,
+            mandate: ControllerRole::Watch,
             owing_since: Instant::now(),
             confirmed: None,
             shortfall: Shortfall::default(),
@@ -95,10 +96,10 @@ impl Switch {
 
 #[derive(Default)]
 pub struct Bridges {
-    switches: QuickMap<DatapathId, Switch>,
-    datapaths: QuickMap<BridgeId, DatapathId>,
+    switches: FastMap<DatapathId, Switch>,
+    datapaths: FastMap<BridgeId, DatapathId>,
     /// The switches that owed a confirmation at the last [`Self::take_stirred`].
-    owing: QuickSet<DatapathId>,
+    owing: FastSet<DatapathId>,
     /// The bridges that may have changed in any way since [`Self::take_stirred`].
     stirred: Vec<BridgeId>,
     /// Counts the bridges that have come and gone.
@@ -114,13 +115,13 @@ impl Bridges {
 
     /// Only a switch that this server programs.
     pub fn own(&self, bridge: &BridgeId) -> Option<&Switch> {
-        self.get(bridge).filter(|switch| switch.mandate != Mandate::Watch)
+        self.get(bridge).filter(|switch| switch.mandate != ControllerRole::Watch)
     }
 
     /// Whether this server programs the switch, and it has yet to confirm `generation`.
     pub fn is_late(&self, datapath: DatapathId, generation: Generation) -> bool {
         self.switch(datapath)
-            .is_some_and(|switch| switch.mandate != Mandate::Watch && !switch.holds(generation))
+            .is_some_and(|switch| switch.mandate != ControllerRole::Watch && !switch.holds(generation))
     }
 
     /// Its own switches that have not confirmed their newest program.
@@ -209,7 +210,7 @@ impl Bridges {
         }
         self.datapaths.extend(bridge.clone().map(|bridge| (bridge, datapath)));
         switch.session.clear_target();
-        (switch.bridge, switch.mandate) = (bridge, Mandate::Watch);
+        (switch.bridge, switch.mandate) = (bridge, ControllerRole::Watch);
         true
     }
 
@@ -219,7 +220,7 @@ impl Bridges {
             if switch.mandate != target.mandate || switch.holds(Generation::MAX) {
                 switch.owing_since = Instant::now();
             }
-            if target.mandate == Mandate::Watch {
+            if target.mandate == ControllerRole::Watch {
                 (switch.confirmed, switch.has_drifted) = (None, false);
                 switch.shortfall = Shortfall::default();
             }
@@ -234,7 +235,7 @@ impl Bridges {
 fn only_a_large_change_waits_for_the_one_that_another_server_defers() {
     let deferring = Generation::default().next(Revision(9), Revision(5), false);
     let (holders, others_confirmed) = (Default::default(), Some(deferring.confirmed()));
-    let duties = deuteron_topology::Duties::Shared { holders, others_confirmed, claims_caught_up: 0 };
+    let duties = deuteron_protocol::Leases::Shared { holders, others_confirmed, claims_caught_up: 0 };
     let is_through = |(revision, is_large)| {
         let own = Generation::default().next(Revision(revision), Revision(revision), is_large);
         duties.have_others_confirmed(own.awaited())

@@ -1,6 +1,7 @@
 //! The controller's side of sharing the nodes with other servers.
 
-use deuteron_topology::{Bridge, Duties, Epoch, Mandate, QuickSet};
+use deuteron_protocol::{Bridge, ControllerRole, Epoch, Leases};
+use deuteron_topology::FastSet;
 use tokio::time::Instant;
 
 use super::Controller;
@@ -8,27 +9,28 @@ use crate::compiler::BridgeId;
 
 impl Controller {
     /// Returns the connected bridges that have changed hands.
-    pub(super) fn take_duties(&mut self) -> QuickSet<BridgeId> {
+    pub(super) fn take_duties(&mut self) -> FastSet<BridgeId> {
         let duties = self.feed.duties.borrow_and_update();
         if *duties == self.duties {
-            return QuickSet::default();
+            return FastSet::default();
         }
         self.duties = duties.clone();
         drop(duties);
-        self.claims
-            .retain(|bridge, claim| self.duties.mandate(bridge.0) == Mandate::ProgramAsMaster(claim.0));
+        self.claims.retain(|bridge, claim| {
+            self.duties.mandate(bridge.0) == ControllerRole::ProgramAsMaster(claim.0)
+        });
         let moved =
             self.bridges.identified().filter(|(bridge, switch)| switch.mandate != self.mandate(bridge));
         moved.map(|(bridge, _)| bridge.clone()).collect()
     }
 
     /// A new holder first claims a bridge, then catches up with the database, and only then writes.
-    pub(super) fn mandate(&self, bridge: &BridgeId) -> Mandate {
+    pub(super) fn mandate(&self, bridge: &BridgeId) -> ControllerRole {
         match (self.duties.mandate(bridge.0), &self.duties) {
-            (Mandate::ProgramAsMaster(epoch), &Duties::Shared { claims_caught_up, .. })
+            (ControllerRole::ProgramAsMaster(epoch), &Leases::Shared { claims_caught_up, .. })
                 if !self.claims.get(bridge).is_some_and(|it| it.0 == epoch && it.1 <= claims_caught_up) =>
             {
-                Mandate::Claim(epoch)
+                ControllerRole::Claim(epoch)
             }
             (mandate, _) => mandate,
         }
@@ -43,7 +45,7 @@ impl Controller {
 
     /// Returns when it will change with no other news.
     pub(super) fn publish_standing(&mut self, now: Instant) -> Option<Instant> {
-        if self.duties == Duties::Sole {
+        if self.duties == Leases::Sole {
             return None;
         }
         let arrears = self.bridges.arrears(now).min();

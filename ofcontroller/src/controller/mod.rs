@@ -14,10 +14,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use deuteron_openflow::PacketIn;
-use deuteron_topology::{
-    Arrival, Bridge, DatapathId, Duties, Enrolment, Epoch, Feed, Finding, FloatingIp, Id, Model, Node,
-    NodeReport, Port, Record, RecordRef, Router, Settings, Standing,
+use deuteron_protocol::{
+    Arrival, Bridge, ControllerStatus, DatapathId, Epoch, Feed, Leases, NodeReport, StatusUpdate,
 };
+use deuteron_topology::{Enrolment, FloatingIp, Id, Model, Node, Port, Record, RecordRef, Router, Settings};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::{broadcast, mpsc, watch};
 use tokio::time::{Instant, sleep_until, timeout_at};
@@ -47,10 +47,10 @@ const LAST_WAIT: Duration = Duration::from_secs(5);
 pub struct Controller {
     feed: Feed,
     reports: Model,
-    duties: Duties,
+    duties: Leases,
     /// The epoch under which it became each bridge's master, and the number of that claim.
     claims: HashMap<BridgeId, (Epoch, u64)>,
-    standing: watch::Sender<Standing>,
+    standing: watch::Sender<ControllerStatus>,
     /// The [`Bridges::comings_and_goings`] that the standing reflects.
     turnover_published: u64,
     compiler: Compiler,
@@ -67,9 +67,9 @@ pub struct Controller {
     statuses: Statuses,
     placements: Placements,
     responder: Responder,
-    findings: watch::Sender<Vec<Finding>>,
+    findings: watch::Sender<Vec<StatusUpdate>>,
     /// The findings on offer, other than the ports' statuses.
-    heard: Vec<Finding>,
+    heard: Vec<StatusUpdate>,
     questions: (mpsc::Sender<Question>, mpsc::Receiver<Question>),
     waiters: Vec<Waiter>,
     /// The doctor's probes, as each arrives at a node.
@@ -88,7 +88,7 @@ impl Controller {
         Self {
             feed,
             reports: Model::default(),
-            duties: Duties::Sole,
+            duties: Leases::Sole,
             claims: HashMap::new(),
             standing: watch::Sender::default(),
             turnover_published: 0,
@@ -121,11 +121,11 @@ impl Controller {
         self.drift_grace = grace;
     }
 
-    pub fn findings(&self) -> watch::Receiver<Vec<Finding>> {
+    pub fn findings(&self) -> watch::Receiver<Vec<StatusUpdate>> {
         self.findings.subscribe()
     }
 
-    pub fn standing(&self) -> watch::Receiver<Standing> {
+    pub fn standing(&self) -> watch::Receiver<ControllerStatus> {
         self.standing.subscribe()
     }
 

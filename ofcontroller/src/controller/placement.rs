@@ -4,7 +4,8 @@ use std::collections::HashMap;
 use std::net::IpAddr;
 use std::time::Duration;
 
-use deuteron_topology::{Appliance, Bridge, Finding, Id, Model, Node, NodeReport, Record, RecordRef};
+use deuteron_protocol::{Bridge, NodeReport, StatusUpdate};
+use deuteron_topology::{Appliance, Id, Model, Node, Record, RecordRef};
 use tokio::time::Instant;
 
 use super::bridges::Bridges;
@@ -12,9 +13,9 @@ use crate::wiring::peer_states;
 
 const LOOK_EVERY: Duration = Duration::from_secs(1);
 /// For a node that other nodes watch, and none hears.
-const PATIENCE: Duration = Duration::from_secs(2);
+const TIMEOUT: Duration = Duration::from_secs(2);
 /// For one that only our own connection vouches for. A switch may wait 8 s before it connects again.
-const LONG_PATIENCE: Duration = Duration::from_secs(15);
+const LONG_TIMEOUT: Duration = Duration::from_secs(15);
 
 #[derive(Default)]
 pub struct Placements {
@@ -22,7 +23,7 @@ pub struct Placements {
     due: Option<Instant>,
     /// When each gateway node that shows no sign of life is given up.
     failing: HashMap<Id<Node>, Instant>,
-    findings: Vec<Finding>,
+    findings: Vec<StatusUpdate>,
 }
 
 impl Placements {
@@ -32,7 +33,7 @@ impl Placements {
         }
     }
 
-    pub fn findings(&self) -> impl Iterator<Item = Finding> {
+    pub fn findings(&self) -> impl Iterator<Item = StatusUpdate> {
         self.findings.iter().cloned()
     }
 
@@ -51,8 +52,8 @@ impl Placements {
         let (heard, before) = (heard_by_peers(reports, bridges), std::mem::take(&mut self.failing));
         for node in model.referrers::<Node>(Node::GATEWAYS) {
             let patience = match node.facts.local_ip.and_then(|address| heard.get(&address)) {
-                Some(false) => PATIENCE,
-                None if !is_connected(node.id) => LONG_PATIENCE,
+                Some(false) => TIMEOUT,
+                None if !is_connected(node.id) => LONG_TIMEOUT,
                 _ => continue,
             };
             let limit = before.get(&node.id).copied().into_iter().chain([now + patience]).min();
@@ -69,7 +70,7 @@ impl Placements {
         appliance: &Appliance,
         is_connected: impl Fn(Id<Node>) -> bool,
         now: Instant,
-    ) -> Option<Finding> {
+    ) -> Option<StatusUpdate> {
         let (node, mut better) = (appliance.node(model), appliance.candidates(model));
         let is_alive = |node| self.failing.get(&node).is_none_or(|&limit| now < limit);
         if let Some(rank) = better.iter().position(|&it| Some(it) == node && is_alive(it)) {
@@ -79,7 +80,7 @@ impl Placements {
         // With no place yet, there is nothing to lose by trying a node that its peers cannot hear.
         better.retain(|&it| is_connected(it) && (node.is_none() || !self.failing.contains_key(&it)));
         better.sort_by_key(|&it| !is_alive(it));
-        (!better.is_empty()).then_some(Finding::Misplaced { appliance: appliance.id(), node, better })
+        (!better.is_empty()).then_some(StatusUpdate::Misplaced { appliance: appliance.id(), node, better })
     }
 }
 

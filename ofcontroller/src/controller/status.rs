@@ -5,9 +5,10 @@ use std::collections::BTreeSet;
 use std::mem;
 use std::time::Duration;
 
+use deuteron_protocol::{Bridge, Leases, StatusUpdate};
 use deuteron_topology::{
-    Bridge, Duties, Finding, Id, InactiveBinding, Network, Node, Port, PortStatus, Progress, QuickMap,
-    QuickSet, RecordRef, Router, Scope,
+    FastMap, FastSet, Id, InactiveBinding, MigrationProgress, Network, Node, Port, PortStatus, RecordRef,
+    Router, Scope,
 };
 use tokio::time::Instant;
 
@@ -17,20 +18,20 @@ use crate::pipeline::closed::{Shortfall, scope_of};
 use crate::pipeline::transport_bridge;
 
 /// How long a port waits for nodes other than its own.
-const PEER_PATIENCE: Duration = Duration::from_secs(1);
+const PEER_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// The ports whose stored status may be wrong. Each is looked at only when what it waits for stirs.
 #[derive(Default)]
 pub struct Statuses {
-    doubted: QuickMap<Id<Port>, Doubt>,
-    due: QuickSet<Id<Port>>,
-    waiting: QuickMap<Obstacle, QuickSet<Id<Port>>>,
+    doubted: FastMap<Id<Port>, Doubt>,
+    due: FastSet<Id<Port>>,
+    waiting: FastMap<Obstacle, FastSet<Id<Port>>>,
     /// When each port that waits for other nodes stops doing so.
     timers: BTreeSet<(Instant, Id<Port>)>,
-    offered: QuickMap<Id<Port>, Vec<Finding>>,
+    offered: FastMap<Id<Port>, Vec<StatusUpdate>>,
     /// Nodes whose stored list of failed records may be wrong.
-    doubted_nodes: QuickSet<Id<Node>>,
-    failures: QuickMap<Id<Node>, Finding>,
+    doubted_nodes: FastSet<Id<Node>>,
+    failures: FastMap<Id<Node>, StatusUpdate>,
 }
 
 struct Doubt {
@@ -48,23 +49,23 @@ enum Obstacle {
 
 enum Verdict {
     Waiting(Obstacle),
-    Change(Id<Node>, Finding),
+    Change(Id<Node>, StatusUpdate),
 }
 
 /// One look at the switches.
 struct Court<'a> {
     compiler: &'a Compiler,
     bridges: &'a Bridges,
-    duties: &'a Duties,
+    duties: &'a Leases,
     now: Instant,
     /// Ports that are booted together wait for the same nodes.
-    late_peers: QuickMap<(Id<Network>, Generation), Option<BridgeId>>,
+    late_peers: FastMap<(Id<Network>, Generation), Option<BridgeId>>,
 }
 
 impl Statuses {
     pub fn doubt(&mut self, port: Id<Port>, generation: Generation, now: Instant) {
         self.withdraw(port);
-        let doubt = Doubt { generation, patience_ends: now + PEER_PATIENCE, obstacles: Vec::new() };
+        let doubt = Doubt { generation, patience_ends: now + PEER_TIMEOUT, obstacles: Vec::new() };
         self.doubted.insert(port, doubt);
         self.due.insert(port);
     }
@@ -94,16 +95,16 @@ impl Statuses {
         self.timers.first().map(|&(due, _)| due)
     }
 
-    pub fn findings(&self) -> impl Iterator<Item = &Finding> {
+    pub fn findings(&self) -> impl Iterator<Item = &StatusUpdate> {
         self.offered.values().flatten().chain(self.failures.values())
     }
 
     /// Says whether the findings have changed.
-    pub fn judge(&mut self, compiler: &Compiler, bridges: &Bridges, duties: &Duties, now: Instant) -> bool {
+    pub fn judge(&mut self, compiler: &Compiler, bridges: &Bridges, duties: &Leases, now: Instant) -> bool {
         while self.next_deadline().is_some_and(|due| due <= now) {
             self.due.extend(self.timers.pop_first().map(|(_, port)| port));
         }
-        let mut court = Court { compiler, bridges, duties, now, late_peers: QuickMap::default() };
+        let mut court = Court { compiler, bridges, duties, now, late_peers: FastMap::default() };
         let mut has_changed = false;
         for node in mem::take(&mut self.doubted_nodes) {
             let finding = failure_change(compiler, bridges, node);
@@ -182,7 +183,7 @@ fn status_change(
     bridges: &Bridges,
     port: &Port,
     network: &Network,
-) -> Option<(Id<Node>, Finding)> {
+) -> Option<(Id<Node>, StatusUpdate)> {
     let (id, node) = (port.id, port.node()?);
     // A lost connection says nothing about a port. All of a node's ports are doubted when it is back.
     bridges.own(&(node, Bridge::Integration))?;
@@ -194,7 +195,7 @@ fn status_change(
     } else {
         PortStatus::Active
     };
-    let finding = Finding::PortStatus { port: id, node, status, ofport };
+    let finding = StatusUpdate::PortStatus { port: id, node, status, ofport };
     ((status, ofport) != (port.status, port.ofport)).then_some((node, finding))
 }
 
@@ -206,14 +207,17 @@ fn destination_change(
     port: &Port,
     network: &Network,
     inactive: &InactiveBinding,
-) -> Option<(Id<Node>, Finding)> {
-    let placement = inactive.binding.placement?;
-    let node = placement.node;
+) -> Option<(Id<Node>, StatusUpdate)> {
+    let node_binding = inactive.binding.node_binding?;
+    let node = node_binding.node;
     bridges.own(&(node, Bridge::Integration))?;
     let is_expected = port.migrating_to() == Some(&inactive.binding.host);
     let is_programmed = is_expected && !is_faulty(compiler, bridges, node, port, network);
-    let finding =
-        Finding::Migration { port: port.id, placement, progress: Progress::Programmed(is_programmed) };
+    let finding = StatusUpdate::Migration {
+        port: port.id,
+        node_binding,
+        progress: MigrationProgress::Programmed(is_programmed),
+    };
     (is_programmed != inactive.is_programmed).then_some((node, finding))
 }
 
@@ -248,13 +252,12 @@ fn is_faulty(compiler: &Compiler, bridges: &Bridges, node: Id<Node>, port: &Port
 }
 
 /// `None` when the stored list is right, or nothing is known against it.
-fn failure_change(compiler: &Compiler, bridges: &Bridges, node: Id<Node>) -> Option<Finding> {
+fn failure_change(compiler: &Compiler, bridges: &Bridges, node: Id<Node>) -> Option<StatusUpdate> {
     let own = |bridge| bridges.own(&(node, bridge)).filter(|switch| switch.confirmed.is_some());
     let switches = [own(Bridge::Integration)?].into_iter().chain(own(Bridge::Tunnel));
     let failed = switches.flat_map(|switch| &switch.shortfall.failed);
-    let records: BTreeSet<_> =
-        failed.filter(|it| Node::FAILING_KINDS.contains(&it.kind)).map(|it| it.uuid).collect();
-    (records != compiler.model().get(node)?.failed).then_some(Finding::Failed { node, records })
+    let records: BTreeSet<_> = failed.filter(|it| it.kind.can_fail_on_nodes).map(|it| it.uuid).collect();
+    (records != compiler.model().get(node)?.failed).then_some(StatusUpdate::Failed { node, records })
 }
 
 /// The nodes that would have the subject's flows.

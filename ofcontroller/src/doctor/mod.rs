@@ -8,7 +8,8 @@ pub(crate) mod tunnels;
 
 use std::collections::{BTreeSet, HashMap};
 
-use deuteron_topology::{Id, Label, Model, Node, NodeReport, RecordRef};
+use deuteron_protocol::NodeReport;
+use deuteron_topology::{Id, Label, Model, Node, RecordRef};
 use serde::{Deserialize, Serialize};
 
 use crate::compiler::BridgeId;

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use deuteron_topology::{Bridge, BridgeReport, Enrolment, Metered, Node, Router, Throttle};
+use deuteron_protocol::{Bridge, BridgeReport, Throttle, ThrottleKind};
+use deuteron_topology::{Enrolment, Node, Router};
 use jiff::{SignedDuration, Timestamp};
 
 use super::{Ailment, Check, Evidence, listed};
@@ -66,21 +67,21 @@ fn throttled(evidence: &Evidence, node: &Node, &Throttle { port, metered, rate }
     let limit = format!("So at most {rate} packets a second pass, out of {packets}.");
     let raise = format!("If the traffic is honest, raise upcalls_per_port on {host}.");
     let (problem, remedy) = match metered {
-        Metered::Suspended => (
+        ThrottleKind::Suspended => (
             format!(
                 "The guest on {subject} sent too many ethertypes, so the agent on {host} has set its link down."
             ),
             "Stop the program in the guest that sends them.".into(),
         ),
-        Metered::NewSent | Metered::AllSent => (
+        ThrottleKind::NewSent | ThrottleKind::AllSent => (
             format!("What {subject} sends has caused too many upcalls on {host}. {limit}"),
             format!("{raise} Otherwise stop the scan in the guest."),
         ),
-        Metered::UnmatchedReceived | Metered::NewReceived | Metered::Floods => (
+        ThrottleKind::UnmatchedReceived | ThrottleKind::NewReceived | ThrottleKind::Floods => (
             format!("What others send to {subject} has caused too many upcalls on {host}. {limit}"),
             format!("{raise} Otherwise find the sender, and block it."),
         ),
-        Metered::Fragments | Metered::OutsideFragments => (
+        ThrottleKind::Fragments | ThrottleKind::OutsideFragments => (
             format!(
                 "Too many datagrams to or from {subject}, or its project, stayed unfinished on {host}. {limit} \
                  Large pings and datagrams may fail."

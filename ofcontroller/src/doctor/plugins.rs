@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use deuteron_topology::balancer::{Listener, LoadBalancer, Member, Pool};
-use deuteron_topology::qos::Guarantee;
-use deuteron_topology::vpn::SiteConnection;
+use deuteron_protocol::features::qos::Guarantee;
+use deuteron_topology::features::load_balancer::{Listener, LoadBalancer, Member, Pool};
+use deuteron_topology::features::vpn::SiteConnection;
 use deuteron_topology::{Appliance, Datapath, Id, Node, Port, RecordRef};
 
 use super::{Ailment, Check, Evidence, listed};
@@ -19,7 +19,7 @@ pub(super) fn examine(evidence: &Evidence, live: &HashSet<Id<Node>>) -> Vec<Ailm
 }
 
 fn homeless(evidence: &Evidence, appliance: &Appliance, live: &HashSet<Id<Node>>) -> Option<Ailment> {
-    let (model, program) = (&evidence.model, appliance.program.name());
+    let (model, program) = (&evidence.model, appliance.program.name);
     let router = appliance.router(model).map(|router| RecordRef::from(router.id));
     let owner = router.unwrap_or(Id::<LoadBalancer>::new(appliance.owner).into());
     let name = format!("{program} of {}", evidence.label(owner));
@@ -111,7 +111,7 @@ fn unkept_guarantees(evidence: &Evidence) -> Vec<Ailment> {
 
 /// Why the node cannot give `promised` kbit/s, and what to do.
 fn shortfall(Node { facts, .. }: &Node, physnet: &str, promised: u64) -> Option<(String, String)> {
-    Some(match (facts.bridge_mappings.get(physnet), facts.abilities.bandwidths.get(physnet)) {
+    Some(match (facts.bridge_mappings.get(physnet), facts.capabilities.bandwidths.get(physnet)) {
         (None, _) => (
             "their network leaves that node by no physical bridge".into(),
             "Move their guests to a node that has the network's wire.".into(),
@@ -163,7 +163,7 @@ mod tests {
             "provider": "", "network": nil, "subnet": nil, "port": nil, "address": "10.0.0.1", "owns_port": true,
         });
         let pool: Pool = record(json!({"id": id(9), "protocol": "TCP", "algorithm": "ROUND_ROBIN"}));
-        let proxying = deuteron_topology::balancer::Proxying::default();
+        let proxying = deuteron_topology::features::load_balancer::ProxyOptions::default();
         let listener = json!({"protocol": "TCP", "port": 80, "default_pool": pool.id, "proxying": proxying});
         evidence.model.put(record::<LoadBalancer>(balancer)).unwrap();
         evidence.model.put(record::<Listener>(listener)).unwrap();

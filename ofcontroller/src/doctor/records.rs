@@ -2,10 +2,8 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use deuteron_topology::{
-    Appliance, Attachment, Bridge, Id, Network, Node, NodeReport, Port, Router, Segment, Subnet,
-    address_number,
-};
+use deuteron_protocol::{Attachment, Bridge, NodeReport};
+use deuteron_topology::{Appliance, Id, Network, Node, Port, Router, Segment, Subnet, address_number};
 
 use super::{Ailment, Check, Evidence, listed};
 
@@ -90,7 +88,7 @@ fn failed_binding(evidence: &Evidence, port: &Port) -> Option<Ailment> {
 
 fn misplugged(evidence: &Evidence, port: &Port, plugs: &[Plug]) -> Option<Ailment> {
     // A subport has no interface but its parent's.
-    let home = evidence.report(port.node().filter(|_| port.carrier.is_none())?)?;
+    let home = evidence.report(port.node().filter(|_| port.parent_port.is_none())?)?;
     let (name, host) = (|| evidence.label(port.id), &home.host);
     // A migration's other end may have an interface too.
     let is_other_end = |report: &NodeReport| {
@@ -130,7 +128,7 @@ fn unmapped(evidence: &Evidence, network: &Network) -> Option<Ailment> {
 
 fn stranded(evidence: &Evidence, router: &Router, live: &HashSet<Id<Node>>) -> Option<Ailment> {
     let gateway = router.gateway.as_ref().filter(|_| router.admin_state_up)?;
-    if gateway.nodes.iter().any(|placement| live.contains(&placement.node)) {
+    if gateway.nodes.iter().any(|node_binding| live.contains(&node_binding.node)) {
         return None;
     }
     let (name, outside) = (evidence.label(router.id), evidence.label(gateway.network));

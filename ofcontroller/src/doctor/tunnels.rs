@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
-use deuteron_topology::{Bridge, Id, Network, Node, Segment, TunnelType};
+use deuteron_protocol::Bridge;
+use deuteron_topology::{Id, Network, Node, Segment, TunnelType};
 
 use super::{Ailment, Check, Evidence, listed};
 use crate::pipeline::probes::senders;

@@ -9,7 +9,8 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use deuteron_openflow::{Action, Ct, Field, Flow, Match, Zone};
-use deuteron_topology::{Attachment, Bridge, Id, Label, Model, Node, RecordRef, SwitchPort};
+use deuteron_protocol::{Attachment, Bridge, SwitchPort};
+use deuteron_topology::{Id, Label, Model, Node, RecordRef};
 use serde::{Deserialize, Serialize};
 
 use crate::compiler::Cookie;
@@ -52,7 +53,7 @@ pub struct Glossary {
 }
 
 impl Glossary {
-    /// `ports` are those of the bridge's [`BridgeReport`](deuteron_topology::BridgeReport).
+    /// `ports` are those of the bridge's [`BridgeReport`](deuteron_protocol::BridgeReport).
     pub fn new(model: Model, node: Id<Node>, bridge: Bridge, ports: &[SwitchPort]) -> Self {
         let ports = ports.iter().map(|port| (port.ofport, port.attachment.clone())).collect();
         Self { model, node, bridge, ports }

@@ -3,10 +3,11 @@
 use std::net::{Ipv4Addr, Ipv6Addr};
 
 use deuteron_openflow::{Field, FieldMatch, Match, Subfield};
-use deuteron_topology::balancer::Pool;
+use deuteron_protocol::Bridge;
+use deuteron_topology::features::load_balancer::Pool;
+use deuteron_topology::features::port_forwarding::PortForwarding;
 use deuteron_topology::{
-    AddressGroup, Bridge, Kind, Mac, Network, Node, PortForwarding, Record, RecordRef, Router, SecurityGroup,
-    Space,
+    AddressGroup, Kind, Mac, Network, Node, Record, RecordRef, Router, SecurityGroup, Space,
 };
 
 use super::{Glossary, name_of};

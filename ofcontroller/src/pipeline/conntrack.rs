@@ -10,8 +10,8 @@ use std::net::{IpAddr, Ipv4Addr};
 use deuteron_openflow::{
     Action, CtFlush, CtTuple, EncodedFlow, Field, Flow, Match, Message, Subfield, ct_state,
 };
-pub use deuteron_topology::conntrack::Purpose;
-use deuteron_topology::{Node, Placement, Port, Router, SLOTS, Scope};
+pub use deuteron_topology::conntrack::ZoneUse;
+use deuteron_topology::{Node, NodeBinding, Port, Router, SLOTS, Scope};
 use uuid::Uuid;
 
 use super::matching::{MatchExt, any, at_slot};
@@ -44,22 +44,22 @@ fn node(_: &View, node: &Node, out: &mut Output) -> Option<()> {
 }
 
 fn port(_: &View, port: &Port, out: &mut Output) -> Option<()> {
-    port.placements().for_each(|placement| occupy_slot(out, placement, port.id.uuid()));
+    port.node_bindings().for_each(|node_binding| occupy_slot(out, node_binding, port.id.uuid()));
     Some(())
 }
 
 fn router(_: &View, router: &Router, out: &mut Output) -> Option<()> {
-    router.gateway_nodes().iter().for_each(|&placement| occupy_slot(out, placement, router.id.uuid()));
+    router.gateway_nodes().iter().for_each(|&node_binding| occupy_slot(out, node_binding, router.id.uuid()));
     Some(())
 }
 
 /// By its id, since its key can pass to another record too.
-fn occupy_slot(out: &mut Output, Placement { node, slot }: Placement, occupant: Uuid) {
+fn occupy_slot(out: &mut Output, NodeBinding { node, slot }: NodeBinding, occupant: Uuid) {
     out.br_int(Scope::of(node)).flow(Table::Slots, 100, at_slot(slot), [Action::note(occupant.as_bytes())]);
 }
 
 /// Loads [`ZONE`] with the one that [`SLOT`] has for `purpose`.
-pub fn choose_zone(purpose: Purpose) -> [Action; 2] {
+pub fn choose_zone(purpose: ZoneUse) -> [Action; 2] {
     [Action::load(ZONE, purpose.zone(0)), Action::copy(slot_in(SLOT), slot_in(ZONE))]
 }
 
@@ -136,7 +136,7 @@ impl Flush {
 
     pub fn messages(self) -> Vec<Message> {
         match self {
-            Self::Slot(slot) => Purpose::ALL.map(|purpose| Message::CtFlushZone(purpose.zone(slot))).into(),
+            Self::Slot(slot) => ZoneUse::ALL.map(|purpose| Message::CtFlushZone(purpose.zone(slot))).into(),
             Self::Zone(zone) => vec![Message::CtFlushZone(zone)],
             Self::Address(zone, address) => {
                 let to_address = || CtTuple { dst: Some(IpAddr::V4(address)), ..CtTuple::default() };

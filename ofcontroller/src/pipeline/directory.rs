@@ -44,7 +44,7 @@ pub fn list(view: &View, out: &mut Output, router: &Router, network: &Network, a
 /// Has the gateway pass on what another node has translated to the floating IP `source`. A guest
 /// may forge that address, but only the translation gives a routed packet its `mac`.
 pub fn allow_detour(out: &mut Output, router: &Router, outside: &Leg, source: IpAddr, mac: Mac) {
-    let mut page = out.br_int(Router::gateway_duties(router.id));
+    let mut page = out.br_int(Router::gateway_scope(router.id));
     let leaving = in_router(router.key).flagged(OUTWARD).flagged(AT_GATEWAY);
     let translated = leaving.sent_by(source).bits(MAC, mac);
     let look_up = [clear(KNOWLEDGE), run(Table::Neighbour), run(Table::Detour)];

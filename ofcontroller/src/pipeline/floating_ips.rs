@@ -4,10 +4,10 @@
 use std::net::IpAddr;
 
 use deuteron_openflow::{Action, Ct, Field, Match, Nat, Zone};
-use deuteron_topology::{Family, FloatingIp, Mac, Placement, Port, Router, Scope};
+use deuteron_topology::{Family, FloatingIp, Mac, NodeBinding, Port, Router, Scope};
 
 use super::addresses::answer_anyone;
-use super::conntrack::{self, Purpose};
+use super::conntrack::{self, ZoneUse};
 use super::gateways::{answer_for, gateway_entry, pass_announcements, translate};
 use super::legs::{Leg, Legs};
 use super::matching::{MatchExt, actions, any, clear, in_router, on_network};
@@ -29,7 +29,7 @@ pub struct Site<'a> {
     /// `None` when a plugin takes its traffic.
     target: Option<Target<'a>>,
     /// The guest's own place, or `None` for the gateway.
-    pub local: Option<Placement>,
+    pub local: Option<NodeBinding>,
     pub mac: Mac,
 }
 
@@ -61,12 +61,12 @@ impl<'a> Site<'a> {
         };
         let legs = legs(view, router);
         let outside = legs.outside().filter(|leg| leg.network.id == floating.network)?;
-        let has_wire = |placement: &Placement| {
-            view.get(placement.node).is_some_and(|node| outside.network.is_wired_on(&node.facts))
+        let is_provider = |node_binding: &NodeBinding| {
+            view.get(node_binding.node).is_some_and(|node| outside.network.uses_physnet_on(&node.facts))
         };
         // A disabled port only reserves its address for others.
         let guest = target.map(|target| target.guest).filter(|guest| guest.admin_state_up);
-        let local = guest.and_then(Port::placement).filter(has_wire);
+        let local = guest.and_then(Port::node_binding).filter(is_provider);
         let mac = if local.is_some() { view.get(floating.own_port)?.mac } else { outside.port.mac };
         Some(Self { router, legs, target, local, mac })
     }
@@ -88,10 +88,10 @@ impl<'a> Site<'a> {
 
     /// Has the replies to `requests` leave by way of the gateway, and not under this floating IP.
     pub fn spare_replies(&self, view: &View, out: &mut Output, requests: Match) -> Option<()> {
-        let (Target { guest, fixed }, placement) = self.target.zip(self.local)?;
+        let (Target { guest, fixed }, node_binding) = self.target.zip(self.local)?;
         let live = LivePort::of(view, guest)?;
         let to_guest = requests.bits(NETWORK, live.network.key).with(Field::EthDst, guest.mac).to(fixed);
-        let zone = Zone::Immediate(Purpose::FloatingIps.zone(placement.slot));
+        let zone = Zone::Immediate(ZoneUse::FloatingIps.zone(node_binding.slot));
         let deliver = actions![remember(zone), live.delivery()];
         out.br_int(Scope::of(live.node)).flow(Table::Switch, 210, to_guest.unflagged(TRANSLATED), deliver);
         Some(())
@@ -113,17 +113,17 @@ fn floating_ip(view: &View, floating: &FloatingIp, out: &mut Output) -> Option<(
     if let Some(shared) = outside.address(Family::V4) {
         let hairpin = in_router(site.router.key).flagged(OUTWARD).flagged(AT_GATEWAY);
         let hide = [translate(Zone::Field(SLOT), Nat::src(shared), Table::NatOut)];
-        let mut duties = out.br_int(Router::gateway_duties(site.router.id));
+        let mut duties = out.br_int(Router::gateway_scope(site.router.id));
         duties.flow(Table::Exit, 250, hairpin.to(IpAddr::V4(floating.address)), hide);
     }
     if site.local.is_none() {
-        let mut duties = out.br_int(Router::gateway_duties(site.router.id));
+        let mut duties = out.br_int(Router::gateway_scope(site.router.id));
         answer_for(&mut duties, site.router, outside, floating.address.into());
     }
     let target = site.target?;
     site.allow_hairpin_replies(out, target.fixed);
     match site.local {
-        Some(placement) => on_own_node(view, floating, (&site, target), outside, placement, out),
+        Some(node_binding) => on_own_node(view, floating, (&site, target), outside, node_binding, out),
         None => on_gateway(floating, (&site, target), outside, out),
     }
     Some(())
@@ -138,19 +138,19 @@ fn on_own_node(
     floating: &FloatingIp,
     (site, target): (&Site, Target),
     outside: &Leg,
-    placement: Placement,
+    node_binding: NodeBinding,
     out: &mut Output,
 ) {
-    let (address, number) = (IpAddr::V4(floating.address), Purpose::FloatingIps.zone(placement.slot));
+    let (address, number) = (IpAddr::V4(floating.address), ZoneUse::FloatingIps.zone(node_binding.slot));
     let zone = || Zone::Immediate(number);
     directory::allow_detour(out, site.router, outside, address, site.mac);
-    let mut page = out.br_int(Scope::of(placement.node));
+    let mut page = out.br_int(Scope::of(node_binding.node));
     conntrack::occupy(&mut page, number, Some(floating.address), &target.terms());
 
     let here = || on_network(outside.network.key);
     pass_announcements(&mut page, outside, address);
     page.flow(Table::Switch, 400, here().asking_for(address), answer_anyone(address, site.mac));
-    let enter = || actions![entry(site.router, &site.legs, outside), Action::load(SENDER, placement.slot)];
+    let enter = || actions![entry(site.router, &site.legs, outside), Action::load(SENDER, node_binding.slot)];
     let to_mac = || here().with(Field::EthDst, site.mac);
     let inward =
         actions![enter(), clear(REMOTE), translate(zone(), Nat::dst(target.fixed), Table::Translated)];
@@ -171,17 +171,17 @@ fn on_own_node(
 
 fn on_gateway(floating: &FloatingIp, (site, target): (&Site, Target), outside: &Leg, out: &mut Output) {
     let (router, address) = (site.router, IpAddr::V4(floating.address));
-    for placement in router.gateway_nodes() {
-        let zone = Purpose::Own.zone(placement.slot);
+    for node_binding in router.gateway_nodes() {
+        let zone = ZoneUse::Own.zone(node_binding.slot);
         conntrack::occupy(
-            &mut out.br_int(Scope::of(placement.node)),
+            &mut out.br_int(Scope::of(node_binding.node)),
             zone,
             Some(floating.address),
             &target.terms(),
         );
     }
     let zone = || Zone::Field(SLOT);
-    let mut page = out.br_int(Router::gateway_duties(router.id));
+    let mut page = out.br_int(Router::gateway_scope(router.id));
     let inward = actions![
         gateway_entry(router, &site.legs, outside),
         translate(zone(), Nat::dst(target.fixed), Table::Translated)

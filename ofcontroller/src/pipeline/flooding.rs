@@ -16,7 +16,7 @@ use crate::compiler::{Cookie, Output, Page, Rules, View};
 /// Even the dearest stateless sets stay within 4,096 lookups, and stateful ones within the
 /// kernel's 32 KiB of actions.
 const SETS_IN_A_PASS: usize = 16;
-const MOST_LEARNED_MACS: u32 = 8192;
+const MAX_LEARNED_MACS: u32 = 8192;
 const LEARNED_SECONDS: u16 = 300;
 
 pub fn register(rules: &mut Rules) {
@@ -124,7 +124,7 @@ fn unknown_unicast(view: &View, node: &Node, network: &Network, out: &mut Output
 /// So wherever there is an open port, the switch learns which MACs are out there.
 fn to_open_ports(page: &mut Page, network: &Network, copies: Vec<Action>) {
     let here = || on_network(network.key);
-    if !network.has_wire() {
+    if !network.is_provider() {
         return page.flow(Table::FloodUnknown, 100, here(), copies);
     }
     let same = |src: Subfield, dst| LearnSpec::Match { src: LearnSource::Field(src), dst };
@@ -133,7 +133,7 @@ fn to_open_ports(page: &mut Page, network: &Network, copies: Vec<Action>) {
         cookie: Cookie::naming(network).0,
         hard_timeout: LEARNED_SECONDS,
         delete_learned: true,
-        limit: MOST_LEARNED_MACS,
+        limit: MAX_LEARNED_MACS,
         specs: vec![
             same(NETWORK, NETWORK),
             same(Field::EthSrc.into(), Field::EthDst.into()),

@@ -2,10 +2,11 @@
 //! may add to that store only at a rate.
 
 use deuteron_openflow::{Action, Ct, Match, Meter, MeterUnit, Zone};
+use deuteron_protocol::ThrottleKind;
 use deuteron_topology::fragments::{KERNEL_KILOBITS, KERNEL_RATE, USERSPACE_OUTSIDE_RATE, USERSPACE_RATE};
-use deuteron_topology::{Datapath, Family, FloatingIp, Id, Metered, Node, Placement, Port, Router, Scope};
+use deuteron_topology::{Datapath, Family, FloatingIp, Id, Node, NodeBinding, Port, Router, Scope};
 
-use super::conntrack::{Purpose, slot_in};
+use super::conntrack::{ZoneUse, slot_in};
 use super::matching::{MatchExt, actions, any, fragments};
 use super::punt::{ProjectMeter, Share};
 use super::register::ZONE;
@@ -14,7 +15,7 @@ use crate::compiler::{Output, Rules, View};
 
 const BURSTS_A_SECOND: u32 = 8;
 /// A throttled port can still send a large datagram at once.
-const LEAST_BURST: u32 = 32;
+const MIN_BURST: u32 = 32;
 
 pub fn register(rules: &mut Rules) {
     rules.each(node);
@@ -48,7 +49,7 @@ fn node(_: &View, node: &Node, out: &mut Output) -> Option<()> {
 
 fn port(view: &View, port: &Port, out: &mut Output) -> Option<()> {
     let (owner, slot) = Owner::of(view, port)?;
-    owner.limit(view, out, (100, any().bits(slot_in(ZONE), slot)), Metered::Fragments);
+    owner.limit(view, out, (100, any().bits(slot_in(ZONE), slot)), ThrottleKind::Fragments);
     Some(())
 }
 
@@ -57,18 +58,18 @@ fn floating_ip(view: &View, floating: &FloatingIp, out: &mut Output) -> Option<(
     owner.limit(
         view,
         out,
-        (200, any().bits(ZONE, Purpose::FloatingIps.zone(slot))),
-        Metered::OutsideFragments,
+        (200, any().bits(ZONE, ZoneUse::FloatingIps.zone(slot))),
+        ThrottleKind::OutsideFragments,
     );
     Some(())
 }
 
 fn router(view: &View, router: &Router, out: &mut Output) -> Option<()> {
     let gateway = router.gateway.as_ref()?;
-    for &Placement { node, slot } in &gateway.nodes {
+    for &NodeBinding { node, slot } in &gateway.nodes {
         let Some(node) = view.get(node) else { continue };
         let owner = Owner { node, port: gateway.port, project: &router.meta.project_id };
-        owner.limit(view, out, (100, any().bits(slot_in(ZONE), slot)), Metered::OutsideFragments);
+        owner.limit(view, out, (100, any().bits(slot_in(ZONE), slot)), ThrottleKind::OutsideFragments);
     }
     Some(())
 }
@@ -84,15 +85,15 @@ struct Owner<'a> {
 impl<'a> Owner<'a> {
     /// With the port's slot.
     fn of(view: &View<'a>, port: &'a Port) -> Option<(Self, u16)> {
-        let Placement { node, slot } = port.placement()?;
+        let NodeBinding { node, slot } = port.node_binding()?;
         Some((Self { node: view.get(node)?, port: port.interface(), project: &port.meta.project_id }, slot))
     }
 
     /// What comes from outside has meters of its own, so that a stranger cannot stop the fragments between guests.
-    fn limit(&self, view: &View, out: &mut Output, (priority, zones): (u16, Match), metered: Metered) {
+    fn limit(&self, view: &View, out: &mut Output, (priority, zones): (u16, Match), metered: ThrottleKind) {
         use ProjectMeter::*;
         let (usual, throttled, bandwidth, userspace_rate) = match metered {
-            Metered::Fragments => (Fragments, ThrottledFragments, FragmentBandwidth, USERSPACE_RATE),
+            ThrottleKind::Fragments => (Fragments, ThrottledFragments, FragmentBandwidth, USERSPACE_RATE),
             _ => (
                 OutsideFragments,
                 ThrottledOutsideFragments,
@@ -102,7 +103,7 @@ impl<'a> Owner<'a> {
         };
         let mut page = out.br_int(Scope::of(self.node.id));
         let mut meter = |table, kind, unit, rate: u32| {
-            let burst = (rate / BURSTS_A_SECOND).max(LEAST_BURST);
+            let burst = (rate / BURSTS_A_SECOND).max(MIN_BURST);
             let meter = Meter::new(Share::of(self.project).meter(kind), unit, rate, Some(burst));
             page.metered(table, priority, zones.clone(), meter);
         };

@@ -8,13 +8,12 @@ use std::net::IpAddr;
 use deuteron_openflow::{
     Action, BundleAlgorithm, BundleLoad, Ct, Field, HashFields, Nat, Subfield, Zone, port,
 };
-use deuteron_topology::{
-    Attachment, Bridge, Family, Node, RESERVED_TUNNEL_IDS, Router, Scope, address_number,
-};
+use deuteron_protocol::{Attachment, Bridge};
+use deuteron_topology::{Family, Node, RESERVED_TUNNEL_IDS, Router, Scope, address_number};
 
 use super::addresses::answer_anyone;
 use super::admission::is_revoked;
-use super::conntrack::{self, Purpose};
+use super::conntrack::{self, ZoneUse};
 use super::legs::{Leg, Legs};
 use super::matching::{
     MatchExt, actions, any, clear, clear_mark, forget_in_port, in_router, on_network, raise,
@@ -111,11 +110,12 @@ fn node_br_tun(_: &View, node: &Node, out: &mut Output) -> Option<()> {
 /// Finds the first live gateway ahead of this node.
 fn election(view: &View, node: &Node, router: &Router, out: &mut Output) -> Option<()> {
     let mut gateways = router.gateway_nodes().to_vec();
-    gateways.retain(|placement| !view.get(placement.node).is_some_and(|it| is_revoked(view, it)));
-    let rank = gateways.iter().position(|placement| placement.node == node.id);
+    gateways.retain(|node_binding| !view.get(node_binding.node).is_some_and(|it| is_revoked(view, it)));
+    let rank = gateways.iter().position(|node_binding| node_binding.node == node.id);
     let ahead = &gateways[..rank.unwrap_or(gateways.len())];
-    let peers =
-        ahead.iter().filter_map(|placement| view.peer(node.id, view.get(placement.node)?.facts.local_ip?));
+    let peers = ahead
+        .iter()
+        .filter_map(|node_binding| view.peer(node.id, view.get(node_binding.node)?.facts.local_ip?));
     let members: Vec<u32> = peers.collect();
     // A gateway that cannot watch one ahead of it must assume that one to be alive.
     let may_serve = rank == Some(members.len());
@@ -138,13 +138,13 @@ fn duties(view: &View, router: &Router, out: &mut Output) -> Option<()> {
     let legs = Legs::of(view, router);
     let outside = legs.outside()?;
     let snat_address = outside.address(Family::V4).filter(|_| legs.uses_snat());
-    for placement in router.gateway_nodes() {
-        let mut page = out.br_int(Scope::of(placement.node));
+    for node_binding in router.gateway_nodes() {
+        let mut page = out.br_int(Scope::of(node_binding.node));
         let terms = snat_address.map_or(0, address_number).to_be_bytes();
-        conntrack::occupy(&mut page, Purpose::Own.zone(placement.slot), None, &terms);
+        conntrack::occupy(&mut page, ZoneUse::Own.zone(node_binding.slot), None, &terms);
         // Only a flush by address is repeated, and the address may go to another project.
         if let Some(IpAddr::V4(address)) = snat_address {
-            conntrack::occupy(&mut page, Purpose::Own.zone(placement.slot), Some(address), &[]);
+            conntrack::occupy(&mut page, ZoneUse::Own.zone(node_binding.slot), Some(address), &[]);
         }
         let next = [
             // Routing replaces the source MAC, by which a detour is known.
@@ -155,14 +155,14 @@ fn duties(view: &View, router: &Router, out: &mut Output) -> Option<()> {
         for (errand, next) in next {
             let serve = actions![
                 clear_mark(),
-                Action::load(SLOT, placement.slot),
-                Action::load(SENDER, placement.slot),
+                Action::load(SLOT, node_binding.slot),
+                Action::load(SENDER, node_binding.slot),
                 next
             ];
             page.flow(Table::Gateway, 100, in_router(router.key).bits(MARKED_ERRAND, errand as u8), serve);
         }
     }
-    let mut page = out.br_int(Router::gateway_duties(router.id));
+    let mut page = out.br_int(Router::gateway_scope(router.id));
     arrivals(&mut page, router, &legs);
     departures(&mut page, router, &legs, snat_address);
     Some(())
@@ -191,7 +191,7 @@ pub fn gateway_entry(router: &Router, legs: &Legs, leg: &Leg) -> Vec<Action> {
 
 /// Hosts that are no guests meet the router here: outside, and on its VLANs.
 fn arrivals(page: &mut Page, router: &Router, legs: &Legs) {
-    for leg in legs.all.iter().filter(|leg| leg.is_gateway || leg.network.has_wire()) {
+    for leg in legs.all.iter().filter(|leg| leg.is_gateway || leg.network.is_provider()) {
         leg.own_addresses().for_each(|address| answer_for(page, router, leg, address));
         let to_leg = on_network(leg.network.key).with(Field::EthDst, leg.port.mac);
         // A sender on this node cannot know whether the active gateway is here or elsewhere.

@@ -29,19 +29,19 @@ pub fn register(rules: &mut Rules) {
 }
 
 fn awaited(view: &View, port: &Port, out: &mut Output) -> Option<()> {
-    for placement in port.awaited_at() {
+    for node_binding in port.awaited_at() {
         let network = view.get(port.network)?;
-        let Some(interface) = Interface::of(view, placement.node, port) else { continue };
-        punt::allow_port(out, placement, port);
+        let Some(interface) = Interface::of(view, node_binding.node, port) else { continue };
+        punt::allow_port(out, node_binding, port);
         let from_guest = || interface.frames().with(Field::EthSrc, port.mac);
         let enter = actions![
             interface.untagging(),
             clear_mark(),
             Action::load(NETWORK, network.key),
-            Action::load(SENDER, placement.slot),
+            Action::load(SENDER, node_binding.slot),
         ];
-        let mut page = out.br_int(Scope::of(placement.node));
-        if port.admin_state_up && network.admin_state_up && network.has_wire() {
+        let mut page = out.br_int(Scope::of(node_binding.node));
+        if port.admin_state_up && network.admin_state_up && network.is_provider() {
             let announcing = from_guest().with(Field::EthType, RARP).multicast();
             page.flow(
                 Table::Classify,
@@ -58,7 +58,7 @@ fn awaited(view: &View, port: &Port, out: &mut Output) -> Option<()> {
 /// Port security would drop them. They may come after the move, which an activation can bring about early.
 fn announcements(view: &View, port: &Port, out: &mut Output) -> Option<()> {
     let live = LivePort::of(view, port)
-        .filter(|live| port.has_moved && port.security.enabled && live.network.has_wire())?;
+        .filter(|live| port.has_moved && port.security.enabled && live.network.is_provider())?;
     let announcing = at_slot(live.slot).with(Field::EthType, RARP).with(Field::EthSrc, port.mac).multicast();
     out.br_int(Scope::of(live.node)).flow(Table::Guard, 100, announcing, [run(Table::Transport)]);
     Some(())

@@ -35,7 +35,8 @@ mod upstream;
 pub mod userspace;
 
 use deuteron_openflow::EncodedFlow;
-use deuteron_topology::{Bridge, Segment};
+use deuteron_protocol::Bridge;
+use deuteron_topology::Segment;
 
 use crate::compiler::Rules;
 pub(crate) use addresses::guess;

@@ -4,7 +4,8 @@
 use std::collections::BTreeSet;
 
 use deuteron_openflow::{Action, Field, port};
-use deuteron_topology::{Attachment, Bridge, Mac, Network, Node, Scope, Segment, service};
+use deuteron_protocol::{Attachment, Bridge};
+use deuteron_topology::{Mac, Network, Node, Scope, Segment, service};
 
 use super::PhysicalTable::{Classify, Leave, Tag};
 use super::matching::{MatchExt, actions, any, clear_mark};

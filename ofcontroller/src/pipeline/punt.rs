@@ -2,7 +2,7 @@
 //! own, so that none can starve another.
 
 use deuteron_openflow::{Action, Controller, Meter, MeterUnit, PacketIn};
-use deuteron_topology::{Id, Network, Node, Placement, Port, Router, SLOTS, Scope};
+use deuteron_topology::{Id, Network, Node, NodeBinding, Port, Router, SLOTS, Scope};
 
 use super::matching::{MatchExt, any, on_network};
 use super::register::{AT_GATEWAY, FROM_OUTSIDE, SENDER};
@@ -85,7 +85,13 @@ fn through_project(page: &mut Page, share: Share, meter: ProjectMeter) -> [Actio
 }
 
 /// The slot's own meter drops the packet itself, so one that goes on afterwards passes only its project's.
-fn allow(out: &mut Output, Placement { node, slot }: Placement, share: Share, rate: u32, next: ProjectMeter) {
+fn allow(
+    out: &mut Output,
+    NodeBinding { node, slot }: NodeBinding,
+    share: Share,
+    rate: u32,
+    next: ProjectMeter,
+) {
     let (mut page, sent) = (out.br_int(Scope::of(node)), || any().bits(SENDER, slot));
     let own = Meter::new(slot.into(), MeterUnit::Pktps, rate, Some(rate));
     let punt = through_project(&mut page, share, next);
@@ -94,8 +100,8 @@ fn allow(out: &mut Output, Placement { node, slot }: Placement, share: Share, ra
     page.flow(Table::Report, 100, sent(), report);
 }
 
-pub fn allow_port(out: &mut Output, placement: Placement, port: &Port) {
-    allow(out, placement, Share::of(&port.meta.project_id), PORT_PACKETS_A_SECOND, ProjectMeter::Requests);
+pub fn allow_port(out: &mut Output, node_binding: NodeBinding, port: &Port) {
+    allow(out, node_binding, Share::of(&port.meta.project_id), PORT_PACKETS_A_SECOND, ProjectMeter::Requests);
 }
 
 fn node(_: &View, node: &Node, out: &mut Output) -> Option<()> {
@@ -108,14 +114,14 @@ fn node(_: &View, node: &Node, out: &mut Output) -> Option<()> {
 
 fn local_port(view: &View, port: &Port, out: &mut Output) -> Option<()> {
     let live = LivePort::of(view, port)?;
-    allow_port(out, Placement { node: live.node, slot: live.slot }, port);
+    allow_port(out, NodeBinding { node: live.node, slot: live.slot }, port);
     Some(())
 }
 
 fn router(_: &View, router: &Router, out: &mut Output) -> Option<()> {
     let share = Share::of(&router.meta.project_id);
-    for &placement in router.gateway_nodes() {
-        allow(out, placement, share, ROUTER_PACKETS_A_SECOND, ProjectMeter::Reports);
+    for &node_binding in router.gateway_nodes() {
+        allow(out, node_binding, share, ROUTER_PACKETS_A_SECOND, ProjectMeter::Reports);
     }
     Some(())
 }

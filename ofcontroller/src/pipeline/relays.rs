@@ -19,14 +19,14 @@ use super::tunnels::{Hop, marked, send};
 use crate::compiler::{Output, Rules, View};
 
 /// At 1,000 nodes there are as many parts as nodes in each, which makes for the shortest lists.
-const MOST_PARTS: u16 = 32;
+const MAX_PARTS: u16 = 32;
 
 pub fn register(rules: &mut Rules) {
     rules.each(network);
 }
 
 pub fn part_of(settings: &Settings, node: Id<Node>) -> u128 {
-    node.uuid().as_u128() % u128::from(settings.flood_fanout.clamp(1, MOST_PARTS))
+    node.uuid().as_u128() % u128::from(settings.flood_fanout.clamp(1, MAX_PARTS))
 }
 
 fn network(view: &View, network: &Network, out: &mut Output) -> Option<()> {

@@ -13,7 +13,7 @@ use deuteron_topology::{
 };
 use ipnet::IpNet;
 
-use super::conntrack::{self, Purpose};
+use super::conntrack::{self, ZoneUse};
 use super::matching::{
     LATER_FRAGMENT, MatchExt, NEIGHBOUR_ADVERTISEMENT, NEIGHBOUR_SOLICITATION, ROUTER_ADVERTISEMENT,
     ROUTER_SOLICITATION, TCP, UDP, actions, any, at_slot, clear, destination, raise, source, study,
@@ -164,9 +164,9 @@ fn exemptions(page: &mut Page) {
 }
 
 fn local_port(view: &View, port: &Port, out: &mut Output) -> Option<()> {
-    let placement = port.placement().filter(|_| port.security.enabled)?;
-    let mut page = out.br_int(Scope::of(placement.node));
-    conntrack::occupy(&mut page, Purpose::Own.zone(placement.slot), None, &[]);
+    let node_binding = port.node_binding().filter(|_| port.security.enabled)?;
+    let mut page = out.br_int(Scope::of(node_binding.node));
+    conntrack::occupy(&mut page, ZoneUse::Own.zone(node_binding.slot), None, &[]);
     let live = LivePort::of(view, port)?;
     let groups = port.security.groups.iter().filter_map(|&group| view.get(group));
     let (packets, try_rules) =

@@ -4,12 +4,13 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use deuteron_openflow::{Action, Ct, Field, Meter, MeterUnit, Subfield, Zone, ct_state};
+use deuteron_protocol::{Attachment, Bridge};
 use deuteron_topology::service::{self, DNS_PORT, METADATA_PORT};
-use deuteron_topology::{Attachment, Bridge, Family, Node, Placement, Port, Router, Scope, address_number};
+use deuteron_topology::{Family, Node, NodeBinding, Port, Router, Scope, address_number};
 use ipnet::{IpNet, Ipv6Net};
 
 use super::addresses::answer_guest;
-use super::conntrack::{Purpose, choose_zone};
+use super::conntrack::{ZoneUse, choose_zone};
 use super::matching::{
     MatchExt, NEIGHBOUR_ADVERTISEMENT, NEIGHBOUR_SOLICITATION, ROUTER_SOLICITATION, TCP, UDP, actions, any,
     clear_mark, destination, on_network, source, studied, study, swap,
@@ -43,18 +44,18 @@ pub fn register(rules: &mut Rules) {
 fn port_rate(view: &View, port: &Port, out: &mut Output) -> Option<()> {
     let live = LivePort::of(view, port)?;
     let project = Share::of(&port.meta.project_id).meter(ProjectMeter::Services);
-    limit(out, Placement { node: live.node, slot: live.slot }, PORT_PACKETS, project);
+    limit(out, NodeBinding { node: live.node, slot: live.slot }, PORT_PACKETS, project);
     Some(())
 }
 
 /// On its gateway, a router pays for the solicitations that it is sent.
 fn router_rate(_: &View, router: &Router, out: &mut Output) -> Option<()> {
     let project = Share::of(&router.meta.project_id).meter(ProjectMeter::Solicitations);
-    router.gateway_nodes().iter().for_each(|&placement| limit(out, placement, ROUTER_PACKETS, project));
+    router.gateway_nodes().iter().for_each(|&node_binding| limit(out, node_binding, ROUTER_PACKETS, project));
     Some(())
 }
 
-fn limit(out: &mut Output, Placement { node, slot }: Placement, own: (u32, u32), project: u32) {
+fn limit(out: &mut Output, NodeBinding { node, slot }: NodeBinding, own: (u32, u32), project: u32) {
     let meter = |id, (rate, burst)| Meter::new(id, MeterUnit::Pktps, rate, Some(burst));
     let (mut page, sent) = (out.br_int(Scope::of(node)), || any().bits(SENDER, slot));
     let own = meter(METERS | u32::from(slot), own);
@@ -139,7 +140,7 @@ fn connections(page: &mut Page, ofport: u32, address: IpAddr) {
     // An IPv6 caller is link-local, so half of its address is enough.
     let varying = |field| low_bits(field, family.pick(32, 64));
     let callers = service::callers(family);
-    let zone = || choose_zone(Purpose::Services);
+    let zone = || choose_zone(ZoneUse::Services);
     let in_zone = || Ct { zone: Zone::Field(ZONE), ..Ct::default() };
 
     let remember = vec![

@@ -1,7 +1,8 @@
 //! How a frame enters br-int, and how it finds the port with its destination MAC.
 
 use deuteron_openflow::{Action, Field, Match};
-use deuteron_topology::{Attachment, Bridge, Family, Id, Network, Node, Port, Scope};
+use deuteron_protocol::{Attachment, Bridge};
+use deuteron_topology::{Family, Id, Network, Node, Port, Scope};
 
 use super::matching::{MatchExt, actions, any, at_slot, clear_mark, forget_in_port, on_network, raise};
 use super::register::{
@@ -32,7 +33,8 @@ pub struct Interface {
 
 impl Interface {
     pub fn of(view: &View, node: Id<Node>, port: &Port) -> Option<Self> {
-        let (ofport, vlan) = (view.plug(node, port.interface())?, port.carrier.map(|carrier| carrier.vlan));
+        let (ofport, vlan) =
+            (view.plug(node, port.interface())?, port.parent_port.map(|parent_port| parent_port.vlan));
         Some(Self { ofport, vlan, is_shared: port.shares_interface() })
     }
 
@@ -72,12 +74,12 @@ pub struct LivePort<'a> {
 
 impl<'a> LivePort<'a> {
     pub fn of(view: &View<'a>, port: &Port) -> Option<Self> {
-        let placement = port.placement().filter(|_| port.admin_state_up)?;
+        let node_binding = port.node_binding().filter(|_| port.admin_state_up)?;
         let network = view.get(port.network).filter(|network| network.admin_state_up)?;
         Some(Self {
-            node: placement.node,
-            slot: placement.slot,
-            interface: Interface::of(view, placement.node, port)?,
+            node: node_binding.node,
+            slot: node_binding.slot,
+            interface: Interface::of(view, node_binding.node, port)?,
             network,
             filtering: Filtering::of(view, port),
         })

@@ -4,7 +4,8 @@
 //! that narrow the datapath's flows. No other port's packets take that way.
 
 use deuteron_openflow::{Action, Bucket, Ct, Group, GroupKind, Match, Meter, MeterUnit, Zone, ct_state};
-use deuteron_topology::{Direction, Family, Metered, Node, Port, Router, Scope, Throttle};
+use deuteron_protocol::{Throttle, ThrottleKind};
+use deuteron_topology::{Direction, Family, Node, Port, Router, Scope};
 
 use super::legs::Legs;
 use super::matching::{MatchExt, actions, any, at_slot, raise};
@@ -54,7 +55,7 @@ fn local_port(view: &View, port: &Port, out: &mut Output) -> Option<()> {
                 flows.add_meter(inbound().flagged(FLOODING), FLOOD_SERIES << 20 | u32::from(live.slot), rate);
                 flows.received(metered);
             }
-            None if metered == Metered::Floods && live.filtering == Filtering::Stateless => {
+            None if metered == ThrottleKind::Floods && live.filtering == Filtering::Stateless => {
                 let flooded = || inbound().flagged(FLOODING);
                 flows.add_meter(flooded(), FLOOD_SERIES << 20 | u32::from(live.slot), rate);
                 // Conntrack makes a copy, so the meter drops no other port's.
@@ -68,15 +69,15 @@ fn local_port(view: &View, port: &Port, out: &mut Output) -> Option<()> {
 
 fn router(view: &View, router: &Router, out: &mut Output) -> Option<()> {
     let gateway = router.gateway.as_ref()?;
-    for placement in &gateway.nodes {
-        let mut throttles = view.throttles(placement.node, gateway.port).iter();
+    for node_binding in &gateway.nodes {
+        let mut throttles = view.throttles(node_binding.node, gateway.port).iter();
         let throttle = throttles.find(|it| it.metered.direction() == Some(Direction::Ingress));
         let Some(&Throttle { metered, rate, .. }) = throttle else { continue };
-        let (node, slot) = (view.get(placement.node)?, placement.slot);
+        let (node, slot) = (view.get(node_binding.node)?, node_binding.slot);
         let mut flows = Flows { node, slot, page: out.br_int(Scope::of(node.id)) };
         flows.add_meter(at_slot(slot), GATEWAY_SERIES << 20 | u32::from(slot), rate);
         flows.step_in((Table::RouterOwn, 300), at_slot(slot), meter(Table::RouterOwn));
-        if metered == Metered::NewReceived {
+        if metered == ThrottleKind::NewReceived {
             flows.step_in((Table::Steer, 1000), at_slot(slot).tracked(ct_state::NEW, 0), meter(Table::Steer));
             flows.routed(&Legs::of(view, router));
         }
@@ -122,7 +123,7 @@ impl Flows<'_> {
         );
     }
 
-    fn sent(&mut self, live: &LivePort, metered: Metered) {
+    fn sent(&mut self, live: &LivePort, metered: ThrottleKind) {
         // A trunk's ports share the meter, so any one of their slots will do.
         let select = Action::load(SLOT, live.slot);
         self.step_in(
@@ -130,25 +131,25 @@ impl Flows<'_> {
             live.interface.any_frames(),
             actions![select.clone(), meter(Table::Classify)],
         );
-        if metered == Metered::NewSent {
+        if metered == ThrottleKind::NewSent {
             let sent = at_slot(live.slot).unflagged(INBOUND);
             self.spare_connections((Table::Classify, 1010), live.interface.frames(), Some(select), sent);
             self.track_answers(live, Direction::Ingress);
         }
     }
 
-    fn received(&mut self, metered: Metered) {
+    fn received(&mut self, metered: ThrottleKind) {
         let new = at_slot(self.slot).flagged(INBOUND).tracked(ct_state::NEW, 0);
         match metered {
-            Metered::NewReceived => self.step_in((Table::Tracked, 300), new, meter(Table::Tracked)),
+            ThrottleKind::NewReceived => self.step_in((Table::Tracked, 300), new, meter(Table::Tracked)),
             _ => self.step_in((Table::Verdict, 150), unmatched(new), meter(Table::Verdict)),
         }
     }
 
-    fn received_untracked(&mut self, live: &LivePort, metered: Metered) {
+    fn received_untracked(&mut self, live: &LivePort, metered: ThrottleKind) {
         let inbound = || at_slot(live.slot).flagged(INBOUND).unflagged(FLOODING);
         let (place, packets) = match metered {
-            Metered::NewReceived => ((Table::Filter, 150), stateless(inbound())),
+            ThrottleKind::NewReceived => ((Table::Filter, 150), stateless(inbound())),
             _ => ((Table::Verdict, 150), unmatched(stateless(inbound()))),
         };
         self.spare_connections(place, packets, None, inbound());

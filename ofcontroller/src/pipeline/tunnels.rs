@@ -3,9 +3,9 @@
 use std::net::IpAddr;
 
 use deuteron_openflow::{Action, Field, Match, Subfield};
+use deuteron_protocol::{Attachment, Bridge};
 use deuteron_topology::{
-    Attachment, Bridge, Family, Network, Node, Port, RESERVED_TUNNEL_IDS, Scope, Segment, TunnelType,
-    address_number,
+    Family, Network, Node, Port, RESERVED_TUNNEL_IDS, Scope, Segment, TunnelType, address_number,
 };
 
 use super::TunnelTable::{Admit, Admitted, Classify, Decapsulate, Deliver, Encapsulate, Locate};

@@ -46,7 +46,7 @@ fn node(_: &View, node: &Node, out: &mut Output) -> Option<()> {
 
 /// Guests may share such a prefix with nodes, and have tunnels of their own.
 fn port(view: &View, port: &Port, out: &mut Output) -> Option<()> {
-    let network = view.get(port.network).filter(|network| network.has_wire())?;
+    let network = view.get(port.network).filter(|network| network.is_provider())?;
     for address in port.addresses() {
         let near = view.referrers::<Node>(Node::near(address));
         if !near.is_empty() && near.iter().all(|node| node.facts.local_ip != Some(address)) {

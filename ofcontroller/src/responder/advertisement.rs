@@ -22,8 +22,8 @@ const OTHER_CONFIGURATION: u8 = 0x40;
 const ON_LINK: u8 = 0x80;
 const AUTONOMOUS: u8 = 0x40;
 /// These keep an advertisement within the smallest MTU.
-const MOST_PREFIXES: usize = 24;
-const MOST_RESOLVERS: usize = 24;
+const MAX_PREFIXES: usize = 24;
+const MAX_RESOLVERS: usize = 24;
 
 /// One advertisement comes from each router of the guest's subnets, and one with no default
 /// route from the node's services for subnets that have none. Returns the routers.
@@ -45,7 +45,7 @@ pub fn advertise(context: &mut Context, guest: &Port) -> Option<BTreeSet<Mac>> {
     }
     let routers = by_router.keys().flatten().copied().collect();
     for (router, subnets) in by_router {
-        let subnets: Vec<_> = subnets.into_values().take(MOST_PREFIXES).collect();
+        let subnets: Vec<_> = subnets.into_values().take(MAX_PREFIXES).collect();
         context.send_to_guest(guest, frame(settings, router, mtu, &subnets)?);
     }
     Some(routers)
@@ -140,7 +140,7 @@ fn resolvers(settings: &Settings, subnets: &[&Subnet]) -> Vec<IpAddr> {
     }
     let mut seen = BTreeSet::new();
     let named = subnets.iter().filter(|subnet| has_say(subnet)).flat_map(|subnet| subnet.resolvers(own));
-    named.filter(|&server| seen.insert(server)).take(MOST_RESOLVERS).collect()
+    named.filter(|&server| seen.insert(server)).take(MAX_RESOLVERS).collect()
 }
 
 fn envelope(mac: Mac, source: Ipv6Addr) -> Envelope {

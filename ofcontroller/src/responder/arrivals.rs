@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use deuteron_topology::{Finding, Id, Node, Placement, Port, Progress, RecordRef};
+use deuteron_protocol::StatusUpdate;
+use deuteron_topology::{Id, MigrationProgress, Node, NodeBinding, Port, RecordRef};
 use tokio::time::Instant;
 
 use super::Context;
@@ -11,25 +12,25 @@ use super::relearning::Relearning;
 
 #[derive(Default)]
 pub struct Arrivals {
-    heard: BTreeMap<Id<Port>, Placement>,
+    heard: BTreeMap<Id<Port>, NodeBinding>,
     /// When the grace of each port that has moved ends.
-    graces: BTreeMap<Id<Port>, (Placement, Instant)>,
-    settled: BTreeMap<Id<Port>, Placement>,
+    graces: BTreeMap<Id<Port>, (NodeBinding, Instant)>,
+    settled: BTreeMap<Id<Port>, NodeBinding>,
     relearning: Relearning,
 }
 
 impl Arrivals {
     pub fn hear(&mut self, port: &Port, node: Id<Node>) -> Option<()> {
-        self.heard.insert(port.id, port.awaited_at().find(|placement| placement.node == node)?);
+        self.heard.insert(port.id, port.awaited_at().find(|node_binding| node_binding.node == node)?);
         Some(())
     }
 
     pub fn notice(&mut self, context: &Context, record: RecordRef) -> Option<()> {
         let port = context.model().get::<Port>(record.id()?).filter(|port| port.has_moved)?;
-        let placement = port.placement()?;
-        if self.graces.get(&port.id).is_none_or(|&(earlier, _)| earlier != placement) {
+        let node_binding = port.node_binding()?;
+        if self.graces.get(&port.id).is_none_or(|&(earlier, _)| earlier != node_binding) {
             let grace = Duration::from_secs(context.compiler.settings().migration_grace_seconds.into());
-            self.graces.insert(port.id, (placement, context.now + grace));
+            self.graces.insert(port.id, (node_binding, context.now + grace));
             self.relearning.start(port.id, context.now);
         }
         Some(())
@@ -42,7 +43,7 @@ impl Arrivals {
             model.get(port).is_some_and(|port| port.awaited_at().any(|awaited| awaited == *place))
         });
         self.graces.retain(|&port, &mut (place, _)| {
-            model.get(port).is_some_and(|port| port.has_moved && port.placement() == Some(place))
+            model.get(port).is_some_and(|port| port.has_moved && port.node_binding() == Some(place))
         });
         let ended = self.graces.iter().filter(|(_, (_, ends))| *ends <= context.now);
         self.settled = ended.map(|(&port, &(place, _))| (port, place)).collect();
@@ -50,11 +51,15 @@ impl Arrivals {
         self.graces.values().map(|&(_, ends)| ends).filter(|&ends| ends > context.now).chain(relearning).min()
     }
 
-    pub fn findings(&self) -> impl Iterator<Item = Finding> {
-        [(&self.heard, Progress::Arrived), (&self.settled, Progress::Settled)].into_iter().flat_map(
-            |(ports, progress)| {
-                ports.iter().map(move |(&port, &placement)| Finding::Migration { port, placement, progress })
-            },
-        )
+    pub fn findings(&self) -> impl Iterator<Item = StatusUpdate> {
+        [(&self.heard, MigrationProgress::Arrived), (&self.settled, MigrationProgress::Settled)]
+            .into_iter()
+            .flat_map(|(ports, progress)| {
+                ports.iter().map(move |(&port, &node_binding)| StatusUpdate::Migration {
+                    port,
+                    node_binding,
+                    progress,
+                })
+            })
     }
 }

@@ -39,7 +39,7 @@ const NOT_ON_LINK: [u8; 2] = [0, 4];
 const SERVER_UPDATES: u8 = 1;
 const SHORTEST_REFRESH: u32 = 600;
 const LONGEST_ID: usize = 130;
-const MOST_ADDRESSES: usize = 16;
+const MAX_ADDRESSES: usize = 16;
 /// What fits the smallest IPv6 MTU.
 const LONGEST_REPLY: usize = 1280 - 48;
 
@@ -60,14 +60,14 @@ pub fn answer(settings: &Settings, model: &Model, port: &Port, frame: &[u8]) -> 
         subnet.ipv6_address_mode.or(subnet.ipv6_ra_mode).is_none_or(|mode| mode == Ipv6Mode::Dhcpv6Stateful)
     };
     let leased = served.iter().filter(|(_, subnet)| is_stateful(subnet)).map(|&(address, _)| address);
-    let leased: Vec<_> = leased.take(MOST_ADDRESSES).collect();
+    let leased: Vec<_> = leased.take(MAX_ADDRESSES).collect();
     let association = options.get(&ASSOCIATION).and_then(|data| data.split_first_chunk::<12>());
     let held = association.and_then(|(_, rest)| read_options(rest)).into_iter().flatten();
     let held = held.filter(|&(code, _)| code == ADDRESS).filter_map(|(_, data)| data.first_chunk::<16>());
     let stale: Vec<_> = held
         .map(|&octets| Ipv6Addr::from(octets))
         .filter(|held| !leased.contains(held))
-        .take(MOST_ADDRESSES)
+        .take(MAX_ADDRESSES)
         .collect();
 
     let is_offer = kind == SOLICIT && !options.contains_key(&RAPID_COMMIT);

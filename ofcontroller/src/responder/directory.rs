@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use deuteron_topology::{Id, Mac, Network, Port, Role, Subnet, address_number};
+use deuteron_topology::{Id, Mac, Network, Port, PortRole, Subnet, address_number};
 
 use super::Context;
 use crate::pipeline::{Legs, Site};
@@ -14,8 +14,8 @@ pub fn listed_mac(context: &Context, network: Id<Network>, address: IpAddr) -> O
     let holder = model.holder(Subnet::addresses(subnet.id).claim(address_number(address)))?;
     let port: &Port = model.get(holder.id()?)?;
     match port.role() {
-        Role::FloatingIp => Site::of(&view, port.floating_ip(model)?).map(|site| site.mac),
-        Role::RouterGateway => {
+        PortRole::FloatingIp => Site::of(&view, port.floating_ip(model)?).map(|site| site.mac),
+        PortRole::RouterGateway => {
             let legs = Legs::of(&view, port.gateway_of(model)?);
             legs.outside().filter(|leg| leg.port.id == port.id).map(|_| port.mac)
         }

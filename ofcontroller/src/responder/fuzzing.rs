@@ -1,7 +1,8 @@
 //! The way in for `fuzz/`.
 
 use deuteron_openflow::{Match, PacketIn};
-use deuteron_topology::{Duties, Port};
+use deuteron_protocol::Leases;
+use deuteron_topology::Port;
 use tokio::time::Instant;
 
 use super::frame::Envelope;
@@ -25,7 +26,7 @@ pub fn packet(input: &[u8]) -> usize {
     CLOUD.with(|(compiler, port)| {
         let mut context = Context {
             compiler,
-            duties: &Duties::Sole,
+            duties: &Leases::Sole,
             is_connected: &|_| true,
             now: Instant::now(),
             outgoing: Vec::new(),

@@ -25,7 +25,8 @@ mod upstream;
 mod voice;
 
 use deuteron_openflow::{Action, Field, Message, PacketIn, PacketOut, port};
-use deuteron_topology::{Duties, Finding, Id, Key, Model, Network, Node, Port, Record, RecordRef, Space};
+use deuteron_protocol::{Leases, StatusUpdate};
+use deuteron_topology::{Id, Key, Model, Network, Node, Port, Record, RecordRef, Space};
 use tokio::time::Instant;
 
 use crate::compiler::{Compiler, Cookie};
@@ -39,7 +40,7 @@ use upstream::Upstreams;
 /// What a responder may know, and where its packets go.
 pub struct Context<'a> {
     pub compiler: &'a Compiler,
-    pub duties: &'a Duties,
+    pub duties: &'a Leases,
     pub is_connected: &'a dyn Fn(Id<Node>) -> bool,
     pub now: Instant,
     /// For each node's br-int.
@@ -148,7 +149,7 @@ impl Responder {
             .min()
     }
 
-    pub fn findings(&self) -> impl Iterator<Item = Finding> {
+    pub fn findings(&self) -> impl Iterator<Item = StatusUpdate> {
         self.neighbours.findings().chain(self.arrivals.findings()).chain(self.upstreams.findings())
     }
 }

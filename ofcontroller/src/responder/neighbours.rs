@@ -5,7 +5,8 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use deuteron_openflow::PacketIn;
-use deuteron_topology::{Finding, Id, Mac, Neighbour, Network, Node, Port, RecordRef, number_address};
+use deuteron_protocol::StatusUpdate;
+use deuteron_topology::{Id, Mac, Neighbour, Network, Node, Port, RecordRef, number_address};
 use tokio::time::Instant;
 
 use super::directory::listed_mac;
@@ -18,7 +19,7 @@ use crate::pipeline::{Table, actions, guess, run};
 
 const REFRESH_AFTER: Duration = Duration::from_secs(10);
 const RETRY_AFTER: Duration = Duration::from_secs(1);
-const MOST_UNANSWERED: u8 = 3;
+const MAX_UNANSWERED: u8 = 3;
 /// Two hosts that fight over an address cause at most one write in this time.
 const CALM: Duration = Duration::from_millis(250);
 /// A project's neighbours cause a write in each such time, after a burst of this many.
@@ -27,9 +28,9 @@ const WRITES_IN_A_BURST: u32 = 100;
 /// Every node is told of a router's address that is stored, so a project's scan of them must store few.
 const BETWEEN_SHORTCUTS: Duration = Duration::from_millis(250);
 /// A scan of empty addresses fills only the scanning router's share.
-const MOST_SEARCHES_OF_A_PORT: usize = 64;
-const MOST_HELD_PACKETS: usize = 4;
-const MOST_HELD_BYTES: usize = 16 * 1024;
+const MAX_SEARCHES_OF_A_PORT: usize = 64;
+const MAX_HELD_PACKETS: usize = 4;
+const MAX_HELD_BYTES: usize = 16 * 1024;
 
 struct Entry {
     network: Id<Network>,
@@ -52,7 +53,7 @@ pub struct Neighbours {
     timers: BTreeSet<(Instant, Id<Neighbour>)>,
     /// The entries that are not in the model yet, by who is asking.
     searches: BTreeSet<(Id<Port>, Id<Neighbour>)>,
-    offers: BTreeMap<Id<Neighbour>, Finding>,
+    offers: BTreeMap<Id<Neighbour>, StatusUpdate>,
     shortcuts: Pace,
     writes: Pace,
 }
@@ -78,7 +79,7 @@ impl Pace {
 }
 
 impl Neighbours {
-    pub fn findings(&self) -> impl Iterator<Item = Finding> {
+    pub fn findings(&self) -> impl Iterator<Item = StatusUpdate> {
         self.offers.values().cloned()
     }
 
@@ -112,7 +113,7 @@ impl Neighbours {
         if !self.entries.contains_key(&id) {
             let searches =
                 self.searches.range((asker.id, Id::NIL)..).take_while(|(port, _)| *port == asker.id);
-            (searches.count() < MOST_SEARCHES_OF_A_PORT).then_some(())?;
+            (searches.count() < MAX_SEARCHES_OF_A_PORT).then_some(())?;
             self.searches.insert((asker.id, id));
             self.insert(context, asker.network, address, Some(asker.id), context.now).project_id =
                 project_id.into();
@@ -143,7 +144,7 @@ impl Neighbours {
         }
         self.seek(context, asker, address, project_id)?;
         let entry = self.entries.get_mut(&Neighbour::id_of(network.id, address))?;
-        if entry.held.len() < MOST_HELD_PACKETS && packet.packet.len() <= MOST_HELD_BYTES {
+        if entry.held.len() < MAX_HELD_PACKETS && packet.packet.len() <= MAX_HELD_BYTES {
             // A copy, so that it does not keep the connection's whole buffer alive.
             entry.held.push((node, PacketIn { packet: packet.packet.to_vec().into(), ..packet.clone() }));
         }
@@ -203,13 +204,13 @@ impl Neighbours {
         if listed.is_some() {
             (entry.mac, entry.unanswered) = (listed, 0);
             entry.release(context);
-        } else if entry.unanswered >= MOST_UNANSWERED {
+        } else if entry.unanswered >= MAX_UNANSWERED {
             stored?;
             entry.mac = None;
         }
         if entry.mac != stored.map(|stored| stored.mac) {
             let (network, address, project_id) = (entry.network, entry.address, entry.project_id.clone());
-            let finding = Finding::Neighbour { network, address, mac: entry.mac, project_id };
+            let finding = StatusUpdate::Neighbour { network, address, mac: entry.mac, project_id };
             if self.offers.get(&id) != Some(&finding) {
                 if !self.writes.allows(&entry.project_id, context.now, BETWEEN_WRITES, WRITES_IN_A_BURST) {
                     return Some(CALM);
@@ -233,7 +234,7 @@ impl Neighbours {
         });
         // Silence proves nothing about a stored neighbour if the question may not have gone out.
         let limit =
-            if was_sent == Some(true) || stored.is_none() { MOST_UNANSWERED } else { MOST_UNANSWERED - 1 };
+            if was_sent == Some(true) || stored.is_none() { MAX_UNANSWERED } else { MAX_UNANSWERED - 1 };
         let is_stuck = entry.unanswered >= limit;
         entry.unanswered += u8::from(!is_stuck);
         Some(if is_stuck { REFRESH_AFTER } else { RETRY_AFTER })

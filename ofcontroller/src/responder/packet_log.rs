@@ -3,7 +3,7 @@
 use std::net::{IpAddr, SocketAddr};
 
 use deuteron_openflow::PacketIn;
-use deuteron_topology::log::PACKET_LOG;
+use deuteron_topology::features::packet_log::PACKET_LOG;
 use deuteron_topology::{Id, Node};
 use etherparse::{IpNumber, LaxIpSlice};
 

@@ -52,7 +52,7 @@ fn announce(context: &mut Context, guest: Id<Port>, round: u8) -> Option<()> {
     let served_here = floating.filter(|it| Site::of(&view, it).is_some_and(|site| site.local.is_some()));
     for port in served_here.filter_map(|floating| model.get(floating.own_port)).chain([guest]) {
         let network = model.get(port.network)?;
-        if network.admin_state_up && network.is_wired_on(&node.facts) {
+        if network.admin_state_up && network.uses_physnet_on(&node.facts) {
             let to_wire =
                 actions![forget_in_port(), Action::load(NETWORK, network.key), run(Table::Transport)];
             context.send(node.id, frame(port.mac, round), to_wire);

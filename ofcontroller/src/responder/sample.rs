@@ -1,9 +1,7 @@
 //! The smallest cloud that the responder has something to say to.
 
-use deuteron_topology::{
-    Attachment, Bridge, BridgeReport, DatapathId, Id, Ipv6Mode, Mac, Model, Placement, Port, Settings,
-    Subnet, SwitchPort,
-};
+use deuteron_protocol::{Attachment, Bridge, BridgeReport, DatapathId, SwitchPort};
+use deuteron_topology::{Id, Ipv6Mode, Mac, Model, NodeBinding, Port, Settings, Subnet};
 use serde_json::json;
 
 use super::frame::Envelope;
@@ -49,7 +47,7 @@ pub(super) fn envelope(from: &str, to: &str) -> Envelope {
 pub(super) fn plugged() -> (Compiler, Port) {
     let (mut model, node) = (cloud(), Id::random());
     let mut port = model.all::<Port>().next().unwrap().clone();
-    port.binding.placement = Some(Placement { node, slot: 1 });
+    port.binding.node_binding = Some(NodeBinding { node, slot: 1 });
     let subnet = model.get(port.fixed_ips[1].subnet_id).unwrap().clone();
     model.put(Subnet { ipv6_ra_mode: Some(Ipv6Mode::Dhcpv6Stateful), ..subnet }).unwrap();
     model.put(port.clone()).unwrap();

@@ -4,9 +4,9 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use deuteron_openflow::{Match, PacketIn};
+use deuteron_protocol::{Leases, StatusUpdate};
 use deuteron_topology::{
-    Advertised, Duties, Finding, FixedIp, Gateway, Id, Key, Mac, Neighbour, Placement, Port, Preference,
-    Router, Settings,
+    Advertised, FixedIp, Gateway, Id, Key, Mac, Neighbour, NodeBinding, Port, Preference, Router, Settings,
 };
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
@@ -68,7 +68,7 @@ fn router_advertisements_are_repeated_for_ever() {
     let (start, mut responder) = (Instant::now(), Responder::default());
     let mut context = Context {
         compiler: &compiler,
-        duties: &Duties::Sole,
+        duties: &Leases::Sole,
         is_connected: &|_| true,
         now: start,
         outgoing: Vec::new(),
@@ -111,7 +111,7 @@ fn a_scan_of_routers_addresses_stores_four_a_second_and_sends_nothing() {
     }
     let mut compiler = Compiler::new(Rules::default(), Settings::default());
     compiler.set_model(model);
-    let (now, duties, mut responder) = (Instant::now(), &Duties::Sole, Responder::default());
+    let (now, duties, mut responder) = (Instant::now(), &Leases::Sole, Responder::default());
     let mut context = Context { compiler: &compiler, duties, is_connected: &|_| true, now, outgoing: vec![] };
     let frame = envelope("10.0.0.5", "10.0.0.100").udp(9, 9, &[]).unwrap();
     for host in 100..200 {
@@ -127,7 +127,7 @@ fn a_scan_of_routers_addresses_stores_four_a_second_and_sends_nothing() {
     for host in [100, 125, 150, 175] {
         let (address, mac) = ([10, 0, 0, host].into(), Some(Mac([2, 0, 0, 0, 0, host])));
         let (network, project_id) = (scanner.network, scanner.meta.project_id.clone());
-        assert!(findings.contains(&Finding::Neighbour { network, address, mac, project_id }));
+        assert!(findings.contains(&StatusUpdate::Neighbour { network, address, mac, project_id }));
     }
 }
 
@@ -138,7 +138,7 @@ fn a_projects_neighbours_cause_fifty_writes_a_second_and_hold_up_no_others() {
     let network = model.get(port.network).unwrap();
     let mut compiler = Compiler::new(Rules::default(), Settings::default());
     compiler.set_model(model.clone());
-    let (now, duties, mut neighbours) = (Instant::now(), &Duties::Sole, Neighbours::default());
+    let (now, duties, mut neighbours) = (Instant::now(), &Leases::Sole, Neighbours::default());
     let mut context = Context { compiler: &compiler, duties, is_connected: &|_| true, now, outgoing: vec![] };
     for number in 0..=500u16 {
         let (asker, [high, low]) = (Port { id: Id::random(), ..port.clone() }, number.to_be_bytes());
@@ -188,7 +188,7 @@ fn upstream_clock(lifetime: Option<u16>, deaf_for: u64, heard_at: Option<u64>) -
     let (mut model, id) = (cloud(), Id::random());
     let port = model.all::<Port>().next().unwrap().clone();
     let port = Port { device_id: id.to_string(), device_owner: Router::GATEWAY_OWNER.into(), ..port };
-    let (network, nodes) = (port.network, vec![Placement { node: Id::random(), slot: 1 }]);
+    let (network, nodes) = (port.network, vec![NodeBinding { node: Id::random(), slot: 1 }]);
     let gateway = Some(Gateway { network, port: port.id, enable_snat: true, nodes });
     let (key, (meta, routes, options)) = (Key(1), Default::default());
     model.put(Router { id, meta, key, admin_state_up: true, routes, gateway, options }).unwrap();
@@ -206,7 +206,7 @@ fn upstream_clock(lifetime: Option<u16>, deaf_for: u64, heard_at: Option<u64>) -
     for second in 0..300 {
         let (now, is_connected) = (start + Duration::from_secs(second), &|_| second >= deaf_for);
         let mut context =
-            Context { compiler: &compiler, duties: &Duties::Sole, is_connected, now, outgoing: vec![] };
+            Context { compiler: &compiler, duties: &Leases::Sole, is_connected, now, outgoing: vec![] };
         if second == 0 {
             upstreams.notice(&context, id.into());
         }
@@ -217,7 +217,7 @@ fn upstream_clock(lifetime: Option<u16>, deaf_for: u64, heard_at: Option<u64>) -
         assert!(due.is_none_or(|due| due > now));
         solicited.extend(context.outgoing.iter().map(|_| second));
         if let Some(finding) = upstreams.findings().next() {
-            assert_eq!(finding, Finding::Upstream { network, address, offer: None });
+            assert_eq!(finding, StatusUpdate::Upstream { network, address, offer: None });
             return (solicited, Some(second));
         }
     }

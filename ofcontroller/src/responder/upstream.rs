@@ -5,9 +5,8 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::net::IpAddr;
 use std::time::Duration;
 
-use deuteron_topology::{
-    Advertised, Finding, Id, Mac, Model, Neighbour, Network, Offer, Port, RecordRef, Router,
-};
+use deuteron_protocol::StatusUpdate;
+use deuteron_topology::{Advertised, Id, Mac, Model, Neighbour, Network, Offer, Port, RecordRef, Router};
 use tokio::time::Instant;
 
 use super::frame::claim_in;
@@ -25,7 +24,7 @@ const CALM: Duration = Duration::from_millis(250);
 /// A router that the server has not stored by then, it has declined.
 const OFFERED_FOR: Duration = Duration::from_secs(10);
 /// Routers on one network share few gateway nodes, so the rest would be no better connected.
-const MOST_SPEAKERS_TRIED: usize = 16;
+const MAX_SPEAKERS_TRIED: usize = 16;
 
 #[derive(Default)]
 pub struct Upstreams {
@@ -48,9 +47,9 @@ struct Watch {
 }
 
 impl Upstreams {
-    pub fn findings(&self) -> impl Iterator<Item = Finding> {
+    pub fn findings(&self) -> impl Iterator<Item = StatusUpdate> {
         self.watches.iter().flat_map(|(&network, watch)| {
-            watch.offers.iter().map(move |(&address, &(offer, _))| Finding::Upstream {
+            watch.offers.iter().map(move |(&address, &(offer, _))| StatusUpdate::Upstream {
                 network,
                 address,
                 offer,
@@ -106,7 +105,7 @@ impl Upstreams {
             return None;
         }
         let is_known = watch.heard.contains_key(&address);
-        if !is_known && watch.heard.len() >= Neighbour::MOST_ROUTERS {
+        if !is_known && watch.heard.len() >= Neighbour::MAX_ROUTERS {
             return None;
         }
         watch.heard.insert(address, context.now);
@@ -204,7 +203,7 @@ impl Watch {
     /// The gateway port of a listener that this server hears a node of.
     fn speaker<'a>(&self, context: &Context<'a>) -> Option<&'a Port> {
         let model = context.model();
-        let routers = self.listeners.iter().take(MOST_SPEAKERS_TRIED).filter_map(|&router| model.get(router));
+        let routers = self.listeners.iter().take(MAX_SPEAKERS_TRIED).filter_map(|&router| model.get(router));
         let mut gateways = routers.filter_map(|router| router.gateway.as_ref());
         model.get(gateways.find(|it| it.nodes.iter().any(|place| (context.is_connected)(place.node)))?.port)
     }

@@ -32,11 +32,11 @@ pub fn speak(context: &mut Context, port: &Port, frame: Vec<u8>) -> Option<bool>
             .holders(Scope::of(network.id))
             .find(|&node| is_connected(node) && carries(node))?
     } else if let Some(router) = port.gateway_of(model) {
-        for placement in router.gateway_nodes() {
-            context.send(placement.node, frame.clone(), Errand::Speak.actions(router));
+        for node_binding in router.gateway_nodes() {
+            context.send(node_binding.node, frame.clone(), Errand::Speak.actions(router));
         }
         router.gateway_nodes().first()?;
-        return Some(router.gateway_nodes().iter().all(|placement| is_connected(placement.node)));
+        return Some(router.gateway_nodes().iter().all(|node_binding| is_connected(node_binding.node)));
     } else {
         Site::of(&context.compiler.view(), port.floating_ip(model)?)?.local?.node
     };

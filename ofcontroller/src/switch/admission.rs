@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use deuteron_topology::{Credential, DatapathId, Feed, NodeReport};
+use deuteron_protocol::{Credential, DatapathId, Feed, NodeReport};
 use tokio::time::{Instant, sleep};
 
 use super::SessionError;

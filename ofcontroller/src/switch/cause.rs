@@ -6,14 +6,15 @@
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
-use deuteron_topology::{CHANGE_LOG, DatapathId, Model, NodeReport};
+use deuteron_protocol::{CHANGE_LOG, DatapathId, NodeReport};
+use deuteron_topology::Model;
 use tracing::Level;
 
 use crate::compiler::{Cookie, Edits, Item};
 
 const FLOW_LOG: &str = "deuteron::flows";
 /// Of one bundle.
-const MOST_FLOWS_LOGGED: usize = 1000;
+const MAX_FLOWS_LOGGED: usize = 1000;
 
 /// One compilation.
 pub struct Step {
@@ -98,7 +99,7 @@ impl Cause {
         }
         let removed = edits.remove.iter().map(|item| ("removed", item, [before, after]));
         let added = edits.add.iter().map(|item| ("added", item, [after, before]));
-        for (change, item, models) in removed.chain(added).take(MOST_FLOWS_LOGGED) {
+        for (change, item, models) in removed.chain(added).take(MAX_FLOWS_LOGGED) {
             let cookie = if let Item::Flow(flow) = item { Some(Cookie(flow.cookie())) } else { None };
             let record =
                 models.into_iter().find_map(|model| cookie?.record(model)).map(tracing::field::display);

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
 use deuteron_openflow::{ErrorCode, Hello, Message, MultipartReply, MultipartRequest};
-use deuteron_topology::DatapathId;
+use deuteron_protocol::DatapathId;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::sync::mpsc;
 use tokio::time::timeout;
@@ -15,12 +15,12 @@ use super::staging::Staged;
 
 const ECHO_AFTER: Duration = Duration::from_secs(10);
 /// A busy switch may stall for a minute. One that restarts replaces its old session at once anyway.
-const MOST_SILENT_ECHOES: u32 = 9;
+const MAX_SILENT_ECHOES: u32 = 9;
 /// Writes that may wait for the socket. Past that, requests wait and packet-outs are dropped.
 const WRITE_QUEUE: usize = 64;
 const WRITE_CHUNK: usize = 16 * 1024;
 /// Each part is at most 64 KiB, so a dump is at most 1 GiB.
-const MOST_REPLY_PARTS: usize = 16_384;
+const MAX_REPLY_PARTS: usize = 16_384;
 /// The id of messages that expect no reply.
 const UNASKED: u32 = 0;
 
@@ -123,7 +123,7 @@ async fn read(
         match timeout(ECHO_AFTER, reader.read_buf(&mut input)).await {
             Ok(Ok(0)) => return Err(SessionError::Closed),
             Ok(read) => silent_echoes = read.map(|_| 0)?,
-            Err(_) if silent_echoes == MOST_SILENT_ECHOES => return Err(SessionError::Silent),
+            Err(_) if silent_echoes == MAX_SILENT_ECHOES => return Err(SessionError::Silent),
             Err(_) => {
                 silent_echoes += 1;
                 outbox.send(&[Message::EchoRequest(Bytes::new())]);
@@ -212,7 +212,7 @@ impl Connection {
         self.begin();
         let mut reply = self.call(&Message::MultipartRequest(request)).await?;
         let mut parts = Vec::new();
-        while parts.len() < MOST_REPLY_PARTS {
+        while parts.len() < MAX_REPLY_PARTS {
             let Message::MultipartReply { more, body } = reply else { break };
             parts.push(body);
             if !more {

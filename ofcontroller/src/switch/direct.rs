@@ -2,7 +2,7 @@
 
 use std::convert::Infallible;
 
-use deuteron_topology::DatapathId;
+use deuteron_protocol::DatapathId;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::time::timeout;
 

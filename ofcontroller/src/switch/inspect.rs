@@ -20,7 +20,7 @@ use crate::compiler::{Cookie, Edits, Item};
 /// An inspection fails when the switch has said nothing at all for this long.
 pub(super) const SILENCE: Duration = Duration::from_secs(8);
 /// It waits this many times as long for a switch that is busy answering.
-const MOST_WAITS: u32 = 8;
+const MAX_WAITS: u32 = 8;
 /// A listener that is further behind misses the oldest batches.
 const SIGHTING_QUEUE: usize = 128;
 
@@ -153,7 +153,7 @@ impl Inspector {
             self.inspections.send(inspection(sender)).await.ok()?;
             answer.await.ok()
         });
-        for _ in 0..MOST_WAITS {
+        for _ in 0..MAX_WAITS {
             let heard = self.ear.heard.load(Ordering::Relaxed);
             match timeout(SILENCE, &mut exchange).await {
                 Ok(answer) => return answer.unwrap_or(Err(SessionError::Closed)),

@@ -4,7 +4,7 @@
 //! writes flows only as master. A newer master makes it a slave, whose writes the switch refuses.
 
 use deuteron_openflow::{ErrorCode, Message, Role};
-use deuteron_topology::{Epoch, Mandate};
+use deuteron_protocol::{ControllerRole, Epoch};
 
 use super::SessionError;
 use super::connection::Connection;
@@ -29,15 +29,15 @@ impl Mastery {
     pub async fn follow(
         &mut self,
         connection: &mut Connection,
-        mandate: Mandate,
+        mandate: ControllerRole,
     ) -> Result<Right, SessionError> {
         match mandate {
-            Mandate::Program => return Ok(Right::Program),
-            Mandate::Watch => {
+            ControllerRole::Program => return Ok(Right::Program),
+            ControllerRole::Watch => {
                 self.step_down(connection).await?;
                 self.tried = None;
             }
-            Mandate::Claim(epoch) | Mandate::ProgramAsMaster(epoch)
+            ControllerRole::Claim(epoch) | ControllerRole::ProgramAsMaster(epoch)
                 if self.tried.replace(epoch) != Some(epoch) =>
             {
                 match ask(connection, Role::Master, epoch).await {
@@ -49,11 +49,11 @@ impl Mastery {
                     Err(error) => return Err(error),
                 }
             }
-            Mandate::Claim(_) | Mandate::ProgramAsMaster(_) => {}
+            ControllerRole::Claim(_) | ControllerRole::ProgramAsMaster(_) => {}
         }
         Ok(match mandate {
             _ if !self.is_master => Right::Watch,
-            Mandate::Claim(epoch) => Right::Claimed(epoch),
+            ControllerRole::Claim(epoch) => Right::Claimed(epoch),
             _ => Right::Program,
         })
     }

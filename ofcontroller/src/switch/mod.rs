@@ -21,7 +21,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use deuteron_openflow::{ErrorCode, FramingError};
-use deuteron_topology::{Arrival, DatapathId, Epoch, Feed, Mandate, Model, RecordRef};
+use deuteron_protocol::{Arrival, ControllerRole, DatapathId, Epoch, Feed};
+use deuteron_topology::{Model, RecordRef};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::{Semaphore, mpsc, watch};
 use tokio::task::JoinSet;
@@ -40,12 +41,12 @@ pub use session::SessionHandle;
 use turnstile::Turnstile;
 
 /// Further connections wait at the node port.
-const MOST_CONNECTIONS: usize = 65_536;
+const MAX_CONNECTIONS: usize = 65_536;
 
 #[derive(Clone)]
 pub struct Target {
     pub generation: Generation,
-    pub mandate: Mandate,
+    pub mandate: ControllerRole,
     pub program: Program,
     pub overrides: Vec<Override>,
     pub bridge: BridgeId,
@@ -117,7 +118,7 @@ pub async fn accept(
     commons: Commons,
 ) {
     let commons = Arc::new(commons);
-    let places = Arc::new(Semaphore::new(MOST_CONNECTIONS));
+    let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
     let mut sessions = JoinSet::new();
     for serial in 0.. {
         let Ok(place) = places.clone().acquire_owned().await else { return };

@@ -4,12 +4,12 @@ use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use deuteron_openflow::PacketIn;
-use deuteron_topology::DatapathId;
+use deuteron_protocol::DatapathId;
 use tokio::sync::Notify;
 
 use crate::pipeline::punt::Share;
 
-const MOST_WAITING: usize = 4096;
+const MAX_WAITING: usize = 4096;
 /// A packet that comes during a batch waits for its end.
 const BATCH: usize = 64;
 
@@ -48,7 +48,7 @@ impl Packets {
 
 impl Queues {
     fn push(&mut self, share: Share, packet: Packet) -> bool {
-        let has_room = self.waiting < MOST_WAITING;
+        let has_room = self.waiting < MAX_WAITING;
         if !has_room {
             let own = self.by_share.get(&share).map_or(0, VecDeque::len);
             match self.by_share.values_mut().max_by_key(|queue| queue.len()) {
@@ -93,11 +93,11 @@ async fn a_quiet_project_is_next_however_many_packets_another_has_waiting() {
         let userdata = Share::of(project).userdata().into();
         packets.push(DatapathId(datapath), PacketIn { userdata, ..PacketIn::default() })
     };
-    assert_eq!((0..10_000).filter(|_| push("loud", 1)).count(), MOST_WAITING);
+    assert_eq!((0..10_000).filter(|_| push("loud", 1)).count(), MAX_WAITING);
     push("quiet", 2);
     push("loud", 1);
     packets.take(&mut batch).await;
     assert_eq!(batch[1].0, DatapathId(2));
     while packets.queues().take(&mut batch) {}
-    assert_eq!((batch.len(), packets.queues().waiting), (MOST_WAITING, 0));
+    assert_eq!((batch.len(), packets.queues().waiting), (MAX_WAITING, 0));
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use deuteron_openflow::{
     Message, MultipartReply, MultipartRequest, PacketInFormat, PortDesc, PortReason, Role, port,
 };
-use deuteron_topology::{Arrival, Credential, DatapathId, Epoch, Mandate};
+use deuteron_protocol::{Arrival, ControllerRole, Credential, DatapathId, Epoch};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::{mpsc, watch};
 use tokio::time::{sleep_until, timeout};
@@ -27,7 +27,7 @@ use crate::controller::Generation;
 use crate::wiring::{SeenPort, SeenPorts};
 
 /// A greeting takes several round trips, and may share the server with those of a whole cloud.
-const GREETING_PATIENCE: Duration = Duration::from_secs(30);
+const GREETING_TIMEOUT: Duration = Duration::from_secs(30);
 /// Lets flows match the ports of a first fragment (`OFPC_FRAG_NX_MATCH`).
 const MATCH_FIRST_FRAGMENTS: u16 = 3;
 
@@ -86,7 +86,7 @@ pub async fn run(
         message => intercept(message, identity.get().copied(), &ports, commons),
     };
     let session = async {
-        let greeting = timeout(GREETING_PATIENCE, greet(&mut connection, commons.drift_grace));
+        let greeting = timeout(GREETING_TIMEOUT, greet(&mut connection, commons.drift_grace));
         let (datapath, guard) = greeting.await.map_err(|_| SessionError::Silent)??;
         super::admission::wait(datapath, &credential, commons.feed.clone()).await?;
         identity.get_or_init(|| datapath);
@@ -241,7 +241,8 @@ impl Session<'_> {
 
     /// Returns what the switch should hold, whoever programs it.
     async fn follow(&mut self, target: &mut Targets) -> Result<Option<Program>, SessionError> {
-        let may_write = |it: &Target| matches!(it.mandate, Mandate::Program | Mandate::ProgramAsMaster(_));
+        let may_write =
+            |it: &Target| matches!(it.mandate, ControllerRole::Program | ControllerRole::ProgramAsMaster(_));
         if self.installer.installed().is_none() && target.borrow().as_ref().is_some_and(may_write) {
             return self.commons.turnstile.pass(self.catch_up(target)).await;
         }

@@ -5,7 +5,7 @@
 use std::mem;
 
 use deuteron_openflow::{BundleOp, EncodedFlow, FlowKey, Message};
-use deuteron_topology::QuickMap;
+use deuteron_topology::FastMap;
 
 use super::SessionError;
 use super::connection::{Bundle, Connection};
@@ -20,7 +20,7 @@ pub enum FlowEdit {
 }
 
 /// What the open bundle holds: for each match, the flow that it adds, or `None` if it removes one.
-pub type Staged = QuickMap<FlowKey, Option<EncodedFlow>>;
+pub type Staged = FastMap<FlowKey, Option<EncodedFlow>>;
 
 /// Waits until the switch has read them, so that they never pile up ahead of anything else. If it
 /// refuses any, nothing stays staged, and this says so.
@@ -74,7 +74,7 @@ fn rest(staged: &Staged, remove: &[&EncodedFlow], add: &[&EncodedFlow]) -> Optio
     }
     // As in a bundle, adding a flow outweighs removing it.
     let removed = remove.iter().map(|&flow| (flow.key(), (flow, false)));
-    let wanted: QuickMap<_, _> = removed.chain(add.iter().map(|&flow| (flow.key(), (flow, true)))).collect();
+    let wanted: FastMap<_, _> = removed.chain(add.iter().map(|&flow| (flow.key(), (flow, true)))).collect();
     let (mut rest, mut covered) = (Vec::new(), 0);
     for (key, &(flow, is_added)) in &wanted {
         let sent = staged.get(key);

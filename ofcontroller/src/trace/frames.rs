@@ -2,7 +2,8 @@
 //! of the switches. No host is played, and no story is told.
 
 use deuteron_openflow::Field;
-use deuteron_topology::{Attachment, Id, Mac, Network, Port};
+use deuteron_protocol::Attachment;
+use deuteron_topology::{Id, Mac, Network, Port};
 use serde::{Deserialize, Serialize};
 
 use super::diagnosis::Stop;
@@ -11,7 +12,7 @@ pub use super::walk::{Connection, Headers, Transport};
 use super::walk::{Fate, Packet, Walk};
 use super::{Cause, Error};
 
-const MOST_FRAMES: usize = 1000;
+const MAX_FRAMES: usize = 1000;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -55,8 +56,8 @@ pub struct Outcome {
 }
 
 pub fn follow(scene: &Scene, batch: &Batch) -> Result<Outcomes, Error> {
-    if batch.frames.len() > MOST_FRAMES {
-        return Err(Error::Invalid(format!("a request takes at most {MOST_FRAMES} frames")));
+    if batch.frames.len() > MAX_FRAMES {
+        return Err(Error::Invalid(format!("a request takes at most {MAX_FRAMES} frames")));
     }
     let mut walk = Walk::new(scene, false);
     walk.connections = batch.connections.iter().cloned().collect();
@@ -87,7 +88,7 @@ fn follow_one<'a>(scene: &'a Scene, walk: &mut Walk<'a>, frame: &Frame) -> Resul
             Some(port)
         }
         Place::Wire(id) => {
-            let network = scene.model.get(id).filter(|network| network.has_wire());
+            let network = scene.model.get(id).filter(|network| network.is_provider());
             let unknown = || Error::Invalid(format!("no flat or VLAN network has the id {id}"));
             walk.put_on_wire(network.ok_or_else(unknown)?, &packet, None);
             None

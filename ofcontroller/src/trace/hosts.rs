@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use deuteron_topology::{Family, Mac, Network, Port, Role, Router, Subnet, service};
+use deuteron_topology::{Family, Mac, Network, Port, PortRole, Router, Subnet, service};
 
 use super::scene::{OUTSIDE_MAC, Scene};
 use super::walk::Headers;
@@ -68,7 +68,7 @@ impl Scene {
         let subnet = self.subnet_with(network.id, headers.destination);
         let router = subnet.and_then(|subnet| self.router_on(subnet)).filter(|it| self.sees(it.id));
         let is_neighbour = self.subnet_with(network.id, headers.source).is_some();
-        if network.has_wire() && (is_neighbour || network.external || router.is_none()) {
+        if network.is_provider() && (is_neighbour || network.external || router.is_none()) {
             return Ok(self.on_wire(network, headers.source, headers.destination));
         }
         let Some(router) = router else { return Err(self.unreachable_from_outside(addressee, subnet)) };
@@ -77,7 +77,7 @@ impl Scene {
             let beside = self.subnets_of(interface).find(|subnet| subnet.cidr.contains(&headers.source));
             let own = beside.and_then(|it| interface.addresses().find(|own| it.cidr.contains(own)));
             if let Some((network, own)) =
-                self.model.get(interface.network).filter(|it| it.has_wire()).zip(own)
+                self.model.get(interface.network).filter(|it| it.is_provider()).zip(own)
             {
                 return Ok(self.on_wire(network, headers.source, own));
             }
@@ -138,7 +138,7 @@ impl Scene {
                 let is_open = router.gateway.as_ref().is_some_and(|it| address.is_ipv6() || !it.enable_snat);
                 is_open && self.sees(router.id) && exit.is_none_or(|exit| exit.id != router.id)
             }
-            None => self.model.get(port.network).is_some_and(Network::has_wire),
+            None => self.model.get(port.network).is_some_and(Network::is_provider),
         }
     }
 
@@ -153,6 +153,6 @@ impl Scene {
 
 /// A router's gateway can do with its link-local address.
 fn address_of(port: &Port, family: Family) -> Option<IpAddr> {
-    let link_local = (port.role() == Role::RouterGateway).then(|| port.mac.link_local().into());
+    let link_local = (port.role() == PortRole::RouterGateway).then(|| port.mac.link_local().into());
     port.addresses().chain(link_local).find(|&address| Family::from(address) == family)
 }

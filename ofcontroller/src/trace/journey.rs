@@ -1,7 +1,8 @@
 //! One trace: the sender finds its next hop and sends, and the receiver does the same with its reply.
 
 use deuteron_openflow::Field;
-use deuteron_topology::{Attachment, Id, Node, Port};
+use deuteron_protocol::Attachment;
+use deuteron_topology::{Id, Node, Port};
 
 use super::diagnosis::Stop;
 use super::hosts::Host;

@@ -2,8 +2,8 @@
 
 use std::net::IpAddr;
 
-use deuteron_topology::balancer::LoadBalancer;
-use deuteron_topology::{Family, FloatingIp, Id, Label, LookupError, Port, Record, Role, Stored, Subnet};
+use deuteron_topology::features::load_balancer::LoadBalancer;
+use deuteron_topology::{Family, FloatingIp, Id, Label, LookupError, Port, PortRole, Record, Stored, Subnet};
 
 use super::scene::Scene;
 use super::walk::{Headers, Transport};
@@ -179,7 +179,7 @@ impl Scene {
     fn end(&self, port: Option<&Port>, address: IpAddr) -> End {
         let record = port.map(|port| self.party(port));
         let text = match record {
-            Some(record) if port.is_some_and(|port| port.role() == Role::FloatingIp) => self.name(record),
+            Some(record) if port.is_some_and(|port| port.role() == PortRole::FloatingIp) => self.name(record),
             Some(record) => format!("{} ({address})", self.name(record)),
             None => address.to_string(),
         };

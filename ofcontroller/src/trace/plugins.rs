@@ -2,9 +2,10 @@
 
 use std::net::IpAddr;
 
-use deuteron_topology::balancer::{Listener, LoadBalancer, Member};
-use deuteron_topology::vpn::{SiteConnection, VpnService};
-use deuteron_topology::{Appliance, Carrier, Id, Port, PortForwarding, Record, RecordRef, Router};
+use deuteron_topology::features::load_balancer::{Listener, LoadBalancer, Member};
+use deuteron_topology::features::port_forwarding::PortForwarding;
+use deuteron_topology::features::vpn::{SiteConnection, VpnService};
+use deuteron_topology::{Appliance, Id, ParentPort, Port, Record, RecordRef, Router};
 
 use super::scene::Scene;
 use super::walk::Headers;
@@ -49,7 +50,7 @@ impl Scene {
         let (part, owner) = match record.id::<Port>() {
             Some(port) => {
                 let appliance = self.appliance_of(self.model.get(port)?)?;
-                (appliance.program.name(), self.employer(appliance))
+                (appliance.program.name, self.employer(appliance))
             }
             None => {
                 let network = record.id()?;
@@ -69,7 +70,7 @@ impl Scene {
     }
 
     pub fn subport(&self, parent: Id<Port>, vlan: u16) -> Option<Id<Port>> {
-        self.model.holder(Carrier { port: parent, vlan }.claim())?.id()
+        self.model.holder(ParentPort { port: parent, vlan }.claim())?.id()
     }
 
     pub fn listener_for(&self, balancer: &LoadBalancer, headers: Headers) -> Option<&Listener> {

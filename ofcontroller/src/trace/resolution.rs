@@ -1,7 +1,8 @@
 //! How a sender finds the MAC of its next hop.
 
 use deuteron_openflow::Field;
-use deuteron_topology::{Attachment, Mac, Port};
+use deuteron_protocol::Attachment;
+use deuteron_topology::{Mac, Port};
 
 use super::diagnosis::Stop;
 use super::hosts::Host;

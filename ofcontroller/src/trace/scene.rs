@@ -4,9 +4,10 @@ use std::cell::RefCell;
 use std::collections::{BTreeSet, HashMap};
 use std::net::IpAddr;
 
+use deuteron_protocol::{Attachment, NodeReport, ThrottleKind};
 use deuteron_topology::{
-    Attachment, FloatingIp, Id, Mac, Metered, Model, Neighbour, Network, Node, NodeReport, Port, Record,
-    Role, Router, Settings, Space, Subnet, address_number,
+    FloatingIp, Id, Mac, Model, Neighbour, Network, Node, Port, PortRole, Record, Router, Settings, Space,
+    Subnet, address_number,
 };
 
 use super::Sight;
@@ -62,7 +63,7 @@ impl Scene {
     pub(super) fn is_suspended(&self, port: &Port) -> bool {
         let report = port.node().and_then(|node| self.reports.get(NodeReport::id_of(node)));
         let mut throttles = report.into_iter().flat_map(|report| &report.throttles);
-        throttles.any(|it| it.port == port.interface() && it.metered == Metered::Suspended)
+        throttles.any(|it| it.port == port.interface() && it.metered == ThrottleKind::Suspended)
     }
 
     /// Whether the port's node reports that it has no interface for it.
@@ -100,7 +101,7 @@ impl Scene {
         let fixed = self.subnet_with(network, address).and_then(|subnet| self.holder_in(subnet, address));
         fixed.or_else(|| {
             let gateway = self.with_mac(network, Mac::of_link_local(address)?)?;
-            (gateway.role() == Role::RouterGateway).then_some(gateway)
+            (gateway.role() == PortRole::RouterGateway).then_some(gateway)
         })
     }
 
@@ -171,7 +172,7 @@ impl Scene {
 
     /// Whether a host that is no guest may have the address.
     pub fn may_be_outside(&self, network: &Network, address: IpAddr) -> bool {
-        network.has_wire() && self.holder(network.id, address).is_none()
+        network.is_provider() && self.holder(network.id, address).is_none()
     }
 
     /// Whether `address` is the gateway of a subnet that needs a router of the cloud, and has none. Only
@@ -179,7 +180,7 @@ impl Scene {
     pub fn lacks_router(&self, network: &Network, address: IpAddr) -> bool {
         let is_gateway =
             self.subnet_with(network.id, address).is_some_and(|it| it.gateway_ip == Some(address));
-        is_gateway && !(network.has_wire() && (network.external || network.shared))
+        is_gateway && !(network.is_provider() && (network.external || network.shared))
     }
 
     /// The nodes where frames for the port are taken in.
@@ -188,13 +189,14 @@ impl Scene {
         let guest = floating.and_then(|floating| self.model.get(floating.target?.port)).unwrap_or(port);
         let router =
             floating.and_then(|floating| self.model.get(floating.router()?)).or(self.router_of(port));
-        let gateways = router.into_iter().flat_map(Router::gateway_nodes).map(|placement| placement.node);
+        let gateways =
+            router.into_iter().flat_map(Router::gateway_nodes).map(|node_binding| node_binding.node);
         gateways.chain(guest.node()).collect()
     }
 
     pub fn nodes_with(&self, network: &Network, mac: Mac) -> BTreeSet<Id<Node>> {
         match self.with_mac(network.id, mac) {
-            Some(port) if port.role() != Role::Guest || port.node().is_some() => self.nodes_of(port),
+            Some(port) if port.role() != PortRole::Guest || port.node().is_some() => self.nodes_of(port),
             _ => {
                 let ports = self.model.referrers::<Port>(network.id);
                 ports.filter(|port| port.macs().any(|own| own == mac)).filter_map(Port::node).collect()

@@ -7,7 +7,8 @@ use deuteron_ofcontroller::compiler::Item;
 use deuteron_ofcontroller::pipeline::TunnelTable;
 use deuteron_ofcontroller::pipeline::register::{MARKED_ROUTER, SENDERS};
 use deuteron_openflow::{Action, Field, Flow};
-use deuteron_topology::{Bridge, Enrolment, Meta, Node, Segment, address_number};
+use deuteron_protocol::Bridge;
+use deuteron_topology::{Enrolment, Meta, Node, Segment, address_number};
 
 use crate::estate::{Estate, GATEWAYS, flat};
 use crate::growth::tenant;

@@ -4,10 +4,11 @@ use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use deuteron_ofcontroller::compiler::{Compiler, Cookie, Item};
-use deuteron_topology::balancer::Listener;
-use deuteron_topology::budget::{COUNTED, Flows, Usage};
-use deuteron_topology::firewall::{FirewallPolicy, FirewallRule};
+use deuteron_topology::features::firewall::{FirewallPolicy, FirewallRule};
+use deuteron_topology::features::load_balancer::Listener;
+use deuteron_topology::features::port_forwarding::PortForwarding;
 use deuteron_topology::*;
+use deuteron_topology::{KINDS, Kind};
 use ipnet::IpNet;
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
@@ -31,7 +32,7 @@ fn flows_by_node(compiler: &Compiler) -> Vec<usize> {
 
 fn stated(model: &Model) -> usize {
     let of_projects = model.iter().filter(|it| it.any_meta().is_some() && it.downcast::<Node>().is_none());
-    of_projects.map(|record| Flows::of(record).all()).sum()
+    of_projects.map(|record| record.any_flows().all()).sum()
 }
 
 /// No two are neighbours, so none merge.
@@ -110,7 +111,7 @@ fn no_node_gets_more_flows_than_were_counted_nor_gains_more_than_a_change_was_ch
             compiler.set_model(model.clone());
             compiler.compile();
             let enlarged = model.stored(record.reference()).unwrap();
-            let charged = Flows::of(enlarged).all() - Flows::of(record).all();
+            let charged = enlarged.any_flows().all() - record.any_flows().all();
             for (after, before) in flows_by_node(&compiler).into_iter().zip(&before) {
                 assert!(after <= stated(&model), "seed {seed}: {after} flows, {} stated", stated(&model));
                 assert!(
@@ -121,7 +122,7 @@ fn no_node_gets_more_flows_than_were_counted_nor_gains_more_than_a_change_was_ch
             }
         }
     }
-    assert_eq!(grown, COUNTED.map(|it| it.0).into(), "each kind that counts must have been tried");
+    assert_eq!(grown, counted_kinds().collect(), "each kind that counts must have been tried");
 }
 
 #[test]
@@ -139,9 +140,14 @@ fn a_projects_running_count_equals_the_sum_over_its_records() {
         }
         let sum = |kind| {
             let own = model.referrer_refs(kind, Link::project("red"));
-            own.map(|it| Flows::of(model.stored(it).unwrap()).counted).sum::<usize>()
+            own.map(|it| model.stored(it).unwrap().any_flows().counted).sum::<usize>()
         };
-        assert_eq!(model.flows_of("red"), COUNTED.map(|it| sum(it.0)));
+        let expected = counted_kinds().map(|kind| (kind, sum(kind))).filter(|it| it.1 > 0);
+        assert_eq!(model.flows_of("red"), expected.collect());
     }
-    assert_ne!(model.flows_of("red"), Usage::default());
+    assert!(!model.flows_of("red").is_empty());
+}
+
+fn counted_kinds() -> impl Iterator<Item = Kind> {
+    KINDS.iter().copied().filter(|kind| kind.counted_flows.is_some())
 }

@@ -6,6 +6,7 @@ use deuteron_ofcontroller::compiler::{Cookie, Item, Program};
 use deuteron_ofcontroller::pipeline::Table;
 use deuteron_ofcontroller::pipeline::closed::{Refused, fail_closed, is_closed};
 use deuteron_openflow::{ErrorCode, Flow};
+use deuteron_protocol::*;
 use deuteron_topology::*;
 
 use crate::cloud::{Cloud, bridges};

@@ -5,6 +5,7 @@ use std::net::{IpAddr, Ipv4Addr};
 
 use deuteron_ofcontroller::compiler::{BridgeId, Compiler, Item, Program, Subject};
 use deuteron_ofcontroller::wiring::{SeenPort, Wiring};
+use deuteron_protocol::*;
 use deuteron_topology::*;
 use ipnet::IpNet;
 
@@ -112,10 +113,10 @@ impl Estate {
         self.rewired.push(bridge);
     }
 
-    fn place(&mut self, node: Id<Node>) -> Placement {
+    fn place(&mut self, node: Id<Node>) -> NodeBinding {
         let slot = self.slots.entry(node).or_default();
         *slot += 1;
-        Placement { node, slot: *slot }
+        NodeBinding { node, slot: *slot }
     }
 
     fn node(&mut self) {
@@ -130,7 +131,7 @@ impl Estate {
             datapath: Datapath::System,
             gateway: self.nodes.len() < GATEWAYS,
             availability_zone: NodeFacts::default_zone(),
-            abilities: Default::default(),
+            capabilities: Default::default(),
         };
         self.model
             .put(Node {
@@ -216,7 +217,7 @@ impl Estate {
             inactive_bindings: Vec::new(),
             has_moved: false,
             ofport: None,
-            carrier: None,
+            parent_port: None,
             attached: Default::default(),
             extra_dhcp_opts: Vec::new(),
             security: PortSecurity::default(),
@@ -229,7 +230,7 @@ impl Estate {
     /// Bound and plugged. With no group, it is open.
     pub fn guest(&mut self, network: Net, node: usize, group: Option<Id<SecurityGroup>>) -> Port {
         let (mut port, node) = (self.port(network, "compute:nova", String::new()), self.nodes[node]);
-        port.binding.placement = Some(self.place(node));
+        port.binding.node_binding = Some(self.place(node));
         (port.security.enabled, port.security.groups) = (group.is_some(), group.into_iter().collect());
         self.model.put(port.clone()).unwrap();
         self.attach((node, Bridge::Integration), [Attachment::Guest(port.id)]);

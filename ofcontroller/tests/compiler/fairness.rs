@@ -7,6 +7,8 @@ use deuteron_ofcontroller::compiler::{
     BridgeId, Compiled, Compiler, Dormant, FLOWS_IN_A_STEP, Fork, Merge, Program, Scheduler,
 };
 use deuteron_ofcontroller::wiring::{SeenPort, Wiring};
+use deuteron_protocol::*;
+use deuteron_topology::features::port_forwarding::PortForwarding;
 use deuteron_topology::*;
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};

@@ -9,7 +9,8 @@ use std::process::{Child, Command, Stdio};
 use deuteron_ofcontroller::compiler::{Item, Program};
 use deuteron_ofcontroller::pipeline::TunnelTable;
 use deuteron_openflow::{Action, Field, Flow};
-use deuteron_topology::{Bridge, Id, Node, RESERVED_TUNNEL_IDS, address_number};
+use deuteron_protocol::Bridge;
+use deuteron_topology::{Id, Node, RESERVED_TUNNEL_IDS, address_number};
 use tempfile::TempDir;
 
 use crate::estate::{Estate, Net, PATCH_PORT, TUNNEL_PORT};

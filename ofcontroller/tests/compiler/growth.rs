@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 
 use deuteron_ofcontroller::compiler::{Item, Subject};
 use deuteron_ofcontroller::pipeline::{Table, TunnelTable};
-use deuteron_topology::{Bridge, Id, Key, Mac, Neighbour, Node, Port, Router, SecurityGroup};
+use deuteron_protocol::Bridge;
+use deuteron_topology::{Id, Key, Mac, Neighbour, Node, Port, Router, SecurityGroup};
 
 use crate::estate::{Cost, Estate, GATEWAYS, Net, flat};
 

@@ -16,7 +16,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use cloud::{Cloud, bridges};
 use deuteron_ofcontroller::compiler::{BridgeId, Compiler, Cookie, Item, ItemKey, Program};
 use deuteron_ofcontroller::pipeline::{self, Drop, PhysicalTable, Table, TunnelTable};
-use deuteron_topology::{Bridge, KINDS, Kind, Port, PortStatus, Settings};
+use deuteron_protocol::Bridge;
+use deuteron_topology::{KINDS, Kind, Port, PortStatus, Settings};
 
 fn compiler() -> Compiler {
     Compiler::new(pipeline::rules(), Settings::default())
@@ -134,7 +135,7 @@ fn incremental_equals_from_nothing() {
             if step % 20 == 0 {
                 run.assert_as_from_nothing(&format!("seed {seed}, step {step}"));
                 kinds.extend(run.cloud.model.iter().map(|record| record.reference().kind));
-                for port in run.cloud.model.all::<Port>().filter(|port| port.placements().count() == 2) {
+                for port in run.cloud.model.all::<Port>().filter(|port| port.node_bindings().count() == 2) {
                     stages.insert((port.awaited_at().count(), port.has_moved));
                 }
                 let br_int = run.switches.iter().filter(|(bridge, _)| bridge.1 == Bridge::Integration);

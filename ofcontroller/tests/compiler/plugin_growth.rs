@@ -1,8 +1,9 @@
 //! What a change to a plugin's record costs, where one tenant alone uses plugins.
 
-use deuteron_topology::balancer::*;
-use deuteron_topology::firewall::{FirewallAction, FirewallPolicy, FirewallRule};
-use deuteron_topology::qos::{BandwidthLimit, QosPolicy, QosRule};
+use deuteron_topology::features::firewall::FirewallGroup;
+use deuteron_topology::features::firewall::{FirewallAction, FirewallPolicy, FirewallRule};
+use deuteron_topology::features::load_balancer::*;
+use deuteron_topology::features::qos::{BandwidthLimit, QosPolicy, QosRule};
 use deuteron_topology::*;
 
 use crate::estate::{Estate, GATEWAYS, Net, flat};
@@ -54,7 +55,7 @@ fn add_listener(estate: &mut Estate, pool: &Pool, port: u16) {
         port,
         default_pool: Some(pool.id),
         allowed_cidrs: None,
-        proxying: Proxying::default(),
+        proxying: ProxyOptions::default(),
     };
     estate.model.put(listener).unwrap();
 }

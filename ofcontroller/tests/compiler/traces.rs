@@ -6,7 +6,8 @@ mod stage;
 use deuteron_ofcontroller::compiler::{BridgeId, Item, Program};
 use deuteron_ofcontroller::trace::{self, Protocol, Request, Scene, Sight, Switch};
 use deuteron_openflow::PortDesc;
-use deuteron_topology::{Attachment, Bridge, BridgeReport, Model, Port, Role, Settings, service};
+use deuteron_protocol::{Attachment, Bridge, BridgeReport};
+use deuteron_topology::{Model, Port, PortRole, Settings, service};
 
 use crate::cloud::Cloud;
 use crate::from_nothing;
@@ -52,7 +53,10 @@ fn every_working_guest_reaches_the_standard_metadata_address() {
             };
             let is_up =
                 port.admin_state_up && cloud.model.get(port.network).is_some_and(|it| it.admin_state_up);
-            is_up && port.role() == Role::Guest && has(Attachment::Guest(port.id)) && has(Attachment::Service)
+            is_up
+                && port.role() == PortRole::Guest
+                && has(Attachment::Guest(port.id))
+                && has(Attachment::Service)
         };
         for port in
             cloud.model.all::<Port>().filter(works).filter(|it| it.addresses().any(|own| own.is_ipv4()))

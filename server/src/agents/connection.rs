@@ -10,7 +10,8 @@ use axum::extract::ws::{Message, WebSocket, WebSocketUpgrade};
 use axum::response::Response;
 use axum::routing::get;
 use axum::{Extension, Router};
-use deuteron_topology::{AgentMessage, Credential, Enrolment, Mark, Model, NodeReport, ServerMessage};
+use deuteron_protocol::{AgentMessage, Credential, NodeReport, ServerMessage};
+use deuteron_topology::{Enrolment, LogPosition, Model};
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout, timeout_at};
 
@@ -197,7 +198,7 @@ impl Endpoint {
     }
 
     /// The controller leaves a node alone until it has its report, so a refusal keeps its flows.
-    async fn check_mark(&self, mark: Option<Mark>) -> Result<(), End> {
+    async fn check_mark(&self, mark: Option<LogPosition>) -> Result<(), End> {
         match mark {
             Some(mark) if !self.cloud.store.continues(mark).await.map_err(End::Lost)? => {
                 let revision = mark.revision.0;
@@ -209,7 +210,11 @@ impl Endpoint {
         }
     }
 
-    async fn tell_mark(&self, socket: &mut WebSocket, told: Option<Mark>) -> Result<Option<Mark>, End> {
+    async fn tell_mark(
+        &self,
+        socket: &mut WebSocket,
+        told: Option<LogPosition>,
+    ) -> Result<Option<LogPosition>, End> {
         let mark = self.cloud.store.mark();
         if told != Some(mark) {
             send(socket, encode(&ServerMessage::Mark(mark))).await?;

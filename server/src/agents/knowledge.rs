@@ -2,11 +2,10 @@
 
 use std::sync::Arc;
 
-use deuteron_topology::appliance::AppliancePlan;
+use deuteron_protocol::appliance::AppliancePlan;
+use deuteron_protocol::{HostedGateway, LocalPort, NodePlan, ServerMessage, ServiceUpdate, ZoneUpdate};
 use deuteron_topology::dns::{Host, HostId, ZoneId};
-use deuteron_topology::{
-    Appliance, Caller, HostedGateway, Id, NodePlan, ServerMessage, ServiceUpdate, ZoneUpdate,
-};
+use deuteron_topology::{Appliance, Id};
 use imbl::OrdMap;
 use imbl::ordmap::DiffItem;
 
@@ -15,7 +14,7 @@ pub(super) struct Knowledge {
     /// `None` only for an agent that knows nothing yet.
     pub plan: Option<Arc<NodePlan>>,
     pub dns_domain: String,
-    pub callers: OrdMap<u16, Arc<Caller>>,
+    pub callers: OrdMap<u16, Arc<LocalPort>>,
     pub gateways: OrdMap<u16, Arc<HostedGateway>>,
     pub zones: OrdMap<ZoneId, Zone>,
     pub appliances: OrdMap<Id<Appliance>, Arc<AppliancePlan>>,

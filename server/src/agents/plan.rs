@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
+use deuteron_protocol::features::qos::Guarantee;
+use deuteron_protocol::{Destination, HostedGateway, LocalPort, Peer, SegmentId};
 use deuteron_topology::dns::ZoneId;
-use deuteron_topology::qos::Guarantee;
 use deuteron_topology::{
-    Caller, Datapath, Destination, Enrolment, HostedGateway, Id, Model, Network, Node, Peer, Placement, Port,
-    Router, Segment, SegmentId, TunnelType,
+    Datapath, Enrolment, Id, Model, Network, Node, NodeBinding, Port, Router, Segment, TunnelType,
 };
 
 /// Gateways watch every node, and every node watches the gateways. Both ends choose the same tunnel type.
@@ -37,7 +37,7 @@ pub(super) fn userspace_end(model: &Model, node: Id<Node>) -> Option<IpAddr> {
 
 /// Those that the node can keep.
 pub(super) fn guarantees(model: &Model, node: Id<Node>) -> Vec<Guarantee> {
-    let offered = model.get(node).map(|node| &node.facts.abilities.bandwidths);
+    let offered = model.get(node).map(|node| &node.facts.capabilities.bandwidths);
     let Some(offered) = offered.filter(|offered| !offered.is_empty()) else { return Vec::new() };
     let ports = model.referrers::<Port>(node).filter(|port| port.node() == Some(node));
     ports
@@ -62,21 +62,21 @@ impl<'a> Callers<'a> {
         Self { model, zones: BTreeMap::new() }
     }
 
-    pub fn at(&mut self, placement: Placement) -> Option<Caller> {
-        let port: &Port = self.model.get(self.model.holder(placement.claim())?.id()?)?;
+    pub fn at(&mut self, node_binding: NodeBinding) -> Option<LocalPort> {
+        let port: &Port = self.model.get(self.model.holder(node_binding.claim())?.id()?)?;
         let look = || visible_networks(self.model, port.network).map(ZoneId::of_network).collect();
         let of_networks = self.zones.entry(port.network).or_insert_with(look).iter().copied();
         let zones = of_networks.chain([ZoneId::of_project(&port.meta.project_id)]).collect();
         let group = port.security.groups.first().and_then(|&group| self.model.get(group));
         let is_stateless = port.security.enabled && group.is_none_or(|group| !group.stateful);
         let destination = is_stateless.then(|| destination(self.model, port)).flatten();
-        Some(Caller { zones, destination, ..caller(port) })
+        Some(LocalPort { zones, destination, ..caller(port) })
     }
 }
 
 /// Without its zones and its destination, which depend on other records.
-pub(super) fn caller(port: &Port) -> Caller {
-    Caller {
+pub(super) fn caller(port: &Port) -> LocalPort {
+    LocalPort {
         port: port.interface(),
         device_id: port.device_id.clone(),
         project_id: port.meta.project_id.clone(),
@@ -86,8 +86,8 @@ pub(super) fn caller(port: &Port) -> Caller {
     }
 }
 
-pub(super) fn gateway_at(model: &Model, placement: Placement) -> Option<HostedGateway> {
-    let router: &Router = model.get(model.holder(placement.claim())?.id()?)?;
+pub(super) fn gateway_at(model: &Model, node_binding: NodeBinding) -> Option<HostedGateway> {
+    let router: &Router = model.get(model.holder(node_binding.claim())?.id()?)?;
     let port = router.gateway.as_ref()?.port;
     let destination = model.get(port).and_then(|port| destination(model, port));
     Some(HostedGateway { port, project_id: router.meta.project_id.clone(), destination })

@@ -4,11 +4,12 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
+use deuteron_protocol::{LocalPort, NodePlan};
 use deuteron_topology::dns::{HostId, ZoneId};
-use deuteron_topology::qos::{MinimumBandwidth, QosRule};
+use deuteron_topology::features::qos::{MinimumBandwidth, QosRule};
 use deuteron_topology::{
-    Appliance, Caller, Change, Enrolment, Id, Model, Network, Node, NodePlan, Placement, Port, QuickMap,
-    QuickSet, Record, Router, Stored,
+    Appliance, Change, Enrolment, FastMap, FastSet, Id, Model, Network, Node, NodeBinding, Port, Record,
+    Router, Stored,
 };
 use tokio::sync::watch;
 
@@ -23,22 +24,22 @@ pub(super) struct Planner {
     servers: Vec<String>,
     dns_domain: String,
     model: Model,
-    zones: QuickMap<ZoneId, Zone>,
-    agents: QuickMap<Id<Node>, watch::Sender<Knowledge>>,
+    zones: FastMap<ZoneId, Zone>,
+    agents: FastMap<Id<Node>, watch::Sender<Knowledge>>,
     /// How many callers on each node see each zone.
-    readers: QuickMap<ZoneId, QuickMap<Id<Node>, usize>>,
+    readers: FastMap<ZoneId, FastMap<Id<Node>, usize>>,
 }
 
 #[derive(Default)]
 struct Stale {
-    plans: QuickSet<Id<Node>>,
+    plans: FastSet<Id<Node>>,
     tunnel_ends: bool,
-    callers: Vec<Placement>,
-    gateways: Vec<Placement>,
+    callers: Vec<NodeBinding>,
+    gateways: Vec<NodeBinding>,
     /// Their guests may see other zones now.
-    networks: QuickSet<Id<Network>>,
-    zones: QuickSet<ZoneId>,
-    appliances: QuickSet<(Id<Node>, Id<Appliance>)>,
+    networks: FastSet<Id<Network>>,
+    zones: FastSet<ZoneId>,
+    appliances: FastSet<(Id<Node>, Id<Appliance>)>,
 }
 
 impl Planner {
@@ -62,10 +63,10 @@ impl Planner {
         self.replan(node);
         let hosted = self.model.referrers::<Port>(node).filter_map(|port| port.attached.get());
         hosted.for_each(|appliance| self.refresh_appliance(node, appliance));
-        let placements = self.model.referrers::<Port>(node).flat_map(Port::placements);
-        self.refresh_callers(placements.filter(|placement| placement.node == node).collect());
+        let node_bindings = self.model.referrers::<Port>(node).flat_map(Port::node_bindings);
+        self.refresh_callers(node_bindings.filter(|node_binding| node_binding.node == node).collect());
         let gateways = self.model.referrers::<Router>(node).flat_map(Router::gateway_nodes);
-        gateways.filter(|placement| placement.node == node).for_each(|&it| self.refresh_gateway(it));
+        gateways.filter(|node_binding| node_binding.node == node).for_each(|&it| self.refresh_gateway(it));
         knowledge
     }
 
@@ -97,9 +98,9 @@ impl Planner {
         // A shared network has everyone's guests, and another project's router means nothing to them.
         stale.networks.retain(|&it| plan::visible_networks(&old, it).ne(plan::visible_networks(&model, it)));
         let guests = stale.networks.into_iter().flat_map(|network| model.referrers::<Port>(network));
-        stale.callers.extend(guests.flat_map(Port::placements));
+        stale.callers.extend(guests.flat_map(Port::node_bindings));
         self.refresh_callers(stale.callers);
-        stale.gateways.into_iter().for_each(|placement| self.refresh_gateway(placement));
+        stale.gateways.into_iter().for_each(|node_binding| self.refresh_gateway(node_binding));
         for zone in stale.zones {
             let readers = self.readers.get(&zone).into_iter().flatten();
             for agent in readers.filter_map(|(node, _)| self.agents.get(node)) {
@@ -141,12 +142,12 @@ impl Planner {
 
     fn find_stale(&self, change: Change, stale: &mut Stale) {
         let as_caller = |port: &Port| {
-            (Vec::from_iter(port.placements()), plan::caller(port), port.mac, port.security.clone())
+            (Vec::from_iter(port.node_bindings()), plan::caller(port), port.mac, port.security.clone())
         };
         let on_other_segments =
             differing(change, plan::segment_ids).take(1).flat_map(|it| self.model.referrers::<Port>(it.id));
         for port in differing(change, as_caller).chain(on_other_segments) {
-            stale.callers.extend(port.placements());
+            stale.callers.extend(port.node_bindings());
             stale.gateways.extend(self.model.referrers::<Router>(port.id).flat_map(Router::gateway_nodes));
         }
         let routers = differing(change, |router: &Router| router.gateway.clone());
@@ -173,13 +174,13 @@ impl Planner {
     }
 
     fn find_stale_guarantees(&self, change: Change, stale: &mut Stale) {
-        let ports = differing(change, |port: &Port| (port.placement(), port.attached.clone()));
+        let ports = differing(change, |port: &Port| (port.node_binding(), port.attached.clone()));
         stale.plans.extend(ports.filter_map(Port::node));
         if differing(change, |network: &Network| network.attached.clone()).any(|_| change.before.is_some())
             || change.record.kind == QosRule::<MinimumBandwidth>::KIND
         {
             let offering =
-                self.model.all::<Node>().filter(|node| !node.facts.abilities.bandwidths.is_empty());
+                self.model.all::<Node>().filter(|node| !node.facts.capabilities.bandwidths.is_empty());
             stale.plans.extend(offering.map(|node| node.id));
         }
     }
@@ -194,11 +195,11 @@ impl Planner {
         });
     }
 
-    fn refresh_gateway(&self, placement: Placement) {
-        let Some(agent) = self.agents.get(&placement.node) else { return };
-        agent.send_modify(|knowledge| match plan::gateway_at(&self.model, placement) {
-            Some(gateway) => drop(knowledge.gateways.insert(placement.slot, gateway.into())),
-            None => drop(knowledge.gateways.remove(&placement.slot)),
+    fn refresh_gateway(&self, node_binding: NodeBinding) {
+        let Some(agent) = self.agents.get(&node_binding.node) else { return };
+        agent.send_modify(|knowledge| match plan::gateway_at(&self.model, node_binding) {
+            Some(gateway) => drop(knowledge.gateways.insert(node_binding.slot, gateway.into())),
+            None => drop(knowledge.gateways.remove(&node_binding.slot)),
         });
     }
 
@@ -219,15 +220,15 @@ impl Planner {
     }
 
     /// An agent may be told of some of these before the others.
-    fn refresh_callers(&mut self, placements: Vec<Placement>) {
+    fn refresh_callers(&mut self, node_bindings: Vec<NodeBinding>) {
         let model = self.model.clone();
         let mut callers = Callers::new(&model);
-        for placement in placements {
-            self.set_caller(placement, callers.at(placement));
+        for node_binding in node_bindings {
+            self.set_caller(node_binding, callers.at(node_binding));
         }
     }
 
-    fn set_caller(&mut self, Placement { node, slot }: Placement, caller: Option<Caller>) {
+    fn set_caller(&mut self, NodeBinding { node, slot }: NodeBinding, caller: Option<LocalPort>) {
         let Some(agent) = self.agents.get(&node) else { return };
         agent.send_if_modified(|knowledge| {
             let old = knowledge.callers.get(&slot).cloned();
@@ -236,7 +237,7 @@ impl Planner {
             }
             // Each guest behind a router sees all of its networks, of which one has come or gone.
             let zones =
-                |it: Option<&Caller>| QuickSet::from_iter(it.iter().flat_map(|it| &it.zones).copied());
+                |it: Option<&LocalPort>| FastSet::from_iter(it.iter().flat_map(|it| &it.zones).copied());
             let (before, after) = (zones(old.as_deref()), zones(caller.as_ref()));
             for &zone in after.difference(&before) {
                 *self.readers.entry(zone).or_default().entry(node).or_default() += 1;
@@ -263,7 +264,7 @@ impl Planner {
     fn forget(&mut self, node: Id<Node>) {
         let callers = self.agents.get(&node).map(|agent| agent.borrow().callers.clone());
         for (slot, _) in callers.unwrap_or_default() {
-            self.set_caller(Placement { node, slot }, None);
+            self.set_caller(NodeBinding { node, slot }, None);
         }
         self.agents.remove(&node);
     }

@@ -4,7 +4,8 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use deuteron_topology::{Id, Model, Node, NodeReport};
+use deuteron_protocol::NodeReport;
+use deuteron_topology::{Id, Model, Node};
 use jiff::Timestamp;
 use tokio::sync::{mpsc, oneshot, watch};
 

@@ -3,7 +3,8 @@
 use std::collections::HashSet;
 use std::fmt::Display;
 
-use deuteron_topology::{Meta, Node, NodeFacts, NodeReport};
+use deuteron_protocol::NodeReport;
+use deuteron_topology::{Meta, Node, NodeFacts};
 
 use crate::error::{ApiError, Result};
 use crate::plugins::ml2;
@@ -23,8 +24,8 @@ pub(super) fn validate(report: &NodeReport) -> Result<(), String> {
     let mut names = [host, &facts.integration_bridge, &facts.availability_zone]
         .into_iter()
         .chain(facts.bridge_mappings.iter().flat_map(|(physnet, bridge)| [physnet, bridge]))
-        .chain(facts.abilities.bandwidths.keys())
-        .chain(&facts.abilities.hypervisor)
+        .chain(facts.capabilities.bandwidths.keys())
+        .chain(&facts.capabilities.hypervisor)
         .chain(bridges.iter().map(|bridge| &bridge.name));
     let roles: HashSet<_> = bridges.iter().map(|bridge| &bridge.role).collect();
     let datapath_ids: HashSet<_> = bridges.iter().map(|bridge| bridge.datapath_id).collect();
@@ -32,7 +33,7 @@ pub(super) fn validate(report: &NodeReport) -> Result<(), String> {
     if !names.all(|name| is_name(name)) {
         Err("the names of hosts, zones, bridges and physical networks must be 1 to 255 bytes on one line"
             .into())
-    } else if bridges.len().max(facts.bridge_mappings.len()).max(facts.abilities.bandwidths.len())
+    } else if bridges.len().max(facts.bridge_mappings.len()).max(facts.capabilities.bandwidths.len())
         > MAX_BRIDGES
     {
         Err(format!("a node can have at most {MAX_BRIDGES} bridges"))

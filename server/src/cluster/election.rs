@@ -4,9 +4,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 
-use deuteron_topology::{Epoch, Id, Node, Standing};
+use deuteron_protocol::{ControllerStatus, Epoch};
+use deuteron_topology::{Id, Node};
 
-use crate::store::{Lease, Leases, Member, Move};
+use crate::store::{Lease, LeaseTable, Member, Move};
 
 /// A server is dead once this many of our beats have passed with none of its own.
 pub const DEAD_AFTER: u32 = 6;
@@ -49,8 +50,8 @@ impl Election {
     pub fn moves(
         &mut self,
         me: SocketAddr,
-        leases: &Leases,
-        standing: &Standing,
+        leases: &LeaseTable,
+        standing: &ControllerStatus,
         exists: impl Fn(Id<Node>) -> bool,
     ) -> Vec<Move> {
         let own = leases.iter().filter(|(_, lease)| lease.server == me).map(|(&node, _)| node);
@@ -105,17 +106,17 @@ mod tests {
     /// Servers 1 to 3, with one table of leases.
     struct World {
         elections: [Election; 3],
-        standings: [Standing; 3],
+        standings: [ControllerStatus; 3],
         beats: [i64; 3],
-        leases: Leases,
+        leases: LeaseTable,
     }
 
     impl World {
         fn new() -> Self {
             let reachable = (0..90).map(|number| Node::id_of(&format!("node{number}"))).collect();
-            let standing = Standing { reachable, ..Standing::default() };
+            let standing = ControllerStatus { reachable, ..ControllerStatus::default() };
             let standings = [standing.clone(), standing.clone(), standing];
-            Self { elections: Default::default(), standings, beats: [0; 3], leases: Leases::new() }
+            Self { elections: Default::default(), standings, beats: [0; 3], leases: LeaseTable::new() }
         }
 
         fn run(&mut self, running: &[usize], beats: u32) {

@@ -7,13 +7,14 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use deuteron_topology::{Confirmed, Duties, Holder, Id, Node, Revision, Standing};
+use deuteron_protocol::{Confirmed, ControllerStatus, LeaseHolder, Leases};
+use deuteron_topology::{Id, Node, Revision};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until, timeout};
 
 use crate::Config;
 use crate::error::{ApiError, Result};
-use crate::store::{Fallible, Lease, Leases, Member, Roster, Store};
+use crate::store::{Fallible, Lease, LeaseTable, Member, Roster, Store};
 use election::Election;
 
 const BEAT: Duration = Duration::from_millis(250);
@@ -22,8 +23,8 @@ const GLANCE: Duration = Duration::from_millis(25);
 /// Ten minutes. Until then, agents and switches keep trying a dead server's address.
 const FORGOTTEN_AFTER: u32 = 2400;
 /// Longer than a frozen server can hold up the writer.
-const CATCH_UP_PATIENCE: Duration = Duration::from_secs(6);
-const MOST_BEATS_TO_BE_HEARD: usize = 8;
+const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(6);
+const MAX_BEATS_TO_BE_HEARD: usize = 8;
 const PATIENCE_WHEN_ALONE: Duration = Duration::from_secs(1);
 
 /// What the rest of the server needs to know of the others.
@@ -46,7 +47,7 @@ impl Company {
 pub(crate) struct Cluster {
     store: Store,
     pub company: watch::Receiver<Company>,
-    pub duties: watch::Receiver<Duties>,
+    pub duties: watch::Receiver<Leases>,
 }
 
 /// The task that keeps a [`Cluster`] current.
@@ -55,12 +56,12 @@ pub(crate) struct Membership {
     store: Store,
     me: Member,
     election: Election,
-    leases: Leases,
+    leases: LeaseTable,
     /// A count of the controller's claims, and the head as it was after them.
     awaited: Option<(u64, Revision)>,
     claims_caught_up: u64,
     company: watch::Sender<Company>,
-    duties: watch::Sender<Duties>,
+    duties: watch::Sender<Leases>,
 }
 
 impl Cluster {
@@ -79,18 +80,18 @@ impl Cluster {
         if is_new {
             membership.wait_until_heard().await?;
         }
-        membership.attend(true, &Standing::default()).await?;
+        membership.attend(true, &ControllerStatus::default()).await?;
         Ok((cluster, Some(membership)))
     }
 
     /// Returns once the model holds every write that any server has answered. A server that knew of no
     /// other when it lost the database goes on from memory. One that seemed dead may be back, and writing.
     pub async fn catch_up(&self) -> Result<()> {
-        if *self.duties.borrow() == Duties::Sole {
+        if *self.duties.borrow() == Leases::Sole {
             return Ok(());
         }
         let is_alone = self.company.borrow().is_alone();
-        let patience = if is_alone { PATIENCE_WHEN_ALONE } else { CATCH_UP_PATIENCE };
+        let patience = if is_alone { PATIENCE_WHEN_ALONE } else { CATCH_UP_TIMEOUT };
         match timeout(patience, self.store.refresh()).await {
             Ok(Ok(())) => Ok(()),
             _ if is_alone => Ok(()),
@@ -103,8 +104,11 @@ impl Cluster {
 
 impl Membership {
     /// Without the database it changes nothing, so each server keeps the nodes that it has.
-    pub async fn keep(&mut self, mut standings: watch::Receiver<Standing>) -> std::convert::Infallible {
-        let (mut next_beat, mut trouble, mut last) = (Instant::now(), None, Standing::default());
+    pub async fn keep(
+        &mut self,
+        mut standings: watch::Receiver<ControllerStatus>,
+    ) -> std::convert::Infallible {
+        let (mut next_beat, mut trouble, mut last) = (Instant::now(), None, ControllerStatus::default());
         loop {
             let standing = standings.borrow_and_update().clone();
             let is_beat = Instant::now() >= next_beat;
@@ -139,7 +143,7 @@ impl Membership {
         let first = self.roster.members().await?.0;
         let others = || first.iter().filter(|it| it.address != self.me.address);
         let awaited: Vec<_> = others().filter_map(|it| Some((it.address, it.beat? + 2))).collect();
-        for _ in 0..MOST_BEATS_TO_BE_HEARD {
+        for _ in 0..MAX_BEATS_TO_BE_HEARD {
             let members = self.roster.members().await?.0;
             let is_behind = |member: &Member| {
                 let is_short = |wanted| member.beat.is_some_and(|beat| beat < wanted);
@@ -161,7 +165,7 @@ impl Membership {
         drop(timeout(PATIENCE_WHEN_ALONE, self.roster.announce(&self.me)).await);
     }
 
-    async fn attend(&mut self, with_leases: bool, standing: &Standing) -> Fallible<()> {
+    async fn attend(&mut self, with_leases: bool, standing: &ControllerStatus) -> Fallible<()> {
         let (members, head) = self.roster.members().await?;
         self.election.hear(&members);
         match members.iter().find(|member| member.address == self.me.address) {
@@ -196,7 +200,7 @@ impl Membership {
 
     fn give_way(&mut self) -> Fallible<()> {
         self.leases.clear();
-        self.duties.send_replace(Duties::Shared {
+        self.duties.send_replace(Leases::Shared {
             holders: Default::default(),
             others_confirmed: None,
             claims_caught_up: self.claims_caught_up,
@@ -206,7 +210,7 @@ impl Membership {
         Err(format!("a newer server also calls itself {}, {reason}", self.me.address).into())
     }
 
-    async fn renew_leases(&mut self, standing: &Standing) -> Fallible<()> {
+    async fn renew_leases(&mut self, standing: &ControllerStatus) -> Fallible<()> {
         let (me, model) = (self.me.address, self.store.snapshot());
         let mut leases = self.roster.leases().await?;
         let moves = self.election.moves(me, &leases, standing, |node| model.get(node).is_some());
@@ -231,10 +235,10 @@ impl Membership {
         let urls: BTreeMap<_, Arc<str>> =
             peers().map(|peer| (peer.address, peer.url.as_str().into())).collect();
         let holder = |lease: &Lease| match lease.server == me {
-            true => Some(Holder::This(lease.epoch)),
-            false => urls.get(&lease.server).filter(|_| !lease.is_offered).cloned().map(Holder::Other),
+            true => Some(LeaseHolder::This(lease.epoch)),
+            false => urls.get(&lease.server).filter(|_| !lease.is_offered).cloned().map(LeaseHolder::Other),
         };
-        let duties = Duties::Shared {
+        let duties = Leases::Shared {
             holders: self.leases.iter().filter_map(|(&node, lease)| Some((node, holder(lease)?))).collect(),
             others_confirmed: peers().map(|peer| peer.confirmed).reduce(Confirmed::least),
             claims_caught_up: self.claims_caught_up,

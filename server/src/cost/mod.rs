@@ -1,6 +1,6 @@
 //! Ten times the size costs at most fifteen times the work: for every collection, and every list in a record.
 //!
-//! Work is counted in two ways. The [`Meter`]'s steps are quick to count, but miss loops that never use the
+//! Work is counted in two ways. The [`StepCounter`]'s steps are quick to count, but miss loops that never use the
 //! model. So the slow tests also count the processor's instructions, under Valgrind.
 
 mod collections;
@@ -11,7 +11,7 @@ use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::process::Command;
 
-use deuteron_topology::Meter;
+use deuteron_topology::StepCounter;
 
 const MAX_GROWTH: u64 = 15;
 /// Starts the line that a test prints for each of its counts.
@@ -30,7 +30,7 @@ fn boundary() {
 impl Counts {
     fn count<T>(&mut self, name: String, work: impl FnOnce() -> T) -> T {
         boundary();
-        let (outcome, meter) = Meter::run(u64::MAX, Default::default(), work).expect(&name);
+        let (outcome, meter) = StepCounter::run(u64::MAX, Default::default(), work).expect(&name);
         boundary();
         println!("\n{COUNTED}{name}");
         self.0.entry(name).or_default().push(meter.steps());

@@ -85,7 +85,7 @@ impl Site {
             datapath: Datapath::Netdev,
             gateway: self.nodes == 1,
             availability_zone: NodeFacts::default_zone(),
-            abilities: Default::default(),
+            capabilities: Default::default(),
         };
         let host = format!("node{}", self.nodes);
         self.session.write(|tx| agents::store_report(tx, host, facts)).unwrap().unwrap();

@@ -13,7 +13,7 @@ use super::idle::IdleConnections;
 use crate::error::ApiError;
 
 /// Past this many that are being told of a limit, connections are closed without a word.
-const MOST_REFUSALS: usize = 256;
+const MAX_REFUSALS: usize = 256;
 /// New connections that start in one round of the runtime's tasks. A flood of them then waits, and not
 /// ahead of the open connections, the controller or other addresses.
 const MAX_STARTING: usize = 4;
@@ -84,7 +84,7 @@ impl Door {
             None
         };
         match refusal {
-            Some(_) if counts.refused >= MOST_REFUSALS => return None,
+            Some(_) if counts.refused >= MAX_REFUSALS => return None,
             Some(_) => counts.refused += 1,
             None => {
                 counts.admitted += 1;

@@ -17,7 +17,7 @@ const SMALL: usize = 64 << 10;
 /// Parsing this much takes less time than handing it to another thread.
 const TINY: usize = 4 << 10;
 /// Of admins and services, who have no share of memory to keep within.
-const MOST_LARGE: usize = 128;
+const MAX_LARGE: usize = 128;
 const MAX_OBJECTS: usize = 100_000;
 const MAX_VALUES: usize = 500_000;
 
@@ -33,7 +33,7 @@ fn too_large(message: std::fmt::Arguments) -> ApiError {
 
 impl Bodies {
     pub fn new(patience: Duration) -> Self {
-        Self { room: Semaphore::new(MOST_LARGE).into(), patience }
+        Self { room: Semaphore::new(MAX_LARGE).into(), patience }
     }
 
     /// Keep the permit until the request is answered.
@@ -42,7 +42,7 @@ impl Bodies {
         let needs_room = !account.is_limited() && stated.is_none_or(|size| size > SMALL);
         let room = needs_room.then(|| self.room.clone().try_acquire_owned()).transpose().map_err(|_| {
             ApiError::unavailable(format_args!(
-                "{MOST_LARGE} bodies of over {SMALL} bytes or no stated length are in progress. Try again."
+                "{MAX_LARGE} bodies of over {SMALL} bytes or no stated length are in progress. Try again."
             ))
         })?;
         let late =

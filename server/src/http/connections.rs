@@ -27,7 +27,7 @@ const GRACE: Duration = Duration::from_secs(3);
 /// balancers allow, so they never reuse a connection just as it closes.
 const IDLE: Duration = Duration::from_secs(900);
 /// How long a connection past a limit may take to ask, and so to be told.
-const REFUSAL_PATIENCE: Duration = Duration::from_secs(2);
+const REFUSAL_TIMEOUT: Duration = Duration::from_secs(2);
 /// Leaves room for the longest path and query, of 64 KiB.
 const MAX_HEAD: usize = 128 << 10;
 /// The kernel would otherwise take megabytes of an answer that its client does not read.
@@ -51,7 +51,7 @@ pub(crate) async fn serve(
         let Some(ticket) = door.admit(&limits, peer.ip().to_canonical(), &idle) else { continue };
         let (routes, patience, (connection, closed)) = match ticket.refusal() {
             // Closing it would make no room.
-            Some(refusal) => (refusal, REFUSAL_PATIENCE, IdleConnections::default().add()),
+            Some(refusal) => (refusal, REFUSAL_TIMEOUT, IdleConnections::default().add()),
             None => (routes.clone(), limits.patience, idle.add()),
         };
         drop(stream.set_nodelay(true));

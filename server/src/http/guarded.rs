@@ -6,7 +6,7 @@ use axum::extract::{Request, State};
 use axum::middleware::{Next, from_fn_with_state};
 use axum::response::Response;
 use axum::{Extension, Router};
-use deuteron_topology::export::Sight;
+use deuteron_topology::Visibility;
 use deuteron_topology::{Kind, Model, RecordRef};
 
 use super::Api;
@@ -89,7 +89,7 @@ impl Viewer {
 }
 
 /// Records that have no collection, such as nodes, are for operators.
-impl Sight for Viewer {
+impl Visibility for Viewer {
     fn is_operator(&self) -> bool {
         self.is_operator()
     }

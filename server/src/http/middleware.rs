@@ -120,6 +120,6 @@ pub(super) async fn admit_agent(
              with no proxy from a network in [deuteron] plain_node_networks.",
         ));
     }
-    request.extensions_mut().insert(deuteron_topology::Credential::Plain);
+    request.extensions_mut().insert(deuteron_protocol::Credential::Plain);
     Ok(next.run(request).await)
 }

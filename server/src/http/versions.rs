@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 use axum::extract::{Extension, State};
 use axum::http::{HeaderMap, StatusCode};
 use deuteron_topology::Record;
-use deuteron_topology::balancer::LoadBalancer;
+use deuteron_topology::features::load_balancer::LoadBalancer;
 use reqwest::Url;
 use serde_json::json;
 

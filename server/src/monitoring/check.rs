@@ -9,7 +9,7 @@ use tokio::time::{Instant, timeout};
 use super::Pending;
 
 /// Silence for this long counts as a no.
-pub(super) const PATIENCE: Duration = Duration::from_secs(5);
+pub(super) const TIMEOUT: Duration = Duration::from_secs(5);
 /// An answer is given again for this long.
 const FRESH: Duration = Duration::from_millis(500);
 
@@ -34,7 +34,7 @@ impl Check {
         let probe = (self.probe)();
         // The task keeps the lock, so a caller who leaves cannot start a second probe.
         let probing = tokio::spawn(async move {
-            let passed = timeout(PATIENCE, probe).await.unwrap_or(false);
+            let passed = timeout(TIMEOUT, probe).await.unwrap_or(false);
             *last = Some((Instant::now(), passed));
             passed
         });

@@ -16,7 +16,7 @@ use sha2::{Digest, Sha256};
 use tokio::time::timeout;
 
 use super::Watched;
-use super::check::PATIENCE;
+use super::check::TIMEOUT;
 use crate::access::{Caller, OwnedBy};
 use crate::error::{ApiError, Result};
 use crate::http::{OPERATOR_RULE, RequestIds};
@@ -57,11 +57,11 @@ impl Watched {
             let mut registries = Vec::new();
             for companion in &self.companions {
                 registries
-                    .push((companion.name, timeout(PATIENCE, (companion.metrics)()).await.ok().flatten()));
+                    .push((companion.name, timeout(TIMEOUT, (companion.metrics)()).await.ok().flatten()));
             }
             registries
         };
-        let (mut parts, backlogs) = tokio::join!(of_companions, timeout(PATIENCE, self.store.backlogs()));
+        let (mut parts, backlogs) = tokio::join!(of_companions, timeout(TIMEOUT, self.store.backlogs()));
         parts.push(("database", backlogs.ok().and_then(Result::ok).map(outbox)));
 
         let (mut own, answering) = (self.own(), Family::<_, Gauge>::default());

@@ -1,14 +1,14 @@
 //! Neutron's names for what is in Placement. A cloud that moves in keeps its providers and allocations.
 
-use deuteron_topology::qos::Way;
+use deuteron_topology::RuleDirection;
 
 pub(crate) const EGRESS_BANDWIDTH: &str = "NET_BW_EGR_KILOBIT_PER_SEC";
 
-pub(crate) fn packet_rate(way: Way) -> &'static str {
+pub(crate) fn packet_rate(way: RuleDirection) -> &'static str {
     match way {
-        Way::Ingress => "NET_PACKET_RATE_IGR_KILOPACKET_PER_SEC",
-        Way::Egress => "NET_PACKET_RATE_EGR_KILOPACKET_PER_SEC",
-        Way::Any => "NET_PACKET_RATE_KILOPACKET_PER_SEC",
+        RuleDirection::Ingress => "NET_PACKET_RATE_IGR_KILOPACKET_PER_SEC",
+        RuleDirection::Egress => "NET_PACKET_RATE_EGR_KILOPACKET_PER_SEC",
+        RuleDirection::Any => "NET_PACKET_RATE_KILOPACKET_PER_SEC",
     }
 }
 

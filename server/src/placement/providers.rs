@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use axum::http::Method;
-use deuteron_topology::qos::Way;
+use deuteron_topology::RuleDirection;
 use deuteron_topology::{Model, Node};
 use serde::Deserialize;
 use serde_json::{Map, Value as Json, json};
@@ -19,7 +19,7 @@ const LARGEST_TOTAL: u32 = i32::MAX as u32;
 
 #[derive(Default, PartialEq, Eq)]
 pub(super) struct Offer {
-    packet_rates: BTreeMap<Way, u32>,
+    packet_rates: BTreeMap<RuleDirection, u32>,
     /// The physical network and the kilobits a second of each bridge.
     bridges: BTreeMap<String, (String, u32)>,
 }
@@ -43,9 +43,9 @@ impl Offer {
     pub fn all(model: &Model) -> BTreeMap<String, Self> {
         let mut offers = BTreeMap::<String, Self>::new();
         for Node { facts, .. } in model.referrers(Node::HYPERVISORS) {
-            let offer = offers.entry(facts.abilities.hypervisor.clone().unwrap_or_default()).or_default();
-            offer.packet_rates.extend(&facts.abilities.packet_rates);
-            offer.bridges.extend(facts.abilities.bandwidths.iter().filter_map(|(physnet, &kbps)| {
+            let offer = offers.entry(facts.capabilities.hypervisor.clone().unwrap_or_default()).or_default();
+            offer.packet_rates.extend(&facts.capabilities.packet_rates);
+            offer.bridges.extend(facts.capabilities.bandwidths.iter().filter_map(|(physnet, &kbps)| {
                 Some((facts.bridge_mappings.get(physnet)?.clone(), (physnet.clone(), kbps)))
             }));
         }

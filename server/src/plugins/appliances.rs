@@ -1,9 +1,11 @@
 //! The appliances of load balancers and VPNs: their ports, what their agents are told, and what those
 //! report. The controller chooses their nodes, since it knows which are alive.
 
-use deuteron_topology::appliance::{AppliancePlan, ApplianceStatus, ApplianceStatuses, Program};
+use deuteron_protocol::appliance::{AppliancePlan, ApplianceStatus, ApplianceStatuses};
+use deuteron_topology::Program;
+use deuteron_topology::features::load_balancer::HAPROXY;
 use deuteron_topology::{
-    AddressPair, Appliance, Change, Id, Link, Model, Network, Node, Port, PortSecurity, RecordRef, Role,
+    AddressPair, Appliance, Change, Id, Link, Model, Network, Node, Port, PortRole, PortSecurity, RecordRef,
     Subnet,
 };
 use ipnet::IpNet;
@@ -18,7 +20,7 @@ use crate::access::Caller;
 use crate::cloud::Cloud;
 use crate::resource::{Input, PROJECT_ID, Registry, Result, Transaction};
 
-const MOST_PROBLEM_BYTES: usize = 300;
+const MAX_PROBLEM_BYTES: usize = 300;
 
 /// What differs between the programs.
 pub(super) struct Job {
@@ -35,8 +37,8 @@ const JOBS: [Job; 2] = [balancer::JOB, vpn::JOB];
 
 fn job_of(program: Program) -> Job {
     match program {
-        Program::Haproxy => balancer::JOB,
-        Program::Strongswan => vpn::JOB,
+        _ if program == HAPROXY => balancer::JOB,
+        _ => vpn::JOB,
     }
 }
 
@@ -87,7 +89,7 @@ pub(super) fn delete(tx: &mut Transaction, appliance: &Appliance) -> Result<()> 
 pub(crate) fn relocate(tx: &mut Transaction, id: Id<Appliance>, nodes: &[Id<Node>]) -> Result<()> {
     let (Some(appliance), Some(&node)) = (tx.model().get(id).cloned(), nodes.first()) else { return Ok(()) };
     let host = tx.get(node)?.host().to_owned();
-    tracing::info!(owner = %appliance.owner, host, "placing {}", appliance.program.name());
+    tracing::info!(owner = %appliance.owner, host, "placing {}", appliance.program.name);
     tx.change(appliance.port, |port| port.binding.host = host)?;
     tx.put(Appliance { problem: None, ..appliance })
 }
@@ -103,7 +105,7 @@ pub(crate) fn touched_by(model: &Model, change: Change) -> Vec<(Id<Node>, Id<App
     for record in change.before.into_iter().chain(change.after) {
         let port = record.downcast::<Port>();
         touched.extend(port.and_then(|port| port.node().zip(port.attached.get())));
-        if port.is_none_or(|port| port.role() != Role::Guest) {
+        if port.is_none_or(|port| port.role() != PortRole::Guest) {
             owners.extend(record.any_links());
         }
     }
@@ -145,7 +147,7 @@ fn keep_news<'m>(
 ) -> Option<&'m Appliance> {
     let appliance = model.get(id).filter(|appliance| appliance.node(model) == Some(node))?;
     if let Some(problem) = &mut status.problem {
-        *problem = problem[..problem.floor_char_boundary(MOST_PROBLEM_BYTES)].replace(char::is_control, " ");
+        *problem = problem[..problem.floor_char_boundary(MAX_PROBLEM_BYTES)].replace(char::is_control, " ");
     }
     status.health.retain(|&id, &mut works| (job_of(appliance.program).is_news)(model, appliance, id, works));
     (status.problem != appliance.problem || !status.health.is_empty()).then_some(appliance)

@@ -150,6 +150,6 @@ fn of_network(network: &Network, model: &Model, defaults: &[String]) -> Value<'s
 }
 
 fn of_router<'a>(router: &'a Router, model: &'a Model) -> Value<'a> {
-    let nodes = router.gateway_nodes().iter().filter_map(|placement| model.get(placement.node));
+    let nodes = router.gateway_nodes().iter().filter_map(|node_binding| model.get(node_binding.node));
     Value::json(&nodes.map(|node| &node.facts.availability_zone).collect::<BTreeSet<_>>())
 }

@@ -22,9 +22,9 @@ pub(super) const SILENCE: Duration = Duration::from_secs(30);
 /// Bounds the size of what SQLite keeps prepared.
 const STATEMENTS_PER_TRIP: usize = 8;
 /// Beyond this many bytes of values, spelling them out costs more than the round trips that it saves.
-const MOST_SPELLED_OUT: usize = 32 << 10;
+const MAX_SPELLED_OUT: usize = 32 << 10;
 /// Spelled out, this many bytes still fit in a packet of the smallest default size.
-const MOST_IN_A_PACKET: usize = 4 << 20;
+const MAX_IN_A_PACKET: usize = 4 << 20;
 
 #[derive(Clone)]
 enum Value<'a> {
@@ -95,7 +95,7 @@ impl<'a> Statement<'a> {
 
     /// Makes small statements into one round trip to MariaDB, which stops at the first that fails.
     pub fn joined_as_text(statements: Vec<Self>) -> Vec<Self> {
-        if statements.iter().map(Self::size).sum::<usize>() > MOST_SPELLED_OUT {
+        if statements.iter().map(Self::size).sum::<usize>() > MAX_SPELLED_OUT {
             return statements;
         }
         statements.into_iter().reduce(Self::then).map(Self::spelled_out).into_iter().collect()
@@ -108,7 +108,7 @@ impl<'a> Statement<'a> {
             let parts = self.sql.split(';').map(|sql| Self { sql: sql.to_owned().into(), ..Self::new("") });
             return parts.collect();
         }
-        vec![if self.size() > MOST_IN_A_PACKET { self } else { self.spelled_out() }]
+        vec![if self.size() > MAX_IN_A_PACKET { self } else { self.spelled_out() }]
     }
 
     fn size(&self) -> usize {

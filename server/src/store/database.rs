@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fs::File;
 use std::time::Duration;
 
-use deuteron_topology::{Era, Mark, Revision};
+use deuteron_topology::{LogPosition, Revision, Timeline};
 use tokio::time::{Instant, timeout};
 
 use super::connection::{Columns, Connection, LOCK_WAIT, Statement};
@@ -81,7 +81,7 @@ impl Database {
     }
 
     /// Begins a transaction that sees one revision, and returns that. End it with [`release`](Self::release).
-    pub async fn snapshot(&mut self) -> Fallible<Mark> {
+    pub async fn snapshot(&mut self) -> Fallible<LogPosition> {
         self.reconnect().await?;
         self.read_head(self.select_head(self.snapshot_start())).await
     }
@@ -95,7 +95,7 @@ impl Database {
     }
 
     /// The head revision, with no lock. Call it only outside a transaction.
-    pub async fn head(&mut self) -> Fallible<Mark> {
+    pub async fn head(&mut self) -> Fallible<LogPosition> {
         // The session may have gone bad while it was idle, which need not fail this look.
         if let Ok(head) = self.read_head(self.select_head("").prepared()).await {
             return Ok(head);
@@ -106,7 +106,7 @@ impl Database {
 
     /// Begins a transaction that holds the head, and returns its revision. End it with
     /// [`commit`](Self::commit) or [`release`](Self::release).
-    pub async fn lock(&mut self) -> Fallible<Mark> {
+    pub async fn lock(&mut self) -> Fallible<LogPosition> {
         if self.connection.is_some() {
             let started = Instant::now();
             let head = self.lock_on_session().await;
@@ -120,7 +120,7 @@ impl Database {
         self.lock_on_session().await
     }
 
-    async fn lock_on_session(&mut self) -> Fallible<Mark> {
+    async fn lock_on_session(&mut self) -> Fallible<LogPosition> {
         match self.url {
             DatabaseUrl::Sqlite(_) => self.lock_head("BEGIN IMMEDIATE; ", "").await,
             _ if self.is_galera() => self.lock_in_turn().await,
@@ -128,7 +128,7 @@ impl Database {
         }
     }
 
-    pub async fn lock_head(&mut self, begin: &'static str, locking: &'static str) -> Fallible<Mark> {
+    pub async fn lock_head(&mut self, begin: &'static str, locking: &'static str) -> Fallible<LogPosition> {
         self.read_head(self.select_head(begin).sql(locking)).await
     }
 
@@ -259,7 +259,7 @@ impl Database {
         match self.url {
             DatabaseUrl::Sqlite(_) => "TRUE",
             DatabaseUrl::Postgres(_) => "current_setting('transaction_read_only') = 'off'",
-            DatabaseUrl::MariaDb(_) => "CONCAT(@@global.read_only) IN ('0', 'OFF')",
+            DatabaseUrl::MariaDb(_) => "CONCAT(::global.read_only) IN ('0', 'OFF')",
         }
     }
 
@@ -276,13 +276,13 @@ impl Database {
         Statement::new(before).sql("SELECT format, era, revision, ").sql(self.is_primary()).sql(" FROM head")
     }
 
-    async fn read_head(&mut self, select: Statement<'_>) -> Fallible<Mark> {
+    async fn read_head(&mut self, select: Statement<'_>) -> Fallible<LogPosition> {
         let [(format, era, revision, is_primary)] = self.fetch(select).await?[..] else {
             return Err("its table head does not have exactly one row; restore it from a backup".into());
         };
         self.require_primary(is_primary)?;
         schema::check_format(format)?;
-        Ok(Mark { era: Era(era), revision: Revision(revision) })
+        Ok(LogPosition { era: Timeline(era), revision: Revision(revision) })
     }
 
     pub async fn execute(&mut self, statement: Statement<'_>) -> Fallible<()> {

@@ -2,7 +2,7 @@
 //!
 //! Revisions alone cannot: an older copy that takes writes reaches any revision in the end.
 
-use deuteron_topology::{Era, Mark};
+use deuteron_topology::{LogPosition, Timeline};
 use jiff::Timestamp;
 
 use super::Fallible;
@@ -13,8 +13,8 @@ pub(crate) const NOT_CONTINUED: &str = "the database is empty, another one or an
     the right one, or run `deuteron db restore`, or `deuteron db accept` to go on with this one";
 
 /// The era after the head's, and the statements that begin it. Run them with the head locked.
-pub(super) fn next_era(head: Mark) -> (Era, Vec<Statement<'static>>) {
-    let era = Era(Timestamp::now().as_microsecond().max(head.era.0.saturating_add(1)));
+pub(super) fn next_era(head: LogPosition) -> (Timeline, Vec<Statement<'static>>) {
+    let era = Timeline(Timestamp::now().as_microsecond().max(head.era.0.saturating_add(1)));
     let end = Statement::new("INSERT INTO eras (era, last_revision) VALUES (?, ?)");
     let begin = Statement::new("UPDATE head SET era = ?").number(era.0);
     (era, vec![end.number(head.era.0).number(head.revision.0), begin])
@@ -29,7 +29,10 @@ pub(super) enum Descent {
 }
 
 impl Database {
-    pub(super) async fn descent_from(&mut self, Mark { era, revision }: Mark) -> Fallible<Descent> {
+    pub(super) async fn descent_from(
+        &mut self,
+        LogPosition { era, revision }: LogPosition,
+    ) -> Fallible<Descent> {
         let select = Statement::new(
             "SELECT era, revision, accepted, COALESCE((SELECT last_revision FROM eras WHERE eras.era = ?), -1)
              FROM head",

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use deuteron_topology::Mark;
+use deuteron_topology::LogPosition;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::timeout;
 
@@ -12,7 +12,7 @@ use super::{DatabaseUrl, Fallible, QUEUE_LENGTH};
 /// How often it looks when nobody asks, so that the database does not end its session.
 const IDLE: Duration = Duration::from_secs(1);
 
-type Asker = oneshot::Sender<Mark>;
+type Asker = oneshot::Sender<LogPosition>;
 
 #[derive(Clone)]
 pub(super) struct Lookout(mpsc::Sender<Asker>);
@@ -31,7 +31,7 @@ impl Lookout {
     }
 
     /// The head as it was at some moment after this call began.
-    pub async fn head(&self) -> Option<Mark> {
+    pub async fn head(&self) -> Option<LogPosition> {
         let (answer, answered) = oneshot::channel();
         self.0.try_send(answer).ok()?;
         answered.await.ok()

@@ -25,7 +25,7 @@ mod writer;
 
 use std::sync::Arc;
 
-use deuteron_topology::{Kind, Mark, Model, QuickMap, RecordRef, Stored};
+use deuteron_topology::{FastMap, Kind, LogPosition, Model, RecordRef, Stored};
 use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::error::{ApiError, DatabaseError, Result};
@@ -34,7 +34,7 @@ use lookout::Lookout;
 pub(crate) use outbox::{Backlog, Destination, ENTRIES_PER_READ, Entry, Message, Place, ProjectKey, Waiting};
 pub(crate) use queue::Author;
 use replica::Replica;
-pub(crate) use roster::{Lease, Leases, Member, Move, Roster};
+pub(crate) use roster::{Lease, LeaseTable, Member, Move, Roster};
 use runner::Writes;
 use task::{Task, Value};
 pub use url::DatabaseUrl;
@@ -46,7 +46,7 @@ const QUEUE_LENGTH: usize = 4096;
 type Cause = Box<dyn std::error::Error + Send + Sync>;
 pub(crate) type Fallible<T> = Result<T, Cause>;
 type Effect = Box<dyn FnOnce() + Send>;
-type Bodies = QuickMap<RecordRef, (Stored, String)>;
+type Bodies = FastMap<RecordRef, (Stored, String)>;
 
 /// A private copy of the model for one write to change. It is thrown away if the write fails.
 pub(crate) struct Draft {
@@ -69,7 +69,7 @@ pub(crate) struct Store {
     jobs: mpsc::Sender<Job>,
     writes: Arc<Writes>,
     model: watch::Receiver<Model>,
-    mark: watch::Receiver<Mark>,
+    mark: watch::Receiver<LogPosition>,
     lookout: Option<Lookout>,
 }
 
@@ -98,12 +98,12 @@ impl Store {
         self.model.clone()
     }
 
-    pub fn mark(&self) -> Mark {
+    pub fn mark(&self) -> LogPosition {
         *self.mark.borrow()
     }
 
     /// Whether the model has all that led to `mark`, or an operator has said to go on without.
-    pub async fn continues(&self, mark: Mark) -> Result<bool, String> {
+    pub async fn continues(&self, mark: LogPosition) -> Result<bool, String> {
         self.errand(|answer| Errand::Compare { mark, answer }).await
     }
 

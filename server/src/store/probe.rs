@@ -1,6 +1,6 @@
 //! A commit that leaves nothing behind, to learn whether commits get through.
 
-use deuteron_topology::Mark;
+use deuteron_topology::LogPosition;
 
 use super::Fallible;
 use super::connection::Statement;
@@ -19,7 +19,7 @@ pub(super) enum Probe {
 
 impl Database {
     /// Call it with the head locked, which it frees.
-    pub(super) async fn probe(&mut self, head: Mark, probe: Probe) -> Fallible<()> {
+    pub(super) async fn probe(&mut self, head: LogPosition, probe: Probe) -> Fallible<()> {
         // These are the revisions that the next commits will need.
         let (last, count) = (head.revision.0, if probe == Probe::Heavy { ROWS_PER_STATEMENT } else { 1 });
         let numbers = (1..=count as i64).map(|step| last.saturating_add(step));

@@ -39,7 +39,7 @@ pub(crate) enum Author {
 }
 
 pub(super) struct Share {
-    /// In steps of the [`Meter`](deuteron_topology::Meter).
+    /// In steps of the [`StepCounter`](deuteron_topology::StepCounter).
     pub budget: u64,
     /// For a write that takes no steps.
     pub timeout: Duration,

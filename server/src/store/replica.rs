@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use deuteron_topology::{Era, Kind, Mark, Model, RecordRef, Revision};
+use deuteron_topology::{Kind, LogPosition, Model, RecordRef, Revision, Timeline};
 use tokio::sync::watch;
 
 use super::database::{Attempt, Database, Row, StoredRow};
@@ -13,12 +13,12 @@ use super::url::DatabaseUrl;
 use super::{Bodies, Draft, Effect, Fallible, Message};
 
 /// How often a commit is sent, if Galera undoes it and nothing else has been written meanwhile.
-const MOST_ATTEMPTS: u32 = 5;
+const MAX_ATTEMPTS: u32 = 5;
 
 /// A commit that has been sent, and what to do if it proves to have landed.
 struct Pending {
     attempt: Attempt,
-    era: Era,
+    era: Timeline,
     model: Model,
     effects: Vec<Effect>,
 }
@@ -40,7 +40,7 @@ pub(super) struct Replica {
     kinds: Vec<Kind>,
     /// Whether this server has made a commit. Its first begins an era.
     has_written: bool,
-    mark: watch::Sender<Mark>,
+    mark: watch::Sender<LogPosition>,
     published: watch::Sender<Model>,
     in_doubt: Option<Pending>,
     /// Heavy from a commit that failed until a probe passes.
@@ -62,16 +62,16 @@ impl Replica {
         self.reload(head).await
     }
 
-    pub fn subscribe(&self) -> (watch::Receiver<Model>, watch::Receiver<Mark>) {
+    pub fn subscribe(&self) -> (watch::Receiver<Model>, watch::Receiver<LogPosition>) {
         (self.published.subscribe(), self.mark.subscribe())
     }
 
-    fn seen(&self) -> Mark {
+    fn seen(&self) -> LogPosition {
         *self.mark.borrow()
     }
 
     /// Catches up after asking, so that the model is no older than the answer.
-    pub async fn continues(&mut self, mark: Mark) -> Fallible<bool> {
+    pub async fn continues(&mut self, mark: LogPosition) -> Fallible<bool> {
         // A former primary might not have the mark.
         self.database.head().await?;
         if self.database.descent_from(mark).await? == Descent::Unrelated {
@@ -155,7 +155,7 @@ impl Replica {
             self.database.release().await;
             let outcome = match self.lock_and_settle().await {
                 Ok(Verdict::NotLanded(kept))
-                    if is_conflict(&error) && self.seen() == seen && attempts < MOST_ATTEMPTS =>
+                    if is_conflict(&error) && self.seen() == seen && attempts < MAX_ATTEMPTS =>
                 {
                     (effects, attempts) = (kept, attempts + 1);
                     continue;
@@ -196,11 +196,14 @@ impl Replica {
 
     fn land(&mut self, pending: Pending) {
         self.has_written = true;
-        self.publish(Mark { era: pending.era, revision: Revision(pending.attempt.revision) }, pending.model);
+        self.publish(
+            LogPosition { era: pending.era, revision: Revision(pending.attempt.revision) },
+            pending.model,
+        );
         pending.effects.into_iter().for_each(|effect| effect());
     }
 
-    fn publish(&mut self, mark: Mark, mut model: Model) {
+    fn publish(&mut self, mark: LogPosition, mut model: Model) {
         self.mark.send_replace(mark);
         model.edition = self.published.borrow().edition.supersede(mark.revision, Instant::now());
         self.published.send_replace(model);
@@ -239,7 +242,7 @@ impl Replica {
     }
 
     /// Says whether the log reached back far enough.
-    async fn follow_log(&mut self, head: Mark) -> Fallible<bool> {
+    async fn follow_log(&mut self, head: LogPosition) -> Fallible<bool> {
         let seen = self.seen();
         if head == seen {
             return Ok(true);
@@ -268,7 +271,7 @@ impl Replica {
     }
 
     /// Frees the head before decoding, which can take longer than the head may be held.
-    async fn reload(&mut self, head: Mark) -> Fallible<()> {
+    async fn reload(&mut self, head: LogPosition) -> Fallible<()> {
         let rows = self.database.all_records().await?;
         self.database.release().await;
         self.publish(head, self.with_rows(Model::default(), rows)?);

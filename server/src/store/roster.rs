@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 
-use deuteron_topology::{Confirmed, Epoch, Id, Node, Revision};
+use deuteron_protocol::{Confirmed, Epoch};
+use deuteron_topology::{Id, Node, Revision};
 
 use super::connection::Statement;
 use super::database::Database;
@@ -34,7 +35,7 @@ pub(crate) struct Lease {
     pub is_offered: bool,
 }
 
-pub(crate) type Leases = BTreeMap<Id<Node>, Lease>;
+pub(crate) type LeaseTable = BTreeMap<Id<Node>, Lease>;
 
 /// Takes effect only if the lease still has the epoch `from`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -108,7 +109,7 @@ impl Roster {
         Ok((members, head))
     }
 
-    pub async fn leases(&mut self) -> Fallible<Leases> {
+    pub async fn leases(&mut self) -> Fallible<LeaseTable> {
         let select = Statement::new("SELECT node, server, epoch, offered FROM leases");
         let rows: Vec<(String, String, i64, i64)> = self.database.fetch(select).await?;
         let leases = rows.into_iter().map(|(node, server, epoch, offered)| {

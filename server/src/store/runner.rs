@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
 use std::time::{Duration, Instant};
 
-use deuteron_topology::{Halt, Model};
+use deuteron_topology::{Aborted, Model};
 use nix::time::ClockId;
 use rustix::process::{Pid, setpriority_process};
 use tokio::sync::{Notify, oneshot, watch};
@@ -128,9 +128,9 @@ impl State {
     fn set_back(&mut self, ticket: Ticket, task: Task, setback: Setback) {
         match setback {
             Setback::Conflict => self.queue.retry(ticket, task),
-            Setback::Halt(Halt::Cancelled) => self.queue.resume(ticket, task),
-            Setback::Halt(Halt::OverBudget) => self.queue.refuse_as_too_large(ticket),
-            Setback::Halt(Halt::Panicked) => {
+            Setback::Aborted(Aborted::Cancelled) => self.queue.resume(ticket, task),
+            Setback::Aborted(Aborted::OverBudget) => self.queue.refuse_as_too_large(ticket),
+            Setback::Aborted(Aborted::Panicked) => {
                 self.queue.answer(ticket, Err(ApiError::internal("a write panicked, and was dropped")));
             }
         }
@@ -237,7 +237,7 @@ impl Writes {
         published: &watch::Receiver<Model>,
     ) {
         if progress.is_ok() && thread.is_cancelled.load(Ordering::Relaxed) {
-            (task.computed, progress) = (None, Err(Setback::Halt(Halt::Cancelled)));
+            (task.computed, progress) = (None, Err(Setback::Aborted(Aborted::Cancelled)));
         }
         task.encode_records();
         // Each round has less to catch up with, and leaves less for the writer.

@@ -5,7 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use deuteron_topology::{Halt, Meter, Model};
+use deuteron_topology::{Aborted, Model, StepCounter};
 
 use super::Draft;
 use crate::error::Result;
@@ -21,7 +21,7 @@ pub(super) struct Task {
 pub(super) struct Computed {
     /// The draft is what the work makes of this model.
     base: Model,
-    meter: Meter,
+    meter: StepCounter,
     pub draft: Draft,
     pub outcome: Result<Value>,
 }
@@ -29,7 +29,7 @@ pub(super) struct Computed {
 pub(super) enum Setback {
     /// Something that the work read has changed, so it must run again.
     Conflict,
-    Halt(Halt),
+    Aborted(Aborted),
 }
 
 impl Task {
@@ -60,12 +60,12 @@ impl Task {
         let computed = match self.computed.take() {
             Some(computed) => {
                 let carried = catch_unwind(AssertUnwindSafe(|| computed.carried_to(head)));
-                carried.map_err(|_| Setback::Halt(Halt::Panicked))?.ok_or(Setback::Conflict)?
+                carried.map_err(|_| Setback::Aborted(Aborted::Panicked))?.ok_or(Setback::Conflict)?
             }
             None => {
                 let mut draft = Draft::of(head.clone());
-                let run = Meter::run(budget, is_cancelled.clone(), || (self.work)(&mut draft));
-                let (outcome, meter) = run.map_err(Setback::Halt)?;
+                let run = StepCounter::run(budget, is_cancelled.clone(), || (self.work)(&mut draft));
+                let (outcome, meter) = run.map_err(Setback::Aborted)?;
                 if outcome.is_err() {
                     draft = Draft::of(head.clone());
                 }

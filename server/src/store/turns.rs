@@ -6,7 +6,7 @@
 
 use std::time::Duration;
 
-use deuteron_topology::Mark;
+use deuteron_topology::LogPosition;
 use tokio::time::{Instant, sleep};
 
 use super::Fallible;
@@ -17,7 +17,7 @@ use super::mysql::past_conflicts;
 /// A turn lasts a second longer for every this many rows.
 const ROWS_PER_SECOND: usize = 1_000;
 /// No more than this counts of the time between two looks. A stalled cluster held up the first in line too.
-const MOST_COUNTED: Duration = Duration::from_millis(250);
+const MAX_COUNTED: Duration = Duration::from_millis(250);
 const SHORTEST_PAUSE: Duration = Duration::from_millis(1);
 const LONGEST_PAUSE: Duration = Duration::from_millis(50);
 
@@ -42,7 +42,7 @@ impl Turn {
 
 impl Database {
     /// Begins a transaction that holds the head on every member.
-    pub(super) async fn lock_in_turn(&mut self) -> Fallible<Mark> {
+    pub(super) async fn lock_in_turn(&mut self) -> Fallible<LogPosition> {
         loop {
             past_conflicts!(self.join_queue().await)?;
             if let Some(head) = past_conflicts!(self.lock_when_first().await)? {
@@ -52,7 +52,7 @@ impl Database {
     }
 
     /// Call it with `head` locked and nothing written, so that the others wait for this many rows.
-    pub(super) async fn prolong_turn(&mut self, head: Mark, rows: usize) -> Fallible<()> {
+    pub(super) async fn prolong_turn(&mut self, head: LogPosition, rows: usize) -> Fallible<()> {
         if !self.turn.is_queued || rows < ROWS_PER_SECOND {
             return Ok(());
         }
@@ -89,7 +89,7 @@ impl Database {
     }
 
     /// `None` if the others took this one for dead, and its place is gone.
-    async fn lock_when_first(&mut self) -> Fallible<Option<Mark>> {
+    async fn lock_when_first(&mut self) -> Fallible<Option<LogPosition>> {
         self.execute(Statement::new("ROLLBACK")).await?;
         self.wait_to_be_first().await?;
         let head = self.lock_head("BEGIN; ", " FOR UPDATE").await?;
@@ -108,7 +108,7 @@ impl Database {
             let ahead = queue.iter().position(|&(token, ..)| token == own).unwrap_or(0);
             let Some(&(token, place, seconds)) = queue[..ahead].first() else { return Ok(()) };
 
-            let step = std::mem::replace(&mut looked, Instant::now()).elapsed().min(MOST_COUNTED);
+            let step = std::mem::replace(&mut looked, Instant::now()).elapsed().min(MAX_COUNTED);
             (self.turn.first, waited) = match self.turn.first {
                 (same, stood) if same == place => ((place, stood + step), waited + step),
                 _ => ((place, Duration::ZERO), Duration::ZERO),

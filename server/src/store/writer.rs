@@ -5,7 +5,7 @@ use std::mem::take;
 use std::sync::Arc;
 use std::time::Duration;
 
-use deuteron_topology::{Mark, Model};
+use deuteron_topology::{LogPosition, Model};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep};
 
@@ -38,7 +38,7 @@ pub(super) enum Errand {
     Forget { destination: Destination, places: Vec<Place>, is_lost: bool, answer: Answer<()> },
     Measure(Answer<Vec<Backlog>>),
     Probe(Answer<()>),
-    Compare { mark: Mark, answer: Answer<bool> },
+    Compare { mark: LogPosition, answer: Answer<bool> },
 }
 
 pub(super) type Answer<T> = oneshot::Sender<Fallible<T>>;

@@ -10,8 +10,8 @@ use std::time::Duration;
 
 use axum::serve::Listener;
 use axum::{Extension, Router};
+use deuteron_protocol::{Arrival, Credential};
 use deuteron_tls::{AGENT_PROTOCOL, Certificate, Stream};
-use deuteron_topology::{Arrival, Credential};
 use hyper::server::conn::http1;
 use hyper_util::rt::TokioIo;
 use hyper_util::service::TowerToHyperService;
@@ -23,9 +23,9 @@ use super::refusals::Refusals;
 use super::{Trust, routes};
 
 /// Further connections wait in the listener's backlog.
-const MOST_AT_THE_DOOR: usize = 4096;
+const MAX_AT_THE_DOOR: usize = 4096;
 /// For all that comes before a switch's session or an agent's WebSocket.
-const PATIENCE: Duration = Duration::from_secs(15);
+const TIMEOUT: Duration = Duration::from_secs(15);
 const MAX_REQUEST_HEAD: usize = 16 << 10;
 /// The first byte of TLS. OpenFlow's is its version.
 const HANDSHAKE: u8 = 0x16;
@@ -55,13 +55,13 @@ impl NodePort {
             switches: self.switches,
             refusals: Refusals::default(),
         });
-        let places = Arc::new(Semaphore::new(MOST_AT_THE_DOOR));
+        let places = Arc::new(Semaphore::new(MAX_AT_THE_DOOR));
         loop {
             let place = places.clone().acquire_owned().await;
             let (stream, peer) = Listener::accept(&mut self.listener).await;
             let door = door.clone();
             tokio::spawn(async move {
-                match timeout(PATIENCE, door.admit(stream, peer)).await {
+                match timeout(TIMEOUT, door.admit(stream, peer)).await {
                     Ok(Ok(())) => {}
                     Ok(Err(error)) if door.refusals.is_news(peer.ip(), error.to_string()) => {
                         tracing::info!(%peer, "turned away a connection to the node port: {error}")

@@ -8,7 +8,7 @@ use super::authority::{NodeTrust, StoredAuthority};
 use crate::error::{ApiError, Result};
 use crate::resource::{Registry, Transaction};
 
-const MOST_TOKENS: usize = 10_000;
+const MAX_TOKENS: usize = 10_000;
 
 pub(crate) fn register(registry: &mut Registry) {
     registry.store::<StoredAuthority>();
@@ -38,8 +38,8 @@ impl Token {
     pub fn store(self, tx: &mut Transaction) -> Result<()> {
         let now = Timestamp::now();
         Self::withdraw(tx, |token| token.expires_at <= now);
-        if tx.model().all::<Self>().count() >= MOST_TOKENS {
-            let message = format_args!("{MOST_TOKENS} tokens are outstanding. Wait for some to expire.");
+        if tx.model().all::<Self>().count() >= MAX_TOKENS {
+            let message = format_args!("{MAX_TOKENS} tokens are outstanding. Wait for some to expire.");
             return Err(ApiError::conflict("OverQuota", message));
         }
         tx.put(self)

@@ -1,9 +1,10 @@
 use std::time::Duration;
 
-use deuteron_topology::{
-    AgentMessage, Attachment, Bridge, BridgeReport, Datapath, DatapathId, Finding, Id, Node, NodeFacts,
-    NodeReport, Port, PortStatus, ServerMessage, SwitchPort, TunnelType,
+use deuteron_protocol::{
+    AgentMessage, Attachment, Bridge, BridgeReport, DatapathId, NodeReport, ServerMessage, StatusUpdate,
+    SwitchPort,
 };
+use deuteron_topology::{Datapath, Id, Node, NodeFacts, Port, PortStatus, TunnelType};
 use futures_util::{SinkExt, StreamExt};
 use serde_json::{Value, json};
 use tokio::net::TcpStream;
@@ -26,7 +27,7 @@ pub fn report(number: u8) -> NodeReport {
         datapath: Datapath::Netdev,
         gateway: false,
         availability_zone: NodeFacts::default_zone(),
-        abilities: Default::default(),
+        capabilities: Default::default(),
     };
     let datapath_id = DatapathId(number.into());
     let bridges =
@@ -119,8 +120,8 @@ fn host(name: &str) -> Value {
     json!({"binding:host_id": name})
 }
 
-fn active(port: &Value, host: &str) -> Finding {
-    Finding::PortStatus {
+fn active(port: &Value, host: &str) -> StatusUpdate {
+    StatusUpdate::PortStatus {
         port: id(port).parse().unwrap(),
         node: Node::id_of(host),
         status: PortStatus::Active,

@@ -1,6 +1,7 @@
 //! A port's bindings on several hosts.
 
-use deuteron_topology::{Finding, Node, Port, PortStatus, Progress};
+use deuteron_protocol::StatusUpdate;
+use deuteron_topology::{MigrationProgress, Node, Port, PortStatus};
 use serde_json::{Value, json};
 
 use crate::agents::{Agent, report};
@@ -51,7 +52,7 @@ impl Move {
         self.cloud.feed.model.borrow().claimed(Node::slots(Node::id_of(host))).count()
     }
 
-    async fn find(&self, finding: Finding, is_stored: impl Fn(Port) -> bool) {
+    async fn find(&self, finding: StatusUpdate, is_stored: impl Fn(Port) -> bool) {
         self.cloud.findings.send_replace(vec![finding]);
         eventually(async || is_stored(self.stored())).await;
         self.cloud.findings.send_replace(Vec::new());
@@ -60,15 +61,17 @@ impl Move {
     async fn come_up(&self) {
         let (port, node) = (self.stored().id, self.stored().node().unwrap());
         let status = PortStatus::Active;
-        self.find(Finding::PortStatus { port, node, status, ofport: Some(1) }, |port| port.status == status)
-            .await;
+        self.find(StatusUpdate::PortStatus { port, node, status, ofport: Some(1) }, |port| {
+            port.status == status
+        })
+        .await;
     }
 
-    async fn advance(&self, host: &str, progress: Progress) {
+    async fn advance(&self, host: &str, progress: MigrationProgress) {
         let port = self.stored();
-        let placement = port.placements().find(|place| place.node == Node::id_of(host)).unwrap();
-        let finding = Finding::Migration { port: port.id, placement, progress };
-        self.find(finding, |port| !port.lacks(placement, progress)).await;
+        let node_binding = port.node_bindings().find(|place| place.node == Node::id_of(host)).unwrap();
+        let finding = StatusUpdate::Migration { port: port.id, node_binding, progress };
+        self.find(finding, |port| !port.lacks(node_binding, progress)).await;
     }
 }
 
@@ -97,7 +100,7 @@ async fn novas_calls_move_a_port() {
     assert!(it.cloud.list("port", "binding:host_id=node2").await.is_empty());
 
     let prepared = it.stored().awaited_at().next();
-    it.advance("node2", Progress::Programmed(true)).await;
+    it.advance("node2", MigrationProgress::Programmed(true)).await;
     let changed = it.call("PUT", "/node2", json!({"profile": {"a": 2}})).await.expect(200);
     assert_eq!(changed["binding"]["profile"], json!({"a": 2}));
     assert!(it.stored().inactive_bindings[0].is_programmed);
@@ -105,7 +108,7 @@ async fn novas_calls_move_a_port() {
     assert_has(&it.activate("node2").await.expect(200), json!({"host": "node2", "status": "ACTIVE"}));
     let moved = json!({"binding:host_id": "node2", "binding:profile": {"a": 2}, "status": "DOWN"});
     assert_has(&it.cloud.show("port", &it.port).await, moved);
-    assert_eq!((it.stored().placement(), it.stored().has_moved), (prepared, true));
+    assert_eq!((it.stored().node_binding(), it.stored().has_moved), (prepared, true));
     assert_eq!(it.listed("").await, ["node2 ACTIVE ovs", "node1 INACTIVE unbound"]);
     assert_eq!((it.slots("node1"), it.slots("node2")), (0, 1));
 
@@ -113,7 +116,7 @@ async fn novas_calls_move_a_port() {
     it.activate("node1").await.expect(200);
     it.call("DELETE", "/node2", Value::Null).await.expect(204);
     assert_eq!(it.listed("").await, ["node1 ACTIVE ovs"]);
-    it.advance("node1", Progress::Settled).await;
+    it.advance("node1", MigrationProgress::Settled).await;
     assert!(!it.stored().has_moved);
     it.call("DELETE", "/node1", Value::Null).await.expect(204);
     assert_eq!(it.cloud.show("port", &it.port).await["binding:vif_type"], "unbound");
@@ -125,7 +128,7 @@ async fn a_guest_that_was_heard_takes_its_port_along_until_the_binding_goes() {
     it.come_up().await;
     for is_rolled_back in [true, false] {
         it.prepare("node2").await;
-        it.advance("node2", Progress::Arrived).await;
+        it.advance("node2", MigrationProgress::Arrived).await;
         assert_eq!(it.stored().node(), Some(Node::id_of("node2")));
         assert_eq!(it.cloud.show("port", &it.port).await["binding:host_id"], "node1");
         if is_rolled_back {
@@ -133,9 +136,9 @@ async fn a_guest_that_was_heard_takes_its_port_along_until_the_binding_goes() {
             assert_eq!((it.stored().node(), it.slots("node2")), (Some(Node::id_of("node1")), 0));
         }
     }
-    let working = it.stored().placement();
+    let working = it.stored().node_binding();
     it.activate("node2").await.expect(200);
-    assert_eq!((it.stored().placement(), it.stored().status), (working, PortStatus::Active));
+    assert_eq!((it.stored().node_binding(), it.stored().status), (working, PortStatus::Active));
 }
 
 #[tokio::test]
@@ -143,7 +146,7 @@ async fn a_new_host_id_takes_over_a_binding_and_an_empty_one_drops_them_all() {
     let it = Move::new().await;
     it.prepare("node2").await;
     it.prepare("node3").await;
-    it.advance("node3", Progress::Arrived).await;
+    it.advance("node3", MigrationProgress::Arrived).await;
     it.cloud.update("port", &it.port, json!({"binding:host_id": "node2"})).await;
     assert_eq!(it.listed("").await, ["node2 ACTIVE ovs", "node3 INACTIVE ovs"]);
     assert_eq!(it.stored().node(), Some(Node::id_of("node2")));

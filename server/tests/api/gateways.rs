@@ -2,7 +2,8 @@
 
 use std::net::{IpAddr, Ipv4Addr};
 
-use deuteron_topology::{Finding, Id, Mac, Neighbour, Node, Router};
+use deuteron_protocol::StatusUpdate;
+use deuteron_topology::{Id, Mac, Neighbour, Node, Router};
 use serde_json::{Value, json};
 
 use crate::agents::{Agent, report};
@@ -49,12 +50,17 @@ async fn gateways_are_spread_and_keep_their_order_as_nodes_come_and_go() {
     assert_eq!(nodes_of(&cloud, &cloud.create("router", gateway_on(&outside)).await), ["node4", "node2"]);
 }
 
-fn heard(network: &Value, address: impl Into<IpAddr>, mac: Option<Mac>) -> Finding {
+fn heard(network: &Value, address: impl Into<IpAddr>, mac: Option<Mac>) -> StatusUpdate {
     heard_for("red", network, address.into(), mac)
 }
 
-fn heard_for(project: &str, network: &Value, address: IpAddr, mac: Option<Mac>) -> Finding {
-    Finding::Neighbour { network: id(network).parse().unwrap(), address, mac, project_id: project.into() }
+fn heard_for(project: &str, network: &Value, address: IpAddr, mac: Option<Mac>) -> StatusUpdate {
+    StatusUpdate::Neighbour {
+        network: id(network).parse().unwrap(),
+        address,
+        mac,
+        project_id: project.into(),
+    }
 }
 
 fn known(cloud: &Cloud) -> Vec<IpAddr> {
@@ -66,8 +72,8 @@ fn known(cloud: &Cloud) -> Vec<IpAddr> {
 const MAC: Option<Mac> = Some(Mac([2, 0, 0, 0, 0, 1]));
 
 /// Offers findings until the last of them is stored, as the controller does.
-async fn offer(cloud: &Cloud, findings: Vec<Finding>) {
-    let Some(&Finding::Neighbour { network, address, mac, .. }) = findings.last() else {
+async fn offer(cloud: &Cloud, findings: Vec<StatusUpdate>) {
+    let Some(&StatusUpdate::Neighbour { network, address, mac, .. }) = findings.last() else {
         panic!("no neighbour")
     };
     cloud.findings.send_replace(findings);

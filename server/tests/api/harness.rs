@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use axum::Router;
 use axum::routing::get;
+use deuteron_protocol::{Feed, StatusUpdate};
 use deuteron_server::resource::Registry;
 use deuteron_server::{Config, Server};
-use deuteron_topology::{Feed, Finding};
 use reqwest::header::HeaderMap;
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -20,7 +20,7 @@ pub const NO_SUCH_ID: &str = "11111111-2222-4333-8444-555555555555";
 pub struct Cloud {
     admin: Client,
     pub feed: Feed,
-    pub findings: watch::Sender<Vec<Finding>>,
+    pub findings: watch::Sender<Vec<StatusUpdate>>,
     folder: TempDir,
     stop: oneshot::Sender<()>,
     serving: JoinHandle<std::io::Result<()>>,

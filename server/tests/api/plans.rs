@@ -1,7 +1,8 @@
 use std::collections::BTreeMap;
 
+use deuteron_protocol::{AgentMessage, LocalPort, NodeReport, Peer, ServerMessage};
 use deuteron_topology::dns::{Host, HostId, ZoneId};
-use deuteron_topology::{AgentMessage, Caller, Datapath, NodeReport, Peer, ServerMessage, TunnelType};
+use deuteron_topology::{Datapath, TunnelType};
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
@@ -23,7 +24,7 @@ pub async fn news(agent: &mut Agent) -> Vec<ServerMessage> {
 }
 
 /// The server must tell of this one alone.
-async fn new_caller(agent: &mut Agent) -> Caller {
+async fn new_caller(agent: &mut Agent) -> LocalPort {
     let Some(ServerMessage::Services(update)) = news(agent).await.pop() else { panic!("no caller came") };
     let [(_, Some(caller))] = &update.callers[..] else { panic!("not one new caller: {update:?}") };
     caller.clone()
@@ -102,7 +103,7 @@ async fn an_agent_hears_only_what_differs_and_only_what_its_guests_can_see() {
 /// What an agent makes of all that it is told.
 #[derive(Debug, Default, PartialEq)]
 struct Mirror {
-    callers: BTreeMap<u16, Caller>,
+    callers: BTreeMap<u16, LocalPort>,
     zones: BTreeMap<ZoneId, (String, BTreeMap<HostId, Host>)>,
 }
 

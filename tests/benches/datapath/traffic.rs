@@ -3,7 +3,7 @@
 use std::io::{Read, Write};
 use std::net::{Ipv4Addr, TcpListener, TcpStream};
 
-use deuteron_tests::{Daemon, Lab, PATIENCE, Value, run, wait_until};
+use deuteron_tests::{Daemon, Lab, TIMEOUT, Value, run, wait_until};
 
 use crate::cloud::Path;
 
@@ -12,11 +12,11 @@ pub fn converse(path: &Path, connections: usize, exchanges: usize) {
     let listener = path.server.enter(|| TcpListener::bind((Ipv4Addr::UNSPECIFIED, path.port))).unwrap();
     path.client.enter(|| {
         for _ in 0..connections {
-            let client = TcpStream::connect_timeout(&(path.address, path.port).into(), PATIENCE);
+            let client = TcpStream::connect_timeout(&(path.address, path.port).into(), TIMEOUT);
             let client = client.unwrap_or_else(|error| panic!("{}: {error}", path.name));
             let server = listener.accept().unwrap().0;
             for (mut from, mut to) in [(&client, &server), (&server, &client)].repeat(exchanges) {
-                to.set_read_timeout(Some(PATIENCE)).unwrap();
+                to.set_read_timeout(Some(TIMEOUT)).unwrap();
                 from.write_all(b"x").and_then(|()| to.read_exact(&mut [0])).unwrap();
             }
         }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use deuteron_tests::dhcp::discover;
 use deuteron_tests::measure::Samples;
 use deuteron_tests::site::{Site, UPSTREAM};
-use deuteron_tests::{Api, Guest, PATIENCE, Record, json};
+use deuteron_tests::{Api, Guest, Record, TIMEOUT, json};
 
 use crate::heavy::NODE;
 
@@ -100,7 +100,7 @@ impl Quiet {
         let bind = |(_, due): (u32, Instant)| {
             self.nova.update(port, json!({"binding:host_id": NODE}));
             while self.api.show(port)["status"] != "ACTIVE" {
-                assert!(due.elapsed() < PATIENCE, "the port did not become ACTIVE");
+                assert!(due.elapsed() < TIMEOUT, "the port did not become ACTIVE");
                 std::thread::sleep(BETWEEN_LOOKS);
             }
             let time = due.elapsed();
@@ -123,7 +123,7 @@ impl Quiet {
                 if link.hears(DHCP_RETRY, is_offer) {
                     return due.elapsed();
                 }
-                assert!(due.elapsed() < PATIENCE, "no offer came");
+                assert!(due.elapsed() < TIMEOUT, "no offer came");
             }
         };
         every(BETWEEN_LEASES, is_over).map(ask).collect()

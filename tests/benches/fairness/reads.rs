@@ -5,7 +5,7 @@ use std::net::{Ipv4Addr, SocketAddrV4, TcpStream};
 use std::os::fd::AsRawFd;
 use std::time::Duration;
 
-use deuteron_tests::{PATIENCE, json, merged};
+use deuteron_tests::{TIMEOUT, json, merged};
 use nix::sys::socket::{
     AddressFamily, SockFlag, SockType, SockaddrIn, bind, connect, setsockopt, socket, sockopt,
 };
@@ -89,7 +89,7 @@ pub fn bad_token<'a>(heavy: &'a Heavy<'a>) -> Load<'a> {
     let round = |statuses: &mut Statuses| {
         let token = format!("bad-{}", rand::random::<u64>());
         let streams: Vec<_> = (0..1200).map(|_| ask(heavy, &token, "ports")).collect();
-        streams.iter().for_each(|stream| statuses.count(status(stream, PATIENCE)));
+        streams.iter().for_each(|stream| statuses.count(status(stream, TIMEOUT)));
     };
     Box::new(move || repeat(round).to_string())
 }

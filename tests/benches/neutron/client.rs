@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use deuteron_tests::Value;
 
 /// Neutron's first request of a kind can take long on a busy machine.
-const PATIENCE: Duration = Duration::from_secs(300);
+const TIMEOUT: Duration = Duration::from_secs(300);
 
 /// Keeps its connection for as long as the server does, as OpenStack's own clients do.
 pub struct Client {
@@ -75,7 +75,7 @@ impl Client {
     fn connect(&self) -> io::Result<BufReader<TcpStream>> {
         let stream = TcpStream::connect((Ipv4Addr::LOCALHOST, self.port))?;
         stream.set_nodelay(true)?;
-        stream.set_read_timeout(Some(PATIENCE))?;
+        stream.set_read_timeout(Some(TIMEOUT))?;
         Ok(BufReader::new(stream))
     }
 }

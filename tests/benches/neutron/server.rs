@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-use deuteron_tests::{Daemon, FreePort, PATIENCE, deuteron, run};
+use deuteron_tests::{Daemon, FreePort, TIMEOUT, deuteron, run};
 
 use crate::client::Client;
 use crate::services::{Keystone, MariaDb, script};
@@ -74,7 +74,7 @@ impl Server {
         let (mut client, start) = (self.client(""), Instant::now());
         self.daemon = Some(Daemon::start(&mut self.command, self.log.clone()));
         while !matches!(client.send("GET", "/", ""), Ok(200)) {
-            assert!(start.elapsed() < PATIENCE, "{} does not answer", self.name);
+            assert!(start.elapsed() < TIMEOUT, "{} does not answer", self.name);
             std::thread::sleep(Duration::from_millis(1));
         }
         start.elapsed()

@@ -9,7 +9,7 @@ use bytes::BytesMut;
 use deuteron_openflow::{
     BundleOp, Flow, FlowFilter, GroupMod, Hello, Match, Message, MeterMod, MultipartReply, MultipartRequest,
 };
-use deuteron_tests::PATIENCE;
+use deuteron_tests::TIMEOUT;
 
 use crate::round::{Cost, Meter};
 use crate::switch::Switch;
@@ -81,8 +81,8 @@ struct Bridge {
 impl Bridge {
     fn connect(socket: &Path) -> Self {
         let stream = UnixStream::connect(socket).unwrap();
-        stream.set_read_timeout(Some(PATIENCE)).unwrap();
-        stream.set_write_timeout(Some(PATIENCE)).unwrap();
+        stream.set_read_timeout(Some(TIMEOUT)).unwrap();
+        stream.set_write_timeout(Some(TIMEOUT)).unwrap();
         let mut bridge = Self { stream, input: BytesMut::new() };
         bridge.send(&Message::Hello(Hello::OPENFLOW_13));
         assert!(matches!(bridge.receive(), Message::Hello(_)));

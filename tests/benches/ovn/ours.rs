@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use deuteron_tests::{Api, Daemon, PATIENCE, Value, deuteron, json, run, wait_for, wait_until};
+use deuteron_tests::{Api, Daemon, TIMEOUT, Value, deuteron, json, run, wait_for, wait_until};
 use reqwest::Method;
 
 use crate::cloud::{Cloud, Guest, cidr, tenant_of};
@@ -74,7 +74,7 @@ impl Deuteron {
 fn poll(is_done: impl Fn() -> bool) {
     let start = Instant::now();
     while !is_done() {
-        assert!(start.elapsed() < PATIENCE, "the ports did not become ACTIVE");
+        assert!(start.elapsed() < TIMEOUT, "the ports did not become ACTIVE");
         std::thread::sleep((start.elapsed() / 20).max(Duration::from_micros(500)));
     }
 }

@@ -21,7 +21,7 @@ const PROJECT: &str = "green";
 const QUOTAS: [(&str, usize); 2] = [("network", 5), ("port", 12)];
 /// A port of this name has an interface wherever it is bound, and is never deleted.
 const PLUGGED: &str = "plugged";
-const CLIENT_PATIENCE: Duration = Duration::from_millis(1500);
+const CLIENT_TIMEOUT: Duration = Duration::from_millis(1500);
 const PAUSE: Duration = Duration::from_millis(100);
 /// Of the ports and rates that follow from a step's number.
 const FIRST_NUMBER: u32 = 1000;
@@ -30,7 +30,7 @@ const NO_ANSWER: u16 = 0;
 /// As an administrator who soon gives up.
 pub fn call(api: &Api, method: Method, path: &str, body: Option<Value>) -> (u16, Value) {
     static CLIENT: LazyLock<Client> =
-        LazyLock::new(|| deuteron_lab::plain_http().timeout(CLIENT_PATIENCE).build().unwrap());
+        LazyLock::new(|| deuteron_lab::plain_http().timeout(CLIENT_TIMEOUT).build().unwrap());
     let request = CLIENT.request(method, format!("{}/v2.0/{path}", api.url));
     let request = if let Some(body) = body { request.json(&body) } else { request };
     let answer = request.send().and_then(|answer| Ok((answer.status().as_u16(), answer.bytes()?)));

@@ -19,7 +19,7 @@ const BATCH: usize = 64;
 /// How long the switches may stay silent while a packet is due.
 const LOST_AFTER: Duration = Duration::from_secs(15);
 /// From the sender's node, through two gateways, to the receiver's.
-const MOST_HOPS: usize = 3;
+const MAX_HOPS: usize = 3;
 
 pub struct Probe {
     pub packet: Packet,
@@ -168,7 +168,7 @@ impl Prober {
 
     /// Follows a batch through every switch and tunnel, once for each hop that a packet can make.
     fn pass_markers(&mut self) {
-        for _ in 0..MOST_HOPS {
+        for _ in 0..MAX_HOPS {
             self.markers_sent += 1;
             let frame =
                 |from: Mac| [&[0xff; 6][..], &from, &[0x88, 0xb5], &self.markers_sent.to_be_bytes()].concat();

@@ -6,7 +6,7 @@ use std::os::unix::net::UnixDatagram;
 use std::process::Stdio;
 use std::thread;
 
-use deuteron_tests::{Api, Daemon, FreePort, Lab, PATIENCE, Value, deuteron, json, run, wait_until};
+use deuteron_tests::{Api, Daemon, FreePort, Lab, TIMEOUT, Value, deuteron, json, run, wait_until};
 use tempfile::TempDir;
 
 use super::with_frozen_switch;
@@ -15,7 +15,7 @@ use super::with_frozen_switch;
 fn the_packaged_server_tells_systemd_and_finishes_a_request_in_progress() {
     let (folder, port) = (TempDir::new().unwrap(), FreePort::take());
     let systemd = UnixDatagram::bind(folder.path().join("notify")).unwrap();
-    systemd.set_read_timeout(Some(PATIENCE)).unwrap();
+    systemd.set_read_timeout(Some(TIMEOUT)).unwrap();
     let hear = || {
         let mut text = [0; 64];
         let length = systemd.recv(&mut text).unwrap();

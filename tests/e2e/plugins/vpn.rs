@@ -5,7 +5,7 @@ use std::net::Ipv4Addr;
 use std::process::Command;
 
 use deuteron_tests::site::{INTERNET, Site, UPSTREAM, gateway_ip};
-use deuteron_tests::{Daemon, Guest, Link, PATIENCE, Record, Repeater, json, merged, run, wait_until};
+use deuteron_tests::{Daemon, Guest, Link, Record, Repeater, TIMEOUT, json, merged, run, wait_until};
 use tempfile::TempDir;
 
 use super::{Appliance, apply, assert_exported, doctor_finds, trace_delivers};
@@ -138,7 +138,7 @@ impl<'a> Tunnel<'a> {
         self.site.api.wait_for_status(&self.service, "ACTIVE");
         outside.wait_to_reach(guest.ip());
         let (socket, mut heard) = (outside.udp((PROTECTED, 9)), [0; 9]);
-        socket.set_read_timeout(Some(PATIENCE)).unwrap();
+        socket.set_read_timeout(Some(TIMEOUT)).unwrap();
         socket.recv(&mut heard).unwrap();
         assert_eq!(&heard, b"<private>");
         assert_eq!(guest.echo(PROTECTED, &outside, PROTECTED, 100), guest.ip());

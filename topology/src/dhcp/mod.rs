@@ -9,26 +9,16 @@ mod value;
 use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
-use serde::{Deserialize, Serialize};
-pub(crate) use value::means_server;
 use value::{Format, Value, hex_bytes};
 pub use value::{encode_domain, encode_route, octets, wrap6};
 
-use crate::{Family, Id, Port, Subnet};
+use crate::{ExtraOption, Family, Id, Port, Subnet};
 
 /// Not a real option: dnsmasq's code for the reply's "next server" field.
 pub const NEXT_SERVER: u16 = 255;
 const VENDOR_CLASS: u16 = 60;
 /// With its header, an option inside another must fit that one's length byte.
 const LONGEST_INNER: usize = 248;
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct ExtraOption {
-    pub opt_name: String,
-    pub opt_value: String,
-    /// 4 or 6.
-    pub ip_version: u8,
-}
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum OptionError {

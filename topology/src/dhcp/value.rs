@@ -1,10 +1,11 @@
 //! From an option's value, as dnsmasq reads it, to bytes.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::net::{IpAddr, Ipv4Addr};
 
 use ipnet::Ipv4Net;
 
 use crate::Family;
+use crate::cloud::means_server;
 
 #[derive(Clone, Copy)]
 pub(super) enum Format {
@@ -122,12 +123,6 @@ impl Value {
         let route = |pair: &[String]| Some(encode_route(pair[0].parse().ok()?, pair.get(1)?.parse().ok()?));
         self.items.chunks(2).map(route).collect::<Option<Vec<_>>>().map(|routes| routes.concat())
     }
-}
-
-/// dnsmasq puts an address of its own in the place of these.
-pub(crate) fn means_server(address: IpAddr) -> bool {
-    let bare_prefixes = [0xfe80, 0xfd00].map(|first| Ipv6Addr::new(first, 0, 0, 0, 0, 0, 0, 0).into());
-    address.is_unspecified() || bare_prefixes.contains(&address)
 }
 
 fn unescape(letter: char) -> Option<char> {

@@ -1,53 +1,10 @@
-//! Numbers that one record at a time may hold: addresses, MACs, segmentation ids, keys.
+//! The index of claims, which finds a free number quickly.
 
 use std::ops::RangeInclusive;
 
 use imbl::OrdMap;
-use uuid::Uuid;
 
-use crate::{Kind, RecordRef};
-
-/// A set of numbers, such as the addresses of one subnet.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Space {
-    within: Uuid,
-    name: &'static str,
-}
-
-impl Space {
-    pub const fn global(name: &'static str) -> Self {
-        Self { within: Uuid::nil(), name }
-    }
-
-    pub fn within(owner: impl Into<Uuid>, name: &'static str) -> Self {
-        Self { within: owner.into(), name }
-    }
-
-    pub fn keys(kind: Kind) -> Self {
-        Self { within: Uuid::max(), name: kind.name }
-    }
-
-    pub fn name(self) -> &'static str {
-        self.name
-    }
-
-    pub fn claim(self, value: impl Into<u128>) -> Claim {
-        Claim { space: self, value: value.into() }
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Claim {
-    pub space: Space,
-    pub value: u128,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{} {} is held by {holder}", claim.space.name, claim.value)]
-pub struct ClaimTaken {
-    pub claim: Claim,
-    pub holder: RecordRef,
-}
+use crate::{Claim, RecordRef, Space};
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Claims {
@@ -117,31 +74,35 @@ impl Claims {
 mod tests {
     use std::collections::BTreeSet;
 
-    use rand::rngs::StdRng;
-    use rand::{Rng, SeedableRng};
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
 
     use super::*;
     use crate::{Id, Port};
 
-    #[test]
-    fn first_free_agrees_with_a_plain_search() {
-        let mut rng = StdRng::seed_from_u64(1);
-        let spaces = [Space::global("a"), Space::global("b")];
-        let (mut claims, mut held) = (Claims::default(), BTreeSet::new());
-        for base in [0, u128::MAX - 20] {
-            for _ in 0..3000 {
-                let space = spaces[rng.random_range(0..2)];
-                let claim = space.claim(base + rng.random_range(0..=20));
-                if rng.random_bool(0.7) {
-                    claims.take(claim, Id::<Port>::random().into());
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn first_free_agrees_with_a_plain_search(
+            base in prop::sample::select(&[0, u128::MAX - 8][..]),
+            steps in prop::collection::vec((0..2usize, 0..=8u128, prop::bool::weighted(0.7)), 0..60),
+        ) {
+            let spaces = [Space::global("a"), Space::global("b")];
+            let (mut claims, mut held) = (Claims::default(), BTreeSet::new());
+            for (space, value, is_taken) in steps {
+                let (space, claim) = (spaces[space], spaces[space].claim(base + value));
+                if is_taken {
+                    claims.take(claim, Id::<Port>::NIL.into());
                     held.insert(claim);
                 } else {
                     claims.release(claim);
                     held.remove(&claim);
                 }
-                let range = base + rng.random_range(0..=20)..=base + rng.random_range(0..=20);
-                let expected = range.clone().find(|&value| !held.contains(&space.claim(value)));
-                assert_eq!(claims.first_free(space, range), expected);
+                for range in (0..=8).flat_map(|first| [first, 8].map(|last| base + first..=base + last)) {
+                    let expected = range.clone().find(|&value| !held.contains(&space.claim(value)));
+                    prop_assert_eq!(claims.first_free(space, range), expected);
+                }
             }
         }
     }

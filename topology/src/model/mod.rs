@@ -2,38 +2,39 @@
 
 mod claims;
 mod flows;
-mod meter;
+mod log_position;
 mod revision;
+mod steps;
 
 use std::ops::RangeInclusive;
 
 use imbl::ordmap::DiffItem;
 use imbl::{OrdMap, OrdSet};
 
-use crate::budget::Usage;
-use crate::{Id, Kind, Link, Record, RecordRef, Stored};
+use crate::{Claim, ClaimTaken, Id, Kind, Link, Record, RecordRef, Space, Stored};
 use claims::Claims;
-pub use claims::{Claim, ClaimTaken, Space};
-use meter::Read;
-pub use meter::{Halt, Meter};
-pub use revision::{Edition, Revision};
+pub use flows::FlowUsage;
+pub use log_position::{LogPosition, Timeline};
+pub use revision::{Publication, Revision};
+use steps::Read;
+pub use steps::{Aborted, StepCounter};
 
-/// What storing or removing a record costs on a [`Meter`], besides its links and claims. A read costs one.
+/// What storing or removing a record costs on a [`StepCounter`], besides its links and claims. A read costs one.
 const STEPS_TO_WRITE: usize = 20;
 
 /// Cloning is O(1), and a clone is not affected by later changes to the original.
 ///
-/// Each method must tell the [`Meter`] what it reads, or a long write could miss a conflict.
+/// Each method must tell the [`StepCounter`] what it reads, or a long write could miss a conflict.
 #[derive(Clone, Debug, Default)]
 pub struct Model {
     /// The commit that this model shows, or that a draft started from.
-    pub edition: Edition,
+    pub edition: Publication,
     records: OrdMap<RecordRef, Stored>,
     referrers: OrdSet<(Link, RecordRef)>,
     claims: Claims,
     owned: OrdMap<(Kind, String), usize>,
     /// By project. One with none is left out.
-    flows: OrdMap<String, Usage>,
+    flows: OrdMap<String, FlowUsage>,
 }
 
 /// One record that differs between two models.
@@ -54,7 +55,7 @@ impl Model {
     }
 
     pub fn stored(&self, record: RecordRef) -> Option<&Stored> {
-        meter::note(Read::Record(record));
+        steps::note(Read::Record(record));
         self.records.get(&record)
     }
 
@@ -78,14 +79,14 @@ impl Model {
         &self,
         range: RangeInclusive<RecordRef>,
     ) -> impl DoubleEndedIterator<Item = (&RecordRef, &Stored)> {
-        meter::note(Read::Kind(range.start().kind));
-        self.records.range(range).inspect(|_| meter::spend(1))
+        steps::note(Read::Kind(range.start().kind));
+        self.records.range(range).inspect(|_| steps::spend(1))
     }
 
     /// Every record, by kind and then by id.
     pub fn iter(&self) -> impl Iterator<Item = &Stored> {
-        meter::note(Read::Everything);
-        self.records.values().inspect(|_| meter::spend(1))
+        steps::note(Read::Everything);
+        self.records.values().inspect(|_| steps::spend(1))
     }
 
     /// The records of one type that point at `target`, in the order of their ids.
@@ -95,16 +96,16 @@ impl Model {
 
     pub fn referrer_refs(&self, kind: Kind, target: Link) -> impl Iterator<Item = RecordRef> {
         let (first, last) = RecordRef::all_of(kind).into_inner();
-        meter::note(Read::Referrers(target, Some(kind)));
+        steps::note(Read::Referrers(target, Some(kind)));
         self.referrers
             .range((target, first)..=(target, last))
             .map(|&(_, record)| record)
-            .inspect(|_| meter::spend(1))
+            .inspect(|_| steps::spend(1))
     }
 
     /// The records of every kind that point at `target`.
     pub fn any_referrers(&self, target: Link) -> impl Iterator<Item = &Stored> {
-        meter::note(Read::Referrers(target, None));
+        steps::note(Read::Referrers(target, None));
         let from_first = self.referrers.range((target, RecordRef::FIRST)..);
         from_first.take_while(move |(link, _)| *link == target).filter_map(|&(_, record)| self.stored(record))
     }
@@ -112,30 +113,30 @@ impl Model {
     /// The ids of the records that point at `target`, ascending from `first`.
     pub fn referrer_ids_from<T: Record>(&self, target: Link, first: Id<T>) -> impl Iterator<Item = Id<T>> {
         let range = (target, RecordRef::from(first))..=(target, *RecordRef::all_of(T::KIND).end());
-        meter::note(Read::Referrers(target, Some(T::KIND)));
-        self.referrers.range(range).inspect(|_| meter::spend(1)).filter_map(|(_, record)| record.id())
+        steps::note(Read::Referrers(target, Some(T::KIND)));
+        self.referrers.range(range).inspect(|_| steps::spend(1)).filter_map(|(_, record)| record.id())
     }
 
     /// How many records of one kind a project has, without counting them.
     pub fn owned_by(&self, kind: Kind, project_id: &str) -> usize {
-        meter::note(Read::Owned(kind, project_id));
+        steps::note(Read::Owned(kind, project_id));
         self.owned.get(&(kind, project_id.to_owned())).copied().unwrap_or(0)
     }
 
     pub fn holder(&self, claim: Claim) -> Option<RecordRef> {
-        meter::note(Read::Claim(claim));
+        steps::note(Read::Claim(claim));
         self.claims.holder(claim)
     }
 
     /// The values claimed in `space`, ascending, with who holds each.
     pub fn claimed(&self, space: Space) -> impl Iterator<Item = (u128, RecordRef)> {
-        meter::note(Read::Space(space));
-        self.claims.within(space).inspect(|_| meter::spend(1))
+        steps::note(Read::Space(space));
+        self.claims.within(space).inspect(|_| steps::spend(1))
     }
 
     /// The lowest unclaimed value in `range`. The cost does not depend on how full the range is.
     pub fn first_free(&self, space: Space, range: RangeInclusive<u128>) -> Option<u128> {
-        meter::note(Read::Space(space));
+        steps::note(Read::Space(space));
         self.claims.first_free(space, range)
     }
 
@@ -145,7 +146,7 @@ impl Model {
         let rest = start.max(*range.start())..=*range.end();
         let free = self.claims.first_free(space, rest).or_else(|| self.claims.first_free(space, range));
         // Any free value would have done, so it matters only that this one stays free.
-        meter::note(free.map_or(Read::Space(space), |value| Read::Claim(space.claim(value))));
+        steps::note(free.map_or(Read::Space(space), |value| Read::Claim(space.claim(value))));
         free
     }
 
@@ -157,8 +158,8 @@ impl Model {
     pub fn put_stored(&mut self, record: Stored) -> Result<(), ClaimTaken> {
         let this = record.reference();
         let (links, claims) = (record.any_links(), record.any_claims());
-        meter::note(Read::Record(this));
-        meter::spend(STEPS_TO_WRITE + links.len());
+        steps::note(Read::Record(this));
+        steps::spend(STEPS_TO_WRITE + links.len());
         for &claim in &claims {
             if let Some(holder) = self.holder(claim).filter(|&holder| holder != this) {
                 return Err(ClaimTaken { claim, holder });
@@ -172,8 +173,8 @@ impl Model {
 
     pub fn remove(&mut self, record: impl Into<RecordRef>) -> Option<Stored> {
         let record = record.into();
-        meter::note(Read::Record(record));
-        meter::spend(STEPS_TO_WRITE);
+        steps::note(Read::Record(record));
+        steps::spend(STEPS_TO_WRITE);
         let old = self.records.remove(&record);
         self.recount(record.kind, old.as_ref(), None);
         self.reindex(record, old.as_ref(), &[], &[]);

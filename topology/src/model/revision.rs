@@ -11,12 +11,12 @@ pub struct Revision(pub i64);
 
 /// A revision as this server published it.
 #[derive(Clone, Debug, Default)]
-pub struct Edition {
+pub struct Publication {
     pub revision: Revision,
     superseded: Arc<OnceLock<Instant>>,
 }
 
-impl Edition {
+impl Publication {
     /// When the next was published. From this, a reader that skips ahead knows how long the oldest
     /// change that it had not seen has waited.
     pub fn superseded_at(&self) -> Option<Instant> {

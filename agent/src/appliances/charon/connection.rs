@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::time::Duration;
 
-use deuteron_topology::vpn::{DeadPeerAction, IkeVersion, Initiator, Secret, Tunnel};
+use deuteron_protocol::features::vpn::Tunnel;
+use deuteron_topology::features::vpn::{DeadPeerAction, IkeVersion, Initiator, Secret};
 use ipnet::IpNet;
 
 use super::message::Message;
@@ -165,7 +166,7 @@ fn renewal(lifetime: u32) -> u32 {
 #[cfg(test)]
 mod tests {
     use deuteron_topology::Id;
-    use deuteron_topology::vpn::VpnPeer;
+    use deuteron_topology::features::vpn::VpnPeer;
 
     use super::*;
 

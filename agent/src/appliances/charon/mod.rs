@@ -12,11 +12,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use deuteron_topology::appliance::{ApplianceStatus, Program};
-use deuteron_topology::vpn::Tunnel;
+use deuteron_protocol::appliance::ApplianceStatus;
+use deuteron_topology::features::vpn::STRONGSWAN;
+
+use deuteron_protocol::features::vpn::Tunnel;
 use tokio::time::{Instant, sleep};
 
-use super::daemon::{Daemon, PATIENCE, POLL_INTERVAL};
+use super::daemon::{Daemon, POLL_INTERVAL, TIMEOUT};
 use super::site::Site;
 use crate::ApplianceSettings;
 use associations::Associations;
@@ -48,11 +50,7 @@ struct Reading {
 
 impl Charon {
     pub fn new(settings: &ApplianceSettings) -> Self {
-        Self {
-            daemon: Daemon::new(Program::Strongswan, settings),
-            failed_start: None,
-            next_attempts: BTreeMap::new(),
-        }
+        Self { daemon: Daemon::new(STRONGSWAN, settings), failed_start: None, next_attempts: BTreeMap::new() }
     }
 
     /// With no tunnels, the caller has stopped it.
@@ -99,7 +97,7 @@ impl Charon {
         // charon would not start if another process has got the number in it since.
         _ = std::fs::remove_file(site.folder.join(config::PID_FILE));
         self.daemon.start(site, &[], &[("STRONGSWAN_CONF", &format!("/run/{}", config::FILE))]).await?;
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + TIMEOUT;
         while Reading::take(site).await.is_err() && Instant::now() < deadline {
             if !self.daemon.is_running(site).await? {
                 let output = self.daemon.output();

@@ -6,7 +6,7 @@ use tokio::net::UnixStream;
 use tokio::time::timeout;
 
 use super::message::{Message, put_name, take_name};
-use crate::appliances::daemon::PATIENCE;
+use crate::appliances::daemon::TIMEOUT;
 
 const REQUEST: u8 = 0;
 const RESPONSE: u8 = 1;
@@ -51,7 +51,7 @@ impl Vici {
                 }
             }
         };
-        timeout(PATIENCE, exchange).await?
+        timeout(TIMEOUT, exchange).await?
     }
 
     async fn receive(&mut self) -> Result<(u8, Message)> {

@@ -4,10 +4,11 @@
 use std::collections::BTreeSet;
 use std::net::{IpAddr, SocketAddr};
 
+use deuteron_protocol::appliance::ApplianceNetwork;
+use deuteron_protocol::features::load_balancer::Proxy;
 use deuteron_topology::Id;
-use deuteron_topology::appliance::ApplianceNetwork;
-use deuteron_topology::balancer::{
-    Algorithm, BalancedProtocol, HealthCheck, HealthMonitor, Listener, Member, PersistenceKind, Pool, Proxy,
+use deuteron_topology::features::load_balancer::{
+    Algorithm, BalancedProtocol, HealthCheck, HealthMonitor, Listener, Member, PersistenceKind, Pool,
 };
 
 use super::text::{Lines, Word, host, milliseconds};
@@ -95,7 +96,7 @@ impl<'a> Backend<'a> {
 }
 
 fn balance(pool: &Pool) -> &'static [&'static str] {
-    match if pool.goes_by_source() { Algorithm::SourceIp } else { pool.algorithm } {
+    match if pool.hashes_source_ip() { Algorithm::SourceIp } else { pool.algorithm } {
         Algorithm::RoundRobin => &["balance roundrobin"],
         Algorithm::LeastConnections => &["balance leastconn"],
         Algorithm::SourceIp => &["balance source", "hash-type consistent"],

@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
+use deuteron_protocol::features::load_balancer::Proxy;
 use deuteron_topology::Id;
-use deuteron_topology::balancer::{HealthMonitor, Member, Proxy};
+use deuteron_topology::features::load_balancer::{HealthMonitor, Member};
 use uuid::Uuid;
 
 use super::backends::{members_of, monitors};

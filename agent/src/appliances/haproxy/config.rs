@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use deuteron_topology::appliance::ApplianceNetwork;
-use deuteron_topology::balancer::{BalancedProtocol, ForwardedHeader, Listener, Proxy};
+use deuteron_protocol::appliance::ApplianceNetwork;
+use deuteron_protocol::features::load_balancer::Proxy;
+use deuteron_topology::features::load_balancer::{BalancedProtocol, ForwardedHeader, Listener};
 
 use super::backends::{self, Backend, members_of, monitors};
 use super::text::{Lines, milliseconds};
@@ -61,7 +62,7 @@ fn global(lines: &mut Lines, Account { user, group }: Account) {
     lines.add(format_args!("gid {group}"));
     lines.add(format_args!("chroot /run/{JAIL}"));
     lines.add("nbthread 1");
-    lines.add(format_args!("maxconn {}", Proxy::MOST_CONNECTIONS));
+    lines.add(format_args!("maxconn {}", Proxy::MAX_CONNECTIONS));
     lines.add("no strict-limits");
     lines.add("localpeer local");
     // Spares loading every authority's certificate for a client that is never used.

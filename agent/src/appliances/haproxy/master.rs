@@ -5,7 +5,7 @@ use nix::unistd::Pid;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::timeout;
 
-use crate::appliances::daemon::PATIENCE;
+use crate::appliances::daemon::TIMEOUT;
 use crate::appliances::site::Site;
 
 pub const SOCKET: &str = "haproxy.master";
@@ -45,7 +45,7 @@ pub async fn reload(site: &Site) -> Result<()> {
     let mut socket = site.connect(SOCKET).await?;
     socket.write_all(b"reload\n").await?;
     // The master hangs up in one way or another as it replaces itself.
-    _ = timeout(PATIENCE, socket.read(&mut [0])).await;
+    _ = timeout(TIMEOUT, socket.read(&mut [0])).await;
     Ok(())
 }
 
@@ -67,5 +67,5 @@ async fn ask(site: &Site, command: &str) -> Result<String> {
         socket.take(MAX_ANSWER_BYTES).read_to_string(&mut answer).await?;
         Ok(answer)
     };
-    timeout(PATIENCE, exchange).await?
+    timeout(TIMEOUT, exchange).await?
 }

@@ -17,12 +17,14 @@ use std::fs;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
-use deuteron_topology::appliance::{AppliancePlan, ApplianceStatus, Program, Work};
-use deuteron_topology::balancer::Proxy;
+use deuteron_protocol::appliance::{AppliancePlan, ApplianceStatus, Work};
+use deuteron_topology::features::load_balancer::HAPROXY;
+
+use deuteron_protocol::features::load_balancer::Proxy;
 use nix::unistd::User;
 use tokio::time::{Instant, sleep};
 
-use super::daemon::{Daemon, PATIENCE, POLL_INTERVAL};
+use super::daemon::{Daemon, POLL_INTERVAL, TIMEOUT};
 use super::site::Site;
 use crate::ApplianceSettings;
 use checks::Checks;
@@ -59,7 +61,7 @@ struct Attempt {
 
 impl Haproxy {
     pub fn new(settings: &ApplianceSettings) -> Self {
-        let daemon = Daemon::new(Program::Haproxy, settings);
+        let daemon = Daemon::new(HAPROXY, settings);
         Self { daemon, wanted: None, attempt: None, checks: None, traffic: Traffic::default() }
     }
 
@@ -145,7 +147,7 @@ impl Haproxy {
                 .start(site, &["-W", "-db", "-m", MAX_MEGABYTES, "-S", &socket, "-f", &file], &[])
                 .await?;
         }
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + TIMEOUT;
         loop {
             sleep(POLL_INTERVAL).await;
             if master::digest(site).await.is_ok_and(|digest| digest == config.digest) {

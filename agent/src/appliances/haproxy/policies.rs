@@ -1,8 +1,11 @@
 //! L7 policies. HAProxy picks a backend only after all its other rules, whatever their order. So the first
 //! policy that matches is noted in a variable, and each action asks only for that.
 
+use deuteron_protocol::features::load_balancer::Proxy;
 use deuteron_topology::Id;
-use deuteron_topology::balancer::{Comparison, L7Action, L7Policy, L7Rule, L7Subject, Listener, Pool, Proxy};
+use deuteron_topology::features::load_balancer::{
+    Comparison, L7Action, L7Policy, L7Rule, L7Subject, Listener, Pool,
+};
 
 use super::text::{Lines, Word};
 

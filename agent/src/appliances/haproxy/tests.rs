@@ -3,8 +3,11 @@
 use std::io::Write;
 use std::process::Command;
 
-use deuteron_topology::appliance::{ApplianceNetwork, Program};
-use deuteron_topology::balancer::*;
+use deuteron_protocol::appliance::ApplianceNetwork;
+use deuteron_protocol::features::load_balancer::Proxy;
+use deuteron_topology::features::load_balancer::HAPROXY;
+
+use deuteron_topology::features::load_balancer::*;
 use deuteron_topology::{Id, Mac, Meta};
 
 use super::checks::{Checks, state_file};
@@ -106,10 +109,10 @@ fn add_listener(proxy: &mut Proxy, protocol: BalancedProtocol, pool: Id<Pool>) -
         port,
         default_pool: Some(pool),
         allowed_cidrs: Some(["192.0.2.0/24", "2001:db8::/32"].map(|it| it.parse().unwrap()).into()),
-        proxying: Proxying {
+        proxying: ProxyOptions {
             connection_limit: 10,
             insert_headers: headers.map(|it| (it, true)).into(),
-            ..Proxying::default()
+            ..ProxyOptions::default()
         },
     });
     id
@@ -184,7 +187,7 @@ fn check(proxy: &Proxy) -> Result<(), String> {
     let mut file = tempfile::NamedTempFile::new().unwrap();
     let text = text_of(proxy).unwrap().replace(" /run/", &format!(" {}/", folder.path().display()));
     file.write_all(text.as_bytes()).unwrap();
-    let haproxy = installed_programs().remove(&Program::Haproxy).expect("this test needs haproxy");
+    let haproxy = installed_programs().remove(&HAPROXY).expect("this test needs haproxy");
     let output = Command::new(haproxy).args(["-c", "-dW", "-f"]).arg(file.path()).output().unwrap();
     if output.status.success() { Ok(()) } else { Err(String::from_utf8_lossy(&output.stderr).into_owned()) }
 }

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::fs;
 
-use deuteron_topology::balancer::{Counters, Listener};
+use deuteron_protocol::features::load_balancer::Counters;
+use deuteron_topology::features::load_balancer::Listener;
 use nix::unistd::Pid;
 use uuid::Uuid;
 

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use deuteron_topology::Caller;
+use deuteron_protocol::LocalPort;
 use deuteron_topology::dns::{Host, generated_address, generated_name, relative};
 use hickory_proto::op::{Edns, Message, MessageType, Metadata, OpCode, Query, ResponseCode};
 use hickory_proto::rr::rdata::PTR;
@@ -57,7 +57,7 @@ pub fn reply(request: &Message, code: ResponseCode) -> Message {
 }
 
 /// Every record of the name, if the caller can see it.
-fn lookup(directory: &Directory, caller: &Caller, query: &Query, name: &str) -> Option<Vec<RData>> {
+fn lookup(directory: &Directory, caller: &LocalPort, query: &Query, name: &str) -> Option<Vec<RData>> {
     let cloud_domain = &*directory.dns_domain;
     let reversed = query.name.parse_arpa_name().ok().filter(|net| net.prefix_len() == net.max_prefix_len());
     let among = |counts: &dyn Fn(&Host) -> bool| {
@@ -99,8 +99,9 @@ fn name_of(zone: &Zone, address: IpAddr, own_domain: &str, cloud_domain: &str) -
 
 #[cfg(test)]
 mod tests {
+    use deuteron_protocol::ZoneUpdate;
+    use deuteron_topology::Id;
     use deuteron_topology::dns::ZoneId;
-    use deuteron_topology::{Id, ZoneUpdate};
 
     use super::*;
 
@@ -117,7 +118,7 @@ mod tests {
         directory.follow_names(ZoneUpdate { zone, is_whole: true, hosts: hosts.into() });
         let resolve = |project: &str, name| {
             let (port, (device_id, addresses)) = (Id::random(), Default::default());
-            let caller = Caller {
+            let caller = LocalPort {
                 port,
                 device_id,
                 project_id: project.into(),

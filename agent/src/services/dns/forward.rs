@@ -10,7 +10,7 @@ use tokio::time::timeout;
 
 use super::{MAX_DATAGRAM, Transport, read_frame, write_frame};
 
-const PATIENCE: Duration = Duration::from_secs(2);
+const TIMEOUT: Duration = Duration::from_secs(2);
 const MAX_RECEIVED: usize = 4096;
 
 /// The first answer of any resolver, byte for byte but for its id.
@@ -27,7 +27,7 @@ pub async fn ask(resolvers: &[SocketAddr], request: &Message, transport: Transpo
     }
     let bytes = question.to_vec().ok()?;
     for &resolver in resolvers {
-        if let Ok(Ok(mut answer)) = timeout(PATIENCE, exchange(resolver, &bytes, transport)).await
+        if let Ok(Ok(mut answer)) = timeout(TIMEOUT, exchange(resolver, &bytes, transport)).await
             && Message::from_vec(&answer).is_ok_and(|answer| answers(&answer, &question))
         {
             answer[..2].copy_from_slice(&request.metadata.id.to_be_bytes());

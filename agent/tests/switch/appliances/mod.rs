@@ -11,10 +11,11 @@ use std::process::Command;
 use std::time::Duration;
 
 use deuteron_agent::{ApplianceSettings, Settings, installed_programs};
-use deuteron_topology::appliance::{
+use deuteron_protocol::appliance::{
     ApplianceNetwork, AppliancePlan, ApplianceRoute, ApplianceStatus, ApplianceStatuses,
 };
-use deuteron_topology::{AgentMessage, Appliance, Datapath, Id, Mac, ServerMessage, ServiceUpdate};
+use deuteron_protocol::{AgentMessage, ServerMessage, ServiceUpdate};
+use deuteron_topology::{Appliance, Datapath, Id, Mac};
 use nix::sched::{CloneFlags, unshare};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
@@ -118,7 +119,7 @@ impl Node {
             Settings { appliances: Some(own), datapath: Some(Datapath::Netdev), ..server.settings(&ovs) };
         let agent = Some(Agent::start(&settings));
         let (session, report) = server.accept().await;
-        assert_eq!(report.facts.abilities.programs.len(), 2, "this test needs haproxy and strongSwan");
+        assert_eq!(report.facts.capabilities.programs.len(), 2, "this test needs haproxy and strongSwan");
         controllers_set(&ovs, &server).await;
         ovs.run("ovs-ofctl add-flow br-int actions=normal");
         shell(&format!(

@@ -8,8 +8,9 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
 use std::time::Duration;
 
-use deuteron_topology::appliance::{AppliancePlan, Work};
-use deuteron_topology::balancer::*;
+use deuteron_protocol::appliance::{AppliancePlan, Work};
+use deuteron_protocol::features::load_balancer::{Counters, Proxy};
+use deuteron_topology::features::load_balancer::*;
 use deuteron_topology::{Appliance, Id, Meta};
 use nix::sys::signal::Signal;
 
@@ -104,7 +105,7 @@ impl Balancer {
             port: 80,
             default_pool: Some(pool),
             allowed_cidrs: None,
-            proxying: Proxying::default(),
+            proxying: ProxyOptions::default(),
         });
         balancer
     }

@@ -6,8 +6,10 @@ use std::net::IpAddr;
 use std::os::unix::fs::PermissionsExt;
 use std::sync::Mutex;
 
-use deuteron_topology::appliance::{AppliancePlan, Program, Work};
-use deuteron_topology::vpn::*;
+use deuteron_protocol::appliance::{AppliancePlan, Work};
+use deuteron_protocol::features::vpn::Tunnel;
+use deuteron_topology::features::vpn::STRONGSWAN;
+use deuteron_topology::features::vpn::*;
 use deuteron_topology::{Appliance, Id};
 use ipnet::IpNet;
 use nix::sys::signal::Signal;
@@ -318,7 +320,7 @@ fn a_missing_or_broken_program_is_reported() {
     sealed(async || {
         let (mut node, sites) = (Node::start().await, Sites::new(IkeVersion::V2));
         for (program, problem) in [(None, "has no strongSwan"), (Some("/bin/false"), "ended as it started")] {
-            let programs = program.map(|path| (Program::Strongswan, path.into()));
+            let programs = program.map(|path| (STRONGSWAN, path.into()));
             node.settings.appliances.as_mut().unwrap().programs = programs.into_iter().collect();
             node.start_agent().await;
             node.assign(true, vec![sites.plan(0)]).await;

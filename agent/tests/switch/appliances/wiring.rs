@@ -1,7 +1,8 @@
 //! An appliance's namespace and port, whatever runs there.
 
-use deuteron_topology::appliance::{ApplianceNetwork, AppliancePlan, ApplianceRoute, Work};
-use deuteron_topology::{AgentMessage, Id};
+use deuteron_protocol::AgentMessage;
+use deuteron_protocol::appliance::{ApplianceNetwork, AppliancePlan, ApplianceRoute, Work};
+use deuteron_topology::Id;
 
 use super::{Node, network, route, sealed, shell, succeeds};
 use crate::guest;

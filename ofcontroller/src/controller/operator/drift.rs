@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, VecDeque};
 
-use deuteron_topology::{DatapathId, NodeReport};
+use deuteron_protocol::{DatapathId, NodeReport};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -10,9 +10,9 @@ use super::{Error, Operator, Place, visit_all};
 use crate::compiler::{Edits, Item};
 use crate::controller::Controller;
 
-const MOST_REPAIRS: usize = 256;
+const MAX_REPAIRS: usize = 256;
 /// Of each sign, in one repair.
-const MOST_LINES: usize = 10;
+const MAX_LINES: usize = 10;
 
 /// How one bridge differs from what is wanted. Flows, meters and groups are in the syntax of `ovs-ofctl`.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -77,9 +77,9 @@ impl Controller {
         let Some((node, bridge)) = names.filter(|_| !edits.is_empty()) else { return };
         let (restored, removed) = (edits.add.len(), edits.remove.len() + edits.overwritten.len());
         tracing::warn!(node, bridge, restored, removed, "repaired drift; see `deuteron ofctl repairs`");
-        let found = Difference::new(node, bridge, edits, MOST_LINES);
+        let found = Difference::new(node, bridge, edits, MAX_LINES);
         let RepairLog { recent, counts } = &mut self.repairs;
-        if recent.repairs.len() == MOST_REPAIRS {
+        if recent.repairs.len() == MAX_REPAIRS {
             recent.repairs.pop_front();
         }
         recent.repairs.push_back(Repair { at: Timestamp::now(), restored, removed, found });

@@ -4,7 +4,8 @@ use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
 
 use deuteron_openflow::Message;
-use deuteron_topology::{Bridge, Id, Node};
+use deuteron_protocol::Bridge;
+use deuteron_topology::{Id, Node};
 use tokio::sync::broadcast::error::RecvError;
 use tokio::time::{Instant, timeout_at};
 

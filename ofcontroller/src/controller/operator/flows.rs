@@ -93,7 +93,7 @@ impl Operator {
         let mut selector: Selector = options.filter.parse()?;
         // A search by name visits every record, which the controller must not wait for.
         let model = self.ask(|controller| Ok(controller.compiler.model().clone())).await?;
-        let record = model.find(record, KINDS, |_| true)?;
+        let record = model.find(record, &KINDS, |_| true)?;
         let reference = record.reference();
         selector.filter.cookie = Cookie::of(reference.kind, record.any_key()).0;
         selector.filter.cookie_mask = u64::MAX;

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use deuteron_openflow::{FlowFilter, MultipartReply, MultipartRequest, Usage};
-use deuteron_topology::Bridge;
+use deuteron_protocol::Bridge;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
@@ -17,7 +17,7 @@ use crate::pipeline::{Drop, Table, punt};
 use crate::switch::SessionError;
 
 /// A switch that has not answered by then is left out of this scrape.
-const PATIENCE: Duration = Duration::from_secs(3);
+const TIMEOUT: Duration = Duration::from_secs(3);
 
 /// What one node's meters have kept from the controller. A meter goes with its port, and its count stays here.
 #[derive(Default)]
@@ -48,7 +48,7 @@ impl Operator {
     }
 
     pub async fn metrics(&self) -> Result<Registry, Error> {
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + TIMEOUT;
         // One scrape at a time, which keeps the meters' readings in order.
         let mut metered = self.metered.lock().await;
         let (mut registry, integration_bridges) = (self.ask_now(|controller| {

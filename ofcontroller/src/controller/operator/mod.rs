@@ -15,7 +15,8 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use deuteron_openflow::ParseError;
-use deuteron_topology::{BridgeReport, Confirmed, LookupError, Node, NodeReport};
+use deuteron_protocol::{BridgeReport, Confirmed, NodeReport};
+use deuteron_topology::{LookupError, Node};
 use futures_util::{StreamExt, stream};
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Mutex, mpsc, oneshot};
@@ -36,7 +37,7 @@ pub(super) use sync::Waiter;
 pub use view::{BridgeView, Entry, Listing, PortDetail, SwitchDetail};
 
 /// How many bridges one question reads at a time.
-const MOST_VISITS: usize = 64;
+const MAX_VISITS: usize = 64;
 
 pub(super) struct Question {
     /// Whether it waits until every write that was acknowledged before it has been compiled.
@@ -180,7 +181,7 @@ async fn visit_all<T, F: Future<Output = Result<T, Error>>>(
         let visit = view.map(&visit);
         visits.push(async move { (node, bridge, async { visit?.await }.await) });
     }
-    let mut visited: Vec<_> = stream::iter(visits).buffer_unordered(MOST_VISITS).collect().await;
+    let mut visited: Vec<_> = stream::iter(visits).buffer_unordered(MAX_VISITS).collect().await;
     visited.sort_by(|a, b| (&a.0, &a.1).cmp(&(&b.0, &b.1)));
     visited
 }

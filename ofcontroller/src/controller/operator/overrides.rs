@@ -10,7 +10,7 @@ use crate::controller::Controller;
 use crate::pipeline::{self, conntrack};
 
 /// On all bridges together.
-const MOST_OVERRIDES: usize = 256;
+const MAX_OVERRIDES: usize = 256;
 
 /// Its serde form is the body that sets an override.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -152,9 +152,9 @@ impl Controller {
     ) -> Result<OverrideChange, Error> {
         let is_undone = |_: &OverrideEntry, on: &BridgeId, older: &Override| matches!(older, Override::Add(flow) if *on == bridge && effect.displaces_flow(flow));
         let is_needed = displaced > 0 || matches!(effect, Override::Add(_));
-        if is_needed && self.overrides.all.len() >= MOST_OVERRIDES {
+        if is_needed && self.overrides.all.len() >= MAX_OVERRIDES {
             return Err(Error::BadOverride(format!(
-                "there are {MOST_OVERRIDES} overrides already; clear some"
+                "there are {MAX_OVERRIDES} overrides already; clear some"
             )));
         }
         let cleared = self.take_overrides(is_undone);

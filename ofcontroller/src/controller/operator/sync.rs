@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use deuteron_topology::{Confirmed, DatapathId, NodeReport};
+use deuteron_protocol::{Confirmed, DatapathId, NodeReport};
 use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
 use tokio::time::Instant;
@@ -12,7 +12,7 @@ use crate::controller::{Controller, Generation};
 
 const LONGEST_WAIT: Duration = Duration::from_secs(600);
 /// Further callers are told at once how things stand.
-const MOST_WAITERS: usize = 1024;
+const MAX_WAITERS: usize = 1024;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Synchronised {
@@ -33,7 +33,7 @@ impl Operator {
     pub async fn synchronise(&self, patience: Duration) -> Result<Synchronised, Error> {
         let (answer, answered) = oneshot::channel();
         self.change(move |controller| {
-            let has_room = controller.waiters.len() < MOST_WAITERS;
+            let has_room = controller.waiters.len() < MAX_WAITERS;
             let deadline =
                 Instant::now() + if has_room { patience.min(LONGEST_WAIT) } else { Duration::ZERO };
             let late = controller.bridges.behind().map(|(datapath, _)| datapath).collect();

@@ -1,7 +1,7 @@
 //! Reads for a trace the bridges that its packet reaches, and no others.
 
 use deuteron_openflow::{FlowFilter, MultipartReply, MultipartRequest};
-use deuteron_topology::Bridge;
+use deuteron_protocol::Bridge;
 use futures_util::future::join_all;
 
 use super::{Error, Operator};
@@ -12,7 +12,7 @@ use crate::trace::frames::{self, Batch, Outcomes};
 use crate::trace::{self, Request, Scene, Sight, Switch, Trace};
 
 /// Only a frame for an unknown MAC, which is flooded, comes near this.
-const MOST_BRIDGES: usize = 48;
+const MAX_BRIDGES: usize = 48;
 
 impl Operator {
     pub async fn trace(&self, request: Request, sight: Sight) -> Result<Trace, trace::Error> {
@@ -49,8 +49,8 @@ impl Operator {
             if wanted.is_empty() {
                 return Ok((scene, outcome));
             }
-            if scene.switches.len() + wanted.len() > MOST_BRIDGES {
-                return Err(unavailable(format!("the packet spreads to more than {MOST_BRIDGES} bridges")));
+            if scene.switches.len() + wanted.len() > MAX_BRIDGES {
+                return Err(unavailable(format!("the packet spreads to more than {MAX_BRIDGES} bridges")));
             }
             let is_tenants = !scene.sight.is_operator();
             let readings =

@@ -3,8 +3,10 @@
 use std::collections::BTreeSet;
 
 use deuteron_openflow::FlowFilter;
-use deuteron_topology::balancer::{Counters, Listener};
-use deuteron_topology::{Bridge, Id, Scope};
+use deuteron_protocol::Bridge;
+use deuteron_protocol::features::load_balancer::Counters;
+use deuteron_topology::features::load_balancer::Listener;
+use deuteron_topology::{Id, Scope};
 
 use super::{Operator, visit_all};
 use crate::compiler::Cookie;

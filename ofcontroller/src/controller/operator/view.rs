@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use deuteron_openflow::{MultipartReply, MultipartRequest, PortDesc, Usage};
-use deuteron_topology::{Attachment, DatapathId, Mac};
+use deuteron_protocol::{Attachment, DatapathId};
+use deuteron_topology::Mac;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncRead, AsyncWrite};
 

@@ -8,13 +8,15 @@ use std::mem;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use deuteron_openflow::{Action, EncodedFlow, Field, Flow, Match, Subfield};
-use deuteron_topology::balancer::{Listener, LoadBalancer, Member, Pool};
-use deuteron_topology::firewall::FirewallPolicy;
-use deuteron_topology::vpn::SiteConnection;
+use deuteron_protocol::Bridge;
+use deuteron_topology::features::firewall::FirewallGroup;
+use deuteron_topology::features::firewall::FirewallPolicy;
+use deuteron_topology::features::load_balancer::{Listener, LoadBalancer, Member, Pool};
+use deuteron_topology::features::port_forwarding::PortForwarding;
+use deuteron_topology::features::vpn::SiteConnection;
 use deuteron_topology::{
-    AddressGroup, Appliance, Bridge, Direction, FirewallGroup, FloatingIp, Id, Model, Network, Node, Port,
-    PortForwarding, QuickMap, Record, RecordRef, Router, Scope, SecurityGroup, SecurityRule, Space, Stored,
-    address_number,
+    AddressGroup, Appliance, Direction, FastMap, FloatingIp, Id, Model, Network, Node, Port, Record,
+    RecordRef, Router, Scope, SecurityGroup, SecurityRule, Space, Stored, address_number,
 };
 
 use crate::compiler::{BridgeId, Cookie};
@@ -79,7 +81,7 @@ pub(super) struct Gates<'a> {
     node: Id<Node>,
     bridge: &'a Bridge,
     /// A record's flows in a table are closed if they overlap any of these matches.
-    closed: QuickMap<(u64, u8), Vec<Match>>,
+    closed: FastMap<(u64, u8), Vec<Match>>,
     /// The node's own missing flows, by table. All that their packets would meet instead is closed.
     shadows: BTreeMap<u8, Vec<Flow>>,
     /// Tables in which one of those was a drop. A packet that meets no flow there goes on, so the node's own
@@ -283,7 +285,7 @@ impl<'a> Gates<'a> {
         if lack.0.is_none() {
             self.stop_unknown_unicast(port.network);
         }
-        let slot = port.placements().find(|placement| placement.node == self.node)?.slot;
+        let slot = port.node_bindings().find(|node_binding| node_binding.node == self.node)?.slot;
         self.failed.insert(port.id.into());
         if is_unjudged {
             self.failed.extend(firewall.map(RecordRef::from));
@@ -308,7 +310,7 @@ impl<'a> Gates<'a> {
     }
 
     fn stop_guest(&mut self, port: &Port) -> Option<()> {
-        port.placements().find(|placement| placement.node == self.node)?;
+        port.node_bindings().find(|node_binding| node_binding.node == self.node)?;
         self.failed.insert(port.id.into());
         self.close_all(port, &[Classify, Output]);
         Some(())

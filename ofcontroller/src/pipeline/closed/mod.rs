@@ -8,7 +8,8 @@ mod gates;
 use std::collections::{BTreeMap, BTreeSet};
 
 use deuteron_openflow::{Action, EncodedFlow, ErrorCode};
-use deuteron_topology::{Bridge, Model, RecordRef};
+use deuteron_protocol::Bridge;
+use deuteron_topology::{Model, RecordRef};
 
 use crate::compiler::{BridgeId, Cookie, Edits, Item, ItemKey, Program};
 use gates::Gates;

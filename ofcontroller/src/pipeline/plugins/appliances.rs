@@ -12,7 +12,12 @@ pub fn register(rules: &mut Rules) {
 }
 
 fn appliance(view: &View, appliance: &Appliance, out: &mut Output) -> Option<()> {
-    let placement = view.get(appliance.port)?.placement()?;
-    out.br_int(Scope::of(placement.node)).flow(Table::Groups, 150, at_slot(placement.slot), [raise(ALLOWED)]);
+    let node_binding = view.get(appliance.port)?.node_binding()?;
+    out.br_int(Scope::of(node_binding.node)).flow(
+        Table::Groups,
+        150,
+        at_slot(node_binding.slot),
+        [raise(ALLOWED)],
+    );
     Some(())
 }

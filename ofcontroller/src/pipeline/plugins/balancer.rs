@@ -9,10 +9,12 @@ use std::net::IpAddr;
 use deuteron_openflow::{
     Action, Field, FlowStats, HashFields, Multipath, MultipathAlgorithm, Subfield, ct_state,
 };
-use deuteron_topology::balancer::{Counters, Listener, LoadBalancer, Member, Pool};
+use deuteron_protocol::features::load_balancer::Counters;
+use deuteron_topology::features::firewall::FirewallGroup;
+use deuteron_topology::features::load_balancer::{Listener, LoadBalancer, Member, Pool};
 use deuteron_topology::{
-    Appliance, Family, FirewallGroup, FloatingIp, Id, Network, Node, Port, PortRange, QuickMap, Router,
-    Scope, Subnet, address_number,
+    Appliance, Family, FastMap, FloatingIp, Id, Network, Node, Port, PortRange, Router, Scope, Subnet,
+    address_number,
 };
 
 use super::shares::{Shares, takers};
@@ -200,7 +202,7 @@ fn pool(view: &View, pool: &Pool, out: &mut Output) -> Option<()> {
 }
 
 fn choose(pool: &Pool, takers: &[&Member], page: &mut Page) {
-    let (fields, shares) = match pool.goes_by_source() {
+    let (fields, shares) = match pool.hashes_source_ip() {
         true => (HashFields::NwSrc, Shares::stable(takers)),
         false => (HashFields::SymmetricL3L4Udp, Shares::by_weight(takers)),
     };
@@ -236,7 +238,7 @@ fn spare_floating_ips(
     members: &[&Member],
     out: &mut Output,
 ) -> Option<()> {
-    let mut ports = QuickMap::<IpAddr, Vec<u16>>::default();
+    let mut ports = FastMap::<IpAddr, Vec<u16>>::default();
     for member in members.iter().filter(|member| member.is_in_service()) {
         ports.entry(member.address).or_default().push(member.port);
     }
@@ -347,7 +349,7 @@ fn router(view: &View, router: &Router, out: &mut Output) -> Option<()> {
         let leaving = in_router(router.key).flagged(OUTWARD).flagged(AT_GATEWAY);
         let (unknown, search) =
             (leaving.unflagged(SEARCHED).unflagged(RESTORED), search_once([Tag::of(router)].into_iter()));
-        out.br_int(Router::gateway_duties(router.id)).flow(Table::Exit, 360, unknown, search);
+        out.br_int(Router::gateway_scope(router.id)).flow(Table::Exit, 360, unknown, search);
         Some(())
     })
 }

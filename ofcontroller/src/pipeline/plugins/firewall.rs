@@ -5,7 +5,8 @@
 use std::net::IpAddr;
 
 use deuteron_openflow::{Action, Field, Match};
-use deuteron_topology::{Direction, Family, FirewallGroup, Network, Node, Port, Router, Scope, service};
+use deuteron_topology::features::firewall::FirewallGroup;
+use deuteron_topology::{Direction, Family, Network, Node, Port, Router, Scope, service};
 
 use super::{Hook, firewall_policy};
 use crate::compiler::{Output, Page, Rules, View};
@@ -75,9 +76,9 @@ fn port(view: &View, port: &Port, out: &mut Output) -> Option<()> {
     if let Some(router) = port.interface_of() {
         return interface(view, view.get(router)?, port, group, out);
     }
-    let placement = port.placement()?;
-    let mut page = out.br_int(Scope::of(placement.node));
-    screen(&mut page, (Table::PortFirewall, 110), at_slot(placement.slot), ask(group).into());
+    let node_binding = port.node_binding()?;
+    let mut page = out.br_int(Scope::of(node_binding.node));
+    screen(&mut page, (Table::PortFirewall, 110), at_slot(node_binding.slot), ask(group).into());
     Some(())
 }
 
@@ -109,7 +110,7 @@ fn interface(
             page.flow(Table::Switch, 260, between, Drop::Firewall.actions());
         }
     }
-    if network.has_wire() {
+    if network.is_provider() {
         // Over a wire, routers send from their node's MAC, which does not tell them apart.
         let groups = interfaces.iter().filter_map(|it| view.get(it.attached.get::<FirewallGroup>()?));
         let routed = received().masked(Field::EthSrc, service::MAC, NODE_MACS);

@@ -10,7 +10,7 @@
 use std::collections::BTreeSet;
 
 use deuteron_openflow::{Action, Field, Match, Subfield};
-use deuteron_topology::firewall::{Addresses, FirewallAction, FirewallPolicy, FirewallRule};
+use deuteron_topology::features::firewall::{Addresses, FirewallAction, FirewallPolicy, FirewallRule};
 use deuteron_topology::{Family, IpProtocol, PortRange, Scope};
 
 use crate::compiler::{Output, Page, Rules, View};

@@ -1,8 +1,9 @@
 //! Packet logs. Verdicts go to the controller, through a meter that each group has on each node.
 
 use deuteron_openflow::{Action, Match, ct_state};
-use deuteron_topology::log::{Log, Logged};
-use deuteron_topology::{FirewallGroup, Id, Link, Port, Record, Scope, SecurityGroup};
+use deuteron_topology::features::firewall::FirewallGroup;
+use deuteron_topology::features::packet_log::{Log, LogSettings, LoggedResource};
+use deuteron_topology::{Id, Link, Port, Record, Scope, SecurityGroup};
 
 use super::Hook;
 use crate::compiler::{Output, Page, Rules, View};
@@ -33,12 +34,12 @@ fn log(view: &View, log: &Log, out: &mut Output) -> Option<()> {
         None => None,
     };
     match log.logged {
-        Logged::SecurityGroup => {
+        LoggedResource::SecurityGroup => {
             for group in groups(view, log, port.map(|port| port.security.groups.iter().copied().collect())) {
                 Watch::of(view, log, (group, port), out)?.security_group(group);
             }
         }
-        Logged::FirewallGroup => {
+        LoggedResource::FirewallGroup => {
             for group in groups(view, log, port.map(|port| port.attached.get().into_iter().collect())) {
                 Watch::of(view, log, (group, port), out)?.firewall_group(group);
             }
@@ -66,14 +67,16 @@ impl<'a> Watch<'a> {
             Some(port) if port.interface_of().is_some() => {
                 (Scope::of(port.network), on_network(view.get(port.network)?.key), 1)
             }
-            Some(port) => (Scope::of(port.node()?), at_slot(port.placement()?.slot), 2),
+            Some(port) => (Scope::of(port.node()?), at_slot(port.node_binding()?.slot), 2),
         };
         // A log of one port has a meter of its own.
         let (mut page, meter) =
             (out.br_int(scope), if port.is_some() { Tag::of(log) } else { Tag::of(group) });
         let share = punt::Share::of(&log.meta.project_id);
-        let send =
-            punt::through(&mut page, share, meter.0, (view.settings.log_rate, view.settings.log_burst));
+        let send = punt::through(&mut page, share, meter.0, {
+            let LogSettings { rate, burst } = view.settings.features.get();
+            (rate, burst)
+        });
         let report = vec![Action::load(REASON, Punt::Logged as u8), send];
         Some(Self { log, page, packets: packets.unicast().unflagged(REVERSED), report, rank })
     }

@@ -3,7 +3,8 @@
 use std::net::IpAddr;
 
 use deuteron_openflow::{Action, Field};
-use deuteron_topology::{Family, FloatingIp, PortForwarding, Router, Scope};
+use deuteron_topology::features::port_forwarding::PortForwarding;
+use deuteron_topology::{Family, FloatingIp, Router, Scope};
 
 use super::steering::{Front, Target, look_up};
 use crate::compiler::{Output, Rules, View};
@@ -21,7 +22,7 @@ fn floating_ip(view: &View, floating: &FloatingIp, out: &mut Output) -> Option<(
     floating.attached.get::<Router>()?;
     let (site, front) = (Site::of(view, floating)?, Front(Tag::of(floating)));
     let (router, address) = (site.router, IpAddr::V4(floating.address));
-    let mut page = out.br_int(Router::gateway_duties(router.id));
+    let mut page = out.br_int(Router::gateway_scope(router.id));
     let arriving = in_router(router.key).with(Field::EthDst, site.mac).to(address);
     let enter = actions![gateway_entry(router, &site.legs, site.legs.outside()?), front.enter()];
     page.flow(Table::GatewayIn, 200, arriving, enter);
@@ -46,7 +47,7 @@ fn forwarding(view: &View, forwarding: &PortForwarding, out: &mut Output) -> Opt
         true => shift(forwarding, |port| target.take(mark(), Some(port)), out),
         false => vec![target.take(mark(), internal.single())],
     };
-    let mut page = out.br_int(Router::gateway_duties(site.router.id));
+    let mut page = out.br_int(Router::gateway_scope(site.router.id));
     for ports in external.masks() {
         page.flow(Table::Steer, 100, front.opening(Family::V4, protocol, ports), open.clone());
     }

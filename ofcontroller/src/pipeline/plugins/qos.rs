@@ -3,8 +3,8 @@
 use std::net::IpAddr;
 
 use deuteron_openflow::{Action, Field, Match, Meter, MeterUnit};
-use deuteron_topology::qos::{
-    BandwidthLimit, DscpMarking, MinimumBandwidth, PacketRateLimit, QosPolicy, QosRule, Terms,
+use deuteron_topology::features::qos::{
+    BandwidthLimit, DscpMarking, MinimumBandwidth, PacketRateLimit, QosPolicy, QosRule, RuleType,
 };
 use deuteron_topology::{Direction, Family, FloatingIp, Id, Port, Router, Scope};
 
@@ -18,7 +18,7 @@ use crate::pipeline::{Site, Table, run};
 /// With no burst stated, a quarter of a second's worth passes at once.
 const BURSTS_A_SECOND: u32 = 4;
 /// Enough for a jumbo frame.
-const LEAST_BURST_KILOBITS: u32 = 128;
+const MIN_BURST_KILOBITS: u32 = 128;
 /// Above the codes of kinds, so that no id of a meter reads as a tag.
 const FIRST_SERIES: u32 = 200;
 
@@ -51,7 +51,7 @@ struct Policy<'a> {
 }
 
 impl Policy<'_> {
-    fn terms<T: Terms>(&self, direction: Direction) -> Option<&T> {
+    fn terms<T: RuleType>(&self, direction: Direction) -> Option<&T> {
         let rules = self.view.referrers::<QosRule<T>>(self.id);
         rules.into_iter().map(|rule| &rule.terms).find(|terms| terms.way() == direction.into())
     }
@@ -64,7 +64,7 @@ impl Policy<'_> {
             packets.map(|it| (it.max_kpps.saturating_mul(1000), it.max_burst_kpps.saturating_mul(1000)));
         let mut limits = Vec::new();
         for (unit, least, terms) in
-            [(MeterUnit::Kbps, LEAST_BURST_KILOBITS, bits), (MeterUnit::Pktps, 1, packets)]
+            [(MeterUnit::Kbps, MIN_BURST_KILOBITS, bits), (MeterUnit::Pktps, 1, packets)]
         {
             // As in Neutron, a rate of zero is no limit.
             let Some((rate @ 1.., burst)) = terms else { continue };
@@ -124,8 +124,8 @@ fn floating_ip(view: &View, floating: &FloatingIp, out: &mut Output) -> Option<(
     let id = floating.attached.get().or_else(|| network.attached.get())?;
     let (site, address) = (Site::outer(view, floating)?, IpAddr::V4(floating.address));
     let (scope, table, arriving) = match site.local {
-        Some(placement) => (Scope::of(placement.node), Table::Switch, on_network(network.key)),
-        None => (Router::gateway_duties(site.router.id), Table::GatewayIn, in_router(site.router.key)),
+        Some(node_binding) => (Scope::of(node_binding.node), Table::Switch, on_network(network.key)),
+        None => (Router::gateway_scope(site.router.id), Table::GatewayIn, in_router(site.router.key)),
     };
     let (policy, mut page) =
         (Policy { view, id, owner: Owner::FloatingIp(floating.key.0) }, out.br_int(scope));

@@ -4,10 +4,10 @@
 use std::collections::BTreeMap;
 
 use deuteron_topology::PortRange;
-use deuteron_topology::balancer::Member;
+use deuteron_topology::features::load_balancer::Member;
 
 /// As many as the register for the hash has values.
-const MOST_BUCKETS: u64 = 4096;
+const MAX_BUCKETS: u64 = 4096;
 const BUCKETS_FOR_SOURCES: u64 = 256;
 /// Members draw their places from this many, so that what they draw does not depend on the pool's size.
 const DRAWN_PLACES: usize = 1024;
@@ -41,7 +41,7 @@ impl<'a> Shares<'a> {
         members.iter().for_each(|&member| alike.entry(member.weight).or_default().push(member));
         let shares = || alike.iter().map(|(&weight, members)| u64::from(weight) * members.len() as u64);
         let total: u64 = shares().sum();
-        let buckets = (total / shares().fold(0, greatest_divisor).max(1)).min(MOST_BUCKETS);
+        let buckets = (total / shares().fold(0, greatest_divisor).max(1)).min(MAX_BUCKETS);
         let (mut classes, mut dealt) = (Vec::new(), 0);
         for (share, (&weight, members)) in shares().zip(&alike) {
             let first = (dealt * buckets / total) as u16;

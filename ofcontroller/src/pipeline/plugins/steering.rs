@@ -10,7 +10,7 @@ use deuteron_openflow::{Action, Ct, Field, Match, Nat, Zone, ct_state};
 use deuteron_topology::{Family, IpProtocol, PortRange};
 
 use crate::compiler::Page;
-use crate::pipeline::conntrack::{Purpose, choose_zone};
+use crate::pipeline::conntrack::{ZoneUse, choose_zone};
 use crate::pipeline::matching::{LATER_FRAGMENT, MatchExt, actions, any, port_fields};
 use crate::pipeline::register::{SUBJECT, Tag, ZONE};
 use crate::pipeline::userspace::isolated;
@@ -35,7 +35,7 @@ fn track(commit: bool, actions: Vec<Action>, table: Table) -> Action {
 
 /// Translates a known connection as before, in the zone of the slot that the packet came in by or is for.
 pub fn look_up(table: Table) -> Vec<Action> {
-    actions![choose_zone(Purpose::Steering), track(false, vec![Action::Nat(Nat::default())], table)]
+    actions![choose_zone(ZoneUse::Dnat), track(false, vec![Action::Nat(Nat::default())], table)]
 }
 
 impl Front {

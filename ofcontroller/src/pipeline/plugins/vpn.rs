@@ -2,7 +2,7 @@
 //! gateway's address. strongSwan sends from that address itself, so nothing is translated.
 
 use deuteron_openflow::{Action, Field};
-use deuteron_topology::vpn::SiteConnection;
+use deuteron_topology::features::vpn::SiteConnection;
 use deuteron_topology::{Appliance, Family, Id, IpProtocol, Port, Router, Scope};
 
 use crate::compiler::{Output, Rules, View};
@@ -78,7 +78,7 @@ fn from_peer(
         Action::set(Field::EthDst, strongswan.mac),
         run(Table::Switch),
     ];
-    let mut page = out.br_int(Router::gateway_duties(router.id));
+    let mut page = out.br_int(Router::gateway_scope(router.id));
     for packets in ike.into_iter().chain(others) {
         page.flow(Table::GatewayIn, 250, packets, hand_over.clone());
     }

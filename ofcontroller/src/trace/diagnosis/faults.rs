@@ -56,7 +56,7 @@ impl Scene {
 
     pub(super) fn no_live_gateway(&self, router: &Router) -> Loss {
         let (name, nodes) = (self.name(router.id), router.gateway_nodes());
-        let hosts: Vec<_> = nodes.iter().map(|placement| self.host(placement.node)).collect();
+        let hosts: Vec<_> = nodes.iter().map(|node_binding| self.host(node_binding.node)).collect();
         let (text, advice) = if hosts.is_empty() {
             let advice = "Start an agent with --gateway on a node that has the external network.";
             (format!("{name} has no gateway node"), advice)
@@ -82,7 +82,7 @@ impl Scene {
 
     pub(super) fn not_carried(&self, network: &Network, from: Id<Node>, to: &Port) -> Option<Loss> {
         let (from, to) = (self.model.get(from)?, self.model.get(to.node()?)?);
-        if from.id != to.id && to.is_revoked(&self.model) && !network.is_wired_on(&from.facts) {
+        if from.id != to.id && to.is_revoked(&self.model) && !network.uses_physnet_on(&from.facts) {
             let text = format!("{} is revoked, so no tunnel leads to it", to.host());
             let advice = "Move the guest to another node, or give that one a new token.";
             return Some(self.loss(Cause::NoPath, to.id, text).advise(advice));

@@ -1,8 +1,9 @@
 //! Packets that a firewall refuses.
 
-use deuteron_topology::balancer::LoadBalancer;
-use deuteron_topology::firewall::{FirewallAction, FirewallPolicy, FirewallRule};
-use deuteron_topology::{Direction, FirewallGroup, Port, Router};
+use deuteron_topology::features::firewall::FirewallGroup;
+use deuteron_topology::features::firewall::{FirewallAction, FirewallPolicy, FirewallRule};
+use deuteron_topology::features::load_balancer::LoadBalancer;
+use deuteron_topology::{Direction, Port, Router};
 
 use crate::compiler::Cookie;
 use crate::pipeline::Table;

@@ -1,7 +1,7 @@
 //! Packets that a balancer or a forwarded floating IP does not serve, and the plugins' ports that take no part.
 
 use deuteron_openflow::Field;
-use deuteron_topology::balancer::{Listener, LoadBalancer, Member};
+use deuteron_topology::features::load_balancer::{Listener, LoadBalancer, Member};
 use deuteron_topology::{Appliance, FloatingIp, Id, IpProtocol, Network, Port};
 use ipnet::IpNet;
 
@@ -159,12 +159,12 @@ impl Scene {
         if self.is_plugged(port) {
             return None;
         }
-        if let Some(carrier) = port.carrier {
-            return self.ailment(self.model.get(carrier.port).filter(|parent| !self.is_plugged(parent))?);
+        if let Some(parent_port) = port.parent_port {
+            return self.ailment(self.model.get(parent_port.port).filter(|parent| !self.is_plugged(parent))?);
         }
         let (Appliance { program, .. }, name) = (self.appliance_of(port)?, self.name(port.id));
         let advice =
-            format!("The cloud's operator must keep a gateway node running that has {}.", program.name());
+            format!("The cloud's operator must keep a gateway node running that has {}.", program.name);
         Some(self.loss(Cause::NoAppliance, port.id, format!("no node runs {name}")).advise(advice))
     }
 

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use deuteron_topology::{Network, Port, Record, Role};
+use deuteron_topology::{Network, Port, PortRole, Record};
 
 use super::plain;
 use crate::trace::scene::Scene;
@@ -61,7 +61,7 @@ impl Scene {
         }
         let name = self.name(port.id);
         match port.role() {
-            Role::RouterGateway => {
+            PortRole::RouterGateway => {
                 router.filter(|it| it.gateway_nodes().is_empty()).map(|it| self.no_live_gateway(it))
             }
             role if role.is_distributed() => None,

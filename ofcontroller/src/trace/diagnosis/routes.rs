@@ -2,7 +2,8 @@
 
 use std::net::IpAddr;
 
-use deuteron_topology::{Link, Network, Port, PortForwarding, Router, Subnet};
+use deuteron_topology::features::port_forwarding::PortForwarding;
+use deuteron_topology::{Link, Network, Port, Router, Subnet};
 
 use super::plain;
 use crate::trace::scene::Scene;

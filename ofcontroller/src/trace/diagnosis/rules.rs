@@ -12,7 +12,7 @@ use crate::trace::story::words;
 use crate::trace::walk::{Headers, Packet, Transport};
 use crate::trace::{Cause, Loss};
 
-const MOST_RULES_LISTED: usize = 4;
+const MAX_RULES_LISTED: usize = 4;
 /// The ports that clients pick from, on Linux and elsewhere.
 const CLIENT_PORTS: &str = "32768:65535";
 
@@ -82,7 +82,7 @@ impl Scene {
             (is_other, rule.port_range_min.map(|port| port.abs_diff(headers.ports().1)))
         });
         let mut listed: Vec<_> =
-            rules.iter().take(MOST_RULES_LISTED).map(|rule| words::rule(self, rule)).collect();
+            rules.iter().take(MAX_RULES_LISTED).map(|rule| words::rule(self, rule)).collect();
         listed
             .extend((rules.len() > listed.len()).then(|| format!("and {} more", rules.len() - listed.len())));
         let way = if direction == Direction::Ingress { "in" } else { "out" };

@@ -151,8 +151,8 @@ impl<'a> Story<'a> {
 
     fn gateway(&mut self, router: &Router, node: Id<Node>, packet: &Packet) {
         let scene = self.scene;
-        let ahead = router.gateway_nodes().iter().take_while(|placement| placement.node != node);
-        let dead: Vec<_> = ahead.map(|placement| scene.host(placement.node)).collect();
+        let ahead = router.gateway_nodes().iter().take_while(|node_binding| node_binding.node != node);
+        let dead: Vec<_> = ahead.map(|node_binding| scene.host(node_binding.node)).collect();
         let standing = if dead.is_empty() {
             String::new()
         } else {

@@ -3,12 +3,14 @@
 use std::net::SocketAddr;
 
 use deuteron_openflow::{Field, Subfield};
-use deuteron_topology::balancer::{Listener, Member};
-use deuteron_topology::firewall::FirewallRule;
-use deuteron_topology::qos::{
-    BandwidthLimit, DscpMarking, MinimumBandwidth, PacketRateLimit, QosPolicy, QosRule, Terms,
+use deuteron_topology::features::firewall::FirewallGroup;
+use deuteron_topology::features::firewall::FirewallRule;
+use deuteron_topology::features::load_balancer::{Listener, Member};
+use deuteron_topology::features::port_forwarding::PortForwarding;
+use deuteron_topology::features::qos::{
+    BandwidthLimit, DscpMarking, MinimumBandwidth, PacketRateLimit, QosPolicy, QosRule, RuleType,
 };
-use deuteron_topology::{Direction, FirewallGroup, FloatingIp, Id, Port, PortForwarding, Record, RecordRef};
+use deuteron_topology::{Direction, FloatingIp, Id, Port, Record, RecordRef};
 
 use super::{Story, words};
 use crate::compiler::Cookie;
@@ -151,7 +153,7 @@ impl Scene {
         floating.attached.get().or_else(|| self.model.get(floating.network)?.attached.get())
     }
 
-    fn terms<T: Terms>(&self, policy: Id<QosPolicy>, direction: Direction) -> Option<&T> {
+    fn terms<T: RuleType>(&self, policy: Id<QosPolicy>, direction: Direction) -> Option<&T> {
         self.model
             .referrers::<QosRule<T>>(policy)
             .map(|rule| &rule.terms)

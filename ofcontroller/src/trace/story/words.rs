@@ -1,6 +1,6 @@
 //! Phrases that both steps and diagnoses use.
 
-use deuteron_topology::firewall::FirewallRule;
+use deuteron_topology::features::firewall::FirewallRule;
 use deuteron_topology::{Direction, Port, Record, Remote, SecurityRule};
 
 use crate::compiler::Cookie;
@@ -46,7 +46,7 @@ pub fn by_firewall_rule(scene: &Scene, rule: &FirewallRule) -> String {
 
 /// What follows the network of a subport.
 pub fn tag(scene: &Scene, port: &Port) -> String {
-    port.carrier.map(|it| format!(", as VLAN {} of {}", it.vlan, scene.name(it.port))).unwrap_or_default()
+    port.parent_port.map(|it| format!(", as VLAN {} of {}", it.vlan, scene.name(it.port))).unwrap_or_default()
 }
 
 /// Such as `TCP port 22`.

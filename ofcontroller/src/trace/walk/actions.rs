@@ -9,7 +9,7 @@ use crate::pipeline::{Punt, Table};
 use crate::trace::scene::{OUTSIDE_MAC, STRANGER_MAC};
 
 /// Far more than the pipeline needs, and little enough for a thread's stack.
-const MOST_NESTING: usize = 128;
+const MAX_NESTING: usize = 128;
 
 impl<'a> Walk<'a> {
     pub(super) fn run_table(&mut self, pass: &mut Pass<'a>, table: u8) {
@@ -53,7 +53,7 @@ impl<'a> Walk<'a> {
     }
 
     fn apply(&mut self, pass: &mut Pass<'a>, actions: &[Action]) {
-        if pass.nesting == MOST_NESTING {
+        if pass.nesting == MAX_NESTING {
             return self.end(pass, Fate::Loop);
         }
         pass.nesting += 1;

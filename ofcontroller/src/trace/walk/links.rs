@@ -1,8 +1,9 @@
 //! How a frame gets into a bridge, and from one to the next: by patch port, tunnel or wire.
 
 use deuteron_openflow::{Field, VLAN_PRESENT, port};
+use deuteron_protocol::{Attachment, Bridge};
 use deuteron_topology::{
-    Attachment, Bridge, Family, Id, Network, Node, RESERVED_TUNNEL_IDS, Segment, TunnelType, address_number,
+    Family, Id, Network, Node, RESERVED_TUNNEL_IDS, Segment, TunnelType, address_number,
 };
 
 use super::packet::address_of;
@@ -14,13 +15,15 @@ impl<'a> Walk<'a> {
     /// Puts a frame into br-int from a guest or the service namespace. `last` is the event that caused it.
     pub fn plug_in(&mut self, node: Id<Node>, from: &Attachment, mut packet: Packet, last: Option<usize>) {
         let Some(switch) = self.open(node, Bridge::Integration, &packet, last) else { return };
-        let carrier = if let Attachment::Guest(port) = *from {
-            self.scene.model.get(port).and_then(|port| port.carrier)
+        let parent_port = if let Attachment::Guest(port) = *from {
+            self.scene.model.get(port).and_then(|port| port.parent_port)
         } else {
             None
         };
-        carrier.into_iter().for_each(|carrier| packet.set(Field::VlanTci, VLAN_PRESENT | carrier.vlan));
-        let parent = carrier.map(|carrier| Attachment::Guest(carrier.port));
+        parent_port
+            .into_iter()
+            .for_each(|parent_port| packet.set(Field::VlanTci, VLAN_PRESENT | parent_port.vlan));
+        let parent = parent_port.map(|parent_port| Attachment::Guest(parent_port.port));
         match (switch.port_to(parent.as_ref().unwrap_or(from)), from) {
             (Some((_, port)), &Attachment::Guest(guest)) if !port.is_up => {
                 self.note(last, node, &packet, What::End(Fate::LinkDown(guest)));

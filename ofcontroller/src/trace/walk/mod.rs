@@ -20,7 +20,7 @@ pub use packet::Packet;
 pub use switch::{Deviation, Switch};
 
 /// For all copies of a frame together. A switch allows 4,096 lookups to each pass.
-const MOST_EVENTS: usize = 16_384;
+const MAX_EVENTS: usize = 16_384;
 
 pub struct Event<'a> {
     /// The index of what last happened to this copy.
@@ -135,8 +135,8 @@ impl<'a> Walk<'a> {
     ) -> Option<usize> {
         // One more than the limit, to say that it was reached.
         let what = match self.events.len() {
-            MOST_EVENTS => What::End(Fate::Loop),
-            count if count > MOST_EVENTS => return parent,
+            MAX_EVENTS => What::End(Fate::Loop),
+            count if count > MAX_EVENTS => return parent,
             _ => what,
         };
         let depth = parent.map_or(0, |parent| self.events[parent].depth + 1);
@@ -145,7 +145,7 @@ impl<'a> Walk<'a> {
     }
 
     fn is_exhausted(&self) -> bool {
-        self.events.len() > MOST_EVENTS
+        self.events.len() > MAX_EVENTS
     }
 
     fn step(&mut self, pass: &mut Pass<'a>, what: What<'a>) {
@@ -163,7 +163,7 @@ impl<'a> Walk<'a> {
     }
 
     fn start(&mut self, switch: &'a Switch, packet: Packet, last: Option<usize>, table: u8) {
-        if !self.is_exhausted() && self.waiting.len() < MOST_EVENTS {
+        if !self.is_exhausted() && self.waiting.len() < MAX_EVENTS {
             let pass = Pass { switch, packet, last, stack: Vec::new(), nesting: 0, has_ended: false };
             self.waiting.push_back((pass, table));
         }

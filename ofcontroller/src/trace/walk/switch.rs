@@ -4,7 +4,8 @@ use std::cell::OnceCell;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use deuteron_openflow::{EncodedFlow, Field, Flow, Group, PortDesc, port};
-use deuteron_topology::{Attachment, Bridge, BridgeReport, Id, Node};
+use deuteron_protocol::{Attachment, Bridge, BridgeReport};
+use deuteron_topology::{Id, Node};
 
 use super::Packet;
 use crate::compiler::{Item, Program};

@@ -1,7 +1,7 @@
 //! Random load balancers. A part's number says whose it is.
 
-use deuteron_topology::appliance::Program;
-use deuteron_topology::balancer::*;
+use deuteron_topology::features::load_balancer::HAPROXY;
+use deuteron_topology::features::load_balancer::*;
 
 use super::*;
 
@@ -98,7 +98,7 @@ impl Cloud {
             port: self.pick(number / BALANCERS, &[443, 53, 80])?,
             default_pool: self.mostly().then(|| id(number)),
             allowed_cidrs: self.pick(number, &[None, None, Some(allowed)])?,
-            proxying: Proxying::default(),
+            proxying: ProxyOptions::default(),
         };
         self.put(listener)
     }
@@ -160,8 +160,7 @@ impl Cloud {
         if self.mostly() {
             Self::bind(&mut port, FIRST_APPLIANCE_PORT + number, id(self.below(NODES)));
         }
-        let appliance =
-            Appliance { key: key(number), owner, program: Program::Haproxy, port: port.id, problem: None };
+        let appliance = Appliance { key: key(number), owner, program: HAPROXY, port: port.id, problem: None };
         self.put_appliance(appliance, port)
     }
 

@@ -11,6 +11,9 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use deuteron_ofcontroller::compiler::BridgeId;
 use deuteron_ofcontroller::wiring::{SeenPort, Wiring};
+use deuteron_protocol::*;
+use deuteron_topology::features::load_balancer::HAPROXY;
+use deuteron_topology::features::vpn::STRONGSWAN;
 use deuteron_topology::*;
 use ipnet::IpNet;
 use rand::rngs::StdRng;
@@ -151,10 +154,10 @@ impl Cloud {
             datapath: if number.is_multiple_of(2) { Datapath::System } else { Datapath::Netdev },
             gateway: true,
             availability_zone: NodeFacts::default_zone(),
-            abilities: Abilities {
-                programs: [appliance::Program::Haproxy, appliance::Program::Strongswan].into(),
+            capabilities: Capabilities {
+                programs: [HAPROXY, STRONGSWAN].into(),
                 bandwidths: [("wire".into(), 1_000_000)].into(),
-                ..Abilities::default()
+                ..Capabilities::default()
             },
         };
         Node {
@@ -265,7 +268,7 @@ impl Cloud {
             inactive_bindings: Vec::new(),
             has_moved: false,
             ofport: None,
-            carrier: None,
+            parent_port: None,
             attached: Default::default(),
             extra_dhcp_opts: Vec::new(),
             security: PortSecurity::default(),
@@ -276,11 +279,11 @@ impl Cloud {
     pub fn guest(&mut self) -> Port {
         let (number, network) = (self.below(GUESTS), self.below(NETWORKS));
         let mut port = self.port(number, network);
-        port.binding.placement = self.mostly().then(|| self.placement());
+        port.binding.node_binding = self.mostly().then(|| self.node_binding());
         // As in the API, a port has one binding on a node.
-        let destination = Some(self.placement()).filter(|place| Some(place.node) != port.node());
+        let destination = Some(self.node_binding()).filter(|place| Some(place.node) != port.node());
         if self.below(2) == 0 {
-            let binding = Binding { placement: destination, ..Binding::default() };
+            let binding = Binding { node_binding: destination, ..Binding::default() };
             port.inactive_bindings.push(InactiveBinding { has_guest: self.below(3) == 0, ..binding.into() });
         }
         port.has_moved = self.below(3) == 0;
@@ -296,8 +299,8 @@ impl Cloud {
         port
     }
 
-    fn placement(&mut self) -> Placement {
-        Placement { node: id(self.below(NODES)), slot: 1 + u16::from(self.below(40)) }
+    fn node_binding(&mut self) -> NodeBinding {
+        NodeBinding { node: id(self.below(NODES)), slot: 1 + u16::from(self.below(40)) }
     }
 
     fn router_port(&mut self) -> Port {
@@ -326,7 +329,7 @@ impl Cloud {
             Route { destination, nexthop: cloud.any_address(family) }
         };
         let nodes: BTreeMap<_, _> =
-            self.some(4, |cloud| Some(cloud.placement()).map(|place| (place.node, place)).unwrap());
+            self.some(4, |cloud| Some(cloud.node_binding()).map(|place| (place.node, place)).unwrap());
         let gateway = Gateway {
             network: id(EXTERNAL),
             port: id(gateway_port(number)),
@@ -454,7 +457,7 @@ impl Cloud {
             ports.iter().map(|port| (port.ofport, SeenPort { name: String::new(), is_live: true })).collect();
         let report =
             BridgeReport { role: bridge.1.clone(), name: String::new(), datapath_id: DatapathId(0), ports };
-        use Metered::*;
+        use deuteron_protocol::ThrottleKind::*;
         let all = [NewSent, AllSent, UnmatchedReceived, NewReceived, Floods, Fragments, OutsideFragments];
         let ports = (0..GUESTS).chain((0..ROUTERS).map(gateway_port));
         let throttled = ports.zip(all.into_iter().cycle().skip(report.ports.len() % 7));

@@ -48,7 +48,7 @@ impl Cloud {
 
     fn orderly_router(&mut self, number: u8) {
         let mut router = self.draw(number, Self::router);
-        let place = |node| Placement { node: id(node), slot: 50 + u16::from(number) };
+        let place = |node| NodeBinding { node: id(node), slot: 50 + u16::from(number) };
         router.gateway.as_mut().unwrap().nodes = vec![place(number), place(1 - number)];
         self.model.put(router).unwrap();
         let insides = (1..NETWORKS).filter(|inside| inside / 3 == number);
@@ -61,7 +61,8 @@ impl Cloud {
     /// The last is open.
     fn orderly_guest(&mut self, number: u8) {
         let mut port = self.port(number, [1, 1, 2, 3][usize::from(number % 4)]);
-        port.binding.placement = Some(Placement { node: id(number % NODES), slot: 1 + u16::from(number) });
+        port.binding.node_binding =
+            Some(NodeBinding { node: id(number % NODES), slot: 1 + u16::from(number) });
         if number < GUESTS - 1 {
             (port.security.enabled, port.security.groups) = (true, [id(number % GROUPS)].into());
         }

@@ -1,9 +1,10 @@
 //! Random records of the service plugins. Each is fitted to the cloud as it is, so that it yields flows
 //! until another change breaks it. What must be unique follows from a record's number.
 
-use deuteron_topology::firewall::{Addresses, FirewallAction, FirewallPolicy, FirewallRule};
-use deuteron_topology::log::{Log, LogEvent, Logged};
-use deuteron_topology::qos::*;
+use deuteron_topology::features::firewall::{Addresses, FirewallAction, FirewallPolicy, FirewallRule};
+use deuteron_topology::features::packet_log::{Log, LogEvent, LoggedResource};
+use deuteron_topology::features::qos::*;
+use deuteron_topology::features::{firewall::FirewallGroup, port_forwarding::PortForwarding, trunk::Trunk};
 use rand::seq::SliceRandom;
 
 use super::balancers::{BALANCERS, LISTENERS, POOLS};
@@ -52,7 +53,10 @@ impl Cloud {
     /// Makes, changes or removes one thing of a plugin's.
     pub fn change_plugin(&mut self) {
         if self.below(10) == 0 {
-            let kinds = KINDS.iter().skip_while(|&&kind| kind != QosPolicy::KIND);
+            let kinds = KINDS
+                .iter()
+                .skip_while(|&&kind| kind != QosPolicy::KIND)
+                .chain([&deuteron_topology::Appliance::KIND]);
             let records: Vec<_> = kinds.flat_map(|&kind| self.model.refs(kind)).collect();
             if let Some(&record) = records.choose(&mut self.rng) {
                 self.model.remove(record);
@@ -84,7 +88,7 @@ impl Cloud {
 
     /// A slot that only the port of this number takes.
     pub(super) fn bind(port: &mut Port, number: u8, node: Id<Node>) {
-        port.binding.placement = Some(Placement { node, slot: 100 + u16::from(number) });
+        port.binding.node_binding = Some(NodeBinding { node, slot: 100 + u16::from(number) });
     }
 
     pub(super) fn number_of(network: Id<Network>) -> u8 {
@@ -134,8 +138,8 @@ impl Cloud {
         }
         if self.mostly() {
             let vlan = 10 * (1 + u16::from(number)) + u16::from(self.below(2));
-            (port.carrier, port.device_owner) =
-                (Some(Carrier { port: parent.id, vlan }), "trunk:subport".into());
+            (port.parent_port, port.device_owner) =
+                (Some(ParentPort { port: parent.id, vlan }), "trunk:subport".into());
             parent.node().into_iter().for_each(|node| Self::bind(&mut port, FIRST_SUBPORT + number, node));
         }
         let admin_state_up = self.mostly();
@@ -150,7 +154,7 @@ impl Cloud {
         self.put(QosPolicy { id: id(number), meta: Meta::default(), shared, is_default: false })
     }
 
-    fn qos_rule<T: Terms>(&mut self, number: u8, terms: T) -> Option<()> {
+    fn qos_rule<T: RuleType>(&mut self, number: u8, terms: T) -> Option<()> {
         self.put(QosRule { id: id(number), meta: Meta::default(), policy: id(number % QOS_POLICIES), terms })
     }
 
@@ -167,7 +171,7 @@ impl Cloud {
     fn marking_and_minimums(&mut self, number: u8) -> Option<()> {
         let (dscp_mark, min_kbps) = (self.pick(number, &[26, 8, 0])?, 100 * u32::from(1 + self.below(3)));
         self.qos_rule(number, DscpMarking { dscp_mark })?;
-        self.qos_rule(number, MinimumPacketRate { min_kpps: 1, direction: Way::Any })?;
+        self.qos_rule(number, MinimumPacketRate { min_kpps: 1, direction: RuleDirection::Any })?;
         self.qos_rule(number, MinimumBandwidth { min_kbps, direction: Direction::Egress })
     }
 
@@ -250,8 +254,11 @@ impl Cloud {
 
     fn log(&mut self, number: u8) -> Option<()> {
         let (logged, group) = match number % 2 {
-            0 => (Logged::SecurityGroup, id::<SecurityGroup>(self.pick(number, &[0, 1, 2])?).uuid()),
-            _ => (Logged::FirewallGroup, id::<FirewallGroup>(self.pick(number / 2, &[0, 1, 2])?).uuid()),
+            0 => (LoggedResource::SecurityGroup, id::<SecurityGroup>(self.pick(number, &[0, 1, 2])?).uuid()),
+            _ => (
+                LoggedResource::FirewallGroup,
+                id::<FirewallGroup>(self.pick(number / 2, &[0, 1, 2])?).uuid(),
+            ),
         };
         let (group, port) = (Some(group), self.any_guest(number / 4).map(|port| port.id));
         let (group, port) =

@@ -1,7 +1,7 @@
 //! Random VPNs. A router's service has the router's number.
 
-use deuteron_topology::appliance::Program;
-use deuteron_topology::vpn::*;
+use deuteron_topology::features::vpn::STRONGSWAN;
+use deuteron_topology::features::vpn::*;
 
 use super::balancers::BALANCERS;
 use super::*;
@@ -26,10 +26,7 @@ impl Cloud {
             Self::bind(&mut port, FIRST_APPLIANCE_PORT + number, gateway.node);
         }
         let (key, owner) = (key(BALANCERS + number), router.uuid());
-        self.put_appliance(
-            Appliance { key, owner, program: Program::Strongswan, port: port.id, problem: None },
-            port,
-        )
+        self.put_appliance(Appliance { key, owner, program: STRONGSWAN, port: port.id, problem: None }, port)
     }
 
     pub(super) fn site_connection(&mut self, number: u8) -> Option<()> {

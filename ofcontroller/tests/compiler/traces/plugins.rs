@@ -2,12 +2,16 @@
 
 use deuteron_ofcontroller::trace::frames::{self, Batch, Frame, Headers, Place, Transport};
 use deuteron_ofcontroller::trace::{Cause, Trace};
-use deuteron_topology::appliance::Program;
-use deuteron_topology::balancer::*;
-use deuteron_topology::firewall::{FirewallAction, FirewallPolicy, FirewallRule};
-use deuteron_topology::log::{Log, LogEvent, Logged};
-use deuteron_topology::qos::{BandwidthLimit, DscpMarking, QosPolicy, QosRule};
-use deuteron_topology::vpn::{SiteConnection, VpnService};
+use deuteron_topology::features::firewall::FirewallGroup;
+use deuteron_topology::features::firewall::{FirewallAction, FirewallPolicy, FirewallRule};
+use deuteron_topology::features::load_balancer::HAPROXY;
+use deuteron_topology::features::load_balancer::*;
+use deuteron_topology::features::packet_log::{Log, LogEvent, LoggedResource};
+use deuteron_topology::features::port_forwarding::PortForwarding;
+use deuteron_topology::features::qos::{BandwidthLimit, DscpMarking, QosPolicy, QosRule};
+use deuteron_topology::features::trunk::Trunk;
+use deuteron_topology::features::vpn::STRONGSWAN;
+use deuteron_topology::features::vpn::{SiteConnection, VpnService};
 use deuteron_topology::*;
 
 use super::stage::{INTERNET, Stage, address, assert_delivered, assert_dropped, named};
@@ -30,7 +34,7 @@ fn a_subport_sends_and_receives_by_its_own_id() {
     let [subport, other] = [0, 1].map(|node| stage.estate.guest(network, GATEWAYS + node, None));
     let trunk = stage.put(|id, _| Trunk { id, meta: named("trunk"), port: parent, admin_state_up: true });
     stage.attach(parent, trunk);
-    stage.change(subport.id, |it| it.carrier = Some(Carrier { port: parent, vlan: 101 }));
+    stage.change(subport.id, |it| it.parent_port = Some(ParentPort { port: parent, vlan: 101 }));
     let trace = stage.trace(subport.id, other.id, 80);
     assert!(trace.delivered, "{trace:#?}");
     for step in [trace.request.first().unwrap(), trace.reply.last().unwrap()] {
@@ -108,7 +112,7 @@ fn a_firewall_names_its_rule_or_says_why_it_has_none() {
     let mut stage = Stage::new();
     let [client, server, _] = stage.guests.each_ref().map(|guest| guest.id);
     let group = firewall(&mut stage, "wall", server);
-    let (logged, watched, event) = (Logged::FirewallGroup, Some(group.uuid()), LogEvent::All);
+    let (logged, watched, event) = (LoggedResource::FirewallGroup, Some(group.uuid()), LogEvent::All);
     stage.put(|id, key| Log {
         id,
         key,
@@ -228,7 +232,7 @@ fn balancer(stage: &mut Stage) -> Balancer {
         port: 80,
         default_pool: Some(pool),
         allowed_cidrs: None,
-        proxying: Proxying::default(),
+        proxying: ProxyOptions::default(),
     });
     let members = [1, 2].map(|guest| {
         let (address, port, weight, backup) = (address(&stage.guests[guest]), 8080, 1, false);
@@ -300,8 +304,7 @@ fn a_trace_ends_at_haproxy_if_that_listens() {
     let mut stage = Stage::new();
     let (Balancer { id, port, listener, .. }, client) = (balancer(&mut stage), stage.guests[0].id);
     stage.change(listener, |it| it.protocol = BalancedProtocol::Http);
-    let haproxy =
-        stage.appliance(id.into(), Program::Haproxy, stage.inside, &format!("{}/32", address(&port)));
+    let haproxy = stage.appliance(id.into(), HAPROXY, stage.inside, &format!("{}/32", address(&port)));
     for hidden in [None, Some(vec![haproxy.id.into()])] {
         stage.hidden = hidden;
         let trace = stage.trace(client, "lb", 80);
@@ -309,7 +312,7 @@ fn a_trace_ends_at_haproxy_if_that_listens() {
         assert!(trace.reply.is_empty());
         assert_dropped(stage.trace(client, "lb", 81), Cause::NoListener, "no listener for TCP port 81");
     }
-    stage.change(haproxy.id, |it| it.binding.placement = None);
+    stage.change(haproxy.id, |it| it.binding.node_binding = None);
     assert_dropped(stage.trace(client, "lb", 80), Cause::NoAppliance, "no node runs the HAProxy");
 }
 
@@ -322,7 +325,7 @@ fn a_vpn_is_followed_to_strongswan_and_from_it() {
     stage.estate.interface(router, transit);
     let gateway = address(stage.interface(transit));
     stage.change(transit.subnet, |it| it.gateway_ip = Some(gateway));
-    let strongswan = stage.appliance(router.into(), Program::Strongswan, transit, "0.0.0.0/0");
+    let strongswan = stage.appliance(router.into(), STRONGSWAN, transit, "0.0.0.0/0");
     let service =
         stage.put(|id, _| VpnService { id, meta: named(""), admin_state_up: true, router, subnet: None });
     let (meta, subnets) = (named("branch"), vec![stage.inside.subnet]);

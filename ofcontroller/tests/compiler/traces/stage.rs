@@ -4,7 +4,8 @@ use std::net::IpAddr;
 
 use deuteron_ofcontroller::trace::{self, Cause, Loss, Protocol, Request, Scene, Sight, Trace};
 use deuteron_ofcontroller::wiring::{SeenPort, Wiring};
-use deuteron_topology::appliance::Program;
+use deuteron_protocol::*;
+use deuteron_topology::Program;
 use deuteron_topology::*;
 
 use crate::estate::{Estate, GATEWAYS, Net, flat};
@@ -78,7 +79,7 @@ impl Stage {
     fn bridges(&self, node: &Node) -> [(Bridge, Vec<Attachment>); 3] {
         let (model, wire, kind) = (&self.estate.model, Bridge::Physical("wire".into()), TunnelType::Vxlan);
         let guests =
-            model.all::<Port>().filter(|port| port.node() == Some(node.id) && port.carrier.is_none());
+            model.all::<Port>().filter(|port| port.node() == Some(node.id) && port.parent_port.is_none());
         let patches = [Bridge::Tunnel, wire.clone()].map(Attachment::Patch);
         let gateways = self.estate.nodes[..GATEWAYS].iter().filter(|&&other| other != node.id);
         let peers = gateways.map(|&it| Attachment::Peer { address: self.estate.tunnel_address(it), kind });

@@ -18,7 +18,7 @@ use crate::store::{Destination, Place, Waiting};
 /// While Nova cannot be reached, the catalogue is read again this often, in case it has moved.
 const LOOK_AGAIN: Duration = Duration::from_secs(60);
 /// When Nova fails for this many servers in one round, it is taken to be failing for all.
-const MOST_HELD: usize = 1_000;
+const MAX_HELD: usize = 1_000;
 
 pub(in crate::outbox) struct Client {
     config: NovaConfig,
@@ -111,7 +111,7 @@ impl Client {
                 parts.extend([high, low]);
             }
         }
-        if self.held.len() >= MOST_HELD { self.end_round() } else { Ok(()) }
+        if self.held.len() >= MAX_HELD { self.end_round() } else { Ok(()) }
     }
 }
 

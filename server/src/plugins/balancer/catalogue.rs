@@ -1,7 +1,7 @@
 //! The rest of Octavia's API: providers, quotas and failover.
 
 use axum::http::{Method, StatusCode};
-use deuteron_topology::balancer::LoadBalancer;
+use deuteron_topology::features::load_balancer::LoadBalancer;
 use deuteron_topology::{Appliance, Model};
 use serde_json::{Value as Json, json};
 

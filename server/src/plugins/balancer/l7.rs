@@ -2,7 +2,9 @@
 
 use std::collections::HashSet;
 
-use deuteron_topology::balancer::{Comparison, L7Action, L7Policy, L7Rule, L7Subject, Listener};
+use deuteron_topology::features::load_balancer::{
+    Comparison, L7Action, L7Policy, L7Rule, L7Subject, Listener,
+};
 use deuteron_topology::{Id, Meta};
 use serde_json::Value as Json;
 
@@ -12,7 +14,7 @@ use super::{
 use crate::resource::{Attribute, Field, Index, Object, Registry, Result, Transaction, fields, parse};
 
 /// HAProxy takes 64 words on a line.
-const MOST_RULES: usize = 40;
+const MAX_RULES: usize = 40;
 const RULES: Field<Vec<Object>> = inner("rules");
 const POOL: Field<Vec<Object>> = inner("redirect_pool");
 
@@ -72,8 +74,8 @@ pub(super) fn register(registry: &mut Registry, quotas: &mut Quotas) {
             })
             .before_create(|tx, rule, _| {
                 rule.balancer = tx.get(rule.policy)?.balancer;
-                if tx.indexed(rule.policy, |count: &mut RuleCount| count.0) >= MOST_RULES {
-                    return invalid(format_args!("An L7 policy can have at most {MOST_RULES} rules."));
+                if tx.indexed(rule.policy, |count: &mut RuleCount| count.0) >= MAX_RULES {
+                    return invalid(format_args!("An L7 policy can have at most {MAX_RULES} rules."));
                 }
                 check_rule(rule)
             })

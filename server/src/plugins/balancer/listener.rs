@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use deuteron_topology::balancer::{
+use deuteron_protocol::features::load_balancer::Proxy;
+use deuteron_topology::features::load_balancer::{
     Algorithm, BalancedProtocol, ForwardedHeader, L7Policy, Listener, LoadBalancer, PersistenceKind, Pool,
-    Proxy, Proxying,
+    ProxyOptions,
 };
 use deuteron_topology::{Family, Id, Meta, Record};
 use ipnet::IpNet;
@@ -19,7 +20,7 @@ use crate::resource::{self, Field, Object, Registry, Result, Transaction, Value,
 type Attribute = resource::Attribute<Listener>;
 
 pub(super) const BALANCER: &str = "loadbalancer_id";
-const MOST_CIDRS: usize = 100;
+const MAX_CIDRS: usize = 100;
 const ALLOWED_CIDRS: Field<Option<Vec<IpNet>>> = Field::new("allowed_cidrs", |json| {
     let all = parse::list(json, |json| parse::cidr(json).or(parse::address(json).map(IpNet::from)))?;
     Ok(Some(all).filter(|all| !all.is_empty()))
@@ -49,11 +50,11 @@ pub(super) fn register(registry: &mut Registry, quotas: &mut Quotas) {
                 "default_pool_id" => default_pool: Id = parse::optional_id, reference<Pool>;
                 "connection_limit" => proxying.connection_limit: Number = parse_limit;
                 "timeout_client_data" => proxying.timeout_client_data: Number =
-                    |json| parse_timeout(json, Proxying::default().timeout_client_data);
+                    |json| parse_timeout(json, ProxyOptions::default().timeout_client_data);
                 "timeout_member_connect" => proxying.timeout_member_connect: Number =
-                    |json| parse_timeout(json, Proxying::default().timeout_member_connect);
+                    |json| parse_timeout(json, ProxyOptions::default().timeout_member_connect);
                 "timeout_member_data" => proxying.timeout_member_data: Number =
-                    |json| parse_timeout(json, Proxying::default().timeout_member_data);
+                    |json| parse_timeout(json, ProxyOptions::default().timeout_member_data);
             })
             .attributes([
                 Attribute::stored(ALLOWED_CIDRS, |it, all| it.allowed_cidrs = all)
@@ -107,7 +108,7 @@ fn blank(tx: &Transaction, meta: Meta) -> Result<Listener> {
         port: 0,
         default_pool: None,
         allowed_cidrs: None,
-        proxying: Proxying::default(),
+        proxying: ProxyOptions::default(),
     })
 }
 
@@ -121,7 +122,7 @@ fn parse_protocol(json: &Json) -> Result<BalancedProtocol> {
 }
 
 fn parse_limit(json: &Json) -> Result<i32> {
-    match parse::nullable(json, |json| parse::within(json, -1..=Proxy::MOST_CONNECTIONS))? {
+    match parse::nullable(json, |json| parse::within(json, -1..=Proxy::MAX_CONNECTIONS))? {
         Some(0) => invalid("zero would refuse everyone; disable the listener, or give -1 for no limit."),
         limit => Ok(limit.unwrap_or(-1)),
     }
@@ -142,12 +143,12 @@ fn parse_headers(json: &Json) -> Result<BTreeMap<ForwardedHeader, bool>> {
 pub(super) fn check(tx: &Transaction, listener: &Listener) -> Result<()> {
     let (family, cidrs) =
         (Family::from(tx.get(listener.balancer)?.address), listener.allowed_cidrs.iter().flatten());
-    if cidrs.clone().count() > MOST_CIDRS || cidrs.clone().any(|&prefix| Family::from(prefix) != family) {
+    if cidrs.clone().count() > MAX_CIDRS || cidrs.clone().any(|&prefix| Family::from(prefix) != family) {
         return invalid(format_args!(
-            "allowed_cidrs takes {MOST_CIDRS} prefixes of the load balancer's IP version."
+            "allowed_cidrs takes {MAX_CIDRS} prefixes of the load balancer's IP version."
         ));
     }
-    if !listener.is_proxied() && listener.proxying != Proxying::default() {
+    if !listener.is_proxied() && listener.proxying != ProxyOptions::default() {
         return invalid(
             "Only an HTTP listener has timeouts, headers and a connection limit. The others are in the flows.",
         );

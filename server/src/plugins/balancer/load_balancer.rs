@@ -2,8 +2,8 @@
 
 use std::net::{IpAddr, Ipv4Addr};
 
-use deuteron_topology::balancer::{Listener, LoadBalancer, Pool};
-use deuteron_topology::{Attached, Id, Meta, Network, Port, PortSecurity, Role, Subnet};
+use deuteron_topology::features::load_balancer::{Listener, LoadBalancer, Pool};
+use deuteron_topology::{Attached, Id, Meta, Network, Port, PortRole, PortSecurity, Subnet};
 use serde_json::{Value as Json, json};
 
 use super::catalogue::{PROVIDERS, parse_provider};
@@ -115,7 +115,8 @@ fn in_use(balancer: Id<LoadBalancer>) -> ApiError {
 fn keep_reserved(balancer: &LoadBalancer, port: &Port) -> Result<()> {
     let mut alone = Attached::default();
     alone.set(Some(balancer.id));
-    let is_idle = port.binding.host.is_empty() && port.carrier.is_none() && port.role() == Role::Guest;
+    let is_idle =
+        port.binding.host.is_empty() && port.parent_port.is_none() && port.role() == PortRole::Guest;
     let is_plain = !port.security.enabled && port.attached == alone;
     (is_idle && is_plain && port.addresses().any(|own| own == balancer.address))
         .then_some(())
@@ -128,7 +129,7 @@ fn take_address(tx: &mut Transaction, balancer: &mut LoadBalancer, input: &Input
     let port = tx.find(id)?;
     tx.caller().require_control(port, "give it to a load balancer")?;
     let is_taken = !port.device_id.is_empty() && port.device_id != device || !port.binding.host.is_empty();
-    if is_taken || port.role() != Role::Guest || !port.attached.is_empty() {
+    if is_taken || port.role() != PortRole::Guest || !port.attached.is_empty() {
         let message = format_args!("Port {id} has a device, a QoS policy, a firewall or a trunk.");
         return Err(ApiError::conflict("PortInUse", message));
     }

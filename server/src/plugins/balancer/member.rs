@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::net::{IpAddr, Ipv4Addr};
 
 use axum::http::{Method, StatusCode};
-use deuteron_topology::balancer::{BalancedProtocol, Member, Pool};
+use deuteron_topology::features::load_balancer::{BalancedProtocol, Member, Pool};
 use deuteron_topology::{Family, Id, Meta, Port, Router};
 use serde_json::{Value as Json, json};
 
@@ -13,7 +13,7 @@ use crate::ApiError;
 use crate::plugins::l3::interface::is_on_router;
 use crate::resource::{Attribute, Index, Object, Registry, Reply, Result, Step, Transaction, fields, parse};
 
-const MOST_IN_POOL: usize = 1000;
+const MAX_IN_POOL: usize = 1000;
 /// Port security keeps guests from sending to these, and a balancer must not do it for them.
 const DHCP_CLIENT_PORTS: [u16; 2] = [68, 546];
 
@@ -93,8 +93,8 @@ fn place(tx: &Transaction, member: &mut Member) -> Result<()> {
     if has_twin {
         return Err(ApiError::conflict("Conflict", "The pool has a member with that address and port."));
     }
-    if count >= MOST_IN_POOL {
-        return invalid(format_args!("A pool can have at most {MOST_IN_POOL} members."));
+    if count >= MAX_IN_POOL {
+        return invalid(format_args!("A pool can have at most {MAX_IN_POOL} members."));
     }
     if tx.get(member.pool)?.protocol == BalancedProtocol::Udp && DHCP_CLIENT_PORTS.contains(&member.port) {
         return invalid(format_args!(

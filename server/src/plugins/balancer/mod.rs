@@ -12,7 +12,9 @@ mod proxy;
 mod reach;
 mod status;
 
-use deuteron_topology::balancer::{HealthMonitor, L7Policy, L7Rule, Listener, LoadBalancer, Member, Pool};
+use deuteron_topology::features::load_balancer::{
+    HealthMonitor, L7Policy, L7Rule, Listener, LoadBalancer, Member, Pool,
+};
 use deuteron_topology::{Id, Link, Meta, Model, Record};
 use serde_json::{Value as Json, json};
 

@@ -1,6 +1,8 @@
 //! Health monitors.
 
-use deuteron_topology::balancer::{BalancedProtocol, HealthCheck, HealthMonitor, Member, Pool};
+use deuteron_topology::features::load_balancer::{
+    BalancedProtocol, HealthCheck, HealthMonitor, Member, Pool,
+};
 use deuteron_topology::{Id, Meta, Model};
 use serde_json::Value as Json;
 

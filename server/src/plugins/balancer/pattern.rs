@@ -4,9 +4,9 @@
 use super::invalid;
 use crate::resource::Result;
 
-const MOST_REPEATS: u32 = 1000;
+const MAX_REPEATS: u32 = 1000;
 /// PCRE2 compiles a copy of a group for each, and has room for 64 kB.
-const MOST_GROUP_REPEATS: u32 = 16;
+const MAX_GROUP_REPEATS: u32 = 16;
 
 /// The rest of the pattern, or why it is refused.
 type Rest<'a> = std::result::Result<&'a str, &'static str>;
@@ -77,8 +77,8 @@ fn repetition<'a>(sign: &str, after: &'a str, last: Last) -> Rest<'a> {
         Last::Group { has_choice: true } if sign != "?" => {
             return Err("a repeated group cannot hold a repetition or alternatives");
         }
-        Last::Group { .. } => MOST_GROUP_REPEATS,
-        Last::Character => MOST_REPEATS,
+        Last::Group { .. } => MAX_GROUP_REPEATS,
+        Last::Character => MAX_REPEATS,
     };
     if sign != "{" {
         return Ok(after);

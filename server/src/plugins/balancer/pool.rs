@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use deuteron_topology::balancer::{
+use deuteron_topology::features::load_balancer::{
     Algorithm, BalancedProtocol, HealthMonitor, L7Policy, Listener, LoadBalancer, Member, Persistence,
     PersistenceKind, Pool,
 };

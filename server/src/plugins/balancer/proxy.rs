@@ -2,9 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use deuteron_topology::appliance::{ApplianceNetwork, AppliancePlan, ApplianceRoute, Program, Work};
-use deuteron_topology::balancer::{
-    BalancedProtocol, HealthMonitor, L7Policy, Listener, LoadBalancer, Member, Proxy,
+use deuteron_protocol::appliance::{ApplianceNetwork, AppliancePlan, ApplianceRoute, Work};
+use deuteron_protocol::features::load_balancer::Proxy;
+use deuteron_topology::features::load_balancer::HAPROXY;
+use deuteron_topology::features::load_balancer::{
+    BalancedProtocol, HealthMonitor, L7Policy, Listener, LoadBalancer, Member,
 };
 use deuteron_topology::{Appliance, Id, Link, Meta, Model, Network, Record, Subnet};
 use ipnet::IpNet;
@@ -15,7 +17,7 @@ use crate::plugins::appliances::{self, Job};
 use crate::resource::{Registry, Result, Transaction};
 
 /// One of HAProxy's servers takes up to 250 kB, at the highest weight on a hash ring.
-const MOST_SERVERS: usize = 2000;
+const MAX_SERVERS: usize = 2000;
 
 pub(in crate::plugins) const JOB: Job = Job {
     port_owner: "network:load_balancer",
@@ -50,7 +52,7 @@ pub(super) fn register(registry: &mut Registry) {
 }
 
 fn is_open(network: &Network) -> bool {
-    network.has_wire() || network.external
+    network.is_provider() || network.external
 }
 
 /// Flows balance only for guests and gateways. HAProxy takes the TCP of all others on an open network.
@@ -69,9 +71,9 @@ pub(super) fn check_size(model: &Model, balancer: &LoadBalancer) -> Result<()> {
     }
     let servers: usize =
         backends.iter().map(|&(pool, _)| model.referrer_refs(Member::KIND, pool.into()).count()).sum();
-    if servers > MOST_SERVERS {
+    if servers > MAX_SERVERS {
         return invalid(format_args!(
-            "A load balancer's HAProxy holds at most {MOST_SERVERS} members, and a pool's count once for each \
+            "A load balancer's HAProxy holds at most {MAX_SERVERS} members, and a pool's count once for each \
              pair of member timeouts among its listeners. Give those the same timeouts."
         ));
     }
@@ -86,12 +88,9 @@ pub(super) fn provide(tx: &mut Transaction, id: Id<LoadBalancer>) -> Result<()> 
     });
     let existing = model.referrers::<Appliance>(id).next().cloned();
     match (needing.cloned(), existing) {
-        (Some(it), None) => appliances::create(
-            tx,
-            (id.uuid(), Program::Haproxy),
-            (it.network, &[it.subnet]),
-            &[it.address.into()],
-        ),
+        (Some(it), None) => {
+            appliances::create(tx, (id.uuid(), HAPROXY), (it.network, &[it.subnet]), &[it.address.into()])
+        }
         (None, Some(appliance)) => appliances::delete(tx, &appliance),
         _ => Ok(()),
     }

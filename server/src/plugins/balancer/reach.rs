@@ -3,8 +3,9 @@
 use std::collections::{BTreeSet, HashMap};
 use std::net::IpAddr;
 
-use deuteron_topology::balancer::{Listener, LoadBalancer, Member};
-use deuteron_topology::{FirewallGroup, Id, Link, Model, Network, Port, Router, Subnet};
+use deuteron_topology::features::firewall::FirewallGroup;
+use deuteron_topology::features::load_balancer::{Listener, LoadBalancer, Member};
+use deuteron_topology::{Id, Link, Model, Network, Port, Router, Subnet};
 
 use super::invalid;
 use crate::ApiError;

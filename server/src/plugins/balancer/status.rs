@@ -1,7 +1,9 @@
 //! Operating statuses, the status tree and statistics. All are derived.
 
 use axum::http::{Method, StatusCode};
-use deuteron_topology::balancer::{HealthMonitor, L7Policy, L7Rule, Listener, LoadBalancer, Member, Pool};
+use deuteron_topology::features::load_balancer::{
+    HealthMonitor, L7Policy, L7Rule, Listener, LoadBalancer, Member, Pool,
+};
 use deuteron_topology::{Appliance, Id, Model, Node};
 use serde::Serialize;
 use serde_json::{Value as Json, json};

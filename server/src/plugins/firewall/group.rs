@@ -2,8 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use deuteron_topology::firewall::{FirewallAction, FirewallPolicy, FirewallRule};
-use deuteron_topology::{Family, FirewallGroup, Id, Link, Meta, Model, Node, Port, Role};
+use deuteron_topology::features::firewall::FirewallGroup;
+use deuteron_topology::features::firewall::{FirewallAction, FirewallPolicy, FirewallRule};
+use deuteron_topology::{Family, Id, Link, Meta, Model, Node, Port, PortRole};
 
 use super::{Quotas, check_use, offers, policy, rule};
 use crate::ApiError;
@@ -69,7 +70,7 @@ fn blank(tx: &Transaction, meta: Meta) -> Result<FirewallGroup> {
 }
 
 fn can_have_firewall(port: &Port) -> bool {
-    matches!(port.role(), Role::Guest | Role::RouterInterface)
+    matches!(port.role(), PortRole::Guest | PortRole::RouterInterface)
 }
 
 fn status(group: &FirewallGroup, model: &Model) -> &'static str {

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use axum::http::Method;
-use deuteron_topology::firewall::{FirewallPolicy, FirewallRule};
+use deuteron_topology::features::firewall::{FirewallPolicy, FirewallRule};
 use deuteron_topology::{Id, Meta};
 use serde_json::Value as Json;
 
@@ -13,7 +13,7 @@ use crate::resource::parse::{self, Object};
 use crate::resource::{Attribute, Field, Input, Names, Registry, Result, Scalar, Transaction, Value, fields};
 
 /// Each has a priority of its own on the switch.
-const MOST_RULES: usize = 1000;
+const MAX_RULES: usize = 1000;
 const RULES: Field<Vec<Id<FirewallRule>>> =
     Field::new("firewall_rules", |json| parse::distinct(json, parse::id));
 const AUDITED: Field<bool> = Field::new("audited", parse::boolean);
@@ -61,8 +61,8 @@ pub(super) fn blank(tx: &Transaction, meta: Meta) -> Result<FirewallPolicy> {
 }
 
 fn check(tx: &Transaction, policy: &FirewallPolicy, before: &[Id<FirewallRule>]) -> Result<()> {
-    if policy.rules.len() > MOST_RULES {
-        return Err(ApiError::invalid(format_args!("A policy can have at most {MOST_RULES} rules.")));
+    if policy.rules.len() > MAX_RULES {
+        return Err(ApiError::invalid(format_args!("A policy can have at most {MAX_RULES} rules.")));
     }
     let before: HashSet<_> = before.iter().copied().collect();
     policy.rules.iter().try_for_each(|&id| {

@@ -1,6 +1,6 @@
 //! Firewall rules.
 
-use deuteron_topology::firewall::{Addresses, FirewallAction, FirewallPolicy, FirewallRule};
+use deuteron_topology::features::firewall::{Addresses, FirewallAction, FirewallPolicy, FirewallRule};
 use deuteron_topology::{Family, Id, IpProtocol, Meta};
 use serde_json::Value as Json;
 

@@ -95,7 +95,7 @@ fn blank(tx: &Transaction, meta: Meta) -> Result<FloatingIp> {
 fn is_served(ip: &FloatingIp, model: &Model) -> bool {
     let node = ip.target.and_then(|target| model.get(model.get(target.port)?.node()?));
     let is_direct =
-        node.zip(model.get(ip.network)).is_some_and(|(node, network)| network.is_wired_on(&node.facts));
+        node.zip(model.get(ip.network)).is_some_and(|(node, network)| network.uses_physnet_on(&node.facts));
     ip.router()
         .and_then(|router| model.get(router))
         .is_some_and(|router| router.admin_state_up && (is_direct || !router.gateway_nodes().is_empty()))

@@ -59,7 +59,7 @@ pub(super) fn register(registry: &mut Registry, limit: usize) {
 /// A router with no gateway is on the nodes that were chosen for when it gets one.
 fn hosts(model: &Model, router: &Router) -> Vec<Id<Node>> {
     match &router.gateway {
-        Some(gateway) => gateway.nodes.iter().map(|placement| placement.node).collect(),
+        Some(gateway) => gateway.nodes.iter().map(|node_binding| node_binding.node).collect(),
         None => {
             Choice::of(model, router.id).wanted.into_iter().filter(|&node| can_route(model, node)).collect()
         }

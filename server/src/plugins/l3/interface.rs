@@ -1,7 +1,7 @@
 //! A router's interfaces. The rules hang on the ports, so they hold however a port became one.
 
 use axum::http::Method;
-use deuteron_topology::qos::QosPolicy;
+use deuteron_topology::features::qos::QosPolicy;
 use deuteron_topology::{FixedIp, FloatingIp, Id, Model, Port, Router, Subnet, address_number};
 use serde_json::{Value as Json, json};
 

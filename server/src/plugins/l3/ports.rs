@@ -1,6 +1,6 @@
 //! The ports of routers and floating IPs: how the plugin makes them, and what clients may not do to them.
 
-use deuteron_topology::{Id, Link, Model, Network, Port, Role, Router};
+use deuteron_topology::{Id, Link, Model, Network, Port, PortRole, Router};
 
 use super::bad_request;
 use crate::ApiError;
@@ -99,7 +99,7 @@ fn check_device(tx: &Transaction, port: &Port) -> Result<()> {
         let message = format_args!("The port's project has no {device}.");
         return Err(ApiError::conflict("DeviceIDNotOwnedByTenant", message));
     }
-    if port.role() == Role::RouterGateway {
+    if port.role() == PortRole::RouterGateway {
         return Err(bad_request("A gateway port is made by setting the router's external_gateway_info."));
     }
     if port.interface_of().is_some() {

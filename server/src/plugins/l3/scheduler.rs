@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use deuteron_topology::{Id, Kind, KindInfo, Model, Network, Node, Placement, Record, Router, SLOTS};
+use deuteron_topology::{Id, Kind, KindInfo, Model, Network, Node, NodeBinding, Record, Router, SLOTS};
 use serde::{Deserialize, Serialize};
 
 use super::hosting::Choice;
@@ -94,7 +94,7 @@ fn node_changed(tx: &mut Transaction, node: Id<Node>, limit: usize) -> Result<()
     reconsider(tx, |router| {
         let nodes = router.gateway_nodes();
         nodes.len() != node_limit(router, limit)
-            || nodes.iter().any(|placement| placement.node == node)
+            || nodes.iter().any(|node_binding| node_binding.node == node)
             || wanting.contains(&router.id)
     })
 }
@@ -141,13 +141,13 @@ fn schedule(tx: &Transaction, router: &mut Router, scheduler: &Scheduler) -> Res
             && can_serve(model, node, router)
             && (wanted.contains(&node) || is_in_zones(node))
     };
-    let is_new = |nodes: &[Placement], node| nodes.iter().all(|placement| placement.node != node);
-    nodes.retain(|placement| is_fit(placement.node));
+    let is_new = |nodes: &[NodeBinding], node| nodes.iter().all(|node_binding| node_binding.node != node);
+    nodes.retain(|node_binding| is_fit(node_binding.node));
     nodes.truncate(limit);
     // The last of the scheduler's own picks make room for an admin's.
     let waiting = wanted.iter().filter(|&&node| is_fit(node) && is_new(&nodes, node)).count();
     while nodes.len() + waiting > limit
-        && let Some(last) = nodes.iter().rposition(|placement| !wanted.contains(&placement.node))
+        && let Some(last) = nodes.iter().rposition(|node_binding| !wanted.contains(&node_binding.node))
     {
         nodes.remove(last);
     }
@@ -162,7 +162,7 @@ fn schedule(tx: &Transaction, router: &mut Router, scheduler: &Scheduler) -> Res
         }));
     }
     while nodes.len() < limit {
-        let zones: Vec<_> = nodes.iter().filter_map(|placement| zone(placement.node)).collect();
+        let zones: Vec<_> = nodes.iter().filter_map(|node_binding| zone(node_binding.node)).collect();
         // Ties are broken by chance, so that the routers of a dead node do not all fall on one other.
         let rank = |&Candidate { node, is_away, load }: &Candidate| {
             let in_its_zone = zones.iter().filter(|&&zone| *zone == node.facts.availability_zone).count();
@@ -178,14 +178,14 @@ fn schedule(tx: &Transaction, router: &mut Router, scheduler: &Scheduler) -> Res
     Ok(())
 }
 
-fn place(model: &Model, node: Id<Node>) -> Option<Placement> {
+fn place(model: &Model, node: Id<Node>) -> Option<NodeBinding> {
     let slot = crate::resource::next_free(model, Node::slots(node), SLOTS)?;
-    Some(Placement { node, slot: slot.try_into().ok()? })
+    Some(NodeBinding { node, slot: slot.try_into().ok()? })
 }
 
 fn count(tx: &mut Transaction, router: &Router, change: i32) -> Result<()> {
-    for (place, placement) in router.gateway_nodes().iter().enumerate() {
-        let id = GatewayLoad::id_of(placement.node);
+    for (place, node_binding) in router.gateway_nodes().iter().enumerate() {
+        let id = GatewayLoad::id_of(node_binding.node);
         let mut by_place = tx.model().get(id).map(|load| load.by_place.clone()).unwrap_or_default();
         by_place.resize(by_place.len().max(place + 1), 0);
         by_place[place] = by_place[place].saturating_add_signed(change);

@@ -31,7 +31,7 @@ pub(crate) fn is_news(model: &Model, network: Id<Network>, address: IpAddr, offe
     let known = Neighbour::stored_offer(model, network, address);
     let has_room = || {
         model.referrers::<Router>(network).next().is_some()
-            && model.referrers::<Neighbour>(Neighbour::routers_on(network)).count() < Neighbour::MOST_ROUTERS
+            && model.referrers::<Neighbour>(Neighbour::routers_on(network)).count() < Neighbour::MAX_ROUTERS
     };
     known != offer && (known.is_some() || has_room())
 }

@@ -1,8 +1,9 @@
 //! Logs of what security groups and firewalls accept and drop.
 
 use axum::http::Method;
-use deuteron_topology::log::{Log, LogEvent, Logged};
-use deuteron_topology::{FirewallGroup, Id, Meta, Port, Record, SecurityGroup};
+use deuteron_topology::features::firewall::FirewallGroup;
+use deuteron_topology::features::packet_log::{Log, LogEvent, LoggedResource};
+use deuteron_topology::{Id, Meta, Port, Record, SecurityGroup};
 
 use super::{Quotas, Service};
 use crate::ApiError;
@@ -25,8 +26,8 @@ fn register(registry: &mut Registry, quotas: &mut Quotas) {
         .describe(include_str!("openapi.yaml"))
         .route(Method::GET, "log/loggable-resources", |request, _, _| {
             request.enforce("get_loggable_resource", request.caller.project_id())?;
-            let rows =
-                [Logged::SecurityGroup, Logged::FirewallGroup].map(|it| vec![("type", Value::name(&it))]);
+            let rows = [LoggedResource::SecurityGroup, LoggedResource::FirewallGroup]
+                .map(|it| vec![("type", Value::name(&it))]);
             request.answer_rows("loggable_resources", rows.into_iter())
         })
         .declare(Names {
@@ -54,7 +55,7 @@ fn register(registry: &mut Registry, quotas: &mut Quotas) {
 }
 
 fn blank(tx: &Transaction, meta: Meta) -> Result<Log> {
-    let (id, key, logged) = (Id::random(), tx.free_key::<Log>()?, Logged::SecurityGroup);
+    let (id, key, logged) = (Id::random(), tx.free_key::<Log>()?, LoggedResource::SecurityGroup);
     Ok(Log { id, meta, key, enabled: true, logged, group: None, port: None, event: LogEvent::All })
 }
 
@@ -71,11 +72,11 @@ fn check(tx: &Transaction, log: &Log) -> Result<()> {
     let port = log.port.map(|port| own(tx, port)).transpose()?;
     let Some(group) = log.group else { return Ok(()) };
     let has_group = match log.logged {
-        Logged::SecurityGroup => {
+        LoggedResource::SecurityGroup => {
             let group = own::<SecurityGroup>(tx, Id::new(group))?.id;
             port.is_none_or(|port| port.security.groups.contains(&group))
         }
-        Logged::FirewallGroup => {
+        LoggedResource::FirewallGroup => {
             let group = own::<FirewallGroup>(tx, Id::new(group))?.id;
             port.is_none_or(|port| port.attached.get() == Some(group))
         }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use deuteron_topology::{Binding, Id, Model, Node, Placement, Port, PortStatus, Role, SLOTS};
+use deuteron_topology::{Binding, Id, Model, Node, NodeBinding, Port, PortRole, PortStatus, SLOTS};
 use serde::Serialize;
 use serde_json::{Map, Value as Json};
 
@@ -109,7 +109,7 @@ pub(super) fn register(registry: &mut Registry, presence: &Arc<Presence>, down_t
 }
 
 pub(super) fn vif_type(binding: &Binding) -> &'static str {
-    match binding.placement {
+    match binding.node_binding {
         Some(_) => "ovs",
         None if binding.host.is_empty() => "unbound",
         None => "binding_failed",
@@ -127,7 +127,7 @@ struct VifDetails<'a> {
 }
 
 pub(super) fn vif_details<'a>(binding: &Binding, model: &'a Model) -> Value<'a> {
-    let node = binding.placement.and_then(|placement| model.get(placement.node));
+    let node = binding.node_binding.and_then(|node_binding| model.get(node_binding.node));
     let Some(node) = node else { return Value::json(&Map::new()) };
     Value::json(&VifDetails {
         bridge_name: &node.facts.integration_bridge,
@@ -150,19 +150,19 @@ fn rebind(
         new.inactive_bindings.clear();
     }
     let stays = new.binding.host == old.binding.host && new.binding.vnic_type == old.binding.vnic_type;
-    if stays && new.binding.placement.is_some() && !new.role().is_distributed() {
+    if stays && new.binding.node_binding.is_some() && !new.role().is_distributed() {
         return Ok(());
     }
     let Some(prepared) = take_prepared(old, new) else { return bind(model, new, input, is_dead) };
-    if old.placement() != Some(prepared) {
+    if old.node_binding() != Some(prepared) {
         new.status = PortStatus::Down;
     }
-    new.binding.placement = Some(prepared);
+    new.binding.node_binding = Some(prepared);
     Ok(())
 }
 
 /// A new host decides where the guest is. Its inactive binding goes, and leaves its place to the active one.
-fn take_prepared(old: &Port, new: &mut Port) -> Option<Placement> {
+fn take_prepared(old: &Port, new: &mut Port) -> Option<NodeBinding> {
     if new.binding.host == old.binding.host || new.binding.host.is_empty() {
         return None;
     }
@@ -170,7 +170,7 @@ fn take_prepared(old: &Port, new: &mut Port) -> Option<Placement> {
     let index =
         new.inactive_bindings.iter().position(|inactive| inactive.binding.host == new.binding.host)?;
     let prepared = new.inactive_bindings.remove(index).binding;
-    prepared.placement.filter(|_| prepared.vnic_type == new.binding.vnic_type)
+    prepared.node_binding.filter(|_| prepared.vnic_type == new.binding.vnic_type)
 }
 
 /// The port is down until the controller finds it working in its new place.
@@ -178,14 +178,14 @@ fn bind(model: &Model, port: &mut Port, input: &Input, is_dead: &impl Fn(Id<Node
     if port.role().is_distributed() {
         return leave_unbound(port, input);
     }
-    let placement = (!port.binding.host.is_empty()).then(|| place(model, port, is_dead)).transpose();
-    let placement = placement.unwrap_or_else(|reason| {
+    let node_binding = (!port.binding.host.is_empty()).then(|| place(model, port, is_dead)).transpose();
+    let node_binding = node_binding.unwrap_or_else(|reason| {
         tracing::warn!(port = %port.id, host = ?port.binding.host, "cannot bind: {reason}");
         None
     });
-    let before = port.placement();
-    port.binding.placement = placement;
-    if before.is_none() || before != port.placement() {
+    let before = port.node_binding();
+    port.binding.node_binding = node_binding;
+    if before.is_none() || before != port.node_binding() {
         port.status = PortStatus::Down;
     }
     Ok(())
@@ -198,8 +198,8 @@ fn leave_unbound(port: &mut Port, input: &Input) -> Result<()> {
         return Err(ApiError::bad_request("BadRequest", message));
     }
     port.binding.host.clear();
-    port.binding.placement = None;
-    let is_routing = port.role() != Role::FloatingIp && !port.device_id.is_empty() && port.admin_state_up;
+    port.binding.node_binding = None;
+    let is_routing = port.role() != PortRole::FloatingIp && !port.device_id.is_empty() && port.admin_state_up;
     port.status = if is_routing { PortStatus::Active } else { PortStatus::Down };
     Ok(())
 }
@@ -208,7 +208,7 @@ pub(super) fn place(
     model: &Model,
     port: &Port,
     is_dead: &impl Fn(Id<Node>) -> bool,
-) -> Result<Placement, &'static str> {
+) -> Result<NodeBinding, &'static str> {
     if port.binding.vnic_type != VNIC_TYPES[0] {
         return Err("only the vnic_type normal can be bound");
     }
@@ -225,28 +225,28 @@ pub(super) fn place(
     let slot = resource::next_free(model, Node::slots(node.id), SLOTS);
     let slot =
         slot.and_then(|slot| slot.try_into().ok()).ok_or("the host has as many ports as it can hold")?;
-    Ok(Placement { node: node.id, slot })
+    Ok(NodeBinding { node: node.id, slot })
 }
 
 /// Any update of a port whose binding failed tries it again.
 pub(crate) fn retry_failed_bindings(tx: &mut Transaction, node: Id<Node>) -> Result<()> {
-    let waiting = tx.model().referrers::<Port>(node).filter(|port| port.binding.placement.is_none());
+    let waiting = tx.model().referrers::<Port>(node).filter(|port| port.binding.node_binding.is_none());
     let waiting: Vec<_> = waiting.map(|port| port.id).collect();
     waiting.into_iter().try_for_each(|port| tx.change(port, |_| {}))
 }
 
 /// The ports keep their host, and are bound again if it comes back.
 fn evict(tx: &mut Transaction, node: &Node) -> Result<()> {
-    let is_there = |placement: Placement| placement.node == node.id;
-    let bound = tx.model().referrers::<Port>(node.id).filter(|port| port.placements().any(is_there));
+    let is_there = |node_binding: NodeBinding| node_binding.node == node.id;
+    let bound = tx.model().referrers::<Port>(node.id).filter(|port| port.node_bindings().any(is_there));
     let bound: Vec<_> = bound.map(|port| port.id).collect();
     let unbind = |port: &mut Port| {
         if port.node() == Some(node.id) {
             port.status = PortStatus::Down;
         }
-        port.binding.placement.take_if(|placement| is_there(*placement));
+        port.binding.node_binding.take_if(|node_binding| is_there(*node_binding));
         for inactive in &mut port.inactive_bindings {
-            if inactive.binding.placement.take_if(|placement| is_there(*placement)).is_some() {
+            if inactive.binding.node_binding.take_if(|node_binding| is_there(*node_binding)).is_some() {
                 (inactive.is_programmed, inactive.has_guest) = (false, false);
             }
         }

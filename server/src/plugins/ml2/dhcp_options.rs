@@ -1,8 +1,8 @@
 //! A port's `extra_dhcp_opts`. Those that mean nothing are stored too, as Neutron's clients expect:
 //! Ironic gives every port the options of both IP versions, with the same server in each.
 
+use deuteron_topology::ExtraOption;
 use deuteron_topology::Port;
-use deuteron_topology::dhcp::ExtraOption;
 use serde_json::Value as Json;
 
 use super::subnet::parse_ip_version;

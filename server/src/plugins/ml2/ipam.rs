@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::net::IpAddr;
 
 use deuteron_topology::{
-    FixedIp, Id, IpAllocation, Link, Mac, Port, Role, Subnet, address_number, number_address,
+    FixedIp, Id, IpAllocation, Link, Mac, Port, PortRole, Subnet, address_number, number_address,
 };
 use serde_json::Value as Json;
 
@@ -86,7 +86,7 @@ fn filter(values: &[&str]) -> Result<Condition<Port>> {
 
 /// Whether the port gets the address that follows from its MAC, in each subnet that has such.
 fn forms_addresses(port: &Port) -> bool {
-    !matches!(port.role(), Role::RouterInterface | Role::FloatingIp)
+    !matches!(port.role(), PortRole::RouterInterface | PortRole::FloatingIp)
 }
 
 /// The address that a guest forms for itself, on a subnet where it does so.
@@ -182,7 +182,8 @@ impl<'a> Allocator<'a> {
             return Err(ApiError::conflict("IpAddressGenerationFailureNoMatchingSubnet", message));
         }
         open.sort_by_key(|subnet| subnet.service_types.is_empty());
-        let versions: &[bool] = if self.port.role() == Role::FloatingIp { &[false] } else { &[false, true] };
+        let versions: &[bool] =
+            if self.port.role() == PortRole::FloatingIp { &[false] } else { &[false, true] };
         for &ipv6 in versions {
             let suits =
                 |subnet: &&Subnet| subnet.cidr.addr().is_ipv6() == ipv6 && !subnet.is_autoconfigured();
@@ -247,7 +248,7 @@ impl<'a> Allocator<'a> {
 
     fn take_address(&mut self, address: IpAddr, subnet: Option<Id<Subnet>>) -> Result<()> {
         // A router may have an IPv6 prefix's first address, which is the default gateway.
-        let any_in_prefix = address.is_ipv6() && self.port.role() != Role::Guest;
+        let any_in_prefix = address.is_ipv6() && self.port.role() != PortRole::Guest;
         let fits = |subnet: &&Subnet| {
             subnet.cidr.contains(&address)
                 && (any_in_prefix || host_numbers(subnet.cidr).contains(&address_number(address)))
@@ -333,7 +334,7 @@ fn autoconfigure_ports(tx: &mut Transaction, subnet: &Subnet) -> Result<()> {
 
 fn check_unused(tx: &mut Transaction, subnet: &Subnet) -> Result<()> {
     let can_lose_it =
-        |port: &Port| port.role() == Role::Dhcp || subnet.is_autoconfigured() && forms_addresses(port);
+        |port: &Port| port.role() == PortRole::Dhcp || subnet.is_autoconfigured() && forms_addresses(port);
     if !tx.model().referrers(subnet.id).all(can_lose_it) {
         let message = format_args!("Ports still have addresses in subnet {}. Delete them first.", subnet.id);
         return Err(ApiError::conflict("SubnetInUse", message));

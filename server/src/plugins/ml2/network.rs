@@ -1,6 +1,6 @@
 //! Networks. Their segments and MTUs are in `provider`.
 
-use deuteron_topology::{Id, Meta, Model, Network, Port, Role, Segment, Subnet};
+use deuteron_topology::{Id, Meta, Model, Network, Port, PortRole, Segment, Subnet};
 
 use super::{ADMIN_STATE_UP, SHARED};
 use crate::ApiError;
@@ -105,7 +105,7 @@ fn keep_shared_while_others_use_it(tx: &mut Transaction, old: &Network, new: &Ne
 }
 
 fn delete_contents(tx: &mut Transaction, network: &Network) -> Result<()> {
-    if !tx.model().referrers::<Port>(network.id).all(|port| port.role() == Role::Dhcp) {
+    if !tx.model().referrers::<Port>(network.id).all(|port| port.role() == PortRole::Dhcp) {
         // Tempest looks for these words.
         let message = format_args!(
             "There are one or more ports still in use on the network {}. Delete them first.",

@@ -1,6 +1,8 @@
 //! Ports and their MACs. Addresses are in `ipam`, and hosts in `binding`.
 
-use deuteron_topology::{Binding, Id, IpAllocation, Link, Mac, Meta, Model, Network, Port, PortStatus, Role};
+use deuteron_topology::{
+    Binding, Id, IpAllocation, Link, Mac, Meta, Model, Network, Port, PortRole, PortStatus,
+};
 use serde_json::Value as Json;
 
 use super::ADMIN_STATE_UP;
@@ -87,7 +89,7 @@ fn blank(tx: &Transaction, meta: Meta) -> Result<Port> {
         inactive_bindings: Vec::new(),
         has_moved: false,
         ofport: None,
-        carrier: None,
+        parent_port: None,
         attached: Default::default(),
         extra_dhcp_opts: Vec::new(),
         security: Default::default(),
@@ -106,11 +108,11 @@ fn update(tx: &Transaction, old: &Port, new: &mut Port, input: &Input, base_mac:
     let Some(&wanted) = input.get(MAC_ADDRESS).filter(|&&wanted| wanted != Some(old.mac)) else {
         return Ok(());
     };
-    if old.role() != Role::Guest {
+    if old.role() != PortRole::Guest {
         let message = format_args!("The MAC address of a {} port cannot change.", old.device_owner);
         return Err(ApiError::conflict("UnsupportedPortDeviceOwner", message));
     }
-    if old.placements().next().is_some() {
+    if old.node_bindings().next().is_some() {
         return Err(ApiError::conflict("PortBound", "Unbind the port before changing its MAC address."));
     }
     new.mac = free_mac(tx.model(), new.network, wanted, base_mac)?;

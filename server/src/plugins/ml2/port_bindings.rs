@@ -14,7 +14,7 @@ use crate::resource::{Registry, Reply, Request, Result, Row, Step, Transaction, 
 
 type IsDead = Arc<dyn Fn(Id<Node>) -> bool + Send + Sync>;
 
-const MOST_INACTIVE: usize = 16;
+const MAX_INACTIVE: usize = 16;
 const MOVABLE_OWNERS: [&str; 2] = ["compute:", "manila:"];
 
 pub(super) fn register(registry: &mut Registry, is_dead: IsDead) {
@@ -91,7 +91,7 @@ fn cannot_bind(port: Id<Port>, host: &str, reason: &str) -> ApiError {
 }
 
 fn state(port: &Port, binding: &Binding) -> (&'static str, &'static str) {
-    match binding.placement {
+    match binding.node_binding {
         _ if binding.host == port.binding.host => ("ACTIVE", vif_type(binding)),
         Some(_) => ("INACTIVE", vif_type(binding)),
         None => ("INACTIVE", "unbound"),
@@ -114,7 +114,7 @@ fn row<'a>(port: &Port, binding: &'a Binding, model: &'a Model) -> Row<'a> {
 fn outcome(tx: &Transaction, id: Id<Port>, host: &str) -> Result<Json> {
     let port = tx.get(id)?;
     let binding = find(port, host)?;
-    binding.placement.ok_or_else(|| cannot_bind(id, host, "the server's log has the reason"))?;
+    binding.node_binding.ok_or_else(|| cannot_bind(id, host, "the server's log has the reason"))?;
     Ok(row(port, binding, tx.model()).into_iter().map(|(name, value)| (name, value.to_json())).collect())
 }
 
@@ -138,16 +138,16 @@ fn show(request: &Request, named: &[&str], model: &Model) -> Result<Step> {
 
 fn placed(tx: &Transaction, port: &Port, binding: Binding, is_dead: &IsDead) -> Result<InactiveBinding> {
     let there = Port { binding, ..port.clone() };
-    let placement = place(tx.model(), &there, &|node| is_dead(node))
+    let node_binding = place(tx.model(), &there, &|node| is_dead(node))
         .map_err(|reason| cannot_bind(port.id, &there.binding.host, reason))?;
-    Ok(Binding { placement: Some(placement), ..there.binding }.into())
+    Ok(Binding { node_binding: Some(node_binding), ..there.binding }.into())
 }
 
 fn check_room(port: &Port) -> Result<()> {
-    if port.inactive_bindings.len() < MOST_INACTIVE {
+    if port.inactive_bindings.len() < MAX_INACTIVE {
         return Ok(());
     }
-    let message = format_args!("A port can have {MOST_INACTIVE} inactive bindings. Delete some first.");
+    let message = format_args!("A port can have {MAX_INACTIVE} inactive bindings. Delete some first.");
     Err(ApiError::conflict("OverQuota", message))
 }
 
@@ -188,7 +188,7 @@ fn update(request: &Request, named: &[&str], model: &Model, is_dead: IsDead) -> 
         let new = wanted.applied_to(old.clone());
         match port.inactive_bindings.iter().position(|inactive| inactive.binding.host == host) {
             None => tx.change(id, |port| port.binding = new)?,
-            Some(index) if old.placement.is_some() && old.vnic_type == new.vnic_type => {
+            Some(index) if old.node_binding.is_some() && old.vnic_type == new.vnic_type => {
                 tx.change(id, |port| port.inactive_bindings[index].binding = new)?
             }
             Some(index) => {
@@ -211,7 +211,7 @@ fn activate(request: &Request, named: &[&str], model: &Model) -> Result<Step> {
         // The port's own callback finds the inactive binding of its new host, and takes that place.
         let binding = find(port, &host)?.clone();
         tx.change(id, |port| {
-            let former = Binding { placement: None, ..mem::replace(&mut port.binding, binding) };
+            let former = Binding { node_binding: None, ..mem::replace(&mut port.binding, binding) };
             port.inactive_bindings.extend((!former.host.is_empty()).then(|| former.into()));
         })?;
         // Neutron leaves this one answer unwrapped.

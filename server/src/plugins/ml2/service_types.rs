@@ -1,6 +1,6 @@
 //! Subnets that are kept for ports with certain owners.
 
-use deuteron_topology::{Port, Role, Subnet};
+use deuteron_topology::{Port, PortRole, Subnet};
 use serde_json::Value as Json;
 
 use crate::ApiError;
@@ -35,5 +35,5 @@ pub(super) fn register(registry: &mut Registry) {
 pub(crate) fn serves(subnet: &Subnet, port: &Port) -> bool {
     subnet.service_types.is_empty()
         || subnet.service_types.contains(&port.device_owner)
-        || subnet.enable_dhcp && port.role() == Role::Dhcp
+        || subnet.enable_dhcp && port.role() == PortRole::Dhcp
 }

@@ -3,8 +3,9 @@
 use std::net::{IpAddr, Ipv4Addr};
 use std::ops::RangeInclusive;
 
-use deuteron_topology::balancer::LoadBalancer;
-use deuteron_topology::{FloatingIp, Id, IpProtocol, Meta, Port, PortForwarding, PortRange, Router};
+use deuteron_topology::features::load_balancer::LoadBalancer;
+use deuteron_topology::features::port_forwarding::PortForwarding;
+use deuteron_topology::{FloatingIp, Id, IpProtocol, Meta, Port, PortRange, Router};
 use serde_json::{Value as Json, json};
 
 use super::l3::{floating_ip, interface};
@@ -24,7 +25,7 @@ pub(super) const SERVICE: Service = Service {
 };
 
 /// Each takes a flow on the gateways.
-const MOST_SHIFTED_PORTS: usize = 256;
+const MAX_SHIFTED_PORTS: usize = 256;
 
 /// The two attributes that can give one side's ports.
 struct Side {
@@ -205,9 +206,9 @@ fn apply(tx: &mut Transaction, it: &mut PortForwarding, input: &Input) -> Result
     if it.internal.single().is_none() && it.internal.count() != it.external.count() {
         return Err(bad_request("The internal ports must be one, or as many as the external ones."));
     }
-    if it.is_shifted() && it.external.count() > MOST_SHIFTED_PORTS {
+    if it.is_shifted() && it.external.count() > MAX_SHIFTED_PORTS {
         return Err(bad_request(format_args!(
-            "Ranges that differ can have {MOST_SHIFTED_PORTS} ports at most."
+            "Ranges that differ can have {MAX_SHIFTED_PORTS} ports at most."
         )));
     }
     let (model, ip) = (tx.model(), tx.get(it.floating)?);

@@ -3,7 +3,7 @@
 mod requests;
 mod rules;
 
-use deuteron_topology::qos::{MinimumBandwidth, MinimumPacketRate, QosPolicy, QosRule, Terms};
+use deuteron_topology::features::qos::{MinimumBandwidth, MinimumPacketRate, QosPolicy, QosRule, RuleType};
 use deuteron_topology::{Attached, FloatingIp, Id, Meta, Model, Network, Port, Record};
 
 use super::rbac::{self, Access, ObjectType, Shareable};
@@ -109,8 +109,8 @@ macro_rules! governed {
 }
 
 governed! {
-    Network: |network, _| network.has_wire();
-    Port: |port, model| model.get(port.network).is_some_and(Network::has_wire);
+    Network: |network, _| network.is_provider();
+    Port: |port, model| model.get(port.network).is_some_and(Network::is_provider);
     FloatingIp: |_, _| false;
 }
 
@@ -128,7 +128,7 @@ fn govern<R: Governed>(registry: &mut Registry) {
     check_users::<R, MinimumPacketRate>(registry);
 }
 
-fn check_users<R: Governed, T: Terms>(registry: &mut Registry) {
+fn check_users<R: Governed, T: RuleType>(registry: &mut Registry) {
     registry.extend::<QosRule<T>>().created(|tx, rule| {
         tx.model().referrers::<R>(rule.policy).try_for_each(|user| check_fit(tx, rule.policy, user))
     });

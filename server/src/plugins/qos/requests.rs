@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use deuteron_topology::qos::{MinimumBandwidth, MinimumPacketRate, QosPolicy, QosRule, Terms};
+use deuteron_topology::features::qos::{MinimumBandwidth, MinimumPacketRate, QosPolicy, QosRule, RuleType};
 use deuteron_topology::{Id, Model, Network, Port, Segment};
 use serde::Serialize;
 use serde_json::json;
@@ -68,7 +68,7 @@ fn groups(model: &Model, port: &Port, network: &Network) -> Vec<Group> {
     bandwidth.into_iter().chain(packets).collect()
 }
 
-fn group<T: Terms>(
+fn group<T: RuleType>(
     model: &Model,
     policy: Id<QosPolicy>,
     port: &Port,
@@ -91,7 +91,7 @@ fn is_allocated(port: &Port) -> bool {
     port.binding.profile.get("allocation").is_some_and(|it| !it.is_null() && *it != json!({}))
 }
 
-fn guard<T: Terms>(registry: &mut Registry) {
+fn guard<T: RuleType>(registry: &mut Registry) {
     registry
         .extend::<QosRule<T>>()
         .created(|tx, rule| if tx.is_importing() { Ok(()) } else { require_unallocated(tx, rule.policy) })

@@ -1,9 +1,10 @@
 //! The rules of a policy, and the list of their types.
 
 use axum::http::Method;
-use deuteron_topology::qos::{
+use deuteron_topology::RuleDirection;
+use deuteron_topology::features::qos::{
     BandwidthLimit, DscpMarking, MinimumBandwidth, MinimumPacketRate, PacketRateLimit, QosPolicy, QosRule,
-    Terms, Way,
+    RuleType,
 };
 use deuteron_topology::{Direction, Id, Model};
 use serde_json::{Value as Json, json};
@@ -12,10 +13,10 @@ use crate::ApiError;
 use crate::plugins::rbac;
 use crate::resource::{Names, Registry, Resource, Result, Step, Transaction, fields, parse};
 
-const MOST_KILOBITS: u32 = i32::MAX as u32;
-const MOST_RESERVED: u32 = i32::MAX as u32;
+const MAX_KILOBITS: u32 = i32::MAX as u32;
+const MAX_RESERVED: u32 = i32::MAX as u32;
 /// A meter counts single packets in 32 bits.
-const MOST_KILOPACKETS: u32 = 4_000_000;
+const MAX_KILOPACKETS: u32 = 4_000_000;
 const DSCP_MARKS: [u8; 22] =
     [0, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30, 32, 34, 36, 38, 40, 44, 46, 48, 56];
 
@@ -36,13 +37,13 @@ macro_rules! declare {
 
 pub(super) fn register(registry: &mut Registry) {
     declare!(registry, BandwidthLimit, "bandwidth_limit_rule").attributes(fields! { QosRule<BandwidthLimit>:
-        "max_kbps" => terms.max_kbps: Number = |json| parse::within(json, 0..=MOST_KILOBITS), required;
-        "max_burst_kbps" => terms.max_burst_kbps: Number = |json| parse::within(json, 0..=MOST_KILOBITS);
+        "max_kbps" => terms.max_kbps: Number = |json| parse::within(json, 0..=MAX_KILOBITS), required;
+        "max_burst_kbps" => terms.max_burst_kbps: Number = |json| parse::within(json, 0..=MAX_KILOBITS);
         "direction" => terms.direction: Text = parse::choice;
     });
     declare!(registry, PacketRateLimit, "packet_rate_limit_rule").attributes(fields! { QosRule<PacketRateLimit>:
-        "max_kpps" => terms.max_kpps: Number = |json| parse::within(json, 0..=MOST_KILOPACKETS), required;
-        "max_burst_kpps" => terms.max_burst_kpps: Number = |json| parse::within(json, 0..=MOST_KILOPACKETS);
+        "max_kpps" => terms.max_kpps: Number = |json| parse::within(json, 0..=MAX_KILOPACKETS), required;
+        "max_burst_kpps" => terms.max_burst_kpps: Number = |json| parse::within(json, 0..=MAX_KILOPACKETS);
         "direction" => terms.direction: Text = parse::choice;
     });
     declare!(registry, DscpMarking, "dscp_marking_rule").attributes(fields! { QosRule<DscpMarking>:
@@ -50,14 +51,14 @@ pub(super) fn register(registry: &mut Registry) {
     });
     declare!(registry, MinimumBandwidth, "minimum_bandwidth_rule").attributes(
         fields! { QosRule<MinimumBandwidth>:
-            "min_kbps" => terms.min_kbps: Number = |json| parse::within(json, 0..=MOST_KILOBITS), required;
+            "min_kbps" => terms.min_kbps: Number = |json| parse::within(json, 0..=MAX_KILOBITS), required;
             "direction" => terms.direction: Text = parse_egress;
         },
     );
     let has_placement = registry.has_placement;
     declare!(registry, MinimumPacketRate, "minimum_packet_rate_rule")
         .attributes(fields! { QosRule<MinimumPacketRate>:
-            "min_kpps" => terms.min_kpps: Number = |json| parse::within(json, 0..=MOST_RESERVED), required;
+            "min_kpps" => terms.min_kpps: Number = |json| parse::within(json, 0..=MAX_RESERVED), required;
             "direction" => terms.direction: Text = parse::choice;
         })
         .before_create(move |_, _, _| {
@@ -87,7 +88,7 @@ pub(super) fn register(registry: &mut Registry) {
         });
 }
 
-fn declare<'r, T: Terms>(
+fn declare<'r, T: RuleType>(
     registry: &'r mut Registry,
     names: Names,
     ruled_as: &'static str,
@@ -116,7 +117,7 @@ fn declare<'r, T: Terms>(
         .deleted(|tx, rule| tx.touch(rule.policy))
 }
 
-fn check<T: Terms>(tx: &mut Transaction, rule: &QosRule<T>) -> Result<()> {
+fn check<T: RuleType>(tx: &mut Transaction, rule: &QosRule<T>) -> Result<()> {
     let (model, policy) = (tx.model(), rule.policy);
     let way = rule.terms.way();
     for other in model.referrers::<QosRule<T>>(policy).filter(|other| other.id != rule.id) {
@@ -124,7 +125,7 @@ fn check<T: Terms>(tx: &mut Transaction, rule: &QosRule<T>) -> Result<()> {
             let message = format_args!("The policy has such a rule for that direction: {}.", other.id);
             return Err(ApiError::conflict("QoSRulesConflict", message));
         }
-        if [other.terms.way(), way].contains(&Way::Any) {
+        if [other.terms.way(), way].contains(&RuleDirection::Any) {
             let message = format_args!("A rule for any direction must be alone, but there is {}.", other.id);
             return Err(ApiError::conflict("QoSRuleParameterConflict", message));
         }
@@ -161,7 +162,7 @@ fn parse_egress(json: &Json) -> Result<Direction> {
 
 /// As their policy shows them.
 pub(super) fn listed(model: &Model, policy: Id<QosPolicy>) -> Vec<Json> {
-    fn of<T: Terms>(model: &Model, policy: Id<QosPolicy>) -> impl Iterator<Item = Json> {
+    fn of<T: RuleType>(model: &Model, policy: Id<QosPolicy>) -> impl Iterator<Item = Json> {
         model.referrers::<QosRule<T>>(policy).map(move |rule| {
             let mut shown = json!(rule.terms);
             (shown["id"], shown["qos_policy_id"]) = (json!(rule.id), json!(policy));
@@ -181,12 +182,12 @@ fn types(has_placement: bool) -> impl Iterator<Item = (&'static str, Vec<Json>)>
     let limit = |rate, burst, most| {
         vec![range(rate, 0, most), range(burst, 0, most), directions(&["ingress", "egress"])]
     };
-    let reserved = vec![range("min_kpps", 0, MOST_RESERVED), directions(&["any", "ingress", "egress"])];
+    let reserved = vec![range("min_kpps", 0, MAX_RESERVED), directions(&["any", "ingress", "egress"])];
     [
-        ("bandwidth_limit", limit("max_kbps", "max_burst_kbps", MOST_KILOBITS)),
-        ("packet_rate_limit", limit("max_kpps", "max_burst_kpps", MOST_KILOPACKETS)),
+        ("bandwidth_limit", limit("max_kbps", "max_burst_kbps", MAX_KILOBITS)),
+        ("packet_rate_limit", limit("max_kpps", "max_burst_kpps", MAX_KILOPACKETS)),
         ("dscp_marking", vec![parameter("dscp_mark", "choices", json!(DSCP_MARKS))]),
-        ("minimum_bandwidth", vec![range("min_kbps", 0, MOST_KILOBITS), directions(&["egress"])]),
+        ("minimum_bandwidth", vec![range("min_kbps", 0, MAX_KILOBITS), directions(&["egress"])]),
     ]
     .into_iter()
     .chain(has_placement.then_some(("minimum_packet_rate", reserved)))

@@ -3,7 +3,6 @@
 use std::cmp::Reverse;
 
 use deuteron_topology::Model;
-use deuteron_topology::budget::COUNTED;
 
 use super::{Limits, fits};
 use crate::ApiError;
@@ -12,7 +11,7 @@ use crate::resource::Registry;
 pub(super) const FLOWS: &str = "flow";
 
 pub(super) fn used(model: &Model, project: &str) -> usize {
-    model.flows_of(project).iter().sum()
+    model.flows_of(project).values().sum()
 }
 
 /// Only growth is refused, so a project that is past its quota can do all else.
@@ -34,9 +33,11 @@ pub(super) fn register(registry: &mut Registry, limits: Limits) {
 }
 
 fn refusal(model: &Model, project: &str, limit: i32) -> ApiError {
-    let mut uses = Vec::from_iter(model.flows_of(project).into_iter().zip(COUNTED).filter(|it| it.0 > 0));
-    uses.sort_by_key(|&(flows, _)| Reverse(flows));
-    let uses = Vec::from_iter(uses.into_iter().map(|(flows, (_, what))| format!("{flows} for {what}")));
+    let mut uses = Vec::from_iter(model.flows_of(project));
+    uses.sort_by_key(|&(_, flows)| Reverse(flows));
+    let uses = Vec::from_iter(
+        uses.into_iter().filter_map(|(kind, flows)| Some(format!("{flows} for {}", kind.counted_flows?))),
+    );
     // Clients look for the first sentence.
     let message = format!(
         "Quota exceeded for resources: ['{FLOWS}']. The project could then need {} flows on a node, and the \

@@ -7,7 +7,7 @@ mod kinds;
 
 use std::collections::HashMap;
 
-use deuteron_topology::qos::QosPolicy;
+use deuteron_topology::features::qos::QosPolicy;
 use deuteron_topology::{
     AddressGroup, AddressScope, Id, Link, Meta, Model, Network, Record, RecordRef, SecurityGroup, SubnetPool,
     standard_record,

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use deuteron_topology::{Id, Link, Network, Port, Role, SecurityGroup};
+use deuteron_topology::{Id, Link, Network, Port, PortRole, SecurityGroup};
 
 use super::{group, over_limit};
 use crate::ApiError;
@@ -52,7 +52,7 @@ fn in_any_group(values: &[&str]) -> Result<Condition<Port>> {
 }
 
 fn create(tx: &mut Transaction, port: &mut Port, input: &Input) -> Result<()> {
-    if port.role() != Role::Guest || !tx.serves::<SecurityGroup>() {
+    if port.role() != PortRole::Guest || !tx.serves::<SecurityGroup>() {
         return set_groups(tx, port, input);
     }
     // A network may have been opened while the switch was served. Nobody could close its new ports now.

@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 
 use axum::http::Method;
-use deuteron_topology::{Carrier, Id, Model, Node, Port, PortStatus, Role, Segment, Trunk};
+use deuteron_topology::features::trunk::Trunk;
+use deuteron_topology::{Id, Model, Node, ParentPort, Port, PortRole, PortStatus, Segment};
 use serde_json::{Value as Json, json};
 
 use super::{Quotas, Service};
@@ -90,7 +91,7 @@ fn register(registry: &mut Registry, quotas: &mut Quotas) {
         .attributes([details.absent_for(|port| port.attached.get::<Trunk>().is_none())])
         .before_update(|_, old, new, input| {
             let is_rebound = input.has(HOST_ID) && old.binding.host != new.binding.host;
-            let is_unfit = new.role() != Role::Guest || old.carrier.is_some() && is_rebound;
+            let is_unfit = new.role() != PortRole::Guest || old.parent_port.is_some() && is_rebound;
             if new.shares_interface() && is_unfit { Err(in_use(old)) } else { Ok(()) }
         })
         .updated(|tx, old, new| {
@@ -127,7 +128,7 @@ fn parse_subports(json: &Json) -> Result<Vec<Wanted>> {
 }
 
 fn subport_ids(model: &Model, parent: Id<Port>) -> Vec<Id<Port>> {
-    Carrier::subports(model, parent).map(|(_, port)| port.id).collect()
+    ParentPort::children(model, parent).map(|(_, port)| port.id).collect()
 }
 
 fn subports(model: &Model, parent: Id<Port>, with_macs: bool) -> Vec<Json> {
@@ -138,12 +139,12 @@ fn subports(model: &Model, parent: Id<Port>, with_macs: bool) -> Vec<Json> {
         }
         shown
     };
-    Carrier::subports(model, parent).map(show).collect()
+    ParentPort::children(model, parent).map(show).collect()
 }
 
 fn status(trunk: &Trunk, model: &Model) -> &'static str {
     let is_active = |port: &Port| port.status == PortStatus::Active;
-    let mut enabled = Carrier::subports(model, trunk.port).filter(|(_, port)| port.admin_state_up);
+    let mut enabled = ParentPort::children(model, trunk.port).filter(|(_, port)| port.admin_state_up);
     match (model.get(trunk.port).is_some_and(is_active), enabled.all(|(_, port)| is_active(port))) {
         (false, _) => "DOWN",
         (true, false) => "DEGRADED",
@@ -152,7 +153,7 @@ fn status(trunk: &Trunk, model: &Model) -> &'static str {
 }
 
 fn in_use(port: &Port) -> ApiError {
-    let (kind, role) = match port.carrier {
+    let (kind, role) = match port.parent_port {
         Some(_) => ("PortInUseAsSubPort", "subport"),
         None => ("PortInUseAsTrunkParent", "parent"),
     };
@@ -174,7 +175,7 @@ fn free_port<'t>(tx: &'t Transaction, id: Id<Port>) -> Result<&'t Port> {
     if port.shares_interface() {
         return Err(in_use(port));
     }
-    if port.role() != Role::Guest {
+    if port.role() != PortRole::Guest {
         return Err(ApiError::conflict("PortInUse", format_args!("Port {id} is a {}.", port.device_owner)));
     }
     Ok(port)
@@ -212,8 +213,8 @@ fn add(tx: &mut Transaction, trunk: &Trunk, wanted: &Wanted) -> Result<()> {
         let message = format_args!("The network of port {id} has a higher MTU than the trunk's.");
         return Err(ApiError::conflict("SubPortMtuGreaterThanTrunkPortMtu", message));
     }
-    let (carrier, host) = (Carrier { port: trunk.port, vlan }, host_of(tx.model(), parent));
-    if tx.model().holder(carrier.claim()).is_some() {
+    let (parent_port, host) = (ParentPort { port: trunk.port, vlan }, host_of(tx.model(), parent));
+    if tx.model().holder(parent_port.claim()).is_some() {
         return Err(ApiError::conflict(
             "DuplicateSubPort",
             format_args!("The trunk has a subport on VLAN {vlan}."),
@@ -225,15 +226,20 @@ fn add(tx: &mut Transaction, trunk: &Trunk, wanted: &Wanted) -> Result<()> {
         if port.binding.host.is_empty() {
             port.binding.host = host;
         }
-        port.carrier = Some(carrier);
+        port.parent_port = Some(parent_port);
     })
 }
 
 fn remove(tx: &mut Transaction, trunk: &Trunk, id: Id<Port>) -> Result<()> {
-    if tx.model().get(id).and_then(|port| port.carrier).is_none_or(|carrier| carrier.port != trunk.port) {
+    if tx
+        .model()
+        .get(id)
+        .and_then(|port| port.parent_port)
+        .is_none_or(|parent_port| parent_port.port != trunk.port)
+    {
         return Err(ApiError::not_found("SubPortNotFound", format_args!("The trunk has no subport {id}.")));
     }
     tx.change(id, |port| {
-        (port.carrier, port.device_owner, port.device_id, port.binding.host) = Default::default()
+        (port.parent_port, port.device_owner, port.device_id, port.binding.host) = Default::default()
     })
 }

@@ -2,7 +2,7 @@
 
 use std::net::Ipv4Addr;
 
-use deuteron_topology::vpn::{
+use deuteron_topology::features::vpn::{
     DeadPeerDetection, EndpointGroup, IkePolicy, Initiator, IpsecPolicy, Secret, SiteConnection, VpnPeer,
     VpnService,
 };
@@ -11,7 +11,7 @@ use ipnet::IpNet;
 use serde_json::Value as Json;
 
 use super::peers::Peers;
-use super::policies::{MOST_ENDPOINTS, declare};
+use super::policies::{MAX_ENDPOINTS, declare};
 use super::service::require_on_router;
 use super::transit::external_address;
 use super::{Quotas, invalid};
@@ -169,9 +169,9 @@ fn complete(tx: &Transaction, it: &mut SiteConnection, input: &Input) -> Result<
             return invalid("The service has no subnet, so give both endpoint groups and no peer_cidrs.");
         }
     };
-    if it.subnets.is_empty() || !(1..=MOST_ENDPOINTS).contains(&it.peer.prefixes.len()) {
+    if it.subnets.is_empty() || !(1..=MAX_ENDPOINTS).contains(&it.peer.prefixes.len()) {
         return invalid(format_args!(
-            "The local end needs subnets, and the peer's 1 to {MOST_ENDPOINTS} CIDRs."
+            "The local end needs subnets, and the peer's 1 to {MAX_ENDPOINTS} CIDRs."
         ));
     }
     it.subnets.iter().try_for_each(|&subnet| require_on_router(tx, subnet, it.router))?;

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::net::IpAddr;
 
 use deuteron_topology::Id;
-use deuteron_topology::vpn::SiteConnection;
+use deuteron_topology::features::vpn::SiteConnection;
 use ipnet::IpNet;
 
 use crate::resource::Index;

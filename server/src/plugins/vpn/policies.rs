@@ -1,6 +1,8 @@
 //! What connections name and share: IKE policies, IPsec policies and endpoint groups.
 
-use deuteron_topology::vpn::{EndpointGroup, IkePolicy, IkeVersion, IpsecPolicy, SiteConnection, Suite};
+use deuteron_topology::features::vpn::{
+    EndpointGroup, IkePolicy, IkeVersion, IpsecPolicy, SiteConnection, Suite,
+};
 use deuteron_topology::{Family, Id, Record, Subnet};
 use serde::Serialize;
 use serde_json::{Value as Json, json};
@@ -12,7 +14,7 @@ use crate::resource::{
 };
 
 /// IKEv1 needs a tunnel for each pair of a local and a remote one.
-pub(super) const MOST_ENDPOINTS: usize = 32;
+pub(super) const MAX_ENDPOINTS: usize = 32;
 const LIFETIME: Field<Lifetime> = Field::new("lifetime", parse_lifetime);
 const KIND: Field<String> = Field::new("type", |json| {
     parse::text_like(json, "subnet or cidr", |kind| ["subnet", "cidr"].contains(&kind))
@@ -155,10 +157,8 @@ fn fill_group(tx: &mut Transaction, group: &mut EndpointGroup, input: &Input) ->
         }
     }
     let is_mixed = prefixes.windows(2).any(|pair| Family::from(pair[0]) != pair[1].into());
-    if is_mixed || !(1..=MOST_ENDPOINTS).contains(&prefixes.len()) {
-        return invalid(format_args!(
-            "A group needs 1 to {MOST_ENDPOINTS} endpoints, all of one IP version."
-        ));
+    if is_mixed || !(1..=MAX_ENDPOINTS).contains(&prefixes.len()) {
+        return invalid(format_args!("A group needs 1 to {MAX_ENDPOINTS} endpoints, all of one IP version."));
     }
     Ok(())
 }

@@ -1,6 +1,6 @@
 //! VPN services, and what they need of their routers.
 
-use deuteron_topology::vpn::{SiteConnection, VpnService};
+use deuteron_topology::features::vpn::{SiteConnection, VpnService};
 use deuteron_topology::{Family, Id, Model, Port, Router, Subnet};
 
 use super::policies::declare;

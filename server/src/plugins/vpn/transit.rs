@@ -3,8 +3,10 @@
 
 use std::net::IpAddr;
 
-use deuteron_topology::appliance::{ApplianceNetwork, AppliancePlan, ApplianceRoute, Program, Work};
-use deuteron_topology::vpn::{SiteConnection, Tunnel};
+use deuteron_protocol::appliance::{ApplianceNetwork, AppliancePlan, ApplianceRoute, Work};
+use deuteron_protocol::features::vpn::Tunnel;
+use deuteron_topology::features::vpn::STRONGSWAN;
+use deuteron_topology::features::vpn::SiteConnection;
 use deuteron_topology::{Appliance, Family, Id, Model, Network, Port, Router, Subnet};
 use ipnet::{IpNet, Ipv4Net, Ipv6Net};
 
@@ -91,7 +93,7 @@ fn create(tx: &mut Transaction, router: Id<Router>) -> Result<()> {
     let (owner, device) = (Router::INTERFACE_OWNERS[0], router.to_string());
     ports::create(tx, NewPort { project: "", network, owner, device, addresses })?;
     let anywhere = [Ipv4Net::default().into(), Ipv6Net::default().into()];
-    appliances::create(tx, (router.uuid(), Program::Strongswan), (network, &subnets), &anywhere)
+    appliances::create(tx, (router.uuid(), STRONGSWAN), (network, &subnets), &anywhere)
 }
 
 fn tunnel(model: &Model, it: &SiteConnection) -> Option<Tunnel> {

@@ -1,6 +1,6 @@
 //! Rows outside `records` that only half a commit can have written, and that are in the next one's way.
 
-use deuteron_topology::Mark;
+use deuteron_topology::LogPosition;
 
 use crate::store::connection::Statement;
 use crate::store::database::Database;
@@ -29,7 +29,7 @@ pub(super) async fn find(url: &DatabaseUrl) -> Fallible<Vec<String>> {
 }
 
 /// Run these with the head locked. They empty the log of changes.
-pub(super) fn removal<'a>(head: Mark) -> [Statement<'a>; 3] {
+pub(super) fn removal<'a>(head: LogPosition) -> [Statement<'a>; 3] {
     [
         Statement::new("DELETE FROM changes"),
         Statement::new("DELETE FROM eras WHERE era = ?").number(head.era.0),

@@ -10,7 +10,7 @@ use std::io::ErrorKind;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
-use deuteron_topology::{Mac, Mark, Revision};
+use deuteron_topology::{LogPosition, Mac, Revision};
 
 use super::connection::Statement;
 use super::database::{Database, LOAD_WAIT, Row, StoredRow, deletes};
@@ -23,7 +23,7 @@ pub use audit::Summary;
 /// How far a restore raises the revision: beyond the log of changes, and any writes that were lost.
 const LEAP: i64 = 1_000_000;
 /// How often mending starts over because a server has written meanwhile.
-const MOST_MENDINGS: usize = 5;
+const MAX_MENDINGS: usize = 5;
 
 /// Is told of each step as it begins.
 pub type Progress = fn(&str);
@@ -61,7 +61,7 @@ pub async fn mend(
     progress: Progress,
 ) -> Result<(Vec<String>, Summary), BackupError> {
     let mended = async {
-        for _ in 0..MOST_MENDINGS {
+        for _ in 0..MAX_MENDINGS {
             let (summary, rows) = examine(url, base_mac, progress).await?;
             if summary.mends.is_empty() {
                 return Ok((Vec::new(), summary));
@@ -105,7 +105,7 @@ async fn store_mended(url: &DatabaseUrl, rows: &[Row], examined: Revision) -> Fa
     commit(database, statements).await.map(|()| true)
 }
 
-async fn lock(url: &DatabaseUrl) -> Fallible<(Database, Mark)> {
+async fn lock(url: &DatabaseUrl) -> Fallible<(Database, LogPosition)> {
     // On Galera the lock needs a table that older versions did not make.
     if matches!(url, DatabaseUrl::MariaDb(_)) {
         Database::prepare(url).await?;
@@ -237,7 +237,7 @@ async fn replace(
 }
 
 /// With no log of changes to follow, running servers load everything again.
-fn acceptance<'a>(head: Mark, above: Revision) -> (Revision, Vec<Statement<'a>>) {
+fn acceptance<'a>(head: LogPosition, above: Revision) -> (Revision, Vec<Statement<'a>>) {
     let revision = above.0.saturating_add(LEAP);
     let (era, mut statements) = history::next_era(head);
     let update = Statement::new("UPDATE head SET accepted = ?, revision = ?").number(era.0).number(revision);

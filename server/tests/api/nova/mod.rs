@@ -3,9 +3,10 @@
 pub mod mock;
 
 use axum::http::StatusCode;
+use deuteron_protocol::StatusUpdate;
 use deuteron_server::outbox::NovaConfig;
 use deuteron_server::{Config, Server, ServiceEndpoint};
-use deuteron_topology::{Finding, Id, Node, Port, PortStatus, Progress};
+use deuteron_topology::{Id, MigrationProgress, Node, Port, PortStatus};
 use serde_json::{Value, json};
 
 use crate::agents::{Agent, report};
@@ -30,7 +31,7 @@ async fn bound_port(cloud: &Cloud, network: &Value) -> Value {
 async fn set_status(cloud: &Cloud, port: &Value, status: PortStatus) {
     let port: Id<Port> = id(port).parse().unwrap();
     let (node, ofport) = (Node::id_of("node1"), (status != PortStatus::Down).then_some(1));
-    cloud.findings.send_replace(vec![Finding::PortStatus { port, node, status, ofport }]);
+    cloud.findings.send_replace(vec![StatusUpdate::PortStatus { port, node, status, ofport }]);
     eventually(async || cloud.feed.model.borrow().get(port).unwrap().status == status).await;
     cloud.findings.send_replace(Vec::new());
 }
@@ -176,8 +177,13 @@ async fn each_destination_of_a_migration_is_announced_once() {
         let path = format!("ports/{}/bindings", id(&port));
         cloud.send("POST", &path, json!({"binding": {"host": host}})).await.expect(201);
         rename(&cloud, &port, host).await;
-        let (placement, progress) = (stored().awaited_at().last().unwrap(), Progress::Programmed(true));
-        cloud.findings.send_replace(vec![Finding::Migration { port: stored().id, placement, progress }]);
+        let (node_binding, progress) =
+            (stored().awaited_at().last().unwrap(), MigrationProgress::Programmed(true));
+        cloud.findings.send_replace(vec![StatusUpdate::Migration {
+            port: stored().id,
+            node_binding,
+            progress,
+        }]);
         nova.hears(&[event("changed", &port), event("vif-plugged", &port)]).await;
     }
     cloud.delete("port", &port).await.expect(204);

@@ -8,9 +8,9 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use axum::http::{HeaderMap, StatusCode, Uri};
 use axum::routing::{get, post};
 use axum::{Json, Router};
+use deuteron_protocol::NodeReport;
 use deuteron_server::{Login, PlacementConfig, ServiceEndpoint};
-use deuteron_topology::NodeReport;
-use deuteron_topology::qos::Way;
+use deuteron_topology::RuleDirection;
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
 use tokio::sync::mpsc;
@@ -36,9 +36,9 @@ async fn unheard() -> (Cloud, TcpListener) {
 fn capable(number: u8, kbps: u32, kpps: u32) -> NodeReport {
     let mut report = report(number);
     report.facts.bridge_mappings = [("physnet1".into(), "br-ex".into())].into();
-    report.facts.abilities.bandwidths = [("physnet1".into(), kbps)].into();
-    report.facts.abilities.packet_rates = [(Way::Any, kpps)].into();
-    report.facts.abilities.hypervisor = Some(format!("compute{number}"));
+    report.facts.capabilities.bandwidths = [("physnet1".into(), kbps)].into();
+    report.facts.capabilities.packet_rates = [(RuleDirection::Any, kpps)].into();
+    report.facts.capabilities.hypervisor = Some(format!("compute{number}"));
     report
 }
 

@@ -1,7 +1,10 @@
 //! What Octavia's API has beyond collections.
 
-use deuteron_topology::appliance::{AppliancePlan, ApplianceStatus, Program, Work};
-use deuteron_topology::{AgentMessage, Appliance, Finding, Id, Node, NodeReport, ServerMessage};
+use deuteron_protocol::appliance::{AppliancePlan, ApplianceStatus, Work};
+use deuteron_protocol::{AgentMessage, NodeReport, ServerMessage, StatusUpdate};
+use deuteron_topology::features::load_balancer::HAPROXY;
+use deuteron_topology::features::vpn::STRONGSWAN;
+use deuteron_topology::{Appliance, Id, Node};
 use serde_json::{Value, json};
 
 use super::{PROJECT, Site};
@@ -12,7 +15,7 @@ use crate::plans::news;
 pub(super) fn gateway(number: u8) -> NodeReport {
     let mut report = report(number);
     report.facts.gateway = true;
-    report.facts.abilities.programs = [Program::Haproxy, Program::Strongswan].into();
+    report.facts.capabilities.programs = [HAPROXY, STRONGSWAN].into();
     report
 }
 
@@ -24,7 +27,11 @@ pub(super) async fn place(cloud: &Cloud, owner: &Value, host: &str) -> Id<Applia
         model.get(appliance).unwrap().node(&model)
     };
     let wanted = Node::id_of(host);
-    cloud.findings.send_replace(vec![Finding::Misplaced { appliance, node: node(), better: vec![wanted] }]);
+    cloud.findings.send_replace(vec![StatusUpdate::Misplaced {
+        appliance,
+        node: node(),
+        better: vec![wanted],
+    }]);
     eventually(async || node() == Some(wanted)).await;
     cloud.findings.send_replace(Vec::new());
     appliance

@@ -3,8 +3,9 @@
 use std::io;
 use std::sync::Mutex;
 
+use deuteron_diagnostics::export::{Filter, Format, Picture, View};
 use deuteron_server::outbox::NotificationConfig;
-use deuteron_topology::export::{Filter, Format, Picture, Sight, View};
+use deuteron_topology::Visibility;
 use deuteron_topology::{Kind, Model, RecordRef};
 use serde_json::{Value, json};
 use tracing_subscriber::EnvFilter;
@@ -85,7 +86,7 @@ async fn a_key_is_not_in_the_log() {
 
 struct Operator;
 
-impl Sight for Operator {
+impl Visibility for Operator {
     fn is_operator(&self) -> bool {
         true
     }
@@ -109,8 +110,8 @@ async fn an_export_has_the_connection_without_its_key() {
         let text = picture.render(format);
         assert!(text.contains("192.0.2.200") && !text.contains(KEY), "{text}");
     }
-    let record =
-        model.get::<deuteron_topology::vpn::SiteConnection>(id(&site.records[KIND]).parse().unwrap());
+    let record = model
+        .get::<deuteron_topology::features::vpn::SiteConnection>(id(&site.records[KIND]).parse().unwrap());
     assert!(!format!("{:?}", record.unwrap()).contains(KEY));
 }
 

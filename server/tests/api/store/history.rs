@@ -1,7 +1,8 @@
 //! A database that does not continue what a server or a node has seen.
 
+use deuteron_protocol::{AgentMessage, NodeReport, ServerMessage};
 use deuteron_server::backup;
-use deuteron_topology::{AgentMessage, Mark, NodeReport, ServerMessage};
+use deuteron_topology::LogPosition;
 use serde_json::json;
 use tempfile::TempDir;
 
@@ -10,11 +11,11 @@ use super::engine::Engine;
 use crate::agents::{Agent, refused, report};
 use crate::harness::*;
 
-fn marked(number: u8, mark: Mark) -> NodeReport {
+fn marked(number: u8, mark: LogPosition) -> NodeReport {
     NodeReport { mark: Some(mark), ..report(number) }
 }
 
-async fn next_mark(agent: &mut Agent) -> Mark {
+async fn next_mark(agent: &mut Agent) -> LogPosition {
     agent.send(&AgentMessage::Heartbeat).await;
     loop {
         if let ServerMessage::Mark(mark) = agent.next_of_all().await.unwrap() {

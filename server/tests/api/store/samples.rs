@@ -2,8 +2,9 @@
 
 use std::path::PathBuf;
 
+use deuteron_protocol::StatusUpdate;
 use deuteron_server::backup::{self, Existing};
-use deuteron_topology::{Finding, Mac, Neighbour};
+use deuteron_topology::{Mac, Neighbour};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -71,7 +72,7 @@ async fn make_every_kind(cloud: &Cloud) {
     cloud.member_of("green").get("auto-allocated-topology/green").await.expect(200);
 
     let (network, address) = (id(&outside).parse().unwrap(), [203, 0, 113, 1].into());
-    cloud.findings.send_replace(vec![Finding::Neighbour {
+    cloud.findings.send_replace(vec![StatusUpdate::Neighbour {
         network,
         address,
         mac: Some(Mac([2, 0, 0, 0, 0, 1])),

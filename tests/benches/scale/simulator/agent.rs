@@ -5,8 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
+use deuteron_protocol::{AgentMessage, Attachment, Peer, ServerMessage};
 use deuteron_tls::SERVER_NAME;
-use deuteron_topology::{AgentMessage, Attachment, Mark, Peer, ServerMessage};
+use deuteron_topology::LogPosition;
 use futures_util::{SinkExt, StreamExt};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
@@ -24,7 +25,7 @@ enum Heard {
     Plan { peers: BTreeSet<Peer> },
     Names(IgnoredAny),
     Services(IgnoredAny),
-    Mark(Mark),
+    Mark(LogPosition),
     Refused { reason: String },
 }
 

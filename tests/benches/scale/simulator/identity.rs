@@ -3,8 +3,8 @@
 use std::net::SocketAddr;
 use std::path::Path;
 
+use deuteron_protocol::JoinRequest;
 use deuteron_tls::{ClientTls, Connector, JoinToken, PublicKey, SERVER_NAME, Stream};
-use deuteron_topology::JoinRequest;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 

@@ -13,12 +13,12 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use deuteron_protocol::{
+    Attachment, Bridge, BridgeReport, DatapathId, Directions, NodeReport, Peer, SwitchPort,
+};
 use deuteron_tests::Api;
 use deuteron_tls::ClientTls;
-use deuteron_topology::{
-    Attachment, Bridge, BridgeReport, Datapath, DatapathId, Directions, NodeFacts, NodeReport, Peer,
-    SwitchPort, TunnelType,
-};
+use deuteron_topology::{Datapath, NodeFacts, TunnelType};
 use tempfile::TempDir;
 use tokio::runtime::Runtime;
 use tokio::sync::watch;
@@ -180,7 +180,7 @@ fn bare_node(number: usize, gateway: bool) -> NodeReport {
         datapath: Datapath::System,
         gateway,
         availability_zone: NodeFacts::default_zone(),
-        abilities: Default::default(),
+        capabilities: Default::default(),
     };
     NodeReport {
         host: host_name(number),

@@ -160,7 +160,7 @@ impl Switch {
     fn ports_from(&mut self, first: usize) -> Vec<PortDesc> {
         let ports = &self.node.state.borrow().bridges[self.bridge].ports;
         self.ports_told = Some(ports.len());
-        let describe = |port: &deuteron_topology::SwitchPort| PortDesc {
+        let describe = |port: &deuteron_protocol::SwitchPort| PortDesc {
             number: port.ofport,
             name: port.name.clone(),
             state: PortDesc::LIVE,

@@ -6,7 +6,7 @@ use std::hash::BuildHasher;
 
 use bytes::{BufMut, BytesMut};
 use deuteron_openflow::{Meter, VERSION};
-use deuteron_topology::QuickMap;
+use deuteron_topology::FastMap;
 
 // Places in a flow mod.
 const COOKIE: usize = 8;
@@ -31,7 +31,7 @@ pub struct Table {
     /// The flow mods of each open bundle.
     bundles: BTreeMap<u32, Vec<u8>>,
     /// The place in the log of each flow, by a hash of its table, priority and match.
-    flows: QuickMap<u64, usize>,
+    flows: FastMap<u64, usize>,
 }
 
 impl Table {

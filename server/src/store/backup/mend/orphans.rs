@@ -1,9 +1,10 @@
 //! A record that refers to a missing one lets go of it, or is deleted if it means nothing without.
 
-use deuteron_topology::balancer::Listener;
-use deuteron_topology::firewall::FirewallPolicy;
+use deuteron_topology::features::firewall::FirewallGroup;
+use deuteron_topology::features::firewall::FirewallPolicy;
+use deuteron_topology::features::load_balancer::Listener;
 use deuteron_topology::{
-    FirewallGroup, FloatingIp, Id, Network, Port, Record, RecordRef, Router, Stored, Subnet, SubnetPool,
+    FloatingIp, Id, Network, Port, Record, RecordRef, Router, Stored, Subnet, SubnetPool,
 };
 
 use super::{Mending, edited};
@@ -38,7 +39,7 @@ fn without(record: &Stored, missing: RecordRef) -> Option<Stored> {
     let port = |port: &mut Port| {
         port.fixed_ips.retain(|fixed| !is(fixed.subnet_id, missing));
         port.security.groups.retain(|&group| !is(group, missing));
-        port.carrier.take_if(|carrier| is(carrier.port, missing));
+        port.parent_port.take_if(|parent_port| is(parent_port.port, missing));
         port.attached.detach(missing);
     };
     let floating = |floating: &mut FloatingIp| {

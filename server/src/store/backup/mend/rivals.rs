@@ -4,10 +4,11 @@ use std::collections::BTreeSet;
 use std::net::IpAddr;
 use std::ops::RangeInclusive;
 
-use deuteron_topology::balancer::LoadBalancer;
+use deuteron_topology::features::load_balancer::LoadBalancer;
+use deuteron_topology::features::port_forwarding::PortForwarding;
 use deuteron_topology::{
-    Claim, FloatingIp, Id, KEYS, Mac, Model, Network, Placement, Port, PortForwarding, RESERVED_TUNNEL_IDS,
-    Role, Router, SLOTS, Segment, Space, Stored, Subnet, address_number, number_address,
+    Claim, FloatingIp, Id, KEYS, Mac, Model, Network, NodeBinding, Port, PortRole, RESERVED_TUNNEL_IDS,
+    Router, SLOTS, Segment, Space, Stored, Subnet, address_number, number_address,
 };
 
 use super::{Mending, edited};
@@ -43,7 +44,7 @@ pub(super) fn load(mending: &mut Mending, mut records: Vec<Stored>, base_mac: Ma
 
 /// A router's port goes before a guest's, a bound port before an idle one, and then the older.
 fn precedence(record: &Stored) -> impl Ord + use<> {
-    let rank = record.downcast::<Port>().map(|port| (port.role() == Role::Guest, port.node().is_none()));
+    let rank = record.downcast::<Port>().map(|port| (port.role() == PortRole::Guest, port.node().is_none()));
     (rank, record.any_meta().map(|meta| meta.created_at), record.reference())
 }
 
@@ -98,7 +99,9 @@ impl Vacancies<'_> {
             .or_else(|| self.new_slot(record, claim))
             .or_else(|| self.new_segment(record, claim))
             .or_else(|| {
-                let leave = |port: &mut Port| _ = port.carrier.take_if(|carrier| carrier.claim() == claim);
+                let leave = |port: &mut Port| {
+                    _ = port.parent_port.take_if(|parent_port| parent_port.claim() == claim)
+                };
                 Some((edited(record, leave)?, "no place in its trunk, instead of the VLAN".into()))
             })
     }
@@ -136,14 +139,14 @@ impl Vacancies<'_> {
 
     fn new_slot(&self, record: &Stored, claim: Claim) -> Yielded {
         let slot = u16::try_from(self.free(claim.space, SLOTS)?).ok()?;
-        let renumber = |placement: &mut Placement| {
-            if placement.claim() == claim {
-                placement.slot = slot;
+        let renumber = |node_binding: &mut NodeBinding| {
+            if node_binding.claim() == claim {
+                node_binding.slot = slot;
             }
         };
         let port = |port: &mut Port| {
             let inactive = port.inactive_bindings.iter_mut().map(|inactive| &mut inactive.binding);
-            inactive.chain([&mut port.binding]).filter_map(|it| it.placement.as_mut()).for_each(renumber);
+            inactive.chain([&mut port.binding]).filter_map(|it| it.node_binding.as_mut()).for_each(renumber);
         };
         let router =
             |router: &mut Router| router.gateway.iter_mut().flat_map(|it| &mut it.nodes).for_each(renumber);

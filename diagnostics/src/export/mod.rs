@@ -1,0 +1,193 @@
+//! The cloud as a picture, and the formats that it is written in.
+
+mod dot;
+mod filter;
+mod graphml;
+mod logical;
+mod mermaid;
+mod physical;
+mod plugins;
+mod sketch;
+mod svg;
+mod text;
+
+use std::collections::{HashMap, HashSet};
+use std::str::FromStr;
+
+use serde::de::IntoDeserializer;
+use serde::de::value::Error as BadWord;
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use deuteron_topology::{Model, Visibility};
+pub use filter::{Filter, FilterError};
+use sketch::Sketch;
+
+/// Its serde form is the JSON export.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Picture {
+    pub vertices: Vec<Vertex>,
+    /// A vertex's first edge leads to what it is part of, or most depends on.
+    pub edges: Vec<Edge>,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Vertex {
+    pub id: Uuid,
+    /// That of a record, or else `bridge`, `tunnels` or `physnet`.
+    pub kind: String,
+    pub name: String,
+    pub project_id: String,
+    pub summary: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub status: Option<Status>,
+    /// The host that a port is bound to, or that a bridge is on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub node: Option<String>,
+    /// A network that routers can have their gateways on.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub external: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Status {
+    Active,
+    Down,
+    Error,
+    /// Its `admin_state_up` is false.
+    Disabled,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Edge {
+    pub from: Uuid,
+    pub to: Uuid,
+    pub kind: Relation,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub label: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Relation {
+    /// From a subnet to its network, or an integration bridge to its node.
+    Part,
+    /// From a port or a floating IP to its network.
+    On,
+    /// From a network to a router.
+    Interface,
+    /// From a router to its external network.
+    Gateway,
+    /// From a floating IP to its port.
+    Translates,
+    /// From a port to a bridge.
+    Bound,
+    /// From a router to one of its gateway nodes.
+    Scheduled,
+    /// From a bridge to the integration bridge.
+    Patch,
+    /// From tunnels or a physical network to a bridge.
+    Uplink,
+    /// Any other way in which a record names another.
+    Refers,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum View {
+    /// Networks, subnets, routers, guests' ports and floating IPs.
+    Logical,
+    /// Nodes, bridges, tunnels and physical networks, with the ports and routers that are placed on them.
+    Physical,
+    /// Both, and every other record.
+    All,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Format {
+    #[default]
+    Json,
+    Dot,
+    Graphml,
+    Mermaid,
+    Svg,
+}
+
+impl Picture {
+    /// `reports` is as in [`Feed`](deuteron_protocol::Feed).
+    pub fn of(
+        model: &Model,
+        reports: &Model,
+        sight: &dyn Visibility,
+        view: View,
+        filter: &Filter,
+    ) -> Result<Self, FilterError> {
+        let mut sketch = Sketch::new(model, sight, !filter.without_ports || filter.selects());
+        logical::draw(&mut sketch);
+        if sight.is_operator() {
+            physical::draw(&mut sketch, reports);
+        }
+        if view == View::All {
+            plugins::draw(&mut sketch);
+            sketch.add_other_records();
+        }
+        let mut picture = sketch.finish();
+        filter.apply(&mut picture, model)?;
+        picture.keep(view);
+        Ok(picture)
+    }
+
+    pub fn render(&self, format: Format) -> String {
+        match format {
+            Format::Json => serde_json::to_string(self).unwrap_or_default(),
+            Format::Dot => dot::render(self),
+            Format::Graphml => graphml::render(self),
+            Format::Mermaid => mermaid::render(self),
+            Format::Svg => svg::render(self),
+        }
+    }
+
+    fn keep(&mut self, view: View) {
+        match view {
+            View::All => {}
+            View::Logical => self.retain(|vertex| !physical::KINDS.contains(&&*vertex.kind)),
+            View::Physical => {
+                let is_placement = |edge: &&Edge| matches!(edge.kind, Relation::Bound | Relation::Scheduled);
+                let placed: HashSet<_> =
+                    self.edges.iter().filter(is_placement).map(|edge| edge.from).collect();
+                self.retain(|vertex| physical::KINDS.contains(&&*vertex.kind) || placed.contains(&vertex.id));
+            }
+        }
+    }
+
+    /// Edges go with their vertices.
+    fn retain(&mut self, wanted: impl FnMut(&Vertex) -> bool) {
+        self.vertices.retain(wanted);
+        let places = self.places();
+        self.edges.retain(|edge| places.contains_key(&edge.from) && places.contains_key(&edge.to));
+    }
+
+    fn places(&self) -> HashMap<Uuid, usize> {
+        self.vertices.iter().enumerate().map(|(place, vertex)| (vertex.id, place)).collect()
+    }
+}
+
+impl Format {
+    /// Drawings would drown in security rules, and programs can pick what they need.
+    pub fn default_view(self) -> View {
+        match self {
+            Self::Json | Self::Graphml => View::All,
+            Self::Dot | Self::Mermaid | Self::Svg => View::Logical,
+        }
+    }
+}
+
+impl FromStr for Format {
+    type Err = BadWord;
+
+    fn from_str(word: &str) -> Result<Self, BadWord> {
+        Self::deserialize(word.into_deserializer())
+    }
+}

@@ -1,0 +1,44 @@
+//! What the formats share: labels, colours, and keeping users' text from becoming syntax.
+
+use serde::Serialize;
+
+use super::{Status, Vertex};
+pub(super) use deuteron_topology::plain;
+
+/// For XML's text, and its attributes in double quotes.
+pub(super) fn xml(text: &str) -> String {
+    plain(text).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;")
+}
+
+/// An enum's variant, as JSON spells it.
+pub(super) fn word(variant: impl Serialize) -> String {
+    serde_json::to_value(variant).ok().and_then(|json| json.as_str().map(Into::into)).unwrap_or_default()
+}
+
+impl Vertex {
+    /// Its kind, then its name or the start of its id.
+    pub(super) fn title(&self) -> String {
+        match &*self.name {
+            "" => format!("{} {:.8}", self.kind, self.id.to_string()),
+            name => format!("{} {name}", self.kind),
+        }
+    }
+
+    pub(super) fn subtitle(&self) -> String {
+        let trouble =
+            self.status.filter(|&status| status != Status::Active).map(|it| format!("({})", word(it)));
+        format!("{} {}", self.summary, trouble.unwrap_or_default()).trim().into()
+    }
+
+    /// For the inside and the border.
+    pub(super) fn colours(&self) -> (&'static str, &'static str) {
+        match &*self.kind {
+            _ if self.status == Some(Status::Error) => ("#fde8e8", "#c62f2f"),
+            "network" if self.external => ("#e2f5f3", "#0e7c72"),
+            "tunnels" | "physnet" | "floatingip" => ("#e2f5f3", "#0e7c72"),
+            "network" | "bridge" => ("#e6eefe", "#2a5fd0"),
+            "router" | "node" => ("#f0eafd", "#6d45c9"),
+            _ => ("#f6f7f9", "#8a93a3"),
+        }
+    }
+}

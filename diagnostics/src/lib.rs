@@ -1,0 +1,3 @@
+//! Explains the cloud to people.
+
+pub mod export;

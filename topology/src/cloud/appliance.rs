@@ -1,0 +1,80 @@
+//! Programs that a gateway node runs for a tenant, each in a namespace that is plugged in like a guest.
+
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use crate::{Id, Key, Kind, KindInfo, Link, Model, Node, Port, Program, Record, RecordRef, Router};
+
+/// It is [`Attached`](crate::Attached) to its port, and runs where that is bound.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Appliance {
+    pub key: Key,
+    /// The record that it works for, of the kind that its program names.
+    pub owner: Uuid,
+    pub program: Program,
+    pub port: Id<Port>,
+    /// Why its agent cannot run it as wanted.
+    pub problem: Option<String>,
+}
+
+impl Appliance {
+    pub fn id_of(owner: impl Into<Uuid>) -> Id<Self> {
+        Id::derived("appliance", &owner.into().to_string())
+    }
+
+    pub fn node(&self, model: &Model) -> Option<Id<Node>> {
+        model.get(self.port)?.node()
+    }
+
+    /// A router's appliance belongs on its active gateway.
+    pub fn router<'m>(&self, model: &'m Model) -> Option<&'m Router> {
+        model.get(Id::new(self.owner))
+    }
+
+    /// The nodes that could run it, the best first. Each appliance has its own order, which spreads them.
+    pub fn candidates(&self, model: &Model) -> Vec<Id<Node>> {
+        let network = model.get(self.port).and_then(|port| model.get(port.network));
+        let mut nodes: Vec<&Node> = match self.router(model) {
+            Some(router) => router.gateway_nodes().iter().filter_map(|it| model.get(it.node)).collect(),
+            None => {
+                let mut gateways = Vec::from_iter(model.referrers::<Node>(Node::GATEWAYS));
+                gateways.sort_by_key(|node| node.id.uuid().as_u128() ^ self.owner.as_u128());
+                gateways
+            }
+        };
+        nodes.retain(|Node { admin_state_up, facts, .. }| {
+            *admin_state_up
+                && facts.capabilities.programs.contains(&self.program)
+                && network.is_some_and(|network| network.segment_on(facts).is_some())
+        });
+        nodes.into_iter().map(|node| node.id).collect()
+    }
+}
+
+impl Record for Appliance {
+    const KIND: Kind = &KindInfo::of::<Self>(43, "appliance");
+
+    fn id(&self) -> Id<Self> {
+        Self::id_of(self.owner)
+    }
+
+    fn key(&self) -> Option<Key> {
+        Some(self.key)
+    }
+
+    fn references(&self) -> Vec<RecordRef> {
+        vec![self.port.into()]
+    }
+
+    fn links(&self) -> Vec<Link> {
+        vec![RecordRef { kind: self.program.owner, uuid: self.owner }.into()]
+    }
+
+    fn forget_status(&mut self) {
+        self.problem = None;
+    }
+
+    fn summary(&self) -> String {
+        self.program.name.into()
+    }
+}
