@@ -4,7 +4,7 @@ use std::io::{self, IsTerminal};
 use std::process::ExitCode;
 
 use anyhow::Result;
-use deuteron_ofcontroller::doctor::{Ailment, Diagnosis, Severity};
+use deuteron_diagnostics::doctor::{Ailment, Diagnosis, Severity};
 
 use crate::client::Client;
 

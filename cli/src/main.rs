@@ -11,12 +11,8 @@ mod logging;
 mod manuals;
 mod node;
 mod ofctl;
-mod operator_api;
-mod page;
-mod relay;
 mod serve;
 mod topology;
-mod topology_api;
 mod trace;
 
 use std::io;

@@ -6,13 +6,13 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use deuteron_ofcontroller::{Controller, Operator};
-use deuteron_server::{Companion, GuardedRoutes, Server};
+use deuteron_server::{Companion, Server};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use sd_notify::NotifyState;
 use tokio::net::{TcpListener, TcpSocket};
 
 use crate::config::{self, Config};
-use crate::{logging, operator_api, page, topology_api, trace};
+use crate::logging;
 
 /// A whole cloud connects while the server loads, and who finds no room backs off for seconds.
 /// The kernel lowers this to `net.core.somaxconn`.
@@ -57,11 +57,7 @@ pub async fn run(args: Args) -> Result<()> {
     let switches = server.admit_nodes(openflow);
     server.follow(controller.findings());
     server.stand_by(controller.standing());
-    let routes = operator_api::routes(controller.operator(), &server);
-    let routes = GuardedRoutes::from(routes)
-        .with(topology_api::RULE, topology_api::routes(server.feed()))
-        .with(trace::api::RULE, trace::api::routes(controller.operator()))
-        .with_public(page::routes());
+    let routes = deuteron_diagnostics::routes(controller.operator(), &server);
 
     let stop = crate::stop_signal()?;
     tracing::info!(

@@ -14,13 +14,10 @@ macro_rules! listed {
 
 pub mod compiler;
 mod controller;
-pub mod doctor;
-pub mod explain;
 mod metrics;
 pub mod pipeline;
 mod responder;
-mod switch;
-pub mod trace;
+pub mod switch;
 pub mod wiring;
 
 pub use controller::Controller;

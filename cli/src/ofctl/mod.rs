@@ -1,6 +1,5 @@
 //! `deuteron ofctl`
 
-pub mod api;
 mod source;
 mod text;
 
@@ -8,14 +7,14 @@ use std::process::ExitCode;
 use std::str::FromStr;
 
 use anyhow::{Result, anyhow, bail};
-use deuteron_ofcontroller::operator::{
-    DumpOptions, Listing, OverrideCommand, Place, RecordFlows, Synchronised,
+use deuteron_diagnostics::ofctl::{
+    ChosenOverrides, Differences, DumpOptions, Listing, Overrides, Patience, RecordFlows, Switches,
 };
+use deuteron_ofcontroller::operator::{OverrideCommand, Place, Synchronised};
 use deuteron_openflow::{Flow, ParseError, Selector, port};
 use serde_json::json;
 
 use crate::client::Client;
-use api::{ChosenOverrides, Differences, Overrides, Patience, Switches};
 use source::Source;
 
 #[derive(Debug, clap::Args)]

@@ -5,10 +5,12 @@ use std::io::{self, BufRead, BufReader, Write};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use deuteron_ofcontroller::operator::{BridgeView, DumpOptions, Happening, Listing, Monitor, SwitchDetail};
+use deuteron_diagnostics::ofctl::{
+    BridgeView, DumpOptions, Entries, Flows, HEARTBEAT, Happening, Listing, Monitor, MonitorLine,
+    SwitchDetail,
+};
 use tokio::net::{TcpStream, UnixStream};
 
-use super::api::{Entries, Flows, HEARTBEAT, MonitorLine};
 use super::text;
 use crate::client::Client;
 

@@ -1,8 +1,8 @@
 //! How `ofctl` prints its answers. Remarks are `#` comments, which `ovs-ofctl` skips.
 
+use deuteron_diagnostics::ofctl::{Entry, FlowLine, Happening, RecordFlows, SwitchDetail};
 use deuteron_ofcontroller::operator::{
-    Difference, Entry, FlowLine, Happening, OverrideChange, OverrideCommand, OverrideEntry, RecordFlows,
-    Repair, Repairs, SwitchDetail, SwitchSummary, Synchronised,
+    Difference, OverrideChange, OverrideCommand, OverrideEntry, Repair, Repairs, SwitchSummary, Synchronised,
 };
 use deuteron_openflow::port;
 

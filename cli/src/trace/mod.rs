@@ -1,7 +1,5 @@
 //! `deuteron trace`
 
-pub mod api;
-mod lane;
 mod text;
 
 use std::io::{self, IsTerminal};
@@ -10,7 +8,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::ArgGroup;
-use deuteron_ofcontroller::trace::{Protocol, Request, Trace};
+use deuteron_diagnostics::trace::{Protocol, Request, Trace};
 use deuteron_topology::Family;
 
 use crate::client::Client;

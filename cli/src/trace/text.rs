@@ -1,6 +1,6 @@
 //! A trace as lines for a terminal.
 
-use deuteron_ofcontroller::trace::{Cause, Lookup, Step, StepKind, Trace};
+use deuteron_diagnostics::trace::{Cause, Lookup, Step, StepKind, Trace};
 
 const BOLD: &str = "1";
 const FAINT: &str = "2";

@@ -28,7 +28,7 @@ impl Cookie {
         Self::of(T::KIND, record.key())
     }
 
-    pub(crate) fn of(kind: Kind, key: Option<Key>) -> Self {
+    pub fn of(kind: Kind, key: Option<Key>) -> Self {
         Self(u64::from(kind.code) << 32 | key.map_or(0, |key| key.0.into()))
     }
 

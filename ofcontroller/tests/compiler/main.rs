@@ -9,7 +9,6 @@ mod fairness;
 mod floods;
 mod growth;
 mod plugin_growth;
-mod traces;
 
 use std::collections::{BTreeMap, BTreeSet};
 

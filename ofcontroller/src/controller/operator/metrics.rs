@@ -11,7 +11,7 @@ use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::registry::Registry;
 use tokio::time::{Instant, timeout_at};
 
-use super::{BridgeView, Error, Operator, SwitchSummary, visit_all};
+use super::{ConnectedBridge, Error, Operator, SwitchSummary, visit_all};
 use crate::pipeline::register::REASON;
 use crate::pipeline::{Drop, Table, punt};
 use crate::switch::SessionError;
@@ -96,7 +96,7 @@ impl Operator {
     }
 }
 
-async fn read(view: BridgeView) -> Result<(Vec<(Drop, u64)>, Vec<Usage>), Error> {
+async fn read(view: ConnectedBridge) -> Result<(Vec<(Drop, u64)>, Vec<Usage>), Error> {
     let table = FlowFilter { table: Some(Table::Drop.into()), ..FlowFilter::default() };
     let counts = view.inspector.flows(table).await?.into_iter().filter_map(|stats| {
         let reason = stats.flow.decode().matches.get_bits(REASON);

@@ -1,22 +1,19 @@
 //! What an operator can ask the controller. The answers' serde forms are the operator API's bodies.
 
 mod drift;
-mod examination;
-mod flows;
 mod metrics;
-mod monitor;
 mod overrides;
+mod probes;
+mod snapshots;
 mod sync;
-mod traces;
 mod traffic;
-mod view;
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use deuteron_openflow::ParseError;
 use deuteron_protocol::{BridgeReport, Confirmed, NodeReport};
-use deuteron_topology::{LookupError, Node};
+use deuteron_topology::{Id, LookupError, Model, Node, RecordRef};
 use futures_util::{StreamExt, stream};
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Mutex, mpsc, oneshot};
@@ -24,17 +21,15 @@ use tokio::sync::{Mutex, mpsc, oneshot};
 use super::bridges::Switch;
 use super::{Controller, Generation};
 use crate::compiler::{BridgeId, Cookie};
-use crate::explain::Glossary;
 use crate::switch::{Inspector, SessionError};
 pub(super) use drift::RepairLog;
 pub use drift::{Difference, Repair, Repairs};
-pub use flows::{BridgeFlows, DumpOptions, FlowLine, RecordFlows};
-pub use monitor::{Happening, Monitor};
 pub(super) use overrides::Overrides;
 pub use overrides::{OverrideChange, OverrideCommand, OverrideEntry};
+pub use probes::Probe;
+pub use snapshots::{BridgeDump, Health, Snapshot, SwitchHealth};
 pub use sync::Synchronised;
 pub(super) use sync::Waiter;
-pub use view::{BridgeView, Entry, Listing, PortDetail, SwitchDetail};
 
 /// How many bridges one question reads at a time.
 const MAX_VISITS: usize = 64;
@@ -104,8 +99,16 @@ pub struct Place {
     pub bridge: Option<String>,
 }
 
-/// The names of a node and its bridge, with what became of it.
-type Located<T> = (String, String, Result<T, Error>);
+/// A connected bridge, with the records that its flows were compiled from.
+pub struct ConnectedBridge {
+    pub node: Id<Node>,
+    pub report: BridgeReport,
+    pub model: Model,
+    pub inspector: Inspector,
+}
+
+/// The name of a node, the name of its bridge, and the result for that bridge.
+pub type Located<T> = (String, String, Result<T, Error>);
 
 #[derive(Clone)]
 pub struct Operator {
@@ -129,10 +132,23 @@ impl Operator {
         .await
     }
 
-    pub async fn bridge(&self, node: String, name: String) -> Result<BridgeView, Error> {
+    pub async fn bridge(&self, node: String, name: String) -> Result<ConnectedBridge, Error> {
         self.ask(move |controller| {
             let node = controller.node(&node)?;
             controller.view(node, controller.bridge_of(node, &name)?)
+        })
+        .await
+    }
+
+    /// The bridges in `place`. If that names no node, the bridges that should have flows of `record`.
+    pub async fn bridges_with(
+        &self,
+        record: RecordRef,
+        place: Place,
+    ) -> Result<Vec<Located<ConnectedBridge>>, Error> {
+        self.ask(move |controller| match place.node {
+            Some(_) => controller.locate(&place),
+            None => Ok(controller.locate_ids(controller.compiler.bridges_with(record))),
         })
         .await
     }
@@ -172,9 +188,9 @@ impl Operator {
 }
 
 /// Several at a time, so that a switch that hangs does not hold up the rest. Sorted by name.
-async fn visit_all<T, F: Future<Output = Result<T, Error>>>(
-    bridges: Vec<Located<BridgeView>>,
-    visit: impl Fn(BridgeView) -> F,
+pub async fn visit_all<T, F: Future<Output = Result<T, Error>>>(
+    bridges: Vec<Located<ConnectedBridge>>,
+    visit: impl Fn(ConnectedBridge) -> F,
 ) -> Vec<Located<T>> {
     let mut visits = Vec::new();
     for (node, bridge, view) in bridges {
@@ -221,17 +237,12 @@ impl Controller {
         Ok(self.bridges.switch(bridge.datapath_id).ok_or(Error::NotConnected)?.session.inspector())
     }
 
-    fn view(&self, node: &Node, bridge: &BridgeReport) -> Result<BridgeView, Error> {
-        let glossary =
-            Glossary::new(self.compiler.model().clone(), node.id, bridge.role.clone(), &bridge.ports);
-        Ok(BridgeView {
-            datapath: bridge.datapath_id,
-            inspector: self.inspector(bridge)?,
-            glossary: Some(glossary),
-        })
+    fn view(&self, node: &Node, bridge: &BridgeReport) -> Result<ConnectedBridge, Error> {
+        let (model, inspector) = (self.compiler.model().clone(), self.inspector(bridge)?);
+        Ok(ConnectedBridge { node: node.id, report: bridge.clone(), model, inspector })
     }
 
-    fn locate(&self, place: &Place) -> Result<Vec<Located<BridgeView>>, Error> {
+    fn locate(&self, place: &Place) -> Result<Vec<Located<ConnectedBridge>>, Error> {
         let mut located = Vec::new();
         for node in self.nodes(place.node.as_deref())? {
             let name = place.bridge.as_deref();
@@ -241,7 +252,7 @@ impl Controller {
         Ok(located)
     }
 
-    fn locate_ids(&self, ids: impl IntoIterator<Item = BridgeId>) -> Vec<Located<BridgeView>> {
+    fn locate_ids(&self, ids: impl IntoIterator<Item = BridgeId>) -> Vec<Located<ConnectedBridge>> {
         let known = ids.into_iter().filter_map(|(node, role)| Some((self.compiler.model().get(node)?, role)));
         let mut located: Vec<_> =
             known.flat_map(|(node, role)| self.locate_on(node, |bridge| bridge.role == role)).collect();
@@ -250,7 +261,11 @@ impl Controller {
     }
 
     /// A node that has not reported stands under the name of its integration bridge.
-    fn locate_on(&self, node: &Node, is_chosen: impl Fn(&BridgeReport) -> bool) -> Vec<Located<BridgeView>> {
+    fn locate_on(
+        &self,
+        node: &Node,
+        is_chosen: impl Fn(&BridgeReport) -> bool,
+    ) -> Vec<Located<ConnectedBridge>> {
         let host = || node.host().to_owned();
         match self.bridges_of(node) {
             Ok(bridges) => (bridges.iter().filter(|bridge| is_chosen(bridge)))

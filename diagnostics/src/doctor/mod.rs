@@ -1,0 +1,140 @@
+//! Finds what is wrong with a cloud, and says what to do. The checks are pure, and `live` gathers
+//! what they look at.
+
+pub mod live;
+mod nodes;
+mod plugins;
+mod records;
+mod tunnels;
+
+use std::collections::{BTreeSet, HashMap};
+
+use deuteron_protocol::NodeReport;
+use deuteron_topology::{Id, Label, Model, Node, RecordRef};
+use serde::{Deserialize, Serialize};
+
+use deuteron_ofcontroller::compiler::BridgeId;
+use deuteron_ofcontroller::operator::SwitchHealth;
+
+/// The body of `GET /deuteron/v1/doctor`. Causes come before their effects.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Diagnosis {
+    pub findings: Vec<Ailment>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Ailment {
+    pub check: Check,
+    pub severity: Severity,
+    pub node: Option<String>,
+    pub record: Option<uuid::Uuid>,
+    pub problem: String,
+    pub remedy: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Check {
+    Revoked,
+    DeadAgent,
+    DisconnectedBridge,
+    BrokenTunnel,
+    UnderlayMtu,
+    MissingMapping,
+    MissingUplink,
+    NoGateway,
+    RefusedFlows,
+    Drift,
+    Repaired,
+    FailedBinding,
+    PluggedTwice,
+    Unplugged,
+    FullSubnet,
+    NoAppliance,
+    UnhealthyMember,
+    VpnDown,
+    UnkeptGuarantee,
+    Throttled,
+    FullConntrack,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Severity {
+    /// Packets are being lost, or requests cannot take effect.
+    Error,
+    /// It may be meant, or it does no harm yet.
+    Warning,
+}
+
+impl Check {
+    fn error(self, problem: String, remedy: impl Into<String>) -> Ailment {
+        let remedy = remedy.into();
+        Ailment { check: self, severity: Severity::Error, node: None, record: None, problem, remedy }
+    }
+
+    fn warning(self, problem: String, remedy: impl Into<String>) -> Ailment {
+        Ailment { severity: Severity::Warning, ..self.error(problem, remedy) }
+    }
+}
+
+impl Ailment {
+    fn on(self, host: &str) -> Self {
+        Self { node: Some(host.to_owned()), ..self }
+    }
+
+    fn about(self, record: impl Into<RecordRef>) -> Self {
+        Self { record: Some(record.into().uuid), ..self }
+    }
+}
+
+/// What the server and the controller knew at one moment.
+pub(crate) struct Evidence {
+    pub model: Model,
+    pub reports: Model,
+    pub connected_agents: BTreeSet<Id<Node>>,
+    /// Only those that are connected.
+    pub switches: HashMap<BridgeId, SwitchHealth>,
+    /// The records of which some flows could not be made.
+    pub uncompiled: BTreeSet<RecordRef>,
+}
+
+impl Evidence {
+    pub fn ailments(&self) -> Vec<Ailment> {
+        let live = records::live_nodes(self);
+        [nodes::examine(self), records::examine(self, &live), plugins::examine(self, &live)]
+            .into_iter()
+            .flatten()
+            .collect()
+    }
+
+    fn report(&self, node: Id<Node>) -> Option<&NodeReport> {
+        self.reports.get(NodeReport::id_of(node))
+    }
+
+    fn label(&self, record: impl Into<RecordRef>) -> String {
+        let record = record.into();
+        self.model.stored(record).map_or_else(|| record.to_string(), |stored| Label::of(stored).to_string())
+    }
+}
+
+impl From<Vec<Ailment>> for Diagnosis {
+    fn from(mut findings: Vec<Ailment>) -> Self {
+        findings.sort_by(|a, b| (a.check, &a.node, &a.problem).cmp(&(b.check, &b.node, &b.problem)));
+        Self { findings }
+    }
+}
+
+/// Reads as `a, b and c`, or `a, b, c, d, e and 7 more`.
+fn listed<T: AsRef<str>>(names: impl IntoIterator<Item = T>) -> String {
+    const MOST: usize = 5;
+    let mut names: Vec<_> = names.into_iter().map(|name| name.as_ref().to_owned()).collect();
+    if names.len() > MOST + 1 {
+        let more = names.split_off(MOST).len();
+        names.push(format!("{more} more"));
+    }
+    match names.split_last() {
+        Some((last, rest)) if !rest.is_empty() => format!("{} and {last}", rest.join(", ")),
+        _ => names.concat(),
+    }
+}

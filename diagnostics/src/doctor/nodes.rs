@@ -1,0 +1,185 @@
+//! What can be wrong with a node: its agent, its bridges, and what they hold.
+
+use std::collections::BTreeSet;
+
+use deuteron_protocol::{Bridge, BridgeReport, Throttle, ThrottleKind};
+use deuteron_topology::{Enrolment, Node, Router};
+use jiff::{SignedDuration, Timestamp};
+
+use super::{Ailment, Check, Evidence, listed};
+use deuteron_ofcontroller::operator::{Difference, Repairs};
+
+/// For how long a repair is worth a warning.
+const RECENT: SignedDuration = SignedDuration::from_mins(10);
+
+pub(super) fn examine(evidence: &Evidence) -> Vec<Ailment> {
+    let mut found = Vec::new();
+    for node in evidence.model.all::<Node>() {
+        if evidence.model.get(Enrolment::id_of(node.host())).is_some_and(Enrolment::is_revoked) {
+            found.push(revoked(node).on(node.host()));
+            continue;
+        }
+        let full_slots = evidence.report(node.id).into_iter().flat_map(|report| &report.full_slots);
+        let throttles = evidence.report(node.id).into_iter().flat_map(|report| &report.throttles);
+        let bridges = evidence.report(node.id).map_or(&[][..], |report| &report.bridges);
+        let on_node = dead_agent(evidence, node)
+            .into_iter()
+            .chain(disconnected(evidence, node, bridges))
+            .chain(throttles.map(|it| throttled(evidence, node, it)))
+            .chain(full_slots.filter_map(|&slot| full_conntrack(evidence, node, slot)))
+            .chain(bridges.iter().filter_map(|bridge| no_uplink(evidence, node, bridge)))
+            .chain(bridges.iter().flat_map(|bridge| refusals(evidence, node, bridge)));
+        found.extend(on_node.map(|ailment| ailment.on(node.host())));
+    }
+    found
+}
+
+fn revoked(node: &Node) -> Ailment {
+    let (host, id) = (node.host(), node.id);
+    Check::Revoked.error(
+        format!("{host} is revoked, so its guests are cut off from other nodes."),
+        format!(
+            "To let it back in, restart its agent with a token from `deuteron node token --host {host}`. \
+             Otherwise: openstack network agent delete {id}"
+        ),
+    )
+}
+
+fn full_conntrack(evidence: &Evidence, node: &Node, slot: u16) -> Option<Ailment> {
+    let occupant = evidence.model.holder(Node::slots(node.id).claim(slot))?;
+    let (name, host) = (evidence.label(occupant), node.host());
+    let problem =
+        format!("New connections of {name} fail on {host}, because its share of conntrack is full.");
+    let remedy = format!(
+        "If the traffic is honest, enlarge the table on {host}, or raise conntrack_per_port if that is the limit \
+         which `ovs-appctl dpctl/ct-get-limits` shows."
+    );
+    Some(Check::FullConntrack.warning(problem, remedy).about(occupant))
+}
+
+fn throttled(evidence: &Evidence, node: &Node, &Throttle { port, metered, rate }: &Throttle) -> Ailment {
+    let (router, host) = (evidence.model.referrers::<Router>(port).next(), node.host());
+    let subject = match router {
+        Some(router) => format!("the gateway of {}", evidence.label(router.id)),
+        None => evidence.label(port),
+    };
+    let packets = metered.packets(router.is_some());
+    let limit = format!("So at most {rate} packets a second pass, out of {packets}.");
+    let raise = format!("If the traffic is honest, raise upcalls_per_port on {host}.");
+    let (problem, remedy) = match metered {
+        ThrottleKind::Suspended => (
+            format!(
+                "The guest on {subject} sent too many ethertypes, so the agent on {host} has set its link down."
+            ),
+            "Stop the program in the guest that sends them.".into(),
+        ),
+        ThrottleKind::NewSent | ThrottleKind::AllSent => (
+            format!("What {subject} sends has caused too many upcalls on {host}. {limit}"),
+            format!("{raise} Otherwise stop the scan in the guest."),
+        ),
+        ThrottleKind::UnmatchedReceived | ThrottleKind::NewReceived | ThrottleKind::Floods => (
+            format!("What others send to {subject} has caused too many upcalls on {host}. {limit}"),
+            format!("{raise} Otherwise find the sender, and block it."),
+        ),
+        ThrottleKind::Fragments | ThrottleKind::OutsideFragments => (
+            format!(
+                "Too many datagrams to or from {subject}, or its project, stayed unfinished on {host}. {limit} \
+                 Large pings and datagrams may fail."
+            ),
+            format!("`ovs-appctl dpctl/ipf-get-status -m` on {host} shows who sends them."),
+        ),
+    };
+    let remedy = format!("This lasts a minute, and starts again if the traffic goes on. {remedy}");
+    Check::Throttled.warning(problem, remedy).about(port)
+}
+
+fn dead_agent(evidence: &Evidence, node: &Node) -> Option<Ailment> {
+    let (host, id) = (node.host(), node.id);
+    (!evidence.connected_agents.contains(&id)).then(|| {
+        Check::DeadAgent.error(
+            format!("The agent of {host} is not connected, so no new guest can start there."),
+            format!(
+                "Start deuteron-agent on {host}, and read its log. If the node is gone for good: \
+                 openstack network agent delete {id}"
+            ),
+        )
+    })
+}
+
+fn disconnected(evidence: &Evidence, node: &Node, bridges: &[BridgeReport]) -> Option<Ailment> {
+    let is_absent = |bridge: &&BridgeReport| !evidence.switches.contains_key(&(node.id, bridge.role.clone()));
+    let absent: Vec<_> = bridges.iter().filter(is_absent).map(|bridge| &bridge.name).collect();
+    let host = node.host();
+    (!absent.is_empty()).then(|| {
+        Check::DisconnectedBridge.error(
+            format!("There is no OpenFlow connection from {} on {host}, so no change reaches there.", listed(absent)),
+            format!("On {host}, check that ovs-vswitchd runs, and can reach the controller that `ovs-vsctl show` names."),
+        )
+    })
+}
+
+fn no_uplink(evidence: &Evidence, node: &Node, bridge: &BridgeReport) -> Option<Ailment> {
+    let Bridge::Physical(physnet) = &bridge.role else { return None };
+    let switch = evidence.switches.get(&(node.id, bridge.role.clone()))?;
+    let is_ours = |number: &u32| bridge.ports.iter().any(|port| port.ofport == *number);
+    let (name, host) = (&bridge.name, node.host());
+    // The host's own stack can be the way out, by the bridge's local port.
+    switch.ports.keys().all(is_ours).then(|| {
+        Check::MissingUplink.warning(
+            format!("{name} on {host} has no interface that leads to {physnet}."),
+            format!("On {host}: ovs-vsctl add-port {name} INTERFACE"),
+        )
+    })
+}
+
+fn refusals(evidence: &Evidence, node: &Node, bridge: &BridgeReport) -> Vec<Ailment> {
+    let switch = evidence.switches.get(&(node.id, bridge.role.clone()));
+    let refusals = switch.into_iter().flat_map(|switch| &switch.refused).map(|(record, reason)| {
+        let whose = record.map_or("a deleted record".into(), |record| evidence.label(record));
+        let ailment = Check::RefusedFlows.error(
+            format!("{} on {} refused a flow of {whose}: {reason}.", bridge.name, node.host()),
+            "Read the log of ovs-vswitchd there. A full table needs a higher flow_limit, which \
+             `ovs-vsctl list Flow_Table` shows.",
+        );
+        Ailment { record: record.map(|record| record.uuid), ..ailment }
+    });
+    refusals.collect()
+}
+
+/// Leaves out the nodes that differ only because they lack flows, which another check reports.
+pub(super) fn drifted(evidence: &Evidence, differences: &[Difference]) -> Vec<Ailment> {
+    let (mut incomplete, mut changed) = (BTreeSet::new(), BTreeSet::new());
+    for (&(node, _), switch) in &evidence.switches {
+        incomplete.extend(switch.is_incomplete.then_some(node));
+        changed.extend(switch.has_drifted.then_some(node));
+    }
+    let excused = incomplete.difference(&changed).filter_map(|&node| evidence.model.get(node));
+    let excused: BTreeSet<_> = excused.map(Node::host).collect();
+    differences.iter().filter(|it| !excused.contains(it.node.as_str())).filter_map(drift).collect()
+}
+
+/// A bridge that cannot be compared is named by another check.
+fn drift(Difference { node, bridge, missing, unwanted, .. }: &Difference) -> Option<Ailment> {
+    let (missing, unwanted) = (missing.len(), unwanted.len());
+    (missing + unwanted > 0).then(|| {
+        let problem = format!(
+            "Someone changed the flows of {bridge} on {node}: {missing} missing, {unwanted} unwanted."
+        );
+        let remedy = format!(
+            "See them with `deuteron ofctl diff {node}`, and stop whatever else writes to that bridge."
+        );
+        Check::Drift.error(problem, remedy).on(node)
+    })
+}
+
+pub(super) fn repaired(repairs: &Repairs, now: Timestamp) -> Vec<Ailment> {
+    let recent = repairs.repairs.iter().filter(|repair| now.duration_since(repair.at) < RECENT);
+    let bridges: BTreeSet<_> = recent.map(|repair| (&repair.found.node, &repair.found.bridge)).collect();
+    let warning = |(node, bridge): (&String, _)| {
+        let problem =
+            format!("Someone changed the flows of {bridge} on {node} a short while ago. That was repaired.");
+        let remedy = "See what with `deuteron ofctl repairs`, and stop whatever else writes to that bridge.";
+        Check::Repaired.warning(problem, remedy).on(node)
+    };
+    bridges.into_iter().map(warning).collect()
+}

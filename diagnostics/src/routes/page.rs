@@ -1,0 +1,47 @@
+//! The web page's files, from `page/src`. They hold no data, so anyone may read them.
+
+use axum::Router;
+use axum::http::{HeaderName, header};
+use axum::response::Redirect;
+use axum::routing::get;
+
+const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
+    connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
+    require-trusted-types-for 'script'; trusted-types 'none'";
+
+const HEADERS: [(HeaderName, &str); 4] = [
+    (header::CONTENT_SECURITY_POLICY, POLICY),
+    (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+    (header::REFERRER_POLICY, "no-referrer"),
+    // After an upgrade, old and new files must not mix.
+    (header::CACHE_CONTROL, "no-cache"),
+];
+
+macro_rules! files {
+    ($($name:literal)*) => { [$(($name, include_str!(concat!("../../../page/src/", $name)))),*] };
+}
+
+const FILES: &[(&str, &str)] = &files! {
+    "index.html" "icon.svg" "base.css" "board.css" "frame.css" "panel.css"
+    "api.js" "board.js" "changes.js" "cloud.js" "details.js" "dom.js" "flows.js" "health.js" "keys.js"
+    "live.js" "main.js" "parts.js" "place.js" "route.js" "scene.js" "search.js" "signin.js" "toolbar.js"
+    "trace.js" "wires.js"
+};
+
+pub fn routes() -> Router {
+    // Relative, like every address in the page, so that a proxy may put it all under a prefix.
+    let entrance = Router::new().route("/ui", get(async || Redirect::temporary("ui/")));
+    FILES.iter().fold(entrance, |routes, &(name, text)| {
+        let file = move || async move { (HEADERS, [(header::CONTENT_TYPE, media_type(name))], text) };
+        routes.route(&format!("/ui/{}", name.trim_end_matches("index.html")), get(file))
+    })
+}
+
+fn media_type(name: &str) -> &'static str {
+    match name.rsplit('.').next() {
+        Some("html") => "text/html; charset=utf-8",
+        Some("css") => "text/css; charset=utf-8",
+        Some("svg") => "image/svg+xml",
+        _ => "text/javascript; charset=utf-8",
+    }
+}

@@ -1,0 +1,145 @@
+//! One tenant's router, network and guests, to add a plugin's records to and trace through.
+
+use std::net::IpAddr;
+
+use deuteron_diagnostics::trace::{self, Cause, Loss, Protocol, Request, Scene, Sight, Trace};
+use deuteron_ofcontroller::wiring::{SeenPort, Wiring};
+use deuteron_protocol::*;
+use deuteron_topology::Program;
+use deuteron_topology::*;
+
+use crate::estate::{Estate, GATEWAYS, Net, flat};
+
+pub const INTERNET: &str = "198.18.9.9";
+
+pub struct Stage {
+    pub estate: Estate,
+    pub outside: Net,
+    pub inside: Net,
+    pub router: Id<Router>,
+    /// Open ports, each on a node of its own that is no gateway.
+    pub guests: [Port; 3],
+    /// With `Some`, traces are a tenant's, who can read all but those records.
+    pub hidden: Option<Vec<RecordRef>>,
+}
+
+pub fn address(port: &Port) -> IpAddr {
+    port.fixed_ips[0].ip_address
+}
+
+pub fn named(name: &str) -> Meta {
+    Meta { name: name.into(), ..Meta::default() }
+}
+
+impl Stage {
+    pub fn new() -> Self {
+        let mut estate = Estate::new(GATEWAYS + 3);
+        let (outside, inside) = (estate.network(flat(), true), estate.overlay(false));
+        let router = estate.router(inside);
+        estate.gateway(router, outside);
+        let guests = [0, 1, 2].map(|node| estate.guest(inside, GATEWAYS + node, None));
+        let mut stage = Self { estate, outside, inside, router, guests, hidden: None };
+        let gateway = address(stage.interface(inside));
+        stage.change(inside.subnet, |subnet| subnet.gateway_ip = Some(gateway));
+        stage
+    }
+
+    pub fn interface(&self, network: Net) -> &Port {
+        self.estate.model.referrers(Router::interfaces_on(network.id)).next().unwrap()
+    }
+
+    pub fn put<T: Record>(&mut self, make: impl FnOnce(Id<T>, Key) -> T) -> Id<T> {
+        let (id, key) = self.estate.name();
+        self.estate.model.put(make(id, key)).unwrap();
+        id
+    }
+
+    pub fn change<T: Record>(&mut self, id: Id<T>, edit: impl FnOnce(&mut T)) {
+        let mut record = self.estate.model.get(id).unwrap().clone();
+        edit(&mut record);
+        self.estate.model.put(record).unwrap();
+    }
+
+    pub fn attach<T: Record>(&mut self, port: Id<Port>, record: Id<T>) {
+        self.change(port, |port| port.attached.set(Some(record)));
+    }
+
+    /// On the first gateway. It may use the addresses in `further`.
+    pub fn appliance(&mut self, owner: RecordRef, program: Program, network: Net, further: &str) -> Port {
+        let (port, owner) = (self.estate.guest(network, 0, None), owner.uuid);
+        self.put(|_, key| Appliance { key, owner, program, port: port.id, problem: None });
+        self.attach(port.id, Appliance::id_of(owner));
+        let pair = AddressPair { prefix: further.parse().unwrap(), is_bare: false, mac: port.mac };
+        self.change(port.id, |it| (it.security.enabled, it.security.address_pairs) = (true, vec![pair]));
+        self.change(port.id, |it| it.meta.project_id = "nobody".into());
+        port
+    }
+
+    /// Every bound port is plugged, except for subports.
+    fn bridges(&self, node: &Node) -> [(Bridge, Vec<Attachment>); 3] {
+        let (model, wire, kind) = (&self.estate.model, Bridge::Physical("wire".into()), TunnelType::Vxlan);
+        let guests =
+            model.all::<Port>().filter(|port| port.node() == Some(node.id) && port.parent_port.is_none());
+        let patches = [Bridge::Tunnel, wire.clone()].map(Attachment::Patch);
+        let gateways = self.estate.nodes[..GATEWAYS].iter().filter(|&&other| other != node.id);
+        let peers = gateways.map(|&it| Attachment::Peer { address: self.estate.tunnel_address(it), kind });
+        let to_br_int = || Attachment::Patch(Bridge::Integration);
+        [
+            (Bridge::Integration, guests.map(|port| Attachment::Guest(port.id)).chain(patches).collect()),
+            (Bridge::Tunnel, peers.chain([to_br_int(), Attachment::Tunnel(kind)]).collect()),
+            (wire, vec![to_br_int()]),
+        ]
+    }
+
+    pub fn scene(&self) -> Scene {
+        let (model, mut compiler, mut reports) = (&self.estate.model, crate::compiler(), Vec::new());
+        compiler.set_model(model.clone());
+        for node in model.all::<Node>() {
+            for (role, attachments) in self.bridges(node) {
+                let port = |(attachment, ofport)| SwitchPort { name: String::new(), ofport, attachment };
+                let ports: Vec<_> = attachments.into_iter().zip(1..).map(port).collect();
+                let seen =
+                    ports.iter().map(|it| (it.ofport, SeenPort { name: String::new(), is_live: true }));
+                let (seen, bridge) = (seen.collect(), (node.id, role.clone()));
+                let report = BridgeReport { role, name: String::new(), datapath_id: DatapathId(0), ports };
+                compiler.set_wiring(bridge.clone(), Wiring::agreed(&report, &seen));
+                reports.push((bridge, report));
+            }
+        }
+        compiler.compile();
+        let sight = self.hidden.clone().map_or(Sight::Operator, |hidden| Sight::Tenant {
+            project: String::new(),
+            can_read: Box::new(move |_, record| !hidden.contains(&record)),
+        });
+        let mut scene = Scene::new(model.clone(), Model::default(), Settings::default(), sight);
+        for (bridge, report) in reports {
+            let switch = super::switch(&bridge, &report, &compiler.program(&bridge));
+            scene.switches.insert(bridge, Ok(switch));
+        }
+        scene
+    }
+
+    /// Of TCP.
+    pub fn trace(&self, from: impl ToString, to: impl ToString, port: u16) -> Trace {
+        let (scene, from, to) = (self.scene(), from.to_string(), to.to_string());
+        let request = Request { from, to, protocol: Protocol::Tcp, port: Some(port), ..Request::default() };
+        trace::trace(&scene, &scene.plan(&request).unwrap()).unwrap()
+    }
+}
+
+/// Each of the phrases is in just one step or caveat.
+#[track_caller]
+pub fn assert_delivered(trace: &Trace, phrases: &[&str]) {
+    assert!(trace.delivered, "{trace:#?}");
+    let steps = trace.request.iter().chain(&trace.reply).map(|step| &step.text);
+    let lines: Vec<_> = steps.chain(&trace.caveats).collect();
+    for phrase in phrases {
+        assert_eq!(lines.iter().filter(|line| line.contains(phrase)).count(), 1, "{phrase}: {lines:#?}");
+    }
+}
+
+#[track_caller]
+pub fn assert_dropped(trace: Trace, cause: Cause, phrase: &str) -> Loss {
+    let is_it = |loss: &Loss| loss.cause == cause && loss.text.contains(phrase) && !loss.advice.is_empty();
+    trace.drop.clone().filter(is_it).unwrap_or_else(|| panic!("{trace:#?}"))
+}
