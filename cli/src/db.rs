@@ -76,7 +76,7 @@ pub fn run(Args { action, config_file, database: named, state_dir, json }: Args)
             ("Checked", ticking(|| backup::check_file(file, progress))?)
         }
         Action::Check { file: None, mend: true } => {
-            let (steps, summary) = ticking(|| runtime.block_on(backup::mend(&url, base_mac, progress)))?;
+            let (steps, summary) = ticking(|| runtime.block_on(backup::repair(&url, base_mac, progress)))?;
             steps.iter().for_each(|step| eprintln!("Done: {step}"));
             ("Checked", summary)
         }
@@ -102,15 +102,15 @@ fn lines(verb: &str, summary: &Summary) -> Vec<String> {
     lines.extend(summary.records.iter().map(|(kind, count)| format!("  {count} {kind}")));
     lines.push(if faults == 0 { "No faults".into() } else { "Faults:".into() });
     lines.extend(listed(summary.faults().collect()));
-    if !summary.trust.is_empty() {
+    if !summary.preserved.is_empty() {
         lines.push("Nodes:".into());
-        lines.extend(listed(summary.trust.iter().collect()));
+        lines.extend(listed(summary.preserved.iter().collect()));
     }
-    if !summary.mends.is_empty() {
+    if !summary.repairs.is_empty() {
         lines.push(
             "Make a copy with the database's own tools, and then `deuteron db check --mend` will:".into(),
         );
-        lines.extend(listed(summary.mends.iter().collect()));
+        lines.extend(listed(summary.repairs.iter().collect()));
     }
     lines
 }

@@ -6,7 +6,7 @@ use tokio::sync::watch;
 use tracing::Level;
 
 use crate::access::Caller;
-use crate::store::Draft;
+use deuteron_store::Draft;
 
 /// Runs `work`. With that log off, it does nothing else.
 pub(crate) fn logging<T>(

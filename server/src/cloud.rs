@@ -7,7 +7,7 @@ use crate::changes;
 use crate::cluster::Cluster;
 use crate::error::Result;
 use crate::resource::{Registry, Transaction};
-use crate::store::{Author, Draft, Store};
+use deuteron_store::{Author, Draft, Store};
 
 #[derive(Clone)]
 pub(crate) struct Cloud {
@@ -44,7 +44,7 @@ impl Cloud {
 
 fn author_of(caller: &Caller) -> Author {
     match caller.project_id() {
-        _ if caller.is_system() => Author::Cloud,
+        _ if caller.is_system() => Author::System,
         project if caller.reaches_every_project() => Author::Operator(project.into()),
         project => Author::Project(project.into()),
     }

@@ -1,10 +1,11 @@
-//! The two ways to fail: a request is refused, or the server cannot start.
+//! How a request is refused.
 
 use std::fmt::Display;
 
 use axum::Json;
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
+use deuteron_store::WriteError;
 use serde_json::json;
 
 pub type Result<T, E = ApiError> = std::result::Result<T, E>;
@@ -100,12 +101,16 @@ impl IntoResponse for ApiError {
     }
 }
 
-/// Why the database cannot be opened, read or written.
-#[derive(Debug, thiserror::Error)]
-#[error("database {database}: {reason}")]
-pub struct DatabaseError {
-    pub database: String,
-    pub reason: String,
+impl From<WriteError> for ApiError {
+    fn from(error: WriteError) -> Self {
+        use WriteError::*;
+        match error {
+            QueueFull | Stuck | Contended | Stopping | NotStored | InDoubt => Self::unavailable(error),
+            ImportContended => Self::conflict("ImportOvertaken", error),
+            TooCostly => Self::new(StatusCode::PAYLOAD_TOO_LARGE, "RequestTooCostly", error),
+            Panicked | Lost => Self::internal(error),
+        }
+    }
 }
 
 /// Why a call to another service failed, down to the first cause, and without its URL.

@@ -11,8 +11,8 @@ use crate::access::{Caller, Credentials, OwnedBy};
 use crate::error::{ApiError, Result};
 use crate::policy::Policy;
 use crate::resource::{Query, Registry, Reply, Request, Step, Transaction};
-use crate::store::Draft;
 use crate::{Config, http, server};
+use deuteron_store::Draft;
 
 /// What every input finds, as `$0` to `$7`.
 const FIXTURE: &str = r#"POST networks {"network":{}}

@@ -6,6 +6,7 @@
 
 pub mod access;
 mod agents;
+pub mod backup;
 mod changes;
 mod cloud;
 mod cluster;
@@ -27,7 +28,6 @@ pub mod plugins;
 mod policy;
 pub mod resource;
 mod server;
-mod store;
 pub mod tls;
 mod traffic;
 mod trust;
@@ -35,13 +35,13 @@ mod weak_map;
 pub mod yaml;
 
 pub use config::{Config, ExtensionDriver, L3Config, Ml2Config, NetworkType, QuotaConfig};
-pub use error::{ApiError, DatabaseError};
+pub use deuteron_store::{DatabaseError, DatabaseUrl};
+pub use error::ApiError;
 pub use http::{Cors, GuardedRoutes, HttpConfig, HttpLimits, TraceExport, Viewer};
 pub use identity::{Catalogue, KeystoneConfig, Login, ServiceEndpoint};
 pub use monitoring::Companion;
 pub use placement::PlacementConfig;
 pub use server::{Server, StartError};
-pub use store::{DatabaseUrl, backup};
 pub use trust::{
     AuthorityKind, AuthorityStatus, AuthoritySummary, IssuedToken, Retirement, Revocation, Rotation,
     SwitchArrival, TokenRequest, TrustConfig,

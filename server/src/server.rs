@@ -24,10 +24,10 @@ use crate::outbox::Couriers;
 use crate::placement::Reporter;
 use crate::policy::{Policy, PolicyError};
 use crate::resource::Registry;
-use crate::store::Store;
 use crate::tls::{ServerTls, TlsError};
 use crate::trust::{self, NodePort, SwitchArrival, Trust};
 use crate::{Config, DatabaseError, findings, http, plugins};
+use deuteron_store::Store;
 
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {

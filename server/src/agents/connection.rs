@@ -24,7 +24,7 @@ use crate::access::Caller;
 use crate::cloud::Cloud;
 use crate::cluster::Company;
 use crate::plugins::appliances;
-use crate::store::NOT_CONTINUED;
+use deuteron_store::NOT_CONTINUED;
 
 const MAX_MESSAGE: usize = 4 << 20;
 const READ_BUFFER: usize = 8 << 10;
@@ -215,7 +215,7 @@ impl Endpoint {
         socket: &mut WebSocket,
         told: Option<LogPosition>,
     ) -> Result<Option<LogPosition>, End> {
-        let mark = self.cloud.store.mark();
+        let mark = self.cloud.store.position();
         if told != Some(mark) {
             send(socket, encode(&ServerMessage::Mark(mark))).await?;
         }

@@ -1,6 +1,4 @@
-//! This server's place among those that share its database. `docs/operators/availability.md` tells the story.
-
-mod election;
+//! This server's membership of the cluster that shares its database. See `docs/operators/availability.md`.
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
@@ -14,17 +12,18 @@ use tokio::time::{Instant, sleep_until, timeout};
 
 use crate::Config;
 use crate::error::{ApiError, Result};
-use crate::store::{Fallible, Lease, LeaseTable, Member, Roster, Store};
-use election::Election;
+use deuteron_protocol::{ClusterMember, Election, Lease, LeaseTable};
+use deuteron_store::{ClusterTables, Fallible, Store};
 
-const BEAT: Duration = Duration::from_millis(250);
-/// How often a server with company looks for the others' commits and confirmations.
-const GLANCE: Duration = Duration::from_millis(25);
-/// Ten minutes. Until then, agents and switches keep trying a dead server's address.
-const FORGOTTEN_AFTER: u32 = 2400;
+const HEARTBEAT_INTERVAL: Duration = Duration::from_millis(250);
+/// How often a server that has peers polls for their commits and confirmations.
+const POLL_INTERVAL: Duration = Duration::from_millis(25);
+/// A dead server is removed after this many heartbeats, which is ten minutes. Until then, agents and switches
+/// keep trying its address.
+const REMOVE_AFTER: u32 = 2400;
 /// Longer than a frozen server can hold up the writer.
 const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(6);
-const MAX_BEATS_TO_BE_HEARD: usize = 8;
+const MAX_HEARTBEATS_TO_BE_SEEN: usize = 8;
 const PATIENCE_WHEN_ALONE: Duration = Duration::from_secs(1);
 
 /// What the rest of the server needs to know of the others.
@@ -52,9 +51,9 @@ pub(crate) struct Cluster {
 
 /// The task that keeps a [`Cluster`] current.
 pub(crate) struct Membership {
-    roster: Roster,
+    tables: ClusterTables,
     store: Store,
-    me: Member,
+    me: ClusterMember,
     election: Election,
     leases: LeaseTable,
     /// A count of the controller's claims, and the head as it was after them.
@@ -69,30 +68,37 @@ impl Cluster {
     pub async fn join(config: &Config, store: Store) -> Fallible<(Self, Option<Membership>)> {
         let (company, duties) = (watch::Sender::default(), watch::Sender::default());
         let cluster = Self { store: store.clone(), company: company.subscribe(), duties: duties.subscribe() };
-        let Some(mut roster) = Roster::of(&config.database) else { return Ok((cluster, None)) };
+        let Some(mut tables) = ClusterTables::of(&config.database) else { return Ok((cluster, None)) };
         let (address, url) = (config.openflow, config.agent_url.clone());
-        let me = Member { address, url, token: rand::random(), beat: Some(0), confirmed: Default::default() };
-        let is_new = roster.members().await?.0.iter().all(|member| member.address != address);
-        roster.join(&me).await?;
+        let me = ClusterMember {
+            address,
+            url,
+            token: rand::random(),
+            heartbeat: Some(0),
+            confirmed: Default::default(),
+        };
+        let is_new = tables.members().await?.0.iter().all(|member| member.address != address);
+        tables.join(&me).await?;
         let (election, leases, awaited, claims_caught_up) = Default::default();
         let mut membership =
-            Membership { roster, store, me, election, leases, awaited, claims_caught_up, company, duties };
+            Membership { tables, store, me, election, leases, awaited, claims_caught_up, company, duties };
         if is_new {
-            membership.wait_until_heard().await?;
+            membership.wait_until_seen().await?;
         }
-        membership.attend(true, &ControllerStatus::default()).await?;
+        membership.refresh(true, &ControllerStatus::default()).await?;
         Ok((cluster, Some(membership)))
     }
 
-    /// Returns once the model holds every write that any server has answered. A server that knew of no
-    /// other when it lost the database goes on from memory. One that seemed dead may be back, and writing.
+    /// Returns once the model holds every write that any server has acknowledged. If the database cannot be
+    /// read, only a server that knows of no other serves from memory, because a peer that seemed dead may be
+    /// back and writing.
     pub async fn catch_up(&self) -> Result<()> {
         if *self.duties.borrow() == Leases::Sole {
             return Ok(());
         }
         let is_alone = self.company.borrow().is_alone();
-        let patience = if is_alone { PATIENCE_WHEN_ALONE } else { CATCH_UP_TIMEOUT };
-        match timeout(patience, self.store.refresh()).await {
+        let limit = if is_alone { PATIENCE_WHEN_ALONE } else { CATCH_UP_TIMEOUT };
+        match timeout(limit, self.store.refresh()).await {
             Ok(Ok(())) => Ok(()),
             _ if is_alone => Ok(()),
             _ => Err(ApiError::unavailable(
@@ -103,85 +109,94 @@ impl Cluster {
 }
 
 impl Membership {
-    /// Without the database it changes nothing, so each server keeps the nodes that it has.
+    /// Sends heartbeats and renews leases. While the database is down nothing changes, so each server keeps
+    /// its nodes.
     pub async fn keep(
         &mut self,
-        mut standings: watch::Receiver<ControllerStatus>,
+        mut statuses: watch::Receiver<ControllerStatus>,
     ) -> std::convert::Infallible {
-        let (mut next_beat, mut trouble, mut last) = (Instant::now(), None, ControllerStatus::default());
+        let (mut next_heartbeat, mut last_error, mut last) =
+            (Instant::now(), None, ControllerStatus::default());
         loop {
-            let standing = standings.borrow_and_update().clone();
-            let is_beat = Instant::now() >= next_beat;
-            let is_news = (&standing.reachable, &standing.outranked) != (&last.reachable, &last.outranked);
-            let attended = async {
-                if is_beat || standing.confirmed != self.me.confirmed {
-                    self.me.beat = self.me.beat.map(|beat| beat + 1);
-                    self.me.confirmed = standing.confirmed;
-                    self.roster.announce(&self.me).await?;
+            let status = statuses.borrow_and_update().clone();
+            let is_heartbeat_due = Instant::now() >= next_heartbeat;
+            let has_changed = (&status.reachable, &status.outranked) != (&last.reachable, &last.outranked);
+            let refreshed = async {
+                if is_heartbeat_due || status.confirmed != self.me.confirmed {
+                    self.me.heartbeat = self.me.heartbeat.map(|heartbeat| heartbeat + 1);
+                    self.me.confirmed = status.confirmed;
+                    self.tables.heartbeat(&self.me).await?;
                 }
-                if is_beat {
-                    self.election.count_beat();
+                if is_heartbeat_due {
+                    self.election.count_heartbeat();
                 }
-                self.attend(is_beat || is_news, &standing).await
+                self.refresh(is_heartbeat_due || has_changed, &status).await
             };
-            let problem = attended.await.err().map(|error| error.to_string());
-            if let Some(problem) = problem.as_ref().filter(|_| problem != trouble) {
+            let problem = refreshed.await.err().map(|error| error.to_string());
+            if let Some(problem) = problem.as_ref().filter(|_| problem != last_error) {
                 tracing::error!("cannot keep this server's place among the others: {problem}");
             }
-            (trouble, last) = (problem, standing);
-            if is_beat {
-                next_beat = Instant::now() + BEAT;
+            (last_error, last) = (problem, status);
+            if is_heartbeat_due {
+                next_heartbeat = Instant::now() + HEARTBEAT_INTERVAL;
             }
-            let glances = self.company.borrow().has_live_peer && trouble.is_none();
-            sleep_until(if glances { next_beat.min(Instant::now() + GLANCE) } else { next_beat }).await;
+            let polls = self.company.borrow().has_live_peer && last_error.is_none();
+            sleep_until(if polls {
+                next_heartbeat.min(Instant::now() + POLL_INTERVAL)
+            } else {
+                next_heartbeat
+            })
+            .await;
         }
     }
 
-    /// A server that believes it is alone serves reads from memory, so a new one must not write before the
-    /// others know of it. Each reads the roster between two of its beats. A dead one is not waited out.
-    async fn wait_until_heard(&mut self) -> Fallible<()> {
-        let first = self.roster.members().await?.0;
+    /// A server that believes it is alone serves reads from memory, so a new server must not write before the
+    /// others know of it. Each of them reads the members between two of its heartbeats. The wait is bounded,
+    /// in case one is dead.
+    async fn wait_until_seen(&mut self) -> Fallible<()> {
+        let first = self.tables.members().await?.0;
         let others = || first.iter().filter(|it| it.address != self.me.address);
-        let awaited: Vec<_> = others().filter_map(|it| Some((it.address, it.beat? + 2))).collect();
-        for _ in 0..MAX_BEATS_TO_BE_HEARD {
-            let members = self.roster.members().await?.0;
-            let is_behind = |member: &Member| {
-                let is_short = |wanted| member.beat.is_some_and(|beat| beat < wanted);
+        let awaited: Vec<_> = others().filter_map(|it| Some((it.address, it.heartbeat? + 2))).collect();
+        for _ in 0..MAX_HEARTBEATS_TO_BE_SEEN {
+            let members = self.tables.members().await?.0;
+            let is_behind = |member: &ClusterMember| {
+                let is_short = |wanted| member.heartbeat.is_some_and(|heartbeat| heartbeat < wanted);
                 awaited.iter().any(|&(address, wanted)| address == member.address && is_short(wanted))
             };
             if !members.iter().any(is_behind) {
                 break;
             }
-            tokio::time::sleep(BEAT).await;
-            self.me.beat = self.me.beat.map(|beat| beat + 1);
-            self.roster.announce(&self.me).await?;
+            tokio::time::sleep(HEARTBEAT_INTERVAL).await;
+            self.me.heartbeat = self.me.heartbeat.map(|heartbeat| heartbeat + 1);
+            self.tables.heartbeat(&self.me).await?;
         }
         Ok(())
     }
 
     /// Lets the others take its nodes at once.
     pub async fn leave(mut self) {
-        self.me.beat = None;
-        drop(timeout(PATIENCE_WHEN_ALONE, self.roster.announce(&self.me)).await);
+        self.me.heartbeat = None;
+        drop(timeout(PATIENCE_WHEN_ALONE, self.tables.heartbeat(&self.me)).await);
     }
 
-    async fn attend(&mut self, with_leases: bool, standing: &ControllerStatus) -> Fallible<()> {
-        let (members, head) = self.roster.members().await?;
-        self.election.hear(&members);
+    async fn refresh(&mut self, with_leases: bool, status: &ControllerStatus) -> Fallible<()> {
+        let (members, head) = self.tables.members().await?;
+        self.election.observe(&members);
         match members.iter().find(|member| member.address == self.me.address) {
-            None => return self.roster.join(&self.me).await,
-            Some(member) if member.token != self.me.token => return self.give_way(),
+            None => return self.tables.join(&self.me).await,
+            Some(member) if member.token != self.me.token => return self.step_down(),
             Some(_) => {}
         }
         if head != self.store.snapshot().revision() {
             self.store.refresh_soon();
         }
-        self.follow_claims(standing.claims, head);
+        self.follow_claims(status.claims, head);
         if with_leases {
-            self.renew_leases(standing).await?;
-            let is_forgotten = |member: &&Member| self.election.silence(member.address) > FORGOTTEN_AFTER;
-            if let Some(member) = members.iter().find(is_forgotten) {
-                self.roster.strike_off(member).await?;
+            self.renew_leases(status).await?;
+            let is_expired =
+                |member: &&ClusterMember| self.election.missed_heartbeats(member.address) > REMOVE_AFTER;
+            if let Some(member) = members.iter().find(is_expired) {
+                self.tables.remove(member).await?;
             }
         }
         self.publish(&members);
@@ -198,7 +213,7 @@ impl Membership {
         }
     }
 
-    fn give_way(&mut self) -> Fallible<()> {
+    fn step_down(&mut self) -> Fallible<()> {
         self.leases.clear();
         self.duties.send_replace(Leases::Shared {
             holders: Default::default(),
@@ -210,13 +225,13 @@ impl Membership {
         Err(format!("a newer server also calls itself {}, {reason}", self.me.address).into())
     }
 
-    async fn renew_leases(&mut self, standing: &ControllerStatus) -> Fallible<()> {
+    async fn renew_leases(&mut self, status: &ControllerStatus) -> Fallible<()> {
         let (me, model) = (self.me.address, self.store.snapshot());
-        let mut leases = self.roster.leases().await?;
-        let moves = self.election.moves(me, &leases, standing, |node| model.get(node).is_some());
-        if !moves.is_empty() {
-            self.roster.apply(&moves).await?;
-            leases = self.roster.leases().await?;
+        let mut leases = self.tables.leases().await?;
+        let changes = self.election.changes(me, &leases, status, |node| model.get(node).is_some());
+        if !changes.is_empty() {
+            self.tables.apply(&changes).await?;
+            leases = self.tables.leases().await?;
         }
         let is_gained = |node: &Id<Node>, lease: &Lease| {
             lease.server == me && self.leases.get(node).is_none_or(|old| old.epoch != lease.epoch)
@@ -229,7 +244,7 @@ impl Membership {
         Ok(())
     }
 
-    fn publish(&self, members: &[Member]) {
+    fn publish(&self, members: &[ClusterMember]) {
         let me = self.me.address;
         let peers = || members.iter().filter(|it| it.address != me && self.election.is_live(it.address));
         let urls: BTreeMap<_, Arc<str>> =

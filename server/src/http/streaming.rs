@@ -13,7 +13,7 @@ use tokio::sync::oneshot;
 use super::shares::{Account, Effort};
 use crate::error::{ApiError, Result};
 use crate::resource::{PART_BYTES, Reply, Rest};
-use crate::store::Store;
+use deuteron_store::Store;
 
 /// A part ends with the record that fills it.
 const PART_CAPACITY: usize = PART_BYTES + (32 << 10);

@@ -24,7 +24,7 @@ use tokio::task::spawn_blocking;
 use crate::cloud::Cloud;
 use crate::error::{ApiError, Result};
 use crate::resource::Object;
-use crate::store::Author;
+use deuteron_store::Author;
 pub use report::{Loss, Refusal, Report};
 use stage::{Import, Staged};
 
@@ -102,7 +102,7 @@ async fn import(
     })?;
     let registry = cloud.registry.clone();
     // The turn stays with the work, which goes on for a while if the client leaves.
-    let read = spawn_blocking(move || Ok((Import::new(read_lists(&body)?, &registry)?, turn)));
+    let read = spawn_blocking(move || Ok::<_, ApiError>((Import::new(read_lists(&body)?, &registry)?, turn)));
     let import = Arc::new(read.await.map_err(ApiError::internal)??);
 
     // The writer gets a second reference, so that it is not the one to free all this.
@@ -119,7 +119,7 @@ async fn import(
         if is_stored {
             *draft = staged;
         }
-        Ok(Report { is_stored, ..report })
+        Ok::<_, ApiError>(Report { is_stored, ..report })
     });
     let report = write.await?;
     if report.is_stored {

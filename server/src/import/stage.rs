@@ -10,7 +10,7 @@ use super::{Lists, Report, neutron};
 use crate::access::Caller;
 use crate::error::{ApiError, Result};
 use crate::resource::{Endpoint, Originals, Registry, Transaction};
-use crate::store::Draft;
+use deuteron_store::Draft;
 
 /// How far ahead of their turn records are fetched for each other.
 const MAX_DEPTH: usize = 16;

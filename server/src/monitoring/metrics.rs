@@ -21,7 +21,7 @@ use crate::access::{Caller, OwnedBy};
 use crate::error::{ApiError, Result};
 use crate::http::{OPERATOR_RULE, RequestIds};
 use crate::identity::{Call, Client};
-use crate::store::Backlog;
+use deuteron_store::OutboxStats;
 
 const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
@@ -61,8 +61,9 @@ impl Watched {
             }
             registries
         };
-        let (mut parts, backlogs) = tokio::join!(of_companions, timeout(TIMEOUT, self.store.backlogs()));
-        parts.push(("database", backlogs.ok().and_then(Result::ok).map(outbox)));
+        let (mut parts, outbox_stats) =
+            tokio::join!(of_companions, timeout(TIMEOUT, self.store.outbox_stats()));
+        parts.push(("database", outbox_stats.ok().and_then(Result::ok).map(outbox)));
 
         let (mut own, answering) = (self.own(), Family::<_, Gauge>::default());
         for (part, registry) in &parts {
@@ -98,9 +99,9 @@ impl Watched {
     }
 }
 
-fn outbox(backlogs: Vec<Backlog>) -> Registry {
+fn outbox(outbox_stats: Vec<OutboxStats>) -> Registry {
     let (waiting, dropped) = (Family::<_, Gauge>::default(), Family::<_, Counter>::default());
-    for backlog in backlogs {
+    for backlog in outbox_stats {
         let labels = [("destination", backlog.destination)];
         waiting.get_or_create(&labels).set(backlog.bytes);
         dropped.get_or_create(&labels).inc_by(backlog.dropped.unsigned_abs());

@@ -16,8 +16,8 @@ use prometheus_client::registry::Registry;
 use crate::Config;
 use crate::agents::Presence;
 use crate::http::Gate;
-use crate::store::Store;
 use check::Check;
+use deuteron_store::Store;
 pub(crate) use requests::{Requests, method_name};
 
 type Pending<T> = Pin<Box<dyn Future<Output = T> + Send>>;

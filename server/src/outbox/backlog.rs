@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Bound::{Excluded, Unbounded};
 
-use crate::store::{Entry, Place, ProjectKey};
+use deuteron_store::{Offset, OutboxEntry, ProjectKey};
 
 /// A batch takes no further message once it has this many bytes.
 const BATCH_BYTES: u64 = 1 << 20;
@@ -11,16 +11,16 @@ const BATCH_BYTES: u64 = 1 << 20;
 #[derive(Default)]
 struct Queue {
     /// Places and sizes, oldest first.
-    messages: VecDeque<(Place, u64)>,
+    messages: VecDeque<(Offset, u64)>,
     bytes: u64,
     /// The last that was offered in this round.
-    offered: Option<Place>,
+    offered: Option<Offset>,
 }
 
 impl Queue {
     /// The oldest that has not been offered in this round.
-    fn upcoming(&self) -> Option<(Place, u64)> {
-        let next = self.messages.partition_point(|&(place, _)| Some(place) <= self.offered);
+    fn upcoming(&self) -> Option<(Offset, u64)> {
+        let next = self.messages.partition_point(|&(offset, _)| Some(offset) <= self.offered);
         self.messages.get(next).copied()
     }
 }
@@ -29,26 +29,26 @@ impl Queue {
 pub(super) struct Backlog {
     projects: BTreeMap<ProjectKey, Queue>,
     bytes: u64,
-    pub newest: Option<Place>,
+    pub newest: Option<Offset>,
     last_served: ProjectKey,
 }
 
 impl Backlog {
     /// `entries` are in order, and some may be known already.
-    pub fn add(&mut self, entries: &[Entry]) {
-        for &Entry { place, project, size } in entries {
-            if Some(place) > self.newest {
+    pub fn add(&mut self, entries: &[OutboxEntry]) {
+        for &OutboxEntry { offset, project, size } in entries {
+            if Some(offset) > self.newest {
                 let queue = self.projects.entry(project).or_default();
-                queue.messages.push_back((place, size));
+                queue.messages.push_back((offset, size));
                 queue.bytes += size;
-                (self.bytes, self.newest) = (self.bytes + size, Some(place));
+                (self.bytes, self.newest) = (self.bytes + size, Some(offset));
             }
         }
     }
 
-    pub fn remove(&mut self, entry: &Entry) {
+    pub fn remove(&mut self, entry: &OutboxEntry) {
         let Some(queue) = self.projects.get_mut(&entry.project) else { return };
-        if let Ok(index) = queue.messages.binary_search(&(entry.place, entry.size)) {
+        if let Ok(index) = queue.messages.binary_search(&(entry.offset, entry.size)) {
             queue.messages.remove(index);
             queue.bytes -= entry.size;
             self.bytes -= entry.size;
@@ -67,12 +67,12 @@ impl Backlog {
 
     /// Each project adds one message in its turn. One about several projects keeps its place among all
     /// of theirs: it neither overtakes one, nor is overtaken.
-    pub fn next_batch(&mut self, most: usize) -> Vec<Entry> {
+    pub fn next_batch(&mut self, most: usize) -> Vec<OutboxEntry> {
         let (mut batch, mut bytes, mut turns) = (Vec::new(), 0, self.turns());
         while batch.len() < most && bytes < BATCH_BYTES {
             let entry = if let Some(project) = turns.pop_front() {
                 let several = self.projects.get(&ProjectKey::SEVERAL).and_then(Queue::upcoming);
-                let Some(entry) = self.offer(project, several.map(|(place, _)| place)) else { continue };
+                let Some(entry) = self.offer(project, several.map(|(offset, _)| offset)) else { continue };
                 turns.push_back(project);
                 self.last_served = project;
                 entry
@@ -93,15 +93,15 @@ impl Backlog {
         all.filter(|&project| project != ProjectKey::SEVERAL).collect()
     }
 
-    fn offer(&mut self, project: ProjectKey, before: Option<Place>) -> Option<Entry> {
+    fn offer(&mut self, project: ProjectKey, before: Option<Offset>) -> Option<OutboxEntry> {
         let queue = self.projects.get_mut(&project)?;
-        let (place, size) = queue.upcoming().filter(|&(place, _)| before.is_none_or(|end| place < end))?;
-        queue.offered = Some(place);
-        Some(Entry { place, project, size })
+        let (offset, size) = queue.upcoming().filter(|&(offset, _)| before.is_none_or(|end| offset < end))?;
+        queue.offered = Some(offset);
+        Some(OutboxEntry { offset, project, size })
     }
 
     /// Some of what must go to come within `limit`: the oldest messages of the project that has most.
-    pub fn excess(&self, limit: u64, most: usize) -> Vec<Entry> {
+    pub fn excess(&self, limit: u64, most: usize) -> Vec<OutboxEntry> {
         let mut left = self.bytes.saturating_sub(limit).min(BATCH_BYTES);
         let largest = (left > 0).then(|| self.projects.iter().max_by_key(|(_, queue)| queue.bytes)).flatten();
         let Some((&project, queue)) = largest else { return Vec::new() };
@@ -110,7 +110,7 @@ impl Backlog {
             left = left.saturating_sub(size);
             is_needed
         });
-        needed.map(|&(place, size)| Entry { place, project, size }).collect()
+        needed.map(|&(offset, size)| OutboxEntry { offset, project, size }).collect()
     }
 }
 
@@ -121,10 +121,11 @@ mod tests {
     #[test]
     fn a_message_about_several_projects_keeps_its_place() {
         let (own, several) = (ProjectKey::of("own"), ProjectKey::SEVERAL);
-        let entry = |(place, project): (i64, ProjectKey)| Entry { place: Place(place), project, size: 1 };
+        let entry =
+            |(offset, project): (i64, ProjectKey)| OutboxEntry { offset: Offset(offset), project, size: 1 };
         let mut backlog = Backlog::default();
         backlog.add(&Vec::from_iter((0..).zip([own, own, own, several, several, own]).map(entry)));
-        let mut next = || Vec::from_iter(backlog.next_batch(2).iter().map(|it| it.place.0));
+        let mut next = || Vec::from_iter(backlog.next_batch(2).iter().map(|it| it.offset.0));
         assert_eq!([next(), next(), next(), next()], [vec![0, 1], vec![2, 3], vec![4, 5], vec![]]);
     }
 }

@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep};
 use super::backlog::Backlog;
 use crate::cloud::Cloud;
 use crate::cluster::Cluster;
-use crate::store::{Destination, ENTRIES_PER_READ, Place, Store, Waiting};
+use deuteron_store::{Destination, ENTRIES_PER_READ, Offset, Store, StoredMessage};
 
 /// After a short batch. It gathers messages into batches, and leaves the database to the writes.
 const PAUSE: Duration = Duration::from_millis(50);
@@ -23,13 +23,15 @@ const REMINDER: Duration = Duration::from_secs(60);
 
 pub(super) trait Recipient: Send {
     const DESTINATION: Destination;
+    /// What the log calls its messages.
+    const MESSAGES: &str;
     const BATCH: u16;
 
     /// Adds to `done` what need not be sent again. An error ends the round.
     fn deliver(
         &mut self,
-        batch: &[Waiting],
-        done: &mut Vec<Place>,
+        batch: &[StoredMessage],
+        done: &mut Vec<Offset>,
     ) -> impl Future<Output = Result<(), String>> + Send;
 
     fn is_holding_back(&self) -> bool {
@@ -46,6 +48,7 @@ pub(super) trait Recipient: Send {
 struct Outbox {
     store: Store,
     destination: Destination,
+    messages: &'static str,
     limit: u64,
     backlog: Mutex<Backlog>,
 }
@@ -78,7 +81,9 @@ impl Outbox {
             if excess.is_empty() {
                 break;
             }
-            self.store.forget(self.destination, excess.iter().map(|it| it.place).collect(), true).await?;
+            self.store
+                .delete_messages(self.destination, excess.iter().map(|it| it.offset).collect(), true)
+                .await?;
             excess.iter().for_each(|entry| self.backlog().remove(entry));
             dropped += excess.len();
         }
@@ -86,7 +91,7 @@ impl Outbox {
             tracing::error!(
                 "the oldest {dropped} undelivered {} of the projects with most are lost, as the outbox is full; \
                  restore delivery, or raise [deuteron] outbox_size_mib",
-                self.destination.messages()
+                self.messages
             );
         }
         Ok(())
@@ -95,7 +100,13 @@ impl Outbox {
 
 /// `limit` is in bytes.
 pub(super) async fn run<R: Recipient>(Cloud { store, cluster, .. }: Cloud, recipient: R, limit: u64) {
-    let outbox = Outbox { store, destination: R::DESTINATION, limit, backlog: Mutex::default() };
+    let outbox = Outbox {
+        store,
+        destination: R::DESTINATION,
+        messages: R::MESSAGES,
+        limit,
+        backlog: Mutex::default(),
+    };
     tokio::select! {
         () = deliver(&outbox, cluster.clone(), recipient) => {}
         () = keep_within_limit(&outbox, &cluster) => {}
@@ -116,7 +127,7 @@ async fn keep_within_limit(outbox: &Outbox, cluster: &Cluster) {
 }
 
 async fn deliver<R: Recipient>(outbox: &Outbox, mut cluster: Cluster, mut recipient: R) {
-    let (store, messages) = (&outbox.store, R::DESTINATION.messages());
+    let (store, messages) = (&outbox.store, R::MESSAGES);
     let (mut commits, mut pause, mut complained) = (store.watch(), PAUSE, None::<Instant>);
     loop {
         if cluster.company.borrow().is_follower {
@@ -162,14 +173,14 @@ async fn round<R: Recipient>(outbox: &Outbox, cluster: &Cluster, recipient: &mut
         if entries.is_empty() {
             return Ok(());
         }
-        let batch = store.waiting(R::DESTINATION, entries.iter().map(|it| it.place).collect()).await?;
+        let batch = store.messages(R::DESTINATION, entries.iter().map(|it| it.offset).collect()).await?;
         let mut done = Vec::new();
         let outcome = recipient.deliver(&batch, &mut done).await;
         if !done.is_empty() {
-            store.forget(R::DESTINATION, done.clone(), false).await?;
+            store.delete_messages(R::DESTINATION, done.clone(), false).await?;
         }
-        let is_gone = |place| done.contains(&place) || batch.iter().all(|it| it.place != place);
-        entries.iter().filter(|it| is_gone(it.place)).for_each(|entry| outbox.backlog().remove(entry));
+        let is_gone = |offset| done.contains(&offset) || batch.iter().all(|it| it.offset != offset);
+        entries.iter().filter(|it| is_gone(it.offset)).for_each(|entry| outbox.backlog().remove(entry));
         outcome?;
         if entries.len() < R::BATCH.into() {
             sleep(PAUSE).await;

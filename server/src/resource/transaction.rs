@@ -13,7 +13,7 @@ use super::standard::{edit_meta, owner};
 use super::{Input, Object, Originals, Registry, Resource};
 use crate::access::Caller;
 use crate::error::{ApiError, Result};
-use crate::store::{Destination, Draft, Message, ProjectKey};
+use deuteron_store::{Destination, Draft, Message, ProjectKey};
 
 /// Sees every earlier write and no later one. If it ends in an error, nothing has changed.
 ///

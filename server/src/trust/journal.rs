@@ -9,7 +9,8 @@ use std::io::{self, ErrorKind, Write};
 use std::path::Path;
 use std::time::Duration;
 
-use deuteron_topology::{Enrolment, Model, Record, Stored};
+use deuteron_store::backup::{Preserve, StoredRow};
+use deuteron_topology::{Enrolment, Kind, Model, Record, Stored};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use tempfile::NamedTempFile;
@@ -21,16 +22,14 @@ use crate::access::Caller;
 use crate::error::Result;
 use crate::resource::Transaction;
 
-/// The names of the kinds that [`Facts`] are made of.
-pub const KINDS: [&str; 2] = [StoredAuthority::KIND.name, Enrolment::KIND.name];
-/// Nothing shows for certain that a stored token is unused, so none outlasts a restore.
-pub const WITHDRAWN_KIND: &str = Token::KIND.name;
+/// The kinds that [`Facts`] are made of.
+const KINDS: [Kind; 2] = [StoredAuthority::KIND, Enrolment::KIND];
 /// Nodes that join together cost one write of the file.
 const PAUSE: Duration = Duration::from_secs(1);
 
 /// One cloud's, at one time.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Facts {
+struct Facts {
     authority: Option<StoredAuthority>,
     enrolments: BTreeMap<String, Enrolment>,
 }
@@ -42,11 +41,31 @@ struct Journal {
     clouds: Vec<Facts>,
 }
 
+/// Keeps a restore from undoing revocations, replaced keys and rotations.
+pub struct PreservedTrust<'a> {
+    pub journal: Option<&'a Path>,
+}
+
+impl Preserve for PreservedTrust<'_> {
+    fn kinds(&self) -> &[Kind] {
+        &KINDS
+    }
+
+    /// Nothing proves that a stored token is unused, so none survives a restore.
+    fn discarded_kinds(&self) -> &[Kind] {
+        &[Token::KIND]
+    }
+
+    fn updates(&self, restored: &[StoredRow], replaced: Option<&[StoredRow]>) -> (Vec<Stored>, Vec<String>) {
+        Facts::of_rows(restored).updates(replaced.map(Facts::of_rows).as_ref(), self.journal)
+    }
+}
+
 impl Facts {
     /// From each row's kind and body. A damaged one says nothing.
-    pub fn of_rows<'a>(rows: impl Iterator<Item = (&'a str, &'a str)>) -> Self {
+    fn of_rows(rows: &[StoredRow]) -> Self {
         let mut facts = Self::default();
-        for (kind, body) in rows {
+        for (kind, _, body) in rows {
             if kind == StoredAuthority::KIND.name {
                 facts.authority = serde_json::from_str(body).ok();
             } else if kind == Enrolment::KIND.name
@@ -95,7 +114,7 @@ impl Facts {
 
     /// The records that bring these facts up to date with those of the database that they replace and
     /// with the journal, and what the operator should know of that.
-    pub fn updates(&self, replaced: Option<&Self>, journal: Option<&Path>) -> (Vec<Stored>, Vec<String>) {
+    fn updates(&self, replaced: Option<&Self>, journal: Option<&Path>) -> (Vec<Stored>, Vec<String>) {
         let (mut latest, mut notes) = (self.clone(), Vec::new());
         let is_continued = replaced.is_some_and(|it| *it != Self::default() && latest.absorb(it));
         if is_continued {
@@ -211,8 +230,7 @@ impl Trust {
         let (mut models, mut seen) = (self.cloud.store.watch(), None::<Model>);
         loop {
             let model = models.borrow_and_update().clone();
-            let has_news =
-                |seen: Model| model.changes_since(&seen).any(|it| KINDS.contains(&it.record.kind.name));
+            let has_news = |seen: Model| model.changes_since(&seen).any(|it| KINDS.contains(&it.record.kind));
             if seen.replace(model.clone()).is_none_or(has_news) {
                 self.sync_journal().await;
             }

@@ -31,7 +31,7 @@ impl MariaDb {
         let daemon = Daemon::start(command("mariadbd").args(serve), folder.join("mariadb.log"));
         let database = Self { _daemon: daemon, socket };
         wait_until("MariaDB answers", || run(&mut database.client("SELECT 1")).code == Some(0));
-        assert_eq!(database.query("SELECT ::innodb_flush_log_at_trx_commit"), "1");
+        assert_eq!(database.query("SELECT @@innodb_flush_log_at_trx_commit"), "1");
         database
     }
 

@@ -79,7 +79,7 @@ impl Pair {
         match &self.servers {
             Servers::MariaDb(servers, _) => {
                 let (primary, replica) = self.roles(servers);
-                let end = primary.query("SET GLOBAL read_only = 1; SELECT ::gtid_binlog_pos");
+                let end = primary.query("SET GLOBAL read_only = 1; SELECT @@gtid_binlog_pos");
                 assert_eq!(replica.query(&format!("SELECT MASTER_GTID_WAIT('{end}', 90)")), "0");
             }
             Servers::Postgres(servers) => {
@@ -123,7 +123,7 @@ impl Pair {
             Servers::MariaDb(servers, ports) => {
                 let port = ports.number + self.primary.load(Ordering::Relaxed) as u16;
                 self.roles(servers).1.query(&format!(
-                    "SET GLOBAL gtid_slave_pos = ::gtid_binlog_pos;
+                    "SET GLOBAL gtid_slave_pos = @@gtid_binlog_pos;
                      CHANGE MASTER TO MASTER_HOST = '127.0.0.1', MASTER_PORT = {port}, MASTER_USER = 'root',
                      MASTER_USE_GTID = slave_pos; START SLAVE"
                 ));

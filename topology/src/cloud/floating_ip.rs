@@ -1,6 +1,6 @@
 //! Floating IPs.
 
-use std::net::Ipv4Addr;
+use std::net::{IpAddr, Ipv4Addr};
 
 use serde::{Deserialize, Serialize};
 
@@ -48,6 +48,21 @@ impl Record for FloatingIp {
     fn references(&self) -> Vec<RecordRef> {
         let target = self.target.iter().flat_map(|target| [target.port.into(), target.router.into()]);
         target.chain(self.attached.records()).chain([self.network.into()]).collect()
+    }
+
+    fn drop_reference(&mut self, missing: RecordRef) {
+        self.target.take_if(|target| missing.is(target.port) || missing.is(target.router));
+        self.attached.detach(missing);
+    }
+
+    fn move_address(&mut self, port: RecordRef, from: IpAddr, to: IpAddr) {
+        let IpAddr::V4(to) = to else { return };
+        if port.is(self.own_port) && self.address == from {
+            self.address = to;
+        }
+        if let Some(target) = self.target.as_mut().filter(|it| port.is(it.port) && it.address == from) {
+            target.address = to;
+        }
     }
 
     /// Its scope leads to those of its port forwardings.

@@ -98,6 +98,10 @@ impl Record for Network {
         self.attached.records().collect()
     }
 
+    fn drop_reference(&mut self, missing: RecordRef) {
+        self.attached.detach(missing);
+    }
+
     fn links(&self) -> Vec<Link> {
         let everyone = (self.shared || self.external).then_some(Link::EVERYONE);
         everyone.into_iter().chain(self.is_default.then(Self::default_external)).collect()

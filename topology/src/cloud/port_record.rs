@@ -40,6 +40,13 @@ impl Record for Port {
         subnets.chain(groups).chain(others).chain([self.network.into()]).collect()
     }
 
+    fn drop_reference(&mut self, missing: RecordRef) {
+        self.fixed_ips.retain(|fixed| !missing.is(fixed.subnet_id));
+        self.security.groups.retain(|&group| !missing.is(group));
+        self.parent_port.take_if(|parent| missing.is(parent.port));
+        self.attached.detach(missing);
+    }
+
     /// A port links to the host that was asked for even when binding failed, so that it can be tried again.
     fn links(&self) -> Vec<Link> {
         let hosts = self.bindings().map(|binding| &binding.host).filter(|host| !host.is_empty());

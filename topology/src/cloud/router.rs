@@ -82,6 +82,10 @@ impl Record for Router {
         self.gateway.iter().flat_map(|gateway| [gateway.network.into(), gateway.port.into()]).collect()
     }
 
+    fn drop_reference(&mut self, missing: RecordRef) {
+        self.gateway.take_if(|gateway| missing.is(gateway.network) || missing.is(gateway.port));
+    }
+
     fn links(&self) -> Vec<Link> {
         let nodes = self.gateway_nodes().iter().map(|node_binding| node_binding.node.into());
         nodes.chain(self.options.flavor.map(Self::of_flavor)).collect()

@@ -104,6 +104,10 @@ impl Record for Subnet {
         self.pool.map(RecordRef::from).into_iter().chain([self.network.into()]).collect()
     }
 
+    fn drop_reference(&mut self, missing: RecordRef) {
+        self.pool.take_if(|id| missing.is(*id));
+    }
+
     fn summary(&self) -> String {
         self.cidr.to_string()
     }

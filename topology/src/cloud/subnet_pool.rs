@@ -28,6 +28,10 @@ impl Record for SubnetPool {
         self.address_scope.map(RecordRef::from).into_iter().collect()
     }
 
+    fn drop_reference(&mut self, missing: RecordRef) {
+        self.address_scope.take_if(|id| missing.is(*id));
+    }
+
     fn links(&self) -> Vec<Link> {
         self.shared.then_some(Link::EVERYONE).into_iter().collect()
     }

@@ -10,6 +10,7 @@ use std::cmp::Ordering;
 use std::collections::BTreeSet;
 use std::fmt;
 use std::hash::{Hash, Hasher};
+use std::net::IpAddr;
 use std::ops::{Deref, RangeInclusive};
 use std::sync::Arc;
 
@@ -109,6 +110,13 @@ pub trait Record:
 
     /// Blanks what no flow depends on, besides the [`Meta`].
     fn forget_status(&mut self) {}
+
+    /// Drops a reference to a record that is missing, for `deuteron db check --mend`. A record that keeps the
+    /// reference is deleted.
+    fn drop_reference(&mut self, _missing: RecordRef) {}
+
+    /// Updates this record's copy of a port's address, after `deuteron db check --mend` has changed it.
+    fn move_address(&mut self, _port: RecordRef, _from: IpAddr, _to: IpAddr) {}
 
     /// A few words that tell a person which record this is, besides its name.
     fn summary(&self) -> String {
@@ -212,6 +220,10 @@ impl RecordRef {
         (self.kind == T::KIND).then(|| Id::new(self.uuid))
     }
 
+    pub fn is<T: Record>(self, id: Id<T>) -> bool {
+        self == id.into()
+    }
+
     pub(crate) fn all_of(kind: Kind) -> RangeInclusive<Self> {
         Self { kind, uuid: Uuid::nil() }..=Self { kind, uuid: Uuid::max() }
     }
@@ -244,6 +256,10 @@ pub trait AnyRecord: Any + fmt::Debug + Send + Sync {
     fn equals(&self, other: &Stored) -> bool;
     /// Whether the two differ at most in their [`Meta`] and status.
     fn forwards_like(&self, other: &Stored) -> bool;
+    /// The next revision, if [`Record::drop_reference`] changes anything.
+    fn without_reference(&self, missing: RecordRef) -> Option<Stored>;
+    /// The next revision, if [`Record::move_address`] changes anything.
+    fn with_moved_address(&self, port: RecordRef, from: IpAddr, to: IpAddr) -> Option<Stored>;
 }
 
 impl<T: Record> AnyRecord for T {
@@ -305,6 +321,23 @@ impl<T: Record> AnyRecord for T {
         };
         other.downcast().map(essence) == Some(essence(self))
     }
+
+    fn without_reference(&self, missing: RecordRef) -> Option<Stored> {
+        next_revision(self, |record| record.drop_reference(missing))
+    }
+
+    fn with_moved_address(&self, port: RecordRef, from: IpAddr, to: IpAddr) -> Option<Stored> {
+        next_revision(self, |record| record.move_address(port, from, to))
+    }
+}
+
+fn next_revision<T: Record>(old: &T, edit: impl FnOnce(&mut T)) -> Option<Stored> {
+    let mut new = old.clone();
+    edit(&mut new);
+    (new != *old).then(|| {
+        new.meta_mut().into_iter().for_each(|meta| meta.revision_number += 1);
+        Stored::new(new)
+    })
 }
 
 /// A shared, immutable record.
@@ -314,6 +347,11 @@ pub struct Stored(Arc<dyn AnyRecord>);
 impl Stored {
     pub fn new<T: Record>(record: T) -> Self {
         Self(Arc::new(record))
+    }
+
+    /// The next revision of the record, if it is a `T` and `edit` changes it.
+    pub fn edited<T: Record>(&self, edit: impl FnOnce(&mut T)) -> Option<Self> {
+        next_revision(self.downcast()?, edit)
     }
 
     pub fn downcast<T: Record>(&self) -> Option<&T> {

@@ -9,7 +9,7 @@ use tokio_rustls::TlsConnector;
 use super::BusConfig;
 use super::link::Link;
 use crate::outbox::courier::Recipient;
-use crate::store::{Destination, Place, Waiting};
+use deuteron_store::{Destination, Offset, StoredMessage};
 
 const CONNECT_WAIT: Duration = Duration::from_secs(15);
 
@@ -48,9 +48,10 @@ impl Publisher {
 
 impl Recipient for Publisher {
     const DESTINATION: Destination = Destination::Bus;
+    const MESSAGES: &str = "notifications";
     const BATCH: u16 = 128;
 
-    async fn deliver(&mut self, batch: &[Waiting], done: &mut Vec<Place>) -> Result<(), String> {
+    async fn deliver(&mut self, batch: &[StoredMessage], done: &mut Vec<Offset>) -> Result<(), String> {
         // A new link is tried with one message, so that one topic's trouble does not flood another with repeats.
         let (mut link, on_trial) = match self.link.take().filter(Link::is_open) {
             Some(link) => (link, 0),
@@ -59,7 +60,7 @@ impl Recipient for Publisher {
         for part in <[_; 2]>::from(batch.split_at(on_trial)) {
             link.publish(part.iter().map(|message| self.config.envelope.around(&message.body)).collect())
                 .await?;
-            done.extend(part.iter().map(|message| message.place));
+            done.extend(part.iter().map(|message| message.offset));
         }
         self.link = Some(link);
         Ok(())

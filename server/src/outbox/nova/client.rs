@@ -13,7 +13,7 @@ use super::events::{Event, Name};
 use super::session::Session;
 use crate::error::causes;
 use crate::outbox::courier::Recipient;
-use crate::store::{Destination, Place, Waiting};
+use deuteron_store::{Destination, Offset, StoredMessage};
 
 /// While Nova cannot be reached, the catalogue is read again this often, in case it has moved.
 const LOOK_AGAIN: Duration = Duration::from_secs(60);
@@ -53,7 +53,7 @@ impl Client {
         Ok(Self { config, http, session: None, held: HashSet::new() })
     }
 
-    async fn send(&mut self, events: &[(Place, Event)]) -> Result<Answer, String> {
+    async fn send(&mut self, events: &[(Offset, Event)]) -> Result<Answer, String> {
         let body = json!({"events": events.iter().map(|(_, event)| event).collect::<Vec<_>>()});
         let mut response = self.post(&body).await?;
         if response.status() == StatusCode::UNAUTHORIZED {
@@ -93,11 +93,15 @@ impl Client {
     }
 
     /// Halves a batch that Nova fails on, by server, until the servers at fault stand alone.
-    async fn send_apart(&mut self, events: Vec<(Place, Event)>, done: &mut Vec<Place>) -> Result<(), String> {
+    async fn send_apart(
+        &mut self,
+        events: Vec<(Offset, Event)>,
+        done: &mut Vec<Offset>,
+    ) -> Result<(), String> {
         let mut parts = vec![events];
         while let Some(part) = parts.pop().filter(|part| !part.is_empty()) {
             if let Answer::Taken = self.send(&part).await? {
-                done.extend(part.iter().map(|&(place, _)| place));
+                done.extend(part.iter().map(|&(offset, _)| offset));
                 continue;
             }
             let mut servers: Vec<Uuid> = part.iter().map(|(_, event)| event.server_uuid).collect();
@@ -117,17 +121,18 @@ impl Client {
 
 impl Recipient for Client {
     const DESTINATION: Destination = Destination::Nova;
+    const MESSAGES: &str = "events for Nova";
     const BATCH: u16 = 100;
 
-    async fn deliver(&mut self, batch: &[Waiting], done: &mut Vec<Place>) -> Result<(), String> {
+    async fn deliver(&mut self, batch: &[StoredMessage], done: &mut Vec<Offset>) -> Result<(), String> {
         let mut events = Vec::new();
-        for Waiting { place, body } in batch {
+        for StoredMessage { offset, body } in batch {
             match serde_json::from_str::<Event>(body) {
                 Ok(event) if self.held.contains(&event.server_uuid) => {}
-                Ok(event) => events.push((*place, event)),
+                Ok(event) => events.push((*offset, event)),
                 Err(error) => {
                     tracing::error!("dropping a damaged event for Nova ({error}): {body}");
-                    done.push(*place);
+                    done.push(*offset);
                 }
             }
         }

@@ -7,10 +7,10 @@ mod session;
 use std::time::Duration;
 
 use crate::resource::Registry;
-use crate::store::{Destination, ProjectKey};
 use crate::tls::ClientTls;
 use crate::{Login, ServiceEndpoint};
 pub(super) use client::Client;
+use deuteron_store::{Destination, ProjectKey};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct NovaConfig {

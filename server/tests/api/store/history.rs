@@ -41,7 +41,9 @@ pub async fn another_database_is_followed_only_once_accepted(engine: &Engine) {
     cloud.network().await;
     let mut agent = Agent::open(&cloud).await;
     agent.tell(&marked(2, mark)).await;
-    assert!(matches!(agent.next_of_all().await, Some(ServerMessage::Mark(new)) if new.era > mark.era));
+    assert!(
+        matches!(agent.next_of_all().await, Some(ServerMessage::Mark(new)) if new.timeline > mark.timeline)
+    );
 }
 
 #[tokio::test]

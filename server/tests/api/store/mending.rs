@@ -32,7 +32,7 @@ pub async fn what_half_commits_left_is_mended(engine: &Engine) {
     let own_port = cloud.list("port", &format!("device_id={}", id(&floatings[1]))).await.remove(0);
     let bystander = cloud.show("port", &bystander).await;
     cloud.stop().await;
-    assert_eq!(backup::mend(&url, BASE_MAC, |_| {}).await.unwrap().0, [""; 0]);
+    assert_eq!(backup::repair(&url, BASE_MAC, |_| {}).await.unwrap().0, [""; 0]);
 
     let [first, second] = floatings.each_ref().map(|it| it["floating_ip_address"].to_string());
     let segment = |network: &Value| format!("\"id\":{}}}", network["provider:segmentation_id"]);
@@ -51,10 +51,10 @@ pub async fn what_half_commits_left_is_mended(engine: &Engine) {
     }
     assert!(database.refusal().await.contains("db check"));
     let found = backup::check(&url, BASE_MAC, |_| {}).await.unwrap();
-    assert_eq!((found.unloadable.len(), found.leftovers.len()), (3, 3), "{found:?}");
+    assert_eq!((found.unloadable.len(), found.stray_rows.len()), (3, 3), "{found:?}");
 
-    let (steps, after) = backup::mend(&url, BASE_MAC, |_| {}).await.unwrap();
-    assert_eq!((&steps, after.faults().count()), (&found.mends, 0), "{after:?}");
+    let (steps, after) = backup::repair(&url, BASE_MAC, |_| {}).await.unwrap();
+    assert_eq!((&steps, after.faults().count()), (&found.repairs, 0), "{after:?}");
     let cloud = database.serve().await;
     assert_eq!(cloud.show("port", &bystander).await, bystander);
     assert_eq!(addresses(&cloud.show("port", &owner).await), addresses(&owner));
@@ -75,6 +75,6 @@ pub async fn what_half_commits_left_is_mended(engine: &Engine) {
     let doomed = cloud.network().await;
     let port = cloud.port(&doomed, json!({})).await;
     database.run(format!("DELETE FROM records WHERE id = '{}'", id(&doomed))).await;
-    backup::mend(&url, BASE_MAC, |_| {}).await.unwrap();
+    backup::repair(&url, BASE_MAC, |_| {}).await.unwrap();
     eventually(async || cloud.get(&format!("ports/{}", id(&port))).await.status == 404).await;
 }

@@ -65,7 +65,7 @@ async fn like_mariadb(engine: Engine) {
 async fn a_database_of_the_first_release_opens_whole(engine: &Engine) {
     let database = engine.create("released").await;
     let Session::MariaDb(mut driver) = database.connect().await.unwrap() else { unreachable!() };
-    let files = std::path::Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/migrations/mariadb"));
+    let files = std::path::Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../store/migrations/mariadb"));
     let migrator = sqlx::migrate::Migrator::new(files).await.unwrap();
     migrator.run_direct(Some(5), &mut driver, false).await.unwrap();
     let checksums = "SELECT CAST(SUM(CRC32(checksum)) AS SIGNED) FROM _sqlx_migrations";

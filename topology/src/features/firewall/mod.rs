@@ -52,6 +52,11 @@ impl Record for FirewallGroup {
         self.policies().map(RecordRef::from).collect()
     }
 
+    fn drop_reference(&mut self, missing: RecordRef) {
+        self.ingress.take_if(|id| missing.is(*id));
+        self.egress.take_if(|id| missing.is(*id));
+    }
+
     fn links(&self) -> Vec<Link> {
         self.shared.then_some(Link::EVERYONE).into_iter().collect()
     }
@@ -85,6 +90,10 @@ impl Record for FirewallPolicy {
 
     fn references(&self) -> Vec<RecordRef> {
         self.rules.iter().map(|&rule| rule.into()).collect()
+    }
+
+    fn drop_reference(&mut self, missing: RecordRef) {
+        self.rules.retain(|&rule| !missing.is(rule));
     }
 
     fn links(&self) -> Vec<Link> {

@@ -74,6 +74,12 @@ impl Record for LoadBalancer {
         vec![self.port.into(), self.subnet.into()]
     }
 
+    fn move_address(&mut self, port: RecordRef, from: IpAddr, to: IpAddr) {
+        if port.is(self.port) && self.address == from {
+            self.address = to;
+        }
+    }
+
     fn links(&self) -> Vec<Link> {
         vec![self.network.into(), Self::at(self.address)]
     }
@@ -179,6 +185,10 @@ impl Record for Listener {
 
     fn references(&self) -> Vec<RecordRef> {
         self.default_pool.map(RecordRef::from).into_iter().chain([self.balancer.into()]).collect()
+    }
+
+    fn drop_reference(&mut self, missing: RecordRef) {
+        self.default_pool.take_if(|id| missing.is(*id));
     }
 
     fn claims(&self) -> Vec<Claim> {

@@ -1,6 +1,6 @@
 //! Ports of a floating IP that lead to a guest's.
 
-use std::net::Ipv4Addr;
+use std::net::{IpAddr, Ipv4Addr};
 
 use serde::{Deserialize, Serialize};
 
@@ -50,6 +50,15 @@ impl Record for PortForwarding {
 
     fn references(&self) -> Vec<RecordRef> {
         vec![self.floating.into(), self.port.into()]
+    }
+
+    fn move_address(&mut self, port: RecordRef, from: IpAddr, to: IpAddr) {
+        if let IpAddr::V4(to) = to
+            && port.is(self.port)
+            && self.address == from
+        {
+            self.address = to;
+        }
     }
 
     /// Its scope has the translation of each port that it shifts.
