@@ -6,9 +6,9 @@ use std::sync::Arc;
 use deuteron_topology::Record;
 
 use crate::error::{ApiError, Result};
-use crate::http::RequestIds;
 use crate::policy::{Check, Policy};
 pub use crate::policy::{OwnedBy, Target};
+use crate::request_id::RequestIds;
 
 /// The project of a request that names none.
 pub const DEFAULT_PROJECT: &str = "default";

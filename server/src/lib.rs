@@ -14,7 +14,7 @@ mod config;
 #[cfg(test)]
 mod cost;
 mod error;
-mod findings;
+mod features;
 #[cfg(any(test, fuzzing))]
 pub mod fuzzing;
 mod http;
@@ -23,13 +23,14 @@ pub mod import;
 mod monitoring;
 mod openapi;
 pub mod outbox;
-mod placement;
 pub mod plugins;
 mod policy;
+mod presence;
+mod request_id;
 pub mod resource;
 mod server;
+mod status_updates;
 pub mod tls;
-mod traffic;
 mod trust;
 mod weak_map;
 pub mod yaml;
@@ -37,10 +38,10 @@ pub mod yaml;
 pub use config::{Config, ExtensionDriver, L3Config, Ml2Config, NetworkType, QuotaConfig};
 pub use deuteron_store::{DatabaseError, DatabaseUrl};
 pub use error::ApiError;
+pub use features::qos::placement::PlacementConfig;
 pub use http::{Cors, GuardedRoutes, HttpConfig, HttpLimits, TraceExport, Viewer};
 pub use identity::{Catalogue, KeystoneConfig, Login, ServiceEndpoint};
 pub use monitoring::Companion;
-pub use placement::PlacementConfig;
 pub use server::{Server, StartError};
 pub use trust::{
     AuthorityKind, AuthorityStatus, AuthoritySummary, IssuedToken, Retirement, Revocation, Rotation,

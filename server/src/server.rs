@@ -13,20 +13,21 @@ use futures_util::future::OptionFuture;
 use tokio::net::TcpListener;
 use tokio::sync::{mpsc, watch};
 
-use crate::agents::{self, Presence};
+use crate::agents;
 use crate::cloud::Cloud;
 use crate::cluster::{Cluster, Membership};
+use crate::features::qos::placement::Reporter;
 use crate::http::traces::{TraceError, Traces};
-use crate::http::{Gate, GuardedRoutes, Shares};
+use crate::http::{Gate, GuardedRoutes, Requests, Shares};
 use crate::identity::Identity;
-use crate::monitoring::{self, Companion, Requests};
+use crate::monitoring::{self, Companion};
 use crate::outbox::Couriers;
-use crate::placement::Reporter;
 use crate::policy::{Policy, PolicyError};
+use crate::presence::Presence;
 use crate::resource::Registry;
 use crate::tls::{ServerTls, TlsError};
 use crate::trust::{self, NodePort, SwitchArrival, Trust};
-use crate::{Config, DatabaseError, findings, http, plugins};
+use crate::{Config, DatabaseError, http, plugins, status_updates};
 use deuteron_store::Store;
 
 #[derive(Debug, thiserror::Error)]
@@ -62,7 +63,7 @@ pub struct Server {
 
 pub(crate) fn built_in(config: &Config, presence: &Arc<Presence>) -> Registry {
     let mut registry = Registry::new();
-    agents::register(&mut registry, presence);
+    plugins::agents::register(&mut registry, presence);
     trust::register(&mut registry);
     plugins::register(&mut registry, config, presence);
     registry
@@ -133,7 +134,7 @@ impl Server {
 
     /// Stores the controller's findings from now on, in a task of its own.
     pub fn follow(&self, findings: watch::Receiver<Vec<StatusUpdate>>) {
-        tokio::spawn(findings::follow(self.cloud.clone(), self.presence.clone(), findings));
+        tokio::spawn(status_updates::follow(self.cloud.clone(), self.presence.clone(), findings));
     }
 
     /// Has load balancers' statistics include what `read` finds on the switches.

@@ -17,13 +17,13 @@ use tokio::time::{Instant, timeout, timeout_at};
 
 use super::knowledge::Knowledge;
 use super::planner::Planner;
-use super::presence::{Challenge, Presence, Seat};
 use super::report;
 use crate::Config;
 use crate::access::Caller;
 use crate::cloud::Cloud;
 use crate::cluster::Company;
 use crate::plugins::appliances;
+use crate::presence::{Challenge, Presence, Seat};
 use deuteron_store::NOT_CONTINUED;
 
 const MAX_MESSAGE: usize = 4 << 20;

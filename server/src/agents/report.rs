@@ -1,22 +1,19 @@
 //! Checks an agent's report, and keeps the node's record in step with it.
 
 use std::collections::HashSet;
-use std::fmt::Display;
 
 use deuteron_protocol::NodeReport;
 use deuteron_topology::{Meta, Node, NodeFacts};
 
 use crate::error::{ApiError, Result};
 use crate::plugins::ml2;
+use crate::presence::taken;
+use crate::resource::parse::is_name;
 use crate::resource::{Input, Transaction};
 
 const MAX_BRIDGES: usize = 256;
 /// Higher OpenFlow port numbers name the switch's special ports.
 const MAX_OFPORT: u32 = 0xfeff;
-
-pub(crate) fn is_name(name: &str) -> bool {
-    (1..=255).contains(&name.len()) && !name.contains(char::is_control)
-}
 
 pub(super) fn validate(report: &NodeReport) -> Result<(), String> {
     let NodeReport { host, facts, bridges, .. } = report;
@@ -50,11 +47,6 @@ pub(super) fn validate(report: &NodeReport) -> Result<(), String> {
     }
 }
 
-/// A node that is silent may still be forwarding, so what it holds is freed only by deleting its agent.
-pub(super) fn taken(what: impl Display, holder: &str) -> String {
-    format!("{what} belongs to the node {holder}; if that node is gone, delete its agent")
-}
-
 /// The inner error is the reason to refuse the agent.
 pub(crate) fn store(
     tx: &mut Transaction,
@@ -78,5 +70,5 @@ pub(crate) fn store(
             &Input::default(),
         )?;
     }
-    super::view::provide(tx, id).map(Ok)
+    crate::plugins::agents::provide(tx, id).map(Ok)
 }

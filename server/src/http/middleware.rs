@@ -13,15 +13,15 @@ use tracing::Instrument;
 
 use super::forwarded;
 use super::idle::Connection;
-use super::request_id::{self, RequestIds};
+use super::metrics::Requests;
 use super::shares::Shares;
 use super::traces::Traces;
 use crate::Config;
 use crate::access::Caller;
 use crate::error::{ApiError, Result};
 use crate::identity::{Call, Client, Identity};
-use crate::monitoring::Requests;
 use crate::policy::Policy;
+use crate::request_id::{self, RequestIds};
 
 const MAX_LOGGED_URI: usize = 1024;
 

@@ -21,8 +21,8 @@ use opentelemetry_sdk::propagation::TraceContextPropagator;
 use opentelemetry_sdk::trace::{SdkTracer, SdkTracerProvider, SpanData, SpanExporter};
 use reqwest::Url;
 
-use super::RequestIds;
-use crate::monitoring::method_name;
+use super::metrics::method_name;
+use crate::request_id::RequestIds;
 use crate::tls::{ClientTls, TlsError};
 
 const EXPORT_TIMEOUT: Duration = Duration::from_secs(10);

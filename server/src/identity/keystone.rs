@@ -17,7 +17,8 @@ use super::turns::{Client, Turn, Turns};
 use super::{KeystoneConfig, Login, Refusal};
 use crate::access::Credentials;
 use crate::error::causes;
-use crate::http::{RequestIds, request_id, traces};
+use crate::http::traces;
+use crate::request_id::{self, RequestIds};
 use crate::tls::TlsError;
 use crate::weak_map::WeakMap;
 

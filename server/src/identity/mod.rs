@@ -18,7 +18,7 @@ use serde_json::json;
 
 use crate::access::{Credentials, DEFAULT_PROJECT};
 use crate::error::ApiError;
-use crate::http::RequestIds;
+use crate::request_id::RequestIds;
 use crate::tls::{ClientTls, TlsError};
 pub(crate) use access_rules::Call;
 pub use catalogue::Catalogue;

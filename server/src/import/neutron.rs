@@ -89,7 +89,7 @@ fn leave_out_plumbing(lists: &mut Lists, report: &mut Report) {
     };
     // Only an admin can make a network with no project.
     let networks = leave_out("networks", &mut |network| {
-        let names = ["HA network ", crate::plugins::vpn::TRANSIT_NAME];
+        let names = ["HA network ", crate::features::vpn::TRANSIT_NAME];
         text(network, "project_id").is_empty() && names.iter().any(|it| text(network, "name").starts_with(it))
     });
     leave_out("subnets", &mut |subnet| networks.contains(text(subnet, "network_id")));

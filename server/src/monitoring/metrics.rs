@@ -19,8 +19,9 @@ use super::Watched;
 use super::check::TIMEOUT;
 use crate::access::{Caller, OwnedBy};
 use crate::error::{ApiError, Result};
-use crate::http::{OPERATOR_RULE, RequestIds};
+use crate::http::OPERATOR_RULE;
 use crate::identity::{Call, Client};
+use crate::request_id::RequestIds;
 use deuteron_store::OutboxStats;
 
 const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";

@@ -3,8 +3,6 @@
 mod check;
 mod health;
 mod metrics;
-mod patterns;
-mod requests;
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -14,11 +12,10 @@ use axum::routing::get;
 use prometheus_client::registry::Registry;
 
 use crate::Config;
-use crate::agents::Presence;
 use crate::http::Gate;
+use crate::presence::Presence;
 use check::Check;
 use deuteron_store::Store;
-pub(crate) use requests::{Requests, method_name};
 
 type Pending<T> = Pin<Box<dyn Future<Output = T> + Send>>;
 

@@ -14,16 +14,16 @@ use uuid::Uuid;
 use super::ml2::WantedIp;
 use super::ml2::network::NETWORK_ID;
 use super::ml2::port::FIXED_IPS;
-use super::{balancer, vpn};
 use crate::ApiError;
 use crate::access::Caller;
 use crate::cloud::Cloud;
+use crate::features::{load_balancer, vpn};
 use crate::resource::{Input, PROJECT_ID, Registry, Result, Transaction};
 
 const MAX_PROBLEM_BYTES: usize = 300;
 
 /// What differs between the programs.
-pub(super) struct Job {
+pub(crate) struct Job {
     pub port_owner: &'static str,
     pub plan: fn(&Model, &Appliance) -> Option<AppliancePlan>,
     /// The owners whose plans read the record, although it does not link to them.
@@ -33,11 +33,11 @@ pub(super) struct Job {
     pub store: fn(&mut Transaction, Uuid, bool) -> Result<()>,
 }
 
-const JOBS: [Job; 2] = [balancer::JOB, vpn::JOB];
+const JOBS: [Job; 2] = [load_balancer::JOB, vpn::JOB];
 
 fn job_of(program: Program) -> Job {
     match program {
-        _ if program == HAPROXY => balancer::JOB,
+        _ if program == HAPROXY => load_balancer::JOB,
         _ => vpn::JOB,
     }
 }
@@ -60,7 +60,7 @@ pub(super) fn register(registry: &mut Registry) {
 }
 
 /// Makes the owner's appliance, with an address in each subnet. It may also use those in `further`.
-pub(super) fn create(
+pub(crate) fn create(
     tx: &mut Transaction,
     (owner, program): (Uuid, Program),
     (network, subnets): (Id<Network>, &[Id<Subnet>]),
@@ -79,7 +79,7 @@ pub(super) fn create(
     })
 }
 
-pub(super) fn delete(tx: &mut Transaction, appliance: &Appliance) -> Result<()> {
+pub(crate) fn delete(tx: &mut Transaction, appliance: &Appliance) -> Result<()> {
     tx.change(appliance.port, |port| port.attached.set::<Appliance>(None))?;
     tx.remove(Appliance::id_of(appliance.owner));
     tx.delete(appliance.port)
@@ -154,6 +154,6 @@ fn keep_news<'m>(
 }
 
 /// Whether it is on a node whose agent runs it.
-pub(super) fn works(model: &Model, owner: impl Into<Link>) -> bool {
+pub(crate) fn works(model: &Model, owner: impl Into<Link>) -> bool {
     model.referrers::<Appliance>(owner.into()).any(|it| it.problem.is_none() && it.node(model).is_some())
 }

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::zones;
-use crate::agents::{Agent, Duty};
+use crate::plugins::agents::{Agent, Duty};
 use crate::resource::parse::{self, Object};
 use crate::resource::{Registry, Reply, Request, Result, Step};
 use crate::{ApiError, Config};

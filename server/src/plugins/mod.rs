@@ -1,30 +1,25 @@
 //! The plugins: one folder each, registered in the order in which they build on each other.
 
+pub(crate) mod agents;
 pub(crate) mod appliances;
-mod balancer;
 mod dhcp_hosting;
 pub mod dns;
-mod firewall;
 mod flavors;
 pub mod l3;
-mod log;
 pub mod ml2;
-mod port_forwarding;
-mod qos;
-mod quotas;
-mod rbac;
-mod security;
+pub(crate) mod quotas;
+pub(crate) mod rbac;
+pub(crate) mod security;
 mod service_providers;
-mod trunk;
-pub(crate) mod vpn;
 mod zones;
 
 use std::sync::Arc;
 
-use crate::agents::Presence;
+use crate::features::{firewall, load_balancer, packet_log, port_forwarding, qos, trunk, vpn};
+use crate::presence::Presence;
 use crate::resource::Registry;
 use crate::{Config, ExtensionDriver};
-use quotas::Quotas;
+pub(crate) use quotas::Quotas;
 
 /// A plugin that `service_plugins` can leave out.
 pub struct Service {
@@ -32,7 +27,7 @@ pub struct Service {
     pub name: &'static str,
     pub class: &'static str,
     pub needs_router: bool,
-    register: fn(&mut Registry, &mut Quotas),
+    pub(crate) register: fn(&mut Registry, &mut Quotas),
 }
 
 pub const SERVICES: [Service; 7] = [
@@ -40,8 +35,8 @@ pub const SERVICES: [Service; 7] = [
     trunk::SERVICE,
     port_forwarding::SERVICE,
     firewall::SERVICE,
-    log::SERVICE,
-    balancer::SERVICE,
+    packet_log::SERVICE,
+    load_balancer::SERVICE,
     vpn::SERVICE,
 ];
 

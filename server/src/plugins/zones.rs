@@ -7,7 +7,7 @@ use deuteron_topology::{Id, Kind, KindInfo, Model, Network, Node, Port, Record, 
 use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
-use crate::agents::{Agent, Duty};
+use crate::plugins::agents::{Agent, Duty};
 use crate::resource::{Attribute, Field, Input, Registry, Request, Result, Step, Transaction, Value, parse};
 use crate::{ApiError, Config};
 

@@ -159,3 +159,8 @@ impl<'a> Object<'a> {
         self.optional(key, parse)?.ok_or_else(|| ApiError::malformed(format_args!("{key} is missing.")))
     }
 }
+
+/// Whether the text can name a host, a bridge or a zone.
+pub(crate) fn is_name(name: &str) -> bool {
+    (1..=255).contains(&name.len()) && !name.contains(char::is_control)
+}

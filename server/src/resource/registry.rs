@@ -34,7 +34,7 @@ pub struct Registry {
     pub(super) notified: BTreeMap<&'static str, &'static str>,
     pub(crate) optional_prefixes: Vec<&'static str>,
     pub(crate) supplements: Vec<&'static str>,
-    pub(crate) traffic: crate::traffic::Traffic,
+    pub(crate) traffic: crate::features::load_balancer::traffic::Traffic,
     pub(super) at_end_of_write: Vec<AtEnd>,
     /// Whether nodes' capacities are reported to Placement.
     pub(crate) has_placement: bool,

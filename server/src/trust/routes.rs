@@ -18,8 +18,8 @@ use serde::{Deserialize, Serialize};
 use super::records::{self, Token};
 use super::{AuthorityStatus, NodeTrust, Trust, no_authority};
 use crate::access::Caller;
-use crate::agents::is_name;
 use crate::error::{ApiError, Result};
+use crate::resource::parse::is_name;
 
 const MAX_BODY: usize = 4 << 10;
 const MAX_TOKEN_SECONDS: u64 = 30 * 86_400;

@@ -9,7 +9,7 @@ use serde_json::json;
 
 use super::scheduler::{can_route, can_serve, node_limit};
 use crate::ApiError;
-use crate::agents::{Agent, Duty};
+use crate::plugins::agents::{Agent, Duty};
 use crate::resource::parse::{self, Object};
 use crate::resource::{Registry, Reply, Request, Result, Step, Transaction};
 

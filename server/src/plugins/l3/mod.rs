@@ -2,14 +2,14 @@
 
 mod address_scope;
 mod auto_topology;
-pub(super) mod floating_ip;
+pub(crate) mod floating_ip;
 mod floating_pools;
 mod gateway;
 mod hosting;
-pub(super) mod interface;
+pub(crate) mod interface;
 mod modes;
 pub(crate) mod neighbours;
-pub(super) mod ports;
+pub(crate) mod ports;
 mod router;
 mod routes;
 mod scheduler;
@@ -18,7 +18,7 @@ pub(crate) mod upstream;
 use std::fmt::Display;
 use std::sync::Arc;
 
-use crate::agents::Presence;
+use crate::presence::Presence;
 use crate::resource::Registry;
 use crate::{ApiError, Config};
 

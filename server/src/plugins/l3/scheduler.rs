@@ -8,8 +8,9 @@ use serde::{Deserialize, Serialize};
 
 use super::hosting::Choice;
 use crate::Config;
-use crate::agents::{Agent, Duty, Presence};
+use crate::plugins::agents::{Agent, Duty};
 use crate::plugins::zones;
+use crate::presence::Presence;
 use crate::resource::{Registry, Result, Transaction};
 
 /// How many routers have a node in each place of their order. It saves counting them at each request.

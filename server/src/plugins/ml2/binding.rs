@@ -8,7 +8,7 @@ use serde::Serialize;
 use serde_json::{Map, Value as Json};
 
 use crate::ApiError;
-use crate::agents::Presence;
+use crate::presence::Presence;
 use crate::resource::{self, Field, Input, Registry, Result, Scalar, Transaction, Value, parse};
 
 type Attribute = resource::Attribute<Port>;

@@ -11,7 +11,7 @@ use super::ipam::MAX_ADDRESSES;
 use super::network::{NETWORK_ID, subnets};
 use super::port::{FIXED_IPS, set_addresses};
 use crate::ApiError;
-use crate::agents::{Agent, Duty};
+use crate::plugins::agents::{Agent, Duty};
 use crate::resource::{Input, PROJECT_ID, Registry, Result, Transaction};
 
 /// On one network.

@@ -21,7 +21,7 @@ mod type_drivers;
 use std::sync::Arc;
 
 use crate::Config;
-use crate::agents::Presence;
+use crate::presence::Presence;
 use crate::resource::{Field, Registry, parse};
 pub(crate) use binding::retry_failed_bindings;
 pub use ipam::WantedIp;

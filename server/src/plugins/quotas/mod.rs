@@ -43,7 +43,7 @@ impl Record for ProjectQuota {
 }
 
 #[derive(Clone)]
-pub(super) struct Limits(Arc<QuotaConfig>);
+pub(crate) struct Limits(Arc<QuotaConfig>);
 
 impl Limits {
     fn names(&self) -> impl Iterator<Item = &'static str> {
@@ -102,7 +102,7 @@ fn fits(count: usize, limit: i32) -> bool {
 type Counted = BTreeMap<&'static str, Kind>;
 
 /// The quotas that plugins have asked for so far.
-pub(super) struct Quotas {
+pub(crate) struct Quotas {
     limits: Limits,
     counted: Counted,
 }

@@ -175,7 +175,7 @@ fn to_everyone(meta: Meta, object_type: ObjectType, object: Uuid, access: Access
     Grant { id: Id::random(), meta, object_type, object, access, target: EVERYONE.into() }
 }
 
-pub(super) fn share<R: Shareable>(registry: &mut Registry) {
+pub(crate) fn share<R: Shareable>(registry: &mut Registry) {
     let is_ours = |grant: &Grant| grant.object_type == R::TYPE;
     registry
         .extend::<Grant>()
@@ -289,7 +289,7 @@ fn withdraw<R: Shareable>(tx: &mut Transaction, grant: &Grant) -> Result<()> {
 }
 
 /// By a grant to that project alone.
-pub(super) fn is_granted(model: &Model, object: RecordRef, project: &str) -> bool {
+pub(crate) fn is_granted(model: &Model, object: RecordRef, project: &str) -> bool {
     grants(model, object, Access::Shared).any(|grant| grant.target == project)
 }
 

@@ -14,7 +14,7 @@ use ipnet::IpNet;
 
 use crate::resource::Registry;
 use crate::{ApiError, Config, ExtensionDriver};
-pub(super) use port::secure_as_new;
+pub(crate) use port::secure_as_new;
 
 pub(super) fn register(registry: &mut Registry, config: &Config) {
     registry.optional(config.has_security_groups, |registry| register_all(registry, config));

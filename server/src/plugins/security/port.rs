@@ -66,7 +66,7 @@ fn create(tx: &mut Transaction, port: &mut Port, input: &Input) -> Result<()> {
 }
 
 /// Gives a guest's port the security that it would have if it were created now.
-pub(in crate::plugins) fn secure_as_new(tx: &mut Transaction, id: Id<Port>) -> Result<()> {
+pub(crate) fn secure_as_new(tx: &mut Transaction, id: Id<Port>) -> Result<()> {
     let mut fresh = tx.get(id)?.clone();
     create(tx, &mut fresh, &Input::default())?;
     tx.change(id, |port| port.security = fresh.security)

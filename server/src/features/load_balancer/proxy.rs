@@ -19,7 +19,7 @@ use crate::resource::{Registry, Result, Transaction};
 /// One of HAProxy's servers takes up to 250 kB, at the highest weight on a hash ring.
 const MAX_SERVERS: usize = 2000;
 
-pub(in crate::plugins) const JOB: Job = Job {
+pub(crate) const JOB: Job = Job {
     port_owner: "network:load_balancer",
     plan,
     touched_by: |model, record| {

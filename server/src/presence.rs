@@ -13,11 +13,11 @@ use tokio::sync::{mpsc, oneshot, watch};
 const CHALLENGE_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Answered by a connection whose agent has just been heard from.
-pub(super) type Challenge = oneshot::Sender<()>;
+pub(crate) type Challenge = oneshot::Sender<()>;
 
 /// The times are for people to read. Nothing is decided by them, so a jump of the clock does no harm.
 #[derive(Clone, Copy)]
-pub(super) struct Sighting {
+pub(crate) struct Sighting {
     pub is_connected: bool,
     pub since: Timestamp,
     pub last: Timestamp,
@@ -37,7 +37,7 @@ struct State {
 }
 
 /// One connection's right to speak for a node.
-pub(super) struct Seat {
+pub(crate) struct Seat {
     presence: Arc<Presence>,
     node: Id<Node>,
     own: mpsc::WeakSender<Challenge>,
@@ -67,13 +67,13 @@ impl Presence {
         Some(last.elapsed())
     }
 
-    pub(super) fn sighting(&self, node: Id<Node>) -> Option<Sighting> {
+    pub(crate) fn sighting(&self, node: Id<Node>) -> Option<Sighting> {
         let state = self.state();
         let &(since, last, _) = state.heard.get(&node)?;
         Some(Sighting { is_connected: state.seats.contains_key(&node), since, last })
     }
 
-    pub(super) fn forget(&self, node: Id<Node>) {
+    pub(crate) fn forget(&self, node: Id<Node>) {
         let mut state = self.state();
         state.seats.remove(&node);
         state.heard.remove(&node);
@@ -82,7 +82,7 @@ impl Presence {
 
     /// Gives the node's seat to a new connection, unless the one that has it is alive. Asking it is the
     /// only way to tell a second machine from one that lost power and left its connection open.
-    pub(super) async fn claim(self: &Arc<Self>, node: Id<Node>) -> Option<Seat> {
+    pub(crate) async fn claim(self: &Arc<Self>, node: Id<Node>) -> Option<Seat> {
         let holder = self.state().seats.get(&node).cloned();
         if let Some(holder) = &holder {
             let (challenge, answer) = oneshot::channel();
@@ -122,7 +122,7 @@ impl Seat {
         let reports = self.presence.reports.borrow();
         for id in report.bridges.iter().map(|bridge| bridge.datapath_id) {
             if let Some(other) = reports.referrers::<NodeReport>(id).find(|other| other.host != report.host) {
-                return Err(super::report::taken(format_args!("datapath id {id}"), &other.host));
+                return Err(taken(format_args!("datapath id {id}"), &other.host));
             }
         }
         Ok(())
@@ -151,4 +151,9 @@ impl Drop for Seat {
             state.seats.remove(&self.node);
         }
     }
+}
+
+/// A node that is silent may still be forwarding, so what it holds is freed only by deleting its agent.
+pub(crate) fn taken(what: impl std::fmt::Display, holder: &str) -> String {
+    format!("{what} belongs to the node {holder}; if that node is gone, delete its agent")
 }

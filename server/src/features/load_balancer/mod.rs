@@ -1,9 +1,9 @@
 //! Load balancers, by Octavia's v2 API.
 
+mod balancer;
 mod catalogue;
 mod l7;
 mod listener;
-mod load_balancer;
 mod member;
 mod monitor;
 mod pattern;
@@ -11,6 +11,7 @@ mod pool;
 mod proxy;
 mod reach;
 mod status;
+pub(crate) mod traffic;
 
 use deuteron_topology::features::load_balancer::{
     HealthMonitor, L7Policy, L7Rule, Listener, LoadBalancer, Member, Pool,
@@ -18,14 +19,14 @@ use deuteron_topology::features::load_balancer::{
 use deuteron_topology::{Id, Link, Meta, Model, Record};
 use serde_json::{Value as Json, json};
 
-use super::{Quotas, Service};
 use crate::ApiError;
+use crate::plugins::{Quotas, Service};
 use crate::resource::{
     Attribute, Field, Names, Object, Registry, Resource, Result, Scalar, Transaction, Value, parse,
 };
-pub(super) use proxy::JOB;
+pub(crate) use proxy::JOB;
 
-pub(super) const SERVICE: Service = Service {
+pub(crate) const SERVICE: Service = Service {
     name: "lbaasv2",
     class: "neutron_lbaas.services.loadbalancer.plugin.LoadBalancerPluginv2",
     needs_router: false,
@@ -36,7 +37,7 @@ const NO_TLS: &str = "this provider does not terminate or speak TLS";
 
 fn register(registry: &mut Registry, quotas: &mut Quotas) {
     registry.describe(include_str!("openapi.yaml"));
-    load_balancer::register(registry, quotas);
+    balancer::register(registry, quotas);
     pool::register(registry, quotas);
     listener::register(registry, quotas);
     member::register(registry, quotas);

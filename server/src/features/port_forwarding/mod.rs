@@ -8,16 +8,16 @@ use deuteron_topology::features::port_forwarding::PortForwarding;
 use deuteron_topology::{FloatingIp, Id, IpProtocol, Meta, Port, PortRange, Router};
 use serde_json::{Value as Json, json};
 
-use super::l3::{floating_ip, interface};
-use super::{Quotas, Service};
 use crate::ApiError;
+use crate::plugins::l3::{floating_ip, interface};
+use crate::plugins::{Quotas, Service};
 use crate::resource::{
     self, Field, Index, Input, Names, Ranges, Registry, Result, Scalar, Transaction, Value, fields, parse,
 };
 
 type Attribute = resource::Attribute<PortForwarding>;
 
-pub(super) const SERVICE: Service = Service {
+pub(crate) const SERVICE: Service = Service {
     name: "port_forwarding",
     class: "neutron.services.portforwarding.pf_plugin.PortForwardingPlugin",
     needs_router: true,

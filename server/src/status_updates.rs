@@ -9,11 +9,11 @@ use deuteron_topology::{Model, Port};
 use tokio::sync::watch;
 
 use crate::access::Caller;
-use crate::agents::Presence;
 use crate::cloud::Cloud;
 use crate::error::Result;
 use crate::plugins::appliances;
 use crate::plugins::l3::{neighbours, upstream};
+use crate::presence::Presence;
 use crate::resource::Transaction;
 
 const RETRY_AFTER: Duration = Duration::from_secs(1);

@@ -1,20 +1,21 @@
 //! QoS policies, and the ports, networks and floating IPs that have one.
 
+pub(crate) mod placement;
 mod requests;
 mod rules;
 
 use deuteron_topology::features::qos::{MinimumBandwidth, MinimumPacketRate, QosPolicy, QosRule, RuleType};
 use deuteron_topology::{Attached, FloatingIp, Id, Meta, Model, Network, Port, Record};
 
-use super::rbac::{self, Access, ObjectType, Shareable};
-use super::{Quotas, Service};
 use crate::ApiError;
 use crate::plugins::ml2::SHARED;
+use crate::plugins::rbac::{self, Access, ObjectType, Shareable};
+use crate::plugins::{Quotas, Service};
 use crate::resource::{
     Attribute, Field, Input, Names, Registry, Result, Scalar, Transaction, Value, fields, parse,
 };
 
-pub(super) const SERVICE: Service = Service {
+pub(crate) const SERVICE: Service = Service {
     name: "qos",
     class: "neutron.services.qos.qos_plugin.QoSPlugin",
     needs_router: false,

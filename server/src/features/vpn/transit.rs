@@ -26,7 +26,7 @@ const PREFIXES: [IpNet; 2] = [
     IpNet::V6(Ipv6Net::new_assert(std::net::Ipv6Addr::new(0xfd00, 0xde07, 2, 0, 0, 0, 0, 0), 64)),
 ];
 
-pub(in crate::plugins) const JOB: Job = Job {
+pub(crate) const JOB: Job = Job {
     port_owner: "network:vpn_namespace",
     plan,
     touched_by: |model, record| {

@@ -9,7 +9,7 @@ use serde_json::json;
 use uuid::Uuid;
 
 use crate::ApiError;
-use crate::placement::names;
+use crate::features::qos::placement::names;
 use crate::resource::{Attribute, Registry, Result, Transaction, Value};
 
 /// What must come from one provider.

@@ -6,11 +6,11 @@ mod rule;
 
 use deuteron_topology::{Link, Meta, Model, Record};
 
-use super::{Quotas, Service};
 use crate::ApiError;
+use crate::plugins::{Quotas, Service};
 use crate::resource::{Registry, Result};
 
-pub(super) const SERVICE: Service = Service {
+pub(crate) const SERVICE: Service = Service {
     name: "firewall_v2",
     class: "neutron_fwaas.services.firewall.fwaas_plugin_v2.FirewallPluginV2",
     needs_router: false,

@@ -6,13 +6,13 @@ mod policies;
 mod service;
 mod transit;
 
-use super::{Quotas, Service};
 use crate::ApiError;
+use crate::plugins::{Quotas, Service};
 use crate::resource::{Registry, Result};
-pub(super) use transit::JOB;
+pub(crate) use transit::JOB;
 pub(crate) use transit::TRANSIT_NAME;
 
-pub(super) const SERVICE: Service = Service {
+pub(crate) const SERVICE: Service = Service {
     name: "vpnaas",
     class: "neutron_vpnaas.services.vpn.plugin.VPNDriverPlugin",
     needs_router: true,

@@ -7,13 +7,13 @@ use deuteron_topology::features::trunk::Trunk;
 use deuteron_topology::{Id, Model, Node, ParentPort, Port, PortRole, PortStatus, Segment};
 use serde_json::{Value as Json, json};
 
-use super::{Quotas, Service};
 use crate::plugins::ml2::port::HOST_ID;
+use crate::plugins::{Quotas, Service};
 use crate::resource::parse::{self, Object};
 use crate::resource::{Attribute, Field, Names, Registry, Result, Scalar, Step, Transaction, Value, fields};
 use crate::{ApiError, Ml2Config};
 
-pub(super) const SERVICE: Service = Service {
+pub(crate) const SERVICE: Service = Service {
     name: "trunk",
     class: "neutron.services.trunk.plugin.TrunkPlugin",
     needs_router: false,

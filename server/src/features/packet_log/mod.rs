@@ -5,11 +5,11 @@ use deuteron_topology::features::firewall::FirewallGroup;
 use deuteron_topology::features::packet_log::{Log, LogEvent, LoggedResource};
 use deuteron_topology::{Id, Meta, Port, Record, SecurityGroup};
 
-use super::{Quotas, Service};
 use crate::ApiError;
+use crate::plugins::{Quotas, Service};
 use crate::resource::{Names, Registry, Result, Transaction, Value, fields, parse};
 
-pub(super) const SERVICE: Service = Service {
+pub(crate) const SERVICE: Service = Service {
     name: "log",
     class: "neutron.services.logapi.logging_plugin.LoggingPlugin",
     needs_router: false,

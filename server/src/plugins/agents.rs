@@ -7,9 +7,9 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::presence::{Presence, Sighting};
 use crate::ApiError;
 use crate::plugins::ml2::ADMIN_STATE_UP;
+use crate::presence::{Presence, Sighting};
 use crate::resource::{self, Condition, Input, Names, Registry, Result, Scalar, Transaction, Value};
 
 type Attribute = resource::Attribute<Agent>;
@@ -134,7 +134,7 @@ fn of_type(names: &[&str]) -> Result<Condition<Agent>> {
 }
 
 /// Gives a node that has reported the agents that it should have, including any that were deleted.
-pub(super) fn provide(tx: &mut Transaction, node: Id<Node>) -> Result<()> {
+pub(crate) fn provide(tx: &mut Transaction, node: Id<Node>) -> Result<()> {
     let is_gateway = tx.get(node)?.facts.gateway;
     for duty in [Duty::Switch, Duty::Routing, Duty::Dhcp, Duty::Metadata] {
         let id = Agent::id_of(node, duty);

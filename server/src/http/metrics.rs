@@ -11,8 +11,8 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
 
-use super::patterns::Patterns;
-use crate::http::{OCTAVIA_PATHS, RESOURCE_PATHS};
+use super::route_labels::Patterns;
+use super::{OCTAVIA_PATHS, RESOURCE_PATHS};
 use crate::resource;
 
 const SECONDS: [f64; 10] = [0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0];
@@ -70,7 +70,7 @@ impl Requests {
         self.durations.get_or_create(&Timed { method, route, status }).observe(took.as_secs_f64());
     }
 
-    pub(super) fn register(&self, registry: &mut Registry) {
+    pub fn register(&self, registry: &mut Registry) {
         registry.register("api_requests", "Requests answered", self.counts.clone());
         let help = "From a request's head to its answer's";
         registry.register("api_request_duration_seconds", help, self.durations.clone());
