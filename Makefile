@@ -10,7 +10,7 @@ SLOW += userspace::an_unfinished strangers::exhaustive
 SEEDS := 1,2,3,4,5,6,7,8,9,10
 BENCHES := ports failover migration recovery switchover fairness neutron ovn datapath scale
 
-.PHONY: help demo test test-kernel test-ovs test-host test-tempest test-schemathesis test-cloud test-install test-full bench fuzz lint deb
+.PHONY: help demo test test-kernel test-ovs test-host test-tempest test-schemathesis test-cloud test-install test-full bench fuzz lint reference deb
 .NOTPARALLEL:
 
 help:
@@ -27,6 +27,7 @@ help:
 	@echo 'make bench        measure the release build against its targets (FILTER=scale picks one)'
 	@echo 'make fuzz         fuzz each parser for ten minutes (DURATION=60 FILTER=policy for less)'
 	@echo 'make lint         check formatting, clippy, eslint, tsc, flake8 and shellcheck'
+	@echo 'make reference    write the generated pages of the manual'
 	@echo 'make deb          build a Debian package in $(TARGET)/debian'
 
 demo:
@@ -102,6 +103,9 @@ bench:
 fuzz:
 	@scripts/install-packages fuzz
 	scripts/fuzz $(or $(DURATION),600) $(FILTER)
+
+reference:
+	cargo run --bin deuteron -- reference docs/reference
 
 deb:
 	@scripts/install-packages deb

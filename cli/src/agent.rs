@@ -1,51 +1,38 @@
 //! `deuteron agent`
 
-use std::net::{IpAddr, UdpSocket};
+use std::net::UdpSocket;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow};
-use deuteron_agent::{Endpoint, ServerUrl};
+use deuteron_agent::Settings;
 use deuteron_tls::JoinToken;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
+use crate::config::agent::Flags;
 use crate::config::{self, Config};
 use crate::logging;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
-    /// The server's API, such as http://192.0.2.10:9696
-    #[arg(long, value_name = "URL")]
-    pub server: Option<ServerUrl>,
     /// A file such as openvswitch_agent.ini, or a folder of *.conf; later files win
     #[arg(long, visible_alias = "config-dir", value_name = "FILE")]
     pub config_file: Vec<PathBuf>,
-    /// The name that ports are bound to, as Nova spells it [default: the host name]
-    #[arg(long, value_name = "NAME", value_parser = clap::builder::NonEmptyStringValueParser::new())]
-    pub host: Option<String>,
-    /// Open vSwitch's database, as unix:PATH or tcp:HOST:PORT [default: db.sock in $OVS_RUNDIR or /var/run/openvswitch]
-    #[arg(long, value_name = "ENDPOINT")]
-    pub ovsdb: Option<Endpoint>,
-    /// This node's end of every tunnel
-    #[arg(long, value_name = "IP", value_parser = config::agent::tunnel_address)]
-    pub local_ip: Option<IpAddr>,
-    /// Offer this node as a gateway for routers
-    #[arg(long)]
-    pub gateway: bool,
-    /// Join the cloud with a token from `deuteron node token`; DEUTERON_JOIN_TOKEN may hold it instead
-    #[arg(long, value_name = "FILE")]
-    pub join_token_file: Option<PathBuf>,
-    /// Where this node's key and certificate are kept [default: /var/lib/deuteron-agent]
-    #[arg(long, value_name = "DIR")]
-    pub state_dir: Option<PathBuf>,
+    #[command(flatten)]
+    pub flags: Flags,
     #[command(flatten)]
     pub logging: logging::Flags,
+}
+
+/// With the file that holds the join token, if one is named.
+pub fn settings(config: &Config, flags: Flags) -> Result<(Settings, Option<PathBuf>)> {
+    let token_file = flags.join_token_file.clone().or(config.get("deuteron", "join_token_file")?);
+    Ok((config::agent::settings(config, flags)?, token_file))
 }
 
 pub async fn run(args: Args) -> Result<()> {
     let config = Config::load_with_defaults(&args.config_file, None)?;
     logging::start(&args.logging, &config)?;
-    let token_file = args.join_token_file.clone().or(config.get("deuteron", "join_token_file")?);
-    let mut settings = config::agent::settings(&config, args)?;
+    let (mut settings, token_file) = settings(&config, args.flags)?;
     let has_joined = settings.keys.as_ref().map_or(Ok(false), |keys| keys.has_joined())?;
     let token = join_token(token_file, has_joined)?;
     settings.keys.take_if(|_| !has_joined && token.is_none());

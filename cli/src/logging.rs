@@ -30,10 +30,24 @@ pub struct Flags {
     debug: bool,
 }
 
+#[derive(Debug)]
+pub struct Settings {
+    is_json: bool,
+    is_debug: bool,
+}
+
+impl Settings {
+    pub fn read(flags: &Flags, config: &Config) -> Result<Self> {
+        let use_json = config.boolean("DEFAULT", "use_json")?.unwrap_or_default();
+        Ok(Self {
+            is_json: flags.log_format.map_or(use_json, |format| format == Format::Json),
+            is_debug: config.boolean("DEFAULT", "debug")?.unwrap_or_default() || flags.debug,
+        })
+    }
+}
+
 pub fn start(flags: &Flags, config: &Config) -> Result<()> {
-    let use_json = config.boolean("DEFAULT", "use_json")?.unwrap_or_default();
-    let is_json = flags.log_format.map_or(use_json, |format| format == Format::Json);
-    let is_debug = config.boolean("DEFAULT", "debug")?.unwrap_or_default() || flags.debug;
+    let Settings { is_json, is_debug } = Settings::read(flags, config)?;
     let filter = match std::env::var(FILTER_VARIABLE).ok().filter(|filter| !filter.is_empty()) {
         Some(filter) => EnvFilter::try_new(&filter).with_context(|| {
             format!("{FILTER_VARIABLE} is {filter:?}; expected a filter such as info,deuteron_agent=debug")
@@ -57,7 +71,7 @@ pub fn start(flags: &Flags, config: &Config) -> Result<()> {
 }
 
 /// Says why the command ends, whether or not the log has started.
-pub fn last_words(error: &Error) {
+pub fn report_failure(error: &Error) {
     if IS_JSON.load(Ordering::Relaxed) && tracing::enabled!(tracing::Level::ERROR) {
         tracing::error!("{error:#}");
     } else {

@@ -5,12 +5,15 @@ mod client;
 mod config;
 mod db;
 mod doctor;
+mod feature;
+mod features;
 mod import;
 mod lab;
 mod logging;
 mod manuals;
 mod node;
 mod ofctl;
+mod reference;
 mod serve;
 mod topology;
 mod trace;
@@ -55,6 +58,8 @@ enum Command {
     Completions(manuals::CompletionArgs),
     /// Write a man page for each command
     ManPages(manuals::ManArgs),
+    /// Write the manual's pages on commands and configuration keys
+    Reference(reference::Args),
 }
 
 fn main() -> ExitCode {
@@ -63,7 +68,7 @@ fn main() -> ExitCode {
         if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
             return ExitCode::SUCCESS;
         }
-        logging::last_words(&error);
+        logging::report_failure(&error);
         ExitCode::from(2)
     })
 }
@@ -87,6 +92,7 @@ fn run(command: Command) -> Result<ExitCode> {
         Command::Lab(args) => lab::run(args),
         Command::Completions(args) => manuals::completions(args),
         Command::ManPages(args) => manuals::man_pages(args),
+        Command::Reference(args) => reference::run(args),
     }
 }
 

@@ -11,8 +11,9 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use sd_notify::NotifyState;
 use tokio::net::{TcpListener, TcpSocket};
 
+use crate::config::server::{Flags, Settings};
 use crate::config::{self, Config};
-use crate::logging;
+use crate::{features, logging};
 
 /// A whole cloud connects while the server loads, and who finds no room backs off for seconds.
 /// The kernel lowers this to `net.core.somaxconn`.
@@ -24,16 +25,23 @@ pub struct Args {
     #[arg(long, visible_alias = "config-dir", value_name = "FILE")]
     config_file: Vec<PathBuf>,
     #[command(flatten)]
-    flags: config::server::Flags,
+    pub flags: Flags,
     #[command(flatten)]
     logging: logging::Flags,
+}
+
+pub fn settings(config: &Config, flags: Flags) -> Result<Settings> {
+    let mut settings = config::server::settings(config, flags)?;
+    for feature in features::ALL {
+        feature.read(config, &mut settings.guests.features)?;
+    }
+    Ok(settings)
 }
 
 pub async fn run(args: Args) -> Result<()> {
     let config = Config::load_with_defaults(&args.config_file, args.flags.state_dir.as_deref())?;
     logging::start(&args.logging, &config)?;
-    let mut settings = config::server::settings(&config, args.flags)?;
-    let drift_grace = config::server::drift_grace(&config)?;
+    let mut settings = settings(&config, args.flags)?;
     config.warn_of_unread();
     // Each node holds four connections or more.
     let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE)?;
@@ -47,7 +55,7 @@ pub async fn run(args: Args) -> Result<()> {
     settings.server.agent_url = format!("{scheme}://{}", for_nodes(api.local_addr()?));
     let mut server = Server::open(settings.server).await?;
     let mut controller = Controller::new(server.feed(), settings.guests);
-    if let Some(grace) = drift_grace {
+    if let Some(grace) = settings.drift_grace {
         controller.set_drift_grace(grace);
     }
     server.monitor(companion(controller.operator()));

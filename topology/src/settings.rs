@@ -1,6 +1,7 @@
 //! The operator's settings that flows and answers to guests depend on.
 
 use std::any::Any;
+use std::fmt::Debug;
 use std::net::{Ipv4Addr, Ipv6Addr};
 use std::sync::Arc;
 
@@ -45,16 +46,24 @@ impl Default for Settings {
 
 /// The features' own settings, each found by its type.
 #[derive(Clone, Debug, Default)]
-pub struct FeatureSettings(Vec<Arc<dyn Any + Send + Sync>>);
+pub struct FeatureSettings(Vec<Arc<dyn AnySettings>>);
+
+trait AnySettings: Any + Debug + Send + Sync {}
+
+impl<T: Any + Debug + Send + Sync> AnySettings for T {}
 
 impl FeatureSettings {
-    pub fn set<T: Any + Send + Sync>(&mut self, settings: T) {
-        self.0.retain(|other| !other.is::<T>());
+    pub fn set<T: Any + Debug + Send + Sync>(&mut self, settings: T) {
+        self.0.retain(|other| !(&**other as &dyn Any).is::<T>());
         self.0.push(Arc::new(settings));
     }
 
     /// The default, unless others were set.
     pub fn get<T: Any + Clone + Default>(&self) -> T {
-        self.0.iter().find_map(|settings| settings.downcast_ref::<T>()).cloned().unwrap_or_default()
+        self.0
+            .iter()
+            .find_map(|settings| (&**settings as &dyn Any).downcast_ref::<T>())
+            .cloned()
+            .unwrap_or_default()
     }
 }

@@ -9,14 +9,14 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use deuteron_agent::{
-    ApplianceSettings, Endpoint, KeyFolder, Nova, ServiceSettings, Settings, Tunnels, installed_programs,
+    ApplianceSettings, Endpoint, KeyFolder, Nova, ServerUrl, ServiceSettings, Settings, Tunnels,
+    installed_programs,
 };
 use deuteron_tls::{ClientTls, Connector};
 use deuteron_topology::RuleDirection;
 use deuteron_topology::{Datapath, NodeFacts, TunnelType, service};
 
 use super::Config;
-use crate::agent::Args;
 
 const DEFAULT_OVS_RUN_DIR: &str = "/var/run/openvswitch";
 const DEFAULT_STATE_DIR: &str = "/var/lib/deuteron-agent";
@@ -32,8 +32,34 @@ const DEFAULT_CONNTRACK: u32 = 100_000;
 const DEFAULT_UPCALLS: u32 = 2_000;
 const DEFAULT_HEARTBEAT: Duration = Duration::from_secs(5);
 
+/// The flags of `agent` that win over the configuration.
+#[derive(Debug, Default, clap::Args)]
+pub struct Flags {
+    /// The server's API, such as http://192.0.2.10:9696
+    #[arg(long, value_name = "URL")]
+    pub server: Option<ServerUrl>,
+    /// The name that ports are bound to, as Nova spells it [default: the host name]
+    #[arg(long, value_name = "NAME", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    pub host: Option<String>,
+    /// Open vSwitch's database, as unix:PATH or tcp:HOST:PORT [default: db.sock in $OVS_RUNDIR or /var/run/openvswitch]
+    #[arg(long, value_name = "ENDPOINT")]
+    pub ovsdb: Option<Endpoint>,
+    /// This node's end of every tunnel
+    #[arg(long, value_name = "IP", value_parser = tunnel_address)]
+    pub local_ip: Option<IpAddr>,
+    /// Offer this node as a gateway for routers
+    #[arg(long)]
+    pub gateway: bool,
+    /// Join the cloud with a token from `deuteron node token`; DEUTERON_JOIN_TOKEN may hold it instead
+    #[arg(long, value_name = "FILE")]
+    pub join_token_file: Option<PathBuf>,
+    /// Where this node's key and certificate are kept [default: /var/lib/deuteron-agent]
+    #[arg(long, value_name = "DIR")]
+    pub state_dir: Option<PathBuf>,
+}
+
 /// The command line wins over the configuration.
-pub fn settings(config: &Config, args: Args) -> Result<Settings> {
+pub fn settings(config: &Config, flags: Flags) -> Result<Settings> {
     let bridge = |key, default: &str| {
         config.get_with("ovs", key, bridge_name).map(|name| name.unwrap_or_else(|| default.to_owned()))
     };
@@ -42,11 +68,11 @@ pub fn settings(config: &Config, args: Args) -> Result<Settings> {
     if tunnel_bridge == integration_bridge {
         return Err(config.invalid("ovs", "tunnel_bridge", "it must differ from integration_bridge"));
     }
-    let ovsdb = args.ovsdb.or(config.get("ovs", "ovsdb_connection")?);
+    let ovsdb = flags.ovsdb.or(config.get("ovs", "ovsdb_connection")?);
     let ovs_run_dir = ovs_run_dir(ovsdb.as_ref())?;
-    let server = args.server.or(config.get("deuteron", "server_url")?);
+    let server = flags.server.or(config.get("deuteron", "server_url")?);
     let server = server.context("which server? Pass --server URL, or set [deuteron] server_url")?;
-    let state_dir = args.state_dir.or(config.get("deuteron", "agent_state_dir")?);
+    let state_dir = flags.state_dir.or(config.get("deuteron", "agent_state_dir")?);
     let state_dir = std::path::absolute(state_dir.unwrap_or(DEFAULT_STATE_DIR.into()))?;
     let bridge_mappings = bridge_mappings(config, [&integration_bridge, &tunnel_bridge])?;
     let services = services(config)?;
@@ -63,7 +89,7 @@ pub fn settings(config: &Config, args: Args) -> Result<Settings> {
             false => Connector::default(),
         },
         server,
-        host: args.host.or(config.get("DEFAULT", "host")?).map_or_else(host_name, Ok)?,
+        host: flags.host.or(config.get("DEFAULT", "host")?).map_or_else(host_name, Ok)?,
         ovsdb: ovsdb.unwrap_or_else(|| Endpoint::Unix(ovs_run_dir.join("db.sock"))),
         ovs_run_dir,
         ovsdb_listener: config.boolean("deuteron", "ovsdb_listener")?.unwrap_or(true),
@@ -74,8 +100,8 @@ pub fn settings(config: &Config, args: Args) -> Result<Settings> {
         integration_bridge,
         tunnel_bridge,
         datapath: config.get_with("ovs", "datapath_type", datapath)?,
-        tunnels: tunnels(config, args.local_ip)?,
-        gateway: config.boolean("deuteron", "gateway")?.unwrap_or_default() || args.gateway,
+        tunnels: tunnels(config, flags.local_ip)?,
+        gateway: config.boolean("deuteron", "gateway")?.unwrap_or_default() || flags.gateway,
         availability_zone: config.get("agent", "availability_zone")?.unwrap_or_else(NodeFacts::default_zone),
         conntrack_per_port: config.get("deuteron", "conntrack_per_port")?.unwrap_or(DEFAULT_CONNTRACK),
         upcalls_per_port: config.get("deuteron", "upcalls_per_port")?.unwrap_or(DEFAULT_UPCALLS),
@@ -263,7 +289,7 @@ fn tunnels(config: &Config, local_ip: Option<IpAddr>) -> Result<Option<Tunnels>>
     }
 }
 
-pub fn tunnel_address(text: &str) -> Result<IpAddr, &'static str> {
+fn tunnel_address(text: &str) -> Result<IpAddr, &'static str> {
     let address = text.parse().ok().filter(|ip: &IpAddr| !ip.is_unspecified() && !ip.is_multicast());
     address.ok_or("expected the IP address at which other nodes reach this one")
 }
@@ -308,26 +334,14 @@ mod tests {
     use super::*;
     use crate::config::tests::config;
 
-    fn args() -> Args {
-        let server = "http://127.0.0.1:9696".parse().ok();
-        let logging = Default::default();
-        Args {
-            server,
-            config_file: vec![],
-            host: None,
-            ovsdb: None,
-            local_ip: None,
-            gateway: false,
-            join_token_file: None,
-            state_dir: None,
-            logging,
-        }
+    fn flags() -> Flags {
+        Flags { server: "http://127.0.0.1:9696".parse().ok(), ..Flags::default() }
     }
 
     #[test]
     fn the_packaged_file_needs_no_flag_and_suggests_only_real_keys() {
         let packaged = include_str!("../../../packaging/etc/agent.conf");
-        let unaided = || Args { server: None, ..args() };
+        let unaided = || Flags { server: None, ..flags() };
         assert!(!settings(&config(packaged), unaided()).unwrap().gateway);
         let all = config(&packaged.replace("\n#", "\n").replace("\n ", "\n# "));
         assert!(settings(&all, unaided()).unwrap().gateway);
@@ -346,7 +360,7 @@ mod tests {
              datapath_type = netdev\n[agent]\ntunnel_types = gre\nvxlan_udp_port = 8472\n\
              report_interval = 1.5\nl2_population = true",
         );
-        let read = settings(&config, Args { host: Some("typed".into()), ..args() }).unwrap();
+        let read = settings(&config, Flags { host: Some("typed".into()), ..flags() }).unwrap();
         assert_eq!(config.unread(), ["[agent] l2_population"]);
         assert_eq!([read.host, read.integration_bridge, read.tunnel_bridge], ["typed", "in", "out"]);
         assert_eq!(read.bridge_mappings["b"], "br-b");
@@ -368,8 +382,8 @@ mod tests {
 
     #[test]
     fn an_address_alone_turns_on_every_tunnel_type() {
-        assert_eq!(settings(&config(""), args()).unwrap().tunnels, None);
-        let read = settings(&config(""), Args { local_ip: Some([192, 0, 2, 1].into()), ..args() }).unwrap();
+        assert_eq!(settings(&config(""), flags()).unwrap().tunnels, None);
+        let read = settings(&config(""), Flags { local_ip: Some([192, 0, 2, 1].into()), ..flags() }).unwrap();
         assert_eq!(read.tunnels.unwrap().types.len(), 3);
     }
 
@@ -408,7 +422,7 @@ mod tests {
             ("DEFAULT", "nova_metadata_host", "http://nova"),
             ("DEFAULT", "dnsmasq_dns_servers", "192.0.2.1#0"),
         ] {
-            let error = settings(&config(&format!("[{section}]\n{key} = {value}")), args()).unwrap_err();
+            let error = settings(&config(&format!("[{section}]\n{key} = {value}")), flags()).unwrap_err();
             assert!(error.to_string().starts_with(&format!("a.ini:2: [{section}] {key}")), "{error}");
         }
     }

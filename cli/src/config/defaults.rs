@@ -1,10 +1,14 @@
 //! What a `$name` stands for when no file sets that key.
 
+use std::net::{IpAddr, Ipv4Addr};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
 use super::Config;
+
+pub(super) const DEFAULT_HOST: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
+pub(super) const DEFAULT_PORT: u16 = 9696;
 
 impl Config {
     /// As [`Self::load`]. `state_dir` is the flag that wins over `state_path`.
@@ -23,8 +27,8 @@ impl Config {
         let found = [
             ("state_path", state_folder().ok().as_deref().and_then(text)),
             ("host", nix::unistd::gethostname().ok().and_then(|name| name.into_string().ok())),
-            ("bind_host", Some(super::server::DEFAULT_HOST.to_string())),
-            ("bind_port", Some(super::server::DEFAULT_PORT.to_string())),
+            ("bind_host", Some(DEFAULT_HOST.to_string())),
+            ("bind_port", Some(DEFAULT_PORT.to_string())),
             ("dns_domain", Some(deuteron_topology::Settings::default().dns_domain)),
         ];
         self.defaults.extend(found.into_iter().filter_map(|(key, value)| Some((key, value?))));

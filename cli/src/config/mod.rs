@@ -8,13 +8,15 @@ mod identity;
 mod ini;
 #[cfg(test)]
 mod installers;
+pub mod keys;
+mod numbers;
 mod outbox;
 mod plugins;
 mod remote;
 pub mod server;
 mod substitute;
 #[cfg(test)]
-mod tests;
+pub mod tests;
 mod tls;
 pub mod trust;
 mod values;

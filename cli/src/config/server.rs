@@ -1,8 +1,7 @@
 //! The server's settings, under the keys of Neutron's `neutron.conf` and `ml2_conf.ini`.
 
 use std::collections::BTreeMap;
-use std::fmt::Display;
-use std::net::{IpAddr, Ipv4Addr, SocketAddr, ToSocketAddrs};
+use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::str::FromStr;
@@ -10,13 +9,12 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use deuteron_server::{Config as ServerConfig, DatabaseUrl, L3Config, Ml2Config, NetworkType, QuotaConfig};
-use deuteron_topology::features::packet_log::LogSettings;
 use deuteron_topology::{Mac, Settings as GuestSettings, TunnelType, dhcp};
 
+use super::defaults::{DEFAULT_HOST, DEFAULT_PORT};
+use super::numbers::within;
 use super::{Config, defaults, identity, plugins};
 
-pub(super) const DEFAULT_HOST: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
-pub(super) const DEFAULT_PORT: u16 = 9696;
 const MAX_GATEWAY_NODES: usize = 8;
 const MTUS: RangeInclusive<u16> = 576..=u16::MAX;
 
@@ -48,6 +46,7 @@ pub struct Settings {
     pub server: ServerConfig,
     /// For the controller.
     pub guests: GuestSettings,
+    pub drift_grace: Option<Duration>,
 }
 
 pub fn settings(config: &Config, flags: Flags) -> Result<Settings> {
@@ -55,7 +54,7 @@ pub fn settings(config: &Config, flags: Flags) -> Result<Settings> {
     let host = config.get_with("DEFAULT", "bind_host", address_of)?.unwrap_or(DEFAULT_HOST);
     let port = config.get("DEFAULT", "bind_port")?.unwrap_or(DEFAULT_PORT);
     let default = ServerConfig::new(database(config, &flags)?);
-    let number = |key, range| at_most::<usize>(config, "DEFAULT", key, range);
+    let number = |key, range| config.at_most::<usize>("DEFAULT", key, range);
     let keystone = identity::keystone(config)?;
     let server = ServerConfig {
         openflow: flags
@@ -63,7 +62,7 @@ pub fn settings(config: &Config, flags: Flags) -> Result<Settings> {
             .or(config.get("deuteron", "openflow_listen")?)
             .unwrap_or(default.openflow),
         agent_url: default.agent_url,
-        trust: super::trust::settings(config, &flags, keystone.is_some())?,
+        trust: super::trust::settings(config, journal(config, &flags)?, keystone.is_some())?,
         http: super::http::settings(config)?,
         link_prefix: config.get_with("DEFAULT", "network_link_prefix", link_prefix)?,
         pagination_max_limit: config.get_with("DEFAULT", "pagination_max_limit", page_limit)?.flatten(),
@@ -104,10 +103,10 @@ pub fn settings(config: &Config, flags: Flags) -> Result<Settings> {
     let listen = flags.listen.unwrap_or((host, port).into());
     super::trust::refuse_unasked_noauth(config, &server, listen)?;
     let address = config.get_with("deuteron", "server_address", address_of)?;
-    Ok(Settings { listen, address, server, guests: guests(config)? })
+    Ok(Settings { listen, address, server, guests: guests(config)?, drift_grace: drift_grace(config)? })
 }
 
-pub fn drift_grace(config: &Config) -> Result<Option<Duration>> {
+fn drift_grace(config: &Config) -> Result<Option<Duration>> {
     Ok(config.get_with("deuteron", "drift_grace_seconds", within(0..=86_400))?.map(Duration::from_secs))
 }
 
@@ -133,28 +132,11 @@ pub fn database(config: &Config, flags: &Flags) -> Result<DatabaseUrl> {
     }
 }
 
-/// For a key that only bounds something, which a lower bound therefore obeys too.
-fn at_most<T>(config: &Config, section: &str, key: &str, allowed: RangeInclusive<T>) -> Result<Option<T>>
-where
-    T: FromStr<Err: Display> + Copy + Ord + Display,
-{
-    let Some(bound) = config.get::<T>(section, key)? else { return Ok(None) };
-    let (&least, &most) = (allowed.start(), allowed.end());
-    if bound < least {
-        return Err(config.invalid(section, key, format!("expected {least} or more")));
-    }
-    if bound > most {
-        tracing::warn!("[{section}] {key} is taken as {most}, which is the most here");
-    }
-    Ok(Some(bound.min(most)))
-}
-
 fn l3(config: &Config) -> Result<L3Config> {
     let default = L3Config::default();
     Ok(L3Config {
         enabled: plugins::has_service(config, "router")?,
-        max_gateway_nodes: match at_most(
-            config,
+        max_gateway_nodes: match config.at_most(
             "DEFAULT",
             "max_l3_agents_per_router",
             0..=MAX_GATEWAY_NODES,
@@ -273,11 +255,6 @@ fn guests(config: &Config) -> Result<GuestSettings> {
         let address = address.filter(|it| !it.is_unspecified() && !it.is_multicast());
         address.ok_or_else(|| "expected the IPv6 address of a router, such as fe80::1".to_owned())
     };
-    let (mut features, log) = (default.features, LogSettings::default());
-    features.set(LogSettings {
-        rate: at_most(config, "network_log", "rate_limit", 1..=10_000)?.unwrap_or(log.rate),
-        burst: at_most(config, "network_log", "burst_limit", 1..=10_000)?.unwrap_or(log.burst),
-    });
     Ok(GuestSettings {
         dhcp_lease_seconds: config
             .get_with("DEFAULT", "dhcp_lease_duration", lease)?
@@ -294,17 +271,8 @@ fn guests(config: &Config) -> Result<GuestSettings> {
         flood_fanout: config
             .get_with("deuteron", "flood_fanout", within(2..=700))?
             .unwrap_or(default.flood_fanout),
-        features,
+        features: default.features,
     })
-}
-
-pub(super) fn within<T: FromStr + PartialOrd + Display>(
-    range: RangeInclusive<T>,
-) -> impl Fn(&str) -> Result<T, String> {
-    move |text| {
-        let number = text.trim().parse().ok().filter(|number| range.contains(number));
-        number.ok_or_else(|| format!("expected a number from {} to {}", range.start(), range.end()))
-    }
 }
 
 fn id_range(text: &str, allowed: RangeInclusive<u32>) -> Result<RangeInclusive<u32>, String> {
@@ -406,18 +374,11 @@ mod tests {
     fn what_neutron_takes_is_taken() {
         let config = config(
             "[DEFAULT]\nmax_l3_agents_per_router = 12\nmax_dns_nameservers = 20\nmax_subnet_host_routes = 99\n\
-             max_allowed_address_pair = 500\npagination_max_limit = -5\n[network_log]\nrate_limit = 50000\n\
+             max_allowed_address_pair = 500\npagination_max_limit = -5\n\
              [ml2]\ntype_drivers = local,flat\nexternal_network_type = flat",
         );
-        let Settings { server, guests, .. } = settings(&config, flags()).unwrap();
-        assert_eq!(
-            (
-                server.l3.max_gateway_nodes,
-                server.max_dns_nameservers,
-                guests.features.get::<LogSettings>().rate
-            ),
-            (8, 15, 10_000)
-        );
+        let Settings { server, .. } = settings(&config, flags()).unwrap();
+        assert_eq!((server.l3.max_gateway_nodes, server.max_dns_nameservers), (8, 15));
         assert_eq!((server.max_subnet_host_routes, server.max_allowed_address_pair), (25, 100));
         assert_eq!(
             (server.pagination_max_limit, server.ml2.project_network_types),
@@ -452,7 +413,6 @@ mod tests {
             ("ml2", "mechanism_drivers", "sriovnicswitch"),
             ("ml2", "external_network_type", "stt"),
             ("DEFAULT", "max_l3_agents_per_router", "-1"),
-            ("network_log", "rate_limit", "0"),
             ("ml2", "physical_network_mtus", "a:big"),
             ("ml2_type_vlan", "network_vlan_ranges", "a:1:4095"),
             ("ml2_type_vxlan", "vni_ranges", "9:1"),

@@ -8,17 +8,17 @@ use anyhow::{Result, ensure};
 use deuteron_server::{Config as ServerConfig, TrustConfig};
 
 use super::Config;
-use super::server::{Flags, journal, within};
+use super::numbers::within;
 
 const LIFETIMES: std::ops::RangeInclusive<u64> = 10..=10 * 365 * 86_400;
 
 /// Under Keystone a program on loopback is no admin, and so must not be a node either.
-pub fn settings(config: &Config, flags: &Flags, has_keystone: bool) -> Result<TrustConfig> {
+pub fn settings(config: &Config, journal: Option<PathBuf>, has_keystone: bool) -> Result<TrustConfig> {
     let default = TrustConfig::default();
     Ok(TrustConfig {
         authority: files(config, "node_ca_file", "node_ca_key_file")?,
         next_authority: files(config, "next_node_ca_file", "next_node_ca_key_file")?,
-        journal: journal(config, flags)?,
+        journal,
         certificate_lifetime: config
             .get_with("deuteron", "certificate_lifetime", within(LIFETIMES))?
             .map_or(default.certificate_lifetime, Duration::from_secs),
@@ -50,9 +50,8 @@ pub fn refuse_unasked_noauth(config: &Config, server: &ServerConfig, listen: Soc
 
 #[cfg(test)]
 mod tests {
-    use super::super::server::settings;
+    use super::super::server::{Flags, settings};
     use super::super::tests::config;
-    use super::*;
 
     #[test]
     fn under_keystone_nodes_need_a_certificate_unless_their_network_is_named() {

@@ -23,6 +23,9 @@ pub struct Config {
     pub(super) defaults: BTreeMap<&'static str, String>,
     /// Where the files lie.
     pub(super) folders: Vec<PathBuf>,
+    /// Every section and key that a getter was called for.
+    #[cfg(test)]
+    pub asked: std::cell::RefCell<std::collections::BTreeSet<(String, String)>>,
 }
 
 #[derive(Debug)]
@@ -82,6 +85,8 @@ impl Config {
     }
 
     fn text(&self, section: &str, key: &str) -> Result<Option<String>> {
+        #[cfg(test)]
+        self.asked.borrow_mut().insert((section.into(), key.into()));
         self.substituted(section, key, 0, &mut 0).map_err(|reason| self.invalid(section, key, reason))
     }
 

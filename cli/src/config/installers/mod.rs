@@ -9,7 +9,7 @@ use super::tests::config;
 #[derive(Parser)]
 struct Agent {
     #[command(flatten)]
-    args: crate::agent::Args,
+    args: super::agent::Flags,
 }
 
 fn read(text: &str) -> (ServerConfig, deuteron_agent::Settings) {
