@@ -46,7 +46,7 @@ impl NodeBinding {
     }
 }
 
-/// With a placement, this is the destination of a migration. Without, it is where the port once was.
+/// If it is bound to a node, this is the destination of a migration. Otherwise it is where the port once was.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct InactiveBinding {
     pub binding: Binding,

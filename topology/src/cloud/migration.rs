@@ -18,7 +18,7 @@ impl Port {
         [&self.binding].into_iter().chain(self.inactive_bindings.iter().map(|inactive| &inactive.binding))
     }
 
-    /// Every node that holds what the port needs.
+    /// Each node that it is bound to, actively or not.
     pub fn node_bindings(&self) -> impl Iterator<Item = NodeBinding> {
         self.bindings().filter_map(|binding| binding.node_binding)
     }
@@ -47,7 +47,7 @@ impl Port {
         advanced != *self
     }
 
-    /// Does nothing if the port no longer has that placement.
+    /// Does nothing if the port no longer has that binding.
     pub fn advance(&mut self, node_binding: NodeBinding, progress: MigrationProgress) {
         let is_there = |inactive: &InactiveBinding| inactive.binding.node_binding == Some(node_binding);
         match progress {
