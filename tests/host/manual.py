@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-PAGE = Path(__file__).parents[2] / "docs/operators/operations.md"
+PAGE = Path(__file__).parents[2] / "docs/operators/install.md"
 
 
 def commands(heading: str) -> list[str]:
