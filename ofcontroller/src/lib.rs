@@ -16,9 +16,9 @@ pub mod compiler;
 mod controller;
 mod metrics;
 pub mod pipeline;
+pub mod port_map;
 mod responder;
 pub mod switch;
-pub mod wiring;
 
 pub use controller::Controller;
 pub use controller::operator::{self, Operator};

@@ -23,6 +23,7 @@ mod port_range;
 mod record;
 pub mod service;
 mod settings;
+pub mod tracked;
 mod visibility;
 
 use std::sync::LazyLock;

@@ -49,7 +49,7 @@ pub(super) fn live_nodes(evidence: &Evidence) -> HashSet<Id<Node>> {
     let mut answering = HashSet::new();
     for report in evidence.reports.all::<NodeReport>() {
         let Some(switch) = evidence.switches.get(&(report.node(), Bridge::Tunnel)) else { continue };
-        let peers = deuteron_ofcontroller::wiring::peer_states(report, &switch.ports);
+        let peers = deuteron_ofcontroller::port_map::peer_states(report, &switch.ports);
         answering.extend(peers.filter(|&(_, is_live)| is_live).map(|(address, _)| address));
     }
     let is_live = |node: &&Node| {

@@ -10,7 +10,7 @@ use super::{BridgeView, DumpOptions};
 use crate::explain::{Cause, Explanation, Glossary};
 use deuteron_ofcontroller::compiler::Item;
 use deuteron_ofcontroller::operator::{Error, Operator};
-use deuteron_ofcontroller::switch::{SessionError, Sighting, Sightings};
+use deuteron_ofcontroller::switch::{MonitorEvent, MonitorEvents, SessionError};
 
 const ALL_TABLES: u8 = u8::MAX;
 
@@ -27,7 +27,7 @@ pub struct Happening {
 
 pub struct Monitor {
     view: BridgeView,
-    sightings: Sightings,
+    sightings: MonitorEvents,
     /// With one, only flows are reported.
     selector: Option<Selector>,
     /// Where to learn of new records, if flows are to be explained.
@@ -62,7 +62,7 @@ impl Monitor {
         source: Option<(Operator, String, String)>,
     ) -> Result<Self, Error> {
         let selector = (!options.filter.is_empty()).then(|| options.filter.parse()).transpose()?;
-        Ok(Self { sightings: view.inspector.sightings(), view, selector, source })
+        Ok(Self { sightings: view.inspector.monitor(), view, selector, source })
     }
 
     /// Returns nothing once `patience` has passed, and fails when the switch disconnects.
@@ -90,16 +90,19 @@ impl Monitor {
         Ok(sightings.iter().filter_map(|sighting| self.tell(sighting, &glossaries)).collect())
     }
 
-    fn tell(&self, sighting: &Sighting, glossaries: &[Glossary]) -> Option<Happening> {
-        let flow =
-            if let Sighting::Change { item: Item::Flow(flow), .. } = sighting { Some(flow) } else { None };
+    fn tell(&self, sighting: &MonitorEvent, glossaries: &[Glossary]) -> Option<Happening> {
+        let flow = if let MonitorEvent::Change { item: Item::Flow(flow), .. } = sighting {
+            Some(flow)
+        } else {
+            None
+        };
         if self.selector.as_ref().is_some_and(|selector| !flow.is_some_and(|flow| selector.selects(flow))) {
             return None;
         }
         Some(match sighting {
-            Sighting::Port(reason, port) => happening("PORT_STATUS", port_text(*reason, port)),
-            Sighting::Packet(packet) => happening("PACKET_IN", packet_text(packet)),
-            Sighting::Change { change, item, is_ours } => Happening {
+            MonitorEvent::Port(reason, port) => happening("PORT_STATUS", port_text(*reason, port)),
+            MonitorEvent::Packet(packet) => happening("PACKET_IN", packet_text(packet)),
+            MonitorEvent::Change { change, item, is_ours } => Happening {
                 by: self.view.glossary.as_ref().map(|_| if *is_ours { "controller" } else { "other" }.into()),
                 explanation: (glossaries.iter().filter_map(|it| Some(it.explain(&flow?.decode()))))
                     .min_by_key(|explanation| explanation.cause == Cause::Unknown),

@@ -34,7 +34,7 @@ fn scene(seed: u64) -> (Cloud, Scene) {
 fn scene_of(cloud: Cloud) -> (Cloud, Scene) {
     let mut compiler = compiler();
     compiler.set_model(cloud.model.clone());
-    cloud.wirings.iter().for_each(|(bridge, wiring)| compiler.set_wiring(bridge.clone(), wiring.clone()));
+    cloud.wirings.iter().for_each(|(bridge, wiring)| compiler.set_port_map(bridge.clone(), wiring.clone()));
     compiler.compile();
     let mut scene = Scene::new(cloud.model.clone(), Model::default(), Settings::default(), Sight::Operator);
     for (bridge, report) in &cloud.reports {

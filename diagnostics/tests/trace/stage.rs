@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use deuteron_diagnostics::trace::{self, Cause, Loss, Protocol, Request, Scene, Sight, Trace};
-use deuteron_ofcontroller::wiring::{SeenPort, Wiring};
+use deuteron_ofcontroller::port_map::{PortMap, PortState};
 use deuteron_protocol::*;
 use deuteron_topology::Program;
 use deuteron_topology::*;
@@ -99,10 +99,10 @@ impl Stage {
                 let port = |(attachment, ofport)| SwitchPort { name: String::new(), ofport, attachment };
                 let ports: Vec<_> = attachments.into_iter().zip(1..).map(port).collect();
                 let seen =
-                    ports.iter().map(|it| (it.ofport, SeenPort { name: String::new(), is_live: true }));
+                    ports.iter().map(|it| (it.ofport, PortState { name: String::new(), is_live: true }));
                 let (seen, bridge) = (seen.collect(), (node.id, role.clone()));
                 let report = BridgeReport { role, name: String::new(), datapath_id: DatapathId(0), ports };
-                compiler.set_wiring(bridge.clone(), Wiring::agreed(&report, &seen));
+                compiler.set_port_map(bridge.clone(), PortMap::agreed(&report, &seen));
                 reports.push((bridge, report));
             }
         }

@@ -6,40 +6,14 @@
 
 use std::ops::Bound;
 
-use deuteron_topology::features::firewall::FirewallPolicy;
-use deuteron_topology::features::port_forwarding::PortForwarding;
-use deuteron_topology::{AddressGroup, Key, Kind, Record, Scope, SecurityGroup};
+use deuteron_topology::Scope;
 
-use super::Program;
-use super::program::Sheet;
+use super::program::{FlowSet, Item, ListId, ListMatch, Program};
 
 /// A switch takes this many flows in a few milliseconds.
 pub const FLOWS_IN_A_STEP: usize = 256;
 /// Fewer leave with the change that made them dormant.
 const MIN_LEFT_BEHIND: usize = 4 * FLOWS_IN_A_STEP;
-
-pub(super) fn can_be_dormant(scope: Scope) -> bool {
-    [SecurityGroup::KIND, AddressGroup::KIND, FirewallPolicy::KIND, PortForwarding::KIND]
-        .contains(&scope.record.kind)
-        && !scope.is_common()
-}
-
-/// What the flows of a list know it by.
-#[derive(PartialEq, Eq, Hash)]
-pub(super) enum ListNumber {
-    /// It can pass to another record.
-    Key(Kind, u8, Key),
-    Id(Scope),
-}
-
-impl ListNumber {
-    pub fn of(scope: Scope, key: Key) -> Self {
-        match scope.record.kind == PortForwarding::KIND {
-            true => Self::Id(scope),
-            false => Self::Key(scope.record.kind, scope.part, key),
-        }
-    }
-}
 
 /// What one switch holds besides its program.
 #[derive(Default)]
@@ -47,20 +21,20 @@ pub struct Dormant {
     program: Program,
     going: Vec<List>,
     /// Each with all that it is to have.
-    coming: Vec<(List, Sheet)>,
+    coming: Vec<(List, FlowSet)>,
 }
 
 struct List {
     scope: Scope,
-    key: Key,
-    held: Sheet,
+    id: ListId,
+    held: FlowSet,
 }
 
 impl Dormant {
     /// Starts to load the lists that `next` will bring. Those that were expected before leave again.
     pub fn expect(&mut self, next: &Program) {
         self.give_up();
-        let list = |(scope, key, all)| (List { scope, key, held: Sheet::new() }, all);
+        let list = |(scope, id, all)| (List { scope, id, held: FlowSet::new() }, all);
         self.coming = next.lists_missing_from(&self.program).into_iter().map(list).collect();
     }
 
@@ -72,17 +46,17 @@ impl Dormant {
     pub fn beside(&mut self, mut program: Program) -> Program {
         let left = self.program.lists_missing_from(&program);
         if left.iter().map(|(.., held)| held.len()).sum::<usize>() >= MIN_LEFT_BEHIND {
-            self.going.extend(left.into_iter().map(|(scope, key, held)| List { scope, key, held }));
+            self.going.extend(left.into_iter().map(|(scope, id, held)| List { scope, id, held }));
         }
         self.program = program.clone();
         if self.going.is_empty() && self.coming.is_empty() {
             return program;
         }
-        // A key that has passed to another record would wake the list too.
-        let used = program.list_numbers();
-        let sleeps = |it: &List| !used.contains(&ListNumber::of(it.scope, it.key));
-        self.going.retain(sleeps);
-        self.coming.retain(|(list, _)| sleeps(list));
+        // A key that has passed to another record would make packets reach the list too.
+        let used = program.list_matches();
+        let is_dormant = |it: &List| !used.contains(&ListMatch::of(it.scope, it.id));
+        self.going.retain(is_dormant);
+        self.coming.retain(|(list, _)| is_dormant(list));
         for list in self.going.iter().chain(self.coming.iter().map(|(list, _)| list)) {
             if !list.held.is_empty() {
                 program.set(list.scope, Some(&list.held), None);
@@ -106,7 +80,7 @@ impl Dormant {
         }
         for (list, all) in &mut self.coming {
             let start = list.held.get_max().cloned().map_or(Bound::Unbounded, Bound::Excluded);
-            for item in all.range::<_, super::Item>((start, Bound::Unbounded)).take(room) {
+            for item in all.range::<_, Item>((start, Bound::Unbounded)).take(room) {
                 list.held.insert(item.clone());
                 room -= 1;
             }

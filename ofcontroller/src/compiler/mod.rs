@@ -1,18 +1,15 @@
 //! Turns the model into each bridge's [`Program`], recomputing only what a change touches. No I/O.
+//!
+//! It knows no table and no feature: the pipeline gives it [`Rules`].
 
-mod cores;
 mod dormant;
-mod fragments;
+mod flow_sets;
 mod output;
-mod overrides;
-mod owners;
+mod parallel;
 mod program;
 mod rules;
 mod scheduler;
-mod shards;
-mod sheets;
 mod view;
-mod weight;
 
 use std::collections::BTreeSet;
 use std::mem;
@@ -20,41 +17,36 @@ use std::sync::Arc;
 
 use deuteron_openflow::EncodeError;
 use deuteron_protocol::Bridge;
-use deuteron_topology::{FastMap, FastSet, Graph, Id, Model, Node, RecordRef, Scope, Settings, Stored};
+use deuteron_topology::tracked::{IndexedModel, Input, Inputs, Source, Tracker};
+use deuteron_topology::{FastMap, FastSet, Graph, Id, Model, Node, RecordRef, Scope, Settings};
 
-use crate::wiring::{Wiring, Wirings};
-use dormant::can_be_dormant;
+pub use crate::port_map::BridgeId;
+use crate::port_map::{GuestChange, PortMap, PortMaps};
 pub use dormant::{Dormant, FLOWS_IN_A_STEP};
-use fragments::{Fragment, Fragments};
-use output::Part;
-pub use output::{Cookie, Output, Page};
-pub use overrides::Override;
-use owners::Plug;
-use program::Sheet;
+use flow_sets::FlowSets;
+use output::ScopedFlows;
+pub use output::{Cookie, FlowWriter, Output};
+use parallel::Pool;
 pub use program::{Edits, Item, ItemKey, Program};
-pub use rules::{Rules, Subject};
+use program::{FlowSet, ListId};
+pub use rules::{MatchedBy, Rules, Subject};
 pub use scheduler::{Fork, Merge, Scheduler};
-use shards::ShardedMap;
-use sheets::Sheets;
+use view::PortRead;
 pub use view::View;
-use view::{Input, Read};
 
 /// Bounds the flows that are held twice, in their old and their new version.
 const SUBJECTS_IN_A_BATCH: usize = 16_384;
-
-/// One bridge of one node.
-pub type BridgeId = (Id<Node>, Bridge);
 
 /// What one run of [`Compiler::compile`] did.
 #[derive(Debug, Default)]
 pub struct Compiled {
     pub recomputed: BTreeSet<Subject>,
-    /// Records that changed, or whose interfaces did, in ways that perhaps no flow depends on.
-    pub restated: Vec<RecordRef>,
+    /// Records whose status or interface changed, which may not have recomputed any flow.
+    pub status_changed: Vec<RecordRef>,
     /// Subjects whose flows became, or ceased to be, impossible to encode.
-    pub refaulted: Vec<Subject>,
+    pub fault_changed: Vec<Subject>,
     pub changed: FastSet<BridgeId>,
-    /// About how many flows changed on one bridge, at most.
+    /// An estimate of the most flows that changed on one bridge.
     pub edits: usize,
 }
 
@@ -66,36 +58,35 @@ impl Compiled {
         } else {
             self.recomputed.extend(later.recomputed);
         }
-        self.restated.extend(later.restated);
-        self.refaulted.extend(later.refaulted);
+        self.status_changed.extend(later.status_changed);
+        self.fault_changed.extend(later.fault_changed);
         self.changed.extend(later.changed);
         self.edits += later.edits;
     }
 }
 
 /// What the rules made of one subject.
-struct Outcome {
-    inputs: Arc<[Input]>,
-    parts: Result<Arc<[Part]>, EncodeError>,
+struct Evaluation {
+    inputs: Inputs,
+    flows: Result<Arc<[ScopedFlows]>, EncodeError>,
 }
 
 pub struct Compiler {
     rules: Arc<Rules>,
     settings: Settings,
-    model: Model,
-    /// The model's, again. Rules find them several times faster here.
-    records: ShardedMap<RecordRef, Stored>,
-    graph: Arc<Graph>,
-    wirings: Wirings,
-    fragments: Fragments,
+    model: IndexedModel,
+    port_maps: PortMaps,
+    /// Each subject's flows, and what its rules read.
+    subjects: Tracker<Subject, Arc<[ScopedFlows]>>,
     /// Subjects whose flows cannot be encoded. They have no flows at all.
     faults: FastSet<Subject>,
-    sheets: Sheets,
+    flow_sets: FlowSets,
     programs: FastMap<BridgeId, Program>,
     stale: BTreeSet<Subject>,
+    /// What the next run will report.
     pending: Compiled,
     /// Scopes that a node began or ceased to hold since the last run.
-    reheld: Vec<(Id<Node>, Scope)>,
+    holding_changes: Vec<(Id<Node>, Scope)>,
 }
 
 impl Compiler {
@@ -103,36 +94,32 @@ impl Compiler {
         Self {
             rules: Arc::new(rules),
             settings,
-            model: Model::default(),
-            records: ShardedMap::default(),
-            graph: Arc::default(),
-            wirings: Wirings::default(),
-            fragments: Fragments::default(),
+            model: IndexedModel::default(),
+            port_maps: PortMaps::default(),
+            subjects: Tracker::default(),
             faults: FastSet::default(),
-            sheets: Sheets::default(),
+            flow_sets: FlowSets::default(),
             programs: FastMap::default(),
             stale: BTreeSet::new(),
             pending: Compiled::default(),
-            reheld: Vec::new(),
+            holding_changes: Vec::new(),
         }
     }
 
-    /// A copy of one that has nothing left to compile. The two share all that neither changes.
+    /// Copies a compiler that has nothing left to compile. The two share all that neither changes.
     fn fork(&self) -> Self {
         Self {
             rules: self.rules.clone(),
             settings: self.settings.clone(),
             model: self.model.clone(),
-            records: self.records.clone(),
-            graph: self.graph.clone(),
-            wirings: self.wirings.clone(),
-            fragments: self.fragments.clone(),
+            port_maps: self.port_maps.clone(),
+            subjects: self.subjects.clone(),
             faults: self.faults.clone(),
-            sheets: self.sheets.clone(),
+            flow_sets: self.flow_sets.clone(),
             programs: self.programs.clone(),
             stale: BTreeSet::new(),
             pending: Compiled::default(),
-            reheld: Vec::new(),
+            holding_changes: Vec::new(),
         }
     }
 
@@ -141,20 +128,20 @@ impl Compiler {
     }
 
     pub fn model(&self) -> &Model {
-        &self.model
+        self.model.model()
     }
 
     pub fn graph(&self) -> &Graph {
-        &self.graph
+        self.model.graph()
     }
 
-    pub fn wirings(&self) -> &Wirings {
-        &self.wirings
+    pub fn port_maps(&self) -> &PortMaps {
+        &self.port_maps
     }
 
     /// For reading the cloud as the rules do.
     pub fn view(&self) -> View<'_> {
-        View::new(self)
+        View::new(&self.model, &self.port_maps, &self.settings)
     }
 
     pub fn program(&self, bridge: &BridgeId) -> Program {
@@ -163,13 +150,13 @@ impl Compiler {
 
     /// The bridges for which this record causes flows.
     pub fn bridges_with(&self, record: RecordRef) -> BTreeSet<BridgeId> {
-        let held = self.graph.holders(Scope { record, part: 0 }).map(|node| Subject::Holding(node, record));
-        let parts = held.chain([Subject::Record(record)]).flat_map(|it| self.fragments.parts(it));
-        let pages: BTreeSet<_> = parts.map(|it| (it.scope, &it.bridge)).collect();
+        let held = self.graph().holders(Scope { record, part: 0 }).map(|node| Subject::Holding(node, record));
+        let flows = held.chain([Subject::Record(record)]).filter_map(|it| self.subjects.get(&it));
+        let sets: BTreeSet<_> = flows.flat_map(|it| it.iter()).map(|it| (it.scope, &it.bridge)).collect();
         let bridges = |(scope, bridge): (Scope, &Bridge)| {
-            self.graph.holders(scope).map(|node| (node, bridge.clone())).collect::<Vec<_>>()
+            self.graph().holders(scope).map(|node| (node, bridge.clone())).collect::<Vec<_>>()
         };
-        pages.into_iter().flat_map(bridges).collect()
+        sets.into_iter().flat_map(bridges).collect()
     }
 
     pub fn faults(&self) -> &FastSet<Subject> {
@@ -177,153 +164,86 @@ impl Compiler {
     }
 
     pub fn set_model(&mut self, model: Model) {
-        let older = mem::replace(&mut self.model, model.clone());
-        let mut changes = Vec::new();
-        for change in model.changes_since(&older) {
-            let records = self.records.around(&change.record);
-            match change.after {
-                Some(record) => records.insert(change.record, record.clone()),
-                None => records.remove(&change.record),
-            };
-            if change.before.zip(change.after).is_some_and(|(before, after)| before.forwards_like(after)) {
-                self.pending.restated.push(change.record);
-                continue;
-            }
-            changes.push(change);
-            self.stale.insert(Subject::Record(change.record));
-            self.touch(Read::Record(change.record));
-            for link in change.before.into_iter().chain(change.after).flat_map(|record| record.any_links()) {
-                self.touch(Read::Referrers(change.record.kind, link));
-            }
-            if let (Some(node), None) = (change.record.id(), change.after) {
-                self.wirings.forget(node);
+        let advance = self.model.advance(model, |input| self.stale.extend(self.subjects.readers(input)));
+        for record in advance.changed {
+            self.stale.insert(Subject::Record(record));
+            if let Some(node) = record.id::<Node>().filter(|_| self.model.record(record).is_none()) {
+                self.port_maps.remove_node(node);
             }
         }
-        if changes.is_empty() {
-            return;
-        }
-        let graph = Arc::make_mut(&mut self.graph).apply(changes);
-        graph.recaused.into_iter().for_each(|need| self.touch(Read::Causes(need)));
-        graph.rewired.into_iter().for_each(|need| self.touch(Read::Needers(need.needed)));
-        for &(node, scope) in graph.holdings.iter().filter(|(_, scope)| scope.is_common()) {
-            self.touch(Read::Holds(node, scope));
-        }
-        let holdings = graph.holdings.iter().filter_map(|&(node, scope)| rules::holding(node, scope));
+        self.pending.status_changed.extend(advance.status_changed);
+        let holdings = advance.holdings.iter().filter_map(|&(node, scope)| rules::holding(node, scope));
         self.stale.extend(holdings.filter(|&subject| !self.rules.of(subject).is_empty()));
-        self.reheld.extend(graph.holdings);
+        self.holding_changes.extend(advance.holdings);
     }
 
-    pub fn set_wiring(&mut self, (node, bridge): BridgeId, wiring: Wiring) {
-        let rewiring = self.wirings.set(node, bridge.clone(), wiring);
-        for port in rewiring.guests {
-            self.touch(Read::Plug(node, port));
-            self.pending.restated.push(port.into());
+    pub fn set_port_map(&mut self, (node, bridge): BridgeId, port_map: PortMap) {
+        let changed = self.port_maps.set(node, bridge.clone(), port_map);
+        for port in changed.guests {
+            self.invalidate(PortRead::Guest(node, port));
+            self.pending.status_changed.push(port.into());
         }
-        for link in &rewiring.links {
-            self.touch(Read::Link(node, &bridge, Some(link)));
+        for attachment in &changed.bridge_ports {
+            self.invalidate(PortRead::BridgePort(node, &bridge, attachment));
         }
-        if !rewiring.links.is_empty() {
-            self.touch(Read::Link(node, &bridge, None));
+        if !changed.bridge_ports.is_empty() {
+            self.invalidate(PortRead::BridgePorts(node, &bridge));
         }
     }
 
-    /// Returns the plug that undoes it.
-    fn set_plug(&mut self, plug: &Plug) -> Plug {
-        self.touch(Read::Plug(plug.bridge.0, plug.port));
-        self.pending.restated.push(plug.port.into());
-        let guest = self.wirings.set_guest(&plug.bridge, plug.port, plug.guest.clone()).unwrap_or_default();
-        Plug { guest, ..plug.clone() }
+    /// Returns the change that undoes it.
+    fn set_guest(&mut self, change: &GuestChange) -> GuestChange {
+        self.invalidate(PortRead::Guest(change.bridge.0, change.port));
+        self.pending.status_changed.push(change.port.into());
+        GuestChange { guest: self.port_maps.set_guest(change).unwrap_or_default(), ..change.clone() }
     }
 
-    /// Takes these changes in if compiling them means at most `max` flows, and says whether it did.
-    /// Nothing else may be waiting to be compiled.
-    fn take_if_small(&mut self, model: Model, plugs: &[Plug], max: usize) -> bool {
-        let before = self.model.clone();
-        self.set_model(model);
-        let undoing: Vec<_> = plugs.iter().map(|plug| self.set_plug(plug)).collect();
-        let is_small = self.is_pending_within(max);
-        if !is_small {
-            self.set_model(before);
-            undoing.iter().rev().for_each(|plug| drop(self.set_plug(plug)));
-            (self.stale, self.pending, self.reheld) = Default::default();
-        }
-        is_small
+    fn invalidate(&mut self, read: PortRead) {
+        self.stale.extend(self.subjects.readers(Input::external(read)));
     }
 
-    /// Brings every program up to date with the model and the wiring.
+    /// Brings every program up to date with the model and the port maps.
     pub fn compile(&mut self) -> Compiled {
-        let moved = self.flows_reheld();
+        self.compile_on(Pool::Foreground)
+    }
+
+    fn compile_on(&mut self, pool: Pool) -> Compiled {
+        let moved = self.flows_moved_with_scopes();
         let mut recomputed = mem::take(&mut self.stale);
         recomputed.retain(|&subject| !self.rules.of(subject).is_empty());
         for batch in Vec::from_iter(recomputed.iter().copied()).chunks(SUBJECTS_IN_A_BATCH) {
-            let outcomes = cores::map(batch, |&subject| self.evaluate(subject));
-            batch.iter().zip(outcomes).for_each(|(&subject, outcome)| self.keep(subject, outcome));
+            let evaluations = pool.map(batch, |&subject| self.evaluate(subject));
+            batch.iter().zip(evaluations).for_each(|(&subject, evaluation)| self.store(subject, evaluation));
         }
-
-        let mut changed = FastSet::default();
-        let mut hand_out = |node, bridge: &Bridge, scope: Scope, sheet: Option<&Sheet>| {
-            let id = (node, bridge.clone());
-            let program = self.programs.entry(id.clone()).or_default();
-            // A list that is in use is named even while it is empty, so that it is not taken for dormant.
-            let list = can_be_dormant(scope).then(|| self.records.find(&scope.record)?.any_key()).flatten();
-            program.set(scope, sheet.filter(|sheet| list.is_some() || !sheet.is_empty()), list);
-            if program.is_empty() {
-                self.programs.remove(&id);
-            }
-            changed.insert(id);
-        };
-        for (node, scope) in mem::take(&mut self.reheld) {
-            let is_held = self.graph.holds(node, scope);
-            if can_be_dormant(scope) {
-                hand_out(node, &Bridge::Integration, scope, is_held.then(Sheet::new).as_ref());
-            }
-            for (bridge, sheet) in self.sheets.of(scope) {
-                hand_out(node, bridge, scope, is_held.then_some(sheet));
-            }
-        }
-        for (scope, bridge, sheet) in self.sheets.take_edited() {
-            self.graph.holders(scope).for_each(|node| hand_out(node, &bridge, scope, Some(&sheet)));
-        }
-        Compiled {
-            recomputed,
-            changed,
-            edits: moved + self.sheets.take_edit_count(),
-            ..mem::take(&mut self.pending)
-        }
+        let changed = self.update_programs();
+        let edits = moved + self.flow_sets.take_edit_count();
+        Compiled { recomputed, changed, edits, ..mem::take(&mut self.pending) }
     }
 
-    fn touch(&mut self, read: Read) {
-        self.stale.extend(self.fragments.readers(read.into()));
+    /// The most flows that one node is about to gain and lose with whole scopes.
+    fn flows_moved_with_scopes(&self) -> usize {
+        let mut by_node = FastMap::<_, usize>::default();
+        for &(node, scope) in &self.holding_changes {
+            *by_node.entry(node).or_default() += self.flow_sets.of(scope).map(|it| it.1.len()).sum::<usize>();
+        }
+        by_node.into_values().max().unwrap_or(0)
     }
 
-    fn evaluate(&self, subject: Subject) -> Outcome {
+    fn evaluate(&self, subject: Subject) -> Evaluation {
         let view = self.view();
-        let parts = self.run_rules(&view, subject).map_or(Ok(Arc::default()), Output::finish);
-        Outcome { inputs: view.into_inputs(), parts }
-    }
-
-    fn keep(&mut self, subject: Subject, Outcome { inputs, parts }: Outcome) {
-        let parts = parts.inspect_err(|error| {
-            tracing::error!(record = %subject.record(), %error, "the record's flows cannot be encoded, so it has none");
-        });
-        let is_news = if parts.is_err() { self.faults.insert(subject) } else { self.faults.remove(&subject) };
-        if is_news {
-            self.pending.refaulted.push(subject);
-        }
-        let mut parts = parts.unwrap_or_default();
-        self.sheets.replace(self.fragments.parts(subject), Arc::get_mut(&mut parts).unwrap_or_default());
-        self.fragments.set(subject, Fragment { inputs, parts });
+        let flows = self.run_rules(&view, subject).map_or(Ok(Arc::default()), Output::finish);
+        Evaluation { inputs: view.into_inputs(), flows }
     }
 
     /// `None` when the subject does not exist.
     fn run_rules(&self, view: &View, subject: Subject) -> Option<Output> {
         let (node, stored) = match subject {
-            // A change to the record itself makes it stale, so that needs no note.
-            Subject::Record(record) => (None, self.records.find(&record)?),
-            Subject::Holding(node, record) if !self.graph.holds(node, Scope { record, part: 0 }) => {
+            // A change to the record itself always makes it stale, so this read needs no note.
+            Subject::Record(record) => (None, self.model.record(record)?),
+            Subject::Holding(node, record) if !self.graph().holds(node, Scope { record, part: 0 }) => {
                 return None;
             }
-            // The graph may hold a scope whose record is missing. The view then notes that it is awaited.
+            // The graph may hold a scope whose record is missing. The view notes that read too.
             Subject::Holding(node, record) => (Some(view.get(node)?), view.stored(record)?),
         };
         let mut output = Output::new(Cookie::of(subject.record().kind, stored.any_key()));
@@ -331,5 +251,56 @@ impl Compiler {
             rule(view, node, stored, &mut output);
         }
         Some(output)
+    }
+
+    fn store(&mut self, subject: Subject, Evaluation { inputs, flows }: Evaluation) {
+        let flows = flows.inspect_err(|error| {
+            tracing::error!(record = %subject.record(), %error, "the record's flows cannot be encoded, so it has none");
+        });
+        let has_changed =
+            if flows.is_err() { self.faults.insert(subject) } else { self.faults.remove(&subject) };
+        if has_changed {
+            self.pending.fault_changed.push(subject);
+        }
+        let mut flows = flows.unwrap_or_default();
+        let old = self.subjects.get(&subject).map_or(&[][..], |old| old);
+        self.flow_sets.replace(old, Arc::get_mut(&mut flows).unwrap_or_default());
+        if inputs.is_empty() && flows.is_empty() {
+            self.subjects.remove(&subject);
+        } else {
+            self.subjects.insert(subject, inputs, flows);
+        }
+    }
+
+    /// Hands each flow set that has changed to the nodes that hold its scope. Returns the bridges concerned.
+    fn update_programs(&mut self) -> FastSet<BridgeId> {
+        let (mut changed, graph) = (FastSet::default(), self.model.graph());
+        let mut assign = |node, bridge: &Bridge, scope: Scope, set: Option<&FlowSet>| {
+            let id = (node, bridge.clone());
+            let program = self.programs.entry(id.clone()).or_default();
+            let list = self.rules.preloaded(scope).and_then(|matched_by| {
+                let key = self.model.record(scope.record)?.any_key()?;
+                Some(if matched_by == MatchedBy::Key { ListId::Key(key) } else { ListId::Record })
+            });
+            // A list that is in use stays in the program even while it is empty, so that it is not taken for dormant.
+            program.set(scope, set.filter(|set| list.is_some() || !set.is_empty()), list);
+            if program.is_empty() {
+                self.programs.remove(&id);
+            }
+            changed.insert(id);
+        };
+        for (node, scope) in mem::take(&mut self.holding_changes) {
+            let is_held = graph.holds(node, scope);
+            if self.rules.preloaded(scope).is_some() {
+                assign(node, &Bridge::Integration, scope, is_held.then(FlowSet::new).as_ref());
+            }
+            for (bridge, set) in self.flow_sets.of(scope) {
+                assign(node, bridge, scope, is_held.then_some(set));
+            }
+        }
+        for (scope, bridge, set) in self.flow_sets.take_edited() {
+            graph.holders(scope).for_each(|node| assign(node, &bridge, scope, Some(&set)));
+        }
+        changed
     }
 }

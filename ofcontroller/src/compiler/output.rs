@@ -38,24 +38,24 @@ impl Cookie {
     }
 }
 
-/// What one fragment puts on one sheet.
+/// What one subject adds to one flow set.
 #[derive(Debug)]
-pub(super) struct Part {
+pub(super) struct ScopedFlows {
     pub scope: Scope,
     pub bridge: Bridge,
     /// Once finished: sorted, and free of repeats.
     pub items: Vec<Item>,
 }
 
-/// The flows of one fragment.
+/// The flows of one subject.
 pub struct Output {
     cookie: Cookie,
-    parts: Vec<Part>,
+    parts: Vec<ScopedFlows>,
     error: Option<EncodeError>,
 }
 
 /// Takes flows for one bridge of every node that holds one scope.
-pub struct Page<'a> {
+pub struct FlowWriter<'a> {
     cookie: Cookie,
     items: &'a mut Vec<Item>,
     error: &'a mut Option<EncodeError>,
@@ -66,13 +66,13 @@ impl Output {
         Self { cookie, parts: Vec::new(), error: None }
     }
 
-    pub fn page(&mut self, scope: Scope, bridge: Bridge) -> Page<'_> {
+    pub fn writer(&mut self, scope: Scope, bridge: Bridge) -> FlowWriter<'_> {
         let known = self.parts.iter().position(|part| part.scope == scope && part.bridge == bridge);
         let index = known.unwrap_or_else(|| {
-            self.parts.push(Part { scope, bridge, items: Vec::new() });
+            self.parts.push(ScopedFlows { scope, bridge, items: Vec::new() });
             self.parts.len() - 1
         });
-        Page { cookie: self.cookie, items: &mut self.parts[index].items, error: &mut self.error }
+        FlowWriter { cookie: self.cookie, items: &mut self.parts[index].items, error: &mut self.error }
     }
 
     /// Gives the flows that `write` adds the cookie of another record.
@@ -83,17 +83,17 @@ impl Output {
         outcome
     }
 
-    pub fn br_int(&mut self, scope: Scope) -> Page<'_> {
-        self.page(scope, Bridge::Integration)
+    pub fn br_int(&mut self, scope: Scope) -> FlowWriter<'_> {
+        self.writer(scope, Bridge::Integration)
     }
 
-    pub fn br_tun(&mut self, scope: Scope) -> Page<'_> {
-        self.page(scope, Bridge::Tunnel)
+    pub fn br_tun(&mut self, scope: Scope) -> FlowWriter<'_> {
+        self.writer(scope, Bridge::Tunnel)
     }
 
-    pub(super) fn finish(mut self) -> Result<Arc<[Part]>, EncodeError> {
+    pub(super) fn finish(mut self) -> Result<Arc<[ScopedFlows]>, EncodeError> {
         self.parts.retain(|part| !part.items.is_empty());
-        for Part { items, .. } in &mut self.parts {
+        for ScopedFlows { items, .. } in &mut self.parts {
             items.sort_unstable();
             items.dedup();
             items.shrink_to_fit();
@@ -102,7 +102,7 @@ impl Output {
     }
 }
 
-impl Page<'_> {
+impl FlowWriter<'_> {
     pub fn flow(
         &mut self,
         table: impl Into<u8>,

@@ -1,15 +1,14 @@
 //! All that one bridge should hold, and the edits that lead from one such state to another.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::hash::BuildHasher;
 use std::sync::Arc;
 
 use deuteron_openflow::{EncodedFlow, FlowKey, Group, Meter};
-use deuteron_topology::{FastMap, FastSet, Key, Network, Record, Scope};
+use deuteron_topology::{FastMap, FastSet, Id, Key, Kind, Network, Node, Record, Scope};
 use imbl::ordmap::DiffItem;
 use imbl::{OrdMap, OrdSet, ordset};
-
-use super::dormant::ListNumber;
 
 /// Something that a switch holds. Items sort by their keys first.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -52,25 +51,45 @@ impl fmt::Display for Item {
 }
 
 /// One scope's items for one bridge, no two with the same key.
-pub(super) type Sheet = OrdSet<Item>;
+pub(super) type FlowSet = OrdSet<Item>;
 
-/// Cloning is O(1), and programs share the sheets that they have in common.
+/// How the flows of a list name it. A list is a scope whose flows are [dormant](super::Dormant) on nodes that do not hold it.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum ListId {
+    Key(Key),
+    /// By the id of the scope's record.
+    Record,
+}
+
+/// Two lists for which this is equal match the same packets.
+#[derive(PartialEq, Eq, Hash)]
+pub(super) enum ListMatch {
+    Key(Kind, u8, Key),
+    Record(Scope),
+}
+
+impl ListMatch {
+    pub fn of(scope: Scope, id: ListId) -> Self {
+        match id {
+            ListId::Key(key) => Self::Key(scope.record.kind, scope.part, key),
+            ListId::Record => Self::Record(scope),
+        }
+    }
+}
+
+/// Cloning is O(1), and programs share the flow sets that they have in common.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Program {
-    sheets: OrdMap<Scope, Shared>,
+    sets: OrdMap<Scope, SharedSet>,
     /// The sum of its lists' hashes. Most changes bring and take no list, and this spares the search for one.
     lists: u64,
 }
 
-/// A sheet that is compared by identity first, so that unchanged ones cost nothing.
+/// A flow set that is compared by identity first, so that unchanged ones cost nothing.
 #[derive(Clone, Debug)]
-struct Shared(
-    Sheet,
-    /// The key of a list: a scope whose flows are [dormant](super::Dormant) on nodes that do not hold it.
-    Option<Key>,
-);
+struct SharedSet(FlowSet, Option<ListId>);
 
-impl PartialEq for Shared {
+impl PartialEq for SharedSet {
     fn eq(&self, other: &Self) -> bool {
         self.0.ptr_eq(&other.0) || (self.0.len() == other.0.len() && self.0.diff(&other.0).next().is_none())
     }
@@ -85,64 +104,70 @@ pub struct Edits {
 }
 
 impl Program {
-    pub(super) fn set(&mut self, scope: Scope, sheet: Option<&Sheet>, list: Option<Key>) {
-        let old = match sheet {
-            Some(sheet) => self.sheets.insert(scope, Shared(sheet.clone(), list)),
-            None => self.sheets.remove(&scope),
+    pub(super) fn set(&mut self, scope: Scope, set: Option<&FlowSet>, list: Option<ListId>) {
+        let old = match set {
+            Some(set) => self.sets.insert(scope, SharedSet(set.clone(), list)),
+            None => self.sets.remove(&scope),
         };
-        let hash =
-            |list: Option<Key>| list.map_or(0, |_| foldhash::quality::FixedState::default().hash_one(scope));
-        self.lists =
-            self.lists.wrapping_sub(hash(old.and_then(|it| it.1))).wrapping_add(hash(sheet.and(list)));
+        let hash = |list: Option<ListId>| {
+            list.map_or(0, |_| foldhash::quality::FixedState::default().hash_one(scope))
+        };
+        self.lists = self.lists.wrapping_sub(hash(old.and_then(|it| it.1))).wrapping_add(hash(set.and(list)));
     }
 
-    pub(super) fn lists_missing_from(&self, other: &Self) -> Vec<(Scope, Key, Sheet)> {
+    /// Adds items that belong to no scope. Of two with the same key, the later one counts.
+    pub(crate) fn set_extra_items(&mut self, items: impl Iterator<Item = Item>) {
+        let by_key: BTreeMap<_, _> = items.map(|item| (item.key(), item)).collect();
+        self.set(Scope::of(Id::<Node>::NIL), Some(&by_key.into_values().collect()), None);
+    }
+
+    pub(super) fn lists_missing_from(&self, other: &Self) -> Vec<(Scope, ListId, FlowSet)> {
         if self.lists == other.lists {
             return Vec::new();
         }
-        let lists = other.sheets.diff(&self.sheets).filter_map(|change| match change {
-            DiffItem::Add(&scope, Shared(sheet, key)) => Some((scope, (*key)?, sheet.clone())),
+        let lists = other.sets.diff(&self.sets).filter_map(|change| match change {
+            DiffItem::Add(&scope, SharedSet(set, list)) => Some((scope, (*list)?, set.clone())),
             _ => None,
         });
         lists.collect()
     }
 
     #[must_use]
-    pub fn less_lists_missing_from(&self, other: &Self) -> Self {
+    pub fn without_lists_missing_from(&self, other: &Self) -> Self {
         let mut rest = self.clone();
         self.lists_missing_from(other).into_iter().for_each(|(scope, ..)| rest.set(scope, None, None));
         rest
     }
 
-    pub(super) fn list_numbers(&self) -> FastSet<ListNumber> {
-        self.sheets.iter().filter_map(|(scope, sheet)| Some(ListNumber::of(*scope, sheet.1?))).collect()
+    pub(super) fn list_matches(&self) -> FastSet<ListMatch> {
+        self.sets.iter().filter_map(|(scope, set)| Some(ListMatch::of(*scope, set.1?))).collect()
     }
 
     pub(super) fn is_empty(&self) -> bool {
-        self.sheets.is_empty()
+        self.sets.is_empty()
     }
 
     pub fn items(&self) -> impl Iterator<Item = &Item> {
-        self.sheets.values().flat_map(|sheet| sheet.0.iter())
+        self.sets.values().flat_map(|set| set.0.iter())
     }
 
     pub fn flow_count(&self) -> usize {
-        self.sheets.values().map(|sheet| sheet.0.len()).sum::<usize>() - self.meters_and_groups().count()
+        self.sets.values().map(|set| set.0.len()).sum::<usize>() - self.meters_and_groups().count()
     }
 
-    /// They sort first in each sheet, so no flow is visited.
+    /// They sort first in each flow set, so no flow is visited.
     pub fn meters_and_groups(&self) -> impl Iterator<Item = Item> {
-        self.sheets.values().flat_map(|sheet| sheet.0.iter().take_while(|item| !item.is_flow())).cloned()
+        self.sets.values().flat_map(|set| set.0.iter().take_while(|item| !item.is_flow())).cloned()
     }
 
     /// Puts what `by` returns in the place of each item. That must have the same key.
     pub fn replace_each(&mut self, mut by: impl FnMut(&Item) -> Option<Item>) {
-        for (scope, Shared(sheet, list)) in self.sheets.clone() {
-            let mut edited = None::<Sheet>;
-            for item in &sheet {
+        for (scope, SharedSet(set, list)) in self.sets.clone() {
+            let mut edited = None::<FlowSet>;
+            for item in &set {
                 let new = by(item);
                 if new.as_ref() != Some(item) {
-                    let edited = edited.get_or_insert_with(|| sheet.clone());
+                    let edited = edited.get_or_insert_with(|| set.clone());
                     edited.remove(item);
                     edited.extend(new);
                 }
@@ -156,8 +181,8 @@ impl Program {
     /// The cost follows the size of the difference.
     pub fn edits_since(&self, older: &Self) -> Edits {
         let (mut gone, mut come) = (Vec::new(), Vec::new());
-        let empty = Sheet::new();
-        for change in older.sheets.diff(&self.sheets) {
+        let empty = FlowSet::new();
+        for change in older.sets.diff(&self.sets) {
             let (old, new) = match change {
                 DiffItem::Add(_, new) => (&empty, &new.0),
                 DiffItem::Remove(_, old) => (&old.0, &empty),
@@ -174,21 +199,19 @@ impl Program {
     }
 
     /// About how many edits must take effect at once. A network that comes or goes is left out, as every
-    /// guest that boots on a new node brings one. `counted` is for sheets that several programs share.
+    /// guest that boots on a new node brings one. `counted` is for flow sets that several programs share.
     pub(super) fn live_edits_since(&self, older: &Self, counted: &mut FastMap<Scope, usize>) -> usize {
-        let count = |change: DiffItem<Scope, Shared>| match change {
-            DiffItem::Add(scope, Shared(sheet, list)) | DiffItem::Remove(scope, Shared(sheet, list)) => {
-                if list.is_some() || scope.record.kind == Network::KIND {
-                    0
-                } else {
-                    sheet.len()
+        let count =
+            |change: DiffItem<Scope, SharedSet>| match change {
+                DiffItem::Add(scope, SharedSet(set, list))
+                | DiffItem::Remove(scope, SharedSet(set, list)) => {
+                    if list.is_some() || scope.record.kind == Network::KIND { 0 } else { set.len() }
                 }
-            }
-            DiffItem::Update { old: (&scope, old), new: (_, new) } => {
-                *counted.entry(scope).or_insert_with(|| old.0.diff(&new.0).count())
-            }
-        };
-        older.sheets.diff(&self.sheets).map(count).sum()
+                DiffItem::Update { old: (&scope, old), new: (_, new) } => {
+                    *counted.entry(scope).or_insert_with(|| old.0.diff(&new.0).count())
+                }
+            };
+        older.sets.diff(&self.sets).map(count).sum()
     }
 
     /// The edits for a switch that holds exactly `held`.

@@ -2,9 +2,10 @@
 
 use deuteron_topology::{FastMap, Id, Kind, Node, Record, RecordRef, Scope, Stored};
 
-use super::{Output, View};
+use super::output::Output;
+use super::view::View;
 
-/// What one fragment of flows is about.
+/// What one run of the rules is about.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Subject {
     Record(RecordRef),
@@ -27,6 +28,15 @@ type Rule = Box<dyn Fn(&View, Option<&Node>, &Stored, &mut Output) -> Option<()>
 pub struct Rules {
     records: FastMap<Kind, Vec<Rule>>,
     holdings: FastMap<Kind, Vec<Rule>>,
+    preloaded: Vec<(Kind, MatchedBy)>,
+}
+
+/// What names a record in the matches of its flows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum MatchedBy {
+    /// Its key, which can pass to another record.
+    Key,
+    Id,
 }
 
 impl Rules {
@@ -44,6 +54,17 @@ impl Rules {
             rule(view, node?, record.downcast()?, out)
         };
         self.holdings.entry(T::KIND).or_default().push(Box::new(erased));
+    }
+
+    /// Declares that the scopes of `T` are lists on br-int: their flows match only a value that flows of other
+    /// scopes load. A large list is then [installed ahead](super::Dormant) of the change that starts to use it.
+    pub fn preload<T: Record>(&mut self, matched_by: MatchedBy) {
+        self.preloaded.push((T::KIND, matched_by));
+    }
+
+    pub(super) fn preloaded(&self, scope: Scope) -> Option<MatchedBy> {
+        let declared = self.preloaded.iter().find(|(kind, _)| *kind == scope.record.kind);
+        declared.filter(|_| !scope.is_common()).map(|&(_, matched_by)| matched_by)
     }
 
     pub(super) fn of(&self, subject: Subject) -> &[Rule] {

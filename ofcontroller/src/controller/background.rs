@@ -8,9 +8,9 @@ use tokio::sync::mpsc;
 use tokio::task::{JoinHandle, spawn_blocking};
 use tokio::time::{Instant, timeout};
 
-use super::{Controller, Generation};
+use super::Controller;
 use crate::compiler::{Compiled, FLOWS_IN_A_STEP, Fork, Merge};
-use crate::switch::Preparation;
+use crate::switch::{Generation, Preparation};
 
 /// How long a large change waits for slow switches to be ready: this much, and more for each flow.
 const MIN_WAIT: Duration = Duration::from_secs(1);
@@ -69,7 +69,7 @@ impl Controller {
     }
 
     /// Returns what the fork did, if it is the compiler now.
-    pub(super) fn take_back(&mut self, fork: Box<Fork>, now: Instant) -> Option<Compiled> {
+    pub(super) fn merge_fork(&mut self, fork: Box<Fork>, now: Instant) -> Option<Compiled> {
         let mut background = self.background.take()?;
         if !std::mem::replace(&mut background.has_prepared, true) && fork.edits() > FLOWS_IN_A_STEP {
             self.background = Some(Background { task: self.prepare(fork, now), ..background });

@@ -15,7 +15,7 @@ use super::port_security::check_ownership;
 use super::register::{CERTAIN, FOUND, KNOWLEDGE, MAC, OWNED, REMOTE, SENDER};
 use super::switching::{LivePort, to_sender};
 use super::{Punt, Table, run};
-use crate::compiler::{Output, Page, Rules, View};
+use crate::compiler::{FlowWriter, Output, Rules, View};
 
 pub fn register(rules: &mut Rules) {
     rules.each(node);
@@ -161,7 +161,7 @@ pub fn guess(mac: Mac) -> [Action; 2] {
 }
 
 /// Tells the controller when `address` is claimed for any MAC but `mac`.
-fn overhear(page: &mut Page, priority: u16, frames: Match, address: IpAddr, mac: Mac) {
+fn overhear(page: &mut FlowWriter, priority: u16, frames: Match, address: IpAddr, mac: Mac) {
     let (claims, claimed) = match address {
         IpAddr::V4(_) => (frames.arp().within(Field::ArpSpa, address), Field::ArpSha),
         IpAddr::V6(_) => {

@@ -50,7 +50,7 @@ fn network(view: &View, node: &Node, network: &Network, out: &mut Output) -> Opt
     let scope = Scope::of(network.id);
     let has_tunnel = matches!(network.segment_on(&node.facts), None | Some(Segment::Tunnel { .. }));
     // Nearly every node holds an external network, but only to hand packets to its routers' gateways.
-    let sends = || !network.external || view.needs(node.id, scope);
+    let sends = || !network.external || view.depends_on(node.id, scope);
     (has_tunnel && !has_interfaces(view, network) && sends()).then_some(())?;
     admit(view, node, network.key.into(), scope, out)
 }

@@ -17,7 +17,7 @@ use uuid::Uuid;
 use super::matching::{MatchExt, any, at_slot};
 use super::register::{ADDRESS4, SLOT, ZONE};
 use super::{Drop, Table, run};
-use crate::compiler::{Output, Page, Rules, View};
+use crate::compiler::{FlowWriter, Output, Rules, View};
 
 /// That of the flows of a [`Flush`], which are no part of any program.
 const PENDING: u64 = 0xdeb7 << 48;
@@ -70,7 +70,7 @@ pub fn slot_in(bits: Subfield) -> Subfield {
 
 /// Says that this record's connections in `zone` hold only as long as `terms` stay the same.
 /// With `only`, they are just those to or translated to that address.
-pub fn occupy(page: &mut Page, zone: u16, only: Option<Ipv4Addr>, terms: &[u8]) {
+pub fn occupy(page: &mut FlowWriter, zone: u16, only: Option<Ipv4Addr>, terms: &[u8]) {
     page.flow(Table::Zones, 100, place(zone, only), [Action::note(terms)]);
 }
 

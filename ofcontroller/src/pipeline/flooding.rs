@@ -11,7 +11,7 @@ use super::register::{FLOODING, NETWORK, ON_WIRE, PART, READ_TO_PASS, REMOTE};
 use super::switching::LivePort;
 use super::userspace::{isolated_on, read};
 use super::{Table, run};
-use crate::compiler::{Cookie, Output, Page, Rules, View};
+use crate::compiler::{Cookie, FlowWriter, Output, Rules, View};
 
 /// Even the dearest stateless sets stay within 4,096 lookups, and stateful ones within the
 /// kernel's 32 KiB of actions.
@@ -122,7 +122,7 @@ fn unknown_unicast(view: &View, node: &Node, network: &Network, out: &mut Output
 
 /// Hosts on a wire belong to no port, and what is sent to them is no business of open ports.
 /// So wherever there is an open port, the switch learns which MACs are out there.
-fn to_open_ports(page: &mut Page, network: &Network, copies: Vec<Action>) {
+fn to_open_ports(page: &mut FlowWriter, network: &Network, copies: Vec<Action>) {
     let here = || on_network(network.key);
     if !network.is_provider() {
         return page.flow(Table::FloodUnknown, 100, here(), copies);

@@ -25,7 +25,7 @@ use super::register::{
 use super::routing::entry;
 use super::userspace::isolated;
 use super::{Drop, Table, TunnelTable, run};
-use crate::compiler::{Output, Page, Rules, View};
+use crate::compiler::{FlowWriter, Output, Rules, View};
 
 /// What `bundle_load` gives when no port is live.
 const NO_PEER: u16 = u16::MAX;
@@ -73,7 +73,7 @@ fn node_br_int(view: &View, node: &Node, out: &mut Output) -> Option<()> {
     }
     page.flow(Table::Exit, 10, any().flagged(OUTWARD).unflagged(AT_GATEWAY), [run(Table::ToGateway)]);
 
-    let patch = view.link(node.id, &Bridge::Integration, &Attachment::Patch(Bridge::Tunnel))?;
+    let patch = view.bridge_port(node.id, &Bridge::Integration, &Attachment::Patch(Bridge::Tunnel))?;
     let hand_over = [
         forget_in_port(),
         Action::copy(ROUTER, MARKED_KEY),
@@ -115,7 +115,7 @@ fn election(view: &View, node: &Node, router: &Router, out: &mut Output) -> Opti
     let ahead = &gateways[..rank.unwrap_or(gateways.len())];
     let peers = ahead
         .iter()
-        .filter_map(|node_binding| view.peer(node.id, view.get(node_binding.node)?.facts.local_ip?));
+        .filter_map(|node_binding| view.tunnel_port(node.id, view.get(node_binding.node)?.facts.local_ip?));
     let members: Vec<u32> = peers.collect();
     // A gateway that cannot watch one ahead of it must assume that one to be alive.
     let may_serve = rank == Some(members.len());
@@ -169,7 +169,7 @@ fn duties(view: &View, router: &Router, out: &mut Output) -> Option<()> {
 }
 
 /// Has the active gateway answer for `address` on the network of `leg`, with that leg's MAC.
-pub fn answer_for(page: &mut Page, router: &Router, leg: &Leg, address: IpAddr) {
+pub fn answer_for(page: &mut FlowWriter, router: &Router, leg: &Leg, address: IpAddr) {
     pass_announcements(page, leg, address);
     let asked = on_network(leg.network.key).asking_for(address);
     page.flow(Table::Switch, 400, asked, actions![run(Table::Transport), Errand::Arrive.actions(router)]);
@@ -178,7 +178,7 @@ pub fn answer_for(page: &mut Page, router: &Router, leg: &Leg, address: IpAddr) 
 }
 
 /// A gratuitous ARP has the form of a question, but is for everyone to hear and nobody to answer.
-pub fn pass_announcements(page: &mut Page, leg: &Leg, address: IpAddr) {
+pub fn pass_announcements(page: &mut FlowWriter, leg: &Leg, address: IpAddr) {
     if address.is_ipv4() {
         let announcing = on_network(leg.network.key).asking_for(address).within(Field::ArpSpa, address);
         page.flow(Table::Switch, 410, announcing, [run(Table::Transport), run(Table::Flood)]);
@@ -190,7 +190,7 @@ pub fn gateway_entry(router: &Router, legs: &Legs, leg: &Leg) -> Vec<Action> {
 }
 
 /// Hosts that are no guests meet the router here: outside, and on its VLANs.
-fn arrivals(page: &mut Page, router: &Router, legs: &Legs) {
+fn arrivals(page: &mut FlowWriter, router: &Router, legs: &Legs) {
     for leg in legs.all.iter().filter(|leg| leg.is_gateway || leg.network.is_provider()) {
         leg.own_addresses().for_each(|address| answer_for(page, router, leg, address));
         let to_leg = on_network(leg.network.key).with(Field::EthDst, leg.port.mac);
@@ -217,7 +217,7 @@ fn arrivals(page: &mut Page, router: &Router, legs: &Legs) {
     }
 }
 
-fn departures(page: &mut Page, router: &Router, legs: &Legs, snat_address: Option<IpAddr>) {
+fn departures(page: &mut FlowWriter, router: &Router, legs: &Legs, snat_address: Option<IpAddr>) {
     let leaving = || in_router(router.key).flagged(OUTWARD).flagged(AT_GATEWAY);
     let as_it_is = || [run(Table::Address)];
     page.flow(Table::Exit, 50, leaving(), as_it_is());

@@ -38,8 +38,8 @@ fn node(view: &View, node: &Node, out: &mut Output) -> Option<()> {
     let normal = || Action::Output(port::NORMAL);
     for physnet in node.facts.bridge_mappings.keys() {
         let bridge = Bridge::Physical(physnet.clone());
-        let patch = view.link(node.id, &bridge, &Attachment::Patch(Bridge::Integration));
-        let mut page = out.page(Scope::of(node.id), bridge);
+        let patch = view.bridge_port(node.id, &bridge, &Attachment::Patch(Bridge::Integration));
+        let mut page = out.writer(Scope::of(node.id), bridge);
         page.flow(Classify, 0, any(), [normal()]);
         if let Some(patch) = patch {
             page.flow(Classify, 100, any().with(Field::InPort, patch), [run(Tag)]);
@@ -62,7 +62,7 @@ fn to_wire(_: &View, network: &Network, out: &mut Output) -> Option<()> {
         let Some(physnet) = segment.physnet().filter(|&physnet| seen.insert(physnet)) else { continue };
         let marked = || any().bits(MARKED_KEY, network.key);
         let frames = vlan_id(segment).map_or_else(|| marked().untagged(), |id| marked().vlan(id));
-        let mut page = out.page(Scope::of(network.id), Bridge::Physical(physnet.to_owned()));
+        let mut page = out.writer(Scope::of(network.id), Bridge::Physical(physnet.to_owned()));
         page.flow(Tag, 100, frames, [run(Leave)]);
     }
     Some(())
@@ -72,8 +72,8 @@ fn to_wire(_: &View, network: &Network, out: &mut Output) -> Option<()> {
 fn from_wire(view: &View, node: &Node, network: &Network, out: &mut Output) -> Option<()> {
     let segment = network.segment_on(&node.facts)?;
     let bridge = Bridge::Physical(segment.physnet()?.to_owned());
-    let from_patch =
-        any().with(Field::InPort, view.link(node.id, &Bridge::Integration, &Attachment::Patch(bridge))?);
+    let from_patch = any()
+        .with(Field::InPort, view.bridge_port(node.id, &Bridge::Integration, &Attachment::Patch(bridge))?);
     let (arriving, untag) = match vlan_id(segment) {
         Some(id) => (from_patch.vlan(id), Some(Action::PopVlan)),
         None => (from_patch.untagged(), None),

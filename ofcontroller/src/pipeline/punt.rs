@@ -8,7 +8,7 @@ use super::matching::{MatchExt, any, on_network};
 use super::register::{AT_GATEWAY, FROM_OUTSIDE, SENDER};
 use super::switching::LivePort;
 use super::{Table, run};
-use crate::compiler::{Output, Page, Rules, View};
+use crate::compiler::{FlowWriter, Output, Rules, View};
 
 const PORT_PACKETS_A_SECOND: u32 = 100;
 const ROUTER_PACKETS_A_SECOND: u32 = 500;
@@ -75,12 +75,12 @@ pub fn is_meter(id: u32) -> bool {
 }
 
 /// Adds a meter for packets a second, and returns the action that sends the controller what passes it.
-pub fn through(page: &mut Page, share: Share, meter: u32, (rate, burst): (u32, u32)) -> Action {
+pub fn through(page: &mut FlowWriter, share: Share, meter: u32, (rate, burst): (u32, u32)) -> Action {
     page.meter(Meter::new(meter, MeterUnit::Pktps, rate, Some(burst)));
     Action::Controller(Controller { meter_id: Some(meter), userdata: share.userdata(), ..Default::default() })
 }
 
-fn through_project(page: &mut Page, share: Share, meter: ProjectMeter) -> [Action; 1] {
+fn through_project(page: &mut FlowWriter, share: Share, meter: ProjectMeter) -> [Action; 1] {
     [through(page, share, share.meter(meter), PROJECT_PACKETS)]
 }
 

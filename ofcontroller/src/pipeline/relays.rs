@@ -37,18 +37,18 @@ fn network(view: &View, network: &Network, out: &mut Output) -> Option<()> {
     }
     let mut flood = Flood { view, network, senders: Scope::of(network.id) };
     if is_overlay {
-        let members = view.needing_nodes(Scope::of(network.id));
+        let members = view.dependent_nodes(Scope::of(network.id));
         // The other nodes that hold an external network reach it by way of their routers' gateways.
         let directory = Network::directory(network.id);
         if network.external
-            && view.needing_nodes(directory).len() == members.len()
+            && view.dependent_nodes(directory).len() == members.len()
             && !has_interfaces(view, network)
         {
             flood.senders = directory;
         }
         flood.to(&members, 200, marked(network).multicast(), out);
     }
-    flood.to(&view.needing_nodes(Network::unknown_unicast(network.id)), 10, marked(network).unicast(), out);
+    flood.to(&view.dependent_nodes(Network::unknown_unicast(network.id)), 10, marked(network).unicast(), out);
     Some(())
 }
 

@@ -21,7 +21,7 @@ use super::register::{
 use super::security_groups::Filtering;
 use super::services::LINK_LOCAL;
 use super::{Drop, Punt, Table, directory, run};
-use crate::compiler::{Output, Page, Rules, View};
+use crate::compiler::{FlowWriter, Output, Rules, View};
 
 const ETHERNET_HEADER: u16 = 14;
 const MULTICAST_AND_ABOVE: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::new(224, 0, 0, 0), 3);
@@ -202,7 +202,7 @@ pub fn leave(legs: &Legs, leg: &Leg, next_hop: Vec<Action>) -> Vec<Action> {
     ]
 }
 
-fn routes(view: &View, page: &mut Page, router: &Router, legs: &Legs) {
+fn routes(view: &View, page: &mut FlowWriter, router: &Router, legs: &Legs) {
     let to = |prefix: IpNet| in_router(router.key).to(prefix);
     // The check costs every packet of a flow, and what came from the narrowest network fits any.
     for leg in legs.all.iter().filter(|leg| legs.is_narrow(leg)) {

@@ -25,13 +25,15 @@ use super::register::{
 use super::switching::LivePort;
 use super::userspace::isolated_on;
 use super::{Drop, Table, run};
-use crate::compiler::{Output, Page, Rules, View};
+use crate::compiler::{FlowWriter, MatchedBy, Output, Rules, View};
 
 /// ICMPv6 types of multicast listener discovery.
 pub const LISTENER_MESSAGES: [u8; 4] = [130, 131, 132, 143];
 const SCTP: u8 = 132;
 
 pub fn register(rules: &mut Rules) {
+    rules.preload::<SecurityGroup>(MatchedBy::Key);
+    rules.preload::<AddressGroup>(MatchedBy::Key);
     rules.each(node);
     rules.each(local_port);
     rules.each(member);
@@ -142,7 +144,7 @@ fn node(_: &View, node: &Node, out: &mut Output) -> Option<()> {
 }
 
 /// What passes without a rule, because no guest works without it.
-fn exemptions(page: &mut Page) {
+fn exemptions(page: &mut FlowWriter) {
     let (inbound, outbound) = (|| any().flagged(INBOUND), || any().unflagged(INBOUND));
     // A router lowers the hop limit, so these come from the same network.
     let on_link = |kind| any().icmp(Family::V6, kind).with(Field::NwTtl, 255u8);

@@ -20,7 +20,7 @@ use super::register::{LEASES_IPV4, LEASES_IPV6, MAC, NETWORK, SENDER, SLOT, ZONE
 use super::switching::{LivePort, to_sender};
 use super::userspace::isolated;
 use super::{Drop, Punt, Table, run};
-use crate::compiler::{Output, Page, Rules, View};
+use crate::compiler::{FlowWriter, Output, Rules, View};
 
 pub const LINK_LOCAL: Ipv6Net = Ipv6Net::new_assert(Ipv6Addr::new(0xfe80, 0, 0, 0, 0, 0, 0, 0), 64);
 /// A connection's label remembers the guest's MAC here, and its address below.
@@ -123,7 +123,7 @@ fn dhcp_port(view: &View, port: &Port, out: &mut Output) -> Option<()> {
 }
 
 fn from_namespace(view: &View, node: &Node, out: &mut Output) -> Option<()> {
-    let ofport = view.link(node.id, &Bridge::Integration, &Attachment::Service)?;
+    let ofport = view.bridge_port(node.id, &Bridge::Integration, &Attachment::Service)?;
     let mut page = out.br_int(Scope::of(node.id));
     for family in Family::BOTH {
         connections(&mut page, ofport, service_address(view, family));
@@ -134,7 +134,7 @@ fn from_namespace(view: &View, node: &Node, out: &mut Output) -> Option<()> {
 
 /// The caller's address comes from its slot and from nothing that it sent. Conntrack only
 /// remembers what to put back.
-fn connections(page: &mut Page, ofport: u32, address: IpAddr) {
+fn connections(page: &mut FlowWriter, ofport: u32, address: IpAddr) {
     let family = Family::from(address);
     let low_bits = |field, bits| Subfield::new(field, 0, bits);
     // An IPv6 caller is link-local, so half of its address is enough.
@@ -189,7 +189,7 @@ fn connections(page: &mut Page, ofport: u32, address: IpAddr) {
 }
 
 /// The address that the namespace answers from says who asked: a slot, or else just a network.
-fn advertisements(page: &mut Page, ofport: u32) {
+fn advertisements(page: &mut FlowWriter, ofport: u32) {
     let (slot_in, network_in) =
         (|field| Subfield::new(field, 0, 16), |field| Subfield::new(field, 16, NETWORK.bits));
     let ask = [

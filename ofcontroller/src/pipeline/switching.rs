@@ -34,7 +34,7 @@ pub struct Interface {
 impl Interface {
     pub fn of(view: &View, node: Id<Node>, port: &Port) -> Option<Self> {
         let (ofport, vlan) =
-            (view.plug(node, port.interface())?, port.parent_port.map(|parent_port| parent_port.vlan));
+            (view.ofport(node, port.interface())?, port.parent_port.map(|parent_port| parent_port.vlan));
         Some(Self { ofport, vlan, is_shared: port.shares_interface() })
     }
 
@@ -115,7 +115,7 @@ fn node(view: &View, node: &Node, out: &mut Output) -> Option<()> {
         page.flow(Table::Drop, 100, any().bits(REASON, reason as u8), userspace::read(node, READ_TO_DROP));
     }
 
-    let patch = view.link(node.id, &Bridge::Integration, &Attachment::Patch(Bridge::Tunnel))?;
+    let patch = view.bridge_port(node.id, &Bridge::Integration, &Attachment::Patch(Bridge::Tunnel))?;
     page.flow(Table::Transport, 0, any(), leave(patch, None));
     let from_tunnel = any().with(Field::InPort, patch).unflagged(MARKED_ROUTER);
     page.flow(
@@ -201,7 +201,7 @@ fn transport(view: &View, node: &Node, network: &Network, out: &mut Output) -> O
         return None;
     }
     let patch =
-        bridge.and_then(|bridge| view.link(node.id, &Bridge::Integration, &Attachment::Patch(bridge)));
+        bridge.and_then(|bridge| view.bridge_port(node.id, &Bridge::Integration, &Attachment::Patch(bridge)));
     let to_wire = patch.map(|patch| leave(patch, Some(Action::copy(DISTRIBUTED, MARKED_DISTRIBUTED))));
     let to_wire = to_wire.map(|actions| super::physical::tagged(segment, actions));
     let mut page = out.br_int(Scope::of(node.id));

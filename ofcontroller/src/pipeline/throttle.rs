@@ -17,7 +17,7 @@ use super::security_groups::Filtering;
 use super::switching::LivePort;
 use super::userspace::isolated_on;
 use super::{Table, run};
-use crate::compiler::{Output, Page, Rules, View};
+use crate::compiler::{FlowWriter, Output, Rules, View};
 
 /// A select group recirculates any frame, whereas conntrack takes only IP.
 const RECIRCULATION: u32 = 0xffff_fe00;
@@ -102,7 +102,7 @@ fn stateless(packets: Match) -> Match {
 struct Flows<'a> {
     node: &'a Node,
     slot: u16,
-    page: Page<'a>,
+    page: FlowWriter<'a>,
 }
 
 impl Flows<'_> {

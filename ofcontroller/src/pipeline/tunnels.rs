@@ -96,7 +96,7 @@ fn node(view: &View, node: &Node, out: &mut Output) -> Option<()> {
         // Shared flows list every node, this one included.
         page.flow(Encapsulate, 200, any().with(destination_field(own), address_number(own)), []);
     }
-    for (attachment, ofport) in view.links(node.id, &Bridge::Tunnel) {
+    for (attachment, ofport) in view.bridge_ports(node.id, &Bridge::Tunnel) {
         let from_port = any().with(Field::InPort, ofport);
         let arrive = |kind| [Action::load(TUNNEL_TYPE, type_number(kind)), run(Decapsulate)];
         match *attachment {

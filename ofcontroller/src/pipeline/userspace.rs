@@ -14,7 +14,7 @@ use super::fragments::enter_zone;
 use super::matching::{MatchExt, actions, any, clear, fragments, raise};
 use super::register::{ADDRESS4, READ_TO_PASS, UNCHECKED, ZONE};
 use super::{Drop, Table, run};
-use crate::compiler::{Output, Page, Rules, View};
+use crate::compiler::{FlowWriter, Output, Rules, View};
 
 /// Every table at which a `ct` goes on.
 pub const RESUMED_AT: &[Table] = &[
@@ -63,7 +63,7 @@ fn node(_: &View, node: &Node, out: &mut Output) -> Option<()> {
     Some(())
 }
 
-fn check_fragments(page: &mut Page) {
+fn check_fragments(page: &mut FlowWriter) {
     // Only a register can be matched bit by bit.
     let found = |offset, bits| Subfield::new(ADDRESS4.field, offset, bits);
     for &table in RESUMED_AT {

@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::frame::Envelope;
 use crate::compiler::{Compiler, Rules};
-use crate::wiring::{SeenPort, Wiring};
+use crate::port_map::{PortMap, PortState};
 
 pub(super) const MAC: Mac = Mac([0xfa, 0x16, 0x3e, 0, 0, 1]);
 
@@ -54,9 +54,9 @@ pub(super) fn plugged() -> (Compiler, Port) {
     let ports = vec![SwitchPort { name: String::new(), ofport: 1, attachment: Attachment::Guest(port.id) }];
     let report =
         BridgeReport { role: Bridge::Integration, name: String::new(), datapath_id: DatapathId(1), ports };
-    let seen = [(1, SeenPort { name: String::new(), is_live: true })].into();
+    let seen = [(1, PortState { name: String::new(), is_live: true })].into();
     let mut compiler = Compiler::new(Rules::default(), Settings::default());
     compiler.set_model(model);
-    compiler.set_wiring((node, Bridge::Integration), Wiring::agreed(&report, &seen));
+    compiler.set_port_map((node, Bridge::Integration), PortMap::agreed(&report, &seen));
     (compiler, port)
 }

@@ -1,4 +1,4 @@
-//! A switch is heard only once its own node has reported its datapath id. Until then it cannot
+//! A switch is admitted only once its own node has reported its datapath id. Until then it cannot
 //! displace the session of the switch whose id it claims, and its packets are dropped.
 
 use std::time::Duration;
@@ -8,7 +8,7 @@ use tokio::time::{Instant, sleep};
 
 use super::SessionError;
 
-const LONGEST_PAUSE: Duration = Duration::from_millis(500);
+const MAX_PAUSE: Duration = Duration::from_millis(500);
 
 pub async fn wait(datapath: DatapathId, credential: &Credential, mut feed: Feed) -> Result<(), SessionError> {
     let start = Instant::now();
@@ -16,12 +16,12 @@ pub async fn wait(datapath: DatapathId, credential: &Credential, mut feed: Feed)
         let model = feed.model.borrow_and_update().clone();
         let reports = feed.reports.borrow_and_update().clone();
         if let Some(report) = reports.referrers::<NodeReport>(datapath).next() {
-            return credential.check_for(&report.host, &model).map_err(SessionError::Unwelcome);
+            return credential.check_for(&report.host, &model).map_err(SessionError::Unauthorized);
         }
-        credential.check(&model).map_err(SessionError::Unwelcome)?;
+        credential.check(&model).map_err(SessionError::Unauthorized)?;
         drop((model, reports));
         // When a whole cloud connects, each report would otherwise wake every switch that waits.
-        sleep(LONGEST_PAUSE.min(start.elapsed() / 2)).await;
+        sleep(MAX_PAUSE.min(start.elapsed() / 2)).await;
         let changed = tokio::select! {
             changed = feed.model.changed() => changed,
             changed = feed.reports.changed() => changed,

@@ -17,13 +17,13 @@ const FLOW_LOG: &str = "deuteron::flows";
 const MAX_FLOWS_LOGGED: usize = 1000;
 
 /// One compilation.
-pub struct Step {
+pub struct Compilation {
     pub before: Model,
     pub after: Model,
     pub reports: Model,
 }
 
-impl Step {
+impl Compilation {
     fn has_commits(&self) -> bool {
         self.before.revision().0 != self.after.revision().0
     }
@@ -32,8 +32,8 @@ impl Step {
 /// Of the steps that have changed a bridge's target since its session last took one.
 pub struct Cause {
     /// The first that has commits, if any has.
-    first: Arc<Step>,
-    last: Arc<Step>,
+    first: Arc<Compilation>,
+    last: Arc<Compilation>,
 }
 
 /// Use it only with the target locked, so that the two stay together.
@@ -41,7 +41,7 @@ pub struct Cause {
 pub struct Causes(Arc<Mutex<Option<Cause>>>);
 
 impl Causes {
-    pub fn add(&self, step: &Arc<Step>) {
+    pub fn add(&self, step: &Arc<Compilation>) {
         let mut cause = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         let first = cause.take().map(|cause| cause.first).filter(|first| first.has_commits());
         *cause = Some(Cause { first: first.unwrap_or_else(|| step.clone()), last: step.clone() });
@@ -60,8 +60,9 @@ impl Cause {
 
     /// A switch that has just connected is sent all that it lacks, whichever commit asked for it.
     pub fn of_connection(self) -> Self {
-        let Step { after, reports, .. } = &*self.last;
-        let step = Arc::new(Step { before: after.clone(), after: after.clone(), reports: reports.clone() });
+        let Compilation { after, reports, .. } = &*self.last;
+        let step =
+            Arc::new(Compilation { before: after.clone(), after: after.clone(), reports: reports.clone() });
         Self { first: step.clone(), last: step }
     }
 
@@ -76,7 +77,7 @@ impl Cause {
         if !logs_flows && !tracing::enabled!(target: CHANGE_LOG, Level::DEBUG) {
             return;
         }
-        let (before, Step { after, reports, .. }) = (&self.first.before, &*self.last);
+        let (before, Compilation { after, reports, .. }) = (&self.first.before, &*self.last);
         let names = reports.referrers::<NodeReport>(datapath).find_map(|report| {
             let bridge = report.bridges.iter().find(|bridge| bridge.datapath_id == datapath)?;
             Some((report.host.as_str(), bridge.name.as_str()))
@@ -128,7 +129,7 @@ mod tests {
         let range = |steps: &[(usize, usize)]| {
             for &(before, after) in steps {
                 let (before, after) = (models[before].clone(), models[after].clone());
-                causes.add(&Arc::new(Step { before, after, reports: Model::default() }));
+                causes.add(&Arc::new(Compilation { before, after, reports: Model::default() }));
             }
             let cause = causes.take().unwrap();
             (cause.oldest_commit().map(|(number, _)| number), cause.last.after.revision().0)

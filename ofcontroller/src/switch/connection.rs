@@ -4,14 +4,14 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
-use deuteron_openflow::{ErrorCode, Hello, Message, MultipartReply, MultipartRequest};
+use deuteron_openflow::{EncodedFlow, ErrorCode, FlowKey, Hello, Message, MultipartReply, MultipartRequest};
 use deuteron_protocol::DatapathId;
+use deuteron_topology::FastMap;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::sync::mpsc;
 use tokio::time::timeout;
 
 use super::SessionError;
-use super::staging::Staged;
 
 const ECHO_AFTER: Duration = Duration::from_secs(10);
 /// A busy switch may stall for a minute. One that restarts replaces its old session at once anyway.
@@ -22,7 +22,7 @@ const WRITE_CHUNK: usize = 16 * 1024;
 /// Each part is at most 64 KiB, so a dump is at most 1 GiB.
 const MAX_REPLY_PARTS: usize = 16_384;
 /// The id of messages that expect no reply.
-const UNASKED: u32 = 0;
+const NO_XID: u32 = 0;
 
 /// The ids of bundles. A switch throws a bundle away when another is opened under its id.
 pub enum Bundle {
@@ -31,15 +31,18 @@ pub enum Bundle {
     Flushes,
 }
 
+/// What the bundle [`Bundle::Staged`] holds: for each match, the flow that it adds, or `None` if it removes one.
+pub type Staged = FastMap<FlowKey, Option<EncodedFlow>>;
+
 /// Sends messages that may be lost.
 #[derive(Clone)]
-pub struct Outbox(mpsc::Sender<Bytes>);
+pub struct MessageSender(mpsc::Sender<Bytes>);
 
-impl Outbox {
+impl MessageSender {
     pub fn send(&self, messages: &[Message]) {
         let mut bytes = BytesMut::new();
         for message in messages {
-            if let Err(error) = message.encode(UNASKED, &mut bytes) {
+            if let Err(error) = message.encode(NO_XID, &mut bytes) {
                 tracing::debug!(%error, "a message to a switch cannot be encoded");
             }
         }
@@ -49,7 +52,7 @@ impl Outbox {
 
 /// The requesting side of a connection. One exchange runs at a time.
 pub struct Connection {
-    outbox: Outbox,
+    outgoing: MessageSender,
     replies: mpsc::Receiver<(u32, Message)>,
     unsent: BytesMut,
     last_xid: u32,
@@ -59,28 +62,28 @@ pub struct Connection {
 }
 
 /// The side that does the I/O.
-pub struct Pump {
-    outbox: Outbox,
+pub struct Transport {
+    outgoing: MessageSender,
     writes: mpsc::Receiver<Bytes>,
     replies: mpsc::Sender<(u32, Message)>,
 }
 
-pub fn open() -> (Connection, Pump) {
-    let (outbox, writes) = mpsc::channel(WRITE_QUEUE);
+pub fn open() -> (Connection, Transport) {
+    let (outgoing, writes) = mpsc::channel(WRITE_QUEUE);
     let (reply_sender, replies) = mpsc::channel(16);
-    let outbox = Outbox(outbox);
+    let outgoing = MessageSender(outgoing);
     let connection = Connection {
-        outbox: outbox.clone(),
+        outgoing: outgoing.clone(),
         replies,
         unsent: BytesMut::new(),
-        last_xid: UNASKED,
+        last_xid: NO_XID,
         errors: Vec::new(),
         staged: Staged::default(),
     };
-    (connection, Pump { outbox, writes, replies: reply_sender })
+    (connection, Transport { outgoing, writes, replies: reply_sender })
 }
 
-impl Pump {
+impl Transport {
     /// `intercept` sees each message first, and gives back those that it does not want.
     pub async fn run(
         mut self,
@@ -89,7 +92,7 @@ impl Pump {
     ) -> Result<Infallible, SessionError> {
         let (reader, writer) = tokio::io::split(stream);
         tokio::select! {
-            ended = read(reader, &self.outbox, &self.replies, intercept) => ended,
+            ended = read(reader, &self.outgoing, &self.replies, intercept) => ended,
             ended = write(writer, &mut self.writes) => ended,
         }
     }
@@ -97,7 +100,7 @@ impl Pump {
 
 async fn read(
     mut reader: impl AsyncRead + Unpin,
-    outbox: &Outbox,
+    outgoing: &MessageSender,
     replies: &mpsc::Sender<(u32, Message)>,
     mut intercept: impl FnMut(Message) -> Option<Message>,
 ) -> Result<Infallible, SessionError> {
@@ -108,8 +111,8 @@ async fn read(
                 Some(Message::EchoRequest(data)) => {
                     let mut bytes = BytesMut::new();
                     Message::EchoReply(data).encode(xid, &mut bytes)?;
-                    // A full queue is already giving the switch something to hear.
-                    drop(outbox.0.try_send(bytes.freeze()));
+                    // A full queue is already giving the switch something to read.
+                    drop(outgoing.0.try_send(bytes.freeze()));
                 }
                 Some(Message::EchoReply(_)) | None => {}
                 Some(reply) => replies.send((xid, reply)).await.map_err(|_| SessionError::Closed)?,
@@ -126,7 +129,7 @@ async fn read(
             Err(_) if silent_echoes == MAX_SILENT_ECHOES => return Err(SessionError::Silent),
             Err(_) => {
                 silent_echoes += 1;
-                outbox.send(&[Message::EchoRequest(Bytes::new())]);
+                outgoing.send(&[Message::EchoRequest(Bytes::new())]);
             }
         }
     }
@@ -144,12 +147,12 @@ async fn write(
 }
 
 impl Connection {
-    pub fn outbox(&self) -> Outbox {
-        self.outbox.clone()
+    pub fn outgoing(&self) -> MessageSender {
+        self.outgoing.clone()
     }
 
-    pub async fn greet(&mut self) -> Result<DatapathId, SessionError> {
-        self.outbox.send(&[Message::Hello(Hello::OPENFLOW_13)]);
+    pub async fn handshake(&mut self) -> Result<DatapathId, SessionError> {
+        self.outgoing.send(&[Message::Hello(Hello::OPENFLOW_13)]);
         if !matches!(self.receive().await?, (_, Message::Hello(hello)) if hello.speaks_openflow_13()) {
             return Err(SessionError::Protocol("the peer does not speak OpenFlow 1.3"));
         }
@@ -164,7 +167,7 @@ impl Connection {
         self.errors.clear();
         // Far from the end, so that the ids of one exchange always count upwards.
         if self.last_xid > u32::MAX / 2 {
-            self.last_xid = UNASKED;
+            self.last_xid = NO_XID;
         }
     }
 
@@ -247,10 +250,10 @@ impl Connection {
 
     /// Keeps reading while the queue is full: a switch stops reading when its own errors are not read.
     async fn flush(&mut self) -> Result<(), SessionError> {
-        let (outbox, bytes) = (self.outbox(), std::mem::take(&mut self.unsent).freeze());
+        let (outgoing, bytes) = (self.outgoing(), std::mem::take(&mut self.unsent).freeze());
         loop {
             tokio::select! {
-                place = outbox.0.reserve() => return place.map(|place| place.send(bytes)).map_err(|_| SessionError::Closed),
+                place = outgoing.0.reserve() => return place.map(|place| place.send(bytes)).map_err(|_| SessionError::Closed),
                 received = self.receive() => received.map(|(xid, message)| self.note(xid, message))?,
             }
         }
@@ -259,7 +262,7 @@ impl Connection {
     pub fn note(&mut self, xid: u32, message: Message) {
         match message {
             // Errors come in order, one to a message, so this list is no longer than what was sent.
-            Message::Error(error) if xid != UNASKED && self.errors.len() < 2 * self.last_xid as usize => {
+            Message::Error(error) if xid != NO_XID && self.errors.len() < 2 * self.last_xid as usize => {
                 self.errors.push((xid, error.code));
             }
             message => tracing::debug!(?message, "a switch sent something that was not asked for"),
@@ -271,13 +274,15 @@ impl Connection {
 async fn nothing_is_staged_once_the_switch_has_timed_the_bundle_out() {
     use deuteron_openflow::{Flow, Match, SwitchError};
 
-    let (mut connection, pump) = open();
+    let (mut connection, transport) = open();
     connection.staged.insert(Flow::new(0, 1, Match::default()).encode().unwrap().key(), None);
     for (code, name, left) in
         [(ErrorCode::TABLE_FULL, "OFPFMFC_TABLE_FULL", 1), (ErrorCode::BUNDLE_TIMEOUT, "OFPBFC_TIMEOUT", 0)]
     {
         assert_eq!(code.to_string(), name);
-        assert!(pump.replies.try_send((7, Message::Error(SwitchError { code, data: Bytes::new() }))).is_ok());
+        assert!(
+            transport.replies.try_send((7, Message::Error(SwitchError { code, data: Bytes::new() }))).is_ok()
+        );
         assert!(connection.receive().await.is_ok());
         assert_eq!(connection.staged.len(), left);
     }

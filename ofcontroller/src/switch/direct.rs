@@ -6,21 +6,22 @@ use deuteron_protocol::DatapathId;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::time::timeout;
 
-use super::inspect::{self, Ear, Inspection, SILENCE};
+use super::inspect::{self, IDLE_TIMEOUT, Inspection};
+use super::monitor::FlowMonitor;
 use super::{Inspector, SessionError, connection};
 
 /// The connection lasts as long as the inspector.
 pub async fn open(
     stream: impl AsyncRead + AsyncWrite + Send + 'static,
 ) -> Result<(DatapathId, Inspector), SessionError> {
-    let (mut connection, pump) = connection::open();
-    let ear = Ear::new();
-    let (inspector, mut inspections) = Inspector::new(ear.clone());
-    let mut pump = Box::pin(pump.run(stream, move |message| ear.hear(message)));
+    let (mut connection, transport) = connection::open();
+    let monitor = FlowMonitor::new();
+    let (inspector, mut inspections) = Inspector::new(monitor.clone());
+    let mut transport = Box::pin(transport.run(stream, move |message| monitor.observe(message)));
     let datapath = tokio::select! {
         biased;
-        greeted = timeout(SILENCE, connection.greet()) => greeted.map_err(|_| SessionError::Silent)??,
-        Err(error) = &mut pump => return Err(error),
+        outcome = timeout(IDLE_TIMEOUT, connection.handshake()) => outcome.map_err(|_| SessionError::Silent)??,
+        Err(error) = &mut transport => return Err(error),
     };
     let serve = async move {
         loop {
@@ -34,6 +35,6 @@ pub async fn open(
             }
         }
     };
-    tokio::spawn(async move { tokio::try_join!(pump, serve) });
+    tokio::spawn(async move { tokio::try_join!(transport, serve) });
     Ok((datapath, inspector))
 }

@@ -16,13 +16,13 @@ const BUNDLE: u32 = Bundle::Flushes as u32;
 /// packet can bring back an entry that was just flushed, which would last as long as its traffic.
 const CACHE_LAG: Duration = Duration::from_secs(2);
 /// Each flush walks the whole table, and the switch takes no change meanwhile.
-const LONGEST_TURN: Duration = Duration::from_millis(10);
+const MAX_TURN: Duration = Duration::from_millis(10);
 
 #[derive(Default)]
 pub struct Flushes {
     due: BTreeMap<Flush, Instant>,
     soonest_first: BTreeSet<(Instant, Flush)>,
-    resting_until: Option<Instant>,
+    paused_until: Option<Instant>,
 }
 
 /// What these edits make due. Their flows belong in the same bundle.
@@ -85,7 +85,7 @@ impl Flushes {
     /// Waits until it is time for [`Self::take_turn`]. Safe to cancel.
     pub async fn wait(&self) {
         let Some(&(soonest, _)) = self.soonest_first.first() else { return std::future::pending().await };
-        sleep_until(soonest.max(self.resting_until.unwrap_or(soonest))).await;
+        sleep_until(soonest.max(self.paused_until.unwrap_or(soonest))).await;
     }
 
     /// Carries out some of those that are due, and then leaves the switch as much time for other work.
@@ -96,12 +96,12 @@ impl Flushes {
             send(connection, flush).await?;
             connection.call(&Message::BarrierRequest).await?;
             done.push(flush);
-            if start.elapsed() >= LONGEST_TURN {
+            if start.elapsed() >= MAX_TURN {
                 break;
             }
         }
         self.finish(connection, done).await?;
-        self.resting_until = Some(Instant::now() + start.elapsed());
+        self.paused_until = Some(Instant::now() + start.elapsed());
         Ok(())
     }
 

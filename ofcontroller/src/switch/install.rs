@@ -3,34 +3,31 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use deuteron_openflow::{
-    BundleOp, EncodedFlow, ErrorCode, FlowFilter, GroupMod, Message, MeterMod, MultipartReply,
-    MultipartRequest,
-};
+use deuteron_openflow::{GroupMod, Message, MeterMod};
 use deuteron_topology::{Model, RecordRef};
 use tokio::time::Instant;
 
-use super::SessionError;
-use super::connection::{Bundle, Connection};
-use super::flushes::{self, Flushes};
-use super::origin::Origin;
-use crate::compiler::{BridgeId, Edits, Item, ItemKey, Program};
-use crate::pipeline;
+use super::bundle::Refusals;
+use super::connection::Connection;
+use super::error::SessionError;
+use super::flushes::Flushes;
+use super::source_model::SourceModel;
+use super::{bundle, dump, flushes};
+use crate::compiler::{Edits, Item, ItemKey, Program};
 use crate::pipeline::closed::{Refused, Shortfall, fail_closed, is_safe_in_part};
-
-const BUNDLE: u32 = Bundle::Change as u32;
+use crate::port_map::BridgeId;
 
 /// A retry is followed by a pause this many times as long, since it holds up the switch's other changes.
 const RETRY_PAUSE_FACTOR: u32 = 20;
-const SHORTEST_RETRY_PAUSE: Duration = Duration::from_secs(1);
-const LONGEST_RETRY_PAUSE: Duration = Duration::from_secs(15);
+const MIN_RETRY_PAUSE: Duration = Duration::from_secs(1);
+const MAX_RETRY_PAUSE: Duration = Duration::from_secs(15);
 
 /// What a switch should hold.
 struct Wanted {
     program: Program,
     bridge: BridgeId,
     uncompiled: Vec<RecordRef>,
-    origin: Origin,
+    source: SourceModel,
 }
 
 #[derive(Default)]
@@ -70,7 +67,7 @@ impl Installer {
         connection: &mut Connection,
         program: Program,
         (bridge, uncompiled): (BridgeId, Vec<RecordRef>),
-        origin: Origin,
+        source: SourceModel,
     ) -> Result<Edits, SessionError> {
         if let Some(older) = self.wanted.as_ref().filter(|_| !self.refused.is_empty()) {
             let edits = program.edits_since(&older.program);
@@ -80,7 +77,7 @@ impl Installer {
                 .chain(&edits.overwritten)
                 .for_each(|item| _ = self.refused.remove(&item.key()));
         }
-        self.wanted = Some(Wanted { program, bridge, uncompiled, origin });
+        self.wanted = Some(Wanted { program, bridge, uncompiled, source });
         let is_first = self.installed.is_none();
         let edits = self.converge(connection).await?;
         if is_first {
@@ -110,16 +107,16 @@ impl Installer {
     async fn converge(&mut self, connection: &mut Connection) -> Result<Edits, SessionError> {
         let (start, mut offered) = (Instant::now(), BTreeSet::new());
         loop {
-            let Some(Wanted { program, bridge, uncompiled, origin }) = &mut self.wanted else {
+            let Some(Wanted { program, bridge, uncompiled, source }) = &mut self.wanted else {
                 return Ok(Edits::default());
             };
-            let model = origin.model();
+            let model = source.model();
             let (program, shortfall) =
                 fail_closed(program.clone(), (&model, &*bridge), &self.refused, &*uncompiled);
             let edits = match &self.installed {
                 Some(installed) => program.edits_since(installed),
                 None => {
-                    let (held, transient) = read(connection).await?;
+                    let (held, transient) = dump::read(connection).await?;
                     self.flushes.resume(&transient);
                     program.edits_from(held)
                 }
@@ -131,8 +128,7 @@ impl Installer {
             };
             if refusals.is_empty() {
                 self.keep(program, &edits, shortfall, &model);
-                let pause =
-                    (start.elapsed() * RETRY_PAUSE_FACTOR).clamp(SHORTEST_RETRY_PAUSE, LONGEST_RETRY_PAUSE);
+                let pause = (start.elapsed() * RETRY_PAUSE_FACTOR).clamp(MIN_RETRY_PAUSE, MAX_RETRY_PAUSE);
                 let due = self.retry_due.unwrap_or(Instant::now() + pause);
                 self.retry_due = (!self.refused.is_empty()).then_some(due);
                 return Ok(edits);
@@ -143,7 +139,7 @@ impl Installer {
 
     fn keep(&mut self, program: Program, edits: &Edits, shortfall: Shortfall, model: &Model) {
         if let Some(wanted) = self.wanted.as_mut().filter(|_| self.refused.is_empty()) {
-            wanted.origin.release();
+            wanted.source.release();
         }
         if self.installed.is_none() {
             self.meters_and_groups = program.meters_and_groups().collect();
@@ -186,11 +182,12 @@ impl Installer {
         }
         let flushes = flushes::caused_by(edits);
         let pending = Vec::from_iter(flushes.iter().flat_map(|flush| flush.flows()));
-        let remove = Vec::from_iter(flows(&edits.remove));
-        let add = Vec::from_iter(flows(&edits.add).chain(&pending));
+        let remove = Vec::from_iter(bundle::flows(&edits.remove));
+        let add = Vec::from_iter(bundle::flows(&edits.add).chain(&pending));
         let is_safe = |it: &Wanted| is_safe_in_part(&it.bridge.1, edits);
         let is_safe = pending.is_empty() && self.wanted.as_ref().is_some_and(is_safe);
-        let mut refusals = commit(connection, &ahead, &remove, &add, &edits.overwritten, is_safe).await?;
+        let mut refusals =
+            bundle::commit(connection, &ahead, &remove, &add, &edits.overwritten, is_safe).await?;
         let is_recorded = refusals.is_empty();
         if !is_recorded {
             let pending = BTreeSet::from_iter(pending.iter().map(|flow| ItemKey::Flow(flow.key())));
@@ -199,7 +196,7 @@ impl Installer {
         // A table with no room for the flows of a flush must not keep a port from leaving.
         if !is_recorded && refusals.is_empty() {
             let add = &add[..add.len() - pending.len()];
-            refusals = commit(connection, &[], &remove, add, &edits.overwritten, false).await?;
+            refusals = bundle::commit(connection, &[], &remove, add, &edits.overwritten, false).await?;
         }
         if !refusals.is_empty() {
             return Ok(refusals);
@@ -218,104 +215,4 @@ impl Installer {
         }
         Ok(Vec::new())
     }
-}
-
-type Refusals = Vec<(ItemKey, ErrorCode)>;
-
-fn flows(items: &[Item]) -> impl Iterator<Item = &EncodedFlow> {
-    items.iter().filter_map(|item| if let Item::Flow(flow) = item { Some(flow) } else { None })
-}
-
-/// Changes the flows in one bundle, unless the switch refuses any of `add`, or of the messages sent `ahead`.
-/// Where that is safe, a round trip is spared, and the rest may then have taken effect.
-async fn commit(
-    connection: &mut Connection,
-    ahead: &[(u32, ItemKey)],
-    remove: &[&EncodedFlow],
-    add: &[&EncodedFlow],
-    overwritten: &[Item],
-    is_safe_in_part: bool,
-) -> Result<Refusals, SessionError> {
-    if ahead.is_empty() && remove.is_empty() && add.is_empty() {
-        return Ok(Vec::new());
-    }
-    if super::staging::commit(connection, remove, add).await? {
-        return Ok(Vec::new());
-    }
-    let control = |op| Message::BundleControl { id: BUNDLE, op };
-    connection.send(&control(BundleOp::Open)).await?;
-    for flow in remove {
-        connection.put(|xid, out| flow.put_delete(xid, Some(BUNDLE), out)).await?;
-    }
-    let first_add = connection.next_xid();
-    for flow in add {
-        connection.put(|xid, out| flow.put_add(xid, Some(BUNDLE), out)).await?;
-    }
-    let sent = |xid: u32| match xid.checked_sub(first_add) {
-        Some(index) => add.get(index as usize).map(|flow| ItemKey::Flow(flow.key())),
-        None => ahead.binary_search_by_key(&xid, |it| it.0).ok().map(|index| ahead[index].1.clone()),
-    };
-    // A switch skips a flow that it refuses on arrival, and would commit the rest.
-    if !is_safe_in_part {
-        connection.call(&Message::BarrierRequest).await?;
-    }
-    let refusals = take_refusals(connection, sent)?;
-    if !refusals.is_empty() {
-        return connection.call(&control(BundleOp::Discard)).await.map(|_| refusals);
-    }
-    let outcome = connection.call(&control(BundleOp::Commit)).await;
-    let mut refusals = take_refusals(connection, sent)?;
-    match (outcome, refusals.first().cloned()) {
-        (Ok(_), _) => {}
-        // It names only the first flow that found no room. Each later one would take a bundle to find out.
-        (Err(SessionError::Refused(_)), Some((ItemKey::Flow(first), code @ ErrorCode::TABLE_FULL))) => {
-            let held: BTreeSet<_> = flows(overwritten).map(EncodedFlow::key).collect();
-            let later = add.iter().map(|flow| flow.key()).skip_while(|key| *key != first);
-            let new = later.filter(|key| key.table() == first.table() && !held.contains(key));
-            refusals.extend(new.map(|key| (ItemKey::Flow(key), code)));
-        }
-        (Err(SessionError::Refused(_)), Some(_)) => {}
-        (Err(error), _) => return Err(error),
-    }
-    Ok(refusals)
-}
-
-fn take_refusals(
-    connection: &mut Connection,
-    sent: impl Fn(u32) -> Option<ItemKey>,
-) -> Result<Refusals, SessionError> {
-    let mut refusals = Vec::new();
-    for (xid, code) in connection.take_errors() {
-        // After an error about the bundle itself, such as its timing out, part of it may be lost.
-        if code.is_about_bundle() || code == ErrorCode::IS_SLAVE {
-            return Err(SessionError::Refused(code));
-        }
-        match sent(xid) {
-            Some(key) => refusals.push((key, code)),
-            // A match that cannot be deleted was never added.
-            None => tracing::warn!("the switch refused a deletion or a flush: {code}"),
-        }
-    }
-    Ok(refusals)
-}
-
-/// What the switch really holds, less the flows that are transient.
-pub async fn held(connection: &mut Connection) -> Result<Vec<Item>, SessionError> {
-    Ok(read(connection).await?.0)
-}
-
-/// The same, and apart from it the transient flows.
-async fn read(connection: &mut Connection) -> Result<(Vec<Item>, Vec<EncodedFlow>), SessionError> {
-    let flows = listed!(connection.dump(MultipartRequest::Flow(FlowFilter::default())).await?, Flow);
-    let (transient, flows): (Vec<_>, Vec<_>) =
-        flows.into_iter().map(|stats| stats.flow).partition(pipeline::is_transient);
-    let items = meters_and_groups(connection).await?.into_iter().chain(flows.into_iter().map(Item::Flow));
-    Ok((items.collect(), transient))
-}
-
-pub async fn meters_and_groups(connection: &mut Connection) -> Result<Vec<Item>, SessionError> {
-    let meters = listed!(connection.dump(MultipartRequest::MeterConfig).await?, MeterConfig);
-    let groups = listed!(connection.dump(MultipartRequest::GroupDesc).await?, GroupDesc);
-    let meters = meters.into_iter().map(|meter| Item::Meter(meter.into()));
-    Ok(meters.chain(groups.into_iter().map(|group| Item::Group(group.into()))).collect())
 }

@@ -103,7 +103,8 @@ impl Preparer {
 
 /// The edits that must take effect at once, last first.
 fn live_edits(before: &Program, after: &Program) -> Vec<FlowEdit> {
-    let edits = after.less_lists_missing_from(before).edits_since(&before.less_lists_missing_from(after));
+    let edits =
+        after.without_lists_missing_from(before).edits_since(&before.without_lists_missing_from(after));
     let flow = |item| if let Item::Flow(flow) = item { Some(flow) } else { None };
     let added = edits.add.into_iter().filter_map(flow).map(FlowEdit::Add);
     let edits = Vec::from_iter(added.chain(edits.remove.into_iter().filter_map(flow).map(FlowEdit::Remove)));

@@ -4,11 +4,11 @@
 
 use std::mem;
 
-use deuteron_openflow::{BundleOp, EncodedFlow, FlowKey, Message};
+use deuteron_openflow::{BundleOp, EncodedFlow, Message};
 use deuteron_topology::FastMap;
 
 use super::SessionError;
-use super::connection::{Bundle, Connection};
+use super::connection::{Bundle, Connection, Staged};
 
 const BUNDLE: u32 = Bundle::Staged as u32;
 
@@ -18,9 +18,6 @@ pub enum FlowEdit {
     Remove(EncodedFlow),
     Add(EncodedFlow),
 }
-
-/// What the open bundle holds: for each match, the flow that it adds, or `None` if it removes one.
-pub type Staged = FastMap<FlowKey, Option<EncodedFlow>>;
 
 /// Waits until the switch has read them, so that they never pile up ahead of anything else. If it
 /// refuses any, nothing stays staged, and this says so.
@@ -114,7 +111,7 @@ async fn end(connection: &mut Connection, op: BundleOp) -> Result<bool, SessionE
 mod tests {
     use std::collections::BTreeMap;
 
-    use deuteron_openflow::{Flow, Match};
+    use deuteron_openflow::{Flow, FlowKey, Match};
 
     use super::*;
 

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::net::{IpAddr, Ipv4Addr};
 
 use deuteron_ofcontroller::compiler::{BridgeId, Compiler, Item, Program, Subject};
-use deuteron_ofcontroller::wiring::{SeenPort, Wiring};
+use deuteron_ofcontroller::port_map::{PortMap, PortState};
 use deuteron_protocol::*;
 use deuteron_topology::*;
 use ipnet::IpNet;
@@ -84,11 +84,11 @@ impl Estate {
         for bridge in std::mem::take(&mut self.rewired) {
             let port = |(attachment, ofport)| SwitchPort { name: String::new(), ofport, attachment };
             let ports: Vec<_> = self.attached[&bridge].iter().cloned().zip(1..).map(port).collect();
-            let seen = || SeenPort { name: String::new(), is_live: true };
+            let seen = || PortState { name: String::new(), is_live: true };
             let seen = ports.iter().map(|port| (port.ofport, seen())).collect();
             let (role, datapath_id) = (bridge.1.clone(), DatapathId(0));
             let report = BridgeReport { role, name: String::new(), datapath_id, ports };
-            self.compiler.set_wiring(bridge, Wiring::agreed(&report, &seen));
+            self.compiler.set_port_map(bridge, PortMap::agreed(&report, &seen));
         }
         let compiled = self.compiler.compile();
         assert!(self.compiler.faults().is_empty(), "{:?}", self.compiler.faults());

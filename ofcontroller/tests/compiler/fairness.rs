@@ -6,7 +6,7 @@ use std::net::{IpAddr, Ipv4Addr};
 use deuteron_ofcontroller::compiler::{
     BridgeId, Compiled, Compiler, Dormant, FLOWS_IN_A_STEP, Fork, Merge, Program, Scheduler,
 };
-use deuteron_ofcontroller::wiring::{SeenPort, Wiring};
+use deuteron_ofcontroller::port_map::{PortMap, PortState};
 use deuteron_protocol::*;
 use deuteron_topology::features::port_forwarding::PortForwarding;
 use deuteron_topology::*;
@@ -91,10 +91,10 @@ impl Stage {
         }
     }
 
-    fn assert_switches_hold(&mut self, model: &Model, wirings: &BTreeMap<BridgeId, Wiring>, when: &str) {
+    fn assert_switches_hold(&mut self, model: &Model, wirings: &BTreeMap<BridgeId, PortMap>, when: &str) {
         let mut fresh = crate::compiler();
         fresh.set_model(model.clone());
-        wirings.iter().for_each(|(bridge, wiring)| fresh.set_wiring(bridge.clone(), wiring.clone()));
+        wirings.iter().for_each(|(bridge, wiring)| fresh.set_port_map(bridge.clone(), wiring.clone()));
         fresh.compile();
         for bridge in wirings.keys() {
             let held = self.switches.entry(bridge.clone()).or_default().items.values().cloned();
@@ -104,8 +104,8 @@ impl Stage {
     }
 }
 
-fn wirings_of(compiler: &Compiler, bridges: impl Iterator<Item = BridgeId>) -> BTreeMap<BridgeId, Wiring> {
-    bridges.filter_map(|id| Some((id.clone(), compiler.wirings().bridge(id.0, &id.1)?.clone()))).collect()
+fn port_maps_of(compiler: &Compiler, bridges: impl Iterator<Item = BridgeId>) -> BTreeMap<BridgeId, PortMap> {
+    bridges.filter_map(|id| Some((id.clone(), compiler.port_maps().bridge(id.0, &id.1)?.clone()))).collect()
 }
 
 const PROJECTS: [&str; 3] = ["red", "green", "blue"];
@@ -119,8 +119,8 @@ fn replug(cloud: &mut Cloud, rng: &mut StdRng) -> Option<BridgeId> {
     let bridge = bridges().filter(|it| it.1 == Bridge::Integration).nth(rng.random_range(0..3))?;
     let report = cloud.reports.get(&bridge)?;
     let is_seen = |it: &&SwitchPort| !matches!(it.attachment, Attachment::Guest(_)) || rng.random_bool(0.9);
-    let seen = |port: &SwitchPort| (port.ofport, SeenPort { name: String::new(), is_live: true });
-    let wiring = Wiring::agreed(report, &report.ports.iter().filter(is_seen).map(seen).collect());
+    let seen = |port: &SwitchPort| (port.ofport, PortState { name: String::new(), is_live: true });
+    let wiring = PortMap::agreed(report, &report.ports.iter().filter(is_seen).map(seen).collect());
     cloud.wirings.insert(bridge.clone(), wiring);
     Some(bridge)
 }
@@ -133,7 +133,7 @@ fn the_switches_always_hold_a_whole_cloud_with_each_project_at_one_of_its_commit
         let mut stage = Stage::new(Scheduler::new([150, 400][seed as usize % 2]));
         stage.commit(&cloud.model, any_project);
         for (bridge, wiring) in &cloud.wirings {
-            stage.scheduler.set_wiring(&stage.compiler, bridge.clone(), wiring.clone());
+            stage.scheduler.set_port_map(&stage.compiler, bridge.clone(), wiring.clone());
         }
         let (mut history, mut standing) = (vec![stage.model.clone()], [0; 3]);
         stage.step(Compiled::default());
@@ -150,7 +150,7 @@ fn the_switches_always_hold_a_whole_cloud_with_each_project_at_one_of_its_commit
             stage.commit(&cloud.model, any_project);
             history.push(stage.model.clone());
             if let Some(bridge) = rewired {
-                stage.scheduler.set_wiring(&stage.compiler, bridge.clone(), cloud.wirings[&bridge].clone());
+                stage.scheduler.set_port_map(&stage.compiler, bridge.clone(), cloud.wirings[&bridge].clone());
             }
             stage.now += std::time::Duration::from_millis(20);
             let (before, had_fork) = (stage.compiler.model().clone(), stage.fork.is_some());
@@ -172,11 +172,11 @@ fn the_switches_always_hold_a_whole_cloud_with_each_project_at_one_of_its_commit
                     ahead.unwrap_or_else(|| panic!("{when}, {project} is at none of its later commits"));
             }
             if step % 20 == 0 {
-                stage.assert_switches_hold(&compiled, &wirings_of(&stage.compiler, bridges()), &when);
+                stage.assert_switches_hold(&compiled, &port_maps_of(&stage.compiler, bridges()), &when);
             }
             if stage.scheduler.is_complete() {
                 assert!(compiled.changes_since(&stage.model).next().is_none(), "{when}");
-                assert_eq!(wirings_of(&stage.compiler, bridges()), cloud.wirings, "{when}");
+                assert_eq!(port_maps_of(&stage.compiler, bridges()), cloud.wirings, "{when}");
             }
         }
         stage.finish();
@@ -216,15 +216,15 @@ impl Neighbours {
         self.stage.compiler.program(&self.br_int())
     }
 
-    fn wirings(&self) -> BTreeMap<BridgeId, Wiring> {
-        wirings_of(&self.estate.compiler, [self.br_int()].into_iter())
+    fn port_maps(&self) -> BTreeMap<BridgeId, PortMap> {
+        port_maps_of(&self.estate.compiler, [self.br_int()].into_iter())
     }
 
     fn commit(&mut self, project: &'static str) {
         self.estate.compile();
         self.stage.commit(&self.estate.model, |_| project);
-        for (bridge, wiring) in self.wirings() {
-            self.stage.scheduler.set_wiring(&self.stage.compiler, bridge, wiring);
+        for (bridge, wiring) in self.port_maps() {
+            self.stage.scheduler.set_port_map(&self.stage.compiler, bridge, wiring);
         }
         self.stage.step(Compiled::default());
     }
@@ -234,7 +234,7 @@ impl Neighbours {
         let port = self.estate.guest(self.network, 0, Some(group)).id;
         self.commit("quiet");
         let compiler = &self.stage.compiler;
-        compiler.model().get(port).is_some() && compiler.wirings().plug(self.br_int().0, port).is_some()
+        compiler.model().get(port).is_some() && compiler.port_maps().ofport(self.br_int().0, port).is_some()
     }
 
     /// Lets the heavy project's guest hear from a new group of scattered addresses.
@@ -253,7 +253,7 @@ impl Neighbours {
 
     fn settle(&mut self) {
         self.stage.finish();
-        self.stage.assert_switches_hold(&self.stage.model.clone(), &self.wirings(), "at the end");
+        self.stage.assert_switches_hold(&self.stage.model.clone(), &self.port_maps(), "at the end");
     }
 }
 
@@ -357,13 +357,13 @@ fn a_node_and_its_own_ports_change_while_a_large_change_waits() {
     assert!((1..1000).contains(&distance(&before, &changed)));
 
     let guests = cloud.estate.model.all::<Port>().filter_map(|port| {
-        let ofport = cloud.stage.compiler.wirings().plug(cloud.br_int().0, port.id)?;
+        let ofport = cloud.stage.compiler.port_maps().ofport(cloud.br_int().0, port.id)?;
         Some(SwitchPort { name: String::new(), ofport, attachment: Attachment::Guest(port.id) })
     });
     let (role, name, ports) = (Bridge::Integration, String::new(), Vec::from_iter(guests));
-    let seen = ports.iter().map(|it| (it.ofport, SeenPort { name: String::new(), is_live: true })).collect();
-    let unlinked = Wiring::agreed(&BridgeReport { role, name, datapath_id: DatapathId(1), ports }, &seen);
-    cloud.estate.compiler.set_wiring(cloud.br_int(), unlinked);
+    let seen = ports.iter().map(|it| (it.ofport, PortState { name: String::new(), is_live: true })).collect();
+    let unlinked = PortMap::agreed(&BridgeReport { role, name, datapath_id: DatapathId(1), ports }, &seen);
+    cloud.estate.compiler.set_port_map(cloud.br_int(), unlinked);
     cloud.commit("");
     assert!((1..1000).contains(&distance(&changed, &cloud.program())));
     assert_eq!(cloud.stage.run_fork(), Some("merged"));

@@ -25,7 +25,7 @@ fn compiler() -> Compiler {
 fn from_nothing(cloud: &Cloud) -> Compiler {
     let mut compiler = compiler();
     compiler.set_model(cloud.model.clone());
-    cloud.wirings.iter().for_each(|(bridge, wiring)| compiler.set_wiring(bridge.clone(), wiring.clone()));
+    cloud.wirings.iter().for_each(|(bridge, wiring)| compiler.set_port_map(bridge.clone(), wiring.clone()));
     compiler.compile();
     compiler
 }
@@ -81,7 +81,7 @@ impl Run {
         let rewired = self.cloud.change();
         self.compiler.set_model(self.cloud.model.clone());
         if let Some(bridge) = rewired {
-            self.compiler.set_wiring(bridge.clone(), self.cloud.wirings[&bridge].clone());
+            self.compiler.set_port_map(bridge.clone(), self.cloud.wirings[&bridge].clone());
         }
     }
 

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::{Id, Key, Kind, KindInfo, Link, Model, Node, Port, Program, Record, RecordRef, Router};
+use crate::{Id, Key, Kind, KindInfo, Link, Model, Network, Node, Port, Program, Record, RecordRef, Router};
 
 /// It is [`Attached`](crate::Attached) to its port, and runs where that is bound.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -42,12 +42,15 @@ impl Appliance {
                 gateways
             }
         };
-        nodes.retain(|Node { admin_state_up, facts, .. }| {
-            *admin_state_up
-                && facts.capabilities.programs.contains(&self.program)
-                && network.is_some_and(|network| network.segment_on(facts).is_some())
-        });
+        nodes.retain(|node| network.is_some_and(|network| self.can_run_on(node, network)));
         nodes.into_iter().map(|node| node.id).collect()
+    }
+
+    /// Whether the node is enabled, has the program, and reaches the network of the appliance's port.
+    pub fn can_run_on(&self, Node { admin_state_up, facts, .. }: &Node, network: &Network) -> bool {
+        *admin_state_up
+            && facts.capabilities.programs.contains(&self.program)
+            && network.segment_on(facts).is_some()
     }
 }
 

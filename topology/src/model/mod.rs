@@ -16,7 +16,7 @@ use claims::Claims;
 pub use flows::FlowUsage;
 pub use log_position::{LogPosition, Timeline};
 pub use revision::{Publication, Revision};
-use steps::Read;
+pub(crate) use steps::Read;
 pub use steps::{Aborted, StepCounter};
 
 /// What storing or removing a record costs on a [`StepCounter`], besides its links and claims. A read costs one.

@@ -4,18 +4,18 @@
 //! model still holds on a newer one.
 
 use std::cell::RefCell;
-use std::hash::BuildHasher;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::Change;
+use crate::hash::fingerprint;
 use crate::{Claim, FastSet, Flows, Kind, Link, RecordRef, Space, Stored};
 
 thread_local!(static METER: RefCell<Option<StepCounter>> = const { RefCell::new(None) });
 
 #[derive(Clone, Copy, Hash)]
-pub(super) enum Read<'a> {
+pub(crate) enum Read<'a> {
     Everything,
     Kind(Kind),
     Record(RecordRef),
@@ -61,13 +61,23 @@ impl StepCounter {
         Ok((value, meter))
     }
 
+    /// Runs `work`, and returns the fingerprint of each read that it makes of any model on this thread.
+    pub(crate) fn reads_of<T>(work: impl FnOnce() -> T) -> (T, FastSet<u64>) {
+        let unlimited =
+            Self { steps: 0, budget: u64::MAX, is_cancelled: Arc::default(), reads: FastSet::default() };
+        let outer = METER.replace(Some(unlimited));
+        let outcome = catch_unwind(AssertUnwindSafe(work));
+        let reads = METER.replace(outer).map(|counter| counter.reads).unwrap_or_default();
+        (outcome.unwrap_or_else(|panic| resume_unwind(panic)), reads)
+    }
+
     pub fn steps(&self) -> u64 {
         self.steps
     }
 
     /// Whether the work might have gone otherwise after this change.
     pub fn conflicts_with(&self, &Change { record, before, after }: &Change) -> bool {
-        let has = |read: Read| self.reads.contains(&self.reads.hasher().hash_one(read));
+        let has = |read: Read| self.reads.contains(&fingerprint(read));
         let (kind, sides) = (record.kind, [before, after]);
         let links = sides.map(|side| side.map(|it| it.any_links()).unwrap_or_default());
         let claims = sides.map(|side| side.map(|it| it.any_claims()).unwrap_or_default());
@@ -102,7 +112,7 @@ fn advance(steps: u64, read: Option<Read>) {
     let halt = METER.with_borrow_mut(|meter| {
         let meter = meter.as_mut()?;
         if let Some(read) = read {
-            let hash = meter.reads.hasher().hash_one(read);
+            let hash = fingerprint(read);
             meter.reads.insert(hash);
         }
         meter.steps += steps;

@@ -18,9 +18,10 @@ use futures_util::{StreamExt, stream};
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Mutex, mpsc, oneshot};
 
+use super::Controller;
 use super::bridges::Switch;
-use super::{Controller, Generation};
 use crate::compiler::{BridgeId, Cookie};
+use crate::switch::Generation;
 use crate::switch::{Inspector, SessionError};
 pub(super) use drift::RepairLog;
 pub use drift::{Difference, Repair, Repairs};
@@ -281,14 +282,14 @@ impl Controller {
             Some(record) => format!("{record}: {reason}"),
             None => reason.clone(),
         };
-        let server = self.duties.other_holder(node.id);
+        let server = self.leases.other_holder(node.id);
         SwitchSummary {
             node: node.host().to_owned(),
             bridge: bridge.name.clone(),
             datapath_id: bridge.datapath_id.to_string(),
             connected: switch.is_some(),
             in_sync: switch.is_some_and(|switch: &Switch| match server {
-                Some(_) => self.duties.have_others_confirmed(Confirmed::whole(switch.wanted.revision)),
+                Some(_) => self.leases.have_others_confirmed(Confirmed::whole(switch.wanted.revision)),
                 None => switch.holds(Generation::MAX),
             }),
             server: server.map(Into::into),

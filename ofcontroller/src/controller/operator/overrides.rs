@@ -5,9 +5,10 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{Error, Operator, Place};
-use crate::compiler::{BridgeId, Cookie, Override};
+use crate::compiler::{BridgeId, Cookie};
 use crate::controller::Controller;
 use crate::pipeline::{self, conntrack};
+use crate::switch::Override;
 
 /// On all bridges together.
 const MAX_OVERRIDES: usize = 256;

@@ -10,7 +10,7 @@ use super::{Error, Operator};
 use crate::compiler::{BridgeId, Program};
 use crate::controller::Controller;
 use crate::pipeline::Table;
-use crate::wiring::SeenPorts;
+use crate::port_map::PortStates;
 
 /// The inputs from which the current flows were compiled.
 pub struct Snapshot {
@@ -31,7 +31,7 @@ pub struct Health {
 }
 
 pub struct SwitchHealth {
-    pub ports: SeenPorts,
+    pub ports: PortStates,
     /// Each record of which the switch refused a flow, and the reason.
     pub refused: Vec<(Option<RecordRef>, String)>,
     /// The switch is known to lack flows, because they were refused or could not be compiled.

@@ -8,7 +8,8 @@ use tokio::sync::oneshot;
 use tokio::time::Instant;
 
 use super::{Error, Operator};
-use crate::controller::{Controller, Generation};
+use crate::controller::Controller;
+use crate::switch::Generation;
 
 const LONGEST_WAIT: Duration = Duration::from_secs(600);
 /// Further callers are told at once how things stand.
@@ -53,7 +54,7 @@ impl Controller {
             let is_late = |datapath: &DatapathId| self.bridges.is_late(*datapath, generation);
             while waiter.late.pop_if(|datapath| !is_late(datapath)).is_some() {}
             let confirmed = waiter.late.is_empty()
-                && self.duties.have_others_confirmed(Confirmed::whole(generation.revision));
+                && self.leases.have_others_confirmed(Confirmed::whole(generation.revision));
             if confirmed || waiter.deadline <= now {
                 let late = waiter.late.into_iter().filter(is_late);
                 let mut late: Vec<_> = late.filter_map(|datapath| self.name_of(datapath)).collect();

@@ -19,7 +19,7 @@ use deuteron_topology::{
 
 use super::shares::{Shares, takers};
 use super::steering::{Front, Target, look_up};
-use crate::compiler::{Output, Page, Rules, View};
+use crate::compiler::{FlowWriter, Output, Rules, View};
 use crate::pipeline::addresses::{answer_guest, certainly};
 use crate::pipeline::matching::{
     MatchExt, actions, any, clear, destination, forget_in_port, in_router, on_network, port_fields, raise,
@@ -107,7 +107,7 @@ fn balancer(view: &View, balancer: &LoadBalancer, out: &mut Output) -> Option<()
 }
 
 /// From the balancer's network on to the member that the packet is now for.
-fn reach(view: &View, balancer: &LoadBalancer, page: &mut Page) {
+fn reach(view: &View, balancer: &LoadBalancer, page: &mut FlowWriter) {
     let (family, steered) = (Family::from(balancer.address), || any().bits(SUBJECT, Tag::of(balancer)));
     let is_of_family = |subnet: &&Subnet| Family::from(subnet.cidr) == family;
     for subnet in view.referrers::<Subnet>(balancer.network).into_iter().filter(is_of_family) {
@@ -168,7 +168,7 @@ fn listener(view: &View, listener: &Listener, out: &mut Output) -> Option<()> {
     Some(())
 }
 
-fn count(page: &mut Page, listener: Tag) {
+fn count(page: &mut FlowWriter, listener: Tag) {
     let known = || any().with(Field::CtMark, listener);
     // Packets that have no mark yet are counted with the listener in a register.
     let opening = any().with(Field::CtMark, 0u8).bits(RULE, listener).tracked(ct_state::NEW, 0);
@@ -184,7 +184,7 @@ fn count(page: &mut Page, listener: Tag) {
 
 /// The pool's balancer, if the flows send anything to the pool.
 fn served_by<'a>(view: &View<'a>, pool: &Pool) -> Option<&'a LoadBalancer> {
-    let is_used = pool.admin_state_up && view.is_needed(Scope::of(pool.id));
+    let is_used = pool.admin_state_up && view.has_dependents(Scope::of(pool.id));
     is_used.then(|| view.get(pool.balancer))?.filter(|balancer| balancer.admin_state_up)
 }
 
@@ -201,7 +201,7 @@ fn pool(view: &View, pool: &Pool, out: &mut Output) -> Option<()> {
     })
 }
 
-fn choose(pool: &Pool, takers: &[&Member], page: &mut Page) {
+fn choose(pool: &Pool, takers: &[&Member], page: &mut FlowWriter) {
     let (fields, shares) = match pool.hashes_source_ip() {
         true => (HashFields::NwSrc, Shares::stable(takers)),
         false => (HashFields::SymmetricL3L4Udp, Shares::by_weight(takers)),

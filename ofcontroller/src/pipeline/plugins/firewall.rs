@@ -9,7 +9,7 @@ use deuteron_topology::features::firewall::FirewallGroup;
 use deuteron_topology::{Direction, Family, Network, Node, Port, Router, Scope, service};
 
 use super::{Hook, firewall_policy};
-use crate::compiler::{Output, Page, Rules, View};
+use crate::compiler::{FlowWriter, Output, Rules, View};
 use crate::pipeline::matching::{MatchExt, actions, any, at_slot, clear, in_router, on_network, raise};
 use crate::pipeline::register::{
     ALLOWED, AT_GATEWAY, CLEARED, ENTRY, FILTERING, FOUND, INBOUND, INGRESS_RULES, LOGGED, MAC, NETWORK,
@@ -58,7 +58,7 @@ fn ask(group: &FirewallGroup) -> [Action; 2] {
 }
 
 /// Has `packets` judged. Those that a port would not track go through its filter once more, as if it did.
-fn screen(page: &mut Page, (table, priority): (Table, u16), packets: Match, asking: Vec<Action>) {
+fn screen(page: &mut FlowWriter, (table, priority): (Table, u16), packets: Match, asking: Vec<Action>) {
     let track = [Action::load(FILTERING, Filtering::Stateful as u8), raise(CLEARED), run(Table::Filter)];
     for untracked in [Filtering::Open, Filtering::Stateless] {
         page.flow(
@@ -121,7 +121,7 @@ fn interface(
 }
 
 /// Hosts on the wire have no port to be judged at either.
-fn shut_out_strangers(view: &View, page: &mut Page, router: &Router, network: &Network) {
+fn shut_out_strangers(view: &View, page: &mut FlowWriter, router: &Router, network: &Network) {
     let from_wire = in_router(router.key).bits(ENTRY, network.key).flagged(AT_GATEWAY);
     page.flow(Table::RouterIn, 260, from_wire, Drop::Firewall.actions());
     let addressed = || in_router(router.key).bits(NETWORK, network.key).flagged(FOUND);

@@ -13,7 +13,7 @@ use deuteron_openflow::{Action, Field, Match, Subfield};
 use deuteron_topology::features::firewall::{Addresses, FirewallAction, FirewallPolicy, FirewallRule};
 use deuteron_topology::{Family, IpProtocol, PortRange, Scope};
 
-use crate::compiler::{Output, Page, Rules, View};
+use crate::compiler::{FlowWriter, MatchedBy, Output, Rules, View};
 use crate::pipeline::matching::{
     LATER_FRAGMENT, MatchExt, actions, any, clear, destination, port_fields, raise, source,
 };
@@ -21,6 +21,7 @@ use crate::pipeline::register::{ALLOWED, CANDIDATES, PART, REJECTED, RULE, Tag};
 use crate::pipeline::{Table, run};
 
 pub fn register(rules: &mut Rules) {
+    rules.preload::<FirewallPolicy>(MatchedBy::Key);
     rules.each(policy);
 }
 
@@ -33,7 +34,7 @@ pub fn judge(policy: &FirewallPolicy) -> Vec<Action> {
 
 /// As many of a policy's rules as [`CANDIDATES`] has bits.
 struct Part<'a, 'p> {
-    page: &'a mut Page<'p>,
+    page: &'a mut FlowWriter<'p>,
     packets: Match,
     rules: &'a [&'a FirewallRule],
 }

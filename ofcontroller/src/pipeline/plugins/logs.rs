@@ -6,7 +6,7 @@ use deuteron_topology::features::packet_log::{Log, LogSettings, LoggedResource};
 use deuteron_topology::{Id, Link, Port, Record, Scope, SecurityGroup};
 
 use super::Hook;
-use crate::compiler::{Output, Page, Rules, View};
+use crate::compiler::{FlowWriter, Output, Rules, View};
 use crate::pipeline::matching::{MatchExt, actions, any, at_slot, on_network};
 use crate::pipeline::register::{
     ALLOWED, GROUP, LOGGED, REASON, REVERSED, SCREENED, SUBJECT, TRYING_REMOTES, Tag, WATCHED,
@@ -20,7 +20,7 @@ pub fn register(rules: &mut Rules) {
 /// What one log covers of one group.
 struct Watch<'a> {
     log: &'a Log,
-    page: Page<'a>,
+    page: FlowWriter<'a>,
     packets: Match,
     report: Vec<Action>,
     /// Where logs overlap, the narrower one reports.

@@ -17,7 +17,7 @@ use deuteron_openflow::{Action, Match, Subfield};
 
 use super::matching::{MatchExt, actions, raise};
 use super::{Table, run};
-use crate::compiler::{Page, Rules};
+use crate::compiler::{FlowWriter, Rules};
 
 pub fn register(rules: &mut Rules) {
     appliances::register(rules);
@@ -37,7 +37,7 @@ struct Hook(Table, u16, Subfield);
 
 impl Hook {
     /// `packets` go through `first`, and then meet the table's other flows.
-    fn add(self, page: &mut Page, packets: Match, first: Vec<Action>) {
+    fn add(self, page: &mut FlowWriter, packets: Match, first: Vec<Action>) {
         let Self(table, priority, done) = self;
         page.flow(table, priority, packets.unflagged(done), actions![raise(done), first, run(table)]);
     }

@@ -7,13 +7,14 @@ use deuteron_topology::features::port_forwarding::PortForwarding;
 use deuteron_topology::{Family, FloatingIp, Router, Scope};
 
 use super::steering::{Front, Target, look_up};
-use crate::compiler::{Output, Rules, View};
+use crate::compiler::{MatchedBy, Output, Rules, View};
 use crate::pipeline::gateways::gateway_entry;
 use crate::pipeline::matching::{MatchExt, actions, any, in_router, port_fields, raise};
 use crate::pipeline::register::{AT_GATEWAY, OUTWARD, POOL, RESTORED, Tag};
 use crate::pipeline::{Drop, Site, Table, run};
 
 pub fn register(rules: &mut Rules) {
+    rules.preload::<PortForwarding>(MatchedBy::Id);
     rules.each(floating_ip);
     rules.each(forwarding);
 }

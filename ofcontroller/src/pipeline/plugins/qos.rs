@@ -9,7 +9,7 @@ use deuteron_topology::features::qos::{
 use deuteron_topology::{Direction, Family, FloatingIp, Id, Port, Router, Scope};
 
 use super::Hook;
-use crate::compiler::{Output, Page, Rules, View};
+use crate::compiler::{FlowWriter, Output, Rules, View};
 use crate::pipeline::matching::{MatchExt, actions, any, at_slot, in_router, on_network};
 use crate::pipeline::register::{FLOODING, GOVERNED, METERED_IN, METERED_OUT, OUTWARD, SUBJECT};
 use crate::pipeline::switching::LivePort;
@@ -57,7 +57,7 @@ impl Policy<'_> {
     }
 
     /// Adds the meters, and returns the actions that pass a packet through them.
-    fn limits(&self, page: &mut Page, direction: Direction) -> Vec<Action> {
+    fn limits(&self, page: &mut FlowWriter, direction: Direction) -> Vec<Action> {
         let bits = self.terms::<BandwidthLimit>(direction).map(|it| (it.max_kbps, it.max_burst_kbps));
         let packets = self.terms::<PacketRateLimit>(direction);
         let packets =
@@ -86,7 +86,7 @@ impl Policy<'_> {
     }
 }
 
-fn govern(page: &mut Page, hook: Hook, packets: Match, measures: Vec<Action>) {
+fn govern(page: &mut FlowWriter, hook: Hook, packets: Match, measures: Vec<Action>) {
     if !measures.is_empty() {
         hook.add(page, packets, measures);
     }

@@ -9,7 +9,7 @@ use std::net::IpAddr;
 use deuteron_openflow::{Action, Ct, Field, Match, Nat, Zone, ct_state};
 use deuteron_topology::{Family, IpProtocol, PortRange};
 
-use crate::compiler::Page;
+use crate::compiler::FlowWriter;
 use crate::pipeline::conntrack::{ZoneUse, choose_zone};
 use crate::pipeline::matching::{LATER_FRAGMENT, MatchExt, actions, any, port_fields};
 use crate::pipeline::register::{SUBJECT, Tag, ZONE};
@@ -59,7 +59,7 @@ impl Front {
     }
 
     /// Says what becomes of packets that no service takes.
-    pub fn close(self, page: &mut Page, otherwise: Vec<Action>) {
+    pub fn close(self, page: &mut FlowWriter, otherwise: Vec<Action>) {
         page.flow(Table::Steer, 20, self.packets().with(Field::CtMark, 0u8), otherwise);
         page.flow(Table::Steer, 10, self.packets(), Punt::Stale.actions());
     }

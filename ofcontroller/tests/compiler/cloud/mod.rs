@@ -10,7 +10,7 @@ use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use deuteron_ofcontroller::compiler::BridgeId;
-use deuteron_ofcontroller::wiring::{SeenPort, Wiring};
+use deuteron_ofcontroller::port_map::{PortMap, PortState};
 use deuteron_protocol::*;
 use deuteron_topology::features::load_balancer::HAPROXY;
 use deuteron_topology::features::vpn::STRONGSWAN;
@@ -34,7 +34,7 @@ pub struct Cloud {
     /// Nothing is left out or switched off by chance.
     is_orderly: bool,
     pub model: Model,
-    pub wirings: BTreeMap<BridgeId, Wiring>,
+    pub wirings: BTreeMap<BridgeId, PortMap>,
     pub reports: BTreeMap<BridgeId, BridgeReport>,
 }
 
@@ -453,8 +453,10 @@ impl Cloud {
         let ports: Vec<_> = numbered
             .map(|(attachment, ofport)| SwitchPort { name: String::new(), ofport, attachment })
             .collect();
-        let seen =
-            ports.iter().map(|port| (port.ofport, SeenPort { name: String::new(), is_live: true })).collect();
+        let seen = ports
+            .iter()
+            .map(|port| (port.ofport, PortState { name: String::new(), is_live: true }))
+            .collect();
         let report =
             BridgeReport { role: bridge.1.clone(), name: String::new(), datapath_id: DatapathId(0), ports };
         use deuteron_protocol::ThrottleKind::*;
@@ -464,7 +466,7 @@ impl Cloud {
         let throttled = throttled.skip(report.ports.len() % 3).step_by(3);
         let throttles =
             Vec::from_iter(throttled.map(|(port, metered)| Throttle { port: id(port), metered, rate: 9 }));
-        self.wirings.insert(bridge.clone(), Wiring::agreed(&report, &seen).throttled(&bridge.1, &throttles));
+        self.wirings.insert(bridge.clone(), PortMap::agreed(&report, &seen).throttled(&bridge.1, &throttles));
         self.reports.insert(bridge, report);
     }
 }

@@ -1,13 +1,13 @@
 //! Sorts the changes that wait by whose they are, and finds which of them cannot go without others.
 
 use std::collections::BTreeMap;
+use std::hash::Hash;
 
 use deuteron_topology::{
-    Change, Enrolment, FastMap, FastSet, Id, Model, Network, Node, Port, Record, RecordRef, Stored, Subnet,
+    Change, Enrolment, FastMap, FastSet, Model, Network, Node, Port, Record, RecordRef, Stored, Subnet,
 };
 
-use super::BridgeId;
-use crate::wiring::GuestWiring;
+use crate::port_map::GuestChange;
 
 /// One owner's changes are compiled together, and in their order.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -15,7 +15,7 @@ pub(super) enum Owner {
     /// Nodes and their enrolments. Every project may depend on them, so they go first.
     Nodes,
     Project(String),
-    /// One that belongs to no project.
+    /// A record that belongs to no project.
     Record(RecordRef),
 }
 
@@ -33,39 +33,31 @@ impl Owner {
     }
 }
 
-/// A guest's interface has come, gone or changed.
-#[derive(Clone)]
-pub(super) struct Plug {
-    pub bridge: BridgeId,
-    pub port: Id<Port>,
-    pub guest: GuestWiring,
-}
-
 #[derive(Default)]
-pub(super) struct Changes<'a> {
+pub(super) struct OwnerChanges<'a> {
     pub records: Vec<Change<'a>>,
-    pub plugs: Vec<Plug>,
+    pub guests: Vec<GuestChange>,
 }
 
 /// All that lies between the compiled model and the newest.
 pub(super) struct Backlog<'a> {
     compiled: &'a Model,
     newest: &'a Model,
-    pub by_owner: BTreeMap<Owner, Changes<'a>>,
+    pub by_owner: BTreeMap<Owner, OwnerChanges<'a>>,
     changed: FastMap<RecordRef, Change<'a>>,
 }
 
 impl<'a> Backlog<'a> {
-    pub fn between(compiled: &'a Model, newest: &'a Model, plugs: Vec<Plug>) -> Self {
+    pub fn between(compiled: &'a Model, newest: &'a Model, guests: Vec<GuestChange>) -> Self {
         let mut backlog = Self { compiled, newest, by_owner: BTreeMap::new(), changed: FastMap::default() };
         for change in newest.changes_since(compiled) {
             let owner = backlog.owner(change.record);
             backlog.by_owner.entry(owner).or_default().records.push(change);
             backlog.changed.insert(change.record, change);
         }
-        for plug in plugs {
-            let owner = backlog.owner(plug.port.into());
-            backlog.by_owner.entry(owner).or_default().plugs.push(plug);
+        for guest in guests {
+            let owner = backlog.owner(guest.port.into());
+            backlog.by_owner.entry(owner).or_default().guests.push(guest);
         }
         backlog
     }
@@ -75,10 +67,10 @@ impl<'a> Backlog<'a> {
     }
 
     /// The owners whose changes must be compiled no later than this one.
-    pub fn awaited_by(&self, change: Change) -> FastSet<Owner> {
-        let mut awaited = Vec::new();
+    pub fn prerequisites(&self, change: Change) -> FastSet<Owner> {
+        let mut needed = Vec::new();
         let waits = |record: &RecordRef| self.changed.contains_key(record);
-        let works_otherwise = |record: &RecordRef| {
+        let has_changed = |record: &RecordRef| {
             let is_alike =
                 |it: &Change| it.before.zip(it.after).is_some_and(|(old, new)| old.forwards_like(new));
             self.changed.get(record).is_some_and(|it| !is_alike(it))
@@ -88,19 +80,19 @@ impl<'a> Backlog<'a> {
                 let mut named = after.any_references();
                 named.sort_unstable();
                 named.dedup();
-                // What a group or a policy means lies in its owner's other records. Strangers on one
-                // network, though, need nothing of each other.
-                let is_shared_ground = |it: &RecordRef| it.kind == Network::KIND || it.kind == Subnet::KIND;
-                awaited.extend(named.into_iter().filter(|it| !is_shared_ground(it) || works_otherwise(it)));
+                // The meaning of a record such as a security group lies in its owner's other records. But projects
+                // that only share a network need nothing of each other.
+                let is_network = |it: &RecordRef| it.kind == Network::KIND || it.kind == Subnet::KIND;
+                needed.extend(named.into_iter().filter(|it| !is_network(it) || has_changed(it)));
                 let holders = after.any_claims().into_iter().filter_map(|claim| self.compiled.holder(claim));
-                awaited.extend(holders.filter(|&holder| holder != change.record));
+                needed.extend(holders.filter(|&holder| holder != change.record));
             }
             None => {
                 let referrers = self.compiled.any_referrers(change.record.into());
-                awaited.extend(referrers.map(|it| it.reference()).filter(waits));
+                needed.extend(referrers.map(|it| it.reference()).filter(waits));
             }
         }
-        awaited.into_iter().map(|record| self.owner(record)).collect()
+        needed.into_iter().map(|record| self.owner(record)).collect()
     }
 }
 

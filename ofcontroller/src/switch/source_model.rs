@@ -4,14 +4,14 @@
 use deuteron_topology::Model;
 use tokio::sync::watch;
 
-pub struct Origin {
+pub struct SourceModel {
     /// Kept only while it is needed. A snapshot that each idle session kept would hold on to old records.
     own: Option<Model>,
     /// The compiler's. It gives the same program, or else a new target is on its way.
     compiled: watch::Receiver<Model>,
 }
 
-impl Origin {
+impl SourceModel {
     pub fn new(own: Option<Model>, compiled: watch::Receiver<Model>) -> Self {
         Self { own, compiled }
     }
@@ -41,11 +41,11 @@ mod tests {
     #[test]
     fn a_program_keeps_its_own_model_while_the_compiler_moves_on() {
         let (compiler, compiled) = watch::channel(at(2));
-        let mut origin = Origin::new(Some(at(1)), compiled);
-        assert_eq!(origin.model().revision().0, 1);
-        origin.release();
-        assert_eq!(origin.model().revision().0, 2);
+        let mut source = SourceModel::new(Some(at(1)), compiled);
+        assert_eq!(source.model().revision().0, 1);
+        source.release();
+        assert_eq!(source.model().revision().0, 2);
         compiler.send_replace(at(3));
-        assert_eq!(origin.model().revision().0, 2);
+        assert_eq!(source.model().revision().0, 2);
     }
 }

@@ -1,19 +1,15 @@
 //! An operator's changes to one bridge's program.
 
-use std::collections::BTreeMap;
-
 use deuteron_openflow::{EncodedFlow, Selector};
-use deuteron_topology::{Id, Node, Scope};
 
-use super::program::Sheet;
-use super::{Item, Program};
-use crate::pipeline::conntrack;
+use crate::compiler::{Item, Program};
+use crate::pipeline;
 
 #[derive(Clone, Debug)]
 pub enum Override {
     /// Takes the place of any flow with the same table, priority and match.
     Add(EncodedFlow),
-    /// Keeps the pipeline's flows off the switch, later ones too.
+    /// Keeps the pipeline's flows off the switch, including those that it makes later.
     Hide(Selector),
 }
 
@@ -22,9 +18,9 @@ impl Override {
         matches!(item, Item::Flow(flow) if self.displaces_flow(flow))
     }
 
-    /// A zone's record is exempt: its going would flush the zone's connections.
+    /// A flow that records a conntrack zone's occupant is exempt, because removing it would flush the zone.
     pub fn displaces_flow(&self, flow: &EncodedFlow) -> bool {
-        !conntrack::is_occupancy(flow)
+        !pipeline::conntrack::is_occupancy(flow)
             && match self {
                 Self::Add(added) => added.key() == flow.key(),
                 Self::Hide(selector) => selector.selects(flow),
@@ -39,13 +35,10 @@ impl Program {
             return self;
         }
         self.replace_each(|item| (!overrides.iter().any(|one| one.displaces(item))).then(|| item.clone()));
-        let added = overrides.iter().filter_map(|one| match one {
+        self.set_extra_items(overrides.iter().filter_map(|one| match one {
             Override::Add(flow) => Some(Item::Flow(flow.clone())),
             Override::Hide(_) => None,
-        });
-        let by_key: BTreeMap<_, _> = added.map(|item| (item.key(), item)).collect();
-        let sheet: Sheet = by_key.into_values().collect();
-        self.set(Scope::of(Id::<Node>::NIL), Some(&sheet), None);
+        }));
         self
     }
 }

@@ -1,0 +1,135 @@
+//! Schedules appliances on gateway nodes. The controller does this, because it knows which nodes are alive.
+
+mod liveness;
+
+use std::collections::BTreeMap;
+use std::hash::Hash;
+use std::mem;
+use std::time::Duration;
+
+use deuteron_protocol::{Bridge, StatusUpdate};
+use deuteron_topology::tracked::View;
+use deuteron_topology::tracked::{Changes, Derived, Update};
+use deuteron_topology::{Appliance, Id, Model, Node, Record, RecordRef};
+use tokio::time::Instant;
+
+use super::bridges::Bridges;
+use crate::port_map::BridgeId;
+use liveness::{Health, Liveness};
+
+/// Changes are gathered for this long, unless one is to an appliance itself.
+const INTERVAL: Duration = Duration::from_secs(1);
+
+/// What the scheduling reads of a node besides its record.
+#[derive(Hash)]
+enum NodeRead {
+    Liveness(Id<Node>),
+    Connection(Id<Node>),
+}
+
+#[derive(Default)]
+pub struct ApplianceScheduler {
+    /// `None` while the cloud has no appliance.
+    due: Option<Instant>,
+    /// The model of the last poll.
+    model: Model,
+    liveness: Liveness,
+    /// For each appliance, its move if it should move.
+    moves: Derived<Id<Appliance>, Option<StatusUpdate>>,
+    offered: BTreeMap<Id<Appliance>, StatusUpdate>,
+}
+
+impl ApplianceScheduler {
+    /// Call this for each record that was compiled, so that new appliances are found.
+    pub fn record_changed(&mut self, record: RecordRef, now: Instant) {
+        if let Some(appliance) = record.id() {
+            self.moves.mark_stale(appliance);
+            self.due = Some(now);
+        }
+    }
+
+    pub fn switch_changed(&mut self, (node, bridge): &BridgeId) {
+        match bridge {
+            Bridge::Integration => self.moves.invalidate_external(NodeRead::Connection(*node)),
+            Bridge::Tunnel => self.liveness.br_tun_changed(*node),
+            Bridge::Physical(_) => {}
+        }
+    }
+
+    pub fn updates(&self) -> impl Iterator<Item = StatusUpdate> {
+        self.offered.values().cloned()
+    }
+
+    /// Returns when to poll again.
+    pub fn poll(
+        &mut self,
+        model: &Model,
+        reports: &Model,
+        bridges: &Bridges,
+        now: Instant,
+    ) -> Option<Instant> {
+        if self.due? > now {
+            return self.due;
+        }
+        for node in self.liveness.refresh(model, reports, bridges, now) {
+            self.moves.invalidate_external(NodeRead::Liveness(node));
+        }
+        let older = mem::replace(&mut self.model, model.clone());
+        self.moves.invalidate(&Changes::between(&older, model));
+        let updates = self.moves.refresh(model, |view, &id| {
+            let health = |node| {
+                view.note(NodeRead::Liveness(node));
+                self.liveness.of(node)
+            };
+            let is_connected = |node| {
+                view.note(NodeRead::Connection(node));
+                bridges.get(&(node, Bridge::Integration)).is_some()
+            };
+            Some(wanted_move(view, view.get(id)?, health, is_connected))
+        });
+        for Update { key, after, .. } in updates {
+            match after.flatten() {
+                Some(update) => self.offered.insert(key, update),
+                None => self.offered.remove(&key),
+            };
+        }
+        self.due = (!self.moves.is_empty()).then_some(now + INTERVAL);
+        if self.due.is_none() {
+            // Snapshots that no poll replaces would keep old records in memory.
+            self.model = Model::default();
+            self.liveness.pause();
+        }
+        self.due
+    }
+}
+
+fn wanted_move(
+    view: &View,
+    appliance: &Appliance,
+    health: impl Fn(Id<Node>) -> Health,
+    is_connected: impl Fn(Id<Node>) -> bool,
+) -> Option<StatusUpdate> {
+    let (node, follows_router) =
+        view.with_model(|model| (appliance.node(model), appliance.router(model).is_some()));
+    let is_alive = |node| health(node) != Health::Down;
+    // A move breaks connections, so a working appliance moves only to follow its router's gateway.
+    // Returning here also spares most appliances a read of every gateway node.
+    if !follows_router && node.is_some_and(|node| is_alive(node) && may_stay(view, appliance, node)) {
+        return None;
+    }
+    let mut better = view.with_model(|model| appliance.candidates(model));
+    if let Some(rank) = better.iter().position(|&it| Some(it) == node && is_alive(it)) {
+        better.truncate(rank);
+    }
+    // An appliance that has no node loses nothing by trying one that its peers cannot reach.
+    better.retain(|&it| is_connected(it) && (node.is_none() || health(it) == Health::Up));
+    better.sort_by_key(|&it| !is_alive(it));
+    (!better.is_empty()).then_some(StatusUpdate::Misplaced { appliance: appliance.id(), node, better })
+}
+
+fn may_stay(view: &View, appliance: &Appliance, node: Id<Node>) -> bool {
+    let network = view.get(appliance.port).and_then(|port| view.get(port.network));
+    view.get(node)
+        .zip(network)
+        .is_some_and(|(node, network)| node.facts.gateway && appliance.can_run_on(node, network))
+}

@@ -1,0 +1,30 @@
+//! Which nodes lack flows because a record could not be compiled.
+
+use deuteron_protocol::Bridge;
+use deuteron_topology::{Id, Node, RecordRef};
+
+use crate::compiler::{Compiler, Subject};
+use crate::pipeline::closed::scope_of;
+use crate::port_map::BridgeId;
+
+/// The nodes that would have the subject's flows.
+pub fn nodes_with(compiler: &Compiler, subject: Subject) -> Vec<Id<Node>> {
+    match subject {
+        Subject::Holding(node, _) => vec![node],
+        Subject::Record(record) => scope_of(compiler.model(), record)
+            .into_iter()
+            .flat_map(|scope| compiler.graph().holders(scope))
+            .collect(),
+    }
+}
+
+pub fn uncompiled_on(compiler: &Compiler, (node, bridge): &BridgeId) -> Vec<RecordRef> {
+    let is_here = |subject: &&Subject| match **subject {
+        Subject::Holding(holder, _) => holder == *node,
+        Subject::Record(record) => {
+            scope_of(compiler.model(), record).is_some_and(|scope| compiler.graph().holds(*node, scope))
+        }
+    };
+    let faults = compiler.faults().iter().filter(|_| *bridge == Bridge::Integration);
+    faults.filter(is_here).map(|subject| subject.record()).collect()
+}
