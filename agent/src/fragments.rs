@@ -16,10 +16,11 @@ use nix::sys::sysinfo::sysinfo;
 use tokio::time::{Instant, sleep};
 
 use crate::Settings;
-use crate::control::Control;
-use crate::link::Reports;
-use crate::services::{Directory, Shared};
-use crate::sysctl;
+use crate::directory::Directory;
+use crate::linux::sysctl;
+use crate::state::Reports;
+use crate::state::Shared;
+use crate::vswitchd::Control;
 
 const USERSPACE: &str = "netdev@ovs-netdev";
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
@@ -44,16 +45,16 @@ pub async fn run(settings: &Settings, mut reports: Reports, shared: &Shared) -> 
         if let Some(report) = report
             && let Ok(control) = Control::connect(&settings.ovs_run_dir).await
         {
-            let keep = async {
+            let maintain = async {
                 match report.facts.datapath {
-                    Datapath::System => keep_kernel().await,
-                    Datapath::Netdev => keep_userspace(&control, shared, &mut throttled).await,
+                    Datapath::System => size_kernel_store().await,
+                    Datapath::Netdev => watch_userspace_store(&control, shared, &mut throttled).await,
                 }
             };
             let problem = tokio::select! {
                 biased;
                 () = control.closed() => None,
-                failure = keep => failure.err().map(|error| format!("{error:#}")),
+                failure = maintain => failure.err().map(|error| format!("{error:#}")),
             };
             if let Some(problem) = problem.as_ref().filter(|_| problem != logged) {
                 tracing::warn!("cannot keep room for the guests' fragments: {problem}; trying again");
@@ -64,7 +65,7 @@ pub async fn run(settings: &Settings, mut reports: Reports, shared: &Shared) -> 
     }
 }
 
-async fn keep_kernel() -> Result<Infallible> {
+async fn size_kernel_store() -> Result<Infallible> {
     let bytes = KERNEL_BYTES.max(sysinfo()?.ram_total() / PARTS_OF_MEMORY);
     loop {
         for (time, size) in [
@@ -78,23 +79,27 @@ async fn keep_kernel() -> Result<Infallible> {
     }
 }
 
-async fn keep_userspace(control: &Control, shared: &Shared, throttled: &mut Throttled) -> Result<Infallible> {
+async fn watch_userspace_store(
+    control: &Control,
+    shared: &Shared,
+    throttled: &mut Throttled,
+) -> Result<Infallible> {
     loop {
         control.ask("dpctl/ipf-set-min-frag", [USERSPACE, "v4", SMALLEST_FRAGMENT]).await?;
         control.ask("dpctl/ipf-set-max-nfrags", [USERSPACE, &USERSPACE_FRAGMENTS.to_string()]).await?;
         let next_check = Instant::now() + CHECK_INTERVAL;
         while Instant::now() < next_check {
             throttled.expire(Instant::now());
-            let judged = judge(control, shared, throttled).await;
+            let evaluated = evaluate(control, shared, throttled).await;
             let list = throttled.list(&shared.directory.borrow());
             shared.set_throttles(|it| it.metered.is_of_fragments(), list);
-            judged?;
+            evaluated?;
             sleep(POLL_INTERVAL).await;
         }
     }
 }
 
-async fn judge(control: &Control, shared: &Shared, throttled: &mut Throttled) -> Result<()> {
+async fn evaluate(control: &Control, shared: &Shared, throttled: &mut Throttled) -> Result<()> {
     let status = control.ask("dpctl/ipf-get-status", [USERSPACE]).await?;
     let total = number(&status, "num frag: ").context("its count is unknown")?;
     let allowed = USERSPACE_FRAGMENTS.saturating_sub(total).max(USERSPACE_FRAGMENTS / 5) / UNTHROTTLED_PARTS;
@@ -104,7 +109,7 @@ async fn judge(control: &Control, shared: &Shared, throttled: &mut Throttled) ->
             Ok(datagrams) => datagrams,
             Err(_) => control.ask("dpctl/ipf-get-status", ["-m", USERSPACE]).await?,
         };
-        throttled.judge(held(&datagrams, &shared.directory.borrow()), allowed, Instant::now());
+        throttled.evaluate(held(&datagrams, &shared.directory.borrow()), allowed, Instant::now());
     }
     Ok(())
 }
@@ -119,14 +124,14 @@ type Account = (String, ThrottleKind);
 type Held = BTreeMap<Account, BTreeMap<Id<Port>, u64>>;
 
 fn held(datagrams: &str, directory: &Directory) -> Held {
-    let occupants =
-        BTreeMap::from_iter(directory.occupants().map(|(slot, port, project)| (slot, (port, project))));
+    let slot_owners =
+        BTreeMap::from_iter(directory.slot_owners().map(|(slot, port, project)| (slot, (port, project))));
     let read = |line| {
         let zone = number(line, ",zone=")? as u16;
         let slot = zone & *SLOTS.end() as u16;
         let is_outside = zone == ZoneUse::FloatingIps.zone(slot) || directory.gateways.contains_key(&slot);
         let metered = if is_outside { ThrottleKind::OutsideFragments } else { ThrottleKind::Fragments };
-        Some((occupants.get(&slot)?, metered, number(line, ",num_fragments=")?))
+        Some((slot_owners.get(&slot)?, metered, number(line, ",num_fragments=")?))
     };
     let mut held = Held::new();
     for (&(port, project), metered, count) in datagrams.lines().filter_map(read) {
@@ -136,9 +141,9 @@ fn held(datagrams: &str, directory: &Directory) -> Held {
 }
 
 #[derive(Default)]
-struct Throttled(BTreeMap<Account, Reach>);
+struct Throttled(BTreeMap<Account, ThrottleScope>);
 
-struct Reach {
+struct ThrottleScope {
     since: Instant,
     /// `None` is all of the project's.
     ports: Option<BTreeSet<Id<Port>>>,
@@ -151,7 +156,7 @@ impl Throttled {
 
     /// Adds those that hold the most, until the others hold no more than `allowed`. Others can send a port
     /// fragments, so at first only the ports that hold them are throttled. The store would not outlast a third try.
-    fn judge(&mut self, mut held: Held, allowed: u64, now: Instant) {
+    fn evaluate(&mut self, mut held: Held, allowed: u64, now: Instant) {
         held.iter_mut().for_each(|(account, ports)| ports.retain(|&port, _| !self.covers(account, port)));
         let counted = held.into_iter().map(|(account, ports)| (ports.values().sum::<u64>(), account, ports));
         let mut total = 0;
@@ -167,7 +172,7 @@ impl Throttled {
                     project = account.0,
                     "{count} fragments are unfinished; for a minute, {whose} get few; `deuteron doctor` names them"
                 );
-                self.0.insert(account, Reach { since: now, ports });
+                self.0.insert(account, ThrottleScope { since: now, ports });
             }
         }
     }
@@ -182,8 +187,9 @@ impl Throttled {
         let rate = THROTTLED_RATE.div_ceil(self.0.len().max(1) as u32);
         let mut list = Vec::new();
         for account @ (project, metered) in self.0.keys() {
-            let ports =
-                directory.occupants().filter(|&(_, port, own)| own == project && self.covers(account, port));
+            let ports = directory
+                .slot_owners()
+                .filter(|&(_, port, own)| own == project && self.covers(account, port));
             list.extend(ports.map(|(_, port, _)| Throttle { port, metered: *metered, rate }));
         }
         list
@@ -201,7 +207,7 @@ fn the_ports_that_hold_the_most_are_throttled_and_then_their_project() {
             held.entry(account).or_default().insert(port, count);
         }
         throttled.expire(now);
-        throttled.judge(held, 1000, now);
+        throttled.evaluate(held, 1000, now);
         ports.each_ref().map(|(account, port)| throttled.covers(account, *port))
     };
     assert_eq!(after(0, [690, 10, 0, 300]), [false; 4]);

@@ -8,8 +8,8 @@ use std::time::Duration;
 use deuteron_ovsdb::Endpoint;
 use deuteron_tls::Connector;
 use deuteron_topology::Program;
-use deuteron_topology::RuleDirection;
 use deuteron_topology::{Datapath, TunnelType};
+use hyper::http::Extensions;
 
 use crate::{KeyFolder, ServerUrl};
 
@@ -31,12 +31,6 @@ pub struct Settings {
     pub tunnel_bridge: String,
     /// The bridge of each physical network.
     pub bridge_mappings: BTreeMap<String, String>,
-    /// The kilobits a second that each physical network's uplink can send.
-    pub bandwidths: BTreeMap<String, u32>,
-    /// The thousands of packets a second that the switch can process.
-    pub packet_rates: BTreeMap<RuleDirection, u32>,
-    /// Nova's name for this node in Placement.
-    pub hypervisor: String,
     /// `None` keeps that of the integration bridge, or else takes the kernel's.
     pub datapath: Option<Datapath>,
     pub tunnels: Option<Tunnels>,
@@ -52,7 +46,11 @@ pub struct Settings {
     pub services: Option<ServiceSettings>,
     /// `None` runs no appliances.
     pub appliances: Option<ApplianceSettings>,
+    /// Each feature finds its own settings here by their type.
+    pub features: FeatureSettings,
 }
+
+pub type FeatureSettings = Extensions;
 
 #[derive(Clone, Debug)]
 pub struct ApplianceSettings {

@@ -7,6 +7,9 @@ use deuteron_protocol::DatapathId;
 
 pub type Map = BTreeMap<String, String>;
 
+/// Marks our rows in `external_ids`, so that they are removed when they are no longer wanted.
+pub const OWNER_KEY: &str = "deuteron-managed";
+
 table!(Root = "Open_vSwitch" {
     datapath_types: BTreeSet<String>,
     next_cfg: i64,
@@ -27,9 +30,7 @@ table!(Bridge = "Bridge" {
     protocols: BTreeSet<String>,
     other_config: Map,
 });
-table!(Port = "Port" { name: String, interfaces: BTreeSet<Uuid>, qos: Option<Uuid>, external_ids: Map });
-table!(Qos = "QoS" { r#type: String, queues: BTreeMap<i64, Uuid>, other_config: Map, external_ids: Map });
-table!(Queue = "Queue" { other_config: Map, external_ids: Map });
+table!(Port = "Port" { name: String, interfaces: BTreeSet<Uuid>, external_ids: Map });
 table!(Interface = "Interface" {
     name: String,
     r#type: String,
@@ -60,8 +61,6 @@ database!(Switch = "Open_vSwitch" {
     controllers: Controller,
     managers: Manager,
     ssl: Ssl,
-    qos: Qos,
-    queues: Queue,
 });
 
 /// Why the agent can do nothing with the switch as it is.
@@ -99,11 +98,8 @@ impl Switch {
 }
 
 impl Port {
-    /// Marks our ports in `external_ids`, so that they go when they are no longer wanted.
-    pub const OWNER_KEY: &str = "deuteron-managed";
-
     pub fn is_ours(&self) -> bool {
-        self.external_ids.contains_key(Self::OWNER_KEY)
+        self.external_ids.contains_key(OWNER_KEY)
     }
 }
 

@@ -7,15 +7,16 @@ use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::features::load_balancer::{Counters, Proxy};
-use crate::features::vpn::Tunnel;
+use crate::feature::{FeatureConfigs, FeatureStatuses};
 use deuteron_topology::{Appliance, Id, Mac, Port};
 
 /// What its node's agent is told.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct AppliancePlan {
     pub network: ApplianceNetwork,
-    pub work: Work,
+    /// That of the one feature whose program runs there.
+    #[serde(rename = "work")]
+    pub config: FeatureConfigs,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -35,21 +36,14 @@ pub struct ApplianceRoute {
     pub mtu: Option<u16>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Work {
-    Proxy(Proxy),
-    Tunnels(Vec<Tunnel>),
-}
-
 /// What its node's agent sees.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ApplianceStatus {
     pub problem: Option<String>,
-    /// Whether each member or connection works, as far as that is known.
+    /// Whether each record that the program checks is healthy, as far as that is known.
     pub health: BTreeMap<Uuid, bool>,
-    /// By listener.
-    pub traffic: BTreeMap<Uuid, Counters>,
+    #[serde(flatten)]
+    pub features: FeatureStatuses,
 }
 
 pub type ApplianceStatuses = BTreeMap<Id<Appliance>, ApplianceStatus>;

@@ -3,17 +3,28 @@
 pub mod appliance;
 mod election;
 mod enrolment;
+mod feature;
 pub mod features;
 mod feed;
 mod leases;
-mod messages;
+mod message;
+mod plan;
+mod report;
+mod services;
+mod throttle;
+mod version;
 
 pub use election::{ClusterMember, Election, Lease, LeaseChange, LeaseTable};
 pub use enrolment::{Arrival, Credential, Directions, JoinRequest, TrustUpdate};
+pub use feature::{Config, DecodeError, Feature, FeatureConfigs, FeatureStatuses, Status};
 pub use feed::{CHANGE_LOG, Feed, StatusUpdate};
 pub use leases::{Confirmed, ControllerRole, ControllerStatus, Epoch, LeaseHolder, Leases};
-pub use messages::{
-    AgentMessage, Attachment, Bridge, BridgeReport, DatapathId, Destination, HostedGateway, LocalPort,
-    NodePlan, NodeReport, Peer, SegmentId, ServerMessage, ServiceUpdate, SwitchPort, Throttle, ThrottleKind,
-    ZoneUpdate,
-};
+pub use message::{AgentMessage, Decoded, Message, ServerMessage};
+pub use plan::{NodePlan, Peer};
+pub use report::{Attachment, Bridge, BridgeReport, DatapathId, FeaturePort, NodeReport, SwitchPort};
+pub use services::{Destination, HostedGateway, LocalPort, SegmentId, ServiceUpdate, ZoneUpdate};
+pub use throttle::{Throttle, ThrottleKind};
+pub use version::{HandshakeError, Hello, Version, negotiate};
+
+/// Every feature that has a service in this release's agent.
+pub const FEATURES: &[&dyn Feature] = features::ALL;

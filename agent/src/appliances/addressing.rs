@@ -14,31 +14,31 @@ use rtnetlink::packet_route::route::{
     RouteAddress, RouteAttribute, RouteHeader, RouteMessage, RouteMetric, RouteProtocol, RouteType,
 };
 
-use super::wiring::Link;
-use crate::veth::add_address;
+use super::veth::InnerLink;
+use crate::linux::netdev::add_address;
 
 /// Behind the routes that come with addresses, so that none of those is replaced.
 const METRIC: u32 = 1024;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Way {
-    Nowhere,
+enum RouteTarget {
+    Blackhole,
     Via { nexthop: IpAddr, mtu: Option<u16> },
 }
 
-/// Adds all that can be added, and returns the first failure. Packets for the `sealed` prefixes are dropped
+/// Adds all that can be added, and returns the first failure. Packets for the `blackholes` prefixes are dropped
 /// unless charon has a route for them, so that they never leave in clear.
-pub async fn repair(link: &Link, network: &ApplianceNetwork, sealed: &[IpNet]) -> Result<()> {
-    let addressed = repair_addresses(link, &network.addresses).await;
-    addressed.and(repair_routes(link, &network.routes, sealed).await)
+pub async fn reconcile(link: &InnerLink, network: &ApplianceNetwork, blackholes: &[IpNet]) -> Result<()> {
+    let addressed = reconcile_addresses(link, &network.addresses).await;
+    addressed.and(reconcile_routes(link, &network.routes, blackholes).await)
 }
 
 /// Where connections to `target` leave from.
-pub fn source(network: &ApplianceNetwork, target: IpAddr) -> Option<IpAddr> {
+pub fn source_address(network: &ApplianceNetwork, target: IpAddr) -> Option<IpAddr> {
     network.addresses.iter().map(IpNet::addr).find(|own| own.is_ipv4() == target.is_ipv4())
 }
 
-async fn repair_addresses(Link { netlink, index, .. }: &Link, wanted: &[IpNet]) -> Result<()> {
+async fn reconcile_addresses(InnerLink { netlink, index, .. }: &InnerLink, wanted: &[IpNet]) -> Result<()> {
     let listing = netlink.address().get().set_link_index_filter(*index).execute();
     let mut present = Vec::new();
     for message in listing.try_collect::<Vec<_>>().await.context("cannot list addresses")? {
@@ -59,39 +59,40 @@ async fn repair_addresses(Link { netlink, index, .. }: &Link, wanted: &[IpNet]) 
     outcome
 }
 
-async fn repair_routes(link: &Link, routes: &[ApplianceRoute], sealed: &[IpNet]) -> Result<()> {
-    let open =
-        routes.iter().map(|it| (it.destination.trunc(), Way::Via { nexthop: it.nexthop, mtu: it.mtu }));
-    let wanted = sealed.iter().map(|prefix| (prefix.trunc(), Way::Nowhere)).chain(open);
+async fn reconcile_routes(link: &InnerLink, routes: &[ApplianceRoute], blackholes: &[IpNet]) -> Result<()> {
+    let open = routes
+        .iter()
+        .map(|it| (it.destination.trunc(), RouteTarget::Via { nexthop: it.nexthop, mtu: it.mtu }));
+    let wanted = blackholes.iter().map(|prefix| (prefix.trunc(), RouteTarget::Blackhole)).chain(open);
     // Of several routes to one destination, the first counts.
     let mut missing = BTreeMap::from_iter(wanted.rev());
     let listing = link.netlink.route().get(RouteMessageBuilder::<IpAddr>::new().build()).execute();
     for message in listing.try_collect::<Vec<_>>().await.context("cannot list routes")? {
-        let Some((destination, way)) = route_of(&message) else { continue };
+        let Some((destination, target)) = route_of(&message) else { continue };
         match missing.get(&destination) {
-            Some(wanted) if *wanted == way => drop(missing.remove(&destination)),
+            Some(wanted) if *wanted == target => drop(missing.remove(&destination)),
             Some(_) => {}
             None => link.netlink.route().del(message).execute().await.context("cannot remove a route")?,
         }
     }
     let (mut missing, mut outcome) = (Vec::from_iter(missing), Ok(()));
     // Seals come before the routes that would lead past them.
-    missing.sort_by_key(|&(_, way)| way);
-    for (destination, way) in missing {
-        let added = add_route(link, destination, way).await;
+    missing.sort_by_key(|&(_, target)| target);
+    for (destination, target) in missing {
+        let added = add_route(link, destination, target).await;
         outcome = outcome.and(added.with_context(|| format!("cannot add the route to {destination}")));
     }
     outcome
 }
 
-async fn add_route(link: &Link, destination: IpNet, way: Way) -> Result<()> {
+async fn add_route(link: &InnerLink, destination: IpNet, target: RouteTarget) -> Result<()> {
     let route = RouteMessageBuilder::<IpAddr>::new()
         .destination_prefix(destination.addr(), destination.prefix_len())?
         .protocol(RouteProtocol::Static)
         .priority(METRIC);
-    let message = match way {
-        Way::Nowhere => route.kind(RouteType::BlackHole).build(),
-        Way::Via { nexthop, mtu } => {
+    let message = match target {
+        RouteTarget::Blackhole => route.kind(RouteType::BlackHole).build(),
+        RouteTarget::Via { nexthop, mtu } => {
             let mut message = route.gateway(nexthop)?.output_interface(link.index).onlink().build();
             let metrics = mtu.map(|mtu| RouteAttribute::Metrics(vec![RouteMetric::Mtu(mtu.into())]));
             message.attributes.extend(metrics);
@@ -109,7 +110,7 @@ fn address_of(message: &AddressMessage) -> Option<IpNet> {
 }
 
 /// `None` for the kernel's routes, and for charon's, which have a table of their own.
-fn route_of(RouteMessage { header, attributes, .. }: &RouteMessage) -> Option<(IpNet, Way)> {
+fn route_of(RouteMessage { header, attributes, .. }: &RouteMessage) -> Option<(IpNet, RouteTarget)> {
     if header.table != RouteHeader::RT_TABLE_MAIN || header.protocol != RouteProtocol::Static {
         return None;
     }
@@ -132,13 +133,13 @@ fn route_of(RouteMessage { header, attributes, .. }: &RouteMessage) -> Option<(I
             _ => {}
         }
     }
-    let way = match header.kind {
-        RouteType::BlackHole => Way::Nowhere,
-        _ => Way::Via { nexthop: nexthop?, mtu },
+    let target = match header.kind {
+        RouteType::BlackHole => RouteTarget::Blackhole,
+        _ => RouteTarget::Via { nexthop: nexthop?, mtu },
     };
     let anywhere = match header.address_family {
         AddressFamily::Inet => Ipv4Addr::UNSPECIFIED.into(),
         _ => Ipv6Addr::UNSPECIFIED.into(),
     };
-    Some((IpNet::new(destination.unwrap_or(anywhere), header.destination_prefix_length).ok()?, way))
+    Some((IpNet::new(destination.unwrap_or(anywhere), header.destination_prefix_length).ok()?, target))
 }

@@ -4,112 +4,114 @@
 //! listed them all, and nothing ends with the agent.
 
 mod addressing;
-mod appliance;
-mod charon;
 mod daemon;
-mod haproxy;
 mod log;
-mod probe;
-mod programs;
-mod site;
-mod wiring;
+mod program;
+mod sandbox;
+mod task;
+mod veth;
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use deuteron_protocol::appliance::{AppliancePlan, ApplianceStatus, ApplianceStatuses};
-use deuteron_topology::{Appliance, Id, Port};
+use deuteron_protocol::appliance::{AppliancePlan, ApplianceStatuses};
+use deuteron_topology::{Appliance, Id};
 use tokio::sync::watch;
-use tokio::task::{self, JoinSet};
+use tokio::task::JoinSet;
 
 use crate::ApplianceSettings;
-pub use programs::installed_programs;
+pub use addressing::source_address;
+pub use daemon::{Daemon, Executable, POLL_INTERVAL, TIMEOUT};
+pub use program::{ApplianceProgram, ApplianceService};
+pub use sandbox::Sandbox;
+pub use task::ApplianceInterface;
+use task::ObservedStates;
 
 /// Every message holds all statuses, so changes that come together should leave together.
-const PAUSE_AFTER_NEWS: Duration = Duration::from_millis(200);
+const PAUSE_AFTER_PUBLISH: Duration = Duration::from_millis(200);
 
 type Plans = BTreeMap<Id<Appliance>, Arc<AppliancePlan>>;
 /// An appliance with `None` is wanted, but its link is not known yet.
-pub type Plugs = BTreeMap<Id<Appliance>, Option<Plug>>;
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Plug {
-    pub link: String,
-    pub port: Id<Port>,
-}
+pub type ApplianceInterfaces = BTreeMap<Id<Appliance>, Option<ApplianceInterface>>;
 
 /// Where appliances meet the agent's other loops. Plans and plugs are `None` until the first whole update.
 #[derive(Default)]
-pub struct Board {
+pub struct ApplianceChannels {
     plans: watch::Sender<Option<Plans>>,
-    pub plugs: watch::Sender<Option<Plugs>>,
+    pub interfaces: watch::Sender<Option<ApplianceInterfaces>>,
     pub statuses: watch::Sender<ApplianceStatuses>,
 }
 
-/// What an appliance's task has found.
-#[derive(Clone, Default, PartialEq)]
-struct News {
-    plug: Option<Plug>,
-    status: ApplianceStatus,
-}
-
-type AllNews = watch::Sender<BTreeMap<Id<Appliance>, News>>;
-
 struct Task {
-    id: task::Id,
+    id: tokio::task::Id,
     /// With `None`, the task removes its appliance and ends.
     plan: watch::Sender<Option<Arc<AppliancePlan>>>,
 }
 
-impl Board {
-    pub fn follow(&self, is_whole: bool, changes: Vec<(Id<Appliance>, Option<AppliancePlan>)>) {
+impl ApplianceChannels {
+    pub fn apply(&self, is_full: bool, changes: Vec<(Id<Appliance>, Option<AppliancePlan>)>) {
         self.plans.send_if_modified(|plans| {
-            if is_whole {
+            if is_full {
                 *plans = Some(Plans::new());
             }
             let Some(plans) = plans else { return false };
-            let is_news = is_whole || !changes.is_empty();
+            let has_changed = is_full || !changes.is_empty();
             for (id, plan) in changes {
                 match plan {
                     Some(plan) => plans.insert(id, Arc::new(plan)),
                     None => plans.remove(&id),
                 };
             }
-            is_news
+            has_changed
         });
     }
 }
 
-pub async fn run(settings: &ApplianceSettings, board: &Board) -> Infallible {
-    let news = AllNews::default();
+pub async fn run(
+    settings: &ApplianceSettings,
+    programs: Vec<&'static ApplianceProgram>,
+    channels: &ApplianceChannels,
+) -> Infallible {
+    let states = ObservedStates::default();
     // The board outlives this, so the wait cannot fail.
-    _ = board.plans.subscribe().wait_for(Option::is_some).await;
+    _ = channels.plans.subscribe().wait_for(Option::is_some).await;
     tokio::select! {
-        never = supervise(Arc::new(settings.clone()), board, &news) => never,
-        never = publish(board, &news) => never,
+        never = supervise(Arc::new(settings.clone()), programs, channels, &states) => never,
+        never = publish(channels, &states) => never,
     }
 }
 
-async fn supervise(settings: Arc<ApplianceSettings>, board: &Board, news: &AllNews) -> Infallible {
-    let mut followed = board.plans.subscribe();
-    let mut leftovers = site::leftovers(&settings);
+async fn supervise(
+    settings: Arc<ApplianceSettings>,
+    programs: Vec<&'static ApplianceProgram>,
+    channels: &ApplianceChannels,
+    states: &ObservedStates,
+) -> Infallible {
+    let mut current = channels.plans.subscribe();
+    let mut leftovers = sandbox::leftovers(&settings);
     let (mut tasks, mut running) = (BTreeMap::<_, Task>::new(), JoinSet::new());
     loop {
-        let plans = followed.borrow_and_update().clone().unwrap_or_default();
+        let plans = current.borrow_and_update().clone().unwrap_or_default();
         for (id, task) in &tasks {
             replace(&task.plan, plans.get(id).cloned());
         }
         for id in plans.keys().copied().chain(std::mem::take(&mut leftovers)) {
             tasks.entry(id).or_insert_with(|| {
                 let (plan, own_plans) = watch::channel(plans.get(&id).cloned());
-                let task = running.spawn(appliance::run(id, settings.clone(), own_plans, news.clone()));
+                let task = running.spawn(task::run(
+                    id,
+                    settings.clone(),
+                    programs.clone(),
+                    own_plans,
+                    states.clone(),
+                ));
                 Task { id: task.id(), plan }
             });
         }
         tokio::select! {
-            _ = followed.changed() => {}
+            _ = current.changed() => {}
             Some(ended) = running.join_next_with_id() => {
                 let ended = ended.map_or_else(|error| error.id(), |(id, ())| id);
                 tasks.retain(|_, task| task.id != ended);
@@ -118,21 +120,21 @@ async fn supervise(settings: Arc<ApplianceSettings>, board: &Board, news: &AllNe
     }
 }
 
-async fn publish(board: &Board, news: &AllNews) -> Infallible {
-    let (mut plans, mut news) = (board.plans.subscribe(), news.subscribe());
+async fn publish(channels: &ApplianceChannels, states: &ObservedStates) -> Infallible {
+    let (mut plans, mut states) = (channels.plans.subscribe(), states.subscribe());
     loop {
-        let (mut plugs, mut statuses) = (Plugs::new(), ApplianceStatuses::new());
-        let all = news.borrow_and_update().clone();
+        let (mut interfaces, mut statuses) = (ApplianceInterfaces::new(), ApplianceStatuses::new());
+        let all = states.borrow_and_update().clone();
         for &id in plans.borrow_and_update().iter().flat_map(Plans::keys) {
-            plugs.insert(id, all.get(&id).and_then(|news| news.plug.clone()));
-            statuses.extend(all.get(&id).map(|news| (id, news.status.clone())));
+            interfaces.insert(id, all.get(&id).and_then(|states| states.interface.clone()));
+            statuses.extend(all.get(&id).map(|states| (id, states.status.clone())));
         }
-        replace(&board.plugs, Some(plugs));
-        replace(&board.statuses, statuses);
-        tokio::time::sleep(PAUSE_AFTER_NEWS).await;
+        replace(&channels.interfaces, Some(interfaces));
+        replace(&channels.statuses, statuses);
+        tokio::time::sleep(PAUSE_AFTER_PUBLISH).await;
         tokio::select! {
             _ = plans.changed() => {}
-            _ = news.changed() => {}
+            _ = states.changed() => {}
         }
     }
 }
@@ -143,6 +145,6 @@ fn replace<T: PartialEq>(sender: &watch::Sender<T>, value: T) {
 }
 
 /// Tells versions of a configuration apart. It is shown, so it must cover no secret.
-fn digest(text: &[u8]) -> String {
+pub fn digest(text: &[u8]) -> String {
     format!("{:.16}", sha1_smol::Sha1::from(text).digest().to_string())
 }

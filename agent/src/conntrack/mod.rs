@@ -3,37 +3,35 @@
 //! The switch's default limit bounds a zone until it has its own, also while the agent is away. `ovs-vswitchd`
 //! stores no limits, and a datapath that is made anew loses them with no other sign, so each round reads them.
 
+mod dpctl;
 mod shares;
-mod switch;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use deuteron_protocol::{NodePlan, NodeReport};
+use deuteron_protocol::NodeReport;
 use deuteron_topology::SLOTS;
 use deuteron_topology::conntrack::ZoneUse;
 use nix::sys::sysinfo::sysinfo;
-use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
 use crate::Settings;
-use crate::control::Control;
-use crate::services::Shared;
+use crate::state::{Plans, Reports, Shared};
+use crate::vswitchd::Control;
+use dpctl::Dpctl;
 use shares::{Table, Zone};
-use switch::Switch;
 
 /// Lets a burst of new ports share their commands.
-const SHORTEST_PAUSE: Duration = Duration::from_millis(200);
+const MIN_PAUSE: Duration = Duration::from_millis(200);
 /// A connection that found no room finds some when it is first tried again.
-const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+const MAX_PAUSE: Duration = Duration::from_secs(1);
 /// On a crowded node a round keeps the switch busy, so each earns this much more rest.
-const REST_FACTOR: u32 = 10;
-const LONGEST_REST: Duration = Duration::from_secs(10);
+const PAUSE_FACTOR: u32 = 10;
+const MAX_BACKOFF: Duration = Duration::from_secs(10);
 /// The same while connections are multiplying.
-const BUSY_REST_FACTOR: u32 = 2;
+const BUSY_PAUSE_FACTOR: u32 = 2;
 /// A rest ends when the table has gained one part in this many, which is well within a burst.
 const SURGE: u64 = 1024;
 /// By then the controller has emptied the zones of a slot that was given up.
@@ -53,43 +51,39 @@ pub async fn wait_for_socket(settings: &Settings) {
                  start ovs-vswitchd, or give the agent the folder of its sockets"
             );
         }
-        sleep(SHORTEST_PAUSE).await;
+        sleep(MIN_PAUSE).await;
     }
 }
 
-pub async fn run(
-    settings: &Settings,
-    mut plans: watch::Receiver<Option<NodePlan>>,
-    mut reports: watch::Receiver<Option<Arc<NodeReport>>>,
-    shared: &Shared,
-) -> Infallible {
+pub async fn run(settings: &Settings, mut plans: Plans, mut reports: Reports, shared: &Shared) -> Infallible {
     // Before the first plan, every limit would look like one left behind.
     drop(plans.wait_for(Option::is_some).await);
     let mut logged = None;
     loop {
         let report = reports.wait_for(Option::is_some).await.ok().and_then(|report| report.clone());
         if let Some(report) = report {
-            let problem = keep(settings, &report, shared).await.err().map(|error| format!("{error:#}"));
+            let problem =
+                maintain_limits(settings, &report, shared).await.err().map(|error| format!("{error:#}"));
             if let Some(problem) = problem.as_ref().filter(|_| problem != logged) {
                 tracing::warn!("cannot limit the ports' connections: {problem}; trying again");
             }
             logged = problem;
         }
-        sleep(SHORTEST_PAUSE).await;
+        sleep(MIN_PAUSE).await;
     }
 }
 
 /// Returns when `ovs-vswitchd` stops.
-async fn keep(settings: &Settings, report: &NodeReport, shared: &Shared) -> Result<()> {
-    let switch =
-        Switch { control: Control::connect(&settings.ovs_run_dir).await?, datapath: report.facts.datapath };
-    let usage = switch.usage(&Vec::from_iter(SLOTS.map(|slot| slot as u16))).await?;
+async fn maintain_limits(settings: &Settings, report: &NodeReport, shared: &Shared) -> Result<()> {
+    let dpctl =
+        Dpctl { control: Control::connect(&settings.ovs_run_dir).await?, datapath: report.facts.datapath };
+    let usage = dpctl.usage(&Vec::from_iter(SLOTS.map(|slot| slot as u16))).await?;
     let limited =
         Vec::from_iter(usage.into_iter().filter(|(_, it)| it.limit.is_some()).map(|(slot, _)| slot));
     if settings.conntrack_per_port == 0 {
-        switch.remove_limits(&Vec::from_iter(limited.into_iter().flat_map(zones_of))).await?;
-        switch.set_default_limit(None).await?;
-        switch.control.closed().await;
+        dpctl.remove_limits(&Vec::from_iter(limited.into_iter().flat_map(zones_of))).await?;
+        dpctl.set_default_limit(None).await?;
+        dpctl.control.closed().await;
         return Ok(());
     }
     // The slots that have limits, and when each was last seen to be in use.
@@ -97,24 +91,24 @@ async fn keep(settings: &Settings, report: &NodeReport, shared: &Shared) -> Resu
     let (mut directory, mut last_full) = (shared.directory.subscribe(), BTreeMap::new());
     let mut refused_size = None;
     loop {
-        let (start, mut occupants) = (Instant::now(), Vec::new());
+        let (start, mut slot_owners) = (Instant::now(), Vec::new());
         {
             let directory = directory.borrow_and_update();
-            for (&slot, caller) in &directory.callers {
-                let most = u64::from(settings.conntrack_per_port);
-                occupants.extend(zones_of(slot).map(|zone| (zone, caller.project_id.clone(), most)));
+            for (&slot, local_port) in &directory.local_ports {
+                let max = u64::from(settings.conntrack_per_port);
+                slot_owners.extend(zones_of(slot).map(|zone| (zone, local_port.project_id.to_string(), max)));
                 in_use.insert(slot, start);
             }
             for (&slot, gateway) in &directory.gateways {
                 let zones = ZoneUse::OF_ROUTERS.into_iter().rev().map(|purpose| purpose.zone(slot));
-                occupants.extend(zones.map(|zone| (zone, gateway.project_id.clone(), u64::MAX)));
+                slot_owners.extend(zones.map(|zone| (zone, gateway.project_id.clone(), u64::MAX)));
                 in_use.insert(slot, start);
             }
         }
-        let Round { table, is_growing, full } = limit(&switch, &occupants).await?;
-        let wanted = larger_size(table, &occupants).filter(|&size| Some(size) != refused_size);
+        let Round { table, is_growing, full } = limit(&dpctl, &slot_owners).await?;
+        let wanted = larger_size(table, &slot_owners).filter(|&size| Some(size) != refused_size);
         if let Some(size) = wanted {
-            match switch.enlarge(size).await {
+            match dpctl.enlarge(size).await {
                 Ok(()) => tracing::info!(
                     "the conntrack table now takes {size} entries, for the node's many projects"
                 ),
@@ -134,25 +128,25 @@ async fn keep(settings: &Settings, report: &NodeReport, shared: &Shared) -> Resu
         }
         let full_slots = BTreeSet::from_iter(last_full.keys().copied());
         shared.full_slots.send_if_modified(|known| std::mem::replace(known, full_slots) != *known);
-        let busy_rest = (start.elapsed() * BUSY_REST_FACTOR).clamp(SHORTEST_PAUSE, LONGEST_REST);
-        let idle_rest = (start.elapsed() * REST_FACTOR).clamp(LONGEST_PAUSE, LONGEST_REST);
-        let rest = if is_growing { busy_rest } else { idle_rest };
+        let busy_pause = (start.elapsed() * BUSY_PAUSE_FACTOR).clamp(MIN_PAUSE, MAX_BACKOFF);
+        let idle_pause = (start.elapsed() * PAUSE_FACTOR).clamp(MAX_PAUSE, MAX_BACKOFF);
+        let pause = if is_growing { busy_pause } else { idle_pause };
         let left = in_use.extract_if(.., |_, &mut seen| seen + LINGER < start).map(|(slot, _)| slot);
         let left = Vec::from_iter(left.flat_map(zones_of));
-        release(&switch, &left).await?;
+        release(&dpctl, &left).await?;
 
-        let resting = Instant::now();
+        let paused_at = Instant::now();
         loop {
             tokio::select! {
-                () = sleep(SHORTEST_PAUSE) => {}
-                () = switch.control.closed() => return Ok(()),
+                () = sleep(MIN_PAUSE) => {}
+                () = dpctl.control.closed() => return Ok(()),
             }
-            if resting.elapsed() >= rest || directory.has_changed().unwrap_or(false) {
+            if paused_at.elapsed() >= pause || directory.has_changed().unwrap_or(false) {
                 break;
             }
             // The table's total is cheap to read, unlike the count of each zone.
-            if resting.elapsed() >= busy_rest
-                && switch.table().await?.entries > table.entries + table.size / SURGE
+            if paused_at.elapsed() >= busy_pause
+                && dpctl.table().await?.entries > table.entries + table.size / SURGE
             {
                 break;
             }
@@ -161,46 +155,46 @@ async fn keep(settings: &Settings, report: &NodeReport, shared: &Shared) -> Resu
 }
 
 /// A zone, with its project and the operator's bound.
-type Occupant = (u16, String, u64);
+type ZoneOwner = (u16, String, u64);
 
 struct Round<'a> {
     table: Table,
     /// Whether any zone is.
     is_growing: bool,
-    full: Vec<&'a Occupant>,
+    full: Vec<&'a ZoneOwner>,
 }
 
-async fn limit<'a>(switch: &Switch, occupants: &'a [Occupant]) -> Result<Round<'a>> {
-    let numbers = Vec::from_iter(occupants.iter().map(|&(zone, ..)| zone));
-    let (usage, table) = (switch.usage(&numbers).await?, switch.table().await?);
-    switch.set_default_limit(Some(shares::default_limit(table))).await?;
-    let zones = Vec::from_iter(occupants.iter().map(|(zone, project, most)| {
+async fn limit<'a>(dpctl: &Dpctl, slot_owners: &'a [ZoneOwner]) -> Result<Round<'a>> {
+    let numbers = Vec::from_iter(slot_owners.iter().map(|&(zone, ..)| zone));
+    let (usage, table) = (dpctl.usage(&numbers).await?, dpctl.table().await?);
+    dpctl.set_default_limit(Some(shares::default_limit(table))).await?;
+    let zones = Vec::from_iter(slot_owners.iter().map(|(zone, project, max)| {
         let usage = usage.get(zone).copied().unwrap_or_default();
-        Zone { project, count: usage.count, limit: usage.limit, most: *most }
+        Zone { project, count: usage.count, limit: usage.limit, max: *max }
     }));
     let limits = shares::divide(table, &zones);
     let is_growing = zones.iter().zip(&limits).any(|(zone, &next)| zone.is_growing(next));
-    let full = zones.iter().zip(&limits).zip(occupants).filter(|((zone, next), _)| zone.is_full(**next));
+    let full = zones.iter().zip(&limits).zip(slot_owners).filter(|((zone, next), _)| zone.is_full(**next));
     let full = full.map(|(_, occupant)| occupant).collect();
     let limits = numbers.into_iter().zip(limits).zip(&zones);
     let changed = limits.filter(|&((_, limit), zone)| zone.limit != Some(limit)).map(|(change, _)| change);
-    switch.set_limits(&Vec::from_iter(changed)).await?;
+    dpctl.set_limits(&Vec::from_iter(changed)).await?;
     Ok(Round { table, is_growing, full })
 }
 
-fn larger_size(table: Table, occupants: &[Occupant]) -> Option<u64> {
-    let projects = BTreeSet::from_iter(occupants.iter().map(|(_, project, _)| project));
+fn larger_size(table: Table, slot_owners: &[ZoneOwner]) -> Option<u64> {
+    let projects = BTreeSet::from_iter(slot_owners.iter().map(|(_, project, _)| project));
     shares::larger_size(table, projects.len(), sysinfo().ok()?.ram_total())
 }
 
 /// The kernel's entries outlast `ovs-vswitchd`, and the flows that tell the controller to flush them do not.
-async fn release(switch: &Switch, zones: &[u16]) -> Result<()> {
-    for (zone, usage) in switch.usage(zones).await? {
+async fn release(dpctl: &Dpctl, zones: &[u16]) -> Result<()> {
+    for (zone, usage) in dpctl.usage(zones).await? {
         if usage.limit.is_some() && usage.count > 0 {
-            switch.flush(zone).await?;
+            dpctl.flush(zone).await?;
         }
     }
-    switch.remove_limits(zones).await
+    dpctl.remove_limits(zones).await
 }
 
 /// A slot's own zone comes last, since it is read to tell of them all.

@@ -12,11 +12,11 @@ use std::collections::BTreeMap;
 
 /// Added to each zone's count, so that a few connections more or less move no limit.
 const IDLE_WEIGHT: u64 = 64;
-/// Linux's usual table has [`ENTRIES_A_PROJECT`] for this many. With no more, any size is left as it is.
+/// Linux's usual table has [`ENTRIES_PER_PROJECT`] for this many. With no more, any size is left as it is.
 const FEW_PROJECTS: usize = 32;
-const ENTRIES_A_PROJECT: u64 = 8192;
+const ENTRIES_PER_PROJECT: u64 = 8192;
 /// An entry takes about 320 bytes, and a full table may take a sixteenth of the node's memory.
-const MEMORY_AN_ENTRY: u64 = 320 * 16;
+const MEMORY_PER_ENTRY: u64 = 320 * 16;
 /// This many zones with no limit of their own fit into the host's quarter.
 const UNKNOWN_ZONES: u64 = 1024;
 
@@ -34,12 +34,13 @@ pub struct Zone<'a> {
     pub count: u64,
     pub limit: Option<u64>,
     /// The operator's bound.
-    pub most: u64,
+    pub max: u64,
 }
 
 /// The size that the table should have for so many projects, if it is smaller.
 pub fn larger_size(table: Table, projects: usize, memory_bytes: u64) -> Option<u64> {
-    let size = (projects as u64 * ENTRIES_A_PROJECT).next_power_of_two().min(memory_bytes / MEMORY_AN_ENTRY);
+    let size =
+        (projects as u64 * ENTRIES_PER_PROJECT).next_power_of_two().min(memory_bytes / MEMORY_PER_ENTRY);
     (projects > FEW_PROJECTS && size > table.size).then_some(size)
 }
 
@@ -56,18 +57,18 @@ pub fn divide(table: Table, zones: &[Zone]) -> Vec<u64> {
     let mut projects = BTreeMap::<_, Vec<_>>::new();
     zones.iter().enumerate().for_each(|(index, zone)| projects.entry(zone.project).or_default().push(index));
     let held_by = |own: &[usize]| own.iter().map(|&index| zones[index].count).sum::<u64>().min(table.entries);
-    let helds = Vec::from_iter(projects.values().map(|own| held_by(own)));
+    let counts = Vec::from_iter(projects.values().map(|own| held_by(own)));
     // What each may still take.
-    let rooms = Vec::from_iter(helds.iter().map(|&held| free.saturating_sub(held) / 2));
+    let rooms = Vec::from_iter(counts.iter().map(|&held| free.saturating_sub(held) / 2));
     // Room also follows use, so growth is geometric.
-    let uses = Vec::from_iter(helds.iter().zip(&rooms).map(|(&held, &room)| (held + IDLE_WEIGHT).min(room)));
+    let uses = Vec::from_iter(counts.iter().zip(&rooms).map(|(&held, &room)| (held + IDLE_WEIGHT).min(room)));
 
     // A quarter is held back, or projects that grow together would overshoot and leave a latecomer little.
     let half = (free - free / 4) / 2;
     let headrooms = by_weight(half, &rooms).zip(by_weight(half, &uses)).map(|(even, used)| even + used);
 
     let mut limits = vec![0; zones.len()];
-    for (((own, &held), &room), headroom) in projects.values().zip(&helds).zip(&rooms).zip(headrooms) {
+    for (((own, &held), &room), headroom) in projects.values().zip(&counts).zip(&rooms).zip(headrooms) {
         let headroom = headroom.min(room);
         let weights = Vec::from_iter(own.iter().map(|&index| zones[index].count + IDLE_WEIGHT));
         let parts = split(headroom, 2, &weights).zip(split((free + held) / 2, 4, &weights));
@@ -106,7 +107,7 @@ impl Zone<'_> {
     fn settle(&self, allowed: u64) -> u64 {
         let slack = allowed.abs_diff(self.count).min(allowed);
         // To the kernel, zero is no limit.
-        let bounded = |limit: u64| limit.min(self.most).max(1);
+        let bounded = |limit: u64| limit.min(self.max).max(1);
         let near = bounded(allowed - slack / 2)..=bounded(allowed);
         self.limit.filter(|limit| near.contains(limit)).unwrap_or(bounded(allowed - slack / 4))
     }
@@ -120,7 +121,7 @@ mod tests {
     const FOR_GUESTS: u64 = SIZE / 4 * 3;
 
     fn node(projects: &[(&'static str, usize)]) -> Vec<Zone<'static>> {
-        let idle = |project| Zone { project, count: 0, limit: None, most: 100_000 };
+        let idle = |project| Zone { project, count: 0, limit: None, max: 100_000 };
         projects.iter().flat_map(|&(project, zones)| vec![idle(project); zones]).collect()
     }
 
@@ -175,7 +176,7 @@ mod tests {
     }
 
     fn gateway(projects: &[String]) -> Vec<Zone<'_>> {
-        let idle = |project| Zone { project, count: 0, limit: None, most: u64::MAX };
+        let idle = |project| Zone { project, count: 0, limit: None, max: u64::MAX };
         projects.iter().flat_map(|project| [idle(project.as_str()); 2]).collect()
     }
 

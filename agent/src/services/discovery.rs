@@ -13,7 +13,7 @@ use nix::libc::{BPF_ABS, BPF_B, BPF_JEQ, BPF_JMP, BPF_LD, BPF_RET, ETH_P_IPV6, I
 use socket2::{Domain, SockFilter, Socket, Type};
 use tokio::net::UdpSocket;
 
-use super::{PAUSE_AFTER_ERROR, wiring};
+use super::{PAUSE_AFTER_ERROR, veth};
 
 const SOLICITATION: u8 = 135;
 const ADVERTISEMENT: u8 = 136;
@@ -42,7 +42,7 @@ pub fn open(link: &str) -> Result<UdpSocket> {
     let socket = Socket::new(Domain::PACKET, Type::RAW.nonblocking(), Some(protocol.into()))?;
     socket.attach_filter(&ONLY_ICMP)?;
     super::enlarge_buffer(&socket)?;
-    let mut entries = wiring::link_entries()?.into_iter().filter(|entry| entry.interface_name == link);
+    let mut entries = veth::link_entries()?.into_iter().filter(|entry| entry.interface_name == link);
     let address = entries.find_map(|entry| entry.address?.as_link_addr().copied());
     nix::sys::socket::bind(socket.as_raw_fd(), &address.context("the veth is gone")?)?;
     Ok(UdpSocket::from_std(socket.into())?)

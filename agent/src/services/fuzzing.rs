@@ -7,28 +7,28 @@ use deuteron_topology::dns::{Host, ZoneId};
 use deuteron_topology::{Id, service};
 use etherparse::PacketBuilder;
 
-use super::directory::Directory;
 use super::{discovery, dns};
+use crate::directory::Directory;
 
 const SLOT: u16 = 1;
 
 static DIRECTORY: LazyLock<Directory> = LazyLock::new(|| {
     let (port, zone) = (Id::random(), ZoneId::of_project(""));
     let (device_id, project_id, addresses) = Default::default();
-    let callers = vec![(
+    let local_ports = vec![(
         SLOT,
-        Some(LocalPort { port, device_id, project_id, addresses, zones: vec![zone], destination: None }),
+        Some(LocalPort { port, device_id, project_id, addresses, zones: [zone].into(), destination: None }),
     )];
     let host = Host { name: "vm".into(), addresses: vec![[10, 0, 0, 5].into()], project_id: None };
     let mut directory = Directory::default();
-    directory.follow_services(ServiceUpdate {
-        is_whole: true,
+    directory.apply_services(ServiceUpdate {
+        is_full: true,
         dns_domain: Some("lan".into()),
-        callers,
+        local_ports,
         zones: vec![(zone, Some("own".into()))],
         ..ServiceUpdate::default()
     });
-    directory.follow_names(ZoneUpdate { zone, is_whole: true, hosts: [(Id::random(), Some(host))].into() });
+    directory.apply_names(ZoneUpdate { zone, is_full: true, hosts: [(Id::random(), Some(host))].into() });
     directory.plugged.insert(port);
     directory
 });

@@ -19,10 +19,11 @@ use sha2::Sha256;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::timeout;
 
-use super::{Quota, Shared};
+use super::quota::Quota;
+use crate::state::Shared;
 use crate::{Nova, ServiceSettings};
 
-const CONNECTIONS_PER_CALLER: usize = 16;
+const CONNECTIONS_PER_PORT: usize = 16;
 const CONNECTION_LIFETIME: Duration = Duration::from_secs(45);
 const NOVA_TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_REQUEST_HEAD: usize = 16 << 10;
@@ -39,18 +40,24 @@ pub struct Relay {
 
 impl Relay {
     pub fn new(settings: Arc<ServiceSettings>, shared: Arc<Shared>) -> Self {
-        Self { settings, shared, connections: Quota::new(CONNECTIONS_PER_CALLER) }
+        Self { settings, shared, connections: Quota::new(CONNECTIONS_PER_PORT) }
     }
 
     pub async fn serve(self: Arc<Self>, listener: TcpListener) -> Infallible {
-        let converse = |stream, from, slot| self.clone().converse(stream, from, slot);
-        super::accept(listener, &self.shared, &self.connections, CONNECTION_LIFETIME, converse).await
+        let serve_connection = |stream, from, slot| self.clone().serve_connection(stream, from, slot);
+        super::accept(listener, &self.shared, &self.connections, CONNECTION_LIFETIME, serve_connection).await
     }
 
-    async fn converse(self: Arc<Self>, stream: TcpStream, from: SocketAddr, slot: u16) -> hyper::Result<()> {
+    async fn serve_connection(
+        self: Arc<Self>,
+        stream: TcpStream,
+        from: SocketAddr,
+        slot: u16,
+    ) -> hyper::Result<()> {
         // Settled before the request is read: holding a connection open wins no later port's identity.
-        let caller = self.shared.identify(slot).await;
-        let answer = async |request| Ok::<_, Infallible>(self.answer(request, caller.as_ref(), from).await);
+        let local_port = self.shared.identify(slot).await;
+        let answer =
+            async |request| Ok::<_, Infallible>(self.answer(request, local_port.as_ref(), from).await);
         let mut http = server::conn::http1::Builder::new();
         http.keep_alive(false).half_close(true).max_buf_size(MAX_REQUEST_HEAD);
         http.serve_connection(TokioIo::new(stream), service_fn(&answer)).await
@@ -59,28 +66,28 @@ impl Relay {
     async fn answer(
         &self,
         request: Request<Incoming>,
-        caller: Option<&LocalPort>,
+        local_port: Option<&LocalPort>,
         from: SocketAddr,
     ) -> Response<Body> {
-        let Some(caller) = caller else {
-            return refusal(
+        let Some(local_port) = local_port else {
+            return error_response(
                 StatusCode::SERVICE_UNAVAILABLE,
                 "This node cannot tell yet who you are. Try again.",
             );
         };
-        if caller.device_id.is_empty() {
-            return refusal(StatusCode::NOT_FOUND, "This port belongs to no instance.");
+        if local_port.device_id.is_empty() {
+            return error_response(StatusCode::NOT_FOUND, "This port belongs to no instance.");
         }
         let (head, body) = request.into_parts();
         let Ok(body) = Limited::new(body, MAX_REQUEST_BODY).collect().await else {
-            return refusal(
+            return error_response(
                 StatusCode::PAYLOAD_TOO_LARGE,
                 "The request's body is cut short, or over 64 KiB.",
             );
         };
         let nova = &self.settings.nova;
-        let Ok(request) = vouch(nova, caller, from, &head, body.to_bytes()) else {
-            return refusal(
+        let Ok(request) = signed_request(nova, local_port, from, &head, body.to_bytes()) else {
+            return error_response(
                 StatusCode::BAD_REQUEST,
                 "The path, or the port's device_id, cannot be passed on.",
             );
@@ -89,29 +96,32 @@ impl Relay {
         answer.unwrap_or_else(|error| {
             // Guests can cause any number of these.
             tracing::debug!("no metadata from {}:{}: {error:#}", nova.host, nova.port);
-            refusal(StatusCode::SERVICE_UNAVAILABLE, &format!("Nova's metadata service failed: {error}"))
+            error_response(
+                StatusCode::SERVICE_UNAVAILABLE,
+                &format!("Nova's metadata service failed: {error}"),
+            )
         })
     }
 }
 
 /// Takes the method and the path from the guest, and none of its headers.
-fn vouch(
+fn signed_request(
     nova: &Nova,
-    caller: &LocalPort,
+    local_port: &LocalPort,
     from: SocketAddr,
     guest: &hyper::http::request::Parts,
     body: Bytes,
 ) -> Result<Request<Body>> {
     let path = guest.uri.path_and_query().filter(|path| path.as_str().starts_with('/')).context("no path")?;
-    let address = caller.addresses.iter().min_by_key(|address| address.is_ipv4() != from.is_ipv4());
+    let address = local_port.addresses.iter().min_by_key(|address| address.is_ipv4() != from.is_ipv4());
     let host = if nova.host.contains(':') { format!("[{}]", nova.host) } else { nova.host.clone() };
     let mut request = Request::builder()
         .method(&guest.method)
         .uri(path.clone())
         .header(HOST, format!("{host}:{}", nova.port))
-        .header("X-Instance-ID", &caller.device_id)
-        .header("X-Tenant-ID", &caller.project_id)
-        .header("X-Instance-ID-Signature", signature(&nova.shared_secret, &caller.device_id)?);
+        .header("X-Instance-ID", &local_port.device_id)
+        .header("X-Tenant-ID", &*local_port.project_id)
+        .header("X-Instance-ID-Signature", signature(&nova.shared_secret, &local_port.device_id)?);
     if let Some(address) = address {
         request = request.header("X-Forwarded-For", address.to_string());
     }
@@ -120,7 +130,7 @@ fn vouch(
 
 fn signature(secret: &str, instance: &str) -> Result<String> {
     let digest = Hmac::<Sha256>::new_from_slice(secret.as_bytes())?.chain_update(instance).finalize();
-    Ok(digest.into_bytes().iter().map(|byte| format!("{byte:02x}")).collect())
+    Ok(hex::encode(digest.into_bytes()))
 }
 
 async fn ask(nova: &Nova, request: Request<Body>) -> Result<Response<Body>> {
@@ -139,7 +149,7 @@ async fn ask(nova: &Nova, request: Request<Body>) -> Result<Response<Body>> {
     tokio::join!(exchange, connection).0
 }
 
-fn refusal(status: StatusCode, reason: &str) -> Response<Body> {
+fn error_response(status: StatusCode, reason: &str) -> Response<Body> {
     let mut response = Response::new(format!("{reason}\n").into());
     *response.status_mut() = status;
     response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("text/plain"));

@@ -3,14 +3,13 @@
 //! Only the listening sockets are in the namespace. The agent's own runtime serves them, so its
 //! connections to Nova and to resolvers leave from the node.
 
-mod directory;
 mod discovery;
 mod dns;
 #[cfg(any(test, fuzzing))]
 pub mod fuzzing;
 mod metadata;
 mod quota;
-mod wiring;
+mod veth;
 
 use std::convert::Infallible;
 use std::io;
@@ -29,8 +28,8 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
 use crate::ServiceSettings;
-use crate::namespace::Namespace;
-pub use directory::{Directory, Shared};
+use crate::linux::namespace::Namespace;
+use crate::state::Shared;
 use quota::Quota;
 
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
@@ -71,7 +70,7 @@ impl Services {
     }
 
     async fn check(&mut self) {
-        let problem = self.repair().await.err().map(|error| format!("{error:#}"));
+        let problem = self.reconcile().await.err().map(|error| format!("{error:#}"));
         if let Some(problem) = problem.as_ref().filter(|_| problem != self.last_problem) {
             tracing::error!(
                 "guests have no metadata, DNS or IPv6 router: in the namespace {}: {problem}; trying again each second",
@@ -81,18 +80,18 @@ impl Services {
         self.last_problem = problem;
     }
 
-    async fn repair(&mut self) -> Result<()> {
+    async fn reconcile(&mut self) -> Result<()> {
         let namespace = Namespace::named(&self.settings.namespace, self.namespace.as_ref())?;
         let namespace = &*self.namespace.insert(namespace);
         let is_serving = !self.tasks.is_empty() && self.tasks.try_join_next().is_none();
-        let whole_link = wiring::whole_link(namespace)?;
-        if is_serving && whole_link == *self.link.borrow() {
+        let intact_link = veth::intact_link(namespace)?;
+        if is_serving && intact_link == *self.link.borrow() {
             return Ok(());
         }
         self.tasks.shutdown().await;
-        let link = match whole_link {
+        let link = match intact_link {
             Some(link) => link,
-            None => wiring::lay(namespace).await?,
+            None => veth::create(namespace).await?,
         };
         self.link.send_replace(Some(link.clone()));
         self.tasks = namespace.enter(|| serve(&link, &self.settings, &self.shared))?;
@@ -134,26 +133,26 @@ fn enlarge_buffer(socket: &impl AsFd) -> nix::Result<()> {
         .or_else(|_| setsockopt(socket, sockopt::RcvBuf, &RECEIVE_BUFFER))
 }
 
-/// Runs `converse` on each connection for at most `lifetime`. One beyond the quota is closed.
+/// Runs `serve_connection` on each connection for at most `lifetime`. One beyond the quota is closed.
 async fn accept<F: Future<Output: Send> + Send + 'static>(
     listener: TcpListener,
     shared: &Shared,
     quota: &Quota,
     lifetime: Duration,
-    converse: impl Fn(TcpStream, SocketAddr, u16) -> F,
+    serve_connection: impl Fn(TcpStream, SocketAddr, u16) -> F,
 ) -> Infallible {
-    let mut conversations = JoinSet::new();
+    let mut connections = JoinSet::new();
     loop {
         let Ok((stream, from)) = listener.accept().await else {
             sleep(PAUSE_AFTER_ERROR).await;
             continue;
         };
-        while conversations.try_join_next().is_some() {}
+        while connections.try_join_next().is_some() {}
         let Some(slot) = service::caller_slot(from.ip()) else { continue };
-        let share = quota.take(&shared.directory.borrow(), slot);
-        if let Some(share) = share {
-            let conversation = timeout(lifetime, converse(stream, from, slot));
-            conversations.spawn(async move { drop((conversation.await, share)) });
+        let permit = quota.take(&shared.directory.borrow(), slot);
+        if let Some(permit) = permit {
+            let connection = timeout(lifetime, serve_connection(stream, from, slot));
+            connections.spawn(async move { drop((connection.await, permit)) });
         }
     }
 }

@@ -5,14 +5,14 @@ use std::collections::hash_map::Entry;
 use std::hash::Hash;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use super::directory::Directory;
+use crate::directory::Directory;
 
 /// How many times a caller's bound a project may have, and all projects together.
-const CALLERS_A_PROJECT: usize = 16;
-const CALLERS_A_NODE: usize = 128;
+const PORTS_PER_PROJECT: usize = 16;
+const PORTS_PER_NODE: usize = 128;
 
 pub struct Quota {
-    per_caller: usize,
+    per_port: usize,
     taken: Arc<Mutex<Taken>>,
 }
 
@@ -31,21 +31,21 @@ pub struct Permit {
 }
 
 impl Quota {
-    pub fn new(per_caller: usize) -> Self {
-        Self { per_caller, taken: Arc::default() }
+    pub fn new(per_port: usize) -> Self {
+        Self { per_port, taken: Arc::default() }
     }
 
     /// A project never has more than it leaves free, so a few busy ones leave room for the rest.
     pub fn take(&self, directory: &Directory, slot: u16) -> Option<Permit> {
-        let project = directory.callers.get(&slot).map_or("", |caller| caller.project_id.as_str());
+        let project = directory.local_ports.get(&slot).map_or("", |local_port| &local_port.project_id);
         let mut taken = lock(&self.taken);
-        let free = self.per_caller * CALLERS_A_NODE - taken.total;
+        let free = self.per_port * PORTS_PER_NODE - taken.total;
         let of_project = taken.by_project.get(project).copied().unwrap_or(0);
-        let of_caller = taken.by_slot.get(&slot).copied().unwrap_or(0);
-        if of_caller >= self.per_caller || of_project >= free.min(self.per_caller * CALLERS_A_PROJECT) {
+        let of_port = taken.by_slot.get(&slot).copied().unwrap_or(0);
+        if of_port >= self.per_port || of_project >= free.min(self.per_port * PORTS_PER_PROJECT) {
             return None;
         }
-        taken.by_slot.insert(slot, of_caller + 1);
+        taken.by_slot.insert(slot, of_port + 1);
         taken.by_project.insert(project.into(), of_project + 1);
         taken.total += 1;
         Some(Permit { slot, project: project.into(), taken: self.taken.clone() })
@@ -85,10 +85,10 @@ mod tests {
     fn a_port_and_a_project_have_a_share_and_many_projects_leave_room() {
         let (quota, mut directory) = (Quota::new(4), Directory::default());
         for slot in 0..1100u16 {
-            let (port, project_id) = (Id::random(), (slot / 100).to_string());
+            let (port, project_id) = (Id::random(), (slot / 100).to_string().into());
             let (device_id, addresses, zones) = Default::default();
             directory
-                .callers
+                .local_ports
                 .insert(slot, LocalPort { port, device_id, project_id, addresses, zones, destination: None });
         }
         let all_for = |slots: std::ops::Range<u16>| {

@@ -102,9 +102,9 @@ fn arrival(matches: &str, owners: &Owners) -> Option<Cause> {
     let (_, destination) = between(matches, ",eth(", &[')'])?.split_once("dst=")?;
     let mac: Mac = destination.split('/').next()?.parse().ok()?;
     if mac.is_multicast() {
-        let is_judged =
+        let is_filtered =
             (matches.contains(",ipv4(") || matches.contains(",ipv6(")) && !matches.contains(",nd(");
-        return is_judged.then_some(Cause::Flooded(segment));
+        return is_filtered.then_some(Cause::Flooded(segment));
     }
     owners.by_destination.get(&(segment, mac)).map(|&port| Cause::Received(port))
 }

@@ -3,7 +3,7 @@
 //! The switch counts upcalls only for the whole node. When they are many, two dumps of its cached flows show
 //! whose they are.
 
-mod census;
+mod accounting;
 mod dump;
 mod owners;
 mod suspension;
@@ -12,8 +12,8 @@ mod throttles;
 use std::convert::Infallible;
 use std::time::Duration;
 
+use accounting::{Allowance, Snapshot};
 use anyhow::{Context, Result};
-use census::{Allowance, Census};
 use dump::Totals;
 use owners::Owners;
 use suspension::Suspension;
@@ -21,14 +21,13 @@ use throttles::Throttles;
 use tokio::time::{Instant, sleep};
 
 use crate::Settings;
-use crate::control::Control;
-use crate::link::Reports;
-use crate::services::Shared;
+use crate::state::{Reports, Shared};
+use crate::vswitchd::Control;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(1);
 /// The userspace datapath forwards nothing during a dump, so each earns this much more rest.
-const REST_FACTOR: u32 = 10;
+const PAUSE_FACTOR: u32 = 10;
 /// After this long unused, the switch forgets a flow.
 const FLOW_IDLE_TIME: Duration = Duration::from_secs(10);
 
@@ -41,7 +40,7 @@ pub async fn run(settings: &Settings, mut reports: Reports, shared: &Shared) -> 
             let problem = tokio::select! {
                 biased;
                 () = control.closed() => None,
-                failure = attend(&control, settings, &reports, shared, &mut throttles) => {
+                failure = run_while_connected(&control, settings, &reports, shared, &mut throttles) => {
                     failure.err().map(|error| format!("{error:#}"))
                 }
             };
@@ -54,7 +53,7 @@ pub async fn run(settings: &Settings, mut reports: Reports, shared: &Shared) -> 
     }
 }
 
-async fn attend(
+async fn run_while_connected(
     control: &Control,
     settings: &Settings,
     reports: &Reports,
@@ -63,17 +62,19 @@ async fn attend(
 ) -> Result<Infallible> {
     let (limit, mut suspension) = (settings.upcalls_per_port, Suspension::default());
     if limit == 0 {
-        suspension.keep(Default::default()).await?;
+        suspension.reconcile(Default::default()).await?;
         return std::future::pending().await;
     }
-    let (mut polled, mut counted) = (None::<Totals>, None::<Census>);
+    let (mut polled, mut previous) = (None::<Totals>, None::<Snapshot>);
     let (mut next_dump, mut known_flows) = (Instant::now(), 0);
     loop {
         throttles.expire(Instant::now());
         let list = throttles.list(limit);
         shared.set_throttles(|it| !it.metered.is_of_fragments(), list.clone());
         let report = reports.borrow().clone();
-        suspension.keep(report.iter().flat_map(|report| suspension::links(report, &list)).collect()).await?;
+        suspension
+            .reconcile(report.iter().flat_map(|report| suspension::links(report, &list)).collect())
+            .await?;
         sleep(POLL_INTERVAL).await;
 
         let Some(report) = reports.borrow().clone() else { continue };
@@ -84,22 +85,22 @@ async fn attend(
         )?;
         let totals =
             Totals::read(&shown, &translations, Instant::now()).context("its counters are unknown")?;
-        counted.take_if(|census| totals.time - census.totals.time > FLOW_IDLE_TIME);
+        previous.take_if(|snapshot| totals.time - snapshot.totals.time > FLOW_IDLE_TIME);
         known_flows = totals.flows.min(known_flows);
 
         let is_busy = polled.replace(totals).is_some_and(|before| totals.rate_since(before) > limit.into());
-        let most_flows = Allowance::of_guest(limit).flows;
-        let has_grown = totals.flows > most_flows.max(known_flows + most_flows / 4);
+        let max_flows = Allowance::of_guest(limit).flows;
+        let has_grown = totals.flows > max_flows.max(known_flows + max_flows / 4);
         if !(is_busy || has_grown) || totals.time < next_dump {
             continue;
         }
         let dump = control.ask("dpctl/dump-flows", ["--names", datapath.as_str()]).await?;
         let owners = Owners::new(&report, &shared.directory.borrow());
-        let mut census = Census::take(&dump, totals, &owners);
-        for excess in census.excesses(counted.as_ref(), limit, &owners) {
-            throttles.impose(excess, owners.of(excess.port), totals.time);
+        let mut snapshot = Snapshot::take(&dump, totals, &owners);
+        for excess in snapshot.excesses(previous.as_ref(), limit, &owners) {
+            throttles.add(excess, owners.of(excess.port), totals.time);
         }
-        (counted, known_flows) = (Some(census), totals.flows);
-        next_dump = totals.time + (totals.time.elapsed() * REST_FACTOR).min(FLOW_IDLE_TIME / 2);
+        (previous, known_flows) = (Some(snapshot), totals.flows);
+        next_dump = totals.time + (totals.time.elapsed() * PAUSE_FACTOR).min(FLOW_IDLE_TIME / 2);
     }
 }

@@ -6,7 +6,7 @@ use deuteron_protocol::{Attachment, Destination, NodeReport, SegmentId};
 use deuteron_topology::conntrack::ZoneUse;
 use deuteron_topology::{Id, Mac, Port};
 
-use crate::services::Directory;
+use crate::directory::Directory;
 
 /// Each value is the port that a throttle would name.
 #[derive(Default)]
@@ -33,18 +33,18 @@ impl Owners {
                 owners.by_name.insert(interface.name.clone(), port);
             }
         }
-        for (slot, port, project) in directory.occupants() {
+        for (slot, port, project) in directory.slot_owners() {
             let is_gateway = directory.gateways.contains_key(&slot);
             owners.all.insert(port, Owner { project: project.into(), is_gateway });
             owners.by_zone.insert(slot, port);
         }
-        for (&slot, caller) in &directory.callers {
-            let Some(destination) = &caller.destination else { continue };
-            owners.add(slot, caller.port, destination);
+        for (&slot, local_port) in &directory.local_ports {
+            let Some(destination) = &local_port.destination else { continue };
+            owners.add(slot, local_port.port, destination);
             destination
                 .segments
                 .iter()
-                .for_each(|&it| owners.stateless.entry(it).or_default().push(caller.port));
+                .for_each(|&it| owners.stateless.entry(it).or_default().push(local_port.port));
         }
         for (&slot, gateway) in &directory.gateways {
             gateway.destination.iter().for_each(|destination| owners.add(slot, gateway.port, destination));

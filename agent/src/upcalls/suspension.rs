@@ -10,7 +10,7 @@ use futures_util::TryStreamExt;
 use rtnetlink::LinkUnspec;
 use rtnetlink::packet_route::link::LinkAttribute;
 
-use crate::veth::netlink;
+use crate::linux::netdev::netlink;
 
 /// It goes ahead of any alias that the link has.
 const MARK: &str = "suspended by deuteron;";
@@ -28,7 +28,7 @@ pub fn links(report: &NodeReport, throttles: &[Throttle]) -> Vec<String> {
 }
 
 impl Suspension {
-    pub async fn keep(&mut self, wanted: BTreeSet<String>) -> Result<()> {
+    pub async fn reconcile(&mut self, wanted: BTreeSet<String>) -> Result<()> {
         if self.0.as_ref() == Some(&wanted) {
             return Ok(());
         }

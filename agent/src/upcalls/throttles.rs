@@ -7,30 +7,30 @@ use deuteron_protocol::{Throttle, ThrottleKind};
 use deuteron_topology::{Id, Port};
 use tokio::time::Instant;
 
-use super::census::{Allowance, Excess};
+use super::accounting::{Allowance, Excess};
 use super::owners::Owner;
 
 const THROTTLE_TIME: Duration = Duration::from_secs(60);
 /// Until the server's flows have shown whether they are enough.
 const TRIAL_TIME: Duration = Duration::from_secs(2);
 /// A packet causes an upcall in each pass of the datapath.
-const UPCALLS_A_PACKET: u32 = 4;
+const UPCALLS_PER_PACKET: u32 = 4;
 
 /// With since when each holds.
 #[derive(Default)]
 pub struct Throttles(BTreeMap<(Id<Port>, ThrottleKind), (Instant, Owner)>);
 
 impl Throttles {
-    pub fn impose(&mut self, Excess { port, metered, is_gross }: Excess, owner: Owner, now: Instant) {
+    pub fn add(&mut self, Excess { port, metered, is_severe }: Excess, owner: Owner, now: Instant) {
         let has_failed = self.0.get(&(port, metered)).is_some_and(|&(since, _)| now - since >= TRIAL_TIME);
         let metered = match metered {
             ThrottleKind::UnmatchedReceived if has_failed => ThrottleKind::NewReceived,
-            ThrottleKind::NewSent if has_failed && is_gross => ThrottleKind::AllSent,
+            ThrottleKind::NewSent if has_failed && is_severe => ThrottleKind::AllSent,
             other => other,
         };
-        let is_rival =
+        let overlaps =
             |&(other, it): &(_, ThrottleKind)| other == port && it.direction() == metered.direction();
-        if self.0.keys().any(|key| is_rival(key) && key.1 >= metered) {
+        if self.0.keys().any(|key| overlaps(key) && key.1 >= metered) {
             return;
         }
         if metered == ThrottleKind::Suspended {
@@ -38,7 +38,7 @@ impl Throttles {
         } else {
             tracing::warn!(%port, "too many upcalls; for a minute, metering {}", metered.packets(owner.is_gateway));
         }
-        self.0.retain(|key, _| !is_rival(key));
+        self.0.retain(|key, _| !overlaps(key));
         self.0.insert((port, metered), (now, owner));
     }
 
@@ -57,7 +57,7 @@ impl Throttles {
         }
         let throttle = |(&(port, metered), (_, owner)): (&_, &(_, Owner))| {
             let part = Allowance::of_project(limit).upcalls.div_ceil(counts[&owner.project].max(1));
-            let rate = Allowance::of(owner, limit).upcalls.min(part).div_ceil(UPCALLS_A_PACKET);
+            let rate = Allowance::of(owner, limit).upcalls.min(part).div_ceil(UPCALLS_PER_PACKET);
             Throttle { port, metered, rate }
         };
         self.0.iter().map(throttle).collect()
@@ -73,10 +73,10 @@ mod tests {
     #[test]
     fn a_throttle_widens_if_it_is_not_enough_and_ends_by_itself() {
         let (mut throttles, port, start) = (Throttles::default(), Id::random(), Instant::now());
-        let mut after = |seconds, metered, is_gross| {
+        let mut after = |seconds, metered, is_severe| {
             let now = start + Duration::from_secs(seconds);
             throttles.expire(now);
-            throttles.impose(Excess { port, metered, is_gross }, Owner::default(), now);
+            throttles.add(Excess { port, metered, is_severe }, Owner::default(), now);
             Vec::from_iter(throttles.list(2000).iter().map(|it| it.metered))
         };
         assert_eq!(after(0, UnmatchedReceived, false), [UnmatchedReceived]);
@@ -94,8 +94,8 @@ mod tests {
         let mut throttles = Throttles::default();
         for (project, is_gateway, count) in [("many", false, 10), ("one", false, 1), ("router", true, 1)] {
             for _ in 0..count {
-                let excess = Excess { port: Id::random(), metered: NewReceived, is_gross: false };
-                throttles.impose(excess, Owner { project: project.into(), is_gateway }, Instant::now());
+                let excess = Excess { port: Id::random(), metered: NewReceived, is_severe: false };
+                throttles.add(excess, Owner { project: project.into(), is_gateway }, Instant::now());
             }
         }
         let mut rates = Vec::from_iter(throttles.list(2000).iter().map(|it| it.rate));

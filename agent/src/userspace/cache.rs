@@ -12,8 +12,8 @@ use futures_util::TryStreamExt;
 use rtnetlink::packet_route::address::AddressAttribute;
 use tokio::time::{Instant, sleep};
 
-use crate::control::Control;
-use crate::veth::netlink;
+use crate::linux::netdev::netlink;
+use crate::vswitchd::Control;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
 const ADDRESS_INTERVAL: Duration = Duration::from_secs(1);
@@ -21,7 +21,7 @@ const ADDRESS_INTERVAL: Duration = Duration::from_secs(1);
 /// changed for any reason, such as a dead peer, and lags by up to a second.
 const COUNTERS: [&str; 2] = ["rev_flow_table", "dpif_flow_put"];
 /// The switch forwards no packet of a kernel device during a purge, so each earns this much more rest.
-const REST_FACTOR: u32 = 10;
+const PAUSE_FACTOR: u32 = 10;
 
 /// When the tunnels' address is set, even to what it was, the switch can cache a flow that hands their
 /// packets to the kernel.
@@ -43,7 +43,7 @@ pub async fn follow_address(control: &Control, address: Option<IpAddr>) -> Resul
     }
 }
 
-pub async fn keep_true(control: &Control) -> Result<Infallible> {
+pub async fn purge_stale_flows(control: &Control) -> Result<Infallible> {
     let version = control.version().await?;
     if !version.leaves_stale_flows() {
         return std::future::pending().await;
@@ -56,14 +56,14 @@ pub async fn keep_true(control: &Control) -> Result<Infallible> {
     loop {
         let read = |counter| control.ask("coverage/read-counter", [counter]);
         let counts = Some(tokio::try_join!(read(COUNTERS[0]), read(COUNTERS[1]))?);
-        let mut rest = POLL_INTERVAL;
+        let mut pause = POLL_INTERVAL;
         if counts != seen {
             let start = Instant::now();
             control.run("revalidator/purge").await?;
             // A switch that was merely stalled must not stay stale for long.
-            rest = (start.elapsed() * REST_FACTOR).clamp(POLL_INTERVAL, POLL_INTERVAL * REST_FACTOR);
+            pause = (start.elapsed() * PAUSE_FACTOR).clamp(POLL_INTERVAL, POLL_INTERVAL * PAUSE_FACTOR);
             seen = counts;
         }
-        sleep(rest).await;
+        sleep(pause).await;
     }
 }

@@ -11,28 +11,28 @@ use rtnetlink::LinkUnspec;
 use tokio::sync::watch;
 
 use crate::Settings;
+use crate::linux::netdev::{addressed_links, netlink, stop_merging_frames};
+use crate::linux::sysctl::{set, set_if_present};
 use crate::switch::{Bridge, Interface, Switch};
-use crate::sysctl::{set, set_if_present};
-use crate::veth::{addressed_links, netlink, stop_merging_frames};
 
 /// The bridge of each internal port.
-pub type Homes = BTreeMap<String, String>;
+pub type InternalPorts = BTreeMap<String, String>;
 
 pub struct Devices {
-    homes: watch::Sender<Homes>,
+    internal_ports: watch::Sender<InternalPorts>,
     /// By index, which a device that is made again does not share with the old one.
     prepared: BTreeSet<i64>,
     has_warned: bool,
 }
 
 impl Devices {
-    pub fn new(homes: watch::Sender<Homes>) -> Self {
-        Self { homes, prepared: BTreeSet::new(), has_warned: false }
+    pub fn new(internal_ports: watch::Sender<InternalPorts>) -> Self {
+        Self { internal_ports, prepared: BTreeSet::new(), has_warned: false }
     }
 
     pub fn follow(&mut self, switch: &Switch, settings: &Settings) {
         let internal = interfaces(switch).filter(|(_, interface)| interface.r#type == "internal");
-        self.homes
+        self.internal_ports
             .send_replace(internal.map(|(bridge, it)| (it.name.clone(), bridge.name.clone())).collect());
         // On a node that uses the kernel's datapath, any userspace bridge is someone else's.
         if !interfaces(switch).any(|(bridge, _)| bridge.name == settings.integration_bridge) {
@@ -94,16 +94,16 @@ fn prepare(name: &str, is_uplink: bool) -> Result<()> {
 }
 
 /// The devices that were deleted and made again under their names. The switch still listens to the old ones.
-pub fn unheard(switch: &Switch) -> BTreeSet<String> {
+pub fn recreated_devices(switch: &Switch) -> BTreeSet<String> {
     let sockets =
         devices(switch).next().and_then(|_| fs::read_to_string("/proc/thread-self/net/packet").ok());
-    let heard = bound_indexes(&sockets.unwrap_or_default());
+    let bound = bound_indexes(&sockets.unwrap_or_default());
     // A socket whose device has gone shows -1. Without one, `ovs-vswitchd` has merely stopped.
-    if !heard.contains(&-1) {
+    if !bound.contains(&-1) {
         return BTreeSet::new();
     }
-    let unheard = devices(switch).filter(|(_, it, index)| !heard.contains(index) && is_current(it));
-    unheard.map(|(_, interface, _)| interface.name.clone()).collect()
+    let recreated_devices = devices(switch).filter(|(_, it, index)| !bound.contains(index) && is_current(it));
+    recreated_devices.map(|(_, interface, _)| interface.name.clone()).collect()
 }
 
 /// Of the sockets that take every protocol. The columns are `sk RefCnt Type Proto Iface`, and more.

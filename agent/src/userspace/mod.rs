@@ -8,23 +8,22 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use anyhow::Result;
-use deuteron_protocol::NodePlan;
 use deuteron_topology::Datapath;
-pub use devices::{Devices, Homes, unheard};
+pub use devices::{Devices, InternalPorts, recreated_devices};
 use tokio::sync::watch;
 use tokio::time::sleep;
 
 use crate::Settings;
-use crate::control::Control;
-use crate::link::Reports;
+use crate::state::{Plans, Reports};
+use crate::vswitchd::Control;
 
 const RETRY_INTERVAL: Duration = Duration::from_millis(200);
 
 pub async fn run(
     settings: &Settings,
-    mut plans: watch::Receiver<Option<NodePlan>>,
+    mut plans: Plans,
     mut reports: Reports,
-    homes: watch::Receiver<Homes>,
+    internal_ports: watch::Receiver<InternalPorts>,
 ) -> Infallible {
     let mut logged = None;
     loop {
@@ -34,8 +33,10 @@ pub async fn run(
             .is_ok();
         // Another loop says so if there is no socket.
         if is_userspace && let Ok(control) = Control::connect(&settings.ovs_run_dir).await {
-            let problem =
-                attend(&control, settings, &mut plans, &homes).await.err().map(|error| format!("{error:#}"));
+            let problem = run_while_connected(&control, settings, &mut plans, &internal_ports)
+                .await
+                .err()
+                .map(|error| format!("{error:#}"));
             if let Some(problem) = problem.as_ref().filter(|_| problem != logged) {
                 tracing::warn!("cannot set up the userspace datapath: {problem}; trying again");
             }
@@ -46,18 +47,18 @@ pub async fn run(
 }
 
 /// Returns when `ovs-vswitchd` stops.
-async fn attend(
+async fn run_while_connected(
     control: &Control,
     settings: &Settings,
-    plans: &mut watch::Receiver<Option<NodePlan>>,
-    homes: &watch::Receiver<Homes>,
+    plans: &mut Plans,
+    internal_ports: &watch::Receiver<InternalPorts>,
 ) -> Result<()> {
     let failure: Result<Infallible> = tokio::select! {
         biased;
         () = control.closed() => return Ok(()),
-        failure = neighbours::keep(control, plans, homes) => failure,
+        failure = neighbours::maintain(control, plans, internal_ports) => failure,
         failure = cache::follow_address(control, settings.tunnels.as_ref().map(|it| it.local_ip)) => failure,
-        failure = cache::keep_true(control) => failure,
+        failure = cache::purge_stale_flows(control) => failure,
     };
     failure.map(drop)
 }

@@ -9,7 +9,6 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use deuteron_protocol::NodePlan;
 use deuteron_topology::Mac;
 use futures_util::TryStreamExt;
 use nix::net::if_::if_nametoindex;
@@ -20,9 +19,10 @@ use rtnetlink::packet_route::neighbour::{
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 
-use super::Homes;
-use crate::control::Control;
-use crate::veth::netlink;
+use super::devices::InternalPorts;
+use crate::linux::netdev::netlink;
+use crate::state::Plans;
+use crate::vswitchd::Control;
 
 const REFRESH_INTERVAL: Duration = Duration::from_secs(60);
 const FIRST_RETRY: Duration = Duration::from_millis(10);
@@ -38,26 +38,26 @@ struct Entry {
 /// By the index of the link, and the address.
 type Table = BTreeMap<(u32, IpAddr), Entry>;
 
-pub async fn keep(
+pub async fn maintain(
     control: &Control,
-    plans: &mut watch::Receiver<Option<NodePlan>>,
-    homes: &watch::Receiver<Homes>,
+    plans: &mut Plans,
+    internal_ports: &watch::Receiver<InternalPorts>,
 ) -> Result<Infallible> {
     let netlink = netlink()?;
-    let (mut taught, mut refresh) = (BTreeSet::new(), Instant::now());
+    let (mut done, mut refresh) = (BTreeSet::new(), Instant::now());
     let (mut pause, mut logged) = (FIRST_RETRY, None);
     loop {
         if Instant::now() >= refresh {
-            taught.clear();
+            done.clear();
             refresh = Instant::now() + REFRESH_INTERVAL;
         }
         let ends = plans.borrow_and_update().as_ref().map(|plan| plan.tunnel_ends.clone());
-        let missing = &ends.unwrap_or_default() - &taught;
+        let missing = &ends.unwrap_or_default() - &done;
         let table = if missing.is_empty() { Table::new() } else { read_table(&netlink).await? };
         let mut problem = None;
         for &end in &missing {
-            match teach(control, &netlink, &table, homes, end).await {
-                Ok(true) => drop(taught.insert(end)),
+            match set_neighbour(control, &netlink, &table, internal_ports, end).await {
+                Ok(true) => drop(done.insert(end)),
                 Ok(false) => {}
                 Err(error) => drop(problem.get_or_insert_with(|| format!("{end}: {error:#}"))),
             }
@@ -67,7 +67,7 @@ pub async fn keep(
             tracing::warn!("the userspace datapath cannot tunnel to {text}");
             logged = problem;
         }
-        let wake = if missing.is_subset(&taught) { refresh } else { Instant::now() + pause };
+        let wake = if missing.is_subset(&done) { refresh } else { Instant::now() + pause };
         pause = tokio::select! {
             Ok(()) = plans.changed() => FIRST_RETRY,
             () = sleep_until(wake) => if wake == refresh { FIRST_RETRY } else { LAST_RETRY.min(pause * 2) },
@@ -76,16 +76,16 @@ pub async fn keep(
 }
 
 /// Whether the hop was known. In either case the kernel is made to check it.
-async fn teach(
+async fn set_neighbour(
     control: &Control,
     netlink: &Handle,
     table: &Table,
-    homes: &watch::Receiver<Homes>,
+    internal_ports: &watch::Receiver<InternalPorts>,
     end: IpAddr,
 ) -> Result<bool> {
     let route = control.ask("ovs/route/lookup", [end.to_string()]).await.context("there is no route")?;
     let (device, hop) = next_hop(&route, end).with_context(|| format!("its route is {route:?}"))?;
-    let bridge = homes.borrow().get(device).cloned().with_context(|| {
+    let bridge = internal_ports.borrow().get(device).cloned().with_context(|| {
         format!("the route leaves by {device}; move local_ip to a netdev bridge that holds that interface")
     })?;
     let link = if_nametoindex(device).with_context(|| format!("cannot find {device}"))?;

@@ -1,8 +1,10 @@
 //! The whole agent, against a real `ovsdb-server` and `ovs-vswitchd`.
 
 mod appliances;
+mod feature_ports;
+mod features;
 mod listener;
-mod queues;
+mod protocol;
 mod rig;
 
 use deuteron_agent::Settings;
@@ -160,7 +162,7 @@ async fn it_outlives_restarts_of_open_vswitch_and_never_reports_a_partial_view()
     let (mut session, first) = server.accept().await;
     plug(&ovs, "tap1", "type=dummy");
     session.report_where(|report| guest(report, "tap1").is_some()).await;
-    let is_whole = |report: &NodeReport| {
+    let is_full = |report: &NodeReport| {
         assert!(guest(report, "tap1").is_some());
         assert_eq!(report.bridges[1..], first.bridges[1..]);
         true
@@ -169,12 +171,12 @@ async fn it_outlives_restarts_of_open_vswitch_and_never_reports_a_partial_view()
     ovs.ovsdb = None;
     ovs.start_ovsdb();
     plug(&ovs, "tap2", "type=dummy");
-    session.report_where(|report| is_whole(report) && guest(report, "tap2").is_some()).await;
+    session.report_where(|report| is_full(report) && guest(report, "tap2").is_some()).await;
 
     ovs.vswitchd = None;
     ovs.vsctl("--no-wait set interface tap1 ofport_request=77");
     ovs.start_vswitchd();
-    session.report_where(|report| is_whole(report) && guest(report, "tap1").unwrap().ofport == 77).await;
+    session.report_where(|report| is_full(report) && guest(report, "tap1").unwrap().ofport == 77).await;
 }
 
 #[tokio::test]

@@ -7,8 +7,8 @@ use std::net::SocketAddr;
 use std::process::{Child, Command};
 use std::time::Duration;
 
-use deuteron_agent::{Endpoint, Settings, Tunnels};
-use deuteron_protocol::{AgentMessage, NodePlan, NodeReport, Peer, ServerMessage};
+use deuteron_agent::{Endpoint, Features, Settings, Tunnels};
+use deuteron_protocol::{AgentMessage, Hello, NodePlan, NodeReport, Peer, ServerMessage};
 use deuteron_topology::TunnelType;
 use futures_util::stream::SplitSink;
 use futures_util::{SinkExt, StreamExt};
@@ -19,6 +19,7 @@ use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 use tokio_tungstenite::WebSocketStream;
 use tokio_tungstenite::tungstenite::Message;
+use tokio_tungstenite::tungstenite::handshake::server::{Request, Response};
 use tracing::Dispatch;
 use tracing::instrument::WithSubscriber;
 
@@ -127,6 +128,10 @@ impl Agent {
         Self(tokio::spawn(deuteron_agent::run(settings.clone())))
     }
 
+    pub fn start_with(settings: &Settings, features: Features) -> Self {
+        Self(tokio::spawn(deuteron_agent::run_with(settings.clone(), features)))
+    }
+
     /// Why it stopped.
     pub async fn failure(mut self) -> String {
         format!("{:#}", soon(&mut self.0).await.unwrap().unwrap_err())
@@ -151,11 +156,18 @@ pub struct Server {
     listener: TcpListener,
     controller: TcpSocket,
     pub peers: BTreeSet<Peer>,
+    /// With `None` it states no version, as the first release does.
+    pub hello: Option<Hello>,
 }
 
 impl Server {
     pub fn start() -> Self {
-        Self { listener: reserve_port(0).listen(8).unwrap(), controller: reserve_port(0), peers: [].into() }
+        Self {
+            listener: reserve_port(0).listen(8).unwrap(),
+            controller: reserve_port(0),
+            peers: [].into(),
+            hello: Some(Hello::own()),
+        }
     }
 
     pub fn controller_port(&self) -> u16 {
@@ -184,9 +196,7 @@ impl Server {
             gateway: false,
             services: None,
             appliances: None,
-            bandwidths: [].into(),
-            packet_rates: [].into(),
-            hypervisor: "hypervisor".into(),
+            features: Default::default(),
             availability_zone: "nova".into(),
             conntrack_per_port: 0,
             upcalls_per_port: 0,
@@ -201,9 +211,22 @@ impl Server {
         (session, report)
     }
 
-    pub async fn accept_silently(&self) -> (Session, NodeReport) {
+    pub async fn handshake(&self) -> Session {
         let (stream, _) = soon(self.listener.accept()).await.unwrap();
-        let mut session = Session::new(tokio_tungstenite::accept_async(stream).await.unwrap());
+        #[expect(clippy::result_large_err, reason = "the library chooses the type")]
+        let answer = |request: &Request, mut response: Response| {
+            let stated = Hello::from_headers(|name| request.headers().get(name).map(|it| it.as_bytes()));
+            assert_eq!(stated, Ok(Hello::own()));
+            for (name, value) in self.hello.iter().flat_map(Hello::headers) {
+                response.headers_mut().insert(name, value.parse().unwrap());
+            }
+            Ok(response)
+        };
+        Session::new(tokio_tungstenite::accept_hdr_async(stream, answer).await.unwrap())
+    }
+
+    pub async fn accept_silently(&self) -> (Session, NodeReport) {
+        let mut session = self.handshake().await;
         let AgentMessage::Report(report) = session.next().await else { panic!("a report must come first") };
         (session, report)
     }
@@ -250,8 +273,13 @@ impl Session {
         self.sink.send(Message::text(text)).with_subscriber(Dispatch::none()).await.unwrap();
     }
 
+    /// `None` once the agent has hung up.
+    pub async fn try_next(&mut self) -> Option<AgentMessage> {
+        soon(self.heard.recv()).await
+    }
+
     pub async fn next(&mut self) -> AgentMessage {
-        soon(self.heard.recv()).await.expect("the agent has hung up")
+        self.try_next().await.expect("the agent has hung up")
     }
 
     pub async fn report_where(&mut self, holds: impl Fn(&NodeReport) -> bool) -> NodeReport {

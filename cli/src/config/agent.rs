@@ -8,6 +8,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use deuteron_agent::features::qos::QosSettings;
 use deuteron_agent::{
     ApplianceSettings, Endpoint, KeyFolder, Nova, ServerUrl, ServiceSettings, Settings, Tunnels,
     installed_programs,
@@ -77,6 +78,10 @@ pub fn settings(config: &Config, flags: Flags) -> Result<Settings> {
     let bridge_mappings = bridge_mappings(config, [&integration_bridge, &tunnel_bridge])?;
     let services = services(config)?;
     let hypervisor = config.get("ovs", "resource_provider_default_hypervisor")?.map_or_else(host_name, Ok)?;
+    let (bandwidths, packet_rates) =
+        (bandwidths(config, &bridge_mappings)?, packet_rates(config, &hypervisor)?);
+    let mut features = deuteron_agent::FeatureSettings::new();
+    features.insert(QosSettings { bandwidths, packet_rates, hypervisor });
     Ok(Settings {
         appliances: Some(ApplianceSettings {
             namespace_prefix: services.namespace.clone(),
@@ -93,9 +98,7 @@ pub fn settings(config: &Config, flags: Flags) -> Result<Settings> {
         ovsdb: ovsdb.unwrap_or_else(|| Endpoint::Unix(ovs_run_dir.join("db.sock"))),
         ovs_run_dir,
         ovsdb_listener: config.boolean("deuteron", "ovsdb_listener")?.unwrap_or(true),
-        bandwidths: bandwidths(config, &bridge_mappings)?,
-        packet_rates: packet_rates(config, &hypervisor)?,
-        hypervisor,
+        features,
         bridge_mappings,
         integration_bridge,
         tunnel_bridge,
@@ -364,8 +367,9 @@ mod tests {
         assert_eq!(config.unread(), ["[agent] l2_population"]);
         assert_eq!([read.host, read.integration_bridge, read.tunnel_bridge], ["typed", "in", "out"]);
         assert_eq!(read.bridge_mappings["b"], "br-b");
-        assert_eq!(read.bandwidths, [("b".into(), 1000)].into());
-        assert_eq!((&*read.hypervisor, read.packet_rates), ("big", [(RuleDirection::Egress, 7)].into()));
+        let qos = read.features.get::<QosSettings>().unwrap().clone();
+        assert_eq!(qos.bandwidths, [("b".into(), 1000)].into());
+        assert_eq!((&*qos.hypervisor, qos.packet_rates), ("big", [(RuleDirection::Egress, 7)].into()));
         assert_eq!(read.ovsdb.to_string(), "tcp:127.0.0.1:6640");
         assert_eq!((read.datapath, read.heartbeat_interval.as_millis()), (Some(Datapath::Netdev), 1500));
         let local_ip = [192, 0, 2, 1].into();

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use deuteron_protocol::features::qos::Guarantee;
+use deuteron_protocol::features::qos::MinimumBandwidthQueue;
 use deuteron_topology::features::load_balancer::{Listener, LoadBalancer, Member, Pool};
 use deuteron_topology::features::vpn::SiteConnection;
 use deuteron_topology::{Appliance, Datapath, Id, Node, Port, RecordRef};
@@ -93,8 +93,8 @@ fn disconnected(evidence: &Evidence, connection: &SiteConnection) -> Option<Ailm
 fn unkept_guarantees(evidence: &Evidence) -> Vec<Ailment> {
     let mut uplinks = BTreeMap::<_, Vec<_>>::new();
     for port in evidence.model.all::<Port>() {
-        if let Some((node, Guarantee { physnet, kbps, .. })) =
-            port.node().zip(Guarantee::of(&evidence.model, port))
+        if let Some((node, MinimumBandwidthQueue { physnet, kbps, .. })) =
+            port.node().zip(MinimumBandwidthQueue::of(&evidence.model, port))
         {
             uplinks.entry((node, physnet)).or_default().push((port.id, kbps));
         }

@@ -3,3 +3,12 @@
 pub mod load_balancer;
 pub mod qos;
 pub mod vpn;
+
+use crate::feature::Feature;
+
+#[rustfmt::skip]
+pub(crate) const ALL: &[&dyn Feature] = &[
+    &qos::Qos,
+    &load_balancer::LoadBalancer,
+    &vpn::Vpn,
+];

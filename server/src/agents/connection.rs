@@ -132,7 +132,7 @@ impl Endpoint {
         let mut enrolments = self.enrolments.subscribe();
         let check = || credential.check_for(host, &self.cloud.store.snapshot()).map_err(End::Refused);
         check()?;
-        self.check_mark(report.mark).await?;
+        self.check_mark(report.log_position).await?;
         let mut seat = self.presence.claim(report.node()).await.ok_or_else(|| {
             End::Refused(format!("a running agent already has the host name {host}; give each node its own"))
         })?;
@@ -217,7 +217,7 @@ impl Endpoint {
     ) -> Result<Option<LogPosition>, End> {
         let mark = self.cloud.store.position();
         if told != Some(mark) {
-            send(socket, encode(&ServerMessage::Mark(mark))).await?;
+            send(socket, encode(&ServerMessage::LogPosition(mark))).await?;
         }
         Ok(Some(mark))
     }
@@ -242,7 +242,7 @@ impl Endpoint {
             stored.map_err(|error| End::Lost(error.to_string()))?.map_err(End::Refused)?;
         }
         // A new mark is no news to the controller.
-        seat.publish(NodeReport { mark: None, ..report }).map_err(End::Refused)
+        seat.publish(NodeReport { log_position: None, ..report }).map_err(End::Refused)
     }
 }
 

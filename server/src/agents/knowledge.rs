@@ -39,9 +39,9 @@ impl Knowledge {
     pub fn messages_since(&self, known: &Self) -> Vec<ServerMessage> {
         let (mut messages, nobody) = (Vec::new(), OrdMap::new());
         let mut services = ServiceUpdate {
-            is_whole: known.plan.is_none(),
+            is_full: known.plan.is_none(),
             dns_domain: (self.dns_domain != known.dns_domain).then(|| self.dns_domain.clone()),
-            callers: updates(&known.callers, &self.callers),
+            local_ports: updates(&known.callers, &self.callers),
             gateways: updates(&known.gateways, &self.gateways),
             zones: Vec::new(),
             appliances: updates(&known.appliances, &self.appliances),
@@ -52,7 +52,7 @@ impl Knowledge {
             let Some(after) = after else { continue };
             let hosts = updates(before.map_or(&nobody, |zone| &zone.hosts), &after.hosts);
             if before.is_none() || !hosts.is_empty() {
-                messages.push(ServerMessage::Names(ZoneUpdate { zone, is_whole: before.is_none(), hosts }));
+                messages.push(ServerMessage::Names(ZoneUpdate { zone, is_full: before.is_none(), hosts }));
             }
         }
         messages.extend((services != ServiceUpdate::default()).then_some(ServerMessage::Services(services)));

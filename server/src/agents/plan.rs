@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
-use deuteron_protocol::features::qos::Guarantee;
+use deuteron_protocol::features::qos::MinimumBandwidthQueue;
 use deuteron_protocol::{Destination, HostedGateway, LocalPort, Peer, SegmentId};
 use deuteron_topology::dns::ZoneId;
 use deuteron_topology::{
@@ -36,12 +36,12 @@ pub(super) fn userspace_end(model: &Model, node: Id<Node>) -> Option<IpAddr> {
 }
 
 /// Those that the node can keep.
-pub(super) fn guarantees(model: &Model, node: Id<Node>) -> Vec<Guarantee> {
+pub(super) fn guarantees(model: &Model, node: Id<Node>) -> Vec<MinimumBandwidthQueue> {
     let offered = model.get(node).map(|node| &node.facts.capabilities.bandwidths);
     let Some(offered) = offered.filter(|offered| !offered.is_empty()) else { return Vec::new() };
     let ports = model.referrers::<Port>(node).filter(|port| port.node() == Some(node));
     ports
-        .filter_map(|port| Guarantee::of(model, port))
+        .filter_map(|port| MinimumBandwidthQueue::of(model, port))
         .filter(|it| offered.contains_key(&it.physnet))
         .collect()
 }
@@ -69,7 +69,7 @@ impl<'a> Callers<'a> {
         let zones = of_networks.chain([ZoneId::of_project(&port.meta.project_id)]).collect();
         let group = port.security.groups.first().and_then(|&group| self.model.get(group));
         let is_stateless = port.security.enabled && group.is_none_or(|group| !group.stateful);
-        let destination = is_stateless.then(|| destination(self.model, port)).flatten();
+        let destination = is_stateless.then(|| destination(self.model, port)).flatten().map(Box::new);
         Some(LocalPort { zones, destination, ..caller(port) })
     }
 }
@@ -79,9 +79,9 @@ pub(super) fn caller(port: &Port) -> LocalPort {
     LocalPort {
         port: port.interface(),
         device_id: port.device_id.clone(),
-        project_id: port.meta.project_id.clone(),
+        project_id: port.meta.project_id.as_str().into(),
         addresses: port.addresses().collect(),
-        zones: Vec::new(),
+        zones: [].into(),
         destination: None,
     }
 }

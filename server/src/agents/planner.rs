@@ -209,7 +209,9 @@ impl Planner {
             controllers: self.controllers.clone(),
             servers: self.servers.clone(),
             peers: plan::peers(&self.model, node),
-            guarantees: plan::guarantees(&self.model, node),
+            features: deuteron_protocol::FeatureConfigs::of(&deuteron_protocol::features::qos::Queues(
+                plan::guarantees(&self.model, node),
+            )),
             tunnel_ends: plan::tunnel_ends(&self.model, node),
             must_update_trust: self
                 .model
@@ -237,7 +239,7 @@ impl Planner {
             }
             // Each guest behind a router sees all of its networks, of which one has come or gone.
             let zones =
-                |it: Option<&LocalPort>| FastSet::from_iter(it.iter().flat_map(|it| &it.zones).copied());
+                |it: Option<&LocalPort>| FastSet::from_iter(it.iter().flat_map(|it| &*it.zones).copied());
             let (before, after) = (zones(old.as_deref()), zones(caller.as_ref()));
             for &zone in after.difference(&before) {
                 *self.readers.entry(zone).or_default().entry(node).or_default() += 1;

@@ -117,7 +117,15 @@ pub(crate) fn touched_by(model: &Model, change: Change) -> Vec<(Id<Node>, Id<App
 
 /// Stores what is new in an agent's report. The agent repeats it, so a write that fails is not lost.
 pub(crate) async fn hear(cloud: &Cloud, node: Id<Node>, mut statuses: ApplianceStatuses) {
-    let traffic = statuses.values_mut().flat_map(|status| std::mem::take(&mut status.traffic));
+    let traffic = statuses.values_mut().flat_map(|status| {
+        status
+            .features
+            .get::<deuteron_protocol::features::load_balancer::ListenerStatistics>()
+            .ok()
+            .flatten()
+            .unwrap_or_default()
+            .0
+    });
     cloud.registry.traffic.note(node, traffic.collect());
     let model = cloud.store.snapshot();
     statuses.retain(|&id, status| keep_news(&model, node, id, status).is_some());

@@ -36,7 +36,7 @@ pub fn report(number: u8) -> NodeReport {
         host: format!("node{number}"),
         facts,
         bridges,
-        mark: None,
+        log_position: None,
         throttles: Vec::new(),
         full_slots: Default::default(),
     }
@@ -77,7 +77,7 @@ impl Agent {
     pub async fn next(&mut self) -> Option<ServerMessage> {
         loop {
             match self.next_of_all().await {
-                Some(ServerMessage::Mark(_)) => {}
+                Some(ServerMessage::LogPosition(_)) => {}
                 other => return other,
             }
         }

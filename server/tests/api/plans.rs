@@ -26,7 +26,7 @@ pub async fn news(agent: &mut Agent) -> Vec<ServerMessage> {
 /// The server must tell of this one alone.
 async fn new_caller(agent: &mut Agent) -> LocalPort {
     let Some(ServerMessage::Services(update)) = news(agent).await.pop() else { panic!("no caller came") };
-    let [(_, Some(caller))] = &update.callers[..] else { panic!("not one new caller: {update:?}") };
+    let [(_, Some(caller))] = &update.local_ports[..] else { panic!("not one new caller: {update:?}") };
     caller.clone()
 }
 
@@ -93,7 +93,7 @@ async fn an_agent_hears_only_what_differs_and_only_what_its_guests_can_see() {
     // A zone goes with the last caller that sees it.
     cloud.update("port", &at_home, json!({"binding:host_id": ""})).await;
     let Some(ServerMessage::Services(update)) = news(&mut agent).await.pop() else { panic!("no news came") };
-    assert!(matches!(update.callers[..], [(_, None)]), "{update:?}");
+    assert!(matches!(update.local_ports[..], [(_, None)]), "{update:?}");
     assert_eq!(update.zones, [(ZoneId::of_network(id(&private).parse().unwrap()), None)]);
 
     // The router's interface is now the tenant's only port on the shared network.
@@ -120,7 +120,7 @@ impl Mirror {
                     names.hosts.into_iter().for_each(|host| update(hosts, host));
                 }
                 ServerMessage::Services(services) => {
-                    services.callers.into_iter().for_each(|caller| update(&mut self.callers, caller));
+                    services.local_ports.into_iter().for_each(|caller| update(&mut self.callers, caller));
                     for (zone, domain) in services.zones {
                         let (_, hosts) = self.zones.remove(&zone).unwrap();
                         self.zones.extend(domain.map(|domain| (zone, (domain, hosts))));

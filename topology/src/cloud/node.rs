@@ -45,9 +45,13 @@ pub struct NodeFacts {
     pub capabilities: Capabilities,
 }
 
-/// The programs and the capacity that a node offers.
+/// The features, the programs and the capacity that a node offers.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Capabilities {
+    /// The features that its agent has. An agent that speaks only version 1 of the protocol lists none.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub features: BTreeSet<String>,
+    #[serde(deserialize_with = "Program::deserialize_known")]
     pub programs: BTreeSet<Program>,
     /// The kilobits a second that can be promised on each physical network.
     pub bandwidths: BTreeMap<String, u32>,

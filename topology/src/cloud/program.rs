@@ -1,5 +1,7 @@
 //! The programs that appliances run. Features declare them.
 
+use std::collections::BTreeSet;
+
 use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
@@ -13,6 +15,16 @@ pub struct Program {
     pub name: &'static str,
     /// The kind of record that it works for.
     pub owner: Kind,
+}
+
+impl Program {
+    /// Leaves out the programs that only a later release has, which its agents may offer.
+    pub(crate) fn deserialize_known<'de, D: Deserializer<'de>>(
+        deserializer: D,
+    ) -> Result<BTreeSet<Self>, D::Error> {
+        let ids = BTreeSet::<String>::deserialize(deserializer)?;
+        Ok(crate::programs().filter(|program| ids.contains(program.id)).collect())
+    }
 }
 
 impl Serialize for Program {

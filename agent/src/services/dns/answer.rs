@@ -9,7 +9,7 @@ use hickory_proto::rr::rdata::PTR;
 use hickory_proto::rr::{DNSClass, Name, RData, Record, RecordType};
 
 use super::MAX_DATAGRAM;
-use crate::services::directory::{Directory, Zone};
+use crate::directory::{Directory, Zone};
 
 const TTL_SECONDS: u32 = 5;
 /// Keeps an answer within a TCP message, however many ports share a name.
@@ -26,11 +26,11 @@ pub fn answer(directory: &Directory, slot: u16, request: &Message) -> Option<Mes
     if query.query_class != DNSClass::IN || [RecordType::AXFR, RecordType::IXFR].contains(&query.query_type) {
         return refuse(ResponseCode::Refused);
     }
-    let Some(caller) = directory.caller(slot) else { return refuse(ResponseCode::ServFail) };
+    let Some(local_port) = directory.local_port(slot) else { return refuse(ResponseCode::ServFail) };
 
     let complete = query.name.to_ascii().to_ascii_lowercase();
     let (name, cloud_domain) = (complete.trim_end_matches('.'), &*directory.dns_domain);
-    let (code, data) = match lookup(directory, caller, query, name) {
+    let (code, data) = match lookup(directory, local_port, query, name) {
         Some(data) => (ResponseCode::NoError, data),
         None if name == cloud_domain => (ResponseCode::NoError, Vec::new()),
         None if relative(name, cloud_domain).is_some() => (ResponseCode::NXDomain, Vec::new()),
@@ -57,11 +57,11 @@ pub fn reply(request: &Message, code: ResponseCode) -> Message {
 }
 
 /// Every record of the name, if the caller can see it.
-fn lookup(directory: &Directory, caller: &LocalPort, query: &Query, name: &str) -> Option<Vec<RData>> {
+fn lookup(directory: &Directory, local_port: &LocalPort, query: &Query, name: &str) -> Option<Vec<RData>> {
     let cloud_domain = &*directory.dns_domain;
     let reversed = query.name.parse_arpa_name().ok().filter(|net| net.prefix_len() == net.max_prefix_len());
     let among = |counts: &dyn Fn(&Host) -> bool| {
-        directory.zones_of(caller).find_map(|(zone, own_domain)| {
+        directory.zones_of(local_port).find_map(|(zone, own_domain)| {
             if let Some(net) = reversed {
                 let name = name_of(zone, net.addr(), own_domain, cloud_domain)?;
                 return Some(vec![RData::PTR(PTR(Name::from_ascii(name).ok()?))]);
@@ -74,7 +74,7 @@ fn lookup(directory: &Directory, caller: &LocalPort, query: &Query, name: &str) 
         })
     };
     // On a shared network, no project can take a name from the caller's own or from the network's.
-    let is_trusted = |host: &Host| host.project_id.as_ref().is_none_or(|it| *it == caller.project_id);
+    let is_trusted = |host: &Host| host.project_id.as_ref().is_none_or(|it| **it == *local_port.project_id);
     among(&is_trusted).or_else(|| among(&|_| true))
 }
 
@@ -115,18 +115,18 @@ mod tests {
             let project_id = project.map(String::from);
             (Id::random(), Some(Host { name: name.into(), addresses: vec![address(last)], project_id }))
         });
-        directory.follow_names(ZoneUpdate { zone, is_whole: true, hosts: hosts.into() });
+        directory.apply_names(ZoneUpdate { zone, is_full: true, hosts: hosts.into() });
         let resolve = |project: &str, name| {
             let (port, (device_id, addresses)) = (Id::random(), Default::default());
-            let caller = LocalPort {
+            let local_port = LocalPort {
                 port,
                 device_id,
                 project_id: project.into(),
                 addresses,
-                zones: vec![zone],
+                zones: [zone].into(),
                 destination: None,
             };
-            lookup(&directory, &caller, &Query::new(), name).unwrap()
+            lookup(&directory, &local_port, &Query::new(), name).unwrap()
         };
         assert_eq!(resolve("red", "db"), [RData::from(address(1))]);
         assert_eq!(resolve("red", "ntp"), [RData::from(address(3))]);

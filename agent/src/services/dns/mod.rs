@@ -15,15 +15,16 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream, UdpSocket};
 use tokio::task::JoinSet;
 
-use super::quota::Permit;
-use super::{PAUSE_AFTER_ERROR, Quota, Shared};
+use super::PAUSE_AFTER_ERROR;
+use super::quota::{Permit, Quota};
 use crate::ServiceSettings;
+use crate::state::Shared;
 
 /// Fits the smallest IPv6 packet, so that no answer is fragmented.
 const MAX_DATAGRAM: u16 = 1232;
-const CONNECTIONS_PER_CALLER: usize = 8;
+const CONNECTIONS_PER_PORT: usize = 8;
 const CONNECTION_LIFETIME: Duration = Duration::from_secs(30);
-const FORWARDS_PER_CALLER: usize = 64;
+const FORWARDS_PER_PORT: usize = 64;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Transport {
@@ -40,7 +41,7 @@ pub struct Resolver {
 
 impl Resolver {
     pub fn new(settings: Arc<ServiceSettings>, shared: Arc<Shared>) -> Self {
-        let (connections, forwards) = (Quota::new(CONNECTIONS_PER_CALLER), Quota::new(FORWARDS_PER_CALLER));
+        let (connections, forwards) = (Quota::new(CONNECTIONS_PER_PORT), Quota::new(FORWARDS_PER_PORT));
         Self { settings, shared, connections, forwards }
     }
 
@@ -59,10 +60,10 @@ impl Resolver {
             // An answer that cannot be sent is asked for again.
             match self.answer_at_once(slot, &request) {
                 ControlFlow::Break(answer) => drop(socket.send_to(&datagram(&request, answer), from).await),
-                ControlFlow::Continue(share) => {
+                ControlFlow::Continue(permit) => {
                     let (this, socket) = (self.clone(), socket.clone());
                     forwards.spawn(async move {
-                        let answer = this.forward(&request, Transport::Udp, share).await;
+                        let answer = this.forward(&request, Transport::Udp, permit).await;
                         drop(socket.send_to(&datagram(&request, answer), from).await);
                     });
                 }
@@ -71,15 +72,15 @@ impl Resolver {
     }
 
     pub async fn serve_tcp(self: Arc<Self>, listener: TcpListener) -> Infallible {
-        let converse = |stream, _, slot| self.clone().converse(stream, slot);
-        super::accept(listener, &self.shared, &self.connections, CONNECTION_LIFETIME, converse).await
+        let serve_connection = |stream, _, slot| self.clone().serve_connection(stream, slot);
+        super::accept(listener, &self.shared, &self.connections, CONNECTION_LIFETIME, serve_connection).await
     }
 
-    async fn converse(self: Arc<Self>, mut stream: TcpStream, slot: u16) -> io::Result<()> {
+    async fn serve_connection(self: Arc<Self>, mut stream: TcpStream, slot: u16) -> io::Result<()> {
         while let Some(request) = parse(&read_frame(&mut stream).await?) {
             let answer = match self.answer_at_once(slot, &request) {
                 ControlFlow::Break(answer) => answer,
-                ControlFlow::Continue(share) => self.forward(&request, Transport::Tcp, share).await,
+                ControlFlow::Continue(permit) => self.forward(&request, Transport::Tcp, permit).await,
             };
             write_frame(&mut stream, &answer).await?;
         }
@@ -93,12 +94,12 @@ impl Resolver {
             return ControlFlow::Break(encode(&answer));
         }
         match self.forwards.take(&directory, slot).filter(|_| !self.settings.resolvers.is_empty()) {
-            Some(share) => ControlFlow::Continue(share),
+            Some(permit) => ControlFlow::Continue(permit),
             None => ControlFlow::Break(encode(&answer::reply(request, ResponseCode::Refused))),
         }
     }
 
-    async fn forward(&self, request: &Message, transport: Transport, _share: Permit) -> Vec<u8> {
+    async fn forward(&self, request: &Message, transport: Transport, _permit: Permit) -> Vec<u8> {
         let answer = forward::ask(&self.settings.resolvers, request, transport).await;
         answer.unwrap_or_else(|| encode(&answer::reply(request, ResponseCode::ServFail)))
     }

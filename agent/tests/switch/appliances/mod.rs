@@ -1,8 +1,6 @@
 //! Appliances with the real programs and real packets, on a node that has namespaces of its own.
 
-mod proxy;
-mod vpn;
-mod wiring;
+mod namespaces;
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -26,11 +24,11 @@ use crate::controllers_set;
 use crate::rig::{Agent, Ovs, Server, Session, until};
 
 /// The test's own addresses on br-int, which switches like any bridge.
-const WORLD: &str = "198.51.100.1";
-const WORLD_V6: &str = "2001:db8::1";
+pub const WORLD: &str = "198.51.100.1";
+pub const WORLD_V6: &str = "2001:db8::1";
 
 /// Runs the test in namespaces that all that its thread starts inherits.
-fn sealed(test: impl AsyncFnOnce() + Send + 'static) {
+pub fn sealed(test: impl AsyncFnOnce() + Send + 'static) {
     let inside = || {
         unshare(CloneFlags::CLONE_NEWNET | CloneFlags::CLONE_NEWNS).expect("this test needs root");
         shell("mount --make-rprivate / && mount -t tmpfs none /run && ip link set lo up");
@@ -40,18 +38,18 @@ fn sealed(test: impl AsyncFnOnce() + Send + 'static) {
 }
 
 #[track_caller]
-fn shell(line: &str) -> String {
+pub fn shell(line: &str) -> String {
     let output = Command::new("sh").args(["-c", line]).output().unwrap();
     assert!(output.status.success(), "{line}: {}", String::from_utf8_lossy(&output.stderr));
     String::from_utf8(output.stdout).unwrap()
 }
 
-fn succeeds(line: &str) -> bool {
+pub fn succeeds(line: &str) -> bool {
     Command::new("sh").args(["-c", line]).output().unwrap().status.success()
 }
 
 /// With default routes to the test. Its port is `guest(report, name)`.
-fn network(name: &str, addresses: &[&str]) -> ApplianceNetwork {
+pub fn network(name: &str, addresses: &[&str]) -> ApplianceNetwork {
     let port = Id::derived("guest", name);
     let [a, b, c, d, e, ..] = *port.uuid().as_bytes();
     ApplianceNetwork {
@@ -64,18 +62,18 @@ fn network(name: &str, addresses: &[&str]) -> ApplianceNetwork {
     }
 }
 
-fn route(destination: &str, nexthop: &str, mtu: Option<u16>) -> ApplianceRoute {
+pub fn route(destination: &str, nexthop: &str, mtu: Option<u16>) -> ApplianceRoute {
     ApplianceRoute { destination: destination.parse().unwrap(), nexthop: nexthop.parse().unwrap(), mtu }
 }
 
 /// The processes in an appliance's namespace.
-fn pids(id: Id<Appliance>) -> BTreeSet<Pid> {
+pub fn pids(id: Id<Appliance>) -> BTreeSet<Pid> {
     let listed = shell(&format!("ip netns pids test-{id}"));
     let all = listed.lines().map(|pid| Pid::from_raw(pid.parse().unwrap()));
     all.filter(|&pid| pid != Pid::this()).collect()
 }
 
-fn signal(id: Id<Appliance>, signal: Signal) -> BTreeSet<Pid> {
+pub fn signal(id: Id<Appliance>, signal: Signal) -> BTreeSet<Pid> {
     let pids = pids(id);
     // A worker may have ended with its master.
     pids.iter().for_each(|&pid| _ = kill(pid, signal));
@@ -83,17 +81,17 @@ fn signal(id: Id<Appliance>, signal: Signal) -> BTreeSet<Pid> {
 }
 
 /// A zombie has no namespace.
-fn is_alive(pid: &Pid) -> bool {
+pub fn is_alive(pid: &Pid) -> bool {
     Path::new(&format!("/proc/{pid}/ns/net")).exists()
 }
 
-struct Node {
-    agent: Option<Agent>,
-    session: Session,
-    settings: Settings,
-    server: Server,
-    ovs: Ovs,
-    folder: TempDir,
+pub struct Node {
+    pub agent: Option<Agent>,
+    pub session: Session,
+    pub settings: Settings,
+    pub server: Server,
+    pub ovs: Ovs,
+    pub folder: TempDir,
 }
 
 /// The programs would outlive the test, as they do an agent.
@@ -111,7 +109,7 @@ impl Drop for Node {
 }
 
 impl Node {
-    async fn start() -> Self {
+    pub async fn start() -> Self {
         let (ovs, server, folder) = (Ovs::start_forwarding(), Server::start(), TempDir::new().unwrap());
         let (namespace_prefix, programs) = ("test".into(), installed_programs());
         let own = ApplianceSettings { namespace_prefix, folder: folder.path().join("appliances"), programs };
@@ -132,17 +130,17 @@ impl Node {
     }
 
     /// In place of the one before. It has been told of no appliance yet.
-    async fn start_agent(&mut self) {
+    pub async fn start_agent(&mut self) {
         self.agent = Some(Agent::start(&self.settings));
         self.session = self.server.accept().await.0;
     }
 
-    async fn assign(&mut self, is_whole: bool, appliances: Vec<(Id<Appliance>, Option<AppliancePlan>)>) {
-        let update = ServiceUpdate { is_whole, appliances, ..ServiceUpdate::default() };
+    pub async fn assign(&mut self, is_full: bool, appliances: Vec<(Id<Appliance>, Option<AppliancePlan>)>) {
+        let update = ServiceUpdate { is_full, appliances, ..ServiceUpdate::default() };
         self.session.send(&serde_json::to_string(&ServerMessage::Services(update)).unwrap()).await;
     }
 
-    async fn statuses_where(&mut self, holds: impl Fn(&ApplianceStatuses) -> bool) -> ApplianceStatuses {
+    pub async fn statuses_where(&mut self, holds: impl Fn(&ApplianceStatuses) -> bool) -> ApplianceStatuses {
         // They are repeated with each heartbeat.
         self.session.skip_backlog();
         let mut last = ApplianceStatuses::new();
@@ -160,7 +158,7 @@ impl Node {
         last
     }
 
-    async fn status_where(
+    pub async fn status_where(
         &mut self,
         id: Id<Appliance>,
         holds: impl Fn(&ApplianceStatus) -> bool,
@@ -168,15 +166,15 @@ impl Node {
         self.statuses_where(|all| all.get(&id).is_some_and(&holds)).await.remove(&id).unwrap()
     }
 
-    fn folder_of(&self, id: Id<Appliance>) -> PathBuf {
+    pub fn folder_of(&self, id: Id<Appliance>) -> PathBuf {
         self.folder.path().join(format!("appliances/{id}"))
     }
 
-    fn has(&self, id: Id<Appliance>) -> bool {
+    pub fn has(&self, id: Id<Appliance>) -> bool {
         self.folder_of(id).exists() || Path::new(&format!("/run/netns/test-{id}")).exists()
     }
 
-    async fn remove(&mut self, id: Id<Appliance>) {
+    pub async fn remove(&mut self, id: Id<Appliance>) {
         let pids = pids(id);
         self.assign(false, vec![(id, None)]).await;
         until(|| !self.has(id)).await;

@@ -94,6 +94,8 @@ impl<'a> Walk<'a> {
                 self.emit(pass, if port.is_up { Fate::Guest(guest) } else { Fate::LinkDown(guest) });
             }
             Some(Attachment::Service) => self.emit(pass, Fate::Service),
+            // It leads out of the cloud.
+            Some(Attachment::Feature(_)) => {}
             Some(Attachment::Patch(ref bridge)) => {
                 let peer = self.open(switch.node, bridge.clone(), packet, pass.last)?;
                 let (back, _) = peer.port_to(&Attachment::Patch(switch.report.role.clone()))?;

@@ -1,10 +1,40 @@
 //! What an agent is told of a load balancer, and the statistics that it reports.
 
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
+use uuid::Uuid;
 
 use deuteron_topology::features::load_balancer::{HealthMonitor, L7Policy, L7Rule, Listener, Member, Pool};
+
+use crate::feature::{Config, Feature, FeatureStatuses, Status};
+
+pub struct LoadBalancer;
+
+impl Feature for LoadBalancer {
+    fn name(&self) -> &'static str {
+        "load_balancer"
+    }
+
+    fn config_key(&self) -> &'static str {
+        "proxy"
+    }
+
+    fn status_key(&self) -> &'static str {
+        "traffic"
+    }
+
+    fn complete_for_version_1(&self, statuses: &mut FeatureStatuses) {
+        if statuses.get::<ListenerStatistics>() == Ok(None) {
+            statuses.set(&ListenerStatistics::default());
+        }
+    }
+
+    fn is_in_version_1(&self) -> bool {
+        true
+    }
+}
 
 /// All that a balancer's HAProxy must know: only what is enabled, and no names.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -22,6 +52,18 @@ pub struct Proxy {
 impl Proxy {
     /// For all listeners together.
     pub const MAX_CONNECTIONS: i32 = 8000;
+}
+
+impl Config for Proxy {
+    const FEATURE: &'static dyn Feature = &LoadBalancer;
+}
+
+/// By the listener's id.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ListenerStatistics(pub BTreeMap<Uuid, Counters>);
+
+impl Status for ListenerStatistics {
+    const FEATURE: &'static dyn Feature = &LoadBalancer;
 }
 
 /// A listener's traffic, named as in the API.

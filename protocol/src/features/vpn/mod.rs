@@ -8,6 +8,32 @@ use serde::{Deserialize, Serialize};
 use deuteron_topology::Id;
 use deuteron_topology::features::vpn::{IkeVersion, SiteConnection, Suite, VpnPeer};
 
+use crate::feature::{Config, Feature};
+
+pub struct Vpn;
+
+impl Feature for Vpn {
+    fn name(&self) -> &'static str {
+        "vpn"
+    }
+
+    fn config_key(&self) -> &'static str {
+        "tunnels"
+    }
+
+    fn is_in_version_1(&self) -> bool {
+        true
+    }
+}
+
+/// An appliance's configuration.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Tunnels(pub Vec<Tunnel>);
+
+impl Config for Tunnels {
+    const FEATURE: &'static dyn Feature = &Vpn;
+}
+
 /// One enabled connection, as strongSwan must know it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Tunnel {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use deuteron_protocol::appliance::{ApplianceNetwork, AppliancePlan, ApplianceRoute, Work};
+use deuteron_protocol::appliance::{ApplianceNetwork, AppliancePlan, ApplianceRoute};
 use deuteron_protocol::features::load_balancer::Proxy;
 use deuteron_topology::features::load_balancer::HAPROXY;
 use deuteron_topology::features::load_balancer::{
@@ -136,5 +136,5 @@ fn plan(model: &Model, appliance: &Appliance) -> Option<AppliancePlan> {
     };
     proxy.listeners.retain(|listener| is_in_haproxy(model, balancer, listener));
     proxy.policies.sort_by_key(|policy: &L7Policy| policy.position);
-    Some(AppliancePlan { network, work: Work::Proxy(proxy) })
+    Some(AppliancePlan { network, config: deuteron_protocol::FeatureConfigs::of(&proxy) })
 }

@@ -3,8 +3,8 @@
 
 use std::net::IpAddr;
 
-use deuteron_protocol::appliance::{ApplianceNetwork, AppliancePlan, ApplianceRoute, Work};
-use deuteron_protocol::features::vpn::Tunnel;
+use deuteron_protocol::appliance::{ApplianceNetwork, AppliancePlan, ApplianceRoute};
+use deuteron_protocol::features::vpn::{Tunnel, Tunnels};
 use deuteron_topology::features::vpn::STRONGSWAN;
 use deuteron_topology::features::vpn::SiteConnection;
 use deuteron_topology::{Appliance, Family, Id, Model, Network, Port, Router, Subnet};
@@ -138,5 +138,5 @@ fn plan(model: &Model, appliance: &Appliance) -> Option<AppliancePlan> {
         tunnels.iter().flat_map(|tunnel| tunnel.prefixes.iter().map(IpNet::network).chain([tunnel.address]));
     addresses.extend(std::collections::BTreeSet::from_iter(own).into_iter().map(IpNet::from));
     let network = ApplianceNetwork { port: port.id, mac: port.mac, mtu, addresses, routes, forwards: true };
-    Some(AppliancePlan { network, work: Work::Tunnels(tunnels) })
+    Some(AppliancePlan { network, config: deuteron_protocol::FeatureConfigs::of(&Tunnels(tunnels)) })
 }

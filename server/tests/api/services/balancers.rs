@@ -1,6 +1,7 @@
 //! What Octavia's API has beyond collections.
 
-use deuteron_protocol::appliance::{AppliancePlan, ApplianceStatus, Work};
+use deuteron_protocol::appliance::{AppliancePlan, ApplianceStatus};
+use deuteron_protocol::features::load_balancer::Proxy;
 use deuteron_protocol::{AgentMessage, NodeReport, ServerMessage, StatusUpdate};
 use deuteron_topology::features::load_balancer::HAPROXY;
 use deuteron_topology::features::vpn::STRONGSWAN;
@@ -81,7 +82,7 @@ async fn the_status_tree_follows_what_the_appliances_node_reports() {
     tell(&mut own, &[(member, false)]).await;
     assert_eq!(statuses(&site).await, ["ERROR"; 4]);
     place(&cloud, &site.records["loadbalancer"], "node2").await;
-    let Work::Proxy(moved) = last_plan(&mut other).await.work else { panic!("no proxy came") };
+    let moved: Proxy = last_plan(&mut other).await.config.get().unwrap().unwrap();
     assert_eq!(moved.members[0].is_healthy, Some(false));
     place(&cloud, &site.records["loadbalancer"], "node1").await;
 
@@ -106,7 +107,7 @@ async fn a_redirects_url_reaches_the_node_unchanged() {
     let wanted = json!({"redirect_url": URL, "redirect_http_code": 302, "redirect_pool_id": null});
     assert_has(&site.show("l7policy").await, wanted);
     place(&cloud, &site.records["loadbalancer"], "node1").await;
-    let Work::Proxy(proxy) = last_plan(&mut agent).await.work else { panic!("no proxy came") };
+    let proxy: Proxy = last_plan(&mut agent).await.config.get().unwrap().unwrap();
     assert_eq!(proxy.policies[0].redirect_url.as_deref(), Some(URL));
 }
 

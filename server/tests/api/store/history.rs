@@ -12,13 +12,13 @@ use crate::agents::{Agent, refused, report};
 use crate::harness::*;
 
 fn marked(number: u8, mark: LogPosition) -> NodeReport {
-    NodeReport { mark: Some(mark), ..report(number) }
+    NodeReport { log_position: Some(mark), ..report(number) }
 }
 
 async fn next_mark(agent: &mut Agent) -> LogPosition {
     agent.send(&AgentMessage::Heartbeat).await;
     loop {
-        if let ServerMessage::Mark(mark) = agent.next_of_all().await.unwrap() {
+        if let ServerMessage::LogPosition(mark) = agent.next_of_all().await.unwrap() {
             return mark;
         }
     }
@@ -42,7 +42,7 @@ pub async fn another_database_is_followed_only_once_accepted(engine: &Engine) {
     let mut agent = Agent::open(&cloud).await;
     agent.tell(&marked(2, mark)).await;
     assert!(
-        matches!(agent.next_of_all().await, Some(ServerMessage::Mark(new)) if new.timeline > mark.timeline)
+        matches!(agent.next_of_all().await, Some(ServerMessage::LogPosition(new)) if new.timeline > mark.timeline)
     );
 }
 

@@ -58,7 +58,7 @@ pub fn knows_its_guests(node: &Node) -> bool {
     let mut callers = BTreeMap::new();
     for text in node.told.lock().unwrap().iter() {
         if let ServerMessage::Services(update) = serde_json::from_str(text).unwrap() {
-            callers.extend(update.callers);
+            callers.extend(update.local_ports);
         }
     }
     let known = callers.into_values().flatten().map(|caller| Attachment::Guest(caller.port));
@@ -73,7 +73,7 @@ fn hear(node: &Node, heard: Heard) -> Result<()> {
         // Kept for the next connection.
         Heard::Mark(mark) => {
             node.state.send_if_modified(|state| {
-                state.mark = Some(mark);
+                state.log_position = Some(mark);
                 false
             });
         }

@@ -186,7 +186,7 @@ fn bare_node(number: usize, gateway: bool) -> NodeReport {
         host: host_name(number),
         facts,
         bridges: bridges.collect(),
-        mark: None,
+        log_position: None,
         throttles: Vec::new(),
         full_slots: BTreeSet::new(),
     }

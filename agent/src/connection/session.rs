@@ -1,0 +1,289 @@
+//! The connection to one server: reports go up, and plans come down.
+
+use std::collections::HashSet;
+use std::convert::Infallible;
+use std::net::IpAddr;
+use std::time::Duration;
+
+use deuteron_protocol::{
+    AgentMessage, Decoded, Feature, HandshakeError, Hello, Message as _, NodePlan, NodeReport, ServerMessage,
+    Version, negotiate,
+};
+use deuteron_tls::Stream;
+use futures_util::{SinkExt, StreamExt};
+use tokio::sync::{Mutex, MutexGuard, watch};
+use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep, sleep_until, timeout};
+use tokio_tungstenite::tungstenite::client::IntoClientRequest;
+use tokio_tungstenite::tungstenite::http::HeaderValue;
+use tokio_tungstenite::tungstenite::protocol::WebSocketConfig;
+use tokio_tungstenite::tungstenite::{self, Message};
+use tokio_tungstenite::{WebSocketStream, client_async_with_config};
+use tracing::Dispatch;
+use tracing::instrument::WithSubscriber;
+
+use crate::state::{Reports, Shared};
+use crate::{ServerUrl, Settings};
+
+const FIRST_BACKOFF: Duration = Duration::from_millis(25);
+const MAX_BACKOFF: Duration = Duration::from_millis(500);
+const PING_INTERVAL: Duration = Duration::from_secs(5);
+/// A server that takes longer to accept, read or answer counts as gone.
+const TIMEOUT: Duration = Duration::from_secs(15);
+const MAX_MESSAGE_BYTES: usize = 64 << 20;
+
+#[derive(Debug, thiserror::Error)]
+enum SessionError {
+    #[error("{0:#}")]
+    Unreachable(#[from] anyhow::Error),
+    #[error(transparent)]
+    WebSocket(tungstenite::Error),
+    #[error("it wants a certificate, so give this agent a token from `deuteron node token`")]
+    Forbidden,
+    #[error("it has been silent for {} s", TIMEOUT.as_secs())]
+    Silent,
+    #[error("it closed the connection")]
+    Closed,
+    #[error("it refused this agent: {0}")]
+    Refused(String),
+    #[error(transparent)]
+    Handshake(#[from] HandshakeError),
+    #[error("its message cannot be read: {0}")]
+    Unreadable(#[from] serde_json::Error),
+}
+
+impl From<tungstenite::Error> for SessionError {
+    fn from(error: tungstenite::Error) -> Self {
+        match error {
+            tungstenite::Error::Http(answer) if answer.status() == 403 => Self::Forbidden,
+            other => Self::WebSocket(other),
+        }
+    }
+}
+
+/// What all of an agent's links share.
+pub struct Common<'a> {
+    pub settings: &'a Settings,
+    pub features: Vec<&'static dyn Feature>,
+    pub plans: watch::Sender<Option<NodePlan>>,
+    pub shared: &'a Shared,
+    /// Only the link that holds this heeds its server. The others just report.
+    pub primary: Mutex<()>,
+    pub accepted: watch::Sender<HashSet<ServerUrl>>,
+}
+
+struct Session<'a> {
+    common: &'a Common<'a>,
+    server: &'a ServerUrl,
+    socket: WebSocketStream<Box<dyn Stream>>,
+    server_ip: IpAddr,
+    version: Version,
+    /// The last message or key that this agent did not know, so that it is logged once.
+    last_unknown: String,
+    /// Whether the server has answered with a plan.
+    accepted: bool,
+    primary: Option<MutexGuard<'a, ()>>,
+    has_received: bool,
+    is_confirming: bool,
+}
+
+impl Drop for Session<'_> {
+    fn drop(&mut self) {
+        self.common.accepted.send_if_modified(|accepted| accepted.remove(self.server));
+        if self.primary.is_some() {
+            self.common.shared.barrier_confirmed.send_replace(None);
+        }
+    }
+}
+
+pub async fn run(server: ServerUrl, mut reports: Reports, common: &Common<'_>) -> Infallible {
+    let mut backoff = FIRST_BACKOFF;
+    let mut last_problem = String::new();
+    loop {
+        // A connection must open with a report.
+        if reports.wait_for(Option::is_some).await.is_err() {
+            return std::future::pending().await;
+        }
+        let error = match timeout(TIMEOUT, Session::open(&server, common)).await {
+            Err(_) => SessionError::Silent,
+            Ok(Err(error)) => error,
+            Ok(Ok(mut session)) => {
+                let Err(error) = session.run(&mut reports).await;
+                if session.accepted {
+                    backoff = FIRST_BACKOFF;
+                    last_problem.clear();
+                }
+                error
+            }
+        };
+        let problem = error.to_string();
+        if problem != last_problem {
+            tracing::warn!("the server at {server}: {problem}; trying again until it answers");
+            last_problem = problem;
+        }
+        // The jitter keeps a cloud's agents from returning all at once.
+        sleep(backoff.mul_f64(rand::random_range(0.5..1.0))).await;
+        backoff = MAX_BACKOFF.min(backoff * 2);
+    }
+}
+
+impl<'a> Session<'a> {
+    async fn open(server: &'a ServerUrl, common: &'a Common<'a>) -> Result<Self, SessionError> {
+        let (stream, server_ip, url) = crate::enrolment::connect(server, common.settings).await?;
+        let config = WebSocketConfig::default()
+            .max_message_size(Some(MAX_MESSAGE_BYTES))
+            .max_frame_size(Some(MAX_MESSAGE_BYTES));
+        let (own, mut request) = (Hello::own(), url.into_client_request()?);
+        for (name, value) in own.headers() {
+            request
+                .headers_mut()
+                .insert(name, HeaderValue::try_from(value).map_err(tungstenite::Error::from)?);
+        }
+        let (socket, response) = client_async_with_config(request, stream, Some(config)).await?;
+        let peer = Hello::from_headers(|name| response.headers().get(name).map(HeaderValue::as_bytes))?;
+        Ok(Self {
+            common,
+            server,
+            socket,
+            server_ip,
+            version: negotiate(&own, &peer)?,
+            last_unknown: String::new(),
+            accepted: false,
+            primary: None,
+            has_received: false,
+            is_confirming: false,
+        })
+    }
+
+    async fn run(&mut self, reports: &mut Reports) -> Result<Infallible, SessionError> {
+        let Common { settings, shared, primary, .. } = self.common;
+        let [mut heartbeats, mut pings] = [settings.heartbeat_interval, PING_INTERVAL].map(|period| {
+            let mut ticks = interval_at(Instant::now() + period, period);
+            ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+            ticks
+        });
+        let mut last_received = Instant::now();
+        let mut sent = None;
+        let mut barriers = shared.barrier_requested.subscribe();
+        let mut statuses = shared.appliances.statuses.subscribe();
+        if !statuses.borrow().is_empty() {
+            statuses.mark_changed();
+        }
+        loop {
+            let newest = reports.borrow_and_update().clone();
+            if let Some(report) = newest.as_ref().filter(|_| newest != sent) {
+                self.send_message(AgentMessage::Report(NodeReport::clone(report))).await?;
+                sent.clone_from(&newest);
+            }
+            tokio::select! {
+                Ok(()) = reports.changed() => {}
+                primary = primary.lock(), if self.accepted && self.primary.is_none() => {
+                    self.primary = Some(primary);
+                    self.send_message(AgentMessage::Resend).await?;
+                }
+                Ok(()) = statuses.changed(), if sent.is_some() => {
+                    let all = statuses.borrow_and_update().clone();
+                    self.send_message(AgentMessage::Appliances(all)).await?;
+                }
+                // One at a time, however many guests call.
+                Ok(()) = barriers.changed(), if self.primary.is_some() && !self.is_confirming => {
+                    let barrier = *barriers.borrow_and_update();
+                    self.is_confirming = true;
+                    self.send_message(AgentMessage::Confirm(barrier)).await?;
+                }
+                // The WebSocket library traces whole messages, and plans hold pre-shared keys.
+                message = self.socket.next().with_subscriber(Dispatch::none()) => {
+                    last_received = Instant::now();
+                    self.receive(message.ok_or(SessionError::Closed)??)?;
+                }
+                // An agent that cannot see its switch should not look alive.
+                _ = heartbeats.tick(), if newest.is_some() => {
+                    self.send_message(AgentMessage::Heartbeat).await?;
+                    if !statuses.borrow().is_empty() {
+                        statuses.mark_changed();
+                    }
+                }
+                _ = pings.tick() => self.send(Message::Ping(Default::default())).await?,
+                () = sleep_until(last_received + TIMEOUT) => return Err(SessionError::Silent),
+            }
+        }
+    }
+
+    fn receive(&mut self, message: Message) -> Result<(), SessionError> {
+        let message = match message {
+            Message::Text(text) => match ServerMessage::decode(text.as_bytes())? {
+                Decoded::Known(message) => message,
+                Decoded::Unknown(name) => {
+                    self.warn_of_unknown(name);
+                    return Ok(());
+                }
+            },
+            Message::Close(_) => return Err(SessionError::Closed),
+            _ => return Ok(()),
+        };
+        if let ServerMessage::Refused { reason } = message {
+            return Err(SessionError::Refused(reason));
+        }
+        // A link that leads from the start has missed nothing.
+        if !std::mem::replace(&mut self.has_received, true) {
+            self.primary = self.common.primary.try_lock().ok();
+        }
+        if matches!(message, ServerMessage::Plan(_)) && !std::mem::replace(&mut self.accepted, true) {
+            self.common.accepted.send_modify(|accepted| drop(accepted.replace(self.server.clone())));
+            tracing::info!("connected to the server at {} as {}", self.server, self.common.settings.host);
+        }
+        if self.primary.is_some() {
+            self.apply(message);
+        }
+        Ok(())
+    }
+
+    fn apply(&mut self, message: ServerMessage) {
+        let Common { features, plans, shared, .. } = self.common;
+        match message {
+            ServerMessage::Names(names) => {
+                shared.directory.send_modify(|directory| directory.apply_names(names))
+            }
+            ServerMessage::Services(mut update) => {
+                shared.appliances.apply(update.is_full, std::mem::take(&mut update.appliances));
+                shared.directory.send_modify(|directory| directory.apply_services(update))
+            }
+            ServerMessage::Current(barrier) => {
+                self.is_confirming = false;
+                shared.barrier_confirmed.send_replace(Some(barrier));
+            }
+            ServerMessage::Plan(mut plan) => {
+                self.warn_of_unknown(plan.features.unknown_keys(features.iter().copied()).join(", "));
+                for controller in plan.controllers.iter_mut().filter(|address| address.ip().is_unspecified())
+                {
+                    controller.set_ip(self.server_ip);
+                }
+                plans.send_if_modified(|known| known.replace(plan.clone()) != Some(plan));
+                if shared.barrier_confirmed.borrow().is_none() {
+                    shared.barrier_confirmed.send_replace(Some(0));
+                }
+            }
+            ServerMessage::LogPosition(log_position) => {
+                shared.log_position.send_replace(Some(log_position));
+            }
+            ServerMessage::Refused { .. } => {}
+        }
+    }
+
+    fn warn_of_unknown(&mut self, name: String) {
+        if !name.is_empty() && name != self.last_unknown {
+            tracing::warn!(
+                "ignoring {name:.200} from the server at {}, which runs a later release",
+                self.server
+            );
+            self.last_unknown = name;
+        }
+    }
+
+    async fn send_message(&mut self, message: AgentMessage) -> Result<(), SessionError> {
+        self.send(Message::text(message.for_version(self.version, &self.common.features).encode())).await
+    }
+
+    async fn send(&mut self, message: Message) -> Result<(), SessionError> {
+        Ok(timeout(TIMEOUT, self.socket.send(message)).await.map_err(|_| SessionError::Silent)??)
+    }
+}

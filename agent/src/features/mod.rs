@@ -1,0 +1,14 @@
+//! The features that have a service on nodes.
+
+pub mod load_balancer;
+pub mod qos;
+pub mod vpn;
+
+use crate::feature::Features;
+
+#[rustfmt::skip]
+pub const ALL: Features = &[
+    &qos::Qos,
+    &load_balancer::LoadBalancer,
+    &vpn::Vpn,
+];

@@ -1,0 +1,71 @@
+//! VPN: strongSwan for a router's site-to-site connections.
+
+mod charon;
+
+use anyhow::Result;
+use deuteron_protocol::appliance::{ApplianceNetwork, AppliancePlan, ApplianceStatus};
+use deuteron_protocol::features::vpn::{self as protocol, Tunnel, Tunnels};
+use deuteron_topology::features::vpn::STRONGSWAN;
+use futures_util::future::BoxFuture;
+use ipnet::IpNet;
+
+use crate::appliances::{ApplianceProgram, ApplianceService, Executable, Sandbox};
+use crate::feature::Feature;
+use charon::Charon;
+
+static PROGRAM: ApplianceProgram = ApplianceProgram {
+    feature: &protocol::Vpn,
+    executable: Executable {
+        program: STRONGSWAN,
+        file_name: "charon",
+        folders: &["/usr/lib/ipsec", "/usr/libexec/ipsec", "/usr/libexec/strongswan", "/usr/lib/strongswan"],
+    },
+    service: |daemon| Box::new(Service { tunnels: Vec::new(), charon: Charon::new(daemon) }),
+};
+
+pub struct Vpn;
+
+impl Feature for Vpn {
+    fn protocol(&self) -> &'static dyn deuteron_protocol::Feature {
+        PROGRAM.feature
+    }
+
+    fn program(&self) -> Option<&'static ApplianceProgram> {
+        Some(&PROGRAM)
+    }
+}
+
+struct Service {
+    tunnels: Vec<Tunnel>,
+    charon: Charon,
+}
+
+impl ApplianceService for Service {
+    fn configure(&mut self, plan: &AppliancePlan) -> Result<()> {
+        self.tunnels = plan.config.get()?.map_or_else(Vec::new, |Tunnels(tunnels)| tunnels);
+        Ok(())
+    }
+
+    /// So packets for a peer's prefixes never leave unencrypted.
+    fn blackholes(&self) -> Vec<IpNet> {
+        self.tunnels.iter().flat_map(|tunnel| &tunnel.peer.prefixes).copied().collect()
+    }
+
+    /// charon stops while it still has the addresses from which to tell its peers.
+    fn prepare<'a>(&'a mut self, sandbox: &'a Sandbox) -> BoxFuture<'a, Result<()>> {
+        if self.tunnels.is_empty() { self.stop(sandbox) } else { Box::pin(async { Ok(()) }) }
+    }
+
+    fn reconcile<'a>(
+        &'a mut self,
+        sandbox: &'a Sandbox,
+        _: &'a ApplianceNetwork,
+        status: &'a mut ApplianceStatus,
+    ) -> BoxFuture<'a, Result<()>> {
+        Box::pin(self.charon.reconcile(sandbox, &self.tunnels, status))
+    }
+
+    fn stop<'a>(&'a mut self, sandbox: &'a Sandbox) -> BoxFuture<'a, Result<()>> {
+        Box::pin(self.charon.daemon.stop(sandbox))
+    }
+}

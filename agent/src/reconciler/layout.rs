@@ -1,0 +1,132 @@
+//! The bridges that the settings call for, and the ports that join them to each other and to other nodes.
+
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+
+use deuteron_protocol::{Attachment, Bridge, Peer};
+use deuteron_topology::TunnelType;
+
+use crate::switch::{Interface, Map, Switch, map};
+use crate::{Settings, Tunnels};
+
+/// OpenFlow cuts a port's name to this length.
+const MAX_NAME: usize = 15;
+
+pub struct WantedBridge {
+    pub role: Bridge,
+    pub name: String,
+    pub ports: Vec<WantedPort>,
+}
+
+pub struct WantedPort {
+    pub name: String,
+    pub interface_type: String,
+    pub options: Map,
+    pub bfd: Map,
+    pub attachment: Attachment,
+}
+
+/// `service_link` is the interface that leads to the service namespace.
+pub fn bridges(settings: &Settings, peers: &BTreeSet<Peer>, service_link: Option<&str>) -> Vec<WantedBridge> {
+    let tunnel_ports = settings.tunnels.iter().flat_map(|tunnels| {
+        let peers = peers.iter().filter(|peer| tunnels.types.contains(&peer.kind));
+        let shared = tunnels.types.iter().map(|&kind| tunnel(tunnels, kind, "flow"));
+        shared.chain(peers.map(|&peer| peer_port(tunnels, peer)))
+    });
+    let service = service_link.map(|name| WantedPort {
+        name: name.to_owned(),
+        interface_type: String::new(),
+        options: Map::new(),
+        bfd: Map::new(),
+        attachment: Attachment::Service,
+    });
+    let mut integration = WantedBridge {
+        role: Bridge::Integration,
+        name: settings.integration_bridge.clone(),
+        ports: Vec::from_iter(service),
+    };
+    let mut tunnel = WantedBridge {
+        role: Bridge::Tunnel,
+        name: settings.tunnel_bridge.clone(),
+        ports: tunnel_ports.collect(),
+    };
+    join((&mut integration, "patch-tun"), (&mut tunnel, "patch-int"));
+    let mut others = vec![tunnel];
+    for (physnet, name) in &settings.bridge_mappings {
+        let mut physical =
+            WantedBridge { role: Bridge::Physical(physnet.clone()), name: name.clone(), ports: Vec::new() };
+        join((&mut integration, &patch_name("int-", name)), (&mut physical, &patch_name("phy-", name)));
+        others.push(physical);
+    }
+    std::iter::once(integration).chain(others).collect()
+}
+
+fn join((near, near_port): (&mut WantedBridge, &str), (far, far_port): (&mut WantedBridge, &str)) {
+    let patch = |name: &str, peer, towards: &Bridge| WantedPort {
+        name: name.to_owned(),
+        interface_type: "patch".into(),
+        options: map([("peer", peer)]),
+        bfd: Map::new(),
+        attachment: Attachment::Patch(towards.clone()),
+    };
+    near.ports.push(patch(near_port, far_port, &far.role));
+    far.ports.push(patch(far_port, near_port, &near.role));
+}
+
+/// A name that would be too long ends in a digest, so that it still differs from the others.
+fn patch_name(prefix: &str, bridge: &str) -> String {
+    let name = format!("{prefix}{bridge}");
+    if name.len() <= MAX_NAME {
+        return name;
+    }
+    let digest = sha1_smol::Sha1::from(bridge).digest().to_string();
+    format!("{}{digest:.6}", &name[..name.floor_char_boundary(MAX_NAME - 6)])
+}
+
+fn tunnel(tunnels: &Tunnels, kind: TunnelType, remote_ip: &str) -> WantedPort {
+    let mut options =
+        map([("remote_ip", remote_ip), ("key", "flow"), ("local_ip", &tunnels.local_ip.to_string())]);
+    if kind == TunnelType::Vxlan {
+        options.insert("dst_port".to_owned(), tunnels.vxlan_udp_port.to_string());
+    }
+    WantedPort {
+        name: format!("tun-{}", kind.name()),
+        interface_type: if kind == TunnelType::Gre && tunnels.local_ip.is_ipv6() {
+            "ip6gre".into()
+        } else {
+            kind.name().into()
+        },
+        options,
+        bfd: Map::new(),
+        attachment: Attachment::Tunnel(kind),
+    }
+}
+
+/// A tunnel port that leads to one node, so that BFD can tell whether that is alive.
+fn peer_port(tunnels: &Tunnels, peer: Peer) -> WantedPort {
+    let interval = tunnels.bfd_interval.as_millis().to_string();
+    WantedPort {
+        name: peer_name(peer),
+        bfd: map([("enable", "true"), ("min_rx", &interval), ("min_tx", &interval)]),
+        attachment: Attachment::Peer { address: peer.address, kind: peer.kind },
+        ..tunnel(tunnels, peer.kind, &peer.address.to_string())
+    }
+}
+
+/// The peers that have a port now.
+pub fn present_peers(switch: &Switch) -> BTreeSet<Peer> {
+    let peer = |interface: &Interface| {
+        let address = interface.options.get("remote_ip")?.parse().ok()?;
+        let mut candidates = TunnelType::ALL.into_iter().map(|kind| Peer { address, kind });
+        candidates.find(|&peer| peer_name(peer) == interface.name)
+    };
+    switch.interfaces.values().filter_map(peer).collect()
+}
+
+fn peer_name(Peer { address, kind }: Peer) -> String {
+    let digits = match address {
+        IpAddr::V4(address) => format!("{:08x}", address.to_bits()),
+        IpAddr::V6(address) => sha1_smol::Sha1::from(address.octets()).digest().to_string(),
+    };
+    format!("p{:.2}-{digits:.11}", kind.name())
+}

@@ -1,0 +1,5 @@
+//! The features' services.
+
+mod load_balancer;
+mod qos;
+mod vpn;

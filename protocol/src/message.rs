@@ -1,0 +1,104 @@
+//! The messages on an agent's WebSocket, each as JSON in a text frame. Both sides send state, never commands.
+
+use std::collections::BTreeMap;
+
+use deuteron_topology::LogPosition;
+use serde::de::{DeserializeOwned, IgnoredAny};
+use serde::{Deserialize, Serialize};
+use strum::VariantNames;
+
+use crate::appliance::ApplianceStatuses;
+use crate::feature::Feature;
+use crate::plan::NodePlan;
+use crate::report::{Attachment, NodeReport};
+use crate::services::{ServiceUpdate, ZoneUpdate};
+use crate::version::Version;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, VariantNames)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+#[expect(clippy::large_enum_variant, reason = "a message is encoded or taken apart at once, and never kept")]
+pub enum AgentMessage {
+    /// Comes first on every connection, and again whenever it changes.
+    Report(NodeReport),
+    Heartbeat,
+    /// A barrier: the server answers with [`ServerMessage::Current`] and the same number.
+    Confirm(u64),
+    /// Asks for the full state again. An agent follows one server, and sends this when it switches to another.
+    Resend,
+    /// Comes whenever they change, and with each heartbeat while the node has any appliance.
+    Appliances(ApplianceStatuses),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, VariantNames)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum ServerMessage {
+    /// Answers the first report, and comes again whenever it changes.
+    Plan(NodePlan),
+    /// Comes before the first plan, and again whenever one of its entries changes.
+    Services(ServiceUpdate),
+    /// Comes before the first local port that sees the zone, and again whenever the zone changes.
+    Names(ZoneUpdate),
+    /// Everything that had changed when [`AgentMessage::Confirm`] arrived has been sent.
+    Current(u64),
+    /// For [`NodeReport::log_position`]. Comes first, and then answers a heartbeat if it has changed.
+    #[serde(rename = "mark")]
+    #[strum(serialize = "mark")]
+    LogPosition(LogPosition),
+    /// The server closes the connection after this. Its form is the same in every version.
+    Refused { reason: String },
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Decoded<M> {
+    Known(M),
+    /// The name of a message from a later release. The receiver skips it.
+    Unknown(String),
+}
+
+pub trait Message: Serialize + DeserializeOwned + VariantNames {
+    fn encode(&self) -> String {
+        serde_json::to_string(self).expect("the protocol's types can always be written as JSON")
+    }
+
+    /// Unknown fields are ignored. The error is for a known message that is malformed, and for what is no message.
+    fn decode(bytes: &[u8]) -> serde_json::Result<Decoded<Self>> {
+        serde_json::from_slice(bytes).map(Decoded::Known).or_else(|error| {
+            let unknown = message_name(bytes).filter(|name| !Self::VARIANTS.contains(&name.as_str()));
+            unknown.map(Decoded::Unknown).ok_or(error)
+        })
+    }
+}
+
+impl AgentMessage {
+    /// The form of it that a server of this version can decode.
+    pub fn for_version(mut self, version: Version, features: &[&dyn Feature]) -> Self {
+        match &mut self {
+            _ if version >= Version::V2 => {}
+            Self::Report(report) => {
+                for bridge in &mut report.bridges {
+                    bridge.ports.retain(|port| !matches!(port.attachment, Attachment::Feature(_)));
+                }
+            }
+            Self::Appliances(statuses) => {
+                for status in statuses.values_mut() {
+                    features.iter().for_each(|feature| feature.complete_for_version_1(&mut status.features));
+                }
+            }
+            Self::Heartbeat | Self::Confirm(_) | Self::Resend => {}
+        }
+        self
+    }
+}
+
+impl Message for AgentMessage {}
+impl Message for ServerMessage {}
+
+/// A message is a string, or an object with one key.
+fn message_name(bytes: &[u8]) -> Option<String> {
+    serde_json::from_slice(bytes).ok().or_else(|| {
+        let mut object: BTreeMap<String, IgnoredAny> = serde_json::from_slice(bytes).ok()?;
+        object.pop_first().filter(|_| object.is_empty()).map(|(name, _)| name)
+    })
+}

@@ -1,0 +1,35 @@
+//! What a server wants on a node as a whole.
+
+use std::collections::BTreeSet;
+use std::net::{IpAddr, SocketAddr};
+
+use deuteron_topology::TunnelType;
+use serde::{Deserialize, Serialize};
+
+use crate::feature::FeatureConfigs;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct NodePlan {
+    /// Where the bridges connect. An unspecified address stands for the one that the agent
+    /// reached the server on.
+    pub controllers: Vec<SocketAddr>,
+    /// The URL of every server, if there are several. The agent reports to them all.
+    pub servers: Vec<String>,
+    pub peers: BTreeSet<Peer>,
+    /// The other nodes' addresses, for a datapath that must know its neighbours beforehand.
+    #[serde(default)]
+    pub tunnel_ends: BTreeSet<IpAddr>,
+    /// The certificate authority has changed, and the node has yet to fetch the new certificates.
+    #[serde(default)]
+    pub must_update_trust: bool,
+    /// Each has its key beside the fields above. An agent changes nothing for a feature that is missing here.
+    #[serde(flatten)]
+    pub features: FeatureConfigs,
+}
+
+/// A node to watch by BFD.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Peer {
+    pub address: IpAddr,
+    pub kind: TunnelType,
+}
