@@ -60,7 +60,20 @@ pub async fn run(args: Args) -> Result<()> {
     }
     server.monitor(companion(controller.operator()));
     let operator = controller.operator();
-    server.count_flows_by(move |listeners| operator.clone().traffic(listeners));
+    server.read_flow_counters_with(move |records| {
+        let read = operator.clone().traffic(records.iter().filter_map(|record| record.id()).collect());
+        async move {
+            let sum = read.await;
+            [
+                ("bytes_in", sum.bytes_in),
+                ("bytes_out", sum.bytes_out),
+                ("active_connections", sum.active_connections),
+                ("total_connections", sum.total_connections),
+                ("request_errors", sum.request_errors),
+            ]
+            .into()
+        }
+    });
     let node_port = openflow.local_addr()?;
     let switches = server.admit_nodes(openflow);
     server.follow(controller.findings());

@@ -10,6 +10,9 @@ use serde_json::json;
 
 pub type Result<T, E = ApiError> = std::result::Result<T, E>;
 
+/// Adds members to the body of an error, given its status and message.
+pub(crate) type ErrorMembers = fn(StatusCode, &str, &mut serde_json::Value);
+
 /// A refusal in Neutron's form. Clients branch on `kind`, so its spellings are part of the API.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{message}")]
@@ -17,7 +20,7 @@ pub struct ApiError {
     status: StatusCode,
     kind: String,
     message: String,
-    is_for_octavia: bool,
+    extra_members: Option<ErrorMembers>,
 }
 
 impl ApiError {
@@ -27,7 +30,7 @@ impl ApiError {
     pub fn new(status: StatusCode, kind: impl Into<String>, message: impl Display) -> Self {
         let mut message = message.to_string();
         message.truncate(message.floor_char_boundary(Self::MAX_MESSAGE));
-        Self { status, kind: kind.into(), message, is_for_octavia: false }
+        Self { status, kind: kind.into(), message, extra_members: None }
     }
 
     pub fn bad_request(kind: &str, message: impl Display) -> Self {
@@ -75,9 +78,9 @@ impl ApiError {
         Self::new(StatusCode::METHOD_NOT_ALLOWED, "HTTPMethodNotAllowed", message)
     }
 
-    /// Adds the members that Octavia's clients read.
-    pub(crate) fn for_octavia(self) -> Self {
-        Self { is_for_octavia: true, ..self }
+    /// For the clients of an API whose errors have other members than Neutron's.
+    pub(crate) fn with_members(self, extra_members: Option<ErrorMembers>) -> Self {
+        Self { extra_members, ..self }
     }
 
     /// Says which part of the request was at fault.
@@ -89,9 +92,8 @@ impl ApiError {
 impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
         let mut body = json!({"NeutronError": {"type": self.kind, "message": self.message, "detail": ""}});
-        if self.is_for_octavia {
-            body["faultcode"] = if self.status.is_server_error() { "Server" } else { "Client" }.into();
-            body["faultstring"] = self.message.into();
+        if let Some(add_members) = self.extra_members {
+            add_members(self.status, &self.message, &mut body);
         }
         let mut response = (self.status, Json(body)).into_response();
         if self.status == StatusCode::SERVICE_UNAVAILABLE {

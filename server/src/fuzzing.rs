@@ -63,8 +63,8 @@ impl Session {
 
     pub fn empty(config: &Config) -> Self {
         let registry = server::built_in(config, &Arc::default());
-        let policy = Policy::load(registry.rules(), &registry.attribute_rules(), config)
-            .expect("the built-in policy is sound");
+        let policy =
+            Policy::load(registry.declared_rules(), &config.policy()).expect("the built-in policy is sound");
         let (registry, policy, caller) = (registry.into(), policy.into(), Caller::system());
         let mut session = Self { registry, policy, caller, model: Model::default(), ids: Vec::new() };
         session.act_as(&["admin", "member", "reader"]);

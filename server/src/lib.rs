@@ -14,7 +14,9 @@ mod config;
 #[cfg(test)]
 mod cost;
 mod error;
+mod feature;
 mod features;
+mod flow_counters;
 #[cfg(any(test, fuzzing))]
 pub mod fuzzing;
 mod http;
@@ -30,20 +32,26 @@ mod request_id;
 pub mod resource;
 mod server;
 mod status_updates;
+mod telemetry;
 pub mod tls;
 mod trust;
 mod weak_map;
 pub mod yaml;
 
-pub use config::{Config, ExtensionDriver, L3Config, Ml2Config, NetworkType, QuotaConfig};
+pub use config::{
+    Config, Cors, ExtensionDriver, HttpConfig, HttpLimits, L3Config, Ml2Config, NetworkType, PlacementConfig,
+    QuotaConfig, TraceExport,
+};
 pub use deuteron_store::{DatabaseError, DatabaseUrl};
 pub use error::ApiError;
-pub use features::qos::placement::PlacementConfig;
-pub use http::{Cors, GuardedRoutes, HttpConfig, HttpLimits, TraceExport, Viewer};
+pub use feature::{RouterDependency, ServicePlugin};
+pub use http::{GuardedRoutes, Viewer};
 pub use identity::{Catalogue, KeystoneConfig, Login, ServiceEndpoint};
 pub use monitoring::Companion;
-pub use server::{Server, StartError};
+pub use server::{Server, StartError, default_quotas, service_plugins};
 pub use trust::{
     AuthorityKind, AuthorityStatus, AuthoritySummary, IssuedToken, Retirement, Revocation, Rotation,
     SwitchArrival, TokenRequest, TrustConfig,
 };
+
+const FEATURES: &[&dyn feature::Feature] = features::ALL;

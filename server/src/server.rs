@@ -1,13 +1,12 @@
 //! Puts the parts together.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::sync::Arc;
 
-use deuteron_protocol::features::load_balancer::Counters;
 use deuteron_protocol::{ControllerStatus, Feed, StatusUpdate};
 use deuteron_tls::Acceptor;
-use deuteron_topology::features::load_balancer::Listener;
+use deuteron_topology::RecordRef;
 use deuteron_topology::{Id, Kind, Node};
 use futures_util::future::OptionFuture;
 use tokio::net::TcpListener;
@@ -16,9 +15,11 @@ use tokio::sync::{mpsc, watch};
 use crate::agents;
 use crate::cloud::Cloud;
 use crate::cluster::{Cluster, Membership};
-use crate::features::qos::placement::Reporter;
+use crate::feature::{self, BackgroundTask, ServicePlugin};
+use crate::flow_counters::FlowCounters;
+use crate::http::OPERATOR_RULE;
 use crate::http::traces::{TraceError, Traces};
-use crate::http::{Gate, GuardedRoutes, Requests, Shares};
+use crate::http::{Gate, GuardedRoutes};
 use crate::identity::Identity;
 use crate::monitoring::{self, Companion};
 use crate::outbox::Couriers;
@@ -28,6 +29,7 @@ use crate::resource::Registry;
 use crate::tls::{ServerTls, TlsError};
 use crate::trust::{self, NodePort, SwitchArrival, Trust};
 use crate::{Config, DatabaseError, http, plugins, status_updates};
+use crate::{FEATURES, QuotaConfig, import};
 use deuteron_store::Store;
 
 #[derive(Debug, thiserror::Error)]
@@ -41,7 +43,7 @@ pub enum StartError {
     #[error("{0}")]
     Outbox(String),
     #[error("{0}")]
-    Placement(String),
+    Feature(String),
     #[error(transparent)]
     Traces(#[from] TraceError),
 }
@@ -53,7 +55,7 @@ pub struct Server {
     cloud: Cloud,
     presence: Arc<Presence>,
     couriers: Couriers,
-    reporter: Option<Reporter>,
+    background_tasks: Vec<BackgroundTask>,
     companions: Vec<Companion>,
     node_port: Option<NodePort>,
     trust: Arc<Trust>,
@@ -63,10 +65,25 @@ pub struct Server {
 
 pub(crate) fn built_in(config: &Config, presence: &Arc<Presence>) -> Registry {
     let mut registry = Registry::new();
-    plugins::agents::register(&mut registry, presence);
+    registry.state_mut::<FlowCounters>();
     trust::register(&mut registry);
-    plugins::register(&mut registry, config, presence);
+    let mut quotas = plugins::register(&mut registry, config, presence, default_quotas());
+    for &feature in FEATURES {
+        feature::register(feature, &mut registry, &mut quotas, config);
+    }
+    quotas.serve(&mut registry);
     registry
+}
+
+/// The features, as `service_plugins` names them.
+pub fn service_plugins() -> impl Iterator<Item = ServicePlugin> {
+    FEATURES.iter().map(|feature| feature.service_plugin())
+}
+
+/// Every quota of the core and the features, with its built-in default.
+pub fn default_quotas() -> QuotaConfig {
+    let of_features = FEATURES.iter().flat_map(|feature| feature.quota_defaults());
+    QuotaConfig(plugins::quotas::CORE_DEFAULTS.iter().chain(of_features).copied().collect())
 }
 
 /// Every kind of record that a server can store. No setting changes them.
@@ -86,14 +103,13 @@ impl Server {
         let mut registry = built_in(&config, &presence);
         plugin(&mut registry);
         let couriers = Couriers::register(&mut registry, &config)?;
-        let reporter =
-            config.placement.clone().map(Reporter::new).transpose().map_err(StartError::Placement)?;
-        let policy = Arc::new(Policy::load(registry.rules(), &registry.attribute_rules(), &config)?);
+        let tasks = FEATURES.iter().filter_map(|feature| feature.background_task(&config).transpose());
+        let background_tasks = tasks.collect::<Result<_, _>>().map_err(StartError::Feature)?;
+        let policy = Policy::load(registry.declared_rules(), &config.policy())?;
         let tls = config.http.tls.as_ref().map(ServerTls::acceptor).transpose()?;
         let traces = config.http.traces.as_ref().map(Traces::start).transpose()?;
-        let (identity, requests) = (Identity::new(config.keystone.clone())?, Requests::new(&registry));
-        let shares = Shares::new(&config.http.limits);
-        let gate = Arc::new(Gate { identity, policy, traces, requests, shares });
+        let identity = Identity::new(config.keystone.clone())?;
+        let gate = Arc::new(Gate::new(&config, &registry, identity, policy, traces));
 
         let store = Store::open(&config.database, registry.kinds()).await?;
         let joined = Cluster::join(&config, store.clone()).await;
@@ -111,7 +127,7 @@ impl Server {
             cloud,
             presence,
             couriers,
-            reporter,
+            background_tasks,
             companions: Vec::new(),
             membership,
             standing: watch::channel(ControllerStatus::default()).1,
@@ -137,14 +153,25 @@ impl Server {
         tokio::spawn(status_updates::follow(self.cloud.clone(), self.presence.clone(), findings));
     }
 
-    /// Has load balancers' statistics include what `read` finds on the switches.
-    pub fn count_flows_by<F: Future<Output = Counters> + Send + 'static>(
+    /// Sets how features read statistics from the switches. `read` sums the records' counters, by name.
+    pub fn read_flow_counters_with<F: Future<Output = BTreeMap<&'static str, u64>> + Send + 'static>(
         &self,
-        read: impl Fn(Vec<Id<Listener>>) -> F + Send + Sync + 'static,
+        read: impl Fn(Vec<RecordRef>) -> F + Send + Sync + 'static,
     ) {
-        drop(
-            self.cloud.registry.traffic.read_flows.set(Box::new(move |listeners| Box::pin(read(listeners)))),
-        );
+        if let Some(counters) = self.cloud.registry.state::<FlowCounters>() {
+            drop(counters.reader.set(Box::new(move |records| Box::pin(read(records)))));
+        }
+    }
+
+    /// The kind, the path and the singular name of each top-level collection, such as `v2.0/ports` and `port`.
+    pub fn api_paths(&self) -> Vec<(Kind, String, &'static str)> {
+        let registry = &self.cloud.registry;
+        let names = registry
+            .kinds()
+            .into_iter()
+            .filter_map(|kind| Some((kind, registry.collection_of(kind)?.names())));
+        let top_level = names.filter(|(_, names)| !names.path.contains('*'));
+        top_level.map(|(kind, names)| (kind, format!("v2.0/{}", names.path), names.singular)).collect()
     }
 
     /// Has the health routes and `/metrics` speak for `companion` too.
@@ -174,8 +201,8 @@ impl Server {
         // Before any node is let in.
         self.trust.sync_journal().await;
         let mut couriers = self.couriers.start(&self.cloud);
-        if let Some(reporter) = self.reporter {
-            couriers.spawn(reporter.run(self.cloud.clone()));
+        for task in self.background_tasks {
+            couriers.spawn(task(self.cloud.clone()));
         }
         let agent_routes = agents::routes(self.cloud.clone(), self.presence.clone(), &self.config);
         let (store, presence) = (self.cloud.store.clone(), self.presence.clone());
@@ -183,14 +210,17 @@ impl Server {
             monitoring::routes(store, presence, self.config.clone(), self.gate.clone(), self.companions);
         let node_port = self.node_port.map(|port| port.serve(self.trust.clone(), agent_routes.clone()));
         let limits = self.config.http.limits;
+        let guarded = (guarded.into().with_public(monitoring))
+            .with(OPERATOR_RULE, import::routes(self.cloud.clone()))
+            .with(OPERATOR_RULE, trust::for_operators(self.trust.clone()));
+        let enrolment = trust::for_anyone(self.trust.clone(), self.config.openflow);
         let routes = http::routes(
             self.cloud.clone(),
             self.config,
             self.gate.clone(),
-            guarded.into(),
+            guarded,
             agent_routes,
-            monitoring,
-            self.trust.clone(),
+            enrolment,
         );
         let keeping = OptionFuture::from(self.membership.as_mut().map(|it| it.keep(self.standing)));
         tokio::select! {

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
-use deuteron_server::{ExtensionDriver, plugins};
+use deuteron_server::{ExtensionDriver, RouterDependency, service_plugins};
 
 use super::Config;
 
@@ -13,7 +13,6 @@ type Plugin = (&'static str, &'static str);
 const CORE: &[Plugin] = &[("ml2", "neutron.plugins.ml2.plugin.Ml2Plugin")];
 const SERVICES: &[Plugin] = &[
     ("router", "neutron.services.l3_router.l3_router_plugin.L3RouterPlugin"),
-    ("vpnaas", "neutron.services.vpn.plugin.VPNDriverPlugin"),
     // `[placement]` is what turns this on.
     ("placement", "neutron.services.placement_report.plugin.PlacementReportPlugin"),
     // Neutron loads these whether or not they are listed.
@@ -47,7 +46,8 @@ const LISTED_UNASKED: &[Plugin] = &[
 ];
 
 fn services() -> Vec<Plugin> {
-    SERVICES.iter().copied().chain(plugins::SERVICES.map(|it| (it.name, it.class))).collect()
+    let of_features = service_plugins().flat_map(|it| it.classes.iter().map(move |&class| (it.name, class)));
+    SERVICES.iter().copied().chain(of_features).collect()
 }
 
 /// The name of what is listed, or else what was written.
@@ -86,21 +86,26 @@ pub fn refuse_what_is_missing(config: &Config) -> Result<()> {
     Ok(())
 }
 
-/// All are on when `service_plugins` is not set. As under Neutron, `port_forwarding` brings `router`.
+/// All are on when `service_plugins` is not set. As under Neutron, some plugins bring `router`.
 pub fn has_service(config: &Config, name: &str) -> Result<bool> {
     let is_it = |written: &str| {
         let listed = named(&services(), written);
-        anyhow::Ok(listed == Ok(name) || name == "router" && listed == Ok("port_forwarding"))
+        anyhow::Ok(
+            listed == Ok(name)
+                || name == "router"
+                    && service_plugins()
+                        .any(|it| it.router == RouterDependency::Implied && listed == Ok(it.name)),
+        )
     };
     Ok(config.list("DEFAULT", "service_plugins", is_it)?.is_none_or(|listed| listed.contains(&true)))
 }
 
 pub fn disabled_services(config: &Config) -> Result<BTreeSet<&'static str>> {
     let mut disabled = BTreeSet::new();
-    for service in plugins::SERVICES {
+    for service in service_plugins() {
         if !has_service(config, service.name)? {
             disabled.insert(service.name);
-        } else if service.needs_router && !has_service(config, "router")? {
+        } else if service.router != RouterDependency::None && !has_service(config, "router")? {
             let reason = format!("add router, which {} needs", service.name);
             return Err(config.invalid("DEFAULT", "service_plugins", reason));
         }

@@ -151,7 +151,7 @@ fn l3(config: &Config) -> Result<L3Config> {
 fn quotas(config: &Config) -> Result<QuotaConfig> {
     let others = config.get::<i32>("quotas", "default_quota")?;
     let old_spelling = config.get("DEFAULT", "max_routes")?;
-    let mut quotas = QuotaConfig::default();
+    let mut quotas = deuteron_server::default_quotas();
     for (&name, limit) in &mut quotas.0 {
         let fallback = if name == "router_route" { old_spelling } else { others.filter(|_| *limit < 0) };
         *limit = config.get("quotas", &format!("quota_{name}"))?.or(fallback).unwrap_or(*limit).max(-1);

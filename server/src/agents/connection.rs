@@ -51,7 +51,7 @@ enum End {
 }
 
 pub(crate) fn routes(cloud: Cloud, presence: Arc<Presence>, config: &Config) -> Router {
-    let planner = Mutex::new(Planner::new(config.dns_domain.clone()));
+    let planner = Mutex::new(Planner::new(config.dns_domain.clone(), cloud.registry.hooks().to_vec()));
     let endpoint = Arc::new(Endpoint {
         cloud,
         presence,

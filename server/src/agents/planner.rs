@@ -23,6 +23,7 @@ pub(super) struct Planner {
     controllers: Vec<SocketAddr>,
     servers: Vec<String>,
     dns_domain: String,
+    jobs: Vec<appliances::Job>,
     model: Model,
     zones: FastMap<ZoneId, Zone>,
     agents: FastMap<Id<Node>, watch::Sender<Knowledge>>,
@@ -43,8 +44,8 @@ struct Stale {
 }
 
 impl Planner {
-    pub fn new(dns_domain: String) -> Self {
-        Self { dns_domain, ..Self::default() }
+    pub fn new(dns_domain: String, jobs: Vec<appliances::Job>) -> Self {
+        Self { dns_domain, jobs, ..Self::default() }
     }
 
     pub fn direct_to(&mut self, controllers: Vec<SocketAddr>, servers: Vec<String>) {
@@ -81,7 +82,7 @@ impl Planner {
             if !self.agents.is_empty() {
                 self.find_stale(change, &mut stale);
                 if has_appliances {
-                    stale.appliances.extend(appliances::touched_by(&model, change));
+                    stale.appliances.extend(appliances::touched_by(&self.jobs, &model, change));
                 }
                 if has_guarantees {
                     self.find_stale_guarantees(change, &mut stale);
@@ -188,7 +189,7 @@ impl Planner {
     fn refresh_appliance(&self, node: Id<Node>, id: Id<Appliance>) {
         let Some(agent) = self.agents.get(&node) else { return };
         let here = self.model.get(id).filter(|appliance| appliance.node(&self.model) == Some(node));
-        let plan = here.and_then(|appliance| appliances::plan(&self.model, appliance));
+        let plan = here.and_then(|appliance| appliances::plan(&self.jobs, &self.model, appliance));
         agent.send_modify(|knowledge| match plan {
             Some(plan) => drop(knowledge.appliances.insert(id, plan.into())),
             None => drop(knowledge.appliances.remove(&id)),

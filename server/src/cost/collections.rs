@@ -5,12 +5,12 @@ use std::collections::BTreeSet;
 use serde_json::{Value as Json, json};
 
 use super::Counts;
-use super::site::{Site, address, body, prefix};
+use super::site::{Site, body, prefix};
 
 /// Each record with the path that creates it.
-type Records = Vec<(String, Json)>;
+pub type Records = Vec<(String, Json)>;
 
-struct Case {
+pub struct Case {
     collection: &'static str,
     /// The most that the smaller size can be: under a tenth of the limit.
     size: usize,
@@ -20,16 +20,16 @@ struct Case {
     is_for_admins: bool,
 }
 
-fn case(collection: &'static str, records: fn(&mut Site, usize) -> Records) -> Case {
+pub fn case(collection: &'static str, records: fn(&mut Site, usize) -> Records) -> Case {
     Case { collection, size: 1000, records, parent: None, is_for_admins: false }
 }
 
 impl Case {
-    fn limit(self, limit: usize) -> Self {
+    pub fn limit(self, limit: usize) -> Self {
         Self { size: (limit - 1) / 10, ..self }
     }
 
-    fn gone_with(self, parent: &'static str) -> Self {
+    pub fn gone_with(self, parent: &'static str) -> Self {
         Self { parent: Some(parent), ..self }
     }
 
@@ -39,29 +39,15 @@ impl Case {
 }
 
 /// An empty path is the collection's own.
-fn each(path: &str, count: usize, record: impl Fn(usize) -> Json) -> Records {
+pub fn each(path: &str, count: usize, record: impl Fn(usize) -> Json) -> Records {
     (0..count).map(|n| (path.into(), record(n))).collect()
 }
 
-fn blank(_: &mut Site, count: usize) -> Records {
+pub fn blank(_: &mut Site, count: usize) -> Records {
     each("", count, |_| json!({}))
 }
 
-/// A policy takes one for each direction, so each gets a policy.
-fn qos_rules(site: &mut Site, count: usize, kind: &str, rule: Json) -> Records {
-    let policies = site.many("qos/policies", count, |_| json!({}));
-    policies.iter().map(|id| (format!("qos/policies/{id}/{kind}_rules"), rule.clone())).collect()
-}
-
-pub fn connection(n: usize, peer_cidrs: Json) -> Json {
-    json!({
-        "vpnservice_id": "<service>", "ikepolicy_id": "<ike>", "ipsecpolicy_id": "<ipsec>", "psk": "key",
-        "peer_address": address(203, n), "peer_id": format!("peer{n}"), "peer_cidrs": peer_cidrs,
-    })
-}
-
 fn cases() -> Vec<Case> {
-    const BALANCER: &str = "lbaas/loadbalancers/<balancer>?cascade=true";
     vec![
         case("networks", blank),
         case("subnets", |site, n| {
@@ -89,16 +75,6 @@ fn cases() -> Vec<Case> {
             let ports = site.many("ports", n, |_| json!({"network_id": "<network>"}));
             each("", n, |n| json!({"floating_network_id": "<outside>", "port_id": ports[n]}))
         }),
-        case("floatingips/*/port_forwardings", |site, n| {
-            site.add("parent", "floatingips", json!({"floating_network_id": "<outside>"}));
-            each("floatingips/<parent>/port_forwardings", n, |n| {
-                json!({
-                    "external_port": n + 1, "internal_port": n + 1, "internal_port_id": "<port>",
-                    "internal_ip_address": "10.0.0.10",
-                })
-            })
-        })
-        .gone_with("ports/<port>"),
         case("security-groups", blank),
         case("security-group-rules", |site, n| {
             site.add("parent", "security-groups", json!({}));
@@ -121,70 +97,13 @@ fn cases() -> Vec<Case> {
         .gone_with("networks/<parent>"),
         case("flavors", |_, n| each("", n, |_| json!({"service_type": "L3_ROUTER_NAT"}))).for_admins(),
         case("service_profiles", |_, n| each("", n, |_| json!({"metainfo": "gold"}))).for_admins(),
-        case("trunks", |site, n| {
-            let ports = site.ports(n);
-            each("", n, |n| json!({"port_id": ports[n]}))
-        }),
-        case("qos/policies", blank),
-        case("qos/policies/*/bandwidth_limit_rules", |site, n| qos_rules(site, n, "bandwidth_limit", json!({"max_kbps": 9}))),
-        case("qos/policies/*/packet_rate_limit_rules", |site, n| qos_rules(site, n, "packet_rate_limit", json!({"max_kpps": 9}))),
-        case("qos/policies/*/dscp_marking_rules", |site, n| qos_rules(site, n, "dscp_marking", json!({"dscp_mark": 26}))),
-        case("qos/policies/*/minimum_bandwidth_rules", |site, n| qos_rules(site, n, "minimum_bandwidth", json!({"min_kbps": 9}))),
-        case("qos/policies/*/minimum_packet_rate_rules", |site, n| qos_rules(site, n, "minimum_packet_rate", json!({"min_kpps": 9}))),
-        case("fwaas/firewall_rules", blank),
-        case("fwaas/firewall_policies", |site, n| {
-            site.add("rule", "fwaas/firewall_rules", json!({}));
-            each("", n, |_| json!({"firewall_rules": ["<rule>"]}))
-        }),
-        case("fwaas/firewall_groups", |site, n| {
-            site.add("policy", "fwaas/firewall_policies", json!({}));
-            each("", n, |_| json!({"ingress_firewall_policy_id": "<policy>"}))
-        }),
-        case("log/logs", |site, n| {
-            site.add("parent", "security-groups", json!({}));
-            each("", n, |_| json!({"resource_type": "security_group", "resource_id": "<parent>"}))
-        })
-        .gone_with("security-groups/<parent>"),
-        case("lbaas/loadbalancers", |_, n| each("", n, |_| json!({"vip_subnet_id": "<subnet>"}))),
-        case("lbaas/listeners", |_, n| {
-            each("", n, |n| json!({"loadbalancer_id": "<balancer>", "protocol": "TCP", "protocol_port": n + 1, "default_pool_id": "<pool>"}))
-        })
-        .gone_with(BALANCER),
-        case("lbaas/pools", |_, n| {
-            each("", n, |_| json!({"loadbalancer_id": "<balancer>", "protocol": "TCP", "lb_algorithm": "ROUND_ROBIN"}))
-        })
-        .gone_with(BALANCER),
-        case("lbaas/pools/*/members", |site, n| {
-            site.send("PUT", "lbaas/listeners/<listener>", &json!({"listener": {"default_pool_id": "<pool>"}}));
-            each("lbaas/pools/<pool>/members", n, |n| json!({"address": address(11, n), "protocol_port": 80}))
-        })
-        .limit(1000)
-        .gone_with(BALANCER),
-        case("lbaas/healthmonitors", |site, n| {
-            let pool = json!({"loadbalancer_id": "<balancer>", "protocol": "TCP", "lb_algorithm": "ROUND_ROBIN"});
-            let pools = site.many("lbaas/pools", n, |_| pool.clone());
-            each("", n, |n| json!({"pool_id": pools[n], "type": "TCP", "delay": 5, "timeout": 2, "max_retries": 1}))
-        })
-        .gone_with(BALANCER),
-        case("lbaas/l7policies", |_, n| each("", n, |_| json!({"listener_id": "<listener>", "action": "REJECT"})))
-            .gone_with(BALANCER),
-        case("lbaas/l7policies/*/rules", |site, n| {
-            site.add("parent", "lbaas/l7policies", json!({"listener_id": "<listener>", "action": "REJECT"}));
-            each("lbaas/l7policies/<parent>/rules", n, |_| json!({"type": "PATH", "compare_type": "EQUAL_TO", "value": "/"}))
-        })
-        .limit(40)
-        .gone_with(BALANCER),
-        case("vpn/ikepolicies", blank),
-        case("vpn/ipsecpolicies", blank),
-        case("vpn/endpoint-groups", |_, n| each("", n, |_| json!({"type": "subnet", "endpoints": ["<subnet>"]}))),
-        case("vpn/vpnservices", |_, n| each("", n, |_| json!({"router_id": "<router>"}))),
-        case("vpn/ipsec-site-connections", |_, n| each("", n, |n| connection(n, json!([prefix(11, n)])))),
     ]
 }
 
 /// The smaller size is `size`, where the collection's limit allows it.
 pub fn count(size: usize) -> Counts {
-    let (start, cases, mut counts) = (Site::new(), cases(), Counts::default());
+    let (start, mut cases, mut counts) = (Site::new(), cases(), Counts::default());
+    cases.extend(super::of_features().flat_map(|it| it.collections));
     let covered: BTreeSet<_> = cases.iter().map(|case| case.collection).chain(["agents"]).collect();
     counts.case("coverage", |_| {
         assert_eq!(

@@ -13,6 +13,25 @@ use std::process::Command;
 
 use deuteron_topology::StepCounter;
 
+pub(crate) use collections::{Records, blank, case, each};
+pub(crate) use lists::{list, list_case, prefixes};
+pub(crate) use site::{Site, address, prefix};
+
+/// A feature's cases. The tests fail for a collection or a list attribute that has none.
+#[derive(Default)]
+pub(crate) struct Cases {
+    /// Creates the records that the cases refer to.
+    pub setup: Option<fn(&mut Site)>,
+    pub collections: Vec<collections::Case>,
+    pub lists: Vec<lists::Case>,
+    /// List attributes that cannot grow tenfold, and so need no case.
+    pub short_lists: &'static [&'static str],
+}
+
+fn of_features() -> impl Iterator<Item = Cases> {
+    crate::FEATURES.iter().map(|feature| feature.cost_cases())
+}
+
 const MAX_GROWTH: u64 = 15;
 /// Starts the line that a test prints for each of its counts.
 const COUNTED: &str = "counted ";

@@ -36,6 +36,7 @@ pub fn body(reply: &Reply) -> Json {
 impl Site {
     pub fn new() -> Self {
         let mut config = Config::new(PathBuf::new());
+        config.quotas = crate::default_quotas();
         config.quotas.0.values_mut().for_each(|limit| *limit = -1);
         config.placement =
             Some(PlacementConfig::new(None, ServiceEndpoint::Fixed("http://unused".parse().unwrap())));
@@ -62,15 +63,7 @@ impl Site {
             "ports",
             json!({"network_id": "<network>", "fixed_ips": [{"ip_address": "10.0.0.10"}]}),
         );
-        site.add("balancer", "lbaas/loadbalancers", json!({"vip_subnet_id": "<subnet>"}));
-        let pool =
-            json!({"loadbalancer_id": "<balancer>", "protocol": "HTTP", "lb_algorithm": "ROUND_ROBIN"});
-        site.add("pool", "lbaas/pools", pool);
-        let listener = json!({"loadbalancer_id": "<balancer>", "protocol": "HTTP", "protocol_port": 65535});
-        site.add("listener", "lbaas/listeners", listener);
-        site.add("ike", "vpn/ikepolicies", json!({}));
-        site.add("ipsec", "vpn/ipsecpolicies", json!({}));
-        site.add("service", "vpn/vpnservices", json!({"router_id": "<router>", "subnet_id": "<subnet>"}));
+        super::of_features().filter_map(|it| it.setup).for_each(|setup| setup(&mut site));
         site
     }
 

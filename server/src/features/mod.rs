@@ -1,9 +1,22 @@
 //! The optional features, which Neutron calls service plugins.
 
-pub(crate) mod firewall;
-pub(crate) mod load_balancer;
-pub(crate) mod packet_log;
-pub(crate) mod port_forwarding;
-pub(crate) mod qos;
-pub(crate) mod trunk;
-pub(crate) mod vpn;
+mod firewall;
+mod load_balancer;
+mod packet_log;
+mod port_forwarding;
+mod qos;
+mod trunk;
+mod vpn;
+
+use crate::feature::Feature;
+
+/// A feature comes after those whose resources it extends. Imports follow this order too.
+pub(crate) const ALL: &[&dyn Feature] = &[
+    &qos::Qos,
+    &trunk::Trunks,
+    &port_forwarding::PortForwardings,
+    &firewall::Firewall,
+    &packet_log::PacketLog,
+    &load_balancer::LoadBalancing,
+    &vpn::Vpn,
+];

@@ -10,6 +10,7 @@ use axum::http::header;
 use tokio::sync::Semaphore;
 
 use super::idle::IdleConnections;
+use crate::config::HttpLimits;
 use crate::error::ApiError;
 
 /// Past this many that are being told of a limit, connections are closed without a word.
@@ -20,20 +21,6 @@ const MAX_STARTING: usize = 4;
 /// An address with more connections pauses before each new one, so that a flood leaves the processors free.
 const MANY_CONNECTIONS: usize = 64;
 const PAUSE: Duration = Duration::from_millis(1);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct HttpLimits {
-    pub connections: usize,
-    pub connections_per_address: usize,
-    /// For a request's head, for its body, and for a client that takes none of its answer.
-    pub patience: Duration,
-}
-
-impl Default for HttpLimits {
-    fn default() -> Self {
-        Self { connections: 10_000, connections_per_address: 2_500, patience: Duration::from_secs(30) }
-    }
-}
 
 #[derive(Default)]
 struct Counts {

@@ -10,8 +10,9 @@ use axum::http::{HeaderMap, Uri};
 use axum::middleware::Next;
 use axum::response::Response;
 
-use super::{HttpConfig, forwarded};
+use super::forwarded;
 use crate::Config;
+use crate::config::HttpConfig;
 use crate::error::{ApiError, Result};
 
 pub(super) async fn keep_out_other_pages(

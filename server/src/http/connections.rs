@@ -17,9 +17,10 @@ use hyper_util::service::TowerToHyperService;
 use tokio::net::TcpListener;
 use tokio::sync::watch;
 
-use super::admission::{Door, HttpLimits};
+use super::admission::Door;
 use super::idle::{Connection, IdleConnections};
 use super::impatient::Impatient;
+use crate::config::HttpLimits;
 
 /// How long requests in progress get to finish when the server stops.
 const GRACE: Duration = Duration::from_secs(3);

@@ -5,7 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 use axum::http::HeaderMap;
 use axum::http::uri::Authority;
 
-use super::HttpConfig;
+use crate::config::HttpConfig;
 
 /// What the proxy nearest to the client says. A malformed part counts as not said.
 #[derive(Default)]

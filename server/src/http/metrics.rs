@@ -11,8 +11,8 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
 
+use super::paths::{Paths, RESOURCE_PATHS};
 use super::route_labels::Patterns;
-use super::{OCTAVIA_PATHS, RESOURCE_PATHS};
 use crate::resource;
 
 const SECONDS: [f64; 10] = [0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0];
@@ -48,10 +48,10 @@ impl Requests {
     }
 
     /// Such as `/v2.0/ports/{id}`. `None` for a path that is not served.
-    pub fn route(&self, request: &Request) -> Option<Arc<str>> {
+    pub(super) fn route(&self, request: &Request, paths: &Paths) -> Option<Arc<str>> {
         match request.extensions().get::<MatchedPath>()?.as_str() {
-            path if path == RESOURCE_PATHS || OCTAVIA_PATHS.contains(&path) => {
-                self.patterns.find(request.uri().path()).cloned()
+            path if path == RESOURCE_PATHS || paths.api_of(path).is_some() => {
+                self.patterns.find(paths.split(request.uri().path())?.1).cloned()
             }
             matched => Some(matched.into()),
         }

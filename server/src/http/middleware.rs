@@ -14,6 +14,7 @@ use tracing::Instrument;
 use super::forwarded;
 use super::idle::Connection;
 use super::metrics::Requests;
+use super::paths::Paths;
 use super::shares::Shares;
 use super::traces::Traces;
 use crate::Config;
@@ -22,6 +23,7 @@ use crate::error::{ApiError, Result};
 use crate::identity::{Call, Client, Identity};
 use crate::policy::Policy;
 use crate::request_id::{self, RequestIds};
+use crate::resource::Registry;
 
 const MAX_LOGGED_URI: usize = 1024;
 
@@ -35,7 +37,7 @@ pub(super) async fn observe(
     let (ids, started) = (RequestIds::new(request.headers()), Instant::now());
     let (method, uri) = (request.method().clone(), request.uri().clone());
     let client = forwarded::client(&config.http, request.headers(), peer);
-    let route = gate.requests.route(&request);
+    let route = gate.requests.route(&request, &gate.paths);
     let global = ids.global.as_deref().map(tracing::field::display);
     let span = tracing::info_span!("request", id = %ids.own, global);
     request.extensions_mut().insert(ids.clone());
@@ -68,7 +70,27 @@ pub(crate) struct Gate {
     pub policy: Arc<Policy>,
     pub traces: Option<Traces>,
     pub requests: Requests,
-    pub shares: Arc<Shares>,
+    shares: Arc<Shares>,
+    pub(super) paths: Paths,
+}
+
+impl Gate {
+    pub fn new(
+        config: &Config,
+        registry: &Registry,
+        identity: Identity,
+        policy: Policy,
+        traces: Option<Traces>,
+    ) -> Self {
+        Self {
+            identity,
+            policy: policy.into(),
+            traces,
+            requests: Requests::new(registry),
+            shares: Shares::new(&config.http.limits),
+            paths: Paths(registry.hooks().to_vec()),
+        }
+    }
 }
 
 /// Finds the caller, and counts the request against the caller's project.
@@ -81,8 +103,12 @@ pub(super) async fn identify(
 ) -> Response {
     let ids = request.extensions().get::<RequestIds>().cloned();
     let route = request.extensions().get::<MatchedPath>();
-    let is_for_octavia = route.is_some_and(|route| super::OCTAVIA_PATHS.contains(&route.as_str()));
-    let call = Call { method: request.method(), path: request.uri().path(), is_for_octavia };
+    let other = route.and_then(|route| gate.paths.api_of(route.as_str()));
+    let call = Call {
+        method: request.method(),
+        path: request.uri().path(),
+        other_service: other.map(|it| it.service_type),
+    };
     let caller = match gate.identity.identify(call, request.headers(), client, ids.as_ref()).await {
         Ok(credentials) => Caller::new(credentials, gate.policy.clone(), ids),
         Err(refusal) => return refusal.into_response(),
@@ -91,7 +117,7 @@ pub(super) async fn identify(
     let account = match admitted.and_then(|account| account.add(head_size(&request)).map(|()| account)) {
         Ok(account) => account,
         Err(refusal) => {
-            return (if is_for_octavia { refusal.for_octavia() } else { refusal }).into_response();
+            return refusal.with_members(other.map(|it| it.error_members)).into_response();
         }
     };
     request.extensions_mut().insert(caller);

@@ -29,7 +29,6 @@ impl Patterns {
     }
 
     pub fn find(&self, path: &str) -> Option<&Arc<str>> {
-        let path = crate::http::resource_path(path)?;
         let candidates = self.0.get(path.split('/').next()?)?;
         candidates.iter().find(|pattern| {
             let mut segments = path.split('/');

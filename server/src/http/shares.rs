@@ -11,10 +11,10 @@ use axum::response::Response;
 use hyper::body::{Frame, SizeHint};
 use tokio::sync::Semaphore;
 
-use super::HttpLimits;
 use super::idle::{Busy, Connection};
 use super::pool::Pool;
 use crate::access::Caller;
+use crate::config::HttpLimits;
 use crate::error::{ApiError, Result};
 use crate::weak_map::WeakMap;
 

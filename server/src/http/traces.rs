@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use axum::extract::Request;
-use axum::http::{HeaderMap, HeaderName};
+use axum::http::HeaderMap;
 use axum::middleware::Next;
 use axum::response::Response;
 use opentelemetry::context::FutureExt;
@@ -19,25 +19,17 @@ use opentelemetry_sdk::Resource;
 use opentelemetry_sdk::error::OTelSdkResult;
 use opentelemetry_sdk::propagation::TraceContextPropagator;
 use opentelemetry_sdk::trace::{SdkTracer, SdkTracerProvider, SpanData, SpanExporter};
-use reqwest::Url;
 
 use super::metrics::method_name;
+use crate::config::TraceExport;
 use crate::request_id::RequestIds;
-use crate::tls::{ClientTls, TlsError};
+use crate::tls::TlsError;
 
 const EXPORT_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long the last spans may hold up a server that is stopping.
 const LAST_EXPORT: Duration = Duration::from_secs(3);
 /// Longer text from a client is cut, which bounds the memory of the spans that wait.
 const MAX_TEXT: usize = 512;
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct TraceExport {
-    /// Takes OTLP over HTTP. It usually ends in `/v1/traces`.
-    pub url: Url,
-    pub tls: ClientTls,
-    pub service_name: String,
-}
 
 #[derive(Debug, thiserror::Error)]
 pub enum TraceError {
@@ -121,24 +113,6 @@ fn parent(headers: &HeaderMap) -> Context {
     };
     let fields: HashMap<_, _> = ["traceparent", "tracestate"].into_iter().filter_map(field).collect();
     TraceContextPropagator::new().extract_with_context(&Context::new(), &fields)
-}
-
-/// Gives `work` a span of its own, if it is part of a request that is traced.
-pub(crate) async fn step<T>(name: &'static str, work: impl Future<Output = T>) -> T {
-    let parent = Context::current();
-    let Some(tracer) = parent.get::<SdkTracer>() else { return work.await };
-    let span = tracer.span_builder(name).with_kind(SpanKind::Client).start_with_context(tracer, &parent);
-    work.with_context(parent.with_span(span)).await
-}
-
-/// The headers that let another service continue the current trace.
-pub(crate) fn onward_headers() -> HeaderMap {
-    let mut fields = HashMap::<String, String>::new();
-    TraceContextPropagator::new().inject_context(&Context::current(), &mut fields);
-    let fields = fields.into_iter().filter(|(_, value)| !value.is_empty());
-    fields
-        .filter_map(|(name, value)| Some((HeaderName::try_from(name).ok()?, value.try_into().ok()?)))
-        .collect()
 }
 
 /// Says in the log when exports start to fail, and when they work again.

@@ -1,40 +1,46 @@
-//! The version documents. Neutron has one version and Octavia many, and a catalogue may give both one URL.
+//! The version documents. Neutron has one version, and a secondary API at the same URL may have many.
 
 use std::sync::OnceLock;
 
+use axum::Router;
 use axum::extract::{Extension, State};
 use axum::http::{HeaderMap, StatusCode};
-use deuteron_topology::Record;
-use deuteron_topology::features::load_balancer::LoadBalancer;
+use axum::routing::get;
 use reqwest::Url;
 use serde_json::json;
 
 use super::discovery::self_link;
-use super::{Api, OCTAVIA_ROOT, forwarded};
-use crate::error::{ApiError, Result};
+use super::paths::{MountedApi, SecondaryApi};
+use super::{Api, forwarded};
+use crate::error::ApiError;
 use crate::identity::{Call, Catalogue, Client, KeystoneConfig};
 use crate::resource::Reply;
 
-/// The last of Octavia's versions, v2.N, that adds something which works here: HTTP checks of UDP pools.
-/// Kubernetes goes by the last version listed, and sends a listener's `allowed_cidrs` only from v2.12.
-const OCTAVIA_MINOR: u8 = 16;
-
-/// `GET /`, which is Octavia's too unless the caller's catalogue shows that it is not.
+/// `GET /`. It also lists a secondary API's versions, unless the caller's catalog gives that API another URL.
 pub(super) async fn of_root(
     State(api): State<Api>,
     Extension(client): Extension<Client>,
     headers: HeaderMap,
 ) -> Reply {
-    let is_shared = api.has_balancers() && !api.is_known_as_network_alone(&headers, client).await;
+    let mut last = 0;
+    for MountedApi { api: other, .. } in api.gate.paths.0.iter().filter(|it| it.is_enabled) {
+        if !api.has_separate_endpoint(other, &headers, client).await {
+            last = last.max(other.minor_version);
+        }
+    }
     // Neutron's clients look for a current v2.0.
-    document(&api.base_url(&headers), &[0, OCTAVIA_MINOR], if is_shared { OCTAVIA_MINOR } else { 0 })
+    document(&api.base_url(&headers), &[0, last], last)
 }
 
-pub(super) async fn of_octavia(State(api): State<Api>, headers: HeaderMap) -> Result<Reply> {
-    if !api.has_balancers() {
-        return Err(ApiError::no_such_path());
-    }
-    Ok(document(&(api.base_url(&headers) + OCTAVIA_ROOT), &[OCTAVIA_MINOR], OCTAVIA_MINOR))
+/// The version document at a secondary API's own root.
+pub(super) fn routes(
+    &MountedApi { api: SecondaryApi { root, minor_version, .. }, is_enabled, .. }: &MountedApi,
+) -> Router<Api> {
+    let handler = get(move |State(api): State<Api>, headers: HeaderMap| async move {
+        let versions = || document(&(api.base_url(&headers) + root), &[minor_version], minor_version);
+        is_enabled.then(versions).ok_or_else(ApiError::no_such_path)
+    });
+    Router::new().route(root, handler.clone()).route(&format!("{root}/"), handler)
 }
 
 /// Every version has the same link, since keystoneauth follows the highest one's for any service.
@@ -48,13 +54,9 @@ fn document(root: &str, current: &[u8], last: u8) -> Reply {
 }
 
 impl Api {
-    fn has_balancers(&self) -> bool {
-        self.cloud.registry.collection_of(LoadBalancer::KIND).is_some()
-    }
-
-    /// Tempest allows the `network` endpoint no version but v2.0. Any doubt gives false, since a
-    /// Kubernetes that is shown too few versions leaves its services open to everyone.
-    async fn is_known_as_network_alone(&self, headers: &HeaderMap, client: Client) -> bool {
+    /// Tempest allows the `network` endpoint no version but v2.0. When in doubt this returns false, because a
+    /// client that sees too few versions may silently leave out options that restrict access.
+    async fn has_separate_endpoint(&self, other: &SecondaryApi, headers: &HeaderMap, client: Client) -> bool {
         let Some(keystone) = &self.config.keystone else { return false };
         // Only those with a good token can make this server ask for a catalogue.
         if self.gate.identity.identify(Call::get("/"), headers, client, None).await.is_err() {
@@ -64,8 +66,8 @@ impl Api {
         let Some(catalogue) = self.catalogues.of_caller(keystone, headers).await else { return false };
         let Ok(called) = Url::parse(&forwarded::base_url(&self.config.http, headers)) else { return false };
         let is_called = |url: &str| Url::parse(url.trim_end_matches('/')).is_ok_and(|url| url == called);
-        let is_apart = |url: &str| url.trim_end_matches('/').ends_with(OCTAVIA_ROOT) && !is_called(url);
-        catalogue.urls("network").any(is_called) && catalogue.urls("load-balancer").all(is_apart)
+        let is_apart = |url: &str| url.trim_end_matches('/').ends_with(other.root) && !is_called(url);
+        catalogue.urls("network").any(is_called) && catalogue.urls(other.service_type).all(is_apart)
     }
 }
 

@@ -17,18 +17,17 @@ pub(super) struct AccessRule {
 pub(crate) struct Call<'a> {
     pub method: &'a Method,
     pub path: &'a str,
-    /// Whether the catalogue's `load-balancer` endpoint leads here too.
-    pub is_for_octavia: bool,
+    /// The type of another service whose API this path belongs to.
+    pub other_service: Option<&'a str>,
 }
 
 impl<'a> Call<'a> {
     pub fn get(path: &'a str) -> Self {
-        Self { method: &Method::GET, path, is_for_octavia: false }
+        Self { method: &Method::GET, path, other_service: None }
     }
 
     pub(super) fn is_allowed_by(&self, rules: &[AccessRule], service_type: &str) -> bool {
-        let is_ours =
-            |service: &str| service == service_type || self.is_for_octavia && service == "load-balancer";
+        let is_ours = |service: &str| service == service_type || self.other_service == Some(service);
         let mut steps = MAX_STEPS;
         (rules.iter().filter(|rule| rule.method == self.method.as_str() && is_ours(&rule.service)))
             .any(|rule| matches(&rule.path, self.path.as_bytes(), &mut steps) == Some(true))

@@ -1,76 +1,68 @@
-//! What Keystone has said of tokens lately. When it is full, the owner with the most entries loses one.
+//! Caches valid tokens. When the cache is full, the project with the most tokens loses its oldest.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::hash::Hash;
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use moka::future::Cache;
+use tokio::sync::Mutex;
+
+/// The SHA-256 digest of a token.
+pub(super) type TokenHash = [u8; 32];
+
+/// `moka` panics on a time to live of over a thousand years.
+const MAX_TTL: Duration = Duration::from_secs(365 * 24 * 3600);
+/// An eviction scans the cache, so it takes this fraction of the project's tokens at once.
+const EVICTED_FRACTION: usize = 64;
+
+#[derive(Clone)]
 struct Entry<T> {
-    number: u64,
-    stored: Instant,
-    owner: Arc<str>,
+    project: Arc<str>,
+    inserted: Instant,
     value: T,
 }
 
-pub(super) struct Cache<K, T> {
-    lifetime: Duration,
-    capacity: usize,
-    entries: HashMap<K, Entry<T>>,
-    /// By the entries' numbers, and so oldest first.
-    order: BTreeMap<u64, K>,
-    owned: HashMap<Arc<str>, BTreeSet<u64>>,
-    /// How many entries each owner has.
-    counts: BTreeSet<(usize, Arc<str>)>,
+/// `moka` stores and expires the entries. Its own eviction is not used, because it knows nothing of
+/// projects, and so would let one project evict all others' tokens.
+pub(super) struct TokenCache<T> {
+    entries: Cache<TokenHash, Entry<T>>,
+    capacity: u64,
+    inserting: Mutex<()>,
 }
 
-impl<K: Copy + Eq + Hash, T: Clone> Cache<K, T> {
-    pub fn new(lifetime: Duration, capacity: usize) -> Self {
-        let (entries, order, owned, counts) = Default::default();
-        Self { lifetime, capacity, entries, order, owned, counts }
-    }
-
-    pub fn get(&self, key: K, now: Instant) -> Option<T> {
-        let entry = self.entries.get(&key)?;
-        (now.duration_since(entry.stored) < self.lifetime).then(|| entry.value.clone())
-    }
-
-    pub fn insert(&mut self, key: K, owner: &str, value: T, now: Instant) {
-        self.remove(key);
-        while let Some(&oldest) = self.order.values().next().filter(|&&key| self.get(key, now).is_none()) {
-            self.remove(oldest);
-        }
-        let number = self.order.last_key_value().map_or(0, |(last, _)| last + 1);
-        let owner = Arc::<str>::from(owner);
-        self.order.insert(number, key);
-        self.change_owned(&owner, |numbers| numbers.insert(number));
-        self.entries.insert(key, Entry { number, stored: now, owner, value });
-        if self.entries.len() > self.capacity
-            && let Some(key) = self.oldest_of_largest_owner()
-        {
-            self.remove(key);
+impl<T: Clone + Send + Sync + 'static> TokenCache<T> {
+    pub fn new(ttl: Duration, capacity: u64) -> Self {
+        Self {
+            entries: Cache::builder().time_to_live(ttl.min(MAX_TTL)).build(),
+            capacity,
+            inserting: ().into(),
         }
     }
 
-    fn oldest_of_largest_owner(&self) -> Option<K> {
-        let (_, owner) = self.counts.last()?;
-        self.order.get(self.owned.get(owner)?.first()?).copied()
+    pub async fn get(&self, hash: &TokenHash) -> Option<T> {
+        self.entries.get(hash).await.map(|entry| entry.value)
     }
 
-    fn remove(&mut self, key: K) {
-        if let Some(Entry { number, owner, .. }) = self.entries.remove(&key) {
-            self.order.remove(&number);
-            self.change_owned(&owner, |numbers| numbers.remove(&number));
+    pub async fn insert(&self, hash: TokenHash, project: &str, value: T) {
+        let _inserting = self.inserting.lock().await;
+        self.entries.insert(hash, Entry { project: project.into(), inserted: Instant::now(), value }).await;
+        self.entries.run_pending_tasks().await;
+        if self.entries.entry_count() > self.capacity {
+            for hash in self.oldest_of_largest_project() {
+                self.entries.invalidate(&hash).await;
+            }
         }
     }
 
-    fn change_owned(&mut self, owner: &Arc<str>, change: impl FnOnce(&mut BTreeSet<u64>) -> bool) {
-        let mut numbers = self.owned.remove(owner).unwrap_or_default();
-        self.counts.remove(&(numbers.len(), owner.clone()));
-        change(&mut numbers);
-        if !numbers.is_empty() {
-            self.counts.insert((numbers.len(), owner.clone()));
-            self.owned.insert(owner.clone(), numbers);
+    fn oldest_of_largest_project(&self) -> Vec<TokenHash> {
+        let mut by_project = HashMap::<_, Vec<_>>::new();
+        for (hash, entry) in &self.entries {
+            by_project.entry(entry.project).or_default().push((entry.inserted, *hash));
         }
+        let mut tokens = by_project.into_values().max_by_key(Vec::len).unwrap_or_default();
+        tokens.sort_unstable();
+        tokens.truncate(tokens.len().div_ceil(EVICTED_FRACTION));
+        tokens.into_iter().map(|(_, hash)| hash).collect()
     }
 }
 
@@ -78,31 +70,35 @@ impl<K: Copy + Eq + Hash, T: Clone> Cache<K, T> {
 mod tests {
     use super::*;
 
-    const SECOND: Duration = Duration::from_secs(1);
-
-    #[test]
-    fn entries_leave_when_old_or_crowded_out() {
-        let (start, mut cache) = (Instant::now(), Cache::new(10 * SECOND, 2));
-        for (age, token) in (0..).zip(['a', 'b', 'c']) {
-            cache.insert(token, "p", age, start + age * SECOND);
+    async fn fill(cache: &TokenCache<u8>, project: &str, tokens: std::ops::Range<u8>) {
+        for token in tokens {
+            cache.insert([token; 32], project, token).await;
         }
-        let held = |at: u32| ['a', 'b', 'c'].map(|token| cache.get(token, start + at * SECOND));
-        assert_eq!(held(2), [None, Some(1), Some(2)]);
-        assert_eq!(held(11), [None, None, Some(2)]);
     }
 
-    #[test]
-    fn a_project_crowds_out_only_its_own_tokens() {
-        let (start, mut cache) = (Instant::now(), Cache::new(10 * SECOND, 10));
-        let held =
-            |cache: &Cache<u32, ()>, now| Vec::from_iter((0..200).filter(|&n| cache.get(n, now).is_some()));
-        (0..3).for_each(|token| cache.insert(token, "quiet", (), start));
-        (3..100).for_each(|token| cache.insert(token, "busy", (), start));
-        assert_eq!(held(&cache, start), [0, 1, 2, 93, 94, 95, 96, 97, 98, 99]);
+    async fn cached(cache: &TokenCache<u8>) -> Vec<u8> {
+        let mut found = Vec::new();
+        for token in 0..=u8::MAX {
+            found.extend(cache.get(&[token; 32]).await);
+        }
+        found
+    }
 
-        // Entries that have expired take no room from it.
-        let later = start + 10 * SECOND;
-        (100..200).for_each(|token| cache.insert(token, "busy", (), later));
-        assert_eq!(held(&cache, later), Vec::from_iter(190..200));
+    #[tokio::test]
+    async fn a_project_evicts_only_its_own_tokens() {
+        let cache = TokenCache::new(Duration::MAX, 10);
+        fill(&cache, "quiet", 0..3).await;
+        fill(&cache, "busy", 3..100).await;
+        assert_eq!(cached(&cache).await, [0, 1, 2, 93, 94, 95, 96, 97, 98, 99]);
+    }
+
+    #[tokio::test]
+    async fn tokens_expire() {
+        for ttl in [Duration::ZERO, Duration::from_millis(20)] {
+            let cache = TokenCache::new(ttl, 10);
+            fill(&cache, "project", 0..3).await;
+            tokio::time::sleep(ttl).await;
+            assert_eq!(cached(&cache).await, [0; 0]);
+        }
     }
 }

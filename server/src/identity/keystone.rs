@@ -1,10 +1,12 @@
 //! Asks Keystone whom a token stands for.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::{Duration, Instant};
+use std::sync::Arc;
+use std::time::Duration;
 
 use axum::http::{HeaderMap, HeaderValue, StatusCode};
 use jiff::Timestamp;
+use moka::future::Cache;
+use moka::policy::EvictionPolicy;
 use serde::Deserialize;
 use sha2::{Digest, Sha256};
 use tokio::sync::OnceCell;
@@ -12,17 +14,17 @@ use tokio::time::timeout;
 use tracing::Instrument;
 
 use super::access_rules::{AccessRule, Call};
-use super::cache::Cache;
+use super::cache::{TokenCache, TokenHash};
 use super::turns::{Client, Turn, Turns};
 use super::{KeystoneConfig, Login, Refusal};
 use crate::access::Credentials;
 use crate::error::causes;
-use crate::http::traces;
 use crate::request_id::{self, RequestIds};
+use crate::telemetry;
 use crate::tls::TlsError;
 use crate::weak_map::WeakMap;
 
-const CACHED_TOKENS: usize = 10_000;
+const CACHED_TOKENS: u64 = 10_000;
 /// It is short, since a Keystone that lacks the newest key refuses a token that it will soon know.
 const REFUSAL_CACHE_TIME: Duration = Duration::from_secs(10);
 const MAX_TOKEN_BYTES: usize = 2048;
@@ -73,21 +75,17 @@ impl Token {
     }
 }
 
-type Hash = [u8; 32];
 /// A token's hash, and whether it may have expired.
-type Question = (Hash, bool);
+type Question = (TokenHash, bool);
 type Answer = Result<Arc<Token>, Refusal>;
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 pub(crate) struct Keystone {
     config: KeystoneConfig,
     http: reqwest::Client,
     own_token: tokio::sync::Mutex<Option<HeaderValue>>,
-    valid: Mutex<Cache<Hash, Arc<Token>>>,
-    refused: Mutex<Cache<Question, ()>>,
+    valid: TokenCache<Arc<Token>>,
+    refused: Cache<Question, ()>,
+    /// The validations in progress. Concurrent requests with one token share a call, even one that fails.
     pending: WeakMap<Question, OnceCell<Answer>>,
     turns: Turns,
 }
@@ -98,8 +96,12 @@ impl Keystone {
         Ok(Self {
             http,
             own_token: Default::default(),
-            valid: Cache::new(config.token_cache_time, CACHED_TOKENS).into(),
-            refused: Cache::new(config.token_cache_time.min(REFUSAL_CACHE_TIME), CACHED_TOKENS).into(),
+            valid: TokenCache::new(config.token_cache_time, CACHED_TOKENS),
+            refused: Cache::builder()
+                .time_to_live(config.token_cache_time.min(REFUSAL_CACHE_TIME))
+                .max_capacity(CACHED_TOKENS)
+                .eviction_policy(EvictionPolicy::lru())
+                .build(),
             pending: WeakMap::default(),
             turns: Turns::new(),
             config,
@@ -174,14 +176,15 @@ impl Keystone {
             return Err(self.unauthorized());
         }
         let question: Question = (Sha256::digest(bytes).into(), allow_expired);
-        let found = match self.cached(question) {
+        let found = match self.cached(question).await {
             Some(answer) => answer?,
             None => {
                 let pending = self.pending.get_or(question, OnceCell::new);
                 let asking = pending.get_or_init(|| self.ask_in_turn(question, token, client, ids));
                 // Boxed, so that a request whose token is cached does not carry this large future about.
                 let answer =
-                    timeout(self.config.timeout, Box::pin(traces::step("validate a token", asking))).await;
+                    timeout(self.config.timeout, Box::pin(telemetry::in_span("validate a token", asking)))
+                        .await;
                 answer.map_err(|_| self.away(LATE))?.clone()?
             }
         };
@@ -192,10 +195,9 @@ impl Keystone {
         }
     }
 
-    fn cached(&self, question: Question) -> Option<Answer> {
-        let now = Instant::now();
-        let valid = lock(&self.valid).get(question.0, now);
-        valid.map(Ok).or_else(|| lock(&self.refused).get(question, now).map(|()| Err(self.unauthorized())))
+    async fn cached(&self, question: Question) -> Option<Answer> {
+        let valid = self.valid.get(&question.0).await;
+        valid.map(Ok).or_else(|| self.refused.contains_key(&question).then(|| Err(self.unauthorized())))
     }
 
     async fn ask_in_turn(
@@ -206,10 +208,10 @@ impl Keystone {
         ids: Option<&RequestIds>,
     ) -> Answer {
         let turn = self.turns.take(client).await.ok_or(Refusal::TooManyWaiting)?;
-        if let Some(answer) = self.cached(question) {
+        if let Some(answer) = self.cached(question).await {
             return answer;
         }
-        let mut headers = traces::onward_headers();
+        let mut headers = telemetry::propagation_headers();
         headers.extend(ids.and_then(|ids| Some((request_id::HEADER, ids.onward().try_into().ok()?))));
         let (keystone, token) = (self.clone(), token.clone());
         // In a task of its own, so that a client that hangs up does not get its turn back early.
@@ -217,18 +219,18 @@ impl Keystone {
             let _turn = turn;
             let asked = timeout(keystone.config.timeout, keystone.ask(&token, question.1, headers)).await;
             let found = asked.unwrap_or_else(|_| Err(LATE.into())).map_err(|why| keystone.away(why))?;
-            keystone.remember(question, found)
+            keystone.remember(question, found).await
         };
         tokio::spawn(asking.in_current_span()).await.map_err(|error| self.away(error))?
     }
 
-    fn remember(&self, question: Question, found: Option<Token>) -> Answer {
+    async fn remember(&self, question: Question, found: Option<Token>) -> Answer {
         let Some(token) = found.map(Arc::new) else {
-            lock(&self.refused).insert(question, "", (), Instant::now());
+            self.refused.insert(question, ()).await;
             return Err(self.unauthorized());
         };
         let project = token.project.as_ref().map_or("", |project| &project.id);
-        lock(&self.valid).insert(question.0, project, token.clone(), Instant::now());
+        self.valid.insert(question.0, project, token.clone()).await;
         Ok(token)
     }
 

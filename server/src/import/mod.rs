@@ -6,6 +6,7 @@
 
 mod neutron;
 mod report;
+mod rules;
 mod stage;
 
 use std::collections::BTreeMap;
@@ -26,6 +27,7 @@ use crate::error::{ApiError, Result};
 use crate::resource::Object;
 use deuteron_store::Author;
 pub use report::{Loss, Refusal, Report};
+pub(crate) use rules::ImportRules;
 use stage::{Import, Staged};
 
 const MAX_BODY: usize = 256 << 20;
@@ -78,8 +80,13 @@ async fn plan(State(Importer { cloud, .. }): State<Importer>) -> Json<Plan> {
     let mut endpoints = Vec::from_iter(registry.importable());
     endpoints.sort_by_key(|endpoint| !endpoint.is_provided_by_listing());
     let records = endpoints.into_iter().map(|it| (it.names().path, it.parent_attribute(), true));
-    let others =
-        registry.imported_lists().map(|(path, _)| path).chain(neutron::FEATURES).chain(["extensions"]);
+    let of_features = registry.hooks::<ImportRules>().iter().flat_map(|it| it.reported_paths.iter().copied());
+    let others = registry
+        .imported_lists()
+        .map(|(path, _)| path)
+        .chain(of_features)
+        .chain(neutron::UNSUPPORTED)
+        .chain(["extensions"]);
     let mut lists = Vec::<List>::new();
     for (path, parent, has_pages) in records.chain(others.map(|path| (path, None, false))) {
         if lists.iter().all(|list| list.path != path) {

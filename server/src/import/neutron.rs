@@ -5,39 +5,26 @@ use std::collections::{HashMap, HashSet};
 use deuteron_topology::{FloatingIp, Port, Router};
 use serde_json::Value as Json;
 
-use super::{Lists, Report};
+use super::{ImportRules, Lists, Report};
 use crate::resource::{Object, is_blank};
 
-/// The collections of Neutron's other plugins, which it has no index of. They are read to be reported,
-/// unless a plugin that is switched on declares one.
-pub(super) const FEATURES: [&str; 20] = [
-    "qos/policies",
-    "trunks",
+/// Collections that Neutron may have and the core lacks. They are read only so that the report can list them.
+pub(super) const UNSUPPORTED: [&str; 11] = [
     "network_segment_ranges",
     "security-groups-default-statefulness",
     "local_ips",
     "ndp_proxies",
-    "log/logs",
     "metering/metering-labels",
-    "fwaas/firewall_groups",
-    "fwaas/firewall_policies",
-    "fwaas/firewall_rules",
-    "vpn/vpnservices",
-    "vpn/ipsec-site-connections",
     "bgp-speakers",
     "bgp-peers",
     "bgpvpn/bgpvpns",
     "sfc/port_chains",
     "taas/tap_services",
     "taas/tap_mirrors",
-    "lbaas/loadbalancers",
 ];
 
 const PLUMBING: &str = "Neutron's own plumbing, which is not needed here";
-const PLUMBING_OWNERS: [&str; 7] = [
-    "network:load_balancer",
-    "network:vpn_namespace",
-    "network:vpn_router_gateway",
+const PLUMBING_OWNERS: [&str; 4] = [
     "network:router_ha_interface",
     "network:router_centralized_snat",
     "network:floatingip_agent_gateway",
@@ -45,12 +32,11 @@ const PLUMBING_OWNERS: [&str; 7] = [
 ];
 
 /// Attributes that tell of Neutron's own workings, or repeat others.
-const WORKINGS: [&str; 8] = [
+const WORKINGS: [&str; 7] = [
     "standard_attr_id",
     "l2_adjacency",
     "binding:vif_details",
     "availability_zones",
-    "resource_request",
     "dns_assignment",
     "propagate_uplink_status",
     "security_group_rules",
@@ -60,15 +46,17 @@ pub(super) fn text<'a>(item: &'a Object, key: &str) -> &'a str {
     item.get(key).and_then(Json::as_str).unwrap_or_default()
 }
 
-pub(super) fn translate(lists: &mut Lists, report: &mut Report) {
-    leave_out_plumbing(lists, report);
+pub(super) fn translate(lists: &mut Lists, report: &mut Report, rules: &[ImportRules]) {
+    leave_out_plumbing(lists, report, rules);
     leave_out_configuration(lists);
     share_by_policies(lists);
+    let derived = Vec::from_iter(rules.iter().flat_map(|it| it.derived_attributes).copied().chain(WORKINGS));
     for item in lists.values_mut().flatten() {
-        item.retain(|name, _| !WORKINGS.contains(&name.as_str()));
+        item.retain(|name, _| !derived.contains(&name.as_str()));
     }
     items(lists, "ports").for_each(|port| translate_port(port, report));
-    items(lists, "routers").for_each(|router| translate_router(router, report));
+    items(lists, "routers").for_each(translate_router);
+    rules.iter().filter_map(|it| it.translate).for_each(|translate| translate(lists, report));
     for policy in items(lists, "rbac-policies") {
         if let Some(target) = policy.remove("target_project") {
             policy.entry("target_tenant").or_insert(target);
@@ -80,7 +68,7 @@ fn items<'a>(lists: &'a mut Lists, path: &str) -> impl Iterator<Item = &'a mut O
     lists.get_mut(path).into_iter().flatten()
 }
 
-fn leave_out_plumbing(lists: &mut Lists, report: &mut Report) {
+fn leave_out_plumbing(lists: &mut Lists, report: &mut Report, rules: &[ImportRules]) {
     let mut leave_out = |path: &str, is_plumbing: &mut dyn FnMut(&Object) -> bool| {
         let Some(items) = lists.get_mut(path) else { return HashSet::new() };
         let left_out: Vec<_> = items.extract_if(.., |item| is_plumbing(item)).collect();
@@ -89,16 +77,18 @@ fn leave_out_plumbing(lists: &mut Lists, report: &mut Report) {
     };
     // Only an admin can make a network with no project.
     let networks = leave_out("networks", &mut |network| {
-        let names = ["HA network ", crate::features::vpn::TRANSIT_NAME];
-        text(network, "project_id").is_empty() && names.iter().any(|it| text(network, "name").starts_with(it))
+        let mut names = rules.iter().flat_map(|it| it.internal_network_prefixes).chain(&["HA network "]);
+        text(network, "project_id").is_empty() && names.any(|it| text(network, "name").starts_with(it))
     });
     leave_out("subnets", &mut |subnet| networks.contains(text(subnet, "network_id")));
     leave_out("ports", &mut |port| {
-        PLUMBING_OWNERS.contains(&text(port, "device_owner")) || networks.contains(text(port, "network_id"))
+        let mut owners = rules.iter().flat_map(|it| it.internal_port_owners).chain(&PLUMBING_OWNERS);
+        owners.any(|&owner| owner == text(port, "device_owner"))
+            || networks.contains(text(port, "network_id"))
     });
 }
 
-/// Those that share a record of a kind that is not carried, such as a BGP VPN.
+/// Those that share a record of a kind that is not carried.
 pub(super) fn leave_out_idle_grants(
     lists: &mut Lists,
     report: &mut Report,
@@ -165,11 +155,7 @@ fn translate_port(port: &mut Object, report: &mut Report) {
     }
 }
 
-fn translate_router(router: &mut Object, report: &mut Report) {
-    let gateway = router.get_mut("external_gateway_info").and_then(Json::as_object_mut);
-    if gateway.and_then(|gateway| gateway.remove("qos_policy_id")).is_some_and(|policy| !is_blank(&policy)) {
-        report.lose_attribute("routers", router, "the gateway's qos_policy_id");
-    }
+fn translate_router(router: &mut Object) {
     // The first is external_gateway_info again.
     if router.get("external_gateways").and_then(Json::as_array).is_some_and(|all| all.len() <= 1) {
         router.remove("external_gateways");

@@ -48,7 +48,7 @@ impl Report {
         }
     }
 
-    pub(super) fn lose_attribute(&mut self, path: &str, item: &Object, name: &str) {
+    pub(crate) fn lose_attribute(&mut self, path: &str, item: &Object, name: &str) {
         self.lose(path, item, &format!("the value of {name} is not kept"));
     }
 

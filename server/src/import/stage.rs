@@ -34,7 +34,7 @@ pub(super) struct Staged {
 impl Import {
     pub fn new(mut lists: Lists, registry: &Registry) -> Result<Self> {
         let mut report = Report::default();
-        neutron::translate(&mut lists, &mut report);
+        neutron::translate(&mut lists, &mut report, registry.hooks());
         let is_carried = |path: &str| registry.importable().any(|endpoint| endpoint.names().path == path);
         neutron::leave_out_idle_grants(&mut lists, &mut report, is_carried);
         let (mut originals, mut order, mut listed) = (Originals::new(), Vec::new(), Vec::new());

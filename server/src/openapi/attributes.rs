@@ -79,6 +79,6 @@ fn declared(attribute: &AttributeFacts) -> Json {
         ];
         known.into_iter().find_map(|(known, shape)| (Some(known) == attribute.input_type).then_some(shape))
     };
-    let shape = attribute.scalar.map(|scalar| shape::of_scalar(scalar).into()).or_else(by_type);
+    let shape = attribute.scalar.map(|scalar| <&str>::from(scalar).into()).or_else(by_type);
     shape::schema(&shape.unwrap_or_default())
 }

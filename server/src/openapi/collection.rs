@@ -65,7 +65,7 @@ fn write(summary: impl Into<String>, body: Option<Json>, answer: Option<Json>) -
 }
 
 fn list_parameters(Description { attributes, filters, .. }: &Description) -> Object {
-    let searchable = || attributes.iter().filter_map(|it| Some((it.name, shape::of_scalar(it.scalar?))));
+    let searchable = || attributes.iter().filter_map(|it| Some((it.name, <&str>::from(it.scalar?))));
     let sort_keys = searchable().map(|(name, _)| name).collect::<Vec<_>>().join("|");
     let standard = [
         ("fields", json!(["text"])),

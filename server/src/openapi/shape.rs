@@ -12,7 +12,7 @@
 use serde_json::{Value as Json, json};
 use yaml_rust2::Yaml;
 
-use crate::resource::{Object, Scalar};
+use crate::resource::Object;
 
 /// Anything that is not well formed gives null.
 pub(super) fn read(yaml: &str) -> Json {
@@ -28,20 +28,6 @@ pub(super) fn read(yaml: &str) -> Json {
         }
     }
     crate::yaml::load(yaml).unwrap_or_default().first().map_or(Json::Null, convert)
-}
-
-pub(super) fn of_scalar(scalar: Scalar) -> &'static str {
-    match scalar {
-        Scalar::Bool => "bool",
-        Scalar::Number => "number",
-        Scalar::Digits => "digits",
-        Scalar::Text => "text",
-        Scalar::Id => "id",
-        Scalar::Mac => "mac",
-        Scalar::Address => "address",
-        Scalar::Prefix => "prefix",
-        Scalar::Time => "time",
-    }
 }
 
 /// `security_group` gives `SecurityGroup`.

@@ -1,7 +1,7 @@
 # What the OpenAPI document needs and a declaration does not give. shape.rs has the notation.
 
 shapes:
-  Error: {NeutronError: {type: text, message: text, detail: text}, error: object, message: text, faultcode: text, faultstring: text}
+  Error: {NeutronError: {type: text, message: text, detail: text}, error: object, message: text}
   Link: {rel: text, href: text}
   Extension: {alias: text, name: text, description: text, links: [Link], updated: time}
   Route: {destination: prefix, nexthop: address}

@@ -13,6 +13,7 @@ use crate::cloud::Cloud;
 use crate::resource::Registry;
 use crate::{Config, StartError};
 pub use bus::{Broker, BusConfig, Envelope, NotificationConfig, QueueConfig, Transport};
+use deuteron_store::{Destination, ProjectKey};
 pub use nova::NovaConfig;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -43,7 +44,19 @@ impl Couriers {
         if let Some(nova) = nova {
             nova::register(registry, nova);
         }
-        registry.notifications = notifications.clone();
+        if let Some(config) = notifications.clone() {
+            registry.notify_with(move |tx, event_type, payload| {
+                let message = config.message(tx.caller(), event_type, payload);
+                if config.bus.is_some() {
+                    // The transaction assigns the project when it ends.
+                    tx.post(Destination::Bus, ProjectKey::SEVERAL, &message)?;
+                }
+                if config.to_log {
+                    tx.after_commit(move || tracing::info!("notification: {message}"));
+                }
+                Ok(())
+            });
+        }
         let bus = notifications.as_ref().and_then(|notifications| notifications.bus.clone());
         Ok(Self {
             size: *size,

@@ -8,9 +8,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use crate::ApiError;
-use crate::plugins::ml2::ADMIN_STATE_UP;
 use crate::presence::{Presence, Sighting};
-use crate::resource::{self, Condition, Input, Names, Registry, Result, Scalar, Transaction, Value};
+use crate::resource::{
+    self, ADMIN_STATE_UP, Condition, Input, Names, Registry, Result, Scalar, Transaction, Value,
+};
 
 type Attribute = resource::Attribute<Agent>;
 
@@ -87,8 +88,8 @@ pub(crate) fn register(registry: &mut Registry, presence: &Arc<Presence>) {
         agents.into_iter().try_for_each(|agent| tx.delete(agent))
     });
     registry
-        .extension("agent", "Each node appears as the agents that Neutron would run on it.")
-        .extension("agent_sort_key", "Agents can be sorted.")
+        .extension("agent", "agent", "Each node appears as the agents that Neutron would run on it.")
+        .extension("agent_sort_key", "Agents Sort Key", "Agents can be sorted.")
         .declare(Names { path: "agents", singular: "agent", plural: "agents", not_found: "AgentNotFound" })
         .with_description()
         .attributes([

@@ -1,9 +1,8 @@
-//! The appliances of load balancers and VPNs: their ports, what their agents are told, and what those
+//! Appliances: their ports, what their agents are told, and what those
 //! report. The controller chooses their nodes, since it knows which are alive.
 
 use deuteron_protocol::appliance::{AppliancePlan, ApplianceStatus, ApplianceStatuses};
 use deuteron_topology::Program;
-use deuteron_topology::features::load_balancer::HAPROXY;
 use deuteron_topology::{
     AddressPair, Appliance, Change, Id, Link, Model, Network, Node, Port, PortRole, PortSecurity, RecordRef,
     Subnet,
@@ -17,13 +16,14 @@ use super::ml2::port::FIXED_IPS;
 use crate::ApiError;
 use crate::access::Caller;
 use crate::cloud::Cloud;
-use crate::features::{load_balancer, vpn};
 use crate::resource::{Input, PROJECT_ID, Registry, Result, Transaction};
 
 const MAX_PROBLEM_BYTES: usize = 300;
 
-/// What differs between the programs.
+/// A feature's part in the handling of its appliances.
+#[derive(Clone, Copy)]
 pub(crate) struct Job {
+    pub program: Program,
     pub port_owner: &'static str,
     pub plan: fn(&Model, &Appliance) -> Option<AppliancePlan>,
     /// The owners whose plans read the record, although it does not link to them.
@@ -31,15 +31,12 @@ pub(crate) struct Job {
     /// Whether the stored health of this member or connection of the appliance is another.
     pub is_news: fn(&Model, &Appliance, Uuid, bool) -> bool,
     pub store: fn(&mut Transaction, Uuid, bool) -> Result<()>,
+    /// Takes from each report of a node whatever the feature keeps in memory.
+    pub on_report: fn(&Registry, Id<Node>, &ApplianceStatuses),
 }
 
-const JOBS: [Job; 2] = [load_balancer::JOB, vpn::JOB];
-
-fn job_of(program: Program) -> Job {
-    match program {
-        _ if program == HAPROXY => load_balancer::JOB,
-        _ => vpn::JOB,
-    }
+fn job_of(jobs: &[Job], program: Program) -> Option<&Job> {
+    jobs.iter().find(|job| job.program == program)
 }
 
 pub(super) fn register(registry: &mut Registry) {
@@ -62,13 +59,13 @@ pub(super) fn register(registry: &mut Registry) {
 /// Makes the owner's appliance, with an address in each subnet. It may also use those in `further`.
 pub(crate) fn create(
     tx: &mut Transaction,
-    (owner, program): (Uuid, Program),
+    (owner, &Job { program, port_owner, .. }): (Uuid, &Job),
     (network, subnets): (Id<Network>, &[Id<Subnet>]),
     further: &[IpNet],
 ) -> Result<()> {
     let input = Input::default().with(PROJECT_ID, String::new()).with(NETWORK_ID, network);
     let input = input.with(FIXED_IPS, subnets.iter().copied().map(WantedIp::AnyIn).collect());
-    let assign = |port: &mut Port| port.device_owner = job_of(program).port_owner.into();
+    let assign = |port: &mut Port| port.device_owner = port_owner.into();
     let port = tx.as_admin(|tx| tx.create_with(&input, assign))?;
     tx.put(Appliance { key: tx.free_key::<Appliance>()?, owner, program, port, problem: None })?;
     tx.change(port, |port| {
@@ -94,13 +91,13 @@ pub(crate) fn relocate(tx: &mut Transaction, id: Id<Appliance>, nodes: &[Id<Node
     tx.put(Appliance { problem: None, ..appliance })
 }
 
-pub(crate) fn plan(model: &Model, appliance: &Appliance) -> Option<AppliancePlan> {
-    (job_of(appliance.program).plan)(model, appliance)
+pub(crate) fn plan(jobs: &[Job], model: &Model, appliance: &Appliance) -> Option<AppliancePlan> {
+    (job_of(jobs, appliance.program)?.plan)(model, appliance)
 }
 
 /// The appliances whose plan for a node may have changed. All that a plan is made of is the owner,
 /// links to it, or is known to its job.
-pub(crate) fn touched_by(model: &Model, change: Change) -> Vec<(Id<Node>, Id<Appliance>)> {
+pub(crate) fn touched_by(jobs: &[Job], model: &Model, change: Change) -> Vec<(Id<Node>, Id<Appliance>)> {
     let (mut touched, mut owners) = (Vec::new(), vec![Link::from(change.record)]);
     for record in change.before.into_iter().chain(change.after) {
         let port = record.downcast::<Port>();
@@ -109,7 +106,7 @@ pub(crate) fn touched_by(model: &Model, change: Change) -> Vec<(Id<Node>, Id<App
             owners.extend(record.any_links());
         }
     }
-    owners.extend(JOBS.iter().flat_map(|job| (job.touched_by)(model, change.record)));
+    owners.extend(jobs.iter().flat_map(|job| (job.touched_by)(model, change.record)));
     let appliances = owners.into_iter().flat_map(|owner| model.referrers::<Appliance>(owner));
     touched.extend(appliances.filter_map(|it| Some((it.node(model)?, Appliance::id_of(it.owner)))));
     touched
@@ -117,25 +114,19 @@ pub(crate) fn touched_by(model: &Model, change: Change) -> Vec<(Id<Node>, Id<App
 
 /// Stores what is new in an agent's report. The agent repeats it, so a write that fails is not lost.
 pub(crate) async fn hear(cloud: &Cloud, node: Id<Node>, mut statuses: ApplianceStatuses) {
-    let traffic = statuses.values_mut().flat_map(|status| {
-        status
-            .features
-            .get::<deuteron_protocol::features::load_balancer::ListenerStatistics>()
-            .ok()
-            .flatten()
-            .unwrap_or_default()
-            .0
-    });
-    cloud.registry.traffic.note(node, traffic.collect());
+    let jobs = cloud.registry.hooks::<Job>();
+    jobs.iter().for_each(|job| (job.on_report)(&cloud.registry, node, &statuses));
     let model = cloud.store.snapshot();
-    statuses.retain(|&id, status| keep_news(&model, node, id, status).is_some());
+    statuses.retain(|&id, status| keep_news(jobs, &model, node, id, status).is_some());
     if statuses.is_empty() {
         return;
     }
     let write = move |tx: &mut Transaction| {
         for (id, mut status) in statuses {
-            let Some(appliance) = keep_news(tx.model(), node, id, &mut status).cloned() else { continue };
-            let store = job_of(appliance.program).store;
+            let Some(appliance) = keep_news(tx.hooks(), tx.model(), node, id, &mut status).cloned() else {
+                continue;
+            };
+            let Some(&Job { store, .. }) = job_of(tx.hooks(), appliance.program) else { continue };
             status.health.into_iter().try_for_each(|(id, works)| store(tx, id, works))?;
             tx.put(Appliance { problem: status.problem, ..appliance })?;
         }
@@ -148,6 +139,7 @@ pub(crate) async fn hear(cloud: &Cloud, node: Id<Node>, mut statuses: ApplianceS
 
 /// Leaves only the news in `status`, and gives the appliance if there is any. A node speaks only for its own.
 fn keep_news<'m>(
+    jobs: &[Job],
     model: &'m Model,
     node: Id<Node>,
     id: Id<Appliance>,
@@ -157,7 +149,8 @@ fn keep_news<'m>(
     if let Some(problem) = &mut status.problem {
         *problem = problem[..problem.floor_char_boundary(MAX_PROBLEM_BYTES)].replace(char::is_control, " ");
     }
-    status.health.retain(|&id, &mut works| (job_of(appliance.program).is_news)(model, appliance, id, works));
+    let job = job_of(jobs, appliance.program)?;
+    status.health.retain(|&id, &mut works| (job.is_news)(model, appliance, id, works));
     (status.problem != appliance.problem || !status.health.is_empty()).then_some(appliance)
 }
 

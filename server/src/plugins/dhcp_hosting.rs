@@ -58,7 +58,11 @@ pub(super) fn register(registry: &mut Registry, config: &Config) {
     }
     registry.store::<Choice>();
     registry
-        .extension("dhcp_agent_scheduler", "Admins see and choose the DHCP agents that list a network.")
+        .extension(
+            "dhcp_agent_scheduler",
+            "DHCP Agent Scheduler",
+            "Admins see and choose the DHCP agents that list a network.",
+        )
         .extend::<Network>()
         .deleted(|tx, network| {
             tx.remove(Choice::id_of(network.id));

@@ -60,8 +60,12 @@ pub(super) fn admit(hints: &[String], defaults: &[String], zone: &str) -> bool {
 pub(super) fn register(registry: &mut Registry, config: &Config) {
     registry.store::<Zones>();
     registry
-        .extension("availability_zone", "Each node is in an availability zone.")
-        .extension("availability_zone_filter", "Zones filter by name, resource and state.")
+        .extension("availability_zone", "Availability Zone", "Each node is in an availability zone.")
+        .extension(
+            "availability_zone_filter",
+            "Availability Zone Filter Extension",
+            "Zones filter by name, resource and state.",
+        )
         .route(Method::GET, "availability_zones", list)
         .extend::<Agent>()
         .created(add)
@@ -73,7 +77,11 @@ pub(super) fn register(registry: &mut Registry, config: &Config) {
 
     let defaults = config.default_availability_zones.clone();
     registry
-        .extension("network_availability_zone", "A network's hints choose the DHCP agents that list it.")
+        .extension(
+            "network_availability_zone",
+            "Network Availability Zone",
+            "A network's hints choose the DHCP agents that list it.",
+        )
         .extend::<Network>()
         .attributes([
             Attribute::<Network>::stored(HINTS, |network, hints| network.zone_hints = hints)
@@ -88,7 +96,11 @@ pub(super) fn register(registry: &mut Registry, config: &Config) {
         return;
     }
     registry
-        .extension("router_availability_zone", "A router's hints choose the zones of its gateways.")
+        .extension(
+            "router_availability_zone",
+            "Router Availability Zone",
+            "A router's hints choose the zones of its gateways.",
+        )
         .extend::<Router>()
         .attributes([
             Attribute::<Router>::stored(HINTS, |router, hints| router.options.zone_hints = hints)

@@ -1,27 +1,10 @@
 //! A compiled rule, and how it is decided.
 
-use std::borrow::Cow;
 use std::sync::Arc;
 
 use regex_lite::Regex;
 
-use crate::access::Credentials;
-
-/// What a rule is asked about: a record, or one that a request describes.
-pub trait Target {
-    /// Written as Python would, since rules compare text: `True`, `None`, `1500`.
-    /// A key that it does not know has no value, and no check of such a key passes, even under `not`.
-    fn value(&self, key: &str) -> Option<Cow<'_, str>>;
-}
-
-/// A target of which only the owner is known.
-pub struct OwnedBy<'a>(pub &'a str);
-
-impl Target for OwnedBy<'_> {
-    fn value(&self, key: &str) -> Option<Cow<'_, str>> {
-        matches!(key.trim_start_matches("ext_parent:"), "project_id" | "tenant_id").then_some(self.0.into())
-    }
-}
+use super::credentials::{Credentials, Target};
 
 #[derive(Debug)]
 pub(crate) enum Check {

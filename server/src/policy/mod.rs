@@ -1,11 +1,12 @@
 //! Named rules in oslo.policy's language, compiled once at the start.
 //!
 //! They come in three layers, each replacing rules of the one before: what the resources declare,
-//! `defaults.yaml`, and the operator's files.
+//! the defaults of the core and of each feature, and the operator's files.
 
 mod check;
+mod credentials;
+mod defaults;
 mod file;
-mod old_defaults;
 mod overrides;
 #[cfg(test)]
 mod real_neutron;
@@ -14,14 +15,15 @@ mod syntax;
 mod tests;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::path::PathBuf;
 use std::sync::Arc;
 
-use crate::Config;
 pub(crate) use check::Check;
-pub use check::{OwnedBy, Target};
+pub(crate) use credentials::Credentials;
+pub use credentials::{OwnedBy, Target};
+pub(crate) use defaults::Defaults;
 pub(crate) use file::read;
 
-const DEFAULTS: &str = include_str!("defaults.yaml");
 const BUILT_IN: &str = "the built-in policy";
 /// How long a chain of `rule:` may be.
 const MAX_DEPTH: usize = 32;
@@ -35,6 +37,24 @@ pub struct PolicyError {
     reason: String,
 }
 
+/// The operator's part of the policy.
+pub(crate) struct Settings {
+    /// Each file overrides the rules of the ones before it.
+    pub files: Vec<PathBuf>,
+    pub enforce_new_defaults: bool,
+    pub default_rule: String,
+}
+
+/// The program's part of the policy.
+pub(crate) struct DeclaredRules {
+    /// The rules that follow from the resources' declarations.
+    pub implied: Texts,
+    /// The names of the rules that an attribute could have, such as `get_port:name`.
+    pub attribute_rules: BTreeSet<String>,
+    /// The features' defaults.
+    pub defaults: Vec<Defaults>,
+}
+
 #[derive(Debug, Default)]
 pub(crate) struct Policy {
     rules: HashMap<String, Arc<Check>>,
@@ -45,13 +65,9 @@ pub(crate) struct Policy {
 }
 
 impl Policy {
-    pub fn load(
-        declared: Texts,
-        of_attributes: &BTreeSet<String>,
-        config: &Config,
-    ) -> Result<Self, PolicyError> {
+    pub fn load(declared: DeclaredRules, settings: &Settings) -> Result<Self, PolicyError> {
         let (mut overrides, mut names) = (Texts::new(), Vec::new());
-        for file in config.policy_file.iter().chain(&config.policy_dir_files) {
+        for file in &settings.files {
             let name = file.display().to_string();
             let text = std::fs::read_to_string(file).map_err(|error| format!("cannot read it: {error}"));
             let rules = text.and_then(|text| read(&text));
@@ -59,7 +75,7 @@ impl Policy {
             names.push(name);
         }
         let file = if names.is_empty() { BUILT_IN.into() } else { names.join(" or ") };
-        let policy = Self::compile(declared, of_attributes, overrides, config);
+        let policy = Self::compile(declared, overrides, settings);
         let policy = policy.map_err(|reason| PolicyError { file, reason })?;
         if !policy.unused.is_empty() {
             tracing::warn!("these policy rules have no effect here: {}", policy.unused.join(", "));
@@ -67,26 +83,25 @@ impl Policy {
         Ok(policy)
     }
 
-    fn compile(
-        mut texts: Texts,
-        of_attributes: &BTreeSet<String>,
-        overrides: Texts,
-        config: &Config,
-    ) -> Result<Self, String> {
-        texts.extend(read(DEFAULTS)?);
-        if !config.enforce_new_defaults {
-            old_defaults::add(&mut texts);
+    fn compile(declared: DeclaredRules, overrides: Texts, settings: &Settings) -> Result<Self, String> {
+        let DeclaredRules { implied: mut texts, attribute_rules: of_attributes, mut defaults } = declared;
+        defaults.insert(0, defaults::CORE);
+        for part in &defaults {
+            texts.extend(read(part.rules)?);
         }
-        syntax::redirect(&mut texts, "default", &config.policy_default_rule);
-        let known: BTreeSet<_> = texts.keys().chain(of_attributes).cloned().collect();
+        if !settings.enforce_new_defaults {
+            defaults::add_deprecated(&mut texts, &defaults);
+        }
+        syntax::redirect(&mut texts, "default", &settings.default_rule);
+        let known: BTreeSet<_> = texts.keys().chain(&of_attributes).cloned().collect();
         overrides::apply(&overrides, &mut texts, &known);
 
         // A rule for something that Deuteron lacks may use checks that it lacks too, and harms nobody.
         let is_of_key = |name: &str| name.rsplit_once(':').is_some_and(|(of, _)| of_attributes.contains(of));
         let policy = Self::link(&texts, |name| known.contains(name) || is_of_key(name))?;
         let unused: Vec<_> = overrides.keys().filter(|name| policy.rule(name).is_none()).cloned().collect();
-        unused.iter().try_for_each(|name| overrides::refuse_if_meant(name, &overrides, &known))?;
-        Ok(Self { exempts_admins: !config.enforce_new_defaults, unused, ..policy })
+        unused.iter().try_for_each(|name| overrides::refuse_if_meant(name, &overrides, &known, &defaults))?;
+        Ok(Self { exempts_admins: !settings.enforce_new_defaults, unused, ..policy })
     }
 
     /// Compiles the rules that will be asked for, and those that they lead to.

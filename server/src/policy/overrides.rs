@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Texts, syntax};
+use super::{Defaults, Texts, syntax};
 
 /// Built-in rules that others build on, and whose names are free under Neutron.
 const OWN_HELPERS: [&str; 11] = [
@@ -25,21 +25,6 @@ const TWINS: [(&str, &str); 2] = [(":project_id", ":tenant_id"), (":target_proje
 /// Neutron has these among its defaults and never asks them, so a copy of the default restricts nobody.
 const IDLE_DEFAULTS: [(&str, &str); 2] =
     [("create_subnet:service_types", "rule:admin_only"), ("update_subnet:service_types", "rule:admin_only")];
-
-/// They look like slips, but some release of Neutron has them in its own policy.
-const SHIPPED: [&str; 11] = [
-    "delete_dhcp-networ",
-    "get_dhcp-networs",
-    "get_flavor_service_profile",
-    "get_flavors",
-    "get_floatingip_port_forwardings",
-    "get_loadbalancer-pools",
-    "get_loggable_resources",
-    "get_logs",
-    "get_security_group_rules",
-    "get_security_groups",
-    "get_service_profiles",
-];
 
 /// `known` names every rule that can be asked for.
 pub(super) fn apply(overrides: &Texts, texts: &mut Texts, known: &BTreeSet<String>) {
@@ -84,14 +69,19 @@ fn former_name(name: &str) -> Option<String> {
 
 /// Most rules that nothing asks for are about things that Deuteron lacks. This fails for one that is
 /// meant to restrict something that it has.
-pub(super) fn refuse_if_meant(name: &str, overrides: &Texts, known: &BTreeSet<String>) -> Result<(), String> {
-    if name.starts_with("os_load-balancer_api:") {
-        let advice = "name it by verb and resource, such as create_loadbalancer or get_listener";
-        return Err(format!("rule '{name}': Octavia's rules are not read; {advice}"));
+pub(super) fn refuse_if_meant(
+    name: &str,
+    overrides: &Texts,
+    known: &BTreeSet<String>,
+    defaults: &[Defaults],
+) -> Result<(), String> {
+    let mut unsupported = defaults.iter().flat_map(|it| it.unsupported_prefixes);
+    if let Some((_, advice)) = unsupported.find(|(prefix, _)| name.starts_with(prefix)) {
+        return Err(format!("rule '{name}': {advice}"));
     }
     let is_harmless = matches!(overrides[name].trim(), "" | "@" | "rule:regular_user")
         || known.contains(name)
-        || SHIPPED.contains(&name)
+        || defaults.iter().any(|it| it.ignored_rules.contains(&name))
         || is_referred_to(name, overrides)
         || known.iter().any(|new| former_name(new).as_deref() == Some(name));
     let letters = |name: &str| name.to_ascii_lowercase().replace(['_', ':', '-', ' '], "");

@@ -6,7 +6,7 @@ use std::process::Command;
 
 use super::tests::compile_with;
 use super::*;
-use crate::access::Credentials;
+use crate::Config;
 use crate::{PlacementConfig, ServiceEndpoint};
 
 const ROLES: [&str; 6] = ["admin", "manager", "member", "reader", "service", "advsvc"];

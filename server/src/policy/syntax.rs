@@ -6,9 +6,9 @@ use std::vec;
 
 use regex_lite::RegexBuilder;
 
+use super::Credentials;
 use super::Texts;
 use super::check::{Check, Operand};
-use crate::access::Credentials;
 
 /// It bounds how deep a rule can nest.
 const MAX_WORDS: usize = 500;

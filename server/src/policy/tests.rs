@@ -1,13 +1,13 @@
 use serde_json::json;
 
 use super::*;
-use crate::access::Credentials;
+use crate::Config;
 
 pub(super) fn compile_with(overrides: Texts, configure: fn(&mut Config)) -> Result<Policy, String> {
     let mut config = Config::new(std::path::PathBuf::new());
     configure(&mut config);
     let registry = crate::server::built_in(&config, &Arc::default());
-    Policy::compile(registry.rules(), &registry.attribute_rules(), overrides, &config)
+    Policy::compile(registry.declared_rules(), overrides, &config.policy())
 }
 
 fn compile_file(text: &str) -> Result<Policy, String> {

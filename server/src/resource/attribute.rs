@@ -6,7 +6,6 @@ use deuteron_topology::{Id, Link, Model, Record};
 use serde_json::Value as Json;
 
 use super::input::Parsed;
-use super::rules::is_default;
 use super::{Field, Input, Resource, Scalar, Value};
 use crate::access::{Caller, Verdict};
 use crate::error::{ApiError, Result};
@@ -275,4 +274,17 @@ impl<'a, R: Record> View<'a, R> {
         }
         out.push(b']');
     }
+}
+
+/// Clients spell out defaults, such as `"shared": false`, whoever their user is.
+fn is_default(value: &Json, operation: Operation, is_set_by_admins: bool) -> bool {
+    operation == Operation::Create
+        && match value {
+            Json::Null => true,
+            Json::Bool(flag) => !flag && is_set_by_admins,
+            Json::Number(_) => false,
+            Json::String(text) => text.is_empty(),
+            Json::Array(items) => items.is_empty(),
+            Json::Object(map) => map.is_empty(),
+        }
 }

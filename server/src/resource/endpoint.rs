@@ -1,9 +1,7 @@
 //! Turns a request for a collection into an answer, or into a write that will give one.
 
 use std::any::Any;
-use std::time::Duration;
 
-use axum::body::Bytes;
 use axum::http::{Method, StatusCode};
 use deuteron_topology::{Id, Model, Record, RecordRef};
 use serde_json::Value as Json;
@@ -12,129 +10,11 @@ use super::attribute::Operation;
 use super::describe::Described;
 use super::import::Importable;
 use super::{Input, Names, Resource, Transaction, parse};
+use super::{Reply, Request, Step};
 use crate::access::Caller;
 use crate::error::{ApiError, Result};
 
 const MAX_BULK: usize = 10_000;
-
-#[derive(Clone)]
-pub struct Request {
-    pub method: Method,
-    pub query: Query,
-    pub if_match: Option<String>,
-    pub body: Bytes,
-    pub caller: Caller,
-    /// What comes before `/v2.0` in links.
-    pub base_url: String,
-    pub max_limit: Option<usize>,
-    pub(crate) registry: std::sync::Arc<super::Registry>,
-}
-
-impl Request {
-    pub fn json(&self) -> Result<Json> {
-        serde_json::from_slice(&self.body)
-            .map_err(|error| ApiError::malformed(format_args!("The body is not JSON: {error}.")))
-    }
-
-    pub fn fields(&self) -> Vec<&str> {
-        self.query.all("fields").filter(|field| !field.is_empty()).collect()
-    }
-
-    /// The revision that `If-Match` requires. Its other conditions are not ours, and are passed over.
-    fn required_revision(&self) -> Result<Option<u64>> {
-        let conditions = self.if_match.iter().flat_map(|header| header.split(','));
-        let mut numbers =
-            conditions.filter_map(|text| text.trim().trim_matches('"').strip_prefix("revision_number="));
-        match (numbers.next().map(str::parse).transpose(), numbers.next()) {
-            (Ok(revision), None) => Ok(revision),
-            _ => Err(ApiError::bad_request("BadRequest", "If-Match takes one revision_number=<number>.")),
-        }
-    }
-}
-
-#[derive(Clone)]
-pub struct Query(Vec<(String, String)>);
-
-impl Query {
-    pub fn parse(text: &str) -> Self {
-        Self(form_urlencoded::parse(text.as_bytes()).into_owned().collect())
-    }
-
-    pub(super) fn pairs(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.0.iter().map(|(name, value)| (name.as_str(), value.as_str()))
-    }
-
-    pub fn all(&self, name: &'static str) -> impl Iterator<Item = &str> {
-        self.pairs().filter(move |(found, _)| *found == name).map(|(_, value)| value)
-    }
-
-    pub(super) fn set(&mut self, name: &str, value: String) {
-        self.0.retain(|(found, _)| found != name);
-        self.0.push((name.into(), value));
-    }
-
-    pub(super) fn last(&self, name: &'static str) -> Option<&str> {
-        self.all(name).last()
-    }
-}
-
-pub struct Reply {
-    pub status: StatusCode,
-    /// JSON, unless it is empty.
-    pub body: Vec<u8>,
-    /// What follows `body`.
-    pub(crate) rest: Option<Box<dyn Rest>>,
-}
-
-pub(crate) const PART_BYTES: usize = 128 << 10;
-
-/// The end of an answer, which may be too long to make at once.
-pub(crate) trait Rest: Send {
-    /// Works for about `slice`, or until `part` has [`PART_BYTES`], and says whether the answer is complete.
-    /// The model may be newer than at the last call.
-    fn write(&mut self, model: &Model, part: &mut Vec<u8>, slice: Duration) -> Result<bool>;
-
-    /// About how much memory it holds between calls.
-    fn bytes(&self) -> usize;
-}
-
-impl Reply {
-    pub fn json(status: StatusCode, body: &Json) -> Self {
-        Self { status, body: body.to_string().into_bytes(), rest: None }
-    }
-
-    pub fn empty(status: StatusCode) -> Self {
-        Self { status, body: Vec::new(), rest: None }
-    }
-
-    pub(super) fn wrapped(status: StatusCode, key: &str, write: impl FnOnce(&mut Vec<u8>)) -> Self {
-        let mut body = Vec::with_capacity(1024);
-        body.extend_from_slice(format!("{{\"{key}\":").as_bytes());
-        write(&mut body);
-        body.push(b'}');
-        Self { status, body, rest: None }
-    }
-}
-
-pub(crate) type Write = Box<dyn FnOnce(&mut Transaction) -> Result<Reply> + Send>;
-
-pub enum Step {
-    Done(Reply),
-    Write(Write),
-    /// A read that must wait for something outside the server.
-    Later(futures_util::future::BoxFuture<'static, Result<Reply>>),
-}
-
-impl Step {
-    /// A read that succeeded.
-    pub fn ok(body: &Json) -> Result<Self> {
-        Ok(Self::Done(Reply::json(StatusCode::OK, body)))
-    }
-
-    pub fn write(write: impl FnOnce(&mut Transaction) -> Result<Reply> + Send + 'static) -> Result<Self> {
-        Ok(Self::Write(Box::new(write)))
-    }
-}
 
 /// A [`Resource`] whose type of record is known only at run time.
 pub(crate) trait Endpoint:

@@ -1,21 +1,17 @@
 //! Creates a record as another server showed it, by the rules of the API.
 
 use std::any::TypeId;
-use std::collections::HashMap;
 
-use deuteron_topology::{Id, Meta, Record};
-use serde_json::{Map, Value as Json};
+use deuteron_topology::{Id, Record};
+use serde_json::Value as Json;
 use uuid::Uuid;
 
+use super::Object;
 use super::attribute::Operation;
 use super::stock::Stocked;
-use super::value::parse_time;
 use super::{Resource, Transaction};
 use crate::error::{ApiError, Result};
 
-pub type Object = Map<String, Json>;
-/// The records of an import, as their server showed them.
-pub(crate) type Originals = HashMap<Uuid, Object>;
 /// Takes in one item of a list that is no collection of records. It gives the keys that it left out.
 pub type ImportItem = dyn Fn(&mut Transaction, &Object) -> Result<Vec<String>> + Send + Sync;
 
@@ -115,15 +111,6 @@ impl<R: Record> Importable for Resource<R> {
         };
         original.iter().filter(|(name, value)| differs(name, value)).map(|(name, _)| name.as_str()).collect()
     }
-}
-
-/// Gives a record the times and the revision that it had.
-pub(super) fn restore_history(meta: &mut Meta, original: &Object) {
-    let time = |name| parse_time(original.get(name)?.as_str()?).ok();
-    meta.created_at = time("created_at").unwrap_or(meta.created_at);
-    meta.updated_at = time("updated_at").unwrap_or(meta.created_at);
-    let revision = original.get("revision_number").and_then(Json::as_u64);
-    meta.revision_number = revision.filter(|&it| it <= u32::MAX.into()).unwrap_or(meta.revision_number);
 }
 
 fn find_ids(json: &Json, ids: &mut Vec<Uuid>) {

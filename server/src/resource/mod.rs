@@ -6,9 +6,10 @@
 
 mod attribute;
 mod cursor;
-mod deferred;
+mod declaration;
 mod describe;
 mod endpoint;
+mod extension;
 mod fields;
 mod filter;
 mod import;
@@ -16,12 +17,15 @@ mod index;
 mod input;
 mod integrity;
 mod listing;
+mod meta;
 mod nesting;
 mod notify;
 mod optional;
 pub mod parse;
 mod reach;
 mod registry;
+mod reply;
+mod request;
 mod route;
 mod rows;
 mod rules;
@@ -32,28 +36,33 @@ mod tags;
 mod transaction;
 mod value;
 
+use std::any::{Any, TypeId};
+use std::collections::{BTreeMap, HashMap};
+
 use axum::http::Method;
-use deuteron_topology::{Id, Meta, Model, Record};
+use deuteron_topology::{Id, Kind, Meta, Model};
 use serde_json::Value as Json;
 
-use crate::error::ApiError;
 pub use crate::error::Result;
 pub use attribute::Attribute;
 pub(crate) use cursor::next_free;
 pub(crate) use describe::{AttributeFacts, Description};
-pub(crate) use endpoint::{Endpoint, PART_BYTES, Rest, Write};
-pub use endpoint::{Query, Reply, Request, Step};
+pub(crate) use endpoint::Endpoint;
+pub use extension::Extension;
 pub(crate) use fields::fields;
 pub use filter::Condition;
-pub use import::Object;
-pub(crate) use import::{Originals, is_blank};
+pub(crate) use import::is_blank;
 pub use index::{Index, Ranges};
 pub use input::{Field, Input};
+pub(crate) use meta::Originals;
+pub use meta::{Object, PROJECT_ID};
 pub use reach::children_of;
-pub use registry::{Extension, Registry};
+pub(crate) use reply::{PART_BYTES, Rest, Write};
+pub use reply::{Reply, Step};
+pub use request::{Query, Request};
 pub(crate) use route::is_same_name;
 pub use rows::Row;
-pub use standard::{DESCRIPTION, NAME, PROJECT_ID};
+pub use standard::{ADMIN_STATE_UP, DESCRIPTION, NAME};
 pub use transaction::Transaction;
 pub use value::{Scalar, Value};
 
@@ -68,6 +77,8 @@ type Updated<R> = Box<dyn Fn(&mut Transaction, &R, &R) -> Result<()> + Send + Sy
 type Written<R> = fn(&mut Transaction, Id<R>, &Input) -> Result<()>;
 type Cascade<R> = fn(&mut Transaction, Id<R>) -> Result<()>;
 type OnRecord<R> = Box<dyn Fn(&mut Transaction, &R) -> Result<()> + Send + Sync>;
+type AtEnd = Box<dyn Fn(&mut Transaction, &Model) -> Result<()> + Send + Sync>;
+type Notifier = Box<dyn Fn(&mut Transaction, &str, Json) -> Result<()> + Send + Sync>;
 
 /// The names of a resource in paths, bodies and errors.
 #[derive(Clone, Copy)]
@@ -110,181 +121,23 @@ pub struct Resource<R> {
     deleted: Vec<OnRecord<R>>,
 }
 
-impl<R: Record> Resource<R> {
-    fn new(names: Names) -> Self {
-        let mut resource = Self {
-            names,
-            ruled_as: names.singular,
-            nest: None,
-            cascade: None,
-            translation: None,
-            written: Vec::new(),
-            attributes: Vec::new(),
-            filters: Vec::new(),
-            actions: Vec::new(),
-            has_tags: false,
-            is_missing_to_other_writers: false,
-            ignores_unknown_markers: false,
-            blank: None,
-            sharing: None,
-            parent: None,
-            provision: None,
-            stock: None,
-            before_create: Vec::new(),
-            created: Vec::new(),
-            before_update: Vec::new(),
-            updated: Vec::new(),
-            before_delete: Vec::new(),
-            deleted: Vec::new(),
-        };
-        resource.attributes([
-            Attribute::derived("id", |record: &R, _| record.id().into()).searchable(Scalar::Id)
-        ]);
-        resource
-    }
-
-    /// Allows creation. `blank` makes a record with every default, which the request then fills in.
-    pub fn created_from(&mut self, blank: Blank<R>) -> &mut Self {
-        self.blank = Some(blank);
-        self
-    }
-
-    pub fn attributes(&mut self, attributes: impl IntoIterator<Item = Attribute<R>>) -> &mut Self {
-        for mut attribute in attributes {
-            attribute.sight_rule = self.sight_rule(attribute.name);
-            self.attributes.push(attribute);
-        }
-        self
-    }
-
-    /// For a resource whose policy rules do not end in its singular. It comes before any attribute.
-    pub fn ruled_as(&mut self, name: &'static str) -> &mut Self {
-        self.ruled_as = name;
-        self
-    }
-
-    /// What a deletion with `?cascade=true` does first.
-    pub fn cascading(&mut self, cascade: Cascade<R>) -> &mut Self {
-        self.cascade = Some(cascade);
-        self
-    }
-
-    /// Turns a record as its API shows it into what an import can send.
-    pub fn imported_as(&mut self, translation: fn(&mut Object)) -> &mut Self {
-        self.translation = Some(translation);
-        self
-    }
-
-    /// Runs last in a creation or an update, for input that changes other records.
-    pub fn written(&mut self, callback: Written<R>) -> &mut Self {
-        self.written.push(callback);
-        self
-    }
-
-    /// A refused write to another project's record is a 404, even for a caller who can read it.
-    pub fn missing_to_other_writers(&mut self) -> &mut Self {
-        self.is_missing_to_other_writers = true;
-        self
-    }
-
-    /// A page's marker that the caller cannot read counts as none, and is no 404.
-    pub fn ignoring_unknown_markers(&mut self) -> &mut Self {
-        self.ignores_unknown_markers = true;
-        self
-    }
-
-    /// Each project has a record from the start: a list for one that lacks it calls `provide` first.
-    pub fn provided_to_projects(&mut self, is_provided: IsProvided, provide: Provide) -> &mut Self {
-        self.provision = Some((is_provided, provide));
-        self
-    }
-
-    /// A query parameter that is more than a comparison. `filter` gets each value given for it.
-    pub fn filter(&mut self, name: &'static str, filter: Filter<R>) -> &mut Self {
-        self.filter_on(name, name, filter)
-    }
-
-    /// As [`filter`](Self::filter), where the attribute that it would give away has another name.
-    pub fn filter_on(&mut self, attribute: &'static str, name: &'static str, filter: Filter<R>) -> &mut Self {
-        self.filters.push((name, attribute, filter));
-        self
-    }
-
-    /// A write at `<collection>/<id>/<name>`, under the policy rule of that name.
-    pub fn action(&mut self, method: Method, name: &'static str, action: Action<R>) -> &mut Self {
-        self.actions.push((method, name, action));
-        self
-    }
-
-    pub fn before_create(
-        &mut self,
-        callback: impl Fn(&mut Transaction, &mut R, &Input) -> Result<()> + Send + Sync + 'static,
-    ) -> &mut Self {
-        self.before_create.push(Box::new(callback));
-        self
-    }
-
-    pub fn created(
-        &mut self,
-        callback: impl Fn(&mut Transaction, &R) -> Result<()> + Send + Sync + 'static,
-    ) -> &mut Self {
-        self.created.push(Box::new(callback));
-        self
-    }
-
-    /// The callback gets the old record, then the new one.
-    pub fn before_update(
-        &mut self,
-        callback: impl Fn(&mut Transaction, &R, &mut R, &Input) -> Result<()> + Send + Sync + 'static,
-    ) -> &mut Self {
-        self.before_update.push(Box::new(callback));
-        self
-    }
-
-    /// The callback gets the old record, then the new one, and only if they differ.
-    pub fn updated(
-        &mut self,
-        callback: impl Fn(&mut Transaction, &R, &R) -> Result<()> + Send + Sync + 'static,
-    ) -> &mut Self {
-        self.updated.push(Box::new(callback));
-        self
-    }
-
-    pub fn before_delete(
-        &mut self,
-        callback: impl Fn(&mut Transaction, &R) -> Result<()> + Send + Sync + 'static,
-    ) -> &mut Self {
-        self.before_delete.push(Box::new(callback));
-        self
-    }
-
-    /// Runs ahead of the callbacks so far, to clear away what they would refuse the deletion for.
-    pub fn first_before_delete(
-        &mut self,
-        callback: impl Fn(&mut Transaction, &R) -> Result<()> + Send + Sync + 'static,
-    ) -> &mut Self {
-        self.before_delete.insert(0, Box::new(callback));
-        self
-    }
-
-    pub fn deleted(
-        &mut self,
-        callback: impl Fn(&mut Transaction, &R) -> Result<()> + Send + Sync + 'static,
-    ) -> &mut Self {
-        self.deleted.push(Box::new(callback));
-        self
-    }
-
-    fn attribute(&self, name: &str) -> Option<&Attribute<R>> {
-        self.attributes.iter().find(|attribute| attribute.name == name)
-    }
-
-    fn parse_id(&self, text: &str) -> Result<Id<R>> {
-        text.parse().map_err(|_| self.missing(text))
-    }
-
-    fn missing(&self, id: impl std::fmt::Display) -> ApiError {
-        let Names { singular, not_found, .. } = self.names;
-        ApiError::not_found(not_found, format_args!("No {singular} has the id {id}."))
-    }
+/// Everything that the plugins and the features have registered. It is defined beside [`Resource`] because
+/// the two types are mutually recursive: a resource's callbacks reach other resources through it.
+pub struct Registry {
+    resources: BTreeMap<Kind, Box<dyn Endpoint>>,
+    /// The resources, in the order of their declarations.
+    declared: Vec<Kind>,
+    imported_lists: Vec<(&'static str, Box<import::ImportItem>)>,
+    after_import: Vec<fn(&mut Transaction) -> Result<()>>,
+    extensions: Vec<Extension>,
+    kinds: Vec<Kind>,
+    routes: Vec<route::Route>,
+    /// The resource name that notifications use for each route pattern.
+    notified: BTreeMap<&'static str, &'static str>,
+    pub(crate) optional_prefixes: Vec<&'static str>,
+    pub(crate) supplements: Vec<&'static str>,
+    at_end_of_write: Vec<AtEnd>,
+    notifier: Option<Notifier>,
+    /// One value of each type, which the layers above keep here.
+    state: HashMap<TypeId, Box<dyn Any + Send + Sync>>,
 }

@@ -1,11 +1,11 @@
-//! Collections that lie below another's records, such as `qos/policies/*/dscp_marking_rules`.
+//! Collections that lie below another's records, such as `parents/*/children`.
 
 use axum::http::Method;
 use deuteron_topology::{Id, Model, Record};
 use serde_json::Value as Json;
 use uuid::Uuid;
 
-use super::standard::edit_meta;
+use super::meta::edit_meta;
 use super::{Attribute, Field, Names, Request, Resource, Value, parse};
 use crate::error::Result;
 

@@ -18,7 +18,7 @@ impl<R: Record> Resource<R> {
     /// Adds its notifications to the `step` that answers a request, if anyone wants them.
     pub(super) fn notifying(&self, request: &Request, path: &[&str], step: Step) -> Result<Step> {
         let write = match step {
-            Step::Write(write) if request.registry.notifications.is_some() => write,
+            Step::Write(write) if request.registry.notifier.is_some() => write,
             step => return Ok(step),
         };
         let (singular, plural) = (self.names.singular, self.names.plural);
@@ -108,7 +108,7 @@ impl Request {
     /// The same pair for a route that writes one thing which is no record. `id` ends the route's path.
     pub(super) fn notifying(&self, singular: &'static str, id: Option<&str>, step: Step) -> Result<Step> {
         let write = match step {
-            Step::Write(write) if self.registry.notifications.is_some() => write,
+            Step::Write(write) if self.registry.notifier.is_some() => write,
             step => return Ok(step),
         };
         let sent = || Ok::<_, ApiError>(bounded(self.json()?[singular].take()));

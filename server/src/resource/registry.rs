@@ -1,45 +1,18 @@
 //! What the plugins have registered.
 
-use std::any::Any;
-use std::collections::{BTreeMap, BTreeSet};
+use std::any::{Any, TypeId};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use axum::http::Method;
 use deuteron_topology::{KINDS, Kind, Model, Record, RecordRef};
 
 use super::import::ImportItem;
 use super::route::{self, Route};
-use super::{Description, Endpoint, Names, Object, Request, Resource, Result, Step, Transaction};
+use super::{
+    Description, Endpoint, Extension, Names, Object, Registry, Request, Resource, Result, Step, Transaction,
+};
 use crate::access::Caller;
-use crate::outbox::NotificationConfig;
-
-type AtEnd = Box<dyn Fn(&mut Transaction, &Model) -> Result<()> + Send + Sync>;
-
-/// An alias that tells clients that a part of the API works.
-#[derive(Clone, Copy)]
-pub struct Extension {
-    pub alias: &'static str,
-    pub description: &'static str,
-}
-
-pub struct Registry {
-    resources: BTreeMap<Kind, Box<dyn Endpoint>>,
-    /// The resources, in the order of their declarations.
-    declared: Vec<Kind>,
-    imported_lists: Vec<(&'static str, Box<ImportItem>)>,
-    after_import: Vec<fn(&mut Transaction) -> Result<()>>,
-    extensions: Vec<Extension>,
-    kinds: Vec<Kind>,
-    routes: Vec<Route>,
-    rules: BTreeMap<String, String>,
-    pub(super) notified: BTreeMap<&'static str, &'static str>,
-    pub(crate) optional_prefixes: Vec<&'static str>,
-    pub(crate) supplements: Vec<&'static str>,
-    pub(crate) traffic: crate::features::load_balancer::traffic::Traffic,
-    pub(super) at_end_of_write: Vec<AtEnd>,
-    /// Whether nodes' capacities are reported to Placement.
-    pub(crate) has_placement: bool,
-    pub(crate) notifications: Option<NotificationConfig>,
-}
+use crate::policy::DeclaredRules;
 
 impl Registry {
     pub(crate) fn new() -> Self {
@@ -51,34 +24,37 @@ impl Registry {
             extensions: Vec::new(),
             kinds: KINDS.to_vec(),
             routes: Vec::new(),
-            rules: BTreeMap::new(),
             notified: BTreeMap::new(),
             optional_prefixes: Vec::new(),
             supplements: Vec::new(),
-            traffic: Default::default(),
+            state: HashMap::new(),
             at_end_of_write: Vec::new(),
-            has_placement: false,
-            notifications: None,
+            notifier: None,
         };
         registry.store::<super::stock::Stocked>();
         registry
-            .extension("empty-string-filtering", "An empty filter value matches an empty attribute.")
-            .extension("filter-validation", "An unknown filter is refused.")
-            .extension("pagination", "Lists take limit, marker and page_reverse.")
-            .extension("project-id", "project_id stands beside tenant_id.")
-            .extension("revision-if-match", "A write can require a revision number.")
-            .extension("sort-key-validation", "An unknown sort key is refused.")
-            .extension("sorting", "Lists take sort_key and sort_dir.")
-            .extension("standard-attr-description", "Resources have a description.")
-            .extension("standard-attr-revisions", "Resources have a revision number.")
-            .extension("standard-attr-tag", "Resources have tags.")
-            .extension("standard-attr-timestamp", "Resources have created_at and updated_at.")
-            .extension("tag-creation", "Tags can be given at creation, and added by POST.");
+            .extension("empty-string-filtering", "Empty String Filtering Extension", "An empty filter value matches an empty attribute.")
+            .extension("filter-validation", "Filter parameters validation", "An unknown filter is refused.")
+            .extension("pagination", "Pagination support", "Lists take limit, marker and page_reverse.")
+            .extension("project-id", "project_id field enabled", "project_id stands beside tenant_id.")
+            .extension("revision-if-match", "If-Match constraints based on revision_number", "A write can require a revision number.")
+            .extension("sort-key-validation", "Sort keys validation", "An unknown sort key is refused.")
+            .extension("sorting", "Sorting support", "Lists take sort_key and sort_dir.")
+            .extension("standard-attr-description", "standard-attr-description", "Resources have a description.")
+            .extension("standard-attr-revisions", "Resource revision numbers", "Resources have a revision number.")
+            .extension("standard-attr-tag", "Tag support for resources with standard attribute: port, subnet, subnetpool, network, security_group, router, floatingip, policy, trunk, network_segment_range", "Resources have tags.")
+            .extension("standard-attr-timestamp", "Resource timestamps", "Resources have created_at and updated_at.")
+            .extension("tag-creation", "Tag creation extension", "Tags can be given at creation, and added by POST.");
         registry
     }
 
-    pub fn extension(&mut self, alias: &'static str, description: &'static str) -> &mut Self {
-        self.extensions.push(Extension { alias, description });
+    pub fn extension(
+        &mut self,
+        alias: &'static str,
+        name: &'static str,
+        description: &'static str,
+    ) -> &mut Self {
+        self.extensions.push(Extension { alias, name, description });
         self
     }
 
@@ -94,10 +70,33 @@ impl Registry {
         }
     }
 
-    /// Adds a rule to the default policy, or replaces one that a declaration implies.
-    pub fn rule(&mut self, name: impl Into<String>, text: &str) -> &mut Self {
-        self.rules.insert(name.into(), text.into());
+    /// The value of this type that a layer above keeps beside the resources.
+    pub fn state<T: Any>(&self) -> Option<&T> {
+        self.state.get(&TypeId::of::<T>())?.downcast_ref()
+    }
+
+    pub fn state_mut<T: Any + Default + Send + Sync>(&mut self) -> &mut T {
+        let value = self.state.entry(TypeId::of::<T>()).or_insert_with(|| Box::new(T::default()));
+        value.downcast_mut().expect("each value is stored under its own type")
+    }
+
+    /// Adds to an extension point of another module, which defines the type `T` and reads [`hooks`](Self::hooks).
+    pub fn add_hook<T: Any + Send + Sync>(&mut self, hook: T) -> &mut Self {
+        self.state_mut::<Vec<T>>().push(hook);
         self
+    }
+
+    /// The hooks of type `T`, in the order in which they were added.
+    pub fn hooks<T: Any>(&self) -> &[T] {
+        self.state::<Vec<T>>().map_or(&[], Vec::as_slice)
+    }
+
+    /// Enables notifications. `notifier` runs inside the write, with each event's type and payload.
+    pub(crate) fn notify_with(
+        &mut self,
+        notifier: impl Fn(&mut Transaction, &str, serde_json::Value) -> Result<()> + Send + Sync + 'static,
+    ) {
+        self.notifier = Some(Box::new(notifier));
     }
 
     /// Has the routes at `pattern` and at `pattern/*` cause the notifications of a collection.
@@ -241,12 +240,16 @@ impl Registry {
         actions.chain(self.routes.iter().map(|route| (route.method.clone(), route.pattern.into()))).collect()
     }
 
-    pub(crate) fn rules(&self) -> BTreeMap<String, String> {
-        self.endpoints().flat_map(Endpoint::rules).chain(self.rules.clone()).collect()
+    pub(crate) fn declared_rules(&self) -> DeclaredRules {
+        DeclaredRules {
+            implied: self.endpoints().flat_map(Endpoint::rules).collect(),
+            attribute_rules: self.attribute_rules(),
+            defaults: self.hooks().to_vec(),
+        }
     }
 
     /// The names of the rules that would be asked about attributes, such as `get_port:name`.
-    pub(crate) fn attribute_rules(&self) -> BTreeSet<String> {
+    fn attribute_rules(&self) -> BTreeSet<String> {
         let mut names = BTreeSet::new();
         for Description { ruled_as, attributes, .. } in self.endpoints().map(|it| it.describe()) {
             for attribute in attributes {

@@ -6,7 +6,6 @@ use std::collections::BTreeSet;
 use deuteron_topology::{Id, Model, Record};
 use serde_json::Value as Json;
 
-use super::attribute::Operation;
 use super::{Input, Resource, Transaction, Value};
 use crate::access::{Caller, Target, Verdict, disallowed};
 use crate::error::Result;
@@ -169,17 +168,4 @@ impl<R: Record> Resource<R> {
             _ => Err(disallowed(&self.sight_rule(attribute))),
         }
     }
-}
-
-/// Clients spell out defaults, such as `"shared": false`, whoever their user is.
-pub(super) fn is_default(value: &Json, operation: Operation, is_set_by_admins: bool) -> bool {
-    operation == Operation::Create
-        && match value {
-            Json::Null => true,
-            Json::Bool(flag) => !flag && is_set_by_admins,
-            Json::Number(_) => false,
-            Json::String(text) => text.is_empty(),
-            Json::Array(items) => items.is_empty(),
-            Json::Object(map) => map.is_empty(),
-        }
 }

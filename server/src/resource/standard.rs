@@ -2,25 +2,14 @@
 
 use deuteron_topology::{Link, Meta, Record};
 
+use super::meta::{PROJECT_ID, TENANT_ID, edit_meta, show_meta};
 use super::value::parse_time;
-use super::{Attribute, Condition, Field, Input, Resource, Scalar, Value, parse};
-use crate::access::Caller;
-use crate::error::{ApiError, Result};
+use super::{Attribute, Condition, Field, Resource, Scalar, Value, parse};
+use crate::error::Result;
 
+pub const ADMIN_STATE_UP: Field<bool> = Field::new("admin_state_up", parse::boolean);
 pub const NAME: Field<String> = Field::new("name", parse::text);
 pub const DESCRIPTION: Field<String> = Field::new("description", parse::text_or_null);
-pub const PROJECT_ID: Field<String> = Field::new("project_id", parse::text);
-const TENANT_ID: Field<String> = Field::new("tenant_id", parse::text);
-
-pub(super) fn show_meta<'a, R: Record>(record: &'a R, show: impl Fn(&'a Meta) -> Value<'a>) -> Value<'a> {
-    record.meta().map_or(Value::Null, show)
-}
-
-pub(super) fn edit_meta<R: Record>(record: &mut R, edit: impl FnOnce(&mut Meta)) {
-    if let Some(meta) = record.meta_mut() {
-        edit(meta);
-    }
-}
 
 impl<R: Record> Resource<R> {
     pub fn with_name(&mut self) -> &mut Self {
@@ -71,17 +60,4 @@ impl<R: Record> Resource<R> {
 fn changed_since<R: Record>(values: &[&str]) -> Result<Condition<R>> {
     let since = values.first().copied().map(parse_time).transpose()?;
     Ok(Condition::new(move |record: &R, _| record.meta().map(|meta| meta.updated_at) >= since))
-}
-
-/// The project that a new record is for.
-pub(super) fn owner(input: &Input, caller: &Caller) -> Result<String> {
-    let project = match (input.get(PROJECT_ID), input.get(TENANT_ID)) {
-        (Some(project), Some(tenant)) if project != tenant => {
-            return Err(ApiError::malformed("project_id and tenant_id name different projects."));
-        }
-        (Some(project), _) | (None, Some(project)) => project,
-        (None, None) => caller.project_id(),
-    };
-    caller.require_project(project).map_err(ApiError::malformed)?;
-    Ok(project.to_owned())
 }

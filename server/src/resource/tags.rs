@@ -6,7 +6,7 @@ use axum::http::{Method, StatusCode};
 use deuteron_topology::{Id, Model, Record};
 use serde_json::{Value as Json, json};
 
-use super::standard::{edit_meta, show_meta};
+use super::meta::{edit_meta, show_meta};
 use super::{Attribute, Condition, Field, Input, Reply, Request, Resource, Step, Value, parse};
 use crate::access::disallowed;
 use crate::error::{ApiError, Result};
@@ -54,7 +54,7 @@ impl<R: Record> Resource<R> {
         self.with_tag_attribute(Attribute::create_only)
     }
 
-    /// Tags as Octavia has them: an update replaces them, and they have no paths.
+    /// Tags as a plain attribute: an update replaces them, and they have no paths.
     pub fn with_tag_list(&mut self) -> &mut Self {
         self.with_tag_attribute(|tags| tags)
     }

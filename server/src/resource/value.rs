@@ -105,8 +105,7 @@ fn write_quoted(out: &mut Vec<u8>, text: &[u8]) {
 fn mac_text(mac: Mac) -> [u8; 17] {
     let mut text = [b':'; 17];
     for (digits, byte) in text.chunks_mut(3).zip(mac.0) {
-        let hex = [byte >> 4, byte & 0xf].map(|nibble| b"0123456789abcdef"[usize::from(nibble)]);
-        digits[..2].copy_from_slice(&hex);
+        hex::encode_to_slice([byte], &mut digits[..2]).expect("a byte is two digits");
     }
     text
 }
@@ -147,7 +146,8 @@ impl<T: Into<Self>> From<Option<T>> for Value<'_> {
 }
 
 /// The type of an attribute that filters and sorts.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, strum::IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
 pub enum Scalar {
     Bool,
     Number,

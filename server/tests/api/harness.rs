@@ -14,6 +14,8 @@ use tokio::net::TcpListener;
 use tokio::sync::{oneshot, watch};
 use tokio::task::JoinHandle;
 
+use crate::features;
+
 pub const NO_SUCH_ID: &str = "11111111-2222-4333-8444-555555555555";
 
 /// A running server. It is also an admin's client.
@@ -45,6 +47,7 @@ impl Cloud {
         plugin: impl FnOnce(&mut Registry),
     ) -> Self {
         let mut config = Config::new(database_in(&folder));
+        config.quotas = deuteron_server::default_quotas();
         config.quotas.0.values_mut().for_each(|limit| *limit = -1);
         configure(&mut config);
         let server = Server::open_with(config, plugin).await.unwrap();
@@ -202,28 +205,12 @@ pub fn id(record: &Value) -> &str {
 
 /// One that lies below another record has that record's kind in `<>`.
 pub fn collection(kind: &str) -> String {
-    let plural = format!("{kind}s").replace("policys", "policies");
-    let dashed = plural.replace('_', "-");
-    match kind {
-        "service_profile" => plural,
-        "policy" => format!("qos/{plural}"),
-        "bandwidth_limit_rule"
-        | "packet_rate_limit_rule"
-        | "dscp_marking_rule"
-        | "minimum_packet_rate_rule"
-        | "minimum_bandwidth_rule" => {
-            format!("qos/policies/<policy>/{plural}")
-        }
-        "port_forwarding" => format!("floatingips/<floatingip>/{plural}"),
-        "firewall_group" | "firewall_policy" | "firewall_rule" => format!("fwaas/{plural}"),
-        "log" => format!("log/{plural}"),
-        "loadbalancer" | "listener" | "pool" | "healthmonitor" | "l7policy" => format!("lbaas/{plural}"),
-        "member" => format!("lbaas/pools/<pool>/{plural}"),
-        "rule" => format!("lbaas/l7policies/<l7policy>/{plural}"),
-        "ikepolicy" | "ipsecpolicy" | "endpoint_group" | "vpnservice" | "ipsec_site_connection" => {
-            format!("vpn/{dashed}")
-        }
-        _ => dashed,
+    let others = features::ALL.iter().flat_map(|feature| feature.other_collections).copied();
+    let mut of_features = features::kinds().map(|it| (it.name, it.collection)).chain(others);
+    match of_features.find(|&(name, _)| name == kind) {
+        Some((_, path)) => path.into(),
+        None if kind == "service_profile" => "service_profiles".into(),
+        None => format!("{kind}s").replace("policys", "policies").replace('_', "-"),
     }
 }
 

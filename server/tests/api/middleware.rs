@@ -25,7 +25,8 @@ async fn only_named_origins_methods_and_headers_are_granted() {
             .with_header("access-control-request-method", method)
             .with_header("access-control-request-headers", headers);
         let answer = client.send("OPTIONS", "networks", "").await;
-        assert_eq!((answer.status, answer.headers["vary"].to_str().unwrap()), (200, "Origin"));
+        assert_eq!(answer.status, 200);
+        assert!(answer.headers["vary"].to_str().unwrap().starts_with("origin"));
         granted(&answer)
     };
     let origin = format!("allow-origin: {DASHBOARD}");
@@ -33,7 +34,7 @@ async fn only_named_origins_methods_and_headers_are_granted() {
         preflight(DASHBOARD, "PUT", "X-Auth-Token, content-type").await,
         [
             "allow-credentials: true",
-            "allow-headers: X-Auth-Token,content-type",
+            "allow-headers: X-Auth-Token, content-type",
             "allow-methods: PUT",
             &origin,
             "max-age: 3600"
@@ -51,6 +52,21 @@ async fn only_named_origins_methods_and_headers_are_granted() {
     assert_eq!(granted(&cloud.with_header("origin", "null").get("networks").await), [""; 0]);
     let closed = Cloud::start().await;
     assert_eq!(granted(&closed.with_header("origin", DASHBOARD).get("networks").await), [""; 0]);
+}
+
+#[tokio::test]
+async fn a_wildcard_origin_gets_no_credentials() {
+    let cors = Cors {
+        expose_headers: vec!["x-a".parse().unwrap()],
+        ..Cors::new(vec![DASHBOARD.into(), "*".into()])
+    };
+    let cloud = Cloud::configured(|config| config.http.cors = Some(cors)).await;
+    let granted_to = async |origin| granted(&cloud.with_header("origin", origin).get("networks").await);
+    assert_eq!(
+        granted_to("https://other.example").await,
+        ["allow-origin: https://other.example", "expose-headers: x-a"]
+    );
+    assert_eq!(granted_to(DASHBOARD).await[0], "allow-credentials: true");
 }
 
 /// What the links start with, in the list of versions and in a page of networks.

@@ -8,9 +8,9 @@ use tempfile::TempDir;
 use crate::agents::{Agent, report};
 use crate::harness::{Cloud, collection, id};
 use crate::import::furnish;
-use crate::services::{Site, recipe};
+use crate::site::{Site, recipe};
 
-const ADD_IT: &str = "describe it in server/src/openapi/supplement.yaml";
+const ADD_IT: &str = "describe it in server/src/openapi/supplement.yaml, or in the feature's openapi.yaml";
 
 /// Stricter than JSON Schema in one way: an object may have only the keys that are described.
 fn check(document: &Value, schema: &Value, value: &Value) -> Result<(), String> {

@@ -28,7 +28,7 @@ impl Record for Probe {
 
 fn register(registry: &mut Registry) {
     registry
-        .extension("probe", "Probes.")
+        .extension("probe", "Probe", "Probes.")
         .declare(Names { path: "probes", singular: "probe", plural: "probes", not_found: "ProbeNotFound" })
         .created_from(|_, meta| Ok(Probe { id: Id::random(), meta }))
         .with_name()

@@ -6,8 +6,8 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::agents::{Agent, report};
+use crate::features;
 use crate::harness::*;
-use crate::services::roles as services;
 
 pub const ROLES: [&str; 6] = ["admin", "manager", "member", "reader", "service", "stranger"];
 
@@ -32,6 +32,8 @@ const COLLECTIONS: [(&str, [Marks; 4]); 15] = [
     ("service_profile", ["y?????", "y-----", "y?????", "y?????"]),
     ("agent", ["y?????", "yyyyyy", "y?????", "y?????"]),
 ];
+/// The parent is in the path, so another project's member does not find it.
+pub const NESTED: [Marks; 4] = ["yyyy??", "yyy--?", "yyy-??", "yyy-??"];
 pub const PRIVATE: [Marks; 4] = ["yyyy??", "yyy---", "yyy-??", "yyy-??"];
 
 /// Each `*` stands for the record of the collection before it, or else for the project.
@@ -130,12 +132,16 @@ async fn every_route_as_each_role_and_as_a_stranger() {
     let cloud = Cloud::start_in(TempDir::new().unwrap(), |_| {}, note).await;
     assert_eq!(
         served,
-        OTHER_ROUTES.iter().chain(&services::OTHER_ROUTES).map(|(route, _)| route.to_string()).collect()
+        OTHER_ROUTES
+            .iter()
+            .chain(features::ALL.iter().flat_map(|it| it.routes))
+            .map(|(route, _)| route.to_string())
+            .collect()
     );
     let collections = cloud.get("/v2.0/").await.expect(200)["resources"].take();
     let collections: BTreeSet<_> =
         collections.as_array().unwrap().iter().map(|it| it["name"].as_str().unwrap()).collect();
-    let walked = COLLECTIONS.iter().chain(&services::COLLECTIONS).map(|&(kind, _)| kind);
+    let walked = COLLECTIONS.iter().map(|&(kind, _)| kind).chain(features::kinds().map(|it| it.name));
     assert_eq!(collections, walked.filter(|kind| !collection(kind).contains('<')).collect());
 
     let owner = cloud.member_of("p");

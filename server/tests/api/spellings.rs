@@ -2,9 +2,9 @@
 
 use serde_json::json;
 
+use crate::features;
 use crate::harness::*;
-use crate::routers::external;
-use crate::services::Site;
+use crate::site::Site;
 
 #[tokio::test]
 async fn a_collection_takes_dashes_or_underscores_and_needs_no_prefix() {
@@ -15,10 +15,10 @@ async fn a_collection_takes_dashes_or_underscores_and_needs_no_prefix() {
     let mut lists = Vec::from_iter(paths.map(|(path, _)| &path[1..]).filter(|path| !path.contains('{')));
     lists.retain(|path| !["", "openapi.json"].contains(path));
     assert!(lists.len() > 30, "{lists:?}");
-    lists.extend(["qos/policies/<policy>/dscp_marking_rules", "floatingips/<floatingip>/port_forwardings"]);
+    lists.extend(features::kinds().map(|it| it.collection).filter(|path| path.contains('<')));
     for path in lists {
         let usual = cloud.get(&site.fill(path)).await.expect(200);
-        let bare = ["qos/", "fwaas/", "vpn/", "log/"].iter().find_map(|prefix| path.strip_prefix(prefix));
+        let bare = features::ALL.iter().find_map(|it| path.strip_prefix(it.optional_prefix?));
         for path in [path].into_iter().chain(bare) {
             for path in [path.replace('-', "_"), path.replace('_', "-")] {
                 assert_eq!(cloud.get(&site.fill(&path)).await.expect(200), usual, "{path}");
@@ -31,29 +31,4 @@ async fn a_collection_takes_dashes_or_underscores_and_needs_no_prefix() {
     assert_eq!(cloud.get(&path).await.expect(200)["security_group"]["tags"], json!(["a_b-c"]));
     cloud.send("DELETE", &path, "").await.expect(204);
     cloud.get("loadbalancers").await.refused(404, "HTTPNotFound");
-}
-
-#[tokio::test]
-async fn a_gateway_takes_a_null_qos_policy_and_no_other() {
-    let cloud = Cloud::start().await;
-    let (outside, member) = (external(&cloud).await, cloud.member_of("red"));
-    let info = |policy| json!({"external_gateway_info": on(&outside, json!({"qos_policy_id": policy}))});
-    let router = member.create("router", info(None)).await;
-    assert_eq!(member.update("router", &router, info(None)).await, router);
-    let policy = cloud.create("policy", json!({"shared": true})).await;
-    member.put("router", &router, info(Some(id(&policy)))).await.refused(400, "HTTPBadRequest");
-}
-
-#[tokio::test]
-async fn a_lifetime_is_answered_as_it_was_sent_and_read_as_a_number() {
-    let cloud = Cloud::start().await;
-    for kind in ["ikepolicy", "ipsecpolicy"] {
-        let policy = cloud.create(kind, json!({"lifetime": {"value": "1000"}})).await;
-        assert_eq!(policy["lifetime"], json!({"units": "seconds", "value": "1000"}));
-        for value in [json!(3000), json!("2000")] {
-            let sent = json!({"lifetime": {"units": "seconds", "value": value}});
-            assert_has(&cloud.update(kind, &policy, sent.clone()).await, sent);
-        }
-        assert_eq!(cloud.show(kind, &policy).await["lifetime"]["value"], 2000);
-    }
 }

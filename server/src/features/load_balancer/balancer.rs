@@ -7,7 +7,8 @@ use deuteron_topology::{Attached, Id, Meta, Network, Port, PortRole, PortSecurit
 use serde_json::{Value as Json, json};
 
 use super::catalogue::{PROVIDERS, parse_provider};
-use super::{Quotas, create_inside, declare, inner, invalid, listener, reach, referrer_list, untangle};
+use super::declaration::{create_inside, declare, inner, referrer_list, untangle};
+use super::{Quotas, invalid, listener, reach};
 use crate::ApiError;
 use crate::plugins::ml2::WantedIp;
 use crate::plugins::ml2::network::NETWORK_ID;

@@ -33,7 +33,6 @@ pub(super) fn parse_provider(json: &Json) -> Result<String> {
 
 pub(super) fn register(registry: &mut Registry, limits: Limits) {
     registry
-        .rule("failover_loadbalancer", "rule:admin_only")
         .route(Method::GET, "lbaas/providers", |request, _, _| {
             let row = |name: &'static str| {
                 vec![

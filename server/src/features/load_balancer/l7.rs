@@ -8,9 +8,10 @@ use deuteron_topology::features::load_balancer::{
 use deuteron_topology::{Id, Meta};
 use serde_json::Value as Json;
 
-use super::{
-    Quotas, adopt, create_inside, declare, inner, invalid, listener, pattern, pool, referrer_list, untangle,
-};
+use super::component::adopt;
+use super::declaration::parse_token;
+use super::declaration::{create_inside, declare, inner, referrer_list, untangle};
+use super::{Quotas, invalid, listener, pattern, pool};
 use crate::resource::{Attribute, Field, Index, Object, Registry, Result, Transaction, fields, parse};
 
 /// HAProxy takes 64 words on a line.
@@ -126,13 +127,6 @@ fn blank_rule(_: &Transaction, meta: Meta) -> Result<L7Rule> {
         value: String::new(),
         invert: false,
     })
-}
-
-pub(super) fn parse_token(json: &Json) -> Result<String> {
-    let is_token = |text: &str| {
-        !text.is_empty() && text.chars().all(|it| it.is_ascii_alphanumeric() || "-_.".contains(it))
-    };
-    parse::text_like(json, "a name of letters, digits and -_.", is_token)
 }
 
 fn parse_value(json: &Json) -> Result<String> {

@@ -11,9 +11,9 @@ use deuteron_topology::{Family, Id, Meta, Record};
 use ipnet::IpNet;
 use serde_json::{Value as Json, json};
 
-use super::{
-    NO_TLS, Quotas, adopt, create_inside, declare, id_list, inner, invalid, pool, referrer_list, untangle,
-};
+use super::component::adopt;
+use super::declaration::{NO_TLS, create_inside, declare, id_list, inner, referrer_list, untangle};
+use super::{Quotas, invalid, pool};
 use crate::ApiError;
 use crate::resource::{self, Field, Object, Registry, Result, Transaction, Value, fields, parse};
 

@@ -8,7 +8,8 @@ use deuteron_topology::features::load_balancer::{BalancedProtocol, Member, Pool}
 use deuteron_topology::{Family, Id, Meta, Port, Router};
 use serde_json::{Value as Json, json};
 
-use super::{Quotas, create_inside, declare, inner, invalid, reach};
+use super::declaration::{create_inside, declare, inner};
+use super::{Quotas, invalid, reach};
 use crate::ApiError;
 use crate::plugins::l3::interface::is_on_router;
 use crate::resource::{Attribute, Index, Object, Registry, Reply, Result, Step, Transaction, fields, parse};

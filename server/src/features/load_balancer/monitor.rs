@@ -3,10 +3,13 @@
 use deuteron_topology::features::load_balancer::{
     BalancedProtocol, HealthCheck, HealthMonitor, Member, Pool,
 };
-use deuteron_topology::{Id, Meta, Model};
+use deuteron_topology::{Id, Meta};
 use serde_json::Value as Json;
 
-use super::{Quotas, adopt, declare, id_list, invalid, untangle};
+use super::component::adopt;
+use super::component::is_monitored;
+use super::declaration::{declare, id_list, untangle};
+use super::{Quotas, invalid};
 use crate::ApiError;
 use crate::resource::{Attribute, Field, Registry, Result, Transaction, Value, fields, parse};
 
@@ -78,10 +81,6 @@ fn blank(_: &Transaction, meta: Meta) -> Result<HealthMonitor> {
         is_http_1_1: None,
         domain_name: None,
     })
-}
-
-pub(super) fn is_monitored(model: &Model, pool: Id<Pool>) -> bool {
-    model.referrers::<HealthMonitor>(pool).any(|monitor| monitor.admin_state_up)
 }
 
 fn parse_check(json: &Json) -> Result<HealthCheck> {

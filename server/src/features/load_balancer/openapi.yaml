@@ -1,4 +1,6 @@
 shapes:
+  # The core's shape, with the two members that Octavia's clients read.
+  Error: {NeutronError: {type: text, message: text, detail: text}, error: object, message: text, faultcode: text, faultstring: text}
   Related: {id: id}
   Statistics:
     {bytes_in: number, bytes_out: number, active_connections: number, total_connections: number, request_errors: number}

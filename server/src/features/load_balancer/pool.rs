@@ -9,9 +9,10 @@ use deuteron_topology::features::load_balancer::{
 use deuteron_topology::{Id, Meta, Model};
 use serde_json::Value as Json;
 
-use super::{
-    NO_TLS, Quotas, adopt, create_inside, declare, id_list, inner, invalid, l7, referrer_list, untangle,
-};
+use super::component::adopt;
+use super::declaration::parse_token;
+use super::declaration::{NO_TLS, create_inside, declare, id_list, inner, referrer_list, untangle};
+use super::{Quotas, invalid};
 use crate::ApiError;
 use crate::resource::{
     self, Field, Index, Input, Object, Registry, Result, Scalar, Transaction, Value, fields, parse,
@@ -139,7 +140,7 @@ fn parse_persistence(json: &Json) -> Result<Option<Persistence>> {
     }
     let kind = sent.required("type", parse::choice)?;
     let name =
-        json.get("cookie_name").filter(|name| !resource::is_blank(name)).map(l7::parse_token).transpose()?;
+        json.get("cookie_name").filter(|name| !resource::is_blank(name)).map(parse_token).transpose()?;
     if name.is_some() != (kind == PersistenceKind::AppCookie) {
         return invalid("APP_COOKIE needs a cookie_name, and no other type takes one.");
     }

@@ -11,16 +11,19 @@ use deuteron_topology::features::load_balancer::{
 use deuteron_topology::{Appliance, Id, Link, Meta, Model, Network, Record, Subnet};
 use ipnet::IpNet;
 
-use super::monitor::is_monitored;
-use super::{Part, invalid};
+use super::component::Part;
+use super::component::is_monitored;
+use super::invalid;
 use crate::plugins::appliances::{self, Job};
 use crate::resource::{Registry, Result, Transaction};
 
+pub(super) const PORT_OWNER: &str = "network:load_balancer";
 /// One of HAProxy's servers takes up to 250 kB, at the highest weight on a hash ring.
 const MAX_SERVERS: usize = 2000;
 
-pub(crate) const JOB: Job = Job {
-    port_owner: "network:load_balancer",
+pub(super) const JOB: Job = Job {
+    program: HAPROXY,
+    port_owner: PORT_OWNER,
     plan,
     touched_by: |model, record| {
         let place = record.id::<Subnet>().map(Link::from).or(record.id::<Network>().map(Link::from));
@@ -34,6 +37,7 @@ pub(crate) const JOB: Job = Job {
         })
     },
     store: |tx, id, works| tx.change::<Member>(Id::new(id), |member| member.is_healthy = Some(works)),
+    on_report: super::traffic::record,
 };
 
 pub(super) fn register(registry: &mut Registry) {
@@ -89,7 +93,7 @@ pub(super) fn provide(tx: &mut Transaction, id: Id<LoadBalancer>) -> Result<()> 
     let existing = model.referrers::<Appliance>(id).next().cloned();
     match (needing.cloned(), existing) {
         (Some(it), None) => {
-            appliances::create(tx, (id.uuid(), HAPROXY), (it.network, &[it.subnet]), &[it.address.into()])
+            appliances::create(tx, (id.uuid(), &JOB), (it.network, &[it.subnet]), &[it.address.into()])
         }
         (None, Some(appliance)) => appliances::delete(tx, &appliance),
         _ => Ok(()),

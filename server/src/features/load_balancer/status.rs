@@ -8,8 +8,9 @@ use deuteron_topology::{Appliance, Id, Model, Node};
 use serde::Serialize;
 use serde_json::{Value as Json, json};
 
-use super::Part;
-use super::monitor::is_monitored;
+use super::component::Part;
+use super::component::is_monitored;
+use super::traffic;
 use crate::plugins::appliances;
 use crate::resource::{Registry, Reply, Request, Result, Step};
 
@@ -98,6 +99,7 @@ impl Operating for L7Policy {}
 impl Operating for L7Rule {}
 
 pub(super) fn register(registry: &mut Registry) {
+    registry.state_mut::<traffic::ProxyCounters>();
     for pattern in ["lbaas/loadbalancers/*/status", "lbaas/loadbalancers/*/statuses"] {
         registry.route(Method::GET, pattern, |request, named, model| {
             Step::ok(&json!({"statuses": {"loadbalancer": tree(model, request.record(model, named[0])?)}}))
@@ -146,6 +148,6 @@ fn statistics(
     let node = model.referrers::<Appliance>(balancer).find_map(|appliance| appliance.node(model));
     let registry = request.registry.clone();
     Ok(Step::Later(Box::pin(async move {
-        Ok(Reply::json(StatusCode::OK, &json!({"stats": registry.traffic.of(listeners, node).await})))
+        Ok(Reply::json(StatusCode::OK, &json!({"stats": traffic::total(&registry, listeners, node).await})))
     })))
 }

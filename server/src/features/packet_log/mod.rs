@@ -1,29 +1,69 @@
 //! Logs of what security groups and firewalls accept and drop.
 
+#[cfg(test)]
+mod cost;
+
 use axum::http::Method;
 use deuteron_topology::features::firewall::FirewallGroup;
 use deuteron_topology::features::packet_log::{Log, LogEvent, LoggedResource};
 use deuteron_topology::{Id, Meta, Port, Record, SecurityGroup};
 
 use crate::ApiError;
-use crate::plugins::{Quotas, Service};
+use crate::config::Config;
+use crate::feature::{Feature, RouterDependency, ServicePlugin};
+use crate::import::ImportRules;
+use crate::plugins::Quotas;
+use crate::policy::Defaults;
 use crate::resource::{Names, Registry, Result, Transaction, Value, fields, parse};
 
-pub(crate) const SERVICE: Service = Service {
-    name: "log",
-    class: "neutron.services.logapi.logging_plugin.LoggingPlugin",
-    needs_router: false,
-    register,
-};
+pub(super) struct PacketLog;
+
+impl Feature for PacketLog {
+    fn service_plugin(&self) -> ServicePlugin {
+        ServicePlugin {
+            name: "log",
+            classes: &["neutron.services.logapi.logging_plugin.LoggingPlugin"],
+            router: RouterDependency::None,
+        }
+    }
+
+    fn register(&self, registry: &mut Registry, quotas: &mut Quotas, _: &Config) {
+        register(registry, quotas);
+    }
+
+    fn quota_defaults(&self) -> &'static [(&'static str, i32)] {
+        &[("log", 100)]
+    }
+
+    fn policy_defaults(&self) -> Defaults {
+        Defaults {
+            ignored_rules: &["get_loggable_resources", "get_logs"],
+            ..Defaults::new(include_str!("policy.yaml"))
+        }
+    }
+
+    fn openapi_supplement(&self) -> Option<&'static str> {
+        Some(include_str!("openapi.yaml"))
+    }
+
+    fn import_rules(&self) -> ImportRules {
+        ImportRules { reported_paths: &["log/logs"], ..ImportRules::default() }
+    }
+
+    #[cfg(test)]
+    fn cost_cases(&self) -> crate::cost::Cases {
+        cost::cases()
+    }
+}
 
 fn register(registry: &mut Registry, quotas: &mut Quotas) {
-    for rule in ["get_loggable_resource", "get_log", "create_log", "update_log", "delete_log"] {
-        registry.rule(rule, "rule:admin_or_manager");
-    }
     registry
-        .extension("logging", "What security groups and firewalls accept and drop can be logged.")
+        .extension(
+            "logging",
+            "Logging API Extension",
+            "What security groups and firewalls accept and drop can be logged.",
+        )
         .optional_prefix("log")
-        .describe(include_str!("openapi.yaml"))
         .route(Method::GET, "log/loggable-resources", |request, _, _| {
             request.enforce("get_loggable_resource", request.caller.project_id())?;
             let rows = [LoggedResource::SecurityGroup, LoggedResource::FirewallGroup]

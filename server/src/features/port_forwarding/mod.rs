@@ -1,5 +1,8 @@
 //! Port forwardings of floating IPs.
 
+#[cfg(test)]
+mod cost;
+
 use std::net::{IpAddr, Ipv4Addr};
 use std::ops::RangeInclusive;
 
@@ -9,20 +12,16 @@ use deuteron_topology::{FloatingIp, Id, IpProtocol, Meta, Port, PortRange, Route
 use serde_json::{Value as Json, json};
 
 use crate::ApiError;
+use crate::config::Config;
+use crate::feature::{Feature, RouterDependency, ServicePlugin};
+use crate::plugins::Quotas;
 use crate::plugins::l3::{floating_ip, interface};
-use crate::plugins::{Quotas, Service};
+use crate::policy::Defaults;
 use crate::resource::{
     self, Field, Index, Input, Names, Ranges, Registry, Result, Scalar, Transaction, Value, fields, parse,
 };
 
 type Attribute = resource::Attribute<PortForwarding>;
-
-pub(crate) const SERVICE: Service = Service {
-    name: "port_forwarding",
-    class: "neutron.services.portforwarding.pf_plugin.PortForwardingPlugin",
-    needs_router: true,
-    register,
-};
 
 /// Each takes a flow on the gateways.
 const MAX_SHIFTED_PORTS: usize = 256;
@@ -43,14 +42,54 @@ const fn side(port: &'static str, range: &'static str) -> Side {
 const EXTERNAL: Side = side("external_port", "external_port_range");
 const INTERNAL: Side = side("internal_port", "internal_port_range");
 
+pub(super) struct PortForwardings;
+
+impl Feature for PortForwardings {
+    fn service_plugin(&self) -> ServicePlugin {
+        ServicePlugin {
+            name: "port_forwarding",
+            classes: &["neutron.services.portforwarding.pf_plugin.PortForwardingPlugin"],
+            router: RouterDependency::Implied,
+        }
+    }
+
+    fn register(&self, registry: &mut Registry, quotas: &mut Quotas, _: &Config) {
+        register(registry, quotas);
+    }
+
+    fn quota_defaults(&self) -> &'static [(&'static str, i32)] {
+        &[("port_forwarding", 100)]
+    }
+
+    fn policy_defaults(&self) -> Defaults {
+        Defaults {
+            deprecated: &[(
+                "rule:admin_or_ext_parent_owner",
+                "get_floatingip_port_forwarding create_floatingip_port_forwarding
+                 update_floatingip_port_forwarding delete_floatingip_port_forwarding",
+            )],
+            ignored_rules: &["get_floatingip_port_forwardings"],
+            ..Defaults::new("")
+        }
+    }
+
+    fn openapi_supplement(&self) -> Option<&'static str> {
+        Some(include_str!("openapi.yaml"))
+    }
+
+    #[cfg(test)]
+    fn cost_cases(&self) -> crate::cost::Cases {
+        cost::cases()
+    }
+}
+
 fn register(registry: &mut Registry, quotas: &mut Quotas) {
     registry
-        .extension("floating-ip-port-forwarding", "A floating IP's ports can lead to several guests.")
-        .extension("floating-ip-port-forwarding-description", "A port forwarding has a description.")
-        .extension("floating-ip-port-forwarding-port-ranges", "A port forwarding can cover a range of ports.")
-        .extension("expose-port-forwarding-in-fip", "A floating IP shows its port forwardings.")
-        .extension("floating-ip-port-forwarding-detail", "It shows their ids and ports too.")
-        .describe(include_str!("openapi.yaml"))
+        .extension("floating-ip-port-forwarding", "Floating IP Port Forwarding", "A floating IP's ports can lead to several guests.")
+        .extension("floating-ip-port-forwarding-description", "Floating IP Port Forwarding new attribute description", "A port forwarding has a description.")
+        .extension("floating-ip-port-forwarding-port-ranges", "Floating IP Port Forwarding support port ranges", "A port forwarding can cover a range of ports.")
+        .extension("expose-port-forwarding-in-fip", "Expose Floating IP port forwardings", "A floating IP shows its port forwardings.")
+        .extension("floating-ip-port-forwarding-detail", "Floating IP port forwarding detail", "It shows their ids and ports too.")
         .declare(Names {
             path: "floatingips/*/port_forwardings",
             singular: "port_forwarding",

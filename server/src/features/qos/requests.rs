@@ -8,8 +8,8 @@ use serde::Serialize;
 use serde_json::json;
 use uuid::Uuid;
 
+use super::placement::names;
 use crate::ApiError;
-use crate::features::qos::placement::names;
 use crate::resource::{Attribute, Registry, Result, Transaction, Value};
 
 /// What must come from one provider.
@@ -30,9 +30,21 @@ pub(super) fn register(registry: &mut Registry) {
         Value::json(&json!({"request_groups": groups, "same_subtree": ids}))
     });
     registry
-        .extension("qos-pps-minimum", "A policy can reserve packets a second on a port's node.")
-        .extension("port-resource-request", "A port shows what its QoS policy needs from Placement.")
-        .extension("port-resource-request-groups", "A port's resource request has a group for each provider.")
+        .extension(
+            "qos-pps-minimum",
+            "QoS minimum packet rate rule",
+            "A policy can reserve packets a second on a port's node.",
+        )
+        .extension(
+            "port-resource-request",
+            "Port Resource Request",
+            "A port shows what its QoS policy needs from Placement.",
+        )
+        .extension(
+            "port-resource-request-groups",
+            "Port Resource Request Groups",
+            "A port's resource request has a group for each provider.",
+        )
         .describe(include_str!("requests.yaml"))
         .extend::<Port>()
         .attributes([request.admin_only()])
@@ -112,7 +124,7 @@ fn require_unallocated(tx: &Transaction, policy: Id<QosPolicy>) -> Result<()> {
 }
 
 fn refuse(tx: &Transaction, allocated: Option<&Port>) -> Result<()> {
-    let Some(port) = allocated.map(|port| super::mention(tx, port.id)) else { return Ok(()) };
+    let Some(port) = allocated.map(|port| super::attachment::mention(tx, port.id)) else { return Ok(()) };
     let message = format_args!(
         "Nova has allocated the minimums of {port} in Placement, so they cannot change. Detach the port first."
     );

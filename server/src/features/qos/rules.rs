@@ -35,7 +35,7 @@ macro_rules! declare {
     };
 }
 
-pub(super) fn register(registry: &mut Registry) {
+pub(super) fn register(registry: &mut Registry, has_placement: bool) {
     declare!(registry, BandwidthLimit, "bandwidth_limit_rule").attributes(fields! { QosRule<BandwidthLimit>:
         "max_kbps" => terms.max_kbps: Number = |json| parse::within(json, 0..=MAX_KILOBITS), required;
         "max_burst_kbps" => terms.max_burst_kbps: Number = |json| parse::within(json, 0..=MAX_KILOBITS);
@@ -55,7 +55,6 @@ pub(super) fn register(registry: &mut Registry) {
             "direction" => terms.direction: Text = parse_egress;
         },
     );
-    let has_placement = registry.has_placement;
     declare!(registry, MinimumPacketRate, "minimum_packet_rate_rule")
         .attributes(fields! { QosRule<MinimumPacketRate>:
             "min_kpps" => terms.min_kpps: Number = |json| parse::within(json, 0..=MAX_RESERVED), required;
@@ -66,12 +65,26 @@ pub(super) fn register(registry: &mut Registry) {
             if has_placement { Ok(()) } else { Err(ApiError::conflict("QosRuleNotSupported", message)) }
         });
     registry
-        .extension("qos-bw-limit-direction", "A bandwidth limit holds for ingress or for egress.")
-        .extension("qos-pps", "A policy can limit packets a second.")
-        .extension("qos-rule-type-details", "A type of QoS rule shows the values that it takes.")
-        .extension("qos-rule-type-filter", "The list of QoS rule types takes all_rules and all_supported.")
-        .rule("get_rule_type", "role:reader")
-        .rule("get_rule_type:drivers", "rule:admin_only")
+        .extension(
+            "qos-bw-limit-direction",
+            "Direction for QoS bandwidth limit rule",
+            "A bandwidth limit holds for ingress or for egress.",
+        )
+        .extension(
+            "qos-pps",
+            "QoS Rule Type Packet per Second Extension",
+            "A policy can limit packets a second.",
+        )
+        .extension(
+            "qos-rule-type-details",
+            "Details of QoS rule types",
+            "A type of QoS rule shows the values that it takes.",
+        )
+        .extension(
+            "qos-rule-type-filter",
+            "Allow to filter the list of QoS rule types",
+            "The list of QoS rule types takes all_rules and all_supported.",
+        )
         .route(Method::GET, "qos/rule-types", move |request, _, _| {
             request.enforce("get_rule_type", "")?;
             request.allow_filters(&["all_rules", "all_supported"])?;
@@ -93,9 +106,6 @@ fn declare<'r, T: RuleType>(
     names: Names,
     ruled_as: &'static str,
 ) -> &'r mut Resource<QosRule<T>> {
-    for verb in ["create", "update", "delete"] {
-        registry.rule(format!("{verb}_{ruled_as}"), "rule:admin_or_parent_manager");
-    }
     registry.extend::<QosPolicy>().deleted(|tx, policy| {
         tx.referrers::<QosRule<T>>(policy.id).into_iter().for_each(|rule| tx.remove(rule));
         Ok(())

@@ -1,5 +1,8 @@
 //! Trunks, and their subports, which are bound wherever their parent's guest is.
 
+#[cfg(test)]
+mod cost;
+
 use std::collections::BTreeSet;
 
 use axum::http::Method;
@@ -7,18 +10,16 @@ use deuteron_topology::features::trunk::Trunk;
 use deuteron_topology::{Id, Model, Node, ParentPort, Port, PortRole, PortStatus, Segment};
 use serde_json::{Value as Json, json};
 
+use crate::config::Config;
+use crate::feature::{Feature, RouterDependency, ServicePlugin};
+use crate::import::ImportRules;
+use crate::plugins::Quotas;
 use crate::plugins::ml2::port::HOST_ID;
-use crate::plugins::{Quotas, Service};
+use crate::plugins::quotas::UNLIMITED;
+use crate::policy::Defaults;
 use crate::resource::parse::{self, Object};
 use crate::resource::{Attribute, Field, Names, Registry, Result, Scalar, Step, Transaction, Value, fields};
 use crate::{ApiError, Ml2Config};
-
-pub(crate) const SERVICE: Service = Service {
-    name: "trunk",
-    class: "neutron.services.trunk.plugin.TrunkPlugin",
-    needs_router: false,
-    register,
-};
 
 const SUBPORT_OWNER: &str = "trunk:subport";
 const SUBPORTS: Field<Vec<Wanted>> = Field::new("sub_ports", parse_subports);
@@ -29,12 +30,50 @@ struct Wanted {
     vlan: Option<u16>,
 }
 
+pub(super) struct Trunks;
+
+impl Feature for Trunks {
+    fn service_plugin(&self) -> ServicePlugin {
+        ServicePlugin {
+            name: "trunk",
+            classes: &["neutron.services.trunk.plugin.TrunkPlugin"],
+            router: RouterDependency::None,
+        }
+    }
+
+    fn register(&self, registry: &mut Registry, quotas: &mut Quotas, _: &Config) {
+        register(registry, quotas);
+    }
+
+    fn quota_defaults(&self) -> &'static [(&'static str, i32)] {
+        &[("trunk", UNLIMITED)]
+    }
+
+    fn policy_defaults(&self) -> Defaults {
+        Defaults {
+            deprecated: &[("rule:regular_user", "create_trunk get_subports")],
+            ..Defaults::new(include_str!("policy.yaml"))
+        }
+    }
+
+    fn openapi_supplement(&self) -> Option<&'static str> {
+        Some(include_str!("openapi.yaml"))
+    }
+
+    fn import_rules(&self) -> ImportRules {
+        ImportRules { reported_paths: &["trunks"], ..ImportRules::default() }
+    }
+
+    #[cfg(test)]
+    fn cost_cases(&self) -> crate::cost::Cases {
+        cost::cases()
+    }
+}
+
 fn register(registry: &mut Registry, quotas: &mut Quotas) {
     registry
-        .extension("trunk", "A port can carry other ports, each under a VLAN tag.")
-        .extension("trunk-details", "A trunk's parent port shows the subports.")
-        .describe(include_str!("openapi.yaml"))
-        .rule("get_subports", "rule:admin_or_reader")
+        .extension("trunk", "Trunk Extension", "A port can carry other ports, each under a VLAN tag.")
+        .extension("trunk-details", "Trunk port details", "A trunk's parent port shows the subports.")
         .route(Method::GET, "trunks/*/get_subports", |request, named, model| {
             let trunk: &Trunk = request.record(model, named[0])?;
             request.enforce("get_subports", &trunk.meta.project_id)?;

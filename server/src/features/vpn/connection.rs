@@ -12,8 +12,7 @@ use serde_json::Value as Json;
 
 use super::peers::Peers;
 use super::policies::{MAX_ENDPOINTS, declare};
-use super::service::require_on_router;
-use super::transit::external_address;
+use super::router::{external_address, require_on_router};
 use super::{Quotas, invalid};
 use crate::ApiError;
 use crate::plugins::appliances;
@@ -41,8 +40,6 @@ pub(super) fn register(registry: &mut Registry, quotas: &mut Quotas) {
         plural: "ipsec_site_connections",
         not_found: "IPsecSiteConnectionNotFound",
     };
-    // It shows the key.
-    registry.rule("get_ipsec_site_connection", "rule:admin_or_member");
     declare(registry, names)
         .created_from(blank)
         .attributes(fields! { SiteConnection:

@@ -4,10 +4,11 @@ use deuteron_topology::features::vpn::{SiteConnection, VpnService};
 use deuteron_topology::{Family, Id, Model, Port, Router, Subnet};
 
 use super::policies::declare;
-use super::transit::{self, external_address};
+use super::router::{external_address, require_on_router};
+use super::transit;
 use super::{Quotas, connection, invalid};
 use crate::ApiError;
-use crate::plugins::l3::interface::{is_on_router, lost_subnets};
+use crate::plugins::l3::interface::lost_subnets;
 use crate::resource::{Attribute, Names, Registry, Result, Scalar, Transaction, fields, parse};
 
 pub(super) fn register(registry: &mut Registry, quotas: &mut Quotas) {
@@ -84,14 +85,6 @@ fn check(tx: &Transaction, service: &VpnService) -> Result<()> {
         return invalid("The router has no external gateway. Give it one first.");
     }
     service.subnet.map_or(Ok(()), |subnet| require_on_router(tx, subnet, router.id))
-}
-
-pub(super) fn require_on_router(tx: &Transaction, subnet: Id<Subnet>, router: Id<Router>) -> Result<()> {
-    if !is_on_router(tx.model(), tx.find(subnet)?.id, router) {
-        let message = format_args!("Subnet {subnet} is not on router {router}. Add it first.");
-        return Err(ApiError::bad_request("SubnetIsNotConnectedToRouter", message));
-    }
-    Ok(())
 }
 
 fn keep_interface(model: &Model, router: Id<Router>, subnet: Id<Subnet>) -> Result<()> {

@@ -1,8 +1,6 @@
 //! A router's strongSwan. It sits on a hidden network of that router, and speaks from the router's
 //! external address.
 
-use std::net::IpAddr;
-
 use deuteron_protocol::appliance::{ApplianceNetwork, AppliancePlan, ApplianceRoute};
 use deuteron_protocol::features::vpn::{Tunnel, Tunnels};
 use deuteron_topology::features::vpn::STRONGSWAN;
@@ -11,6 +9,7 @@ use deuteron_topology::{Appliance, Family, Id, Model, Network, Port, Router, Sub
 use ipnet::{IpNet, Ipv4Net, Ipv6Net};
 
 use super::connection::is_enabled;
+use super::router::external_address;
 use crate::plugins::appliances::{self, Job};
 use crate::plugins::l3::interface;
 use crate::plugins::l3::ports::{self, NewPort};
@@ -19,15 +18,17 @@ use crate::plugins::ml2::network::NETWORK_ID;
 use crate::plugins::ml2::subnet::{CIDR, IP_VERSION};
 use crate::resource::{Input, NAME, PROJECT_ID, Registry, Result, Transaction};
 
+pub(super) const PORT_OWNER: &str = "network:vpn_namespace";
 /// As Neutron names the same thing under OVN.
-pub(crate) const TRANSIT_NAME: &str = "vpn-transit-network-";
+pub(super) const TRANSIT_NAME: &str = "vpn-transit-network-";
 const PREFIXES: [IpNet; 2] = [
     IpNet::V4(Ipv4Net::new_assert(std::net::Ipv4Addr::new(169, 254, 0, 0), 30)),
     IpNet::V6(Ipv6Net::new_assert(std::net::Ipv6Addr::new(0xfd00, 0xde07, 2, 0, 0, 0, 0, 0), 64)),
 ];
 
-pub(crate) const JOB: Job = Job {
-    port_owner: "network:vpn_namespace",
+pub(super) const JOB: Job = Job {
+    program: STRONGSWAN,
+    port_owner: PORT_OWNER,
     plan,
     touched_by: |model, record| {
         let outside = record.id::<Network>().into_iter();
@@ -39,6 +40,7 @@ pub(crate) const JOB: Job = Job {
         })
     },
     store: |tx, id, works| tx.change::<SiteConnection>(Id::new(id), |it| it.is_up = works),
+    on_report: |_, _, _| {},
 };
 
 pub(super) fn register(registry: &mut Registry) {
@@ -50,11 +52,6 @@ pub(super) fn register(registry: &mut Registry) {
         .extend::<SiteConnection>()
         .created(|tx, it| if tx.is_importing() { Ok(()) } else { provide(tx, it.router) })
         .deleted(|tx, it| provide(tx, it.router));
-}
-
-pub(super) fn external_address(model: &Model, router: Id<Router>, family: Family) -> Option<IpAddr> {
-    let port = model.get(model.get(router)?.gateway.as_ref()?.port)?;
-    port.addresses().find(|&address| Family::from(address) == family)
 }
 
 /// Those of the router's hidden network.
@@ -93,7 +90,7 @@ fn create(tx: &mut Transaction, router: Id<Router>) -> Result<()> {
     let (owner, device) = (Router::INTERFACE_OWNERS[0], router.to_string());
     ports::create(tx, NewPort { project: "", network, owner, device, addresses })?;
     let anywhere = [Ipv4Net::default().into(), Ipv6Net::default().into()];
-    appliances::create(tx, (router.uuid(), STRONGSWAN), (network, &subnets), &anywhere)
+    appliances::create(tx, (router.uuid(), &JOB), (network, &subnets), &anywhere)
 }
 
 fn tunnel(model: &Model, it: &SiteConnection) -> Option<Tunnel> {

@@ -17,7 +17,11 @@ const DNS_NAME: Field<String> = Field::new("dns_name", names::any);
 const DNS_DOMAIN: Field<String> = Field::new("dns_domain", names::domain);
 
 pub(super) fn register(registry: &mut Registry, config: &Config) {
-    registry.extension("dns-integration", "Ports and floating IPs have names that guests can resolve.");
+    registry.extension(
+        "dns-integration",
+        "DNS Integration",
+        "Ports and floating IPs have names that guests can resolve.",
+    );
     registry.extend::<Network>().attributes([Attribute::stored(
         DNS_DOMAIN,
         |network: &mut Network, domain| {

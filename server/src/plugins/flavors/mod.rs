@@ -56,7 +56,7 @@ fn parse_service_type(json: &Json) -> Result<String> {
 pub(super) fn register(registry: &mut Registry) {
     profile::register(registry);
     registry
-        .extension("flavors", "Admins can name kinds of router.")
+        .extension("flavors", "Neutron Service Flavors", "Admins can name kinds of router.")
         .route(Method::POST, "flavors/*/service_profiles", associate)
         .route(Method::DELETE, "flavors/*/service_profiles/*", dissociate)
         .declare(Names {

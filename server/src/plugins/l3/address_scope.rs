@@ -21,6 +21,7 @@ pub(super) fn register(registry: &mut Registry) {
     registry
         .extension(
             "address-scope",
+            "Address scope",
             "Subnet pools can share an address scope, within which routers do not translate.",
         )
         .declare(Names {

@@ -48,7 +48,11 @@ impl Record for AutoTopology {
 
 pub(super) fn register(registry: &mut Registry) {
     registry
-        .extension("auto-allocated-topology", "A project can ask for a routed network in one request.")
+        .extension(
+            "auto-allocated-topology",
+            "Auto Allocated Topology Services",
+            "A project can ask for a routed network in one request.",
+        )
         .route(Method::GET, PATH, get)
         .route(Method::DELETE, PATH, delete)
         .extend::<Network>()

@@ -25,7 +25,11 @@ const FIXED_ADDRESS: Field<Option<IpAddr>> =
 
 pub(super) fn register(registry: &mut Registry) {
     registry
-        .extension("fip-port-details", "Floating IPs show the port that they point at.")
+        .extension(
+            "fip-port-details",
+            "Floating IP Port Details Extension",
+            "Floating IPs show the port that they point at.",
+        )
         .declare(Names {
             path: "floatingips",
             singular: "floatingip",

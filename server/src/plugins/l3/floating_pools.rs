@@ -7,11 +7,13 @@ use crate::plugins::rbac;
 use crate::resource::{Registry, Request, Result, Step};
 
 pub(super) fn register(registry: &mut Registry) {
-    registry.extension("floatingip-pools", "Anyone can list the IPv4 subnets of external networks.").route(
-        Method::GET,
-        "floatingip-pools",
-        list,
-    );
+    registry
+        .extension(
+            "floatingip-pools",
+            "Floating IP Pools Extension",
+            "Anyone can list the IPv4 subnets of external networks.",
+        )
+        .route(Method::GET, "floatingip-pools", list);
 }
 
 fn list(request: &Request, _: &[&str], model: &Model) -> Result<Step> {

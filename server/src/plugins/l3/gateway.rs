@@ -2,7 +2,6 @@
 
 use deuteron_topology::{Family, FloatingIp, Gateway, Id, Model, Network, Port, Router, Subnet};
 use serde_json::{Value as Json, json};
-use uuid::Uuid;
 
 use super::bad_request;
 use super::ports::{self, NewPort};
@@ -26,12 +25,7 @@ fn parse_info(json: &Json) -> Result<Option<Wanted>> {
     if json.is_null() || *json == json!({}) {
         return Ok(None);
     }
-    let info = Object::new(json, &["network_id", "enable_snat", "external_fixed_ips", "qos_policy_id"])?;
-    if info.optional("qos_policy_id", parse::optional_id::<Uuid>)?.flatten().is_some() {
-        return Err(ApiError::malformed(
-            "a gateway takes no QoS policy. Put one on its floating IPs or ports.",
-        ));
-    }
+    let info = Object::new(json, &["network_id", "enable_snat", "external_fixed_ips"])?;
     Ok(Some(Wanted {
         network: info.required("network_id", parse::id)?,
         enable_snat: info.optional("enable_snat", parse::boolean)?.unwrap_or(true),
@@ -41,7 +35,11 @@ fn parse_info(json: &Json) -> Result<Option<Wanted>> {
 
 pub(super) fn register(registry: &mut Registry) {
     registry
-        .extension("ext-gw-mode", "SNAT can be switched off on a router's gateway.")
+        .extension(
+            "ext-gw-mode",
+            "Neutron L3 Configurable external gateway mode",
+            "SNAT can be switched off on a router's gateway.",
+        )
         .extend::<Router>()
         .attributes([
             Attribute::input(GATEWAY_INFO).shown(show),

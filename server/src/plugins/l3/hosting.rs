@@ -1,48 +1,23 @@
 //! The routers of an L3 agent and the L3 agents of a router, and an admin's say in them.
 
-use std::collections::BTreeSet;
-
 use axum::http::{Method, StatusCode};
-use deuteron_topology::{Id, Kind, KindInfo, Link, Model, Node, Record, Router};
-use serde::{Deserialize, Serialize};
+use deuteron_topology::{Id, Model, Node, Router};
 use serde_json::json;
 
+use super::manual_scheduling::Choice;
 use super::scheduler::{can_route, can_serve, node_limit};
 use crate::ApiError;
 use crate::plugins::agents::{Agent, Duty};
 use crate::resource::parse::{self, Object};
 use crate::resource::{Registry, Reply, Request, Result, Step, Transaction};
 
-/// The nodes that an admin has put a router on, or taken it off.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(super) struct Choice {
-    pub router: Id<Router>,
-    pub wanted: BTreeSet<Id<Node>>,
-    pub barred: BTreeSet<Id<Node>>,
-}
-
-impl Choice {
-    pub fn of(model: &Model, router: Id<Router>) -> Self {
-        let stored = model.get(Id::<Self>::new(router.uuid())).cloned();
-        stored.unwrap_or(Self { router, wanted: BTreeSet::new(), barred: BTreeSet::new() })
-    }
-}
-
-impl Record for Choice {
-    const KIND: Kind = &KindInfo::of::<Self>(133, "gateway_choice");
-
-    fn id(&self) -> Id<Self> {
-        Id::new(self.router.uuid())
-    }
-
-    fn links(&self) -> Vec<Link> {
-        self.wanted.iter().map(|&node| node.into()).collect()
-    }
-}
-
 pub(super) fn register(registry: &mut Registry, limit: usize) {
     registry
-        .extension("l3_agent_scheduler", "Admins see and choose the gateway nodes of routers.")
+        .extension(
+            "l3_agent_scheduler",
+            "L3 Agent Scheduler",
+            "Admins see and choose the gateway nodes of routers.",
+        )
         .route(Method::GET, "routers/*/l3-agents", list_agents)
         .route(Method::GET, "agents/*/l3-routers", list_routers)
         .route(Method::POST, "agents/*/l3-routers", move |request, named, model| {

@@ -1,7 +1,6 @@
 //! A router's interfaces. The rules hang on the ports, so they hold however a port became one.
 
 use axum::http::Method;
-use deuteron_topology::features::qos::QosPolicy;
 use deuteron_topology::{FixedIp, FloatingIp, Id, Model, Port, Router, Subnet, address_number};
 use serde_json::{Value as Json, json};
 
@@ -12,6 +11,9 @@ use crate::ApiError;
 use crate::plugins::ml2::WantedIp;
 use crate::plugins::ml2::port::set_addresses;
 use crate::resource::{Registry, Result, Transaction, parse};
+
+/// A hook that may refuse a port when it becomes a router interface, or gains an address as one.
+pub(crate) struct InterfaceCheck(pub fn(&Port) -> Result<()>);
 
 pub(super) fn register(registry: &mut Registry) {
     registry.extend::<Router>().action(Method::PUT, "add_router_interface", add).action(
@@ -205,10 +207,7 @@ fn attached(tx: &mut Transaction, port: &Port, had: &[FixedIp]) -> Result<()> {
         let message = format_args!("Port {} has a floating IP. Take that off first.", port.id);
         return Err(ApiError::conflict("PortInUse", message));
     }
-    if port.attached.get::<QosPolicy>().is_some() {
-        let message = format_args!("Port {} has a QoS policy. Take that off first.", port.id);
-        return Err(ApiError::conflict("PortInUse", message));
-    }
+    tx.hooks::<InterfaceCheck>().iter().try_for_each(|check| check.0(port))?;
     let others = || interfaces(model, router.id).filter(|other| other.id != port.id);
     for ip in gained {
         let subnet = tx.get(ip.subnet_id)?;

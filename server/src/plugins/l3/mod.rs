@@ -7,6 +7,7 @@ mod floating_pools;
 mod gateway;
 mod hosting;
 pub(crate) mod interface;
+mod manual_scheduling;
 mod modes;
 pub(crate) mod neighbours;
 pub(crate) mod ports;
@@ -29,7 +30,7 @@ pub(super) fn register(registry: &mut Registry, config: &Config, presence: &Arc<
     upstream::register(registry);
     registry.store::<scheduler::GatewayLoad>();
     registry.store::<auto_topology::AutoTopology>();
-    registry.store::<hosting::Choice>();
+    registry.store::<manual_scheduling::Choice>();
     registry.optional(config.l3.enabled, |registry| register_routers(registry, config, presence));
 }
 

@@ -16,11 +16,20 @@ const FLAVOR_ID: Field<Option<Id<Flavor>>> = Field::new("flavor_id", |json| pars
 
 pub(super) fn register(registry: &mut Registry) {
     registry
-        .extension("dvr", "Routers have distributed. Every router is, whatever it says.")
-        .extension("l3-ha", "A router has standby gateways, unless ha is set to false.")
-        .extension("l3-flavors", "A flavor chooses a router's distributed and ha.")
+        .extension(
+            "dvr",
+            "Distributed Virtual Router",
+            "Routers have distributed. Every router is, whatever it says.",
+        )
+        .extension(
+            "l3-ha",
+            "HA Router extension",
+            "A router has standby gateways, unless ha is set to false.",
+        )
+        .extension("l3-flavors", "Router Flavor Extension", "A flavor chooses a router's distributed and ha.")
         .extension(
             "router-admin-state-down-before-update",
+            "Enforce Router's Admin State Down Before Update Extension",
             "Only a disabled router's distributed can change.",
         )
         .extend::<Router>()

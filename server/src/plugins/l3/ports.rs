@@ -54,6 +54,7 @@ pub(super) fn register(registry: &mut Registry) {
     registry
         .extension(
             "l3-port-ip-change-not-allowed",
+            "Prevent L3 router ports IP address change extension",
             "A router port's addresses change only through its router.",
         )
         .extend::<Port>()

@@ -4,14 +4,17 @@ use deuteron_topology::{Id, Meta, Model, Node, Port, Router, Subnet};
 
 use super::bad_request;
 use crate::ApiError;
-use crate::plugins::ml2::ADMIN_STATE_UP;
-use crate::resource::{self, Names, Registry, Result, Scalar, Transaction};
+use crate::resource::{self, ADMIN_STATE_UP, Names, Registry, Result, Scalar, Transaction};
 
 type Attribute = resource::Attribute<Router>;
 
 pub(super) fn register(registry: &mut Registry) {
     registry
-        .extension("router", "Routers join subnets to each other and to external networks.")
+        .extension(
+            "router",
+            "Neutron L3 Router",
+            "Routers join subnets to each other and to external networks.",
+        )
         .declare(Names {
             path: "routers",
             singular: "router",

@@ -20,8 +20,12 @@ const ROUTES: Field<Vec<Route>> = Field::new("routes", parse_routes);
 
 pub(super) fn register(registry: &mut Registry) {
     registry
-        .extension("extraroute", "Routers take extra routes.")
-        .extension("extraroute-atomic", "Routes can be added and removed without naming the others.")
+        .extension("extraroute", "Neutron Extra Route", "Routers take extra routes.")
+        .extension(
+            "extraroute-atomic",
+            "Atomically add/remove extra routes",
+            "Routes can be added and removed without naming the others.",
+        )
         .extend::<Router>()
         .attributes([Attribute::<Router>::stored(ROUTES, |router, routes| router.routes = routes)
             .shown(|router, _| Value::json(&router.routes))])

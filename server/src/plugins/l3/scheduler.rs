@@ -6,7 +6,7 @@ use std::sync::Arc;
 use deuteron_topology::{Id, Kind, KindInfo, Model, Network, Node, NodeBinding, Record, Router, SLOTS};
 use serde::{Deserialize, Serialize};
 
-use super::hosting::Choice;
+use super::manual_scheduling::Choice;
 use crate::Config;
 use crate::plugins::agents::{Agent, Duty};
 use crate::plugins::zones;

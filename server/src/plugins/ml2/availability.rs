@@ -23,7 +23,11 @@ struct Availability<'a> {
 
 pub(super) fn register(registry: &mut Registry) {
     registry
-        .extension("network-ip-availability", "Admins can see how full each network is.")
+        .extension(
+            "network-ip-availability",
+            "Network IP Availability",
+            "Admins can see how full each network is.",
+        )
         .route(Method::GET, "network-ip-availabilities", list)
         .route(Method::GET, "network-ip-availabilities/*", show);
 }

@@ -1,14 +1,10 @@
 //! Binds a port to the node that its host names, within the request that asks for it.
 
-use std::sync::Arc;
-use std::time::Duration;
-
 use deuteron_topology::{Binding, Id, Model, Node, NodeBinding, Port, PortRole, PortStatus, SLOTS};
 use serde::Serialize;
 use serde_json::{Map, Value as Json};
 
 use crate::ApiError;
-use crate::presence::Presence;
 use crate::resource::{self, Field, Input, Registry, Result, Scalar, Transaction, Value, parse};
 
 type Attribute = resource::Attribute<Port>;
@@ -64,14 +60,13 @@ pub(super) fn parse_profile(json: &Json) -> Result<Map<String, Json>> {
     }
 }
 
-pub(super) fn register(registry: &mut Registry, presence: &Arc<Presence>, down_time: Duration) {
-    // An agent that is only restarting must not fail the boot of a guest.
-    let presence = presence.clone();
-    let is_dead = move |node| presence.absence(node).is_some_and(|absence| absence >= down_time);
+pub(super) fn register(
+    registry: &mut Registry,
+    is_dead: impl Fn(Id<Node>) -> bool + Clone + Send + Sync + 'static,
+) {
     let is_dead_too = is_dead.clone();
-    super::port_bindings::register(registry, Arc::new(is_dead.clone()));
     registry
-        .extension("binding", "Ports are bound to hosts, and say how to plug them.")
+        .extension("binding", "Port Binding", "Ports are bound to hosts, and say how to plug them.")
         .extend::<Port>()
         .attributes([
             Attribute::stored(HOST_ID, |port, host| port.binding.host = host)

@@ -34,7 +34,11 @@ fn parse_edit(json: &Json) -> Result<Edit> {
 
 pub(super) fn register(registry: &mut Registry) {
     registry
-        .extension("extra_dhcp_opt", "Ports can have DHCP options of their own.")
+        .extension(
+            "extra_dhcp_opt",
+            "Neutron Extra DHCP options",
+            "Ports can have DHCP options of their own.",
+        )
         .extend::<Port>()
         .attributes([
             Attribute::<Port>::input(EXTRA_DHCP_OPTS).shown(|port, _| Value::json(&port.extra_dhcp_opts))

@@ -157,7 +157,7 @@ fn free_address(model: &Model, subnet: &Subnet, spared: &[IpAddr]) -> Option<IpA
 /// gets it. Here it does so until a guest may have heard of the DHCP port's address.
 fn make_way(tx: &mut Transaction, asker: &Port, input: &Input) -> Result<()> {
     let Some(wanted) = input.get(FIXED_IPS) else { return Ok(()) };
-    // A load balancer can ask for an address on another project's network.
+    // A feature can ask for an address on another project's network.
     if !tx.caller().reaches_every_project() && !tx.caller().controls(tx.get(asker.network)?) {
         return Ok(());
     }

@@ -40,8 +40,12 @@ fn parse_wanted(json: &Json) -> Result<WantedIp> {
 
 pub(super) fn register(registry: &mut Registry) {
     registry
-        .extension("ip_allocation", "Ports show whether they were given addresses.")
-        .extension("ip-substring-filtering", "Ports can be filtered by a part of an address.")
+        .extension("ip_allocation", "IP Allocation", "Ports show whether they were given addresses.")
+        .extension(
+            "ip-substring-filtering",
+            "IP address substring filtering",
+            "Ports can be filtered by a part of an address.",
+        )
         .extend::<Port>()
         .attributes([
             Attribute::<Port>::input(FIXED_IPS).shown(|port, _| Value::json(&port.fixed_ips)),

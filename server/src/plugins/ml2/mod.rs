@@ -28,7 +28,6 @@ pub use ipam::WantedIp;
 pub(crate) use service_types::serves;
 pub(crate) use subnetpool::default_pool;
 
-pub const ADMIN_STATE_UP: Field<bool> = Field::new("admin_state_up", parse::boolean);
 pub const SHARED: Field<bool> = Field::new("shared", parse::boolean);
 
 pub(super) fn register(registry: &mut Registry, config: &Config, presence: &Arc<Presence>) {
@@ -41,7 +40,11 @@ pub(super) fn register(registry: &mut Registry, config: &Config, presence: &Arc<
     dhcp_port::register_ahead_of_ipam(registry);
     ipam::register(registry);
     dhcp_port::register(registry);
-    binding::register(registry, presence, config.agent_down_time);
+    // An agent that is only restarting must not fail the boot of a guest.
+    let (presence, down_time) = (presence.clone(), config.agent_down_time);
+    let is_dead = move |node| presence.absence(node).is_some_and(|absence| absence >= down_time);
+    port_bindings::register(registry, Arc::new(is_dead.clone()));
+    binding::register(registry, is_dead);
     dhcp_options::register(registry);
     service_types::register(registry);
     availability::register(registry);

@@ -2,10 +2,12 @@
 
 use deuteron_topology::{Id, Meta, Model, Network, Port, PortRole, Segment, Subnet};
 
-use super::{ADMIN_STATE_UP, SHARED};
+use super::SHARED;
 use crate::ApiError;
 use crate::plugins::rbac;
-use crate::resource::{self, Field, Names, Registry, Result, Scalar, Transaction, Value, parse};
+use crate::resource::{
+    self, ADMIN_STATE_UP, Field, Names, Registry, Result, Scalar, Transaction, Value, parse,
+};
 
 type Attribute = resource::Attribute<Network>;
 
@@ -26,7 +28,7 @@ pub const EXTERNAL: Field<bool> = Field::new("router:external", parse::boolean);
 
 pub(super) fn register(registry: &mut Registry) {
     registry
-        .extension("external-net", "Networks can be marked router:external.")
+        .extension("external-net", "Neutron external network", "Networks can be marked router:external.")
         .declare(Names {
             path: "networks",
             singular: "network",

@@ -14,7 +14,11 @@ const MAX_PREFIXES: usize = 1_000;
 
 pub(super) fn register(registry: &mut Registry) {
     registry
-        .extension("subnetpool-prefix-ops", "Prefixes can be added to a subnet pool, and removed.")
+        .extension(
+            "subnetpool-prefix-ops",
+            "Subnet Pool Prefix Operations",
+            "Prefixes can be added to a subnet pool, and removed.",
+        )
         .extend::<SubnetPool>()
         .action(Method::PUT, "add_prefixes", add)
         .action(Method::PUT, "remove_prefixes", remove);

@@ -5,13 +5,14 @@ use deuteron_topology::{
 };
 use serde_json::Value as Json;
 
-use super::ADMIN_STATE_UP;
 pub use super::binding::HOST_ID;
 pub use super::ipam::{FIXED_IPS, set_addresses};
 use super::network::{NETWORK_ID, find_for};
 use crate::ApiError;
 use crate::plugins::rbac;
-use crate::resource::{self, Field, Input, Names, Registry, Result, Scalar, Transaction, Value, parse};
+use crate::resource::{
+    self, ADMIN_STATE_UP, Field, Input, Names, Registry, Result, Scalar, Transaction, Value, parse,
+};
 
 type Attribute = resource::Attribute<Port>;
 
@@ -31,7 +32,11 @@ pub fn parse_mac(json: &Json) -> Result<Mac> {
 
 pub(super) fn register(registry: &mut Registry, base_mac: Mac) {
     registry
-        .extension("port-mac-address-regenerate", "A null mac_address gives a port a new one.")
+        .extension(
+            "port-mac-address-regenerate",
+            "Neutron Port MAC address regenerate",
+            "A null mac_address gives a port a new one.",
+        )
         .declare(Names { path: "ports", singular: "port", plural: "ports", not_found: "PortNotFound" })
         .created_from(blank)
         .within(|port| port.network)

@@ -20,7 +20,11 @@ const MOVABLE_OWNERS: [&str; 2] = ["compute:", "manila:"];
 pub(super) fn register(registry: &mut Registry, is_dead: IsDead) {
     let [creating, updating] = [is_dead.clone(), is_dead];
     registry
-        .extension("binding-extended", "A port can be bound on further hosts, for live migration.")
+        .extension(
+            "binding-extended",
+            "Port Bindings Extended",
+            "A port can be bound on further hosts, for live migration.",
+        )
         .notify_of("ports/*/bindings", "binding")
         .route(Method::GET, "ports/*/bindings", list)
         .route(Method::POST, "ports/*/bindings", move |request, named, model| {

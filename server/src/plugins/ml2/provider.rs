@@ -88,10 +88,18 @@ pub(super) fn register(registry: &mut Registry, config: &Ml2Config) {
     });
     let on_create = provider.clone();
     registry
-        .extension("provider", "An admin can choose a network's type, physical network and segmentation id.")
-        .extension("multi-provider", "A network can have several segments, for nodes that differ.")
-        .extension("net-mtu", "Networks show their MTU.")
-        .extension("net-mtu-writable", "A network's MTU can be set.")
+        .extension(
+            "provider",
+            "Provider Network",
+            "An admin can choose a network's type, physical network and segmentation id.",
+        )
+        .extension(
+            "multi-provider",
+            "Multi Provider Network",
+            "A network can have several segments, for nodes that differ.",
+        )
+        .extension("net-mtu", "Network MTU", "Networks show their MTU.")
+        .extension("net-mtu-writable", "Network MTU (writable)", "A network's MTU can be set.")
         .extend::<Network>()
         .attributes([
             Attribute::input(NETWORK_TYPE)

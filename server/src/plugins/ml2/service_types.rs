@@ -23,7 +23,11 @@ fn parse_owner(json: &Json) -> Result<String> {
 
 pub(super) fn register(registry: &mut Registry) {
     registry
-        .extension("subnet-service-types", "A subnet can be kept for ports with certain owners.")
+        .extension(
+            "subnet-service-types",
+            "Subnet service types",
+            "A subnet can be kept for ports with certain owners.",
+        )
         .extend::<Subnet>()
         .attributes([Attribute::<Subnet>::stored(SERVICE_TYPES, |subnet, owners| {
             subnet.service_types = owners

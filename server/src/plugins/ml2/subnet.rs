@@ -73,7 +73,11 @@ pub(super) fn register(registry: &mut Registry, config: &Config) {
     let limits =
         Limits { dns_nameservers: config.max_dns_nameservers, host_routes: config.max_subnet_host_routes };
     registry
-        .extension("subnet-external-network", "Subnets show whether their network is external.")
+        .extension(
+            "subnet-external-network",
+            "Subnet belongs to an external network",
+            "Subnets show whether their network is external.",
+        )
         .declare(Names {
             path: "subnets",
             singular: "subnet",

@@ -39,8 +39,12 @@ pub(super) fn register(registry: &mut Registry) {
             .searchable(Scalar::Digits)
     };
     registry
-        .extension("subnet_allocation", "Subnets can be cut from subnet pools.")
-        .extension("default-subnetpools", "Each IP version can have a default subnet pool.")
+        .extension("subnet_allocation", "Subnet Allocation", "Subnets can be cut from subnet pools.")
+        .extension(
+            "default-subnetpools",
+            "Default Subnetpools",
+            "Each IP version can have a default subnet pool.",
+        )
         .declare(Names {
             path: "subnetpools",
             singular: "subnetpool",

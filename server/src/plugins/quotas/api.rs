@@ -24,10 +24,18 @@ type Handler = fn(&Quotas, &Request, String, &Model) -> Result<Step>;
 pub(super) fn register(registry: &mut Registry, limits: Limits, counted: Counted) {
     registry
         .notify_of("quotas", "quota")
-        .extension("quotas", "Each project has a limit on each resource.")
-        .extension("quota_details", "Quotas show how much of them is used.")
-        .extension("quota-check-limit", "A quota below what is used is refused.")
-        .extension("quota-check-limit-default", "Only force sets a quota below what is used.");
+        .extension("quotas", "Quota management support", "Each project has a limit on each resource.")
+        .extension(
+            "quota_details",
+            "Quota details management support",
+            "Quotas show how much of them is used.",
+        )
+        .extension("quota-check-limit", "Quota engine limit check", "A quota below what is used is refused.")
+        .extension(
+            "quota-check-limit-default",
+            "Quota engine limit check by default",
+            "Only force sets a quota below what is used.",
+        );
     let routes: [(Method, &str, Handler); 8] = [
         (Method::GET, "quotas", Quotas::list),
         (Method::GET, "quotas/tenant", |_, _, own, _| Step::ok(&json!({"tenant": {"tenant_id": own}}))),

@@ -17,7 +17,21 @@ use crate::plugins::rbac;
 use crate::resource::{Input, Registry, Result, Transaction};
 use crate::{ApiError, Config, QuotaConfig};
 
-const UNLIMITED: i32 = -1;
+pub(crate) const CORE_DEFAULTS: &[(&str, i32)] = &[
+    ("floatingip", 50),
+    (flows::FLOWS, 150_000),
+    ("network", 100),
+    ("port", 500),
+    ("rbac_policy", 10),
+    ("router", 10),
+    (ROUTES, 30),
+    ("security_group", 10),
+    ("security_group_rule", 100),
+    ("subnet", 100),
+    ("subnetpool", UNLIMITED),
+];
+
+pub(crate) const UNLIMITED: i32 = -1;
 /// The one quota that holds for each router, not for the whole project.
 const ROUTES: &str = "router_route";
 
@@ -108,7 +122,7 @@ pub(crate) struct Quotas {
 }
 
 impl Quotas {
-    /// `name` is one of [`QuotaConfig`]'s.
+    /// Limits how many records of type `R` a project may have. `name` must have a declared default.
     pub fn count<R: Record>(&mut self, registry: &mut Registry, name: &'static str) {
         self.count_unless::<R>(registry, name, |_, _, _| false);
     }
@@ -120,7 +134,10 @@ impl Quotas {
         name: &'static str,
         is_exempt: fn(&R, &Model, &Input) -> bool,
     ) {
-        assert!(self.limits.names().any(|known| known == name), "QuotaConfig has no default for {name}");
+        assert!(
+            self.limits.names().any(|known| known == name),
+            "no default is declared for the quota {name}"
+        );
         self.counted.insert(name, R::KIND);
         let limits = self.limits.clone();
         registry.extend::<R>().before_create(move |tx, record, input| {
@@ -171,9 +188,10 @@ impl Quotas {
             });
     }
 
-    pub fn of_core(registry: &mut Registry, config: &Config) -> Self {
+    pub fn of_core(registry: &mut Registry, config: &Config, mut defaults: QuotaConfig) -> Self {
         registry.store::<ProjectQuota>();
-        let limits = Limits(Arc::new(config.quotas.clone()));
+        defaults.0.extend(&config.quotas.0);
+        let limits = Limits(Arc::new(defaults));
         let mut quotas = Self { limits, counted: Counted::new() };
         quotas.count::<Network>(registry, "network");
         quotas.count_unless::<rbac::Grant>(registry, "rbac_policy", |grant, _, _| grant.is_to_everyone());

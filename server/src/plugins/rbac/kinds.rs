@@ -5,10 +5,9 @@ use deuteron_topology::{
     SecurityRule, Subnet, SubnetPool,
 };
 
-use super::{Access, ObjectType};
+use super::Access;
 
 pub trait Shareable: Record {
-    const TYPE: ObjectType;
     /// Whether a grant to all can become one to the project that uses the record. Neutron's kinds differ.
     const NARROWS_IN_USE: bool = true;
 
@@ -28,8 +27,6 @@ fn referrers<R: Record>(model: &Model, target: impl Into<Link>) -> Vec<&Meta> {
 }
 
 impl Shareable for Network {
-    const TYPE: ObjectType = ObjectType::Network;
-
     fn users<'m>(&self, model: &'m Model, access: Access) -> Vec<&'m Meta> {
         let users = match access {
             Access::Shared => [referrers::<Port>(model, self.id), referrers::<Subnet>(model, self.id)],
@@ -51,8 +48,6 @@ impl Shareable for Network {
 }
 
 impl Shareable for SecurityGroup {
-    const TYPE: ObjectType = ObjectType::SecurityGroup;
-
     fn users<'m>(&self, model: &'m Model, _: Access) -> Vec<&'m Meta> {
         let rules = model.referrers::<SecurityRule>(self.id).filter(|rule| rule.group != self.id);
         rules.map(|rule| &rule.meta).chain(referrers::<Port>(model, self.id)).collect()
@@ -60,16 +55,12 @@ impl Shareable for SecurityGroup {
 }
 
 impl Shareable for AddressGroup {
-    const TYPE: ObjectType = ObjectType::AddressGroup;
-
     fn users<'m>(&self, model: &'m Model, _: Access) -> Vec<&'m Meta> {
         referrers::<SecurityRule>(model, self.id)
     }
 }
 
 impl Shareable for AddressScope {
-    const TYPE: ObjectType = ObjectType::AddressScope;
-
     fn users<'m>(&self, model: &'m Model, _: Access) -> Vec<&'m Meta> {
         referrers::<SubnetPool>(model, self.id)
     }
@@ -84,8 +75,6 @@ impl Shareable for AddressScope {
 }
 
 impl Shareable for SubnetPool {
-    const TYPE: ObjectType = ObjectType::Subnetpool;
-
     fn users<'m>(&self, model: &'m Model, _: Access) -> Vec<&'m Meta> {
         referrers::<Subnet>(model, self.id)
     }

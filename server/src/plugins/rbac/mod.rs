@@ -4,10 +4,10 @@
 //! external grant. Changing either side changes the other in the same write.
 
 mod kinds;
+mod object_type;
 
 use std::collections::HashMap;
 
-use deuteron_topology::features::qos::QosPolicy;
 use deuteron_topology::{
     AddressGroup, AddressScope, Id, Link, Meta, Model, Network, Record, RecordRef, SecurityGroup, SubnetPool,
     standard_record,
@@ -20,28 +20,18 @@ use crate::resource::{
     self, Field, Index, Input, Names, Registry, Result, Scalar, Transaction, Value, parse,
 };
 pub use kinds::Shareable;
+use object_type::ObjectType;
 
 type Attribute = resource::Attribute<Grant>;
 
 const EVERYONE: &str = "*";
-const OBJECT_TYPE: Field<ObjectType> = Field::new("object_type", parse::choice);
+const OBJECT_TYPE: Field<String> = Field::new("object_type", parse::text);
 const OBJECT_ID: Field<Uuid> = Field::new("object_id", parse::id);
 const ACTION: Field<Access> = Field::new("action", parse::choice);
 const TARGET: Field<String> = Field::new("target_tenant", |json| {
     let project = Some(parse::text(json)?).filter(|project| !project.is_empty());
     project.ok_or_else(|| ApiError::malformed("expected a project's id, or * for all."))
 });
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum ObjectType {
-    Network,
-    SecurityGroup,
-    AddressGroup,
-    AddressScope,
-    Subnetpool,
-    QosPolicy,
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Access {
@@ -75,15 +65,7 @@ impl Grant {
     }
 
     fn object(&self) -> RecordRef {
-        let kind = match self.object_type {
-            ObjectType::Network => Network::KIND,
-            ObjectType::SecurityGroup => SecurityGroup::KIND,
-            ObjectType::AddressGroup => AddressGroup::KIND,
-            ObjectType::AddressScope => AddressScope::KIND,
-            ObjectType::Subnetpool => SubnetPool::KIND,
-            ObjectType::QosPolicy => QosPolicy::KIND,
-        };
-        RecordRef { kind, uuid: self.object }
+        RecordRef { kind: self.object_type.0, uuid: self.object }
     }
 
     pub fn is_to_everyone(&self) -> bool {
@@ -127,8 +109,8 @@ pub fn offers(model: &Model, project: &str) -> Vec<Link> {
 
 pub(super) fn register(registry: &mut Registry) {
     let fixed = [
-        Attribute::stored(OBJECT_TYPE, |grant, kind| grant.object_type = kind)
-            .shown(|grant, _| Value::name(&grant.object_type))
+        Attribute::input(OBJECT_TYPE)
+            .shown(|grant, _| grant.object_type.0.name.into())
             .searchable(Scalar::Text),
         Attribute::stored(OBJECT_ID, |grant, id| grant.object = id)
             .shown(|grant, _| Value::Id(grant.object))
@@ -139,20 +121,47 @@ pub(super) fn register(registry: &mut Registry) {
     ];
     if registry.collection_of(SecurityGroup::KIND).is_some() {
         registry
-            .extension("rbac-security-groups", "A security group can be shared.")
-            .extension("rbac-address-group", "An address group can be shared.");
+            .extension(
+                "rbac-security-groups",
+                "Add security_group type to network RBAC",
+                "A security group can be shared.",
+            )
+            .extension(
+                "rbac-address-group",
+                "Add address_group type to RBAC",
+                "An address group can be shared.",
+            );
     }
     registry
-        .extension("rbac-policies", "A network can be opened to single projects, as shared or as external.")
-        .extension("rbac-address-scope", "An address scope can be shared with single projects.")
-        .extension("rbac-subnetpool", "A subnet pool can be shared with single projects.")
+        .extension(
+            "rbac-policies",
+            "RBAC Policies",
+            "A network can be opened to single projects, as shared or as external.",
+        )
+        .extension(
+            "rbac-address-scope",
+            "Add address_scope type to RBAC",
+            "An address scope can be shared with single projects.",
+        )
+        .extension(
+            "rbac-subnetpool",
+            "Add subnetpool type to RBAC",
+            "A subnet pool can be shared with single projects.",
+        )
         .declare(Names {
             path: "rbac-policies",
             singular: "rbac_policy",
             plural: "rbac_policies",
             not_found: "RbacPolicyNotFound",
         })
-        .created_from(|_, meta| Ok(to_everyone(meta, ObjectType::Network, Uuid::nil(), Access::Shared)))
+        .created_from(|_, meta| Ok(to_everyone(meta, ObjectType(Network::KIND), Uuid::nil(), Access::Shared)))
+        .before_create(|tx, grant, input| {
+            if let Some(name) = input.get(OBJECT_TYPE) {
+                grant.object_type =
+                    ObjectType::named(tx, name).map_err(|error| error.about(OBJECT_TYPE.name))?;
+            }
+            Ok(())
+        })
         .with_project()
         .attributes(fixed.map(|attribute| attribute.create_only().required()))
         .attributes([Attribute::stored(TARGET, |grant, target| grant.target = target)
@@ -175,8 +184,10 @@ fn to_everyone(meta: Meta, object_type: ObjectType, object: Uuid, access: Access
     Grant { id: Id::random(), meta, object_type, object, access, target: EVERYONE.into() }
 }
 
+/// Makes records of type `R` an `object_type` of RBAC policies.
 pub(crate) fn share<R: Shareable>(registry: &mut Registry) {
-    let is_ours = |grant: &Grant| grant.object_type == R::TYPE;
+    registry.add_hook(ObjectType(R::KIND));
+    let is_ours = |grant: &Grant| grant.object_type == ObjectType(R::KIND);
     registry
         .extend::<Grant>()
         .before_create(move |tx, grant, _| if is_ours(grant) { check_new::<R>(tx, grant) } else { Ok(()) })
@@ -315,7 +326,12 @@ fn follow_flags<R: Shareable>(tx: &mut Transaction, old: Option<&R>, new: &R) ->
         match new.flag(access).filter(|&is_set| Some(is_set) != was_set) {
             Some(true) if held.is_empty() && !tx.is_importing() => {
                 let project_id = new.meta().map(|meta| meta.project_id.clone()).unwrap_or_default();
-                let grant = to_everyone(Meta { project_id, ..Meta::default() }, R::TYPE, object.uuid, access);
+                let grant = to_everyone(
+                    Meta { project_id, ..Meta::default() },
+                    ObjectType(R::KIND),
+                    object.uuid,
+                    access,
+                );
                 tx.as_admin(|tx| tx.insert(grant, &Input::default()))?;
             }
             // The record's own plugin has checked that nobody depends on them.

@@ -24,7 +24,7 @@ fn parse_addresses(json: &Json) -> Result<BTreeSet<IpNet>> {
 
 pub(super) fn register(registry: &mut Registry) {
     registry
-        .extension("address-group", "Address groups hold prefixes for security group rules.")
+        .extension("address-group", "Address group", "Address groups hold prefixes for security group rules.")
         .declare(Names {
             path: "address-groups",
             singular: "address_group",

@@ -42,7 +42,11 @@ fn show(pair: &AddressPair) -> Json {
 
 pub(super) fn register(registry: &mut Registry, limit: usize) {
     registry
-        .extension("allowed-address-pairs", "A port can be allowed more addresses and MACs.")
+        .extension(
+            "allowed-address-pairs",
+            "Allowed Address Pairs",
+            "A port can be allowed more addresses and MACs.",
+        )
         .extend::<Port>()
         .attributes([Attribute::<Port>::input(PAIRS)
             .shown(|port, _| Value::json(&port.security.address_pairs.iter().map(show).collect::<Vec<_>>()))])

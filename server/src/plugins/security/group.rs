@@ -13,9 +13,13 @@ const STATEFUL: Field<bool> = Field::new("stateful", parse::boolean);
 
 pub(super) fn register(registry: &mut Registry) {
     registry
-        .extension("security-group", "Security groups filter the traffic of ports.")
-        .extension("security-groups-shared-filtering", "Security groups show and filter by shared.")
-        .extension("stateful-security-group", "A security group can be stateless.")
+        .extension("security-group", "security-group", "Security groups filter the traffic of ports.")
+        .extension(
+            "security-groups-shared-filtering",
+            "Security group filtering on the shared field",
+            "Security groups show and filter by shared.",
+        )
+        .extension("stateful-security-group", "Stateful security group", "A security group can be stateless.")
         .declare(Names {
             path: "security-groups",
             singular: "security_group",

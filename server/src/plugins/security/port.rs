@@ -24,7 +24,7 @@ const SWITCH: &str = "port-security";
 /// Without `port_security_enabled`, nobody can turn a port's security off.
 pub(super) fn add_switch(registry: &mut Registry) {
     registry
-        .extension(SWITCH, "Networks and ports have port_security_enabled.")
+        .extension(SWITCH, "Port Security", "Networks and ports have port_security_enabled.")
         .extend::<Network>()
         .attributes([Attribute::<Network>::stored(ENABLED, |network, on| {
             network.port_security_enabled = on
@@ -37,7 +37,11 @@ pub(super) fn add_switch(registry: &mut Registry) {
 
 pub(super) fn register(registry: &mut Registry) {
     registry
-        .extension("port-security-groups-filtering", "Ports filter by security_groups.")
+        .extension(
+            "port-security-groups-filtering",
+            "Port filtering on security groups",
+            "Ports filter by security_groups.",
+        )
         .extend::<Port>()
         .attributes([Attribute::<Port>::input(GROUPS).shown(|port, _| Value::json(&port.security.groups))])
         .filter(GROUPS.name, in_any_group)

@@ -102,9 +102,21 @@ pub(super) fn register(registry: &mut Registry) {
             .searchable(Scalar::Text),
     ];
     registry
-        .extension("security-groups-normalized-cidr", "Rules show their prefix without host bits.")
-        .extension("security-groups-remote-address-group", "A rule can name an address group.")
-        .extension("security-groups-rules-belongs-to-default-sg", "Rules show if their group is the default.")
+        .extension(
+            "security-groups-normalized-cidr",
+            "Normalized CIDR field for security group rules",
+            "Rules show their prefix without host bits.",
+        )
+        .extension(
+            "security-groups-remote-address-group",
+            "Remote address group id field for security group rules",
+            "A rule can name an address group.",
+        )
+        .extension(
+            "security-groups-rules-belongs-to-default-sg",
+            "Security group rule belongs to the project's default security group",
+            "Rules show if their group is the default.",
+        )
         .declare(Names {
             path: "security-group-rules",
             singular: "security_group_rule",

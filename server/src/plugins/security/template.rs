@@ -152,7 +152,11 @@ pub(super) fn register(registry: &mut Registry) {
             .searchable(Scalar::Text),
     ];
     registry
-        .extension("security-groups-default-rules", "Admins choose the rules that new groups start with.")
+        .extension(
+            "security-groups-default-rules",
+            "Default rules for security groups",
+            "Admins choose the rules that new groups start with.",
+        )
         .declare(Names {
             path: "default-security-group-rules",
             singular: "default_security_group_rule",

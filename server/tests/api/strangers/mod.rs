@@ -412,14 +412,12 @@ async fn the_recipe_has_every_kind_that_a_member_can_create() {
             world.faults.insert(operation.path.clone());
         }
     }
-    // Only admins create the first three, and the last needs Placement.
-    let left = [
-        "default-security-group-rules",
-        "flavors",
-        "service_profiles",
-        "qos/policies/{qos_policy_id}/minimum_packet_rate_rules",
-    ];
-    assert_eq!(world.faults, left.map(String::from).into());
+    let for_admins = ["default-security-group-rules", "flavors", "service_profiles"];
+    let others = crate::features::ALL.iter().flat_map(|it| it.other_collections).map(|&(_, path)| path);
+    let without_ids =
+        |path: &str| String::from_iter(path.split_inclusive('/').filter(|it| !it.starts_with(['{', '<'])));
+    let left: BTreeSet<_> = for_admins.into_iter().chain(others).map(without_ids).collect();
+    assert_eq!(BTreeSet::from_iter(world.faults.iter().map(|path| without_ids(path))), left);
 }
 
 mod exhaustive {

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::document::Operation;
 use crate::harness::*;
-use crate::services;
+use crate::{features, site};
 
 /// Each record's name, kind and attributes, in an order that works. `<name>` stands for a record's id.
 /// A kind comes more than once where some of its fields count only beside certain others.
@@ -34,7 +34,11 @@ pub fn recipe() -> Vec<(&'static str, &'static str, Value)> {
         ("web", "port", json!({"network_id": "<network>", "fixed_ips": [{"ip_address": "10.20.0.10"}]})),
         ("parent", "port", json!({"network_id": "<network>"})),
         ("child", "port", json!({"network_id": "<network>"})),
-        ("lodger", "port", json!({"network_id": "<shared>", "security_groups": ["<security_group>"]})),
+        (
+            "on_shared_network",
+            "port",
+            json!({"network_id": "<shared>", "security_groups": ["<security_group>"]}),
+        ),
         ("side_interface", "port", device("<side>", "network:router_interface")),
         (
             "interface",
@@ -48,41 +52,15 @@ pub fn recipe() -> Vec<(&'static str, &'static str, Value)> {
         ("network_grant", "rbac_policy", grant("network")),
         ("group_grant", "rbac_policy", grant("security_group")),
     ];
-    recipe.extend(services::recipe().into_iter().map(|(kind, sent)| (kind, kind, sent)));
-    let connection = json!({
-        "vpnservice_id": "<open_service>", "ikepolicy_id": "<ikepolicy>", "ipsecpolicy_id": "<ipsecpolicy>",
-        "local_ep_group_id": "<endpoint_group>", "peer_ep_group_id": "<peers>",
-        "peer_address": "192.0.2.201", "peer_id": "other.example", "psk": "key",
-    });
-    recipe.extend([
-        ("group_log", "log", json!({"resource_type": "security_group"})),
-        ("spare_rule", "firewall_rule", json!({})),
-        (
-            "spare_pool",
-            "pool",
-            json!({"loadbalancer_id": "<loadbalancer>", "protocol": "HTTP", "lb_algorithm": "ROUND_ROBIN"}),
-        ),
-        ("on_shared", "loadbalancer", json!({"vip_network_id": "<shared>"})),
-        ("peers", "endpoint_group", json!({"type": "cidr", "endpoints": ["172.17.0.0/24"]})),
-        ("open_service", "vpnservice", json!({"router_id": "<router>"})),
-        ("by_groups", "ipsec_site_connection", connection),
-    ]);
+    recipe.extend(site::recipe().into_iter().map(|(kind, sent)| (kind, kind, sent)));
+    recipe.extend(features::ALL.iter().flat_map(|it| it.variants.clone()));
     recipe
 }
 
 /// What an action needs besides the field under test.
 fn action_body(path: &str) -> Option<Value> {
-    Some(match path.rsplit('/').next()? {
-        "add_subports" => {
-            json!({"sub_ports": [{"port_id": "<lodger>", "segmentation_type": "vlan", "segmentation_id": 8}]})
-        }
-        "insert_rule" => json!({"firewall_rule_id": "<spare_rule>"}),
-        "members" => {
-            let member = |address: &str| json!({"address": address, "protocol_port": 8080});
-            json!({"members": [member("10.20.0.11"), member("10.20.0.10")]})
-        }
-        _ => return None,
-    })
+    let (action, mut all) = (path.rsplit('/').next()?, features::ALL.iter().flat_map(|it| &it.action_bodies));
+    all.find(|it| it.0 == action).map(|it| it.1.clone())
 }
 
 #[derive(Clone, Debug)]
@@ -118,7 +96,7 @@ impl Made {
 
 pub struct Project {
     pub id: String,
-    /// A member who is a manager too, as QoS policies and logs need.
+    /// A member who is a manager too, as some features need.
     pub client: Client,
     pub made: Vec<Made>,
     names: Vec<(&'static str, String)>,
@@ -210,8 +188,8 @@ pub fn removals(kind: &str, path: &str, model: &Model) -> Vec<Request> {
         let path = format!("routers/{router}/remove_router_interface");
         all.push(Request::new("PUT", path, json!({"port_id": port.id})));
     }
-    if kind == "firewall_group" {
-        all.push(Request::new("PUT", path, json!({kind: {"ports": []}})));
+    for (_, changes) in features::ALL.iter().flat_map(|it| &it.before_delete).filter(|it| it.0 == kind) {
+        all.push(Request::new("PUT", path, json!({kind: changes})));
     }
     all.push(Request::new("DELETE", path, Value::Null));
     all

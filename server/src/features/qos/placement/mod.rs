@@ -9,13 +9,11 @@ mod providers;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use axum::http::HeaderValue;
 use deuteron_topology::Model;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::cloud::Cloud;
-use crate::tls::ClientTls;
-use crate::{Login, ServiceEndpoint};
+use crate::config::PlacementConfig;
 use client::{Client, Trouble};
 use providers::Offer;
 
@@ -26,23 +24,6 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 const LONGEST_RETRY: Duration = Duration::from_secs(120);
 /// Nova deletes our providers with a hypervisor's, and tells nobody.
 const REVISIT: Duration = Duration::from_secs(1800);
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct PlacementConfig {
-    pub login: Option<Login>,
-    /// Sent if there is no login.
-    pub token: Option<HeaderValue>,
-    pub endpoint: ServiceEndpoint,
-    pub tls: ClientTls,
-    /// For each request, to Keystone or to Placement.
-    pub timeout: Duration,
-}
-
-impl PlacementConfig {
-    pub fn new(login: Option<Login>, endpoint: ServiceEndpoint) -> Self {
-        Self { login, token: None, endpoint, tls: ClientTls::default(), timeout: Duration::from_secs(30) }
-    }
-}
 
 pub(crate) struct Reporter {
     client: Client,

@@ -1,0 +1,6 @@
+shared_firewall_groups: "field:firewall_groups:shared=True"
+shared_firewall_policies: "field:firewall_policies:shared=True"
+shared_firewall_rules: "field:firewall_rules:shared=True"
+get_firewall_group: "rule:admin_or_reader or rule:shared_firewall_groups"
+get_firewall_policy: "rule:admin_or_reader or rule:shared_firewall_policies"
+get_firewall_rule: "rule:admin_or_reader or rule:shared_firewall_rules"

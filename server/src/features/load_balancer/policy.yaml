@@ -1,0 +1,1 @@
+failover_loadbalancer: "rule:admin_only"

@@ -1,0 +1,5 @@
+get_loggable_resource: "rule:admin_or_manager"
+get_log: "rule:admin_or_manager"
+create_log: "rule:admin_or_manager"
+update_log: "rule:admin_or_manager"
+delete_log: "rule:admin_or_manager"

@@ -1,0 +1,215 @@
+//! The builder methods with which a plugin declares a resource.
+
+use axum::http::Method;
+use deuteron_topology::{Id, Record};
+use serde_json::Value as Json;
+
+use super::{
+    Action, Attribute, Blank, Cascade, Filter, Input, IsProvided, Names, Object, Provide, Resource, Scalar,
+    Transaction, Written,
+};
+use crate::error::{ApiError, Result};
+
+impl<R: Record> Resource<R> {
+    pub(super) fn new(names: Names) -> Self {
+        let mut resource = Self {
+            names,
+            ruled_as: names.singular,
+            nest: None,
+            cascade: None,
+            translation: None,
+            written: Vec::new(),
+            attributes: Vec::new(),
+            filters: Vec::new(),
+            actions: Vec::new(),
+            has_tags: false,
+            is_missing_to_other_writers: false,
+            ignores_unknown_markers: false,
+            blank: None,
+            sharing: None,
+            parent: None,
+            provision: None,
+            stock: None,
+            before_create: Vec::new(),
+            created: Vec::new(),
+            before_update: Vec::new(),
+            updated: Vec::new(),
+            before_delete: Vec::new(),
+            deleted: Vec::new(),
+        };
+        resource.attributes([
+            Attribute::derived("id", |record: &R, _| record.id().into()).searchable(Scalar::Id)
+        ]);
+        resource
+    }
+
+    /// Allows creation. `blank` makes a record with every default, which the request then fills in.
+    pub fn created_from(&mut self, blank: Blank<R>) -> &mut Self {
+        self.blank = Some(blank);
+        self
+    }
+
+    pub fn attributes(&mut self, attributes: impl IntoIterator<Item = Attribute<R>>) -> &mut Self {
+        for mut attribute in attributes {
+            attribute.sight_rule = self.sight_rule(attribute.name);
+            self.attributes.push(attribute);
+        }
+        self
+    }
+
+    /// Lets clients send one more key inside another plugin's object attribute. `check` may refuse the
+    /// key's value, and the attribute's own parser never sees it.
+    ///
+    /// # Panics
+    /// At startup, if clients cannot send that attribute.
+    pub fn accept_key(
+        &mut self,
+        attribute: &str,
+        key: &'static str,
+        check: fn(&Json) -> Result<()>,
+    ) -> &mut Self {
+        let found = self.attributes.iter_mut().find(|it| it.name == attribute);
+        let (parse, found) = found.and_then(|it| Some((it.parse.take()?, it))).expect("a writable attribute");
+        found.parse = Some(Box::new(move |json| {
+            // Without its only key the object would be empty, which has a meaning of its own.
+            let Some(object) = json.as_object().filter(|it| it.contains_key(key) && it.len() > 1) else {
+                return parse(json);
+            };
+            let mut rest = object.clone();
+            rest.remove(key).iter().try_for_each(check)?;
+            parse(&rest.into())
+        }));
+        self
+    }
+
+    /// For a resource whose policy rules do not end in its singular. It comes before any attribute.
+    pub fn ruled_as(&mut self, name: &'static str) -> &mut Self {
+        self.ruled_as = name;
+        self
+    }
+
+    /// What a deletion with `?cascade=true` does first.
+    pub fn cascading(&mut self, cascade: Cascade<R>) -> &mut Self {
+        self.cascade = Some(cascade);
+        self
+    }
+
+    /// Turns a record as its API shows it into what an import can send.
+    pub fn imported_as(&mut self, translation: fn(&mut Object)) -> &mut Self {
+        self.translation = Some(translation);
+        self
+    }
+
+    /// Runs last in a creation or an update, for input that changes other records.
+    pub fn written(&mut self, callback: Written<R>) -> &mut Self {
+        self.written.push(callback);
+        self
+    }
+
+    /// A refused write to another project's record is a 404, even for a caller who can read it.
+    pub fn missing_to_other_writers(&mut self) -> &mut Self {
+        self.is_missing_to_other_writers = true;
+        self
+    }
+
+    /// A page's marker that the caller cannot read counts as none, and is no 404.
+    pub fn ignoring_unknown_markers(&mut self) -> &mut Self {
+        self.ignores_unknown_markers = true;
+        self
+    }
+
+    /// Each project has a record from the start: a list for one that lacks it calls `provide` first.
+    pub fn provided_to_projects(&mut self, is_provided: IsProvided, provide: Provide) -> &mut Self {
+        self.provision = Some((is_provided, provide));
+        self
+    }
+
+    /// A query parameter that is more than a comparison. `filter` gets each value given for it.
+    pub fn filter(&mut self, name: &'static str, filter: Filter<R>) -> &mut Self {
+        self.filter_on(name, name, filter)
+    }
+
+    /// As [`filter`](Self::filter), where the attribute that it would give away has another name.
+    pub fn filter_on(&mut self, attribute: &'static str, name: &'static str, filter: Filter<R>) -> &mut Self {
+        self.filters.push((name, attribute, filter));
+        self
+    }
+
+    /// A write at `<collection>/<id>/<name>`, under the policy rule of that name.
+    pub fn action(&mut self, method: Method, name: &'static str, action: Action<R>) -> &mut Self {
+        self.actions.push((method, name, action));
+        self
+    }
+
+    pub fn before_create(
+        &mut self,
+        callback: impl Fn(&mut Transaction, &mut R, &Input) -> Result<()> + Send + Sync + 'static,
+    ) -> &mut Self {
+        self.before_create.push(Box::new(callback));
+        self
+    }
+
+    pub fn created(
+        &mut self,
+        callback: impl Fn(&mut Transaction, &R) -> Result<()> + Send + Sync + 'static,
+    ) -> &mut Self {
+        self.created.push(Box::new(callback));
+        self
+    }
+
+    /// The callback gets the old record, then the new one.
+    pub fn before_update(
+        &mut self,
+        callback: impl Fn(&mut Transaction, &R, &mut R, &Input) -> Result<()> + Send + Sync + 'static,
+    ) -> &mut Self {
+        self.before_update.push(Box::new(callback));
+        self
+    }
+
+    /// The callback gets the old record, then the new one, and only if they differ.
+    pub fn updated(
+        &mut self,
+        callback: impl Fn(&mut Transaction, &R, &R) -> Result<()> + Send + Sync + 'static,
+    ) -> &mut Self {
+        self.updated.push(Box::new(callback));
+        self
+    }
+
+    pub fn before_delete(
+        &mut self,
+        callback: impl Fn(&mut Transaction, &R) -> Result<()> + Send + Sync + 'static,
+    ) -> &mut Self {
+        self.before_delete.push(Box::new(callback));
+        self
+    }
+
+    /// Runs ahead of the callbacks so far, to clear away what they would refuse the deletion for.
+    pub fn first_before_delete(
+        &mut self,
+        callback: impl Fn(&mut Transaction, &R) -> Result<()> + Send + Sync + 'static,
+    ) -> &mut Self {
+        self.before_delete.insert(0, Box::new(callback));
+        self
+    }
+
+    pub fn deleted(
+        &mut self,
+        callback: impl Fn(&mut Transaction, &R) -> Result<()> + Send + Sync + 'static,
+    ) -> &mut Self {
+        self.deleted.push(Box::new(callback));
+        self
+    }
+
+    pub(super) fn attribute(&self, name: &str) -> Option<&Attribute<R>> {
+        self.attributes.iter().find(|attribute| attribute.name == name)
+    }
+
+    pub(super) fn parse_id(&self, text: &str) -> Result<Id<R>> {
+        text.parse().map_err(|_| self.missing(text))
+    }
+
+    pub(super) fn missing(&self, id: impl std::fmt::Display) -> ApiError {
+        let Names { singular, not_found, .. } = self.names;
+        ApiError::not_found(not_found, format_args!("No {singular} has the id {id}."))
+    }
+}
