@@ -19,7 +19,8 @@ pub(super) struct ProxyCounters(Mutex<HashMap<Id<Node>, BTreeMap<Uuid, Counters>
 
 pub(super) fn record(registry: &Registry, node: Id<Node>, statuses: &ApplianceStatuses) {
     let Some(ProxyCounters(reported)) = registry.state() else { return };
-    let statistics = statuses.values().filter_map(|status| status.features.get::<ListenerStatistics>().ok()?);
+    let statistics =
+        statuses.values().filter_map(|status| status.features.get::<ListenerStatistics>().ok()?);
     let by_listener = statistics.flat_map(|it| it.0);
     reported.lock().unwrap_or_else(PoisonError::into_inner).insert(node, by_listener.collect());
 }

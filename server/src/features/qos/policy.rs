@@ -1,7 +1,7 @@
 //! QoS policies.
 
 use deuteron_topology::features::qos::QosPolicy;
-use deuteron_topology::{FloatingIp, Id, Meta, Model, Network, Port, Record};
+use deuteron_topology::{FloatingIp, Id, Meta, Model, Network, Port};
 
 use super::rules;
 use crate::ApiError;
