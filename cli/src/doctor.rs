@@ -4,7 +4,7 @@ use std::io::{self, IsTerminal};
 use std::process::ExitCode;
 
 use anyhow::Result;
-use deuteron_diagnostics::doctor::{Ailment, Diagnosis, Severity};
+use deuteron_diagnostics::doctor::{DoctorReport, Finding};
 
 use crate::client::Client;
 
@@ -21,19 +21,18 @@ pub fn run(Args { client }: Args) -> Result<ExitCode> {
     if io::stderr().is_terminal() {
         eprintln!("Reading every switch, and trying the tunnels...");
     }
-    let diagnosis: Diagnosis = client.get(&["doctor"], None)?;
+    let diagnosis: DoctorReport = client.get(&["doctor"], None)?;
     client.print(&diagnosis, |diagnosis| lines(&diagnosis.findings))?;
     Ok(if diagnosis.findings.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-fn lines(findings: &[Ailment]) -> Vec<String> {
+fn lines(findings: &[Finding]) -> Vec<String> {
     if findings.is_empty() {
         return vec!["Nothing is wrong.".into()];
     }
     let mut lines = Vec::new();
     for alike in findings.chunk_by(|a, b| a.check == b.check) {
-        for Ailment { severity, problem, remedy, .. } in alike.iter().take(MAX_SHOWN) {
-            let severity = if *severity == Severity::Error { "error" } else { "warning" };
+        for Finding { severity, problem, remedy, .. } in alike.iter().take(MAX_SHOWN) {
             lines.extend([format!("{severity}: {problem}"), format!("  {remedy}")]);
         }
         if alike.len() > MAX_SHOWN {

@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use anyhow::Result;
-use deuteron_diagnostics::export::{Format, Picture, View};
+use deuteron_diagnostics::export::{Format, Graph};
 
 use crate::client::Client;
 
@@ -47,9 +47,8 @@ struct Export {
 pub fn run(Args { mut client, command: Command::Export(mut export) }: Args) -> Result<ExitCode> {
     let format: Format = export.format.parse()?;
     client.json |= format == Format::Json;
-    let usual = if format.default_view() == View::All { "all" } else { "logical" };
-    export.view.get_or_insert_with(|| usual.into());
-    let picture: Picture = client.query(&["topology"], &export)?;
-    client.print(&picture, |picture| vec![picture.render(format)])?;
+    export.view.get_or_insert_with(|| format.default_view().to_string());
+    let graph: Graph = client.query(&["topology"], &export)?;
+    client.print(&graph, |graph| vec![graph.render(format)])?;
     Ok(ExitCode::SUCCESS)
 }

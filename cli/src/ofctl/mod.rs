@@ -8,9 +8,9 @@ use std::str::FromStr;
 
 use anyhow::{Result, anyhow, bail};
 use deuteron_diagnostics::ofctl::{
-    ChosenOverrides, Differences, DumpOptions, Listing, Overrides, Patience, RecordFlows, Switches,
+    Differences, DumpOptions, Listing, OverrideFilter, Overrides, RecordFlows, Switches, WaitQuery,
 };
-use deuteron_ofcontroller::operator::{OverrideCommand, Place, Synchronised};
+use deuteron_ofcontroller::operator::{BridgeFilter, OverrideCommand, Synchronised};
 use deuteron_openflow::{Flow, ParseError, Selector, port};
 use serde_json::json;
 
@@ -57,7 +57,7 @@ enum Command {
     /// Wait until every connected bridge has confirmed all that was written before; exit 1 if one has not
     Wait {
         /// Give up after this many seconds, at most 600
-        #[arg(long, value_name = "SECONDS", default_value_t = Patience::usual())]
+        #[arg(long, value_name = "SECONDS", default_value_t = WaitQuery::default_seconds())]
         timeout: u64,
     },
     /// Repair the switches now, and print what differed; exit 1 if one cannot be read
@@ -113,7 +113,7 @@ struct Where {
     bridge: Option<String>,
 }
 
-impl From<Where> for Place {
+impl From<Where> for BridgeFilter {
     fn from(Where { node, bridge }: Where) -> Self {
         Self { node, bridge }
     }
@@ -137,7 +137,7 @@ impl Dump {
 
 pub fn run(Args { client, command }: Args) -> Result<ExitCode> {
     let client = &client;
-    let mut is_well = true;
+    let mut succeeded = true;
     match command {
         Command::Switches => {
             client.print(&client.get(&["switches"], None)?, |all: &Switches| text::switches(&all.switches))?
@@ -146,7 +146,7 @@ pub fn run(Args { client, command }: Args) -> Result<ExitCode> {
             (source, None) => client.print(&source.show(client)?, text::ports)?,
             (_, Some(extra)) => bail!("show takes nothing after the socket; leave out {extra:?}"),
         },
-        Command::DumpFlows { dump, record: Some(record) } => is_well = dump_record(client, &dump, &record)?,
+        Command::DumpFlows { dump, record: Some(record) } => succeeded = dump_record(client, &dump, &record)?,
         Command::DumpFlows { dump, record: None } => {
             let (source, options) = dump.of_flows()?;
             client.print(&source.flows(client, &options)?, |dump| text::flows(&dump.flows))?;
@@ -160,19 +160,19 @@ pub fn run(Args { client, command }: Args) -> Result<ExitCode> {
             match source.monitor(client, &options)? {}
         }
         Command::Diff(place) => {
-            let found: Differences = client.query(&["differences"], &Place::from(place))?;
+            let found: Differences = client.query(&["differences"], &BridgeFilter::from(place))?;
             client.print(&found, |found| text::differences(&found.differences, "differs"))?;
-            is_well = found.differences.is_empty();
+            succeeded = found.differences.is_empty();
         }
         Command::Wait { timeout } => {
-            let outcome: Synchronised = client.query(&["sync"], &Patience { seconds: timeout })?;
+            let outcome: Synchronised = client.query(&["sync"], &WaitQuery { seconds: timeout })?;
             client.print(&outcome, text::lateness)?;
-            is_well = outcome.confirmed;
+            succeeded = outcome.confirmed;
         }
         Command::Resync(place) => {
-            let found: Differences = client.post(&["repairs"], None, &Place::from(place))?;
+            let found: Differences = client.post(&["repairs"], None, &BridgeFilter::from(place))?;
             client.print(&found, |found| text::differences(&found.differences, "repaired"))?;
-            is_well = found.differences.iter().all(|difference| difference.problem.is_none());
+            succeeded = found.differences.iter().all(|difference| difference.problem.is_none());
         }
         Command::Repairs => client.print(&client.get(&["repairs"], None)?, text::repairs)?,
         Command::AddFlow { node, bridge, flow } => {
@@ -186,12 +186,12 @@ pub fn run(Args { client, command }: Args) -> Result<ExitCode> {
         Command::Overrides => client
             .print(&client.get(&["overrides"], None)?, |all: &Overrides| text::overrides(&all.overrides))?,
         Command::ClearOverrides { place, id } => {
-            let chosen = ChosenOverrides { place: place.into(), id };
+            let chosen = OverrideFilter { place: place.into(), id };
             let cleared: Overrides = client.post(&["overrides", "clear"], None, &chosen)?;
             client.print(&cleared, |cleared| cleared.overrides.iter().map(text::cleared).collect())?;
         }
     }
-    Ok(if is_well { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    Ok(if succeeded { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
 /// Says whether every bridge could be read.

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use deuteron_diagnostics::ofctl::{
-    BridgeView, DumpOptions, Entries, Flows, HEARTBEAT, Happening, Listing, Monitor, MonitorLine,
+    BridgeReader, DumpOptions, Entries, Flows, HEARTBEAT, Listing, Monitor, MonitorEntry, MonitorLine,
     SwitchDetail,
 };
 use tokio::net::{TcpStream, UnixStream};
@@ -62,7 +62,7 @@ impl Source {
     pub fn list(&self, client: &Client, listing: Listing, options: &DumpOptions) -> Result<Entries> {
         match self {
             Self::Server { node, bridge } => {
-                let name = format!("{listing:?}").to_lowercase();
+                let name = listing.to_string();
                 client.query(&["switches", node, bridge, &name], options)
             }
             Self::Socket(socket) => {
@@ -74,8 +74,12 @@ impl Source {
     pub fn monitor(&self, client: &Client, options: &DumpOptions) -> Result<Infallible> {
         let is_json = client.json;
         let begin = || writeln!(io::stderr(), "monitoring; end with Ctrl-C");
-        let print = |happening: &Happening| {
-            let line = if is_json { serde_json::to_string(happening)? } else { text::happening(happening) };
+        let print = |monitor_entry: &MonitorEntry| {
+            let line = if is_json {
+                serde_json::to_string(monitor_entry)?
+            } else {
+                text::monitor_entry(monitor_entry)
+            };
             writeln!(io::stdout(), "{line}")
         };
         match self {
@@ -85,7 +89,7 @@ impl Source {
                 for line in BufReader::new(response).lines().map_while(Result::ok).filter(|it| !it.is_empty())
                 {
                     match serde_json::from_str(&line).context("cannot read the server's answer")? {
-                        MonitorLine::Happening(happening) => print(&happening)?,
+                        MonitorLine::MonitorEntry(monitor_entry) => print(&monitor_entry)?,
                         MonitorLine::End { error } => bail!(error),
                     }
                 }
@@ -103,7 +107,7 @@ impl Source {
 }
 
 impl Socket {
-    fn read<T>(&self, read: impl AsyncFnOnce(BridgeView) -> Result<T>) -> Result<T> {
+    fn read<T>(&self, read: impl AsyncFnOnce(BridgeReader) -> Result<T>) -> Result<T> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         runtime.block_on(async {
             let opened = tokio::time::timeout(CONNECT_TIMEOUT, self.open()).await;
@@ -117,10 +121,12 @@ impl Socket {
         })
     }
 
-    async fn open(&self) -> Result<BridgeView> {
+    async fn open(&self) -> Result<BridgeReader> {
         Ok(match self.0.strip_prefix("unix:") {
-            Some(path) => BridgeView::direct(UnixStream::connect(path).await?).await?,
-            None => BridgeView::direct(TcpStream::connect(self.0.trim_start_matches("tcp:")).await?).await?,
+            Some(path) => BridgeReader::direct(UnixStream::connect(path).await?).await?,
+            None => {
+                BridgeReader::direct(TcpStream::connect(self.0.trim_start_matches("tcp:")).await?).await?
+            }
         })
     }
 }

@@ -1,6 +1,6 @@
 //! How `ofctl` prints its answers. Remarks are `#` comments, which `ovs-ofctl` skips.
 
-use deuteron_diagnostics::ofctl::{Entry, FlowLine, Happening, RecordFlows, SwitchDetail};
+use deuteron_diagnostics::ofctl::{Entry, FlowLine, MonitorEntry, RecordFlows, SwitchDetail};
 use deuteron_ofcontroller::operator::{
     Difference, OverrideChange, OverrideCommand, OverrideEntry, Repair, Repairs, SwitchSummary, Synchronised,
 };
@@ -56,7 +56,7 @@ pub fn record_flows(found: &RecordFlows) -> Vec<String> {
     lines
 }
 
-pub fn happening(Happening { at, event, by, text, explanation }: &Happening) -> String {
+pub fn monitor_entry(MonitorEntry { at, event, by, text, explanation }: &MonitorEntry) -> String {
     let by = by.as_ref().map(|by| format!(" by={by}")).unwrap_or_default();
     remarked(format!("{at:.3} event={event}{by} {}", one_line(text)), explanation.as_ref())
 }

@@ -36,19 +36,19 @@ impl Printer {
             let shown = if host(step) == last_host && step.flows.is_empty() { "" } else { host(step) };
             last_host = host(step);
             let place = if width == 0 { String::new() } else { format!("{shown:width$}  ") };
-            let (word, colour) = label(step.kind);
+            let (word, colour) = label(&step.kind);
             // The verdict gives the whole sentence.
-            let loss = trace.drop.as_ref().filter(|_| step.kind == StepKind::Drop);
-            let text = loss.map_or_else(|| step.text.clone(), |loss| in_words(loss.cause));
+            let report = trace.drop.as_ref().filter(|_| step.kind == StepKind::Drop);
+            let text = report.map_or_else(|| step.text.clone(), |report| in_words(&report.cause));
             lines.push(format!("  {place}{}  {text}", self.paint(colour, &format!("{word:8}"))));
         }
         lines
     }
 
     fn lookup(&self, Lookup { node, bridge, flow, explained, .. }: &Lookup) -> Vec<String> {
-        let mut words = explained.lines();
-        let heading = format!("      {node} {bridge} {}", words.next().unwrap_or_default());
-        let details = words.chain(flow.as_deref()).map(|line| format!("        {line}"));
+        let mut describe = explained.lines();
+        let heading = format!("      {node} {bridge} {}", describe.next().unwrap_or_default());
+        let details = describe.chain(flow.as_deref()).map(|line| format!("        {line}"));
         [heading].into_iter().chain(details).map(|line| self.paint(FAINT, &line)).collect()
     }
 
@@ -60,11 +60,12 @@ impl Printer {
                 let how_far = if trace.caveats.is_empty() { "arrives" } else { "gets through" };
                 lines.push(format!("{} the packet {how_far}{reply}.", self.paint(GREEN, "Delivered:")));
             }
-            Some(loss) => {
-                let heading = if loss.is_reply { "Reply dropped:" } else { "Dropped:" };
-                lines.push(format!("{} {}.", self.paint(RED, heading), loss.text));
-                lines.extend((!loss.advice.is_empty()).then(|| loss.advice.clone()));
-                lines.extend(loss.commands.iter().map(|command| format!("  {}", self.paint(BOLD, command))));
+            Some(report) => {
+                let heading = if report.is_reply { "Reply dropped:" } else { "Dropped:" };
+                lines.push(format!("{} {}.", self.paint(RED, heading), report.text));
+                lines.extend((!report.advice.is_empty()).then(|| report.advice.clone()));
+                lines
+                    .extend(report.commands.iter().map(|command| format!("  {}", self.paint(BOLD, command))));
             }
         }
         lines.extend(trace.caveats.iter().map(|caveat| format!("{} {caveat}", self.paint(YELLOW, "Note:"))));
@@ -76,30 +77,19 @@ impl Printer {
     }
 }
 
-fn in_words(cause: Cause) -> String {
-    let name = serde_json::to_value(cause).unwrap_or_default();
-    name.as_str().unwrap_or_default().replace("_ip_", " IP ").replace("snat", "SNAT").replace('_', " ")
+fn in_words(cause: &Cause) -> String {
+    cause.to_string().replace("_ip_", " IP ").replace("snat", "SNAT").replace('_', " ")
 }
 
 fn host(step: &Step) -> &str {
     step.node.as_ref().map_or("", |node| &node.name)
 }
 
-fn label(kind: StepKind) -> (&'static str, &'static str) {
+fn label(kind: &StepKind) -> (String, &'static str) {
     match kind {
-        StepKind::Send => ("send", FAINT),
-        StepKind::Resolve => ("resolve", FAINT),
-        StepKind::Security => ("security", FAINT),
-        StepKind::Firewall => ("firewall", FAINT),
-        StepKind::Qos => ("qos", FAINT),
-        StepKind::Balance => ("balance", FAINT),
-        StepKind::Route => ("route", FAINT),
-        StepKind::Nat => ("nat", FAINT),
-        StepKind::Gateway => ("gateway", FAINT),
-        StepKind::Tunnel => ("tunnel", FAINT),
-        StepKind::Wire => ("wire", FAINT),
-        StepKind::Foreign => ("DRIFT", YELLOW),
-        StepKind::Deliver => ("deliver", GREEN),
-        StepKind::Drop => ("DROP", RED),
+        StepKind::Drift => ("DRIFT".into(), YELLOW),
+        StepKind::Drop => ("DROP".into(), RED),
+        StepKind::Deliver => (kind.to_string(), GREEN),
+        _ => (kind.to_string(), FAINT),
     }
 }

@@ -1,29 +1,35 @@
 //! Finds what is wrong with a cloud, and says what to do. The checks are pure, and `live` gathers
 //! what they look at.
 
+mod appliances;
+#[cfg(test)]
+pub(crate) mod fixtures;
 pub mod live;
 mod nodes;
-mod plugins;
 mod records;
 mod tunnels;
 
+use std::borrow::Cow;
 use std::collections::{BTreeSet, HashMap};
 
 use deuteron_protocol::NodeReport;
 use deuteron_topology::{Id, Label, Model, Node, RecordRef};
 use serde::{Deserialize, Serialize};
+use strum::Display;
 
 use deuteron_ofcontroller::compiler::BridgeId;
 use deuteron_ofcontroller::operator::SwitchHealth;
 
+use crate::Features;
+
 /// The body of `GET /deuteron/v1/doctor`. Causes come before their effects.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Diagnosis {
-    pub findings: Vec<Ailment>,
+pub struct DoctorReport {
+    pub findings: Vec<Finding>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Ailment {
+pub struct Finding {
     pub check: Check,
     pub severity: Severity,
     pub node: Option<String>,
@@ -32,7 +38,8 @@ pub struct Ailment {
     pub remedy: String,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+/// In the order in which findings are listed.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Check {
     Revoked,
@@ -51,15 +58,15 @@ pub enum Check {
     Unplugged,
     FullSubnet,
     NoAppliance,
-    UnhealthyMember,
-    VpnDown,
-    UnkeptGuarantee,
     Throttled,
     FullConntrack,
+    #[serde(untagged)]
+    Feature(Cow<'static, str>),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Display, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
 pub enum Severity {
     /// Packets are being lost, or requests cannot take effect.
     Error,
@@ -68,28 +75,34 @@ pub enum Severity {
 }
 
 impl Check {
-    fn error(self, problem: String, remedy: impl Into<String>) -> Ailment {
-        let remedy = remedy.into();
-        Ailment { check: self, severity: Severity::Error, node: None, record: None, problem, remedy }
+    /// A feature's own check, by its name in the route's JSON.
+    pub const fn feature(name: &'static str) -> Self {
+        Self::Feature(Cow::Borrowed(name))
     }
 
-    fn warning(self, problem: String, remedy: impl Into<String>) -> Ailment {
-        Ailment { severity: Severity::Warning, ..self.error(problem, remedy) }
+    pub fn error(self, problem: String, remedy: impl Into<String>) -> Finding {
+        let remedy = remedy.into();
+        Finding { check: self, severity: Severity::Error, node: None, record: None, problem, remedy }
+    }
+
+    pub fn warning(self, problem: String, remedy: impl Into<String>) -> Finding {
+        Finding { severity: Severity::Warning, ..self.error(problem, remedy) }
     }
 }
 
-impl Ailment {
-    fn on(self, host: &str) -> Self {
+impl Finding {
+    pub fn on(self, host: &str) -> Self {
         Self { node: Some(host.to_owned()), ..self }
     }
 
-    fn about(self, record: impl Into<RecordRef>) -> Self {
+    pub fn about(self, record: impl Into<RecordRef>) -> Self {
         Self { record: Some(record.into().uuid), ..self }
     }
 }
 
 /// What the server and the controller knew at one moment.
-pub(crate) struct Evidence {
+#[derive(Default)]
+pub struct CloudState {
     pub model: Model,
     pub reports: Model,
     pub connected_agents: BTreeSet<Id<Node>>,
@@ -99,34 +112,35 @@ pub(crate) struct Evidence {
     pub uncompiled: BTreeSet<RecordRef>,
 }
 
-impl Evidence {
-    pub fn ailments(&self) -> Vec<Ailment> {
+impl CloudState {
+    fn findings(&self, features: Features) -> Vec<Finding> {
         let live = records::live_nodes(self);
-        [nodes::examine(self), records::examine(self, &live), plugins::examine(self, &live)]
+        [nodes::check(self), records::check(self, &live), appliances::check(self, &live)]
             .into_iter()
+            .chain(features.iter().map(|feature| feature.check(self)))
             .flatten()
             .collect()
     }
 
-    fn report(&self, node: Id<Node>) -> Option<&NodeReport> {
+    pub fn report(&self, node: Id<Node>) -> Option<&NodeReport> {
         self.reports.get(NodeReport::id_of(node))
     }
 
-    fn label(&self, record: impl Into<RecordRef>) -> String {
+    pub fn label(&self, record: impl Into<RecordRef>) -> String {
         let record = record.into();
         self.model.stored(record).map_or_else(|| record.to_string(), |stored| Label::of(stored).to_string())
     }
 }
 
-impl From<Vec<Ailment>> for Diagnosis {
-    fn from(mut findings: Vec<Ailment>) -> Self {
-        findings.sort_by(|a, b| (a.check, &a.node, &a.problem).cmp(&(b.check, &b.node, &b.problem)));
+impl From<Vec<Finding>> for DoctorReport {
+    fn from(mut findings: Vec<Finding>) -> Self {
+        findings.sort_by(|a, b| (&a.check, &a.node, &a.problem).cmp(&(&b.check, &b.node, &b.problem)));
         Self { findings }
     }
 }
 
 /// Reads as `a, b and c`, or `a, b, c, d, e and 7 more`.
-fn listed<T: AsRef<str>>(names: impl IntoIterator<Item = T>) -> String {
+pub fn listed<T: AsRef<str>>(names: impl IntoIterator<Item = T>) -> String {
     const MOST: usize = 5;
     let mut names: Vec<_> = names.into_iter().map(|name| name.as_ref().to_owned()).collect();
     if names.len() > MOST + 1 {

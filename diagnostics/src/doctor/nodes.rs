@@ -6,35 +6,35 @@ use deuteron_protocol::{Bridge, BridgeReport, Throttle, ThrottleKind};
 use deuteron_topology::{Enrolment, Node, Router};
 use jiff::{SignedDuration, Timestamp};
 
-use super::{Ailment, Check, Evidence, listed};
+use super::{Check, CloudState, Finding, listed};
 use deuteron_ofcontroller::operator::{Difference, Repairs};
 
 /// For how long a repair is worth a warning.
 const RECENT: SignedDuration = SignedDuration::from_mins(10);
 
-pub(super) fn examine(evidence: &Evidence) -> Vec<Ailment> {
+pub(super) fn check(cloud: &CloudState) -> Vec<Finding> {
     let mut found = Vec::new();
-    for node in evidence.model.all::<Node>() {
-        if evidence.model.get(Enrolment::id_of(node.host())).is_some_and(Enrolment::is_revoked) {
+    for node in cloud.model.all::<Node>() {
+        if cloud.model.get(Enrolment::id_of(node.host())).is_some_and(Enrolment::is_revoked) {
             found.push(revoked(node).on(node.host()));
             continue;
         }
-        let full_slots = evidence.report(node.id).into_iter().flat_map(|report| &report.full_slots);
-        let throttles = evidence.report(node.id).into_iter().flat_map(|report| &report.throttles);
-        let bridges = evidence.report(node.id).map_or(&[][..], |report| &report.bridges);
-        let on_node = dead_agent(evidence, node)
+        let full_slots = cloud.report(node.id).into_iter().flat_map(|report| &report.full_slots);
+        let throttles = cloud.report(node.id).into_iter().flat_map(|report| &report.throttles);
+        let bridges = cloud.report(node.id).map_or(&[][..], |report| &report.bridges);
+        let on_node = dead_agent(cloud, node)
             .into_iter()
-            .chain(disconnected(evidence, node, bridges))
-            .chain(throttles.map(|it| throttled(evidence, node, it)))
-            .chain(full_slots.filter_map(|&slot| full_conntrack(evidence, node, slot)))
-            .chain(bridges.iter().filter_map(|bridge| no_uplink(evidence, node, bridge)))
-            .chain(bridges.iter().flat_map(|bridge| refusals(evidence, node, bridge)));
-        found.extend(on_node.map(|ailment| ailment.on(node.host())));
+            .chain(disconnected(cloud, node, bridges))
+            .chain(throttles.map(|it| throttled(cloud, node, it)))
+            .chain(full_slots.filter_map(|&slot| full_conntrack(cloud, node, slot)))
+            .chain(bridges.iter().filter_map(|bridge| no_uplink(cloud, node, bridge)))
+            .chain(bridges.iter().flat_map(|bridge| refusals(cloud, node, bridge)));
+        found.extend(on_node.map(|finding| finding.on(node.host())));
     }
     found
 }
 
-fn revoked(node: &Node) -> Ailment {
+fn revoked(node: &Node) -> Finding {
     let (host, id) = (node.host(), node.id);
     Check::Revoked.error(
         format!("{host} is revoked, so its guests are cut off from other nodes."),
@@ -45,9 +45,9 @@ fn revoked(node: &Node) -> Ailment {
     )
 }
 
-fn full_conntrack(evidence: &Evidence, node: &Node, slot: u16) -> Option<Ailment> {
-    let occupant = evidence.model.holder(Node::slots(node.id).claim(slot))?;
-    let (name, host) = (evidence.label(occupant), node.host());
+fn full_conntrack(cloud: &CloudState, node: &Node, slot: u16) -> Option<Finding> {
+    let occupant = cloud.model.holder(Node::slots(node.id).claim(slot))?;
+    let (name, host) = (cloud.label(occupant), node.host());
     let problem =
         format!("New connections of {name} fail on {host}, because its share of conntrack is full.");
     let remedy = format!(
@@ -57,11 +57,11 @@ fn full_conntrack(evidence: &Evidence, node: &Node, slot: u16) -> Option<Ailment
     Some(Check::FullConntrack.warning(problem, remedy).about(occupant))
 }
 
-fn throttled(evidence: &Evidence, node: &Node, &Throttle { port, metered, rate }: &Throttle) -> Ailment {
-    let (router, host) = (evidence.model.referrers::<Router>(port).next(), node.host());
+fn throttled(cloud: &CloudState, node: &Node, &Throttle { port, metered, rate }: &Throttle) -> Finding {
+    let (router, host) = (cloud.model.referrers::<Router>(port).next(), node.host());
     let subject = match router {
-        Some(router) => format!("the gateway of {}", evidence.label(router.id)),
-        None => evidence.label(port),
+        Some(router) => format!("the gateway of {}", cloud.label(router.id)),
+        None => cloud.label(port),
     };
     let packets = metered.packets(router.is_some());
     let limit = format!("So at most {rate} packets a second pass, out of {packets}.");
@@ -93,9 +93,9 @@ fn throttled(evidence: &Evidence, node: &Node, &Throttle { port, metered, rate }
     Check::Throttled.warning(problem, remedy).about(port)
 }
 
-fn dead_agent(evidence: &Evidence, node: &Node) -> Option<Ailment> {
+fn dead_agent(cloud: &CloudState, node: &Node) -> Option<Finding> {
     let (host, id) = (node.host(), node.id);
-    (!evidence.connected_agents.contains(&id)).then(|| {
+    (!cloud.connected_agents.contains(&id)).then(|| {
         Check::DeadAgent.error(
             format!("The agent of {host} is not connected, so no new guest can start there."),
             format!(
@@ -106,8 +106,8 @@ fn dead_agent(evidence: &Evidence, node: &Node) -> Option<Ailment> {
     })
 }
 
-fn disconnected(evidence: &Evidence, node: &Node, bridges: &[BridgeReport]) -> Option<Ailment> {
-    let is_absent = |bridge: &&BridgeReport| !evidence.switches.contains_key(&(node.id, bridge.role.clone()));
+fn disconnected(cloud: &CloudState, node: &Node, bridges: &[BridgeReport]) -> Option<Finding> {
+    let is_absent = |bridge: &&BridgeReport| !cloud.switches.contains_key(&(node.id, bridge.role.clone()));
     let absent: Vec<_> = bridges.iter().filter(is_absent).map(|bridge| &bridge.name).collect();
     let host = node.host();
     (!absent.is_empty()).then(|| {
@@ -118,9 +118,9 @@ fn disconnected(evidence: &Evidence, node: &Node, bridges: &[BridgeReport]) -> O
     })
 }
 
-fn no_uplink(evidence: &Evidence, node: &Node, bridge: &BridgeReport) -> Option<Ailment> {
+fn no_uplink(cloud: &CloudState, node: &Node, bridge: &BridgeReport) -> Option<Finding> {
     let Bridge::Physical(physnet) = &bridge.role else { return None };
-    let switch = evidence.switches.get(&(node.id, bridge.role.clone()))?;
+    let switch = cloud.switches.get(&(node.id, bridge.role.clone()))?;
     let is_ours = |number: &u32| bridge.ports.iter().any(|port| port.ofport == *number);
     let (name, host) = (&bridge.name, node.host());
     // The host's own stack can be the way out, by the bridge's local port.
@@ -132,34 +132,34 @@ fn no_uplink(evidence: &Evidence, node: &Node, bridge: &BridgeReport) -> Option<
     })
 }
 
-fn refusals(evidence: &Evidence, node: &Node, bridge: &BridgeReport) -> Vec<Ailment> {
-    let switch = evidence.switches.get(&(node.id, bridge.role.clone()));
+fn refusals(cloud: &CloudState, node: &Node, bridge: &BridgeReport) -> Vec<Finding> {
+    let switch = cloud.switches.get(&(node.id, bridge.role.clone()));
     let refusals = switch.into_iter().flat_map(|switch| &switch.refused).map(|(record, reason)| {
-        let whose = record.map_or("a deleted record".into(), |record| evidence.label(record));
-        let ailment = Check::RefusedFlows.error(
+        let whose = record.map_or("a deleted record".into(), |record| cloud.label(record));
+        let finding = Check::RefusedFlows.error(
             format!("{} on {} refused a flow of {whose}: {reason}.", bridge.name, node.host()),
             "Read the log of ovs-vswitchd there. A full table needs a higher flow_limit, which \
              `ovs-vsctl list Flow_Table` shows.",
         );
-        Ailment { record: record.map(|record| record.uuid), ..ailment }
+        Finding { record: record.map(|record| record.uuid), ..finding }
     });
     refusals.collect()
 }
 
 /// Leaves out the nodes that differ only because they lack flows, which another check reports.
-pub(super) fn drifted(evidence: &Evidence, differences: &[Difference]) -> Vec<Ailment> {
+pub(super) fn drifted(cloud: &CloudState, differences: &[Difference]) -> Vec<Finding> {
     let (mut incomplete, mut changed) = (BTreeSet::new(), BTreeSet::new());
-    for (&(node, _), switch) in &evidence.switches {
+    for (&(node, _), switch) in &cloud.switches {
         incomplete.extend(switch.is_incomplete.then_some(node));
         changed.extend(switch.has_drifted.then_some(node));
     }
-    let excused = incomplete.difference(&changed).filter_map(|&node| evidence.model.get(node));
+    let excused = incomplete.difference(&changed).filter_map(|&node| cloud.model.get(node));
     let excused: BTreeSet<_> = excused.map(Node::host).collect();
     differences.iter().filter(|it| !excused.contains(it.node.as_str())).filter_map(drift).collect()
 }
 
 /// A bridge that cannot be compared is named by another check.
-fn drift(Difference { node, bridge, missing, unwanted, .. }: &Difference) -> Option<Ailment> {
+fn drift(Difference { node, bridge, missing, unwanted, .. }: &Difference) -> Option<Finding> {
     let (missing, unwanted) = (missing.len(), unwanted.len());
     (missing + unwanted > 0).then(|| {
         let problem = format!(
@@ -172,7 +172,7 @@ fn drift(Difference { node, bridge, missing, unwanted, .. }: &Difference) -> Opt
     })
 }
 
-pub(super) fn repaired(repairs: &Repairs, now: Timestamp) -> Vec<Ailment> {
+pub(super) fn repaired(repairs: &Repairs, now: Timestamp) -> Vec<Finding> {
     let recent = repairs.repairs.iter().filter(|repair| now.duration_since(repair.at) < RECENT);
     let bridges: BTreeSet<_> = recent.map(|repair| (&repair.found.node, &repair.found.bridge)).collect();
     let warning = |(node, bridge): (&String, _)| {

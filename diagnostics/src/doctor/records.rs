@@ -5,36 +5,35 @@ use std::collections::{BTreeMap, HashSet};
 use deuteron_protocol::{Attachment, Bridge, NodeReport};
 use deuteron_topology::{Appliance, Id, Network, Node, Port, Router, Segment, Subnet, address_number};
 
-use super::{Ailment, Check, Evidence, listed};
+use super::{Check, CloudState, Finding, listed};
 
 const NEARLY_FULL_PERCENT: u128 = 90;
 
 /// A node, and the name of an interface there.
 type Plug<'a> = (&'a NodeReport, &'a str);
 
-pub(super) fn examine(evidence: &Evidence, live: &HashSet<Id<Node>>) -> Vec<Ailment> {
-    let (model, plugs) = (&evidence.model, plugs(evidence));
+pub(super) fn check(cloud: &CloudState, live: &HashSet<Id<Node>>) -> Vec<Finding> {
+    let (model, plugs) = (&cloud.model, plugs(cloud));
     let plugs_of = |port: &Port| plugs.get(&port.id).map_or(&[][..], Vec::as_slice);
     let ports = model.all().filter_map(|port| {
-        let ailment =
-            failed_binding(evidence, port).or_else(|| misplugged(evidence, port, plugs_of(port)))?;
-        Some(ailment.on(&port.binding.host).about(port.id))
+        let finding = failed_binding(cloud, port).or_else(|| misplugged(cloud, port, plugs_of(port)))?;
+        Some(finding.on(&port.binding.host).about(port.id))
     });
-    let uncompiled = evidence.uncompiled.iter().map(|&record| {
-        let problem = format!("Some flows of {} cannot be made, so it fails closed.", evidence.label(record));
+    let uncompiled = cloud.uncompiled.iter().map(|&record| {
+        let problem = format!("Some flows of {} cannot be made, so it fails closed.", cloud.label(record));
         Check::RefusedFlows.error(problem, "The server's log has the reason.").about(record)
     });
     ports
         .chain(uncompiled)
-        .chain(model.all().filter_map(|network| unmapped(evidence, network)))
-        .chain(model.all().filter_map(|router| stranded(evidence, router, live)))
-        .chain(model.all().filter_map(|subnet| nearly_full(evidence, subnet)))
+        .chain(model.all().filter_map(|network| unmapped(cloud, network)))
+        .chain(model.all().filter_map(|router| without_gateway(cloud, router, live)))
+        .chain(model.all().filter_map(|subnet| nearly_full(cloud, subnet)))
         .collect()
 }
 
-fn plugs(evidence: &Evidence) -> BTreeMap<Id<Port>, Vec<Plug<'_>>> {
+fn plugs(cloud: &CloudState) -> BTreeMap<Id<Port>, Vec<Plug<'_>>> {
     let mut plugs = BTreeMap::<_, Vec<_>>::new();
-    for report in evidence.reports.all::<NodeReport>() {
+    for report in cloud.reports.all::<NodeReport>() {
         for interface in report.bridges.iter().flat_map(|bridge| &bridge.ports) {
             if let Attachment::Guest(port) = interface.attachment {
                 plugs.entry(port).or_default().push((report, interface.name.as_str()));
@@ -45,28 +44,28 @@ fn plugs(evidence: &Evidence) -> BTreeMap<Id<Port>, Vec<Plug<'_>>> {
 }
 
 /// A node that has lost only the controller still forwards, as its peers' BFD shows.
-pub(super) fn live_nodes(evidence: &Evidence) -> HashSet<Id<Node>> {
+pub(super) fn live_nodes(cloud: &CloudState) -> HashSet<Id<Node>> {
     let mut answering = HashSet::new();
-    for report in evidence.reports.all::<NodeReport>() {
-        let Some(switch) = evidence.switches.get(&(report.node(), Bridge::Tunnel)) else { continue };
+    for report in cloud.reports.all::<NodeReport>() {
+        let Some(switch) = cloud.switches.get(&(report.node(), Bridge::Tunnel)) else { continue };
         let peers = deuteron_ofcontroller::port_map::peer_states(report, &switch.ports);
         answering.extend(peers.filter(|&(_, is_live)| is_live).map(|(address, _)| address));
     }
     let is_live = |node: &&Node| {
-        evidence.switches.contains_key(&(node.id, Bridge::Integration))
+        cloud.switches.contains_key(&(node.id, Bridge::Integration))
             || node.facts.local_ip.is_some_and(|address| answering.contains(&address))
     };
-    evidence.model.all().filter(is_live).map(|node| node.id).collect()
+    cloud.model.all().filter(is_live).map(|node| node.id).collect()
 }
 
-fn failed_binding(evidence: &Evidence, port: &Port) -> Option<Ailment> {
+fn failed_binding(cloud: &CloudState, port: &Port) -> Option<Finding> {
     if port.binding.host.is_empty() || port.node().is_some() {
         return None;
     }
-    let (name, host) = (evidence.label(port.id), port.binding.host.escape_debug());
-    let network = evidence.model.get(port.network)?;
+    let (name, host) = (cloud.label(port.id), port.binding.host.escape_debug());
+    let network = cloud.model.get(port.network)?;
     let failed = |why: &str| format!("The {name} cannot be bound to {host}: {why}.");
-    let Some(node) = evidence.model.get(Node::id_of(&port.binding.host)) else {
+    let Some(node) = cloud.model.get(Node::id_of(&port.binding.host)) else {
         let remedy = "Start deuteron-agent there, with the --host that Nova uses.";
         return Some(Check::FailedBinding.error(failed("no agent has that host name"), remedy));
     };
@@ -86,10 +85,10 @@ fn failed_binding(evidence: &Evidence, port: &Port) -> Option<Ailment> {
     })
 }
 
-fn misplugged(evidence: &Evidence, port: &Port, plugs: &[Plug]) -> Option<Ailment> {
+fn misplugged(cloud: &CloudState, port: &Port, plugs: &[Plug]) -> Option<Finding> {
     // A subport has no interface but its parent's.
-    let home = evidence.report(port.node().filter(|_| port.parent_port.is_none())?)?;
-    let (name, host) = (|| evidence.label(port.id), &home.host);
+    let home = cloud.report(port.node().filter(|_| port.parent_port.is_none())?)?;
+    let (name, host) = (|| cloud.label(port.id), &home.host);
     // A migration's other end may have an interface too.
     let is_other_end = |report: &NodeReport| {
         report.host != *host && port.bindings().any(|binding| binding.host == report.host)
@@ -114,26 +113,25 @@ fn misplugged(evidence: &Evidence, port: &Port, plugs: &[Plug]) -> Option<Ailmen
     }
 }
 
-fn unmapped(evidence: &Evidence, network: &Network) -> Option<Ailment> {
+fn unmapped(cloud: &CloudState, network: &Network) -> Option<Finding> {
     let physnet = network.segment.physnet()?;
-    let is_carried = evidence.model.all::<Node>().any(|node| network.segment_on(&node.facts).is_some());
+    let is_carried = cloud.model.all::<Node>().any(|node| network.segment_on(&node.facts).is_some());
     (!is_carried).then(|| {
-        let problem =
-            format!("No node has a bridge for {physnet}, which {} is on.", evidence.label(network.id));
+        let problem = format!("No node has a bridge for {physnet}, which {} is on.", cloud.label(network.id));
         let remedy =
-            format!("Add {physnet}:BRIDGE to [ovs] bridge_mappings on the nodes that are wired to it.");
+            format!("Add {physnet}:BRIDGE to [ovs] bridge_mappings on the nodes that are connected to it.");
         Check::MissingMapping.error(problem, remedy).about(network.id)
     })
 }
 
-fn stranded(evidence: &Evidence, router: &Router, live: &HashSet<Id<Node>>) -> Option<Ailment> {
+fn without_gateway(cloud: &CloudState, router: &Router, live: &HashSet<Id<Node>>) -> Option<Finding> {
     let gateway = router.gateway.as_ref().filter(|_| router.admin_state_up)?;
     if gateway.nodes.iter().any(|node_binding| live.contains(&node_binding.node)) {
         return None;
     }
-    let (name, outside) = (evidence.label(router.id), evidence.label(gateway.network));
-    let hosts = listed(gateway.nodes.iter().filter_map(|it| evidence.model.get(it.node)).map(Node::host));
-    let ailment = if gateway.nodes.is_empty() {
+    let (name, outside) = (cloud.label(router.id), cloud.label(gateway.network));
+    let hosts = listed(gateway.nodes.iter().filter_map(|it| cloud.model.get(it.node)).map(Node::host));
+    let finding = if gateway.nodes.is_empty() {
         Check::NoGateway.error(
             format!("The {name} has no gateway node, so its guests have no SNAT."),
             format!("Run an agent with --gateway on a node that carries {outside}."),
@@ -147,20 +145,20 @@ fn stranded(evidence: &Evidence, router: &Router, live: &HashSet<Id<Node>>) -> O
             ),
         )
     };
-    Some(ailment.about(router.id))
+    Some(finding.about(router.id))
 }
 
-fn nearly_full(evidence: &Evidence, subnet: &Subnet) -> Option<Ailment> {
+fn nearly_full(cloud: &CloudState, subnet: &Subnet) -> Option<Finding> {
     let pools =
         || subnet.allocation_pools.iter().map(|pool| address_number(pool.start)..=address_number(pool.end));
-    // One that no project owns was made for a plugin, and just large enough.
+    // One that no project owns was made for a feature, and just large enough.
     let size = subnet.pooled_addresses().filter(|_| !subnet.meta.project_id.is_empty())?;
-    let claimed = evidence.model.claimed(Subnet::addresses(subnet.id));
+    let claimed = cloud.model.claimed(Subnet::addresses(subnet.id));
     let used = claimed.filter(|(address, _)| pools().any(|pool| pool.contains(address))).count() as u128;
     (used * 100 >= size.saturating_mul(NEARLY_FULL_PERCENT)).then(|| {
         let problem = format!(
             "The {} ({}) has used {used} of its {size} addresses.",
-            evidence.label(subnet.id),
+            cloud.label(subnet.id),
             subnet.cidr
         );
         let remedy = format!(

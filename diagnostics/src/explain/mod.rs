@@ -17,6 +17,9 @@ use deuteron_ofcontroller::compiler::Cookie;
 use deuteron_ofcontroller::pipeline::matching::clear_mark;
 use deuteron_ofcontroller::pipeline::{PhysicalTable, Table, TunnelTable, is_learned_table};
 
+use crate::Features;
+pub use registers::RegisterValue;
+
 /// Displays as three lines.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Explanation {
@@ -45,18 +48,25 @@ pub enum Cause {
 
 /// What the numbers on one bridge mean.
 #[derive(Clone)]
-pub struct Glossary {
+pub struct Explainer {
+    features: Features,
     model: Model,
     node: Id<Node>,
     bridge: Bridge,
     ports: BTreeMap<u32, Attachment>,
 }
 
-impl Glossary {
+impl Explainer {
     /// `ports` are those of the bridge's [`BridgeReport`](deuteron_protocol::BridgeReport).
-    pub fn new(model: Model, node: Id<Node>, bridge: Bridge, ports: &[SwitchPort]) -> Self {
+    pub fn new(
+        features: Features,
+        model: Model,
+        node: Id<Node>,
+        bridge: Bridge,
+        ports: &[SwitchPort],
+    ) -> Self {
         let ports = ports.iter().map(|port| (port.ofport, port.attachment.clone())).collect();
-        Self { model, node, bridge, ports }
+        Self { features, model, node, bridge, ports }
     }
 
     pub fn explain(&self, flow: &Flow) -> Explanation {

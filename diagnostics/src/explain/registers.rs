@@ -4,21 +4,38 @@ use std::net::{Ipv4Addr, Ipv6Addr};
 
 use deuteron_openflow::{Field, FieldMatch, Match, Subfield};
 use deuteron_protocol::Bridge;
-use deuteron_topology::features::load_balancer::Pool;
-use deuteron_topology::features::port_forwarding::PortForwarding;
 use deuteron_topology::{
-    AddressGroup, Kind, Mac, Network, Node, Record, RecordRef, Router, SecurityGroup, Space,
+    AddressGroup, Id, Kind, Label, Mac, Model, Network, Node, Record, Router, SecurityGroup, Space,
 };
 
-use super::{Glossary, name_of};
+use super::{Explainer, name_of};
 use deuteron_ofcontroller::pipeline::register::{self, Named};
 use deuteron_ofcontroller::pipeline::{Drop, Punt, Table};
+
+/// The value that a flow matches in some named bits, or loads into them.
+pub struct RegisterValue<'a> {
+    pub model: &'a Model,
+    pub bits: Subfield,
+    pub value: u128,
+    /// The whole match, or all that the action loads.
+    pub fields: &'a Match,
+    /// The table that reads the value, if that is known.
+    pub table: Option<u8>,
+}
+
+impl RegisterValue<'_> {
+    /// The record whose id this value is, if it is in `bits`.
+    pub fn record_with_id<T: Record>(&self, bits: Subfield) -> Option<Label> {
+        let id = (self.bits == bits).then(|| Id::<T>::new(uuid::Uuid::from_u128(self.value)))?;
+        self.model.stored(id.into()).map(Label::of)
+    }
+}
 
 pub(super) fn is_register(field: Field) -> bool {
     (Field::Reg0..=Field::PktMark).contains(&field) || field == Field::Metadata
 }
 
-impl Glossary {
+impl Explainer {
     fn named(&self) -> impl Iterator<Item = Named> {
         let own = match self.bridge {
             Bridge::Integration => register::ON_BR_INT,
@@ -41,20 +58,17 @@ impl Glossary {
         let spans_others = |wide: Subfield| {
             self.named().any(|(_, it)| it != wide && it.field == wide.field && it.mask() & !wide.mask() == 0)
         };
-        let (mut words, mut told) = (Vec::new(), Match::new());
+        let (mut words, mut named_bits) = (Vec::new(), Match::new());
         for (name, bits) in self.named() {
             let mask = fields.entry(bits.field).map_or(0, |entry| entry.mask & bits.mask());
             if mask == 0 || spans_others(bits) {
                 continue;
             }
             let (value, prefix) = (fields.get_bits(bits), mask.count_ones());
-            told = told.masked(bits.field, 0u8, mask);
-            if let Some(pool) = self.pool(bits, value) {
-                words.push(format!("POOL={pool}"));
-                continue;
-            }
-            if bits == register::ADDRESS6 && table == Some(Table::FirewallRules.into()) {
-                words.push(format!("CANDIDATES={:#x}", fields.get_bits(register::CANDIDATES)));
+            named_bits = named_bits.masked(bits.field, 0u8, mask);
+            let register = RegisterValue { model: &self.model, bits, value, fields, table };
+            if let Some(text) = self.features.iter().find_map(|it| it.explain_register(&register)) {
+                words.push(text);
                 continue;
             }
             let text = match bits {
@@ -65,20 +79,11 @@ impl Glossary {
             };
             words.push(format!("{name}={text}"));
         }
-        let untold = |entry: &FieldMatch| FieldMatch {
-            mask: entry.mask & !told.entry(entry.field).map_or(0, |it| it.mask),
+        let unnamed = |entry: &FieldMatch| FieldMatch {
+            mask: entry.mask & !named_bits.entry(entry.field).map_or(0, |it| it.mask),
             ..*entry
         };
-        (words, fields.entries().iter().map(untold).collect())
-    }
-
-    /// A pool or a forwarding shares its register with an address, and is known by its id.
-    fn pool(&self, bits: Subfield, value: u128) -> Option<String> {
-        let id = (bits == register::POOL).then(|| uuid::Uuid::from_u128(value))?;
-        let label = [Pool::KIND, PortForwarding::KIND]
-            .into_iter()
-            .find_map(|kind| self.label(RecordRef { kind, uuid: id }));
-        Some(label?.to_string())
+        (words, fields.entries().iter().map(unnamed).collect())
     }
 
     fn value(&self, bits: Subfield, value: u128, fields: &Match, table: Option<u8>) -> Option<String> {

@@ -1,6 +1,6 @@
 //! Graphviz's language.
 
-use super::Picture;
+use super::Graph;
 use super::text::plain;
 
 const HEAD: &str = r##"digraph deuteron {
@@ -8,14 +8,14 @@ const HEAD: &str = r##"digraph deuteron {
   node [shape=box style="rounded,filled" fontname=Helvetica fontsize=11]
   edge [dir=none tailport=w headport=e color="#8a93a3" fontname=Helvetica fontsize=9]"##;
 
-pub(super) fn render(picture: &Picture) -> String {
+pub(super) fn render(graph: &Graph) -> String {
     let mut lines = vec![HEAD.to_owned()];
-    for vertex in &picture.vertices {
+    for vertex in &graph.vertices {
         let (id, (fill, border)) = (vertex.id, vertex.colours());
         let label = format!("{}\\n{}", escape(&vertex.title()), escape(&vertex.subtitle()));
         lines.push(format!(r#"  "{id}" [id="{id}" label="{label}" fillcolor="{fill}" color="{border}"]"#));
     }
-    for edge in &picture.edges {
+    for edge in &graph.edges {
         lines.push(format!(r#"  "{}" -> "{}" [label="{}"]"#, edge.from, edge.to, escape(&edge.label)));
     }
     lines.join("\n") + "\n}"

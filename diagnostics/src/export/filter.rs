@@ -1,11 +1,11 @@
-//! Cuts a picture down to one project, network or node.
+//! Cuts a graph down to one project, network or node.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use uuid::Uuid;
 
 use super::text::plain;
-use super::{Picture, Relation, Vertex};
+use super::{Graph, Relation, Vertex};
 use deuteron_topology::{Kind, LookupError, Model, Network, Node, Record, RecordRef};
 
 const MAX_CANDIDATES: usize = 20;
@@ -40,23 +40,23 @@ impl Filter {
         self.project.is_some() || self.network.is_some() || self.node.is_some()
     }
 
-    pub(super) fn apply(&self, picture: &mut Picture, model: &Model) -> Result<(), FilterError> {
+    pub(super) fn apply(&self, graph: &mut Graph, model: &Model) -> Result<(), FilterError> {
         if self.selects() {
-            let kept = self.select(picture, model)?;
-            picture.retain(|vertex| kept.contains(&vertex.id));
+            let kept = self.select(graph, model)?;
+            graph.retain(|vertex| kept.contains(&vertex.id));
         }
         if self.without_ports {
-            picture.retain(|vertex| !matches!(&*vertex.kind, "port" | "floatingip"));
+            graph.retain(|vertex| !matches!(&*vertex.kind, "port" | "floatingip"));
         }
         Ok(())
     }
 
-    fn select(&self, picture: &Picture, model: &Model) -> Result<HashSet<Uuid>, FilterError> {
-        let project = self.project.as_deref().map(|id| known_project(picture, id)).transpose()?;
+    fn select(&self, graph: &Graph, model: &Model) -> Result<HashSet<Uuid>, FilterError> {
+        let project = self.project.as_deref().map(|id| known_project(graph, id)).transpose()?;
         let network =
-            self.network.as_deref().map(|name| find(picture, model, Network::KIND, name)).transpose()?;
-        let node = self.node.as_deref().map(|name| find(picture, model, Node::KIND, name)).transpose()?;
-        let edges: HashSet<_> = picture.edges.iter().map(|edge| (edge.from, edge.to)).collect();
+            self.network.as_deref().map(|name| find(graph, model, Network::KIND, name)).transpose()?;
+        let node = self.node.as_deref().map(|name| find(graph, model, Node::KIND, name)).transpose()?;
+        let edges: HashSet<_> = graph.edges.iter().map(|edge| (edge.from, edge.to)).collect();
         let touches =
             |vertex: &Vertex, it: &Vertex| vertex.id == it.id || edges.contains(&(vertex.id, it.id));
         let passes = |vertex: &&Vertex| {
@@ -64,19 +64,19 @@ impl Filter {
                 && network.is_none_or(|network| touches(vertex, network))
                 && node.is_none_or(|node| touches(vertex, node) || vertex.node.as_ref() == Some(&node.name))
         };
-        let chosen = picture.vertices.iter().filter(passes).chain(network).chain(node);
+        let chosen = graph.vertices.iter().filter(passes).chain(network).chain(node);
         // A router's other gateway nodes are not what a filter by node asks for.
         let is_other_node =
             |vertex: &&Vertex| vertex.kind == "node" && node.is_some_and(|it| it.id != vertex.id);
-        let barred = picture.vertices.iter().filter(is_other_node).map(|vertex| vertex.id).collect();
-        Ok(with_attachments(picture, chosen.map(|vertex| vertex.id).collect(), &barred))
+        let barred = graph.vertices.iter().filter(is_other_node).map(|vertex| vertex.id).collect();
+        Ok(with_attachments(graph, chosen.map(|vertex| vertex.id).collect(), &barred))
     }
 }
 
 /// `open`, what it leads to, and the parts of those.
-fn with_attachments(picture: &Picture, mut open: Vec<Uuid>, barred: &HashSet<Uuid>) -> HashSet<Uuid> {
+fn with_attachments(graph: &Graph, mut open: Vec<Uuid>, barred: &HashSet<Uuid>) -> HashSet<Uuid> {
     let mut brings = HashMap::<Uuid, Vec<Uuid>>::new();
-    for edge in &picture.edges {
+    for edge in &graph.edges {
         // The tunnels lead to every node, and must not bring them all.
         if edge.kind != Relation::Uplink {
             brings.entry(edge.from).or_default().push(edge.to);
@@ -94,19 +94,19 @@ fn with_attachments(picture: &Picture, mut open: Vec<Uuid>, barred: &HashSet<Uui
     kept
 }
 
-fn known_project<'a>(picture: &Picture, wanted: &'a str) -> Result<&'a str, FilterError> {
-    let projects = picture.vertices.iter().map(|vertex| &*vertex.project_id).filter(|id| !id.is_empty());
+fn known_project<'a>(graph: &Graph, wanted: &'a str) -> Result<&'a str, FilterError> {
+    let projects = graph.vertices.iter().map(|vertex| &*vertex.project_id).filter(|id| !id.is_empty());
     if projects.clone().any(|id| id == wanted) {
         return Ok(wanted);
     }
     Err(FilterError::UnknownProject { wanted: wanted.into(), known: projects.map(Into::into).collect() })
 }
 
-/// Candidates are listed as the picture has them, since a record's own summary may tell a tenant too much.
-fn find<'a>(picture: &'a Picture, model: &Model, kind: Kind, text: &str) -> Result<&'a Vertex, LookupError> {
-    let places = picture.places();
-    let vertex = |id| &picture.vertices[places[&id]];
-    let drawn = |kind| picture.vertices.iter().map(move |vertex| RecordRef { kind, uuid: vertex.id });
+/// Candidates are listed as the graph has them, since a record's own summary may tell a tenant too much.
+fn find<'a>(graph: &'a Graph, model: &Model, kind: Kind, text: &str) -> Result<&'a Vertex, LookupError> {
+    let places = graph.places();
+    let vertex = |id| &graph.vertices[places[&id]];
+    let drawn = |kind| graph.vertices.iter().map(move |vertex| RecordRef { kind, uuid: vertex.id });
     let found =
         model.find_among(text, &[kind], drawn, |record| places.contains_key(&record.reference().uuid));
     found.map(|record| vertex(record.reference().uuid)).map_err(|mut error| {

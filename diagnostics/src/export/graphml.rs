@@ -1,12 +1,12 @@
 //! GraphML, for programs such as yEd, Gephi and NetworkX.
 
-use super::Picture;
-use super::text::{word, xml};
+use super::Graph;
+use super::text::xml;
 
 const VERTEX_KEYS: [&str; 7] = ["kind", "name", "project_id", "summary", "status", "node", "external"];
 const EDGE_KEYS: [&str; 2] = ["relation", "label"];
 
-pub(super) fn render(picture: &Picture) -> String {
+pub(super) fn render(graph: &Graph) -> String {
     let mut lines = vec![
         r#"<?xml version="1.0" encoding="UTF-8"?>"#.to_owned(),
         r#"<graphml xmlns="http://graphml.graphdrawing.org/xmlns">"#.to_owned(),
@@ -15,16 +15,16 @@ pub(super) fn render(picture: &Picture) -> String {
     lines.extend(VERTEX_KEYS.map(|name| key("node", name)));
     lines.extend(EDGE_KEYS.map(|name| key("edge", name)));
     lines.push(r#"  <graph id="deuteron" edgedefault="directed">"#.into());
-    for vertex in &picture.vertices {
-        let status = vertex.status.map(word).unwrap_or_default();
+    for vertex in &graph.vertices {
+        let status = vertex.status.map(|it| it.to_string()).unwrap_or_default();
         let (node, external) =
             (vertex.node.as_deref().unwrap_or(""), if vertex.external { "true" } else { "" });
         let values =
             [&*vertex.kind, &vertex.name, &vertex.project_id, &vertex.summary, &status, node, external];
         lines.push(format!(r#"    <node id="{}">{}</node>"#, vertex.id, data(VERTEX_KEYS, values)));
     }
-    for edge in &picture.edges {
-        let data = data(EDGE_KEYS, [&word(edge.kind), &edge.label]);
+    for edge in &graph.edges {
+        let data = data(EDGE_KEYS, [&edge.kind.to_string(), &edge.label]);
         lines.push(format!(r#"    <edge source="{}" target="{}">{data}</edge>"#, edge.from, edge.to));
     }
     lines.join("\n") + "\n  </graph>\n</graphml>"

@@ -2,19 +2,19 @@
 
 use std::collections::BTreeSet;
 
-use super::Picture;
+use super::Graph;
 use super::text::plain;
 
-pub(super) fn render(picture: &Picture) -> String {
+pub(super) fn render(graph: &Graph) -> String {
     let (mut lines, mut classes) = (vec!["flowchart RL".to_owned()], BTreeSet::new());
-    for vertex in &picture.vertices {
+    for vertex in &graph.vertices {
         let (title, subtitle) = (escape(&vertex.title()), escape(&vertex.subtitle()));
         let (fill, border) = vertex.colours();
         let class = fill.replace('#', "c");
         lines.push(format!(r#"  v{}["{title}<br/>{subtitle}"]:::{class}"#, vertex.id.simple()));
         classes.insert(format!("  classDef {class} fill:{fill},stroke:{border},color:#1b2230"));
     }
-    for edge in &picture.edges {
+    for edge in &graph.edges {
         let label =
             if edge.label.is_empty() { String::new() } else { format!(r#"|"{}"|"#, escape(&edge.label)) };
         lines.push(format!("  v{} ---{label} v{}", edge.from.simple(), edge.to.simple()));

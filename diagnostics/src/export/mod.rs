@@ -1,31 +1,30 @@
-//! The cloud as a picture, and the formats that it is written in.
+//! The cloud as a graph, and the formats that it is written in.
 
+mod builder;
 mod dot;
 mod filter;
 mod graphml;
 mod logical;
 mod mermaid;
 mod physical;
-mod plugins;
-mod sketch;
 mod svg;
 mod text;
 
 use std::collections::{HashMap, HashSet};
-use std::str::FromStr;
 
-use serde::de::IntoDeserializer;
-use serde::de::value::Error as BadWord;
 use serde::{Deserialize, Serialize};
+use strum::{Display, EnumString};
 use uuid::Uuid;
 
+pub use builder::GraphBuilder;
 use deuteron_topology::{Model, Visibility};
 pub use filter::{Filter, FilterError};
-use sketch::Sketch;
+
+use crate::Features;
 
 /// Its serde form is the JSON export.
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub struct Picture {
+pub struct Graph {
     pub vertices: Vec<Vertex>,
     /// A vertex's first edge leads to what it is part of, or most depends on.
     pub edges: Vec<Edge>,
@@ -49,8 +48,9 @@ pub struct Vertex {
     pub external: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Display, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum Status {
     Active,
     Down,
@@ -68,8 +68,9 @@ pub struct Edge {
     pub label: String,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Display, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum Relation {
     /// From a subnet to its network, or an integration bridge to its node.
     Part,
@@ -93,8 +94,9 @@ pub enum Relation {
     Refers,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Display, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum View {
     /// Networks, subnets, routers, guests' ports and floating IPs.
     Logical,
@@ -104,8 +106,9 @@ pub enum View {
     All,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, EnumString, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum Format {
     #[default]
     Json,
@@ -115,28 +118,29 @@ pub enum Format {
     Svg,
 }
 
-impl Picture {
+impl Graph {
     /// `reports` is as in [`Feed`](deuteron_protocol::Feed).
     pub fn of(
+        features: Features,
         model: &Model,
         reports: &Model,
-        sight: &dyn Visibility,
+        visibility: &dyn Visibility,
         view: View,
         filter: &Filter,
     ) -> Result<Self, FilterError> {
-        let mut sketch = Sketch::new(model, sight, !filter.without_ports || filter.selects());
-        logical::draw(&mut sketch);
-        if sight.is_operator() {
-            physical::draw(&mut sketch, reports);
+        let mut builder = GraphBuilder::new(model, visibility, !filter.without_ports || filter.selects());
+        logical::draw(&mut builder);
+        if visibility.is_operator() {
+            physical::draw(&mut builder, reports);
         }
         if view == View::All {
-            plugins::draw(&mut sketch);
-            sketch.add_other_records();
+            features.iter().for_each(|feature| feature.export(&mut builder));
+            builder.add_other_records();
         }
-        let mut picture = sketch.finish();
-        filter.apply(&mut picture, model)?;
-        picture.keep(view);
-        Ok(picture)
+        let mut graph = builder.finish();
+        filter.apply(&mut graph, model)?;
+        graph.keep(view);
+        Ok(graph)
     }
 
     pub fn render(&self, format: Format) -> String {
@@ -175,19 +179,11 @@ impl Picture {
 }
 
 impl Format {
-    /// Drawings would drown in security rules, and programs can pick what they need.
+    /// Security rules would crowd a drawing, while programs can pick what they need.
     pub fn default_view(self) -> View {
         match self {
             Self::Json | Self::Graphml => View::All,
             Self::Dot | Self::Mermaid | Self::Svg => View::Logical,
         }
-    }
-}
-
-impl FromStr for Format {
-    type Err = BadWord;
-
-    fn from_str(word: &str) -> Result<Self, BadWord> {
-        Self::deserialize(word.into_deserializer())
     }
 }

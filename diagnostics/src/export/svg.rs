@@ -1,6 +1,6 @@
 //! A drawing that needs no other program: a forest from left to right, with the other edges dashed.
 
-use super::Picture;
+use super::Graph;
 use super::text::xml;
 
 const WIDTH: usize = 250;
@@ -18,14 +18,14 @@ struct Spot {
     y: usize,
 }
 
-pub(super) fn render(picture: &Picture) -> String {
-    let places = picture.places();
+pub(super) fn render(graph: &Graph) -> String {
+    let places = graph.places();
     let ends = |edge: &super::Edge| Some((*places.get(&edge.from)?, *places.get(&edge.to)?));
-    let mut parents = vec![None; picture.vertices.len()];
-    for (from, to) in picture.edges.iter().filter_map(ends) {
+    let mut parents = vec![None; graph.vertices.len()];
+    for (from, to) in graph.edges.iter().filter_map(ends) {
         parents[from].get_or_insert(to);
     }
-    let spots = lay_out(picture, &parents);
+    let spots = lay_out(graph, &parents);
     let width = spots.iter().map(|spot| spot.x).max().unwrap_or(0) + COLUMN;
     let height = spots.iter().map(|spot| spot.y).max().unwrap_or(0) + HEIGHT + MARGIN;
     let mut lines = vec![
@@ -34,7 +34,7 @@ pub(super) fn render(picture: &Picture) -> String {
         ),
         r##"<rect width="100%" height="100%" fill="#fff"/>"##.into(),
     ];
-    for (edge, (from, to)) in picture.edges.iter().filter_map(|edge| Some((edge, ends(edge)?))) {
+    for (edge, (from, to)) in graph.edges.iter().filter_map(|edge| Some((edge, ends(edge)?))) {
         let is_branch = parents[from] == Some(to);
         let dashes = if is_branch { "" } else { r#" stroke-dasharray="4 4""# };
         let (path, title) = (curve(spots[from], spots[to]), xml(&edge.label));
@@ -48,7 +48,7 @@ pub(super) fn render(picture: &Picture) -> String {
             ));
         }
     }
-    for (vertex, Spot { x, y }) in picture.vertices.iter().zip(spots) {
+    for (vertex, Spot { x, y }) in graph.vertices.iter().zip(spots) {
         let (id, (fill, border), title, subtitle) =
             (vertex.id, vertex.colours(), vertex.title(), vertex.subtitle());
         lines.extend([
@@ -67,10 +67,10 @@ pub(super) fn render(picture: &Picture) -> String {
 }
 
 /// A vertex stands level with its first child. A ring of parents is cut where it is first met.
-fn lay_out(picture: &Picture, parents: &[Option<usize>]) -> Vec<Spot> {
+fn lay_out(graph: &Graph, parents: &[Option<usize>]) -> Vec<Spot> {
     let mut order: Vec<_> = (0..parents.len()).collect();
     let rank = |place: usize| {
-        let vertex = &picture.vertices[place];
+        let vertex = &graph.vertices[place];
         (!vertex.external, vertex.kind != "subnet", &vertex.kind, &vertex.name, &vertex.summary)
     };
     order.sort_by_key(|&place| (parents[place].is_some(), rank(place)));

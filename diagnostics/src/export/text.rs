@@ -1,18 +1,11 @@
 //! What the formats share: labels, colours, and keeping users' text from becoming syntax.
 
-use serde::Serialize;
-
 use super::{Status, Vertex};
 pub(super) use deuteron_topology::plain;
 
 /// For XML's text, and its attributes in double quotes.
 pub(super) fn xml(text: &str) -> String {
     plain(text).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;")
-}
-
-/// An enum's variant, as JSON spells it.
-pub(super) fn word(variant: impl Serialize) -> String {
-    serde_json::to_value(variant).ok().and_then(|json| json.as_str().map(Into::into)).unwrap_or_default()
 }
 
 impl Vertex {
@@ -25,8 +18,7 @@ impl Vertex {
     }
 
     pub(super) fn subtitle(&self) -> String {
-        let trouble =
-            self.status.filter(|&status| status != Status::Active).map(|it| format!("({})", word(it)));
+        let trouble = self.status.filter(|&status| status != Status::Active).map(|it| format!("({it})"));
         format!("{} {}", self.summary, trouble.unwrap_or_default()).trim().into()
     }
 

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use deuteron_ofcontroller::operator::{Difference, OverrideEntry, Place, SwitchSummary};
+use deuteron_ofcontroller::operator::{BridgeFilter, Difference, OverrideEntry, SwitchSummary};
 use serde::{Deserialize, Serialize};
 
-use super::{Entry, FlowLine, Happening};
+use super::{Entry, FlowLine, MonitorEntry};
 
 /// A quiet monitor sends an empty line this often, so that each end notices the loss of the other.
 pub const HEARTBEAT: Duration = Duration::from_secs(5);
@@ -39,25 +39,25 @@ pub struct Overrides {
 #[derive(Serialize, Deserialize)]
 #[serde(untagged)]
 pub enum MonitorLine {
-    Happening(Box<Happening>),
+    MonitorEntry(Box<MonitorEntry>),
     End { error: String },
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct ChosenOverrides {
+pub struct OverrideFilter {
     #[serde(flatten)]
-    pub place: Place,
+    pub place: BridgeFilter,
     pub id: Option<u32>,
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Patience {
-    #[serde(default = "Patience::usual")]
+pub struct WaitQuery {
+    #[serde(default = "WaitQuery::default_seconds")]
     pub seconds: u64,
 }
 
-impl Patience {
-    pub fn usual() -> u64 {
+impl WaitQuery {
+    pub fn default_seconds() -> u64 {
         30
     }
 }

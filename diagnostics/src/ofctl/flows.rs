@@ -4,10 +4,11 @@ use deuteron_openflow::{FlowStats, Selector};
 use deuteron_topology::{KINDS, Label};
 use serde::{Deserialize, Serialize};
 
-use super::{BridgeView, DumpOptions};
+use super::{BridgeReader, DumpOptions};
+use crate::Features;
 use crate::explain::Explanation;
 use deuteron_ofcontroller::compiler::Cookie;
-use deuteron_ofcontroller::operator::{Error, Operator, Place, visit_all};
+use deuteron_ofcontroller::operator::{BridgeFilter, Error, Operator, visit_all};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct RecordFlows {
@@ -35,7 +36,7 @@ pub struct FlowLine {
     pub explanation: Option<Explanation>,
 }
 
-impl BridgeView {
+impl BridgeReader {
     /// The flows that the switch really holds, by table and then as it tries them.
     pub async fn flows(&self, options: &DumpOptions) -> Result<Vec<FlowLine>, Error> {
         self.selected_flows(options.filter.parse()?, options).await
@@ -47,14 +48,14 @@ impl BridgeView {
         options: &DumpOptions,
     ) -> Result<Vec<FlowLine>, Error> {
         let mut flows = self.inspector.flows(selector.filter.clone()).await?;
-        let (glossary, has_stats) = (self.glossary.clone().filter(|_| options.explain), options.stats);
+        let (explainer, has_stats) = (self.explainer.clone().filter(|_| options.explain), options.stats);
         let line = move |stats: &FlowStats| FlowLine {
             text: if has_stats { stats.to_string() } else { stats.flow.to_string() },
             table: stats.flow.table(),
             priority: stats.flow.priority(),
             packets: stats.packets,
             bytes: stats.bytes,
-            explanation: glossary.as_ref().map(|glossary| glossary.explain(&stats.flow.decode())),
+            explanation: explainer.as_ref().map(|explainer| explainer.explain(&stats.flow.decode())),
         };
         // A large bridge's text takes long enough to hold up other switches' sessions.
         let lines = tokio::task::spawn_blocking(move || {
@@ -69,8 +70,9 @@ impl BridgeView {
 /// `record` is a name or an id. With no `place`, the bridges that should have flows of it are read.
 pub async fn record_flows(
     operator: &Operator,
+    features: Features,
     record: &str,
-    place: Place,
+    place: BridgeFilter,
     options: &DumpOptions,
 ) -> Result<RecordFlows, Error> {
     let mut selector: Selector = options.filter.parse()?;
@@ -82,8 +84,8 @@ pub async fn record_flows(
     selector.filter.cookie_mask = u64::MAX;
     let located = operator.bridges_with(reference, place);
     let selector = &selector;
-    let read = visit_all(located.await?, |view| async move {
-        BridgeView::from(view).selected_flows(selector.clone(), options).await
+    let read = visit_all(located.await?, |reader| async move {
+        BridgeReader::new(reader, features).selected_flows(selector.clone(), options).await
     });
     let bridges = read.await.into_iter().map(|(node, bridge, flows)| {
         let problem = flows.as_ref().err().map(ToString::to_string);

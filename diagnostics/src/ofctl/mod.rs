@@ -3,9 +3,9 @@
 mod bodies;
 mod flows;
 mod monitor;
-mod view;
+mod reader;
 
 pub use bodies::*;
 pub use flows::{BridgeFlows, FlowLine, RecordFlows, record_flows};
-pub use monitor::{Happening, Monitor};
-pub use view::{BridgeView, DumpOptions, Entry, Listing, PortDetail, SwitchDetail};
+pub use monitor::{Monitor, MonitorEntry};
+pub use reader::{BridgeReader, DumpOptions, Entry, Listing, PortDetail, SwitchDetail};

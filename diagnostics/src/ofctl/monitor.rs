@@ -6,8 +6,9 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use tokio::sync::broadcast::error::RecvError;
 
-use super::{BridgeView, DumpOptions};
-use crate::explain::{Cause, Explanation, Glossary};
+use super::{BridgeReader, DumpOptions};
+use crate::Features;
+use crate::explain::{Cause, Explainer, Explanation};
 use deuteron_ofcontroller::compiler::Item;
 use deuteron_ofcontroller::operator::{Error, Operator};
 use deuteron_ofcontroller::switch::{MonitorEvent, MonitorEvents, SessionError};
@@ -15,7 +16,7 @@ use deuteron_ofcontroller::switch::{MonitorEvent, MonitorEvents, SessionError};
 const ALL_TABLES: u8 = u8::MAX;
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Happening {
+pub struct MonitorEntry {
     pub at: Timestamp,
     /// `ADDED`, `MODIFIED`, `DELETED`, `PORT_STATUS`, `PACKET_IN`, or `MISSED` after a reader was too slow.
     pub event: String,
@@ -26,94 +27,106 @@ pub struct Happening {
 }
 
 pub struct Monitor {
-    view: BridgeView,
-    sightings: MonitorEvents,
+    reader: BridgeReader,
+    events: MonitorEvents,
     /// With one, only flows are reported.
     selector: Option<Selector>,
-    /// Where to learn of new records, if flows are to be explained.
-    source: Option<(Operator, String, String)>,
+    /// Only if flows are to be explained.
+    source: Option<Source>,
+}
+
+/// Opens the monitored bridge again, so that records which are new by then can be named.
+struct Source {
+    operator: Operator,
+    features: Features,
+    node: String,
+    bridge: String,
+}
+
+impl Source {
+    async fn open(&self) -> Result<BridgeReader, Error> {
+        let bridge = self.operator.bridge(self.node.clone(), self.bridge.clone()).await?;
+        Ok(BridgeReader::new(bridge, self.features))
+    }
 }
 
 impl Monitor {
     pub async fn through_controller(
         operator: &Operator,
+        features: Features,
         node: String,
         bridge: String,
         options: &DumpOptions,
     ) -> Result<Monitor, Error> {
-        let view = operator.bridge(node.clone(), bridge.clone()).await?.into();
-        let source = options.explain.then(|| (operator.clone(), node, bridge));
-        let monitor = Monitor::new(view, options, source)?;
+        let source = Source { operator: operator.clone(), features, node, bridge };
+        let monitor = Self::new(source.open().await?, options, options.explain.then_some(source))?;
         // A switch that hangs would otherwise pass for a quiet one.
-        monitor.view.inspector.dump(MultipartRequest::Desc).await?;
+        monitor.reader.inspector.dump(MultipartRequest::Desc).await?;
         Ok(monitor)
     }
 
-    /// For a view that is [`BridgeView::direct`].
-    pub async fn direct(view: BridgeView, options: &DumpOptions) -> Result<Self, Error> {
-        let monitor = Self::new(view, options, None)?;
-        monitor.view.inspector.dump(MultipartRequest::FlowMonitor(vec![ALL_TABLES])).await?;
+    /// For a view that is [`BridgeReader::direct`].
+    pub async fn direct(reader: BridgeReader, options: &DumpOptions) -> Result<Self, Error> {
+        let monitor = Self::new(reader, options, None)?;
+        monitor.reader.inspector.dump(MultipartRequest::FlowMonitor(vec![ALL_TABLES])).await?;
         Ok(monitor)
     }
 
-    fn new(
-        view: BridgeView,
-        options: &DumpOptions,
-        source: Option<(Operator, String, String)>,
-    ) -> Result<Self, Error> {
+    fn new(reader: BridgeReader, options: &DumpOptions, source: Option<Source>) -> Result<Self, Error> {
         let selector = (!options.filter.is_empty()).then(|| options.filter.parse()).transpose()?;
-        Ok(Self { sightings: view.inspector.monitor(), view, selector, source })
+        Ok(Self { events: reader.inspector.monitor(), reader, selector, source })
     }
 
-    /// Returns nothing once `patience` has passed, and fails when the switch disconnects.
-    pub async fn next(&mut self, patience: std::time::Duration) -> Result<Vec<Happening>, Error> {
+    /// Returns nothing once `timeout` has passed, and fails when the switch disconnects.
+    pub async fn next(&mut self, timeout: std::time::Duration) -> Result<Vec<MonitorEntry>, Error> {
         let received = tokio::select! {
             biased;
-            received = self.sightings.recv() => received,
-            () = self.view.inspector.closed() => Err(RecvError::Closed),
-            () = tokio::time::sleep(patience) => return Ok(Vec::new()),
+            received = self.events.recv() => received,
+            () = self.reader.inspector.closed() => Err(RecvError::Closed),
+            () = tokio::time::sleep(timeout) => return Ok(Vec::new()),
         };
-        let sightings = match received {
-            Ok(sightings) => sightings,
+        let events = match received {
+            Ok(events) => events,
             Err(RecvError::Lagged(count)) => {
-                return Ok(vec![happening("MISSED", format!("{count} reports"))]);
+                return Ok(vec![monitor_entry("MISSED", format!("{count} reports"))]);
             }
             Err(RecvError::Closed) => return Err(SessionError::Closed.into()),
         };
-        // A new flow's record is in the newer glossary, and a deleted one's in the older.
-        let mut glossaries = Vec::new();
-        if let Some((operator, node, bridge)) = &self.source {
-            let newer = BridgeView::from(operator.bridge(node.clone(), bridge.clone()).await?).glossary;
-            glossaries.extend(newer.clone());
-            glossaries.extend(std::mem::replace(&mut self.view.glossary, newer));
+        // A new flow's record is in the newer explainer, and a deleted one's in the older.
+        let mut explainers = Vec::new();
+        if let Some(source) = &self.source {
+            let newer = source.open().await?.explainer;
+            explainers.extend(newer.clone());
+            explainers.extend(std::mem::replace(&mut self.reader.explainer, newer));
         }
-        Ok(sightings.iter().filter_map(|sighting| self.tell(sighting, &glossaries)).collect())
+        Ok(events.iter().filter_map(|event| self.describe(event, &explainers)).collect())
     }
 
-    fn tell(&self, sighting: &MonitorEvent, glossaries: &[Glossary]) -> Option<Happening> {
-        let flow = if let MonitorEvent::Change { item: Item::Flow(flow), .. } = sighting {
-            Some(flow)
-        } else {
-            None
-        };
+    fn describe(&self, event: &MonitorEvent, explainers: &[Explainer]) -> Option<MonitorEntry> {
+        let flow =
+            if let MonitorEvent::Change { item: Item::Flow(flow), .. } = event { Some(flow) } else { None };
         if self.selector.as_ref().is_some_and(|selector| !flow.is_some_and(|flow| selector.selects(flow))) {
             return None;
         }
-        Some(match sighting {
-            MonitorEvent::Port(reason, port) => happening("PORT_STATUS", port_text(*reason, port)),
-            MonitorEvent::Packet(packet) => happening("PACKET_IN", packet_text(packet)),
-            MonitorEvent::Change { change, item, is_ours } => Happening {
-                by: self.view.glossary.as_ref().map(|_| if *is_ours { "controller" } else { "other" }.into()),
-                explanation: (glossaries.iter().filter_map(|it| Some(it.explain(&flow?.decode()))))
+        Some(match event {
+            MonitorEvent::Port(reason, port) => monitor_entry("PORT_STATUS", port_text(*reason, port)),
+            MonitorEvent::Packet(packet) => monitor_entry("PACKET_IN", packet_text(packet)),
+            MonitorEvent::Change { change, item, is_ours } => MonitorEntry {
+                by: self
+                    .reader
+                    .explainer
+                    .as_ref()
+                    .map(|_| if *is_ours { "controller" } else { "other" }.into()),
+                explanation: (explainers.iter().filter_map(|it| Some(it.explain(&flow?.decode()))))
                     .min_by_key(|explanation| explanation.cause == Cause::Unknown),
-                ..happening(change.name(), item.to_string())
+                ..monitor_entry(change.name(), item.to_string())
             },
         })
     }
 }
 
-fn happening(event: &str, text: String) -> Happening {
-    Happening { at: Timestamp::now(), event: event.into(), by: None, text, explanation: None }
+fn monitor_entry(event: &str, text: String) -> MonitorEntry {
+    MonitorEntry { at: Timestamp::now(), event: event.into(), by: None, text, explanation: None }
 }
 
 fn port_text(reason: PortReason, port: &PortDesc) -> String {

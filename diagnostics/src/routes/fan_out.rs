@@ -1,14 +1,14 @@
-//! What only a node's own server knows or can do, such as repairs and overrides. The server that is
-//! asked passes the request on, with the caller's credentials, and joins the answers.
+//! Only the server that holds a node's lease knows its repairs and overrides, or can change them. These
+//! middlewares pass a request on to the other servers, with the caller's credentials, and merge the answers.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
 
 use axum::Json;
 use axum::body::{Body, Bytes, to_bytes};
-use axum::extract::{MatchedPath, OriginalUri, RawPathParams, Request, State};
+use axum::extract::{OriginalUri, RawPathParams, Request, State};
+use axum::http::StatusCode;
 use axum::http::request::Parts;
-use axum::http::{Method, StatusCode};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use deuteron_protocol::Leases;
@@ -16,138 +16,159 @@ use deuteron_server::ApiError;
 use deuteron_server::tls::ClientTls;
 use deuteron_topology::Node;
 use futures_util::future::{join, join_all};
-use serde_json::Value;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::value::RawValue;
 use tokio::sync::watch;
 
 /// Marks a request that must not be passed on again.
 const RELAYED: &str = "x-deuteron-relayed";
-const PASSED_ON: [&str; 4] = ["content-type", "x-auth-token", "x-project-id", "x-roles"];
+const FORWARDED_HEADERS: [&str; 4] = ["content-type", "x-auth-token", "x-project-id", "x-roles"];
 const MAX_REQUEST_BYTES: usize = 1 << 20;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 const TIMEOUT: Duration = Duration::from_secs(30);
 
-type Answer = (StatusCode, Value);
+pub type LeaseWatch = watch::Receiver<Leases>;
 
-/// Whose word counts.
-#[derive(Clone, Copy, PartialEq)]
-enum Spread {
-    /// Only the named node's server is asked.
-    Holder,
-    /// All are asked, and each is believed about its own nodes.
-    EachOnItsOwn,
-    /// Each knows only its own part, so all must answer.
-    Everyone,
+/// An answer of which each server has a part.
+pub trait Merge: Serialize + DeserializeOwned {
+    fn merge(self, other: Self) -> Self;
 }
 
-fn spread(method: &Method, route: &str) -> Option<Spread> {
-    match (method.as_str(), route.strip_prefix("/deuteron/v1")?) {
-        ("POST", "/switches/{node}/{bridge}/overrides") => Some(Spread::Holder),
-        ("GET", "/differences" | "/doctor") | ("POST", "/repairs") => Some(Spread::EachOnItsOwn),
-        ("GET", "/repairs" | "/overrides") | ("POST", "/overrides/clear") => Some(Spread::Everyone),
-        _ => None,
-    }
+/// An answer that lists items by node.
+pub trait PerNode: Merge {
+    /// `is_kept` is given each item's host name, or `None` for an item that concerns no node.
+    fn retain_nodes(&mut self, is_kept: impl Fn(Option<&str>) -> bool);
 }
 
-pub async fn apply(
-    State(duties): State<watch::Receiver<Leases>>,
-    (route, OriginalUri(uri), named): (MatchedPath, OriginalUri, RawPathParams),
+/// Has the request answered by the server that holds the lease of the `{node}` in its path.
+pub async fn to_lease_holder(
+    State(leases): State<LeaseWatch>,
+    parameters: RawPathParams,
     request: Request,
     next: Next,
-) -> Response {
-    let (duties, spread) = (duties.borrow().clone(), spread(request.method(), route.as_str()));
-    let node = named.iter().find(|(name, _)| *name == "node").map(|(_, node)| node);
-    let peers: BTreeSet<&str> = match (spread, node) {
-        (Some(Spread::Holder), Some(node)) => holder(&duties, node).into_iter().collect(),
-        _ => duties.other_holders().collect(),
+) -> Result<Response, Response> {
+    let leases = leases.borrow().clone();
+    let peer =
+        parameters.iter().find(|(name, _)| *name == "node").and_then(|(_, node)| holder(&leases, node));
+    let Some(peer) = peer.filter(|_| !request.headers().contains_key(RELAYED)) else {
+        return Ok(next.run(request).await);
     };
-    let Some(spread) = spread.filter(|_| !peers.is_empty() && !request.headers().contains_key(RELAYED))
-    else {
-        return next.run(request).await;
-    };
-    let (parts, body) = request.into_parts();
-    let Ok(body) = to_bytes(body, MAX_REQUEST_BYTES).await else {
-        return StatusCode::PAYLOAD_TOO_LARGE.into_response();
-    };
-    let path = uri.path_and_query().map_or("", |path| path.as_str());
-    let theirs = join_all(peers.iter().map(|&peer| ask(peer, path, &parts, body.clone())));
-    let (status, answer) = if spread == Spread::Holder {
-        match theirs.await.remove(0) {
-            Ok(answer) => answer,
-            Err(refusal) => return refusal.into_response(),
-        }
-    } else {
-        let own = read(next.run(Request::from_parts(parts.clone(), Body::from(body.clone()))));
-        let (own, theirs) = join(own, theirs).await;
-        if let Some(Err(refusal)) = theirs.iter().find(|it| spread == Spread::Everyone && it.is_err()) {
-            return refusal.clone().into_response();
-        }
-        // This server sees every switch too, so its own view stands in for one that is silent.
-        let theirs = peers.iter().zip(theirs).filter_map(|(&peer, answer)| Some((peer, answer.ok()?)));
-        joined(own, theirs.collect(), (spread == Spread::EachOnItsOwn).then_some(&duties))
-    };
-    (status, Json(answer)).into_response()
+    let request = BufferedRequest::read(request).await?;
+    let (status, body) = request.send_to(peer).await.map_err(IntoResponse::into_response)?;
+    Ok((status, Json(body)).into_response())
 }
 
-fn holder<'a>(duties: &'a Leases, node: &str) -> Option<&'a str> {
-    duties.other_holder(Node::id_of(node)).or_else(|| duties.other_holder(node.parse().ok()?))
+/// Asks every server. Each knows only its own part, so the request fails if one cannot be reached.
+pub async fn to_all<T: Merge>(
+    State(leases): State<LeaseWatch>,
+    request: Request,
+    next: Next,
+) -> Result<Response, Response> {
+    let leases = leases.borrow().clone();
+    let (own, peers) = ask_all::<T>(&leases, request, next).await?;
+    let answers: Result<Vec<_>, _> = peers.into_iter().map(|(_, answer)| answer).collect();
+    let answers = answers.map_err(IntoResponse::into_response)?;
+    Ok(merge(own, answers.into_iter().flatten().collect(), |_| {}).await)
 }
 
-async fn read(response: impl Future<Output = Response>) -> Answer {
-    let (parts, body) = response.await.into_parts();
+/// Asks every server, and takes from each what it says about its own nodes. This server sees every switch
+/// too, so its own answer stands in for one that fails.
+pub async fn to_each_for_its_nodes<T: PerNode>(
+    State(leases): State<LeaseWatch>,
+    request: Request,
+    next: Next,
+) -> Result<Response, Response> {
+    let leases = leases.borrow().clone();
+    let (own, peers) = ask_all::<T>(&leases, request, next).await?;
+    let mut peers: Vec<_> =
+        peers.into_iter().filter_map(|(peer, answer)| Some((peer, answer.ok()??))).collect();
+    let answered: BTreeSet<_> = peers.iter().map(|&(peer, _)| peer).collect();
+    let authority = |node: Option<&str>| holder(&leases, node?).filter(|peer| answered.contains(peer));
+    for (peer, answer) in &mut peers {
+        answer.retain_nodes(|node| authority(node) == Some(*peer));
+    }
+    let answers = peers.into_iter().map(|(_, answer)| answer).collect();
+    Ok(merge(own, answers, |own| own.retain_nodes(|node| authority(node).is_none())).await)
+}
+
+/// The URL of the other server that holds the lease of a node, which is given by host name or id.
+fn holder<'a>(leases: &'a Leases, node: &str) -> Option<&'a str> {
+    leases.other_holder(Node::id_of(node)).or_else(|| leases.other_holder(node.parse().ok()?))
+}
+
+/// Another server's URL and its answer, which is `None` if it refused the request.
+type PeerAnswer<'a, T> = (&'a str, Result<Option<T>, ApiError>);
+
+/// Returns this server's own response, and the answers of the others.
+async fn ask_all<T: Merge>(
+    leases: &Leases,
+    request: Request,
+    next: Next,
+) -> Result<(Response, Vec<PeerAnswer<'_, T>>), Response> {
+    let peers: BTreeSet<&str> = leases.other_holders().collect();
+    if peers.is_empty() || request.headers().contains_key(RELAYED) {
+        return Ok((next.run(request).await, Vec::new()));
+    }
+    let request = BufferedRequest::read(request).await?;
+    let own = next.run(Request::from_parts(request.parts.clone(), Body::from(request.body.clone())));
+    let (own, answers) = join(own, join_all(peers.iter().map(|peer| request.send_to(peer)))).await;
+    let parse = |peer, (status, body): (StatusCode, Box<RawValue>)| {
+        let parsed = status.is_success().then(|| serde_json::from_str(body.get()));
+        parsed.transpose().map_err(|error| no_answer(peer, &error.into()))
+    };
+    let answers =
+        peers.into_iter().zip(answers).map(|(peer, answer)| (peer, answer.and_then(|it| parse(peer, it))));
+    Ok((own, answers.collect()))
+}
+
+/// If no other server has answered, this server's response stands as it is, even if it is an error.
+async fn merge<T: Merge>(own: Response, others: Vec<T>, trim_own: impl FnOnce(&mut T)) -> Response {
+    let Some(others) = others.into_iter().reduce(T::merge) else { return own };
+    let (parts, body) = own.into_parts();
     let body = to_bytes(body, usize::MAX).await.unwrap_or_default();
-    (parts.status, serde_json::from_slice(&body).unwrap_or_default())
+    match serde_json::from_slice::<T>(&body) {
+        Ok(mut own) if parts.status.is_success() => {
+            trim_own(&mut own);
+            Json(own.merge(others)).into_response()
+        }
+        _ => Json(others).into_response(),
+    }
 }
 
-async fn ask(peer: &str, path: &str, parts: &Parts, body: Bytes) -> Result<Answer, ApiError> {
-    let exchange = async {
-        let http =
-            ClientTls::default().for_url(peer).http()?.connect_timeout(CONNECT_TIMEOUT).timeout(TIMEOUT);
-        let mut request = http.build()?.request(parts.method.clone(), format!("{peer}{path}"));
-        for (name, value) in parts.headers.iter().filter(|(name, _)| PASSED_ON.contains(&name.as_str())) {
-            request = request.header(name, value);
-        }
-        let response = request.header(RELAYED, "1").body(body).send().await?;
-        anyhow::Ok((response.status(), response.json().await?))
-    };
-    exchange.await.map_err(|error| {
-        let message = format!("The server at {peer} gave no answer: {error:#}. Ask it with --url.");
-        tracing::warn!("{message}");
-        ApiError::new(StatusCode::BAD_GATEWAY, "ServerUnreachable", message)
-    })
+struct BufferedRequest {
+    parts: Parts,
+    body: Bytes,
 }
 
-/// Joins the lists and adds the counts of those that succeeded. With `duties`, an item of a list
-/// counts only from the server of its `node`.
-fn joined(own: Answer, mut theirs: Vec<(&str, Answer)>, duties: Option<&Leases>) -> Answer {
-    theirs.retain(|(_, (status, _))| status.is_success());
-    if theirs.is_empty() {
-        return own;
+impl BufferedRequest {
+    async fn read(request: Request) -> Result<Self, Response> {
+        let (parts, body) = request.into_parts();
+        let body = to_bytes(body, MAX_REQUEST_BYTES).await;
+        Ok(Self { parts, body: body.map_err(|_| StatusCode::PAYLOAD_TOO_LARGE.into_response())? })
     }
-    let answered: BTreeSet<_> = theirs.iter().map(|&(peer, _)| peer).collect();
-    let counts = |item: &Value, from: Option<&str>| {
-        duties.is_none_or(|duties| {
-            item["node"].as_str().and_then(|node| holder(duties, node)).filter(|it| answered.contains(it))
-                == from
-        })
-    };
-    let own = own.0.is_success().then_some((None, own.1));
-    let mut all = serde_json::Map::new();
-    for (from, answer) in
-        own.into_iter().chain(theirs.into_iter().map(|(peer, (_, body))| (Some(peer), body)))
-    {
-        let Value::Object(fields) = answer else { continue };
-        for (name, mut value) in fields {
-            if let Value::Array(items) = &mut value {
-                items.retain(|item| counts(item, from));
+
+    async fn send_to(&self, peer: &str) -> Result<(StatusCode, Box<RawValue>), ApiError> {
+        let Parts { method, uri, headers, extensions, .. } = &self.parts;
+        let uri = extensions.get().map_or(uri, |OriginalUri(uri)| uri);
+        let url = format!("{peer}{}", uri.path_and_query().map_or("", |path| path.as_str()));
+        let exchange = async {
+            let http =
+                ClientTls::default().for_url(peer).http()?.connect_timeout(CONNECT_TIMEOUT).timeout(TIMEOUT);
+            let mut request = http.build()?.request(method.clone(), url);
+            for (name, value) in headers.iter().filter(|(name, _)| FORWARDED_HEADERS.contains(&name.as_str()))
+            {
+                request = request.header(name, value);
             }
-            match (all.entry(name).or_insert(Value::Null), value) {
-                (Value::Array(items), Value::Array(more)) => items.extend(more),
-                (sum @ Value::Number(_), more) => {
-                    *sum = sum.as_u64().into_iter().chain(more.as_u64()).sum::<u64>().into()
-                }
-                (first, value) => *first = value,
-            }
-        }
+            let response = request.header(RELAYED, "1").body(self.body.clone()).send().await?;
+            anyhow::Ok((response.status(), response.json().await?))
+        };
+        exchange.await.map_err(|error| no_answer(peer, &error))
     }
-    (StatusCode::OK, all.into())
+}
+
+fn no_answer(peer: &str, error: &anyhow::Error) -> ApiError {
+    let message = format!("The server at {peer} gave no answer: {error:#}. Ask it with --url.");
+    tracing::warn!("{message}");
+    ApiError::new(StatusCode::BAD_GATEWAY, "ServerUnreachable", message)
 }

@@ -1,5 +1,7 @@
 //! The routes under `/deuteron/v1`, and the web page's files.
 
+mod doctor;
+mod error;
 mod fan_out;
 mod ofctl;
 mod page;
@@ -7,30 +9,23 @@ mod topology;
 mod trace;
 mod trace_queue;
 
-use axum::extract::State;
-use axum::middleware::from_fn_with_state;
-use axum::routing::get;
-use axum::{Json, Router};
 use deuteron_ofcontroller::Operator;
 use deuteron_server::{GuardedRoutes, Server};
 
-use crate::doctor;
-use ofctl::Refusal;
+use crate::Features;
 
-pub fn routes(operator: Operator, server: &Server) -> GuardedRoutes {
-    GuardedRoutes::from(operator_routes(operator.clone(), server))
-        .with(topology::RULE, topology::routes(server.feed()))
-        .with(trace::RULE, trace::routes(operator))
-        .with_public(page::routes())
+/// The state of the routes that read switches.
+#[derive(Clone)]
+struct Backend {
+    operator: Operator,
+    features: Features,
 }
 
-fn operator_routes(operator: Operator, server: &Server) -> Router {
-    let connected_agents = server.connected_agents();
-    let doctor = move |State(operator): State<Operator>| async move {
-        doctor::live::diagnose(&operator, connected_agents()).await.map(Json).map_err(Refusal::from)
-    };
-    ofctl::routes()
-        .route("/doctor", get(doctor))
-        .route_layer(from_fn_with_state(server.feed().duties, fan_out::apply))
-        .with_state(operator)
+pub fn all(operator: Operator, features: Features, server: &Server) -> GuardedRoutes {
+    let (backend, leases) = (Backend { operator, features }, server.feed().duties);
+    let for_operators = ofctl::routes(&leases).merge(doctor::routes(server, &leases));
+    GuardedRoutes::from(for_operators.with_state(backend.clone()))
+        .with(topology::RULE, topology::routes(features, server.feed()))
+        .with(trace::RULE, trace::routes(backend))
+        .with_public(page::routes())
 }

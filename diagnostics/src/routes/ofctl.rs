@@ -4,98 +4,108 @@ use std::time::Duration;
 
 use axum::body::Body;
 use axum::extract::{Path, Query, State};
-use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router};
-use deuteron_ofcontroller::Operator;
-use deuteron_ofcontroller::operator::{Error, OverrideChange, OverrideCommand, Place, Repairs, Synchronised};
-use deuteron_server::ApiError;
-use deuteron_topology::LookupError;
+use deuteron_ofcontroller::operator::{BridgeFilter, OverrideChange, OverrideCommand, Repairs, Synchronised};
 use serde::Deserialize;
 
+use super::Backend;
+use super::error::OperatorError;
+use super::fan_out::{LeaseWatch, Merge, PerNode, to_all, to_each_for_its_nodes, to_lease_holder};
 use crate::ofctl::{
-    self, BridgeView, ChosenOverrides, Differences, DumpOptions, Entries, Flows, HEARTBEAT, Listing, Monitor,
-    MonitorLine, Overrides, Patience, RecordFlows, SwitchDetail, Switches,
+    self, BridgeReader, Differences, DumpOptions, Entries, Flows, HEARTBEAT, Listing, Monitor, MonitorLine,
+    OverrideFilter, Overrides, RecordFlows, SwitchDetail, Switches, WaitQuery,
 };
+use axum::middleware::from_fn_with_state;
 
 #[derive(Deserialize)]
 struct OfRecord {
     record: String,
 }
 
-type Answer<T> = Result<Json<T>, Refusal>;
+type Answer<T> = Result<Json<T>, OperatorError>;
 type BridgePath = Path<(String, String)>;
 
-pub fn routes() -> Router<Operator> {
+pub fn routes(leases: &LeaseWatch) -> Router<Backend> {
+    let lease_holder = from_fn_with_state(leases.clone(), to_lease_holder);
+    let all_differences = from_fn_with_state(leases.clone(), to_each_for_its_nodes::<Differences>);
+    let all_repairs = from_fn_with_state(leases.clone(), to_all::<Repairs>);
+    let all_overrides = from_fn_with_state(leases.clone(), to_all::<Overrides>);
     Router::new()
         .route("/switches", get(switches))
         .route("/switches/{node}/{bridge}", get(show))
         .route("/switches/{node}/{bridge}/flows", get(flows))
         .route("/switches/{node}/{bridge}/monitor", get(monitor))
-        .route("/switches/{node}/{bridge}/overrides", post(set_override))
+        .route("/switches/{node}/{bridge}/overrides", post(set_override).route_layer(lease_holder))
         .route("/switches/{node}/{bridge}/{listing}", get(list))
         .route("/sync", get(synchronise))
         .route("/flows", get(record_flows))
-        .route("/differences", get(differences))
-        .route("/repairs", get(repairs).post(resync))
-        .route("/overrides", get(overrides))
-        .route("/overrides/clear", post(clear_overrides))
+        .route("/differences", get(differences).route_layer(all_differences.clone()))
+        .route("/repairs", get(repairs).route_layer(all_repairs))
+        .route("/repairs", post(resync).route_layer(all_differences))
+        .route("/overrides", get(overrides).route_layer(all_overrides.clone()))
+        .route("/overrides/clear", post(clear_overrides).route_layer(all_overrides))
 }
 
-async fn switches(State(operator): State<Operator>) -> Answer<Switches> {
-    Ok(Json(Switches { switches: operator.switches().await? }))
+async fn open(backend: Backend, node: String, bridge: String) -> Result<BridgeReader, OperatorError> {
+    Ok(BridgeReader::new(backend.operator.bridge(node, bridge).await?, backend.features))
+}
+
+async fn switches(State(backend): State<Backend>) -> Answer<Switches> {
+    Ok(Json(Switches { switches: backend.operator.switches().await? }))
 }
 
 async fn synchronise(
-    State(operator): State<Operator>,
-    Query(Patience { seconds }): Query<Patience>,
+    State(backend): State<Backend>,
+    Query(WaitQuery { seconds }): Query<WaitQuery>,
 ) -> Answer<Synchronised> {
-    Ok(Json(operator.synchronise(Duration::from_secs(seconds)).await?))
+    Ok(Json(backend.operator.synchronise(Duration::from_secs(seconds)).await?))
 }
 
-async fn show(State(operator): State<Operator>, Path((node, bridge)): BridgePath) -> Answer<SwitchDetail> {
-    Ok(Json(BridgeView::from(operator.bridge(node, bridge).await?).show().await?))
+async fn show(State(backend): State<Backend>, Path((node, bridge)): BridgePath) -> Answer<SwitchDetail> {
+    Ok(Json(open(backend, node, bridge).await?.show().await?))
 }
 
 async fn flows(
-    State(operator): State<Operator>,
+    State(backend): State<Backend>,
     Path((node, bridge)): BridgePath,
     Query(options): Query<DumpOptions>,
 ) -> Answer<Flows> {
-    Ok(Json(Flows { flows: BridgeView::from(operator.bridge(node, bridge).await?).flows(&options).await? }))
+    Ok(Json(Flows { flows: open(backend, node, bridge).await?.flows(&options).await? }))
 }
 
 async fn list(
-    State(operator): State<Operator>,
+    State(backend): State<Backend>,
     Path((node, bridge, listing)): Path<(String, String, Listing)>,
     Query(options): Query<DumpOptions>,
 ) -> Answer<Entries> {
-    Ok(Json(Entries {
-        entries: BridgeView::from(operator.bridge(node, bridge).await?).list(listing, &options).await?,
-    }))
+    Ok(Json(Entries { entries: open(backend, node, bridge).await?.list(listing, &options).await? }))
 }
 
 async fn record_flows(
-    State(operator): State<Operator>,
+    State(backend): State<Backend>,
     Query(OfRecord { record }): Query<OfRecord>,
-    Query(place): Query<Place>,
+    Query(place): Query<BridgeFilter>,
     Query(options): Query<DumpOptions>,
 ) -> Answer<RecordFlows> {
-    Ok(Json(ofctl::record_flows(&operator, &record, place, &options).await?))
+    Ok(Json(ofctl::record_flows(&backend.operator, backend.features, &record, place, &options).await?))
 }
 
 async fn monitor(
-    State(operator): State<Operator>,
+    State(backend): State<Backend>,
     Path((node, bridge)): BridgePath,
     Query(options): Query<DumpOptions>,
-) -> Result<Response, Refusal> {
-    let monitor = Monitor::through_controller(&operator, node, bridge, &options).await?;
+) -> Result<Response, OperatorError> {
+    let monitor =
+        Monitor::through_controller(&backend.operator, backend.features, node, bridge, &options).await?;
     let chunks = futures_util::stream::unfold(Some(monitor), |monitor: Option<Monitor>| async {
         let mut monitor = monitor?;
         let (lines, monitor) = match monitor.next(HEARTBEAT).await {
-            Ok(all) => (all.into_iter().map(Box::new).map(MonitorLine::Happening).collect(), Some(monitor)),
+            Ok(all) => {
+                (all.into_iter().map(Box::new).map(MonitorLine::MonitorEntry).collect(), Some(monitor))
+            }
             Err(error) => (vec![MonitorLine::End { error: error.to_string() }], None),
         };
         let lines: Result<Vec<_>, _> = lines.iter().map(serde_json::to_string).collect();
@@ -104,56 +114,64 @@ async fn monitor(
     Ok(([(CONTENT_TYPE, "application/x-ndjson")], Body::from_stream(chunks)).into_response())
 }
 
-async fn differences(State(operator): State<Operator>, Query(place): Query<Place>) -> Answer<Differences> {
-    Ok(Json(Differences { differences: operator.diff(place).await? }))
+async fn differences(
+    State(backend): State<Backend>,
+    Query(place): Query<BridgeFilter>,
+) -> Answer<Differences> {
+    Ok(Json(Differences { differences: backend.operator.diff(place).await? }))
 }
 
-async fn resync(State(operator): State<Operator>, Json(place): Json<Place>) -> Answer<Differences> {
-    Ok(Json(Differences { differences: operator.resync(place).await? }))
+async fn resync(State(backend): State<Backend>, Json(place): Json<BridgeFilter>) -> Answer<Differences> {
+    Ok(Json(Differences { differences: backend.operator.resync(place).await? }))
 }
 
-async fn repairs(State(operator): State<Operator>) -> Answer<Repairs> {
-    Ok(Json(operator.repairs().await?))
+async fn repairs(State(backend): State<Backend>) -> Answer<Repairs> {
+    Ok(Json(backend.operator.repairs().await?))
 }
 
-async fn overrides(State(operator): State<Operator>) -> Answer<Overrides> {
-    Ok(Json(Overrides { overrides: operator.overrides().await? }))
+async fn overrides(State(backend): State<Backend>) -> Answer<Overrides> {
+    Ok(Json(Overrides { overrides: backend.operator.overrides().await? }))
 }
 
 async fn set_override(
-    State(operator): State<Operator>,
+    State(backend): State<Backend>,
     Path((node, bridge)): BridgePath,
     Json(command): Json<OverrideCommand>,
 ) -> Answer<OverrideChange> {
-    Ok(Json(operator.set_override(node, bridge, command).await?))
+    Ok(Json(backend.operator.set_override(node, bridge, command).await?))
 }
 
 async fn clear_overrides(
-    State(operator): State<Operator>,
-    Json(ChosenOverrides { place, id }): Json<ChosenOverrides>,
+    State(backend): State<Backend>,
+    Json(OverrideFilter { place, id }): Json<OverrideFilter>,
 ) -> Answer<Overrides> {
-    Ok(Json(Overrides { overrides: operator.clear_overrides(place, id).await? }))
+    Ok(Json(Overrides { overrides: backend.operator.clear_overrides(place, id).await? }))
 }
 
-pub struct Refusal(Error);
-
-impl From<Error> for Refusal {
-    fn from(error: Error) -> Self {
-        Self(error)
+impl Merge for Differences {
+    fn merge(mut self, other: Self) -> Self {
+        self.differences.extend(other.differences);
+        self
     }
 }
 
-impl IntoResponse for Refusal {
-    fn into_response(self) -> Response {
-        let (status, kind) = match self.0 {
-            Error::UnknownNode { .. } => (StatusCode::NOT_FOUND, "NodeNotFound"),
-            Error::UnknownBridge { .. } => (StatusCode::NOT_FOUND, "BridgeNotFound"),
-            Error::UnknownOverride(_) => (StatusCode::NOT_FOUND, "OverrideNotFound"),
-            Error::Lookup(LookupError::Unknown { .. }) => (StatusCode::NOT_FOUND, "RecordNotFound"),
-            Error::Lookup(_) => (StatusCode::CONFLICT, "RecordAmbiguous"),
-            Error::Syntax(_) | Error::BadOverride(_) => (StatusCode::BAD_REQUEST, "BadFlow"),
-            _ => (StatusCode::SERVICE_UNAVAILABLE, "SwitchUnavailable"),
-        };
-        ApiError::new(status, kind, self.0).into_response()
+impl PerNode for Differences {
+    fn retain_nodes(&mut self, is_kept: impl Fn(Option<&str>) -> bool) {
+        self.differences.retain(|difference| is_kept(Some(&difference.node)));
+    }
+}
+
+impl Merge for Repairs {
+    fn merge(mut self, other: Self) -> Self {
+        self.total = self.total.saturating_add(other.total);
+        self.repairs.extend(other.repairs);
+        self
+    }
+}
+
+impl Merge for Overrides {
+    fn merge(mut self, other: Self) -> Self {
+        self.overrides.extend(other.overrides);
+        self
     }
 }

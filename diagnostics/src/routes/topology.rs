@@ -2,7 +2,7 @@
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
-use crate::export::{Filter, FilterError, Format, Picture, View};
+use crate::export::{Filter, FilterError, Format, Graph, View};
 use axum::extract::rejection::QueryRejection;
 use axum::extract::{Query, State};
 use axum::http::{HeaderMap, StatusCode, header};
@@ -14,11 +14,13 @@ use deuteron_server::{ApiError, Viewer};
 use deuteron_topology::LookupError;
 use serde::{Deserialize, Serialize};
 
+use crate::Features;
+
 pub const RULE: &str = "get_topology";
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-struct Wanted {
+struct ExportQuery {
     format: Format,
     view: Option<View>,
     project: Option<String>,
@@ -33,8 +35,11 @@ struct Session {
     operator: bool,
 }
 
-pub fn routes(feed: Feed) -> Router {
-    Router::new().route("/topology", get(topology)).route("/session", get(session)).with_state(feed)
+pub fn routes(features: Features, feed: Feed) -> Router {
+    Router::new()
+        .route("/topology", get(topology))
+        .route("/session", get(session))
+        .with_state((features, feed))
 }
 
 async fn session(Extension(viewer): Extension<Viewer>) -> Json<Session> {
@@ -42,13 +47,13 @@ async fn session(Extension(viewer): Extension<Viewer>) -> Json<Session> {
 }
 
 async fn topology(
-    State(feed): State<Feed>,
+    State((features, feed)): State<(Features, Feed)>,
     Extension(viewer): Extension<Viewer>,
     headers: HeaderMap,
-    wanted: Result<Query<Wanted>, QueryRejection>,
+    query: Result<Query<ExportQuery>, QueryRejection>,
 ) -> Result<Response, ApiError> {
-    let Wanted { format, view, project, network, node, without_ports } =
-        wanted.map_err(|error| ApiError::malformed(error.body_text()))?.0;
+    let ExportQuery { format, view, project, network, node, without_ports } =
+        query.map_err(|error| ApiError::malformed(error.body_text()))?.0;
     let view = view.unwrap_or(format.default_view());
     if !viewer.is_operator() && (view == View::Physical || node.is_some()) {
         return Err(ApiError::forbidden("Nodes are for those whom rule:use_operator_api allows."));
@@ -56,7 +61,8 @@ async fn topology(
     let filter = Filter { project, network, node, without_ports };
     let draw = move |viewer: &Viewer| {
         let (model, reports) = (feed.model.borrow().clone(), feed.reports.borrow().clone());
-        let text = Picture::of(&model, &reports, viewer, view, &filter).map_err(refusal)?.render(format);
+        let text =
+            Graph::of(features, &model, &reports, viewer, view, &filter).map_err(api_error)?.render(format);
         viewer.hold(text.len())?;
         Ok(answer(text, format, &headers))
     };
@@ -86,7 +92,7 @@ fn answer(text: String, format: Format, asked: &HeaderMap) -> Response {
     (headers, text).into_response()
 }
 
-fn refusal(error: FilterError) -> ApiError {
+fn api_error(error: FilterError) -> ApiError {
     match error {
         FilterError::Lookup(LookupError::Ambiguous { .. }) => ApiError::conflict("RecordAmbiguous", error),
         _ => ApiError::not_found("RecordNotFound", error),

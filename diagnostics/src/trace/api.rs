@@ -1,9 +1,11 @@
 //! The bodies of `POST /deuteron/v1/trace`.
 
+use std::borrow::Cow;
 use std::net::IpAddr;
 
 use deuteron_topology::{Family, Id};
 use serde::{Deserialize, Serialize};
+use strum::Display;
 
 /// Such as `{"from": "alice", "to": "bob", "protocol": "tcp", "port": 22}`.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -37,8 +39,8 @@ pub enum Protocol {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Trace {
-    pub from: End,
-    pub to: End,
+    pub from: Endpoint,
+    pub to: Endpoint,
     /// Such as `TCP port 22`.
     pub traffic: String,
     /// The packet arrived, and so did its reply.
@@ -47,18 +49,18 @@ pub struct Trace {
     /// Empty if the request did not arrive.
     pub reply: Vec<Step>,
     /// Why the last step is a drop.
-    pub drop: Option<Loss>,
+    pub drop: Option<DropReport>,
     /// What the trace had to assume, in sentences.
     pub caveats: Vec<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct End {
+pub struct Endpoint {
     /// Such as `alice (10.0.0.5)`.
     pub text: String,
     pub address: IpAddr,
     /// Empty for an outside address.
-    pub records: Vec<Mention>,
+    pub records: Vec<RecordLink>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -66,43 +68,52 @@ pub struct Step {
     pub kind: StepKind,
     pub text: String,
     /// What the step concerns, as far as the caller may read it. The chief record comes first.
-    pub records: Vec<Mention>,
+    pub records: Vec<RecordLink>,
     /// Where it happens. Only operators are told.
-    pub node: Option<Mention>,
+    pub node: Option<RecordLink>,
     /// The table lookups that led here.
     pub flows: Vec<Lookup>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Display, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum StepKind {
     Send,
     /// ARP or neighbour discovery.
     Resolve,
     /// A port's security groups, or their absence.
     Security,
-    /// A firewall group that lets the packet pass.
-    Firewall,
-    /// Limits and marks.
-    Qos,
     Route,
     Nat,
-    /// A load balancer picks a member, or takes its reply.
-    Balance,
     /// A router's active gateway takes the packet.
     Gateway,
     Tunnel,
-    /// A physical network.
-    Wire,
+    /// The packet enters or leaves a provider network.
+    #[serde(rename = "wire")]
+    #[strum(serialize = "wire")]
+    ProviderNetwork,
     /// A flow that the controller does not want, or one that it wants and the switch lacks.
-    Foreign,
+    #[serde(rename = "foreign")]
+    #[strum(serialize = "foreign")]
+    Drift,
     Deliver,
     Drop,
+    #[serde(untagged)]
+    #[strum(to_string = "{0}")]
+    Feature(Cow<'static, str>),
+}
+
+impl StepKind {
+    /// A feature's own kind of step, by its name in the route's JSON.
+    pub const fn feature(name: &'static str) -> Self {
+        Self::Feature(Cow::Borrowed(name))
+    }
 }
 
 /// A record, by the kind and id that the topology's exports use.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Mention {
+pub struct RecordLink {
     pub kind: String,
     pub id: Id<()>,
     pub name: String,
@@ -120,21 +131,22 @@ pub struct Lookup {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Loss {
+pub struct DropReport {
     pub cause: Cause,
     /// The request arrived, and this is about its reply.
     pub is_reply: bool,
     pub text: String,
     /// What is at fault, as far as the caller may read it.
-    pub records: Vec<Mention>,
+    pub records: Vec<RecordLink>,
     /// What to do about it, in a sentence.
     pub advice: String,
     /// Shell commands that do it, if any can.
     pub commands: Vec<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Display, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum Cause {
     PortDisabled,
     PortUnbound,
@@ -147,7 +159,6 @@ pub enum Cause {
     NoEgressRule,
     NoIngressRule,
     InvalidConnection,
-    Firewall,
     /// The sender's subnet has no gateway address, or no router holds it.
     NoRouter,
     RouterDisabled,
@@ -162,19 +173,25 @@ pub enum Cause {
     /// Nothing has the address.
     NoSuchHost,
     NoSuchService,
-    /// A load balancer, or a floating IP with forwardings, does not serve that port or that client.
-    NoListener,
-    /// A listener has nobody to send the connection to.
-    NoMember,
-    /// No node runs the HAProxy or strongSwan that the packet is for.
+    /// No node runs the appliance that the packet is for.
     NoAppliance,
     /// The packet reaches another host than the one that was meant.
     Misdelivered,
-    /// No tunnel or wire leads on, or BFD finds the tunnel dead.
+    /// No tunnel or provider network leads on, or BFD finds the tunnel dead.
     NoPath,
     ForeignFlow,
     MissingFlow,
-    /// The flows drop the packet for none of these reasons. Tenants are told this in place of the
+    /// The flows drop the packet for none of these reasons. Tenants get this in place of the
     /// causes that concern hosts and flows.
     Unexplained,
+    #[serde(untagged)]
+    #[strum(to_string = "{0}")]
+    Feature(Cow<'static, str>),
+}
+
+impl Cause {
+    /// A feature's own cause, by its name in the route's JSON.
+    pub const fn feature(name: &'static str) -> Self {
+        Self::Feature(Cow::Borrowed(name))
+    }
 }

@@ -2,58 +2,65 @@
 
 use deuteron_ofcontroller::Operator;
 use deuteron_ofcontroller::compiler::{BridgeId, Item};
-use deuteron_ofcontroller::operator::{self, BridgeDump, Snapshot};
+use deuteron_ofcontroller::operator::{self, BridgeDump};
 use futures_util::future::join_all;
 
 use super::frames::{self, Batch, Outcomes};
-use super::{Error, Request, Scene, Sight, Switch, Trace};
+use super::{Access, Context, Error, Request, Switch, Trace};
+use crate::Features;
 
 /// Only a frame for an unknown MAC, which is flooded, comes near this.
 const MAX_BRIDGES: usize = 48;
 
-pub async fn trace(operator: &Operator, request: Request, sight: Sight) -> Result<Trace, Error> {
-    let scene = scene(operator, sight).await?;
-    let (scene, plan) = run_until_complete(operator, scene, move |scene| scene.plan(&request)).await?;
+pub async fn trace(
+    operator: &Operator,
+    features: Features,
+    request: Request,
+    access: Access,
+) -> Result<Trace, Error> {
+    let context = context(operator, features, access).await?;
+    let (context, plan) =
+        run_until_complete(operator, context, move |context| context.plan(&request)).await?;
     let plan = plan?;
-    run_until_complete(operator, scene, move |scene| super::trace(scene, &plan)).await?.1
+    run_until_complete(operator, context, move |context| super::trace(context, &plan)).await?.1
 }
 
-pub async fn trace_frames(operator: &Operator, batch: Batch) -> Result<Outcomes, Error> {
-    let scene = scene(operator, Sight::Operator).await?;
-    run_until_complete(operator, scene, move |scene| frames::follow(scene, &batch)).await?.1
+pub async fn trace_frames(operator: &Operator, features: Features, batch: Batch) -> Result<Outcomes, Error> {
+    let context = context(operator, features, Access::Operator).await?;
+    run_until_complete(operator, context, move |context| frames::follow(context, &batch)).await?.1
 }
 
-async fn scene(operator: &Operator, sight: Sight) -> Result<Scene, Error> {
+async fn context(operator: &Operator, features: Features, access: Access) -> Result<Context, Error> {
     // A tenant must not wait for another's large change.
-    let Snapshot { model, reports, settings } =
-        operator.snapshot(sight.is_operator()).await.map_err(unavailable)?;
-    Ok(Scene::new(model, reports, settings, sight))
+    let snapshot = operator.snapshot(access.is_operator()).await.map_err(unavailable)?;
+    Ok(Context::new(features, snapshot, access))
 }
 
 /// Runs `work`, reads the bridges that it found unread, and repeats until it finds none.
 async fn run_until_complete<T: Send + 'static>(
     operator: &Operator,
-    mut scene: Scene,
-    mut work: impl Fn(&Scene) -> T + Send + 'static,
-) -> Result<(Scene, T), Error> {
+    mut context: Context,
+    mut work: impl Fn(&Context) -> T + Send + 'static,
+) -> Result<(Context, T), Error> {
     loop {
         let outcome;
-        let attempt = tokio::task::spawn_blocking(move || (work(&scene), scene, work));
-        (outcome, scene, work) = attempt.await.map_err(unavailable)?;
-        let wanted = scene.wanted.take();
+        let attempt = tokio::task::spawn_blocking(move || (work(&context), context, work));
+        (outcome, context, work) = attempt.await.map_err(unavailable)?;
+        let wanted = context.wanted.take();
         if wanted.is_empty() {
-            return Ok((scene, outcome));
+            return Ok((context, outcome));
         }
-        if scene.switches.len() + wanted.len() > MAX_BRIDGES {
+        if context.switches.len() + wanted.len() > MAX_BRIDGES {
             return Err(unavailable(format!("the packet spreads to more than {MAX_BRIDGES} bridges")));
         }
-        let is_tenants = !scene.sight.is_operator();
+        let is_tenants = !context.access.is_operator();
         let readings = join_all(wanted.iter().map(|it| read(operator, it.clone(), is_tenants))).await;
         for (bridge, reading) in wanted.into_iter().zip(readings) {
-            let why =
-                |error| format!("the packet reaches {}, which cannot be read: {error}", scene.host(bridge.0));
+            let why = |error| {
+                format!("the packet reaches {}, which cannot be read: {error}", context.host(bridge.0))
+            };
             let reading = reading.map_err(why);
-            scene.switches.insert(bridge, reading);
+            context.switches.insert(bridge, reading);
         }
     }
 }

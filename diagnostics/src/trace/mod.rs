@@ -1,32 +1,36 @@
-//! Follows a packet and its reply through the flows that the switches really hold. No I/O, and no packet
-//! is sent.
+//! Follows a packet and its reply through the flows that the switches really hold. No packet is sent,
+//! and only [`live`] does I/O.
 //!
-//! A [`Scene`] holds what may be read. `plan` finds the packet that a request means, `journey` plays the
-//! hosts at each end, `walk` interprets the flows between them, `story` puts that into words, and
-//! `diagnosis` explains a drop. A walk notes each bridge that it finds unread; the caller reads those, and
-//! runs it again.
+//! A [`Context`] holds what may be read. `plan` finds the packet that a request means, `tracer` acts as the
+//! hosts at each end, `interpreter` runs the flows between them, `recorder` turns its events into steps,
+//! and `diagnosis` explains a drop. The interpreter notes each bridge that it finds unread. [`live`] then
+//! reads those bridges, and runs the trace again.
 
 mod api;
+mod context;
+pub mod describe;
 mod diagnosis;
 pub mod frames;
 mod hosts;
-mod journey;
+mod interpreter;
 pub mod live;
+mod neighbour;
+mod packet;
 mod plan;
-mod plugins;
-mod resolution;
-mod scene;
-mod sight;
-mod story;
-mod walk;
+mod recorder;
+mod switch;
+mod tracer;
 
 use deuteron_topology::LookupError;
 
 pub use api::*;
-pub use journey::trace;
-pub use scene::Scene;
-pub use sight::Sight;
-pub use walk::Switch;
+pub use context::{Access, Context};
+pub use diagnosis::{Dropped, Failure};
+pub use interpreter::{Disposition, Event, EventKind, PacketCopy, Translation};
+pub use packet::{Headers, Packet, Transport};
+pub use recorder::{ApplianceAction, Recorder};
+pub use switch::{Switch, SwitchPort};
+pub use tracer::trace;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

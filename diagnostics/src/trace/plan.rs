@@ -1,13 +1,12 @@
-//! From a request's names to the packet that it means.
+//! Resolves the names in a request to the packet that it asks about.
 
 use std::net::IpAddr;
 
-use deuteron_topology::features::load_balancer::LoadBalancer;
 use deuteron_topology::{Family, FloatingIp, Id, Label, LookupError, Port, PortRole, Record, Stored, Subnet};
 
-use super::scene::Scene;
-use super::walk::{Headers, Transport};
-use super::{End, Error, Protocol, Request};
+use super::context::Context;
+use super::packet::{Headers, Transport};
+use super::{Endpoint, Error, Protocol, Request};
 
 /// The lowest of the ports that clients pick.
 const CLIENT_PORT: u16 = 49152;
@@ -18,20 +17,20 @@ pub struct Plan {
     /// The port that has the destination address, if it is clear which is meant.
     pub addressee: Option<Id<Port>>,
     pub headers: Headers,
-    pub from: End,
-    pub to: End,
+    pub from: Endpoint,
+    pub to: Endpoint,
     pub traffic: String,
     pub wants_flows: bool,
 }
 
 #[derive(Clone, Copy)]
-struct Party<'a> {
+struct Side<'a> {
     port: Option<&'a Port>,
     /// `None` leaves the choice among the port's.
     address: Option<IpAddr>,
 }
 
-impl Party<'_> {
+impl Side<'_> {
     fn addresses(self, family: Family) -> Vec<IpAddr> {
         let all = self
             .address
@@ -40,9 +39,9 @@ impl Party<'_> {
     }
 }
 
-impl Scene {
+impl Context {
     pub fn plan(&self, request: &Request) -> Result<Plan, Error> {
-        if request.flows && !self.sight.is_operator() {
+        if request.flows && !self.access.is_operator() {
             return Err(Error::Forbidden("only operators may see flows"));
         }
         let mut from = self.sender(&request.from)?;
@@ -51,7 +50,7 @@ impl Scene {
             (Some(port), _) if !self.owns(port) => {
                 return Err(Error::Forbidden("FROM is another project's port"));
             }
-            (None, Some(port)) if !self.knows(port) => {
+            (None, Some(port)) if !self.can_inspect(port) => {
                 return Err(Error::Forbidden("TO is another project's port"));
             }
             (None, None) => return Err(invalid("neither FROM nor TO is a port, or has the address of one")),
@@ -63,7 +62,9 @@ impl Scene {
             }
             _ => from.address = request.source.or(from.address),
         }
-        from.port = from.port.or_else(|| self.vpn_entrance(to.port?, from.address?));
+        from.port = from
+            .port
+            .or_else(|| self.features.iter().find_map(|it| it.entry_port(self, to.port?, from.address?)));
         if from.port.is_none() && from.address.is_some_and(|it| it.is_ipv4()) && to.address.is_none() {
             to = self.as_seen_outside(to);
         }
@@ -81,15 +82,16 @@ impl Scene {
     }
 
     /// A floating IP stands for its port.
-    fn sender(&self, text: &str) -> Result<Party<'_>, Error> {
-        let mut party = self.party_named(text, |_| true)?;
+    fn sender(&self, text: &str) -> Result<Side<'_>, Error> {
+        let mut party = self.side_named(text, |_| true)?;
         if let Some(floating) = party.port.and_then(|port| self.floating_of(port)) {
             let target = floating.target.ok_or_else(|| invalid("FROM is a floating IP that has no port"))?;
-            party = Party { port: self.model.get(target.port), address: Some(target.address.into()) };
+            party = Side { port: self.model.get(target.port), address: Some(target.address.into()) };
         }
         let Some(port) = party.port else { return Ok(party) };
-        if self.balancer_of(port).is_some() {
-            return Err(invalid("FROM is a load balancer, which opens no connection; start at its client"));
+        if let Some(owner) = self.virtual_port_owner(port) {
+            let kind = owner.kind.display_name();
+            return Err(invalid(format!("FROM is a {kind}, which opens no connection; start at its client")));
         }
         if port.role().is_distributed() {
             return Err(invalid(
@@ -100,55 +102,57 @@ impl Scene {
     }
 
     /// An address means whatever it means to the sender, so other projects' private ones do not count.
-    fn addressee(&self, text: &str, sender: Option<&Port>) -> Result<Party<'_>, Error> {
-        let Some(sender) = sender else { return self.party_named(text, |_| true) };
-        let Ok(address) = text.parse() else { return self.party_named(text, |_| true) };
+    fn addressee(&self, text: &str, sender: Option<&Port>) -> Result<Side<'_>, Error> {
+        let Some(sender) = sender else { return self.side_named(text, |_| true) };
+        let Ok(address) = text.parse() else { return self.side_named(text, |_| true) };
         let is_near = |port: &Port| port.network == sender.network;
-        let is_meant = |port: &Port| {
+        let is_expected = |port: &Port| {
             port.meta.project_id == sender.meta.project_id
                 || self.model.get(port.network).is_some_and(|it| it.external)
         };
-        match self.party_named(text, is_near)? {
-            Party { port: None, .. } => {
-                Ok(self.party_named(text, is_meant).unwrap_or(Party { port: None, address: Some(address) }))
+        match self.side_named(text, is_near)? {
+            Side { port: None, .. } => {
+                Ok(self.side_named(text, is_expected).unwrap_or(Side { port: None, address: Some(address) }))
             }
             near => Ok(near),
         }
     }
 
-    fn party_named(&self, text: &str, counts: impl Fn(&Port) -> bool) -> Result<Party<'_>, Error> {
+    fn side_named(&self, text: &str, counts: impl Fn(&Port) -> bool) -> Result<Side<'_>, Error> {
         let Ok(address) = text.parse::<IpAddr>() else {
-            let is_visible = |record: &Stored| self.sees(record.reference());
-            let found =
-                self.model.find(text, &[Port::KIND, FloatingIp::KIND, LoadBalancer::KIND], is_visible)?;
+            let is_visible = |record: &Stored| self.can_read(record.reference());
+            let mut kinds = vec![Port::KIND, FloatingIp::KIND];
+            kinds.extend(self.features.iter().flat_map(|feature| feature.endpoint_kinds()));
+            let found = self.model.find(text, &kinds, is_visible)?;
             let floating = found.downcast::<FloatingIp>().map(|floating| floating.own_port);
-            let own = floating.or(found.downcast::<LoadBalancer>().map(|balancer| balancer.port));
+            let own = floating.or(self.features.iter().find_map(|feature| feature.endpoint_port(found)));
             let port = own.map_or(found.downcast(), |port| self.model.get(port));
-            return Ok(Party { port, address: None });
+            return Ok(Side { port, address: None });
         };
         let subnets = self.model.all::<Subnet>().filter(|subnet| subnet.cidr.contains(&address));
-        let holders = subnets.filter_map(|subnet| self.holder_in(subnet, address));
-        let holders: Vec<_> = holders.filter(|port| counts(port) && self.sees(self.party(port))).collect();
+        let holders = subnets.filter_map(|subnet| self.port_in_subnet(subnet, address));
+        let holders: Vec<_> =
+            holders.filter(|port| counts(port) && self.can_read(self.owner_of(port))).collect();
         if holders.len() > 1 {
             let candidates =
-                holders.iter().filter_map(|port| self.model.stored(self.party(port))).map(Label::of);
+                holders.iter().filter_map(|port| self.model.stored(self.owner_of(port))).map(Label::of);
             return Err(LookupError::Ambiguous { text: text.into(), candidates: candidates.collect() }.into());
         }
-        Ok(Party { port: holders.first().copied(), address: Some(address) })
+        Ok(Side { port: holders.first().copied(), address: Some(address) })
     }
 
     /// A port that has a floating IP is reached by that.
-    fn as_seen_outside<'a>(&'a self, party: Party<'a>) -> Party<'a> {
+    fn as_seen_outside<'a>(&'a self, party: Side<'a>) -> Side<'a> {
         let own = party.port.and_then(|port| self.floating_ip_of(port));
-        Party { port: own.and_then(|floating| self.model.get(floating.own_port)).or(party.port), ..party }
+        Side { port: own.and_then(|floating| self.model.get(floating.own_port)).or(party.port), ..party }
     }
 
     pub fn floating_ip_of(&self, port: &Port) -> Option<&FloatingIp> {
-        self.model.referrers::<FloatingIp>(port.id).find(|floating| self.sees(floating.id))
+        self.model.referrers::<FloatingIp>(port.id).find(|floating| self.can_read(floating.id))
     }
 
     /// Of several, a pair on one subnet is taken.
-    fn addresses(&self, from: Party, to: Party, family: Option<Family>) -> Result<(IpAddr, IpAddr), Error> {
+    fn addresses(&self, from: Side, to: Side, family: Option<Family>) -> Result<(IpAddr, IpAddr), Error> {
         let pair = |family| {
             let (sources, destinations) = (from.addresses(family), to.addresses(family));
             let pairs = sources.iter().flat_map(|&one| destinations.iter().map(move |&other| (one, other)));
@@ -176,18 +180,18 @@ impl Scene {
         }
     }
 
-    fn end(&self, port: Option<&Port>, address: IpAddr) -> End {
-        let record = port.map(|port| self.party(port));
+    fn end(&self, port: Option<&Port>, address: IpAddr) -> Endpoint {
+        let record = port.map(|port| self.owner_of(port));
         let text = match record {
             Some(record) if port.is_some_and(|port| port.role() == PortRole::FloatingIp) => self.name(record),
             Some(record) => format!("{} ({address})", self.name(record)),
             None => address.to_string(),
         };
         let guest = port.and_then(|port| self.floating_of(port)?.target).map(|target| target.port.into());
-        End {
+        Endpoint {
             text,
             address,
-            records: record.into_iter().chain(guest).filter_map(|it| self.mention(it)).collect(),
+            records: record.into_iter().chain(guest).filter_map(|it| self.link_to(it)).collect(),
         }
     }
 }

@@ -4,16 +4,19 @@
 #[allow(dead_code)]
 #[path = "../../../ofcontroller/tests/compiler/cloud/mod.rs"]
 mod cloud;
+mod copies;
 #[allow(dead_code)]
 #[path = "../../../ofcontroller/tests/compiler/estate.rs"]
 mod estate;
-mod plugins;
-mod stage;
+mod features;
+mod fixture;
 
-use deuteron_diagnostics::trace::{self, Protocol, Request, Scene, Sight, Switch};
+use deuteron_diagnostics::FEATURES;
+use deuteron_diagnostics::trace::{self, Access, Context, Protocol, Request, Switch};
 use deuteron_ofcontroller::compiler::{BridgeId, Compiler, Item, Program};
+use deuteron_ofcontroller::operator::Snapshot;
 use deuteron_ofcontroller::pipeline;
-use deuteron_openflow::PortDesc;
+use deuteron_openflow::{Flow, PortDesc};
 use deuteron_protocol::{Attachment, Bridge, BridgeReport};
 use deuteron_topology::{Model, Port, PortRole, Settings, service};
 
@@ -21,30 +24,34 @@ use crate::cloud::Cloud;
 
 const UPLINK: u32 = 1000;
 
+fn snapshot(model: &Model) -> Snapshot {
+    Snapshot { model: model.clone(), reports: Model::default(), settings: Settings::default() }
+}
+
 fn compiler() -> Compiler {
     Compiler::new(pipeline::rules(), Settings::default())
 }
 
-fn scene(seed: u64) -> (Cloud, Scene) {
+fn context(seed: u64) -> (Cloud, Context) {
     let mut cloud = Cloud::new(seed);
     (0..600).for_each(|_| drop(cloud.change()));
-    scene_of(cloud)
+    context_of(cloud)
 }
 
-fn scene_of(cloud: Cloud) -> (Cloud, Scene) {
+fn context_of(cloud: Cloud) -> (Cloud, Context) {
     let mut compiler = compiler();
     compiler.set_model(cloud.model.clone());
     cloud.wirings.iter().for_each(|(bridge, wiring)| compiler.set_port_map(bridge.clone(), wiring.clone()));
     compiler.compile();
-    let mut scene = Scene::new(cloud.model.clone(), Model::default(), Settings::default(), Sight::Operator);
+    let mut context = Context::new(FEATURES, snapshot(&cloud.model), Access::Operator);
     for (bridge, report) in &cloud.reports {
-        scene.switches.insert(bridge.clone(), Ok(switch(bridge, report, &compiler.program(bridge))));
+        context.switches.insert(bridge.clone(), Ok(switch(bridge, report, &compiler.program(bridge), &[])));
     }
-    (cloud, scene)
+    (cloud, context)
 }
 
-/// It holds just what is wanted. A physical bridge has an uplink.
-fn switch(bridge: &BridgeId, report: &BridgeReport, program: &Program) -> Switch {
+/// It holds the wanted flows, and the `extra` ones. A physical bridge has an uplink.
+fn switch(bridge: &BridgeId, report: &BridgeReport, program: &Program, extra: &[Flow]) -> Switch {
     let flows =
         program.items().filter_map(|it| if let Item::Flow(flow) = it { Some(flow.clone()) } else { None });
     let groups = program
@@ -53,13 +60,20 @@ fn switch(bridge: &BridgeId, report: &BridgeReport, program: &Program) -> Switch
     let port = |number| PortDesc { number, state: PortDesc::LIVE, ..PortDesc::default() };
     let uplink = matches!(bridge.1, Bridge::Physical(_)).then_some(UPLINK);
     let ports: Vec<_> = report.ports.iter().map(|it| it.ofport).chain(uplink).map(port).collect();
-    Switch::new(bridge.0, report.clone(), &ports, flows.collect(), groups.collect(), [program; 2])
+    Switch::new(
+        bridge.0,
+        report.clone(),
+        &ports,
+        flows.chain(extra.iter().map(|it| it.encode().unwrap())).collect(),
+        groups.collect(),
+        [program; 2],
+    )
 }
 
 #[test]
 fn every_working_guest_reaches_the_standard_metadata_address() {
     let (address, mut reached) = (Settings::default().service_address, 0);
-    for (cloud, scene) in (0..6).map(scene) {
+    for (cloud, context) in (0..6).map(context) {
         let works = |port: &&Port| {
             let br_int = port.node().and_then(|node| cloud.reports.get(&(node, Bridge::Integration)));
             let has = |attachment| {
@@ -79,7 +93,7 @@ fn every_working_guest_reaches_the_standard_metadata_address() {
                 let from = port.id.to_string();
                 let request =
                     Request { from, to, protocol: Protocol::Tcp, port: Some(80), ..Request::default() };
-                let trace = trace::trace(&scene, &scene.plan(&request).unwrap()).unwrap();
+                let trace = trace::trace(&context, &context.plan(&request).unwrap()).unwrap();
                 assert!(trace.delivered && !trace.reply.is_empty(), "{trace:#?}");
                 reached += 1;
             }
@@ -92,12 +106,12 @@ fn every_working_guest_reaches_the_standard_metadata_address() {
 #[test]
 fn every_trace_ends_with_a_delivery_or_a_drop() {
     let mut verdicts = [0, 0];
-    for (cloud, scene) in (0..3).map(scene).chain([scene_of(Cloud::orderly(0))]) {
+    for (cloud, context) in (0..3).map(context).chain([context_of(Cloud::orderly(0))]) {
         let ends: Vec<_> =
             cloud.model.all::<Port>().map(|port| port.id.to_string()).chain(["198.18.0.1".into()]).collect();
         for (from, to) in ends.iter().flat_map(|from| ends.iter().map(move |to| (from.clone(), to.clone()))) {
-            let plan = scene.plan(&Request { from, to, ..Request::default() });
-            let Ok(trace) = plan.and_then(|plan| trace::trace(&scene, &plan)) else { continue };
+            let plan = context.plan(&Request { from, to, ..Request::default() });
+            let Ok(trace) = plan.and_then(|plan| trace::trace(&context, &plan)) else { continue };
             let expected = if trace.delivered { trace::StepKind::Deliver } else { trace::StepKind::Drop };
             assert_eq!(trace.reply.last().or(trace.request.last()).unwrap().kind, expected, "{trace:#?}");
             verdicts[usize::from(trace.delivered)] += 1;

@@ -62,7 +62,7 @@ fn gateways_and_wires_that_die() {
     site.deuteron("trace b a").complains(&[&active, "cannot be read"]);
 
     site.exec(standby, "ovs-vsctl del-port br-ex eth1; ip link set br-ex down");
-    dropped(&site, &out, "no_path", &["no working port to the wire"]);
+    dropped(&site, &out, "no_path", &["no working port to the provider network"]);
     site.control(&format!("kill {standby}/ovs"));
     wait_until("BFD notices", || !site.exec("node3", "ovs-appctl bfd/show").contains("Forwarding: true"));
     dropped(&site, &out, "no_live_gateway", &["node1", "node2"]);

@@ -88,7 +88,7 @@ fn a_story_names_each_part_of_the_path() {
     delivered(&site, "alice wired", &["node1 takes it from VLAN"]);
     delivered(&site, "bob wired", &["from node3 to node1"]);
     delivered(&site, "alice shared", &["finds it at port wired", "not its fixed address"]);
-    delivered(&site, "wired 10.3.0.200", &["ARP asks the wire", "is taken to answer"]);
+    delivered(&site, "wired 10.3.0.200", &["ARP asks the provider network", "is taken to answer"]);
     delivered(&site, "10.3.0.200 10.1.0.1", &["as the gateway of router edge", "router edge replies"]);
 
     site.api.port(&back, json!({"name": "open"}));

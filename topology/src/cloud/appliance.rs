@@ -22,6 +22,10 @@ impl Appliance {
         Id::derived("appliance", &owner.into().to_string())
     }
 
+    pub fn owner_record(&self) -> RecordRef {
+        RecordRef { kind: self.program.owner, uuid: self.owner }
+    }
+
     pub fn node(&self, model: &Model) -> Option<Id<Node>> {
         model.get(self.port)?.node()
     }
@@ -70,7 +74,7 @@ impl Record for Appliance {
     }
 
     fn links(&self) -> Vec<Link> {
-        vec![RecordRef { kind: self.program.owner, uuid: self.owner }.into()]
+        vec![self.owner_record().into()]
     }
 
     fn forget_status(&mut self) {

@@ -1,28 +1,28 @@
-//! Ports that take no part, and addresses that nobody answers for.
+//! Ports that cannot send or receive, and addresses that cannot be resolved.
 
 use std::net::IpAddr;
 
-use deuteron_topology::{Network, Port, PortRole, Record};
+use deuteron_topology::{Appliance, Network, Port, PortRole, Record};
 
-use super::plain;
-use crate::trace::scene::Scene;
-use crate::trace::walk::Headers;
-use crate::trace::{Cause, Loss};
+use crate::trace::context::Context;
+use crate::trace::packet::Headers;
+use crate::trace::{Cause, DropReport};
 
-impl Scene {
+impl Context {
     /// `openstack NOUN set OPTIONS RECORD`, if the viewer may know the record.
-    pub(super) fn setting<T: Record>(&self, noun: &str, options: &str, record: &T) -> Option<String> {
-        self.sees(record.id()).then(|| format!("openstack {noun} set {options} {}", self.word(record)))
+    pub fn set_command<T: Record>(&self, noun: &str, options: &str, record: &T) -> Option<String> {
+        self.can_read(record.id())
+            .then(|| format!("openstack {noun} set {options} {}", self.shell_arg(record)))
     }
 
-    fn disabled<T: Record>(&self, cause: Cause, record: &T) -> Loss {
-        self.loss(cause, record.id(), format!("{} is disabled", self.name(record.id())))
+    fn disabled<T: Record>(&self, cause: Cause, record: &T) -> DropReport {
+        self.drop_report(cause, record.id(), format!("{} is disabled", self.name(record.id())))
             .advise("Enable it.")
-            .run(self.setting(T::KIND.name, "--enable", record))
+            .run(self.set_command(T::KIND.name, "--enable", record))
     }
 
     /// What keeps the port, or the router or floating IP that it stands for, from sending and receiving.
-    pub fn ailment(&self, port: &Port) -> Option<Loss> {
+    pub fn port_fault(&self, port: &Port) -> Option<DropReport> {
         let network = self.model.get(port.network)?;
         if !network.admin_state_up {
             return Some(self.disabled(Cause::NetworkDisabled, network));
@@ -32,21 +32,25 @@ impl Scene {
                 let (name, address) = (self.name(floating.id), floating.address);
                 let advice = format!("Give it one: `openstack floating ip set --port PORT {address}`.");
                 return Some(
-                    self.loss(Cause::FloatingIpUnassociated, floating.id, format!("{name} has no port"))
-                        .advise(advice),
+                    self.drop_report(
+                        Cause::FloatingIpUnassociated,
+                        floating.id,
+                        format!("{name} has no port"),
+                    )
+                    .advise(advice),
                 );
             };
             let guests = || {
                 let (target, guest) = (floating.target?, self.model.get(floating.target?.port)?);
                 let is_shared =
-                    self.answerer(self.model.get(guest.network)?, target.address.into()).is_some();
-                if is_shared { None } else { self.ailment(guest) }
+                    self.arp_responder(self.model.get(guest.network)?, target.address.into()).is_some();
+                if is_shared { None } else { self.port_fault(guest) }
             };
             let gateway = self.model.get(router)?.gateway.as_ref()?;
-            return self.ailment(self.model.get(gateway.port)?).or_else(guests);
+            return self.port_fault(self.model.get(gateway.port)?).or_else(guests);
         }
-        // Flows stand in for it, whatever its own state.
-        if self.balancer_of(port).is_some() {
+        // Flows answer for a virtual port, whatever its own state.
+        if self.virtual_port_owner(port).is_some() {
             return None;
         }
         let router = self.router_of(port);
@@ -56,8 +60,8 @@ impl Scene {
         if !port.admin_state_up {
             return Some(self.disabled(Cause::PortDisabled, port));
         }
-        if let Some(loss) = self.service_ailment(port) {
-            return Some(loss);
+        if let Some(report) = self.unplugged_service(port) {
+            return Some(report);
         }
         let name = self.name(port.id);
         match port.role() {
@@ -66,11 +70,14 @@ impl Scene {
             }
             role if role.is_distributed() => None,
             _ if port.node().is_none() && port.binding.host.is_empty() => Some(
-                self.loss(Cause::PortUnbound, port.id, format!("{name} is attached to no guest"))
-                    .advise(format!("Attach it: `openstack server add port SERVER {}`.", self.word(port))),
+                self.drop_report(Cause::PortUnbound, port.id, format!("{name} is attached to no guest"))
+                    .advise(format!(
+                        "Attach it: `openstack server add port SERVER {}`.",
+                        self.shell_arg(port)
+                    )),
             ),
             _ if port.node().is_none() => Some(
-                self.loss(
+                self.drop_report(
                     Cause::PortUnbound,
                     port.id,
                     format!("{name} could not be bound to its guest's host"),
@@ -78,7 +85,7 @@ impl Scene {
                 .advise("The host needs a running, enabled agent that carries the port's network."),
             ),
             _ if self.is_unplugged(port) => Some(
-                self.loss(
+                self.drop_report(
                     Cause::PortUnplugged,
                     port.id,
                     format!("{name} is bound, but no interface is plugged for it"),
@@ -89,8 +96,23 @@ impl Scene {
         }
     }
 
-    pub(super) fn link_down(&self, port: &Port) -> Loss {
-        self.loss(Cause::PortUnplugged, port.id, format!("the interface of {} is down", self.name(port.id)))
+    /// What keeps a child port or an appliance's port from being plugged.
+    fn unplugged_service(&self, port: &Port) -> Option<DropReport> {
+        if self.is_plugged(port) {
+            return None;
+        }
+        if let Some(parent_port) = port.parent_port {
+            return self
+                .port_fault(self.model.get(parent_port.port).filter(|parent| !self.is_plugged(parent))?);
+        }
+        let (Appliance { program, .. }, name) = (self.appliance_of(port)?, self.name(port.id));
+        let advice =
+            format!("The cloud's operator must keep a gateway node running that has {}.", program.name);
+        Some(self.drop_report(Cause::NoAppliance, port.id, format!("no node runs {name}")).advise(advice))
+    }
+
+    pub(super) fn link_down(&self, port: &Port) -> DropReport {
+        self.drop_report(Cause::PortUnplugged, port.id, format!("the interface of {} is down", self.name(port.id)))
             .advise(match self.is_suspended(port) {
                 true => "Its guest sent too many ethertypes, so the agent has set it down for a minute. Stop the program that sends them.",
                 false => "Start its guest, and set the interface up.",
@@ -98,42 +120,55 @@ impl Scene {
     }
 
     /// Why nobody answers ARP or neighbour discovery for `address`.
-    pub(super) fn silence(&self, network: &Network, address: IpAddr, meant: Option<&Port>) -> Option<Loss> {
-        let answerer = self.answerer(network, address).map(|(port, _)| port);
-        if let Some(port) = answerer.or(self.holder(network.id, address)) {
-            return self.ailment(port).or_else(|| self.silent_balancer(port));
+    pub(super) fn unresolved_address(
+        &self,
+        network: &Network,
+        address: IpAddr,
+        expected: Option<&Port>,
+    ) -> Option<DropReport> {
+        let arp_responder = self.arp_responder(network, address).map(|(port, _)| port);
+        if let Some(port) = arp_responder.or(self.port_with_address(network.id, address)) {
+            return self
+                .port_fault(port)
+                .or_else(|| self.features.iter().find_map(|it| it.diagnose_unresolved(self, port)));
         }
         if self.is_service(address) {
             return None;
         }
         let subnet = self.subnet_with(network.id, address);
         if let Some(subnet) = subnet.filter(|_| self.lacks_router(network, address)) {
-            return Some(self.no_router(subnet, address, meant));
+            return Some(self.no_router(subnet, address, expected));
         }
         if self.may_be_outside(network, address) {
             return None;
         }
         let text = format!("no port on {} has the address {address}", self.name(network.id));
-        let loss = self
-            .loss(Cause::NoSuchHost, network.id, text)
+        let report = self
+            .drop_report(Cause::NoSuchHost, network.id, text)
             .advise("Check the address against the network's ports.");
-        Some(loss.run(
-            self.sees(network.id).then(|| format!("openstack port list --network {}", self.word(network))),
-        ))
+        Some(
+            report.run(
+                self.can_read(network.id)
+                    .then(|| format!("openstack port list --network {}", self.shell_arg(network))),
+            ),
+        )
     }
 
-    pub fn mistaken(&self, meant: &Port, other: &Port, address: IpAddr) -> Loss {
-        let (name, meant) = (self.name(other.id), self.name(self.party(meant)));
-        self.loss(
+    pub fn misdelivered(&self, expected: &Port, other: &Port, address: IpAddr) -> DropReport {
+        let (name, expected) = (self.name(other.id), self.name(self.owner_of(expected)));
+        self.drop_report(
             Cause::Misdelivered,
             other.id,
-            format!("it reaches {name}, which has {address} just as {meant} does"),
+            format!("it reaches {name}, which has {address} just as {expected} does"),
         )
         .advise("Networks with the same addresses can reach each other only by floating IPs.")
     }
 
-    pub fn unrecognised(&self, reply: Headers, expected: Headers) -> Loss {
-        plain(Cause::Misdelivered, format!("the sender waits for {expected}, and so ignores {reply}"))
-            .advise("The reply must come back by the router that translated the request.")
+    pub fn unexpected_reply(&self, reply: Headers, expected: Headers) -> DropReport {
+        DropReport::new(
+            Cause::Misdelivered,
+            format!("the sender waits for {expected}, and so ignores {reply}"),
+        )
+        .advise("The reply must come back by the router that translated the request.")
     }
 }

@@ -2,82 +2,96 @@
 
 use std::net::IpAddr;
 
-use deuteron_topology::features::port_forwarding::PortForwarding;
 use deuteron_topology::{Link, Network, Port, Router, Subnet};
 
-use super::plain;
-use crate::trace::scene::Scene;
-use crate::trace::walk::Headers;
-use crate::trace::{Cause, Loss};
+use crate::trace::context::Context;
+use crate::trace::packet::Headers;
+use crate::trace::{Cause, DropReport};
 
-impl Scene {
-    fn joining(&self, router: &Router, subnet: &Subnet) -> Option<String> {
-        (self.sees(router.id) && self.sees(subnet.id))
-            .then(|| format!("openstack router add subnet {} {}", self.word(router), self.word(subnet)))
+impl Context {
+    fn add_subnet_command(&self, router: &Router, subnet: &Subnet) -> Option<String> {
+        (self.can_read(router.id) && self.can_read(subnet.id)).then(|| {
+            format!("openstack router add subnet {} {}", self.shell_arg(router), self.shell_arg(subnet))
+        })
     }
 
     /// Adds the subnet to `router`, or else to one of its project's, or to a new one.
-    fn with_router(&self, loss: Loss, subnet: &Subnet, router: Option<&Router>) -> Loss {
+    fn with_router(&self, report: DropReport, subnet: &Subnet, router: Option<&Router>) -> DropReport {
         let own = || {
-            self.model.referrers::<Router>(Link::project(&subnet.meta.project_id)).find(|it| self.sees(it.id))
+            self.model
+                .referrers::<Router>(Link::project(&subnet.meta.project_id))
+                .find(|it| self.can_read(it.id))
         };
         match router.or_else(own) {
-            _ if !self.owns(subnet) => loss.advise("The subnet's owner must add it to a router."),
-            Some(router) => loss.advise("Add the subnet to a router.").run(self.joining(router, subnet)),
+            _ if !self.owns(subnet) => report.advise("The subnet's owner must add it to a router."),
+            Some(router) => {
+                report.advise("Add the subnet to a router.").run(self.add_subnet_command(router, subnet))
+            }
             None => {
                 let name = format!("router-{:.8}", subnet.id.to_string());
-                loss.advise("Add the subnet to a router.")
-                    .run(format!("openstack router create{} {name}", self.on_behalf(&subnet.meta.project_id)))
-                    .run(format!("openstack router add subnet {name} {}", self.word(subnet)))
+                report
+                    .advise("Add the subnet to a router.")
+                    .run(format!(
+                        "openstack router create{} {name}",
+                        self.project_option(&subnet.meta.project_id)
+                    ))
+                    .run(format!("openstack router add subnet {name} {}", self.shell_arg(subnet)))
             }
         }
     }
 
-    pub(super) fn no_router(&self, subnet: &Subnet, gateway: IpAddr, meant: Option<&Port>) -> Loss {
+    pub(super) fn no_router(&self, subnet: &Subnet, gateway: IpAddr, expected: Option<&Port>) -> DropReport {
         let text = format!("no router has {gateway}, the gateway address of {}", self.name(subnet.id));
-        let theirs = meant.and_then(|port| self.subnets_of(port).find_map(|subnet| self.router_on(subnet)));
+        let theirs =
+            expected.and_then(|port| self.subnets_of(port).find_map(|subnet| self.router_on(subnet)));
         self.with_router(
-            self.loss(Cause::NoRouter, subnet.id, text),
+            self.drop_report(Cause::NoRouter, subnet.id, text),
             subnet,
-            theirs.filter(|it| self.sees(it.id)),
+            theirs.filter(|it| self.can_read(it.id)),
         )
     }
 
-    pub fn unreachable_from_outside(&self, port: &Port, subnet: Option<&Subnet>) -> Loss {
-        let whose = if self.sight.is_operator() { "" } else { " of your project" };
+    pub fn unreachable_from_outside(&self, port: &Port, subnet: Option<&Subnet>) -> DropReport {
+        let whose = if self.access.is_operator() { "" } else { " of your project" };
         let text = format!("no router{whose} joins {} to the outside", self.name(port.network));
-        let loss = self.loss(Cause::NoRouter, port.network, text);
+        let report = self.drop_report(Cause::NoRouter, port.network, text);
         match subnet {
-            Some(subnet) => self.with_router(loss, subnet, None),
-            None => loss,
+            Some(subnet) => self.with_router(report, subnet, None),
+            None => report,
         }
     }
 
-    pub fn without_external_gateway(&self, router: &Router, consequence: String) -> Loss {
+    pub fn without_external_gateway(&self, router: &Router, consequence: String) -> DropReport {
         let name = self.name(router.id);
         if router.gateway.is_some() {
             let text = format!(
                 "the gateway of {name} has no subnet with a gateway address in that IP version, so {consequence}"
             );
             return self
-                .loss(Cause::NoRoute, router.id, text)
+                .drop_report(Cause::NoRoute, router.id, text)
                 .advise("Give the external network such a subnet, or the router a route.");
         }
-        let offered = self.model.all::<Network>().filter(|network| network.external && self.sees(network.id));
-        let option =
-            offered.max_by_key(|it| it.is_default).map(|it| format!("--external-gateway {}", self.word(it)));
-        self.loss(Cause::NoRoute, router.id, format!("{name} has no external gateway, so {consequence}"))
-            .advise("Give the router a gateway on an external network.")
-            .run(option.and_then(|option| self.setting("router", &option, router)))
+        let offered =
+            self.model.all::<Network>().filter(|network| network.external && self.can_read(network.id));
+        let option = offered
+            .max_by_key(|it| it.is_default)
+            .map(|it| format!("--external-gateway {}", self.shell_arg(it)));
+        self.drop_report(
+            Cause::NoRoute,
+            router.id,
+            format!("{name} has no external gateway, so {consequence}"),
+        )
+        .advise("Give the router a gateway on an external network.")
+        .run(option.and_then(|option| self.set_command("router", &option, router)))
     }
 
-    fn unadvertised(&self, router: &Router, to: IpAddr) -> Loss {
+    fn unadvertised(&self, router: &Router, to: IpAddr) -> DropReport {
         let text = format!(
             "{} has no route to {to}: its gateway has no IPv6 subnet with a gateway address, and has heard no \
              router advertise itself",
             self.name(router.id)
         );
-        self.loss(Cause::NoRoute, router.id, text).advise(
+        self.drop_report(Cause::NoRoute, router.id, text).advise(
             "Have the router outside send router advertisements, or give the external subnet a gateway address.",
         )
     }
@@ -87,28 +101,29 @@ impl Scene {
         &self,
         router: Option<&Router>,
         to: IpAddr,
-        meant: Option<&Port>,
+        expected: Option<&Port>,
         has_left: bool,
-    ) -> Loss {
-        let inside = meant
-            .filter(|port| self.knows(port))
+    ) -> DropReport {
+        let inside = expected
+            .filter(|port| self.can_inspect(port))
             .and_then(|port| Some((port, self.subnet_with(port.network, to)?)));
         let inside = inside.filter(|(port, _)| self.model.get(port.network).is_some_and(|it| !it.external));
         let (Some(router), Some((port, subnet))) = (router, inside) else {
             return match router {
                 Some(router) if to.is_ipv6() && router.gateway.is_some() => self.unadvertised(router, to),
                 Some(router) => self.without_external_gateway(router, format!("it has no route to {to}")),
-                None => {
-                    plain(Cause::NoRoute, format!("it leaves the cloud, and nothing leads back in to {to}"))
-                        .advise("Put both subnets on one router, or use a floating IP.")
-                }
+                None => DropReport::new(
+                    Cause::NoRoute,
+                    format!("it leaves the cloud, and nothing leads back in to {to}"),
+                )
+                .advise("Put both subnets on one router, or use a floating IP."),
             };
         };
         let mut interfaces = self.model.referrers::<Port>(Router::interfaces_on(subnet.network));
-        if let Some(loss) =
-            interfaces.find(|it| it.interface_of() == Some(router.id)).and_then(|it| self.ailment(it))
+        if let Some(report) =
+            interfaces.find(|it| it.interface_of() == Some(router.id)).and_then(|it| self.port_fault(it))
         {
-            return loss;
+            return report;
         }
         let result = if has_left { ", and so sends it out of the cloud" } else { "" };
         let text = format!(
@@ -117,36 +132,36 @@ impl Scene {
             self.name(subnet.id),
             subnet.cidr
         );
-        let loss = self.loss(Cause::NoRoute, router.id, text);
+        let report = self.drop_report(Cause::NoRoute, router.id, text);
         match self.router_on(subnet) {
-            None => self.with_router(loss, subnet, Some(router)),
+            None => self.with_router(report, subnet, Some(router)),
             Some(other) => {
-                let loss = loss.advise(format!("That subnet is on {}.", self.name(other.id)));
-                self.by_floating_ip(loss, port, other)
+                let report = report.advise(format!("That subnet is on {}.", self.name(other.id)));
+                self.by_floating_ip(report, port, other)
             }
         }
     }
 
-    fn by_floating_ip(&self, loss: Loss, port: &Port, router: &Router) -> Loss {
-        let advise =
-            |more: String| Loss { advice: format!("{} {more}", loss.advice).trim().into(), ..loss.clone() };
+    fn by_floating_ip(&self, report: DropReport, port: &Port, router: &Router) -> DropReport {
+        let advise = |more: String| DropReport {
+            advice: format!("{} {more}", report.advice).trim().into(),
+            ..report.clone()
+        };
         let outside = router.gateway.as_ref().and_then(|gateway| self.model.get(gateway.network));
-        // Such a port cannot have a floating IP of its own.
-        let forwardings = self.model.referrers::<PortForwarding>(port.id).filter(|it| self.sees(it.floating));
-        let mut forwarded = forwardings.filter_map(|it| Some((it, self.model.get(it.floating)?.address)));
-        if let Some((PortForwarding { protocol, external, internal, .. }, address)) = forwarded.next() {
-            return advise(format!(
-                "Send to {address}, which forwards {protocol} port {external} to {internal}."
-            ));
+        if let Some(advice) = self.features.iter().find_map(|it| it.advise_access(self, port)) {
+            return advise(advice);
         }
-        match (self.floating_ip_of(port), outside.filter(|it| self.sees(it.id) && self.sees(router.id))) {
+        match (
+            self.floating_ip_of(port),
+            outside.filter(|it| self.can_read(it.id) && self.can_read(router.id)),
+        ) {
             (Some(floating), _) => advise(format!("Send to the port's floating IP, {}.", floating.address)),
             (None, Some(outside)) => {
                 advise("Give the port a floating IP, and send to that.".into()).run(format!(
                     "openstack floating ip create{} --port {} {}",
-                    self.on_behalf(&port.meta.project_id),
-                    self.word(port),
-                    self.word(outside)
+                    self.project_option(&port.meta.project_id),
+                    self.shell_arg(port),
+                    self.shell_arg(outside)
                 ))
             }
             (None, None) => advise("Put both subnets on one router.".into()),
@@ -159,33 +174,41 @@ impl Scene {
         headers: Headers,
         is_from_outside: bool,
         is_outward: bool,
-        meant: Option<&Port>,
-    ) -> Loss {
+        expected: Option<&Port>,
+    ) -> DropReport {
         let (name, Headers { source, destination, .. }) = (self.name(router.id), headers);
         let uses_snat =
             router.gateway.as_ref().is_some_and(|gateway| gateway.enable_snat) && source.is_ipv4();
         if is_from_outside && uses_snat {
-            let loss =
-                self.loss(Cause::BehindSnat, router.id, format!("{name} hides {destination} behind SNAT"));
-            return match meant.filter(|port| self.knows(port)) {
-                Some(port) => self.by_floating_ip(loss, port, router),
-                None => loss.advise("From outside, guests are reached by floating IPs."),
+            let report = self.drop_report(
+                Cause::BehindSnat,
+                router.id,
+                format!("{name} hides {destination} behind SNAT"),
+            );
+            return match expected.filter(|port| self.can_inspect(port)) {
+                Some(port) => self.by_floating_ip(report, port, router),
+                None => report.advise("From outside, guests are reached by floating IPs."),
             };
         }
         let text = format!("{name} keeps {source} and {destination} apart, as their address scopes differ");
         let or_snat = if is_outward && source.is_ipv4() { ", or switch the router's SNAT on" } else { "" };
-        self.loss(Cause::OtherScope, router.id, text)
+        self.drop_report(Cause::OtherScope, router.id, text)
             .advise(format!("Put both subnets' pools in one address scope{or_snat}."))
     }
 
-    pub(super) fn looping(&self, router: Option<&Router>) -> Loss {
-        let Some(router) = router else { return plain(Cause::RoutingLoop, "it goes round in a loop".into()) };
-        self.loss(
+    pub(super) fn looping(&self, router: Option<&Router>) -> DropReport {
+        let Some(router) = router else {
+            return DropReport::new(Cause::RoutingLoop, "it goes round in a loop".into());
+        };
+        self.drop_report(
             Cause::RoutingLoop,
             router.id,
             format!("it goes round in a loop through {}", self.name(router.id)),
         )
         .advise("Remove the route that leads back.")
-        .run(self.sees(router.id).then(|| format!("openstack router show -c routes {}", self.word(router))))
+        .run(
+            self.can_read(router.id)
+                .then(|| format!("openstack router show -c routes {}", self.shell_arg(router))),
+        )
     }
 }

@@ -95,7 +95,7 @@ pub struct SwitchSummary {
 
 /// Every bridge, those of one node, or one bridge of one node.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Place {
+pub struct BridgeFilter {
     pub node: Option<String>,
     pub bridge: Option<String>,
 }
@@ -145,7 +145,7 @@ impl Operator {
     pub async fn bridges_with(
         &self,
         record: RecordRef,
-        place: Place,
+        place: BridgeFilter,
     ) -> Result<Vec<Located<ConnectedBridge>>, Error> {
         self.ask(move |controller| match place.node {
             Some(_) => controller.locate(&place),
@@ -243,7 +243,7 @@ impl Controller {
         Ok(ConnectedBridge { node: node.id, report: bridge.clone(), model, inspector })
     }
 
-    fn locate(&self, place: &Place) -> Result<Vec<Located<ConnectedBridge>>, Error> {
+    fn locate(&self, place: &BridgeFilter) -> Result<Vec<Located<ConnectedBridge>>, Error> {
         let mut located = Vec::new();
         for node in self.nodes(place.node.as_deref())? {
             let name = place.bridge.as_deref();

@@ -4,7 +4,7 @@ use deuteron_openflow::{Flow, Selector};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Error, Operator, Place};
+use super::{BridgeFilter, Error, Operator};
 use crate::compiler::{BridgeId, Cookie};
 use crate::controller::Controller;
 use crate::pipeline::{self, conntrack};
@@ -110,7 +110,7 @@ impl Operator {
         let change =
             self.change(move |controller| controller.put_override(entry, on, effect, displaced)).await?;
         if let Some(reason) = inspector.refusals().await?.remove(&Cookie::of_override(id)) {
-            self.clear_overrides(Place::default(), Some(id)).await?;
+            self.clear_overrides(BridgeFilter::default(), Some(id)).await?;
             return Err(Error::BadOverride(reason));
         }
         Ok(change)
@@ -122,7 +122,11 @@ impl Operator {
     }
 
     /// Clears those in `place`, or only the one with `id`.
-    pub async fn clear_overrides(&self, place: Place, id: Option<u32>) -> Result<Vec<OverrideEntry>, Error> {
+    pub async fn clear_overrides(
+        &self,
+        place: BridgeFilter,
+        id: Option<u32>,
+    ) -> Result<Vec<OverrideEntry>, Error> {
         self.change(move |controller| {
             let node = place.node.as_deref().map(|node| controller.node(node)).transpose()?;
             if let Some((node, bridge)) = node.zip(place.bridge.as_deref()) {

@@ -35,7 +35,7 @@ impl Operator {
         let mut echoes = self.ask_now(|controller| Ok(controller.echoes.subscribe())).await?;
         let mut pending: HashMap<_, _> = probes.into_iter().map(|it| (uuid::Uuid::new_v4(), it)).collect();
         let mut passed = Vec::new();
-        for patience in PATIENCE_MS.map(Duration::from_millis) {
+        for timeout in PATIENCE_MS.map(Duration::from_millis) {
             let round: Vec<_> = pending.iter().map(|(&token, &probe)| (token, probe)).collect();
             for batch in round.chunks(PROBES_AT_ONCE) {
                 let sent = batch.to_vec();
@@ -44,7 +44,7 @@ impl Operator {
                     Ok(())
                 })
                 .await?;
-                let deadline = Instant::now() + patience;
+                let deadline = Instant::now() + timeout;
                 while batch.iter().any(|(token, _)| pending.contains_key(token)) {
                     match timeout_at(deadline, echoes.recv()).await {
                         Ok(Ok((node, token))) if pending.get(&token).is_some_and(|it| it.to == node) => {

@@ -11,7 +11,7 @@ use super::{Error, Operator};
 use crate::controller::Controller;
 use crate::switch::Generation;
 
-const LONGEST_WAIT: Duration = Duration::from_secs(600);
+const MAX_WAIT: Duration = Duration::from_secs(600);
 /// Further callers are told at once how things stand.
 const MAX_WAITERS: usize = 1024;
 
@@ -31,12 +31,11 @@ pub(in crate::controller) struct Waiter {
 
 impl Operator {
     /// Returns once every connected bridge has confirmed what was written before the call.
-    pub async fn synchronise(&self, patience: Duration) -> Result<Synchronised, Error> {
+    pub async fn synchronise(&self, timeout: Duration) -> Result<Synchronised, Error> {
         let (answer, answered) = oneshot::channel();
         self.change(move |controller| {
             let has_room = controller.waiters.len() < MAX_WAITERS;
-            let deadline =
-                Instant::now() + if has_room { patience.min(LONGEST_WAIT) } else { Duration::ZERO };
+            let deadline = Instant::now() + if has_room { timeout.min(MAX_WAIT) } else { Duration::ZERO };
             let late = controller.bridges.behind().map(|(datapath, _)| datapath).collect();
             controller.waiters.push(Waiter { generation: controller.generation, late, deadline, answer });
             Ok(())

@@ -174,7 +174,7 @@ impl Default for DeadPeerDetection {
 
 impl Record for SiteConnection {
     standard_record!(42, "ipsec_site_connection", keyed);
-    const DISPLAY_NAME: Option<&str> = Some("IPsec site connection");
+    const DISPLAY_NAME: Option<&str> = Some("VPN connection");
 
     fn flows(&self) -> Flows {
         Flows::extra(12 * self.peer.prefixes.len())

@@ -3,7 +3,8 @@
 use std::io;
 use std::sync::Mutex;
 
-use deuteron_diagnostics::export::{Filter, Format, Picture, View};
+use deuteron_diagnostics::FEATURES;
+use deuteron_diagnostics::export::{Filter, Format, Graph, View};
 use deuteron_server::outbox::NotificationConfig;
 use deuteron_topology::Visibility;
 use deuteron_topology::{Kind, Model, RecordRef};
@@ -106,9 +107,9 @@ async fn an_export_has_the_connection_without_its_key() {
     let cloud = Cloud::start().await;
     let site = Site::build(&cloud).await;
     let (model, reports) = (cloud.feed.model.borrow().clone(), cloud.feed.reports.borrow().clone());
-    let picture = Picture::of(&model, &reports, &Operator, View::All, &Filter::default()).unwrap();
+    let graph = Graph::of(FEATURES, &model, &reports, &Operator, View::All, &Filter::default()).unwrap();
     for format in [Format::Json, Format::Dot, Format::Graphml, Format::Mermaid, Format::Svg] {
-        let text = picture.render(format);
+        let text = graph.render(format);
         assert!(text.contains("192.0.2.200") && !text.contains(KEY), "{text}");
     }
     let record = model

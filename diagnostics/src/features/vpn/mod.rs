@@ -1,0 +1,102 @@
+//! VPNs: a trace runs to the router's strongSwan, or starts there, and the doctor finds tunnels that are down.
+
+use std::net::IpAddr;
+
+use deuteron_topology::features::vpn::{SiteConnection, VpnService};
+use deuteron_topology::{Appliance, Id, Network, Port, RecordRef, Router};
+
+use crate::Feature;
+use crate::doctor::{Check, CloudState, Finding};
+use crate::export::GraphBuilder;
+use crate::trace::{ApplianceAction, Context, Headers};
+
+const VPN_DOWN: Check = Check::feature("vpn-down");
+
+pub struct Vpn;
+
+impl Feature for Vpn {
+    fn internal_network(&self, context: &Context, network: Id<Network>) -> Option<(&'static str, RecordRef)> {
+        let interfaces = context.model.referrers::<Port>(Router::interfaces_on(network));
+        let mut routers = interfaces.filter_map(Port::interface_of);
+        let router =
+            routers.find(|&it| context.appliance_port(it).is_some_and(|port| port.network == network))?;
+        Some(("VPN link", router.into()))
+    }
+
+    fn entry_port<'s>(&self, context: &'s Context, to: &Port, source: IpAddr) -> Option<&'s Port> {
+        strongswan_port(context, to, source)
+    }
+
+    fn appliance_action(
+        &self,
+        context: &Context,
+        appliance: &Appliance,
+        headers: Headers,
+    ) -> Option<ApplianceAction> {
+        let router = appliance.router(&context.model)?;
+        let connection = site_connection(context, router.id, headers.source, headers.destination)?;
+        let (name, outage) = (
+            context.name(connection.id),
+            outage(context, connection).filter(|_| context.can_read(connection.id)),
+        );
+        Some(ApplianceAction {
+            purpose: format!("to encrypt for {name}"),
+            record: connection.id.into(),
+            caveat: outage.map(|state| format!("No packet passes {name} now, as it is {state}.")),
+        })
+    }
+
+    fn check(&self, cloud: &CloudState) -> Vec<Finding> {
+        cloud.model.all().filter_map(|connection| disconnected(cloud, connection)).collect()
+    }
+
+    fn export(&self, builder: &mut GraphBuilder) {
+        builder.add_with_status(|it: &VpnService| it.admin_state_up, |_| None);
+        builder.add_with_status(|it: &SiteConnection| it.admin_state_up, |it| Some(("status", it.is_up)));
+    }
+}
+
+/// The VPN connection of the router that joins an address here to one at the other site.
+fn site_connection<'s>(
+    context: &'s Context,
+    router: Id<Router>,
+    near: IpAddr,
+    far: IpAddr,
+) -> Option<&'s SiteConnection> {
+    context.model.referrers::<SiteConnection>(router).find(|connection| {
+        let mut subnets = connection.subnets.iter().filter_map(|&subnet| context.model.get(subnet));
+        subnets.any(|subnet| subnet.cidr.contains(&near))
+            && connection.peer.prefixes.iter().any(|prefix| prefix.contains(&far))
+    })
+}
+
+/// The strongSwan from which `port` gets what a host at another site sends from `far`.
+fn strongswan_port<'s>(context: &'s Context, port: &Port, far: IpAddr) -> Option<&'s Port> {
+    let interfaces = context.model.referrers::<Port>(Router::interfaces_on(port.network));
+    let mut routers = interfaces.filter_map(Port::interface_of).filter(|&router| context.can_read(router));
+    let joins = |&router: &Id<Router>| {
+        port.addresses()
+            .any(|near| site_connection(context, router, near, far).is_some_and(|it| context.can_read(it.id)))
+    };
+    context.appliance_port(routers.find(joins)?)
+}
+
+/// Why the connection carries nothing now, in one word.
+fn outage(context: &Context, connection: &SiteConnection) -> Option<&'static str> {
+    let service: Option<&VpnService> = context.model.get(connection.service);
+    match connection.admin_state_up && service.is_some_and(|service| service.admin_state_up) {
+        false => Some("disabled"),
+        true => (!connection.is_up).then_some("down"),
+    }
+}
+
+fn disconnected(cloud: &CloudState, connection: &SiteConnection) -> Option<Finding> {
+    let is_enabled = connection.admin_state_up && cloud.model.get(connection.service)?.admin_state_up;
+    (is_enabled && !connection.is_up).then(|| {
+        let (name, router) = (cloud.label(connection.id), cloud.label(connection.router));
+        let problem = format!("The {name} from {router} to {} is down.", connection.peer.address);
+        let remedy = "Check that the peer is reached on UDP ports 500 and 4500, and that both ends agree on \
+                      the key, the ids, the policies and the prefixes.";
+        VPN_DOWN.error(problem, remedy).about(connection.id)
+    })
+}

@@ -1,0 +1,41 @@
+//! The last step of a trace that ends at an appliance.
+
+use deuteron_topology::{Port, RecordRef};
+
+use super::Recorder;
+use crate::trace::StepKind;
+use crate::trace::packet::Headers;
+
+/// What an appliance is expected to do with a packet that it passes on.
+pub struct ApplianceAction {
+    /// Ends the sentence "X receives it, …".
+    pub purpose: String,
+    /// The record for which it does so.
+    pub record: RecordRef,
+    pub caveat: Option<String>,
+}
+
+impl Recorder<'_> {
+    /// Returns `None` unless the port is an appliance's.
+    pub(super) fn deliver_to_appliance(&mut self, port: &Port, headers: Headers) -> Option<()> {
+        let (context, name) = (self.context, self.context.name(port.id));
+        let appliance = context.appliance_of(port)?;
+        let action = context.features.iter().find_map(|it| it.appliance_action(context, appliance, headers));
+        let mut records = vec![port.id.into(), appliance.owner_record()];
+        records.extend(action.as_ref().map(|it| it.record));
+        let purpose = action.as_ref().map(|it| format!(", {}", it.purpose)).unwrap_or_default();
+        self.add_step(StepKind::Deliver, format!("{name} receives {headers}{purpose}"), &records);
+        if !self.is_reply || action.is_some() {
+            self.caveat(format!(
+                "The trace ends at {name}, and does not follow what that does with the packet."
+            ));
+        }
+        if let Some(caveat) = action.and_then(|it| it.caveat) {
+            self.caveat(caveat);
+        }
+        if let Some(problem) = appliance.problem.as_ref().filter(|_| context.access.is_operator()) {
+            self.caveat(format!("The agent cannot run {name} as wanted: {problem}."));
+        }
+        Some(())
+    }
+}

@@ -1,0 +1,195 @@
+//! Turns the interpreter's events into the steps of a trace, in the tenant's terms.
+
+mod appliances;
+mod events;
+
+use deuteron_topology::{FloatingIp, Id, Mac, Node, Record, RecordRef, Router};
+
+use super::context::Context;
+use super::describe;
+use super::hosts::Host;
+use super::interpreter::{Event, EventKind};
+use super::packet::Headers;
+use super::plan::Plan;
+use super::switch::{Drift, Switch};
+use super::{Cause, DropReport, Lookup, Step, StepKind, Trace};
+use crate::explain::{self, Explainer, Explanation};
+pub use appliances::ApplianceAction;
+use deuteron_ofcontroller::pipeline::closed::is_closed;
+
+/// Enough to show two rounds of a loop.
+const STEPS_OF_A_LOOP: usize = 10;
+
+pub struct Recorder<'a> {
+    pub context: &'a Context,
+    plan: &'a Plan,
+    pub is_reply: bool,
+    /// The router that last routed the packet.
+    pub router: Option<&'a Router>,
+    /// The likeliest cause of a drop among the flows that differ from the wanted ones.
+    pub drift: Option<(&'a Switch, Drift<'a>)>,
+    node: Option<Id<Node>>,
+    steps: [Vec<Step>; 2],
+    /// Since the last step.
+    lookups: Vec<Lookup>,
+    caveats: Vec<String>,
+}
+
+impl<'a> Recorder<'a> {
+    pub fn new(context: &'a Context, plan: &'a Plan) -> Self {
+        let (router, drift, node, steps, lookups, caveats) = Default::default();
+        Self { context, plan, is_reply: false, router, drift, node, steps, lookups, caveats }
+    }
+
+    pub fn caveat(&mut self, text: String) {
+        if !self.caveats.contains(&text) {
+            self.caveats.push(text);
+        }
+    }
+
+    pub fn send(&mut self, host: &Host, headers: Headers) {
+        let (context, network) = (self.context, self.context.name(host.network.id));
+        let who = host.port.map_or("a host outside".into(), |port| context.name(port.id));
+        let verb = if self.is_reply { "replies" } else { "sends" };
+        (self.node, self.router) = (host.port.and_then(|port| port.node()), None);
+        let records: Vec<_> =
+            host.port.map(|port| port.id.into()).into_iter().chain([host.network.id.into()]).collect();
+        let tag = host.port.map(|port| describe::tag(context, port)).unwrap_or_default();
+        self.add_step(StepKind::Send, format!("{who} {verb} {headers} on {network}{tag}"), &records);
+        if host.needs_external_route {
+            let via = if host.next_hop == headers.destination { network } else { host.next_hop.to_string() };
+            self.caveat(format!("The physical network must route {} to {via}.", headers.destination));
+        }
+    }
+
+    /// A reply that begins inside a switch.
+    pub fn answer(&mut self, text: String, node: Id<Node>) {
+        (self.node, self.router) = (Some(node), None);
+        self.add_step(StepKind::Send, text, &[]);
+    }
+
+    pub fn answered_by_flows(&mut self, node: Id<Node>) {
+        let addressee = self.plan.addressee.and_then(|port| self.context.model.get(port));
+        let party: Vec<_> = addressee.map(|port| self.context.owner_of(port)).into_iter().collect();
+        let who = party.first().map_or_else(|| self.plan.to.text.clone(), |&party| self.context.name(party));
+        self.node = Some(node);
+        self.add_step(StepKind::Deliver, format!("{who} receives it"), &party);
+        self.is_reply = true;
+        self.add_step(StepKind::Send, format!("{who} replies"), &party);
+    }
+
+    /// `answer` is the MAC that the host was told, if any.
+    pub fn resolution(&mut self, path: &[&Event<'a>], host: &Host, answer: Option<Mac>) {
+        let (context, hop, node) = (self.context, host.next_hop, self.node);
+        path.iter().for_each(|event| self.add_lookup(event));
+        self.node = node;
+        let how = if hop.is_ipv4() { "ARP" } else { "neighbour discovery" };
+        let Some(mac) = answer else {
+            return self.add_step(StepKind::Resolve, format!("{how} for {hop} gets no answer"), &[]);
+        };
+        let owner = context
+            .port_with_mac(host.network.id, mac)
+            .or(context.arp_responder(host.network, hop).map(|it| it.0));
+        let party: Vec<_> = owner.map(|port| context.owner_of(port)).into_iter().collect();
+        let text = match party.first() {
+            Some(&party) if party.kind == FloatingIp::KIND => format!("{how} finds {}", context.name(party)),
+            Some(&party) => format!("{how} finds {hop} at {}", context.name(party)),
+            None if context.is_service(hop) => format!("{how} finds {hop} at the node's own services"),
+            None => format!("{how} asks the provider network for {hop}"),
+        };
+        self.add_step(StepKind::Resolve, text, &party);
+    }
+
+    /// Notes drift anywhere among the events, since it may affect a branch that the steps do not follow.
+    pub fn note_drift(&mut self, events: &[Event<'a>]) {
+        self.drift = self.drift.or_else(|| events.iter().find_map(Event::drift));
+    }
+
+    pub fn end(mut self, mut report: Option<DropReport>) -> Trace {
+        if let Some(report) = &mut report {
+            *report = DropReport { is_reply: self.is_reply, ..self.context.for_viewer(report.clone()) };
+            if report.cause == Cause::RoutingLoop {
+                self.steps[usize::from(self.is_reply)].truncate(STEPS_OF_A_LOOP);
+            }
+            self.add_step(StepKind::Drop, report.text.clone(), &[]);
+            if let Some(step) = self.steps[usize::from(self.is_reply)].last_mut() {
+                step.records = report.records.clone();
+            }
+        }
+        let ([request, reply], Plan { from, to, traffic, .. }) = (self.steps, self.plan);
+        let (from, to, traffic) = (from.clone(), to.clone(), traffic.clone());
+        Trace {
+            from,
+            to,
+            traffic,
+            delivered: report.is_none(),
+            request,
+            reply,
+            drop: report,
+            caveats: self.caveats,
+        }
+    }
+
+    /// Adds a step. The chief of `records` comes first, and those that the viewer may not read are left out.
+    pub fn add_step(&mut self, kind: StepKind, text: String, records: &[RecordRef]) {
+        let (context, is_operator) = (self.context, self.context.access.is_operator());
+        if !is_operator
+            && matches!(
+                kind,
+                StepKind::Gateway | StepKind::Tunnel | StepKind::ProviderNetwork | StepKind::Drift
+            )
+        {
+            return;
+        }
+        self.steps[usize::from(self.is_reply)].push(Step {
+            kind,
+            text,
+            records: records.iter().filter_map(|&record| context.link_to(record)).collect(),
+            node: self.node.filter(|_| is_operator).and_then(|node| context.link_to(node.into())),
+            flows: std::mem::take(&mut self.lookups),
+        });
+    }
+
+    /// Records the event's flow, and adds a step if it differs from the wanted one.
+    fn add_lookup(&mut self, event: &Event<'a>) {
+        self.node = Some(event.node);
+        let EventKind::Lookup { switch, table, flow, drift } = event.kind else { return };
+        if self.plan.wants_flows {
+            let report = &switch.report;
+            let explainer = Explainer::new(
+                self.context.features,
+                self.context.model.clone(),
+                switch.node,
+                report.role.clone(),
+                &report.ports,
+            );
+            let miss = || format!("table {}, no flow matches", explainer.table(table));
+            self.lookups.push(Lookup {
+                node: self.context.host(switch.node).into(),
+                bridge: report.name.clone(),
+                table,
+                flow: flow.map(ToString::to_string),
+                explained: flow.map_or_else(miss, |flow| briefly(&explainer.explain(flow))),
+            });
+        }
+        if let Some(drift) = drift {
+            self.drift = Some((switch, drift));
+            let text = describe::drift(self.context, switch, drift);
+            // A fail-closed flow is the controller's own, and the drop report explains it.
+            let is_own = matches!(drift, Drift::Foreign(flow) if is_closed(flow));
+            if !is_own && !self.steps[usize::from(self.is_reply)].iter().any(|step| step.text == text) {
+                self.add_step(StepKind::Drift, text, &[]);
+            }
+        }
+    }
+}
+
+/// Without the id and addresses of the flow's record, which would repeat at every lookup.
+fn briefly(explanation: &Explanation) -> String {
+    match &explanation.cause {
+        explain::Cause::Record(label) => {
+            explanation.to_string().replacen(&label.in_full(), &label.to_string(), 1)
+        }
+        _ => explanation.to_string(),
+    }
+}
