@@ -57,7 +57,7 @@ pub fn broken(cloud: &CloudState, lost: Vec<Probe>) -> Vec<Finding> {
                 listed(kinds.iter().map(|it| it.name()))
             ),
             format!(
-                "Check the route between their local_ip addresses, and that firewalls pass {}.",
+                "Check the route between their local_ip addresses, and that packet filters pass {}.",
                 listed(kinds.iter().map(protocol))
             ),
         )

@@ -36,7 +36,8 @@ fn copy_with(fixture: &mut Fixture, actions: Vec<Action>) {
     let matches: Match = "tcp,nw_ttl=64".parse().unwrap();
     let actions = vec![Action::Clone(actions), Action::set(Field::NwTtl, 60u8), Action::Resubmit(0)];
     let flow = Flow { cookie: COOKIE, actions, ..Flow::new(Table::Classify.into(), u16::MAX, matches) };
-    (fixture.features, fixture.extra_flows) = (&[&Copier], vec![(fixture.estate.nodes[GATEWAYS], flow)]);
+    fixture.features = &[&Copier];
+    fixture.extra_flows = vec![(fixture.estate.nodes[GATEWAYS], flow)];
 }
 
 fn copies(trace: &Trace) -> Vec<&str> {

@@ -51,5 +51,4 @@ impl<'a> Interpreter<'a> {
         self.step(&mut copy, EventKind::Copied);
         Some(copy)
     }
-
 }

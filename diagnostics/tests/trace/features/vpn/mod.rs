@@ -1,7 +1,6 @@
 //! VPNs in traces.
 
 use deuteron_topology::features::vpn::*;
-use deuteron_topology::*;
 
 use crate::fixture::{Fixture, address, assert_delivered, json, named, sample};
 
