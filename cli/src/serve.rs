@@ -54,7 +54,7 @@ pub async fn run(args: Args) -> Result<()> {
     settings.server.openflow = for_nodes(openflow.local_addr()?);
     settings.server.agent_url = format!("{scheme}://{}", for_nodes(api.local_addr()?));
     let mut server = Server::open(settings.server).await?;
-    let mut controller = Controller::new(server.feed(), settings.guests);
+    let mut controller = Controller::new(server.feed(), settings.guests, &deuteron_ofcontroller::FEATURES);
     if let Some(grace) = settings.drift_grace {
         controller.set_drift_grace(grace);
     }

@@ -6,7 +6,7 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
 
-use crate::pipeline::Punt;
+use crate::pipeline::Layout;
 use crate::pipeline::register::REASON;
 
 const SECONDS: [f64; 13] = [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0, 60.0];
@@ -14,28 +14,25 @@ const SECONDS: [f64; 13] = [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 
 pub struct Metrics {
     pub commit_to_switch: Histogram,
     pub packet_ins_dropped: Counter,
-    packet_ins: Vec<(Punt, Counter)>,
+    packet_ins: Vec<(u8, Counter)>,
     by_reason: Family<[(&'static str, String); 1], Counter>,
 }
 
-impl Default for Metrics {
-    fn default() -> Self {
+impl Metrics {
+    pub fn new(layout: &Layout) -> Self {
         let by_reason = Family::default();
-        let counter =
-            |&punt: &Punt| (punt, by_reason.get_or_create_owned(&[("reason", format!("{punt:?}"))]));
+        let counter = |name: &str| by_reason.get_or_create_owned(&[("reason", name.to_owned())]);
         Self {
             commit_to_switch: Histogram::new(SECONDS),
             packet_ins_dropped: Counter::default(),
-            packet_ins: Punt::ALL.iter().map(counter).collect(),
+            packet_ins: layout.punt_reasons().map(|reason| (reason.number, counter(reason.name))).collect(),
             by_reason,
         }
     }
-}
 
-impl Metrics {
     pub fn count_packet_in(&self, packet: &PacketIn) {
         let reason = packet.metadata.get_bits(REASON);
-        if let Some((_, counter)) = self.packet_ins.iter().find(|&&(punt, _)| punt as u128 == reason) {
+        if let Some((_, counter)) = self.packet_ins.iter().find(|&&(punt, _)| u128::from(punt) == reason) {
             counter.inc();
         }
     }

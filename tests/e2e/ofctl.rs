@@ -91,14 +91,17 @@ fn dumps_agree_with_ovs_ofctl_on_a_cloud_like_the_demos() {
     );
     assert!(
         table.starts_with(&format!("  table 4:\n    active={active}, lookup="))
-            && table.ends_with("# Ownership\n"),
+            && table.ends_with("# AllowedAddresses\n"),
         "{table}"
     );
 
     let entry = ofctl(format!("dump-flows --explain node1 br-int table=0,in_port={tap}"));
-    for words in
-        ["# table Classify, for port alice (", "# when from port alice", "SLOT=port alice", "run Guard"]
-    {
+    for words in [
+        "# table Classify, for port alice (",
+        "# when from port alice",
+        "SLOT=port alice",
+        "run PortSecurity",
+    ] {
         assert!(entry.contains(words), "{words} is not in:\n{entry}");
     }
 

@@ -13,9 +13,10 @@ use deuteron_protocol::{Attachment, Bridge, SwitchPort};
 use deuteron_topology::{Id, Label, Model, Node, RecordRef};
 use serde::{Deserialize, Serialize};
 
+use deuteron_ofcontroller::FEATURES;
 use deuteron_ofcontroller::compiler::Cookie;
+use deuteron_ofcontroller::pipeline::is_learned_table;
 use deuteron_ofcontroller::pipeline::matching::clear_mark;
-use deuteron_ofcontroller::pipeline::{PhysicalTable, Table, TunnelTable, is_learned_table};
 
 use crate::Features;
 pub use registers::RegisterValue;
@@ -81,12 +82,10 @@ impl Explainer {
     }
 
     pub fn table(&self, number: u8) -> String {
-        let name = match self.bridge {
-            Bridge::Integration => name_of(Table::ALL, number),
-            Bridge::Tunnel => name_of(TunnelTable::ALL, number),
-            Bridge::Physical(_) => name_of(PhysicalTable::ALL, number),
-        };
-        name.unwrap_or_else(|| number.to_string())
+        FEATURES
+            .layout
+            .table(&self.bridge, number)
+            .map_or_else(|| number.to_string(), |table| table.name.into())
     }
 
     pub fn attachment(&self, number: u32) -> Option<&Attachment> {
@@ -173,10 +172,6 @@ impl Explainer {
         words.extend(Some(rest.to_string()).filter(|text| !text.is_empty()));
         words
     }
-}
-
-fn name_of<T: Copy + Into<u8> + fmt::Debug>(all: &[T], number: u8) -> Option<String> {
-    all.iter().find(|&&one| one.into() == number).map(|one| format!("{one:?}"))
 }
 
 impl fmt::Display for Cause {

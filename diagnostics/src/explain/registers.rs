@@ -8,9 +8,10 @@ use deuteron_topology::{
     AddressGroup, Id, Kind, Label, Mac, Model, Network, Node, Record, Router, SecurityGroup, Space,
 };
 
-use super::{Explainer, name_of};
-use deuteron_ofcontroller::pipeline::register::{self, Named};
-use deuteron_ofcontroller::pipeline::{Drop, Punt, Table};
+use super::Explainer;
+use deuteron_ofcontroller::FEATURES;
+use deuteron_ofcontroller::pipeline::Table;
+use deuteron_ofcontroller::pipeline::register;
 
 /// The value that a flow matches in some named bits, or loads into them.
 pub struct RegisterValue<'a> {
@@ -36,13 +37,8 @@ pub(super) fn is_register(field: Field) -> bool {
 }
 
 impl Explainer {
-    fn named(&self) -> impl Iterator<Item = Named> {
-        let own = match self.bridge {
-            Bridge::Integration => register::ON_BR_INT,
-            Bridge::Tunnel => register::ON_BR_TUN,
-            Bridge::Physical(_) => &[],
-        };
-        own.iter().chain(register::IN_MARK).copied()
+    fn named(&self) -> impl Iterator<Item = (&'static str, Subfield)> {
+        FEATURES.layout.bits(&self.bridge).map(|it| (it.name, it.bits))
     }
 
     pub(super) fn bits(&self, bits: Subfield) -> String {
@@ -102,9 +98,11 @@ impl Explainer {
             (_, SLOT | SENDER) => held(Node::slots(self.node), value),
             (_, RULE | SUBJECT) => Some(self.label(Tag(value as u32).record(&self.model)?)?.to_string()),
             (_, MAC) => Some(Mac::from_number(value).to_string()),
-            (_, REASON) if table == Some(Table::Drop.into()) => name_of(Drop::ALL, value as u8),
-            (_, REASON) if table == Some(Table::Punt.into()) || table == Some(Table::Report.into()) => {
-                name_of(Punt::ALL, value as u8)
+            (_, REASON) if table == Some(Table::Drop.into()) => {
+                Some(FEATURES.layout.drop_reason(value as u8)?.name.into())
+            }
+            (_, REASON) if table == Some(Table::Punt.into()) || table == Some(Table::PuntCopy.into()) => {
+                Some(FEATURES.layout.punt_reason(value as u8)?.name.into())
             }
             _ => None,
         }

@@ -1,7 +1,7 @@
 use deuteron_topology::{Key, Meta, SecurityGroup};
 
 use super::*;
-use deuteron_ofcontroller::pipeline::{Drop, register, run};
+use deuteron_ofcontroller::pipeline::{Drop, Table, register, resubmit};
 
 fn explainer(bridge: Bridge) -> (Explainer, SecurityGroup) {
     let meta = Meta { name: "web".into(), ..Meta::default() };
@@ -20,15 +20,18 @@ fn tables_registers_ports_and_the_record_are_named() {
         "in_port=3,tcp,tp_dst=22,reg7=0x0a000000/0xff000000,reg15=0x80000000/0x80000000".parse().unwrap();
     let flow = Flow {
         cookie: Cookie::naming(&group).0,
-        actions: [[Action::load(register::KNOWLEDGE, 1u8), run(Table::Pass)], Drop::NoRule.actions()]
-            .concat(),
+        actions: [
+            [Action::load(register::NEIGHBOUR_FLAGS, 1u8), resubmit(Table::AclPass)],
+            Drop::NoRule.actions(),
+        ]
+        .concat(),
         ..Flow::new(Table::Rules.into(), 100, matches.bits(register::GROUP, Key(7)))
     };
     assert_eq!(
         explainer.explain(&flow).to_string(),
         "table Rules, for security_group web (00000000-0000-0000-0000-000000000000)\n\
          when from the service namespace, GROUP=security_group web, ADDRESS4=10.0.0.0/8, tcp,reg15=0x80000000/0x80000000,tp_dst=22\n\
-         then FOUND=1, CERTAIN=0, run Pass, REASON=NoRule, run Drop"
+         then MAC_FOUND=1, MAC_STATIC=0, run AclPass, REASON=NoRule, run Drop"
     );
 }
 

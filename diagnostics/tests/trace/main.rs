@@ -15,7 +15,6 @@ use deuteron_diagnostics::FEATURES;
 use deuteron_diagnostics::trace::{self, Access, Context, Protocol, Request, Switch};
 use deuteron_ofcontroller::compiler::{BridgeId, Compiler, Item, Program};
 use deuteron_ofcontroller::operator::Snapshot;
-use deuteron_ofcontroller::pipeline;
 use deuteron_openflow::{Flow, PortDesc};
 use deuteron_protocol::{Attachment, Bridge, BridgeReport};
 use deuteron_topology::{Model, Port, PortRole, Settings, service};
@@ -29,7 +28,7 @@ fn snapshot(model: &Model) -> Snapshot {
 }
 
 fn compiler() -> Compiler {
-    Compiler::new(pipeline::rules(), Settings::default())
+    Compiler::new(deuteron_ofcontroller::FEATURES.rules(), Settings::default())
 }
 
 fn context(seed: u64) -> (Cloud, Context) {

@@ -41,7 +41,10 @@ pub enum MatchedBy {
 
 impl Rules {
     /// Runs once for each record of type `T`.
-    pub fn each<T: Record>(&mut self, rule: fn(&View, &T, &mut Output) -> Option<()>) {
+    pub fn each<T: Record>(
+        &mut self,
+        rule: impl Fn(&View, &T, &mut Output) -> Option<()> + Send + Sync + 'static,
+    ) {
         let erased = move |view: &View, _: Option<&Node>, record: &Stored, out: &mut Output| {
             rule(view, record.downcast()?, out)
         };
@@ -49,7 +52,10 @@ impl Rules {
     }
 
     /// Runs for each node that holds the scope of a record of type `T`.
-    pub fn each_held<T: Record>(&mut self, rule: fn(&View, &Node, &T, &mut Output) -> Option<()>) {
+    pub fn each_held<T: Record>(
+        &mut self,
+        rule: impl Fn(&View, &Node, &T, &mut Output) -> Option<()> + Send + Sync + 'static,
+    ) {
         let erased = move |view: &View, node: Option<&Node>, record: &Stored, out: &mut Output| {
             rule(view, node?, record.downcast()?, out)
         };

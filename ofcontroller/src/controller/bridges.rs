@@ -8,7 +8,7 @@ use deuteron_topology::{FastMap, FastSet, Model};
 use tokio::sync::watch;
 use tokio::time::Instant;
 
-use crate::pipeline::closed::Shortfall;
+use crate::pipeline::fail_closed::Shortfall;
 use crate::port_map::{BridgeId, PortStates};
 use crate::switch::{Compilation, Generation, SessionHandle, Target};
 

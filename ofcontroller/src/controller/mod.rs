@@ -24,11 +24,12 @@ use tokio::sync::{broadcast, mpsc, watch};
 use tokio::time::{Instant, sleep_until, timeout_at};
 
 use crate::compiler::{Compiler, Scheduler};
+use crate::feature::FeatureSet;
 use crate::metrics::Metrics;
 use crate::port_map::BridgeId;
 use crate::responder::Responder;
+use crate::switch;
 use crate::switch::{Event, Generation, SessionContext};
-use crate::{pipeline, switch};
 use appliances::ApplianceScheduler;
 use background::{Background, Milestone};
 use bridges::Bridges;
@@ -53,6 +54,7 @@ pub struct Controller {
     status: watch::Sender<ControllerStatus>,
     /// The [`Bridges::membership_version`] that the status reflects.
     published_membership: u64,
+    features: &'static FeatureSet,
     compiler: Compiler,
     scheduler: Scheduler,
     background: Option<Background>,
@@ -84,7 +86,7 @@ pub struct Controller {
 
 impl Controller {
     /// The feed must already hold the whole model.
-    pub fn new(feed: Feed, settings: Settings) -> Self {
+    pub fn new(feed: Feed, settings: Settings, features: &'static FeatureSet) -> Self {
         Self {
             feed,
             reports: Model::default(),
@@ -92,7 +94,8 @@ impl Controller {
             claims: HashMap::new(),
             status: watch::Sender::default(),
             published_membership: 0,
-            compiler: Compiler::new(pipeline::rules(), settings),
+            features,
+            compiler: Compiler::new(features.rules(), settings),
             scheduler: Scheduler::default(),
             background: None,
             complete: Milestone::default(),
@@ -101,10 +104,10 @@ impl Controller {
             drift_grace: switch::DEFAULT_GRACE,
             repairs: RepairLog::default(),
             overrides: Overrides::default(),
-            metrics: Arc::default(),
+            metrics: Arc::new(Metrics::new(&features.layout)),
             statuses: Statuses::default(),
             appliances: ApplianceScheduler::default(),
-            responder: Responder::default(),
+            responder: Responder::new(features.packet_in_handlers()),
             updates: watch::Sender::default(),
             other_updates: Vec::new(),
             questions: mpsc::channel(16),
@@ -146,6 +149,7 @@ impl Controller {
             packets: packets.clone(),
             drift_grace: self.drift_grace,
             metrics: self.metrics.clone(),
+            fail_closed: &self.features.fail_closed,
             sync_limiter: Default::default(),
         };
         let acceptor = tokio::spawn(switch::accept(arrivals, context));

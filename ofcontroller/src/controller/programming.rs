@@ -39,8 +39,10 @@ impl Controller {
         self.bridges.compiled.send_replace(self.compiler.model().clone());
         let step = self.step_from(before);
         // A record that never had flows changes no program, and may yet stop some traffic.
-        let fault_changed =
-            compiled.fault_changed.iter().flat_map(|&subject| faults::nodes_with(&self.compiler, subject));
+        let fault_changed = compiled
+            .fault_changed
+            .iter()
+            .flat_map(|&subject| faults::nodes_with(&self.compiler, &self.features.fail_closed, subject));
         let fault_changed = Vec::from_iter(fault_changed.map(|node| (node, Bridge::Integration)));
         for bridge in compiled.changed.union(&identified).chain(&fault_changed) {
             self.want(bridge, &step);
@@ -76,7 +78,8 @@ impl Controller {
     pub(super) fn want(&mut self, bridge: &BridgeId, cause: &Arc<Compilation>) {
         let (program, overrides) = (self.compiler.program(bridge), self.overrides.on(bridge));
         let role = self.role(bridge);
-        let (generation, uncompiled) = (self.generation, faults::uncompiled_on(&self.compiler, bridge));
+        let (generation, uncompiled) =
+            (self.generation, faults::uncompiled_on(&self.compiler, &self.features.fail_closed, bridge));
         let compiled = self.bridges.compiled.subscribe();
         let target =
             Target { generation, role, program, overrides, bridge: bridge.clone(), uncompiled, compiled };

@@ -33,13 +33,13 @@ impl Controller {
         let is_connected = &|node| br_int(node).is_some();
         let mut context = Context {
             compiler: &self.compiler,
-            duties: &self.leases,
+            leases: &self.leases,
             is_connected,
             now,
             outgoing: Vec::new(),
         };
         for &record in touched {
-            self.responder.notice(&context, record);
+            self.responder.record_changed(&context, record);
         }
         for (datapath, packet) in packets {
             match self.bridges.switch(datapath).and_then(|switch| switch.bridge.as_ref()) {
@@ -80,7 +80,7 @@ impl Controller {
         }
         let has_new_statuses = self.statuses.refresh(&self.compiler, &self.bridges, &self.leases, now);
         let appliances_due = self.appliances.poll(self.compiler.model(), &self.reports, &self.bridges, now);
-        let others: Vec<_> = self.responder.findings().chain(self.appliances.updates()).collect();
+        let others: Vec<_> = self.responder.status_updates().chain(self.appliances.updates()).collect();
         if has_new_statuses || others != self.other_updates {
             self.updates.send_replace(self.statuses.updates().chain(&others).cloned().collect());
             self.other_updates = others;

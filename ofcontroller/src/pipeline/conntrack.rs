@@ -1,9 +1,8 @@
-//! Conntrack zones: what becomes of a packet that finds no room in one, and flushing them when they
-//! change hands.
+//! Conntrack zones: dropping a packet that finds its zone full, and flushing a zone that changes hands.
 //!
-//! An occupant is written down as a flow in a table that no packet visits. The bundle that removes or
-//! replaces such a flow adds the flows of a [`Flush`], which stay until that is done. So the duty to flush
-//! is found by the same comparison as any other difference, and survives a restart.
+//! Each zone's occupant is recorded as a flow in a table that no packet visits. The bundle that removes or
+//! replaces such a flow adds the flows of a [`Flush`], which stay until the flush is done. So a due flush is found
+//! by the same comparison as any other difference, and survives a restart.
 
 use std::net::{IpAddr, Ipv4Addr};
 
@@ -16,13 +15,13 @@ use uuid::Uuid;
 
 use super::matching::{MatchExt, any, at_slot};
 use super::register::{ADDRESS4, SLOT, ZONE};
-use super::{Drop, Table, run};
+use super::{Drop, Table, resubmit};
 use crate::compiler::{FlowWriter, Output, Rules, View};
 
-/// That of the flows of a [`Flush`], which are no part of any program.
+/// The cookie of the flows of a [`Flush`], which are not part of any program.
 const PENDING: u64 = 0xdeb7 << 48;
 /// Whatever a slot sends or gets passes one of these.
-const GATES: [Table; 4] = [Table::Services, Table::Filter, Table::GatewayIn, Table::Exit];
+const GATES: [Table; 4] = [Table::Services, Table::Acl, Table::GatewayIn, Table::PostRouting];
 
 pub fn register(rules: &mut Rules) {
     rules.each(node);
@@ -33,27 +32,27 @@ pub fn register(rules: &mut Rules) {
 /// With no room for a connection, the kernel drops its packet. The userspace datapath lets it go on
 /// untranslated, and only the lack of the mark that every translation sets tells of that.
 fn node(_: &View, node: &Node, out: &mut Output) -> Option<()> {
-    let mut page = out.br_int(Scope::of(node.id));
+    let mut flows = out.br_int(Scope::of(node.id));
     let refused = || any().tracked(ct_state::NEW, 0).with(Field::CtMark, 0u8);
-    for table in [Table::NatOut, Table::Translated, Table::Steered] {
-        page.flow(table, 500, refused(), Drop::TooManyConnections.actions());
+    for table in [Table::NatOut, Table::FloatingDnatCheck, Table::DnatCheck] {
+        flows.flow(table, 500, refused(), Drop::TooManyConnections.actions());
     }
-    page.flow(Table::Translated, 0, any(), [run(Table::NatIn)]);
-    page.flow(Table::Steered, 0, any(), [run(Table::Steer)]);
+    flows.flow(Table::FloatingDnatCheck, 0, any(), [resubmit(Table::NatIn)]);
+    flows.flow(Table::DnatCheck, 0, any(), [resubmit(Table::Dnat)]);
     Some(())
 }
 
 fn port(_: &View, port: &Port, out: &mut Output) -> Option<()> {
-    port.node_bindings().for_each(|node_binding| occupy_slot(out, node_binding, port.id.uuid()));
+    port.node_bindings().for_each(|binding| occupy_slot(out, binding, port.id.uuid()));
     Some(())
 }
 
 fn router(_: &View, router: &Router, out: &mut Output) -> Option<()> {
-    router.gateway_nodes().iter().for_each(|&node_binding| occupy_slot(out, node_binding, router.id.uuid()));
+    router.gateway_nodes().iter().for_each(|&binding| occupy_slot(out, binding, router.id.uuid()));
     Some(())
 }
 
-/// By its id, since its key can pass to another record too.
+/// The occupant is named by its id, because its key can pass to another record too.
 fn occupy_slot(out: &mut Output, NodeBinding { node, slot }: NodeBinding, occupant: Uuid) {
     out.br_int(Scope::of(node)).flow(Table::Slots, 100, at_slot(slot), [Action::note(occupant.as_bytes())]);
 }
@@ -70,8 +69,8 @@ pub fn slot_in(bits: Subfield) -> Subfield {
 
 /// Says that this record's connections in `zone` hold only as long as `terms` stay the same.
 /// With `only`, they are just those to or translated to that address.
-pub fn occupy(page: &mut FlowWriter, zone: u16, only: Option<Ipv4Addr>, terms: &[u8]) {
-    page.flow(Table::Zones, 100, place(zone, only), [Action::note(terms)]);
+pub fn occupy(flows: &mut FlowWriter, zone: u16, only: Option<Ipv4Addr>, terms: &[u8]) {
+    flows.flow(Table::Zones, 100, place(zone, only), [Action::note(terms)]);
 }
 
 fn place(zone: u16, only: Option<Ipv4Addr>) -> Match {

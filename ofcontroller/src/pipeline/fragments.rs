@@ -1,16 +1,16 @@
 //! Conntrack holds fragments until their datagram is whole, in one store for the whole node. So each project
 //! may add to that store only at a rate.
 
-use deuteron_openflow::{Action, Ct, Match, Meter, MeterUnit, Zone};
+use deuteron_openflow::{Match, Meter, MeterUnit};
 use deuteron_protocol::ThrottleKind;
 use deuteron_topology::fragments::{KERNEL_KILOBITS, KERNEL_RATE, USERSPACE_OUTSIDE_RATE, USERSPACE_RATE};
 use deuteron_topology::{Datapath, Family, FloatingIp, Id, Node, NodeBinding, Port, Router, Scope};
 
 use super::conntrack::{ZoneUse, slot_in};
-use super::matching::{MatchExt, actions, any, fragments};
-use super::punt::{ProjectMeter, Share};
+use super::matching::{MatchExt, any, fragments};
+use super::punt::{ProjectHash, ProjectMeter};
 use super::register::ZONE;
-use super::{Table, run};
+use super::{Table, resubmit};
 use crate::compiler::{Output, Rules, View};
 
 const BURSTS_A_SECOND: u32 = 8;
@@ -24,24 +24,14 @@ pub fn register(rules: &mut Rules) {
     rules.each(router);
 }
 
-/// What precedes every `ct`: loads [`ZONE`], and meters a fragment.
-pub fn enter_zone(ct: &Ct) -> Vec<Action> {
-    let note = match ct.zone {
-        Zone::Field(ZONE) => None,
-        Zone::Field(bits) => Some(Action::copy(bits, ZONE)),
-        Zone::Immediate(zone) => Some(Action::load(ZONE, zone)),
-    };
-    actions![note, run(Table::Reassembly)]
-}
-
 fn node(_: &View, node: &Node, out: &mut Output) -> Option<()> {
-    let mut page = out.br_int(Scope::of(node.id));
+    let mut flows = out.br_int(Scope::of(node.id));
     for fragment in Family::BOTH.into_iter().flat_map(|family| fragments(any().ip(family))) {
-        page.flow(
+        flows.flow(
             Table::Reassembly,
             100,
             fragment,
-            [run(Table::FragmentRate), run(Table::FragmentBandwidth)],
+            [resubmit(Table::FragmentRate), resubmit(Table::FragmentBandwidth)],
         );
     }
     Some(())
@@ -74,7 +64,7 @@ fn router(view: &View, router: &Router, out: &mut Output) -> Option<()> {
     Some(())
 }
 
-/// Of some zones.
+/// The owner of some conntrack zones.
 struct Owner<'a> {
     node: &'a Node,
     /// As a throttle names it.
@@ -89,7 +79,8 @@ impl<'a> Owner<'a> {
         Some((Self { node: view.get(node)?, port: port.interface(), project: &port.meta.project_id }, slot))
     }
 
-    /// What comes from outside has meters of its own, so that a stranger cannot stop the fragments between guests.
+    /// What comes from outside has meters of its own, so that an outside host cannot stop the fragments between
+    /// guests.
     fn limit(&self, view: &View, out: &mut Output, (priority, zones): (u16, Match), metered: ThrottleKind) {
         use ProjectMeter::*;
         let (usual, throttled, bandwidth, userspace_rate) = match metered {
@@ -101,11 +92,11 @@ impl<'a> Owner<'a> {
                 USERSPACE_OUTSIDE_RATE,
             ),
         };
-        let mut page = out.br_int(Scope::of(self.node.id));
+        let mut flows = out.br_int(Scope::of(self.node.id));
         let mut meter = |table, kind, unit, rate: u32| {
             let burst = (rate / BURSTS_A_SECOND).max(MIN_BURST);
-            let meter = Meter::new(Share::of(self.project).meter(kind), unit, rate, Some(burst));
-            page.metered(table, priority, zones.clone(), meter);
+            let meter = Meter::new(ProjectHash::of(self.project).meter(kind), unit, rate, Some(burst));
+            flows.metered(table, priority, zones.clone(), meter);
         };
         if self.node.facts.datapath == Datapath::System {
             meter(Table::FragmentRate, usual, MeterUnit::Pktps, KERNEL_RATE);

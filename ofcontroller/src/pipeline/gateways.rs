@@ -9,22 +9,22 @@ use deuteron_openflow::{
     Action, BundleAlgorithm, BundleLoad, Ct, Field, HashFields, Nat, Subfield, Zone, port,
 };
 use deuteron_protocol::{Attachment, Bridge};
-use deuteron_topology::{Family, Node, RESERVED_TUNNEL_IDS, Router, Scope, address_number};
+use deuteron_topology::{Family, Mac, Node, RESERVED_TUNNEL_IDS, Router, Scope, address_number};
 
-use super::addresses::answer_anyone;
-use super::admission::is_revoked;
 use super::conntrack::{self, ZoneUse};
-use super::legs::{Leg, Legs};
 use super::matching::{
-    MatchExt, actions, any, clear, clear_mark, forget_in_port, in_router, on_network, raise,
+    MatchExt, actions, any, clear, clear_in_port, clear_mark, in_router, on_network, set_flag,
 };
+use super::neighbours::answer_anyone;
 use super::register::{
-    AT_GATEWAY, FIRST_PEER, IS_GATEWAY, LIVE_PEER, MAC, MARKED_ERRAND, MARKED_KEY, MARKED_RECORD,
-    MARKED_ROUTER, NETWORK, OUTWARD, REMOTE, ROUTER, SCOPES, SENDER, SLOT, TRANSLATED,
+    AT_GATEWAY, FIRST_PEER, IS_GATEWAY, LIVE_PEER, MAC, MARKED_KEY, MARKED_RECORD, MARKED_REDIRECT,
+    MARKED_ROUTER, NETWORK, OUTWARD, REMOTE, ROUTER, SCOPES, SENDER, SLOT, TRANSLATED, UNDNATED,
 };
+use super::router_ports::{RouterPort, RouterPorts};
 use super::routing::entry;
+use super::tunnel_admission::is_revoked;
 use super::userspace::isolated;
-use super::{Drop, Table, TunnelTable, run};
+use super::{Drop, Table, TunnelTable, resubmit};
 use crate::compiler::{FlowWriter, Output, Rules, View};
 
 /// What `bundle_load` gives when no port is live.
@@ -33,24 +33,28 @@ const NO_PEER: u16 = u16::MAX;
 pub fn register(rules: &mut Rules) {
     rules.each(node_br_int);
     rules.each(node_br_tun);
-    rules.each_held(election);
-    rules.each(duties);
+    rules.each_held(elect_gateway);
+    rules.each(gateway);
 }
 
 /// Why a packet goes to a router's gateway. Only the first travels to another node.
 #[derive(Clone, Copy)]
-pub enum Errand {
+pub enum Redirect {
     /// It is routed, and on its way out.
-    Leave = 0,
-    /// It is addressed to the router, on a network that all gateway nodes hear.
-    Arrive = 1,
+    Egress = 0,
+    /// It is addressed to the router, on a network that reaches all gateway nodes.
+    Ingress = 1,
     /// It is the controller's, to be sent on the external network in the router's name.
-    Speak = 2,
+    PacketOut = 2,
 }
 
-impl Errand {
+impl Redirect {
     pub fn actions(self, router: &Router) -> Vec<Action> {
-        vec![Action::load(ROUTER, router.key), Action::load(MARKED_ERRAND, self as u8), run(Table::ToGateway)]
+        vec![
+            Action::load(ROUTER, router.key),
+            Action::load(MARKED_REDIRECT, self as u8),
+            resubmit(Table::ToGateway),
+        ]
     }
 }
 
@@ -63,34 +67,44 @@ pub fn translate(zone: Zone, nat: Nat, table: Table) -> Action {
 }
 
 fn node_br_int(view: &View, node: &Node, out: &mut Output) -> Option<()> {
-    let mut page = out.br_int(Scope::of(node.id));
+    let mut flows = out.br_int(Scope::of(node.id));
     // The kernel would take a later `ct` in the same zone for this one, and skip it.
-    let inward = [Action::CtClear, raise(TRANSLATED), clear(SCOPES), run(Table::RouterIn)];
-    page.flow(Table::NatIn, 100, any().ip(Family::V4).tracked(0, 0), inward);
-    page.flow(Table::NatOut, 100, any().ip(Family::V4).tracked(0, 0), [Action::CtClear, run(Table::Address)]);
+    let inward = [Action::CtClear, set_flag(TRANSLATED), clear(SCOPES), resubmit(Table::RouterIn)];
+    flows.flow(Table::NatIn, 100, any().ip(Family::V4).tracked(0, 0), inward);
+    flows.flow(
+        Table::NatOut,
+        100,
+        any().ip(Family::V4).tracked(0, 0),
+        [Action::CtClear, resubmit(Table::NeighbourLookup)],
+    );
     for table in [Table::NatIn, Table::NatOut] {
-        page.flow(table, 0, any(), Drop::Invalid.actions());
+        flows.flow(table, 0, any(), Drop::Invalid.actions());
     }
-    page.flow(Table::Exit, 10, any().flagged(OUTWARD).unflagged(AT_GATEWAY), [run(Table::ToGateway)]);
+    flows.flow(
+        Table::PostRouting,
+        10,
+        any().flagged(OUTWARD).unflagged(AT_GATEWAY),
+        [resubmit(Table::ToGateway)],
+    );
 
     let patch = view.bridge_port(node.id, &Bridge::Integration, &Attachment::Patch(Bridge::Tunnel))?;
     let hand_over = [
-        forget_in_port(),
+        clear_in_port(),
         Action::copy(ROUTER, MARKED_KEY),
-        raise(MARKED_ROUTER),
+        set_flag(MARKED_ROUTER),
         Action::Output(patch),
         clear_mark(),
     ];
-    page.flow(Table::ToGateway, 100, any(), hand_over);
-    let take = [Action::copy(MARKED_KEY, ROUTER), forget_in_port(), run(Table::Gateway)];
-    page.flow(Table::Classify, 100, any().with(Field::InPort, patch).flagged(MARKED_ROUTER), take);
+    flows.flow(Table::ToGateway, 100, any(), hand_over);
+    let take = [Action::copy(MARKED_KEY, ROUTER), clear_in_port(), resubmit(Table::Gateway)];
+    flows.flow(Table::Classify, 100, any().with(Field::InPort, patch).flagged(MARKED_ROUTER), take);
     Some(())
 }
 
 fn node_br_tun(_: &View, node: &Node, out: &mut Output) -> Option<()> {
-    let mut page = out.br_tun(Scope::of(node.id));
+    let mut flows = out.br_tun(Scope::of(node.id));
     let none_live = || any().bits(LIVE_PEER, NO_PEER);
-    let leaving = |packets: deuteron_openflow::Match| packets.bits(MARKED_ERRAND, Errand::Leave as u8);
+    let leaving = |packets: deuteron_openflow::Match| packets.bits(MARKED_REDIRECT, Redirect::Egress as u8);
     let send = |peer| {
         let id = Action::set(Field::TunId, *RESERVED_TUNNEL_IDS.start());
         [
@@ -100,22 +114,21 @@ fn node_br_tun(_: &View, node: &Node, out: &mut Output) -> Option<()> {
             Action::OutputReg(peer),
         ]
     };
-    page.flow(TunnelTable::Gateway, 300, none_live().flagged(IS_GATEWAY), [Action::Output(port::IN_PORT)]);
+    flows.flow(TunnelTable::Gateway, 300, none_live().flagged(IS_GATEWAY), [Action::Output(port::IN_PORT)]);
     // BFD takes a moment to come up, and there is nothing to lose by trying.
-    page.flow(TunnelTable::Gateway, 200, leaving(none_live()), send(FIRST_PEER));
-    page.flow(TunnelTable::Gateway, 100, leaving(any()), send(LIVE_PEER));
+    flows.flow(TunnelTable::Gateway, 200, leaving(none_live()), send(FIRST_PEER));
+    flows.flow(TunnelTable::Gateway, 100, leaving(any()), send(LIVE_PEER));
     Some(())
 }
 
 /// Finds the first live gateway ahead of this node.
-fn election(view: &View, node: &Node, router: &Router, out: &mut Output) -> Option<()> {
+fn elect_gateway(view: &View, node: &Node, router: &Router, out: &mut Output) -> Option<()> {
     let mut gateways = router.gateway_nodes().to_vec();
-    gateways.retain(|node_binding| !view.get(node_binding.node).is_some_and(|it| is_revoked(view, it)));
-    let rank = gateways.iter().position(|node_binding| node_binding.node == node.id);
+    gateways.retain(|binding| !view.get(binding.node).is_some_and(|it| is_revoked(view, it)));
+    let rank = gateways.iter().position(|binding| binding.node == node.id);
     let ahead = &gateways[..rank.unwrap_or(gateways.len())];
-    let peers = ahead
-        .iter()
-        .filter_map(|node_binding| view.tunnel_port(node.id, view.get(node_binding.node)?.facts.local_ip?));
+    let peers =
+        ahead.iter().filter_map(|binding| view.tunnel_port(node.id, view.get(binding.node)?.facts.local_ip?));
     let members: Vec<u32> = peers.collect();
     // A gateway that cannot watch one ahead of it must assume that one to be alive.
     let may_serve = rank == Some(members.len());
@@ -128,116 +141,172 @@ fn election(view: &View, node: &Node, router: &Router, out: &mut Output) -> Opti
             vec![Action::load(FIRST_PEER, first), Action::BundleLoad(first_live)]
         }
     };
-    let elect = actions![choose, may_serve.then(|| raise(IS_GATEWAY)), run(TunnelTable::Gateway)];
+    let elect = actions![choose, may_serve.then(|| set_flag(IS_GATEWAY)), resubmit(TunnelTable::Gateway)];
     let for_router = any().bits(MARKED_KEY, router.key).flagged(MARKED_ROUTER);
     out.br_tun(Scope::of(node.id)).flow(TunnelTable::Locate, 300, for_router, elect);
     Some(())
 }
 
-fn duties(view: &View, router: &Router, out: &mut Output) -> Option<()> {
-    let legs = Legs::of(view, router);
-    let outside = legs.outside()?;
-    let snat_address = outside.address(Family::V4).filter(|_| legs.uses_snat());
-    for node_binding in router.gateway_nodes() {
-        let mut page = out.br_int(Scope::of(node_binding.node));
+fn gateway(view: &View, router: &Router, out: &mut Output) -> Option<()> {
+    let router_ports = RouterPorts::of(view, router);
+    let outside = router_ports.external()?;
+    let snat_address = outside.address(Family::V4).filter(|_| router_ports.uses_snat());
+    for binding in router.gateway_nodes() {
+        let mut flows = out.br_int(Scope::of(binding.node));
         let terms = snat_address.map_or(0, address_number).to_be_bytes();
-        conntrack::occupy(&mut page, ZoneUse::Own.zone(node_binding.slot), None, &terms);
+        conntrack::occupy(&mut flows, ZoneUse::Own.zone(binding.slot), None, &terms);
         // Only a flush by address is repeated, and the address may go to another project.
         if let Some(IpAddr::V4(address)) = snat_address {
-            conntrack::occupy(&mut page, ZoneUse::Own.zone(node_binding.slot), Some(address), &[]);
+            conntrack::occupy(&mut flows, ZoneUse::Own.zone(binding.slot), Some(address), &[]);
         }
         let next = [
             // Routing replaces the source MAC, by which a detour is known.
-            (Errand::Leave, vec![raise(AT_GATEWAY), Action::copy(Field::EthSrc, MAC), run(Table::Route)]),
-            (Errand::Arrive, vec![run(Table::GatewayIn)]),
-            (Errand::Speak, vec![Action::load(NETWORK, outside.network.key), run(Table::Switch)]),
+            (
+                Redirect::Egress,
+                vec![set_flag(AT_GATEWAY), Action::copy(Field::EthSrc, MAC), resubmit(Table::Route)],
+            ),
+            (Redirect::Ingress, vec![resubmit(Table::GatewayIn)]),
+            (
+                Redirect::PacketOut,
+                vec![Action::load(NETWORK, outside.network.key), resubmit(Table::L2Lookup)],
+            ),
         ];
-        for (errand, next) in next {
+        for (redirect, next) in next {
             let serve = actions![
                 clear_mark(),
-                Action::load(SLOT, node_binding.slot),
-                Action::load(SENDER, node_binding.slot),
+                Action::load(SLOT, binding.slot),
+                Action::load(SENDER, binding.slot),
                 next
             ];
-            page.flow(Table::Gateway, 100, in_router(router.key).bits(MARKED_ERRAND, errand as u8), serve);
+            flows.flow(
+                Table::Gateway,
+                100,
+                in_router(router.key).bits(MARKED_REDIRECT, redirect as u8),
+                serve,
+            );
         }
     }
-    let mut page = out.br_int(Router::gateway_scope(router.id));
-    arrivals(&mut page, router, &legs);
-    departures(&mut page, router, &legs, snat_address);
+    let mut flows = out.br_int(Router::gateway_scope(router.id));
+    ingress(&mut flows, router, &router_ports);
+    egress(&mut flows, router, &router_ports, snat_address);
     Some(())
 }
 
-/// Has the active gateway answer for `address` on the network of `leg`, with that leg's MAC.
-pub fn answer_for(page: &mut FlowWriter, router: &Router, leg: &Leg, address: IpAddr) {
-    pass_announcements(page, leg, address);
-    let asked = on_network(leg.network.key).asking_for(address);
-    page.flow(Table::Switch, 400, asked, actions![run(Table::Transport), Errand::Arrive.actions(router)]);
-    let answer = actions![Action::load(NETWORK, leg.network.key), answer_anyone(address, leg.port.mac)];
-    page.flow(Table::GatewayIn, 300, in_router(router.key).asking_for(address), answer);
+/// Has the active gateway answer ARP or ND for `address`, on the network and with the MAC of `router_port`.
+pub fn answer_for(flows: &mut FlowWriter, router: &Router, router_port: &RouterPort, address: IpAddr) {
+    flood_gratuitous_arp(flows, router_port, address);
+    let asked = on_network(router_port.network.key).neighbour_request_for(address);
+    flows.flow(
+        Table::L2Lookup,
+        400,
+        asked,
+        actions![resubmit(Table::Transport), Redirect::Ingress.actions(router)],
+    );
+    let answer = actions![
+        Action::load(NETWORK, router_port.network.key),
+        answer_anyone(address, router_port.port.mac)
+    ];
+    flows.flow(Table::GatewayIn, 300, in_router(router.key).neighbour_request_for(address), answer);
 }
 
-/// A gratuitous ARP has the form of a question, but is for everyone to hear and nobody to answer.
-pub fn pass_announcements(page: &mut FlowWriter, leg: &Leg, address: IpAddr) {
+/// A gratuitous ARP has the form of a request, but must be flooded and not answered.
+pub fn flood_gratuitous_arp(flows: &mut FlowWriter, router_port: &RouterPort, address: IpAddr) {
     if address.is_ipv4() {
-        let announcing = on_network(leg.network.key).asking_for(address).within(Field::ArpSpa, address);
-        page.flow(Table::Switch, 410, announcing, [run(Table::Transport), run(Table::Flood)]);
+        let announcing =
+            on_network(router_port.network.key).neighbour_request_for(address).within(Field::ArpSpa, address);
+        flows.flow(Table::L2Lookup, 410, announcing, [resubmit(Table::Transport), resubmit(Table::Flood)]);
     }
 }
 
-pub fn gateway_entry(router: &Router, legs: &Legs, leg: &Leg) -> Vec<Action> {
-    actions![Action::load(NETWORK, leg.network.key), entry(router, legs, leg), raise(AT_GATEWAY)]
+/// Has the gateway take the packets for `address` at `mac` into the router, and give them `actions`.
+pub fn receive_address(
+    flows: &mut FlowWriter,
+    router: &Router,
+    router_ports: &RouterPorts,
+    (mac, address): (Mac, IpAddr),
+    actions: Vec<Action>,
+) -> Option<()> {
+    let arriving = in_router(router.key).with(Field::EthDst, mac).to(address);
+    let enter = actions![gateway_entry(router, router_ports, router_ports.external()?), actions];
+    flows.flow(Table::GatewayIn, 200, arriving, enter);
+    Some(())
 }
 
-/// Hosts that are no guests meet the router here: outside, and on its VLANs.
-fn arrivals(page: &mut FlowWriter, router: &Router, legs: &Legs) {
-    for leg in legs.all.iter().filter(|leg| leg.is_gateway || leg.network.is_provider()) {
-        leg.own_addresses().for_each(|address| answer_for(page, router, leg, address));
-        let to_leg = on_network(leg.network.key).with(Field::EthDst, leg.port.mac);
-        // A sender on this node cannot know whether the active gateway is here or elsewhere.
-        let offer = actions![run(Table::Transport), Errand::Arrive.actions(router)];
-        page.flow(Table::Switch, 250, if leg.is_gateway { to_leg } else { to_leg.flagged(REMOTE) }, offer);
+/// Lets replies leave without SNAT once their DNAT has been undone, which gave them `address` as their source.
+pub fn send_undnated(flows: &mut FlowWriter, router: &Router, address: IpAddr) {
+    let replies = in_router(router.key).flagged(AT_GATEWAY).flagged(UNDNATED).sent_by(address);
+    flows.flow(Table::PostRouting, 300, replies, [Action::CtClear, resubmit(Table::NeighbourLookup)]);
+}
 
-        let arrived = || in_router(router.key).with(Field::EthDst, leg.port.mac);
-        page.flow(
+fn gateway_entry(router: &Router, router_ports: &RouterPorts, router_port: &RouterPort) -> Vec<Action> {
+    actions![
+        Action::load(NETWORK, router_port.network.key),
+        entry(router, router_ports, router_port),
+        set_flag(AT_GATEWAY)
+    ]
+}
+
+/// Hosts that have no port reach the router through its gateway node, on the external network and on its provider
+/// networks.
+fn ingress(flows: &mut FlowWriter, router: &Router, router_ports: &RouterPorts) {
+    for router_port in router_ports
+        .all
+        .iter()
+        .filter(|router_port| router_port.is_gateway || router_port.network.is_provider())
+    {
+        router_port.own_addresses().for_each(|address| answer_for(flows, router, router_port, address));
+        let to_router_port = on_network(router_port.network.key).with(Field::EthDst, router_port.port.mac);
+        // A sender on this node cannot know whether the active gateway is here or elsewhere.
+        let offer = actions![resubmit(Table::Transport), Redirect::Ingress.actions(router)];
+        flows.flow(
+            Table::L2Lookup,
+            250,
+            if router_port.is_gateway { to_router_port } else { to_router_port.flagged(REMOTE) },
+            offer,
+        );
+
+        let arrived = || in_router(router.key).with(Field::EthDst, router_port.port.mac);
+        flows.flow(
             Table::GatewayIn,
             100,
             arrived(),
-            actions![gateway_entry(router, legs, leg), run(Table::RouterIn)],
+            actions![gateway_entry(router, router_ports, router_port), resubmit(Table::RouterIn)],
         );
-        if let Some(address) = leg.address(Family::V4).filter(|_| leg.is_gateway) {
+        if let Some(address) = router_port.address(Family::V4).filter(|_| router_port.is_gateway) {
             let restore = translate(Zone::Field(SLOT), Nat::default(), Table::NatIn);
-            page.flow(
+            flows.flow(
                 Table::GatewayIn,
                 200,
                 arrived().to(address),
-                actions![gateway_entry(router, legs, leg), restore],
+                actions![gateway_entry(router, router_ports, router_port), restore],
             );
         }
     }
 }
 
-fn departures(page: &mut FlowWriter, router: &Router, legs: &Legs, snat_address: Option<IpAddr>) {
+fn egress(flows: &mut FlowWriter, router: &Router, router_ports: &RouterPorts, snat_address: Option<IpAddr>) {
     let leaving = || in_router(router.key).flagged(OUTWARD).flagged(AT_GATEWAY);
-    let as_it_is = || [run(Table::Address)];
-    page.flow(Table::Exit, 50, leaving(), as_it_is());
+    let as_it_is = || [resubmit(Table::NeighbourLookup)];
+    flows.flow(Table::PostRouting, 50, leaving(), as_it_is());
     if let Some(address) = snat_address {
-        page.flow(
-            Table::Exit,
+        flows.flow(
+            Table::PostRouting,
             100,
             leaving().ip(Family::V4),
             [translate(Zone::Field(SLOT), Nat::src(address), Table::NatOut)],
         );
     }
-    if let Some(address) = legs.outside().and_then(|leg| leg.address(Family::V4)) {
-        page.flow(Table::Exit, 260, leaving().sent_by(address), as_it_is());
+    if let Some(address) = router_ports.external().and_then(|router_port| router_port.address(Family::V4)) {
+        flows.flow(Table::PostRouting, 260, leaving().sent_by(address), as_it_is());
     }
-    for leg in legs.inside() {
-        for prefix in leg.subnets.iter().map(|subnet| subnet.cidr).filter(|prefix| prefix.addr().is_ipv4()) {
-            match (legs.is_exposed(leg, Family::V4), snat_address) {
-                (true, Some(_)) => page.flow(Table::Exit, 200, leaving().sent_by(prefix), as_it_is()),
+    for router_port in router_ports.interfaces() {
+        for prefix in
+            router_port.subnets.iter().map(|subnet| subnet.cidr).filter(|prefix| prefix.addr().is_ipv4())
+        {
+            match (router_ports.is_exposed(router_port, Family::V4), snat_address) {
+                (true, Some(_)) => flows.flow(Table::PostRouting, 200, leaving().sent_by(prefix), as_it_is()),
                 (false, None) => {
-                    page.flow(Table::Exit, 200, leaving().sent_by(prefix), Drop::OtherScope.actions())
+                    flows.flow(Table::PostRouting, 200, leaving().sent_by(prefix), Drop::OtherScope.actions())
                 }
                 _ => {}
             }

@@ -43,22 +43,22 @@ pub fn port_fields(protocol: IpProtocol) -> (Field, Field) {
     if protocol == IpProtocol::Udp { (Field::UdpSrc, Field::UdpDst) } else { (Field::TcpSrc, Field::TcpDst) }
 }
 
-/// The register for the address under study.
-pub fn studied(family: Family) -> Subfield {
+/// The register that holds the address to look up.
+pub fn address_register(family: Family) -> Subfield {
     family.pick(ADDRESS4, ADDRESS6)
 }
 
-/// Makes `field` the address under study.
-pub fn study(family: Family, field: Field) -> Vec<Action> {
-    actions![Action::copy(field, studied(family)), (family == Family::V6).then(|| raise(IS_IPV6))]
+/// Loads the address to look up from `field`.
+pub fn load_address_from(family: Family, field: Field) -> Vec<Action> {
+    actions![Action::copy(field, address_register(family)), (family == Family::V6).then(|| set_flag(IS_IPV6))]
 }
 
-pub fn study_address(address: IpAddr) -> Vec<Action> {
-    let load = Action::load(studied(address.into()), address_number(address));
-    actions![load, address.is_ipv6().then(|| raise(IS_IPV6))]
+pub fn load_address(address: IpAddr) -> Vec<Action> {
+    let load = Action::load(address_register(address.into()), address_number(address));
+    actions![load, address.is_ipv6().then(|| set_flag(IS_IPV6))]
 }
 
-pub fn raise(flag: Subfield) -> Action {
+pub fn set_flag(flag: Subfield) -> Action {
     Action::load(flag, true)
 }
 
@@ -72,7 +72,7 @@ pub fn clear_mark() -> Action {
 }
 
 /// Lets the packet leave by the port that it came in on.
-pub fn forget_in_port() -> Action {
+pub fn clear_in_port() -> Action {
     Action::set(Field::InPort, port::ANY)
 }
 
@@ -154,7 +154,7 @@ pub trait MatchExt: Sized + Into<Match> {
     }
 
     /// An ARP request or a neighbour solicitation.
-    fn asking_for(self, address: IpAddr) -> Match {
+    fn neighbour_request_for(self, address: IpAddr) -> Match {
         match address {
             IpAddr::V4(_) => self.arp().with(Field::ArpOp, ARP_REQUEST).within(Field::ArpTpa, address),
             IpAddr::V6(_) => self.discovery(NEIGHBOUR_SOLICITATION).within(Field::NdTarget, address),
@@ -178,11 +178,11 @@ pub trait MatchExt: Sized + Into<Match> {
         self.into().bits(flag, false)
     }
 
-    /// The address under study lies in `prefix`.
-    fn studying(self, prefix: impl Into<IpNet>) -> Match {
+    /// The address to look up lies in `prefix`.
+    fn address_in(self, prefix: impl Into<IpNet>) -> Match {
         let prefix = prefix.into();
         let family = Family::from(prefix);
-        self.within(studied(family).field, prefix).bits(IS_IPV6, family == Family::V6)
+        self.within(address_register(family).field, prefix).bits(IS_IPV6, family == Family::V6)
     }
 }
 

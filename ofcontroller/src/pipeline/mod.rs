@@ -1,83 +1,119 @@
-//! Which flows each record causes. Every function here is pure; `docs/internals/pipeline.md` tells the story.
+//! The core's flows: which flows each record causes, and the stages at which features hook in.
+//! Every function here is pure. `docs/internals/pipeline.md` describes the result.
 //!
-//! A feature is one module with a `register` function. Two rules hold for all of them:
-//! [`closed`] stops whatever would pass for want of a flow; and a flow in a shared
-//! scope names that scope's key in its match, so scopes never want the same flow.
+//! Each module with a `register` function adds rules to the compiler. Two things hold for all rules, and for
+//! those of features too. [`fail_closed`] stops whatever would pass because a flow is missing. And a flow in a
+//! shared scope matches that scope's key, so two scopes never want the same flow.
 
-mod addresses;
-mod admission;
-pub mod closed;
+mod appliances;
 pub mod conntrack;
-mod directory;
-mod floating_ips;
+pub mod copies;
+pub mod dnat;
+mod external_addresses;
+pub mod fail_closed;
+pub mod floating_ips;
+pub mod flood_relays;
 mod flooding;
 mod fragments;
 pub mod gateways;
-mod layout;
-mod legs;
+pub mod layout;
 pub mod matching;
 mod migration;
-mod physical;
-pub(crate) mod plugins;
+pub mod neighbours;
 mod port_security;
+pub mod ports;
 pub mod probes;
-pub(crate) mod punt;
+mod provider_networks;
+pub mod punt;
+pub mod reasons;
 pub mod register;
-pub mod relays;
-mod routing;
+pub mod router_ports;
+pub mod routing;
 mod security_groups;
 mod services;
-mod switching;
+pub mod stages;
+pub mod switching;
+mod tables;
 mod throttle;
+mod tunnel_admission;
 mod tunnels;
 mod underlay;
-mod upstream;
+mod upstream_routers;
 pub mod userspace;
 
 use deuteron_openflow::EncodedFlow;
-use deuteron_protocol::Bridge;
-use deuteron_topology::Segment;
 
 use crate::compiler::Rules;
-pub(crate) use addresses::guess;
-pub(crate) use floating_ips::Site;
-pub use layout::run;
-pub use layout::{Drop, PhysicalTable, Punt, Table, TunnelTable};
-pub(crate) use legs::Legs;
-pub(crate) use matching::{actions, clear, forget_in_port, raise};
-pub(crate) use switching::Interface;
+pub use flooding::PortPredicate;
+pub use layout::{Declarations, Layout};
+pub use provider_networks::transport_bridge;
+pub use reasons::{Drop, Punt};
+pub use tables::{PhysicalTable, Table, TunnelTable, resubmit};
 
-const FEATURES: &[fn(&mut Rules)] = &[
-    switching::register,
-    flooding::register,
-    tunnels::register,
-    admission::register,
-    underlay::register,
-    relays::register,
-    probes::register,
-    physical::register,
-    addresses::register,
-    port_security::register,
-    security_groups::register,
-    services::register,
-    punt::register,
-    conntrack::register,
-    routing::register,
-    gateways::register,
-    upstream::register,
-    floating_ips::register,
-    directory::register,
-    migration::register,
-    throttle::register,
-    fragments::register,
-    userspace::register,
-    plugins::register,
-];
+/// What the core uses on the switches.
+pub fn declarations() -> Declarations {
+    use Table::*;
+    let conntrack_targets = [
+        Throttled,
+        FromService,
+        AclConntrack,
+        FloodPart,
+        PostRouting,
+        NatIn,
+        NatOut,
+        FloatingDnatCheck,
+        DnatCheck,
+        Dnat,
+    ];
+    Declarations {
+        tables: Table::DECLARED,
+        tunnel_tables: TunnelTable::DECLARED,
+        physical_tables: PhysicalTable::DECLARED,
+        bits: register::ON_BR_INT,
+        tunnel_bits: register::ON_BR_TUN,
+        mark_bits: register::IN_MARK,
+        drop_reasons: reasons::Drop::DECLARED,
+        punt_reasons: reasons::Punt::DECLARED,
+        meters: vec![punt::SLOT_METERS, services::METERS, throttle::METERS, punt::PROJECT_METERS],
+        groups: vec![throttle::GROUPS],
+        stages: stages::ALL,
+        hooks: &[],
+        conntrack_targets: conntrack_targets.map(u8::from).into(),
+        // The sender's security groups, SNAT, a floating IP's DNAT, and the receiver's security groups.
+        recirculations: 4,
+    }
+}
 
-pub fn rules() -> Rules {
-    let mut rules = Rules::default();
-    FEATURES.iter().for_each(|register| register(&mut rules));
-    rules
+/// Adds the core's rules. Every flood for a port that one of the `observed` picks passes [`stages::PORT_INGRESS`].
+pub fn add_rules(rules: &mut Rules, layout: &Layout, observed: Vec<PortPredicate>) {
+    switching::register(rules, layout);
+    flooding::register(rules, observed);
+    userspace::register(rules, layout);
+    for register in [
+        appliances::register,
+        conntrack::register,
+        external_addresses::register,
+        floating_ips::register,
+        flood_relays::register,
+        fragments::register,
+        gateways::register,
+        migration::register,
+        neighbours::register,
+        port_security::register,
+        probes::register,
+        provider_networks::register,
+        punt::register,
+        routing::register,
+        security_groups::register,
+        services::register,
+        throttle::register,
+        tunnel_admission::register,
+        tunnels::register,
+        underlay::register,
+        upstream_routers::register,
+    ] {
+        register(rules);
+    }
 }
 
 /// Whether this flow belongs on a switch though no program has it: it is learned, or a flush is pending.
@@ -86,14 +122,5 @@ pub fn is_transient(flow: &EncodedFlow) -> bool {
 }
 
 pub fn is_learned_table(table: u8) -> bool {
-    table == Table::Whereabouts as u8
-}
-
-/// The bridge by which a network leaves a node.
-pub fn transport_bridge(segment: &Segment) -> Option<Bridge> {
-    match segment {
-        Segment::Local => None,
-        Segment::Tunnel { .. } => Some(Bridge::Tunnel),
-        Segment::Flat { physnet } | Segment::Vlan { physnet, .. } => Some(Bridge::Physical(physnet.clone())),
-    }
+    table == Table::Fdb as u8
 }

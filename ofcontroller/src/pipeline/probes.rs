@@ -7,8 +7,8 @@ use deuteron_topology::{Link, Node, RESERVED_TUNNEL_IDS, Scope, TunnelType};
 use uuid::Uuid;
 
 use super::TunnelTable::Admitted;
-use super::admission::admit;
 use super::matching::any;
+use super::tunnel_admission::admit;
 use super::tunnels;
 use crate::compiler::{Output, Rules, View};
 
@@ -47,10 +47,10 @@ fn admission(view: &View, node: &Node, _: &Node, out: &mut Output) -> Option<()>
 }
 
 fn node(_: &View, node: &Node, out: &mut Output) -> Option<()> {
-    let mut page = out.br_tun(Scope::of(node.id));
-    page.meter(Meter::new(METER, MeterUnit::Pktps, PACKETS_A_SECOND, Some(PACKETS_A_SECOND)));
+    let mut flows = out.br_tun(Scope::of(node.id));
+    flows.meter(Meter::new(METER, MeterUnit::Pktps, PACKETS_A_SECOND, Some(PACKETS_A_SECOND)));
     let punt = Action::Controller(Controller { meter_id: Some(METER), ..Controller::default() });
-    page.flow(Admitted, 200, any().with(Field::TunId, TUNNEL_ID), [punt]);
+    flows.flow(Admitted, 200, any().with(Field::TunId, TUNNEL_ID), [punt]);
     Some(())
 }
 

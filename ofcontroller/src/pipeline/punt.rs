@@ -4,16 +4,28 @@
 use deuteron_openflow::{Action, Controller, Meter, MeterUnit, PacketIn};
 use deuteron_topology::{Id, Network, Node, NodeBinding, Port, Router, SLOTS, Scope};
 
+use super::layout::IdRange;
 use super::matching::{MatchExt, any, on_network};
+use super::ports::LivePort;
 use super::register::{AT_GATEWAY, FROM_OUTSIDE, SENDER};
-use super::switching::LivePort;
-use super::{Table, run};
+use super::{Table, resubmit};
 use crate::compiler::{FlowWriter, Output, Rules, View};
 
 const PORT_PACKETS_A_SECOND: u32 = 100;
 const ROUTER_PACKETS_A_SECOND: u32 = 500;
 /// The rate and the burst. A switch holds only 1,024 packet-ins of all projects.
 const PROJECT_PACKETS: (u32, u32) = (1000, 250);
+
+pub const SLOT_METERS: IdRange = IdRange {
+    first: *SLOTS.start() as u32,
+    last: *SLOTS.end() as u32,
+    purpose: "The packet-ins of each port, and of each router on its gateway node.",
+};
+pub const PROJECT_METERS: IdRange = IdRange {
+    first: (ProjectMeter::Requests as u32) << ProjectHash::BITS,
+    last: ((ProjectMeter::OutsideFragmentBandwidth as u32 + 1) << ProjectHash::BITS) - 1,
+    purpose: "Each project's packet-ins, packets for the service namespace, and fragments.",
+};
 
 pub fn register(rules: &mut Rules) {
     rules.each(node);
@@ -24,7 +36,7 @@ pub fn register(rules: &mut Rules) {
 
 /// A project's number on switches: a hash of its id, which the project cannot choose.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Share(u32);
+pub struct ProjectHash(u32);
 
 /// The meters that a project has on a node. Each is the top of the meter's id.
 #[derive(Clone, Copy)]
@@ -49,7 +61,7 @@ pub enum ProjectMeter {
     OutsideFragmentBandwidth = 13,
 }
 
-impl Share {
+impl ProjectHash {
     const BITS: u32 = 28;
 
     pub fn of(project_id: &str) -> Self {
@@ -71,44 +83,64 @@ impl Share {
 
 pub fn is_meter(id: u32) -> bool {
     SLOTS.contains(&id.into())
-        || [ProjectMeter::Requests as u32, ProjectMeter::Reports as u32].contains(&(id >> Share::BITS))
+        || [ProjectMeter::Requests as u32, ProjectMeter::Reports as u32].contains(&(id >> ProjectHash::BITS))
 }
 
 /// Adds a meter for packets a second, and returns the action that sends the controller what passes it.
-pub fn through(page: &mut FlowWriter, share: Share, meter: u32, (rate, burst): (u32, u32)) -> Action {
-    page.meter(Meter::new(meter, MeterUnit::Pktps, rate, Some(burst)));
-    Action::Controller(Controller { meter_id: Some(meter), userdata: share.userdata(), ..Default::default() })
+pub fn metered_punt(
+    flows: &mut FlowWriter,
+    project: ProjectHash,
+    meter: u32,
+    (rate, burst): (u32, u32),
+) -> Action {
+    flows.meter(Meter::new(meter, MeterUnit::Pktps, rate, Some(burst)));
+    Action::Controller(Controller {
+        meter_id: Some(meter),
+        userdata: project.userdata(),
+        ..Default::default()
+    })
 }
 
-fn through_project(page: &mut FlowWriter, share: Share, meter: ProjectMeter) -> [Action; 1] {
-    [through(page, share, share.meter(meter), PROJECT_PACKETS)]
+fn punt_for_project(flows: &mut FlowWriter, project: ProjectHash, meter: ProjectMeter) -> [Action; 1] {
+    [metered_punt(flows, project, project.meter(meter), PROJECT_PACKETS)]
 }
 
 /// The slot's own meter drops the packet itself, so one that goes on afterwards passes only its project's.
 fn allow(
     out: &mut Output,
     NodeBinding { node, slot }: NodeBinding,
-    share: Share,
+    project: ProjectHash,
     rate: u32,
     next: ProjectMeter,
 ) {
-    let (mut page, sent) = (out.br_int(Scope::of(node)), || any().bits(SENDER, slot));
+    let (mut flows, sent) = (out.br_int(Scope::of(node)), || any().bits(SENDER, slot));
     let own = Meter::new(slot.into(), MeterUnit::Pktps, rate, Some(rate));
-    let punt = through_project(&mut page, share, next);
-    page.metered_flow(Table::Punt, 100, sent(), own, punt);
-    let report = through_project(&mut page, share, ProjectMeter::Reports);
-    page.flow(Table::Report, 100, sent(), report);
+    let punt = punt_for_project(&mut flows, project, next);
+    flows.metered_flow(Table::Punt, 100, sent(), own, punt);
+    let report = punt_for_project(&mut flows, project, ProjectMeter::Reports);
+    flows.flow(Table::PuntCopy, 100, sent(), report);
 }
 
-pub fn allow_port(out: &mut Output, node_binding: NodeBinding, port: &Port) {
-    allow(out, node_binding, Share::of(&port.meta.project_id), PORT_PACKETS_A_SECOND, ProjectMeter::Requests);
+pub fn allow_port(out: &mut Output, binding: NodeBinding, port: &Port) {
+    allow(
+        out,
+        binding,
+        ProjectHash::of(&port.meta.project_id),
+        PORT_PACKETS_A_SECOND,
+        ProjectMeter::Requests,
+    );
 }
 
 fn node(_: &View, node: &Node, out: &mut Output) -> Option<()> {
-    let mut page = out.br_int(Scope::of(node.id));
-    page.flow(Table::Punt, 100, any().bits(SENDER, 0u8), [run(Table::Report)]);
+    let mut flows = out.br_int(Scope::of(node.id));
+    flows.flow(Table::Punt, 100, any().bits(SENDER, 0u8), [resubmit(Table::PuntCopy)]);
     // Whoever floods a floating IP must not use up what its guest's DHCP needs.
-    page.flow(Table::Punt, 200, any().flagged(FROM_OUTSIDE).unflagged(AT_GATEWAY), [run(Table::Report)]);
+    flows.flow(
+        Table::Punt,
+        200,
+        any().flagged(FROM_OUTSIDE).unflagged(AT_GATEWAY),
+        [resubmit(Table::PuntCopy)],
+    );
     Some(())
 }
 
@@ -119,17 +151,18 @@ fn local_port(view: &View, port: &Port, out: &mut Output) -> Option<()> {
 }
 
 fn router(_: &View, router: &Router, out: &mut Output) -> Option<()> {
-    let share = Share::of(&router.meta.project_id);
-    for &node_binding in router.gateway_nodes() {
-        allow(out, node_binding, share, ROUTER_PACKETS_A_SECOND, ProjectMeter::Reports);
+    let project = ProjectHash::of(&router.meta.project_id);
+    for &binding in router.gateway_nodes() {
+        allow(out, binding, project, ROUTER_PACKETS_A_SECOND, ProjectMeter::Reports);
     }
     Some(())
 }
 
-/// A network's project pays for what comes by tunnel or wire.
+/// What comes by a tunnel or from a provider network passes the meter of the network's project.
 fn network(_: &View, node: &Node, network: &Network, out: &mut Output) -> Option<()> {
-    let mut page = out.br_int(Scope::of(node.id));
-    let report = through_project(&mut page, Share::of(&network.meta.project_id), ProjectMeter::Reports);
-    page.flow(Table::Report, 100, on_network(network.key).bits(SENDER, 0u8), report);
+    let mut flows = out.br_int(Scope::of(node.id));
+    let report =
+        punt_for_project(&mut flows, ProjectHash::of(&network.meta.project_id), ProjectMeter::Reports);
+    flows.flow(Table::PuntCopy, 100, on_network(network.key).bits(SENDER, 0u8), report);
     Some(())
 }

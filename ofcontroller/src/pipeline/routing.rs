@@ -1,4 +1,4 @@
-//! Routers. Every node that holds one routes for its own guests.
+//! Distributed routing. Every node that holds a router routes for its own guests.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
@@ -7,20 +7,20 @@ use deuteron_openflow::{Action, Field, HashFields, Multipath, MultipathAlgorithm
 use deuteron_topology::{Datapath, Family, Node, Router, Scope};
 use ipnet::{IpNet, Ipv4Net, Ipv6Net};
 
-use super::addresses::{answer_guest, declare};
-use super::legs::{Leg, Legs};
 use super::matching::{
     ARP_REPLY, MatchExt, NEIGHBOUR_ADVERTISEMENT, NEIGHBOUR_SOLICITATION, ROUTER_SOLICITATION, UDP, actions,
-    any, clear, destination, forget_in_port, fragments, in_router, on_network, raise, source, study,
-    study_address, swap,
+    any, clear, clear_in_port, destination, fragments, in_router, load_address, load_address_from,
+    on_network, set_flag, source, swap,
 };
+use super::neighbours::{add_static, answer_guest};
+use super::ports::Filtering;
 use super::register::{
-    DISTRIBUTED, ENTRY, FILTERING, FOUND, FROM_OUTSIDE, FROM_WIDE, HOP, KNOWLEDGE, MAC, NETWORK, OUTWARD,
-    REMOTE, ROUTER, ROUTER_FLAGS, SCOPE4, SCOPE6, TO_NARROW, TOO_BIG, TRUSTED,
+    DISTRIBUTED, ENTRY, FILTERING, FROM_LARGER_MTU, FROM_OUTSIDE, HOP, MAC, MAC_FOUND, NEIGHBOUR_FLAGS,
+    NETWORK, OUTWARD, REMOTE, ROUTER, ROUTER_FLAGS, SCOPE4, SCOPE6, TO_SMALLER_MTU, TOO_BIG, TRUSTED,
 };
-use super::security_groups::Filtering;
+use super::router_ports::{RouterPort, RouterPorts};
 use super::services::LINK_LOCAL;
-use super::{Drop, Punt, Table, directory, run};
+use super::{Drop, Punt, Table, external_addresses, resubmit};
 use crate::compiler::{FlowWriter, Output, Rules, View};
 
 const ETHERNET_HEADER: u16 = 14;
@@ -32,54 +32,57 @@ pub fn register(rules: &mut Rules) {
     rules.each(router);
 }
 
-/// Notes that the packet enters `router` by `leg`.
-pub fn entry(router: &Router, legs: &Legs, leg: &Leg) -> Vec<Action> {
+/// The actions by which a packet enters `router` at `router_port`.
+pub fn entry(router: &Router, router_ports: &RouterPorts, router_port: &RouterPort) -> Vec<Action> {
     actions![
-        forget_in_port(),
+        clear_in_port(),
         Action::load(ROUTER, router.key),
-        Action::load(ENTRY, leg.network.key),
-        Action::load(SCOPE4, legs.scope_number(leg, Family::V4)),
-        Action::load(SCOPE6, legs.scope_number(leg, Family::V6)),
+        Action::load(ENTRY, router_port.network.key),
+        Action::load(SCOPE4, router_ports.scope_number(router_port, Family::V4)),
+        Action::load(SCOPE6, router_ports.scope_number(router_port, Family::V6)),
         clear(ROUTER_FLAGS),
-        Action::load(FROM_WIDE, legs.all.iter().any(|other| other.network.mtu < leg.network.mtu)),
-        raise(if leg.is_gateway { FROM_OUTSIDE } else { DISTRIBUTED }),
+        Action::load(
+            FROM_LARGER_MTU,
+            router_ports.all.iter().any(|other| other.network.mtu < router_port.network.mtu)
+        ),
+        set_flag(if router_port.is_gateway { FROM_OUTSIDE } else { DISTRIBUTED }),
     ]
 }
 
 fn node(_: &View, node: &Node, out: &mut Output) -> Option<()> {
-    let mut page = out.br_int(Scope::of(node.id));
-    page.flow(Table::RouterIn, 400, any().arp().with(Field::ArpOp, ARP_REPLY), Punt::Heard.actions());
-    page.flow(Table::RouterIn, 400, any().discovery(NEIGHBOUR_ADVERTISEMENT), Punt::Heard.actions());
-    // Every node may hear a frame on a wire, and only one may route it.
-    page.flow(Table::RouterIn, 350, any().flagged(REMOTE), Drop::Unroutable.actions());
+    let mut flows = out.br_int(Scope::of(node.id));
+    flows.flow(Table::RouterIn, 400, any().arp().with(Field::ArpOp, ARP_REPLY), Punt::Heard.actions());
+    flows.flow(Table::RouterIn, 400, any().discovery(NEIGHBOUR_ADVERTISEMENT), Punt::Heard.actions());
+    // Every node may receive a frame from a provider network, and only one may route it.
+    flows.flow(Table::RouterIn, 350, any().flagged(REMOTE), Drop::Unroutable.actions());
     for local in
         [any().sent_by(LINK_LOCAL), any().to(LINK_LOCAL), any().to(MULTICAST6), any().to(MULTICAST_AND_ABOVE)]
     {
-        page.flow(Table::RouterIn, 250, local, Drop::Unroutable.actions());
+        flows.flow(Table::RouterIn, 250, local, Drop::Unroutable.actions());
     }
     // These passed their sender's groups only because they belong to the link.
     for kind in [ROUTER_SOLICITATION, NEIGHBOUR_SOLICITATION] {
-        page.flow(Table::RouterIn, 250, any().icmp(Family::V6, kind), Drop::Unroutable.actions());
+        flows.flow(Table::RouterIn, 250, any().icmp(Family::V6, kind), Drop::Unroutable.actions());
     }
     // Every port takes DHCP answers, but none may come from outside.
     for answer in [any().udp(Family::V4, 67, 68), any().udp(Family::V6, 547, 546)] {
-        page.flow(Table::RouterIn, 250, answer.flagged(FROM_OUTSIDE), Drop::ForgedService.actions());
+        flows.flow(Table::RouterIn, 250, answer.flagged(FROM_OUTSIDE), Drop::ForgedService.actions());
     }
-    page.flow(Table::RouterIn, 0, any(), Drop::Unroutable.actions());
-    page.flow(Table::RouterOwn, 0, any(), Drop::NoSuchService.actions());
-    page.flow(Table::Route, 0, any(), Drop::NoRoute.actions());
-    page.flow(Table::Fit, 0, any(), [run(Table::Forward)]);
+    flows.flow(Table::RouterIn, 0, any(), Drop::Unroutable.actions());
+    flows.flow(Table::RouterLocal, 0, any(), Drop::NoSuchService.actions());
+    flows.flow(Table::Route, 0, any(), Drop::NoRoute.actions());
+    flows.flow(Table::PacketLengthCheck, 0, any(), [resubmit(Table::Forward)]);
 
     for family in Family::BOTH {
         for ttl in [0u8, 1] {
-            page.flow(
+            flows.flow(
                 Table::RouterIn,
                 200,
                 any().ip(family).with(Field::NwTtl, ttl),
                 Punt::TimeExceeded.actions(),
             );
         }
-        page.flow(Table::RouterIn, 100, any().ip(family), [Action::DecTtl, run(Table::Route)]);
+        flows.flow(Table::RouterIn, 100, any().ip(family), [Action::DecTtl, resubmit(Table::Route)]);
 
         let (field, request, reply) = family.pick((Field::Icmpv4Type, 8, 0u8), (Field::Icmpv6Type, 128, 129));
         let echo = actions![
@@ -87,151 +90,191 @@ fn node(_: &View, node: &Node, out: &mut Output) -> Option<()> {
             swap(source(family), destination(family)),
             Action::set(field, reply),
             Action::set(Field::NwTtl, 64u8),
-            run(Table::Switch),
+            resubmit(Table::L2Lookup),
         ];
         let pings = any().icmp(family, request).with(Field::IpFrag, 0u8);
         // The kernel cannot set an ICMP type, and conntrack does not work on what ovs-vswitchd does in its place.
         let of_tracking_port = pings.clone().bits(FILTERING, Filtering::Stateful as u8);
-        page.flow(Table::RouterOwn, 110, of_tracking_port, actions![raise(TRUSTED), echo.clone()]);
-        page.flow(Table::RouterOwn, 100, pings, echo);
-        page.flow(
-            Table::RouterOwn,
+        flows.flow(Table::RouterLocal, 110, of_tracking_port, actions![set_flag(TRUSTED), echo.clone()]);
+        flows.flow(Table::RouterLocal, 100, pings, echo);
+        flows.flow(
+            Table::RouterLocal,
             100,
             any().ip(family).with(Field::IpProto, UDP),
             Punt::PortUnreachable.actions(),
         );
 
-        page.flow(
+        flows.flow(
             Table::Forward,
             100,
             any().ip(family).bits(family.pick(SCOPE4, SCOPE6), 0u8),
-            [run(Table::Exit)],
+            [resubmit(Table::PostRouting)],
         );
     }
-    // Strangers must not borrow the router's address or its place on the network.
-    page.flow(Table::Forward, 300, any().flagged(FROM_OUTSIDE).flagged(OUTWARD), Drop::NoRoute.actions());
-    // IPv4 may leave from any scope, since NAT may follow.
-    page.flow(Table::Forward, 100, any().ip(Family::V4).flagged(OUTWARD), [run(Table::Exit)]);
-    page.flow(Table::Forward, 0, any(), Drop::OtherScope.actions());
-    page.flow(Table::Exit, 400, any().flagged(TOO_BIG), Punt::TooBig.actions());
+    // Outside hosts must not use the router to reach the external network again.
+    flows.flow(Table::Forward, 300, any().flagged(FROM_OUTSIDE).flagged(OUTWARD), Drop::NoRoute.actions());
+    // IPv4 may route_via from any scope, since NAT may follow.
+    flows.flow(Table::Forward, 100, any().ip(Family::V4).flagged(OUTWARD), [resubmit(Table::PostRouting)]);
+    flows.flow(Table::Forward, 0, any(), Drop::OtherScope.actions());
+    flows.flow(Table::PostRouting, 400, any().flagged(TOO_BIG), Punt::TooBig.actions());
     if node.facts.datapath == Datapath::Netdev {
         // Its conntrack joins only fragments that came the same way, so those that fit go with those that are cut.
-        for fragment in fragments(any().ip(Family::V4).flagged(FROM_WIDE).flagged(TO_NARROW)) {
-            page.flow(Table::Exit, 390, fragment, Punt::TooBig.actions());
+        for fragment in fragments(any().ip(Family::V4).flagged(FROM_LARGER_MTU).flagged(TO_SMALLER_MTU)) {
+            flows.flow(Table::PostRouting, 390, fragment, Punt::TooBig.actions());
         }
     }
-    page.flow(Table::Exit, 10, any().unflagged(OUTWARD), [run(Table::Address)]);
+    flows.flow(Table::PostRouting, 10, any().unflagged(OUTWARD), [resubmit(Table::NeighbourLookup)]);
 
-    page.flow(Table::Address, 0, any(), [clear(KNOWLEDGE), run(Table::Neighbour), run(Table::Addressed)]);
-    page.flow(
-        Table::Addressed,
-        100,
-        any().flagged(FOUND),
-        [Action::copy(MAC, Field::EthDst), run(Table::Switch)],
+    flows.flow(
+        Table::NeighbourLookup,
+        0,
+        any(),
+        [clear(NEIGHBOUR_FLAGS), resubmit(Table::StaticNeighbours), resubmit(Table::NeighbourRequest)],
     );
-    page.flow(Table::Addressed, 0, any(), Punt::Unresolved.actions());
+    flows.flow(
+        Table::NeighbourRequest,
+        100,
+        any().flagged(MAC_FOUND),
+        [Action::copy(MAC, Field::EthDst), resubmit(Table::L2Lookup)],
+    );
+    flows.flow(Table::NeighbourRequest, 0, any(), Punt::Unresolved.actions());
     Some(())
 }
 
 fn router(view: &View, router: &Router, out: &mut Output) -> Option<()> {
-    let legs = Legs::of(view, router);
-    for leg in &legs.all {
-        for address in leg.port.addresses() {
-            if leg.is_gateway {
-                directory::list(view, out, router, leg.network, address, leg.port.mac);
+    let router_ports = RouterPorts::of(view, router);
+    for router_port in &router_ports.all {
+        for address in router_port.port.addresses() {
+            if router_port.is_gateway {
+                external_addresses::add(
+                    view,
+                    out,
+                    router,
+                    router_port.network,
+                    address,
+                    router_port.port.mac,
+                );
             } else {
-                declare(out, leg.network, address, leg.port.mac);
+                add_static(out, router_port.network, address, router_port.port.mac);
             }
         }
     }
-    let mut page = out.br_int(Scope::of(router.id));
-    for leg in legs.inside() {
-        let here = || on_network(leg.network.key);
-        let enter = actions![entry(router, &legs, leg), run(Table::RouterIn)];
-        page.flow(Table::Switch, 200, here().with(Field::EthDst, leg.port.mac), enter);
-        for address in leg.own_addresses() {
-            page.flow(Table::Services, 150, here().asking_for(address), answer_guest(address, leg.port.mac));
+    let mut flows = out.br_int(Scope::of(router.id));
+    for router_port in router_ports.interfaces() {
+        let here = || on_network(router_port.network.key);
+        let enter = actions![entry(router, &router_ports, router_port), resubmit(Table::RouterIn)];
+        flows.flow(Table::L2Lookup, 200, here().with(Field::EthDst, router_port.port.mac), enter);
+        for address in router_port.own_addresses() {
+            flows.flow(
+                Table::Services,
+                150,
+                here().neighbour_request_for(address),
+                answer_guest(address, router_port.port.mac),
+            );
         }
         // Security groups trust inside addresses, so none may arrive from outside.
-        for subnet in leg.subnets.iter().filter(|_| legs.outside().is_some()) {
-            let forged = in_router(router.key).flagged(FROM_OUTSIDE).sent_by(subnet.cidr);
-            page.flow(Table::RouterIn, 320, forged, Drop::ForgedAddress.actions());
+        for subnet in router_port.subnets.iter().filter(|_| router_ports.external().is_some()) {
+            drop_spoofed(&mut flows, router, subnet.cidr);
         }
     }
-    for leg in &legs.all {
-        for address in leg.own_addresses() {
-            page.flow(Table::RouterIn, 300, in_router(router.key).to(address), [run(Table::RouterOwn)]);
+    for router_port in &router_ports.all {
+        for address in router_port.own_addresses() {
+            flows.flow(
+                Table::RouterIn,
+                300,
+                in_router(router.key).to(address),
+                [resubmit(Table::RouterLocal)],
+            );
         }
-        let families = leg.subnets.iter().map(|subnet| Family::from(subnet.cidr));
-        for family in families.chain(leg.has_ipv6.then_some(Family::V6)) {
-            let to_leg = in_router(router.key).bits(NETWORK, leg.network.key).ip(family);
-            let same_scope = to_leg.bits(family.pick(SCOPE4, SCOPE6), legs.scope_number(leg, family));
-            page.flow(Table::Forward, 100, same_scope, [run(Table::Exit)]);
+        let families = router_port.subnets.iter().map(|subnet| Family::from(subnet.cidr));
+        for family in families.chain(router_port.has_ipv6.then_some(Family::V6)) {
+            let to_router_port = in_router(router.key).bits(NETWORK, router_port.network.key).ip(family);
+            let same_scope = to_router_port
+                .bits(family.pick(SCOPE4, SCOPE6), router_ports.scope_number(router_port, family));
+            flows.flow(Table::Forward, 100, same_scope, [resubmit(Table::PostRouting)]);
         }
     }
-    routes(view, &mut page, router, &legs);
+    routes(view, &mut flows, router, &router_ports);
     Some(())
 }
 
 /// Of two routes for one prefix, the later kind wins.
 #[derive(Clone, Copy)]
-pub enum Origin {
+enum Origin {
     Gateway,
     Extra,
-    Plugin,
+    Feature,
     /// The external network's owner may add a subnet that one inside already has.
     Outside,
     Inside,
 }
 
-/// Of a route in [`Table::Route`].
-pub fn priority(prefix: IpNet, origin: Origin) -> u16 {
+/// Drops what comes from the external network with a source in `prefix`.
+pub fn drop_spoofed(flows: &mut FlowWriter, router: &Router, prefix: IpNet) {
+    let spoofed = in_router(router.key).flagged(FROM_OUTSIDE).sent_by(prefix);
+    flows.flow(Table::RouterIn, 320, spoofed, Drop::ForgedAddress.actions());
+}
+
+/// Adds a feature's route. It wins over a static route for the same prefix, but not over a connected subnet.
+pub fn add_route(flows: &mut FlowWriter, router: &Router, prefix: IpNet, actions: Vec<Action>) {
+    flows.flow(Table::Route, priority(prefix, Origin::Feature), in_router(router.key).to(prefix), actions);
+}
+
+/// The priority of a route in [`Table::Route`].
+fn priority(prefix: IpNet, origin: Origin) -> u16 {
     100 + 5 * u16::from(prefix.prefix_len()) + origin as u16
 }
 
-/// Sends a routed packet out by `leg`. `next_hop` makes that the address under study.
-pub fn leave(legs: &Legs, leg: &Leg, next_hop: Vec<Action>) -> Vec<Action> {
+/// Sends a routed packet out by `router_port`. `next_hop` must load the address to look up.
+pub fn route_via(router_ports: &RouterPorts, router_port: &RouterPort, next_hop: Vec<Action>) -> Vec<Action> {
     actions![
         next_hop,
-        Action::load(NETWORK, leg.network.key),
-        Action::set(Field::EthSrc, leg.port.mac),
-        Action::load(DISTRIBUTED, !leg.is_gateway),
-        Action::load(OUTWARD, leg.is_gateway),
-        Action::load(TO_NARROW, legs.is_narrow(leg)),
-        run(if legs.is_narrow(leg) { Table::Fit } else { Table::Forward }),
+        Action::load(NETWORK, router_port.network.key),
+        Action::set(Field::EthSrc, router_port.port.mac),
+        Action::load(DISTRIBUTED, !router_port.is_gateway),
+        Action::load(OUTWARD, router_port.is_gateway),
+        Action::load(TO_SMALLER_MTU, router_ports.has_smaller_mtu(router_port)),
+        resubmit(if router_ports.has_smaller_mtu(router_port) {
+            Table::PacketLengthCheck
+        } else {
+            Table::Forward
+        }),
     ]
 }
 
-fn routes(view: &View, page: &mut FlowWriter, router: &Router, legs: &Legs) {
+fn routes(view: &View, flows: &mut FlowWriter, router: &Router, router_ports: &RouterPorts) {
     let to = |prefix: IpNet| in_router(router.key).to(prefix);
     // The check costs every packet of a flow, and what came from the narrowest network fits any.
-    for leg in legs.all.iter().filter(|leg| legs.is_narrow(leg)) {
-        let length = leg.network.mtu.saturating_add(ETHERNET_HEADER);
-        let narrowing = in_router(router.key).bits(NETWORK, leg.network.key).flagged(FROM_WIDE);
-        page.flow(
-            Table::Fit,
+    for router_port in router_ports.all.iter().filter(|router_port| router_ports.has_smaller_mtu(router_port))
+    {
+        let length = router_port.network.mtu.saturating_add(ETHERNET_HEADER);
+        let narrowing = in_router(router.key).bits(NETWORK, router_port.network.key).flagged(FROM_LARGER_MTU);
+        flows.flow(
+            Table::PacketLengthCheck,
             100,
             narrowing,
-            [Action::CheckPktLarger { length, dst: TOO_BIG }, run(Table::Forward)],
+            [Action::CheckPktLarger { length, dst: TOO_BIG }, resubmit(Table::Forward)],
         );
     }
-    let leave = |leg, next_hop| leave(legs, leg, next_hop);
+    let route_via = |router_port, next_hop| route_via(router_ports, router_port, next_hop);
 
-    for leg in &legs.all {
-        for prefix in leg.subnets.iter().map(|subnet| subnet.cidr) {
-            let itself = study(prefix.into(), destination(prefix.into()));
-            let origin = if leg.is_gateway { Origin::Outside } else { Origin::Inside };
-            page.flow(Table::Route, priority(prefix, origin), to(prefix), leave(leg, itself));
+    for router_port in &router_ports.all {
+        for prefix in router_port.subnets.iter().map(|subnet| subnet.cidr) {
+            let itself = load_address_from(prefix.into(), destination(prefix.into()));
+            let origin = if router_port.is_gateway { Origin::Outside } else { Origin::Inside };
+            flows.flow(Table::Route, priority(prefix, origin), to(prefix), route_via(router_port, itself));
         }
     }
     for family in Family::BOTH {
-        if let (Some(leg), Some(hop)) = (legs.outside(), legs.default_hop(view, family)) {
+        if let (Some(router_port), Some(hop)) =
+            (router_ports.external(), router_ports.default_hop(view, family))
+        {
             let everywhere = family.pick(Ipv4Net::default().into(), Ipv6Net::default().into());
-            page.flow(
+            flows.flow(
                 Table::Route,
                 priority(everywhere, Origin::Gateway),
                 to(everywhere),
-                leave(leg, study_address(hop)),
+                route_via(router_port, load_address(hop)),
             );
         }
     }
@@ -242,15 +285,22 @@ fn routes(view: &View, page: &mut FlowWriter, router: &Router, legs: &Legs) {
     }
     for (prefix, hops) in extra {
         let priority = priority(prefix, Origin::Extra);
-        let hops: Vec<_> =
-            hops.into_iter().filter_map(|hop| Some(leave(legs.towards(hop)?, study_address(hop)))).collect();
+        let hops: Vec<_> = hops
+            .into_iter()
+            .filter_map(|hop| Some(route_via(router_ports.towards(hop)?, load_address(hop))))
+            .collect();
         match hops.as_slice() {
             [] => {}
-            [only] => page.flow(Table::Route, priority, to(prefix), only.clone()),
+            [only] => flows.flow(Table::Route, priority, to(prefix), only.clone()),
             _ => {
-                page.flow(Table::Route, priority, to(prefix), [choose_hop(hops.len()), run(Table::NextHop)]);
+                flows.flow(
+                    Table::Route,
+                    priority,
+                    to(prefix),
+                    [hash_ecmp(hops.len()), resubmit(Table::Ecmp)],
+                );
                 for (number, hop) in (0u16..).zip(hops) {
-                    page.flow(Table::NextHop, priority, to(prefix).bits(HOP, number), hop);
+                    flows.flow(Table::Ecmp, priority, to(prefix).bits(HOP, number), hop);
                 }
             }
         }
@@ -258,7 +308,7 @@ fn routes(view: &View, page: &mut FlowWriter, router: &Router, legs: &Legs) {
 }
 
 /// Unlike a select group, this costs no recirculation and hashes alike on both datapaths.
-fn choose_hop(hops: usize) -> Action {
+fn hash_ecmp(hops: usize) -> Action {
     let (fields, algorithm) = (HashFields::SymmetricL3L4Udp, MultipathAlgorithm::ModuloN);
     Action::Multipath(Multipath { fields, basis: 0, algorithm, links: hops as u32, arg: 0, dst: HOP })
 }

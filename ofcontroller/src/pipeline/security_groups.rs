@@ -1,8 +1,8 @@
-//! Security groups. Every packet is judged by today's rules, on the addresses and ports with
-//! which its connection was opened, so taking away a rule cuts exactly what it allowed.
+//! Security groups. Every packet meets the current rules, with the addresses and ports that opened its connection.
+//! So removing a rule cuts exactly the connections that it allowed.
 //!
-//! A rule that names a group matches one bit, which a lookup in that group's members sets.
-//! Flows therefore grow with rules plus members, and no two groups share a flow.
+//! A rule that names a remote group matches one bit, which a lookup in that group's members sets. Flows therefore
+//! grow with rules plus members, and no two groups share a flow.
 
 use std::collections::BTreeSet;
 
@@ -16,15 +16,16 @@ use ipnet::IpNet;
 use super::conntrack::{self, ZoneUse};
 use super::matching::{
     LATER_FRAGMENT, MatchExt, NEIGHBOUR_ADVERTISEMENT, NEIGHBOUR_SOLICITATION, ROUTER_ADVERTISEMENT,
-    ROUTER_SOLICITATION, TCP, UDP, actions, any, at_slot, clear, destination, raise, source, study,
+    ROUTER_SOLICITATION, TCP, UDP, actions, any, at_slot, clear, destination, load_address_from, set_flag,
+    source,
 };
+use super::ports::{Filtering, LivePort};
 use super::register::{
-    ALLOWED, EVALUATION, FILTERING, FLOODING, GROUP, INBOUND, INGRESS_RULES, IS_MEMBER, MEMBERS, RULE, SLOT,
+    ACL_FLAGS, ALLOWED, FILTERING, FLOODING, GROUP, INBOUND, INGRESS_RULES, IS_MEMBER, MEMBERS, RULE, SLOT,
     SUBJECT, TRUSTED, TRYING_REMOTES, Tag,
 };
-use super::switching::LivePort;
 use super::userspace::isolated_on;
-use super::{Drop, Table, run};
+use super::{Drop, Table, resubmit};
 use crate::compiler::{FlowWriter, MatchedBy, Output, Rules, View};
 
 /// ICMPv6 types of multicast listener discovery.
@@ -42,31 +43,8 @@ pub fn register(rules: &mut Rules) {
     rules.each(rule);
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Filtering {
-    Open = 1,
-    Stateful = 2,
-    Stateless = 3,
-}
-
-impl Filtering {
-    pub fn of(view: &View, port: &Port) -> Self {
-        let first_group = port.security.groups.first().and_then(|&group| view.get(group));
-        match (port.security.enabled, first_group) {
-            (false, _) => Self::Open,
-            (true, Some(SecurityGroup { stateful: true, .. })) => Self::Stateful,
-            // With no group nothing is allowed, and there is nothing to track.
-            (true, _) => Self::Stateless,
-        }
-    }
-
-    pub fn matches(self) -> Match {
-        any().bits(FILTERING, self as u8)
-    }
-}
-
-/// The packets that rules of one kind judge, and the field with the address of their far end.
-fn judged(stateful: bool, family: Family, direction: Direction) -> (Match, Field) {
+/// The packets that rules of one kind apply to, and the field with their remote address.
+fn subject_to(stateful: bool, family: Family, direction: Direction) -> (Match, Field) {
     let is_ingress = direction == Direction::Ingress;
     let packets = any().ip(family).bits(INGRESS_RULES, is_ingress);
     match (stateful, is_ingress) {
@@ -81,41 +59,50 @@ fn judged(stateful: bool, family: Family, direction: Direction) -> (Match, Field
 /// original header as the packet's own, since only those fields have prefix tries. Without them, a scan
 /// would cost a datapath flow for each port or address.
 fn trying(stateful: bool, packets: Match, table: Table) -> (Match, Action) {
-    if stateful { (packets.tracked(0, 0), Action::ResubmitCt(table.into())) } else { (packets, run(table)) }
+    if stateful {
+        (packets.tracked(0, 0), Action::ResubmitCt(table.into()))
+    } else {
+        (packets, resubmit(table))
+    }
 }
 
 fn node(_: &View, node: &Node, out: &mut Output) -> Option<()> {
-    let mut page = out.br_int(Scope::of(node.id));
-    exemptions(&mut page);
-    let judge = || [clear(EVALUATION), run(Table::Groups), run(Table::Verdict)];
+    let mut flows = out.br_int(Scope::of(node.id));
+    exemptions(&mut flows);
+    let evaluate = || [clear(ACL_FLAGS), resubmit(Table::Groups), resubmit(Table::AclVerdict)];
     let track = |commit, table: Option<Table>| {
         isolated_on(node, Ct { commit, zone: Zone::Field(SLOT), table: table.map(u8::from), ..Ct::default() })
     };
     for family in Family::BOTH {
-        page.flow(
-            Table::Filter,
+        flows.flow(
+            Table::Acl,
             100,
             Filtering::Stateful.matches().ip(family),
-            track(false, Some(Table::Tracked)),
+            track(false, Some(Table::AclConntrack)),
         );
-        let by_packet = actions![Action::copy(INBOUND, INGRESS_RULES), judge()];
-        page.flow(Table::Filter, 100, Filtering::Stateless.matches().ip(family), by_packet);
+        let by_packet = actions![Action::copy(INBOUND, INGRESS_RULES), evaluate()];
+        flows.flow(Table::Acl, 100, Filtering::Stateless.matches().ip(family), by_packet);
 
         let opening =
             Filtering::Stateful.matches().flagged(ALLOWED).unflagged(FLOODING).tracked(ct_state::NEW, 0);
-        page.flow(Table::Verdict, 300, opening.ip(family), actions![track(true, None), run(Table::Pass)]);
+        flows.flow(
+            Table::AclVerdict,
+            300,
+            opening.ip(family),
+            actions![track(true, None), resubmit(Table::AclPass)],
+        );
         // The far address is read only now, as reading it narrows the datapath's flow to one peer.
         for filtering in [Filtering::Stateful, Filtering::Stateless] {
             for direction in [Direction::Ingress, Direction::Egress] {
-                let (packets, far_end) = judged(filtering == Filtering::Stateful, family, direction);
+                let (packets, remote) = subject_to(filtering == Filtering::Stateful, family, direction);
                 let again = actions![
-                    raise(TRYING_REMOTES),
-                    study(family, far_end),
-                    run(Table::Groups),
-                    run(Table::Verdict)
+                    set_flag(TRYING_REMOTES),
+                    load_address_from(family, remote),
+                    resubmit(Table::Groups),
+                    resubmit(Table::AclVerdict)
                 ];
-                page.flow(
-                    Table::Verdict,
+                flows.flow(
+                    Table::AclVerdict,
                     100,
                     packets.bits(FILTERING, filtering as u8).unflagged(TRYING_REMOTES),
                     again,
@@ -123,28 +110,28 @@ fn node(_: &View, node: &Node, out: &mut Output) -> Option<()> {
             }
         }
     }
-    page.flow(Table::Filter, 0, any(), Drop::NotIp.actions());
+    flows.flow(Table::Acl, 0, any(), Drop::NotIp.actions());
 
     for (is_reply, state) in
         [(false, any().tracked(0, ct_state::REPLY)), (true, any().tracked(ct_state::REPLY, 0))]
     {
         for is_inbound in [false, true] {
-            let by_connection = actions![Action::load(INGRESS_RULES, is_inbound != is_reply), judge()];
-            page.flow(Table::Tracked, 100, state.clone().bits(INBOUND, is_inbound), by_connection);
+            let by_connection = actions![Action::load(INGRESS_RULES, is_inbound != is_reply), evaluate()];
+            flows.flow(Table::AclConntrack, 100, state.clone().bits(INBOUND, is_inbound), by_connection);
         }
     }
-    page.flow(Table::Tracked, 0, any(), Drop::Invalid.actions());
+    flows.flow(Table::AclConntrack, 0, any(), Drop::Invalid.actions());
 
-    page.flow(Table::Rules, 200, any().flagged(ALLOWED), []);
-    page.flow(Table::Verdict, 200, any().flagged(ALLOWED), [run(Table::Pass)]);
-    page.flow(Table::Verdict, 0, any(), Drop::NoRule.actions());
-    page.flow(Table::Pass, 100, any().unflagged(INBOUND), [run(Table::Switch)]);
-    page.flow(Table::Pass, 100, any().flagged(INBOUND), [run(Table::Output)]);
+    flows.flow(Table::Rules, 200, any().flagged(ALLOWED), []);
+    flows.flow(Table::AclVerdict, 200, any().flagged(ALLOWED), [resubmit(Table::AclPass)]);
+    flows.flow(Table::AclVerdict, 0, any(), Drop::NoRule.actions());
+    flows.flow(Table::AclPass, 100, any().unflagged(INBOUND), [resubmit(Table::L2Lookup)]);
+    flows.flow(Table::AclPass, 100, any().flagged(INBOUND), [resubmit(Table::Output)]);
     Some(())
 }
 
 /// What passes without a rule, because no guest works without it.
-fn exemptions(page: &mut FlowWriter) {
+fn exemptions(flows: &mut FlowWriter) {
     let (inbound, outbound) = (|| any().flagged(INBOUND), || any().unflagged(INBOUND));
     // A router lowers the hop limit, so these come from the same network.
     let on_link = |kind| any().icmp(Family::V6, kind).with(Field::NwTtl, 255u8);
@@ -161,21 +148,21 @@ fn exemptions(page: &mut FlowWriter) {
     ];
     let listeners = LISTENER_MESSAGES.map(|kind| any().icmp(Family::V6, kind).multicast());
     for exempt in others.into_iter().chain(discovery.map(on_link)).chain(listeners) {
-        page.flow(Table::Filter, 200, exempt, [run(Table::Pass)]);
+        flows.flow(Table::Acl, 200, exempt, [resubmit(Table::AclPass)]);
     }
 }
 
 fn local_port(view: &View, port: &Port, out: &mut Output) -> Option<()> {
-    let node_binding = port.node_binding().filter(|_| port.security.enabled)?;
-    let mut page = out.br_int(Scope::of(node_binding.node));
-    conntrack::occupy(&mut page, ZoneUse::Own.zone(node_binding.slot), None, &[]);
+    let binding = port.node_binding().filter(|_| port.security.enabled)?;
+    let mut flows = out.br_int(Scope::of(binding.node));
+    conntrack::occupy(&mut flows, ZoneUse::Own.zone(binding.slot), None, &[]);
     let live = LivePort::of(view, port)?;
     let groups = port.security.groups.iter().filter_map(|&group| view.get(group));
     let (packets, try_rules) =
         trying(live.filtering == Filtering::Stateful, at_slot(live.slot), Table::Rules);
     let try_each: Vec<_> =
         groups.flat_map(|group| [Action::load(GROUP, group.key), try_rules.clone()]).collect();
-    page.flow(Table::Groups, 100, packets, try_each);
+    flows.flow(Table::Groups, 100, packets, try_each);
     Some(())
 }
 
@@ -189,15 +176,20 @@ fn members_number(view: &View, remote: Remote) -> Option<u32> {
 }
 
 fn list_members(view: &View, remote: Remote, prefixes: &[IpNet], out: &mut Output) -> Option<()> {
-    let (number, mut page) = (members_number(view, remote)?, out.br_int(remote.members()?));
+    let (number, mut flows) = (members_number(view, remote)?, out.br_int(remote.members()?));
     for &prefix in prefixes {
-        page.flow(Table::Members, 100, any().bits(MEMBERS, number).studying(prefix), [raise(IS_MEMBER)]);
+        flows.flow(
+            Table::Members,
+            100,
+            any().bits(MEMBERS, number).address_in(prefix),
+            [set_flag(IS_MEMBER)],
+        );
     }
     Some(())
 }
 
 fn member(view: &View, port: &Port, out: &mut Output) -> Option<()> {
-    // A pair for every address, or a VPN's two halves, would otherwise admit the whole internet.
+    // An address pair for all addresses, or for half of them, would otherwise admit the whole internet.
     let paired = port.security.address_pairs.iter().map(|pair| pair.prefix).filter(|it| it.prefix_len() >= 8);
     // Only one port's are merged, so that a port's change costs no more than its own flows.
     let prefixes = merge_prefixes(port.addresses().map(IpNet::from).chain(paired));
@@ -217,8 +209,9 @@ fn group(view: &View, group: &SecurityGroup, out: &mut Output) -> Option<()> {
     let remotes: BTreeSet<_> = rules.iter().filter_map(|rule| members_number(view, rule.remote)).collect();
     let second_try = any().bits(GROUP, group.key).flagged(TRYING_REMOTES);
     let (packets, try_rules) = trying(group.stateful, second_try, Table::RemoteRules);
-    let try_one =
-        |&number| [Action::load(MEMBERS, number), clear(IS_MEMBER), run(Table::Members), try_rules.clone()];
+    let try_one = |&number| {
+        [Action::load(MEMBERS, number), clear(IS_MEMBER), resubmit(Table::Members), try_rules.clone()]
+    };
     remotes.first()?;
     let try_each: Vec<_> = remotes.iter().flat_map(try_one).collect();
     out.br_int(Scope::of(group.id)).flow(Table::Rules, 100, packets, try_each);
@@ -227,19 +220,21 @@ fn group(view: &View, group: &SecurityGroup, out: &mut Output) -> Option<()> {
 
 fn rule(view: &View, rule: &SecurityRule, out: &mut Output) -> Option<()> {
     let group = view.get(rule.group)?;
-    let (packets, far_end) = judged(false, rule.family, rule.direction);
+    let (packets, remote_field) = subject_to(false, rule.family, rule.direction);
     let packets = packets.bits(GROUP, group.key);
     let (table, packets) = match rule.remote {
         Remote::Anywhere => (Table::Rules, packets.unflagged(TRYING_REMOTES)),
-        Remote::Prefix(prefix) => (Table::Rules, packets.unflagged(TRYING_REMOTES).within(far_end, prefix)),
+        Remote::Prefix(prefix) => {
+            (Table::Rules, packets.unflagged(TRYING_REMOTES).within(remote_field, prefix))
+        }
         remote => {
             (Table::RemoteRules, packets.bits(MEMBERS, members_number(view, remote)?).flagged(IS_MEMBER))
         }
     };
-    let mut page = out.br_int(Scope::of(group.id));
-    let allow = [raise(ALLOWED), Action::load(RULE, Tag::of(rule)), Action::load(SUBJECT, Tag::of(group))];
+    let mut flows = out.br_int(Scope::of(group.id));
+    let allow = [set_flag(ALLOWED), Action::load(RULE, Tag::of(rule)), Action::load(SUBJECT, Tag::of(group))];
     for allowed in by_protocol(rule, group.stateful, packets) {
-        page.flow(table, 100, allowed, allow.clone());
+        flows.flow(table, 100, allowed, allow.clone());
     }
     Some(())
 }

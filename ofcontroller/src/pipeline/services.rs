@@ -9,17 +9,18 @@ use deuteron_topology::service::{self, DNS_PORT, METADATA_PORT};
 use deuteron_topology::{Family, Node, NodeBinding, Port, Router, Scope, address_number};
 use ipnet::{IpNet, Ipv6Net};
 
-use super::addresses::answer_guest;
 use super::conntrack::{ZoneUse, choose_zone};
+use super::layout::IdRange;
 use super::matching::{
-    MatchExt, NEIGHBOUR_ADVERTISEMENT, NEIGHBOUR_SOLICITATION, ROUTER_SOLICITATION, TCP, UDP, actions, any,
-    clear_mark, destination, on_network, source, studied, study, swap,
+    MatchExt, NEIGHBOUR_ADVERTISEMENT, NEIGHBOUR_SOLICITATION, ROUTER_SOLICITATION, TCP, UDP, actions,
+    address_register, any, clear_mark, destination, load_address_from, on_network, source, swap,
 };
-use super::punt::{ProjectMeter, Share};
-use super::register::{LEASES_IPV4, LEASES_IPV6, MAC, NETWORK, SENDER, SLOT, ZONE};
-use super::switching::{LivePort, to_sender};
+use super::neighbours::answer_guest;
+use super::ports::{LivePort, to_sender};
+use super::punt::{ProjectHash, ProjectMeter};
+use super::register::{DHCP4_ENABLED, DHCP6_ENABLED, MAC, NETWORK, SENDER, SLOT, ZONE};
 use super::userspace::isolated;
-use super::{Drop, Punt, Table, run};
+use super::{Drop, Punt, Table, resubmit};
 use crate::compiler::{FlowWriter, Output, Rules, View};
 
 pub const LINK_LOCAL: Ipv6Net = Ipv6Net::new_assert(Ipv6Addr::new(0xfe80, 0, 0, 0, 0, 0, 0, 0), 64);
@@ -29,8 +30,9 @@ const LABELLED_MAC: Subfield = Subfield::new(Field::CtLabel, 64, 48);
 const PORT_PACKETS: (u32, u32) = (2000, 4000);
 const ROUTER_PACKETS: (u32, u32) = (200, 400);
 const PROJECT_PACKETS: (u32, u32) = (5000, 6000);
-/// With a slot, the id of its meter. The meters of packet-ins lie below.
-const METERS: u32 = 0x8000;
+/// The low bits of an id are a slot.
+pub const METERS: IdRange =
+    IdRange::block(0x8000, 14, "What each port or gateway sends to the service namespace.");
 
 pub fn register(rules: &mut Rules) {
     rules.each(from_controller);
@@ -43,24 +45,24 @@ pub fn register(rules: &mut Rules) {
 /// All of a node's guests share the namespace's sockets, so none may fill them.
 fn port_rate(view: &View, port: &Port, out: &mut Output) -> Option<()> {
     let live = LivePort::of(view, port)?;
-    let project = Share::of(&port.meta.project_id).meter(ProjectMeter::Services);
+    let project = ProjectHash::of(&port.meta.project_id).meter(ProjectMeter::Services);
     limit(out, NodeBinding { node: live.node, slot: live.slot }, PORT_PACKETS, project);
     Some(())
 }
 
 /// On its gateway, a router pays for the solicitations that it is sent.
 fn router_rate(_: &View, router: &Router, out: &mut Output) -> Option<()> {
-    let project = Share::of(&router.meta.project_id).meter(ProjectMeter::Solicitations);
-    router.gateway_nodes().iter().for_each(|&node_binding| limit(out, node_binding, ROUTER_PACKETS, project));
+    let project = ProjectHash::of(&router.meta.project_id).meter(ProjectMeter::Solicitations);
+    router.gateway_nodes().iter().for_each(|&binding| limit(out, binding, ROUTER_PACKETS, project));
     Some(())
 }
 
 fn limit(out: &mut Output, NodeBinding { node, slot }: NodeBinding, own: (u32, u32), project: u32) {
     let meter = |id, (rate, burst)| Meter::new(id, MeterUnit::Pktps, rate, Some(burst));
-    let (mut page, sent) = (out.br_int(Scope::of(node)), || any().bits(SENDER, slot));
-    let own = meter(METERS | u32::from(slot), own);
-    page.metered_flow(Table::ServiceRate, 100, sent(), own, [run(Table::ProjectRate)]);
-    page.metered(Table::ProjectRate, 100, sent(), meter(project, PROJECT_PACKETS));
+    let (mut flows, sent) = (out.br_int(Scope::of(node)), || any().bits(SENDER, slot));
+    let own = meter(METERS.first | u32::from(slot), own);
+    flows.metered_flow(Table::ServiceRate, 100, sent(), own, [resubmit(Table::ProjectRate)]);
+    flows.metered(Table::ProjectRate, 100, sent(), meter(project, PROJECT_PACKETS));
 }
 
 fn service_address(view: &View, family: Family) -> IpAddr {
@@ -69,34 +71,39 @@ fn service_address(view: &View, family: Family) -> IpAddr {
 }
 
 fn from_controller(view: &View, node: &Node, out: &mut Output) -> Option<()> {
-    let mut page = out.br_int(Scope::of(node.id));
+    let mut flows = out.br_int(Scope::of(node.id));
     // The requests of a port with nothing to lease are switched, and a guest may answer them.
     for server in [Ipv4Addr::BROADCAST.into(), service_address(view, Family::V4)] {
-        let request = any().flagged(LEASES_IPV4).udp(Family::V4, 68, 67).to(server);
-        page.flow(Table::Services, 200, request, Punt::Dhcp4.actions());
+        let request = any().flagged(DHCP4_ENABLED).udp(Family::V4, 68, 67).to(server);
+        flows.flow(Table::Services, 200, request, Punt::Dhcp4.actions());
     }
     // A router or a DHCPv6 server outside may have its own answer, and our absence of one is normal.
-    let also_onward = |punt: Punt| actions![punt.actions(), run(Table::Filter)];
-    let request = any().flagged(LEASES_IPV6).udp(Family::V6, 546, 547).multicast();
-    page.flow(Table::Services, 200, request, Punt::Dhcp6.actions());
-    page.flow(
+    let also_onward = |punt: Punt| actions![punt.actions(), resubmit(Table::Acl)];
+    let request = any().flagged(DHCP6_ENABLED).udp(Family::V6, 546, 547).multicast();
+    flows.flow(Table::Services, 200, request, Punt::Dhcp6.actions());
+    flows.flow(
         Table::Services,
         200,
         any().icmp(Family::V6, ROUTER_SOLICITATION),
         also_onward(Punt::RouterSolicitation),
     );
     for address in Family::BOTH.map(|family| service_address(view, family)) {
-        page.flow(Table::Services, 200, any().asking_for(address), answer_guest(address, service::MAC));
-        page.flow(Table::Services, 190, any().to(address), Drop::NoSuchService.actions());
+        flows.flow(
+            Table::Services,
+            200,
+            any().neighbour_request_for(address),
+            answer_guest(address, service::MAC),
+        );
+        flows.flow(Table::Services, 190, any().to(address), Drop::NoSuchService.actions());
     }
-    page.flow(Table::Services, 0, any(), [run(Table::Filter)]);
+    flows.flow(Table::Services, 0, any(), [resubmit(Table::Acl)]);
     Some(())
 }
 
 /// Each node stands in for the port, towards its own guests: they renew there, and may ping it.
 fn dhcp_port(view: &View, port: &Port, out: &mut Output) -> Option<()> {
     let network = (port.serves_dhcp() && port.admin_state_up).then(|| view.get(port.network))??;
-    let (mut page, here) = (out.br_int(Scope::of(network.id)), || on_network(network.key));
+    let (mut flows, here) = (out.br_int(Scope::of(network.id)), || on_network(network.key));
     for address in port.addresses() {
         let family = Family::from(address);
         let (field, request, reply) = family.pick((Field::Icmpv4Type, 8, 0u8), (Field::Icmpv6Type, 128, 129));
@@ -106,35 +113,40 @@ fn dhcp_port(view: &View, port: &Port, out: &mut Output) -> Option<()> {
             Action::set(field, reply),
             to_sender(),
         ];
-        page.flow(Table::Services, 182, here().asking_for(address), answer_guest(address, port.mac));
-        page.flow(
+        flows.flow(
+            Table::Services,
+            182,
+            here().neighbour_request_for(address),
+            answer_guest(address, port.mac),
+        );
+        flows.flow(
             Table::Services,
             180,
             here().icmp(family, request).with(Field::IpFrag, 0u8).to(address),
             echo,
         );
         if family == Family::V4 {
-            let renewal = here().flagged(LEASES_IPV4).udp(family, 68, 67).to(address);
-            page.flow(Table::Services, 180, renewal, Punt::Dhcp4.actions());
+            let renewal = here().flagged(DHCP4_ENABLED).udp(family, 68, 67).to(address);
+            flows.flow(Table::Services, 180, renewal, Punt::Dhcp4.actions());
         }
-        page.flow(Table::Services, 170, here().to(address), Drop::NoSuchService.actions());
+        flows.flow(Table::Services, 170, here().to(address), Drop::NoSuchService.actions());
     }
     Some(())
 }
 
 fn from_namespace(view: &View, node: &Node, out: &mut Output) -> Option<()> {
     let ofport = view.bridge_port(node.id, &Bridge::Integration, &Attachment::Service)?;
-    let mut page = out.br_int(Scope::of(node.id));
+    let mut flows = out.br_int(Scope::of(node.id));
     for family in Family::BOTH {
-        connections(&mut page, ofport, service_address(view, family));
+        connections(&mut flows, ofport, service_address(view, family));
     }
-    advertisements(&mut page, ofport);
+    advertisements(&mut flows, ofport);
     Some(())
 }
 
 /// The caller's address comes from its slot and from nothing that it sent. Conntrack only
 /// remembers what to put back.
-fn connections(page: &mut FlowWriter, ofport: u32, address: IpAddr) {
+fn connections(flows: &mut FlowWriter, ofport: u32, address: IpAddr) {
     let family = Family::from(address);
     let low_bits = |field, bits| Subfield::new(field, 0, bits);
     // An IPv6 caller is link-local, so half of its address is enough.
@@ -144,13 +156,13 @@ fn connections(page: &mut FlowWriter, ofport: u32, address: IpAddr) {
     let in_zone = || Ct { zone: Zone::Field(ZONE), ..Ct::default() };
 
     let remember = vec![
-        Action::copy(varying(studied(family).field), varying(Field::CtLabel)),
+        Action::copy(varying(address_register(family).field), varying(Field::CtLabel)),
         Action::copy(MAC, LABELLED_MAC),
     ];
     let call = actions![
-        run(Table::ServiceRate),
+        resubmit(Table::ServiceRate),
         Action::copy(Field::EthSrc, MAC),
-        study(family, source(family)),
+        load_address_from(family, source(family)),
         Action::set(source(family), address_number(callers.network())),
         Action::copy(SLOT, low_bits(source(family), 16)),
         Action::set(destination(family), address_number(service::inner_address(family))),
@@ -163,7 +175,7 @@ fn connections(page: &mut FlowWriter, ofport: u32, address: IpAddr) {
     for (protocol, field, port) in
         [(TCP, Field::TcpDst, METADATA_PORT), (TCP, Field::TcpDst, DNS_PORT), (UDP, Field::UdpDst, DNS_PORT)]
     {
-        page.flow(
+        flows.flow(
             Table::Services,
             200,
             from_guests.clone().with(Field::IpProto, protocol).with(field, port),
@@ -177,30 +189,30 @@ fn connections(page: &mut FlowWriter, ofport: u32, address: IpAddr) {
         zone(),
         isolated(Ct { table: Some(Table::FromService.into()), ..in_zone() }),
     ];
-    page.flow(Table::Classify, 100, any().with(Field::InPort, ofport).to(callers), look_up);
+    flows.flow(Table::Classify, 100, any().with(Field::InPort, ofport).to(callers), look_up);
     let restore = actions![
         Action::set(source(family), address_number(address)),
         address.is_ipv6().then(|| Action::set(Field::Ipv6Dst, LINK_LOCAL.network().to_bits())),
         Action::copy(varying(Field::CtLabel), varying(destination(family))),
         Action::copy(LABELLED_MAC, Field::EthDst),
-        run(Table::Output),
+        resubmit(Table::Output),
     ];
-    page.flow(Table::FromService, 100, any().ip(family).tracked(ct_state::REPLY, 0), restore);
+    flows.flow(Table::FromService, 100, any().ip(family).tracked(ct_state::REPLY, 0), restore);
 }
 
 /// The address that the namespace answers from says who asked: a slot, or else just a network.
-fn advertisements(page: &mut FlowWriter, ofport: u32) {
+fn advertisements(flows: &mut FlowWriter, ofport: u32) {
     let (slot_in, network_in) =
         (|field| Subfield::new(field, 0, 16), |field| Subfield::new(field, 16, NETWORK.bits));
     let ask = [
-        run(Table::ServiceRate),
+        resubmit(Table::ServiceRate),
         Action::copy(MAC, Field::EthDst),
         Action::set(Field::Ipv6Dst, service::DISCOVERY.network().to_bits()),
         Action::copy(SENDER, slot_in(Field::Ipv6Dst)),
         Action::copy(NETWORK, network_in(Field::Ipv6Dst)),
         Action::Output(ofport),
     ];
-    page.flow(Table::Advertise, 100, any().discovery(NEIGHBOUR_SOLICITATION), ask);
+    flows.flow(Table::NdResponder, 100, any().discovery(NEIGHBOUR_SOLICITATION), ask);
 
     let answers =
         || any().with(Field::InPort, ofport).discovery(NEIGHBOUR_ADVERTISEMENT).sent_by(service::DISCOVERY);
@@ -210,9 +222,9 @@ fn advertisements(page: &mut FlowWriter, ofport: u32) {
             Action::copy(slot_in(Field::Ipv6Src), SLOT),
             Action::copy(network_in(Field::Ipv6Src), NETWORK),
             Action::copy(Field::NdTarget, Field::Ipv6Src),
-            run(table),
+            resubmit(table),
         ]
     };
-    page.flow(Table::Classify, 120, answers().bits(slot_in(Field::Ipv6Src), 0u8), restore(Table::Switch));
-    page.flow(Table::Classify, 110, answers(), restore(Table::Output));
+    flows.flow(Table::Classify, 120, answers().bits(slot_in(Field::Ipv6Src), 0u8), restore(Table::L2Lookup));
+    flows.flow(Table::Classify, 110, answers(), restore(Table::Output));
 }

@@ -9,10 +9,10 @@ use deuteron_topology::{
 };
 
 use super::TunnelTable::{Admit, Admitted, Classify, Decapsulate, Deliver, Encapsulate, Locate};
-use super::admission::is_revoked;
 use super::matching::{actions, any, clear_mark};
 use super::register::{MARKED_RECORD, SENDERS, TUNNEL_TYPE};
-use super::run;
+use super::resubmit;
+use super::tunnel_admission::is_revoked;
 use crate::compiler::{Output, Rules, View};
 
 pub fn register(rules: &mut Rules) {
@@ -29,8 +29,8 @@ fn destination_field(address: IpAddr) -> Field {
     Family::from(address).pick(Field::TunDst, Field::TunIpv6Dst)
 }
 
-/// The tunnel by which `network` reaches `node`. A physical network has one too, under a reserved
-/// id, for what is routed on a node that lacks the wire.
+/// The tunnel by which `network` reaches `node`. A provider network has one too, under a reserved id, for what is
+/// routed on a node that lacks its physnet.
 fn tunnel(network: &Network, node: &Node) -> Option<(TunnelType, u32)> {
     match *network.segment_on(&node.facts).unwrap_or(&network.segment) {
         Segment::Local => None,
@@ -62,7 +62,7 @@ pub(super) fn choose(kind: TunnelType, id: u32) -> [Action; 2] {
 
 /// By the tunnel that was chosen.
 pub(super) fn send_to(address: IpAddr) -> [Action; 2] {
-    [Action::set(destination_field(address), address_number(address)), run(Encapsulate)]
+    [Action::set(destination_field(address), address_number(address)), resubmit(Encapsulate)]
 }
 
 /// Sends a copy on each of `hops`.
@@ -82,35 +82,35 @@ pub(super) fn marked(network: &Network) -> Match {
 }
 
 fn node(view: &View, node: &Node, out: &mut Output) -> Option<()> {
-    let mut page = out.br_tun(Scope::of(node.id));
-    page.flow(Classify, 0, any(), []);
+    let mut flows = out.br_tun(Scope::of(node.id));
+    flows.flow(Classify, 0, any(), []);
     let carried = Subfield::new(Field::TunId, 0, MARKED_RECORD.bits);
     let reserved = any().masked(Field::TunId, *RESERVED_TUNNEL_IDS.start(), u64::MAX << carried.bits);
     let mark =
-        [clear_mark(), Action::copy(carried, MARKED_RECORD), Action::copy(carried, SENDERS), run(Admit)];
-    page.flow(Decapsulate, 100, reserved, mark);
-    // It only counts what strangers send.
-    page.flow(Admit, 0, any(), []);
-    page.flow(Admitted, 0, any(), [run(Deliver)]);
+        [clear_mark(), Action::copy(carried, MARKED_RECORD), Action::copy(carried, SENDERS), resubmit(Admit)];
+    flows.flow(Decapsulate, 100, reserved, mark);
+    // This flow only counts what unknown senders send.
+    flows.flow(Admit, 0, any(), []);
+    flows.flow(Admitted, 0, any(), [resubmit(Deliver)]);
     if let Some(own) = node.facts.local_ip {
         // Shared flows list every node, this one included.
-        page.flow(Encapsulate, 200, any().with(destination_field(own), address_number(own)), []);
+        flows.flow(Encapsulate, 200, any().with(destination_field(own), address_number(own)), []);
     }
     for (attachment, ofport) in view.bridge_ports(node.id, &Bridge::Tunnel) {
         let from_port = any().with(Field::InPort, ofport);
-        let arrive = |kind| [Action::load(TUNNEL_TYPE, type_number(kind)), run(Decapsulate)];
+        let arrive = |kind| [Action::load(TUNNEL_TYPE, type_number(kind)), resubmit(Decapsulate)];
         match *attachment {
             Attachment::Patch(Bridge::Integration) => {
-                page.flow(Classify, 100, from_port, [run(Locate)]);
-                page.flow(Deliver, 100, any(), [Action::Output(ofport)]);
+                flows.flow(Classify, 100, from_port, [resubmit(Locate)]);
+                flows.flow(Deliver, 100, any(), [Action::Output(ofport)]);
             }
             Attachment::Tunnel(kind) => {
-                page.flow(Classify, 100, from_port, arrive(kind));
+                flows.flow(Classify, 100, from_port, arrive(kind));
                 let of_type = any().bits(TUNNEL_TYPE, type_number(kind));
-                page.flow(Encapsulate, 100, of_type, actions![clear_mark(), Action::Output(ofport)]);
+                flows.flow(Encapsulate, 100, of_type, actions![clear_mark(), Action::Output(ofport)]);
             }
             // A port with a fixed peer receives all that the peer sends of that type.
-            Attachment::Peer { kind, .. } => page.flow(Classify, 100, from_port, arrive(kind)),
+            Attachment::Peer { kind, .. } => flows.flow(Classify, 100, from_port, arrive(kind)),
             _ => {}
         }
     }
@@ -118,12 +118,13 @@ fn node(view: &View, node: &Node, out: &mut Output) -> Option<()> {
 }
 
 fn network(_: &View, network: &Network, out: &mut Output) -> Option<()> {
-    let mut page = out.br_tun(Scope::of(network.id));
+    let mut flows = out.br_tun(Scope::of(network.id));
     for segment in network.segments() {
         let Segment::Tunnel { kind, id } = *segment else { continue };
         let arriving = any().bits(TUNNEL_TYPE, type_number(kind)).with(Field::TunId, id);
-        let mark = [Action::set(Field::PktMark, network.key), Action::load(SENDERS, network.key), run(Admit)];
-        page.flow(Decapsulate, 100, arriving, mark);
+        let mark =
+            [Action::set(Field::PktMark, network.key), Action::load(SENDERS, network.key), resubmit(Admit)];
+        flows.flow(Decapsulate, 100, arriving, mark);
     }
     Some(())
 }

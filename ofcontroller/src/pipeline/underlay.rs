@@ -1,5 +1,5 @@
-//! A wire may lead to the underlay, where a guest's tunnel packet could pass for a node's. So br-int keeps
-//! tunnel packets for nodes off every wire, after all routing and NAT and whatever their source.
+//! A provider network may lead to the underlay, where a guest's tunnel packet could pass for a node's. So br-int
+//! keeps tunnel packets for nodes off every provider network, after all routing and NAT, whatever their source.
 //!
 //! Flows name the prefixes that nodes are in, and not each node, so most new nodes change nothing here.
 
@@ -7,7 +7,7 @@ use deuteron_openflow::{Field, Match};
 use deuteron_topology::{Family, IpProtocol, Network, Node, Port, Scope, TunnelType};
 
 use super::matching::{FIRST_FRAGMENT, MatchExt, any, on_network};
-use super::{Drop, Table, run};
+use super::{Drop, Table, resubmit};
 use crate::compiler::{Output, Rules, View};
 
 const GRE: u8 = 47;
@@ -31,16 +31,16 @@ fn tunnel_packets(node: &Node, kind: TunnelType, family: Family) -> Vec<Match> {
 
 fn node(_: &View, node: &Node, out: &mut Output) -> Option<()> {
     for table in [Table::TunnelPorts, Table::Underlay] {
-        out.br_int(Scope::of(node.id)).flow(table, 0, any(), [run(Table::Wire)]);
+        out.br_int(Scope::of(node.id)).flow(table, 0, any(), [resubmit(Table::ToPhysnet)]);
     }
     let address = node.facts.local_ip?;
-    let mut page = out.br_int(Network::underlay());
+    let mut flows = out.br_int(Network::underlay());
     // Only these packets have their address looked at, so others cost the datapath no flow for each destination.
     for packets in node.facts.tunnel_types.iter().flat_map(|&kind| tunnel_packets(node, kind, address.into()))
     {
-        page.flow(Table::TunnelPorts, 100, packets, [run(Table::Underlay)]);
+        flows.flow(Table::TunnelPorts, 100, packets, [resubmit(Table::Underlay)]);
     }
-    page.flow(Table::Underlay, 100, any().to(Node::underlay_prefix(address)), Drop::Underlay.actions());
+    flows.flow(Table::Underlay, 100, any().to(Node::underlay_prefix(address)), Drop::Underlay.actions());
     Some(())
 }
 
@@ -51,7 +51,12 @@ fn port(view: &View, port: &Port, out: &mut Output) -> Option<()> {
         let near = view.referrers::<Node>(Node::near(address));
         if !near.is_empty() && near.iter().all(|node| node.facts.local_ip != Some(address)) {
             let to_port = on_network(network.key).to(address);
-            out.br_int(Scope::of(network.id)).flow(Table::Underlay, 200, to_port, [run(Table::Wire)]);
+            out.br_int(Scope::of(network.id)).flow(
+                Table::Underlay,
+                200,
+                to_port,
+                [resubmit(Table::ToPhysnet)],
+            );
         }
     }
     Some(())

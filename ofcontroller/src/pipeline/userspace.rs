@@ -7,37 +7,32 @@
 //! whose translation now reads a further bit, and does that right. So dropping reads one bit, and passing
 //! another.
 
-use deuteron_openflow::{Action, Ct, Field, Subfield, ct_state};
+use deuteron_openflow::{Action, Ct, Field, Subfield, Zone, ct_state};
 use deuteron_topology::{Datapath, Family, Node, Scope};
 
-use super::fragments::enter_zone;
-use super::matching::{MatchExt, actions, any, clear, fragments, raise};
+use super::matching::{MatchExt, actions, any, clear, fragments, set_flag};
 use super::register::{ADDRESS4, READ_TO_PASS, UNCHECKED, ZONE};
-use super::{Drop, Table, run};
-use crate::compiler::{FlowWriter, Output, Rules, View};
+use super::{Drop, Layout, Table, resubmit};
+use crate::compiler::{FlowWriter, Output, Rules};
 
-/// Every table at which a `ct` goes on.
-pub const RESUMED_AT: &[Table] = &[
-    Table::Throttled,
-    Table::FromService,
-    Table::Tracked,
-    Table::FloodPart,
-    Table::Exit,
-    Table::NatIn,
-    Table::NatOut,
-    Table::Translated,
-    Table::Steered,
-    Table::Steer,
-    Table::Restored,
-];
+pub fn register(rules: &mut Rules, layout: &Layout) {
+    let conntrack_targets = Vec::from_iter(layout.conntrack_targets());
+    rules.each(move |_, record, out| node(record, &conntrack_targets, out));
+}
 
-pub fn register(rules: &mut Rules) {
-    rules.each(node);
+/// What precedes every `ct`: loads [`ZONE`], and meters a fragment.
+fn enter_zone(ct: &Ct) -> Vec<Action> {
+    let note = match ct.zone {
+        Zone::Field(ZONE) => None,
+        Zone::Field(bits) => Some(Action::copy(bits, ZONE)),
+        Zone::Immediate(zone) => Some(Action::load(ZONE, zone)),
+    };
+    actions![note, resubmit(Table::Reassembly)]
 }
 
 /// Runs `ct` on a copy of the packet. Where it is the last action, the switch makes no copy.
 pub fn isolated(ct: Ct) -> Action {
-    let prepare = ct.table.map(|_| [run(Table::Passing), raise(UNCHECKED)]);
+    let prepare = ct.table.map(|_| [resubmit(Table::CacheMark), set_flag(UNCHECKED)]);
     Action::Clone(actions![enter_zone(&ct), prepare, Action::Ct(ct)])
 }
 
@@ -55,45 +50,47 @@ pub fn read(node: &Node, bit: Subfield) -> Vec<Action> {
     actions![is_needed.then(|| [Action::copy(bit, UNCHECKED), clear(UNCHECKED)])]
 }
 
-fn node(_: &View, node: &Node, out: &mut Output) -> Option<()> {
+fn node(node: &Node, conntrack_targets: &[u8], out: &mut Output) -> Option<()> {
     (node.facts.datapath == Datapath::Netdev).then_some(())?;
-    let mut page = out.br_int(Scope::of(node.id));
-    check_fragments(&mut page);
-    page.flow(Table::Passing, 100, any(), read(node, READ_TO_PASS));
+    let mut flows = out.br_int(Scope::of(node.id));
+    check_fragments(&mut flows, conntrack_targets);
+    flows.flow(Table::CacheMark, 100, any(), read(node, READ_TO_PASS));
     Some(())
 }
 
-fn check_fragments(page: &mut FlowWriter) {
+fn check_fragments(flows: &mut FlowWriter, conntrack_targets: &[u8]) {
     // Only a register can be matched bit by bit.
     let found = |offset, bits| Subfield::new(ADDRESS4.field, offset, bits);
-    for &table in RESUMED_AT {
+    for &table in conntrack_targets {
         let check = [
             clear(UNCHECKED),
             Action::StackPush(ADDRESS4),
             Action::copy(Field::CtZone, found(0, ZONE.bits)),
-            run(Table::Fragment),
+            resubmit(Table::FragmentZoneCheck),
             Action::StackPop(ADDRESS4),
-            run(table),
+            resubmit(table),
         ];
         for fragment in Family::BOTH.map(|it| fragments(any().ip(it).flagged(UNCHECKED))).concat() {
-            page.flow(table, u16::MAX, fragment, check.clone());
+            flows.flow(table, u16::MAX, fragment, check.clone());
         }
     }
     let stray = || actions![Drop::Invalid.actions(), Action::Exit];
     // So come the fragments of a datagram that was never completed.
-    page.flow(Table::Fragment, 200, any().masked(Field::CtState, 0u8, ct_state::TRACKED), stray());
+    flows.flow(Table::FragmentZoneCheck, 200, any().masked(Field::CtState, 0u8, ct_state::TRACKED), stray());
     for offset in 0..ZONE.bits {
         for is_set in [false, true] {
             let expected = any().bits(Subfield::bit(ZONE.field, ZONE.offset + offset), is_set);
-            page.flow(Table::Fragment, 100, expected.bits(found(offset, 1), !is_set), stray());
+            flows.flow(Table::FragmentZoneCheck, 100, expected.bits(found(offset, 1), !is_set), stray());
         }
     }
     // One zone serves both directions of NAT.
-    for (table, other_way) in
-        [(Table::NatIn, ct_state::SNAT), (Table::Translated, ct_state::SNAT), (Table::NatOut, ct_state::DNAT)]
-    {
+    for (table, other_way) in [
+        (Table::NatIn, ct_state::SNAT),
+        (Table::FloatingDnatCheck, ct_state::SNAT),
+        (Table::NatOut, ct_state::DNAT),
+    ] {
         for fragment in fragments(any().ip(Family::V4).tracked(other_way, 0)) {
-            page.flow(table, u16::MAX - 1, fragment, Drop::Invalid.actions());
+            flows.flow(table, u16::MAX - 1, fragment, Drop::Invalid.actions());
         }
     }
 }

@@ -1,4 +1,4 @@
-//! What is said unasked: router advertisements to guests, and gratuitous ARP for addresses that may have moved.
+//! Unsolicited packets: router advertisements to guests, and gratuitous ARP for addresses that may have moved.
 
 use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
@@ -6,10 +6,11 @@ use std::time::Duration;
 use deuteron_topology::{Family, FloatingIp, Id, Mac, Port, RecordRef, Router, Subnet};
 use tokio::time::Instant;
 
+use super::neighbour_discovery::{gratuitous_announcement, send_from};
 use super::neighbours::Neighbours;
-use super::voice::{announcement, speak};
-use super::{Context, advertisement};
-use crate::pipeline::{Legs, Site};
+use super::{Context, router_advertisement};
+use crate::pipeline::floating_ips::FloatingIpSite;
+use crate::pipeline::router_ports::RouterPorts;
 
 /// The pause before each round. The first leaves time for the flows to arrive.
 const ROUNDS: [Duration; 3] =
@@ -23,12 +24,12 @@ pub struct Announcer {
     timers: BTreeSet<(Instant, RecordRef)>,
     /// The routers that each guest may have a default route through.
     offered: HashMap<RecordRef, BTreeSet<Mac>>,
-    /// Each router's IPv6 subnets, whose guests must also hear when it leaves.
+    /// Each router's IPv6 subnets, whose guests must also be told when it leaves.
     subnets: HashMap<Id<Router>, BTreeSet<Id<Subnet>>>,
 }
 
 impl Announcer {
-    pub fn notice(&mut self, context: &Context, record: RecordRef) {
+    pub fn record_changed(&mut self, context: &Context, record: RecordRef) {
         let has_news = match record.id::<Port>() {
             Some(port) => context.model().get(port).is_some_and(is_advertised_to),
             None => record.id::<Router>().is_some() || record.id::<FloatingIp>().is_some(),
@@ -51,13 +52,15 @@ impl Announcer {
             let mut pause = ROUNDS.get(round + 1).copied();
             let offered = self.offered.remove(&record).unwrap_or_default();
             if let Some(router) = record.id().filter(|_| round == 0) {
-                self.notice_guests(context, router);
+                self.announce_to_guests(context, router);
             }
             if let Some(port) =
                 record.id().and_then(|id| model.get::<Port>(id)).filter(|port| is_advertised_to(port))
             {
-                let mut routers = advertisement::advertise(context, port).unwrap_or_default();
-                offered.difference(&routers).for_each(|&gone| advertisement::withdraw(context, port, gone));
+                let mut routers = router_advertisement::advertise(context, port).unwrap_or_default();
+                offered
+                    .difference(&routers)
+                    .for_each(|&gone| router_advertisement::withdraw(context, port, gone));
                 // A withdrawal is repeated through the quick rounds too.
                 routers.extend(offered.into_iter().filter(|_| pause.is_some()));
                 self.offered.insert(record, routers);
@@ -74,15 +77,18 @@ impl Announcer {
         self.timers.first().map(|&(due, _)| due)
     }
 
-    fn notice_guests(&mut self, context: &Context, router: Id<Router>) {
+    fn announce_to_guests(&mut self, context: &Context, router: Id<Router>) {
         let (model, view) = (context.model(), context.compiler.view());
-        let legs = model.get(router).map(|router| Legs::of(&view, router));
-        let subnets = legs.iter().flat_map(Legs::inside).flat_map(|leg| &leg.subnets);
+        let router_ports = model.get(router).map(|router| RouterPorts::of(&view, router));
+        let subnets = router_ports
+            .iter()
+            .flat_map(RouterPorts::interfaces)
+            .flat_map(|router_port| &router_port.subnets);
         let now: BTreeSet<_> =
             subnets.filter(|subnet| subnet.cidr.addr().is_ipv6()).map(|subnet| subnet.id).collect();
         let before = self.subnets.remove(&router).unwrap_or_default();
         for guest in now.union(&before).flat_map(|&subnet| model.referrers::<Port>(subnet)) {
-            self.notice(context, guest.id.into());
+            self.record_changed(context, guest.id.into());
         }
         if !now.is_empty() {
             self.subnets.insert(router, now);
@@ -97,20 +103,22 @@ impl Announcer {
         is_news: bool,
     ) -> Option<()> {
         let (model, view) = (context.model(), context.compiler.view());
-        let legs = Legs::of(&view, router);
+        let router_ports = RouterPorts::of(&view, router);
         if is_news {
             let floating = model.referrers::<FloatingIp>(router.id);
-            floating.for_each(|floating| self.notice(context, floating.id.into()));
+            floating.for_each(|floating| self.record_changed(context, floating.id.into()));
         }
-        let outside = legs.outside()?;
+        let outside = router_ports.external()?;
         for address in outside.port.addresses() {
-            speak(context, outside.port, announcement(outside.port.mac, address)?);
+            send_from(context, outside.port, gratuitous_announcement(outside.port.mac, address)?);
         }
         // Found ahead, so that the way out never waits for the controller.
-        let hops = Family::BOTH.into_iter().filter_map(|family| legs.default_hop(&view, family));
+        let hops = Family::BOTH.into_iter().filter_map(|family| router_ports.default_hop(&view, family));
         let extra = router.routes.iter().map(|route| route.nexthop);
-        for hop in hops.chain(extra.filter(|&hop| legs.towards(hop).is_some_and(|leg| leg.is_gateway))) {
-            neighbours.seek(context, outside.port, hop, &router.meta.project_id);
+        for hop in hops.chain(
+            extra.filter(|&hop| router_ports.towards(hop).is_some_and(|router_port| router_port.is_gateway)),
+        ) {
+            neighbours.start_resolving(context, outside.port, hop, &router.meta.project_id);
         }
         Some(())
     }
@@ -128,11 +136,11 @@ fn is_advertised_to(port: &Port) -> bool {
 }
 
 fn announce_floating_ip(context: &mut Context, floating: &FloatingIp) -> Option<bool> {
-    let site = Site::of(&context.compiler.view(), floating)?;
-    let speaker = if site.local.is_some() {
+    let site = FloatingIpSite::of(&context.compiler.view(), floating)?;
+    let sender = if site.local.is_some() {
         context.model().get(floating.own_port)?
     } else {
-        site.legs.outside()?.port
+        site.router_ports.external()?.port
     };
-    speak(context, speaker, announcement(site.mac, floating.address.into())?)
+    send_from(context, sender, gratuitous_announcement(site.mac, floating.address.into())?)
 }

@@ -5,48 +5,28 @@ use std::net::{IpAddr, Ipv4Addr};
 
 use deuteron_topology::dhcp::{Client, NEXT_SERVER, encode_route};
 use deuteron_topology::{Mac, Model, Network, Port, Settings, Subnet, service};
+use dhcproto::v4::{MessageType, OptionCode};
 use ipnet::{IpNet, Ipv4Net};
 
 use super::dhcp4_message::{Reply, Request};
-use super::frame::{Envelope, Received};
+use super::frame::{FrameAddresses, Received};
 
-const DISCOVER: u8 = 1;
-const OFFER: u8 = 2;
-const REQUEST: u8 = 3;
-const ACK: u8 = 5;
-const NAK: u8 = 6;
-const INFORM: u8 = 8;
-
-const NETMASK: u8 = 1;
-const ROUTER: u8 = 3;
-const DNS_SERVERS: u8 = 6;
-const HOST_NAME: u8 = 12;
-const DOMAIN_NAME: u8 = 15;
-const MTU: u8 = 26;
-const BROADCAST: u8 = 28;
-const REQUESTED_ADDRESS: u8 = 50;
-const LEASE_TIME: u8 = 51;
-const MESSAGE_TYPE: u8 = 53;
-const SERVER_ID: u8 = 54;
-const WISH_LIST: u8 = 55;
-const LARGEST_MESSAGE: u8 = 57;
-const RENEWAL_TIME: u8 = 58;
-const REBINDING_TIME: u8 = 59;
-const VENDOR_CLASS: u8 = 60;
-const CLIENT_ID: u8 = 61;
-const BOOT_SERVER: u8 = 66;
-const BOOT_FILE: u8 = 67;
-const USER_CLASS: u8 = 77;
-const RAPID_COMMIT: u8 = 80;
-const IPV6_ONLY: u8 = 108;
-const ROUTES: u8 = 121;
-const IPXE_FEATURES: u8 = 175;
-const WINDOWS_ROUTES: u8 = 249;
+// `dhcproto` has no names for these.
+const IPV6_ONLY: OptionCode = OptionCode::Unknown(108);
+const IPXE_FEATURES: OptionCode = OptionCode::Unknown(175);
+const WINDOWS_ROUTES: OptionCode = OptionCode::Unknown(249);
 
 /// When a reply cannot hold everything, these go in first.
-const ESSENTIAL: [u8; 6] = [LEASE_TIME, NETMASK, ROUTER, MTU, DNS_SERVERS, ROUTES];
+const ESSENTIAL: [OptionCode; 6] = [
+    OptionCode::AddressLeaseTime,
+    OptionCode::SubnetMask,
+    OptionCode::Router,
+    OptionCode::InterfaceMtu,
+    OptionCode::DomainNameServer,
+    OptionCode::ClasslessStaticRoute,
+];
 /// These change what a client does, so only one that asks may get them (RFC 4039, RFC 8925).
-const ON_REQUEST: [u8; 2] = [RAPID_COMMIT, IPV6_ONLY];
+const ON_REQUEST: [OptionCode; 2] = [OptionCode::RapidCommit, IPV6_ONLY];
 const IP_AND_UDP_BYTES: usize = 28;
 
 /// The frame that answers a guest's request, if it deserves one.
@@ -56,7 +36,7 @@ pub fn answer(settings: &Settings, model: &Model, port: &Port, frame: &[u8]) -> 
     if request.client_mac() != Some(port.mac) && !has_ports_id(port, &request) {
         return None;
     }
-    let asked = request.address_option(REQUESTED_ADDRESS).or(request.client_address());
+    let asked = request.address_option(OptionCode::RequestedIpAddress).or(request.client_address());
     let leases =
         port.fixed_ips.iter().filter_map(|fixed| match (fixed.ip_address, model.get(fixed.subnet_id)?) {
             (IpAddr::V4(address), subnet) if subnet.enable_dhcp => Some((address, subnet)),
@@ -64,78 +44,83 @@ pub fn answer(settings: &Settings, model: &Model, port: &Port, frame: &[u8]) -> 
         });
     let (address, subnet) = leases.min_by_key(|&(address, _)| Some(address) != asked)?;
     let servers = servers(settings, model, subnet);
-    let named = request.address_option(SERVER_ID);
+    let named = request.address_option(OptionCode::ServerIdentifier);
     let &(server_mac, server) = servers.iter().min_by_key(|(_, server)| Some(*server) != named)?;
     let is_for_us = named.is_none_or(|named| named == server);
-    let (kind, lease) = match *request.option(MESSAGE_TYPE)? {
-        [DISCOVER] => (OFFER, Some(address)),
-        [REQUEST] if is_for_us && asked == Some(address) => (ACK, Some(address)),
-        [REQUEST] if is_for_us => (NAK, None),
-        [INFORM] => (ACK, None),
+    let &[kind] = request.option(OptionCode::MessageType)? else { return None };
+    let (kind, lease) = match kind.into() {
+        MessageType::Discover => (MessageType::Offer, Some(address)),
+        MessageType::Request if is_for_us && asked == Some(address) => (MessageType::Ack, Some(address)),
+        MessageType::Request if is_for_us => (MessageType::Nak, None),
+        MessageType::Inform => (MessageType::Ack, None),
         _ => return None,
     };
 
     let mtu = model.get(port.network)?.mtu;
-    let largest =
-        request.option(LARGEST_MESSAGE).and_then(|size| size.try_into().ok()).map(u16::from_be_bytes);
+    let largest = request
+        .option(OptionCode::MaxMessageSize)
+        .and_then(|size| size.try_into().ok())
+        .map(u16::from_be_bytes);
     let limit = usize::from(largest.unwrap_or(mtu).min(mtu).max(576)) - IP_AND_UDP_BYTES;
     let mut reply = Reply::to(&request, lease.unwrap_or(Ipv4Addr::UNSPECIFIED), limit);
-    reply.add(MESSAGE_TYPE, &[kind]);
-    reply.add(SERVER_ID, &server.octets());
-    if kind != NAK {
+    reply.add(OptionCode::MessageType, &[kind.into()]);
+    reply.add(OptionCode::ServerIdentifier, &server.octets());
+    if kind != MessageType::Nak {
         let client = Client {
             port,
             subnet: subnet.id,
-            is_ipxe: request.option(IPXE_FEATURES).is_some() || request.option(USER_CLASS) == Some(b"iPXE"),
-            vendor_class: request.option(VENDOR_CLASS).unwrap_or_default(),
+            is_ipxe: request.option(IPXE_FEATURES).is_some()
+                || request.option(OptionCode::UserClass) == Some(b"iPXE"),
+            vendor_class: request.option(OptionCode::ClassIdentifier).unwrap_or_default(),
             server: server.into(),
             resolver: settings.service_address.into(),
         };
-        let wishes = request.option(WISH_LIST).unwrap_or_default();
+        let requested = request.option(OptionCode::ParameterRequestList).unwrap_or_default();
+        let requested = Vec::from_iter(requested.iter().map(|&code| OptionCode::from(code)));
         let mut options = standard_options(settings, subnet, address, mtu);
         if let Some(name) = port.dns_name.split('.').next().filter(|name| !name.is_empty()) {
-            options.insert(HOST_NAME, name.into());
+            options.insert(OptionCode::Hostname, name.into());
         }
-        options.extend(client.extra_options().into_iter().map(|(code, data)| (code as u8, data)));
-        options.retain(|code, _| !ON_REQUEST.contains(code) || wishes.contains(code));
-        set_boot_fields(&mut options, wishes, &mut reply);
+        options.extend(client.extra_options().into_iter().map(|(code, data)| ((code as u8).into(), data)));
+        options.retain(|code, _| !ON_REQUEST.contains(code) || requested.contains(code));
+        set_boot_fields(&mut options, &requested, &mut reply);
         set_timers(&mut options, settings, lease.is_some());
         set_routes(&mut options, settings, model, subnet, reply.room() / 2);
-        if wishes.contains(&WINDOWS_ROUTES) {
-            let routes = options.get(&ROUTES).cloned().unwrap_or_default();
+        if requested.contains(&WINDOWS_ROUTES) {
+            let routes = options.get(&OptionCode::ClasslessStaticRoute).cloned().unwrap_or_default();
             options.entry(WINDOWS_ROUTES).or_insert(routes);
         }
         let mut options: Vec<_> = options.into_iter().collect();
         options.sort_by_key(|(code, _)| {
             (
                 ESSENTIAL.iter().position(|first| first == code).unwrap_or(ESSENTIAL.len()),
-                !wishes.contains(code),
+                !requested.contains(code),
             )
         });
         for (code, data) in options {
             if !reply.add(code, &data) {
-                tracing::debug!(port = %port.id, code, limit, "a DHCP option does not fit the client's largest message");
+                tracing::debug!(port = %port.id, code = u8::from(code), limit, "a DHCP option does not fit the client's largest message");
             }
         }
     }
-    reply.add(CLIENT_ID, request.option(CLIENT_ID).unwrap_or_default());
+    reply.add(OptionCode::ClientIdentifier, request.option(OptionCode::ClientIdentifier).unwrap_or_default());
 
     let is_unicast = !(request.wants_broadcast() || settings.dhcp_broadcast_reply);
     let to = match (request.client_address(), request.client_mac()) {
-        (Some(current), _) if kind != NAK => (received.source_mac, current),
-        (None, Some(mac)) if kind != NAK && is_unicast => (mac, address),
+        (Some(current), _) if kind != MessageType::Nak => (received.source_mac, current),
+        (None, Some(mac)) if kind != MessageType::Nak && is_unicast => (mac, address),
         _ => {
             reply.set_broadcast();
             (Mac::BROADCAST, Ipv4Addr::BROADCAST)
         }
     };
     let from = (server_mac, server.into());
-    Envelope { from, to: (to.0, to.1.into()), hop_limit: 64 }.udp(67, 68, &reply.finish())
+    FrameAddresses { from, to: (to.0, to.1.into()), hop_limit: 64 }.udp(67, 68, &reply.finish()?)
 }
 
 /// A client with no MAC, as on InfiniBand, is known by the port's `client-id`. Some put a zero before it.
 fn has_ports_id(port: &Port, request: &Request) -> bool {
-    let Some(given) = request.option(CLIENT_ID) else { return false };
+    let Some(given) = request.option(OptionCode::ClientIdentifier) else { return false };
     let mut ids = port.extra_dhcp_opts.iter().filter_map(|extra| extra.client_id());
     ids.any(|id| given == id || given.strip_prefix(&[0]) == Some(&id))
 }
@@ -153,32 +138,34 @@ fn servers(settings: &Settings, model: &Model, subnet: &Subnet) -> Vec<(Mac, Ipv
     addresses.chain([(service::MAC, settings.service_address)]).collect()
 }
 
-type Options = BTreeMap<u8, Vec<u8>>;
+type Options = BTreeMap<OptionCode, Vec<u8>>;
 
 fn standard_options(settings: &Settings, subnet: &Subnet, address: Ipv4Addr, mtu: u16) -> Options {
     Options::from([
-        (NETMASK, octets([subnet.cidr.netmask()])),
-        (BROADCAST, octets([subnet.cidr.broadcast()])),
-        (ROUTER, octets(subnet.default_router().filter(|router| !router.is_unspecified()))),
-        (DNS_SERVERS, octets(subnet.resolvers(settings.service_address.into()))),
-        (HOST_NAME, format!("host-{address}").replace('.', "-").into()),
-        (DOMAIN_NAME, settings.dns_domain.clone().into()),
-        (MTU, mtu.to_be_bytes().into()),
+        (OptionCode::SubnetMask, octets([subnet.cidr.netmask()])),
+        (OptionCode::BroadcastAddr, octets([subnet.cidr.broadcast()])),
+        (OptionCode::Router, octets(subnet.default_router().filter(|router| !router.is_unspecified()))),
+        (OptionCode::DomainNameServer, octets(subnet.resolvers(settings.service_address.into()))),
+        (OptionCode::Hostname, format!("host-{address}").replace('.', "-").into()),
+        (OptionCode::DomainName, settings.dns_domain.clone().into()),
+        (OptionCode::InterfaceMtu, mtu.to_be_bytes().into()),
     ])
 }
 
-fn set_boot_fields(options: &mut Options, wishes: &[u8], reply: &mut Reply) {
-    if let Some(name) = options.get(&BOOT_SERVER).filter(|_| !wishes.contains(&BOOT_SERVER)) {
+fn set_boot_fields(options: &mut Options, requested: &[OptionCode], reply: &mut Reply) {
+    if let Some(name) =
+        options.get(&OptionCode::TFTPServerName).filter(|_| !requested.contains(&OptionCode::TFTPServerName))
+    {
         reply.set_server_name(name);
     }
-    if let Some(server) = options.remove(&(NEXT_SERVER as u8)).filter(|server| !server.is_empty()) {
+    if let Some(server) = options.remove(&(NEXT_SERVER as u8).into()).filter(|server| !server.is_empty()) {
         reply.set_next_server(&server);
     }
-    if let Some(file) = options.get(&BOOT_FILE) {
+    if let Some(file) = options.get(&OptionCode::BootfileName) {
         reply.set_boot_file(file);
     }
     // Some PXE firmware reads on past the end of a name that has no zero there.
-    for code in [BOOT_SERVER, BOOT_FILE] {
+    for code in [OptionCode::TFTPServerName, OptionCode::BootfileName] {
         if let Some(name) = options.get_mut(&code).filter(|name| (1..255).contains(&name.len())) {
             name.push(0);
         }
@@ -188,18 +175,21 @@ fn set_boot_fields(options: &mut Options, wishes: &[u8], reply: &mut Reply) {
 /// A time that does not lie within the lease gives way to the default.
 fn set_timers(options: &mut Options, settings: &Settings, is_lease: bool) {
     let mut take = |code| Some(u32::from_be_bytes(options.remove(&code)?.try_into().ok()?));
-    let lease = take(LEASE_TIME).unwrap_or(settings.dhcp_lease_seconds);
+    let lease = take(OptionCode::AddressLeaseTime).unwrap_or(settings.dhcp_lease_seconds);
     let mut timer = |code, configured| {
         Some(take(code).unwrap_or(configured)).filter(|seconds| (3..lease).contains(seconds))
     };
-    let rebinding = timer(REBINDING_TIME, settings.dhcp_rebinding_seconds).unwrap_or(lease - lease / 8);
-    let renewal = timer(RENEWAL_TIME, settings.dhcp_renewal_seconds).unwrap_or(lease / 2);
+    let rebinding =
+        timer(OptionCode::Rebinding, settings.dhcp_rebinding_seconds).unwrap_or(lease - lease / 8);
+    let renewal = timer(OptionCode::Renewal, settings.dhcp_renewal_seconds).unwrap_or(lease / 2);
     let times = [
-        (LEASE_TIME, lease),
-        (RENEWAL_TIME, renewal.min(rebinding.saturating_sub(1))),
-        (REBINDING_TIME, rebinding),
+        (OptionCode::AddressLeaseTime, lease),
+        (OptionCode::Renewal, renewal.min(rebinding.saturating_sub(1))),
+        (OptionCode::Rebinding, rebinding),
     ];
-    let sent = times.into_iter().filter(|&(code, _)| is_lease && (code == LEASE_TIME || lease != u32::MAX));
+    let sent = times
+        .into_iter()
+        .filter(|&(code, _)| is_lease && (code == OptionCode::AddressLeaseTime || lease != u32::MAX));
     options.extend(sent.map(|(code, seconds)| (code, seconds.to_be_bytes().into())));
 }
 
@@ -207,7 +197,7 @@ fn set_timers(options: &mut Options, settings: &Settings, is_lease: bool) {
 fn set_routes(options: &mut Options, settings: &Settings, model: &Model, subnet: &Subnet, room: usize) {
     // The services are reached directly, with or without a router.
     let to_services = encode_route(settings.service_address.into(), Ipv4Addr::UNSPECIFIED);
-    if let Some(own) = options.get_mut(&ROUTES) {
+    if let Some(own) = options.get_mut(&OptionCode::ClasslessStaticRoute) {
         if !own.is_empty() {
             own.extend(to_services);
         }
@@ -218,8 +208,10 @@ fn set_routes(options: &mut Options, settings: &Settings, model: &Model, subnet:
         _ => Vec::new(),
     };
     let on_link = |destination| route(destination, Ipv4Addr::UNSPECIFIED.into());
-    let router =
-        options.get(&ROUTER).and_then(|routers| routers.first_chunk::<4>().copied()).map(IpAddr::from);
+    let router = options
+        .get(&OptionCode::Router)
+        .and_then(|routers| routers.first_chunk::<4>().copied())
+        .map(IpAddr::from);
     let far_router = router.filter(|router| !subnet.cidr.contains(router));
     let mut routes = far_router.map(|router| on_link(router.into())).unwrap_or_default();
     routes.extend(subnet.specific_routes().flat_map(|stated| route(stated.destination, stated.nexthop)));
@@ -238,7 +230,7 @@ fn set_routes(options: &mut Options, settings: &Settings, model: &Model, subnet:
         }
         first.extend(sibling);
     }
-    options.insert(ROUTES, [first, routes].concat());
+    options.insert(OptionCode::ClasslessStaticRoute, [first, routes].concat());
 }
 
 /// So many fit beside the most host routes, in a reply of 576 bytes.

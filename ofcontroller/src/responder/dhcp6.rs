@@ -1,54 +1,35 @@
 //! The DHCPv6 server (RFC 8415), stateful and stateless. It keeps no leases.
+//!
+//! Only the names of messages and options come from `dhcproto`. Its decoder (0.15) is not safe for guests' packets:
+//! it recurses once for each nested option, which lets one jumbo frame overflow the stack, and it underflows on a
+//! status code or a vendor option that is too short.
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv6Addr};
 
 use deuteron_topology::dhcp::{Client, encode_domain, octets, wrap6};
 use deuteron_topology::{Ipv6Mode, Model, Port, Settings, Subnet, service};
+use dhcproto::v6::{MessageType, OptionCode};
 
-use super::frame::{Envelope, Received};
-
-const SOLICIT: u8 = 1;
-const ADVERTISE: u8 = 2;
-const REQUEST: u8 = 3;
-const CONFIRM: u8 = 4;
-const RENEW: u8 = 5;
-const REBIND: u8 = 6;
-const REPLY: u8 = 7;
-const RELEASE: u8 = 8;
-const DECLINE: u8 = 9;
-const INFORMATION_REQUEST: u8 = 11;
-
-const CLIENT_ID: u16 = 1;
-const SERVER_ID: u16 = 2;
-const ASSOCIATION: u16 = 3;
-const ADDRESS: u16 = 5;
-const WISH_LIST: u16 = 6;
-const PREFERENCE: u16 = 7;
-const STATUS: u16 = 13;
-const RAPID_COMMIT: u16 = 14;
-const USER_CLASS: u16 = 15;
-const DNS_SERVERS: u16 = 23;
-const SEARCH_LIST: u16 = 24;
-const REFRESH_TIME: u16 = 32;
-const FULL_NAME: u16 = 39;
+use super::frame::{FrameAddresses, Received};
 
 const SUCCESS: [u8; 2] = [0, 0];
 const NOT_ON_LINK: [u8; 2] = [0, 4];
 /// The server, and not the client, puts the name into DNS (RFC 4704).
 const SERVER_UPDATES: u8 = 1;
-const SHORTEST_REFRESH: u32 = 600;
-const LONGEST_ID: usize = 130;
+const MIN_REFRESH: u32 = 600;
+const MAX_ID_BYTES: usize = 130;
 const MAX_ADDRESSES: usize = 16;
 /// What fits the smallest IPv6 MTU.
-const LONGEST_REPLY: usize = 1280 - 48;
+const MAX_REPLY_BYTES: usize = 1280 - 48;
 
 pub fn answer(settings: &Settings, model: &Model, port: &Port, frame: &[u8]) -> Option<Vec<u8>> {
     let received = Received::parse(frame)?;
     let (&[kind, transaction @ ..], rest) = received.udp()?.1.split_first_chunk::<4>()?;
+    let kind = MessageType::from(kind);
     let options: BTreeMap<_, _> = read_options(rest)?.into_iter().collect();
     let server_id = [&[0, 3, 0, 1][..], &service::MAC.0].concat();
-    if options.get(&SERVER_ID).is_some_and(|&id| id != server_id) {
+    if options.get(&OptionCode::ServerId).is_some_and(|&id| id != server_id) {
         return None;
     }
     let served = port
@@ -61,70 +42,76 @@ pub fn answer(settings: &Settings, model: &Model, port: &Port, frame: &[u8]) -> 
     };
     let leased = served.iter().filter(|(_, subnet)| is_stateful(subnet)).map(|&(address, _)| address);
     let leased: Vec<_> = leased.take(MAX_ADDRESSES).collect();
-    let association = options.get(&ASSOCIATION).and_then(|data| data.split_first_chunk::<12>());
+    let association = options.get(&OptionCode::IANA).and_then(|data| data.split_first_chunk::<12>());
     let held = association.and_then(|(_, rest)| read_options(rest)).into_iter().flatten();
-    let held = held.filter(|&(code, _)| code == ADDRESS).filter_map(|(_, data)| data.first_chunk::<16>());
+    let held =
+        held.filter(|&(code, _)| code == OptionCode::IAAddr).filter_map(|(_, data)| data.first_chunk::<16>());
     let stale: Vec<_> = held
         .map(|&octets| Ipv6Addr::from(octets))
         .filter(|held| !leased.contains(held))
         .take(MAX_ADDRESSES)
         .collect();
 
-    let is_offer = kind == SOLICIT && !options.contains_key(&RAPID_COMMIT);
-    let mut reply = [&[if is_offer { ADVERTISE } else { REPLY }][..], &transaction].concat();
-    add(&mut reply, SERVER_ID, &server_id);
-    if let Some(id) = options.get(&CLIENT_ID).filter(|id| id.len() <= LONGEST_ID) {
-        add(&mut reply, CLIENT_ID, id);
+    let is_offer = kind == MessageType::Solicit && !options.contains_key(&OptionCode::RapidCommit);
+    let reply_kind = if is_offer { MessageType::Advertise } else { MessageType::Reply };
+    let mut reply = [&[reply_kind.into()][..], &transaction].concat();
+    add(&mut reply, OptionCode::ServerId, &server_id);
+    if let Some(id) = options.get(&OptionCode::ClientId).filter(|id| id.len() <= MAX_ID_BYTES) {
+        add(&mut reply, OptionCode::ClientId, id);
     }
     match kind {
-        SOLICIT | REQUEST | RENEW | REBIND => {
+        MessageType::Solicit | MessageType::Request | MessageType::Renew | MessageType::Rebind => {
             leased.first()?;
             match kind {
                 // The highest preference spares the client its wait for other servers.
-                SOLICIT if is_offer => add(&mut reply, PREFERENCE, &[255]),
-                SOLICIT => add(&mut reply, RAPID_COMMIT, &[]),
+                MessageType::Solicit if is_offer => add(&mut reply, OptionCode::Preference, &[255]),
+                MessageType::Solicit => add(&mut reply, OptionCode::RapidCommit, &[]),
                 _ => {}
             }
-            let stale = if kind == SOLICIT { &[] } else { stale.as_slice() };
+            let stale = if kind == MessageType::Solicit { &[] } else { stale.as_slice() };
             add(
                 &mut reply,
-                ASSOCIATION,
+                OptionCode::IANA,
                 &lease(&association?.0[..4], settings.dhcp_lease_seconds, &leased, stale),
             );
         }
-        CONFIRM if !stale.is_empty() => add(&mut reply, STATUS, &NOT_ON_LINK),
-        CONFIRM | RELEASE | DECLINE => add(&mut reply, STATUS, &SUCCESS),
-        INFORMATION_REQUEST => {}
+        MessageType::Confirm if !stale.is_empty() => add(&mut reply, OptionCode::StatusCode, &NOT_ON_LINK),
+        MessageType::Confirm | MessageType::Release | MessageType::Decline => {
+            add(&mut reply, OptionCode::StatusCode, &SUCCESS)
+        }
+        MessageType::InformationRequest => {}
         _ => return None,
     }
-    let is_ipxe = options.get(&USER_CLASS).is_some_and(|class| class.ends_with(b"iPXE"));
+    let is_ipxe = options.get(&OptionCode::UserClass).is_some_and(|class| class.ends_with(b"iPXE"));
     // A guest on a SLAAC subnet alone has no need to ask.
     let is_slaac =
         |subnet: &Subnet| subnet.ipv6_address_mode.or(subnet.ipv6_ra_mode) == Some(Ipv6Mode::Slaac);
     let subnet = served.iter().map(|&(_, subnet)| subnet).min_by_key(|subnet| is_slaac(subnet))?;
     let own = service::link_local(settings.service_address).into();
     let mut configuration = BTreeMap::from([
-        (DNS_SERVERS, subnet.resolvers(own).into_iter().flat_map(octets).collect()),
-        (SEARCH_LIST, encode_domain(&settings.dns_domain).unwrap_or_default()),
+        (OptionCode::DomainNameServers, subnet.resolvers(own).into_iter().flat_map(octets).collect()),
+        (OptionCode::DomainSearchList, encode_domain(&settings.dns_domain).unwrap_or_default()),
     ]);
-    let wishes = options.get(&WISH_LIST).copied().unwrap_or_default();
-    let wants_name =
-        options.contains_key(&FULL_NAME) || wishes.chunks(2).any(|it| it == FULL_NAME.to_be_bytes());
-    if kind == INFORMATION_REQUEST {
-        configuration
-            .insert(REFRESH_TIME, settings.dhcp_lease_seconds.max(SHORTEST_REFRESH).to_be_bytes().into());
+    let requested = options.get(&OptionCode::ORO).copied().unwrap_or_default();
+    let wants_name = options.contains_key(&OptionCode::ClientFqdn)
+        || requested.chunks(2).any(|it| it == u16::from(OptionCode::ClientFqdn).to_be_bytes());
+    if kind == MessageType::InformationRequest {
+        configuration.insert(
+            OptionCode::InformationRefreshTime,
+            settings.dhcp_lease_seconds.max(MIN_REFRESH).to_be_bytes().into(),
+        );
     } else if let Some(&address) = leased.first().filter(|_| wants_name) {
-        configuration.extend(full_name(settings, port, address).map(|name| (FULL_NAME, name)));
+        configuration.extend(full_name(settings, port, address).map(|name| (OptionCode::ClientFqdn, name)));
     }
     let client = Client { port, subnet: subnet.id, is_ipxe, vendor_class: &[], server: own, resolver: own };
-    configuration.extend(client.extra_options());
+    configuration.extend(client.extra_options().into_iter().map(|(code, data)| (code.into(), data)));
     for (code, data) in configuration {
-        if !data.is_empty() && reply.len() + 4 + data.len() <= LONGEST_REPLY {
+        if !data.is_empty() && reply.len() + 4 + data.len() <= MAX_REPLY_BYTES {
             add(&mut reply, code, &data);
         }
     }
     let from = (service::MAC, own);
-    Envelope { from, to: (received.source_mac, received.source), hop_limit: 64 }.udp(547, 546, &reply)
+    FrameAddresses { from, to: (received.source_mac, received.source), hop_limit: 64 }.udp(547, 546, &reply)
 }
 
 fn full_name(settings: &Settings, port: &Port, address: Ipv6Addr) -> Option<Vec<u8>> {
@@ -139,21 +126,21 @@ fn lease(association: &[u8], seconds: u32, leased: &[Ipv6Addr], stale: &[Ipv6Add
     let mut body = [association, &timers[0].to_be_bytes(), &timers[1].to_be_bytes()].concat();
     for (addresses, lifetime) in [(leased, seconds.to_be_bytes()), (stale, [0; 4])] {
         for address in addresses {
-            add(&mut body, ADDRESS, &[&address.octets()[..], &lifetime, &lifetime].concat());
+            add(&mut body, OptionCode::IAAddr, &[&address.octets()[..], &lifetime, &lifetime].concat());
         }
     }
     body
 }
 
-fn add(message: &mut Vec<u8>, code: u16, data: &[u8]) {
-    message.extend(wrap6(code, data));
+fn add(message: &mut Vec<u8>, code: OptionCode, data: &[u8]) {
+    message.extend(wrap6(code.into(), data));
 }
 
-fn read_options(mut rest: &[u8]) -> Option<Vec<(u16, &[u8])>> {
+fn read_options(mut rest: &[u8]) -> Option<Vec<(OptionCode, &[u8])>> {
     let mut options = Vec::new();
     while let Some((&[a, b, c, d], after)) = rest.split_first_chunk() {
         let (data, after) = after.split_at_checked(u16::from_be_bytes([c, d]).into())?;
-        options.push((u16::from_be_bytes([a, b]), data));
+        options.push((u16::from_be_bytes([a, b]).into(), data));
         rest = after;
     }
     rest.is_empty().then_some(options)

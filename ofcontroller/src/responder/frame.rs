@@ -18,7 +18,7 @@ pub fn is_link_local(address: IpAddr) -> bool {
 }
 
 /// The address that an ARP packet or a neighbour advertisement claims, and the MAC that it gives for it.
-pub fn claim_in(frame: &[u8]) -> Option<(IpAddr, Mac)> {
+pub fn advertised_binding(frame: &[u8]) -> Option<(IpAddr, Mac)> {
     let packet = SlicedPacket::from_ethernet(frame).ok()?;
     let (address, mac): (IpAddr, &[u8]) = match (&packet.net?, &packet.transport) {
         (NetSlice::Arp(arp), _) => {
@@ -38,13 +38,13 @@ pub fn claim_in(frame: &[u8]) -> Option<(IpAddr, Mac)> {
 
 /// The addresses of a frame that we send.
 #[derive(Clone, Copy, Debug)]
-pub struct Envelope {
+pub struct FrameAddresses {
     pub from: (Mac, IpAddr),
     pub to: (Mac, IpAddr),
     pub hop_limit: u8,
 }
 
-impl Envelope {
+impl FrameAddresses {
     /// `None` when the two addresses are of different families.
     pub fn builder(&self) -> Option<PacketBuilderStep<IpHeaders>> {
         let ethernet = PacketBuilder::ethernet2(self.from.0.0, self.to.0.0);

@@ -5,9 +5,9 @@ use deuteron_protocol::Leases;
 use deuteron_topology::Port;
 use tokio::time::Instant;
 
-use super::frame::Envelope;
-use super::sample::{MAC, envelope, plugged};
-use super::{Context, Responder, advertisement, icmp};
+use super::frame::FrameAddresses;
+use super::sample::{MAC, addresses, plugged};
+use super::{Context, Responder, icmp, router_advertisement};
 use crate::compiler::{Compiler, Cookie};
 use crate::pipeline::Punt;
 use crate::pipeline::register::{NETWORK, REASON};
@@ -22,11 +22,11 @@ pub fn packet(input: &[u8]) -> usize {
         assert!(fragment.len() <= mtu.into());
     }
     // The cloud has no router that would listen to one.
-    std::hint::black_box(advertisement::read(&frame));
+    std::hint::black_box(router_advertisement::read(&frame));
     CLOUD.with(|(compiler, port)| {
         let mut context = Context {
             compiler,
-            duties: &Leases::Sole,
+            leases: &Leases::Sole,
             is_connected: &|_| true,
             now: Instant::now(),
             outgoing: Vec::new(),
@@ -45,13 +45,13 @@ pub fn packet(input: &[u8]) -> usize {
 /// The first byte picks well-formed headers to put before the rest.
 fn frame(input: &[u8]) -> Option<Vec<u8>> {
     let (kind, rest) = input.split_first()?;
-    let (ipv4, ipv6) = (envelope("0.0.0.0", "255.255.255.255"), envelope("fe80::1", "ff02::1:2"));
+    let (ipv4, ipv6) = (addresses("0.0.0.0", "255.255.255.255"), addresses("fe80::1", "ff02::1:2"));
     let bootp = [&[1, 1, 6][..], &[0; 25], &MAC.0, &[0; 202], &[99, 130, 83, 99]].concat();
     match kind % 8 {
         0 => ipv4.udp(68, 67, rest),
         1 => ipv4.udp(68, 67, &[&bootp, rest].concat()),
         2 => ipv6.udp(546, 547, rest),
-        3 => Envelope { hop_limit: 255, ..ipv6 }.icmp(*rest.first()?, 0, [0; 4], &rest[1..]),
+        3 => FrameAddresses { hop_limit: 255, ..ipv6 }.icmp(*rest.first()?, 0, [0; 4], &rest[1..]),
         4 => Some([&MAC.0[..], &MAC.0, rest].concat()),
         _ => Some(rest.to_vec()),
     }
@@ -66,6 +66,6 @@ fn input_reaches_the_dhcp_servers() {
 
 #[test]
 fn input_reaches_the_readers_of_advertisements() {
-    assert!(advertisement::read(&frame(b"\x03\x86timers..").unwrap()).is_some());
-    assert!(super::frame::claim_in(&frame(b"\x03\x88target.address..").unwrap()).is_some());
+    assert!(router_advertisement::read(&frame(b"\x03\x86timers..").unwrap()).is_some());
+    assert!(super::frame::advertised_binding(&frame(b"\x03\x88target.address..").unwrap()).is_some());
 }

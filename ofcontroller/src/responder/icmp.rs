@@ -6,41 +6,43 @@ use deuteron_openflow::PacketIn;
 use deuteron_topology::{Family, Id, Mac, Network, Node, Router};
 use etherparse::{IpFragOffset, IpNumber, Ipv4Header, LaxIpSlice};
 
-use super::frame::Envelope;
+use super::frame::FrameAddresses;
 use super::{Context, resume};
+use crate::pipeline::matching::{actions, clear, set_flag};
 use crate::pipeline::register::{
-    BALANCED, ENTRY, FROM_OUTSIDE, ROUTER, SCOPES, TO_NARROW, TOO_BIG, TRANSLATED, TRUSTED,
+    DNATED, ENTRY, FROM_OUTSIDE, ROUTER, SCOPES, TO_SMALLER_MTU, TOO_BIG, TRANSLATED, TRUSTED,
 };
-use crate::pipeline::{Legs, Punt, Table, actions, clear, raise, run};
+use crate::pipeline::router_ports::RouterPorts;
+use crate::pipeline::{Punt, Table, resubmit};
 
 pub const ETHERNET_HEADER: usize = 14;
 
 /// `network` is the one that the packet was about to enter.
-pub fn complain(
+pub fn send_error(
     context: &mut Context,
     node: Id<Node>,
     network: &Network,
     packet: &PacketIn,
-    trouble: Punt,
+    reason: Punt,
 ) -> Option<()> {
     let (ethernet, original) = packet.packet.split_at_checked(ETHERNET_HEADER)?;
     let (ip, _) = LaxIpSlice::from_slice(original).ok()?;
     let fits = original.len() <= network.mtu.into();
-    if trouble == Punt::TooBig && ip.ipv4().is_some_and(|ip| fits || !ip.header().dont_fragment()) {
+    if reason == Punt::TooBig && ip.ipv4().is_some_and(|ip| fits || !ip.header().dont_fragment()) {
         for fragment in if fits { vec![original.to_vec()] } else { fragments(original, network.mtu)? } {
             context.send(
                 node,
                 [ethernet, &fragment].concat(),
-                actions![resume(packet), clear(TOO_BIG), clear(TO_NARROW), run(Table::Exit)],
+                actions![resume(packet), clear(TOO_BIG), clear(TO_SMALLER_MTU), resubmit(Table::PostRouting)],
             );
         }
         return Some(());
     }
-    if !deserves_error(&ip, trouble) {
+    if !deserves_error(&ip, reason == Punt::TooBig) {
         return None;
     }
     let family = Family::from(ip.source_addr());
-    let (kind, code, rest) = match (trouble, family) {
+    let (kind, code, rest) = match (reason, family) {
         (Punt::TimeExceeded, _) => (family.pick(11, 3), 0, 0),
         (Punt::PortUnreachable, Family::V4) => (3, 3, 0),
         (Punt::PortUnreachable, Family::V6) => (1, 4, 0),
@@ -48,17 +50,19 @@ pub fn complain(
         (_, Family::V6) => (2, 0, u32::from(network.mtu)),
     };
     // After NAT the error must look like the inside host's own, so that conntrack translates it back.
-    let is_translated = [TRANSLATED, BALANCED].into_iter().any(|flag| packet.metadata.get_bits(flag) == 1);
-    let from = if is_translated || trouble == Punt::PortUnreachable {
+    let is_translated = [TRANSLATED, DNATED].into_iter().any(|flag| packet.metadata.get_bits(flag) == 1);
+    let from = if is_translated || reason == Punt::PortUnreachable {
         ip.destination_addr()
     } else {
         entry_address(context, packet, family)?
     };
     // Routing fills in the MACs.
-    let envelope = Envelope { from: (Mac::ZERO, from), to: (Mac::ZERO, ip.source_addr()), hop_limit: 64 };
+    let addresses =
+        FrameAddresses { from: (Mac::ZERO, from), to: (Mac::ZERO, ip.source_addr()), hop_limit: 64 };
     let flags = [clear(TOO_BIG), clear(FROM_OUTSIDE), clear(TRANSLATED), clear(SCOPES)];
-    let route = actions![resume(packet), flags, (!is_translated).then(|| raise(TRUSTED)), run(Table::Route)];
-    context.send(node, envelope.icmp(kind, code, rest.to_be_bytes(), quote(original, family))?, route);
+    let route =
+        actions![resume(packet), flags, (!is_translated).then(|| set_flag(TRUSTED)), resubmit(Table::Route)];
+    context.send(node, addresses.icmp(kind, code, rest.to_be_bytes(), quote(original, family))?, route);
     Some(())
 }
 
@@ -70,22 +74,23 @@ pub fn quote(original: &[u8], family: Family) -> &[u8] {
 /// The router's address on the network that the packet came from.
 fn entry_address(context: &Context, packet: &PacketIn, family: Family) -> Option<IpAddr> {
     let router: &Router = context.keyed(packet.metadata.get_bits(ROUTER))?;
-    let legs = Legs::of(&context.compiler.view(), router);
+    let router_ports = RouterPorts::of(&context.compiler.view(), router);
     let is_entry = |key| u128::from(key) == packet.metadata.get_bits(ENTRY);
-    legs.all
+    router_ports
+        .all
         .iter()
-        .filter_map(|leg| Some((leg, leg.address(family)?)))
-        .min_by_key(|(leg, _)| !is_entry(leg.network.key))
+        .filter_map(|router_port| Some((router_port, router_port.address(family)?)))
+        .min_by_key(|(router_port, _)| !is_entry(router_port.network.key))
         .map(|(_, address)| address)
 }
 
 /// No error is sent about an error, a later fragment, or a sender that is not one host (RFC 1812, RFC 4443).
-pub fn deserves_error(ip: &LaxIpSlice, trouble: Punt) -> bool {
+pub fn deserves_error(ip: &LaxIpSlice, is_too_big: bool) -> bool {
     let payload = ip.payload();
     let is_later_fragment = ip.ipv4().is_some_and(|ip| ip.header().fragments_offset().value() > 0);
     let is_error = match (payload.ip_number, payload.payload.first()) {
         // An IPv6 sender must hear that its fragments are too big, whatever they hold.
-        _ if payload.fragmented && ip.ipv6().is_some() => trouble != Punt::TooBig,
+        _ if payload.fragmented && ip.ipv6().is_some() => !is_too_big,
         (IpNumber::ICMP, Some(kind)) => [3, 4, 5, 11, 12].contains(kind),
         (IpNumber::IPV6_ICMP, Some(&kind)) => kind < 128,
         _ => false,

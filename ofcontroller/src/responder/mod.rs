@@ -1,28 +1,27 @@
-//! What the controller itself says on the networks. All of it can wait out an absent controller.
-//! No I/O: packets and the time come in, and packets go out.
+//! The packets that the controller itself answers and sends. Forwarding never waits for any of them. There is no
+//! I/O here: packets and the time come in, and packets go out.
 
-mod advertisement;
 mod announcer;
-mod arrivals;
 mod dhcp4;
 mod dhcp4_message;
 mod dhcp6;
-mod directory;
-mod frame;
+mod external_addresses;
+pub mod frame;
 #[cfg(any(test, fuzzing))]
 pub mod fuzzing;
-mod icmp;
+pub mod icmp;
+mod migration;
 mod neighbours;
-mod packet_log;
-mod rejection;
-mod relearning;
+mod router_advertisement;
+
+mod neighbour_discovery;
+mod rarp;
 #[cfg(any(test, fuzzing))]
 mod sample;
-mod stale;
+mod stale_dnat;
 #[cfg(test)]
 mod tests;
-mod upstream;
-mod voice;
+mod upstream_routers;
 
 use deuteron_openflow::{Action, Field, Message, PacketIn, PacketOut, port};
 use deuteron_protocol::{Leases, StatusUpdate};
@@ -30,17 +29,19 @@ use deuteron_topology::{Id, Key, Model, Network, Node, Port, Record, RecordRef, 
 use tokio::time::Instant;
 
 use crate::compiler::{Compiler, Cookie};
+use crate::pipeline::Punt;
+use crate::pipeline::matching::clear_in_port;
+use crate::pipeline::ports::Interface;
 use crate::pipeline::register::{NETWORK, REASON, SLOT};
-use crate::pipeline::{Interface, Punt, forget_in_port};
 use announcer::Announcer;
-use arrivals::Arrivals;
+use migration::Migrations;
 use neighbours::Neighbours;
-use upstream::Upstreams;
+use upstream_routers::UpstreamRouters;
 
 /// What a responder may know, and where its packets go.
 pub struct Context<'a> {
     pub compiler: &'a Compiler,
-    pub duties: &'a Leases,
+    pub leases: &'a Leases,
     pub is_connected: &'a dyn Fn(Id<Node>) -> bool,
     pub now: Instant,
     /// For each node's br-int.
@@ -48,26 +49,26 @@ pub struct Context<'a> {
 }
 
 impl<'a> Context<'a> {
-    fn model(&self) -> &'a Model {
+    pub fn model(&self) -> &'a Model {
         self.compiler.model()
     }
 
-    fn keyed<T: Record>(&self, key: u128) -> Option<&'a T> {
+    pub fn keyed<T: Record>(&self, key: u128) -> Option<&'a T> {
         self.model().get(self.model().holder(Space::keys(T::KIND).claim(Key(key as u32)))?.id()?)
     }
 
     /// The port that a punted packet was being filtered for.
-    fn filtering_port(&self, node: Id<Node>, packet: &PacketIn) -> Option<&'a Port> {
+    pub fn filtering_port(&self, node: Id<Node>, packet: &PacketIn) -> Option<&'a Port> {
         self.model().get(self.model().holder(Node::slots(node).claim(packet.metadata.get_bits(SLOT)))?.id()?)
     }
 
-    fn send(&mut self, node: Id<Node>, frame: Vec<u8>, actions: Vec<Action>) {
+    pub fn send(&mut self, node: Id<Node>, frame: Vec<u8>, actions: Vec<Action>) {
         let packet = PacketOut { in_port: port::CONTROLLER, actions, packet: frame.into() };
         self.outgoing.push((node, Message::PacketOut(packet)));
     }
 
     /// Straight to the guest, past its filters.
-    fn send_to_guest(&mut self, guest: &Port, frame: Vec<u8>) -> Option<()> {
+    pub fn send_to_guest(&mut self, guest: &Port, frame: Vec<u8>) -> Option<()> {
         let node = guest.node().filter(|_| guest.admin_state_up)?;
         self.send(node, frame, vec![Interface::of(&self.compiler.view(), node, guest)?.output()]);
         Some(())
@@ -78,7 +79,7 @@ impl<'a> Context<'a> {
 fn resume(packet: &PacketIn) -> Vec<Action> {
     let is_register = |field| field == Field::Metadata || (Field::Reg0..=Field::Reg15).contains(&field);
     let registers = packet.metadata.entries().iter().filter(|entry| is_register(entry.field));
-    registers.map(|entry| Action::set(entry.field, entry.value)).chain([forget_in_port()]).collect()
+    registers.map(|entry| Action::set(entry.field, entry.value)).chain([clear_in_port()]).collect()
 }
 
 /// Whether the network has DHCP ports, and all of them are down.
@@ -87,25 +88,41 @@ fn is_dhcp_disabled(model: &Model, network: &Network) -> bool {
         == Some(false)
 }
 
+/// Takes the packet-ins with one of a feature's punt reasons, on the server that has the node's lease.
+#[derive(Clone, Copy)]
+pub struct PacketInHandler {
+    pub reason: u8,
+    pub handle: fn(&mut Context, Id<Node>, &PacketIn) -> Option<()>,
+}
+
 #[derive(Default)]
 pub struct Responder {
+    handlers: Vec<PacketInHandler>,
     neighbours: Neighbours,
     announcer: Announcer,
-    arrivals: Arrivals,
-    upstreams: Upstreams,
+    migrations: Migrations,
+    upstream_routers: UpstreamRouters,
 }
 
 impl Responder {
+    pub fn new(handlers: Vec<PacketInHandler>) -> Self {
+        Self { handlers, ..Self::default() }
+    }
+
     pub fn answer(&mut self, context: &mut Context, node: Id<Node>, packet: &PacketIn) -> Option<()> {
         let (settings, model) = (context.compiler.settings(), context.model());
         // The flow that sent the packet names its port, whatever the packet itself claims.
         let named = Cookie(packet.cookie).record(model).and_then(|record| model.get::<Port>(record.id()?));
         let sender = named.filter(|sender| sender.node() == Some(node));
         let network: &Network = context.keyed(packet.metadata.get_bits(NETWORK))?;
-        let reason = packet.metadata.get_bits(REASON);
-        match *Punt::ALL.iter().find(|&&punt| punt as u128 == reason)? {
-            // Every server hears every packet. Any of them may have asked for a neighbour.
-            punt if !matches!(punt, Punt::Heard | Punt::Advertised) && !context.duties.owns(node) => None,
+        let reason = packet.metadata.get_bits(REASON) as u8;
+        let Some(punt) = Punt::from_number(reason) else {
+            let handler = self.handlers.iter().find(|handler| handler.reason == reason)?;
+            return context.leases.owns(node).then(|| (handler.handle)(context, node, packet))?;
+        };
+        match punt {
+            // Every server receives every packet-in, and any of them may have asked for a neighbour.
+            punt if !matches!(punt, Punt::Heard | Punt::Advertised) && !context.leases.owns(node) => None,
             Punt::Dhcp4 | Punt::Dhcp6 if is_dhcp_disabled(model, network) => None,
             Punt::Dhcp4 => {
                 context.send_to_guest(sender?, dhcp4::answer(settings, model, sender?, &packet.packet)?)
@@ -113,43 +130,47 @@ impl Responder {
             Punt::Dhcp6 => {
                 context.send_to_guest(sender?, dhcp6::answer(settings, model, sender?, &packet.packet)?)
             }
-            Punt::RouterSolicitation => advertisement::advertise(context, sender?).map(drop),
+            Punt::RouterSolicitation => router_advertisement::advertise(context, sender?).map(drop),
             Punt::Heard => {
-                self.upstreams.hear_claim(context, network, &packet.packet);
-                self.neighbours.hear(context, network, sender, &packet.packet)
+                self.upstream_routers.snoop(context, network, &packet.packet);
+                self.neighbours.receive(context, network, sender, &packet.packet)
             }
-            Punt::Advertised => self.upstreams.hear(context, network, &packet.packet),
+            Punt::Advertised => self.upstream_routers.receive(context, network, &packet.packet),
             Punt::Unresolved => self.neighbours.resolve(context, node, network, packet),
-            Punt::Arrived => self.arrivals.hear(named?, node),
-            Punt::Rejected => rejection::answer(context, node, packet),
-            Punt::Logged => packet_log::write(context, node, packet),
-            Punt::Stale => stale::flush(context, node, packet),
-            trouble => icmp::complain(context, node, network, packet, trouble),
+            Punt::Arrived => self.migrations.receive(named?, node),
+
+            Punt::Stale => stale_dnat::flush(context, node, packet),
+            Punt::TimeExceeded | Punt::PortUnreachable | Punt::TooBig => {
+                icmp::send_error(context, node, network, packet, punt)
+            }
         }
     }
 
     /// The flows of `record` were recomputed, or its place in the network may have changed.
-    pub fn notice(&mut self, context: &Context, record: RecordRef) {
-        self.neighbours.notice(context, record);
-        self.announcer.notice(context, record);
-        self.arrivals.notice(context, record);
-        self.upstreams.notice(context, record);
+    pub fn record_changed(&mut self, context: &Context, record: RecordRef) {
+        self.neighbours.record_changed(context, record);
+        self.announcer.record_changed(context, record);
+        self.migrations.record_changed(context, record);
+        self.upstream_routers.record_changed(context, record);
     }
 
     /// Does what is due, and returns when more will be.
     pub fn poll(&mut self, context: &mut Context) -> Option<Instant> {
         let answers = context.outgoing.len();
         let announcing = self.announcer.poll(context, &mut self.neighbours);
-        let soliciting = self.upstreams.poll(context);
-        // Every server keeps the same schedule, and speaks on its own nodes.
-        context.outgoing.extract_if(answers.., |(node, _)| !context.duties.owns(*node)).for_each(drop);
-        [self.neighbours.poll(context), announcing, soliciting, self.arrivals.poll(context)]
+        let soliciting = self.upstream_routers.poll(context);
+        // Every server keeps the same schedule, and sends only on the nodes whose lease it has.
+        context.outgoing.extract_if(answers.., |(node, _)| !context.leases.owns(*node)).for_each(drop);
+        [self.neighbours.poll(context), announcing, soliciting, self.migrations.poll(context)]
             .into_iter()
             .flatten()
             .min()
     }
 
-    pub fn findings(&self) -> impl Iterator<Item = StatusUpdate> {
-        self.neighbours.findings().chain(self.arrivals.findings()).chain(self.upstreams.findings())
+    pub fn status_updates(&self) -> impl Iterator<Item = StatusUpdate> {
+        self.neighbours
+            .status_updates()
+            .chain(self.migrations.status_updates())
+            .chain(self.upstream_routers.status_updates())
     }
 }

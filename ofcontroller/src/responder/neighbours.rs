@@ -9,26 +9,28 @@ use deuteron_protocol::StatusUpdate;
 use deuteron_topology::{Id, Mac, Neighbour, Network, Node, Port, RecordRef, number_address};
 use tokio::time::Instant;
 
-use super::directory::listed_mac;
-use super::frame::{claim_in, is_link_local};
-use super::voice::{question, speak};
+use super::external_addresses::external_mac;
+use super::frame::{advertised_binding, is_link_local};
+use super::neighbour_discovery::{neighbour_request, send_from};
 use super::{Context, resume};
 use crate::compiler::Cookie;
+use crate::pipeline::matching::actions;
+use crate::pipeline::neighbours::learned_mac;
 use crate::pipeline::register::{ADDRESS4, ADDRESS6, IS_IPV6};
-use crate::pipeline::{Table, actions, guess, run};
+use crate::pipeline::{Table, resubmit};
 
 const REFRESH_AFTER: Duration = Duration::from_secs(10);
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 const MAX_UNANSWERED: u8 = 3;
 /// Two hosts that fight over an address cause at most one write in this time.
-const CALM: Duration = Duration::from_millis(250);
+const HOLD_DOWN: Duration = Duration::from_millis(250);
 /// A project's neighbours cause a write in each such time, after a burst of this many.
 const BETWEEN_WRITES: Duration = Duration::from_millis(20);
 const WRITES_IN_A_BURST: u32 = 100;
 /// Every node is told of a router's address that is stored, so a project's scan of them must store few.
-const BETWEEN_SHORTCUTS: Duration = Duration::from_millis(250);
+const BETWEEN_EXTERNAL_WRITES: Duration = Duration::from_millis(250);
 /// A scan of empty addresses fills only the scanning router's share.
-const MAX_SEARCHES_OF_A_PORT: usize = 64;
+const MAX_RESOLVING_PER_PORT: usize = 64;
 const MAX_HELD_PACKETS: usize = 4;
 const MAX_HELD_BYTES: usize = 16 * 1024;
 
@@ -38,13 +40,13 @@ struct Entry {
     /// The newest answer; `None` before the first, and after it has gone silent.
     mac: Option<Mac>,
     /// The port that last reached it.
-    asker: Option<Id<Port>>,
+    requester: Option<Id<Port>>,
     /// The one whose traffic led to it.
     project_id: String,
     due: Instant,
     unanswered: u8,
     held: Vec<(Id<Node>, PacketIn)>,
-    calm_until: Instant,
+    hold_down_until: Instant,
 }
 
 #[derive(Default)]
@@ -52,17 +54,17 @@ pub struct Neighbours {
     entries: HashMap<Id<Neighbour>, Entry>,
     timers: BTreeSet<(Instant, Id<Neighbour>)>,
     /// The entries that are not in the model yet, by who is asking.
-    searches: BTreeSet<(Id<Port>, Id<Neighbour>)>,
-    offers: BTreeMap<Id<Neighbour>, StatusUpdate>,
-    shortcuts: Pace,
-    writes: Pace,
+    resolving: BTreeSet<(Id<Port>, Id<Neighbour>)>,
+    pending: BTreeMap<Id<Neighbour>, StatusUpdate>,
+    external_writes: TokenBuckets,
+    writes: TokenBuckets,
 }
 
 /// A token bucket for each project, kept as the time at which it will be full again.
 #[derive(Default)]
-struct Pace(HashMap<String, Instant>);
+struct TokenBuckets(HashMap<String, Instant>);
 
-impl Pace {
+impl TokenBuckets {
     fn allows(&mut self, project_id: &str, now: Instant, interval: Duration, burst: u32) -> bool {
         let full = self.0.entry(project_id.into()).or_insert(now);
         let next = now.max(*full) + interval;
@@ -79,12 +81,12 @@ impl Pace {
 }
 
 impl Neighbours {
-    pub fn findings(&self) -> impl Iterator<Item = StatusUpdate> {
-        self.offers.values().cloned()
+    pub fn status_updates(&self) -> impl Iterator<Item = StatusUpdate> {
+        self.pending.values().cloned()
     }
 
     /// Follows the model's records.
-    pub fn notice(&mut self, context: &Context, record: RecordRef) -> Option<()> {
+    pub fn record_changed(&mut self, context: &Context, record: RecordRef) -> Option<()> {
         let id = record.id::<Neighbour>()?;
         let Some(stored) = context.model().get(id) else {
             self.forget(id);
@@ -101,21 +103,27 @@ impl Neighbours {
             (entry.mac, entry.unanswered) = (Some(stored.mac), 0);
         }
         if entry.mac == Some(stored.mac) {
-            self.offers.remove(&id);
+            self.pending.remove(&id);
         }
-        self.searches.remove(&(entry.asker?, id));
+        self.resolving.remove(&(entry.requester?, id));
         Some(())
     }
 
     /// Starts to look for `address`, unless it is known or `asker` has too many searches under way.
-    pub fn seek(&mut self, context: &Context, asker: &Port, address: IpAddr, project_id: &str) -> Option<()> {
-        let id = Neighbour::id_of(asker.network, address);
+    pub fn start_resolving(
+        &mut self,
+        context: &Context,
+        requester: &Port,
+        address: IpAddr,
+        project_id: &str,
+    ) -> Option<()> {
+        let id = Neighbour::id_of(requester.network, address);
         if !self.entries.contains_key(&id) {
-            let searches =
-                self.searches.range((asker.id, Id::NIL)..).take_while(|(port, _)| *port == asker.id);
-            (searches.count() < MAX_SEARCHES_OF_A_PORT).then_some(())?;
-            self.searches.insert((asker.id, id));
-            self.insert(context, asker.network, address, Some(asker.id), context.now).project_id =
+            let resolving =
+                self.resolving.range((requester.id, Id::NIL)..).take_while(|(port, _)| *port == requester.id);
+            (resolving.count() < MAX_RESOLVING_PER_PORT).then_some(())?;
+            self.resolving.insert((requester.id, id));
+            self.insert(context, requester.network, address, Some(requester.id), context.now).project_id =
                 project_id.into();
         }
         Some(())
@@ -134,15 +142,15 @@ impl Neighbours {
             _ => number_address(packet.metadata.get_bits(ADDRESS6), [0u16; 8].into()),
         };
         let sender = Mac(packet.packet.get(6..12)?.try_into().ok()?);
-        let asker: &Port =
+        let requester: &Port =
             context.model().get(context.model().holder(Network::macs(network.id).claim(sender))?.id()?)?;
         // The flow that sent the packet names whoever paid for that: a port, a router or a network.
         let payer = Cookie(packet.cookie).record(context.model()).and_then(|it| context.model().stored(it));
-        let project_id = &payer.and_then(|payer| payer.any_meta()).unwrap_or(&asker.meta).project_id;
-        if listed_mac(context, network.id, address).is_some() {
-            return self.shortcut(context, asker, address, project_id);
+        let project_id = &payer.and_then(|payer| payer.any_meta()).unwrap_or(&requester.meta).project_id;
+        if external_mac(context, network.id, address).is_some() {
+            return self.store_external(context, requester, address, project_id);
         }
-        self.seek(context, asker, address, project_id)?;
+        self.start_resolving(context, requester, address, project_id)?;
         let entry = self.entries.get_mut(&Neighbour::id_of(network.id, address))?;
         if entry.held.len() < MAX_HELD_PACKETS && packet.packet.len() <= MAX_HELD_BYTES {
             // A copy, so that it does not keep the connection's whole buffer alive.
@@ -152,55 +160,65 @@ impl Neighbours {
         Some(())
     }
 
-    /// The packet has gone on by way of a gateway. Storing its next hop lets later ones go straight.
-    fn shortcut(&mut self, context: &Context, asker: &Port, address: IpAddr, project_id: &str) -> Option<()> {
-        let is_new = !self.entries.contains_key(&Neighbour::id_of(asker.network, address));
-        (is_new && self.shortcuts.allows(project_id, context.now, BETWEEN_SHORTCUTS, 1)).then_some(())?;
-        self.seek(context, asker, address, project_id)
+    /// The packet has gone on through a gateway. Storing its next hop lets later packets go directly.
+    fn store_external(
+        &mut self,
+        context: &Context,
+        requester: &Port,
+        address: IpAddr,
+        project_id: &str,
+    ) -> Option<()> {
+        let is_new = !self.entries.contains_key(&Neighbour::id_of(requester.network, address));
+        (is_new && self.external_writes.allows(project_id, context.now, BETWEEN_EXTERNAL_WRITES, 1))
+            .then_some(())?;
+        self.start_resolving(context, requester, address, project_id)
     }
 
     /// Takes a claim only for an address that was asked for, or that is the sending port's own.
-    pub fn hear(
+    pub fn receive(
         &mut self,
         context: &mut Context,
         network: &Network,
         sender: Option<&Port>,
         frame: &[u8],
     ) -> Option<()> {
-        let (address, mac) = claim_in(frame)?;
+        let (address, mac) = advertised_binding(frame)?;
         let id = Neighbour::id_of(network.id, address);
         if let Some(sender) = sender
             .filter(|sender| sender.network == network.id && sender.addresses().any(|own| own == address))
         {
-            self.seek(context, sender, address, &sender.meta.project_id);
+            self.start_resolving(context, sender, address, &sender.meta.project_id);
         }
         let entry = self.entries.get_mut(&id)?;
         let pinned = context.model().get(id).filter(|it| it.advertised.is_some()).map(|router| router.mac);
-        let mac = listed_mac(context, network.id, address).or(pinned).unwrap_or(mac);
+        let mac = external_mac(context, network.id, address).or(pinned).unwrap_or(mac);
         (entry.mac, entry.unanswered) = (Some(mac), 0);
         entry.release(context);
         let is_stored = context.model().get(id).is_some_and(|stored| stored.mac == mac);
-        let due = if is_stored { context.now + REFRESH_AFTER } else { entry.calm_until.max(context.now) };
-        self.offers.remove(&id);
+        let due =
+            if is_stored { context.now + REFRESH_AFTER } else { entry.hold_down_until.max(context.now) };
+        self.pending.remove(&id);
         self.schedule(id, due);
         Some(())
     }
 
     pub fn poll(&mut self, context: &mut Context) -> Option<Instant> {
         while let Some(&(_, id)) = self.timers.first().filter(|(due, _)| *due <= context.now) {
-            match self.attend(context, id) {
+            match self.refresh(context, id) {
                 Some(pause) => self.schedule(id, context.now + pause),
                 None => self.forget(id),
             }
         }
-        [&mut self.shortcuts, &mut self.writes].into_iter().for_each(|pace| pace.forget_full(context.now));
+        [&mut self.external_writes, &mut self.writes]
+            .into_iter()
+            .for_each(|pace| pace.forget_full(context.now));
         self.timers.first().map(|&(due, _)| due)
     }
 
     /// Returns when to look again, or `None` to forget the entry.
-    fn attend(&mut self, context: &mut Context, id: Id<Neighbour>) -> Option<Duration> {
+    fn refresh(&mut self, context: &mut Context, id: Id<Neighbour>) -> Option<Duration> {
         let (entry, stored) = (self.entries.get_mut(&id)?, context.model().get(id));
-        let listed = listed_mac(context, entry.network, entry.address);
+        let listed = external_mac(context, entry.network, entry.address);
         if listed.is_some() {
             (entry.mac, entry.unanswered) = (listed, 0);
             entry.release(context);
@@ -210,13 +228,13 @@ impl Neighbours {
         }
         if entry.mac != stored.map(|stored| stored.mac) {
             let (network, address, project_id) = (entry.network, entry.address, entry.project_id.clone());
-            let finding = StatusUpdate::Neighbour { network, address, mac: entry.mac, project_id };
-            if self.offers.get(&id) != Some(&finding) {
+            let update = StatusUpdate::Neighbour { network, address, mac: entry.mac, project_id };
+            if self.pending.get(&id) != Some(&update) {
                 if !self.writes.allows(&entry.project_id, context.now, BETWEEN_WRITES, WRITES_IN_A_BURST) {
-                    return Some(CALM);
+                    return Some(HOLD_DOWN);
                 }
-                self.offers.insert(id, finding);
-                entry.calm_until = context.now + CALM;
+                self.pending.insert(id, update);
+                entry.hold_down_until = context.now + HOLD_DOWN;
                 return Some(REFRESH_AFTER);
             }
             // The server had its time, and has declined.
@@ -225,12 +243,16 @@ impl Neighbours {
         if listed.is_some() {
             return Some(REFRESH_AFTER);
         }
-        // First only the known MAC is asked, so that a healthy network hears no broadcast.
+        // The first probe is unicast to the known MAC, so that a healthy network gets no broadcast.
         let known = entry.mac.filter(|_| entry.unanswered == 0);
-        let was_sent = entry.voice(context).and_then(|asker| {
+        let was_sent = entry.sending_port(context).and_then(|requester| {
             // A search stays filed under the port that began it.
-            entry.asker = stored.and(Some(asker.id)).or(entry.asker);
-            speak(context, asker, question(context.model(), asker, entry.address, known)?)
+            entry.requester = stored.and(Some(requester.id)).or(entry.requester);
+            send_from(
+                context,
+                requester,
+                neighbour_request(context.model(), requester, entry.address, known)?,
+            )
         });
         // Silence proves nothing about a stored neighbour if the question may not have gone out.
         let limit =
@@ -245,7 +267,7 @@ impl Neighbours {
         context: &Context,
         network: Id<Network>,
         address: IpAddr,
-        asker: Option<Id<Port>>,
+        requester: Option<Id<Port>>,
         due: Instant,
     ) -> &mut Entry {
         let id = Neighbour::id_of(network, address);
@@ -254,12 +276,12 @@ impl Neighbours {
             network,
             address,
             mac: None,
-            asker,
+            requester,
             project_id: String::new(),
             due,
             unanswered: 0,
             held: Vec::new(),
-            calm_until: context.now,
+            hold_down_until: context.now,
         };
         self.entries.entry(id).or_insert(entry)
     }
@@ -272,10 +294,10 @@ impl Neighbours {
     }
 
     fn forget(&mut self, id: Id<Neighbour>) {
-        self.offers.remove(&id);
+        self.pending.remove(&id);
         if let Some(entry) = self.entries.remove(&id) {
             self.timers.remove(&(entry.due, id));
-            self.searches.remove(&(entry.asker.unwrap_or(Id::NIL), id));
+            self.resolving.remove(&(entry.requester.unwrap_or(Id::NIL), id));
         }
     }
 }
@@ -284,15 +306,16 @@ impl Entry {
     fn release(&mut self, context: &mut Context) {
         let Some(mac) = self.mac else { return };
         for (node, packet) in self.held.drain(..) {
-            let onward = actions![resume(&packet), guess(mac), run(Table::Addressed)];
+            let onward = actions![resume(&packet), learned_mac(mac), resubmit(Table::NeighbourRequest)];
             context.send(node, packet.packet.into(), onward);
         }
     }
 
     /// The port that asked for it, or else any router's on its network.
-    fn voice<'a>(&self, context: &Context<'a>) -> Option<&'a Port> {
+    fn sending_port<'a>(&self, context: &Context<'a>) -> Option<&'a Port> {
         let model = context.model();
-        let first = self.asker.and_then(|asker| model.get(asker)).filter(|port| port.node().is_none());
+        let first =
+            self.requester.and_then(|requester| model.get(requester)).filter(|port| port.node().is_none());
         let is_routers = |port: &&Port| {
             let gateway = || port.gateway_of(model).filter(|router| !router.gateway_nodes().is_empty());
             let router = port.interface_of().and_then(|router| model.get(router)).or_else(gateway);

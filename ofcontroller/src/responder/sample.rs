@@ -4,7 +4,7 @@ use deuteron_protocol::{Attachment, Bridge, BridgeReport, DatapathId, SwitchPort
 use deuteron_topology::{Id, Ipv6Mode, Mac, Model, NodeBinding, Port, Settings, Subnet};
 use serde_json::json;
 
-use super::frame::Envelope;
+use super::frame::FrameAddresses;
 use crate::compiler::{Compiler, Rules};
 use crate::port_map::{PortMap, PortState};
 
@@ -39,8 +39,12 @@ pub(super) fn cloud() -> Model {
     model
 }
 
-pub(super) fn envelope(from: &str, to: &str) -> Envelope {
-    Envelope { from: (MAC, from.parse().unwrap()), to: (Mac::BROADCAST, to.parse().unwrap()), hop_limit: 1 }
+pub(super) fn addresses(from: &str, to: &str) -> FrameAddresses {
+    FrameAddresses {
+        from: (MAC, from.parse().unwrap()),
+        to: (Mac::BROADCAST, to.parse().unwrap()),
+        hop_limit: 1,
+    }
 }
 
 /// The port is plugged into a node, and is owed router advertisements.

@@ -12,11 +12,11 @@ use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 use tokio::time::Instant;
 
-use super::frame::{Envelope, claim_in};
+use super::frame::{FrameAddresses, advertised_binding};
 use super::neighbours::Neighbours;
-use super::sample::{MAC, cloud, envelope, plugged};
-use super::upstream::Upstreams;
-use super::{Context, Responder, advertisement, dhcp4, dhcp6, icmp, voice};
+use super::sample::{MAC, addresses, cloud, plugged};
+use super::upstream_routers::UpstreamRouters;
+use super::{Context, Responder, dhcp4, dhcp6, icmp, neighbour_discovery, router_advertisement};
 use crate::compiler::{Compiler, Rules};
 use crate::pipeline::Punt;
 use crate::pipeline::register::{ADDRESS4, NETWORK, REASON};
@@ -29,10 +29,12 @@ fn no_packet_causes_a_panic() {
         [&[1, 1, 6][..], &[0; 233], &[99, 130, 83, 99, 53, 1, 1, 57, 2, 2, 64, 61, 1, 0, 255]].concat();
     discover[28..34].copy_from_slice(&MAC.0);
     let solicit = [&[1, 0, 0, 7, 0, 1, 0, 1, 9, 0, 3, 0, 12][..], &[0; 12]].concat();
-    let announce = |address: &str| voice::announcement(MAC, address.parse::<IpAddr>().unwrap()).unwrap();
+    let announce = |address: &str| {
+        neighbour_discovery::gratuitous_announcement(MAC, address.parse::<IpAddr>().unwrap()).unwrap()
+    };
     let samples = [
-        envelope("0.0.0.0", "255.255.255.255").udp(68, 67, &discover).unwrap(),
-        envelope("fe80::1", "ff02::1:2").udp(546, 547, &solicit).unwrap(),
+        addresses("0.0.0.0", "255.255.255.255").udp(68, 67, &discover).unwrap(),
+        addresses("fe80::1", "ff02::1:2").udp(546, 547, &solicit).unwrap(),
         announce("10.0.0.5"),
         announce("fd00::5"),
         advertising(1800),
@@ -50,8 +52,8 @@ fn no_packet_causes_a_panic() {
         let outcomes = [
             dhcp4::answer(&settings, &model, port, &frame).is_some(),
             dhcp6::answer(&settings, &model, port, &frame).is_some(),
-            claim_in(&frame).is_some(),
-            advertisement::read(&frame).is_some(),
+            advertised_binding(&frame).is_some(),
+            router_advertisement::read(&frame).is_some(),
             icmp::fragments(&frame[14..], rng.random_range(0..200)).is_some(),
         ];
         understood.iter_mut().zip(outcomes).for_each(|(count, outcome)| *count += usize::from(outcome));
@@ -68,12 +70,12 @@ fn router_advertisements_are_repeated_for_ever() {
     let (start, mut responder) = (Instant::now(), Responder::default());
     let mut context = Context {
         compiler: &compiler,
-        duties: &Leases::Sole,
+        leases: &Leases::Sole,
         is_connected: &|_| true,
         now: start,
         outgoing: Vec::new(),
     };
-    responder.notice(&context, port.id.into());
+    responder.record_changed(&context, port.id.into());
     let mut seconds = Vec::new();
     while context.now < start + Duration::from_secs(700) {
         let due = responder.poll(&mut context).unwrap();
@@ -111,9 +113,9 @@ fn a_scan_of_routers_addresses_stores_four_a_second_and_sends_nothing() {
     }
     let mut compiler = Compiler::new(Rules::default(), Settings::default());
     compiler.set_model(model);
-    let (now, duties, mut responder) = (Instant::now(), &Leases::Sole, Responder::default());
-    let mut context = Context { compiler: &compiler, duties, is_connected: &|_| true, now, outgoing: vec![] };
-    let frame = envelope("10.0.0.5", "10.0.0.100").udp(9, 9, &[]).unwrap();
+    let (now, leases, mut responder) = (Instant::now(), &Leases::Sole, Responder::default());
+    let mut context = Context { compiler: &compiler, leases, is_connected: &|_| true, now, outgoing: vec![] };
+    let frame = addresses("10.0.0.5", "10.0.0.100").udp(9, 9, &[]).unwrap();
     for host in 100..200 {
         let unresolved = Match::new().bits(NETWORK, 1u8).bits(REASON, Punt::Unresolved as u8);
         let metadata = unresolved.bits(ADDRESS4, u32::from_be_bytes([10, 0, 0, host]));
@@ -122,12 +124,12 @@ fn a_scan_of_routers_addresses_stores_four_a_second_and_sends_nothing() {
         responder.poll(&mut context);
         context.now += Duration::from_millis(10);
     }
-    let findings: Vec<_> = responder.findings().collect();
-    assert!(findings.len() == 4 && context.outgoing.is_empty(), "{findings:?}");
+    let status_updates: Vec<_> = responder.status_updates().collect();
+    assert!(status_updates.len() == 4 && context.outgoing.is_empty(), "{status_updates:?}");
     for host in [100, 125, 150, 175] {
         let (address, mac) = ([10, 0, 0, host].into(), Some(Mac([2, 0, 0, 0, 0, host])));
         let (network, project_id) = (scanner.network, scanner.meta.project_id.clone());
-        assert!(findings.contains(&StatusUpdate::Neighbour { network, address, mac, project_id }));
+        assert!(status_updates.contains(&StatusUpdate::Neighbour { network, address, mac, project_id }));
     }
 }
 
@@ -138,18 +140,18 @@ fn a_projects_neighbours_cause_fifty_writes_a_second_and_hold_up_no_others() {
     let network = model.get(port.network).unwrap();
     let mut compiler = Compiler::new(Rules::default(), Settings::default());
     compiler.set_model(model.clone());
-    let (now, duties, mut neighbours) = (Instant::now(), &Leases::Sole, Neighbours::default());
-    let mut context = Context { compiler: &compiler, duties, is_connected: &|_| true, now, outgoing: vec![] };
+    let (now, leases, mut neighbours) = (Instant::now(), &Leases::Sole, Neighbours::default());
+    let mut context = Context { compiler: &compiler, leases, is_connected: &|_| true, now, outgoing: vec![] };
     for number in 0..=500u16 {
-        let (asker, [high, low]) = (Port { id: Id::random(), ..port.clone() }, number.to_be_bytes());
+        let (requester, [high, low]) = (Port { id: Id::random(), ..port.clone() }, number.to_be_bytes());
         let (address, project) = ([10, 9, high, low], if number < 500 { "loud" } else { "quiet" });
-        neighbours.seek(&context, &asker, address.into(), project);
+        neighbours.start_resolving(&context, &requester, address.into(), project);
         let answer = [&[2; 12][..], &[8, 6, 0, 1, 8, 0, 6, 4, 0, 2], &[2; 6], &address, &[0; 10]].concat();
-        neighbours.hear(&mut context, network, None, &answer).unwrap();
+        neighbours.receive(&mut context, network, None, &answer).unwrap();
     }
     for offered in [101, 151] {
         neighbours.poll(&mut context);
-        assert_eq!(neighbours.findings().count(), offered);
+        assert_eq!(neighbours.status_updates().count(), offered);
         context.now += Duration::from_secs(1);
     }
 }
@@ -159,7 +161,7 @@ const UPSTREAM: Mac = Mac([2, 0, 0, 0, 0, 1]);
 fn advertising(seconds: u16) -> Vec<u8> {
     let [high, low] = seconds.to_be_bytes();
     let body = [&[0; 8][..], &[1, 1], &UPSTREAM.0].concat();
-    Envelope { hop_limit: 255, ..envelope("fe80::1", "ff02::1") }
+    FrameAddresses { hop_limit: 255, ..addresses("fe80::1", "ff02::1") }
         .icmp(134, 0, [64, 0, high, low], &body)
         .unwrap()
 }
@@ -167,10 +169,15 @@ fn advertising(seconds: u16) -> Vec<u8> {
 #[test]
 fn only_a_valid_advertisement_from_the_link_is_read() {
     let said = Advertised { preference: Preference::Medium, lifetime_seconds: 1800 };
-    assert_eq!(advertisement::read(&advertising(1800)), Some(("fe80::1".parse().unwrap(), UPSTREAM, said)));
+    assert_eq!(
+        router_advertisement::read(&advertising(1800)),
+        Some(("fe80::1".parse().unwrap(), UPSTREAM, said))
+    );
     let from = |source, hop_limit, options: &[u8]| {
-        let envelope = Envelope { hop_limit, ..envelope(source, "ff02::1") };
-        advertisement::read(&envelope.icmp(134, 0, [64, 0, 1, 0], &[&[0; 8], options].concat()).unwrap())
+        let addresses = FrameAddresses { hop_limit, ..addresses(source, "ff02::1") };
+        router_advertisement::read(
+            &addresses.icmp(134, 0, [64, 0, 1, 0], &[&[0; 8], options].concat()).unwrap(),
+        )
     };
     assert_eq!(from("fe80::1", 255, &[]).unwrap().1, MAC);
     assert_eq!(from("fe80::1", 254, &[]), None);
@@ -179,12 +186,16 @@ fn only_a_valid_advertisement_from_the_link_is_read() {
     assert_eq!(from("fe80::1", 255, &[1, 1, 255, 255, 255, 255, 255, 255]), None);
     let mut damaged = advertising(1800);
     damaged[60] ^= 1;
-    assert_eq!(advertisement::read(&damaged), None);
+    assert_eq!(router_advertisement::read(&damaged), None);
 }
 
 /// The seconds at which a server that has just started solicits, and that at which it gives up the stored
-/// router. It hears nothing before `deaf_for`, and one advertisement at `heard_at`.
-fn upstream_clock(lifetime: Option<u16>, deaf_for: u64, heard_at: Option<u64>) -> (Vec<u64>, Option<u64>) {
+/// router. It hears nothing before `disconnected_for`, and one advertisement at `advertised_at`.
+fn upstream_clock(
+    lifetime: Option<u16>,
+    disconnected_for: u64,
+    advertised_at: Option<u64>,
+) -> (Vec<u64>, Option<u64>) {
     let (mut model, id) = (cloud(), Id::random());
     let port = model.all::<Port>().next().unwrap().clone();
     let port = Port { device_id: id.to_string(), device_owner: Router::GATEWAY_OWNER.into(), ..port };
@@ -202,22 +213,23 @@ fn upstream_clock(lifetime: Option<u16>, deaf_for: u64, heard_at: Option<u64>) -
     let mut compiler = Compiler::new(Rules::default(), Settings::default());
     compiler.set_model(model.clone());
 
-    let (start, mut upstreams, mut solicited) = (Instant::now(), Upstreams::default(), Vec::new());
+    let (start, mut upstream_routers, mut solicited) =
+        (Instant::now(), UpstreamRouters::default(), Vec::new());
     for second in 0..300 {
-        let (now, is_connected) = (start + Duration::from_secs(second), &|_| second >= deaf_for);
+        let (now, is_connected) = (start + Duration::from_secs(second), &|_| second >= disconnected_for);
         let mut context =
-            Context { compiler: &compiler, duties: &Leases::Sole, is_connected, now, outgoing: vec![] };
+            Context { compiler: &compiler, leases: &Leases::Sole, is_connected, now, outgoing: vec![] };
         if second == 0 {
-            upstreams.notice(&context, id.into());
+            upstream_routers.record_changed(&context, id.into());
         }
-        if heard_at == Some(second) {
-            upstreams.hear(&context, model.get(network).unwrap(), &advertising(lifetime.unwrap()));
+        if advertised_at == Some(second) {
+            upstream_routers.receive(&context, model.get(network).unwrap(), &advertising(lifetime.unwrap()));
         }
-        let due = upstreams.poll(&mut context);
+        let due = upstream_routers.poll(&mut context);
         assert!(due.is_none_or(|due| due > now));
         solicited.extend(context.outgoing.iter().map(|_| second));
-        if let Some(finding) = upstreams.findings().next() {
-            assert_eq!(finding, StatusUpdate::Upstream { network, address, offer: None });
+        if let Some(update) = upstream_routers.status_updates().next() {
+            assert_eq!(update, StatusUpdate::Upstream { network, address, offer: None });
             return (solicited, Some(second));
         }
     }

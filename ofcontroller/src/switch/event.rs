@@ -12,7 +12,7 @@ use super::sync_limiter::SyncLimiter;
 use super::target::Generation;
 use crate::compiler::Edits;
 use crate::metrics::Metrics;
-use crate::pipeline::closed::Shortfall;
+use crate::pipeline::fail_closed::{FailClosed, Shortfall};
 use crate::port_map::PortStates;
 
 pub struct Event {
@@ -47,5 +47,6 @@ pub struct SessionContext {
     pub packets: Packets,
     pub drift_grace: Duration,
     pub metrics: Arc<Metrics>,
+    pub fail_closed: &'static FailClosed,
     pub sync_limiter: SyncLimiter,
 }

@@ -14,7 +14,7 @@ use super::flushes::Flushes;
 use super::source_model::SourceModel;
 use super::{bundle, dump, flushes};
 use crate::compiler::{Edits, Item, ItemKey, Program};
-use crate::pipeline::closed::{Refused, Shortfall, fail_closed, is_safe_in_part};
+use crate::pipeline::fail_closed::{FailClosed, Refused, Shortfall, is_safe_in_part};
 use crate::port_map::BridgeId;
 
 /// A retry is followed by a pause this many times as long, since it holds up the switch's other changes.
@@ -30,8 +30,8 @@ struct Wanted {
     source: SourceModel,
 }
 
-#[derive(Default)]
 pub struct Installer {
+    fail_closed: &'static FailClosed,
     wanted: Option<Wanted>,
     /// What the switch holds. `None` until it has been read.
     installed: Option<Program>,
@@ -45,6 +45,12 @@ pub struct Installer {
 }
 
 impl Installer {
+    pub fn new(fail_closed: &'static FailClosed) -> Self {
+        let (wanted, installed, meters_and_groups, refused, shortfall, retry_due, flushes) =
+            Default::default();
+        Self { fail_closed, wanted, installed, meters_and_groups, refused, shortfall, retry_due, flushes }
+    }
+
     pub fn installed(&self) -> Option<&Program> {
         self.installed.as_ref()
     }
@@ -112,7 +118,7 @@ impl Installer {
             };
             let model = source.model();
             let (program, shortfall) =
-                fail_closed(program.clone(), (&model, &*bridge), &self.refused, &*uncompiled);
+                self.fail_closed.apply(program.clone(), (&model, &*bridge), &self.refused, &*uncompiled);
             let edits = match &self.installed {
                 Some(installed) => program.edits_since(installed),
                 None => {

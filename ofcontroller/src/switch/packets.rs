@@ -7,7 +7,7 @@ use deuteron_openflow::PacketIn;
 use deuteron_protocol::DatapathId;
 use tokio::sync::Notify;
 
-use crate::pipeline::punt::Share;
+use crate::pipeline::punt::ProjectHash;
 
 const MAX_WAITING: usize = 4096;
 /// A packet that comes during a batch waits for its end.
@@ -21,8 +21,8 @@ pub struct Packets(Arc<(Mutex<Queues>, Notify)>);
 #[derive(Default)]
 struct Queues {
     /// None is empty.
-    by_share: HashMap<Share, VecDeque<Packet>>,
-    turns: VecDeque<Share>,
+    by_share: HashMap<ProjectHash, VecDeque<Packet>>,
+    turns: VecDeque<ProjectHash>,
     waiting: usize,
 }
 
@@ -33,7 +33,7 @@ impl Packets {
 
     /// Says whether there was room. If not, the project with the most packets has lost one.
     pub fn push(&self, datapath: DatapathId, packet: PacketIn) -> bool {
-        let had_room = self.queues().push(Share::of_packet(&packet), (datapath, packet));
+        let had_room = self.queues().push(ProjectHash::of_packet(&packet), (datapath, packet));
         self.0.1.notify_one();
         had_room
     }
@@ -47,7 +47,7 @@ impl Packets {
 }
 
 impl Queues {
-    fn push(&mut self, share: Share, packet: Packet) -> bool {
+    fn push(&mut self, share: ProjectHash, packet: Packet) -> bool {
         let has_room = self.waiting < MAX_WAITING;
         if !has_room {
             let own = self.by_share.get(&share).map_or(0, VecDeque::len);
@@ -90,7 +90,7 @@ impl Queues {
 async fn a_quiet_project_is_next_however_many_packets_another_has_waiting() {
     let (packets, mut batch) = (Packets::default(), Vec::new());
     let push = |project, datapath| {
-        let userdata = Share::of(project).userdata().into();
+        let userdata = ProjectHash::of(project).userdata().into();
         packets.push(DatapathId(datapath), PacketIn { userdata, ..PacketIn::default() })
     };
     assert_eq!((0..10_000).filter(|_| push("loud", 1)).count(), MAX_WAITING);

@@ -58,7 +58,7 @@ impl<'a> Session<'a> {
             context,
             causes: Causes::default(),
             connection,
-            installer: Installer::default(),
+            installer: Installer::new(context.fail_closed),
             preparer: Preparer::default(),
             generation: Generation::default(),
             roles: RoleNegotiator::default(),
@@ -185,7 +185,7 @@ impl<'a> Session<'a> {
 
     /// Another server will change the switch, so what is known of it no longer holds.
     fn forget_switch_state(&mut self) {
-        self.installer = Installer::default();
+        self.installer = Installer::new(self.context.fail_closed);
         self.preparer = Preparer::default();
         self.drift.schedule_poll();
     }

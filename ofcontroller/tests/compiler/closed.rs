@@ -2,9 +2,10 @@
 
 use std::collections::BTreeSet;
 
+use deuteron_ofcontroller::FEATURES;
 use deuteron_ofcontroller::compiler::{Cookie, Item, Program};
 use deuteron_ofcontroller::pipeline::Table;
-use deuteron_ofcontroller::pipeline::closed::{Refused, fail_closed, is_closed};
+use deuteron_ofcontroller::pipeline::fail_closed::{Refused, is_closed};
 use deuteron_openflow::{ErrorCode, Flow};
 use deuteron_protocol::*;
 use deuteron_topology::*;
@@ -32,7 +33,8 @@ fn no_flow_is_added_for_a_refusal_and_none_stays_without_its_meter() {
         _ => true,
     };
     for item in program.items().filter(is_new) {
-        let (safe, shortfall) = fail_closed(program.clone(), (&cloud.model, &bridge), &refusing(item), &[]);
+        let (safe, shortfall) =
+            FEATURES.fail_closed.apply(program.clone(), (&cloud.model, &bridge), &refusing(item), &[]);
         let edits = safe.edits_since(&program);
         assert!(edits.remove.contains(item) && edits.add.len() == edits.overwritten.len(), "{item}");
         if let Item::Meter(meter) = item {
@@ -58,7 +60,8 @@ fn what_one_tenant_lacks_stops_nothing_of_another() {
     let (program, model) = (estate.compiler.program(&bridge), &estate.model);
 
     let stopped = |refused: &Refused, uncompiled: &[RecordRef]| {
-        let (safe, shortfall) = fail_closed(program.clone(), (model, &bridge), refused, uncompiled);
+        let (safe, shortfall) =
+            FEATURES.fail_closed.apply(program.clone(), (model, &bridge), refused, uncompiled);
         assert!(stranger.guests.iter().all(|guest| !shortfall.failed.contains(&guest.id.into())));
         let closed = Vec::from_iter(flows(&safe).filter(is_closed));
         // Open ports on the network that the two share may lose its unknown unicast.

@@ -85,7 +85,7 @@ fn only_a_node_with_an_open_port_lists_remote_ports_on_br_int() {
     }
     estate.compile();
     let listed =
-        |estate: &Estate| [1, 2].map(|node| flows_in(estate, node, Bridge::Integration, Table::Switch));
+        |estate: &Estate| [1, 2].map(|node| flows_in(estate, node, Bridge::Integration, Table::L2Lookup));
     let [secured, open] = listed(&estate);
     estate.guest(network, 0, Some(group));
     estate.compile();
@@ -102,7 +102,7 @@ fn two_thousand_routers_stay_off_each_others_nodes() {
     let guest = estate.guest(own.network, GATEWAYS, Some(own.group));
     estate.guest(network, GATEWAYS, Some(own.group));
     estate.compile();
-    let known = |estate: &Estate, node| flows_in(estate, node, Bridge::Integration, Table::Neighbour);
+    let known = |estate: &Estate, node| flows_in(estate, node, Bridge::Integration, Table::StaticNeighbours);
     assert!(known(&estate, 0) > 4000 && known(&estate, GATEWAYS + 1) < 50);
 
     let concerned = nodes(&estate, 0..=GATEWAYS);
@@ -132,7 +132,8 @@ fn two_thousand_routers_stay_off_each_others_nodes() {
     estate.model.put(neighbour).unwrap();
     let cost = estate.cost();
     assert_eq!(cost.fragments.len(), 2);
-    let certain = |item: &&Item| matches!(item, Item::Flow(flow) if flow.table() == Table::Neighbour as u8);
+    let certain =
+        |item: &&Item| matches!(item, Item::Flow(flow) if flow.table() == Table::StaticNeighbours as u8);
     let told = cost.sent[&(estate.nodes[GATEWAYS + 1], Bridge::Integration)].iter().find(certain).unwrap();
     assert!(told.to_string().contains(&format!("{:#x}", u128::from(floating.mac))), "{told}");
 }

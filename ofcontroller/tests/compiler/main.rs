@@ -13,13 +13,14 @@ mod plugin_growth;
 use std::collections::{BTreeMap, BTreeSet};
 
 use cloud::{Cloud, bridges};
+use deuteron_ofcontroller::FEATURES;
 use deuteron_ofcontroller::compiler::{BridgeId, Compiler, Cookie, Item, ItemKey, Program};
-use deuteron_ofcontroller::pipeline::{self, Drop, PhysicalTable, Table, TunnelTable};
+use deuteron_ofcontroller::pipeline::Table;
 use deuteron_protocol::Bridge;
 use deuteron_topology::{KINDS, Kind, Port, PortStatus, Settings};
 
 fn compiler() -> Compiler {
-    Compiler::new(pipeline::rules(), Settings::default())
+    Compiler::new(FEATURES.rules(), Settings::default())
 }
 
 fn from_nothing(cloud: &Cloud) -> Compiler {
@@ -114,7 +115,7 @@ impl Run {
 #[test]
 fn incremental_equals_from_nothing() {
     // The switch fills the first, only a crowded node the second, and sessions the third.
-    let unfilled = [Table::Whereabouts, Table::FloodPart, Table::Flushes];
+    let unfilled = [Table::Fdb, Table::FloodPart, Table::Flushes];
     let (mut kinds, mut tables) = (BTreeSet::<Kind>::new(), BTreeSet::from(unfilled.map(u8::from)));
     let mut stages = BTreeSet::new();
     for seed in 0..4 {
@@ -156,7 +157,7 @@ fn incremental_equals_from_nothing() {
     assert_eq!(kinds, KINDS.iter().copied().collect(), "the clouds must have every kind of record");
     assert_eq!(
         tables,
-        Table::ALL.iter().map(|&table| table.into()).collect(),
+        FEATURES.layout.tables(&Bridge::Integration).map(|table| table.number).collect(),
         "the clouds must fill every table"
     );
 }
@@ -202,21 +203,9 @@ fn assert_cookies_name_records(run: &Run) {
 }
 
 #[test]
-fn the_manual_explains_every_table_and_drop() {
-    fn rows<T: Copy + std::fmt::Debug + Into<u8>>(values: &[T]) -> Vec<String> {
-        values.iter().map(|&value| format!("| {} | {value:?} |", value.into())).collect()
-    }
-    let manual = include_str!("../../../docs/internals/pipeline.md");
-    for row in [rows(Table::ALL), rows(TunnelTable::ALL), rows(PhysicalTable::ALL), rows(Drop::ALL)].concat()
-    {
-        assert!(manual.contains(&row), "docs/internals/pipeline.md lacks the row {row}");
-    }
-}
-
-#[test]
 fn on_the_userspace_datapath_only_a_checked_recirculation_follows_conntrack() {
     use deuteron_openflow::Action;
-    let is_checked = |table| pipeline::userspace::RESUMED_AT.iter().any(|&it| u8::from(it) == table);
+    let is_checked = |table| FEATURES.layout.conntrack_targets().any(|it| it == table);
     let mut seen = 0;
     for run in (0..4).map(Run::orderly) {
         let compiler = from_nothing(&run.cloud);

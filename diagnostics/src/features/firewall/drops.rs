@@ -9,8 +9,8 @@ use super::by_rule;
 use crate::trace::{Cause, Context, DropReport, Dropped, Event, Headers, Transport, describe};
 
 const DENIED: Cause = Cause::feature("firewall");
-use deuteron_ofcontroller::pipeline::Table;
-use deuteron_ofcontroller::pipeline::register::{ALLOWED, INGRESS_RULES, RULE, SCREENED, SLOT, SUBJECT};
+use deuteron_ofcontroller::features::firewall::layout::{AT_FIREWALL, FirewallTable};
+use deuteron_ofcontroller::pipeline::register::{ALLOWED, INGRESS_RULES, RULE, SLOT, SUBJECT};
 
 /// One group's denial of one connection.
 struct Denial<'a> {
@@ -24,7 +24,7 @@ struct Denial<'a> {
 
 pub fn diagnose(context: &Context, dropped: &Dropped) -> Option<DropReport> {
     let Dropped { packet, path, .. } = dropped;
-    if !packet.has(SCREENED) || packet.has(ALLOWED) {
+    if !packet.has(AT_FIREWALL) || packet.has(ALLOWED) {
         let dropper = dropped.requested_by?;
         let Some(balancer) = dropper.id::<LoadBalancer>() else {
             return bypassing(context, context.model.get(dropper.id()?)?);
@@ -33,7 +33,7 @@ pub fn diagnose(context: &Context, dropped: &Dropped) -> Option<DropReport> {
         return context.model.referrers(Router::interfaces_on(network)).find_map(|it| bypassing(context, it));
     }
     // Groups that are asked after the one that refused overwrite its tag.
-    let Event { node, packet, .. } = path.iter().rfind(|event| event.table() == Some(Table::FirewallLog))?;
+    let Event { node, packet, .. } = path.iter().rfind(|event| event.is_in(FirewallTable::FirewallLog))?;
     let port = context.port_in_slot(*node, packet.bits(SLOT)).filter(|port| context.can_inspect(port))?;
     let denial = Denial {
         context,

@@ -2,8 +2,8 @@
 
 mod drops;
 
+use deuteron_ofcontroller::features::firewall::layout::{CANDIDATES, FirewallDrop, FirewallTable};
 use deuteron_ofcontroller::pipeline::register::{ALLOWED, INBOUND, RULE, SLOT, SUBJECT};
-use deuteron_ofcontroller::pipeline::{Drop, Table};
 use deuteron_topology::Record;
 use deuteron_topology::features::firewall::{FirewallGroup, FirewallRule};
 
@@ -18,19 +18,20 @@ pub struct Firewalls;
 
 impl Feature for Firewalls {
     fn explain_register(&self, value: &RegisterValue) -> Option<String> {
-        use deuteron_ofcontroller::pipeline::register::{ADDRESS6, CANDIDATES};
-        let holds_candidates = value.bits == ADDRESS6 && value.table == Some(Table::FirewallRules.into());
+        use deuteron_ofcontroller::pipeline::register::ADDRESS6;
+        let holds_candidates =
+            value.bits == ADDRESS6 && value.table == Some(FirewallTable::FirewallRules.into());
         holds_candidates.then(|| format!("CANDIDATES={:#x}", value.fields.get_bits(CANDIDATES)))
     }
 
     fn describe_lookup(&self, recorder: &mut Recorder, event: &Event) {
-        if event.table() == Some(Table::FirewallLog) && event.packet.has(ALLOWED) {
+        if event.is_in(FirewallTable::FirewallLog) && event.packet.has(ALLOWED) {
             describe_allowed(recorder, event);
         }
     }
 
     fn diagnose_drop(&self, context: &Context, dropped: &Dropped) -> Option<DropReport> {
-        (dropped.reason == Drop::Firewall).then(|| drops::diagnose(context, dropped))?
+        (dropped.reason == FirewallDrop::Firewall as u8).then(|| drops::diagnose(context, dropped))?
     }
 
     fn export(&self, builder: &mut GraphBuilder) {

@@ -1,5 +1,6 @@
 //! Why a load balancer does not serve a packet.
 
+use deuteron_ofcontroller::features::load_balancer::layout::BalancerDrop;
 use deuteron_ofcontroller::pipeline::Drop;
 use deuteron_ofcontroller::pipeline::register::{NETWORK, RULE};
 use deuteron_openflow::Field;
@@ -20,8 +21,10 @@ pub fn diagnose(context: &Context, &Dropped { reason, packet, .. }: &Dropped) ->
         let network = context.by_key::<Network>(packet.bits(NETWORK))?;
         balancer_of(&context.model, context.port_with_mac(network.id, packet.mac(Field::EthDst))?)
     };
-    match reason {
-        Drop::NoMember => no_member(context, context.tagged(packet.bits(RULE))?),
+    if reason == BalancerDrop::NoMember as u8 {
+        return no_member(context, context.tagged(packet.bits(RULE))?);
+    }
+    match Drop::from_number(reason)? {
         Drop::NoListener => {
             let balancer = addressed()?;
             no_listener(context, balancer, packet.headers()?).or_else(|| Some(unserved(context, balancer)))

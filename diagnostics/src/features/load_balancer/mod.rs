@@ -20,7 +20,7 @@ pub struct LoadBalancers;
 
 impl Feature for LoadBalancers {
     fn explain_register(&self, value: &RegisterValue) -> Option<String> {
-        Some(format!("POOL={}", value.record_with_id::<Pool>(register::POOL)?))
+        Some(format!("DNAT_SET={}", value.record_with_id::<Pool>(register::DNAT_SET)?))
     }
 
     fn endpoint_kinds(&self) -> &[Kind] {
@@ -42,7 +42,7 @@ impl Feature for LoadBalancers {
     }
 
     fn describe_lookup(&self, recorder: &mut Recorder, event: &Event) {
-        if event.table() == Some(Table::Steer) {
+        if event.table() == Some(Table::Dnat) {
             steps::describe_hairpin(recorder, &event.packet);
         }
     }

@@ -17,7 +17,7 @@ pub struct PortForwardings;
 
 impl Feature for PortForwardings {
     fn explain_register(&self, value: &RegisterValue) -> Option<String> {
-        Some(format!("POOL={}", value.record_with_id::<PortForwarding>(register::POOL)?))
+        Some(format!("DNAT_SET={}", value.record_with_id::<PortForwarding>(register::DNAT_SET)?))
     }
 
     fn redirects_to(&self, context: &Context, port: &Port, address: IpAddr) -> bool {
@@ -34,7 +34,7 @@ impl Feature for PortForwardings {
     }
 
     fn diagnose_drop(&self, context: &Context, dropped: &Dropped) -> Option<DropReport> {
-        let floating = dropped.requested_by.filter(|_| dropped.reason == Drop::NoListener)?.id()?;
+        let floating = dropped.requested_by.filter(|_| dropped.reason == Drop::NoListener as u8)?.id()?;
         Some(not_forwarded(context, context.model.get(floating)?, dropped.packet.headers()?))
     }
 

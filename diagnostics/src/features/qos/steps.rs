@@ -1,7 +1,7 @@
 //! The step of a trace at which a policy applies.
 
+use deuteron_ofcontroller::features::qos::layout::{METERED_IN, METERED_OUT, PORT_METERED};
 use deuteron_ofcontroller::pipeline::Table;
-use deuteron_ofcontroller::pipeline::register::{GOVERNED, METERED_IN, METERED_OUT};
 use deuteron_openflow::Subfield;
 use deuteron_topology::features::qos::{
     BandwidthLimit, DscpMarking, MinimumBandwidth, PacketRateLimit, QosPolicy, QosRule, RuleType,
@@ -15,11 +15,14 @@ const STEP: StepKind = StepKind::feature("qos");
 /// A flow of QoS is one that waits for the flag of its limits.
 pub fn describe(recorder: &mut Recorder, event: &Event) -> Option<()> {
     event.table().filter(|it| {
-        matches!(it, Table::Guard | Table::Output | Table::Switch | Table::GatewayIn | Table::Address)
+        matches!(
+            it,
+            Table::PortSecurity | Table::Output | Table::L2Lookup | Table::GatewayIn | Table::NeighbourLookup
+        )
     })?;
     let (context, flow) = (recorder.context, event.flow()?);
     let awaits = |flag: Subfield| flow.matches.entry(flag.field).is_some_and(|it| it.mask & flag.mask() != 0);
-    let is_ingress = match [GOVERNED, METERED_IN, METERED_OUT].map(awaits) {
+    let is_ingress = match [PORT_METERED, METERED_IN, METERED_OUT].map(awaits) {
         [true, ..] => event.table() == Some(Table::Output),
         [_, is_in, is_out] => (is_in || is_out).then_some(is_in)?,
     };

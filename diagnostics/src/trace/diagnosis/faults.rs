@@ -7,7 +7,7 @@ use crate::trace::describe;
 use crate::trace::switch::{Drift, Switch};
 use crate::trace::{Cause, DropReport};
 use deuteron_ofcontroller::compiler::Cookie;
-use deuteron_ofcontroller::pipeline::closed::is_closed;
+use deuteron_ofcontroller::pipeline::fail_closed::is_closed;
 
 impl Context {
     /// A tenant learns only that the fault is the cloud's.

@@ -28,7 +28,8 @@ pub enum Failure {
 
 /// A packet in br-int's drop table.
 pub struct Dropped<'a> {
-    pub reason: Drop,
+    /// The number of a drop reason of the core's or of a feature's.
+    pub reason: u8,
     pub packet: &'a Packet,
     /// The record in the cookie of the flow that matched last before the drop table.
     pub requested_by: Option<RecordRef>,
@@ -134,11 +135,11 @@ impl Context {
     ) -> Option<DropReport> {
         let event = interpreter.events.get(index).filter(|event| event.table() == Some(Table::Drop))?;
         let (packet, path) = (&event.packet, interpreter.path(index));
-        let reason = *Drop::ALL.iter().find(|&&reason| reason as u128 == packet.bits(REASON))?;
+        let reason = packet.bits(REASON) as u8;
         let requested_by = path.iter().nth_back(1).and_then(|before| self.record_of(before));
         let dropped = Dropped { reason, packet, requested_by, path };
         let of_feature = self.features.iter().find_map(|feature| feature.diagnose_drop(self, &dropped));
-        of_feature.or_else(|| self.dropped_by_core(event, reason, expected))
+        of_feature.or_else(|| self.dropped_by_core(event, Drop::from_number(reason)?, expected))
     }
 
     fn dropped_by_core(&self, event: &Event, reason: Drop, expected: Option<&Port>) -> Option<DropReport> {
@@ -268,7 +269,7 @@ impl Context {
         {
             return Some(self.no_live_gateway(self.last_router(path)?));
         }
-        let switched = path.iter().rfind(|event| event.table() == Some(Table::Switch))?;
+        let switched = path.iter().rfind(|event| event.table() == Some(Table::L2Lookup))?;
         let network = self.by_key::<Network>(switched.packet.bits(NETWORK))?;
         let owner = self.port_with_mac(network.id, switched.packet.mac(Field::EthDst))?;
         self.port_fault(owner).or_else(|| self.not_carried(network, switched.node, owner))

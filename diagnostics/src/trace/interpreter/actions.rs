@@ -6,7 +6,7 @@ use deuteron_topology::Network;
 use super::{Disposition, EventKind, Interpreter, Pass};
 use crate::trace::context::{HIDDEN_MAC, OUTSIDE_MAC};
 use crate::trace::packet::Packet;
-use deuteron_ofcontroller::pipeline::register::{FOUND, MAC, NETWORK, REASON};
+use deuteron_ofcontroller::pipeline::register::{MAC, MAC_FOUND, NETWORK, REASON};
 use deuteron_ofcontroller::pipeline::{Punt, Table};
 
 /// Far more than the pipeline needs, and little enough for a thread's stack.
@@ -39,11 +39,11 @@ impl<'a> Interpreter<'a> {
     fn is_leaving_project(&self, Pass { switch, packet, .. }: &Pass, table: u8) -> bool {
         if !switch.is_br_int() || self.context.access.is_operator() {
             false
-        } else if table == Table::Address as u8 {
+        } else if table == Table::NeighbourLookup as u8 {
             let network = self.context.by_key::<Network>(packet.bits(NETWORK));
             network.is_none_or(|network| self.context.is_hidden_hop(network, packet.lookup_address()))
         } else {
-            table == Table::Switch as u8 && packet.mac(Field::EthDst) == HIDDEN_MAC
+            table == Table::L2Lookup as u8 && packet.mac(Field::EthDst) == HIDDEN_MAC
         }
     }
 
@@ -189,8 +189,8 @@ impl<'a> Interpreter<'a> {
         let mut held = pass.clone();
         self.step(&mut held, EventKind::NeighbourLookup(port));
         held.packet.set_bits(MAC, mac);
-        held.packet.set_bits(FOUND, true);
+        held.packet.set_bits(MAC_FOUND, true);
         held.packet.set(Field::InPort, port::ANY);
-        self.start(held.switch, held.packet, held.last, Table::Addressed.into());
+        self.start(held.switch, held.packet, held.last, Table::NeighbourRequest.into());
     }
 }

@@ -10,7 +10,7 @@ use super::{Disposition, EventKind, Interpreter, Pass};
 use crate::trace::packet::{Packet, address_of};
 use crate::trace::switch::Switch;
 use deuteron_ofcontroller::pipeline::Table;
-use deuteron_ofcontroller::pipeline::relays::part_of;
+use deuteron_ofcontroller::pipeline::flood_relays::part_of;
 
 impl<'a> Interpreter<'a> {
     /// Puts a frame into br-int from a guest or the service namespace. `last` is the event that caused it.
@@ -38,7 +38,7 @@ impl<'a> Interpreter<'a> {
     pub fn inject_switched(&mut self, node: Id<Node>, mut packet: Packet) {
         packet.set(Field::InPort, port::ANY);
         if let Some(switch) = self.open(node, Bridge::Integration, &packet, None) {
-            self.start(switch, packet, None, Table::Switch.into());
+            self.start(switch, packet, None, Table::L2Lookup.into());
         }
     }
 

@@ -201,6 +201,10 @@ impl<'a> Event<'a> {
             .find(|&known| switch.is_br_int() && known as u8 == table)
     }
 
+    pub fn is_in(&self, table: impl Into<u8>) -> bool {
+        matches!(self.kind, EventKind::Lookup { switch, table: own, .. } if switch.is_br_int() && own == table.into())
+    }
+
     pub fn flow(&self) -> Option<&'a Flow> {
         if let EventKind::Lookup { flow, .. } = self.kind { flow } else { None }
     }

@@ -8,8 +8,8 @@ use deuteron_openflow::{Field, Subfield, ct_state};
 use deuteron_topology::{Family, Mac, address_number, number_address};
 
 use deuteron_ofcontroller::pipeline::matching::{
-    ARP_REPLY, ARP_REQUEST, NEIGHBOUR_ADVERTISEMENT, NEIGHBOUR_SOLICITATION, TCP, UDP, destination, source,
-    studied,
+    ARP_REPLY, ARP_REQUEST, NEIGHBOUR_ADVERTISEMENT, NEIGHBOUR_SOLICITATION, TCP, UDP, address_register,
+    destination, source,
 };
 use deuteron_ofcontroller::pipeline::register::IS_IPV6;
 pub use headers::{Headers, Transport};
@@ -134,7 +134,7 @@ impl Packet {
     /// The address that br-int is looking up, such as a route's next hop.
     pub fn lookup_address(&self) -> IpAddr {
         let family = if self.has(IS_IPV6) { Family::V6 } else { Family::V4 };
-        address_of(family, self.bits(studied(family)))
+        address_of(family, self.bits(address_register(family)))
     }
 }
 

@@ -11,7 +11,7 @@ use crate::trace::interpreter::{Disposition, Event, EventKind, Interpreter, Tran
 use crate::trace::packet::{Headers, Packet};
 use deuteron_ofcontroller::pipeline::Table;
 use deuteron_ofcontroller::pipeline::matching::destination;
-use deuteron_ofcontroller::pipeline::register::{ALLOWED, INBOUND, MARKED_ERRAND, NETWORK, ROUTER, SLOT};
+use deuteron_ofcontroller::pipeline::register::{ALLOWED, INBOUND, MARKED_REDIRECT, NETWORK, ROUTER, SLOT};
 
 /// What earlier lookups have found, for a step that a later lookup adds.
 #[derive(Default)]
@@ -73,7 +73,7 @@ impl<'a> Recorder<'a> {
         let (context, packet) = (self.context, &event.packet);
         let port = || context.port_in_slot(event.node, packet.bits(SLOT));
         match event.table()? {
-            Table::Filter => {
+            Table::Acl => {
                 pending.rule = None;
                 let open = port().filter(|port| !port.security.enabled)?;
                 self.open_port(open, pending);
@@ -82,18 +82,18 @@ impl<'a> Recorder<'a> {
                 let rule = context.record_of(event)?.id()?;
                 pending.rule = pending.rule.or(context.model.get(rule));
             }
-            Table::Verdict if packet.has(ALLOWED) => {
+            Table::AclVerdict if packet.has(ALLOWED) => {
                 self.allowed_by_rule(port()?, packet, pending.rule.take()?)
             }
-            Table::RouterIn | Table::Steer => {
+            Table::RouterIn | Table::Dnat => {
                 pending.is_routed = false;
                 self.router = context.by_key(packet.bits(ROUTER));
             }
             Table::Route => pending.route = event.flow(),
-            Table::Exit if !std::mem::replace(&mut pending.is_routed, true) => {
+            Table::PostRouting if !std::mem::replace(&mut pending.is_routed, true) => {
                 self.route(packet, pending.route?)?
             }
-            Table::Detour if context.access.is_operator() => self.caveat(format!(
+            Table::GatewayDetour if context.access.is_operator() => self.caveat(format!(
                 "Packets for {} pass the gateway only until a server has told the sender's node its MAC.",
                 packet.lookup_address()
             )),
@@ -167,7 +167,7 @@ impl<'a> Recorder<'a> {
         } else {
             format!(", since BFD finds {} dead", dead.join(" and "))
         };
-        let way = if packet.has(MARKED_ERRAND) { "in" } else { "out" };
+        let way = if packet.has(MARKED_REDIRECT) { "in" } else { "out" };
         let text = format!(
             "{} takes it {way} as the gateway of {}{state}",
             context.host(node),

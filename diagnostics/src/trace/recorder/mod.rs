@@ -15,7 +15,7 @@ use super::switch::{Drift, Switch};
 use super::{Cause, DropReport, Lookup, Step, StepKind, Trace};
 use crate::explain::{self, Explainer, Explanation};
 pub use appliances::ApplianceAction;
-use deuteron_ofcontroller::pipeline::closed::is_closed;
+use deuteron_ofcontroller::pipeline::fail_closed::is_closed;
 
 /// Enough to show two rounds of a loop.
 const STEPS_OF_A_LOOP: usize = 10;

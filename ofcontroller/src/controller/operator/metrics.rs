@@ -13,7 +13,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::{ConnectedBridge, Error, Operator, SwitchSummary, visit_all};
 use crate::pipeline::register::REASON;
-use crate::pipeline::{Drop, Table, punt};
+use crate::pipeline::{Layout, Table, punt};
 use crate::switch::SessionError;
 
 /// A switch that has not answered by then is left out of this scrape.
@@ -51,19 +51,24 @@ impl Operator {
         let deadline = Instant::now() + TIMEOUT;
         // One scrape at a time, which keeps the meters' readings in order.
         let mut metered = self.metered.lock().await;
-        let (mut registry, integration_bridges) = (self.ask_now(|controller| {
+        let (mut registry, layout, integration_bridges) = (self.ask_now(|controller| {
             let mut registry = Registry::with_prefix("deuteron");
             controller.metrics.register(&mut registry);
             let faults = ConstGauge::new(controller.compiler.faults().len() as i64);
             registry.register("faulty_records", "Records whose flows cannot be made", faults);
             let nodes = controller.nodes(None)?.into_iter();
-            Ok((registry, controller.locate_ids(nodes.map(|node| (node.id, Bridge::Integration)))))
+            Ok((
+                registry,
+                &controller.features.layout,
+                controller.locate_ids(nodes.map(|node| (node.id, Bridge::Integration))),
+            ))
         }))
         .await?;
         register_bridges(&mut registry, &self.switches().await?);
 
-        let visit =
-            async |view| timeout_at(deadline, read(view)).await.unwrap_or(Err(SessionError::Silent.into()));
+        let visit = async |view| {
+            timeout_at(deadline, read(view, layout)).await.unwrap_or(Err(SessionError::Silent.into()))
+        };
         let (drops, limited) = (Family::<_, Counter>::default(), Family::<_, Counter>::default());
         let (mut known, mut unread) = (HashMap::new(), 0i64);
         for (node, _, outcome) in visit_all(integration_bridges, visit).await {
@@ -71,7 +76,7 @@ impl Operator {
             if let Ok((counts, meters)) = outcome {
                 for (reason, packets) in counts {
                     drops
-                        .get_or_create(&[("node", node.clone()), ("reason", format!("{reason:?}"))])
+                        .get_or_create(&[("node", node.clone()), ("reason", reason.to_owned())])
                         .inc_by(packets);
                 }
                 limited.get_or_create(&[("node", node.clone())]).inc_by(own.update(&meters));
@@ -96,11 +101,14 @@ impl Operator {
     }
 }
 
-async fn read(view: ConnectedBridge) -> Result<(Vec<(Drop, u64)>, Vec<Usage>), Error> {
+async fn read(
+    view: ConnectedBridge,
+    layout: &Layout,
+) -> Result<(Vec<(&'static str, u64)>, Vec<Usage>), Error> {
     let table = FlowFilter { table: Some(Table::Drop.into()), ..FlowFilter::default() };
     let counts = view.inspector.flows(table).await?.into_iter().filter_map(|stats| {
         let reason = stats.flow.decode().matches.get_bits(REASON);
-        Some((*Drop::ALL.iter().find(|&&known| known as u128 == reason)?, stats.packets))
+        Some((layout.drop_reason(reason as u8)?.name, stats.packets))
     });
     let counts = counts.collect();
     Ok((counts, listed!(view.inspector.dump(MultipartRequest::MeterStats).await?, MeterStats)))

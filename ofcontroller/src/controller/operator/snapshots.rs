@@ -82,7 +82,7 @@ impl Operator {
             Ok((report.clone(), controller.inspector(report)?, controller.compiler.program(&id), is_known))
         });
         let (report, inspector, before, is_learned_only) = found.await?;
-        let table = is_learned_only.then_some(Table::Whereabouts.into());
+        let table = is_learned_only.then_some(Table::Fdb.into());
         let flows = match is_learned_only && bridge.1 != Bridge::Integration {
             true => Vec::new(),
             false => inspector.flows(FlowFilter { table, ..FlowFilter::default() }).await?,

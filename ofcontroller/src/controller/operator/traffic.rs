@@ -10,8 +10,8 @@ use deuteron_topology::{Id, Scope};
 
 use super::{Operator, visit_all};
 use crate::compiler::Cookie;
-use crate::pipeline::Table;
-use crate::pipeline::plugins::balancer::counted;
+use crate::features::load_balancer::counted;
+use crate::features::load_balancer::layout::BalancerTable;
 
 impl Operator {
     /// A switch that cannot be read counts for nothing.
@@ -31,7 +31,7 @@ impl Operator {
             let mut sum = Counters::default();
             for cookie in cookies {
                 let filter = FlowFilter {
-                    table: Some(Table::Tally.into()),
+                    table: Some(BalancerTable::ListenerStatistics.into()),
                     cookie: cookie.0,
                     cookie_mask: u64::MAX,
                     ..FlowFilter::default()

@@ -14,7 +14,7 @@ use tokio::time::Instant;
 
 use crate::compiler::{Compiler, Cookie, Subject};
 use crate::controller::bridges::Bridges;
-use crate::pipeline::closed::Shortfall;
+use crate::pipeline::fail_closed::Shortfall;
 use crate::pipeline::transport_bridge;
 use crate::port_map::BridgeId;
 use crate::switch::Generation;

@@ -1,0 +1,21 @@
+//! The features' flows and packet-in handlers.
+
+pub mod firewall;
+pub mod load_balancer;
+pub mod packet_log;
+pub mod port_forwarding;
+pub mod qos;
+pub mod trunk;
+pub mod vpn;
+
+use crate::feature::Feature;
+
+pub const ALL: &[&dyn Feature] = &[
+    &qos::Qos,
+    &trunk::Trunks,
+    &port_forwarding::PortForwardings,
+    &firewall::Firewalls,
+    &packet_log::PacketLogs,
+    &load_balancer::LoadBalancers,
+    &vpn::Vpn,
+];

@@ -1,0 +1,68 @@
+//! Sends a copy of a frame, unchanged, to a port that the frame is not addressed to.
+//!
+//! Each function returns an action for br-int that leaves the original as it was and costs no recirculation.
+//! A copy meets no security group and no hook on its way, so it is never copied again.
+
+use deuteron_openflow::{Action, Field};
+use deuteron_protocol::{Attachment, Bridge};
+use deuteron_topology::{Id, Key, Node, Port, RESERVED_TUNNEL_IDS, Scope};
+
+use super::matching::{any, clear_in_port, clear_mark};
+use super::ports::LivePort;
+use super::register::MARKED_RECORD;
+use super::tables::{Table, TunnelTable, resubmit};
+use super::tunnel_admission::{admit, is_revoked};
+use super::tunnels::{Hop, send};
+use crate::compiler::{Output, View};
+
+/// Copies a frame on the node `from` to one of br-int's ports that is not a guest's, such as a tunnel port.
+pub fn to_switch_port(view: &View, from: Id<Node>, attachment: &Attachment) -> Option<Action> {
+    Some(copy(Action::Output(view.bridge_port(from, &Bridge::Integration, attachment)?)))
+}
+
+/// Copies a frame on the node `from` to a guest's port on any node, and writes the flows that carry it there.
+///
+/// Between nodes the copy travels under `key`, as if it were on a network of its own. So the caller's record
+/// must claim `key` among the keys of networks, and use it for only this one destination.
+pub fn to_port(view: &View, out: &mut Output, from: Id<Node>, to: &Port, key: Key) -> Option<Action> {
+    if to.node()? == from {
+        return Some(copy(LivePort::of(view, to)?.interface.output()));
+    }
+    let (source, destination) = (view.get(from)?, view.get(to.node()?)?);
+    // Each bridge's flows must depend only on that bridge's own ports, so none of these waits for another.
+    encapsulate(view, out, source, destination, key);
+    admit(view, source, key.into(), Scope::of(destination.id), out);
+    deliver(view, out, to, key);
+    let mark = Action::set(Field::PktMark, key);
+    let output = Action::Output(patch_to_br_tun(view, from)?);
+    Some(Action::Clone(vec![clear_in_port(), resubmit(Table::CacheMark), mark, output]))
+}
+
+fn copy(output: Action) -> Action {
+    Action::Clone(vec![clear_in_port(), resubmit(Table::CacheMark), output])
+}
+
+fn patch_to_br_tun(view: &View, node: Id<Node>) -> Option<u32> {
+    view.bridge_port(node, &Bridge::Integration, &Attachment::Patch(Bridge::Tunnel))
+}
+
+fn encapsulate(view: &View, out: &mut Output, source: &Node, destination: &Node, key: Key) -> Option<()> {
+    let &kind = source.facts.tunnel_types.intersection(&destination.facts.tunnel_types).next()?;
+    let address = destination.facts.local_ip.filter(|_| !is_revoked(view, destination))?;
+    let hop = Hop { kind, id: RESERVED_TUNNEL_IDS.start() | key.0, address };
+    out.br_tun(Scope::of(source.id)).flow(
+        TunnelTable::Locate,
+        100,
+        any().bits(MARKED_RECORD, key),
+        send([hop]),
+    );
+    Some(())
+}
+
+fn deliver(view: &View, out: &mut Output, port: &Port, key: Key) -> Option<()> {
+    let live = LivePort::of(view, port)?;
+    let arriving = any().with(Field::InPort, patch_to_br_tun(view, live.node)?).bits(MARKED_RECORD, key);
+    let output = [clear_mark(), resubmit(Table::CacheMark), live.interface.output()];
+    out.br_int(Scope::of(live.node)).flow(Table::Classify, 200, arriving, output);
+    Some(())
+}
