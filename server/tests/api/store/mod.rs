@@ -1,29 +1,33 @@
 //! One suite for every database. The cases share a server, and each has a database of its own.
 
 mod backups;
+#[path = "../../../../store/tests/databases/engine.rs"]
 mod engine;
 mod history;
-mod mending;
 mod outages;
 mod outbox;
 mod relay;
+mod repair;
 mod samples;
 mod servers;
-mod tcp;
 
-use deuteron_server::Server;
 use deuteron_server::backup::{self, Existing};
 use serde_json::json;
 use tempfile::TempDir;
 
 use crate::harness::*;
-use engine::{Engine, Product, Session, open};
+use engine::{Database, Engine, Product, Session};
+
+impl Database {
+    pub async fn serve(&self) -> Cloud {
+        Cloud::configured(|config| config.database = self.url().parse().unwrap()).await
+    }
+}
 
 #[tokio::test(flavor = "multi_thread")]
 async fn sqlite() {
     let engine = Engine::install(Product::Sqlite).await;
     on_any_database(&engine).await;
-    only_one_server_gets_in(&engine).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -47,11 +51,6 @@ async fn galera() {
 }
 
 async fn like_mariadb(engine: Engine) {
-    let database = engine.create("interrupted").await;
-    database.serve().await.stop().await;
-    // What a kill in the middle of the first start leaves.
-    database.run("UPDATE _sqlx_migrations SET success = FALSE; DROP TABLE changes").await;
-    database.serve().await.network().await;
     if engine.product != Product::MySql {
         a_database_of_the_first_release_opens_whole(&engine).await;
     }
@@ -93,12 +92,10 @@ async fn on_a_server(mut engine: Engine) {
         Box::pin(on_any_database(&engine)),
         Box::pin(outages::a_commit_in_doubt_is_settled_from_the_log(&engine)),
         Box::pin(outbox::a_commit_in_doubt_sends_its_message_only_if_it_landed(&engine)),
-        Box::pin(a_wrong_password_is_not_shown(&engine)),
         Box::pin(servers::each_sees_every_write_and_none_gives_an_address_twice(&engine)),
     );
     Box::pin(servers::a_read_passes_a_write_that_waits_for_the_head(&engine)).await;
     outages::a_crash_under_writes_loses_nothing_answered(&mut engine).await;
-    Box::pin(tcp::passwords_and_certificates_are_checked(&mut engine)).await;
 }
 
 async fn on_any_database(engine: &Engine) {
@@ -108,13 +105,12 @@ async fn on_any_database(engine: &Engine) {
         Box::pin(the_head_is_followed_forward_but_never_back(engine)),
         Box::pin(backups::a_restore_reaches_a_running_server_whole_or_not_at_all(engine)),
         Box::pin(backups::a_backup_under_writes_is_of_one_revision(engine)),
-        Box::pin(mending::what_half_commits_left_is_mended(engine)),
+        Box::pin(repair::partial_commits_are_repaired(engine)),
         Box::pin(history::another_database_is_followed_only_once_accepted(engine)),
         Box::pin(the_wait_for_the_head_ends(engine)),
         Box::pin(outbox::messages_are_stored_with_their_change_or_not_at_all(engine)),
         Box::pin(outbox::a_full_outbox_drops_the_oldest(engine)),
         Box::pin(outbox::one_projects_flood_neither_delays_nor_pushes_out_anothers_messages(engine)),
-        Box::pin(a_database_that_cannot_be_trusted_stops_the_start(engine)),
     );
 }
 
@@ -217,44 +213,4 @@ async fn the_wait_for_the_head_ends(engine: &Engine) {
     holder.run("ROLLBACK").await;
     let network = cloud.show("network", &cloud.network().await).await;
     assert_eq!(cloud.list("network", "").await, [network]);
-}
-
-async fn only_one_server_gets_in(engine: &Engine) {
-    let database = engine.create("shared").await;
-    // Ending its runtime stops a server as a kill would: its files and sockets close with no farewell.
-    let (runtime, url) = (tokio::runtime::Runtime::new().unwrap(), database.url());
-    let first: Server = runtime.spawn(async move { open(&url).await }).await.unwrap().unwrap();
-    let refusal = database.refusal().await;
-    tokio::task::spawn_blocking(|| drop(runtime)).await.unwrap();
-    assert!(refusal.contains("another server is using it"), "{refusal}");
-    database.serve().await.network().await;
-    drop(first);
-}
-
-async fn a_database_that_cannot_be_trusted_stops_the_start(engine: &Engine) {
-    let database = engine.create("untrusted").await;
-    let cloud = database.serve().await;
-    cloud.network().await;
-    cloud.stop().await;
-    for (damage, reason) in [
-        ("UPDATE records SET body = '{}'", "is damaged"),
-        (
-            "UPDATE records SET kind = 'wormhole' WHERE kind = 'network'; DELETE FROM records WHERE kind <> 'wormhole'",
-            "unknown kind wormhole",
-        ),
-        ("UPDATE _sqlx_migrations SET version = 99 WHERE version = 2", "its tables are newer"),
-        ("UPDATE head SET format = 99", "it has format 99"),
-        ("DROP TABLE head; CREATE TABLE networks (id VARCHAR(36))", "Neutron's own tables"),
-    ] {
-        database.run(damage).await;
-        let refusal = database.refusal().await;
-        assert!(refusal.contains(reason), "{refusal}");
-    }
-}
-
-async fn a_wrong_password_is_not_shown(engine: &Engine) {
-    let url = engine.create("guarded").await.url().replace("hidden", "hidden2");
-    let error = open(&url).await.err().expect("the database opened");
-    let shown = format!("{error} {error:?}");
-    assert!(shown.contains("password") && !shown.contains("hidden"), "{shown}");
 }

@@ -1,7 +1,7 @@
 //! What writers on different members of a Galera cluster once left behind.
 
-use deuteron_server::DatabaseUrl;
 use deuteron_server::backup;
+use deuteron_server::{Config, DatabaseUrl, Server};
 use deuteron_topology::Mac;
 use serde_json::{Value, json};
 
@@ -14,7 +14,7 @@ fn replace(record: &Value, from: impl std::fmt::Display, to: impl std::fmt::Disp
     format!("UPDATE records SET body = REPLACE(body, '{from}', '{to}') WHERE id = '{}'", id(record))
 }
 
-pub async fn what_half_commits_left_is_mended(engine: &Engine) {
+pub async fn partial_commits_are_repaired(engine: &Engine) {
     let database = engine.create("mended").await;
     let url: DatabaseUrl = database.url().parse().unwrap();
     let cloud = database.serve().await;
@@ -49,7 +49,8 @@ pub async fn what_half_commits_left_is_mended(engine: &Engine) {
     ] {
         database.run(damage).await;
     }
-    assert!(database.refusal().await.contains("db check"));
+    let refusal = Server::open(Config::new(url.clone())).await.err().expect("the database opened");
+    assert!(refusal.to_string().contains("db check"), "{refusal}");
     let found = backup::check(&url, BASE_MAC, |_| {}).await.unwrap();
     assert_eq!((found.unloadable.len(), found.stray_rows.len()), (3, 3), "{found:?}");
 
@@ -58,9 +59,9 @@ pub async fn what_half_commits_left_is_mended(engine: &Engine) {
     let cloud = database.serve().await;
     assert_eq!(cloud.show("port", &bystander).await, bystander);
     assert_eq!(addresses(&cloud.show("port", &owner).await), addresses(&owner));
-    let mended = cloud.show("port", &guest).await;
-    assert_eq!((addresses(&mended), &mended["security_groups"]), (addresses(&guest), &json!([])));
-    assert!(mended["mac_address"].as_str().unwrap().starts_with("02:00:00:4f:"), "{mended}");
+    let repaired = cloud.show("port", &guest).await;
+    assert_eq!((addresses(&repaired), &repaired["security_groups"]), (addresses(&guest), &json!([])));
+    assert!(repaired["mac_address"].as_str().unwrap().starts_with("02:00:00:4f:"), "{repaired}");
     for floating in &floatings {
         let port = cloud.list("port", &format!("device_id={}", id(floating))).await.remove(0);
         assert_eq!(cloud.show("floatingip", floating).await["floating_ip_address"], addresses(&port)[0]);

@@ -1,11 +1,10 @@
-//! Real database servers, each on a unix socket in a folder of its own.
+//! Real database servers, each on a unix socket in a folder of its own. The API's tests use this file too.
 
 use std::fs::{self, File};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
 
-use deuteron_server::{Config, DatabaseUrl, Server, StartError};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::{Pid, User, geteuid};
 use sqlx::mysql::MySqlConnectOptions;
@@ -14,7 +13,7 @@ use sqlx::sqlite::SqliteConnectOptions;
 use sqlx::{AssertSqlSafe, ConnectOptions, MySqlConnection, PgConnection, SqliteConnection};
 use tempfile::TempDir;
 
-use crate::harness::{Cloud, eventually};
+use crate::harness::eventually;
 
 pub const PASSWORD: &str = "hidden@/%";
 pub const ESCAPED_PASSWORD: &str = "hidden%40%2F%25";
@@ -214,16 +213,6 @@ impl Database {
         }
     }
 
-    pub async fn serve(&self) -> Cloud {
-        Cloud::configured(|config| config.database = self.url().parse().unwrap()).await
-    }
-
-    pub async fn refusal(&self) -> String {
-        let refusal = open(&self.url()).await.err().expect("the database opened").to_string();
-        assert!(refusal.contains(&self.name) && !refusal.contains("hidden"), "{refusal}");
-        refusal
-    }
-
     pub async fn run(&self, sql: impl Into<String>) {
         self.connect().await.unwrap().run(sql).await;
     }
@@ -245,10 +234,6 @@ impl Database {
             }
         })
     }
-}
-
-pub async fn open(url: &str) -> Result<Server, StartError> {
-    Server::open(Config::new(url.parse::<DatabaseUrl>().unwrap())).await
 }
 
 /// The test's own connection, which plays another program.

@@ -5,8 +5,8 @@ use std::process::Command;
 
 use nix::unistd::chown;
 
-use super::engine::{ESCAPED_PASSWORD, Engine, Product, account, open};
-use crate::harness::*;
+use super::engine::{ESCAPED_PASSWORD, Engine, Product, account};
+use crate::harness::{eventually, open, write_and_close};
 
 pub async fn passwords_and_certificates_are_checked(engine: &mut Engine) {
     let database = engine.create("remote").await;
@@ -17,11 +17,7 @@ pub async fn passwords_and_certificates_are_checked(engine: &mut Engine) {
         let options = options.replace("FOLDER", &folder.to_string());
         format!("{scheme}://tester:{ESCAPED_PASSWORD}@{host}:{port}/remote?{options}")
     };
-    let works = async |url: String| {
-        let cloud = Cloud::configured(|config| config.database = url.parse().unwrap()).await;
-        cloud.network().await;
-        cloud.stop().await;
-    };
+    let works = async |url: String| write_and_close(&url).await;
     let fails = async |url: String, reason: &str| {
         let error = open(&url).await.err().unwrap_or_else(|| panic!("{url} opened")).to_string();
         assert!(error.contains(reason) && !error.contains("hidden"), "{url}: {error}");
