@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use deuteron_lab::{Datapath, Ending, Lab, Lease, Options, Session};
+use deuteron_lab::{Datapath, Lab, Lease, Options, Session, StopMode};
 
 use crate::config::{self, Config};
 
@@ -130,7 +130,7 @@ pub fn run(Args { dir, timeout, os_cloud, command }: Args) -> Result<ExitCode> {
         Session::new(move || crate::client::sign_in(cloud.as_deref()))
     };
     let open = || Lab::open(&dir, timeout).map(|lab| lab.with_session(session()));
-    let end = |part: &str, ending| open().and_then(|lab| lab.end(lab.part(part)?, ending));
+    let end = |part: &str, mode| open().and_then(|lab| lab.end(lab.part(part)?, mode));
     match command {
         Command::Up(Up {
             nodes,
@@ -178,8 +178,8 @@ pub fn run(Args { dir, timeout, os_cloud, command }: Args) -> Result<ExitCode> {
             let error = open()?.command(&name, program)?.args(arguments).exec();
             return Err(error).with_context(|| format!("cannot enter {name}"));
         }
-        Command::Stop(PartName { part }) => end(&part, Ending::Stop)?,
-        Command::Kill(PartName { part }) => end(&part, Ending::Kill)?,
+        Command::Stop(PartName { part }) => end(&part, StopMode::Stop)?,
+        Command::Kill(PartName { part }) => end(&part, StopMode::Kill)?,
         Command::Freeze(PartName { part }) => {
             open().and_then(|lab| lab.part(&part).map(|part| lab.freeze(part)))?
         }

@@ -1,4 +1,4 @@
-//! The little of the server's API that a lab uses.
+//! The parts of the server's API that a lab uses.
 
 use std::net::IpAddr;
 use std::sync::Arc;

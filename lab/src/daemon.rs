@@ -11,11 +11,11 @@ use nix::unistd::Pid;
 
 use crate::tool;
 
-const GRACE: Duration = Duration::from_secs(20);
+const STOP_TIMEOUT: Duration = Duration::from_secs(20);
 const LOG_LINES_SHOWN: usize = 15;
 
 #[derive(Clone, Copy)]
-pub enum Ending {
+pub enum StopMode {
     /// SIGTERM, then SIGKILL if that is not obeyed.
     Stop,
     Kill,
@@ -89,16 +89,16 @@ impl Daemon {
     }
 
     /// Returns when the process is gone.
-    pub fn end(&self, ending: Ending) -> Result<()> {
-        let signals: &[_] = match ending {
-            Ending::Stop => &[Signal::SIGTERM, Signal::SIGKILL],
-            Ending::Kill => &[Signal::SIGKILL],
+    pub fn end(&self, mode: StopMode) -> Result<()> {
+        let signals: &[_] = match mode {
+            StopMode::Stop => &[Signal::SIGTERM, Signal::SIGKILL],
+            StopMode::Kill => &[Signal::SIGKILL],
         };
         for &signal in signals {
             self.signal(signal);
             self.signal(Signal::SIGCONT);
             let start = Instant::now();
-            while start.elapsed() < GRACE {
+            while start.elapsed() < STOP_TIMEOUT {
                 if !self.is_running() {
                     return Ok(());
                 }
@@ -134,11 +134,11 @@ mod tests {
         let record = fs::read_to_string(&daemon.record).unwrap();
 
         fs::write(&daemon.record, format!("{record}0")).unwrap();
-        daemon.end(Ending::Kill).unwrap();
+        daemon.end(StopMode::Kill).unwrap();
         fs::write(&daemon.record, record).unwrap();
         assert!(daemon.is_running());
 
-        daemon.end(Ending::Stop).unwrap();
+        daemon.end(StopMode::Stop).unwrap();
         assert!(!daemon.is_running());
     }
 }

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::api::{Api, Network, Port};
-use crate::{Datapath, Ending, Lab, Namespace, Node, OUTSIDE, WIRE, wire};
+use crate::{Datapath, Lab, Namespace, Node, OUTSIDE, StopMode, WIRE, fabric};
 
 pub(crate) const FOLDER: &str = "guests";
 const RECORD: &str = "guest.json";
@@ -115,7 +115,7 @@ impl<'a> Guest<'a> {
         self.lab.node(&self.record.node)
     }
 
-    pub fn note_node(&mut self, node: &Node) -> Result<()> {
+    pub fn save_node(&mut self, node: &Node) -> Result<()> {
         self.record.node = node.name.clone();
         Ok(fs::write(self.dir.join(RECORD), serde_json::to_vec_pretty(&self.record)?)?)
     }
@@ -161,13 +161,13 @@ impl<'a> Guest<'a> {
     fn plug(&self, node: &Node, port: &Port, network: &Network) -> Result<()> {
         let (tap, mac, namespace) = (self.tap(), &port.mac_address, self.namespace());
         ensure!(mac.chars().all(|c| c.is_ascii_hexdigit() || c == ':'), "{mac:?} is not a MAC address");
-        namespace.create(&wire::HOST)?;
+        namespace.create(&fabric::HOST_SYSCTLS)?;
         self.lab.namespace(&node.name).ip([format!(
             "link add {tap} up mtu {} type veth peer name eth0 address {mac} netns {}",
             network.mtu,
             namespace.name()
         )])?;
-        // Only the guest can spare a datapath that takes no offloads.
+        // The userspace datapath cannot handle offloads, and only the guest can turn them off.
         if self.lab.datapath() == Datapath::Userspace && !self.lab.plan.tso {
             namespace.disable_offload("eth0")?;
         }
@@ -195,7 +195,7 @@ impl<'a> Guest<'a> {
         let node = self.node()?;
         ensure!(self.lab.switch(node).ovsdb().is_running(), "{} is down: start it first", node.name);
         self.lab.api()?.unbind(self.record.port, self.record.instance)?;
-        self.daemons().iter().try_for_each(|daemon| daemon.end(Ending::Kill))?;
+        self.daemons().iter().try_for_each(|daemon| daemon.end(StopMode::Kill))?;
         self.unplug_from(node)?;
         self.hub().destroy()?;
         self.namespace().destroy()?;

@@ -1,4 +1,4 @@
-//! How a guest comes by its addresses, routes and resolvers.
+//! How a guest gets its addresses, routes and resolvers.
 
 use std::collections::BTreeMap;
 use std::fs;

@@ -1,13 +1,14 @@
 //! A whole cloud on one machine, for users, tests and benchmarks alike.
 //!
-//! The server runs on the host's loopback. Every node, guest and wire is a network namespace with
-//! no way out, and a relay carries each node's connections to the server. All that a lab knows is
-//! in its folder, so each command opens it afresh.
+//! The server runs on the host's loopback. Every node and guest, and the physical network between them, is a
+//! network namespace with no route out. A relay carries each node's connections to the server. A lab keeps
+//! all its state in its folder, so each command opens it again.
 
-mod addressing;
 mod api;
 mod daemon;
+mod fabric;
 mod guest;
+mod guest_network;
 mod lifecycle;
 mod migration;
 mod namespace;
@@ -17,7 +18,6 @@ mod relay;
 mod session;
 mod switch;
 mod tool;
-mod wire;
 
 use std::fs;
 use std::io::ErrorKind;
@@ -28,10 +28,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 
-pub use addressing::Lease;
 pub use api::plain_http;
 use daemon::Daemon;
-pub use daemon::Ending;
+pub use daemon::StopMode;
+pub use guest_network::Lease;
 pub use namespace::Namespace;
 pub use part::Part;
 use plan::Plan;
@@ -45,10 +45,10 @@ pub const OUTSIDE: &str = "outside";
 pub const WIRE: &str = "wire";
 
 #[derive(Debug, thiserror::Error)]
-#[error("gave up after {seconds} s (see --timeout): {obstacle}")]
+#[error("gave up after {seconds} s (see --timeout): {pending}")]
 struct TimedOut {
     seconds: u64,
-    obstacle: String,
+    pending: String,
 }
 
 /// A lab that is up, or on its way.
@@ -137,19 +137,19 @@ impl Lab {
     }
 
     /// Polls `obstacle` until it finds none. Fails at once if one of `needed` has ended.
-    fn wait(&self, needed: &[Daemon], mut obstacle: impl FnMut() -> Result<Option<String>>) -> Result<()> {
+    fn wait(&self, needed: &[Daemon], mut pending: impl FnMut() -> Result<Option<String>>) -> Result<()> {
         let start = Instant::now();
         let mut next_report = Duration::from_secs(5);
         loop {
-            let found = obstacle();
+            let found = pending();
             needed.iter().try_for_each(Daemon::require_running)?;
-            let Some(obstacle) = found? else { return Ok(()) };
+            let Some(pending) = found? else { return Ok(()) };
             let waited = start.elapsed();
             if waited > self.timeout {
-                bail!(TimedOut { seconds: self.timeout.as_secs(), obstacle });
+                bail!(TimedOut { seconds: self.timeout.as_secs(), pending });
             }
             if waited > next_report {
-                eprintln!("Still waiting: {obstacle}");
+                eprintln!("Still waiting: {pending}");
                 next_report *= 2;
             }
             std::thread::sleep((waited / 10).clamp(Duration::from_millis(5), Duration::from_millis(250)));

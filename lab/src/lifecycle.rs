@@ -12,7 +12,7 @@ use uuid::Uuid;
 
 use crate::daemon::Daemon;
 use crate::plan::Plan;
-use crate::{Ending, Lab, Namespace, Options, PLAN_FILE, Part, Server, TimedOut, guest, tool};
+use crate::{Lab, Namespace, Options, PLAN_FILE, Part, Server, StopMode, TimedOut, guest, tool};
 
 /// A unix socket's path holds 107 bytes, and the nodes' sockets lie below the lab's folder.
 const MAX_DIR_BYTES: usize = 80;
@@ -24,7 +24,7 @@ impl Lab {
     pub fn up(dir: &Path, options: Options, timeout: Duration, session: crate::Session) -> Result<Self> {
         let dir = std::path::absolute(dir)?;
         let lab = Self { plan: plan(&dir, options)?, dir, timeout, session: session.into() };
-        lab.claim_dir()?;
+        lab.create_dir()?;
         match lab.build() {
             Ok(()) => Ok(lab),
             Err(error) => {
@@ -43,7 +43,7 @@ impl Lab {
     pub fn down(self) -> Result<()> {
         let mut daemons = self.all_daemons();
         daemons.extend(self.guests().iter().flat_map(guest::Guest::daemons));
-        daemons.iter().try_for_each(|daemon| daemon.end(Ending::Kill))?;
+        daemons.iter().try_for_each(|daemon| daemon.end(StopMode::Kill))?;
         crate::in_parallel(&Namespace::all_starting_with(&self.plan.namespace_prefix), Namespace::destroy)?;
         for folder in self.folders() {
             match fs::remove_dir_all(&folder) {
@@ -78,7 +78,7 @@ impl Lab {
     }
 
     /// Writes the plan first, so that `lab down` can clear away even an interrupted start.
-    fn claim_dir(&self) -> Result<()> {
+    fn create_dir(&self) -> Result<()> {
         for folder in self.folders() {
             ensure!(!folder.exists(), "{} is in the way: move it, or choose another --dir", folder.display());
         }
@@ -92,7 +92,7 @@ impl Lab {
 
     fn build(&self) -> Result<()> {
         self.folders().iter().try_for_each(fs::create_dir)?;
-        self.lay_wires()?;
+        self.build_fabric()?;
         self.start_relay()?;
         let parts: Vec<_> =
             self.servers().iter().map(Part::Server).chain(self.nodes().iter().map(Part::Ovs)).collect();
@@ -104,12 +104,12 @@ impl Lab {
         })?;
         // Agents come last, so that none has to back off from a server that is not there yet.
         crate::in_parallel(self.nodes(), |node| {
-            self.set_cables(node, true)?;
+            self.set_links(node, true)?;
             self.launch(Part::Agent(node))
         })?;
         self.wait_until_programmed(self.all_daemons())?;
         self.nodes().iter().try_for_each(|node| self.wait_for_neighbours(node))?;
-        self.wait_for_peers()
+        self.wait_for_bfd()
     }
 }
 

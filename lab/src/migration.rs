@@ -12,7 +12,7 @@ use serde_json::Value;
 
 use crate::api::{Api, Network, Port};
 use crate::guest::Guest;
-use crate::{Lab, Namespace, Node, wire};
+use crate::{Lab, Namespace, Node, fabric};
 
 /// QEMU's pauses before each announcement, in milliseconds.
 const ANNOUNCEMENTS: [u64; 5] = [0, 50, 150, 250, 350];
@@ -44,14 +44,14 @@ impl Lab {
                 }
             })?;
             guest.switch_over(source, destination)?;
-            guest.note_node(destination)?;
+            guest.save_node(destination)?;
             guest.announce()?;
             guest.unplug_from(source)?;
         }
-        if activates { self.conclude(&api, port, node) } else { Ok(()) }
+        if activates { self.finish_migration(&api, port, node) } else { Ok(()) }
     }
 
-    fn conclude(&self, api: &Api, mut port: Port, node: &str) -> Result<()> {
+    fn finish_migration(&self, api: &Api, mut port: Port, node: &str) -> Result<()> {
         api.activate_binding(port.id, node)?;
         api.delete_binding(port.id, &port.host)?;
         port.profile.remove("migrating_to");
@@ -77,7 +77,7 @@ impl Guest<'_> {
 
         let (hub, tap, name) = (self.hub(), self.tap(), &destination.name);
         if !hub.exists() {
-            hub.create(&wire::BYSTANDER)?;
+            hub.create(&fabric::BRIDGE_SYSCTLS)?;
             hub.ip(["link add hub up type bridge mcast_snooping 0 ageing_time 0".into()])?;
         }
         let Network { mtu, .. } = api.show("network", port.network_id)?;

@@ -10,13 +10,13 @@ use nix::sys::signal::Signal;
 
 use crate::api::{Agent, SwitchState};
 use crate::daemon::Daemon;
-use crate::session::ShutOut;
-use crate::{Datapath, Ending, Lab, Node, Server, tool};
+use crate::session::AccessDenied;
+use crate::{Datapath, Lab, Node, Server, StopMode, tool};
 
 #[derive(Clone, Copy)]
 pub enum Part<'a> {
     Server(&'a Server),
-    /// A node's processes and cables. Its guests keep running.
+    /// A node's processes and links. Its guests keep running.
     Node(&'a Node),
     Agent(&'a Node),
     /// Both of Open vSwitch's daemons.
@@ -47,11 +47,11 @@ impl Lab {
         })
     }
 
-    pub fn end(&self, part: Part, ending: Ending) -> Result<()> {
+    pub fn end(&self, part: Part, mode: StopMode) -> Result<()> {
         if let Part::Node(node) = part {
-            self.set_cables(node, false)?;
+            self.set_links(node, false)?;
         }
-        self.daemons(part).iter().try_for_each(|daemon| daemon.end(ending))
+        self.daemons(part).iter().try_for_each(|daemon| daemon.end(mode))
     }
 
     /// Stops its processes where they are, with their connections open, until [`start`](Self::start).
@@ -94,11 +94,11 @@ impl Lab {
 
     /// Like [`start`](Self::start), with no wait for the rest of the lab.
     pub fn launch(&self, part: Part) -> Result<()> {
-        self.cut_mark(part).filter(|mark| mark.exists()).map(std::fs::remove_file).transpose()?;
+        self.partition_file(part).filter(|file| file.exists()).map(std::fs::remove_file).transpose()?;
         match part {
             Part::Server(server) => self.launch_server(server),
             Part::Node(node) => {
-                self.set_cables(node, true)?;
+                self.set_links(node, true)?;
                 self.launch(Part::Ovs(node))?;
                 self.launch_agent(node)
             }
@@ -150,7 +150,7 @@ impl Lab {
         self.server(server).start(&command)?;
         let api = self.api_of(server)?;
         self.wait(&[self.server(server)], || match api.switches() {
-            Err(error) if error.is::<ShutOut>() => Err(error),
+            Err(error) if error.is::<AccessDenied>() => Err(error),
             answer => Ok(answer.err().map(|error| format!("{error:#}"))),
         })
     }
@@ -198,14 +198,15 @@ impl Lab {
         Ok(())
     }
 
-    /// Until BFD is up, a standby gateway takes those before it for dead, and a router's first packets go astray.
-    pub(crate) fn wait_for_peers(&self) -> Result<()> {
+    /// Until BFD is up, a standby gateway believes that the active one is dead, and a router's first packets
+    /// are lost.
+    pub(crate) fn wait_for_bfd(&self) -> Result<()> {
         self.wait(&self.all_daemons(), || {
             for node in self.nodes() {
                 let is_peer =
                     |other: &&Node| other.name != node.name && (other.is_gateway() || node.is_gateway());
                 let switch = self.switch(node);
-                if switch.live_peers()? < self.nodes().iter().filter(is_peer).count()
+                if switch.live_bfd_peers()? < self.nodes().iter().filter(is_peer).count()
                     && switch.has_tunnels()?
                 {
                     return Ok(Some(format!("BFD of {} is not up", node.name)));
@@ -217,15 +218,18 @@ impl Lab {
 
     /// Until its agent has resolved them, the userspace datapath loses the first packet to each other node.
     pub(crate) fn wait_for_neighbours(&self, node: &Node) -> Result<()> {
-        if self.datapath() == Datapath::Kernel || !self.is_whole(node) || self.running_servers().count() == 0
+        if self.datapath() == Datapath::Kernel
+            || !self.is_node_running(node)
+            || self.running_servers().count() == 0
         {
             return Ok(());
         }
         self.wait(&self.daemons(Part::Node(node)), || {
             let (switch, mut others) = (self.switch(node), self.nodes().iter());
             let known = switch.neighbours()?;
-            let unknown = others
-                .find(|it| it.name != node.name && !known.contains(&it.tunnel_ip()) && self.is_whole(it));
+            let unknown = others.find(|it| {
+                it.name != node.name && !known.contains(&it.tunnel_ip()) && self.is_node_running(it)
+            });
             Ok(match unknown {
                 Some(other) if switch.has_tunnels()? => {
                     Some(format!("{} has not resolved {}", node.name, other.name))
@@ -235,7 +239,7 @@ impl Lab {
         })
     }
 
-    fn is_whole(&self, node: &Node) -> bool {
+    fn is_node_running(&self, node: &Node) -> bool {
         self.daemons(Part::Node(node)).iter().all(Daemon::is_running)
     }
 
@@ -245,26 +249,26 @@ impl Lab {
         if apis.is_empty() {
             return needed.iter().try_for_each(Daemon::require_running);
         }
-        let nodes: Vec<_> = self.nodes().iter().filter(|node| self.is_whole(node)).collect();
+        let nodes: Vec<_> = self.nodes().iter().filter(|node| self.is_node_running(node)).collect();
         needed.extend(self.running_servers().map(|server| self.server(server)).chain([self.relay_daemon()]));
         needed.extend(nodes.iter().flat_map(|node| self.daemons(Part::Node(node))));
         self.wait(&needed, || {
             let views = apis.iter().map(|api| Ok((api.agents()?, api.switches()?)));
             let views = views.collect::<Result<Vec<_>>>()?;
-            let late: Vec<_> = nodes.iter().flat_map(|node| obstacles(node, &views)).collect();
+            let late: Vec<_> = nodes.iter().flat_map(|node| pending_steps(node, &views)).collect();
             Ok((!late.is_empty()).then(|| late.join(", ")))
         })
     }
 }
 
 /// `views` holds what each server sees.
-fn obstacles(node: &Node, views: &[(Vec<Agent>, Vec<SwitchState>)]) -> Vec<String> {
+fn pending_steps(node: &Node, views: &[(Vec<Agent>, Vec<SwitchState>)]) -> Vec<String> {
     let name = &node.name;
     // Bridges stay programmed without their agent, but ports cannot be bound.
     if !views.iter().all(|(agents, _)| agents.iter().any(|agent| agent.host == *name && agent.alive)) {
         return vec![format!("the agent of {name} has not connected")];
     }
-    let obstacle = |bridge: String| {
+    let pending = |bridge: String| {
         let is_it =
             |switch: &&SwitchState| switch.node == *name && switch.bridge == bridge && switch.connected;
         let seen: Vec<_> = views.iter().filter_map(|(_, switches)| switches.iter().find(is_it)).collect();
@@ -274,5 +278,5 @@ fn obstacles(node: &Node, views: &[(Vec<Agent>, Vec<SwitchState>)]) -> Vec<Strin
         let is_programmed = seen.iter().any(|switch| switch.in_sync && switch.server.is_none());
         (!is_programmed).then(|| format!("{bridge} of {name} is not programmed"))
     };
-    node.bridges().into_iter().filter_map(obstacle).collect()
+    node.bridges().into_iter().filter_map(pending).collect()
 }

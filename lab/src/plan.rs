@@ -1,12 +1,10 @@
 //! What a lab consists of: its nodes, their addresses and everyone's configuration.
 
 use std::collections::BTreeSet;
-use std::fmt;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
-use std::str::FromStr;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
 const MAX_SERVERS: u32 = 9;
@@ -55,11 +53,16 @@ impl Options {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display, strum::EnumString)]
 #[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase", parse_err_ty = String, parse_err_fn = unknown_datapath)]
 pub enum Datapath {
     Kernel,
     Userspace,
+}
+
+fn unknown_datapath(_: &str) -> String {
+    "expected `kernel` or `userspace`".into()
 }
 
 impl Datapath {
@@ -68,27 +71,6 @@ impl Datapath {
         match self {
             Self::Kernel => "system",
             Self::Userspace => "netdev",
-        }
-    }
-}
-
-impl fmt::Display for Datapath {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Kernel => "kernel",
-            Self::Userspace => "userspace",
-        })
-    }
-}
-
-impl FromStr for Datapath {
-    type Err = anyhow::Error;
-
-    fn from_str(text: &str) -> Result<Self> {
-        match text {
-            "kernel" => Ok(Self::Kernel),
-            "userspace" => Ok(Self::Userspace),
-            _ => bail!("expected `kernel` or `userspace`"),
         }
     }
 }

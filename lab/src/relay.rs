@@ -12,7 +12,7 @@ use crate::daemon::Daemon;
 use crate::{Lab, Part, tool};
 
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(2);
-const CUT_POLL: Duration = Duration::from_millis(20);
+const PARTITION_POLL_INTERVAL: Duration = Duration::from_millis(20);
 const MAX_DATAGRAM: usize = 4096;
 /// Datagrams beyond these wait in the socket, or are lost.
 const EXCHANGES_AT_ONCE: usize = 4;
@@ -31,15 +31,17 @@ impl Lab {
         })
     }
 
-    /// Holds back all that a server and the nodes, or a node and the host, say to each other, until the
-    /// part is started. Connections stay open, as when a network breaks.
+    /// Partitions a server from the nodes, or a node from the host, until the part is started again.
+    /// Connections stay open and stall, as they do when a network breaks.
     pub fn cut(&self, part: Part) -> Result<()> {
-        let Some(mark) = self.cut_mark(part) else { bail!("only a server or a whole node can be cut off") };
-        Ok(std::fs::write(mark, "")?)
+        let Some(file) = self.partition_file(part) else {
+            bail!("only a server or a whole node can be cut off")
+        };
+        Ok(std::fs::write(file, "")?)
     }
 
     /// The file that exists while a part is cut off.
-    pub(crate) fn cut_mark(&self, part: Part) -> Option<PathBuf> {
+    pub(crate) fn partition_file(&self, part: Part) -> Option<PathBuf> {
         match part {
             Part::Server(server) => Some(self.dir.join(&server.name).join("cut")),
             Part::Node(node) => Some(self.dir.join(&node.name).join("cut")),
@@ -71,9 +73,9 @@ impl Lab {
             for (listener, address, node) in listeners {
                 let server = self.servers().iter().find(|it| it.addresses().contains(&address));
                 let ends = server.map(Part::Server).into_iter().chain([Part::Node(node)]);
-                let marks: Vec<_> = ends.filter_map(|end| self.cut_mark(end)).collect();
+                let files: Vec<_> = ends.filter_map(|end| self.partition_file(end)).collect();
                 let owner = server.map(|it| self.server(it));
-                scope.spawn(move || accept(scope, &listener, address, owner, &marks));
+                scope.spawn(move || accept(scope, &listener, address, owner, &files));
             }
             for (socket, address) in sockets.iter().flat_map(|each| [each; EXCHANGES_AT_ONCE]) {
                 // The asker learns of a failure by its own timeout.
@@ -94,15 +96,15 @@ fn accept<'scope>(
     listener: &TcpListener,
     address: SocketAddr,
     owner: Option<Daemon>,
-    cut_marks: &[PathBuf],
+    partition_files: &[PathBuf],
 ) {
     loop {
         match listener.accept() {
             Ok(_) if owner.as_ref().is_some_and(|owner| !owner.is_running()) => {}
             // A refusal upstream only drops `node`, which is how its owner learns of it.
             Ok((node, _)) => {
-                let cut_marks = cut_marks.to_vec();
-                scope.spawn(move || forward(&node, address, &cut_marks));
+                let partition_files = partition_files.to_vec();
+                scope.spawn(move || forward(&node, address, &partition_files));
             }
             Err(error) => {
                 eprintln!("cannot accept on {address}: {error}");
@@ -112,28 +114,28 @@ fn accept<'scope>(
     }
 }
 
-fn forward(node: &TcpStream, address: SocketAddr, cut_marks: &[PathBuf]) -> io::Result<()> {
+fn forward(node: &TcpStream, address: SocketAddr, partition_files: &[PathBuf]) -> io::Result<()> {
     let host = &TcpStream::connect(address)?;
     node.set_nodelay(true)?;
     host.set_nodelay(true)?;
     // Either side may have closed already, so failures to copy and to shut down are all endings.
     thread::scope(|scope| {
         scope.spawn(|| {
-            let _ = copy(node, host, cut_marks);
+            let _ = copy(node, host, partition_files);
             let _ = host.shutdown(Shutdown::Write);
         });
-        let _ = copy(host, node, cut_marks);
+        let _ = copy(host, node, partition_files);
         let _ = node.shutdown(Shutdown::Both);
     });
     Ok(())
 }
 
-fn copy(mut from: &TcpStream, mut to: &TcpStream, cut_marks: &[PathBuf]) -> io::Result<()> {
+fn copy(mut from: &TcpStream, mut to: &TcpStream, partition_files: &[PathBuf]) -> io::Result<()> {
     let mut bytes = [0; 16 << 10];
     loop {
         let length = from.read(&mut bytes);
-        while cut_marks.iter().any(|mark| mark.exists()) {
-            thread::sleep(CUT_POLL);
+        while partition_files.iter().any(|file| file.exists()) {
+            thread::sleep(PARTITION_POLL_INTERVAL);
         }
         match length? {
             0 => return Ok(()),
@@ -145,11 +147,11 @@ fn copy(mut from: &TcpStream, mut to: &TcpStream, cut_marks: &[PathBuf]) -> io::
 /// Carries one datagram to the host, and one back.
 fn exchange(node: &UdpSocket, address: SocketAddr) -> io::Result<usize> {
     let mut datagram = [0; MAX_DATAGRAM];
-    let (length, asker) = node.recv_from(&mut datagram)?;
+    let (length, client) = node.recv_from(&mut datagram)?;
     let host = UdpSocket::bind((address.ip(), 0))?;
     host.connect(address)?;
     host.set_read_timeout(Some(ANSWER_TIMEOUT))?;
     host.send(&datagram[..length])?;
     let length = host.recv(&mut datagram)?;
-    node.send_to(&datagram[..length], asker)
+    node.send_to(&datagram[..length], client)
 }

@@ -10,7 +10,7 @@ use reqwest::header::HeaderValue;
 /// The server does not let the lab in, and waiting will not change that.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
-pub(crate) struct ShutOut(String);
+pub(crate) struct AccessDenied(String);
 
 pub struct Session {
     sign_in: Box<dyn Fn() -> Result<HeaderValue> + Send + Sync>,
@@ -38,14 +38,14 @@ impl Session {
         let again = request.try_clone();
         let mut response = send(request)?;
         if let Some(again) = again.filter(|_| response.status() == StatusCode::UNAUTHORIZED) {
-            let token = (self.sign_in)().map_err(|error| ShutOut(format!("{error:#}")))?;
+            let token = (self.sign_in)().map_err(|error| AccessDenied(format!("{error:#}")))?;
             *held() = Some(token);
             response = send(again)?;
         }
         let status = response.status();
         if matches!(status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) {
             let advice = "sign in with the roles admin and service, by OS_* variables or --os-cloud";
-            bail!(ShutOut(format!("the server answered {status}: {}; {advice}", response.text()?)));
+            bail!(AccessDenied(format!("the server answered {status}: {}; {advice}", response.text()?)));
         }
         Ok(response)
     }

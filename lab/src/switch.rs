@@ -9,7 +9,7 @@ use std::process::Command;
 use anyhow::Result;
 
 use crate::daemon::Daemon;
-use crate::wire::UNDERLAY_UPLINK;
+use crate::fabric::UNDERLAY_UPLINK;
 use crate::{Datapath, Lab, Node, tool};
 
 /// The userspace datapath can only tunnel from an address on one of its bridges.
@@ -45,10 +45,10 @@ impl Switch<'_> {
 
     /// A command in the node, where Open vSwitch's tools find this switch and not the machine's.
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
-        self.aim(self.lab.namespace(&self.node.name).command(program))
+        self.with_ovs_environment(self.lab.namespace(&self.node.name).command(program))
     }
 
-    fn aim(&self, mut command: Command) -> Command {
+    fn with_ovs_environment(&self, mut command: Command) -> Command {
         for variable in ["OVS_RUNDIR", "OVS_LOGDIR", "OVS_DBDIR", "OVS_SYSCONFDIR"] {
             command.env(variable, &self.dir);
         }
@@ -57,7 +57,9 @@ impl Switch<'_> {
 
     fn run(&self, program: &str, arguments: &str) -> Result<String> {
         let timeout = format!("--timeout={}", self.lab.timeout.as_secs());
-        tool::run(self.aim(tool::command(program)).arg(timeout).args(arguments.split_whitespace()))
+        tool::run(
+            self.with_ovs_environment(tool::command(program)).arg(timeout).args(arguments.split_whitespace()),
+        )
     }
 
     /// Runs `ovs-vsctl`. The arguments are split at spaces, so they must hold no user's text.
@@ -65,7 +67,7 @@ impl Switch<'_> {
         self.run("ovs-vsctl", arguments)
     }
 
-    pub fn live_peers(&self) -> Result<usize> {
+    pub fn live_bfd_peers(&self) -> Result<usize> {
         Ok(self.run("ovs-appctl", "bfd/show")?.matches("Forwarding: true").count())
     }
 
@@ -87,9 +89,13 @@ impl Switch<'_> {
         Ok(!self.vsctl("--bare --columns=name find Interface options:remote_ip=flow")?.trim().is_empty())
     }
 
-    /// Creates the database, with the bridges that face the wire.
+    /// Creates the database, with the bridges of the physical networks.
     pub fn install(&self) -> Result<()> {
-        tool::run(self.aim(tool::command("ovsdb-tool")).arg("create").arg(self.dir.join("conf.db")))?;
+        tool::run(
+            self.with_ovs_environment(tool::command("ovsdb-tool"))
+                .arg("create")
+                .arg(self.dir.join("conf.db")),
+        )?;
         self.start_ovsdb()?;
         let datapath = self.lab.datapath().ovs_name();
         let bridge = |name: &str, uplink: &str| {

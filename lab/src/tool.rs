@@ -84,8 +84,8 @@ pub fn run_with_input(command: &mut Command, input: &str) -> Result<String> {
         .with_context(|| format!("cannot run `{line}`"))?;
     let written = child.stdin.take().map(|mut stdin| stdin.write_all(input.as_bytes()));
     let output = child.wait_with_output()?;
-    let complaint = String::from_utf8_lossy(&output.stderr);
-    ensure!(output.status.success(), "`{line}` failed: {}", format!("{complaint}{input}").trim());
+    let stderr = String::from_utf8_lossy(&output.stderr);
+    ensure!(output.status.success(), "`{line}` failed: {}", format!("{stderr}{input}").trim());
     written.transpose()?;
     Ok(String::from_utf8_lossy(&output.stdout).into_owned())
 }

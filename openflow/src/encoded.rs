@@ -8,12 +8,14 @@ use bytes::{BufMut, Bytes, BytesMut};
 use triomphe::ThinArc;
 
 use crate::error::require;
-use crate::flow::check_table;
-use crate::message::{
-    BUNDLE_ADD_OVERHEAD, FLOW_MOD_OVERHEAD, FlowCommand, put_bundle_add_header, put_flow_mod_header,
-};
-use crate::wire::{Decoded, Encoded, Reader, checked_length};
+use crate::table::check_table;
+use crate::wire::{Decoded, Reader};
 use crate::{EncodeError, Flow, Match};
+
+/// The bytes of a flow mod before its match.
+pub(crate) const FLOW_MOD_OVERHEAD: usize = 48;
+/// The bytes of a bundle-add before the message in it.
+pub(crate) const BUNDLE_ADD_OVERHEAD: usize = 24;
 
 // The layout: cookie, idle timeout, hard timeout, flags, table, priority, match, instructions.
 // The key is thus one slice, and so is the tail of a flow mod.
@@ -172,36 +174,6 @@ impl EncodedFlow {
         self.u16_at(PRIORITY)
     }
 
-    /// Appends a flow mod that adds this flow, or replaces the one with its key. With `bundle`, the
-    /// flow mod is added to that open bundle.
-    ///
-    /// It cannot fail for a flow from [`Flow::encode`]; one from a dump may be too long to send.
-    pub fn put_add(&self, xid: u32, bundle: Option<u32>, out: &mut BytesMut) -> Result<(), EncodeError> {
-        self.put(FlowCommand::Add, self.tail(), xid, bundle, out)
-    }
-
-    /// As [`EncodedFlow::put_add`], but deletes the flow with this key, whatever its cookie.
-    pub fn put_delete(&self, xid: u32, bundle: Option<u32>, out: &mut BytesMut) -> Result<(), EncodeError> {
-        self.put(FlowCommand::DeleteStrict, self.match_bytes(), xid, bundle, out)
-    }
-
-    fn put(
-        &self,
-        command: FlowCommand,
-        tail: &[u8],
-        xid: u32,
-        bundle: Option<u32>,
-        out: &mut BytesMut,
-    ) -> Encoded {
-        let length = checked_length(FLOW_MOD_OVERHEAD + tail.len())?;
-        if let Some(id) = bundle {
-            put_bundle_add_header(id, checked_length(BUNDLE_ADD_OVERHEAD + usize::from(length))?, xid, out);
-        }
-        put_flow_mod_header(command, self, length, xid, out);
-        out.put_slice(tail);
-        Ok(())
-    }
-
     pub(crate) fn idle_timeout(&self) -> u16 {
         self.u16_at(IDLE_TIMEOUT)
     }
@@ -223,7 +195,7 @@ impl EncodedFlow {
         &self.bytes()[TABLE..self.match_end()]
     }
 
-    fn match_bytes(&self) -> &[u8] {
+    pub(crate) fn match_bytes(&self) -> &[u8] {
         &self.bytes()[MATCH..self.match_end()]
     }
 

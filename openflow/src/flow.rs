@@ -4,6 +4,7 @@ use bytes::{BufMut, Bytes, BytesMut};
 
 use crate::action::{put_actions, read_actions};
 use crate::error::require;
+use crate::table::{DEFAULT_PRIORITY, check_table};
 use crate::wire::{Decoded, Encoded, Reader, Writer};
 use crate::{Action, Match};
 
@@ -32,14 +33,9 @@ pub struct Flow {
     pub unknown_instructions: Vec<Bytes>,
 }
 
-pub(crate) fn check_table(table: u8) -> Encoded {
-    require!(table != u8::MAX, "table 255 does not exist; tables end at 254");
-    Ok(())
-}
-
 impl Flow {
     /// What flow text means when it states no priority.
-    pub const DEFAULT_PRIORITY: u16 = 0x8000;
+    pub const DEFAULT_PRIORITY: u16 = DEFAULT_PRIORITY;
     pub const SEND_FLOW_REMOVED: u16 = 1;
 
     /// A flow that drops what it matches.

@@ -1,17 +1,27 @@
 //! Groups of action buckets.
 
 use bytes::{BufMut, BytesMut};
+use strum::{Display, FromRepr, IntoStaticStr, VariantArray};
 
 use crate::Action;
 use crate::action::{put_actions, read_actions};
 use crate::error::require;
-use crate::wire::{Decoded, Encoded, Reader, Writer, coded};
+use crate::wire::{Decoded, Encoded, Reader, Writer};
 
 /// "No port" and "no group".
 pub(crate) const ANY: u32 = u32::MAX;
 
-coded! {
-    GroupKind: u8 { All = 0 "all", Select = 1 "select", Indirect = 2 "indirect", FastFailover = 3 "ff" }
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Display, FromRepr, IntoStaticStr, VariantArray,
+)]
+#[repr(u8)]
+#[strum(serialize_all = "snake_case")]
+pub enum GroupKind {
+    All = 0,
+    Select = 1,
+    Indirect = 2,
+    #[strum(serialize = "ff")]
+    FastFailover = 3,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -63,7 +73,7 @@ impl Group {
 
     pub(crate) fn read(mut body: Reader) -> Decoded<Self> {
         Ok(Self {
-            kind: GroupKind::from_code(body.u8()?)?,
+            kind: GroupKind::from_repr(body.u8()?).ok_or("it has an unknown GroupKind")?,
             id: body.skip(1)?.u32()?,
             buckets: body.list(|body| {
                 let mut bucket = body.record(0)?;

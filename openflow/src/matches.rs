@@ -5,25 +5,11 @@ use bytes::{BufMut, Bytes, BytesMut};
 use crate::error::require;
 use crate::field::{Prerequisite, low_bits};
 use crate::wire::{Decoded, Encoded, Reader, Writer};
-use crate::{EncodeError, Field, Subfield, VLAN_PRESENT, ct_state, oxm, port};
+use crate::{EncodeError, Field, FieldMatch, Subfield, VLAN_PRESENT, ct_state, oxm, port};
 
 const OXM_MATCH: u16 = 1;
 /// The header of `packet_type`, which a switch accepts only as a match's first entry.
 const PACKET_TYPE: [u8; 4] = [0x80, 0x00, 44 << 1, 4];
-
-/// Some bits of one field, and their value.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct FieldMatch {
-    pub field: Field,
-    pub value: u128,
-    pub mask: u128,
-}
-
-impl FieldMatch {
-    pub fn is_exact(&self) -> bool {
-        self.mask == self.field.full_mask()
-    }
-}
 
 /// A set of packets. Matches that the switch holds to be the same are equal, and encode alike.
 ///

@@ -1,16 +1,23 @@
 //! Rate limits.
 
 use bytes::{BufMut, BytesMut};
+use strum::{Display, FromRepr, IntoStaticStr, VariantArray};
 
-use crate::wire::{Decoded, Encoded, Reader, Writer, coded};
+use crate::wire::{Decoded, Encoded, Reader, Writer};
 
 const BURST: u16 = 4;
 const STATS: u16 = 8;
 const DROP: u16 = 1;
 
-coded! {
-    /// Kilobits or packets, per second for a rate.
-    MeterUnit: u16 { Kbps = 1 "kbps", Pktps = 2 "pktps" }
+/// Kilobits or packets, per second for a rate.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Display, FromRepr, IntoStaticStr, VariantArray,
+)]
+#[repr(u16)]
+#[strum(serialize_all = "snake_case")]
+pub enum MeterUnit {
+    Kbps = 1,
+    Pktps = 2,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -59,7 +66,8 @@ impl Meter {
         Ok(Self {
             id: body.u32()?,
             // With neither unit given, the switch counts kilobits.
-            unit: MeterUnit::from_code((flags & !(BURST | STATS)).max(1))?,
+            unit: MeterUnit::from_repr((flags & !(BURST | STATS)).max(1))
+                .ok_or("it has an unknown MeterUnit")?,
             burst: flags & BURST != 0,
             stats: flags & STATS != 0,
             bands: body.list(|body| match body.property()? {

@@ -5,7 +5,7 @@ use bytes::{BufMut, BytesMut};
 use crate::error::require;
 use crate::field::Id;
 use crate::wire::{Decoded, Encoded, ONF, Reader, Writer};
-use crate::{Field, FieldMatch, Subfield, port};
+use crate::{Field, Subfield, port};
 
 const HAS_MASK: u32 = 0x100;
 /// How an OpenFlow 1.3 dump names `tcp_flags`. The ONF's experimenter id follows the header.
@@ -23,7 +23,19 @@ fn id(header: u32) -> Id {
     ((header >> 16) as u16, (header >> 9 & 0x7f) as u8)
 }
 
+/// Some bits of one field, and their value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct FieldMatch {
+    pub field: Field,
+    pub value: u128,
+    pub mask: u128,
+}
+
 impl FieldMatch {
+    pub fn is_exact(&self) -> bool {
+        self.mask == self.field.full_mask()
+    }
+
     pub(crate) fn check(&self) -> Encoded {
         let (name, full) = (self.field.name(), self.field.full_mask());
         require!(

@@ -1,5 +1,7 @@
 //! Bounds-checked reading, and length-checked writing, of big-endian structures.
 
+use std::time::Duration;
+
 use bytes::{BufMut, Bytes, BytesMut};
 
 use crate::EncodeError;
@@ -163,33 +165,11 @@ impl Writer for BytesMut {
     }
 }
 
-/// Declares an enum whose variants are wire codes, with names in flow text if they are given.
-macro_rules! coded {
-    ($(#[$meta:meta])* $name:ident: $code:ty { $($(#[$doc:meta])* $variant:ident = $value:literal),+ $(,)? }) => {
-        $(#[$meta])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-        pub enum $name { $($(#[$doc])* $variant = $value),+ }
-
-        impl $name {
-            pub(crate) fn from_code(code: $code) -> $crate::wire::Decoded<Self> {
-                match code {
-                    $($value => Ok(Self::$variant),)+
-                    _ => Err(concat!("it has an unknown ", stringify!($name))),
-                }
-            }
-        }
-    };
-    ($(#[$meta:meta])* $name:ident: $code:ty { $($variant:ident = $value:literal $text:literal),+ $(,)? }) => {
-        $crate::wire::coded!($(#[$meta])* $name: $code { $($variant = $value),+ });
-
-        impl $name {
-            pub const ALL: &[Self] = &[$(Self::$variant),+];
-
-            /// The spelling of `ovs-ofctl`.
-            pub fn name(self) -> &'static str {
-                match self { $(Self::$variant => $text),+ }
-            }
-        }
-    };
+pub fn put_duration(duration: Duration, out: &mut BytesMut) {
+    out.put_u32(duration.as_secs().try_into().unwrap_or(u32::MAX));
+    out.put_u32(duration.subsec_nanos());
 }
-pub(crate) use coded;
+
+pub fn read_duration(body: &mut Reader) -> Decoded<Duration> {
+    Ok(Duration::new(body.u32()?.into(), body.u32()?))
+}

@@ -1,37 +1,15 @@
 //! One connection to a server. Once it is lost, it stays lost.
 
-use std::time::Duration;
-
 use jsonrpsee::core::client::{self as rpc, ClientT};
 use serde_json::json;
 use tokio::sync::mpsc;
 use tokio::time::timeout;
 
 use crate::schema::TableUpdates;
-use crate::{Database, Endpoint, Error, Json, Operation, Outcome, operation, transport};
+use crate::{Database, Endpoint, Error, Json, Limits, Operation, Outcome, operation, transport};
 
 /// With this many updates unread, the socket is left unread too, and the server merges the rest.
 const QUEUED_UPDATES: usize = 64;
-
-#[derive(Clone, Copy, Debug)]
-pub struct Limits {
-    /// A larger message from the server ends the connection.
-    pub max_message_bytes: usize,
-    /// After this much silence the server is sent an echo.
-    pub probe_interval: Duration,
-    /// For connecting, and for the answer to any request or echo.
-    pub request_timeout: Duration,
-}
-
-impl Default for Limits {
-    fn default() -> Self {
-        Self {
-            max_message_bytes: 64 << 20,
-            probe_interval: Duration::from_secs(5),
-            request_timeout: Duration::from_secs(30),
-        }
-    }
-}
 
 pub struct Client {
     rpc: rpc::Client,

@@ -3,43 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use crate::{Column, Encode, Error, Json, NewRow, Table, Uuid};
-
-/// Values by column. As a filter, it selects the rows that have all of these values.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Row(serde_json::Map<String, Json>);
-
-impl Row {
-    pub fn new() -> Self {
-        Self::default()
-    }
-
-    pub fn with(mut self, column: &str, value: impl Encode) -> Self {
-        self.0.insert(column.to_owned(), value.encode());
-        self
-    }
-
-    pub fn get<T: Column>(&self, column: &str) -> Result<Option<T>, Error> {
-        let mismatch = || Error::Protocol(format!("the column {column} has another type than declared"));
-        self.0.get(column).map(|json| T::decode(json).ok_or_else(mismatch)).transpose()
-    }
-
-    /// The column of a field, which may be a raw identifier such as `r#type`.
-    #[doc(hidden)]
-    pub const fn column_name(field: &str) -> &str {
-        if matches!(field.as_bytes(), [b'r', b'#', ..]) { field.split_at(2).1 } else { field }
-    }
-
-    fn conditions(self) -> Json {
-        self.0.into_iter().map(|(column, value)| json!([column, "==", value])).collect()
-    }
-}
-
-impl From<Uuid> for Row {
-    fn from(id: Uuid) -> Self {
-        Self::new().with("_uuid", id)
-    }
-}
+use crate::{Encode, Error, Json, NewRow, Row, Table, Uuid};
 
 /// A change to part of a column, which leaves alone what others have written to the rest.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -91,7 +55,7 @@ impl Operation {
 
     /// Holds the transaction back until the filter finds rows, and all of them have `values`.
     pub fn wait<T: Table>(filter: impl Into<Row>, values: Row) -> Self {
-        let (conditions, columns) = (filter.into().conditions(), Vec::from_iter(values.0.keys()));
+        let (conditions, columns) = (filter.into().conditions(), values.columns());
         Self(
             json!({"op": "wait", "table": T::NAME, "where": conditions, "columns": columns, "until": "==", "rows": [values]}),
         )

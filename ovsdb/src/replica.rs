@@ -17,7 +17,7 @@ pub struct Replica<D> {
     session: Option<Session<D>>,
     next_attempt: Instant,
     /// Kept so that an outage is logged once, not at every attempt.
-    last_problem: Option<String>,
+    last_error: Option<String>,
 }
 
 struct Session<D> {
@@ -28,7 +28,7 @@ struct Session<D> {
 
 impl<D: Database> Replica<D> {
     pub fn new(endpoint: Endpoint, limits: Limits) -> Self {
-        Self { endpoint, limits, session: None, next_attempt: Instant::now(), last_problem: None }
+        Self { endpoint, limits, session: None, next_attempt: Instant::now(), last_error: None }
     }
 
     /// The database as it was after some whole transaction, or `None` while there is no connection.
@@ -40,7 +40,7 @@ impl<D: Database> Replica<D> {
     pub async fn changed(&mut self) {
         let Some(session) = &mut self.session else { return self.reconnect().await };
         if let Err(error) = session.follow().await {
-            self.lose(&error);
+            self.disconnect(&error);
         }
     }
 
@@ -51,7 +51,7 @@ impl<D: Database> Replica<D> {
         let result = session.transact(operations).await;
         match &result {
             Ok(_) | Err(Error::Transaction { .. } | Error::Refused(_)) => {}
-            Err(error) => self.lose(error),
+            Err(error) => self.disconnect(error),
         }
         result
     }
@@ -62,19 +62,19 @@ impl<D: Database> Replica<D> {
             self.next_attempt = Instant::now() + RETRY_INTERVAL;
             match Session::open(&self.endpoint, self.limits).await {
                 Ok(session) => self.session = Some(session),
-                Err(error) => self.lose(&error),
+                Err(error) => self.disconnect(&error),
             }
         }
-        self.last_problem = None;
+        self.last_error = None;
         tracing::info!("connected to OVSDB at {}", self.endpoint);
     }
 
-    fn lose(&mut self, error: &Error) {
+    fn disconnect(&mut self, error: &Error) {
         self.session = None;
         let problem = error.to_string();
-        if self.last_problem.as_ref() != Some(&problem) {
+        if self.last_error.as_ref() != Some(&problem) {
             tracing::warn!("OVSDB at {}: {problem}; trying again until it answers", self.endpoint);
-            self.last_problem = Some(problem);
+            self.last_error = Some(problem);
         }
     }
 }

@@ -86,8 +86,8 @@ impl Receiver {
             if let Some(message) = self.framer.pop(max_message_bytes)? {
                 return Ok(serde_json::from_slice(message)?);
             }
-            let patience = if probed { request_timeout } else { probe_interval };
-            match timeout(patience, self.reader.read(&mut self.chunk)).await {
+            let limit = if probed { request_timeout } else { probe_interval };
+            match timeout(limit, self.reader.read(&mut self.chunk)).await {
                 Ok(Ok(0)) => return Err(io::Error::other("the server closed the connection")),
                 Ok(count) => {
                     self.framer.push(&self.chunk[..count?]);

@@ -1,4 +1,4 @@
-//! The authority that vouches for a cloud's servers and nodes.
+//! The certificate authority that signs the certificates of a cloud's servers and nodes.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -15,12 +15,12 @@ use rustls::server::{NoServerSessionStorage, ParsedCertificate, WebPkiClientVeri
 use rustls::{RootCertStore, ServerConfig};
 
 use crate::certificate::BACKDATING;
-use crate::trust::{ALGORITHMS, is_authoritys};
-use crate::{Acceptor, Certificate, PublicKey, TlsError, hex, key, provider, random};
+use crate::verifier::{ALGORITHMS, is_ca_used_as_end_entity};
+use crate::{Acceptor, Certificate, PublicKey, TlsError, key, provider, random};
 
 /// The name in every server's certificate. It is never looked up.
 pub const SERVER_NAME: &str = "server.deuteron.internal";
-/// What an agent asks for in its handshake. A switch asks for nothing.
+/// The ALPN protocol that an agent offers. A switch offers none.
 pub const AGENT_PROTOCOL: &[u8] = b"http/1.1";
 const OWN_LIFETIME: Duration = Duration::from_secs(30 * 365 * 86_400);
 
@@ -34,7 +34,7 @@ impl Authority {
     /// A new authority's certificate and key, in PEM form.
     pub fn generate() -> Result<(String, String), TlsError> {
         // OpenSSL tells the authorities of a bundle apart by their names.
-        let name = format!("Deuteron node authority {}", hex(&random::<8>()?));
+        let name = format!("Deuteron node authority {}", hex::encode(random::<8>()?));
         let (mut params, key) = (params(&name, OWN_LIFETIME)?, key::generate()?);
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign];
@@ -44,7 +44,7 @@ impl Authority {
     pub fn from_files(certificates: &Path, key: &Path) -> Result<Self, TlsError> {
         let read = |file| std::fs::read_to_string(file).map_err(|error| TlsError::in_file(file, error));
         let text = read(certificates)?;
-        // Anyone may ask for this text.
+        // The server sends this text to anyone who asks, so it must not hold a key.
         if text.contains("PRIVATE KEY") {
             return Err(TlsError::in_file(certificates, "it holds a key; give the key a file of its own"));
         }
@@ -56,30 +56,30 @@ impl Authority {
 
     /// `certificates` are the authority's own, then its issuers' up to the root.
     pub fn new(certificates: &str, key: &str) -> Result<Self, TlsError> {
-        let unfit = TlsError::Authority;
+        let invalid = TlsError::Authority;
         let chain: Vec<_> = CertificateDer::pem_slice_iter(certificates.as_bytes()).flatten().collect();
         let (own, last) =
-            chain.first().zip(chain.last()).ok_or(unfit("expected certificates in PEM form"))?;
+            chain.first().zip(chain.last()).ok_or(invalid("expected certificates in PEM form"))?;
         if !Certificate::from_der(last).is_some_and(|last| last.is_root()) {
-            return Err(unfit("Open vSwitch needs the issuers too; add them, up to the root"));
+            return Err(invalid("Open vSwitch needs the issuers too; add them, up to the root"));
         }
         let key = PrivatePkcs8KeyDer::from_pem_slice(key.as_bytes()).ok();
         let key = key.and_then(|key| KeyPair::try_from(&key).ok());
-        let key =
-            key.ok_or(unfit("its key must be in PKCS #8 form with no passphrase, as `openssl pkey` writes"))?;
+        let key = key
+            .ok_or(invalid("its key must be in PKCS #8 form with no passphrase, as `openssl pkey` writes"))?;
         let mut params = CertificateParams::default();
         let subject = Certificate::from_der(own).and_then(|own| own.subject());
-        params.distinguished_name = subject.ok_or(unfit("its subject cannot be read"))?;
+        params.distinguished_name = subject.ok_or(invalid("its subject cannot be read"))?;
         let mut anchor = RootCertStore::empty();
         anchor.add(own.clone())?;
         let issuer = Issuer::new(params, key);
         let authority = Self { certificates: certificates.into(), anchor: anchor.into(), issuer };
 
-        if !authority.verify(own).is_err_and(|error| is_authoritys(&error)) {
-            return Err(unfit("it is not an authority's certificate, or is not valid today"));
+        if !authority.verify(own).is_err_and(|error| is_ca_used_as_end_entity(&error)) {
+            return Err(invalid("it is not an authority's certificate, or is not valid today"));
         }
         if authority.verify(&authority.server_identity(BACKDATING)?.0).is_err() {
-            return Err(unfit(
+            return Err(invalid(
                 "the key is not its own, or its subject repeats an attribute, or it constrains names",
             ));
         }
@@ -97,8 +97,9 @@ impl Authority {
         Ok(params.signed_by(key, &self.issuer)?.pem())
     }
 
-    /// A server's end, with a new key that is never stored. A client may show no certificate, as one
-    /// that is joining has none, or one from the authority whose certificates are `successor`.
+    /// Makes the node port's TLS settings, with a new key that is never stored. A client may present no
+    /// certificate, because a joining node has none. It may also present one from `successor`, the authority
+    /// that a rotation is moving to.
     pub fn acceptor(&self, lifetime: Duration, successor: Option<&str>) -> Result<Acceptor, TlsError> {
         let mut anchors = RootCertStore::clone(&self.anchor);
         anchors.add_parsable_certificates(
@@ -107,8 +108,9 @@ impl Authority {
         let clients = WebPkiClientVerifier::builder_with_provider(anchors.into(), provider());
         let clients = clients.allow_unauthenticated().build();
         let (certificate, key) = self.server_identity(lifetime)?;
-        // rustls takes P-384 whenever both ends have it. It is many times dearer, a cloud connects all at
-        // once, and the other groups are as strong as the certificates' keys.
+        // rustls picks P-384 whenever both ends support it. That costs many times more processor time, which
+        // matters when a whole cloud reconnects, and the other groups are as strong as the certificates'
+        // keys.
         let mut crypto = Arc::unwrap_or_clone(provider());
         crypto.kx_groups.retain(|group| group.name() != rustls::NamedGroup::secp384r1);
         let mut config = ServerConfig::builder_with_provider(crypto.into())

@@ -1,4 +1,4 @@
-//! The calling end.
+//! TLS clients.
 
 use std::io;
 use std::path::PathBuf;
@@ -10,7 +10,7 @@ use rustls::pki_types::ServerName;
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 
-use crate::trust::Trust;
+use crate::verifier::ServerVerifier;
 use crate::{Stream, TlsError, pem, provider};
 
 /// The four options that every OpenStack client has. The default trusts the system's authorities.
@@ -21,7 +21,7 @@ pub struct ClientTls {
     /// Shown to a server that asks. It holds the key too, if there is no `keyfile`.
     pub certfile: Option<PathBuf>,
     pub keyfile: Option<PathBuf>,
-    /// Believes any server.
+    /// Accepts any certificate.
     pub insecure: bool,
 }
 
@@ -34,14 +34,14 @@ impl ClientTls {
 
     /// Reads the files.
     pub fn config(&self) -> Result<ClientConfig, TlsError> {
-        let trust = match &self.cafile {
-            _ if self.insecure => Trust::Anyone,
-            Some(file) => Trust::in_file(file)?,
-            None => Trust::System,
+        let verifier = match &self.cafile {
+            _ if self.insecure => ServerVerifier::Insecure,
+            Some(file) => ServerVerifier::in_file(file)?,
+            None => ServerVerifier::System,
         };
         let builder =
             ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
-        let builder = builder.dangerous().with_custom_certificate_verifier(Arc::new(trust));
+        let builder = builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier));
         match (&self.certfile, self.keyfile.as_deref()) {
             (Some(chain), key) => Ok(builder.with_client_cert_resolver(pem::identity(chain, key)?)),
             (None, Some(_)) => Err(TlsError::KeyAlone),
@@ -71,7 +71,7 @@ impl ClientTls {
 pub struct Connector(Option<Arc<ClientConfig>>);
 
 impl Connector {
-    /// Tells a server's node port that the caller is no switch.
+    /// Offers the agents' ALPN protocol, by which the node port tells an agent from a switch.
     #[must_use]
     pub fn for_agent(mut self) -> Self {
         if let Some(config) = &mut self.0 {

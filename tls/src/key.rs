@@ -5,9 +5,10 @@ use std::str::FromStr;
 
 use rcgen::{KeyPair, PKCS_ECDSA_P256_SHA256, PublicKeyData, SignatureAlgorithm};
 
-use crate::{TlsError, hex};
+use crate::TlsError;
 
-/// A signature on P-384, the library's default, is many times dearer, and a cloud connects all at once.
+/// The library's default, P-384, costs many times more to sign with, which matters when a whole cloud
+/// reconnects.
 pub(crate) fn generate() -> Result<KeyPair, rcgen::Error> {
     KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)
 }
@@ -41,7 +42,7 @@ impl PublicKeyData for PublicKey {
 
 impl fmt::Display for PublicKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&hex(&self.0))
+        f.write_str(&hex::encode(self.0))
     }
 }
 
@@ -49,9 +50,8 @@ impl FromStr for PublicKey {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let byte = |digits| u8::from_str_radix(std::str::from_utf8(digits).ok()?, 16).ok();
-        let point: Option<Vec<u8>> = text.as_bytes().chunks(2).map(byte).collect();
-        point
+        hex::decode(text)
+            .ok()
             .and_then(|point| Self::from_point(&point))
             .ok_or("The key must be a P-256 point in hexadecimal.")
     }

@@ -1,4 +1,4 @@
-//! The answering end.
+//! TLS servers.
 
 use std::io;
 use std::path::PathBuf;
@@ -59,8 +59,8 @@ impl Acceptor {
         Self { tls: Arc::new(config).into(), timeout: HANDSHAKE_TIMEOUT }
     }
 
-    /// Call it in the connection's own task, for a client may dawdle. The stream that it returns knows
-    /// the client's certificate.
+    /// Call it in the connection's own task, because a client may be slow. The returned stream has the
+    /// client's certificate.
     pub async fn accept<S: AsyncRead + AsyncWrite + Unpin>(&self, stream: S) -> io::Result<TlsStream<S>> {
         tokio::time::timeout(self.timeout, self.tls.accept(stream)).await?
     }

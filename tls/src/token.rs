@@ -1,15 +1,16 @@
-//! What an operator carries to a new node.
+//! The token with which a new node joins.
 
 use std::fmt;
 use std::str::FromStr;
 
 use sha2::{Digest, Sha256};
 
-use crate::{TlsError, hex, random};
+use crate::{TlsError, random};
 
 const PREFIX: &str = "deuteron1";
 
-/// The pin shows the node that the server is the right one, and the secret shows the server the same.
+/// The pin is a digest of the authority, and authenticates the server to the node. The secret authenticates
+/// the node to the server.
 #[derive(Clone, PartialEq, Eq)]
 pub struct JoinToken {
     pin: String,
@@ -19,11 +20,11 @@ pub struct JoinToken {
 impl JoinToken {
     /// `authority` is [`Authority::certificates`](crate::Authority::certificates).
     pub fn generate(authority: &str) -> Result<Self, TlsError> {
-        Ok(Self { pin: Self::digest_of(authority), secret: hex(&random::<32>()?) })
+        Ok(Self { pin: Self::digest_of(authority), secret: hex::encode(random::<32>()?) })
     }
 
     pub fn digest_of(text: &str) -> String {
-        hex(&Sha256::digest(text))
+        hex::encode(Sha256::digest(text))
     }
 
     pub fn pins(&self, authority: &str) -> bool {

@@ -1,4 +1,4 @@
-//! Which servers a client believes.
+//! How a client verifies a server's certificate.
 
 use std::path::Path;
 use std::sync::LazyLock;
@@ -22,13 +22,13 @@ pub static ALGORITHMS: LazyLock<WebPkiSupportedAlgorithms> =
     LazyLock::new(|| provider().signature_verification_algorithms);
 
 #[derive(Debug)]
-pub enum Trust {
-    Anyone,
+pub enum ServerVerifier {
+    Insecure,
     System,
     File { roots: RootCertStore, certificates: Vec<CertificateDer<'static>> },
 }
 
-impl Trust {
+impl ServerVerifier {
     pub fn in_file(file: &Path) -> Result<Self, TlsError> {
         let certificates = pem::certificates(file)?;
         Ok(Self::File { roots: pem::authorities(file, &certificates)?, certificates })
@@ -37,12 +37,12 @@ impl Trust {
 
 /// `openssl req -x509` marks what it makes as an authority's, which webpki refuses for a server.
 /// It says so only after it has checked the dates.
-pub fn is_authoritys(error: &Error) -> bool {
+pub fn is_ca_used_as_end_entity(error: &Error) -> bool {
     matches!(error, Error::InvalidCertificate(CertificateError::Other(other))
         if matches!(other.0.downcast_ref(), Some(webpki::Error::CaUsedAsEndEntity)))
 }
 
-impl ServerCertVerifier for Trust {
+impl ServerCertVerifier for ServerVerifier {
     fn verify_server_cert(
         &self,
         own: &CertificateDer<'_>,
@@ -52,15 +52,17 @@ impl ServerCertVerifier for Trust {
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
         let (roots, is_listed) = match self {
-            Self::Anyone => return Ok(ServerCertVerified::assertion()),
+            Self::Insecure => return Ok(ServerCertVerified::assertion()),
             Self::System => (&*SYSTEM, false),
             Self::File { roots, certificates } => (roots, certificates.contains(own)),
         };
         let parsed = ParsedCertificate::try_from(own)?;
         match verify_server_cert_signed_by_trust_anchor(&parsed, roots, intermediates, now, ALGORITHMS.all) {
-            Err(error) if is_authoritys(&error) && is_listed => {}
-            Err(error) if is_authoritys(&error) => return Err(CertificateError::UnknownIssuer.into()),
-            verdict => verdict?,
+            Err(error) if is_ca_used_as_end_entity(&error) && is_listed => {}
+            Err(error) if is_ca_used_as_end_entity(&error) => {
+                return Err(CertificateError::UnknownIssuer.into());
+            }
+            result => result?,
         }
         verify_server_name(&parsed, name).map(|()| ServerCertVerified::assertion())
     }
@@ -73,7 +75,7 @@ impl ServerCertVerifier for Trust {
     ) -> Result<HandshakeSignatureValid, Error> {
         match self {
             // Anyone can make a certificate that would pass, and this one may be too old to parse.
-            Self::Anyone => Ok(HandshakeSignatureValid::assertion()),
+            Self::Insecure => Ok(HandshakeSignatureValid::assertion()),
             _ => verify_tls12_signature(message, certificate, signed, &ALGORITHMS),
         }
     }
@@ -85,7 +87,7 @@ impl ServerCertVerifier for Trust {
         signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
         match self {
-            Self::Anyone => Ok(HandshakeSignatureValid::assertion()),
+            Self::Insecure => Ok(HandshakeSignatureValid::assertion()),
             _ => verify_tls13_signature(message, certificate, signed, &ALGORITHMS),
         }
     }

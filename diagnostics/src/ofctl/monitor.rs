@@ -119,7 +119,7 @@ impl Monitor {
                     .map(|_| if *is_ours { "controller" } else { "other" }.into()),
                 explanation: (explainers.iter().filter_map(|it| Some(it.explain(&flow?.decode()))))
                     .min_by_key(|explanation| explanation.cause == Cause::Unknown),
-                ..monitor_entry(change.name(), item.to_string())
+                ..monitor_entry(change.into(), item.to_string())
             },
         })
     }

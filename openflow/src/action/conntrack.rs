@@ -3,13 +3,13 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use bytes::{BufMut, BytesMut};
+use strum::{Display, FromRepr, IntoStaticStr, VariantArray};
 
-use super::decode::{UNSUPPORTED, read_nested};
-use super::{Action, put_actions};
+use super::{Action, UNSUPPORTED};
 use crate::Subfield;
 use crate::error::require;
-use crate::flow::check_table;
-use crate::wire::{Decoded, Encoded, Reader, Writer, coded};
+use crate::table::check_table;
+use crate::wire::{Decoded, Encoded, Reader, Writer};
 
 const COMMIT: u16 = 1;
 const FORCE: u16 = 2;
@@ -42,13 +42,20 @@ impl Default for Zone {
     }
 }
 
-coded! {
-    /// A helper that follows a protocol's related connections.
-    Alg: u16 { Ftp = 21 "ftp", Tftp = 69 "tftp" }
+/// A helper that follows a protocol's related connections.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Display, FromRepr, IntoStaticStr, VariantArray,
+)]
+#[repr(u16)]
+#[strum(serialize_all = "snake_case")]
+pub enum Alg {
+    Ftp = 21,
+    Tftp = 69,
 }
 
 impl Ct {
-    pub(super) fn put(&self, out: &mut BytesMut) -> Encoded {
+    /// Writes all that comes before the nested actions.
+    pub(super) fn put_options(&self, out: &mut BytesMut) -> Encoded {
         require!(self.commit || !self.force, "ct(force) needs commit");
         out.put_u16(u16::from(self.commit) * COMMIT + u16::from(self.force) * FORCE);
         match self.zone {
@@ -63,10 +70,13 @@ impl Ct {
         out.put_u8(self.table.unwrap_or(NO_TABLE));
         out.zeros(3);
         out.put_u16(self.alg.map_or(0, |alg| alg as u16));
-        put_actions(&self.actions, out)
+        Ok(())
     }
 
-    pub(super) fn read(mut body: Reader, depth: usize) -> Decoded<Self> {
+    pub(super) fn read(
+        mut body: Reader,
+        read_actions: impl FnOnce(Reader) -> Decoded<Vec<Action>>,
+    ) -> Decoded<Self> {
         let flags = body.u16()?;
         if flags & !(COMMIT | FORCE) != 0 {
             return Err(UNSUPPORTED);
@@ -79,8 +89,11 @@ impl Ct {
                 (header, range) => Zone::Field(Subfield::from_range(header, range)?),
             },
             table: Some(body.u8()?).filter(|&table| table != NO_TABLE),
-            alg: Some(body.skip(3)?.u16()?).filter(|&alg| alg != 0).map(Alg::from_code).transpose()?,
-            actions: read_nested(body, depth + 1)?,
+            alg: Some(body.skip(3)?.u16()?)
+                .filter(|&alg| alg != 0)
+                .map(|code| Alg::from_repr(code).ok_or("it has an unknown Alg"))
+                .transpose()?,
+            actions: read_actions(body)?,
         })
     }
 }
@@ -98,8 +111,14 @@ pub struct Nat {
     pub random: bool,
 }
 
-coded! {
-    NatDirection: u16 { Src = 1 "src", Dst = 2 "dst" }
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Display, FromRepr, IntoStaticStr, VariantArray,
+)]
+#[repr(u16)]
+#[strum(serialize_all = "snake_case")]
+pub enum NatDirection {
+    Src = 1,
+    Dst = 2,
 }
 
 const DIRECTION: u16 = 3;
@@ -184,7 +203,7 @@ impl Nat {
         Ok(Self {
             direction: Some(flags & DIRECTION)
                 .filter(|&bits| bits != 0)
-                .map(NatDirection::from_code)
+                .map(|code| NatDirection::from_repr(code).ok_or("it has an unknown NatDirection"))
                 .transpose()?,
             addresses: match (range(HAS_IPV4, 4)?, range(HAS_IPV6, 16)?) {
                 (Some(_), Some(_)) => return Err(UNSUPPORTED),

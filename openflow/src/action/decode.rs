@@ -3,20 +3,18 @@
 use bytes::Bytes;
 
 use super::{
-    Action, BundleLoad, Controller, Ct, Learn, MAX_NESTING, Multipath, Nat, controller_property, nicira,
-    standard,
+    Action, BundleLoad, Controller, Ct, Learn, MAX_NESTING, Multipath, Nat, UNSUPPORTED, controller_property,
+    nicira, standard,
 };
-use crate::wire::{Decoded, Malformed, NICIRA, Reader};
+use crate::wire::{Decoded, NICIRA, Reader};
 use crate::{FieldMatch, Subfield, oxm, port};
-
-pub(super) const UNSUPPORTED: Malformed = "an action uses an unsupported option";
 
 /// Fails only if the list cannot be cut into actions.
 pub fn read_actions(reader: Reader) -> Decoded<Vec<Action>> {
     read_nested(reader, 0)
 }
 
-pub(super) fn read_nested(mut reader: Reader, depth: usize) -> Decoded<Vec<Action>> {
+fn read_nested(mut reader: Reader, depth: usize) -> Decoded<Vec<Action>> {
     if depth > MAX_NESTING {
         return Err("actions are nested too deeply");
     }
@@ -76,7 +74,7 @@ fn read_extension(mut body: Reader, depth: usize) -> Decoded<Action> {
         nicira::RESUBMIT => Action::Resubmit(resubmit(body)?),
         nicira::RESUBMIT_CT => Action::ResubmitCt(resubmit(body)?),
         nicira::CLONE => Action::Clone(read_nested(*body.skip(6)?, depth + 1)?),
-        nicira::CT => Action::Ct(Ct::read(body, depth)?),
+        nicira::CT => Action::Ct(Ct::read(body, |rest| read_nested(rest, depth + 1))?),
         nicira::NAT => Action::Nat(Nat::read(body)?),
         nicira::CT_CLEAR => Action::CtClear,
         nicira::CONTROLLER2 => Action::Controller(controller(body)?),

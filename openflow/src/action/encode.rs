@@ -4,7 +4,7 @@ use bytes::{BufMut, BytesMut};
 
 use super::{Action, Controller, controller_property, nicira, standard};
 use crate::error::require;
-use crate::flow::check_table;
+use crate::table::check_table;
 use crate::wire::{Encoded, NICIRA, Writer};
 use crate::{Field, FieldMatch, Subfield, VLAN_PRESENT, port};
 
@@ -56,7 +56,10 @@ fn put_action(action: &Action, out: &mut BytesMut) -> Encoded {
             out.zeros(6);
             put_actions(actions, out)
         }),
-        Action::Ct(ref ct) => extension(nicira::CT, out, |out| ct.put(out)),
+        Action::Ct(ref ct) => extension(nicira::CT, out, |out| {
+            ct.put_options(out)?;
+            put_actions(&ct.actions, out)
+        }),
         Action::Nat(ref nat) => extension(nicira::NAT, out, |out| nat.put(out)),
         Action::CtClear => extension(nicira::CT_CLEAR, out, |_| Ok(())),
         Action::Exit => extension(nicira::EXIT, out, |_| Ok(())),

@@ -1,35 +1,50 @@
 //! Actions that pick one of several links or ports.
 
 use bytes::{BufMut, BytesMut};
+use strum::{Display, FromRepr, IntoStaticStr, VariantArray};
 
 use crate::error::require;
-use crate::wire::{Decoded, Encoded, Reader, Writer, checked_length, coded};
+use crate::wire::{Decoded, Encoded, Reader, Writer, checked_length};
 use crate::{Field, Subfield, port};
 
-coded! {
-    /// What of a packet is hashed.
-    HashFields: u16 {
-        EthSrc = 0 "eth_src",
-        SymmetricL4 = 1 "symmetric_l4",
-        SymmetricL3L4 = 2 "symmetric_l3l4",
-        SymmetricL3L4Udp = 3 "symmetric_l3l4+udp",
-        NwSrc = 4 "nw_src",
-        NwDst = 5 "nw_dst",
-        SymmetricL3 = 6 "symmetric_l3",
-    }
+/// What of a packet is hashed.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Display, FromRepr, IntoStaticStr, VariantArray,
+)]
+#[repr(u16)]
+#[strum(serialize_all = "snake_case")]
+pub enum HashFields {
+    EthSrc = 0,
+    SymmetricL4 = 1,
+    #[strum(serialize = "symmetric_l3l4")]
+    SymmetricL3L4 = 2,
+    #[strum(serialize = "symmetric_l3l4+udp")]
+    SymmetricL3L4Udp = 3,
+    NwSrc = 4,
+    NwDst = 5,
+    SymmetricL3 = 6,
 }
 
-coded! {
-    MultipathAlgorithm: u16 {
-        ModuloN = 0 "modulo_n",
-        HashThreshold = 1 "hash_threshold",
-        Hrw = 2 "hrw",
-        IterHash = 3 "iter_hash",
-    }
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Display, FromRepr, IntoStaticStr, VariantArray,
+)]
+#[repr(u16)]
+#[strum(serialize_all = "snake_case")]
+pub enum MultipathAlgorithm {
+    ModuloN = 0,
+    HashThreshold = 1,
+    Hrw = 2,
+    IterHash = 3,
 }
 
-coded! {
-    BundleAlgorithm: u16 { ActiveBackup = 0 "active_backup", Hrw = 1 "hrw" }
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Display, FromRepr, IntoStaticStr, VariantArray,
+)]
+#[repr(u16)]
+#[strum(serialize_all = "snake_case")]
+pub enum BundleAlgorithm {
+    ActiveBackup = 0,
+    Hrw = 1,
 }
 
 /// Stores a number below `links` in `dst`.
@@ -58,9 +73,10 @@ impl Multipath {
 
     pub(super) fn read(mut body: Reader) -> Decoded<Self> {
         Ok(Self {
-            fields: HashFields::from_code(body.u16()?)?,
+            fields: HashFields::from_repr(body.u16()?).ok_or("it has an unknown HashFields")?,
             basis: body.u16()?,
-            algorithm: MultipathAlgorithm::from_code(body.skip(2)?.u16()?)?,
+            algorithm: MultipathAlgorithm::from_repr(body.skip(2)?.u16()?)
+                .ok_or("it has an unknown MultipathAlgorithm")?,
             links: u32::from(body.u16()?) + 1,
             arg: body.u32()?,
             dst: Subfield::read(body.skip(2)?)?,
@@ -96,8 +112,9 @@ impl BundleLoad {
     }
 
     pub(super) fn read(mut body: Reader) -> Decoded<Self> {
-        let algorithm = BundleAlgorithm::from_code(body.u16()?)?;
-        let (fields, basis) = (HashFields::from_code(body.u16()?)?, body.u16()?);
+        let algorithm = BundleAlgorithm::from_repr(body.u16()?).ok_or("it has an unknown BundleAlgorithm")?;
+        let (fields, basis) =
+            (HashFields::from_repr(body.u16()?).ok_or("it has an unknown HashFields")?, body.u16()?);
         let count = body.skip(4)?.u16()?;
         let dst = Subfield::read(&mut body)?;
         body.skip(4)?;

@@ -2,12 +2,12 @@
 
 use bytes::{BufMut, BytesMut};
 
-use super::decode::UNSUPPORTED;
+use super::UNSUPPORTED;
+use crate::Subfield;
 use crate::error::require;
 use crate::field::low_bits;
-use crate::flow::check_table;
+use crate::table::{DEFAULT_PRIORITY, check_table};
 use crate::wire::{Decoded, Encoded, Reader, Writer};
-use crate::{Flow, Subfield};
 
 const SEND_FLOW_REMOVED: u16 = 1;
 const DELETE_LEARNED: u16 = 2;
@@ -58,7 +58,7 @@ impl Default for Learn {
     fn default() -> Self {
         Self {
             table: 1,
-            priority: Flow::DEFAULT_PRIORITY,
+            priority: DEFAULT_PRIORITY,
             cookie: 0,
             idle_timeout: 0,
             hard_timeout: 0,

@@ -14,7 +14,10 @@ pub(crate) use encode::put_actions;
 pub use hashing::{BundleAlgorithm, BundleLoad, HashFields, Multipath, MultipathAlgorithm};
 pub use learn::{Learn, LearnSource, LearnSpec};
 
+use crate::wire::Malformed;
 use crate::{Field, Subfield, VLAN_PRESENT};
+
+const UNSUPPORTED: Malformed = "an action uses an unsupported option";
 
 /// How deep `clone` and `ct` are followed. Input cannot exhaust the stack, as deeper ones stay unread.
 pub(crate) const MAX_NESTING: usize = 32;

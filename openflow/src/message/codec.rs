@@ -2,7 +2,7 @@
 
 use bytes::{BufMut, BytesMut};
 
-use super::modify::BUNDLE_FLAGS;
+use super::modify::{BUNDLE_FLAGS, put_bundle_add_header};
 use super::*;
 use crate::error::require;
 use crate::wire::{Decoded, Encoded, Writer};
@@ -107,7 +107,7 @@ pub fn read(version: u8, kind: u8, mut body: Reader) -> Decoded<Message> {
         kind::PACKET_IN => Message::PacketIn(PacketIn::read_standard(body)?),
         kind::FLOW_REMOVED => Message::FlowRemoved(FlowRemoved::read(body)?),
         kind::PORT_STATUS => Message::PortStatus {
-            reason: PortReason::from_code(body.u8()?)?,
+            reason: PortReason::from_repr(body.u8()?).ok_or("it has an unknown PortReason")?,
             port: PortDesc::read(body.skip(7)?)?,
         },
         kind::PACKET_OUT => Message::PacketOut(PacketOut::read(body)?),
@@ -121,33 +121,36 @@ pub fn read(version: u8, kind: u8, mut body: Reader) -> Decoded<Message> {
         }
         kind::BARRIER_REQUEST => Message::BarrierRequest,
         kind::BARRIER_REPLY => Message::BarrierReply,
-        kind::ROLE_REQUEST => {
-            Message::RoleRequest { role: Role::from_code(body.u32()?)?, generation_id: body.skip(4)?.u64()? }
-        }
-        kind::ROLE_REPLY => {
-            Message::RoleReply { role: Role::from_code(body.u32()?)?, generation_id: body.skip(4)?.u64()? }
-        }
+        kind::ROLE_REQUEST => Message::RoleRequest {
+            role: Role::from_repr(body.u32()?).ok_or("it has an unknown Role")?,
+            generation_id: body.skip(4)?.u64()?,
+        },
+        kind::ROLE_REPLY => Message::RoleReply {
+            role: Role::from_repr(body.u32()?).ok_or("it has an unknown Role")?,
+            generation_id: body.skip(4)?.u64()?,
+        },
         _ => return Err("its type is unknown"),
     })
 }
 
 fn read_extension(mut body: Reader) -> Decoded<Message> {
     Ok(match (body.u32()?, body.u32()?) {
-        extension::SET_PACKET_IN_FORMAT => {
-            Message::SetPacketInFormat(PacketInFormat::from_code(body.u32()?)?)
-        }
+        extension::SET_PACKET_IN_FORMAT => Message::SetPacketInFormat(
+            PacketInFormat::from_repr(body.u32()?).ok_or("it has an unknown PacketInFormat")?,
+        ),
         extension::PACKET_IN2 => Message::PacketIn(PacketIn::read_properties(body)?),
         extension::RESUME => Message::Resume(PacketIn::read_properties(body)?),
         extension::CT_FLUSH_ZONE => Message::CtFlushZone(body.skip(6)?.u16()?),
         extension::CT_FLUSH => Message::CtFlush(CtFlush::read(body)?),
         extension::ROLE_STATUS => Message::RoleStatus {
-            role: Role::from_code(body.u32()?)?,
+            role: Role::from_repr(body.u32()?).ok_or("it has an unknown Role")?,
             reason: body.u8()?,
             generation_id: body.skip(3)?.u64()?,
         },
-        extension::BUNDLE_CONTROL => {
-            Message::BundleControl { id: body.u32()?, op: BundleOp::from_code(body.u16()?)? }
-        }
+        extension::BUNDLE_CONTROL => Message::BundleControl {
+            id: body.u32()?,
+            op: BundleOp::from_repr(body.u16()?).ok_or("it has an unknown BundleOp")?,
+        },
         extension::BUNDLE_ADD => {
             let id = body.u32()?;
             let mut inner = body.skip(4)?.record(2)?;

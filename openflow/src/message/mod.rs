@@ -14,9 +14,6 @@ mod usage;
 use bytes::{BufMut, Bytes, BytesMut};
 
 pub use conntrack::{CtFlush, CtTuple, IcmpTuple};
-pub(crate) use modify::{
-    BUNDLE_ADD_OVERHEAD, FLOW_MOD_OVERHEAD, FlowCommand, put_bundle_add_header, put_flow_mod_header,
-};
 pub use modify::{BundleOp, FlowFilter, FlowMod, FlowRemoved, GroupMod, MeterMod};
 pub use monitor::{FlowChange, FlowUpdate};
 pub use multipart::{Description, FlowStats, MultipartReply, MultipartRequest, TableStats};

@@ -3,26 +3,29 @@
 use std::time::Duration;
 
 use bytes::{BufMut, BytesMut};
+use strum::FromRepr;
 
-use super::multipart::{put_duration, read_duration};
 use super::{extension, kind, put_header};
+use crate::encoded::{BUNDLE_ADD_OVERHEAD, FLOW_MOD_OVERHEAD};
 use crate::group::ANY;
-use crate::wire::{Decoded, Encoded, Reader, Writer, coded};
-use crate::{EncodedFlow, Flow, Group, GroupKind, Match, Meter};
+use crate::wire::{Decoded, Encoded, Reader, Writer, checked_length, put_duration, read_duration};
+use crate::{EncodeError, EncodedFlow, Flow, Group, GroupKind, Match, Meter};
 
-/// The bytes of a flow mod before its match.
-pub const FLOW_MOD_OVERHEAD: usize = 48;
-/// The bytes of a bundle-add before the message in it.
-pub const BUNDLE_ADD_OVERHEAD: usize = 24;
 /// Atomic and ordered.
 pub const BUNDLE_FLAGS: u16 = 3;
 const ALL_TABLES: u8 = 0xff;
 
-coded! {
-    BundleOp: u16 {
-        Open = 0, OpenReply = 1, Close = 2, CloseReply = 3,
-        Commit = 4, CommitReply = 5, Discard = 6, DiscardReply = 7,
-    }
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, FromRepr)]
+#[repr(u16)]
+pub enum BundleOp {
+    Open = 0,
+    OpenReply = 1,
+    Close = 2,
+    CloseReply = 3,
+    Commit = 4,
+    CommitReply = 5,
+    Discard = 6,
+    DiscardReply = 7,
 }
 
 pub fn put_bundle_add_header(id: u32, length: u16, xid: u32, out: &mut BytesMut) {
@@ -33,8 +36,12 @@ pub fn put_bundle_add_header(id: u32, length: u16, xid: u32, out: &mut BytesMut)
     }
 }
 
-coded! {
-    FlowCommand: u8 { Add = 0, Delete = 3, DeleteStrict = 4 }
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, FromRepr)]
+#[repr(u8)]
+enum FlowCommand {
+    Add = 0,
+    Delete = 3,
+    DeleteStrict = 4,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -56,13 +63,39 @@ pub struct FlowFilter {
     pub matches: Match,
 }
 
-pub fn put_flow_mod_header(
-    command: FlowCommand,
-    flow: &EncodedFlow,
-    length: u16,
-    xid: u32,
-    out: &mut BytesMut,
-) {
+impl EncodedFlow {
+    /// Appends a flow mod that adds this flow, or replaces the one with its key. With `bundle`, the
+    /// flow mod is added to that open bundle.
+    ///
+    /// It cannot fail for a flow from [`Flow::encode`]; one from a dump may be too long to send.
+    pub fn put_add(&self, xid: u32, bundle: Option<u32>, out: &mut BytesMut) -> Result<(), EncodeError> {
+        self.put(FlowCommand::Add, self.tail(), xid, bundle, out)
+    }
+
+    /// As [`EncodedFlow::put_add`], but deletes the flow with this key, whatever its cookie.
+    pub fn put_delete(&self, xid: u32, bundle: Option<u32>, out: &mut BytesMut) -> Result<(), EncodeError> {
+        self.put(FlowCommand::DeleteStrict, self.match_bytes(), xid, bundle, out)
+    }
+
+    fn put(
+        &self,
+        command: FlowCommand,
+        tail: &[u8],
+        xid: u32,
+        bundle: Option<u32>,
+        out: &mut BytesMut,
+    ) -> Encoded {
+        let length = checked_length(FLOW_MOD_OVERHEAD + tail.len())?;
+        if let Some(id) = bundle {
+            put_bundle_add_header(id, checked_length(BUNDLE_ADD_OVERHEAD + usize::from(length))?, xid, out);
+        }
+        put_flow_mod_header(command, self, length, xid, out);
+        out.put_slice(tail);
+        Ok(())
+    }
+}
+
+fn put_flow_mod_header(command: FlowCommand, flow: &EncodedFlow, length: u16, xid: u32, out: &mut BytesMut) {
     put_header(kind::FLOW_MOD, length, xid, out);
     out.put_u64(flow.cookie());
     out.zeros(8);
@@ -107,7 +140,7 @@ impl FlowMod {
 
     pub(super) fn read(mut body: Reader) -> Decoded<Self> {
         let (cookie, cookie_mask, table) = (body.u64()?, body.u64()?, body.u8()?);
-        let command = FlowCommand::from_code(body.u8()?)?;
+        let command = FlowCommand::from_repr(body.u8()?).ok_or("it has an unknown FlowCommand")?;
         let (idle_timeout, hard_timeout, priority) = (body.u16()?, body.u16()?, body.u16()?);
         if command == FlowCommand::Add {
             body.skip(12)?;

@@ -2,16 +2,24 @@
 //! OpenFlow 1.3 since version 3.0, as an extension of the ONF.
 
 use bytes::{BufMut, BytesMut};
+use strum::{Display, FromRepr, IntoStaticStr, VariantArray};
 
-use crate::wire::{Decoded, Encoded, Reader, Writer, coded};
+use crate::wire::{Decoded, Encoded, Reader, Writer};
 use crate::{EncodedFlow, Flow, Match, port};
 
 /// Additions, deletions and changes, with their actions. The connection's own are abbreviated.
 const FLAGS: u16 = 0b1_1110;
 const ABBREVIATED: u16 = 3;
 
-coded! {
-    FlowChange: u16 { Added = 0 "ADDED", Deleted = 1 "DELETED", Modified = 2 "MODIFIED" }
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Display, FromRepr, IntoStaticStr, VariantArray,
+)]
+#[repr(u16)]
+#[strum(serialize_all = "UPPERCASE")]
+pub enum FlowChange {
+    Added = 0,
+    Deleted = 1,
+    Modified = 2,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -67,7 +75,7 @@ impl FlowUpdate {
     pub(super) fn read(mut body: Reader) -> Decoded<Self> {
         let change = match body.u16()? {
             ABBREVIATED => return Ok(Self::Own { xid: body.u32()? }),
-            code => FlowChange::from_code(code)?,
+            code => FlowChange::from_repr(code).ok_or("it has an unknown FlowChange")?,
         };
         let flow = Flow {
             priority: body.skip(2)?.u16()?,

@@ -5,7 +5,7 @@ use std::time::Duration;
 use bytes::{BufMut, BytesMut};
 
 use super::{FlowFilter, FlowUpdate, PortDesc, PortStats, Usage, monitor};
-use crate::wire::{Decoded, Encoded, ONF, Reader, Writer};
+use crate::wire::{Decoded, Encoded, ONF, Reader, Writer, put_duration, read_duration};
 use crate::{EncodedFlow, Flow, Group, Meter, port};
 
 const DESC: u16 = 0;
@@ -215,15 +215,6 @@ fn put_records<T>(items: &[T], put: fn(&T, &mut BytesMut) -> Encoded, out: &mut 
 
 fn read_records<T>(mut body: Reader, read: fn(Reader) -> Decoded<T>) -> Decoded<Vec<T>> {
     body.list(|body| read(*body.record(0)?.skip(2)?))
-}
-
-pub fn put_duration(duration: Duration, out: &mut BytesMut) {
-    out.put_u32(duration.as_secs().try_into().unwrap_or(u32::MAX));
-    out.put_u32(duration.subsec_nanos());
-}
-
-pub fn read_duration(body: &mut Reader) -> Decoded<Duration> {
-    Ok(Duration::new(body.u32()?.into(), body.u32()?))
 }
 
 impl Description {

@@ -1,10 +1,11 @@
 //! Packets to and from the controller.
 
 use bytes::{BufMut, Bytes, BytesMut};
+use strum::FromRepr;
 
 use crate::action::{put_actions, read_actions};
 use crate::error::require;
-use crate::wire::{Decoded, Encoded, Reader, Writer, checked_length, coded};
+use crate::wire::{Decoded, Encoded, Reader, Writer, checked_length};
 use crate::{Action, Field, Match};
 
 const NO_BUFFER: u32 = u32::MAX;
@@ -19,14 +20,13 @@ const METADATA: u16 = 6;
 const USERDATA: u16 = 7;
 const CONTINUATION: u16 = 8;
 
-coded! {
-    #[derive(Default)]
-    PacketInFormat: u32 {
-        #[default]
-        Standard = 0,
-        /// `NXT_PACKET_IN2`, the only one with user data.
-        Nxt2 = 2,
-    }
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, FromRepr)]
+#[repr(u32)]
+pub enum PacketInFormat {
+    #[default]
+    Standard = 0,
+    /// `NXT_PACKET_IN2`, the only one with user data.
+    Nxt2 = 2,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -3,12 +3,16 @@
 use std::time::Duration;
 
 use bytes::{BufMut, BytesMut};
+use strum::FromRepr;
 
-use super::multipart::{put_duration, read_duration};
-use crate::wire::{Decoded, Reader, Writer, coded};
+use crate::wire::{Decoded, Reader, Writer, put_duration, read_duration};
 
-coded! {
-    PortReason: u8 { Add = 0, Delete = 1, Modify = 2 }
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, FromRepr)]
+#[repr(u8)]
+pub enum PortReason {
+    Add = 0,
+    Delete = 1,
+    Modify = 2,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

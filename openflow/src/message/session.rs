@@ -1,10 +1,11 @@
 //! Opening a connection, and its role.
 
 use bytes::{BufMut, BytesMut};
+use strum::FromRepr;
 
 use super::VERSION;
 use crate::error::require;
-use crate::wire::{Decoded, Encoded, Reader, Writer, coded};
+use crate::wire::{Decoded, Encoded, Reader, Writer};
 
 const VERSION_BITMAP: u16 = 1;
 
@@ -71,17 +72,17 @@ impl Features {
     }
 }
 
-coded! {
-    Role: u32 {
-        /// Asks for the current role and generation id.
-        NoChange = 0,
-        /// May write. A connection starts so.
-        Equal = 1,
-        /// May write, and demotes the last master.
-        Master = 2,
-        /// May only read.
-        Slave = 3,
-    }
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, FromRepr)]
+#[repr(u32)]
+pub enum Role {
+    /// Asks for the current role and generation id.
+    NoChange = 0,
+    /// May write. A connection starts so.
+    Equal = 1,
+    /// May write, and demotes the last master.
+    Master = 2,
+    /// May only read.
+    Slave = 3,
 }
 
 impl Role {

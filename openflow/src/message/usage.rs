@@ -4,8 +4,7 @@ use std::time::Duration;
 
 use bytes::{BufMut, BytesMut};
 
-use super::multipart::{put_duration, read_duration};
-use crate::wire::{Decoded, Encoded, Reader, Writer};
+use crate::wire::{Decoded, Encoded, Reader, Writer, put_duration, read_duration};
 
 /// How much one group or meter is used.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -8,8 +8,8 @@ use super::token::{Item, Parsed, bad, blame, choice, items, number, split};
 use super::value::{parse_field, parse_hex_bytes, parse_port, parse_subfield, parse_value};
 use crate::action::{MAX_NESTING, put_actions};
 use crate::{
-    Action, Alg, BundleAlgorithm, BundleLoad, Controller, Ct, Field, FieldMatch, HashFields, Learn,
-    LearnSource, LearnSpec, Multipath, MultipathAlgorithm, Nat, NatDirection, Zone, port,
+    Action, BundleLoad, Controller, Ct, Field, FieldMatch, Learn, LearnSource, LearnSpec, Multipath, Nat,
+    Zone, port,
 };
 
 pub fn parse_action(item: Item<'_>, depth: usize) -> Parsed<'_, Action> {
@@ -125,7 +125,7 @@ fn ct(text: &str, depth: usize) -> Parsed<'_, Ct> {
             "table" => ct.table = Some(number(item.value)?),
             "zone" if is_number(item.value) => ct.zone = Zone::Immediate(number(item.value)?),
             "zone" => ct.zone = Zone::Field(parse_subfield(item.value)?),
-            "alg" => ct.alg = Some(choice(item.value, Alg::ALL, Alg::name)?),
+            "alg" => ct.alg = Some(choice(item.value)?),
             "nat" => ct.actions.push(parse_action(item, depth + 1)?),
             "exec" => ct.actions.extend(nested(item.value, depth)?),
             _ => return bad(item.key, "expected commit, force, table, zone, alg, nat or exec"),
@@ -151,7 +151,7 @@ fn nat(text: &str) -> Parsed<'_, Nat> {
             "hash" => nat.hash = item.bare(true)?,
             "random" => nat.random = item.bare(true)?,
             "src" | "dst" => {
-                nat.direction = Some(choice(item.key, NatDirection::ALL, NatDirection::name)?);
+                nat.direction = Some(choice(item.key)?);
                 // An IPv6 address that ports follow is in brackets.
                 let (addresses, ports) = match item.value.rsplit_once(':') {
                     Some((addresses, ports)) if addresses.ends_with(']') || !addresses.contains(':') => {
@@ -173,9 +173,9 @@ fn multipath(item: Item<'_>) -> Parsed<'_, Multipath> {
         return bad(item.text, "expected multipath(FIELDS,BASIS,ALGORITHM,LINKS,ARG,DST)");
     };
     Ok(Multipath {
-        fields: choice(fields, HashFields::ALL, HashFields::name)?,
+        fields: choice(fields)?,
         basis: number(basis)?,
-        algorithm: choice(algorithm, MultipathAlgorithm::ALL, MultipathAlgorithm::name)?,
+        algorithm: choice(algorithm)?,
         links: number(links)?,
         arg: number(arg)?,
         dst: parse_subfield(dst)?,
@@ -188,9 +188,9 @@ fn bundle_load(item: Item<'_>) -> Parsed<'_, BundleLoad> {
         return bad(item.text, "expected bundle_load(FIELDS,BASIS,ALGORITHM,ofport,DST,members:PORTS)");
     };
     Ok(BundleLoad {
-        fields: choice(fields, HashFields::ALL, HashFields::name)?,
+        fields: choice(fields)?,
         basis: number(basis)?,
-        algorithm: choice(algorithm, BundleAlgorithm::ALL, BundleAlgorithm::name)?,
+        algorithm: choice(algorithm)?,
         dst: parse_subfield(dst)?,
         members: items(members)?.into_iter().map(|member| parse_port(member.text)).collect::<Parsed<_>>()?,
     })

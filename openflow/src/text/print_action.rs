@@ -3,7 +3,7 @@
 use std::fmt::{self, Display, Formatter};
 use std::net::IpAddr;
 
-use super::value::{hex, hex_bytes, ipv6_text, port_text, value_text};
+use super::value::{hex_bytes, hex_number, ipv6_text, port_text, value_text};
 use crate::{
     Action, BundleLoad, Controller, Ct, FieldMatch, Flow, Learn, LearnSource, LearnSpec, Multipath, Nat,
     Zone, port,
@@ -42,7 +42,7 @@ impl Display for Action {
             Self::Move { src, dst } => write!(f, "move:{src}->{dst}"),
             Self::StackPush(src) => write!(f, "push:{src}"),
             Self::StackPop(dst) => write!(f, "pop:{dst}"),
-            Self::PushVlan(ethertype) => write!(f, "push_vlan:{}", hex(*ethertype)),
+            Self::PushVlan(ethertype) => write!(f, "push_vlan:{}", hex_number(*ethertype)),
             Self::PopVlan => f.write_str("pop_vlan"),
             Self::DecTtl => f.write_str("dec_ttl"),
             Self::Resubmit(table) => write!(f, "resubmit(,{table})"),
@@ -54,23 +54,18 @@ impl Display for Action {
             Self::Controller(controller) => f.write_str(&controller_text(controller)),
             Self::CheckPktLarger { length, dst } => write!(f, "check_pkt_larger({length})->{dst}"),
             Self::Multipath(Multipath { fields, basis, algorithm, links, arg, dst }) => {
-                write!(f, "multipath({},{basis},{},{links},{arg},{dst})", fields.name(), algorithm.name())
+                write!(f, "multipath({fields},{basis},{algorithm},{links},{arg},{dst})")
             }
             Self::BundleLoad(BundleLoad { fields, basis, algorithm, dst, members }) => {
                 let members = members.iter().map(|&member| port_text(member)).collect::<Vec<_>>().join(",");
-                write!(
-                    f,
-                    "bundle_load({},{basis},{},ofport,{dst},members:{members})",
-                    fields.name(),
-                    algorithm.name()
-                )
+                write!(f, "bundle_load({fields},{basis},{algorithm},ofport,{dst},members:{members})")
             }
             Self::Learn(learn) => f.write_str(&learn_text(learn)),
             Self::Conjunction { id, clause, clauses } => write!(f, "conjunction({id},{clause}/{clauses})"),
             Self::SetQueue(id) => write!(f, "set_queue:{id}"),
             Self::Note(data) => write!(f, "note:{}", hex_bytes(data, ".")),
             Self::Exit => f.write_str("exit"),
-            Self::Unknown(bytes) => write!(f, "unknown_action:{}", hex_bytes(bytes, "")),
+            Self::Unknown(bytes) => write!(f, "unknown_action:{}", hex::encode(bytes)),
         }
     }
 }
@@ -108,7 +103,7 @@ fn ct_text(ct: &Ct) -> String {
             },
             nat,
             (!rest.is_empty()).then(|| format!("exec({})", list_text(rest))),
-            ct.alg.map(|alg| format!("alg={}", alg.name())),
+            ct.alg.map(|alg| format!("alg={alg}")),
         ],
     )
 }
@@ -119,7 +114,7 @@ fn range_text<T: PartialEq>((first, last): (T, T), text: impl Fn(T) -> String) -
 
 fn nat_text(nat: &Nat) -> String {
     let Some(direction) = nat.direction else { return "nat".into() };
-    let Some(addresses) = nat.addresses else { return format!("nat({})", direction.name()) };
+    let Some(addresses) = nat.addresses else { return format!("nat({direction})") };
     let addresses = range_text(addresses, |address| match address {
         IpAddr::V4(address) => address.to_string(),
         IpAddr::V6(address) if nat.ports.is_some() => format!("[{}]", ipv6_text(address.into())),
@@ -129,7 +124,7 @@ fn nat_text(nat: &Nat) -> String {
     call(
         "nat",
         [
-            Some(format!("{}={addresses}{}", direction.name(), ports.unwrap_or_default())),
+            Some(format!("{direction}={addresses}{}", ports.unwrap_or_default())),
             flag("persistent", nat.persistent),
             flag("hash", nat.hash),
             flag("random", nat.random),
@@ -145,7 +140,7 @@ fn learn_text(learn: &Learn) -> String {
         option("priority", learn.priority, Flow::DEFAULT_PRIORITY),
         flag("send_flow_rem", learn.send_flow_removed),
         flag("delete_learned", learn.delete_learned),
-        option("cookie", hex(learn.cookie).as_str(), "0"),
+        option("cookie", hex_number(learn.cookie).as_str(), "0"),
         option("limit", learn.limit, 0),
         learn.result.map(|dst| format!("result_dst={dst}")),
     ];
@@ -164,10 +159,12 @@ fn spec_text(spec: LearnSpec) -> String {
                     value_text(FieldMatch { field, value, mask: field.full_mask() })
                 )
             }
-            _ => format!("{dst}={}", hex(value)),
+            _ => format!("{dst}={}", hex_number(value)),
         },
         LearnSpec::Load { src: LearnSource::Field(src), dst } => format!("load:{src}->{dst}"),
-        LearnSpec::Load { src: LearnSource::Value(value), dst } => format!("load:{}->{dst}", hex(value)),
+        LearnSpec::Load { src: LearnSource::Value(value), dst } => {
+            format!("load:{}->{dst}", hex_number(value))
+        }
         LearnSpec::Output(src) => format!("output:{src}"),
     }
 }

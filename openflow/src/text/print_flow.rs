@@ -4,7 +4,7 @@ use std::fmt::{self, Display, Formatter};
 use std::time::Duration;
 
 use super::print_action::list_text;
-use super::value::{hex_bytes, port_text, value_text};
+use super::value::{port_text, value_text};
 use super::{FLOW_FLAGS, PROTOCOLS};
 use crate::field::Format;
 use crate::{EncodedFlow, Field, FieldMatch, Flow, FlowStats, Group, GroupKind, Match, Meter};
@@ -88,7 +88,7 @@ impl Display for Match {
             .chain(fields(BEFORE_VLAN))
             .chain(self.entry(Field::VlanTci).map(vlan_text))
             .chain(fields(AFTER_VLAN))
-            .chain(self.unknown().iter().map(|entry| format!("unknown_field={}", hex_bytes(entry, ""))))
+            .chain(self.unknown().iter().map(|entry| format!("unknown_field={}", hex::encode(entry))))
             .collect();
         f.write_str(&parts.join(","))
     }
@@ -117,7 +117,7 @@ fn write_rest(flow: &Flow, f: &mut Formatter) -> fmt::Result {
         .chain(
             flow.unknown_instructions
                 .iter()
-                .map(|bytes| format!("unknown_instruction:{}", hex_bytes(bytes, ""))),
+                .map(|bytes| format!("unknown_instruction:{}", hex::encode(bytes))),
         )
         .chain(flow.goto.map(|table| format!("goto_table:{table}")));
     write!(f, "actions={}", list_text(steps))
@@ -174,7 +174,7 @@ impl Display for FlowStats {
 /// A line of `dump-groups`, without its leading space.
 impl Display for Group {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
-        write!(f, "group_id={},type={}", self.id, self.kind.name())?;
+        write!(f, "group_id={},type={}", self.id, self.kind)?;
         for bucket in &self.buckets {
             f.write_str(",bucket=")?;
             if bucket.weight != u16::from(self.kind == GroupKind::Select) {
@@ -196,7 +196,7 @@ impl Display for Group {
 impl Display for Meter {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
         let (burst, stats) = (if self.burst { "burst " } else { "" }, if self.stats { "stats " } else { "" });
-        write!(f, "meter={} {} {burst}{stats}bands=", self.id, self.unit.name())?;
+        write!(f, "meter={} {} {burst}{stats}bands=", self.id, self.unit)?;
         for band in &self.bands {
             write!(f, "\ntype=drop rate={}", band.rate)?;
             if self.burst {

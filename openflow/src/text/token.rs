@@ -1,5 +1,7 @@
 //! Cuts text into items. Every token is a slice of the input, so an error can say where it is.
 
+use strum::VariantArray;
+
 use crate::EncodeError;
 
 /// Flow text that cannot be understood.
@@ -101,15 +103,10 @@ pub fn number<T: TryFrom<u128>>(text: &str) -> Parsed<'_, T> {
     }
 }
 
-pub fn choice<'a, T: Copy>(text: &'a str, all: &[T], name: fn(T) -> &'static str) -> Parsed<'a, T> {
-    match all.iter().find(|&&choice| name(choice) == text) {
-        Some(&choice) => Ok(choice),
-        None => bad(
-            text,
-            format!(
-                "expected one of {}",
-                all.iter().map(|&choice| name(choice)).collect::<Vec<_>>().join(", ")
-            ),
-        ),
-    }
+pub fn choice<T: Copy + VariantArray + Into<&'static str>>(text: &str) -> Parsed<'_, T> {
+    let variants = || T::VARIANTS.iter().copied();
+    let names = || variants().map(T::into).collect::<Vec<_>>().join(", ");
+    variants()
+        .find(|&it| it.into() == text)
+        .map_or_else(|| bad(text, format!("expected one of {}", names())), Ok)
 }

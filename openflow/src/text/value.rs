@@ -49,7 +49,7 @@ const FRAGMENTS: [(&str, u128, u128); 7] = [
 ];
 
 /// C's `%#x`, where zero has no prefix.
-pub fn hex(value: impl Into<u128>) -> String {
+pub fn hex_number(value: impl Into<u128>) -> String {
     match value.into() {
         0 => "0".into(),
         value => format!("{value:#x}"),
@@ -57,18 +57,12 @@ pub fn hex(value: impl Into<u128>) -> String {
 }
 
 pub fn hex_bytes(bytes: &[u8], separator: &str) -> String {
-    bytes.iter().map(|byte| format!("{byte:02x}")).collect::<Vec<_>>().join(separator)
+    bytes.chunks(1).map(hex::encode).collect::<Vec<_>>().join(separator)
 }
 
 pub fn parse_hex_bytes(text: &str) -> Parsed<'_, Vec<u8>> {
-    let digits: Option<Vec<u32>> =
-        text.chars().filter(|&digit| digit != '.').map(|digit| digit.to_digit(16)).collect();
-    match digits {
-        Some(digits) if digits.len() % 2 == 0 => {
-            Ok(digits.chunks(2).map(|pair| (pair[0] << 4 | pair[1]) as u8).collect())
-        }
-        _ => bad(text, "expected pairs of hexadecimal digits, such as 01.ab"),
-    }
+    hex::decode(text.replace('.', ""))
+        .or_else(|_| bad(text, "expected pairs of hexadecimal digits, such as 01.ab"))
 }
 
 pub fn port_text(port: u32) -> String {
@@ -114,7 +108,7 @@ pub fn value_text(entry: FieldMatch) -> String {
         Format::Ipv6 => ipv6_text(value),
         Format::Port => port_text(value as u32),
         Format::Decimal => value.to_string(),
-        _ => hex(value),
+        _ => hex_number(value),
     };
     let is_prefix = || prefix_mask(field, mask.count_ones() as u8) == mask;
     match format {
@@ -125,7 +119,7 @@ pub fn value_text(entry: FieldMatch) -> String {
         }
         _ if entry.is_exact() => plain(value),
         Format::Ipv4 | Format::Ipv6 if is_prefix() => format!("{}/{}", plain(value), mask.count_ones()),
-        Format::Decimal => format!("{value}/{}", hex(mask)),
+        Format::Decimal => format!("{value}/{}", hex_number(mask)),
         _ => format!("{}/{}", plain(value), plain(mask)),
     }
 }

@@ -2,7 +2,9 @@
 
 use bytes::{Bytes, BytesMut};
 use deuteron_openflow::*;
-use rand::prelude::*;
+use proptest::collection::vec;
+use proptest::prelude::*;
+use proptest::sample::{Index, select};
 
 use crate::generate::{self, frame};
 use crate::switch::ofp_parse;
@@ -133,50 +135,63 @@ fn only_broken_framing_is_fatal() {
     }
 }
 
-#[test]
-fn mutated_and_random_messages_never_panic() {
-    let mut rng = StdRng::seed_from_u64(6);
-    let samples: Vec<BytesMut> = samples().iter().map(bytes_of).collect();
-    for round in 0..20_000 {
-        let mut bytes = samples.choose(&mut rng).unwrap().clone();
-        match round % 10 {
-            0 => rng.fill(&mut bytes[4..]),
-            1 => {
-                let length = rng.random_range(8..=bytes.len()) as u16;
+#[derive(Clone, Debug)]
+enum Mutation {
+    FlipBit(Index, u8),
+    SetByte(Index, u8),
+    Shorten(Index),
+    /// Overwrites what follows the length.
+    Overwrite(Vec<u8>),
+}
+
+impl Mutation {
+    fn any() -> impl Strategy<Value = Self> {
+        let byte = prop_oneof![Just(0), Just(0xff), any::<u8>()];
+        prop_oneof![
+            2 => (any::<Index>(), 0..8u8).prop_map(|(at, bit)| Self::FlipBit(at, bit)),
+            6 => (any::<Index>(), byte).prop_map(|(at, byte)| Self::SetByte(at, byte)),
+            1 => any::<Index>().prop_map(Self::Shorten),
+            1 => vec(any::<u8>(), 0..200).prop_map(Self::Overwrite),
+        ]
+    }
+
+    fn apply(self, bytes: &mut [u8]) {
+        match self {
+            Self::FlipBit(at, bit) => *at.get_mut(bytes) ^= 1 << bit,
+            Self::SetByte(at, byte) => *at.get_mut(bytes) = byte,
+            Self::Shorten(to) => {
+                let length = 8 + to.index(bytes.len() - 7) as u16;
                 bytes[2..4].copy_from_slice(&length.to_be_bytes());
             }
-            _ => {
-                for _ in 0..rng.random_range(1..4) {
-                    let (index, any) = (rng.random_range(0..bytes.len()), rng.random());
-                    bytes[index] = *[0, 0xff, any, bytes[index] ^ 1 << (any % 8)].choose(&mut rng).unwrap();
-                }
-            }
-        }
-        while let Ok(Some((xid, message))) = Message::decode(&mut bytes) {
-            // The debug form of a flow decodes and prints it.
-            std::hint::black_box((format!("{message:?}"), message.encode(xid, &mut BytesMut::new()).is_ok()));
+            Self::Overwrite(new) => bytes[4..].iter_mut().zip(new).for_each(|(old, new)| *old = new),
         }
     }
 }
 
 #[test]
-fn mutated_text_parses_or_points_into_itself() {
-    let mut rng = StdRng::seed_from_u64(7);
-    let alphabet: Vec<char> = "()[],:=/->.+| 09xé".chars().collect();
-    for flow in generate::flows(8, 500) {
-        let mut text: Vec<char> = flow.to_string().chars().collect();
-        for _ in 0..10 {
-            let (index, old) = (rng.random_range(0..text.len()), text.clone());
-            text[index] = *alphabet.choose(&mut rng).unwrap();
-            let mutated = String::from_iter(std::mem::replace(&mut text, old));
-            match mutated.parse::<Flow>() {
-                Ok(flow) => assert_eq!(flow.encode().unwrap().decode(), flow),
-                Err(error) => {
-                    assert!(mutated[error.offset..].starts_with(&error.token), "{error}: {mutated}")
-                }
-            }
+fn mutated_messages_never_panic() {
+    let samples: Vec<BytesMut> = samples().iter().map(bytes_of).collect();
+    proptest!(generate::config(20_000), |(mut bytes in select(samples), mutations in vec(Mutation::any(), 1..4))| {
+        mutations.into_iter().for_each(|mutation| mutation.apply(&mut bytes));
+        while let Ok(Some((xid, message))) = Message::decode(&mut bytes) {
+            // The debug form of a flow decodes and prints it.
+            std::hint::black_box((format!("{message:?}"), message.encode(xid, &mut BytesMut::new()).is_ok()));
         }
-    }
+    });
+}
+
+#[test]
+fn mutated_text_parses_or_points_into_itself() {
+    let alphabet: Vec<char> = "()[],:=/->.+| 09xé".chars().collect();
+    proptest!(generate::config(5_000), |(flow in generate::flow(), at in any::<Index>(), new in select(alphabet))| {
+        let mut text: Vec<char> = flow.to_string().chars().collect();
+        *at.get_mut(&mut text) = new;
+        let mutated = String::from_iter(text);
+        match mutated.parse::<Flow>() {
+            Ok(flow) => prop_assert_eq!(flow.encode().unwrap().decode(), flow),
+            Err(error) => prop_assert!(mutated[error.offset..].starts_with(&error.token), "{error}: {mutated}"),
+        }
+    });
 }
 
 #[test]

@@ -1,11 +1,19 @@
-//! Seeded random flows that a switch accepts.
+//! Random flows that a switch accepts.
+//!
+//! What a flow may do depends on what it matches, so a flow is built from lists of numbers: one for its match,
+//! and one for each action. A smaller number is always the simpler choice, so proptest shrinks a failing flow by
+//! dropping its actions and its fields.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use bytes::Bytes;
 use deuteron_openflow::Field::*;
 use deuteron_openflow::*;
-use rand::prelude::*;
+use proptest::collection::vec;
+use proptest::prelude::*;
+use proptest::strategy::ValueTree;
+use proptest::test_runner::{RngAlgorithm, RngSeed, TestRunner};
+use strum::VariantArray;
 
 /// The group and the meter that generated flows use.
 pub const SHARED_ID: u32 = 7;
@@ -13,7 +21,8 @@ pub const SHARED_ID: u32 = 7;
 /// Fields that can be matched and written in any packet, registers apart.
 const GENERAL: &[Field] = &[EthSrc, EthDst, TunId, TunSrc, TunDst, TunIpv6Src, TunIpv6Dst, PktMark, Metadata];
 
-struct Generator(StdRng);
+/// The numbers that are left. Once they run out, every choice is the simplest.
+struct Generator(std::vec::IntoIter<u32>);
 
 /// What a flow's match allows its actions to do.
 #[derive(Default)]
@@ -24,35 +33,63 @@ struct Context {
     connected: bool,
 }
 
-/// Flows with distinct keys, in order of key.
+pub fn config(cases: u32) -> ProptestConfig {
+    ProptestConfig {
+        cases,
+        rng_algorithm: RngAlgorithm::XorShift,
+        rng_seed: RngSeed::Fixed(1),
+        max_shrink_iters: 100_000,
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    }
+}
+
+pub fn flow() -> impl Strategy<Value = Flow> {
+    let numbers = |count| vec(any::<u32>(), count);
+    (numbers(200), vec(numbers(80), 0..7))
+        .prop_map(|(head, actions)| Generator(head.into_iter()).flow(actions))
+}
+
+/// Flows with distinct keys, in order of key, for the tests that show Open vSwitch many flows at once.
 pub fn flows(seed: u64, count: u16) -> Vec<Flow> {
-    let mut generator = Generator(StdRng::seed_from_u64(seed));
-    let mut flows: Vec<Flow> =
-        (0..count).map(|index| generator.flow(Flow::DEFAULT_PRIORITY - index)).collect();
+    let mut runner = TestRunner::new(ProptestConfig { rng_seed: RngSeed::Fixed(seed), ..config(0) });
+    let sample = |index| Flow {
+        priority: Flow::DEFAULT_PRIORITY - index,
+        ..flow().new_tree(&mut runner).unwrap().current()
+    };
+    let mut flows: Vec<Flow> = (0..count).map(sample).collect();
     flows.sort_by_key(|flow| (flow.table, flow.priority));
     flows
 }
 
 impl Generator {
-    fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
-        *choices.choose(&mut self.0).unwrap()
+    fn below(&mut self, bound: usize) -> usize {
+        ((u64::from(self.0.next().unwrap_or(0)) * bound as u64) >> 32) as usize
     }
 
-    fn one_in(&mut self, count: u32) -> bool {
-        self.0.random_ratio(1, count)
+    fn between(&mut self, first: u8, last: u8) -> u8 {
+        first + self.below(usize::from(last - first) + 1) as u8
+    }
+
+    fn pick<T: Clone>(&mut self, choices: &[T]) -> T {
+        choices[self.below(choices.len())].clone()
+    }
+
+    fn one_in(&mut self, count: usize) -> bool {
+        self.below(count) == count - 1
     }
 
     /// Favours the edges: zero, all ones, prefixes and small numbers.
     fn value(&mut self, bits: u8) -> u128 {
-        let (any, shift) = (self.0.random::<u128>(), self.0.random_range(0..bits));
-        let full = u128::MAX >> (128 - bits);
+        let any = (0..bits.div_ceil(32)).fold(0, |any, _| any << 32 | u128::from(self.0.next().unwrap_or(0)));
+        let (full, shift) = (u128::MAX >> (128 - bits), self.between(0, bits - 1));
         self.pick(&[0, full, full << shift, (any & full) >> shift, any, any]) & full
     }
 
     fn subfield(&mut self, fields: &[Field], bits: u8) -> Subfield {
         let wide: Vec<Field> = fields.iter().copied().filter(|field| field.bits() >= bits).collect();
         let field = self.pick(&wide);
-        Subfield::new(field, self.0.random_range(0..=field.bits() - bits), bits)
+        Subfield::new(field, self.between(0, field.bits() - bits), bits)
     }
 
     fn register(&mut self, bits: u8) -> Subfield {
@@ -60,7 +97,7 @@ impl Generator {
     }
 
     fn some_register(&mut self) -> Subfield {
-        let bits = self.0.random_range(1..=128);
+        let bits = self.between(1, 128);
         self.register(bits)
     }
 
@@ -68,11 +105,11 @@ impl Generator {
         self.pick(&[1, 2, 300, port::MAX - 1, port::LOCAL])
     }
 
-    fn add_some(&mut self, mut matches: Match, fields: &[Field], one_in: u32) -> Match {
+    fn add_some(&mut self, mut matches: Match, fields: &[Field], one_in: usize) -> Match {
         for &field in fields {
             if self.one_in(one_in) {
                 let bits = field.full_mask().count_ones() as u8;
-                let mask = if field.is_maskable() && self.0.random() { self.value(bits) } else { u128::MAX };
+                let mask = if field.is_maskable() && self.one_in(2) { self.value(bits) } else { u128::MAX };
                 matches = matches.masked(field, self.value(bits), mask);
             }
         }
@@ -129,7 +166,7 @@ impl Generator {
             let subfield = self.some_register();
             matches = matches.with(InPort, self.port()).bits(subfield, self.value(subfield.bits));
         }
-        matches = match self.0.random_range(0..16) {
+        matches = match 15 - self.below(16) {
             0 => matches.untagged(),
             1 => matches.vlan(self.value(12) as u16),
             2 => matches.with(VlanTci, self.value(16) | 0x1000),
@@ -145,7 +182,7 @@ impl Generator {
             let addresses =
                 if context.ethertype == 0x800 { [CtNwSrc, CtNwDst] } else { [CtIpv6Src, CtIpv6Dst] };
             matches = self.add_some(matches, &addresses, 2);
-            if self.0.random() {
+            if self.one_in(2) {
                 matches = self.add_some(matches.with(CtNwProto, 6u8), &[CtTpSrc, CtTpDst], 2);
             }
         }
@@ -154,15 +191,15 @@ impl Generator {
 
     fn set(&mut self, fields: &[Field]) -> Action {
         let field = self.pick(fields);
-        if !field.is_maskable() || self.0.random() {
+        if !field.is_maskable() || self.one_in(2) {
             return Action::set(field, self.value(field.bits()) & field.full_mask());
         }
-        let bits = self.0.random_range(1..=field.bits());
+        let bits = self.between(1, field.bits());
         Action::load(self.subfield(&[field], bits), self.value(bits))
     }
 
     fn nat(&mut self, context: &Context) -> Nat {
-        let direction = Some(self.pick(NatDirection::ALL));
+        let direction = Some(self.pick(NatDirection::VARIANTS));
         if self.one_in(5) {
             return Nat { direction, ..Nat::default() };
         }
@@ -180,30 +217,30 @@ impl Generator {
             direction,
             addresses: Some((address(addresses.0), address(addresses.1))),
             ports: self.one_in(2).then_some((ports.0 as u16, ports.1 as u16)),
-            persistent: self.0.random(),
+            persistent: self.one_in(2),
             hash,
             random,
         }
     }
 
     fn ct(&mut self, context: &Context) -> Ct {
-        let commit = self.0.random();
+        let commit = self.one_in(2);
         let mut actions = Vec::new();
-        if self.0.random() {
+        if self.one_in(2) {
             actions.push(Action::Nat(if commit { self.nat(context) } else { Nat::default() }));
         }
-        while commit && self.0.random() {
+        while commit && self.one_in(2) {
             actions.push(self.set(&[CtMark, CtLabel]));
         }
         Ct {
             commit,
-            force: commit && self.0.random(),
-            zone: if self.0.random() {
+            force: commit && self.one_in(2),
+            zone: if self.one_in(2) {
                 Zone::Immediate(self.value(16) as u16)
             } else {
                 Zone::Field(self.register(16))
             },
-            table: self.one_in(2).then(|| self.0.random_range(0..250)),
+            table: self.one_in(2).then(|| self.between(0, 249)),
             alg: [(6, Alg::Ftp), (17, Alg::Tftp)]
                 .iter()
                 .find(|row| row.0 == context.protocol)
@@ -214,8 +251,8 @@ impl Generator {
 
     fn learn(&mut self) -> Learn {
         let mut specs = Vec::new();
-        while !self.one_in(4) {
-            let dst = if self.0.random() {
+        while self.below(4) > 0 {
+            let dst = if self.one_in(2) {
                 self.some_register()
             } else {
                 self.pick(&[EthDst, TunDst, InPort]).into()
@@ -240,90 +277,90 @@ impl Generator {
             cookie: self.value(63) as u64,
             idle_timeout: self.value(16) as u16,
             hard_timeout: self.value(16) as u16,
-            send_flow_removed: self.0.random(),
-            delete_learned: self.0.random(),
+            send_flow_removed: self.one_in(2),
+            delete_learned: self.one_in(2),
             limit: self.pick(&[0, 100]),
             result: self.one_in(2).then(|| self.register(1)),
             specs,
         }
     }
 
-    fn actions(&mut self, context: &Context) -> Vec<Action> {
+    fn nested_actions(&mut self, context: &Context) -> Vec<Action> {
+        (0..self.below(4)).flat_map(|_| self.action(context)).collect()
+    }
+
+    /// One action, after any that must come before it.
+    fn action(&mut self, context: &Context) -> Vec<Action> {
         let is_ip = context.writable.contains(&NwTtl);
         let mut actions = Vec::new();
-        while !self.one_in(4) {
-            let field = self.pick(&context.writable);
-            let bits = self.0.random_range(1..=field.bits());
-            let (subfield, number) = (self.subfield(&[field], bits), self.value(32) as u32);
-            let action = match self.0.random_range(0..26) {
-                0 => Action::Output(self.port()),
-                1 => Action::Output(self.pick(&[
-                    port::IN_PORT,
-                    port::NORMAL,
-                    port::FLOOD,
-                    port::ALL,
-                    port::CONTROLLER,
-                ])),
-                2 => Action::OutputReg(self.register(bits.min(64))),
-                3 => Action::Group(SHARED_ID),
-                4 => Action::copy(subfield, self.register(bits)),
-                5 => self.pick(&[Action::StackPush as fn(_) -> _, Action::StackPop])(subfield),
-                6 => {
-                    let id = self.value(12) as u16;
-                    let set = [
-                        Action::set_vlan(id),
-                        Action::load(VlanVid.into(), id),
-                        Action::set(VlanPcp, id & 7),
-                        Action::set(VlanTci, id | VLAN_PRESENT),
-                        Action::copy(self.register(12), VlanVid),
-                    ];
-                    actions.extend([Action::PushVlan(0x8100), set.choose(&mut self.0).unwrap().clone()]);
-                    Action::PopVlan
-                }
-                7 if is_ip => Action::DecTtl,
-                8 | 9 if is_ip => Action::Ct(self.ct(context)),
-                10 if context.connected => Action::ResubmitCt(3),
-                10 => Action::Resubmit(self.0.random_range(0..255)),
-                11 => Action::Clone(self.actions(context)),
-                12 => [Action::CtClear, Action::Exit, Action::SetQueue(number)]
-                    .choose(&mut self.0)
-                    .unwrap()
-                    .clone(),
-                13 => Action::Controller(Controller { max_len: 128, ..Controller::default() }),
-                14 => Action::Controller(Controller {
-                    max_len: self.value(16) as u16,
-                    userdata: vec![number as u8; usize::from(bits % 20) + 1],
-                    meter_id: self.one_in(2).then_some(SHARED_ID),
-                    pause: self.0.random(),
-                }),
-                15 => Action::CheckPktLarger { length: number as u16, dst: self.register(1) },
-                16 => Action::Multipath(Multipath {
-                    fields: self.pick(HashFields::ALL),
-                    basis: self.0.random(),
-                    algorithm: self.pick(MultipathAlgorithm::ALL),
-                    links: number % 65_536 + 1,
-                    arg: number,
-                    dst: self.register(16),
-                }),
-                17 => Action::BundleLoad(BundleLoad {
-                    fields: self.pick(HashFields::ALL),
-                    basis: self.0.random(),
-                    algorithm: self.pick(BundleAlgorithm::ALL),
-                    dst: self.register(16),
-                    members: (0..bits % 7).map(|_| self.port()).collect(),
-                }),
-                18 => Action::Learn(self.learn()),
-                19 => Action::note(vec![number as u8; usize::from(bits % 20)]),
-                20 => Action::load(InPort.into(), self.port() as u16),
-                21 => self.set(&registers()),
-                _ => self.set(&context.writable),
-            };
-            actions.push(action);
-        }
+        let field = self.pick(&context.writable);
+        let bits = self.between(1, field.bits());
+        let (subfield, number) = (self.subfield(&[field], bits), self.value(32) as u32);
+        let action = match self.between(0, 25) {
+            0 => Action::Output(self.port()),
+            1 => Action::Output(self.pick(&[
+                port::IN_PORT,
+                port::NORMAL,
+                port::FLOOD,
+                port::ALL,
+                port::CONTROLLER,
+            ])),
+            2 => Action::OutputReg(self.register(bits.min(64))),
+            3 => Action::Group(SHARED_ID),
+            4 => Action::copy(subfield, self.register(bits)),
+            5 => self.pick(&[Action::StackPush as fn(_) -> _, Action::StackPop])(subfield),
+            6 => {
+                let id = self.value(12) as u16;
+                let set = [
+                    Action::set_vlan(id),
+                    Action::load(VlanVid.into(), id),
+                    Action::set(VlanPcp, id & 7),
+                    Action::set(VlanTci, id | VLAN_PRESENT),
+                    Action::copy(self.register(12), VlanVid),
+                ];
+                actions.extend([Action::PushVlan(0x8100), self.pick(&set)]);
+                Action::PopVlan
+            }
+            7 if is_ip => Action::DecTtl,
+            8 | 9 if is_ip => Action::Ct(self.ct(context)),
+            10 if context.connected => Action::ResubmitCt(3),
+            10 => Action::Resubmit(self.between(0, 254)),
+            11 => Action::Clone(self.nested_actions(context)),
+            12 => self.pick(&[Action::CtClear, Action::Exit, Action::SetQueue(number)]),
+            13 => Action::Controller(Controller { max_len: 128, ..Controller::default() }),
+            14 => Action::Controller(Controller {
+                max_len: self.value(16) as u16,
+                userdata: vec![number as u8; usize::from(bits % 20) + 1],
+                meter_id: self.one_in(2).then_some(SHARED_ID),
+                pause: self.one_in(2),
+            }),
+            15 => Action::CheckPktLarger { length: number as u16, dst: self.register(1) },
+            16 => Action::Multipath(Multipath {
+                fields: self.pick(HashFields::VARIANTS),
+                basis: self.value(16) as u16,
+                algorithm: self.pick(MultipathAlgorithm::VARIANTS),
+                links: number % 65_536 + 1,
+                arg: number,
+                dst: self.register(16),
+            }),
+            17 => Action::BundleLoad(BundleLoad {
+                fields: self.pick(HashFields::VARIANTS),
+                basis: self.value(16) as u16,
+                algorithm: self.pick(BundleAlgorithm::VARIANTS),
+                dst: self.register(16),
+                members: (0..bits % 7).map(|_| self.port()).collect(),
+            }),
+            18 => Action::Learn(self.learn()),
+            19 => Action::note(vec![number as u8; usize::from(bits % 20)]),
+            20 => Action::load(InPort.into(), self.port() as u16),
+            21 => self.set(&registers()),
+            _ => self.set(&context.writable),
+        };
+        actions.push(action);
         actions
     }
 
-    fn flow(&mut self, priority: u16) -> Flow {
+    fn flow(&mut self, actions: Vec<Vec<u32>>) -> Flow {
         let mut context = Context { writable: GENERAL.to_vec(), ..Context::default() };
         let table = self.pick(&[0, 1, 100]);
         let flow = Flow {
@@ -331,15 +368,18 @@ impl Generator {
             idle_timeout: self.pick(&[0, 0, 3600]),
             hard_timeout: self.pick(&[0, 0, u16::MAX]),
             flags: self.pick(&[0, 0, Flow::SEND_FLOW_REMOVED]),
-            ..Flow::new(table, priority, self.matches(&mut context))
+            ..Flow::new(table, Flow::DEFAULT_PRIORITY, self.matches(&mut context))
         };
         if self.one_in(20) {
             let clause = |id| Action::Conjunction { id, clause: id as u8, clauses: 3 };
-            return Flow { actions: (1..=self.0.random_range(1..=3)).map(clause).collect(), ..flow };
+            return Flow { actions: (1..=self.between(1, 3).into()).map(clause).collect(), ..flow };
         }
         Flow {
             meter: self.one_in(5).then_some(SHARED_ID),
-            actions: self.actions(&context),
+            actions: actions
+                .into_iter()
+                .flat_map(|numbers| Self(numbers.into_iter()).action(&context))
+                .collect(),
             goto: self.one_in(3).then_some(table + 1),
             ..flow
         }

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use deuteron_openflow::*;
+use proptest::prelude::*;
 
 use crate::generate;
 use crate::switch::ofp_parse;
@@ -34,10 +35,10 @@ fn flow_stats_print_as_ovs_ofctl_prints_them() {
 
 #[test]
 fn printed_flows_parse_back() {
-    for flow in generate::flows(4, 2000) {
-        assert_eq!(flow.to_string().parse().as_ref(), Ok(&flow));
-        assert_eq!(flow.matches.to_string().parse(), Ok(flow.matches));
-    }
+    proptest!(generate::config(2000), |(flow in generate::flow())| {
+        prop_assert_eq!(flow.matches.to_string().parse(), Ok(flow.matches.clone()));
+        prop_assert_eq!(flow.to_string().parse(), Ok(flow));
+    });
 }
 
 #[test]
