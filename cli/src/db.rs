@@ -8,7 +8,7 @@ use anyhow::Result;
 use deuteron_server::backup::{self, Existing, Summary};
 
 use crate::config::Config;
-use crate::config::server::{Flags, base_of_macs, database, journal};
+use crate::config::server::{Flags, base_of_macs, database, trust_state_file};
 use crate::import::ticking;
 
 const MAX_SHOWN: usize = 50;
@@ -56,9 +56,9 @@ enum Action {
 pub fn run(Args { action, config_file, database: named, state_dir, json }: Args) -> Result<ExitCode> {
     let flags = Flags { database: named, state_dir, ..Flags::default() };
     let config = Config::load_with_defaults(&config_file, flags.state_dir.as_deref())?;
-    let (url, journal, base_mac) =
-        (database(&config, &flags)?, journal(&config, &flags)?, base_of_macs(&config)?);
-    let journal = journal.as_deref();
+    let (url, trust_state_file, base_mac) =
+        (database(&config, &flags)?, trust_state_file(&config, &flags)?, base_of_macs(&config)?);
+    let trust_state_file = trust_state_file.as_deref();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let progress = |step: &str| eprintln!("{step}");
     let (verb, summary) = match &action {
@@ -69,7 +69,9 @@ pub fn run(Args { action, config_file, database: named, state_dir, json }: Args)
             let existing = if *replace { Existing::Replace } else { Existing::Refuse };
             (
                 "Restored",
-                ticking(|| runtime.block_on(backup::restore(&url, file, existing, journal, progress)))?,
+                ticking(|| {
+                    runtime.block_on(backup::restore(&url, file, existing, trust_state_file, progress))
+                })?,
             )
         }
         Action::Check { file: Some(file), .. } => {
@@ -84,7 +86,7 @@ pub fn run(Args { action, config_file, database: named, state_dir, json }: Args)
             ("Checked", ticking(|| runtime.block_on(backup::check(&url, base_mac, progress)))?)
         }
         Action::Accept => {
-            let notes = runtime.block_on(backup::accept(&url, journal))?;
+            let notes = runtime.block_on(backup::accept(&url, trust_state_file))?;
             eprintln!("The switches will now be programmed from {url}");
             notes.iter().for_each(|note| eprintln!("{note}"));
             return Ok(ExitCode::SUCCESS);
@@ -101,21 +103,21 @@ fn lines(verb: &str, summary: &Summary) -> Vec<String> {
     let mut lines = vec![format!("{verb} {total} records at revision {}:", summary.revision.0)];
     lines.extend(summary.records.iter().map(|(kind, count)| format!("  {count} {kind}")));
     lines.push(if faults == 0 { "No faults".into() } else { "Faults:".into() });
-    lines.extend(listed(summary.faults().collect()));
+    lines.extend(truncated(summary.faults().collect()));
     if !summary.preserved.is_empty() {
         lines.push("Nodes:".into());
-        lines.extend(listed(summary.preserved.iter().collect()));
+        lines.extend(truncated(summary.preserved.iter().collect()));
     }
     if !summary.repairs.is_empty() {
         lines.push(
             "Make a copy with the database's own tools, and then `deuteron db check --mend` will:".into(),
         );
-        lines.extend(listed(summary.repairs.iter().collect()));
+        lines.extend(truncated(summary.repairs.iter().collect()));
     }
     lines
 }
 
-fn listed(all: Vec<&String>) -> Vec<String> {
+fn truncated(all: Vec<&String>) -> Vec<String> {
     let mut lines: Vec<_> = all.iter().take(MAX_SHOWN).map(|line| format!("  {line}")).collect();
     if all.len() > MAX_SHOWN {
         lines.push(format!("  and {} more, which --json lists", all.len() - MAX_SHOWN));

@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use anyhow::Result;
-use deuteron_server::{
+use deuteron_protocol::{
     AuthorityKind, AuthorityStatus, AuthoritySummary, IssuedToken, Retirement, Revocation, Rotation,
     TokenRequest,
 };
@@ -121,11 +121,7 @@ fn progress(status: &AuthorityStatus) -> Vec<String> {
 }
 
 fn kind(text: &str) -> Result<AuthorityKind, &'static str> {
-    match text {
-        "built-in" => Ok(AuthorityKind::BuiltIn),
-        "files" => Ok(AuthorityKind::Files),
-        _ => Err("expected built-in or files"),
-    }
+    text.parse().map_err(|_| "expected built-in or files")
 }
 
 fn seconds(text: &str) -> Result<u64, &'static str> {

@@ -1,4 +1,5 @@
-//! How several servers divide the nodes. Each sees every switch, and programs only its own.
+//! How several servers divide the nodes among them. Each server sees every switch, and programs only those
+//! that it has leased.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -74,7 +75,7 @@ pub enum LeaseHolder {
 pub enum ControllerRole {
     Watch,
     Program,
-    /// Shut the last holder out, and write nothing yet: it may have programmed a newer model than ours.
+    /// Fence off the previous holder, but write nothing yet: it may have programmed a newer model than ours.
     Claim(Epoch),
     ProgramAsMaster(Epoch),
 }
@@ -116,9 +117,9 @@ impl Leases {
 pub struct ControllerStatus {
     /// The nodes that it could program: their agents have reported, and their br-int is connected.
     pub reachable: BTreeSet<Id<Node>>,
-    /// The epochs with which switches have turned it away.
+    /// The newer epochs that switches stated when they refused its role request.
     pub outranked: BTreeMap<Id<Node>, Epoch>,
-    /// By its own switches, but for any that have stalled.
+    /// What its own switches have confirmed, leaving out any that have stalled.
     pub confirmed: Confirmed,
     /// How often it has become the master of a bridge under a new epoch.
     pub claims: u64,

@@ -15,7 +15,10 @@ mod throttle;
 mod version;
 
 pub use election::{ClusterMember, Election, Lease, LeaseChange, LeaseTable};
-pub use enrolment::{Arrival, Credential, Directions, JoinRequest, TrustUpdate};
+pub use enrolment::{
+    Arrival, AuthorityKind, AuthorityStatus, AuthoritySummary, Credential, Directions, IssuedToken,
+    JoinError, JoinRequest, Retirement, Revocation, Rotation, StoredToken, TokenRequest, TrustUpdate,
+};
 pub use feature::{Config, DecodeError, Feature, FeatureConfigs, FeatureStatuses, Status};
 pub use feed::{CHANGE_LOG, Feed, StatusUpdate};
 pub use leases::{Confirmed, ControllerRole, ControllerStatus, Epoch, LeaseHolder, Leases};

@@ -8,7 +8,7 @@ pub use deuteron_store::backup::{BackupError, Existing, Progress, Summary};
 use deuteron_topology::Mac;
 
 use crate::server::built_in_kinds;
-use crate::trust::journal::PreservedTrust;
+use crate::trust::state_file::PreservedTrust;
 
 type Result<T> = std::result::Result<T, BackupError>;
 
@@ -33,12 +33,12 @@ pub async fn restore(
     url: &DatabaseUrl,
     file: &Path,
     existing: Existing,
-    journal: Option<&Path>,
+    state_file: Option<&Path>,
     progress: Progress,
 ) -> Result<Summary> {
-    store::restore(url, &built_in_kinds(), file, existing, &PreservedTrust { journal }, progress).await
+    store::restore(url, &built_in_kinds(), file, existing, &PreservedTrust { state_file }, progress).await
 }
 
-pub async fn accept(url: &DatabaseUrl, journal: Option<&Path>) -> Result<Vec<String>> {
-    store::accept(url, &PreservedTrust { journal }).await
+pub async fn accept(url: &DatabaseUrl, state_file: Option<&Path>) -> Result<Vec<String>> {
+    store::accept(url, &PreservedTrust { state_file }).await
 }

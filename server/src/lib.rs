@@ -38,6 +38,7 @@ mod trust;
 mod weak_map;
 pub mod yaml;
 
+pub use config::trust::TrustConfig;
 pub use config::{
     Config, Cors, ExtensionDriver, HttpConfig, HttpLimits, L3Config, Ml2Config, NetworkType, PlacementConfig,
     QuotaConfig, TraceExport,
@@ -49,9 +50,6 @@ pub use http::{GuardedRoutes, Viewer};
 pub use identity::{Catalogue, KeystoneConfig, Login, ServiceEndpoint};
 pub use monitoring::Companion;
 pub use server::{Server, StartError, default_quotas, service_plugins};
-pub use trust::{
-    AuthorityKind, AuthorityStatus, AuthoritySummary, IssuedToken, Retirement, Revocation, Rotation,
-    SwitchArrival, TokenRequest, TrustConfig,
-};
+pub use trust::SwitchArrival;
 
 const FEATURES: &[&dyn feature::Feature] = features::ALL;

@@ -22,7 +22,7 @@ use crate::http::traces::{TraceError, Traces};
 use crate::http::{Gate, GuardedRoutes};
 use crate::identity::Identity;
 use crate::monitoring::{self, Companion};
-use crate::outbox::Couriers;
+use crate::outbox::Dispatchers;
 use crate::policy::{Policy, PolicyError};
 use crate::presence::Presence;
 use crate::resource::Registry;
@@ -54,7 +54,7 @@ pub struct Server {
     config: Arc<Config>,
     cloud: Cloud,
     presence: Arc<Presence>,
-    couriers: Couriers,
+    dispatchers: Dispatchers,
     background_tasks: Vec<BackgroundTask>,
     companions: Vec<Companion>,
     node_port: Option<NodePort>,
@@ -102,7 +102,7 @@ impl Server {
         let presence = Arc::<Presence>::default();
         let mut registry = built_in(&config, &presence);
         plugin(&mut registry);
-        let couriers = Couriers::register(&mut registry, &config)?;
+        let dispatchers = Dispatchers::register(&mut registry, &config.outbox).map_err(StartError::Outbox)?;
         let tasks = FEATURES.iter().filter_map(|feature| feature.background_task(&config).transpose());
         let background_tasks = tasks.collect::<Result<_, _>>().map_err(StartError::Feature)?;
         let policy = Policy::load(registry.declared_rules(), &config.policy())?;
@@ -126,7 +126,7 @@ impl Server {
             config: Arc::new(config),
             cloud,
             presence,
-            couriers,
+            dispatchers,
             background_tasks,
             companions: Vec::new(),
             membership,
@@ -138,7 +138,7 @@ impl Server {
         Feed {
             model: self.cloud.store.watch(),
             reports: self.presence.reports(),
-            duties: self.cloud.cluster.duties.clone(),
+            duties: self.cloud.cluster.leases.clone(),
         }
     }
 
@@ -199,10 +199,10 @@ impl Server {
         shutdown: impl Future<Output = ()>,
     ) -> io::Result<()> {
         // Before any node is let in.
-        self.trust.sync_journal().await;
-        let mut couriers = self.couriers.start(&self.cloud);
+        self.trust.sync_state_file().await;
+        let mut dispatchers = self.dispatchers.start(&self.cloud);
         for task in self.background_tasks {
-            couriers.spawn(task(self.cloud.clone()));
+            dispatchers.spawn(task(self.cloud.clone()));
         }
         let agent_routes = agents::routes(self.cloud.clone(), self.presence.clone(), &self.config);
         let (store, presence) = (self.cloud.store.clone(), self.presence.clone());
@@ -212,8 +212,8 @@ impl Server {
         let limits = self.config.http.limits;
         let guarded = (guarded.into().with_public(monitoring))
             .with(OPERATOR_RULE, import::routes(self.cloud.clone()))
-            .with(OPERATOR_RULE, trust::for_operators(self.trust.clone()));
-        let enrolment = trust::for_anyone(self.trust.clone(), self.config.openflow);
+            .with(OPERATOR_RULE, trust::operator_routes(self.trust.clone()));
+        let enrolment = trust::public_routes(self.trust.clone(), self.config.openflow);
         let routes = http::routes(
             self.cloud.clone(),
             self.config,
@@ -222,17 +222,17 @@ impl Server {
             agent_routes,
             enrolment,
         );
-        let keeping = OptionFuture::from(self.membership.as_mut().map(|it| it.keep(self.standing)));
+        let keeping = OptionFuture::from(self.membership.as_mut().map(|it| it.run(self.standing)));
         tokio::select! {
             Some(never) = OptionFuture::from(node_port) => match never {},
             () = http::serve(listener, self.tls, limits, routes, shutdown) => {}
             Some(never) = keeping => match never {},
-            never = self.trust.keep() => match never {},
+            never = self.trust.run() => match never {},
         }
-        self.trust.sync_journal().await;
+        self.trust.sync_state_file().await;
         OptionFuture::from(self.membership.map(Membership::leave)).await;
         self.presence.disconnect_all();
-        drop(couriers);
+        drop(dispatchers);
         self.cloud.store.close().await;
         if let Some(traces) = &self.gate.traces {
             traces.stop().await;

@@ -62,7 +62,7 @@ pub fn settings(config: &Config, flags: Flags) -> Result<Settings> {
             .or(config.get("deuteron", "openflow_listen")?)
             .unwrap_or(default.openflow),
         agent_url: default.agent_url,
-        trust: super::trust::settings(config, journal(config, &flags)?, keystone.is_some())?,
+        trust: super::trust::settings(config, trust_state_file(config, &flags)?, keystone.is_some())?,
         http: super::http::settings(config)?,
         link_prefix: config.get_with("DEFAULT", "network_link_prefix", link_prefix)?,
         pagination_max_limit: config.get_with("DEFAULT", "pagination_max_limit", page_limit)?.flatten(),
@@ -115,7 +115,7 @@ pub fn base_of_macs(config: &Config) -> Result<Mac> {
 }
 
 /// `None` for a user who has no home folder, and names no other.
-pub fn journal(config: &Config, flags: &Flags) -> Result<Option<PathBuf>> {
+pub fn trust_state_file(config: &Config, flags: &Flags) -> Result<Option<PathBuf>> {
     let named = flags.state_dir.clone().or(config.get("DEFAULT", "state_path")?);
     Ok(named.or_else(|| defaults::state_folder().ok()).map(|folder| folder.join("node-journal.json")))
 }
@@ -334,7 +334,7 @@ mod tests {
         let read = settings(&config(""), flags()).unwrap();
         assert_eq!(read.listen.to_string(), "127.0.0.1:9696");
         let mut default = ServerConfig::new(PathBuf::from("state/deuteron.sqlite"));
-        default.trust.journal = Some("state/node-journal.json".into());
+        default.trust.state_file = Some("state/node-journal.json".into());
         assert_eq!(read.server, default);
         assert_eq!(format!("{:?}", read.guests), format!("{:?}", GuestSettings::default()));
     }

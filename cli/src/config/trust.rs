@@ -13,12 +13,12 @@ use super::numbers::within;
 const LIFETIMES: std::ops::RangeInclusive<u64> = 10..=10 * 365 * 86_400;
 
 /// Under Keystone a program on loopback is no admin, and so must not be a node either.
-pub fn settings(config: &Config, journal: Option<PathBuf>, has_keystone: bool) -> Result<TrustConfig> {
+pub fn settings(config: &Config, state_file: Option<PathBuf>, has_keystone: bool) -> Result<TrustConfig> {
     let default = TrustConfig::default();
     Ok(TrustConfig {
         authority: files(config, "node_ca_file", "node_ca_key_file")?,
         next_authority: files(config, "next_node_ca_file", "next_node_ca_key_file")?,
-        journal,
+        state_file,
         certificate_lifetime: config
             .get_with("deuteron", "certificate_lifetime", within(LIFETIMES))?
             .map_or(default.certificate_lifetime, Duration::from_secs),

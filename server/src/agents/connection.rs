@@ -21,7 +21,7 @@ use super::report;
 use crate::Config;
 use crate::access::Caller;
 use crate::cloud::Cloud;
-use crate::cluster::Company;
+use crate::cluster::ClusterView;
 use crate::plugins::appliances;
 use crate::presence::{Challenge, Presence, Seat};
 use deuteron_store::NOT_CONTINUED;
@@ -63,7 +63,7 @@ pub(crate) fn routes(cloud: Cloud, presence: Arc<Presence>, config: &Config) -> 
     tokio::spawn(follow(
         Arc::downgrade(&endpoint),
         endpoint.cloud.store.watch(),
-        endpoint.cloud.cluster.company.clone(),
+        endpoint.cloud.cluster.view.clone(),
     ));
     Router::new().route("/agent", get(upgrade)).with_state(endpoint)
 }
@@ -71,13 +71,13 @@ pub(crate) fn routes(cloud: Cloud, presence: Arc<Presence>, config: &Config) -> 
 async fn follow(
     endpoint: Weak<Endpoint>,
     mut models: watch::Receiver<Model>,
-    mut company: watch::Receiver<Company>,
+    mut view: watch::Receiver<ClusterView>,
 ) {
     let (mut before, mut reports_before) = (models.borrow().clone(), Model::default());
     loop {
         tokio::select! {
             changed = models.changed() => if changed.is_err() { return },
-            Ok(()) = company.changed() => {}
+            Ok(()) = view.changed() => {}
         }
         let Some(endpoint) = endpoint.upgrade() else { return };
         // Any server may have deleted a node. A report is published only once its node is stored.
@@ -226,7 +226,7 @@ impl Endpoint {
         let mut planner = self.planner.lock().unwrap_or_else(PoisonError::into_inner);
         planner.advance(self.cloud.store.snapshot());
         let (controllers, servers): (Vec<_>, _) =
-            self.cloud.cluster.company.borrow().servers.iter().cloned().unzip();
+            self.cloud.cluster.view.borrow().servers.iter().cloned().unzip();
         planner.direct_to(if controllers.is_empty() { vec![self.openflow] } else { controllers }, servers);
         planner
     }

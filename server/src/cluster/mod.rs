@@ -28,7 +28,7 @@ const PATIENCE_WHEN_ALONE: Duration = Duration::from_secs(1);
 
 /// What the rest of the server needs to know of the others.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Company {
+pub(crate) struct ClusterView {
     /// Every server's OpenFlow address and URL, if there are several. Some may be dead.
     pub servers: Vec<(SocketAddr, String)>,
     pub has_live_peer: bool,
@@ -36,7 +36,7 @@ pub(crate) struct Company {
     pub is_follower: bool,
 }
 
-impl Company {
+impl ClusterView {
     fn is_alone(&self) -> bool {
         self.servers.is_empty() && !self.has_live_peer
     }
@@ -45,8 +45,8 @@ impl Company {
 #[derive(Clone)]
 pub(crate) struct Cluster {
     store: Store,
-    pub company: watch::Receiver<Company>,
-    pub duties: watch::Receiver<Leases>,
+    pub view: watch::Receiver<ClusterView>,
+    pub leases: watch::Receiver<Leases>,
 }
 
 /// The task that keeps a [`Cluster`] current.
@@ -59,15 +59,16 @@ pub(crate) struct Membership {
     /// A count of the controller's claims, and the head as it was after them.
     awaited: Option<(u64, Revision)>,
     claims_caught_up: u64,
-    company: watch::Sender<Company>,
-    duties: watch::Sender<Leases>,
+    view: watch::Sender<ClusterView>,
+    published_leases: watch::Sender<Leases>,
 }
 
 impl Cluster {
     /// There is no membership where there can be no other server.
     pub async fn join(config: &Config, store: Store) -> Fallible<(Self, Option<Membership>)> {
-        let (company, duties) = (watch::Sender::default(), watch::Sender::default());
-        let cluster = Self { store: store.clone(), company: company.subscribe(), duties: duties.subscribe() };
+        let (view, published_leases) = (watch::Sender::default(), watch::Sender::default());
+        let cluster =
+            Self { store: store.clone(), view: view.subscribe(), leases: published_leases.subscribe() };
         let Some(mut tables) = ClusterTables::of(&config.database) else { return Ok((cluster, None)) };
         let (address, url) = (config.openflow, config.agent_url.clone());
         let me = ClusterMember {
@@ -80,8 +81,17 @@ impl Cluster {
         let is_new = tables.members().await?.0.iter().all(|member| member.address != address);
         tables.join(&me).await?;
         let (election, leases, awaited, claims_caught_up) = Default::default();
-        let mut membership =
-            Membership { tables, store, me, election, leases, awaited, claims_caught_up, company, duties };
+        let mut membership = Membership {
+            tables,
+            store,
+            me,
+            election,
+            leases,
+            awaited,
+            claims_caught_up,
+            view,
+            published_leases,
+        };
         if is_new {
             membership.wait_until_seen().await?;
         }
@@ -93,10 +103,10 @@ impl Cluster {
     /// read, only a server that knows of no other serves from memory, because a peer that seemed dead may be
     /// back and writing.
     pub async fn catch_up(&self) -> Result<()> {
-        if *self.duties.borrow() == Leases::Sole {
+        if *self.leases.borrow() == Leases::Sole {
             return Ok(());
         }
-        let is_alone = self.company.borrow().is_alone();
+        let is_alone = self.view.borrow().is_alone();
         let limit = if is_alone { PATIENCE_WHEN_ALONE } else { CATCH_UP_TIMEOUT };
         match timeout(limit, self.store.refresh()).await {
             Ok(Ok(())) => Ok(()),
@@ -111,10 +121,7 @@ impl Cluster {
 impl Membership {
     /// Sends heartbeats and renews leases. While the database is down nothing changes, so each server keeps
     /// its nodes.
-    pub async fn keep(
-        &mut self,
-        mut statuses: watch::Receiver<ControllerStatus>,
-    ) -> std::convert::Infallible {
+    pub async fn run(&mut self, mut statuses: watch::Receiver<ControllerStatus>) -> std::convert::Infallible {
         let (mut next_heartbeat, mut last_error, mut last) =
             (Instant::now(), None, ControllerStatus::default());
         loop {
@@ -140,7 +147,7 @@ impl Membership {
             if is_heartbeat_due {
                 next_heartbeat = Instant::now() + HEARTBEAT_INTERVAL;
             }
-            let polls = self.company.borrow().has_live_peer && last_error.is_none();
+            let polls = self.view.borrow().has_live_peer && last_error.is_none();
             sleep_until(if polls {
                 next_heartbeat.min(Instant::now() + POLL_INTERVAL)
             } else {
@@ -215,12 +222,12 @@ impl Membership {
 
     fn step_down(&mut self) -> Fallible<()> {
         self.leases.clear();
-        self.duties.send_replace(Leases::Shared {
+        self.published_leases.send_replace(Leases::Shared {
             holders: Default::default(),
             others_confirmed: None,
             claims_caught_up: self.claims_caught_up,
         });
-        self.company.send_modify(|company| (company.has_live_peer, company.is_follower) = (true, true));
+        self.view.send_modify(|view| (view.has_live_peer, view.is_follower) = (true, true));
         let reason = "so this one programs no switch; give each its own [deuteron] server_address";
         Err(format!("a newer server also calls itself {}, {reason}", self.me.address).into())
     }
@@ -253,18 +260,18 @@ impl Membership {
             true => Some(LeaseHolder::This(lease.epoch)),
             false => urls.get(&lease.server).filter(|_| !lease.is_offered).cloned().map(LeaseHolder::Other),
         };
-        let duties = Leases::Shared {
+        let published_leases = Leases::Shared {
             holders: self.leases.iter().filter_map(|(&node, lease)| Some((node, holder(lease)?))).collect(),
             others_confirmed: peers().map(|peer| peer.confirmed).reduce(Confirmed::least),
             claims_caught_up: self.claims_caught_up,
         };
-        self.duties.send_if_modified(|old| std::mem::replace(old, duties) != *old);
+        self.published_leases.send_if_modified(|old| std::mem::replace(old, published_leases) != *old);
         let listed = members.iter().filter(|_| members.len() > 1);
-        let company = Company {
+        let view = ClusterView {
             servers: listed.map(|member| (member.address, member.url.clone())).collect(),
             has_live_peer: peers().next().is_some(),
             is_follower: peers().any(|peer| peer.address < me),
         };
-        self.company.send_if_modified(|old| std::mem::replace(old, company) != *old);
+        self.view.send_if_modified(|old| std::mem::replace(old, view) != *old);
     }
 }

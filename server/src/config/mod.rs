@@ -2,7 +2,9 @@
 
 mod http;
 mod ml2;
+pub mod outbox;
 mod placement;
+pub mod trust;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::{Ipv4Addr, SocketAddr};
@@ -24,7 +26,7 @@ pub struct Config {
     pub openflow: SocketAddr,
     /// Where agents are told to find this server, if there are several.
     pub agent_url: String,
-    pub trust: crate::TrustConfig,
+    pub trust: trust::TrustConfig,
     pub http: HttpConfig,
     /// What links in answers start with, whatever the request says.
     pub link_prefix: Option<String>,
@@ -57,7 +59,7 @@ pub struct Config {
     /// The service plugins that are off, by Neutron's names.
     pub disabled_services: BTreeSet<&'static str>,
     pub quotas: QuotaConfig,
-    pub outbox: crate::outbox::OutboxConfig,
+    pub outbox: outbox::OutboxConfig,
     /// Without it, ports ask nothing of Nova's scheduler.
     pub placement: Option<PlacementConfig>,
 }
@@ -71,7 +73,7 @@ impl Config {
             database: database.into(),
             openflow: (Ipv4Addr::LOCALHOST, 6653).into(),
             agent_url: "http://127.0.0.1:9696".into(),
-            trust: crate::TrustConfig::default(),
+            trust: trust::TrustConfig::default(),
             http: HttpConfig::default(),
             link_prefix: None,
             pagination_max_limit: None,

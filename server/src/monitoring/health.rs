@@ -1,5 +1,4 @@
-//! Whether to restart this server, and whether to send it requests. Both are open to anyone, so they
-//! name what fails and leave the cause to the log.
+//! Liveness and readiness. Both are open to anyone, so they name what fails and leave the cause to the log.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -8,24 +7,24 @@ use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
 
-use super::Watched;
+use super::Monitor;
 
 type Checks = BTreeMap<&'static str, bool>;
 
 /// Leaves out the database, which no restart of this server would bring back.
-pub(super) async fn liveness(State(watched): State<Arc<Watched>>) -> (StatusCode, Json<Checks>) {
-    verdict(watched.own_parts().await)
+pub(super) async fn liveness(State(monitor): State<Arc<Monitor>>) -> (StatusCode, Json<Checks>) {
+    respond(monitor.component_checks().await)
 }
 
-/// Leaves out the nodes, which may reach this server through the very balancer that asks.
-pub(super) async fn readiness(State(watched): State<Arc<Watched>>) -> (StatusCode, Json<Checks>) {
-    let (mut checks, database) = tokio::join!(watched.own_parts(), watched.database.passes());
-    checks.extend([("database", database), ("in_service", !watched.config.http.is_drained().await)]);
-    verdict(checks)
+/// Leaves out the nodes, because they may reach this server through the same proxy that is asking.
+pub(super) async fn readiness(State(monitor): State<Arc<Monitor>>) -> (StatusCode, Json<Checks>) {
+    let (mut checks, database) = tokio::join!(monitor.component_checks(), monitor.database.passes());
+    checks.extend([("database", database), ("in_service", !monitor.config.http.is_drained().await)]);
+    respond(checks)
 }
 
-impl Watched {
-    async fn own_parts(&self) -> Checks {
+impl Monitor {
+    async fn component_checks(&self) -> Checks {
         let mut checks = Checks::from([("writer", self.store.is_open())]);
         for companion in &self.companions {
             checks.insert(companion.name, companion.liveness.passes().await);
@@ -34,7 +33,7 @@ impl Watched {
     }
 }
 
-fn verdict(checks: Checks) -> (StatusCode, Json<Checks>) {
+fn respond(checks: Checks) -> (StatusCode, Json<Checks>) {
     let passes = checks.values().all(|&passes| passes);
     (if passes { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE }, Json(checks))
 }

@@ -15,8 +15,8 @@ use prometheus_client::registry::Registry;
 use sha2::{Digest, Sha256};
 use tokio::time::timeout;
 
-use super::Watched;
-use super::check::TIMEOUT;
+use super::Monitor;
+use super::probe::TIMEOUT;
 use crate::access::{Caller, OwnedBy};
 use crate::error::{ApiError, Result};
 use crate::http::OPERATOR_RULE;
@@ -27,20 +27,20 @@ use deuteron_store::OutboxStats;
 const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 pub(super) async fn scrape(
-    State(watched): State<Arc<Watched>>,
+    State(monitor): State<Arc<Monitor>>,
     Extension(ids): Extension<RequestIds>,
     Extension(client): Extension<Client>,
     headers: HeaderMap,
 ) -> Result<Response, Response> {
     // Metrics name hosts and show how busy they are, which is no tenant's business.
-    if !has_token(&headers, watched.config.http.metrics_token.as_deref()) {
+    if !has_token(&headers, monitor.config.http.metrics_token.as_deref()) {
         let credentials =
-            watched.gate.identity.identify(Call::get("/metrics"), &headers, client, Some(&ids)).await;
+            monitor.gate.identity.identify(Call::get("/metrics"), &headers, client, Some(&ids)).await;
         let credentials = credentials.map_err(IntoResponse::into_response)?;
-        let caller = Caller::new(credentials, watched.gate.policy.clone(), Some(ids));
+        let caller = Caller::new(credentials, monitor.gate.policy.clone(), Some(ids));
         caller.enforce(OPERATOR_RULE, &OwnedBy("")).map_err(IntoResponse::into_response)?;
     }
-    Ok(watched.text().await.map(|text| ([(header::CONTENT_TYPE, CONTENT_TYPE)], text)).into_response())
+    Ok(monitor.text().await.map(|text| ([(header::CONTENT_TYPE, CONTENT_TYPE)], text)).into_response())
 }
 
 fn has_token(headers: &HeaderMap, token: Option<&str>) -> bool {
@@ -51,7 +51,7 @@ fn has_token(headers: &HeaderMap, token: Option<&str>) -> bool {
     })
 }
 
-impl Watched {
+impl Monitor {
     /// A part that does not answer is left out, for the rest is needed most just then.
     async fn text(&self) -> Result<String> {
         let of_companions = async {

@@ -1,8 +1,8 @@
-//! What watchers of a running server ask for: `/metrics`, `/healthz` and `/readyz`.
+//! The routes for monitoring: `/metrics`, `/healthz` and `/readyz`.
 
-mod check;
 mod health;
 mod metrics;
+mod probe;
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -14,16 +14,16 @@ use prometheus_client::registry::Registry;
 use crate::Config;
 use crate::http::Gate;
 use crate::presence::Presence;
-use check::Check;
 use deuteron_store::Store;
+use probe::CachedProbe;
 
-type Pending<T> = Pin<Box<dyn Future<Output = T> + Send>>;
+type BoxFuture<T> = Pin<Box<dyn Future<Output = T> + Send>>;
 
 /// Something that runs beside the server, and without which it is of no use.
 pub struct Companion {
     name: &'static str,
-    liveness: Check,
-    metrics: Box<dyn Fn() -> Pending<Option<Registry>> + Send + Sync>,
+    liveness: CachedProbe,
+    metrics: Box<dyn Fn() -> BoxFuture<Option<Registry>> + Send + Sync>,
 }
 
 impl Companion {
@@ -36,16 +36,16 @@ impl Companion {
         A: Future<Output = bool> + Send + 'static,
         M: Future<Output = Option<Registry>> + Send + 'static,
     {
-        Self { name, liveness: Check::new(is_alive), metrics: Box::new(move || Box::pin(metrics())) }
+        Self { name, liveness: CachedProbe::new(is_alive), metrics: Box::new(move || Box::pin(metrics())) }
     }
 }
 
-struct Watched {
+struct Monitor {
     store: Store,
     presence: Arc<Presence>,
     config: Arc<Config>,
     gate: Arc<Gate>,
-    database: Check,
+    database: CachedProbe,
     companions: Vec<Companion>,
 }
 
@@ -57,7 +57,7 @@ pub(crate) fn routes(
     companions: Vec<Companion>,
 ) -> Router {
     let asked = store.clone();
-    let database = Check::new(move || {
+    let database = CachedProbe::new(move || {
         let store = asked.clone();
         async move { store.can_write().await }
     });
@@ -65,5 +65,5 @@ pub(crate) fn routes(
         .route("/healthz", get(health::liveness))
         .route("/readyz", get(health::readiness))
         .route("/metrics", get(metrics::scrape))
-        .with_state(Arc::new(Watched { store, presence, config, gate, database, companions }))
+        .with_state(Arc::new(Monitor { store, presence, config, gate, database, companions }))
 }

@@ -10,17 +10,17 @@ const BATCH_BYTES: u64 = 1 << 20;
 
 #[derive(Default)]
 struct Queue {
-    /// Places and sizes, oldest first.
+    /// Offsets and sizes, oldest first.
     messages: VecDeque<(Offset, u64)>,
     bytes: u64,
-    /// The last that was offered in this round.
-    offered: Option<Offset>,
+    /// The last message that was sent in this round.
+    last_sent: Option<Offset>,
 }
 
 impl Queue {
-    /// The oldest that has not been offered in this round.
-    fn upcoming(&self) -> Option<(Offset, u64)> {
-        let next = self.messages.partition_point(|&(offset, _)| Some(offset) <= self.offered);
+    /// The oldest message that has not been sent in this round.
+    fn next_unsent(&self) -> Option<(Offset, u64)> {
+        let next = self.messages.partition_point(|&(offset, _)| Some(offset) <= self.last_sent);
         self.messages.get(next).copied()
     }
 }
@@ -58,27 +58,29 @@ impl Backlog {
         }
     }
 
-    /// Offers everything again.
+    /// Makes every message eligible to be sent again.
     pub fn start_round(&mut self) {
-        self.projects.values_mut().for_each(|queue| queue.offered = None);
-        // After a switchover, the database may give out a place a second time.
+        self.projects.values_mut().for_each(|queue| queue.last_sent = None);
+        // After a switchover, the database may reuse an offset.
         self.newest.take_if(|_| self.projects.is_empty());
     }
 
-    /// Each project adds one message in its turn. One about several projects keeps its place among all
-    /// of theirs: it neither overtakes one, nor is overtaken.
-    pub fn next_batch(&mut self, most: usize) -> Vec<OutboxEntry> {
-        let (mut batch, mut bytes, mut turns) = (Vec::new(), 0, self.turns());
-        while batch.len() < most && bytes < BATCH_BYTES {
-            let entry = if let Some(project) = turns.pop_front() {
-                let several = self.projects.get(&ProjectKey::SEVERAL).and_then(Queue::upcoming);
-                let Some(entry) = self.offer(project, several.map(|(offset, _)| offset)) else { continue };
-                turns.push_back(project);
+    /// Takes one message from each project in turn. A message about several projects keeps its order relative
+    /// to all others.
+    pub fn next_batch(&mut self, max: usize) -> Vec<OutboxEntry> {
+        let (mut batch, mut bytes, mut round_robin) = (Vec::new(), 0, self.round_robin());
+        while batch.len() < max && bytes < BATCH_BYTES {
+            let entry = if let Some(project) = round_robin.pop_front() {
+                let several = self.projects.get(&ProjectKey::SEVERAL).and_then(Queue::next_unsent);
+                let Some(entry) = self.take_next(project, several.map(|(offset, _)| offset)) else {
+                    continue;
+                };
+                round_robin.push_back(project);
                 self.last_served = project;
                 entry
             } else {
-                let Some(entry) = self.offer(ProjectKey::SEVERAL, None) else { break };
-                turns = self.turns();
+                let Some(entry) = self.take_next(ProjectKey::SEVERAL, None) else { break };
+                round_robin = self.round_robin();
                 entry
             };
             bytes += entry.size;
@@ -87,25 +89,27 @@ impl Backlog {
         batch
     }
 
-    fn turns(&self) -> VecDeque<ProjectKey> {
+    fn round_robin(&self) -> VecDeque<ProjectKey> {
         let after = self.projects.range((Excluded(self.last_served), Unbounded));
         let all = after.chain(self.projects.range(..=self.last_served)).map(|it| *it.0);
         all.filter(|&project| project != ProjectKey::SEVERAL).collect()
     }
 
-    fn offer(&mut self, project: ProjectKey, before: Option<Offset>) -> Option<OutboxEntry> {
+    fn take_next(&mut self, project: ProjectKey, before: Option<Offset>) -> Option<OutboxEntry> {
         let queue = self.projects.get_mut(&project)?;
-        let (offset, size) = queue.upcoming().filter(|&(offset, _)| before.is_none_or(|end| offset < end))?;
-        queue.offered = Some(offset);
+        let (offset, size) =
+            queue.next_unsent().filter(|&(offset, _)| before.is_none_or(|end| offset < end))?;
+        queue.last_sent = Some(offset);
         Some(OutboxEntry { offset, project, size })
     }
 
-    /// Some of what must go to come within `limit`: the oldest messages of the project that has most.
-    pub fn excess(&self, limit: u64, most: usize) -> Vec<OutboxEntry> {
+    /// Some of the messages that must be dropped to get within `limit`: the oldest of the project with the
+    /// largest backlog.
+    pub fn excess(&self, limit: u64, max: usize) -> Vec<OutboxEntry> {
         let mut left = self.bytes.saturating_sub(limit).min(BATCH_BYTES);
         let largest = (left > 0).then(|| self.projects.iter().max_by_key(|(_, queue)| queue.bytes)).flatten();
         let Some((&project, queue)) = largest else { return Vec::new() };
-        let needed = queue.messages.iter().take(most).take_while(|&&(_, size)| {
+        let needed = queue.messages.iter().take(max).take_while(|&&(_, size)| {
             let is_needed = left > 0;
             left = left.saturating_sub(size);
             is_needed

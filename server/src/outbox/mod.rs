@@ -1,46 +1,33 @@
-//! Tells other services of changes: Nova by its API, and whoever listens on the message bus.
+//! Tells other services about changes: Nova through its API, and any listener on the message bus.
 //!
-//! A write leaves messages in the store's outbox. A courier for each destination takes them from there.
+//! A write leaves messages in the store's outbox. A dispatcher for each destination delivers them from there.
 
 mod backlog;
 mod bus;
-mod courier;
+mod dispatcher;
 mod nova;
 
 use tokio::task::JoinSet;
 
 use crate::cloud::Cloud;
+pub use crate::config::outbox::{
+    Broker, BusConfig, Envelope, NotificationConfig, NovaConfig, OutboxConfig, QueueConfig, Transport,
+};
 use crate::resource::Registry;
-use crate::{Config, StartError};
-pub use bus::{Broker, BusConfig, Envelope, NotificationConfig, QueueConfig, Transport};
 use deuteron_store::{Destination, ProjectKey};
-pub use nova::NovaConfig;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct OutboxConfig {
-    pub nova: Option<NovaConfig>,
-    pub notifications: Option<NotificationConfig>,
-    /// How many bytes may wait for each destination.
-    pub size: u64,
-}
-
-impl Default for OutboxConfig {
-    fn default() -> Self {
-        Self { nova: None, notifications: None, size: 1 << 30 }
-    }
-}
-
-/// They keep nothing that is not in the database, so they work on whichever server leads.
-pub(crate) struct Couriers {
+/// One dispatcher for each destination. All their state is in the database, so they run on whichever server
+/// leads.
+pub(crate) struct Dispatchers {
     nova: Option<nova::Client>,
     bus: Option<bus::Publisher>,
     size: u64,
 }
 
-impl Couriers {
+impl Dispatchers {
     /// Also makes writes leave messages for them.
-    pub fn register(registry: &mut Registry, config: &Config) -> Result<Self, StartError> {
-        let OutboxConfig { nova, notifications, size } = &config.outbox;
+    pub fn register(registry: &mut Registry, config: &OutboxConfig) -> Result<Self, String> {
+        let OutboxConfig { nova, notifications, size } = config;
         if let Some(nova) = nova {
             nova::register(registry, nova);
         }
@@ -60,8 +47,8 @@ impl Couriers {
         let bus = notifications.as_ref().and_then(|notifications| notifications.bus.clone());
         Ok(Self {
             size: *size,
-            nova: nova.clone().map(nova::Client::new).transpose().map_err(StartError::Outbox)?,
-            bus: bus.map(bus::Publisher::new).transpose().map_err(StartError::Outbox)?,
+            nova: nova.clone().map(nova::Client::new).transpose()?,
+            bus: bus.map(bus::Publisher::new).transpose()?,
         })
     }
 
@@ -69,10 +56,10 @@ impl Couriers {
     pub fn start(self, cloud: &Cloud) -> JoinSet<()> {
         let mut tasks = JoinSet::new();
         if let Some(nova) = self.nova {
-            tasks.spawn(courier::run(cloud.clone(), nova, self.size));
+            tasks.spawn(dispatcher::run(cloud.clone(), nova, self.size));
         }
         if let Some(bus) = self.bus {
-            tasks.spawn(courier::run(cloud.clone(), bus, self.size));
+            tasks.spawn(dispatcher::run(cloud.clone(), bus, self.size));
         }
         tasks
     }

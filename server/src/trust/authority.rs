@@ -1,7 +1,7 @@
 //! The stored authority, its rotation, and how far each node has followed. No I/O.
 //!
-//! While there is a next authority, it signs nodes' certificates and the current one signs servers'.
-//! Everyone takes both, so a node that was off can still come and learn of the change.
+//! During a rotation the next authority signs nodes' certificates, and the current one signs servers'. Both
+//! are trusted, so a node that was switched off can still connect and learn of the change.
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -65,13 +65,13 @@ impl StoredAuthority {
         [&self.current].into_iter().chain(&self.next)
     }
 
-    /// Of every authority that the cloud has had.
+    /// The fingerprints of every authority that the cloud has had.
     pub fn fingerprints(&self) -> BTreeSet<String> {
         self.issuers().map(Issuer::fingerprint).chain(self.retired.iter().cloned()).collect()
     }
 
     /// Rises with each step of each rotation.
-    pub fn steps(&self) -> usize {
+    pub fn generation(&self) -> usize {
         2 * self.retired.len() + usize::from(self.next.is_some())
     }
 
@@ -87,12 +87,12 @@ impl StoredAuthority {
     }
 }
 
-/// A node has shown that it trusts the right authorities, and has a certificate from the newest. This is
-/// apart from its [`Enrolment`], a change of which has every connection checked.
+/// Records that a node trusts the right authorities, and has a certificate from the newest. It is separate
+/// from the [`Enrolment`], because a change to that makes the server check every connection.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct NodeTrust {
     host: String,
-    /// Of the bundle and the node's key, so it lapses when either changes.
+    /// A digest of the bundle and the node's key, so the record lapses when either changes.
     digest: String,
 }
 
@@ -105,9 +105,9 @@ impl Record for NodeTrust {
 }
 
 impl NodeTrust {
-    /// The record that `host` has yet to earn.
+    /// The record that `host` should have, if it does not have it yet.
     pub fn missing(model: &Model, host: &str) -> Option<Self> {
-        let authority = StoredAuthority::of(model).filter(|authority| authority.steps() > 0)?;
+        let authority = StoredAuthority::of(model).filter(|authority| authority.generation() > 0)?;
         let key = model.get(Enrolment::id_of(host))?.key.as_ref()?;
         let wanted = Self { host: host.into(), digest: JoinToken::digest_of(&(authority.bundle() + key)) };
         (model.get(wanted.id()) != Some(&wanted)).then_some(wanted)
@@ -126,6 +126,6 @@ mod tests {
     fn an_authority_that_was_never_rotated_is_stored_as_the_first_release_stored_it() {
         let released = r#"{"certificate":"c","key":"k"}"#;
         let read: StoredAuthority = serde_json::from_str(released).unwrap();
-        assert_eq!((read.steps(), serde_json::to_string(&read).unwrap()), (0, released.into()));
+        assert_eq!((read.generation(), serde_json::to_string(&read).unwrap()), (0, released.into()));
     }
 }

@@ -19,12 +19,12 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{Semaphore, mpsc};
 use tokio::time::timeout;
 
-use super::refusals::Refusals;
+use super::log_limiter::LogLimiter;
 use super::{Trust, routes};
 
 /// Further connections wait in the listener's backlog.
-const MAX_AT_THE_DOOR: usize = 4096;
-/// For all that comes before a switch's session or an agent's WebSocket.
+const MAX_HANDSHAKES: usize = 4096;
+/// The time allowed from connecting until a switch's session or an agent's WebSocket starts.
 const TIMEOUT: Duration = Duration::from_secs(15);
 const MAX_REQUEST_HEAD: usize = 16 << 10;
 /// The first byte of TLS. OpenFlow's is its version.
@@ -37,45 +37,45 @@ pub(crate) struct NodePort {
     pub switches: mpsc::Sender<SwitchArrival>,
 }
 
-struct Door {
-    refusals: Refusals,
+struct Admission {
+    log_limiter: LogLimiter,
     trust: Arc<Trust>,
     switches: mpsc::Sender<SwitchArrival>,
-    for_newcomers: Router,
-    for_members: Router,
+    joining_routes: Router,
+    enrolled_routes: Router,
 }
 
 impl NodePort {
-    pub async fn serve(mut self, trust: Arc<Trust>, for_agents: Router) -> Infallible {
+    pub async fn serve(mut self, trust: Arc<Trust>, agent_routes: Router) -> Infallible {
         let nested = |routes| Router::new().nest("/deuteron/v1", routes);
-        let door = Arc::new(Door {
-            for_newcomers: nested(routes::for_newcomers(trust.clone())),
-            for_members: nested(routes::for_members(trust.clone()).merge(for_agents)),
+        let admission = Arc::new(Admission {
+            joining_routes: nested(routes::joining_routes(trust.clone())),
+            enrolled_routes: nested(routes::enrolled_routes(trust.clone()).merge(agent_routes)),
             trust,
             switches: self.switches,
-            refusals: Refusals::default(),
+            log_limiter: LogLimiter::default(),
         });
-        let places = Arc::new(Semaphore::new(MAX_AT_THE_DOOR));
+        let permits = Arc::new(Semaphore::new(MAX_HANDSHAKES));
         loop {
-            let place = places.clone().acquire_owned().await;
+            let permit = permits.clone().acquire_owned().await;
             let (stream, peer) = Listener::accept(&mut self.listener).await;
-            let door = door.clone();
+            let admission = admission.clone();
             tokio::spawn(async move {
-                match timeout(TIMEOUT, door.admit(stream, peer)).await {
+                match timeout(TIMEOUT, admission.admit(stream, peer)).await {
                     Ok(Ok(())) => {}
-                    Ok(Err(error)) if door.refusals.is_news(peer.ip(), error.to_string()) => {
+                    Ok(Err(error)) if admission.log_limiter.should_log(peer.ip(), error.to_string()) => {
                         tracing::info!(%peer, "turned away a connection to the node port: {error}")
                     }
                     Ok(Err(error)) => tracing::debug!(%peer, "turned it away again: {error}"),
                     Err(_) => tracing::debug!(%peer, "a connection to the node port was too slow"),
                 }
-                drop(place);
+                drop(permit);
             });
         }
     }
 }
 
-impl Door {
+impl Admission {
     async fn admit(&self, stream: TcpStream, peer: SocketAddr) -> io::Result<()> {
         stream.set_nodelay(true)?;
         let mut first = [0];
@@ -89,28 +89,28 @@ impl Door {
                      [deuteron] plain_node_networks",
                 ));
             }
-            return self.pass_on(Box::new(stream), peer, Credential::Plain).await;
+            return self.hand_to_controller(Box::new(stream), peer, Credential::Plain).await;
         }
 
         let stream = self.trust.acceptor().await.map_err(io::Error::other)?.accept(stream).await?;
         let (_, session) = stream.get_ref();
-        let shown = session.peer_certificates().and_then(|chain| Certificate::from_der(chain.first()?));
-        let credential = shown.as_ref().and_then(credential);
+        let presented = session.peer_certificates().and_then(|chain| Certificate::from_der(chain.first()?));
+        let credential = presented.as_ref().and_then(credential);
         let cloud = &self.trust.cloud;
         if credential.as_ref().is_some_and(|it| it.check(&cloud.store.snapshot()).is_err()) {
             // It may have joined through another server a moment ago.
             drop(cloud.cluster.catch_up().await);
         }
-        let routes = match (session.alpn_protocol() == Some(AGENT_PROTOCOL), credential.zip(shown)) {
-            (true, None) => self.for_newcomers.clone(),
+        let routes = match (session.alpn_protocol() == Some(AGENT_PROTOCOL), credential.zip(presented)) {
+            (true, None) => self.joining_routes.clone(),
             // These check the credential, and tell the agent what is wrong with it.
-            (true, Some((credential, shown))) => {
-                self.for_members.clone().layer((Extension(credential), Extension(Arc::new(shown))))
+            (true, Some((credential, presented))) => {
+                self.enrolled_routes.clone().layer((Extension(credential), Extension(Arc::new(presented))))
             }
             (false, None) => return Err(io::Error::other("a switch must show a node's certificate")),
             (false, Some((credential, _))) => {
                 credential.check(&cloud.store.snapshot()).map_err(io::Error::other)?;
-                return self.pass_on(Box::new(stream), peer, credential).await;
+                return self.hand_to_controller(Box::new(stream), peer, credential).await;
             }
         };
         let mut http = http1::Builder::new();
@@ -121,7 +121,7 @@ impl Door {
         Ok(())
     }
 
-    async fn pass_on(
+    async fn hand_to_controller(
         &self,
         stream: Box<dyn Stream>,
         peer: SocketAddr,

@@ -3,13 +3,12 @@
 use std::convert::Infallible;
 use std::time::Duration;
 
+use deuteron_protocol::{AuthorityKind, AuthorityStatus, AuthoritySummary, Retirement, Rotation};
 use deuteron_tls::Certificate;
 use deuteron_topology::{Enrolment, Model};
-use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
 
 use super::authority::{Issuer, StoredAuthority, is_behind};
-use super::records::Token;
+use super::records::withdraw_tokens;
 use super::{Trust, generate, in_files, no_authority};
 use crate::access::Caller;
 use crate::error::{ApiError, Result};
@@ -17,46 +16,6 @@ use crate::resource::Transaction;
 
 const PAUSE: Duration = Duration::from_millis(200);
 const MAX_NAMED: usize = 10;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum AuthorityKind {
-    BuiltIn,
-    Files,
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct Rotation {
-    /// By default, that of the current one.
-    pub to: Option<AuthorityKind>,
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct Retirement {
-    /// Even if nodes or servers are behind.
-    #[serde(default)]
-    pub force: bool,
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct AuthoritySummary {
-    pub fingerprint: String,
-    pub kind: AuthorityKind,
-    pub expires_at: Option<Timestamp>,
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct AuthorityStatus {
-    pub current: AuthoritySummary,
-    pub next: Option<AuthoritySummary>,
-    pub retired: Vec<String>,
-    /// How many have joined and are not revoked.
-    pub nodes: usize,
-    /// Those that have yet to follow the last step.
-    pub nodes_behind: Vec<String>,
-    /// The URLs of those that lack the next authority's files.
-    pub servers_behind: Vec<String>,
-}
 
 impl From<&Issuer> for AuthoritySummary {
     fn from(issuer: &Issuer) -> Self {
@@ -68,21 +27,19 @@ impl From<&Issuer> for AuthoritySummary {
     }
 }
 
-impl AuthorityStatus {
-    fn of(model: &Model, stored: &StoredAuthority, mut servers: Vec<String>) -> Self {
-        let members = || model.all::<Enrolment>().filter(|it| !it.is_revoked()).map(|it| &it.host);
-        let mut nodes_behind: Vec<_> = members().filter(|host| is_behind(model, host)).cloned().collect();
-        nodes_behind.sort();
-        let needs_files = stored.next.as_ref().is_some_and(|next| next.key.is_none());
-        servers.retain(|url| needs_files && !stored.ready_servers.contains(url));
-        Self {
-            current: (&stored.current).into(),
-            next: stored.next.as_ref().map(Into::into),
-            retired: stored.retired.clone(),
-            nodes: members().count(),
-            nodes_behind,
-            servers_behind: servers,
-        }
+fn status_of(model: &Model, stored: &StoredAuthority, mut servers: Vec<String>) -> AuthorityStatus {
+    let members = || model.all::<Enrolment>().filter(|it| !it.is_revoked()).map(|it| &it.host);
+    let mut nodes_behind: Vec<_> = members().filter(|host| is_behind(model, host)).cloned().collect();
+    nodes_behind.sort();
+    let needs_files = stored.next.as_ref().is_some_and(|next| next.key.is_none());
+    servers.retain(|url| needs_files && !stored.ready_servers.contains(url));
+    AuthorityStatus {
+        current: (&stored.current).into(),
+        next: stored.next.as_ref().map(Into::into),
+        retired: stored.retired.clone(),
+        nodes: members().count(),
+        nodes_behind,
+        servers_behind: servers,
     }
 }
 
@@ -92,21 +49,20 @@ fn refusal(message: impl std::fmt::Display) -> ApiError {
 
 impl Trust {
     fn servers(&self) -> Vec<String> {
-        let listed =
-            Vec::from_iter(self.cloud.cluster.company.borrow().servers.iter().map(|it| it.1.clone()));
+        let listed = Vec::from_iter(self.cloud.cluster.view.borrow().servers.iter().map(|it| it.1.clone()));
         if listed.is_empty() { vec![self.url.clone()] } else { listed }
     }
 
     pub(super) async fn status(&self) -> Result<AuthorityStatus> {
         self.cloud.cluster.catch_up().await?;
         let model = self.cloud.store.snapshot();
-        Ok(AuthorityStatus::of(&model, &self.in_force(&model).ok_or_else(no_authority)?, self.servers()))
+        Ok(status_of(&model, &self.effective_authority(&model).ok_or_else(no_authority)?, self.servers()))
     }
 
     pub(super) async fn rotate(&self, caller: Caller, Rotation { to }: Rotation) -> Result<()> {
         self.cloud.cluster.catch_up().await?;
         let model = self.cloud.store.snapshot();
-        let mut stored = self.in_force(&model).ok_or_else(no_authority)?;
+        let mut stored = self.effective_authority(&model).ok_or_else(no_authority)?;
         if stored.next.is_some() {
             return Err(refusal("A rotation is under way. End it with `deuteron node authority retire`."));
         }
@@ -115,7 +71,7 @@ impl Trust {
             AuthorityKind::Files => {
                 let unnamed = "Name the new authority in [deuteron] next_node_ca_file and \
                                next_node_ca_key_file, and restart the servers one at a time.";
-                let next = self.own_next.as_deref().map(in_files);
+                let next = self.configured_next.as_deref().map(in_files);
                 let next = next.filter(|next| !stored.fingerprints().contains(&next.fingerprint()));
                 stored.ready_servers = [self.url.clone()].into();
                 next.ok_or_else(|| refusal(unnamed))?
@@ -136,14 +92,14 @@ impl Trust {
         self.cloud.write(caller, begin).await
     }
 
-    /// Also withdraws the tokens, each of which has a node trust the old authority.
+    /// Also withdraws all tokens, because each of them pins the old authority.
     pub(super) async fn retire(&self, caller: Caller, Retirement { force }: Retirement) -> Result<()> {
         let servers = self.servers();
         let retire = move |tx: &mut Transaction| {
             let idle = || refusal("No rotation is under way. Run `deuteron node authority rotate` first.");
             let stored = StoredAuthority::of(tx.model()).ok_or_else(idle)?;
             let after = stored.after_retirement().ok_or_else(idle)?;
-            let status = AuthorityStatus::of(tx.model(), stored, servers);
+            let status = status_of(tx.model(), stored, servers);
             let named = |all: &[String]| all[..all.len().min(MAX_NAMED)].join(", ");
             if !force && !status.servers_behind.is_empty() {
                 let servers = named(&status.servers_behind);
@@ -160,7 +116,7 @@ impl Trust {
                     status.nodes
                 )));
             }
-            Token::withdraw(tx, |_| true);
+            withdraw_tokens(tx, |_| true);
             tx.put(after)
         };
         self.cloud.write(caller, retire).await

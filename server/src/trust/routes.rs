@@ -8,15 +8,17 @@ use axum::body::Bytes;
 use axum::extract::{DefaultBodyLimit, State};
 use axum::routing::{get, post};
 use axum::{Extension, Json, Router};
-use deuteron_protocol::{Credential, Directions, JoinRequest, TrustUpdate};
+use deuteron_protocol::{
+    AuthorityStatus, Credential, Directions, IssuedToken, JoinRequest, Revocation, StoredToken, TokenRequest,
+    TrustUpdate,
+};
 use deuteron_tls::{Certificate, JoinToken, PublicKey};
 use deuteron_topology::{Enrolment, Model};
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
 
-use super::records::{self, Token};
-use super::{AuthorityStatus, NodeTrust, Trust, no_authority};
+use super::records;
+use super::{NodeTrust, Trust, no_authority};
 use crate::access::Caller;
 use crate::error::{ApiError, Result};
 use crate::resource::parse::is_name;
@@ -24,24 +26,7 @@ use crate::resource::parse::is_name;
 const MAX_BODY: usize = 4 << 10;
 const MAX_TOKEN_SECONDS: u64 = 30 * 86_400;
 
-#[derive(Serialize, Deserialize)]
-pub struct TokenRequest {
-    pub host: Option<String>,
-    pub seconds: u64,
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct IssuedToken {
-    pub token: String,
-    pub expires_at: Timestamp,
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct Revocation {
-    pub host: String,
-}
-
-pub(crate) fn for_operators(trust: Arc<Trust>) -> Router {
+pub(crate) fn operator_routes(trust: Arc<Trust>) -> Router {
     let routes = Router::new()
         .route("/join-tokens", post(make_token))
         .route("/enrolments", get(list))
@@ -53,7 +38,7 @@ pub(crate) fn for_operators(trust: Arc<Trust>) -> Router {
 }
 
 /// `address` is the node port's.
-pub(crate) fn for_anyone(trust: Arc<Trust>, address: SocketAddr) -> Router {
+pub(crate) fn public_routes(trust: Arc<Trust>, address: SocketAddr) -> Router {
     let directions = move |State(trust): State<Arc<Trust>>| async move {
         let authority = trust.keys().await?.map(|keys| keys.stored.current.certificate.clone());
         Ok::<_, ApiError>(Json(Directions { address, authority }))
@@ -62,11 +47,11 @@ pub(crate) fn for_anyone(trust: Arc<Trust>, address: SocketAddr) -> Router {
 }
 
 /// On the node port, for a caller with no certificate.
-pub(super) fn for_newcomers(trust: Arc<Trust>) -> Router {
+pub(super) fn joining_routes(trust: Arc<Trust>) -> Router {
     Router::new().route("/join", post(join)).layer(DefaultBodyLimit::max(MAX_BODY)).with_state(trust)
 }
 
-pub(super) fn for_members(trust: Arc<Trust>) -> Router {
+pub(super) fn enrolled_routes(trust: Arc<Trust>) -> Router {
     let routes = Router::new().route("/renew", post(renew)).route("/trust", post(update_trust));
     routes.layer(DefaultBodyLimit::max(MAX_BODY)).with_state(trust)
 }
@@ -84,8 +69,8 @@ async fn make_token(
     let token = JoinToken::generate(&trust.keys_or_new().await?.stored.current.certificate);
     let token = token.map_err(ApiError::internal)?;
     let expires_at = Timestamp::now() + Duration::from_secs(seconds);
-    let record = Token { digest: token.digest(), host: host.clone(), expires_at, is_spent: false };
-    trust.cloud.write(caller, move |tx| record.store(tx)).await?;
+    let record = StoredToken { digest: token.digest(), host: host.clone(), expires_at, is_spent: false };
+    trust.cloud.write(caller, move |tx| records::store_token(tx, record)).await?;
     tracing::info!(host, "made a token to join with, until {expires_at:.0}");
     Ok(Json(IssuedToken { token: token.reveal(), expires_at }))
 }
@@ -104,7 +89,7 @@ async fn revoke(
     let Revocation { host } = decode(&body)?;
     let named = host.clone();
     trust.cloud.write(caller, move |tx| records::revoke(tx, named)).await?;
-    trust.sync_journal().await;
+    trust.sync_state_file().await;
     tracing::info!(host, "revoked a node");
     Ok(Json(Revocation { host }))
 }
@@ -119,7 +104,7 @@ async fn rotate(
     body: Bytes,
 ) -> Result<Json<AuthorityStatus>> {
     trust.rotate(caller, decode(&body)?).await?;
-    trust.sync_journal().await;
+    trust.sync_state_file().await;
     tracing::info!("began to rotate the nodes' authority");
     trust.status().await.map(Json)
 }
@@ -130,7 +115,7 @@ async fn retire(
     body: Bytes,
 ) -> Result<Json<AuthorityStatus>> {
     trust.retire(caller, decode(&body)?).await?;
-    trust.sync_journal().await;
+    trust.sync_state_file().await;
     tracing::info!("retired the nodes' old authority");
     trust.status().await.map(Json)
 }
@@ -140,9 +125,9 @@ async fn join(State(trust): State<Arc<Trust>>, body: Bytes) -> Result<String> {
     check_name(&host)?;
     let key: PublicKey = key.parse().map_err(ApiError::invalid)?;
     let digest = JoinToken::digest_of(&secret);
-    // A stranger must not get as far as the writer.
+    // An unauthenticated caller must not be able to queue a write.
     trust.cloud.cluster.catch_up().await?;
-    Token::find(&trust.cloud.store.snapshot(), &digest)?;
+    records::find_token(&trust.cloud.store.snapshot(), &digest)?;
     let (named, enrolled) = (host.clone(), key.to_string());
     trust.cloud.write(Caller::system(), move |tx| records::enrol(tx, &digest, named, enrolled)).await?;
     tracing::info!(host, "a node joined");
@@ -155,12 +140,12 @@ async fn join(State(trust): State<Arc<Trust>>, body: Bytes) -> Result<String> {
 async fn renew(
     State(trust): State<Arc<Trust>>,
     Extension(credential): Extension<Credential>,
-    Extension(shown): Extension<Arc<Certificate>>,
+    Extension(presented): Extension<Arc<Certificate>>,
 ) -> Result<String> {
     let (host, key) = member(credential, &trust.cloud.store.snapshot())?;
     let keys = trust.existing_keys().await?;
     // A node that has followed a rotation must not go back.
-    let issuer = if keys.is_from_newest(&shown) { keys.newest()? } else { &*keys.current };
+    let issuer = if keys.is_from_newest(&presented) { keys.newest()? } else { &*keys.current };
     issuer.certify(&host, &key, trust.config.certificate_lifetime).map_err(ApiError::internal)
 }
 
@@ -168,13 +153,13 @@ async fn renew(
 async fn update_trust(
     State(trust): State<Arc<Trust>>,
     Extension(credential): Extension<Credential>,
-    Extension(shown): Extension<Arc<Certificate>>,
+    Extension(presented): Extension<Arc<Certificate>>,
     held: Bytes,
 ) -> Result<Json<TrustUpdate>> {
     let model = trust.cloud.store.snapshot();
     let ((host, key), keys) = (member(credential, &model)?, trust.keys_in(&model)?.ok_or_else(no_authority)?);
     let mut update = TrustUpdate { authorities: keys.stored.bundle(), certificate: None };
-    if !keys.is_from_newest(&shown) {
+    if !keys.is_from_newest(&presented) {
         let issued = keys.newest()?.certify(&host, &key, trust.config.certificate_lifetime);
         update.certificate = Some(issued.map_err(ApiError::internal)?);
     } else if held == JoinToken::digest_of(&update.authorities)

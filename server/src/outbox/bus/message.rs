@@ -4,8 +4,8 @@ use jiff::Timestamp;
 use serde_json::{Value as Json, json};
 use uuid::Uuid;
 
-use super::{Envelope, NotificationConfig};
 use crate::access::Caller;
+use crate::config::outbox::{Envelope, NotificationConfig};
 
 impl NotificationConfig {
     /// The ids are stored with it, so that a consumer can know a message that comes twice.
@@ -45,7 +45,7 @@ impl NotificationConfig {
 }
 
 impl Envelope {
-    pub(super) fn around(self, message: &str) -> Vec<u8> {
+    pub(super) fn wrap(self, message: &str) -> Vec<u8> {
         match self {
             Self::None => message.into(),
             Self::Version2 => json!({"oslo.version": "2.0", "oslo.message": message}).to_string().into(),

@@ -8,15 +8,15 @@ use serde::Deserialize;
 use serde_json::{Value as Json, json};
 use uuid::Uuid;
 
-use super::NovaConfig;
 use super::events::{Event, Name};
 use super::session::Session;
+use crate::config::outbox::NovaConfig;
 use crate::error::causes;
-use crate::outbox::courier::Recipient;
+use crate::outbox::dispatcher::Sink;
 use deuteron_store::{Destination, Offset, StoredMessage};
 
 /// While Nova cannot be reached, the catalogue is read again this often, in case it has moved.
-const LOOK_AGAIN: Duration = Duration::from_secs(60);
+const CATALOG_REFRESH_INTERVAL: Duration = Duration::from_secs(60);
 /// When Nova fails for this many servers in one round, it is taken to be failing for all.
 const MAX_HELD: usize = 1_000;
 
@@ -28,20 +28,20 @@ pub(in crate::outbox) struct Client {
     held: HashSet<Uuid>,
 }
 
-enum Answer {
+enum Delivery {
     /// Nova has dealt with each event, if only by discarding it.
-    Taken,
-    /// Perhaps for one server's sake, as when its cell is down.
+    Accepted,
+    /// The cause may be a single server, as when its cell is down.
     Failed,
 }
 
 #[derive(Deserialize)]
-struct Verdicts {
-    events: Vec<Verdict>,
+struct EventResults {
+    events: Vec<EventResult>,
 }
 
 #[derive(Deserialize)]
-struct Verdict {
+struct EventResult {
     name: Name,
     server_uuid: Uuid,
     code: u16,
@@ -53,7 +53,7 @@ impl Client {
         Ok(Self { config, http, session: None, held: HashSet::new() })
     }
 
-    async fn send(&mut self, events: &[(Offset, Event)]) -> Result<Answer, String> {
+    async fn send(&mut self, events: &[(Offset, Event)]) -> Result<Delivery, String> {
         let body = json!({"events": events.iter().map(|(_, event)| event).collect::<Vec<_>>()});
         let mut response = self.post(&body).await?;
         if response.status() == StatusCode::UNAUTHORIZED {
@@ -62,17 +62,17 @@ impl Client {
         }
         let (status, url) = (response.status(), response.url().clone());
         let answer: Json = response.json().await.unwrap_or_default();
-        match (status, Verdicts::deserialize(&answer)) {
-            (StatusCode::OK | StatusCode::MULTI_STATUS, Ok(verdicts)) => {
-                verdicts.events.iter().for_each(Verdict::log);
-                Ok(Answer::Taken)
+        match (status, EventResults::deserialize(&answer)) {
+            (StatusCode::OK | StatusCode::MULTI_STATUS, Ok(results)) => {
+                results.events.iter().for_each(EventResult::log);
+                Ok(Delivery::Accepted)
             }
             // An older Nova says so when it can use none of the events. A wrong path has another body.
             (StatusCode::NOT_FOUND, _) if answer.get("itemNotFound").is_some() => {
                 tracing::debug!("Nova has no use for {body}");
-                Ok(Answer::Taken)
+                Ok(Delivery::Accepted)
             }
-            (StatusCode::INTERNAL_SERVER_ERROR, _) => Ok(Answer::Failed),
+            (StatusCode::INTERNAL_SERVER_ERROR, _) => Ok(Delivery::Failed),
             (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN, _) => {
                 Err(format!("{url} answered {status}; the account in [nova] needs the service or admin role"))
             }
@@ -92,15 +92,15 @@ impl Client {
         request.send().await.map_err(|error| format!("cannot reach {events_url}: {}", causes(error)))
     }
 
-    /// Halves a batch that Nova fails on, by server, until the servers at fault stand alone.
-    async fn send_apart(
+    /// Bisects a failing batch by server, until the servers at fault are isolated.
+    async fn send_bisecting(
         &mut self,
         events: Vec<(Offset, Event)>,
         done: &mut Vec<Offset>,
     ) -> Result<(), String> {
         let mut parts = vec![events];
         while let Some(part) = parts.pop().filter(|part| !part.is_empty()) {
-            if let Answer::Taken = self.send(&part).await? {
+            if let Delivery::Accepted = self.send(&part).await? {
                 done.extend(part.iter().map(|&(offset, _)| offset));
                 continue;
             }
@@ -119,7 +119,7 @@ impl Client {
     }
 }
 
-impl Recipient for Client {
+impl Sink for Client {
     const DESTINATION: Destination = Destination::Nova;
     const MESSAGES: &str = "events for Nova";
     const BATCH: u16 = 100;
@@ -136,8 +136,8 @@ impl Recipient for Client {
                 }
             }
         }
-        let outcome = self.send_apart(events, done).await;
-        self.session.take_if(|session| outcome.is_err() && session.age() > LOOK_AGAIN);
+        let outcome = self.send_bisecting(events, done).await;
+        self.session.take_if(|session| outcome.is_err() && session.age() > CATALOG_REFRESH_INTERVAL);
         outcome
     }
 
@@ -153,7 +153,7 @@ impl Recipient for Client {
     }
 }
 
-impl Verdict {
+impl EventResult {
     /// No refusal is worth a second try: nothing waits on a server that is gone, or that has no host yet.
     fn log(&self) {
         let Self { name, server_uuid: server, code } = self;

@@ -1,4 +1,4 @@
-//! What Nova must hear of a write. It follows from the write's net effect, whatever caused that.
+//! The events that a write causes for Nova. They follow from the write's net effect, whatever caused it.
 
 use std::collections::BTreeSet;
 

@@ -4,38 +4,10 @@ mod client;
 mod events;
 mod session;
 
-use std::time::Duration;
-
+use crate::config::outbox::NovaConfig;
 use crate::resource::Registry;
-use crate::tls::ClientTls;
-use crate::{Login, ServiceEndpoint};
 pub(super) use client::Client;
 use deuteron_store::{Destination, ProjectKey};
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct NovaConfig {
-    /// Without it, requests carry no token.
-    pub login: Option<Login>,
-    pub endpoint: ServiceEndpoint,
-    pub tls: ClientTls,
-    /// For each request, to Keystone or to Nova.
-    pub timeout: Duration,
-    pub on_status_changes: bool,
-    pub on_data_changes: bool,
-}
-
-impl NovaConfig {
-    pub fn new(login: Option<Login>, endpoint: ServiceEndpoint) -> Self {
-        Self {
-            login,
-            endpoint,
-            tls: ClientTls::default(),
-            timeout: Duration::from_secs(30),
-            on_status_changes: true,
-            on_data_changes: true,
-        }
-    }
-}
 
 pub(super) fn register(registry: &mut Registry, config: &NovaConfig) {
     let NovaConfig { on_status_changes, on_data_changes, .. } = *config;

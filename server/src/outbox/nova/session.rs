@@ -6,7 +6,7 @@ use axum::http::HeaderValue;
 use reqwest::Url;
 use tokio::time::Instant;
 
-use super::NovaConfig;
+use crate::config::outbox::NovaConfig;
 
 pub(super) struct Session {
     pub events_url: Url,

@@ -51,7 +51,7 @@ impl Reporter {
     /// Safe to drop at any moment.
     pub async fn run(mut self, Cloud { store, mut cluster, .. }: Cloud) {
         let (mut commits, mut pause) = (store.watch(), PAUSE);
-        while cluster.company.wait_for(|company| !company.is_follower).await.is_ok() {
+        while cluster.view.wait_for(|view| !view.is_follower).await.is_ok() {
             commits.mark_unchanged();
             self.survey(&store.snapshot());
             pause = match self.round().await {

@@ -1,5 +1,5 @@
-//! Carries one destination's messages from the outbox, at least once. Projects take turns, and each
-//! one's messages keep their order.
+//! Delivers one destination's messages from the outbox, at least once. Projects are served round-robin, and
+//! each project's messages keep their order.
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
@@ -13,15 +13,15 @@ use deuteron_store::{Destination, ENTRIES_PER_READ, Offset, Store, StoredMessage
 
 /// After a short batch. It gathers messages into batches, and leaves the database to the writes.
 const PAUSE: Duration = Duration::from_millis(50);
-const LONGEST_PAUSE: Duration = Duration::from_secs(5);
-const LONGEST_ROUND: Duration = Duration::from_secs(60);
+const MAX_BACKOFF: Duration = Duration::from_secs(5);
+const MAX_ROUND_TIME: Duration = Duration::from_secs(60);
 /// How often the outbox is held to its limit while deliveries are slow, and how much one statement drops.
 const TRIM_EVERY: Duration = Duration::from_secs(1);
-const DROPPED_AT_ONCE: usize = 512;
-/// How often the log is reminded of a trouble that goes on.
-const REMINDER: Duration = Duration::from_secs(60);
+const MAX_DROPPED_PER_STATEMENT: usize = 512;
+/// How often a lasting failure is logged again.
+const WARNING_INTERVAL: Duration = Duration::from_secs(60);
 
-pub(super) trait Recipient: Send {
+pub(super) trait Sink: Send {
     const DESTINATION: Destination;
     /// What the log calls its messages.
     const MESSAGES: &str;
@@ -63,7 +63,7 @@ impl Outbox {
             let newest = self.backlog().newest;
             let entries = self.store.entries(self.destination, newest).await?;
             let mut backlog = self.backlog();
-            // If it was begun anew meanwhile, these would leave a gap.
+            // If the backlog was reset in the meantime, these entries would leave a gap.
             if backlog.newest >= newest {
                 backlog.add(&entries);
                 if entries.len() < ENTRIES_PER_READ {
@@ -77,7 +77,7 @@ impl Outbox {
         self.catch_up().await?;
         let mut dropped = 0;
         loop {
-            let excess = self.backlog().excess(self.limit, DROPPED_AT_ONCE);
+            let excess = self.backlog().excess(self.limit, MAX_DROPPED_PER_STATEMENT);
             if excess.is_empty() {
                 break;
             }
@@ -99,7 +99,7 @@ impl Outbox {
 }
 
 /// `limit` is in bytes.
-pub(super) async fn run<R: Recipient>(Cloud { store, cluster, .. }: Cloud, recipient: R, limit: u64) {
+pub(super) async fn run<R: Sink>(Cloud { store, cluster, .. }: Cloud, sink: R, limit: u64) {
     let outbox = Outbox {
         store,
         destination: R::DESTINATION,
@@ -108,7 +108,7 @@ pub(super) async fn run<R: Recipient>(Cloud { store, cluster, .. }: Cloud, recip
         backlog: Mutex::default(),
     };
     tokio::select! {
-        () = deliver(&outbox, cluster.clone(), recipient) => {}
+        () = deliver(&outbox, cluster.clone(), sink) => {}
         () = keep_within_limit(&outbox, &cluster) => {}
     }
 }
@@ -117,7 +117,7 @@ async fn keep_within_limit(outbox: &Outbox, cluster: &Cluster) {
     let mut commits = outbox.store.watch();
     loop {
         sleep(TRIM_EVERY).await;
-        let is_follower = cluster.company.borrow().is_follower;
+        let is_follower = cluster.view.borrow().is_follower;
         // The deliveries report a database that fails.
         let is_done = !is_follower && outbox.trim().await.is_ok();
         if is_done && commits.changed().await.is_err() {
@@ -126,21 +126,21 @@ async fn keep_within_limit(outbox: &Outbox, cluster: &Cluster) {
     }
 }
 
-async fn deliver<R: Recipient>(outbox: &Outbox, mut cluster: Cluster, mut recipient: R) {
+async fn deliver<R: Sink>(outbox: &Outbox, mut cluster: Cluster, mut sink: R) {
     let (store, messages) = (&outbox.store, R::MESSAGES);
-    let (mut commits, mut pause, mut complained) = (store.watch(), PAUSE, None::<Instant>);
+    let (mut commits, mut pause, mut last_warning) = (store.watch(), PAUSE, None::<Instant>);
     loop {
-        if cluster.company.borrow().is_follower {
+        if cluster.view.borrow().is_follower {
             *outbox.backlog() = Backlog::default();
         }
-        if cluster.company.wait_for(|company| !company.is_follower).await.is_err() {
+        if cluster.view.wait_for(|view| !view.is_follower).await.is_err() {
             return;
         }
         commits.mark_unchanged();
-        let outcome = round(outbox, &cluster, &mut recipient).await;
-        match outcome.and(recipient.end_round()) {
+        let outcome = round(outbox, &cluster, &mut sink).await;
+        match outcome.and(sink.end_round()) {
             Ok(()) => {
-                if complained.take().is_some() {
+                if last_warning.take().is_some() {
                     tracing::info!("all {messages} that waited are delivered");
                 }
                 pause = PAUSE;
@@ -149,14 +149,15 @@ async fn deliver<R: Recipient>(outbox: &Outbox, mut cluster: Cluster, mut recipi
                     return;
                 }
             }
-            Err(trouble) => {
-                if complained.is_none_or(|last| last.elapsed() > REMINDER) {
-                    tracing::warn!("{messages} wait in the outbox: {trouble}");
-                    complained = Some(Instant::now());
-                    // A switchover that lost commits gives places out again, which a kept backlog would miss.
+            Err(error) => {
+                if last_warning.is_none_or(|last| last.elapsed() > WARNING_INTERVAL) {
+                    tracing::warn!("{messages} wait in the outbox: {error}");
+                    last_warning = Some(Instant::now());
+                    // After a switchover that lost commits, offsets are reused, and the old backlog would
+                    // skip them.
                     *outbox.backlog() = Backlog::default();
                 }
-                pause = LONGEST_PAUSE.min(pause * 2);
+                pause = MAX_BACKOFF.min(pause * 2);
                 sleep(pause).await;
             }
         }
@@ -164,7 +165,7 @@ async fn deliver<R: Recipient>(outbox: &Outbox, mut cluster: Cluster, mut recipi
 }
 
 /// Goes through the outbox once, to its end.
-async fn round<R: Recipient>(outbox: &Outbox, cluster: &Cluster, recipient: &mut R) -> Result<(), String> {
+async fn round<R: Sink>(outbox: &Outbox, cluster: &Cluster, sink: &mut R) -> Result<(), String> {
     let (store, started) = (&outbox.store, Instant::now());
     outbox.backlog().start_round();
     loop {
@@ -175,7 +176,7 @@ async fn round<R: Recipient>(outbox: &Outbox, cluster: &Cluster, recipient: &mut
         }
         let batch = store.messages(R::DESTINATION, entries.iter().map(|it| it.offset).collect()).await?;
         let mut done = Vec::new();
-        let outcome = recipient.deliver(&batch, &mut done).await;
+        let outcome = sink.deliver(&batch, &mut done).await;
         if !done.is_empty() {
             store.delete_messages(R::DESTINATION, done.clone(), false).await?;
         }
@@ -185,9 +186,9 @@ async fn round<R: Recipient>(outbox: &Outbox, cluster: &Cluster, recipient: &mut
         if entries.len() < R::BATCH.into() {
             sleep(PAUSE).await;
         }
-        // What was passed over must have its turn again, even if new messages never cease.
-        let is_overdue = recipient.is_holding_back() && started.elapsed() > LONGEST_ROUND;
-        if is_overdue || cluster.company.borrow().is_follower {
+        // End the round so that skipped messages are retried, even if new ones never stop coming.
+        let is_overdue = sink.is_holding_back() && started.elapsed() > MAX_ROUND_TIME;
+        if is_overdue || cluster.view.borrow().is_follower {
             return Ok(());
         }
     }

@@ -1,10 +1,19 @@
-//! Who may speak for a node. `docs/operators/trust.md` tells the story.
+//! How a node joins the cloud, and how it proves who it is. See `docs/operators/trust.md`.
+
+mod operator;
+mod token;
 
 use std::net::SocketAddr;
 
 use serde::{Deserialize, Serialize};
 
 use deuteron_topology::{Enrolment, Model, Node};
+
+pub use operator::{
+    AuthorityKind, AuthorityStatus, AuthoritySummary, IssuedToken, Retirement, Revocation, Rotation,
+    TokenRequest,
+};
+pub use token::{JoinError, StoredToken};
 
 /// What an agent or a switch showed when it connected.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -53,7 +62,7 @@ pub struct Arrival<S> {
     pub credential: Credential,
 }
 
-/// What the API tells anyone about the way in for nodes. A node believes it only as far as TLS bears it out.
+/// What the API tells anyone about the node port. A node trusts it only once TLS has confirmed it.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Directions {
     /// An unspecified address stands for the API's.

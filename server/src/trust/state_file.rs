@@ -1,4 +1,4 @@
-//! What no restore may undo: revocations, replaced keys and retired authorities.
+//! The trust state file: revocations, replaced keys and retired authorities, which no restore may undo.
 //!
 //! The database may be lost or go back in time, so each server also keeps these in a file of its own.
 
@@ -9,6 +9,7 @@ use std::io::{self, ErrorKind, Write};
 use std::path::Path;
 use std::time::Duration;
 
+use deuteron_protocol::StoredToken;
 use deuteron_store::backup::{Preserve, StoredRow};
 use deuteron_topology::{Enrolment, Kind, Model, Record, Stored};
 use jiff::Timestamp;
@@ -17,33 +18,33 @@ use tempfile::NamedTempFile;
 
 use super::Trust;
 use super::authority::StoredAuthority;
-use super::records::Token;
+use super::records::withdraw_tokens;
 use crate::access::Caller;
 use crate::error::Result;
 use crate::resource::Transaction;
 
-/// The kinds that [`Facts`] are made of.
+/// The kinds that [`TrustState`] are made of.
 const KINDS: [Kind; 2] = [StoredAuthority::KIND, Enrolment::KIND];
 /// Nodes that join together cost one write of the file.
 const PAUSE: Duration = Duration::from_secs(1);
 
-/// One cloud's, at one time.
+/// The trust state of one cloud at one time.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
-struct Facts {
+struct TrustState {
     authority: Option<StoredAuthority>,
     enrolments: BTreeMap<String, Enrolment>,
 }
 
 #[derive(Serialize, Deserialize)]
-struct Journal {
+struct StateFile {
     changed_at: Timestamp,
     /// The latest first. A server that is started on a wrong database must not forget the right one.
-    clouds: Vec<Facts>,
+    clouds: Vec<TrustState>,
 }
 
 /// Keeps a restore from undoing revocations, replaced keys and rotations.
 pub struct PreservedTrust<'a> {
-    pub journal: Option<&'a Path>,
+    pub state_file: Option<&'a Path>,
 }
 
 impl Preserve for PreservedTrust<'_> {
@@ -53,37 +54,38 @@ impl Preserve for PreservedTrust<'_> {
 
     /// Nothing proves that a stored token is unused, so none survives a restore.
     fn discarded_kinds(&self) -> &[Kind] {
-        &[Token::KIND]
+        &[StoredToken::KIND]
     }
 
     fn updates(&self, restored: &[StoredRow], replaced: Option<&[StoredRow]>) -> (Vec<Stored>, Vec<String>) {
-        Facts::of_rows(restored).updates(replaced.map(Facts::of_rows).as_ref(), self.journal)
+        TrustState::of_rows(restored).updates(replaced.map(TrustState::of_rows).as_ref(), self.state_file)
     }
 }
 
-impl Facts {
-    /// From each row's kind and body. A damaged one says nothing.
+impl TrustState {
+    /// Damaged rows are skipped.
     fn of_rows(rows: &[StoredRow]) -> Self {
-        let mut facts = Self::default();
+        let mut state = Self::default();
         for (kind, _, body) in rows {
             if kind == StoredAuthority::KIND.name {
-                facts.authority = serde_json::from_str(body).ok();
+                state.authority = serde_json::from_str(body).ok();
             } else if kind == Enrolment::KIND.name
                 && let Ok(enrolment) = serde_json::from_str::<Enrolment>(body)
             {
-                facts.enrolments.insert(enrolment.host.clone(), enrolment);
+                state.enrolments.insert(enrolment.host.clone(), enrolment);
             }
         }
-        facts
+        state
     }
 
-    /// Keeps the later of each thing. It says no, and does nothing, if `other` is another cloud's.
-    fn absorb(&mut self, other: &Self) -> bool {
+    /// Keeps the later version of each item. Returns false, and changes nothing, if `other` belongs to
+    /// another cloud.
+    fn merge(&mut self, other: &Self) -> bool {
         match (&self.authority, &other.authority) {
             (Some(own), Some(theirs)) if own.fingerprints().is_disjoint(&theirs.fingerprints()) => {
                 return false;
             }
-            (Some(own), Some(theirs)) if own.steps() >= theirs.steps() => {}
+            (Some(own), Some(theirs)) if own.generation() >= theirs.generation() => {}
             (_, Some(theirs)) => self.authority = Some(theirs.clone()),
             (_, None) => {}
         }
@@ -95,38 +97,40 @@ impl Facts {
         true
     }
 
-    /// Nothing shows whose a database with no authority was, so a cloud that has one takes nothing from it.
-    fn may_continue(&self, other: &Self) -> bool {
+    /// A state with no authority cannot be tied to a cloud, so it is never merged into one that has an
+    /// authority.
+    fn may_merge(&self, other: &Self) -> bool {
         self.authority.is_none() || other.authority.is_some()
     }
 
     /// Stores what is later than the database's, and counts that.
     fn store(self, tx: &mut Transaction) -> Result<usize> {
-        let steps = StoredAuthority::of(tx.model()).map_or(0, StoredAuthority::steps);
-        let authority = self.authority.filter(|it| it.steps() > steps);
+        let generation = StoredAuthority::of(tx.model()).map_or(0, StoredAuthority::generation);
+        let authority = self.authority.filter(|it| it.generation() > generation);
         let is_later = |it: &Enrolment| tx.model().get(it.id()).is_none_or(|stored| stored.since < it.since);
         let enrolments: Vec<_> = self.enrolments.into_values().filter(is_later).collect();
         let count = enrolments.len() + usize::from(authority.is_some());
-        Token::withdraw(tx, |_| count > 0);
+        withdraw_tokens(tx, |_| count > 0);
         authority.into_iter().try_for_each(|it| tx.put(it))?;
         enrolments.into_iter().try_for_each(|it| tx.put(it)).map(|()| count)
     }
 
-    /// The records that bring these facts up to date with those of the database that they replace and
-    /// with the journal, and what the operator should know of that.
-    fn updates(&self, replaced: Option<&Self>, journal: Option<&Path>) -> (Vec<Stored>, Vec<String>) {
+    /// Returns the records that bring this state up to date with the replaced database and with the state
+    /// file, and notes for the operator.
+    fn updates(&self, replaced: Option<&Self>, state_file: Option<&Path>) -> (Vec<Stored>, Vec<String>) {
         let (mut latest, mut notes) = (self.clone(), Vec::new());
-        let is_continued = replaced.is_some_and(|it| *it != Self::default() && latest.absorb(it));
+        let is_continued = replaced.is_some_and(|it| *it != Self::default() && latest.merge(it));
         if is_continued {
             notes.push("Nodes were compared with those of the database that was replaced.".into());
         }
-        let place = journal.map_or("a server's journal".into(), |file| file.display().to_string());
-        match journal.map_or(Ok(None), read) {
-            Ok(Some(Journal { changed_at, clouds }))
-                if clouds.iter().filter(|it| latest.may_continue(it) && latest.absorb(it)).count() > 0 =>
+        let file_name =
+            state_file.map_or("a server's trust state file".into(), |file| file.display().to_string());
+        match state_file.map_or(Ok(None), read) {
+            Ok(Some(StateFile { changed_at, clouds }))
+                if clouds.iter().filter(|it| latest.may_merge(it) && latest.merge(it)).count() > 0 =>
             {
                 notes.push(format!(
-                    "Nodes were compared with {place}, which last changed at {changed_at:.0}. It lacks \
+                    "Nodes were compared with {file_name}, which last changed at {changed_at:.0}. It lacks \
                      whatever happened after its server last ran."
                 ));
             }
@@ -136,18 +140,18 @@ impl Facts {
                     outcome.map_or_else(|error| error.to_string(), |_| "it has nothing of this cloud".into());
                 notes.push(format!(
                     "IT IS NOT KNOWN which nodes were revoked, which keys replaced and which authority retired \
-                     after these records were written, as {place} is of no use: {why}. A server that has this cloud's \
-                     journal will put them back. If none has, check `deuteron node list` and revoke again."
+                     after these records were written, as {file_name} is of no use: {why}. A server that has this cloud's \
+                     trust state file will put them back. If none has, check `deuteron node list` and revoke again."
                 ));
             }
         }
 
         let mut records = Vec::new();
         // An operator's authority is stored only once it is rotated.
-        let is_news = |it: &StoredAuthority| {
-            Some(it) != self.authority.as_ref() && (it.steps() > 0 || it.current.key.is_some())
+        let is_later = |it: &StoredAuthority| {
+            Some(it) != self.authority.as_ref() && (it.generation() > 0 || it.current.key.is_some())
         };
-        if let Some(authority) = latest.authority.filter(is_news) {
+        if let Some(authority) = latest.authority.filter(is_later) {
             notes.push(format!("Kept the later authority, {:.16}.", authority.current.fingerprint()));
             records.push(Stored::new(authority));
         }
@@ -163,49 +167,50 @@ impl Facts {
     }
 }
 
-fn read(file: &Path) -> io::Result<Option<Journal>> {
+fn read(file: &Path) -> io::Result<Option<StateFile>> {
     match fs::read(file) {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
         bytes => Ok(Some(serde_json::from_slice(&bytes?)?)),
     }
 }
 
-/// The file appears whole or not at all, and only its owner can read it. Returns the latest of this cloud.
-fn record(file: &Path, mut facts: Facts) -> io::Result<Facts> {
+/// Merges `state` into the file atomically, readable only by its owner. Returns this cloud's merged state.
+fn update_file(file: &Path, mut state: TrustState) -> io::Result<TrustState> {
     let known = match read(file) {
         Err(error) if matches!(error.kind(), ErrorKind::InvalidData | ErrorKind::UnexpectedEof) => {
             tracing::warn!("{} is damaged, and is written anew: {error}", file.display());
             Vec::new()
         }
-        journal => journal?.map(|journal| journal.clouds).unwrap_or_default(),
+        state_file => state_file?.map(|state_file| state_file.clouds).unwrap_or_default(),
     };
-    let mut is_same = |it: &Facts| it.may_continue(&facts) && facts.may_continue(it) && facts.absorb(it);
+    let mut is_same = |it: &TrustState| it.may_merge(&state) && state.may_merge(it) && state.merge(it);
     let mut clouds: Vec<_> = known.iter().filter(|it| !is_same(it)).cloned().collect();
-    clouds.insert(0, facts.clone());
+    clouds.insert(0, state.clone());
     if clouds == known {
-        return Ok(facts);
+        return Ok(state);
     }
     let file = std::path::absolute(file)?;
     let folder = file.parent().ok_or(ErrorKind::InvalidInput)?;
     fs::create_dir_all(folder)?;
-    let mut draft = NamedTempFile::new_in(folder)?;
-    draft.write_all(&serde_json::to_vec(&Journal { changed_at: Timestamp::now(), clouds })?)?;
-    draft.as_file().sync_all()?;
-    draft.persist(&file)?;
-    File::open(folder)?.sync_all().map(|()| facts)
+    let mut temporary = NamedTempFile::new_in(folder)?;
+    temporary.write_all(&serde_json::to_vec(&StateFile { changed_at: Timestamp::now(), clouds })?)?;
+    temporary.as_file().sync_all()?;
+    temporary.persist(&file)?;
+    File::open(folder)?.sync_all().map(|()| state)
 }
 
 impl Trust {
-    /// Brings the journal up to date, and the database too if that has gone back in time.
-    pub async fn sync_journal(&self) {
-        let Some(file) = self.config.journal.clone() else { return };
-        let _turn = self.journal.lock().await;
+    /// Brings the state file up to date, and the database too if that has gone back in time.
+    pub async fn sync_state_file(&self) {
+        let Some(file) = self.config.state_file.clone() else { return };
+        let _guard = self.state_file.lock().await;
         let model = self.cloud.store.snapshot();
-        let authority = self.in_force(&model);
+        let authority = self.effective_authority(&model);
         let write = move || {
             let enrolments = model.all::<Enrolment>().map(|it| (it.host.clone(), it.clone())).collect();
-            let facts = Some(Facts { authority, enrolments }).filter(|it| *it != Facts::default())?;
-            let latest = record(&file, facts.clone()).inspect_err(|error| {
+            let state =
+                Some(TrustState { authority, enrolments }).filter(|it| *it != TrustState::default())?;
+            let latest = update_file(&file, state.clone()).inspect_err(|error| {
                 tracing::error!(
                     "cannot write {}, so a restore into an empty database could undo revocations: {error}; \
                      choose another --state-dir",
@@ -213,26 +218,27 @@ impl Trust {
                 );
             });
             // Only an authority shows that the database is this cloud's.
-            latest.ok().filter(|latest| facts.authority.is_some() && *latest != facts)
+            latest.ok().filter(|latest| state.authority.is_some() && *latest != state)
         };
         let Ok(Some(latest)) = tokio::task::spawn_blocking(write).await else { return };
         match self.cloud.write(Caller::system(), move |tx| latest.store(tx)).await {
             Ok(0) => {}
             Ok(count) => tracing::warn!(
-                "the database lacked {count} later revocations, keys or rotations, which this server's journal \
+                "the database lacked {count} later revocations, keys or rotations, which this server's trust state file \
                  has put back; every token is withdrawn"
             ),
             Err(error) => tracing::error!("cannot store the revocations that the database lacks: {error}"),
         }
     }
 
-    pub(super) async fn keep_journal(&self) -> Infallible {
+    pub(super) async fn maintain_state_file(&self) -> Infallible {
         let (mut models, mut seen) = (self.cloud.store.watch(), None::<Model>);
         loop {
             let model = models.borrow_and_update().clone();
-            let has_news = |seen: Model| model.changes_since(&seen).any(|it| KINDS.contains(&it.record.kind));
-            if seen.replace(model.clone()).is_none_or(has_news) {
-                self.sync_journal().await;
+            let has_changed =
+                |seen: Model| model.changes_since(&seen).any(|it| KINDS.contains(&it.record.kind));
+            if seen.replace(model.clone()).is_none_or(has_changed) {
+                self.sync_state_file().await;
             }
             tokio::time::sleep(PAUSE).await;
             if models.changed().await.is_err() {
@@ -246,28 +252,28 @@ impl Trust {
 mod tests {
     use super::*;
 
-    fn cloud(authority: &StoredAuthority, key: Option<&str>, second: i64) -> Facts {
+    fn cloud(authority: &StoredAuthority, key: Option<&str>, second: i64) -> TrustState {
         let since = Timestamp::from_second(second).unwrap();
         let enrolment = Enrolment { host: "a".into(), key: key.map(Into::into), since };
-        Facts { authority: Some(authority.clone()), enrolments: [("a".into(), enrolment)].into() }
+        TrustState { authority: Some(authority.clone()), enrolments: [("a".into(), enrolment)].into() }
     }
 
     #[test]
-    fn a_journal_keeps_the_latest_of_each_cloud_whatever_database_its_server_meets() {
+    fn the_file_keeps_the_latest_state_of_each_cloud_whatever_the_database() {
         let folder = tempfile::TempDir::new().unwrap();
-        let file = folder.path().join("journal");
+        let file = folder.path().join("state");
         let [first, second, foreign] = [(); 3].map(|()| super::super::generate().unwrap());
         let (old, foreign) = (StoredAuthority::new(first), StoredAuthority::new(foreign));
         let new = StoredAuthority { next: Some(second), ..old.clone() }.after_retirement().unwrap();
         let (backup, latest) = (cloud(&old, Some("key"), 1), cloud(&new, None, 2));
         let unknown = |notes: &[String]| notes.iter().any(|note| note.contains("NOT KNOWN"));
-        assert!(unknown(&backup.updates(Some(&Facts::default()), Some(&file)).1));
+        assert!(unknown(&backup.updates(Some(&TrustState::default()), Some(&file)).1));
 
-        record(&file, cloud(&foreign, Some("other"), 3)).unwrap();
+        update_file(&file, cloud(&foreign, Some("other"), 3)).unwrap();
         assert!(unknown(&backup.updates(None, Some(&file)).1));
-        let nameless = Facts { authority: None, ..cloud(&foreign, Some("other"), 5) };
-        for facts in [latest.clone(), nameless, backup.clone(), cloud(&foreign, Some("other"), 4)] {
-            record(&file, facts).unwrap();
+        let nameless = TrustState { authority: None, ..cloud(&foreign, Some("other"), 5) };
+        for state in [latest.clone(), nameless, backup.clone(), cloud(&foreign, Some("other"), 4)] {
+            update_file(&file, state).unwrap();
         }
         let wanted = [Stored::new(new), Stored::new(latest.enrolments["a"].clone())];
         for (records, notes) in [backup.updates(None, Some(&file)), backup.updates(Some(&latest), None)] {

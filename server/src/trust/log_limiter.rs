@@ -1,4 +1,4 @@
-//! Keeps those who are turned away, and try again and again, from flooding the log.
+//! Logs a refused connection once a minute for each peer and reason, so that retries cannot flood the log.
 
 use std::collections::HashSet;
 use std::net::IpAddr;
@@ -9,7 +9,7 @@ const PERIOD: Duration = Duration::from_secs(60);
 const MAX_IN_A_PERIOD: usize = 1024;
 
 #[derive(Default)]
-pub(super) struct Refusals(Mutex<Period>);
+pub(super) struct LogLimiter(Mutex<Period>);
 
 #[derive(Default)]
 struct Period {
@@ -17,8 +17,8 @@ struct Period {
     logged: HashSet<(IpAddr, String)>,
 }
 
-impl Refusals {
-    pub fn is_news(&self, peer: IpAddr, reason: String) -> bool {
+impl LogLimiter {
+    pub fn should_log(&self, peer: IpAddr, reason: String) -> bool {
         let (mut period, now) = (self.0.lock().unwrap_or_else(PoisonError::into_inner), Instant::now());
         if period.ends.is_none_or(|ends| ends <= now) {
             *period = Period { ends: Some(now + PERIOD), logged: HashSet::new() };
@@ -28,9 +28,9 @@ impl Refusals {
 }
 
 #[test]
-fn a_refusal_is_news_once_for_each_peer_and_reason() {
-    let refusals = Refusals::default();
+fn a_refusal_is_logged_once_for_each_peer_and_reason() {
+    let log_limiter = LogLimiter::default();
     let tries = [(1, "revoked"), (1, "revoked"), (2, "revoked"), (1, "expired")];
-    let news = tries.map(|(host, reason)| refusals.is_news([10, 0, 0, host].into(), reason.into()));
-    assert_eq!(news, [true, false, true, true]);
+    let logged = tries.map(|(host, reason)| log_limiter.should_log([10, 0, 0, host].into(), reason.into()));
+    assert_eq!(logged, [true, false, true, true]);
 }

@@ -17,38 +17,39 @@ use tokio::sync::mpsc;
 use tokio::time::sleep;
 use tokio_rustls::TlsConnector;
 
-use super::{Broker, BusConfig, QueueConfig};
+use crate::config::outbox::{Broker, BusConfig, QueueConfig};
 
 /// In seconds. It is what finds a broker that has vanished.
 const HEARTBEAT: u16 = 15;
 /// A broker that is short of memory or disk holds confirms back. Connecting anew would only repeat messages.
-const CONFIRM_WAIT_SECONDS: u32 = 600;
+const CONFIRM_TIMEOUT_SECONDS: u32 = 600;
 const SLOW_CONFIRM_SECONDS: u32 = 15;
 /// AMQP's code for a declaration that differs from what exists.
 const PRECONDITION_FAILED: u16 = 406;
 
-pub(super) struct Link {
+pub(super) struct Session {
     config: Arc<BusConfig>,
     broker: Broker,
-    line: Line,
+    confirms: ConfirmChannel,
     connection: Connection,
     /// The broker numbers a channel's messages from 1.
     published: u64,
 }
 
-/// A channel, and what the broker says on it: at most two things for each message in flight.
-struct Line {
+/// A channel in confirm mode, and the broker's events on it. There are at most two for each message in
+/// flight.
+struct ConfirmChannel {
     channel: Channel,
-    news: mpsc::UnboundedReceiver<News>,
+    events: mpsc::UnboundedReceiver<ChannelEvent>,
 }
 
-enum News {
+enum ChannelEvent {
     Confirmed { number: u64, with_earlier: bool },
     Refused(String),
     Closed { code: u16, reason: String },
 }
 
-impl Link {
+impl Session {
     pub async fn open(
         config: Arc<BusConfig>,
         broker: Broker,
@@ -64,21 +65,22 @@ impl Link {
             arguments.tls_adaptor(TlsAdaptor::new(tls, broker.host.trim_matches(['[', ']']).into()));
         }
         let connection = Connection::open(&arguments).await.map_err(text)?;
-        let line = Line::open(&connection).await?;
-        let mut link = Self { config, broker, line, connection, published: 0 };
-        link.declare().await?;
-        let confirming = link.line.channel.confirm_select(ConfirmSelectArguments::default()).await;
+        let confirms = ConfirmChannel::open(&connection).await?;
+        let mut session = Self { config, broker, confirms, connection, published: 0 };
+        session.declare().await?;
+        let confirming = session.confirms.channel.confirm_select(ConfirmSelectArguments::default()).await;
         confirming.map_err(text)?;
-        Ok(link)
+        Ok(session)
     }
 
     pub fn is_open(&self) -> bool {
-        self.connection.is_open() && self.line.channel.is_open()
+        self.connection.is_open() && self.confirms.channel.is_open()
     }
 
     /// Returns when the broker has taken every message into a queue, under every topic.
     pub async fn publish(&mut self, bodies: Vec<Vec<u8>>) -> Result<(), String> {
-        let Self { config, broker, line: Line { channel, news }, connection, published } = self;
+        let Self { config, broker, confirms: ConfirmChannel { channel, events }, connection, published } =
+            self;
         let publishing = async {
             let mut properties = BasicProperties::default();
             properties
@@ -96,18 +98,20 @@ impl Link {
                 }
             }
             while !unconfirmed.is_empty() {
-                match news.recv().await.ok_or("the connection is lost")? {
-                    News::Confirmed { number, with_earlier: true } => {
+                match events.recv().await.ok_or("the connection is lost")? {
+                    ChannelEvent::Confirmed { number, with_earlier: true } => {
                         unconfirmed.retain(|&other| other > number)
                     }
-                    News::Confirmed { number, .. } => drop(unconfirmed.remove(&number)),
-                    News::Refused(reason) | News::Closed { reason, .. } => return Err(reason),
+                    ChannelEvent::Confirmed { number, .. } => drop(unconfirmed.remove(&number)),
+                    ChannelEvent::Refused(reason) | ChannelEvent::Closed { reason, .. } => {
+                        return Err(reason);
+                    }
                 }
             }
             Ok(())
         };
         let watching = async {
-            for seconds in 0..CONFIRM_WAIT_SECONDS {
+            for seconds in 0..CONFIRM_TIMEOUT_SECONDS {
                 if !connection.is_open() {
                     return "the connection is lost".to_owned();
                 }
@@ -118,13 +122,13 @@ impl Link {
                 }
                 sleep(Duration::from_secs(1)).await;
             }
-            format!("it confirmed nothing for {CONFIRM_WAIT_SECONDS} s")
+            format!("it confirmed nothing for {CONFIRM_TIMEOUT_SECONDS} s")
         };
         let outcome = tokio::select! {
             outcome = publishing => outcome,
-            trouble = watching => Err(trouble),
+            error = watching => Err(error),
         };
-        outcome.map_err(|trouble| format!("the broker {broker:?}: {trouble}"))
+        outcome.map_err(|error| format!("the broker {broker:?}: {error}"))
     }
 
     /// The queues are declared too, so that messages wait for a consumer that has yet to start.
@@ -136,31 +140,31 @@ impl Link {
             .durable(durable)
             .auto_delete(auto_delete)
             .finish();
-        let declared = self.line.channel.exchange_declare(exchange).await;
-        self.accept_what_exists(declared).await?;
+        let declared = self.confirms.channel.exchange_declare(exchange).await;
+        self.accept_existing(declared).await?;
         for key in config.routing_keys() {
             let mut queue = QueueDeclareArguments::new(&key);
             queue.durable(durable).auto_delete(auto_delete).arguments(queue_arguments(&config.queues)?);
-            let declared = self.line.channel.queue_declare(queue).await;
-            self.accept_what_exists(declared.map(drop)).await?;
+            let declared = self.confirms.channel.queue_declare(queue).await;
+            self.accept_existing(declared.map(drop)).await?;
             if let Err(error) =
-                self.line.channel.queue_bind(QueueBindArguments::new(&key, &config.exchange, &key)).await
+                self.confirms.channel.queue_bind(QueueBindArguments::new(&key, &config.exchange, &key)).await
             {
-                return Err(self.line.why_closed(error).1);
+                return Err(self.confirms.close_reason(error).1);
             }
         }
         Ok(())
     }
 
     /// What another program has declared differently takes messages just as well.
-    async fn accept_what_exists(&mut self, declared: Result<(), AmqpError>) -> Result<(), String> {
-        match declared.map_err(|error| self.line.why_closed(error)) {
+    async fn accept_existing(&mut self, declared: Result<(), AmqpError>) -> Result<(), String> {
+        match declared.map_err(|error| self.confirms.close_reason(error)) {
             Ok(()) => Ok(()),
             Err((PRECONDITION_FAILED, reason)) if reason.contains("inequivalent") => {
                 tracing::warn!(
                     "[oslo_messaging_rabbit] differs from what the broker has, which stands: {reason}"
                 );
-                self.line = Line::open(&self.connection).await?;
+                self.confirms = ConfirmChannel::open(&self.connection).await?;
                 Ok(())
             }
             Err((_, reason)) => Err(reason),
@@ -168,18 +172,18 @@ impl Link {
     }
 }
 
-impl Line {
+impl ConfirmChannel {
     async fn open(connection: &Connection) -> Result<Self, String> {
-        let (listener, news) = mpsc::unbounded_channel();
+        let (sender, events) = mpsc::unbounded_channel();
         let channel = connection.open_channel(None).await.map_err(text)?;
-        channel.register_callback(Listener(listener)).await.map_err(text)?;
-        Ok(Self { channel, news })
+        channel.register_callback(Callbacks(sender)).await.map_err(text)?;
+        Ok(Self { channel, events })
     }
 
     /// The broker's own code and words, if it has closed the channel.
-    fn why_closed(&mut self, error: AmqpError) -> (u16, String) {
-        match self.news.try_recv() {
-            Ok(News::Closed { code, reason }) => (code, reason),
+    fn close_reason(&mut self, error: AmqpError) -> (u16, String) {
+        match self.events.try_recv() {
+            Ok(ChannelEvent::Closed { code, reason }) => (code, reason),
             _ => (0, text(error)),
         }
     }
@@ -198,19 +202,19 @@ fn text(error: impl ToString) -> String {
     error.to_string()
 }
 
-struct Listener(mpsc::UnboundedSender<News>);
+struct Callbacks(mpsc::UnboundedSender<ChannelEvent>);
 
-impl Listener {
-    fn tell(&self, news: News) {
-        // The link may have been given up.
-        drop(self.0.send(news));
+impl Callbacks {
+    fn send(&self, events: ChannelEvent) {
+        // The session may have been dropped.
+        drop(self.0.send(events));
     }
 }
 
 #[async_trait::async_trait]
-impl ChannelCallback for Listener {
+impl ChannelCallback for Callbacks {
     async fn close(&mut self, _: &Channel, close: CloseChannel) -> Result<(), AmqpError> {
-        self.tell(News::Closed { code: close.reply_code(), reason: close.reply_text().clone() });
+        self.send(ChannelEvent::Closed { code: close.reply_code(), reason: close.reply_text().clone() });
         Ok(())
     }
 
@@ -223,15 +227,15 @@ impl ChannelCallback for Listener {
     }
 
     async fn publish_ack(&mut self, _: &Channel, ack: Ack) {
-        self.tell(News::Confirmed { number: ack.delivery_tag(), with_earlier: ack.mutiple() });
+        self.send(ChannelEvent::Confirmed { number: ack.delivery_tag(), with_earlier: ack.mutiple() });
     }
 
     async fn publish_nack(&mut self, _: &Channel, _: Nack) {
-        self.tell(News::Refused("it refused a message; is a queue full?".into()));
+        self.send(ChannelEvent::Refused("it refused a message; is a queue full?".into()));
     }
 
     /// This comes ahead of the message's confirm. The next connection declares the queue again.
     async fn publish_return(&mut self, _: &Channel, returned: Return, _: BasicProperties, _: Vec<u8>) {
-        self.tell(News::Refused(format!("no queue takes {}", returned.routing_key())));
+        self.send(ChannelEvent::Refused(format!("no queue takes {}", returned.routing_key())));
     }
 }

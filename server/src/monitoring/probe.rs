@@ -1,4 +1,4 @@
-//! A question that anyone may ask, and that is therefore seldom passed on.
+//! A health probe whose result is cached, because anyone may ask for it.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -6,19 +6,19 @@ use std::time::Duration;
 use tokio::sync::Mutex;
 use tokio::time::{Instant, timeout};
 
-use super::Pending;
+use super::BoxFuture;
 
-/// Silence for this long counts as a no.
+/// A probe that takes this long has failed.
 pub(super) const TIMEOUT: Duration = Duration::from_secs(5);
-/// An answer is given again for this long.
-const FRESH: Duration = Duration::from_millis(500);
+/// A result is reused for this long.
+const CACHE_TIME: Duration = Duration::from_millis(500);
 
-pub(super) struct Check {
-    probe: Box<dyn Fn() -> Pending<bool> + Send + Sync>,
+pub(super) struct CachedProbe {
+    probe: Box<dyn Fn() -> BoxFuture<bool> + Send + Sync>,
     last: Arc<Mutex<Option<(Instant, bool)>>>,
 }
 
-impl Check {
+impl CachedProbe {
     pub fn new<F>(probe: impl Fn() -> F + Send + Sync + 'static) -> Self
     where
         F: Future<Output = bool> + Send + 'static,
@@ -28,7 +28,7 @@ impl Check {
 
     pub async fn passes(&self) -> bool {
         let mut last = self.last.clone().lock_owned().await;
-        if let Some((_, passed)) = last.filter(|(at, _)| at.elapsed() < FRESH) {
+        if let Some((_, passed)) = last.filter(|(at, _)| at.elapsed() < CACHE_TIME) {
             return passed;
         }
         let probe = (self.probe)();
