@@ -59,26 +59,11 @@ pub async fn run(args: Args) -> Result<()> {
         controller.set_drift_grace(grace);
     }
     server.monitor(companion(controller.operator()));
-    let operator = controller.operator();
-    server.read_flow_counters_with(move |records| {
-        let read = operator.clone().traffic(records.iter().filter_map(|record| record.id()).collect());
-        async move {
-            let sum = read.await;
-            [
-                ("bytes_in", sum.bytes_in),
-                ("bytes_out", sum.bytes_out),
-                ("active_connections", sum.active_connections),
-                ("total_connections", sum.total_connections),
-                ("request_errors", sum.request_errors),
-            ]
-            .into()
-        }
-    });
     let node_port = openflow.local_addr()?;
     let switches = server.admit_nodes(openflow);
     server.follow(controller.findings());
     server.stand_by(controller.standing());
-    let routes = deuteron_diagnostics::routes(controller.operator(), &server);
+    let routes = deuteron_diagnostics::attach(&server, controller.operator());
 
     let stop = crate::stop_signal()?;
     tracing::info!(

@@ -1,6 +1,7 @@
 //! Explains the cloud to people: [`trace`], [`explain`], [`doctor`], [`export`] and [`ofctl`], and the
 //! routes under `/deuteron/v1` that serve them.
 
+pub mod counters;
 pub mod doctor;
 pub mod explain;
 pub mod export;
@@ -16,6 +17,7 @@ use deuteron_openflow::Action;
 use deuteron_server::{GuardedRoutes, Server};
 use deuteron_topology::{Appliance, Id, Kind, Model, Network, Port, RecordRef, Stored};
 
+use counters::CountingFlows;
 use doctor::{CloudState, Finding};
 use explain::RegisterValue;
 use export::GraphBuilder;
@@ -24,8 +26,10 @@ use trace::{
     ApplianceAction, Context, DropReport, Dropped, Event, Headers, PacketCopy, Recorder, Translation,
 };
 
-/// The routes for `server` to serve. They read the switches through `operator`.
-pub fn routes(operator: Operator, server: &Server) -> GuardedRoutes {
+/// Lets `server` read statistics from the switches through `operator`, and returns the routes for it to serve.
+pub fn attach(server: &Server, operator: Operator) -> GuardedRoutes {
+    let reader = operator.clone();
+    server.read_flow_counters_with(move |records| counters::sum(reader.clone(), FEATURES, records));
     routes::all(operator, FEATURES, server)
 }
 
@@ -116,6 +120,11 @@ pub trait Feature: Sync {
 
     /// Says how the feature lets a sender reach `port` from outside its router.
     fn advise_access(&self, context: &Context, port: &Port) -> Option<String> {
+        None
+    }
+
+    /// The flows that count a record's traffic, for the server's statistics.
+    fn counting_flows(&self, record: &Stored) -> Option<CountingFlows> {
         None
     }
 

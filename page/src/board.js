@@ -1,15 +1,16 @@
-// Draws a scene as ordinary elements, so that text stays sharp and the keyboard reaches all of it.
+// Draws a layout as ordinary elements, so that text stays sharp and the keyboard reaches all of it.
 
-/** @import { Band, Item, Route, Scene, Tile } from "./types" */
+/** @import { Band, Item, Route, Layout, Tile } from "./types" */
 import { addressOf, byLabel, isTroubled, sources, targets } from "./cloud.js";
 import { byId, count, figure, fill, h, icon, keyed } from "./dom.js";
-import { badge, flag, hint, kindName, lamp, meter } from "./parts.js";
-import { drawWires } from "./wires.js";
+import { kindName } from "./kinds.js";
+import { badge, flag, hint, indicator, meter } from "./parts.js";
+import { drawEdges } from "./edges.js";
 
 /** A card with more ports than this shows them as dots. */
-const MOST_CHIPS = 12;
+const MAX_CHIPS = 12;
 /** The cards share these. */
-const MOST_DOTS = 2400;
+const MAX_DOTS = 2400;
 
 /**
  * @typedef {object} Marks
@@ -17,8 +18,8 @@ const MOST_DOTS = 2400;
  * @property {Route | undefined} route
  */
 
-let redrawWires = () => {};
-new ResizeObserver(() => redrawWires()).observe(byId("scene"));
+let redrawEdges = () => {};
+new ResizeObserver(() => redrawEdges()).observe(byId("layout"));
 
 // A dot has no room for its name. A pointer that only rests over new dots must not overrule the keyboard.
 for (const type of ["focusin", "mousemove"]) {
@@ -29,30 +30,30 @@ for (const type of ["focusin", "mousemove"]) {
 }
 
 /**
- * @param {Scene} scene
+ * @param {Layout} layout
  * @param {Marks} marks
  * @param {() => void} showMore
  */
-export function drawBoard(scene, marks, showMore) {
-  const root = byId("scene");
-  const cards = scene.bands.flatMap((band) => band.cards).length;
-  const dots = Math.max(60, Math.min(800, Math.floor(MOST_DOTS / cards)));
-  const isEmpty = !scene.bands.length && !scene.tiles.length;
+export function drawBoard(layout, marks, showMore) {
+  const root = byId("layout");
+  const cards = layout.bands.flatMap((band) => band.cards).length;
+  const dots = Math.max(60, Math.min(800, Math.floor(MAX_DOTS / cards)));
+  const isEmpty = !layout.bands.length && !layout.tiles.length;
   fill(
     root,
-    scene.trunks.length > 0 && h("div.trunks", {}, ...scene.trunks.map(trunk)),
+    layout.backbones.length > 0 && h("div.backbones", {}, ...layout.backbones.map(backbone)),
     h(
       "div.bands",
-      { "data-has-hubs": scene.bands.some((it) => it.hubs.length) },
-      scene.tiles.length > 0 && h("div.tiles", { "data-key": "tiles" }, ...scene.tiles.map(tile)),
-      ...scene.bands.map((it) => band(it, marks, dots)),
-      scene.more > 0 && h("button.more", { "data-key": "more", onclick: showMore }, `Show more (${figure(scene.more)} left)`),
+      { "data-has-hubs": layout.bands.some((it) => it.hubs.length) },
+      layout.tiles.length > 0 && h("div.tiles", { "data-key": "tiles" }, ...layout.tiles.map(tile)),
+      ...layout.bands.map((it) => band(it, marks, dots)),
+      layout.more > 0 && h("button.more", { "data-key": "more", onclick: showMore }, `Show more (${figure(layout.more)} left)`),
       isEmpty && h("p.empty", {}, "Nothing here yet. Networks, routers and nodes appear as soon as they exist."),
     ),
   );
   mark(root, marks);
-  redrawWires = () => drawWires(root, scene, marks.route);
-  redrawWires();
+  redrawEdges = () => drawEdges(root, layout, marks.route);
+  redrawEdges();
 }
 
 /**
@@ -86,9 +87,9 @@ function box(classes, item, text, key = item.id) {
 }
 
 /** @param {Item} item */
-function trunk(item) {
-  const text = item.external ? prefixes(item) : `${item.kind === "tunnels" ? "tunnels" : "wire"} · ${count(item.out.length, "node")}`;
-  return box("trunk", item, text);
+function backbone(item) {
+  const text = item.external ? prefixes(item) : `${item.kind === "tunnels" ? "tunnels" : "physical network"} · ${count(item.out.length, "node")}`;
+  return box("backbone", item, text);
 }
 
 /** @param {Item} network */
@@ -128,7 +129,7 @@ function band({ title, hubs, cards }, marks, dots) {
 function card(item, ports, { chosen, route }, dots) {
   const stops = [...new Set(route?.stops)].filter((stop) => ports.includes(stop));
   const rest = ports.filter((port) => !stops.includes(port)).sort(byLabel);
-  const isCrowded = ports.length > MOST_CHIPS;
+  const isCrowded = ports.length > MAX_CHIPS;
   const urgency = (/** @type {Item} */ port) => Number(port === chosen) * 2 + Number(isTroubled(port));
   const kept = new Set([...rest].sort((a, b) => urgency(b) - urgency(a)).slice(0, dots));
   const shown = rest.filter((port) => kept.has(port));
@@ -154,7 +155,7 @@ function chip(port) {
   return h(
     "button.chip",
     { "data-id": port.id, "data-key": port.id, title: [port.label, network?.label, port.node, port.note].filter(Boolean).join("\n") },
-    lamp(port),
+    indicator(port),
     h("bdi.name", {}, port.label),
     h("span.hint", {}, hint(port)),
     floating && h("span.floating", {}, icon("floatingip"), floating.label),

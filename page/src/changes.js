@@ -3,11 +3,11 @@
 /** @import { Change, Item } from "./types" */
 /** @import { Cloud } from "./cloud.js" */
 import { figure } from "./dom.js";
-import { kindName } from "./parts.js";
+import { kindName } from "./kinds.js";
 
-const MOST_KEPT = 25;
+const MAX_KEPT = 25;
 /** More alike changes at once than this become one line. */
-const MOST_ALIKE = 3;
+const MAX_ALIKE = 3;
 
 export class Changes {
   /** The newest first. @type {Change[]} */
@@ -37,13 +37,13 @@ export class Changes {
       else if (old.node !== item.node && item.node) add(item, `moved to ${item.node}`, item.id);
     }
     for (const item of before.values()) if (!now.has(item.id)) add(item, "deleted");
-    this.recent = [...[...groups.values()].flatMap(summarized), ...this.recent].slice(0, MOST_KEPT);
+    this.recent = [...[...groups.values()].flatMap(summarized), ...this.recent].slice(0, MAX_KEPT);
   }
 }
 
 /** @param {Change[]} alike */
 function summarized(alike) {
   const [first] = alike;
-  if (!first || alike.length <= MOST_ALIKE) return alike;
+  if (!first || alike.length <= MAX_ALIKE) return alike;
   return [{ ...first, id: undefined, subject: "", label: `${figure(alike.length)} ${first.subject}s` }];
 }

@@ -1,6 +1,6 @@
-// The server's pictures, joined into one graph and marked with what is known of their health.
+// The server's graphs, joined into one graph and marked with what is known of their health.
 
-/** @import { Agent, Condition, Finding, Item, Picture, Switch } from "./types" */
+/** @import { Agent, Condition, Finding, Item, Graph, Switch } from "./types" */
 import { figure } from "./dom.js";
 
 /** @type {Condition[]} */
@@ -37,9 +37,9 @@ export class Cloud {
   /** @type {Map<string, Item>} */
   #hosts = new Map();
 
-  /** @param {Picture[]} pictures */
-  constructor(pictures) {
-    for (const vertex of pictures.flatMap((picture) => picture.vertices)) {
+  /** @param {Graph[]} graphs */
+  constructor(graphs) {
+    for (const vertex of graphs.flatMap((graph) => graph.vertices)) {
       const label = vertex.name || vertex.kind === "network" ? vertex.name : vertex.summary.split(" ")[0];
       const rest = { label: label || vertex.id.slice(0, 8), out: [], in: [], note: "" };
       this.items.set(vertex.id, { ...vertex, ...rest, condition: "idle" });
@@ -48,10 +48,10 @@ export class Cloud {
       this.#kinds.set(item.kind, this.all(item.kind)).get(item.kind)?.push(item);
       if (item.kind === "node") this.#hosts.set(item.name, item);
     }
-    for (const { from, to, kind, label } of pictures.flatMap((picture) => picture.edges)) {
+    for (const { from, to, kind, label } of graphs.flatMap((graph) => graph.edges)) {
       join(this.items.get(from), kind, this.items.get(to), label);
     }
-    // The physical picture comes without ports, so that they are sent only once.
+    // The physical graph comes without ports, so that they are sent only once.
     const mains = new Map(this.all("node").map((node) => [node.name, sources(node, "part")[0]]));
     for (const port of this.all("port")) join(port, "bound", mains.get(port.node ?? ""));
   }

@@ -6,18 +6,13 @@ import { json } from "./api.js";
 import { byLabel, isTroubled } from "./cloud.js";
 import { byId, complaint, figure, fill, h } from "./dom.js";
 import { flowsSection } from "./flows.js";
-import { badge, hint, kindName, row } from "./parts.js";
+import { apiOf, kindName } from "./kinds.js";
+import { badge, hint, row } from "./parts.js";
 
-const MOST_LISTED = 8;
-const MOST_UNFOLDED = 500;
-/** The API's name for each kind that it serves. A node is its Open vSwitch agent. */
-const SINGULARS = new Map([
-  ...["network", "subnet", "port", "router", "floatingip"].map((kind) => /** @type {const} */ ([kind, kind])),
-  ["security_group", "security_group"],
-  ["security_group_rule", "security_group_rule"],
-  ["address_group", "address_group"],
-  ["node", "agent"],
-]);
+const MAX_LISTED = 8;
+const MAX_UNFOLDED = 500;
+/** Attributes that are not put on the screen, though the API may return them. */
+const SECRET = /psk|secret|password/;
 const SAID_ELSEWHERE = ["name", "tenant_id", "revision_number", "standard_attr_id"];
 /** Within a record, as a group's rules are, these would bury the rest. */
 const BOOKKEEPING = [...SAID_ELSEWHERE.slice(1), "project_id", "security_group_id", "created_at", "updated_at"];
@@ -93,11 +88,11 @@ function drawOutline(item) {
 function group(item, name, links) {
   links.sort((a, b) => Number(isTroubled(b.item)) - Number(isTroubled(a.item)) || byLabel(a.item, b.item));
   const isUnfolded = shown.unfolded.has(name);
-  const listed = links.slice(0, isUnfolded ? MOST_UNFOLDED : MOST_LISTED);
+  const listed = links.slice(0, isUnfolded ? MAX_UNFOLDED : MAX_LISTED);
   const unfold = () => {
     shown.unfolded.add(name);
     drawOutline(item);
-    /** @type {HTMLElement | null} */ (byId("outline").querySelector(`[data-id="${links[MOST_LISTED]?.item.id}"]`))?.focus();
+    /** @type {HTMLElement | null} */ (byId("outline").querySelector(`[data-id="${links[MAX_LISTED]?.item.id}"]`))?.focus();
   };
   const left = figure(links.length - listed.length);
   const rest = isUnfolded ? h("p.quiet", {}, `and ${left} more; search finds them`) : h("button.plain", { onclick: unfold }, `${left} more`);
@@ -114,16 +109,16 @@ function group(item, name, links) {
  * @param {string} kind
  */
 async function loadAttributes(live, id, kind) {
-  const singular = SINGULARS.get(kind);
-  if (!singular) return;
-  const answer = await json(`v2.0/${singular.replaceAll("_", "-")}s/${id}`).catch((error) => ({ error }));
+  const api = apiOf(kind);
+  if (!api) return;
+  const answer = await json(`${api.path}/${id}`).catch((error) => ({ error }));
   const text = answer.error ? String(answer.error) : JSON.stringify(answer);
   if (shown.id !== id || shown.text === text) return;
   shown.text = text;
   if (answer.error) return fill(byId("attributes"), complaint(answer.error));
-  const record = answer[singular];
+  const record = answer[api.singular];
   if (!live.cloud.items.has(id) && record.name) fill(byId("outline"), heading({ kind }, record.name));
-  const entries = Object.entries(record).filter(([name]) => !SAID_ELSEWHERE.includes(name));
+  const entries = Object.entries(record).filter(([name]) => !SAID_ELSEWHERE.includes(name) && !SECRET.test(name));
   fill(byId("attributes"), h("h2", {}, "Attributes"), table(entries));
 }
 
@@ -143,7 +138,7 @@ function table(entries) {
  * @returns {HTMLElement}
  */
 function value(name, it) {
-  if (Array.isArray(it)) return h("div.values", {}, ...it.slice(0, MOST_UNFOLDED).map((each) => value(name, each)));
+  if (Array.isArray(it)) return h("div.values", {}, ...it.slice(0, MAX_UNFOLDED).map((each) => value(name, each)));
   if (it && typeof it === "object") return table(Object.entries(it).filter(([key]) => !BOOKKEEPING.includes(key)));
   const isGroup = ["security_groups", "security_group_id", "remote_group_id"].includes(name);
   if (isGroup) return h("button.plain", { "data-id": String(it), "data-kind": "security_group" }, String(it));

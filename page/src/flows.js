@@ -4,7 +4,7 @@
 import { json } from "./api.js";
 import { complaint, count, figure, fill, h } from "./dom.js";
 
-const MOST_SHOWN = 300;
+const MAX_SHOWN = 300;
 
 /**
  * @param {string} id
@@ -41,8 +41,8 @@ function draw(bridges) {
   return bridges.map(({ node, bridge, problem, flows }, index) => {
     const title = h("summary", {}, h("bdi", {}, `${node} ${bridge}`), h("span.hint", {}, count(flows.length, "flow")));
     const section = h("details.bridge", { open: index === 0 }, title, problem && complaint(problem));
-    const rest = flows.length > MOST_SHOWN && `and ${figure(flows.length - MOST_SHOWN)} more; deuteron ofctl shows all`;
-    const unfold = () => section.append(...flows.slice(0, MOST_SHOWN).map(line), h("p.quiet", {}, rest));
+    const rest = flows.length > MAX_SHOWN && `and ${figure(flows.length - MAX_SHOWN)} more; deuteron ofctl shows all`;
+    const unfold = () => section.append(...flows.slice(0, MAX_SHOWN).map(line), h("p.quiet", {}, rest));
     section.addEventListener("toggle", unfold, { once: true });
     return section;
   });

@@ -6,7 +6,7 @@ import { isTroubled, tally, troubleOf } from "./cloud.js";
 import { byId, clock, complaint, count, figure, fill, h, icon } from "./dom.js";
 import { meter, row } from "./parts.js";
 
-const MOST_LISTED = 12;
+const MAX_LISTED = 12;
 
 /** @param {Live} live */
 function troubled({ cloud }) {
@@ -69,8 +69,8 @@ export function drawHealth(live) {
   fill(
     byId("health"),
     h("h2", {}, "Needs attention"),
-    ...items.slice(0, MOST_LISTED).map((item) => row(item, "")),
-    items.length > MOST_LISTED && h("p.quiet", {}, `and ${figure(items.length - MOST_LISTED)} more`),
+    ...items.slice(0, MAX_LISTED).map((item) => row(item, "")),
+    items.length > MAX_LISTED && h("p.quiet", {}, `and ${figure(items.length - MAX_LISTED)} more`),
     !items.length && h("p.quiet", {}, `Nothing. No port has failed${live.session.operator ? ", and every node answers" : ""}.`),
     ...(live.session.operator ? doctor(live) : []),
     h("h2", {}, "Recent changes"),
@@ -84,7 +84,7 @@ function change({ at, id, subject, label, what, condition }) {
   return h(
     id ? "button.row.change" : "div.row.change",
     { "data-id": id, "data-key": `${at.getTime()} ${id}` },
-    h("span.lamp", { "data-condition": condition }),
+    h("span.indicator", { "data-condition": condition }),
     h("span.name", {}, h("span.hint", {}, subject, " "), h("bdi", {}, label)),
     h("span.hint", {}, what),
     h("time", {}, clock(at)),
@@ -99,8 +99,8 @@ function doctor(live) {
     h("h2", {}, "Doctor", h("button.plain", again, isBusy ? "Examining…" : "Examine again")),
     error ? complaint(error) : undefined,
     at && h("p.quiet", {}, `${findings.length ? count(findings.length, "finding") : "Found nothing"} at ${clock(at)}.`),
-    ...findings.slice(0, MOST_LISTED).map((it) => finding(live, it)),
-    findings.length > MOST_LISTED && h("p.quiet", {}, "Run ", h("code", {}, "deuteron doctor"), " for the rest."),
+    ...findings.slice(0, MAX_LISTED).map((it) => finding(live, it)),
+    findings.length > MAX_LISTED && h("p.quiet", {}, "Run ", h("code", {}, "deuteron doctor"), " for the rest."),
   ];
 }
 

@@ -15,7 +15,7 @@ export function listen(shortcuts) {
       return;
     }
     const [arrow, shortcut] = [ARROWS[key], shortcuts[key]];
-    if (arrow && target instanceof HTMLElement && byId("scene").contains(target)) move(target, arrow);
+    if (arrow && target instanceof HTMLElement && byId("layout").contains(target)) move(target, arrow);
     else if (shortcut) shortcut();
     else return;
     event.preventDefault();
@@ -23,7 +23,7 @@ export function listen(shortcuts) {
 }
 
 export function focusBoard() {
-  /** @type {HTMLElement | null} */ (byId("scene").querySelector('[tabindex="0"]'))?.focus();
+  /** @type {HTMLElement | null} */ (byId("layout").querySelector('[tabindex="0"]'))?.focus();
 }
 
 /**
@@ -34,7 +34,7 @@ export function focusBoard() {
 function move(from, [right, down]) {
   const a = from.getBoundingClientRect();
   let [best, least] = [from, Infinity];
-  for (const button of byId("scene").querySelectorAll("button")) {
+  for (const button of byId("layout").querySelectorAll("button")) {
     const b = button.getBoundingClientRect();
     const ahead = right ? (right > 0 ? b.left - a.right : a.left - b.right) : down > 0 ? b.top - a.bottom : a.top - b.bottom;
     const aside = right ? Math.max(0, b.top - a.bottom, a.top - b.bottom) : Math.max(0, b.left - a.right, a.left - b.right);

@@ -1,6 +1,6 @@
 // Keeps a copy of the cloud current, while the tab can be seen.
 
-/** @import { Agent, Finding, Picture, Session, Switch } from "./types" */
+/** @import { Agent, Finding, Graph, Session, Switch } from "./types" */
 import { Refusal, call, json } from "./api.js";
 import { Changes } from "./changes.js";
 import { Cloud } from "./cloud.js";
@@ -26,19 +26,19 @@ export class Live {
   error;
   /** @type {Date | undefined} */
   updated;
-  /** @type {Map<string, { tag: string | null, picture: Picture }>} */
-  #pictures = new Map();
+  /** @type {Map<string, { tag: string | null, graph: Graph }>} */
+  #graphs = new Map();
   #health = "";
   #examined = { time: -Infinity, symptoms: "" };
-  #tell;
+  #onChange;
 
   /**
    * @param {Session} session
-   * @param {(hasChanged: boolean) => void} tell is called after each look at the server
+   * @param {(hasChanged: boolean) => void} onChange is called after each look at the server
    */
-  constructor(session, tell) {
+  constructor(session, onChange) {
     this.session = session;
-    this.#tell = tell;
+    this.#onChange = onChange;
   }
 
   start() {
@@ -49,7 +49,7 @@ export class Live {
     if (this.doctor.isBusy) return;
     this.doctor.isBusy = true;
     this.#examined = { time: performance.now(), symptoms: this.#symptoms() };
-    this.#tell(true);
+    this.#onChange(true);
     this.doctor = await json("deuteron/v1/doctor").then(
       ({ findings }) => ({ findings, at: new Date(), isBusy: false }),
       (error) => ({ findings: [], error, isBusy: false }),
@@ -59,13 +59,13 @@ export class Live {
 
   async #refresh() {
     const views = this.session.operator ? ["view=logical", "view=physical&without_ports=true"] : ["view=logical"];
-    const before = [...this.#pictures.values()];
+    const before = [...this.#graphs.values()];
     const looks = [...views.map((query) => this.#fetch(query)), this.#fetchHealth()];
     this.error = (await Promise.allSettled(looks)).find((look) => look.status === "rejected")?.reason;
     if (!this.error) this.updated = new Date();
-    const pictures = [...this.#pictures.values()];
-    const isNew = pictures.some((it, index) => it !== before[index]);
-    if (isNew) this.cloud = new Cloud(pictures.map((it) => it.picture));
+    const graphs = [...this.#graphs.values()];
+    const isNew = graphs.some((it, index) => it !== before[index]);
+    if (isNew) this.cloud = new Cloud(graphs.map((it) => it.graph));
     this.#assess(isNew);
     if (!this.session.operator || this.error) return;
     const interval = this.#examined.symptoms === this.#symptoms() ? DOCTOR_MS : DOCTOR_SOONEST_MS;
@@ -79,8 +79,8 @@ export class Live {
 
   /** @param {string} query */
   async #fetch(query) {
-    const response = await call(`deuteron/v1/topology?${query}`, { tag: this.#pictures.get(query)?.tag });
-    if (response.ok) this.#pictures.set(query, { tag: response.headers.get("etag"), picture: await response.json() });
+    const response = await call(`deuteron/v1/topology?${query}`, { tag: this.#graphs.get(query)?.tag });
+    if (response.ok) this.#graphs.set(query, { tag: response.headers.get("etag"), graph: await response.json() });
   }
 
   async #fetchHealth() {
@@ -96,7 +96,7 @@ export class Live {
     this.#health = health;
     if (hasChanged) this.cloud.assess(this.agents, this.switches, this.doctor.findings);
     if (hasChanged && this.updated) this.changes.note(this.cloud);
-    this.#tell(hasChanged);
+    this.#onChange(hasChanged);
   }
 
   get isSignedOut() {

@@ -10,7 +10,7 @@ import { focusBoard, listen } from "./keys.js";
 import { Live } from "./live.js";
 import { go, place } from "./place.js";
 import { routeOf } from "./route.js";
-import { logicalScene, physicalScene } from "./scene.js";
+import { logicalLayout, physicalLayout } from "./layout.js";
 import { offer } from "./search.js";
 import { signIn, signOut } from "./signin.js";
 import { restoreTheme, setUpToolbar, showHelp, switchTheme } from "./toolbar.js";
@@ -23,7 +23,7 @@ const session = await signIn();
 const live = new Live(session, onNews);
 const tracer = new Tracer(live, () => {
   draw();
-  byId("scene").querySelector("[data-traced]")?.scrollIntoView({ block: "nearest" });
+  byId("layout").querySelector("[data-traced]")?.scrollIntoView({ block: "nearest" });
 });
 const search = /** @type {HTMLInputElement} */ (byId("search"));
 let pages = 1;
@@ -50,25 +50,25 @@ function where() {
 }
 
 /** @param {Place} here */
-function sceneAt({ view, scope, id }) {
+function layoutAt({ view, scope, id }) {
   const { cloud } = live;
   const marks = { chosen: cloud.items.get(id), route: tracer.trace && routeOf(cloud, tracer.trace, view) };
-  return { marks, scene: (view === "physical" ? physicalScene : logicalScene)(cloud, { scope, pages, ...marks }) };
+  return { marks, layout: (view === "physical" ? physicalLayout : logicalLayout)(cloud, { scope, pages, ...marks }) };
 }
 
 function drawGraph() {
   const here = where();
-  const { scene, marks } = sceneAt(here);
+  const { layout, marks } = layoutAt(here);
   const all = here.view === "physical" ? "All nodes" : session.operator ? "All projects" : "Your networks";
   const inside = !marks.route && (live.cloud.items.get(here.scope)?.label ?? here.scope);
   fill(
     byId("crumbs"),
     inside ? h("button.plain", { "data-scope": "" }, all) : h("strong", {}, all),
     inside && h("strong.inside", {}, h("bdi", {}, inside)),
-    h("span.hint", {}, scene.caption),
+    h("span.hint", {}, layout.caption),
   );
   for (const view of ["logical", "physical"]) byId(view).ariaPressed = String(view === here.view);
-  drawBoard(scene, marks, () => {
+  drawBoard(layout, marks, () => {
     pages += 1;
     drawGraph();
   });
@@ -95,7 +95,7 @@ function whereIs(item, wanted) {
   const here = where();
   const isPlaced = item.kind === "port" && item.node && wanted === "physical";
   const view = PHYSICAL_KINDS.includes(item.kind) || isPlaced ? "physical" : "logical";
-  const isGrouped = sceneAt({ ...here, view, scope: "" }).scene.tiles.length > 0;
+  const isGrouped = layoutAt({ ...here, view, scope: "" }).layout.tiles.length > 0;
   const node = item.kind === "node" ? item : live.cloud.host(item.node);
   const owner = item.kind === "subnet" ? targets(item, "part")[0] : item;
   const scope = view === "physical" ? node?.id : !owner?.external && owner?.project_id;
@@ -108,7 +108,7 @@ function whereIs(item, wanted) {
  */
 function choose(id, kind) {
   const item = live.cloud.items.get(id);
-  const drawn = () => byId("scene").querySelector(`[data-id="${CSS.escape(id)}"]`);
+  const drawn = () => byId("layout").querySelector(`[data-id="${CSS.escape(id)}"]`);
   go({ id, kind: item ? "" : kind, panel: "details", ...(item && !drawn() ? whereIs(item, where().view) : {}) });
   drawn()?.scrollIntoView({ block: "nearest" });
 }

@@ -4,15 +4,8 @@
 import { addressOf, isTroubled, tally } from "./cloud.js";
 import { figure, h, icon } from "./dom.js";
 
-/** @type {Record<string, string>} */
-const KIND_NAMES = { floatingip: "floating IP", physnet: "physical network" };
 const CONDITION_NAMES = { ok: "well", warn: "to check", bad: "failing", idle: "idle" };
 const CONDITIONS = /** @type {Condition[]} */ (Object.keys(CONDITION_NAMES));
-
-/** @param {{ kind: string, external?: boolean }} item */
-export function kindName({ kind, external }) {
-  return external ? "external network" : (KIND_NAMES[kind] ?? kind.replaceAll("_", " "));
-}
 
 /** @param {{ kind: string, external?: boolean }} item */
 export function badge({ kind, external }) {
@@ -21,8 +14,8 @@ export function badge({ kind, external }) {
 }
 
 /** @param {Item} item */
-export function lamp(item) {
-  return h("span.lamp", { "data-condition": item.condition, title: item.note || undefined });
+export function indicator(item) {
+  return h("span.indicator", { "data-condition": item.condition, title: item.note || undefined });
 }
 
 /** @param {Item} item */

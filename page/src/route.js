@@ -50,7 +50,7 @@ function distinct(stops) {
 }
 
 /**
- * The bridges, tunnels and wires that the steps cross.
+ * The bridges, tunnels and physical networks that the steps cross.
  * @param {Cloud} cloud
  * @param {Step[]} steps
  * @param {Item | undefined} first a port, or nothing for an outside host

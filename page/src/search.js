@@ -2,9 +2,10 @@
 
 /** @import { Item } from "./types" */
 import { figure, fill, h } from "./dom.js";
-import { badge, hint, kindName } from "./parts.js";
+import { kindName } from "./kinds.js";
+import { badge, hint } from "./parts.js";
 
-const MOST_OFFERED = 10;
+const MAX_OFFERED = 10;
 
 /**
  * Every word must occur. Whole names and addresses come first, then their beginnings.
@@ -60,9 +61,9 @@ export function offer(input, candidates, choose, takesText) {
       h("bdi.tag", {}, item.project_id || kindName(item)),
     );
   const draw = () => {
-    const left = found.length - MOST_OFFERED;
+    const left = found.length - MAX_OFFERED;
     const note = left > 0 ? `and ${figure(left)} more` : !found.length && "Nothing has that name, id or address.";
-    fill(list, ...found.slice(0, MOST_OFFERED).map(option), note && h("p.quiet", {}, note));
+    fill(list, ...found.slice(0, MAX_OFFERED).map(option), note && h("p.quiet", {}, note));
     show(input.value.trim() !== "" && (found.length > 0 || !takesText));
   };
   show(false);
@@ -76,7 +77,7 @@ export function offer(input, candidates, choose, takesText) {
     const [item, step] = [found[active], { ArrowDown: 1, ArrowUp: -1 }[event.key]];
     if (list.hidden) return;
     if (step) {
-      active = Math.max(0, Math.min(active + step, found.length - 1, MOST_OFFERED - 1));
+      active = Math.max(0, Math.min(active + step, found.length - 1, MAX_OFFERED - 1));
       draw();
     } else if (event.key === "Enter" && item) take(item);
     else return void (["Escape", "Enter"].includes(event.key) && show(false));

@@ -1,4 +1,4 @@
-// Asks for a trace, and tells its story.
+// Asks for a trace, and shows its steps.
 
 /** @import { Item, Step, Trace } from "./types" */
 /** @import { Live } from "./live.js" */
@@ -12,16 +12,16 @@ export class Tracer {
   /** @type {Trace | undefined} */
   trace;
   #live;
-  #tell;
+  #onChange;
   #turn = 0;
 
   /**
    * @param {Live} live
-   * @param {() => void} tell is called when the trace changes
+   * @param {() => void} onChange is called when the trace changes
    */
-  constructor(live, tell) {
+  constructor(live, onChange) {
     this.#live = live;
-    this.#tell = tell;
+    this.#onChange = onChange;
     const ends = () => [...live.cloud.all("port"), ...live.cloud.all("floatingip")];
     for (const end of ["from", "to"]) {
       offer(field(end), ends, (item) => this.setEnd(end, item), true);
@@ -60,14 +60,14 @@ export class Tracer {
     const port = field("port").disabled ? null : field("port").valueAsNumber;
     const question = { from, to, protocol: field("protocol").value, port, flows: this.#live.session.operator };
     const turn = ++this.#turn;
-    fill(byId("story"), h("p.quiet", {}, "Following the packet through the switches…"));
+    fill(byId("trace-result"), h("p.quiet", {}, "Following the packet through the switches…"));
     try {
       const trace = await json("deuteron/v1/trace", question);
       if (turn === this.#turn) this.#show(trace);
     } catch (error) {
       if (turn !== this.#turn) return;
       this.#show(undefined);
-      fill(byId("story"), complaint(error));
+      fill(byId("trace-result"), complaint(error));
     }
   }
 
@@ -75,13 +75,13 @@ export class Tracer {
   #show(trace) {
     this.trace = trace;
     byId("clear").hidden = !trace;
-    fill(byId("story"), ...(trace ? story(trace) : []));
-    this.#tell();
+    fill(byId("trace-result"), ...(trace ? result(trace) : []));
+    this.#onChange();
   }
 }
 
 /** @param {Trace} trace */
-function story({ from, to, traffic, delivered, drop, request, reply, caveats }) {
+function result({ from, to, traffic, delivered, drop, request, reply, caveats }) {
   const condition = delivered ? "ok" : "bad";
   const outcome = delivered ? "Delivered, and answered" : drop?.is_reply ? "The reply is dropped" : "Dropped";
   const steps = (/** @type {Step[]} */ all) => h("ol.steps", {}, ...all.map(step));

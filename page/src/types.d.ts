@@ -11,9 +11,14 @@ export interface Vertex {
   external?: boolean;
 }
 
-export interface Picture {
+export interface Graph {
   vertices: Vertex[];
   edges: { from: string; to: string; kind: string; label?: string }[];
+}
+
+export interface Kind {
+  display_name: string;
+  api: { path: string; singular: string } | null;
 }
 
 export interface Session {
@@ -131,9 +136,9 @@ export interface Route {
   delivered: boolean;
 }
 
-/** From left to right: trunks, then either tiles, or bands of hubs and cards. */
-export interface Scene {
-  trunks: Item[];
+/** From left to right: backbones, then either tiles, or bands of hubs and cards. */
+export interface Layout {
+  backbones: Item[];
   bands: Band[];
   tiles: Tile[];
   caption: string;

@@ -29,7 +29,7 @@ export async function open(browser, options = {}) {
   page.on("console", (line) => /Content Security|Trusted/i.test(line.text()) && faults.push(line.text()));
   page.on("request", (request) => request.url().includes(URL) || faults.push(`a request for ${request.url()}`));
   if (process.env.PAGE_FROM_DISK) {
-    await page.route("**/ui/*", async (route) => {
+    await page.route(/\/ui\/(?!kinds\.json$)[^/]*$/, async (route) => {
       const policy = (await fetch(`${URL}/ui/`)).headers.get("content-security-policy");
       const path = join(SOURCES, route.request().url().split("/").pop() || "index.html");
       await route.fulfill({ path, headers: { "content-security-policy": policy } });
@@ -78,5 +78,5 @@ export async function trace(page, ends, port) {
   await page.selectOption("#protocol", "tcp");
   await page.fill("#port", String(port));
   await page.keyboard.press("Enter");
-  await sees(page, "#story :is(.outcome, .complaint)");
+  await sees(page, "#trace-result :is(.outcome, .complaint)");
 }

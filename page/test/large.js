@@ -4,13 +4,13 @@ import assert from "node:assert/strict";
 import { sees, shoot, suite, texts } from "./browser.js";
 import { client, crowd } from "./cloud.js";
 
-const MOST_ELEMENTS = 4000;
+const MAX_ELEMENTS = 4000;
 const outside = await client().external();
 const names = (prefix, length) => Array.from({ length }, (_, index) => `${prefix}${index + 1}`);
 
 async function isSmall(page) {
   const elements = await page.locator("*").count();
-  assert(elements < MOST_ELEMENTS, `the page has ${elements} elements`);
+  assert(elements < MAX_ELEMENTS, `the page has ${elements} elements`);
   assert(await page.evaluate(() => [...document.querySelectorAll("#canvas, html")].every((it) => it.scrollWidth <= it.clientWidth)));
 }
 

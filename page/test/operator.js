@@ -13,7 +13,7 @@ await suite("an operator", {
     await sees(page, "#health", "Found nothing");
     await sees(page, ".verdict", "All is well");
     assert.deepEqual(await texts(page, ".head .name"), ["builds", "frontend", "services", "storage"]);
-    assert.equal(await page.locator("#wires path").count(), 6);
+    assert.equal(await page.locator("#edges path").count(), 6);
     assert.match(await page.textContent('[data-stat="Ports"]'), /9 of 10 active/);
     await sees(page, chip("web-1"), "203.0.113.80");
     await shoot(page, "10-logical");
@@ -73,7 +73,7 @@ await suite("an operator", {
     await page.keyboard.type("db-p");
     await page.click("#to-offers [role=option]");
     await trace(page, {}, 22);
-    await sees(page, "#story .command", "--dst-port 22");
+    await sees(page, "#trace-result .command", "--dst-port 22");
     assert.deepEqual(await traced(), ["edge", "frontend", "web-1", "storage", "db-primary"]);
     assert.equal(await page.locator("[data-verdict=bad] .travelled").count(), 2);
     assert(await endsAt(chip("db-primary")));
@@ -88,10 +88,10 @@ await suite("an operator", {
 
     await page.click("#logical");
     await trace(page, { from: "runner", to: "db-primary" }, 5432);
-    assert(await endsAt(".trunk"));
+    assert(await endsAt(".backbone"));
     assert.equal(await page.locator(".untravelled").count(), 1);
     await trace(page, { to: "db-prime" }, 5432);
-    await sees(page, "#story .complaint", "db-primary");
+    await sees(page, "#trace-result .complaint", "db-primary");
     assert.deepEqual(await traced(), []);
   },
 

@@ -62,7 +62,7 @@ try {
       await page.click(".chip");
       await sees(page, "#attributes", "mac_address");
       await page.keyboard.press("2");
-      assert.deepEqual(await texts(page, "#scene .name"), ["public", "our-router", "ours", "our-port"]);
+      assert.deepEqual(await texts(page, "#layout .name"), ["public", "our-router", "ours", "our-port"]);
       assert.equal(await page.locator('#physical:visible, #flows *, [data-stat="Nodes"]').count(), 0);
       await shoot(page, "tenant");
       await page.click("text=Trace from here");

@@ -184,7 +184,7 @@ fn every_file_of_the_page_is_in_the_binary() {
     for file in files.map(Result::unwrap).filter(|file| file.file_name() != "types.d.ts") {
         let name = file.file_name().into_string().unwrap().replace("index.html", "");
         let answer = http.get(format!("{}/ui/{name}", lab.api.url)).send().unwrap();
-        assert_eq!(answer.status(), 200, "{name} is not listed in cli/src/page.rs");
+        assert_eq!(answer.status(), 200, "{name} is not listed in diagnostics/src/routes/page.rs");
         assert!(
             answer.headers()["content-security-policy"].to_str().unwrap().starts_with("default-src 'none'")
         );

@@ -12,13 +12,12 @@ mod tunnels;
 use std::borrow::Cow;
 use std::collections::{BTreeSet, HashMap};
 
+use deuteron_ofcontroller::compiler::BridgeId;
+use deuteron_ofcontroller::operator::SwitchHealth;
 use deuteron_protocol::NodeReport;
 use deuteron_topology::{Id, Label, Model, Node, RecordRef};
 use serde::{Deserialize, Serialize};
 use strum::Display;
-
-use deuteron_ofcontroller::compiler::BridgeId;
-use deuteron_ofcontroller::operator::SwitchHealth;
 
 use crate::Features;
 

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeSet;
 
+use deuteron_ofcontroller::operator::{Difference, Repairs};
 use deuteron_protocol::{Bridge, BridgeReport, Throttle, ThrottleKind};
 use deuteron_topology::{Enrolment, Node, Router};
 use jiff::{SignedDuration, Timestamp};
 
 use super::{Check, CloudState, Finding, listed};
-use deuteron_ofcontroller::operator::{Difference, Repairs};
 
 /// For how long a repair is worth a warning.
 const RECENT: SignedDuration = SignedDuration::from_mins(10);

@@ -2,12 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use deuteron_ofcontroller::operator::Probe;
+use deuteron_ofcontroller::pipeline::probes::senders;
 use deuteron_protocol::Bridge;
 use deuteron_topology::{Id, Network, Node, Segment, TunnelType};
 
 use super::{Check, CloudState, Finding, listed};
-use deuteron_ofcontroller::operator::Probe;
-use deuteron_ofcontroller::pipeline::probes::senders;
 
 /// The payload of the shortest Ethernet frame.
 const SMALL: u16 = 46;

@@ -8,15 +8,14 @@ mod tests;
 use std::collections::BTreeMap;
 use std::fmt;
 
-use deuteron_openflow::{Action, Ct, Field, Flow, Match, Zone};
-use deuteron_protocol::{Attachment, Bridge, SwitchPort};
-use deuteron_topology::{Id, Label, Model, Node, RecordRef};
-use serde::{Deserialize, Serialize};
-
 use deuteron_ofcontroller::FEATURES;
 use deuteron_ofcontroller::compiler::Cookie;
 use deuteron_ofcontroller::pipeline::is_learned_table;
 use deuteron_ofcontroller::pipeline::matching::clear_mark;
+use deuteron_openflow::{Action, Ct, Field, Flow, Match, Zone};
+use deuteron_protocol::{Attachment, Bridge, SwitchPort};
+use deuteron_topology::{Id, Label, Model, Node, RecordRef};
+use serde::{Deserialize, Serialize};
 
 use crate::Features;
 pub use registers::RegisterValue;

@@ -2,6 +2,9 @@
 
 use std::net::{Ipv4Addr, Ipv6Addr};
 
+use deuteron_ofcontroller::FEATURES;
+use deuteron_ofcontroller::pipeline::Table;
+use deuteron_ofcontroller::pipeline::register;
 use deuteron_openflow::{Field, FieldMatch, Match, Subfield};
 use deuteron_protocol::Bridge;
 use deuteron_topology::{
@@ -9,9 +12,6 @@ use deuteron_topology::{
 };
 
 use super::Explainer;
-use deuteron_ofcontroller::FEATURES;
-use deuteron_ofcontroller::pipeline::Table;
-use deuteron_ofcontroller::pipeline::register;
 
 /// The value that a flow matches in some named bits, or loads into them.
 pub struct RegisterValue<'a> {

@@ -1,7 +1,7 @@
+use deuteron_ofcontroller::pipeline::{Drop, Table, register, resubmit};
 use deuteron_topology::{Key, Meta, SecurityGroup};
 
 use super::*;
-use deuteron_ofcontroller::pipeline::{Drop, Table, register, resubmit};
 
 fn explainer(bridge: Bridge) -> (Explainer, SecurityGroup) {
     let meta = Meta { name: "web".into(), ..Meta::default() };

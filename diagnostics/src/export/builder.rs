@@ -2,10 +2,10 @@
 
 use std::collections::HashSet;
 
+use deuteron_topology::{AnyRecord, KINDS, Model, Record, RecordRef};
 use uuid::Uuid;
 
 use super::{Edge, Graph, Relation, Status, Vertex, Visibility};
-use deuteron_topology::{AnyRecord, KINDS, Model, Record, RecordRef};
 
 pub struct GraphBuilder<'a> {
     pub model: &'a Model,

@@ -2,11 +2,11 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
+use deuteron_topology::{Kind, LookupError, Model, Network, Node, Record, RecordRef};
 use uuid::Uuid;
 
 use super::text::plain;
 use super::{Graph, Relation, Vertex};
-use deuteron_topology::{Kind, LookupError, Model, Network, Node, Record, RecordRef};
 
 const MAX_CANDIDATES: usize = 20;
 

@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
+use deuteron_topology::{FloatingIp, Network, Port, PortRole, PortStatus, Record, Router, Subnet};
 use uuid::Uuid;
 
 use super::builder::GraphBuilder;
 use super::{Relation, Status, Vertex};
-use deuteron_topology::{FloatingIp, Network, Port, PortRole, PortStatus, Record, Router, Subnet};
 
 const SEGMENT_ATTRIBUTES: [&str; 4] =
     ["provider:network_type", "provider:physical_network", "provider:segmentation_id", "segments"];

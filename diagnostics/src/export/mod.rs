@@ -12,15 +12,14 @@ mod text;
 
 use std::collections::{HashMap, HashSet};
 
+use deuteron_topology::{Model, Visibility};
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumString};
 use uuid::Uuid;
 
-pub use builder::GraphBuilder;
-use deuteron_topology::{Model, Visibility};
-pub use filter::{Filter, FilterError};
-
 use crate::Features;
+pub use builder::GraphBuilder;
+pub use filter::{Filter, FilterError};
 
 /// Its serde form is the JSON export.
 #[derive(Debug, Default, Serialize, Deserialize)]

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeSet;
 
+use deuteron_protocol::{Bridge, NodeReport};
+use deuteron_topology::{Id, Model, Node, Port, Record, Router};
 use uuid::Uuid;
 
 use super::builder::GraphBuilder;
 use super::{Relation, Status, Vertex};
-use deuteron_protocol::{Bridge, NodeReport};
-use deuteron_topology::{Id, Model, Node, Port, Record, Router};
 
 pub(super) const KINDS: [&str; 4] = ["node", "bridge", TUNNELS, PHYSNET];
 /// Every node tunnels to every other, so one vertex stands for the whole mesh.

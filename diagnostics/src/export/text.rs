@@ -1,6 +1,7 @@
 //! What the formats share: labels, colours, and keeping users' text from becoming syntax.
 
 use super::{Status, Vertex};
+
 pub(super) use deuteron_topology::plain;
 
 /// For XML's text, and its attributes in double quotes.

@@ -1,5 +1,7 @@
 //! Dumps of flows: those of one bridge, and those of one record on every bridge.
 
+use deuteron_ofcontroller::compiler::Cookie;
+use deuteron_ofcontroller::operator::{BridgeFilter, Error, Operator, read_all};
 use deuteron_openflow::{FlowStats, Selector};
 use deuteron_topology::{KINDS, Label};
 use serde::{Deserialize, Serialize};
@@ -7,8 +9,6 @@ use serde::{Deserialize, Serialize};
 use super::{BridgeReader, DumpOptions};
 use crate::Features;
 use crate::explain::Explanation;
-use deuteron_ofcontroller::compiler::Cookie;
-use deuteron_ofcontroller::operator::{BridgeFilter, Error, Operator, visit_all};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct RecordFlows {
@@ -84,7 +84,7 @@ pub async fn record_flows(
     selector.filter.cookie_mask = u64::MAX;
     let located = operator.bridges_with(reference, place);
     let selector = &selector;
-    let read = visit_all(located.await?, |reader| async move {
+    let read = read_all(located.await?, |reader| async move {
         BridgeReader::new(reader, features).selected_flows(selector.clone(), options).await
     });
     let bridges = read.await.into_iter().map(|(node, bridge, flows)| {

@@ -1,5 +1,8 @@
 //! Follows what happens on one bridge.
 
+use deuteron_ofcontroller::compiler::Item;
+use deuteron_ofcontroller::operator::{Error, Operator};
+use deuteron_ofcontroller::switch::{MonitorEvent, MonitorEvents, SessionError};
 use deuteron_openflow::{MultipartRequest, PacketIn, PortDesc, PortReason, Selector};
 use deuteron_topology::Mac;
 use jiff::Timestamp;
@@ -9,9 +12,6 @@ use tokio::sync::broadcast::error::RecvError;
 use super::{BridgeReader, DumpOptions};
 use crate::Features;
 use crate::explain::{Cause, Explainer, Explanation};
-use deuteron_ofcontroller::compiler::Item;
-use deuteron_ofcontroller::operator::{Error, Operator};
-use deuteron_ofcontroller::switch::{MonitorEvent, MonitorEvents, SessionError};
 
 const ALL_TABLES: u8 = u8::MAX;
 

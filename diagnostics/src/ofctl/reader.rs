@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use deuteron_ofcontroller::operator::{ConnectedBridge, Error};
+use deuteron_ofcontroller::switch::{self, Inspector};
 use deuteron_openflow::{MultipartReply, MultipartRequest, PortDesc, Usage};
 use deuteron_protocol::{Attachment, DatapathId};
 use deuteron_topology::Mac;
@@ -11,8 +13,6 @@ use tokio::io::{AsyncRead, AsyncWrite};
 
 use crate::Features;
 use crate::explain::Explainer;
-use deuteron_ofcontroller::operator::{ConnectedBridge, Error};
-use deuteron_ofcontroller::switch::{self, Inspector};
 
 /// The items of one kind in the parts of a switch's reply.
 macro_rules! listed {

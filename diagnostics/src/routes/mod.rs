@@ -27,5 +27,5 @@ pub fn all(operator: Operator, features: Features, server: &Server) -> GuardedRo
     GuardedRoutes::from(for_operators.with_state(backend.clone()))
         .with(topology::RULE, topology::routes(features, server.feed()))
         .with(trace::RULE, trace::routes(backend))
-        .with_public(page::routes())
+        .with_public(page::routes(server))
 }

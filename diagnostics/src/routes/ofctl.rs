@@ -5,6 +5,7 @@ use std::time::Duration;
 use axum::body::Body;
 use axum::extract::{Path, Query, State};
 use axum::http::header::CONTENT_TYPE;
+use axum::middleware::from_fn_with_state;
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router};
@@ -18,7 +19,6 @@ use crate::ofctl::{
     self, BridgeReader, Differences, DumpOptions, Entries, Flows, HEARTBEAT, Listing, Monitor, MonitorLine,
     OverrideFilter, Overrides, RecordFlows, SwitchDetail, Switches, WaitQuery,
 };
-use axum::middleware::from_fn_with_state;
 
 #[derive(Deserialize)]
 struct OfRecord {

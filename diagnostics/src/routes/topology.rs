@@ -2,7 +2,6 @@
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
-use crate::export::{Filter, FilterError, Format, Graph, View};
 use axum::extract::rejection::QueryRejection;
 use axum::extract::{Query, State};
 use axum::http::{HeaderMap, StatusCode, header};
@@ -15,6 +14,7 @@ use deuteron_topology::LookupError;
 use serde::{Deserialize, Serialize};
 
 use crate::Features;
+use crate::export::{Filter, FilterError, Format, Graph, View};
 
 pub const RULE: &str = "get_topology";
 

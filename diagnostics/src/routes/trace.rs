@@ -1,7 +1,5 @@
 //! The routes `/deuteron/v1/trace` and `/deuteron/v1/trace/frames`.
 
-use crate::trace::frames::Outcomes;
-use crate::trace::{Access, Error, Request, Trace, live};
 use axum::body::Bytes;
 use axum::extract::State;
 use axum::http::StatusCode;
@@ -13,6 +11,8 @@ use serde::de::DeserializeOwned;
 
 use super::Backend;
 use super::trace_queue::{MAX_WAITING, QueueError, TraceQueue};
+use crate::trace::frames::Outcomes;
+use crate::trace::{Access, Error, Request, Trace, live};
 
 pub const RULE: &str = "trace_packet";
 /// Of FROM and TO. A name has at most 255 letters, and may follow its kind.

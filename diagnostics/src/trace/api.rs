@@ -195,3 +195,28 @@ impl Cause {
         Self::Feature(Cow::Borrowed(name))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_names_of_the_core_and_of_features_survive_json() {
+        let kinds = [
+            (StepKind::ProviderNetwork, "wire"),
+            (StepKind::Drift, "foreign"),
+            (StepKind::feature("copy"), "copy"),
+        ];
+        for (kind, name) in kinds {
+            assert_eq!((serde_json::to_value(&kind).unwrap(), kind.to_string()), (name.into(), name.into()));
+            assert_eq!(serde_json::from_value::<StepKind>(name.into()).unwrap(), kind);
+        }
+        for (cause, name) in [(Cause::BehindSnat, "behind_snat"), (Cause::feature("no_copy"), "no_copy")] {
+            assert_eq!(
+                (serde_json::to_value(&cause).unwrap(), cause.to_string()),
+                (name.into(), name.into())
+            );
+            assert_eq!(serde_json::from_value::<Cause>(name.into()).unwrap(), cause);
+        }
+    }
+}

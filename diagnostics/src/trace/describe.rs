@@ -2,14 +2,14 @@
 
 use std::net::SocketAddr;
 
+use deuteron_ofcontroller::compiler::Cookie;
+use deuteron_ofcontroller::pipeline::matching::{TCP, UDP};
 use deuteron_topology::{Direction, Port, Remote, SecurityRule};
 
 use crate::trace::context::Context;
 use crate::trace::interpreter::Translation;
 use crate::trace::packet::{Headers, Transport};
 use crate::trace::switch::{Drift, Switch};
-use deuteron_ofcontroller::compiler::Cookie;
-use deuteron_ofcontroller::pipeline::matching::{TCP, UDP};
 
 /// Such as `TCP port 22 from 10.0.0.0/8`.
 pub fn rule(context: &Context, rule: &SecurityRule) -> String {

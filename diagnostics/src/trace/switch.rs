@@ -3,13 +3,13 @@
 use std::cell::OnceCell;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
+use deuteron_ofcontroller::compiler::{Item, Program};
+use deuteron_ofcontroller::pipeline::is_transient;
 use deuteron_openflow::{EncodedFlow, Field, Flow, Group, PortDesc, port};
 use deuteron_protocol::{Attachment, Bridge, BridgeReport};
 use deuteron_topology::{Id, Node};
 
 use super::packet::Packet;
-use deuteron_ofcontroller::compiler::{Item, Program};
-use deuteron_ofcontroller::pipeline::is_transient;
 
 pub struct Switch {
     pub node: Id<Node>,

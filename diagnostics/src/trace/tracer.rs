@@ -1,5 +1,7 @@
 //! One trace: the sender finds its next hop and sends, and the receiver does the same with its reply.
 
+use deuteron_ofcontroller::pipeline::Punt;
+use deuteron_ofcontroller::pipeline::register::{NETWORK, OUTWARD, REASON, REMOTE};
 use deuteron_openflow::Field;
 use deuteron_protocol::Attachment;
 use deuteron_topology::{Id, Node, Port};
@@ -12,8 +14,6 @@ use super::packet::{Headers, Packet, Transport};
 use super::plan::Plan;
 use super::recorder::Recorder;
 use super::{Error, Trace};
-use deuteron_ofcontroller::pipeline::Punt;
-use deuteron_ofcontroller::pipeline::register::{NETWORK, OUTWARD, REASON, REMOTE};
 
 pub fn trace(context: &Context, plan: &Plan) -> Result<Trace, Error> {
     let mut tracer = Tracer::new(context, plan, false);

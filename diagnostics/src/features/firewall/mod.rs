@@ -3,7 +3,7 @@
 mod drops;
 
 use deuteron_ofcontroller::features::firewall::layout::{CANDIDATES, FirewallDrop, FirewallTable};
-use deuteron_ofcontroller::pipeline::register::{ALLOWED, INBOUND, RULE, SLOT, SUBJECT};
+use deuteron_ofcontroller::pipeline::register::{ADDRESS6, ALLOWED, INBOUND, RULE, SLOT, SUBJECT};
 use deuteron_topology::Record;
 use deuteron_topology::features::firewall::{FirewallGroup, FirewallRule};
 
@@ -18,7 +18,6 @@ pub struct Firewalls;
 
 impl Feature for Firewalls {
     fn explain_register(&self, value: &RegisterValue) -> Option<String> {
-        use deuteron_ofcontroller::pipeline::register::ADDRESS6;
         let holds_candidates =
             value.bits == ADDRESS6 && value.table == Some(FirewallTable::FirewallRules.into());
         holds_candidates.then(|| format!("CANDIDATES={:#x}", value.fields.get_bits(CANDIDATES)))

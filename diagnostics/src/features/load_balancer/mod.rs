@@ -6,11 +6,14 @@ mod steps;
 
 use std::net::IpAddr;
 
+use deuteron_ofcontroller::features::load_balancer::counted;
+use deuteron_ofcontroller::features::load_balancer::layout::BalancerTable;
 use deuteron_ofcontroller::pipeline::{Table, register};
 use deuteron_topology::features::load_balancer::{Listener, LoadBalancer, Member, Pool};
-use deuteron_topology::{Id, Kind, Model, Port, Record, RecordRef, Stored};
+use deuteron_topology::{Id, Kind, Model, Port, Record, RecordRef, Scope, Stored};
 
 use crate::Feature;
+use crate::counters::CountingFlows;
 use crate::doctor::{CloudState, Finding};
 use crate::explain::RegisterValue;
 use crate::export::GraphBuilder;
@@ -61,6 +64,16 @@ impl Feature for LoadBalancers {
 
     fn diagnose_unresolved(&self, context: &Context, port: &Port) -> Option<DropReport> {
         drops::unresolved(context, port)
+    }
+
+    /// HAProxy counts for the listeners that it serves.
+    fn counting_flows(&self, record: &Stored) -> Option<CountingFlows> {
+        let listener = record.downcast::<Listener>().filter(|listener| !listener.is_proxied())?;
+        Some(CountingFlows {
+            scope: Scope::of(listener.balancer),
+            table: BalancerTable::ListenerStatistics.into(),
+            read: counted,
+        })
     }
 
     fn check(&self, cloud: &CloudState) -> Vec<Finding> {

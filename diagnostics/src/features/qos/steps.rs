@@ -1,8 +1,7 @@
 //! The step of a trace at which a policy applies.
 
-use deuteron_ofcontroller::features::qos::layout::{METERED_IN, METERED_OUT, PORT_METERED};
-use deuteron_ofcontroller::pipeline::Table;
-use deuteron_openflow::Subfield;
+use deuteron_ofcontroller::features::qos::layout;
+use deuteron_ofcontroller::pipeline::layout::Hook;
 use deuteron_topology::features::qos::{
     BandwidthLimit, DscpMarking, MinimumBandwidth, PacketRateLimit, QosPolicy, QosRule, RuleType,
 };
@@ -12,38 +11,36 @@ use crate::trace::{Context, Event, Recorder, StepKind};
 
 const STEP: StepKind = StepKind::feature("qos");
 
-/// A flow of QoS is one that waits for the flag of its limits.
+/// The pipeline's hooks that apply a policy, each with the direction of the rules that it applies.
+const HOOKS: [(Hook, Direction); 5] = [
+    (layout::PORT_EGRESS_LIMITS, Direction::Egress),
+    (layout::PORT_INGRESS_LIMITS, Direction::Ingress),
+    (layout::FLOATING_IP_LOCAL_INGRESS, Direction::Ingress),
+    (layout::FLOATING_IP_GATEWAY_INGRESS, Direction::Ingress),
+    (layout::FLOATING_IP_EGRESS, Direction::Egress),
+];
+
+/// The flow's cookie names the port or the floating IP that the policy applies to.
 pub fn describe(recorder: &mut Recorder, event: &Event) -> Option<()> {
-    event.table().filter(|it| {
-        matches!(
-            it,
-            Table::PortSecurity | Table::Output | Table::L2Lookup | Table::GatewayIn | Table::NeighbourLookup
-        )
-    })?;
-    let (context, flow) = (recorder.context, event.flow()?);
-    let awaits = |flag: Subfield| flow.matches.entry(flag.field).is_some_and(|it| it.mask & flag.mask() != 0);
-    let is_ingress = match [PORT_METERED, METERED_IN, METERED_OUT].map(awaits) {
-        [true, ..] => event.table() == Some(Table::Output),
-        [_, is_in, is_out] => (is_in || is_out).then_some(is_in)?,
-    };
-    let host = context.record_of(event)?;
-    let policy = qos_policy(context, host)?;
-    let direction = if is_ingress { Direction::Ingress } else { Direction::Egress };
-    let measures = match context.can_read(policy) {
-        true => measures(context, policy, direction, host.kind == Port::KIND).join(", and "),
+    let (_, direction) = HOOKS.into_iter().find(|(hook, _)| event.is_at(*hook))?;
+    let context = recorder.context;
+    let target = context.record_of(event)?;
+    let policy = qos_policy(context, target)?;
+    let effects = match context.can_read(policy) {
+        true => effects(context, policy, direction, target.kind == Port::KIND).join(", and "),
         false => "applies to it".into(),
     };
-    let text = format!("{} of {} {measures}", context.name(policy), context.name(host));
-    recorder.add_step(STEP, text, &[policy.into(), host]);
+    let text = format!("{} of {} {effects}", context.name(policy), context.name(target));
+    recorder.add_step(STEP, text, &[policy.into(), target]);
     Some(())
 }
 
 /// That of a port or a floating IP.
-fn qos_policy(context: &Context, host: RecordRef) -> Option<Id<QosPolicy>> {
-    if let Some(port) = host.id::<Port>().and_then(|port| context.model.get(port)) {
+fn qos_policy(context: &Context, target: RecordRef) -> Option<Id<QosPolicy>> {
+    if let Some(port) = target.id::<Port>().and_then(|port| context.model.get(port)) {
         return QosPolicy::of_port(port, context.model.get(port.network)?);
     }
-    let floating = context.model.get(host.id::<FloatingIp>()?)?;
+    let floating = context.model.get(target.id::<FloatingIp>()?)?;
     floating.attached.get().or_else(|| context.model.get(floating.network)?.attached.get())
 }
 
@@ -55,16 +52,16 @@ fn terms<T: RuleType>(context: &Context, policy: Id<QosPolicy>, direction: Direc
         .find(|it| it.way() == direction.into())
 }
 
-fn measures(context: &Context, policy: Id<QosPolicy>, direction: Direction, has_queue: bool) -> Vec<String> {
+fn effects(context: &Context, policy: Id<QosPolicy>, direction: Direction, has_queue: bool) -> Vec<String> {
     let bits = terms::<BandwidthLimit>(context, policy, direction).filter(|it| it.max_kbps > 0);
     let packets = terms::<PacketRateLimit>(context, policy, direction).filter(|it| it.max_kpps > 0);
     let minimum = terms::<MinimumBandwidth>(context, policy, direction).filter(|_| has_queue);
-    let measures = [
+    let effects = [
         bits.map(|it| format!("limits it to {} kbit/s", it.max_kbps)),
         packets.map(|it| format!("limits it to {},000 packets a second", it.max_kpps)),
         terms::<DscpMarking>(context, policy, direction)
             .map(|it| format!("marks it with DSCP {}", it.dscp_mark)),
         minimum.map(|it| format!("queues it for a minimum of {} kbit/s", it.min_kbps)),
     ];
-    measures.into_iter().flatten().collect()
+    effects.into_iter().flatten().collect()
 }

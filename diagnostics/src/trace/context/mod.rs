@@ -8,6 +8,9 @@ use std::cell::RefCell;
 use std::collections::{BTreeSet, HashMap};
 use std::net::IpAddr;
 
+use deuteron_ofcontroller::compiler::BridgeId;
+use deuteron_ofcontroller::operator::Snapshot;
+use deuteron_ofcontroller::pipeline::register::Tag;
 use deuteron_protocol::{Attachment, NodeReport, ThrottleKind};
 use deuteron_topology::{
     FloatingIp, Id, Mac, Model, Neighbour, Network, Node, ParentPort, Port, PortRole, Record, Router,
@@ -17,9 +20,6 @@ use deuteron_topology::{
 use super::switch::Switch;
 use crate::Features;
 pub use access::Access;
-use deuteron_ofcontroller::compiler::BridgeId;
-use deuteron_ofcontroller::operator::Snapshot;
-use deuteron_ofcontroller::pipeline::register::Tag;
 
 /// Stands for a host on a provider network whose real MAC is not known. No node's own MAC is this high.
 pub const OUTSIDE_MAC: Mac = Mac([0xfa, 0x16, 0x3f, 0xff, 0xff, 0xfe]);

@@ -1,13 +1,13 @@
 //! Drops that only the operator can fix.
 
+use deuteron_ofcontroller::compiler::Cookie;
+use deuteron_ofcontroller::pipeline::fail_closed::is_closed;
 use deuteron_topology::{Id, Network, Node, Port, Router};
 
 use crate::trace::context::Context;
 use crate::trace::describe;
 use crate::trace::switch::{Drift, Switch};
 use crate::trace::{Cause, DropReport};
-use deuteron_ofcontroller::compiler::Cookie;
-use deuteron_ofcontroller::pipeline::fail_closed::is_closed;
 
 impl Context {
     /// A tenant learns only that the fault is the cloud's.

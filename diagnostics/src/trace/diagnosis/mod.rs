@@ -7,6 +7,11 @@ mod security;
 
 use std::net::IpAddr;
 
+use deuteron_ofcontroller::FEATURES;
+use deuteron_ofcontroller::pipeline::register::{
+    FROM_OUTSIDE, INGRESS_RULES, MARKED_ROUTER, NETWORK, OUTWARD, REASON, ROUTER, SLOT,
+};
+use deuteron_ofcontroller::pipeline::{Drop, Punt, Table};
 use deuteron_openflow::Field;
 use deuteron_topology::{Network, Port, RESERVED_TUNNEL_IDS, RecordRef, Router};
 
@@ -15,10 +20,6 @@ use super::describe;
 use super::interpreter::{Disposition, Event, EventKind, Interpreter, PacketCopy};
 use super::packet::Packet;
 use super::{Cause, DropReport};
-use deuteron_ofcontroller::pipeline::register::{
-    FROM_OUTSIDE, INGRESS_RULES, MARKED_ROUTER, NETWORK, OUTWARD, REASON, ROUTER, SLOT,
-};
-use deuteron_ofcontroller::pipeline::{Drop, Punt, Table};
 
 pub enum Failure {
     Dropped(DropReport),
@@ -123,6 +124,7 @@ impl Context {
             .or_else(|| first(&|index| Some(self.undelivered(interpreter, index, expected)?.into())))
             .or_else(|| Some((furthest, unanswered()?.into())))
             .or_else(|| first(&unknown))
+            .or_else(|| first(&|index| Some(self.declared_reason(&interpreter.events[index])?.into())))
             .unwrap_or_else(|| (furthest, self.unexplained().into()))
     }
 
@@ -140,6 +142,14 @@ impl Context {
         let dropped = Dropped { reason, packet, requested_by, path };
         let of_feature = self.features.iter().find_map(|feature| feature.diagnose_drop(self, &dropped));
         of_feature.or_else(|| self.dropped_by_core(event, Drop::from_number(reason)?, expected))
+    }
+
+    /// For a feature's drop reason that no feature explains, the sentence that was declared with it.
+    fn declared_reason(&self, event: &Event) -> Option<DropReport> {
+        let number = event.is_in(Table::Drop).then(|| event.packet.bits(REASON) as u8)?;
+        let reason = FEATURES.layout.drop_reason(number).filter(|_| Drop::from_number(number).is_none())?;
+        let text = format!("br-int drops it for the reason {}", reason.name);
+        Some(DropReport { text, advice: reason.purpose.trim().into(), ..self.unexplained() })
     }
 
     fn dropped_by_core(&self, event: &Event, reason: Drop, expected: Option<&Port>) -> Option<DropReport> {

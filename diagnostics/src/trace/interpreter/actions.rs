@@ -1,13 +1,13 @@
 //! What tables and actions do within one bridge.
 
+use deuteron_ofcontroller::pipeline::register::{MAC, MAC_FOUND, NETWORK, REASON};
+use deuteron_ofcontroller::pipeline::{Punt, Table};
 use deuteron_openflow::{Action, Bucket, BundleAlgorithm, Ct, Field, GroupKind, VLAN_PRESENT, Zone, port};
 use deuteron_topology::Network;
 
 use super::{Disposition, EventKind, Interpreter, Pass};
 use crate::trace::context::{HIDDEN_MAC, OUTSIDE_MAC};
 use crate::trace::packet::Packet;
-use deuteron_ofcontroller::pipeline::register::{MAC, MAC_FOUND, NETWORK, REASON};
-use deuteron_ofcontroller::pipeline::{Punt, Table};
 
 /// Far more than the pipeline needs, and little enough for a thread's stack.
 const MAX_NESTING: usize = 128;

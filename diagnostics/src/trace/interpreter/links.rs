@@ -1,5 +1,7 @@
 //! How a frame gets into a bridge, and from one to the next: by patch port, tunnel or provider network.
 
+use deuteron_ofcontroller::pipeline::Table;
+use deuteron_ofcontroller::pipeline::flood_relays::part_of;
 use deuteron_openflow::{Field, VLAN_PRESENT, port};
 use deuteron_protocol::{Attachment, Bridge};
 use deuteron_topology::{
@@ -9,8 +11,6 @@ use deuteron_topology::{
 use super::{Disposition, EventKind, Interpreter, Pass};
 use crate::trace::packet::{Packet, address_of};
 use crate::trace::switch::Switch;
-use deuteron_ofcontroller::pipeline::Table;
-use deuteron_ofcontroller::pipeline::flood_relays::part_of;
 
 impl<'a> Interpreter<'a> {
     /// Puts a frame into br-int from a guest or the service namespace. `last` is the event that caused it.

@@ -8,6 +8,9 @@ mod links;
 
 use std::collections::{BTreeSet, VecDeque};
 
+use deuteron_ofcontroller::compiler::Cookie;
+use deuteron_ofcontroller::pipeline::Table;
+use deuteron_ofcontroller::pipeline::layout::Hook;
 use deuteron_openflow::Flow;
 use deuteron_topology::{Id, Network, Node, Port, RecordRef, TunnelType};
 
@@ -16,7 +19,6 @@ use super::packet::{Headers, Packet};
 use super::switch::{Drift, Switch, SwitchPort};
 pub use conntrack::{Connection, Connections};
 pub use copies::PacketCopy;
-use deuteron_ofcontroller::compiler::Cookie;
 
 /// For all copies of a frame together. A switch allows 4,096 lookups to each pass.
 const MAX_EVENTS: usize = 16_384;
@@ -193,16 +195,19 @@ impl<'a> Interpreter<'a> {
 
 impl<'a> Event<'a> {
     /// The table of br-int that this looked the packet up in.
-    pub fn table(&self) -> Option<deuteron_ofcontroller::pipeline::Table> {
+    pub fn table(&self) -> Option<Table> {
         let EventKind::Lookup { switch, table, .. } = self.kind else { return None };
-        deuteron_ofcontroller::pipeline::Table::ALL
-            .iter()
-            .copied()
-            .find(|&known| switch.is_br_int() && known as u8 == table)
+        Table::ALL.iter().copied().find(|&known| switch.is_br_int() && known as u8 == table)
     }
 
+    /// Whether this is a lookup in that table of br-int, which may be a feature's.
     pub fn is_in(&self, table: impl Into<u8>) -> bool {
         matches!(self.kind, EventKind::Lookup { switch, table: own, .. } if switch.is_br_int() && own == table.into())
+    }
+
+    /// Whether this lookup matched a flow that a feature added to br-int through `hook`.
+    pub fn is_at(&self, hook: Hook) -> bool {
+        self.flow().is_some_and(|flow| self.is_in(flow.table) && hook.owns(flow))
     }
 
     pub fn flow(&self) -> Option<&'a Flow> {

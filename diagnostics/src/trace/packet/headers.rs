@@ -3,10 +3,9 @@
 use std::fmt;
 use std::net::{IpAddr, SocketAddr};
 
+use deuteron_ofcontroller::pipeline::matching::{TCP, UDP};
 use deuteron_topology::{Family, IpProtocol};
 use serde::{Deserialize, Serialize};
-
-use deuteron_ofcontroller::pipeline::matching::{TCP, UDP};
 
 /// Echo, timestamp and information in IPv4, and echo in IPv6, each with its answer.
 const ICMP_QUERIES: [(u8, u8); 4] = [(8, 0), (13, 14), (15, 16), (128, 129)];

@@ -4,14 +4,14 @@ mod headers;
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
-use deuteron_openflow::{Field, Subfield, ct_state};
-use deuteron_topology::{Family, Mac, address_number, number_address};
-
 use deuteron_ofcontroller::pipeline::matching::{
     ARP_REPLY, ARP_REQUEST, NEIGHBOUR_ADVERTISEMENT, NEIGHBOUR_SOLICITATION, TCP, UDP, address_register,
     destination, source,
 };
 use deuteron_ofcontroller::pipeline::register::IS_IPV6;
+use deuteron_openflow::{Field, Subfield, ct_state};
+use deuteron_topology::{Family, Mac, address_number, number_address};
+
 pub use headers::{Headers, Transport};
 
 const IPV4: u16 = 0x0800;

@@ -1,5 +1,8 @@
 //! Which events become a step, and what each step says.
 
+use deuteron_ofcontroller::pipeline::Table;
+use deuteron_ofcontroller::pipeline::matching::destination;
+use deuteron_ofcontroller::pipeline::register::{ALLOWED, INBOUND, MARKED_REDIRECT, NETWORK, ROUTER, SLOT};
 use deuteron_openflow::{Action, Field, Flow};
 use deuteron_topology::{
     Family, FloatingIp, Id, Network, Node, Port, RESERVED_TUNNEL_IDS, RecordRef, Router, SecurityRule,
@@ -9,9 +12,6 @@ use super::{Recorder, describe};
 use crate::trace::StepKind;
 use crate::trace::interpreter::{Disposition, Event, EventKind, Interpreter, Translation};
 use crate::trace::packet::{Headers, Packet};
-use deuteron_ofcontroller::pipeline::Table;
-use deuteron_ofcontroller::pipeline::matching::destination;
-use deuteron_ofcontroller::pipeline::register::{ALLOWED, INBOUND, MARKED_REDIRECT, NETWORK, ROUTER, SLOT};
 
 /// What earlier lookups have found, for a step that a later lookup adds.
 #[derive(Default)]

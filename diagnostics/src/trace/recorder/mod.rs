@@ -3,6 +3,7 @@
 mod appliances;
 mod events;
 
+use deuteron_ofcontroller::pipeline::fail_closed::is_closed;
 use deuteron_topology::{FloatingIp, Id, Mac, Node, Record, RecordRef, Router};
 
 use super::context::Context;
@@ -15,7 +16,6 @@ use super::switch::{Drift, Switch};
 use super::{Cause, DropReport, Lookup, Step, StepKind, Trace};
 use crate::explain::{self, Explainer, Explanation};
 pub use appliances::ApplianceAction;
-use deuteron_ofcontroller::pipeline::fail_closed::is_closed;
 
 /// Enough to show two rounds of a loop.
 const STEPS_OF_A_LOOP: usize = 10;

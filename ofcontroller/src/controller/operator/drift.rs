@@ -6,7 +6,7 @@ use deuteron_protocol::{DatapathId, NodeReport};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{BridgeFilter, Error, Operator, visit_all};
+use super::{BridgeFilter, Error, Operator, read_all};
 use crate::compiler::{Edits, Item};
 use crate::controller::Controller;
 
@@ -92,13 +92,13 @@ impl Operator {
     /// The bridges that differ from what is wanted, or that cannot be compared.
     pub async fn diff(&self, place: BridgeFilter) -> Result<Vec<Difference>, Error> {
         let located = self.ask(move |controller| controller.locate(&place)).await?;
-        Ok(differences(visit_all(located, |view| async move { Ok(view.inspector.drift().await?) }).await))
+        Ok(differences(read_all(located, |view| async move { Ok(view.inspector.drift().await?) }).await))
     }
 
     /// Repairs now, and tries refused flows again. Returns what was put right, or could not be read.
     pub async fn resync(&self, place: BridgeFilter) -> Result<Vec<Difference>, Error> {
         let located = self.ask(move |controller| controller.locate(&place)).await?;
-        Ok(differences(visit_all(located, |view| async move { Ok(view.inspector.resync().await?) }).await))
+        Ok(differences(read_all(located, |view| async move { Ok(view.inspector.resync().await?) }).await))
     }
 
     pub async fn repairs(&self) -> Result<Repairs, Error> {

@@ -11,7 +11,7 @@ use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::registry::Registry;
 use tokio::time::{Instant, timeout_at};
 
-use super::{ConnectedBridge, Error, Operator, SwitchSummary, visit_all};
+use super::{ConnectedBridge, Error, Operator, SwitchSummary, read_all};
 use crate::pipeline::register::REASON;
 use crate::pipeline::{Layout, Table, punt};
 use crate::switch::SessionError;
@@ -66,12 +66,12 @@ impl Operator {
         .await?;
         register_bridges(&mut registry, &self.switches().await?);
 
-        let visit = async |view| {
-            timeout_at(deadline, read(view, layout)).await.unwrap_or(Err(SessionError::Silent.into()))
+        let read_one = async |bridge| {
+            timeout_at(deadline, read(bridge, layout)).await.unwrap_or(Err(SessionError::Silent.into()))
         };
         let (drops, limited) = (Family::<_, Counter>::default(), Family::<_, Counter>::default());
         let (mut known, mut unread) = (HashMap::new(), 0i64);
-        for (node, _, outcome) in visit_all(integration_bridges, visit).await {
+        for (node, _, outcome) in read_all(integration_bridges, read_one).await {
             let mut own = metered.remove(&node).unwrap_or_default();
             if let Ok((counts, meters)) = outcome {
                 for (reason, packets) in counts {
@@ -102,16 +102,16 @@ impl Operator {
 }
 
 async fn read(
-    view: ConnectedBridge,
+    bridge: ConnectedBridge,
     layout: &Layout,
 ) -> Result<(Vec<(&'static str, u64)>, Vec<Usage>), Error> {
     let table = FlowFilter { table: Some(Table::Drop.into()), ..FlowFilter::default() };
-    let counts = view.inspector.flows(table).await?.into_iter().filter_map(|stats| {
+    let counts = bridge.inspector.flows(table).await?.into_iter().filter_map(|stats| {
         let reason = stats.flow.decode().matches.get_bits(REASON);
         Some((layout.drop_reason(reason as u8)?.name, stats.packets))
     });
     let counts = counts.collect();
-    Ok((counts, listed!(view.inspector.dump(MultipartRequest::MeterStats).await?, MeterStats)))
+    Ok((counts, listed!(bridge.inspector.dump(MultipartRequest::MeterStats).await?, MeterStats)))
 }
 
 fn register_bridges(registry: &mut Registry, bridges: &[SwitchSummary]) {

@@ -1,4 +1,4 @@
-//! What an operator can ask the controller. The answers' serde forms are the operator API's bodies.
+//! The controller's interface for operators: snapshots of its state, reads of switches, and commands.
 
 mod drift;
 mod metrics;
@@ -6,14 +6,13 @@ mod overrides;
 mod probes;
 mod snapshots;
 mod sync;
-mod traffic;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use deuteron_openflow::ParseError;
-use deuteron_protocol::{BridgeReport, Confirmed, NodeReport};
-use deuteron_topology::{Id, LookupError, Model, Node, RecordRef};
+use deuteron_protocol::{Bridge, BridgeReport, Confirmed, NodeReport};
+use deuteron_topology::{Id, LookupError, Model, Node, RecordRef, Scope};
 use futures_util::{StreamExt, stream};
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Mutex, mpsc, oneshot};
@@ -33,7 +32,7 @@ pub use sync::Synchronised;
 pub(super) use sync::Waiter;
 
 /// How many bridges one question reads at a time.
-const MAX_VISITS: usize = 64;
+const MAX_CONCURRENT_READS: usize = 64;
 
 pub(super) struct Question {
     /// Whether it waits until every write that was acknowledged before it has been compiled.
@@ -154,6 +153,19 @@ impl Operator {
         .await
     }
 
+    /// The integration bridges of the nodes that hold any of these scopes. Does not wait for large changes.
+    pub async fn integration_bridges(
+        &self,
+        scopes: Vec<Scope>,
+    ) -> Result<Vec<Located<ConnectedBridge>>, Error> {
+        self.ask_now(move |controller| {
+            let graph = controller.compiler.graph();
+            let nodes: BTreeSet<_> = scopes.into_iter().flat_map(|scope| graph.holders(scope)).collect();
+            Ok(controller.locate_ids(nodes.into_iter().map(|node| (node, Bridge::Integration))))
+        })
+        .await
+    }
+
     async fn ask<T: Send + 'static>(
         &self,
         question: impl FnOnce(&Controller) -> Result<T, Error> + Send + 'static,
@@ -189,18 +201,18 @@ impl Operator {
 }
 
 /// Several at a time, so that a switch that hangs does not hold up the rest. Sorted by name.
-pub async fn visit_all<T, F: Future<Output = Result<T, Error>>>(
+pub async fn read_all<T, F: Future<Output = Result<T, Error>>>(
     bridges: Vec<Located<ConnectedBridge>>,
-    visit: impl Fn(ConnectedBridge) -> F,
+    read_one: impl Fn(ConnectedBridge) -> F,
 ) -> Vec<Located<T>> {
-    let mut visits = Vec::new();
+    let mut reads = Vec::new();
     for (node, bridge, view) in bridges {
-        let visit = view.map(&visit);
-        visits.push(async move { (node, bridge, async { visit?.await }.await) });
+        let read_one = view.map(&read_one);
+        reads.push(async move { (node, bridge, async { read_one?.await }.await) });
     }
-    let mut visited: Vec<_> = stream::iter(visits).buffer_unordered(MAX_VISITS).collect().await;
-    visited.sort_by(|a, b| (&a.0, &a.1).cmp(&(&b.0, &b.1)));
-    visited
+    let mut results: Vec<_> = stream::iter(reads).buffer_unordered(MAX_CONCURRENT_READS).collect().await;
+    results.sort_by(|a, b| (&a.0, &a.1).cmp(&(&b.0, &b.1)));
+    results
 }
 
 impl Controller {

@@ -14,7 +14,7 @@ use super::{Controller, Error, Operator};
 use crate::pipeline::probes;
 
 /// How long each try waits. The userspace datapath drops the first packet to a new neighbour.
-const PATIENCE_MS: [u64; 4] = [200, 500, 1000, 2000];
+const TIMEOUTS_MS: [u64; 4] = [200, 500, 1000, 2000];
 /// Few enough to leave room for guests' packet-ins.
 const PROBES_AT_ONCE: usize = 512;
 
@@ -35,7 +35,7 @@ impl Operator {
         let mut echoes = self.ask_now(|controller| Ok(controller.echoes.subscribe())).await?;
         let mut pending: HashMap<_, _> = probes.into_iter().map(|it| (uuid::Uuid::new_v4(), it)).collect();
         let mut passed = Vec::new();
-        for timeout in PATIENCE_MS.map(Duration::from_millis) {
+        for timeout in TIMEOUTS_MS.map(Duration::from_millis) {
             let round: Vec<_> = pending.iter().map(|(&token, &probe)| (token, probe)).collect();
             for batch in round.chunks(PROBES_AT_ONCE) {
                 let sent = batch.to_vec();

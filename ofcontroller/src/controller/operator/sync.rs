@@ -12,7 +12,7 @@ use crate::controller::Controller;
 use crate::switch::Generation;
 
 const MAX_WAIT: Duration = Duration::from_secs(600);
-/// Further callers are told at once how things stand.
+/// Further callers get the current state at once, without waiting.
 const MAX_WAITERS: usize = 1024;
 
 #[derive(Debug, Serialize, Deserialize)]

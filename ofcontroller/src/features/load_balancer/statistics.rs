@@ -1,7 +1,6 @@
 //! The flows that count a listener's traffic, and what their counters mean.
 
 use deuteron_openflow::{Field, FlowStats, ct_state};
-use deuteron_protocol::features::load_balancer::Counters;
 
 use super::layout::{BalancerDrop, BalancerTable};
 use crate::compiler::FlowWriter;
@@ -28,14 +27,13 @@ pub(super) fn count(flows: &mut FlowWriter, listener: Tag) {
     }
 }
 
-/// What one of a listener's flows in [`BalancerTable::ListenerStatistics`] has counted.
-pub fn counted(stats: &FlowStats) -> Counters {
-    let none = Counters::default();
+/// The API's name for what one of a listener's flows in [`BalancerTable::ListenerStatistics`] counts, and its count.
+pub fn counted(stats: &FlowStats) -> Option<(&'static str, u64)> {
     match stats.flow.priority() {
-        CONNECTIONS => Counters { total_connections: stats.packets, ..none },
-        BYTES_IN => Counters { bytes_in: stats.bytes, ..none },
-        BYTES_OUT => Counters { bytes_out: stats.bytes, ..none },
-        UNSERVED => Counters { request_errors: stats.packets, ..none },
-        _ => none,
+        CONNECTIONS => Some(("total_connections", stats.packets)),
+        BYTES_IN => Some(("bytes_in", stats.bytes)),
+        BYTES_OUT => Some(("bytes_out", stats.bytes)),
+        UNSERVED => Some(("request_errors", stats.packets)),
+        _ => None,
     }
 }

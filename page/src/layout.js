@@ -1,21 +1,21 @@
 // Decides what the board shows. Grouping keeps that small, however large the cloud is.
 
-/** @import { Band, Item, Route, Scene, Tile } from "./types" */
+/** @import { Band, Item, Route, Layout, Tile } from "./types" */
 /** @import { Cloud } from "./cloud.js" */
 import { bridgesOf, byLabel, isTroubled, portsOf, sources, tally, targets, troubleOf } from "./cloud.js";
 import { count } from "./dom.js";
 
 /** Beyond these, networks are grouped by project, and nodes shrink to tiles. */
-const MOST_NETWORKS = 30;
-const MOST_NODES = 12;
+const MAX_NETWORKS = 30;
+const MAX_NODES = 12;
 /** Beyond this many cards, a trace hides those that it does not touch. */
-const MOST_BESIDE_A_TRACE = 5;
+const MAX_BESIDE_A_TRACE = 5;
 const CARDS_A_PAGE = 40;
 const TILES_A_PAGE = 120;
 const NARROWED = "Only what the trace touches. Clear it to see the rest.";
 
 /**
- * @typedef {object} Wish
+ * @typedef {object} LayoutOptions
  * @property {string} scope
  * @property {number} pages
  * @property {Item | undefined} chosen is shown even if it is not on those pages
@@ -24,10 +24,10 @@ const NARROWED = "Only what the trace touches. Clear it to see the rest.";
 
 /**
  * @param {Cloud} cloud
- * @param {Wish} wish
- * @returns {Scene}
+ * @param {LayoutOptions} options
+ * @returns {Layout}
  */
-export function logicalScene(cloud, { scope, pages, chosen, route }) {
+export function logicalLayout(cloud, { scope, pages, chosen, route }) {
   const external = cloud.all("network").filter((network) => network.external);
   let cards = cloud.all("network").map((item) => ({ item, ports: portsOf(item) }));
   cards = cards.filter(({ item, ports }) => !item.external || ports.length);
@@ -35,7 +35,7 @@ export function logicalScene(cloud, { scope, pages, chosen, route }) {
   let caption = "";
   const projects = new Set(cards.map((card) => card.item.project_id));
 
-  if (route && cards.length > MOST_BESIDE_A_TRACE) {
+  if (route && cards.length > MAX_BESIDE_A_TRACE) {
     const touched = new Set(route.stops.flatMap((stop) => [stop, ...targets(stop, "on")]));
     cards = cards.filter((card) => touched.has(card.item));
     routers = routers.filter((router) => touched.has(router));
@@ -46,7 +46,7 @@ export function logicalScene(cloud, { scope, pages, chosen, route }) {
     cards = cards.filter(({ item, ports }) => isOwn(item) || ports.length);
     const used = new Set(cards.flatMap((card) => targets(card.item, "interface")));
     routers = routers.filter((router) => isOwn(router) || used.has(router));
-  } else if (cards.length > MOST_NETWORKS && projects.size > 1) {
+  } else if (cards.length > MAX_NETWORKS && projects.size > 1) {
     return tiled(external, projectTiles(cloud), pages, "project");
   }
 
@@ -59,31 +59,31 @@ export function logicalScene(cloud, { scope, pages, chosen, route }) {
   });
   for (const card of unplaced.values()) bands.push({ hubs: [], cards: [card] });
   const needed = new Set([chosen, ...(chosen ? targets(chosen, "on", "part") : [])]);
-  return { trunks: external, tiles: [], caption, ...paged(bands, pages, needed) };
+  return { backbones: external, tiles: [], caption, ...paged(bands, pages, needed) };
 }
 
 /**
  * @param {Cloud} cloud
- * @param {Wish} wish
- * @returns {Scene}
+ * @param {LayoutOptions} options
+ * @returns {Layout}
  */
-export function physicalScene(cloud, { scope, pages, route }) {
-  const trunks = [...cloud.all("tunnels"), ...cloud.all("physnet")];
+export function physicalLayout(cloud, { scope, pages, route }) {
+  const backbones = [...cloud.all("tunnels"), ...cloud.all("physnet")];
   let nodes = cloud.all("node");
   let caption = "";
-  if (route && nodes.length > MOST_BESIDE_A_TRACE) {
+  if (route && nodes.length > MAX_BESIDE_A_TRACE) {
     nodes = nodes.filter((node) => route.stops.some((stop) => stop.node === node.name));
     caption = NARROWED;
   } else if (scope && !route) {
     nodes = nodes.filter((node) => node.id === scope);
-  } else if (nodes.length > MOST_NODES) {
-    return tiled(trunks, nodes.map(nodeTile), pages, "node");
+  } else if (nodes.length > MAX_NODES) {
+    return tiled(backbones, nodes.map(nodeTile), pages, "node");
   }
   const bands = nodes.map((title) => {
     const [main, ...hubs] = bridgesOf(title);
     return { title, hubs, cards: main ? [{ item: main, ports: portsOf(main) }] : [] };
   });
-  return { trunks, bands, tiles: [], caption, more: 0 };
+  return { backbones, bands, tiles: [], caption, more: 0 };
 }
 
 /**
@@ -105,17 +105,17 @@ function paged(all, pages, needed) {
 }
 
 /**
- * @param {Item[]} trunks
+ * @param {Item[]} backbones
  * @param {Tile[]} all
  * @param {number} pages
  * @param {string} noun
- * @returns {Scene}
+ * @returns {Layout}
  */
-function tiled(trunks, all, pages, noun) {
+function tiled(backbones, all, pages, noun) {
   const rank = (/** @type {Tile} */ tile) => 2 * ["warn", "bad"].indexOf(tile.condition) + Number(tile.isOwnTrouble);
   const tiles = all.sort((a, b) => rank(b) - rank(a) || byLabel(a, b)).slice(0, pages * TILES_A_PAGE);
   const caption = `${count(all.length, noun)}, those in trouble first. Open one to look inside.`;
-  return { trunks, bands: [], tiles, caption, more: all.length - tiles.length };
+  return { backbones, bands: [], tiles, caption, more: all.length - tiles.length };
 }
 
 /** @param {Cloud} cloud */

@@ -1,62 +1,62 @@
 // Draws the lines between the board's elements, where the browser has placed them.
 
-/** @import { Item, Route, Scene } from "./types" */
-/** @typedef {{ left: number, right: number, y: number, lane: number, isTrunk: boolean }} Anchor */
+/** @import { Item, Route, Layout } from "./types" */
+/** @typedef {{ left: number, right: number, y: number, lane: number, isBackbone: boolean }} Anchor */
 import { sources, targets } from "./cloud.js";
 import { byId, fill, svg } from "./dom.js";
 
 const CORNER = 9;
-/** Each trunk has a lane of its own beside the trunks' column, and a colour. */
+/** Each backbone has a lane of its own beside the backbones' column, and a colour. */
 const LANES = 4;
 const LANE_WIDTH = 8;
 
 /**
  * @param {HTMLElement} root
- * @param {Scene} scene
+ * @param {Layout} layout
  * @param {Route | undefined} route
  */
-export function drawWires(root, scene, route) {
-  const find = anchors(root, scene.trunks);
+export function drawEdges(root, layout, route) {
+  const find = anchors(root, layout.backbones);
   /** @type {SVGElement[]} */
   const lines = [];
   /** @type {(a: Anchor | undefined, b: Anchor | undefined, style: string, shape?: typeof elbow) => void} */
-  const wire = (a, b, style, shape = elbow) => {
-    if (a && b) lines.push(svg("path", { class: `wire ${style}`, d: shape(a, b) }));
+  const edge = (a, b, style, shape = elbow) => {
+    if (a && b) lines.push(svg("path", { class: `edge ${style}`, d: shape(a, b) }));
   };
-  scene.trunks.forEach((trunk, index) => {
-    const [from, tiles] = [find(trunk.id), find("tiles")];
-    const ends = [...sources(trunk, "gateway"), ...targets(trunk, "uplink")];
-    for (const key of [...ends.map((end) => end.id), `card ${trunk.id}`]) wire(from, find(key), `lane${index % LANES}`);
-    if (from && tiles && ends.length) wire(from, { ...tiles, y: from.y }, `lane${index % LANES}`);
+  layout.backbones.forEach((backbone, index) => {
+    const [from, tiles] = [find(backbone.id), find("tiles")];
+    const ends = [...sources(backbone, "gateway"), ...targets(backbone, "uplink")];
+    for (const key of [...ends.map((end) => end.id), `card ${backbone.id}`]) edge(from, find(key), `lane${index % LANES}`);
+    if (from && tiles && ends.length) edge(from, { ...tiles, y: from.y }, `lane${index % LANES}`);
   });
-  for (const { hubs, cards } of scene.bands) {
+  for (const { hubs, cards } of layout.bands) {
     for (const hub of hubs) {
       for (const end of [...sources(hub, "interface"), ...targets(hub, "patch")]) {
         const isOwn = cards.some((card) => card.item === end);
-        wire(find(hub.id), find(`card ${end.id}`), isOwn ? "" : "far", isOwn ? elbow : curve);
+        edge(find(hub.id), find(`card ${end.id}`), isOwn ? "" : "far", isOwn ? elbow : curve);
       }
     }
   }
-  fill(byId("wires"), ...lines);
+  fill(byId("edges"), ...lines);
   fill(byId("route"), ...(route ? drawRoute(route, find) : []));
 }
 
 /**
  * @param {HTMLElement} root
- * @param {Item[]} trunks
+ * @param {Item[]} backbones
  * @returns {(key: string) => Anchor | undefined}
  */
-function anchors(root, trunks) {
+function anchors(root, backbones) {
   const origin = root.getBoundingClientRect();
   const elements = new Map([...root.querySelectorAll(".box, .chip, .tiles")].map((it) => [it.getAttribute("data-key"), it]));
-  const lanes = new Map(trunks.map((trunk, index) => [trunk.id, 12 + (index % LANES) * LANE_WIDTH]));
+  const lanes = new Map(backbones.map((backbone, index) => [backbone.id, 12 + (index % LANES) * LANE_WIDTH]));
   return (key) => {
     const element = elements.get(key);
     if (!element) return undefined;
     const { left, right, top, height } = element.getBoundingClientRect();
     const y = Math.round(top + height / 2 - origin.top);
     const lane = Math.round(right - origin.left) + (lanes.get(key) ?? 22);
-    return { left: left - origin.left, right: right - origin.left, y, lane, isTrunk: lanes.has(key) };
+    return { left: left - origin.left, right: right - origin.left, y, lane, isBackbone: lanes.has(key) };
   };
 }
 
@@ -104,7 +104,7 @@ function drawRoute({ stops, reached, delivered }, find) {
   const [first, last] = [points[0], points.filter((point) => point.index <= reached).at(-1)];
   if (!first || !last) return legs;
   /** @type {(anchor: Anchor) => string} */
-  const at = (anchor) => `translate(${anchor.isTrunk ? anchor.right : anchor.left - 4} ${anchor.y})`;
+  const at = (anchor) => `translate(${anchor.isBackbone ? anchor.right : anchor.left - 4} ${anchor.y})`;
   const sign = delivered ? "M-4 0l3 3 5-6" : "M-3.5-3.5l7 7m0-7l-7 7";
   return [
     ...legs,
