@@ -8,9 +8,11 @@ SLOW := page:: real_keystone:: real_neutron:: real_placement:: crowded_node:: ou
 SLOW += cost::slow:: store::mysql store::galera galera::writers chaos::replicated
 SLOW += userspace::an_unfinished strangers::exhaustive
 SEEDS := 1,2,3,4,5,6,7,8,9,10
+# The last release, which a running cloud must be able to upgrade from.
+RELEASE := bc9cca9
 BENCHES := ports failover migration recovery switchover fairness neutron ovn datapath scale
 
-.PHONY: help demo test test-kernel test-ovs test-host test-tempest test-schemathesis test-cloud test-install test-full bench fuzz lint reference deb
+.PHONY: help demo test test-kernel test-ovs test-host test-tempest test-schemathesis test-cloud test-install test-upgrade test-flows test-full bench fuzz lint reference deb
 .NOTPARALLEL:
 
 help:
@@ -23,6 +25,8 @@ help:
 	@echo 'make test-schemathesis  send requests made from the OpenAPI document, and fail on any 5xx'
 	@echo 'make test-cloud   boot and migrate guests under a real Nova, set up by the manual (FILTER=resize picks some)'
 	@echo 'make test-install run the demo as installed from the .deb, and by cargo install'
+	@echo 'make test-upgrade upgrade a running cloud from the last release, and restore its backup'
+	@echo 'make test-flows   compare all flows with those of an earlier commit (COMMIT=HEAD~5; the default is HEAD)'
 	@echo 'make test-full    all of the tests, the slow ones too, with lint and bench'
 	@echo 'make bench        measure the release build against its targets (FILTER=scale picks one)'
 	@echo 'make fuzz         fuzz each parser for ten minutes (DURATION=60 FILTER=policy for less)'
@@ -77,7 +81,21 @@ test-install: deb
 	scripts/test-install deb $(TARGET)/debian/deuteron_*.deb
 	scripts/test-install cargo
 
-test-full: lint test test-kernel test-ovs test-host test-install test-tempest test-schemathesis test-cloud
+test-upgrade:
+	$(call test-from,$(RELEASE),upgrade::release)
+
+test-flows:
+	$(call test-from,$(or $(COMMIT),HEAD),upgrade::flows)
+
+# Runs the tests $(2) on a cloud that the commit $(1) has made.
+define test-from
+@scripts/install-packages lab test
+cargo build --workspace
+old=$$(scripts/build-commit $(1)) && \
+	DEUTERON_OLD_BIN=$$old cargo test --workspace --test e2e $(AS_ROOT) -- --ignored --nocapture $(2)
+endef
+
+test-full: lint test test-upgrade test-kernel test-ovs test-host test-install test-tempest test-schemathesis test-cloud
 	@scripts/keystone install
 	@scripts/placement install
 	@scripts/install-packages broker

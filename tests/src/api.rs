@@ -120,8 +120,9 @@ impl Api {
         (response.status().as_u16(), response.json().unwrap_or_default())
     }
 
+    /// Asserts the status, and returns the body or null.
     #[track_caller]
-    fn expect(&self, status: u16, method: Method, path: &str, body: Option<Value>) -> Value {
+    pub fn expect(&self, status: u16, method: Method, path: &str, body: Option<Value>) -> Value {
         let (actual, answer) = self.request(method.clone(), path, body);
         assert_eq!(actual, status, "{method} {path}: {answer}");
         answer
@@ -143,8 +144,10 @@ impl Api {
         self.create_at(format!("{}/{}", parent.path(), plural(kind)), kind, fields)
     }
 
+    /// For kinds whose path does not follow from their name.
     #[track_caller]
-    fn create_at(&self, collection: String, kind: &'static str, fields: Value) -> Record {
+    pub fn create_at(&self, collection: impl Into<String>, kind: &'static str, fields: Value) -> Record {
+        let collection = collection.into();
         let mut answer = self.expect(201, Method::POST, &collection, Some(json!({kind: fields})));
         Record { kind, collection, fields: answer[kind].take() }
     }

@@ -8,7 +8,7 @@ use deuteron_lab::Namespace;
 
 use crate::frame::{Station, parse_mac};
 use crate::traffic::Pinger;
-use crate::{Link, PingCount, QUIET, Record, TIMEOUT};
+use crate::{Link, PATIENCE, PingCount, Pings, QUIET, Record};
 
 /// A guest, a node, `outside` or the wire.
 pub struct Host {
@@ -67,7 +67,13 @@ impl Host {
 
     /// Pings every 10 ms from before `disturbance` until after it.
     pub fn ping_during(&self, target: impl Into<IpAddr>, disturbance: impl FnOnce()) -> PingCount {
-        self.pinger(target.into()).during(disturbance)
+        let pings = self.start_pings(target);
+        disturbance();
+        pings.finish()
+    }
+
+    pub fn start_pings(&self, target: impl Into<IpAddr>) -> Pings {
+        self.pinger(target.into()).repeat()
     }
 
     pub fn udp(&self, local: impl Into<SocketAddr>) -> UdpSocket {

@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::RwLock;
 
 use deuteron_lab::{Lease, OUTSIDE};
 use serde_json::json;
 use tempfile::{NamedTempFile, TempDir};
 
-use crate::{Api, FreePort, Guest, Host, Outcome, Record, TIMEOUT, deuteron, run, wait_for};
+use crate::{Api, FreePort, Guest, Host, Outcome, PATIENCE, Record, deuteron_at, deuteron_path, run, wait_for};
 
 const LOG_LINES_SHOWN: usize = 25;
 /// Marks the flows that stay for a moment after a port has left, until conntrack is flushed.
@@ -19,6 +20,7 @@ pub struct Lab {
     pub api: Api,
     /// What the command line does not show: namespaces, sockets and ports.
     pub parts: deuteron_lab::Lab,
+    binary: RwLock<PathBuf>,
     dir: TempDir,
     _port: FreePort,
     config: Option<NamedTempFile>,
@@ -35,15 +37,31 @@ impl Lab {
     /// With an admin's token, if a configuration file among the arguments turns Keystone on.
     #[track_caller]
     pub fn up_as(token: Option<&str>, arguments: &str) -> Self {
+        Self::start(deuteron_path(), token, arguments)
+    }
+
+    /// With another build than the one under test, until [`install`](Self::install).
+    #[track_caller]
+    pub fn up_by(binary: &Path, arguments: &str) -> Self {
+        Self::start(binary.into(), None, arguments)
+    }
+
+    /// Later commands run this build, and so do the parts that they start. Running parts keep theirs.
+    pub fn install(&self, binary: &Path) {
+        *self.binary.write().unwrap() = binary.into();
+    }
+
+    #[track_caller]
+    fn start(binary: PathBuf, token: Option<&str>, arguments: &str) -> Self {
         let dir = tempfile::Builder::new().prefix("deuteron-").tempdir().unwrap();
         let port = FreePort::take();
-        let mut up = deuteron();
+        let mut up = deuteron_at(&binary);
         up.env("DEUTERON_LAB", dir.path()).args(["lab", "up", "--port", &port.number.to_string()]);
         run(up.envs(token.map(|it| ("OS_TOKEN", it))).args(arguments.split_whitespace())).succeeds();
         let parts = deuteron_lab::Lab::open(dir.path(), TIMEOUT).unwrap();
         let api = Api::new(parts.url());
         let api = token.map(|token| api.with_token(token)).unwrap_or(api);
-        let lab = Self { api, parts, dir, _port: port, config: None, token: token.map(Into::into) };
+        let lab = Self { api, parts, binary: binary.into(), dir, _port: port, config: None, token: token.map(Into::into) };
         lab.check_datapath();
         lab
     }
@@ -74,7 +92,7 @@ impl Lab {
 
     /// The `deuteron` command, aimed at this lab.
     pub fn command(&self) -> Command {
-        let mut command = deuteron();
+        let mut command = deuteron_at(&self.binary.read().unwrap());
         command.env("DEUTERON_LAB", self.dir()).env("DEUTERON_URL", &self.api.url);
         command.envs(self.token.as_ref().map(|token| ("OS_TOKEN", token)));
         command
@@ -161,6 +179,17 @@ impl Lab {
             (bridge, lines)
         };
         self.parts.node(node).unwrap().bridges().into_iter().map(dump).collect()
+    }
+
+    /// A bridge's meters as Open vSwitch prints them, each on one line, in order.
+    #[track_caller]
+    pub fn meters(&self, node: &str, bridge: &str) -> Vec<String> {
+        let dump = self.ovs_ofctl(node, &format!("dump-meters {bridge}"));
+        let lines = dump.lines().filter(|line| !line.starts_with("OFPST"));
+        let words = Vec::from_iter(lines.flat_map(str::split_whitespace)).join(" ");
+        let mut meters = Vec::from_iter(words.split("meter=").skip(1).map(|rest| format!("meter={}", rest.trim())));
+        meters.sort();
+        meters
     }
 
     /// Whether the node's br-int has a flush of conntrack pending.

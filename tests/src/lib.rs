@@ -37,9 +37,9 @@ pub use host::{Guest, Host};
 pub use lab::Lab;
 pub use link::Link;
 pub use postgres::Postgres;
-pub use program::{FreePort, Outcome, Running, deuteron, deuteron_path, run};
+pub use program::{FreePort, Outcome, Running, deuteron, deuteron_at, deuteron_path, run};
 pub use serde_json::{Value, json};
-pub use traffic::{PingCount, Repeater};
+pub use traffic::{PingCount, Pings, Repeater};
 
 /// How long to wait for what must happen. Long enough for an emulated machine.
 pub const TIMEOUT: Duration = Duration::from_secs(90);

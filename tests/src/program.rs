@@ -14,7 +14,12 @@ pub fn deuteron_path() -> PathBuf {
 }
 
 pub fn deuteron() -> Command {
-    let mut command = Command::new(deuteron_path());
+    deuteron_at(&deuteron_path())
+}
+
+/// The same for another build, such as an earlier release.
+pub fn deuteron_at(binary: &Path) -> Command {
+    let mut command = Command::new(binary);
     // Tests share the machine, and a starved switch must not pass for dead. Benchmarks keep the default.
     if cfg!(debug_assertions) {
         command.env("OS_DEUTERON__BFD_INTERVAL_MS", "900");

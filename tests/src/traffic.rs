@@ -13,7 +13,7 @@ use crate::wait_until;
 
 const INTERVAL: Duration = Duration::from_millis(10);
 /// How long the last answers may take. Loss is counted only after this.
-const STRAGGLERS: Duration = Duration::from_secs(10);
+const LATE_ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Does something every 10 ms, until finished or dropped.
 pub struct Repeater {
@@ -113,14 +113,25 @@ impl Pinger {
         self.answer(wait).is_some()
     }
 
-    pub fn during(self, disturbance: impl FnOnce()) -> PingCount {
+    pub fn repeat(self) -> Pings {
         let sender = Self { socket: self.socket.try_clone().unwrap(), target: self.target };
-        let repeater = Repeater::start(move |number| sender.send(number));
-        disturbance();
-        let sent = repeater.finish();
+        Pings { repeater: Repeater::start(move |number| sender.send(number)), pinger: self }
+    }
+}
+
+/// A ping every 10 ms.
+#[must_use]
+pub struct Pings {
+    pinger: Pinger,
+    repeater: Repeater,
+}
+
+impl Pings {
+    pub fn finish(self) -> PingCount {
+        let sent = self.repeater.finish();
         let mut unanswered: BTreeSet<_> = (0..sent).collect();
         while !unanswered.is_empty()
-            && let Some(number) = self.answer(STRAGGLERS)
+            && let Some(number) = self.pinger.answer(LATE_ANSWER_TIMEOUT)
         {
             unanswered.remove(&number);
         }

@@ -5,8 +5,8 @@ use deuteron_tests::calls::Transport::{Tcp, Udp};
 use deuteron_tests::site::{Site, UPSTREAM};
 use deuteron_tests::{Api, Lab, Value, json, merged, wait_for};
 
-use super::balancer::MEMBER_PORT;
-use super::{apply, floating_ip};
+use super::MEMBER_PORT;
+use crate::support::{apply, floating_ip};
 
 const NAME: &str = "kube_service_cluster_default_web";
 

@@ -6,7 +6,8 @@ use deuteron_tests::calls::Fate::{Ignored, Refused};
 use deuteron_tests::calls::Transport::{Tcp, Udp};
 use deuteron_tests::{Lab, Record, Repeater, Value, json, wait_until};
 
-use super::{apply, firewall};
+use crate::features::firewall;
+use crate::support::{apply};
 
 const RATE: f64 = 100.0;
 const BURST: f64 = 25.0;

@@ -4,7 +4,7 @@ use deuteron_tests::frame::{self, Arp, BROADCAST, Station, marked, parse_mac, wi
 use deuteron_tests::packet::End;
 use deuteron_tests::{Capture, Guest, Lab, Link, QUIET, Record, json, wait_for};
 
-use super::{apply, assert_exported, trace_delivers, trace_drops};
+use crate::support::{apply, assert_exported, trace_delivers, trace_drops};
 
 fn station(port: &Record) -> Station {
     let ip = port["fixed_ips"][0]["ip_address"].as_str().unwrap().parse().unwrap();

@@ -8,7 +8,7 @@ use deuteron_tests::site::{INTERNET, Site};
 use deuteron_tests::{Api, Daemon, Guest, Host, Lab, Record, Value, frame, json, run, wait_until};
 use tempfile::NamedTempFile;
 
-use super::{apply, assert_exported, doctor_finds};
+use crate::support::{apply, assert_exported, doctor_finds};
 
 const TOLERANCE: f64 = 0.15;
 /// In kbit/s. They differ, so that neither direction passes for the other.

@@ -1,5 +1,7 @@
 //! The real `openstack` client manages every resource, with no Keystone.
 
+mod features;
+
 use std::ffi::OsStr;
 use std::path::PathBuf;
 use std::process::Command;

@@ -1,5 +1,8 @@
 //! TCP and UDP, balanced in the flows.
 
+mod haproxy;
+mod kubernetes;
+
 use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
 
@@ -9,9 +12,8 @@ use deuteron_tests::site::{INTERNET, Site, UPSTREAM, gateway_ip};
 use deuteron_tests::{Api, Host, Lab, Record, Value, json, merged, wait_for, wait_until};
 use reqwest::Method;
 
-use super::{
-    appliance_namespaces, apply, assert_exported, dual_stack, floating_ip, trace_delivers, trace_drops, v6,
-};
+use crate::appliance::{appliance_namespaces};
+use crate::support::{apply, assert_exported, dual_stack, floating_ip, trace_delivers, trace_drops, v6};
 
 /// Where every member listens.
 pub const MEMBER_PORT: u16 = 8080;

@@ -7,8 +7,9 @@ use deuteron_tests::site::{Site, UPSTREAM};
 use deuteron_tests::{Lab, Record, Value, json, merged, wait_for, wait_until};
 use reqwest::Method;
 
-use super::balancer::{Balancer, MEMBER_PORT, shares};
-use super::{Appliance, appliance_namespaces, apply, doctor_finds, floating_ip};
+use super::{Balancer, MEMBER_PORT, shares};
+use crate::appliance::{Appliance, appliance_namespaces};
+use crate::support::{apply, doctor_finds, floating_ip};
 
 fn haproxy(lab: &Lab) -> Appliance<'_> {
     Appliance { lab, device_owner: "network:load_balancer", process: "haproxy" }

@@ -4,7 +4,7 @@ use deuteron_tests::calls::{Answer, Transport};
 use deuteron_tests::site::{INTERNET, Site, UPSTREAM};
 use deuteron_tests::{Guest, Repeater, Value, json, merged};
 
-use super::{apply, assert_exported, floating_ip, trace_delivers};
+use crate::support::{apply, assert_exported, floating_ip, trace_delivers};
 
 fn target(guest: &Guest) -> Value {
     json!({"internal_port_id": guest.port.id(), "internal_ip_address": guest.ip()})

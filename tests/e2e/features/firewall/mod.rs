@@ -9,7 +9,7 @@ use deuteron_tests::frame::{Arp, Station, parse_mac, with_vlan};
 use deuteron_tests::site::{INTERNET, Site};
 use deuteron_tests::{Api, Guest, Host, Lab, Record, Repeater, Value, json, merged};
 
-use super::{apply, assert_exported, dual_stack, trace_delivers, trace_drops, v6};
+use crate::support::{apply, assert_exported, dual_stack, trace_delivers, trace_drops, v6};
 
 const ALLOWED: u16 = 80;
 const DENIED: u16 = 81;

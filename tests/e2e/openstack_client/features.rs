@@ -1,9 +1,9 @@
-//! The real `openstack` client manages every service.
+//! The real `openstack` client manages the records of every feature.
 
 use deuteron_tests::site::Site;
 use deuteron_tests::{Lab, json};
 
-use crate::openstack_client::run_script;
+use super::run_script;
 
 /// Runs each line of the file `commands` in one process, since the client takes seconds to load.
 /// After `=>` come words that the command must print.

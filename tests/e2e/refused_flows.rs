@@ -5,9 +5,9 @@ use deuteron_tests::calls::Transport::Udp;
 use deuteron_tests::site::{Site, UPSTREAM};
 use deuteron_tests::{Guest, Lab, Record, json, merged, wait_for};
 
-use super::balancer::{Balancer, MEMBER_PORT};
-use super::firewall::{policy, rule};
-use super::{doctor_finds, trace_drops};
+use crate::features::load_balancer::{Balancer, MEMBER_PORT};
+use crate::features::firewall::{policy, rule};
+use crate::support::{apply, doctor_finds, trace_drops};
 
 /// Two guests of another project, on the same node.
 struct Strangers<'a> {
@@ -48,7 +48,7 @@ impl<'a> Strangers<'a> {
         on_all_nodes("ovs-vsctl clear Bridge br-int flow_tables");
         records.iter().for_each(|record| wait_for(|| is_failed(record), false));
         wait_for(|| lab.deuteron("ofctl switches").succeeds().contains("refused"), false);
-        super::apply(lab);
+        apply(lab);
     }
 }
 

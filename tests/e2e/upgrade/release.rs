@@ -1,0 +1,145 @@
+//! The upgrade from the last release, by the steps in `CHANGELOG.md`.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::Path;
+
+use deuteron_tests::cluster::apis;
+use deuteron_tests::{Api, BareServer, deuteron, deuteron_path, json, run, wait_for};
+use tempfile::TempDir;
+
+use super::cloud::{Checks, Cloud, NODES, SERVERS};
+use super::old_binary;
+use super::snapshot::Snapshot;
+
+/// Every `Record::KIND` in the source of the release.
+const KINDS: &str = "
+    node network subnet subnetpool port security_group security_group_rule address_group router floatingip
+    address_scope neighbour appliance agent enrolment node_authority join_token quota rbac_policy flavor
+    service_profile availability_zones auto_topology floating_name dhcp_choice gateway_choice gateway_load
+    qos_policy bandwidth_limit_rule packet_rate_limit_rule dscp_marking_rule minimum_bandwidth_rule
+    minimum_packet_rate_rule trunk port_forwarding firewall_group firewall_policy firewall_rule log
+    loadbalancer listener pool member healthmonitor l7policy l7rule
+    ikepolicy ipsecpolicy endpoint_group vpnservice ipsec_site_connection";
+
+struct Upgrade<'a> {
+    cloud: &'a Cloud,
+    checks: &'a Checks,
+    /// What the new servers must show.
+    expected: Snapshot,
+    /// One line for each stream of pings that lost some in a step.
+    losses: Vec<String>,
+}
+
+#[test]
+#[ignore = "make test-upgrade builds the release, and runs this"]
+fn keeps_every_record_and_loses_no_ping() {
+    let (cloud, checks) = Cloud::up(&old_binary());
+    let (site, new, folder) = (&cloud.site, deuteron_path(), TempDir::new().unwrap());
+    let unused_token = site.api.join_token(NODES[2]);
+    let stored = || BTreeSet::from_iter(cloud.postgres.query("SELECT kind FROM records").lines().map(String::from));
+    wait_for(stored, BTreeSet::from_iter(KINDS.split_whitespace().map(String::from)));
+
+    let expected = as_the_changelog_says(Snapshot::read(&site.api, &checks.paths));
+    let (nodes, keys) = (site.deuteron("node list").succeeds(), node_keys(&cloud));
+    let backup = folder.path().join("cloud.backup");
+    cloud.db(&format!("backup {}", backup.display()));
+    let mut upgrade = Upgrade { cloud: &cloud, checks: &checks, expected, losses: Vec::new() };
+
+    upgrade.step("the first server", || {
+        SERVERS.iter().for_each(|server| site.control(&format!("stop {server}")));
+        site.install(&new);
+        cloud.start(SERVERS[0], &new);
+    });
+    upgrade.step("the second server", || cloud.start(SERVERS[1], &new));
+    for node in NODES {
+        upgrade.step(&format!("the agent of {node}"), || {
+            site.control(&format!("stop {node}/agent"));
+            cloud.start(&format!("{node}/agent"), &new);
+        });
+    }
+    assert_eq!((site.deuteron("node list").succeeds(), node_keys(&cloud)), (nodes, keys.clone()));
+    assert!(cloud.db("check").contains("No faults"));
+    upgrade.step("a new key for a token of the release", || {
+        let part = format!("{}/agent", NODES[2]);
+        site.control(&format!("stop {part}"));
+        fs::write(site.dir().join(NODES[2]).join("join-token"), &unused_token).unwrap();
+        cloud.start(&part, &new);
+        assert_ne!(node_keys(&cloud)[2], keys[2]);
+    });
+
+    upgrade.step("a restore of the old backup", || {
+        let doomed = site.api.create("network", json!({}));
+        cloud.db(&format!("restore {} --replace", backup.display()));
+        wait_for(|| site.api.list("network").iter().any(|it| it.id() == doomed.id()), false);
+    });
+    restores_into_sqlite(&backup, &checks, &upgrade.expected);
+    assert_eq!(upgrade.losses, [""; 0], "pings were lost");
+}
+
+/// The release's answers, with the changes that `CHANGELOG.md` lists and without what moves by itself.
+fn as_the_changelog_says(released: Snapshot) -> Snapshot {
+    let moving = ["heartbeat_timestamp", "started_at"];
+    moving
+        .into_iter()
+        .fold(released, Snapshot::without_agent_field)
+        .with(("agent_type", "Open vSwitch agent"), "binary", "deuteron-openvswitch-agent")
+        .with(("agent_type", "DHCP agent"), "binary", "deuteron-dhcp-agent")
+        .with(("agent_type", "L3 agent"), "binary", "deuteron-l3-agent")
+        .with(("agent_type", "Metadata agent"), "binary", "deuteron-metadata-agent")
+        .with(("device_owner", "network:floatingip"), "status", "N/A")
+}
+
+fn node_keys(cloud: &Cloud) -> [Vec<u8>; 3] {
+    NODES.map(|node| fs::read(cloud.site.dir().join(node).join("keys/node.pem")).unwrap())
+}
+
+impl Upgrade<'_> {
+    /// Takes a step under traffic. Afterwards everything must work, read back, and take a change.
+    fn step(&mut self, name: &str, step: impl FnOnce()) {
+        println!("{name}");
+        let (cloud, site) = (self.cloud, &self.cloud.site);
+        let pings = Vec::from_iter(self.checks.pings.iter().map(|it| site.host(&it.from).start_pings(it.to)));
+        step();
+        site.settle();
+        self.checks.assert_working(cloud);
+        let is_running = |server| !site.parts.pids(site.parts.part(server).unwrap()).is_empty();
+        let servers = apis(site).into_iter().zip(SERVERS).filter(|&(_, server)| is_running(server));
+        let servers = Vec::from_iter(servers.map(|(api, _)| api));
+        servers.iter().for_each(|api| assert_reads_back(api, self.checks, &self.expected));
+        for (ping, count) in self.checks.pings.iter().zip(pings.into_iter().map(|it| it.finish())) {
+            if !count.lost.is_empty() {
+                self.losses.push(format!("{name}, {}: {count:?}", ping.what));
+                println!("{}", self.losses.last().unwrap());
+            }
+        }
+        // Not under the pings: the userspace datapath may drop a tunnelled packet whenever a link of its host changes.
+        self.boot_and_remove_guests(servers.last().unwrap());
+    }
+
+    fn boot_and_remove_guests(&self, api: &Api) {
+        let Cloud { site, back, client, .. } = self.cloud;
+        for node in NODES {
+            let port = api.port(back, json!({"security_groups": client.port["security_groups"]}));
+            site.boot("newcomer", node, &port).wait_to_reach(client.ip());
+            site.control("unplug newcomer");
+            api.delete(&port);
+        }
+        site.settle();
+    }
+}
+
+#[track_caller]
+fn assert_reads_back(api: &Api, checks: &Checks, expected: &Snapshot) {
+    wait_for(|| expected.differences(&Snapshot::read(api, &checks.paths)), [""; 0]);
+}
+
+fn restores_into_sqlite(backup: &Path, checks: &Checks, expected: &Snapshot) {
+    let url = format!("sqlite:///{}", backup.with_file_name("restored.sqlite").display());
+    let mut restore = deuteron();
+    restore.args(["db", "restore", "--database", &url]).arg(backup);
+    run(restore.arg("--state-dir").arg(backup.parent().unwrap())).succeeds();
+    let [server] = BareServer::start([url]);
+    // This server has no nodes.
+    assert_reads_back(&server.api, checks, &expected.clone().without_agent_field("alive"));
+}
