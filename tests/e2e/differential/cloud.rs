@@ -1,10 +1,12 @@
 //! A cloud and its packets, in the tenant's terms. Records name each other by index.
 
+use std::any::Any;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
+use deuteron_tests::Mac;
 use ipnet::IpNet;
 
-use super::plugins::Plugins;
+use super::feature::Feature;
 
 /// The last has tunnels alone.
 pub const NODES: [&str; 3] = ["node1", "node2", "node3"];
@@ -12,7 +14,7 @@ pub const COMPUTE_ONLY: usize = 2;
 pub const PORTS_PER_NETWORK: usize = 3;
 pub const FAMILIES: [Family; 2] = [Family::V4, Family::V6];
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Family {
     V4,
     V6,
@@ -59,11 +61,6 @@ pub fn subnet_of(address: IpAddr) -> IpNet {
     prefix(address, 24, 64)
 }
 
-/// The tag of a port that is a trunk's subport.
-pub fn vlan_of(port: usize) -> Option<u16> {
-    (port % 4 == 2).then_some(100 + port as u16)
-}
-
 pub fn gateway_address(router: usize, family: Family) -> IpAddr {
     family.external(10 + router)
 }
@@ -81,7 +78,38 @@ pub struct Cloud {
     pub routers: Vec<Router>,
     /// The port of each floating IP.
     pub floating_ips: Vec<Option<usize>>,
-    pub plugins: Plugins,
+    pub features: Vec<Box<dyn Feature>>,
+}
+
+/// A record that a feature can attach something to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Place {
+    Port(usize),
+    Network(usize),
+    FloatingIp(usize),
+}
+
+/// The first and the last.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct PortRange(pub u16, pub u16);
+
+impl PortRange {
+    pub fn contains(self, port: u16) -> bool {
+        (self.0..=self.1).contains(&port)
+    }
+
+    /// As the API takes it.
+    pub fn text(self) -> String {
+        if self.0 == self.1 { self.0.to_string() } else { format!("{}:{}", self.0, self.1) }
+    }
+}
+
+pub fn protocol_name(number: u8) -> &'static str {
+    match number {
+        6 => "tcp",
+        17 => "udp",
+        _ => "icmp",
+    }
 }
 
 /// Has one subnet of each family.
@@ -208,7 +236,7 @@ impl Cloud {
         self.networks[self.ports[port].network].router
     }
 
-    pub fn way_out(&self, network: usize) -> Option<usize> {
+    pub fn gateway_router(&self, network: usize) -> Option<usize> {
         self.networks[network].router.filter(|&router| self.routers[router].gateway.is_some())
     }
 
@@ -216,8 +244,42 @@ impl Cloud {
         (0..self.floating_ips.len()).find(|&index| floating_address(index) == address)
     }
 
-    pub fn gateway_at(&self, address: IpAddr) -> Option<usize> {
-        (0..self.routers.len()).find(|&router| gateway_address(router, Family::of(address)) == address)
+    pub fn attached_network(&self, router: usize, address: IpAddr) -> Option<usize> {
+        (0..self.networks.len()).find(|&network| {
+            self.networks[network].router == Some(router) && self.subnet(network, Family::of(address)).contains(&address)
+        })
+    }
+
+    /// The router whose gateway's MAC answers for an address.
+    pub fn gateway_for(&self, address: IpAddr) -> Option<usize> {
+        let own = (0..self.routers.len()).find(|&router| gateway_address(router, Family::of(address)) == address);
+        own.or_else(|| Some(self.public_service_at(address)?.1))
+    }
+
+    pub fn feature<T: Feature>(&self) -> &T {
+        self.features.iter().find_map(|it| (&**it as &dyn Any).downcast_ref()).unwrap()
+    }
+
+    /// Lets one feature change while it reads the rest of the cloud.
+    pub fn change_feature(&mut self, index: usize, change: impl FnOnce(&mut dyn Feature, &Self)) {
+        let mut feature = self.features.remove(index);
+        change(&mut *feature, self);
+        self.features.insert(index, feature);
+    }
+
+    /// The feature that serves an address of a tenant's network, and its MAC there.
+    pub fn service_at(&self, network: usize, address: IpAddr) -> Option<(&dyn Feature, Mac)> {
+        self.features.iter().find_map(|it| Some((&**it, it.service_mac(self, network, address)?)))
+    }
+
+    /// The feature that serves an address of the external network, and on which router.
+    pub fn public_service_at(&self, address: IpAddr) -> Option<(&dyn Feature, usize)> {
+        self.features.iter().find_map(|it| Some((&**it, it.serving_router(address)?)))
+    }
+
+    pub fn is_a_service(&self, address: IpAddr) -> bool {
+        self.public_service_at(address).is_some()
+            || (0..self.networks.len()).any(|network| self.service_at(network, address).is_some())
     }
 
     /// Every record, a line each.
@@ -236,13 +298,7 @@ impl Cloud {
         text + &lines("address group", &self.address_groups)
             + &lines("router", &self.routers)
             + &lines("port of floating IP", &self.floating_ips)
-            + &lines("firewall", &self.plugins.firewalls)
-            + &lines("firewall policy", &self.plugins.policies)
-            + &format!("firewalls at {:?}\n", self.plugins.guarded)
-            + &lines("forwarding", &self.plugins.forwardings)
-            + &lines("balancer", &self.plugins.balancers)
-            + &format!("QoS policies at {:?}\n", self.plugins.governed)
-            + &lines("log", &self.plugins.logs)
+            + &lines("feature", &self.features)
     }
 }
 
@@ -350,8 +406,8 @@ pub struct Packet {
 pub enum Link {
     GuestToGuest(Station, Station),
     GuestToRouter(Station),
-    /// On the balancer's own network.
-    GuestToBalancer(Station, usize),
+    /// To a feature's service on the guest's own network.
+    GuestToService(Station, Mac),
     OutsideToGateway(usize),
     OutsideToFloatingIp(usize),
 }
@@ -359,7 +415,7 @@ pub enum Link {
 impl Packet {
     pub fn sender(self) -> Host {
         match self.link {
-            Link::GuestToGuest(from, _) | Link::GuestToRouter(from) | Link::GuestToBalancer(from, _) => {
+            Link::GuestToGuest(from, _) | Link::GuestToRouter(from) | Link::GuestToService(from, _) => {
                 Host::Port(from.port)
             }
             Link::OutsideToGateway(_) | Link::OutsideToFloatingIp(_) => Host::Outside,
@@ -369,8 +425,8 @@ impl Packet {
     /// As a guest with a default route would send it, if it has a next hop.
     pub fn from_guest(cloud: &Cloud, from: Station, flow: Flow) -> Option<Self> {
         let network = cloud.ports[from.port].network;
-        let link = if let Some(balancer) = cloud.balancer_at(network, flow.destination) {
-            Link::GuestToBalancer(from, balancer)
+        let link = if let Some((_, mac)) = cloud.service_at(network, flow.destination) {
+            Link::GuestToService(from, mac)
         } else if cloud.subnet(network, flow.family()).contains(&flow.destination) {
             Link::GuestToGuest(
                 from,

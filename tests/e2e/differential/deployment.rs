@@ -1,5 +1,6 @@
 //! Makes a lab hold a [`Cloud`], through the API. A guest is only a bare veth in its node.
 
+use std::any::Any;
 use std::collections::HashMap;
 use std::net::IpAddr;
 
@@ -8,7 +9,7 @@ use deuteron_tests::{Lab, Mac, Record, Value, json, wait_until};
 use reqwest::Method;
 
 use super::cloud::*;
-use super::plugins::deployment::{PluginRecords, trunk_parent};
+use super::feature::Records;
 
 pub fn mac(station: Station) -> Mac {
     [2, 0, 0, 0xd1, station.is_virtual.into(), station.port as u8]
@@ -41,14 +42,14 @@ pub struct Deployment<'a> {
     pub external: Record,
     pub networks: Vec<(Record, [Record; 2])>,
     pub ports: Vec<Record>,
-    /// For each port, the one that is bound: itself, or the parent of its trunk.
+    /// For each port, the one that is bound: itself, or its parent.
     plugged: Vec<Record>,
     pub groups: Vec<Record>,
     rules: HashMap<(usize, Rule), Record>,
     address_groups: Vec<Record>,
     routers: Vec<Record>,
     pub floating_ips: Vec<Record>,
-    pub plugins: PluginRecords,
+    features: Vec<Box<dyn Records>>,
 }
 
 impl<'a> Deployment<'a> {
@@ -71,7 +72,6 @@ impl<'a> Deployment<'a> {
         let tenant =
             |it: &Network| network(it.kind, false, FAMILIES.map(|family| family.tenant(it.block, 1)));
         let networks: Vec<_> = cloud.networks.iter().map(tenant).collect();
-        let parents = api.create("network", json!({"provider:network_type": "local"}));
         let port = |(index, port): (usize, &Port)| {
             let fields = json!({
                 "name": interface_name(index),
@@ -80,8 +80,8 @@ impl<'a> Deployment<'a> {
                 "security_groups": [],
             });
             let record = api.port(&networks[port.network].0, fields);
-            let plugged = vlan_of(index)
-                .map_or_else(|| record.clone(), |vlan| trunk_parent(api, &parents, &record, vlan));
+            let parent = cloud.features.iter().find_map(|it| it.create_parent(api, index, &record));
+            let plugged = parent.unwrap_or_else(|| record.clone());
             plug(lab, &plugged, NODES[port.node], &interface_name(index));
             api.wait_for_status(&record, "ACTIVE");
             (record, plugged)
@@ -93,16 +93,11 @@ impl<'a> Deployment<'a> {
             let family = if rule["ethertype"] == "IPv4" { Family::V4 } else { Family::V6 };
             Some(((group, Rule::all_out(family)), rule))
         };
-        let floating_ip = |index| {
-            let fields =
-                json!({"floating_network_id": external.id(), "floating_ip_address": floating_address(index)});
-            api.create("floatingip", fields)
-        };
         let (ports, plugged) = cloud.ports.iter().enumerate().map(port).unzip();
-        Self {
+        let mut deployment = Self {
             ports,
             plugged,
-            plugins: PluginRecords::new(api, &cloud, &external, &networks),
+            features: Vec::new(),
             rules: api.list("security_group_rule").into_iter().filter_map(first_rule).collect(),
             address_groups: cloud
                 .address_groups
@@ -110,20 +105,45 @@ impl<'a> Deployment<'a> {
                 .map(|_| api.create("address_group", json!({})))
                 .collect(),
             routers: cloud.routers.iter().map(|_| api.create("router", json!({}))).collect(),
-            floating_ips: (0..cloud.floating_ips.len()).map(floating_ip).collect(),
+            floating_ips: Vec::new(),
             lab,
             cloud,
             external,
             networks,
             groups,
+        };
+        let addresses = (0..deployment.cloud.floating_ips.len()).map(floating_address);
+        deployment.floating_ips = addresses.map(|address| deployment.create_floating_ip(address)).collect();
+        deployment.features = deployment.cloud.features.iter().filter_map(|it| it.deploy(&deployment)).collect();
+        deployment
+    }
+
+    pub fn create_floating_ip(&self, address: IpAddr) -> Record {
+        self.lab.api.create("floatingip", json!({"floating_network_id": self.external.id(), "floating_ip_address": address}))
+    }
+
+    pub fn record_of(&self, place: Place) -> &Record {
+        match place {
+            Place::Port(index) => &self.ports[index],
+            Place::Network(index) => &self.networks[index].0,
+            Place::FloatingIp(index) => &self.floating_ips[index],
         }
+    }
+
+    /// Those of another feature.
+    pub fn records<T: Records>(&self) -> &T {
+        self.features.iter().find_map(|it| (&**it as &dyn Any).downcast_ref()).unwrap()
     }
 
     /// Makes one change of the generator's. What depends on a record goes before it does.
     pub fn change(&mut self, change: impl FnOnce(&mut Cloud)) {
         let old = self.cloud.clone();
         change(&mut self.cloud);
-        self.update_plugins(&old.plugins);
+        for index in 0..self.features.len() {
+            let mut records = self.features.remove(index);
+            records.update(self, &old);
+            self.features.insert(index, records);
+        }
         for (index, &port) in self.cloud.floating_ips.iter().enumerate() {
             if port != old.floating_ips[index] {
                 let fields = json!({"port_id": port.map(|port| self.ports[port].id())});
@@ -245,6 +265,7 @@ impl<'a> Deployment<'a> {
 
     /// Waits until the switches hold what is wanted, know their gateways, and have no stale cached flow.
     pub fn settle(&self) {
+        self.features.iter().for_each(|records| records.settle(self));
         self.lab.settle();
         for node in NODES {
             wait_until("BFD is up", || {

@@ -11,7 +11,7 @@ use deuteron_tests::{Link as Socket, Mac};
 
 use super::cloud::*;
 use super::deployment::{Deployment, interface_name, mac};
-use super::wire;
+use super::frames;
 
 const POLL: Duration = Duration::from_millis(20);
 
@@ -19,7 +19,7 @@ struct Endpoint {
     socket: Socket,
     frames_read: usize,
     addresses: BTreeMap<IpAddr, Mac>,
-    /// A subport's. The socket takes the tag off what comes in.
+    /// The tag on what it sends. The socket takes the tag off what comes in.
     vlan: Option<u16>,
     /// The physical network is a hub, so `outside` must ignore what is not for its MAC.
     only_for: Option<Mac>,
@@ -40,8 +40,8 @@ impl Endpoint {
         let frames = self.socket.heard()[self.frames_read..].to_vec();
         self.frames_read += frames.len();
         for frame in frames.iter().filter(|frame| self.only_for.is_none_or(|mac| frame.starts_with(&mac))) {
-            self.heard.extend(wire::decode(frame));
-            if let Some(answer) = wire::answer_solicitation(frame, &self.addresses) {
+            self.heard.extend(frames::decode(frame));
+            if let Some(answer) = frames::answer_solicitation(frame, &self.addresses) {
                 self.send(&answer);
             }
         }
@@ -80,7 +80,7 @@ impl Endpoints {
                 let spare = FAMILIES.map(|family| (cloud.spare_ip(port, family), mac(Station::spare(port))));
                 let socket = lab.host(NODES[node]).link(&interface_name(port));
                 Endpoint {
-                    vlan: vlan_of(port),
+                    vlan: cloud.features.iter().find_map(|it| it.vlan_of(port)),
                     ..Endpoint::new(socket, fixed.into_iter().chain(spare).collect(), None)
                 }
             });
@@ -91,7 +91,7 @@ impl Endpoints {
     pub fn announce(&self, cloud: &Cloud) {
         for port in 0..cloud.ports.len() {
             for station in [Station::own(port), Station::spare(port)] {
-                self.send(cloud, Host::Port(port), &wire::announcement(mac(station)));
+                self.send(cloud, Host::Port(port), &frames::announcement(mac(station)));
             }
         }
     }

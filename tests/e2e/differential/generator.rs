@@ -3,12 +3,14 @@
 use std::net::IpAddr;
 
 use ipnet::IpNet;
+use rand::distr::weighted::WeightedIndex;
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
 
 use super::cloud::*;
-use super::plugins::{Place, Plugins};
+use super::feature::Aim;
+use super::features;
 
 pub const NETWORKS: usize = 5;
 pub const PORTS: usize = NETWORKS * PORTS_PER_NETWORK;
@@ -22,6 +24,7 @@ const NESTED_BLOCKS: usize = 2;
 pub const SERVICE_PORTS: std::ops::Range<u16> = 1016..1032;
 pub const FIRST_CLIENT_PORT: u16 = 10_000;
 
+#[derive(Clone)]
 pub struct Generator {
     random: StdRng,
     last_client_port: u16,
@@ -38,6 +41,11 @@ impl Generator {
 
     pub fn chance(&mut self, percent: usize) -> bool {
         self.below(100) < percent
+    }
+
+    /// A number below `limit`, in so many percent of the calls.
+    pub fn maybe(&mut self, percent: usize, limit: usize) -> Option<usize> {
+        self.chance(percent).then(|| self.below(limit))
     }
 
     pub fn one_of<T: Copy>(&mut self, choices: &[T]) -> T {
@@ -63,7 +71,7 @@ impl Generator {
             address_groups: vec![vec![]; ADDRESS_GROUPS],
             routers: vec![Router { enabled: true, gateway: None, routes: vec![] }; ROUTERS],
             floating_ips: vec![None; FLOATING_IPS],
-            plugins: Plugins::bare(),
+            features: features::all(),
         }
     }
 
@@ -74,7 +82,8 @@ impl Generator {
     /// Changes one thing, and takes away what depended on it.
     pub fn change(&mut self, cloud: &mut Cloud) {
         let (port, router) = (self.below(PORTS), self.below(ROUTERS));
-        match self.below(140) {
+        let weights = Vec::from_iter(cloud.features.iter().map(|it| it.weight()));
+match self.below(100 + weights.iter().sum::<usize>()) {
             0..35 => self.change_policy(cloud),
             35..50 => self.change_security(cloud, port),
             50..58 => self.change_interface(cloud),
@@ -83,9 +92,12 @@ impl Generator {
             69..82 => self.change_route(cloud, port),
             82..98 => self.change_floating_ip(cloud, port),
             98..100 => cloud.ports[port].node = self.node(cloud.networks[cloud.ports[port].network].kind),
-            _ => self.change_plugin(cloud),
+            _ => {
+                let index = self.random.sample(WeightedIndex::new(weights).unwrap());
+                cloud.change_feature(index, |feature, cloud| feature.change(self, cloud));
+            }
         }
-        cloud.drop_what_has_no_way_out();
+        (0..cloud.features.len()).for_each(|index| cloud.change_feature(index, |feature, cloud| feature.prune(cloud)));
     }
 
     /// Changes a rule or an address group, which leaves every connection on its path.
@@ -166,7 +178,6 @@ impl Generator {
             return;
         }
         cloud.networks[network].router = router;
-        cloud.plugins.guarded.remove(&Place::Network(network));
         let stays = |port: &usize| cloud.ports[*port].network != network;
         cloud.routers.iter_mut().for_each(|router| router.routes.retain(|route| stays(&route.1)));
         cloud.floating_ips.iter_mut().for_each(|port| *port = port.filter(stays));
@@ -190,9 +201,9 @@ impl Generator {
     }
 
     fn change_floating_ip(&mut self, cloud: &mut Cloud, port: usize) {
-        let has_way_out = cloud.way_out(cloud.ports[port].network).is_some();
-        let is_forwarded = cloud.plugins.forwardings.iter().flatten().any(|it| it.port == port);
-        if has_way_out && !is_forwarded && !cloud.floating_ips.contains(&Some(port)) {
+        let has_gateway = cloud.gateway_router(cloud.ports[port].network).is_some();
+        let is_forbidden = cloud.features.iter().any(|it| it.forbids_floating_ip(port));
+        if has_gateway && !is_forbidden && !cloud.floating_ips.contains(&Some(port)) {
             cloud.floating_ips[self.below(FLOATING_IPS)] = self.chance(90).then_some(port);
         }
     }
@@ -218,15 +229,18 @@ impl Generator {
     /// The first packet of a new connection, unless the sender that was drawn has no way to send it.
     pub fn packet(&mut self, cloud: &Cloud) -> Option<Packet> {
         let family = if self.chance(62) { Family::V4 } else { Family::V6 };
-        let (mut transport, mut destination) = (self.transport(family), self.address(cloud, family));
-        if self.chance(28) {
-            destination = self.aim_at_a_service(cloud, family, &mut transport);
-        }
+        let transport = self.transport(family);
+        let mut aims = Vec::from_iter(cloud.features.iter().filter_map(|it| it.aim(self, cloud, family, transport)));
+        let Aim { mut destination, transport, client } = if !aims.is_empty() && self.chance(28) {
+            aims.swap_remove(self.below(aims.len()))
+        } else {
+            Aim { destination: self.address(cloud, family), transport, client: None }
+        };
         if self.chance(20) {
             let flow = Flow { source: self.internet(family), destination, transport };
             return Packet::from_outside(cloud, self.below(ROUTERS), flow);
         }
-        let port = self.client_for(cloud, destination);
+        let port = client.unwrap_or_else(|| self.below(PORTS));
         let neighbour = port - port % PORTS_PER_NETWORK + self.below(PORTS_PER_NETWORK);
         if self.chance(15) {
             destination = cloud.fixed_ip(neighbour, family);

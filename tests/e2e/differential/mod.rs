@@ -2,25 +2,26 @@
 //! with both.
 
 mod cloud;
+mod coverage;
 mod deployment;
 mod endpoints;
+mod feature;
+mod features;
+mod frames;
 mod generator;
 mod model;
-mod plugins;
 mod prober;
 mod tracer;
-mod variety;
-mod wire;
 
 use cloud::{Cloud, Host, Packet, Station, Transport};
 use deployment::Deployment;
 use deuteron_lab::Datapath;
 use deuteron_tests::Lab;
 use generator::Generator;
-use model::{Loss, Model};
+use model::{DropReason, Model};
 use prober::{Probe, Prober};
 use tracer::Tracer;
-use variety::Lacking;
+use coverage::Uncovered;
 
 const SEEDS_VARIABLE: &str = "DEUTERON_SEEDS";
 const ROUNDS_VARIABLE: &str = "DEUTERON_ROUNDS";
@@ -30,7 +31,7 @@ const ROUNDS: usize = 10;
 const MAX_ROUNDS: usize = 30;
 const CHANGES_PER_ROUND: usize = 50;
 const CONNECTIONS_PER_ROUND: usize = 500;
-/// How many more a round may draw, in search of the kinds that are lacking.
+/// How many more a round may draw, in search of the kinds that are uncovered.
 const DRAWS_PER_ROUND: usize = 4_000;
 
 #[test]
@@ -58,7 +59,7 @@ fn each_of_ten_seeds_gives_packets_of_every_kind() {
 }
 
 /// Where a run takes place.
-trait Stage {
+trait Subject {
     fn cloud(&self) -> &Cloud;
     fn change(&mut self, change: impl FnOnce(&mut Cloud));
     fn begin_round(&mut self) {}
@@ -66,7 +67,7 @@ trait Stage {
     fn check(&mut self, _what: &str, _probes: Vec<Probe>) {}
 }
 
-impl Stage for Cloud {
+impl Subject for Cloud {
     fn cloud(&self) -> &Cloud {
         self
     }
@@ -83,7 +84,7 @@ struct Switches<'a> {
     tracer: Tracer,
 }
 
-impl Stage for Switches<'_> {
+impl Subject for Switches<'_> {
     fn cloud(&self) -> &Cloud {
         &self.deployment.cloud
     }
@@ -122,56 +123,56 @@ impl Stage for Switches<'_> {
 }
 
 /// Returns how many rounds it took.
-fn run(mut generator: Generator, min_rounds: usize, stage: &mut impl Stage) -> usize {
-    let mut lacking = Lacking::all();
+fn run(mut generator: Generator, min_rounds: usize, subject: &mut impl Subject) -> usize {
+    let mut uncovered = Uncovered::all(subject.cloud());
     for round in 0..MAX_ROUNDS.max(min_rounds) {
         for _ in 0..if round == 0 { FIRST_CHANGES } else { CHANGES_PER_ROUND } {
-            stage.change(|cloud| generator.change(cloud));
+            subject.change(|cloud| generator.change(cloud));
         }
-        stage.begin_round();
-        let (mut model, cloud) = (Model::default(), stage.cloud());
+        subject.begin_round();
+        let (mut model, cloud) = (Model::default(), subject.cloud());
         let packets = std::iter::repeat_with(|| generator.packet(cloud)).flatten();
         let mut firsts: Vec<_> =
-            packets.filter_map(|it| judge(&mut model, cloud, it)).take(CONNECTIONS_PER_ROUND).collect();
-        let rare = rare_packets(&mut generator, cloud, lacking.clone());
-        firsts.extend(rare.into_iter().filter_map(|it| judge(&mut model, cloud, it)));
+            packets.filter_map(|it| predict(&mut model, cloud, it)).take(CONNECTIONS_PER_ROUND).collect();
+        let rare = rare_packets(&mut generator, cloud, uncovered.clone());
+        firsts.extend(rare.into_iter().filter_map(|it| predict(&mut model, cloud, it)));
         let answers: Vec<_> = firsts.iter().filter_map(|probe| answer(cloud, probe)).collect();
-        let judged: Vec<_> = answers.iter().filter_map(|&it| judge(&mut model, cloud, it)).collect();
-        firsts.iter().chain(&judged).for_each(|probe| _ = lacking.count(probe));
-        stage.check(&format!("round {round}, first packets"), firsts);
-        stage.check(&format!("round {round}, answers"), judged);
+        let predicted: Vec<_> = answers.iter().filter_map(|&it| predict(&mut model, cloud, it)).collect();
+        firsts.iter().chain(&predicted).for_each(|probe| _ = uncovered.count(probe));
+        subject.check(&format!("round {round}, first packets"), firsts);
+        subject.check(&format!("round {round}, answers"), predicted);
 
         for _ in 0..CHANGES_PER_ROUND / 2 {
-            stage.change(|cloud| generator.change_policy(cloud));
+            subject.change(|cloud| generator.change_policy(cloud));
         }
-        stage.settle();
+        subject.settle();
         let again = answers.iter().filter(|it| matches!(it.flow.transport, Transport::Udp { .. }));
-        let again: Vec<_> = again.filter_map(|&it| judge(&mut model, stage.cloud(), it)).collect();
-        again.iter().for_each(|probe| _ = lacking.count(probe));
-        stage.check(&format!("round {round}, answers after a change of rules"), again);
-        if round + 1 >= min_rounds && lacking.is_empty() {
+        let again: Vec<_> = again.filter_map(|&it| predict(&mut model, subject.cloud(), it)).collect();
+        again.iter().for_each(|probe| _ = uncovered.count(probe));
+        subject.check(&format!("round {round}, answers after a change of rules"), again);
+        if round + 1 >= min_rounds && uncovered.is_empty() {
             return round + 1;
         }
     }
-    panic!("all packets agree, but this seed has too few of {lacking:?}");
+    panic!("all packets agree, but this seed has too few of {uncovered:?}");
 }
 
-fn judge(model: &mut Model, cloud: &Cloud, packet: Packet) -> Option<Probe> {
-    Some(Probe::new(packet, model.send(cloud, packet))).filter(|it| it.verdict.fate != Err(Loss::Unspecified))
+fn predict(model: &mut Model, cloud: &Cloud, packet: Packet) -> Option<Probe> {
+    Some(Probe::new(packet, model.send(cloud, packet))).filter(|it| it.verdict.delivery != Err(DropReason::Unspecified))
 }
 
 /// Draws on, and keeps the packets that are of a kind that is lacking, or whose answers are.
-fn rare_packets(generator: &mut Generator, cloud: &Cloud, mut lacking: Lacking) -> Vec<Packet> {
+fn rare_packets(generator: &mut Generator, cloud: &Cloud, mut uncovered: Uncovered) -> Vec<Packet> {
     let mut kept = Vec::new();
     for _ in 0..DRAWS_PER_ROUND {
-        if lacking.is_empty() {
+        if uncovered.is_empty() {
             break;
         }
         kept.extend(generator.packet_if(cloud, |packet| {
             let mut model = Model::default();
-            let Some(first) = judge(&mut model, cloud, packet) else { return false };
-            let reply = answer(cloud, &first).and_then(|it| judge(&mut model, cloud, it));
-            lacking.count(&first) | reply.is_some_and(|it| lacking.count(&it))
+            let Some(first) = predict(&mut model, cloud, packet) else { return false };
+            let reply = answer(cloud, &first).and_then(|it| predict(&mut model, cloud, it));
+            uncovered.count(&first) | reply.is_some_and(|it| uncovered.count(&it))
         }));
     }
     kept

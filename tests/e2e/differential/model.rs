@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::net::IpAddr;
 
 use super::cloud::*;
-use super::plugins::Way;
+use super::feature::Client;
 
 /// Something that happened to a packet on its way.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -30,40 +30,40 @@ pub enum Step {
     PrefixRule,
     GroupRule,
     AddressGroupRule,
-    Subport,
-    PortFirewall,
-    InterfaceFirewall,
-    /// An answer, judged by a firewall as part of its connection.
-    FirewallTracked,
-    Forwarded,
-    ForwardedToOtherPort,
-    Balanced,
-    BalancedAcrossRouter,
-    BalancedFromOutside,
-    BalancedToItself,
-    BalancingUndone,
-    /// An answer left by a gateway as from a forwarding or a balancer.
-    ServiceUndone,
+    /// An answer reached its client as from the service that the client called.
+    DnatUndone,
+    /// An answer left by a gateway as from the service that was called.
+    GatewayDnatUndone,
+    Feature(&'static str),
 }
 
+/// Whether a guest's frame goes to, or comes from, a router's interface.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Hop {
+    Switched,
+    Routed,
+}
+
+/// The first check that a packet fails.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Loss {
-    Forged,
+pub enum DropReason {
+    Spoofed,
     NoRule(Direction),
     Invalid,
     RouterDown,
     NoRoute,
     HiddenBySnat,
-    NoSuchHost,
-    Firewall,
-    NotForwarded,
+    UnknownMac,
+    UnusedFloatingIp,
+    /// By the name of its cause in `trace`.
+    Feature(&'static str),
     /// Nothing says what happens, so the packet is not sent.
     Unspecified,
 }
 
 #[derive(Clone, Debug)]
 pub struct Verdict {
-    pub fate: Fate,
+    pub delivery: Delivery,
     pub steps: Vec<Step>,
     /// The last router that it left by.
     pub exit: Option<usize>,
@@ -74,9 +74,9 @@ pub struct Verdict {
 /// The connections that ports and gateways have seen, each under the flow that answers it.
 #[derive(Default)]
 pub struct Model {
-    pub at_ports: HashMap<(usize, Flow), (Direction, Flow, Way)>,
-    /// For a balancer's client, what a member's answer is turned into.
-    pub at_clients: HashMap<(usize, Flow), Flow>,
+    pub at_ports: HashMap<(usize, Flow), (Direction, Flow, Hop)>,
+    /// For the client of a service, what the server's answer is turned into.
+    pub dnat_at_ports: HashMap<(usize, Flow), Flow>,
     /// For a router and a way through its gateway, what the answer is turned back into.
     at_gateways: HashMap<(usize, Direction, Flow), Flow>,
 }
@@ -84,17 +84,17 @@ pub struct Model {
 impl Model {
     pub fn send(&mut self, cloud: &Cloud, packet: Packet) -> Verdict {
         let mut walk = Walk { cloud, model: self, steps: vec![], exit: None, neighbours: vec![] };
-        let fate = walk.start(packet).and_then(|(hosts, flow)| {
+        let delivery = walk.start(packet).and_then(|(hosts, flow)| {
             // A port would see both ends of one connection.
             let is_loop = hosts.contains(&packet.sender()) && flow == packet.flow;
-            if is_loop { Err(Loss::Unspecified) } else { Ok((hosts, flow)) }
+            if is_loop { Err(DropReason::Unspecified) } else { Ok((hosts, flow)) }
         });
-        Verdict { fate, steps: walk.steps, exit: walk.exit, neighbours: walk.neighbours }
+        Verdict { delivery, steps: walk.steps, exit: walk.exit, neighbours: walk.neighbours }
     }
 }
 
 /// The receivers, in order, and what they see.
-pub type Fate = Result<(Vec<Host>, Flow), Loss>;
+pub type Delivery = Result<(Vec<Host>, Flow), DropReason>;
 
 pub struct Walk<'a> {
     pub cloud: &'a Cloud,
@@ -105,77 +105,83 @@ pub struct Walk<'a> {
 }
 
 impl Walk<'_> {
-    fn start(&mut self, Packet { link, flow }: Packet) -> Fate {
+    fn start(&mut self, Packet { link, flow }: Packet) -> Delivery {
         match link {
             Link::GuestToGuest(from, to) => {
-                self.leave_port(from, Way::Switched, flow)?;
+                self.leave_port(from, Hop::Switched, flow)?;
                 self.steps.push(Step::Switched);
                 self.switch(from.port, to, flow)
             }
             Link::GuestToRouter(from) => {
-                self.leave_port(from, Way::Routed, flow)?;
+                self.leave_port(from, Hop::Routed, flow)?;
                 self.route_from_inside(from.port, flow)
             }
-            Link::GuestToBalancer(from, balancer) => {
-                self.leave_port(from, Way::Switched, flow)?;
-                self.balance_on_link(from.port, balancer, flow)
+            Link::GuestToService(from, _) => {
+                self.leave_port(from, Hop::Switched, flow)?;
+                let (feature, _) = self.cloud.service_at(self.cloud.ports[from.port].network, flow.destination).unwrap();
+                feature.serve(self, Client::Port(from.port, Hop::Switched), flow)
             }
             Link::OutsideToGateway(router) => self.enter_gateway(router, flow),
             Link::OutsideToFloatingIp(_) => self.cross_external_network(flow),
         }
     }
 
-    fn leave_port(&mut self, from: Station, way: Way, flow: Flow) -> Result<(), Loss> {
+    fn leave_port(&mut self, from: Station, hop: Hop, flow: Flow) -> Result<(), DropReason> {
         let port = &self.cloud.ports[from.port];
         let is_fixed = !from.is_virtual && flow.source == self.cloud.fixed_ip(from.port, flow.family());
         if port.secured && !is_fixed {
             if !port.pairs.iter().any(|pair| pair.station == from && pair.prefix.contains(&flow.source)) {
-                return Err(Loss::Forged);
+                return Err(DropReason::Spoofed);
             }
             self.steps.push(Step::AddressPair);
         }
-        self.filter(from.port, Direction::Egress, way, flow)
+        self.filter(from.port, Direction::Egress, hop, flow)
     }
 
-    pub fn enter_port(&mut self, port: usize, way: Way, flow: Flow) -> Fate {
-        let flow = self.undo_balancing(port, flow);
-        self.filter(port, Direction::Ingress, way, flow).map(|()| (vec![Host::Port(port)], flow))
+    pub fn enter_port(&mut self, port: usize, hop: Hop, flow: Flow) -> Delivery {
+        let undone = self.model.dnat_at_ports.get(&(port, flow)).copied();
+        self.steps.extend(undone.map(|_| Step::DnatUndone));
+        let flow = undone.unwrap_or(flow);
+        self.filter(port, Direction::Ingress, hop, flow).map(|()| (vec![Host::Port(port)], flow))
     }
 
-    fn switch(&mut self, sender: usize, to: Station, flow: Flow) -> Fate {
+    fn switch(&mut self, sender: usize, to: Station, flow: Flow) -> Delivery {
         let ports = &self.cloud.ports;
         if !to.is_virtual || ports[to.port].pairs.iter().any(|pair| pair.station == to) {
-            return self.enter_port(to.port, Way::Switched, flow);
+            return self.enter_port(to.port, Hop::Switched, flow);
         }
         // The switches of a VLAN may have learned where the MAC is.
         if self.cloud.networks[ports[sender].network].kind == "vlan" {
-            return Err(Loss::Unspecified);
+            return Err(DropReason::Unspecified);
         }
         let others = self.cloud.ports_on(ports[sender].network).filter(|&port| port != sender);
-        let takes = |&port: &usize| {
-            !ports[port].secured && self.filter(port, Direction::Ingress, Way::Switched, flow).is_ok()
-        };
-        let open: Vec<_> = others.filter(takes).map(Host::Port).collect();
-        if open.is_empty() { Err(Loss::NoSuchHost) } else { Ok((open, flow)) }
+        let (mut receivers, mut reason) = (Vec::new(), DropReason::UnknownMac);
+        for port in others.filter(|&port| !ports[port].secured) {
+            match self.filter(port, Direction::Ingress, Hop::Switched, flow) {
+                Ok(()) => receivers.push(Host::Port(port)),
+                Err(DropReason::Unspecified) => return Err(DropReason::Unspecified),
+                Err(filtered) => reason = filtered,
+            }
+        }
+        if receivers.is_empty() { Err(reason) } else { Ok((receivers, flow)) }
     }
 
-    fn filter(&mut self, port: usize, direction: Direction, way: Way, flow: Flow) -> Result<(), Loss> {
-        self.steps.extend(vlan_of(port).map(|_| Step::Subport));
-        self.pass_firewalls(port, direction, way, flow)?;
+    fn filter(&mut self, port: usize, direction: Direction, hop: Hop, flow: Flow) -> Result<(), DropReason> {
         self.pass_groups(port, direction, flow)?;
+        self.cloud.features.iter().try_for_each(|feature| feature.filter(self, port, direction, hop, flow))?;
         if !self.model.at_ports.contains_key(&(port, flow)) {
-            self.model.at_ports.extend(flow.answer().map(|answer| ((port, answer), (direction, flow, way))));
+            self.model.at_ports.extend(flow.answer().map(|answer| ((port, answer), (direction, flow, hop))));
         }
         Ok(())
     }
 
-    fn pass_groups(&mut self, port: usize, direction: Direction, flow: Flow) -> Result<(), Loss> {
+    fn pass_groups(&mut self, port: usize, direction: Direction, flow: Flow) -> Result<(), DropReason> {
         let (cloud, groups) = (self.cloud, &self.cloud.ports[port].groups);
         if !cloud.ports[port].secured {
             self.steps.push(Step::OpenPort);
             return Ok(());
         }
-        let Some(&first) = groups.first() else { return Err(Loss::NoRule(direction)) };
+        let Some(&first) = groups.first() else { return Err(DropReason::NoRule(direction)) };
         if !cloud.groups[first].stateful {
             self.steps.push(Step::Stateless);
             return self.find_rule(groups, direction, flow);
@@ -186,13 +192,13 @@ impl Walk<'_> {
             return self.find_rule(groups, first_direction, first_flow);
         }
         if !flow.can_open() {
-            return Err(Loss::Invalid);
+            return Err(DropReason::Invalid);
         }
         self.find_rule(groups, direction, flow)
     }
 
     /// Notes the kind of the rule that allows the packet, or else of those that came close.
-    fn find_rule(&mut self, groups: &[usize], direction: Direction, flow: Flow) -> Result<(), Loss> {
+    fn find_rule(&mut self, groups: &[usize], direction: Direction, flow: Flow) -> Result<(), DropReason> {
         let cloud = self.cloud;
         let remote = if direction == Direction::Ingress { flow.source } else { flow.destination };
         let mut near_misses = Vec::new();
@@ -211,22 +217,20 @@ impl Walk<'_> {
             near_misses.extend(failed);
         }
         self.steps.extend(near_misses);
-        Err(Loss::NoRule(direction))
+        Err(DropReason::NoRule(direction))
     }
 
-    fn route_from_inside(&mut self, sender: usize, flow: Flow) -> Fate {
-        let router = self.cloud.router_of(sender).ok_or(Loss::NoRoute)?;
+    fn route_from_inside(&mut self, sender: usize, flow: Flow) -> Delivery {
+        let router = self.cloud.router_of(sender).ok_or(DropReason::NoRoute)?;
         if !self.cloud.routers[router].enabled {
-            return Err(Loss::RouterDown);
+            return Err(DropReason::RouterDown);
         }
         let Some(next_hop) = self.next_hop(router, flow.destination) else {
             return self.leave_gateway(router, sender, flow);
         };
         self.steps.push(Step::Routed);
-        if let Some(balancer) = self.cloud.balancer_at(next_hop.0, next_hop.1) {
-            self.steps.push(Step::BalancedAcrossRouter);
-            let balanced = self.balance_for_guest(sender, balancer, flow)?;
-            return self.deliver((next_hop.0, balanced.destination), balanced);
+        if let Some((feature, _)) = self.cloud.service_at(next_hop.0, next_hop.1) {
+            return feature.serve(self, Client::Port(sender, Hop::Routed), flow);
         }
         self.deliver(next_hop, flow)
     }
@@ -234,7 +238,7 @@ impl Walk<'_> {
     /// The network and address of the next hop, unless that is outside.
     fn next_hop(&mut self, router: usize, destination: IpAddr) -> Option<(usize, IpAddr)> {
         let (cloud, family) = (self.cloud, Family::of(destination));
-        if let Some(network) = self.attached_network(router, destination) {
+        if let Some(network) = cloud.attached_network(router, destination) {
             return Some((network, destination));
         }
         let routes = cloud.routers[router].routes.iter().filter(|route| route.0.contains(&destination));
@@ -243,26 +247,19 @@ impl Walk<'_> {
         Some((cloud.ports[port].network, cloud.fixed_ip(port, family)))
     }
 
-    fn attached_network(&self, router: usize, address: IpAddr) -> Option<usize> {
-        (0..self.cloud.networks.len()).find(|&network| {
-            self.cloud.networks[network].router == Some(router)
-                && self.cloud.subnet(network, Family::of(address)).contains(&address)
-        })
-    }
-
-    pub fn deliver(&mut self, (network, address): (usize, IpAddr), flow: Flow) -> Fate {
-        // Only the twin of a balancer's network lacks a holder, and the router keeps the packet for a while.
-        let holder = self.cloud.holder(network, address).ok_or(Loss::Unspecified)?.port;
+    pub fn deliver(&mut self, (network, address): (usize, IpAddr), flow: Flow) -> Delivery {
+        // Only the twin of a service's network lacks a holder, and the router keeps the packet for a while.
+        let holder = self.cloud.holder(network, address).ok_or(DropReason::Unspecified)?.port;
         let port = &self.cloud.ports[holder];
         let is_spare = address != self.cloud.fixed_ip(holder, flow.family());
         // The router may still remember an address whose pair is gone.
         if is_spare && !port.pairs.iter().any(|pair| pair.prefix == address.into()) {
-            return Err(Loss::Unspecified);
+            return Err(DropReason::Unspecified);
         }
         if is_spare || !port.secured {
             self.neighbours.push((Some(network), address));
         }
-        self.enter_port(holder, Way::Routed, flow)
+        self.enter_port(holder, Hop::Routed, flow)
     }
 
     /// The floating IP of a fixed address behind a router, and its port.
@@ -274,17 +271,17 @@ impl Walk<'_> {
     }
 
     /// Source ports are never used twice, so SNAT has no cause to change them.
-    fn leave_gateway(&mut self, router: usize, sender: usize, flow: Flow) -> Fate {
-        let gateway = self.cloud.routers[router].gateway.ok_or(Loss::NoRoute)?;
+    fn leave_gateway(&mut self, router: usize, sender: usize, flow: Flow) -> Delivery {
+        let gateway = self.cloud.routers[router].gateway.ok_or(DropReason::NoRoute)?;
         let target = self.cloud.floating_ip_at(flow.destination).and_then(|it| self.cloud.floating_ips[it]);
         let is_to_own = target.is_some_and(|port| self.cloud.router_of(port) == Some(router))
-            || self.cloud.serving_router(flow.destination) == Some(router);
+            || self.cloud.public_service_at(flow.destination).is_some_and(|it| it.1 == router);
         let known = self.model.at_gateways.get(&(router, Direction::Egress, flow)).copied();
         let served = known.filter(|known| self.cloud.is_a_service(known.source));
         let (step, source) = match (known, self.floating_ip_of(router, flow.source)) {
-            (Some(known), _) if served.is_some() => (Step::ServiceUndone, known.source),
+            (Some(known), _) if served.is_some() => (Step::GatewayDnatUndone, known.source),
             (Some(known), _) if known.source == flow.source => (Step::LeftUntranslated, flow.source),
-            (_, Some((_, port))) if port != sender => return Err(Loss::Unspecified),
+            (_, Some((_, port))) if port != sender => return Err(DropReason::Unspecified),
             (_, Some((floating, _))) => (Step::FromFloatingIp, floating),
             _ if (gateway.snat || is_to_own) && flow.family() == Family::V4 => {
                 (Step::Snat, gateway_address(router, Family::V4))
@@ -304,23 +301,23 @@ impl Walk<'_> {
         self.steps.push(Step::Hairpin);
         self.neighbours.push((None, flow.destination));
         // The router holds a packet that nobody claims, and the next change may bring someone who does.
-        self.cross_external_network(translated).map_err(|loss| match loss {
-            Loss::NoSuchHost | Loss::RouterDown => Loss::Unspecified,
+        self.cross_external_network(translated).map_err(|reason| match reason {
+            DropReason::UnusedFloatingIp | DropReason::RouterDown => DropReason::Unspecified,
             other => other,
         })
     }
 
     /// NAT promises nothing for an answer to a packet that it has not seen.
-    pub fn translate(
+    fn translate(
         &mut self,
         router: usize,
         way: Direction,
         before: Flow,
         after: Flow,
-    ) -> Result<(), Loss> {
+    ) -> Result<(), DropReason> {
         let way_back = if way == Direction::Egress { Direction::Ingress } else { Direction::Egress };
         if !self.model.at_gateways.contains_key(&(router, way, before)) {
-            before.answer().ok_or(Loss::Unspecified)?;
+            before.answer().ok_or(DropReason::Unspecified)?;
             self.remember(router, way_back, before, after);
         }
         Ok(())
@@ -331,49 +328,55 @@ impl Walk<'_> {
         self.model.at_gateways.extend(answers.map(|(seen, undone)| ((router, way_back, seen), undone)));
     }
 
-    fn cross_external_network(&mut self, flow: Flow) -> Fate {
+    fn cross_external_network(&mut self, flow: Flow) -> Delivery {
         let cloud = self.cloud;
         if let Some(router) = cloud.gateway_for(flow.destination) {
             return self.enter_gateway(router, flow);
         }
         let port = cloud.floating_ip_at(flow.destination).and_then(|index| cloud.floating_ips[index]);
-        let port = port.ok_or(Loss::NoSuchHost)?;
+        let port = port.ok_or(DropReason::UnusedFloatingIp)?;
         let router = cloud.router_of(port).filter(|&router| cloud.routers[router].enabled);
-        let router = router.ok_or(Loss::RouterDown)?;
-        self.refuse_inside_source(router, flow)?;
+        let router = router.ok_or(DropReason::RouterDown)?;
         self.steps.push(Step::ToFloatingIp);
         let destination = cloud.fixed_ip(port, Family::V4);
         let translated = Flow { destination, ..flow };
-        self.translate(router, Direction::Ingress, flow, translated)?;
+        self.translate_inbound(router, flow, translated)?;
         self.deliver((cloud.ports[port].network, destination), translated)
     }
 
-    fn refuse_inside_source(&self, router: usize, flow: Flow) -> Result<(), Loss> {
-        self.attached_network(router, flow.source).map_or(Ok(()), |_| Err(Loss::Forged))
+    /// A router translates what comes from outside before it checks the source.
+    pub fn translate_inbound(&mut self, router: usize, before: Flow, after: Flow) -> Result<(), DropReason> {
+        self.translate(router, Direction::Ingress, before, after)?;
+        self.refuse_inside_source(router, before)
     }
 
-    fn enter_gateway(&mut self, router: usize, mut flow: Flow) -> Fate {
-        let gateway = self.cloud.routers[router].gateway.ok_or(Loss::NoSuchHost)?;
-        if !self.cloud.routers[router].enabled {
-            return Err(Loss::RouterDown);
+    fn refuse_inside_source(&self, router: usize, flow: Flow) -> Result<(), DropReason> {
+        self.cloud.attached_network(router, flow.source).map_or(Ok(()), |_| Err(DropReason::Spoofed))
+    }
+
+    fn enter_gateway(&mut self, router: usize, flow: Flow) -> Delivery {
+        let cloud = self.cloud;
+        let gateway = cloud.routers[router].gateway.ok_or(DropReason::Unspecified)?;
+        if !cloud.routers[router].enabled {
+            return Err(DropReason::RouterDown);
+        }
+        let undone = self.model.at_gateways.get(&(router, Direction::Ingress, flow)).copied();
+        if let (None, Some((feature, _))) = (undone, cloud.public_service_at(flow.destination)) {
+            return feature.serve(self, Client::Gateway(router), flow);
         }
         self.refuse_inside_source(router, flow)?;
-        if let Some(&undone) = self.model.at_gateways.get(&(router, Direction::Ingress, flow)) {
-            self.steps.push(Step::SnatUndone);
-            flow = undone;
-        } else if self.cloud.serving_router(flow.destination).is_some() {
-            return self.serve(router, flow);
-        } else if gateway.snat && flow.family() == Family::V4 {
-            return Err(Loss::HiddenBySnat);
-        } else {
-            self.steps.push(Step::EnteredUntranslated);
-            let network = self.attached_network(router, flow.destination);
-            if let Some(balancer) = network.and_then(|it| self.cloud.balancer_at(it, flow.destination)) {
-                return self.balance_on_gateway(router, balancer, flow);
-            }
-            self.remember(router, Direction::Egress, flow, flow);
+        self.steps.push(if undone.is_some() { Step::SnatUndone } else { Step::EnteredUntranslated });
+        let next_hop = self.next_hop(router, undone.unwrap_or(flow).destination).ok_or(DropReason::NoRoute)?;
+        if let Some(undone) = undone {
+            return self.deliver(next_hop, undone);
         }
-        let next_hop = self.next_hop(router, flow.destination).ok_or(Loss::NoRoute)?;
+        if gateway.snat && flow.family() == Family::V4 {
+            return Err(DropReason::HiddenBySnat);
+        }
+        if let Some((feature, _)) = cloud.service_at(next_hop.0, next_hop.1) {
+            return feature.serve(self, Client::Gateway(router), flow);
+        }
+        self.remember(router, Direction::Egress, flow, flow);
         self.deliver(next_hop, flow)
     }
 }

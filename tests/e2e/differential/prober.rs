@@ -11,8 +11,7 @@ use super::cloud::*;
 use super::deployment::{Deployment, mac, plug};
 use super::endpoints::Endpoints;
 use super::model::Verdict;
-use super::plugins::deployment::balancer_mac;
-use super::wire;
+use super::frames;
 
 /// Few enough for the sockets from which the userspace datapath reads.
 const BATCH: usize = 64;
@@ -33,7 +32,7 @@ impl Probe {
     }
 
     pub fn due(&self) -> Vec<(Host, Flow)> {
-        self.verdict.fate.iter().flat_map(|(hosts, flow)| hosts.iter().map(|&host| (host, *flow))).collect()
+        self.verdict.delivery.iter().flat_map(|(hosts, flow)| hosts.iter().map(|&host| (host, *flow))).collect()
     }
 }
 
@@ -84,20 +83,20 @@ impl Prober {
         // A router holds only the first packet for a neighbour that it has yet to learn.
         loop {
             let mut asked = HashSet::new();
-            let is_scout = |&number: &usize| {
+            let resolves_a_neighbour = |&number: &usize| {
                 let verdict = &self.probes[number].verdict;
                 let new: Vec<_> = verdict.neighbours.iter().filter(|it| !self.learned.contains(it)).collect();
                 let goes =
-                    verdict.fate.is_ok() && !new.is_empty() && !new.iter().any(|it| asked.contains(*it));
+                    verdict.delivery.is_ok() && !new.is_empty() && !new.iter().any(|it| asked.contains(*it));
                 asked.extend(new.into_iter().filter(|_| goes).copied());
                 goes
             };
-            let (scouts, rest): (Vec<_>, _) = waiting.into_iter().partition(is_scout);
+            let (resolving, rest): (Vec<_>, _) = waiting.into_iter().partition(resolves_a_neighbour);
             waiting = rest;
-            if scouts.is_empty() {
+            if resolving.is_empty() {
                 break;
             }
-            if !self.send(cloud, &scouts) {
+            if !self.send(cloud, &resolving) {
                 return self.disagreements(&waiting);
             }
             self.learned.extend(asked);
@@ -115,9 +114,9 @@ impl Prober {
     fn disagreements(&self, unsent: &[usize]) -> Vec<String> {
         let sent = self.probes.iter().enumerate().filter(|(number, _)| !unsent.contains(number));
         let describe = |(number, Probe { packet, verdict, heard }): (usize, &Probe)| {
-            let Verdict { fate, steps, .. } = verdict;
+            let Verdict { delivery, steps, .. } = verdict;
             format!(
-                "packet {number}: {packet:?}\n  model:  {fate:?}\n  by way of {steps:?}\n  switch: {heard:?}"
+                "packet {number}: {packet:?}\n  model:  {delivery:?}\n  by way of {steps:?}\n  switch: {heard:?}"
             )
         };
         sent.filter(|(_, probe)| probe.heard != probe.due()).map(describe).collect()
@@ -128,7 +127,7 @@ impl Prober {
         for &number in batch {
             let packet = self.probes[number].packet;
             let (from, to) = self.macs(cloud, packet);
-            self.endpoints.send(cloud, packet.sender(), &wire::encode(from, to, packet.flow, number));
+            self.endpoints.send(cloud, packet.sender(), &frames::encode(from, to, packet.flow, number));
         }
         self.pass_markers();
         let (mut progress, mut complete) = (Instant::now(), false);
@@ -147,7 +146,7 @@ impl Prober {
         let gateway = |router| self.router_macs[&(None, gateway_address(router, flow.family()))];
         match link {
             Link::GuestToGuest(from, to) => (mac(from), mac(to)),
-            Link::GuestToBalancer(from, balancer) => (mac(from), balancer_mac(balancer)),
+            Link::GuestToService(from, to) => (mac(from), to),
             Link::GuestToRouter(from) => {
                 let network = cloud.ports[from.port].network;
                 let address = flow.family().tenant(cloud.networks[network].block, 1);

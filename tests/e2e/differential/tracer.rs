@@ -6,7 +6,7 @@ use reqwest::Method;
 
 use super::cloud::{Direction, EXPERIMENTAL, Flow, Host, Transport};
 use super::deployment::{Deployment, mac_text};
-use super::model::Loss;
+use super::model::DropReason;
 use super::prober::{Probe, Prober};
 
 /// Keeps the trace's connections from one batch to the next, as the switches keep theirs.
@@ -47,30 +47,30 @@ impl Tracer {
             let heard = sorted(
                 probe.heard.iter().map(|&(host, flow)| json!([place(deployment, host), headers(flow)])),
             );
-            let causes = probe.verdict.fate.as_ref().err().map(causes).unwrap_or_default();
-            traced == heard && (causes.is_empty() || causes.iter().any(|&cause| outcome["cause"] == cause))
+            let cause = probe.verdict.delivery.as_ref().err().copied().map(cause);
+            traced == heard && outcome["cause"].as_str() == cause
         };
         let describe = |(Probe { packet, verdict, heard }, outcome): (&Probe, &Value)| {
-            format!("{packet:?}\n  model:  {:?}\n  switch: {heard:?}\n  trace:  {outcome}", verdict.fate)
+            format!("{packet:?}\n  model:  {:?}\n  switch: {heard:?}\n  trace:  {outcome}", verdict.delivery)
         };
         probes.iter().zip(outcomes).filter(|(probe, outcome)| !agrees(probe, outcome)).map(describe).collect()
     }
 }
 
-/// The causes that the trace may give. With none, the model finds the loss elsewhere than the flows do.
-fn causes(loss: &Loss) -> &'static [&'static str] {
-    match loss {
-        // A router translates what comes from outside before it looks at the source.
-        Loss::Forged => &["forged_source", "no_listener", "invalid_connection"],
-        Loss::NoRule(Direction::Ingress) => &["no_ingress_rule"],
-        Loss::NoRule(Direction::Egress) => &["no_egress_rule"],
-        Loss::Invalid => &["invalid_connection"],
-        Loss::RouterDown => &["router_disabled"],
-        Loss::NoRoute => &["no_route"],
-        // The model asks a port's firewalls first, and the flows its security groups.
-        Loss::Firewall => &["firewall", "no_ingress_rule", "no_egress_rule", "invalid_connection"],
-        Loss::NotForwarded => &["no_listener"],
-        Loss::HiddenBySnat | Loss::NoSuchHost | Loss::Unspecified => &[],
+/// The one cause that the trace must give.
+fn cause(reason: DropReason) -> &'static str {
+    match reason {
+        DropReason::Spoofed => "forged_source",
+        DropReason::NoRule(Direction::Ingress) => "no_ingress_rule",
+        DropReason::NoRule(Direction::Egress) => "no_egress_rule",
+        DropReason::Invalid => "invalid_connection",
+        DropReason::RouterDown => "router_disabled",
+        DropReason::NoRoute => "no_route",
+        DropReason::HiddenBySnat => "behind_snat",
+        DropReason::UnknownMac => "unexplained",
+        DropReason::UnusedFloatingIp => "floating_ip_unassociated",
+        DropReason::Feature(cause) => cause,
+        DropReason::Unspecified => unreachable!("such a packet is not sent"),
     }
 }
 
