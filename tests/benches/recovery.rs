@@ -31,7 +31,7 @@ fn main() -> ExitCode {
     if met.contains(&false) { ExitCode::FAILURE } else { ExitCode::SUCCESS }
 }
 
-fn judge(what: &str, target_seconds: u64, mut measure: impl FnMut() -> Duration) -> bool {
+fn check(what: &str, target_seconds: u64, mut measure: impl FnMut() -> Duration) -> bool {
     println!("{what}:");
     let times = (0..ROUNDS).map(|_| measure()).inspect(|time| println!("  {time:.2?}"));
     let (worst, target) = (times.max().unwrap_or_default(), Duration::from_secs(target_seconds));

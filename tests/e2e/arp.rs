@@ -25,7 +25,7 @@ fn a_known_address_is_answered_without_its_owner_or_the_server() {
 
     at_a.send(&frame::marked(a.station(), Station::EVERYONE, "after"));
     at_b.expect_mark("after");
-    assert_eq!(at_b.heard().iter().find_map(|frame| Arp::parse(frame)), None);
+    assert_eq!(at_b.received().iter().find_map(|frame| Arp::parse(frame)), None);
 }
 
 #[test]
@@ -38,7 +38,7 @@ fn a_probe_for_a_guests_own_address_gets_no_answer() {
     at_a.send(&announcement.to_frame());
     at_b.expect("the announcement", |frame| Arp::parse(frame).as_ref() == Some(&announcement));
     std::thread::sleep(QUIET);
-    assert_eq!(at_a.heard().iter().find_map(|frame| Arp::parse(frame)), None);
+    assert_eq!(at_a.received().iter().find_map(|frame| Arp::parse(frame)), None);
 }
 
 #[test]
@@ -53,6 +53,6 @@ fn duplicate_detection_of_a_guests_own_address_passes() {
 
     let own_bytes = own.to_string().parse::<Ipv6Addr>().unwrap().octets();
     let is_about_own = |frame: &&Vec<u8>| frame.get(62..78) == Some(&own_bytes);
-    assert_eq!(at_a.heard().iter().find(is_about_own), None);
+    assert_eq!(at_a.received().iter().find(is_about_own), None);
     b.ping(own);
 }

@@ -30,7 +30,8 @@ fn an_empty_or_older_database_leaves_the_switches_alone_until_it_is_restored_or_
         for node in ["node1", "node2"] {
             wait_until("the node has the mark", || {
                 let mark = lab.exec(node, "ovs-vsctl get open . external_ids:deuteron-database");
-                mark.trim().trim_matches('"').split_once('/').unwrap().1.parse().ok() >= least.as_i64()
+                mark.trim().trim_matches('"').split_once('/').unwrap().1.parse::<i64>().unwrap()
+                    >= least.as_i64().unwrap()
             });
         }
     };
@@ -67,7 +68,7 @@ fn an_empty_or_older_database_leaves_the_switches_alone_until_it_is_restored_or_
     lab.settle();
     assert_eq!(lab.all_flows(), flows);
     assert_eq!(lab.api.show(&a.port).text("status"), "ACTIVE");
-    db(&format!("restore {backup}")).complains(&["--replace"]);
+    db(&format!("restore {backup}")).fails_with(&["--replace"]);
 
     start_on(&old_copy);
     db("accept").succeeds();

@@ -80,7 +80,7 @@ fn a_renewal_is_answered_at_the_servers_address_and_brings_changes() {
     let lease = lab.parts.renew("a").unwrap();
     assert_eq!((&*lease["event"], &lease["ip"]), ("renew", &a.ip().to_string()));
     let server = lease["serverid"].parse::<Ipv4Addr>().unwrap().octets();
-    let requests = sent.heard().iter().filter(|frame| frame.get(34..38) == Some(&[0, 68, 0, 67]));
+    let requests = sent.received().iter().filter(|frame| frame.get(34..38) == Some(&[0, 68, 0, 67]));
     let destinations: Vec<_> = requests.map(|frame| &frame[30..34]).collect();
     assert!(!destinations.is_empty() && destinations.iter().all(|to| *to == server), "{destinations:?}");
 

@@ -192,7 +192,7 @@ fn dhcpv4_options_are_served_as_dnsmasq_serves_them() {
     assert_eq!(twins.agree(&[43], acme), 1);
 
     // An InfiniBand client has no hardware address to give.
-    let id: Vec<_> = CLIENT_ID.split(':').map(|byte| u8::from_str_radix(byte, 16).unwrap()).collect();
+    let id = hex::decode(CLIENT_ID.replace(':', "")).unwrap();
     let id = [&[61, id.len() as u8], &id[..]].concat();
     assert_eq!(twins.agree(&codes, |guest| ask4_as(guest, (32, &[]), &id)), 7);
 

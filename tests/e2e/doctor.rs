@@ -1,4 +1,4 @@
-//! Causes each fault that `doctor` knows, sees it named, and mends it.
+//! Causes each fault that `doctor` knows, sees it named, and fixes it.
 
 use deuteron_tests::site::Site;
 use deuteron_tests::{Lab, Value, json, wait_for};

@@ -100,10 +100,10 @@ fn overrides_hold_until_they_are_cleared_or_the_server_restarts() {
     lab.control("start node1/ovs");
     wait_for(|| lab.all_flows(), overridden);
 
-    ofctl("add-flow node1 br-int priority=9,actions=group:5").complains(&["BAD_OUT_GROUP"]);
-    ofctl("add-flow node1 br-int hard_timeout=5,actions=drop").complains(&["timeout"]);
-    ofctl("del-flows node1 br-int table=222").complains(&["selects no flow"]);
-    ofctl("clear-overrides --id 99").complains(&["99"]);
+    ofctl("add-flow node1 br-int priority=9,actions=group:5").fails_with(&["BAD_OUT_GROUP"]);
+    ofctl("add-flow node1 br-int hard_timeout=5,actions=drop").fails_with(&["timeout"]);
+    ofctl("del-flows node1 br-int table=222").fails_with(&["selects no flow"]);
+    ofctl("clear-overrides --id 99").fails_with(&["99"]);
     assert_eq!(ofctl("overrides").succeeds(), listed);
 
     let undone =

@@ -147,7 +147,7 @@ pub fn check(from: &Guest, to: &Guest, cases: &[Case]) {
         return;
     }
     std::thread::sleep(QUIET);
-    let heard = receiver.heard();
+    let heard = receiver.received();
     let leaked = cases.iter().filter(|case| !case.passes && heard.iter().any(|frame| case.is(frame)));
     let leaked: Vec<_> = leaked.map(Case::name).collect();
     assert!(leaked.is_empty(), "{} heard from {}: {leaked:#?}", to.name, from.name);

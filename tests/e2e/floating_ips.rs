@@ -69,13 +69,13 @@ fn fragments_and_errors_cross_them() {
         guest.ping(INTERNET);
         outside.echo(address, &guest, guest.ip(), 4000);
         assert_eq!(
-            outside.provoke(address, 64, 10),
+            outside.icmp_error_for(address, 64, 10),
             IcmpError { from: address, kind: IcmpKind::PortUnreachable }
         );
-        assert_eq!(outside.provoke(address, 1, 10).kind, IcmpKind::TtlExceeded);
-        assert_eq!(outside.provoke(address, 64, 1423).kind, IcmpKind::TooBig(1450));
+        assert_eq!(outside.icmp_error_for(address, 1, 10).kind, IcmpKind::TtlExceeded);
+        assert_eq!(outside.icmp_error_for(address, 64, 1423).kind, IcmpKind::TooBig(1450));
         assert_eq!(
-            guest.provoke(INTERNET, 2, 10),
+            guest.icmp_error_for(INTERNET, 2, 10),
             IcmpError { from: INTERNET, kind: IcmpKind::PortUnreachable }
         );
         guest.echo(INTERNET, &outside, INTERNET, 4000);
@@ -153,7 +153,7 @@ fn follows_the_master(virtual_mac: Option<&str>) {
         at_master.send(&announcement.to_frame());
         at_backup.expect("the announcement", |frame| Arp::parse(frame).as_ref() == Some(&announcement));
         std::thread::sleep(QUIET);
-        let mut heard = at_master.heard().iter().filter_map(|frame| Arp::parse(frame));
+        let mut heard = at_master.received().iter().filter_map(|frame| Arp::parse(frame));
         assert_eq!(heard.find(|arp| arp.sender.ip == shared), None);
 
         for (client, dialled) in

@@ -73,9 +73,13 @@ fn relays_carry_a_flood_that_is_for_too_many_nodes() {
             let mark = format!("{kind} {index}");
             own.send(&frame::marked(guest.station(), target, &mark));
             Link::assert_delivered(&mark, &mut links.iter_mut().collect::<Vec<_>>(), &mut [&mut own]);
-            // These five names fall into parts of two, two and one, so every sender saves a copy.
+            // These five names fall into parts of two, two and node5 alone, so every sender saves a copy.
             let has_mark = |frame: &&Vec<u8>| frame.windows(mark.len()).any(|bytes| bytes == mark.as_bytes());
-            assert!((2..=3).contains(&cable.heard().iter().filter(has_mark).count()), "copies of {mark}");
+            assert_eq!(
+                cable.received().iter().filter(has_mark).count(),
+                if index == 4 { 2 } else { 3 },
+                "copies of {mark}"
+            );
         }
     }
     // An open port's address is asked for by broadcast, which a trace must follow through the relay.

@@ -53,9 +53,9 @@ fn fragments_and_errors_cross_snat() {
     for guest in &guests {
         guest.ping(INTERNET);
         guest.echo(INTERNET, &outside, INTERNET, 4000);
-        assert_eq!(guest.provoke(INTERNET, 1, 10).kind, IcmpKind::TtlExceeded);
+        assert_eq!(guest.icmp_error_for(INTERNET, 1, 10).kind, IcmpKind::TtlExceeded);
         assert_eq!(
-            guest.provoke(INTERNET, 2, 10),
+            guest.icmp_error_for(INTERNET, 2, 10),
             IcmpError { from: INTERNET, kind: IcmpKind::PortUnreachable }
         );
     }
@@ -107,7 +107,7 @@ fn a_standby_takes_over_with_the_server_stopped() {
     outside.ping(gateway_ip(&site.router));
     outside.ping(floating);
     for (node, link) in &mut uplinks {
-        assert_eq!(link.heard().is_empty(), node == standby, "whether {node} kept silent");
+        assert_eq!(link.received().is_empty(), node == standby, "whether {node} kept silent");
     }
 
     site.control("kill server1");
@@ -164,8 +164,8 @@ fn five_hundred_routers_share_an_external_network() {
     let mut routers: Vec<_> = (1..500).map(|_| site.add_router()).collect();
     let guest = site.guest("a", "node3", &site.behind(&routers[498], "vxlan", "10.1.0.0/24"));
     routers.push(site.router.clone());
-    let on_wire = |name, node| site.guest(name, node, &site.external);
-    let (first, second) = (on_wire("first", "node1"), on_wire("second", "node2"));
+    let on_external = |name, node| site.guest(name, node, &site.external);
+    let (first, second) = (on_external("first", "node1"), on_external("second", "node2"));
     site.settle();
 
     let (mut wire, mut at_first, mut at_second) = (site.outside().eth0(), first.eth0(), second.eth0());

@@ -132,6 +132,6 @@ fn a_bridge_with_the_hosts_address_is_not_moved_to_another_datapath() {
         lab.exec("node1", "ovs-vsctl set bridge br-int datapath_type=system");
         agent.env("OS_OVS__DATAPATH_TYPE", "system");
     }
-    run(&mut agent).complains(&["br-ex holds an address of this host"]);
+    run(&mut agent).fails_with(&["br-ex holds an address of this host"]);
     lab.outside().wait_to_reach(HOSTS[0].1);
 }

@@ -45,10 +45,10 @@ fn it_reads_every_page_and_says_what_happened() {
     let (from, target) = (&*source.api.url, Server::start(&[]));
 
     let narrow = Server::start(&[("OS_DEFAULT__GLOBAL_PHYSNET_MTU", "1400")]);
-    let refusal = narrow.import(from, &[]).complains(&["nothing was imported"]);
+    let refusal = narrow.import(from, &[]).fails_with(&["nothing was imported"]);
     assert!(refusal.contains(&format!("networks {}: This network's MTU", network.id())), "{refusal}");
-    target.import(&format!("{from}/identity"), &[]).complains(&["no /v2.0/networks"]);
-    target.import(&format!("http://127.0.0.1:{}", FreePort::take().number), &[]).complains(&["--from"]);
+    target.import(&format!("{from}/identity"), &[]).fails_with(&["no /v2.0/networks"]);
+    target.import(&format!("http://127.0.0.1:{}", FreePort::take().number), &[]).fails_with(&["--from"]);
 
     let rehearsal = target.import(&format!("{from}/v2.0/"), &["--dry-run"]);
     assert!(rehearsal.stderr.contains("Reading ports: 4\n"), "{}", rehearsal.stderr);

@@ -124,7 +124,7 @@ fn advertisements_come_on_request_and_unasked_and_follow_the_router() {
     let has_default_route = || !lab.exec("a", "ip -6 route show default").is_empty();
     let mut link = a.eth0();
     let from_router = |link: &mut Link| {
-        link.heard()
+        link.received()
             .iter()
             .filter_map(|frame| advertisement(frame))
             .filter(|&(_, lifetime)| lifetime > 0)
@@ -146,5 +146,5 @@ fn advertisements_come_on_request_and_unasked_and_follow_the_router() {
 
     interface("remove");
     wait_until("the guest gives up the router", || !has_default_route());
-    assert!(elsewhere.heard().iter().all(|frame| advertisement(frame).is_none()));
+    assert!(elsewhere.received().iter().all(|frame| advertisement(frame).is_none()));
 }

@@ -37,7 +37,7 @@ fn projects_stay_apart(red_type: &str, blue_type: &str) {
         }
         // The strangers send only IPv6 and ARP of their own accord.
         for stranger in [&mut other1, &mut other2] {
-            assert_eq!(stranger.heard().iter().find(|frame| frame[12..14] == [0x08, 0x00]), None);
+            assert_eq!(stranger.received().iter().find(|frame| frame[12..14] == [0x08, 0x00]), None);
         }
     }
 }

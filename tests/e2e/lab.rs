@@ -30,15 +30,15 @@ fn impossible_labs_are_refused_before_anything_is_made() {
         command.env("DEUTERON_LAB", dir.path().join("lab"));
         command
     };
-    run(&mut up("--nodes 0")).complains(&["--nodes"]);
-    run(&mut up("--nodes 2 --compute-only 3")).complains(&["--compute-only"]);
-    run(&mut up("--physnets 0")).complains(&["--physnets"]);
-    run(&mut up("--servers 2")).complains(&["--servers"]);
-    run(&mut up("--config-file absent.ini")).complains(&["absent.ini"]);
-    run(up("--dir").arg(dir.path().join("long".repeat(30)))).complains(&["too long"]);
-    run(up("").env("PATH", dir.path())).complains(&["ovs-vsctl", "openvswitch-switch"]);
+    run(&mut up("--nodes 0")).fails_with(&["--nodes"]);
+    run(&mut up("--nodes 2 --compute-only 3")).fails_with(&["--compute-only"]);
+    run(&mut up("--physnets 0")).fails_with(&["--physnets"]);
+    run(&mut up("--servers 2")).fails_with(&["--servers"]);
+    run(&mut up("--config-file absent.ini")).fails_with(&["absent.ini"]);
+    run(up("--dir").arg(dir.path().join("long".repeat(30)))).fails_with(&["too long"]);
+    run(up("").env("PATH", dir.path())).fails_with(&["ovs-vsctl", "openvswitch-switch"]);
     let _taken = TcpListener::bind((Ipv4Addr::LOCALHOST, port.number)).unwrap();
-    run(&mut up("")).complains(&[&port.number.to_string(), "--port"]);
+    run(&mut up("")).fails_with(&[&port.number.to_string(), "--port"]);
     assert_eq!(files_in(dir.path()), [""; 0]);
 }
 
@@ -56,7 +56,7 @@ fn a_lab_that_fails_to_start_says_why_and_leaves_nothing() {
     command
         .args(["lab", "up", "--nodes", "2", "--port", &port.number.to_string(), "--config-file"])
         .arg(&config);
-    let namespaces = run(command.env("DEUTERON_LAB", dir.path())).complains(&["bad.ini", "vni_ranges"]);
+    let namespaces = run(command.env("DEUTERON_LAB", dir.path())).fails_with(&["bad.ini", "vni_ranges"]);
     assert_eq!(namespaces, "");
     assert_eq!(files_in(dir.path()), ["bad.ini"]);
     assert_eq!(processes_using(dir.path()), [""; 0]);
@@ -77,7 +77,7 @@ fn labs_leave_each_other_and_the_machine_alone() {
         (lab, guests)
     });
     assert_eq!(machine(), before);
-    second.deuteron("lab up").complains(&["already"]);
+    second.deuteron("lab up").fails_with(&["already"]);
     second.settle();
 
     let namespaces = ["node1", "red1", "outside", "wire"].map(|name| first.parts.namespace(name));
@@ -86,7 +86,7 @@ fn labs_leave_each_other_and_the_machine_alone() {
     assert!(!namespaces.iter().any(|namespace| namespace.exists()));
     assert_eq!(files_in(first.dir()), ["notes"]);
     assert_eq!(processes_using(first.dir()), [""; 0]);
-    first.deuteron("lab exec node1 -- true").complains(&["no lab"]);
+    first.deuteron("lab exec node1 -- true").fails_with(&["no lab"]);
     second.settle();
 }
 
@@ -105,8 +105,8 @@ fn exec_runs_in_the_named_host_and_passes_on_the_status() {
     for name in ["node1", "outside", "wire"] {
         assert_eq!(exec(&format!("{name} -- ip route show default")).succeeds(), "");
     }
-    exec("nobody -- true").complains(&["nobody"]);
-    lab.deuteron("lab stop node1/disk").complains(&["node1/disk", "nodeN/agent"]);
+    exec("nobody -- true").fails_with(&["nobody"]);
+    lab.deuteron("lab stop node1/disk").fails_with(&["node1/disk", "nodeN/agent"]);
 }
 
 #[test]
@@ -118,17 +118,17 @@ fn boot_refuses_what_cannot_work_and_leaves_the_port_free() {
         lab.api.port(&network, json!({"name": name}));
     }
     let boot = |guest, node, port| lab.deuteron(&format!("lab boot {guest} --node {node} --port {port}"));
-    boot("../a", "node1", "first").complains(&["name"]);
-    boot("outside", "node1", "first").complains(&["outside"]);
-    boot("a", "node9", "first").complains(&["node9"]);
-    boot("a", "node1", "absent").complains(&["absent"]);
-    boot("a", "node1", "twin").complains(&["2 ports"]);
-    boot("a", "node2", "first").complains(&["binding_failed"]);
+    boot("../a", "node1", "first").fails_with(&["name"]);
+    boot("outside", "node1", "first").fails_with(&["outside"]);
+    boot("a", "node9", "first").fails_with(&["node9"]);
+    boot("a", "node1", "absent").fails_with(&["absent"]);
+    boot("a", "node1", "twin").fails_with(&["2 ports"]);
+    boot("a", "node2", "first").fails_with(&["binding_failed"]);
     assert_eq!(lab.api.show(&port)["binding:vif_type"], "unbound");
 
     boot("a", "node1", "first").succeeds();
-    boot("a", "node1", "second").complains(&["already"]);
-    boot("b", "node1", "first").complains(&["in use"]);
+    boot("a", "node1", "second").fails_with(&["already"]);
+    boot("b", "node1", "first").fails_with(&["in use"]);
     lab.control("unplug a");
     lab.api.wait_for_status(&port, "DOWN");
     boot("a", "node1", "first").succeeds();
@@ -146,8 +146,8 @@ fn a_lab_uses_neither_the_operators_database_nor_a_stranger_on_its_ports() {
     let address = lab.api.url.trim_start_matches("http://");
     let stranger = TcpListener::bind(address).unwrap();
     stranger.set_nonblocking(true).unwrap();
-    lab.deuteron("lab boot a --node node1 --port any").complains(&["server1 is down"]);
-    lab.deuteron("lab start server1").complains(&[address]);
+    lab.deuteron("lab boot a --node node1 --port any").fails_with(&["server1 is down"]);
+    lab.deuteron("lab start server1").fails_with(&[address]);
     let from_node = lab.parts.namespace("node1").enter(|| TcpStream::connect(address));
     let mut from_node = from_node.unwrap().unwrap();
     from_node.set_read_timeout(Some(TIMEOUT)).unwrap();

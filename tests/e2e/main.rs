@@ -50,7 +50,7 @@ mod restarts;
 mod routing;
 mod security_groups;
 mod servers;
-mod shared_wire;
+mod shared_physnet;
 mod shares;
 mod stock_node;
 mod support;

@@ -19,7 +19,7 @@ fn assert_known(guest: &Guest, services: Services, address: impl Into<IpAddr>) {
     let instance = guest.port.text("device_id");
     let digest =
         Hmac::<sha2::Sha256>::new_from_slice(SHARED_SECRET.as_bytes()).unwrap().chain_update(instance);
-    let signature: String = digest.finalize().into_bytes().iter().map(|byte| format!("{byte:02x}")).collect();
+    let signature = hex::encode(digest.finalize().into_bytes());
     let wanted = [
         "GET /latest/meta-data?a=b HTTP/1.1".into(),
         format!("x-instance-id: {instance}"),

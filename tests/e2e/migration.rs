@@ -121,11 +121,11 @@ fn a_vlan_learns_the_new_place_of_a_silent_guest() {
     connection.client_speaks();
     connection.server_speaks();
 
-    lab.deuteron("lab migrate mover --node node2").complains(&["on node2 already"]);
-    lab.deuteron("lab migrate mover --node node4").complains(&["cannot go to node4", "physical network"]);
+    lab.deuteron("lab migrate mover --node node2").fails_with(&["on node2 already"]);
+    lab.deuteron("lab migrate mover --node node4").fails_with(&["cannot go to node4", "physical network"]);
     // A destination that is never programmed is given up, and the guest stays.
     lab.control("kill node3/agent");
-    lab.deuteron("lab --timeout 3 migrate mover --node node3").complains(&["gave up"]);
+    lab.deuteron("lab --timeout 3 migrate mover --node node3").fails_with(&["gave up"]);
     assert_eq!(bindings(&lab, &mover), ["node2 ACTIVE"]);
     connection.client_speaks();
 }

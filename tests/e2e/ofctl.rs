@@ -131,10 +131,10 @@ fn dumps_agree_with_ovs_ofctl_on_a_cloud_like_the_demos() {
     }
 
     let twin = port("alice");
-    site.deuteron("ofctl dump-flows --for alice").complains(&[alice.port.id(), twin.id()]);
-    site.deuteron("ofctl dump-flows --for bop").complains(&["bop", "port bob"]);
-    site.deuteron("ofctl dump-flows node3 br-ex").complains(&["br-ex", "br-int, br-tun"]);
-    site.deuteron("ofctl diff node9").complains(&["node9", "node1, node2, node3"]);
+    site.deuteron("ofctl dump-flows --for alice").fails_with(&[alice.port.id(), twin.id()]);
+    site.deuteron("ofctl dump-flows --for bop").fails_with(&["bop", "port bob"]);
+    site.deuteron("ofctl dump-flows node3 br-ex").fails_with(&["br-ex", "br-int, br-tun"]);
+    site.deuteron("ofctl diff node9").fails_with(&["node9", "node1, node2, node3"]);
     let repairs = ofctl("repairs".into());
     assert!(
         repairs.starts_with("0 repairs") && !site.log("server1/server.log").contains("someone else"),
@@ -198,7 +198,7 @@ fn a_monitor_tells_what_happens_until_its_switch_or_its_reader_goes() {
     let events: Vec<_> = out.lines().map(|line| line.split_once(' ').unwrap().1).collect();
     let flow = "table=200, priority=7,tcp actions=output:9";
     assert_eq!(events, ["ADDED", "DELETED"].map(|event| format!("event={event} {flow}")));
-    lab.deuteron("ofctl dump-flows node1 br-int").complains(&["not connected"]);
+    lab.deuteron("ofctl dump-flows node1 br-int").fails_with(&["not connected"]);
 }
 
 #[test]
@@ -228,14 +228,14 @@ fn bad_input_and_silent_peers_get_a_clear_error() {
     let ofctl =
         |arguments: &str| run(deuteron().args(["ofctl", "--url", &url]).args(arguments.split_whitespace()));
 
-    ofctl("dump-flows n b tcp,tp_dts=80").complains(&["column 5", "\n  tcp,tp_dts=80\n      ^^^^^^"]);
-    ofctl("add-flow n b ip,actions=outptu:1").complains(&["\n  ip,actions=outptu:1\n             ^^^^^^"]);
-    ofctl("dump-ports n b eth0").complains(&["eth0", "not a number"]);
-    ofctl("dump-flows br-int").complains(&["NODE BRIDGE"]);
-    ofctl(&format!("show unix:{}/absent", dir.path().display())).complains(&["absent", "No such file"]);
+    ofctl("dump-flows n b tcp,tp_dts=80").fails_with(&["column 5", "\n  tcp,tp_dts=80\n      ^^^^^^"]);
+    ofctl("add-flow n b ip,actions=outptu:1").fails_with(&["\n  ip,actions=outptu:1\n             ^^^^^^"]);
+    ofctl("dump-ports n b eth0").fails_with(&["eth0", "not a number"]);
+    ofctl("dump-flows br-int").fails_with(&["NODE BRIDGE"]);
+    ofctl(&format!("show unix:{}/absent", dir.path().display())).fails_with(&["absent", "No such file"]);
     std::thread::scope(|scope| {
-        scope.spawn(|| ofctl("switches").complains(&["no answer", &url]));
-        ofctl(&format!("dump-flows unix:{}", path.display())).complains(&["mute.mgmt", "does not answer"]);
+        scope.spawn(|| ofctl("switches").fails_with(&["no answer", &url]));
+        ofctl(&format!("dump-flows unix:{}", path.display())).fails_with(&["mute.mgmt", "does not answer"]);
     });
 }
 

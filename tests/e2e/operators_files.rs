@@ -80,5 +80,5 @@ fn they_load_as_they_are_and_what_means_nothing_is_named_once() {
     drop(server);
 
     write("conf.d/3.conf", b"[DEFAULT]\nservice_plugins = router,loki\n[ml2]\nmechanism_drivers = macvtap");
-    run(&mut serve()).complains(&["3.conf:2", "take out loki", "3.conf:4", "take out macvtap"]);
+    run(&mut serve()).fails_with(&["3.conf:2", "take out loki", "3.conf:4", "take out macvtap"]);
 }

@@ -11,7 +11,9 @@ use crate::isolation::project;
 use crate::port_status::plug;
 
 fn is_alive(api: &Api, host: &str) -> bool {
-    api.list("agent").iter().filter(|agent| agent["host"] == host).all(|agent| agent["alive"] == true)
+    let agents = Vec::from_iter(api.list("agent").into_iter().filter(|agent| agent["host"] == host));
+    assert!(!agents.is_empty(), "{host} has no agent");
+    agents.iter().all(|agent| agent["alive"] == true)
 }
 
 /// Returns their ids.

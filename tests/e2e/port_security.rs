@@ -172,7 +172,10 @@ fn a_port_without_security_uses_any_mac_and_is_reached_by_it() {
         for end in ends(&subject).map(disguise) {
             peer.exchange_tcp(&subject, end.ip);
         }
-        assert!(!bystander.heard().iter().any(|frame| frame[..6] == OTHER_MAC), "a secured port listened in");
+        assert!(
+            !bystander.received().iter().any(|frame| frame[..6] == OTHER_MAC),
+            "a secured port listened in"
+        );
     }
 
     site.update(
@@ -275,7 +278,7 @@ fn a_port_without_groups_gets_a_lease_and_neighbours_and_nothing_else() {
     link.send(&probe(peers[1].ip()));
     link.expect("the neighbour's answer", |frame| answerer(frame) == Some(peers[1].station()));
     std::thread::sleep(QUIET);
-    assert!(!link.heard().iter().filter_map(|frame| answerer(frame)).any(|from| from.ip == subject.ip()));
+    assert!(!link.received().iter().filter_map(|frame| answerer(frame)).any(|from| from.ip == subject.ip()));
     site.lab
         .exec("subject", "ip address del 2001:db8::10/64 dev eth0; ip address add 2001:db8::10/64 dev eth0");
     let state = || site.lab.exec("subject", "ip -6 address show to 2001:db8::10");

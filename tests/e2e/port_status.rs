@@ -81,7 +81,7 @@ fn strange_interfaces_get_nothing_and_delay_nobody() {
     Link::assert_delivered("for all", &mut [&mut at_far], &mut []);
     assert_eq!((at_a.count("forged"), at_far.count("forged")), (0, 0));
     for stranger in &mut strangers {
-        assert_eq!(stranger.heard().first(), None);
+        assert_eq!(stranger.received().first(), None);
     }
     assert_eq!(lab.api.show(&absent)["status"], "DOWN");
     assert_eq!(lab.api.show(&far.port)["status"], "ACTIVE");

@@ -123,9 +123,9 @@ fn tokens_are_validated_and_operator_commands_log_in() {
             .succeeds()
             .contains("network")
     );
-    command(&switches, &admin("wrong")).complains(&["401", "OS_*"]);
-    command(&switches, &[]).complains(&["OS_AUTH_URL"]);
-    command(&switches, &[("OS_TOKEN", &member)]).complains(&["use_operator_api"]);
+    command(&switches, &admin("wrong")).fails_with(&["401", "OS_*"]);
+    command(&switches, &[]).fails_with(&["OS_AUTH_URL"]);
+    command(&switches, &[("OS_TOKEN", &member)]).fails_with(&["use_operator_api"]);
 
     let auth =
         json!({"auth_url": auth_url, "username": "admin", "project_name": "admin", "domain_name": "Default"});
@@ -138,7 +138,7 @@ fn tokens_are_validated_and_operator_commands_log_in() {
         run(deuteron().args(switches).current_dir(folder).env_clear().envs(variables))
     };
     by_catalog("RegionOne").succeeds();
-    by_catalog("elsewhere").complains(&["no public network endpoint in elsewhere"]);
+    by_catalog("elsewhere").fails_with(&["no public network endpoint in elsewhere"]);
 
     the_lab_signs_in(folder, &admin("admin-secret"), &member);
 
@@ -169,7 +169,7 @@ fn the_lab_signs_in(folder: &Path, admin: &[(&str, &str)], member: &str) {
     ] {
         let asking =
             format!("did not start: cannot ask the server at http://127.0.0.1:{}: {complaint}", port.number);
-        lab(&up, variables).complains(&[&asking]);
+        lab(&up, variables).fails_with(&[&asking]);
     }
     lab(&up, admin).succeeds();
     let (started, down) = (lab("start node1/agent --os-cloud ours", &[]), lab("down", &[]));

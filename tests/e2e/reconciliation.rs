@@ -46,7 +46,7 @@ fn a_flow_added_or_removed_by_hand_shows_in_the_diff() {
     let mac = a.port.text("mac_address");
     lab.ovs_ofctl("node1", &format!("del-flows br-int dl_dst={mac}"));
     let removed = sign_of(&format!("dl_dst={mac}"));
-    assert!(matches!((added, removed), ('+', '-') | ('-', '+')), "{added} and {removed}");
+    assert_eq!((added, removed), ('+', '-'));
 
     lab.control("stop server1");
     lab.control("start server1");
@@ -71,8 +71,8 @@ fn ofctl_shows_what_open_vswitch_holds() {
         std::fs::write(&file, lab.deuteron(&format!("ofctl dump-flows node1 {bridge}")).succeeds()).unwrap();
         assert_eq!(lab.ovs_ofctl("node1", &format!("diff-flows {bridge} {}", file.display())), "");
     }
-    lab.deuteron("ofctl dump-flows node2 br-ex").complains(&["br-ex"]);
-    lab.deuteron("ofctl diff node9").complains(&["node9"]);
+    lab.deuteron("ofctl dump-flows node2 br-ex").fails_with(&["br-ex"]);
+    lab.deuteron("ofctl diff node9").fails_with(&["node9"]);
 }
 
 /// Field case F5.

@@ -1,12 +1,12 @@
 //! A switch that takes no more flows.
 
-use deuteron_tests::calls::Fate::{Answered, Ignored};
+use deuteron_tests::calls::CallResult::{Answered, Ignored};
 use deuteron_tests::calls::Transport::Udp;
 use deuteron_tests::site::{Site, UPSTREAM};
 use deuteron_tests::{Guest, Lab, Record, json, merged, wait_for};
 
-use crate::features::load_balancer::{Balancer, MEMBER_PORT};
 use crate::features::firewall::{policy, rule};
+use crate::features::load_balancer::{Balancer, MEMBER_PORT};
 use crate::support::{apply, doctor_finds, trace_drops};
 
 /// Two guests of another project, on the same node.
@@ -59,7 +59,7 @@ fn a_firewall_or_a_limit_that_finds_no_room_stops_its_traffic_until_it_does() {
     let [server, client] = ["server", "client"].map(|name| lab.guest(name, "node1", &network));
     let (strangers, _responders) =
         (Strangers::on(&lab, "node1"), [80, 81, 82].map(|port| server.respond(port)));
-    let fate = |port: u16, fate| client.assert_fate(Udp, (server.ip(), port), fate);
+    let result = |port: u16, result| client.assert_call(Udp, (server.ip(), port), result);
     let later = merged(rule("deny", Udp, "82"), json!({"enabled": false}));
     let (ingress, rules) = policy(api, [rule("deny", Udp, "81"), later, rule("allow", Udp, "80:82")]);
     let group = api.create("firewall_group", json!({"ingress_firewall_policy_id": ingress.id()}));
@@ -70,33 +70,33 @@ fn a_firewall_or_a_limit_that_finds_no_room_stops_its_traffic_until_it_does() {
         api.update(&group, json!({"ports": [server.port.id()]}));
         guarded()
     };
-    strangers.while_full(attach, || fate(81, Ignored));
-    fate(82, Answered);
+    strangers.while_full(attach, || result(81, Ignored));
+    result(82, Answered);
 
     let deny = || {
         api.update(&rules[1], json!({"enabled": true}));
         guarded()
     };
     strangers.while_full(deny, || {
-        fate(82, Ignored);
+        result(82, Ignored);
         trace_drops(&lab, &format!("{} {} --udp 80", client.port.id(), server.port.id()), "missing_flow");
         // A server that starts finds the same.
         lab.control("stop server1");
         lab.control("start server1");
         wait_for(|| lab.deuteron("ofctl switches").stdout.contains("TABLE_FULL"), true);
-        fate(82, Ignored);
+        result(82, Ignored);
     });
-    fate(80, Answered);
-    fate(82, Ignored);
+    result(80, Answered);
+    result(82, Ignored);
 
     let qos = api.create("policy", json!({"name": "limits"}));
     api.create_in(&qos, "bandwidth_limit_rule", json!({"max_kbps": 1000}));
     let limit = || vec![api.update(&client.port, json!({"qos_policy_id": qos.id()}))];
     strangers.while_full(limit, || {
-        fate(80, Ignored);
+        result(80, Ignored);
         assert!(doctor_finds(&lab, "refused-flows") && !doctor_finds(&lab, "drift"));
     });
-    fate(80, Answered);
+    result(80, Answered);
 
     // A switch refuses a meter whose id is in use. The flows must not pass packets through the other one.
     let meters = || lab.ovs_ofctl("node1", "dump-meters br-int");
@@ -119,7 +119,7 @@ fn a_route_a_floating_ip_or_a_listener_that_finds_no_room_stops_its_traffic_unti
     let [member, client] = ["member", "client"].map(|name| site.guest(name, "node1", &network));
     let (strangers, outside) = (Strangers::on(&site, "node1"), site.outside());
     let _responders = [member.respond(MEMBER_PORT), outside.respond(80)];
-    let leaves = |fate| client.assert_fate(Udp, (UPSTREAM, 80), fate);
+    let leaves = |result| client.assert_call(Udp, (UPSTREAM, 80), result);
     site.settle();
     leaves(Answered);
 
@@ -137,6 +137,6 @@ fn a_route_a_floating_ip_or_a_listener_that_finds_no_room_stops_its_traffic_unti
         api.update(&service.listener, json!({"allowed_cidrs": ["10.1.0.0/24"]}));
         vec![balancer.record.clone(), service.listener.clone()]
     };
-    strangers.while_full(narrow, || client.assert_fate(Udp, service.address, Ignored));
-    client.assert_fate(Udp, service.address, Answered);
+    strangers.while_full(narrow, || client.assert_call(Udp, service.address, Ignored));
+    client.assert_call(Udp, service.address, Answered);
 }

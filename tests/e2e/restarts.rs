@@ -21,7 +21,9 @@ pub fn assert_no_flow_written_since(lab: &Lab, moment: Instant) {
     for node in lab.parts.nodes() {
         for bridge in node.bridges() {
             let least = moment.elapsed().as_secs_f64();
-            for flow in lab.ovs_ofctl(&node.name, &format!("dump-flows {bridge}")).lines() {
+            let flows = lab.ovs_ofctl(&node.name, &format!("dump-flows {bridge}"));
+            assert!(flows.contains("duration="), "{bridge} of {} has no flows", node.name);
+            for flow in flows.lines() {
                 let Some((_, rest)) = flow.split_once("duration=") else { continue };
                 let age: f64 = rest.split_once('s').unwrap().0.parse().unwrap();
                 assert!(age >= least, "written again on {bridge} of {}: {flow}", node.name);
@@ -31,7 +33,7 @@ pub fn assert_no_flow_written_since(lab: &Lab, moment: Instant) {
 }
 
 /// Boots a guest and removes it, which needs both the server and the node's agent to be at work.
-fn pass_a_witness(lab: &Lab, node: &str) {
+fn boot_and_remove_a_guest(lab: &Lab, node: &str) {
     lab.guest("witness", node, &lab.api.network("local", "10.9.0.0/24"));
     lab.control("unplug witness");
     lab.settle();
@@ -51,7 +53,7 @@ fn restart_disturbs_nothing(part: &str, network_type: &str) {
     });
     pings.assert_none_lost();
     // Only now: the userspace datapath may drop a tunnelled packet whenever any link of its host changes.
-    pass_a_witness(&lab, "node1");
+    boot_and_remove_a_guest(&lab, "node1");
     wait_for(|| lab.all_flows(), flows);
     assert_no_flow_written_since(&lab, start);
     let now = lab.api.show(&a.port);
@@ -82,7 +84,7 @@ fn a_restart_of_ovsdb_alone_changes_no_flow() {
     lab.control("kill node1/ovsdb");
     lab.control("start node1/ovsdb");
     a.wait_to_reach(b.ip());
-    pass_a_witness(&lab, "node1");
+    boot_and_remove_a_guest(&lab, "node1");
     wait_for(|| lab.all_flows(), flows);
     assert_no_flow_written_since(&lab, start);
 }

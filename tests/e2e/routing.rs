@@ -70,17 +70,20 @@ fn routers_answer_ping_and_report_errors() {
     a.ping(RED_GATEWAY);
     a.ping(BLUE_GATEWAY);
     far.ping(RED_GATEWAY);
-    assert_eq!(a.provoke(RED_GATEWAY, 64, 10).kind, IcmpKind::PortUnreachable);
+    assert_eq!(a.icmp_error_for(RED_GATEWAY, 64, 10).kind, IcmpKind::PortUnreachable);
     for peer in [&near, &far] {
         // The request's fragments fit their own network, and must be cut again for the next.
         a.echo(peer.ip(), peer, peer.ip(), 4000);
-        assert_eq!(a.provoke(peer.ip(), 1, 10), IcmpError { from: RED_GATEWAY, kind: IcmpKind::TtlExceeded });
         assert_eq!(
-            a.provoke(peer.ip(), 2, 1272),
+            a.icmp_error_for(peer.ip(), 1, 10),
+            IcmpError { from: RED_GATEWAY, kind: IcmpKind::TtlExceeded }
+        );
+        assert_eq!(
+            a.icmp_error_for(peer.ip(), 2, 1272),
             IcmpError { from: peer.ip(), kind: IcmpKind::PortUnreachable }
         );
         assert_eq!(
-            a.provoke(peer.ip(), 64, 1273),
+            a.icmp_error_for(peer.ip(), 64, 1273),
             IcmpError { from: RED_GATEWAY, kind: IcmpKind::TooBig(1300) }
         );
         assert!(site.exec("a", &format!("ip route get {}", peer.ip())).contains("mtu 1300"));
@@ -174,8 +177,8 @@ fn on_vlans_no_mac_comes_from_two_nodes() {
 
     let mut senders = BTreeMap::<_, BTreeSet<_>>::new();
     for (node, link) in &mut uplinks {
-        assert!(!link.heard().is_empty(), "{node} sent nothing");
-        for frame in link.heard() {
+        assert!(!link.received().is_empty(), "{node} sent nothing");
+        for frame in link.received() {
             senders.entry(frame[6..12].to_vec()).or_default().insert(node.clone());
         }
     }

@@ -58,13 +58,16 @@ fn no_project_fills_the_conntrack_table_and_nothing_leaves_untranslated() {
     greedy.wait_to_reach(INTERNET);
 
     let (mut wire, entries) = (outside.eth0(), || number(&site, "ovs-appctl dpctl/ct-get-nconns"));
-    let refused = || site.ovs_ofctl("node1", "dump-flows br-int table=81,reg2=0x130000/0xff0000");
+    let refused = || {
+        let flow = site.ovs_ofctl("node1", "dump-flows br-int table=81,reg2=0x130000/0xff0000");
+        flow.split_once("n_packets=").unwrap().1.split(',').next().unwrap().parse::<u64>().unwrap()
+    };
     wait_until("the greedy guest has its share, and is refused more", || {
         let socket = greedy.udp(ANY);
         (1000..1200).for_each(|port| drop(socket.send_to(b"new", (INTERNET, port))));
         let is_untranslated = |frame: &Vec<u8>| frame.get(26..30) == Some(&greedy.ip().octets());
-        assert!(!wire.heard().iter().any(is_untranslated));
-        entries() > 200 && !refused().contains("n_packets=0,")
+        assert!(!wire.received().iter().any(is_untranslated));
+        entries() > 200 && refused() > 0
     });
     assert!(entries() <= 600);
     wait_until("doctor names the router", || {
@@ -97,7 +100,7 @@ fn a_router_that_comes_while_the_agent_is_away_has_a_limit_and_the_host_has_none
         // The router answers in turn, so the burst has been dealt with.
         greedy.ping(Ipv4Addr::new(10, 1, 0, 1));
     }
-    let left = wire.heard().iter().filter(|frame| frame.get(42..45) == Some(b"new")).count();
+    let left = wire.received().iter().filter(|frame| frame.get(42..45) == Some(b"new")).count();
     assert!((1..=default).contains(&left), "{left} connections were opened");
 }
 
@@ -234,7 +237,7 @@ fn a_stranger_can_neither_use_up_a_guests_packet_ins_nor_claim_an_address() {
     let is_forged = |frame: &Vec<u8>| {
         frame[6..12] == own.mac && frame[12..14] == [8, 6] && frame[28..32] != own.ip.octets()
     };
-    assert!(!wire.heard().iter().any(is_forged));
+    assert!(!wire.received().iter().any(is_forged));
 
     // Each of these would get an ICMP error from the controller.
     let socket = outside.udp(ANY);

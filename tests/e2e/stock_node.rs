@@ -52,7 +52,7 @@ fn a_guest_cannot_talk_to_its_hosts_kernel() {
     at_b.expect_mark("IPv6");
     listener.set_read_timeout(Some(QUIET)).unwrap();
     assert_eq!(listener.recv_from(&mut [0; 16]).ok(), None);
-    assert!(!at_a.heard().iter().filter_map(|frame| Arp::parse(frame)).any(|arp| arp.sender.ip == host));
+    assert!(!at_a.received().iter().filter_map(|frame| Arp::parse(frame)).any(|arp| arp.sender.ip == host));
 }
 
 /// Only the userspace datapath can undo libvirt's setting a tap up.

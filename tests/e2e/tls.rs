@@ -36,7 +36,7 @@ fn commands_believe_only_what_their_variables_or_their_cloud_say() {
     let (folder, port) = (folder.path(), port.number);
     let mismatched = SERVER.replace("server.key", "client.key");
     run(serve(deuteron(), folder, &mismatched, port).arg("--state-dir=."))
-        .complains(&["client.key", "not the key"]);
+        .fails_with(&["client.key", "not the key"]);
     let mut server =
         Running::start(serve(deuteron(), folder, SERVER, port).arg("--state-dir=."), &folder.join("log"));
     server.wait_to_say("the API is at https://");
@@ -57,10 +57,10 @@ fn commands_believe_only_what_their_variables_or_their_cloud_say() {
     let (at, by_name) = (("DEUTERON_URL", &*url), url.replace("127.0.0.1", "localhost"));
     switches(&[at, ("OS_CACERT", "ca.pem")]).succeeds();
     switches(&[("OS_ENDPOINT", &url), ("OS_INSECURE", "True")]).succeeds();
-    switches(&[at]).complains(&["OS_CACERT", "UnknownIssuer"]);
-    switches(&[at, ("OS_CACERT", "stranger.pem")]).complains(&["UnknownIssuer"]);
-    switches(&[at, ("OS_CACERT", "missing.pem")]).complains(&["missing.pem"]);
-    switches(&[("DEUTERON_URL", &by_name), ("OS_CACERT", "ca.pem")]).complains(&["not valid for name"]);
+    switches(&[at]).fails_with(&["OS_CACERT", "UnknownIssuer"]);
+    switches(&[at, ("OS_CACERT", "stranger.pem")]).fails_with(&["UnknownIssuer"]);
+    switches(&[at, ("OS_CACERT", "missing.pem")]).fails_with(&["missing.pem"]);
+    switches(&[("DEUTERON_URL", &by_name), ("OS_CACERT", "ca.pem")]).fails_with(&["not valid for name"]);
 
     let clouds = format!(
         "\u{feff}clouds:\r\n  ours:\r\n    cacert: ca.pem\r\n    network_endpoint_override: {url}/v2.0/\r\n  \
@@ -70,7 +70,7 @@ fn commands_believe_only_what_their_variables_or_their_cloud_say() {
     fs::write(folder.join(".config/openstack/clouds.yaml"), clouds).unwrap();
     switches(&[("OS_CLOUD", "ours"), ("OS_CACERT", "stranger.pem")]).succeeds();
     switches(&[("OS_CLOUD", "careless")]).succeeds();
-    switches(&[("OS_CLOUD", "theirs")]).complains(&["no cloud is named theirs", "clouds.yaml"]);
+    switches(&[("OS_CLOUD", "theirs")]).fails_with(&["no cloud is named theirs", "clouds.yaml"]);
 
     let global_id = "req-11111111-2222-4333-8444-555555555555";
     let mut curl = Command::new("curl");
@@ -141,5 +141,5 @@ fn an_agent_reaches_the_server_and_nova_with_a_client_certificate() {
         run(command.env("OS_CACERT", "ca.pem").envs(variables.iter().copied()))
     };
     wait_for(|| diff(&[("OS_CERT", "client.pem"), ("OS_KEY", "client.key")]).code, Some(0));
-    diff(&[]).complains(&["OS_CERT"]);
+    diff(&[]).fails_with(&["OS_CERT"]);
 }

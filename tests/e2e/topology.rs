@@ -126,11 +126,11 @@ fn views_and_filters_pick_their_part_of_the_cloud() {
     }
 
     let namesake = other.create("network", json!({"name": "front"}));
-    site.deuteron("topology export --network front").complains(&[front.id(), namesake.id()]);
-    site.deuteron("topology export --network frnt").complains(&["frnt", "front", "back"]);
-    site.deuteron("topology export --node node9").complains(&["node1", "node2"]);
-    site.deuteron("topology export --project nobody").complains(&["nobody", "other"]);
-    site.deuteron("topology export --format png").complains(&["mermaid"]);
+    site.deuteron("topology export --network front").fails_with(&[front.id(), namesake.id()]);
+    site.deuteron("topology export --network frnt").fails_with(&["frnt", "front", "back"]);
+    site.deuteron("topology export --node node9").fails_with(&["node1", "node2"]);
+    site.deuteron("topology export --project nobody").fails_with(&["nobody", "other"]);
+    site.deuteron("topology export --format png").fails_with(&["mermaid"]);
 }
 
 #[test]

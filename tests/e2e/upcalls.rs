@@ -3,7 +3,7 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::time::Instant;
 
-use deuteron_tests::frame::{Arp, BROADCAST, parse_mac};
+use deuteron_tests::frame::{Arp, BROADCAST, parse_mac, with_vlan};
 use deuteron_tests::packet::{End, Path, TCP_SYN};
 use deuteron_tests::site::{Site, UPSTREAM, gateway_ip};
 use deuteron_tests::{Guest, Host, Lab, Record, Value, json, wait_until};
@@ -165,7 +165,7 @@ fn a_scan_through_a_firewall_or_a_group_causes_few_flows() {
     let (denied, allowed) = (path.udp(999, 1010), path.udp(1024, 1010));
     [&denied, &allowed].into_iter().for_each(|frame| scanner.eth0().send(frame));
     heard.expect("what the last rule allows", |frame| frame == allowed);
-    assert!(!heard.heard().contains(&denied));
+    assert!(!heard.received().contains(&denied));
 }
 
 #[test]
@@ -179,7 +179,7 @@ fn a_guest_that_causes_many_upcalls_is_metered_and_a_busy_one_is_not() {
     node.flood(&busy, |number| to_peer.udp(spread(number).0, 53))(100);
     let is_busys = |frame: &&Vec<u8>| frame[6..12] == busy.station().mac && frame[12..14] == [8, 0];
     wait_until("all 5,000 connections have opened", || {
-        heard.heard().iter().filter(is_busys).count() >= 5_000
+        heard.received().iter().filter(is_busys).count() >= 5_000
     });
     assert!(!node.throttles().contains("meter"));
 
@@ -233,7 +233,7 @@ fn what_another_node_sends_is_metered_where_the_receivers_rules_make_it_dear() {
         node.flood(&sender, |number| honest.udp(spread(number).0, 53))(10);
         let is_query = |frame: &&Vec<u8>| frame.get(36..38) == Some(&[0, 53]);
         wait_until("its service still gets every query", || {
-            heard.heard().iter().filter(is_query).count() >= 500
+            heard.received().iter().filter(is_query).count() >= 500
         });
         drop(heard);
         node.assert_connection_is_spared(&member, &target, target.ip().into());
@@ -254,7 +254,7 @@ fn so_is_what_it_broadcasts() {
             meters.lines().filter(|line| line.contains("meter") && !line.contains("n_packets=0,")),
         );
         assert!(
-            used.iter().all(|line| line.contains("reg0=0xc00/0xc00")),
+            !used.is_empty() && used.iter().all(|line| line.contains("reg0=0xc00/0xc00")),
             "unicast has another meter: {meters}"
         );
     }
@@ -292,7 +292,7 @@ fn a_flood_of_pings_for_a_gateway_is_metered_and_its_guests_are_not() {
 
     let (mut wire, start) = (outside.eth0(), Instant::now());
     flood(100);
-    let answers = wire.heard().iter().filter(|frame| frame[6..12] == path.to.mac).count();
+    let answers = wire.received().iter().filter(|frame| frame[6..12] == path.to.mac).count();
     let allowed = LIMIT as f64 * (start.elapsed().as_secs_f64() + 1.0);
     assert!(answers > 0 && answers as f64 <= allowed, "{answers} answers in {:?}", start.elapsed());
     drop(wire);
@@ -365,5 +365,9 @@ fn a_guests_changing_macs_are_not_learned() {
     let frame =
         |number: u32| [&BROADCAST[..], &[2, 0], &number.to_be_bytes(), &[0x88, 0xb5], &[0; 46]].concat();
     node.flood(&open, frame)(4);
-    assert!(!node.lab.ovs_ofctl("node1", "dump-flows br-int table=34").contains("dl_dst=02:00:00:00:00:"));
+    let (learned, vlan) =
+        (|| node.lab.ovs_ofctl("node1", "dump-flows br-int table=34"), &network["provider:segmentation_id"]);
+    node.lab.outside().eth0().send(&with_vlan(&frame(1 << 24), vlan.as_u64().unwrap() as u16));
+    wait_until("a MAC from outside is learned", || learned().contains("dl_dst=02:00:01:00:00:00"));
+    assert!(!learned().contains("dl_dst=02:00:00:00:00:"));
 }

@@ -3,7 +3,7 @@
 use std::net::{IpAddr, Ipv6Addr};
 use std::time::{Duration, Instant};
 
-use deuteron_tests::frame::parse_mac;
+use deuteron_tests::frame::{mac_text, parse_mac};
 use deuteron_tests::packet::End;
 use deuteron_tests::site::Site;
 use deuteron_tests::{Daemon, Guest, Host, Lab, Postgres, QUIET, Record, json, wait_for, wait_until};
@@ -175,7 +175,7 @@ fn a_configured_gateway_serves_whatever_is_advertised() {
     wire.expect_mark("rogue");
     assert_eq!(wire.count("forged"), 0);
     let is_claim = |frame: &[u8]| frame.len() > 54 && frame[6..12] == own.mac && frame[54] == 136;
-    assert!(!wire.heard().iter().any(|frame| is_claim(frame)));
+    assert!(!wire.received().iter().any(|frame| is_claim(frame)));
     site.settle();
     a.ping(FAR);
 
@@ -235,12 +235,12 @@ fn no_tenants_guest_can_pass_for_the_router_outside() {
     }
     std::thread::sleep(QUIET);
     assert_eq!(wire.count("forged"), 0);
-    assert!(wire.heard().iter().all(|frame| frame.len() < 55 || (frame[20], frame[54]) != (58, 134)));
+    assert!(wire.received().iter().all(|frame| frame.len() < 55 || (frame[20], frame[54]) != (58, 134)));
     site.settle();
     assert_eq!(next_hop(&site), Some(real.ip));
     a.ping(FAR);
 
-    let mac = real.mac.map(|byte| format!("{byte:02x}")).join(":");
+    let mac = mac_text(real.mac);
     let port =
         json!({"port": {"network_id": site.external.id(), "project_id": "theirs", "mac_address": mac}});
     assert_eq!(site.api.request(Method::POST, "/v2.0/ports", Some(port)).0, 409);

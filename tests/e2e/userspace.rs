@@ -67,7 +67,7 @@ impl Scene {
     fn assert_no_leak(&mut self) {
         self.open_a_connection();
         let mac = self.stranger.station().mac;
-        let leaked = self.heard.heard().iter().filter(|frame| frame[6..12] == mac).count();
+        let leaked = self.heard.received().iter().filter(|frame| frame[6..12] == mac).count();
         assert_eq!(leaked, 0, "fragments have reached another network");
     }
 }
@@ -124,14 +124,14 @@ fn what_is_denied_stops_though_the_agent_is_away() {
     // Returns how many of 1,000 datagrams arrive. So many get a place in the datapath's exact-match cache.
     let mut send = |port| {
         let frame = end(&sender).to(end(&subject)).udp(4000, port);
-        let before = at_subject.heard().iter().filter(|heard| **heard == frame).count();
+        let before = at_subject.received().iter().filter(|heard| **heard == frame).count();
         for number in markers.by_ref().take(20) {
             let marker = end(&sender).to(end(&other)).udp_with(4000, 9, &number.to_be_bytes());
             link.send(&marker);
             (0..50).for_each(|_| link.send(&frame));
             at_other.expect("a marker", |heard| heard == marker);
         }
-        at_subject.heard().iter().filter(|heard| **heard == frame).count() - before
+        at_subject.received().iter().filter(|heard| **heard == frame).count() - before
     };
     let change = |fields| {
         lab.api.update(&rule, fields);

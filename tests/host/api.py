@@ -4,14 +4,14 @@ import http.client
 import json
 from typing import Any
 
-from waiting import PATIENCE, Failure
+from waiting import TIMEOUT, Failure
 
 SERVER = "192.0.2.10"
 Record = dict[str, Any]
 
 
 def request(method: str, path: str, body: Record | None = None) -> Any:
-    connection = http.client.HTTPConnection(SERVER, 9696, timeout=PATIENCE)
+    connection = http.client.HTTPConnection(SERVER, 9696, timeout=TIMEOUT)
     try:
         connection.request(method, path, body and json.dumps(body), {"Content-Type": "application/json"})
         answer = connection.getresponse()

@@ -10,13 +10,13 @@ import uuid
 from pathlib import Path
 from typing import Any
 
-from waiting import PATIENCE, Failure, eventually
+from waiting import TIMEOUT, Failure, eventually
 
 # Without norandmaps, the emulator would translate each program anew every time that it starts.
 KERNEL_OPTIONS = (
     "root=/dev/vda rw console=ttyS0 quiet net.ifnames=0 mitigations=off norandmaps init_on_alloc=0 "
-    f"no_timer_check systemd.default_timeout_start_sec={PATIENCE} "
-    f"systemd.default_device_timeout_sec={PATIENCE}"
+    f"no_timer_check systemd.default_timeout_start_sec={TIMEOUT} "
+    f"systemd.default_device_timeout_sec={TIMEOUT}"
 )
 # Turns the folder that debian-root made into what Debian's installer would leave.
 FIRST_BOOT = """
@@ -68,7 +68,7 @@ class Machine:
 
     def wait_for_boot(self) -> None:
         def new_boot_id() -> str:
-            found = self.run("cat /proc/sys/kernel/random/boot_id", patience=10)
+            found = self.run("cat /proc/sys/kernel/random/boot_id", timeout=10)
             if found == self.boot_id:
                 raise Failure(f"{self.name} has not shut down")
             return found
@@ -76,12 +76,12 @@ class Machine:
         self.boot_id = eventually(new_boot_id)
         self.run("systemctl is-system-running --wait || { systemctl --failed; false; }")
 
-    def run(self, script: str, patience: float = PATIENCE) -> str:
+    def run(self, script: str, timeout: float = TIMEOUT) -> str:
         """Runs a script as root in /root, and returns what it printed. Each of its commands must succeed."""
         if self.process.poll() is not None:
             raise RuntimeError(f"the emulator of {self.name} has ended")
-        deadline = time.monotonic() + patience
-        with GuestAgent(self.socket, patience) as agent:
+        deadline = time.monotonic() + timeout
+        with GuestAgent(self.socket, timeout) as agent:
             arguments = ["-eo", "pipefail", "-c", f"cd /root\n{script}"]
             command = {"path": "/bin/bash", "arg": arguments, "capture-output": True}
             started = agent.call("guest-exec", command)
@@ -104,13 +104,13 @@ class Machine:
             journalctl --no-pager -o short-precise
             tail -n 300 /var/log/openvswitch/*.log /var/lib/deuteron-agent/appliances/*/*.log
             ovs-vsctl --timeout=10 show; ip address; true"""
-        (self.logs / f"{self.name}.log").write_text(self.run(script, patience=120))
+        (self.logs / f"{self.name}.log").write_text(self.run(script, timeout=120))
 
 
 class GuestAgent:
-    def __init__(self, path: Path, patience: float) -> None:
+    def __init__(self, path: Path, timeout: float) -> None:
         self.socket = socket.socket(socket.AF_UNIX)
-        self.socket.settimeout(patience)
+        self.socket.settimeout(timeout)
         self.path = path
 
     def __enter__(self) -> "GuestAgent":

@@ -1,10 +1,10 @@
-"""Waits on conditions, with the patience that emulated machines need."""
+"""Waits on conditions, with the timeout that emulated machines need."""
 
 import time
 from collections.abc import Callable
 from typing import TypeVar
 
-PATIENCE = 600
+TIMEOUT = 600
 T = TypeVar("T")
 
 
@@ -19,7 +19,7 @@ def expect(found: object, wanted: object, what: str) -> None:
 
 def eventually(attempt: Callable[[], T]) -> T:
     """Repeats the attempt until it raises nothing."""
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + TIMEOUT
     while True:
         try:
             return attempt()

@@ -55,7 +55,7 @@ struct State {
     host: String,
     port: u16,
     has_ended: AtomicBool,
-    is_sick: AtomicBool,
+    is_unhealthy: AtomicBool,
 }
 
 impl State {
@@ -73,7 +73,7 @@ impl State {
             if line.contains(" HTTP/1.") {
                 let headers = lines.by_ref().map_while(Result::ok).take_while(|line| !line.is_empty());
                 answer.extend(headers.map(|header| header + "\n"));
-                let fails = line.contains(" /health ") && self.is_sick.load(Ordering::Relaxed);
+                let fails = line.contains(" /health ") && self.is_unhealthy.load(Ordering::Relaxed);
                 let status = if fails { "503 Sick" } else { "200 OK" };
                 answer = format!("HTTP/1.1 {status}\r\nContent-Length: {}\r\n\r\n{answer}", answer.len());
             }
@@ -91,8 +91,8 @@ pub struct Responder {
 
 impl Responder {
     /// While it is sick, `/health` gives 503 and all else works.
-    pub fn set_sick(&self, is_sick: bool) {
-        self.state.is_sick.store(is_sick, Ordering::Relaxed);
+    pub fn set_unhealthy(&self, is_unhealthy: bool) {
+        self.state.is_unhealthy.store(is_unhealthy, Ordering::Relaxed);
     }
 
     fn repeat(&mut self, job: impl Fn(&Arc<State>) + Send + 'static) {
@@ -202,7 +202,7 @@ impl Page {
 
 /// What becomes of a new connection.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Fate {
+pub enum CallResult {
     Answered,
     /// By a TCP reset, or ICMP's "port unreachable".
     Refused,
@@ -225,7 +225,7 @@ impl Host {
             host: self.name.clone(),
             port: local.port(),
             has_ended: false.into(),
-            is_sick: false.into(),
+            is_unhealthy: false.into(),
         };
         let mut responder = Responder { state: state.into(), threads: Vec::new() };
         responder.repeat(move |state| {
@@ -287,15 +287,15 @@ impl Host {
     }
 
     #[track_caller]
-    pub fn assert_fate(&self, transport: Transport, target: impl Into<SocketAddr>, wanted: Fate) {
-        let (target, wait) = (target.into(), if wanted == Fate::Ignored { QUIET } else { TIMEOUT });
+    pub fn assert_call(&self, transport: Transport, target: impl Into<SocketAddr>, wanted: CallResult) {
+        let (target, wait) = (target.into(), if wanted == CallResult::Ignored { QUIET } else { TIMEOUT });
         let answer = self.call_within(transport, target, wait).and_then(|call| call.ask_within(wait));
-        let fate = match answer.map_err(|error| error.kind()) {
-            Ok(_) => Ok(Fate::Answered),
-            Err(ErrorKind::ConnectionRefused) => Ok(Fate::Refused),
-            Err(ErrorKind::TimedOut | ErrorKind::WouldBlock) => Ok(Fate::Ignored),
+        let result = match answer.map_err(|error| error.kind()) {
+            Ok(_) => Ok(CallResult::Answered),
+            Err(ErrorKind::ConnectionRefused) => Ok(CallResult::Refused),
+            Err(ErrorKind::TimedOut | ErrorKind::WouldBlock) => Ok(CallResult::Ignored),
             Err(other) => Err(other),
         };
-        assert_eq!(fate, Ok(wanted), "{transport:?} from {} to {target}", self.name);
+        assert_eq!(result, Ok(wanted), "{transport:?} from {} to {target}", self.name);
     }
 }

@@ -39,7 +39,7 @@ impl Host {
 
     /// Sends `size` bytes to a closed port, and returns the error that comes back. DF is set if they fit the link.
     #[track_caller]
-    pub fn provoke(&self, target: Ipv4Addr, ttl: i32, size: usize) -> IcmpError {
+    pub fn icmp_error_for(&self, target: Ipv4Addr, ttl: i32, size: usize) -> IcmpError {
         let (mut link, socket) = (self.eth0(), self.udp(ANY));
         setsockopt(&socket, sockopt::Ipv4Ttl, &ttl).unwrap();
         socket.send_to(&vec![0; size], (target, 33_434)).unwrap();

@@ -87,7 +87,7 @@ fn exchange(guest: &Guest, request: &[u8], is_answer: impl Fn(&[u8]) -> bool) ->
             link.send(request);
             next = Instant::now() + QUIET;
         }
-        answer = link.heard().iter().find(|frame| is_answer(frame)).cloned();
+        answer = link.received().iter().find(|frame| is_answer(frame)).cloned();
         answer.is_some()
     });
     answer.unwrap()

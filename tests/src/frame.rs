@@ -27,8 +27,11 @@ impl Station {
 }
 
 pub fn parse_mac(text: &str) -> Mac {
-    let bytes: Vec<_> = text.split(':').map(|byte| u8::from_str_radix(byte, 16).unwrap()).collect();
-    bytes.try_into().unwrap()
+    hex::decode(text.replace(':', "")).unwrap().try_into().unwrap()
+}
+
+pub fn mac_text(mac: Mac) -> String {
+    mac.map(|byte| hex::encode([byte])).join(":")
 }
 
 /// A UDP datagram that carries `mark`, so that a [`Link`](crate::Link) can pick it out.

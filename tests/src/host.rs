@@ -8,7 +8,7 @@ use deuteron_lab::Namespace;
 
 use crate::frame::{Station, parse_mac};
 use crate::traffic::Pinger;
-use crate::{Link, PATIENCE, PingCount, Pings, QUIET, Record};
+use crate::{Link, PingCount, Pings, QUIET, Record, TIMEOUT};
 
 /// A guest, a node, `outside` or the wire.
 pub struct Host {

@@ -9,7 +9,9 @@ use deuteron_lab::{Lease, OUTSIDE};
 use serde_json::json;
 use tempfile::{NamedTempFile, TempDir};
 
-use crate::{Api, FreePort, Guest, Host, Outcome, PATIENCE, Record, deuteron_at, deuteron_path, run, wait_for};
+use crate::{
+    Api, FreePort, Guest, Host, Outcome, Record, TIMEOUT, deuteron_at, deuteron_path, run, wait_for,
+};
 
 const LOG_LINES_SHOWN: usize = 25;
 /// Marks the flows that stay for a moment after a port has left, until conntrack is flushed.
@@ -61,7 +63,15 @@ impl Lab {
         let parts = deuteron_lab::Lab::open(dir.path(), TIMEOUT).unwrap();
         let api = Api::new(parts.url());
         let api = token.map(|token| api.with_token(token)).unwrap_or(api);
-        let lab = Self { api, parts, binary: binary.into(), dir, _port: port, config: None, token: token.map(Into::into) };
+        let lab = Self {
+            api,
+            parts,
+            binary: binary.into(),
+            dir,
+            _port: port,
+            config: None,
+            token: token.map(Into::into),
+        };
         lab.check_datapath();
         lab
     }
@@ -187,7 +197,8 @@ impl Lab {
         let dump = self.ovs_ofctl(node, &format!("dump-meters {bridge}"));
         let lines = dump.lines().filter(|line| !line.starts_with("OFPST"));
         let words = Vec::from_iter(lines.flat_map(str::split_whitespace)).join(" ");
-        let mut meters = Vec::from_iter(words.split("meter=").skip(1).map(|rest| format!("meter={}", rest.trim())));
+        let mut meters =
+            Vec::from_iter(words.split("meter=").skip(1).map(|rest| format!("meter={}", rest.trim())));
         meters.sort();
         meters
     }

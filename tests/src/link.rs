@@ -88,7 +88,7 @@ impl Link {
     }
 
     /// Whether such a frame has come, or comes within `wait`.
-    pub fn hears(&mut self, wait: Duration, wanted: impl Fn(&[u8]) -> bool) -> bool {
+    pub fn receives(&mut self, wait: Duration, wanted: impl Fn(&[u8]) -> bool) -> bool {
         self.position(wait, wanted).is_some()
     }
 
@@ -111,7 +111,7 @@ impl Link {
     }
 
     /// All that has arrived so far.
-    pub fn heard(&mut self) -> &[Vec<u8>] {
+    pub fn received(&mut self) -> &[Vec<u8>] {
         let now = Instant::now();
         while self.receive(now) {}
         &self.frames
@@ -119,7 +119,7 @@ impl Link {
 
     /// How many frames with `mark` have arrived so far.
     pub fn count(&mut self, mark: &str) -> usize {
-        self.heard().iter().filter(|frame| frame::has_mark(frame, mark)).count()
+        self.received().iter().filter(|frame| frame::has_mark(frame, mark)).count()
     }
 
     /// Asserts that `mark` reaches each of `receivers` once, and none of `others`.

@@ -39,11 +39,11 @@ impl Samples {
         self.percentile(50)
     }
 
-    pub fn least(&self) -> f64 {
+    pub fn min(&self) -> f64 {
         self.percentile(0)
     }
 
-    pub fn most(&self) -> f64 {
+    pub fn max(&self) -> f64 {
         self.percentile(100)
     }
 }
@@ -51,7 +51,7 @@ impl Samples {
 /// The median, and the range if there is one.
 impl fmt::Display for Samples {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let [median, least, most] = [self.median(), self.least(), self.most()].map(figure);
+        let [median, least, most] = [self.median(), self.min(), self.max()].map(figure);
         if least == most { f.write_str(&median) } else { write!(f, "{median} ({least} to {most})") }
     }
 }
@@ -122,7 +122,7 @@ impl Scoreboard {
     }
 
     /// Holds the median of `samples` to `target`.
-    pub fn judge(&mut self, what: &str, samples: impl IntoIterator<Item = f64>, target: Target) {
+    pub fn check(&mut self, what: &str, samples: impl IntoIterator<Item = f64>, target: Target) {
         let samples = Samples::from_iter(samples);
         let (is_met, target) = match target {
             Target::AtLeast(least) => (samples.median() >= least, format!("at least {least}")),

@@ -62,7 +62,7 @@ impl Outcome {
 
     /// Asserts that it failed as `deuteron` does, saying each of `words`.
     #[track_caller]
-    pub fn complains(self, words: &[&str]) -> String {
+    pub fn fails_with(self, words: &[&str]) -> String {
         for word in words {
             assert!(self.stderr.contains(word), "{} did not say {word:?}:\n{}", self.command, self.stderr);
         }

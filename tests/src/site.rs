@@ -101,7 +101,7 @@ impl Site {
         wait_until("a packet leaves", || {
             socket.send_to(b"<exit>", (INTERNET, 9)).unwrap();
             for (node, link) in &mut uplinks {
-                if link.heard().iter().any(|frame| frame::has_mark(frame, "exit")) {
+                if link.received().iter().any(|frame| frame::has_mark(frame, "exit")) {
                     exits.push(node.clone());
                 }
             }

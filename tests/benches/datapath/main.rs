@@ -34,13 +34,13 @@ fn main() -> ExitCode {
         board.note(our_path.name, "");
         let [us, them] = counts.each_ref().map(|of_paths| &of_paths[number]);
         let mut no_more = |what, count: fn(&Counts) -> f64| {
-            board.judge(&format!("  {what} (target: OVN's)"), [count(us)], Target::AtMost(count(them)));
+            board.check(&format!("  {what} (target: OVN's)"), [count(us)], Target::AtMost(count(them)));
         };
         no_more("datapath flows", |counts| counts.flows);
         no_more("recirculations a round trip", |counts| counts.recirculations);
         no_more("conntrack passes a round trip", |counts| counts.conntrack_passes);
         no_more("size checks a round trip", |counts| counts.size_checks);
-        board.judge("  flows that send to the controller", [us.slow_flows], Target::AtMost(0.0));
+        board.check("  flows that send to the controller", [us.slow_flows], Target::AtMost(0.0));
         board.note("      OVN", figure(them.slow_flows));
 
         let pair =
@@ -49,7 +49,7 @@ fn main() -> ExitCode {
         board.note("  TCP, Mbit/s", Samples::from_iter(us.clone()));
         board.note("      OVN", Samples::from_iter(them.clone()));
         let ratios = us.iter().zip(them).map(|(us, them)| us / them);
-        board.judge("      Deuteron / OVN", ratios, Target::AtLeast(1.0 - NOISE));
+        board.check("      Deuteron / OVN", ratios, Target::AtLeast(1.0 - NOISE));
     }
     board.print(&format!(
         "Deuteron's flows beside OVN {version}'s, on the {} datapath",

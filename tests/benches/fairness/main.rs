@@ -91,13 +91,13 @@ fn measure(site: &Site, name: &str, prepare: Prepare, board: &mut Scoreboard) {
         [("requests", noticed.requests), ("bindings", noticed.bindings), ("leases", noticed.leases)]
     {
         println!("  {what}: {times} ms");
-        board.judge(
+        board.check(
             &format!("{name}: p99 of {what}, ms"),
             [times.percentile(99)],
             Target::AtMost(TARGET_MILLISECONDS),
         );
     }
-    board.judge(&format!("{name}: pings lost"), [noticed.pings_lost as f64], Target::AtMost(0.0));
+    board.check(&format!("{name}: pings lost"), [noticed.pings_lost as f64], Target::AtMost(0.0));
     let growth = peak_mebibytes(server) - before;
-    board.judge(&format!("{name}: server's growth, MiB"), [growth], Target::AtMost(TARGET_MEBIBYTES));
+    board.check(&format!("{name}: server's growth, MiB"), [growth], Target::AtMost(TARGET_MEBIBYTES));
 }

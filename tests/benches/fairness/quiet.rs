@@ -120,7 +120,7 @@ impl Quiet {
             };
             loop {
                 link.send(&discover(mac, number));
-                if link.hears(DHCP_RETRY, is_offer) {
+                if link.receives(DHCP_RETRY, is_offer) {
                     return due.elapsed();
                 }
                 assert!(due.elapsed() < TIMEOUT, "no offer came");

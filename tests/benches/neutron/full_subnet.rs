@@ -29,5 +29,5 @@ pub fn measure(client: &Client, board: &mut Scoreboard) {
     let medians = Samples::from_iter(rounds.iter().map(|&[_, full]| full));
     board.note("one creation in a nearly full /16, ms: Deuteron", medians);
     let ratios = rounds.iter().map(|[empty, full]| full / empty);
-    board.judge("one creation in a nearly full /16: times that in an empty one", ratios, Target::AtMost(1.2));
+    board.check("one creation in a nearly full /16: times that in an empty one", ratios, Target::AtMost(1.2));
 }

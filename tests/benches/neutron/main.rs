@@ -93,6 +93,6 @@ fn compare(contenders: &[Contender], board: &mut Scoreboard) {
         let [ours, theirs] = contenders else { continue };
         let pairs = samples(&ours.figures).iter().zip(samples(&theirs.figures));
         let ratios = pairs.map(|(ours, theirs)| if is_more_better { ours / theirs } else { theirs / ours });
-        board.judge(&format!("{what}: times better"), ratios, Target::AtLeast(target));
+        board.check(&format!("{what}: times better"), ratios, Target::AtLeast(target));
     }
 }

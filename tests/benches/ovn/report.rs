@@ -89,7 +89,7 @@ pub fn score(board: &mut Scoreboard, ours: &[Round], theirs: &[Round], targets: 
         let (label, ratios) =
             ("      OVN / Deuteron", theirs.iter().zip(ours).map(|(a, b)| read(a) / read(b)));
         match (target, targets) {
-            (Some(target), Some(targets)) => board.judge(label, ratios, Target::AtLeast(target(targets))),
+            (Some(target), Some(targets)) => board.check(label, ratios, Target::AtLeast(target(targets))),
             (Some(_), None) => board.note(label, Samples::from_iter(ratios)),
             (None, _) => {}
         }

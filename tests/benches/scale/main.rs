@@ -39,17 +39,17 @@ fn main() -> ExitCode {
     let mut peaks = vec![note_peak(cloud, "as the cloud is built", board)];
     restarts::with_empty_switches(cloud, board);
     let bindings = changes::bind_steadily(cloud, &tenants, board);
-    board.judge("Port bound to every switch confirmed, median, ms", [bindings.median()], AtMost(10.0));
-    board.judge("  99th percentile, ms", [bindings.percentile(99)], AtMost(100.0));
+    board.check("Port bound to every switch confirmed, median, ms", [bindings.median()], AtMost(10.0));
+    board.check("  99th percentile, ms", [bindings.percentile(99)], AtMost(100.0));
     board.note("  median in a tenth of the cloud, ms", figure(in_a_tenth.median()));
-    board.judge("  ratio of the medians", [bindings.median() / in_a_tenth.median()], AtMost(1.5));
+    board.check("  ratio of the medians", [bindings.median() / in_a_tenth.median()], AtMost(1.5));
     changes::boot_at_once(cloud, &tenants, board);
     changes::add_routers(cloud, &tenants, board);
     peaks.push(note_peak(cloud, "in a start and those changes", board));
     restarts::with_nothing_changed(cloud, board);
     restarts::reconnect(cloud, board);
     peaks.push(note_peak(cloud, "in a restart", board));
-    board.judge("Server's memory at its peak, MiB", [Samples::from_iter(peaks).most()], AtMost(2048.0));
+    board.check("Server's memory at its peak, MiB", [Samples::from_iter(peaks).max()], AtMost(2048.0));
 
     changes::add_wide_network(cloud, board);
     note_peak(cloud, "with that network too", board);

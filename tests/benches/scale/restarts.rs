@@ -18,7 +18,7 @@ pub fn with_empty_switches(cloud: &mut Cloud, board: &mut Scoreboard) {
         cloud.lab.ovs_ofctl(node, &format!("del-flows {bridge}"));
     }
     let seconds = start(cloud, "Start, with empty switches", board);
-    board.judge("From start to every switch confirmed, s", [seconds], AtMost(30.0));
+    board.check("From start to every switch confirmed, s", [seconds], AtMost(30.0));
 }
 
 pub fn with_nothing_changed(cloud: &mut Cloud, board: &mut Scoreboard) {
@@ -29,7 +29,7 @@ pub fn with_nothing_changed(cloud: &mut Cloud, board: &mut Scoreboard) {
     board.note("From restart to every switch confirmed, s", figure(seconds));
     cloud.wait_until_quiet();
     let sent = cloud.edits() - edits + real_flows_since(cloud, stopped);
-    board.judge("Flows sent in a restart with nothing changed", [sent as f64], AtMost(0.0));
+    board.check("Flows sent in a restart with nothing changed", [sent as f64], AtMost(0.0));
 }
 
 pub fn reconnect(cloud: &mut Cloud, board: &mut Scoreboard) {
@@ -40,7 +40,7 @@ pub fn reconnect(cloud: &mut Cloud, board: &mut Scoreboard) {
     let seconds = (cloud.wait_for_every_switch() - start).as_secs_f64();
     board.note("From every node reconnecting to every switch confirmed, s", figure(seconds));
     cloud.wait_until_quiet();
-    board.judge("Flows sent as they reconnect", [(cloud.edits() - edits) as f64], AtMost(0.0));
+    board.check("Flows sent as they reconnect", [(cloud.edits() - edits) as f64], AtMost(0.0));
 }
 
 fn stop(cloud: &mut Cloud) {

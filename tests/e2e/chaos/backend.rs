@@ -15,7 +15,7 @@ pub enum Backend {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub enum Upset {
+pub enum DatabaseFault {
     Crash,
     KillMember(usize),
     CutOffMember(usize),
@@ -49,34 +49,36 @@ impl Backend {
     }
 
     /// What a run is about, besides the faults of any run. They come in this order, round and round.
-    pub fn upsets(&self) -> Vec<Upset> {
+    pub fn database_faults(&self) -> Vec<DatabaseFault> {
         match self {
             Self::Single(_) => Vec::new(),
             Self::Galera(_) => {
-                let kinds = [Upset::CutOffMember, Upset::KillMember];
+                let kinds = [DatabaseFault::CutOffMember, DatabaseFault::KillMember];
                 (0..2 * Galera::SIZE).map(|step| kinds[step % 2](step % Galera::SIZE)).collect()
             }
-            Self::Pair(_) => vec![Upset::Switchover],
+            Self::Pair(_) => vec![DatabaseFault::Switchover],
         }
     }
 
-    pub fn suffer(&self, upset: Upset, meanwhile: impl FnOnce()) {
-        match (self, upset) {
-            (Self::Single(postgres), Upset::Crash) => {
+    pub fn inject(&self, fault: DatabaseFault, meanwhile: impl FnOnce()) {
+        match (self, fault) {
+            (Self::Single(postgres), DatabaseFault::Crash) => {
                 postgres.crash();
                 meanwhile();
                 postgres.start();
             }
-            (Self::Galera(galera), Upset::KillMember(index)) => galera.kill_during(index, meanwhile),
-            (Self::Galera(galera), Upset::CutOffMember(index)) => galera.cut_off_during(index, meanwhile),
-            (Self::Pair(pair), Upset::Switchover) => {
+            (Self::Galera(galera), DatabaseFault::KillMember(index)) => galera.kill_during(index, meanwhile),
+            (Self::Galera(galera), DatabaseFault::CutOffMember(index)) => {
+                galera.cut_off_during(index, meanwhile)
+            }
+            (Self::Pair(pair), DatabaseFault::Switchover) => {
                 pair.step_down();
                 pair.promote();
                 // A server that stayed with the old primary would now read what is stale.
                 meanwhile();
                 pair.replicate();
             }
-            _ => panic!("this database cannot suffer {upset:?}"),
+            _ => panic!("this database cannot have the fault {fault:?}"),
         }
     }
 }

@@ -9,17 +9,17 @@ use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
 
-use super::backend::Upset;
-use super::{ROUGH, SERVERS, Stage};
+use super::backend::DatabaseFault;
+use super::{Cluster, FAULTY, SERVERS};
 
-const UPSET_EVERY: usize = 6;
+const DATABASE_FAULT_EVERY: usize = 6;
 
 #[derive(Clone, Debug)]
 pub enum Fault {
     /// A verb of `deuteron lab`, and a part.
     Lab(&'static str, String),
     CutFromDatabase(usize),
-    Database(Upset),
+    Database(DatabaseFault),
     /// No server hears from it.
     StallDatabase,
 }
@@ -31,12 +31,12 @@ impl Fault {
             0..8 => {
                 (&["kill", "kill", "stop", "freeze", "freeze", "cut", "cut"], format!("server{}", server + 1))
             }
-            8..11 => (&["kill", "freeze"], format!("{ROUGH}/agent")),
-            11..13 => (&["kill", "freeze"], format!("{ROUGH}/vswitchd")),
-            13 => (&["kill"], format!("{ROUGH}/ovs")),
-            14 => (&["cut"], ROUGH.into()),
+            8..11 => (&["kill", "freeze"], format!("{FAULTY}/agent")),
+            11..13 => (&["kill", "freeze"], format!("{FAULTY}/vswitchd")),
+            13 => (&["kill"], format!("{FAULTY}/ovs")),
+            14 => (&["cut"], FAULTY.into()),
             15..18 => return Self::CutFromDatabase(server),
-            18 => return Self::Database(Upset::Crash),
+            18 => return Self::Database(DatabaseFault::Crash),
             _ => return Self::StallDatabase,
         };
         Self::Lab(verbs.choose(random).unwrap(), part)
@@ -44,9 +44,9 @@ impl Fault {
 
     /// Two faults of one victim take turns, as the end of one would end the other.
     fn victims(&self) -> Vec<String> {
-        let (agent, switch) = (format!("{ROUGH}/agent"), format!("{ROUGH}/ovs"));
+        let (agent, switch) = (format!("{FAULTY}/agent"), format!("{FAULTY}/ovs"));
         match self {
-            Self::Lab(_, part) if part == ROUGH => vec![agent, switch],
+            Self::Lab(_, part) if part == FAULTY => vec![agent, switch],
             Self::Lab(_, part) if part.ends_with("/vswitchd") => vec![switch],
             Self::Lab(_, part) => vec![part.clone()],
             Self::CutFromDatabase(server) => vec![format!("gate {server}")],
@@ -54,76 +54,78 @@ impl Fault {
         }
     }
 
-    pub fn during(&self, stage: &Stage, meanwhile: impl FnOnce()) {
+    pub fn during(&self, cluster: &Cluster, meanwhile: impl FnOnce()) {
         let shut = |servers: std::ops::Range<usize>, meanwhile: Box<dyn FnOnce() + '_>| {
-            servers.clone().for_each(|server| stage.relay.set_shut(server, true));
+            servers.clone().for_each(|server| cluster.relay.set_shut(server, true));
             meanwhile();
-            servers.for_each(|server| stage.relay.set_shut(server, false));
+            servers.for_each(|server| cluster.relay.set_shut(server, false));
         };
         match self {
             Self::Lab(verb, part) => {
-                stage.lab.control(&format!("{verb} {part}"));
+                cluster.lab.control(&format!("{verb} {part}"));
                 meanwhile();
                 // A server does not start while the database is away. Try again, as systemd would.
-                let start = || stage.lab.deuteron(&format!("lab start --no-wait {part}"));
+                let start = || cluster.lab.deuteron(&format!("lab start --no-wait {part}"));
                 wait_for(|| Some(start()).filter(|it| it.code != Some(0)).map(|it| it.stderr), None);
             }
             &Self::CutFromDatabase(server) => shut(server..server + 1, Box::new(meanwhile)),
             Self::StallDatabase => shut(0..SERVERS, Box::new(meanwhile)),
-            &Self::Database(upset) => stage.backend.suffer(upset, meanwhile),
+            &Self::Database(fault) => cluster.backend.inject(fault, meanwhile),
         }
     }
 }
 
 #[derive(Debug)]
-pub struct Harm {
+pub struct ScheduledFault {
     fault: Fault,
     /// On either side of the time after which a server is taken for dead.
     lasts: Duration,
     next_after: Duration,
 }
 
-impl Harm {
-    /// Any `upsets` take the place of the database's crashes, and of every sixth fault.
-    pub fn schedule(seed: u64, count: u64, upsets: &[Upset]) -> Vec<Self> {
-        let (mut random, mut harms) = (StdRng::seed_from_u64(seed), Vec::<Self>::new());
-        while harms.len() < count as usize {
+impl ScheduledFault {
+    /// Any `database_faults` take the place of the database's crashes, and of every sixth fault.
+    pub fn schedule(seed: u64, count: u64, database_faults: &[DatabaseFault]) -> Vec<Self> {
+        let (mut random, mut schedule) = (StdRng::seed_from_u64(seed), Vec::<Self>::new());
+        while schedule.len() < count as usize {
             let fault = match Fault::random(&mut random) {
-                fault if upsets.is_empty() => fault,
-                _ if harms.len() % UPSET_EVERY == 0 => {
-                    Fault::Database(upsets[harms.len() / UPSET_EVERY % upsets.len()])
-                }
+                fault if database_faults.is_empty() => fault,
+                _ if schedule.len() % DATABASE_FAULT_EVERY == 0 => Fault::Database(
+                    database_faults[schedule.len() / DATABASE_FAULT_EVERY % database_faults.len()],
+                ),
                 Fault::Database(_) => continue,
-                // It must have its distance from the next upset.
-                Fault::StallDatabase if harms.len() % UPSET_EVERY + 2 >= UPSET_EVERY => continue,
+                // It must have its distance from the next database fault.
+                Fault::StallDatabase if schedule.len() % DATABASE_FAULT_EVERY + 2 >= DATABASE_FAULT_EVERY => {
+                    continue;
+                }
                 fault => fault,
             };
-            let mut recent = harms.iter().rev().take(2).flat_map(|harm| harm.fault.victims());
+            let mut recent = schedule.iter().rev().take(2).flat_map(|next| next.fault.victims());
             if !recent.any(|victim| fault.victims().contains(&victim)) {
                 let [lasts, next_after] =
                     [100..3500, 200..1600].map(|range| Duration::from_millis(random.random_range(range)));
-                harms.push(Self { fault, lasts, next_after });
+                schedule.push(Self { fault, lasts, next_after });
             }
         }
-        harms
+        schedule
     }
 
-    pub fn tally(harms: &[Self]) -> BTreeMap<String, u32> {
-        let mut tally = BTreeMap::new();
-        for harm in harms {
-            let kind = format!("{:?}", harm.fault).replace(|c: char| c.is_ascii_digit() || c == '"', "");
-            *tally.entry(kind).or_default() += 1;
+    pub fn count_by_kind(schedule: &[Self]) -> BTreeMap<String, u32> {
+        let mut counts = BTreeMap::new();
+        for next in schedule {
+            let kind = format!("{:?}", next.fault).replace(|c: char| c.is_ascii_digit() || c == '"', "");
+            *counts.entry(kind).or_default() += 1;
         }
-        tally
+        counts
     }
 }
 
 /// Returns when every fault has ended.
-pub fn inflict<'a>(stage: &Stage, harms: impl Iterator<Item = &'a Harm>) {
+pub fn inject<'a>(cluster: &Cluster, schedule: impl Iterator<Item = &'a ScheduledFault>) {
     std::thread::scope(|scope| {
         let (mut threads, mut latest) = (Vec::<Option<ScopedJoinHandle<()>>>::new(), HashMap::new());
-        for (number, harm) in harms.enumerate() {
-            for earlier in harm.fault.victims().into_iter().filter_map(|victim| latest.insert(victim, number))
+        for (number, next) in schedule.enumerate() {
+            for earlier in next.fault.victims().into_iter().filter_map(|victim| latest.insert(victim, number))
             {
                 threads[earlier].take().into_iter().for_each(|thread| thread.join().unwrap());
             }
@@ -132,11 +134,11 @@ pub fn inflict<'a>(stage: &Stage, harms: impl Iterator<Item = &'a Harm>) {
                 "{:02}:{:02} fault {number}: {:?} for {:?}",
                 clock / 60 % 60,
                 clock % 60,
-                harm.fault,
-                harm.lasts
+                next.fault,
+                next.lasts
             );
-            threads.push(Some(scope.spawn(|| harm.fault.during(stage, || sleep(harm.lasts)))));
-            sleep(harm.next_after);
+            threads.push(Some(scope.spawn(|| next.fault.during(cluster, || sleep(next.lasts)))));
+            sleep(next.next_after);
         }
     });
 }

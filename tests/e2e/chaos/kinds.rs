@@ -1,15 +1,18 @@
-//! The kinds of record that a worker writes, and the records that stay for those to hang on.
+//! The kinds of record that a worker writes, and the fixed records that those refer to.
+
+use std::ops::Range;
 
 use deuteron_tests::{Api, Record, Value, json, merged};
 
 use super::NODES;
 
-/// The plugins' records are kept out of the project with the tight quotas, since some bring ports.
-const PLUGINS_PROJECT: &str = "grey";
-const DESCRIBED: &[&str] = &["description"];
-const SWITCHED: &[&str] = &["description", "admin_state_up"];
+/// The features' records are kept out of the project with the tight quotas, since some bring ports.
+const FEATURES_PROJECT: &str = "grey";
+pub const DESCRIBED: &[&str] = &["description"];
+pub const ENABLED: &[&str] = &["description", "enabled"];
+pub const SWITCHED: &[&str] = &["description", "admin_state_up"];
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Kind {
     pub name: &'static str,
     /// The collection, below `/v2.0`.
@@ -22,36 +25,64 @@ pub struct Kind {
     pub numbered: &'static [&'static str],
     pub is_named: bool,
     /// A field whose value no two records may have at once.
-    pub allotted: Option<&'static str>,
-    /// All of the worker's ask for the same allotment, so a second is refused.
+    pub allocated: Option<&'static str>,
+    /// All of the worker's ask for the same allocation, so a second is refused.
     pub is_contested: bool,
+    /// Further fields that the server sets once.
+    kept: &'static [&'static str],
+    /// A written field that takes a number, and its values.
+    pub range: Option<(&'static str, Range<u32>)>,
+    /// The type of the error with which a deletion may be refused.
+    pub deletion_error: Option<&'static str>,
 }
 
 impl Kind {
-    fn new(
+    pub fn new(
         name: &'static str,
         path: impl Into<String>,
         written: &'static [&'static str],
         base: Value,
     ) -> Self {
-        let path = path.into();
-        Self { name, path, base, written, numbered: &[], is_named: true, allotted: None, is_contested: false }
+        Self { name, path: path.into(), base, written, is_named: true, ..Self::default() }
     }
 
-    fn allotting(self, field: &'static str) -> Self {
-        Self { allotted: Some(field), ..self }
+    /// For a kind whose records name their project.
+    pub fn owned(name: &'static str, path: &str, written: &'static [&'static str], base: Value) -> Self {
+        Self::new(name, path, written, merged(base, json!({"project_id": FEATURES_PROJECT})))
     }
 
-    fn contesting(self, field: &'static str) -> Self {
-        Self { is_contested: true, ..self.allotting(field) }
+    pub fn allocating(self, field: &'static str) -> Self {
+        Self { allocated: Some(field), ..self }
     }
 
-    fn numbering(self, numbered: &'static [&'static str]) -> Self {
+    pub fn contesting(self, field: &'static str) -> Self {
+        Self { is_contested: true, ..self.allocating(field) }
+    }
+
+    pub fn numbering(self, numbered: &'static [&'static str]) -> Self {
         Self { numbered, ..self }
     }
 
-    fn nameless(self, numbered: &'static [&'static str]) -> Self {
+    pub fn nameless(self, numbered: &'static [&'static str]) -> Self {
         Self { is_named: false, ..self.numbering(numbered) }
+    }
+
+    pub fn keeping(self, kept: &'static [&'static str]) -> Self {
+        Self { kept, ..self }
+    }
+
+    pub fn with_range(self, field: &'static str, range: Range<u32>) -> Self {
+        Self { range: Some((field, range)), ..self }
+    }
+
+    pub fn refusing_deletion(self, error: &'static str) -> Self {
+        Self { deletion_error: Some(error), ..self }
+    }
+
+    /// The fields that keep their first values.
+    pub fn constant_fields(&self) -> Vec<&str> {
+        let given = self.base.as_object().unwrap().keys().map(String::as_str);
+        given.chain(["id"]).chain(self.allocated).chain([self.kept, self.numbered].concat()).collect()
     }
 
     /// What tells a record from all others, even if the answer that gave its id was lost.
@@ -72,78 +103,30 @@ pub fn core(project: &str) -> [Kind; 2] {
     let (base, bound) =
         (json!({"project_id": project}), &["description", "admin_state_up", "binding:host_id"]);
     [
-        Kind::new("network", "networks", SWITCHED, base.clone()).allotting("provider:segmentation_id"),
-        Kind::new("port", "ports", bound, base).allotting("fixed_ips"),
+        Kind::new("network", "networks", SWITCHED, base.clone()).allocating("provider:segmentation_id"),
+        Kind::new("port", "ports", bound, base).allocating("fixed_ips").keeping(&["mac_address"]),
     ]
 }
 
-/// Every plugin works on one port, named `name`, so that the writes change flows. Returns that port too.
-///
-/// This lab has no gateway node to run a health monitor or a VPN service.
-pub fn plugins(api: &Api, external: &Record, name: &str, number: usize) -> (Record, Vec<Kind>) {
-    let api = api.in_project(PLUGINS_PROJECT);
-    let network = api.create("network", json!({}));
-    let subnet = api.subnet(&network, &format!("10.{}.0.0/16", 10 + number), json!({}));
-    let router = api.create("router", json!({"external_gateway_info": {"network_id": external.id()}}));
-    api.add_interface(&router, &subnet);
-    let floating = api.create("floatingip", json!({"floating_network_id": external.id()}));
-    let qos = api.create("policy", json!({"name": name}));
-    let fields = json!({"name": name, "binding:host_id": NODES[number], "device_owner": "compute:nova", "qos_policy_id": qos.id()});
-    let port = api.port(&network, fields);
-    let address = &port["fixed_ips"][0]["ip_address"];
-    let subport = api.port(&api.network("vxlan", "10.2.0.0/24"), json!({"name": format!("{name}-sub")}));
-    let subport = json!({"port_id": subport.id(), "segmentation_type": "vlan", "segmentation_id": 100});
-    let rule = api.create("firewall_rule", json!({"action": "allow"}));
-    let policy = api.create("firewall_policy", json!({"firewall_rules": [rule.id()]}));
-    let balancer = api.create("loadbalancer", json!({"vip_subnet_id": subnet.id()}));
-    let pool_fields =
-        json!({"loadbalancer_id": balancer.id(), "protocol": "TCP", "lb_algorithm": "SOURCE_IP_PORT"});
-    let pool = api.create("pool", pool_fields.clone());
-    let listener = json!({"loadbalancer_id": balancer.id(), "protocol": "TCP", "default_pool_id": pool.id()});
-    api.create("listener", merged(listener.clone(), json!({"protocol_port": 80})));
+/// The records on which every feature works, so that its writes change flows.
+pub struct Fixture<'a> {
+    pub api: Api,
+    pub external: &'a Record,
+    /// Behind a router with a gateway.
+    pub subnet: Record,
+    /// On that subnet, and bound.
+    pub port: Record,
+}
 
-    let owned = |name, path: &str, written, base| {
-        Kind::new(name, path, written, merged(base, json!({"project_id": PLUGINS_PROJECT})))
-    };
-    let limits = format!("qos/policies/{}/bandwidth_limit_rules", qos.id());
-    let forwardings = format!("floatingips/{}/port_forwardings", floating.id());
-    let forwarding =
-        json!({"protocol": "tcp", "internal_port_id": port.id(), "internal_ip_address": address});
-    let firewall = json!({"ports": [port.id()], "ingress_firewall_policy_id": policy.id()});
-    let members = format!("lbaas/pools/{}/members", pool.id());
-    let enabled = &["description", "enabled"];
-    let kinds = vec![
-        owned("policy", "qos/policies", DESCRIBED, json!({})),
-        Kind::new("bandwidth_limit_rule", limits, &["max_kbps"], json!({}))
-            .nameless(&["max_burst_kbps"])
-            .contesting("direction"),
-        owned("trunk", "trunks", DESCRIBED, json!({"port_id": port.id(), "sub_ports": [subport]}))
-            .contesting("port_id"),
-        Kind::new("port_forwarding", forwardings, DESCRIBED, forwarding)
-            .nameless(&["external_port", "internal_port"]),
-        owned("firewall_rule", "fwaas/firewall_rules", enabled, json!({"action": "deny"})),
-        owned(
-            "firewall_policy",
-            "fwaas/firewall_policies",
-            DESCRIBED,
-            json!({"firewall_rules": [rule.id()]}),
-        ),
-        owned("firewall_group", "fwaas/firewall_groups", SWITCHED, firewall).contesting("ports"),
-        owned("log", "log/logs", enabled, json!({"resource_type": "security_group", "target_id": port.id()})),
-        owned("loadbalancer", "lbaas/loadbalancers", SWITCHED, json!({"vip_subnet_id": subnet.id()}))
-            .allotting("vip_address"),
-        owned("listener", "lbaas/listeners", SWITCHED, listener).numbering(&["protocol_port"]),
-        owned("pool", "lbaas/pools", SWITCHED, pool_fields),
-        Kind::new("member", members, &["weight", "admin_state_up"], json!({"address": address}))
-            .numbering(&["protocol_port"]),
-        owned("ikepolicy", "vpn/ikepolicies", DESCRIBED, json!({})),
-        owned("ipsecpolicy", "vpn/ipsecpolicies", DESCRIBED, json!({})),
-        owned(
-            "endpoint_group",
-            "vpn/endpoint-groups",
-            DESCRIBED,
-            json!({"type": "subnet", "endpoints": [subnet.id()]}),
-        ),
-    ];
-    (port, kinds)
+impl<'a> Fixture<'a> {
+    /// For the worker with this number. The port is named `name`.
+    pub fn create(api: &Api, external: &'a Record, name: &str, number: usize) -> Self {
+        let api = api.in_project(FEATURES_PROJECT);
+        let network = api.create("network", json!({}));
+        let subnet = api.subnet(&network, &format!("10.{}.0.0/16", 10 + number), json!({}));
+        let router = api.create("router", json!({"external_gateway_info": {"network_id": external.id()}}));
+        api.add_interface(&router, &subnet);
+        let fields = json!({"name": name, "binding:host_id": NODES[number], "device_owner": "compute:nova"});
+        Self { port: api.port(&network, fields), api, external, subnet }
+    }
 }

@@ -16,26 +16,6 @@ pub struct Entry {
     pub is_deleted: bool,
 }
 
-/// The fields that nothing here changes.
-const GIVEN: &[&str] = &[
-    "id",
-    "fixed_ips",
-    "mac_address",
-    "provider:segmentation_id",
-    "port_id",
-    "sub_ports",
-    "internal_port_id",
-    "ports",
-    "firewall_rules",
-    "ingress_firewall_policy_id",
-    "target_id",
-    "vip_address",
-    "vip_port_id",
-    "default_pool_id",
-    "address",
-    "endpoints",
-];
-
 impl Entry {
     /// Holds a read that began after the last answer against all that is known.
     pub fn check(&mut self, kind: &Kind, read: Option<&Value>) {
@@ -49,8 +29,7 @@ impl Entry {
                 assert!(!self.is_deleted, "a deleted record is back: {read}");
                 if let Some(known) = known {
                     let agrees = |fields: &[&str], with: &Value| fields.iter().all(|it| read[it] == with[it]);
-                    let is_explained = agrees(GIVEN, known)
-                        && agrees(kind.numbered, known)
+                    let is_explained = agrees(&kind.constant_fields(), known)
                         && self.unanswered.iter().chain([known]).any(|written| agrees(kind.written, written))
                         && read["revision_number"].as_u64() >= known["revision_number"].as_u64();
                     assert!(is_explained, "a write was lost: read {read}, after {self:?}");

@@ -3,10 +3,11 @@
 
 mod backend;
 mod faults;
+mod features;
 mod kinds;
 mod ledger;
-mod ratchet;
 mod relay;
+mod rollbacks;
 mod tenants;
 mod work;
 
@@ -17,27 +18,27 @@ use deuteron_tests::cluster::{apis, holder_of};
 use deuteron_tests::{Api, Lab, Postgres, wait_until};
 
 use backend::Backend;
-use faults::{Fault, Harm};
-use ratchet::Ratchet;
+use faults::{Fault, ScheduledFault};
 use relay::Relay;
+use rollbacks::RollbackDetector;
 use tenants::Tenants;
 use work::Worker;
 
 /// No fault strikes these nodes themselves, though their servers come and go.
-const CALM: [&str; 2] = ["node1", "node2"];
-const ROUGH: &str = "node3";
-const NODES: [&str; 3] = [CALM[0], CALM[1], ROUGH];
+const STABLE: [&str; 2] = ["node1", "node2"];
+const FAULTY: &str = "node3";
+const NODES: [&str; 3] = [STABLE[0], STABLE[1], FAULTY];
 const SERVERS: usize = 3;
 const WORKERS: u64 = 3;
 
-struct Stage {
+struct Cluster {
     lab: Lab,
     apis: Vec<Api>,
     relay: Relay,
     backend: Backend,
 }
 
-impl Stage {
+impl Cluster {
     fn up(backend: Backend) -> Self {
         let relay = Relay::to(&backend);
         let arguments = format!("--nodes 3 --compute-only 3 --servers {SERVERS} --database {}", relay.url);
@@ -47,16 +48,16 @@ impl Stage {
     }
 
     /// Whatever the seed, one server is left believing in a lease while its successor works.
-    fn depose_a_holder(&self, ratchet: &Ratchet) {
-        let holder = holder_of(CALM[0], &self.apis);
-        Fault::CutFromDatabase(holder).during(self, || ratchet.wait_for_steps(4));
+    fn isolate_a_lease_holder(&self, detector: &RollbackDetector) {
+        let holder = holder_of(STABLE[0], &self.apis);
+        Fault::CutFromDatabase(holder).during(self, || detector.wait_for_steps(4));
     }
 }
 
 /// Also ends the work when a check fails, so that the failure is reported.
-struct Curtain<'a>(&'a AtomicBool);
+struct StopOnDrop<'a>(&'a AtomicBool);
 
-impl Drop for Curtain<'_> {
+impl Drop for StopOnDrop<'_> {
     fn drop(&mut self) {
         self.0.store(true, Ordering::Relaxed);
     }
@@ -95,54 +96,57 @@ mod replicated {
 fn nothing_is_lost_given_twice_or_undone(backend: Backend) {
     let (seed, count) = (setting("DEUTERON_CHAOS_SEED", 1), setting("DEUTERON_CHAOS_FAULTS", 25));
     println!("DEUTERON_CHAOS_SEED={seed} DEUTERON_CHAOS_FAULTS={count}");
-    let stage = Stage::up(backend);
-    let tenants = Tenants::boot(&stage.lab);
-    let ratchet = Ratchet::watch(&stage.lab, &tenants);
-    let commons = work::Commons::new(&stage, &tenants);
+    let cluster = Cluster::up(backend);
+    let tenants = Tenants::boot(&cluster.lab);
+    let detector = RollbackDetector::watch(&cluster.lab, &tenants);
+    let shared = work::Shared::new(&cluster, &tenants);
     let mut workers: Vec<_> =
-        (0..WORKERS).map(|number| Worker::new(&stage, &commons, seed, number)).collect();
-    stage.lab.settle();
+        (0..WORKERS).map(|number| Worker::new(&cluster, &shared, seed, number)).collect();
+    cluster.lab.settle();
 
-    let harms = Harm::schedule(seed, count, &stage.backend.upsets());
+    let schedule = ScheduledFault::schedule(seed, count, &cluster.backend.database_faults());
     let (start, is_over) = (Instant::now(), &AtomicBool::new(false));
     let goes_on = || !is_over.load(Ordering::Relaxed);
     let traffic = tenants.talk_during(|| {
         std::thread::scope(|scope| {
-            let _curtain = Curtain(is_over);
-            let turners =
+            let _stop = StopOnDrop(is_over);
+            let steppers =
                 workers.iter_mut().map(|worker| Box::new(|| worker.step()) as Box<dyn FnMut() + Send>);
-            for mut step in turners.chain([Box::new(ratchet.turner(&stage)) as _]) {
+            for mut step in steppers.chain([Box::new(detector.stepper(&cluster)) as _]) {
                 scope.spawn(move || {
-                    let _curtain = Curtain(is_over);
+                    let _stop = StopOnDrop(is_over);
                     while goes_on() {
                         step();
                     }
                 });
             }
-            stage.depose_a_holder(&ratchet);
-            faults::inflict(&stage, harms.iter().take_while(|_| goes_on() && ratchet.undone().is_empty()));
+            cluster.isolate_a_lease_holder(&detector);
+            faults::inject(
+                &cluster,
+                schedule.iter().take_while(|_| goes_on() && detector.undone().is_empty()),
+            );
         });
     });
-    assert_eq!(ratchet.undone(), [""; 0], "these flows were undone, and written again");
-    println!("{count} faults in {:.0?}: {:?}", start.elapsed(), Harm::tally(&harms));
-    println!("Answers to writes: {:?}", commons.answers.lock().unwrap());
-    println!("{} changes watched on the switches; {traffic:?}", ratchet.steps());
+    assert_eq!(detector.undone(), [""; 0], "these flows were undone, and written again");
+    println!("{count} faults in {:.0?}: {:?}", start.elapsed(), ScheduledFault::count_by_kind(&schedule));
+    println!("Answers to writes: {:?}", shared.answers.lock().unwrap());
+    println!("{} changes watched on the switches; {traffic:?}", detector.steps());
 
     assert_eq!((traffic.crossed, traffic.pings.lost), (0, vec![]), "frames across tenants, and lost pings");
     // A server's memory could hide what the database lacks, so one loads it all again.
-    stage.lab.control("kill server1");
-    stage.lab.control("start server1");
-    for api in &stage.apis {
+    cluster.lab.control("kill server1");
+    cluster.lab.control("start server1");
+    for api in &cluster.apis {
         wait_until("the server reads", || work::call(api, reqwest::Method::GET, "networks", None).0 == 200);
         workers.iter_mut().for_each(|worker| worker.audit_at_rest(api));
         work::wait_for_true_statuses(api, &tenants);
     }
-    stage.lab.settle();
+    cluster.lab.settle();
     tenants.wait_until_all_talk();
     assert!(workers.iter().all(|worker| worker.acknowledged > 0), "a worker got nothing done");
     assert_eq!(work::kinds_never_made(&workers), [""; 0], "these kinds went untested");
-    stage.lab.deuteron(&format!("db check --database {}", stage.backend.url())).succeeds();
-    for server in stage.lab.parts.servers() {
-        assert!(!stage.lab.log(&format!("{}/server.log", server.name)).contains("panicked"));
+    cluster.lab.deuteron(&format!("db check --database {}", cluster.backend.url())).succeeds();
+    for server in cluster.lab.parts.servers() {
+        assert!(!cluster.lab.log(&format!("{}/server.log", server.name)).contains("panicked"));
     }
 }

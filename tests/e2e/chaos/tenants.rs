@@ -15,7 +15,7 @@ pub struct Tenants {
 
 #[derive(Debug)]
 pub struct Traffic {
-    /// Between the calm nodes.
+    /// Between the stable nodes.
     pub pings: PingCount,
     pub delivered: usize,
     pub crossed: usize,

@@ -11,10 +11,10 @@ use rand::{Rng, SeedableRng};
 use reqwest::Method;
 use reqwest::blocking::Client;
 
-use super::kinds::{self, Kind};
+use super::kinds::{self, Fixture, Kind};
 use super::ledger::Entry;
 use super::tenants::Tenants;
-use super::{NODES, Stage};
+use super::{Cluster, NODES, features};
 
 /// All workers share it, and keep running into its quotas.
 const PROJECT: &str = "green";
@@ -23,7 +23,7 @@ const QUOTAS: [(&str, usize); 2] = [("network", 5), ("port", 12)];
 const PLUGGED: &str = "plugged";
 const CLIENT_TIMEOUT: Duration = Duration::from_millis(1500);
 const PAUSE: Duration = Duration::from_millis(100);
-/// Of the ports and rates that follow from a step's number.
+/// Of the ports that follow from a step's number.
 const FIRST_NUMBER: u32 = 1000;
 const NO_ANSWER: u16 = 0;
 
@@ -39,19 +39,19 @@ pub fn call(api: &Api, method: Method, path: &str, body: Option<Value>) -> (u16,
     })
 }
 
-pub struct Commons {
+pub struct Shared {
     /// The tenants' own, so that the work changes the flows that carry their traffic.
     networks: Vec<String>,
     external: Record,
-    /// By collection and name, the allotment of each acknowledged record, until its deletion is asked for.
+    /// By collection and name, the allocation of each acknowledged record, until its deletion is asked for.
     held: Mutex<BTreeMap<String, BTreeMap<String, String>>>,
     /// How often each status came.
     pub answers: Mutex<BTreeMap<u16, u32>>,
 }
 
-impl Commons {
-    pub fn new(stage: &Stage, tenants: &Tenants) -> Self {
-        let (api, quota) = (&stage.lab.api, json!({"quota": BTreeMap::from(QUOTAS)}));
+impl Shared {
+    pub fn new(cluster: &Cluster, tenants: &Tenants) -> Self {
+        let (api, quota) = (&cluster.lab.api, json!({"quota": BTreeMap::from(QUOTAS)}));
         assert_eq!(api.request(Method::PUT, &format!("/v2.0/quotas/{PROJECT}"), Some(quota)).0, 200);
         let networks = tenants.networks.iter().map(|network| network.id().into()).collect();
         let external = api.create("network", json!({"router:external": true}));
@@ -60,11 +60,11 @@ impl Commons {
     }
 
     fn hold(&self, kind: &Kind, record: &Value) {
-        let Some(field) = kind.allotted else { return };
+        let Some(field) = kind.allocated else { return };
         let mut held = self.held.lock().unwrap();
         let held = held.entry(kind.path.clone()).or_default();
         held.insert(kind.name_of(record), record[field].to_string());
-        check_shares(kind, held.values().cloned().collect());
+        check_allocations(kind, held.values().cloned().collect());
     }
 
     fn release(&self, kind: &Kind, name: &str) {
@@ -72,10 +72,10 @@ impl Commons {
     }
 }
 
-fn check_shares(kind: &Kind, allotments: Vec<String>) {
+fn check_allocations(kind: &Kind, allocations: Vec<String>) {
     let quota = BTreeMap::from(QUOTAS).get(kind.name).copied();
-    assert!(quota.is_none_or(|quota| allotments.len() <= quota), "past the quota: {allotments:?}");
-    assert_eq!(BTreeSet::from_iter(&allotments).len(), allotments.len(), "given twice: {allotments:?}");
+    assert!(quota.is_none_or(|quota| allocations.len() <= quota), "past the quota: {allocations:?}");
+    assert_eq!(BTreeSet::from_iter(&allocations).len(), allocations.len(), "given twice: {allocations:?}");
 }
 
 /// Other projects have networks and ports too, which count against no quota here.
@@ -86,7 +86,7 @@ fn listing_path(kind: &Kind) -> String {
 
 pub struct Worker<'a> {
     apis: &'a [Api],
-    commons: &'a Commons,
+    shared: &'a Shared,
     random: StdRng,
     number: u64,
     steps: u32,
@@ -97,27 +97,28 @@ pub struct Worker<'a> {
 }
 
 impl<'a> Worker<'a> {
-    pub fn new(stage: &'a Stage, commons: &'a Commons, seed: u64, number: u64) -> Self {
+    pub fn new(cluster: &'a Cluster, shared: &'a Shared, seed: u64, number: u64) -> Self {
         let (api, name, served) =
-            (&stage.lab.api, format!("{PLUGGED}{number}"), format!("{PLUGGED}{number}s"));
-        let network = &commons.networks[number as usize % 2];
+            (&cluster.lab.api, format!("{PLUGGED}{number}"), format!("{PLUGGED}{number}s"));
+        let network = &shared.networks[number as usize % 2];
         let port = api.create("port", json!({"name": name, "project_id": PROJECT, "network_id": network}));
-        let (served, plugins) = kinds::plugins(api, &commons.external, &served, number as usize);
-        for (port, nodes) in [(&port, &NODES[..]), (&served, &[served.text("binding:host_id")])] {
+        let fixture = Fixture::create(api, &shared.external, &served, number as usize);
+        let (served, of_features) = (&fixture.port, features::ALL.iter().flat_map(|kinds| kinds(&fixture)));
+        for (port, nodes) in [(&port, &NODES[..]), (served, &[served.text("binding:host_id")])] {
             let (name, plug) =
                 (port.text("name"), format!("type=internal external_ids:iface-id={}", port.id()));
             for node in nodes {
-                stage
+                cluster
                     .lab
                     .exec(node, &format!("ovs-vsctl add-port br-int {name} -- set interface {name} {plug}"));
             }
         }
-        let kinds: Vec<_> = kinds::core(PROJECT).into_iter().chain(plugins).collect();
+        let kinds: Vec<_> = kinds::core(PROJECT).into_iter().chain(of_features).collect();
         let mut ledger: BTreeMap<_, _> = kinds.iter().map(|kind| (kind.name, vec![])).collect();
         ledger.insert("port", vec![Entry { name, ..Entry::default() }]);
         let random = StdRng::seed_from_u64(seed ^ ((number + 1) << 32));
         let mut worker =
-            Self { apis: &stage.apis, commons, random, number, steps: 0, kinds, ledger, acknowledged: 0 };
+            Self { apis: &cluster.apis, shared, random, number, steps: 0, kinds, ledger, acknowledged: 0 };
         worker.audit_at_rest(api);
         worker
     }
@@ -125,10 +126,10 @@ impl<'a> Worker<'a> {
     pub fn step(&mut self) {
         self.steps += 1;
         let [writer, reader] = [(); 2].map(|()| self.apis.choose(&mut self.random).unwrap());
-        // The plugins' many kinds take turns, so that a short run misses none.
-        let plugin = 2 + (self.steps as usize / 2 + 5 * self.number as usize) % (self.kinds.len() - 2);
+        // The features' many kinds take turns, so that a short run misses none.
+        let feature = 2 + (self.steps as usize / 2 + 5 * self.number as usize) % (self.kinds.len() - 2);
         let core = *[0, 1, 1].choose(&mut self.random).unwrap();
-        let kind = &self.kinds[if self.steps.is_multiple_of(2) { plugin } else { core }].clone();
+        let kind = &self.kinds[if self.steps.is_multiple_of(2) { feature } else { core }].clone();
         let entries = self.ledger[kind.name].iter().enumerate();
         let chosen = entries.filter(|(_, entry)| entry.id().is_some()).choose(&mut self.random);
         let chosen = chosen.map(|(index, entry)| (index, entry.name.starts_with(PLUGGED)));
@@ -138,7 +139,7 @@ impl<'a> Worker<'a> {
             (_, Some((index, _))) => self.update(writer, kind, index),
         };
         self.acknowledged += u32::from((200..300).contains(&status));
-        *self.commons.answers.lock().unwrap().entry(status).or_default() += 1;
+        *self.shared.answers.lock().unwrap().entry(status).or_default() += 1;
         if let (200, listing) = call(reader, Method::GET, &listing_path(kind), None) {
             self.audit(kind, &listing);
         }
@@ -150,9 +151,12 @@ impl<'a> Worker<'a> {
             let value = match field {
                 "description" => json!(format!("step {}", self.steps)),
                 "binding:host_id" => json!(NODES.choose(&mut self.random)),
-                "max_kbps" => json!(FIRST_NUMBER + self.steps),
-                "weight" => json!(self.steps % 256),
-                _ => json!(self.random.random_bool(0.8)),
+                _ => match &kind.range {
+                    Some((name, range)) if *name == field => {
+                        json!(range.start + self.steps % range.len() as u32)
+                    }
+                    _ => json!(self.random.random_bool(0.8)),
+                },
             };
             (field, value)
         };
@@ -166,7 +170,7 @@ impl<'a> Worker<'a> {
             fields["name"] = json!(format!("{}-{}", self.number, self.steps));
         }
         if kind.name == "port" {
-            fields["network_id"] = json!(self.commons.networks.choose(&mut self.random));
+            fields["network_id"] = json!(self.shared.networks.choose(&mut self.random));
         }
         let (status, answer) = call(api, Method::POST, &kind.path, Some(json!({kind.name: fields})));
         let entries = self.ledger.get_mut(kind.name).unwrap();
@@ -174,7 +178,7 @@ impl<'a> Worker<'a> {
         let is_refusal = status == 409 && (has_rival || answer["NeutronError"]["type"] == "OverQuota");
         assert!(is_refusal || [NO_ANSWER, 201, 503].contains(&status), "{}: {status}: {answer}", kind.name);
         let known = answer.get(kind.name).cloned();
-        known.iter().for_each(|record| self.commons.hold(kind, record));
+        known.iter().for_each(|record| self.shared.hold(kind, record));
         // What was refused must never be seen.
         entries.push(Entry {
             name: kind.name_of(&fields),
@@ -201,11 +205,10 @@ impl<'a> Worker<'a> {
 
     fn delete(&mut self, api: &Api, kind: &Kind, index: usize) -> u16 {
         let entry = &mut self.ledger.get_mut(kind.name).unwrap()[index];
-        self.commons.release(kind, &entry.name);
+        self.shared.release(kind, &entry.name);
         let path = format!("{}/{}", kind.path, entry.id().unwrap());
         let (status, answer) = call(api, Method::DELETE, &path, None);
-        // A group with ports goes only while it is switched off.
-        let is_refusal = answer["NeutronError"]["type"] == "FirewallGroupInUse";
+        let is_refusal = kind.deletion_error.is_some_and(|error| answer["NeutronError"]["type"] == error);
         assert!(is_refusal || [NO_ANSWER, 204, 404, 503].contains(&status), "{path}: {status}: {answer}");
         entry.may_be_deleted |= status != 404 && !is_refusal;
         if [204, 404].contains(&status) {
@@ -216,10 +219,10 @@ impl<'a> Worker<'a> {
 
     fn audit(&mut self, kind: &Kind, listing: &Value) {
         let records = listing[kind.plural()].as_array().unwrap();
-        if let Some(field) = kind.allotted {
+        if let Some(field) = kind.allocated {
             // A project's default firewall group has no ports.
-            let allotments = records.iter().map(|record| record[field].to_string());
-            check_shares(kind, allotments.filter(|allotment| allotment != "[]").collect());
+            let allocations = records.iter().map(|record| record[field].to_string());
+            check_allocations(kind, allocations.filter(|allocation| allocation != "[]").collect());
         }
         for entry in self.ledger.get_mut(kind.name).unwrap() {
             entry.check(kind, records.iter().find(|record| kind.name_of(record) == entry.name));

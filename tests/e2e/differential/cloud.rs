@@ -246,13 +246,15 @@ impl Cloud {
 
     pub fn attached_network(&self, router: usize, address: IpAddr) -> Option<usize> {
         (0..self.networks.len()).find(|&network| {
-            self.networks[network].router == Some(router) && self.subnet(network, Family::of(address)).contains(&address)
+            self.networks[network].router == Some(router)
+                && self.subnet(network, Family::of(address)).contains(&address)
         })
     }
 
     /// The router whose gateway's MAC answers for an address.
     pub fn gateway_for(&self, address: IpAddr) -> Option<usize> {
-        let own = (0..self.routers.len()).find(|&router| gateway_address(router, Family::of(address)) == address);
+        let own =
+            (0..self.routers.len()).find(|&router| gateway_address(router, Family::of(address)) == address);
         own.or_else(|| Some(self.public_service_at(address)?.1))
     }
 

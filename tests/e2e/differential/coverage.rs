@@ -15,7 +15,11 @@ pub enum Case {
     /// After this step, for any reason.
     Dropped(Step),
     Reason(DropReason),
-    Protocol { family: Family, protocol: u8, is_delivered: bool },
+    Protocol {
+        family: Family,
+        protocol: u8,
+        is_delivered: bool,
+    },
 }
 
 impl Case {
@@ -41,10 +45,13 @@ impl Uncovered {
     /// Returns whether the packet was needed.
     pub fn count(&mut self, Probe { packet, verdict, .. }: &Probe) -> bool {
         let is_delivered = verdict.delivery.is_ok();
-        let steps = verdict.steps.iter().copied().map(if is_delivered { Case::Delivered } else { Case::Dropped });
-        let protocol = Case::Protocol { family: packet.flow.family(), protocol: packet.flow.protocol(), is_delivered };
+        let steps =
+            verdict.steps.iter().copied().map(if is_delivered { Case::Delivered } else { Case::Dropped });
+        let protocol =
+            Case::Protocol { family: packet.flow.family(), protocol: packet.flow.protocol(), is_delivered };
         let reason = verdict.delivery.as_ref().err().copied().map(Case::Reason);
-        let cases: BTreeSet<_> = steps.chain([protocol]).chain(reason).filter(|it| self.0.contains_key(it)).collect();
+        let cases: BTreeSet<_> =
+            steps.chain([protocol]).chain(reason).filter(|it| self.0.contains_key(it)).collect();
         self.0.retain(|case, count| {
             *count -= usize::from(cases.contains(case));
             *count > 0
@@ -61,7 +68,8 @@ fn core_cases() -> Vec<Case> {
     let rules = [PortRule, IcmpRule, PrefixRule, GroupRule, AddressGroupRule];
     let mut cases = Vec::from_iter([&paths[..], &ports, &rules].concat().into_iter().flat_map(Case::both));
     // Little can stop a packet that has come this far.
-    cases.extend([Snat, SnatUndone, FromFloatingIp, LeftUntranslated, GatewayDnatUndone].map(Case::Delivered));
+    cases
+        .extend([Snat, SnatUndone, FromFloatingIp, LeftUntranslated, GatewayDnatUndone].map(Case::Delivered));
     cases.extend([Spoofed, Invalid, RouterDown, NoRoute, HiddenBySnat].map(Case::Reason));
     cases.extend([Direction::Ingress, Direction::Egress].map(NoRule).map(Case::Reason));
     for family in FAMILIES {

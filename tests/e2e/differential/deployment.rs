@@ -4,7 +4,7 @@ use std::any::Any;
 use std::collections::HashMap;
 use std::net::IpAddr;
 
-use deuteron_tests::frame::parse_mac;
+use deuteron_tests::frame::{mac_text, parse_mac};
 use deuteron_tests::{Lab, Mac, Record, Value, json, wait_until};
 use reqwest::Method;
 
@@ -13,10 +13,6 @@ use super::feature::Records;
 
 pub fn mac(station: Station) -> Mac {
     [2, 0, 0, 0xd1, station.is_virtual.into(), station.port as u8]
-}
-
-pub fn mac_text(mac: Mac) -> String {
-    mac.map(|byte| format!("{byte:02x}")).join(":")
 }
 
 /// Binds a port, and gives the node an interface `name` that stands for the guest's.
@@ -114,12 +110,16 @@ impl<'a> Deployment<'a> {
         };
         let addresses = (0..deployment.cloud.floating_ips.len()).map(floating_address);
         deployment.floating_ips = addresses.map(|address| deployment.create_floating_ip(address)).collect();
-        deployment.features = deployment.cloud.features.iter().filter_map(|it| it.deploy(&deployment)).collect();
+        deployment.features =
+            deployment.cloud.features.iter().filter_map(|it| it.deploy(&deployment)).collect();
         deployment
     }
 
     pub fn create_floating_ip(&self, address: IpAddr) -> Record {
-        self.lab.api.create("floatingip", json!({"floating_network_id": self.external.id(), "floating_ip_address": address}))
+        self.lab.api.create(
+            "floatingip",
+            json!({"floating_network_id": self.external.id(), "floating_ip_address": address}),
+        )
     }
 
     pub fn record_of(&self, place: Place) -> &Record {

@@ -37,7 +37,7 @@ impl Endpoint {
     }
 
     fn listen(&mut self) {
-        let frames = self.socket.heard()[self.frames_read..].to_vec();
+        let frames = self.socket.received()[self.frames_read..].to_vec();
         self.frames_read += frames.len();
         for frame in frames.iter().filter(|frame| self.only_for.is_none_or(|mac| frame.starts_with(&mac))) {
             self.heard.extend(frames::decode(frame));

@@ -31,7 +31,13 @@ pub trait Feature: Any + Debug + CloneFeature {
     }
 
     /// Directs a random packet at one of its services.
-    fn aim(&self, generator: &mut Generator, cloud: &Cloud, family: Family, transport: Transport) -> Option<Aim> {
+    fn aim(
+        &self,
+        generator: &mut Generator,
+        cloud: &Cloud,
+        family: Family,
+        transport: Transport,
+    ) -> Option<Aim> {
         None
     }
 
@@ -56,7 +62,14 @@ pub trait Feature: Any + Debug + CloneFeature {
     }
 
     /// Sees each packet that a port's security groups have allowed.
-    fn filter(&self, walk: &mut Walk, port: usize, direction: Direction, hop: Hop, flow: Flow) -> Result<(), DropReason> {
+    fn filter(
+        &self,
+        walk: &mut Walk,
+        port: usize,
+        direction: Direction,
+        hop: Hop,
+        flow: Flow,
+    ) -> Result<(), DropReason> {
         Ok(())
     }
 

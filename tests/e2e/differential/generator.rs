@@ -83,7 +83,7 @@ impl Generator {
     pub fn change(&mut self, cloud: &mut Cloud) {
         let (port, router) = (self.below(PORTS), self.below(ROUTERS));
         let weights = Vec::from_iter(cloud.features.iter().map(|it| it.weight()));
-match self.below(100 + weights.iter().sum::<usize>()) {
+        match self.below(100 + weights.iter().sum::<usize>()) {
             0..35 => self.change_policy(cloud),
             35..50 => self.change_security(cloud, port),
             50..58 => self.change_interface(cloud),
@@ -97,7 +97,8 @@ match self.below(100 + weights.iter().sum::<usize>()) {
                 cloud.change_feature(index, |feature, cloud| feature.change(self, cloud));
             }
         }
-        (0..cloud.features.len()).for_each(|index| cloud.change_feature(index, |feature, cloud| feature.prune(cloud)));
+        (0..cloud.features.len())
+            .for_each(|index| cloud.change_feature(index, |feature, cloud| feature.prune(cloud)));
     }
 
     /// Changes a rule or an address group, which leaves every connection on its path.
@@ -230,7 +231,8 @@ match self.below(100 + weights.iter().sum::<usize>()) {
     pub fn packet(&mut self, cloud: &Cloud) -> Option<Packet> {
         let family = if self.chance(62) { Family::V4 } else { Family::V6 };
         let transport = self.transport(family);
-        let mut aims = Vec::from_iter(cloud.features.iter().filter_map(|it| it.aim(self, cloud, family, transport)));
+        let mut aims =
+            Vec::from_iter(cloud.features.iter().filter_map(|it| it.aim(self, cloud, family, transport)));
         let Aim { mut destination, transport, client } = if !aims.is_empty() && self.chance(28) {
             aims.swap_remove(self.below(aims.len()))
         } else {

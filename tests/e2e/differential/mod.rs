@@ -14,6 +14,7 @@ mod prober;
 mod tracer;
 
 use cloud::{Cloud, Host, Packet, Station, Transport};
+use coverage::Uncovered;
 use deployment::Deployment;
 use deuteron_lab::Datapath;
 use deuteron_tests::Lab;
@@ -21,7 +22,6 @@ use generator::Generator;
 use model::{DropReason, Model};
 use prober::{Probe, Prober};
 use tracer::Tracer;
-use coverage::Uncovered;
 
 const SEEDS_VARIABLE: &str = "DEUTERON_SEEDS";
 const ROUNDS_VARIABLE: &str = "DEUTERON_ROUNDS";
@@ -158,7 +158,8 @@ fn run(mut generator: Generator, min_rounds: usize, subject: &mut impl Subject) 
 }
 
 fn predict(model: &mut Model, cloud: &Cloud, packet: Packet) -> Option<Probe> {
-    Some(Probe::new(packet, model.send(cloud, packet))).filter(|it| it.verdict.delivery != Err(DropReason::Unspecified))
+    Some(Probe::new(packet, model.send(cloud, packet)))
+        .filter(|it| it.verdict.delivery != Err(DropReason::Unspecified))
 }
 
 /// Draws on, and keeps the packets that are of a kind that is lacking, or whose answers are.

@@ -118,7 +118,8 @@ impl Walk<'_> {
             }
             Link::GuestToService(from, _) => {
                 self.leave_port(from, Hop::Switched, flow)?;
-                let (feature, _) = self.cloud.service_at(self.cloud.ports[from.port].network, flow.destination).unwrap();
+                let (feature, _) =
+                    self.cloud.service_at(self.cloud.ports[from.port].network, flow.destination).unwrap();
                 feature.serve(self, Client::Port(from.port, Hop::Switched), flow)
             }
             Link::OutsideToGateway(router) => self.enter_gateway(router, flow),
@@ -168,7 +169,10 @@ impl Walk<'_> {
 
     fn filter(&mut self, port: usize, direction: Direction, hop: Hop, flow: Flow) -> Result<(), DropReason> {
         self.pass_groups(port, direction, flow)?;
-        self.cloud.features.iter().try_for_each(|feature| feature.filter(self, port, direction, hop, flow))?;
+        self.cloud
+            .features
+            .iter()
+            .try_for_each(|feature| feature.filter(self, port, direction, hop, flow))?;
         if !self.model.at_ports.contains_key(&(port, flow)) {
             self.model.at_ports.extend(flow.answer().map(|answer| ((port, answer), (direction, flow, hop))));
         }
@@ -366,7 +370,8 @@ impl Walk<'_> {
         }
         self.refuse_inside_source(router, flow)?;
         self.steps.push(if undone.is_some() { Step::SnatUndone } else { Step::EnteredUntranslated });
-        let next_hop = self.next_hop(router, undone.unwrap_or(flow).destination).ok_or(DropReason::NoRoute)?;
+        let next_hop =
+            self.next_hop(router, undone.unwrap_or(flow).destination).ok_or(DropReason::NoRoute)?;
         if let Some(undone) = undone {
             return self.deliver(next_hop, undone);
         }

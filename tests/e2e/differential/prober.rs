@@ -10,8 +10,8 @@ use deuteron_tests::{Link as Socket, Mac, json, wait_until};
 use super::cloud::*;
 use super::deployment::{Deployment, mac, plug};
 use super::endpoints::Endpoints;
-use super::model::Verdict;
 use super::frames;
+use super::model::Verdict;
 
 /// Few enough for the sockets from which the userspace datapath reads.
 const BATCH: usize = 64;
@@ -32,7 +32,11 @@ impl Probe {
     }
 
     pub fn due(&self) -> Vec<(Host, Flow)> {
-        self.verdict.delivery.iter().flat_map(|(hosts, flow)| hosts.iter().map(|&host| (host, *flow))).collect()
+        self.verdict
+            .delivery
+            .iter()
+            .flat_map(|(hosts, flow)| hosts.iter().map(|&host| (host, *flow)))
+            .collect()
     }
 }
 

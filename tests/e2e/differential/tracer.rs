@@ -1,11 +1,11 @@
 //! Asks `trace` about the packets that went through the real switches.
 
-use deuteron_tests::frame::parse_mac;
+use deuteron_tests::frame::{mac_text, parse_mac};
 use deuteron_tests::{Value, json};
 use reqwest::Method;
 
 use super::cloud::{Direction, EXPERIMENTAL, Flow, Host, Transport};
-use super::deployment::{Deployment, mac_text};
+use super::deployment::Deployment;
 use super::model::DropReason;
 use super::prober::{Probe, Prober};
 

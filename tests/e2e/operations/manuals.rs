@@ -13,7 +13,7 @@ fn bash_completes_a_command() {
         run(Command::new("bash").args(["-c", script]).arg(deuteron_path())).succeeds(),
         "dump-flows\n"
     );
-    run(deuteron().args(["completions", "csh"])).complains(&["csh", "bash", "zsh"]);
+    run(deuteron().args(["completions", "csh"])).fails_with(&["csh", "bash", "zsh"]);
 }
 
 #[test]

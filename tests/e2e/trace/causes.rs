@@ -3,7 +3,7 @@
 use deuteron_tests::site::{INTERNET, Site, gateway_ip};
 use deuteron_tests::{Lab, json};
 
-use super::{delivered, dropped, follow_advice, guest, in_group, mended};
+use super::{delivered, dropped, fixed_by_advice, follow_advice, guest, in_group};
 use crate::routing::{network_from, scoped_pool};
 
 #[test]
@@ -19,13 +19,18 @@ fn ports_and_their_groups() {
     let c = guest(&lab, "c", "node2", &network, json!({"security_groups": []}));
 
     assert!(!a.reaches(b.ip()));
-    mended(&lab, "a b", "no_ingress_rule", &["TCP port 80 from anywhere", "'a; $(exit 1) `exit 1`'"]);
+    fixed_by_advice(
+        &lab,
+        "a b",
+        "no_ingress_rule",
+        &["TCP port 80 from anywhere", "'a; $(exit 1) `exit 1`'"],
+    );
     a.wait_to_reach(b.ip());
-    mended(&lab, "b a --udp 53", "no_ingress_rule", &[client.id()]);
-    mended(&lab, "c b --tcp 80", "no_egress_rule", &["port c has no security group"]);
+    fixed_by_advice(&lab, "b a --udp 53", "no_ingress_rule", &[client.id()]);
+    fixed_by_advice(&lab, "c b --tcp 80", "no_egress_rule", &["port c has no security group"]);
     lab.api.update(&c.port, in_group(&group(json!({"name": "bare", "stateful": false}))));
-    mended(&lab, "c b --tcp 80", "no_ingress_rule", &["Reply dropped", "stateless", "32768:65535"]);
-    mended(&lab, "a b --tcp 80 --source 10.1.0.200", "forged_source", &["10.1.0.200"]);
+    fixed_by_advice(&lab, "c b --tcp 80", "no_ingress_rule", &["Reply dropped", "stateless", "32768:65535"]);
+    fixed_by_advice(&lab, "a b --tcp 80 --source 10.1.0.200", "forged_source", &["10.1.0.200"]);
     dropped(&lab, "a b --udp 68", "forged_service", &["--disable-port-security"]);
     dropped(&lab, "a 198.51.100.254 --tcp 22", "no_such_service", &["TCP port 80"]);
     dropped(&lab, "a 10.1.0.201", "no_such_host", &["ARP for 10.1.0.201 gets no answer"]);
@@ -34,7 +39,7 @@ fn ports_and_their_groups() {
         [(&a.port, "port_disabled"), (&b.port, "port_disabled"), (&network, "network_disabled")]
     {
         lab.api.update(record, json!({"admin_state_up": false}));
-        mended(&lab, "a b", cause, &["is disabled"]);
+        fixed_by_advice(&lab, "a b", cause, &["is disabled"]);
     }
     let idle = lab.api.port(&network, json!({"name": "idle"}));
     for (fields, cause) in
@@ -57,10 +62,10 @@ fn routers_and_their_gateways() {
         guest(&site, name, "node3", &site.api.network("vxlan", cidr), json!({}));
     }
     site.settle();
-    mended(&site, "b a", "no_router", &["10.2.0.1", "openstack router add subnet edge"]);
-    mended(&site, "a c", "no_route", &["10.3.0.0/24", "out of the cloud"]);
+    fixed_by_advice(&site, "b a", "no_router", &["10.2.0.1", "openstack router add subnet edge"]);
+    fixed_by_advice(&site, "a c", "no_route", &["10.3.0.0/24", "out of the cloud"]);
     site.api.update(&site.router, json!({"admin_state_up": false}));
-    mended(&site, "a b", "router_disabled", &["router edge is disabled"]);
+    fixed_by_advice(&site, "a b", "router_disabled", &["router edge is disabled"]);
     dropped(&site, "a 10.2.0.200", "no_such_host", &["10.2.0.200"]);
     dropped(&site, "a 10.1.0.1 --tcp 22", "no_such_service", &["router edge"]);
     dropped(&site, "a 240.0.0.1", "unroutable", &[]);

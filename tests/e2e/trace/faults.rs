@@ -3,7 +3,7 @@
 use deuteron_tests::site::{INTERNET, Site};
 use deuteron_tests::{Lab, json, wait_until};
 
-use super::{delivered, dropped, guest, mended};
+use super::{delivered, dropped, fixed_by_advice, guest};
 
 #[test]
 fn a_flow_changed_by_hand_changes_the_verdict() {
@@ -27,11 +27,11 @@ fn a_flow_changed_by_hand_changes_the_verdict() {
     for (node, change, cause, phrase) in changes {
         lab.ovs_ofctl(node, change);
         a.wait_to_lose(b.ip());
-        mended(&lab, "a b", cause, &[phrase]);
+        fixed_by_advice(&lab, "a b", cause, &[phrase]);
         a.wait_to_reach(b.ip());
     }
     lab.deuteron("ofctl add-flow node1 br-int table=10,priority=999,arp,actions=drop").succeeds();
-    mended(&lab, "a b", "foreign_flow", &["override", "gets no answer"]);
+    fixed_by_advice(&lab, "a b", "foreign_flow", &["override", "gets no answer"]);
 
     // A flow that does no harm is named, and not blamed.
     lab.ovs_ofctl("node2", "add-flow br-int table=5,priority=999,actions=note:01");
@@ -40,7 +40,7 @@ fn a_flow_changed_by_hand_changes_the_verdict() {
     b.wait_to_reach(a.ip());
     delivered(&lab, "b a", &["table=21", "With the flows that are wanted it would be dropped"]);
     lab.ovs_ofctl("node2", "add-flow br-int table=30,priority=999,actions=normal");
-    lab.deuteron("trace b a").complains(&["br-int on node2", "cannot follow"]);
+    lab.deuteron("trace b a").fails_with(&["br-int on node2", "cannot follow"]);
 }
 
 #[test]
@@ -59,7 +59,7 @@ fn gateways_and_wires_that_die() {
     a.wait_to_reach(INTERNET);
     delivered(&site, &out, &[&format!("{standby} takes it out"), &format!("BFD finds {active} dead")]);
     dropped(&site, "a b", "no_path", &[&format!("the tunnel from node3 to {active} dead")]);
-    site.deuteron("trace b a").complains(&[&active, "cannot be read"]);
+    site.deuteron("trace b a").fails_with(&[&active, "cannot be read"]);
 
     site.exec(standby, "ovs-vsctl del-port br-ex eth1; ip link set br-ex down");
     dropped(&site, &out, "no_path", &["no working port to the provider network"]);

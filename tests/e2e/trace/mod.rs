@@ -65,7 +65,7 @@ fn follow_advice(lab: &Lab, loss: &Value) {
 
 /// The trace names the cause, and its commands let the packet through.
 #[track_caller]
-fn mended(lab: &Lab, words: &str, cause: &str, phrases: &[&str]) {
+fn fixed_by_advice(lab: &Lab, words: &str, cause: &str, phrases: &[&str]) {
     follow_advice(lab, &dropped(lab, words, cause, phrases));
     lab.deuteron(&format!("trace {words}")).succeeds();
 }

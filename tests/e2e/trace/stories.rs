@@ -37,8 +37,8 @@ fn a_story_names_each_part_of_the_path() {
         "as the reply to a connection that it allows",
     ];
     let answer = delivered(&site, "alice bob --tcp 5432", &phrases);
-    for leg in ["request", "reply"] {
-        assert_eq!(kinds(&answer[leg]), "send resolve security route tunnel security deliver");
+    for direction in ["request", "reply"] {
+        assert_eq!(kinds(&answer[direction]), "send resolve security route tunnel security deliver");
     }
     let admission = &answer["request"][5];
     assert_eq!(
@@ -92,11 +92,11 @@ fn a_story_names_each_part_of_the_path() {
     delivered(&site, "10.3.0.200 10.1.0.1", &["as the gateway of router edge", "router edge replies"]);
 
     site.api.port(&back, json!({"name": "open"}));
-    site.deuteron("trace alcie bob").complains(&["alcie", "port alice", "port bob"]);
-    site.deuteron("trace alice open").complains(&["more than one", "10.1.0.", "10.2.0."]);
-    site.deuteron("trace alice alice").complains(&["the same port"]);
-    site.deuteron("trace alice 224.0.0.1").complains(&["224.0.0.1 is not the address of one host"]);
-    site.deuteron("trace 192.0.2.1 192.0.2.2").complains(&["neither FROM nor TO"]);
-    site.deuteron("trace alice 10.2.0.9 -6").complains(&["in IPv6"]);
-    site.deuteron("trace alice bob --tcp 1 --udp 1").complains(&["cannot be used with"]);
+    site.deuteron("trace alcie bob").fails_with(&["alcie", "port alice", "port bob"]);
+    site.deuteron("trace alice open").fails_with(&["more than one", "10.1.0.", "10.2.0."]);
+    site.deuteron("trace alice alice").fails_with(&["the same port"]);
+    site.deuteron("trace alice 224.0.0.1").fails_with(&["224.0.0.1 is not the address of one host"]);
+    site.deuteron("trace 192.0.2.1 192.0.2.2").fails_with(&["neither FROM nor TO"]);
+    site.deuteron("trace alice 10.2.0.9 -6").fails_with(&["in IPv6"]);
+    site.deuteron("trace alice bob --tcp 1 --udp 1").fails_with(&["cannot be used with"]);
 }

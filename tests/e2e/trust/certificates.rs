@@ -24,8 +24,8 @@ fn certificates_from_an_operators_authority_are_renewed_with_no_packet_lost() {
         command.args(["serve", "--state-dir=.", "--listen=127.0.0.1:0", "--openflow-listen=127.0.0.1:0"]);
         run(command.env("OS_DEUTERON__NODE_CA_KEY_FILE", key))
     };
-    serve("nodes.pem", "nodes.key").complains(&["nodes.pem", "up to the root"]);
-    serve("chain.pem", "root.key").complains(&["chain.pem", "the key is not its own"]);
+    serve("nodes.pem", "nodes.key").fails_with(&["nodes.pem", "up to the root"]);
+    serve("chain.pem", "root.key").fails_with(&["chain.pem", "the key is not its own"]);
 
     let at = folder.path().display();
     let settings = format!(

@@ -21,15 +21,15 @@ fn a_token_admits_only_whom_it_was_made_for_and_is_written_nowhere() {
     let (brief, used, open) = (token(&lab, "--ttl 1s"), lab.log("node1/join-token"), token(&lab, ""));
     let (pin, secret) = open.trim().rsplit_once('-').unwrap();
     let zeros = "0".repeat(64);
-    run(&mut join("new", &open[..100])).complains(&["DEUTERON_JOIN_TOKEN", "whole line"]);
-    run(&mut join("new", &format!("{pin}-{zeros}"))).complains(&["unknown"]);
-    run(&mut join("new", &format!("deuteron1-{zeros}-{secret}"))).complains(&["another cloud's"]);
-    run(&mut join("new", &used)).complains(&["for another host"]);
-    run(&mut join("node1", &used)).complains(&["has been used"]);
-    run(&mut join("node1", &open)).complains(&["has joined before"]);
+    run(&mut join("new", &open[..100])).fails_with(&["DEUTERON_JOIN_TOKEN", "whole line"]);
+    run(&mut join("new", &format!("{pin}-{zeros}"))).fails_with(&["unknown"]);
+    run(&mut join("new", &format!("deuteron1-{zeros}-{secret}"))).fails_with(&["another cloud's"]);
+    run(&mut join("new", &used)).fails_with(&["for another host"]);
+    run(&mut join("node1", &used)).fails_with(&["has been used"]);
+    run(&mut join("node1", &open)).fails_with(&["has joined before"]);
     wait_until("it expires", || run(&mut join("node1", &brief)).stderr.contains("expired"));
-    lab.deuteron("node token --ttl 31d").complains(&["30 days"]);
-    lab.deuteron("node revoke nobody").complains(&["No node is named"]);
+    lab.deuteron("node token --ttl 31d").fails_with(&["30 days"]);
+    lab.deuteron("node revoke nobody").fails_with(&["No node is named"]);
     for host in ["second", "third"] {
         Running::start(&mut join(host, &open), &folder.path().join("log")).wait_to_say("joined the cloud");
     }
@@ -78,7 +78,7 @@ fn a_revoked_node_is_out_on_every_server_until_it_gets_a_token_of_its_own() {
     lab.control("stop node2/agent");
     let folder = TempDir::new().unwrap();
     let mut disguised = agent(&lab, "node2", &lab.api.url, "other", folder.path());
-    run(disguised.env("DEUTERON_JOIN_TOKEN", open)).complains(&["withdrawn"]);
+    run(disguised.env("DEUTERON_JOIN_TOKEN", open)).fails_with(&["withdrawn"]);
 
     fs::write(lab.dir().join("node2/join-token"), token(&lab, "--host node2")).unwrap();
     lab.control("start node2/agent");
@@ -98,7 +98,7 @@ fn a_server_and_an_agent_on_one_machine_need_no_token_until_the_server_says_so()
         command.args(["serve", "--state-dir"]).arg(folder);
         command
     };
-    run(serve().arg("--listen=0.0.0.0:9696")).complains(&["would be an admin", "auth_strategy = noauth"]);
+    run(serve().arg("--listen=0.0.0.0:9696")).fails_with(&["would be an admin", "auth_strategy = noauth"]);
     let mut server = Running::start(&mut serve(), &folder.join("server.log"));
     server.wait_to_say("the API is at");
     let mut plain = agent(&lab, "node1", "http://127.0.0.1:9696", "node1", &folder.join("none"));

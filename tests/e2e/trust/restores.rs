@@ -30,7 +30,7 @@ fn a_revocation_a_new_key_a_retired_authority_and_a_used_token_outlast_a_restore
     restore("--replace", &kept[..2]);
     wait_until("it is loaded", || lab.api.list("network").iter().all(|it| it.id() != marker.id()));
     let mut thief = agent(&lab, "node1", &lab.api.url, "node1", folder.path());
-    run(thief.env("DEUTERON_JOIN_TOKEN", &second)).complains(&["withdrawn"]);
+    run(thief.env("DEUTERON_JOIN_TOKEN", &second)).fails_with(&["withdrawn"]);
 
     lab.deuteron("node authority rotate").succeeds();
     wait_for_authority(&lab, "1 of 1 nodes have moved");
@@ -57,6 +57,7 @@ fn a_revocation_a_new_key_a_retired_authority_and_a_used_token_outlast_a_restore
     restore_blindly();
     let accepted = db("accept");
     assert!(kept.iter().all(|phrase| accepted.stderr.contains(phrase)), "{}", accepted.stderr);
+    accepted.succeeds();
 
     // A server that finds an older database puts back what it knows.
     restore_blindly();

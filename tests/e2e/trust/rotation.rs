@@ -33,19 +33,19 @@ fn the_authority_moves_to_files_and_back_with_no_token_and_no_packet_lost() {
     let first_identity = lab.log("node2/keys/node.pem");
 
     let pings = a.ping_during(b.ip(), || {
-        authority("retire").complains(&["No rotation"]);
-        authority("rotate --to files").complains(&["next_node_ca_file"]);
+        authority("retire").fails_with(&["No rotation"]);
+        authority("rotate --to files").fails_with(&["next_node_ca_file"]);
         give_files("server1");
         lab.control("stop node2/agent");
         authority("rotate --to files").succeeds();
-        authority("rotate").complains(&["under way"]);
-        authority("retire").complains(&["servers lack"]);
+        authority("rotate").fails_with(&["under way"]);
+        authority("retire").fails_with(&["servers lack"]);
         give_files("server2");
         wait_for_authority(&lab, "1 of 2 nodes have moved");
         wait_until("both servers are ready", || {
             !authority("").succeeds().contains("to get next_node_ca_file")
         });
-        authority("retire").complains(&["1 of 2 nodes", "node2"]);
+        authority("retire").fails_with(&["1 of 2 nodes", "node2"]);
         lab.control("start node2/agent");
         wait_for_authority(&lab, "2 of 2 nodes have moved");
         reconnect();

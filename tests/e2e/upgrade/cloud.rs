@@ -75,12 +75,14 @@ impl Cloud {
         let postgres = Postgres::install();
         let arguments = format!("--nodes 3 --compute-only 1 --servers 2 --database {}", postgres.url());
         let site = Site::on(Lab::up_by(binary, &arguments), json!({}));
-        let [front, back] =
-            [("vxlan", 1), ("geneve", 2)].map(|(kind, number)| dual_stack(&site, &site.router, kind, number).0);
-        let boot = |name, node, network| site.boot(name, node, &site.api.port(network, json!({"dns_name": name})));
+        let [front, back] = [("vxlan", 1), ("geneve", 2)]
+            .map(|(kind, number)| dual_stack(&site, &site.router, kind, number).0);
+        let boot =
+            |name, node, network| site.boot(name, node, &site.api.port(network, json!({"dns_name": name})));
         let (web, client, database) =
             (boot("web", "node1", &front), boot("client", "node3", &front), boot("database", "node2", &back));
-        let (cloud, mut checks) = (Self { site, postgres, front, back, web, client, database }, Checks::default());
+        let (cloud, mut checks) =
+            (Self { site, postgres, front, back, web, client, database }, Checks::default());
 
         cloud.add_traffic(&mut checks);
         cloud.add_tenant(&mut checks);
@@ -94,7 +96,8 @@ impl Cloud {
     fn add_traffic(&self, checks: &mut Checks) {
         let Self { site, web, client, database, .. } = self;
         let (outside, vlan) = (site.outside(), site.inside("vlan", "10.3.0.0/24"));
-        let [left, right] = [("left", "node1"), ("right", "node2")].map(|(name, node)| site.guest(name, node, &vlan));
+        let [left, right] =
+            [("left", "node1"), ("right", "node2")].map(|(name, node)| site.guest(name, node, &vlan));
         let central = site.guest("central", "node3", &self.back);
         checks.ping("between nodes", web, client.ip());
         checks.ping("routed", client, database.ip());
@@ -114,7 +117,8 @@ impl Cloud {
     /// Records with values other than the defaults, so that a field which is lost shows.
     fn add_tenant(&self, checks: &mut Checks) {
         let (admin, api) = (&self.site.api, self.site.api.in_project("blue"));
-        let scope = admin.create("address_scope", json!({"name": "private", "ip_version": 4, "shared": true}));
+        let scope =
+            admin.create("address_scope", json!({"name": "private", "ip_version": 4, "shared": true}));
         let pool = json!({"prefixes": ["10.64.0.0/16"], "default_prefixlen": 25, "default_quota": 1024, "address_scope_id": scope.id(), "shared": true});
         let pool = admin.create("subnetpool", pool);
         let network = json!({"name": "blå", "description": "A tenant's", "tags": ["a", "b"], "mtu": 1400, "dns_domain": "blue.test.", "availability_zone_hints": ["nova"]});
@@ -127,7 +131,8 @@ impl Cloud {
         let grant = json!({"object_type": "network", "object_id": network.id(), "action": "access_as_shared", "target_tenant": "red"});
         api.create("rbac_policy", grant);
 
-        let addresses = api.create("address_group", json!({"addresses": ["192.0.2.0/24", "2001:db8:9::/64"]}));
+        let addresses =
+            api.create("address_group", json!({"addresses": ["192.0.2.0/24", "2001:db8:9::/64"]}));
         let group = api.create("security_group", json!({"stateful": false}));
         api.rule(&group, json!({"protocol": "tcp", "port_range_min": 22, "port_range_max": 25, "remote_address_group_id": addresses.id()}));
         api.rule(&group, json!({"protocol": "icmp", "port_range_min": 8, "remote_group_id": group.id()}));
@@ -138,14 +143,21 @@ impl Cloud {
             "extra_dhcp_opts": [{"opt_name": "ntp-server", "opt_value": "10.64.0.9"}],
         });
         let port = self.site.boot("blue", "node2", &api.port(&network, port)).port;
-        admin.expect(201, Method::POST, &format!("{}/bindings", port.path()), Some(json!({"binding": {"host": "node1"}})));
+        admin.expect(
+            201,
+            Method::POST,
+            &format!("{}/bindings", port.path()),
+            Some(json!({"binding": {"host": "node1"}})),
+        );
         checks.list_below(&port, "bindings");
 
         let driver = json!({"driver": "neutron.services.l3_router.service_providers.dvrha.DvrHaDriver", "metainfo": "{}"});
         let profile = admin.create_at("/v2.0/service_profiles", "service_profile", driver);
-        let flavor = admin.create("flavor", json!({"service_type": "L3_ROUTER_NAT", "service_profiles": [profile.id()]}));
+        let flavor = admin
+            .create("flavor", json!({"service_type": "L3_ROUTER_NAT", "service_profiles": [profile.id()]}));
         let gateway = json!({"network_id": self.site.external.id(), "enable_snat": false});
-        let router = api.create("router", json!({"external_gateway_info": gateway, "flavor_id": flavor.id()}));
+        let router =
+            api.create("router", json!({"external_gateway_info": gateway, "flavor_id": flavor.id()}));
         api.add_interface(&router, &subnet);
         api.update(&router, json!({"routes": [{"destination": "10.5.0.0/16", "nexthop": "10.64.0.77"}]}));
         let named = json!({"floating_network_id": self.site.external.id(), "dns_name": "www", "dns_domain": "shop.test."});

@@ -37,7 +37,8 @@ fn dump(lab: &Lab) -> BTreeSet<String> {
     for (node, bridges) in lab.all_flows() {
         for (bridge, flows) in bridges {
             assert!(!flows.is_empty(), "{bridge} of {node} is empty");
-            let held = flows.into_iter().filter(|flow| !flow.contains(LEARNED)).chain(lab.meters(&node, &bridge));
+            let held =
+                flows.into_iter().filter(|flow| !flow.contains(LEARNED)).chain(lab.meters(&node, &bridge));
             lines.extend(held.map(|line| format!("{node} {bridge} {line}")));
         }
     }

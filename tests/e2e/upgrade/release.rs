@@ -37,7 +37,8 @@ fn keeps_every_record_and_loses_no_ping() {
     let (cloud, checks) = Cloud::up(&old_binary());
     let (site, new, folder) = (&cloud.site, deuteron_path(), TempDir::new().unwrap());
     let unused_token = site.api.join_token(NODES[2]);
-    let stored = || BTreeSet::from_iter(cloud.postgres.query("SELECT kind FROM records").lines().map(String::from));
+    let stored =
+        || BTreeSet::from_iter(cloud.postgres.query("SELECT kind FROM records").lines().map(String::from));
     wait_for(stored, BTreeSet::from_iter(KINDS.split_whitespace().map(String::from)));
 
     let expected = as_the_changelog_says(Snapshot::read(&site.api, &checks.paths));

@@ -13,7 +13,8 @@ impl Snapshot {
         let mut snapshot = Self(BTreeMap::new());
         for path in paths {
             let answer = api.get(path);
-            let is_empty = answer.as_object().unwrap().values().all(|it| it.as_array().is_some_and(Vec::is_empty));
+            let is_empty =
+                answer.as_object().unwrap().values().all(|it| it.as_array().is_some_and(Vec::is_empty));
             assert!(!is_empty, "{path} shows nothing");
             snapshot.add(path.clone(), answer);
         }
@@ -23,7 +24,9 @@ impl Snapshot {
     /// A list also gets an entry for its length, so that a record too many shows.
     fn add(&mut self, place: String, value: Value) {
         match value {
-            Value::Object(fields) => fields.into_iter().for_each(|(name, it)| self.add(format!("{place}/{name}"), it)),
+            Value::Object(fields) => {
+                fields.into_iter().for_each(|(name, it)| self.add(format!("{place}/{name}"), it))
+            }
             Value::Array(items) => {
                 self.0.insert(format!("{place}/#"), items.len().into());
                 for (index, item) in items.into_iter().enumerate() {
@@ -50,7 +53,9 @@ impl Snapshot {
     /// Sets `field` in each record whose `key` is `wanted`.
     pub fn with(mut self, (key, wanted): (&str, &str), field: &str, value: &str) -> Self {
         let chosen = self.0.iter().filter(|(_, value)| *value == wanted);
-        let places = Vec::from_iter(chosen.filter_map(|(place, _)| Some(format!("{}{field}", place.strip_suffix(key)?))));
+        let places = Vec::from_iter(
+            chosen.filter_map(|(place, _)| Some(format!("{}{field}", place.strip_suffix(key)?))),
+        );
         assert!(!places.is_empty(), "no record has the {key} {wanted}");
         self.0.extend(places.into_iter().map(|place| (place, value.into())));
         self

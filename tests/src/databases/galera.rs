@@ -12,7 +12,7 @@ const PROVIDER: &str = "/usr/lib/galera/libgalera_smm.so";
 pub struct Galera {
     pub members: [MariaDb; Self::SIZE],
     proxy: Proxy,
-    wiring: Wiring,
+    namespaces: Namespaces,
 }
 
 impl Galera {
@@ -21,11 +21,11 @@ impl Galera {
     /// Returns when all are in step, with an empty database `deuteron`.
     pub fn install() -> Self {
         assert!(Path::new(PROVIDER).exists(), "Galera is missing; run scripts/install-packages galera");
-        let wiring = Wiring::lay();
-        let members = std::array::from_fn(|index| MariaDb::blank(Some(wiring.namespace(index))));
+        let namespaces = Namespaces::create();
+        let members = std::array::from_fn(|index| MariaDb::blank(Some(namespaces.namespace(index))));
         let proxy =
             Proxy::to(&members.each_ref().map(|member: &MariaDb| member.socket().display().to_string()));
-        let galera = Self { members, proxy, wiring };
+        let galera = Self { members, proxy, namespaces };
         galera.members[0].make_system_tables();
         galera.start(0, "--wsrep-new-cluster");
         (1..Self::SIZE).for_each(|index| galera.start(index, ""));
@@ -53,10 +53,10 @@ impl Galera {
 
     /// Its clients still reach it. `meanwhile` runs once it knows that it is alone.
     pub fn cut_off_during(&self, index: usize, meanwhile: impl FnOnce()) {
-        self.wiring.ip(&format!("link set member{index} nomaster"));
+        self.namespaces.ip(&format!("link set member{index} nomaster"));
         wait_for(|| self.status(index, "wsrep_cluster_status"), "non-Primary");
         self.without(index, meanwhile);
-        self.wiring.ip(&format!("link set member{index} master wire"));
+        self.namespaces.ip(&format!("link set member{index} master wire"));
         self.take_back(index);
     }
 
@@ -100,24 +100,24 @@ fn address(index: usize) -> String {
 }
 
 /// The members' namespaces, and one more with the bridge between them.
-struct Wiring(String);
+struct Namespaces(String);
 
-impl Wiring {
-    fn lay() -> Self {
-        let wiring = Self(format!("galera-{:08x}", rand::random::<u32>()));
-        ip(&format!("netns add {}", wiring.0));
-        wiring.ip("link add wire up type bridge");
+impl Namespaces {
+    fn create() -> Self {
+        let namespaces = Self(format!("galera-{:08x}", rand::random::<u32>()));
+        ip(&format!("netns add {}", namespaces.0));
+        namespaces.ip("link add wire up type bridge");
         for index in 0..Galera::SIZE {
-            let name = wiring.namespace(index);
+            let name = namespaces.namespace(index);
             ip(&format!("netns add {name}"));
-            wiring.ip(&format!("link add member{index} up master wire type veth peer eth0 netns {name}"));
+            namespaces.ip(&format!("link add member{index} up master wire type veth peer eth0 netns {name}"));
             for words in
                 [&format!("address add {}/24 dev eth0", address(index)), "link set eth0 up", "link set lo up"]
             {
                 ip(&format!("-n {name} {words}"));
             }
         }
-        wiring
+        namespaces
     }
 
     fn namespace(&self, index: usize) -> String {
@@ -129,7 +129,7 @@ impl Wiring {
     }
 }
 
-impl Drop for Wiring {
+impl Drop for Namespaces {
     fn drop(&mut self) {
         for name in (0..Galera::SIZE).map(|index| self.namespace(index)).chain([self.0.clone()]) {
             drop(run(Command::new("ip").args(["netns", "delete", &name])));

@@ -60,7 +60,8 @@ impl Feature for Firewalls {
             0..18 => self.change_policy(generator, cloud),
             18..28 => {
                 let [ingress, egress] = [(); 2].map(|()| generator.maybe(92, POLICIES));
-                self.groups[generator.below(FIREWALLS)] = Firewall { disabled: generator.chance(8), ingress, egress };
+                self.groups[generator.below(FIREWALLS)] =
+                    Firewall { disabled: generator.chance(8), ingress, egress };
             }
             28..38 => self.attach(Place::Port(generator.below(PORTS)), generator.maybe(35, FIREWALLS)),
             _ => {
@@ -74,7 +75,8 @@ impl Feature for Firewalls {
 
     fn prune(&mut self, cloud: &Cloud) {
         let routers = Vec::from_iter(cloud.networks.iter().map(|network| network.router));
-        self.attached.retain(|place, _| !matches!(*place, Place::Network(it) if routers[it] != self.routers[it]));
+        self.attached
+            .retain(|place, _| !matches!(*place, Place::Network(it) if routers[it] != self.routers[it]));
         self.routers = routers;
     }
 
@@ -89,7 +91,14 @@ impl Feature for Firewalls {
         Some(Box::new(FirewallRecords { groups, policies, rules: HashMap::new() }))
     }
 
-    fn filter(&self, walk: &mut Walk, port: usize, direction: Direction, hop: Hop, flow: Flow) -> Result<(), DropReason> {
+    fn filter(
+        &self,
+        walk: &mut Walk,
+        port: usize,
+        direction: Direction,
+        hop: Hop,
+        flow: Flow,
+    ) -> Result<(), DropReason> {
         let own = self.attached.get(&Place::Port(port));
         let interface = self.attached.get(&Place::Network(walk.cloud.ports[port].network));
         let known = walk.model.at_ports.get(&(port, flow)).copied();
@@ -129,7 +138,8 @@ impl Firewalls {
         generator.add_or_remove(rules, rule, 5);
         let turn = generator.below(rules.len().max(1));
         rules.rotate_left(turn);
-        let rest: Vec<_> = rest.into_iter().filter(|rule| !rules.contains(rule) && generator.chance(85)).collect();
+        let rest: Vec<_> =
+            rest.into_iter().filter(|rule| !rules.contains(rule) && generator.chance(85)).collect();
         rules.extend(rest);
     }
 
@@ -146,8 +156,10 @@ impl FirewallRule {
         let family = generator.one_of(&[Family::V4, Family::V4, Family::V6]);
         let protocol = generator.chance(80).then(|| generator.one_of(&[6, 6, 17, 17, family.pick(1, 58)]));
         let has_ports = matches!(protocol, Some(6 | 17));
-        let [source, destination] = [(); 2].map(|()| generator.chance(30).then(|| generator.prefix(cloud, family)));
-        let [one, other] = [(); 2].map(|()| SERVICE_PORTS.start + generator.below(SERVICE_PORTS.len()) as u16);
+        let [source, destination] =
+            [(); 2].map(|()| generator.chance(30).then(|| generator.prefix(cloud, family)));
+        let [one, other] =
+            [(); 2].map(|()| SERVICE_PORTS.start + generator.below(SERVICE_PORTS.len()) as u16);
         let service = PortRange(one.min(other), one.max(other));
         let senders = generator.one_of(&[service, PortRange(FIRST_CLIENT_PORT, u16::MAX)]);
         Self {
@@ -190,19 +202,18 @@ impl FirewallRule {
             && has(self.destination_ports, to)
     }
 
-fn fields(&self) -> Value {
-    json!({
-        "enabled": self.enabled,
-        "action": if self.allows { "allow" } else { "deny" },
-        "ip_version": self.family.pick(4, 6),
-        "protocol": self.protocol.map(protocol_name),
-        "source_ip_address": self.source,
-        "destination_ip_address": self.destination,
-        "source_port": self.source_ports.map(PortRange::text),
-        "destination_port": self.destination_ports.map(PortRange::text),
-    })
-}
-
+    fn fields(&self) -> Value {
+        json!({
+            "enabled": self.enabled,
+            "action": if self.allows { "allow" } else { "deny" },
+            "ip_version": self.family.pick(4, 6),
+            "protocol": self.protocol.map(protocol_name),
+            "source_ip_address": self.source,
+            "destination_ip_address": self.destination,
+            "source_port": self.source_ports.map(PortRange::text),
+            "destination_port": self.destination_ports.map(PortRange::text),
+        })
+    }
 }
 
 pub struct FirewallRecords {
@@ -224,7 +235,12 @@ impl FirewallRecords {
         let (api, Firewalls { policies, .. }) = (&deployment.lab.api, deployment.cloud.feature());
         for index in (0..POLICIES).filter(|&index| policies[index] != old.policies[index]) {
             let id = |rule: &FirewallRule| {
-                json!(self.rules.entry(*rule).or_insert_with(|| api.create("firewall_rule", rule.fields())).id())
+                json!(
+                    self.rules
+                        .entry(*rule)
+                        .or_insert_with(|| api.create("firewall_rule", rule.fields()))
+                        .id()
+                )
             };
             let ids: Value = policies[index].iter().map(id).collect();
             api.update(&self.policies[index], json!({"firewall_rules": ids}));
@@ -260,6 +276,7 @@ impl FirewallRecords {
 fn port_ids(deployment: &Deployment, place: Place) -> Vec<String> {
     let id = deployment.record_of(place).id();
     let Place::Network(_) = place else { return vec![id.into()] };
-    let is_interface = |port: &Record| port["network_id"] == id && port.text("device_owner").contains("_interface");
+    let is_interface =
+        |port: &Record| port["network_id"] == id && port.text("device_owner").contains("_interface");
     deployment.lab.api.list("port").into_iter().filter(is_interface).map(|port| port.id().into()).collect()
 }

@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use deuteron_tests::calls::Responder;
+use deuteron_tests::frame::mac_text;
 use deuteron_tests::{Api, Guest, Mac, Record, json, wait_for};
 
 use crate::differential::cloud::*;
 use crate::differential::coverage::Case;
-use crate::differential::deployment::{Deployment, mac_text};
+use crate::differential::deployment::Deployment;
 use crate::differential::feature::{Aim, Client, Feature, Records};
 use crate::differential::generator::*;
 use crate::differential::model::{Delivery, DropReason, Hop, Step, Walk};
@@ -65,7 +66,9 @@ impl Feature for Balancers {
         let is_remote = balancer.network == WITH_REMOTE_MEMBERS && generator.chance(60);
         let network = if is_remote { generator.below(NETWORKS - 1) } else { balancer.network };
         balancer.member = network * PORTS_PER_NETWORK + generator.below(PORTS_PER_NETWORK);
-        balancer.floating = cloud.gateway_router(balancer.network).filter(|_| balancer.family == Family::V4 && generator.chance(85));
+        balancer.floating = cloud
+            .gateway_router(balancer.network)
+            .filter(|_| balancer.family == Family::V4 && generator.chance(85));
     }
 
     fn prune(&mut self, cloud: &Cloud) {
@@ -74,7 +77,13 @@ impl Feature for Balancers {
         }
     }
 
-    fn aim(&self, generator: &mut Generator, cloud: &Cloud, family: Family, transport: Transport) -> Option<Aim> {
+    fn aim(
+        &self,
+        generator: &mut Generator,
+        cloud: &Cloud,
+        family: Family,
+        transport: Transport,
+    ) -> Option<Aim> {
         let balancer = generator.one_of(&Vec::from_iter(self.0.iter().filter(|it| it.family == family)));
         let is_public = family == Family::V4 && generator.chance(35);
         Some(Aim {
@@ -104,7 +113,8 @@ impl Feature for Balancers {
     }
 
     fn serve(&self, walk: &mut Walk, client: Client, flow: Flow) -> Delivery {
-        let is_called = |it: &&Balancer| [it.vip(walk.cloud), it.floating_address()].contains(&flow.destination);
+        let is_called =
+            |it: &&Balancer| [it.vip(walk.cloud), it.floating_address()].contains(&flow.destination);
         let balancer = self.0.iter().find(is_called).unwrap();
         match client {
             Client::Port(port, hop) => balancer.serve_guest(walk, port, hop, flow),
@@ -175,7 +185,8 @@ impl Balancer {
             };
         }
         walk.steps.push(TO_REMOTE);
-        let router = cloud.networks[self.network].router.filter(|&it| cloud.routers[it].enabled).ok_or(NO_ROUTER)?;
+        let router =
+            cloud.networks[self.network].router.filter(|&it| cloud.routers[it].enabled).ok_or(NO_ROUTER)?;
         // The manual promises nothing for a member that is behind another router.
         let network = cloud.attached_network(router, flow.destination).ok_or(DropReason::Unspecified)?;
         walk.deliver((network, flow.destination), flow)
@@ -214,9 +225,13 @@ impl BalancerRecords {
         let port = api.port(network, fields);
         let record = api.create("loadbalancer", json!({"vip_port_id": port.id()}));
         let pools = ["TCP", "UDP"].map(|protocol| {
-            let fields = json!({"loadbalancer_id": record.id(), "protocol": protocol, "protocol_port": LISTENER_PORT});
+            let fields =
+                json!({"loadbalancer_id": record.id(), "protocol": protocol, "protocol_port": LISTENER_PORT});
             let listener = api.create("listener", fields);
-            api.create("pool", json!({"listener_id": listener.id(), "protocol": protocol, "lb_algorithm": "SOURCE_IP_PORT"}))
+            api.create(
+                "pool",
+                json!({"listener_id": listener.id(), "protocol": protocol, "lb_algorithm": "SOURCE_IP_PORT"}),
+            )
         });
         let health = (balancer.network == MONITORED).then(|| {
             let guest = lab.guest("health", NODES[0], network);
@@ -233,7 +248,8 @@ impl BalancerRecords {
     }
 
     fn add_member(&mut self, api: &Api, cloud: &Cloud, balancer: Balancer, guest: usize) {
-        let mut fields = json!({"address": cloud.fixed_ip(guest, balancer.family), "protocol_port": member_port(guest)});
+        let mut fields =
+            json!({"address": cloud.fixed_ip(guest, balancer.family), "protocol_port": member_port(guest)});
         match &self.health {
             Some(health) => {
                 fields["monitor_address"] = json!(health.guest.ip());
@@ -241,7 +257,8 @@ impl BalancerRecords {
             }
             None => fields["admin_state_up"] = (guest == balancer.member).into(),
         }
-        self.members.insert(guest, self.pools.each_ref().map(|pool| api.create_in(pool, "member", fields.clone())));
+        self.members
+            .insert(guest, self.pools.each_ref().map(|pool| api.create_in(pool, "member", fields.clone())));
     }
 
     fn change_member(&mut self, api: &Api, cloud: &Cloud, old: Balancer, new: Balancer) {
@@ -268,7 +285,10 @@ impl Records for [BalancerRecords; BALANCERS.len()] {
                 records.change_member(&lab.api, cloud, old, new);
             }
             if new.floating != old.floating {
-                lab.api.update(&records.floating_ip, json!({"port_id": new.floating.map(|_| records.port.id())}));
+                lab.api.update(
+                    &records.floating_ip,
+                    json!({"port_id": new.floating.map(|_| records.port.id())}),
+                );
             }
         }
     }

@@ -50,14 +50,20 @@ impl Feature for Forwardings {
     fn change(&mut self, generator: &mut Generator, cloud: &Cloud) {
         let port = generator.below(PORTS);
         let gateway_router = cloud.gateway_router(cloud.ports[port].network);
-        let Some(router) = gateway_router.filter(|_| !cloud.floating_ips.contains(&Some(port))) else { return };
+        let Some(router) = gateway_router.filter(|_| !cloud.floating_ips.contains(&Some(port))) else {
+            return;
+        };
         let span = generator.below(SPANS);
         let start = SERVICE_PORTS.start + SPAN * span as u16;
         let [one, other, single] = [(); 3].map(|()| start + generator.below(SPAN.into()) as u16);
         let external = PortRange(one.min(other), one.max(other));
-        let internal =
-            generator.one_of(&[external, PortRange(single, single), PortRange(external.0 + 1001, external.1 + 1001)]);
-        let forwarding = Forwarding { router, protocol: generator.one_of(&[6, 17]), external, port, internal };
+        let internal = generator.one_of(&[
+            external,
+            PortRange(single, single),
+            PortRange(external.0 + 1001, external.1 + 1001),
+        ]);
+        let forwarding =
+            Forwarding { router, protocol: generator.one_of(&[6, 17]), external, port, internal };
         self.0[router * SPANS + span] = generator.chance(90).then_some(forwarding);
     }
 
@@ -98,7 +104,8 @@ impl Feature for Forwardings {
 
     fn serve(&self, walk: &mut Walk, _: Client, flow: Flow) -> Delivery {
         let (_, to) = flow.ports().ok_or(NOT_FORWARDED)?;
-        let forwarding = self.at(flow.destination).find(|it| it.protocol == flow.protocol() && it.external.contains(to));
+        let forwarding =
+            self.at(flow.destination).find(|it| it.protocol == flow.protocol() && it.external.contains(to));
         let &Forwarding { router, external, port, internal, .. } = forwarding.ok_or(NOT_FORWARDED)?;
         let inner = if internal.0 == internal.1 { internal.0 } else { internal.0 + (to - external.0) };
         walk.steps.push(FORWARDED);
@@ -119,7 +126,9 @@ impl Records for ForwardingRecords {
         let (Forwardings(old), Forwardings(new)) = (old.feature(), cloud.feature());
         for index in (0..new.len()).filter(|&index| new[index] != old[index]) {
             self.forwardings[index].take().into_iter().for_each(|record| lab.api.delete(&record));
-            let Some(Forwarding { router, protocol, external, port, internal }) = new[index] else { continue };
+            let Some(Forwarding { router, protocol, external, port, internal }) = new[index] else {
+                continue;
+            };
             let mut fields = json!({
                 "protocol": protocol_name(protocol),
                 "internal_port_id": ports[port].id(),
@@ -131,7 +140,8 @@ impl Records for ForwardingRecords {
                 fields["external_port_range"] = external.text().into();
                 fields["internal_port_range"] = internal.text().into();
             }
-            self.forwardings[index] = Some(lab.api.create_in(&self.floating_ips[router], "port_forwarding", fields));
+            self.forwardings[index] =
+                Some(lab.api.create_in(&self.floating_ips[router], "port_forwarding", fields));
         }
     }
 }

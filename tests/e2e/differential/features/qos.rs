@@ -32,7 +32,9 @@ impl Feature for Policies {
     }
 
     fn deploy(&self, deployment: &Deployment) -> Option<Box<dyn Records>> {
-        Some(Box::new(PolicyRecords((0..POLICIES).map(|index| create_policy(&deployment.lab.api, index)).collect())))
+        Some(Box::new(PolicyRecords(
+            (0..POLICIES).map(|index| create_policy(&deployment.lab.api, index)).collect(),
+        )))
     }
 }
 
@@ -69,4 +71,3 @@ fn create_policy(api: &Api, index: usize) -> Record {
     }
     policy
 }
-

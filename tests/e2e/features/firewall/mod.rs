@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use deuteron_tests::calls::Fate::{Answered, Ignored, Refused};
+use deuteron_tests::calls::CallResult::{Answered, Ignored, Refused};
 use deuteron_tests::calls::Responder;
 use deuteron_tests::calls::Transport::{self, Tcp, Udp};
 use deuteron_tests::frame::{Arp, Station, parse_mac, with_vlan};
@@ -64,13 +64,13 @@ impl<'a> Firewall<'a> {
     }
 
     #[track_caller]
-    fn judges(&self, client: &Host, address: impl Into<IpAddr>) {
+    fn assert_filters(&self, client: &Host, address: impl Into<IpAddr>) {
         let address = address.into();
         for transport in Transport::BOTH {
-            for (port, fate) in
+            for (port, result) in
                 [(ALLOWED, Answered), (DENIED, Ignored), (REJECTED, Refused), (UNMATCHED, Ignored)]
             {
-                client.assert_fate(transport, (address, port), fate);
+                client.assert_call(transport, (address, port), result);
             }
         }
     }
@@ -78,8 +78,8 @@ impl<'a> Firewall<'a> {
     /// What holds wherever the group is, if it lies between the two. It ends with no ports.
     fn guards(&self, server: &Guest, client: &Guest) {
         let (lab, api, open) = (self.lab, &self.lab.api, (server.ip(), ALLOWED));
-        self.judges(client, server.ip());
-        self.judges(client, v6(server));
+        self.assert_filters(client, server.ip());
+        self.assert_filters(client, v6(server));
         let ends = format!("{} {}", client.port.id(), server.port.id());
         trace_delivers(lab, &format!("{ends} --tcp {ALLOWED}"));
         let loss = trace_drops(lab, &format!("{ends} --tcp {DENIED}"), "firewall");
@@ -87,12 +87,12 @@ impl<'a> Firewall<'a> {
 
         // Replies have left with no egress policy, but nothing new does.
         let _responder = client.respond(ALLOWED);
-        server.assert_fate(Udp, (client.ip(), ALLOWED), Ignored);
+        server.assert_call(Udp, (client.ip(), ALLOWED), Ignored);
         self.change(json!({"egress_firewall_policy_id": self.policy.id()}));
-        server.assert_fate(Udp, (client.ip(), ALLOWED), Answered);
-        server.assert_fate(Tcp, (client.ip(), REJECTED), Refused);
+        server.assert_call(Udp, (client.ip(), ALLOWED), Answered);
+        server.assert_call(Tcp, (client.ip(), REJECTED), Refused);
         self.change(json!({"admin_state_up": false}));
-        client.assert_fate(Tcp, open, Ignored);
+        client.assert_call(Tcp, open, Ignored);
         self.change(json!({"admin_state_up": true, "egress_firewall_policy_id": null}));
 
         let [cut, spared] = Transport::BOTH.map(|transport| client.call(transport, open));
@@ -104,10 +104,10 @@ impl<'a> Firewall<'a> {
         spared.ask();
         api.act(&self.policy, "insert_rule", merged(allowing, json!({"insert_before": self.rules[0].id()})));
         apply(lab);
-        client.assert_fate(Tcp, (server.ip(), DENIED), Answered);
+        client.assert_call(Tcp, (server.ip(), DENIED), Answered);
 
         self.change(json!({"ports": []}));
-        client.assert_fate(Tcp, (server.ip(), UNMATCHED), Answered);
+        client.assert_call(Tcp, (server.ip(), UNMATCHED), Answered);
     }
 }
 
@@ -121,16 +121,17 @@ fn on_a_guests_port_it_must_agree_with_the_security_groups() {
     let _responders = [listen(&server), listen(&bare)];
     let firewall = Firewall::on(&lab, &[server.port.id(), bare.port.id()]);
     assert_exported(&lab, "firewall_group", &firewall.group);
-    firewall.judges(&client, bare.ip());
+    firewall.assert_filters(&client, bare.ip());
     lab.control("lease server --renew");
 
     let narrow = api.create("security_group", json!({}));
     api.rule(&narrow, json!({"protocol": "udp"}));
     api.update(&server.port, json!({"security_groups": [narrow.id()]}));
     apply(&lab);
-    for (transport, port, fate) in [(Udp, ALLOWED, Answered), (Tcp, ALLOWED, Ignored), (Udp, DENIED, Ignored)]
+    for (transport, port, result) in
+        [(Udp, ALLOWED, Answered), (Tcp, ALLOWED, Ignored), (Udp, DENIED, Ignored)]
     {
-        client.assert_fate(transport, (server.ip(), port), fate);
+        client.assert_call(transport, (server.ip(), port), result);
     }
     api.update(&server.port, json!({"security_groups": [api.open_group().id()]}));
     apply(&lab);
@@ -152,7 +153,7 @@ fn on_a_router_with_no_gateway_it_judges_what_is_routed_and_nothing_else() {
     let neighbour = site.guest("neighbour", "node2", &back);
     let _responders = listen(&server);
     let firewall = on_interfaces(&site, &router, &back);
-    neighbour.assert_fate(Tcp, (server.ip(), DENIED), Answered);
+    neighbour.assert_call(Tcp, (server.ip(), DENIED), Answered);
     server.ping([10, 1, 0, 1]);
     client.ping([10, 1, 0, 1]);
     assert!(!client.reaches(server.ip()));
@@ -170,19 +171,19 @@ fn on_a_router_with_a_gateway_it_also_judges_floating_ips_and_snat() {
     site.settle();
     let firewall = on_interfaces(&site, &site.router, &back);
 
-    server.assert_fate(Tcp, (INTERNET, ALLOWED), Ignored);
+    server.assert_call(Tcp, (INTERNET, ALLOWED), Ignored);
     firewall.change(
         json!({"ingress_firewall_policy_id": null, "egress_firewall_policy_id": firewall.policy.id()}),
     );
-    firewall.judges(&server, INTERNET);
+    firewall.assert_filters(&server, INTERNET);
     firewall.change(
         json!({"ingress_firewall_policy_id": firewall.policy.id(), "egress_firewall_policy_id": null}),
     );
     for guest in [&server, &local] {
         let address = site.floating_ip(&guest.port).1;
         apply(&site);
-        firewall.judges(&outside, address);
-        guest.assert_fate(Udp, (INTERNET, ALLOWED), Ignored);
+        firewall.assert_filters(&outside, address);
+        guest.assert_call(Udp, (INTERNET, ALLOWED), Ignored);
     }
     firewall.guards(&server, &client);
 }

@@ -142,7 +142,7 @@ fn monitors_take_members_out_and_haproxy_outlives_faults() {
     };
     site.settle();
     shows(["ONLINE"; 3]);
-    frail.set_sick(true);
+    frail.set_unhealthy(true);
     shows(["ERROR", "ONLINE", "ONLINE"]);
     drop(frail);
     shows(["ERROR"; 3]);

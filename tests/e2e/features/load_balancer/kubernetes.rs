@@ -1,6 +1,6 @@
 //! A Service of Kubernetes, by the requests that its OpenStack cloud provider makes.
 
-use deuteron_tests::calls::Fate;
+use deuteron_tests::calls::CallResult;
 use deuteron_tests::calls::Transport::{Tcp, Udp};
 use deuteron_tests::site::{Site, UPSTREAM};
 use deuteron_tests::{Api, Lab, Value, json, merged, wait_for};
@@ -65,12 +65,12 @@ fn only_callers_in_the_source_ranges_reach_a_service() {
         wait_for(|| welcome.fetch((known, 80), "/", &[]).map(|page| page.status), Some(200));
         wait_for(|| stranger.fetch((tried, 80), "/", &[]).map(|page| page.status), None);
         for transport in [Tcp, Udp] {
-            welcome.assert_fate(transport, (known, 81), Fate::Answered);
-            stranger.assert_fate(transport, (tried, 81), Fate::Ignored);
+            welcome.assert_call(transport, (known, 81), CallResult::Answered);
+            stranger.assert_call(transport, (tried, 81), CallResult::Ignored);
         }
     }
 
-    responder.set_sick(true);
+    responder.set_unhealthy(true);
     let statuses = || Vec::from_iter(api.list("pool").iter().map(|pool| pool["operating_status"].clone()));
     wait_for(statuses, ["ERROR"; 3]);
 }

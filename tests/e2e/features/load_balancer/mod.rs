@@ -7,12 +7,12 @@ use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
 
 use deuteron_tests::calls::Transport::{self, Tcp, Udp};
-use deuteron_tests::calls::{Answer, Fate};
+use deuteron_tests::calls::{Answer, CallResult};
 use deuteron_tests::site::{INTERNET, Site, UPSTREAM, gateway_ip};
 use deuteron_tests::{Api, Host, Lab, Record, Value, json, merged, wait_for, wait_until};
 use reqwest::Method;
 
-use crate::appliance::{appliance_namespaces};
+use crate::appliance::appliance_namespaces;
 use crate::support::{apply, assert_exported, dual_stack, floating_ip, trace_delivers, trace_drops, v6};
 
 /// Where every member listens.
@@ -149,10 +149,10 @@ fn clients_anywhere_reach_members_anywhere_under_their_own_address() {
 
     api.update(&services[0].listener, json!({"allowed_cidrs": ["10.2.0.0/24"]}));
     apply(&site);
-    far.assert_fate(Tcp, (balancer.vip, 80), Fate::Answered);
-    near.assert_fate(Tcp, (balancer.vip, 80), Fate::Ignored);
-    outside.assert_fate(Tcp, (public, 80), Fate::Ignored);
-    near.assert_fate(Udp, (balancer.vip, 80), Fate::Answered);
+    far.assert_call(Tcp, (balancer.vip, 80), CallResult::Answered);
+    near.assert_call(Tcp, (balancer.vip, 80), CallResult::Ignored);
+    outside.assert_call(Tcp, (public, 80), CallResult::Ignored);
+    near.assert_call(Udp, (balancer.vip, 80), CallResult::Answered);
 }
 
 #[test]

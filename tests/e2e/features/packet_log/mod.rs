@@ -2,12 +2,12 @@
 
 use std::time::Instant;
 
-use deuteron_tests::calls::Fate::{Ignored, Refused};
+use deuteron_tests::calls::CallResult::{Ignored, Refused};
 use deuteron_tests::calls::Transport::{Tcp, Udp};
 use deuteron_tests::{Lab, Record, Repeater, Value, json, wait_until};
 
 use crate::features::firewall;
-use crate::support::{apply};
+use crate::support::apply;
 
 const RATE: f64 = 100.0;
 const BURST: f64 = 25.0;
@@ -51,7 +51,7 @@ fn verdicts_name_their_rule_and_keep_to_the_rate() {
 
     let log = start_log("security_group", &group);
     (0..3).for_each(|_| converse());
-    client.assert_fate(Udp, (server.ip(), 90), Ignored);
+    client.assert_call(Udp, (server.ip(), 90), Ignored);
     expect(&group, "DROP", "udp", None);
     expect(&group, "ACCEPT", "tcp", Some(&web));
     assert_eq!(lines(&group, "ACCEPT", "tcp").len(), 3);
@@ -62,7 +62,7 @@ fn verdicts_name_their_rule_and_keep_to_the_rate() {
     let sent = flood.finish() * 20;
     // A node's lines keep their order, so this one comes after the flood's.
     wait_until("the flood is over", || {
-        client.assert_fate(Tcp, target, Ignored);
+        client.assert_call(Tcp, target, Ignored);
         !lines(&group, "DROP", "tcp").is_empty()
     });
     let logged = lines(&group, "DROP", "udp").len() as f64 - 1.0;
@@ -77,8 +77,8 @@ fn verdicts_name_their_rule_and_keep_to_the_rate() {
     let wall = api.create("firewall_group", fields);
     start_log("firewall_group", &wall);
     converse();
-    client.assert_fate(Tcp, (server.ip(), 81), Ignored);
-    client.assert_fate(Tcp, (server.ip(), 82), Refused);
+    client.assert_call(Tcp, (server.ip(), 81), Ignored);
+    client.assert_call(Tcp, (server.ip(), 82), Refused);
     for (action, rule) in ["ACCEPT", "DROP", "REJECT"].into_iter().zip(&rules) {
         expect(&wall, action, "tcp", Some(rule));
     }

@@ -81,7 +81,7 @@ fn limits(api: &Api, egress: f64, ingress: f64) -> Record {
     policy
 }
 
-fn govern(lab: &Lab, record: &Record, policy: Option<&Record>) {
+fn set_policy(lab: &Lab, record: &Record, policy: Option<&Record>) {
     lab.api.update(record, json!({"qos_policy_id": policy.map(Record::id)}));
     apply(lab);
 }
@@ -101,7 +101,7 @@ fn a_port_is_limited_and_marked_by_its_own_policy_or_else_its_networks() {
 
     let policy = limits(api, EGRESS, INGRESS);
     let marking = api.create_in(&policy, "dscp_marking_rule", json!({"dscp_mark": 26}));
-    govern(&lab, &a.port, Some(&policy));
+    set_policy(&lab, &a.port, Some(&policy));
     assert_exported(&lab, "qos_policy", &policy);
     for (path, limit) in [(out, EGRESS), (back, INGRESS)] {
         assert_limited(&lab, path, limit);
@@ -116,11 +116,11 @@ fn a_port_is_limited_and_marked_by_its_own_policy_or_else_its_networks() {
 
     // An empty policy of its own frees b from the network's.
     let own = api.create("policy", json!({"name": "own"}));
-    govern(&lab, &b.port, Some(&own));
-    govern(&lab, &a.port, None);
-    govern(&lab, &network, Some(&policy));
+    set_policy(&lab, &b.port, Some(&own));
+    set_policy(&lab, &a.port, None);
+    set_policy(&lab, &network, Some(&policy));
     assert_limited(&lab, out, EGRESS);
-    govern(&lab, &a.port, Some(&own));
+    set_policy(&lab, &a.port, Some(&own));
     assert_free(&lab, out);
 
     for (direction, path) in [("egress", out), ("ingress", back)] {
@@ -146,7 +146,7 @@ fn a_floating_ip_is_limited_on_its_guests_node_and_on_a_gateway() {
     site.settle();
     for guest in &guests {
         let (floating, address) = site.floating_ip(&guest.port);
-        govern(&site, &floating, Some(&policy));
+        set_policy(&site, &floating, Some(&policy));
         assert_limited(&site, (guest, &outside, INTERNET), EGRESS);
         assert_limited(&site, (&outside, guest, address), INGRESS);
     }
@@ -164,7 +164,7 @@ fn a_minimum_is_kept_under_contention_or_else_the_doctor_says_so() {
     let policy = lab.api.create("policy", json!({"name": "minimum"}));
     lab.api.create_in(&policy, "minimum_bandwidth_rule", json!({"min_kbps": MINIMUM}));
     assert!(!doctor_finds(&lab, "unkept-guarantee"));
-    govern(&lab, &favoured.port, Some(&policy));
+    set_policy(&lab, &favoured.port, Some(&policy));
     if lab.parts.datapath() == Datapath::Userspace {
         wait_until("the doctor warns", || doctor_finds(&lab, "unkept-guarantee"));
         return;

@@ -6,10 +6,10 @@ use std::net::Ipv4Addr;
 use std::process::Command;
 
 use deuteron_tests::site::{INTERNET, Site, UPSTREAM, gateway_ip};
-use deuteron_tests::{Guest, Link, PATIENCE, Record, Repeater, json, merged, run, wait_until};
+use deuteron_tests::{Guest, Link, Record, Repeater, TIMEOUT, json, merged, run, wait_until};
 
 pub use self::peer::Peer;
-use crate::appliance::{Appliance};
+use crate::appliance::Appliance;
 use crate::support::{apply, assert_exported, doctor_finds, trace_delivers};
 
 pub const HERE: &str = "10.1.0.0/24";
@@ -21,26 +21,24 @@ const KEY_TRACES: [&str; 3] = ["Swordfish", "53776f726466697368", "U3dvcmRmaXNo"
 
 /// Makes a VPN service and its connection from `network`, which must be [`HERE`], to a [`Peer`].
 pub fn connect(site: &Site, network: &Record, version: u8) -> (Record, Record) {
-let api = &site.api;
-        site.exec("outside", &format!("ip address add {PROTECTED}/32 dev lo"));
-        let suite = json!({"encryption_algorithm": "aes-256", "auth_algorithm": "sha256", "pfs": "group14"});
-        let ike =
-            api.create("ikepolicy", merged(suite.clone(), json!({"ike_version": format!("v{version}")})));
-        let service = api.create("vpnservice", json!({"router_id": site.router.id()}));
-        assert_eq!(service["external_v4_ip"], gateway_ip(&site.router).to_string());
-        let group =
-            |kind, endpoints| api.create("endpoint_group", json!({"type": kind, "endpoints": endpoints}));
-        let fields = json!({
-            "vpnservice_id": service.id(),
-            "ikepolicy_id": ike.id(),
-            "ipsecpolicy_id": api.create("ipsecpolicy", suite).id(),
-            "local_ep_group_id": group("subnet", json!([network["subnets"][0]])).id(),
-            "peer_ep_group_id": group("cidr", json!([THERE])).id(),
-            "peer_address": UPSTREAM,
-            "peer_id": UPSTREAM,
-            "psk": KEY,
-        });
-        (service, api.create("ipsec_site_connection", fields))
+    let api = &site.api;
+    site.exec("outside", &format!("ip address add {PROTECTED}/32 dev lo"));
+    let suite = json!({"encryption_algorithm": "aes-256", "auth_algorithm": "sha256", "pfs": "group14"});
+    let ike = api.create("ikepolicy", merged(suite.clone(), json!({"ike_version": format!("v{version}")})));
+    let service = api.create("vpnservice", json!({"router_id": site.router.id()}));
+    assert_eq!(service["external_v4_ip"], gateway_ip(&site.router).to_string());
+    let group = |kind, endpoints| api.create("endpoint_group", json!({"type": kind, "endpoints": endpoints}));
+    let fields = json!({
+        "vpnservice_id": service.id(),
+        "ikepolicy_id": ike.id(),
+        "ipsecpolicy_id": api.create("ipsecpolicy", suite).id(),
+        "local_ep_group_id": group("subnet", json!([network["subnets"][0]])).id(),
+        "peer_ep_group_id": group("cidr", json!([THERE])).id(),
+        "peer_address": UPSTREAM,
+        "peer_id": UPSTREAM,
+        "psk": KEY,
+    });
+    (service, api.create("ipsec_site_connection", fields))
 }
 
 /// All the while, the guest sends the other site what must never show on the physical network.
@@ -100,7 +98,7 @@ impl<'a> Tunnel<'a> {
         for wire in &mut wires {
             assert_eq!(wire.count("private"), 0);
             let is_clear = |frame: &&Vec<u8>| frame[12..14] == [8, 0] && frame[30..34] == PROTECTED.octets();
-            assert_eq!(wire.heard().iter().find(is_clear), None);
+            assert_eq!(wire.received().iter().find(is_clear), None);
         }
         let export = assert_exported(site, "vpnservice", &service).to_lowercase();
         for trace in KEY_TRACES {

@@ -10,5 +10,12 @@ mod vpn;
 
 use super::cloud::{Checks, Cloud};
 
-pub const ALL: &[fn(&Cloud, &mut Checks)] =
-    &[qos::add, trunk::add, port_forwarding::add, firewall::add, packet_log::add, load_balancer::add, vpn::add];
+pub const ALL: &[fn(&Cloud, &mut Checks)] = &[
+    qos::add,
+    trunk::add,
+    port_forwarding::add,
+    firewall::add,
+    packet_log::add,
+    load_balancer::add,
+    vpn::add,
+];

@@ -12,7 +12,11 @@ pub fn add(Cloud { site, web, back, .. }: &Cloud, checks: &mut Checks) {
     for direction in ["egress", "ingress"] {
         let bandwidth = json!({"direction": direction, "max_kbps": 900_000, "max_burst_kbps": 80_000});
         api.create_in(&limits, "bandwidth_limit_rule", bandwidth);
-        api.create_in(&limits, "packet_rate_limit_rule", json!({"direction": direction, "max_kpps": 90, "max_burst_kpps": 8}));
+        api.create_in(
+            &limits,
+            "packet_rate_limit_rule",
+            json!({"direction": direction, "max_kpps": 90, "max_burst_kpps": 8}),
+        );
     }
     let floating_limits = api.create("policy", json!({"name": "floating"}));
     api.create_in(&floating_limits, "bandwidth_limit_rule", json!({"max_kbps": 700_000}));

@@ -42,6 +42,6 @@ fn an_inside_address_cannot_arrive_from_outside() {
         outside.udp(([10, 1, 0, 99], 0)).send_to(b"forged", (address, 9)).unwrap();
         outside.udp((UPSTREAM, 0)).send_to(b"honest", (address, 9)).unwrap();
         link.expect("the honest datagram", |frame| frame.windows(6).any(|bytes| bytes == b"honest"));
-        assert!(!link.heard().iter().any(|frame| frame.windows(6).any(|bytes| bytes == b"forged")));
+        assert!(!link.received().iter().any(|frame| frame.windows(6).any(|bytes| bytes == b"forged")));
     }
 }

@@ -1,7 +1,7 @@
 //! Catches a stale server changing a switch, which drift repair would hide from a final diff.
 //!
 //! A security group gets one new rule after another, each deleted in its turn, while `ovs-ofctl`
-//! monitors the calm nodes. No rule ever returns, so a flow that is added twice was undone.
+//! monitors the stable nodes. No rule ever returns, so a flow that is added twice was undone.
 
 use std::collections::{BTreeSet, VecDeque};
 use std::net::Ipv4Addr;
@@ -13,18 +13,18 @@ use reqwest::Method;
 
 use super::tenants::Tenants;
 use super::work::call;
-use super::{CALM, Stage};
+use super::{Cluster, STABLE};
 
 const FIRST_REMOTE: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 0);
 const RULES_KEPT: usize = 3;
 const PAUSE: Duration = Duration::from_millis(150);
 
-pub struct Ratchet {
+pub struct RollbackDetector {
     group: Record,
     monitors: Mutex<[Daemon; 2]>,
 }
 
-impl Ratchet {
+impl RollbackDetector {
     pub fn watch(lab: &Lab, tenants: &Tenants) -> Self {
         let red = lab.api.in_project("red");
         let group = red.create("security_group", json!({}));
@@ -34,7 +34,7 @@ impl Ratchet {
                 json!({"security_groups": [guest.port["security_groups"][0], group.id()]}),
             );
         }
-        let monitors = CALM.map(|node| {
+        let monitors = STABLE.map(|node| {
             let mut command = lab.parts.command(node, "ovs-ofctl").unwrap();
             command.args(["-O", "OpenFlow13", "monitor", "br-int", "watch:!initial"]);
             Daemon::start(&mut command, lab.dir().join(format!("{node}.flows")))
@@ -43,11 +43,11 @@ impl Ratchet {
     }
 
     /// Each call asks the next server for a step.
-    pub fn turner<'a>(&'a self, stage: &'a Stage) -> impl FnMut() + Send + 'a {
+    pub fn stepper<'a>(&'a self, cluster: &'a Cluster) -> impl FnMut() + Send + 'a {
         let (mut number, mut rules) = (0, VecDeque::<String>::new());
         move || {
             number += 1;
-            let api = &stage.apis[number as usize % stage.apis.len()];
+            let api = &cluster.apis[number as usize % cluster.apis.len()];
             let rule = json!({"security_group_rule": {
                 "security_group_id": self.group.id(),
                 "project_id": "red",
@@ -65,7 +65,7 @@ impl Ratchet {
         }
     }
 
-    /// For each calm node, the rules' flows in the order that they were added.
+    /// For each stable node, the rules' flows in the order that they were added.
     fn added(&self) -> [Vec<String>; 2] {
         self.monitors.lock().unwrap().each_mut().map(|monitor| {
             let is_wanted = |line: &&str| line.contains("event=ADDED") && line.contains("=198.18.");
@@ -78,7 +78,7 @@ impl Ratchet {
         })
     }
 
-    /// How many rules have reached every calm node.
+    /// How many rules have reached every stable node.
     pub fn steps(&self) -> usize {
         let cookie =
             |flow: &String| flow.split(' ').find(|word| word.starts_with("cookie=")).map(String::from);
@@ -91,7 +91,7 @@ impl Ratchet {
 
     pub fn wait_for_steps(&self, steps: usize) {
         let goal = self.steps() + steps;
-        wait_until("new rules reach the calm nodes", || self.steps() >= goal);
+        wait_until("new rules reach the stable nodes", || self.steps() >= goal);
     }
 
     pub fn undone(&self) -> Vec<String> {
@@ -102,6 +102,6 @@ impl Ratchet {
                 .filter(move |flow| !seen.insert(flow.clone()))
                 .map(move |flow| format!("{node}:{flow}"))
         };
-        CALM.into_iter().zip(self.added()).flat_map(repeated).collect()
+        STABLE.into_iter().zip(self.added()).flat_map(repeated).collect()
     }
 }
