@@ -7,7 +7,7 @@ AS_ROOT := --config 'target."cfg(unix)".runner=["$(CURDIR)/scripts/as-root"]'
 SLOW := page:: real_keystone:: real_neutron:: real_placement:: crowded_node:: outages::a_switch_that_stops notifications::a_listener
 SLOW += cost::slow:: store::mysql store::galera galera::writers chaos::replicated
 SLOW += userspace::an_unfinished strangers::exhaustive
-SEEDS := 1,2,3,4,5,6,7,8,9,10
+SEEDS := 1-10
 # The last release, which a running cloud must be able to upgrade from.
 RELEASE := bc9cca9
 BENCHES := ports failover migration recovery switchover fairness neutron ovn datapath scale
@@ -108,6 +108,7 @@ test-full: lint test test-upgrade test-kernel test-ovs test-host test-install te
 	@scripts/install-packages valgrind
 	$(MAKE) test FILTER='$(SLOW)'
 	DEUTERON_SEEDS=$(SEEDS) $(MAKE) test FILTER=differential::the_switches
+	DEUTERON_SEEDS=1-300 $(MAKE) test FILTER=differential::every_seed
 	DEUTERON_SEEDS=$(SEEDS) DEUTERON_ROUNDS=1 $(MAKE) test-kernel FILTER=differential::the_switches
 	$(MAKE) bench
 

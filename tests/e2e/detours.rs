@@ -28,7 +28,7 @@ fn two_routers() -> (Site, [(Guest, Ipv4Addr); 2]) {
     (site, guests)
 }
 
-/// Sends one datagram, which must arrive once. Returns the nodes that put it on the wire.
+/// Sends one datagram, which must arrive once. Returns the nodes that put it on the physical network.
 fn exits(site: &Site, from: &Guest, address: Ipv4Addr, mut to: Link, mark: &str) -> Vec<String> {
     let mut uplinks = site.uplinks();
     from.udp((from.ip(), 0)).send_to(format!("<{mark}>").as_bytes(), (address, 9)).unwrap();

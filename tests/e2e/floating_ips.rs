@@ -94,7 +94,7 @@ fn a_stream_follows_a_move_and_never_returns() {
     let stream = Repeater::start(move |_| drop(socket.send_to(b"<stream>", (address, 5000))));
     guests[0].eth0().expect_mark("stream");
     for pair in guests.windows(2) {
-        let (mut wire, mut at_new) = (outside.eth0(), pair[1].eth0());
+        let (mut at_outside, mut at_new) = (outside.eth0(), pair[1].eth0());
         let old_exit = site.exit_of(&pair[0]);
         site.api.update(&floating, json!({"port_id": pair[1].port.id()}));
         at_new.expect_mark("stream");
@@ -104,7 +104,7 @@ fn a_stream_follows_a_move_and_never_returns() {
         assert_eq!(at_old.count("stream"), 0, "at {}", pair[0].name);
         if site.exit_of(&pair[1]) != old_exit {
             let announces = |arp: Arp| arp.sender.ip == address && arp.target.ip == address;
-            wire.expect("the announcement", |frame| Arp::parse(frame).is_some_and(announces));
+            at_outside.expect("the announcement", |frame| Arp::parse(frame).is_some_and(announces));
         }
     }
 }

@@ -168,18 +168,18 @@ fn five_hundred_routers_share_an_external_network() {
     let (first, second) = (on_external("first", "node1"), on_external("second", "node2"));
     site.settle();
 
-    let (mut wire, mut at_first, mut at_second) = (site.outside().eth0(), first.eth0(), second.eth0());
+    let (mut at_outside, mut at_first, mut at_second) = (site.outside().eth0(), first.eth0(), second.eth0());
     let mac = frame::parse_mac(site.exec("outside", "cat /sys/class/net/eth0/address").trim());
     let upstream = Station { mac, ip: UPSTREAM };
-    wire.send(&frame::marked(upstream, Station::EVERYONE, "to all"));
+    at_outside.send(&frame::marked(upstream, Station::EVERYONE, "to all"));
     Link::assert_delivered("to all", &mut [&mut at_first, &mut at_second], &mut []);
     // A few at a time, since a switch's receive queue is short.
     for some in routers.chunks(20) {
         let asked: BTreeSet<_> = some.iter().map(gateway_ip).collect();
-        asked.iter().for_each(|&address| wire.send(&Arp::request(upstream, address).to_frame()));
+        asked.iter().for_each(|&address| at_outside.send(&Arp::request(upstream, address).to_frame()));
         for address in asked {
             let answers = |arp: Arp| arp.is_reply && arp.sender.ip == address;
-            wire.expect("a router's answer", |frame| Arp::parse(frame).is_some_and(answers));
+            at_outside.expect("a router's answer", |frame| Arp::parse(frame).is_some_and(answers));
         }
     }
     guest.wait_to_reach(INTERNET);

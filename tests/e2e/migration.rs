@@ -79,14 +79,14 @@ fn traffic_follows_the_guest_before_its_binding_does_and_connections_survive() {
 }
 
 #[test]
-fn floating_ips_follow_between_wired_nodes_and_the_gateway() {
+fn floating_ips_follow_between_nodes_with_the_physnet_and_the_gateway() {
     let site = Site::up();
     let (mover, outside) = (guarded_guest(&site, &site.inside("vxlan", "10.1.0.0/24")), site.outside());
     let (_, address) = site.floating_ip(&mover.port);
     site.settle();
     let inward = Conversation::open(&outside, &mover, address, SERVED[0]);
     let outward = Conversation::open(&mover, &outside, INTERNET, 0);
-    // node3 lacks the wire.
+    // node3 lacks the physical network.
     for node in ["node2", "node3", "node1"] {
         site.control(&format!("migrate mover --node {node} --no-activate"));
         outward.server_speaks();

@@ -1,4 +1,4 @@
-//! Guests talk on every type of network, and the wire carries that type.
+//! Guests talk on every type of network, and the physical network carries that type.
 
 use std::net::Ipv4Addr;
 
@@ -70,14 +70,14 @@ fn vlan() {
     let lab = Lab::up("--nodes 2");
     let network = lab.api.network("vlan", "203.0.113.0/24");
     let (a, far) = guests_talk(&lab, &network, 1500);
-    assert!(!a.reaches(OUTSIDE.ip), "the VLAN is not tagged on the wire");
+    assert!(!a.reaches(OUTSIDE.ip), "the VLAN is not tagged on the physical network");
 
     let id = u16::try_from(segmentation_id(&network)).unwrap();
-    let (wire, mut at_a, mut at_far) = (lab.outside().eth0(), a.eth0(), far.eth0());
+    let (at_outside, mut at_a, mut at_far) = (lab.outside().eth0(), a.eth0(), far.eth0());
     let to_a = |mark| frame::marked(OUTSIDE, a.station(), mark);
-    wire.send(&to_a("stray"));
-    wire.send(&frame::with_vlan(&to_a("stray"), id % 4094 + 1));
-    wire.send(&frame::with_vlan(&to_a("tagged"), id));
+    at_outside.send(&to_a("stray"));
+    at_outside.send(&frame::with_vlan(&to_a("stray"), id % 4094 + 1));
+    at_outside.send(&frame::with_vlan(&to_a("tagged"), id));
     Link::assert_delivered("tagged", &mut [&mut at_a], &mut [&mut at_far]);
     assert_eq!(at_a.count("stray"), 0);
 }
@@ -124,8 +124,8 @@ fn each_node_uses_the_first_segment_that_it_can_carry() {
     ]);
     let network = lab.api.create("network", json!({"segments": segments}));
     lab.api.subnet(&network, "203.0.113.0/24", json!({}));
-    let (_, wired) = guests_talk(&lab, &network, 1450);
-    wired.ping(OUTSIDE.ip);
+    let (_, on_flat) = guests_talk(&lab, &network, 1450);
+    on_flat.ping(OUTSIDE.ip);
 
     let (c, d) = (lab.guest("c", "node3", &network), lab.guest("d", "node4", &network));
     lab.settle();

@@ -57,7 +57,7 @@ fn no_project_fills_the_conntrack_table_and_nothing_leaves_untranslated() {
     wait_until("the limits follow the table's size", || limits(&site).values().sum::<u64>() <= 1200);
     greedy.wait_to_reach(INTERNET);
 
-    let (mut wire, entries) = (outside.eth0(), || number(&site, "ovs-appctl dpctl/ct-get-nconns"));
+    let (mut at_outside, entries) = (outside.eth0(), || number(&site, "ovs-appctl dpctl/ct-get-nconns"));
     let refused = || {
         let flow = site.ovs_ofctl("node1", "dump-flows br-int table=81,reg2=0x130000/0xff0000");
         flow.split_once("n_packets=").unwrap().1.split(',').next().unwrap().parse::<u64>().unwrap()
@@ -66,7 +66,7 @@ fn no_project_fills_the_conntrack_table_and_nothing_leaves_untranslated() {
         let socket = greedy.udp(ANY);
         (1000..1200).for_each(|port| drop(socket.send_to(b"new", (INTERNET, port))));
         let is_untranslated = |frame: &Vec<u8>| frame.get(26..30) == Some(&greedy.ip().octets());
-        assert!(!wire.received().iter().any(is_untranslated));
+        assert!(!at_outside.received().iter().any(is_untranslated));
         entries() > 200 && refused() > 0
     });
     assert!(entries() <= 600);
@@ -94,13 +94,13 @@ fn a_router_that_comes_while_the_agent_is_away_has_a_limit_and_the_host_has_none
         shown.split("limit=").skip(1).map(|it| it.split([',', '\n']).next().unwrap().parse().unwrap());
     let (default, hosts): (usize, usize) = numbers.next().zip(numbers.next()).unwrap();
     assert!((1..1000).contains(&default) && [0, u32::MAX as usize].contains(&hosts), "{shown}");
-    let (mut wire, socket) = (site.outside().eth0(), greedy.udp(ANY));
+    let (mut at_outside, socket) = (site.outside().eth0(), greedy.udp(ANY));
     for burst in 0..40 {
         (0..50).for_each(|port| drop(socket.send_to(b"new", (INTERNET, 1000 + 50 * burst + port))));
         // The router answers in turn, so the burst has been dealt with.
         greedy.ping(Ipv4Addr::new(10, 1, 0, 1));
     }
-    let left = wire.received().iter().filter(|frame| frame.get(42..45) == Some(b"new")).count();
+    let left = at_outside.received().iter().filter(|frame| frame.get(42..45) == Some(b"new")).count();
     assert!((1..=default).contains(&left), "{left} connections were opened");
 }
 
@@ -223,7 +223,7 @@ fn a_stranger_can_neither_use_up_a_guests_packet_ins_nor_claim_an_address() {
     let rogue = site.boot("rogue", "node1", &site.api.port(&site.external, fields));
     site.settle();
     let outside = site.outside();
-    let (mut wire, own) = (outside.eth0(), rogue.station());
+    let (mut at_outside, own) = (outside.eth0(), rogue.station());
 
     let unused = Ipv4Addr::new(203, 0, 113, 250);
     let claim = |ip| Arp::request(Station { ip, ..own }, unused).to_frame();
@@ -233,11 +233,11 @@ fn a_stranger_can_neither_use_up_a_guests_packet_ins_nor_claim_an_address() {
         [claim(taken), odd].iter().for_each(|frame| rogue.eth0().send(frame));
     }
     rogue.eth0().send(&claim(own.ip));
-    wire.expect("its own claim", |frame| frame.starts_with(&claim(own.ip)));
+    at_outside.expect("its own claim", |frame| frame.starts_with(&claim(own.ip)));
     let is_forged = |frame: &Vec<u8>| {
         frame[6..12] == own.mac && frame[12..14] == [8, 6] && frame[28..32] != own.ip.octets()
     };
-    assert!(!wire.received().iter().any(is_forged));
+    assert!(!at_outside.received().iter().any(is_forged));
 
     // Each of these would get an ICMP error from the controller.
     let socket = outside.udp(ANY);

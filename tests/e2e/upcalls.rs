@@ -290,12 +290,12 @@ fn a_flood_of_pings_for_a_gateway_is_metered_and_its_guests_are_not() {
     let mut flood = node.flood(&outside, |_| path.echo_request());
     node.wait_for_throttle(&mut flood, &port, "answers itself");
 
-    let (mut wire, start) = (outside.eth0(), Instant::now());
+    let (mut at_outside, start) = (outside.eth0(), Instant::now());
     flood(100);
-    let answers = wire.received().iter().filter(|frame| frame[6..12] == path.to.mac).count();
+    let answers = at_outside.received().iter().filter(|frame| frame[6..12] == path.to.mac).count();
     let allowed = LIMIT as f64 * (start.elapsed().as_secs_f64() + 1.0);
     assert!(answers > 0 && answers as f64 <= allowed, "{answers} answers in {:?}", start.elapsed());
-    drop(wire);
+    drop(at_outside);
     node.assert_connection_is_spared(&guest, &outside, UPSTREAM.into());
 }
 

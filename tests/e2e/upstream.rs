@@ -81,13 +81,13 @@ fn the_default_route_follows_advertisements_and_outlasts_the_servers() {
     let postgres = Postgres::install();
     let lab = Lab::up(&format!("--nodes 2 --compute-only 1 --servers 2 --database {}", postgres.url()));
     let site = Site::on(lab, json!({}));
-    let (outside, mut wire) = (site.outside(), site.outside().eth0());
+    let (outside, mut at_outside) = (site.outside(), site.outside().eth0());
     let subnet = site.api.subnet(
         &site.external,
         "2001:db8:ffff::/64",
         json!({"enable_dhcp": false, "gateway_ip": null}),
     );
-    wire.expect("a solicitation", |frame| {
+    at_outside.expect("a solicitation", |frame| {
         frame.len() > 54 && (frame[20], frame[54], frame[6]) == (58, 133, 0xfa)
     });
     let a = guest_behind(&site, &router(&site), "node2");
@@ -162,7 +162,7 @@ fn a_configured_gateway_serves_whatever_is_advertised() {
     let fields = json!({"port_security_enabled": false, "project_id": "theirs"});
     let rogue = site.boot("rogue", "node1", &site.api.port(&site.external, fields));
     site.settle();
-    let (mut wire, own) = (outside.eth0(), link_local(rogue.port.text("mac_address")));
+    let (mut at_outside, own) = (outside.eth0(), link_local(rogue.port.text("mac_address")));
     let option = [&[2, 1][..], &own.mac].concat();
     let target = "fe80::1".parse::<Ipv6Addr>().unwrap().octets();
     for to in [End::ALL_NODES, gateway_of(&site, &router)] {
@@ -172,10 +172,10 @@ fn a_configured_gateway_serves_whatever_is_advertised() {
     }
     rogue.eth0().send(&real.to(End::ALL_NODES).udp_with(9, 9, b"<forged>"));
     rogue.eth0().send(&own.to(End::ALL_NODES).udp_with(9, 9, b"<rogue>"));
-    wire.expect_mark("rogue");
-    assert_eq!(wire.count("forged"), 0);
+    at_outside.expect_mark("rogue");
+    assert_eq!(at_outside.count("forged"), 0);
     let is_claim = |frame: &[u8]| frame.len() > 54 && frame[6..12] == own.mac && frame[54] == 136;
-    assert!(!wire.received().iter().any(|frame| is_claim(frame)));
+    assert!(!at_outside.received().iter().any(|frame| is_claim(frame)));
     site.settle();
     a.ping(FAR);
 
@@ -205,7 +205,7 @@ fn no_tenants_guest_can_pass_for_the_router_outside() {
         let fields = json!({"port_security_enabled": false, "project_id": project});
         site.boot(name, node, &site.api.port(&site.external, fields))
     };
-    let (mut wire, gateway) = (outside.eth0(), gateway_of(&site, &router));
+    let (mut at_outside, gateway) = (outside.eth0(), gateway_of(&site, &router));
     let secured = site.api.port(&site.external, json!({"project_id": "theirs"}));
     let secured = site.boot("secured", "node1", &secured);
     site.settle();
@@ -228,14 +228,16 @@ fn no_tenants_guest_can_pass_for_the_router_outside() {
             9,
             format!("<{}>", rogue.name).as_bytes(),
         ));
-        wire.expect_mark(&rogue.name);
-        // The same from a tenant's host on the wire, which no flow can stop.
+        at_outside.expect_mark(&rogue.name);
+        // The same from a tenant's host on the physical network, which no flow can stop.
         advertise(&outside, own, HIGH, 1801);
         outside.eth0().send(&real.to(End::ALL_NODES).neighbour_advertisement(impostor));
     }
     std::thread::sleep(QUIET);
-    assert_eq!(wire.count("forged"), 0);
-    assert!(wire.received().iter().all(|frame| frame.len() < 55 || (frame[20], frame[54]) != (58, 134)));
+    assert_eq!(at_outside.count("forged"), 0);
+    assert!(
+        at_outside.received().iter().all(|frame| frame.len() < 55 || (frame[20], frame[54]) != (58, 134))
+    );
     site.settle();
     assert_eq!(next_hop(&site), Some(real.ip));
     a.ping(FAR);

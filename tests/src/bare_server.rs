@@ -1,5 +1,7 @@
 //! `deuteron serve` with no nodes, for what concerns only it and its database.
 
+use std::path::PathBuf;
+
 use reqwest::Method;
 use serde_json::json;
 use tempfile::TempDir;
@@ -16,12 +18,19 @@ pub struct BareServer {
 impl BareServer {
     /// Starts one on each of these databases, all at once, and returns when all serve.
     pub fn start<const N: usize>(urls: [String; N]) -> [Self; N] {
+        Self::start_with(urls, &[])
+    }
+
+    pub fn start_with<const N: usize>(urls: [String; N], config_files: &[PathBuf]) -> [Self; N] {
         let mut servers = urls.map(|url| {
             let (folder, port) = (TempDir::new().unwrap(), FreePort::take());
             let [listen, openflow] = [0, 1].map(|step| format!("127.0.0.1:{}", port.number + step));
             let mut serve = deuteron();
             serve.args(["serve", "--database", &url, "--listen", &listen, "--openflow-listen", &openflow]);
             serve.arg("--state-dir").arg(folder.path());
+            for file in config_files {
+                serve.arg("--config-file").arg(file);
+            }
             serve.env("OS_QUOTAS__QUOTA_NETWORK", "-1").env("OS_QUOTAS__QUOTA_PORT", "-1");
             let daemon = Daemon::start(&mut serve, folder.path().join("log"));
             Self { api: Api::new(format!("http://{listen}")), daemon, _folder: folder, _port: port }

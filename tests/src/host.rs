@@ -10,7 +10,7 @@ use crate::frame::{Station, parse_mac};
 use crate::traffic::Pinger;
 use crate::{Link, PingCount, Pings, QUIET, Record, TIMEOUT};
 
-/// A guest, a node, `outside` or the wire.
+/// A guest, a node, `outside` or `wire`.
 pub struct Host {
     pub name: String,
     namespace: Namespace,

@@ -13,7 +13,7 @@ pub const PUBLIC_PORT: u16 = 443;
 const CONFIG: &str = "[ml2_type_geneve]\nmax_header_size = 38\n";
 const MTU: u64 = 1442;
 const CIDRS: [&str; 2] = ["10.0.1.0/24", "10.0.2.0/24"];
-/// Each guest's name, node and network. Only node1 has the external network's wire.
+/// Each guest's name, node and network. Only node1 is on the external network.
 const GUESTS: [(&str, &str, usize); 5] =
     [("a", "node2", 0), ("b", "node2", 0), ("c", "node1", 0), ("d", "node1", 1), ("public", "node1", 1)];
 
@@ -73,7 +73,7 @@ impl Cloud {
         ]
     }
 
-    /// The same guests, wires and addresses, on restarted switches that keep nothing of Deuteron's.
+    /// The same guests, links and addresses, on restarted switches that keep nothing of Deuteron's.
     pub fn hand_to_ovn(mut self) -> Self {
         let (site, changes) = (&self.site, self.northbound());
         site.control("kill server1");

@@ -35,6 +35,11 @@ impl Generator {
         Self { random: StdRng::seed_from_u64(seed), last_client_port: FIRST_CLIENT_PORT }
     }
 
+    /// An independent one, for changes alone.
+    pub fn fork(&mut self) -> Self {
+        Self::new(self.random.random())
+    }
+
     pub fn below(&mut self, limit: usize) -> usize {
         self.random.random_range(0..limit)
     }

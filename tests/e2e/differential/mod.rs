@@ -1,5 +1,7 @@
 //! Random packets through random clouds: real Open vSwitch must agree with a small model, and `trace`
 //! with both.
+//!
+//! A failure does not shrink, as it would with `proptest`: each attempt would need a new lab and a minute.
 
 mod cloud;
 mod coverage;
@@ -26,19 +28,36 @@ use tracer::Tracer;
 const SEEDS_VARIABLE: &str = "DEUTERON_SEEDS";
 const ROUNDS_VARIABLE: &str = "DEUTERON_ROUNDS";
 const FIRST_CHANGES: usize = 350;
+/// A run has further rounds until it has covered every case.
 const ROUNDS: usize = 10;
-/// A run goes on until it has had packets of every kind.
-const MAX_ROUNDS: usize = 30;
 const CHANGES_PER_ROUND: usize = 50;
 const CONNECTIONS_PER_ROUND: usize = 500;
-/// How many more a round may draw, in search of the kinds that are uncovered.
-const DRAWS_PER_ROUND: usize = 4_000;
+/// How many more a round may draw, in search of the cases that are not covered yet.
+const DRAWS_PER_ROUND: usize = 2_000;
+/// Only a case that the generator cannot make at all takes this many tries.
+const MAX_TRIES: usize = 1_000;
+
+fn number(text: &str) -> usize {
+    text.parse().unwrap_or_else(|_| panic!("{text:?} is no number"))
+}
+
+/// From a list such as `1,5-9`.
+fn seeds(default: &str) -> Vec<usize> {
+    let range = |text: &str| {
+        let (first, last) = text.split_once('-').unwrap_or((text, text));
+        number(first)..=number(last)
+    };
+    let seeds = Vec::from_iter(
+        std::env::var(SEEDS_VARIABLE).as_deref().unwrap_or(default).split(',').flat_map(range),
+    );
+    assert!(!seeds.is_empty(), "{SEEDS_VARIABLE} names no seed");
+    seeds
+}
 
 #[test]
 fn the_switches_agree_with_the_model() {
-    let number = |text: &str| text.parse::<usize>().unwrap_or_else(|_| panic!("{text:?} is no number"));
     let rounds = std::env::var(ROUNDS_VARIABLE).map_or(ROUNDS, |text| number(&text));
-    for seed in std::env::var(SEEDS_VARIABLE).as_deref().unwrap_or("1").split(',').map(number) {
+    for seed in seeds("1") {
         println!("{SEEDS_VARIABLE}={seed}");
         let lab = Lab::up("--nodes 3 --compute-only 1");
         outlast_a_round(&lab);
@@ -50,9 +69,9 @@ fn the_switches_agree_with_the_model() {
 }
 
 #[test]
-fn each_of_ten_seeds_gives_packets_of_every_kind() {
-    for seed in 1..=10 {
-        let mut generator = Generator::new(seed);
+fn every_seed_covers_every_case() {
+    for seed in seeds("1-10") {
+        let mut generator = Generator::new(seed as u64);
         let mut cloud = generator.bare_cloud();
         println!("seed {seed} takes {} rounds", run(generator, 1, &mut cloud));
     }
@@ -125,16 +144,16 @@ impl Subject for Switches<'_> {
 /// Returns how many rounds it took.
 fn run(mut generator: Generator, min_rounds: usize, subject: &mut impl Subject) -> usize {
     let mut uncovered = Uncovered::all(subject.cloud());
-    for round in 0..MAX_ROUNDS.max(min_rounds) {
-        for _ in 0..if round == 0 { FIRST_CHANGES } else { CHANGES_PER_ROUND } {
-            subject.change(|cloud| generator.change(cloud));
-        }
+    let mut round = 0;
+    while round < min_rounds || !uncovered.is_empty() {
+        let changes = if round == 0 { FIRST_CHANGES } else { CHANGES_PER_ROUND };
+        let (mut changer, rare) = plan_round(&mut generator, subject.cloud(), changes, &uncovered);
+        (0..changes).for_each(|_| subject.change(|cloud| changer.change(cloud)));
         subject.begin_round();
         let (mut model, cloud) = (Model::default(), subject.cloud());
         let packets = std::iter::repeat_with(|| generator.packet(cloud)).flatten();
         let mut firsts: Vec<_> =
             packets.filter_map(|it| predict(&mut model, cloud, it)).take(CONNECTIONS_PER_ROUND).collect();
-        let rare = rare_packets(&mut generator, cloud, uncovered.clone());
         firsts.extend(rare.into_iter().filter_map(|it| predict(&mut model, cloud, it)));
         let answers: Vec<_> = firsts.iter().filter_map(|probe| answer(cloud, probe)).collect();
         let predicted: Vec<_> = answers.iter().filter_map(|&it| predict(&mut model, cloud, it)).collect();
@@ -150,11 +169,29 @@ fn run(mut generator: Generator, min_rounds: usize, subject: &mut impl Subject) 
         let again: Vec<_> = again.filter_map(|&it| predict(&mut model, subject.cloud(), it)).collect();
         again.iter().for_each(|probe| _ = uncovered.count(probe));
         subject.check(&format!("round {round}, answers after a change of rules"), again);
-        if round + 1 >= min_rounds && uncovered.is_empty() {
-            return round + 1;
+        round += 1;
+    }
+    round
+}
+
+/// Tries series of changes on the model alone, until one allows a case that is not covered yet. Returns
+/// the generator that makes those changes, and the packets for such cases. So every seed's run comes to an end.
+fn plan_round(
+    generator: &mut Generator,
+    cloud: &Cloud,
+    changes: usize,
+    uncovered: &Uncovered,
+) -> (Generator, Vec<Packet>) {
+    for _ in 0..MAX_TRIES {
+        let changer = generator.fork();
+        let (mut rehearsal, mut changed) = (changer.clone(), cloud.clone());
+        (0..changes).for_each(|_| rehearsal.change(&mut changed));
+        let rare = rare_packets(generator, &changed, uncovered.clone());
+        if uncovered.is_empty() || !rare.is_empty() {
+            return (changer, rare);
         }
     }
-    panic!("all packets agree, but this seed has too few of {uncovered:?}");
+    panic!("the generator makes no packets for {uncovered:?}");
 }
 
 fn predict(model: &mut Model, cloud: &Cloud, packet: Packet) -> Option<Probe> {
@@ -162,7 +199,7 @@ fn predict(model: &mut Model, cloud: &Cloud, packet: Packet) -> Option<Probe> {
         .filter(|it| it.verdict.delivery != Err(DropReason::Unspecified))
 }
 
-/// Draws on, and keeps the packets that are of a kind that is lacking, or whose answers are.
+/// Draws on, and keeps the packets that are of a case that is not covered yet, or whose answers are.
 fn rare_packets(generator: &mut Generator, cloud: &Cloud, mut uncovered: Uncovered) -> Vec<Packet> {
     let mut kept = Vec::new();
     for _ in 0..DRAWS_PER_ROUND {

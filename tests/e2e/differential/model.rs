@@ -53,8 +53,8 @@ pub enum DropReason {
     RouterDown,
     NoRoute,
     HiddenBySnat,
+    /// No port takes frames for its destination, which may be that of a floating IP with no port.
     UnknownMac,
-    UnusedFloatingIp,
     /// By the name of its cause in `trace`.
     Feature(&'static str),
     /// Nothing says what happens, so the packet is not sent.
@@ -306,7 +306,7 @@ impl Walk<'_> {
         self.neighbours.push((None, flow.destination));
         // The router holds a packet that nobody claims, and the next change may bring someone who does.
         self.cross_external_network(translated).map_err(|reason| match reason {
-            DropReason::UnusedFloatingIp | DropReason::RouterDown => DropReason::Unspecified,
+            DropReason::UnknownMac | DropReason::RouterDown => DropReason::Unspecified,
             other => other,
         })
     }
@@ -338,7 +338,7 @@ impl Walk<'_> {
             return self.enter_gateway(router, flow);
         }
         let port = cloud.floating_ip_at(flow.destination).and_then(|index| cloud.floating_ips[index]);
-        let port = port.ok_or(DropReason::UnusedFloatingIp)?;
+        let port = port.ok_or(DropReason::UnknownMac)?;
         let router = cloud.router_of(port).filter(|&router| cloud.routers[router].enabled);
         let router = router.ok_or(DropReason::RouterDown)?;
         self.steps.push(Step::ToFloatingIp);

@@ -67,8 +67,8 @@ fn cause(reason: DropReason) -> &'static str {
         DropReason::RouterDown => "router_disabled",
         DropReason::NoRoute => "no_route",
         DropReason::HiddenBySnat => "behind_snat",
+        // `deuteron trace` itself sends no such frame, because nobody answers its ARP request with that MAC.
         DropReason::UnknownMac => "unexplained",
-        DropReason::UnusedFloatingIp => "floating_ip_unassociated",
         DropReason::Feature(cause) => cause,
         DropReason::Unspecified => unreachable!("such a packet is not sent"),
     }

@@ -44,7 +44,7 @@ fn a_flow_changed_by_hand_changes_the_verdict() {
 }
 
 #[test]
-fn gateways_and_wires_that_die() {
+fn gateways_and_uplinks_that_die() {
     let site = Site::up();
     let network = site.inside("vxlan", "10.1.0.0/24");
     let a = guest(&site, "a", "node3", &network, json!({}));

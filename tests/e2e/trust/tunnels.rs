@@ -66,7 +66,7 @@ fn a_node_hears_only_the_nodes_of_the_network_and_no_longer_one_that_is_revoked(
 }
 
 #[test]
-fn no_guests_tunnel_packet_for_a_node_reaches_a_wire() {
+fn no_guests_tunnel_packet_for_a_node_reaches_a_physical_network() {
     let site = Site::up();
     let [node1, node2] = ["node1", "node2"].map(|node| tunnel_end(&site, node));
     let inside = site.inside("vxlan", "10.1.0.0/24");

@@ -1,11 +1,13 @@
 //! A cloud with every kind of record that the release can store, and guests that use them.
 
 use std::net::IpAddr;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
+use deuteron_tests::services::config_file;
 use deuteron_tests::site::{INTERNET, Site};
-use deuteron_tests::{Api, Guest, Host, Lab, Postgres, Record, json};
+use deuteron_tests::{Api, FreePort, Guest, Host, Lab, Postgres, Record, json};
 use reqwest::Method;
+use tempfile::NamedTempFile;
 
 use super::features;
 use crate::support::{dual_stack, v6};
@@ -26,6 +28,10 @@ pub struct Cloud {
     pub client: Guest,
     /// On `back` and node2.
     pub database: Guest,
+    /// Where the servers send their events. These wait in the outbox until a test listens there.
+    pub nova: FreePort,
+    _placement: FreePort,
+    config: NamedTempFile,
 }
 
 /// What shows that the cloud is intact.
@@ -73,7 +79,16 @@ impl Cloud {
     /// Returns when everything works.
     pub fn up(binary: &Path) -> (Self, Checks) {
         let postgres = Postgres::install();
-        let arguments = format!("--nodes 3 --compute-only 1 --servers 2 --database {}", postgres.url());
+        let (nova, placement) = (FreePort::take(), FreePort::take());
+        // Nothing listens on either port. The release stores a minimum packet rate only if it has a Placement.
+        let config = config_file(&format!(
+            "[nova]\nauth_type = none\nendpoint_override = http://127.0.0.1:{}\n\
+             [placement]\nauth_type = none\nendpoint_override = http://127.0.0.1:{}\n",
+            nova.number, placement.number
+        ));
+        let (url, file) = (postgres.url(), config.path().display());
+        let arguments =
+            format!("--nodes 3 --compute-only 1 --servers 2 --database {url} --config-file {file}");
         let site = Site::on(Lab::up_by(binary, &arguments), json!({}));
         let [front, back] = [("vxlan", 1), ("geneve", 2)]
             .map(|(kind, number)| dual_stack(&site, &site.router, kind, number).0);
@@ -81,8 +96,10 @@ impl Cloud {
             |name, node, network| site.boot(name, node, &site.api.port(network, json!({"dns_name": name})));
         let (web, client, database) =
             (boot("web", "node1", &front), boot("client", "node3", &front), boot("database", "node2", &back));
-        let (cloud, mut checks) =
-            (Self { site, postgres, front, back, web, client, database }, Checks::default());
+        let (cloud, mut checks) = (
+            Self { site, postgres, front, back, web, client, database, nova, _placement: placement, config },
+            Checks::default(),
+        );
 
         cloud.add_traffic(&mut checks);
         cloud.add_tenant(&mut checks);
@@ -138,11 +155,12 @@ impl Cloud {
         api.rule(&group, json!({"protocol": "icmp", "port_range_min": 8, "remote_group_id": group.id()}));
         api.rule(&group, json!({"ethertype": "IPv6", "protocol": "udp", "remote_ip_prefix": "fd00::/8"}));
         let port = json!({
-            "security_groups": [group.id()], "binding:profile": {"rack": 7},
+            "security_groups": [group.id()],
             "allowed_address_pairs": [{"ip_address": "10.64.0.100", "mac_address": "00:00:5e:00:01:01"}],
             "extra_dhcp_opts": [{"opt_name": "ntp-server", "opt_value": "10.64.0.9"}],
         });
         let port = self.site.boot("blue", "node2", &api.port(&network, port)).port;
+        admin.update(&port, json!({"binding:profile": {"rack": 7}}));
         admin.expect(
             201,
             Method::POST,
@@ -192,6 +210,10 @@ impl Cloud {
         api.create("subnetpool", pool);
         api.get("/v2.0/auto-allocated-topology/green");
         checks.list(&["quotas", "agents", "availability_zones", "auto-allocated-topology/green"]);
+    }
+
+    pub fn server_config_files(&self) -> [PathBuf; 2] {
+        [self.site.dir().join(SERVERS[0]).join("server.ini"), self.config.path().into()]
     }
 
     /// Runs `deuteron db` on the cloud's database, as on a server's machine.

@@ -2,10 +2,15 @@
 
 use std::collections::BTreeSet;
 use std::fs;
+use std::io::Write;
+use std::net::{Ipv4Addr, TcpListener};
 use std::path::Path;
 
 use deuteron_tests::cluster::apis;
-use deuteron_tests::{Api, BareServer, deuteron, deuteron_path, json, run, wait_for};
+use deuteron_tests::services::read_request;
+use deuteron_tests::{
+    Api, BareServer, Record, Value, deuteron, deuteron_path, json, run, wait_for, wait_until,
+};
 use tempfile::TempDir;
 
 use super::cloud::{Checks, Cloud, NODES, SERVERS};
@@ -36,6 +41,10 @@ struct Upgrade<'a> {
 fn keeps_every_record_and_loses_no_ping() {
     let (cloud, checks) = Cloud::up(&old_binary());
     let (site, new, folder) = (&cloud.site, deuteron_path(), TempDir::new().unwrap());
+    // Only the release can have put this port's events in the outbox.
+    let departed = site.guest("departed", NODES[0], &cloud.back).port;
+    site.control("unplug departed");
+    site.settle();
     let unused_token = site.api.join_token(NODES[2]);
     let stored =
         || BTreeSet::from_iter(cloud.postgres.query("SELECT kind FROM records").lines().map(String::from));
@@ -53,6 +62,7 @@ fn keeps_every_record_and_loses_no_ping() {
         cloud.start(SERVERS[0], &new);
     });
     upgrade.step("the second server", || cloud.start(SERVERS[1], &new));
+    assert_plug_is_reported(&cloud, &departed);
     for node in NODES {
         upgrade.step(&format!("the agent of {node}"), || {
             site.control(&format!("stop {node}/agent"));
@@ -74,7 +84,7 @@ fn keeps_every_record_and_loses_no_ping() {
         cloud.db(&format!("restore {} --replace", backup.display()));
         wait_for(|| site.api.list("network").iter().any(|it| it.id() == doomed.id()), false);
     });
-    restores_into_sqlite(&backup, &checks, &upgrade.expected);
+    upgrade.restore_into_sqlite(&backup);
     assert_eq!(upgrade.losses, [""; 0], "pings were lost");
 }
 
@@ -89,6 +99,9 @@ fn as_the_changelog_says(released: Snapshot) -> Snapshot {
         .with(("agent_type", "L3 agent"), "binary", "deuteron-l3-agent")
         .with(("agent_type", "Metadata agent"), "binary", "deuteron-metadata-agent")
         .with(("device_owner", "network:floatingip"), "status", "N/A")
+        // The servers store the OpenFlow number of each plugged port, which counts as a change to it.
+        .without(("binding:vif_type", "ovs"), "revision_number")
+        .without(("binding:vif_type", "ovs"), "updated_at")
 }
 
 fn node_keys(cloud: &Cloud) -> [Vec<u8>; 3] {
@@ -118,6 +131,16 @@ impl Upgrade<'_> {
         self.boot_and_remove_guests(servers.last().unwrap());
     }
 
+    fn restore_into_sqlite(&self, backup: &Path) {
+        let url = format!("sqlite:///{}", backup.with_file_name("restored.sqlite").display());
+        let mut restore = deuteron();
+        restore.args(["db", "restore", "--database", &url]).arg(backup);
+        run(restore.arg("--state-dir").arg(backup.parent().unwrap())).succeeds();
+        let [server] = BareServer::start_with([url], &self.cloud.server_config_files());
+        // This server has no nodes.
+        assert_reads_back(&server.api, self.checks, &self.expected.clone().without_agent_field("alive"));
+    }
+
     fn boot_and_remove_guests(&self, api: &Api) {
         let Cloud { site, back, client, .. } = self.cloud;
         for node in NODES {
@@ -135,12 +158,20 @@ fn assert_reads_back(api: &Api, checks: &Checks, expected: &Snapshot) {
     wait_for(|| expected.differences(&Snapshot::read(api, &checks.paths)), [""; 0]);
 }
 
-fn restores_into_sqlite(backup: &Path, checks: &Checks, expected: &Snapshot) {
-    let url = format!("sqlite:///{}", backup.with_file_name("restored.sqlite").display());
-    let mut restore = deuteron();
-    restore.args(["db", "restore", "--database", &url]).arg(backup);
-    run(restore.arg("--state-dir").arg(backup.parent().unwrap())).succeeds();
-    let [server] = BareServer::start([url]);
-    // This server has no nodes.
-    assert_reads_back(&server.api, checks, &expected.clone().without_agent_field("alive"));
+/// Plays Nova until the outbox has delivered that event.
+fn assert_plug_is_reported(cloud: &Cloud, port: &Record) {
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, cloud.nova.number)).unwrap();
+    listener.set_nonblocking(true).unwrap();
+    let mut has_come = false;
+    wait_until("the outbox is delivered", || {
+        while let Ok((mut stream, _)) = listener.accept() {
+            let mut body: Value = read_request(&stream).split_once("\r\n\r\n").unwrap().1.parse().unwrap();
+            for event in body["events"].as_array_mut().unwrap() {
+                has_come |= event["name"] == "network-vif-plugged" && event["tag"] == port.id();
+                event["code"] = 200.into();
+            }
+            write!(stream, "HTTP/1.1 200 OK\r\nConnection: close\r\n\r\n{body}").unwrap();
+        }
+        has_come
+    });
 }

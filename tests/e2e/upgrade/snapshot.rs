@@ -50,15 +50,25 @@ impl Snapshot {
         self
     }
 
-    /// Sets `field` in each record whose `key` is `wanted`.
-    pub fn with(mut self, (key, wanted): (&str, &str), field: &str, value: &str) -> Self {
+    /// Sets `field` in each record that has this key and value.
+    pub fn with(mut self, having: (&str, &str), field: &str, value: &str) -> Self {
+        self.0.extend(self.places(having, field).into_iter().map(|place| (place, value.into())));
+        self
+    }
+
+    /// Leaves it out of them.
+    pub fn without(mut self, having: (&str, &str), field: &str) -> Self {
+        self.places(having, field).iter().for_each(|place| drop(self.0.remove(place)));
+        self
+    }
+
+    fn places(&self, (key, wanted): (&str, &str), field: &str) -> Vec<String> {
         let chosen = self.0.iter().filter(|(_, value)| *value == wanted);
         let places = Vec::from_iter(
             chosen.filter_map(|(place, _)| Some(format!("{}{field}", place.strip_suffix(key)?))),
         );
         assert!(!places.is_empty(), "no record has the {key} {wanted}");
-        self.0.extend(places.into_iter().map(|place| (place, value.into())));
-        self
+        places
     }
 
     /// The values that `later` lacks or has changed. It may have further fields.

@@ -56,7 +56,7 @@ impl Galera {
         self.namespaces.ip(&format!("link set member{index} nomaster"));
         wait_for(|| self.status(index, "wsrep_cluster_status"), "non-Primary");
         self.without(index, meanwhile);
-        self.namespaces.ip(&format!("link set member{index} master wire"));
+        self.namespaces.ip(&format!("link set member{index} master underlay"));
         self.take_back(index);
     }
 
@@ -106,11 +106,12 @@ impl Namespaces {
     fn create() -> Self {
         let namespaces = Self(format!("galera-{:08x}", rand::random::<u32>()));
         ip(&format!("netns add {}", namespaces.0));
-        namespaces.ip("link add wire up type bridge");
+        namespaces.ip("link add underlay up type bridge");
         for index in 0..Galera::SIZE {
             let name = namespaces.namespace(index);
             ip(&format!("netns add {name}"));
-            namespaces.ip(&format!("link add member{index} up master wire type veth peer eth0 netns {name}"));
+            namespaces
+                .ip(&format!("link add member{index} up master underlay type veth peer eth0 netns {name}"));
             for words in
                 [&format!("address add {}/24 dev eth0", address(index)), "link set eth0 up", "link set lo up"]
             {

@@ -199,16 +199,16 @@ fn a_guarded_interface_routes_nothing_to_a_host_that_has_no_port() {
     let stranger = Station { mac: [2, 0, 0, 0, 0, 200], ip: [10, 1, 0, 200].into() };
     let vlan = site.api.show(&back)["provider:segmentation_id"].as_u64().unwrap() as u16;
     let answer = with_vlan(&Arp { is_reply: true, sender: stranger, target: router }.to_frame(), vlan);
-    let (wire, socket) = (site.outside().eth0(), client.udp((client.ip(), 0)));
+    let (at_outside, socket) = (site.outside().eth0(), client.udp((client.ip(), 0)));
     let stream = Repeater::start(move |_| {
-        wire.send(&answer);
+        at_outside.send(&answer);
         drop(socket.send_to(b"<stream>", (stranger.ip, ALLOWED)));
     });
     site.outside().eth0().expect_mark("stream");
 
     on_interfaces(&site, &site.router, &back);
-    let mut wire = site.outside().eth0();
+    let mut at_outside = site.outside().eth0();
     stream.let_run();
     stream.finish();
-    assert_eq!(wire.count("stream"), 0);
+    assert_eq!(at_outside.count("stream"), 0);
 }

@@ -48,7 +48,7 @@ struct Tunnel<'a> {
     service: Record,
     connection: Record,
     stream: Repeater,
-    wires: Vec<Link>,
+    links: Vec<Link>,
     _peer: Peer,
 }
 
@@ -61,16 +61,16 @@ impl<'a> Tunnel<'a> {
         apply(site);
 
         let uplinks = site.uplinks().into_iter().map(|uplink| uplink.1);
-        let mut wires = Vec::from_iter([site.outside().eth0()].into_iter().chain(uplinks));
+        let mut links = Vec::from_iter([site.outside().eth0()].into_iter().chain(uplinks));
         let socket = guest.udp((guest.ip(), 0));
         socket.send_to(b"<public>", (INTERNET, 9)).unwrap();
-        wires[0].expect_mark("public");
+        links[0].expect_mark("public");
         let stream = Repeater::start(move |_| drop(socket.send_to(b"<private>", (PROTECTED, 9))));
         api.wait_for_status(&connection, "DOWN");
         wait_until("the doctor sees it down", || doctor_finds(site, "vpn-down"));
 
         let tunnel =
-            Self { site, guest, service, connection, stream, wires, _peer: Peer::start(site, version) };
+            Self { site, guest, service, connection, stream, links, _peer: Peer::start(site, version) };
         tunnel.carries();
         wait_until("the doctor sees it up", || !doctor_finds(site, "vpn-down"));
         assert!(!doctor_finds(site, "full-subnet"));
@@ -93,12 +93,12 @@ impl<'a> Tunnel<'a> {
     }
 
     fn assert_nothing_leaked(self) {
-        let Self { site, service, stream, mut wires, .. } = self;
+        let Self { site, service, stream, mut links, .. } = self;
         stream.finish();
-        for wire in &mut wires {
-            assert_eq!(wire.count("private"), 0);
+        for link in &mut links {
+            assert_eq!(link.count("private"), 0);
             let is_clear = |frame: &&Vec<u8>| frame[12..14] == [8, 0] && frame[30..34] == PROTECTED.octets();
-            assert_eq!(wire.received().iter().find(is_clear), None);
+            assert_eq!(link.received().iter().find(is_clear), None);
         }
         let export = assert_exported(site, "vpnservice", &service).to_lowercase();
         for trace in KEY_TRACES {
