@@ -24,14 +24,14 @@ fn main() -> ExitCode {
         .map(|(name, node)| lab.guest(name, node, &network));
     println!("Three servers on PostgreSQL, three nodes on the {} datapath", lab.parts.datapath());
     let met = [
-        judge("A dead server's nodes are programmed again", 3, || takeover(&lab, &apis, &network)),
-        judge("Traffic is back after ovs-vswitchd comes up", 2, || switch_restart(&lab, &far, &a)),
-        judge("A lease comes during a neighbour's flood", 1, || lease_in_flood(&lab, &a, &b)),
+        report("A dead server's nodes are programmed again", 3, || takeover(&lab, &apis, &network)),
+        report("Traffic is back after ovs-vswitchd comes up", 2, || switch_restart(&lab, &far, &a)),
+        report("A lease comes during a neighbour's flood", 1, || lease_in_flood(&lab, &a, &b)),
     ];
     if met.contains(&false) { ExitCode::FAILURE } else { ExitCode::SUCCESS }
 }
 
-fn check(what: &str, target_seconds: u64, mut measure: impl FnMut() -> Duration) -> bool {
+fn report(what: &str, target_seconds: u64, mut measure: impl FnMut() -> Duration) -> bool {
     println!("{what}:");
     let times = (0..ROUNDS).map(|_| measure()).inspect(|time| println!("  {time:.2?}"));
     let (worst, target) = (times.max().unwrap_or_default(), Duration::from_secs(target_seconds));
