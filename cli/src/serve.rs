@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use deuteron_ofcontroller::{Controller, Operator};
-use deuteron_server::{Companion, Server};
+use deuteron_server::{Component, Server};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use sd_notify::NotifyState;
 use tokio::net::{TcpListener, TcpSocket};
@@ -58,7 +58,7 @@ pub async fn run(args: Args) -> Result<()> {
     if let Some(grace) = settings.drift_grace {
         controller.set_drift_grace(grace);
     }
-    server.monitor(companion(controller.operator()));
+    server.monitor(component(controller.operator()));
     let node_port = openflow.local_addr()?;
     let switches = server.admit_nodes(openflow);
     server.follow(controller.findings());
@@ -90,13 +90,13 @@ pub async fn run(args: Args) -> Result<()> {
     Ok(())
 }
 
-fn companion(operator: Operator) -> Companion {
+fn component(operator: Operator) -> Component {
     let scraped = operator.clone();
     let is_alive = move || {
         let operator = operator.clone();
         async move { operator.is_alive().await }
     };
-    Companion::new("controller", is_alive, move || {
+    Component::new("controller", is_alive, move || {
         let operator = scraped.clone();
         async move { operator.metrics().await.ok() }
     })

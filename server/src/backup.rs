@@ -28,7 +28,7 @@ pub async fn repair(url: &DatabaseUrl, base_mac: Mac, progress: Progress) -> Res
     store::repair(url, &built_in_kinds(), base_mac, progress).await
 }
 
-/// `journal` is [a server's](crate::TrustConfig::journal).
+/// `state_file` is [a server's](crate::TrustConfig::state_file).
 pub async fn restore(
     url: &DatabaseUrl,
     file: &Path,

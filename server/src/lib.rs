@@ -48,7 +48,7 @@ pub use error::ApiError;
 pub use feature::{RouterDependency, ServicePlugin};
 pub use http::{GuardedRoutes, Viewer};
 pub use identity::{Catalogue, KeystoneConfig, Login, ServiceEndpoint};
-pub use monitoring::Companion;
+pub use monitoring::Component;
 pub use server::{Server, StartError, default_quotas, service_plugins};
 pub use trust::SwitchArrival;
 

@@ -21,7 +21,7 @@ use crate::http::OPERATOR_RULE;
 use crate::http::traces::{TraceError, Traces};
 use crate::http::{Gate, GuardedRoutes};
 use crate::identity::Identity;
-use crate::monitoring::{self, Companion};
+use crate::monitoring::{self, Component};
 use crate::outbox::Dispatchers;
 use crate::policy::{Policy, PolicyError};
 use crate::presence::Presence;
@@ -56,7 +56,7 @@ pub struct Server {
     presence: Arc<Presence>,
     dispatchers: Dispatchers,
     background_tasks: Vec<BackgroundTask>,
-    companions: Vec<Companion>,
+    components: Vec<Component>,
     node_port: Option<NodePort>,
     trust: Arc<Trust>,
     membership: Option<Membership>,
@@ -128,7 +128,7 @@ impl Server {
             presence,
             dispatchers,
             background_tasks,
-            companions: Vec::new(),
+            components: Vec::new(),
             membership,
             standing: watch::channel(ControllerStatus::default()).1,
         })
@@ -175,8 +175,8 @@ impl Server {
     }
 
     /// Has the health routes and `/metrics` speak for `companion` too.
-    pub fn monitor(&mut self, companion: Companion) {
-        self.companions.push(companion);
+    pub fn monitor(&mut self, component: Component) {
+        self.components.push(component);
     }
 
     /// Until it has the controller's standing, the server takes no node from the others.
@@ -207,7 +207,7 @@ impl Server {
         let agent_routes = agents::routes(self.cloud.clone(), self.presence.clone(), &self.config);
         let (store, presence) = (self.cloud.store.clone(), self.presence.clone());
         let monitoring =
-            monitoring::routes(store, presence, self.config.clone(), self.gate.clone(), self.companions);
+            monitoring::routes(store, presence, self.config.clone(), self.gate.clone(), self.components);
         let node_port = self.node_port.map(|port| port.serve(self.trust.clone(), agent_routes.clone()));
         let limits = self.config.http.limits;
         let guarded = (guarded.into().with_public(monitoring))

@@ -7,7 +7,7 @@ use std::net::IpAddr;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, bail, ensure};
-use deuteron_protocol::{Directions, JoinRequest, NodePlan, TrustUpdate};
+use deuteron_protocol::{JoinRequest, NodePlan, NodePortInfo, TrustUpdate};
 use deuteron_tls::{ClientTls, JoinToken, PublicKey, SERVER_NAME, Stream};
 use tokio::time::{sleep, timeout};
 
@@ -54,7 +54,7 @@ async fn try_to_join(
     token: &JoinToken,
     (public_key, private_key): &(PublicKey, String),
 ) -> Result<()> {
-    let Directions { address, authority } = requests::directions(&settings.server, settings).await?;
+    let NodePortInfo { address, authority } = requests::directions(&settings.server, settings).await?;
     let Some(authority) = authority.filter(|authority| token.pins(authority)) else {
         bail!(Refusal("The token is another cloud's, or its authority is retired. Check --server.".into()));
     };
@@ -85,7 +85,7 @@ pub(crate) async fn connect(
         "this node's certificate has expired, so give it a token from `deuteron node token --host {}`",
         settings.host
     );
-    let Directions { address, authority } = requests::directions(server, settings).await?;
+    let NodePortInfo { address, authority } = requests::directions(server, settings).await?;
     ensure!(authority.is_some(), "its database knows no node, so run `deuteron db restore`, or join again");
     let stream = requests::connect_to_node_port(address, &folder.connector()?).await?;
     Ok((stream, address.ip(), format!("ws://{SERVER_NAME}/deuteron/v1/agent")))

@@ -4,7 +4,7 @@ use std::net::{IpAddr, SocketAddr};
 
 use anyhow::{Context, Result, anyhow, bail};
 use bytes::Bytes;
-use deuteron_protocol::Directions;
+use deuteron_protocol::NodePortInfo;
 use deuteron_tls::{Connector, SERVER_NAME, Stream};
 use http_body_util::{BodyExt, Full, Limited};
 use hyper::header::HOST;
@@ -30,11 +30,11 @@ pub async fn connect_to_api(server: &ServerUrl, settings: &Settings) -> Result<(
     Ok((settings.server_tls.secure(server.address().0, stream).await?, address))
 }
 
-pub async fn directions(server: &ServerUrl, settings: &Settings) -> Result<Directions> {
+pub async fn directions(server: &ServerUrl, settings: &Settings) -> Result<NodePortInfo> {
     let (stream, api) = connect_to_api(server, settings).await?;
     let (host, path) = server.host_and_path("/deuteron/v1/directions");
     let answer = exchange(stream, Request::get(path).header(HOST, host).body(Full::default())?).await?;
-    let mut directions: Directions = serde_json::from_str(&answer).context("it is no Deuteron server")?;
+    let mut directions: NodePortInfo = serde_json::from_str(&answer).context("it is no Deuteron server")?;
     if directions.address.ip().is_unspecified() {
         directions.address.set_ip(api);
     } else if directions.address.ip().is_loopback() && !api.is_loopback() {

@@ -64,7 +64,7 @@ pub struct Arrival<S> {
 
 /// What the API tells anyone about the node port. A node trusts it only once TLS has confirmed it.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Directions {
+pub struct NodePortInfo {
     /// An unspecified address stands for the API's.
     pub address: SocketAddr,
     /// The authority's certificates, once there is one.

@@ -141,7 +141,7 @@ impl Membership {
             };
             let problem = refreshed.await.err().map(|error| error.to_string());
             if let Some(problem) = problem.as_ref().filter(|_| problem != last_error) {
-                tracing::error!("cannot keep this server's place among the others: {problem}");
+                tracing::error!("cannot renew this server's membership of the cluster: {problem}");
             }
             (last_error, last) = (problem, status);
             if is_heartbeat_due {

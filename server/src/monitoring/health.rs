@@ -26,8 +26,8 @@ pub(super) async fn readiness(State(monitor): State<Arc<Monitor>>) -> (StatusCod
 impl Monitor {
     async fn component_checks(&self) -> Checks {
         let mut checks = Checks::from([("writer", self.store.is_open())]);
-        for companion in &self.companions {
-            checks.insert(companion.name, companion.liveness.passes().await);
+        for component in &self.components {
+            checks.insert(component.name, component.liveness.passes().await);
         }
         checks
     }

@@ -54,16 +54,16 @@ fn has_token(headers: &HeaderMap, token: Option<&str>) -> bool {
 impl Monitor {
     /// A part that does not answer is left out, for the rest is needed most just then.
     async fn text(&self) -> Result<String> {
-        let of_companions = async {
+        let of_components = async {
             let mut registries = Vec::new();
-            for companion in &self.companions {
+            for component in &self.components {
                 registries
-                    .push((companion.name, timeout(TIMEOUT, (companion.metrics)()).await.ok().flatten()));
+                    .push((component.name, timeout(TIMEOUT, (component.metrics)()).await.ok().flatten()));
             }
             registries
         };
         let (mut parts, outbox_stats) =
-            tokio::join!(of_companions, timeout(TIMEOUT, self.store.outbox_stats()));
+            tokio::join!(of_components, timeout(TIMEOUT, self.store.outbox_stats()));
         parts.push(("database", outbox_stats.ok().and_then(Result::ok).map(outbox)));
 
         let (mut own, answering) = (self.own(), Family::<_, Gauge>::default());

@@ -19,14 +19,14 @@ use probe::CachedProbe;
 
 type BoxFuture<T> = Pin<Box<dyn Future<Output = T> + Send>>;
 
-/// Something that runs beside the server, and without which it is of no use.
-pub struct Companion {
+/// Another part of the process, such as the controller, that the health routes and `/metrics` report on.
+pub struct Component {
     name: &'static str,
     liveness: CachedProbe,
     metrics: Box<dyn Fn() -> BoxFuture<Option<Registry>> + Send + Sync>,
 }
 
-impl Companion {
+impl Component {
     pub fn new<A, M>(
         name: &'static str,
         is_alive: impl Fn() -> A + Send + Sync + 'static,
@@ -46,7 +46,7 @@ struct Monitor {
     config: Arc<Config>,
     gate: Arc<Gate>,
     database: CachedProbe,
-    companions: Vec<Companion>,
+    components: Vec<Component>,
 }
 
 pub(crate) fn routes(
@@ -54,7 +54,7 @@ pub(crate) fn routes(
     presence: Arc<Presence>,
     config: Arc<Config>,
     gate: Arc<Gate>,
-    companions: Vec<Companion>,
+    components: Vec<Component>,
 ) -> Router {
     let asked = store.clone();
     let database = CachedProbe::new(move || {
@@ -65,5 +65,5 @@ pub(crate) fn routes(
         .route("/healthz", get(health::liveness))
         .route("/readyz", get(health::readiness))
         .route("/metrics", get(metrics::scrape))
-        .with_state(Arc::new(Monitor { store, presence, config, gate, database, companions }))
+        .with_state(Arc::new(Monitor { store, presence, config, gate, database, components }))
 }

@@ -9,8 +9,8 @@ use axum::extract::{DefaultBodyLimit, State};
 use axum::routing::{get, post};
 use axum::{Extension, Json, Router};
 use deuteron_protocol::{
-    AuthorityStatus, Credential, Directions, IssuedToken, JoinRequest, Revocation, StoredToken, TokenRequest,
-    TrustUpdate,
+    AuthorityStatus, Credential, IssuedToken, JoinRequest, NodePortInfo, Revocation, StoredToken,
+    TokenRequest, TrustUpdate,
 };
 use deuteron_tls::{Certificate, JoinToken, PublicKey};
 use deuteron_topology::{Enrolment, Model};
@@ -41,7 +41,7 @@ pub(crate) fn operator_routes(trust: Arc<Trust>) -> Router {
 pub(crate) fn public_routes(trust: Arc<Trust>, address: SocketAddr) -> Router {
     let directions = move |State(trust): State<Arc<Trust>>| async move {
         let authority = trust.keys().await?.map(|keys| keys.stored.current.certificate.clone());
-        Ok::<_, ApiError>(Json(Directions { address, authority }))
+        Ok::<_, ApiError>(Json(NodePortInfo { address, authority }))
     };
     Router::new().route("/directions", get(directions)).with_state(trust)
 }

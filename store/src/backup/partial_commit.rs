@@ -7,7 +7,7 @@ use crate::sql::database::Database;
 use crate::sql::statement::Statement;
 use crate::sql::url::DatabaseUrl;
 
-pub(crate) const REMEDY: &str = "clear away what half a commit left";
+pub(crate) const REMEDY: &str = "delete the rows that a partial commit left";
 
 const SEARCHES: [(&str, &str); 3] = [
     ("the log of changes is ahead of the head", "changes, head WHERE changes.revision > head.revision"),

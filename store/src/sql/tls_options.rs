@@ -5,13 +5,18 @@ use std::path::PathBuf;
 use sqlx::mysql::{MySqlConnectOptions, MySqlSslMode};
 use sqlx::postgres::{PgConnectOptions, PgSslMode};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumString)]
 enum Mode {
+    #[strum(serialize = "disable", serialize = "disabled")]
     Off,
+    #[strum(serialize = "allow", serialize = "prefer", serialize = "preferred")]
     IfOffered,
     /// Any certificate will do.
+    #[strum(serialize = "require", serialize = "required")]
     Required,
+    #[strum(serialize = "verify-ca")]
     CheckIssuer,
+    #[strum(serialize = "verify-full", serialize = "verify-identity")]
     CheckName,
 }
 
@@ -36,7 +41,11 @@ impl Tls {
         };
         let file = || (!value.is_empty()).then(|| value.into());
         match &*key.replace(['_', '-'], "") {
-            "sslmode" => self.mode = Some(mode(&word)?),
+            "sslmode" => {
+                let expected =
+                    "expected an sslmode of disable, allow, prefer, require, verify-ca or verify-full";
+                self.mode = Some(word.parse().map_err(|_| expected)?);
+            }
             "ssl" => self.mode = self.mode.or(Some(if flag()? { Mode::Required } else { Mode::Off })),
             "ssldisabled" => self.mode = flag()?.then_some(Mode::Off).or(self.mode),
             "sslverifycert" => self.checks_issuer = Some(flag()?),
@@ -119,17 +128,6 @@ impl Tls {
         }
         self.ca.iter().fold(options, MySqlConnectOptions::ssl_ca)
     }
-}
-
-fn mode(word: &str) -> Result<Mode, &'static str> {
-    Ok(match word {
-        "disable" | "disabled" => Mode::Off,
-        "allow" | "prefer" | "preferred" => Mode::IfOffered,
-        "require" | "required" => Mode::Required,
-        "verify-ca" => Mode::CheckIssuer,
-        "verify-full" | "verify-identity" => Mode::CheckName,
-        _ => return Err("expected an sslmode of disable, allow, prefer, require, verify-ca or verify-full"),
-    })
 }
 
 #[cfg(test)]

@@ -67,8 +67,8 @@ impl fmt::Display for DatabaseUrl {
             Self::Postgres(remote) => ("PostgreSQL", remote),
             Self::MariaDb(remote) => ("MariaDB or MySQL", remote),
         };
-        let place = remote.socket.as_deref().or(remote.host.as_deref()).unwrap_or("localhost");
-        write!(f, "{} ({product} at {place}", remote.name)?;
+        let location = remote.socket.as_deref().or(remote.host.as_deref()).unwrap_or("localhost");
+        write!(f, "{} ({product} at {location}", remote.name)?;
         if let Some(port) = remote.port {
             write!(f, ", port {port}")?;
         }

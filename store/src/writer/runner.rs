@@ -265,8 +265,8 @@ impl Writes {
             }
         }
         let mut state = self.state();
-        let place = state.detached.iter().position(|run| run.thread.id == thread.id);
-        match place.map(|place| state.detached.swap_remove(place)) {
+        let index = state.detached.iter().position(|run| run.thread.id == thread.id);
+        match index.map(|index| state.detached.swap_remove(index)) {
             Some(mut run) => {
                 let spent = run.spent();
                 state.queue.rejoin(author, Some(&mut run.ticket), spent);

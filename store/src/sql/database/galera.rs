@@ -66,7 +66,7 @@ impl Database {
         self.execute(update.number(seconds).number(self.ticket_lock.token)).await?;
         match self.lock_when_first().await? {
             Some(now) if now == head => Ok(()),
-            _ => Err("it took too long, and another server had its turn".into()),
+            _ => Err("it took too long, and another server took the lock".into()),
         }
     }
 
@@ -82,13 +82,13 @@ impl Database {
         self.execute(Statement::new("ROLLBACK; BEGIN; UPDATE turns SET place = place + 1 WHERE token = 0"))
             .await?;
         let last = self.fetch(Statement::new("SELECT place FROM turns WHERE token = 0")).await?;
-        let [(place,)] = last[..] else {
+        let [(ticket,)] = last[..] else {
             return Err("its table turns lacks a row; restore a backup into an empty database".into());
         };
         let join = Statement::new("REPLACE INTO turns (token, place, seconds) VALUES (?, ?, ?)");
         self.execute(
             join.number(self.ticket_lock.token)
-                .number(place)
+                .number(ticket)
                 .number(IDLE_TRANSACTION_TIMEOUT.as_secs() as i64),
         )
         .await?;
@@ -114,16 +114,16 @@ impl Database {
                 Statement::new("SELECT token, place, seconds FROM turns WHERE token <> 0 ORDER BY place");
             let queue: Vec<(i64, i64, i64)> = self.fetch(select).await?;
             let ahead = queue.iter().position(|&(token, ..)| token == own).unwrap_or(0);
-            let Some(&(token, place, seconds)) = queue[..ahead].first() else { return Ok(()) };
+            let Some(&(token, ticket, seconds)) = queue[..ahead].first() else { return Ok(()) };
 
             let step = std::mem::replace(&mut polled, Instant::now()).elapsed().min(MAX_POLL_GAP);
             (self.ticket_lock.first, waited) = match self.ticket_lock.first {
-                (same, held) if same == place => ((place, held + step), waited + step),
-                _ => ((place, Duration::ZERO), Duration::ZERO),
+                (same, held) if same == ticket => ((ticket, held + step), waited + step),
+                _ => ((ticket, Duration::ZERO), Duration::ZERO),
             };
             if self.ticket_lock.first.1 > Duration::from_secs(seconds.unsigned_abs()) {
                 let delete = Statement::new("DELETE FROM turns WHERE token = ? AND place = ?");
-                self.execute(delete.number(token).number(place)).await?;
+                self.execute(delete.number(token).number(ticket)).await?;
             } else if waited > LOCK_TIMEOUT {
                 return Err(
                     format!("another writer has held the head for {} s", LOCK_TIMEOUT.as_secs()).into()

@@ -14,7 +14,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use deuteron_protocol::{
-    Attachment, Bridge, BridgeReport, DatapathId, Directions, NodeReport, Peer, SwitchPort,
+    Attachment, Bridge, BridgeReport, DatapathId, NodePortInfo, NodeReport, Peer, SwitchPort,
 };
 use deuteron_tests::Api;
 use deuteron_tls::ClientTls;
@@ -71,7 +71,7 @@ impl Simulator {
         let runtime =
             tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
         let (keys, counts) = (tempfile::tempdir().unwrap(), Arc::<Counts>::default());
-        let directions: Directions = serde_json::from_value(api.get("/deuteron/v1/directions")).unwrap();
+        let directions: NodePortInfo = serde_json::from_value(api.get("/deuteron/v1/directions")).unwrap();
         let authority = keys.path().join("authority.pem");
         std::fs::write(&authority, directions.authority.unwrap()).unwrap();
         let node = |number: usize| {
