@@ -60,9 +60,9 @@ pub async fn run(args: Args) -> Result<()> {
     }
     server.monitor(component(controller.operator()));
     let node_port = openflow.local_addr()?;
-    let switches = server.admit_nodes(openflow);
-    server.follow(controller.findings());
-    server.stand_by(controller.standing());
+    let switches = server.accept_nodes(openflow);
+    server.store_status_updates(controller.findings());
+    server.watch_controller_status(controller.standing());
     let routes = deuteron_diagnostics::attach(&server, controller.operator());
 
     let stop = crate::stop_signal()?;

@@ -16,24 +16,24 @@ pub const DEFAULT_PROJECT: &str = "default";
 #[derive(Clone, Debug)]
 pub struct Caller {
     credentials: Arc<Credentials>,
-    /// No policy binds the server itself, or an admin under the old defaults.
+    /// `None` for the server itself, and for an admin under the old defaults. No policy applies to them.
     policy: Option<Arc<Policy>>,
     is_service: bool,
     request: Option<RequestIds>,
 }
 
-/// A rule with as much decided as the caller alone settles, for use on many records.
+/// A rule, evaluated as far as the caller alone allows, so that it is cheap to apply to many records.
 #[derive(Clone, Copy)]
-pub(crate) enum Verdict<'a> {
-    Settled(bool),
-    Depends(&'a Check, &'a Credentials),
+pub(crate) enum Decision<'a> {
+    Decided(bool),
+    DependsOnTarget(&'a Check, &'a Credentials),
 }
 
-impl Verdict<'_> {
+impl Decision<'_> {
     pub fn allows(self, target: &dyn Target) -> bool {
         match self {
-            Self::Settled(answer) => answer,
-            Self::Depends(check, credentials) => check.allows(credentials, target),
+            Self::Decided(answer) => answer,
+            Self::DependsOnTarget(check, credentials) => check.allows(credentials, target),
         }
     }
 }
@@ -63,7 +63,7 @@ impl Caller {
         Self { credentials: credentials.into(), policy, is_service, request }
     }
 
-    /// The id that the answer carries. The server's own work has none.
+    /// The request id in the response. The server's own writes have none.
     pub fn request_id(&self) -> Option<&str> {
         self.request.as_ref().map(|ids| &*ids.own)
     }
@@ -90,8 +90,8 @@ impl Caller {
         self.policy.is_none() || self.credentials.is_admin
     }
 
-    /// Other callers reach only what their project owns or is offered, whatever a rule says.
-    pub fn reaches_every_project(&self) -> bool {
+    /// Other callers can access only what their project owns or what is shared with it, whatever a rule says.
+    pub fn can_access_all_projects(&self) -> bool {
         self.is_admin() || self.is_service || self.credentials.has_global_access
     }
 
@@ -99,30 +99,30 @@ impl Caller {
         Self { policy: None, ..self.clone() }
     }
 
-    /// A rule that nothing defines allows everyone, as it does for most attributes.
-    pub(crate) fn verdict(&self, rule: &str) -> Verdict<'_> {
+    /// An undefined rule allows everyone. Most attributes have no rule.
+    pub(crate) fn decision(&self, rule: &str) -> Decision<'_> {
         let Some(check) = self.policy.as_ref().and_then(|policy| policy.rule(rule)) else {
-            return Verdict::Settled(true);
+            return Decision::Decided(true);
         };
         check
             .decide(&self.credentials, None)
-            .map_or(Verdict::Depends(check, &self.credentials), Verdict::Settled)
+            .map_or(Decision::DependsOnTarget(check, &self.credentials), Decision::Decided)
     }
 
-    /// A rule that nothing defines allows admins alone.
+    /// An undefined rule allows only admins.
     pub fn enforce(&self, rule: &str, target: &dyn Target) -> Result<()> {
         let check = self.policy.as_ref().and_then(|policy| policy.rule(rule));
         let allowed = check.map_or(self.is_admin(), |check| check.allows(&self.credentials, target));
         if allowed { Ok(()) } else { Err(disallowed(rule)) }
     }
 
-    /// Whether the record is the caller's to build on, where a change would bind its owner.
-    pub fn controls(&self, record: &impl Record) -> bool {
+    /// Whether the caller owns the record or is an admin. Being able to see a shared record is not enough.
+    pub fn is_owner_or_admin(&self, record: &impl Record) -> bool {
         self.is_admin() || record.meta().is_some_and(|meta| meta.project_id == self.project_id())
     }
 
-    pub fn require_control<R: Record>(&self, record: &R, action: &str) -> Result<()> {
-        if self.controls(record) {
+    pub fn require_owner<R: Record>(&self, record: &R, action: &str) -> Result<()> {
+        if self.is_owner_or_admin(record) {
             return Ok(());
         }
         let (kind, id) = (R::KIND.name, record.id());

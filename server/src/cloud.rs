@@ -1,9 +1,9 @@
-//! The store, joined to the plugins' rules for changing it.
+//! Runs writes against the store, with the plugins' callbacks.
 
 use std::sync::Arc;
 
 use crate::access::Caller;
-use crate::changes;
+use crate::change_log;
 use crate::cluster::Cluster;
 use crate::error::Result;
 use crate::resource::{Registry, Transaction};
@@ -34,7 +34,7 @@ impl Cloud {
     ) -> Result<T> {
         let (author, registry, models) = (author_of(&caller), self.registry.clone(), self.store.watch());
         let run = move |draft: &mut Draft| {
-            changes::logging(draft, &caller, &models, |draft| {
+            change_log::record(draft, &caller, &models, |draft| {
                 Transaction::new(draft, &registry, caller.clone()).run(&mut work)
             })
         };
@@ -45,7 +45,7 @@ impl Cloud {
 fn author_of(caller: &Caller) -> Author {
     match caller.project_id() {
         _ if caller.is_system() => Author::System,
-        project if caller.reaches_every_project() => Author::Operator(project.into()),
+        project if caller.can_access_all_projects() => Author::Operator(project.into()),
         project => Author::Project(project.into()),
     }
 }

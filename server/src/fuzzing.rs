@@ -1,4 +1,4 @@
-//! The ways in for `fuzz/`. Requests run against a model in memory, with no socket and no database.
+//! The entry points for `fuzz/`. Requests run against a model in memory, with no socket and no database.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -14,7 +14,7 @@ use crate::resource::{Query, Registry, Reply, Request, Step, Transaction};
 use crate::{Config, http, server};
 use deuteron_store::Draft;
 
-/// What every input finds, as `$0` to `$7`.
+/// The records that exist before each input runs. Inputs name them as `$0` to `$7`.
 const FIXTURE: &str = r#"POST networks {"network":{}}
 POST subnets {"subnet":{"network_id":"$0","ip_version":4,"cidr":"10.0.0.0/24"}}
 POST ports {"port":{"network_id":"$0"}}
@@ -26,7 +26,7 @@ POST subnetpools {"subnetpool":{"name":"a","prefixes":["fd00::/48"]}}"#;
 
 thread_local!(static START: Session = Session::new());
 
-/// Takes the text for a file, and for one rule.
+/// Parses the text both as a policy file and as a single rule.
 pub fn policy(text: &str) {
     let member = Credentials { project_id: "p".into(), roles: vec!["member".into()], ..Default::default() };
     let alone = [("rule".into(), text.into()), ("owner".into(), "project_id:%(project_id)s".into())].into();

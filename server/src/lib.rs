@@ -1,13 +1,16 @@
-//! The Neutron API, its plugins and its store. It knows nothing of flows.
+//! The Neutron API. It knows nothing of flows.
 //!
-//! A request passes through `http` to a declared [`resource`]. Reads are answered from a snapshot of
-//! the model; writes become closures that `store` runs in order and commits. `plugins` holds the
-//! resources themselves, and `agents` the endpoint that nodes connect to.
+//! A request passes through `http` to a declared [`resource`]. Reads are answered from a snapshot of the
+//! model, and writes become closures that the store runs in order and commits.
+//!
+//! From the bottom up, the layers are `policy` and `identity`; `config`; the `resource` framework; `http`;
+//! the built-in `plugins`; `agents`, the endpoint that nodes connect to; the `feature` trait and the
+//! `features`; and `server`, which assembles them.
 
 pub mod access;
 mod agents;
 pub mod backup;
-mod changes;
+mod change_log;
 mod cloud;
 mod cluster;
 mod config;
@@ -47,7 +50,7 @@ pub use deuteron_store::{DatabaseError, DatabaseUrl};
 pub use error::ApiError;
 pub use feature::{RouterDependency, ServicePlugin};
 pub use http::{GuardedRoutes, Viewer};
-pub use identity::{Catalogue, KeystoneConfig, Login, ServiceEndpoint};
+pub use identity::{Catalog, KeystoneConfig, Login, ServiceEndpoint};
 pub use monitoring::Component;
 pub use server::{Server, StartError, default_quotas, service_plugins};
 pub use trust::SwitchArrival;

@@ -1,4 +1,4 @@
-//! The names by which a request is followed through the logs of a cloud's services.
+//! The request ids by which a request is followed through the logs of a cloud's services.
 
 use std::sync::Arc;
 
@@ -10,7 +10,7 @@ pub(crate) const HEADER: HeaderName = HeaderName::from_static("x-openstack-reque
 #[derive(Clone, Debug)]
 pub(crate) struct RequestIds {
     pub own: Arc<str>,
-    /// That of the request which caused this one, in the service where it began.
+    /// The id of the original request, in the service where it began.
     pub global: Option<Arc<str>>,
 }
 
@@ -22,7 +22,7 @@ impl RequestIds {
         Self { own: format!("req-{}", Uuid::new_v4()).into(), global: global.map(Into::into) }
     }
 
-    /// The global id of what this request causes in other services.
+    /// The global request id to send to other services.
     pub fn onward(&self) -> &str {
         self.global.as_ref().unwrap_or(&self.own)
     }

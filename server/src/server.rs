@@ -1,4 +1,4 @@
-//! Puts the parts together.
+//! Assembles the server from its core and its features, and runs it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
@@ -19,7 +19,7 @@ use crate::feature::{self, BackgroundTask, ServicePlugin};
 use crate::flow_counters::FlowCounters;
 use crate::http::OPERATOR_RULE;
 use crate::http::traces::{TraceError, Traces};
-use crate::http::{Gate, GuardedRoutes};
+use crate::http::{GuardedRoutes, HttpState};
 use crate::identity::Identity;
 use crate::monitoring::{self, Component};
 use crate::outbox::Dispatchers;
@@ -50,7 +50,7 @@ pub enum StartError {
 
 pub struct Server {
     tls: Option<Acceptor>,
-    gate: Arc<Gate>,
+    http_state: Arc<HttpState>,
     config: Arc<Config>,
     cloud: Cloud,
     presence: Arc<Presence>,
@@ -60,7 +60,7 @@ pub struct Server {
     node_port: Option<NodePort>,
     trust: Arc<Trust>,
     membership: Option<Membership>,
-    standing: watch::Receiver<ControllerStatus>,
+    controller_status: watch::Receiver<ControllerStatus>,
 }
 
 pub(crate) fn built_in(config: &Config, presence: &Arc<Presence>) -> Registry {
@@ -109,7 +109,7 @@ impl Server {
         let tls = config.http.tls.as_ref().map(ServerTls::acceptor).transpose()?;
         let traces = config.http.traces.as_ref().map(Traces::start).transpose()?;
         let identity = Identity::new(config.keystone.clone())?;
-        let gate = Arc::new(Gate::new(&config, &registry, identity, policy, traces));
+        let http_state = Arc::new(HttpState::new(&config, &registry, identity, policy, traces));
 
         let store = Store::open(&config.database, registry.kinds()).await?;
         let joined = Cluster::join(&config, store.clone()).await;
@@ -122,7 +122,7 @@ impl Server {
             trust: Trust::new(config.trust.clone(), config.agent_url.clone(), cloud.clone())?,
             node_port: None,
             tls,
-            gate,
+            http_state,
             config: Arc::new(config),
             cloud,
             presence,
@@ -130,7 +130,7 @@ impl Server {
             background_tasks,
             components: Vec::new(),
             membership,
-            standing: watch::channel(ControllerStatus::default()).1,
+            controller_status: watch::channel(ControllerStatus::default()).1,
         })
     }
 
@@ -142,15 +142,15 @@ impl Server {
         }
     }
 
-    /// A way to ask which nodes' agents are connected.
+    /// Returns a function that lists the nodes whose agents are connected.
     pub fn connected_agents(&self) -> impl Fn() -> BTreeSet<Id<Node>> + Clone + Send + Sync + use<> {
         let presence = self.presence.clone();
         move || presence.connected()
     }
 
-    /// Stores the controller's findings from now on, in a task of its own.
-    pub fn follow(&self, findings: watch::Receiver<Vec<StatusUpdate>>) {
-        tokio::spawn(status_updates::follow(self.cloud.clone(), self.presence.clone(), findings));
+    /// Starts a task that stores the controller's status updates.
+    pub fn store_status_updates(&self, updates: watch::Receiver<Vec<StatusUpdate>>) {
+        tokio::spawn(status_updates::run(self.cloud.clone(), self.presence.clone(), updates));
     }
 
     /// Sets how features read statistics from the switches. `read` sums the records' counters, by name.
@@ -174,18 +174,18 @@ impl Server {
         top_level.map(|(kind, names)| (kind, format!("v2.0/{}", names.path), names.singular)).collect()
     }
 
-    /// Has the health routes and `/metrics` speak for `companion` too.
+    /// Includes `component` in the health routes and in `/metrics`.
     pub fn monitor(&mut self, component: Component) {
         self.components.push(component);
     }
 
-    /// Until it has the controller's standing, the server takes no node from the others.
-    pub fn stand_by(&mut self, standing: watch::Receiver<ControllerStatus>) {
-        self.standing = standing;
+    /// The server takes over no node from another server until it knows the controller's status.
+    pub fn watch_controller_status(&mut self, controller_status: watch::Receiver<ControllerStatus>) {
+        self.controller_status = controller_status;
     }
 
-    /// Makes `listener` the node port. The server keeps the agents, and hands on the switches.
-    pub fn admit_nodes(&mut self, listener: TcpListener) -> mpsc::Receiver<SwitchArrival> {
+    /// Makes `listener` the node port. The server handles agents' connections, and returns those of switches.
+    pub fn accept_nodes(&mut self, listener: TcpListener) -> mpsc::Receiver<SwitchArrival> {
         let (switches, arrivals) = mpsc::channel(1);
         self.node_port = Some(NodePort { listener, switches });
         arrivals
@@ -198,7 +198,7 @@ impl Server {
         guarded: impl Into<GuardedRoutes>,
         shutdown: impl Future<Output = ()>,
     ) -> io::Result<()> {
-        // Before any node is let in.
+        // This must finish before any node connects.
         self.trust.sync_state_file().await;
         let mut dispatchers = self.dispatchers.start(&self.cloud);
         for task in self.background_tasks {
@@ -206,8 +206,13 @@ impl Server {
         }
         let agent_routes = agents::routes(self.cloud.clone(), self.presence.clone(), &self.config);
         let (store, presence) = (self.cloud.store.clone(), self.presence.clone());
-        let monitoring =
-            monitoring::routes(store, presence, self.config.clone(), self.gate.clone(), self.components);
+        let monitoring = monitoring::routes(
+            store,
+            presence,
+            self.config.clone(),
+            self.http_state.clone(),
+            self.components,
+        );
         let node_port = self.node_port.map(|port| port.serve(self.trust.clone(), agent_routes.clone()));
         let limits = self.config.http.limits;
         let guarded = (guarded.into().with_public(monitoring))
@@ -217,12 +222,12 @@ impl Server {
         let routes = http::routes(
             self.cloud.clone(),
             self.config,
-            self.gate.clone(),
+            self.http_state.clone(),
             guarded,
             agent_routes,
             enrolment,
         );
-        let keeping = OptionFuture::from(self.membership.as_mut().map(|it| it.run(self.standing)));
+        let keeping = OptionFuture::from(self.membership.as_mut().map(|it| it.run(self.controller_status)));
         tokio::select! {
             Some(never) = OptionFuture::from(node_port) => match never {},
             () = http::serve(listener, self.tls, limits, routes, shutdown) => {}
@@ -234,7 +239,7 @@ impl Server {
         self.presence.disconnect_all();
         drop(dispatchers);
         self.cloud.store.close().await;
-        if let Some(traces) = &self.gate.traces {
+        if let Some(traces) = &self.http_state.traces {
             traces.stop().await;
         }
         Ok(())

@@ -1,4 +1,4 @@
-//! Stores what the controller has found out.
+//! Stores the controller's status updates.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -17,46 +17,46 @@ use crate::presence::Presence;
 use crate::resource::Transaction;
 
 const RETRY_AFTER: Duration = Duration::from_secs(1);
-/// A whole cloud's ports can turn ACTIVE at once. Requests must get their turn between the commits.
+/// All of a cloud's ports can become ACTIVE at once. Small batches let API requests commit in between.
 const MAX_PER_WRITE: usize = 512;
 
 /// Ends when the controller or the store does.
-pub(crate) async fn follow(
+pub(crate) async fn run(
     cloud: Cloud,
     presence: Arc<Presence>,
-    mut findings: watch::Receiver<Vec<StatusUpdate>>,
+    mut updates: watch::Receiver<Vec<StatusUpdate>>,
 ) {
     let mut models = cloud.store.watch();
     loop {
         let model = models.borrow_and_update().clone();
-        let all = findings.borrow_and_update().clone();
-        let any_offered = !all.is_empty();
-        // An agent's coming changes neither the model nor the findings.
-        let mut retries = all.iter().any(|finding| matches!(finding, StatusUpdate::Misplaced { .. }));
-        let all = all.into_iter().map(|finding| among_connected(finding, &presence));
-        // The write changes the model, which leads here again for the rest.
-        let news = all.filter(|finding| is_news(finding, &model));
-        let offered = in_turns(news.map(|finding| (project_of(&finding, &model), finding)), MAX_PER_WRITE);
+        let all = updates.borrow_and_update().clone();
+        let any_pending = !all.is_empty();
+        // An agent that connects changes neither the model nor the updates, so these need a timer.
+        let mut retries = all.iter().any(|update| matches!(update, StatusUpdate::Misplaced { .. }));
+        let all = all.into_iter().map(|update| drop_disconnected_nodes(update, &presence));
+        // The write changes the model, which wakes this loop for the next batch.
+        let changes = all.filter(|update| would_change(update, &model));
+        let batch = round_robin(changes.map(|update| (project_of(&update, &model), update)), MAX_PER_WRITE);
         drop(model);
 
-        if !offered.is_empty() {
+        if !batch.is_empty() {
             let write = move |tx: &mut Transaction| {
-                for finding in &offered {
-                    if let Err(error) = tx.attempt(|tx| apply(tx, finding)) {
-                        tracing::warn!("cannot store {finding:?}: {error}");
+                for update in &batch {
+                    if let Err(error) = tx.attempt(|tx| apply(tx, update)) {
+                        tracing::warn!("cannot store {update:?}: {error}");
                     }
                 }
                 Ok(())
             };
             if let Err(error) = cloud.write(Caller::system(), write).await {
-                tracing::warn!("cannot store the controller's findings yet: {error}");
+                tracing::warn!("cannot store the controller's status updates yet: {error}");
                 retries = true;
             }
         }
         let open = tokio::select! {
-            changed = findings.changed() => changed.is_ok(),
-            // A change to the model can make news again of a finding that is still on offer.
-            changed = models.changed(), if any_offered => changed.is_ok(),
+            changed = updates.changed() => changed.is_ok(),
+            // After a change to the model, an update that was already stored may apply again.
+            changed = models.changed(), if any_pending => changed.is_ok(),
             () = tokio::time::sleep(RETRY_AFTER), if retries => true,
         };
         if !open {
@@ -65,9 +65,9 @@ pub(crate) async fn follow(
     }
 }
 
-/// Empty for what concerns the cloud itself.
-fn project_of(finding: &StatusUpdate, model: &Model) -> String {
-    match finding {
+/// Returns an empty string for an update that belongs to no project.
+fn project_of(update: &StatusUpdate, model: &Model) -> String {
+    match update {
         StatusUpdate::PortStatus { port, .. } | StatusUpdate::Migration { port, .. } => {
             model.get(*port).map(|port| port.meta.project_id.clone()).unwrap_or_default()
         }
@@ -79,28 +79,28 @@ fn project_of(finding: &StatusUpdate, model: &Model) -> String {
 }
 
 /// Every project's first item, then every project's second, and so on.
-fn in_turns<T>(items: impl Iterator<Item = (String, T)>, most: usize) -> Vec<T> {
+fn round_robin<T>(items: impl Iterator<Item = (String, T)>, limit: usize) -> Vec<T> {
     let (mut counts, mut ranked) = (HashMap::new(), Vec::new());
     for (project, item) in items {
-        let turn = counts.entry(project).or_insert(0);
-        *turn += 1;
-        if *turn <= most {
-            ranked.push((*turn, item));
+        let round = counts.entry(project).or_insert(0);
+        *round += 1;
+        if *round <= limit {
+            ranked.push((*round, item));
         }
     }
-    ranked.sort_by_key(|&(turn, _)| turn);
-    ranked.into_iter().take(most).map(|(_, item)| item).collect()
+    ranked.sort_by_key(|&(round, _)| round);
+    ranked.into_iter().take(limit).map(|(_, item)| item).collect()
 }
 
-fn among_connected(mut finding: StatusUpdate, presence: &Presence) -> StatusUpdate {
-    if let StatusUpdate::Misplaced { better, .. } = &mut finding {
+fn drop_disconnected_nodes(mut update: StatusUpdate, presence: &Presence) -> StatusUpdate {
+    if let StatusUpdate::Misplaced { better, .. } = &mut update {
         better.retain(|&node| presence.absence(node).is_none());
     }
-    finding
+    update
 }
 
-fn is_news(finding: &StatusUpdate, model: &Model) -> bool {
-    match *finding {
+fn would_change(update: &StatusUpdate, model: &Model) -> bool {
+    match *update {
         StatusUpdate::PortStatus { port, node, status, ofport } => model
             .get(port)
             .is_some_and(|port| port.node() == Some(node) && (port.status, port.ofport) != (status, ofport)),
@@ -111,10 +111,10 @@ fn is_news(finding: &StatusUpdate, model: &Model) -> bool {
             model.get(port).is_some_and(|port| port.lacks(node_binding, progress))
         }
         StatusUpdate::Neighbour { network, address, mac, .. } => {
-            neighbours::is_news(model, network, address, mac)
+            neighbours::would_change(model, network, address, mac)
         }
         StatusUpdate::Upstream { network, address, offer } => {
-            upstream::is_news(model, network, address, offer)
+            upstream::would_change(model, network, address, offer)
         }
         StatusUpdate::Misplaced { appliance, node, ref better } => {
             !better.is_empty() && model.get(appliance).is_some_and(|appliance| appliance.node(model) == node)
@@ -122,12 +122,12 @@ fn is_news(finding: &StatusUpdate, model: &Model) -> bool {
     }
 }
 
-fn apply(tx: &mut Transaction, finding: &StatusUpdate) -> Result<()> {
+fn apply(tx: &mut Transaction, update: &StatusUpdate) -> Result<()> {
     // Other writes may have come first.
-    if !is_news(finding, tx.model()) {
+    if !would_change(update, tx.model()) {
         return Ok(());
     }
-    match *finding {
+    match *update {
         StatusUpdate::PortStatus { port, status, ofport, .. } => {
             tx.change(port, |port: &mut Port| (port.status, port.ofport) = (status, ofport))
         }
@@ -148,8 +148,8 @@ mod tests {
     use super::*;
 
     #[test]
-    fn one_projects_many_findings_leave_room_for_anothers() {
+    fn one_projects_updates_do_not_starve_anothers() {
         let items = (0..1000).map(|number| ("heavy".into(), number)).chain([("quiet".into(), -1)]);
-        assert_eq!(in_turns(items, 4), [0, -1, 1, 2]);
+        assert_eq!(round_robin(items, 4), [0, -1, 1, 2]);
     }
 }

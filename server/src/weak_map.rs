@@ -1,4 +1,4 @@
-//! A value for each key, such as a project or an address, which lasts while anyone uses it.
+//! A map whose values last only while someone holds them, for state per project or per address.
 
 use std::collections::HashMap;
 use std::hash::Hash;
@@ -20,7 +20,7 @@ impl<K: Eq + Hash, V> WeakMap<K, V> {
         }
         if values.len() == values.capacity() {
             values.retain(|_, value| value.strong_count() > 0);
-            // The next sweep is then as many insertions away as it will cost.
+            // This spreads the cost of the next sweep over as many insertions.
             let used = values.len();
             values.reserve(used);
         }

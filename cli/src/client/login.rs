@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
-use deuteron_server::{Catalogue, Login};
+use deuteron_server::{Catalog, Login};
 use deuteron_tls::ClientTls;
 use reqwest::Url;
 use reqwest::blocking::Client as Http;
@@ -50,7 +50,7 @@ impl Profile {
         let tokens = Login::tokens_url(&self.get("auth_url").unwrap_or_default())
             .map_err(|why| anyhow!("{}: {why}", self.place("auth_url")))?;
         let response = self.http(&tokens)?.get(tokens.join("catalog")?).header("x-auth-token", token).send();
-        let catalog = response.and_then(|response| response.error_for_status()?.json::<Catalogue>());
+        let catalog = response.and_then(|response| response.error_for_status()?.json::<Catalog>());
         let catalog = catalog.context("cannot read Keystone's catalog")?;
 
         let interface = self.get("interface").unwrap_or("public".into());

@@ -37,7 +37,7 @@ fn limits(config: &Config, is_behind_proxy: bool) -> Result<HttpLimits> {
     Ok(HttpLimits {
         connections,
         connections_per_address: count("max_connections_per_address", per_address)?,
-        patience: seconds.map_or(default.patience, |seconds| Duration::from_secs(seconds.get().into())),
+        timeout: seconds.map_or(default.timeout, |seconds| Duration::from_secs(seconds.get().into())),
     })
 }
 

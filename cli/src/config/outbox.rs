@@ -160,7 +160,7 @@ mod tests {
         let read = |text: &str| outbox(&config(text)).unwrap().nova.unwrap();
         let usual = read(&format!("{LOGIN}region_name = R\nendpoint_type = internal"));
         let wanted =
-            ServiceEndpoint::Catalogue { interfaces: vec!["internal".into()], region: Some("R".into()) };
+            ServiceEndpoint::Catalog { interfaces: vec!["internal".into()], region: Some("R".into()) };
         assert_eq!((&usual.endpoint, usual.on_data_changes), (&wanted, true));
         assert!(usual.login.is_some() && !format!("{usual:?}").contains("hidden"));
         let named = read("[nova]\nendpoint_override = http://localhost:8774");

@@ -48,7 +48,7 @@ pub fn endpoint(config: &Config, section: &'static str, has_login: bool) -> Resu
         None if !has_login => {
             Err(config.invalid(section, "endpoint_override", "it must be set when there is no login"))
         }
-        None => Ok(ServiceEndpoint::Catalogue {
+        None => Ok(ServiceEndpoint::Catalog {
             interfaces: interfaces(config, section)?,
             region: config.get(section, "region_name")?,
         }),

@@ -12,10 +12,10 @@ use crate::tls::{ClientTls, ServerTls};
 pub struct HttpConfig {
     pub tls: Option<ServerTls>,
     pub cors: Option<Cors>,
-    /// The names by which it may be called under `noauth`, besides `localhost` and addresses.
+    /// The host names that are accepted under `noauth`, besides `localhost` and IP addresses.
     pub allowed_hosts: Vec<String>,
     pub limits: HttpLimits,
-    /// Whether to believe `Forwarded` and `X-Forwarded-*`.
+    /// Whether to trust `Forwarded` and `X-Forwarded-*`.
     pub is_behind_proxy: bool,
     pub traces: Option<TraceExport>,
     /// While this file exists, `/healthcheck` tells a balancer to send requests elsewhere.
@@ -39,13 +39,13 @@ impl HttpConfig {
 pub struct HttpLimits {
     pub connections: usize,
     pub connections_per_address: usize,
-    /// For a request's head, for its body, and for a client that takes none of its answer.
-    pub patience: Duration,
+    /// The time allowed for a request's head, for its body, and for a client that does not read its response.
+    pub timeout: Duration,
 }
 
 impl Default for HttpLimits {
     fn default() -> Self {
-        Self { connections: 10_000, connections_per_address: 2_500, patience: Duration::from_secs(30) }
+        Self { connections: 10_000, connections_per_address: 2_500, timeout: Duration::from_secs(30) }
     }
 }
 

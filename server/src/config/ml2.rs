@@ -71,11 +71,13 @@ pub enum ExtensionDriver {
     PortTags,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
 pub enum NetworkType {
     Local,
     Flat,
     Vlan,
+    #[strum(transparent)]
     Tunnel(TunnelType),
 }
 
@@ -90,11 +92,6 @@ impl NetworkType {
     ];
 
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Local => "local",
-            Self::Flat => "flat",
-            Self::Vlan => "vlan",
-            Self::Tunnel(kind) => kind.name(),
-        }
+        self.into()
     }
 }

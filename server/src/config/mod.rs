@@ -22,7 +22,7 @@ pub use placement::PlacementConfig;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Config {
     pub database: DatabaseUrl,
-    /// The node port, as nodes reach it.
+    /// The address at which nodes reach the node port.
     pub openflow: SocketAddr,
     /// Where agents are told to find this server, if there are several.
     pub agent_url: String,
@@ -40,17 +40,17 @@ pub struct Config {
     pub max_dns_nameservers: usize,
     pub max_subnet_host_routes: usize,
     pub max_allowed_address_pair: usize,
-    /// Without them, nothing filters the traffic of a new port.
+    /// If this is false, the traffic of new ports is not filtered.
     pub has_security_groups: bool,
-    /// Without it, callers are whoever they say.
+    /// `None` selects `noauth`, under which request headers say who the caller is.
     pub keystone: Option<KeystoneConfig>,
     /// Rules that replace the default ones.
     pub policy_file: Option<std::path::PathBuf>,
     /// Each replaces rules of `policy_file`, and of those before it.
     pub policy_dir_files: Vec<std::path::PathBuf>,
-    /// Without it, each default rule also allows what it did before Neutron asked for roles.
+    /// If this is false, each default rule also allows what it did before Neutron had roles.
     pub enforce_new_defaults: bool,
-    /// The rule for the attributes that Neutron guards with none of their own.
+    /// The rule for attributes that Neutron protects without giving them a rule of their own.
     pub policy_default_rule: String,
     /// For the networks and routers that have no hints of their own.
     pub default_availability_zones: Vec<String>,
@@ -60,7 +60,7 @@ pub struct Config {
     pub disabled_services: BTreeSet<&'static str>,
     pub quotas: QuotaConfig,
     pub outbox: outbox::OutboxConfig,
-    /// Without it, ports ask nothing of Nova's scheduler.
+    /// If this is `None`, ports make no resource requests of Nova's scheduler.
     pub placement: Option<PlacementConfig>,
 }
 
@@ -111,7 +111,7 @@ impl Config {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct L3Config {
     pub enabled: bool,
-    /// For each router: the active one and its standbys.
+    /// The most gateway nodes that a router has, counting the active one and its standbys.
     pub max_gateway_nodes: usize,
 }
 

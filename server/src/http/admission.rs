@@ -1,4 +1,4 @@
-//! Counts connections, in all and for each address, and has the addresses take turns at starting theirs.
+//! Limits connections, in total and for each client address, and starts new ones fairly among the addresses.
 
 use std::collections::HashMap;
 use std::net::IpAddr;
@@ -13,10 +13,10 @@ use super::idle::IdleConnections;
 use crate::config::HttpLimits;
 use crate::error::ApiError;
 
-/// Past this many that are being told of a limit, connections are closed without a word.
+/// Connections over a limit get a 503. When this many are waiting for theirs, more are simply closed.
 const MAX_REFUSALS: usize = 256;
-/// New connections that start in one round of the runtime's tasks. A flood of them then waits, and not
-/// ahead of the open connections, the controller or other addresses.
+/// How many new connections start in one pass of the scheduler. A flood of them therefore cannot delay open
+/// connections, the controller or other addresses.
 const MAX_STARTING: usize = 4;
 /// An address with more connections pauses before each new one, so that a flood leaves the processors free.
 const MANY_CONNECTIONS: usize = 64;
@@ -26,39 +26,44 @@ const PAUSE: Duration = Duration::from_millis(1);
 struct Counts {
     admitted: usize,
     refused: usize,
-    starting: Starting,
+    starting: StartSlots,
     by_address: HashMap<IpAddr, Address>,
 }
 
 #[derive(Default)]
 struct Address {
     connections: usize,
-    starting: Starting,
+    starting: StartSlots,
 }
 
 #[derive(Clone)]
-struct Starting(Arc<Semaphore>);
+struct StartSlots(Arc<Semaphore>);
 
-impl Default for Starting {
+impl Default for StartSlots {
     fn default() -> Self {
         Self(Arc::new(Semaphore::new(MAX_STARTING)))
     }
 }
 
 #[derive(Clone, Default)]
-pub(super) struct Door(Arc<Mutex<Counts>>);
+pub(super) struct ConnectionLimiter(Arc<Mutex<Counts>>);
 
 /// Counts a connection for as long as it is held.
-pub(super) struct Ticket {
-    door: Door,
+pub(super) struct ConnectionPermit {
+    limiter: ConnectionLimiter,
     address: IpAddr,
-    /// Its address may hold all connections, and so may stand for all clients.
+    /// One address may hold every connection, so it may be a proxy for all clients.
     is_proxy: bool,
     refusal: Option<String>,
 }
 
-impl Door {
-    pub fn admit(&self, limits: &HttpLimits, address: IpAddr, idle: &IdleConnections) -> Option<Ticket> {
+impl ConnectionLimiter {
+    pub fn admit(
+        &self,
+        limits: &HttpLimits,
+        address: IpAddr,
+        idle: &IdleConnections,
+    ) -> Option<ConnectionPermit> {
         let mut counts = self.counts();
         let HttpLimits { connections: most, connections_per_address: each, .. } = *limits;
         let refusal = if each < most
@@ -78,7 +83,7 @@ impl Door {
                 counts.by_address.entry(address).or_default().connections += 1;
             }
         }
-        Some(Ticket { door: self.clone(), address, is_proxy: each >= most, refusal })
+        Some(ConnectionPermit { limiter: self.clone(), address, is_proxy: each >= most, refusal })
     }
 
     fn counts(&self) -> MutexGuard<'_, Counts> {
@@ -86,10 +91,10 @@ impl Door {
     }
 }
 
-impl Ticket {
-    /// Ends when the connection may start. An address has only a few in the line that all share.
-    pub fn turn(&self) -> impl Future<Output = ()> + use<> {
-        let counts = self.door.counts();
+impl ConnectionPermit {
+    /// Waits until the connection may start. Each address has only a few places in the shared queue.
+    pub fn wait_to_start(&self) -> impl Future<Output = ()> + use<> {
+        let counts = self.limiter.counts();
         let own = counts.by_address.get(&self.address).filter(|_| self.refusal.is_none());
         let has_many = !self.is_proxy && own.is_some_and(|it| it.connections > MANY_CONNECTIONS);
         let (own, shared) = (own.map(|it| it.starting.clone()).unwrap_or_default(), counts.starting.clone());
@@ -103,16 +108,16 @@ impl Ticket {
         }
     }
 
-    /// What answers in place of the API, if the connection is one too many.
+    /// The routes that answer instead of the API if the connection is over a limit.
     pub fn refusal(&self) -> Option<Router> {
         let answer = ([(header::CONNECTION, "close")], ApiError::unavailable(self.refusal.as_ref()?));
         Some(Router::new().fallback(move || std::future::ready(answer.clone())))
     }
 }
 
-impl Drop for Ticket {
+impl Drop for ConnectionPermit {
     fn drop(&mut self) {
-        let mut counts = self.door.counts();
+        let mut counts = self.limiter.counts();
         if self.refusal.is_some() {
             counts.refused -= 1;
             return;
@@ -127,14 +132,14 @@ impl Drop for Ticket {
 
 #[tokio::test]
 async fn a_new_connection_passes_another_addresses_flood() {
-    let (door, idle, started) =
-        (Door::default(), IdleConnections::default(), Arc::new(Mutex::new(Vec::new())));
+    let (limiter, idle, started) =
+        (ConnectionLimiter::default(), IdleConnections::default(), Arc::new(Mutex::new(Vec::new())));
     let mut connections = tokio::task::JoinSet::new();
     for host in [1; 1000].into_iter().chain([2]) {
-        let (ticket, started) =
-            (door.admit(&HttpLimits::default(), [10, 0, 0, host].into(), &idle).unwrap(), started.clone());
+        let (permit, started) =
+            (limiter.admit(&HttpLimits::default(), [10, 0, 0, host].into(), &idle).unwrap(), started.clone());
         connections.spawn(async move {
-            ticket.turn().await;
+            permit.wait_to_start().await;
             started.lock().unwrap().push(host);
         });
     }

@@ -17,17 +17,17 @@ use hyper_util::service::TowerToHyperService;
 use tokio::net::TcpListener;
 use tokio::sync::watch;
 
-use super::admission::Door;
+use super::admission::ConnectionLimiter;
 use super::idle::{Connection, IdleConnections};
-use super::impatient::Impatient;
+use super::timeouts::TimeoutStream;
 use crate::config::HttpLimits;
 
 /// How long requests in progress get to finish when the server stops.
-const GRACE: Duration = Duration::from_secs(3);
-/// How long a connection may go without a whole request head. Neutron's figure outlasts what
-/// balancers allow, so they never reuse a connection just as it closes.
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(3);
+/// How long a connection may be idle. This is Neutron's value. It is longer than the idle timeouts of
+/// proxies, so they never reuse a connection just as it closes.
 const IDLE: Duration = Duration::from_secs(900);
-/// How long a connection past a limit may take to ask, and so to be told.
+/// How long a connection over a limit has to send its request and get its 503.
 const REFUSAL_TIMEOUT: Duration = Duration::from_secs(2);
 /// Leaves room for the longest path and query, of 64 KiB.
 const MAX_HEAD: usize = 128 << 10;
@@ -42,44 +42,45 @@ pub(crate) async fn serve(
     shutdown: impl Future<Output = ()>,
 ) {
     let (stop, mut shutdown) = (watch::Sender::new(()), pin!(shutdown));
-    let (door, idle) = (Door::default(), IdleConnections::default());
+    let (limiter, idle) = (ConnectionLimiter::default(), IdleConnections::default());
     loop {
         let (stream, peer) = tokio::select! {
             // Unlike the listener's own method, this one outlasts a shortage of file descriptors.
             accepted = Listener::accept(&mut listener) => accepted,
             () = &mut shutdown => break,
         };
-        let Some(ticket) = door.admit(&limits, peer.ip().to_canonical(), &idle) else { continue };
-        let (routes, patience, (connection, closed)) = match ticket.refusal() {
-            // Closing it would make no room.
+        let Some(permit) = limiter.admit(&limits, peer.ip().to_canonical(), &idle) else { continue };
+        let (routes, timeout, (connection, closed)) = match permit.refusal() {
+            // A refused connection is not counted, so it is never closed to make room.
             Some(refusal) => (refusal, REFUSAL_TIMEOUT, IdleConnections::default().add()),
-            None => (routes.clone(), limits.patience, idle.add()),
+            None => (routes.clone(), limits.timeout, idle.add()),
         };
         drop(stream.set_nodelay(true));
         drop(socket2::SockRef::from(&stream).set_tcp_notsent_lowat(MAX_UNSENT));
-        let turn = ticket.turn();
-        let stream = Impatient::new(stream, patience, ticket, connection.clone());
-        let conversation = converse(stream, peer, connection.clone(), tls.clone(), routes, stop.subscribe());
+        let start = permit.wait_to_start();
+        let stream = TimeoutStream::new(stream, timeout, permit, connection.clone());
+        let serving =
+            serve_connection(stream, peer, connection.clone(), tls.clone(), routes, stop.subscribe());
         tokio::spawn(async move {
             let ended = tokio::select! {
                 biased;
                 _ = closed => Err(io::Error::other("it was idle, and another needed the room")),
-                ended = async { turn.await; conversation.await } => ended,
+                ended = async { start.await; serving.await } => ended,
             };
             connection.forget();
             if let Err(error) = ended {
-                // Strangers can cause any number of these.
+                // Unauthenticated clients can cause any number of these.
                 tracing::debug!("the connection from {peer} failed: {error}");
             }
         });
     }
     drop(listener);
     stop.send_replace(());
-    drop(tokio::time::timeout(GRACE, stop.closed()).await);
+    drop(tokio::time::timeout(SHUTDOWN_TIMEOUT, stop.closed()).await);
 }
 
-async fn converse(
-    stream: Impatient,
+async fn serve_connection(
+    stream: TimeoutStream,
     peer: SocketAddr,
     connection: Connection,
     tls: Option<Acceptor>,
@@ -98,7 +99,7 @@ async fn converse(
     let service = service_fn(move |mut request: hyper::Request<Incoming>| {
         request.extensions_mut().insert(ConnectInfo(peer));
         request.extensions_mut().insert(connection.clone());
-        connection.note_request();
+        connection.mark_used();
         phase.begin_request();
         let (answer, phase) = (routes.call(request), phase.clone());
         async move { answer.await.inspect(|answer| phase.end_request(answer.status() == 101)) }

@@ -7,8 +7,8 @@ use axum::extract::{self, State};
 use axum::http::{Method, header};
 use axum::response::{IntoResponse, Response};
 
-use super::routing::{resolve, within};
-use super::shares::{Account, Effort};
+use super::fairness::{Reservation, WorkSize};
+use super::routing::{match_prefix, resolve};
 use super::{Api, bodies, streaming};
 use crate::access::Caller;
 use crate::error::{ApiError, Result};
@@ -18,12 +18,12 @@ use crate::telemetry;
 pub(super) async fn dispatch(
     State(api): State<Api>,
     Extension(caller): Extension<Caller>,
-    Extension(account): Extension<Account>,
+    Extension(reservation): Extension<Reservation>,
     request: extract::Request,
 ) -> Result<Response> {
     let (parts, body) = request.into_parts();
-    let (body, _room) = api.bodies.read(body, &account).await?;
-    let (root, path) = api.gate.paths.split(parts.uri.path()).ok_or_else(ApiError::no_such_path)?;
+    let (body, _permit) = api.bodies.read(body, &reservation).await?;
+    let (root, path) = api.http_state.paths.split(parts.uri.path()).ok_or_else(ApiError::no_such_path)?;
     let request = Request {
         method: parts.method,
         query: Query::parse(parts.uri.query().unwrap_or_default()),
@@ -42,33 +42,34 @@ pub(super) async fn dispatch(
     if request.method == Method::GET {
         api.cloud.cluster.catch_up().await?;
     }
-    let step = match api.resolve(&request, path, &account).await {
-        // A write catches up under the lock. Whatever is answered without one must do so here.
+    let step = match api.resolve(&request, path, &reservation).await {
+        // A write catches up with other servers under the write lock. A response without a write must catch
+        // up here.
         Ok(Step::Done(_)) | Err(_) if request.method != Method::GET => {
             api.cloud.cluster.catch_up().await?;
-            api.resolve(&request, path, &account).await?
+            api.resolve(&request, path, &reservation).await?
         }
         step => step?,
     };
     let reply = match step {
         Step::Done(reply) => reply,
-        Step::Later(reply) => account.wait_for(reply).await?,
+        Step::Later(reply) => reservation.wait_for(reply).await?,
         Step::Write(write) => {
-            let (account, held) = (account.clone(), account.bytes());
+            let (reservation, held) = (reservation.clone(), reservation.bytes());
             let mut write = repeatable(write, request.clone(), path.into());
-            // Inside the write, so that nothing is stored if there is no room for the answer.
+            // Reserved inside the write, so that nothing is stored if there is no memory for the response.
             let write = move |tx: &mut Transaction| {
                 let reply = write(tx)?;
-                account.set(held + reply.body.len()).map(|()| reply)
+                reservation.set(held + reply.body.len()).map(|()| reply)
             };
             telemetry::in_span("write to the database", api.cloud.write_repeatable(caller, write)).await?
         }
     };
     drop(request);
-    streaming::respond(reply, account, &api.cloud.store).await
+    streaming::respond(reply, reservation, &api.cloud.store).await
 }
 
-/// A write that must run again is made anew from its request.
+/// A write that is retried is rebuilt from its request.
 fn repeatable(
     first: Write,
     request: Arc<Request>,
@@ -83,40 +84,40 @@ fn repeatable(
 }
 
 impl Api {
-    /// What may take long must not hold up the other tasks on this thread.
-    async fn resolve(&self, request: &Arc<Request>, path: &str, account: &Account) -> Result<Step> {
-        let effort = match request.method {
-            Method::GET => (!self.is_collection_or_record(path)).then_some(Effort::Brief),
-            _ => bodies::effort_to_parse(&request.body),
+    /// Routes the request, on another thread if that may take long.
+    async fn resolve(&self, request: &Arc<Request>, path: &str, reservation: &Reservation) -> Result<Step> {
+        let size = match request.method {
+            Method::GET => (!self.is_collection_or_record(path)).then_some(WorkSize::Short),
+            _ => bodies::parse_work_size(&request.body),
         };
         let work = {
             let (request, path) = (request.clone(), path.to_owned());
-            let (account, store) = (account.clone(), self.cloud.store.clone());
+            let (reservation, store) = (reservation.clone(), self.cloud.store.clone());
             move || {
-                let before = account.bytes();
-                if account.is_limited() && request.method != Method::GET {
-                    account.add(bodies::parsed_size(&request.body)?)?;
+                let before = reservation.bytes();
+                if reservation.is_limited() && request.method != Method::GET {
+                    reservation.add(bodies::parsed_size(&request.body)?)?;
                 }
                 let step = resolve(&request, &path, &store.snapshot());
                 // Only a write keeps what was parsed.
                 if !matches!(step, Ok(Step::Write(_))) {
-                    account.set(before)?;
+                    reservation.set(before)?;
                 }
                 step
             }
         };
-        match effort {
-            Some(effort) => account.run(effort, work).await,
+        match size {
+            Some(size) => reservation.run(size, work).await,
             None => work(),
         }
     }
 
-    /// One record is quick to show, and a collection's list is only begun until it is sent.
+    /// Such a request is quick to route: one record is small, and a list is built while it is streamed.
     fn is_collection_or_record(&self, path: &str) -> bool {
         let segments: Vec<_> = path.split('/').collect();
         self.cloud.registry.endpoints().any(|endpoint| {
             let pattern = endpoint.names().path;
-            within(&segments, pattern).is_some() && segments.len() <= pattern.split('/').count() + 1
+            match_prefix(&segments, pattern).is_some() && segments.len() <= pattern.split('/').count() + 1
         })
     }
 }

@@ -7,7 +7,7 @@ use axum::http::uri::Authority;
 
 use crate::config::HttpConfig;
 
-/// What the proxy nearest to the client says. A malformed part counts as not said.
+/// What the proxy nearest to the client reports. Malformed values are ignored.
 #[derive(Default)]
 struct Forwarded<'a> {
     proto: Option<&'a str>,

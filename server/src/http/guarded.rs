@@ -10,13 +10,13 @@ use deuteron_topology::Visibility;
 use deuteron_topology::{Kind, Model, RecordRef};
 
 use super::Api;
-use super::shares::{Account, Effort};
+use super::fairness::{Reservation, WorkSize};
 use crate::access::{Caller, OwnedBy};
 use crate::error::Result;
 use crate::resource::Registry;
 
 pub(crate) const OPERATOR_RULE: &str = "use_operator_api";
-/// Asked as well of every operator's request that is not a read, so that no new route can go without.
+/// Also enforced on every operator request that is not a read, so that a new route cannot miss it.
 const CHANGE_RULE: &str = "change_through_operator_api";
 
 /// A plain [`Router`] becomes routes for operators alone.
@@ -59,25 +59,25 @@ impl From<Router> for GuardedRoutes {
 pub struct Viewer {
     pub caller: Caller,
     registry: Arc<Registry>,
-    account: Account,
+    reservation: Reservation,
 }
 
 impl Viewer {
-    /// Runs long work on a thread of its own, in the project's turn.
+    /// Runs long work on another thread, within the project's share of threads.
     pub async fn compute<T: Send + 'static>(
         &self,
         work: impl FnOnce(&Self) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let viewer = self.clone();
-        self.account.run(Effort::Long, move || work(&viewer)).await
+        self.reservation.run(WorkSize::Long, move || work(&viewer)).await
     }
 
     /// Counts an answer against the project's share of memory, until the client has taken it.
     pub fn hold(&self, bytes: usize) -> Result<()> {
-        self.account.add(bytes)
+        self.reservation.add(bytes)
     }
 
-    /// Whether hosts, bridges and flows are the caller's business.
+    /// Whether the caller may see hosts, bridges and flows.
     pub fn is_operator(&self) -> bool {
         self.caller.enforce(OPERATOR_RULE, &OwnedBy("")).is_ok()
     }
@@ -111,7 +111,7 @@ impl Visibility for Viewer {
 async fn guard(
     State((rule, api)): State<(&'static str, Api)>,
     Extension(caller): Extension<Caller>,
-    Extension(account): Extension<Account>,
+    Extension(reservation): Extension<Reservation>,
     mut request: Request,
     next: Next,
 ) -> Result<Response> {
@@ -123,11 +123,11 @@ async fn guard(
         }
     } else {
         caller.enforce(rule, &OwnedBy(caller.project_id()))?;
-        let (body, _) = api.bodies.read(std::mem::take(request.body_mut()), &account).await?;
+        let (body, _) = api.bodies.read(std::mem::take(request.body_mut()), &reservation).await?;
         *request.body_mut() = body.into();
     }
-    // Operators need these routes most while the database is away.
+    // A failure is ignored, because operators need these routes most while the database is down.
     drop(api.cloud.cluster.catch_up().await);
-    request.extensions_mut().insert(Viewer { caller, registry: api.cloud.registry.clone(), account });
+    request.extensions_mut().insert(Viewer { caller, registry: api.cloud.registry.clone(), reservation });
     Ok(next.run(request).await)
 }

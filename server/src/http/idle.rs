@@ -1,5 +1,5 @@
-//! The connections that no project answers for, since they have no admitted request in progress.
-//! When room is needed, the one that has been quiet for longest is closed.
+//! Tracks idle connections, which have no authenticated request in progress and so count against no project.
+//! At the connection limit, the one that has been idle longest is closed.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -48,7 +48,7 @@ impl IdleConnections {
         (Connection { all: self.clone(), number }, closed)
     }
 
-    /// Says whether there was one.
+    /// Returns whether there was an idle connection to close.
     pub fn close_oldest(&self) -> bool {
         let mut queues = self.queues();
         queues.idle.pop_first().and_then(|(_, oldest)| queues.take(oldest)).is_some()
@@ -84,11 +84,11 @@ impl Queues {
 }
 
 impl Connection {
-    pub fn note_request(&self) {
+    pub fn mark_used(&self) {
         self.change(|_| {});
     }
 
-    pub fn note_large_request(&self) {
+    pub fn mark_large(&self) {
         self.change(|state| state.is_large = true);
     }
 

@@ -12,13 +12,13 @@ use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
 
 use super::paths::{Paths, RESOURCE_PATHS};
-use super::route_labels::Patterns;
+use super::route_labels::RouteLabels;
 use crate::resource;
 
 const SECONDS: [f64; 10] = [0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0];
 
 #[derive(Clone, Debug, Hash, PartialEq, Eq, EncodeLabelSet)]
-struct Counted {
+struct CountLabels {
     method: &'static str,
     route: Arc<str>,
     status: u16,
@@ -26,22 +26,22 @@ struct Counted {
 
 /// A histogram is many series, so it takes only the class of a status.
 #[derive(Clone, Debug, Hash, PartialEq, Eq, EncodeLabelSet)]
-struct Timed {
+struct DurationLabels {
     method: &'static str,
     route: Arc<str>,
     status: &'static str,
 }
 
-pub(crate) struct Requests {
-    patterns: Patterns,
-    counts: Family<Counted, Counter>,
-    durations: Family<Timed, Histogram>,
+pub(crate) struct RequestMetrics {
+    patterns: RouteLabels,
+    counts: Family<CountLabels, Counter>,
+    durations: Family<DurationLabels, Histogram>,
 }
 
-impl Requests {
+impl RequestMetrics {
     pub fn new(registry: &resource::Registry) -> Self {
         Self {
-            patterns: Patterns::of(registry),
+            patterns: RouteLabels::of(registry),
             counts: Family::default(),
             durations: Family::new_with_constructor(|| Histogram::new(SECONDS)),
         }
@@ -57,9 +57,11 @@ impl Requests {
         }
     }
 
-    pub fn note(&self, method: &Method, route: Option<Arc<str>>, status: StatusCode, took: Duration) {
+    pub fn record(&self, method: &Method, route: Option<Arc<str>>, status: StatusCode, took: Duration) {
         let (method, route) = (method_name(method), route.unwrap_or_else(|| "other".into()));
-        self.counts.get_or_create(&Counted { method, route: route.clone(), status: status.as_u16() }).inc();
+        self.counts
+            .get_or_create(&CountLabels { method, route: route.clone(), status: status.as_u16() })
+            .inc();
         let status = match status.as_u16() {
             ..200 => "1xx",
             200..300 => "2xx",
@@ -67,7 +69,7 @@ impl Requests {
             400..500 => "4xx",
             500.. => "5xx",
         };
-        self.durations.get_or_create(&Timed { method, route, status }).observe(took.as_secs_f64());
+        self.durations.get_or_create(&DurationLabels { method, route, status }).observe(took.as_secs_f64());
     }
 
     pub fn register(&self, registry: &mut Registry) {

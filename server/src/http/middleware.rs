@@ -11,11 +11,11 @@ use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use tracing::Instrument;
 
+use super::fairness::ProjectShares;
 use super::forwarded;
 use super::idle::Connection;
-use super::metrics::Requests;
+use super::metrics::RequestMetrics;
 use super::paths::Paths;
-use super::shares::Shares;
 use super::traces::Traces;
 use crate::Config;
 use crate::access::Caller;
@@ -29,7 +29,7 @@ const MAX_LOGGED_URI: usize = 1024;
 
 /// Numbers, logs, counts and traces a request. Whatever is logged on its way carries its ids.
 pub(super) async fn observe(
-    State((config, gate)): State<(Arc<Config>, Arc<Gate>)>,
+    State((config, http_state)): State<(Arc<Config>, Arc<HttpState>)>,
     ConnectInfo(peer): ConnectInfo<SocketAddr>,
     mut request: Request,
     next: Next,
@@ -37,20 +37,20 @@ pub(super) async fn observe(
     let (ids, started) = (RequestIds::new(request.headers()), Instant::now());
     let (method, uri) = (request.method().clone(), request.uri().clone());
     let client = forwarded::client(&config.http, request.headers(), peer);
-    let route = gate.requests.route(&request, &gate.paths);
+    let route = http_state.requests.route(&request, &http_state.paths);
     let global = ids.global.as_deref().map(tracing::field::display);
     let span = tracing::info_span!("request", id = %ids.own, global);
     request.extensions_mut().insert(ids.clone());
     let last_hop = forwarded::last_hop(&config.http, request.headers(), peer);
     request.extensions_mut().insert(Client::from(last_hop));
-    let mut response = match &gate.traces {
+    let mut response = match &http_state.traces {
         Some(traces) => {
             traces.record(request, route.clone(), &ids, client, next).instrument(span.clone()).await
         }
         None => next.run(request).instrument(span.clone()).await,
     };
     let (status, took) = (response.status(), started.elapsed());
-    gate.requests.note(&method, route, status, took);
+    http_state.requests.record(&method, route, status, took);
     let uri = fmt::from_fn(|f| write!(f, "{:.MAX_LOGGED_URI$}", uri.to_string()));
     // An operator who searches the logs for a global id must find the request, at the default level.
     if ids.global.is_some() || status.is_server_error() {
@@ -64,17 +64,17 @@ pub(super) async fn observe(
     response
 }
 
-/// What every request passes on its way in.
-pub(crate) struct Gate {
+/// The state that the middleware shares.
+pub(crate) struct HttpState {
     pub identity: Identity,
     pub policy: Arc<Policy>,
     pub traces: Option<Traces>,
-    pub requests: Requests,
-    shares: Arc<Shares>,
+    pub requests: RequestMetrics,
+    shares: Arc<ProjectShares>,
     pub(super) paths: Paths,
 }
 
-impl Gate {
+impl HttpState {
     pub fn new(
         config: &Config,
         registry: &Registry,
@@ -86,8 +86,8 @@ impl Gate {
             identity,
             policy: policy.into(),
             traces,
-            requests: Requests::new(registry),
-            shares: Shares::new(&config.http.limits),
+            requests: RequestMetrics::new(registry),
+            shares: ProjectShares::new(&config.http.limits),
             paths: Paths(registry.hooks().to_vec()),
         }
     }
@@ -95,7 +95,7 @@ impl Gate {
 
 /// Finds the caller, and counts the request against the caller's project.
 pub(super) async fn identify(
-    State(gate): State<Arc<Gate>>,
+    State(http_state): State<Arc<HttpState>>,
     Extension(client): Extension<Client>,
     Extension(connection): Extension<Connection>,
     mut request: Request,
@@ -103,26 +103,27 @@ pub(super) async fn identify(
 ) -> Response {
     let ids = request.extensions().get::<RequestIds>().cloned();
     let route = request.extensions().get::<MatchedPath>();
-    let other = route.and_then(|route| gate.paths.api_of(route.as_str()));
+    let other = route.and_then(|route| http_state.paths.api_of(route.as_str()));
     let call = Call {
         method: request.method(),
         path: request.uri().path(),
         other_service: other.map(|it| it.service_type),
     };
-    let caller = match gate.identity.identify(call, request.headers(), client, ids.as_ref()).await {
-        Ok(credentials) => Caller::new(credentials, gate.policy.clone(), ids),
+    let caller = match http_state.identity.identify(call, request.headers(), client, ids.as_ref()).await {
+        Ok(credentials) => Caller::new(credentials, http_state.policy.clone(), ids),
         Err(refusal) => return refusal.into_response(),
     };
-    let admitted = gate.shares.admit(&caller, &connection).await;
-    let account = match admitted.and_then(|account| account.add(head_size(&request)).map(|()| account)) {
-        Ok(account) => account,
-        Err(refusal) => {
-            return refusal.with_members(other.map(|it| it.error_members)).into_response();
-        }
-    };
+    let admitted = http_state.shares.admit(&caller, &connection).await;
+    let reservation =
+        match admitted.and_then(|reservation| reservation.add(head_size(&request)).map(|()| reservation)) {
+            Ok(reservation) => reservation,
+            Err(refusal) => {
+                return refusal.with_members(other.map(|it| it.error_members)).into_response();
+            }
+        };
     request.extensions_mut().insert(caller);
-    request.extensions_mut().insert(account.clone());
-    account.keep_until_sent(next.run(request).await)
+    request.extensions_mut().insert(reservation.clone());
+    reservation.keep_until_sent(next.run(request).await)
 }
 
 /// About how much memory the head takes, with its query parsed.
@@ -134,7 +135,7 @@ fn head_size(request: &Request) -> usize {
 }
 
 /// An agent on the API's port has no certificate, and is known by where it connects from.
-pub(super) async fn admit_agent(
+pub(super) async fn authorize_plain_agent(
     State(config): State<Arc<Config>>,
     ConnectInfo(peer): ConnectInfo<SocketAddr>,
     mut request: Request,

@@ -2,24 +2,24 @@
 
 mod admission;
 mod bodies;
-mod browsers;
 mod connections;
 mod cors;
+mod csrf;
 mod discovery;
 mod dispatch;
 mod extensions;
+mod fair_pool;
+mod fairness;
 mod forwarded;
 mod guarded;
 mod idle;
-mod impatient;
 mod metrics;
 mod middleware;
 mod paths;
-mod pool;
 mod route_labels;
 mod routing;
-mod shares;
 mod streaming;
+mod timeouts;
 pub(crate) mod traces;
 mod versions;
 
@@ -34,12 +34,12 @@ use axum::routing::{any, get};
 use crate::Config;
 use crate::cloud::Cloud;
 use crate::error::ApiError;
-use bodies::Bodies;
+use bodies::BodyReader;
 pub(crate) use connections::serve;
 use dispatch::dispatch;
 pub(crate) use guarded::OPERATOR_RULE;
 pub use guarded::{GuardedRoutes, Viewer};
-pub(crate) use middleware::Gate;
+pub(crate) use middleware::HttpState;
 pub(crate) use paths::{MountedApi, SecondaryApi};
 #[cfg(any(test, fuzzing))]
 pub(crate) use routing::resolve;
@@ -48,36 +48,37 @@ pub(crate) use routing::resolve;
 struct Api {
     cloud: Cloud,
     config: Arc<Config>,
-    /// Written when it is first asked for: that takes megabytes, and most servers are never asked.
+    /// Built on first use, because it takes megabytes and most servers are never asked for it.
     openapi: Arc<OnceLock<Bytes>>,
-    bodies: Bodies,
-    gate: Arc<Gate>,
-    catalogues: Arc<versions::Catalogues>,
+    bodies: BodyReader,
+    http_state: Arc<HttpState>,
+    catalogs: Arc<versions::CatalogClient>,
 }
 
 pub(crate) fn routes(
     cloud: Cloud,
     config: Arc<Config>,
-    gate: Arc<Gate>,
+    http_state: Arc<HttpState>,
     guarded: GuardedRoutes,
     for_agents: Router,
     for_enrolment: Router,
 ) -> Router {
-    let for_agents = for_agents.route_layer(from_fn_with_state(config.clone(), middleware::admit_agent));
+    let for_agents =
+        for_agents.route_layer(from_fn_with_state(config.clone(), middleware::authorize_plain_agent));
     let api = Api {
         cloud,
         config: config.clone(),
         openapi: Arc::default(),
-        bodies: Bodies::new(config.http.limits.patience),
-        gate: gate.clone(),
-        catalogues: Arc::default(),
+        bodies: BodyReader::new(config.http.limits.timeout),
+        http_state: http_state.clone(),
+        catalogs: Arc::default(),
     };
     let public = guarded.public.clone();
     let (mut secondary, mut version_documents) = (Router::new(), Router::new());
-    for mounted in &gate.paths.0 {
+    for mounted in &http_state.paths.0 {
         let members = Some(mounted.api.error_members);
-        let handler = move |api, caller, account, request| async move {
-            dispatch(api, caller, account, request).await.map_err(|error| error.with_members(members))
+        let handler = move |api, caller, reservation, request| async move {
+            dispatch(api, caller, reservation, request).await.map_err(|error| error.with_members(members))
         };
         secondary = mounted.patterns.iter().fold(secondary, |routes, it| routes.route(it, any(handler)));
         version_documents = version_documents.merge(versions::routes(mounted));
@@ -88,8 +89,8 @@ pub(crate) fn routes(
         .route(paths::RESOURCE_PATHS, any(dispatch))
         .with_state(api.clone())
         .nest("/deuteron/v1", guarded.into_router(&api))
-        .route_layer(from_fn_with_state(gate.clone(), middleware::identify))
-        .route_layer(from_fn_with_state(config.clone(), browsers::keep_out_other_pages))
+        .route_layer(from_fn_with_state(http_state.clone(), middleware::identify))
+        .route_layer(from_fn_with_state(config.clone(), csrf::refuse_cross_site_requests))
         .nest("/deuteron/v1", for_agents.merge(for_enrolment))
         .merge(public)
         .route("/v2.0/openapi.json", get(discovery::openapi).with_state(api.clone()))
@@ -100,7 +101,7 @@ pub(crate) fn routes(
     if let Some(cors) = &config.http.cors {
         routes = cors::apply(routes, cors);
     }
-    routes.layer(from_fn_with_state((config, gate), middleware::observe))
+    routes.layer(from_fn_with_state((config, http_state), middleware::observe))
 }
 
 impl Api {

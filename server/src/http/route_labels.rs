@@ -1,4 +1,4 @@
-//! Names a path by the pattern that it fits, so that clients cannot invent names.
+//! Maps a path to its route pattern, so that clients cannot create new metric labels.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -9,14 +9,14 @@ const ROOT: &str = "/v2.0/";
 const ANY: &str = "{id}";
 
 /// By their first segment below the root, and the most exact first.
-pub(super) struct Patterns(HashMap<String, Vec<Arc<str>>>);
+pub(super) struct RouteLabels(HashMap<String, Vec<Arc<str>>>);
 
-impl Patterns {
+impl RouteLabels {
     pub fn of(registry: &Registry) -> Self {
         let collections = registry.endpoints().flat_map(|endpoint| {
             ["", "/*", "/*/tags", "/*/tags/*"].map(|rest| format!("{}{rest}", endpoint.names().path))
         });
-        let others = registry.other_routes().into_iter().map(|(_, pattern)| pattern);
+        let others = registry.custom_routes().into_iter().map(|(_, pattern)| pattern);
         let mut all: Vec<_> =
             collections.chain(others).chain(["extensions", "extensions/*"].map(Into::into)).collect();
         all.sort_by_key(|pattern| pattern.matches('*').count());

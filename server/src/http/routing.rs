@@ -14,28 +14,28 @@ pub(crate) fn resolve(request: &Request, path: &str, model: &Model) -> Result<St
     }
     let segments = segments(path).ok_or_else(ApiError::no_such_path)?;
     let segments: Vec<&str> = segments.iter().map(String::as_str).collect();
-    let prefixed = |prefix: &&str| follow(request, &[&[*prefix], &segments[..]].concat(), model);
-    follow(request, &segments, model)
+    let prefixed = |prefix: &&str| find_route(request, &[&[*prefix], &segments[..]].concat(), model);
+    find_route(request, &segments, model)
         .or_else(|| registry.optional_prefixes.iter().find_map(prefixed))
         .unwrap_or_else(|| Err(ApiError::no_such_path()))
 }
 
-/// Nothing if no route or collection has this path.
-fn follow(request: &Request, segments: &[&str], model: &Model) -> Option<Result<Step>> {
+/// Returns `None` if no route or collection has this path.
+fn find_route(request: &Request, segments: &[&str], model: &Model) -> Option<Result<Step>> {
     let registry = &request.registry;
-    let fitting = registry.endpoints().filter_map(|it| Some((it, within(segments, it.names().path)?)));
-    let collection = fitting.max_by_key(|(endpoint, _)| endpoint.names().path.len());
+    let matching = registry.endpoints().filter_map(|it| Some((it, match_prefix(segments, it.names().path)?)));
+    let collection = matching.max_by_key(|(endpoint, _)| endpoint.names().path.len());
     // A route may add one method to a collection's own path.
     let is_own_path = collection
         .as_ref()
         .is_some_and(|(endpoint, _)| endpoint.names().path.split('/').count() == segments.len());
     registry
-        .follow_route(request, segments, model, is_own_path)
+        .match_route(request, segments, model, is_own_path)
         .or_else(|| collection.map(|(endpoint, rest)| endpoint.handle(request, &rest, model)))
 }
 
 /// The segments that stand for a `*` of `pattern` or follow it, if `path` starts with that.
-pub(super) fn within<'a>(path: &[&'a str], pattern: &str) -> Option<Vec<&'a str>> {
+pub(super) fn match_prefix<'a>(path: &[&'a str], pattern: &str) -> Option<Vec<&'a str>> {
     let (mut rest, mut found) = (path.iter().copied(), Vec::new());
     for wanted in pattern.split('/') {
         let segment = rest.next().filter(|&segment| wanted == "*" || is_same_name(wanted, segment))?;

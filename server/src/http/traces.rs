@@ -27,7 +27,7 @@ use crate::tls::TlsError;
 
 const EXPORT_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long the last spans may hold up a server that is stopping.
-const LAST_EXPORT: Duration = Duration::from_secs(3);
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(3);
 /// Longer text from a client is cut, which bounds the memory of the spans that wait.
 const MAX_TEXT: usize = 512;
 
@@ -62,7 +62,7 @@ impl Traces {
             .with_attribute(KeyValue::new("service.version", env!("CARGO_PKG_VERSION")));
         let provider = SdkTracerProvider::builder()
             .with_resource(resource.build())
-            .with_batch_exporter(Reporting { exporter, is_failing: false.into() })
+            .with_batch_exporter(LoggingExporter { exporter, is_failing: false.into() })
             .build();
         Ok(Self { tracer: provider.tracer("deuteron"), provider })
     }
@@ -70,7 +70,7 @@ impl Traces {
     /// Sends what is still waiting.
     pub async fn stop(&self) {
         let provider = self.provider.clone();
-        drop(tokio::task::spawn_blocking(move || provider.shutdown_with_timeout(LAST_EXPORT)).await);
+        drop(tokio::task::spawn_blocking(move || provider.shutdown_with_timeout(FLUSH_TIMEOUT)).await);
     }
 
     pub(super) async fn record(
@@ -117,12 +117,12 @@ fn parent(headers: &HeaderMap) -> Context {
 
 /// Says in the log when exports start to fail, and when they work again.
 #[derive(Debug)]
-struct Reporting {
+struct LoggingExporter {
     exporter: opentelemetry_otlp::SpanExporter,
     is_failing: AtomicBool,
 }
 
-impl SpanExporter for Reporting {
+impl SpanExporter for LoggingExporter {
     async fn export(&self, batch: Vec<SpanData>) -> OTelSdkResult {
         let outcome = self.exporter.export(batch).await;
         match (self.is_failing.swap(outcome.is_err(), Ordering::Relaxed), &outcome) {

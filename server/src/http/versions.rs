@@ -13,7 +13,7 @@ use super::discovery::self_link;
 use super::paths::{MountedApi, SecondaryApi};
 use super::{Api, forwarded};
 use crate::error::ApiError;
-use crate::identity::{Call, Catalogue, Client, KeystoneConfig};
+use crate::identity::{Call, Catalog, Client, KeystoneConfig};
 use crate::resource::Reply;
 
 /// `GET /`. It also lists a secondary API's versions, unless the caller's catalog gives that API another URL.
@@ -23,7 +23,7 @@ pub(super) async fn of_root(
     headers: HeaderMap,
 ) -> Reply {
     let mut last = 0;
-    for MountedApi { api: other, .. } in api.gate.paths.0.iter().filter(|it| it.is_enabled) {
+    for MountedApi { api: other, .. } in api.http_state.paths.0.iter().filter(|it| it.is_enabled) {
         if !api.has_separate_endpoint(other, &headers, client).await {
             last = last.max(other.minor_version);
         }
@@ -58,27 +58,27 @@ impl Api {
     /// client that sees too few versions may silently leave out options that restrict access.
     async fn has_separate_endpoint(&self, other: &SecondaryApi, headers: &HeaderMap, client: Client) -> bool {
         let Some(keystone) = &self.config.keystone else { return false };
-        // Only those with a good token can make this server ask for a catalogue.
-        if self.gate.identity.identify(Call::get("/"), headers, client, None).await.is_err() {
+        // Only those with a good token can make this server ask for a catalog.
+        if self.http_state.identity.identify(Call::get("/"), headers, client, None).await.is_err() {
             return false;
         }
-        let Some(_turn) = self.gate.identity.turn(client).await else { return false };
-        let Some(catalogue) = self.catalogues.of_caller(keystone, headers).await else { return false };
+        let Some(_permit) = self.http_state.identity.acquire_permit(client).await else { return false };
+        let Some(catalog) = self.catalogs.of_caller(keystone, headers).await else { return false };
         let Ok(called) = Url::parse(&forwarded::base_url(&self.config.http, headers)) else { return false };
         let is_called = |url: &str| Url::parse(url.trim_end_matches('/')).is_ok_and(|url| url == called);
         let is_apart = |url: &str| url.trim_end_matches('/').ends_with(other.root) && !is_called(url);
-        catalogue.urls("network").any(is_called) && catalogue.urls(other.service_type).all(is_apart)
+        catalog.urls("network").any(is_called) && catalog.urls(other.service_type).all(is_apart)
     }
 }
 
-/// Reads callers' catalogues. None is kept, so that a new endpoint counts at once.
+/// Reads callers' catalogs. None is kept, so that a new endpoint counts at once.
 #[derive(Default)]
-pub(super) struct Catalogues {
+pub(super) struct CatalogClient {
     http: OnceLock<Option<reqwest::Client>>,
 }
 
-impl Catalogues {
-    async fn of_caller(&self, keystone: &KeystoneConfig, headers: &HeaderMap) -> Option<Catalogue> {
+impl CatalogClient {
+    async fn of_caller(&self, keystone: &KeystoneConfig, headers: &HeaderMap) -> Option<Catalog> {
         let tokens = &keystone.login.url;
         let client = || keystone.tls.for_url(tokens.as_str()).http().ok()?.build().ok();
         let mut token = headers.get("x-auth-token")?.clone();

@@ -1,4 +1,4 @@
-//! The requests to which an application credential is confined.
+//! The access rules that restrict an application credential to certain requests.
 
 use axum::http::Method;
 use serde::Deserialize;
@@ -13,7 +13,7 @@ pub(super) struct AccessRule {
     path: String,
 }
 
-/// What a request asks for.
+/// The parts of a request that access rules match.
 pub(crate) struct Call<'a> {
     pub method: &'a Method,
     pub path: &'a str,
@@ -34,7 +34,7 @@ impl<'a> Call<'a> {
     }
 }
 
-enum Piece {
+enum PatternToken {
     Byte(u8),
     /// `*` or `{name}`: one byte or more, and no slash.
     InSegment,
@@ -42,15 +42,15 @@ enum Piece {
     Anything,
 }
 
-fn first_piece(pattern: &[u8]) -> Option<(Piece, &[u8])> {
+fn next_token(pattern: &[u8]) -> Option<(PatternToken, &[u8])> {
     Some(match pattern {
         [] => return None,
-        [b'*', b'*', rest @ ..] => (Piece::Anything, rest),
-        [b'*', rest @ ..] => (Piece::InSegment, rest),
+        [b'*', b'*', rest @ ..] => (PatternToken::Anything, rest),
+        [b'*', rest @ ..] => (PatternToken::InSegment, rest),
         [b'{', rest @ ..] if rest.contains(&b'}') => {
-            (Piece::InSegment, rest.splitn(2, |&byte| byte == b'}').last()?)
+            (PatternToken::InSegment, rest.splitn(2, |&byte| byte == b'}').last()?)
         }
-        [byte, rest @ ..] => (Piece::Byte(*byte), rest),
+        [byte, rest @ ..] => (PatternToken::Byte(*byte), rest),
     })
 }
 
@@ -60,15 +60,15 @@ fn matches(pattern: &str, path: &[u8], steps: &mut usize) -> Option<bool> {
     let mut fits = vec![false; path.len() + 1];
     fits[0] = true;
     let mut pattern = pattern.as_bytes();
-    while let Some((piece, rest)) = first_piece(pattern).filter(|_| fits.contains(&true)) {
+    while let Some((token, rest)) = next_token(pattern).filter(|_| fits.contains(&true)) {
         *steps = steps.checked_sub(fits.len())?;
         let mut fitted = fits[0];
-        fits[0] &= matches!(piece, Piece::Anything);
+        fits[0] &= matches!(token, PatternToken::Anything);
         for (at, &byte) in path.iter().enumerate() {
-            let fits_now = match piece {
-                Piece::Byte(wanted) => fitted && byte == wanted,
-                Piece::InSegment => (fitted || fits[at]) && byte != b'/',
-                Piece::Anything => fits[at] || fits[at + 1],
+            let fits_now = match token {
+                PatternToken::Byte(wanted) => fitted && byte == wanted,
+                PatternToken::InSegment => (fitted || fits[at]) && byte != b'/',
+                PatternToken::Anything => fits[at] || fits[at + 1],
             };
             fitted = std::mem::replace(&mut fits[at + 1], fits_now);
         }

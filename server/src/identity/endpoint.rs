@@ -6,15 +6,15 @@ use axum::http::HeaderValue;
 use reqwest::Url;
 use serde::Deserialize;
 
-use super::{Catalogue, Login};
+use super::{Catalog, Login};
 use crate::error::causes;
 use crate::tls::ClientTls;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum ServiceEndpoint {
     Fixed(Url),
-    /// The first of these interfaces that the catalogue has for the service.
-    Catalogue {
+    /// The first of these interfaces that the catalog has for the service.
+    Catalog {
         interfaces: Vec<String>,
         region: Option<String>,
     },
@@ -22,7 +22,7 @@ pub enum ServiceEndpoint {
 
 #[derive(Deserialize)]
 struct Issued {
-    token: Catalogue,
+    token: Catalog,
 }
 
 /// `section` is the part of the configuration that messages point to.
@@ -58,20 +58,20 @@ impl ServiceEndpoint {
         login: Option<&Login>,
         http: &reqwest::Client,
     ) -> Result<(Url, Option<HeaderValue>), String> {
-        let (mut token, mut catalogue) = (None, Catalogue::default());
+        let (mut token, mut catalog) = (None, Catalog::default());
         let check = |why| format!("{why}; check [{section}]");
         if let Some(login) = login {
             let mut url = login.url.clone();
             url.set_query(matches!(self, Self::Fixed(_)).then_some("nocatalog"));
-            let away = |error| format!("cannot log in at {url}: {}", causes(error));
-            let response = http.post(url.clone()).json(&login.body).send().await.map_err(away)?;
+            let unavailable = |error| format!("cannot log in at {url}: {}", causes(error));
+            let response = http.post(url.clone()).json(&login.body).send().await.map_err(unavailable)?;
             token = Some(Login::token_in(response.status(), response.headers()).map_err(check)?);
-            catalogue = response.json::<Issued>().await.map_err(away)?.token;
+            catalog = response.json::<Issued>().await.map_err(unavailable)?.token;
         }
         let root = match self {
             Self::Fixed(url) => url.clone(),
-            Self::Catalogue { interfaces, region } => {
-                let url = catalogue.find(kind, interfaces, region.as_deref()).map_err(check)?;
+            Self::Catalog { interfaces, region } => {
+                let url = catalog.find(kind, interfaces, region.as_deref()).map_err(check)?;
                 url.parse().map_err(|error| format!("the catalog's {kind} endpoint is no URL: {error}"))?
             }
         };

@@ -1,4 +1,4 @@
-//! Asks Keystone whom a token stands for.
+//! Validates tokens with Keystone.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,8 +15,8 @@ use tracing::Instrument;
 
 use super::access_rules::{AccessRule, Call};
 use super::cache::{TokenCache, TokenHash};
-use super::turns::{Client, Turn, Turns};
-use super::{KeystoneConfig, Login, Refusal};
+use super::limiter::{CallLimiter, CallPermit, Client};
+use super::{AuthError, KeystoneConfig, Login};
 use crate::access::Credentials;
 use crate::error::causes;
 use crate::request_id::{self, RequestIds};
@@ -24,11 +24,11 @@ use crate::telemetry;
 use crate::tls::TlsError;
 use crate::weak_map::WeakMap;
 
-const CACHED_TOKENS: u64 = 10_000;
+const MAX_CACHED_TOKENS: u64 = 10_000;
 /// It is short, since a Keystone that lacks the newest key refuses a token that it will soon know.
 const REFUSAL_CACHE_TIME: Duration = Duration::from_secs(10);
 const MAX_TOKEN_BYTES: usize = 2048;
-const LATE: &str = "it did not answer in time";
+const TIMED_OUT: &str = "it did not answer in time";
 
 #[derive(Deserialize)]
 struct Validated {
@@ -75,19 +75,19 @@ impl Token {
     }
 }
 
-/// A token's hash, and whether it may have expired.
-type Question = (TokenHash, bool);
-type Answer = Result<Arc<Token>, Refusal>;
+/// A token's hash, and whether an expired token is acceptable.
+type ValidationKey = (TokenHash, bool);
+type Validation = Result<Arc<Token>, AuthError>;
 
 pub(crate) struct Keystone {
     config: KeystoneConfig,
     http: reqwest::Client,
     own_token: tokio::sync::Mutex<Option<HeaderValue>>,
     valid: TokenCache<Arc<Token>>,
-    refused: Cache<Question, ()>,
+    refused: Cache<ValidationKey, ()>,
     /// The validations in progress. Concurrent requests with one token share a call, even one that fails.
-    pending: WeakMap<Question, OnceCell<Answer>>,
-    turns: Turns,
+    pending: WeakMap<ValidationKey, OnceCell<Validation>>,
+    limiter: CallLimiter,
 }
 
 impl Keystone {
@@ -96,20 +96,20 @@ impl Keystone {
         Ok(Self {
             http,
             own_token: Default::default(),
-            valid: TokenCache::new(config.token_cache_time, CACHED_TOKENS),
+            valid: TokenCache::new(config.token_cache_time, MAX_CACHED_TOKENS),
             refused: Cache::builder()
                 .time_to_live(config.token_cache_time.min(REFUSAL_CACHE_TIME))
-                .max_capacity(CACHED_TOKENS)
+                .max_capacity(MAX_CACHED_TOKENS)
                 .eviction_policy(EvictionPolicy::lru())
                 .build(),
             pending: WeakMap::default(),
-            turns: Turns::new(),
+            limiter: CallLimiter::new(),
             config,
         })
     }
 
-    pub(super) async fn turn(&self, client: Client) -> Option<Turn> {
-        timeout(self.config.timeout, self.turns.take(client)).await.ok()?
+    pub(super) async fn acquire_permit(&self, client: Client) -> Option<CallPermit> {
+        timeout(self.config.timeout, self.limiter.acquire(client)).await.ok()?
     }
 
     /// Only the two tokens count: no other header says anything about the caller.
@@ -119,7 +119,7 @@ impl Keystone {
         headers: &HeaderMap,
         client: Client,
         ids: Option<&RequestIds>,
-    ) -> Result<Credentials, Refusal> {
+    ) -> Result<Credentials, AuthError> {
         let user = headers.get("x-auth-token").ok_or_else(|| self.unauthorized())?;
         let service = match headers.get("x-service-token").filter(|token| !token.is_empty()) {
             Some(token) => Some(self.validate(token, false, client, ids).await?),
@@ -132,15 +132,15 @@ impl Keystone {
             return Err(self.unauthorized());
         }
         let token = self.validate(user, is_service, client, ids).await?;
-        // The service that passes a request on has checked the rules. Without a service's role,
-        // a confined token cannot vouch for itself.
-        let is_passed_on = is_service || service.is_some_and(|token| token.access_rules().is_none());
-        let rules = token.access_rules().filter(|_| !is_passed_on);
+        // A service that forwards a request has already checked the access rules. A restricted token without
+        // a service role cannot bypass them by also being sent as the service token.
+        let is_forwarded = is_service || service.is_some_and(|token| token.access_rules().is_none());
+        let rules = token.access_rules().filter(|_| !is_forwarded);
         if rules.is_some_and(|rules| !call.is_allowed_by(rules, &self.config.service_type)) {
             return Err(self.unauthorized());
         }
         let project = token.project.as_ref().filter(|project| !project.id.is_empty());
-        let project = project.ok_or(Refusal::NoProject)?;
+        let project = project.ok_or(AuthError::NoProject)?;
         Ok(Credentials {
             project_id: project.id.clone(),
             project_name: project.name.clone(),
@@ -155,13 +155,13 @@ impl Keystone {
         })
     }
 
-    fn unauthorized(&self) -> Refusal {
-        Refusal::Unauthorized(self.config.www_authenticate_uri.clone())
+    fn unauthorized(&self) -> AuthError {
+        AuthError::Unauthorized(self.config.www_authenticate_uri.clone())
     }
 
-    fn away(&self, why: impl std::fmt::Display) -> Refusal {
+    fn unavailable(&self, why: impl std::fmt::Display) -> AuthError {
         tracing::warn!("cannot validate a token at {}: {why}", self.config.login.url);
-        Refusal::KeystoneAway
+        AuthError::KeystoneUnavailable
     }
 
     async fn validate(
@@ -170,22 +170,24 @@ impl Keystone {
         allow_expired: bool,
         client: Client,
         ids: Option<&RequestIds>,
-    ) -> Answer {
+    ) -> Validation {
         let bytes = token.as_bytes();
         if !(1..=MAX_TOKEN_BYTES).contains(&bytes.len()) || !bytes.iter().all(u8::is_ascii_graphic) {
             return Err(self.unauthorized());
         }
-        let question: Question = (Sha256::digest(bytes).into(), allow_expired);
-        let found = match self.cached(question).await {
+        let key: ValidationKey = (Sha256::digest(bytes).into(), allow_expired);
+        let found = match self.cached(key).await {
             Some(answer) => answer?,
             None => {
-                let pending = self.pending.get_or(question, OnceCell::new);
-                let asking = pending.get_or_init(|| self.ask_in_turn(question, token, client, ids));
+                let pending = self.pending.get_or(key, OnceCell::new);
+                let validating = pending.get_or_init(|| self.validate_limited(key, token, client, ids));
                 // Boxed, so that a request whose token is cached does not carry this large future about.
-                let answer =
-                    timeout(self.config.timeout, Box::pin(telemetry::in_span("validate a token", asking)))
-                        .await;
-                answer.map_err(|_| self.away(LATE))?.clone()?
+                let answer = timeout(
+                    self.config.timeout,
+                    Box::pin(telemetry::in_span("validate a token", validating)),
+                )
+                .await;
+                answer.map_err(|_| self.unavailable(TIMED_OUT))?.clone()?
             }
         };
         if allow_expired || found.expires_at > Timestamp::now() {
@@ -195,47 +197,49 @@ impl Keystone {
         }
     }
 
-    async fn cached(&self, question: Question) -> Option<Answer> {
-        let valid = self.valid.get(&question.0).await;
-        valid.map(Ok).or_else(|| self.refused.contains_key(&question).then(|| Err(self.unauthorized())))
+    async fn cached(&self, key: ValidationKey) -> Option<Validation> {
+        let valid = self.valid.get(&key.0).await;
+        valid.map(Ok).or_else(|| self.refused.contains_key(&key).then(|| Err(self.unauthorized())))
     }
 
-    async fn ask_in_turn(
+    async fn validate_limited(
         self: &Arc<Self>,
-        question: Question,
+        key: ValidationKey,
         token: &HeaderValue,
         client: Client,
         ids: Option<&RequestIds>,
-    ) -> Answer {
-        let turn = self.turns.take(client).await.ok_or(Refusal::TooManyWaiting)?;
-        if let Some(answer) = self.cached(question).await {
+    ) -> Validation {
+        let permit = self.limiter.acquire(client).await.ok_or(AuthError::TooManyWaiting)?;
+        if let Some(answer) = self.cached(key).await {
             return answer;
         }
         let mut headers = telemetry::propagation_headers();
         headers.extend(ids.and_then(|ids| Some((request_id::HEADER, ids.onward().try_into().ok()?))));
         let (keystone, token) = (self.clone(), token.clone());
-        // In a task of its own, so that a client that hangs up does not get its turn back early.
-        let asking = async move {
-            let _turn = turn;
-            let asked = timeout(keystone.config.timeout, keystone.ask(&token, question.1, headers)).await;
-            let found = asked.unwrap_or_else(|_| Err(LATE.into())).map_err(|why| keystone.away(why))?;
-            keystone.remember(question, found).await
+        // This runs in its own task, so that a client cannot release its permit early by disconnecting.
+        let validating = async move {
+            let _permit = permit;
+            let outcome =
+                timeout(keystone.config.timeout, keystone.call_keystone(&token, key.1, headers)).await;
+            let found =
+                outcome.unwrap_or_else(|_| Err(TIMED_OUT.into())).map_err(|why| keystone.unavailable(why))?;
+            keystone.cache(key, found).await
         };
-        tokio::spawn(asking.in_current_span()).await.map_err(|error| self.away(error))?
+        tokio::spawn(validating.in_current_span()).await.map_err(|error| self.unavailable(error))?
     }
 
-    async fn remember(&self, question: Question, found: Option<Token>) -> Answer {
+    async fn cache(&self, key: ValidationKey, found: Option<Token>) -> Validation {
         let Some(token) = found.map(Arc::new) else {
-            self.refused.insert(question, ()).await;
+            self.refused.insert(key, ()).await;
             return Err(self.unauthorized());
         };
         let project = token.project.as_ref().map_or("", |project| &project.id);
-        self.valid.insert(question.0, project, token.clone()).await;
+        self.valid.insert(key.0, project, token.clone()).await;
         Ok(token)
     }
 
     /// `None` for a token that Keystone does not know.
-    async fn ask(
+    async fn call_keystone(
         &self,
         token: &HeaderValue,
         allow_expired: bool,
@@ -269,7 +273,8 @@ impl Keystone {
         Err("it refuses the token that it gave this server".into())
     }
 
-    /// It serves until Keystone refuses it. Those who find so at once share one new login.
+    /// Returns the server's own token, which is reused until Keystone refuses it. Concurrent callers share
+    /// one login.
     async fn own_token(&self, refused: Option<&HeaderValue>) -> Result<HeaderValue, String> {
         let mut own = self.own_token.lock().await;
         if let Some(token) = own.as_ref().filter(|&token| Some(token) != refused) {

@@ -1,12 +1,12 @@
-//! Finds out who sent a request: from Keystone, or under `noauth` from the request's own word.
+//! Authenticates requests: with Keystone, or under `noauth` from their headers.
 
 mod access_rules;
 mod cache;
-mod catalogue;
+mod catalog;
 mod endpoint;
 mod keystone;
+mod limiter;
 mod login;
-mod turns;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -21,27 +21,27 @@ use crate::error::ApiError;
 use crate::request_id::RequestIds;
 use crate::tls::{ClientTls, TlsError};
 pub(crate) use access_rules::Call;
-pub use catalogue::Catalogue;
+pub use catalog::Catalog;
 pub use endpoint::ServiceEndpoint;
 use keystone::Keystone;
+pub(crate) use limiter::Client;
 pub use login::Login;
-pub(crate) use turns::Client;
 
 /// Each role includes those after it, as in a new Keystone.
-const RANKS: [&str; 4] = ["admin", "manager", "member", "reader"];
+const IMPLIED_ROLES: [&str; 4] = ["admin", "manager", "member", "reader"];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct KeystoneConfig {
     pub login: Login,
     pub tls: ClientTls,
-    /// Where a client without a good token is sent for one.
+    /// Where a client without a valid token is told to get one.
     pub www_authenticate_uri: String,
     pub token_cache_time: Duration,
     /// For the whole of one validation.
     pub timeout: Duration,
     pub service_token_roles: Vec<String>,
     pub service_token_roles_required: bool,
-    /// What the catalogue, and so access rules, call this service.
+    /// What the catalog, and so access rules, call this service.
     pub service_type: String,
 }
 
@@ -67,10 +67,10 @@ pub(crate) enum Identity {
 }
 
 #[derive(Clone)]
-pub(crate) enum Refusal {
-    /// With the place to get a token.
+pub(crate) enum AuthError {
+    /// Holds the URL at which to get a token.
     Unauthorized(String),
-    KeystoneAway,
+    KeystoneUnavailable,
     TooManyWaiting,
     NoProject,
     BadHeader(&'static str),
@@ -90,29 +90,30 @@ impl Identity {
         headers: &HeaderMap,
         client: Client,
         ids: Option<&RequestIds>,
-    ) -> Result<Credentials, Refusal> {
+    ) -> Result<Credentials, AuthError> {
         match self {
-            Self::NoAuth => believe(headers),
+            Self::NoAuth => credentials_from_headers(headers),
             Self::Keystone(keystone) => keystone.identify(call, headers, client, ids).await,
         }
     }
 
-    /// For another call to Keystone on the client's behalf. Nothing if none comes in time.
-    pub async fn turn(&self, client: Client) -> Option<turns::Turn> {
+    /// Waits for a permit to call Keystone on the client's behalf. Returns `None` on a timeout.
+    pub async fn acquire_permit(&self, client: Client) -> Option<limiter::CallPermit> {
         let Self::Keystone(keystone) = self else { return None };
-        keystone.turn(client).await
+        keystone.acquire_permit(client).await
     }
 }
 
-fn believe(headers: &HeaderMap) -> Result<Credentials, Refusal> {
+fn credentials_from_headers(headers: &HeaderMap) -> Result<Credentials, AuthError> {
     let header = |name| {
         let text = |value| HeaderValue::to_str(value).ok().filter(|text| text.len() <= 255);
-        headers.get(name).map(|value| text(value).ok_or(Refusal::BadHeader(name))).transpose()
+        headers.get(name).map(|value| text(value).ok_or(AuthError::BadHeader(name))).transpose()
     };
     let project = header("X-Project-Id")?;
     let named = header("X-Roles")?.unwrap_or(if project.is_some() { "member" } else { "admin,service" });
     let mut roles: Vec<String> = named.split(',').map(|role| role.trim().to_ascii_lowercase()).collect();
-    let implied: Vec<_> = RANKS.iter().skip_while(|&rank| !roles.iter().any(|role| role == rank)).collect();
+    let implied: Vec<_> =
+        IMPLIED_ROLES.iter().skip_while(|&rank| !roles.iter().any(|role| role == rank)).collect();
     roles.extend(implied.into_iter().skip(1).map(|&role| role.to_owned()));
     Ok(Credentials {
         project_id: project.filter(|project| !project.is_empty()).unwrap_or(DEFAULT_PROJECT).into(),
@@ -123,7 +124,7 @@ fn believe(headers: &HeaderMap) -> Result<Credentials, Refusal> {
     })
 }
 
-impl IntoResponse for Refusal {
+impl IntoResponse for AuthError {
     fn into_response(self) -> Response {
         // Clients know these two answers in the form of Keystone's errors, not Neutron's.
         let answer = |status: StatusCode, header, message: &str| {
@@ -137,7 +138,7 @@ impl IntoResponse for Refusal {
                 (header::WWW_AUTHENTICATE, format!("Keystone uri=\"{uri}\"")),
                 "The request needs a valid token from Keystone in X-Auth-Token.",
             ),
-            Self::KeystoneAway => answer(
+            Self::KeystoneUnavailable => answer(
                 StatusCode::SERVICE_UNAVAILABLE,
                 (header::RETRY_AFTER, "1".into()),
                 "Keystone cannot be asked about the token. Try again later.",

@@ -1,8 +1,8 @@
-//! Takes in a whole cloud, as another server's API listed it, in one write.
+//! Imports a whole cloud, as another server's API listed it, in one write.
 //!
-//! `deuteron import` asks for the [`Plan`], reads those lists from Neutron, and posts them here.
-//! Every declared collection is carried, through its own attributes and callbacks. A callback that
-//! makes records by itself must not while `Transaction::is_importing`: they come with the import.
+//! `deuteron import` asks for the [`Plan`], reads those lists from Neutron, and posts them here. Every
+//! declared collection is imported through its own attributes and callbacks. A callback that creates records
+//! itself must not do so while `Transaction::is_importing`, because those records come with the import.
 
 mod neutron;
 mod report;
@@ -66,19 +66,19 @@ struct Options {
 struct Importer {
     cloud: Cloud,
     /// An import takes much memory, so only one runs.
-    turn: Arc<Mutex<()>>,
+    lock: Arc<Mutex<()>>,
 }
 
 pub(crate) fn routes(cloud: Cloud) -> Router {
     Router::new()
         .route("/import", get(plan).post(import))
-        .with_state(Importer { cloud, turn: Arc::default() })
+        .with_state(Importer { cloud, lock: Arc::default() })
 }
 
 async fn plan(State(Importer { cloud, .. }): State<Importer>) -> Json<Plan> {
     let registry = &cloud.registry;
     let mut endpoints = Vec::from_iter(registry.importable());
-    endpoints.sort_by_key(|endpoint| !endpoint.is_provided_by_listing());
+    endpoints.sort_by_key(|endpoint| !endpoint.creates_default_on_list());
     let records = endpoints.into_iter().map(|it| (it.names().path, it.parent_attribute(), true));
     let of_features = registry.hooks::<ImportRules>().iter().flat_map(|it| it.reported_paths.iter().copied());
     let others = registry
@@ -97,19 +97,19 @@ async fn plan(State(Importer { cloud, .. }): State<Importer>) -> Json<Plan> {
 }
 
 async fn import(
-    State(Importer { cloud, turn }): State<Importer>,
+    State(Importer { cloud, lock }): State<Importer>,
     Query(Options { dry_run }): Query<Options>,
     body: Body,
 ) -> Result<Json<Report>> {
     let busy = |_| ApiError::conflict("ImportInProgress", "Another import is running. Wait for it to end.");
-    let turn = turn.try_lock_owned().map_err(busy)?;
+    let lock = lock.try_lock_owned().map_err(busy)?;
     let body = tokio::time::timeout(BODY_TIMEOUT, axum::body::to_bytes(body, MAX_BODY)).await;
     let body = body.ok().and_then(Result::ok).ok_or_else(|| {
         too_large(format_args!("{} MiB, sent within {} s", MAX_BODY >> 20, BODY_TIMEOUT.as_secs()))
     })?;
     let registry = cloud.registry.clone();
-    // The turn stays with the work, which goes on for a while if the client leaves.
-    let read = spawn_blocking(move || Ok::<_, ApiError>((Import::new(read_lists(&body)?, &registry)?, turn)));
+    // The lock moves into the work, which continues for a while if the client disconnects.
+    let read = spawn_blocking(move || Ok::<_, ApiError>((Import::new(read_lists(&body)?, &registry)?, lock)));
     let import = Arc::new(read.await.map_err(ApiError::internal)??);
 
     // The writer gets a second reference, so that it is not the one to free all this.

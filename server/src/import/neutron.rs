@@ -1,4 +1,4 @@
-//! What is peculiar to Neutron's lists: its own plumbing, and values that do not mean what they say.
+//! Adapts Neutron's lists: omits its internal records, and translates values that mean something else here.
 
 use std::collections::{HashMap, HashSet};
 
@@ -23,16 +23,16 @@ pub(super) const UNSUPPORTED: [&str; 11] = [
     "taas/tap_mirrors",
 ];
 
-const PLUMBING: &str = "Neutron's own plumbing, which is not needed here";
-const PLUMBING_OWNERS: [&str; 4] = [
+const INTERNAL: &str = "Neutron's own plumbing, which is not needed here";
+const INTERNAL_PORT_OWNERS: [&str; 4] = [
     "network:router_ha_interface",
     "network:router_centralized_snat",
     "network:floatingip_agent_gateway",
     "network:distributed",
 ];
 
-/// Attributes that tell of Neutron's own workings, or repeat others.
-const WORKINGS: [&str; 7] = [
+/// Attributes that describe Neutron's internals or repeat others.
+const DERIVED_ATTRIBUTES: [&str; 7] = [
     "standard_attr_id",
     "l2_adjacency",
     "binding:vif_details",
@@ -47,10 +47,11 @@ pub(super) fn text<'a>(item: &'a Object, key: &str) -> &'a str {
 }
 
 pub(super) fn translate(lists: &mut Lists, report: &mut Report, rules: &[ImportRules]) {
-    leave_out_plumbing(lists, report, rules);
-    leave_out_configuration(lists);
+    omit_internal_records(lists, report, rules);
+    omit_built_in_records(lists);
     share_by_policies(lists);
-    let derived = Vec::from_iter(rules.iter().flat_map(|it| it.derived_attributes).copied().chain(WORKINGS));
+    let derived =
+        Vec::from_iter(rules.iter().flat_map(|it| it.derived_attributes).copied().chain(DERIVED_ATTRIBUTES));
     for item in lists.values_mut().flatten() {
         item.retain(|name, _| !derived.contains(&name.as_str()));
     }
@@ -68,47 +69,47 @@ fn items<'a>(lists: &'a mut Lists, path: &str) -> impl Iterator<Item = &'a mut O
     lists.get_mut(path).into_iter().flatten()
 }
 
-fn leave_out_plumbing(lists: &mut Lists, report: &mut Report, rules: &[ImportRules]) {
-    let mut leave_out = |path: &str, is_plumbing: &mut dyn FnMut(&Object) -> bool| {
+fn omit_internal_records(lists: &mut Lists, report: &mut Report, rules: &[ImportRules]) {
+    let mut omit = |path: &str, is_internal: &mut dyn FnMut(&Object) -> bool| {
         let Some(items) = lists.get_mut(path) else { return HashSet::new() };
-        let left_out: Vec<_> = items.extract_if(.., |item| is_plumbing(item)).collect();
-        left_out.iter().for_each(|item| report.lose(path, item, PLUMBING));
+        let left_out: Vec<_> = items.extract_if(.., |item| is_internal(item)).collect();
+        left_out.iter().for_each(|item| report.add_loss(path, item, INTERNAL));
         left_out.iter().map(|item| text(item, "id").to_owned()).collect::<HashSet<_>>()
     };
     // Only an admin can make a network with no project.
-    let networks = leave_out("networks", &mut |network| {
+    let networks = omit("networks", &mut |network| {
         let mut names = rules.iter().flat_map(|it| it.internal_network_prefixes).chain(&["HA network "]);
         text(network, "project_id").is_empty() && names.any(|it| text(network, "name").starts_with(it))
     });
-    leave_out("subnets", &mut |subnet| networks.contains(text(subnet, "network_id")));
-    leave_out("ports", &mut |port| {
-        let mut owners = rules.iter().flat_map(|it| it.internal_port_owners).chain(&PLUMBING_OWNERS);
+    omit("subnets", &mut |subnet| networks.contains(text(subnet, "network_id")));
+    omit("ports", &mut |port| {
+        let mut owners = rules.iter().flat_map(|it| it.internal_port_owners).chain(&INTERNAL_PORT_OWNERS);
         owners.any(|&owner| owner == text(port, "device_owner"))
             || networks.contains(text(port, "network_id"))
     });
 }
 
-/// Those that share a record of a kind that is not carried.
-pub(super) fn leave_out_idle_grants(
+/// Omits the RBAC policies of records that are not imported.
+pub(super) fn omit_orphaned_rbac_policies(
     lists: &mut Lists,
     report: &mut Report,
-    is_carried: impl Fn(&str) -> bool,
+    is_imported: impl Fn(&str) -> bool,
 ) {
-    let lost = lists.iter().filter(|(path, _)| !is_carried(path)).flat_map(|(_, items)| items);
+    let lost = lists.iter().filter(|(path, _)| !is_imported(path)).flat_map(|(_, items)| items);
     let lost: HashSet<_> = lost.map(|item| text(item, "id").to_owned()).collect();
     let Some(grants) = lists.get_mut("rbac-policies") else { return };
     for grant in grants.extract_if(.., |grant| lost.contains(text(grant, "object_id"))) {
-        report.lose("rbac-policies", &grant, "what it shares is not carried");
+        report.add_loss("rbac-policies", &grant, "what it shares is not carried");
     }
 }
 
 /// Neutron lists these even if no admin ever made one.
-fn leave_out_configuration(lists: &mut Lists) {
+fn omit_built_in_records(lists: &mut Lists) {
     if let Some(ranges) = lists.get_mut("network_segment_ranges") {
         ranges.retain(|range| range.get("default").is_none_or(is_blank));
     }
     let is_set = |rule: &Object, key: &str| rule.get(key) == Some(&Json::Bool(true));
-    let is_stock = |rule: &Object| {
+    let is_built_in = |rule: &Object| {
         ["protocol", "remote_ip_prefix", "remote_address_group_id"]
             .iter()
             .all(|key| text(rule, key).is_empty())
@@ -120,7 +121,7 @@ fn leave_out_configuration(lists: &mut Lists) {
             && is_set(rule, "used_in_default_sg")
     };
     let path = "default-security-group-rules";
-    if lists.get(path).is_some_and(|rules| rules.len() == 4 && rules.iter().all(is_stock)) {
+    if lists.get(path).is_some_and(|rules| rules.len() == 4 && rules.iter().all(is_built_in)) {
         lists.remove(path);
     }
 }
@@ -146,12 +147,12 @@ fn translate_port(port: &mut Object, report: &mut Report) {
     if Router::INTERFACE_OWNERS.contains(&owner)
         || [Router::GATEWAY_OWNER, FloatingIp::PORT_OWNER, Port::DHCP_OWNER].contains(&owner)
     {
-        // Its host was a network node's. Here it is wherever it is needed.
+        // Neutron bound it to a network node. Here such a port is distributed, and has no host.
         port.retain(|name, _| !["binding:host_id", "binding:profile"].contains(&name.as_str()));
     } else if !["", "normal"].contains(&text(port, "binding:vnic_type"))
         && !text(port, "binding:host_id").is_empty()
     {
-        report.lose("ports", port, "copied, but its vnic_type cannot be bound here");
+        report.add_loss("ports", port, "copied, but its vnic_type cannot be bound here");
     }
 }
 

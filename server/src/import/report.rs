@@ -1,4 +1,4 @@
-//! What became of an import.
+//! The result of an import.
 
 use std::collections::BTreeMap;
 
@@ -39,7 +39,7 @@ pub struct Refusal {
 }
 
 impl Report {
-    pub(super) fn lose(&mut self, path: &str, item: &Object, reason: &str) {
+    pub(super) fn add_loss(&mut self, path: &str, item: &Object, reason: &str) {
         match self.losses.iter_mut().find(|loss| loss.path == path && loss.reason == reason) {
             Some(loss) => loss.ids.push(label(item)),
             None => {
@@ -48,8 +48,8 @@ impl Report {
         }
     }
 
-    pub(crate) fn lose_attribute(&mut self, path: &str, item: &Object, name: &str) {
-        self.lose(path, item, &format!("the value of {name} is not kept"));
+    pub(crate) fn add_lost_attribute(&mut self, path: &str, item: &Object, name: &str) {
+        self.add_loss(path, item, &format!("the value of {name} is not kept"));
     }
 
     pub(super) fn refuse(&mut self, path: &str, item: &Object, reason: impl ToString) {

@@ -12,14 +12,14 @@ use crate::error::{ApiError, Result};
 use crate::resource::{Endpoint, Originals, Registry, Transaction};
 use deuteron_store::Draft;
 
-/// How far ahead of their turn records are fetched for each other.
+/// The longest chain of references that is followed to import a record's dependencies first.
 const MAX_DEPTH: usize = 16;
 
 pub(super) struct Import {
     originals: Originals,
-    /// Each record with its collection's place among the importable ones.
+    /// Each record, with the index of its collection among the importable ones.
     order: Vec<(Uuid, usize)>,
-    /// The places of the collections that the other server has.
+    /// The indexes of the collections that the other server has.
     listed: Vec<usize>,
     other_lists: Lists,
     /// What is known before any record is tried.
@@ -35,8 +35,8 @@ impl Import {
     pub fn new(mut lists: Lists, registry: &Registry) -> Result<Self> {
         let mut report = Report::default();
         neutron::translate(&mut lists, &mut report, registry.hooks());
-        let is_carried = |path: &str| registry.importable().any(|endpoint| endpoint.names().path == path);
-        neutron::leave_out_idle_grants(&mut lists, &mut report, is_carried);
+        let is_imported = |path: &str| registry.importable().any(|endpoint| endpoint.names().path == path);
+        neutron::omit_orphaned_rbac_policies(&mut lists, &mut report, is_imported);
         let (mut originals, mut order, mut listed) = (Originals::new(), Vec::new(), Vec::new());
         for (place, endpoint) in registry.importable().enumerate() {
             let path = endpoint.names().path;
@@ -61,7 +61,7 @@ impl Import {
         }
         report.missing_extensions.sort();
         for (path, items) in &lists {
-            items.iter().for_each(|item| report.lose(path, item, "this server has no such collection"));
+            items.iter().for_each(|item| report.add_loss(path, item, "this server has no such collection"));
         }
         Ok(Self { originals, order, listed, other_lists, report })
     }
@@ -75,9 +75,9 @@ impl Import {
             progress: self.order.iter().map(|&(id, place)| (id, Progress::Waiting(place))).collect(),
             report: self.report.clone(),
         };
-        self.listed.iter().try_for_each(|&place| run.endpoints[place].make_way(&mut run.tx))?;
-        // Or else every port whose node is yet to come would log its failed binding.
-        with_default(NoSubscriber::new(), || run.take_all(registry));
+        self.listed.iter().try_for_each(|&place| run.endpoints[place].prepare_import(&mut run.tx))?;
+        // Logging is off, because every port whose node has not joined yet would log a failed binding.
+        with_default(NoSubscriber::new(), || run.import_all(registry));
         let report = run.report;
         if report.refused == 0 {
             registry.complete_import(&mut Transaction::new(&mut draft, registry, Caller::system()))?;
@@ -89,7 +89,7 @@ impl Import {
 #[derive(Clone, Copy, PartialEq)]
 enum Progress {
     Waiting(usize),
-    Taken,
+    Imported,
     Refused,
 }
 
@@ -102,8 +102,8 @@ struct Run<'a> {
 }
 
 impl Run<'_> {
-    /// A refusal undoes nothing, as the model is then of use only for finding more of them.
-    fn take_all(&mut self, registry: &Registry) {
+    /// A refused record is not rolled back. The model is then used only to find more refusals.
+    fn import_all(&mut self, registry: &Registry) {
         let Import { originals, order, other_lists, .. } = self.import;
         order.iter().for_each(|&(id, _)| self.take(id, 0));
         for (path, take) in registry.imported_lists() {
@@ -111,7 +111,7 @@ impl Run<'_> {
                 match take(&mut self.tx, item) {
                     Ok(left_out) => {
                         *self.report.carried.entry(path.into()).or_default() += 1;
-                        left_out.iter().for_each(|name| self.report.lose_attribute(path, item, name));
+                        left_out.iter().for_each(|name| self.report.add_lost_attribute(path, item, name));
                     }
                     Err(error) => self.report.refuse(path, item, error),
                 }
@@ -123,17 +123,18 @@ impl Run<'_> {
         for &(id, place) in order {
             let (endpoint, original) = (self.endpoints[place], &originals[&id]);
             for name in endpoint.differences(&self.tx, id, original) {
-                self.report.lose_attribute(endpoint.names().path, original, name);
+                self.report.add_lost_attribute(endpoint.names().path, original, name);
             }
         }
     }
 
-    /// Takes first what the record names. If one of those is refused, that says enough.
+    /// Imports the record after those that it refers to. If one of those is refused, this one is skipped
+    /// silently.
     fn take(&mut self, id: Uuid, depth: usize) {
         let Some(&Progress::Waiting(place)) = self.progress.get(&id).filter(|_| depth < MAX_DEPTH) else {
             return;
         };
-        self.progress.insert(id, Progress::Taken);
+        self.progress.insert(id, Progress::Imported);
         let (endpoint, original) = (self.endpoints[place], &self.import.originals[&id]);
         let (path, references) = (endpoint.names().path, endpoint.references(original));
         references.iter().for_each(|&other| self.take(other, depth + 1));

@@ -35,9 +35,9 @@ pub(super) async fn scrape(
     // Metrics name hosts and show how busy they are, which is no tenant's business.
     if !has_token(&headers, monitor.config.http.metrics_token.as_deref()) {
         let credentials =
-            monitor.gate.identity.identify(Call::get("/metrics"), &headers, client, Some(&ids)).await;
+            monitor.http_state.identity.identify(Call::get("/metrics"), &headers, client, Some(&ids)).await;
         let credentials = credentials.map_err(IntoResponse::into_response)?;
-        let caller = Caller::new(credentials, monitor.gate.policy.clone(), Some(ids));
+        let caller = Caller::new(credentials, monitor.http_state.policy.clone(), Some(ids));
         caller.enforce(OPERATOR_RULE, &OwnedBy("")).map_err(IntoResponse::into_response)?;
     }
     Ok(monitor.text().await.map(|text| ([(header::CONTENT_TYPE, CONTENT_TYPE)], text)).into_response())
@@ -87,7 +87,7 @@ impl Monitor {
         let build = Family::<_, Gauge>::default();
         build.get_or_create(&[("version", env!("CARGO_PKG_VERSION"))]).set(1);
         registry.register("build_info", "The version", build);
-        self.gate.requests.register(&mut registry);
+        self.http_state.requests.register(&mut registry);
         for (name, help, value) in [
             ("revision", "The number of the newest commit", model.revision().0),
             ("writes_waiting", "Writes that wait for the database", self.store.queue_length() as i64),

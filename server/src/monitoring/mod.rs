@@ -12,7 +12,7 @@ use axum::routing::get;
 use prometheus_client::registry::Registry;
 
 use crate::Config;
-use crate::http::Gate;
+use crate::http::HttpState;
 use crate::presence::Presence;
 use deuteron_store::Store;
 use probe::CachedProbe;
@@ -44,7 +44,7 @@ struct Monitor {
     store: Store,
     presence: Arc<Presence>,
     config: Arc<Config>,
-    gate: Arc<Gate>,
+    http_state: Arc<HttpState>,
     database: CachedProbe,
     components: Vec<Component>,
 }
@@ -53,7 +53,7 @@ pub(crate) fn routes(
     store: Store,
     presence: Arc<Presence>,
     config: Arc<Config>,
-    gate: Arc<Gate>,
+    http_state: Arc<HttpState>,
     components: Vec<Component>,
 ) -> Router {
     let asked = store.clone();
@@ -65,5 +65,5 @@ pub(crate) fn routes(
         .route("/healthz", get(health::liveness))
         .route("/readyz", get(health::readiness))
         .route("/metrics", get(metrics::scrape))
-        .with_state(Arc::new(Monitor { store, presence, config, gate, database, components }))
+        .with_state(Arc::new(Monitor { store, presence, config, http_state, database, components }))
 }

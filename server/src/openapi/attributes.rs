@@ -8,10 +8,10 @@ use ipnet::IpNet;
 use serde_json::{Value as Json, json};
 
 use super::shape::{self, nullable};
-use crate::resource::{AttributeFacts, Description, Object, Scalar};
+use crate::resource::{AttributeInfo, Description, Object, Scalar};
 
 pub(super) fn schemas(singular: &str, description: &Description, supplement: Option<&Object>) -> Object {
-    let object = |schema: fn(&AttributeFacts, Option<&Json>) -> Json, has: fn(&AttributeFacts) -> bool| {
+    let object = |schema: fn(&AttributeInfo, Option<&Json>) -> Json, has: fn(&AttributeInfo) -> bool| {
         let properties = description.attributes.iter().filter(|it| has(it));
         let properties =
             properties.map(|it| (it.name, schema(it, supplement.and_then(|all| all.get(it.name)))));
@@ -28,7 +28,7 @@ pub(super) fn schemas(singular: &str, description: &Description, supplement: Opt
     Object::from_iter([(format!("{name}Create"), create), (format!("{name}Update"), update), (name, answer)])
 }
 
-fn shown(attribute: &AttributeFacts, supplement: Option<&Json>) -> Json {
+fn shown(attribute: &AttributeInfo, supplement: Option<&Json>) -> Json {
     let may_be_null = match (attribute.input_type, attribute.scalar) {
         (Some(input), scalar) => attribute.takes_null && scalar.is_some() && input != TypeId::of::<String>(),
         (None, Some(Scalar::Id | Scalar::Address | Scalar::Prefix)) => attribute.name != "id",
@@ -39,17 +39,17 @@ fn shown(attribute: &AttributeFacts, supplement: Option<&Json>) -> Json {
         None if may_be_null => nullable(declared(attribute)),
         None => declared(attribute),
     };
-    noted(schema, attribute.is_seen_by_admins, "By default, only admins see it.")
+    noted(schema, attribute.is_admin_readable, "By default, only admins see it.")
 }
 
-fn sent(attribute: &AttributeFacts, supplement: Option<&Json>) -> Json {
+fn sent(attribute: &AttributeInfo, supplement: Option<&Json>) -> Json {
     let schema = match (supplement, attribute.scalar) {
         (Some(shape), _) => shape::schema(shape),
         (None, Some(Scalar::Digits)) => json!({"type": ["integer", "string"]}),
         (None, _) => declared(attribute),
     };
     let schema = if attribute.takes_null { nullable(schema) } else { schema };
-    noted(schema, attribute.is_set_by_admins, "By default, only admins set it.")
+    noted(schema, attribute.is_admin_writable, "By default, only admins set it.")
 }
 
 fn noted(mut schema: Json, applies: bool, note: &str) -> Json {
@@ -59,8 +59,9 @@ fn noted(mut schema: Json, applies: bool, note: &str) -> Json {
     schema
 }
 
-/// By how the attribute is searched, or else by the type that its input becomes. Failing both, anything.
-fn declared(attribute: &AttributeFacts) -> Json {
+/// Derives a schema from the attribute's filter type, or else from its input type. With neither, any value is
+/// allowed.
+fn declared(attribute: &AttributeInfo) -> Json {
     let by_type = || {
         let known = [
             (TypeId::of::<String>(), json!("text")),

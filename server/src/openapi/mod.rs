@@ -13,7 +13,7 @@ use serde_json::{Value as Json, json};
 use crate::resource::{Object, Registry};
 use operation::{Operation, Paths};
 
-/// What declarations cannot say, in the notation of [`shape`].
+/// What cannot be derived from declarations, in the notation of [`shape`].
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct Supplement {
@@ -43,7 +43,7 @@ pub(crate) fn document(registry: &Registry) -> Json {
         schemas.extend(attributes::schemas(singular, &description, attributes.get(singular)));
         collection::add(&mut paths, endpoint, &description);
     }
-    for (method, pattern) in registry.other_routes() {
+    for (method, pattern) in registry.custom_routes() {
         let wanted = format!("{method} {pattern}");
         match routes.iter().find(|(route, _)| operation::without_names(route) == wanted) {
             Some((route, operation)) => paths.add(route, operation),

@@ -20,28 +20,29 @@ pub(crate) struct Agent {
     pub id: Id<Agent>,
     pub meta: Meta,
     pub node: Id<Node>,
-    pub duty: Duty,
+    #[serde(rename = "duty")]
+    pub kind: AgentType,
     pub admin_state_up: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum Duty {
+/// It converts to its `agent_type` in the API.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr)]
+pub(crate) enum AgentType {
     /// Stands for the node as a whole.
+    #[strum(serialize = "Open vSwitch agent")]
     Switch,
     /// Only a node that offers to be a gateway has it.
+    #[strum(serialize = "L3 agent")]
     Routing,
+    #[strum(serialize = "DHCP agent")]
     Dhcp,
+    #[strum(serialize = "Metadata agent")]
     Metadata,
 }
 
-impl Duty {
-    fn agent_type(self) -> &'static str {
-        match self {
-            Self::Switch => "Open vSwitch agent",
-            Self::Routing => "L3 agent",
-            Self::Dhcp => "DHCP agent",
-            Self::Metadata => "Metadata agent",
-        }
+impl AgentType {
+    fn name(self) -> &'static str {
+        self.into()
     }
 
     /// One program does all, but Horizon mixes up the rows of agents that share a host and a binary.
@@ -58,14 +59,15 @@ impl Duty {
 impl Agent {
     /// Only the agents that things are scheduled to have one.
     pub fn zone<'m>(&self, model: &'m Model) -> Option<&'m str> {
-        let node = model.get(self.node).filter(|_| matches!(self.duty, Duty::Routing | Duty::Dhcp))?;
+        let node =
+            model.get(self.node).filter(|_| matches!(self.kind, AgentType::Routing | AgentType::Dhcp))?;
         Some(&node.facts.availability_zone)
     }
 
-    pub fn id_of(node: Id<Node>, duty: Duty) -> Id<Self> {
-        match duty {
-            Duty::Switch => Id::new(node.uuid()),
-            _ => Id::derived(duty.agent_type(), &node.to_string()),
+    pub fn id_of(node: Id<Node>, kind: AgentType) -> Id<Self> {
+        match kind {
+            AgentType::Switch => Id::new(node.uuid()),
+            _ => Id::derived(kind.name(), &node.to_string()),
         }
     }
 }
@@ -93,9 +95,8 @@ pub(crate) fn register(registry: &mut Registry, presence: &Arc<Presence>) {
         .declare(Names { path: "agents", singular: "agent", plural: "agents", not_found: "AgentNotFound" })
         .with_description()
         .attributes([
-            Attribute::derived("agent_type", |agent, _| agent.duty.agent_type().into())
-                .searchable(Scalar::Text),
-            Attribute::derived("binary", |agent, _| agent.duty.binary().into()).searchable(Scalar::Text),
+            Attribute::derived("agent_type", |agent, _| agent.kind.name().into()).searchable(Scalar::Text),
+            Attribute::derived("binary", |agent, _| agent.kind.binary().into()).searchable(Scalar::Text),
             Attribute::derived("topic", |_, _| "N/A".into()).searchable(Scalar::Text),
             Attribute::derived("availability_zone", |agent, model| agent.zone(model).into())
                 .searchable(Scalar::Text),
@@ -117,31 +118,31 @@ pub(crate) fn register(registry: &mut Registry, presence: &Arc<Presence>) {
             }),
         ])
         .filter("agent_type", of_type)
-        .updated(|tx, _, agent| match agent.duty {
-            Duty::Switch => tx.change(agent.node, |node| node.admin_state_up = agent.admin_state_up),
-            Duty::Dhcp | Duty::Metadata if !agent.admin_state_up => Err(ApiError::bad_request(
+        .updated(|tx, _, agent| match agent.kind {
+            AgentType::Switch => tx.change(agent.node, |node| node.admin_state_up = agent.admin_state_up),
+            AgentType::Dhcp | AgentType::Metadata if !agent.admin_state_up => Err(ApiError::bad_request(
                 "BadRequest",
                 "Each node serves DHCP and metadata to its own guests, and that cannot be disabled.",
             )),
             _ => Ok(()),
         })
-        .deleted(|tx, agent| if agent.duty == Duty::Switch { tx.delete(agent.node) } else { Ok(()) });
+        .deleted(|tx, agent| if agent.kind == AgentType::Switch { tx.delete(agent.node) } else { Ok(()) });
 }
 
 /// Clients rely on MySQL, under which Neutron ignores case here.
 fn of_type(names: &[&str]) -> Result<Condition<Agent>> {
     let names: std::collections::HashSet<_> = names.iter().map(|name| name.to_ascii_lowercase()).collect();
-    Ok(Condition::new(move |agent: &Agent, _| names.contains(&agent.duty.agent_type().to_ascii_lowercase())))
+    Ok(Condition::new(move |agent: &Agent, _| names.contains(&agent.kind.name().to_ascii_lowercase())))
 }
 
 /// Gives a node that has reported the agents that it should have, including any that were deleted.
 pub(crate) fn provide(tx: &mut Transaction, node: Id<Node>) -> Result<()> {
     let is_gateway = tx.get(node)?.facts.gateway;
-    for duty in [Duty::Switch, Duty::Routing, Duty::Dhcp, Duty::Metadata] {
-        let id = Agent::id_of(node, duty);
-        match (tx.model().get(id).is_some(), is_gateway || duty != Duty::Routing) {
+    for kind in [AgentType::Switch, AgentType::Routing, AgentType::Dhcp, AgentType::Metadata] {
+        let id = Agent::id_of(node, kind);
+        match (tx.model().get(id).is_some(), is_gateway || kind != AgentType::Routing) {
             (false, true) => {
-                let agent = Agent { id, meta: Meta::default(), node, duty, admin_state_up: true };
+                let agent = Agent { id, meta: Meta::default(), node, kind, admin_state_up: true };
                 tx.insert(agent, &Input::default())?;
             }
             (true, false) => tx.delete(id)?,
@@ -157,8 +158,8 @@ fn agent_time(time: Timestamp) -> Value<'static> {
 }
 
 fn configurations<'a>(agent: &'a Agent, model: &'a Model) -> Value<'a> {
-    Value::json(&match (agent.duty, model.get(agent.node)) {
-        (Duty::Switch, Some(Node { facts, .. })) => json!({
+    Value::json(&match (agent.kind, model.get(agent.node)) {
+        (AgentType::Switch, Some(Node { facts, .. })) => json!({
             "tunneling_ip": facts.local_ip,
             "tunnel_types": facts.tunnel_types,
             "bridge_mappings": facts.bridge_mappings,
@@ -170,7 +171,7 @@ fn configurations<'a>(agent: &'a Agent, model: &'a Model) -> Value<'a> {
             "guaranteed_kpps": facts.capabilities.packet_rates,
             "hypervisor": facts.capabilities.hypervisor,
         }),
-        (Duty::Routing, _) => json!({"agent_mode": "dvr_snat"}),
+        (AgentType::Routing, _) => json!({"agent_mode": "dvr_snat"}),
         _ => json!({}),
     })
 }

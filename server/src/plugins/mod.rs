@@ -2,7 +2,8 @@
 
 pub(crate) mod agents;
 pub(crate) mod appliances;
-mod dhcp_hosting;
+mod availability_zones;
+mod dhcp_scheduler;
 pub mod dns;
 mod flavors;
 pub mod l3;
@@ -11,7 +12,6 @@ pub(crate) mod quotas;
 pub(crate) mod rbac;
 pub(crate) mod security;
 pub(crate) mod service_providers;
-mod zones;
 
 use std::sync::Arc;
 
@@ -31,8 +31,8 @@ pub(crate) fn register(
     ml2::register(registry, config, presence);
     flavors::register(registry);
     l3::register(registry, config, presence);
-    zones::register(registry, config);
-    dhcp_hosting::register(registry, config);
+    availability_zones::register(registry, config);
+    dhcp_scheduler::register(registry, config);
     security::register(registry, config);
     let has_dns = config.ml2.extension_drivers.contains(&ExtensionDriver::Dns);
     registry.optional(has_dns, |registry| dns::register(registry, config));

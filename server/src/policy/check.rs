@@ -27,7 +27,7 @@ pub(crate) enum Operand {
 }
 
 impl Check {
-    /// Itself and all that lies within it, each as often as it is named.
+    /// This check and all nested ones, once for each reference.
     pub fn parts(&self) -> impl Iterator<Item = &Self> {
         let mut open = vec![self];
         std::iter::from_fn(move || {
@@ -45,7 +45,7 @@ impl Check {
         self.decide(credentials, Some(target)) == Some(true)
     }
 
-    /// The answer is `None` where it depends on a target that is not given, or on a key that it lacks.
+    /// Returns `None` if the result depends on a target that is not given, or on a key that the target lacks.
     pub fn decide(&self, credentials: &Credentials, target: Option<&dyn Target>) -> Option<bool> {
         let of_target = |key: &str, test: &dyn Fn(&str) -> bool| Some(test(&target?.value(key)?));
         let compare = |operand: &Operand, test: &dyn Fn(&str) -> bool| match operand {
@@ -73,7 +73,7 @@ impl Check {
             Self::Equals(key, wanted) => of_target(key, &|value| value == wanted),
             Self::Matches(key, pattern) => {
                 let value = target?.value(key)?;
-                // That may be a null, which no pattern is meant to match.
+                // `None` may stand for a null, which no pattern should match.
                 Some(pattern.is_match(&value)).filter(|&matches| !matches || value != "None")
             }
         }

@@ -2,10 +2,10 @@
 
 use std::borrow::Cow;
 
-/// What a rule is asked about: a record, or one that a request describes.
+/// What a rule is evaluated against: a record, or one that a request describes.
 pub trait Target {
-    /// Written as Python would, since rules compare text: `True`, `None`, `1500`.
-    /// A key that it does not know has no value, and no check of such a key passes, even under `not`.
+    /// Returns the value as Python would print it (`True`, `None`, `1500`), because rules compare text. An
+    /// unknown key has no value, and a check of it fails even under `not`.
     fn value(&self, key: &str) -> Option<Cow<'_, str>>;
 }
 
@@ -28,19 +28,19 @@ pub(crate) struct Credentials {
     pub user_name: String,
     pub user_domain_id: String,
     pub roles: Vec<String>,
-    /// Those of the service that relays the request, if one does.
+    /// The roles of the service token, if the request has one.
     pub service_roles: Vec<String>,
     pub is_admin_project: bool,
     /// Whether `context_is_admin` holds.
     pub is_admin: bool,
-    /// Whether `context_with_global_access` does.
+    /// Whether `context_with_global_access` holds.
     pub has_global_access: bool,
     /// Whether the caller may act for another project.
     pub can_set_project_id: bool,
 }
 
 impl Credentials {
-    /// The last three are `None`, since only tokens scoped to a project are let in.
+    /// The last three are always `None`, because only project-scoped tokens are accepted.
     pub const NAMES: [&str; 19] = [
         "project_id",
         "tenant_id",
@@ -76,7 +76,7 @@ impl Credentials {
     }
 }
 
-/// The rules that say who the caller is have the caller for their target.
+/// Rules such as `context_is_admin` are evaluated with the caller as their target.
 impl Target for Credentials {
     fn value(&self, key: &str) -> Option<Cow<'_, str>> {
         let word = |flag| if flag { "True" } else { "False" };

@@ -58,9 +58,9 @@ pub(crate) struct DeclaredRules {
 #[derive(Debug, Default)]
 pub(crate) struct Policy {
     rules: HashMap<String, Arc<Check>>,
-    /// So it was before the roles `member` and `reader`.
+    /// Whether admins bypass every rule, as they do under the old defaults.
     pub exempts_admins: bool,
-    /// The operator's rules that nothing will ask for.
+    /// The operator's rules that are never enforced.
     unused: Vec<String>,
 }
 
@@ -100,20 +100,22 @@ impl Policy {
         let is_of_key = |name: &str| name.rsplit_once(':').is_some_and(|(of, _)| of_attributes.contains(of));
         let policy = Self::link(&texts, |name| known.contains(name) || is_of_key(name))?;
         let unused: Vec<_> = overrides.keys().filter(|name| policy.rule(name).is_none()).cloned().collect();
-        unused.iter().try_for_each(|name| overrides::refuse_if_meant(name, &overrides, &known, &defaults))?;
+        unused
+            .iter()
+            .try_for_each(|name| overrides::refuse_misspelled(name, &overrides, &known, &defaults))?;
         Ok(Self { exempts_admins: !settings.enforce_new_defaults, unused, ..policy })
     }
 
-    /// Compiles the rules that will be asked for, and those that they lead to.
-    pub(crate) fn link(texts: &Texts, is_asked: impl Fn(&str) -> bool) -> Result<Self, String> {
+    /// Compiles the rules that are enforced, and those that they refer to.
+    pub(crate) fn link(texts: &Texts, is_used: impl Fn(&str) -> bool) -> Result<Self, String> {
         let mut policy = Self::default();
-        for name in texts.keys().filter(|name| is_asked(name)) {
+        for name in texts.keys().filter(|name| is_used(name)) {
             policy.add(name, texts, &mut Vec::new())?;
         }
         Ok(policy)
     }
 
-    /// `within` lists the rules that wait for this one.
+    /// `within` is the chain of rules that led to this one.
     fn add(&mut self, name: &str, texts: &Texts, within: &mut Vec<String>) -> Result<Arc<Check>, String> {
         if let Some(check) = self.rules.get(name) {
             return Ok(check.clone());

@@ -1,11 +1,11 @@
-//! Lays the operator's rules over the built-in ones, so that none leaves more open than its author meant.
+//! Applies the operator's rules over the built-in ones, so that none allows more than its author intended.
 
 use std::collections::BTreeSet;
 
 use super::{Defaults, Texts, syntax};
 
-/// Built-in rules that others build on, and whose names are free under Neutron.
-const OWN_HELPERS: [&str; 11] = [
+/// Built-in helper rules whose names Neutron does not use, so an operator's file may define them too.
+const BUILT_IN_HELPERS: [&str; 11] = [
     "admin_or_service",
     "admin_or_reader",
     "admin_or_member",
@@ -19,17 +19,17 @@ const OWN_HELPERS: [&str; 11] = [
     "either_member",
 ];
 
-/// A rule for the first name of an attribute binds its second name too.
-const TWINS: [(&str, &str); 2] = [(":project_id", ":tenant_id"), (":target_project", ":target_tenant")];
+/// A rule for an attribute's first name also applies to its second.
+const ALIASES: [(&str, &str); 2] = [(":project_id", ":tenant_id"), (":target_project", ":target_tenant")];
 
-/// Neutron has these among its defaults and never asks them, so a copy of the default restricts nobody.
-const IDLE_DEFAULTS: [(&str, &str); 2] =
+/// Neutron has these among its defaults but never enforces them, so a copy of the default is ignored.
+const UNENFORCED_DEFAULTS: [(&str, &str); 2] =
     [("create_subnet:service_types", "rule:admin_only"), ("update_subnet:service_types", "rule:admin_only")];
 
 /// `known` names every rule that can be asked for.
 pub(super) fn apply(overrides: &Texts, texts: &mut Texts, known: &BTreeSet<String>) {
-    // A file that builds on its own rule of such a name may not know of ours, so ours still binds.
-    for name in OWN_HELPERS {
+    // A file that uses its own rule of this name may not know about ours, so built-in rules require both.
+    for name in BUILT_IN_HELPERS {
         if overrides.contains_key(name) && is_referred_to(name, overrides) {
             let both = format!("built_in_{name}");
             syntax::redirect(texts, name, &both);
@@ -37,8 +37,8 @@ pub(super) fn apply(overrides: &Texts, texts: &mut Texts, known: &BTreeSet<Strin
             texts.insert(both, format!("({own}) and rule:{name}"));
         }
     }
-    let obeyed = overrides.iter().filter(|(name, text)| !IDLE_DEFAULTS.contains(&(name, text)));
-    texts.extend(obeyed.map(|(name, text)| (name.clone(), text.clone())));
+    let enforced = overrides.iter().filter(|(name, text)| !UNENFORCED_DEFAULTS.contains(&(name, text)));
+    texts.extend(enforced.map(|(name, text)| (name.clone(), text.clone())));
 
     for name in known {
         let is_alias = |former: &String| overrides[former].trim() == format!("rule:{name}");
@@ -46,12 +46,12 @@ pub(super) fn apply(overrides: &Texts, texts: &mut Texts, known: &BTreeSet<Strin
         if let Some(former) = former.filter(|_| !overrides.contains_key(name)) {
             texts.insert(name.clone(), format!("rule:{former}"));
         }
-        let twin =
-            TWINS.iter().find_map(|(first, second)| Some(name.strip_suffix(second)?.to_owned() + first));
-        if let Some(twin) = twin.filter(|twin| overrides.contains_key(twin)) {
+        let alias =
+            ALIASES.iter().find_map(|(first, second)| Some(name.strip_suffix(second)?.to_owned() + first));
+        if let Some(alias) = alias.filter(|alias| overrides.contains_key(alias)) {
             let own = texts.get(name).filter(|text| !text.trim().is_empty()).map_or("@", String::as_str);
-            if !syntax::refers_to(&overrides[&twin], name) {
-                texts.insert(name.clone(), format!("({own}) and rule:{twin}"));
+            if !syntax::refers_to(&overrides[&alias], name) {
+                texts.insert(name.clone(), format!("({own}) and rule:{alias}"));
             }
         }
     }
@@ -67,9 +67,9 @@ fn former_name(name: &str) -> Option<String> {
     Some(action.strip_suffix('y').map_or_else(|| format!("{action}s_tags"), |stem| format!("{stem}ies_tags")))
 }
 
-/// Most rules that nothing asks for are about things that Deuteron lacks. This fails for one that is
-/// meant to restrict something that it has.
-pub(super) fn refuse_if_meant(
+/// Most unused rules concern things that Deuteron lacks. This fails for one that looks like a misspelled
+/// restriction on something that it has.
+pub(super) fn refuse_misspelled(
     name: &str,
     overrides: &Texts,
     known: &BTreeSet<String>,

@@ -12,9 +12,11 @@ use super::check::{Check, Operand};
 
 /// It bounds how deep a rule can nest.
 const MAX_WORDS: usize = 500;
-/// With every `rule:` written out. A few rules that each name the next one twice would take years to decide.
+/// The limit with every `rule:` expanded. A few rules that each name the next one twice would take years to
+/// evaluate.
 const MAX_CHECKS: usize = 2_000;
-/// Compiled. Counted repetitions multiply, and a match costs this size for each character.
+/// The limit on a compiled pattern. Counted repetitions multiply its size, and matching costs that for each
+/// character.
 const MAX_PATTERN_BYTES: usize = 64 << 10;
 
 type Parsed = Result<Arc<Check>, String>;
@@ -130,14 +132,14 @@ fn literal(text: &str) -> Option<&str> {
 
 fn operand(text: &str) -> Result<Operand, String> {
     match text.strip_prefix("%(").and_then(|rest| rest.strip_suffix(")s")) {
-        Some(key) if !key.contains('%') => Ok(Operand::OfTarget(usual_key(key))),
+        Some(key) if !key.contains('%') => Ok(Operand::OfTarget(canonical_key(key))),
         _ if text.contains('%') => Err(format!("expected plain text or one %(name)s, not '{text}'")),
         _ => Ok(Operand::Text(text.into())),
     }
 }
 
 /// Neutron knows some of a target's keys by other spellings too.
-fn usual_key(key: &str) -> String {
+fn canonical_key(key: &str) -> String {
     match key {
         "target_project" => "target_tenant",
         "network_project_id" | "network_tenant_id" => "network:project_id",
@@ -154,8 +156,8 @@ fn field(text: &str) -> Result<Check, String> {
     if let Some(pattern) = value.strip_prefix('~') {
         let compiled = RegexBuilder::new(&format!("^(?:{pattern})")).size_limit(MAX_PATTERN_BYTES).build();
         let pattern = compiled.map_err(|error| format!("{pattern}: {error}"))?;
-        return Ok(Check::Matches(usual_key(key), pattern));
+        return Ok(Check::Matches(canonical_key(key), pattern));
     }
     let value = ["True", "False"].into_iter().find(|word| word.eq_ignore_ascii_case(value)).unwrap_or(value);
-    Ok(Check::Equals(usual_key(key), value.into()))
+    Ok(Check::Equals(canonical_key(key), value.into()))
 }

@@ -111,7 +111,7 @@ fn rules_for_what_deuteron_lacks_are_named_and_not_compiled() {
 }
 
 #[test]
-fn a_restriction_that_misses_its_mark_stops_the_start() {
+fn a_misspelled_restriction_stops_the_start() {
     for (name, advice) in [
         ("get_port:nmae", "'get_port:name'"),
         ("create_networks", "'create_network'"),

@@ -7,7 +7,7 @@ use serde_json::Value as Json;
 
 use super::input::Parsed;
 use super::{Field, Input, Resource, Scalar, Value};
-use crate::access::{Caller, Verdict};
+use crate::access::{Caller, Decision};
 use crate::error::{ApiError, Result};
 
 const USUAL_RECORD_BYTES: usize = 1024;
@@ -26,8 +26,9 @@ pub(super) enum Operation {
 
 pub struct Attribute<R> {
     pub(super) name: &'static str,
-    /// Such as `get_port:name`. Its resource fills this in, as every answer asks for each attribute's.
-    pub(super) sight_rule: String,
+    /// The policy rule for reading it, such as `get_port:name`. It is precomputed, because every response
+    /// needs it.
+    pub(super) read_rule: String,
     pub(super) show: Option<Box<Show<R>>>,
     pub(super) parse: Option<Box<Parse>>,
     pub(super) input_type: Option<TypeId>,
@@ -39,8 +40,8 @@ pub struct Attribute<R> {
     echo: Option<Echo>,
     only_for: Option<fn(&R) -> bool>,
     absent_for: Option<fn(&R) -> bool>,
-    pub(super) is_set_by_admins: bool,
-    pub(super) is_seen_by_admins: bool,
+    pub(super) is_admin_writable: bool,
+    pub(super) is_admin_readable: bool,
     pub(super) scalar: Option<Scalar>,
     pub(super) link: Option<fn(&str) -> Option<Link>>,
 }
@@ -49,7 +50,7 @@ impl<R: Record> Attribute<R> {
     pub(super) fn named(name: &'static str) -> Self {
         Self {
             name,
-            sight_rule: String::new(),
+            read_rule: String::new(),
             show: None,
             parse: None,
             input_type: None,
@@ -61,8 +62,8 @@ impl<R: Record> Attribute<R> {
             echo: None,
             only_for: None,
             absent_for: None,
-            is_set_by_admins: false,
-            is_seen_by_admins: false,
+            is_admin_writable: false,
+            is_admin_readable: false,
             scalar: None,
             link: None,
         }
@@ -112,7 +113,7 @@ impl<R: Record> Attribute<R> {
         Self { show: Some(Box::new(show)), ..self }
     }
 
-    /// Other records show it only in the answer to their creation.
+    /// Records that fail `test` show it only in the response to their creation.
     pub fn shown_only_for(self, test: fn(&R) -> bool) -> Self {
         Self { only_for: Some(test), ..self }
     }
@@ -145,17 +146,17 @@ impl<R: Record> Attribute<R> {
         Self { is_secret: true, ..self }
     }
 
-    /// By default, that is: the policy has the last word.
-    pub fn set_by_admins(self) -> Self {
-        Self { is_set_by_admins: true, ..self }
+    /// By default, only admins can set it. A policy file can change that.
+    pub fn admin_writable(self) -> Self {
+        Self { is_admin_writable: true, ..self }
     }
 
-    /// Others neither set nor see it.
+    /// By default, only admins can set or see it.
     pub fn admin_only(self) -> Self {
-        Self { is_seen_by_admins: true, ..self.set_by_admins() }
+        Self { is_admin_readable: true, ..self.admin_writable() }
     }
 
-    /// Lists filter and sort by it.
+    /// Allows lists to filter and sort by it.
     pub fn searchable(self, scalar: Scalar) -> Self {
         Self { scalar: Some(scalar), ..self }
     }
@@ -189,7 +190,7 @@ impl<R: Record> Resource<R> {
                 return Err(refuse(format_args!("'{name}' cannot change once the {singular} exists.")));
             }
             let parsed = parse(value).map_err(|error| error.about(name))?;
-            if !is_default(value, operation, attribute.is_set_by_admins) {
+            if !is_default(value, operation, attribute.is_admin_writable) {
                 sent.push((attribute.name, value.clone()));
             }
             values.push((attribute.name, parsed));
@@ -216,7 +217,7 @@ impl<R: Record> Resource<R> {
             !attribute.hidden && (fields.is_empty() || fields.contains(&attribute.name))
         };
         let column = |attribute: &'a Attribute<R>| {
-            Some((attribute, attribute.show.as_deref()?, caller.verdict(&attribute.sight_rule)))
+            Some((attribute, attribute.show.as_deref()?, caller.decision(&attribute.read_rule)))
         };
         View {
             resource: self,
@@ -233,7 +234,7 @@ pub(super) struct View<'a, R> {
     caller: &'a Caller,
     is_creation: bool,
     input: Option<&'a Input>,
-    columns: Vec<(&'a Attribute<R>, &'a Show<R>, Verdict<'a>)>,
+    columns: Vec<(&'a Attribute<R>, &'a Show<R>, Decision<'a>)>,
 }
 
 impl<'a, R: Record> View<'a, R> {
@@ -246,10 +247,10 @@ impl<'a, R: Record> View<'a, R> {
     }
 
     pub fn write(&self, record: &R, model: &Model, out: &mut Vec<u8>) {
-        let subject = self.resource.subject(record, model, self.caller);
+        let policy_target = self.resource.policy_target(record, model, self.caller);
         out.push(b'{');
-        let shown = self.columns.iter().filter(|(attribute, _, sight)| {
-            sight.allows(&subject)
+        let shown = self.columns.iter().filter(|(attribute, _, visibility)| {
+            visibility.allows(&policy_target)
                 && !attribute.absent_for.is_some_and(|test| test(record))
                 && (self.is_creation || attribute.only_for.is_none_or(|test| test(record)))
         });
@@ -276,12 +277,12 @@ impl<'a, R: Record> View<'a, R> {
     }
 }
 
-/// Clients spell out defaults, such as `"shared": false`, whoever their user is.
-fn is_default(value: &Json, operation: Operation, is_set_by_admins: bool) -> bool {
+/// Clients send defaults such as `"shared": false` for any user, so those need no permission.
+fn is_default(value: &Json, operation: Operation, is_admin_writable: bool) -> bool {
     operation == Operation::Create
         && match value {
             Json::Null => true,
-            Json::Bool(flag) => !flag && is_set_by_admins,
+            Json::Bool(flag) => !flag && is_admin_writable,
             Json::Number(_) => false,
             Json::String(text) => text.is_empty(),
             Json::Array(items) => items.is_empty(),

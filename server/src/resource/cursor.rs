@@ -1,7 +1,7 @@
-//! Hands out keys, segment ids and slots in rotation.
+//! Allocates keys, segment ids and slots in rotation.
 //!
-//! So a number that was just released is the last to be given out again, and writes that run at the same
-//! time do not choose the same one.
+//! A number that was just released is therefore the last to be reused, and concurrent writes choose different
+//! numbers.
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;

@@ -5,8 +5,8 @@ use deuteron_topology::{Id, Record};
 use serde_json::Value as Json;
 
 use super::{
-    Action, Attribute, Blank, Cascade, Filter, Input, IsProvided, Names, Object, Provide, Resource, Scalar,
-    Transaction, Written,
+    Action, Attribute, Cascade, Constructor, CreateDefault, Filter, HasDefault, Input, Names, Object,
+    Resource, Scalar, Transaction, Written,
 };
 use crate::error::{ApiError, Result};
 
@@ -14,8 +14,8 @@ impl<R: Record> Resource<R> {
     pub(super) fn new(names: Names) -> Self {
         let mut resource = Self {
             names,
-            ruled_as: names.singular,
-            nest: None,
+            policy_name: names.singular,
+            nesting: None,
             cascade: None,
             translation: None,
             written: Vec::new(),
@@ -23,13 +23,13 @@ impl<R: Record> Resource<R> {
             filters: Vec::new(),
             actions: Vec::new(),
             has_tags: false,
-            is_missing_to_other_writers: false,
+            is_not_found_for_other_writers: false,
             ignores_unknown_markers: false,
             blank: None,
             sharing: None,
             parent: None,
-            provision: None,
-            stock: None,
+            project_default: None,
+            seeds: None,
             before_create: Vec::new(),
             created: Vec::new(),
             before_update: Vec::new(),
@@ -43,15 +43,15 @@ impl<R: Record> Resource<R> {
         resource
     }
 
-    /// Allows creation. `blank` makes a record with every default, which the request then fills in.
-    pub fn created_from(&mut self, blank: Blank<R>) -> &mut Self {
+    /// Allows creation. `blank` builds a record with default values, which the request then fills in.
+    pub fn with_defaults(&mut self, blank: Constructor<R>) -> &mut Self {
         self.blank = Some(blank);
         self
     }
 
     pub fn attributes(&mut self, attributes: impl IntoIterator<Item = Attribute<R>>) -> &mut Self {
         for mut attribute in attributes {
-            attribute.sight_rule = self.sight_rule(attribute.name);
+            attribute.read_rule = self.read_rule(attribute.name);
             self.attributes.push(attribute);
         }
         self
@@ -83,8 +83,8 @@ impl<R: Record> Resource<R> {
     }
 
     /// For a resource whose policy rules do not end in its singular. It comes before any attribute.
-    pub fn ruled_as(&mut self, name: &'static str) -> &mut Self {
-        self.ruled_as = name;
+    pub fn policy_name(&mut self, name: &'static str) -> &mut Self {
+        self.policy_name = name;
         self
     }
 
@@ -107,8 +107,8 @@ impl<R: Record> Resource<R> {
     }
 
     /// A refused write to another project's record is a 404, even for a caller who can read it.
-    pub fn missing_to_other_writers(&mut self) -> &mut Self {
-        self.is_missing_to_other_writers = true;
+    pub fn not_found_for_other_writers(&mut self) -> &mut Self {
+        self.is_not_found_for_other_writers = true;
         self
     }
 
@@ -118,18 +118,24 @@ impl<R: Record> Resource<R> {
         self
     }
 
-    /// Each project has a record from the start: a list for one that lacks it calls `provide` first.
-    pub fn provided_to_projects(&mut self, is_provided: IsProvided, provide: Provide) -> &mut Self {
-        self.provision = Some((is_provided, provide));
+    /// Gives each project a default record, which `create_default` creates the first time that the project
+    /// lists the collection.
+    pub fn with_project_default(
+        &mut self,
+        has_default: HasDefault,
+        create_default: CreateDefault,
+    ) -> &mut Self {
+        self.project_default = Some((has_default, create_default));
         self
     }
 
-    /// A query parameter that is more than a comparison. `filter` gets each value given for it.
+    /// Adds a custom filter. `filter` gets every value of the query parameter.
     pub fn filter(&mut self, name: &'static str, filter: Filter<R>) -> &mut Self {
         self.filter_on(name, name, filter)
     }
 
-    /// As [`filter`](Self::filter), where the attribute that it would give away has another name.
+    /// As [`filter`](Self::filter), for a filter that reads an attribute of another name, whose policy rule
+    /// then applies.
     pub fn filter_on(&mut self, attribute: &'static str, name: &'static str, filter: Filter<R>) -> &mut Self {
         self.filters.push((name, attribute, filter));
         self
@@ -183,7 +189,8 @@ impl<R: Record> Resource<R> {
         self
     }
 
-    /// Runs ahead of the callbacks so far, to clear away what they would refuse the deletion for.
+    /// Runs before the callbacks registered so far, to remove records that would make them refuse the
+    /// deletion.
     pub fn first_before_delete(
         &mut self,
         callback: impl Fn(&mut Transaction, &R) -> Result<()> + Send + Sync + 'static,

@@ -1,4 +1,4 @@
-//! What a declaration says of itself, for the OpenAPI document.
+//! Describes a declared resource, for the OpenAPI document.
 
 use std::any::TypeId;
 
@@ -10,14 +10,14 @@ use super::{Attribute, Resource, Scalar};
 
 pub(crate) struct Description {
     /// What follows the verb in the names of its policy rules.
-    pub ruled_as: &'static str,
-    pub attributes: Vec<AttributeFacts>,
-    /// Those that are more than a comparison with an attribute.
+    pub policy_name: &'static str,
+    pub attributes: Vec<AttributeInfo>,
+    /// The custom filters.
     pub filters: Vec<&'static str>,
     pub has_tags: bool,
 }
 
-pub(crate) struct AttributeFacts {
+pub(crate) struct AttributeInfo {
     pub name: &'static str,
     pub scalar: Option<Scalar>,
     /// What a client's value becomes, if clients can send one.
@@ -28,8 +28,8 @@ pub(crate) struct AttributeFacts {
     pub is_required: bool,
     pub is_create_only: bool,
     pub is_shown: bool,
-    pub is_set_by_admins: bool,
-    pub is_seen_by_admins: bool,
+    pub is_admin_writable: bool,
+    pub is_admin_readable: bool,
 }
 
 pub(crate) trait Described {
@@ -38,7 +38,7 @@ pub(crate) trait Described {
 
 impl<R: Record> Described for Resource<R> {
     fn describe(&self) -> Description {
-        let facts = |attribute: &Attribute<R>| AttributeFacts {
+        let facts = |attribute: &Attribute<R>| AttributeInfo {
             name: attribute.name,
             scalar: attribute.scalar,
             input_type: attribute.input_type,
@@ -49,11 +49,11 @@ impl<R: Record> Described for Resource<R> {
             is_required: attribute.required,
             is_create_only: attribute.only_on == Some(Operation::Create),
             is_shown: attribute.show.is_some() && !attribute.hidden,
-            is_set_by_admins: attribute.is_set_by_admins,
-            is_seen_by_admins: attribute.is_seen_by_admins,
+            is_admin_writable: attribute.is_admin_writable,
+            is_admin_readable: attribute.is_admin_readable,
         };
         Description {
-            ruled_as: self.ruled_as,
+            policy_name: self.policy_name,
             attributes: self.attributes.iter().map(facts).collect(),
             filters: self.filters.iter().map(|(name, ..)| *name).collect(),
             has_tags: self.has_tags,

@@ -18,7 +18,7 @@ const MAX_BULK: usize = 10_000;
 
 /// A [`Resource`] whose type of record is known only at run time.
 pub(crate) trait Endpoint:
-    Described + Importable + super::optional::Retractable + Any + Send + Sync + super::sight::Visibility
+    Described + Importable + super::optional::Disable + Any + Send + Sync + super::visibility::Visibility
 {
     fn names(&self) -> Names;
 
@@ -51,11 +51,13 @@ impl<R: Record> Endpoint for Resource<R> {
     }
 
     fn handle(&self, request: &Request, path: &[&str], model: &Model) -> Result<Step> {
-        match (&self.nest, path) {
-            (Some(nest), [parent, path @ ..]) => {
-                self.answer(&self.unnest(nest, request, (parent, path), model)?, path, model)
-            }
-            _ => self.with_stock(model, |model| self.answer(request, path, model)),
+        match (&self.nesting, path) {
+            (Some(nesting), [parent, path @ ..]) => self.answer(
+                &self.move_parent_into_request(nesting, request, (parent, path), model)?,
+                path,
+                model,
+            ),
+            _ => self.with_seeds(model, |model| self.answer(request, path, model)),
         }
     }
 }
@@ -63,7 +65,7 @@ impl<R: Record> Endpoint for Resource<R> {
 impl<R: Record> Resource<R> {
     fn answer(&self, request: &Request, path: &[&str], model: &Model) -> Result<Step> {
         let step = match (&request.method, path) {
-            (&Method::GET, []) => self.provide_and_list(request, model),
+            (&Method::GET, []) => self.ensure_default_and_list(request, model),
             (&Method::POST, []) if self.blank.is_some() => self.create(request),
             (&Method::GET, [id]) => {
                 let record = self.read(model, &request.caller, self.parse_id(id)?)?;
@@ -84,7 +86,7 @@ impl<R: Record> Resource<R> {
             (_, [] | [_]) => Err(ApiError::wrong_method()),
             (_, [id, "tags"]) if self.has_tags => self.all_tags(request, model, self.parse_id(id)?),
             (_, [id, "tags", tag]) if self.has_tags => self.one_tag(request, model, self.parse_id(id)?, tag),
-            (_, [id, action]) => self.act(request, id, action),
+            (_, [id, action]) => self.run_action(request, id, action),
             _ => Err(ApiError::no_such_path()),
         };
         self.notifying(request, path, step?)
@@ -95,19 +97,20 @@ impl<R: Record> Resource<R> {
         Reply::wrapped(StatusCode::OK, self.names.singular, |out| view.write(record, model, out))
     }
 
-    fn provide_and_list(&self, request: &Request, model: &Model) -> Result<Step> {
+    fn ensure_default_and_list(&self, request: &Request, model: &Model) -> Result<Step> {
         let named = request.query.all("project_id").chain(request.query.all("tenant_id")).next();
         let allowed = |project: &&str| {
             parse::text(&(*project).into()).is_ok() && request.caller.require_project(project).is_ok()
         };
         let project = named.filter(allowed).unwrap_or(request.caller.project_id());
-        let Some((_, provide)) = self.provision.filter(|(is_provided, _)| !is_provided(model, project))
+        let Some((_, create_default)) =
+            self.project_default.filter(|(has_default, _)| !has_default(model, project))
         else {
             return self.list(request, model).map(Step::Done);
         };
         let (request, project) = (request.clone(), project.to_owned());
         Ok(Step::Write(Box::new(move |tx| {
-            provide(tx, &project)?;
+            create_default(tx, &project)?;
             tx.resource::<R>()?.list(&request, tx.model())
         })))
     }
@@ -153,7 +156,7 @@ impl<R: Record> Resource<R> {
         })
     }
 
-    fn act(&self, request: &Request, id: &str, name: &str) -> Result<Step> {
+    fn run_action(&self, request: &Request, id: &str, name: &str) -> Result<Step> {
         let mut named = self.actions.iter().filter(|(_, known, _)| *known == name).peekable();
         named.peek().ok_or_else(ApiError::no_such_path)?;
         let &(.., action) =

@@ -4,15 +4,15 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use deuteron_topology::{Id, Link, Model, Record};
 
-use super::reach::linked;
+use super::access::linked;
 use super::{Request, Resource, Value};
-use crate::access::{Caller, Verdict};
+use crate::access::{Caller, Decision};
 use crate::error::{ApiError, Result};
 
 const NOT_FILTERS: [&str; 7] =
     ["fields", "limit", "marker", "page_reverse", "sort_dir", "sort_key", "verbose"];
 /// Reading this many records costs less than looking for a better index.
-const FEW: usize = 64;
+const SMALL_RESULT: usize = 64;
 /// Two indexes that both lead to more records than this are taken for equal.
 const MAX_COMPARED: usize = 10_000;
 
@@ -29,7 +29,7 @@ impl<R> Condition<R> {
         Self { test: Box::new(test), links: None }
     }
 
-    /// Promises that every record that passes has one of these links.
+    /// Declares that every matching record has one of these links, so that the list needs no scan.
     pub fn among(self, links: Option<Vec<Link>>) -> Self {
         Self { links, ..self }
     }
@@ -54,10 +54,10 @@ impl<R: Record> Index<R> {
         }
     }
 
-    /// Each step of a list would seek along every link again. So a long list follows many links only once.
+    /// Resolves many links to ids once, so that each chunk of a long list need not search them all again.
     pub fn follow_links(&mut self, model: &Model, first: Id<R>) {
         if let Self::Links(links) = self
-            && links.len() > FEW
+            && links.len() > SMALL_RESULT
         {
             *self = Self::Ids(linked(model, std::mem::take(links), first).collect());
         }
@@ -76,7 +76,7 @@ impl<R: Record> Index<R> {
 pub(super) struct Selection<'a, R> {
     resource: &'a Resource<R>,
     caller: &'a Caller,
-    readable: Verdict<'a>,
+    readable: Decision<'a>,
     tests: Vec<Test<'a, R>>,
     ids: Option<Vec<&'a str>>,
     links: Option<Vec<Link>>,
@@ -84,8 +84,8 @@ pub(super) struct Selection<'a, R> {
 
 impl<R: Record> Selection<'_, R> {
     pub fn has(&self, record: &R, model: &Model) -> bool {
-        self.resource.is_in_reach(record, model, self.caller)
-            && self.readable.allows(&self.resource.subject(record, model, self.caller))
+        self.resource.is_accessible(record, model, self.caller)
+            && self.readable.allows(&self.resource.policy_target(record, model, self.caller))
             && self.tests.iter().all(|test| test(record, model))
     }
 
@@ -94,10 +94,10 @@ impl<R: Record> Selection<'_, R> {
         if let Some(ids) = &self.ids {
             return Index::Ids(ids.iter().filter_map(|id| id.parse().ok()).collect());
         }
-        let in_reach = || self.resource.links_in_reach(model, self.caller);
+        let in_reach = || self.resource.accessible_links(model, self.caller);
         let Some(filtered) = &self.links else { return in_reach().map_or(Index::All, Index::Links) };
         let ids = |links: &[Link]| linked::<R>(model, links.to_vec(), Id::NIL);
-        if self.caller.reaches_every_project() || ids(filtered).nth(FEW).is_none() {
+        if self.caller.can_access_all_projects() || ids(filtered).nth(SMALL_RESULT).is_none() {
             return Index::Links(filtered.clone());
         }
         let is_shorter = |links: &Vec<Link>| {
@@ -127,13 +127,18 @@ impl<R: Record> Resource<R> {
             *index = index.take().or(links);
         }
 
-        let (readable, ids) = (caller.verdict(&self.rule("get")), filters.remove("id"));
+        let (readable, ids) = (caller.decision(&self.rule("get")), filters.remove("id"));
         Ok(Selection { resource: self, caller, readable, tests, ids, links: narrow.or(by_project) })
     }
 
-    /// On which records a filter may read the attribute. Services search by tags that they are not shown.
-    fn search_by<'c>(&self, caller: &'c Caller, attribute: &str) -> Verdict<'c> {
-        if caller.reaches_every_project() { Verdict::Settled(true) } else { self.sight_of(caller, attribute) }
+    /// Decides on which records a filter may read the attribute. Services may search by tags that they cannot
+    /// see.
+    fn search_by<'c>(&self, caller: &'c Caller, attribute: &str) -> Decision<'c> {
+        if caller.can_access_all_projects() {
+            Decision::Decided(true)
+        } else {
+            self.read_decision(caller, attribute)
+        }
     }
 
     fn condition<'a>(
@@ -143,14 +148,14 @@ impl<R: Record> Resource<R> {
         values: &[&str],
     ) -> Result<(Test<'a, R>, Option<Vec<Link>>)> {
         if let Some((_, attribute, filter)) = self.filters.iter().find(|(known, ..)| *known == name) {
-            let (caller, sight) = (&request.caller, self.search_by(&request.caller, attribute));
+            let (caller, visibility) = (&request.caller, self.search_by(&request.caller, attribute));
             // Operators' files often tie these attributes to a record's owner, who must still find it.
-            if let Verdict::Settled(false) = sight {
-                self.require_sight_of(caller, attribute)?;
+            if let Decision::Decided(false) = visibility {
+                self.require_read_access(caller, attribute)?;
             }
             let Condition { test, links } = filter(values).map_err(|error| error.about(name))?;
             let test = move |record: &R, model: &Model| {
-                test(record, model) && sight.allows(&self.subject(record, model, caller))
+                test(record, model) && visibility.allows(&self.policy_target(record, model, caller))
             };
             return Ok((Box::new(test), links));
         }
@@ -159,7 +164,7 @@ impl<R: Record> Resource<R> {
         let (attribute, scalar, show) = searchable.ok_or_else(|| {
             ApiError::malformed(format_args!("'{name}' is no filter of {}.", self.names.plural))
         })?;
-        let (caller, sight) = (&request.caller, self.search_by(&request.caller, name));
+        let (caller, visibility) = (&request.caller, self.search_by(&request.caller, name));
         let viewer = caller.project_id();
         let mut wanted = BTreeSet::<Value>::new();
         for value in values {
@@ -171,7 +176,7 @@ impl<R: Record> Resource<R> {
         let test = move |record: &R, model: &Model| {
             wanted.contains(&show(record, model, viewer))
                 && (record.meta().is_some_and(|meta| meta.project_id == viewer)
-                    || sight.allows(&self.subject(record, model, caller)))
+                    || visibility.allows(&self.policy_target(record, model, caller)))
         };
         Ok((Box::new(test), links))
     }

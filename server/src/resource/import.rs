@@ -8,11 +8,11 @@ use uuid::Uuid;
 
 use super::Object;
 use super::attribute::Operation;
-use super::stock::Stocked;
+use super::seed::Seeded;
 use super::{Resource, Transaction};
 use crate::error::{ApiError, Result};
 
-/// Takes in one item of a list that is no collection of records. It gives the keys that it left out.
+/// Imports one item of a list that is not a collection of records, and returns the keys that it omitted.
 pub type ImportItem = dyn Fn(&mut Transaction, &Object) -> Result<Vec<String>> + Send + Sync;
 
 /// A [`Resource`] as an import sees it.
@@ -21,7 +21,7 @@ pub(crate) trait Importable {
     fn is_created_by_clients(&self) -> bool;
 
     /// Whether reading its list can make records, of other collections too.
-    fn is_provided_by_listing(&self) -> bool;
+    fn creates_default_on_list(&self) -> bool;
 
     /// For a collection below another's records: the attribute that takes the parent's id.
     fn parent_attribute(&self) -> Option<&'static str>;
@@ -32,7 +32,7 @@ pub(crate) trait Importable {
     fn references(&self, original: &Object) -> Vec<Uuid>;
 
     /// Runs first if the import has this list, even an empty one.
-    fn make_way(&self, tx: &mut Transaction) -> Result<()>;
+    fn prepare_import(&self, tx: &mut Transaction) -> Result<()>;
 
     fn import(&self, tx: &mut Transaction, id: Uuid, original: &Object) -> Result<()>;
 
@@ -45,12 +45,12 @@ impl<R: Record> Importable for Resource<R> {
         self.blank.is_some()
     }
 
-    fn is_provided_by_listing(&self) -> bool {
-        self.provision.is_some()
+    fn creates_default_on_list(&self) -> bool {
+        self.project_default.is_some()
     }
 
     fn parent_attribute(&self) -> Option<&'static str> {
-        self.nest.as_ref().map(|nest| nest.attribute)
+        self.nesting.as_ref().map(|nesting| nesting.attribute)
     }
 
     fn translate(&self, original: &mut Object) {
@@ -67,8 +67,8 @@ impl<R: Record> Importable for Resource<R> {
         ids
     }
 
-    fn make_way(&self, tx: &mut Transaction) -> Result<()> {
-        self.stock.map_or(Ok(()), |_| tx.put(Stocked::of::<R>()))
+    fn prepare_import(&self, tx: &mut Transaction) -> Result<()> {
+        self.seeds.map_or(Ok(()), |_| tx.put(Seeded::of::<R>()))
     }
 
     fn import(&self, tx: &mut Transaction, id: Uuid, original: &Object) -> Result<()> {
@@ -76,7 +76,7 @@ impl<R: Record> Importable for Resource<R> {
         if tx.model().get(id).is_some() {
             return Err(ApiError::conflict("Conflict", "It exists here already."));
         }
-        // Servers show null for much that they would not take null for.
+        // Servers show null for many attributes that do not accept null as input.
         let is_settable = |name: &str, value: &Json| {
             let parse = self.attribute(name).and_then(|attribute| attribute.parse.as_ref());
             parse.is_some_and(|parse| !value.is_null() || parse(value).is_ok())
@@ -104,8 +104,9 @@ impl<R: Record> Importable for Resource<R> {
             show(record, tx.model(), "").write(&mut text);
             let ours = serde_json::from_slice(&text).unwrap_or_default();
             match attribute.parse {
-                Some(_) => !is_alike(&ours, theirs),
-                // Each server works such a value out for itself, but to have none is to lack a feature.
+                Some(_) => !is_equivalent(&ours, theirs),
+                // Each server computes a read-only value itself. Only a missing one shows that something was
+                // lost.
                 None => is_blank(&ours) && !is_blank(theirs),
             }
         };
@@ -122,7 +123,7 @@ fn find_ids(json: &Json, ids: &mut Vec<Uuid>) {
     }
 }
 
-/// What an attribute holds when nobody uses its feature.
+/// Whether the value is null, false or empty.
 pub(crate) fn is_blank(json: &Json) -> bool {
     match json {
         Json::Null | Json::Bool(false) => true,
@@ -133,15 +134,17 @@ pub(crate) fn is_blank(json: &Json) -> bool {
     }
 }
 
-/// Equal but for the order of lists, and the spelling of numbers and of nothing.
-fn is_alike(ours: &Json, theirs: &Json) -> bool {
+/// Compares two values, ignoring the order of lists, numbers written as strings, and differences between
+/// empty values.
+fn is_equivalent(ours: &Json, theirs: &Json) -> bool {
     match (ours, theirs) {
         _ if ours == theirs => true,
         (Json::Array(ours), Json::Array(theirs)) => {
-            ours.len() == theirs.len() && theirs.iter().all(|item| ours.iter().any(|own| is_alike(own, item)))
+            ours.len() == theirs.len()
+                && theirs.iter().all(|item| ours.iter().any(|own| is_equivalent(own, item)))
         }
         (Json::Object(ours), Json::Object(theirs)) => {
-            theirs.iter().all(|(key, value)| is_alike(ours.get(key).unwrap_or(&Json::Null), value))
+            theirs.iter().all(|(key, value)| is_equivalent(ours.get(key).unwrap_or(&Json::Null), value))
         }
         (Json::String(text), Json::Number(number)) | (Json::Number(number), Json::String(text)) => {
             text.parse().ok().as_ref() == Some(number)

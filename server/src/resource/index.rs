@@ -27,7 +27,8 @@ impl<I: Index> AnyIndex for I {
 
 type ByLink = HashMap<Link, HashMap<TypeId, Box<dyn AnyIndex>>>;
 
-/// They follow new records. Any other change drops those of its kind, which are built again when needed.
+/// New records are added to the indexes. Any other change drops the indexes of its kind, which are rebuilt
+/// when needed.
 #[derive(Default)]
 pub(super) struct Indexes(RefCell<HashMap<Kind, ByLink>>);
 

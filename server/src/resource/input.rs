@@ -24,7 +24,7 @@ pub(super) type Parsed = Box<dyn Any + Send>;
 #[derive(Default)]
 pub struct Input {
     pub(super) values: Vec<(&'static str, Parsed)>,
-    /// What a client set, for the policy to judge. A plugin's own input has none.
+    /// What the client set, for policy checks. It is `None` for input that a plugin built.
     pub(super) sent: Option<Vec<(&'static str, Json)>>,
 }
 
@@ -48,7 +48,7 @@ impl Input {
     }
 
     /// Whether a client sent it, with no attribute at all.
-    pub fn is_blank_request(&self) -> bool {
+    pub fn is_empty_request(&self) -> bool {
         self.sent.is_some() && self.values.is_empty()
     }
 

@@ -4,15 +4,16 @@ use deuteron_topology::{Model, RecordRef, Stored};
 
 use crate::error::{ApiError, Result};
 
-/// Only what the write did is judged, so a stored record with a broken reference can still change and go.
+/// Checks only what the write changed, so a stored record with a broken reference can still be updated or
+/// deleted.
 pub(super) fn check(start: &Model, end: &Model) -> Result<()> {
     end.changes_since(start).try_for_each(|change| match change.after {
-        Some(record) => check_made(end, change.before, record),
+        Some(record) => check_references(end, change.before, record),
         None => check_unused(end, change.record),
     })
 }
 
-fn check_made(model: &Model, before: Option<&Stored>, record: &Stored) -> Result<()> {
+fn check_references(model: &Model, before: Option<&Stored>, record: &Stored) -> Result<()> {
     let mut missing = record.any_references().into_iter().filter(|&it| model.stored(it).is_none());
     match missing.find(|it| before.is_none_or(|before| !before.any_references().contains(it))) {
         Some(RecordRef { kind, uuid }) => {

@@ -1,4 +1,4 @@
-//! Writes a list in short steps: sorts it, cuts a page from it, and links to the pages around it.
+//! Builds a list response incrementally, with sorting and pagination.
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
@@ -11,17 +11,17 @@ use serde_json::{Value as Json, json};
 use super::attribute::{Show, View};
 use super::filter::Index;
 use super::value::write_json;
-use super::{PART_BYTES, Reply, Request, Resource, Rest, Value, parse};
+use super::{CHUNK_BYTES, Reply, Request, Resource, StreamedBody, Value, parse};
 use crate::error::{ApiError, Result};
 
-/// One step of a record's place in the order.
+/// One component of a record's sort key.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-enum Rank {
+enum SortValue {
     Ascending(Value<'static>),
     Descending(Reverse<Value<'static>>),
 }
 
-type Place<R> = (Vec<Rank>, Id<R>);
+type SortKey<R> = (Vec<SortValue>, Id<R>);
 
 #[derive(Clone, Copy)]
 struct Page {
@@ -38,7 +38,7 @@ struct Listing<R> {
     /// The search goes by id, and has come this far.
     examined: Option<Id<R>>,
     is_searched: bool,
-    /// Without it, records are written as they are found.
+    /// If this is `None`, records are written in the order in which they are found.
     sorted: Option<Sorted<R>>,
     /// How many records belong on the page, counting any that were deleted before their turn.
     count: usize,
@@ -46,40 +46,40 @@ struct Listing<R> {
     ends: Option<(Id<R>, Id<R>)>,
 }
 
-/// The places of the records found so far that belong on the page.
+/// The sort keys of the records found so far that belong on the page.
 struct Sorted<R> {
-    marker: Option<Place<R>>,
-    places: BTreeSet<Place<R>>,
-    largest_place: usize,
+    marker: Option<SortKey<R>>,
+    positions: BTreeSet<SortKey<R>>,
+    largest_key: usize,
 }
 
 impl<R: Record> Sorted<R> {
-    fn add(&mut self, place: Place<R>, Page { limit, reverse }: Page) {
+    fn add(&mut self, sort_position: SortKey<R>, Page { limit, reverse }: Page) {
         if self
             .marker
             .as_ref()
-            .is_some_and(|marker| if reverse { place >= *marker } else { place <= *marker })
+            .is_some_and(|marker| if reverse { sort_position >= *marker } else { sort_position <= *marker })
         {
             return;
         }
-        let bytes = |(Rank::Ascending(value) | Rank::Descending(Reverse(value))): &Rank| {
-            size_of::<Rank>() + if let Value::Text(text) = value { text.len() } else { 0 }
+        let bytes = |(SortValue::Ascending(value) | SortValue::Descending(Reverse(value))): &SortValue| {
+            size_of::<SortValue>() + if let Value::Text(text) = value { text.len() } else { 0 }
         };
-        let bytes = size_of::<Place<R>>() + place.0.iter().map(bytes).sum::<usize>();
-        self.largest_place = self.largest_place.max(bytes);
-        self.places.insert(place);
-        if self.places.len() > limit {
-            drop(if reverse { self.places.pop_first() } else { self.places.pop_last() });
+        let bytes = size_of::<SortKey<R>>() + sort_position.0.iter().map(bytes).sum::<usize>();
+        self.largest_key = self.largest_key.max(bytes);
+        self.positions.insert(sort_position);
+        if self.positions.len() > limit {
+            drop(if reverse { self.positions.pop_first() } else { self.positions.pop_last() });
         }
     }
 }
 
-impl<R: Record> Rest for Listing<R> {
+impl<R: Record> StreamedBody for Listing<R> {
     fn write(&mut self, model: &Model, part: &mut Vec<u8>, slice: Duration) -> Result<bool> {
         let Self { request, page, index, examined, is_searched, sorted, count, ends } = self;
         let resource = request.resource::<R>()?;
-        let stocked = resource.stocked(model)?;
-        let model = stocked.as_ref().unwrap_or(model);
+        let model_with_seeds = resource.model_with_seeds(model)?;
+        let model = model_with_seeds.as_ref().unwrap_or(model);
         let (order, selection) = (resource.sort_keys(request)?, resource.select(request)?);
         let view = resource.view(&request.caller, &request.fields());
         let bounds = page.unwrap_or(Page { limit: usize::MAX, reverse: false });
@@ -90,14 +90,14 @@ impl<R: Record> Rest for Listing<R> {
         let candidates = (!*is_searched).then(|| index.records(model, examined.unwrap_or(Id::NIL)));
 
         let started = Instant::now();
-        let must_pause = |part: &[u8]| part.len() >= PART_BYTES || started.elapsed() >= slice;
+        let must_pause = |part: &[u8]| part.len() >= CHUNK_BYTES || started.elapsed() >= slice;
         for record in candidates.into_iter().flatten() {
             if examined.replace(record.id()) == Some(record.id()) {
                 continue;
             }
             match (selection.has(record, model), &mut *sorted) {
                 (false, _) => {}
-                (true, Some(sorted)) => sorted.add(place(&order, record, model, request), bounds),
+                (true, Some(sorted)) => sorted.add(sort_position(&order, record, model, request), bounds),
                 (true, None) => {
                     write_item(&view, record, model, ends, part);
                     *count += 1;
@@ -111,7 +111,7 @@ impl<R: Record> Rest for Listing<R> {
             }
         }
         *is_searched = true;
-        while let Some((_, id)) = sorted.as_mut().and_then(|sorted| sorted.places.pop_first()) {
+        while let Some((_, id)) = sorted.as_mut().and_then(|sorted| sorted.positions.pop_first()) {
             if let Some(record) = model.get(id).filter(|record| selection.has(record, model)) {
                 write_item(&view, record, model, ends, part);
             }
@@ -131,7 +131,7 @@ impl<R: Record> Rest for Listing<R> {
     }
 
     fn bytes(&self) -> usize {
-        let sorted = self.sorted.as_ref().map_or(0, |sorted| sorted.places.len() * sorted.largest_place);
+        let sorted = self.sorted.as_ref().map_or(0, |sorted| sorted.positions.len() * sorted.largest_key);
         sorted + self.index.as_ref().map_or(0, Index::bytes)
     }
 }
@@ -149,7 +149,7 @@ fn write_item<R: Record>(
 }
 
 impl<R: Record> Resource<R> {
-    /// Only begins the answer, so it costs next to nothing.
+    /// Only starts the response. The records are found and written as it is streamed.
     pub(super) fn list(&self, request: &Request, model: &Model) -> Result<Reply> {
         let page = Page::requested(request)?;
         let order = self.sort_keys(request)?;
@@ -157,9 +157,9 @@ impl<R: Record> Resource<R> {
         let marker = marker.map(|id| self.read(model, &request.caller, self.parse_id(id)?));
         let marker = marker.filter(|found| found.is_ok() || !self.ignores_unknown_markers).transpose()?;
         let sorted = (!order.is_empty() || page.is_some_and(|page| page.reverse)).then(|| Sorted {
-            marker: marker.map(|marker| place(&order, marker, model, request)),
-            places: BTreeSet::new(),
-            largest_place: 0,
+            marker: marker.map(|marker| sort_position(&order, marker, model, request)),
+            positions: BTreeSet::new(),
+            largest_key: 0,
         });
         let listing = Listing {
             request: request.clone(),
@@ -190,7 +190,7 @@ impl<R: Record> Resource<R> {
                     self.names.plural
                 )));
             };
-            self.require_sight_of(&request.caller, key)?;
+            self.require_read_access(&request.caller, key)?;
             match direction {
                 "asc" | "desc" => Ok((show, direction == "asc")),
                 _ => Err(ApiError::malformed(format_args!("sort_dir is asc or desc, not '{direction}'."))),
@@ -200,10 +200,15 @@ impl<R: Record> Resource<R> {
     }
 }
 
-fn place<R: Record>(order: &[(&Show<R>, bool)], record: &R, model: &Model, request: &Request) -> Place<R> {
+fn sort_position<R: Record>(
+    order: &[(&Show<R>, bool)],
+    record: &R,
+    model: &Model,
+    request: &Request,
+) -> SortKey<R> {
     let rank = |&(show, ascends): &(&Show<R>, bool)| {
         let value = show(record, model, request.caller.project_id()).into_owned();
-        if ascends { Rank::Ascending(value) } else { Rank::Descending(Reverse(value)) }
+        if ascends { SortValue::Ascending(value) } else { SortValue::Descending(Reverse(value)) }
     };
     (order.iter().map(rank).collect(), record.id())
 }

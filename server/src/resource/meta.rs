@@ -42,7 +42,7 @@ pub(super) fn owner(input: &Input, caller: &Caller) -> Result<String> {
 }
 
 /// Gives a record the times and the revision that it had.
-pub(super) fn restore_history(meta: &mut Meta, original: &Object) {
+pub(super) fn restore_revision(meta: &mut Meta, original: &Object) {
     let time = |name| parse_time(original.get(name)?.as_str()?).ok();
     meta.created_at = time("created_at").unwrap_or(meta.created_at);
     meta.updated_at = time("updated_at").unwrap_or(meta.created_at);

@@ -1,9 +1,10 @@
-//! Declared resources: all that a plugin builds on.
+//! The resource framework, on which the plugins and the features build.
 //!
 //! A [`Resource`] lists the [`Attribute`]s of one type of record, and the callbacks that keep it
 //! consistent. Validation, bulk requests, filters, sorting, pages, tags, revisions and policy
 //! rules follow from that. Nothing here does I/O.
 
+mod access;
 mod attribute;
 mod cursor;
 mod declaration;
@@ -22,19 +23,18 @@ mod nesting;
 mod notify;
 mod optional;
 pub mod parse;
-mod reach;
+mod policy;
 mod registry;
 mod reply;
 mod request;
 mod route;
 mod rows;
-mod rules;
-mod sight;
+mod seed;
 mod standard;
-mod stock;
 mod tags;
 mod transaction;
 mod value;
+mod visibility;
 
 use std::any::{Any, TypeId};
 use std::collections::{BTreeMap, HashMap};
@@ -44,9 +44,10 @@ use deuteron_topology::{Id, Kind, Meta, Model};
 use serde_json::Value as Json;
 
 pub use crate::error::Result;
+pub use access::children_of;
 pub use attribute::Attribute;
 pub(crate) use cursor::next_free;
-pub(crate) use describe::{AttributeFacts, Description};
+pub(crate) use describe::{AttributeInfo, Description};
 pub(crate) use endpoint::Endpoint;
 pub use extension::Extension;
 pub(crate) use fields::fields;
@@ -56,8 +57,7 @@ pub use index::{Index, Ranges};
 pub use input::{Field, Input};
 pub(crate) use meta::Originals;
 pub use meta::{Object, PROJECT_ID};
-pub use reach::children_of;
-pub(crate) use reply::{PART_BYTES, Rest, Write};
+pub(crate) use reply::{CHUNK_BYTES, StreamedBody, Write};
 pub use reply::{Reply, Step};
 pub use request::{Query, Request};
 pub(crate) use route::is_same_name;
@@ -66,11 +66,11 @@ pub use standard::{ADMIN_STATE_UP, DESCRIPTION, NAME};
 pub use transaction::Transaction;
 pub use value::{Scalar, Value};
 
-type Blank<R> = fn(&Transaction, Meta) -> Result<R>;
+type Constructor<R> = fn(&Transaction, Meta) -> Result<R>;
 type Filter<R> = fn(&[&str]) -> Result<Condition<R>>;
 type Action<R> = fn(&mut Transaction, Id<R>, &Json) -> Result<Json>;
-type IsProvided = fn(&Model, &str) -> bool;
-type Provide = fn(&mut Transaction, &str) -> Result<()>;
+type HasDefault = fn(&Model, &str) -> bool;
+type CreateDefault = fn(&mut Transaction, &str) -> Result<()>;
 type BeforeCreate<R> = Box<dyn Fn(&mut Transaction, &mut R, &Input) -> Result<()> + Send + Sync>;
 type BeforeUpdate<R> = Box<dyn Fn(&mut Transaction, &R, &mut R, &Input) -> Result<()> + Send + Sync>;
 type Updated<R> = Box<dyn Fn(&mut Transaction, &R, &R) -> Result<()> + Send + Sync>;
@@ -96,8 +96,8 @@ pub struct Names {
 pub struct Resource<R> {
     names: Names,
     /// What follows the verb in the names of its policy rules.
-    ruled_as: &'static str,
-    nest: Option<nesting::Nest>,
+    policy_name: &'static str,
+    nesting: Option<nesting::Nesting>,
     cascade: Option<Cascade<R>>,
     translation: Option<fn(&mut Object)>,
     written: Vec<Written<R>>,
@@ -106,13 +106,13 @@ pub struct Resource<R> {
     filters: Vec<(&'static str, &'static str, Filter<R>)>,
     actions: Vec<(Method, &'static str, Action<R>)>,
     has_tags: bool,
-    is_missing_to_other_writers: bool,
+    is_not_found_for_other_writers: bool,
     ignores_unknown_markers: bool,
-    blank: Option<Blank<R>>,
-    sharing: Option<reach::Sharing<R>>,
-    parent: Option<reach::Parent<R>>,
-    provision: Option<(IsProvided, Provide)>,
-    stock: Option<fn() -> Vec<R>>,
+    blank: Option<Constructor<R>>,
+    sharing: Option<access::Sharing<R>>,
+    parent: Option<access::Parent<R>>,
+    project_default: Option<(HasDefault, CreateDefault)>,
+    seeds: Option<fn() -> Vec<R>>,
     before_create: Vec<BeforeCreate<R>>,
     created: Vec<OnRecord<R>>,
     before_update: Vec<BeforeUpdate<R>>,

@@ -9,11 +9,11 @@ use super::meta::edit_meta;
 use super::{Attribute, Field, Names, Request, Resource, Value, parse};
 use crate::error::Result;
 
-/// The id and the project of the parent that a segment names. The flag demands that it be readable, and
-/// not only in the caller's reach.
+/// Finds the id and the project of the parent that a path segment names. If the flag is set, the policy must
+/// also let the caller read it.
 type FindParent = for<'m> fn(&Request, &'m Model, &str, bool) -> Result<(Uuid, &'m str)>;
 
-pub(super) struct Nest {
+pub(super) struct Nesting {
     /// The hidden attribute that holds the parent's id.
     pub attribute: &'static str,
     find: FindParent,
@@ -44,7 +44,7 @@ impl<R: Record> Resource<R> {
     ) -> &mut Self {
         let project: fn(&Model, Uuid) -> Option<&str> =
             |model, id| Some(&model.get(Id::<P>::new(id))?.meta()?.project_id);
-        self.nest = Some(Nest { attribute, find: find::<P>, project });
+        self.nesting = Some(Nesting { attribute, find: find::<P>, project });
         let stored = Attribute::stored(Field::new(attribute, parse::id), set_parent);
         self.attributes([stored
             .shown(move |it, _| parent(it).into())
@@ -59,15 +59,15 @@ impl<R: Record> Resource<R> {
     }
 
     /// Moves the parent from the path into a filter or into the body, where other collections have it.
-    pub(super) fn unnest(
+    pub(super) fn move_parent_into_request(
         &self,
-        nest: &Nest,
+        nesting: &Nesting,
         request: &Request,
         (parent, path): (&str, &[&str]),
         model: &Model,
     ) -> Result<Request> {
         let is_creation = request.method == Method::POST && path.is_empty();
-        let (parent, project) = (nest.find)(request, model, parent, !is_creation).or_else(|missing| {
+        let (parent, project) = (nesting.find)(request, model, parent, !is_creation).or_else(|missing| {
             // As in Neutron, a role that may create none is told so, whether or not the parent exists.
             if is_creation {
                 request.enforce(&self.rule("create"), request.caller.project_id())?;
@@ -76,7 +76,7 @@ impl<R: Record> Resource<R> {
         })?;
         let mut request = request.clone();
         if let Some(id) = path.first() {
-            let show = self.attribute(nest.attribute).and_then(|attribute| attribute.show.as_ref());
+            let show = self.attribute(nesting.attribute).and_then(|attribute| attribute.show.as_ref());
             let found = model.get(self.parse_id(id)?).zip(show).map(|(record, show)| show(record, model, ""));
             if found != Some(Value::Id(parent)) {
                 return Err(self.missing(id));
@@ -85,7 +85,7 @@ impl<R: Record> Resource<R> {
             request.enforce(&self.rule("create"), project)?;
             let (Names { singular, plural, .. }, mut body) = (self.names, request.json()?);
             let adopt = |item: &mut Json| {
-                item.as_object_mut().map(|it| it.insert(nest.attribute.into(), parent.to_string().into()));
+                item.as_object_mut().map(|it| it.insert(nesting.attribute.into(), parent.to_string().into()));
             };
             body.get_mut(singular).map(adopt);
             for item in body.get_mut(plural).and_then(Json::as_array_mut).into_iter().flatten() {
@@ -93,23 +93,23 @@ impl<R: Record> Resource<R> {
             }
             request.body = body.to_string().into();
         } else {
-            request.query.set(nest.attribute, parent.to_string());
+            request.query.set(nesting.attribute, parent.to_string());
         }
         Ok(request)
     }
 
     /// The project of the record's parent, which rules know as `ext_parent`.
-    pub(super) fn project_above<'m>(&self, record: &R, model: &'m Model) -> Option<&'m str> {
-        let nest = self.nest.as_ref()?;
-        match self.attribute(nest.attribute)?.show.as_ref()?(record, model, "") {
-            Value::Id(parent) => (nest.project)(model, parent),
+    pub(super) fn parent_project<'m>(&self, record: &R, model: &'m Model) -> Option<&'m str> {
+        let nesting = self.nesting.as_ref()?;
+        match self.attribute(nesting.attribute)?.show.as_ref()?(record, model, "") {
+            Value::Id(parent) => (nesting.project)(model, parent),
             _ => None,
         }
     }
 
     /// With the parent that the request names.
     pub(super) fn path_in(&self, request: &Request) -> String {
-        let parent = self.nest.as_ref().and_then(|nest| request.query.last(nest.attribute));
+        let parent = self.nesting.as_ref().and_then(|nesting| request.query.last(nesting.attribute));
         self.names.path.replace('*', parent.unwrap_or_default())
     }
 }

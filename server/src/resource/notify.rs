@@ -1,6 +1,6 @@
 //! The notifications that a collection's writes cause: `<resource>.<create|update|delete>.<start|end>`.
 //!
-//! Both of a pair are part of the write. So a request that is refused causes neither.
+//! Both notifications of a pair are part of the write, so a refused request causes neither.
 
 use axum::http::Method;
 use deuteron_topology::{Id, Record};
@@ -40,20 +40,14 @@ impl<R: Record> Resource<R> {
                     };
                     let (Some(made), Some(sent)) = (made[plural].as_array(), sent[plural].as_array()) else {
                         let end = json!({singular: shown(tx, &made[singular])?});
-                        pair(
-                            tx,
-                            "create",
-                            json!({singular: resource.publishable(sent[singular].take())}),
-                            end,
-                        )?;
+                        pair(tx, "create", json!({singular: resource.redacted(sent[singular].take())}), end)?;
                         return Ok(reply);
                     };
-                    let sent = sent
-                        .iter()
-                        .map(|item| resource.publishable(item.get(singular).unwrap_or(item).clone()));
+                    let sent =
+                        sent.iter().map(|item| resource.redacted(item.get(singular).unwrap_or(item).clone()));
                     let made = made.iter().map(|record| shown(tx, record)).collect::<Result<Vec<_>>>()?;
                     for (stage, records) in [("start", sent.collect()), ("end", made)] {
-                        for part in in_parts(records) {
+                        for part in split_by_size(records) {
                             tx.notify(&format!("{singular}.create.{stage}"), || json!({plural: part}))?;
                         }
                     }
@@ -61,7 +55,7 @@ impl<R: Record> Resource<R> {
                 })
             }
             (&Method::PUT, [id]) => {
-                let (id, sent) = (self.parse_id(id)?, self.publishable(request.json()?[singular].take()));
+                let (id, sent) = (self.parse_id(id)?, self.redacted(request.json()?[singular].take()));
                 Step::write(move |tx| {
                     let reply = write(tx)?;
                     let end = json!({singular: whole(tx, id)?});
@@ -96,7 +90,7 @@ impl<R: Record> Resource<R> {
         }
     }
 
-    fn publishable(&self, mut record: Json) -> Json {
+    fn redacted(&self, mut record: Json) -> Json {
         if let Some(attributes) = record.as_object_mut() {
             attributes.retain(|name, _| self.attribute(name).is_none_or(|attribute| !attribute.is_secret));
         }
@@ -105,7 +99,7 @@ impl<R: Record> Resource<R> {
 }
 
 impl Request {
-    /// The same pair for a route that writes one thing which is no record. `id` ends the route's path.
+    /// Adds the same notifications to a custom route. `id` is the last segment of its path.
     pub(super) fn notifying(&self, singular: &'static str, id: Option<&str>, step: Step) -> Result<Step> {
         let write = match step {
             Step::Write(write) if self.registry.notifier.is_some() => write,
@@ -132,7 +126,7 @@ fn body_of(reply: &Reply) -> Result<Json> {
 
 /// As an admin reads it, whoever is calling.
 fn whole<R: Record>(tx: &mut Transaction, id: Id<R>) -> Result<Json> {
-    Ok(tx.resource::<R>()?.publishable(tx.as_admin(|tx| tx.shown(id))?))
+    Ok(tx.resource::<R>()?.redacted(tx.as_admin(|tx| tx.shown(id))?))
 }
 
 fn bounded(mut record: Json) -> Json {
@@ -148,7 +142,7 @@ fn bounded(mut record: Json) -> Json {
     record
 }
 
-fn in_parts(records: Vec<Json>) -> Vec<Vec<Json>> {
+fn split_by_size(records: Vec<Json>) -> Vec<Vec<Json>> {
     let (mut parts, mut part, mut bytes) = (Vec::new(), Vec::new(), 0);
     for record in records {
         if bytes >= BULK_BYTES {

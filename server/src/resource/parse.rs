@@ -96,7 +96,8 @@ pub fn address(json: &Json) -> Result<IpAddr> {
     from_text(json, "an IP address")
 }
 
-/// Where an appliance or a flow may be told to send. Link-local addresses include the metadata service's.
+/// A unicast address to which an appliance or a flow may send. Link-local addresses, such as the metadata
+/// service's, are refused.
 pub fn host(json: &Json) -> Result<IpAddr> {
     let address = from_text(json, "an IP address, as no name is looked up")?;
     let is_local = match address {

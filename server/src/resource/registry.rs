@@ -31,7 +31,7 @@ impl Registry {
             at_end_of_write: Vec::new(),
             notifier: None,
         };
-        registry.store::<super::stock::Stocked>();
+        registry.store::<super::seed::Seeded>();
         registry
             .extension("empty-string-filtering", "Empty String Filtering Extension", "An empty filter value matches an empty attribute.")
             .extension("filter-validation", "Filter parameters validation", "An unknown filter is refused.")
@@ -60,11 +60,12 @@ impl Registry {
 
     /// Registers a plugin that may be [switched off](super::optional).
     pub fn optional(&mut self, is_on: bool, plugin: impl FnOnce(&mut Self)) {
-        let extents: BTreeMap<_, _> = self.resources.iter().map(|(&kind, it)| (kind, it.extent())).collect();
+        let checkpoints: BTreeMap<_, _> =
+            self.resources.iter().map(|(&kind, it)| (kind, it.checkpoint())).collect();
         let (extensions, routes) = (self.extensions.len(), self.routes.len());
         plugin(self);
         if !is_on {
-            self.resources.iter_mut().for_each(|(kind, it)| it.retract(extents.get(kind).copied()));
+            self.resources.iter_mut().for_each(|(kind, it)| it.hide_since(checkpoints.get(kind).copied()));
             self.extensions.truncate(extensions);
             self.routes.truncate(routes);
         }
@@ -99,8 +100,8 @@ impl Registry {
         self.notifier = Some(Box::new(notifier));
     }
 
-    /// Has the routes at `pattern` and at `pattern/*` cause the notifications of a collection.
-    pub fn notify_of(&mut self, pattern: &'static str, singular: &'static str) -> &mut Self {
+    /// Makes the routes at `pattern` and `pattern/*` send notifications as a collection does.
+    pub fn notify_for_route(&mut self, pattern: &'static str, singular: &'static str) -> &mut Self {
         self.notified.insert(pattern, singular);
         self
     }
@@ -142,7 +143,7 @@ impl Registry {
         self
     }
 
-    pub(crate) fn follow_route(
+    pub(crate) fn match_route(
         &self,
         request: &Request,
         path: &[&str],
@@ -160,8 +161,8 @@ impl Registry {
         self.at_end_of_write.push(Box::new(callback));
     }
 
-    /// Has an import read a list that is no collection. `take` gets each item after all the records,
-    /// and gives the keys that it left out.
+    /// Makes imports read a list that is not a collection. `take` gets each item after all the records, and
+    /// returns the keys that it omitted.
     pub fn import_list(
         &mut self,
         path: &'static str,
@@ -171,7 +172,8 @@ impl Registry {
         self
     }
 
-    /// Has `work` add what an import did not bring. It runs as an ordinary write would, in the same commit.
+    /// Runs `work` at the end of an import, as an ordinary write in the same commit, to create what the
+    /// import omitted.
     pub fn after_import(&mut self, work: fn(&mut Transaction) -> Result<()>) -> &mut Self {
         self.after_import.push(work);
         self
@@ -231,8 +233,8 @@ impl Registry {
             .filter(|endpoint| !endpoint.names().path.is_empty())
     }
 
-    /// What is served besides the collections, their records and their tags. A `*` stands for an id.
-    pub fn other_routes(&self) -> Vec<(Method, String)> {
+    /// The actions and custom routes. A `*` stands for an id.
+    pub fn custom_routes(&self) -> Vec<(Method, String)> {
         let actions = self.endpoints().flat_map(|endpoint| {
             let path = endpoint.names().path;
             endpoint.actions().into_iter().map(move |(method, name)| (method, format!("{path}/*/{name}")))
@@ -248,13 +250,14 @@ impl Registry {
         }
     }
 
-    /// The names of the rules that would be asked about attributes, such as `get_port:name`.
+    /// The names of the rules that attributes could have, such as `get_port:name`.
     fn attribute_rules(&self) -> BTreeSet<String> {
         let mut names = BTreeSet::new();
-        for Description { ruled_as, attributes, .. } in self.endpoints().map(|it| it.describe()) {
+        for Description { policy_name, attributes, .. } in self.endpoints().map(|it| it.describe()) {
             for attribute in attributes {
                 names.extend(
-                    ["get", "create", "update"].map(|verb| format!("{verb}_{ruled_as}:{}", attribute.name)),
+                    ["get", "create", "update"]
+                        .map(|verb| format!("{verb}_{policy_name}:{}", attribute.name)),
                 );
             }
         }

@@ -14,14 +14,14 @@ pub struct Reply {
     /// JSON, unless it is empty.
     pub body: Vec<u8>,
     /// What follows `body`.
-    pub(crate) rest: Option<Box<dyn Rest>>,
+    pub(crate) rest: Option<Box<dyn StreamedBody>>,
 }
 
-pub(crate) const PART_BYTES: usize = 128 << 10;
+pub(crate) const CHUNK_BYTES: usize = 128 << 10;
 
-/// The end of an answer, which may be too long to make at once.
-pub(crate) trait Rest: Send {
-    /// Works for about `slice`, or until `part` has [`PART_BYTES`], and says whether the answer is complete.
+/// The remainder of a response body that is too long to build at once.
+pub(crate) trait StreamedBody: Send {
+    /// Works for about `slice`, or until `part` has [`CHUNK_BYTES`], and says whether the answer is complete.
     /// The model may be newer than at the last call.
     fn write(&mut self, model: &Model, part: &mut Vec<u8>, slice: Duration) -> Result<bool>;
 

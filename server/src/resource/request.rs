@@ -30,7 +30,7 @@ impl Request {
         self.query.all("fields").filter(|field| !field.is_empty()).collect()
     }
 
-    /// The revision that `If-Match` requires. Its other conditions are not ours, and are passed over.
+    /// The revision that `If-Match` requires. Its other conditions are ignored.
     pub(super) fn required_revision(&self) -> Result<Option<u64>> {
         let conditions = self.if_match.iter().flat_map(|header| header.split(','));
         let mut numbers =

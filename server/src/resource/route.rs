@@ -1,4 +1,4 @@
-//! Paths that are no collection of records, which plugins answer by themselves.
+//! Custom routes, which plugins handle themselves.
 
 use axum::http::Method;
 use deuteron_topology::Model;
@@ -50,7 +50,7 @@ impl Route {
     }
 }
 
-/// The first route that fits answers. Nothing if none has this path.
+/// Runs the first matching route. Returns `None` if no route has this path.
 pub(super) fn follow(
     routes: &[Route],
     request: &Request,

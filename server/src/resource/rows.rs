@@ -47,7 +47,7 @@ impl Request {
         resource.read(model, &self.caller, resource.parse_id(id)?)
     }
 
-    /// Records among which are all that the caller's project owns or is offered, found without a scan.
+    /// A superset of the records that the caller's project can access, found without a scan.
     pub fn candidates<'m, R: Record>(&self, model: &'m Model) -> Result<Vec<&'m R>> {
         Ok(self.resource::<R>()?.candidates(model, &self.caller))
     }

@@ -29,7 +29,7 @@ impl<R: Record> Resource<R> {
 
     /// Project, description, timestamps, revision number and tags.
     pub fn with_standard_attributes(&mut self) -> &mut Self {
-        self.with_project_and_history().with_description().with_tags()
+        self.with_project_and_revision().with_description().with_tags()
     }
 
     pub fn with_project(&mut self) -> &mut Self {
@@ -44,7 +44,7 @@ impl<R: Record> Resource<R> {
     }
 
     /// Project, timestamps and revision number.
-    pub fn with_project_and_history(&mut self) -> &mut Self {
+    pub fn with_project_and_revision(&mut self) -> &mut Self {
         let derived = |name, scalar, show: fn(&Meta) -> Value<'_>| {
             Attribute::<R>::derived(name, move |record, _| show_meta(record, show)).searchable(scalar)
         };

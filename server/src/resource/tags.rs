@@ -110,7 +110,7 @@ impl<R: Record> Resource<R> {
 
     fn read_tags(&self, request: &Request, model: &Model, id: Id<R>) -> Result<Tags> {
         let (record, caller) = (self.read(model, &request.caller, id)?, &request.caller);
-        let allowed = self.sight_of(caller, "tags").allows(&self.subject(record, model, caller));
+        let allowed = self.read_decision(caller, "tags").allows(&self.policy_target(record, model, caller));
         if allowed { Ok(tags_of(record)) } else { Err(disallowed(&(self.rule("get") + ":tags"))) }
     }
 

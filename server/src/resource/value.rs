@@ -90,7 +90,7 @@ impl Value<'_> {
     }
 }
 
-/// It never stops early, which lets the compiler test many bytes at once.
+/// It has no early exit, so that the compiler can vectorise it.
 fn needs_no_escape(text: &str) -> bool {
     text.bytes().fold(true, |plain, byte| plain & (byte >= b' ') & (byte != b'"') & (byte != b'\\'))
 }
@@ -101,7 +101,7 @@ fn write_quoted(out: &mut Vec<u8>, text: &[u8]) {
     out.push(b'"');
 }
 
-/// As `Display` has it, which would take a tenth of the time of a list of ports.
+/// The same text as `Display`, which would take a tenth of the time of a list of ports.
 fn mac_text(mac: Mac) -> [u8; 17] {
     let mut text = [b':'; 17];
     for (digits, byte) in text.chunks_mut(3).zip(mac.0) {

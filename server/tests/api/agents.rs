@@ -260,7 +260,7 @@ async fn findings_set_the_status_only_of_ports_bound_where_they_say() {
         (cloud.port(&network, host("node1")).await, cloud.port(&network, host("node2")).await);
     assert_has(&port, json!({"binding:vif_type": "ovs", "status": "DOWN"}));
     let deleted = json!({"id": Id::<Port>::random()});
-    cloud.findings.send_replace(vec![
+    cloud.updates.send_replace(vec![
         active(&deleted, "node1"),
         active(&other, "node1"),
         active(&port, "node1"),

@@ -52,10 +52,10 @@ impl Move {
         self.cloud.feed.model.borrow().claimed(Node::slots(Node::id_of(host))).count()
     }
 
-    async fn find(&self, finding: StatusUpdate, is_stored: impl Fn(Port) -> bool) {
-        self.cloud.findings.send_replace(vec![finding]);
+    async fn find(&self, update: StatusUpdate, is_stored: impl Fn(Port) -> bool) {
+        self.cloud.updates.send_replace(vec![update]);
         eventually(async || is_stored(self.stored())).await;
-        self.cloud.findings.send_replace(Vec::new());
+        self.cloud.updates.send_replace(Vec::new());
     }
 
     async fn come_up(&self) {
@@ -70,8 +70,8 @@ impl Move {
     async fn advance(&self, host: &str, progress: MigrationProgress) {
         let port = self.stored();
         let node_binding = port.node_bindings().find(|place| place.node == Node::id_of(host)).unwrap();
-        let finding = StatusUpdate::Migration { port: port.id, node_binding, progress };
-        self.find(finding, |port| !port.lacks(node_binding, progress)).await;
+        let update = StatusUpdate::Migration { port: port.id, node_binding, progress };
+        self.find(update, |port| !port.lacks(node_binding, progress)).await;
     }
 }
 

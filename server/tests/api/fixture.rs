@@ -5,7 +5,7 @@
 
 use serde_json::Value;
 
-use crate::roles::Marks;
+use crate::roles::Outcomes;
 
 #[derive(Default)]
 pub struct Fixture {
@@ -18,7 +18,7 @@ pub struct Fixture {
     /// The singular and the path of each collection that a member cannot use under the default settings.
     pub other_collections: &'static [(&'static str, &'static str)],
     /// Its routes besides the collections, and which roles may use each.
-    pub routes: &'static [(&'static str, Marks)],
+    pub routes: &'static [(&'static str, Outcomes)],
     /// Replacements for the parts of `routes` whose `*` is neither a record nor a project.
     pub route_examples: &'static [(&'static str, &'static str)],
     /// The body to send to `routes`, if an empty object will not do.
@@ -31,8 +31,8 @@ pub struct Fixture {
     pub variants: Vec<(&'static str, &'static str, Value)>,
     /// A valid body for each action that needs one, by the last segment of its path.
     pub action_bodies: Vec<(&'static str, Value)>,
-    /// The kind, action, body and event type of each action that sends a notification.
-    pub notified_actions: Vec<(&'static str, &'static str, Value, &'static str)>,
+    /// The kind, action, body, status and event type of each action that sends a notification.
+    pub notified_actions: Vec<(&'static str, &'static str, Value, u16, &'static str)>,
     /// The update that a record of some kind needs before it can be deleted.
     pub before_delete: Vec<(&'static str, Value)>,
 }
@@ -42,14 +42,19 @@ pub struct Kind {
     pub name: &'static str,
     pub collection: &'static str,
     /// Which roles may read, create, update and delete it.
-    pub roles: [Marks; 4],
+    pub roles: [Outcomes; 4],
     pub attributes: Value,
     pub quota: Option<&'static str>,
 }
 
 impl Kind {
     /// Its quota has the same name.
-    pub fn new(name: &'static str, collection: &'static str, roles: [Marks; 4], attributes: Value) -> Self {
+    pub fn new(
+        name: &'static str,
+        collection: &'static str,
+        roles: [Outcomes; 4],
+        attributes: Value,
+    ) -> Self {
         Self { name, collection, roles, attributes, quota: Some(name) }
     }
 

@@ -71,15 +71,15 @@ fn known(cloud: &Cloud) -> Vec<IpAddr> {
 
 const MAC: Option<Mac> = Some(Mac([2, 0, 0, 0, 0, 1]));
 
-/// Offers findings until the last of them is stored, as the controller does.
-async fn offer(cloud: &Cloud, findings: Vec<StatusUpdate>) {
-    let Some(&StatusUpdate::Neighbour { network, address, mac, .. }) = findings.last() else {
+/// Offers updates until the last of them is stored, as the controller does.
+async fn offer(cloud: &Cloud, updates: Vec<StatusUpdate>) {
+    let Some(&StatusUpdate::Neighbour { network, address, mac, .. }) = updates.last() else {
         panic!("no neighbour")
     };
-    cloud.findings.send_replace(findings);
+    cloud.updates.send_replace(updates);
     let stored = || cloud.feed.model.borrow().get(Neighbour::id_of(network, address)).map(|it| it.mac);
     eventually(async || stored() == mac).await;
-    cloud.findings.send_replace(Vec::new());
+    cloud.updates.send_replace(Vec::new());
 }
 
 #[tokio::test]
@@ -91,7 +91,7 @@ async fn neighbours_last_only_while_they_can_be_right() {
     attach(&cloud, &router, &subnet).await.expect(200);
     let port = cloud.port(&network, json!({})).await;
     let host = |number| IpAddr::from([10, 0, 0, number]);
-    let findings = vec![
+    let updates = vec![
         heard(&json!({"id": Id::<()>::random()}), host(5), MAC),
         heard(&unrouted, host(6), MAC),
         heard(&network, host(7), Some(Mac([0xff; 6]))),
@@ -100,7 +100,7 @@ async fn neighbours_last_only_while_they_can_be_right() {
         heard(&network, host(10), MAC),
         heard(&network, host(11), MAC),
     ];
-    offer(&cloud, findings).await;
+    offer(&cloud, updates).await;
     assert_eq!(known(&cloud), [8, 9, 10, 11].map(host));
 
     offer(&cloud, vec![heard(&network, host(10), None)]).await;

@@ -22,7 +22,7 @@ pub const NO_SUCH_ID: &str = "11111111-2222-4333-8444-555555555555";
 pub struct Cloud {
     admin: Client,
     pub feed: Feed,
-    pub findings: watch::Sender<Vec<StatusUpdate>>,
+    pub updates: watch::Sender<Vec<StatusUpdate>>,
     folder: TempDir,
     stop: oneshot::Sender<()>,
     serving: JoinHandle<std::io::Result<()>>,
@@ -51,8 +51,8 @@ impl Cloud {
         config.quotas.0.values_mut().for_each(|limit| *limit = -1);
         configure(&mut config);
         let server = Server::open_with(config, plugin).await.unwrap();
-        let (feed, findings) = (server.feed(), watch::Sender::default());
-        server.follow(findings.subscribe());
+        let (feed, updates) = (server.feed(), watch::Sender::default());
+        server.store_status_updates(updates.subscribe());
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
         let (stop, stopped) = oneshot::channel();
@@ -60,7 +60,7 @@ impl Cloud {
         let serving = tokio::spawn(server.serve(listener, operator_routes, async { drop(stopped.await) }));
         deuteron_server::tls::install_provider();
         let http = reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap();
-        Self { admin: Client { http, url, headers: HeaderMap::new() }, feed, findings, folder, stop, serving }
+        Self { admin: Client { http, url, headers: HeaderMap::new() }, feed, updates, folder, stop, serving }
     }
 
     pub fn database(&self) -> PathBuf {

@@ -8,7 +8,7 @@ use crate::harness::{Client, Cloud, NO_SUCH_ID, assert_has, id, subnet_on};
 pub const IMPORT: &str = "/deuteron/v1/import";
 
 /// Some of every kind of record, in two projects.
-pub async fn furnish(cloud: &Cloud) {
+pub async fn populate(cloud: &Cloud) {
     let (blue, red) = (cloud.member_of("blue"), cloud.member_of("red"));
     let flat = json!({"router:external": true, "is_default": true, "provider:network_type": "flat", "provider:physical_network": "physnet1"});
     let outside = cloud.create("network", flat).await;
@@ -111,7 +111,7 @@ pub async fn lists_of(cloud: &Client) -> Value {
 
 async fn furnished_lists() -> Value {
     let source = Cloud::start().await;
-    furnish(&source).await;
+    populate(&source).await;
     lists_of(&source).await
 }
 

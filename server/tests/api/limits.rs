@@ -109,7 +109,7 @@ async fn connections_are_counted_in_all_and_for_each_address() {
 
 #[tokio::test]
 async fn slow_heads_and_bodies_are_cut_off_but_idle_connections_are_kept() {
-    let cloud = limited(|limits| limits.patience = Duration::from_secs(2)).await;
+    let cloud = limited(|limits| limits.timeout = Duration::from_secs(2)).await;
     let (mut idle, mut halting) = (send(&cloud, 1, ASK).await, send(&cloud, 1, ASK).await);
     answered(&mut idle, 200).await;
     answered(&mut halting, 200).await;
@@ -131,7 +131,7 @@ async fn slow_heads_and_bodies_are_cut_off_but_idle_connections_are_kept() {
 #[tokio::test]
 async fn a_client_that_reads_nothing_loses_its_connection() {
     let cloud =
-        limited(|limits| (limits.connections_per_address, limits.patience) = (1, Duration::from_secs(2)))
+        limited(|limits| (limits.connections_per_address, limits.timeout) = (1, Duration::from_secs(2)))
             .await;
     let mut deaf = send(&cloud, 1, &ASK.replace("networks", "openapi.json").repeat(500)).await;
     answered(&mut deaf, 200).await;

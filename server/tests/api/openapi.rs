@@ -7,7 +7,7 @@ use tempfile::TempDir;
 
 use crate::agents::{Agent, report};
 use crate::harness::{Cloud, collection, id};
-use crate::import::furnish;
+use crate::import::populate;
 use crate::site::{Site, recipe};
 
 const ADD_IT: &str = "describe it in server/src/openapi/supplement.yaml, or in the feature's openapi.yaml";
@@ -67,7 +67,7 @@ fn fill(path: &str, value: &str) -> String {
 async fn every_route_and_attribute_is_described() {
     let mut served = Vec::new();
     let cloud =
-        Cloud::start_in(TempDir::new().unwrap(), |_| {}, |registry| served = registry.other_routes()).await;
+        Cloud::start_in(TempDir::new().unwrap(), |_| {}, |registry| served = registry.custom_routes()).await;
     let document = cloud.get("openapi.json").await.expect(200);
     let mut served: Vec<_> = served.iter().map(|(method, path)| format!("{method} {path}")).collect();
     for collection in cloud.get("/v2.0/").await.expect(200)["resources"].as_array().unwrap() {
@@ -103,7 +103,7 @@ async fn every_route_and_attribute_is_described() {
 async fn real_requests_and_answers_fit_their_schemas() {
     let cloud = Cloud::start().await;
     let _node = Agent::join(&cloud, &report(1)).await;
-    furnish(&cloud).await;
+    populate(&cloud).await;
     let site = Site::build(&cloud).await;
     let document = cloud.get("openapi.json").await.expect(200);
     let exchange = async |method: &str, template: &str, path: &str, body: Value| {

@@ -30,7 +30,7 @@ fn register(registry: &mut Registry) {
     registry
         .extension("probe", "Probe", "Probes.")
         .declare(Names { path: "probes", singular: "probe", plural: "probes", not_found: "ProbeNotFound" })
-        .created_from(|_, meta| Ok(Probe { id: Id::random(), meta }))
+        .with_defaults(|_, meta| Ok(Probe { id: Id::random(), meta }))
         .with_name()
         .with_standard_attributes()
         .action(Method::PUT, "plug", plug)

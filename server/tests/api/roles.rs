@@ -12,10 +12,10 @@ use crate::harness::*;
 pub const ROLES: [&str; 6] = ["admin", "manager", "member", "reader", "service", "stranger"];
 
 /// One mark for each of [`ROLES`]: `y` is let through, `-` gets 403 and `?` gets 404.
-pub type Marks = &'static str;
+pub type Outcomes = &'static str;
 
 /// A collection's kind, then its marks for reading, creating, updating and deleting.
-const COLLECTIONS: [(&str, [Marks; 4]); 15] = [
+const COLLECTIONS: [(&str, [Outcomes; 4]); 15] = [
     ("network", ["yyyyy?", "yyy---", "yyy--?", "yyy--?"]),
     ("subnet", ["yyyyy?", "yyy---", "yyy--?", "yyy--?"]),
     ("port", ["yyyyy?", "yyy-y-", "yyy-y?", "yyy-y?"]),
@@ -33,11 +33,11 @@ const COLLECTIONS: [(&str, [Marks; 4]); 15] = [
     ("agent", ["y?????", "yyyyyy", "y?????", "y?????"]),
 ];
 /// The parent is in the path, so another project's member does not find it.
-pub const NESTED: [Marks; 4] = ["yyyy??", "yyy--?", "yyy-??", "yyy-??"];
-pub const PRIVATE: [Marks; 4] = ["yyyy??", "yyy---", "yyy-??", "yyy-??"];
+pub const NESTED: [Outcomes; 4] = ["yyyy??", "yyy--?", "yyy-??", "yyy-??"];
+pub const PRIVATE: [Outcomes; 4] = ["yyyy??", "yyy---", "yyy-??", "yyy-??"];
 
 /// Each `*` stands for the record of the collection before it, or else for the project.
-const OTHER_ROUTES: [(&str, Marks); 39] = [
+const OTHER_ROUTES: [(&str, Outcomes); 39] = [
     ("PUT subnetpools/*/add_prefixes", "yyy-??"),
     ("PUT subnetpools/*/remove_prefixes", "yyy-??"),
     ("PUT routers/*/add_router_interface", "yyy-??"),
@@ -83,12 +83,12 @@ const OTHER_ROUTES: [(&str, Marks); 39] = [
     ("DELETE auto-allocated-topology/*", "yyy---"),
 ];
 
-pub struct Walk {
+pub struct RoleCheck {
     pub callers: [Client; 6],
-    surprises: Vec<String>,
+    mismatches: Vec<String>,
 }
 
-impl Walk {
+impl RoleCheck {
     /// A write that the policy lets through then fails on its revision, so the records last.
     pub fn of(cloud: &Cloud, owner: &str) -> Self {
         let callers = ROLES.map(|role| {
@@ -96,14 +96,14 @@ impl Walk {
             let caller = cloud.member_of(project).with_header("if-match", "revision_number=999999");
             if role == "stranger" { caller } else { caller.with_header("x-roles", role) }
         });
-        Self { callers, surprises: Vec::new() }
+        Self { callers, mismatches: Vec::new() }
     }
 
     pub fn finish(self) {
-        assert!(self.surprises.is_empty(), "for {ROLES:?}:\n{}", self.surprises.join("\n"));
+        assert!(self.mismatches.is_empty(), "for {ROLES:?}:\n{}", self.mismatches.join("\n"));
     }
 
-    pub async fn check(&mut self, method: &str, path: &str, body: &Value, marks: Marks) {
+    pub async fn check(&mut self, method: &str, path: &str, body: &Value, outcomes: Outcomes) {
         let (mut found, mut statuses) = (String::new(), Vec::new());
         for caller in &self.callers {
             let Answer { status, body, .. } = caller.send(method, path, body).await;
@@ -117,8 +117,8 @@ impl Walk {
                 _ => 'y',
             });
         }
-        if found != marks {
-            self.surprises.push(format!("{method} {path}: {statuses:?}, not {marks}"));
+        if found != outcomes {
+            self.mismatches.push(format!("{method} {path}: {statuses:?}, not {outcomes}"));
         }
     }
 }
@@ -127,7 +127,7 @@ impl Walk {
 async fn every_route_as_each_role_and_as_a_stranger() {
     let mut served = BTreeSet::new();
     let note = |registry: &mut deuteron_server::resource::Registry| {
-        served.extend(registry.other_routes().into_iter().map(|(method, path)| format!("{method} {path}")));
+        served.extend(registry.custom_routes().into_iter().map(|(method, path)| format!("{method} {path}")));
     };
     let cloud = Cloud::start_in(TempDir::new().unwrap(), |_| {}, note).await;
     assert_eq!(
@@ -149,7 +149,7 @@ async fn every_route_as_each_role_and_as_a_stranger() {
     cloud.subnet(&outside, "203.0.113.0/24").await;
     let (network, group) = (owner.network().await, owner.create("security_group", json!({})).await);
     let _node = Agent::join(&cloud, &report(1)).await;
-    let mut walk = Walk::of(&cloud, "p");
+    let mut walk = RoleCheck::of(&cloud, "p");
 
     let mut paths = Vec::new();
     for (kind, [read, create, update, delete]) in COLLECTIONS {
@@ -184,11 +184,11 @@ async fn every_route_as_each_role_and_as_a_stranger() {
         walk.check("GET", &path, &Value::Null, read).await;
         walk.check("PUT", &path, &json!({kind: {}}), update).await;
         walk.check("DELETE", &path, &Value::Null, delete).await;
-        for (caller, mark) in walk.callers.iter().zip(read.chars()) {
+        for (caller, outcome) in walk.callers.iter().zip(read.chars()) {
             for query in ["".into(), format!("id={}", id(&record))] {
                 let is_listed =
                     caller.list(kind, &query).await.iter().any(|found| found["id"] == record["id"]);
-                assert_eq!(is_listed, mark == 'y', "{kind}s?{query} with {read}");
+                assert_eq!(is_listed, outcome == 'y', "{kind}s?{query} with {read}");
             }
         }
         if record.get("tags").is_some() {
@@ -196,9 +196,9 @@ async fn every_route_as_each_role_and_as_a_stranger() {
             let edit = if kind == "port" { "yyy--?" } else { update };
             // A service is shown no tags.
             let read = if read == "yyyyy?" { "yyyy-?" } else { read };
-            for (method, marks) in [("GET", read), ("PUT", edit), ("DELETE", edit)] {
-                walk.check(method, &format!("{path}/tags"), &json!({"tags": []}), marks).await;
-                walk.check(method, &format!("{path}/tags/a"), &Value::Null, marks).await;
+            for (method, outcomes) in [("GET", read), ("PUT", edit), ("DELETE", edit)] {
+                walk.check(method, &format!("{path}/tags"), &json!({"tags": []}), outcomes).await;
+                walk.check(method, &format!("{path}/tags/a"), &Value::Null, outcomes).await;
             }
             walk.check("POST", &format!("{path}/tags"), &json!({"tags": []}), edit).await;
         }
@@ -206,7 +206,7 @@ async fn every_route_as_each_role_and_as_a_stranger() {
     }
 
     let router = paths.iter().find_map(|path| path.strip_prefix("routers/")).unwrap();
-    for (route, marks) in OTHER_ROUTES {
+    for (route, outcomes) in OTHER_ROUTES {
         let (method, pattern) = route.split_once(' ').unwrap();
         let mut path = pattern
             .replace("l3-routers/*", &format!("l3-routers/{router}"))
@@ -214,10 +214,10 @@ async fn every_route_as_each_role_and_as_a_stranger() {
         for known in &paths {
             path = path.replace(&format!("{}/*", known.split('/').next().unwrap()), known);
         }
-        walk.check(method, &path.replace('*', "p"), &json!({"quota": {"port": 100}}), marks).await;
+        walk.check(method, &path.replace('*', "p"), &json!({"quota": {"port": 100}}), outcomes).await;
     }
-    for (path, marks) in [("/", "yyyyyy"), ("extensions", "yyyyyy"), ("/deuteron/v1/hello", "y-----")] {
-        walk.check("GET", path, &Value::Null, marks).await;
+    for (path, outcomes) in [("/", "yyyyyy"), ("extensions", "yyyyyy"), ("/deuteron/v1/hello", "y-----")] {
+        walk.check("GET", path, &Value::Null, outcomes).await;
     }
     walk.finish();
 }

@@ -286,7 +286,7 @@ async fn a_floating_ips_own_port_is_neither_up_nor_down() {
 #[tokio::test]
 async fn only_an_empty_update_or_a_null_port_frees_a_floating_ip() {
     let cloud = Cloud::start().await;
-    crate::import::furnish(&cloud).await;
+    crate::import::populate(&cloud).await;
     let ip = cloud.list("floatingip", "project_id=blue").await.remove(0);
     assert!(ip["port_id"].is_string());
     for (sent, port) in [

@@ -195,7 +195,7 @@ async fn a_slow_reader_lets_go_of_its_snapshot_and_still_gets_its_list() {
     let cloud = with_plugin(|registry| {
         registry
             .declare(Names { path: "probes", singular: "probe", plural: "probes", not_found: "NotFound" })
-            .created_from(|_, meta| Ok(Probe { id: Id::random(), meta, copy: COPIES.clone() }))
+            .with_defaults(|_, meta| Ok(Probe { id: Id::random(), meta, copy: COPIES.clone() }))
             .with_name()
             .with_standard_attributes();
     })

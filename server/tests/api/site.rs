@@ -112,7 +112,7 @@ impl Site {
 /// Each case changes the recipe's record of a kind, and names words of the refusal.
 pub async fn assert_refused(method: &str, status: u16, cases: &[(&str, Value, &str)]) {
     let cloud = Cloud::start().await;
-    let (site, mut surprises) = (Site::build(&cloud).await, Vec::new());
+    let (site, mut mismatches) = (Site::build(&cloud).await, Vec::new());
     let attempts = async {
         for (kind, changes, reason) in cases {
             let answer = match method {
@@ -121,10 +121,10 @@ pub async fn assert_refused(method: &str, status: u16, cases: &[(&str, Value, &s
             };
             let message = answer.body["NeutronError"]["message"].as_str().unwrap_or_default();
             if answer.status != status || !message.contains(reason) {
-                surprises.push(format!("{kind} {changes}: {} {message}", answer.status));
+                mismatches.push(format!("{kind} {changes}: {} {message}", answer.status));
             }
         }
-        assert!(surprises.is_empty(), "{}", surprises.join("\n"));
+        assert!(mismatches.is_empty(), "{}", mismatches.join("\n"));
     };
     cloud.unchanged_by(attempts).await;
 }

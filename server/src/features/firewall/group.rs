@@ -6,7 +6,7 @@ use deuteron_topology::features::firewall::FirewallGroup;
 use deuteron_topology::features::firewall::{FirewallAction, FirewallPolicy, FirewallRule};
 use deuteron_topology::{Family, Id, Link, Meta, Model, Node, Port, PortRole};
 
-use super::{Quotas, check_use, offers, policy, rule};
+use super::{Quotas, check_use, policy, rule, shared_links};
 use crate::ApiError;
 use crate::resource::{
     Attribute, Field, Input, Names, Registry, Result, Scalar, Transaction, Value, fields, parse,
@@ -22,13 +22,13 @@ pub(super) fn register(registry: &mut Registry, quotas: &mut Quotas) {
             plural: "firewall_groups",
             not_found: "FirewallGroupNotFound",
         })
-        .created_from(blank)
+        .with_defaults(blank)
         .with_name()
         .with_standard_attributes()
-        .shared_with(|group, _, _| group.shared, offers)
-        .provided_to_projects(has_default, provide_default)
+        .shared_with(|group, _, _| group.shared, shared_links)
+        .with_project_default(has_default, ensure_default)
         .attributes(fields! { FirewallGroup:
-            "shared" => shared: Bool = parse::boolean, set_by_admins;
+            "shared" => shared: Bool = parse::boolean, admin_writable;
             "admin_state_up" => admin_state_up: Bool = parse::boolean;
             "ingress_firewall_policy_id" => ingress: Id = parse::optional_id, reference<FirewallPolicy>;
             "egress_firewall_policy_id" => egress: Id = parse::optional_id, reference<FirewallPolicy>;
@@ -39,7 +39,9 @@ pub(super) fn register(registry: &mut Registry, quotas: &mut Quotas) {
             Attribute::derived("status", |group, model| status(group, model).into()).searchable(Scalar::Text),
         ])
         .before_create(|tx, group, input| check(tx, None, group, input))
-        .before_create(|tx, group, _| if tx.is_importing() { make_way_for(tx, group) } else { Ok(()) })
+        .before_create(
+            |tx, group, _| if tx.is_importing() { replace_unused_default(tx, group) } else { Ok(()) },
+        )
         .before_update(|tx, old, new, input| check(tx, Some(old), new, input))
         .written(|tx, id, input| input.get(PORTS).map_or(Ok(()), |ports| set_ports(tx, id, ports)))
         .before_delete(|tx, group| keep_default(tx, group))
@@ -100,7 +102,7 @@ fn set_ports(tx: &mut Transaction, group: Id<FirewallGroup>, wanted: &[Id<Port>]
     }
     for &id in wanted.iter().filter(|id| !before.contains(id)) {
         let port = tx.find(id)?;
-        tx.caller().require_control(port, "put a firewall on it")?;
+        tx.caller().require_owner(port, "put a firewall on it")?;
         if port.attached.get::<FirewallGroup>().is_some() {
             let message = format_args!("Port {id} is in another firewall group. Take it out first.");
             return Err(ApiError::conflict("FirewallGroupPortInUse", message));
@@ -122,7 +124,7 @@ fn has_default(model: &Model, project: &str) -> bool {
     default_of(model, project).is_some()
 }
 
-/// The next list would make another, whose policies and rules no quota refuses.
+/// The next list would create another default group, whose policies and rules no quota limits.
 fn keep_default(tx: &Transaction, group: &FirewallGroup) -> Result<()> {
     if is_default(group) && !tx.caller().is_admin() {
         let message = "Only an admin can delete a project's default firewall group.";
@@ -131,17 +133,17 @@ fn keep_default(tx: &Transaction, group: &FirewallGroup) -> Result<()> {
     Ok(())
 }
 
-/// A mere list makes a default group, so an imported one takes the place of one that nobody has touched.
-fn make_way_for(tx: &mut Transaction, group: &FirewallGroup) -> Result<()> {
+/// Listing groups creates a default group, so an imported default replaces one that is unmodified and unused.
+fn replace_unused_default(tx: &mut Transaction, group: &FirewallGroup) -> Result<()> {
     let (model, project) = (tx.model(), &group.meta.project_id);
     let Some(old) = default_of(model, project).filter(|_| is_default(group)) else { return Ok(()) };
     let policies: Vec<_> = old.policies().filter_map(|id| model.get(id)).collect();
     let rules: Vec<_> = policies.iter().flat_map(|policy| policy.rules.clone()).collect();
     let is_untouched = |meta: &Meta| meta.revision_number == 1;
-    let is_stock = is_untouched(&old.meta)
+    let is_unmodified = is_untouched(&old.meta)
         && policies.iter().all(|policy| is_untouched(&policy.meta))
         && rules.iter().filter_map(|&id| model.get(id)).all(|rule| is_untouched(&rule.meta));
-    if !is_stock || tx.original(old.id).is_some() {
+    if !is_unmodified || tx.original(old.id).is_some() {
         let message = format_args!("Project {project} already uses the default group {} here.", old.id);
         return Err(ApiError::conflict("FirewallGroupDefaultAlreadyExists", message));
     }
@@ -152,7 +154,7 @@ fn make_way_for(tx: &mut Transaction, group: &FirewallGroup) -> Result<()> {
 }
 
 /// As in Neutron, it lets connections out and none in. It has no ports until someone gives it some.
-fn provide_default(tx: &mut Transaction, project: &str) -> Result<()> {
+fn ensure_default(tx: &mut Transaction, project: &str) -> Result<()> {
     if has_default(tx.model(), project) {
         return Ok(());
     }

@@ -71,7 +71,7 @@ impl Feature for Firewall {
     }
 }
 
-fn offers(_: &Model, _: &str) -> Vec<Link> {
+fn shared_links(_: &Model, _: &str) -> Vec<Link> {
     vec![Link::EVERYONE]
 }
 

@@ -7,7 +7,7 @@ use deuteron_topology::features::firewall::{FirewallPolicy, FirewallRule};
 use deuteron_topology::{Id, Meta};
 use serde_json::Value as Json;
 
-use super::{Quotas, check_use, offers};
+use super::{Quotas, check_use, shared_links};
 use crate::ApiError;
 use crate::resource::parse::{self, Object};
 use crate::resource::{Attribute, Field, Input, Names, Registry, Result, Scalar, Transaction, Value, fields};
@@ -26,11 +26,11 @@ pub(super) fn register(registry: &mut Registry, quotas: &mut Quotas) {
             plural: "firewall_policies",
             not_found: "FirewallPolicyNotFound",
         })
-        .created_from(blank)
+        .with_defaults(blank)
         .with_name()
         .with_standard_attributes()
-        .shared_with(|policy, _, _| policy.shared, offers)
-        .attributes(fields! { FirewallPolicy: "shared" => shared: Bool = parse::boolean, set_by_admins; })
+        .shared_with(|policy, _, _| policy.shared, shared_links)
+        .attributes(fields! { FirewallPolicy: "shared" => shared: Bool = parse::boolean, admin_writable; })
         .attributes([
             Attribute::<FirewallPolicy>::stored(RULES, |policy, rules| policy.rules = rules)
                 .shown(|policy, _| Value::json(&policy.rules)),
@@ -71,7 +71,7 @@ fn check(tx: &Transaction, policy: &FirewallPolicy, before: &[Id<FirewallRule>])
     })
 }
 
-fn place_of(policy: &FirewallPolicy, rule: Id<FirewallRule>) -> Result<usize> {
+fn position_of(policy: &FirewallPolicy, rule: Id<FirewallRule>) -> Result<usize> {
     policy.rules.iter().position(|&own| own == rule).ok_or_else(|| {
         let message = format_args!("The policy does not have the rule {rule}.");
         ApiError::bad_request("FirewallRuleNotAssociatedWithPolicy", message)
@@ -84,24 +84,25 @@ fn insert(tx: &mut Transaction, id: Id<FirewallPolicy>, body: &Json) -> Result<J
     // Clients send an empty string for the one that they do not mean.
     let beside = |key| {
         let rule = body.optional(key, |json| if json == "" { Ok(None) } else { parse::optional_id(json) })?;
-        rule.flatten().map(|rule| place_of(policy, rule)).transpose()
+        rule.flatten().map(|rule| position_of(policy, rule)).transpose()
     };
-    let place = beside("insert_before")?.or(beside("insert_after")?.map(|place| place + 1)).unwrap_or(0);
+    let position =
+        beside("insert_before")?.or(beside("insert_after")?.map(|position| position + 1)).unwrap_or(0);
     if policy.rules.contains(&rule) {
         return Err(ApiError::conflict("FirewallRuleAlreadyAssociated", "The policy has that rule already."));
     }
-    tx.change(id, |policy| policy.rules.insert(place, rule))?;
-    announce(tx, id, "firewall_policy.update.insert_rule")
+    tx.change(id, |policy| policy.rules.insert(position, rule))?;
+    notify(tx, id, "firewall_policy.update.insert_rule")
 }
 
 fn remove(tx: &mut Transaction, id: Id<FirewallPolicy>, body: &Json) -> Result<Json> {
     let rule = Object::new(body, &["firewall_rule_id"])?.required("firewall_rule_id", parse::id)?;
-    let place = place_of(tx.get(id)?, rule)?;
-    tx.change(id, |policy| _ = policy.rules.remove(place))?;
-    announce(tx, id, "firewall_policy.update.remove_rule")
+    let position = position_of(tx.get(id)?, rule)?;
+    tx.change(id, |policy| _ = policy.rules.remove(position))?;
+    notify(tx, id, "firewall_policy.update.remove_rule")
 }
 
-fn announce(tx: &mut Transaction, id: Id<FirewallPolicy>, event_type: &str) -> Result<Json> {
+fn notify(tx: &mut Transaction, id: Id<FirewallPolicy>, event_type: &str) -> Result<Json> {
     let shown = tx.shown(id)?;
     tx.notify(event_type, || shown.clone()).map(|()| shown)
 }

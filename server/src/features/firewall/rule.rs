@@ -4,7 +4,7 @@ use deuteron_topology::features::firewall::{Addresses, FirewallAction, FirewallP
 use deuteron_topology::{Family, Id, IpProtocol, Meta};
 use serde_json::Value as Json;
 
-use super::{Quotas, offers};
+use super::{Quotas, shared_links};
 use crate::ApiError;
 use crate::plugins::ml2::subnet::IP_VERSION;
 use crate::resource::{Attribute, Names, Registry, Result, Scalar, Transaction, Value, fields, parse};
@@ -19,12 +19,12 @@ pub(super) fn register(registry: &mut Registry, quotas: &mut Quotas) {
             plural: "firewall_rules",
             not_found: "FirewallRuleNotFound",
         })
-        .created_from(blank)
+        .with_defaults(blank)
         .with_name()
         .with_standard_attributes()
-        .shared_with(|rule, _, _| rule.shared, offers)
+        .shared_with(|rule, _, _| rule.shared, shared_links)
         .attributes(fields! { FirewallRule:
-            "shared" => shared: Bool = parse::boolean, set_by_admins;
+            "shared" => shared: Bool = parse::boolean, admin_writable;
             "enabled" => enabled: Bool = parse::boolean;
             "action" => action: Text = parse::choice_in_any_case;
             "protocol" => protocol: Text = parse_protocol;

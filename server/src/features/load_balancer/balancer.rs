@@ -6,9 +6,9 @@ use deuteron_topology::features::load_balancer::{Listener, LoadBalancer, Pool};
 use deuteron_topology::{Attached, Id, Meta, Network, Port, PortRole, PortSecurity, Subnet};
 use serde_json::{Value as Json, json};
 
-use super::catalogue::{PROVIDERS, parse_provider};
-use super::declaration::{create_inside, declare, inner, referrer_list, untangle};
-use super::{Quotas, invalid, listener, reach};
+use super::admin::{PROVIDERS, parse_provider};
+use super::declaration::{create_nested, declare, flatten_for_import, nested, referrer_list};
+use super::{Quotas, invalid, listener, reachability};
 use crate::ApiError;
 use crate::plugins::ml2::WantedIp;
 use crate::plugins::ml2::network::NETWORK_ID;
@@ -26,15 +26,15 @@ const SUBNET: Field<Option<Id<Subnet>>> = Field::new("vip_subnet_id", parse::opt
 const NETWORK: Field<Option<Id<Network>>> = Field::new("vip_network_id", parse::optional_id);
 const ADDRESS: Field<Option<IpAddr>> =
     Field::new("vip_address", |json| parse::nullable(json, parse::address));
-const LISTENERS: Field<Vec<Object>> = inner("listeners");
-const POOLS: Field<Vec<Object>> = inner("pools");
+const LISTENERS: Field<Vec<Object>> = nested("listeners");
+const POOLS: Field<Vec<Object>> = nested("pools");
 
 pub(super) fn register(registry: &mut Registry, quotas: &mut Quotas) {
     declare::<LoadBalancer>(
         (registry, quotas),
         ["lbaas/loadbalancers", "loadbalancer", "loadbalancers"],
         |it| {
-            it.created_from(blank)
+            it.with_defaults(blank)
                 .with_name()
                 .with_description()
                 .attributes(
@@ -62,22 +62,22 @@ pub(super) fn register(registry: &mut Registry, quotas: &mut Quotas) {
                     Attribute::fixed("vip_sg_ids", json!([]), "a listener's allowed_cidrs say who may call"),
                     Attribute::fixed("vip_vnic_type", "normal", "it has no interface of its own"),
                 ])
-                .imported_as(|it| untangle(it, None, &["listeners", "pools"]))
-                .before_create(take_address)
-                .before_create(|tx, it, _| reach::check_address(tx, it))
+                .imported_as(|it| flatten_for_import(it, None, &["listeners", "pools"]))
+                .before_create(allocate_vip)
+                .before_create(|tx, it, _| reachability::check_address(tx, it))
                 .written(|tx, id, input| {
                     for pool in input.get(POOLS).into_iter().flatten() {
-                        create_inside::<Pool, _>(tx, pool, "loadbalancer_id", id)?;
+                        create_nested::<Pool, _>(tx, pool, "loadbalancer_id", id)?;
                     }
                     let mut listeners = input.get(LISTENERS).into_iter().flatten();
                     listeners.try_for_each(|it| {
-                        create_inside::<Listener, _>(tx, it, listener::BALANCER, id).map(drop)
+                        create_nested::<Listener, _>(tx, it, listener::BALANCER, id).map(drop)
                     })
                 })
                 .cascading(|tx, id| {
                     tx.delete_referrers::<Listener>(id).and_then(|()| tx.delete_referrers::<Pool>(id))
                 })
-                .before_delete(release_address)
+                .before_delete(release_vip)
         },
     );
     registry
@@ -85,7 +85,7 @@ pub(super) fn register(registry: &mut Registry, quotas: &mut Quotas) {
         .before_update(|tx, old, new, _| {
             let kept = old.attached.get::<LoadBalancer>().and(new.attached.get::<LoadBalancer>());
             let balancer = kept.and_then(|id| tx.model().get(id));
-            balancer.map_or(Ok(()), |balancer| keep_reserved(balancer, new))
+            balancer.map_or(Ok(()), |balancer| check_vip_port(balancer, new))
         })
         .before_delete(|_, port| port.attached.get().map_or(Ok(()), |balancer| Err(in_use(balancer))));
 }
@@ -113,7 +113,7 @@ fn in_use(balancer: Id<LoadBalancer>) -> ApiError {
 }
 
 /// No packet passes the port, so nothing that acts on packets could take effect there.
-fn keep_reserved(balancer: &LoadBalancer, port: &Port) -> Result<()> {
+fn check_vip_port(balancer: &LoadBalancer, port: &Port) -> Result<()> {
     let mut alone = Attached::default();
     alone.set(Some(balancer.id));
     let is_idle =
@@ -124,11 +124,11 @@ fn keep_reserved(balancer: &LoadBalancer, port: &Port) -> Result<()> {
         .ok_or_else(|| in_use(balancer.id))
 }
 
-fn take_address(tx: &mut Transaction, balancer: &mut LoadBalancer, input: &Input) -> Result<()> {
+fn allocate_vip(tx: &mut Transaction, balancer: &mut LoadBalancer, input: &Input) -> Result<()> {
     let device = format!("lb-{}", balancer.id);
     let id = input.non_null(PORT).copied().map_or_else(|| create_port(tx, balancer, input), Ok)?;
     let port = tx.find(id)?;
-    tx.caller().require_control(port, "give it to a load balancer")?;
+    tx.caller().require_owner(port, "give it to a load balancer")?;
     let is_taken = !port.device_id.is_empty() && port.device_id != device || !port.binding.host.is_empty();
     if is_taken || port.role() != PortRole::Guest || !port.attached.is_empty() {
         let message = format_args!("Port {id} has a device, a QoS policy, a firewall or a trunk.");
@@ -169,7 +169,7 @@ fn create_port(tx: &mut Transaction, balancer: &LoadBalancer, input: &Input) -> 
     let is_pooled =
         |address| subnet.allocation_pools.iter().any(|pool| (pool.start..=pool.end).contains(&address));
     if !(rbac::is_shared(network, model, project) && address.is_none_or(is_pooled)) {
-        tx.caller().require_control(network, "put a load balancer at that address")?;
+        tx.caller().require_owner(network, "put a load balancer at that address")?;
     }
     let wanted =
         address.map_or(WantedIp::AnyIn(subnet.id), |address| WantedIp::Address(address, Some(subnet.id)));
@@ -179,10 +179,14 @@ fn create_port(tx: &mut Transaction, balancer: &LoadBalancer, input: &Input) -> 
     })
 }
 
-fn release_address(tx: &mut Transaction, balancer: &LoadBalancer) -> Result<()> {
+fn release_vip(tx: &mut Transaction, balancer: &LoadBalancer) -> Result<()> {
     if !tx.referrers::<Listener>(balancer.id).is_empty() || !tx.referrers::<Pool>(balancer.id).is_empty() {
         return invalid("The load balancer has listeners or pools. Delete them first, or give cascade=true.");
     }
     tx.change(balancer.port, |port| (port.attached, port.device_owner, port.device_id) = Default::default())?;
-    if balancer.owns_port { tx.delete(balancer.port) } else { security::secure_as_new(tx, balancer.port) }
+    if balancer.owns_port {
+        tx.delete(balancer.port)
+    } else {
+        security::reset_port_security(tx, balancer.port)
+    }
 }

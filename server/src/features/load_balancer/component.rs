@@ -8,15 +8,15 @@ use deuteron_topology::{Id, Meta, Model, Record};
 use crate::resource::{Result, Transaction};
 
 /// A load balancer, or anything in one.
-pub(super) trait Part: Record {
+pub(super) trait Component: Record {
     fn balancer(&self) -> Id<LoadBalancer>;
     fn is_enabled(&self) -> bool;
     fn set_enabled(&mut self, is_enabled: bool);
 }
 
-macro_rules! parts {
+macro_rules! components {
     ($($record:ty: $balancer:ident),+) => {$(
-        impl Part for $record {
+        impl Component for $record {
             fn balancer(&self) -> Id<LoadBalancer> {
                 self.$balancer
             }
@@ -32,13 +32,17 @@ macro_rules! parts {
     )+};
 }
 
-parts!(LoadBalancer: id, Listener: balancer, Pool: balancer, Member: balancer);
-parts!(HealthMonitor: balancer, L7Policy: balancer, L7Rule: balancer);
+components!(LoadBalancer: id, Listener: balancer, Pool: balancer, Member: balancer);
+components!(HealthMonitor: balancer, L7Policy: balancer, L7Rule: balancer);
 
-/// A part belongs to its parent's project, whoever makes it.
-pub(super) fn adopt<P: Part>(tx: &Transaction, parent: Id<P>, meta: &mut Meta) -> Result<Id<LoadBalancer>> {
+/// A component belongs to its parent's project, whoever creates it.
+pub(super) fn inherit_project<P: Component>(
+    tx: &Transaction,
+    parent: Id<P>,
+    meta: &mut Meta,
+) -> Result<Id<LoadBalancer>> {
     let parent = tx.find(parent)?;
-    tx.caller().require_control(parent, "add to it")?;
+    tx.caller().require_owner(parent, "add to it")?;
     meta.project_id = parent.meta().map(|meta| meta.project_id.clone()).unwrap_or_default();
     Ok(parent.balancer())
 }

@@ -5,8 +5,8 @@ use deuteron_topology::features::load_balancer::{
     HealthMonitor, L7Policy, L7Rule, Listener, LoadBalancer, Member, Pool,
 };
 
-use super::component::Part;
-use super::{l7, listener, proxy, reach};
+use super::component::Component;
+use super::{l7, listener, proxy, reachability};
 use crate::resource::{Registry, Result, Transaction};
 
 pub(super) fn register(registry: &mut Registry) {
@@ -19,28 +19,30 @@ pub(super) fn register(registry: &mut Registry) {
     watch::<L7Rule>(registry);
 }
 
-fn watch<R: Part>(registry: &mut Registry) {
+fn watch<R: Component>(registry: &mut Registry) {
     registry
         .extend::<R>()
-        .created(|tx, part| settle(tx, part.balancer()))
-        .updated(|tx, _, part| settle(tx, part.balancer()))
-        .written(|tx, id, _| admit(tx, tx.get(id)?.balancer()))
-        .deleted(|tx, part| settle(tx, part.balancer()));
+        .created(|tx, component| check_after_change(tx, component.balancer()))
+        .updated(|tx, _, component| check_after_change(tx, component.balancer()))
+        .written(|tx, id, _| check_after_write(tx, tx.get(id)?.balancer()))
+        .deleted(|tx, component| check_after_change(tx, component.balancer()));
 }
 
-/// Options on one part may rule out those of another, so any change has the whole balancer checked.
-fn settle(tx: &mut Transaction, balancer: Id<LoadBalancer>) -> Result<()> {
+/// The options of one component may conflict with those of another, so any change checks the whole load
+/// balancer.
+fn check_after_change(tx: &mut Transaction, balancer: Id<LoadBalancer>) -> Result<()> {
     tx.defer(balancer, |tx, balancer| {
         tx.model().referrers(balancer).try_for_each(|it| listener::check(tx, it))?;
         tx.model().referrers(balancer).try_for_each(|it| l7::check_pool(tx, it))?;
-        if tx.is_importing() { Ok(()) } else { proxy::provide(tx, balancer) }
+        if tx.is_importing() { Ok(()) } else { proxy::ensure_appliance(tx, balancer) }
     })
 }
 
-/// Other records can put a balancer at odds with these, so they hold up no deletion and no report of health.
-fn admit(tx: &mut Transaction, balancer: Id<LoadBalancer>) -> Result<()> {
+/// Changes to other records can break these conditions, so they are not checked on deletions or health
+/// reports.
+fn check_after_write(tx: &mut Transaction, balancer: Id<LoadBalancer>) -> Result<()> {
     tx.defer(balancer, |tx, balancer| {
         let (model, balancer) = (tx.model(), tx.get(balancer)?);
-        reach::check_firewalls(model, balancer).and_then(|()| proxy::check_size(model, balancer))
+        reachability::check_firewalls(model, balancer).and_then(|()| proxy::check_size(model, balancer))
     })
 }

@@ -3,7 +3,7 @@
 use deuteron_topology::{Id, Link, Meta, Model, Record};
 use serde_json::{Value as Json, json};
 
-use super::status::Operating;
+use super::status::OperatingStatus;
 use crate::ApiError;
 use crate::plugins::Quotas;
 use crate::resource::{
@@ -12,31 +12,31 @@ use crate::resource::{
 
 pub(super) const NO_TLS: &str = "this provider does not terminate or speak TLS";
 
-/// With the attributes that all of Octavia's resources have. `own` adds the rest, and the callbacks that
-/// come before the quota, which is named as the kind.
-pub(super) fn declare<R: Operating>(
+/// Declares a resource with the attributes that all of Octavia's have, and a quota named after its kind.
+/// `own` adds the remaining attributes and callbacks.
+pub(super) fn declare<R: OperatingStatus>(
     (registry, quotas): (&mut Registry, &mut Quotas),
     [path, singular, plural]: [&'static str; 3],
     own: impl FnOnce(&mut Resource<R>) -> &mut Resource<R>,
 ) {
     // Some of Octavia's clients cannot read a time with a zone.
     let time = |name, time: fn(&Meta) -> jiff::Timestamp| {
-        Attribute::derived(name, move |part: &R, _| {
-            part.meta().map(|it| time(it).strftime("%FT%T").to_string()).into()
+        Attribute::derived(name, move |component: &R, _| {
+            component.meta().map(|it| time(it).strftime("%FT%T").to_string()).into()
         })
     };
     let common = [
         Attribute::stored(Field::new("admin_state_up", parse::boolean), R::set_enabled)
-            .shown(|part, _| part.is_enabled().into())
+            .shown(|component, _| component.is_enabled().into())
             .searchable(Scalar::Bool),
         Attribute::derived("provisioning_status", |_, _| "ACTIVE".into()).searchable(Scalar::Text),
-        Attribute::derived("operating_status", |part: &R, model| Value::name(&part.status(model)))
+        Attribute::derived("operating_status", |component: &R, model| Value::name(&component.status(model)))
             .searchable(Scalar::Text),
         time("created_at", |meta| meta.created_at).searchable(Scalar::Text),
         time("updated_at", |meta| meta.updated_at).searchable(Scalar::Text),
     ];
     let resource = registry.declare::<R>(Names { path, singular, plural, not_found: "NotFound" });
-    own(resource.ruled_as(R::KIND.name).with_project().with_tag_list().attributes(common));
+    own(resource.policy_name(R::KIND.name).with_project().with_tag_list().attributes(common));
     quotas.count::<R>(registry, R::KIND.name);
 }
 
@@ -49,8 +49,8 @@ pub(super) fn referrer_list<R: Record>(model: &Model, target: impl Into<Link>) -
     id_list(model.referrers::<R>(target.into()).map(R::id))
 }
 
-/// Parts that come inside the request that creates their parent.
-pub(super) const fn inner(name: &'static str) -> Field<Vec<Object>> {
+/// An attribute that holds components to create together with their parent.
+pub(super) const fn nested(name: &'static str) -> Field<Vec<Object>> {
     Field::new(name, |json| {
         let object =
             |json: &Json| json.as_object().cloned().ok_or_else(|| ApiError::malformed("expected an object."));
@@ -58,7 +58,7 @@ pub(super) const fn inner(name: &'static str) -> Field<Vec<Object>> {
     })
 }
 
-pub(super) fn create_inside<R: Record, P>(
+pub(super) fn create_nested<R: Record, P>(
     tx: &mut Transaction,
     sent: &Object,
     key: &str,
@@ -69,8 +69,9 @@ pub(super) fn create_inside<R: Record, P>(
     tx.create_as_sent(&sent.into())
 }
 
-/// For an import: Octavia shows a list of one parent, and takes that parent's id. Children come by themselves.
-pub(super) fn untangle(shown: &mut Object, parent: Option<(&str, &str)>, children: &[&str]) {
+/// Octavia shows a parent as a list of one, but takes its id. Children are removed, because they are imported
+/// from their own lists.
+pub(super) fn flatten_for_import(shown: &mut Object, parent: Option<(&str, &str)>, children: &[&str]) {
     if let Some((list, key)) = parent {
         let id = shown.remove(list).and_then(|mut list| Some(list.get_mut(0)?.get_mut("id")?.take()));
         shown.extend(id.map(|id| (key.to_owned(), id)));

@@ -8,20 +8,20 @@ use deuteron_topology::features::load_balancer::{
 use deuteron_topology::{Id, Meta};
 use serde_json::Value as Json;
 
-use super::component::adopt;
+use super::component::inherit_project;
 use super::declaration::parse_token;
-use super::declaration::{create_inside, declare, inner, referrer_list, untangle};
-use super::{Quotas, invalid, listener, pattern, pool};
+use super::declaration::{create_nested, declare, flatten_for_import, nested, referrer_list};
+use super::{Quotas, invalid, listener, pool, regex};
 use crate::resource::{Attribute, Field, Index, Object, Registry, Result, Transaction, fields, parse};
 
 /// HAProxy takes 64 words on a line.
 const MAX_RULES: usize = 40;
-const RULES: Field<Vec<Object>> = inner("rules");
-const POOL: Field<Vec<Object>> = inner("redirect_pool");
+const RULES: Field<Vec<Object>> = nested("rules");
+const POOL: Field<Vec<Object>> = nested("redirect_pool");
 
 pub(super) fn register(registry: &mut Registry, quotas: &mut Quotas) {
     declare::<L7Policy>((registry, quotas), ["lbaas/l7policies", "l7policy", "l7policies"], |it| {
-        it.created_from(blank_policy)
+        it.with_defaults(blank_policy)
             .with_name()
             .with_description()
             .attributes(fields! { L7Policy:
@@ -39,9 +39,9 @@ pub(super) fn register(registry: &mut Registry, quotas: &mut Quotas) {
                     .create_only(),
                 Attribute::input(POOL).create_only(),
             ])
-            .imported_as(|it| untangle(it, None, &["rules"]))
+            .imported_as(|it| flatten_for_import(it, None, &["rules"]))
             .before_create(|tx, policy, input| {
-                policy.balancer = adopt(tx, policy.listener, &mut policy.meta)?;
+                policy.balancer = inherit_project(tx, policy.listener, &mut policy.meta)?;
                 if !tx.get(policy.listener)?.is_proxied() {
                     return invalid("Only an HTTP listener can have L7 policies.");
                 }
@@ -52,19 +52,19 @@ pub(super) fn register(registry: &mut Registry, quotas: &mut Quotas) {
             })
             .before_update(|_, old, new, _| complete(Some(old), new))
             .written(|tx, id, input| {
-                // An import brings them in any order, each with its place.
+                // An import brings the policies in any order, each with its position.
                 if !tx.is_importing() {
                     let listener = tx.get(id)?.listener;
                     tx.defer_with(listener, id, move |tx, moved| renumber(tx, listener, &moved))?;
                 }
                 let mut rules = input.get(RULES).into_iter().flatten();
-                rules.try_for_each(|it| create_inside::<L7Rule, _>(tx, it, "l7policy_id", id).map(drop))
+                rules.try_for_each(|it| create_nested::<L7Rule, _>(tx, it, "l7policy_id", id).map(drop))
             })
             .before_delete(|tx, policy| tx.delete_referrers::<L7Rule>(policy.id))
             .deleted(|tx, policy| tx.defer(policy.listener, |tx, listener| renumber(tx, listener, &[])))
     });
     declare::<L7Rule>((registry, quotas), ["lbaas/l7policies/*/rules", "rule", "rules"], |it| {
-        it.created_from(blank_rule)
+        it.with_defaults(blank_rule)
             .below("l7policy_id", |rule| rule.policy, |rule, policy| rule.policy = policy)
             .attributes(fields! { L7Rule:
                 "type" => subject: Text = parse::choice, required;
@@ -181,7 +181,7 @@ pub(super) fn check_pool(tx: &Transaction, policy: &L7Policy) -> Result<()> {
     policy.redirect_pool.map_or(Ok(()), |pool| listener::check_pool(tx, tx.get(policy.listener)?, pool))
 }
 
-/// Closes the gaps between positions, with each of `moved` in turn at the one that it asked for.
+/// Renumbers a listener's policies without gaps, putting each of `moved` at the position that it asked for.
 fn renumber(tx: &mut Transaction, listener: Id<Listener>, moved: &[Id<L7Policy>]) -> Result<()> {
     let moving: HashSet<_> = moved.iter().collect();
     let others = tx.model().referrers::<L7Policy>(listener).filter(|policy| !moving.contains(&policy.id));
@@ -209,5 +209,5 @@ fn check_rule(rule: &L7Rule) -> Result<()> {
     {
         return invalid("A FILE_TYPE is compared by EQUAL_TO or REGEX.");
     }
-    if rule.comparison == Comparison::Regex { pattern::check(&rule.value) } else { Ok(()) }
+    if rule.comparison == Comparison::Regex { regex::check(&rule.value) } else { Ok(()) }
 }

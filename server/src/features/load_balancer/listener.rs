@@ -11,8 +11,10 @@ use deuteron_topology::{Family, Id, Meta, Record};
 use ipnet::IpNet;
 use serde_json::{Value as Json, json};
 
-use super::component::adopt;
-use super::declaration::{NO_TLS, create_inside, declare, id_list, inner, referrer_list, untangle};
+use super::component::inherit_project;
+use super::declaration::{
+    NO_TLS, create_nested, declare, flatten_for_import, id_list, nested, referrer_list,
+};
 use super::{Quotas, invalid, pool};
 use crate::ApiError;
 use crate::resource::{self, Field, Object, Registry, Result, Transaction, Value, fields, parse};
@@ -26,8 +28,8 @@ const ALLOWED_CIDRS: Field<Option<Vec<IpNet>>> = Field::new("allowed_cidrs", |js
     Ok(Some(all).filter(|all| !all.is_empty()))
 });
 const HEADERS: Field<BTreeMap<ForwardedHeader, bool>> = Field::new("insert_headers", parse_headers);
-const DEFAULT_POOL: Field<Vec<Object>> = inner("default_pool");
-const POLICIES: Field<Vec<Object>> = inner("l7policies");
+const DEFAULT_POOL: Field<Vec<Object>> = nested("default_pool");
+const POLICIES: Field<Vec<Object>> = nested("l7policies");
 const TLS_OPTIONS: [&str; 7] = [
     "default_tls_container_ref",
     "client_ca_tls_container_ref",
@@ -40,7 +42,7 @@ const TLS_OPTIONS: [&str; 7] = [
 
 pub(super) fn register(registry: &mut Registry, quotas: &mut Quotas) {
     declare::<Listener>((registry, quotas), ["lbaas/listeners", "listener", "listeners"], |it| {
-        it.created_from(blank)
+        it.with_defaults(blank)
             .with_name()
             .with_description()
             .attributes(fields! { Listener:
@@ -75,9 +77,9 @@ pub(super) fn register(registry: &mut Registry, quotas: &mut Quotas) {
                 Attribute::fixed("hsts_preload", false, NO_TLS),
             ])
             .attributes(TLS_OPTIONS.map(|name| Attribute::fixed(name, Json::Null, NO_TLS)))
-            .imported_as(|it| untangle(it, Some(("loadbalancers", BALANCER)), &["l7policies"]))
+            .imported_as(|it| flatten_for_import(it, Some(("loadbalancers", BALANCER)), &["l7policies"]))
             .before_create(|tx, it, _| {
-                adopt(tx, it.balancer, &mut it.meta)?;
+                inherit_project(tx, it.balancer, &mut it.meta)?;
                 match it.claims().into_iter().find_map(|claim| tx.model().holder(claim)) {
                     Some(other) => {
                         Err(ApiError::conflict("Conflict", format_args!("The {other} has that port.")))
@@ -91,7 +93,7 @@ pub(super) fn register(registry: &mut Registry, quotas: &mut Quotas) {
                     tx.change(id, |listener| listener.default_pool = Some(pool))?;
                 }
                 let mut policies = input.get(POLICIES).into_iter().flatten();
-                policies.try_for_each(|it| create_inside::<L7Policy, _>(tx, it, "listener_id", id).map(drop))
+                policies.try_for_each(|it| create_nested::<L7Policy, _>(tx, it, "listener_id", id).map(drop))
             })
             .before_delete(|tx, listener| tx.delete_referrers::<L7Policy>(listener.id))
     });

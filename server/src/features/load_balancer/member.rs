@@ -8,8 +8,8 @@ use deuteron_topology::features::load_balancer::{BalancedProtocol, Member, Pool}
 use deuteron_topology::{Family, Id, Meta, Port, Router};
 use serde_json::{Value as Json, json};
 
-use super::declaration::{create_inside, declare, inner};
-use super::{Quotas, invalid, reach};
+use super::declaration::{create_nested, declare, nested};
+use super::{Quotas, invalid, reachability};
 use crate::ApiError;
 use crate::plugins::l3::interface::is_on_router;
 use crate::resource::{Attribute, Index, Object, Registry, Reply, Result, Step, Transaction, fields, parse};
@@ -20,7 +20,7 @@ const DHCP_CLIENT_PORTS: [u16; 2] = [68, 546];
 
 pub(super) fn register(registry: &mut Registry, quotas: &mut Quotas) {
     declare::<Member>((registry, quotas), ["lbaas/pools/*/members", "member", "members"], |it| {
-        it.created_from(blank)
+        it.with_defaults(blank)
             .below("pool_id", |member| member.pool, |member, pool| member.pool = pool)
             .with_name()
             .attributes(fields! { Member:
@@ -46,7 +46,7 @@ pub(super) fn register(registry: &mut Registry, quotas: &mut Quotas) {
             .iter()
             .try_for_each(|rule| request.enforce(rule, &pool.meta.project_id))?;
         let (pool, body) = (pool.id, request.json()?);
-        let wanted = parse::Object::new(&body, &["members"])?.required("members", inner("members").parse)?;
+        let wanted = parse::Object::new(&body, &["members"])?.required("members", nested("members").parse)?;
         let only_adds = request.query.all("additive_only").last().map(|flag| parse::boolean(&flag.into()));
         let only_adds = only_adds.transpose()?.unwrap_or(false);
         Step::write(move |tx| {
@@ -75,9 +75,9 @@ fn blank(_: &Transaction, meta: Meta) -> Result<Member> {
 
 /// A pool's members, by address and port.
 #[derive(Default)]
-struct Places(HashMap<(IpAddr, u16), Id<Member>>);
+struct MemberAddresses(HashMap<(IpAddr, u16), Id<Member>>);
 
-impl Index for Places {
+impl Index for MemberAddresses {
     type Record = Member;
 
     fn add(&mut self, member: &Member) {
@@ -88,10 +88,10 @@ impl Index for Places {
 fn place(tx: &Transaction, member: &mut Member) -> Result<()> {
     member.balancer = tx.get(member.pool)?.balancer;
     let (model, balancer) = (tx.model(), tx.get(member.balancer)?);
-    let (has_twin, count) = tx.indexed(member.pool, |Places(all): &mut Places| {
+    let (has_duplicate, count) = tx.indexed(member.pool, |MemberAddresses(all): &mut MemberAddresses| {
         (all.contains_key(&(member.address, member.port)), all.len())
     });
-    if has_twin {
+    if has_duplicate {
         return Err(ApiError::conflict("Conflict", "The pool has a member with that address and port."));
     }
     if count >= MAX_IN_POOL {
@@ -103,7 +103,7 @@ fn place(tx: &Transaction, member: &mut Member) -> Result<()> {
             member.port
         ));
     }
-    reach::check_member(model, balancer, member)?;
+    reachability::check_member(model, balancer, member)?;
     let Some(subnet) = member.subnet else { return Ok(()) };
     let mut routers =
         model.referrers::<Port>(Router::interfaces_on(balancer.network)).filter_map(Port::interface_of);
@@ -119,8 +119,8 @@ fn place(tx: &Transaction, member: &mut Member) -> Result<()> {
 
 fn check(tx: &Transaction, member: &Member) -> Result<()> {
     let own = tx.get(member.balancer)?.address;
-    let is_unfit = |address: IpAddr| address == own || Family::from(address) != own.into();
-    if is_unfit(member.address) || member.monitor_address.is_some_and(is_unfit) {
+    let is_invalid = |address: IpAddr| address == own || Family::from(address) != own.into();
+    if is_invalid(member.address) || member.monitor_address.is_some_and(is_invalid) {
         return invalid(format_args!("A member needs another address than {own}, of the same IP version."));
     }
     Ok(())
@@ -128,7 +128,8 @@ fn check(tx: &Transaction, member: &Member) -> Result<()> {
 
 /// Members are the same if they have the same address and port.
 fn replace(tx: &mut Transaction, pool: Id<Pool>, wanted: Vec<Object>, only_adds: bool) -> Result<()> {
-    let (mut left, mut new) = (tx.indexed(tx.get(pool)?.id, |all: &mut Places| all.0.clone()), Vec::new());
+    let (mut left, mut new) =
+        (tx.indexed(tx.get(pool)?.id, |all: &mut MemberAddresses| all.0.clone()), Vec::new());
     for mut sent in wanted {
         let [address, port] = ["address", "protocol_port"].map(|key| sent.get(key).unwrap_or(&Json::Null));
         let place = (parse::host(address)?, parse::port(port)?);
@@ -143,7 +144,7 @@ fn replace(tx: &mut Transaction, pool: Id<Pool>, wanted: Vec<Object>, only_adds:
         }
     }
     left.into_values().filter(|_| !only_adds).try_for_each(|id| tx.delete(id))?;
-    new.iter().try_for_each(|sent| create_inside::<Member, _>(tx, sent, "pool_id", pool).map(drop))?;
+    new.iter().try_for_each(|sent| create_nested::<Member, _>(tx, sent, "pool_id", pool).map(drop))?;
     let members = tx.referrers::<Member>(pool).into_iter().map(|id| tx.shown(id));
     let members = members.collect::<Result<Vec<_>>>()?;
     tx.notify("members.update.end", || json!({"pool_id": pool, "members": members}))

@@ -1,7 +1,7 @@
 //! Load balancers, by Octavia's v2 API.
 
+mod admin;
 mod balancer;
-mod catalogue;
 mod component;
 mod consistency;
 #[cfg(test)]
@@ -11,10 +11,10 @@ mod l7;
 mod listener;
 mod member;
 mod monitor;
-mod pattern;
 mod pool;
 mod proxy;
-mod reach;
+mod reachability;
+mod regex;
 mod status;
 mod traffic;
 
@@ -48,9 +48,9 @@ impl Feature for LoadBalancing {
         l7::register(registry, quotas);
         consistency::register(registry);
         status::register(registry);
-        reach::register(registry);
+        reachability::register(registry);
         proxy::register(registry);
-        catalogue::register(registry, quotas.limits());
+        admin::register(registry, quotas.limits());
     }
 
     fn quota_defaults(&self) -> &'static [(&'static str, i32)] {

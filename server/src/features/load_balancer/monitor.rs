@@ -6,9 +6,9 @@ use deuteron_topology::features::load_balancer::{
 use deuteron_topology::{Id, Meta};
 use serde_json::Value as Json;
 
-use super::component::adopt;
+use super::component::inherit_project;
 use super::component::is_monitored;
-use super::declaration::{declare, id_list, untangle};
+use super::declaration::{declare, flatten_for_import, id_list};
 use super::{Quotas, invalid};
 use crate::ApiError;
 use crate::resource::{Attribute, Field, Registry, Result, Transaction, Value, fields, parse};
@@ -27,7 +27,7 @@ const VERSION: Field<Option<bool>> = Field::new("http_version", |json| {
 pub(super) fn register(registry: &mut Registry, quotas: &mut Quotas) {
     let names = ["lbaas/healthmonitors", "healthmonitor", "healthmonitors"];
     declare::<HealthMonitor>((registry, quotas), names, |it| {
-        it.created_from(blank)
+        it.with_defaults(blank)
             .with_name()
             .attributes(fields! { HealthMonitor:
                 "pool_id" => pool: Id = parse::id, create_only, required, reference<Pool>, hidden;
@@ -49,9 +49,9 @@ pub(super) fn register(registry: &mut Registry, quotas: &mut Quotas) {
                     .shown(|it, _| Value::json(&it.is_http_1_1.map(|is_new| if is_new { 1.1 } else { 1.0 }))),
                 Attribute::derived("pools", |it: &HealthMonitor, _| id_list([it.pool])),
             ])
-            .imported_as(|it| untangle(it, Some(("pools", "pool_id")), &[]))
+            .imported_as(|it| flatten_for_import(it, Some(("pools", "pool_id")), &[]))
             .before_create(|tx, monitor, _| {
-                monitor.balancer = adopt(tx, monitor.pool, &mut monitor.meta)?;
+                monitor.balancer = inherit_project(tx, monitor.pool, &mut monitor.meta)?;
                 if !tx.referrers::<HealthMonitor>(monitor.pool).is_empty() {
                     return Err(ApiError::conflict("Conflict", "The pool has a health monitor already."));
                 }

@@ -9,9 +9,11 @@ use deuteron_topology::features::load_balancer::{
 use deuteron_topology::{Id, Meta, Model};
 use serde_json::Value as Json;
 
-use super::component::adopt;
+use super::component::inherit_project;
 use super::declaration::parse_token;
-use super::declaration::{NO_TLS, create_inside, declare, id_list, inner, referrer_list, untangle};
+use super::declaration::{
+    NO_TLS, create_nested, declare, flatten_for_import, id_list, nested, referrer_list,
+};
 use super::{Quotas, invalid};
 use crate::ApiError;
 use crate::resource::{
@@ -23,8 +25,8 @@ type Attribute = resource::Attribute<Pool>;
 const BALANCER: Field<Option<Id<LoadBalancer>>> = Field::new("loadbalancer_id", parse::optional_id);
 const LISTENER: Field<Option<Id<Listener>>> = Field::new("listener_id", parse::optional_id);
 const PERSISTENCE: Field<Option<Persistence>> = Field::new("session_persistence", parse_persistence);
-const MEMBERS: Field<Vec<Object>> = inner("members");
-const MONITOR: Field<Vec<Object>> = inner("healthmonitor");
+const MEMBERS: Field<Vec<Object>> = nested("members");
+const MONITOR: Field<Vec<Object>> = nested("healthmonitor");
 const TLS_OPTIONS: [&str; 6] = [
     "tls_container_ref",
     "ca_tls_container_ref",
@@ -36,7 +38,7 @@ const TLS_OPTIONS: [&str; 6] = [
 
 pub(super) fn register(registry: &mut Registry, quotas: &mut Quotas) {
     declare::<Pool>((registry, quotas), ["lbaas/pools", "pool", "pools"], |it| {
-        it.created_from(blank)
+        it.with_defaults(blank)
             .with_name()
             .with_description()
             .attributes(fields! { Pool:
@@ -65,7 +67,7 @@ pub(super) fn register(registry: &mut Registry, quotas: &mut Quotas) {
                 Attribute::fixed("tls_enabled", false, NO_TLS),
             ])
             .attributes(TLS_OPTIONS.map(|name| Attribute::fixed(name, Json::Null, NO_TLS)))
-            .imported_as(|it| untangle(it, Some(("loadbalancers", BALANCER.name)), &["members"]))
+            .imported_as(|it| flatten_for_import(it, Some(("loadbalancers", BALANCER.name)), &["members"]))
             .before_create(place)
             .before_update(|_, _, pool, _| check(pool))
             .written(|tx, id, input| {
@@ -73,10 +75,10 @@ pub(super) fn register(registry: &mut Registry, quotas: &mut Quotas) {
                     tx.change(listener, |listener| listener.default_pool = Some(id))?;
                 }
                 for member in input.get(MEMBERS).into_iter().flatten() {
-                    create_inside::<Member, _>(tx, member, "pool_id", id)?;
+                    create_nested::<Member, _>(tx, member, "pool_id", id)?;
                 }
                 let mut monitors = input.get(MONITOR).into_iter().flatten();
-                monitors.try_for_each(|it| create_inside::<HealthMonitor, _>(tx, it, "pool_id", id).map(drop))
+                monitors.try_for_each(|it| create_nested::<HealthMonitor, _>(tx, it, "pool_id", id).map(drop))
             })
             .before_delete(|tx, pool| {
                 tx.require_no::<L7Policy>(pool.id, "Conflict")?;
@@ -126,7 +128,7 @@ pub(super) fn named_or_new(
 ) -> Result<Id<Pool>> {
     let name = sent.get("name").and_then(Json::as_str).filter(|_| !sent.contains_key("protocol"));
     let known = name.and_then(|name| tx.indexed(balancer, |pools: &mut Named| pools.0.get(name).copied()));
-    known.map_or_else(|| create_inside(tx, sent, BALANCER.name, balancer), Ok)
+    known.map_or_else(|| create_nested(tx, sent, BALANCER.name, balancer), Ok)
 }
 
 fn parse_persistence(json: &Json) -> Result<Option<Persistence>> {
@@ -152,8 +154,8 @@ fn place(tx: &mut Transaction, pool: &mut Pool, input: &Input) -> Result<()> {
         (Some(&listener), _) if tx.find(listener)?.default_pool.is_some() => {
             return Err(ApiError::conflict("Conflict", "The listener has a default pool already."));
         }
-        (Some(&listener), _) => adopt(tx, listener, &mut pool.meta)?,
-        (None, Some(&balancer)) => adopt(tx, balancer, &mut pool.meta)?,
+        (Some(&listener), _) => inherit_project(tx, listener, &mut pool.meta)?,
+        (None, Some(&balancer)) => inherit_project(tx, balancer, &mut pool.meta)?,
         (None, None) => return invalid("Give loadbalancer_id or listener_id."),
     };
     if input.non_null(BALANCER).is_some_and(|&named| named != pool.balancer) {

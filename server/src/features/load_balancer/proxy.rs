@@ -11,7 +11,7 @@ use deuteron_topology::features::load_balancer::{
 use deuteron_topology::{Appliance, Id, Link, Meta, Model, Network, Record, Subnet};
 use ipnet::IpNet;
 
-use super::component::Part;
+use super::component::Component;
 use super::component::is_monitored;
 use super::invalid;
 use crate::plugins::appliances::{self, Job};
@@ -44,25 +44,27 @@ pub(super) fn register(registry: &mut Registry) {
     registry
         .after_import(|tx| {
             let all: Vec<_> = tx.model().all::<LoadBalancer>().map(|balancer| balancer.id).collect();
-            all.into_iter().try_for_each(|id| provide(tx, id))
+            all.into_iter().try_for_each(|id| ensure_appliance(tx, id))
         })
         .extend::<Network>()
         .updated(|tx, old, new| {
-            if is_open(old) == is_open(new) || tx.is_importing() {
+            if has_external_clients(old) == has_external_clients(new) || tx.is_importing() {
                 return Ok(());
             }
-            tx.referrers::<LoadBalancer>(new.id).into_iter().try_for_each(|id| provide(tx, id))
+            tx.referrers::<LoadBalancer>(new.id).into_iter().try_for_each(|id| ensure_appliance(tx, id))
         });
 }
 
-fn is_open(network: &Network) -> bool {
+fn has_external_clients(network: &Network) -> bool {
     network.is_provider() || network.external
 }
 
-/// Flows balance only for guests and gateways. HAProxy takes the TCP of all others on an open network.
+/// The flows balance only traffic from guests and gateways. On a provider or external network, HAProxy
+/// handles TCP from other hosts.
 fn is_in_haproxy(model: &Model, balancer: &LoadBalancer, listener: &Listener) -> bool {
     listener.is_proxied()
-        || listener.protocol != BalancedProtocol::Udp && model.get(balancer.network).is_some_and(is_open)
+        || listener.protocol != BalancedProtocol::Udp
+            && model.get(balancer.network).is_some_and(has_external_clients)
 }
 
 /// HAProxy holds a pool's members once for each mode and pair of timeouts among its listeners.
@@ -84,7 +86,7 @@ pub(super) fn check_size(model: &Model, balancer: &LoadBalancer) -> Result<()> {
     Ok(())
 }
 
-pub(super) fn provide(tx: &mut Transaction, id: Id<LoadBalancer>) -> Result<()> {
+pub(super) fn ensure_appliance(tx: &mut Transaction, id: Id<LoadBalancer>) -> Result<()> {
     let model = tx.model();
     let needing = model.get(id).filter(|balancer| {
         model.referrers::<HealthMonitor>(id).next().is_some()
@@ -100,13 +102,15 @@ pub(super) fn provide(tx: &mut Transaction, id: Id<LoadBalancer>) -> Result<()> 
     }
 }
 
-fn enabled<R: Part>(model: &Model, balancer: &LoadBalancer) -> Vec<R> {
-    let parts = model.referrers::<R>(balancer.id).filter(|part| balancer.admin_state_up && part.is_enabled());
-    let nameless = |mut part: R| {
-        part.meta_mut().into_iter().for_each(|meta| *meta = Meta::default());
-        part
+fn enabled<R: Component>(model: &Model, balancer: &LoadBalancer) -> Vec<R> {
+    let components = model
+        .referrers::<R>(balancer.id)
+        .filter(|component| balancer.admin_state_up && component.is_enabled());
+    let nameless = |mut component: R| {
+        component.meta_mut().into_iter().for_each(|meta| *meta = Meta::default());
+        component
     };
-    parts.cloned().map(nameless).collect()
+    components.cloned().map(nameless).collect()
 }
 
 fn plan(model: &Model, appliance: &Appliance) -> Option<AppliancePlan> {

@@ -8,7 +8,7 @@ use deuteron_topology::{Appliance, Id, Model, Node};
 use serde::Serialize;
 use serde_json::{Value as Json, json};
 
-use super::component::Part;
+use super::component::Component;
 use super::component::is_monitored;
 use super::traffic;
 use crate::plugins::appliances;
@@ -25,7 +25,7 @@ pub(super) enum Status {
     NoMonitor,
 }
 
-pub(super) trait Operating: Part {
+pub(super) trait OperatingStatus: Component {
     /// While it is enabled.
     fn health(&self, _: &Model) -> Status {
         Status::Online
@@ -37,10 +37,10 @@ pub(super) trait Operating: Part {
     }
 }
 
-/// Of the parts that are on: an error if all have one, and degraded if some have any fault.
-fn together<'m, R: Operating>(model: &Model, parts: impl IntoIterator<Item = &'m R>) -> Status {
+/// Among the enabled components: `Error` if all have failed, and `Degraded` if some have.
+fn aggregate<'m, R: OperatingStatus>(model: &Model, components: impl IntoIterator<Item = &'m R>) -> Status {
     let all: Vec<_> =
-        parts.into_iter().map(|it| it.status(model)).filter(|&it| it != Status::Offline).collect();
+        components.into_iter().map(|it| it.status(model)).filter(|&it| it != Status::Offline).collect();
     match all.iter().filter(|it| matches!(it, Status::Error | Status::Degraded)).count() {
         0 => Status::Online,
         _ if all.iter().all(|&it| it == Status::Error) => Status::Error,
@@ -54,30 +54,30 @@ fn pools_of<'m>(model: &'m Model, listener: &Listener) -> Vec<&'m Pool> {
     ids.into_iter().filter_map(|id| model.get(id)).collect()
 }
 
-impl Operating for LoadBalancer {
+impl OperatingStatus for LoadBalancer {
     fn health(&self, model: &Model) -> Status {
         match Node::any_fails(model, self.id) {
             true => Status::Error,
-            false => together::<Listener>(model, model.referrers(self.id)),
+            false => aggregate::<Listener>(model, model.referrers(self.id)),
         }
     }
 }
 
-impl Operating for Listener {
+impl OperatingStatus for Listener {
     fn health(&self, model: &Model) -> Status {
         let is_served = !self.is_proxied() || appliances::works(model, self.balancer);
         let has_flows = !Node::any_fails(model, self.balancer);
-        if is_served && has_flows { together(model, pools_of(model, self)) } else { Status::Error }
+        if is_served && has_flows { aggregate(model, pools_of(model, self)) } else { Status::Error }
     }
 }
 
-impl Operating for Pool {
+impl OperatingStatus for Pool {
     fn health(&self, model: &Model) -> Status {
-        together::<Member>(model, model.referrers(self.id))
+        aggregate::<Member>(model, model.referrers(self.id))
     }
 }
 
-impl Operating for Member {
+impl OperatingStatus for Member {
     fn health(&self, model: &Model) -> Status {
         match self.is_healthy {
             None if is_monitored(model, self.pool) => Status::Offline,
@@ -89,14 +89,14 @@ impl Operating for Member {
     }
 }
 
-impl Operating for HealthMonitor {
+impl OperatingStatus for HealthMonitor {
     fn health(&self, model: &Model) -> Status {
         if appliances::works(model, self.balancer) { Status::Online } else { Status::Error }
     }
 }
 
-impl Operating for L7Policy {}
-impl Operating for L7Rule {}
+impl OperatingStatus for L7Policy {}
+impl OperatingStatus for L7Rule {}
 
 pub(super) fn register(registry: &mut Registry) {
     registry.state_mut::<traffic::ProxyCounters>();
@@ -116,10 +116,11 @@ pub(super) fn register(registry: &mut Registry) {
         });
 }
 
-fn branch<R: Operating>(model: &Model, part: &R, mut further: Json) -> Json {
-    (further["id"], further["name"]) = (json!(part.id()), json!(part.meta().map(|meta| &meta.name)));
+fn branch<R: OperatingStatus>(model: &Model, component: &R, mut further: Json) -> Json {
+    (further["id"], further["name"]) =
+        (json!(component.id()), json!(component.meta().map(|meta| &meta.name)));
     (further["provisioning_status"], further["operating_status"]) =
-        ("ACTIVE".into(), json!(part.status(model)));
+        ("ACTIVE".into(), json!(component.status(model)));
     further
 }
 

@@ -76,10 +76,10 @@ fn register(registry: &mut Registry, quotas: &mut Quotas) {
             plural: "logs",
             not_found: "LogResourceNotFound",
         })
-        .created_from(blank)
+        .with_defaults(blank)
         .with_name()
         .with_description()
-        .with_project_and_history()
+        .with_project_and_revision()
         .attributes(fields! { Log:
             "resource_type" => logged: Text = parse::choice, create_only, required;
             "resource_id" => group: Id = parse::optional_id, create_only;
@@ -89,9 +89,9 @@ fn register(registry: &mut Registry, quotas: &mut Quotas) {
         })
         .before_create(|tx, log, _| check(tx, log));
     quotas.count::<Log>(registry, "log");
-    ends_with::<SecurityGroup>(registry);
-    ends_with::<FirewallGroup>(registry);
-    ends_with::<Port>(registry);
+    delete_with::<SecurityGroup>(registry);
+    delete_with::<FirewallGroup>(registry);
+    delete_with::<Port>(registry);
 }
 
 fn blank(tx: &Transaction, meta: Meta) -> Result<Log> {
@@ -99,25 +99,25 @@ fn blank(tx: &Transaction, meta: Meta) -> Result<Log> {
     Ok(Log { id, meta, key, enabled: true, logged, group: None, port: None, event: LogEvent::All })
 }
 
-fn ends_with<R: Record>(registry: &mut Registry) {
+fn delete_with<R: Record>(registry: &mut Registry) {
     registry.extend::<R>().deleted(|tx, record| tx.delete_referrers::<Log>(record.id()));
 }
 
-fn own<'t, R: Record>(tx: &'t Transaction, id: Id<R>) -> Result<&'t R> {
+fn owned<'t, R: Record>(tx: &'t Transaction, id: Id<R>) -> Result<&'t R> {
     let record = tx.find(id)?;
-    tx.caller().require_control(record, "log it").map(|()| record)
+    tx.caller().require_owner(record, "log it").map(|()| record)
 }
 
 fn check(tx: &Transaction, log: &Log) -> Result<()> {
-    let port = log.port.map(|port| own(tx, port)).transpose()?;
+    let port = log.port.map(|port| owned(tx, port)).transpose()?;
     let Some(group) = log.group else { return Ok(()) };
     let has_group = match log.logged {
         LoggedResource::SecurityGroup => {
-            let group = own::<SecurityGroup>(tx, Id::new(group))?.id;
+            let group = owned::<SecurityGroup>(tx, Id::new(group))?.id;
             port.is_none_or(|port| port.security.groups.contains(&group))
         }
         LoggedResource::FirewallGroup => {
-            let group = own::<FirewallGroup>(tx, Id::new(group))?.id;
+            let group = owned::<FirewallGroup>(tx, Id::new(group))?.id;
             port.is_none_or(|port| port.attached.get() == Some(group))
         }
     };

@@ -23,7 +23,7 @@ use crate::resource::{
 
 type Attribute = resource::Attribute<PortForwarding>;
 
-/// Each takes a flow on the gateways.
+/// Each port of a range that is translated to other port numbers needs a flow on the gateways.
 const MAX_SHIFTED_PORTS: usize = 256;
 
 /// The two attributes that can give one side's ports.
@@ -96,8 +96,8 @@ fn register(registry: &mut Registry, quotas: &mut Quotas) {
             plural: "port_forwardings",
             not_found: "PortForwardingNotFound",
         })
-        .ruled_as("floatingip_port_forwarding")
-        .created_from(blank)
+        .policy_name("floatingip_port_forwarding")
+        .with_defaults(blank)
         .below("floatingip_id", |it| it.floating, |it, floating| it.floating = floating)
         .with_project()
         .with_description()
@@ -120,7 +120,7 @@ fn register(registry: &mut Registry, quotas: &mut Quotas) {
     registry
         .extend::<FloatingIp>()
         .attributes([resource::Attribute::derived("port_forwardings", |ip: &FloatingIp, model| {
-            Value::list(model.referrers(ip.id).map(in_brief))
+            Value::list(model.referrers(ip.id).map(summary))
         })])
         .imported_as(|ip| {
             // Their router is known only once they have been imported.
@@ -128,15 +128,15 @@ fn register(registry: &mut Registry, quotas: &mut Quotas) {
                 ip.remove("status");
             }
         })
-        .created(keep_apart)
-        .updated(|tx, old, new| if old.target == new.target { Ok(()) } else { keep_apart(tx, new) })
+        .created(check_no_forwardings)
+        .updated(|tx, old, new| if old.target == new.target { Ok(()) } else { check_no_forwardings(tx, new) })
         .before_delete(|tx, ip| tx.require_no::<PortForwarding>(ip.id, "FipInUseByPortForwarding"));
     registry
         .extend::<Port>()
         .updated(keep_reachable)
         .updated(|tx, _, port| {
-            let is_unfit = port.role().is_distributed() || port.attached.get::<LoadBalancer>().is_some();
-            if is_unfit { tx.require_no::<PortForwarding>(port.id, "PortInUse") } else { Ok(()) }
+            let is_invalid = port.role().is_distributed() || port.attached.get::<LoadBalancer>().is_some();
+            if is_invalid { tx.require_no::<PortForwarding>(port.id, "PortInUse") } else { Ok(()) }
         })
         .before_delete(|tx, port| tx.delete_referrers::<PortForwarding>(port.id));
 }
@@ -187,7 +187,7 @@ impl Side {
     }
 }
 
-fn in_brief(it: &PortForwarding) -> Json {
+fn summary(it: &PortForwarding) -> Json {
     let mut shown = json!({
         "id": it.id, "protocol": it.protocol, "internal_port_id": it.port, "internal_ip_address": it.address,
     });
@@ -206,15 +206,15 @@ fn bad_request(message: impl std::fmt::Display) -> ApiError {
 
 /// The ports that one floating IP forwards, after their protocol.
 #[derive(Default)]
-struct Outside(Ranges<(u8, u16), Id<PortForwarding>>);
+struct ExternalPorts(Ranges<(u8, u16), Id<PortForwarding>>);
 
-impl Outside {
+impl ExternalPorts {
     fn of(it: &PortForwarding) -> RangeInclusive<(u8, u16)> {
         (it.protocol as u8, it.external.first)..=(it.protocol as u8, it.external.last)
     }
 }
 
-impl Index for Outside {
+impl Index for ExternalPorts {
     type Record = PortForwarding;
 
     fn add(&mut self, it: &PortForwarding) {
@@ -224,15 +224,15 @@ impl Index for Outside {
 
 /// Those that lead to one guest's addresses.
 #[derive(Default)]
-struct Inside(Ranges<(Ipv4Addr, u8, u16), Id<PortForwarding>>);
+struct InternalPorts(Ranges<(Ipv4Addr, u8, u16), Id<PortForwarding>>);
 
-impl Inside {
+impl InternalPorts {
     fn of(it: &PortForwarding) -> RangeInclusive<(Ipv4Addr, u8, u16)> {
         (it.address, it.protocol as u8, it.internal.first)..=(it.address, it.protocol as u8, it.internal.last)
     }
 }
 
-impl Index for Inside {
+impl Index for InternalPorts {
     type Record = PortForwarding;
 
     fn add(&mut self, it: &PortForwarding) {
@@ -271,10 +271,12 @@ fn apply(tx: &mut Transaction, it: &mut PortForwarding, input: &Input) -> Result
         return Err(bad_request("All of a floating IP's port forwardings must lead through one router."));
     }
     let is_other = |&other: &Id<PortForwarding>| other != it.id;
-    let outside =
-        tx.indexed(ip.id, |all: &mut Outside| all.0.overlapping(Outside::of(it)).copied().find(is_other));
-    let inside =
-        tx.indexed(it.port, |all: &mut Inside| all.0.overlapping(Inside::of(it)).copied().find(is_other));
+    let outside = tx.indexed(ip.id, |all: &mut ExternalPorts| {
+        all.0.overlapping(ExternalPorts::of(it)).copied().find(is_other)
+    });
+    let inside = tx.indexed(it.port, |all: &mut InternalPorts| {
+        all.0.overlapping(InternalPorts::of(it)).copied().find(is_other)
+    });
     if let Some(other) = outside.or(inside) {
         return Err(bad_request(format_args!(
             "Its ports overlap with those of the port forwarding {other}."
@@ -284,8 +286,9 @@ fn apply(tx: &mut Transaction, it: &mut PortForwarding, input: &Input) -> Result
     tx.touch(it.floating)
 }
 
-/// A guest's replies can leave by only one of the two.
-fn keep_apart(tx: &mut Transaction, ip: &FloatingIp) -> Result<()> {
+/// An address cannot have both a floating IP and port forwardings, because its replies can use only one of
+/// them.
+fn check_no_forwardings(tx: &mut Transaction, ip: &FloatingIp) -> Result<()> {
     let Some(target) = ip.target else { return Ok(()) };
     tx.require_no::<PortForwarding>(ip.id, "FipInUseByPortForwarding")?;
     if tx.model().referrers::<PortForwarding>(target.port).any(|it| it.address == target.address) {
@@ -295,7 +298,8 @@ fn keep_apart(tx: &mut Transaction, ip: &FloatingIp) -> Result<()> {
     Ok(())
 }
 
-/// A forwarding goes with its address, and keeps the router's interface that leads there.
+/// Deletes a port forwarding when its port loses the address, and refuses to remove a router interface that
+/// it needs.
 fn keep_reachable(tx: &mut Transaction, old: &Port, new: &Port) -> Result<()> {
     let model = tx.model();
     for (router, subnet) in interface::lost_subnets(old, new) {

@@ -9,9 +9,9 @@ use crate::resource::{Attribute, Field, Input, Registry, Result, Scalar, Transac
 pub(super) const POLICY_ID: Field<Option<Id<QosPolicy>>> = Field::new("qos_policy_id", parse::optional_id);
 
 pub(super) fn register(registry: &mut Registry) {
-    govern::<Network>(registry);
-    govern::<Port>(registry);
-    govern::<FloatingIp>(registry);
+    allow_policy_on::<Network>(registry);
+    allow_policy_on::<Port>(registry);
+    allow_policy_on::<FloatingIp>(registry);
     show_inherited(registry, |port: &Port| port.network);
     show_inherited(registry, |ip: &FloatingIp| ip.network);
     registry.extend::<Network>().before_create(|tx, network, input| {
@@ -19,21 +19,21 @@ pub(super) fn register(registry: &mut Registry) {
             let default = tx.referrers::<QosPolicy>(QosPolicy::default_of(&network.meta.project_id)).pop();
             network.attached.set(default);
         }
-        network.attached.get().map_or(Ok(()), |policy| check_fit(tx, policy, network))
+        network.attached.get().map_or(Ok(()), |policy| check_applicable(tx, policy, network))
     });
 }
 
 /// What can have a policy.
-trait Governed: Record {
+trait QosTarget: Record {
     fn attached(&self) -> &Attached;
     fn attached_mut(&mut self) -> &mut Attached;
-    /// Whether its traffic leaves a node by a physical network, where a share can be kept for it.
-    fn has_uplink(&self, model: &Model) -> bool;
+    /// Whether its traffic leaves the node on a provider network, where bandwidth can be reserved for it.
+    fn is_on_provider_network(&self, model: &Model) -> bool;
 }
 
-macro_rules! governed {
-    ($($record:ty: $has_uplink:expr;)+) => {$(
-        impl Governed for $record {
+macro_rules! policy_targets {
+    ($($record:ty: $is_on_provider_network:expr;)+) => {$(
+        impl QosTarget for $record {
             fn attached(&self) -> &Attached {
                 &self.attached
             }
@@ -42,27 +42,27 @@ macro_rules! governed {
                 &mut self.attached
             }
 
-            fn has_uplink(&self, model: &Model) -> bool {
-                let has_uplink: fn(&Self, &Model) -> bool = $has_uplink;
-                has_uplink(self, model)
+            fn is_on_provider_network(&self, model: &Model) -> bool {
+                let is_on_provider_network: fn(&Self, &Model) -> bool = $is_on_provider_network;
+                is_on_provider_network(self, model)
             }
         }
     )+};
 }
 
-governed! {
+policy_targets! {
     Network: |network, _| network.is_provider();
     Port: |port, model| model.get(port.network).is_some_and(Network::is_provider);
     FloatingIp: |_, _| false;
 }
 
-fn govern<R: Governed>(registry: &mut Registry) {
+fn allow_policy_on<R: QosTarget>(registry: &mut Registry) {
     let shown = Attribute::<R>::input(POLICY_ID).shown(|it, _| it.attached().get::<QosPolicy>().into());
     registry
         .extend::<R>()
         .attributes([shown.reference::<QosPolicy>()])
-        .before_create(|tx, record, input| choose(tx, record, input))
-        .before_update(|tx, _, record, input| choose(tx, record, input));
+        .before_create(|tx, record, input| set_policy(tx, record, input))
+        .before_update(|tx, _, record, input| set_policy(tx, record, input));
     registry
         .extend::<QosPolicy>()
         .before_delete(|tx, policy| tx.require_no::<R>(policy.id, "QosPolicyInUse"));
@@ -70,9 +70,9 @@ fn govern<R: Governed>(registry: &mut Registry) {
     check_users::<R, MinimumPacketRate>(registry);
 }
 
-fn check_users<R: Governed, T: RuleType>(registry: &mut Registry) {
+fn check_users<R: QosTarget, T: RuleType>(registry: &mut Registry) {
     registry.extend::<QosRule<T>>().created(|tx, rule| {
-        tx.model().referrers::<R>(rule.policy).try_for_each(|user| check_fit(tx, rule.policy, user))
+        tx.model().referrers::<R>(rule.policy).try_for_each(|user| check_applicable(tx, rule.policy, user))
     });
 }
 
@@ -83,7 +83,7 @@ fn show_inherited<R: Record>(registry: &mut Registry, network: fn(&R) -> Id<Netw
     registry.extend::<R>().attributes([inherited.searchable(Scalar::Id)]);
 }
 
-fn choose<R: Governed>(tx: &Transaction, record: &mut R, input: &Input) -> Result<()> {
+fn set_policy<R: QosTarget>(tx: &Transaction, record: &mut R, input: &Input) -> Result<()> {
     let old = record.attached().get::<QosPolicy>();
     let Some(&new) = input.get(POLICY_ID).filter(|&&new| new != old) else { return Ok(()) };
     if old.is_some_and(|old| tx.find(old).is_err()) {
@@ -93,24 +93,25 @@ fn choose<R: Governed>(tx: &Transaction, record: &mut R, input: &Input) -> Resul
     }
     if let Some(new) = new {
         tx.find(new)?;
-        check_fit(tx, new, record)?;
+        check_applicable(tx, new, record)?;
     }
     record.attached_mut().set(new);
     Ok(())
 }
 
 /// A shared policy's users may be other projects' records, whose ids the caller must not learn.
-pub(super) fn mention<R: Record>(tx: &Transaction, id: Id<R>) -> String {
+pub(super) fn describe_for_caller<R: Record>(tx: &Transaction, id: Id<R>) -> String {
     let kind = R::KIND.name;
     if tx.find(id).is_ok() { format!("{kind} {id}") } else { format!("a {kind}") }
 }
 
-fn check_fit<R: Governed>(tx: &Transaction, policy: Id<QosPolicy>, user: &R) -> Result<()> {
+fn check_applicable<R: QosTarget>(tx: &Transaction, policy: Id<QosPolicy>, user: &R) -> Result<()> {
     let model = tx.model();
     let port = (user as &dyn std::any::Any).downcast_ref::<Port>();
     let reason = if port.is_some_and(|port| port.role().is_distributed()) {
         "the ports of routers, floating IPs and DHCP are on no one node"
-    } else if model.referrers::<QosRule<MinimumBandwidth>>(policy).next().is_some() && !user.has_uplink(model)
+    } else if model.referrers::<QosRule<MinimumBandwidth>>(policy).next().is_some()
+        && !user.is_on_provider_network(model)
     {
         "a minimum bandwidth holds only for ports of flat and VLAN networks"
     } else if R::KIND == FloatingIp::KIND
@@ -120,7 +121,7 @@ fn check_fit<R: Governed>(tx: &Transaction, policy: Id<QosPolicy>, user: &R) -> 
     } else {
         return Ok(());
     };
-    let user = mention(tx, user.id());
+    let user = describe_for_caller(tx, user.id());
     let message = format_args!("The policy cannot take effect on {user}: {reason}.");
     Err(ApiError::conflict("QosRuleNotSupported", message))
 }

@@ -5,7 +5,7 @@ mod attachment;
 mod cost;
 mod placement;
 mod policy;
-mod requests;
+mod resource_request;
 mod routers;
 mod rules;
 
@@ -34,7 +34,7 @@ impl Feature for Qos {
         attachment::register(registry);
         routers::register(registry);
         if has_placement {
-            requests::register(registry);
+            resource_request::register(registry);
         }
     }
 

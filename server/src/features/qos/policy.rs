@@ -36,16 +36,16 @@ pub(super) fn register(registry: &mut Registry, quotas: &mut Quotas) {
             plural: "policies",
             not_found: "QosPolicyNotFound",
         })
-        .created_from(|_, meta| Ok(QosPolicy { id: Id::random(), meta, shared: false, is_default: false }))
+        .with_defaults(|_, meta| Ok(QosPolicy { id: Id::random(), meta, shared: false, is_default: false }))
         .with_name()
         .with_standard_attributes()
-        .shared_with(rbac::is_shared, rbac::offers)
+        .shared_with(rbac::is_shared, rbac::shared_links)
         .ignoring_unknown_markers()
         .attributes(fields! { QosPolicy: "is_default" => is_default: Bool = parse::boolean; })
         .attributes([
             Attribute::<QosPolicy>::stored(SHARED, |policy, shared| policy.shared = shared)
                 .shown_to(rbac::show_shared)
-                .set_by_admins()
+                .admin_writable()
                 .searchable(Scalar::Bool),
             Attribute::derived("rules", |policy: &QosPolicy, model| {
                 Value::json(&rules::listed(model, policy.id))
@@ -69,11 +69,11 @@ fn keep_one_default(model: &Model, policy: &QosPolicy) -> Result<()> {
 
 /// As in Neutron, even its own project's use keeps a policy shared.
 fn check_unsharing(model: &Model, old: &QosPolicy, new: &QosPolicy, input: &Input) -> Result<()> {
-    let is_cut_off = |user: &&Meta| !rbac::is_granted(model, old.id.into(), &user.project_id);
+    let loses_access = |user: &&Meta| !rbac::is_granted(model, old.id.into(), &user.project_id);
     if input.has(SHARED)
         && old.shared
         && !new.shared
-        && old.users(model, Access::Shared).iter().any(is_cut_off)
+        && old.users(model, Access::Shared).iter().any(loses_access)
     {
         return Err(ApiError::conflict("RbacPolicyInUse", "The policy must stay shared while it is in use."));
     }
@@ -81,7 +81,7 @@ fn check_unsharing(model: &Model, old: &QosPolicy, new: &QosPolicy, input: &Inpu
 }
 
 impl Shareable for QosPolicy {
-    const NARROWS_IN_USE: bool = false;
+    const CAN_NARROW_IN_USE: bool = false;
 
     fn users<'m>(&self, model: &'m Model, _: Access) -> Vec<&'m Meta> {
         let networks = model.referrers::<Network>(self.id).map(|it| &it.meta);

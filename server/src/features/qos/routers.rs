@@ -41,7 +41,7 @@ pub(super) fn translate_import(lists: &mut Lists, report: &mut Report) {
         let gateway = router.get_mut(GATEWAY_INFO).and_then(Json::as_object_mut);
         if gateway.and_then(|gateway| gateway.remove(POLICY_ID.name)).is_some_and(|policy| !is_blank(&policy))
         {
-            report.lose_attribute("routers", router, "the gateway's qos_policy_id");
+            report.add_lost_attribute("routers", router, "the gateway's qos_policy_id");
         }
     }
 }

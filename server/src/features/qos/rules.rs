@@ -104,7 +104,7 @@ pub(super) fn register(registry: &mut Registry, has_placement: bool) {
 fn declare<'r, T: RuleType>(
     registry: &'r mut Registry,
     names: Names,
-    ruled_as: &'static str,
+    policy_name: &'static str,
 ) -> &'r mut Resource<QosRule<T>> {
     registry.extend::<QosPolicy>().deleted(|tx, policy| {
         tx.referrers::<QosRule<T>>(policy.id).into_iter().for_each(|rule| tx.remove(rule));
@@ -112,15 +112,15 @@ fn declare<'r, T: RuleType>(
     });
     registry
         .declare::<QosRule<T>>(names)
-        .ruled_as(ruled_as)
-        .created_from(|_, meta| Ok(QosRule { id: Id::random(), meta, policy: Id::NIL, terms: T::default() }))
+        .policy_name(policy_name)
+        .with_defaults(|_, meta| Ok(QosRule { id: Id::random(), meta, policy: Id::NIL, terms: T::default() }))
         .below("qos_policy_id", |rule| rule.policy, |rule, policy| rule.policy = policy)
         .with_project()
         .shared_with(
             |rule, model, project| {
                 model.get(rule.policy).is_some_and(|it| rbac::is_shared(it, model, project))
             },
-            rbac::offers,
+            rbac::shared_links,
         )
         .created(check)
         .updated(|tx, _, rule| check(tx, rule))
@@ -140,18 +140,20 @@ fn check<T: RuleType>(tx: &mut Transaction, rule: &QosRule<T>) -> Result<()> {
             return Err(ApiError::conflict("QoSRuleParameterConflict", message));
         }
     }
-    for least in model.referrers::<QosRule<MinimumPacketRate>>(policy).map(|rule| &rule.terms) {
+    for minimum in model.referrers::<QosRule<MinimumPacketRate>>(policy).map(|rule| &rule.terms) {
         let mut limits = model.referrers::<QosRule<PacketRateLimit>>(policy).map(|rule| &rule.terms);
-        if limits.any(|most| most.way() == least.way() && (1..least.min_kpps).contains(&most.max_kpps)) {
+        if limits.any(|maximum| {
+            maximum.way() == minimum.way() && (1..minimum.min_kpps).contains(&maximum.max_kpps)
+        }) {
             let message = "The policy's minimum packet rate would be above its limit.";
             return Err(ApiError::conflict("QoSRuleParameterConflict", message));
         }
     }
-    for least in model.referrers::<QosRule<MinimumBandwidth>>(policy).map(|rule| &rule.terms) {
+    for minimum in model.referrers::<QosRule<MinimumBandwidth>>(policy).map(|rule| &rule.terms) {
         let mut limits = model.referrers::<QosRule<BandwidthLimit>>(policy).map(|rule| &rule.terms);
-        if limits
-            .any(|most| most.direction == least.direction && (1..least.min_kbps).contains(&most.max_kbps))
-        {
+        if limits.any(|maximum| {
+            maximum.direction == minimum.direction && (1..minimum.min_kbps).contains(&maximum.max_kbps)
+        }) {
             let message = "The policy's minimum bandwidth would be above its limit.";
             return Err(ApiError::conflict("QoSRuleParameterConflict", message));
         }
@@ -189,8 +191,8 @@ fn types(has_placement: bool) -> impl Iterator<Item = (&'static str, Vec<Json>)>
     let parameter = |name, kind, values| json!({"parameter_name": name, "parameter_type": kind, "parameter_values": values});
     let range = |name, start, end| parameter(name, "range", json!({"start": start, "end": end}));
     let directions = |all: &[&str]| parameter("direction", "choices", json!(all));
-    let limit = |rate, burst, most| {
-        vec![range(rate, 0, most), range(burst, 0, most), directions(&["ingress", "egress"])]
+    let limit = |rate, burst, maximum| {
+        vec![range(rate, 0, maximum), range(burst, 0, maximum), directions(&["ingress", "egress"])]
     };
     let reserved = vec![range("min_kpps", 0, MAX_RESERVED), directions(&["any", "ingress", "egress"])];
     [

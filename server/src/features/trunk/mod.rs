@@ -80,7 +80,7 @@ fn register(registry: &mut Registry, quotas: &mut Quotas) {
             Step::ok(&json!({"sub_ports": subports(model, trunk.port, false)}))
         })
         .declare(Names { path: "trunks", singular: "trunk", plural: "trunks", not_found: "TrunkNotFound" })
-        .created_from(|_, meta| Ok(Trunk { id: Id::random(), meta, port: Id::NIL, admin_state_up: true }))
+        .with_defaults(|_, meta| Ok(Trunk { id: Id::random(), meta, port: Id::NIL, admin_state_up: true }))
         .with_name()
         .with_standard_attributes()
         .attributes(fields! { Trunk:
@@ -130,8 +130,8 @@ fn register(registry: &mut Registry, quotas: &mut Quotas) {
         .attributes([details.absent_for(|port| port.attached.get::<Trunk>().is_none())])
         .before_update(|_, old, new, input| {
             let is_rebound = input.has(HOST_ID) && old.binding.host != new.binding.host;
-            let is_unfit = new.role() != PortRole::Guest || old.parent_port.is_some() && is_rebound;
-            if new.shares_interface() && is_unfit { Err(in_use(old)) } else { Ok(()) }
+            let is_invalid = new.role() != PortRole::Guest || old.parent_port.is_some() && is_rebound;
+            if new.shares_interface() && is_invalid { Err(in_use(old)) } else { Ok(()) }
         })
         .updated(|tx, old, new| {
             if old.node() == new.node() || !new.shares_interface() {
@@ -210,7 +210,7 @@ fn host_of(model: &Model, port: &Port) -> String {
 
 fn free_port<'t>(tx: &'t Transaction, id: Id<Port>) -> Result<&'t Port> {
     let port = tx.find(id)?;
-    tx.caller().require_control(port, "put it in a trunk")?;
+    tx.caller().require_owner(port, "put it in a trunk")?;
     if port.shares_interface() {
         return Err(in_use(port));
     }

@@ -41,7 +41,7 @@ pub(super) fn register(registry: &mut Registry, quotas: &mut Quotas) {
         not_found: "IPsecSiteConnectionNotFound",
     };
     declare(registry, names)
-        .created_from(blank)
+        .with_defaults(blank)
         .attributes(fields! { SiteConnection:
             "vpnservice_id" => service: Id = parse::id, create_only, required, reference<VpnService>;
             "ikepolicy_id" => ike_policy: Id = parse::id, create_only, required, reference<IkePolicy>;
@@ -172,35 +172,36 @@ fn complete(tx: &Transaction, it: &mut SiteConnection, input: &Input) -> Result<
         ));
     }
     it.subnets.iter().try_for_each(|&subnet| require_on_router(tx, subnet, it.router))?;
-    tx.indexed(it.router, |peers: &mut Peers| obstacle(tx.model(), it, peers)).map_or(Ok(()), invalid)
+    tx.indexed(it.router, |peers: &mut Peers| find_conflict(tx.model(), it, peers)).map_or(Ok(()), invalid)
 }
 
 /// After a change to the router's gateway or interfaces.
-pub(super) fn keep_working(model: &Model, router: Id<Router>) -> Result<()> {
+pub(super) fn check_connections(model: &Model, router: Id<Router>) -> Result<()> {
     let mut peers = Peers::default();
     model.referrers(router).for_each(|it| peers.add(it));
     let mut connections = model.referrers::<SiteConnection>(router);
-    let Some((id, reason)) = connections.find_map(|it| Some((it.id, obstacle(model, it, &peers)?))) else {
+    let Some((id, reason)) = connections.find_map(|it| Some((it.id, find_conflict(model, it, &peers)?)))
+    else {
         return Ok(());
     };
     let message = format_args!("That would break the site connection {id}. {reason}");
     Err(ApiError::conflict("RouterInUseByVPNService", message))
 }
 
-fn obstacle(model: &Model, it: &SiteConnection, peers: &Peers) -> Option<&'static str> {
+fn find_conflict(model: &Model, it: &SiteConnection, peers: &Peers) -> Option<&'static str> {
     let (peer, family) = (&it.peer, Family::from(model.get(*it.subnets.first()?)?.cidr));
     let overlaps = |other: &IpNet| peer.prefixes.iter().any(|own| own.contains(other) || other.contains(own));
     let mut attached = model.referrers::<Port>(it.router).flat_map(|port| &port.fixed_ips);
     let near = peers.near(it);
     let others = || near.iter().filter_map(|&id| model.get(id));
-    let is_rival = |other: &SiteConnection| {
+    let conflicts = |other: &SiteConnection| {
         // charon picks a key by identities, whatever their case, and not by addresses.
         let same_peer = other.peer.id.eq_ignore_ascii_case(&peer.id);
         other.peer.prefixes.iter().any(overlaps)
             && other.subnets.iter().any(|subnet| it.subnets.contains(subnet))
             || same_peer && other.peer.psk != peer.psk
     };
-    let hides =
+    let routes_through_tunnel =
         |near: &VpnPeer, far: &VpnPeer| near.prefixes.iter().any(|prefix| prefix.contains(&far.address));
     if peer.id.is_empty() {
         Some("peer_id cannot be empty.")
@@ -212,10 +213,12 @@ fn obstacle(model: &Model, it: &SiteConnection, peers: &Peers) -> Option<&'stati
         Some("The router's gateway has no address of the IP version of peer_address.")
     } else if attached.any(|ip| model.get(ip.subnet_id).is_some_and(|subnet| overlaps(&subnet.cidr))) {
         Some("The peer's CIDRs overlap with a subnet of the router.")
-    } else if hides(peer, peer) || others().any(|other| hides(peer, &other.peer) || hides(&other.peer, peer))
+    } else if routes_through_tunnel(peer, peer)
+        || others()
+            .any(|other| routes_through_tunnel(peer, &other.peer) || routes_through_tunnel(&other.peer, peer))
     {
         Some("A peer's address lies in CIDRs that are reached through a tunnel.")
-    } else if others().any(is_rival) {
+    } else if others().any(conflicts) {
         Some("Another connection of the router has the same endpoints, or the same peer_id with another key.")
     } else {
         None

@@ -1,4 +1,4 @@
-//! Finds the connections of a router that could be at odds with another.
+//! Finds the connections of a router that could conflict with a given one.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::net::IpAddr;
@@ -29,11 +29,11 @@ impl Index for Peers {
 }
 
 impl Peers {
-    /// The others whose CIDRs meet its CIDRs or its peer's address, those whose peers lie in its CIDRs, and
-    /// one with the same identity, since all those have one key.
+    /// Returns the connections whose CIDRs overlap this one's CIDRs or contain its peer, and those whose
+    /// peers lie in its CIDRs. It adds one with the same identity, because all of those share one key.
     pub fn near(&self, SiteConnection { id, peer, .. }: &SiteConnection) -> BTreeSet<Id<SiteConnection>> {
-        let namesakes = self.by_identity.get(&peer.id.to_ascii_lowercase());
-        let mut near: BTreeSet<_> = namesakes.into_iter().flatten().take(2).copied().collect();
+        let same_identity = self.by_identity.get(&peer.id.to_ascii_lowercase());
+        let mut near: BTreeSet<_> = same_identity.into_iter().flatten().take(2).copied().collect();
         for prefix in peer.prefixes.iter().map(IpNet::trunc).chain([peer.address.into()]) {
             let wider = std::iter::successors(prefix.supernet(), IpNet::supernet);
             near.extend(wider.filter_map(|wider| self.by_prefix.get(&wider)).flatten());

@@ -1,4 +1,4 @@
-//! What connections name and share: IKE policies, IPsec policies and endpoint groups.
+//! The records that connections refer to: IKE policies, IPsec policies and endpoint groups.
 
 use deuteron_topology::features::vpn::{
     EndpointGroup, IkePolicy, IkeVersion, IpsecPolicy, SiteConnection, Suite,
@@ -51,7 +51,7 @@ pub(super) fn register(registry: &mut Registry, quotas: &mut Quotas) {
     let names = |path, singular, plural, not_found| Names { path, singular, plural, not_found };
     let ike = declare(registry, names("vpn/ikepolicies", "ikepolicy", "ikepolicies", "IKEPolicyNotFound"));
     suite!(ike, IkePolicy)
-        .created_from(|_, meta| {
+        .with_defaults(|_, meta| {
             Ok(IkePolicy { id: Id::random(), meta, version: IkeVersion::V1, suite: Suite::default() })
         })
         .attributes(fields! { IkePolicy: "ike_version" => version: Text = parse::choice; })
@@ -63,33 +63,28 @@ pub(super) fn register(registry: &mut Registry, quotas: &mut Quotas) {
         .before_create(|_, policy, _| check_version(policy))
         .before_update(|tx, old, new, _| {
             check_version(new)?;
-            keep_while_used(
-                tx,
-                old.id,
-                (old.version, old.suite) == (new.version, new.suite),
-                "IKEPolicyInUse",
-            )
+            require_unused(tx, old.id, (old.version, old.suite) == (new.version, new.suite), "IKEPolicyInUse")
         })
-        .before_delete(|tx, policy| keep_while_used(tx, policy.id, false, "IKEPolicyInUse"));
+        .before_delete(|tx, policy| require_unused(tx, policy.id, false, "IKEPolicyInUse"));
 
     let esp =
         declare(registry, names("vpn/ipsecpolicies", "ipsecpolicy", "ipsecpolicies", "IPsecPolicyNotFound"));
     suite!(esp, IpsecPolicy)
-        .created_from(|_, meta| Ok(IpsecPolicy { id: Id::random(), meta, suite: Suite::default() }))
+        .with_defaults(|_, meta| Ok(IpsecPolicy { id: Id::random(), meta, suite: Suite::default() }))
         .attributes([
             Attribute::fixed("transform_protocol", "esp", "AH encrypts nothing"),
             Attribute::fixed("encapsulation_mode", "tunnel", "transport mode cannot join subnets"),
         ])
         .before_update(|tx, old, new, _| {
-            keep_while_used(tx, old.id, old.suite == new.suite, "IPsecPolicyInUse")
+            require_unused(tx, old.id, old.suite == new.suite, "IPsecPolicyInUse")
         })
-        .before_delete(|tx, policy| keep_while_used(tx, policy.id, false, "IPsecPolicyInUse"));
+        .before_delete(|tx, policy| require_unused(tx, policy.id, false, "IPsecPolicyInUse"));
 
     declare(
         registry,
         names("vpn/endpoint-groups", "endpoint_group", "endpoint_groups", "VPNEndpointGroupNotFound"),
     )
-    .created_from(|_, meta| {
+    .with_defaults(|_, meta| {
         Ok(EndpointGroup { id: Id::random(), meta, subnets: Vec::new(), prefixes: Vec::new() })
     })
     .attributes(
@@ -105,7 +100,7 @@ pub(super) fn register(registry: &mut Registry, quotas: &mut Quotas) {
         .map(|attribute| attribute.create_only().required()),
     )
     .before_create(fill_group)
-    .before_delete(|tx, group| keep_while_used(tx, group.id, false, "EndpointGroupInUse"));
+    .before_delete(|tx, group| require_unused(tx, group.id, false, "EndpointGroupInUse"));
     registry
         .extend::<Subnet>()
         .before_delete(|tx, it| tx.require_no::<EndpointGroup>(it.id, "SubnetInUseByEndpointGroup"));
@@ -118,7 +113,7 @@ pub(super) fn declare<R: Record>(registry: &mut Registry, names: Names) -> &mut 
     registry.declare(names).with_name().with_description().with_project()
 }
 
-fn keep_while_used<R: Record>(tx: &Transaction, id: Id<R>, stays_the_same: bool, kind: &str) -> Result<()> {
+fn require_unused<R: Record>(tx: &Transaction, id: Id<R>, stays_the_same: bool, kind: &str) -> Result<()> {
     if stays_the_same { Ok(()) } else { tx.require_no::<SiteConnection>(id, kind) }
 }
 
@@ -148,7 +143,7 @@ fn fill_group(tx: &mut Transaction, group: &mut EndpointGroup, input: &Input) ->
     for endpoint in input.get(ENDPOINTS).into_iter().flatten().map(|text| Json::from(&**text)) {
         if input.get(KIND).is_some_and(|kind| kind == "subnet") {
             let subnet: &Subnet = tx.find(parse::id(&endpoint)?)?;
-            tx.caller().require_control(subnet, "put it in an endpoint group")?;
+            tx.caller().require_owner(subnet, "put it in an endpoint group")?;
             group.subnets.push(subnet.id);
             prefixes.push(subnet.cidr);
         } else {

@@ -25,7 +25,7 @@ pub(super) fn register(registry: &mut Registry, quotas: &mut Quotas) {
         not_found: "VPNServiceNotFound",
     };
     declare(registry, names)
-        .created_from(|_, meta| {
+        .with_defaults(|_, meta| {
             Ok(VpnService { id: Id::random(), meta, admin_state_up: true, router: Id::NIL, subnet: None })
         })
         .attributes(fields! { VpnService:
@@ -54,19 +54,21 @@ pub(super) fn register(registry: &mut Registry, quotas: &mut Quotas) {
         .updated(move |tx, old, new| match &new.gateway {
             None => in_use(tx, new),
             Some(gateway) if old.gateway.as_ref().is_some_and(|old| old.port == gateway.port) => Ok(()),
-            Some(_) => connection::keep_working(tx.model(), new.id),
+            Some(_) => connection::check_connections(tx.model(), new.id),
         })
         .first_before_delete(in_use);
     registry
         .extend::<Port>()
-        .created(|tx, port| port.interface_of().map_or(Ok(()), |it| connection::keep_working(tx.model(), it)))
+        .created(|tx, port| {
+            port.interface_of().map_or(Ok(()), |it| connection::check_connections(tx.model(), it))
+        })
         .updated(|tx, old, new| {
             lost_subnets(old, new)
                 .try_for_each(|(router, subnet)| keep_interface(tx.model(), router, subnet))?;
             let has_changed = router_of(old) != router_of(new) || old.fixed_ips != new.fixed_ips;
             router_of(new)
                 .filter(|_| has_changed)
-                .map_or(Ok(()), |it| connection::keep_working(tx.model(), it))
+                .map_or(Ok(()), |it| connection::check_connections(tx.model(), it))
         });
 }
 

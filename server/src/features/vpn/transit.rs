@@ -1,5 +1,5 @@
-//! A router's strongSwan. It sits on a hidden network of that router, and speaks from the router's
-//! external address.
+//! A router's strongSwan appliance. It sits on a hidden transit network of the router, and sends from the
+//! router's external address.
 
 use deuteron_protocol::appliance::{ApplianceNetwork, AppliancePlan, ApplianceRoute};
 use deuteron_protocol::features::vpn::{Tunnel, Tunnels};
@@ -47,11 +47,11 @@ pub(super) fn register(registry: &mut Registry) {
     registry
         .after_import(|tx| {
             let routers: Vec<_> = tx.model().all::<SiteConnection>().map(|it| it.router).collect();
-            routers.into_iter().try_for_each(|router| provide(tx, router))
+            routers.into_iter().try_for_each(|router| ensure_appliance(tx, router))
         })
         .extend::<SiteConnection>()
-        .created(|tx, it| if tx.is_importing() { Ok(()) } else { provide(tx, it.router) })
-        .deleted(|tx, it| provide(tx, it.router));
+        .created(|tx, it| if tx.is_importing() { Ok(()) } else { ensure_appliance(tx, it.router) })
+        .deleted(|tx, it| ensure_appliance(tx, it.router));
 }
 
 /// Those of the router's hidden network.
@@ -60,8 +60,9 @@ pub(super) fn subnets(model: &Model, router: Id<Router>) -> impl Iterator<Item =
     ports.flat_map(|port| &port.fixed_ips).map(|ip| ip.subnet_id)
 }
 
-/// A router has them while it has a connection.
-fn provide(tx: &mut Transaction, router: Id<Router>) -> Result<()> {
+/// Creates the appliance and its transit network with a router's first connection, and deletes them with its
+/// last.
+fn ensure_appliance(tx: &mut Transaction, router: Id<Router>) -> Result<()> {
     let appliance = tx.model().referrers::<Appliance>(router).next().cloned();
     let is_idle = tx.model().referrers::<SiteConnection>(router).next().is_none();
     tx.as_admin(|tx| match (is_idle, appliance) {

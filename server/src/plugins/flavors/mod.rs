@@ -65,7 +65,7 @@ pub(super) fn register(registry: &mut Registry) {
             plural: "flavors",
             not_found: "FlavorNotFound",
         })
-        .created_from(|_, _| {
+        .with_defaults(|_, _| {
             let (meta, service_type, profiles) = Default::default();
             Ok(Flavor { id: Id::random(), meta, service_type, enabled: true, profiles })
         })

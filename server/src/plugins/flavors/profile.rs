@@ -69,7 +69,7 @@ pub(super) fn register(registry: &mut Registry) {
             plural: "service_profiles",
             not_found: "ServiceProfileNotFound",
         })
-        .created_from(|_, _| {
+        .with_defaults(|_, _| {
             let (meta, driver, metainfo) = Default::default();
             Ok(Profile { id: Id::random(), meta, driver, metainfo, enabled: true })
         })

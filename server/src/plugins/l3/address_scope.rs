@@ -30,8 +30,8 @@ pub(super) fn register(registry: &mut Registry) {
             plural: "address_scopes",
             not_found: "AddressScopeNotFound",
         })
-        .created_from(|tx, meta| {
-            tx.check_share::<AddressScope>(&meta.project_id)?;
+        .with_defaults(|tx, meta| {
+            tx.check_project_limit::<AddressScope>(&meta.project_id)?;
             Ok(AddressScope { id: Id::random(), meta, family: Family::V4, shared: false })
         })
         .with_name()
@@ -44,10 +44,10 @@ pub(super) fn register(registry: &mut Registry) {
                 .searchable(Scalar::Number),
             Attribute::stored(SHARED, |scope, shared| scope.shared = shared)
                 .shown_to(rbac::show_shared)
-                .set_by_admins()
+                .admin_writable()
                 .searchable(Scalar::Bool),
         ])
-        .shared_with(rbac::is_shared, rbac::offers)
+        .shared_with(rbac::is_shared, rbac::shared_links)
         .updated(|_, old, new| match old.shared && !new.shared {
             true => Err(ApiError::bad_request("AddressScopeUpdateError", "A shared scope must stay shared.")),
             false => Ok(()),
@@ -81,7 +81,7 @@ fn scope_of(network: &Network, model: &Model, family: Family) -> Option<Id<Addre
 
 fn check_may_grow(tx: &Transaction, old: &SubnetPool, new: &SubnetPool) -> Result<()> {
     let scope = old.address_scope.and_then(|id| tx.model().get(id));
-    if old.prefixes != new.prefixes && scope.is_some_and(|scope| !tx.caller().controls(scope)) {
+    if old.prefixes != new.prefixes && scope.is_some_and(|scope| !tx.caller().is_owner_or_admin(scope)) {
         let message = "Only the owner of the pool's address scope may change its prefixes.";
         return Err(ApiError::bad_request("IllegalSubnetPoolUpdate", message));
     }

@@ -59,7 +59,7 @@ pub(super) fn register(registry: &mut Registry) {
         .attributes([Attribute::<Network>::stored(IS_DEFAULT, |network, it| network.is_default = it)
             .shown(|network, _| network.is_default.into())
             .shown_only_for(|network| network.external)
-            .set_by_admins()
+            .admin_writable()
             .searchable(Scalar::Bool)])
         .before_create(|tx, network, _| check_default(tx.model(), network))
         .before_update(|tx, _, network, _| check_default(tx.model(), network))
@@ -122,7 +122,7 @@ fn get(request: &Request, named: &[&str], model: &Model) -> Result<Step> {
     })
 }
 
-/// What an admin must have prepared.
+/// The default external network and subnet pools, which an admin must have created.
 struct Sources {
     outside: Id<Network>,
     /// With their IP versions.
@@ -168,7 +168,7 @@ fn delete(request: &Request, named: &[&str], _: &Model) -> Result<Step> {
     let id = AutoTopology::id_of(&project(request, named[0], "delete_auto_allocated_topology")?);
     Step::write(move |tx| {
         if let Some(&AutoTopology { network, router, .. }) = tx.model().get(id) {
-            tx.caller().require_control(tx.get(network)?, "delete it")?;
+            tx.caller().require_owner(tx.get(network)?, "delete it")?;
             let ports = interfaces(tx.model(), router).filter(|port| port.network == network);
             let ports: Vec<_> = ports.map(|port| port.id).collect();
             ports.into_iter().try_for_each(|port| interface::delete(tx, port))?;

@@ -36,7 +36,7 @@ pub(super) fn register(registry: &mut Registry) {
             plural: "floatingips",
             not_found: "FloatingIPNotFound",
         })
-        .created_from(blank)
+        .with_defaults(blank)
         .with_standard_attributes()
         .attributes([
             Attribute::stored(NETWORK_ID, |ip, network| ip.network = network)
@@ -48,7 +48,7 @@ pub(super) fn register(registry: &mut Registry) {
             Attribute::input(ADDRESS)
                 .shown(|ip, _| IpAddr::V4(ip.address).into())
                 .create_only()
-                .set_by_admins()
+                .admin_writable()
                 .searchable(Scalar::Address),
             Attribute::input(PORT_ID)
                 .shown(|ip, _| ip.target.map(|target| target.port).into())
@@ -95,7 +95,7 @@ fn blank(tx: &Transaction, meta: Meta) -> Result<FloatingIp> {
     })
 }
 
-/// Whether some node translates it: its port's own, or a gateway.
+/// Whether some node does its NAT: the port's own node, or a gateway.
 fn is_served(ip: &FloatingIp, model: &Model) -> bool {
     let node = ip.target.and_then(|target| model.get(model.get(target.port)?.node()?));
     let is_direct =
@@ -155,7 +155,7 @@ fn associate(tx: &Transaction, ip: &mut FloatingIp, input: &Input) -> Result<()>
         (_, Some(_)) => return Err(bad_request("fixed_ip_address needs a port_id.")),
         (Some(None), None) => None,
         // Old clients clear the association with an empty body.
-        (None, None) => ip.target.filter(|_| !input.is_blank_request()),
+        (None, None) => ip.target.filter(|_| !input.is_empty_request()),
     };
     Ok(())
 }
@@ -167,7 +167,7 @@ pub(crate) fn target(
     wanted: Option<IpAddr>,
 ) -> Result<FloatingTarget> {
     let (model, id) = (tx.model(), port.id);
-    if !tx.caller().controls(port) {
+    if !tx.caller().is_owner_or_admin(port) {
         return Err(bad_request(format_args!("Port {id} belongs to another project.")));
     }
     if port.role().is_distributed() {
@@ -186,12 +186,12 @@ pub(crate) fn target(
         let message = format_args!("No router joins subnet {subnet} to the external network {}.", ip.network);
         ApiError::not_found("ExternalGatewayForFloatingIPNotFound", message)
     })?;
-    let is_rival = |other: &&FloatingIp| {
+    let conflicts = |other: &&FloatingIp| {
         other.id != ip.id
             && other.network == ip.network
             && other.target.is_some_and(|it| it.address == address)
     };
-    if let Some(other) = model.referrers(id).find(is_rival) {
+    if let Some(other) = model.referrers(id).find(conflicts) {
         let message = format_args!("{address} of port {id} already has the floating IP {}.", other.address);
         return Err(ApiError::conflict("FloatingIPPortAlreadyAssociated", message));
     }

@@ -20,8 +20,9 @@ fn list(request: &Request, _: &[&str], model: &Model) -> Result<Step> {
     request.enforce("get_floatingip_pool", request.caller.project_id())?;
     request.allow_filters(&["subnet_id", "subnet_name", "network_id", "cidr"])?;
     let project = request.caller.project_id();
-    let is_open =
-        |network: &Network| request.caller.controls(network) || rbac::is_offered(network, model, project);
+    let is_open = |network: &Network| {
+        request.caller.is_owner_or_admin(network) || rbac::is_visible(network, model, project)
+    };
     let networks = request
         .candidates::<Network>(model)?
         .into_iter()

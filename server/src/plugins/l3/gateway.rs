@@ -58,7 +58,7 @@ pub(super) fn register(registry: &mut Registry) {
         }
         Ok(())
     });
-    registry.extend::<Subnet>().created(offer_addresses);
+    registry.extend::<Subnet>().created(extend_gateway_ports);
 }
 
 fn port_of(router: &Router) -> Option<Id<Port>> {
@@ -125,7 +125,7 @@ fn release(tx: &mut Transaction, router: &Router) -> Result<()> {
 }
 
 /// Gateways with no address of a new subnet's IP version get one from it, while it has any.
-fn offer_addresses(tx: &mut Transaction, subnet: &Subnet) -> Result<()> {
+fn extend_gateway_ports(tx: &mut Transaction, subnet: &Subnet) -> Result<()> {
     let model = tx.model();
     let gateways = model.referrers::<Router>(subnet.network).filter_map(|router| model.get(port_of(router)?));
     let lacking = gateways.filter(|port| port.addresses().all(|ip| Family::from(ip) != subnet.cidr.into()));

@@ -1,4 +1,4 @@
-//! A router's interfaces. The rules hang on the ports, so they hold however a port became one.
+//! Router interfaces. The checks are callbacks on ports, so they apply however a port became an interface.
 
 use axum::http::Method;
 use deuteron_topology::{FixedIp, FloatingIp, Id, Model, Port, Router, Subnet, address_number};
@@ -6,7 +6,7 @@ use serde_json::{Value as Json, json};
 
 use super::bad_request;
 use super::ports::{self, NewPort, router_of};
-use super::router::{check_no_overlap, interfaces, outside_subnets, subnets_of};
+use super::router::{check_no_overlap, external_subnets, interfaces, subnets_of};
 use crate::ApiError;
 use crate::plugins::ml2::WantedIp;
 use crate::plugins::ml2::port::set_addresses;
@@ -82,7 +82,7 @@ fn add(tx: &mut Transaction, router: Id<Router>, body: &Json) -> Result<Json> {
 
 fn add_port(tx: &mut Transaction, router: Id<Router>, id: Id<Port>) -> Result<Id<Port>> {
     let port = tx.find(id)?;
-    tx.caller().require_control(port, "attach it to a router")?;
+    tx.caller().require_owner(port, "attach it to a router")?;
     if !port.device_id.is_empty() {
         let message = format_args!("Port {id} is in use by the device {}.", port.device_id);
         return Err(ApiError::conflict("PortInUse", message));
@@ -91,7 +91,7 @@ fn add_port(tx: &mut Transaction, router: Id<Router>, id: Id<Port>) -> Result<Id
         let subnet = tx.get(ip.subnet_id)?;
         let is_pooled =
             subnet.allocation_pools.iter().any(|pool| (pool.start..=pool.end).contains(&ip.ip_address));
-        if !is_pooled && !tx.caller().controls(subnet) {
+        if !is_pooled && !tx.caller().is_owner_or_admin(subnet) {
             let message = format_args!("{} is outside the pools of another project's subnet.", ip.ip_address);
             return Err(bad_request(message));
         }
@@ -107,10 +107,10 @@ pub(super) fn add_subnet(tx: &mut Transaction, router: Id<Router>, id: Id<Subnet
     let (model, subnet) = (tx.model(), tx.find(id)?);
     let address =
         subnet.gateway_ip.ok_or_else(|| bad_request("The subnet has no gateway_ip for the router."))?;
-    if !tx.caller().controls(subnet) {
+    if !tx.caller().is_owner_or_admin(subnet) {
         return Err(bad_request(format_args!("Subnet {id} belongs to another project.")));
     }
-    // Ahead of the allocation, which would report the router's own address as taken.
+    // Checked before the allocation, which would report the router's own address as taken.
     check_no_overlap(subnet, interfaces(model, router).flat_map(|port| subnets_of(model, port)))?;
     let (network, wanted) = (subnet.network, WantedIp::Address(address, Some(id)));
     let can_share = |port: &&Port| port.network == network && address.is_ipv6() && has_ipv6(port);
@@ -219,7 +219,7 @@ fn attached(tx: &mut Transaction, port: &Port, had: &[FixedIp]) -> Result<()> {
             return Err(bad_request(format_args!("{} is the next hop of a route.", ip.ip_address)));
         }
         let inside = others().flat_map(|other| subnets_of(model, other));
-        check_no_overlap(subnet, inside.chain(outside_subnets(model, router)))?;
+        check_no_overlap(subnet, inside.chain(external_subnets(model, router)))?;
     }
     if has_ipv6(port) && others().any(|other| other.network == port.network && has_ipv6(other)) {
         return Err(bad_request("The router already has an IPv6 interface on that network."));

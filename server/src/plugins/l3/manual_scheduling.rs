@@ -7,20 +7,21 @@ use serde::{Deserialize, Serialize};
 
 /// The nodes that an admin has put a router on, or taken it off.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(super) struct Choice {
+pub(super) struct ManualSchedule {
     pub router: Id<Router>,
     pub wanted: BTreeSet<Id<Node>>,
-    pub barred: BTreeSet<Id<Node>>,
+    #[serde(rename = "barred")]
+    pub excluded: BTreeSet<Id<Node>>,
 }
 
-impl Choice {
+impl ManualSchedule {
     pub fn of(model: &Model, router: Id<Router>) -> Self {
         let stored = model.get(Id::<Self>::new(router.uuid())).cloned();
-        stored.unwrap_or(Self { router, wanted: BTreeSet::new(), barred: BTreeSet::new() })
+        stored.unwrap_or(Self { router, wanted: BTreeSet::new(), excluded: BTreeSet::new() })
     }
 }
 
-impl Record for Choice {
+impl Record for ManualSchedule {
     const KIND: Kind = &KindInfo::of::<Self>(133, "gateway_choice");
 
     fn id(&self) -> Id<Self> {

@@ -1,11 +1,11 @@
 //! The routing plugin: routers, their gateways, floating IPs and address scopes.
 
 mod address_scope;
+mod agent_scheduler;
 mod auto_topology;
 pub(crate) mod floating_ip;
 mod floating_pools;
 mod gateway;
-mod hosting;
 pub(crate) mod interface;
 mod manual_scheduling;
 mod modes;
@@ -30,7 +30,7 @@ pub(super) fn register(registry: &mut Registry, config: &Config, presence: &Arc<
     upstream::register(registry);
     registry.store::<scheduler::GatewayLoad>();
     registry.store::<auto_topology::AutoTopology>();
-    registry.store::<manual_scheduling::Choice>();
+    registry.store::<manual_scheduling::ManualSchedule>();
     registry.optional(config.l3.enabled, |registry| register_routers(registry, config, presence));
 }
 
@@ -41,7 +41,7 @@ fn register_routers(registry: &mut Registry, config: &Config, presence: &Arc<Pre
     routes::register(registry);
     modes::register(registry);
     scheduler::register(registry, presence, config);
-    hosting::register(registry, config.l3.max_gateway_nodes);
+    agent_scheduler::register(registry, config.l3.max_gateway_nodes);
     floating_ip::register(registry);
     floating_pools::register(registry);
     auto_topology::register(registry);

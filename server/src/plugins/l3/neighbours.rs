@@ -1,4 +1,4 @@
-//! Stores the neighbours that routers have heard, and forgets those that can no longer be right.
+//! Stores the neighbours that routers have learned by ARP and ND, and removes stale ones.
 
 use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
@@ -48,7 +48,7 @@ fn routers_on(model: &Model, network: Id<Network>) -> impl Iterator<Item = &Rout
 }
 
 /// Whether [`store`] would change anything.
-pub(crate) fn is_news(model: &Model, network: Id<Network>, address: IpAddr, mac: Option<Mac>) -> bool {
+pub(crate) fn would_change(model: &Model, network: Id<Network>, address: IpAddr, mac: Option<Mac>) -> bool {
     let is_plausible = |mac: Mac| {
         !(mac == Mac::ZERO || mac.is_multicast() || address.is_unspecified() || address.is_multicast())
             && routers_on(model, network).next().is_some()
@@ -83,15 +83,16 @@ pub(super) fn put(
 ) -> Result<()> {
     let key = match tx.model().get(Neighbour::id_of(network, address)).map(|known| known.key) {
         Some(key) => key,
-        None if make_room(tx, network) => tx.free_key::<Neighbour>()?,
+        None if evict_if_full(tx, network) => tx.free_key::<Neighbour>()?,
         None => return Ok(()),
     };
     let (learned_at, project_id) = (Timestamp::now(), project_id.into());
     tx.put(Neighbour { key, network, address, mac, learned_at, project_id, advertised })
 }
 
-/// Whether there is room now. The project with the most neighbours loses one, and the ways out stay.
-fn make_room(tx: &mut Transaction, network: Id<Network>) -> bool {
+/// Returns whether there is room for another neighbour. The project with the most loses one, but subnets'
+/// gateways and advertising routers are never evicted.
+fn evict_if_full(tx: &mut Transaction, network: Id<Network>) -> bool {
     let model = tx.model();
     if model.referrers::<Neighbour>(network).count() < MAX_PER_NETWORK {
         return true;

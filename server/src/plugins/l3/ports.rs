@@ -35,7 +35,7 @@ pub(crate) fn create(tx: &mut Transaction, port: NewPort) -> Result<Id<Port>> {
     tx.as_admin(|tx| tx.create_with(&input, assign))
 }
 
-/// What asks for the addresses that the port has now.
+/// The port's current addresses, in the form of a request.
 pub(super) fn held_addresses(port: &Port) -> Vec<WantedIp> {
     port.fixed_ips.iter().map(|ip| WantedIp::Address(ip.ip_address, Some(ip.subnet_id))).collect()
 }
@@ -46,7 +46,7 @@ pub(super) fn router_of<'a>(model: &'a Model, port: &Port) -> Option<&'a Router>
 }
 
 /// Whether a router or a floating IP depends on the port.
-pub(super) fn is_in_service(model: &Model, port: &Port) -> bool {
+pub(super) fn is_router_owned(model: &Model, port: &Port) -> bool {
     port.gateway_of(model).or(router_of(model, port)).is_some() || port.floating_ip(model).is_some()
 }
 
@@ -60,12 +60,12 @@ pub(super) fn register(registry: &mut Registry) {
         .extend::<Port>()
         .before_create(|tx, port, input| if input.has(DEVICE_ID) { check_device(tx, port) } else { Ok(()) })
         .before_update(|tx, old, new, input| check_update(tx, old, new, input))
-        .before_delete(
-            |tx, port| if is_in_service(tx.model(), port) { Err(in_service(port)) } else { Ok(()) },
-        );
+        .before_delete(|tx, port| {
+            if is_router_owned(tx.model(), port) { Err(service_port_in_use(port)) } else { Ok(()) }
+        });
 }
 
-fn in_service(port: &Port) -> ApiError {
+fn service_port_in_use(port: &Port) -> ApiError {
     let Port { id, device_owner, device_id, .. } = port;
     let message =
         format_args!("Port {id} is a {device_owner} of {device_id}. Change it through that device.");
@@ -75,11 +75,11 @@ fn in_service(port: &Port) -> ApiError {
 fn check_update(tx: &Transaction, old: &Port, new: &Port, input: &Input) -> Result<()> {
     let changes_device = (input.has(DEVICE_ID) || input.has(DEVICE_OWNER))
         && (old.device_id != new.device_id || old.device_owner != new.device_owner);
-    if !is_in_service(tx.model(), old) {
+    if !is_router_owned(tx.model(), old) {
         return if changes_device { check_device(tx, new) } else { Ok(()) };
     }
     if changes_device {
-        return Err(in_service(old));
+        return Err(service_port_in_use(old));
     }
     let is_kept = |port: &Port, other: &Port| port.fixed_ips.iter().all(|ip| other.fixed_ips.contains(ip));
     if input.has(FIXED_IPS) && !(is_kept(old, new) && is_kept(new, old)) {
@@ -93,7 +93,7 @@ fn check_update(tx: &Transaction, old: &Port, new: &Port, input: &Input) -> Resu
 fn check_device(tx: &Transaction, port: &Port) -> Result<()> {
     let Some(device) = port.device() else { return Ok(()) };
     let owner = tx.model().stored(device).and_then(|it| it.any_meta()).map(|meta| &meta.project_id);
-    if owner.is_none() && tx.caller().reaches_every_project() {
+    if owner.is_none() && tx.caller().can_access_all_projects() {
         return Ok(());
     }
     if owner != Some(&port.meta.project_id) && (port.interface_of().is_some() || !tx.caller().is_admin()) {
@@ -104,7 +104,7 @@ fn check_device(tx: &Transaction, port: &Port) -> Result<()> {
         return Err(bad_request("A gateway port is made by setting the router's external_gateway_info."));
     }
     if port.interface_of().is_some() {
-        tx.caller().require_control(tx.get(port.network)?, "name a router in a port on it")?;
+        tx.caller().require_owner(tx.get(port.network)?, "name a router in a port on it")?;
     }
     Ok(())
 }

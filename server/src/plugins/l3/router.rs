@@ -21,7 +21,7 @@ pub(super) fn register(registry: &mut Registry) {
             plural: "routers",
             not_found: "RouterNotFound",
         })
-        .created_from(blank)
+        .with_defaults(blank)
         .with_name()
         .with_standard_attributes()
         .attributes([
@@ -65,7 +65,7 @@ pub(super) fn subnets_of<'a>(model: &'a Model, port: &'a Port) -> impl Iterator<
 }
 
 /// Every subnet of the gateway's network is on the link, whether or not the router has an address in it.
-pub(super) fn outside_subnets<'a>(model: &'a Model, router: &'a Router) -> impl Iterator<Item = &'a Subnet> {
+pub(super) fn external_subnets<'a>(model: &'a Model, router: &'a Router) -> impl Iterator<Item = &'a Subnet> {
     router.gateway.iter().flat_map(|gateway| model.referrers(gateway.network))
 }
 

@@ -7,7 +7,7 @@ use deuteron_topology::{Id, Model, Route, Router};
 use serde_json::{Value as Json, json};
 
 use super::gateway::GATEWAY_INFO;
-use super::router::{interfaces, outside_subnets, subnets_of};
+use super::router::{external_subnets, interfaces, subnets_of};
 use crate::ApiError;
 use crate::plugins::ml2::subnet::parse_routes;
 use crate::resource::parse::Object;
@@ -61,7 +61,7 @@ fn check(model: &Model, router: &Router) -> Result<()> {
         return Err(ApiError::bad_request("RoutesExhausted", message));
     }
     let inside = interfaces(model, router.id).flat_map(|port| subnets_of(model, port));
-    let connected: Vec<_> = inside.chain(outside_subnets(model, router)).map(|subnet| subnet.cidr).collect();
+    let connected: Vec<_> = inside.chain(external_subnets(model, router)).map(|subnet| subnet.cidr).collect();
     let gateway = router.gateway.iter().filter_map(|gateway| model.get(gateway.port));
     let own: Vec<_> = interfaces(model, router.id).chain(gateway).flat_map(|port| port.addresses()).collect();
     for &Route { destination, nexthop } in &router.routes {

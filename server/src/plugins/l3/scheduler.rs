@@ -6,14 +6,14 @@ use std::sync::Arc;
 use deuteron_topology::{Id, Kind, KindInfo, Model, Network, Node, NodeBinding, Record, Router, SLOTS};
 use serde::{Deserialize, Serialize};
 
-use super::manual_scheduling::Choice;
+use super::manual_scheduling::ManualSchedule;
 use crate::Config;
-use crate::plugins::agents::{Agent, Duty};
-use crate::plugins::zones;
+use crate::plugins::agents::{Agent, AgentType};
+use crate::plugins::availability_zones;
 use crate::presence::Presence;
 use crate::resource::{Registry, Result, Transaction};
 
-/// How many routers have a node in each place of their order. It saves counting them at each request.
+/// How many routers use a node at each priority. It avoids counting them for each request.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct GatewayLoad {
     id: Id<GatewayLoad>,
@@ -44,7 +44,7 @@ struct Scheduler {
 /// A node that could serve the router.
 struct Candidate<'a> {
     node: &'a Node,
-    is_away: bool,
+    is_disconnected: bool,
     /// As in [`GatewayLoad`].
     load: &'a [u32],
 }
@@ -73,7 +73,7 @@ pub(super) fn register(registry: &mut Registry, presence: &Arc<Presence>, config
         }
     });
     let agent_changed = move |tx: &mut Transaction, agent: &Agent| {
-        if agent.duty == Duty::Routing { node_changed(tx, agent.node, limit) } else { Ok(()) }
+        if agent.kind == AgentType::Routing { node_changed(tx, agent.node, limit) } else { Ok(()) }
     };
     registry
         .extend::<Agent>()
@@ -85,14 +85,16 @@ pub(super) fn register(registry: &mut Registry, presence: &Arc<Presence>, config
         )
         .deleted(agent_changed);
     registry.extend::<Network>().updated(|tx, old, new| {
-        if new.external && old.segment != new.segment { reconsider(tx, |_| true) } else { Ok(()) }
+        if new.external && old.segment != new.segment { reschedule(tx, |_| true) } else { Ok(()) }
     });
 }
 
-/// A router that has its fill of other nodes stays as it is, unless an admin wants it on this one.
+/// Reschedules the routers that the node could affect. A router with enough other nodes is left alone, unless
+/// an admin wants it on this one.
 fn node_changed(tx: &mut Transaction, node: Id<Node>, limit: usize) -> Result<()> {
-    let wanting: BTreeSet<_> = tx.model().referrers::<Choice>(node).map(|choice| choice.router).collect();
-    reconsider(tx, |router| {
+    let wanting: BTreeSet<_> =
+        tx.model().referrers::<ManualSchedule>(node).map(|choice| choice.router).collect();
+    reschedule(tx, |router| {
         let nodes = router.gateway_nodes();
         nodes.len() != node_limit(router, limit)
             || nodes.iter().any(|node_binding| node_binding.node == node)
@@ -101,7 +103,7 @@ fn node_changed(tx: &mut Transaction, node: Id<Node>, limit: usize) -> Result<()
 }
 
 /// Any update of a router schedules it again.
-fn reconsider(tx: &mut Transaction, is_concerned: impl Fn(&Router) -> bool) -> Result<()> {
+fn reschedule(tx: &mut Transaction, is_concerned: impl Fn(&Router) -> bool) -> Result<()> {
     let routers =
         tx.model().all::<Router>().filter(|router| router.gateway.is_some() && is_concerned(router));
     let routers: Vec<_> = routers.map(|router| router.id).collect();
@@ -110,7 +112,7 @@ fn reconsider(tx: &mut Transaction, is_concerned: impl Fn(&Router) -> bool) -> R
 
 pub(super) fn can_route(model: &Model, node: Id<Node>) -> bool {
     model.get(node).is_some_and(|node| node.facts.gateway && node.admin_state_up)
-        && model.get(Agent::id_of(node, Duty::Routing)).is_some_and(|agent| agent.admin_state_up)
+        && model.get(Agent::id_of(node, AgentType::Routing)).is_some_and(|agent| agent.admin_state_up)
 }
 
 pub(super) fn can_serve(model: &Model, node: Id<Node>, router: &Router) -> bool {
@@ -125,28 +127,29 @@ pub(super) fn node_limit(router: &Router, configured: usize) -> usize {
     if router.options.ha == Some(false) { 1 } else { configured }
 }
 
-/// Nodes that can still serve keep their order, and new ones go last: nothing that works is moved.
-/// A node whose agent is away is taken only when no other is left.
+/// Eligible nodes keep their priority and new ones get the lowest, so a working gateway never moves. A node
+/// whose agent is disconnected is chosen only if no other is left.
 fn schedule(tx: &Transaction, router: &mut Router, scheduler: &Scheduler) -> Result<()> {
     let Some(gateway) = &router.gateway else { return Ok(()) };
     let (model, mut nodes) = (tx.model(), gateway.nodes.clone());
-    let Choice { wanted, barred, .. } = Choice::of(model, router.id);
+    let ManualSchedule { wanted, excluded, .. } = ManualSchedule::of(model, router.id);
     let limit = node_limit(router, scheduler.limit);
     let zone = |node| model.get::<Node>(node).map(|node| &node.facts.availability_zone);
     let is_in_zones = |node| {
-        zone(node)
-            .is_some_and(|zone| zones::admit(&router.options.zone_hints, &scheduler.default_zones, zone))
+        zone(node).is_some_and(|zone| {
+            availability_zones::admit(&router.options.zone_hints, &scheduler.default_zones, zone)
+        })
     };
-    let is_fit = |node| {
-        !barred.contains(&node)
+    let is_eligible = |node| {
+        !excluded.contains(&node)
             && can_serve(model, node, router)
             && (wanted.contains(&node) || is_in_zones(node))
     };
     let is_new = |nodes: &[NodeBinding], node| nodes.iter().all(|node_binding| node_binding.node != node);
-    nodes.retain(|node_binding| is_fit(node_binding.node));
+    nodes.retain(|node_binding| is_eligible(node_binding.node));
     nodes.truncate(limit);
     // The last of the scheduler's own picks make room for an admin's.
-    let waiting = wanted.iter().filter(|&&node| is_fit(node) && is_new(&nodes, node)).count();
+    let waiting = wanted.iter().filter(|&&node| is_eligible(node) && is_new(&nodes, node)).count();
     while nodes.len() + waiting > limit
         && let Some(last) = nodes.iter().rposition(|node_binding| !wanted.contains(&node_binding.node))
     {
@@ -155,20 +158,20 @@ fn schedule(tx: &Transaction, router: &mut Router, scheduler: &Scheduler) -> Res
     let mut candidates = Vec::new();
     if nodes.len() < limit {
         let gateways = model.referrers::<Node>(Node::GATEWAYS);
-        let fit = gateways.filter(|node| is_new(&nodes, node.id) && is_fit(node.id));
+        let fit = gateways.filter(|node| is_new(&nodes, node.id) && is_eligible(node.id));
         candidates.extend(fit.map(|node| Candidate {
             node,
-            is_away: scheduler.presence.absence(node.id).is_some(),
+            is_disconnected: scheduler.presence.absence(node.id).is_some(),
             load: model.get(GatewayLoad::id_of(node.id)).map_or(&[], |load| &load.by_place),
         }));
     }
     while nodes.len() < limit {
         let zones: Vec<_> = nodes.iter().filter_map(|node_binding| zone(node_binding.node)).collect();
         // Ties are broken by chance, so that the routers of a dead node do not all fall on one other.
-        let rank = |&Candidate { node, is_away, load }: &Candidate| {
+        let rank = |&Candidate { node, is_disconnected, load }: &Candidate| {
             let in_its_zone = zones.iter().filter(|&&zone| *zone == node.facts.availability_zone).count();
             let load = load.get(nodes.len()).copied().unwrap_or(0);
-            (!wanted.contains(&node.id), is_away, in_its_zone, load, rand::random::<u32>())
+            (!wanted.contains(&node.id), is_disconnected, in_its_zone, load, rand::random::<u32>())
         };
         let Some(best) = (0..candidates.len()).min_by_key(|&index| rank(&candidates[index])) else { break };
         nodes.extend(place(model, candidates.swap_remove(best).node.id));

@@ -27,7 +27,7 @@ fn check_macs(tx: &Transaction, port: &Port, mut macs: impl Iterator<Item = Mac>
 }
 
 /// Whether [`store`] would change anything. A network that has enough routers takes no more.
-pub(crate) fn is_news(model: &Model, network: Id<Network>, address: IpAddr, offer: Offer) -> bool {
+pub(crate) fn would_change(model: &Model, network: Id<Network>, address: IpAddr, offer: Offer) -> bool {
     let known = Neighbour::stored_offer(model, network, address);
     let has_room = || {
         model.referrers::<Router>(network).next().is_some()

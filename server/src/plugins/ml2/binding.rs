@@ -100,7 +100,7 @@ pub(super) fn register(
         .extend::<Node>()
         .created(|tx, node| retry_failed_bindings(tx, node.id))
         .updated(|tx, _, node| retry_failed_bindings(tx, node.id))
-        .deleted(evict);
+        .deleted(unbind_ports);
 }
 
 pub(super) fn vif_type(binding: &Binding) -> &'static str {
@@ -140,7 +140,7 @@ fn rebind(
     input: &Input,
     is_dead: &impl Fn(Id<Node>) -> bool,
 ) -> Result<()> {
-    // A port that is taken from its guest must not wait for that guest anywhere.
+    // A port that is unbound or distributed has no migration to wait for.
     if input.get(HOST_ID).is_some_and(String::is_empty) || new.role().is_distributed() {
         new.inactive_bindings.clear();
     }
@@ -148,7 +148,7 @@ fn rebind(
     if stays && new.binding.node_binding.is_some() && !new.role().is_distributed() {
         return Ok(());
     }
-    let Some(prepared) = take_prepared(old, new) else { return bind(model, new, input, is_dead) };
+    let Some(prepared) = take_inactive_binding(old, new) else { return bind(model, new, input, is_dead) };
     if old.node_binding() != Some(prepared) {
         new.status = PortStatus::Down;
     }
@@ -156,8 +156,8 @@ fn rebind(
     Ok(())
 }
 
-/// A new host decides where the guest is. Its inactive binding goes, and leaves its place to the active one.
-fn take_prepared(old: &Port, new: &mut Port) -> Option<NodeBinding> {
+/// When the host changes, its inactive binding is removed, and the active binding takes over that slot.
+fn take_inactive_binding(old: &Port, new: &mut Port) -> Option<NodeBinding> {
     if new.binding.host == old.binding.host || new.binding.host.is_empty() {
         return None;
     }
@@ -168,12 +168,13 @@ fn take_prepared(old: &Port, new: &mut Port) -> Option<NodeBinding> {
     prepared.node_binding.filter(|_| prepared.vnic_type == new.binding.vnic_type)
 }
 
-/// The port is down until the controller finds it working in its new place.
+/// The port is DOWN until the controller has programmed it on its new node.
 fn bind(model: &Model, port: &mut Port, input: &Input, is_dead: &impl Fn(Id<Node>) -> bool) -> Result<()> {
     if port.role().is_distributed() {
         return leave_unbound(port, input);
     }
-    let node_binding = (!port.binding.host.is_empty()).then(|| place(model, port, is_dead)).transpose();
+    let node_binding =
+        (!port.binding.host.is_empty()).then(|| bind_to_node(model, port, is_dead)).transpose();
     let node_binding = node_binding.unwrap_or_else(|reason| {
         tracing::warn!(port = %port.id, host = ?port.binding.host, "cannot bind: {reason}");
         None
@@ -186,7 +187,7 @@ fn bind(model: &Model, port: &mut Port, input: &Input, is_dead: &impl Fn(Id<Node
     Ok(())
 }
 
-/// A router's or a DHCP port has nothing to wait for.
+/// Router and DHCP ports are distributed, so they need no binding to be ACTIVE.
 fn leave_unbound(port: &mut Port, input: &Input) -> Result<()> {
     if input.get(HOST_ID).is_some_and(|host| !host.is_empty()) {
         let message = format_args!("A {} port cannot be bound to a host.", port.device_owner);
@@ -199,7 +200,7 @@ fn leave_unbound(port: &mut Port, input: &Input) -> Result<()> {
     Ok(())
 }
 
-pub(super) fn place(
+pub(super) fn bind_to_node(
     model: &Model,
     port: &Port,
     is_dead: &impl Fn(Id<Node>) -> bool,
@@ -231,7 +232,7 @@ pub(crate) fn retry_failed_bindings(tx: &mut Transaction, node: Id<Node>) -> Res
 }
 
 /// The ports keep their host, and are bound again if it comes back.
-fn evict(tx: &mut Transaction, node: &Node) -> Result<()> {
+fn unbind_ports(tx: &mut Transaction, node: &Node) -> Result<()> {
     let is_there = |node_binding: NodeBinding| node_binding.node == node.id;
     let bound = tx.model().referrers::<Port>(node.id).filter(|port| port.node_bindings().any(is_there));
     let bound: Vec<_> = bound.map(|port| port.id).collect();

@@ -1,4 +1,4 @@
-//! A port's `extra_dhcp_opts`. Those that mean nothing are stored too, as Neutron's clients expect:
+//! A port's `extra_dhcp_opts`. Options that cannot be served are stored too, as Neutron's clients expect:
 //! Ironic gives every port the options of both IP versions, with the same server in each.
 
 use deuteron_topology::ExtraOption;

@@ -1,5 +1,5 @@
-//! Keeps a `network:dhcp` port on each network that has DHCP, once the cloud has a DHCP agent.
-//! DHCP works without it, so no request fails for its sake.
+//! Keeps a `network:dhcp` port on each network that has DHCP, once the cloud has a DHCP agent. DHCP works
+//! without the port, so a failure to create it fails no request.
 
 use std::collections::HashSet;
 use std::net::IpAddr;
@@ -11,7 +11,7 @@ use super::ipam::MAX_ADDRESSES;
 use super::network::{NETWORK_ID, subnets};
 use super::port::{FIXED_IPS, set_addresses};
 use crate::ApiError;
-use crate::plugins::agents::{Agent, Duty};
+use crate::plugins::agents::{Agent, AgentType};
 use crate::resource::{Input, PROJECT_ID, Registry, Result, Transaction};
 
 /// On one network.
@@ -20,39 +20,39 @@ const MAX_PORTS: usize = 32;
 pub(super) fn register_ahead_of_ipam(registry: &mut Registry) {
     registry
         .extend::<Port>()
-        .before_create(|tx, port, input| make_way(tx, port, input))
-        .before_update(|tx, _, port, input| make_way(tx, port, input));
+        .before_create(|tx, port, input| release_requested_addresses(tx, port, input))
+        .before_update(|tx, _, port, input| release_requested_addresses(tx, port, input));
 }
 
 pub(super) fn register(registry: &mut Registry) {
     registry
         .extend::<Subnet>()
-        .created(|tx, subnet| follow(tx, subnet.network))
-        .updated(|tx, _, subnet| follow(tx, subnet.network))
-        .deleted(|tx, subnet| follow(tx, subnet.network));
+        .created(|tx, subnet| reconcile(tx, subnet.network))
+        .updated(|tx, _, subnet| reconcile(tx, subnet.network))
+        .deleted(|tx, subnet| reconcile(tx, subnet.network));
     registry
         .extend::<Port>()
         .created(replace_own)
         .created(check_count)
         .updated(|tx, old, new| if old.serves_dhcp() { Ok(()) } else { check_count(tx, new) })
-        .updated(|tx, old, _| if old.serves_dhcp() { follow(tx, old.network) } else { Ok(()) })
-        .deleted(|tx, port| if port.serves_dhcp() { follow(tx, port.network) } else { Ok(()) });
+        .updated(|tx, old, _| if old.serves_dhcp() { reconcile(tx, old.network) } else { Ok(()) })
+        .deleted(|tx, port| if port.serves_dhcp() { reconcile(tx, port.network) } else { Ok(()) });
     registry.extend::<Agent>().created(|tx, agent| {
-        if agent.duty != Duty::Dhcp || dhcp_agents(tx.model()).nth(1).is_some() {
+        if agent.kind != AgentType::Dhcp || dhcp_agents(tx.model()).nth(1).is_some() {
             return Ok(());
         }
-        follow_all(tx)
+        reconcile_all(tx)
     });
-    registry.after_import(follow_all);
+    registry.after_import(reconcile_all);
 }
 
-fn follow_all(tx: &mut Transaction) -> Result<()> {
+fn reconcile_all(tx: &mut Transaction) -> Result<()> {
     let networks: Vec<_> = tx.model().all::<Network>().map(|network| network.id).collect();
-    networks.into_iter().try_for_each(|network| follow(tx, network))
+    networks.into_iter().try_for_each(|network| reconcile(tx, network))
 }
 
 fn dhcp_agents(model: &Model) -> impl Iterator<Item = &Agent> {
-    model.all::<Agent>().filter(|agent| agent.duty == Duty::Dhcp)
+    model.all::<Agent>().filter(|agent| agent.kind == AgentType::Dhcp)
 }
 
 fn own_device(network: Id<Network>) -> String {
@@ -81,21 +81,21 @@ fn check_count(tx: &mut Transaction, new: &Port) -> Result<()> {
     Ok(())
 }
 
-fn follow(tx: &mut Transaction, network: Id<Network>) -> Result<()> {
+fn reconcile(tx: &mut Transaction, network: Id<Network>) -> Result<()> {
     // A new port could take the address of one that is yet to come.
     if tx.is_importing() {
         return Ok(());
     }
     tx.defer(network, |tx, network| {
-        if let Err(error) = tx.attempt(|tx| tx.as_admin(|tx| take_one_step(tx, network))) {
+        if let Err(error) = tx.attempt(|tx| tx.as_admin(|tx| reconcile_once(tx, network))) {
             tracing::warn!(%network, "cannot bring the DHCP port up to date: {error}");
         }
         Ok(())
     })
 }
 
-/// The change to a port leads here again, until nothing is left to do.
-fn take_one_step(tx: &mut Transaction, network: Id<Network>) -> Result<()> {
+/// Makes one change. That triggers this function again, until nothing is left to do.
+fn reconcile_once(tx: &mut Transaction, network: Id<Network>) -> Result<()> {
     let model = tx.model();
     let served: Vec<_> = subnets(model, network).into_iter().filter(|subnet| subnet.enable_dhcp).collect();
     let ports: Vec<_> = dhcp_ports(model, network).collect();
@@ -139,13 +139,13 @@ fn create(tx: &mut Transaction, network: Id<Network>, addresses: Vec<WantedIp>) 
 }
 
 /// The lowest one, leaving out `spared`.
-fn free_address(model: &Model, subnet: &Subnet, spared: &[IpAddr]) -> Option<IpAddr> {
+fn free_address(model: &Model, subnet: &Subnet, excluded: &[IpAddr]) -> Option<IpAddr> {
     subnet.allocation_pools.iter().find_map(|pool| {
         let mut from = address_number(pool.start);
         loop {
             let number = model.first_free(Subnet::addresses(subnet.id), from..=address_number(pool.end))?;
             let address = number_address(number, pool.start);
-            if !spared.contains(&address) {
+            if !excluded.contains(&address) {
                 return Some(address);
             }
             from = number.checked_add(1).filter(|&next| next <= address_number(pool.end))?;
@@ -153,12 +153,12 @@ fn free_address(model: &Model, subnet: &Subnet, spared: &[IpAddr]) -> Option<IpA
     })
 }
 
-/// Neutron makes its port a moment after the subnet, so a script that asks for the first address
-/// gets it. Here it does so until a guest may have heard of the DHCP port's address.
-fn make_way(tx: &mut Transaction, asker: &Port, input: &Input) -> Result<()> {
+/// Neutron creates its DHCP port a moment after the subnet, so a script that asks for the first address gets
+/// it. To match that, the DHCP port gives up a requested address unless a guest may already have learned it.
+fn release_requested_addresses(tx: &mut Transaction, requester: &Port, input: &Input) -> Result<()> {
     let Some(wanted) = input.get(FIXED_IPS) else { return Ok(()) };
     // A feature can ask for an address on another project's network.
-    if !tx.caller().reaches_every_project() && !tx.caller().controls(tx.get(asker.network)?) {
+    if !tx.caller().can_access_all_projects() && !tx.caller().is_owner_or_admin(tx.get(requester.network)?) {
         return Ok(());
     }
     let named = wanted.iter().filter_map(|entry| match *entry {
@@ -167,12 +167,16 @@ fn make_way(tx: &mut Transaction, asker: &Port, input: &Input) -> Result<()> {
     });
     let (model, named) = (tx.model(), named.collect::<Vec<_>>());
     let is_in_the_way = |port: &&Port| {
-        port.id != asker.id
+        port.id != requester.id
             && port.addresses().any(|address| named.contains(&address))
             && port.device_id == own_device(port.network)
     };
-    let Some(mut port) = dhcp_ports(model, asker.network).find(is_in_the_way).cloned() else { return Ok(()) };
-    if !asker.serves_dhcp() && model.referrers::<Port>(asker.network).any(|port| port.node().is_some()) {
+    let Some(mut port) = dhcp_ports(model, requester.network).find(is_in_the_way).cloned() else {
+        return Ok(());
+    };
+    if !requester.serves_dhcp()
+        && model.referrers::<Port>(requester.network).any(|port| port.node().is_some())
+    {
         return Ok(());
     }
     port.fixed_ips.retain_mut(|ip| {

@@ -15,10 +15,10 @@ use crate::ApiError;
 use crate::resource::parse::{self, Object};
 use crate::resource::{Attribute, Condition, Field, Input, Registry, Result, Scalar, Transaction, Value};
 
-/// Neither counts the addresses that follow from a port's MAC.
+/// SLAAC addresses count towards neither of these limits.
 pub(super) const MAX_ADDRESSES: usize = 128;
 /// On another project's network, whose pools all its users share.
-const MAX_BORROWED_ADDRESSES: usize = 5;
+const MAX_ADDRESSES_ON_SHARED_NETWORK: usize = 5;
 
 pub const FIXED_IPS: Field<Vec<WantedIp>> = Field::new("fixed_ips", |json| parse::list(json, parse_wanted));
 
@@ -55,7 +55,11 @@ pub(super) fn register(registry: &mut Registry) {
         .filter("fixed_ips", filter)
         .before_create(|tx, port, input| create(tx, port, input))
         .before_update(|tx, old, new, input| update(tx, old, new, input));
-    registry.extend::<Subnet>().created(autoconfigure_ports).before_delete(check_unused).deleted(withdraw);
+    registry
+        .extend::<Subnet>()
+        .created(autoconfigure_ports)
+        .before_delete(check_unused)
+        .deleted(release_addresses);
 }
 
 /// One of the port's entries must match every key, by any of the values given for that key.
@@ -88,13 +92,13 @@ fn filter(values: &[&str]) -> Result<Condition<Port>> {
     Ok(Condition::new(move |port: &Port, _| port.fixed_ips.iter().any(&matches)).among(links))
 }
 
-/// Whether the port gets the address that follows from its MAC, in each subnet that has such.
-fn forms_addresses(port: &Port) -> bool {
+/// Whether the port gets a SLAAC address in each autoconfigured subnet.
+fn uses_slaac(port: &Port) -> bool {
     !matches!(port.role(), PortRole::RouterInterface | PortRole::FloatingIp)
 }
 
-/// The address that a guest forms for itself, on a subnet where it does so.
-fn formed_address(subnet: &Subnet, mac: Mac) -> Option<FixedIp> {
+/// The EUI-64 address of this MAC, if the subnet is autoconfigured.
+fn slaac_address(subnet: &Subnet, mac: Mac) -> Option<FixedIp> {
     match subnet.cidr.network() {
         IpAddr::V6(prefix) if subnet.is_autoconfigured() => {
             Some(FixedIp { subnet_id: subnet.id, ip_address: mac.slaac_address(prefix).into() })
@@ -132,10 +136,9 @@ fn update(tx: &Transaction, old: &Port, new: &mut Port, input: &Input) -> Result
     if wanted.is_none() && (new.mac == old.mac || new.fixed_ips.is_empty()) {
         return Ok(());
     }
-    // Formed addresses are left out here, and formed again from the new MAC.
-    let formed =
-        |ip: &FixedIp| tx.model().get(ip.subnet_id).and_then(|subnet| formed_address(subnet, old.mac));
-    let held = new.fixed_ips.iter().copied().filter(|ip| !forms_addresses(new) || formed(ip) != Some(*ip));
+    // SLAAC addresses are left out here, and derived again from the new MAC.
+    let slaac = |ip: &FixedIp| tx.model().get(ip.subnet_id).and_then(|subnet| slaac_address(subnet, old.mac));
+    let held = new.fixed_ips.iter().copied().filter(|ip| !uses_slaac(new) || slaac(ip) != Some(*ip));
     let held = held.collect();
     let mut allocator = Allocator::new(tx, new);
     match wanted {
@@ -201,9 +204,9 @@ impl<'a> Allocator<'a> {
 
     /// Keeps what it can of `held`, the addresses that the port has now.
     fn take_wanted(&mut self, wanted: &[WantedIp], mut held: Vec<FixedIp>) -> Result<()> {
-        let is_own = self.tx.caller().controls(self.tx.get(self.port.network)?);
+        let is_own = self.tx.caller().is_owner_or_admin(self.tx.get(self.port.network)?);
         // What an admin gave the port may stay.
-        let limit = if is_own { MAX_ADDRESSES } else { MAX_BORROWED_ADDRESSES }.max(held.len());
+        let limit = if is_own { MAX_ADDRESSES } else { MAX_ADDRESSES_ON_SHARED_NETWORK }.max(held.len());
         let too_many = || ApiError::invalid(format_args!("The port can have at most {limit} fixed IPs."));
         if wanted.len() > limit + self.subnets.len() {
             return Err(too_many());
@@ -223,7 +226,7 @@ impl<'a> Allocator<'a> {
             self.named.insert(id);
             if let Some(index) = held.iter().position(|ip| ip.subnet_id == id) {
                 self.take(held.remove(index))?;
-            } else if !subnet.is_autoconfigured() || !forms_addresses(self.port) {
+            } else if !subnet.is_autoconfigured() || !uses_slaac(self.port) {
                 self.take_any(&[subnet])?;
             }
         }
@@ -231,10 +234,10 @@ impl<'a> Allocator<'a> {
     }
 
     fn finish(mut self) -> Result<Vec<FixedIp>> {
-        if forms_addresses(self.port) {
+        if uses_slaac(self.port) {
             for subnet in self.subnets.clone() {
                 if serves(subnet, self.port) || self.named.contains(&subnet.id) {
-                    formed_address(subnet, self.port.mac).map_or(Ok(()), |formed| self.take(formed))?;
+                    slaac_address(subnet, self.port.mac).map_or(Ok(()), |slaac| self.take(slaac))?;
                 }
             }
         }
@@ -257,26 +260,26 @@ impl<'a> Allocator<'a> {
             subnet.cidr.contains(&address)
                 && (any_in_prefix || host_numbers(subnet.cidr).contains(&address_number(address)))
         };
-        let misfit = |kind, place| {
+        let invalid_ip = |kind, place| {
             ApiError::bad_request(kind, format_args!("{address} is no host address of {place}."))
         };
         let subnet = match subnet {
             Some(id) => Some(self.subnet(id)?)
                 .filter(fits)
-                .ok_or_else(|| misfit("InvalidIpForSubnet", "that subnet"))?,
+                .ok_or_else(|| invalid_ip("InvalidIpForSubnet", "that subnet"))?,
             None if self.subnets.is_empty() => return Err(ApiError::invalid("The network has no subnet.")),
             None => self
                 .subnets
                 .iter()
                 .copied()
                 .find(fits)
-                .ok_or_else(|| misfit("InvalidIpForNetwork", "the network"))?,
+                .ok_or_else(|| invalid_ip("InvalidIpForNetwork", "the network"))?,
         };
         let ip = FixedIp { subnet_id: subnet.id, ip_address: address };
         self.named.insert(subnet.id);
-        match formed_address(subnet, self.port.mac).filter(|_| forms_addresses(self.port)) {
+        match slaac_address(subnet, self.port.mac).filter(|_| uses_slaac(self.port)) {
             // `finish` adds the address that the present MAC gives.
-            Some(formed) if formed == ip || self.port.fixed_ips.contains(&ip) => Ok(()),
+            Some(slaac) if slaac == ip || self.port.fixed_ips.contains(&ip) => Ok(()),
             Some(_) => {
                 let message = format_args!("On subnet {} a port's address follows from its MAC.", subnet.id);
                 Err(ApiError::bad_request("AllocationOnAutoAddressSubnet", message))
@@ -327,18 +330,17 @@ fn autoconfigure_ports(tx: &mut Transaction, subnet: &Subnet) -> Result<()> {
         return Ok(());
     }
     let ports = tx.model().referrers::<Port>(subnet.network);
-    let ports = ports.filter(|port| {
-        forms_addresses(port) && serves(subnet, port) && port.ip_allocation != IpAllocation::None
-    });
+    let ports = ports
+        .filter(|port| uses_slaac(port) && serves(subnet, port) && port.ip_allocation != IpAllocation::None);
     let ports: Vec<_> = ports.map(|port| port.id).collect();
     ports
         .into_iter()
-        .try_for_each(|id| tx.change(id, |port| port.fixed_ips.extend(formed_address(subnet, port.mac))))
+        .try_for_each(|id| tx.change(id, |port| port.fixed_ips.extend(slaac_address(subnet, port.mac))))
 }
 
 fn check_unused(tx: &mut Transaction, subnet: &Subnet) -> Result<()> {
     let can_lose_it =
-        |port: &Port| port.role() == PortRole::Dhcp || subnet.is_autoconfigured() && forms_addresses(port);
+        |port: &Port| port.role() == PortRole::Dhcp || subnet.is_autoconfigured() && uses_slaac(port);
     if !tx.model().referrers(subnet.id).all(can_lose_it) {
         let message = format_args!("Ports still have addresses in subnet {}. Delete them first.", subnet.id);
         return Err(ApiError::conflict("SubnetInUse", message));
@@ -346,7 +348,7 @@ fn check_unused(tx: &mut Transaction, subnet: &Subnet) -> Result<()> {
     Ok(())
 }
 
-fn withdraw(tx: &mut Transaction, subnet: &Subnet) -> Result<()> {
+fn release_addresses(tx: &mut Transaction, subnet: &Subnet) -> Result<()> {
     for id in tx.referrers::<Port>(subnet.id) {
         // A change to one DHCP port can remove another.
         if tx.model().get(id).is_some() {

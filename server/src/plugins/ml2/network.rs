@@ -19,7 +19,7 @@ pub(super) fn find_for<'t>(tx: &'t Transaction, id: Id<Network>, project: &str) 
     let (network, caller) = (tx.find(id)?, tx.caller());
     let is_open =
         network.meta.project_id == project || rbac::is_shared(network, tx.model(), caller.project_id());
-    if is_open || caller.reaches_every_project() {
+    if is_open || caller.can_access_all_projects() {
         return Ok(network);
     }
     Err(ApiError::forbidden(format_args!("Network {id} is not shared with project {project}.")))
@@ -35,7 +35,7 @@ pub(super) fn register(registry: &mut Registry) {
             plural: "networks",
             not_found: "NetworkNotFound",
         })
-        .created_from(blank)
+        .with_defaults(blank)
         .with_name()
         .with_standard_attributes()
         .attributes([
@@ -48,17 +48,17 @@ pub(super) fn register(registry: &mut Registry) {
             .searchable(Scalar::Text),
             Attribute::stored(SHARED, |network, shared| network.shared = shared)
                 .shown_to(rbac::show_shared)
-                .set_by_admins()
+                .admin_writable()
                 .searchable(Scalar::Bool),
             Attribute::stored(EXTERNAL, |network, external| network.external = external)
                 .shown(|network, _| network.external.into())
-                .set_by_admins()
+                .admin_writable()
                 .searchable(Scalar::Bool),
             Attribute::derived("subnets", |network, model| {
                 Value::json(&subnets(model, network.id).iter().map(|subnet| subnet.id).collect::<Vec<_>>())
             }),
         ])
-        .shared_with(rbac::is_offered, rbac::offers)
+        .shared_with(rbac::is_visible, rbac::shared_links)
         .updated(keep_shared_while_others_use_it)
         .before_delete(delete_contents);
 }

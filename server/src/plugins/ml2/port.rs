@@ -38,7 +38,7 @@ pub(super) fn register(registry: &mut Registry, base_mac: Mac) {
             "A null mac_address gives a port a new one.",
         )
         .declare(Names { path: "ports", singular: "port", plural: "ports", not_found: "PortNotFound" })
-        .created_from(blank)
+        .with_defaults(blank)
         .within(|port| port.network)
         .with_name()
         .with_standard_attributes()

@@ -7,7 +7,7 @@ use axum::http::{Method, StatusCode};
 use deuteron_topology::{Binding, Id, InactiveBinding, Model, Node, Port};
 use serde_json::{Map, Value as Json, json};
 
-use super::binding::{parse_profile, parse_vnic_type, place, vif_details, vif_type};
+use super::binding::{bind_to_node, parse_profile, parse_vnic_type, vif_details, vif_type};
 use crate::ApiError;
 use crate::resource::parse::{self, Object};
 use crate::resource::{Registry, Reply, Request, Result, Row, Step, Transaction, Value};
@@ -25,7 +25,7 @@ pub(super) fn register(registry: &mut Registry, is_dead: IsDead) {
             "Port Bindings Extended",
             "A port can be bound on further hosts, for live migration.",
         )
-        .notify_of("ports/*/bindings", "binding")
+        .notify_for_route("ports/*/bindings", "binding")
         .route(Method::GET, "ports/*/bindings", list)
         .route(Method::POST, "ports/*/bindings", move |request, named, model| {
             create(request, named, model, creating.clone())
@@ -114,7 +114,7 @@ fn row<'a>(port: &Port, binding: &'a Binding, model: &'a Model) -> Row<'a> {
     ]
 }
 
-/// The answer to a write, which is undone if it left the binding with no place.
+/// The response to a write. It fails, and so rolls the write back, if the binding failed.
 fn outcome(tx: &Transaction, id: Id<Port>, host: &str) -> Result<Json> {
     let port = tx.get(id)?;
     let binding = find(port, host)?;
@@ -140,9 +140,14 @@ fn show(request: &Request, named: &[&str], model: &Model) -> Result<Step> {
     request.answer_row("binding", &row(port, find(port, named[1])?, model))
 }
 
-fn placed(tx: &Transaction, port: &Port, binding: Binding, is_dead: &IsDead) -> Result<InactiveBinding> {
+fn inactive_binding(
+    tx: &Transaction,
+    port: &Port,
+    binding: Binding,
+    is_dead: &IsDead,
+) -> Result<InactiveBinding> {
     let there = Port { binding, ..port.clone() };
-    let node_binding = place(tx.model(), &there, &|node| is_dead(node))
+    let node_binding = bind_to_node(tx.model(), &there, &|node| is_dead(node))
         .map_err(|reason| cannot_bind(port.id, &there.binding.host, reason))?;
     Ok(Binding { node_binding: Some(node_binding), ..there.binding }.into())
 }
@@ -168,7 +173,7 @@ fn create(request: &Request, named: &[&str], model: &Model, is_dead: IsDead) -> 
         }
         check_room(port)?;
         let binding = wanted.applied_to(Binding { host: host.clone(), ..Binding::default() });
-        let inactive = placed(tx, port, binding, &is_dead)?;
+        let inactive = inactive_binding(tx, port, binding, &is_dead)?;
         tx.change(id, |port| {
             // Left by a migration that was cut short. Nova is not waiting yet, and will set it anew.
             if port.migrating_to() == Some(&host) {
@@ -196,7 +201,7 @@ fn update(request: &Request, named: &[&str], model: &Model, is_dead: IsDead) -> 
                 tx.change(id, |port| port.inactive_bindings[index].binding = new)?
             }
             Some(index) => {
-                let inactive = placed(tx, port, new, &is_dead)?;
+                let inactive = inactive_binding(tx, port, new, &is_dead)?;
                 tx.change(id, |port| port.inactive_bindings[index] = inactive)?
             }
         }
@@ -212,7 +217,7 @@ fn activate(request: &Request, named: &[&str], model: &Model) -> Result<Step> {
             let message = format_args!("The binding of port {id} on host {host} is active already.");
             return Err(ApiError::conflict("PortBindingAlreadyActive", message));
         }
-        // The port's own callback finds the inactive binding of its new host, and takes that place.
+        // The port's update callback finds the new host's inactive binding, and takes over its slot.
         let binding = find(port, &host)?.clone();
         tx.change(id, |port| {
             let former = Binding { node_binding: None, ..mem::replace(&mut port.binding, binding) };

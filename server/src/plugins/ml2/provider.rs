@@ -205,10 +205,10 @@ fn require_same_segment(segment: &Segment, input: &Input) -> Result<()> {
 }
 
 pub(super) fn check_mtu_for(network: &Network, subnet: &Subnet) -> Result<()> {
-    let least = if subnet.cidr.addr().is_ipv6() { MIN_IPV6_MTU } else { MIN_IPV4_MTU };
-    if network.mtu < least {
+    let minimum = if subnet.cidr.addr().is_ipv6() { MIN_IPV6_MTU } else { MIN_IPV4_MTU };
+    if network.mtu < minimum {
         let message =
-            format_args!("A network with the subnet {} needs an MTU of at least {least}.", subnet.cidr);
+            format_args!("A network with the subnet {} needs an MTU of at least {minimum}.", subnet.cidr);
         return Err(ApiError::conflict("NetworkMTUSubnetConflict", message));
     }
     Ok(())

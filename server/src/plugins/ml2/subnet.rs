@@ -84,7 +84,7 @@ pub(super) fn register(registry: &mut Registry, config: &Config) {
             plural: "subnets",
             not_found: "SubnetNotFound",
         })
-        .created_from(blank)
+        .with_defaults(blank)
         .with_name()
         .with_standard_attributes()
         .attributes(fixed_attributes())
@@ -92,11 +92,11 @@ pub(super) fn register(registry: &mut Registry, config: &Config) {
         .within(|subnet| subnet.network)
         .shared_with(
             |subnet, model, project| {
-                model.get(subnet.network).is_some_and(|network| rbac::is_offered(network, model, project))
+                model.get(subnet.network).is_some_and(|network| rbac::is_visible(network, model, project))
             },
             |model, project| {
                 [
-                    rbac::offers(model, project),
+                    rbac::shared_links(model, project),
                     resource::children_of::<Network>(model, deuteron_topology::Link::EVERYONE),
                 ]
                 .concat()
@@ -188,7 +188,7 @@ fn create(tx: &Transaction, subnet: &mut Subnet, input: &Input, limits: Limits) 
     let network = super::network::find_for(tx, subnet.network, &subnet.meta.project_id)?;
     choose_prefix(tx, subnet, input)?;
     subnet_rules::check_settings(subnet, limits)?;
-    subnet_rules::check_neighbours(tx, subnet)?;
+    subnet_rules::check_siblings(tx, subnet)?;
     provider::check_mtu_for(network, subnet)?;
     if !input.has(GATEWAY_IP) {
         subnet.gateway_ip = Some(subnet_rules::default_gateway(subnet.cidr, input.non_null(CIDR).is_none())?);
@@ -227,7 +227,7 @@ fn choose_prefix(tx: &Transaction, subnet: &mut Subnet, input: &Input) -> Result
         return Err(refuse("allocation_pools need a cidr."));
     }
     subnet.pool = Some(pool.id);
-    // A pool's limits may have tightened since an imported subnet was cut.
+    // A pool's limits may have tightened since an imported subnet was allocated.
     let unlimited =
         || SubnetPool { min_prefixlen: 0, max_prefixlen: 128, default_quota: None, ..pool.clone() };
     let pool = if tx.is_importing() { &unlimited() } else { pool };
@@ -235,6 +235,6 @@ fn choose_prefix(tx: &Transaction, subnet: &mut Subnet, input: &Input) -> Result
     let around = |gateway| IpNet::new(gateway, length.unwrap_or(pool.default_prefixlen)).ok();
     let gateway = subnet.gateway_ip.filter(|gateway| gateway.is_ipv6() == is_ipv6);
     let cidr = cidr.or_else(|| Some(around(gateway?)?.trunc()));
-    subnet.cidr = subnetpool::cut(tx, pool, &subnet.meta.project_id, cidr, length)?;
+    subnet.cidr = subnetpool::allocate(tx, pool, &subnet.meta.project_id, cidr, length)?;
     Ok(())
 }

@@ -33,13 +33,13 @@ pub(super) fn host_numbers(cidr: IpNet) -> RangeInclusive<u128> {
 }
 
 /// As in Neutron, an IPv6 gateway is the prefix's own address, unless a pool chose the prefix.
-pub(super) fn default_gateway(cidr: IpNet, is_pools_choice: bool) -> Result<IpAddr> {
+pub(super) fn default_gateway(cidr: IpNet, is_chosen_by_pool: bool) -> Result<IpAddr> {
     match cidr {
         IpNet::V4(_) if cidr.prefix_len() > 30 => {
             let message = format_args!("{cidr} has no room for a gateway. Set gateway_ip to null.");
             Err(ApiError::conflict("IpamValueInvalid", message))
         }
-        IpNet::V6(_) if !is_pools_choice => Ok(cidr.network()),
+        IpNet::V6(_) if !is_chosen_by_pool => Ok(cidr.network()),
         _ => Ok(number_address(*host_numbers(cidr).start(), cidr.addr())),
     }
 }
@@ -162,7 +162,7 @@ impl Index for Siblings {
 }
 
 /// Checks a new subnet against the others on its network.
-pub(super) fn check_neighbours(tx: &Transaction, subnet: &Subnet) -> Result<()> {
+pub(super) fn check_siblings(tx: &Transaction, subnet: &Subnet) -> Result<()> {
     tx.indexed(subnet.network, |others: &mut Siblings| {
         if others.count >= MAX_SUBNETS || subnet.is_autoconfigured() && others.autoconfigured >= MAX_AUTOCONFIGURED {
             let message = format_args!(

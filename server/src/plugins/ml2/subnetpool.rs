@@ -1,4 +1,4 @@
-//! Subnet pools, and cutting subnets from them.
+//! Subnet pools, and the allocation of subnets from them.
 
 use std::collections::HashMap;
 use std::ops::RangeInclusive;
@@ -51,7 +51,7 @@ pub(super) fn register(registry: &mut Registry) {
             plural: "subnetpools",
             not_found: "SubnetPoolNotFound",
         })
-        .created_from(blank)
+        .with_defaults(blank)
         .with_name()
         .with_standard_attributes()
         .attributes([
@@ -72,15 +72,15 @@ pub(super) fn register(registry: &mut Registry) {
                 .searchable(Scalar::Number),
             Attribute::stored(IS_DEFAULT, |pool, is_default| pool.is_default = is_default)
                 .shown(|pool, _| pool.is_default.into())
-                .set_by_admins()
+                .admin_writable()
                 .searchable(Scalar::Bool),
             Attribute::stored(SHARED, |pool, shared| pool.shared = shared)
                 .shown_to(rbac::show_shared)
                 .create_only()
-                .set_by_admins()
+                .admin_writable()
                 .searchable(Scalar::Bool),
         ])
-        .shared_with(rbac::is_shared, rbac::offers)
+        .shared_with(rbac::is_shared, rbac::shared_links)
         .before_create(|tx, pool, input| {
             default_lengths(pool, input);
             check(tx.model(), pool)
@@ -173,7 +173,7 @@ pub(crate) fn default_pool(model: &Model, ipv6: bool) -> Option<&SubnetPool> {
 }
 
 /// Takes `cidr` from the pool for a project or, without one, the lowest free prefix of the length wanted.
-pub(super) fn cut(
+pub(super) fn allocate(
     tx: &Transaction,
     pool: &SubnetPool,
     project_id: &str,
@@ -190,14 +190,14 @@ pub(super) fn cut(
             format_args!("The pool gives prefixes from /{min} to /{max}."),
         ));
     }
-    let found = tx.indexed(pool.id, |cuts: &mut Cuts| {
-        check_quota(pool, cuts.held.get(project_id).copied().unwrap_or(0), length)?;
+    let found = tx.indexed(pool.id, |allocations: &mut Allocations| {
+        check_quota(pool, allocations.held.get(project_id).copied().unwrap_or(0), length)?;
         Ok::<_, ApiError>(match cidr {
             Some(cidr) if pool.prefixes.iter().any(|prefix| prefix.contains(&cidr)) => {
-                cuts.first_fit(cidr, 0, length)
+                allocations.first_fit(cidr, 0, length)
             }
             Some(_) => None,
-            None => cuts.lowest_free(pool, length),
+            None => allocations.lowest_free(pool, length),
         })
     })?;
     found.ok_or_else(|| {
@@ -231,9 +231,9 @@ pub(super) fn overlapping(sorted: &[IpNet], prefix: IpNet) -> &[IpNet] {
     &rest[..rest.partition_point(|it| it.network() <= prefix.broadcast())]
 }
 
-/// The subnets that were cut from one pool.
+/// The subnets that were allocated from one pool.
 #[derive(Default)]
-struct Cuts {
+struct Allocations {
     /// Each with its last address.
     taken: Ranges<u128, u128>,
     /// The addresses of each project.
@@ -242,7 +242,7 @@ struct Cuts {
     floors: HashMap<u8, u128>,
 }
 
-impl Index for Cuts {
+impl Index for Allocations {
     type Record = Subnet;
 
     fn add(&mut self, Subnet { cidr, meta, .. }: &Subnet) {
@@ -252,7 +252,7 @@ impl Index for Cuts {
     }
 }
 
-impl Cuts {
+impl Allocations {
     fn lowest_free(&mut self, pool: &SubnetPool, length: u8) -> Option<IpNet> {
         let floor = self.floors.get(&length).copied().unwrap_or(0);
         let rest = &pool.prefixes[pool.prefixes.partition_point(|&it| *numbers(it).end() < floor)..];

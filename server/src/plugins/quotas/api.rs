@@ -23,7 +23,7 @@ type Handler = fn(&Quotas, &Request, String, &Model) -> Result<Step>;
 
 pub(super) fn register(registry: &mut Registry, limits: Limits, counted: Counted) {
     registry
-        .notify_of("quotas", "quota")
+        .notify_for_route("quotas", "quota")
         .extension("quotas", "Quota management support", "Each project has a limit on each resource.")
         .extension(
             "quota_details",

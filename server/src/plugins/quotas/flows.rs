@@ -14,7 +14,7 @@ pub(super) fn used(model: &Model, project: &str) -> usize {
     model.flows_of(project).values().sum()
 }
 
-/// Only growth is refused, so a project that is past its quota can do all else.
+/// Only growth is refused, so a project that is over its quota can still make other changes.
 pub(super) fn register(registry: &mut Registry, limits: Limits) {
     registry.at_end_of_write(move |tx, before| {
         // The server's own writes are for many projects at once, and one's quota must not fail them all.

@@ -76,7 +76,7 @@ impl Limits {
         if limits.is_empty() { Ok(()) } else { tx.put(ProjectQuota { project_id: project.into(), limits }) }
     }
 
-    /// Those that have a limit of their own on any of these.
+    /// The projects that override any of these quotas.
     pub fn projects<'m>(model: &'m Model, names: &[&str]) -> impl Iterator<Item = &'m str> {
         let quotas = model.all::<ProjectQuota>();
         quotas.filter(|it| names.iter().any(|&name| it.limits.contains_key(name))).map(|it| &*it.project_id)
@@ -87,7 +87,7 @@ impl Limits {
         own.or(self.0.0.get(name)).copied().unwrap_or(UNLIMITED)
     }
 
-    /// With no limit it leaves the count unread, so that a long write does not depend on it.
+    /// With no limit, the count is not read, so that a long write does not conflict with changes to it.
     fn allow_another(&self, model: &Model, project: &str, name: &str, kind: Kind) -> Result<()> {
         if self.of(model, project, name) < 0 {
             return Ok(());
@@ -170,7 +170,11 @@ impl Quotas {
         registry.extend::<SubnetPool>().before_create(move |tx, pool, _| {
             let project = &pool.meta.project_id;
             let has_quota = limits.of(tx.model(), project, "subnetpool") != UNLIMITED;
-            if has_quota || tx.is_importing() { Ok(()) } else { tx.check_share::<SubnetPool>(project) }
+            if has_quota || tx.is_importing() {
+                Ok(())
+            } else {
+                tx.check_project_limit::<SubnetPool>(project)
+            }
         });
     }
 
@@ -194,7 +198,7 @@ impl Quotas {
         let limits = Limits(Arc::new(defaults));
         let mut quotas = Self { limits, counted: Counted::new() };
         quotas.count::<Network>(registry, "network");
-        quotas.count_unless::<rbac::Grant>(registry, "rbac_policy", |grant, _, _| grant.is_to_everyone());
+        quotas.count_unless::<rbac::RbacEntry>(registry, "rbac_policy", |grant, _, _| grant.is_to_everyone());
         quotas.count::<Subnet>(registry, "subnet");
         quotas.count::<SubnetPool>(registry, "subnetpool");
         quotas.bound_pools(registry);

@@ -9,7 +9,7 @@ use super::Access;
 
 pub trait Shareable: Record {
     /// Whether a grant to all can become one to the project that uses the record. Neutron's kinds differ.
-    const NARROWS_IN_USE: bool = true;
+    const CAN_NARROW_IN_USE: bool = true;
 
     /// The records that need this access to it.
     fn users<'m>(&self, model: &'m Model, access: Access) -> Vec<&'m Meta>;

@@ -1,4 +1,4 @@
-//! `rbac-policies`: grants that open one record to one project, or to all.
+//! `rbac-policies`: grants that share one record with one project, or with all.
 //!
 //! A record's own `shared` flag mirrors its grant to all, and `router:external` mirrors having any
 //! external grant. Changing either side changes the other in the same write.
@@ -22,7 +22,7 @@ use crate::resource::{
 pub use kinds::Shareable;
 use object_type::ObjectType;
 
-type Attribute = resource::Attribute<Grant>;
+type Attribute = resource::Attribute<RbacEntry>;
 
 const EVERYONE: &str = "*";
 const OBJECT_TYPE: Field<String> = Field::new("object_type", parse::text);
@@ -42,8 +42,8 @@ pub enum Access {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Grant {
-    id: Id<Grant>,
+pub struct RbacEntry {
+    id: Id<RbacEntry>,
     meta: Meta,
     object_type: ObjectType,
     object: Uuid,
@@ -51,7 +51,7 @@ pub struct Grant {
     target: String,
 }
 
-impl Record for Grant {
+impl Record for RbacEntry {
     standard_record!(140, "rbac_policy");
 
     fn links(&self) -> Vec<Link> {
@@ -59,7 +59,7 @@ impl Record for Grant {
     }
 }
 
-impl Grant {
+impl RbacEntry {
     fn to(target: &str) -> Link {
         Link::text("rbac target", target)
     }
@@ -77,13 +77,13 @@ impl Grant {
     }
 }
 
-fn grants(model: &Model, object: RecordRef, access: Access) -> impl Iterator<Item = &Grant> {
-    model.referrers::<Grant>(object).filter(move |grant| grant.access == access)
+fn grants(model: &Model, object: RecordRef, access: Access) -> impl Iterator<Item = &RbacEntry> {
+    model.referrers::<RbacEntry>(object).filter(move |grant| grant.access == access)
 }
 
 pub fn is_shared<R: Shareable>(record: &R, model: &Model, project: &str) -> bool {
     // The flag is ahead of the grant to all while a write changes both.
-    let applies = |grant: &Grant| {
+    let applies = |grant: &RbacEntry| {
         grant.target == project || record.flag(Access::Shared).is_none() && grant.is_to_everyone()
     };
     record.flag(Access::Shared) == Some(true)
@@ -95,15 +95,16 @@ pub fn show_shared<'a, R: Shareable>(record: &'a R, model: &'a Model, project: &
 }
 
 /// Whether the project may see the network, as a shared one or as an external one.
-pub fn is_offered(network: &Network, model: &Model, project: &str) -> bool {
+pub fn is_visible(network: &Network, model: &Model, project: &str) -> bool {
     let mut external = grants(model, network.id.into(), Access::External);
     is_shared(network, model, project) || network.external && external.any(|grant| grant.covers(project))
 }
 
 /// Every record that is open to the project has one of these links, or is named by one.
-pub fn offers(model: &Model, project: &str) -> Vec<Link> {
-    let grants =
-        [project, EVERYONE].into_iter().flat_map(|target| model.referrers::<Grant>(Grant::to(target)));
+pub fn shared_links(model: &Model, project: &str) -> Vec<Link> {
+    let grants = [project, EVERYONE]
+        .into_iter()
+        .flat_map(|target| model.referrers::<RbacEntry>(RbacEntry::to(target)));
     grants.map(|grant| grant.object().into()).chain([Link::EVERYONE]).collect()
 }
 
@@ -154,7 +155,9 @@ pub(super) fn register(registry: &mut Registry) {
             plural: "rbac_policies",
             not_found: "RbacPolicyNotFound",
         })
-        .created_from(|_, meta| Ok(to_everyone(meta, ObjectType(Network::KIND), Uuid::nil(), Access::Shared)))
+        .with_defaults(|_, meta| {
+            Ok(to_everyone(meta, ObjectType(Network::KIND), Uuid::nil(), Access::Shared))
+        })
         .before_create(|tx, grant, input| {
             if let Some(name) = input.get(OBJECT_TYPE) {
                 grant.object_type =
@@ -174,41 +177,41 @@ pub(super) fn register(registry: &mut Registry) {
     share::<AddressScope>(registry);
     share::<SubnetPool>(registry);
     registry
-        .extend::<Grant>()
+        .extend::<RbacEntry>()
         .created(check_scope_is_open)
         .updated(|tx, old, new| keep_default_open(tx, old).and_then(|()| check_scope_is_open(tx, new)))
         .before_delete(keep_default_open);
 }
 
-fn to_everyone(meta: Meta, object_type: ObjectType, object: Uuid, access: Access) -> Grant {
-    Grant { id: Id::random(), meta, object_type, object, access, target: EVERYONE.into() }
+fn to_everyone(meta: Meta, object_type: ObjectType, object: Uuid, access: Access) -> RbacEntry {
+    RbacEntry { id: Id::random(), meta, object_type, object, access, target: EVERYONE.into() }
 }
 
 /// Makes records of type `R` an `object_type` of RBAC policies.
 pub(crate) fn share<R: Shareable>(registry: &mut Registry) {
     registry.add_hook(ObjectType(R::KIND));
-    let is_ours = |grant: &Grant| grant.object_type == ObjectType(R::KIND);
+    let is_ours = |grant: &RbacEntry| grant.object_type == ObjectType(R::KIND);
     registry
-        .extend::<Grant>()
+        .extend::<RbacEntry>()
         .before_create(move |tx, grant, _| if is_ours(grant) { check_new::<R>(tx, grant) } else { Ok(()) })
         .before_update(move |tx, _, grant, _| if is_ours(grant) { check_unique(tx, grant) } else { Ok(()) })
-        .created(move |tx, grant| if is_ours(grant) { follow_grants::<R>(tx, grant) } else { Ok(()) })
-        .updated(move |tx, old, _| if is_ours(old) { withdraw::<R>(tx, old) } else { Ok(()) })
-        .deleted(move |tx, grant| if is_ours(grant) { withdraw::<R>(tx, grant) } else { Ok(()) });
+        .created(move |tx, grant| if is_ours(grant) { sync_flag::<R>(tx, grant) } else { Ok(()) })
+        .updated(move |tx, old, _| if is_ours(old) { revoke::<R>(tx, old) } else { Ok(()) })
+        .deleted(move |tx, grant| if is_ours(grant) { revoke::<R>(tx, grant) } else { Ok(()) });
     registry
         .extend::<R>()
-        .created(|tx, record| follow_flags(tx, None, record))
-        .updated(|tx, old, new| follow_flags(tx, Some(old), new))
+        .created(|tx, record| sync_entries(tx, None, record))
+        .updated(|tx, old, new| sync_entries(tx, Some(old), new))
         .deleted(|tx, record| {
-            let left: Vec<_> = tx.model().referrers::<Grant>(record.id()).map(|grant| grant.id).collect();
+            let left: Vec<_> = tx.model().referrers::<RbacEntry>(record.id()).map(|grant| grant.id).collect();
             left.into_iter().for_each(|grant| tx.remove(grant));
             Ok(())
         });
 }
 
-fn check_new<R: Shareable>(tx: &Transaction, grant: &Grant) -> Result<()> {
+fn check_new<R: Shareable>(tx: &Transaction, grant: &RbacEntry) -> Result<()> {
     let record = tx.find::<R>(Id::new(grant.object))?;
-    if !tx.caller().controls(record) {
+    if !tx.caller().is_owner_or_admin(record) {
         return Err(ApiError::invalid("Only the project that owns a record may share it."));
     }
     if grant.access == Access::External && record.flag(Access::External).is_none() {
@@ -218,7 +221,7 @@ fn check_new<R: Shareable>(tx: &Transaction, grant: &Grant) -> Result<()> {
 }
 
 /// A pool is of no use to a project that cannot see its address scope.
-fn check_scope_is_open(tx: &mut Transaction, grant: &Grant) -> Result<()> {
+fn check_scope_is_open(tx: &mut Transaction, grant: &RbacEntry) -> Result<()> {
     let model = tx.model();
     let scope = grant
         .object()
@@ -238,7 +241,7 @@ fn check_scope_is_open(tx: &mut Transaction, grant: &Grant) -> Result<()> {
     }
 }
 
-fn keep_default_open(tx: &mut Transaction, grant: &Grant) -> Result<()> {
+fn keep_default_open(tx: &mut Transaction, grant: &RbacEntry) -> Result<()> {
     let is_default = grant
         .object()
         .id()
@@ -254,25 +257,25 @@ fn keep_default_open(tx: &mut Transaction, grant: &Grant) -> Result<()> {
 /// The grants of one record, by their targets.
 #[derive(Default)]
 struct Targets {
-    shared: HashMap<String, Id<Grant>>,
-    external: HashMap<String, Id<Grant>>,
+    shared: HashMap<String, Id<RbacEntry>>,
+    external: HashMap<String, Id<RbacEntry>>,
 }
 
 impl Targets {
-    fn of(&mut self, access: Access) -> &mut HashMap<String, Id<Grant>> {
+    fn of(&mut self, access: Access) -> &mut HashMap<String, Id<RbacEntry>> {
         if access == Access::Shared { &mut self.shared } else { &mut self.external }
     }
 }
 
 impl Index for Targets {
-    type Record = Grant;
+    type Record = RbacEntry;
 
-    fn add(&mut self, grant: &Grant) {
+    fn add(&mut self, grant: &RbacEntry) {
         self.of(grant.access).insert(grant.target.clone(), grant.id);
     }
 }
 
-fn check_unique(tx: &Transaction, grant: &Grant) -> Result<()> {
+fn check_unique(tx: &Transaction, grant: &RbacEntry) -> Result<()> {
     let same =
         tx.indexed(grant.object(), |all: &mut Targets| all.of(grant.access).get(&grant.target).copied());
     if same.is_some_and(|id| id != grant.id) {
@@ -282,36 +285,36 @@ fn check_unique(tx: &Transaction, grant: &Grant) -> Result<()> {
 }
 
 /// `grant` is gone, or names another project now.
-fn withdraw<R: Shareable>(tx: &mut Transaction, grant: &Grant) -> Result<()> {
+fn revoke<R: Shareable>(tx: &mut Transaction, grant: &RbacEntry) -> Result<()> {
     let (model, record) = (tx.model(), tx.get::<R>(Id::new(grant.object))?);
     let left =
-        || grants(model, grant.object(), grant.access).filter(|it| R::NARROWS_IN_USE || it.id != grant.id);
-    let is_cut_off = |user: &&Meta| {
+        || grants(model, grant.object(), grant.access).filter(|it| R::CAN_NARROW_IN_USE || it.id != grant.id);
+    let loses_access = |user: &&Meta| {
         let project = &user.project_id;
         grant.covers(project)
             && record.meta().is_some_and(|owner| owner.project_id != *project)
             && !left().any(|other| other.covers(project))
     };
-    if record.users(model, grant.access).iter().any(is_cut_off) {
+    if record.users(model, grant.access).iter().any(loses_access) {
         let message = format_args!("Other projects still use {} through this policy.", grant.object);
         return Err(ApiError::conflict("RbacPolicyInUse", message));
     }
-    follow_grants::<R>(tx, grant)
+    sync_flag::<R>(tx, grant)
 }
 
-/// By a grant to that project alone.
+/// Whether the record is shared with this project by name.
 pub(crate) fn is_granted(model: &Model, object: RecordRef, project: &str) -> bool {
     grants(model, object, Access::Shared).any(|grant| grant.target == project)
 }
 
 /// The grants that a flag stands for.
-fn behind_flag(model: &Model, object: RecordRef, access: Access) -> Vec<Id<Grant>> {
+fn entries_of_flag(model: &Model, object: RecordRef, access: Access) -> Vec<Id<RbacEntry>> {
     let counted =
         grants(model, object, access).filter(|grant| access == Access::External || grant.is_to_everyone());
     counted.map(|grant| grant.id).collect()
 }
 
-fn follow_grants<R: Shareable>(tx: &mut Transaction, grant: &Grant) -> Result<()> {
+fn sync_flag<R: Shareable>(tx: &mut Transaction, grant: &RbacEntry) -> Result<()> {
     let is_set = tx.indexed(grant.object(), |all: &mut Targets| match grant.access {
         Access::Shared => all.shared.contains_key(EVERYONE),
         Access::External => !all.external.is_empty(),
@@ -319,10 +322,11 @@ fn follow_grants<R: Shareable>(tx: &mut Transaction, grant: &Grant) -> Result<()
     tx.change::<R>(Id::new(grant.object), |record| record.set_flag(grant.access, is_set))
 }
 
-fn follow_flags<R: Shareable>(tx: &mut Transaction, old: Option<&R>, new: &R) -> Result<()> {
+fn sync_entries<R: Shareable>(tx: &mut Transaction, old: Option<&R>, new: &R) -> Result<()> {
     let object = RecordRef::from(new.id());
     for access in [Access::Shared, Access::External] {
-        let (was_set, held) = (old.and_then(|old| old.flag(access)), behind_flag(tx.model(), object, access));
+        let (was_set, held) =
+            (old.and_then(|old| old.flag(access)), entries_of_flag(tx.model(), object, access));
         match new.flag(access).filter(|&is_set| Some(is_set) != was_set) {
             Some(true) if held.is_empty() && !tx.is_importing() => {
                 let project_id = new.meta().map(|meta| meta.project_id.clone()).unwrap_or_default();

@@ -31,16 +31,16 @@ pub(super) fn register(registry: &mut Registry) {
             plural: "address_groups",
             not_found: "AddressGroupNotFound",
         })
-        .created_from(blank)
+        .with_defaults(blank)
         .with_name()
         .with_description()
-        .with_project_and_history()
+        .with_project_and_revision()
         .attributes([Attribute::<AddressGroup>::stored(ADDRESSES, |group, all| group.addresses = all)
             .shown(|group, _| Value::json(&group.addresses))
             .create_only()])
         .attributes([Attribute::derived_for("shared", rbac::show_shared).hidden()])
-        .shared_with(rbac::is_shared, rbac::offers)
-        .missing_to_other_writers()
+        .shared_with(rbac::is_shared, rbac::shared_links)
+        .not_found_for_other_writers()
         .action(Method::PUT, "add_addresses", add)
         .action(Method::PUT, "remove_addresses", remove)
         .created(check_project_total)
@@ -57,7 +57,7 @@ pub(super) fn register(registry: &mut Registry) {
 }
 
 fn blank(tx: &Transaction, meta: Meta) -> Result<AddressGroup> {
-    tx.check_share::<AddressGroup>(&meta.project_id)?;
+    tx.check_project_limit::<AddressGroup>(&meta.project_id)?;
     Ok(AddressGroup {
         id: Id::random(),
         meta,

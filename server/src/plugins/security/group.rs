@@ -26,7 +26,7 @@ pub(super) fn register(registry: &mut Registry) {
             plural: "security_groups",
             not_found: "SecurityGroupNotFound",
         })
-        .created_from(blank)
+        .with_defaults(blank)
         .with_name()
         .with_standard_attributes()
         .attributes([
@@ -38,18 +38,18 @@ pub(super) fn register(registry: &mut Registry) {
                 Value::json(&rule::embedded_in(group, model))
             }),
         ])
-        .shared_with(rbac::is_shared, rbac::offers)
-        .provided_to_projects(|model, project| default_of(model, project).is_some(), provide_default)
+        .shared_with(rbac::is_shared, rbac::shared_links)
+        .with_project_default(|model, project| default_of(model, project).is_some(), ensure_default)
         .before_create(|tx, group, input| {
             if tx.is_importing() {
-                return make_way_for(tx, group);
+                return replace_unused_default(tx, group);
             }
             refuse_reserved_name(input)?;
-            if group.is_default() { Ok(()) } else { provide_default(tx, &group.meta.project_id) }
+            if group.is_default() { Ok(()) } else { ensure_default(tx, &group.meta.project_id) }
         })
         .before_update(|tx, old, new, input| check_update(tx.model(), old, new, input))
         .before_delete(delete_rules);
-    registry.extend::<Network>().created(|tx, network| provide_default(tx, &network.meta.project_id));
+    registry.extend::<Network>().created(|tx, network| ensure_default(tx, &network.meta.project_id));
 }
 
 fn blank(tx: &Transaction, meta: Meta) -> Result<SecurityGroup> {
@@ -61,7 +61,7 @@ pub(super) fn default_of(model: &Model, project: &str) -> Option<Id<SecurityGrou
 }
 
 /// Makes the project's default group, unless it has one.
-pub(super) fn provide_default(tx: &mut Transaction, project: &str) -> Result<()> {
+pub(super) fn ensure_default(tx: &mut Transaction, project: &str) -> Result<()> {
     if project.is_empty() || tx.is_importing() || default_of(tx.model(), project).is_some() {
         return Ok(());
     }
@@ -75,12 +75,13 @@ pub(super) fn provide_default(tx: &mut Transaction, project: &str) -> Result<()>
     tx.as_admin(|tx| tx.insert(group, &Input::default())).map(drop)
 }
 
-/// A mere list makes a default group, so an imported one takes the place of one that nobody has touched.
-fn make_way_for(tx: &mut Transaction, group: &SecurityGroup) -> Result<()> {
+/// Listing groups creates a default group, so an imported default replaces one that is unmodified and unused.
+fn replace_unused_default(tx: &mut Transaction, group: &SecurityGroup) -> Result<()> {
     let (model, project) = (tx.model(), &group.meta.project_id);
     let Some(old) = default_of(model, project).filter(|_| group.is_default()) else { return Ok(()) };
-    let is_stock = model.referrers::<SecurityRule>(old).all(|rule| rule.is_built_in && rule.group == old);
-    if !is_stock || tx.original(old).is_some() || model.referrers::<Port>(old).next().is_some() {
+    let is_unmodified =
+        model.referrers::<SecurityRule>(old).all(|rule| rule.is_built_in && rule.group == old);
+    if !is_unmodified || tx.original(old).is_some() || model.referrers::<Port>(old).next().is_some() {
         let message = format_args!("Project {project} already uses the default group {old} here.");
         return Err(ApiError::conflict("SecurityGroupDefaultAlreadyExists", message));
     }

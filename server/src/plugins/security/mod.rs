@@ -14,7 +14,7 @@ use ipnet::IpNet;
 
 use crate::resource::Registry;
 use crate::{ApiError, Config, ExtensionDriver};
-pub(crate) use port::secure_as_new;
+pub(crate) use port::reset_port_security;
 
 pub(super) fn register(registry: &mut Registry, config: &Config) {
     registry.optional(config.has_security_groups, |registry| register_all(registry, config));
@@ -28,8 +28,10 @@ fn register_all(registry: &mut Registry, config: &Config) {
     // The port's checks look at its pairs, so those are filled in first.
     address_pairs::register(registry, config.max_allowed_address_pair);
     port::register(registry);
-    registry
-        .optional(config.ml2.extension_drivers.contains(&ExtensionDriver::PortSecurity), port::add_switch);
+    registry.optional(
+        config.ml2.extension_drivers.contains(&ExtensionDriver::PortSecurity),
+        port::register_attribute,
+    );
 }
 
 /// A prefix with any host bits, or a single address.

@@ -19,12 +19,12 @@ const ENABLED: Field<bool> = Field::new("port_security_enabled", parse::boolean)
 const GROUPS: Field<Vec<Id<SecurityGroup>>> =
     Field::new("security_groups", |json| parse::distinct(json, parse::id));
 
-const SWITCH: &str = "port-security";
+const EXTENSION: &str = "port-security";
 
-/// Without `port_security_enabled`, nobody can turn a port's security off.
-pub(super) fn add_switch(registry: &mut Registry) {
+/// Adds `port_security_enabled`. Without it, nobody can turn a port's security off.
+pub(super) fn register_attribute(registry: &mut Registry) {
     registry
-        .extension(SWITCH, "Port Security", "Networks and ports have port_security_enabled.")
+        .extension(EXTENSION, "Port Security", "Networks and ports have port_security_enabled.")
         .extend::<Network>()
         .attributes([Attribute::<Network>::stored(ENABLED, |network, on| {
             network.port_security_enabled = on
@@ -59,10 +59,11 @@ fn create(tx: &mut Transaction, port: &mut Port, input: &Input) -> Result<()> {
     if port.role() != PortRole::Guest || !tx.serves::<SecurityGroup>() {
         return set_groups(tx, port, input);
     }
-    // A network may have been opened while the switch was served. Nobody could close its new ports now.
-    port.security.enabled = tx.get(port.network)?.port_security_enabled || !tx.serves_extension(SWITCH);
+    // A network's port security may have been turned off before the extension was disabled. Its new ports are
+    // secured anyway, because nobody could turn that on now.
+    port.security.enabled = tx.get(port.network)?.port_security_enabled || !tx.serves_extension(EXTENSION);
     apply(tx, port, input)?;
-    group::provide_default(tx, &port.meta.project_id)?;
+    group::ensure_default(tx, &port.meta.project_id)?;
     if port.security.enabled && !input.has(GROUPS) {
         port.security.groups.extend(group::default_of(tx.model(), &port.meta.project_id));
     }
@@ -70,7 +71,7 @@ fn create(tx: &mut Transaction, port: &mut Port, input: &Input) -> Result<()> {
 }
 
 /// Gives a guest's port the security that it would have if it were created now.
-pub(crate) fn secure_as_new(tx: &mut Transaction, id: Id<Port>) -> Result<()> {
+pub(crate) fn reset_port_security(tx: &mut Transaction, id: Id<Port>) -> Result<()> {
     let mut fresh = tx.get(id)?.clone();
     create(tx, &mut fresh, &Input::default())?;
     tx.change(id, |port| port.security = fresh.security)

@@ -19,7 +19,7 @@ type Attribute = resource::Attribute<SecurityRule>;
 const MAX_RULES: usize = 1_000;
 /// Each one costs a packet a lookup, and a switch allows a packet only so many.
 const MAX_REMOTE_GROUPS: usize = 50;
-/// No recirculation renews the lookups that a flood may spend on stateless groups.
+/// Stateless groups have a lower limit, because no recirculation resets a flooded packet's resubmit count.
 pub(super) const MAX_STATELESS_REMOTE_GROUPS: usize = 10;
 
 const GROUP: Field<Id<SecurityGroup>> = Field::new("security_group_id", parse_group);
@@ -123,8 +123,8 @@ pub(super) fn register(registry: &mut Registry) {
             plural: "security_group_rules",
             not_found: "SecurityGroupRuleNotFound",
         })
-        .created_from(blank)
-        .with_project_and_history()
+        .with_defaults(blank)
+        .with_project_and_revision()
         .attributes(settable.map(Attribute::create_only))
         .attributes([
             Attribute::derived("normalized_cidr", |rule, _| normalized_cidr(rule).into())
@@ -197,7 +197,7 @@ pub(super) fn requested_remote(input: &Input) -> Result<Option<Remote>> {
 /// The rules of one group.
 #[derive(Default)]
 struct Siblings {
-    by_meaning: BTreeMap<Meaning, Id<SecurityRule>>,
+    by_rule: BTreeMap<NormalizedRule, Id<SecurityRule>>,
     remote_groups: BTreeSet<Remote>,
 }
 
@@ -205,23 +205,23 @@ impl Index for Siblings {
     type Record = SecurityRule;
 
     fn add(&mut self, rule: &SecurityRule) {
-        self.by_meaning.insert(meaning(rule), rule.id);
+        self.by_rule.insert(normalized(rule), rule.id);
         self.remote_groups.extend(rule.remote.members().map(|_| rule.remote));
     }
 }
 
 fn check_against_siblings(tx: &Transaction, rule: &SecurityRule) -> Result<()> {
     tx.indexed(SecurityRule::of_group(rule.group), |siblings: &mut Siblings| {
-        if let Some(&twin) = siblings.by_meaning.get(&meaning(rule)) {
-            if tx.is_new(twin) && !tx.is_importing() {
+        if let Some(&duplicate) = siblings.by_rule.get(&normalized(rule)) {
+            if tx.is_new(duplicate) && !tx.is_importing() {
                 let message = "The request has the same rule twice.";
                 return Err(ApiError::conflict("DuplicateSecurityGroupRuleInPost", message));
             }
             // Some clients take the id from the end of this sentence.
-            let message = format_args!("The group has this rule already. Rule id is {twin}.");
+            let message = format_args!("The group has this rule already. Rule id is {duplicate}.");
             return Err(ApiError::conflict("SecurityGroupRuleExists", message));
         }
-        if siblings.by_meaning.len() >= MAX_RULES {
+        if siblings.by_rule.len() >= MAX_RULES {
             return Err(over_limit(format_args!("{MAX_RULES} rules in a security group")));
         }
         let stateful = tx.model().get(rule.group).is_none_or(|group| group.stateful);
@@ -247,10 +247,10 @@ fn check_remote_groups(count: usize, stateful: bool) -> Result<()> {
     Ok(())
 }
 
-/// Equal for rules that differ only in spelling.
-pub(super) type Meaning = (Direction, Family, Option<u8>, Option<u16>, Option<u16>, Remote);
+/// What a rule matches. It is equal for rules that differ only in spelling.
+pub(super) type NormalizedRule = (Direction, Family, Option<u8>, Option<u16>, Option<u16>, Remote);
 
-pub(super) fn meaning(rule: &SecurityRule) -> Meaning {
+pub(super) fn normalized(rule: &SecurityRule) -> NormalizedRule {
     let is_everywhere = |prefix: IpNet| prefix.prefix_len() == 0 && prefix.addr().is_unspecified();
     let remote = if rule.remote.prefix().is_some_and(is_everywhere) { Remote::Anywhere } else { rule.remote };
     let protocol = rule.protocol.as_ref().map(|protocol| protocol.number);

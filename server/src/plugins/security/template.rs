@@ -95,17 +95,17 @@ impl Template {
     }
 
     /// For default groups (true) and for the others, if they get it.
-    fn meanings(&self) -> impl Iterator<Item = (bool, rule::Meaning)> + use<> {
-        let meaning = rule::meaning(&self.sample());
+    fn normalized_rules(&self) -> impl Iterator<Item = (bool, rule::NormalizedRule)> + use<> {
+        let normalized = rule::normalized(&self.sample());
         let groups = [self.is_for_default_groups.then_some(true), self.is_for_other_groups.then_some(false)];
-        groups.into_iter().flatten().map(move |is_default| (is_default, meaning))
+        groups.into_iter().flatten().map(move |is_default| (is_default, normalized))
     }
 }
 
 #[derive(Default)]
 struct Templates {
     count: usize,
-    by_meaning: BTreeMap<(bool, rule::Meaning), Id<Template>>,
+    by_rule: BTreeMap<(bool, rule::NormalizedRule), Id<Template>>,
     remote_groups: BTreeSet<Remote>,
 }
 
@@ -114,7 +114,7 @@ impl Index for Templates {
 
     fn add(&mut self, template: &Template) {
         self.count += 1;
-        self.by_meaning.extend(template.meanings().map(|meaning| (meaning, template.id)));
+        self.by_rule.extend(template.normalized_rules().map(|normalized| (normalized, template.id)));
         self.remote_groups.extend(template.remote.members().map(|_| template.remote));
     }
 }
@@ -163,8 +163,8 @@ pub(super) fn register(registry: &mut Registry) {
             plural: "default_security_group_rules",
             not_found: "DefaultSecurityGroupRuleNotFound",
         })
-        .created_from(|_, _| Ok(Template::blank()))
-        .stocked_with(stock)
+        .with_defaults(|_, _| Ok(Template::blank()))
+        .seeded_with(built_in_templates)
         .attributes(settable.map(Attribute::create_only))
         .attributes(fields! { Template:
             "used_in_default_sg" => is_for_default_groups: Bool = parse::boolean, create_only;
@@ -182,7 +182,7 @@ pub(super) fn register(registry: &mut Registry) {
 }
 
 /// Every group lets everything out, and a default group also lets its own members in.
-fn stock() -> Vec<Template> {
+fn built_in_templates() -> Vec<Template> {
     let kinds = [
         (Direction::Egress, "egress", Remote::Anywhere),
         (Direction::Ingress, "ingress", Remote::Group(PARENT)),
@@ -216,8 +216,10 @@ fn create(tx: &Transaction, template: &mut Template, input: &Input) -> Result<()
     (template.port_range_min, template.port_range_max) = (rule.port_range_min, rule.port_range_max);
 
     tx.indexed(Link::EVERYONE, |others: &mut Templates| {
-        if let Some(twin) = template.meanings().find_map(|meaning| others.by_meaning.get(&meaning)) {
-            let message = format_args!("Those groups get this rule already. Rule id is {twin}.");
+        if let Some(duplicate) =
+            template.normalized_rules().find_map(|normalized| others.by_rule.get(&normalized))
+        {
+            let message = format_args!("Those groups get this rule already. Rule id is {duplicate}.");
             return Err(ApiError::conflict("DefaultSecurityGroupRuleExists", message));
         }
         if others.count >= MAX_TEMPLATES {
@@ -240,7 +242,7 @@ fn add_first_rules(tx: &mut Transaction, group: &SecurityGroup) -> Result<()> {
     }
     let applies =
         |it: &Template| if group.is_default() { it.is_for_default_groups } else { it.is_for_other_groups };
-    for template in tx.all_with_stock()?.into_iter().filter(applies) {
+    for template in tx.all_including_seeds()?.into_iter().filter(applies) {
         let rule = template.rule_of(tx.free_key::<SecurityRule>()?, group.id, &group.meta.project_id);
         // The remote group may be one that the caller cannot see.
         tx.as_admin(|tx| tx.insert(rule, &Input::default()))?;

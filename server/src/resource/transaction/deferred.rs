@@ -1,4 +1,4 @@
-//! Work on a whole that is done once however many of its parts a write changes.
+//! Work on a parent record that runs once, however many of its children a write changes.
 
 use std::any::TypeId;
 use std::collections::{HashMap, VecDeque};

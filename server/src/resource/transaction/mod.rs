@@ -1,4 +1,4 @@
-//! One write in progress. Changes go through here, so that every plugin hears of them.
+//! One write in progress. All changes go through it, so that every plugin's callbacks run.
 
 mod deferred;
 
@@ -9,7 +9,7 @@ use jiff::Timestamp;
 
 use super::attribute::Operation;
 use super::index::{Index, Indexes};
-use super::meta::restore_history;
+use super::meta::restore_revision;
 use super::meta::{edit_meta, owner};
 use super::{Input, Object, Originals, Registry, Resource};
 use crate::access::Caller;
@@ -50,8 +50,8 @@ impl<'a> Transaction<'a> {
         Self { originals: Some(originals), ..self }
     }
 
-    /// An import brings the records that callbacks would otherwise add, is under no quota, and is news
-    /// to no other service.
+    /// An import brings the records that callbacks would otherwise create. It ignores quotas and sends no
+    /// notifications.
     pub fn is_importing(&self) -> bool {
         self.originals.is_some()
     }
@@ -75,7 +75,7 @@ impl<'a> Transaction<'a> {
         self.start.get(id).is_none()
     }
 
-    /// Whether clients can reach records of this type.
+    /// Whether the API serves records of this type.
     pub fn serves<R: Record>(&self) -> bool {
         self.registry.collection_of(R::KIND).is_some()
     }
@@ -148,7 +148,8 @@ impl<'a> Transaction<'a> {
         Ok(outcome)
     }
 
-    /// They are those of the changed records' owner, so that one record's keep their order whoever writes.
+    /// Queues the notifications under the changed records' project, so that a record's notifications stay in
+    /// order whoever writes.
     fn assign_notifications(&mut self) {
         if self.draft.messages.iter().all(|message| message.destination != Destination::Bus) {
             return;
@@ -158,19 +159,19 @@ impl<'a> Transaction<'a> {
         let owners: BTreeSet<_> = changed.map(|meta| &meta.project_id).filter(|it| !it.is_empty()).collect();
         let project = match Vec::from_iter(owners)[..] {
             [owner] => ProjectKey::of(owner),
-            [_, ..] if self.caller.reaches_every_project() => ProjectKey::SEVERAL,
+            [_, ..] if self.caller.can_access_all_projects() => ProjectKey::SEVERAL,
             _ => ProjectKey::of(self.caller.project_id()),
         };
         let notifications = self.draft.messages.iter_mut().filter(|it| it.destination == Destination::Bus);
         notifications.for_each(|message| message.project = project);
     }
 
-    /// A record that the client named, and so must be allowed to see.
+    /// Returns a record that the client named, if the caller can access it.
     pub fn find<R: Record>(&self, id: Id<R>) -> Result<&R> {
         self.resource()?.find(self.model(), &self.caller, id)
     }
 
-    /// A record that the server reached by itself.
+    /// Returns a record without checking the caller's access.
     pub fn get<R: Record>(&self, id: Id<R>) -> Result<&R> {
         let resource = self.resource::<R>()?;
         self.model().get(id).ok_or_else(|| resource.missing(id))
@@ -184,10 +185,11 @@ impl<'a> Transaction<'a> {
     }
 
     /// For kinds that have no quota, so that one project cannot fill the cloud with them.
-    pub fn check_share<R: Record>(&self, project_id: &str) -> Result<()> {
-        const MOST: usize = 1_000;
-        if self.model().owned_by(R::KIND, project_id) >= MOST {
-            let message = format_args!("A project can have {MOST} of {}. Delete some first.", R::KIND.name);
+    pub fn check_project_limit<R: Record>(&self, project_id: &str) -> Result<()> {
+        const MAX_PER_PROJECT: usize = 1_000;
+        if self.model().owned_by(R::KIND, project_id) >= MAX_PER_PROJECT {
+            let message =
+                format_args!("A project can have {MAX_PER_PROJECT} of {}. Delete some first.", R::KIND.name);
             return Err(ApiError::conflict("OverQuota", message));
         }
         Ok(())
@@ -219,7 +221,7 @@ impl<'a> Transaction<'a> {
         edit_meta(&mut record, |meta| meta.created_at = self.now);
         resource.fill(&mut record, input);
         resource.before_create.iter().try_for_each(|callback| callback(self, &mut record, input))?;
-        self.stamp(&mut record);
+        self.bump_revision(&mut record);
         self.put(record.clone())?;
         resource.created.iter().try_for_each(|callback| callback(self, &record))?;
         resource.written.iter().try_for_each(|callback| callback(self, record.id(), input))?;
@@ -228,11 +230,11 @@ impl<'a> Transaction<'a> {
 
     pub fn update<R: Record>(&mut self, id: Id<R>, input: &Input) -> Result<()> {
         let resource = self.resource::<R>()?;
-        self.revise(id, input, |record| resource.fill(record, input))?;
+        self.apply_update(id, input, |record| resource.fill(record, input))?;
         resource.written.iter().try_for_each(|callback| callback(self, id, input))
     }
 
-    /// As a request with these attributes would, for one that a client has put inside another.
+    /// Creates a record that a client nested in another request, as a request of its own would.
     pub fn create_as_sent<R: Record>(&mut self, attributes: &serde_json::Value) -> Result<Id<R>> {
         self.create(&self.resource::<R>()?.parse(attributes, Operation::Create)?)
     }
@@ -247,13 +249,13 @@ impl<'a> Transaction<'a> {
 
     /// An update that comes from the server itself. The callbacks get an empty input.
     pub fn change<R: Record>(&mut self, id: Id<R>, edit: impl FnOnce(&mut R)) -> Result<()> {
-        self.revise(id, &Input::default(), edit)
+        self.apply_update(id, &Input::default(), edit)
     }
 
-    /// Raises the revision of a record that shows something which has changed, with no callbacks.
+    /// Raises a record's revision without running callbacks, for when a derived attribute has changed.
     pub fn touch<R: Record>(&mut self, id: Id<R>) -> Result<()> {
         let mut record = self.get(id)?.clone();
-        self.stamp(&mut record);
+        self.bump_revision(&mut record);
         self.put(record)
     }
 
@@ -305,7 +307,7 @@ impl<'a> Transaction<'a> {
         self.registry.resource().ok_or_else(undeclared)
     }
 
-    fn revise<R: Record>(&mut self, id: Id<R>, input: &Input, edit: impl FnOnce(&mut R)) -> Result<()> {
+    fn apply_update<R: Record>(&mut self, id: Id<R>, input: &Input, edit: impl FnOnce(&mut R)) -> Result<()> {
         let resource = self.resource::<R>()?;
         let old = self.get(id)?.clone();
         let mut new = old.clone();
@@ -314,17 +316,17 @@ impl<'a> Transaction<'a> {
         if new == old {
             return Ok(());
         }
-        self.stamp(&mut new);
+        self.bump_revision(&mut new);
         self.put(new.clone())?;
         resource.updated.iter().try_for_each(|callback| callback(self, &old, &new))
     }
 
     /// However often one write changes a record, its revision rises by one.
-    fn stamp<R: Record>(&self, record: &mut R) {
+    fn bump_revision<R: Record>(&self, record: &mut R) {
         let previous = self.start.get(record.id()).and_then(R::meta).map_or(0, |meta| meta.revision_number);
         edit_meta(record, |meta| (meta.revision_number, meta.updated_at) = (previous + 1, self.now));
         if let Some(original) = self.original(record.id()) {
-            edit_meta(record, |meta| restore_history(meta, original));
+            edit_meta(record, |meta| restore_revision(meta, original));
         }
     }
 }

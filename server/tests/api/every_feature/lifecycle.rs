@@ -59,9 +59,9 @@ async fn actions_are_notified() {
     let mut it = Notifying::start().await;
     let site = Site::build(&it.cloud).await;
     it.news().await;
-    for (kind, action, body, event) in features::ALL.iter().flat_map(|it| it.notified_actions.clone()) {
-        let answer = site.send("PUT", &format!("{}/{action}", site.path(kind)), body).await;
-        assert!(answer.status < 300, "{action}: {}", answer.body);
+    for (kind, action, body, status, event) in features::ALL.iter().flat_map(|it| it.notified_actions.clone())
+    {
+        site.send("PUT", &format!("{}/{action}", site.path(kind)), body).await.expect(status);
         let [message] = &it.news().await[..] else { panic!("{event} did not come alone") };
         assert_eq!(message["event_type"], event);
         assert!(message["payload"].to_string().contains(id(&site.records[kind])), "{message}");

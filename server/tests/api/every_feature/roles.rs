@@ -5,13 +5,13 @@ use serde_json::{Value, json};
 use crate::features;
 use crate::fixture::Kind;
 use crate::harness::*;
-use crate::roles::Walk;
+use crate::roles::RoleCheck;
 use crate::site::{PROJECT, Site, recipe};
 
 #[tokio::test]
 async fn every_route_as_each_role_and_as_a_stranger() {
     let cloud = Cloud::start().await;
-    let (site, mut walk) = (Site::build(&cloud).await, Walk::of(&cloud, PROJECT));
+    let (site, mut walk) = (Site::build(&cloud).await, RoleCheck::of(&cloud, PROJECT));
     for &Kind { name: kind, roles: [read, create, update, delete], .. } in features::kinds() {
         let (all, one, mut new) = (site.fill(collection(kind)), site.path(kind), site.sent(kind));
         new["project_id"] = PROJECT.into();
@@ -19,20 +19,20 @@ async fn every_route_as_each_role_and_as_a_stranger() {
         walk.check("GET", &one, &Value::Null, read).await;
         walk.check("PUT", &one, &json!({kind: {}}), update).await;
         walk.check("DELETE", &one, &Value::Null, delete).await;
-        for (caller, mark) in walk.callers.iter().zip(read.chars()) {
+        for (caller, outcome) in walk.callers.iter().zip(read.chars()) {
             let is_listed = caller.get(&all).await.body.to_string().contains(id(&site.records[kind]));
-            assert_eq!(is_listed, mark == 'y', "{all} with {read}");
+            assert_eq!(is_listed, outcome == 'y', "{all} with {read}");
         }
     }
     let known =
         Vec::from_iter(features::kinds().map(|it| (format!("{}/*", it.collection), site.path(it.name))));
     for feature in features::ALL.iter() {
         let body = if feature.route_body.is_null() { &json!({}) } else { &feature.route_body };
-        for (route, marks) in feature.routes {
+        for (route, outcomes) in feature.routes {
             let (method, pattern) = route.split_once(' ').unwrap();
             let path = known.iter().fold(pattern.to_owned(), |path, (any, one)| path.replace(any, one));
             let path = feature.route_examples.iter().fold(path, |path, (any, one)| path.replace(any, one));
-            walk.check(method, &path.replace('*', PROJECT), body, marks).await;
+            walk.check(method, &path.replace('*', PROJECT), body, outcomes).await;
         }
     }
     walk.finish();
@@ -48,7 +48,7 @@ async fn a_stranger_cannot_build_on_a_projects_records() {
             if format!("{} {sent}", collection(kind)).contains('<') {
                 let (all, new) = (site.fill(collection(kind)), json!({kind: site.sent(kind)}));
                 let Answer { status, body, .. } = stranger.send("POST", &all, new).await;
-                assert!(matches!(status, 403 | 404), "{kind}: {status} {body}");
+                assert_eq!(status, 404, "{kind}: {body}");
             }
         }
     };

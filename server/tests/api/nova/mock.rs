@@ -78,7 +78,7 @@ impl Nova {
             HashMap::from([("auth_url", &*url), ("username", "n"), ("password", "n"), ("project_name", "s")]);
         let login = Login::new(|key| options.get(key).map(|&value| value.into())).unwrap();
         let interfaces = vec!["admin".into(), "internal".into(), "public".into()];
-        NovaConfig::new(Some(login), ServiceEndpoint::Catalogue { interfaces, region: Some("here".into()) })
+        NovaConfig::new(Some(login), ServiceEndpoint::Catalog { interfaces, region: Some("here".into()) })
     }
 
     /// Waits for as many events as are `wanted`, which must be all that came since the last call.

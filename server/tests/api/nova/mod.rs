@@ -31,9 +31,9 @@ async fn bound_port(cloud: &Cloud, network: &Value) -> Value {
 async fn set_status(cloud: &Cloud, port: &Value, status: PortStatus) {
     let port: Id<Port> = id(port).parse().unwrap();
     let (node, ofport) = (Node::id_of("node1"), (status != PortStatus::Down).then_some(1));
-    cloud.findings.send_replace(vec![StatusUpdate::PortStatus { port, node, status, ofport }]);
+    cloud.updates.send_replace(vec![StatusUpdate::PortStatus { port, node, status, ofport }]);
     eventually(async || cloud.feed.model.borrow().get(port).unwrap().status == status).await;
-    cloud.findings.send_replace(Vec::new());
+    cloud.updates.send_replace(Vec::new());
 }
 
 async fn rename(cloud: &Cloud, port: &Value, name: &str) {
@@ -179,7 +179,7 @@ async fn each_destination_of_a_migration_is_announced_once() {
         rename(&cloud, &port, host).await;
         let (node_binding, progress) =
             (stored().awaited_at().last().unwrap(), MigrationProgress::Programmed(true));
-        cloud.findings.send_replace(vec![StatusUpdate::Migration {
+        cloud.updates.send_replace(vec![StatusUpdate::Migration {
             port: stored().id,
             node_binding,
             progress,

@@ -52,7 +52,7 @@ async fn make_every_kind(cloud: &Cloud) {
     node.facts.gateway = true;
     node.facts.bridge_mappings.insert("physnet1".into(), "br-ex".into());
     let _agent = Agent::join(cloud, &node).await;
-    crate::import::furnish(cloud).await;
+    crate::import::populate(cloud).await;
 
     let first = async |kind, query| cloud.list(kind, query).await.remove(0);
     let (outside, router) = (first("network", "router:external=true").await, first("router", "").await);
@@ -72,7 +72,7 @@ async fn make_every_kind(cloud: &Cloud) {
     cloud.member_of("green").get("auto-allocated-topology/green").await.expect(200);
 
     let (network, address) = (id(&outside).parse().unwrap(), [203, 0, 113, 1].into());
-    cloud.findings.send_replace(vec![StatusUpdate::Neighbour {
+    cloud.updates.send_replace(vec![StatusUpdate::Neighbour {
         network,
         address,
         mac: Some(Mac([2, 0, 0, 0, 0, 1])),

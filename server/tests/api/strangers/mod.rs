@@ -221,7 +221,7 @@ impl World {
     }
 
     /// Gives the project whatever records and values the server takes, with these ids in them.
-    async fn litter(&mut self, member: &mut Project, ids: &[Sample]) {
+    async fn fill_with_ids(&mut self, member: &mut Project, ids: &[Sample]) {
         for request in self.requests(member, |it| !it.fields.is_empty()) {
             let kind = member.made.iter().find(|it| it.creation.path == request.path).map(|it| it.kind);
             for field in self.fields_of(&request) {
@@ -329,7 +329,7 @@ async fn any_order_deletes_all(one_in: u32) {
         let (mut member, records) = world.project().await;
         let ids = [member.samples(&world.model(), &records), world.foreign_ids.clone()].concat();
         world.random = random.clone();
-        world.litter(&mut member, &ids).await;
+        world.fill_with_ids(&mut member, &ids).await;
         members.push(member);
     }
     world.foreign.clear();

@@ -10,9 +10,9 @@ use crate::error::causes;
 /// The first that answers a new provider with its generation.
 const VERSION: &str = "placement 1.20";
 
-pub(super) enum Trouble {
-    /// No request would fare better.
-    Away(String),
+pub(super) enum PlacementError {
+    /// Placement or Keystone is down, so every request would fail.
+    Unavailable(String),
     Refused(String),
 }
 
@@ -28,14 +28,19 @@ impl Client {
         Ok(Self { config, http, session: None })
     }
 
-    pub async fn get(&mut self, path: &str) -> Result<Json, Trouble> {
+    pub async fn get(&mut self, path: &str) -> Result<Json, PlacementError> {
         self.call(Method::GET, path, None).await
     }
 
-    pub async fn call(&mut self, method: Method, path: &str, body: Option<&Json>) -> Result<Json, Trouble> {
-        let mut response = self.send(&method, path, body).await.map_err(Trouble::Away)?;
+    pub async fn call(
+        &mut self,
+        method: Method,
+        path: &str,
+        body: Option<&Json>,
+    ) -> Result<Json, PlacementError> {
+        let mut response = self.send(&method, path, body).await.map_err(PlacementError::Unavailable)?;
         if response.status() == StatusCode::UNAUTHORIZED {
-            response = self.send(&method, path, body).await.map_err(Trouble::Away)?;
+            response = self.send(&method, path, body).await.map_err(PlacementError::Unavailable)?;
         }
         let (status, url) = (response.status(), response.url().clone());
         let answer: Json = response.json().await.unwrap_or_default();
@@ -44,7 +49,11 @@ impl Client {
         }
         let detail = answer["errors"][0]["detail"].as_str().unwrap_or_default();
         let why = format!("{method} {url} answered {status}: {detail:?}");
-        Err(if is_away(status) { Trouble::Away(why) } else { Trouble::Refused(why) })
+        Err(if is_unavailable(status) {
+            PlacementError::Unavailable(why)
+        } else {
+            PlacementError::Refused(why)
+        })
     }
 
     /// After a failure it logs in again, and so finds a Placement that has moved.
@@ -70,11 +79,11 @@ impl Client {
         }
         let response =
             request.send().await.map_err(|error| format!("cannot reach {root}: {}", causes(error)))?;
-        self.session = (!is_away(response.status())).then_some((root, token));
+        self.session = (!is_unavailable(response.status())).then_some((root, token));
         Ok(response)
     }
 }
 
-fn is_away(status: StatusCode) -> bool {
+fn is_unavailable(status: StatusCode) -> bool {
     status.is_server_error() || matches!(status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN)
 }

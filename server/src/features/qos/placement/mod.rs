@@ -1,6 +1,7 @@
-//! Keeps nodes' capacities in Placement, where Nova's scheduler finds room for ports' guarantees.
+//! Reports nodes' capacities to Placement, so that Nova's scheduler can honour ports' minimum rates.
 //!
-//! One server reports, for one hypervisor at a time. It stores nothing: each visit reads what Placement has.
+//! The leading server reports one hypervisor at a time. It stores nothing, and reads Placement's state at
+//! each sync.
 
 mod client;
 pub(crate) mod names;
@@ -14,38 +15,38 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::cloud::Cloud;
 use crate::config::PlacementConfig;
-use client::{Client, Trouble};
-use providers::Offer;
+use client::{Client, PlacementError};
+use providers::Capacity;
 
 /// Between rounds, so that a stream of commits costs little.
 const PAUSE: Duration = Duration::from_millis(500);
-const VISITS_A_ROUND: usize = 20;
-const LONGEST_PAUSE: Duration = Duration::from_secs(30);
-const LONGEST_RETRY: Duration = Duration::from_secs(120);
+const SYNCS_PER_ROUND: usize = 20;
+const MAX_PAUSE: Duration = Duration::from_secs(30);
+const MAX_RETRY: Duration = Duration::from_secs(120);
 /// Nova deletes our providers with a hypervisor's, and tells nobody.
-const REVISIT: Duration = Duration::from_secs(1800);
+const RESYNC_INTERVAL: Duration = Duration::from_secs(1800);
 
 pub(crate) struct Reporter {
     client: Client,
-    /// By hypervisor. An empty offer stays until Placement has heard of it.
-    visits: BTreeMap<String, Visit>,
+    /// By hypervisor. An empty capacity is kept until it has been reported.
+    hypervisors: BTreeMap<String, SyncState>,
 }
 
-struct Visit {
-    offer: Offer,
+struct SyncState {
+    capacity: Capacity,
     due: Instant,
     retry: Duration,
 }
 
-impl Visit {
-    fn now(offer: Offer) -> Self {
-        Self { offer, due: Instant::now(), retry: PAUSE }
+impl SyncState {
+    fn now(capacity: Capacity) -> Self {
+        Self { capacity, due: Instant::now(), retry: PAUSE }
     }
 }
 
 impl Reporter {
     pub fn new(config: PlacementConfig) -> Result<Self, String> {
-        Ok(Self { client: Client::new(config)?, visits: BTreeMap::new() })
+        Ok(Self { client: Client::new(config)?, hypervisors: BTreeMap::new() })
     }
 
     /// Safe to drop at any moment.
@@ -53,18 +54,18 @@ impl Reporter {
         let (mut commits, mut pause) = (store.watch(), PAUSE);
         while cluster.view.wait_for(|view| !view.is_follower).await.is_ok() {
             commits.mark_unchanged();
-            self.survey(&store.snapshot());
-            pause = match self.round().await {
+            self.collect_capacities(&store.snapshot());
+            pause = match self.sync_due().await {
                 Ok(()) => PAUSE,
-                Err(trouble) => {
-                    if pause < LONGEST_PAUSE {
-                        tracing::warn!("nodes' capacities wait for Placement: {trouble}");
+                Err(error) => {
+                    if pause < MAX_PAUSE {
+                        tracing::warn!("nodes' capacities wait for Placement: {error}");
                     }
-                    LONGEST_PAUSE.min(pause * 2)
+                    MAX_PAUSE.min(pause * 2)
                 }
             };
             sleep(pause).await;
-            let due = self.visits.values().map(|visit| visit.due).min();
+            let due = self.hypervisors.values().map(|state| state.due).min();
             tokio::select! {
                 changed = commits.changed() => if changed.is_err() { return },
                 () = sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() => {}
@@ -72,38 +73,40 @@ impl Reporter {
         }
     }
 
-    fn survey(&mut self, model: &Model) {
-        let mut offers = Offer::all(model);
-        for (hypervisor, visit) in &mut self.visits {
-            let offer = offers.remove(hypervisor).unwrap_or_default();
-            if offer != visit.offer {
-                *visit = Visit::now(offer);
+    fn collect_capacities(&mut self, model: &Model) {
+        let mut capacities = Capacity::all(model);
+        for (hypervisor, state) in &mut self.hypervisors {
+            let capacity = capacities.remove(hypervisor).unwrap_or_default();
+            if capacity != state.capacity {
+                *state = SyncState::now(capacity);
             }
         }
-        self.visits.extend(offers.into_iter().map(|(hypervisor, offer)| (hypervisor, Visit::now(offer))));
+        self.hypervisors.extend(
+            capacities.into_iter().map(|(hypervisor, capacity)| (hypervisor, SyncState::now(capacity))),
+        );
     }
 
-    /// Visits those that have waited longest. It ends at the first trouble that all would have.
-    async fn round(&mut self) -> Result<(), String> {
+    /// Syncs the hypervisors that have waited longest. It stops if Placement is unavailable.
+    async fn sync_due(&mut self) -> Result<(), String> {
         let now = Instant::now();
-        for _ in 0..VISITS_A_ROUND {
-            let due = self.visits.iter_mut().filter(|(_, visit)| visit.due <= now);
-            let Some((hypervisor, visit)) = due.min_by_key(|(_, visit)| visit.due) else { break };
-            match visit.offer.publish(&mut self.client, hypervisor).await {
-                Ok(()) if visit.offer.is_empty() => {
+        for _ in 0..SYNCS_PER_ROUND {
+            let due = self.hypervisors.iter_mut().filter(|(_, state)| state.due <= now);
+            let Some((hypervisor, state)) = due.min_by_key(|(_, state)| state.due) else { break };
+            match state.capacity.publish(&mut self.client, hypervisor).await {
+                Ok(()) if state.capacity.is_empty() => {
                     let hypervisor = hypervisor.clone();
-                    self.visits.remove(&hypervisor);
+                    self.hypervisors.remove(&hypervisor);
                 }
-                Ok(()) => (visit.due, visit.retry) = (Instant::now() + REVISIT, PAUSE),
-                Err(Trouble::Refused(why)) => {
-                    if visit.retry == PAUSE {
+                Ok(()) => (state.due, state.retry) = (Instant::now() + RESYNC_INTERVAL, PAUSE),
+                Err(PlacementError::Refused(why)) => {
+                    if state.retry == PAUSE {
                         tracing::warn!(hypervisor, "cannot yet report a capacity to Placement: {why}");
                     }
-                    visit.due = Instant::now() + visit.retry;
-                    visit.retry = LONGEST_RETRY.min(visit.retry * 2);
+                    state.due = Instant::now() + state.retry;
+                    state.retry = MAX_RETRY.min(state.retry * 2);
                 }
-                Err(Trouble::Away(why)) => {
-                    visit.due = Instant::now();
+                Err(PlacementError::Unavailable(why)) => {
+                    state.due = Instant::now();
                     return Err(why);
                 }
             }

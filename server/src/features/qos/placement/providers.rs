@@ -9,16 +9,16 @@ use serde::Deserialize;
 use serde_json::{Map, Value as Json, json};
 use uuid::{Uuid, uuid};
 
-use super::client::{Client, Trouble};
+use super::client::{Client, PlacementError};
 use super::names;
 
 /// That of Neutron's Open vSwitch driver.
 const NAMESPACE: Uuid = uuid!("87ee7d5c-73bb-11e8-9008-c4d987b2a692");
 const AGENT: &str = "Open vSwitch agent";
-const LARGEST_TOTAL: u32 = i32::MAX as u32;
+const MAX_TOTAL: u32 = i32::MAX as u32;
 
 #[derive(Default, PartialEq, Eq)]
-pub(super) struct Offer {
+pub(super) struct Capacity {
     packet_rates: BTreeMap<RuleDirection, u32>,
     /// The physical network and the kilobits a second of each bridge.
     bridges: BTreeMap<String, (String, u32)>,
@@ -38,19 +38,20 @@ struct Provider {
     totals: Vec<(&'static str, u32)>,
 }
 
-impl Offer {
+impl Capacity {
     /// By hypervisor.
     pub fn all(model: &Model) -> BTreeMap<String, Self> {
-        let mut offers = BTreeMap::<String, Self>::new();
+        let mut capacities = BTreeMap::<String, Self>::new();
         for Node { facts, .. } in model.referrers(Node::HYPERVISORS) {
-            let offer = offers.entry(facts.capabilities.hypervisor.clone().unwrap_or_default()).or_default();
-            offer.packet_rates.extend(&facts.capabilities.packet_rates);
-            offer.bridges.extend(facts.capabilities.bandwidths.iter().filter_map(|(physnet, &kbps)| {
+            let capacity =
+                capacities.entry(facts.capabilities.hypervisor.clone().unwrap_or_default()).or_default();
+            capacity.packet_rates.extend(&facts.capabilities.packet_rates);
+            capacity.bridges.extend(facts.capabilities.bandwidths.iter().filter_map(|(physnet, &kbps)| {
                 Some((facts.bridge_mappings.get(physnet)?.clone(), (physnet.clone(), kbps)))
             }));
         }
-        offers.retain(|_, offer| !offer.is_empty());
-        offers
+        capacities.retain(|_, capacity| !capacity.is_empty());
+        capacities
     }
 
     pub fn is_empty(&self) -> bool {
@@ -58,19 +59,19 @@ impl Offer {
     }
 
     /// Writes only what differs.
-    pub async fn publish(&self, client: &mut Client, hypervisor: &str) -> Result<(), Trouble> {
+    pub async fn publish(&self, client: &mut Client, hypervisor: &str) -> Result<(), PlacementError> {
         let Some(root) = list(client, "name", hypervisor).await?.pop() else {
             let why = "Nova has no provider of that name; if it has another for the node, \
                        set [ovs] resource_provider_default_hypervisor there";
-            return if self.is_empty() { Ok(()) } else { Err(Trouble::Refused(why.into())) };
+            return if self.is_empty() { Ok(()) } else { Err(PlacementError::Refused(why.into())) };
         };
         let tree = list(client, "in_tree", &root.uuid.to_string()).await?;
         let switch = Uuid::new_v5(&NAMESPACE, hypervisor.as_bytes());
         let wanted = self.providers(hypervisor, root.uuid, switch);
-        // Placement keeps what is allocated, and that must not hold up the rest.
+        // Placement refuses to remove what is allocated, and that must not block the other changes.
         let mut outcome = Ok(());
         let mut note = |step| match step {
-            Err(Trouble::Refused(_)) => {
+            Err(PlacementError::Refused(_)) => {
                 outcome = step;
                 Ok(())
             }
@@ -112,7 +113,7 @@ impl Offer {
 }
 
 impl Provider {
-    async fn publish(&self, client: &mut Client, exists: bool) -> Result<(), Trouble> {
+    async fn publish(&self, client: &mut Client, exists: bool) -> Result<(), PlacementError> {
         let Self { uuid, name, parent, traits, totals } = self;
         if !exists {
             let new = json!({"uuid": uuid, "name": name, "parent_provider_uuid": parent});
@@ -131,7 +132,7 @@ impl Provider {
         // An operator's reserve and allocation ratio stay.
         let inventories = Json::Object(Map::from_iter(totals.iter().map(|&(class, total)| {
             let mut inventory = held["inventories"][class].as_object().cloned().unwrap_or_default();
-            inventory.insert("total".into(), total.min(LARGEST_TOTAL).into());
+            inventory.insert("total".into(), total.min(MAX_TOTAL).into());
             (class.to_owned(), inventory.into())
         })));
         if inventories != held["inventories"] {
@@ -148,14 +149,14 @@ async fn replace(
     held: &Json,
     key: &str,
     value: Json,
-) -> Result<(), Trouble> {
+) -> Result<(), PlacementError> {
     const GENERATION: &str = "resource_provider_generation";
     client.call(Method::PUT, path, Some(&json!({GENERATION: held[GENERATION], key: value}))).await.map(drop)
 }
 
-async fn list(client: &mut Client, filter: &str, value: &str) -> Result<Vec<Listed>, Trouble> {
+async fn list(client: &mut Client, filter: &str, value: &str) -> Result<Vec<Listed>, PlacementError> {
     let value = String::from_iter(form_urlencoded::byte_serialize(value.as_bytes()));
     let answer = client.get(&format!("resource_providers?{filter}={value}")).await?;
     Vec::deserialize(&answer["resource_providers"])
-        .map_err(|error| Trouble::Away(format!("its answer is no list of providers: {error}")))
+        .map_err(|error| PlacementError::Unavailable(format!("its answer is no list of providers: {error}")))
 }

@@ -40,8 +40,8 @@ pub fn fixture() -> Fixture {
         optional_prefix: Some("fwaas/"),
         action_bodies: vec![("insert_rule", json!({"firewall_rule_id": "<spare_rule>"}))],
         notified_actions: vec![
-            ("firewall_policy", "remove_rule", rule.clone(), "firewall_policy.update.remove_rule"),
-            ("firewall_policy", "insert_rule", rule, "firewall_policy.update.insert_rule"),
+            ("firewall_policy", "remove_rule", rule.clone(), 200, "firewall_policy.update.remove_rule"),
+            ("firewall_policy", "insert_rule", rule, 200, "firewall_policy.update.insert_rule"),
         ],
         before_delete: vec![("firewall_group", json!({"ports": []}))],
         ..Fixture::default()

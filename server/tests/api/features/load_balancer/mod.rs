@@ -88,6 +88,7 @@ pub fn fixture() -> Fixture {
             "pool",
             "members",
             json!({"members": [member("10.20.0.10")]}),
+            202,
             "members.update.end",
         )],
         ..Fixture::default()

@@ -28,13 +28,13 @@ pub async fn place(cloud: &Cloud, owner: &Value, host: &str) -> Id<Appliance> {
         model.get(appliance).unwrap().node(&model)
     };
     let wanted = Node::id_of(host);
-    cloud.findings.send_replace(vec![StatusUpdate::Misplaced {
+    cloud.updates.send_replace(vec![StatusUpdate::Misplaced {
         appliance,
         node: node(),
         better: vec![wanted],
     }]);
     eventually(async || node() == Some(wanted)).await;
-    cloud.findings.send_replace(Vec::new());
+    cloud.updates.send_replace(Vec::new());
     appliance
 }
 

@@ -6,9 +6,9 @@ mod validation;
 use serde_json::json;
 
 use crate::fixture::{Fixture, Kind};
-use crate::roles::Marks;
+use crate::roles::Outcomes;
 
-const MANAGED: [Marks; 4] = ["yyyy??", "yy----", "yy--??", "yy--??"];
+const MANAGED: [Outcomes; 4] = ["yyyy??", "yy----", "yy--??", "yy--??"];
 
 pub fn fixture() -> Fixture {
     Fixture {

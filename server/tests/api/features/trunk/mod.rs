@@ -28,8 +28,8 @@ pub fn fixture() -> Fixture {
             json!({"sub_ports": [{"port_id": "<on_shared_network>", "segmentation_type": "vlan", "segmentation_id": 8}]}),
         )],
         notified_actions: vec![
-            ("trunk", "remove_subports", json!({"sub_ports": [subport]}), "subports.delete.end"),
-            ("trunk", "add_subports", json!({"sub_ports": [subport]}), "subports.create.end"),
+            ("trunk", "remove_subports", json!({"sub_ports": [subport]}), 200, "subports.delete.end"),
+            ("trunk", "add_subports", json!({"sub_ports": [subport]}), 200, "subports.create.end"),
         ],
         ..Fixture::default()
     }

@@ -26,7 +26,7 @@ const BITS: &str = "minimum_bandwidth_rule";
 const ALLOCATED: &str = "QosPlacementAllocationConflict";
 
 /// Nothing answers at the listener.
-async fn unheard() -> (Cloud, TcpListener) {
+async fn with_silent_placement() -> (Cloud, TcpListener) {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let url = format!("http://{}", listener.local_addr().unwrap()).parse().unwrap();
     let placement = PlacementConfig::new(None, ServiceEndpoint::Fixed(url));
@@ -75,7 +75,7 @@ async fn without_placement_nothing_is_asked_or_promised() {
 
 #[tokio::test]
 async fn packet_rates_must_agree() {
-    let (cloud, _placement) = unheard().await;
+    let (cloud, _placement) = with_silent_placement().await;
     let policy = cloud.create("policy", json!({})).await;
     let least = async |kpps: i32, way: &str| {
         add(&cloud, &policy, PACKETS, json!({"min_kpps": kpps, "direction": way})).await
@@ -102,7 +102,7 @@ async fn packet_rates_must_agree() {
 
 #[tokio::test]
 async fn admins_see_a_ports_request_and_an_import_keeps_it() {
-    let ((cloud, _first), (target, _second)) = (unheard().await, unheard().await);
+    let ((cloud, _first), (target, _second)) = (with_silent_placement().await, with_silent_placement().await);
     let [policy, bits, packets, network] = gold(&cloud).await;
     let port = cloud.member_of("blue").port(&network, json!({"qos_policy_id": id(&policy)})).await;
     assert_eq!(port.get("resource_request"), None);
@@ -124,7 +124,7 @@ async fn admins_see_a_ports_request_and_an_import_keeps_it() {
 
 #[tokio::test]
 async fn allocated_minimums_cannot_change() {
-    let (cloud, _placement) = unheard().await;
+    let (cloud, _placement) = with_silent_placement().await;
     let [policy, _, packets, network] = gold(&cloud).await;
     let has = |policy: &Value| json!({"qos_policy_id": policy["id"]});
     let (empty, rule) =
@@ -178,7 +178,7 @@ async fn the_server_logs_in_and_outlasts_an_outage_and_a_missing_hypervisor() {
         "username" | "password" | "project_name" => Some("placement".into()),
         _ => None,
     });
-    let endpoint = ServiceEndpoint::Catalogue { interfaces: vec!["public".into()], region: None };
+    let endpoint = ServiceEndpoint::Catalog { interfaces: vec!["public".into()], region: None };
     let placement = PlacementConfig::new(Some(login.unwrap()), endpoint);
     let cloud = Cloud::configured(|config| config.placement = Some(placement)).await;
     let _agents = (Agent::join(&cloud, &report(1)).await, Agent::join(&cloud, &capable(2, 1, 1)).await);

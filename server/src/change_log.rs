@@ -8,8 +8,8 @@ use tracing::Level;
 use crate::access::Caller;
 use deuteron_store::Draft;
 
-/// Runs `work`. With that log off, it does nothing else.
-pub(crate) fn logging<T>(
+/// Runs `work`, and logs its changes after the commit if the change log is enabled.
+pub(crate) fn record<T>(
     draft: &mut Draft,
     caller: &Caller,
     published: &watch::Receiver<Model>,

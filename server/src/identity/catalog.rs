@@ -4,7 +4,7 @@ use serde::Deserialize;
 
 /// Read from a token, or from the answer to `GET /v3/auth/catalog`.
 #[derive(Default, Deserialize)]
-pub struct Catalogue {
+pub struct Catalog {
     #[serde(default)]
     catalog: Vec<Service>,
 }
@@ -24,7 +24,7 @@ struct Endpoint {
     url: String,
 }
 
-impl Catalogue {
+impl Catalog {
     /// Those of every interface and region.
     pub(crate) fn urls(&self, kind: &str) -> impl Iterator<Item = &str> {
         let services = self.catalog.iter().filter(move |service| service.r#type == kind);

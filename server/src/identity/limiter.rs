@@ -1,4 +1,5 @@
-//! Clients take turns at Keystone, so that one's flood of tokens neither reaches it nor delays the others.
+//! Limits concurrent calls to Keystone, so that one client's flood of tokens neither overloads it nor delays
+//! other clients.
 
 use std::net::{IpAddr, Ipv6Addr};
 use std::sync::Arc;
@@ -7,9 +8,9 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::weak_map::WeakMap;
 
-const CALLS_AT_ONCE: usize = 64;
-const CALLS_OF_ONE_CLIENT: usize = 16;
-const MAX_WAITING_OF_ONE_CLIENT: usize = 2_000;
+const MAX_CALLS: usize = 64;
+const MAX_CALLS_PER_CLIENT: usize = 16;
+const MAX_WAITING_PER_CLIENT: usize = 2_000;
 
 /// Until its token is known, only its address tells one client from another.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -25,22 +26,22 @@ impl From<IpAddr> for Client {
     }
 }
 
-pub(super) struct Turns {
+pub(super) struct CallLimiter {
     all: Arc<Semaphore>,
     clients: WeakMap<Client, Semaphore>,
 }
 
-pub(crate) type Turn = [OwnedSemaphorePermit; 2];
+pub(crate) type CallPermit = [OwnedSemaphorePermit; 2];
 
-impl Turns {
+impl CallLimiter {
     pub fn new() -> Self {
-        Self { all: Semaphore::new(CALLS_AT_ONCE).into(), clients: WeakMap::default() }
+        Self { all: Semaphore::new(MAX_CALLS).into(), clients: WeakMap::default() }
     }
 
-    /// Nothing if the client has too many waiting.
-    pub async fn take(&self, client: Client) -> Option<Turn> {
-        let own = self.clients.get_or(client, || Semaphore::new(CALLS_OF_ONE_CLIENT));
-        if Arc::strong_count(&own) > MAX_WAITING_OF_ONE_CLIENT {
+    /// Returns `None` if the client has too many calls waiting.
+    pub async fn acquire(&self, client: Client) -> Option<CallPermit> {
+        let own = self.clients.get_or(client, || Semaphore::new(MAX_CALLS_PER_CLIENT));
+        if Arc::strong_count(&own) > MAX_WAITING_PER_CLIENT {
             return None;
         }
         Some([own.acquire_owned().await.ok()?, self.all.clone().acquire_owned().await.ok()?])

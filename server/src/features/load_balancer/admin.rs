@@ -10,7 +10,7 @@ use crate::plugins::appliances;
 use crate::plugins::quotas::Limits;
 use crate::resource::{Registry, Reply, Result, Step, parse};
 
-/// All are the same. The others are there for clients that ask for one of Octavia's.
+/// All providers behave the same. Octavia's names are accepted for clients that ask for them.
 pub(super) const PROVIDERS: [&str; 4] = ["deuteron", "amphora", "octavia", "ovn"];
 
 /// Octavia's name of each quota, and ours.

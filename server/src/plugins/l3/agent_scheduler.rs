@@ -1,13 +1,13 @@
-//! The routers of an L3 agent and the L3 agents of a router, and an admin's say in them.
+//! The L3 agent scheduler API, with which admins list and choose the gateway nodes of routers.
 
 use axum::http::{Method, StatusCode};
 use deuteron_topology::{Id, Model, Node, Router};
 use serde_json::json;
 
-use super::manual_scheduling::Choice;
+use super::manual_scheduling::ManualSchedule;
 use super::scheduler::{can_route, can_serve, node_limit};
 use crate::ApiError;
-use crate::plugins::agents::{Agent, Duty};
+use crate::plugins::agents::{Agent, AgentType};
 use crate::resource::parse::{self, Object};
 use crate::resource::{Registry, Reply, Request, Result, Step, Transaction};
 
@@ -26,7 +26,7 @@ pub(super) fn register(registry: &mut Registry, limit: usize) {
         .route(Method::DELETE, "agents/*/l3-routers/*", remove)
         .extend::<Router>()
         .deleted(|tx, router| {
-            tx.remove(Id::<Choice>::new(router.id.uuid()));
+            tx.remove(Id::<ManualSchedule>::new(router.id.uuid()));
             Ok(())
         });
 }
@@ -35,9 +35,11 @@ pub(super) fn register(registry: &mut Registry, limit: usize) {
 fn hosts(model: &Model, router: &Router) -> Vec<Id<Node>> {
     match &router.gateway {
         Some(gateway) => gateway.nodes.iter().map(|node_binding| node_binding.node).collect(),
-        None => {
-            Choice::of(model, router.id).wanted.into_iter().filter(|&node| can_route(model, node)).collect()
-        }
+        None => ManualSchedule::of(model, router.id)
+            .wanted
+            .into_iter()
+            .filter(|&node| can_route(model, node))
+            .collect(),
     }
 }
 
@@ -46,27 +48,27 @@ fn list_agents(request: &Request, named: &[&str], model: &Model) -> Result<Step>
     let hosts = hosts(model, request.record(model, named[0])?).into_iter();
     request.answer_records(
         model,
-        hosts.filter_map(|node| model.get(Agent::id_of(node, Duty::Routing))).collect(),
+        hosts.filter_map(|node| model.get(Agent::id_of(node, AgentType::Routing))).collect(),
     )
 }
 
 fn list_routers(request: &Request, named: &[&str], model: &Model) -> Result<Step> {
     request.enforce("get_l3-routers", "")?;
-    let &Agent { node, duty, .. } = request.record(model, named[0])?;
-    let chosen = model.referrers::<Choice>(node).filter_map(|choice| model.get(choice.router));
+    let &Agent { node, kind, .. } = request.record(model, named[0])?;
+    let chosen = model.referrers::<ManualSchedule>(node).filter_map(|choice| model.get(choice.router));
     let routers = model.referrers::<Router>(node).chain(chosen.filter(|router| router.gateway.is_none()));
-    let is_hosted = |router: &&Router| duty == Duty::Routing && hosts(model, router).contains(&node);
+    let is_hosted = |router: &&Router| kind == AgentType::Routing && hosts(model, router).contains(&node);
     request.answer_records(model, routers.filter(is_hosted).collect())
 }
 
-fn unfit(agent: Id<Agent>) -> ApiError {
+fn invalid_agent(agent: Id<Agent>) -> ApiError {
     let message = format_args!("Agent {agent} is not an enabled L3 agent on the router's external network.");
     ApiError::not_found("InvalidL3Agent", message)
 }
 
 fn routing_agent(request: &Request, model: &Model, id: &str) -> Result<(Id<Agent>, Id<Node>)> {
     let agent: &Agent = request.record(model, id)?;
-    if agent.duty == Duty::Routing { Ok((agent.id, agent.node)) } else { Err(unfit(agent.id)) }
+    if agent.kind == AgentType::Routing { Ok((agent.id, agent.node)) } else { Err(invalid_agent(agent.id)) }
 }
 
 fn add(request: &Request, named: &[&str], model: &Model, limit: usize) -> Result<Step> {
@@ -76,12 +78,12 @@ fn add(request: &Request, named: &[&str], model: &Model, limit: usize) -> Result
     Step::write(move |tx| {
         let (model, router) = (tx.model(), tx.find(id)?);
         if !can_serve(model, node, router) {
-            return Err(unfit(agent));
+            return Err(invalid_agent(agent));
         }
-        let (mut choice, limit) = (Choice::of(model, id), node_limit(router, limit));
+        let (mut choice, limit) = (ManualSchedule::of(model, id), node_limit(router, limit));
         choice.wanted.retain(|&node| can_serve(model, node, router));
         choice.wanted.insert(node);
-        choice.barred.remove(&node);
+        choice.excluded.remove(&node);
         if choice.wanted.len() > limit {
             let message =
                 format_args!("The router was already put on {limit} agents. Take it off one first.");
@@ -96,15 +98,15 @@ fn remove(request: &Request, named: &[&str], model: &Model) -> Result<Step> {
     let (agent, node) = routing_agent(request, model, named[0])?;
     let id = request.record::<Router>(model, named[1])?.id;
     Step::write(move |tx| {
-        let mut choice = Choice::of(tx.model(), id);
+        let mut choice = ManualSchedule::of(tx.model(), id);
         choice.wanted.remove(&node);
-        choice.barred.insert(node);
+        choice.excluded.insert(node);
         apply(tx, choice, agent, "remove").map(|()| Reply::empty(StatusCode::NO_CONTENT))
     })
 }
 
 /// Any update of a router schedules it again.
-fn apply(tx: &mut Transaction, choice: Choice, agent: Id<Agent>, verb: &str) -> Result<()> {
+fn apply(tx: &mut Transaction, choice: ManualSchedule, agent: Id<Agent>, verb: &str) -> Result<()> {
     let router = choice.router;
     tx.put(choice)?;
     tx.change(router, |_| {})?;

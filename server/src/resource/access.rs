@@ -1,4 +1,4 @@
-//! Which records lie within a project's reach, and how to find them without a scan.
+//! Which records a project can access, and how to find them without a scan.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, BinaryHeap};
@@ -21,7 +21,7 @@ pub(super) struct Sharing<R> {
 pub(super) struct Parent<R> {
     pub name: &'static str,
     pub project: ProjectOf<R>,
-    /// Fails if the caller cannot reach the parent.
+    /// Fails if the caller cannot access the parent.
     pub find: Find<R>,
     owned_by: LinksFor,
 }
@@ -32,15 +32,15 @@ pub fn children_of<P: Record>(model: &Model, to: Link) -> Vec<Link> {
 }
 
 impl<R: Record> Resource<R> {
-    /// `test` says whether a record is offered to a project that does not own it. Each record that
-    /// is offered to a project must have, or be named by, one of the `links` given for that project.
+    /// `test` says whether a record is shared with a project that does not own it. Each such record must
+    /// have, or be named by, one of the `links` for that project.
     pub fn shared_with(&mut self, test: fn(&R, &Model, &str) -> bool, links: LinksFor) -> &mut Self {
         self.sharing = Some(Sharing { test, links });
         self
     }
 
-    /// Each record lies in, and links to, a parent whose owner reaches it too. Rules name that owner
-    /// as `network:project_id`, say. The parent's id must be a stored attribute.
+    /// Each record links to a parent, whose owner can access it too. Rules name that owner as, for example,
+    /// `network:project_id`. The parent's id must be a stored attribute.
     pub fn within<P: Record>(&mut self, parent: fn(&R) -> Id<P>) -> &mut Self {
         self.parent = Some(Parent {
             name: P::KIND.name,
@@ -51,26 +51,30 @@ impl<R: Record> Resource<R> {
         self
     }
 
-    pub(super) fn is_in_reach(&self, record: &R, model: &Model, caller: &Caller) -> bool {
+    pub(super) fn is_accessible(&self, record: &R, model: &Model, caller: &Caller) -> bool {
         let project = caller.project_id();
-        caller.reaches_every_project()
-            || caller.controls(record)
+        caller.can_access_all_projects()
+            || caller.is_owner_or_admin(record)
             || self.parent.as_ref().is_some_and(|parent| (parent.project)(record, model) == Some(project))
             || self.sharing.as_ref().is_some_and(|sharing| (sharing.test)(record, model, project))
     }
 
-    /// Every record in the caller's reach has one of these links, unless all are in it.
-    pub(super) fn links_in_reach(&self, model: &Model, caller: &Caller) -> Option<Vec<Link>> {
+    /// Every record that the caller can access has one of these links. `None` means that the caller can
+    /// access all records.
+    pub(super) fn accessible_links(&self, model: &Model, caller: &Caller) -> Option<Vec<Link>> {
         let project = caller.project_id();
         let others =
             self.parent.iter().map(|parent| parent.owned_by).chain(self.sharing.iter().map(|it| it.links));
         let links = others.flat_map(|links| links(model, project)).chain([Link::project(project)]);
-        (!caller.reaches_every_project()).then(|| links.collect())
+        (!caller.can_access_all_projects()).then(|| links.collect())
     }
 
-    /// A record out of the caller's reach is reported just as one that does not exist.
+    /// A record that the caller cannot access is reported as not found.
     pub(super) fn find<'m>(&self, model: &'m Model, caller: &Caller, id: Id<R>) -> Result<&'m R> {
-        model.get(id).filter(|record| self.is_in_reach(record, model, caller)).ok_or_else(|| self.missing(id))
+        model
+            .get(id)
+            .filter(|record| self.is_accessible(record, model, caller))
+            .ok_or_else(|| self.missing(id))
     }
 }
 

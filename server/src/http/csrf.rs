@@ -1,4 +1,5 @@
-//! Under `noauth` every caller is an admin, and so would be any web page that an operator has open.
+//! Protects against cross-site requests and DNS rebinding. Under `noauth`, any web page that an operator has
+//! open could otherwise act as an admin.
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -15,7 +16,7 @@ use crate::Config;
 use crate::config::HttpConfig;
 use crate::error::{ApiError, Result};
 
-pub(super) async fn keep_out_other_pages(
+pub(super) async fn refuse_cross_site_requests(
     State(config): State<Arc<Config>>,
     request: Request,
     next: Next,
@@ -27,7 +28,7 @@ pub(super) async fn keep_out_other_pages(
     Ok(next.run(request).await)
 }
 
-/// A page whose own name has been made to resolve to this server counts as of the same origin.
+/// DNS rebinding makes a hostile page same-origin, so only known host names are accepted.
 fn check_host(config: &HttpConfig, headers: &HeaderMap) -> Result<()> {
     let Some(host) = headers.get(HOST) else { return Ok(()) };
     let authority = Authority::try_from(host.as_bytes()).ok();

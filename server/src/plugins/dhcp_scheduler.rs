@@ -1,5 +1,5 @@
-//! Which DHCP agents list which networks. Each node serves its own guests whatever these lists
-//! say, so that a script which empties a network node cuts no guest off.
+//! The DHCP agent scheduler API. Each node serves its own guests whatever is scheduled here, so a script that
+//! evacuates a network node disconnects no guest.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -9,26 +9,26 @@ use deuteron_topology::{Id, Kind, KindInfo, Model, Network, Record, Subnet};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::zones;
-use crate::plugins::agents::{Agent, Duty};
+use super::availability_zones;
+use crate::plugins::agents::{Agent, AgentType};
 use crate::resource::parse::{self, Object};
 use crate::resource::{Registry, Reply, Request, Result, Step};
 use crate::{ApiError, Config};
 
 /// The agents that an admin has put a network on, or taken it off.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-struct Choice {
-    id: Id<Choice>,
+struct ManualSchedule {
+    id: Id<ManualSchedule>,
     is_on: BTreeMap<Id<Agent>, bool>,
 }
 
-impl Choice {
+impl ManualSchedule {
     fn id_of(network: Id<Network>) -> Id<Self> {
         Id::new(network.uuid())
     }
 }
 
-impl Record for Choice {
+impl Record for ManualSchedule {
     const KIND: Kind = &KindInfo::of::<Self>(170, "dhcp_choice");
 
     fn id(&self) -> Id<Self> {
@@ -37,26 +37,26 @@ impl Record for Choice {
 }
 
 #[derive(Clone)]
-struct Hosting {
+struct Scheduler {
     default_zones: Arc<[String]>,
 }
 
-type Handler = fn(&Hosting, &Request, &[&str], &Model) -> Result<Step>;
+type Handler = fn(&Scheduler, &Request, &[&str], &Model) -> Result<Step>;
 
 pub(super) fn register(registry: &mut Registry, config: &Config) {
-    let hosting = Hosting { default_zones: config.default_availability_zones.as_slice().into() };
+    let scheduler = Scheduler { default_zones: config.default_availability_zones.as_slice().into() };
     let routes: [(_, _, Handler); 4] = [
-        (Method::GET, "networks/*/dhcp-agents", Hosting::list_agents),
-        (Method::GET, "agents/*/dhcp-networks", Hosting::list_networks),
-        (Method::POST, "agents/*/dhcp-networks", Hosting::add),
-        (Method::DELETE, "agents/*/dhcp-networks/*", Hosting::remove),
+        (Method::GET, "networks/*/dhcp-agents", Scheduler::list_agents),
+        (Method::GET, "agents/*/dhcp-networks", Scheduler::list_networks),
+        (Method::POST, "agents/*/dhcp-networks", Scheduler::add),
+        (Method::DELETE, "agents/*/dhcp-networks/*", Scheduler::remove),
     ];
     for (method, pattern, handler) in routes {
-        let hosting = hosting.clone();
+        let scheduler = scheduler.clone();
         registry
-            .route(method, pattern, move |request, named, model| handler(&hosting, request, named, model));
+            .route(method, pattern, move |request, named, model| handler(&scheduler, request, named, model));
     }
-    registry.store::<Choice>();
+    registry.store::<ManualSchedule>();
     registry
         .extension(
             "dhcp_agent_scheduler",
@@ -65,19 +65,22 @@ pub(super) fn register(registry: &mut Registry, config: &Config) {
         )
         .extend::<Network>()
         .deleted(|tx, network| {
-            tx.remove(Choice::id_of(network.id));
+            tx.remove(ManualSchedule::id_of(network.id));
             Ok(())
         });
 }
 
-impl Hosting {
+impl Scheduler {
     fn hosts(&self, model: &Model, agent: &Agent, network: &Network) -> bool {
-        let chosen = model.get(Choice::id_of(network.id)).and_then(|choice| choice.is_on.get(&agent.id));
-        let by_itself = || {
-            agent.zone(model).is_some_and(|zone| zones::admit(&network.zone_hints, &self.default_zones, zone))
+        let chosen =
+            model.get(ManualSchedule::id_of(network.id)).and_then(|schedule| schedule.is_on.get(&agent.id));
+        let by_default = || {
+            agent
+                .zone(model)
+                .is_some_and(|zone| availability_zones::admit(&network.zone_hints, &self.default_zones, zone))
                 && model.referrers::<Subnet>(network.id).any(|subnet| subnet.enable_dhcp)
         };
-        agent.duty == Duty::Dhcp && chosen.copied().unwrap_or_else(by_itself)
+        agent.kind == AgentType::Dhcp && chosen.copied().unwrap_or_else(by_default)
     }
 
     fn list_agents(&self, request: &Request, named: &[&str], model: &Model) -> Result<Step> {
@@ -112,9 +115,9 @@ impl Hosting {
     }
 
     fn choose(&self, agent: Id<Agent>, network: Id<Network>, is_on: bool) -> Result<Step> {
-        let hosting = self.clone();
+        let scheduler = self.clone();
         Step::write(move |tx| {
-            if hosting.hosts(tx.model(), tx.get(agent)?, tx.find(network)?) == is_on {
+            if scheduler.hosts(tx.model(), tx.get(agent)?, tx.find(network)?) == is_on {
                 let (kind, state) = match is_on {
                     true => ("NetworkHostedByDHCPAgent", "already"),
                     false => ("NetworkNotHostedByDhcpAgent", "not"),
@@ -124,11 +127,12 @@ impl Hosting {
                     format_args!("Network {network} is {state} on agent {agent}."),
                 ));
             }
-            let id = Choice::id_of(network);
-            let mut choice = tx.model().get(id).cloned().unwrap_or(Choice { id, is_on: BTreeMap::new() });
-            choice.is_on.retain(|&agent, _| tx.model().get(agent).is_some());
-            choice.is_on.insert(agent, is_on);
-            tx.put(choice)?;
+            let id = ManualSchedule::id_of(network);
+            let mut schedule =
+                tx.model().get(id).cloned().unwrap_or(ManualSchedule { id, is_on: BTreeMap::new() });
+            schedule.is_on.retain(|&agent, _| tx.model().get(agent).is_some());
+            schedule.is_on.insert(agent, is_on);
+            tx.put(schedule)?;
             let event = if is_on { "dhcp_agent.network.add" } else { "dhcp_agent.network.remove" };
             tx.notify(event, || json!({"agent": {"id": agent, "network_id": network}}))?;
             Ok(match is_on {
@@ -141,7 +145,7 @@ impl Hosting {
 
 fn dhcp_agent(request: &Request, model: &Model, id: &str) -> Result<Id<Agent>> {
     match request.record::<Agent>(model, id)? {
-        agent if agent.duty == Duty::Dhcp => Ok(agent.id),
+        agent if agent.kind == AgentType::Dhcp => Ok(agent.id),
         agent => {
             Err(ApiError::not_found("InvalidDHCPAgent", format_args!("Agent {} is no DHCP agent.", agent.id)))
         }

@@ -1,4 +1,5 @@
-//! What a port's minimums ask of Nova's scheduler. What Nova has allocated for them cannot change.
+//! A port's `resource_request`, which tells Nova's scheduler its minimum rates. They cannot change once Nova
+//! has allocated them.
 
 use std::collections::BTreeMap;
 
@@ -45,7 +46,7 @@ pub(super) fn register(registry: &mut Registry) {
             "Port Resource Request Groups",
             "A port's resource request has a group for each provider.",
         )
-        .describe(include_str!("requests.yaml"))
+        .describe(include_str!("resource_request.yaml"))
         .extend::<Port>()
         .attributes([request.admin_only()])
         .updated(|tx, old, new| {
@@ -115,16 +116,18 @@ fn guard<T: RuleType>(registry: &mut Registry) {
 
 fn require_unallocated(tx: &Transaction, policy: Id<QosPolicy>) -> Result<()> {
     let model = tx.model();
-    let heirs = model.referrers::<Network>(policy).flat_map(|network| {
+    let inheriting = model.referrers::<Network>(policy).flat_map(|network| {
         model
             .referrers::<Port>(network.id)
             .filter(move |port| QosPolicy::of_port(port, network) == Some(policy))
     });
-    refuse(tx, model.referrers::<Port>(policy).chain(heirs).find(|port| is_allocated(port)))
+    refuse(tx, model.referrers::<Port>(policy).chain(inheriting).find(|port| is_allocated(port)))
 }
 
 fn refuse(tx: &Transaction, allocated: Option<&Port>) -> Result<()> {
-    let Some(port) = allocated.map(|port| super::attachment::mention(tx, port.id)) else { return Ok(()) };
+    let Some(port) = allocated.map(|port| super::attachment::describe_for_caller(tx, port.id)) else {
+        return Ok(());
+    };
     let message = format_args!(
         "Nova has allocated the minimums of {port} in Placement, so they cannot change. Detach the port first."
     );

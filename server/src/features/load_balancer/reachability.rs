@@ -1,4 +1,4 @@
-//! Members to which the flows cannot send.
+//! Refuses members that the flows cannot reach.
 
 use std::collections::{BTreeSet, HashMap};
 use std::net::IpAddr;
@@ -13,16 +13,18 @@ use crate::resource::{Index, Registry, Result, Transaction};
 
 pub(super) fn register(registry: &mut Registry) {
     registry.extend::<Port>().updated(|tx, old, new| {
-        if is_guarded_interface(old) || !is_guarded_interface(new) {
+        if has_firewall(old) || !has_firewall(new) {
             return Ok(());
         }
         // Another project's balancer must not keep a firewall off a shared network.
         let balancers = tx.model().referrers::<LoadBalancer>(new.network);
-        balancers.filter(|it| tx.caller().controls(*it)).try_for_each(|it| check_firewalls(tx.model(), it))
+        balancers
+            .filter(|it| tx.caller().is_owner_or_admin(*it))
+            .try_for_each(|it| check_firewalls(tx.model(), it))
     });
 }
 
-/// The others on its network, and on those that share a router with that.
+/// The other load balancers on its network, and on the networks that share a router with it.
 fn neighbours<'m>(model: &'m Model, own: &LoadBalancer) -> impl Iterator<Item = &'m LoadBalancer> {
     let routers = model.referrers::<Port>(Router::interfaces_on(own.network)).filter_map(Port::interface_of);
     let interfaces =
@@ -31,7 +33,7 @@ fn neighbours<'m>(model: &'m Model, own: &LoadBalancer) -> impl Iterator<Item = 
     networks.into_iter().flat_map(|it| model.referrers::<LoadBalancer>(it)).filter(|it| it.id != own.id)
 }
 
-/// The flows balance a packet once.
+/// A member cannot be another load balancer, because the flows balance a packet only once.
 pub(super) fn check_member(model: &Model, balancer: &LoadBalancer, member: &Member) -> Result<()> {
     // The neighbours are many, and a request may have a thousand members.
     let is_any_balancers = model.referrers::<LoadBalancer>(LoadBalancer::at(member.address)).next().is_some();
@@ -72,14 +74,15 @@ pub(super) fn check_address(tx: &Transaction, balancer: &LoadBalancer) -> Result
     }
 }
 
-fn is_guarded_interface(port: &Port) -> bool {
+fn has_firewall(port: &Port) -> bool {
     port.interface_of().is_some() && port.attached.get::<FirewallGroup>().is_some()
 }
 
-/// The flows drop what an interface's firewall cannot judge. What HAProxy sends is judged like a guest's.
+/// The flows drop balanced packets that would cross a router interface's firewall, which cannot filter them.
+/// HAProxy's packets are filtered like a guest's.
 pub(super) fn check_firewalls(model: &Model, balancer: &LoadBalancer) -> Result<()> {
     let mut interfaces = model.referrers::<Port>(Router::interfaces_on(balancer.network));
-    if !interfaces.any(is_guarded_interface) {
+    if !interfaces.any(has_firewall) {
         return Ok(());
     }
     let in_flows = model.referrers::<Listener>(balancer.id).filter(|listener| !listener.is_proxied());

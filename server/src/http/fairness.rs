@@ -11,8 +11,8 @@ use axum::response::Response;
 use hyper::body::{Frame, SizeHint};
 use tokio::sync::Semaphore;
 
+use super::fair_pool::FairPool;
 use super::idle::{Busy, Connection};
-use super::pool::Pool;
 use crate::access::Caller;
 use crate::config::HttpLimits;
 use crate::error::{ApiError, Result};
@@ -23,16 +23,16 @@ const GUARANTEED_MEMORY: usize = 1 << 20;
 /// A request that holds no more than this counts only as a request.
 const SMALL: usize = 32 << 10;
 const GUARANTEED_REQUESTS: usize = 4;
-/// How many of a project's requests start in one round of the runtime's tasks.
-const STARTS_AT_ONCE: usize = 4;
+/// How many of a project's requests start in one pass of the scheduler.
+const MAX_CONCURRENT_STARTS: usize = 4;
 
-pub(crate) struct Shares {
-    requests: Mutex<Pool>,
-    memory: Mutex<Pool>,
+pub(crate) struct ProjectShares {
+    requests: Mutex<FairPool>,
+    memory: Mutex<FairPool>,
     projects: WeakMap<String, Project>,
     cores: usize,
-    threads_of_projects: Arc<Semaphore>,
-    threads_of_admins: Arc<Semaphore>,
+    project_threads: Arc<Semaphore>,
+    admin_threads: Arc<Semaphore>,
 }
 
 struct Project {
@@ -44,19 +44,19 @@ struct Project {
 
 /// How long a piece of work may keep its thread.
 #[derive(Clone, Copy)]
-pub(super) enum Effort {
+pub(super) enum WorkSize {
     /// It waits only for its own project.
-    Brief,
-    /// It also takes turns with other projects' long work.
+    Short,
+    /// It also queues with other projects' long work.
     Long,
 }
 
 /// What one request holds, until the last byte of its answer has gone to the socket.
 #[derive(Clone)]
-pub(super) struct Account(Arc<Held>);
+pub(super) struct Reservation(Arc<ReservationState>);
 
-struct Held {
-    shares: Arc<Shares>,
+struct ReservationState {
+    shares: Arc<ProjectShares>,
     project: Option<Arc<Project>>,
     bytes: Mutex<usize>,
     _connection: Busy,
@@ -66,29 +66,33 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-impl Shares {
+impl ProjectShares {
     pub fn new(limits: &HttpLimits) -> Arc<Self> {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         Arc::new(Self {
-            requests: Pool::new(limits.connections, GUARANTEED_REQUESTS).into(),
-            memory: Pool::new(MEMORY, GUARANTEED_MEMORY).into(),
+            requests: FairPool::new(limits.connections, GUARANTEED_REQUESTS).into(),
+            memory: FairPool::new(MEMORY, GUARANTEED_MEMORY).into(),
             projects: WeakMap::default(),
             cores,
-            threads_of_projects: Semaphore::new(cores).into(),
-            threads_of_admins: Semaphore::new(cores).into(),
+            project_threads: Semaphore::new(cores).into(),
+            admin_threads: Semaphore::new(cores).into(),
         })
     }
 
-    pub(super) async fn admit(self: &Arc<Self>, caller: &Caller, connection: &Connection) -> Result<Account> {
+    pub(super) async fn admit(
+        self: &Arc<Self>,
+        caller: &Caller,
+        connection: &Connection,
+    ) -> Result<Reservation> {
         let open = |project| {
-            Account(Arc::new(Held {
+            Reservation(Arc::new(ReservationState {
                 shares: self.clone(),
                 project,
                 bytes: 0.into(),
                 _connection: connection.busy(),
             }))
         };
-        if caller.reaches_every_project() {
+        if caller.can_access_all_projects() {
             return Ok(open(None));
         }
         let id = caller.project_id();
@@ -99,19 +103,19 @@ impl Shares {
         }
         let project = self.projects.get_or(id.into(), || Project {
             id: id.into(),
-            starts: Semaphore::new(STARTS_AT_ONCE),
+            starts: Semaphore::new(MAX_CONCURRENT_STARTS),
             threads: Semaphore::new(self.cores.div_ceil(2)).into(),
             outside: Semaphore::new(1),
         });
-        let account = open(Some(project.clone()));
+        let reservation = open(Some(project.clone()));
         // A project's many connections then wait here, and not in the runtime's queue ahead of others.
         let _start = project.starts.acquire().await;
         tokio::task::yield_now().await;
-        Ok(account)
+        Ok(reservation)
     }
 }
 
-impl Account {
+impl Reservation {
     pub fn is_limited(&self) -> bool {
         self.0.project.is_some()
     }
@@ -134,21 +138,21 @@ impl Account {
         })
     }
 
-    /// Runs `work` off the runtime's threads, in its turn. It never starts if the client leaves first.
+    /// Runs `work` on a blocking thread once one is free. It does not start if the client disconnects first.
     pub async fn run<T: Send + 'static>(
         &self,
-        effort: Effort,
+        size: WorkSize,
         work: impl FnOnce() -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let Held { shares, project, .. } = &*self.0;
-        let all = if project.is_some() { &shares.threads_of_projects } else { &shares.threads_of_admins };
-        let needed = [project.as_ref().map(|it| &it.threads), matches!(effort, Effort::Long).then_some(all)];
-        let mut turns = Vec::new();
+        let ReservationState { shares, project, .. } = &*self.0;
+        let all = if project.is_some() { &shares.project_threads } else { &shares.admin_threads };
+        let needed = [project.as_ref().map(|it| &it.threads), matches!(size, WorkSize::Long).then_some(all)];
+        let mut permits = Vec::new();
         for threads in needed.into_iter().flatten() {
-            turns.push(threads.clone().acquire_owned().await);
+            permits.push(threads.clone().acquire_owned().await);
         }
         // A client that hangs up frees nothing while its work runs.
-        let held = (turns, self.clone());
+        let held = (permits, self.clone());
         let work = move || {
             let _held = held;
             work()
@@ -156,19 +160,19 @@ impl Account {
         tokio::task::spawn_blocking(work).await.map_err(ApiError::internal)?
     }
 
-    /// A project has one read at a time in the queue for anything outside the server.
+    /// Allows each project one read at a time from anything outside the server, such as the switches.
     pub async fn wait_for<T>(&self, read: impl Future<Output = T>) -> T {
         let Some(project) = &self.0.project else { return read.await };
-        let _turn = project.outside.acquire().await;
+        let _permit = project.outside.acquire().await;
         read.await
     }
 
     pub fn keep_until_sent(self, response: Response) -> Response {
-        response.map(|body| Body::new(Accounted(body, self)))
+        response.map(|body| Body::new(Reserved(body, self)))
     }
 }
 
-impl Held {
+impl ReservationState {
     fn resize(&self, to: usize) -> bool {
         let Some(project) = &self.project else { return true };
         let mut bytes = lock(&self.bytes);
@@ -181,7 +185,7 @@ impl Held {
     }
 }
 
-impl Drop for Held {
+impl Drop for ReservationState {
     fn drop(&mut self) {
         self.resize(0);
         if let Some(project) = &self.project {
@@ -191,15 +195,15 @@ impl Drop for Held {
 }
 
 /// A body, or bytes of one that wait in the connection's buffer.
-struct Accounted<T>(T, Account);
+struct Reserved<T>(T, Reservation);
 
-impl AsRef<[u8]> for Accounted<Bytes> {
+impl AsRef<[u8]> for Reserved<Bytes> {
     fn as_ref(&self) -> &[u8] {
         &self.0
     }
 }
 
-impl HttpBody for Accounted<Body> {
+impl HttpBody for Reserved<Body> {
     type Data = Bytes;
     type Error = axum::Error;
 
@@ -208,7 +212,7 @@ impl HttpBody for Accounted<Body> {
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, axum::Error>>> {
         let frame = Pin::new(&mut self.0).poll_frame(cx);
-        frame.map_ok(|frame| frame.map_data(|bytes| Bytes::from_owner(Accounted(bytes, self.1.clone()))))
+        frame.map_ok(|frame| frame.map_data(|bytes| Bytes::from_owner(Reserved(bytes, self.1.clone()))))
     }
 
     fn is_end_stream(&self) -> bool {

@@ -7,7 +7,7 @@ use deuteron_topology::{Id, Kind, KindInfo, Model, Network, Node, Port, Record, 
 use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
-use crate::plugins::agents::{Agent, Duty};
+use crate::plugins::agents::{Agent, AgentType};
 use crate::resource::{Attribute, Field, Input, Registry, Request, Result, Step, Transaction, Value, parse};
 use crate::{ApiError, Config};
 
@@ -27,8 +27,8 @@ impl Zones {
 
     fn include(&mut self, agent: &Agent, model: &Model) {
         let Some(zone) = agent.zone(model) else { return };
-        let of_duty = if agent.duty == Duty::Dhcp { &mut self.network } else { &mut self.router };
-        *of_duty.entry(zone.to_owned()).or_default() |= agent.admin_state_up;
+        let of_kind = if agent.kind == AgentType::Dhcp { &mut self.network } else { &mut self.router };
+        *of_kind.entry(zone.to_owned()).or_default() |= agent.admin_state_up;
     }
 
     fn store(self, tx: &mut Transaction) -> Result<()> {
@@ -111,7 +111,7 @@ pub(super) fn register(registry: &mut Registry, config: &Config) {
         .before_create(|tx, _, input| check_hints(tx, input, |zones| &zones.router));
 }
 
-/// Reads no other agent, as a whole cloud of them can join at once.
+/// Reads no other agent, because all of a cloud's agents can join at once.
 fn add(tx: &mut Transaction, agent: &Agent) -> Result<()> {
     let Some(mut zones) = tx.model().get(Zones::ID).cloned() else { return refresh(tx) };
     zones.include(agent, tx.model());

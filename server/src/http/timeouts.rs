@@ -1,4 +1,4 @@
-//! A socket that gives up on a client who is slow with a request's head, or takes none of an answer.
+//! A socket that times out if the client sends a request's head too slowly, or stops reading the response.
 
 use std::io::{self, IoSlice};
 use std::pin::Pin;
@@ -11,14 +11,15 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 use tokio::time::{Instant, Sleep, sleep};
 
-use super::admission::Ticket;
+use super::admission::ConnectionPermit;
 use super::idle::{Connection, LARGE_REQUEST};
 
 const HEAD: u8 = 0;
 const BUSY: u8 = 1;
 const IDLE: u8 = 2;
 
-/// Whether a head is under way, a request is being served, or neither. A new connection owes a head.
+/// Whether the connection is reading a request's head, serving a request, or idle. It starts in the first
+/// state.
 #[derive(Clone, Default)]
 pub(super) struct Phase(Arc<AtomicU8>);
 
@@ -27,38 +28,43 @@ impl Phase {
         self.0.store(BUSY, Ordering::Relaxed);
     }
 
-    /// What follows an upgrade is no head.
+    /// An upgraded connection stays busy, because it carries no more requests.
     pub fn end_request(&self, is_upgrade: bool) {
         self.0.store(if is_upgrade { BUSY } else { IDLE }, Ordering::Relaxed);
     }
 }
 
-pub(super) struct Impatient {
+pub(super) struct TimeoutStream {
     stream: TcpStream,
-    patience: Duration,
+    timeout: Duration,
     phase: Phase,
-    head_due: Pin<Box<Sleep>>,
-    write_due: Option<Pin<Box<Sleep>>>,
-    /// Until it has been told of a large request.
+    head_deadline: Pin<Box<Sleep>>,
+    write_deadline: Option<Pin<Box<Sleep>>>,
+    /// Taken when the connection is marked as having read a large request.
     connection: Option<Connection>,
     /// Since the current request began.
     bytes_read: usize,
-    /// Here, since a WebSocket outlives the task of its connection.
-    _ticket: Ticket,
+    /// Held by the socket, because a WebSocket outlives the task of its connection.
+    _permit: ConnectionPermit,
 }
 
-impl Impatient {
-    pub fn new(stream: TcpStream, patience: Duration, ticket: Ticket, connection: Connection) -> Self {
-        let (phase, head_due) = (Phase::default(), Box::pin(sleep(patience)));
+impl TimeoutStream {
+    pub fn new(
+        stream: TcpStream,
+        timeout: Duration,
+        permit: ConnectionPermit,
+        connection: Connection,
+    ) -> Self {
+        let (phase, head_deadline) = (Phase::default(), Box::pin(sleep(timeout)));
         Self {
             stream,
-            patience,
+            timeout,
             phase,
-            head_due,
-            write_due: None,
+            head_deadline,
+            write_deadline: None,
             connection: Some(connection),
             bytes_read: 0,
-            _ticket: ticket,
+            _permit: permit,
         }
     }
 
@@ -67,11 +73,11 @@ impl Impatient {
     }
 }
 
-fn late<T>(reason: &str) -> Poll<io::Result<T>> {
+fn timed_out<T>(reason: &str) -> Poll<io::Result<T>> {
     Poll::Ready(Err(io::Error::new(io::ErrorKind::TimedOut, reason)))
 }
 
-impl AsyncRead for Impatient {
+impl AsyncRead for TimeoutStream {
     fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context, buffer: &mut ReadBuf) -> Poll<io::Result<()>> {
         let filled = buffer.filled().len();
         let read = Pin::new(&mut self.stream).poll_read(cx, buffer);
@@ -79,12 +85,12 @@ impl AsyncRead for Impatient {
             IDLE if read.is_ready() => {
                 self.phase.0.store(HEAD, Ordering::Relaxed);
                 self.bytes_read = 0;
-                let due = Instant::now() + self.patience;
-                self.head_due.as_mut().reset(due);
+                let due = Instant::now() + self.timeout;
+                self.head_deadline.as_mut().reset(due);
             }
             HEAD if read.is_pending() => {
-                ready!(self.head_due.as_mut().poll(cx));
-                return late("the head of a request came too slowly");
+                ready!(self.head_deadline.as_mut().poll(cx));
+                return timed_out("the head of a request came too slowly");
             }
             _ => {}
         }
@@ -92,13 +98,13 @@ impl AsyncRead for Impatient {
         if self.bytes_read > LARGE_REQUEST
             && let Some(connection) = self.connection.take()
         {
-            connection.note_large_request();
+            connection.mark_large();
         }
         read
     }
 }
 
-impl AsyncWrite for Impatient {
+impl AsyncWrite for TimeoutStream {
     fn poll_write(self: Pin<&mut Self>, cx: &mut Context, bytes: &[u8]) -> Poll<io::Result<usize>> {
         self.poll_write_vectored(cx, &[IoSlice::new(bytes)])
     }
@@ -110,12 +116,12 @@ impl AsyncWrite for Impatient {
     ) -> Poll<io::Result<usize>> {
         let written = Pin::new(&mut self.stream).poll_write_vectored(cx, slices);
         if written.is_ready() {
-            self.write_due = None;
+            self.write_deadline = None;
             return written;
         }
-        let patience = self.patience;
-        ready!(self.write_due.get_or_insert_with(|| Box::pin(sleep(patience))).as_mut().poll(cx));
-        late("the client takes none of its answer")
+        let timeout = self.timeout;
+        ready!(self.write_deadline.get_or_insert_with(|| Box::pin(sleep(timeout))).as_mut().poll(cx));
+        timed_out("the client takes none of its answer")
     }
 
     fn is_write_vectored(&self) -> bool {
