@@ -1,4 +1,4 @@
-//! What the services know of their callers. It stays as it was while the server is away.
+//! The node's local ports, gateways and DNS zones. They stay as they were while no server is connected.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::net::IpAddr;
@@ -84,7 +84,7 @@ impl Directory {
         self.local_ports.get(&slot).filter(|local_port| self.plugged.contains(&local_port.port))
     }
 
-    /// The caller's zones in order, each with its own domain, which may be empty.
+    /// The port's zones in order, each with its own domain, which may be empty.
     pub fn zones_of<'a>(&'a self, local_port: &'a LocalPort) -> impl Iterator<Item = (&'a Zone, &'a str)> {
         local_port.zones.iter().filter_map(|id| self.zones.get(id)).map(|zone| (zone, zone.domain.as_str()))
     }

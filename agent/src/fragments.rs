@@ -41,7 +41,7 @@ pub async fn run(settings: &Settings, mut reports: Reports, shared: &Shared) -> 
     let (mut logged, mut throttled) = (None, Throttled::default());
     loop {
         let report = reports.wait_for(Option::is_some).await.ok().and_then(|report| report.clone());
-        // Another loop says so if there is no socket.
+        // Another loop logs it if there is no socket.
         if let Some(report) = report
             && let Ok(control) = Control::connect(&settings.ovs_run_dir).await
         {

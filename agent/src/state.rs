@@ -24,11 +24,11 @@ pub struct Shared {
     pub full_slots: watch::Sender<BTreeSet<u16>>,
     pub throttles: watch::Sender<BTreeSet<Throttle>>,
     pub directory: watch::Sender<Directory>,
-    /// Counts the wishes to hear from the server that the directory is current.
+    /// The number of the last barrier requested. The server answers once it has sent every earlier change.
     pub barrier_requested: watch::Sender<u64>,
-    /// The last of those that the server has granted. `None` while it is away.
+    /// The number of the last barrier answered. `None` while no server is connected.
     pub barrier_confirmed: watch::Sender<Option<u64>>,
-    /// The last that the server told.
+    /// The last that the server sent.
     pub log_position: watch::Sender<Option<LogPosition>>,
     pub appliances: ApplianceChannels,
 }
@@ -43,7 +43,7 @@ impl Shared {
     }
 
     /// Who has the slot now. Flows may give a slot to another port before the server says so, so this
-    /// asks the server first, and without its word answers only if no unknown port could have the slot.
+    /// asks the server first, and without a reply it answers only if no unknown port could have the slot.
     pub async fn identify(&self, slot: u16) -> Option<LocalPort> {
         let is_current = self.confirm().await;
         let directory = self.directory.borrow();

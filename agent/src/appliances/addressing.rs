@@ -27,7 +27,7 @@ enum RouteTarget {
 }
 
 /// Adds all that can be added, and returns the first failure. Packets for the `blackholes` prefixes are dropped
-/// unless charon has a route for them, so that they never leave in clear.
+/// unless the program has a route for them.
 pub async fn reconcile(link: &InnerLink, network: &ApplianceNetwork, blackholes: &[IpNet]) -> Result<()> {
     let addressed = reconcile_addresses(link, &network.addresses).await;
     addressed.and(reconcile_routes(link, &network.routes, blackholes).await)
@@ -76,7 +76,7 @@ async fn reconcile_routes(link: &InnerLink, routes: &[ApplianceRoute], blackhole
         }
     }
     let (mut missing, mut outcome) = (Vec::from_iter(missing), Ok(()));
-    // Seals come before the routes that would lead past them.
+    // Blackholes come before the wider routes that their packets would otherwise take.
     missing.sort_by_key(|&(_, target)| target);
     for (destination, target) in missing {
         let added = add_route(link, destination, target).await;
@@ -109,7 +109,7 @@ fn address_of(message: &AddressMessage) -> Option<IpNet> {
     })
 }
 
-/// `None` for the kernel's routes, and for charon's, which have a table of their own.
+/// `None` for the kernel's routes, and for those in other tables, which a program has added.
 fn route_of(RouteMessage { header, attributes, .. }: &RouteMessage) -> Option<(IpNet, RouteTarget)> {
     if header.table != RouteHeader::RT_TABLE_MAIN || header.protocol != RouteProtocol::Static {
         return None;

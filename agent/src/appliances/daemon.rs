@@ -104,7 +104,7 @@ impl Daemon {
         Ok(())
     }
 
-    /// Ends one of its other processes.
+    /// Stops one of its worker processes.
     pub async fn stop_worker(&mut self, sandbox: &Sandbox, worker: Pid) -> Result<()> {
         if self.leader(sandbox).await?.is_some_and(|leader| getpgid(Some(worker)) == Ok(leader)) {
             _ = kill(worker, Signal::SIGTERM);
@@ -112,7 +112,7 @@ impl Daemon {
         Ok(())
     }
 
-    /// Passes on what came of asking the program something, and ends one that hangs.
+    /// Returns the result of a request to the program, and stops a program that has long failed to answer.
     pub async fn check_response<T>(&mut self, sandbox: &Sandbox, answer: Result<T>) -> Result<T> {
         if answer.is_ok() {
             self.silent_since = None;

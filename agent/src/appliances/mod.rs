@@ -36,7 +36,7 @@ type Plans = BTreeMap<Id<Appliance>, Arc<AppliancePlan>>;
 /// An appliance with `None` is wanted, but its link is not known yet.
 pub type ApplianceInterfaces = BTreeMap<Id<Appliance>, Option<ApplianceInterface>>;
 
-/// Where appliances meet the agent's other loops. Plans and plugs are `None` until the first whole update.
+/// The channels to the agent's other loops. Plans and interfaces are `None` until the first full update.
 #[derive(Default)]
 pub struct ApplianceChannels {
     plans: watch::Sender<Option<Plans>>,
@@ -75,7 +75,7 @@ pub async fn run(
     channels: &ApplianceChannels,
 ) -> Infallible {
     let states = ObservedStates::default();
-    // The board outlives this, so the wait cannot fail.
+    // The sender outlives this, so the wait cannot fail.
     _ = channels.plans.subscribe().wait_for(Option::is_some).await;
     tokio::select! {
         never = supervise(Arc::new(settings.clone()), programs, channels, &states) => never,

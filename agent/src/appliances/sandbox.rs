@@ -1,4 +1,4 @@
-//! Where an appliance lives: a namespace, and a folder that its programs see as `/run`.
+//! An appliance's sandbox: a namespace, and a folder that its programs see as `/run`.
 
 use std::collections::BTreeSet;
 use std::fs::{self, DirBuilder, File};
@@ -56,7 +56,7 @@ impl Sandbox {
         Ok(UnixStream::connect(format!("/proc/self/fd/{}/{socket}", folder.as_raw_fd())).await?)
     }
 
-    /// Runs `job` in the namespace, with the folder on `/run`: charon's process id has a fixed path there.
+    /// Runs `job` in the namespace, with the folder on `/run`: some programs have fixed paths there.
     pub async fn inside<T: Send + 'static>(
         &self,
         job: impl FnOnce() -> Result<T> + Send + 'static,

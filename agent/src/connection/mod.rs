@@ -63,7 +63,7 @@ fn wanted(
     mut listed: HashSet<ServerUrl>,
     accepted: &HashSet<ServerUrl>,
 ) -> HashSet<ServerUrl> {
-    // A server must not be able to talk the agent out of TLS.
+    // A server must not be able to make the agent give up TLS.
     listed.retain(|server| server.is_tls() == configured.is_tls());
     if listed.is_disjoint(accepted) {
         listed.insert(configured.clone());

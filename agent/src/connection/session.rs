@@ -60,13 +60,13 @@ impl From<tungstenite::Error> for SessionError {
     }
 }
 
-/// What all of an agent's links share.
+/// What all of an agent's sessions share.
 pub struct Common<'a> {
     pub settings: &'a Settings,
     pub features: Vec<&'static dyn Feature>,
     pub plans: watch::Sender<Option<NodePlan>>,
     pub shared: &'a Shared,
-    /// Only the link that holds this heeds its server. The others just report.
+    /// The session that holds this applies what its server sends. The others only report.
     pub primary: Mutex<()>,
     pub accepted: watch::Sender<HashSet<ServerUrl>>,
 }
@@ -184,7 +184,7 @@ impl<'a> Session<'a> {
                     let all = statuses.borrow_and_update().clone();
                     self.send_message(AgentMessage::Appliances(all)).await?;
                 }
-                // One at a time, however many guests call.
+                // One at a time, however many guests ask.
                 Ok(()) = barriers.changed(), if self.primary.is_some() && !self.is_confirming => {
                     let barrier = *barriers.borrow_and_update();
                     self.is_confirming = true;
@@ -223,7 +223,7 @@ impl<'a> Session<'a> {
         if let ServerMessage::Refused { reason } = message {
             return Err(SessionError::Refused(reason));
         }
-        // A link that leads from the start has missed nothing.
+        // A session that is primary from the start has missed nothing, and needs no resend.
         if !std::mem::replace(&mut self.has_received, true) {
             self.primary = self.common.primary.try_lock().ok();
         }

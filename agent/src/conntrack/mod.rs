@@ -27,12 +27,12 @@ use shares::{Table, Zone};
 const MIN_PAUSE: Duration = Duration::from_millis(200);
 /// A connection that found no room finds some when it is first tried again.
 const MAX_PAUSE: Duration = Duration::from_secs(1);
-/// On a crowded node a round keeps the switch busy, so each earns this much more rest.
+/// On a crowded node a round keeps the switch busy, so a pause of this many times its length follows.
 const PAUSE_FACTOR: u32 = 10;
 const MAX_BACKOFF: Duration = Duration::from_secs(10);
 /// The same while connections are multiplying.
 const BUSY_PAUSE_FACTOR: u32 = 2;
-/// A rest ends when the table has gained one part in this many, which is well within a burst.
+/// A pause ends when the table has gained one part in this many, which is well within a burst.
 const SURGE: u64 = 1024;
 /// By then the controller has emptied the zones of a slot that was given up.
 const LINGER: Duration = Duration::from_secs(5);

@@ -1,4 +1,4 @@
-//! Gets this node its certificate, and keeps it fresh. `docs/operators/trust.md` tells the story.
+//! Gets this node its certificate, and renews it. See `docs/operators/trust.md`.
 
 mod requests;
 
@@ -107,7 +107,7 @@ pub(crate) async fn renew(settings: &Settings, mut plans: Plans) -> Infallible {
         let listed = plan.iter().flat_map(|plan| &plan.servers).filter_map(|url| url.parse().ok());
         let servers: Vec<ServerUrl> = [settings.server.clone()].into_iter().chain(listed).collect();
         let mut pause = MAX_PAUSE;
-        // The links say so if it cannot be read.
+        // The sessions log it if it cannot be read.
         if let Ok(certificate) = folder.certificate() {
             pause = pause.min(certificate.lifetime() / 40).max(MIN_PAUSE);
             if SystemTime::now() + certificate.lifetime() / 2 >= certificate.ends {

@@ -1,4 +1,4 @@
-//! The way to a server's node port, and single requests over it.
+//! Connections to a server's API and node port, and single requests over them.
 
 use std::net::{IpAddr, SocketAddr};
 

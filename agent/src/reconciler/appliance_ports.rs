@@ -8,7 +8,7 @@ use crate::appliances::{ApplianceInterface, ApplianceInterfaces};
 use crate::switch::{Interface, Port, Switch, map};
 use crate::transaction::Transaction;
 
-/// Holds the appliance's id. It differs from the agent's usual mark, whose ports go even with no plan.
+/// Holds the appliance's id. These ports lack the agent's usual key, since ports with that are removed even with no plan.
 const APPLIANCE_KEY: &str = "deuteron-appliance";
 const PORT_KEY: &str = "iface-id";
 

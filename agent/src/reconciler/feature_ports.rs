@@ -71,7 +71,7 @@ fn belongs_to(port: &WantedPort, feature: &str) -> bool {
     matches!(&port.attachment, Attachment::Feature(own) if own.feature == feature)
 }
 
-/// What a port with this attachment has in `external_ids`, besides the mark of the agent's own ports.
+/// What a port with this attachment has in `external_ids`, besides the key of all the agent's ports.
 pub fn external_ids(attachment: &Attachment) -> Map {
     let Attachment::Feature(port) = attachment else { return Map::new() };
     let FeaturePort { feature, label } = &**port;

@@ -1,4 +1,4 @@
-//! Keeps the database's mark with the switch, where it outlasts the agent and every server.
+//! Stores the database's log position in OVSDB, where it outlasts the agent and every server.
 
 use deuteron_ovsdb::Mutation;
 use deuteron_topology::LogPosition;

@@ -1,4 +1,4 @@
-//! Makes the switch open a device again. A new OpenFlow number does that, and spares the row that os-vif wrote.
+//! Makes the switch open a device again. A new OpenFlow number does that, and keeps the row that os-vif wrote.
 
 use std::collections::BTreeSet;
 use std::ops::Range;

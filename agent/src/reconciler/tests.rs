@@ -88,7 +88,7 @@ fn transaction_for(switch: &Switch, settings: &Settings, plan: Option<&NodePlan>
 }
 
 #[test]
-fn a_right_switch_needs_nothing_and_keeps_its_controllers_until_there_is_a_plan() {
+fn a_correct_switch_needs_nothing_and_keeps_its_controllers_until_there_is_a_plan() {
     let mut switch = correct_switch();
     switch
         .controllers

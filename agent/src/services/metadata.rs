@@ -1,4 +1,4 @@
-//! Relays a guest's request to Nova's metadata service, and vouches for who sent it.
+//! Relays a guest's request to Nova's metadata service, with signed headers that say who sent it.
 
 use std::convert::Infallible;
 use std::net::SocketAddr;

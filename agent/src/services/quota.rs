@@ -1,4 +1,4 @@
-//! Bounds what each caller and each project may have in progress, so that none can crowd out another.
+//! Bounds what each port and each project may have in progress, so that none can crowd out another.
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use crate::directory::Directory;
 
-/// How many times a caller's bound a project may have, and all projects together.
+/// A project may have this many times a port's limit, and the whole node that many.
 const PORTS_PER_PROJECT: usize = 16;
 const PORTS_PER_NODE: usize = 128;
 

@@ -15,7 +15,7 @@ use crate::linux::sysctl::{set, set_if_present};
 
 const PREFIX: &str = "svc-";
 
-/// The link's name, if nothing about it needs repair.
+/// The link's name, if the veth is fully set up.
 pub fn intact_link(namespace: &Namespace) -> Result<Option<String>> {
     let entries = namespace.enter(link_entries)?;
     let Some(InterfaceAddress { interface_name: name, flags, .. }) = entries.first() else { return Ok(None) };
@@ -32,7 +32,7 @@ pub fn intact_link(namespace: &Namespace) -> Result<Option<String>> {
     Ok(is_intact.then(|| name.clone()))
 }
 
-/// Replaces whatever link there is. The addresses come last, so a half-made link never looks whole.
+/// Replaces whatever link there is. The addresses come last, so a half-made link never looks intact.
 pub async fn create(namespace: &Namespace) -> Result<String> {
     let (outside, inside) = (netlink()?, namespace.enter(netlink)?);
     let index_inside = |name: &str| namespace.enter(|| Ok(if_nametoindex(name)?));

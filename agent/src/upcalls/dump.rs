@@ -39,7 +39,7 @@ impl Totals {
 pub enum Cause {
     Sent(Id<Port>),
     Received(Id<Port>),
-    /// IP for a group address, from another node or the wire.
+    /// IP for a group address, from another node or a provider network.
     Flooded(SegmentId),
 }
 

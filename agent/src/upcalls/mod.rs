@@ -26,7 +26,7 @@ use crate::vswitchd::Control;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(1);
-/// The userspace datapath forwards nothing during a dump, so each earns this much more rest.
+/// The userspace datapath forwards nothing during a dump, so a pause of this many times its length follows.
 const PAUSE_FACTOR: u32 = 10;
 /// After this long unused, the switch forgets a flow.
 const FLOW_IDLE_TIME: Duration = Duration::from_secs(10);
@@ -35,7 +35,7 @@ pub async fn run(settings: &Settings, mut reports: Reports, shared: &Shared) -> 
     let (mut logged, mut throttles) = (None, Throttles::default());
     loop {
         drop(reports.wait_for(Option::is_some).await);
-        // Another loop says so if there is no socket.
+        // Another loop logs it if there is no socket.
         if let Ok(control) = Control::connect(&settings.ovs_run_dir).await {
             let problem = tokio::select! {
                 biased;

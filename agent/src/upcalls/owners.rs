@@ -14,7 +14,7 @@ pub struct Owners {
     pub by_name: HashMap<String, Id<Port>>,
     pub by_zone: HashMap<u16, Id<Port>>,
     pub by_destination: HashMap<(SegmentId, Mac), Id<Port>>,
-    /// The ports that judge a flood with no conntrack.
+    /// The ports that filter a flooded packet without conntrack.
     pub stateless: HashMap<SegmentId, Vec<Id<Port>>>,
     pub all: HashMap<Id<Port>, Owner>,
 }

@@ -1,4 +1,4 @@
-//! Which throttles hold. One widens if it is not enough, and ends by itself.
+//! Which throttles hold. A throttle widens if it is not enough, and ends by itself.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -52,7 +52,7 @@ impl Throttles {
     pub fn list(&self, limit: u32) -> Vec<Throttle> {
         let mut counts = BTreeMap::<_, u32>::new();
         for ((_, metered), (_, owner)) in &self.0 {
-            // Floods are no doing of the project's, so they take nothing from it.
+            // The project does not cause floods, so they do not count against it.
             *counts.entry(&owner.project).or_default() += u32::from(*metered != ThrottleKind::Floods);
         }
         let throttle = |(&(port, metered), (_, owner)): (&_, &(_, Owner))| {

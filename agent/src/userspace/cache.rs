@@ -1,7 +1,7 @@
 //! Empties the datapath's cache where the switch leaves it stale.
 //!
 //! Some releases look up the cached flow that they mean to change by its packet, and so can hit a wider one.
-//! The server's flows keep that from a change between passing and dropping, but not from one of the way.
+//! The server's flows avoid that for a change between passing and dropping, but not for a change of path.
 
 use std::convert::Infallible;
 use std::net::IpAddr;
@@ -20,7 +20,7 @@ const ADDRESS_INTERVAL: Duration = Duration::from_secs(1);
 /// The first tells at once of a change to the flow tables. The second counts the cached flows that were
 /// changed for any reason, such as a dead peer, and lags by up to a second.
 const COUNTERS: [&str; 2] = ["rev_flow_table", "dpif_flow_put"];
-/// The switch forwards no packet of a kernel device during a purge, so each earns this much more rest.
+/// The switch forwards no packet of a kernel device during a purge, so a pause of this many times its length follows.
 const PAUSE_FACTOR: u32 = 10;
 
 /// When the tunnels' address is set, even to what it was, the switch can cache a flow that hands their
@@ -35,7 +35,7 @@ pub async fn follow_address(control: &Control, address: Option<IpAddr>) -> Resul
             AddressAttribute::CacheInfo(times) => Some(times.tstamp),
             _ => None,
         });
-        // This also lets the switch hear of the address first.
+        // This also lets the switch learn of the address first.
         sleep(ADDRESS_INTERVAL).await;
         if std::mem::replace(&mut seen, set_at) != set_at {
             control.run("revalidator/purge").await?;

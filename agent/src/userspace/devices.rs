@@ -15,7 +15,7 @@ use crate::linux::netdev::{addressed_links, netlink, stop_merging_frames};
 use crate::linux::sysctl::{set, set_if_present};
 use crate::switch::{Bridge, Interface, Switch};
 
-/// The bridge of each internal port.
+/// The name of each internal port, with that of its bridge.
 pub type InternalPorts = BTreeMap<String, String>;
 
 pub struct Devices {

@@ -31,7 +31,7 @@ pub async fn run(
             .wait_for(|report| report.as_ref().is_some_and(|it| it.facts.datapath == Datapath::Netdev))
             .await
             .is_ok();
-        // Another loop says so if there is no socket.
+        // Another loop logs it if there is no socket.
         if is_userspace && let Ok(control) = Control::connect(&settings.ovs_run_dir).await {
             let problem = run_while_connected(&control, settings, &mut plans, &internal_ports)
                 .await

@@ -56,7 +56,7 @@ pub fn reply(request: &Message, code: ResponseCode) -> Message {
     reply
 }
 
-/// Every record of the name, if the caller can see it.
+/// Every record of the name, if the port can see it.
 fn lookup(directory: &Directory, local_port: &LocalPort, query: &Query, name: &str) -> Option<Vec<RData>> {
     let cloud_domain = &*directory.dns_domain;
     let reversed = query.name.parse_arpa_name().ok().filter(|net| net.prefix_len() == net.max_prefix_len());
@@ -73,7 +73,7 @@ fn lookup(directory: &Directory, local_port: &LocalPort, query: &Query, name: &s
             Some(addresses.into_iter().map(RData::from).collect())
         })
     };
-    // On a shared network, no project can take a name from the caller's own or from the network's.
+    // On a shared network, no project can take a name from the asking port's project or from the network's.
     let is_trusted = |host: &Host| host.project_id.as_ref().is_none_or(|it| **it == *local_port.project_id);
     among(&is_trusted).or_else(|| among(&|_| true))
 }

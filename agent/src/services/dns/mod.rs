@@ -113,7 +113,7 @@ pub(super) fn encode(message: &Message) -> Vec<u8> {
     message.to_vec().unwrap_or_default()
 }
 
-/// An answer that is too long gives way to one that sends the guest to TCP.
+/// An answer that is too long is replaced by a truncated one, so that the guest retries over TCP.
 pub(super) fn datagram(request: &Message, answer: Vec<u8>) -> Vec<u8> {
     if answer.len() <= request.max_payload().min(MAX_DATAGRAM).into() {
         return answer;

@@ -55,7 +55,7 @@ impl Checks {
     }
 }
 
-/// What a new worker starts from. With no worker before it, that is the server's word. Left to itself it
+/// What a new worker starts from. With no worker before it, that is the health that the server has stored. By default it
 /// would drop a member at the first failure, which may come before the flows that lead there.
 pub fn state_file(proxy: &Proxy, previous: Option<&Checks>) -> String {
     let line = |(monitor, member): (&HealthMonitor, &Member)| {

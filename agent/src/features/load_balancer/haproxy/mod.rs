@@ -127,7 +127,7 @@ impl Haproxy {
         master::digest(sandbox).await
     }
 
-    /// If HAProxy refuses a reload, its worker carries on with the former configuration.
+    /// If HAProxy refuses a reload, its worker carries on with the previous configuration.
     async fn load(
         &mut self,
         sandbox: &Sandbox,

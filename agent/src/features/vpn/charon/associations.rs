@@ -37,14 +37,14 @@ impl Associations {
                 let stale = children(ike).filter(is_stale).filter(|it| it.value("state") == "INSTALLED");
                 requests.extend(stale.map(|child| end("child-id", child)));
             } else if ike.value("initiator") == "yes" || ike.value("state") != "CONNECTING" {
-                // A peer that is calling has no connection's name yet.
+                // An association that a peer is initiating has no connection's name yet.
                 requests.push(end("ike-id", ike).with("force", "yes"));
             }
         }
         requests
     }
 
-    /// The request that ends our call to the peer, unless that only renews a tunnel that works.
+    /// The request that aborts our initiation, unless that only rekeys a tunnel that works.
     pub fn abort_request(&self, connection: &Connection) -> Option<Message> {
         let (_, call) = self.ikes().find(|(name, ike)| *name == connection.name && is_initiating(ike))?;
         let works = connection.members.iter().any(|member| self.is_established(member));

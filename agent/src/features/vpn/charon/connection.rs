@@ -14,7 +14,7 @@ use crate::appliances::digest;
 /// The tunnels that share an IKE association. A responder picks its connection before it knows which
 /// prefixes are wanted, so tunnels that IKE cannot tell apart must be children of one.
 pub struct Connection<'a> {
-    /// Changes with the terms, so that names alone tell whether charon is current.
+    /// Changes with the settings, so that names alone tell whether charon is current.
     pub name: String,
     pub peer: IpAddr,
     /// Not empty.
@@ -87,7 +87,7 @@ impl<'a> Connection<'a> {
         self.members.iter().flat_map(TunnelConfig::child_names)
     }
 
-    /// If both ends called at the same moment, each would get an association of its own.
+    /// If both ends initiated at the same moment, each would get an association of its own.
     pub fn first_delay(&self) -> Duration {
         Duration::from_secs(if self.members[0].tunnel.address < self.peer { 0 } else { 2 })
     }

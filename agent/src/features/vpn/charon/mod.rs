@@ -26,7 +26,7 @@ use vici::Vici;
 const PAUSE_AFTER_FAILED_START: Duration = Duration::from_secs(5);
 /// At random, so that two ends whose attempts have collided do not collide again.
 const RETRY_SECONDS: std::ops::Range<f64> = 2.0..5.0;
-/// After this, an attempt makes way for the next. An IKEv1 peer with another key never says so.
+/// After this, an attempt is aborted for the next. An IKEv1 peer with another key never says so.
 const MAX_OVERDUE: Duration = Duration::from_secs(6);
 
 pub struct Charon {
@@ -36,7 +36,7 @@ pub struct Charon {
     next_attempts: BTreeMap<String, Instant>,
 }
 
-/// What charon has now.
+/// charon's current state.
 struct CharonState {
     vici: Vici,
     /// With the names of their children.
@@ -163,7 +163,7 @@ impl CharonState {
         for name in self.keys.iter().filter(|&name| members().all(|member| member.name != *name)) {
             self.vici.call("unload-shared", &Message::new().with("id", name)).await?;
         }
-        // Tunnels to one peer have one key. If none of them is as it was, the association may rest on another.
+        // Tunnels to one peer have one key. If none of them is as it was, the association may use an old key.
         let is_keyed = |it: &&Connection| it.members.iter().any(|member| self.keys.contains(&member.name));
         for request in self.associations.terminate_requests(&Vec::from_iter(wanted.iter().filter(is_keyed))) {
             // It may have ended by itself.

@@ -1,0 +1,5 @@
+//! The features of the first release.
+
+mod load_balancer;
+mod qos;
+mod vpn;
