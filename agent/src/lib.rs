@@ -46,7 +46,7 @@ pub use server_url::ServerUrl;
 use services::Services;
 #[cfg(any(test, fuzzing))]
 pub use services::fuzzing;
-pub use settings::{ApplianceSettings, FeatureSettings, Nova, ServiceSettings, Settings, Tunnels};
+pub use settings::{ApplianceSettings, Nova, ServiceSettings, Settings, Tunnels};
 use state::Shared;
 
 /// The features' programs that this machine has.

@@ -8,8 +8,7 @@ use std::time::Duration;
 use deuteron_ovsdb::Endpoint;
 use deuteron_tls::Connector;
 use deuteron_topology::Program;
-use deuteron_topology::{Datapath, TunnelType};
-use hyper::http::Extensions;
+use deuteron_topology::{Datapath, FeatureSettings, TunnelType};
 
 use crate::{KeyFolder, ServerUrl};
 
@@ -49,8 +48,6 @@ pub struct Settings {
     /// Each feature finds its own settings here by their type.
     pub features: FeatureSettings,
 }
-
-pub type FeatureSettings = Extensions;
 
 #[derive(Clone, Debug)]
 pub struct ApplianceSettings {

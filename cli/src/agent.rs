@@ -26,7 +26,9 @@ pub struct Args {
 /// With the file that holds the join token, if one is named.
 pub fn settings(config: &Config, flags: Flags) -> Result<(Settings, Option<PathBuf>)> {
     let token_file = flags.join_token_file.clone().or(config.get("deuteron", "join_token_file")?);
-    Ok((config::agent::settings(config, flags)?, token_file))
+    let mut settings = config::agent::settings(config, flags)?;
+    crate::features::ALL.iter().try_for_each(|feature| feature.read_agent(config, &mut settings))?;
+    Ok((settings, token_file))
 }
 
 pub async fn run(args: Args) -> Result<()> {

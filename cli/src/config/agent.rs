@@ -8,13 +8,11 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use deuteron_agent::features::qos::QosSettings;
 use deuteron_agent::{
     ApplianceSettings, Endpoint, KeyFolder, Nova, ServerUrl, ServiceSettings, Settings, Tunnels,
     installed_programs,
 };
 use deuteron_tls::{ClientTls, Connector};
-use deuteron_topology::RuleDirection;
 use deuteron_topology::{Datapath, NodeFacts, TunnelType, service};
 
 use super::Config;
@@ -77,11 +75,6 @@ pub fn settings(config: &Config, flags: Flags) -> Result<Settings> {
     let state_dir = std::path::absolute(state_dir.unwrap_or(DEFAULT_STATE_DIR.into()))?;
     let bridge_mappings = bridge_mappings(config, [&integration_bridge, &tunnel_bridge])?;
     let services = services(config)?;
-    let hypervisor = config.get("ovs", "resource_provider_default_hypervisor")?.map_or_else(host_name, Ok)?;
-    let (bandwidths, packet_rates) =
-        (bandwidths(config, &bridge_mappings)?, packet_rates(config, &hypervisor)?);
-    let mut features = deuteron_agent::FeatureSettings::new();
-    features.insert(QosSettings { bandwidths, packet_rates, hypervisor });
     Ok(Settings {
         appliances: Some(ApplianceSettings {
             namespace_prefix: services.namespace.clone(),
@@ -98,7 +91,7 @@ pub fn settings(config: &Config, flags: Flags) -> Result<Settings> {
         ovsdb: ovsdb.unwrap_or_else(|| Endpoint::Unix(ovs_run_dir.join("db.sock"))),
         ovs_run_dir,
         ovsdb_listener: config.boolean("deuteron", "ovsdb_listener")?.unwrap_or(true),
-        features,
+        features: Default::default(),
         bridge_mappings,
         integration_bridge,
         tunnel_bridge,
@@ -199,7 +192,7 @@ fn namespace_name(text: &str) -> Result<String, &'static str> {
     is_file_name.then(|| text.to_owned()).ok_or("expected a file name that does not start with a dot")
 }
 
-fn host_name() -> Result<String> {
+pub fn host_name() -> Result<String> {
     let name = nix::unistd::gethostname().context("cannot find the host name; pass --host")?;
     Ok(name.to_string_lossy().into_owned())
 }
@@ -217,63 +210,6 @@ fn bridge_mappings(config: &Config, other_bridges: [&String; 2]) -> Result<BTree
         }
     }
     Ok(mappings)
-}
-
-/// By physical network.
-fn bandwidths(config: &Config, mappings: &BTreeMap<String, String>) -> Result<BTreeMap<String, u32>> {
-    const KEY: &str = "resource_provider_bandwidths";
-    let (mut listed, mut bandwidths) = (BTreeSet::new(), BTreeMap::new());
-    for (bridge, egress) in config.list("ovs", KEY, bandwidth)?.unwrap_or_default() {
-        let Some((physnet, _)) = mappings.iter().find(|(_, mapped)| **mapped == bridge) else {
-            return Err(config.invalid("ovs", KEY, format!("{bridge} is not in bridge_mappings")));
-        };
-        if !listed.insert(physnet) {
-            return Err(config.invalid("ovs", KEY, format!("{bridge} is listed twice")));
-        }
-        bandwidths.extend(egress.filter(|&kbps| kbps > 0).map(|kbps| (physnet.clone(), kbps)));
-    }
-    Ok(bandwidths)
-}
-
-/// A bridge and its egress. Nothing here can promise ingress, so that is only checked.
-fn bandwidth(text: &str) -> Result<(String, Option<u32>), &'static str> {
-    const EXPECTED: &str = "expected BRIDGE:EGRESS_KBPS:INGRESS_KBPS, where either number may be left out";
-    let kbps = |text: &str| (!text.is_empty()).then(|| text.parse::<u32>().map_err(|_| EXPECTED)).transpose();
-    match Vec::from_iter(text.split(':').map(str::trim))[..] {
-        [bridge] => Ok((bridge.to_owned(), None)),
-        [bridge, egress, ingress] => {
-            kbps(ingress).and(kbps(egress)).map(|egress| (bridge.to_owned(), egress))
-        }
-        _ => Err(EXPECTED),
-    }
-}
-
-fn packet_rates(config: &Config, hypervisor: &str) -> Result<BTreeMap<RuleDirection, u32>> {
-    const WITHOUT: &str = "resource_provider_packet_processing_without_direction";
-    const WITH: &str = "resource_provider_packet_processing_with_direction";
-    let read = |key, ways: &[RuleDirection], form| {
-        config.get_with("ovs", key, |text| {
-            let expected = || format!("expected one {form}, where any part may be empty");
-            let parts = Vec::from_iter(text.split(':').map(str::trim));
-            if text.contains(',') || ![1, 1 + ways.len()].contains(&parts.len()) {
-                return Err(expected());
-            }
-            if !["", hypervisor].contains(&parts[0]) {
-                return Err(format!(
-                    "the hypervisor here is {hypervisor}; set resource_provider_default_hypervisor"
-                ));
-            }
-            let rates = ways.iter().zip(&parts[1..]).filter(|(_, rate)| !["", "0"].contains(rate));
-            rates.map(|(&way, rate)| Ok((way, rate.parse().map_err(|_| expected())?))).collect()
-        })
-    };
-    let without = read(WITHOUT, &[RuleDirection::Any], "HYPERVISOR:KPPS")?;
-    let with =
-        read(WITH, &[RuleDirection::Egress, RuleDirection::Ingress], "HYPERVISOR:EGRESS_KPPS:INGRESS_KPPS")?;
-    if without.is_some() && with.is_some() {
-        return Err(config.invalid("ovs", WITH, format!("set it or {WITHOUT}, not both")));
-    }
-    Ok(without.or(with).unwrap_or_default())
 }
 
 fn tunnels(config: &Config, local_ip: Option<IpAddr>) -> Result<Option<Tunnels>> {
@@ -347,7 +283,7 @@ mod tests {
         let unaided = || Flags { server: None, ..flags() };
         assert!(!settings(&config(packaged), unaided()).unwrap().gateway);
         let all = config(&packaged.replace("\n#", "\n").replace("\n ", "\n# "));
-        assert!(settings(&all, unaided()).unwrap().gateway);
+        assert!(crate::agent::settings(&all, unaided()).unwrap().0.gateway);
         assert_eq!(all.unread(), ["[DEFAULT] debug", "[DEFAULT] use_json"]);
         assert!(settings(&config(""), unaided()).is_err_and(|error| error.to_string().contains("--server")));
     }
@@ -357,9 +293,6 @@ mod tests {
         let config = config(
             "[DEFAULT]\nhost = filed\n[ovs]\nlocal_ip = 192.0.2.1\nbridge_mappings = a:br-a, b:br-b\n\
              integration_bridge = in\ntunnel_bridge = out\novsdb_connection = tcp:127.0.0.1:6640\n\
-             resource_provider_bandwidths = br-a::5, br-b:1000:\n\
-             resource_provider_packet_processing_with_direction = big:7:\n\
-             resource_provider_default_hypervisor = big\n\
              datapath_type = netdev\n[agent]\ntunnel_types = gre\nvxlan_udp_port = 8472\n\
              report_interval = 1.5\nl2_population = true",
         );
@@ -367,9 +300,6 @@ mod tests {
         assert_eq!(config.unread(), ["[agent] l2_population"]);
         assert_eq!([read.host, read.integration_bridge, read.tunnel_bridge], ["typed", "in", "out"]);
         assert_eq!(read.bridge_mappings["b"], "br-b");
-        let qos = read.features.get::<QosSettings>().unwrap().clone();
-        assert_eq!(qos.bandwidths, [("b".into(), 1000)].into());
-        assert_eq!((&*qos.hypervisor, qos.packet_rates), ("big", [(RuleDirection::Egress, 7)].into()));
         assert_eq!(read.ovsdb.to_string(), "tcp:127.0.0.1:6640");
         assert_eq!((read.datapath, read.heartbeat_interval.as_millis()), (Some(Datapath::Netdev), 1500));
         let local_ip = [192, 0, 2, 1].into();
@@ -409,11 +339,6 @@ mod tests {
             ("ovs", "bridge_mappings", "a:../br"),
             ("ovs", "integration_bridge", "br-much-too-long-a-name"),
             ("ovs", "tunnel_bridge", "br-int"),
-            ("ovs", "resource_provider_bandwidths", "br-unmapped:1:1"),
-            ("ovs", "resource_provider_bandwidths", "br-ex:fast:1"),
-            ("ovs", "resource_provider_packet_processing_without_direction", ":1:2"),
-            ("ovs", "resource_provider_packet_processing_without_direction", "another host:1"),
-            ("ovs", "resource_provider_packet_processing_with_direction", ":1:-2"),
             ("ovs", "ovsdb_connection", "ssl:127.0.0.1:6640"),
             ("ovs", "datapath_type", "dpdk"),
             ("agent", "tunnel_types", "stt"),

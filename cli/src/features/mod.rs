@@ -1,7 +1,12 @@
 //! The features' configuration keys.
 
 mod packet_log;
+mod qos;
 
 use crate::feature::Feature;
 
-pub const ALL: &[&dyn Feature] = &[&packet_log::PacketLogs];
+#[rustfmt::skip]
+pub const ALL: &[&dyn Feature] = &[
+    &qos::Qos,
+    &packet_log::PacketLogs,
+];

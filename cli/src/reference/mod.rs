@@ -33,13 +33,20 @@ pub fn run(Args { folder }: Args) -> Result<ExitCode> {
 
 fn pages() -> [(&'static str, String); 2] {
     let commands = commands::page(Command::command());
-    let keys = keys::page(&server_keys(), &declared::agent());
+    let keys = keys::page(&server_keys(), &agent_keys());
     [("commands.md", commands), ("configuration-keys.md", keys)]
         .map(|(name, page)| (name, format!("{NOTICE}\n\n{page}")))
 }
 
 fn server_keys() -> Vec<Key> {
     declared::server().into_iter().chain(features::ALL.iter().flat_map(|feature| feature.keys())).collect()
+}
+
+fn agent_keys() -> Vec<Key> {
+    declared::agent()
+        .into_iter()
+        .chain(features::ALL.iter().flat_map(|feature| feature.agent_keys()))
+        .collect()
 }
 
 fn table(heading: &[&str], rows: impl Iterator<Item = Vec<String>>) -> String {

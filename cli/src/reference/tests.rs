@@ -45,7 +45,7 @@ fn read(command: &str, config: &Config) -> String {
 }
 
 fn commands() -> [(&'static str, Vec<Key>, Vec<String>); 2] {
-    [("serve", server_keys(), server_files().into()), ("agent", declared::agent(), agent_files().into())]
+    [("serve", server_keys(), server_files().into()), ("agent", agent_keys(), agent_files().into())]
 }
 
 #[test]

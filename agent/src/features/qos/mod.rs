@@ -18,7 +18,7 @@ use crate::transaction::{Transaction, Writer};
 use tables::QueueTables;
 
 /// What the operator offers. It goes in [`Settings::features`].
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct QosSettings {
     /// The kilobits a second that each physical network's uplink can send.
     pub bandwidths: BTreeMap<String, u32>,
@@ -36,7 +36,7 @@ impl Feature for Qos {
     }
 
     fn capabilities(&self, settings: &Settings, datapath: Datapath, capabilities: &mut Capabilities) {
-        let Some(own) = settings.features.get::<QosSettings>() else { return };
+        let own: QosSettings = settings.features.get();
         // The userspace datapath ignores queues.
         if datapath == Datapath::System {
             capabilities.bandwidths.clone_from(&own.bandwidths);
@@ -57,8 +57,7 @@ impl Feature for Qos {
 /// Without a plan, the queues stay as they are. On a node that offers no bandwidth this returns once it has
 /// removed any old queues, so that OVSDB has no second client to update.
 async fn reconcile_queues(settings: &Settings, mut plans: Plans, mut reports: Reports) {
-    let offers_bandwidth =
-        settings.features.get::<QosSettings>().is_some_and(|own| !own.bandwidths.is_empty());
+    let offers_bandwidth = !settings.features.get::<QosSettings>().bandwidths.is_empty();
     drop(plans.wait_for(Option::is_some).await);
     let (mut writer, mut was_decoded) = (Writer::<QueueTables>::new(&settings.ovsdb), true);
     loop {

@@ -24,7 +24,7 @@ async fn queues_follow_the_plan_and_spare_what_is_not_ours() {
     let foreign = ovs.vsctl("set port taken qos=@q -- --id=@q create qos type=linux-noop");
     let (bandwidths, mut settings) = ([("physnet1".into(), 1000)].into(), server.settings(&ovs));
     let own = QosSettings { bandwidths, packet_rates: [].into(), hypervisor: "hypervisor".into() };
-    settings.features.insert(own.clone());
+    settings.features.set(own.clone());
     let rates = || {
         let listed = ovs.vsctl("--bare --columns=other_config list queue");
         let mut rates = Vec::from_iter(listed.split_whitespace().map(|it| it.replace("min-rate=", "")));

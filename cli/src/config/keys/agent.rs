@@ -34,10 +34,6 @@ pub fn agent() -> Vec<Key> {
         integration_bridge = "br-int" "The bridge that guests are plugged into. A bridge's name has at most 15 characters."
         tunnel_bridge = "br-tun" "The bridge that holds the tunnel ports."
         datapath_type ~ "That of the integration bridge, or else `system`" "`system` for the kernel's datapath, or `netdev` for the userspace one."
-        resource_provider_bandwidths "`BRIDGE:EGRESS:INGRESS` in kbit/s, for bridges in `bridge_mappings`. Minimum bandwidth rules share out the egress, on the kernel datapath only. The ingress is not used, and either number may be empty."
-        resource_provider_packet_processing_without_direction "`:KPPS`, the thousands of packets a second that the switch can process, for minimum packet rates of the direction `any`. The hypervisor's name may stand before the colon."
-        resource_provider_packet_processing_with_direction "`:EGRESS:INGRESS`, in place of the key above, for rules that have a direction."
-        resource_provider_default_hypervisor ~ "The host name" "The name of Nova's resource provider for this node in Placement."
 
         ["agent"]
         tunnel_types = "vxlan,geneve,gre" "The types of tunnel that the node carries. They need `local_ip`."
