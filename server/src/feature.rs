@@ -2,6 +2,7 @@
 
 use futures_util::future::BoxFuture;
 
+use crate::agents::NodeConfig;
 use crate::cloud::Cloud;
 use crate::config::Config;
 use crate::http::{MountedApi, SecondaryApi};
@@ -67,6 +68,11 @@ pub(crate) trait Feature: Sync {
         None
     }
 
+    /// The configuration of its service on each node.
+    fn node_config(&self) -> Option<NodeConfig> {
+        None
+    }
+
     /// How the server handles the feature's appliances.
     fn appliance_job(&self) -> Option<Job> {
         None
@@ -98,6 +104,9 @@ pub(crate) fn register(feature: &dyn Feature, registry: &mut Registry, quotas: &
     }
     if let Some(provider) = feature.service_provider().filter(|_| is_enabled) {
         registry.add_hook(provider);
+    }
+    if let Some(config) = feature.node_config() {
+        registry.add_hook(config);
     }
     if let Some(job) = feature.appliance_job() {
         registry.add_hook(job);

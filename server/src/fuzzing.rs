@@ -50,7 +50,7 @@ pub(crate) struct Session {
     pub registry: Arc<Registry>,
     policy: Arc<Policy>,
     caller: Caller,
-    model: Model,
+    pub model: Model,
     ids: Vec<String>,
 }
 

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use deuteron_protocol::NodeReport;
+use deuteron_protocol::{NodeReport, Version};
 use deuteron_topology::{Id, Model, Node};
 use jiff::Timestamp;
 use tokio::sync::{mpsc, oneshot, watch};
@@ -15,12 +15,21 @@ const CHALLENGE_TIMEOUT: Duration = Duration::from_secs(2);
 /// Answered by a connection whose agent has just been heard from.
 pub(crate) type Challenge = oneshot::Sender<()>;
 
-/// The times are for people to read. Nothing is decided by them, so a jump of the clock does no harm.
-#[derive(Clone, Copy)]
-pub(crate) struct Sighting {
+#[derive(Clone)]
+pub(crate) struct AgentVersion {
+    /// That of its connection to this server.
+    pub protocol: Version,
+    pub release: Option<String>,
+}
+
+/// What this server knows of a node's agent. The timestamps are for people to read. Nothing is decided by them, so
+/// a jump of the clock does no harm.
+#[derive(Clone)]
+pub(crate) struct AgentLiveness {
     pub is_connected: bool,
     pub since: Timestamp,
     pub last: Timestamp,
+    pub version: Arc<AgentVersion>,
 }
 
 #[derive(Default)]
@@ -31,18 +40,19 @@ pub(crate) struct Presence {
 
 #[derive(Default)]
 struct State {
-    /// The way to each node's connection. Dropping it ends that connection.
-    seats: HashMap<Id<Node>, mpsc::Sender<Challenge>>,
-    heard: HashMap<Id<Node>, (Timestamp, Timestamp, Instant)>,
+    /// The channel to each node's connection. Dropping it ends that connection.
+    sessions: HashMap<Id<Node>, mpsc::Sender<Challenge>>,
+    last_seen: HashMap<Id<Node>, (AgentLiveness, Instant)>,
 }
 
 /// One connection's right to speak for a node.
-pub(crate) struct Seat {
+pub(crate) struct AgentSession {
     presence: Arc<Presence>,
     node: Id<Node>,
     own: mpsc::WeakSender<Challenge>,
     since: Timestamp,
-    /// Closes when the seat is lost.
+    version: Arc<AgentVersion>,
+    /// Closes when the session is over.
     pub challenges: mpsc::Receiver<Challenge>,
 }
 
@@ -52,38 +62,42 @@ impl Presence {
     }
 
     pub fn connected(&self) -> BTreeSet<Id<Node>> {
-        self.state().seats.keys().copied().collect()
+        self.state().sessions.keys().copied().collect()
     }
 
     pub fn disconnect_all(&self) {
-        self.state().seats.clear();
+        self.state().sessions.clear();
     }
 
     /// How long ago an agent that has gone was last heard. One not heard since the server started has
     /// not gone: it may be about to connect.
     pub fn absence(&self, node: Id<Node>) -> Option<Duration> {
         let state = self.state();
-        let (.., last) = state.heard.get(&node).filter(|_| !state.seats.contains_key(&node))?;
+        let (_, last) = state.last_seen.get(&node).filter(|_| !state.sessions.contains_key(&node))?;
         Some(last.elapsed())
     }
 
-    pub(crate) fn sighting(&self, node: Id<Node>) -> Option<Sighting> {
+    pub(crate) fn liveness(&self, node: Id<Node>) -> Option<AgentLiveness> {
         let state = self.state();
-        let &(since, last, _) = state.heard.get(&node)?;
-        Some(Sighting { is_connected: state.seats.contains_key(&node), since, last })
+        let (liveness, _) = state.last_seen.get(&node)?;
+        Some(AgentLiveness { is_connected: state.sessions.contains_key(&node), ..liveness.clone() })
     }
 
     pub(crate) fn forget(&self, node: Id<Node>) {
         let mut state = self.state();
-        state.seats.remove(&node);
-        state.heard.remove(&node);
+        state.sessions.remove(&node);
+        state.last_seen.remove(&node);
         self.reports.send_if_modified(|reports| reports.remove(NodeReport::id_of(node)).is_some());
     }
 
-    /// Gives the node's seat to a new connection, unless the one that has it is alive. Asking it is the
+    /// Starts a session for the node, unless another connection has one and is alive. Asking it is the
     /// only way to tell a second machine from one that lost power and left its connection open.
-    pub(crate) async fn claim(self: &Arc<Self>, node: Id<Node>) -> Option<Seat> {
-        let holder = self.state().seats.get(&node).cloned();
+    pub(crate) async fn claim(
+        self: &Arc<Self>,
+        node: Id<Node>,
+        version: AgentVersion,
+    ) -> Option<AgentSession> {
+        let holder = self.state().sessions.get(&node).cloned();
         if let Some(holder) = &holder {
             let (challenge, answer) = oneshot::channel();
             let is_alive = async { holder.send(challenge).await.is_ok() && answer.await.is_ok() };
@@ -93,13 +107,20 @@ impl Presence {
         }
         let mut state = self.state();
         let is_newcomer = |present| holder.as_ref().is_none_or(|holder| !holder.same_channel(present));
-        if state.seats.get(&node).is_some_and(is_newcomer) {
+        if state.sessions.get(&node).is_some_and(is_newcomer) {
             return None;
         }
         let (sender, challenges) = mpsc::channel(1);
         let own = sender.downgrade();
-        state.seats.insert(node, sender);
-        Some(Seat { presence: self.clone(), node, own, since: Timestamp::now(), challenges })
+        state.sessions.insert(node, sender);
+        Some(AgentSession {
+            presence: self.clone(),
+            node,
+            own,
+            since: Timestamp::now(),
+            version: version.into(),
+            challenges,
+        })
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -107,14 +128,14 @@ impl Presence {
     }
 }
 
-impl Seat {
+impl AgentSession {
     pub fn node(&self) -> Id<Node> {
         self.node
     }
 
     pub fn note_heartbeat(&self) {
         if let Some(mut state) = self.state_while_held() {
-            state.heard.insert(self.node, (self.since, Timestamp::now(), Instant::now()));
+            state.last_seen.insert(self.node, self.seen_now());
         }
     }
 
@@ -128,27 +149,32 @@ impl Seat {
         Ok(())
     }
 
-    /// Hands the report to the controller. Does nothing once the seat is lost.
+    /// Hands the report to the controller. Does nothing once the session is over.
     pub fn publish(&self, report: NodeReport) -> Result<(), String> {
         let Some(mut state) = self.state_while_held() else { return Ok(()) };
         self.check_datapath_ids(&report)?;
-        state.heard.insert(self.node, (self.since, Timestamp::now(), Instant::now()));
+        state.last_seen.insert(self.node, self.seen_now());
         self.presence.reports.send_if_modified(|reports| {
             reports.get(NodeReport::id_of(self.node)) != Some(&report) && reports.put(report).is_ok()
         });
         Ok(())
     }
 
+    fn seen_now(&self) -> (AgentLiveness, Instant) {
+        let (since, version) = (self.since, self.version.clone());
+        (AgentLiveness { is_connected: true, since, last: Timestamp::now(), version }, Instant::now())
+    }
+
     fn state_while_held(&self) -> Option<MutexGuard<'_, State>> {
         let (own, state) = (self.own.upgrade()?, self.presence.state());
-        state.seats.get(&self.node)?.same_channel(&own).then_some(state)
+        state.sessions.get(&self.node)?.same_channel(&own).then_some(state)
     }
 }
 
-impl Drop for Seat {
+impl Drop for AgentSession {
     fn drop(&mut self) {
         if let Some(mut state) = self.state_while_held() {
-            state.seats.remove(&self.node);
+            state.sessions.remove(&self.node);
         }
     }
 }

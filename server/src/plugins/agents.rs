@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use crate::ApiError;
-use crate::presence::{Presence, Sighting};
+use crate::presence::{AgentLiveness, Presence};
 use crate::resource::{
     self, ADMIN_STATE_UP, Condition, Input, Names, Registry, Result, Scalar, Transaction, Value,
 };
@@ -81,9 +81,9 @@ impl Record for Agent {
 }
 
 pub(crate) fn register(registry: &mut Registry, presence: &Arc<Presence>) {
-    let sighted = |name, show: fn(&Agent, Option<Sighting>) -> Value<'static>| {
+    let of_liveness = |name, show: fn(&Agent, Option<AgentLiveness>) -> Value<'static>| {
         let presence = presence.clone();
-        Attribute::derived(name, move |agent, _| show(agent, presence.sighting(agent.node)))
+        Attribute::derived(name, move |agent, _| show(agent, presence.liveness(agent.node)))
     };
     registry.declare_internal::<Node>().deleted(|tx, node| {
         let agents: Vec<_> = tx.model().referrers::<Agent>(node.id).map(|agent| agent.id).collect();
@@ -107,13 +107,16 @@ pub(crate) fn register(registry: &mut Registry, presence: &Arc<Presence>) {
                 .shown(|agent, _| agent.admin_state_up.into())
                 .searchable(Scalar::Bool),
             Attribute::derived("created_at", |agent, _| agent_time(agent.meta.created_at)),
-            Attribute::derived("configurations", configurations),
-            sighted("alive", |_, seen| seen.is_some_and(|seen| seen.is_connected).into())
+            Attribute::derived("configurations", {
+                let presence = presence.clone();
+                move |agent, model| configurations(agent, model, presence.liveness(agent.node))
+            }),
+            of_liveness("alive", |_, seen| seen.is_some_and(|seen| seen.is_connected).into())
                 .searchable(Scalar::Bool),
-            sighted("started_at", |agent, seen| {
+            of_liveness("started_at", |agent, seen| {
                 agent_time(seen.map_or(agent.meta.created_at, |seen| seen.since))
             }),
-            sighted("heartbeat_timestamp", |agent, seen| {
+            of_liveness("heartbeat_timestamp", |agent, seen| {
                 agent_time(seen.map_or(agent.meta.created_at, |seen| seen.last))
             }),
         ])
@@ -157,7 +160,8 @@ fn agent_time(time: Timestamp) -> Value<'static> {
     time.strftime("%F %T").to_string().into()
 }
 
-fn configurations<'a>(agent: &'a Agent, model: &'a Model) -> Value<'a> {
+fn configurations<'a>(agent: &'a Agent, model: &'a Model, seen: Option<AgentLiveness>) -> Value<'a> {
+    let version = seen.as_ref().map(|seen| &*seen.version);
     Value::json(&match (agent.kind, model.get(agent.node)) {
         (AgentType::Switch, Some(Node { facts, .. })) => json!({
             "tunneling_ip": facts.local_ip,
@@ -166,6 +170,9 @@ fn configurations<'a>(agent: &'a Agent, model: &'a Model) -> Value<'a> {
             "integration_bridge": facts.integration_bridge,
             "datapath_type": facts.datapath,
             "gateway": facts.gateway,
+            "version": version.and_then(|version| version.release.as_ref()),
+            "protocol_version": version.map(|version| version.protocol.0),
+            "features": facts.capabilities.features,
             "programs": facts.capabilities.programs,
             "guaranteed_kbps": facts.capabilities.bandwidths,
             "guaranteed_kpps": facts.capabilities.packet_rates,

@@ -3,10 +3,7 @@
 
 use deuteron_protocol::appliance::{AppliancePlan, ApplianceStatus, ApplianceStatuses};
 use deuteron_topology::Program;
-use deuteron_topology::{
-    AddressPair, Appliance, Change, Id, Link, Model, Network, Node, Port, PortRole, PortSecurity, RecordRef,
-    Subnet,
-};
+use deuteron_topology::{AddressPair, Appliance, Id, Link, Model, Network, Node, Port, PortSecurity, Subnet};
 use ipnet::IpNet;
 use uuid::Uuid;
 
@@ -25,12 +22,11 @@ const MAX_PROBLEM_BYTES: usize = 300;
 pub(crate) struct Job {
     pub program: Program,
     pub port_owner: &'static str,
+    /// It must be pure. It runs again whenever a record that it read has changed.
     pub plan: fn(&Model, &Appliance) -> Option<AppliancePlan>,
-    /// The owners whose plans read the record, although it does not link to them.
-    pub touched_by: fn(&Model, RecordRef) -> Vec<Link>,
-    /// Whether the stored health of this member or connection of the appliance is another.
-    pub is_news: fn(&Model, &Appliance, Uuid, bool) -> bool,
-    pub store: fn(&mut Transaction, Uuid, bool) -> Result<()>,
+    /// Whether this record belongs to the appliance, and its stored health differs from the reported one.
+    pub health_differs: fn(&Model, &Appliance, Uuid, bool) -> bool,
+    pub store_health: fn(&mut Transaction, Uuid, bool) -> Result<()>,
     /// Takes from each report of a node whatever the feature keeps in memory.
     pub on_report: fn(&Registry, Id<Node>, &ApplianceStatuses),
 }
@@ -95,39 +91,23 @@ pub(crate) fn plan(jobs: &[Job], model: &Model, appliance: &Appliance) -> Option
     (job_of(jobs, appliance.program)?.plan)(model, appliance)
 }
 
-/// The appliances whose plan for a node may have changed. All that a plan is made of is the owner,
-/// links to it, or is known to its job.
-pub(crate) fn touched_by(jobs: &[Job], model: &Model, change: Change) -> Vec<(Id<Node>, Id<Appliance>)> {
-    let (mut touched, mut owners) = (Vec::new(), vec![Link::from(change.record)]);
-    for record in change.before.into_iter().chain(change.after) {
-        let port = record.downcast::<Port>();
-        touched.extend(port.and_then(|port| port.node().zip(port.attached.get())));
-        if port.is_none_or(|port| port.role() != PortRole::Guest) {
-            owners.extend(record.any_links());
-        }
-    }
-    owners.extend(jobs.iter().flat_map(|job| (job.touched_by)(model, change.record)));
-    let appliances = owners.into_iter().flat_map(|owner| model.referrers::<Appliance>(owner));
-    touched.extend(appliances.filter_map(|it| Some((it.node(model)?, Appliance::id_of(it.owner)))));
-    touched
-}
-
 /// Stores what is new in an agent's report. The agent repeats it, so a write that fails is not lost.
-pub(crate) async fn hear(cloud: &Cloud, node: Id<Node>, mut statuses: ApplianceStatuses) {
+pub(crate) async fn store_statuses(cloud: &Cloud, node: Id<Node>, mut statuses: ApplianceStatuses) {
     let jobs = cloud.registry.hooks::<Job>();
     jobs.iter().for_each(|job| (job.on_report)(&cloud.registry, node, &statuses));
     let model = cloud.store.snapshot();
-    statuses.retain(|&id, status| keep_news(jobs, &model, node, id, status).is_some());
+    statuses.retain(|&id, status| retain_changes(jobs, &model, node, id, status).is_some());
     if statuses.is_empty() {
         return;
     }
     let write = move |tx: &mut Transaction| {
         for (id, mut status) in statuses {
-            let Some(appliance) = keep_news(tx.hooks(), tx.model(), node, id, &mut status).cloned() else {
+            let Some(appliance) = retain_changes(tx.hooks(), tx.model(), node, id, &mut status).cloned()
+            else {
                 continue;
             };
-            let Some(&Job { store, .. }) = job_of(tx.hooks(), appliance.program) else { continue };
-            status.health.into_iter().try_for_each(|(id, works)| store(tx, id, works))?;
+            let Some(&Job { store_health, .. }) = job_of(tx.hooks(), appliance.program) else { continue };
+            status.health.into_iter().try_for_each(|(id, works)| store_health(tx, id, works))?;
             tx.put(Appliance { problem: status.problem, ..appliance })?;
         }
         Ok(())
@@ -137,8 +117,9 @@ pub(crate) async fn hear(cloud: &Cloud, node: Id<Node>, mut statuses: ApplianceS
     }
 }
 
-/// Leaves only the news in `status`, and gives the appliance if there is any. A node speaks only for its own.
-fn keep_news<'m>(
+/// Leaves in `status` only what differs from the stored state, and returns the appliance if anything does.
+/// A node can report only on its own appliances.
+fn retain_changes<'m>(
     jobs: &[Job],
     model: &'m Model,
     node: Id<Node>,
@@ -150,7 +131,7 @@ fn keep_news<'m>(
         *problem = problem[..problem.floor_char_boundary(MAX_PROBLEM_BYTES)].replace(char::is_control, " ");
     }
     let job = job_of(jobs, appliance.program)?;
-    status.health.retain(|&id, &mut works| (job.is_news)(model, appliance, id, works));
+    status.health.retain(|&id, &mut works| (job.health_differs)(model, appliance, id, works));
     (status.problem != appliance.problem || !status.health.is_empty()).then_some(appliance)
 }
 

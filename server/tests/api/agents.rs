@@ -1,14 +1,15 @@
 use std::time::Duration;
 
 use deuteron_protocol::{
-    AgentMessage, Attachment, Bridge, BridgeReport, DatapathId, NodeReport, ServerMessage, StatusUpdate,
-    SwitchPort,
+    AgentMessage, Attachment, Bridge, BridgeReport, DatapathId, Hello, NodeReport, ServerMessage,
+    StatusUpdate, SwitchPort, Version,
 };
 use deuteron_topology::{Datapath, Id, Node, NodeFacts, Port, PortStatus, TunnelType};
 use futures_util::{SinkExt, StreamExt};
 use serde_json::{Value, json};
 use tokio::net::TcpStream;
 use tokio_tungstenite::tungstenite::Message;
+use tokio_tungstenite::tungstenite::client::IntoClientRequest;
 use tokio_tungstenite::{MaybeTlsStream, WebSocketStream, connect_async};
 
 use crate::harness::*;
@@ -47,8 +48,21 @@ fn guest(ofport: u32) -> SwitchPort {
 }
 
 impl Agent {
+    /// As an agent of the first release, which states no version.
     pub async fn open(cloud: &Cloud) -> Self {
-        Self(connect_async(format!("{}/deuteron/v1/agent", cloud.url.replace("http", "ws"))).await.unwrap().0)
+        Self::open_as(cloud, None).await
+    }
+
+    async fn open_as(cloud: &Cloud, hello: Option<Hello>) -> Self {
+        let url = format!("{}/deuteron/v1/agent", cloud.url.replace("http", "ws"));
+        let mut request = url.into_client_request().unwrap();
+        for (name, value) in hello.iter().flat_map(Hello::headers) {
+            request.headers_mut().insert(name, value.parse().unwrap());
+        }
+        let (socket, response) = connect_async(request).await.unwrap();
+        let stated = Hello::from_headers(|name| response.headers().get(name).map(|it| it.as_bytes()));
+        assert_eq!(stated, Ok(Hello::own()));
+        Self(socket)
     }
 
     pub async fn join(cloud: &Cloud, report: &NodeReport) -> Self {
@@ -184,6 +198,28 @@ async fn a_connection_that_no_longer_answers_gives_way() {
     let _rebooted = Agent::join(&cloud, &report(1)).await;
     assert_eq!(frozen.next().await, None);
     assert_eq!(first_agent(&cloud).await["alive"], true);
+}
+
+#[tokio::test]
+async fn each_agents_version_is_shown_and_one_with_no_common_version_is_told_what_to_upgrade() {
+    let cloud = Cloud::start().await;
+    let stating =
+        |lowest, highest| Hello { versions: Version(lowest)..=Version(highest), release: Some("9.1".into()) };
+    let _released = Agent::join(&cloud, &report(1)).await;
+    let mut later = Agent::open_as(&cloud, Some(stating(2, 9))).await;
+    later.0.send(Message::text(r#"{"later": [1]}"#)).await.unwrap();
+    later.tell(&report(2)).await;
+    later.0.send(Message::text(r#""later""#)).await.unwrap();
+    crate::plans::news(&mut later).await;
+    for (host, expected) in [
+        ("node1", json!({"version": null, "protocol_version": 1})),
+        ("node2", json!({"version": "9.1", "protocol_version": 2})),
+    ] {
+        let shown = cloud.list("agent", &format!("host={host}&agent_type=Open vSwitch agent")).await;
+        assert_has(&shown[0]["configurations"], expected);
+    }
+    Agent::open_as(&cloud, Some(stating(8, 9))).await.refused_for("upgrade the server").await;
+    Agent::open_as(&cloud, Some(stating(0, 0))).await.refused_for("upgrade the agent").await;
 }
 
 #[tokio::test]

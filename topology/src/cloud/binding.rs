@@ -33,7 +33,7 @@ impl Default for Binding {
 }
 
 /// The node that a port or a router's gateway is bound to, and its slot there.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct NodeBinding {
     pub node: Id<Node>,
     /// One of [`SLOTS`], claimed in [`Node::slots`].

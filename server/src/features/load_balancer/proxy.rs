@@ -2,13 +2,14 @@
 
 use std::collections::BTreeSet;
 
+use deuteron_protocol::FeatureConfigs;
 use deuteron_protocol::appliance::{ApplianceNetwork, AppliancePlan, ApplianceRoute};
 use deuteron_protocol::features::load_balancer::Proxy;
 use deuteron_topology::features::load_balancer::HAPROXY;
 use deuteron_topology::features::load_balancer::{
     BalancedProtocol, HealthMonitor, L7Policy, Listener, LoadBalancer, Member,
 };
-use deuteron_topology::{Appliance, Id, Link, Meta, Model, Network, Record, Subnet};
+use deuteron_topology::{Appliance, Id, Meta, Model, Network, Record};
 use ipnet::IpNet;
 
 use super::component::Component;
@@ -25,18 +26,14 @@ pub(super) const JOB: Job = Job {
     program: HAPROXY,
     port_owner: PORT_OWNER,
     plan,
-    touched_by: |model, record| {
-        let place = record.id::<Subnet>().map(Link::from).or(record.id::<Network>().map(Link::from));
-        place.into_iter().flat_map(|it| model.referrers::<LoadBalancer>(it)).map(|it| it.id.into()).collect()
-    },
-    is_news: |model, appliance, id, works| {
+    health_differs: |model, appliance, id, works| {
         model.get::<Member>(Id::new(id)).is_some_and(|member| {
             member.balancer.uuid() == appliance.owner
                 && member.is_healthy != Some(works)
                 && is_monitored(model, member.pool)
         })
     },
-    store: |tx, id, works| tx.change::<Member>(Id::new(id), |member| member.is_healthy = Some(works)),
+    store_health: |tx, id, works| tx.change::<Member>(Id::new(id), |member| member.is_healthy = Some(works)),
     on_report: super::traffic::record,
 };
 
@@ -144,5 +141,5 @@ fn plan(model: &Model, appliance: &Appliance) -> Option<AppliancePlan> {
     };
     proxy.listeners.retain(|listener| is_in_haproxy(model, balancer, listener));
     proxy.policies.sort_by_key(|policy: &L7Policy| policy.position);
-    Some(AppliancePlan { network, config: deuteron_protocol::FeatureConfigs::of(&proxy) })
+    Some(AppliancePlan { network, config: FeatureConfigs::of(&proxy) })
 }

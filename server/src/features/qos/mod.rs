@@ -3,12 +3,14 @@
 mod attachment;
 #[cfg(test)]
 mod cost;
+mod node_config;
 mod placement;
 mod policy;
 mod resource_request;
 mod routers;
 mod rules;
 
+use crate::agents::NodeConfig;
 use crate::config::Config;
 use crate::feature::{BackgroundTask, Feature, RouterDependency, ServicePlugin};
 use crate::import::ImportRules;
@@ -25,6 +27,10 @@ impl Feature for Qos {
             classes: &["neutron.services.qos.qos_plugin.QoSPlugin"],
             router: RouterDependency::None,
         }
+    }
+
+    fn node_config(&self) -> Option<NodeConfig> {
+        Some(NodeConfig::new(node_config::queues))
     }
 
     fn register(&self, registry: &mut Registry, quotas: &mut Quotas, config: &Config) {

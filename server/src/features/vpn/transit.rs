@@ -1,6 +1,7 @@
 //! A router's strongSwan appliance. It sits on a hidden transit network of the router, and sends from the
 //! router's external address.
 
+use deuteron_protocol::FeatureConfigs;
 use deuteron_protocol::appliance::{ApplianceNetwork, AppliancePlan, ApplianceRoute};
 use deuteron_protocol::features::vpn::{Tunnel, Tunnels};
 use deuteron_topology::features::vpn::STRONGSWAN;
@@ -30,16 +31,12 @@ pub(super) const JOB: Job = Job {
     program: STRONGSWAN,
     port_owner: PORT_OWNER,
     plan,
-    touched_by: |model, record| {
-        let outside = record.id::<Network>().into_iter();
-        outside.flat_map(|it| model.referrers::<Router>(it)).map(|router| router.id.into()).collect()
-    },
-    is_news: |model, appliance, id, works| {
+    health_differs: |model, appliance, id, works| {
         model.get::<SiteConnection>(Id::new(id)).is_some_and(|it| {
             it.router.uuid() == appliance.owner && it.is_up != works && is_enabled(it, model)
         })
     },
-    store: |tx, id, works| tx.change::<SiteConnection>(Id::new(id), |it| it.is_up = works),
+    store_health: |tx, id, works| tx.change::<SiteConnection>(Id::new(id), |it| it.is_up = works),
     on_report: |_, _, _| {},
 };
 
@@ -136,5 +133,5 @@ fn plan(model: &Model, appliance: &Appliance) -> Option<AppliancePlan> {
         tunnels.iter().flat_map(|tunnel| tunnel.prefixes.iter().map(IpNet::network).chain([tunnel.address]));
     addresses.extend(std::collections::BTreeSet::from_iter(own).into_iter().map(IpNet::from));
     let network = ApplianceNetwork { port: port.id, mac: port.mac, mtu, addresses, routes, forwards: true };
-    Some(AppliancePlan { network, config: deuteron_protocol::FeatureConfigs::of(&Tunnels(tunnels)) })
+    Some(AppliancePlan { network, config: FeatureConfigs::of(&Tunnels(tunnels)) })
 }

@@ -1,4 +1,4 @@
-//! All that one agent should know, in a form that is cheap to compare with what it was last told.
+//! The desired state of one node, in a form that is cheap to compare with what its agent was last sent.
 
 use std::sync::Arc;
 
@@ -10,17 +10,24 @@ use imbl::OrdMap;
 use imbl::ordmap::DiffItem;
 
 #[derive(Clone, Debug, Default)]
-pub(super) struct Knowledge {
-    /// `None` only for an agent that knows nothing yet.
+pub(super) struct DesiredState {
+    /// `None` for a node that does not exist.
     pub plan: Option<Arc<NodePlan>>,
     pub dns_domain: String,
-    pub callers: OrdMap<u16, Arc<LocalPort>>,
+    pub local_ports: OrdMap<u16, Arc<LocalPort>>,
     pub gateways: OrdMap<u16, Arc<HostedGateway>>,
-    pub zones: OrdMap<ZoneId, Zone>,
+    pub zones: OrdMap<ZoneId, Arc<Zone>>,
     pub appliances: OrdMap<Id<Appliance>, Arc<AppliancePlan>>,
 }
 
-/// Its hosts are shared by every node that sees it.
+/// What holds one of a node's slots.
+#[derive(Clone, PartialEq)]
+pub(super) enum SlotOwner {
+    Port(Arc<LocalPort>),
+    Gateway(Arc<HostedGateway>),
+}
+
+/// It is shared by every node that sees it.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Zone {
     pub domain: String,
@@ -34,29 +41,39 @@ impl PartialEq for Zone {
     }
 }
 
-impl Knowledge {
-    /// The messages that bring an agent from `known` to this. Each comes before those that rely on it.
-    pub fn messages_since(&self, known: &Self) -> Vec<ServerMessage> {
-        let (mut messages, nobody) = (Vec::new(), OrdMap::new());
+impl DesiredState {
+    pub fn is_empty(&self) -> bool {
+        self.plan.is_none()
+            && self.local_ports.is_empty()
+            && self.gateways.is_empty()
+            && self.appliances.is_empty()
+    }
+
+    /// The messages that bring an agent from `sent` to this. Each comes before those that rely on it.
+    /// With `None`, they hold the full state.
+    pub fn messages_since(&self, sent: Option<&Self>) -> Vec<ServerMessage> {
+        let (is_full, nothing) = (sent.is_none(), Self::default());
+        let sent = sent.unwrap_or(&nothing);
+        let (mut messages, no_hosts) = (Vec::new(), OrdMap::new());
         let mut services = ServiceUpdate {
-            is_full: known.plan.is_none(),
-            dns_domain: (self.dns_domain != known.dns_domain).then(|| self.dns_domain.clone()),
-            local_ports: updates(&known.callers, &self.callers),
-            gateways: updates(&known.gateways, &self.gateways),
+            is_full,
+            dns_domain: (self.dns_domain != sent.dns_domain).then(|| self.dns_domain.clone()),
+            local_ports: updates(&sent.local_ports, &self.local_ports),
+            gateways: updates(&sent.gateways, &self.gateways),
             zones: Vec::new(),
-            appliances: updates(&known.appliances, &self.appliances),
+            appliances: updates(&sent.appliances, &self.appliances),
         };
-        for (zone, before, after) in changes(&known.zones, &self.zones) {
+        for (zone, before, after) in changes(&sent.zones, &self.zones) {
             let [old_domain, domain] = [before, after].map(|zone| zone.map(|zone| &zone.domain));
             services.zones.extend((old_domain != domain).then(|| (zone, domain.cloned())));
             let Some(after) = after else { continue };
-            let hosts = updates(before.map_or(&nobody, |zone| &zone.hosts), &after.hosts);
+            let hosts = updates(before.map_or(&no_hosts, |zone| &zone.hosts), &after.hosts);
             if before.is_none() || !hosts.is_empty() {
                 messages.push(ServerMessage::Names(ZoneUpdate { zone, is_full: before.is_none(), hosts }));
             }
         }
         messages.extend((services != ServiceUpdate::default()).then_some(ServerMessage::Services(services)));
-        let plan = self.plan.as_deref().filter(|_| self.plan != known.plan);
+        let plan = self.plan.as_deref().filter(|_| self.plan != sent.plan);
         messages.extend(plan.cloned().map(ServerMessage::Plan));
         messages
     }
