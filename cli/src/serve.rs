@@ -61,8 +61,8 @@ pub async fn run(args: Args) -> Result<()> {
     server.monitor(component(controller.operator()));
     let node_port = openflow.local_addr()?;
     let switches = server.accept_nodes(openflow);
-    server.store_status_updates(controller.findings());
-    server.watch_controller_status(controller.standing());
+    server.store_status_updates(controller.status_updates());
+    server.watch_controller_status(controller.status());
     let routes = deuteron_diagnostics::attach(&server, controller.operator());
 
     let stop = crate::stop_signal()?;

@@ -177,7 +177,7 @@ impl Bridges {
         true
     }
 
-    pub fn want(&mut self, bridge: &BridgeId, target: Target, cause: &Arc<Compilation>) {
+    pub fn set_target(&mut self, bridge: &BridgeId, target: Target, cause: &Arc<Compilation>) {
         if let Some(switch) = self.datapaths.get(bridge).and_then(|datapath| self.switches.get_mut(datapath))
         {
             if switch.role != target.role || switch.holds(Generation::MAX) {

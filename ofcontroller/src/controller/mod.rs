@@ -124,11 +124,11 @@ impl Controller {
         self.drift_grace = grace;
     }
 
-    pub fn findings(&self) -> watch::Receiver<Vec<StatusUpdate>> {
+    pub fn status_updates(&self) -> watch::Receiver<Vec<StatusUpdate>> {
         self.updates.subscribe()
     }
 
-    pub fn standing(&self) -> watch::Receiver<ControllerStatus> {
+    pub fn status(&self) -> watch::Receiver<ControllerStatus> {
         self.status.subscribe()
     }
 

@@ -37,7 +37,7 @@ impl Controller {
         self.generation = self.generation.next(newest, complete, has_large_change);
         self.start_background(now);
         self.bridges.compiled.send_replace(self.compiler.model().clone());
-        let step = self.step_from(before);
+        let compilation = self.compilation_since(before);
         // A record that never had flows changes no program, and may yet stop some traffic.
         let fault_changed = compiled
             .fault_changed
@@ -45,7 +45,7 @@ impl Controller {
             .flat_map(|&subject| faults::nodes_with(&self.compiler, &self.features.fail_closed, subject));
         let fault_changed = Vec::from_iter(fault_changed.map(|node| (node, Bridge::Integration)));
         for bridge in compiled.changed.union(&identified).chain(&fault_changed) {
-            self.want(bridge, &step);
+            self.send_target(bridge, &compilation);
         }
 
         self.nodes_to_check.extend(identified.into_iter().map(|(node, _)| node));
@@ -71,11 +71,11 @@ impl Controller {
         touched
     }
 
-    pub(super) fn step_from(&self, before: Model) -> Arc<Compilation> {
+    pub(super) fn compilation_since(&self, before: Model) -> Arc<Compilation> {
         Arc::new(Compilation { before, after: self.compiler.model().clone(), reports: self.reports.clone() })
     }
 
-    pub(super) fn want(&mut self, bridge: &BridgeId, cause: &Arc<Compilation>) {
+    pub(super) fn send_target(&mut self, bridge: &BridgeId, cause: &Arc<Compilation>) {
         let (program, overrides) = (self.compiler.program(bridge), self.overrides.on(bridge));
         let role = self.role(bridge);
         let (generation, uncompiled) =
@@ -83,7 +83,7 @@ impl Controller {
         let compiled = self.bridges.compiled.subscribe();
         let target =
             Target { generation, role, program, overrides, bridge: bridge.clone(), uncompiled, compiled };
-        self.bridges.want(bridge, target, cause);
+        self.bridges.set_target(bridge, target, cause);
     }
 
     fn take_feed(&mut self) {
@@ -115,8 +115,8 @@ impl Controller {
                 PortMap::agreed(bridge, ports).throttled(&bridge.role, &report.throttles),
             ))
         });
-        let bridge = known.map(|(bridge, wiring)| {
-            self.scheduler.set_port_map(&self.compiler, bridge.clone(), wiring);
+        let bridge = known.map(|(bridge, port_map)| {
+            self.scheduler.set_port_map(&self.compiler, bridge.clone(), port_map);
             bridge
         });
         self.bridges.identify(datapath, bridge.clone()).then_some(bridge)?

@@ -79,7 +79,8 @@ impl Controller {
             }
         }
         let has_new_statuses = self.statuses.refresh(&self.compiler, &self.bridges, &self.leases, now);
-        let appliances_due = self.appliances.poll(self.compiler.model(), &self.reports, &self.bridges, now);
+        let ports_of = |bridge: &_| self.bridges.get(bridge).map(|switch| &switch.ports);
+        let appliances_due = self.appliances.poll(self.compiler.model(), &self.reports, &ports_of, now);
         let others: Vec<_> = self.responder.status_updates().chain(self.appliances.updates()).collect();
         if has_new_statuses || others != self.other_updates {
             self.updates.send_replace(self.statuses.updates().chain(&others).cloned().collect());

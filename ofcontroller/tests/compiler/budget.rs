@@ -1,5 +1,6 @@
 //! What the API counts for a record is never less than what is compiled for it.
 
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 
@@ -10,13 +11,15 @@ use deuteron_topology::features::port_forwarding::PortForwarding;
 use deuteron_topology::*;
 use deuteron_topology::{KINDS, Kind};
 use ipnet::IpNet;
+use proptest::prelude::*;
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
 
-use crate::cloud::{Cloud, bridges};
+use crate::cloud::{Cloud, bridges, id};
 use crate::fairness::owned_by;
 use crate::from_nothing;
+use crate::properties::{CloudChange, check, seed, steps};
 
 /// On each node, all but those of the node itself and of its learned neighbours.
 fn flows_by_node(compiler: &Compiler) -> Vec<usize> {
@@ -92,15 +95,27 @@ fn enlarge(model: &mut Model, record: &Stored, rng: &mut StdRng) -> Option<()> {
     }
 }
 
+/// An orderly cloud has one in use only by chance.
+fn use_an_address_group(model: &mut Model) {
+    let addresses =
+        AddressGroup { id: id(0), meta: Meta::default(), key: Key(1), addresses: Default::default() };
+    let like = model.all::<SecurityRule>().next().unwrap().clone();
+    for (number, group) in (200..).zip(Vec::from_iter(model.all::<SecurityGroup>().map(|it| it.id))) {
+        let (key, remote) = (Key(number.into()), Remote::AddressGroup(addresses.id));
+        model
+            .put(SecurityRule { id: id(number), key, group, family: Family::V4, remote, ..like.clone() })
+            .unwrap();
+    }
+    model.put(addresses).unwrap();
+}
+
 #[test]
 fn no_node_gets_more_flows_than_were_counted_nor_gains_more_than_a_change_was_charged() {
-    let mut grown = BTreeSet::new();
-    for seed in 0..4 {
+    let grown = RefCell::new(BTreeSet::new());
+    check(4, (seed(), steps(CloudChange::any(), 20)), |(seed, changes)| {
         let (mut cloud, mut rng) = (Cloud::orderly(seed), StdRng::seed_from_u64(seed));
-        for _ in 0..10 * seed {
-            cloud.change();
-            cloud.change_plugin();
-        }
+        use_an_address_group(&mut cloud.model);
+        changes.into_iter().for_each(|change| drop(change.apply(&mut cloud)));
         let (mut compiler, plain) = (from_nothing(&cloud), cloud.model.clone());
         let before = flows_by_node(&compiler);
         for record in plain.iter() {
@@ -113,39 +128,41 @@ fn no_node_gets_more_flows_than_were_counted_nor_gains_more_than_a_change_was_ch
             let enlarged = model.stored(record.reference()).unwrap();
             let charged = enlarged.any_flows().all() - record.any_flows().all();
             for (after, before) in flows_by_node(&compiler).into_iter().zip(&before) {
-                assert!(after <= stated(&model), "seed {seed}: {after} flows, {} stated", stated(&model));
-                assert!(
-                    after <= before + charged,
-                    "seed {seed}: {before} became {after} for {charged}: {enlarged:?}"
-                );
-                grown.extend((after > *before).then_some(record.reference().kind));
+                assert!(after <= stated(&model), "{after} flows, {} stated", stated(&model));
+                assert!(after <= before + charged, "{before} became {after} for {charged}: {enlarged:?}");
+                grown.borrow_mut().extend((after > *before).then_some(record.reference().kind));
             }
         }
-    }
-    assert_eq!(grown, counted_kinds().collect(), "each kind that counts must have been tried");
+    });
+    assert_eq!(grown.take(), counted_kinds().collect(), "each kind that counts must have been tried");
 }
 
 #[test]
 fn a_projects_running_count_equals_the_sum_over_its_records() {
-    let (plain, mut rng) = (Cloud::orderly(1).model, StdRng::seed_from_u64(1));
-    let (records, mut model) = (Vec::from_iter(plain.iter()), Model::default());
-    for _ in 0..600 {
-        let (record, mut enlarged) = (*records.choose(&mut rng).unwrap(), plain.clone());
-        enlarge(&mut enlarged, record, &mut rng);
-        let record =
-            owned_by(enlarged.stored(record.reference()).unwrap(), ["red", "blue"].choose(&mut rng).unwrap());
-        match rng.random_bool(0.7) {
-            true => drop(model.put_stored(record)),
-            false => drop(model.remove(record.reference())),
+    let (plain, has_counted) = (Cloud::orderly(1).model, Cell::new(false));
+    let records = Vec::from_iter(plain.iter());
+    let step = (0..records.len(), seed(), prop::sample::select(&["red", "blue"]), prop::bool::weighted(0.7));
+    check(2, steps(step, 300), |steps| {
+        let mut model = Model::default();
+        for (index, seed, project, exists) in steps {
+            let (record, mut enlarged) = (records[index], plain.clone());
+            enlarge(&mut enlarged, record, &mut StdRng::seed_from_u64(seed));
+            match exists {
+                true => {
+                    drop(model.put_stored(owned_by(enlarged.stored(record.reference()).unwrap(), project)))
+                }
+                false => drop(model.remove(record.reference())),
+            }
+            let sum = |kind| {
+                let own = model.referrer_refs(kind, Link::project("red"));
+                own.map(|it| model.stored(it).unwrap().any_flows().counted).sum::<usize>()
+            };
+            let expected = counted_kinds().map(|kind| (kind, sum(kind))).filter(|it| it.1 > 0);
+            assert_eq!(model.flows_of("red"), expected.collect());
+            has_counted.update(|it| it || !model.flows_of("red").is_empty());
         }
-        let sum = |kind| {
-            let own = model.referrer_refs(kind, Link::project("red"));
-            own.map(|it| model.stored(it).unwrap().any_flows().counted).sum::<usize>()
-        };
-        let expected = counted_kinds().map(|kind| (kind, sum(kind))).filter(|it| it.1 > 0);
-        assert_eq!(model.flows_of("red"), expected.collect());
-    }
-    assert!(!model.flows_of("red").is_empty());
+    });
+    assert!(has_counted.get(), "no record counted for any flow");
 }
 
 fn counted_kinds() -> impl Iterator<Item = Kind> {

@@ -1,5 +1,6 @@
 //! One project's large change beside another's small ones.
 
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr};
 
@@ -10,6 +11,7 @@ use deuteron_ofcontroller::port_map::{PortMap, PortState};
 use deuteron_protocol::*;
 use deuteron_topology::features::port_forwarding::PortForwarding;
 use deuteron_topology::*;
+use proptest::prelude::*;
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 use serde_json::Value;
@@ -19,6 +21,7 @@ use crate::Switch;
 use crate::cloud::{Cloud, bridges};
 use crate::estate::{Estate, GATEWAYS, Net, flat};
 use crate::growth::tenant;
+use crate::properties::{CloudChange, check, seed, steps};
 
 /// The same record in `project`, if its kind has projects.
 pub fn owned_by(record: &Stored, project: &str) -> Stored {
@@ -91,12 +94,12 @@ impl Stage {
         }
     }
 
-    fn assert_switches_hold(&mut self, model: &Model, wirings: &BTreeMap<BridgeId, PortMap>, when: &str) {
+    fn assert_switches_hold(&mut self, model: &Model, port_maps: &BTreeMap<BridgeId, PortMap>, when: &str) {
         let mut fresh = crate::compiler();
         fresh.set_model(model.clone());
-        wirings.iter().for_each(|(bridge, wiring)| fresh.set_port_map(bridge.clone(), wiring.clone()));
+        port_maps.iter().for_each(|(bridge, port_map)| fresh.set_port_map(bridge.clone(), port_map.clone()));
         fresh.compile();
-        for bridge in wirings.keys() {
+        for bridge in port_maps.keys() {
             let held = self.switches.entry(bridge.clone()).or_default().items.values().cloned();
             let edits = fresh.program(bridge).edits_from(held);
             assert!(edits.is_empty(), "{when}, {bridge:?} needs {edits:?}");
@@ -115,54 +118,59 @@ fn any_project(record: RecordRef) -> &'static str {
 }
 
 /// Unplugs some of a node's guests, and leaves all else.
-fn replug(cloud: &mut Cloud, rng: &mut StdRng) -> Option<BridgeId> {
+fn unplug_guests(cloud: &mut Cloud, rng: &mut StdRng) -> Option<BridgeId> {
     let bridge = bridges().filter(|it| it.1 == Bridge::Integration).nth(rng.random_range(0..3))?;
     let report = cloud.reports.get(&bridge)?;
     let is_seen = |it: &&SwitchPort| !matches!(it.attachment, Attachment::Guest(_)) || rng.random_bool(0.9);
     let seen = |port: &SwitchPort| (port.ofport, PortState { name: String::new(), is_live: true });
-    let wiring = PortMap::agreed(report, &report.ports.iter().filter(is_seen).map(seen).collect());
-    cloud.wirings.insert(bridge.clone(), wiring);
+    let port_map = PortMap::agreed(report, &report.ports.iter().filter(is_seen).map(seen).collect());
+    cloud.wirings.insert(bridge.clone(), port_map);
     Some(bridge)
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Step {
+    Cloud(CloudChange),
+    UnplugGuests(u64),
 }
 
 #[test]
 fn the_switches_always_hold_a_whole_cloud_with_each_project_at_one_of_its_commits() {
-    let (mut outcomes, mut overtakings) = (BTreeMap::<_, usize>::new(), 0);
-    for seed in 0..4 {
-        let (mut cloud, mut rng) = (Cloud::orderly(seed), StdRng::seed_from_u64(seed));
-        let mut stage = Stage::new(Scheduler::new([150, 400][seed as usize % 2]));
+    let (outcomes, overtakings) = (RefCell::new(BTreeMap::<_, usize>::new()), Cell::new(0));
+    let step =
+        prop_oneof![7 => CloudChange::any().prop_map(Step::Cloud), 1 => seed().prop_map(Step::UnplugGuests)];
+    let (large, runs_fork) = ((100..400usize).no_shrink(), prop::bool::weighted(0.25));
+    check(4, (seed(), large, steps((step, runs_fork), 400)), |(seed, large, steps)| {
+        let (mut cloud, mut stage) = (Cloud::orderly(seed), Stage::new(Scheduler::new(large)));
         stage.commit(&cloud.model, any_project);
-        for (bridge, wiring) in &cloud.wirings {
-            stage.scheduler.set_port_map(&stage.compiler, bridge.clone(), wiring.clone());
+        for (bridge, port_map) in &cloud.wirings {
+            stage.scheduler.set_port_map(&stage.compiler, bridge.clone(), port_map.clone());
         }
-        let (mut history, mut standing) = (vec![stage.model.clone()], [0; 3]);
+        let (mut history, mut commits) = (vec![stage.model.clone()], [0; 3]);
         stage.step(Compiled::default());
-        for step in 0..400 {
-            let when = format!("seed {seed}, step {step}");
-            let rewired = match rng.random_range(0..8) {
-                0 => replug(&mut cloud, &mut rng),
-                1 | 2 => {
-                    cloud.change_plugin();
-                    None
-                }
-                _ => cloud.change(),
+        let count = steps.len();
+        for (number, (step, runs_fork)) in (1..).zip(steps) {
+            let when = format!("after step {number}");
+            let changed_bridge = match step {
+                Step::Cloud(change) => change.apply(&mut cloud),
+                Step::UnplugGuests(seed) => unplug_guests(&mut cloud, &mut StdRng::seed_from_u64(seed)),
             };
             stage.commit(&cloud.model, any_project);
             history.push(stage.model.clone());
-            if let Some(bridge) = rewired {
+            if let Some(bridge) = changed_bridge {
                 stage.scheduler.set_port_map(&stage.compiler, bridge.clone(), cloud.wirings[&bridge].clone());
             }
             stage.now += std::time::Duration::from_millis(20);
             let (before, had_fork) = (stage.compiler.model().clone(), stage.fork.is_some());
             stage.step(Compiled::default());
             let has_moved = stage.compiler.model().changes_since(&before).next().is_some();
-            overtakings += usize::from(had_fork && has_moved && stage.fork.is_some());
-            if let Some(outcome) = rng.random_bool(0.25).then(|| stage.run_fork()).flatten() {
-                *outcomes.entry(outcome).or_default() += 1;
+            overtakings.update(|it| it + usize::from(had_fork && has_moved && stage.fork.is_some()));
+            if let Some(outcome) = runs_fork.then(|| stage.run_fork()).flatten() {
+                *outcomes.borrow_mut().entry(outcome).or_default() += 1;
             }
 
             let compiled = stage.compiler.model().clone();
-            for (project, commit) in PROJECTS.iter().zip(&mut standing) {
+            for (project, commit) in PROJECTS.iter().zip(&mut commits) {
                 let is_own = |it: &Stored| it.any_meta().is_some_and(|meta| meta.project_id == *project);
                 let agrees = |model: &Model| {
                     !model.changes_since(&compiled).any(|it| it.after.or(it.before).is_some_and(is_own))
@@ -171,7 +179,7 @@ fn the_switches_always_hold_a_whole_cloud_with_each_project_at_one_of_its_commit
                 *commit +=
                     ahead.unwrap_or_else(|| panic!("{when}, {project} is at none of its later commits"));
             }
-            if step % 20 == 0 {
+            if number % 20 == 0 || number == count {
                 stage.assert_switches_hold(&compiled, &port_maps_of(&stage.compiler, bridges()), &when);
             }
             if stage.scheduler.is_complete() {
@@ -180,8 +188,9 @@ fn the_switches_always_hold_a_whole_cloud_with_each_project_at_one_of_its_commit
             }
         }
         stage.finish();
-        stage.assert_switches_hold(&stage.model.clone(), &cloud.wirings, &format!("seed {seed}, at the end"));
-    }
+        stage.assert_switches_hold(&stage.model.clone(), &cloud.wirings, "at the end");
+    });
+    let (outcomes, overtakings) = (outcomes.take(), overtakings.get());
     assert!(overtakings > 50 && outcomes["merged"] > 50, "{overtakings} overtakings, {outcomes:?}");
     assert!(outcomes.contains_key("behind"), "{outcomes:?}");
 }
@@ -223,8 +232,8 @@ impl Neighbours {
     fn commit(&mut self, project: &'static str) {
         self.estate.compile();
         self.stage.commit(&self.estate.model, |_| project);
-        for (bridge, wiring) in self.port_maps() {
-            self.stage.scheduler.set_port_map(&self.stage.compiler, bridge, wiring);
+        for (bridge, port_map) in self.port_maps() {
+            self.stage.scheduler.set_port_map(&self.stage.compiler, bridge, port_map);
         }
         self.stage.step(Compiled::default());
     }

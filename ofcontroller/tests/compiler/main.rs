@@ -8,16 +8,18 @@ mod estate;
 mod fairness;
 mod floods;
 mod growth;
+mod incremental;
 mod plugin_growth;
+mod properties;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use cloud::{Cloud, bridges};
 use deuteron_ofcontroller::FEATURES;
 use deuteron_ofcontroller::compiler::{BridgeId, Compiler, Cookie, Item, ItemKey, Program};
-use deuteron_ofcontroller::pipeline::Table;
+
 use deuteron_protocol::Bridge;
-use deuteron_topology::{KINDS, Kind, Port, PortStatus, Settings};
+use deuteron_topology::Settings;
 
 fn compiler() -> Compiler {
     Compiler::new(FEATURES.rules(), Settings::default())
@@ -26,7 +28,10 @@ fn compiler() -> Compiler {
 fn from_nothing(cloud: &Cloud) -> Compiler {
     let mut compiler = compiler();
     compiler.set_model(cloud.model.clone());
-    cloud.wirings.iter().for_each(|(bridge, wiring)| compiler.set_port_map(bridge.clone(), wiring.clone()));
+    cloud
+        .wirings
+        .iter()
+        .for_each(|(bridge, port_map)| compiler.set_port_map(bridge.clone(), port_map.clone()));
     compiler.compile();
     compiler
 }
@@ -62,7 +67,7 @@ impl Run {
         Self { cloud: Cloud::new(seed), compiler: compiler(), switches: BTreeMap::new() }
     }
 
-    /// Starts with every plugin in working order, which chance alone seldom brings about.
+    /// Starts with every feature in working order, which chance alone seldom brings about.
     fn orderly(seed: u64) -> Self {
         let cloud = Cloud::orderly(seed);
         let compiler = from_nothing(&cloud);
@@ -73,15 +78,14 @@ impl Run {
         Self { cloud, compiler, switches }
     }
 
-    fn change_plugin(&mut self) {
-        self.cloud.change_plugin();
-        self.compiler.set_model(self.cloud.model.clone());
+    fn change(&mut self) {
+        let changed_bridge = self.cloud.change();
+        self.follow_cloud(changed_bridge);
     }
 
-    fn change(&mut self) {
-        let rewired = self.cloud.change();
+    fn follow_cloud(&mut self, changed_bridge: Option<BridgeId>) {
         self.compiler.set_model(self.cloud.model.clone());
-        if let Some(bridge) = rewired {
+        if let Some(bridge) = changed_bridge {
             self.compiler.set_port_map(bridge.clone(), self.cloud.wirings[&bridge].clone());
         }
     }
@@ -91,96 +95,6 @@ impl Run {
             self.switches.entry(bridge.clone()).or_default().follow(self.compiler.program(&bridge));
         }
         assert!(self.compiler.faults().is_empty(), "{:?}", self.compiler.faults());
-    }
-
-    fn assert_as_from_nothing(&mut self, when: &str) {
-        let fresh = from_nothing(&self.cloud);
-        for bridge in bridges() {
-            let (program, held) =
-                (fresh.program(&bridge), &self.switches.entry(bridge.clone()).or_default().items);
-            let edits = program.edits_from(held.values().cloned());
-            let lines = |items: &[Item]| items.iter().map(Item::to_string).collect::<Vec<_>>();
-            let keys: BTreeSet<_> = program.items().map(Item::key).collect();
-            assert_eq!(keys.len(), program.items().count(), "{when}, two scopes want one match");
-            assert!(
-                edits.is_empty(),
-                "{when}, {bridge:?} lacks {:#?} and has {:#?}",
-                lines(&edits.add),
-                lines(&edits.remove)
-            );
-        }
-    }
-}
-
-#[test]
-fn incremental_equals_from_nothing() {
-    // The switch fills the first, only a crowded node the second, and sessions the third.
-    let unfilled = [Table::Fdb, Table::FloodPart, Table::Flushes];
-    let (mut kinds, mut tables) = (BTreeSet::<Kind>::new(), BTreeSet::from(unfilled.map(u8::from)));
-    let mut stages = BTreeSet::new();
-    for seed in 0..4 {
-        let is_orderly = seed >= 2;
-        let mut run = if is_orderly { Run::orderly(seed) } else { Run::new(seed) };
-        for step in 0..=900 {
-            match step {
-                0 => {}
-                // The core's changes soon break an orderly cloud, so the plugins have it to themselves first.
-                _ if step % 4 == 0 || is_orderly && step < 200 => run.change_plugin(),
-                _ => run.change(),
-            }
-            // One change at a time, and batches too.
-            if step % 10 < 6 {
-                run.compile();
-            }
-            if step % 20 == 0 {
-                run.assert_as_from_nothing(&format!("seed {seed}, step {step}"));
-                kinds.extend(run.cloud.model.iter().map(|record| record.reference().kind));
-                for port in run.cloud.model.all::<Port>().filter(|port| port.node_bindings().count() == 2) {
-                    stages.insert((port.awaited_at().count(), port.has_moved));
-                }
-                let br_int = run.switches.iter().filter(|(bridge, _)| bridge.1 == Bridge::Integration);
-                let keys = br_int.flat_map(|(_, switch)| switch.items.keys());
-                tables.extend(
-                    keys.filter_map(
-                        |key| if let ItemKey::Flow(flow) = key { Some(flow.table()) } else { None },
-                    ),
-                );
-            }
-        }
-        while run.cloud.remove_one().is_some() {
-            run.compiler.set_model(run.cloud.model.clone());
-            run.compile();
-        }
-        assert!(run.switches.values().all(|switch| switch.items.is_empty()), "seed {seed} left flows behind");
-    }
-    assert_eq!(stages.len(), 4, "the clouds must have every stage of a migration");
-    assert_eq!(kinds, KINDS.iter().copied().collect(), "the clouds must have every kind of record");
-    assert_eq!(
-        tables,
-        FEATURES.layout.tables(&Bridge::Integration).map(|table| table.number).collect(),
-        "the clouds must fill every table"
-    );
-}
-
-#[test]
-fn a_change_of_one_port_recomputes_no_other_and_one_of_status_nothing() {
-    let mut run = Run::new(7);
-    (0..600).for_each(|_| run.change());
-    run.compile();
-    let bound: Vec<Port> =
-        run.cloud.model.all::<Port>().filter(|port| port.node().is_some()).cloned().collect();
-    assert!(bound.len() > 2);
-    let mut put = |port: Port| {
-        run.cloud.model.put(port).unwrap();
-        run.compiler.set_model(run.cloud.model.clone());
-        run.compiler.compile()
-    };
-    for port in bound {
-        let compiled = put(Port { status: PortStatus::Active, ..port.clone() });
-        assert!(compiled.recomputed.is_empty() && compiled.changed.is_empty());
-        let compiled = put(Port { admin_state_up: !port.admin_state_up, ..port.clone() });
-        let ports = compiled.recomputed.iter().filter_map(|subject| subject.record().id::<Port>());
-        assert_eq!(ports.collect::<Vec<_>>(), [port.id]);
     }
 }
 

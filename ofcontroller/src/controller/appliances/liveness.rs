@@ -10,8 +10,7 @@ use deuteron_topology::tracked::{Changes, Derived, Update};
 use deuteron_topology::{FastMap, Id, Model, Node};
 use tokio::time::Instant;
 
-use crate::controller::bridges::Bridges;
-use crate::port_map::peer_states;
+use crate::port_map::{BridgeId, PortStates, peer_states};
 
 /// For a node that other nodes watch by BFD, and none can reach.
 const BFD_TIMEOUT: Duration = Duration::from_secs(2);
@@ -59,20 +58,20 @@ impl Liveness {
     }
 
     /// Returns the nodes whose health has changed.
-    pub fn refresh(
+    pub fn refresh<'a>(
         &mut self,
         model: &Model,
         reports: &Model,
-        bridges: &Bridges,
+        ports_of: &impl Fn(&BridgeId) -> Option<&'a PortStates>,
         now: Instant,
     ) -> Vec<Id<Node>> {
-        self.count_sessions(reports, bridges);
+        self.count_sessions(reports, ports_of);
         let mut before = mem::take(&mut self.failing);
         let mut changed = Vec::new();
         for node in model.referrers::<Node>(Node::GATEWAYS) {
             let timeout = match node.facts.local_ip.and_then(|address| self.sessions.get(&address)) {
                 Some(Sessions { live: 0, .. }) => BFD_TIMEOUT,
-                None if bridges.get(&(node.id, Bridge::Integration)).is_none() => RECONNECT_TIMEOUT,
+                None if ports_of(&(node.id, Bridge::Integration)).is_none() => RECONNECT_TIMEOUT,
                 _ => continue,
             };
             let (was, deadline) = before.remove(&node.id).unwrap_or((Health::Up, now + timeout));
@@ -85,12 +84,16 @@ impl Liveness {
         changed
     }
 
-    fn count_sessions(&mut self, reports: &Model, bridges: &Bridges) {
+    fn count_sessions<'a>(
+        &mut self,
+        reports: &Model,
+        ports_of: &impl Fn(&BridgeId) -> Option<&'a PortStates>,
+    ) {
         let older = mem::replace(&mut self.reports, reports.clone());
         self.watched.invalidate(&Changes::between(&older, reports));
         let updates = self.watched.refresh(reports, |view, &node| {
-            let (switch, report) = (bridges.get(&(node, Bridge::Tunnel))?, view.get(NodeReport::id_of(node)));
-            Some(report.into_iter().flat_map(|report| peer_states(report, &switch.ports)).collect())
+            let (ports, report) = (ports_of(&(node, Bridge::Tunnel))?, view.get(NodeReport::id_of(node)));
+            Some(report.into_iter().flat_map(|report| peer_states(report, ports)).collect())
         });
         for Update { before, after, .. } in updates {
             for &(address, is_live) in after.unwrap_or_default().iter() {

@@ -1,6 +1,8 @@
 //! Schedules appliances on gateway nodes. The controller does this, because it knows which nodes are alive.
 
 mod liveness;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeMap;
 use std::hash::Hash;
@@ -13,8 +15,7 @@ use deuteron_topology::tracked::{Changes, Derived, Update};
 use deuteron_topology::{Appliance, Id, Model, Node, Record, RecordRef};
 use tokio::time::Instant;
 
-use super::bridges::Bridges;
-use crate::port_map::BridgeId;
+use crate::port_map::{BridgeId, PortStates};
 use liveness::{Health, Liveness};
 
 /// Changes are gathered for this long, unless one is to an appliance itself.
@@ -60,18 +61,18 @@ impl ApplianceScheduler {
         self.offered.values().cloned()
     }
 
-    /// Returns when to poll again.
-    pub fn poll(
+    /// `ports_of` gives the ports of a connected switch. Returns when to poll again.
+    pub fn poll<'a>(
         &mut self,
         model: &Model,
         reports: &Model,
-        bridges: &Bridges,
+        ports_of: &impl Fn(&BridgeId) -> Option<&'a PortStates>,
         now: Instant,
     ) -> Option<Instant> {
         if self.due? > now {
             return self.due;
         }
-        for node in self.liveness.refresh(model, reports, bridges, now) {
+        for node in self.liveness.refresh(model, reports, ports_of, now) {
             self.moves.invalidate_external(NodeRead::Liveness(node));
         }
         let older = mem::replace(&mut self.model, model.clone());
@@ -83,7 +84,7 @@ impl ApplianceScheduler {
             };
             let is_connected = |node| {
                 view.note(NodeRead::Connection(node));
-                bridges.get(&(node, Bridge::Integration)).is_some()
+                ports_of(&(node, Bridge::Integration)).is_some()
             };
             Some(wanted_move(view, view.get(id)?, health, is_connected))
         });

@@ -192,6 +192,6 @@ impl Controller {
 
     fn retarget(&mut self, bridge: &BridgeId) {
         self.generation = self.generation.next(self.generation.revision, self.generation.complete, false);
-        self.want(bridge, &self.step_from(self.compiler.model().clone()));
+        self.send_target(bridge, &self.compilation_since(self.compiler.model().clone()));
     }
 }

@@ -82,6 +82,10 @@ impl Cloud {
         Self { rng: StdRng::seed_from_u64(seed), is_orderly: false, model, wirings, reports }
     }
 
+    pub fn reseed(&mut self, seed: u64) {
+        self.rng = StdRng::seed_from_u64(seed);
+    }
+
     /// Makes one random change, and returns the bridge that it rewired, if any.
     pub fn change(&mut self) -> Option<BridgeId> {
         let record = match self.below(24) {
