@@ -26,9 +26,6 @@ pub trait Feature: Sync {
         self.name()
     }
 
-    /// Adds what a server of version 1 requires in the status of every appliance.
-    fn complete_for_version_1(&self, _: &mut FeatureStatuses) {}
-
     /// An agent of version 1 lists no features, but has those of its release.
     fn is_in_version_1(&self) -> bool {
         false

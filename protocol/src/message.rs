@@ -8,11 +8,9 @@ use serde::{Deserialize, Serialize};
 use strum::VariantNames;
 
 use crate::appliance::ApplianceStatuses;
-use crate::feature::Feature;
 use crate::plan::NodePlan;
-use crate::report::{Attachment, NodeReport};
+use crate::report::NodeReport;
 use crate::services::{ServiceUpdate, ZoneUpdate};
-use crate::version::Version;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, VariantNames)]
 #[serde(rename_all = "snake_case")]
@@ -68,27 +66,6 @@ pub trait Message: Serialize + DeserializeOwned + VariantNames {
             let unknown = message_name(bytes).filter(|name| !Self::VARIANTS.contains(&name.as_str()));
             unknown.map(Decoded::Unknown).ok_or(error)
         })
-    }
-}
-
-impl AgentMessage {
-    /// The form of it that a server of this version can decode.
-    pub fn for_version(mut self, version: Version, features: &[&dyn Feature]) -> Self {
-        match &mut self {
-            _ if version >= Version::V2 => {}
-            Self::Report(report) => {
-                for bridge in &mut report.bridges {
-                    bridge.ports.retain(|port| !matches!(port.attachment, Attachment::Feature(_)));
-                }
-            }
-            Self::Appliances(statuses) => {
-                for status in statuses.values_mut() {
-                    features.iter().for_each(|feature| feature.complete_for_version_1(&mut status.features));
-                }
-            }
-            Self::Heartbeat | Self::Confirm(_) | Self::Resend => {}
-        }
-        self
     }
 }
 

@@ -45,9 +45,18 @@ impl Hello {
     const RELEASE_HEADER: &str = "deuteron-release";
     const MAX_RELEASE_CHARS: usize = 64;
 
-    /// That of this build, as a server and as an agent.
-    pub fn own() -> Self {
-        Self { versions: Version::V1..=Version::V2, release: Some(env!("CARGO_PKG_VERSION").into()) }
+    pub fn of_server() -> Self {
+        Self::own(Version::V1..=Version::V2)
+    }
+
+    /// A server of version 1 tags VLANs on the physical bridges, which this agent no longer makes secure. So its
+    /// flows could leak frames untagged, and it must get no report.
+    pub fn of_agent() -> Self {
+        Self::own(Version::V2..=Version::V2)
+    }
+
+    fn own(versions: RangeInclusive<Version>) -> Self {
+        Self { versions, release: Some(env!("CARGO_PKG_VERSION").into()) }
     }
 
     pub fn headers(&self) -> impl Iterator<Item = (&'static str, String)> + use<> {
@@ -118,14 +127,15 @@ mod tests {
             outcome(None, Some("2-3")).unwrap_err(),
             "the agent speaks protocol version 1, and the server speaks protocol versions 2 to 3; upgrade the agent"
         );
+        assert_eq!(negotiate(&Hello::of_agent(), &Hello::of_server()), Ok(Version::V2));
         assert!(outcome(Some("3-4"), Some("1-2")).unwrap_err().ends_with("upgrade the server"));
     }
 
     #[test]
     fn headers_read_back_and_a_bad_range_is_refused() {
-        let headers = Vec::from_iter(Hello::own().headers());
+        let headers = Vec::from_iter(Hello::of_server().headers());
         let header = |name: &str| Some(headers.iter().find(|(key, _)| *key == name)?.1.as_bytes());
-        assert_eq!(Hello::from_headers(header), Ok(Hello::own()));
+        assert_eq!(Hello::from_headers(header), Ok(Hello::of_server()));
         for versions in ["", "2", "3-2", "1-", "1-99999", "one-two"] {
             assert_eq!(stating(Some(versions)), Err(HandshakeError::Malformed), "{versions}");
         }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use deuteron_protocol::{
     AgentMessage, Decoded, Feature, HandshakeError, Hello, Message as _, NodePlan, NodeReport, ServerMessage,
-    Version, negotiate,
+    negotiate,
 };
 use deuteron_tls::Stream;
 use futures_util::{SinkExt, StreamExt};
@@ -76,7 +76,6 @@ struct Session<'a> {
     server: &'a ServerUrl,
     socket: WebSocketStream<Box<dyn Stream>>,
     server_ip: IpAddr,
-    version: Version,
     /// The last message or key that this agent did not know, so that it is logged once.
     last_unknown: String,
     /// Whether the server has answered with a plan.
@@ -132,7 +131,7 @@ impl<'a> Session<'a> {
         let config = WebSocketConfig::default()
             .max_message_size(Some(MAX_MESSAGE_BYTES))
             .max_frame_size(Some(MAX_MESSAGE_BYTES));
-        let (own, mut request) = (Hello::own(), url.into_client_request()?);
+        let (own, mut request) = (Hello::of_agent(), url.into_client_request()?);
         for (name, value) in own.headers() {
             request
                 .headers_mut()
@@ -140,12 +139,12 @@ impl<'a> Session<'a> {
         }
         let (socket, response) = client_async_with_config(request, stream, Some(config)).await?;
         let peer = Hello::from_headers(|name| response.headers().get(name).map(HeaderValue::as_bytes))?;
+        negotiate(&own, &peer)?;
         Ok(Self {
             common,
             server,
             socket,
             server_ip,
-            version: negotiate(&own, &peer)?,
             last_unknown: String::new(),
             accepted: false,
             primary: None,
@@ -280,7 +279,7 @@ impl<'a> Session<'a> {
     }
 
     async fn send_message(&mut self, message: AgentMessage) -> Result<(), SessionError> {
-        self.send(Message::text(message.for_version(self.version, &self.common.features).encode())).await
+        self.send(Message::text(message.encode())).await
     }
 
     async fn send(&mut self, message: Message) -> Result<(), SessionError> {

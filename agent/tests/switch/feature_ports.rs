@@ -62,7 +62,7 @@ fn ofport(report: &NodeReport, label: &str) -> Option<u32> {
 async fn a_features_ports_are_reported_outlast_a_restart_and_go_only_by_its_configuration() {
     const KEPT: &str = "192.0.2.8";
     const STALE: &str = "192.0.2.9";
-    let (ovs, mut server) = (Ovs::start(), Server::start());
+    let (ovs, server) = (Ovs::start(), Server::start());
     let settings = server.settings(&ovs);
     let agent = Agent::start_with(&settings, &[&Example]);
     let (mut session, report) = server.accept().await;
@@ -70,18 +70,14 @@ async fn a_features_ports_are_reported_outlast_a_restart_and_go_only_by_its_conf
     configure(&mut session, &[KEPT, STALE]).await;
     let first = session.report_where(|it| ofport(it, KEPT).and(ofport(it, STALE)).is_some()).await;
 
-    // A server of version 1 cannot decode such a port, and its plan says nothing of the feature.
     drop(agent);
-    server.hello = None;
     let _agent = Agent::start_with(&settings, &[&Example]);
-    let (session, report) = server.accept().await;
-    assert_eq!(ofport(&report, KEPT), None);
-    controllers_set(&ovs, &server).await;
-
-    drop(session);
-    server.hello = Some(deuteron_protocol::Hello::own());
-    let (mut session, report) = server.accept_silently().await;
+    // This plan says nothing of the feature.
+    let (mut session, report) = server.accept().await;
     assert_eq!(report.bridges, first.bridges);
+    controllers_set(&ovs, &server).await;
+    assert_eq!(ovs.vsctl("list-ports br-int").matches("ers-").count(), 2);
+
     configure(&mut session, &[KEPT]).await;
     let last = session.report_where(|it| ofport(it, STALE).is_none()).await;
     assert_eq!(ofport(&last, KEPT), ofport(&first, KEPT));

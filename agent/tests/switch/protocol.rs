@@ -29,10 +29,12 @@ async fn unknown_messages_fields_and_features_are_skipped() {
 #[tokio::test]
 async fn it_says_nothing_to_a_server_with_no_common_version_and_tries_again() {
     let (ovs, mut server) = (Ovs::start(), Server::start());
-    server.hello = Some(Hello { versions: Version(8)..=Version(9), release: None });
     let _agent = Agent::start(&server.settings(&ovs));
-    assert_eq!(server.handshake().await.try_next().await, None);
-    server.hello = None;
+    for hello in [None, Some(Hello { versions: Version(8)..=Version(9), release: None })] {
+        server.hello = hello;
+        assert_eq!(server.handshake().await.try_next().await, None);
+    }
+    server.hello = Some(Hello::of_server());
     let _session = server.accept().await;
     controllers_set(&ovs, &server).await;
 }

@@ -166,7 +166,7 @@ impl Server {
             listener: reserve_port(0).listen(8).unwrap(),
             controller: reserve_port(0),
             peers: [].into(),
-            hello: Some(Hello::own()),
+            hello: Some(Hello::of_server()),
         }
     }
 
@@ -216,7 +216,7 @@ impl Server {
         #[expect(clippy::result_large_err, reason = "the library chooses the type")]
         let answer = |request: &Request, mut response: Response| {
             let stated = Hello::from_headers(|name| request.headers().get(name).map(|it| it.as_bytes()));
-            assert_eq!(stated, Ok(Hello::own()));
+            assert_eq!(stated, Ok(Hello::of_agent()));
             for (name, value) in self.hello.iter().flat_map(Hello::headers) {
                 response.headers_mut().insert(name, value.parse().unwrap());
             }

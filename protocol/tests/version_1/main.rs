@@ -6,9 +6,7 @@ use std::collections::BTreeSet;
 use std::fmt::Debug;
 
 use deuteron_protocol::appliance::AppliancePlan;
-use deuteron_protocol::{
-    AgentMessage, Attachment, Decoded, FEATURES, Message, NodePlan, ServerMessage, Version,
-};
+use deuteron_protocol::{AgentMessage, Decoded, FEATURES, Message, NodePlan, ServerMessage};
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -94,10 +92,10 @@ fn appliance_plan(work: &Value) -> AppliancePlan {
 }
 
 #[test]
-fn what_an_agent_sends_is_read_and_written_the_same() {
+fn what_an_agent_sends_is_read_whole() {
     let statuses = json!({"appliances": {ID: {"problem": null, "health": {ID: true}, "traffic": {}}}});
     for sample in [report(), json!("heartbeat"), json!({"confirm": 7}), json!("resend"), statuses] {
-        assert_covers(&known::<AgentMessage>(&sample).for_version(Version::V1, FEATURES), &sample);
+        assert_covers(&known::<AgentMessage>(&sample), &sample);
     }
 }
 
@@ -118,17 +116,6 @@ fn what_a_server_sends_is_read_and_written_the_same() {
     // An agent of version 1 disconnects on any other message, so the server must not send it a new one.
     let names = samples.iter().flat_map(|sample| sample.as_object().unwrap().keys());
     assert_eq!(Vec::from_iter(names), <ServerMessage as strum::VariantNames>::VARIANTS);
-}
-
-#[test]
-fn a_server_of_version_1_gets_no_port_of_a_feature() {
-    let mut sample = report();
-    sample["report"]["bridges"][0]["ports"].as_array_mut().unwrap().push(json!({
-        "name": "gre-0", "ofport": 8, "attachment": Attachment::of_feature("later", "label"),
-    }));
-    let message: AgentMessage = known(&sample);
-    assert_covers(&message.clone().for_version(Version::V2, FEATURES), &sample);
-    assert_eq!(message.for_version(Version::V1, FEATURES), known(&report()));
 }
 
 #[test]

@@ -70,7 +70,7 @@ async fn upgrade(
 ) -> Response {
     let version =
         Hello::from_headers(|name| headers.get(name).map(HeaderValue::as_bytes)).and_then(|agent| {
-            Ok(AgentVersion { protocol: negotiate(&agent, &Hello::own())?, release: agent.release })
+            Ok(AgentVersion { protocol: negotiate(&agent, &Hello::of_server())?, release: agent.release })
         });
     let upgrade =
         upgrade.max_message_size(MAX_MESSAGE).max_frame_size(MAX_MESSAGE).read_buffer_size(READ_BUFFER);
@@ -83,5 +83,5 @@ async fn upgrade(
         };
         socket.close(end).await;
     });
-    (AppendHeaders(Hello::own().headers()), response).into_response()
+    (AppendHeaders(Hello::of_server().headers()), response).into_response()
 }

@@ -61,7 +61,7 @@ impl Agent {
         }
         let (socket, response) = connect_async(request).await.unwrap();
         let stated = Hello::from_headers(|name| response.headers().get(name).map(|it| it.as_bytes()));
-        assert_eq!(stated, Ok(Hello::own()));
+        assert_eq!(stated, Ok(Hello::of_server()));
         Self(socket)
     }
 

@@ -8,7 +8,7 @@ use uuid::Uuid;
 
 use deuteron_topology::features::load_balancer::{HealthMonitor, L7Policy, L7Rule, Listener, Member, Pool};
 
-use crate::feature::{Config, Feature, FeatureStatuses, Status};
+use crate::feature::{Config, Feature, Status};
 
 pub struct LoadBalancer;
 
@@ -23,12 +23,6 @@ impl Feature for LoadBalancer {
 
     fn status_key(&self) -> &'static str {
         "traffic"
-    }
-
-    fn complete_for_version_1(&self, statuses: &mut FeatureStatuses) {
-        if statuses.get::<ListenerStatistics>() == Ok(None) {
-            statuses.set(&ListenerStatistics::default());
-        }
     }
 
     fn is_in_version_1(&self) -> bool {

@@ -1,6 +1,6 @@
+use deuteron_protocol::FeatureConfigs;
 use deuteron_protocol::appliance::ApplianceStatus;
 use deuteron_protocol::features::load_balancer::{ListenerStatistics, Proxy};
-use deuteron_protocol::{AgentMessage, FEATURES, FeatureConfigs, Version};
 use serde_json::{Value, json};
 
 use crate::{ID, appliance_plan, assert_covers};
@@ -50,16 +50,11 @@ fn a_proxy_is_read_and_written_the_same() {
 }
 
 #[test]
-fn statistics_are_read_and_written_the_same_and_a_server_of_version_1_always_gets_some() {
+fn statistics_are_read_whole() {
     let counters = json!({"bytes_in": 1, "bytes_out": 2, "active_connections": 3, "total_connections": 4, "request_errors": 5});
     let sample = json!({"problem": null, "health": {}, "traffic": {ID: counters}});
     let read: ApplianceStatus = serde_json::from_value(sample.clone()).unwrap();
     let mut written = ApplianceStatus::default();
-    let sent = |status: &ApplianceStatus| {
-        AgentMessage::Appliances([(ID.parse().unwrap(), status.clone())].into())
-            .for_version(Version::V1, FEATURES)
-    };
-    assert_covers(&sent(&written), &json!({"appliances": {ID: {"traffic": {}}}}));
     written.features.set(&read.features.get::<ListenerStatistics>().unwrap().unwrap());
-    assert_covers(&sent(&written), &json!({"appliances": {ID: sample}}));
+    assert_covers(&written, &sample);
 }

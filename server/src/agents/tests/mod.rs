@@ -1,11 +1,12 @@
 //! After any changes, the planner tells each agent what a planner that starts from nothing would.
 
+mod agent;
 mod features;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use deuteron_protocol::{Config as FeatureConfig, Feature, ServerMessage};
+use deuteron_protocol::{Config as FeatureConfig, Feature};
 use deuteron_topology::{Appliance, Capabilities, Datapath, Enrolment, Node, NodeFacts, TunnelType};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -16,6 +17,7 @@ use super::{NodeConfig, report};
 use crate::Config;
 use crate::fuzzing::Session;
 use crate::plugins::appliances;
+use agent::{Agent, AgentState};
 
 const NODES: u8 = 3;
 
@@ -193,12 +195,18 @@ impl Cloud {
         )
     }
 
-    /// What each agent would be told on connecting.
-    fn messages(&self, planner: &mut Planner) -> Vec<Vec<ServerMessage>> {
+    fn advance(&self, planner: &mut Planner, agents: &mut [Agent; NODES as usize]) -> Vec<AgentState> {
         planner.set_servers(Vec::new(), self.servers.clone());
         planner.advance(self.session.model.clone());
-        let states = (0..NODES).map(|node| planner.subscribe(Node::id_of(&host(node))));
-        states.map(|state| state.borrow().messages_since(None)).collect()
+        for (node, agent) in (0..NODES).zip(&mut *agents) {
+            agent.catch_up(planner.subscribe(Node::id_of(&host(node))).borrow().clone());
+        }
+        agents.iter().map(|agent| agent.state.clone()).collect()
+    }
+
+    /// What agents learn that connect to a server that has just started.
+    fn fresh_states(&self) -> Vec<AgentState> {
+        self.advance(&mut self.planner(), &mut Default::default())
     }
 }
 
@@ -210,10 +218,10 @@ proptest! {
     #[test]
     fn incremental_plans_equal_those_from_nothing(steps in prop::collection::vec(step(), 0..50)) {
         let mut cloud = START.with(Cloud::clone);
-        let mut planner = cloud.planner();
+        let (mut planner, mut agents) = (cloud.planner(), Default::default());
         for step in [Step::Advance].into_iter().chain(steps).chain([Step::Advance]) {
             match step {
-                Step::Advance => prop_assert_eq!(cloud.messages(&mut planner), cloud.messages(&mut cloud.planner())),
+                Step::Advance => prop_assert_eq!(cloud.advance(&mut planner, &mut agents), cloud.fresh_states()),
                 change => cloud.apply(change),
             }
         }
@@ -224,11 +232,11 @@ proptest! {
 #[test]
 fn each_request_that_changes_a_record_can_change_what_an_agent_is_told() {
     let start = Cloud::new();
-    let before = start.messages(&mut start.planner());
+    let before = start.fresh_states();
     let has_effect = |line| {
         (0..NODES).flat_map(|n| (0..3).map(move |age| (n, age))).any(|(n, age)| {
             let mut cloud = start.clone();
-            cloud.request(line, n, age).is_ok() && cloud.messages(&mut cloud.planner()) != before
+            cloud.request(line, n, age).is_ok() && cloud.fresh_states() != before
         })
     };
     let idle = requests().into_iter().filter(|line| line.starts_with('~') && !has_effect(*line));
