@@ -4,7 +4,7 @@ use std::net::Ipv4Addr;
 use std::process::Command;
 
 use deuteron_tests::frame::{self, Station};
-use deuteron_tests::{Lab, Link, Running, deuteron_path, json, run, wait_until};
+use deuteron_tests::{Lab, Link, Running, deuteron_path, json, run, wait_for, wait_until};
 
 const HOSTS: [(&str, Ipv4Addr); 2] =
     [("node1", Ipv4Addr::new(203, 0, 113, 201)), ("node2", Ipv4Addr::new(203, 0, 113, 202))];
@@ -93,9 +93,9 @@ fn the_host_stays_reachable_with_no_server_and_guests_stay_apart() {
     outside.exchange_tcp(&lab.host("node1"), host);
 }
 
-/// As an earlier agent left it. The change of mode flushes its flows.
+/// As an earlier agent left it. A change of mode flushes its flows, so that waits until it has none.
 #[test]
-fn a_secure_bridge_is_opened_and_programmed_afresh() {
+fn a_secure_bridge_becomes_standalone_when_its_switch_restarts() {
     let lab = Lab::up("--nodes 2");
     let network = lab.api.network("vlan", "10.1.0.0/24");
     let (a, b) = (lab.guest("a", "node1", &network), lab.guest("b", "node2", &network));
@@ -110,8 +110,18 @@ fn a_secure_bridge_is_opened_and_programmed_afresh() {
     lab.exec("node1", &script);
     a.wait_to_reach(b.ip());
 
-    lab.control("start node1/agent");
-    wait_until("it is open", || lab.exec("node1", "ovs-vsctl get-fail-mode br-ex") == "standalone\n");
+    let status = || lab.exec("node1", "ovs-vsctl get controller br-ex status");
+    wait_until("the connection shows", || status().contains("sec_since_connect"));
+
+    let mode = || lab.exec("node1", "ovs-vsctl get-fail-mode br-ex");
+    a.ping_during(b.ip(), || lab.control("start node1/agent")).assert_none_lost();
+    assert_eq!(mode(), "secure\n");
+
+    for step in ["stop server1", "kill node1/ovs", "start node1/ovs --no-wait"] {
+        lab.control(step);
+    }
+    wait_for(mode, "standalone\n");
+    lab.control("start server1");
     lab.settle();
     a.wait_to_reach(b.ip());
     // A repair of drift would have kept the guests waiting.

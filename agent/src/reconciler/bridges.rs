@@ -50,13 +50,16 @@ pub fn reconcile(
 /// The host's address may be on a physical bridge, and its way to the server too. Guests stay apart,
 /// for br-int is secure, and tags what it sends.
 fn fail_mode(switch: &Switch, role: &Role, present: Option<&Bridge>) -> &'static str {
-    // Such as Neutron's, whose flows on br-int count on those here. It goes when a server names ours.
-    let has_primary_controller = |bridge: &Bridge| {
-        let mut controllers = bridge.controller.iter().filter_map(|row| switch.controllers.get(row));
-        controllers.any(|controller| controller.r#type.as_deref() != Some(super::controllers::TYPE))
+    // A change of mode flushes the bridge's flows, so it waits while guests' traffic depends on them. A primary
+    // controller, such as Neutron's, goes when a server names ours. A restart of the switch clears the status.
+    let is_programmed = |bridge: &Bridge| {
+        bridge.controller.iter().filter_map(|row| switch.controllers.get(row)).any(|controller| {
+            controller.r#type.as_deref() != Some(super::controllers::TYPE)
+                || controller.status.contains_key("sec_since_connect")
+        })
     };
     match (role, present) {
-        (Role::Physical(_), Some(bridge)) if is_secure(bridge) && has_primary_controller(bridge) => SECURE,
+        (Role::Physical(_), Some(bridge)) if is_secure(bridge) && is_programmed(bridge) => SECURE,
         (Role::Physical(_), _) => STANDALONE,
         _ => SECURE,
     }

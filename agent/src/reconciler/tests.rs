@@ -131,7 +131,11 @@ fn a_secure_physical_bridge_is_opened_only_while_no_old_flow_can_reach_it() {
     (bridge.fail_mode, bridge.controller) = (Some("secure".into()), [row("neutron")].into());
     assert_eq!(steps(&switch), [""; 0]);
 
-    switch.controllers.clear();
+    let ours = switch.controllers.get_mut(&row("neutron")).unwrap();
+    (ours.r#type, ours.status) = (Some("service".into()), map([("sec_since_connect", "9")]));
+    assert_eq!(steps(&switch), [""; 0]);
+
+    switch.controllers.get_mut(&row("neutron")).unwrap().status.clear();
     assert_eq!(
         steps(&switch),
         ["correct the settings of br-ex", "remove int-br-ex from br-int", "remove phy-br-ex from br-ex"]

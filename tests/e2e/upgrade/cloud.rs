@@ -16,6 +16,8 @@ pub const SERVERS: [&str; 2] = ["server1", "server2"];
 /// The last has tunnels alone.
 pub const NODES: [&str; 3] = ["node1", "node2", "node3"];
 
+pub const ON_A_VLAN: &str = "on a VLAN";
+
 pub struct Cloud {
     pub site: Site,
     pub postgres: Postgres,
@@ -119,7 +121,7 @@ impl Cloud {
         checks.ping("between nodes", web, client.ip());
         checks.ping("routed", client, database.ip());
         checks.ping("routed IPv6", web, v6(database));
-        checks.ping("on a VLAN", &left, right.ip());
+        checks.ping(ON_A_VLAN, &left, right.ip());
         checks.ping("routed to a VLAN", client, right.ip());
         checks.ping("by SNAT", client, INTERNET);
         checks.ping("to a floating IP on its guest's node", &outside, site.floating_ip(&web.port).1);

@@ -13,7 +13,7 @@ use deuteron_tests::{
 };
 use tempfile::TempDir;
 
-use super::cloud::{Checks, Cloud, NODES, SERVERS};
+use super::cloud::{Checks, Cloud, NODES, ON_A_VLAN, SERVERS};
 use super::old_binary;
 use super::snapshot::Snapshot;
 
@@ -26,6 +26,11 @@ const KINDS: &str = "
     minimum_packet_rate_rule trunk port_forwarding firewall_group firewall_policy firewall_rule log
     loadbalancer listener pool member healthmonitor l7policy l7rule
     ikepolicy ipsecpolicy endpoint_group vpnservice ipsec_site_connection";
+
+const FIRST_SERVER: &str = "the first server";
+/// The one loss that `CHANGELOG.md` announces. In that step VLAN tagging moves from the physical bridge to
+/// br-int, and OpenFlow cannot change two bridges at once.
+const MAX_LOST_TO_RETAGGING: usize = 50;
 
 struct Upgrade<'a> {
     cloud: &'a Cloud,
@@ -56,7 +61,7 @@ fn keeps_every_record_and_loses_no_ping() {
     cloud.db(&format!("backup {}", backup.display()));
     let mut upgrade = Upgrade { cloud: &cloud, checks: &checks, expected, losses: Vec::new() };
 
-    upgrade.step("the first server", || {
+    upgrade.step(FIRST_SERVER, || {
         SERVERS.iter().for_each(|server| site.control(&format!("stop {server}")));
         site.install(&new);
         cloud.start(SERVERS[0], &new);
@@ -122,10 +127,12 @@ impl Upgrade<'_> {
         let servers = Vec::from_iter(servers.map(|(api, _)| api));
         servers.iter().for_each(|api| assert_reads_back(api, self.checks, &self.expected));
         for (ping, count) in self.checks.pings.iter().zip(pings.into_iter().map(|it| it.finish())) {
-            if !count.lost.is_empty() {
+            let allowed =
+                if (name, ping.what) == (FIRST_SERVER, ON_A_VLAN) { MAX_LOST_TO_RETAGGING } else { 0 };
+            if count.lost.len() > allowed {
                 self.losses.push(format!("{name}, {}: {count:?}", ping.what));
-                println!("{}", self.losses.last().unwrap());
             }
+            println!("  {}: {} of {} pings lost", ping.what, count.lost.len(), count.sent);
         }
         // Not under the pings: the userspace datapath may drop a tunnelled packet whenever a link of its host changes.
         self.boot_and_remove_guests(servers.last().unwrap());
