@@ -286,6 +286,11 @@ impl Walk<'_> {
             (Some(known), _) if served.is_some() => (Step::GatewayDnatUndone, known.source),
             (Some(known), _) if known.source == flow.source => (Step::LeftUntranslated, flow.source),
             (_, Some((_, port))) if port != sender => return Err(DropReason::Unspecified),
+            // The request came from inside, by a way that its answer does not take. Whether the floating IP
+            // then translates the answer depends on the nodes.
+            (None, Some(_)) if !gateway.snat && self.model.at_ports.contains_key(&(sender, flow)) => {
+                return Err(DropReason::Unspecified);
+            }
             (_, Some((floating, _))) => (Step::FromFloatingIp, floating),
             _ if (gateway.snat || is_to_own) && flow.family() == Family::V4 => {
                 (Step::Snat, gateway_address(router, Family::V4))
