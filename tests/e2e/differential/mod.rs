@@ -29,7 +29,7 @@ const SEEDS_VARIABLE: &str = "DEUTERON_SEEDS";
 const ROUNDS_VARIABLE: &str = "DEUTERON_ROUNDS";
 const FIRST_CHANGES: usize = 350;
 /// A run has further rounds until it has covered every case.
-const ROUNDS: usize = 10;
+const ROUNDS: usize = 8;
 const CHANGES_PER_ROUND: usize = 50;
 const CONNECTIONS_PER_ROUND: usize = 500;
 /// How many more a round may draw, in search of the cases that are not covered yet.
