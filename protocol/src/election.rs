@@ -94,7 +94,7 @@ impl Election {
         for node in nodes {
             let held = leases.get(&node).copied();
             let is_offered = !status.reachable.contains(&node);
-            let at_least = |epoch: Epoch| match status.outranked.get(&node) {
+            let at_least = |epoch: Epoch| match status.newer_epochs.get(&node) {
                 Some(&seen) if !epoch.is_after(seen) => seen.next(),
                 _ => epoch,
             };
@@ -220,10 +220,10 @@ mod tests {
         world.run(&[0, 1, 2], 3);
         let (&node, lease) = world.leases.iter().find(|(_, lease)| lease.server.port() == 1).unwrap();
         let epoch = lease.epoch;
-        world.statuses[1].outranked.insert(node, Epoch(50));
+        world.statuses[1].newer_epochs.insert(node, Epoch(50));
         world.run(&[0, 1, 2], 2);
         assert_eq!(world.leases[&node].epoch, epoch);
-        world.statuses[0].outranked.insert(node, Epoch(50));
+        world.statuses[0].newer_epochs.insert(node, Epoch(50));
         world.run(&[0, 1, 2], 2);
         assert_eq!(world.leases[&node].epoch, Epoch(51));
     }

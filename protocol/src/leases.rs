@@ -32,17 +32,17 @@ pub struct Confirmed {
 }
 
 impl Confirmed {
-    pub fn whole(revision: Revision) -> Self {
+    pub fn at(revision: Revision) -> Self {
         Self { all: revision, small: revision }
     }
 
     #[must_use]
-    pub fn least(self, other: Self) -> Self {
+    pub fn min(self, other: Self) -> Self {
         Self { all: self.all.min(other.all), small: self.small.min(other.small) }
     }
 
     #[must_use]
-    pub fn most(self, other: Self) -> Self {
+    pub fn max(self, other: Self) -> Self {
         Self { all: self.all.max(other.all), small: self.small.max(other.small) }
     }
 }
@@ -81,7 +81,7 @@ pub enum ControllerRole {
 }
 
 impl Leases {
-    pub fn mandate(&self, node: Id<Node>) -> ControllerRole {
+    pub fn role(&self, node: Id<Node>) -> ControllerRole {
         match self {
             Self::Sole => ControllerRole::Program,
             Self::Shared { holders, .. } => match holders.get(&node) {
@@ -104,11 +104,11 @@ impl Leases {
     }
 
     pub fn owns(&self, node: Id<Node>) -> bool {
-        self.mandate(node) != ControllerRole::Watch
+        self.role(node) != ControllerRole::Watch
     }
 
     pub fn have_others_confirmed(&self, wanted: Confirmed) -> bool {
-        !matches!(self, Self::Shared { others_confirmed: Some(least), .. } if least.least(wanted) != wanted)
+        !matches!(self, Self::Shared { others_confirmed: Some(lowest), .. } if lowest.min(wanted) != wanted)
     }
 }
 
@@ -118,7 +118,7 @@ pub struct ControllerStatus {
     /// The nodes that it could program: their agents have reported, and their br-int is connected.
     pub reachable: BTreeSet<Id<Node>>,
     /// The newer epochs that switches stated when they refused its role request.
-    pub outranked: BTreeMap<Id<Node>, Epoch>,
+    pub newer_epochs: BTreeMap<Id<Node>, Epoch>,
     /// What its own switches have confirmed, leaving out any that have stalled.
     pub confirmed: Confirmed,
     /// How often it has become the master of a bridge under a new epoch.

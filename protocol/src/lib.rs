@@ -16,8 +16,8 @@ mod version;
 
 pub use election::{ClusterMember, Election, Lease, LeaseChange, LeaseTable};
 pub use enrolment::{
-    Arrival, AuthorityKind, AuthorityStatus, AuthoritySummary, Credential, IssuedToken, JoinError,
-    JoinRequest, NodePortInfo, Retirement, Revocation, Rotation, StoredToken, TokenRequest, TrustUpdate,
+    AuthorityKind, AuthorityStatus, AuthoritySummary, Credential, IssuedToken, JoinError, JoinRequest,
+    NodePortInfo, Retirement, Revocation, Rotation, StoredToken, SwitchConnection, TokenRequest, TrustUpdate,
 };
 pub use feature::{Config, DecodeError, Feature, FeatureConfigs, FeatureStatuses, Status};
 pub use feed::{CHANGE_LOG, Feed, StatusUpdate};

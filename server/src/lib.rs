@@ -53,6 +53,6 @@ pub use http::{GuardedRoutes, Viewer};
 pub use identity::{Catalog, KeystoneConfig, Login, ServiceEndpoint};
 pub use monitoring::Component;
 pub use server::{Server, StartError, default_quotas, service_plugins};
-pub use trust::SwitchArrival;
+pub use trust::AcceptedSwitch;
 
 const FEATURES: &[&dyn feature::Feature] = features::ALL;

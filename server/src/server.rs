@@ -27,7 +27,7 @@ use crate::policy::{Policy, PolicyError};
 use crate::presence::Presence;
 use crate::resource::Registry;
 use crate::tls::{ServerTls, TlsError};
-use crate::trust::{self, NodePort, SwitchArrival, Trust};
+use crate::trust::{self, AcceptedSwitch, NodePort, Trust};
 use crate::{Config, DatabaseError, http, plugins, status_updates};
 use crate::{FEATURES, QuotaConfig, import};
 use deuteron_store::Store;
@@ -185,7 +185,7 @@ impl Server {
     }
 
     /// Makes `listener` the node port. The server handles agents' connections, and returns those of switches.
-    pub fn accept_nodes(&mut self, listener: TcpListener) -> mpsc::Receiver<SwitchArrival> {
+    pub fn accept_nodes(&mut self, listener: TcpListener) -> mpsc::Receiver<AcceptedSwitch> {
         let (switches, arrivals) = mpsc::channel(1);
         self.node_port = Some(NodePort { listener, switches });
         arrivals

@@ -37,7 +37,7 @@ impl Controller {
             (EventKind::StaleEpoch(epoch), Some(switch)) => {
                 switch.confirmed = None;
                 let node = switch.bridge.as_ref().map(|&(node, _)| (node, epoch));
-                self.status.send_modify(|status| status.outranked.extend(node));
+                self.status.send_modify(|status| status.newer_epochs.extend(node));
             }
             (EventKind::Claimed(epoch), Some(switch)) => {
                 if let Some(bridge) = switch.bridge.clone() {

@@ -16,16 +16,15 @@ impl Controller {
         }
         self.leases = leases.clone();
         drop(leases);
-        self.claims.retain(|bridge, claim| {
-            self.leases.mandate(bridge.0) == ControllerRole::ProgramAsMaster(claim.0)
-        });
+        self.claims
+            .retain(|bridge, claim| self.leases.role(bridge.0) == ControllerRole::ProgramAsMaster(claim.0));
         let moved = self.bridges.identified().filter(|(bridge, switch)| switch.role != self.role(bridge));
         moved.map(|(bridge, _)| bridge.clone()).collect()
     }
 
     /// A new holder first claims a bridge, then catches up with the database, and only then writes.
     pub(super) fn role(&self, bridge: &BridgeId) -> ControllerRole {
-        match (self.leases.mandate(bridge.0), &self.leases) {
+        match (self.leases.role(bridge.0), &self.leases) {
             (ControllerRole::ProgramAsMaster(epoch), &Leases::Shared { claims_caught_up, .. })
                 if !self.claims.get(bridge).is_some_and(|it| it.0 == epoch && it.1 <= claims_caught_up) =>
             {
@@ -53,12 +52,12 @@ impl Controller {
         let has_membership_changed =
             std::mem::replace(&mut self.published_membership, membership) != membership;
         self.status.send_modify(|status| {
-            status.confirmed = status.confirmed.most(confirmed);
+            status.confirmed = status.confirmed.max(confirmed);
             if has_membership_changed {
                 let reachable =
                     self.bridges.identified().filter(|(bridge, _)| bridge.1 == Bridge::Integration);
                 status.reachable = reachable.map(|(bridge, _)| bridge.0).collect();
-                status.outranked.retain(|node, _| status.reachable.contains(node));
+                status.newer_epochs.retain(|node, _| status.reachable.contains(node));
             }
         });
         lagging.map(|(_, stalled)| stalled)

@@ -17,7 +17,7 @@ use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
 
-use deuteron_protocol::{Arrival, ControllerStatus, DatapathId, Epoch, Feed, Leases, StatusUpdate};
+use deuteron_protocol::{ControllerStatus, DatapathId, Epoch, Feed, Leases, StatusUpdate, SwitchConnection};
 use deuteron_topology::{Id, Model, Node, Settings};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::{broadcast, mpsc, watch};
@@ -139,7 +139,7 @@ impl Controller {
     /// Serves the switches that arrive, until the feed ends.
     pub async fn run(
         mut self,
-        arrivals: mpsc::Receiver<Arrival<impl AsyncRead + AsyncWrite + Send + 'static>>,
+        arrivals: mpsc::Receiver<SwitchConnection<impl AsyncRead + AsyncWrite + Send + 'static>>,
     ) {
         let (event_sender, mut events) = mpsc::channel(EVENT_QUEUE);
         let packets = switch::Packets::default();

@@ -7,7 +7,7 @@ use std::time::Duration;
 use deuteron_openflow::{
     Message, MultipartReply, MultipartRequest, PacketInFormat, PortDesc, PortReason, Role, port,
 };
-use deuteron_protocol::{Arrival, DatapathId, Epoch};
+use deuteron_protocol::{DatapathId, Epoch, SwitchConnection};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::watch;
 use tokio::time::timeout;
@@ -28,7 +28,7 @@ const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(30);
 const MATCH_FIRST_FRAGMENTS: u16 = 3;
 
 pub async fn run(
-    Arrival { stream, credential, .. }: Arrival<impl AsyncRead + AsyncWrite>,
+    SwitchConnection { stream, credential, .. }: SwitchConnection<impl AsyncRead + AsyncWrite>,
     serial: u64,
     context: &SessionContext,
 ) -> Result<Infallible, SessionError> {

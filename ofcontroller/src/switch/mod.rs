@@ -28,7 +28,7 @@ mod target;
 use std::sync::Arc;
 
 pub use cause::Compilation;
-use deuteron_protocol::Arrival;
+use deuteron_protocol::SwitchConnection;
 pub use drift::DEFAULT_GRACE;
 pub use error::SessionError;
 pub use event::{Event, EventKind, SessionContext};
@@ -48,7 +48,7 @@ const MAX_CONNECTIONS: usize = 65_536;
 
 /// Runs a session for each connection, until dropped.
 pub async fn accept(
-    mut arrivals: mpsc::Receiver<Arrival<impl AsyncRead + AsyncWrite + Send + 'static>>,
+    mut arrivals: mpsc::Receiver<SwitchConnection<impl AsyncRead + AsyncWrite + Send + 'static>>,
     context: SessionContext,
 ) {
     let context = Arc::new(context);

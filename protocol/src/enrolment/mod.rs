@@ -56,7 +56,7 @@ impl Credential {
 }
 
 /// A switch's connection, on its way from the server to the controller.
-pub struct Arrival<S> {
+pub struct SwitchConnection<S> {
     pub stream: S,
     pub peer: SocketAddr,
     pub credential: Credential,

@@ -127,7 +127,8 @@ impl Membership {
         loop {
             let status = statuses.borrow_and_update().clone();
             let is_heartbeat_due = Instant::now() >= next_heartbeat;
-            let has_changed = (&status.reachable, &status.outranked) != (&last.reachable, &last.outranked);
+            let has_changed =
+                (&status.reachable, &status.newer_epochs) != (&last.reachable, &last.newer_epochs);
             let refreshed = async {
                 if is_heartbeat_due || status.confirmed != self.me.confirmed {
                     self.me.heartbeat = self.me.heartbeat.map(|heartbeat| heartbeat + 1);
@@ -262,7 +263,7 @@ impl Membership {
         };
         let published_leases = Leases::Shared {
             holders: self.leases.iter().filter_map(|(&node, lease)| Some((node, holder(lease)?))).collect(),
-            others_confirmed: peers().map(|peer| peer.confirmed).reduce(Confirmed::least),
+            others_confirmed: peers().map(|peer| peer.confirmed).reduce(Confirmed::min),
             claims_caught_up: self.claims_caught_up,
         };
         self.published_leases.send_if_modified(|old| std::mem::replace(old, published_leases) != *old);

@@ -24,8 +24,8 @@ use crate::error::{ApiError, Result};
 use crate::resource::Transaction;
 use authority::Issuer;
 pub(crate) use authority::{NodeTrust, StoredAuthority, is_behind};
+pub use node_port::AcceptedSwitch;
 pub(crate) use node_port::NodePort;
-pub use node_port::SwitchArrival;
 pub(crate) use records::register;
 pub(crate) use routes::{operator_routes, public_routes};
 

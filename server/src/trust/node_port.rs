@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use axum::serve::Listener;
 use axum::{Extension, Router};
-use deuteron_protocol::{Arrival, Credential};
+use deuteron_protocol::{Credential, SwitchConnection};
 use deuteron_tls::{AGENT_PROTOCOL, Certificate, Stream};
 use hyper::server::conn::http1;
 use hyper_util::rt::TokioIo;
@@ -30,17 +30,17 @@ const MAX_REQUEST_HEAD: usize = 16 << 10;
 /// The first byte of TLS. OpenFlow's is its version.
 const HANDSHAKE: u8 = 0x16;
 
-pub type SwitchArrival = Arrival<Box<dyn Stream>>;
+pub type AcceptedSwitch = SwitchConnection<Box<dyn Stream>>;
 
 pub(crate) struct NodePort {
     pub listener: TcpListener,
-    pub switches: mpsc::Sender<SwitchArrival>,
+    pub switches: mpsc::Sender<AcceptedSwitch>,
 }
 
 struct Admission {
     log_limiter: LogLimiter,
     trust: Arc<Trust>,
-    switches: mpsc::Sender<SwitchArrival>,
+    switches: mpsc::Sender<AcceptedSwitch>,
     joining_routes: Router,
     enrolled_routes: Router,
 }
@@ -127,7 +127,7 @@ impl Admission {
         peer: SocketAddr,
         credential: Credential,
     ) -> io::Result<()> {
-        let sent = self.switches.send(Arrival { stream, peer, credential }).await;
+        let sent = self.switches.send(SwitchConnection { stream, peer, credential }).await;
         sent.map_err(|_| io::Error::other("the server is stopping"))
     }
 }

@@ -301,7 +301,7 @@ impl Controller {
             datapath_id: bridge.datapath_id.to_string(),
             connected: switch.is_some(),
             in_sync: switch.is_some_and(|switch: &Switch| match server {
-                Some(_) => self.leases.have_others_confirmed(Confirmed::whole(switch.wanted.revision)),
+                Some(_) => self.leases.have_others_confirmed(Confirmed::at(switch.wanted.revision)),
                 None => switch.holds(Generation::MAX),
             }),
             server: server.map(Into::into),

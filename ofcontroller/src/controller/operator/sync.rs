@@ -53,7 +53,7 @@ impl Controller {
             let is_late = |datapath: &DatapathId| self.bridges.is_late(*datapath, generation);
             while waiter.late.pop_if(|datapath| !is_late(datapath)).is_some() {}
             let confirmed = waiter.late.is_empty()
-                && self.leases.have_others_confirmed(Confirmed::whole(generation.revision));
+                && self.leases.have_others_confirmed(Confirmed::at(generation.revision));
             if confirmed || waiter.deadline <= now {
                 let late = waiter.late.into_iter().filter(is_late);
                 let mut late: Vec<_> = late.filter_map(|datapath| self.name_of(datapath)).collect();
