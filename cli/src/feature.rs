@@ -1,4 +1,4 @@
-//! What a feature declares in this crate: its configuration keys. Its name in `service_plugins` and its
+//! What a feature declares in this crate: its configuration keys and flags. Its name in `service_plugins` and its
 //! quotas come from the server.
 
 use anyhow::Result;
@@ -7,7 +7,19 @@ use deuteron_topology::FeatureSettings;
 use crate::config::Config;
 use crate::config::keys::Key;
 
+/// Another OpenStack service from which `deuteron import` reads a feature's records.
+pub struct ImportSource {
+    pub flag: &'static str,
+    pub help: &'static str,
+    /// The start of the collections' paths under `/v2.0/`.
+    pub path_prefix: &'static str,
+}
+
 pub trait Feature {
+    fn import_source(&self) -> Option<ImportSource> {
+        None
+    }
+
     /// Its keys for `deuteron serve`.
     fn keys(&self) -> Vec<Key> {
         Vec::new()

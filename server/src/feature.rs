@@ -40,6 +40,11 @@ pub(crate) type BackgroundTask = Box<dyn FnOnce(Cloud) -> BoxFuture<'static, ()>
 pub(crate) trait Feature: Sync {
     fn service_plugin(&self) -> ServicePlugin;
 
+    /// The name that Neutron needs for it in `[ml2] extension_drivers`. It is accepted there, and changes nothing.
+    fn extension_driver(&self) -> Option<&'static str> {
+        None
+    }
+
     /// Declares its extensions, resources, routes, RBAC types and notifications, and extends the core's
     /// resources. An import creates records in the order of these declarations.
     fn register(&self, registry: &mut Registry, quotas: &mut Quotas, config: &Config);

@@ -52,7 +52,7 @@ pub use feature::{RouterDependency, ServicePlugin};
 pub use http::{GuardedRoutes, Viewer};
 pub use identity::{Catalog, KeystoneConfig, Login, ServiceEndpoint};
 pub use monitoring::Component;
-pub use server::{Server, StartError, default_quotas, service_plugins};
+pub use server::{Server, StartError, default_quotas, feature_extension_drivers, service_plugins};
 pub use trust::AcceptedSwitch;
 
 const FEATURES: &[&dyn feature::Feature] = features::ALL;

@@ -80,6 +80,11 @@ pub fn service_plugins() -> impl Iterator<Item = ServicePlugin> {
     FEATURES.iter().map(|feature| feature.service_plugin())
 }
 
+/// The features' names in `[ml2] extension_drivers`.
+pub fn feature_extension_drivers() -> impl Iterator<Item = &'static str> {
+    FEATURES.iter().filter_map(|feature| feature.extension_driver())
+}
+
 /// Every quota of the core and the features, with its built-in default.
 pub fn default_quotas() -> QuotaConfig {
     let of_features = FEATURES.iter().flat_map(|feature| feature.quota_defaults());

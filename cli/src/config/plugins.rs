@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
-use deuteron_server::{ExtensionDriver, RouterDependency, service_plugins};
+use deuteron_server::{ExtensionDriver, RouterDependency, feature_extension_drivers, service_plugins};
 
 use super::Config;
 
@@ -29,7 +29,6 @@ const SERVICES: &[Plugin] = &[
 const MECHANISMS: &[Plugin] = &[("openvswitch", ""), ("l2population", "")];
 const EXTENSIONS: &[Plugin] = &[
     ("port_security", ""),
-    ("qos", ""),
     ("tag_ports_during_bulk_creation", ""),
     // What these add to `dns` only steers what Neutron publishes to Designate.
     ("dns", "dns_domain_ports"),
@@ -60,11 +59,13 @@ fn named(known: &[Plugin], written: &str) -> Result<&'static str, String> {
 /// Names all that is missing at once, to spare the operator a start for each.
 pub fn refuse_what_is_missing(config: &Config) -> Result<()> {
     let mut complaints = Vec::new();
+    let of_features = feature_extension_drivers().map(|name| (name, ""));
+    let extensions = Vec::from_iter(EXTENSIONS.iter().copied().chain(of_features));
     let keys = [
         ("DEFAULT", "core_plugin", CORE),
         ("DEFAULT", "service_plugins", &services()),
         ("ml2", "mechanism_drivers", MECHANISMS),
-        ("ml2", "extension_drivers", EXTENSIONS),
+        ("ml2", "extension_drivers", &extensions),
     ];
     for (section, key, known) in keys {
         let listed = config.list(section, key, |written| anyhow::Ok(named(known, written)))?;
@@ -113,7 +114,7 @@ pub fn disabled_services(config: &Config) -> Result<BTreeSet<&'static str>> {
     Ok(disabled)
 }
 
-/// The driver `qos` has no extension of its own: that is the service plugin's.
+/// A feature's driver has no extension of its own, since `service_plugins` decides whether it is served.
 pub fn extension_drivers(config: &Config) -> Result<Option<BTreeSet<ExtensionDriver>>> {
     let driver = |name: &str| {
         anyhow::Ok(match named(EXTENSIONS, name) {
@@ -154,7 +155,8 @@ mod tests {
             assert_eq!(has_service(&services(names), "router").unwrap(), has_router);
         }
         let disabled = disabled_services(&services("qos, router, vpnaas")).unwrap();
-        assert_eq!(Vec::from_iter(disabled), ["firewall_v2", "lbaasv2", "log", "port_forwarding", "trunk"]);
+        let enabled = service_plugins().map(|it| it.name).filter(|name| !disabled.contains(name));
+        assert_eq!(Vec::from_iter(enabled), ["qos", "vpnaas"]);
         assert!(disabled_services(&config("")).unwrap().is_empty());
         assert!(disabled_services(&services("vpnaas")).unwrap_err().to_string().contains("add router"));
         let error = refuse_what_is_missing(&services("a,router,b\n[ml2]\nmechanism_drivers = ovn"));

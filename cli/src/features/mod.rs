@@ -1,5 +1,6 @@
-//! The features' configuration keys.
+//! The features' configuration keys and flags.
 
+mod load_balancer;
 mod packet_log;
 mod qos;
 
@@ -9,4 +10,5 @@ use crate::feature::Feature;
 pub const ALL: &[&dyn Feature] = &[
     &qos::Qos,
     &packet_log::PacketLogs,
+    &load_balancer::LoadBalancers,
 ];

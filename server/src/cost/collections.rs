@@ -33,7 +33,7 @@ impl Case {
         Self { parent: Some(parent), ..self }
     }
 
-    fn for_admins(self) -> Self {
+    pub fn for_admins(self) -> Self {
         Self { is_for_admins: true, ..self }
     }
 }

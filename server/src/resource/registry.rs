@@ -33,18 +33,46 @@ impl Registry {
         };
         registry.store::<super::seed::Seeded>();
         registry
-            .extension("empty-string-filtering", "Empty String Filtering Extension", "An empty filter value matches an empty attribute.")
+            .extension(
+                "empty-string-filtering",
+                "Empty String Filtering Extension",
+                "An empty filter value matches an empty attribute.",
+            )
             .extension("filter-validation", "Filter parameters validation", "An unknown filter is refused.")
             .extension("pagination", "Pagination support", "Lists take limit, marker and page_reverse.")
             .extension("project-id", "project_id field enabled", "project_id stands beside tenant_id.")
-            .extension("revision-if-match", "If-Match constraints based on revision_number", "A write can require a revision number.")
+            .extension(
+                "revision-if-match",
+                "If-Match constraints based on revision_number",
+                "A write can require a revision number.",
+            )
             .extension("sort-key-validation", "Sort keys validation", "An unknown sort key is refused.")
             .extension("sorting", "Sorting support", "Lists take sort_key and sort_dir.")
-            .extension("standard-attr-description", "standard-attr-description", "Resources have a description.")
-            .extension("standard-attr-revisions", "Resource revision numbers", "Resources have a revision number.")
-            .extension("standard-attr-tag", "Tag support for resources with standard attribute: port, subnet, subnetpool, network, security_group, router, floatingip, policy, trunk, network_segment_range", "Resources have tags.")
-            .extension("standard-attr-timestamp", "Resource timestamps", "Resources have created_at and updated_at.")
-            .extension("tag-creation", "Tag creation extension", "Tags can be given at creation, and added by POST.");
+            .extension(
+                "standard-attr-description",
+                "standard-attr-description",
+                "Resources have a description.",
+            )
+            .extension(
+                "standard-attr-revisions",
+                "Resource revision numbers",
+                "Resources have a revision number.",
+            )
+            .extension(
+                "standard-attr-tag",
+                "Tag support for resources with standard attribute",
+                "Resources have tags.",
+            )
+            .extension(
+                "standard-attr-timestamp",
+                "Resource timestamps",
+                "Resources have created_at and updated_at.",
+            )
+            .extension(
+                "tag-creation",
+                "Tag creation extension",
+                "Tags can be given at creation, and added by POST.",
+            );
         registry
     }
 

@@ -18,10 +18,15 @@ fn read(text: &str) -> (ServerConfig, deuteron_agent::Settings) {
     (server, super::agent::settings(&config(text), args).unwrap())
 }
 
+fn enabled(server: &ServerConfig) -> String {
+    let names = deuteron_server::service_plugins().map(|it| it.name);
+    Vec::from_iter(names.filter(|name| !server.disabled_services.contains(name))).join(" ")
+}
+
 #[test]
 fn kolla_ansible() {
     let (server, agent) = read(include_str!("kolla.conf"));
-    assert_eq!(Vec::from_iter(server.disabled_services), ["lbaasv2"]);
+    assert_eq!(enabled(&server), "qos trunk port_forwarding firewall_v2 log vpnaas");
     assert_eq!(server.ml2.extension_drivers, [ExtensionDriver::PortSecurity, ExtensionDriver::Dns].into());
     let bus = server.outbox.notifications.unwrap().bus.unwrap();
     assert_eq!((&*bus.transport.virtual_host, bus.transport.brokers.len()), ("/", 2));
@@ -52,7 +57,7 @@ fn openstack_helm() {
 #[test]
 fn the_charms() {
     let (server, agent) = read(include_str!("charms.conf"));
-    assert_eq!(Vec::from_iter(server.disabled_services), ["lbaasv2", "vpnaas"]);
+    assert_eq!(enabled(&server), "qos trunk port_forwarding firewall_v2 log");
     assert_eq!(
         (server.has_security_groups, server.ml2.extension_drivers),
         (false, [ExtensionDriver::Dns].into())

@@ -33,6 +33,10 @@ impl Feature for Qos {
         Some(NodeConfig::new(node_config::queues))
     }
 
+    fn extension_driver(&self) -> Option<&'static str> {
+        Some("qos")
+    }
+
     fn register(&self, registry: &mut Registry, quotas: &mut Quotas, config: &Config) {
         let has_placement = config.placement.is_some();
         policy::register(registry, quotas);

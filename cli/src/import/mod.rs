@@ -1,5 +1,7 @@
 //! `deuteron import`
 
+mod sources;
+
 use std::io::{self, IsTerminal};
 use std::process::ExitCode;
 use std::sync::mpsc::{self, RecvTimeoutError};
@@ -12,6 +14,7 @@ use reqwest::{StatusCode, Url};
 use serde_json::Value;
 
 use crate::client::Client;
+use sources::OtherSources;
 
 const PAGE: &str = "500";
 const IDS_SHOWN: usize = 5;
@@ -22,9 +25,8 @@ pub struct Args {
     /// Neutron's endpoint, such as http://controller:9696
     #[arg(long, value_name = "URL")]
     from: Url,
-    /// Octavia's endpoint, if the cloud has load balancers [default: as --from]
-    #[arg(long, value_name = "URL")]
-    load_balancers_from: Option<Url>,
+    #[command(flatten)]
+    other_sources: OtherSources,
     /// Check everything and report, but store nothing
     #[arg(long)]
     dry_run: bool,
@@ -32,13 +34,14 @@ pub struct Args {
     client: Client,
 }
 
-pub fn run(Args { from, load_balancers_from, dry_run, client }: Args) -> Result<ExitCode> {
+pub fn run(Args { from, other_sources, dry_run, client }: Args) -> Result<ExitCode> {
     let Plan { lists: wanted } = client.get(&["import"], None)?;
-    let octavia = load_balancers_from.unwrap_or_else(|| from.clone());
-    let sources = [&from, &octavia].map(|url| (client.at(url.clone()), url));
+    let endpoints = other_sources.0.iter().map(|(prefix, url)| (*prefix, url)).chain([("", &from)]);
+    let sources = Vec::from_iter(endpoints.map(|(prefix, url)| (prefix, client.at(url.clone()), url)));
     let mut lists = Lists::new();
     for list in wanted {
-        let (source, url) = &sources[usize::from(list.path.starts_with("lbaas/"))];
+        let serving = sources.iter().find(|(prefix, ..)| list.path.starts_with(prefix));
+        let (_, source, url) = serving.expect("the last source serves every path");
         let read = |path: &str| {
             read(source, url, path, list.has_pages).with_context(|| format!("cannot read {path}"))
         };
@@ -71,7 +74,7 @@ pub fn run(Args { from, load_balancers_from, dry_run, client }: Args) -> Result<
     let report: Report = ticking(|| client.post(&["import"], query, &lists))?;
     client.print(&report, lines)?;
     if report.refused > 0 {
-        bail!("nothing was imported; mend what was refused in Neutron, or this server's configuration");
+        bail!("nothing was imported; correct what was refused in Neutron, or this server's configuration");
     }
     Ok(ExitCode::SUCCESS)
 }
