@@ -125,6 +125,7 @@ fuzz:
 
 reference:
 	cargo run --bin deuteron -- reference docs/reference
+	DEUTERON_BLESS=1 cargo test --workspace --test compiler reference::
 
 deb:
 	@scripts/install-packages deb
