@@ -67,7 +67,7 @@ pub struct Endpoint {
 pub struct Step {
     pub kind: StepKind,
     pub text: String,
-    /// What the step concerns, as far as the caller may read it. The chief record comes first.
+    /// What the step concerns, as far as the caller may read it. The main record comes first.
     pub records: Vec<RecordLink>,
     /// Where it happens. Only operators are told.
     pub node: Option<RecordLink>,

@@ -19,10 +19,10 @@ impl<'a> Tracer<'a> {
             return Ok(HIDDEN_MAC);
         }
         let (requester, arp_responder) = ((host.mac, host.address), context.arp_responder(network, target));
-        let parties =
+        let involved =
             [host.port, context.port_with_address(network.id, target), arp_responder.map(|(port, _)| port)];
         self.interpreter.flood_targets =
-            parties.into_iter().flatten().flat_map(|port| context.nodes_of(port)).collect();
+            involved.into_iter().flatten().flat_map(|port| context.nodes_of(port)).collect();
         self.interpreter.events.clear();
         self.transmit(host, Packet::neighbour_request(requester, target));
         self.interpreter.finish();
@@ -73,7 +73,7 @@ impl<'a> Tracer<'a> {
                 context.diagnose(&self.interpreter, host.port, Some((network, target)), expected);
             (last, Err(failure))
         });
-        self.recorder.resolution(&self.interpreter.path(last), host, outcome.as_ref().ok().copied());
+        self.recorder.add_resolution(&self.interpreter.path(last), host, outcome.as_ref().ok().copied());
         outcome
     }
 }

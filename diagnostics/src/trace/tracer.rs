@@ -24,9 +24,10 @@ pub fn trace(context: &Context, plan: &Plan) -> Result<Trace, Error> {
             (Err(Failure::Dropped(report)), Err(Failure::Dropped(anyway))) if report.text == anyway.text => {}
             (Err(Failure::Dropped(_)), _) => outcome = Err(context.drift_report(switch, drift).into()),
             (Ok(()), Err(Failure::Dropped(report))) if context.access.is_operator() => {
-                tracer
-                    .recorder
-                    .caveat(format!("With the flows that are wanted it would be dropped: {}.", report.text));
+                tracer.recorder.add_caveat(format!(
+                    "With the flows that are wanted it would be dropped: {}.",
+                    report.text
+                ));
             }
             _ => {}
         }
@@ -115,7 +116,7 @@ impl<'a> Tracer<'a> {
                 );
             }
             Disposition::Service => {
-                self.recorder.answer("the service replies".into(), request.node);
+                self.recorder.add_reply("the service replies".into(), request.node);
                 self.interpreter.inject(
                     request.node,
                     &Attachment::Service,
@@ -124,7 +125,7 @@ impl<'a> Tracer<'a> {
                 );
             }
             _ => {
-                self.recorder.answer(format!("{} is taken to reply", headers.source), request.node);
+                self.recorder.add_reply(format!("{} is taken to reply", headers.source), request.node);
                 let mut packet = Packet::ip(own, last_hop, headers);
                 packet.set_bits(NETWORK, request.packet.bits(NETWORK));
                 packet.set_bits(REMOTE, request.packet.bits(OUTWARD));
@@ -178,7 +179,7 @@ impl<'a> Tracer<'a> {
         headers: Headers,
         expected: Option<&'a Port>,
     ) -> Result<Arrival<'a>, Failure> {
-        self.recorder.send(host, headers);
+        self.recorder.add_send(host, headers);
         if let Some(report) =
             host.port.filter(|port| !self.context.is_plugged(port)).and_then(|it| self.context.port_fault(it))
         {
@@ -206,12 +207,12 @@ impl<'a> Tracer<'a> {
     ) -> Result<Arrival<'a>, Failure> {
         let context = self.context;
         self.interpreter.finish();
-        let taken = self
+        let accepted = self
             .interpreter
             .ends()
             .filter(|(_, event, disposition)| is_accepted(context, event, disposition));
         let is_expected = |disposition: &Disposition| matches!(disposition, Disposition::Guest(port) if expected.is_some_and(|it| it.id == *port));
-        let best = taken.min_by_key(|(_, _, disposition)| !is_expected(disposition));
+        let best = accepted.min_by_key(|(_, _, disposition)| !is_expected(disposition));
         let (last, outcome) = match best
             .and_then(|(last, event, disposition)| Some((last, event, disposition, event.packet.headers()?)))
         {
@@ -242,7 +243,7 @@ impl<'a> Tracer<'a> {
         self.recorder.note_drift(&self.interpreter.events);
         self.recorder.add_path(&self.interpreter, there, outcome.is_ok());
         if let Some(first) = back.first() {
-            self.recorder.answered_by_flows(first.node);
+            self.recorder.add_reply_by_flows(first.node);
             self.recorder.add_path(&self.interpreter, back, outcome.is_ok());
         }
         outcome

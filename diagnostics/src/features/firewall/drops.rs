@@ -1,7 +1,8 @@
 //! Packets that a firewall refuses.
 
-use deuteron_topology::features::firewall::FirewallGroup;
-use deuteron_topology::features::firewall::{FirewallAction, FirewallPolicy, FirewallRule};
+use deuteron_ofcontroller::features::firewall::layout::{AT_FIREWALL, FirewallTable};
+use deuteron_ofcontroller::pipeline::register::{ALLOWED, INGRESS_RULES, RULE, SLOT, SUBJECT};
+use deuteron_topology::features::firewall::{FirewallAction, FirewallGroup, FirewallPolicy, FirewallRule};
 use deuteron_topology::features::load_balancer::LoadBalancer;
 use deuteron_topology::{Direction, Port, Router};
 
@@ -9,8 +10,6 @@ use super::by_rule;
 use crate::trace::{Cause, Context, DropReport, Dropped, Event, Headers, Transport, describe};
 
 const DENIED: Cause = Cause::feature("firewall");
-use deuteron_ofcontroller::features::firewall::layout::{AT_FIREWALL, FirewallTable};
-use deuteron_ofcontroller::pipeline::register::{ALLOWED, INGRESS_RULES, RULE, SLOT, SUBJECT};
 
 /// One group's denial of one connection.
 struct Denial<'a> {

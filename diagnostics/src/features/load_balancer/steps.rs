@@ -24,7 +24,7 @@ pub fn describe_member(recorder: &mut Recorder, nat: &Translation) -> Option<()>
         other.id != member.id && other.is_in_service() && other.weight > 0 && other.backup == member.backup
     };
     if context.model.referrers(member.pool).any(is_alternative) {
-        recorder.caveat(format!(
+        recorder.add_caveat(format!(
             "Of the members that {balancer} spreads connections over, only the first, {chosen}, was followed."
         ));
     }

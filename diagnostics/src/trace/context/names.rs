@@ -52,7 +52,7 @@ impl Context {
         word.unwrap_or_else(|| record.id().to_string())
     }
 
-    /// The option that makes an operator's new record the project's. Without Keystone there is none to name.
+    /// The option with which an operator creates a record in `project`. It is empty without Keystone.
     pub fn project_option(&self, project: &str) -> String {
         let is_keystones = project.len() == 32 && project.chars().all(|digit| digit.is_ascii_hexdigit());
         if self.access.is_operator() && is_keystones {

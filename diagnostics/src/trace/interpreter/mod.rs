@@ -29,7 +29,7 @@ pub struct Event<'a> {
     pub copy: Option<usize>,
     /// The index of the previous event of the same packet.
     parent: Option<usize>,
-    /// How much has happened to it.
+    /// The number of earlier events of the same packet.
     pub depth: usize,
     pub node: Id<Node>,
     pub packet: Packet,

@@ -26,15 +26,15 @@ impl Recorder<'_> {
         let purpose = action.as_ref().map(|it| format!(", {}", it.purpose)).unwrap_or_default();
         self.add_step(StepKind::Deliver, format!("{name} receives {headers}{purpose}"), &records);
         if !self.is_reply || action.is_some() {
-            self.caveat(format!(
+            self.add_caveat(format!(
                 "The trace ends at {name}, and does not follow what that does with the packet."
             ));
         }
         if let Some(caveat) = action.and_then(|it| it.caveat) {
-            self.caveat(caveat);
+            self.add_caveat(caveat);
         }
         if let Some(problem) = appliance.problem.as_ref().filter(|_| context.access.is_operator()) {
-            self.caveat(format!("The agent cannot run {name} as wanted: {problem}."));
+            self.add_caveat(format!("The agent cannot run {name} as wanted: {problem}."));
         }
         Some(())
     }

@@ -93,7 +93,7 @@ impl<'a> Recorder<'a> {
             Table::PostRouting if !std::mem::replace(&mut pending.is_routed, true) => {
                 self.route(packet, pending.route?)?
             }
-            Table::GatewayDetour if context.access.is_operator() => self.caveat(format!(
+            Table::GatewayDetour if context.access.is_operator() => self.add_caveat(format!(
                 "Packets for {} pass the gateway only until a server has told the sender's node its MAC.",
                 packet.lookup_address()
             )),
@@ -150,7 +150,7 @@ impl<'a> Recorder<'a> {
         for action in &route.actions {
             if let Action::Multipath(choice) = action {
                 let (name, count) = (context.name(router.id), choice.links);
-                self.caveat(format!(
+                self.add_caveat(format!(
                     "Of the {count} next hops that {name} spreads connections over, only {hop} was followed."
                 ));
             }
@@ -201,7 +201,7 @@ impl<'a> Recorder<'a> {
     fn neighbour_lookup(&mut self, packet: &Packet, port: Option<&Port>) {
         let hop = packet.lookup_address();
         let Some(port) = port else {
-            self.caveat(format!(
+            self.add_caveat(format!(
                 "The router has not heard from {hop} yet, and is taken to get an answer when it asks."
             ));
             return self.add_step(
@@ -247,7 +247,7 @@ impl<'a> Recorder<'a> {
                 self.add_step(StepKind::Deliver, text, &[id.into(), port.network.into()]);
                 let is_own = port.addresses().any(|own| own == to) || to == port.mac.link_local();
                 if !is_own && to != self.plan.headers.source {
-                    self.caveat(format!(
+                    self.add_caveat(format!(
                         "The guest on {name} is taken to answer for {to}, which is not its fixed address."
                     ));
                 }
@@ -266,7 +266,7 @@ impl<'a> Recorder<'a> {
                     &[network.id.into()],
                 );
                 if !self.is_reply && self.plan.addressee.is_none() {
-                    self.caveat(format!("{to} is outside the cloud, and is taken to answer."));
+                    self.add_caveat(format!("{to} is outside the cloud, and is taken to answer."));
                 }
             }
             Disposition::OtherProject => {
@@ -276,7 +276,7 @@ impl<'a> Recorder<'a> {
                     format!("{headers} leaves your project on {}", context.name(network)),
                     &[network.into()],
                 );
-                self.caveat(format!(
+                self.add_caveat(format!(
                     "The way to {to} leads out of your project, and was followed only that far."
                 ));
             }
@@ -289,7 +289,10 @@ impl<'a> Recorder<'a> {
                 self.add_step(StepKind::Deliver, "the DHCP server receives it".into(), &[]);
                 for option in &context.model.get(self.plan.sender?)?.extra_dhcp_opts {
                     if let Err(error) = option.size() {
-                        self.caveat(format!("The DHCP option {:?} is not served: {error}.", option.opt_name));
+                        self.add_caveat(format!(
+                            "The DHCP option {:?} is not served: {error}.",
+                            option.opt_name
+                        ));
                     }
                 }
             }

@@ -41,13 +41,13 @@ impl<'a> Recorder<'a> {
         Self { context, plan, is_reply: false, router, drift, node, steps, lookups, caveats }
     }
 
-    pub fn caveat(&mut self, text: String) {
+    pub fn add_caveat(&mut self, text: String) {
         if !self.caveats.contains(&text) {
             self.caveats.push(text);
         }
     }
 
-    pub fn send(&mut self, host: &Host, headers: Headers) {
+    pub fn add_send(&mut self, host: &Host, headers: Headers) {
         let (context, network) = (self.context, self.context.name(host.network.id));
         let who = host.port.map_or("a host outside".into(), |port| context.name(port.id));
         let verb = if self.is_reply { "replies" } else { "sends" };
@@ -58,28 +58,29 @@ impl<'a> Recorder<'a> {
         self.add_step(StepKind::Send, format!("{who} {verb} {headers} on {network}{tag}"), &records);
         if host.needs_external_route {
             let via = if host.next_hop == headers.destination { network } else { host.next_hop.to_string() };
-            self.caveat(format!("The physical network must route {} to {via}.", headers.destination));
+            self.add_caveat(format!("The physical network must route {} to {via}.", headers.destination));
         }
     }
 
     /// A reply that begins inside a switch.
-    pub fn answer(&mut self, text: String, node: Id<Node>) {
+    pub fn add_reply(&mut self, text: String, node: Id<Node>) {
         (self.node, self.router) = (Some(node), None);
         self.add_step(StepKind::Send, text, &[]);
     }
 
-    pub fn answered_by_flows(&mut self, node: Id<Node>) {
+    pub fn add_reply_by_flows(&mut self, node: Id<Node>) {
         let addressee = self.plan.addressee.and_then(|port| self.context.model.get(port));
-        let party: Vec<_> = addressee.map(|port| self.context.owner_of(port)).into_iter().collect();
-        let who = party.first().map_or_else(|| self.plan.to.text.clone(), |&party| self.context.name(party));
+        let record: Vec<_> = addressee.map(|port| self.context.owner_of(port)).into_iter().collect();
+        let who =
+            record.first().map_or_else(|| self.plan.to.text.clone(), |&record| self.context.name(record));
         self.node = Some(node);
-        self.add_step(StepKind::Deliver, format!("{who} receives it"), &party);
+        self.add_step(StepKind::Deliver, format!("{who} receives it"), &record);
         self.is_reply = true;
-        self.add_step(StepKind::Send, format!("{who} replies"), &party);
+        self.add_step(StepKind::Send, format!("{who} replies"), &record);
     }
 
-    /// `answer` is the MAC that the host was told, if any.
-    pub fn resolution(&mut self, path: &[&Event<'a>], host: &Host, answer: Option<Mac>) {
+    /// `answer` is the MAC that the host learned, if any.
+    pub fn add_resolution(&mut self, path: &[&Event<'a>], host: &Host, answer: Option<Mac>) {
         let (context, hop, node) = (self.context, host.next_hop, self.node);
         path.iter().for_each(|event| self.add_lookup(event));
         self.node = node;
@@ -90,14 +91,16 @@ impl<'a> Recorder<'a> {
         let owner = context
             .port_with_mac(host.network.id, mac)
             .or(context.arp_responder(host.network, hop).map(|it| it.0));
-        let party: Vec<_> = owner.map(|port| context.owner_of(port)).into_iter().collect();
-        let text = match party.first() {
-            Some(&party) if party.kind == FloatingIp::KIND => format!("{how} finds {}", context.name(party)),
-            Some(&party) => format!("{how} finds {hop} at {}", context.name(party)),
+        let record: Vec<_> = owner.map(|port| context.owner_of(port)).into_iter().collect();
+        let text = match record.first() {
+            Some(&record) if record.kind == FloatingIp::KIND => {
+                format!("{how} finds {}", context.name(record))
+            }
+            Some(&record) => format!("{how} finds {hop} at {}", context.name(record)),
             None if context.is_service(hop) => format!("{how} finds {hop} at the node's own services"),
             None => format!("{how} asks the provider network for {hop}"),
         };
-        self.add_step(StepKind::Resolve, text, &party);
+        self.add_step(StepKind::Resolve, text, &record);
     }
 
     /// Notes drift anywhere among the events, since it may affect a branch that the steps do not follow.
@@ -130,7 +133,7 @@ impl<'a> Recorder<'a> {
         }
     }
 
-    /// Adds a step. The chief of `records` comes first, and those that the viewer may not read are left out.
+    /// Adds a step. The main one of `records` comes first, and those that the viewer may not read are left out.
     pub fn add_step(&mut self, kind: StepKind, text: String, records: &[RecordRef]) {
         let (context, is_operator) = (self.context, self.context.access.is_operator());
         if !is_operator
