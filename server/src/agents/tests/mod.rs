@@ -30,13 +30,13 @@ POST networks {"network":{"router:external":true}}
 POST subnets {"subnet":{"network_id":"<network>","ip_version":4,"cidr":"198.18.<n>.0/24"}}
 POST routers {"router":{"external_gateway_info":{"network_id":"<network>"}}}
 POST routers {"router":{"name":"joined","external_gateway_info":{"network_id":"<network>"}}}
-POST networks {"network":{"project_id":"other"}}
-POST subnets {"subnet":{"network_id":"<network>","ip_version":4,"cidr":"10.2.<n>.0/24"}}
-PUT routers/<router>/add_router_interface {"subnet_id":"<subnet>"}
 POST networks {"network":{}}
 POST subnets {"subnet":{"network_id":"<network>","ip_version":4,"cidr":"10.1.<n>.0/24"}}
 PUT routers/<router>/add_router_interface {"subnet_id":"<subnet>"}
 POST ports {"port":{"network_id":"<network>","binding:host_id":"node<n>","project_id":"other","dns_name":"db"}}
+POST networks {"network":{"project_id":"other"}}
+POST subnets {"subnet":{"network_id":"<network>","ip_version":4,"cidr":"10.2.<n>.0/24"}}
+PUT routers/<router>/add_router_interface {"subnet_id":"<subnet>"}
 POST networks {"network":{}}
 POST subnets {"subnet":{"network_id":"<network>","ip_version":4,"cidr":"10.0.<n>.0/24"}}
 PUT routers/<router>/add_router_interface {"subnet_id":"<subnet>"}
