@@ -22,7 +22,7 @@ fn context_after(changes: Vec<CloudChange>) -> (Cloud, Context) {
 fn context_of(cloud: Cloud) -> (Cloud, Context) {
     let mut compiler = compiler();
     compiler.set_model(cloud.model.clone());
-    cloud.wirings.iter().for_each(|(bridge, wiring)| compiler.set_port_map(bridge.clone(), wiring.clone()));
+    cloud.port_maps.iter().for_each(|(bridge, ports)| compiler.set_port_map(bridge.clone(), ports.clone()));
     compiler.compile();
     let mut context = Context::new(FEATURES, snapshot(&cloud.model), Access::Operator);
     for (bridge, report) in &cloud.reports {

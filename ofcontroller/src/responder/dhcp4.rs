@@ -243,3 +243,10 @@ fn octets(addresses: impl IntoIterator<Item = IpAddr>) -> Vec<u8> {
     };
     addresses.into_iter().filter_map(ipv4).flatten().collect()
 }
+
+#[test]
+fn the_options_that_dhcproto_does_not_name_are_still_unnamed() {
+    for code in [IPV6_ONLY, IPXE_FEATURES, WINDOWS_ROUTES] {
+        assert_eq!(OptionCode::from(u8::from(code)), code);
+    }
+}

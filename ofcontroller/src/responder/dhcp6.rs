@@ -1,8 +1,7 @@
 //! The DHCPv6 server (RFC 8415), stateful and stateless. It keeps no leases.
 //!
-//! Only the names of messages and options come from `dhcproto`. Its decoder (0.15) is not safe for guests' packets:
-//! it recurses once for each nested option, which lets one jumbo frame overflow the stack, and it underflows on a
-//! status code or a vendor option that is too short.
+//! Only the names of messages and options come from `dhcproto`, because its decoder (0.15) is not safe for guests'
+//! packets. In a debug build, a jumbo frame of nested options overflowed the stack, and an empty status code panicked.
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv6Addr};

@@ -89,7 +89,7 @@ pub fn deserves_error(ip: &LaxIpSlice, is_too_big: bool) -> bool {
     let payload = ip.payload();
     let is_later_fragment = ip.ipv4().is_some_and(|ip| ip.header().fragments_offset().value() > 0);
     let is_error = match (payload.ip_number, payload.payload.first()) {
-        // An IPv6 sender must hear that its fragments are too big, whatever they hold.
+        // An IPv6 sender must be told that its fragments are too big, whatever they hold.
         _ if payload.fragmented && ip.ipv6().is_some() => !is_too_big,
         (IpNumber::ICMP, Some(kind)) => [3, 4, 5, 11, 12].contains(kind),
         (IpNumber::IPV6_ICMP, Some(&kind)) => kind < 128,

@@ -11,11 +11,10 @@ pub mod frame;
 pub mod fuzzing;
 pub mod icmp;
 mod migration;
-mod neighbours;
-mod router_advertisement;
-
 mod neighbour_discovery;
+mod neighbours;
 mod rarp;
+mod router_advertisement;
 #[cfg(any(test, fuzzing))]
 mod sample;
 mod stale_dnat;
@@ -138,7 +137,6 @@ impl Responder {
             Punt::Advertised => self.upstream_routers.receive(context, network, &packet.packet),
             Punt::Unresolved => self.neighbours.resolve(context, node, network, packet),
             Punt::Arrived => self.migrations.receive(named?, node),
-
             Punt::Stale => stale_dnat::flush(context, node, packet),
             Punt::TimeExceeded | Punt::PortUnreachable | Punt::TooBig => {
                 icmp::send_error(context, node, network, packet, punt)

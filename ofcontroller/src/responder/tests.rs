@@ -1,5 +1,6 @@
 //! What real packets cannot show in good time: long timers, and thousands of hostile mutants.
 
+use std::cell::RefCell;
 use std::net::IpAddr;
 use std::time::Duration;
 
@@ -8,8 +9,9 @@ use deuteron_protocol::{Leases, StatusUpdate};
 use deuteron_topology::{
     Advertised, FixedIp, Gateway, Id, Key, Mac, Neighbour, NodeBinding, Port, Preference, Router, Settings,
 };
-use rand::rngs::StdRng;
-use rand::{Rng, SeedableRng};
+use proptest::prelude::{Just, any, prop_oneof};
+use proptest::sample::Index;
+use proptest::test_runner::{Config, RngSeed, TestRunner};
 use tokio::time::Instant;
 
 use super::frame::{FrameAddresses, advertised_binding};
@@ -39,25 +41,30 @@ fn no_packet_causes_a_panic() {
         announce("fd00::5"),
         advertising(1800),
     ];
-    let (mut rng, mut understood) = (StdRng::seed_from_u64(1), [0; 5]);
-    for round in 0..20_000 {
-        let mut frame = samples[round % samples.len()].clone();
-        for _ in 0..rng.random_range(0..6) {
-            let at = rng.random_range(0..frame.len());
-            frame[at] = [0, 1, 255, rng.random()][rng.random_range(0..4)];
-        }
-        if rng.random_bool(0.1) {
-            frame.truncate(rng.random_range(14..frame.len()));
+    let byte = prop_oneof![Just(0), Just(1), Just(255), any::<u8>()];
+    let edits = proptest::collection::vec((any::<Index>(), byte), 0..6);
+    let mutants = (0..samples.len(), edits, proptest::option::weighted(0.1, any::<Index>()), 0..200u16);
+    let config =
+        Config { cases: 20_000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() };
+    let understood = RefCell::new([0; 5]);
+    let outcome = TestRunner::new(config).run(&mutants, |(sample, edits, length, mtu)| {
+        let mut frame = samples[sample].clone();
+        edits.iter().for_each(|(at, byte)| *at.get_mut(&mut frame) = *byte);
+        if let Some(length) = length {
+            frame.truncate(14 + length.index(frame.len() - 14));
         }
         let outcomes = [
             dhcp4::answer(&settings, &model, port, &frame).is_some(),
             dhcp6::answer(&settings, &model, port, &frame).is_some(),
             advertised_binding(&frame).is_some(),
             router_advertisement::read(&frame).is_some(),
-            icmp::fragments(&frame[14..], rng.random_range(0..200)).is_some(),
+            icmp::fragments(&frame[14..], mtu).is_some(),
         ];
-        understood.iter_mut().zip(outcomes).for_each(|(count, outcome)| *count += usize::from(outcome));
-    }
+        understood.borrow_mut().iter_mut().zip(outcomes).for_each(|(count, is)| *count += usize::from(is));
+        Ok(())
+    });
+    outcome.unwrap();
+    let understood = understood.into_inner();
     assert!(
         understood.iter().all(|&count| count > 500),
         "the mutants must get past the first checks: {understood:?}"

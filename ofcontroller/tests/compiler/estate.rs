@@ -108,7 +108,7 @@ impl Estate {
         (Id::derived(T::KIND.name, &self.numbers.to_string()), Key(self.numbers))
     }
 
-    fn attach(&mut self, bridge: BridgeId, attachments: impl IntoIterator<Item = Attachment>) {
+    pub fn attach(&mut self, bridge: BridgeId, attachments: impl IntoIterator<Item = Attachment>) {
         self.attached.entry(bridge.clone()).or_default().extend(attachments);
         self.rewired.push(bridge);
     }

@@ -124,7 +124,7 @@ fn unplug_guests(cloud: &mut Cloud, rng: &mut StdRng) -> Option<BridgeId> {
     let is_seen = |it: &&SwitchPort| !matches!(it.attachment, Attachment::Guest(_)) || rng.random_bool(0.9);
     let seen = |port: &SwitchPort| (port.ofport, PortState { name: String::new(), is_live: true });
     let port_map = PortMap::agreed(report, &report.ports.iter().filter(is_seen).map(seen).collect());
-    cloud.wirings.insert(bridge.clone(), port_map);
+    cloud.port_maps.insert(bridge.clone(), port_map);
     Some(bridge)
 }
 
@@ -143,7 +143,7 @@ fn the_switches_always_hold_a_whole_cloud_with_each_project_at_one_of_its_commit
     check(4, (seed(), large, steps((step, runs_fork), 400)), |(seed, large, steps)| {
         let (mut cloud, mut stage) = (Cloud::orderly(seed), Stage::new(Scheduler::new(large)));
         stage.commit(&cloud.model, any_project);
-        for (bridge, port_map) in &cloud.wirings {
+        for (bridge, port_map) in &cloud.port_maps {
             stage.scheduler.set_port_map(&stage.compiler, bridge.clone(), port_map.clone());
         }
         let (mut history, mut commits) = (vec![stage.model.clone()], [0; 3]);
@@ -158,7 +158,11 @@ fn the_switches_always_hold_a_whole_cloud_with_each_project_at_one_of_its_commit
             stage.commit(&cloud.model, any_project);
             history.push(stage.model.clone());
             if let Some(bridge) = changed_bridge {
-                stage.scheduler.set_port_map(&stage.compiler, bridge.clone(), cloud.wirings[&bridge].clone());
+                stage.scheduler.set_port_map(
+                    &stage.compiler,
+                    bridge.clone(),
+                    cloud.port_maps[&bridge].clone(),
+                );
             }
             stage.now += std::time::Duration::from_millis(20);
             let (before, had_fork) = (stage.compiler.model().clone(), stage.fork.is_some());
@@ -184,11 +188,11 @@ fn the_switches_always_hold_a_whole_cloud_with_each_project_at_one_of_its_commit
             }
             if stage.scheduler.is_complete() {
                 assert!(compiled.changes_since(&stage.model).next().is_none(), "{when}");
-                assert_eq!(port_maps_of(&stage.compiler, bridges()), cloud.wirings, "{when}");
+                assert_eq!(port_maps_of(&stage.compiler, bridges()), cloud.port_maps, "{when}");
             }
         }
         stage.finish();
-        stage.assert_switches_hold(&stage.model.clone(), &cloud.wirings, "at the end");
+        stage.assert_switches_hold(&stage.model.clone(), &cloud.port_maps, "at the end");
     });
     let (outcomes, overtakings) = (outcomes.take(), overtakings.get());
     assert!(overtakings > 50 && outcomes["merged"] > 50, "{overtakings} overtakings, {outcomes:?}");

@@ -4,16 +4,15 @@
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
-use std::process::{Child, Command, Stdio};
 
 use deuteron_ofcontroller::compiler::{Item, Program};
 use deuteron_ofcontroller::pipeline::TunnelTable;
 use deuteron_openflow::{Action, Field, Flow};
 use deuteron_protocol::Bridge;
 use deuteron_topology::{Id, Node, RESERVED_TUNNEL_IDS, address_number};
-use tempfile::TempDir;
 
 use crate::estate::{Estate, Net, PATCH_PORT, TUNNEL_PORT};
+use crate::ovs::{BRIDGE_OPTIONS, Ovs};
 
 const NODES: usize = 1000;
 
@@ -38,8 +37,7 @@ fn flows(items: &[Item]) -> impl Iterator<Item = Flow> {
 
 struct Switch {
     held: RefCell<Program>,
-    daemons: Vec<Child>,
-    dir: TempDir,
+    ovs: Ovs,
 }
 
 /// What one node does with a frame.
@@ -51,45 +49,14 @@ struct Outcome {
 
 impl Switch {
     fn start() -> Self {
-        let mut switch = Self { held: RefCell::default(), daemons: Vec::new(), dir: TempDir::new().unwrap() };
-        switch.run("ovsdb-tool create");
-        switch.spawn("ovsdb-server --remote=punix:db.sock");
-        switch.run("ovs-vsctl --timeout=60 --retry --no-wait init");
-        switch.spawn("ovs-vswitchd --enable-dummy=system --disable-system --disable-system-route");
-        switch.run(&format!(
-            "ovs-vsctl --timeout=60 add-br phy -- set bridge phy datapath_type=dummy \
-             -- add-port phy uplink -- set interface uplink type=dummy \
-             -- add-br tun -- set bridge tun datapath_type=dummy fail_mode=secure protocols=OpenFlow13 \
+        let ovs = Ovs::start();
+        ovs.run(&format!(
+            "ovs-vsctl --timeout=60 add-br tun -- set bridge tun {BRIDGE_OPTIONS} \
              -- add-port tun patch -- set interface patch type=dummy ofport_request={PATCH_PORT} \
              -- add-port tun vxlan -- set interface vxlan type=vxlan ofport_request={TUNNEL_PORT} \
                 options:remote_ip=flow options:key=flow"
         ));
-        switch.run("ovs-appctl netdev-dummy/ip4addr phy 192.0.2.1/24");
-        switch.run("ovs-appctl ovs/route/add 198.18.0.0/15 phy 192.0.2.2");
-        switch.run("ovs-appctl tnl/neigh/set phy 192.0.2.2 02:00:00:00:00:02");
-        switch.run("ovs-ofctl add-flow phy priority=1,actions=output:uplink");
-        switch
-    }
-
-    fn command(&self, line: &str) -> Command {
-        let (mut words, dir) = (line.split_whitespace(), self.dir.path());
-        let mut command = Command::new(words.next().unwrap());
-        command.args(words).current_dir(dir);
-        command.env("PATH", format!("{}:/usr/sbin", std::env::var("PATH").unwrap()));
-        command.envs(["OVS_RUNDIR", "OVS_LOGDIR", "OVS_DBDIR", "OVS_SYSCONFDIR"].map(|name| (name, dir)));
-        command
-    }
-
-    fn run(&self, line: &str) -> String {
-        let output = self.command(line).output().expect("install openvswitch-switch");
-        assert!(output.status.success(), "{line}: {}", String::from_utf8_lossy(&output.stderr));
-        String::from_utf8(output.stdout).unwrap()
-    }
-
-    fn spawn(&mut self, line: &str) {
-        let mut command = self.command(&format!("{line} --pidfile -vconsole:off -vsyslog:off"));
-        let daemon = command.stdout(Stdio::null()).stderr(Stdio::null()).spawn();
-        self.daemons.push(daemon.expect("install openvswitch-switch"));
+        Self { held: RefCell::default(), ovs }
     }
 
     /// Sends only the difference from the node before.
@@ -99,12 +66,11 @@ impl Switch {
         let gone = flows(&edits.remove)
             .map(|it| format!("delete_strict table={},priority={},{}\n", it.table, it.priority, it.matches));
         let lines: String = gone.chain(flows(&edits.add).map(|flow| format!("add {flow}\n"))).collect();
-        std::fs::write(self.dir.path().join("flows"), lines).unwrap();
-        self.run("ovs-ofctl -O OpenFlow13 --no-names --bundle add-flows tun flows");
+        self.ovs.change_flows("tun", &lines);
     }
 
     fn trace(&self, frame: &str) -> Outcome {
-        let trace = self.run(&format!("ovs-appctl ofproto/trace --names tun {frame}"));
+        let trace = self.ovs.run(&format!("ovs-appctl ofproto/trace --names tun {frame}"));
         assert!(!trace.contains("Translation failed"), "{trace}");
         let actions = trace.lines().find_map(|line| line.strip_prefix("Datapath actions: ")).unwrap();
         let copy = |push: &str| {
@@ -143,15 +109,6 @@ impl Switch {
             *counts.entry(nodes[&address]).or_default() += 1;
         }
         counts
-    }
-}
-
-impl Drop for Switch {
-    fn drop(&mut self) {
-        for daemon in self.daemons.iter_mut().rev() {
-            let _ = daemon.kill();
-            let _ = daemon.wait();
-        }
     }
 }
 

@@ -4,13 +4,18 @@ mod admission;
 mod budget;
 mod closed;
 mod cloud;
+mod copies;
+mod declarations;
 mod estate;
 mod fairness;
+mod feature_cost;
+mod features;
 mod floods;
 mod growth;
 mod incremental;
-mod plugin_growth;
+mod ovs;
 mod properties;
+mod reference;
 
 use std::collections::BTreeMap;
 
@@ -29,7 +34,7 @@ fn from_nothing(cloud: &Cloud) -> Compiler {
     let mut compiler = compiler();
     compiler.set_model(cloud.model.clone());
     cloud
-        .wirings
+        .port_maps
         .iter()
         .for_each(|(bridge, port_map)| compiler.set_port_map(bridge.clone(), port_map.clone()));
     compiler.compile();
@@ -86,7 +91,7 @@ impl Run {
     fn follow_cloud(&mut self, changed_bridge: Option<BridgeId>) {
         self.compiler.set_model(self.cloud.model.clone());
         if let Some(bridge) = changed_bridge {
-            self.compiler.set_port_map(bridge.clone(), self.cloud.wirings[&bridge].clone());
+            self.compiler.set_port_map(bridge.clone(), self.cloud.port_maps[&bridge].clone());
         }
     }
 

@@ -115,7 +115,7 @@ impl CloudChange {
         match self {
             Self::Core(_) => cloud.change(),
             Self::Feature(_) => {
-                cloud.change_plugin();
+                cloud.change_feature();
                 None
             }
         }

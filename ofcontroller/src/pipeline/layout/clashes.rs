@@ -6,7 +6,7 @@ use super::lookup::Layout;
 /// The userspace datapath drops a packet that recirculates more often.
 pub const MAX_RECIRCULATIONS: u8 = 6;
 
-/// Declarations are named as `owner::NAME`.
+/// Declarations are named as `owner::NAME`, and a range of ids by its first.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Clash {
     #[error("the {sort} {first} and {second} overlap")]
@@ -40,7 +40,7 @@ impl Layout {
             ("punt reasons", |all| all.punt_reasons),
         ];
         for (sort, list) in numbered {
-            clashes.extend(self.among(sort, list, |it| it.name, |a, b| a.number == b.number));
+            clashes.extend(self.among(sort, list, |it| it.name.into(), |a, b| a.number == b.number));
         }
 
         let registers: [(_, List<Bits>); 3] = [
@@ -51,7 +51,7 @@ impl Layout {
         let is_field = |bits: &Bits| bits.kind == BitsKind::Field;
         for (sort, list) in registers {
             let overlap = |a: &Bits, b: &Bits| is_field(a) && is_field(b) && a.overlaps(b.bits);
-            clashes.extend(self.among(sort, list, |it| it.name, overlap));
+            clashes.extend(self.among(sort, list, |it| it.name.into(), overlap));
             for (owner, overlay) in self.declared(list).filter(|(_, it)| it.kind == BitsKind::Overlay) {
                 if !self.declared(list).any(|(_, it)| is_field(it) && it.contains(overlay.bits)) {
                     clashes.push(Clash::StrayOverlay(format!("{owner}::{}", overlay.name)));
@@ -64,7 +64,7 @@ impl Layout {
             clashes.extend(self.among(
                 sort,
                 list,
-                |it| it.purpose,
+                |it| format!("{:#x}", it.first),
                 |a, b| a.first <= b.last && b.first <= a.last,
             ));
         }
@@ -81,7 +81,7 @@ impl Layout {
         let mut clashes = self.among(
             "stages",
             |all| all.stages,
-            |it| it.name,
+            |it| it.name.into(),
             |a, b| {
                 a.table == b.table
                     && a.first_priority <= b.last_priority
@@ -91,7 +91,7 @@ impl Layout {
         clashes.extend(self.among(
             "hooks",
             |all| all.hooks,
-            |it| it.name,
+            |it| it.name.into(),
             |a, b| a.stage == b.stage && a.first_rank <= b.last_rank && b.first_rank <= a.last_rank,
         ));
         for (owner, stage) in self.declared(|all| all.stages) {
@@ -113,7 +113,7 @@ impl Layout {
         &self,
         sort: &'static str,
         list: List<T>,
-        name: fn(&T) -> &'static str,
+        name: fn(&T) -> String,
         overlap: impl Fn(&T, &T) -> bool,
     ) -> Vec<Clash> {
         let (all, mut clashes) = (Vec::from_iter(self.declared(list)), Vec::new());

@@ -1,10 +1,9 @@
 //! Random clouds. Ids come from small pools and records change one at a time, so many references
 //! dangle and many records overlap: more than the API would ever allow.
 
-mod balancers;
+mod feature;
+mod features;
 mod orderly;
-mod plugins;
-mod vpn;
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
@@ -12,13 +11,14 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use deuteron_ofcontroller::compiler::BridgeId;
 use deuteron_ofcontroller::port_map::{PortMap, PortState};
 use deuteron_protocol::*;
-use deuteron_topology::features::load_balancer::HAPROXY;
-use deuteron_topology::features::vpn::STRONGSWAN;
+
 use deuteron_topology::*;
 use ipnet::IpNet;
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
+
+use feature::{FIRST_SUBPORT, Feature, Maker};
 
 const NODES: u8 = 3;
 const NETWORKS: u8 = 4;
@@ -34,7 +34,7 @@ pub struct Cloud {
     /// Nothing is left out or switched off by chance.
     is_orderly: bool,
     pub model: Model,
-    pub wirings: BTreeMap<BridgeId, PortMap>,
+    pub port_maps: BTreeMap<BridgeId, PortMap>,
     pub reports: BTreeMap<BridgeId, BridgeReport>,
 }
 
@@ -78,8 +78,8 @@ pub fn bridges() -> impl Iterator<Item = BridgeId> {
 
 impl Cloud {
     pub fn new(seed: u64) -> Self {
-        let (model, wirings, reports) = Default::default();
-        Self { rng: StdRng::seed_from_u64(seed), is_orderly: false, model, wirings, reports }
+        let (model, port_maps, reports) = Default::default();
+        Self { rng: StdRng::seed_from_u64(seed), is_orderly: false, model, port_maps, reports }
     }
 
     pub fn reseed(&mut self, seed: u64) {
@@ -106,7 +106,7 @@ impl Cloud {
                 self.remove_one();
                 return None;
             }
-            _ => return self.rewire(),
+            _ => return self.remap_ports(),
         };
         // A record whose address or slot is taken is simply not made.
         drop(self.model.put_stored(record));
@@ -117,7 +117,7 @@ impl Cloud {
         let records: Vec<_> = self.model.iter().map(|record| record.reference()).collect();
         let record = *records.choose(&mut self.rng)?;
         self.model.remove(record);
-        self.wirings.retain(|&(node, _), _| record != node.into());
+        self.port_maps.retain(|&(node, _), _| record != node.into());
         self.reports.retain(|&(node, _), _| record != node.into());
         Some(())
     }
@@ -159,7 +159,7 @@ impl Cloud {
             gateway: true,
             availability_zone: NodeFacts::default_zone(),
             capabilities: Capabilities {
-                programs: [HAPROXY, STRONGSWAN].into(),
+                programs: programs().collect(),
                 bandwidths: [("wire".into(), 1_000_000)].into(),
                 ..Capabilities::default()
             },
@@ -426,14 +426,14 @@ impl Cloud {
         }
     }
 
-    fn rewire(&mut self) -> Option<BridgeId> {
+    fn remap_ports(&mut self) -> Option<BridgeId> {
         let known: Vec<_> = bridges().filter(|&(node, _)| self.model.get(node).is_some()).collect();
         let bridge = known.choose(&mut self.rng)?.clone();
-        self.wire(bridge.clone());
+        self.map_ports(bridge.clone());
         Some(bridge)
     }
 
-    fn wire(&mut self, bridge: BridgeId) {
+    fn map_ports(&mut self, bridge: BridgeId) {
         let mut attachments = vec![Attachment::Patch(Bridge::Integration)];
         match bridge.1 {
             Bridge::Integration => {
@@ -441,6 +441,8 @@ impl Cloud {
                 attachments = (0..GUESTS).map(|guest| Attachment::Guest(id(guest))).chain(links).collect();
                 attachments.push(Attachment::Service);
                 attachments.extend(self.model.all::<Appliance>().map(|it| Attachment::Guest(it.port)));
+                attachments
+                    .extend(features::ALL.iter().flat_map(|it| it.switch_ports(&self.model, bridge.0)));
             }
             Bridge::Tunnel => {
                 attachments.extend(TunnelType::ALL.map(Attachment::Tunnel));
@@ -470,7 +472,8 @@ impl Cloud {
         let throttled = throttled.skip(report.ports.len() % 3).step_by(3);
         let throttles =
             Vec::from_iter(throttled.map(|(port, metered)| Throttle { port: id(port), metered, rate: 9 }));
-        self.wirings.insert(bridge.clone(), PortMap::agreed(&report, &seen).throttled(&bridge.1, &throttles));
+        self.port_maps
+            .insert(bridge.clone(), PortMap::agreed(&report, &seen).throttled(&bridge.1, &throttles));
         self.reports.insert(bridge, report);
     }
 }

@@ -1,4 +1,4 @@
-//! A cloud in working order, with every record that the plugins' changes can make.
+//! A cloud in working order, with every record that the features' changes can make.
 
 use super::*;
 
@@ -20,11 +20,15 @@ impl Cloud {
             let rule = cloud.draw(number, Self::rule);
             cloud.model.put(rule).unwrap();
         }
+        let addresses = cloud.draw(0, Self::address_group);
+        let rule = SecurityRule { remote: Remote::AddressGroup(addresses.id), ..cloud.draw(0, Self::rule) };
+        cloud.model.put(addresses).unwrap();
+        cloud.model.put(rule).unwrap();
         (0..GUESTS).for_each(|number| cloud.orderly_guest(number));
         let target = FloatingTarget { port: id(0), address: [10, 0, 1, 10].into(), router: id(0) };
         cloud.put_floating_ip(0, Some(target), Attached::default());
-        cloud.make_every_plugin_record();
-        bridges().for_each(|bridge| cloud.wire(bridge));
+        cloud.make_every_feature_record();
+        bridges().for_each(|bridge| cloud.map_ports(bridge));
         Self { is_orderly: false, ..cloud }
     }
 

@@ -1,22 +1,10 @@
-//! What a change to a plugin's record costs, where one tenant alone uses plugins.
+//! What a change to a load balancer costs.
 
-use deuteron_topology::features::firewall::FirewallGroup;
-use deuteron_topology::features::firewall::{FirewallAction, FirewallPolicy, FirewallRule};
 use deuteron_topology::features::load_balancer::*;
-use deuteron_topology::features::qos::{BandwidthLimit, QosPolicy, QosRule};
 use deuteron_topology::*;
 
 use crate::estate::{Estate, GATEWAYS, Net, flat};
-use crate::growth::{nodes, tenant, touched};
-
-const GUESTS: usize = 5;
-
-fn attach<T: Record>(estate: &mut Estate, port: Id<Port>, record: T) {
-    let mut port = estate.model.get(port).unwrap().clone();
-    port.attached.set(Some(record.id()));
-    estate.model.put(record).unwrap();
-    estate.model.put(port).unwrap();
-}
+use crate::feature_cost::{GUESTS, assert_cost_is_constant, attach};
 
 /// The pool of a new balancer's one listener.
 fn pool(estate: &mut Estate, network: Net) -> Pool {
@@ -79,94 +67,13 @@ fn add_member(estate: &mut Estate, pool: &Pool, guest: &Port) {
     estate.model.put(member).unwrap();
 }
 
-/// The ingress policy of a new group.
-fn firewall_policy(estate: &mut Estate, guest: &Port) -> Id<FirewallPolicy> {
-    let ((id, key), meta) = (estate.name(), Meta::default);
-    estate
-        .model
-        .put(FirewallPolicy { id, meta: meta(), key, shared: false, audited: false, rules: vec![] })
-        .unwrap();
-    let (ingress, (group, key)) = (Some(id), estate.name());
-    let group = FirewallGroup {
-        id: group,
-        meta: meta(),
-        key,
-        admin_state_up: true,
-        shared: false,
-        ingress,
-        egress: None,
-    };
-    attach(estate, guest.id, group);
-    id
-}
-
-fn add_firewall_rule(estate: &mut Estate, policy: Id<FirewallPolicy>, port: u16) {
-    let (id, key) = estate.name();
-    let rule = FirewallRule {
-        id,
-        meta: Meta::default(),
-        key,
-        shared: false,
-        enabled: true,
-        action: FirewallAction::Allow,
-        family: Family::V4,
-        protocol: Some(IpProtocol::Tcp),
-        source: None,
-        destination: None,
-        source_port: None,
-        destination_port: Some(PortRange::one(port)),
-    };
-    estate.model.put(rule).unwrap();
-    let mut policy = estate.model.get(policy).unwrap().clone();
-    policy.rules.push(id);
-    estate.model.put(policy).unwrap();
-}
-
-fn qos_policy(estate: &mut Estate, guest: &Port) -> Id<QosPolicy> {
-    let id = estate.name().0;
-    attach(estate, guest.id, QosPolicy { id, meta: Meta::default(), shared: false, is_default: false });
-    id
-}
-
-fn add_limit(estate: &mut Estate, policy: Id<QosPolicy>) {
-    let (id, terms) = (estate.name().0, BandwidthLimit { max_kbps: 1000, ..Default::default() });
-    estate.model.put(QosRule { id, meta: Meta::default(), policy, terms }).unwrap();
-}
-
-/// With `size` other tenants, and as many idle guests on the tenant's own network and nodes.
-fn fragments(size: usize) -> [(&'static str, usize); 3] {
-    let mut estate = Estate::new(GATEWAYS + size);
-    let outside = estate.network(flat(), true);
-    let places = |first| (first..first + GUESTS).map(move |node| GATEWAYS + node % size);
-    (0..size).for_each(|first| drop(tenant(&mut estate, outside, places(first))));
-    let own = tenant(&mut estate, outside, places(0));
-    for node in places(0).cycle().take(size) {
-        estate.guest(own.network, node, Some(own.group));
-    }
-    let (pool, firewall) = (pool(&mut estate, own.network), firewall_policy(&mut estate, &own.guests[1]));
-    let qos = qos_policy(&mut estate, &own.guests[2]);
-    add_member(&mut estate, &pool, &own.guests[3]);
-    add_firewall_rule(&mut estate, firewall, 22);
-    estate.compile();
-
-    let mut count = |what, concerned: std::ops::Range<usize>, change: &dyn Fn(&mut Estate)| {
-        change(&mut estate);
-        let cost = estate.cost();
-        assert!(cost.flows() > 0, "a {what} changes nothing");
-        assert!(touched(&cost).is_subset(&nodes(&estate, concerned)), "a {what} touches other nodes");
-        (what, cost.fragments.len())
-    };
-    let node_of = |guest| GATEWAYS + guest..GATEWAYS + guest + 1;
-    [
-        count("member", 0..GATEWAYS + GUESTS, &|estate| add_member(estate, &pool, &own.guests[4])),
-        count("firewall rule", node_of(1), &|estate| add_firewall_rule(estate, firewall, 80)),
-        count("QoS rule", node_of(2), &|estate| add_limit(estate, qos)),
-    ]
-}
-
 #[test]
-fn a_member_or_a_rule_costs_the_same_among_ten_times_the_ports() {
-    assert_eq!(fragments(10), fragments(100));
+fn a_member_costs_the_same_among_ten_times_the_ports() {
+    assert_cost_is_constant(0..GATEWAYS + GUESTS, |estate, own| {
+        let (pool, guest) = (pool(estate, own.network), own.guests[4].clone());
+        add_member(estate, &pool, &own.guests[3]);
+        move |estate: &mut Estate| add_member(estate, &pool, &guest)
+    });
 }
 
 /// With a floating IP, and `size` listeners, networks and tens of members. Returns the flows that it adds to a gateway.

@@ -1,16 +1,15 @@
 //! Random load balancers. A part's number says whose it is.
 
-use deuteron_topology::features::load_balancer::HAPROXY;
 use deuteron_topology::features::load_balancer::*;
 
-use super::*;
+use super::super::*;
 
 pub const BALANCERS: u8 = 2;
 /// Each balancer has one of each of these, and a listener for it.
 const PROTOCOLS: [BalancedProtocol; 3] =
     [BalancedProtocol::Tcp, BalancedProtocol::Udp, BalancedProtocol::Http];
-pub const POOLS: u8 = BALANCERS * PROTOCOLS.len() as u8;
-pub const LISTENERS: u8 = POOLS;
+const POOLS: u8 = BALANCERS * PROTOCOLS.len() as u8;
+const LISTENERS: u8 = POOLS;
 const FIRST_VIP_PORT: u8 = 30;
 const FIRST_APPLIANCE_PORT: u8 = 40;
 /// After those of the forwardings.
@@ -24,8 +23,25 @@ fn family_of(part: u8) -> Family {
     Family::BOTH[usize::from(part % BALANCERS)]
 }
 
+pub struct LoadBalancers;
+
+impl Feature for LoadBalancers {
+    fn makers(&self) -> &[(u8, Maker)] {
+        &[
+            (BALANCERS, Cloud::balancer),
+            (POOLS, Cloud::member_pool),
+            (3 * POOLS, Cloud::member),
+            (LISTENERS, Cloud::listener),
+            (BALANCERS, Cloud::monitor),
+            (BALANCERS, Cloud::l7_policy),
+            (BALANCERS, Cloud::balancer_appliance),
+            (BALANCERS, Cloud::balancer_floating_ip),
+        ]
+    }
+}
+
 impl Cloud {
-    pub(super) fn balancer(&mut self, number: u8) -> Option<()> {
+    fn balancer(&mut self, number: u8) -> Option<()> {
         let (network, family) = (self.pick(number, &[1, 2])?, family_of(number));
         let (subnet, address) =
             (subnet_id(network, family), address(network, family, 10 + FIRST_VIP_PORT + number));
@@ -48,7 +64,7 @@ impl Cloud {
         self.put(balancer)
     }
 
-    pub(super) fn member_pool(&mut self, number: u8) -> Option<()> {
+    fn member_pool(&mut self, number: u8) -> Option<()> {
         let by_source = Persistence { kind: PersistenceKind::SourceIp, cookie_name: None };
         let pool = Pool {
             id: id(number),
@@ -62,7 +78,7 @@ impl Cloud {
         self.put(pool)
     }
 
-    pub(super) fn member(&mut self, number: u8) -> Option<()> {
+    fn member(&mut self, number: u8) -> Option<()> {
         let (pool, family) = (number % POOLS, family_of(number));
         let guests = (0..GUESTS).filter_map(|guest| self.model.get::<Port>(id(guest)));
         let mut places: Vec<_> = guests.flat_map(|port| port.fixed_ips.clone()).collect();
@@ -86,7 +102,7 @@ impl Cloud {
         self.put(member)
     }
 
-    pub(super) fn listener(&mut self, number: u8) -> Option<()> {
+    fn listener(&mut self, number: u8) -> Option<()> {
         let allowed = vec![self.prefix(family_of(number)).trunc()];
         let listener = Listener {
             id: id(number),
@@ -103,7 +119,7 @@ impl Cloud {
         self.put(listener)
     }
 
-    pub(super) fn monitor(&mut self, number: u8) -> Option<()> {
+    fn monitor(&mut self, number: u8) -> Option<()> {
         let admin_state_up = self.mostly();
         self.put(HealthMonitor {
             id: id(number),
@@ -124,7 +140,7 @@ impl Cloud {
         })
     }
 
-    pub(super) fn l7_policy(&mut self, number: u8) -> Option<()> {
+    fn l7_policy(&mut self, number: u8) -> Option<()> {
         let admin_state_up = self.mostly();
         self.put(L7Policy {
             id: id(number),
@@ -153,7 +169,7 @@ impl Cloud {
         })
     }
 
-    pub(super) fn balancer_appliance(&mut self, number: u8) -> Option<()> {
+    fn balancer_appliance(&mut self, number: u8) -> Option<()> {
         let balancer = self.model.get::<LoadBalancer>(id(number))?;
         let (owner, network) = (balancer.id.uuid(), Self::number_of(balancer.network));
         let mut port = self.port(FIRST_APPLIANCE_PORT + number, network);
@@ -165,7 +181,7 @@ impl Cloud {
     }
 
     /// That of a balancer for IPv6 points at nothing.
-    pub(super) fn balancer_floating_ip(&mut self, number: u8) -> Option<()> {
+    fn balancer_floating_ip(&mut self, number: u8) -> Option<()> {
         let balancer = self.model.get::<LoadBalancer>(id(number))?;
         let target = match (balancer.address, self.router_on(balancer.network)) {
             (IpAddr::V4(address), Some(router)) => {

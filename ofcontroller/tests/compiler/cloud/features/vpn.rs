@@ -1,12 +1,19 @@
 //! Random VPNs. A router's service has the router's number.
 
-use deuteron_topology::features::vpn::STRONGSWAN;
 use deuteron_topology::features::vpn::*;
 
-use super::balancers::BALANCERS;
-use super::*;
+use super::super::*;
+use super::load_balancer::BALANCERS;
 
 const FIRST_APPLIANCE_PORT: u8 = 50;
+
+pub struct Vpn;
+
+impl Feature for Vpn {
+    fn makers(&self) -> &[(u8, Maker)] {
+        &[(ROUTERS, Cloud::vpn_service), (2 * ROUTERS, Cloud::site_connection)]
+    }
+}
 
 impl Cloud {
     fn inside_of(&mut self, router: u8, turn: u8) -> Option<u8> {
@@ -16,7 +23,7 @@ impl Cloud {
         self.pick(turn, &insides)
     }
 
-    pub(super) fn vpn_service(&mut self, number: u8) -> Option<()> {
+    fn vpn_service(&mut self, number: u8) -> Option<()> {
         let (router, network, admin_state_up) =
             (id::<Router>(number), self.inside_of(number, 1)?, self.mostly());
         self.put(VpnService { id: id(number), meta: Meta::default(), admin_state_up, router, subnet: None })?;
@@ -29,7 +36,7 @@ impl Cloud {
         self.put_appliance(Appliance { key, owner, program: STRONGSWAN, port: port.id, problem: None }, port)
     }
 
-    pub(super) fn site_connection(&mut self, number: u8) -> Option<()> {
+    fn site_connection(&mut self, number: u8) -> Option<()> {
         let (router, family) = (number % ROUTERS, self.pick(number / ROUTERS, &Family::BOTH)?);
         let (meta, suite) = (Meta::default, Suite::default());
         let subnets = vec![subnet_id(self.inside_of(router, 0)?, family)];

@@ -1,0 +1,5 @@
+//! The tests of single features.
+
+mod firewall;
+mod load_balancer;
+mod qos;
