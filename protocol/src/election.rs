@@ -23,6 +23,8 @@ pub struct ClusterMember {
     pub url: String,
     /// Tells apart two processes that give the same address.
     pub token: i64,
+    /// The codes of the kinds of record that it can read.
+    pub kinds: Vec<u8>,
     /// A counter whose only meaning is that it changes. It is `None` once the server has stopped.
     pub heartbeat: Option<i64>,
     pub confirmed: Confirmed,
@@ -138,6 +140,7 @@ mod tests {
             address,
             url: String::new(),
             token: 0,
+            kinds: Vec::new(),
             heartbeat: Some(heartbeat),
             confirmed: Default::default(),
         }

@@ -33,9 +33,15 @@ impl Cloud {
         mut work: impl FnMut(&mut Transaction) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let (author, registry, models) = (author_of(&caller), self.registry.clone(), self.store.watch());
+        let mixed_cluster = self.cluster.has_older_server().then(|| self.cluster.clone());
         let run = move |draft: &mut Draft| {
             change_log::record(draft, &caller, &models, |draft| {
-                Transaction::new(draft, &registry, caller.clone()).run(&mut work)
+                let check = mixed_cluster.as_ref().map(|cluster| (cluster, draft.model.clone()));
+                let outcome = Transaction::new(draft, &registry, caller.clone()).run(&mut work)?;
+                if let Some((cluster, before)) = check {
+                    cluster.require_readable_changes(&before, &draft.model)?;
+                }
+                Ok(outcome)
             })
         };
         self.store.write(author, run).await

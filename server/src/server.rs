@@ -117,7 +117,7 @@ impl Server {
         let http_state = Arc::new(HttpState::new(&config, &registry, identity, policy, traces));
 
         let store = Store::open(&config.database, registry.kinds()).await?;
-        let joined = Cluster::join(&config, store.clone()).await;
+        let joined = Cluster::join(&config, store.clone(), &registry.kinds()).await;
         let (cluster, membership) = joined.map_err(|error| DatabaseError {
             database: config.database.to_string(),
             reason: error.to_string(),

@@ -28,13 +28,16 @@ impl ClusterTables {
     /// Takes the place of any earlier process at the same address.
     pub async fn join(&mut self, member: &ClusterMember) -> Fallible<()> {
         let address = member.address.to_string();
+        let kinds = Vec::from_iter(member.kinds.iter().map(u8::to_string)).join(" ");
         let insert = Statement::new(
-            "INSERT INTO servers (address, url, token, beat, confirmed) VALUES (?, ?, ?, 0, 0)",
+            "INSERT INTO servers (address, url, token, kinds, beat, confirmed) VALUES (?, ?, ?, ?, 0, 0)",
         );
-        let insert = insert.text(&address).text(&member.url).number(member.token).sql(if self.is_mariadb {
-            " ON DUPLICATE KEY UPDATE url = VALUES(url), token = VALUES(token), beat = 0"
+        let insert = insert.text(&address).text(&member.url).number(member.token).text(&kinds);
+        let insert = insert.sql(if self.is_mariadb {
+            " ON DUPLICATE KEY UPDATE url = VALUES(url), token = VALUES(token), kinds = VALUES(kinds), beat = 0"
         } else {
-            " ON CONFLICT (address) DO UPDATE SET url = excluded.url, token = excluded.token, beat = 0"
+            " ON CONFLICT (address) DO UPDATE SET url = excluded.url, token = excluded.token,
+              kinds = excluded.kinds, beat = 0"
         });
         self.run(insert).await
     }
@@ -62,16 +65,24 @@ impl ClusterTables {
     pub async fn members(&mut self) -> Fallible<(Vec<ClusterMember>, Revision)> {
         self.database.reconnect().await?;
         let select =
-            Statement::new("SELECT address, url, token, beat, confirmed, confirmed_small, revision, ");
+            Statement::new("SELECT address, url, token, kinds, beat, confirmed, confirmed_small, revision, ");
         let select = select.sql(self.database.is_primary()).sql(" FROM servers, head");
-        type Row = (String, String, i64, i64, i64, i64, i64, bool);
+        type Row = (String, String, i64, String, i64, i64, i64, i64, bool);
         let rows: Vec<Row> = self.database.fetch(select).await?;
         let (mut members, mut head) = (Vec::new(), Revision::default());
-        for (address, url, token, heartbeat, all, small, revision, is_primary) in rows {
+        for (address, url, token, kinds, heartbeat, all, small, revision, is_primary) in rows {
             self.database.require_primary(is_primary)?;
             let heartbeat = Some(heartbeat).filter(|&heartbeat| heartbeat != STOPPED);
             let confirmed = Confirmed { all: Revision(all), small: Revision(small.max(all)) };
-            members.push(ClusterMember { address: address.parse()?, url, token, heartbeat, confirmed });
+            let kinds = kinds.split_whitespace().map(str::parse).collect::<Result<_, _>>()?;
+            members.push(ClusterMember {
+                address: address.parse()?,
+                url,
+                token,
+                kinds,
+                heartbeat,
+                confirmed,
+            });
             head = Revision(revision);
         }
         members.sort_by_key(|member| member.address);

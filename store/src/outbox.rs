@@ -95,8 +95,10 @@ impl Database {
         destination: Destination,
         after: Option<Offset>,
     ) -> Fallible<Vec<OutboxEntry>> {
+        // A server of the first release stores no size, and its messages count as about several projects.
         let select = Statement::new(
-            "SELECT place, project, size FROM outbox WHERE destination = ? AND place > ? ORDER BY place LIMIT ?",
+            "SELECT place, project, CASE WHEN size = 0 THEN LENGTH(body) ELSE size END
+             FROM outbox WHERE destination = ? AND place > ? ORDER BY place LIMIT ?",
         );
         let select = select.text(destination.into()).number(after.map_or(-1, |offset| offset.0));
         let rows: Vec<(i64, i64, i64)> = self.fetch(select.number(ENTRIES_PER_READ as i64)).await?;

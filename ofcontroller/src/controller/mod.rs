@@ -3,6 +3,7 @@
 
 mod appliances;
 mod background;
+mod bridge_order;
 mod bridges;
 mod events;
 mod faults;
@@ -32,6 +33,7 @@ use crate::switch;
 use crate::switch::{Event, Generation, SessionContext};
 use appliances::ApplianceScheduler;
 use background::{Background, Milestone};
+use bridge_order::BridgeOrder;
 use bridges::Bridges;
 use operator::{Operator, Overrides, Question, RepairLog, Waiter};
 use status::Statuses;
@@ -62,6 +64,7 @@ pub struct Controller {
     complete: Milestone,
     generation: Generation,
     bridges: Bridges,
+    bridge_order: BridgeOrder,
     drift_grace: Duration,
     repairs: RepairLog,
     overrides: Overrides,
@@ -101,6 +104,7 @@ impl Controller {
             complete: Milestone::default(),
             generation: Generation::default(),
             bridges: Bridges::default(),
+            bridge_order: BridgeOrder::default(),
             drift_grace: switch::DEFAULT_GRACE,
             repairs: RepairLog::default(),
             overrides: Overrides::default(),
@@ -164,6 +168,7 @@ impl Controller {
             let deadline = self.respond(touched, mem::take(&mut packet_ins), now);
             let deadline = deadline.into_iter().chain(self.publish_status(now)).min();
             let deadline = deadline.into_iter().chain(self.scheduler.next_fork(now)).min();
+            let deadline = deadline.into_iter().chain(self.bridge_order.next_deadline(now)).min();
             match question.take() {
                 Some(question) if question.needs_all_writes => {
                     unanswered.push_back((self.generation, question))

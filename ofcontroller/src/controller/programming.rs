@@ -47,6 +47,9 @@ impl Controller {
         for bridge in compiled.changed.union(&identified).chain(&fault_changed) {
             self.send_target(bridge, &compilation);
         }
+        for bridge in self.bridge_order.release(&self.bridges, &self.reports, now) {
+            self.send_target(&bridge, &compilation);
+        }
 
         self.nodes_to_check.extend(identified.into_iter().map(|(node, _)| node));
         self.nodes_to_check.extend(fault_changed.into_iter().map(|(node, _)| node));
@@ -81,8 +84,17 @@ impl Controller {
         let (generation, uncompiled) =
             (self.generation, faults::uncompiled_on(&self.compiler, &self.features.fail_closed, bridge));
         let compiled = self.bridges.compiled.subscribe();
-        let target =
-            Target { generation, role, program, overrides, bridge: bridge.clone(), uncompiled, compiled };
+        let must_wait = self.bridge_order.must_wait(bridge, (role, generation), &self.bridges, &self.reports);
+        let target = Target {
+            generation,
+            role,
+            must_wait,
+            program,
+            overrides,
+            bridge: bridge.clone(),
+            uncompiled,
+            compiled,
+        };
         self.bridges.set_target(bridge, target, cause);
     }
 

@@ -36,9 +36,13 @@ fn vlan_id(segment: &Segment) -> Option<u16> {
 /// br-int adds the tag, since a physical bridge that has yet to be programmed passes every frame as it is.
 fn tagged(segment: &Segment, send: Vec<Action>) -> Vec<Action> {
     match vlan_id(segment) {
-        Some(id) => vec![Action::Clone(actions![Action::PushVlan(0x8100), Action::set_vlan(id), send])],
+        Some(id) => vec![Action::Clone(actions![push_tag(id), send])],
         None => send,
     }
+}
+
+fn push_tag(id: u16) -> [Action; 2] {
+    [Action::PushVlan(0x8100), Action::set_vlan(id)]
 }
 
 fn node(view: &View, node: &Node, out: &mut Output) -> Option<()> {
@@ -75,9 +79,13 @@ fn to_physnet(_: &View, network: &Network, out: &mut Output) -> Option<()> {
         // No node uses a second segment of one physical network.
         let Some(physnet) = segment.physnet().filter(|&physnet| seen.insert(physnet)) else { continue };
         let marked = || any().bits(MARKED_KEY, network.key);
-        let frames = vlan_id(segment).map_or_else(|| marked().untagged(), |id| marked().vlan(id));
         let mut flows = out.writer(Scope::of(network.id), Bridge::Physical(physnet.to_owned()));
-        flows.flow(PhysicalTable::VlanFilter, 100, frames, [resubmit(PhysicalTable::Output)]);
+        let (id, output) = (vlan_id(segment), || resubmit(PhysicalTable::Output));
+        // A VLAN's frames come untagged while br-int still has the flows of a server that leaves the tag to this bridge.
+        flows.flow(PhysicalTable::VlanFilter, 100, marked().untagged(), actions![id.map(push_tag), output()]);
+        if let Some(id) = id {
+            flows.flow(PhysicalTable::VlanFilter, 100, marked().vlan(id), [output()]);
+        }
     }
     Some(())
 }

@@ -191,7 +191,7 @@ numbered! {
         /// Picks out the frames from br-int, and switches all others by `NORMAL` so that the host can share
         /// the bridge.
         Classify = 0,
-        /// Passes only the networks of this physnet, each with its own VLAN tag.
+        /// Passes only the networks of this physnet, each with its own VLAN tag, which it adds if it is missing.
         VlanFilter = 1,
         /// Gives a routed frame the node's own source MAC, and switches the frame by `NORMAL`.
         Output = 2,

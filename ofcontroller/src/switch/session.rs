@@ -126,8 +126,9 @@ impl<'a> Session<'a> {
 
     /// Returns what the switch should hold, whoever programs it.
     async fn follow(&mut self, target: &mut Targets) -> Result<Option<Program>, SessionError> {
-        let may_write =
-            |it: &Target| matches!(it.role, ControllerRole::Program | ControllerRole::ProgramAsMaster(_));
+        let may_write = |it: &Target| {
+            !it.must_wait && matches!(it.role, ControllerRole::Program | ControllerRole::ProgramAsMaster(_))
+        };
         if self.installer.installed().is_none() && target.borrow().as_ref().is_some_and(may_write) {
             return self.context.sync_limiter.run(self.catch_up(target)).await;
         }
@@ -139,7 +140,8 @@ impl<'a> Session<'a> {
             let locked = target.borrow_and_update();
             (locked.clone(), self.causes.take())
         };
-        let Some(Target { generation, role, program, overrides, bridge, uncompiled, compiled }) = target
+        let Some(Target { generation, role, must_wait, program, overrides, bridge, uncompiled, compiled }) =
+            target
         else {
             return Ok(None);
         };
@@ -150,7 +152,7 @@ impl<'a> Session<'a> {
             Access::Claimed(epoch) => self.notify(EventKind::Claimed(epoch)).await?,
             Access::Program | Access::Watch => {}
         }
-        if !matches!(access, Access::Program) {
+        if must_wait || !matches!(access, Access::Program) {
             self.forget_switch_state();
             return Ok(Some(program));
         }

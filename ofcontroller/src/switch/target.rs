@@ -51,6 +51,8 @@ impl Generation {
 pub struct Target {
     pub generation: Generation,
     pub role: ControllerRole,
+    /// Another bridge of the node goes first. The session takes its role, but writes nothing yet.
+    pub must_wait: bool,
     pub program: Program,
     pub overrides: Vec<Override>,
     pub bridge: BridgeId,

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use deuteron_protocol::{Confirmed, ControllerStatus, LeaseHolder, Leases};
-use deuteron_topology::{Id, Node, Revision};
+use deuteron_topology::{Id, Kind, Model, Node, Revision};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until, timeout};
 
@@ -34,6 +34,8 @@ pub(crate) struct ClusterView {
     pub has_live_peer: bool,
     /// Another server delivers the outbox.
     pub is_follower: bool,
+    /// The codes of the kinds of record that some other server cannot read, each with that server's URL.
+    unreadable_kinds: BTreeMap<u8, String>,
 }
 
 impl ClusterView {
@@ -65,7 +67,7 @@ pub(crate) struct Membership {
 
 impl Cluster {
     /// There is no membership where there can be no other server.
-    pub async fn join(config: &Config, store: Store) -> Fallible<(Self, Option<Membership>)> {
+    pub async fn join(config: &Config, store: Store, kinds: &[Kind]) -> Fallible<(Self, Option<Membership>)> {
         let (view, published_leases) = (watch::Sender::default(), watch::Sender::default());
         let cluster =
             Self { store: store.clone(), view: view.subscribe(), leases: published_leases.subscribe() };
@@ -75,6 +77,7 @@ impl Cluster {
             address,
             url,
             token: rand::random(),
+            kinds: kinds.iter().map(|kind| kind.code).collect(),
             heartbeat: Some(0),
             confirmed: Default::default(),
         };
@@ -115,6 +118,26 @@ impl Cluster {
                 "This server cannot read the database, and may be behind the others. Try again.",
             )),
         }
+    }
+
+    /// Refuses while some server cannot read this kind of record. One such record would stop that server.
+    pub fn require_readable(&self, kind: Kind) -> Result<()> {
+        let Some(url) = self.view.borrow().unreadable_kinds.get(&kind.code).cloned() else { return Ok(()) };
+        let message = format_args!(
+            "The server at {url} runs an older version, which cannot read records of the kind {}. Upgrade \
+             every server first.",
+            kind.name
+        );
+        Err(ApiError::conflict("UpgradeInProgress", message))
+    }
+
+    /// Whether some server cannot read every kind of record that this one can write.
+    pub fn has_older_server(&self) -> bool {
+        !self.view.borrow().unreadable_kinds.is_empty()
+    }
+
+    pub fn require_readable_changes(&self, before: &Model, after: &Model) -> Result<()> {
+        after.changes_since(before).try_for_each(|change| self.require_readable(change.record.kind))
     }
 }
 
@@ -272,7 +295,18 @@ impl Membership {
             servers: listed.map(|member| (member.address, member.url.clone())).collect(),
             has_live_peer: peers().next().is_some(),
             is_follower: peers().any(|peer| peer.address < me),
+            unreadable_kinds: self.unreadable_kinds(members),
         };
         self.view.send_if_modified(|old| std::mem::replace(old, view) != *old);
+    }
+
+    /// A server that seems dead counts until it is removed, because it may only be frozen.
+    fn unreadable_kinds(&self, members: &[ClusterMember]) -> BTreeMap<u8, String> {
+        let differing = members.iter().filter(|it| it.heartbeat.is_some() && it.kinds != self.me.kinds);
+        let unreadable = differing.flat_map(|member| {
+            let codes = self.me.kinds.iter().filter(|code| !member.kinds.contains(code));
+            codes.map(|&code| (code, member.url.clone()))
+        });
+        unreadable.collect()
     }
 }

@@ -120,10 +120,12 @@ async fn import(
         let staged = spawn_blocking(move || stage(model).map(|staged| Json(staged.report)));
         return staged.await.map_err(ApiError::internal)?;
     }
+    let cluster = cloud.cluster.clone();
     let write = cloud.store.write(Author::Import, move |draft| {
         let Staged { draft: staged, report } = stage(draft.model.clone())?;
         let is_stored = report.refused == 0;
         if is_stored {
+            cluster.require_readable_changes(&draft.model, &staged.model)?;
             *draft = staged;
         }
         Ok::<_, ApiError>(Report { is_stored, ..report })

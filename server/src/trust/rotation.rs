@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use deuteron_protocol::{AuthorityKind, AuthorityStatus, AuthoritySummary, Retirement, Rotation};
 use deuteron_tls::Certificate;
-use deuteron_topology::{Enrolment, Model};
+use deuteron_topology::{Enrolment, Model, Record};
 
-use super::authority::{Issuer, StoredAuthority, is_behind};
+use super::authority::{Issuer, NodeTrust, StoredAuthority, is_behind};
 use super::records::withdraw_tokens;
 use super::{Trust, generate, in_files, no_authority};
 use crate::access::Caller;
@@ -60,6 +60,8 @@ impl Trust {
     }
 
     pub(super) async fn rotate(&self, caller: Caller, Rotation { to }: Rotation) -> Result<()> {
+        // A server that lacks these records would also ignore the next authority.
+        self.cloud.cluster.require_readable(NodeTrust::KIND)?;
         self.cloud.cluster.catch_up().await?;
         let model = self.cloud.store.snapshot();
         let mut stored = self.effective_authority(&model).ok_or_else(no_authority)?;

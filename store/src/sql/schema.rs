@@ -1,5 +1,7 @@
 //! Decides whether a database is ours to use, and brings its tables up to date.
 
+use std::time::Duration;
+
 use sqlx::migrate::{Migrate, MigrateError, Migration, MigrationType, Migrator};
 use sqlx::{AssertSqlSafe, MySqlConnection, SqlSafeStr};
 
@@ -13,9 +15,11 @@ const FORMAT: i64 = 1;
 const NEUTRON_TABLES: [&str; 3] = ["networks", "ports", "standardattributes"];
 const APPLIED: &str = "_sqlx_migrations";
 const USE_NEWER_VERSION: &str = "run the version of Deuteron that wrote it";
+/// A running server sends several heartbeats in this time.
+const HEARTBEAT_WAIT: Duration = Duration::from_millis(1500);
 
 /// Each migration's name, its SQL for SQLite and PostgreSQL if they need it, and its SQL for MariaDB and MySQL.
-const MIGRATIONS: [(&str, Option<&str>, &str); 8] = [
+const MIGRATIONS: [(&str, Option<&str>, &str); 9] = [
     (
         "records",
         Some(include_str!("../../migrations/0001_records.sql")),
@@ -52,6 +56,11 @@ const MIGRATIONS: [(&str, Option<&str>, &str); 8] = [
         Some(include_str!("../../migrations/0008_confirmed_small.sql")),
         include_str!("../../migrations/mariadb/0008_confirmed_small.sql"),
     ),
+    (
+        "server kinds",
+        Some(include_str!("../../migrations/0009_server_kinds.sql")),
+        include_str!("../../migrations/mariadb/0009_server_kinds.sql"),
+    ),
 ];
 
 pub(crate) fn check_format(format: i64) -> Fallible<()> {
@@ -84,6 +93,9 @@ pub(crate) async fn prepare(connection: &mut Connection) -> Fallible<()> {
         let formats: Vec<(i64,)> = connection.fetch(Statement::new("SELECT format FROM head")).await?;
         formats.into_iter().try_for_each(|(format,)| check_format(format))?;
     }
+    if connection.is_galera() && has("servers") && !has("turns") {
+        require_stopped_servers(connection).await?;
+    }
 
     match connection {
         Connection::Sqlite(_) => connection.execute(Statement::new("PRAGMA journal_mode = WAL")).await?,
@@ -102,6 +114,25 @@ pub(crate) async fn prepare(connection: &mut Connection) -> Fallible<()> {
     }
     let migrator = Migrator::with_migrations(migrations(|common, _| common));
     connection.migrate(&migrator).await.map_err(describe_error)
+}
+
+/// A server that does not use the table `turns` would write on Galera without waiting for the others.
+async fn require_stopped_servers(connection: &mut Connection) -> Fallible<()> {
+    let select = || Statement::new("SELECT url, beat FROM servers");
+    let before: Vec<(String, i64)> = connection.fetch(select()).await?;
+    if before.is_empty() {
+        return Ok(());
+    }
+    tokio::time::sleep(HEARTBEAT_WAIT).await;
+    let after: Vec<(String, i64)> = connection.fetch(select()).await?;
+    match after.iter().find(|server| !before.contains(server)) {
+        Some((url, _)) => Err(format!(
+            "the server at {url} runs an older version, which cannot share Galera safely with this one; \
+             stop every server before you start the first new one"
+        )
+        .into()),
+        None => Ok(()),
+    }
 }
 
 type Sql = &'static str;

@@ -17,6 +17,28 @@ pub async fn an_interrupted_migration_is_finished(engine: &Engine) {
     write_and_close(&database.url()).await;
 }
 
+pub async fn a_running_server_that_takes_no_turns_stops_the_start(engine: &Engine) {
+    let database = engine.create("mixed").await;
+    open(&database.url()).await.unwrap().close().await;
+    database.run("DROP TABLE turns; DELETE FROM _sqlx_migrations WHERE version > 5").await;
+    database
+        .run("INSERT INTO servers (address, url, token, beat, confirmed) VALUES ('', 'http://old', 0, 0, 0)")
+        .await;
+    let mut session = database.connect().await.unwrap();
+    let heartbeats = async {
+        loop {
+            session.run("UPDATE servers SET beat = beat + 1").await;
+            tokio::time::sleep(std::time::Duration::from_millis(250)).await;
+        }
+    };
+    let refusal = tokio::select! { refusal = refusal(&database) => refusal, never = heartbeats => never };
+    assert!(refusal.contains("http://old runs an older version"), "{refusal}");
+    let newest = "SELECT MAX(version) FROM _sqlx_migrations";
+    assert_eq!(database.connect().await.unwrap().numbers(newest).await, [5]);
+    // Its row is still there, as after a crash.
+    write_and_close(&database.url()).await;
+}
+
 pub async fn only_one_server_gets_in(engine: &Engine) {
     let database = engine.create("shared").await;
     // Ending its runtime stops a server as a kill would: its files and sockets close with no farewell.

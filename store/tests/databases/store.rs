@@ -35,6 +35,9 @@ async fn on_a_server(product: Product) {
     if product != Product::Postgres {
         opening::an_interrupted_migration_is_finished(&engine).await;
     }
+    if product == Product::Galera {
+        opening::a_running_server_that_takes_no_turns_stops_the_start(&engine).await;
+    }
     on_any_database(&engine).await;
     opening::a_wrong_password_is_not_shown(&engine).await;
     Box::pin(tcp::passwords_and_certificates_are_checked(&mut engine)).await;

@@ -1,8 +1,10 @@
 //! A cloud with every kind of record that the release can store, and guests that use them.
 
+use std::collections::BTreeSet;
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
+use deuteron_tests::cluster::{apis, holder_of};
 use deuteron_tests::services::config_file;
 use deuteron_tests::site::{INTERNET, Site};
 use deuteron_tests::{Api, FreePort, Guest, Host, Lab, Postgres, Record, json};
@@ -15,8 +17,6 @@ use crate::support::{dual_stack, v6};
 pub const SERVERS: [&str; 2] = ["server1", "server2"];
 /// The last has tunnels alone.
 pub const NODES: [&str; 3] = ["node1", "node2", "node3"];
-
-pub const ON_A_VLAN: &str = "on a VLAN";
 
 pub struct Cloud {
     pub site: Site,
@@ -80,7 +80,6 @@ impl Checks {
 impl Cloud {
     /// Returns when everything works.
     pub fn up(binary: &Path) -> (Self, Checks) {
-        let postgres = Postgres::install();
         let (nova, placement) = (FreePort::take(), FreePort::take());
         // Nothing listens on either port. The release stores a minimum packet rate only if it has a Placement.
         let config = config_file(&format!(
@@ -88,10 +87,8 @@ impl Cloud {
              [placement]\nauth_type = none\nendpoint_override = http://127.0.0.1:{}\n",
             nova.number, placement.number
         ));
-        let (url, file) = (postgres.url(), config.path().display());
-        let arguments =
-            format!("--nodes 3 --compute-only 1 --servers 2 --database {url} --config-file {file}");
-        let site = Site::on(Lab::up_by(binary, &arguments), json!({}));
+        let (lab, postgres) = lab_with_nodes_on_both_servers(binary, config.path());
+        let site = Site::on(lab, json!({}));
         let [front, back] = [("vxlan", 1), ("geneve", 2)]
             .map(|(kind, number)| dual_stack(&site, &site.router, kind, number).0);
         let boot =
@@ -121,7 +118,7 @@ impl Cloud {
         checks.ping("between nodes", web, client.ip());
         checks.ping("routed", client, database.ip());
         checks.ping("routed IPv6", web, v6(database));
-        checks.ping(ON_A_VLAN, &left, right.ip());
+        checks.ping("on a VLAN", &left, right.ip());
         checks.ping("routed to a VLAN", client, right.ip());
         checks.ping("by SNAT", client, INTERNET);
         checks.ping("to a floating IP on its guest's node", &outside, site.floating_ip(&web.port).1);
@@ -232,6 +229,25 @@ impl Cloud {
         let running = std::fs::read_link(format!("/proc/{}/exe", self.site.pid(part))).unwrap();
         assert_eq!(running, binary.canonicalize().unwrap(), "the program of {part}");
     }
+}
+
+/// A node's server follows from the servers' random ports, so one lab in four has an idle server.
+fn lab_with_nodes_on_both_servers(binary: &Path, config: &Path) -> (Lab, Postgres) {
+    loop {
+        let postgres = Postgres::install();
+        let (url, file) = (postgres.url(), config.display());
+        let arguments =
+            format!("--nodes 3 --compute-only 1 --servers 2 --database {url} --config-file {file}");
+        let lab = Lab::up_by(binary, &arguments);
+        if BTreeSet::from_iter(node_holders(&lab)).len() == SERVERS.len() {
+            return (lab, postgres);
+        }
+    }
+}
+
+/// The index of each node's server.
+pub fn node_holders(lab: &Lab) -> [usize; 3] {
+    NODES.map(|node| holder_of(node, &apis(lab)))
 }
 
 fn agent(api: &Api, kind: &str, host: &str) -> Record {

@@ -5,15 +5,19 @@ use std::fs;
 use std::io::Write;
 use std::net::{Ipv4Addr, TcpListener};
 use std::path::Path;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread;
+use std::time::Duration;
 
-use deuteron_tests::cluster::apis;
+use deuteron_tests::cluster::{apis, holders};
 use deuteron_tests::services::read_request;
 use deuteron_tests::{
     Api, BareServer, Record, Value, deuteron, deuteron_path, json, run, wait_for, wait_until,
 };
+use reqwest::Method;
 use tempfile::TempDir;
 
-use super::cloud::{Checks, Cloud, NODES, ON_A_VLAN, SERVERS};
+use super::cloud::{Checks, Cloud, NODES, SERVERS, node_holders};
 use super::old_binary;
 use super::snapshot::Snapshot;
 
@@ -27,16 +31,14 @@ const KINDS: &str = "
     loadbalancer listener pool member healthmonitor l7policy l7rule
     ikepolicy ipsecpolicy endpoint_group vpnservice ipsec_site_connection";
 
-const FIRST_SERVER: &str = "the first server";
-/// The one loss that `CHANGELOG.md` announces. In that step VLAN tagging moves from the physical bridge to
-/// br-int, and OpenFlow cannot change two bridges at once.
-const MAX_LOST_TO_RETAGGING: usize = 50;
+/// The release does not know this collection's records.
+const DEFAULT_RULES: &str = "/v2.0/default-security-group-rules";
 
 struct Upgrade<'a> {
     cloud: &'a Cloud,
     checks: &'a Checks,
-    /// What the new servers must show.
-    expected: Snapshot,
+    /// What each server must show.
+    expected: [Snapshot; 2],
     /// One line for each stream of pings that lost some in a step.
     losses: Vec<String>,
 }
@@ -55,18 +57,47 @@ fn keeps_every_record_and_loses_no_ping() {
         || BTreeSet::from_iter(cloud.postgres.query("SELECT kind FROM records").lines().map(String::from));
     wait_for(stored, BTreeSet::from_iter(KINDS.split_whitespace().map(String::from)));
 
-    let expected = as_the_changelog_says(Snapshot::read(&site.api, &checks.paths));
+    let released = without_what_moves(Snapshot::read(&site.api, &checks.paths));
+    let upgraded = as_the_changelog_says(released.clone());
     let (nodes, keys) = (site.deuteron("node list").succeeds(), node_keys(&cloud));
     let backup = folder.path().join("cloud.backup");
     cloud.db(&format!("backup {}", backup.display()));
+    let expected = [upgraded.clone(), released];
     let mut upgrade = Upgrade { cloud: &cloud, checks: &checks, expected, losses: Vec::new() };
+    let (servers, shares) = (apis(site), node_holders(site));
+    println!("the nodes' servers: {shares:?}");
+    let stop = |index: usize| {
+        let other = &servers[1 - index];
+        site.control(&format!("stop {}", SERVERS[index]));
+        wait_for(|| Vec::from_iter(holders(other).into_values()), vec![other.url.clone(); NODES.len()]);
+    };
+    let start = |index: usize| {
+        cloud.start(SERVERS[index], &new);
+        wait_for(|| node_holders(site), shares);
+    };
 
-    upgrade.step(FIRST_SERVER, || {
-        SERVERS.iter().for_each(|server| site.control(&format!("stop {server}")));
-        site.install(&new);
-        cloud.start(SERVERS[0], &new);
+    upgrade.step("the first server", || {
+        while_writing(&servers[1], || {
+            stop(0);
+            site.install(&new);
+            start(0);
+        })
     });
-    upgrade.step("the second server", || cloud.start(SERVERS[1], &new));
+    assert_new_records_are_refused(&cloud, &servers[1]);
+    // Not under the pings, because the release changes a node's bridges in any order.
+    stop(0);
+    checks.pings.iter().for_each(|ping| site.host(&ping.from).wait_to_reach(ping.to));
+    upgrade.step("the first server, after the release took its nodes back", || {
+        while_writing(&servers[1], || start(0))
+    });
+    upgrade.expected[1] = upgraded;
+    upgrade.step("the second server", || {
+        while_writing(&servers[0], || {
+            stop(1);
+            start(1);
+        })
+    });
+    site.api.delete(&site.api.create_at(DEFAULT_RULES, "default_security_group_rule", default_rule()));
     assert_plug_is_reported(&cloud, &departed);
     for node in NODES {
         upgrade.step(&format!("the agent of {node}"), || {
@@ -93,20 +124,58 @@ fn keeps_every_record_and_loses_no_ping() {
     assert_eq!(upgrade.losses, [""; 0], "pings were lost");
 }
 
-/// The release's answers, with the changes that `CHANGELOG.md` lists and without what moves by itself.
-fn as_the_changelog_says(released: Snapshot) -> Snapshot {
-    let moving = ["heartbeat_timestamp", "started_at"];
-    moving
+fn without_what_moves(snapshot: Snapshot) -> Snapshot {
+    ["heartbeat_timestamp", "started_at"]
         .into_iter()
-        .fold(released, Snapshot::without_agent_field)
+        .fold(snapshot, Snapshot::without_agent_field)
+        // The new servers store the OpenFlow number of each plugged port, which counts as a change to it.
+        .without(("binding:vif_type", "ovs"), "revision_number")
+        .without(("binding:vif_type", "ovs"), "updated_at")
+}
+
+/// The release's answers, with the changes that `CHANGELOG.md` lists.
+fn as_the_changelog_says(released: Snapshot) -> Snapshot {
+    released
         .with(("agent_type", "Open vSwitch agent"), "binary", "deuteron-openvswitch-agent")
         .with(("agent_type", "DHCP agent"), "binary", "deuteron-dhcp-agent")
         .with(("agent_type", "L3 agent"), "binary", "deuteron-l3-agent")
         .with(("agent_type", "Metadata agent"), "binary", "deuteron-metadata-agent")
         .with(("device_owner", "network:floatingip"), "status", "N/A")
-        // The servers store the OpenFlow number of each plugged port, which counts as a change to it.
-        .without(("binding:vif_type", "ovs"), "revision_number")
-        .without(("binding:vif_type", "ovs"), "updated_at")
+}
+
+/// Keeps writing through `api` during `step`. Every request must succeed.
+fn while_writing(api: &Api, step: impl FnOnce()) {
+    let (running, ended) = mpsc::channel::<()>();
+    let write = move || {
+        while ended.recv_timeout(Duration::from_millis(50)) == Err(RecvTimeoutError::Timeout) {
+            let network = api.network("vxlan", "10.99.0.0/24");
+            let port = api.create("port", json!({"network_id": network.id(), "security_groups": []}));
+            api.update(&port, json!({"name": "written"}));
+            assert_eq!(api.show(&port)["name"], "written");
+            api.delete(&port);
+            api.delete(&network);
+        }
+    };
+    thread::scope(|scope| {
+        scope.spawn(write);
+        step();
+        drop(running);
+    });
+}
+
+fn default_rule() -> Value {
+    json!({"direction": "ingress", "protocol": "tcp"})
+}
+
+/// The first server must store nothing that would stop the release's server.
+fn assert_new_records_are_refused(Cloud { site, .. }: &Cloud, released: &Api) {
+    let reason = "runs an older version";
+    let rule = json!({"default_security_group_rule": default_rule()});
+    let refusal = site.api.expect(409, Method::POST, DEFAULT_RULES, Some(rule)).to_string();
+    assert!(refusal.contains(reason), "{refusal}");
+    let rotation = site.deuteron("node authority rotate");
+    assert!(rotation.code != Some(0) && rotation.stderr.contains(reason), "{}", rotation.stderr);
+    released.delete(&site.api.create("network", json!({})));
 }
 
 fn node_keys(cloud: &Cloud) -> [Vec<u8>; 3] {
@@ -122,20 +191,19 @@ impl Upgrade<'_> {
         step();
         site.settle();
         self.checks.assert_working(cloud);
-        let is_running = |server| !site.parts.pids(site.parts.part(server).unwrap()).is_empty();
-        let servers = apis(site).into_iter().zip(SERVERS).filter(|&(_, server)| is_running(server));
-        let servers = Vec::from_iter(servers.map(|(api, _)| api));
-        servers.iter().for_each(|api| assert_reads_back(api, self.checks, &self.expected));
+        let servers = apis(site);
+        for (api, expected) in servers.iter().zip(&self.expected) {
+            assert_reads_back(api, self.checks, expected);
+        }
         for (ping, count) in self.checks.pings.iter().zip(pings.into_iter().map(|it| it.finish())) {
-            let allowed =
-                if (name, ping.what) == (FIRST_SERVER, ON_A_VLAN) { MAX_LOST_TO_RETAGGING } else { 0 };
-            if count.lost.len() > allowed {
+            if !count.lost.is_empty() {
                 self.losses.push(format!("{name}, {}: {count:?}", ping.what));
             }
             println!("  {}: {} of {} pings lost", ping.what, count.lost.len(), count.sent);
         }
         // Not under the pings: the userspace datapath may drop a tunnelled packet whenever a link of its host changes.
-        self.boot_and_remove_guests(servers.last().unwrap());
+        self.boot_and_remove_guests(&servers[0], &servers[1]);
+        self.boot_and_remove_guests(&servers[1], &servers[0]);
     }
 
     fn restore_into_sqlite(&self, backup: &Path) {
@@ -145,16 +213,20 @@ impl Upgrade<'_> {
         run(restore.arg("--state-dir").arg(backup.parent().unwrap())).succeeds();
         let [server] = BareServer::start_with([url], &self.cloud.server_config_files());
         // This server has no nodes.
-        assert_reads_back(&server.api, self.checks, &self.expected.clone().without_agent_field("alive"));
+        assert_reads_back(&server.api, self.checks, &self.expected[0].clone().without_agent_field("alive"));
     }
 
-    fn boot_and_remove_guests(&self, api: &Api) {
+    /// Each port is created through one server, and changed and deleted through the other.
+    fn boot_and_remove_guests(&self, api: &Api, other: &Api) {
         let Cloud { site, back, client, .. } = self.cloud;
         for node in NODES {
             let port = api.port(back, json!({"security_groups": client.port["security_groups"]}));
             site.boot("newcomer", node, &port).wait_to_reach(client.ip());
+            other.update(&port, json!({"name": "renamed"}));
+            let port_now = api.show(&port);
+            assert_eq!([port_now.text("name"), port_now.text("status")], ["renamed", "ACTIVE"]);
             site.control("unplug newcomer");
-            api.delete(&port);
+            other.delete(&port);
         }
         site.settle();
     }
