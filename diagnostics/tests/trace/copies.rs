@@ -7,7 +7,7 @@ use deuteron_diagnostics::trace::{
 use deuteron_ofcontroller::pipeline::{Drop, Table};
 use deuteron_openflow::{Action, Field, Flow, Match};
 
-use crate::estate::GATEWAYS;
+use crate::deployment::GATEWAYS;
 use crate::fixture::Fixture;
 
 const COOKIE: u64 = 0xc0_9e;
@@ -37,7 +37,7 @@ fn copy_with(fixture: &mut Fixture, actions: Vec<Action>) {
     let actions = vec![Action::Clone(actions), Action::set(Field::NwTtl, 60u8), Action::Resubmit(0)];
     let flow = Flow { cookie: COOKIE, actions, ..Flow::new(Table::Classify.into(), u16::MAX, matches) };
     fixture.features = &[&Copier];
-    fixture.extra_flows = vec![(fixture.estate.nodes[GATEWAYS], flow)];
+    fixture.extra_flows = vec![(fixture.deployment.nodes[GATEWAYS], flow)];
 }
 
 fn copies(trace: &Trace) -> Vec<&str> {
@@ -47,7 +47,8 @@ fn copies(trace: &Trace) -> Vec<&str> {
 #[test]
 fn a_copy_that_reaches_the_destination_does_not_make_up_for_a_dropped_packet() {
     let mut fixture = Fixture::new();
-    let (client, server) = (fixture.guests[0].id, fixture.estate.guest(fixture.inside, GATEWAYS, None).id);
+    let (client, server) =
+        (fixture.guests[0].id, fixture.deployment.guest(fixture.inside, GATEWAYS, None).id);
     fixture.change(server, |port| port.security.enabled = true);
     // The guests of a node are numbered in the order of their ids, and the packet came in by the client's.
     copy_with(&mut fixture, vec![Action::Output(1), Action::Output(2)]);

@@ -11,12 +11,12 @@ use deuteron_topology::Program;
 use deuteron_topology::*;
 
 use crate::cloud::Cloud;
-use crate::estate::{Estate, GATEWAYS, Net, flat};
+use crate::deployment::{Deployment, GATEWAYS, Net, flat};
 
 pub const INTERNET: &str = "198.18.9.9";
 
 pub struct Fixture {
-    pub estate: Estate,
+    pub deployment: Deployment,
     pub outside: Net,
     pub inside: Net,
     pub router: Id<Router>,
@@ -39,13 +39,13 @@ pub fn named(name: &str) -> Meta {
 
 impl Fixture {
     pub fn new() -> Self {
-        let mut estate = Estate::new(GATEWAYS + 3);
-        let (outside, inside) = (estate.network(flat(), true), estate.overlay(false));
-        let router = estate.router(inside);
-        estate.gateway(router, outside);
-        let guests = [0, 1, 2].map(|node| estate.guest(inside, GATEWAYS + node, None));
+        let mut deployment = Deployment::new(GATEWAYS + 3);
+        let (outside, inside) = (deployment.network(flat(), true), deployment.overlay(false));
+        let router = deployment.router(inside);
+        deployment.gateway(router, outside);
+        let guests = [0, 1, 2].map(|node| deployment.guest(inside, GATEWAYS + node, None));
         let mut fixture = Self {
-            estate,
+            deployment,
             outside,
             inside,
             router,
@@ -60,19 +60,19 @@ impl Fixture {
     }
 
     pub fn interface(&self, network: Net) -> &Port {
-        self.estate.model.referrers(Router::interfaces_on(network.id)).next().unwrap()
+        self.deployment.model.referrers(Router::interfaces_on(network.id)).next().unwrap()
     }
 
     pub fn put<T: Record>(&mut self, make: impl FnOnce(Id<T>, Key) -> T) -> Id<T> {
-        let (id, key) = self.estate.name();
-        self.estate.model.put(make(id, key)).unwrap();
+        let (id, key) = self.deployment.name();
+        self.deployment.model.put(make(id, key)).unwrap();
         id
     }
 
     pub fn change<T: Record>(&mut self, id: Id<T>, edit: impl FnOnce(&mut T)) {
-        let mut record = self.estate.model.get(id).unwrap().clone();
+        let mut record = self.deployment.model.get(id).unwrap().clone();
         edit(&mut record);
-        self.estate.model.put(record).unwrap();
+        self.deployment.model.put(record).unwrap();
     }
 
     pub fn attach<T: Record>(&mut self, port: Id<Port>, record: Id<T>) {
@@ -81,7 +81,7 @@ impl Fixture {
 
     /// On the first gateway. It may use the addresses in `further`.
     pub fn appliance(&mut self, owner: RecordRef, program: Program, network: Net, further: &str) -> Port {
-        let (port, owner) = (self.estate.guest(network, 0, None), owner.uuid);
+        let (port, owner) = (self.deployment.guest(network, 0, None), owner.uuid);
         self.put(|_, key| Appliance { key, owner, program, port: port.id, problem: None });
         self.attach(port.id, Appliance::id_of(owner));
         let pair = AddressPair { prefix: further.parse().unwrap(), is_bare: false, mac: port.mac };
@@ -93,12 +93,13 @@ impl Fixture {
     /// Every bound port is plugged, except for subports.
     fn bridges(&self, node: &Node) -> [(Bridge, Vec<Attachment>); 3] {
         let (model, physical, kind) =
-            (&self.estate.model, Bridge::Physical("wire".into()), TunnelType::Vxlan);
+            (&self.deployment.model, Bridge::Physical("wire".into()), TunnelType::Vxlan);
         let guests =
             model.all::<Port>().filter(|port| port.node() == Some(node.id) && port.parent_port.is_none());
         let patches = [Bridge::Tunnel, physical.clone()].map(Attachment::Patch);
-        let gateways = self.estate.nodes[..GATEWAYS].iter().filter(|&&other| other != node.id);
-        let peers = gateways.map(|&it| Attachment::Peer { address: self.estate.tunnel_address(it), kind });
+        let gateways = self.deployment.nodes[..GATEWAYS].iter().filter(|&&other| other != node.id);
+        let peers =
+            gateways.map(|&it| Attachment::Peer { address: self.deployment.tunnel_address(it), kind });
         let to_br_int = || Attachment::Patch(Bridge::Integration);
         [
             (Bridge::Integration, guests.map(|port| Attachment::Guest(port.id)).chain(patches).collect()),
@@ -108,7 +109,7 @@ impl Fixture {
     }
 
     pub fn context(&self) -> Context {
-        let (model, mut compiler, mut reports) = (&self.estate.model, crate::compiler(), Vec::new());
+        let (model, mut compiler, mut reports) = (&self.deployment.model, crate::compiler(), Vec::new());
         compiler.set_model(model.clone());
         for node in model.all::<Node>() {
             for (role, attachments) in self.bridges(node) {

@@ -6,8 +6,8 @@
 mod cloud;
 mod copies;
 #[allow(dead_code)]
-#[path = "../../../ofcontroller/tests/compiler/estate.rs"]
-mod estate;
+#[path = "../../../ofcontroller/tests/compiler/deployment.rs"]
+mod deployment;
 mod features;
 mod fixture;
 #[allow(dead_code)]

@@ -2,20 +2,15 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
-use std::net::IpAddr;
 
 use deuteron_ofcontroller::compiler::{Compiler, Cookie, Item};
-use deuteron_topology::features::firewall::{FirewallPolicy, FirewallRule};
-use deuteron_topology::features::load_balancer::Listener;
-use deuteron_topology::features::port_forwarding::PortForwarding;
 use deuteron_topology::*;
 use deuteron_topology::{KINDS, Kind};
-use ipnet::IpNet;
 use proptest::prelude::*;
+use rand::SeedableRng;
 use rand::rngs::StdRng;
-use rand::seq::IndexedRandom;
-use rand::{Rng, SeedableRng};
 
+use crate::cloud::enlarge::enlarge;
 use crate::cloud::{Cloud, bridges, id};
 use crate::fairness::owned_by;
 use crate::from_nothing;
@@ -36,63 +31,6 @@ fn flows_by_node(compiler: &Compiler) -> Vec<usize> {
 fn stated(model: &Model) -> usize {
     let of_projects = model.iter().filter(|it| it.any_meta().is_some() && it.downcast::<Node>().is_none());
     of_projects.map(|record| record.any_flows().all()).sum()
-}
-
-/// No two are neighbours, so none merge.
-fn scattered(rng: &mut StdRng, like: IpAddr) -> IpAddr {
-    number_address(address_number(like) ^ rng.random_range(1..1 << 15) << 9, like)
-}
-
-fn range(rng: &mut StdRng) -> PortRange {
-    PortRange { first: rng.random_range(0..100) * 2 + 1, last: rng.random_range(30_000..32_000) * 2 }
-}
-
-/// Makes what the record lists longer. `None` if it lists nothing.
-fn enlarge(model: &mut Model, record: &Stored, rng: &mut StdRng) -> Option<()> {
-    let (count, any) = (rng.random_range(20..100), IpAddr::from([11, 0, 0, 1]));
-    let prefixes = |rng: &mut StdRng| Vec::from_iter((0..count).map(|_| IpNet::from(scattered(rng, any))));
-    if let Some(mut port) = record.downcast::<Port>().cloned() {
-        if port.security.enabled && rng.random_bool(0.4) {
-            let pair =
-                |(prefix, last)| AddressPair { prefix, is_bare: true, mac: Mac([2, 9, 0, 0, 0, last]) };
-            port.security.address_pairs.extend(prefixes(rng).into_iter().zip(0..).map(pair));
-        } else {
-            let like = *port.fixed_ips.choose(rng)?;
-            let fixed = |_| FixedIp { ip_address: scattered(rng, like.ip_address), ..like };
-            port.fixed_ips.extend((0..count).map(fixed));
-        }
-        model.put(port).ok()
-    } else if let Some(mut group) = record.downcast::<AddressGroup>().cloned() {
-        group.addresses.extend(prefixes(rng));
-        model.put(group).ok()
-    } else if let Some(mut router) = record.downcast::<Router>().cloned() {
-        for destination in prefixes(rng) {
-            router
-                .routes
-                .extend([10, 11].map(|host| Route { destination, nexthop: [10, 0, 1, host].into() }));
-        }
-        model.put(router).ok()
-    } else if let Some(mut listener) = record.downcast::<Listener>().cloned() {
-        listener.allowed_cidrs.as_mut()?.extend(prefixes(rng));
-        model.put(listener).ok()
-    } else if let Some(forwarding) = record.downcast::<PortForwarding>().filter(|it| it.external.count() < 99)
-    {
-        let [external, internal] = [2001, 3003].map(|first| PortRange { first, last: first + 255 });
-        model.put(PortForwarding { external, internal, ..forwarding.clone() }).ok()
-    } else {
-        let mut policy = record.downcast::<FirewallPolicy>()?.clone();
-        let like = model.all::<FirewallRule>().next()?.clone();
-        for _ in 0..8 {
-            let (id, key) =
-                (Id::new(uuid::Uuid::from_u128(rng.random())), Key(rng.random_range(999..999_999)));
-            let (protocol, ports) = (Some(IpProtocol::Tcp), [Some(range(rng)), Some(PortRange::one(53))]);
-            let [source_port, destination_port] = ports;
-            let rule = FirewallRule { id, key, protocol, source_port, destination_port, ..like.clone() };
-            model.put(FirewallRule { enabled: true, ..rule }).ok()?;
-            policy.rules.push(id);
-        }
-        model.put(policy).ok()
-    }
 }
 
 /// An orderly cloud has one in use only by chance.

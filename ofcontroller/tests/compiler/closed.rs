@@ -11,7 +11,7 @@ use deuteron_protocol::*;
 use deuteron_topology::*;
 
 use crate::cloud::{Cloud, bridges};
-use crate::estate::{Estate, GATEWAYS, flat};
+use crate::deployment::{Deployment, GATEWAYS, flat};
 use crate::growth::tenant;
 
 fn flows(program: &Program) -> impl Iterator<Item = Flow> {
@@ -49,15 +49,15 @@ fn no_flow_is_added_for_a_refusal_and_none_stays_without_its_meter() {
 
 #[test]
 fn what_one_tenant_lacks_stops_nothing_of_another() {
-    let mut estate = Estate::new(GATEWAYS);
-    let outside = estate.network(flat(), true);
-    let stranger = tenant(&mut estate, outside, [0, 0]);
-    estate.compile();
-    let bridge = (estate.nodes[0], Bridge::Integration);
-    let (older, known) = (estate.compiler.program(&bridge), estate.model.clone());
-    let own = tenant(&mut estate, outside, [0, 0]);
-    estate.compile();
-    let (program, model) = (estate.compiler.program(&bridge), &estate.model);
+    let mut deployment = Deployment::new(GATEWAYS);
+    let outside = deployment.network(flat(), true);
+    let stranger = tenant(&mut deployment, outside, [0, 0]);
+    deployment.compile();
+    let bridge = (deployment.nodes[0], Bridge::Integration);
+    let (older, known) = (deployment.compiler.program(&bridge), deployment.model.clone());
+    let own = tenant(&mut deployment, outside, [0, 0]);
+    deployment.compile();
+    let (program, model) = (deployment.compiler.program(&bridge), &deployment.model);
 
     let stopped = |refused: &Refused, uncompiled: &[RecordRef]| {
         let (safe, shortfall) =

@@ -10,7 +10,7 @@ use deuteron_openflow::{Action, Field, Subfield};
 use deuteron_protocol::{Attachment, Bridge};
 use deuteron_topology::{Family, Id, Key, Port, Scope, Settings};
 
-use crate::estate::{Estate, PATCH_PORT, TUNNEL_PORT};
+use crate::deployment::{Deployment, PATCH_PORT, TUNNEL_PORT};
 use crate::ovs::{BRIDGE_OPTIONS, Ovs};
 
 const KEY: Key = Key(0xabcde);
@@ -74,7 +74,7 @@ fn port(view: &View, port: &Port, out: &mut Output) -> Option<()> {
 /// The guests `a`, `b` and `c` share a network on the first node. `near` is on another network there, and `far` is on
 /// that network on the second node. No port has port security.
 struct Lab {
-    estate: Estate,
+    deployment: Deployment,
     ovs: Ovs,
     guests: [Port; 5],
 }
@@ -84,13 +84,13 @@ impl Lab {
     const NAMES: [&str; 5] = ["a", "b", "c", "near", "own"];
 
     fn new() -> Self {
-        let (mut estate, features) = (Estate::new(3), FeatureSet::new(&[&Copier]));
+        let (mut deployment, features) = (Deployment::new(3), FeatureSet::new(&[&Copier]));
         assert_eq!(features.clashes(), []);
-        estate.compiler = Compiler::new(features.rules(), Settings::default());
-        let (network, other) = (estate.overlay(false), estate.overlay(false));
+        deployment.compiler = Compiler::new(features.rules(), Settings::default());
+        let (network, other) = (deployment.overlay(false), deployment.overlay(false));
         let places = [(network, 0), (network, 0), (network, 0), (other, 0), (other, 1)];
-        let guests = places.map(|(network, node)| estate.guest(network, node, None));
-        estate.attach((estate.nodes[0], Bridge::Integration), [own_port()]);
+        let guests = places.map(|(network, node)| deployment.guest(network, node, None));
+        deployment.attach((deployment.nodes[0], Bridge::Integration), [own_port()]);
 
         let ovs = Ovs::start();
         let add = |(name, number)| {
@@ -105,19 +105,19 @@ impl Lab {
              -- add-port tun vxlan -- set interface vxlan type=vxlan ofport_request={TUNNEL_PORT} \
                 options:remote_ip=flow options:key=flow"
         ));
-        Self { estate, ovs, guests }
+        Self { deployment, ovs, guests }
     }
 
     fn copy(&mut self, guest: usize, to: impl ToString) {
-        self.estate.model.put(Port { device_id: to.to_string(), ..self.guests[guest].clone() }).unwrap();
-        self.estate.compile();
+        self.deployment.model.put(Port { device_id: to.to_string(), ..self.guests[guest].clone() }).unwrap();
+        self.deployment.compile();
         self.load(0);
     }
 
     /// No packet here meets a meter, so the flows that have one are left out.
     fn load(&self, node: usize) {
         for (name, bridge) in [("int", Bridge::Integration), ("tun", Bridge::Tunnel)] {
-            let program = self.estate.compiler.program(&(self.estate.nodes[node], bridge));
+            let program = self.deployment.compiler.program(&(self.deployment.nodes[node], bridge));
             let flows = program.items().filter(|item| matches!(item, Item::Flow(_)));
             let lines = flows.map(|flow| format!("add {flow}\n")).filter(|line| !line.contains("meter"));
             self.ovs.run(&format!("ovs-ofctl -O OpenFlow13 del-flows {name}"));
@@ -177,7 +177,7 @@ fn a_copy_reaches_a_port_on_another_node_from_its_source_node_alone() {
     let [_, b, _, _, far] = lab.guests.clone();
     lab.copy(0, far.id);
     let [source, destination, other] =
-        [0, 1, 2].map(|node| lab.estate.tunnel_address(lab.estate.nodes[node]));
+        [0, 1, 2].map(|node| lab.deployment.tunnel_address(lab.deployment.nodes[node]));
     let sent = lab.send("a", b.mac);
     assert_eq!(sent.matches("tnl_push").count(), 1, "{sent}");
     assert!(sent.contains(&format!("dst={destination},")) && sent.contains("vni=0xeabcde)"), "{sent}");

@@ -9,7 +9,6 @@ use deuteron_ofcontroller::compiler::{
 };
 use deuteron_ofcontroller::port_map::{PortMap, PortState};
 use deuteron_protocol::*;
-use deuteron_topology::features::port_forwarding::PortForwarding;
 use deuteron_topology::*;
 use proptest::prelude::*;
 use rand::rngs::StdRng;
@@ -19,8 +18,7 @@ use tokio::time::Instant;
 
 use crate::Switch;
 use crate::cloud::{Cloud, bridges};
-use crate::estate::{Estate, GATEWAYS, Net, flat};
-use crate::growth::tenant;
+use crate::deployment::{Deployment, Net};
 use crate::properties::{CloudChange, check, seed, steps};
 
 /// The same record in `project`, if its kind has projects.
@@ -201,7 +199,7 @@ fn the_switches_always_hold_a_whole_cloud_with_each_project_at_one_of_its_commit
 
 /// Two projects with a guest each, on one node and one network.
 struct Neighbours {
-    estate: Estate,
+    deployment: Deployment,
     stage: Stage,
     network: Net,
     heavy_group: Id<SecurityGroup>,
@@ -210,19 +208,19 @@ struct Neighbours {
 
 impl Neighbours {
     fn new() -> Self {
-        let mut estate = Estate::new(1);
-        let (network, heavy_group) = (estate.overlay(false), estate.group());
-        estate.guest(network, 0, Some(heavy_group));
+        let mut deployment = Deployment::new(1);
+        let (network, heavy_group) = (deployment.overlay(false), deployment.group());
+        deployment.guest(network, 0, Some(heavy_group));
         let stage = Stage::new(Scheduler::default());
-        let mut this = Self { estate, stage, network, heavy_group, quiet_group: heavy_group };
+        let mut this = Self { deployment, stage, network, heavy_group, quiet_group: heavy_group };
         this.commit("heavy");
-        this.quiet_group = this.estate.group();
+        this.quiet_group = this.deployment.group();
         this.boot(this.quiet_group);
         this
     }
 
     fn br_int(&self) -> BridgeId {
-        (self.estate.nodes[0], Bridge::Integration)
+        (self.deployment.nodes[0], Bridge::Integration)
     }
 
     fn program(&self) -> Program {
@@ -230,12 +228,12 @@ impl Neighbours {
     }
 
     fn port_maps(&self) -> BTreeMap<BridgeId, PortMap> {
-        port_maps_of(&self.estate.compiler, [self.br_int()].into_iter())
+        port_maps_of(&self.deployment.compiler, [self.br_int()].into_iter())
     }
 
     fn commit(&mut self, project: &'static str) {
-        self.estate.compile();
-        self.stage.commit(&self.estate.model, |_| project);
+        self.deployment.compile();
+        self.stage.commit(&self.deployment.model, |_| project);
         for (bridge, port_map) in self.port_maps() {
             self.stage.scheduler.set_port_map(&self.stage.compiler, bridge, port_map);
         }
@@ -244,22 +242,22 @@ impl Neighbours {
 
     /// The quiet project boots a guest. Says whether that was compiled at once.
     fn boot(&mut self, group: Id<SecurityGroup>) -> bool {
-        let port = self.estate.guest(self.network, 0, Some(group)).id;
+        let port = self.deployment.guest(self.network, 0, Some(group)).id;
         self.commit("quiet");
         let compiler = &self.stage.compiler;
         compiler.model().get(port).is_some() && compiler.port_maps().ofport(self.br_int().0, port).is_some()
     }
 
-    /// Lets the heavy project's guest hear from a new group of scattered addresses.
+    /// Lets the heavy project's guest receive from a new group of scattered addresses.
     fn admit(&mut self, count: u32) -> (AddressGroup, SecurityRule) {
-        let (id, key) = self.estate.name();
+        let (id, key) = self.deployment.name();
         let addresses = (0..count).map(|it| IpAddr::from(Ipv4Addr::from_bits(11 << 24 | it << 1)).into());
         let group = AddressGroup { id, meta: Meta::default(), key, addresses: addresses.collect() };
-        let like = self.estate.model.referrers::<SecurityRule>(self.heavy_group).next().unwrap().clone();
-        let (id, key) = self.estate.name();
+        let like = self.deployment.model.referrers::<SecurityRule>(self.heavy_group).next().unwrap().clone();
+        let (id, key) = self.deployment.name();
         let rule = SecurityRule { id, key, remote: Remote::AddressGroup(group.id), ..like };
-        self.estate.model.put(group.clone()).unwrap();
-        self.estate.model.put(rule.clone()).unwrap();
+        self.deployment.model.put(group.clone()).unwrap();
+        self.deployment.model.put(rule.clone()).unwrap();
         self.commit("heavy");
         (group, rule)
     }
@@ -295,12 +293,12 @@ fn a_stream_of_small_changes_counts_as_a_large_one() {
 #[test]
 fn a_port_waits_for_the_change_that_frees_its_slot() {
     let mut cloud = Neighbours::new();
-    let old = cloud.estate.model.referrers::<Port>(cloud.heavy_group).next().unwrap().clone();
-    cloud.estate.model.remove(old.id);
+    let old = cloud.deployment.model.referrers::<Port>(cloud.heavy_group).next().unwrap().clone();
+    cloud.deployment.model.remove(old.id);
     cloud.admit(5000);
-    let mut new = cloud.estate.guest(cloud.network, 0, Some(cloud.quiet_group));
+    let mut new = cloud.deployment.guest(cloud.network, 0, Some(cloud.quiet_group));
     new.binding = old.binding;
-    cloud.estate.model.put(new.clone()).unwrap();
+    cloud.deployment.model.put(new.clone()).unwrap();
     cloud.commit("quiet");
     assert!(cloud.stage.compiler.model().get(new.id).is_none());
     cloud.settle();
@@ -309,13 +307,13 @@ fn a_port_waits_for_the_change_that_frees_its_slot() {
 #[test]
 fn a_fork_that_saw_a_slot_taken_for_a_while_is_not_merged() {
     let mut cloud = Neighbours::new();
-    let passing = cloud.estate.guest(cloud.network, 0, Some(cloud.heavy_group));
+    let passing = cloud.deployment.guest(cloud.network, 0, Some(cloud.heavy_group));
     cloud.admit(5000);
-    cloud.estate.model.remove(passing.id);
+    cloud.deployment.model.remove(passing.id);
     cloud.commit("heavy");
-    let mut new = cloud.estate.guest(cloud.network, 0, Some(cloud.quiet_group));
+    let mut new = cloud.deployment.guest(cloud.network, 0, Some(cloud.quiet_group));
     new.binding = passing.binding;
-    cloud.estate.model.put(new.clone()).unwrap();
+    cloud.deployment.model.put(new.clone()).unwrap();
     cloud.commit("quiet");
     assert!(cloud.stage.compiler.model().get(new.id).is_some());
     assert_eq!(cloud.stage.run_fork(), Some("refused"));
@@ -331,7 +329,7 @@ fn a_project_that_stalls_a_switch_rests_and_the_others_do_not() {
     for addresses in [Default::default(), group.addresses.clone()] {
         assert_eq!(cloud.stage.now, start, "a list that came ahead of its rule stalled nothing");
         let is_second = !addresses.is_empty();
-        cloud.estate.model.put(AddressGroup { addresses, ..group.clone() }).unwrap();
+        cloud.deployment.model.put(AddressGroup { addresses, ..group.clone() }).unwrap();
         cloud.commit("heavy");
         assert_eq!(cloud.stage.fork.is_none(), is_second);
         assert!(cloud.boot(cloud.quiet_group));
@@ -346,14 +344,14 @@ fn a_project_that_only_waited_for_a_large_change_does_not_rest() {
     let (group, _) = cloud.admit(5000);
     cloud.settle();
     for addresses in [Default::default(), group.addresses.clone()] {
-        cloud.estate.model.put(AddressGroup { addresses, ..group.clone() }).unwrap();
+        cloud.deployment.model.put(AddressGroup { addresses, ..group.clone() }).unwrap();
         cloud.commit("heavy");
         assert!(!cloud.boot(cloud.heavy_group));
         let start = cloud.stage.now;
         cloud.settle();
         assert_eq!(cloud.stage.now, start, "the quiet project waited for the heavy one's rest");
     }
-    cloud.estate.model.put(AddressGroup { addresses: Default::default(), ..group }).unwrap();
+    cloud.deployment.model.put(AddressGroup { addresses: Default::default(), ..group }).unwrap();
     cloud.commit("heavy");
     assert!(cloud.stage.fork.is_none() && !cloud.boot(cloud.heavy_group) && cloud.stage.fork.is_some());
 }
@@ -362,34 +360,34 @@ fn a_project_that_only_waited_for_a_large_change_does_not_rest() {
 fn a_node_and_its_own_ports_change_while_a_large_change_waits() {
     let mut cloud = Neighbours::new();
     cloud.admit(5000);
-    let (mut node, before) = (cloud.estate.model.get(cloud.br_int().0).unwrap().clone(), cloud.program());
+    let (mut node, before) = (cloud.deployment.model.get(cloud.br_int().0).unwrap().clone(), cloud.program());
     node.facts.datapath = Datapath::Netdev;
-    cloud.estate.model.put(node).unwrap();
+    cloud.deployment.model.put(node).unwrap();
     cloud.commit("");
     let changed = cloud.program();
     assert!((1..1000).contains(&distance(&before, &changed)));
 
-    let guests = cloud.estate.model.all::<Port>().filter_map(|port| {
+    let guests = cloud.deployment.model.all::<Port>().filter_map(|port| {
         let ofport = cloud.stage.compiler.port_maps().ofport(cloud.br_int().0, port.id)?;
         Some(SwitchPort { name: String::new(), ofport, attachment: Attachment::Guest(port.id) })
     });
     let (role, name, ports) = (Bridge::Integration, String::new(), Vec::from_iter(guests));
     let seen = ports.iter().map(|it| (it.ofport, PortState { name: String::new(), is_live: true })).collect();
     let unlinked = PortMap::agreed(&BridgeReport { role, name, datapath_id: DatapathId(1), ports }, &seen);
-    cloud.estate.compiler.set_port_map(cloud.br_int(), unlinked);
+    cloud.deployment.compiler.set_port_map(cloud.br_int(), unlinked);
     cloud.commit("");
     assert!((1..1000).contains(&distance(&changed, &cloud.program())));
     assert_eq!(cloud.stage.run_fork(), Some("merged"));
     cloud.settle();
 }
 
-fn distance(from: &Program, to: &Program) -> usize {
+pub fn distance(from: &Program, to: &Program) -> usize {
     let edits = to.edits_since(from);
     edits.add.len() + edits.remove.len()
 }
 
 /// Returns what the switch holds in the end.
-fn work_off(dormant: &mut Dormant, program: &Program) -> Program {
+pub fn work_off(dormant: &mut Dormant, program: &Program) -> Program {
     let mut held = dormant.beside(program.clone());
     while dormant.has_work() {
         dormant.step();
@@ -412,7 +410,7 @@ fn a_long_list_comes_before_its_rule_and_goes_after_it_in_small_steps() {
     assert!(distance(&ready, &with) < 5 && distance(&without, &ready) == 5000);
     assert_eq!(distance(&dormant.beside(with.clone()), &with), 0);
 
-    cloud.estate.model.remove(rule.id);
+    cloud.deployment.model.remove(rule.id);
     cloud.commit("heavy");
     cloud.settle();
     assert!(distance(&with, &dormant.beside(cloud.program())) < 5);
@@ -427,53 +425,12 @@ fn a_list_goes_at_once_if_a_rule_would_still_meet_it() {
         cloud.settle();
         dormant.beside(cloud.program());
         // It is emptied, or an empty one takes over its key.
-        let id = if is_replaced { cloud.estate.name().0 } else { group.id };
-        cloud.estate.model.remove(group.id);
-        cloud.estate.model.put(AddressGroup { id, addresses: Default::default(), ..group }).unwrap();
-        cloud.estate.model.put(SecurityRule { remote: Remote::AddressGroup(id), ..rule }).unwrap();
+        let id = if is_replaced { cloud.deployment.name().0 } else { group.id };
+        cloud.deployment.model.remove(group.id);
+        cloud.deployment.model.put(AddressGroup { id, addresses: Default::default(), ..group }).unwrap();
+        cloud.deployment.model.put(SecurityRule { remote: Remote::AddressGroup(id), ..rule }).unwrap();
         cloud.commit("heavy");
         cloud.settle();
         assert_eq!(distance(&dormant.beside(cloud.program()), &cloud.program()), 0);
-    }
-}
-
-#[test]
-fn the_shifted_ports_of_forwardings_come_ahead_though_they_take_over_keys() {
-    let mut estate = Estate::new(GATEWAYS);
-    let outside = estate.network(flat(), true);
-    let guest = tenant(&mut estate, outside, [0]).guests.remove(0);
-    let mut floating = estate.model.all::<FloatingIp>().next().unwrap().clone();
-    floating.attached.set(floating.target.take().map(|target| target.router));
-    estate.model.put(floating.clone()).unwrap();
-    let mut dormant = Dormant::default();
-    let mut held = None;
-    for _ in 0..2 {
-        let old = Vec::from_iter(estate.model.all::<PortForwarding>().map(|it| it.id));
-        old.into_iter().for_each(|id| drop(estate.model.remove(id)));
-        for number in 1..=10 {
-            let range = |first| PortRange { first, last: first + 255 };
-            let forwarding = PortForwarding {
-                id: estate.name().0,
-                meta: Meta::default(),
-                key: Key(number.into()),
-                floating: floating.id,
-                protocol: IpProtocol::Tcp,
-                external: range(256 * number),
-                port: guest.id,
-                address: [10, 0, 0, 9].into(),
-                internal: range(256 * (number + 1)),
-            };
-            estate.model.put(forwarding).unwrap();
-        }
-        estate.compile();
-        let next = estate.compiler.program(&(estate.nodes[0], Bridge::Integration));
-        if let Some(before) = held.replace(next.clone()) {
-            dormant.beside(before.clone());
-            dormant.expect(&next);
-            let ready = work_off(&mut dormant, &before);
-            assert_eq!(distance(&before, &ready), 2560);
-            assert!(distance(&ready, &dormant.beside(next.clone())) < 100);
-            assert_eq!(distance(&work_off(&mut dormant, &next), &next), 0);
-        }
     }
 }

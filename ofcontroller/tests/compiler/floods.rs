@@ -11,24 +11,24 @@ use deuteron_openflow::{Action, Field, Flow};
 use deuteron_protocol::Bridge;
 use deuteron_topology::{Id, Node, RESERVED_TUNNEL_IDS, address_number};
 
-use crate::estate::{Estate, Net, PATCH_PORT, TUNNEL_PORT};
+use crate::deployment::{Deployment, Net, PATCH_PORT, TUNNEL_PORT};
 use crate::ovs::{BRIDGE_OPTIONS, Ovs};
 
 const NODES: usize = 1000;
 
-fn network_everywhere(is_open: bool) -> (Estate, Net) {
-    let mut estate = Estate::new(NODES + 1);
-    let (network, group) = (estate.overlay(false), estate.group());
-    (0..NODES).for_each(|node| drop(estate.guest(network, node, (!is_open).then_some(group))));
+fn network_everywhere(is_open: bool) -> (Deployment, Net) {
+    let mut deployment = Deployment::new(NODES + 1);
+    let (network, group) = (deployment.overlay(false), deployment.group());
+    (0..NODES).for_each(|node| drop(deployment.guest(network, node, (!is_open).then_some(group))));
     // The last node only routes to it.
-    let router = estate.router(network);
-    let outside = estate.overlay(true);
-    estate.gateway(router, outside);
-    let other = estate.overlay(false);
-    estate.interface(router, other);
-    estate.guest(other, NODES, Some(group));
-    estate.compile();
-    (estate, network)
+    let router = deployment.router(network);
+    let outside = deployment.overlay(true);
+    deployment.gateway(router, outside);
+    let other = deployment.overlay(false);
+    deployment.interface(router, other);
+    deployment.guest(other, NODES, Some(group));
+    deployment.compile();
+    (deployment, network)
 }
 
 fn flows(items: &[Item]) -> impl Iterator<Item = Flow> {
@@ -60,8 +60,8 @@ impl Switch {
     }
 
     /// Sends only the difference from the node before.
-    fn load(&self, estate: &Estate, node: Id<Node>) {
-        let program = estate.compiler.program(&(node, Bridge::Tunnel));
+    fn load(&self, deployment: &Deployment, node: Id<Node>) {
+        let program = deployment.compiler.program(&(node, Bridge::Tunnel));
         let edits = program.edits_since(&self.held.replace(program.clone()));
         let gone = flows(&edits.remove)
             .map(|it| format!("delete_strict table={},priority={},{}\n", it.table, it.priority, it.matches));
@@ -83,14 +83,21 @@ impl Switch {
     }
 
     /// How many copies each node's br-int gets. The ordinary tunnel id is followed on one node only.
-    fn flood(&self, estate: &Estate, network: Net, sender: Id<Node>, mac: &str) -> BTreeMap<Id<Node>, usize> {
-        let nodes: BTreeMap<_, _> = estate.nodes.iter().map(|&it| (estate.tunnel_address(it), it)).collect();
+    fn flood(
+        &self,
+        deployment: &Deployment,
+        network: Net,
+        sender: Id<Node>,
+        mac: &str,
+    ) -> BTreeMap<Id<Node>, usize> {
+        let nodes: BTreeMap<_, _> =
+            deployment.nodes.iter().map(|&it| (deployment.tunnel_address(it), it)).collect();
         let arrive = |from: Id<Node>, (to, id): (IpAddr, u32)| {
-            self.load(estate, nodes[&to]);
-            let tunnel = format!("tun_id={id},tun_src={},tun_dst={to}", estate.tunnel_address(from));
+            self.load(deployment, nodes[&to]);
+            let tunnel = format!("tun_id={id},tun_src={},tun_dst={to}", deployment.tunnel_address(from));
             self.trace(&format!("in_port={TUNNEL_PORT},{tunnel},dl_dst={mac}"))
         };
-        self.load(estate, sender);
+        self.load(deployment, sender);
         let sent = self.trace(&format!("in_port={PATCH_PORT},pkt_mark={},dl_dst={mac}", network.key.0));
         assert!(!sent.is_delivered && sent.copies.len() < 80);
         let (mut plain, relayed): (Vec<_>, Vec<_>) = sent.copies.iter().partition(|it| it.1 == network.key.0);
@@ -114,22 +121,22 @@ impl Switch {
 
 #[test]
 fn a_flood_reaches_each_of_a_thousand_nodes_once() {
-    let ((estate, network), switch) = (network_everywhere(true), Switch::start());
+    let ((deployment, network), switch) = (network_everywhere(true), Switch::start());
     let (broadcast, unknown) = ("ff:ff:ff:ff:ff:ff", "02:00:00:00:00:09");
     for (sender, mac) in [(500, broadcast), (501, unknown), (NODES, unknown)] {
-        let sender = estate.nodes[sender];
-        let others = estate.nodes[..NODES].iter().filter(|&&node| node != sender);
+        let sender = deployment.nodes[sender];
+        let others = deployment.nodes[..NODES].iter().filter(|&&node| node != sender);
         let (expected, counts): (BTreeMap<_, _>, _) =
-            (others.map(|&node| (node, 1)).collect(), switch.flood(&estate, network, sender, mac));
+            (others.map(|&node| (node, 1)).collect(), switch.flood(&deployment, network, sender, mac));
         assert!(counts == expected, "{} nodes get {} copies", counts.len(), counts.values().sum::<usize>());
     }
 }
 
 /// For each relay's address, how many nodes' broadcasts it carries.
-fn burdens(estate: &Estate, network: Net) -> BTreeMap<u128, usize> {
+fn burdens(deployment: &Deployment, network: Net) -> BTreeMap<u128, usize> {
     let mut burdens = BTreeMap::new();
-    for &node in &estate.nodes[..NODES] {
-        let program = estate.compiler.program(&(node, Bridge::Tunnel));
+    for &node in &deployment.nodes[..NODES] {
+        let program = deployment.compiler.program(&(node, Bridge::Tunnel));
         let flows =
             program.items().filter_map(|it| if let Item::Flow(flow) = it { Some(flow) } else { None });
         let cookie = 2 << 32 | u64::from(network.key.0);
@@ -152,13 +159,14 @@ fn burdens(estate: &Estate, network: Net) -> BTreeMap<u128, usize> {
 
 #[test]
 fn a_node_relays_for_few_senders_and_once_disabled_for_none() {
-    let (mut estate, network) = network_everywhere(false);
-    let (address, most) = burdens(&estate, network).into_iter().max_by_key(|&(_, senders)| senders).unwrap();
+    let (mut deployment, network) = network_everywhere(false);
+    let (address, most) =
+        burdens(&deployment, network).into_iter().max_by_key(|&(_, senders)| senders).unwrap();
     assert!(most < NODES / 12, "one node relays for {most}");
 
     let is_busiest = |node: &&Node| node.facts.local_ip.map(address_number) == Some(address);
-    let busiest = estate.model.all::<Node>().find(is_busiest).unwrap().clone();
-    estate.model.put(Node { admin_state_up: false, ..busiest }).unwrap();
-    estate.compile();
-    assert!(!burdens(&estate, network).contains_key(&address));
+    let busiest = deployment.model.all::<Node>().find(is_busiest).unwrap().clone();
+    deployment.model.put(Node { admin_state_up: false, ..busiest }).unwrap();
+    deployment.compile();
+    assert!(!burdens(&deployment, network).contains_key(&address));
 }

@@ -1,4 +1,4 @@
-//! What one change costs, counted in fragments recomputed and flows sent. It must not grow with the cloud.
+//! What one change costs, counted in subjects recomputed and flows sent. It must not grow with the cloud.
 
 use std::collections::BTreeSet;
 
@@ -7,7 +7,7 @@ use deuteron_ofcontroller::pipeline::{Table, TunnelTable};
 use deuteron_protocol::Bridge;
 use deuteron_topology::{Id, Key, Mac, Neighbour, Node, Port, Router, SecurityGroup};
 
-use crate::estate::{Cost, Estate, GATEWAYS, Net, flat};
+use crate::deployment::{Cost, Deployment, GATEWAYS, Net, flat};
 
 pub struct Tenant {
     pub network: Net,
@@ -17,50 +17,53 @@ pub struct Tenant {
 }
 
 /// A network behind a router, with a guest on each of `nodes`. The first has a floating IP.
-pub fn tenant(estate: &mut Estate, outside: Net, nodes: impl IntoIterator<Item = usize>) -> Tenant {
-    let (network, group) = (estate.overlay(false), estate.group());
-    let router = estate.router(network);
-    estate.gateway(router, outside);
-    let guests: Vec<_> = nodes.into_iter().map(|node| estate.guest(network, node, Some(group))).collect();
-    guests.first().map(|guest| estate.floating_ip(router, outside, guest));
+pub fn tenant(deployment: &mut Deployment, outside: Net, nodes: impl IntoIterator<Item = usize>) -> Tenant {
+    let (network, group) = (deployment.overlay(false), deployment.group());
+    let router = deployment.router(network);
+    deployment.gateway(router, outside);
+    let guests: Vec<_> = nodes.into_iter().map(|node| deployment.guest(network, node, Some(group))).collect();
+    guests.first().map(|guest| deployment.floating_ip(router, outside, guest));
     Tenant { network, router, group, guests }
 }
 
-pub fn nodes(estate: &Estate, numbers: impl IntoIterator<Item = usize>) -> BTreeSet<Id<Node>> {
-    numbers.into_iter().map(|number| estate.nodes[number]).collect()
+pub fn nodes(deployment: &Deployment, numbers: impl IntoIterator<Item = usize>) -> BTreeSet<Id<Node>> {
+    numbers.into_iter().map(|number| deployment.nodes[number]).collect()
 }
 
 pub fn touched(cost: &Cost) -> BTreeSet<Id<Node>> {
     cost.by_node().into_keys().collect()
 }
 
-fn flows_in(estate: &Estate, node: usize, bridge: Bridge, table: impl Into<u8>) -> usize {
-    let (program, table) = (estate.compiler.program(&(estate.nodes[node], bridge)), table.into());
+fn flows_in(deployment: &Deployment, node: usize, bridge: Bridge, table: impl Into<u8>) -> usize {
+    let (program, table) = (deployment.compiler.program(&(deployment.nodes[node], bridge)), table.into());
     program.items().filter(|item| matches!(item, Item::Flow(flow) if flow.table() == table)).count()
 }
 
-/// Fragments, nodes and flows, for one more of each thing. Each tenant has five guests on five nodes.
+/// Subjects, nodes and flows, for one more of each thing. Each tenant has five guests on five nodes.
 fn costs(size: usize) -> [(&'static str, [usize; 3]); 4] {
-    let mut estate = Estate::new(GATEWAYS + size);
-    let outside = estate.network(flat(), true);
+    let mut deployment = Deployment::new(GATEWAYS + size);
+    let outside = deployment.network(flat(), true);
     let places = |first| (first..first + 5).map(move |node| GATEWAYS + node % size);
-    let tenants: Vec<_> = (0..size).map(|first| tenant(&mut estate, outside, places(first))).collect();
-    let (own, unrouted) = (&tenants[0], estate.overlay(false));
-    places(0).for_each(|node| drop(estate.guest(unrouted, node, Some(own.group))));
-    estate.compile();
-    let mut count = |change: &dyn Fn(&mut Estate)| {
-        change(&mut estate);
-        let cost = estate.cost();
-        [cost.fragments.len(), cost.by_node().len(), cost.flows()]
+    let tenants: Vec<_> = (0..size).map(|first| tenant(&mut deployment, outside, places(first))).collect();
+    let (own, unrouted) = (&tenants[0], deployment.overlay(false));
+    places(0).for_each(|node| drop(deployment.guest(unrouted, node, Some(own.group))));
+    deployment.compile();
+    let mut count = |change: &dyn Fn(&mut Deployment)| {
+        change(&mut deployment);
+        let cost = deployment.cost();
+        [cost.subjects.len(), cost.by_node().len(), cost.flows()]
     };
-    let add_router = |estate: &mut Estate| {
-        let router = estate.router(unrouted);
-        estate.gateway(router, outside);
+    let add_router = |deployment: &mut Deployment| {
+        let router = deployment.router(unrouted);
+        deployment.gateway(router, outside);
     };
     [
-        ("port", count(&|estate| drop(estate.guest(own.network, GATEWAYS + 5, Some(own.group))))),
-        ("rule", count(&|estate| estate.rule(own.group, Some(22)))),
-        ("floating IP", count(&|estate| drop(estate.floating_ip(own.router, outside, &own.guests[1])))),
+        ("port", count(&|deployment| drop(deployment.guest(own.network, GATEWAYS + 5, Some(own.group))))),
+        ("rule", count(&|deployment| deployment.rule(own.group, Some(22)))),
+        (
+            "floating IP",
+            count(&|deployment| drop(deployment.floating_ip(own.router, outside, &own.guests[1]))),
+        ),
         ("router", count(&add_router)),
     ]
 }
@@ -72,51 +75,55 @@ fn a_change_costs_the_same_in_a_cloud_ten_times_larger() {
     let most = [[4, 9, 112], [2, 6, 12], [2, 9, 45], [23, 8, 315]];
     for ((what, counts), most) in small.into_iter().zip(most) {
         let is_within = counts.iter().zip(most).all(|(count, most)| (1..=most).contains(count));
-        assert!(is_within, "a {what} takes {counts:?} fragments, nodes and flows: {small:?}");
+        assert!(is_within, "a {what} takes {counts:?} subjects, nodes and flows: {small:?}");
     }
 }
 
 #[test]
 fn only_a_node_with_an_open_port_lists_remote_ports_on_br_int() {
-    let mut estate = Estate::new(3);
-    let (network, group) = (estate.overlay(false), estate.group());
+    let mut deployment = Deployment::new(3);
+    let (network, group) = (deployment.overlay(false), deployment.group());
     for (node, group) in [(0, Some(group)), (1, Some(group)), (2, None)] {
-        estate.guest(network, node, group);
+        deployment.guest(network, node, group);
     }
-    estate.compile();
-    let listed =
-        |estate: &Estate| [1, 2].map(|node| flows_in(estate, node, Bridge::Integration, Table::L2Lookup));
-    let [secured, open] = listed(&estate);
-    estate.guest(network, 0, Some(group));
-    estate.compile();
-    assert_eq!(listed(&estate), [secured, open + 1]);
+    deployment.compile();
+    let listed = |deployment: &Deployment| {
+        [1, 2].map(|node| flows_in(deployment, node, Bridge::Integration, Table::L2Lookup))
+    };
+    let [secured, open] = listed(&deployment);
+    deployment.guest(network, 0, Some(group));
+    deployment.compile();
+    assert_eq!(listed(&deployment), [secured, open + 1]);
 }
 
 #[test]
 fn two_thousand_routers_stay_off_each_others_nodes() {
     const SIZE: usize = 200;
-    let mut estate = Estate::new(GATEWAYS + SIZE);
-    let outside = estate.network(flat(), true);
-    let tenants: Vec<_> = (0..2000).map(|it| tenant(&mut estate, outside, [GATEWAYS + it % SIZE])).collect();
-    let (network, own) = (estate.overlay(false), &tenants[0]);
-    let guest = estate.guest(own.network, GATEWAYS, Some(own.group));
-    estate.guest(network, GATEWAYS, Some(own.group));
-    estate.compile();
-    let known = |estate: &Estate, node| flows_in(estate, node, Bridge::Integration, Table::StaticNeighbours);
-    assert!(known(&estate, 0) > 4000 && known(&estate, GATEWAYS + 1) < 50);
+    let mut deployment = Deployment::new(GATEWAYS + SIZE);
+    let outside = deployment.network(flat(), true);
+    let tenants: Vec<_> =
+        (0..2000).map(|it| tenant(&mut deployment, outside, [GATEWAYS + it % SIZE])).collect();
+    let (network, own) = (deployment.overlay(false), &tenants[0]);
+    let guest = deployment.guest(own.network, GATEWAYS, Some(own.group));
+    deployment.guest(network, GATEWAYS, Some(own.group));
+    deployment.compile();
+    let known = |deployment: &Deployment, node| {
+        flows_in(deployment, node, Bridge::Integration, Table::StaticNeighbours)
+    };
+    assert!(known(&deployment, 0) > 4000 && known(&deployment, GATEWAYS + 1) < 50);
 
-    let concerned = nodes(&estate, 0..=GATEWAYS);
-    let check = |estate: &mut Estate, what: &str, most_fragments| {
-        let cost = estate.cost();
-        assert!(cost.fragments.len() <= most_fragments, "{what}: {:?}", cost.fragments);
+    let concerned = nodes(&deployment, 0..=GATEWAYS);
+    let check = |deployment: &mut Deployment, what: &str, max_subjects| {
+        let cost = deployment.cost();
+        assert!(cost.subjects.len() <= max_subjects, "{what}: {:?}", cost.subjects);
         assert!(cost.flows() > 0 && touched(&cost).is_subset(&concerned), "{what} touches other nodes");
     };
-    let router = estate.router(network);
-    check(&mut estate, "a router", 5);
-    estate.gateway(router, outside);
-    check(&mut estate, "a gateway", 14);
-    let floating = estate.floating_ip(own.router, outside, &guest);
-    check(&mut estate, "a floating IP", 2);
+    let router = deployment.router(network);
+    check(&mut deployment, "a router", 5);
+    deployment.gateway(router, outside);
+    check(&mut deployment, "a gateway", 14);
+    let floating = deployment.floating_ip(own.router, outside, &guest);
+    check(&mut deployment, "a floating IP", 2);
 
     // Whatever MAC the record has, the nodes are told the floating IP's.
     let (address, mac) = (floating.fixed_ips[0].ip_address, Mac([2, 0, 0, 0, 0, 1]));
@@ -129,24 +136,25 @@ fn two_thousand_routers_stay_off_each_others_nodes() {
         project_id: String::new(),
         advertised: None,
     };
-    estate.model.put(neighbour).unwrap();
-    let cost = estate.cost();
-    assert_eq!(cost.fragments.len(), 2);
+    deployment.model.put(neighbour).unwrap();
+    let cost = deployment.cost();
+    assert_eq!(cost.subjects.len(), 2);
     let certain =
         |item: &&Item| matches!(item, Item::Flow(flow) if flow.table() == Table::StaticNeighbours as u8);
-    let told = cost.sent[&(estate.nodes[GATEWAYS + 1], Bridge::Integration)].iter().find(certain).unwrap();
+    let told =
+        cost.sent[&(deployment.nodes[GATEWAYS + 1], Bridge::Integration)].iter().find(certain).unwrap();
     assert!(told.to_string().contains(&format!("{:#x}", u128::from(floating.mac))), "{told}");
 }
 
 #[test]
 fn an_external_networks_flood_lists_stay_on_its_gateways() {
     for (is_overlay, lists) in [(false, 0), (true, 2)] {
-        let mut estate = Estate::new(GATEWAYS + 1);
-        let outside = if is_overlay { estate.overlay(true) } else { estate.network(flat(), true) };
-        let inside = tenant(&mut estate, outside, [GATEWAYS]).network;
-        estate.compile();
+        let mut deployment = Deployment::new(GATEWAYS + 1);
+        let outside = if is_overlay { deployment.overlay(true) } else { deployment.network(flat(), true) };
+        let inside = tenant(&mut deployment, outside, [GATEWAYS]).network;
+        deployment.compile();
         let count = |node, network: Net| {
-            let program = estate.compiler.program(&(estate.nodes[node], Bridge::Tunnel));
+            let program = deployment.compiler.program(&(deployment.nodes[node], Bridge::Tunnel));
             let is_list = |item: &&Item| {
                 matches!(item, Item::Flow(flow)
                     if flow.table() == TunnelTable::Locate as u8 && flow.cookie() == 2 << 32 | u64::from(network.key.0))
@@ -160,39 +168,40 @@ fn an_external_networks_flood_lists_stay_on_its_gateways() {
 #[test]
 fn one_network_and_group_of_five_thousand_ports_change_in_small_steps() {
     const SIZE: usize = 1000;
-    let mut estate = Estate::new(SIZE + 1);
-    let (network, elsewhere, group) = (estate.overlay(false), estate.overlay(false), estate.group());
-    (0..5000).for_each(|number| drop(estate.guest(network, number % SIZE, Some(group))));
-    estate.compile();
-    let on_others = |cost: &Cost, estate: &Estate, own: usize| {
-        let counts = cost.by_node().into_iter().filter(|&(node, _)| node != estate.nodes[own]);
+    let mut deployment = Deployment::new(SIZE + 1);
+    let (network, elsewhere, group) =
+        (deployment.overlay(false), deployment.overlay(false), deployment.group());
+    (0..5000).for_each(|number| drop(deployment.guest(network, number % SIZE, Some(group))));
+    deployment.compile();
+    let on_others = |cost: &Cost, deployment: &Deployment, own: usize| {
+        let counts = cost.by_node().into_iter().filter(|&(node, _)| node != deployment.nodes[own]);
         let counts: Vec<_> = counts.map(|(_, flows)| flows).collect();
         (counts.len(), counts.into_iter().max().unwrap())
     };
 
-    estate.guest(elsewhere, 0, Some(group));
-    let member = estate.cost();
-    assert!(member.fragments.len() <= 3, "{:?}", member.fragments);
-    assert_eq!(on_others(&member, &estate, 0), (SIZE - 1, 1));
+    deployment.guest(elsewhere, 0, Some(group));
+    let member = deployment.cost();
+    assert!(member.subjects.len() <= 3, "{:?}", member.subjects);
+    assert_eq!(on_others(&member, &deployment, 0), (SIZE - 1, 1));
 
     // A protocol's first rule with a port also brings the flow for later fragments.
     for (port, flows) in [(22, 2), (80, 1)] {
-        estate.rule(group, Some(port));
-        let rule = estate.cost();
-        assert_eq!(rule.fragments.len(), 2);
+        deployment.rule(group, Some(port));
+        let rule = deployment.cost();
+        assert_eq!(rule.subjects.len(), 2);
         assert_eq!(rule.by_node().into_values().collect::<Vec<_>>(), [flows; SIZE]);
     }
 
     // Its address, its node, and its place in the group.
-    estate.guest(network, 0, Some(group));
-    let port = estate.cost();
-    assert!(port.fragments.len() == 2 && !port.fragments.contains(&Subject::Record(network.id.into())));
-    assert_eq!(on_others(&port, &estate, 0), (SIZE - 1, 3));
+    deployment.guest(network, 0, Some(group));
+    let port = deployment.cost();
+    assert!(port.subjects.len() == 2 && !port.subjects.contains(&Subject::Record(network.id.into())));
+    assert_eq!(on_others(&port, &deployment, 0), (SIZE - 1, 3));
 
-    estate.guest(network, SIZE, Some(group));
-    let joining = estate.cost();
-    assert!(joining.fragments.len() <= 3, "{:?}", joining.fragments);
-    let others = joining.sent.iter().filter(|(bridge, _)| bridge.0 != estate.nodes[SIZE]);
+    deployment.guest(network, SIZE, Some(group));
+    let joining = deployment.cost();
+    assert!(joining.subjects.len() <= 3, "{:?}", joining.subjects);
+    let others = joining.sent.iter().filter(|(bridge, _)| bridge.0 != deployment.nodes[SIZE]);
     let hops = |item: &Item| item.to_string().matches("tun_dst").count();
     let lists: Vec<_> = others.flat_map(|(_, items)| items).map(hops).filter(|&hops| hops > 1).collect();
     assert!((20..100).contains(&lists.len()) && lists.iter().all(|&hops| hops < 50), "{lists:?}");
@@ -200,12 +209,12 @@ fn one_network_and_group_of_five_thousand_ports_change_in_small_steps() {
 
 #[test]
 fn one_more_interface_recomputes_none_of_the_routers_other_networks() {
-    let mut estate = Estate::new(1);
-    let first = estate.overlay(false);
-    let router = estate.router(first);
-    estate.guest(first, 0, None);
-    estate.compile();
-    let second = estate.overlay(false);
-    estate.interface(router, second);
-    assert!(!estate.cost().fragments.contains(&Subject::Record(first.id.into())));
+    let mut deployment = Deployment::new(1);
+    let first = deployment.overlay(false);
+    let router = deployment.router(first);
+    deployment.guest(first, 0, None);
+    deployment.compile();
+    let second = deployment.overlay(false);
+    deployment.interface(router, second);
+    assert!(!deployment.cost().subjects.contains(&Subject::Record(first.id.into())));
 }

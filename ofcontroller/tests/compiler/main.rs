@@ -6,7 +6,7 @@ mod closed;
 mod cloud;
 mod copies;
 mod declarations;
-mod estate;
+mod deployment;
 mod fairness;
 mod feature_cost;
 mod features;

@@ -15,6 +15,11 @@ pub trait Feature {
     /// Each with the count of numbers that it takes. None may depend on a later one.
     fn makers(&self) -> &[(u8, Maker)];
 
+    /// Makes what the record lists longer, if it is the feature's and its flows count against a quota.
+    fn enlarge(&self, _: &mut Model, _: &Stored, _: &mut StdRng) -> Option<()> {
+        None
+    }
+
     /// The ports that the feature's agent service would add to this node's br-int.
     fn switch_ports(&self, _: &Model, _: Id<Node>) -> Vec<Attachment> {
         Vec::new()

@@ -1,6 +1,7 @@
 //! Random clouds. Ids come from small pools and records change one at a time, so many references
 //! dangle and many records overlap: more than the API would ever allow.
 
+pub mod enlarge;
 mod feature;
 mod features;
 mod orderly;

@@ -3,17 +3,17 @@
 use deuteron_topology::features::firewall::{FirewallAction, FirewallGroup, FirewallPolicy, FirewallRule};
 use deuteron_topology::*;
 
-use crate::estate::{Estate, GATEWAYS};
+use crate::deployment::{Deployment, GATEWAYS};
 use crate::feature_cost::{assert_cost_is_constant, attach};
 
 /// The ingress policy of a new group.
-fn firewall_policy(estate: &mut Estate, guest: &Port) -> Id<FirewallPolicy> {
-    let ((id, key), meta) = (estate.name(), Meta::default);
-    estate
+fn firewall_policy(deployment: &mut Deployment, guest: &Port) -> Id<FirewallPolicy> {
+    let ((id, key), meta) = (deployment.name(), Meta::default);
+    deployment
         .model
         .put(FirewallPolicy { id, meta: meta(), key, shared: false, audited: false, rules: vec![] })
         .unwrap();
-    let (ingress, (group, key)) = (Some(id), estate.name());
+    let (ingress, (group, key)) = (Some(id), deployment.name());
     let group = FirewallGroup {
         id: group,
         meta: meta(),
@@ -23,12 +23,12 @@ fn firewall_policy(estate: &mut Estate, guest: &Port) -> Id<FirewallPolicy> {
         ingress,
         egress: None,
     };
-    attach(estate, guest.id, group);
+    attach(deployment, guest.id, group);
     id
 }
 
-fn add_firewall_rule(estate: &mut Estate, policy: Id<FirewallPolicy>, port: u16) {
-    let (id, key) = estate.name();
+fn add_firewall_rule(deployment: &mut Deployment, policy: Id<FirewallPolicy>, port: u16) {
+    let (id, key) = deployment.name();
     let rule = FirewallRule {
         id,
         meta: Meta::default(),
@@ -43,17 +43,17 @@ fn add_firewall_rule(estate: &mut Estate, policy: Id<FirewallPolicy>, port: u16)
         source_port: None,
         destination_port: Some(PortRange::one(port)),
     };
-    estate.model.put(rule).unwrap();
-    let mut policy = estate.model.get(policy).unwrap().clone();
+    deployment.model.put(rule).unwrap();
+    let mut policy = deployment.model.get(policy).unwrap().clone();
     policy.rules.push(id);
-    estate.model.put(policy).unwrap();
+    deployment.model.put(policy).unwrap();
 }
 
 #[test]
 fn a_rule_costs_the_same_among_ten_times_the_ports() {
-    assert_cost_is_constant(GATEWAYS + 1..GATEWAYS + 2, |estate, own| {
-        let policy = firewall_policy(estate, &own.guests[1]);
-        add_firewall_rule(estate, policy, 22);
-        move |estate: &mut Estate| add_firewall_rule(estate, policy, 80)
+    assert_cost_is_constant(GATEWAYS + 1..GATEWAYS + 2, |deployment, own| {
+        let policy = firewall_policy(deployment, &own.guests[1]);
+        add_firewall_rule(deployment, policy, 22);
+        move |deployment: &mut Deployment| add_firewall_rule(deployment, policy, 80)
     });
 }

@@ -3,12 +3,12 @@
 use deuteron_topology::features::load_balancer::*;
 use deuteron_topology::*;
 
-use crate::estate::{Estate, GATEWAYS, Net, flat};
+use crate::deployment::{Deployment, GATEWAYS, Net, flat};
 use crate::feature_cost::{GUESTS, assert_cost_is_constant, attach};
 
 /// The pool of a new balancer's one listener.
-fn pool(estate: &mut Estate, network: Net) -> Pool {
-    let (port, (balancer, key)) = (estate.port(network, "Octavia", String::new()), estate.name());
+fn pool(deployment: &mut Deployment, network: Net) -> Pool {
+    let (port, (balancer, key)) = (deployment.port(network, "Octavia", String::new()), deployment.name());
     let (meta, protocol) = (Meta::default, BalancedProtocol::Tcp);
     let record = LoadBalancer {
         id: balancer,
@@ -22,17 +22,17 @@ fn pool(estate: &mut Estate, network: Net) -> Pool {
         port: port.id,
         owns_port: true,
     };
-    attach(estate, port.id, record);
-    let (id, algorithm) = (estate.name().0, Algorithm::SourceIpPort);
+    attach(deployment, port.id, record);
+    let (id, algorithm) = (deployment.name().0, Algorithm::SourceIpPort);
     let pool =
         Pool { id, meta: meta(), balancer, admin_state_up: true, protocol, algorithm, persistence: None };
-    estate.model.put(pool.clone()).unwrap();
-    add_listener(estate, &pool, 80);
+    deployment.model.put(pool.clone()).unwrap();
+    add_listener(deployment, &pool, 80);
     pool
 }
 
-fn add_listener(estate: &mut Estate, pool: &Pool, port: u16) {
-    let (id, key) = estate.name();
+fn add_listener(deployment: &mut Deployment, pool: &Pool, port: u16) {
+    let (id, key) = deployment.name();
     let listener = Listener {
         id,
         meta: Meta::default(),
@@ -45,12 +45,12 @@ fn add_listener(estate: &mut Estate, pool: &Pool, port: u16) {
         allowed_cidrs: None,
         proxying: ProxyOptions::default(),
     };
-    estate.model.put(listener).unwrap();
+    deployment.model.put(listener).unwrap();
 }
 
-fn add_member(estate: &mut Estate, pool: &Pool, guest: &Port) {
+fn add_member(deployment: &mut Deployment, pool: &Pool, guest: &Port) {
     let member = Member {
-        id: estate.name().0,
+        id: deployment.name().0,
         meta: Meta::default(),
         balancer: pool.balancer,
         pool: pool.id,
@@ -64,48 +64,48 @@ fn add_member(estate: &mut Estate, pool: &Pool, guest: &Port) {
         monitor_port: None,
         is_healthy: None,
     };
-    estate.model.put(member).unwrap();
+    deployment.model.put(member).unwrap();
 }
 
 #[test]
 fn a_member_costs_the_same_among_ten_times_the_ports() {
-    assert_cost_is_constant(0..GATEWAYS + GUESTS, |estate, own| {
-        let (pool, guest) = (pool(estate, own.network), own.guests[4].clone());
-        add_member(estate, &pool, &own.guests[3]);
-        move |estate: &mut Estate| add_member(estate, &pool, &guest)
+    assert_cost_is_constant(0..GATEWAYS + GUESTS, |deployment, own| {
+        let (pool, guest) = (pool(deployment, own.network), own.guests[4].clone());
+        add_member(deployment, &pool, &own.guests[3]);
+        move |deployment: &mut Deployment| add_member(deployment, &pool, &guest)
     });
 }
 
 /// With a floating IP, and `size` listeners, networks and tens of members. Returns the flows that it adds to a gateway.
-fn large_balancer(estate: &mut Estate, size: u16) -> (Pool, usize) {
-    let (outside, front) = (estate.network(flat(), true), estate.overlay(false));
-    let router = estate.router(front);
-    estate.gateway(router, outside);
+fn large_balancer(deployment: &mut Deployment, size: u16) -> (Pool, usize) {
+    let (outside, front) = (deployment.network(flat(), true), deployment.overlay(false));
+    let router = deployment.router(front);
+    deployment.gateway(router, outside);
     for _ in 1..size {
-        let network = estate.overlay(false);
-        estate.interface(router, network);
+        let network = deployment.overlay(false);
+        deployment.interface(router, network);
     }
-    let guests = Vec::from_iter((0..10 * size).map(|_| estate.port(front, "", String::new())));
-    estate.compile();
+    let guests = Vec::from_iter((0..10 * size).map(|_| deployment.port(front, "", String::new())));
+    deployment.compile();
 
-    let pool = pool(estate, front);
-    let port = estate.model.get(estate.model.get(pool.balancer).unwrap().port).unwrap().clone();
-    estate.floating_ip(router, outside, &port);
-    (1..size).for_each(|number| add_listener(estate, &pool, 80 + number));
-    guests.iter().for_each(|guest| add_member(estate, &pool, guest));
-    (pool, estate.cost().by_node()[&estate.nodes[0]])
+    let pool = pool(deployment, front);
+    let port = deployment.model.get(deployment.model.get(pool.balancer).unwrap().port).unwrap().clone();
+    deployment.floating_ip(router, outside, &port);
+    (1..size).for_each(|number| add_listener(deployment, &pool, 80 + number));
+    guests.iter().for_each(|guest| add_member(deployment, &pool, guest));
+    (pool, deployment.cost().by_node()[&deployment.nodes[0]])
 }
 
 #[test]
 fn a_balancer_costs_the_sum_of_its_parts_and_a_change_what_it_changes() {
     for size in [5, 50] {
-        let mut estate = Estate::new(GATEWAYS);
-        let (pool, flows) = large_balancer(&mut estate, size);
+        let mut deployment = Deployment::new(GATEWAYS);
+        let (pool, flows) = large_balancer(&mut deployment, size);
         let (listeners, networks, members) = (usize::from(size), usize::from(size), usize::from(10 * size));
         eprintln!("{listeners} listeners, {members} members and {networks} networks: {flows} flows");
         assert!(flows <= 50 + 6 * listeners + networks + 8 * members);
 
-        let first = estate.model.referrers::<Member>(pool.id).next().unwrap().clone();
+        let first = deployment.model.referrers::<Member>(pool.id).next().unwrap().clone();
         let changes = [
             Member { weight: 2, ..first.clone() },
             first.clone(),
@@ -113,30 +113,30 @@ fn a_balancer_costs_the_sum_of_its_parts_and_a_change_what_it_changes() {
             Member { port: 81, ..first },
         ];
         for member in changes {
-            estate.model.put(member).unwrap();
-            let cost = estate.cost();
-            assert_eq!(cost.fragments.len(), 2, "only the member and its pool are compiled again");
-            let flows = cost.by_node()[&estate.nodes[0]];
+            deployment.model.put(member).unwrap();
+            let cost = deployment.cost();
+            assert_eq!(cost.subjects.len(), 2, "only the member and its pool are compiled again");
+            let flows = cost.by_node()[&deployment.nodes[0]];
             eprintln!("a member changes {flows} flows");
             assert!(flows <= 50);
         }
-        add_listener(&mut estate, &pool, 22);
-        let cost = estate.cost();
-        assert_eq!((cost.fragments.len(), cost.by_node()[&estate.nodes[0]]), (1, 6));
+        add_listener(&mut deployment, &pool, 22);
+        let cost = deployment.cost();
+        assert_eq!((cost.subjects.len(), cost.by_node()[&deployment.nodes[0]]), (1, 6));
     }
 }
 
 #[test]
 fn a_balancer_on_a_shared_network_costs_no_more_than_its_routers() {
     let cost = |routers: usize| {
-        let mut estate = Estate::new(1);
-        let shared = estate.overlay(false);
-        estate.guest(shared, 0, None);
-        (0..routers).for_each(|_| _ = estate.router(shared));
-        estate.compile();
-        pool(&mut estate, shared);
-        let cost = estate.cost();
-        assert!(estate.compiler.faults().is_empty());
+        let mut deployment = Deployment::new(1);
+        let shared = deployment.overlay(false);
+        deployment.guest(shared, 0, None);
+        (0..routers).for_each(|_| _ = deployment.router(shared));
+        deployment.compile();
+        pool(&mut deployment, shared);
+        let cost = deployment.cost();
+        assert!(deployment.compiler.faults().is_empty());
         let searches =
             cost.sent.values().flatten().map(|item| item.to_string().matches("resubmit(,128)").count());
         searches.sum::<usize>() - routers

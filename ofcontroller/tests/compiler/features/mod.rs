@@ -2,4 +2,5 @@
 
 mod firewall;
 mod load_balancer;
+mod port_forwarding;
 mod qos;

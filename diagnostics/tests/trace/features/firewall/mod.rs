@@ -71,7 +71,7 @@ fn a_firewall_names_its_rule_or_says_why_it_has_none() {
 fn of_two_firewalls_the_one_that_refused_is_named_to_those_who_may_read_it() {
     let mut fixture = Fixture::new();
     let (server, interface) = (fixture.guests[0].clone(), fixture.interface(fixture.inside).id);
-    fixture.estate.floating_ip(fixture.router, fixture.outside, &server);
+    fixture.deployment.floating_ip(fixture.router, fixture.outside, &server);
     let own = firewall(&mut fixture, "wall", server.id);
     firewall(&mut fixture, "moat", interface);
     assert_delivered(&fixture.trace(INTERNET, server.id, 80), &["wall lets it in", "moat lets it in"]);

@@ -14,7 +14,7 @@ struct Balancer {
 
 /// `lb`, whose TCP port 80 leads to port 8080 of the last two guests.
 fn balancer(fixture: &mut Fixture) -> Balancer {
-    let (port, inside) = (fixture.estate.port(fixture.inside, "Octavia", String::new()), fixture.inside);
+    let (port, inside) = (fixture.deployment.port(fixture.inside, "Octavia", String::new()), fixture.inside);
     let (admin_state_up, protocol) = (true, BalancedProtocol::Tcp);
     let balancer = fixture.put(|id, key| LoadBalancer {
         id,
@@ -63,7 +63,7 @@ fn a_balancer_is_followed_to_its_first_member_and_back() {
     let mut fixture = Fixture::new();
     let (Balancer { port, members, .. }, [client, member, _]) =
         (balancer(&mut fixture), fixture.guests.clone());
-    let public = fixture.estate.floating_ip(fixture.router, fixture.outside, &port);
+    let public = fixture.deployment.floating_ip(fixture.router, fixture.outside, &port);
     let phrases =
         ["listener www of load balancer lb picks member", "lb changes the source back", "only the first"];
     for hidden in [Some(vec![]), None] {

@@ -9,9 +9,9 @@ use crate::fixture::{Fixture, INTERNET, address, assert_delivered, assert_droppe
 fn a_forwarded_port_leads_to_its_guest_and_back() {
     let mut fixture = Fixture::new();
     let ([client, server, _], router) = (fixture.guests.clone(), fixture.router);
-    let public = fixture.estate.floating_ip(router, fixture.outside, &server);
+    let public = fixture.deployment.floating_ip(router, fixture.outside, &server);
     let floating: Id<FloatingIp> = public.device_id.parse().unwrap();
-    let fixed = fixture.estate.model.get(floating).unwrap().target.unwrap().address;
+    let fixed = fixture.deployment.model.get(floating).unwrap().target.unwrap().address;
     fixture.change(floating, |it| it.target = None);
     fixture.change(floating, |it| it.attached.set(Some(router)));
     fixture.put(|id, key| PortForwarding {

@@ -15,7 +15,7 @@ fn limits_and_marks_are_shown_where_they_apply() {
         fixture.put(|id, _| QosRule { id, meta: named(""), policy, terms });
     }
     fixture.put(|id, _| QosRule { id, meta: named(""), policy, terms: DscpMarking { dscp_mark: 26 } });
-    let public = fixture.estate.floating_ip(fixture.router, fixture.outside, &server);
+    let public = fixture.deployment.floating_ip(fixture.router, fixture.outside, &server);
     fixture.change::<FloatingIp>(public.device_id.parse().unwrap(), |it| it.attached.set(Some(policy)));
     fixture.attach(client.id, policy);
     let phrases = ["limits it to 5000 kbit/s, and marks it with DSCP 26", "limits it to 3000 kbit/s"];

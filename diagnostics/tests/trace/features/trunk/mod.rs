@@ -5,14 +5,14 @@ use deuteron_diagnostics::trace::{Headers, Transport};
 use deuteron_topology::features::trunk::*;
 use deuteron_topology::*;
 
-use crate::estate::GATEWAYS;
+use crate::deployment::GATEWAYS;
 use crate::fixture::{Fixture, address, named};
 
 #[test]
 fn a_subport_sends_and_receives_by_its_own_id() {
     let mut fixture = Fixture::new();
-    let (parent, network) = (fixture.guests[0].id, fixture.estate.overlay(false));
-    let [child_port, other] = [0, 1].map(|node| fixture.estate.guest(network, GATEWAYS + node, None));
+    let (parent, network) = (fixture.guests[0].id, fixture.deployment.overlay(false));
+    let [child_port, other] = [0, 1].map(|node| fixture.deployment.guest(network, GATEWAYS + node, None));
     let trunk = fixture.put(|id, _| Trunk { id, meta: named("trunk"), port: parent, admin_state_up: true });
     fixture.attach(parent, trunk);
     fixture.change(child_port.id, |it| it.parent_port = Some(ParentPort { port: parent, vlan: 101 }));

@@ -8,9 +8,9 @@ use crate::fixture::{Fixture, address, assert_delivered, json, named, sample};
 fn a_vpn_is_followed_to_strongswan_and_from_it() {
     const FAR: &str = "172.16.0.1";
     let mut fixture = Fixture::new();
-    let (guest, router, transit) = (fixture.guests[0].id, fixture.router, fixture.estate.overlay(false));
+    let (guest, router, transit) = (fixture.guests[0].id, fixture.router, fixture.deployment.overlay(false));
     fixture.change(transit.subnet, |it| it.cidr = "169.254.0.0/24".parse().unwrap());
-    fixture.estate.interface(router, transit);
+    fixture.deployment.interface(router, transit);
     let gateway = address(fixture.interface(transit));
     fixture.change(transit.subnet, |it| it.gateway_ip = Some(gateway));
     let strongswan = fixture.appliance(router.into(), STRONGSWAN, transit, "0.0.0.0/0");

@@ -23,6 +23,25 @@ impl Feature for Firewalls {
             (2, Cloud::firewall_of_interface),
         ]
     }
+
+    fn enlarge(&self, model: &mut Model, record: &Stored, rng: &mut StdRng) -> Option<()> {
+        let mut policy = record.downcast::<FirewallPolicy>()?.clone();
+        let like = model.all::<FirewallRule>().next()?.clone();
+        for _ in 0..8 {
+            let (id, key) =
+                (Id::new(uuid::Uuid::from_u128(rng.random())), Key(rng.random_range(999..999_999)));
+            let range = PortRange {
+                first: rng.random_range(0..100) * 2 + 1,
+                last: rng.random_range(30_000..32_000) * 2,
+            };
+            let (protocol, ports) = (Some(IpProtocol::Tcp), [Some(range), Some(PortRange::one(53))]);
+            let [source_port, destination_port] = ports;
+            let rule = FirewallRule { id, key, protocol, source_port, destination_port, ..like.clone() };
+            model.put(FirewallRule { enabled: true, ..rule }).ok()?;
+            policy.rules.push(id);
+        }
+        model.put(policy).ok()
+    }
 }
 
 impl Cloud {

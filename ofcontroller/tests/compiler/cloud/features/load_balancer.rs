@@ -38,6 +38,12 @@ impl Feature for LoadBalancers {
             (BALANCERS, Cloud::balancer_floating_ip),
         ]
     }
+
+    fn enlarge(&self, model: &mut Model, record: &Stored, rng: &mut StdRng) -> Option<()> {
+        let mut listener = record.downcast::<Listener>()?.clone();
+        listener.allowed_cidrs.as_mut()?.extend(enlarge::scattered_prefixes(rng));
+        model.put(listener).ok()
+    }
 }
 
 impl Cloud {

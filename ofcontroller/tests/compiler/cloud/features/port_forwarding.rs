@@ -13,6 +13,12 @@ impl Feature for PortForwardings {
     fn makers(&self) -> &[(u8, Maker)] {
         &[(6, Cloud::forwarding)]
     }
+
+    fn enlarge(&self, model: &mut Model, record: &Stored, _: &mut StdRng) -> Option<()> {
+        let forwarding = record.downcast::<PortForwarding>().filter(|it| it.external.count() < 99)?;
+        let [external, internal] = [2001, 3003].map(|first| PortRange { first, last: first + 255 });
+        model.put(PortForwarding { external, internal, ..forwarding.clone() }).ok()
+    }
 }
 
 impl Cloud {

@@ -15,7 +15,7 @@ pub const GATEWAYS: usize = 3;
 pub const PATCH_PORT: u32 = 1;
 pub const TUNNEL_PORT: u32 = 2;
 
-pub struct Estate {
+pub struct Deployment {
     pub model: Model,
     pub compiler: Compiler,
     pub nodes: Vec<Id<Node>>,
@@ -23,13 +23,13 @@ pub struct Estate {
     numbers: u32,
     slots: HashMap<Id<Node>, u16>,
     attached: BTreeMap<BridgeId, Vec<Attachment>>,
-    rewired: Vec<BridgeId>,
+    changed_bridges: Vec<BridgeId>,
     programs: HashMap<BridgeId, Program>,
 }
 
 #[derive(Debug, PartialEq)]
 pub struct Cost {
-    pub fragments: Vec<Subject>,
+    pub subjects: Vec<Subject>,
     /// The flows that each bridge is sent. One that is sent none is absent.
     pub sent: BTreeMap<BridgeId, Vec<Item>>,
 }
@@ -57,31 +57,32 @@ pub fn flat() -> Segment {
     Segment::Flat { physnet: "wire".into() }
 }
 
-impl Estate {
+impl Deployment {
     pub fn new(nodes: usize) -> Self {
-        let (model, numbers, slots, attached, rewired, programs) = Default::default();
+        let (model, numbers, slots, attached, changed_bridges, programs) = Default::default();
         let compiler = crate::compiler();
-        let mut estate = Self { model, compiler, nodes: vec![], numbers, slots, attached, rewired, programs };
-        (0..nodes).for_each(|_| estate.node());
-        estate
+        let mut deployment =
+            Self { model, compiler, nodes: vec![], numbers, slots, attached, changed_bridges, programs };
+        (0..nodes).for_each(|_| deployment.node());
+        deployment
     }
 
     /// Compiles all that was changed since the last call.
     pub fn cost(&mut self) -> Cost {
-        let (fragments, changed) = self.compile();
+        let (subjects, changed) = self.compile();
         let edits = |(bridge, older): (BridgeId, Program)| {
             let edits = self.compiler.program(&bridge).edits_since(&older);
             (!edits.is_empty()).then(|| (bridge, [edits.add, edits.remove].concat()))
         };
-        Cost { fragments, sent: changed.into_iter().filter_map(edits).collect() }
+        Cost { subjects, sent: changed.into_iter().filter_map(edits).collect() }
     }
 
     /// Returns what it recomputed, and the bridges that changed with their former programs.
     pub fn compile(&mut self) -> (Vec<Subject>, Vec<(BridgeId, Program)>) {
         self.compiler.set_model(self.model.clone());
-        self.rewired.sort();
-        self.rewired.dedup();
-        for bridge in std::mem::take(&mut self.rewired) {
+        self.changed_bridges.sort();
+        self.changed_bridges.dedup();
+        for bridge in std::mem::take(&mut self.changed_bridges) {
             let port = |(attachment, ofport)| SwitchPort { name: String::new(), ofport, attachment };
             let ports: Vec<_> = self.attached[&bridge].iter().cloned().zip(1..).map(port).collect();
             let seen = || PortState { name: String::new(), is_live: true };
@@ -110,7 +111,7 @@ impl Estate {
 
     pub fn attach(&mut self, bridge: BridgeId, attachments: impl IntoIterator<Item = Attachment>) {
         self.attached.entry(bridge.clone()).or_default().extend(attachments);
-        self.rewired.push(bridge);
+        self.changed_bridges.push(bridge);
     }
 
     fn place(&mut self, node: Id<Node>) -> NodeBinding {
@@ -144,9 +145,9 @@ impl Estate {
             })
             .unwrap();
         self.nodes.push(id);
-        let (wire, to_br_int) = (Bridge::Physical("wire".into()), Attachment::Patch(Bridge::Integration));
-        self.attach((id, Bridge::Integration), [Bridge::Tunnel, wire.clone()].map(Attachment::Patch));
-        self.attach((id, wire), [to_br_int.clone()]);
+        let (br_ex, to_br_int) = (Bridge::Physical("wire".into()), Attachment::Patch(Bridge::Integration));
+        self.attach((id, Bridge::Integration), [Bridge::Tunnel, br_ex.clone()].map(Attachment::Patch));
+        self.attach((id, br_ex), [to_br_int.clone()]);
         self.attach((id, Bridge::Tunnel), [to_br_int, Attachment::Tunnel(TunnelType::Vxlan)]);
         let gateways = (1..=GATEWAYS as u32).filter(|&number| number != key.0);
         let peers = gateways.map(|it| Attachment::Peer { address: address(it), kind: TunnelType::Vxlan });
