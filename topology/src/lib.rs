@@ -69,7 +69,9 @@ mod tests {
     #[test]
     fn no_two_kinds_share_a_code_or_a_name() {
         let kinds = || KINDS.iter().copied().chain([Enrolment::KIND]);
-        assert_eq!(BTreeSet::from_iter(kinds().map(|kind| kind.code)).len(), kinds().count());
+        let codes = BTreeSet::from_iter(kinds().map(|kind| kind.code));
+        let free = Vec::from_iter((20..80).filter(|code| !codes.contains(code)));
+        assert_eq!(codes.len(), kinds().count(), "take one of the free codes: {free:?}");
         assert_eq!(BTreeSet::from_iter(kinds().map(|kind| kind.name)).len(), kinds().count());
     }
 }

@@ -36,7 +36,7 @@ impl Throttles {
         if metered == ThrottleKind::Suspended {
             tracing::warn!(%port, "the guest sends too many ethertypes; its link is down for a minute");
         } else {
-            tracing::warn!(%port, "too many upcalls; for a minute, metering {}", metered.packets(owner.is_gateway));
+            tracing::warn!(%port, "too many upcalls; for a minute, rate-limiting {}", metered.packets(owner.is_gateway));
         }
         self.0.retain(|key, _| !overlaps(key));
         self.0.insert((port, metered), (now, owner));

@@ -37,7 +37,7 @@ const EXTENSIONS: &[Plugin] = &[
 ];
 
 /// Deuteron lacks these, but the charms list them in every cloud, so they say nothing of what it needs.
-const LISTED_UNASKED: &[Plugin] = &[
+const IGNORED_WITH_WARNING: &[Plugin] = &[
     ("metering", "neutron.services.metering.metering_plugin.MeteringPlugin"),
     ("segments", "neutron.services.segments.plugin.Plugin"),
     ("bgp", "neutron_dynamic_routing.services.bgp.bgp_plugin.BgpPlugin"),
@@ -69,12 +69,12 @@ pub fn refuse_what_is_missing(config: &Config) -> Result<()> {
     ];
     for (section, key, known) in keys {
         let listed = config.list(section, key, |written| anyhow::Ok(named(known, written)))?;
-        let (unasked, missing): (Vec<_>, Vec<_>) = (listed.into_iter().flatten().filter_map(Result::err))
-            .partition(|written| key != "core_plugin" && named(LISTED_UNASKED, written).is_ok());
-        if !unasked.is_empty() {
+        let (ignored, missing): (Vec<_>, Vec<_>) = (listed.into_iter().flatten().filter_map(Result::err))
+            .partition(|written| key != "core_plugin" && named(IGNORED_WITH_WARNING, written).is_ok());
+        if !ignored.is_empty() {
             tracing::warn!(
                 "[{section}] {key}: going on without {}, which Deuteron lacks",
-                unasked.join(", ")
+                ignored.join(", ")
             );
         }
         if !missing.is_empty() {

@@ -335,6 +335,7 @@ mod tests {
         assert_eq!(read.listen.to_string(), "127.0.0.1:9696");
         let mut default = ServerConfig::new(PathBuf::from("state/deuteron.sqlite"));
         default.trust.state_file = Some("state/node-journal.json".into());
+        default.quotas = deuteron_server::default_quotas();
         assert_eq!(read.server, default);
         assert_eq!(format!("{:?}", read.guests), format!("{:?}", GuestSettings::default()));
     }

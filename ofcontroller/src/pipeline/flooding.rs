@@ -160,6 +160,19 @@ fn to_open_ports(flows: &mut FlowWriter, network: &Network, copies: Vec<Action>)
     if !network.is_provider() {
         return flows.flow(Table::FloodUnknown, 100, here(), copies);
     }
+    learn_provider_macs(flows, network);
+    flows.flow(
+        Table::FloodUnknown,
+        100,
+        here(),
+        [clear(ON_PHYSNET), resubmit(Table::Fdb), resubmit(Table::FloodOpen)],
+    );
+    flows.flow(Table::FloodOpen, 100, here().unflagged(ON_PHYSNET), copies);
+}
+
+/// MAC learning: fills the FDB with the source MACs that arrive from the provider network.
+fn learn_provider_macs(flows: &mut FlowWriter, network: &Network) {
+    let here = || on_network(network.key);
     let same = |src: Subfield, dst| LearnSpec::Match { src: LearnSource::Field(src), dst };
     let learn = Learn {
         table: Table::Fdb.into(),
@@ -182,11 +195,4 @@ fn to_open_ports(flows: &mut FlowWriter, network: &Network, copies: Vec<Action>)
         actions![turn(), resubmit(Table::Fdb), turn(), resubmit(Table::MacRelearning), clear(ON_PHYSNET)];
     flows.flow(Table::MacLearning, 100, here().unflagged(REMOTE), look_up);
     flows.flow(Table::MacRelearning, 100, here().flagged(ON_PHYSNET), [Action::Learn(learn)]);
-    flows.flow(
-        Table::FloodUnknown,
-        100,
-        here(),
-        [clear(ON_PHYSNET), resubmit(Table::Fdb), resubmit(Table::FloodOpen)],
-    );
-    flows.flow(Table::FloodOpen, 100, here().unflagged(ON_PHYSNET), copies);
 }

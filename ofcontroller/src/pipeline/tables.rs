@@ -95,7 +95,7 @@ numbered! {
         FloodPart = 36,
         /// Picks out the packets for a provider network that could pass for the nodes' tunnel packets.
         TunnelPorts = 37,
-        /// Drops those packets if they are for the nodes' addresses.
+        /// Drops the packets that `TunnelPorts` picks out if they are for the nodes' addresses.
         Underlay = 38,
         /// Sends a frame to its network's physical bridge, with its VLAN tag.
         ToPhysnet = 39,

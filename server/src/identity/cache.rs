@@ -1,5 +1,6 @@
 //! Caches valid tokens. When the cache is full, the project with the most tokens loses its oldest.
 
+use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -12,8 +13,8 @@ pub(super) type TokenHash = [u8; 32];
 
 /// `moka` panics on a time to live of over a thousand years.
 const MAX_TTL: Duration = Duration::from_secs(365 * 24 * 3600);
-/// An eviction scans the cache, so it takes this fraction of the project's tokens at once.
-const EVICTED_FRACTION: usize = 64;
+/// An eviction scans the cache, so it frees this fraction of it at once.
+const EVICTED_FRACTION: u64 = 64;
 
 #[derive(Clone)]
 struct Entry<T> {
@@ -48,21 +49,26 @@ impl<T: Clone + Send + Sync + 'static> TokenCache<T> {
         self.entries.insert(hash, Entry { project: project.into(), inserted: Instant::now(), value }).await;
         self.entries.run_pending_tasks().await;
         if self.entries.entry_count() > self.capacity {
-            for hash in self.oldest_of_largest_project() {
+            for hash in self.oldest_of_largest_projects() {
                 self.entries.invalidate(&hash).await;
             }
         }
     }
 
-    fn oldest_of_largest_project(&self) -> Vec<TokenHash> {
+    /// A token goes first if its project has many newer ones.
+    fn oldest_of_largest_projects(&self) -> Vec<TokenHash> {
         let mut by_project = HashMap::<_, Vec<_>>::new();
         for (hash, entry) in &self.entries {
             by_project.entry(entry.project).or_default().push((entry.inserted, *hash));
         }
-        let mut tokens = by_project.into_values().max_by_key(Vec::len).unwrap_or_default();
-        tokens.sort_unstable();
-        tokens.truncate(tokens.len().div_ceil(EVICTED_FRACTION));
-        tokens.into_iter().map(|(_, hash)| hash).collect()
+        let mut ranked = Vec::new();
+        for mut tokens in by_project.into_values() {
+            tokens.sort_unstable();
+            ranked.extend(tokens.into_iter().rev().enumerate().map(|(newer, token)| (Reverse(newer), token)));
+        }
+        ranked.sort_unstable();
+        ranked.truncate(self.capacity.div_ceil(EVICTED_FRACTION) as usize);
+        ranked.into_iter().map(|(_, (_, hash))| hash).collect()
     }
 }
 
@@ -90,6 +96,15 @@ mod tests {
         fill(&cache, "quiet", 0..3).await;
         fill(&cache, "busy", 3..100).await;
         assert_eq!(cached(&cache).await, [0, 1, 2, 93, 94, 95, 96, 97, 98, 99]);
+    }
+
+    #[tokio::test]
+    async fn one_scan_makes_room_for_several_tokens_however_small_the_projects() {
+        let cache = TokenCache::new(Duration::MAX, 192);
+        for token in 0..=192 {
+            cache.insert([token; 32], &token.to_string(), token).await;
+        }
+        assert_eq!(cached(&cache).await, Vec::from_iter(3..=192));
     }
 
     #[tokio::test]

@@ -142,6 +142,9 @@ async fn every_route_as_each_role_and_as_a_stranger() {
     let collections: BTreeSet<_> =
         collections.as_array().unwrap().iter().map(|it| it["name"].as_str().unwrap()).collect();
     let walked = COLLECTIONS.iter().map(|&(kind, _)| kind).chain(features::kinds().map(|it| it.name));
+    // The features test these themselves.
+    let walked =
+        walked.chain(features::ALL.iter().flat_map(|it| it.other_collections).map(|&(kind, _)| kind));
     assert_eq!(collections, walked.filter(|kind| !collection(kind).contains('<')).collect());
 
     let owner = cloud.member_of("p");

@@ -36,7 +36,7 @@ pub fn agent() -> Vec<Key> {
         datapath_type ~ "That of the integration bridge, or else `system`" "`system` for the kernel's datapath, or `netdev` for the userspace one."
 
         ["agent"]
-        tunnel_types = "vxlan,geneve,gre" "The types of tunnel that the node carries. They need `local_ip`."
+        tunnel_types ~ "`vxlan,geneve,gre` if `local_ip` is set" "The types of tunnel that the node carries."
         vxlan_udp_port = "4789" "The UDP port of VXLAN. It must be the same on every node."
         availability_zone = "nova" "The node's availability zone."
         report_interval = "5" "The seconds between heartbeats, from 0.1 to 3600. Changes are reported at once."

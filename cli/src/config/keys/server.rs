@@ -1,6 +1,6 @@
 //! The keys of `deuteron serve`.
 
-use deuteron_server::QuotaConfig;
+use deuteron_server::default_quotas;
 
 use super::{Key, Unset, keys, shared};
 
@@ -99,7 +99,7 @@ fn quotas() -> Vec<Key> {
         ["quotas"]
         default_quota = "-1" "The limit for the resources whose own default is `-1`. A negative number is no limit."
     };
-    let of_resources = QuotaConfig::default().0.into_iter().map(|(resource, limit)| Key {
+    let of_resources = default_quotas().0.into_iter().map(|(resource, limit)| Key {
         section: "quotas",
         name: format!("quota_{resource}"),
         default: Unset::Value(limit.to_string()),

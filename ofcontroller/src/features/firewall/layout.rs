@@ -71,13 +71,13 @@ hooks! { HOOKS:
     pub const DENY = stages::ACL_DROP, ranks 4..=5;
     /// Sends the packets of a port that is not stateful through conntrack, which a firewall needs.
     pub const TRACK = stages::ACL_PASS, ranks 0..=20;
-    /// Skips the security groups for those packets, which have passed them already.
+    /// Skips the security groups for a packet that returns from that conntrack pass, since it has passed them already.
     pub const SKIP_GROUPS = stages::ACL_GROUPS, ranks 0..=0;
     /// Drops frames between a firewalled interface and another router, where no port could filter them.
     pub const BETWEEN_ROUTERS = stages::BEFORE_L2_LOOKUP, ranks 0..=0;
     /// Drops what a provider network's hosts without a port send through a firewalled interface.
     pub const FROM_UNKNOWN_HOST = stages::ROUTER_INGRESS, ranks 0..=0;
-    /// Drops what is routed to those hosts.
+    /// Drops what a firewalled interface routes to a provider network's hosts without a port.
     pub const TO_UNKNOWN_HOST = stages::AFTER_NEIGHBOUR_LOOKUP, ranks 0..=50;
 }
 
