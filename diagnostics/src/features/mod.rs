@@ -3,6 +3,7 @@
 mod firewall;
 mod load_balancer;
 mod port_forwarding;
+mod port_mirroring;
 mod qos;
 mod trunk;
 mod vpn;
@@ -16,4 +17,5 @@ pub const ALL: Features = &[
     &firewall::Firewalls,
     &load_balancer::LoadBalancers,
     &vpn::Vpn,
+    &port_mirroring::PortMirroring,
 ];

@@ -4,6 +4,7 @@ mod firewall;
 mod load_balancer;
 mod packet_log;
 mod port_forwarding;
+mod port_mirroring;
 mod qos;
 mod trunk;
 mod vpn;
@@ -19,4 +20,5 @@ pub(crate) const ALL: &[&dyn Feature] = &[
     &packet_log::PacketLog,
     &load_balancer::LoadBalancing,
     &vpn::Vpn,
+    &port_mirroring::PortMirroring,
 ];

@@ -9,7 +9,7 @@ use super::{ImportRules, Lists, Report};
 use crate::resource::{Object, is_blank};
 
 /// Collections that Neutron may have and the core lacks. They are read only so that the report can list them.
-pub(super) const UNSUPPORTED: [&str; 11] = [
+pub(super) const UNSUPPORTED: [&str; 9] = [
     "network_segment_ranges",
     "security-groups-default-statefulness",
     "local_ips",
@@ -19,8 +19,6 @@ pub(super) const UNSUPPORTED: [&str; 11] = [
     "bgp-peers",
     "bgpvpn/bgpvpns",
     "sfc/port_chains",
-    "taas/tap_services",
-    "taas/tap_mirrors",
 ];
 
 const INTERNAL: &str = "Neutron's own plumbing, which is not needed here";

@@ -4,6 +4,7 @@ pub mod firewall;
 pub mod load_balancer;
 mod packet_log;
 mod port_forwarding;
+mod port_mirroring;
 mod qos;
 mod trunk;
 pub mod vpn;

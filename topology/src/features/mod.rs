@@ -4,6 +4,7 @@ pub mod firewall;
 pub mod load_balancer;
 pub mod packet_log;
 pub mod port_forwarding;
+pub mod port_mirroring;
 pub mod qos;
 pub mod trunk;
 pub mod vpn;
@@ -18,4 +19,5 @@ pub(crate) const ALL: &[&dyn Feature] = &[
     &packet_log::PacketLogs,
     &load_balancer::LoadBalancers,
     &vpn::Vpn,
+    &port_mirroring::PortMirroring,
 ];

@@ -4,6 +4,7 @@ mod firewall;
 mod load_balancer;
 mod packet_log;
 mod port_forwarding;
+mod port_mirroring;
 mod qos;
 mod trunk;
 mod vpn;
@@ -22,6 +23,7 @@ pub static ALL: LazyLock<Vec<Fixture>> = LazyLock::new(|| {
         packet_log::fixture(),
         load_balancer::fixture(),
         vpn::fixture(),
+        port_mirroring::fixture(),
     ]
 });
 

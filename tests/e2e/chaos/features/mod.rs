@@ -4,6 +4,7 @@ mod firewall;
 mod load_balancer;
 mod packet_log;
 mod port_forwarding;
+mod port_mirroring;
 mod qos;
 mod trunk;
 mod vpn;
@@ -18,4 +19,5 @@ pub const ALL: &[fn(&Fixture) -> Vec<Kind>] = &[
     packet_log::kinds,
     load_balancer::kinds,
     vpn::kinds,
+    port_mirroring::kinds,
 ];

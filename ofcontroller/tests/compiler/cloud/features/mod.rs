@@ -4,6 +4,7 @@ mod firewall;
 mod load_balancer;
 mod packet_log;
 mod port_forwarding;
+mod port_mirroring;
 mod qos;
 mod trunk;
 mod vpn;
@@ -19,4 +20,5 @@ pub const ALL: &[&dyn Feature] = &[
     &load_balancer::LoadBalancers,
     &vpn::Vpn,
     &qos::Qos,
+    &port_mirroring::PortMirroring,
 ];
