@@ -213,7 +213,6 @@ impl Server {
 
     pub async fn handshake(&self) -> Session {
         let (stream, _) = soon(self.listener.accept()).await.unwrap();
-        #[expect(clippy::result_large_err, reason = "the library chooses the type")]
         let answer = |request: &Request, mut response: Response| {
             let stated = Hello::from_headers(|name| request.headers().get(name).map(|it| it.as_bytes()));
             assert_eq!(stated, Ok(Hello::of_agent()));

@@ -58,11 +58,8 @@ fn the_declared_keys_are_exactly_those_that_are_read() {
         }));
         let declared = BTreeSet::from_iter(keys.iter().map(|key| (key.section.to_owned(), key.name.clone())));
         assert_eq!(declared.len(), keys.len(), "{command} declares a key twice");
-        assert_eq!(
-            Vec::from_iter(asked.symmetric_difference(&declared)),
-            [&Default::default(); 0],
-            "{command}"
-        );
+        let differing = Vec::from_iter(asked.symmetric_difference(&declared));
+        assert!(differing.is_empty(), "{command} reads or declares these, but not both: {differing:?}");
     }
 }
 

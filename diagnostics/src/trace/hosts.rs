@@ -28,7 +28,7 @@ impl Context {
     }
 
     /// A guest with the routes that DHCP or a router advertisement gives it.
-    pub fn guest<'a>(&'a self, port: &'a Port, headers: Headers) -> Result<Host<'a>, DropReport> {
+    pub fn guest<'a>(&'a self, port: &'a Port, headers: Headers) -> Result<Host<'a>, Box<DropReport>> {
         let network = self.model.get(port.network).ok_or_else(|| self.unexplained())?;
         let is_usable = |address: &IpAddr| Family::from(*address) == headers.family();
         let own = port.addresses().filter(is_usable).min_by_key(|&own| own != headers.source);
@@ -63,7 +63,11 @@ impl Context {
     }
 
     /// The host on a provider network, or the router there, that hands the cloud a packet for `addressee`.
-    pub fn outside_host<'a>(&'a self, addressee: &'a Port, headers: Headers) -> Result<Host<'a>, DropReport> {
+    pub fn outside_host<'a>(
+        &'a self,
+        addressee: &'a Port,
+        headers: Headers,
+    ) -> Result<Host<'a>, Box<DropReport>> {
         let network = self.model.get(addressee.network).ok_or_else(|| self.unexplained())?;
         let subnet = self.subnet_with(network.id, headers.destination);
         let router = subnet.and_then(|subnet| self.router_on(subnet)).filter(|it| self.can_read(it.id));
@@ -71,7 +75,9 @@ impl Context {
         if network.is_provider() && (is_neighbour || network.external || router.is_none()) {
             return Ok(self.provider_host(network, headers.source, headers.destination));
         }
-        let Some(router) = router else { return Err(self.unreachable_from_outside(addressee, subnet)) };
+        let Some(router) = router else {
+            return Err(self.unreachable_from_outside(addressee, subnet).into());
+        };
         let interfaces = self.model.referrers::<Port>(router.id).filter(|it| it.interface_of().is_some());
         for interface in interfaces {
             let beside = self.subnets_of(interface).find(|subnet| subnet.cidr.contains(&headers.source));

@@ -34,7 +34,7 @@ pub fn trace(context: &Context, plan: &Plan) -> Result<Trace, Error> {
     }
     match outcome {
         Ok(()) => Ok(tracer.recorder.end(None)),
-        Err(Failure::Dropped(report)) => Ok(tracer.recorder.end(Some(report))),
+        Err(Failure::Dropped(report)) => Ok(tracer.recorder.end(Some(*report))),
         Err(Failure::Unknown(why)) if context.access.is_operator() => Err(Error::Unavailable(why)),
         Err(Failure::Unknown(_)) => {
             Err(Error::Unavailable("the path cannot be read now; ask the cloud's operator".into()))

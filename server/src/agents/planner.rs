@@ -24,6 +24,9 @@ use crate::plugins::appliances::{self, Job};
 use crate::plugins::dns;
 use crate::trust;
 
+/// An appliance's plan, and the node that runs it.
+type HostedPlan = (Id<Node>, Arc<AppliancePlan>);
+
 /// A value that is not in the model, as an input of other values.
 #[derive(Hash)]
 enum Input {
@@ -51,7 +54,7 @@ pub(super) struct Planner {
     plans: Derived<Id<Node>, Arc<NodePlan>>,
     slots: Derived<NodeBinding, SlotOwner>,
     /// `None` while it is on no node.
-    appliances: Derived<Id<Appliance>, Option<(Id<Node>, Arc<AppliancePlan>)>>,
+    appliances: Derived<Id<Appliance>, Option<HostedPlan>>,
     publisher: Publisher,
 }
 

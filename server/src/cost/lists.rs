@@ -17,8 +17,10 @@ pub struct Case {
     /// One whose list has this length.
     record: fn(&mut Site, usize) -> Json,
     /// The actions that change the list, and their body for given items.
-    actions: (&'static [&'static str], fn(&[Json]) -> Json),
+    actions: (&'static [&'static str], ActionBody),
 }
+
+type ActionBody = fn(&[Json]) -> Json;
 
 pub fn list_case(
     collection: &'static str,

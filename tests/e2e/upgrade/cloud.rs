@@ -43,8 +43,10 @@ pub struct Checks {
     pub paths: Vec<String>,
     pub pings: Vec<Ping>,
     /// Each panics unless something works at this moment.
-    pub probes: Vec<Box<dyn Fn(&Cloud)>>,
+    pub probes: Vec<Probe>,
 }
+
+type Probe = Box<dyn Fn(&Cloud)>;
 
 pub struct Ping {
     pub what: &'static str,

@@ -7,7 +7,7 @@ use deuteron_topology::{Datapath, Node, Port};
 
 use crate::doctor::{Check, CloudState, Finding, listed};
 
-const UNKEPT_GUARANTEE: Check = Check::feature("unmet-guarantee");
+const UNKEPT_GUARANTEE: Check = Check::feature("unkept-guarantee");
 
 /// Ports share the uplink of one physical network on one node.
 pub fn unmet_minimums(cloud: &CloudState) -> Vec<Finding> {

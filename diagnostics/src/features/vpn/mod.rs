@@ -57,12 +57,12 @@ impl Feature for Vpn {
 }
 
 /// The VPN connection of the router that joins an address here to one at the other site.
-fn site_connection<'s>(
-    context: &'s Context,
+fn site_connection(
+    context: &Context,
     router: Id<Router>,
     near: IpAddr,
     far: IpAddr,
-) -> Option<&'s SiteConnection> {
+) -> Option<&SiteConnection> {
     context.model.referrers::<SiteConnection>(router).find(|connection| {
         let mut subnets = connection.subnets.iter().filter_map(|&subnet| context.model.get(subnet));
         subnets.any(|subnet| subnet.cidr.contains(&near))

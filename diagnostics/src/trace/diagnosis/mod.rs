@@ -22,7 +22,7 @@ use super::packet::Packet;
 use super::{Cause, DropReport};
 
 pub enum Failure {
-    Dropped(DropReport),
+    Dropped(Box<DropReport>),
     /// Why the trace cannot tell.
     Unknown(String),
 }
@@ -38,9 +38,9 @@ pub struct Dropped<'a> {
     pub path: Vec<&'a Event<'a>>,
 }
 
-impl From<DropReport> for Failure {
-    fn from(report: DropReport) -> Self {
-        Self::Dropped(report)
+impl<R: Into<Box<DropReport>>> From<R> for Failure {
+    fn from(report: R) -> Self {
+        Self::Dropped(report.into())
     }
 }
 
