@@ -78,6 +78,17 @@ pub struct FeaturePort {
     pub label: String,
 }
 
+impl FeaturePort {
+    /// The label of a feature's own tunnel port on br-tun. It sends to nodes as `Attachment::Tunnel` does.
+    pub fn tunnel_label(kind: TunnelType) -> String {
+        format!("tun-{}", kind.name())
+    }
+
+    pub fn tunnel_type(&self) -> Option<TunnelType> {
+        TunnelType::ALL.into_iter().find(|&kind| Self::tunnel_label(kind) == self.label)
+    }
+}
+
 impl Attachment {
     pub fn of_feature(feature: &str, label: &str) -> Self {
         Self::Feature(Box::new(FeaturePort { feature: feature.into(), label: label.into() }))

@@ -84,18 +84,11 @@ fn patch_name(prefix: &str, bridge: &str) -> String {
 }
 
 fn tunnel(tunnels: &Tunnels, kind: TunnelType, remote_ip: &str) -> WantedPort {
-    let mut options =
-        map([("remote_ip", remote_ip), ("key", "flow"), ("local_ip", &tunnels.local_ip.to_string())]);
-    if kind == TunnelType::Vxlan {
-        options.insert("dst_port".to_owned(), tunnels.vxlan_udp_port.to_string());
-    }
+    let mut options = tunnels.options(kind);
+    options.extend(map([("remote_ip", remote_ip), ("key", "flow")]));
     WantedPort {
         name: format!("tun-{}", kind.name()),
-        interface_type: if kind == TunnelType::Gre && tunnels.local_ip.is_ipv6() {
-            "ip6gre".into()
-        } else {
-            kind.name().into()
-        },
+        interface_type: tunnels.interface_type(kind).into(),
         options,
         bfd: Map::new(),
         attachment: Attachment::Tunnel(kind),

@@ -5,7 +5,7 @@
 
 use deuteron_openflow::{Action, Field};
 use deuteron_protocol::{Attachment, Bridge};
-use deuteron_topology::{Id, Key, Node, Port, RESERVED_TUNNEL_IDS, Scope};
+use deuteron_topology::{Id, Key, Node, Port, RESERVED_TUNNEL_IDS, Scope, TunnelType};
 
 use super::matching::{any, clear_in_port, clear_mark};
 use super::ports::LivePort;
@@ -15,6 +15,9 @@ use super::tunnel_admission::{admit, is_revoked};
 use super::tunnels::{Hop, send};
 use crate::compiler::{Output, View};
 
+/// Names a feature's own tunnel port of a type, on br-tun.
+pub type OwnTunnel = fn(TunnelType) -> Attachment;
+
 /// Copies a frame on the node `from` to one of br-int's ports that is not a guest's, such as a tunnel port.
 pub fn to_switch_port(view: &View, from: Id<Node>, attachment: &Attachment) -> Option<Action> {
     Some(copy(Action::Output(view.bridge_port(from, &Bridge::Integration, attachment)?)))
@@ -23,14 +26,22 @@ pub fn to_switch_port(view: &View, from: Id<Node>, attachment: &Attachment) -> O
 /// Copies a frame on the node `from` to a guest's port on any node, and writes the flows that carry it there.
 ///
 /// Between nodes the copy travels under `key`, as if it were on a network of its own. So the caller's record
-/// must claim `key` among the keys of networks, and use it for only this one destination.
-pub fn to_port(view: &View, out: &mut Output, from: Id<Node>, to: &Port, key: Key) -> Option<Action> {
+/// must claim `key` among the keys of networks, and use it for only this one destination. It leaves by the
+/// caller's `own_tunnel` if the node has that port, and otherwise by the tunnel that guests' frames take.
+pub fn to_port(
+    view: &View,
+    out: &mut Output,
+    from: Id<Node>,
+    to: &Port,
+    key: Key,
+    own_tunnel: OwnTunnel,
+) -> Option<Action> {
     if to.node()? == from {
         return Some(copy(LivePort::of(view, to)?.interface.output()));
     }
     let (source, destination) = (view.get(from)?, view.get(to.node()?)?);
     // Each bridge's flows must depend only on that bridge's own ports, so none of these waits for another.
-    encapsulate(view, out, source, destination, key);
+    encapsulate(view, out, source, destination, key, own_tunnel);
     admit(view, source, key.into(), Scope::of(destination.id), out);
     deliver(view, out, to, key);
     let mark = Action::set(Field::PktMark, key);
@@ -46,16 +57,22 @@ fn patch_to_br_tun(view: &View, node: Id<Node>) -> Option<u32> {
     view.bridge_port(node, &Bridge::Integration, &Attachment::Patch(Bridge::Tunnel))
 }
 
-fn encapsulate(view: &View, out: &mut Output, source: &Node, destination: &Node, key: Key) -> Option<()> {
+fn encapsulate(
+    view: &View,
+    out: &mut Output,
+    source: &Node,
+    destination: &Node,
+    key: Key,
+    own_tunnel: OwnTunnel,
+) -> Option<()> {
     let &kind = source.facts.tunnel_types.intersection(&destination.facts.tunnel_types).next()?;
     let address = destination.facts.local_ip.filter(|_| !is_revoked(view, destination))?;
     let hop = Hop { kind, id: RESERVED_TUNNEL_IDS.start() | key.0, address };
-    out.br_tun(Scope::of(source.id)).flow(
-        TunnelTable::Locate,
-        100,
-        any().bits(MARKED_RECORD, key),
-        send([hop]),
-    );
+    let actions = match view.bridge_port(source.id, &Bridge::Tunnel, &own_tunnel(kind)) {
+        Some(ofport) => hop.through(ofport),
+        None => send([hop]),
+    };
+    out.br_tun(Scope::of(source.id)).flow(TunnelTable::Locate, 100, any().bits(MARKED_RECORD, key), actions);
     Some(())
 }
 

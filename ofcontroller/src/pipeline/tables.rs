@@ -138,6 +138,8 @@ numbered! {
         /// Sends a frame to the interface of the port in the slot, or to all ports that share its verdict on a
         /// flood.
         Output = 70,
+        /// Shows features a frame that the controller has sent straight to the port in the slot.
+        ControllerOutput = 71,
         /// Sends a packet to the controller, through the meter of its port or router and then its project's.
         Punt = 80,
         /// Counts dropped packets, with one flow for each reason.

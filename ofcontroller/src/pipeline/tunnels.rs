@@ -54,6 +54,12 @@ impl Hop {
         let (kind, id) = tunnel(network, node)?;
         Some(Self { kind, id, address: node.facts.local_ip? })
     }
+
+    /// Sends by a tunnel port other than the node's usual one.
+    pub fn through(self, ofport: u32) -> Vec<Action> {
+        let destination = Action::set(destination_field(self.address), address_number(self.address));
+        vec![Action::set(Field::TunId, self.id), destination, clear_mark(), Action::Output(ofport)]
+    }
 }
 
 pub(super) fn choose(kind: TunnelType, id: u32) -> [Action; 2] {

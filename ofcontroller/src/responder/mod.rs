@@ -32,6 +32,7 @@ use crate::pipeline::Punt;
 use crate::pipeline::matching::clear_in_port;
 use crate::pipeline::ports::Interface;
 use crate::pipeline::register::{NETWORK, REASON, SLOT};
+use crate::pipeline::stages::CONTROLLER_OUTPUT;
 use announcer::Announcer;
 use migration::Migrations;
 use neighbours::Neighbours;
@@ -68,8 +69,13 @@ impl<'a> Context<'a> {
 
     /// Straight to the guest, past its filters.
     pub fn send_to_guest(&mut self, guest: &Port, frame: Vec<u8>) -> Option<()> {
-        let node = guest.node().filter(|_| guest.admin_state_up)?;
-        self.send(node, frame, vec![Interface::of(&self.compiler.view(), node, guest)?.output()]);
+        let binding = guest.node_binding().filter(|_| guest.admin_state_up)?;
+        let output = Interface::of(&self.compiler.view(), binding.node, guest)?.output();
+        self.send(
+            binding.node,
+            frame,
+            vec![output, Action::load(SLOT, binding.slot), CONTROLLER_OUTPUT.resume()],
+        );
         Some(())
     }
 }

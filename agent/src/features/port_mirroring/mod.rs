@@ -1,15 +1,15 @@
-//! The GRE and ERSPAN ports through which tap mirrors send.
+//! The tunnel ports through which tap flows and tap mirrors send.
 
 use deuteron_protocol::features::port_mirroring::{self as protocol, MirrorPort, MirrorPorts};
-use deuteron_protocol::{Bridge, DecodeError, FeatureConfigs};
-use deuteron_topology::RESERVED_TUNNEL_IDS;
+use deuteron_protocol::{Bridge, DecodeError, FeatureConfigs, FeaturePort};
 use deuteron_topology::features::port_mirroring::MirrorType;
+use deuteron_topology::{RESERVED_TUNNEL_IDS, TunnelType};
 
 use crate::feature::{Feature, VirtualPort};
-use crate::settings::Settings;
-use crate::switch::map;
+use crate::settings::{Settings, Tunnels};
+use crate::switch::{Map, map};
 
-/// A GRE port takes the packets with its `in_key` away from the node's own tunnels, and with no `in_key` it
+/// A tunnel port takes the packets with its `in_key` away from the node's own tunnels, and with no `in_key` it
 /// would take BFD, whose key is zero. This is the reserved id of the router with key zero, which never exists.
 const UNUSED_KEY: u32 = *RESERVED_TUNNEL_IDS.start() | 1 << 20;
 
@@ -20,17 +20,43 @@ impl Feature for PortMirroring {
         &protocol::PortMirroring
     }
 
-    fn ports(&self, _: &Settings, configs: &FeatureConfigs) -> Result<Option<Vec<VirtualPort>>, DecodeError> {
-        Ok(configs.get()?.map(|MirrorPorts(ports)| ports.into_iter().map(tunnel_port).collect()))
+    fn ports(
+        &self,
+        settings: &Settings,
+        configs: &FeatureConfigs,
+    ) -> Result<Option<Vec<VirtualPort>>, DecodeError> {
+        Ok(configs.get()?.map(|MirrorPorts { to_collectors, has_tap_flows }| {
+            let tunnels = settings.tunnels.iter().filter(|_| has_tap_flows);
+            let to_nodes = tunnels.flat_map(|it| it.types.iter().map(|&kind| to_node(it, kind)));
+            to_collectors.into_iter().map(to_collector).chain(to_nodes).collect()
+        }))
     }
 }
 
-fn tunnel_port(port: MirrorPort) -> VirtualPort {
-    let mut options = map([("remote_ip", "flow"), ("out_key", "flow")]);
+/// A copy of a full-sized frame exceeds the underlay's MTU, so it must be allowed to be fragmented.
+fn sending() -> Map {
+    map([("remote_ip", "flow"), ("out_key", "flow"), ("df_default", "false")])
+}
+
+fn receiving_nothing() -> Map {
+    map([("in_key", &*UNUSED_KEY.to_string())])
+}
+
+fn to_collector(port: MirrorPort) -> VirtualPort {
+    let mut options = sending();
     options.extend(match port.mirror_type {
-        MirrorType::Gre => map([("in_key", &*UNUSED_KEY.to_string())]),
+        MirrorType::Gre => receiving_nothing(),
         MirrorType::Erspanv1 => map([("erspan_ver", "1"), ("erspan_idx", "0")]),
     });
     let interface_type = String::from(port.interface_type());
     VirtualPort { bridge: Bridge::Integration, label: interface_type.clone(), interface_type, options }
+}
+
+fn to_node(tunnels: &Tunnels, kind: TunnelType) -> VirtualPort {
+    VirtualPort {
+        bridge: Bridge::Tunnel,
+        label: FeaturePort::tunnel_label(kind),
+        interface_type: tunnels.interface_type(kind).into(),
+        options: [tunnels.options(kind), sending(), receiving_nothing()].into_iter().flatten().collect(),
+    }
 }

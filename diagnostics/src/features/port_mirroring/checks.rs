@@ -1,13 +1,14 @@
-//! Tap flows and tap mirrors whose port is in use, and whose copies go nowhere.
+//! Tap flows and tap mirrors whose port is in use, and whose copies are lost.
 
 use deuteron_protocol::Feature;
 use deuteron_protocol::features::port_mirroring::{MirrorPort, PortMirroring};
-use deuteron_topology::features::port_mirroring::{TapFlow, TapMirror};
+use deuteron_topology::features::port_mirroring::{MtuMismatch, TapFlow, TapMirror};
 use deuteron_topology::{Id, Node, Port, PortStatus, RecordRef};
 
 use crate::doctor::{Check, CloudState, Finding};
 
 const MIRROR_DOWN: Check = Check::feature("mirror-down");
+const MIRROR_MTU: Check = Check::feature("mirror-mtu");
 
 /// Why no copy arrives, and what to do.
 type Fault = (String, &'static str);
@@ -25,6 +26,20 @@ pub fn broken_mirrors(cloud: &CloudState) -> Vec<Finding> {
     let mirrors = (cloud.model.all::<TapMirror>())
         .filter_map(|it| finding(it.id.into(), it.port, &|node| mirror_fault(cloud, it, node)));
     flows.chain(mirrors).collect()
+}
+
+/// The API creates no such tap flow, but a network's MTU can change, and an import keeps Neutron's.
+pub fn mtu_mismatches(cloud: &CloudState) -> Vec<Finding> {
+    let finding = |flow: &TapFlow| {
+        let MtuMismatch { source, service } = flow.mtu_mismatch(&cloud.model)?;
+        let problem = format!(
+            "The {} loses large frames: its source's network has an MTU of {source}, and its tap service's has {service}.",
+            cloud.label(flow.id)
+        );
+        let remedy = format!("Use a tap service on a network with an MTU of at least {source}.");
+        Some(MIRROR_MTU.warning(problem, remedy).about(flow.id))
+    };
+    cloud.model.all::<TapFlow>().filter_map(finding).collect()
 }
 
 fn active_on(cloud: &CloudState, port: Id<Port>) -> Option<&Node> {

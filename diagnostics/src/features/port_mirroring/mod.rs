@@ -26,6 +26,6 @@ impl Feature for PortMirroring {
     }
 
     fn check(&self, cloud: &CloudState) -> Vec<Finding> {
-        checks::broken_mirrors(cloud)
+        [checks::broken_mirrors, checks::mtu_mismatches].iter().flat_map(|check| check(cloud)).collect()
     }
 }

@@ -100,20 +100,17 @@ impl<'a> Interpreter<'a> {
                 );
             }
             Some(Attachment::Service) => self.emit(pass, Disposition::Service),
-            Some(Attachment::Feature(_)) => self.emit(pass, Disposition::FeaturePort(port)),
+            Some(Attachment::Feature(ref own)) => match own.tunnel_type() {
+                Some(kind) => self.tunnel(pass, kind, tunnel_destination(packet))?,
+                None => self.emit(pass, Disposition::FeaturePort(port)),
+            },
             Some(Attachment::Patch(ref bridge)) => {
                 let peer = self.open(switch.node, bridge.clone(), packet, pass.last)?;
                 let (back, _) = peer.port_to(&Attachment::Patch(switch.report.role.clone()))?;
                 self.enter(peer, back, packet.patched(), pass.last);
             }
             Some(Attachment::Peer { address, kind }) => self.tunnel(pass, kind, address)?,
-            Some(Attachment::Tunnel(kind)) => {
-                let address = match packet.get(Field::TunDst) {
-                    0 => address_of(Family::V6, packet.get(Field::TunIpv6Dst)),
-                    number => address_of(Family::V4, number),
-                };
-                self.tunnel(pass, kind, address)?;
-            }
+            Some(Attachment::Tunnel(kind)) => self.tunnel(pass, kind, tunnel_destination(packet))?,
             None => {
                 let Bridge::Physical(physnet) = &switch.report.role else { return None };
                 let vlan = packet.bits(Field::VlanVid.into()) as u16;
@@ -193,5 +190,12 @@ impl<'a> Interpreter<'a> {
         let last = self.note(last, node, &packet, EventKind::FromProviderNetwork(network));
         self.enter(switch, uplink, packet, last);
         Some(())
+    }
+}
+
+fn tunnel_destination(packet: &Packet) -> std::net::IpAddr {
+    match packet.get(Field::TunDst) {
+        0 => address_of(Family::V6, packet.get(Field::TunIpv6Dst)),
+        number => address_of(Family::V4, number),
     }
 }

@@ -4,12 +4,12 @@
 use std::collections::BTreeSet;
 
 use deuteron_openflow::{Action, Field, Match, Subfield};
-use deuteron_protocol::features::port_mirroring::MirrorPort;
+use deuteron_protocol::features::port_mirroring::{MirrorPort, tap_flow_tunnel};
 use deuteron_topology::features::port_mirroring::{TapFlow, TapMirror};
 use deuteron_topology::{Direction, Family, Id, Node, Port, Record, Scope, address_number};
 
 use super::layout::MirrorTable::Mirror;
-use super::layout::{MIRROR_EGRESS, MIRROR_INGRESS, MIRRORING_IN, MIRRORING_OUT};
+use super::layout::{MIRROR_CONTROLLER_OUTPUT, MIRROR_EGRESS, MIRROR_INGRESS, MIRRORING_IN, MIRRORING_OUT};
 use crate::compiler::{Output, Rules, View};
 use crate::pipeline::layout::Hook;
 use crate::pipeline::matching::{MatchExt, any, at_slot};
@@ -18,8 +18,11 @@ use crate::pipeline::register::{SUBJECT, Tag};
 use crate::pipeline::{copies, resubmit};
 
 const GRE: u8 = 47;
-const DIRECTIONS: [(Direction, Hook, Subfield); 2] =
-    [(Direction::Egress, MIRROR_EGRESS, MIRRORING_OUT), (Direction::Ingress, MIRROR_INGRESS, MIRRORING_IN)];
+const HOOKS: [(Direction, Hook, Subfield); 3] = [
+    (Direction::Egress, MIRROR_EGRESS, MIRRORING_OUT),
+    (Direction::Ingress, MIRROR_INGRESS, MIRRORING_IN),
+    (Direction::Ingress, MIRROR_CONTROLLER_OUTPUT, MIRRORING_IN),
+];
 
 pub fn register(rules: &mut Rules) {
     rules.each(tap_flow);
@@ -34,7 +37,7 @@ pub fn is_mirrored(view: &View, port: &Port) -> bool {
 fn hooks(view: &View, port: Id<Port>, out: &mut Output) -> Option<Id<Node>> {
     let live = LivePort::of(view, view.get(port)?)?;
     let (tap_flows, mirrors) = (view.referrers::<TapFlow>(port), view.referrers::<TapMirror>(port));
-    for (direction, hook, running) in DIRECTIONS {
+    for (direction, hook, running) in HOOKS {
         // A service gets one copy, however many of its flows cover the frame.
         let mut services = BTreeSet::new();
         let tap_flows =
@@ -55,7 +58,8 @@ fn subject(record: &impl Record) -> Match {
 
 fn tap_flow(view: &View, flow: &TapFlow, out: &mut Output) -> Option<()> {
     let (node, service) = (hooks(view, flow.port, out)?, view.get(flow.service)?);
-    let copy = copies::to_port(view, out, node, view.get(service.port)?, service.network_key);
+    let copy =
+        copies::to_port(view, out, node, view.get(service.port)?, service.network_key, tap_flow_tunnel);
     out.br_int(Scope::of(node)).flow(Mirror, 100, subject(flow), Vec::from_iter(copy));
     Some(())
 }

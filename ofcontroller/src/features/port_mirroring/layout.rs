@@ -26,6 +26,8 @@ hooks! { HOOKS:
     pub const MIRROR_EGRESS = stages::PORT_EGRESS, ranks 10..=10;
     /// Copies what a port receives.
     pub const MIRROR_INGRESS = stages::PORT_INGRESS, ranks 10..=10;
+    /// Copies what the controller sends to a port.
+    pub const MIRROR_CONTROLLER_OUTPUT = stages::CONTROLLER_OUTPUT, ranks 10..=10;
 }
 
 pub(super) fn declarations() -> Declarations {

@@ -1,13 +1,13 @@
-//! The tunnel ports that a node needs for its tap mirrors.
+//! The tunnel ports that a node needs for its tap flows and tap mirrors.
 
 use std::collections::BTreeSet;
 
-use deuteron_topology::Family;
 use deuteron_topology::features::port_mirroring::{MirrorType, TapMirror};
+use deuteron_topology::{Family, TunnelType};
 use serde::{Deserialize, Serialize};
 
-use crate::Attachment;
 use crate::feature::{Config, Feature};
+use crate::{Attachment, FeaturePort};
 
 pub struct PortMirroring;
 
@@ -19,10 +19,19 @@ impl Feature for PortMirroring {
 
 /// A node's configuration.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct MirrorPorts(pub BTreeSet<MirrorPort>);
+pub struct MirrorPorts {
+    pub to_collectors: BTreeSet<MirrorPort>,
+    /// The node needs a [`tap_flow_tunnel`] for each of its tunnel types.
+    pub has_tap_flows: bool,
+}
 
 impl Config for MirrorPorts {
     const FEATURE: &'static dyn Feature = &PortMirroring;
+}
+
+/// A tunnel port that lets the underlay fragment, since a provider network's frames can fill its whole MTU.
+pub fn tap_flow_tunnel(kind: TunnelType) -> Attachment {
+    Attachment::of_feature(PortMirroring.name(), &FeaturePort::tunnel_label(kind))
 }
 
 /// Flows set the destination and the tunnel id, so one port serves all mirrors of a type and a family.

@@ -2,6 +2,7 @@
 
 #[cfg(test)]
 mod cost;
+mod node_config;
 mod ports;
 mod tap_mirror;
 mod tap_service;
@@ -53,7 +54,7 @@ impl Feature for PortMirroring {
     }
 
     fn node_config(&self) -> Option<NodeConfig> {
-        Some(NodeConfig::new(tap_mirror::tunnel_ports))
+        Some(NodeConfig::new(node_config::tunnel_ports))
     }
 
     #[cfg(test)]

@@ -3,9 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 
-use deuteron_protocol::features::port_mirroring::{MirrorPort, MirrorPorts};
 use deuteron_topology::features::port_mirroring::{MirrorType, TapDirection, TapMirror};
-use deuteron_topology::tracked::View;
 use deuteron_topology::{Id, Meta, Node, Port};
 use serde_json::Value as Json;
 
@@ -96,10 +94,4 @@ fn check(tx: &Transaction, mirror: &TapMirror) -> Result<()> {
         return Err(ApiError::invalid(message));
     }
     require_room_for_a_copy(tx, port)
-}
-
-/// This includes the ports that are migrating to the node, so that their mirrors work when they arrive.
-pub fn tunnel_ports(view: &View, node: &Node) -> MirrorPorts {
-    let mirrors = view.referrers::<Port>(node.id).into_iter().flat_map(|port| view.referrers(port.id));
-    MirrorPorts(mirrors.map(MirrorPort::of).collect())
 }

@@ -1,6 +1,6 @@
 //! Tap services, whose port receives copies, and the tap flows that feed them.
 
-use deuteron_topology::features::port_mirroring::{TapDirection, TapFlow, TapService};
+use deuteron_topology::features::port_mirroring::{MtuMismatch, TapDirection, TapFlow, TapService};
 use deuteron_topology::{Id, Meta, Model, Network, Node, Port, PortStatus};
 use serde_json::Value as Json;
 
@@ -78,6 +78,15 @@ fn check_flow(tx: &Transaction, flow: &TapFlow) -> Result<()> {
     }
     if service.port == source.id {
         return Err(ApiError::invalid("A tap service's own port cannot be its source. Choose another port."));
+    }
+    // Neutron accepts such a tap flow, so an import must. The doctor then reports it.
+    if let Some(MtuMismatch { source, service }) =
+        flow.mtu_mismatch(tx.model()).filter(|_| !tx.is_importing())
+    {
+        return Err(ApiError::invalid(format_args!(
+            "The source port's network has an MTU of {source}, and the tap service's has {service}, so large \
+             frames would be lost. Use a tap service on a network with an MTU of at least {source}."
+        )));
     }
     require_room_for_a_copy(tx, source)
 }

@@ -7,7 +7,8 @@ use std::net::IpAddr;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Claim, Direction, Feature, Id, Key, Kind, Meta, Network, Port, Record, RecordRef, Space, standard_record,
+    Claim, Direction, Feature, Id, Key, Kind, Meta, Model, Network, Port, Record, RecordRef, Space,
+    standard_record,
 };
 
 pub(super) struct PortMirroring;
@@ -63,6 +64,20 @@ pub struct TapFlow {
     pub service: Id<TapService>,
     pub port: Id<Port>,
     pub direction: TapDirection,
+}
+
+/// The MTUs of a tap flow's two networks, where the tap service's port cannot receive the source's largest frames.
+pub struct MtuMismatch {
+    pub source: u16,
+    pub service: u16,
+}
+
+impl TapFlow {
+    pub fn mtu_mismatch(&self, model: &Model) -> Option<MtuMismatch> {
+        let mtu = |port: Id<Port>| Some(model.get(model.get(port)?.network)?.mtu);
+        let (source, service) = (mtu(self.port)?, mtu(model.get(self.service)?.port)?);
+        (service < source).then_some(MtuMismatch { source, service })
+    }
 }
 
 impl Record for TapFlow {

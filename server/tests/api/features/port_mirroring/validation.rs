@@ -50,6 +50,22 @@ async fn only_an_admin_mirrors_another_projects_port_and_nobody_a_routers() {
 }
 
 #[tokio::test]
+async fn a_tap_service_with_a_smaller_mtu_is_refused_but_imported() {
+    let cloud = Cloud::start().await;
+    let site = Site::build(&cloud).await;
+    let narrow = cloud.create("network", json!({"project_id": PROJECT, "mtu": 1300})).await;
+    let port = cloud.port(&narrow, json!({"project_id": PROJECT})).await;
+    let service = site.post("tap_service", json!({"port_id": id(&port)})).await.expect(201);
+    let to_service = json!({"tap_service_id": service["tap_service"]["id"]});
+    refused_for(site.post("tap_flow", to_service.clone()).await, 400, "an MTU of at least 1450");
+
+    cloud.update("network", &narrow, json!({"mtu": 1450})).await;
+    site.post("tap_flow", to_service).await.expect(201);
+    cloud.update("network", &narrow, json!({"mtu": 1300})).await;
+    assert_survives_import(&site, &cloud, Cloud::start().await).await;
+}
+
+#[tokio::test]
 async fn a_port_has_at_most_four_copies() {
     let cloud = Cloud::start().await;
     let site = Site::build(&cloud).await;
