@@ -111,7 +111,11 @@ fn create(tx: &Transaction, port: &mut Port, input: &Input) -> Result<()> {
     let mut allocator = Allocator::new(tx, port);
     match input.get(FIXED_IPS) {
         Some(wanted) if wanted.is_empty() => {
-            port.ip_allocation = IpAllocation::None;
+            // An imported port may lack addresses only because its network has no subnet yet.
+            let original = tx.original(port.id).and_then(|it| it.get("ip_allocation"));
+            if original.is_none_or(|it| it != "immediate") {
+                port.ip_allocation = IpAllocation::None;
+            }
             return Ok(());
         }
         Some(wanted) => allocator.take_wanted(wanted, Vec::new())?,
