@@ -48,6 +48,10 @@ fn active_on(cloud: &CloudState, port: Id<Port>) -> Option<&Node> {
 
 fn flow_fault(cloud: &CloudState, flow: &TapFlow, from: &Node) -> Option<Fault> {
     let port = cloud.model.get(flow.service)?.port;
+    if !cloud.model.get(port)?.admin_state_up {
+        let why = format!("{} of its tap service is disabled", cloud.label(port));
+        return Some((why, "Enable it with `openstack port set --enable`, or delete the tap flow."));
+    }
     let Some(to) = active_on(cloud, port) else {
         let why = format!("{} of its tap service is not ACTIVE", cloud.label(port));
         return Some((why, "Start the guest that has that port, or delete the tap flow."));

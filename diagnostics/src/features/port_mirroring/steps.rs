@@ -32,6 +32,7 @@ fn to_service(context: &Context, flow: &TapFlow, copy: &PacketCopy) -> Option<St
         return Some(format!("copies it to {destination}"));
     }
     let why = match context.diagnose_copy(copy, Some(port)) {
+        _ if !port.admin_state_up => "that port is disabled".into(),
         Failure::Dropped(report) => report.text,
         Failure::Unknown(why) => why,
     };
@@ -49,6 +50,9 @@ pub fn describe_no_copy(recorder: &mut Recorder, event: &Event) -> Option<()> {
     let record = tap(context, event)?;
     let flow = event.flow().filter(|flow| flow.actions.is_empty())?;
     let why = match (record.id::<TapFlow>(), flow.matches.entry(Field::IpProto)) {
+        (Some(_), _) if flow.matches.entry(Field::EthDst).is_some() => {
+            "the frame is for its tap service's own port"
+        }
         (Some(_), _) => "its tap service's port is down or out of reach",
         (None, Some(_)) => "GRE that a port receives could be a mirror's own",
         (None, None) => "its node cannot send to the collector",

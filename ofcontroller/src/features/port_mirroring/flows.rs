@@ -58,9 +58,12 @@ fn subject(record: &impl Record) -> Match {
 
 fn tap_flow(view: &View, flow: &TapFlow, out: &mut Output) -> Option<()> {
     let (node, service) = (hooks(view, flow.port, out)?, view.get(flow.service)?);
-    let copy =
-        copies::to_port(view, out, node, view.get(service.port)?, service.network_key, tap_flow_tunnel);
-    out.br_int(Scope::of(node)).flow(Mirror, 100, subject(flow), Vec::from_iter(copy));
+    let analyser = view.get(service.port)?;
+    let copy = copies::to_port(view, out, node, analyser, service.network_key, tap_flow_tunnel);
+    let mut flows = out.br_int(Scope::of(node));
+    flows.flow(Mirror, 100, subject(flow), Vec::from_iter(copy));
+    // The analyser would accept such a copy as its own traffic: twice, or in spite of its security groups.
+    flows.flow(Mirror, 200, subject(flow).with(Field::EthDst, analyser.mac), []);
     Some(())
 }
 

@@ -32,6 +32,7 @@ impl Feature for PortMirroring {
     }
 
     fn register(&self, registry: &mut Registry, quotas: &mut Quotas, _: &Config) {
+        ports::register(registry);
         tap_service::register(registry, quotas);
         tap_mirror::register(registry, quotas);
     }

@@ -1,13 +1,32 @@
 //! Which ports can be mirrored, and which can receive copies.
 
-use deuteron_topology::features::port_mirroring::{TapFlow, TapMirror};
+use deuteron_topology::features::port_mirroring::{TapFlow, TapMirror, TapService};
 use deuteron_topology::{Appliance, Id, Port, PortRole};
 
 use crate::ApiError;
-use crate::resource::{Result, Transaction};
+use crate::resource::{Registry, Result, Transaction};
 
 /// Tap flows and tap mirrors together. Each multiplies the work that the port's traffic causes on its node.
 const MAX_COPIES: usize = 4;
+
+pub fn register(registry: &mut Registry) {
+    registry.extend::<Port>().before_update(|tx, old, new, _| {
+        let model = tx.model();
+        let is_used = || {
+            model.referrers::<TapService>(old.id).next().is_some()
+                || model.referrers::<TapFlow>(old.id).next().is_some()
+                || model.referrers::<TapMirror>(old.id).next().is_some()
+        };
+        if new.role() != PortRole::Guest && is_used() {
+            let message = format_args!(
+                "Port {} must remain a guest's port. Delete its tap services, tap flows and tap mirrors first.",
+                old.id
+            );
+            return Err(ApiError::conflict("PortInUse", message));
+        }
+        Ok(())
+    });
+}
 
 /// A guest's port that the caller owns. A network's owner can see other projects' ports, but not their traffic.
 pub fn guest_port<'t>(tx: &'t Transaction, id: Id<Port>) -> Result<&'t Port> {
@@ -21,8 +40,13 @@ pub fn guest_port<'t>(tx: &'t Transaction, id: Id<Port>) -> Result<&'t Port> {
 }
 
 pub fn require_project(port: &Port, project_id: &str) -> Result<()> {
-    let foreign = || ApiError::forbidden(format_args!("Port {} does not belong to the project.", port.id));
-    (port.meta.project_id == project_id).then_some(()).ok_or_else(foreign)
+    let (id, owner) = (port.id, &port.meta.project_id);
+    let foreign = || {
+        ApiError::forbidden(format_args!(
+            "Port {id} belongs to project {owner}. Give that as the project_id."
+        ))
+    };
+    (owner == project_id).then_some(()).ok_or_else(foreign)
 }
 
 pub fn require_room_for_a_copy(tx: &Transaction, port: &Port) -> Result<()> {

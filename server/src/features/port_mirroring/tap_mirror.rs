@@ -68,8 +68,11 @@ fn parse_directions(json: &Json) -> Result<BTreeMap<TapDirection, u32>> {
     for direction in [TapDirection::In, TapDirection::Out, TapDirection::Both] {
         ids.extend(object.optional(&direction.to_string(), tunnel_id)?.flatten().map(|id| (direction, id)));
     }
-    if ids.is_empty() || ids.len() > 1 && ids.contains_key(&TapDirection::Both) {
+    if ids.is_empty() {
         return Err(ApiError::invalid("give a tunnel id for IN, for OUT or for each, or else one for BOTH."));
+    }
+    if ids.len() > 1 && ids.contains_key(&TapDirection::Both) {
+        return Err(ApiError::invalid("BOTH cannot be combined with IN or OUT."));
     }
     Ok(ids)
 }

@@ -74,7 +74,10 @@ fn blank_flow(tx: &Transaction, meta: Meta) -> Result<TapFlow> {
 fn check_flow(tx: &Transaction, flow: &TapFlow) -> Result<()> {
     let (service, source) = (tx.find(flow.service)?, guest_port(tx, flow.port)?);
     if service.meta.project_id != flow.meta.project_id {
-        return Err(ApiError::forbidden("The tap service does not belong to the tap flow's project."));
+        return Err(ApiError::forbidden(format_args!(
+            "A tap flow's project must be its tap service's. Give {} as the project_id.",
+            service.meta.project_id
+        )));
     }
     if service.port == source.id {
         return Err(ApiError::invalid("A tap service's own port cannot be its source. Choose another port."));

@@ -114,6 +114,12 @@ fn a_provider_networks_copies_may_be_fragmented() {
     let trace = trace_delivers(&lab, &format!("{} {}", web.port.id(), peer.port.id()));
     assert!(trace.contains("copies it to port"), "{trace}");
 
+    // The analyser must not get its own traffic a second time.
+    web.eth0().send(&marked(web.station(), analyser.station(), "direct"));
+    at_analyser.expect_mark("direct");
+    std::thread::sleep(QUIET);
+    assert_eq!(at_analyser.count("direct"), 1);
+
     let (frame, mut at_peer) = (full_sized(&web, &peer, "large"), peer.eth0());
     web.eth0().send(&frame);
     at_peer.expect_mark("large");

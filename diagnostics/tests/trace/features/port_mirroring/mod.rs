@@ -28,7 +28,20 @@ fn a_lost_copy_does_not_count_against_the_packet() {
     let (mut fixture, _) = tapped();
     fixture.change(fixture.guests[2].id, |port| port.admin_state_up = false);
     let trace = fixture.trace(fixture.guests[0].id, fixture.guests[1].id, 80);
-    assert_delivered(&trace, &["tap flow watch makes a copy that does not reach port"]);
+    assert_delivered(
+        &trace,
+        &["tap flow watch makes a copy that does not reach port", "that port is disabled"],
+    );
+}
+
+#[test]
+fn a_frame_for_the_tap_services_own_port_is_not_copied() {
+    let (fixture, _) = tapped();
+    let trace = fixture.trace(fixture.guests[0].id, fixture.guests[2].id, 80);
+    assert!(
+        json(&trace).contains("makes no copy, because the frame is for its tap service's own port"),
+        "{trace:#?}"
+    );
 }
 
 #[test]

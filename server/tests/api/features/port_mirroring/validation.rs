@@ -66,6 +66,29 @@ async fn a_tap_service_with_a_smaller_mtu_is_refused_but_imported() {
 }
 
 #[tokio::test]
+async fn a_port_that_is_used_for_mirroring_remains_a_guests() {
+    let cloud = Cloud::start().await;
+    let mut site = Site::bare(&cloud).await;
+    site.add("tap_service").await;
+    site.add("tap_flow").await;
+    post_mirror(&cloud, &site, json!({"port_id": id(&site.records["child"])})).await.expect(201);
+    let add_interface = path("router", &cloud.create("router", json!({})).await) + "/add_router_interface";
+    for port in ["web", "parent", "child"].map(|name| &site.records[name]) {
+        refused_for(
+            cloud.put("port", port, json!({"device_owner": "network:dhcp"})).await,
+            409,
+            "must remain",
+        );
+        refused_for(
+            cloud.send("PUT", &add_interface, json!({"port_id": id(port)})).await,
+            409,
+            "must remain",
+        );
+        cloud.update("port", port, json!({"device_owner": "compute:nova"})).await;
+    }
+}
+
+#[tokio::test]
 async fn a_port_has_at_most_four_copies() {
     let cloud = Cloud::start().await;
     let site = Site::build(&cloud).await;
@@ -83,7 +106,7 @@ async fn a_tap_mirror_is_checked_counted_and_imported() {
     let site = Site::build(&cloud).await;
     for (changes, reason) in [
         (json!({"directions": {}}), "give a tunnel id"),
-        (json!({"directions": {"IN": 1, "BOTH": 2}}), "or else one for BOTH"),
+        (json!({"directions": {"IN": 1, "BOTH": 2}}), "cannot be combined"),
         (json!({"directions": {"IN": 1024}}), "from 0 to 1023"),
         (json!({"remote_ip": "127.0.0.1"}), "another host"),
         (json!({"mirror_type": "vxlan"}), "mirror_type"),
