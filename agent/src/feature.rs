@@ -4,6 +4,7 @@
 //! report, as capabilities and as ports, or in the status of its appliance.
 
 use std::convert::Infallible;
+use std::ops::Range;
 
 use deuteron_protocol::{Bridge, DecodeError, FeatureConfigs};
 use deuteron_topology::{Capabilities, Datapath};
@@ -15,6 +16,9 @@ use crate::state::{Plans, Reports};
 use crate::switch::Map;
 
 pub type Features = &'static [&'static dyn Feature];
+
+/// The OpenFlow numbers that features' ports may request.
+pub const FEATURE_OFPORTS: Range<i64> = 0xfe00..0xff00;
 
 pub trait Feature: Sync {
     /// The same feature in the protocol, which gives its name and the key of its configuration.
@@ -49,4 +53,6 @@ pub struct VirtualPort {
     /// The `type` and the `options` of its row in the table `Interface`.
     pub interface_type: String,
     pub options: Map,
+    /// Open vSwitch opens a bridge's ports that request a number before its others.
+    pub ofport_request: Option<i64>,
 }

@@ -22,6 +22,7 @@ mod settings;
 mod state;
 mod switch;
 mod transaction;
+mod tunnel_port;
 mod upcalls;
 mod userspace;
 mod vswitchd;

@@ -10,7 +10,6 @@ use deuteron_tls::Connector;
 use deuteron_topology::Program;
 use deuteron_topology::{Datapath, FeatureSettings, TunnelType};
 
-use crate::switch::{Map, map};
 use crate::{KeyFolder, ServerUrl};
 
 /// The names of all bridges must differ.
@@ -90,20 +89,4 @@ pub struct Tunnels {
     pub vxlan_udp_port: u16,
     /// A peer counts as dead after three of these in silence.
     pub bfd_interval: Duration,
-}
-
-impl Tunnels {
-    /// The `type` of such a tunnel's row in the table `Interface`.
-    pub(crate) fn interface_type(&self, kind: TunnelType) -> &'static str {
-        if kind == TunnelType::Gre && self.local_ip.is_ipv6() { "ip6gre" } else { kind.name() }
-    }
-
-    /// The `options` that all of the node's tunnel ports of this type share.
-    pub(crate) fn options(&self, kind: TunnelType) -> Map {
-        let mut options = map([("local_ip", &*self.local_ip.to_string())]);
-        options.extend(
-            (kind == TunnelType::Vxlan).then(|| ("dst_port".into(), self.vxlan_udp_port.to_string())),
-        );
-        options
-    }
 }

@@ -42,13 +42,15 @@ pub fn add(
 }
 
 /// Its name fits OpenFlow, whatever the label.
-fn wanted(feature: &str, VirtualPort { label, interface_type, options, .. }: VirtualPort) -> WantedPort {
+fn wanted(feature: &str, port: VirtualPort) -> WantedPort {
+    let VirtualPort { label, interface_type, options, ofport_request, .. } = port;
     let digest = sha1_smol::Sha1::from(format!("{feature}/{label}")).digest().to_string();
     WantedPort {
         name: format!("{interface_type:.3}-{digest:.11}"),
         interface_type,
         options,
         bfd: Map::new(),
+        ofport_request,
         attachment: Attachment::of_feature(feature, &label),
     }
 }
@@ -57,9 +59,10 @@ fn wanted(feature: &str, VirtualPort { label, interface_type, options, .. }: Vir
 pub fn add_present(layout: &mut [WantedBridge], switch: &Switch) {
     let as_wanted = |port: &Port| {
         let (feature, label) = (port.external_ids.get(FEATURE_KEY)?, port.external_ids.get(LABEL_KEY)?);
-        let Interface { name, r#type, options, bfd, .. } = switch.interfaces_of(port).next()?.clone();
+        let Interface { name, r#type, options, bfd, ofport_request, .. } =
+            switch.interfaces_of(port).next()?.clone();
         let attachment = Attachment::of_feature(feature, label);
-        Some(WantedPort { name, interface_type: r#type, options, bfd, attachment })
+        Some(WantedPort { name, interface_type: r#type, options, bfd, ofport_request, attachment })
     };
     for wanted in layout {
         let ports = switch.bridge(&wanted.name).into_iter().flat_map(|(_, bridge)| switch.ports_of(bridge));

@@ -7,7 +7,7 @@ use deuteron_protocol::{Attachment, Bridge, Peer};
 use deuteron_topology::TunnelType;
 
 use crate::switch::{Interface, Map, Switch, map};
-use crate::{Settings, Tunnels};
+use crate::{Settings, Tunnels, tunnel_port};
 
 /// OpenFlow cuts a port's name to this length.
 const MAX_NAME: usize = 15;
@@ -23,6 +23,7 @@ pub struct WantedPort {
     pub interface_type: String,
     pub options: Map,
     pub bfd: Map,
+    pub ofport_request: Option<i64>,
     pub attachment: Attachment,
 }
 
@@ -38,6 +39,7 @@ pub fn bridges(settings: &Settings, peers: &BTreeSet<Peer>, service_link: Option
         interface_type: String::new(),
         options: Map::new(),
         bfd: Map::new(),
+        ofport_request: None,
         attachment: Attachment::Service,
     });
     let mut integration = WantedBridge {
@@ -67,6 +69,7 @@ fn join((near, near_port): (&mut WantedBridge, &str), (far, far_port): (&mut Wan
         interface_type: "patch".into(),
         options: map([("peer", peer)]),
         bfd: Map::new(),
+        ofport_request: None,
         attachment: Attachment::Patch(towards.clone()),
     };
     near.ports.push(patch(near_port, far_port, &far.role));
@@ -84,13 +87,14 @@ fn patch_name(prefix: &str, bridge: &str) -> String {
 }
 
 fn tunnel(tunnels: &Tunnels, kind: TunnelType, remote_ip: &str) -> WantedPort {
-    let mut options = tunnels.options(kind);
+    let mut options = tunnel_port::options(tunnels, kind);
     options.extend(map([("remote_ip", remote_ip), ("key", "flow")]));
     WantedPort {
         name: format!("tun-{}", kind.name()),
-        interface_type: tunnels.interface_type(kind).into(),
+        interface_type: tunnel_port::interface_type(tunnels, kind).into(),
         options,
         bfd: Map::new(),
+        ofport_request: None,
         attachment: Attachment::Tunnel(kind),
     }
 }

@@ -34,7 +34,8 @@ pub fn reconcile(transaction: &mut Transaction, switch: &Switch, wanted: &[Wante
         transaction.steps.push(format!("add {name} to {bridge}"));
         let named = Row::new().with("name", name);
         let interface = named.clone().with("type", &port.interface_type).with("options", &port.options);
-        let interface = transaction.insert::<Interface>(interface.with("bfd", &port.bfd));
+        let interface = interface.with("bfd", &port.bfd).with("ofport_request", port.ofport_request);
+        let interface = transaction.insert::<Interface>(interface);
         let mut external_ids = map([(OWNER_KEY, "true")]);
         external_ids.extend(feature_ports::external_ids(&port.attachment));
         let port = named.with("interfaces", interface).with("external_ids", external_ids);
@@ -50,5 +51,6 @@ fn is_correct(switch: &Switch, port: &Port, wanted: &WantedPort) -> bool {
                 && interface.r#type == wanted.interface_type
                 && interface.options == wanted.options
                 && interface.bfd == wanted.bfd
+                && (wanted.ofport_request.is_none() || interface.ofport_request == wanted.ofport_request)
         })
 }

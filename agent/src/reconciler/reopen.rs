@@ -5,11 +5,12 @@ use std::ops::Range;
 
 use deuteron_ovsdb::{Operation, Row};
 
+use crate::feature::FEATURE_OFPORTS;
 use crate::switch::{Interface, Switch};
 use crate::transaction::Transaction;
 
 /// Open vSwitch gives none of these out by itself.
-const SPARE_OFPORTS: Range<i64> = 0x8000..0xff00;
+const SPARE_OFPORTS: Range<i64> = 0x8000..FEATURE_OFPORTS.start;
 
 impl Transaction {
     pub fn reopen(&mut self, switch: &Switch, names: &BTreeSet<String>) {

@@ -41,7 +41,13 @@ impl Feature for Example {
             ]
             .map(|(key, value)| (key.into(), value.into()));
             let (label, interface_type) = (address.to_string(), "erspan".into());
-            VirtualPort { bridge: Bridge::Integration, label, interface_type, options: options.into() }
+            VirtualPort {
+                bridge: Bridge::Integration,
+                label,
+                interface_type,
+                ofport_request: None,
+                options: options.into(),
+            }
         };
         Ok(configs.get()?.map(|Collectors(addresses)| addresses.into_iter().map(port).collect()))
     }

@@ -7,13 +7,17 @@ use deuteron_openflow::{Action, Field};
 use deuteron_protocol::{Attachment, Bridge};
 use deuteron_topology::{Id, Key, Node, Port, RESERVED_TUNNEL_IDS, Scope, TunnelType};
 
-use super::matching::{any, clear_in_port, clear_mark};
+use super::matching::{actions, any, clear_in_port, clear_mark};
 use super::ports::LivePort;
 use super::register::MARKED_RECORD;
 use super::tables::{Table, TunnelTable, resubmit};
 use super::tunnel_admission::{admit, is_revoked};
 use super::tunnels::{Hop, send};
 use crate::compiler::{Output, View};
+
+/// A provider network's frames can be too large for a tunnel, so their copies cross it with this tag. Linux's VXLAN and
+/// Geneve refuse an oversized IP packet that must not be fragmented, but fragment the outer packet of any other frame.
+const TRANSIT_VLAN: u16 = 4094;
 
 /// Names a feature's own tunnel port of a type, on br-tun.
 pub type OwnTunnel = fn(TunnelType) -> Attachment;
@@ -23,7 +27,7 @@ pub fn to_switch_port(view: &View, from: Id<Node>, attachment: &Attachment) -> O
     Some(copy(Action::Output(view.bridge_port(from, &Bridge::Integration, attachment)?)))
 }
 
-/// Copies a frame on the node `from` to a guest's port on any node, and writes the flows that carry it there.
+/// Copies a frame of the port `from` to a guest's port on any node, and writes the flows that carry it there.
 ///
 /// Between nodes the copy travels under `key`, as if it were on a network of its own. So the caller's record
 /// must claim `key` among the keys of networks, and use it for only this one destination. It leaves by the
@@ -31,22 +35,23 @@ pub fn to_switch_port(view: &View, from: Id<Node>, attachment: &Attachment) -> O
 pub fn to_port(
     view: &View,
     out: &mut Output,
-    from: Id<Node>,
+    from: &LivePort,
     to: &Port,
     key: Key,
     own_tunnel: OwnTunnel,
 ) -> Option<Action> {
-    if to.node()? == from {
+    if to.node()? == from.node {
         return Some(copy(LivePort::of(view, to)?.interface.output()));
     }
-    let (source, destination) = (view.get(from)?, view.get(to.node()?)?);
+    let (source, destination) = (view.get(from.node)?, view.get(to.node()?)?);
     // Each bridge's flows must depend only on that bridge's own ports, so none of these waits for another.
     encapsulate(view, out, source, destination, key, own_tunnel);
     admit(view, source, key.into(), Scope::of(destination.id), out);
     deliver(view, out, to, key);
     let mark = Action::set(Field::PktMark, key);
-    let output = Action::Output(patch_to_br_tun(view, from)?);
-    Some(Action::Clone(vec![clear_in_port(), resubmit(Table::CacheMark), mark, output]))
+    let output = Action::Output(patch_to_br_tun(view, from.node)?);
+    let tag = from.network.is_provider().then(|| [Action::PushVlan(0x8100), Action::set_vlan(TRANSIT_VLAN)]);
+    Some(Action::Clone(actions![clear_in_port(), resubmit(Table::CacheMark), tag, mark, output]))
 }
 
 fn copy(output: Action) -> Action {
@@ -80,6 +85,13 @@ fn deliver(view: &View, out: &mut Output, port: &Port, key: Key) -> Option<()> {
     let live = LivePort::of(view, port)?;
     let arriving = any().with(Field::InPort, patch_to_br_tun(view, live.node)?).bits(MARKED_RECORD, key);
     let output = [clear_mark(), resubmit(Table::CacheMark), live.interface.output()];
-    out.br_int(Scope::of(live.node)).flow(Table::Classify, 200, arriving, output);
+    let mut flows = out.br_int(Scope::of(live.node));
+    flows.flow(
+        Table::Classify,
+        201,
+        arriving.clone().vlan(TRANSIT_VLAN),
+        actions![Action::PopVlan, output.clone()],
+    );
+    flows.flow(Table::Classify, 200, arriving, output);
     Some(())
 }

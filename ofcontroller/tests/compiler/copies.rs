@@ -60,7 +60,7 @@ impl Feature for Copier {
 fn port(view: &View, port: &Port, out: &mut Output) -> Option<()> {
     let live = LivePort::of(view, port).filter(|_| !port.device_id.is_empty())?;
     let copy = match port.device_id.parse::<Id<Port>>() {
-        Ok(to) => copies::to_port(view, out, live.node, view.get(to)?, KEY, |_| own_port())?,
+        Ok(to) => copies::to_port(view, out, &live, view.get(to)?, KEY, |_| own_port())?,
         Err(_) => copies::to_switch_port(view, live.node, &own_port())?,
     };
     let mut flows = out.br_int(Scope::of(live.node));

@@ -33,8 +33,8 @@ pub fn is_mirrored(view: &View, port: &Port) -> bool {
     view.first_referrer::<TapFlow>(port.id).is_some() || view.first_referrer::<TapMirror>(port.id).is_some()
 }
 
-/// Every tap flow and tap mirror of the port writes these same flows. Returns the port's node.
-fn hooks(view: &View, port: Id<Port>, out: &mut Output) -> Option<Id<Node>> {
+/// Every tap flow and tap mirror of the port writes these same flows.
+fn hooks<'a>(view: &View<'a>, port: Id<Port>, out: &mut Output) -> Option<LivePort<'a>> {
     let live = LivePort::of(view, view.get(port)?)?;
     let (tap_flows, mirrors) = (view.referrers::<TapFlow>(port), view.referrers::<TapMirror>(port));
     for (direction, hook, running) in HOOKS {
@@ -49,7 +49,7 @@ fn hooks(view: &View, port: Id<Port>, out: &mut Output) -> Option<Id<Node>> {
             hook.run_always(&mut out.br_int(Scope::of(live.node)), running, at_slot(live.slot), lookups);
         }
     }
-    Some(live.node)
+    Some(live)
 }
 
 fn subject(record: &impl Record) -> Match {
@@ -57,18 +57,21 @@ fn subject(record: &impl Record) -> Match {
 }
 
 fn tap_flow(view: &View, flow: &TapFlow, out: &mut Output) -> Option<()> {
-    let (node, service) = (hooks(view, flow.port, out)?, view.get(flow.service)?);
+    let (source, service) = (hooks(view, flow.port, out)?, view.get(flow.service)?);
     let analyser = view.get(service.port)?;
-    let copy = copies::to_port(view, out, node, analyser, service.network_key, tap_flow_tunnel);
-    let mut flows = out.br_int(Scope::of(node));
+    let copy = copies::to_port(view, out, &source, analyser, service.network_key, tap_flow_tunnel);
+    let mut flows = out.br_int(Scope::of(source.node));
     flows.flow(Mirror, 100, subject(flow), Vec::from_iter(copy));
     // The analyser would accept such a copy as its own traffic: twice, or in spite of its security groups.
-    flows.flow(Mirror, 200, subject(flow).with(Field::EthDst, analyser.mac), []);
+    // On another network, the same MAC can be another port's.
+    if analyser.network == source.network.id {
+        flows.flow(Mirror, 200, subject(flow).with(Field::EthDst, analyser.mac), []);
+    }
     Some(())
 }
 
 fn tap_mirror(view: &View, mirror: &TapMirror, out: &mut Output) -> Option<()> {
-    let (node, remote) = (hooks(view, mirror.port, out)?, mirror.remote_ip);
+    let (node, remote) = (hooks(view, mirror.port, out)?.node, mirror.remote_ip);
     // A node would take the copies for tunnelled frames of the network whose id is their key.
     let is_node =
         view.referrers::<Node>(Node::near(remote)).iter().any(|it| it.facts.local_ip == Some(remote));

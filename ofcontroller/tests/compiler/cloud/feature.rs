@@ -20,8 +20,8 @@ pub trait Feature {
         None
     }
 
-    /// The ports that the feature's agent service would add to this node's br-int.
-    fn switch_ports(&self, _: &Model, _: Id<Node>) -> Vec<Attachment> {
+    /// The ports that the feature's agent service would add to this bridge.
+    fn switch_ports(&self, _: &Model, _: &Bridge) -> Vec<Attachment> {
         Vec::new()
     }
 }

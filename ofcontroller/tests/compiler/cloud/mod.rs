@@ -442,8 +442,6 @@ impl Cloud {
                 attachments = (0..GUESTS).map(|guest| Attachment::Guest(id(guest))).chain(links).collect();
                 attachments.push(Attachment::Service);
                 attachments.extend(self.model.all::<Appliance>().map(|it| Attachment::Guest(it.port)));
-                attachments
-                    .extend(features::ALL.iter().flat_map(|it| it.switch_ports(&self.model, bridge.0)));
             }
             Bridge::Tunnel => {
                 attachments.extend(TunnelType::ALL.map(Attachment::Tunnel));
@@ -456,6 +454,7 @@ impl Cloud {
             }
             Bridge::Physical(_) => {}
         }
+        attachments.extend(features::ALL.iter().flat_map(|it| it.switch_ports(&self.model, &bridge.1)));
         let numbered = attachments.into_iter().zip(1 + u32::from(self.below(2))..).filter(|_| self.mostly());
         let ports: Vec<_> = numbered
             .map(|(attachment, ofport)| SwitchPort { name: String::new(), ofport, attachment })

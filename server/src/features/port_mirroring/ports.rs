@@ -19,7 +19,8 @@ pub fn register(registry: &mut Registry) {
         };
         if new.role() != PortRole::Guest && is_used() {
             let message = format_args!(
-                "Port {} must remain a guest's port. Delete its tap services, tap flows and tap mirrors first.",
+                "Port {} is in use, and must remain a guest's port. Delete any tap service, tap flow or tap mirror \
+                 that you have on it, or ask an admin.",
                 old.id
             );
             return Err(ApiError::conflict("PortInUse", message));

@@ -113,7 +113,7 @@ fn create(tx: &Transaction, port: &mut Port, input: &Input) -> Result<()> {
         Some(wanted) if wanted.is_empty() => {
             // An imported port may lack addresses only because its network has no subnet yet.
             let original = tx.original(port.id).and_then(|it| it.get("ip_allocation"));
-            if original.is_none_or(|it| it != "immediate") {
+            if original.and_then(|it| parse::choice(it).ok()) != Some(IpAllocation::Immediate) {
                 port.ip_allocation = IpAllocation::None;
             }
             return Ok(());

@@ -3,13 +3,25 @@
 mod tap_flows;
 mod tap_mirrors;
 
-use deuteron_tests::Guest;
-use deuteron_tests::packet::End;
+use std::io::{Read, Write};
+use std::net::IpAddr;
 
-/// A marked frame that fills an MTU of 1,500.
-fn full_sized(from: &Guest, to: &Guest, mark: &str) -> Vec<u8> {
-    let end = |guest: &Guest| End { mac: guest.station().mac, ip: guest.ip().into() };
-    end(from).to(end(to)).udp_with(9, 9, format!("{:1472}", format!("<{mark}>")).as_bytes())
+use deuteron_tests::Guest;
+
+/// The payload of `send_bulk`, which no header resembles.
+const FILLER: u8 = b'~';
+const BULK_BYTES: usize = 20_000;
+
+/// Sends TCP segments of full size, which must not be fragmented.
+fn send_bulk(from: &Guest, to: &Guest, address: IpAddr) {
+    let (mut client, mut accepted) = from.connect(to, address);
+    client.write_all(&[FILLER; BULK_BYTES]).unwrap();
+    accepted.read_exact(&mut [0; BULK_BYTES]).unwrap();
+}
+
+/// How much of that payload these frames hold.
+fn bulk_bytes<'a>(frames: impl IntoIterator<Item = &'a Vec<u8>>) -> usize {
+    frames.into_iter().map(|it| it.iter().rev().take_while(|&&byte| byte == FILLER).count()).sum()
 }
 
 /// Whether this is IPv4 without the flag "don't fragment".

@@ -2,11 +2,12 @@
 
 use deuteron_lab::Datapath;
 use deuteron_tests::frame::{self, Station, marked, parse_mac, with_vlan};
+use deuteron_tests::site::Site;
 use deuteron_tests::{Capture, Guest, Lab, Link, QUIET, Record, json, wait_for, wait_until};
 use reqwest::Method;
 
-use super::{full_sized, may_fragment};
-use crate::support::{apply, assert_exported, doctor_finds, trace_delivers, trace_drops};
+use super::{BULK_BYTES, bulk_bytes, may_fragment, send_bulk};
+use crate::support::{apply, assert_exported, doctor_finds, dual_stack, trace_delivers, trace_drops, v6};
 
 fn tap_service(lab: &Lab, port: &Record) -> Record {
     lab.api.create_at("/v2.0/taas/tap_services", "tap_service", json!({"port_id": port.id()}))
@@ -101,8 +102,8 @@ fn a_tap_service_gets_one_copy_of_each_frame_from_any_node_and_network() {
 
 #[test]
 fn a_provider_networks_copies_may_be_fragmented() {
-    let lab = Lab::up("--nodes 2");
-    let network = lab.api.network("vlan", "10.1.0.0/24");
+    let lab = Site::on(Lab::up("--nodes 2"), json!({}));
+    let (network, _) = dual_stack(&lab, &lab.router, "vlan", 1);
     let [web, peer, analyser] = [("web", "node1"), ("peer", "node1"), ("ids", "node2")]
         .map(|(name, node)| lab.guest(name, node, &network));
     let flow = tap_flow(&lab, &tap_service(&lab, &analyser.port), &web.port, "OUT");
@@ -120,12 +121,16 @@ fn a_provider_networks_copies_may_be_fragmented() {
     std::thread::sleep(QUIET);
     assert_eq!(at_analyser.count("direct"), 1);
 
-    let (frame, mut at_peer) = (full_sized(&web, &peer, "large"), peer.eth0());
-    web.eth0().send(&frame);
-    at_peer.expect_mark("large");
-    if lab.parts.datapath() == Datapath::Kernel {
-        assert_eq!(at_analyser.expect("the copy", |it| frame::has_mark(it, "large")), frame);
+    for address in [peer.ip().into(), v6(&peer)] {
+        let mut at_analyser = analyser.eth0();
+        send_bulk(&web, &peer, address);
+        if lab.parts.datapath() == Datapath::Kernel {
+            wait_until("every segment is copied", || bulk_bytes(at_analyser.received()) >= BULK_BYTES);
+        }
     }
+    let (capture, frame) = (Capture::start(&lab, "ids"), marked(web.station(), peer.station(), "untagged"));
+    web.eth0().send(&frame);
+    wait_for(|| capture.tags(|it| it == frame), [None]);
 
     lab.api.delete(&flow);
     wait_for(|| lab.exec("node1", "ovs-vsctl show").contains("df_default"), false);

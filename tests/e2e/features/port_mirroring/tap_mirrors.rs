@@ -10,7 +10,7 @@ use deuteron_tests::site::Site;
 use deuteron_tests::{Guest, Lab, Link, json, wait_for, wait_until};
 use reqwest::Method;
 
-use super::{full_sized, may_fragment};
+use super::{BULK_BYTES, bulk_bytes, may_fragment, send_bulk};
 use crate::support::{apply, assert_exported, doctor_finds, trace_delivers};
 
 const COLLECTOR: Station = Station { mac: [2, 0, 0, 0, 0, 9], ip: Ipv4Addr::new(192, 0, 2, 200) };
@@ -114,7 +114,13 @@ fn tap_mirrors_send_gre_and_erspan_beside_a_gre_network() {
 
     let tunnel_ports = || lab.exec("node1", "ovs-vsctl show").matches("out_key=flow").count();
     assert_eq!(tunnel_ports(), 2);
-    mirrors.iter().for_each(|mirror| api.delete(mirror));
+    api.delete(&mirrors[0]);
+    apply(&lab);
+    // The userspace datapath gives all GRE packets to the port that it opens first, which must not be ERSPAN's.
+    lab.control("stop node1/vswitchd");
+    lab.control("start node1/vswitchd");
+    peer.wait_to_reach(web.ip());
+    api.delete(&mirrors[1]);
     wait_for(tunnel_ports, 0);
     web.ping(peer.ip());
 }
@@ -134,9 +140,12 @@ fn a_collector_may_have_an_ipv6_address_and_gets_a_provider_networks_full_frames
         let enable = format!("echo 0 >/proc/sys/net/ipv6/conf/{link}/disable_ipv6");
         lab.exec(node, &format!("{enable}; for it in {addresses}; do ip address add $it dev {link}; done"));
     }
-    for (kind, remote, id) in
-        [("gre", json!(v6), 1), ("erspanv1", json!(v6), 2), ("gre", json!(COLLECTOR.ip), 3)]
-    {
+    for (kind, remote, id) in [
+        ("gre", json!(v6), 1),
+        ("erspanv1", json!(v6), 2),
+        ("gre", json!(COLLECTOR.ip), 3),
+        ("erspanv1", json!(COLLECTOR.ip), 4),
+    ] {
         let fields = json!({"port_id": web.port.id(), "mirror_type": kind, "directions": {"OUT": id}, "remote_ip": remote});
         api.create_at("/v2.0/taas/tap_mirrors", "tap_mirror", fields);
     }
@@ -157,15 +166,10 @@ fn a_collector_may_have_an_ipv6_address_and_gets_a_provider_networks_full_frames
         cable.received().iter().any(|it| is_to_v4(it) && may_fragment(it))
     });
 
-    let (large, mut at_peer) = (full_sized(&web, &peer, "large"), peer.eth0());
-    web.eth0().send(&large);
-    at_peer.expect_mark("large");
+    let mut cable = lab.host("wire").link("node1-eth0");
+    send_bulk(&web, &peer, peer.ip().into());
     if lab.parts.datapath() == Datapath::Kernel {
-        let payloads = |cable: &mut Link| {
-            Vec::from_iter(cable.received().iter().filter(|it| is_to_v4(it)).flat_map(|it| it[34..].to_vec()))
-        };
-        wait_until("the fragments hold the frame", || {
-            payloads(&mut cable).windows(large.len()).any(|it| it == large)
-        });
+        let copied = |cable: &mut Link| bulk_bytes(cable.received().iter().filter(|it| is_to_v4(it)));
+        wait_until("both mirrors copy every segment", || copied(&mut cable) >= 2 * BULK_BYTES);
     }
 }

@@ -1,6 +1,6 @@
 //! Random tap services, tap flows and tap mirrors.
 
-use deuteron_protocol::features::port_mirroring::MirrorPort;
+use deuteron_protocol::features::port_mirroring::{MirrorPort, tap_flow_tunnel};
 use deuteron_topology::features::port_mirroring::*;
 
 use super::super::*;
@@ -15,9 +15,13 @@ impl Feature for PortMirroring {
         &[(SERVICES, Cloud::tap_service), (4, Cloud::tap_flow), (3, Cloud::tap_mirror)]
     }
 
-    fn switch_ports(&self, model: &Model, _: Id<Node>) -> Vec<Attachment> {
-        let ports = std::collections::BTreeSet::from_iter(model.all().map(MirrorPort::of));
-        ports.into_iter().map(MirrorPort::attachment).collect()
+    fn switch_ports(&self, model: &Model, bridge: &Bridge) -> Vec<Attachment> {
+        let to_collectors = std::collections::BTreeSet::from_iter(model.all().map(MirrorPort::of));
+        match bridge {
+            Bridge::Integration => to_collectors.into_iter().map(MirrorPort::attachment).collect(),
+            Bridge::Tunnel => TunnelType::ALL.map(tap_flow_tunnel).into(),
+            Bridge::Physical(_) => Vec::new(),
+        }
     }
 }
 
