@@ -117,6 +117,9 @@ bench:
 	@scripts/keystone install
 	@scripts/neutron install
 	cargo build --release
+# The kernel maps in more of a program that was just written than of one read from disk, which would count as memory.
+	sync $(TARGET)/release/deuteron
+	dd if=$(TARGET)/release/deuteron iflag=nocache count=0 status=none
 	cargo bench --workspace --no-fail-fast $(addprefix --bench ,$(or $(FILTER),$(BENCHES))) $(AS_ROOT)
 
 fuzz:
