@@ -5,7 +5,7 @@
 
 use deuteron_openflow::{Action, Field};
 use deuteron_protocol::{Attachment, Bridge};
-use deuteron_topology::{Id, Key, Node, Port, RESERVED_TUNNEL_IDS, Scope, TunnelType};
+use deuteron_topology::{Id, Key, Network, Node, Port, RESERVED_TUNNEL_IDS, Scope, TunnelType};
 
 use super::matching::{actions, any, clear_in_port, clear_mark};
 use super::ports::LivePort;
@@ -15,8 +15,8 @@ use super::tunnel_admission::{admit, is_revoked};
 use super::tunnels::{Hop, send};
 use crate::compiler::{Output, View};
 
-/// A provider network's frames can be too large for a tunnel, so their copies cross it with this tag. Linux's VXLAN and
-/// Geneve refuse an oversized IP packet that must not be fragmented, but fragment the outer packet of any other frame.
+/// A copy that may be too large for its tunnel crosses it with this tag. Linux's VXLAN and Geneve refuse
+/// an oversized IP packet that must not be fragmented, but fragment the outer packet of any other frame.
 const TRANSIT_VLAN: u16 = 4094;
 
 /// Names a feature's own tunnel port of a type, on br-tun.
@@ -44,14 +44,29 @@ pub fn to_port(
         return Some(copy(LivePort::of(view, to)?.interface.output()));
     }
     let (source, destination) = (view.get(from.node)?, view.get(to.node()?)?);
+    let to_network = view.get(to.network)?;
+    let kind = tunnel_type(source, destination, to_network)?;
     // Each bridge's flows must depend only on that bridge's own ports, so none of these waits for another.
-    encapsulate(view, out, source, destination, key, own_tunnel);
+    encapsulate(view, out, source, destination, kind, key, own_tunnel);
     admit(view, source, key.into(), Scope::of(destination.id), out);
     deliver(view, out, to, key);
     let mark = Action::set(Field::PktMark, key);
     let output = Action::Output(patch_to_br_tun(view, from.node)?);
-    let tag = from.network.is_provider().then(|| [Action::PushVlan(0x8100), Action::set_vlan(TRANSIT_VLAN)]);
+    // A frame that is larger than the MTU of the destination's network is of no use there.
+    let fits = has_room_for(from.network, kind) || has_room_for(to_network, kind);
+    let tag = (!fits).then(|| [Action::PushVlan(0x8100), Action::set_vlan(TRANSIT_VLAN)]);
     Some(Action::Clone(actions![clear_in_port(), resubmit(Table::CacheMark), tag, mark, output]))
+}
+
+/// Prefers a type of the destination's network, whose MTU leaves room for it.
+fn tunnel_type(source: &Node, destination: &Node, network: &Network) -> Option<TunnelType> {
+    let (ours, theirs) = (&source.facts.tunnel_types, &destination.facts.tunnel_types);
+    network.tunnel_types().chain(TunnelType::ALL).find(|kind| ours.contains(kind) && theirs.contains(kind))
+}
+
+/// Whether the network's MTU leaves room for the headers of this type of tunnel.
+fn has_room_for(network: &Network, kind: TunnelType) -> bool {
+    network.tunnel_types().any(|own| own.overhead() >= kind.overhead())
 }
 
 fn copy(output: Action) -> Action {
@@ -67,10 +82,10 @@ fn encapsulate(
     out: &mut Output,
     source: &Node,
     destination: &Node,
+    kind: TunnelType,
     key: Key,
     own_tunnel: OwnTunnel,
 ) -> Option<()> {
-    let &kind = source.facts.tunnel_types.intersection(&destination.facts.tunnel_types).next()?;
     let address = destination.facts.local_ip.filter(|_| !is_revoked(view, destination))?;
     let hop = Hop { kind, id: RESERVED_TUNNEL_IDS.start() | key.0, address };
     let actions = match view.bridge_port(source.id, &Bridge::Tunnel, &own_tunnel(kind)) {

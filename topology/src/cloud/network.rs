@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Attached, Claim, Dependency, Id, Key, Link, Meta, NodeFacts, RESERVED_TUNNEL_IDS, Record, RecordRef,
-    Scope, Segment, Space, standard_record,
+    Scope, Segment, Space, TunnelType, standard_record,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -64,6 +64,13 @@ impl Network {
 
     pub fn segments(&self) -> impl Iterator<Item = &Segment> {
         std::iter::once(&self.segment).chain(&self.more_segments)
+    }
+
+    pub fn tunnel_types(&self) -> impl Iterator<Item = TunnelType> {
+        self.segments().filter_map(|segment| match *segment {
+            Segment::Tunnel { kind, .. } => Some(kind),
+            Segment::Local | Segment::Flat { .. } | Segment::Vlan { .. } => None,
+        })
     }
 
     /// A node uses the first segment that it can carry, and no other.

@@ -137,6 +137,33 @@ fn a_provider_networks_copies_may_be_fragmented() {
 }
 
 #[test]
+fn full_sized_copies_reach_a_tap_service_on_any_type_of_tunnel_network() {
+    let lab = Lab::up("--nodes 2");
+    let api = &lab.api;
+    let types = [("gre", "gre"), ("vlan", "vxlan"), ("geneve", "gre")];
+    for (case, (source_type, service_type)) in types.into_iter().enumerate() {
+        let watched = api.network(source_type, &format!("10.1.{case}.0/24"));
+        let apart = api.network(service_type, &format!("10.2.{case}.0/24"));
+        api.update(&watched, json!({"mtu": watched["mtu"].as_u64().min(apart["mtu"].as_u64())}));
+        let [web, peer] = ["web", "peer"].map(|name| lab.guest(&format!("{name}{case}"), "node1", &watched));
+        let analyser = lab.guest(&format!("ids{case}"), "node2", &apart);
+        tap_flow(&lab, &tap_service(&lab, &analyser.port), &web.port, "OUT");
+        apply(&lab);
+
+        let mut at_analyser = analyser.eth0();
+        // The node opens its tunnel port for copies, and resolves the other node.
+        wait_until("a small frame is copied", || {
+            web.eth0().send(&marked(web.station(), peer.station(), "small"));
+            at_analyser.count("small") > 0
+        });
+        send_bulk(&web, &peer, peer.ip().into());
+        wait_until(&format!("every segment is copied from {source_type} to {service_type}"), || {
+            bulk_bytes(at_analyser.received()) >= BULK_BYTES
+        });
+    }
+}
+
+#[test]
 fn a_subport_is_copied_without_its_tag_and_gets_copies_with_its_tag() {
     let lab = Lab::up("--nodes 2");
     let (api, network) = (&lab.api, lab.api.network("vxlan", "10.1.0.0/24"));
