@@ -219,3 +219,19 @@ async fn a_port_has_at_most_16_inactive_bindings() {
     }
     it.call("POST", "", json!({"host": "node18"})).await.refused(409, "OverQuota");
 }
+
+#[tokio::test]
+async fn a_subport_has_moved_when_its_parent_has() {
+    let it = Move::new().await;
+    let child = it.cloud.port(&it.cloud.network().await, json!({})).await;
+    let subport = json!({"port_id": id(&child), "segmentation_type": "vlan", "segmentation_id": 7});
+    it.cloud.create("trunk", json!({"port_id": id(&it.port), "sub_ports": [subport]})).await;
+    let place = || {
+        let model = it.cloud.feed.model.borrow();
+        model.get::<Port>(id(&child).parse().unwrap()).map(|port| (port.node(), port.has_moved)).unwrap()
+    };
+    assert_eq!(place(), (Some(Node::id_of("node1")), false));
+    it.prepare("node2").await;
+    it.advance("node2", MigrationProgress::Arrived).await;
+    assert_eq!(place(), (Some(Node::id_of("node2")), true));
+}

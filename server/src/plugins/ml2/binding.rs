@@ -91,7 +91,10 @@ pub(super) fn register(
             rebind(tx.model(), old, new, input, &is_dead_too)?;
             let has_migrated = !old.inactive_bindings.is_empty() && old.node().is_some();
             if new.node() != old.node() {
-                new.has_moved = has_migrated && new.node().is_some();
+                // A port that uses another's interface migrates with it, and has no second binding of its own.
+                let parent = new.parent_port.and_then(|parent| tx.model().get(parent.port));
+                let has_followed = parent.is_some_and(|parent| parent.has_moved) && old.node().is_some();
+                new.has_moved = (has_migrated || has_followed) && new.node().is_some();
                 new.ofport = None;
             }
             Ok(())

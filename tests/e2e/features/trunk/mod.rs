@@ -2,7 +2,7 @@
 
 use deuteron_tests::frame::{self, Arp, BROADCAST, Station, marked, parse_mac, with_vlan};
 use deuteron_tests::packet::End;
-use deuteron_tests::{Capture, Guest, Lab, Link, QUIET, Record, json, wait_for};
+use deuteron_tests::{Capture, Guest, Lab, Link, QUIET, Record, json, wait_for, wait_until};
 
 use crate::support::{apply, assert_exported, trace_delivers, trace_drops};
 
@@ -106,7 +106,13 @@ fn subports_are_ports_of_their_own_that_go_where_their_parent_goes() {
     flooded.sort();
     assert_eq!(flooded, [Some(101), Some(103)]);
 
+    // Each br-ex has learned where the subport on a VLAN network was, and the guest says nothing from its MAC.
     lab.control("migrate vm --node node3");
+    let capture = Capture::start(&lab, "vm");
+    wait_until("a silent subport is reached on its new node", || {
+        at_blue.send(&marked(on_blue.station(), second, "moved"));
+        tags(&capture, "moved").contains(&Some(102))
+    });
     works_on("node3");
 
     api.act(&trunk, "remove_subports", json!({"sub_ports": [{"port_id": ports[0].id()}]}));
