@@ -66,6 +66,10 @@ fn the_host_stays_reachable_with_no_server_and_guests_stay_apart() {
     // No bridge has a flow of ours now. The kernel's cached ones may still carry a network's own frames.
     lab.control("kill node1/ovs");
     lab.control("start node1/ovs --no-wait");
+    // The cached flows also answer pings until the new ovs-vswitchd takes the datapath over.
+    wait_until("br-ex is back", || {
+        run(lab.parts.command("node1", "ovs-ofctl").unwrap().args(["show", "br-ex"])).code == Some(0)
+    });
     outside.wait_to_reach(host);
     let mut at_c = c.eth0();
     a.eth0().send(&frame::marked(a.station(), Station::EVERYONE, "unprogrammed"));

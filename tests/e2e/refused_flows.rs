@@ -99,16 +99,20 @@ fn a_firewall_or_a_limit_that_finds_no_room_stops_its_traffic_until_it_does() {
     result(80, Answered);
 
     // A switch refuses a meter whose id is in use. The flows must not pass packets through the other one.
-    let meters = || lab.ovs_ofctl("node1", "dump-meters br-int");
-    let held = meters();
-    let id = held.lines().find_map(|line| line.split_once(" kbps")).unwrap().0;
+    // On the kernel datapath, fragments have meters in kbps too.
+    let meter_at = |rate: u32| {
+        let has_rate = |meter: &String| meter.split(' ').any(|word| word == format!("rate={rate}"));
+        lab.meters("node1", "br-int").into_iter().filter(|meter| meter.contains("kbps")).find(has_rate)
+    };
+    let held = meter_at(1000).unwrap();
+    let id = held.split_once(' ').unwrap().0;
     api.update(&client.port, json!({"qos_policy_id": null}));
     lab.settle();
     lab.ovs_ofctl("node1", &format!("add-meter br-int {id},kbps,band=type=drop,rate=999999"));
     limit();
     wait_for(|| lab.log("server1/server.log").contains("METER_EXISTS"), true);
     lab.settle();
-    assert!(!meters().contains("rate=999999"));
+    assert_eq!((meter_at(1000), meter_at(999_999)), (Some(held), None));
     api.wait_for_status(&client.port, "ACTIVE");
 }
 
