@@ -2,18 +2,24 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::net::IpAddr;
+use std::sync::Arc;
 
-use deuteron_protocol::{Attachment, HostedGateway, LocalPort, NodeReport, ServiceUpdate, ZoneUpdate};
+use deuteron_protocol::{
+    Attachment, HostedGateway, LocalPort, NodeReport, ServiceUpdate, SwitchPort, ZoneUpdate,
+};
 use deuteron_topology::dns::{Host, HostId, ZoneId};
 use deuteron_topology::{Id, Port};
 
 #[derive(Default)]
 pub struct Directory {
     pub dns_domain: String,
-    pub local_ports: BTreeMap<u16, LocalPort>,
+    pub local_ports: BTreeMap<u16, Arc<LocalPort>>,
     pub gateways: BTreeMap<u16, HostedGateway>,
     zones: HashMap<ZoneId, Zone>,
-    pub plugged: HashSet<Id<Port>>,
+    /// Rises whenever a server changes the fields above.
+    pub version: u64,
+    /// The OpenFlow number of each port that is plugged in.
+    pub ofports: HashMap<Id<Port>, u32>,
 }
 
 #[derive(Default)]
@@ -27,6 +33,7 @@ pub struct Zone {
 impl Directory {
     pub fn apply_services(&mut self, update: ServiceUpdate) {
         let ServiceUpdate { is_full, dns_domain, local_ports, gateways, zones, .. } = update;
+        self.version += 1;
         if let Some(domain) = dns_domain {
             self.dns_domain = domain;
         }
@@ -44,7 +51,7 @@ impl Directory {
         }
         for (slot, local_port) in local_ports {
             match local_port {
-                Some(local_port) => self.local_ports.insert(slot, local_port),
+                Some(local_port) => self.local_ports.insert(slot, local_port.into()),
                 None => self.local_ports.remove(&slot),
             };
         }
@@ -56,6 +63,28 @@ impl Directory {
         }
     }
 
+    /// The updates that would make an empty directory equal to this one.
+    pub fn to_updates(&self) -> (ServiceUpdate, Vec<ZoneUpdate>) {
+        let services = ServiceUpdate {
+            is_full: true,
+            dns_domain: Some(self.dns_domain.clone()),
+            local_ports: self
+                .local_ports
+                .iter()
+                .map(|(&slot, it)| (slot, Some(LocalPort::clone(it))))
+                .collect(),
+            gateways: self.gateways.iter().map(|(&slot, it)| (slot, Some(it.clone()))).collect(),
+            zones: self.zones.iter().map(|(&id, zone)| (id, Some(zone.domain.clone()))).collect(),
+            appliances: Vec::new(),
+        };
+        let names = self.zones.iter().map(|(&zone, Zone { hosts, .. })| ZoneUpdate {
+            zone,
+            is_full: true,
+            hosts: hosts.iter().map(|(&id, host)| (id, Some(host.clone()))).collect(),
+        });
+        (services, names.collect())
+    }
+
     /// Each slot, with the port that a throttle would name and its project.
     pub fn slot_owners(&self) -> impl Iterator<Item = (u16, Id<Port>, &str)> {
         let guests = self.local_ports.iter().map(|(&slot, it)| (slot, it.port, &*it.project_id));
@@ -63,6 +92,7 @@ impl Directory {
     }
 
     pub fn apply_names(&mut self, ZoneUpdate { zone, is_full, hosts }: ZoneUpdate) {
+        self.version += 1;
         let zone = self.zones.entry(zone).or_default();
         if is_full {
             *zone = Zone { domain: std::mem::take(&mut zone.domain), ..Zone::default() };
@@ -72,26 +102,16 @@ impl Directory {
 
     pub fn apply_report(&mut self, report: &NodeReport) {
         let ports = report.bridges.iter().flat_map(|bridge| &bridge.ports);
-        let guest = |attachment: &Attachment| match *attachment {
-            Attachment::Guest(port) => Some(port),
+        let guest = |port: &SwitchPort| match port.attachment {
+            Attachment::Guest(id) => Some((id, port.ofport)),
             _ => None,
         };
-        self.plugged = ports.filter_map(|port| guest(&port.attachment)).collect();
-    }
-
-    /// A port that is not plugged in cannot be the one that calls.
-    pub fn local_port(&self, slot: u16) -> Option<&LocalPort> {
-        self.local_ports.get(&slot).filter(|local_port| self.plugged.contains(&local_port.port))
+        self.ofports = ports.filter_map(guest).collect();
     }
 
     /// The port's zones in order, each with its own domain, which may be empty.
     pub fn zones_of<'a>(&'a self, local_port: &'a LocalPort) -> impl Iterator<Item = (&'a Zone, &'a str)> {
         local_port.zones.iter().filter_map(|id| self.zones.get(id)).map(|zone| (zone, zone.domain.as_str()))
-    }
-
-    pub fn knows_every_guest(&self) -> bool {
-        let known = self.local_ports.values().filter(|local_port| self.plugged.contains(&local_port.port));
-        known.count() == self.plugged.len()
     }
 }
 

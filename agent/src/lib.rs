@@ -1,7 +1,8 @@
 //! Keeps one node's bridges and ports as wanted, and reports what it sees.
 //!
 //! Its loops run side by side and share only the newest state, so that none waits for another. `reconciler`
-//! talks to OVSDB, `connection` to the servers, and `services` to the guests. `vswitchd`, `userspace`, `upcalls`,
+//! talks to OVSDB, `connection` to the servers, and `services` to the guests, whose plan `saved_plan` keeps.
+//! `vswitchd`, `userspace`, `upcalls`,
 //! `fragments` and `conntrack` talk to `ovs-vswitchd`. `appliances` runs tenants' programs, `enrolment` renews the
 //! certificate, and each of the `features` may have a loop of its own.
 
@@ -16,6 +17,7 @@ mod fragments;
 mod key_folder;
 mod linux;
 mod reconciler;
+mod saved_plan;
 mod server_url;
 mod services;
 mod settings;
@@ -74,6 +76,10 @@ pub async fn run_with(settings: Settings, features: Features) -> anyhow::Result<
     let (plan_sender, plans) = watch::channel(None);
     let (link_sender, service_link) = watch::channel(None);
     let shared = Arc::<Shared>::default();
+    let saver = settings.services.as_ref().map(|own| {
+        shared.directory.send_replace(saved_plan::load(&own.plan_file));
+        saved_plan::Saver::new(&own.plan_file, shared.directory.subscribe()).run()
+    });
     let services = settings.services.clone().map(|own| Services::start(own, shared.clone(), link_sender));
     let services = OptionFuture::from(services).await;
     let appliances =
@@ -95,6 +101,7 @@ pub async fn run_with(settings: Settings, features: Features) -> anyhow::Result<
         failure = reconciler::run(&settings, features, plans, service_link, report_sender, internal_port_sender, &shared) => failure,
         never = sessions => Ok(never),
         Some(never) = OptionFuture::from(services.map(Services::run)) => Ok(never),
+        Some(never) = OptionFuture::from(saver) => Ok(never),
         Some(never) = OptionFuture::from(appliances) => Ok(never),
     }
 }

@@ -62,6 +62,8 @@ pub struct ApplianceSettings {
 pub struct ServiceSettings {
     /// A file name under `/run/netns` that no other agent on the machine uses.
     pub namespace: String,
+    /// Where the plan is kept for the next agent.
+    pub plan_file: PathBuf,
     pub nova: Nova,
     /// Asked in order, for the names that are not the cloud's.
     pub resolvers: Vec<SocketAddr>,

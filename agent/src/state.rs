@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use deuteron_protocol::{LocalPort, NodePlan, NodeReport, Throttle};
+use deuteron_protocol::{NodePlan, NodeReport, Throttle};
 use deuteron_topology::LogPosition;
 use tokio::sync::watch;
 
@@ -42,59 +42,11 @@ impl Shared {
         });
     }
 
-    /// Who has the slot now. Flows may give a slot to another port before the server says so, so this
-    /// asks the server first, and without a reply it answers only if no unknown port could have the slot.
-    pub async fn identify(&self, slot: u16) -> Option<LocalPort> {
-        let is_current = self.confirm().await;
-        let directory = self.directory.borrow();
-        directory.local_port(slot).filter(|_| is_current || directory.knows_every_guest()).cloned()
-    }
-
-    async fn confirm(&self) -> bool {
+    /// Returns once the directory has every change that the server has now, or at once if there is no server.
+    pub async fn catch_up(&self) {
         self.barrier_requested.send_modify(|barrier_requested| *barrier_requested += 1);
-        let (barrier, mut barrier_confirmed) =
-            (*self.barrier_requested.borrow(), self.barrier_confirmed.subscribe());
-        let answer = barrier_confirmed
-            .wait_for(|barrier_confirmed| barrier_confirmed.is_none_or(|granted| granted >= barrier));
-        matches!(tokio::time::timeout(CONFIRM_TIMEOUT, answer).await, Ok(Ok(granted)) if granted.is_some())
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use deuteron_protocol::ServiceUpdate;
-    use deuteron_topology::{Id, Port};
-
-    use super::*;
-
-    fn slot_7_to(port: Id<Port>) -> ServiceUpdate {
-        let (device_id, project_id, addresses, zones) = Default::default();
-        let local_ports =
-            vec![(7, Some(LocalPort { port, device_id, project_id, addresses, zones, destination: None }))];
-        ServiceUpdate { local_ports, ..ServiceUpdate::default() }
-    }
-
-    #[tokio::test]
-    async fn a_slot_that_may_have_changed_hands_never_gives_the_old_identity() {
-        let (shared, old, new) = (Shared::default(), Id::random(), Id::random());
-        let interface =
-            |ports: &[_]| shared.directory.send_modify(|all| all.plugged = ports.iter().copied().collect());
-        let identify = async || shared.identify(7).await.map(|local_port| local_port.port);
-        shared.directory.send_modify(|directory| directory.apply_services(slot_7_to(old)));
-        interface(&[old]);
-        assert_eq!(identify().await, Some(old));
-        interface(&[new]);
-        assert_eq!(identify().await, None);
-        interface(&[old, new]);
-        assert_eq!(identify().await, None);
-
-        shared.barrier_confirmed.send_replace(Some(0));
-        let mut barrier_requested = shared.barrier_requested.subscribe();
-        let server = async {
-            barrier_requested.changed().await.unwrap();
-            shared.directory.send_modify(|directory| directory.apply_services(slot_7_to(new)));
-            shared.barrier_confirmed.send_replace(Some(*barrier_requested.borrow()));
-        };
-        assert_eq!(tokio::join!(identify(), server).0, Some(new));
+        let (barrier, mut confirmed) = (*self.barrier_requested.borrow(), self.barrier_confirmed.subscribe());
+        let answer = confirmed.wait_for(|confirmed| confirmed.is_none_or(|granted| granted >= barrier));
+        drop(tokio::time::timeout(CONFIRM_TIMEOUT, answer).await);
     }
 }

@@ -49,6 +49,8 @@ enum Command {
         #[arg(long)]
         no_activate: bool,
     },
+    /// Make a guest forget its addresses and leases, and wait until it has them again
+    Reboot { guest: String },
     /// Remove a guest, and free its port
     Unplug { guest: String },
     /// Show a guest's last DHCP lease
@@ -170,6 +172,7 @@ pub fn run(Args { dir, timeout, os_cloud, command }: Args) -> Result<ExitCode> {
             open()?.migrate(&guest, &node, !no_activate)?;
             println!("{guest} is on {node}");
         }
+        Command::Reboot { guest } => open()?.reboot(&guest)?,
         Command::Unplug { guest } => open()?.unplug(&guest)?,
         Command::Lease { guest, renew: false } => print_lease(&open()?.lease(&guest)?),
         Command::Lease { guest, renew: true } => print_lease(&open()?.renew(&guest)?),

@@ -7,8 +7,8 @@ use anyhow::{Context, Result, bail, ensure};
 use ipnet::IpNet;
 use reqwest::Url;
 use reqwest::blocking::{Client, ClientBuilder, RequestBuilder, Response};
-use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use uuid::Uuid;
 
@@ -60,7 +60,7 @@ pub struct Network {
     pub mtu: u32,
 }
 
-#[derive(Deserialize)]
+#[derive(Serialize, Deserialize)]
 pub struct Subnet {
     pub cidr: IpNet,
     pub enable_dhcp: bool,
@@ -71,7 +71,7 @@ pub struct Subnet {
     pub ipv6_ra_mode: Option<Ipv6Mode>,
 }
 
-#[derive(Clone, Copy, Deserialize)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub enum Ipv6Mode {
     #[serde(rename = "slaac")]
     Slaac,
@@ -81,7 +81,7 @@ pub enum Ipv6Mode {
     Stateful,
 }
 
-#[derive(Deserialize)]
+#[derive(Serialize, Deserialize)]
 pub struct Route {
     pub destination: IpNet,
     pub nexthop: IpAddr,

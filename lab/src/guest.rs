@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::api::{Api, Network, Port};
+use crate::guest_network::Interface;
 use crate::{Datapath, Lab, Namespace, Node, OUTSIDE, StopMode, WIRE, fabric};
 
 pub(crate) const FOLDER: &str = "guests";
@@ -154,7 +155,8 @@ impl<'a> Guest<'a> {
         }
         let addresses =
             port.fixed_ips.iter().map(|ip| Ok((ip.ip_address, api.show("subnet", ip.subnet_id)?)));
-        self.configure(&addresses.collect::<Result<Vec<_>>>()?, network.mtu, enabled)?;
+        let addresses = addresses.collect::<Result<_>>()?;
+        self.configure(&Interface { addresses, mtu: network.mtu, is_enabled: enabled })?;
         Ok(port.fixed_ips.iter().map(|ip| ip.ip_address).filter(|_| enabled).collect())
     }
 

@@ -8,15 +8,26 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use nix::sys::signal::Signal;
+use serde::{Deserialize, Serialize};
 
 use crate::api::{Ipv6Mode, Subnet};
 use crate::daemon::Daemon;
 use crate::guest::Guest;
-use crate::{Lab, tool};
+use crate::{Lab, StopMode, tool};
+
+const INTERFACE: &str = "interface.json";
 
 /// A guest's last DHCPv4 lease, under udhcpc's names (`ip`, `router`, `dns`, `mtu`…), with `event`
 /// (`bound` or `renew`) and `count`, the number of leases so far.
 pub type Lease = BTreeMap<String, String>;
+
+/// What a guest was booted with. It is kept in the guest's folder, so that a reboot needs no server.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Interface {
+    pub addresses: Vec<(IpAddr, Subnet)>,
+    pub mtu: u32,
+    pub is_enabled: bool,
+}
 
 #[derive(Clone, Copy, PartialEq)]
 enum Source {
@@ -57,6 +68,20 @@ impl Lab {
         })?;
         self.lease(name)
     }
+
+    /// Makes a guest forget its addresses, routes and leases, and returns when it has them again.
+    pub fn reboot(&self, name: &str) -> Result<()> {
+        let guest = self.guest(name)?;
+        let interface = serde_json::from_slice(&fs::read(guest.dir.join(INTERFACE))?)?;
+        guest.daemons().iter().try_for_each(|daemon| daemon.end(StopMode::Kill))?;
+        guest.namespace().ip(["link set eth0 down".into(), "address flush dev eth0".into()])?;
+        guest.namespace().set(&[("ipv6/conf/eth0/accept_dad", "0")])?;
+        let learnt = ["lease4", "lease6", "dhclient6.leases", "resolvers-4", "resolvers-6"];
+        for path in learnt.map(|name| guest.dir.join(name)).iter().filter(|path| path.exists()) {
+            fs::remove_file(path)?;
+        }
+        guest.configure(&interface)
+    }
 }
 
 impl Guest<'_> {
@@ -79,8 +104,10 @@ impl Guest<'_> {
         Some(pairs.map(|(key, value)| (key.into(), value.into())).collect())
     }
 
-    /// Brings `eth0` up. If the port is `enabled`, returns when it has all of `addresses`.
-    pub fn configure(&self, addresses: &[(IpAddr, Subnet)], mtu: u32, enabled: bool) -> Result<()> {
+    /// Brings `eth0` up. If the port is enabled, returns when it has all its addresses.
+    pub fn configure(&self, interface: &Interface) -> Result<()> {
+        fs::write(self.dir.join(INTERFACE), serde_json::to_vec_pretty(interface)?)?;
+        let Interface { addresses, mtu, is_enabled } = interface;
         let from = |source| addresses.iter().filter(move |(_, subnet)| Source::of(subnet) == source);
         let uses = |source| from(source).next().is_some();
         let namespace = self.namespace();
@@ -107,7 +134,7 @@ impl Guest<'_> {
         if uses(Source::Dhcp6) || uses(Source::StatelessDhcp6) {
             self.start_dhcp6(uses(Source::Dhcp6))?;
         }
-        if enabled {
+        if *is_enabled {
             let mut expected = from(Source::Slaac).chain(from(Source::StatelessDhcp6)).collect::<Vec<_>>();
             // A lease brings one address, whichever it is. The guest's owner would add the others.
             let leased = [Source::Dhcp4, Source::Dhcp6].into_iter().filter(|&source| uses(source));

@@ -5,10 +5,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use deuteron_topology::{Id, Node, Revision};
+use serde::{Deserialize, Serialize};
 
 /// Rises each time that a node changes hands. A switch refuses a master whose epoch is older than
 /// one that it has seen.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Epoch(pub u64);
 
 impl Epoch {

@@ -7,6 +7,7 @@ use deuteron_topology::TunnelType;
 use serde::{Deserialize, Serialize};
 
 use crate::feature::FeatureConfigs;
+use crate::leases::Epoch;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct NodePlan {
@@ -15,6 +16,10 @@ pub struct NodePlan {
     pub controllers: Vec<SocketAddr>,
     /// The URL of every server, if there are several. The agent reports to them all.
     pub servers: Vec<String>,
+    /// That of the node's lease, if this server holds it. The agent follows the server that has the newest, so
+    /// that its plan comes from where its flows do.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub epoch: Option<Epoch>,
     pub peers: BTreeSet<Peer>,
     /// The other nodes' addresses, for a datapath that must know its neighbours beforehand.
     #[serde(default)]

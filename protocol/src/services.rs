@@ -1,9 +1,13 @@
 //! The long lists that an agent needs: its ports, gateways, DNS zones and appliances. Only changes are sent.
+//!
+//! Agents keep all but the appliances on their disks, and every later release must read that.
 
 use std::net::IpAddr;
 use std::sync::Arc;
 
+use deuteron_topology::dhcp::PortConfig;
 use deuteron_topology::dns::{Host, HostId, ZoneId};
+use deuteron_topology::service::Identity;
 use deuteron_topology::{Appliance, Id, Mac, Port, TunnelType};
 use serde::{Deserialize, Serialize};
 
@@ -41,6 +45,11 @@ pub struct LocalPort {
     /// Only if its groups are stateless. Otherwise the conntrack zone shows which cached flows are for it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub destination: Option<Box<Destination>>,
+    /// What the flows must say of its slot, before the port is answered.
+    #[serde(default)]
+    pub identity: Identity,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub dhcp: Option<Box<PortConfig>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -29,6 +29,7 @@ mod limits;
 mod metadata;
 mod migration;
 mod network_types;
+mod no_server;
 mod notifications;
 mod nova;
 mod ofctl;

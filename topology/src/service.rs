@@ -9,18 +9,62 @@
 //! with the MAC to advertise as its Ethernet destination, and an address in [`DISCOVERY`] as its
 //! IPv6 destination. The answer comes from that MAC and that address, which flows then replace
 //! by the target.
+//!
+//! **DHCP and router solicitations.** A request arrives as the guest sent it, but with the [`caller_mac`] of its
+//! slot as its destination. An answer is the frame for the guest, with the slot in a VLAN tag ([`slot_tci`]).
+//!
+//! **Identity.** Slots are reused, and the agent's plan may be stale. So before it answers a slot, the agent sends
+//! an IPv6 packet to the slot's address in [`IDENTITY`]. It comes back with the port's [`Identity`] as its source.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use ipnet::{IpNet, Ipv4Net, Ipv6Net};
+use serde::{Deserialize, Serialize};
 
-use crate::{Family, Mac, address_number, number_address};
+use crate::{Family, Id, Mac, Port, address_number, number_address};
 
 /// Also the sender of DHCP answers. It never leaves a node.
 pub const MAC: Mac = Mac([0xfa, 0x16, 0x3f, 0, 0, 0]);
 pub const METADATA_PORT: u16 = 80;
 pub const DNS_PORT: u16 = 53;
 pub const DISCOVERY: Ipv6Net = Ipv6Net::new_assert(Ipv6Addr::new(0xfd00, 0xde07, 1, 0, 0, 0, 0, 0), 64);
+pub const IDENTITY: Ipv6Net = Ipv6Net::new_assert(Ipv6Addr::new(0xfd00, 0xde07, 2, 0, 0, 0, 0, 0), 112);
+/// The first four bytes of every [`caller_mac`].
+pub const CALLER_MACS: [u8; 4] = [0xfa, 0x16, 0x3f, 0xff];
+
+/// A digest of what makes a port's answers its own: its id, its instance, its project and its addresses.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Identity(uuid::Uuid);
+
+impl Identity {
+    pub fn of(port: &Port) -> Self {
+        let addresses = String::from_iter(port.addresses().map(|address| format!("{address} ")));
+        let (device, project) = (&port.device_id, &port.meta.project_id);
+        let text = format!("{} {addresses}{} {device}{project}", port.id, device.len());
+        Self(Id::<Self>::derived("identity", &text).uuid())
+    }
+}
+
+impl From<Identity> for Ipv6Addr {
+    fn from(identity: Identity) -> Self {
+        identity.0.into_bytes().into()
+    }
+}
+
+impl From<Ipv6Addr> for Identity {
+    fn from(address: Ipv6Addr) -> Self {
+        Self(uuid::Uuid::from_bytes(address.octets()))
+    }
+}
+
+pub fn caller_mac(slot: u16) -> Mac {
+    Mac::from_number(u128::from(u32::from_be_bytes(CALLER_MACS)) << 16 | u128::from(slot))
+}
+
+/// The slot's low 12 bits are the VLAN id, and the others the priority.
+pub fn slot_tci(slot: u16) -> u16 {
+    slot & 0xfff | slot >> 12 << 13
+}
 
 /// The last 16 bits of a caller's address are its port's slot.
 pub fn callers(family: Family) -> IpNet {

@@ -2,22 +2,14 @@
 
 use std::any::Any;
 use std::fmt::Debug;
-use std::net::{Ipv4Addr, Ipv6Addr};
+use std::net::Ipv6Addr;
 use std::sync::Arc;
+
+use crate::dhcp::DhcpSettings;
 
 #[derive(Clone, Debug)]
 pub struct Settings {
-    /// `u32::MAX` is a lease without end.
-    pub dhcp_lease_seconds: u32,
-    /// When DHCPv4 clients renew and rebind. Zero leaves that to follow from the lease.
-    pub dhcp_renewal_seconds: u32,
-    pub dhcp_rebinding_seconds: u32,
-    /// DHCPv4 broadcasts to every client that has no address yet.
-    pub dhcp_broadcast_reply: bool,
-    /// With no final dot.
-    pub dns_domain: String,
-    /// Where guests find their own node's services, on every network.
-    pub service_address: Ipv4Addr,
+    pub dhcp: Arc<DhcpSettings>,
     /// Routers' IPv6 default route, where their external subnets name no gateway.
     pub ipv6_gateway: Option<Ipv6Addr>,
     /// For how long after a migration a port's idle TCP connections can still be taken up again.
@@ -30,12 +22,7 @@ pub struct Settings {
 impl Default for Settings {
     fn default() -> Self {
         Self {
-            dhcp_lease_seconds: 86_400,
-            dhcp_renewal_seconds: 0,
-            dhcp_rebinding_seconds: 0,
-            dhcp_broadcast_reply: false,
-            dns_domain: "openstacklocal".into(),
-            service_address: Ipv4Addr::new(169, 254, 169, 254),
+            dhcp: Arc::default(),
             ipv6_gateway: None,
             migration_grace_seconds: 900,
             flood_fanout: 256,

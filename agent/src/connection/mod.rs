@@ -14,7 +14,7 @@ use tokio::sync::{Mutex, watch};
 use crate::feature::Features;
 use crate::state::{Reports, Shared};
 use crate::{ServerUrl, Settings};
-use session::Common;
+use session::{Accepted, Common};
 
 const MAX_SERVERS: usize = 16;
 
@@ -58,14 +58,10 @@ pub async fn run(
 }
 
 /// The configured URL may be a balancer's, and so serves only until a listed server answers.
-fn wanted(
-    configured: &ServerUrl,
-    mut listed: HashSet<ServerUrl>,
-    accepted: &HashSet<ServerUrl>,
-) -> HashSet<ServerUrl> {
+fn wanted(configured: &ServerUrl, mut listed: HashSet<ServerUrl>, accepted: &Accepted) -> HashSet<ServerUrl> {
     // A server must not be able to make the agent give up TLS.
     listed.retain(|server| server.is_tls() == configured.is_tls());
-    if listed.is_disjoint(accepted) {
+    if !listed.iter().any(|server| accepted.contains_key(server)) {
         listed.insert(configured.clone());
     }
     listed

@@ -1,13 +1,13 @@
 //! The connection to one server: reports go up, and plans come down.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::convert::Infallible;
 use std::net::IpAddr;
 use std::time::Duration;
 
 use deuteron_protocol::{
-    AgentMessage, Decoded, Feature, HandshakeError, Hello, Message as _, NodePlan, NodeReport, ServerMessage,
-    negotiate,
+    AgentMessage, Decoded, Epoch, Feature, HandshakeError, Hello, Message as _, NodePlan, NodeReport,
+    ServerMessage, negotiate,
 };
 use deuteron_tls::Stream;
 use futures_util::{SinkExt, StreamExt};
@@ -60,6 +60,9 @@ impl From<tungstenite::Error> for SessionError {
     }
 }
 
+/// The servers that have answered with a plan, each with the epoch under which it holds the node's lease.
+pub type Accepted = HashMap<ServerUrl, Option<Epoch>>;
+
 /// What all of an agent's sessions share.
 pub struct Common<'a> {
     pub settings: &'a Settings,
@@ -68,7 +71,7 @@ pub struct Common<'a> {
     pub shared: &'a Shared,
     /// The session that holds this applies what its server sends. The others only report.
     pub primary: Mutex<()>,
-    pub accepted: watch::Sender<HashSet<ServerUrl>>,
+    pub accepted: watch::Sender<Accepted>,
 }
 
 struct Session<'a> {
@@ -87,10 +90,8 @@ struct Session<'a> {
 
 impl Drop for Session<'_> {
     fn drop(&mut self) {
-        self.common.accepted.send_if_modified(|accepted| accepted.remove(self.server));
-        if self.primary.is_some() {
-            self.common.shared.barrier_confirmed.send_replace(None);
-        }
+        self.common.accepted.send_if_modified(|accepted| accepted.remove(self.server).is_some());
+        self.step_down();
     }
 }
 
@@ -123,6 +124,12 @@ pub async fn run(server: ServerUrl, mut reports: Reports, common: &Common<'_>) -
         sleep(backoff.mul_f64(rand::random_range(0.5..1.0))).await;
         backoff = MAX_BACKOFF.min(backoff * 2);
     }
+}
+
+/// Whether no other server has a newer lease. One that is frozen, or cut off from the database, loses its lease.
+fn is_preferred(server: &ServerUrl, accepted: &Accepted) -> bool {
+    let own = accepted.get(server).copied().flatten();
+    !accepted.values().flatten().any(|other| own.is_none_or(|own| other.is_after(own)))
 }
 
 impl<'a> Session<'a> {
@@ -163,6 +170,7 @@ impl<'a> Session<'a> {
         let mut last_received = Instant::now();
         let mut sent = None;
         let mut barriers = shared.barrier_requested.subscribe();
+        let mut accepted = self.common.accepted.subscribe();
         let mut statuses = shared.appliances.statuses.subscribe();
         if !statuses.borrow().is_empty() {
             statuses.mark_changed();
@@ -173,9 +181,14 @@ impl<'a> Session<'a> {
                 self.send_message(AgentMessage::Report(NodeReport::clone(report))).await?;
                 sent.clone_from(&newest);
             }
+            let is_preferred = is_preferred(self.server, &accepted.borrow_and_update());
+            if !is_preferred {
+                self.step_down();
+            }
             tokio::select! {
                 Ok(()) = reports.changed() => {}
-                primary = primary.lock(), if self.accepted && self.primary.is_none() => {
+                Ok(()) = accepted.changed() => {}
+                primary = primary.lock(), if is_preferred && self.accepted && self.primary.is_none() => {
                     self.primary = Some(primary);
                     self.send_message(AgentMessage::Resend).await?;
                 }
@@ -208,7 +221,7 @@ impl<'a> Session<'a> {
     }
 
     fn receive(&mut self, message: Message) -> Result<(), SessionError> {
-        let message = match message {
+        let mut message = match message {
             Message::Text(text) => match ServerMessage::decode(text.as_bytes())? {
                 Decoded::Known(message) => message,
                 Decoded::Unknown(name) => {
@@ -226,9 +239,14 @@ impl<'a> Session<'a> {
         if !std::mem::replace(&mut self.has_received, true) {
             self.primary = self.common.primary.try_lock().ok();
         }
-        if matches!(message, ServerMessage::Plan(_)) && !std::mem::replace(&mut self.accepted, true) {
-            self.common.accepted.send_modify(|accepted| drop(accepted.replace(self.server.clone())));
-            tracing::info!("connected to the server at {} as {}", self.server, self.common.settings.host);
+        if let ServerMessage::Plan(plan) = &mut message {
+            let epoch = plan.epoch.take();
+            self.common
+                .accepted
+                .send_if_modified(|all| all.insert(self.server.clone(), epoch) != Some(epoch));
+            if !std::mem::replace(&mut self.accepted, true) {
+                tracing::info!("connected to the server at {} as {}", self.server, self.common.settings.host);
+            }
         }
         if self.primary.is_some() {
             self.apply(message);
@@ -265,6 +283,13 @@ impl<'a> Session<'a> {
                 shared.log_position.send_replace(Some(log_position));
             }
             ServerMessage::Refused { .. } => {}
+        }
+    }
+
+    fn step_down(&mut self) {
+        if self.primary.take().is_some() {
+            self.is_confirming = false;
+            self.common.shared.barrier_confirmed.send_replace(None);
         }
     }
 

@@ -26,6 +26,7 @@ pub fn report(
     let mut capabilities = Capabilities {
         features: features.iter().map(|feature| feature.protocol().name().into()).collect(),
         programs: settings.appliances.iter().flat_map(|own| own.programs.keys().copied()).collect(),
+        serves_dhcp: true,
         ..Capabilities::default()
     };
     features.iter().for_each(|feature| feature.capabilities(settings, datapath, &mut capabilities));

@@ -4,17 +4,13 @@
 
 use std::convert::Infallible;
 use std::net::Ipv6Addr;
-use std::os::fd::AsRawFd;
 
-use anyhow::{Context, Result};
 use deuteron_topology::service;
-use etherparse::{Icmpv6Type, LinkSlice, NetSlice, PacketBuilder, SlicedPacket, TransportSlice};
-use nix::libc::{BPF_ABS, BPF_B, BPF_JEQ, BPF_JMP, BPF_LD, BPF_RET, ETH_P_IPV6, IPPROTO_ICMPV6};
-use socket2::{Domain, SockFilter, Socket, Type};
-use tokio::net::UdpSocket;
+use etherparse::{Icmpv6Type, IpNumber, LinkSlice, NetSlice, PacketBuilder, SlicedPacket, TransportSlice};
 
-use super::{PAUSE_AFTER_ERROR, veth};
+use super::packet_socket::{Filter, MAX_FRAME, PacketSocket};
 
+pub const FRAMES: Filter = Filter::Ipv6NextHeader(IpNumber::IPV6_ICMP.0);
 const SOLICITATION: u8 = 135;
 const ADVERTISEMENT: u8 = 136;
 const ROUTER: u8 = 0x80;
@@ -25,36 +21,12 @@ const TARGET_MAC_OPTION: [u8; 2] = [2, 1];
 /// Shows that no router has forwarded a packet.
 const HOP_LIMIT: u8 = 255;
 const ALL_NODES: ([u8; 6], Ipv6Addr) = ([0x33, 0x33, 0, 0, 0, 1], Ipv6Addr::new(0xff02, 0, 0, 0, 0, 0, 0, 1));
-const MAX_FRAME: usize = 1514;
-const NEXT_HEADER_OFFSET: u32 = 20;
 
-/// Keeps DNS and metadata traffic from filling the socket's buffer.
-const ONLY_ICMP: [SockFilter; 4] = [
-    SockFilter::new((BPF_LD | BPF_B | BPF_ABS) as u16, 0, 0, NEXT_HEADER_OFFSET),
-    SockFilter::new((BPF_JMP | BPF_JEQ) as u16, 0, 1, IPPROTO_ICMPV6 as u32),
-    SockFilter::new(BPF_RET as u16, 0, 0, MAX_FRAME as u32),
-    SockFilter::new(BPF_RET as u16, 0, 0, 0),
-];
-
-/// A packet socket, under the type that tokio has for datagrams.
-pub fn open(link: &str) -> Result<UdpSocket> {
-    let protocol = i32::from((ETH_P_IPV6 as u16).to_be());
-    let socket = Socket::new(Domain::PACKET, Type::RAW.nonblocking(), Some(protocol.into()))?;
-    socket.attach_filter(&ONLY_ICMP)?;
-    super::enlarge_buffer(&socket)?;
-    let mut entries = veth::link_entries()?.into_iter().filter(|entry| entry.interface_name == link);
-    let address = entries.find_map(|entry| entry.address?.as_link_addr().copied());
-    nix::sys::socket::bind(socket.as_raw_fd(), &address.context("the veth is gone")?)?;
-    Ok(UdpSocket::from_std(socket.into())?)
-}
-
-pub async fn serve(socket: UdpSocket) -> Infallible {
-    let mut frame = [0; MAX_FRAME];
+pub async fn serve(socket: PacketSocket) -> Infallible {
+    let mut buffer = [0; MAX_FRAME];
     loop {
-        match socket.recv(&mut frame).await {
-            // A lost answer is asked for again.
-            Ok(length) => drop(answer(&frame[..length]).map(|answer| socket.try_send(&answer))),
-            Err(_) => tokio::time::sleep(PAUSE_AFTER_ERROR).await,
+        if let Some(answer) = answer(socket.receive(&mut buffer).await) {
+            socket.send(&answer).await;
         }
     }
 }

@@ -2,51 +2,36 @@
 
 use std::sync::LazyLock;
 
-use deuteron_protocol::{LocalPort, ServiceUpdate, ZoneUpdate};
-use deuteron_topology::dns::{Host, ZoneId};
-use deuteron_topology::{Id, service};
+use deuteron_protocol::LocalPort;
+use deuteron_topology::service;
 use etherparse::PacketBuilder;
 
-use super::{discovery, dns};
+use super::{dhcp, discovery, dns, sample};
 use crate::directory::Directory;
 
-const SLOT: u16 = 1;
+static NODE: LazyLock<(Directory, LocalPort)> = LazyLock::new(|| (sample::directory(), sample::port()));
 
-static DIRECTORY: LazyLock<Directory> = LazyLock::new(|| {
-    let (port, zone) = (Id::random(), ZoneId::of_project(""));
-    let (device_id, project_id, addresses) = Default::default();
-    let local_ports = vec![(
-        SLOT,
-        Some(LocalPort { port, device_id, project_id, addresses, zones: [zone].into(), destination: None }),
-    )];
-    let host = Host { name: "vm".into(), addresses: vec![[10, 0, 0, 5].into()], project_id: None };
-    let mut directory = Directory::default();
-    directory.apply_services(ServiceUpdate {
-        is_full: true,
-        dns_domain: Some("lan".into()),
-        local_ports,
-        zones: vec![(zone, Some("own".into()))],
-        ..ServiceUpdate::default()
-    });
-    directory.apply_names(ZoneUpdate { zone, is_full: true, hosts: [(Id::random(), Some(host))].into() });
-    directory.plugged.insert(port);
-    directory
-});
-
-/// Takes the input for a frame, for the body of a solicitation, and for a query. Returns the answers.
-pub fn packet(input: &[u8]) -> [Option<Vec<u8>>; 3] {
-    let to = service::DISCOVERY.network().octets();
-    let headers = PacketBuilder::ethernet2([2; 6], [4; 6]).ipv6([0; 16], to, 255).icmpv6_raw(135, 0, [0; 4]);
-    let mut solicitation = Vec::new();
-    drop(headers.write(&mut solicitation, input));
+/// Takes the input for a frame, for the body of a solicitation, for a query, and for a request of each version of
+/// DHCP. Returns the answers.
+pub fn packet(input: &[u8]) -> [Option<Vec<u8>>; 5] {
+    let (directory, port) = &*NODE;
+    let ethernet = || PacketBuilder::ethernet2([2; 6], [4; 6]);
+    let ipv6 = || ethernet().ipv6([0; 16], service::DISCOVERY.network().octets(), 255);
+    let [mut solicitation, mut request4, mut request6] = Default::default();
+    drop(ipv6().icmpv6_raw(135, 0, [0; 4]).write::<Vec<u8>>(&mut solicitation, input));
+    drop(ethernet().ipv4([0; 4], [255; 4], 1).udp(68, 67).write(&mut request4, input));
+    drop(ipv6().udp(546, 547).write(&mut request6, input));
+    let lease = |request: &[u8]| dhcp::answers(port.dhcp.as_ref()?, request)?.pop();
     let resolved = dns::parse(input).and_then(|query| {
-        Some(dns::datagram(&query, dns::encode(&dns::answer::answer(&DIRECTORY, SLOT, &query)?)))
+        Some(dns::datagram(&query, dns::encode(&dns::answer::answer(directory, port, &query)?)))
     });
-    [discovery::answer(input), discovery::answer(&solicitation), resolved]
+    [discovery::answer(input), discovery::answer(&solicitation), resolved, lease(&request4), lease(&request6)]
 }
 
 #[test]
 fn input_reaches_the_directory() {
-    let [_, advertisement, resolved] = packet(b"id\0\0\0\x01\0\0\0\0\0\0\x02vm\x03lan\0\0\x01\0\x01");
+    let [_, advertisement, resolved, ..] = packet(b"id\0\0\0\x01\0\0\0\0\0\0\x02vm\x03lan\0\0\x01\0\x01");
     assert!(advertisement.is_some() && resolved.unwrap().ends_with(&[10, 0, 0, 5]));
+    let [.., reply] = packet(b"\x0bxid");
+    assert!(reply.is_some());
 }

@@ -19,6 +19,7 @@ use sha2::Sha256;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::timeout;
 
+use super::callers::Callers;
 use super::quota::Quota;
 use crate::state::Shared;
 use crate::{Nova, ServiceSettings};
@@ -35,12 +36,13 @@ type Body = Full<Bytes>;
 pub struct Relay {
     settings: Arc<ServiceSettings>,
     shared: Arc<Shared>,
+    callers: Arc<Callers>,
     connections: Quota,
 }
 
 impl Relay {
-    pub fn new(settings: Arc<ServiceSettings>, shared: Arc<Shared>) -> Self {
-        Self { settings, shared, connections: Quota::new(CONNECTIONS_PER_PORT) }
+    pub fn new(settings: Arc<ServiceSettings>, shared: Arc<Shared>, callers: Arc<Callers>) -> Self {
+        Self { settings, shared, callers, connections: Quota::new(CONNECTIONS_PER_PORT) }
     }
 
     pub async fn serve(self: Arc<Self>, listener: TcpListener) -> Infallible {
@@ -54,10 +56,12 @@ impl Relay {
         from: SocketAddr,
         slot: u16,
     ) -> hyper::Result<()> {
+        // Nova may have only just given the port to its instance.
+        self.shared.catch_up().await;
         // Settled before the request is read: holding a connection open wins no later port's identity.
-        let local_port = self.shared.identify(slot).await;
+        let local_port = self.callers.identify(slot).await;
         let answer =
-            async |request| Ok::<_, Infallible>(self.answer(request, local_port.as_ref(), from).await);
+            async |request| Ok::<_, Infallible>(self.answer(request, local_port.as_deref(), from).await);
         let mut http = server::conn::http1::Builder::new();
         http.keep_alive(false).half_close(true).max_buf_size(MAX_REQUEST_HEAD);
         http.serve_connection(TokioIo::new(stream), service_fn(&answer)).await

@@ -3,12 +3,18 @@
 //! Only the listening sockets are in the namespace. The agent's own runtime serves them, so its
 //! connections to Nova and to resolvers leave from the node.
 
+mod advertiser;
+mod callers;
+mod dhcp;
 mod discovery;
 mod dns;
 #[cfg(any(test, fuzzing))]
 pub mod fuzzing;
 mod metadata;
+mod packet_socket;
 mod quota;
+#[cfg(any(test, fuzzing))]
+pub mod sample;
 mod veth;
 
 use std::convert::Infallible;
@@ -30,6 +36,8 @@ use tokio::time::{sleep, timeout};
 use crate::ServiceSettings;
 use crate::linux::namespace::Namespace;
 use crate::state::Shared;
+use callers::Callers;
+use packet_socket::PacketSocket;
 use quota::Quota;
 
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
@@ -73,7 +81,7 @@ impl Services {
         let problem = self.reconcile().await.err().map(|error| format!("{error:#}"));
         if let Some(problem) = problem.as_ref().filter(|_| problem != self.last_problem) {
             tracing::error!(
-                "guests have no metadata, DNS or IPv6 router: in the namespace {}: {problem}; trying again each second",
+                "guests have no DHCP, metadata, DNS or IPv6 router: in the namespace {}: {problem}; trying again each second",
                 self.settings.namespace
             );
         }
@@ -103,9 +111,15 @@ impl Services {
 /// Opens the sockets in the calling thread's namespace.
 fn serve(link: &str, settings: &Arc<ServiceSettings>, shared: &Arc<Shared>) -> Result<JoinSet<Infallible>> {
     let mut tasks = JoinSet::new();
-    tasks.spawn(discovery::serve(discovery::open(link).context("cannot open a packet socket")?));
-    let relay = Arc::new(metadata::Relay::new(settings.clone(), shared.clone()));
-    let resolver = Arc::new(dns::Resolver::new(settings.clone(), shared.clone()));
+    let open = |frames| PacketSocket::open(link, frames);
+    tasks.spawn(discovery::serve(open(discovery::FRAMES)?));
+    let callers = Arc::new(Callers::new(open(callers::FRAMES)?, shared.clone()));
+    tasks.spawn(callers.clone().receive_answers());
+    let dhcp = Arc::new(dhcp::Server::new(open(dhcp::FRAMES)?, callers.clone()));
+    tasks.spawn(dhcp.clone().serve(shared.clone()));
+    tasks.spawn(advertiser::run(dhcp, callers.clone(), shared.clone()));
+    let relay = Arc::new(metadata::Relay::new(settings.clone(), shared.clone(), callers.clone()));
+    let resolver = Arc::new(dns::Resolver::new(settings.clone(), shared.clone(), callers));
     for address in Family::BOTH.map(service::inner_address) {
         let failed = || format!("cannot listen on {address}");
         tasks.spawn(relay.clone().serve(listen(address, service::METADATA_PORT).with_context(failed)?));

@@ -77,19 +77,16 @@ fn count_down<K: Eq + Hash>(counts: &mut HashMap<K, usize>, key: K) {
 #[cfg(test)]
 mod tests {
     use deuteron_protocol::LocalPort;
-    use deuteron_topology::Id;
 
     use super::*;
 
     #[test]
     fn a_port_and_a_project_have_a_share_and_many_projects_leave_room() {
         let (quota, mut directory) = (Quota::new(4), Directory::default());
+        let port = crate::services::sample::port();
         for slot in 0..1100u16 {
-            let (port, project_id) = (Id::random(), (slot / 100).to_string().into());
-            let (device_id, addresses, zones) = Default::default();
-            directory
-                .local_ports
-                .insert(slot, LocalPort { port, device_id, project_id, addresses, zones, destination: None });
+            let project_id = (slot / 100).to_string().into();
+            directory.local_ports.insert(slot, LocalPort { project_id, ..port.clone() }.into());
         }
         let all_for = |slots: std::ops::Range<u16>| {
             let (quota, directory) = (&quota, &directory);

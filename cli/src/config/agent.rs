@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, SocketAddr};
 use std::num::NonZeroU16;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -52,7 +52,7 @@ pub struct Flags {
     /// Join the cloud with a token from `deuteron node token`; DEUTERON_JOIN_TOKEN may hold it instead
     #[arg(long, value_name = "FILE")]
     pub join_token_file: Option<PathBuf>,
-    /// Where this node's key and certificate are kept [default: /var/lib/deuteron-agent]
+    /// Where this node's key, certificate and plan are kept [default: /var/lib/deuteron-agent]
     #[arg(long, value_name = "DIR")]
     pub state_dir: Option<PathBuf>,
 }
@@ -74,7 +74,7 @@ pub fn settings(config: &Config, flags: Flags) -> Result<Settings> {
     let state_dir = flags.state_dir.or(config.get("deuteron", "agent_state_dir")?);
     let state_dir = std::path::absolute(state_dir.unwrap_or(DEFAULT_STATE_DIR.into()))?;
     let bridge_mappings = bridge_mappings(config, [&integration_bridge, &tunnel_bridge])?;
-    let services = services(config)?;
+    let services = services(config, &state_dir)?;
     Ok(Settings {
         appliances: Some(ApplianceSettings {
             namespace_prefix: services.namespace.clone(),
@@ -123,7 +123,7 @@ fn ovs_run_dir(ovsdb: Option<&Endpoint>) -> Result<PathBuf> {
 
 /// The addresses on loopback that the files name as Nova's or a resolver's. A default names none.
 pub fn loopback_services(config: &Config) -> Result<Vec<SocketAddr>> {
-    let ServiceSettings { nova, mut resolvers, .. } = services(config)?;
+    let ServiceSettings { nova, mut resolvers, .. } = services(config, DEFAULT_STATE_DIR.as_ref())?;
     let is_set = |key| config.get::<String>("DEFAULT", key).map(|value| value.is_some());
     if is_set("nova_metadata_host")? || is_set("nova_metadata_port")? {
         let host = if nova.host == "localhost" { DEFAULT_NOVA_HOST } else { &nova.host };
@@ -150,7 +150,7 @@ fn nova_tls(config: &Config) -> Result<Connector> {
     tls.connector().map_err(|error| config.invalid("DEFAULT", "nova_metadata_protocol", error))
 }
 
-fn services(config: &Config) -> Result<ServiceSettings> {
+fn services(config: &Config, state_dir: &Path) -> Result<ServiceSettings> {
     let host = config.get_with("DEFAULT", "nova_metadata_host", nova_host)?;
     let nova = Nova {
         host: host.unwrap_or_else(|| DEFAULT_NOVA_HOST.into()),
@@ -167,7 +167,12 @@ fn services(config: &Config) -> Result<ServiceSettings> {
         ));
     }
     let namespace = config.get_with("deuteron", "service_namespace", namespace_name)?;
-    Ok(ServiceSettings { namespace: namespace.unwrap_or_else(|| DEFAULT_NAMESPACE.into()), nova, resolvers })
+    Ok(ServiceSettings {
+        namespace: namespace.unwrap_or_else(|| DEFAULT_NAMESPACE.into()),
+        plan_file: state_dir.join("plan.json"),
+        nova,
+        resolvers,
+    })
 }
 
 fn nova_host(text: &str) -> Result<String, &'static str> {

@@ -29,7 +29,7 @@ impl Config {
             ("host", nix::unistd::gethostname().ok().and_then(|name| name.into_string().ok())),
             ("bind_host", Some(DEFAULT_HOST.to_string())),
             ("bind_port", Some(DEFAULT_PORT.to_string())),
-            ("dns_domain", Some(deuteron_topology::Settings::default().dns_domain)),
+            ("dns_domain", Some(deuteron_topology::Settings::default().dhcp.domain.clone())),
         ];
         self.defaults.extend(found.into_iter().filter_map(|(key, value)| Some((key, value?))));
     }

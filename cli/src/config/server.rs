@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use deuteron_server::{Config as ServerConfig, DatabaseUrl, L3Config, Ml2Config, NetworkType, QuotaConfig};
+use deuteron_topology::dhcp::DhcpSettings;
 use deuteron_topology::{Mac, Settings as GuestSettings, TunnelType, dhcp};
 
 use super::defaults::{DEFAULT_HOST, DEFAULT_PORT};
@@ -70,7 +71,8 @@ pub fn settings(config: &Config, flags: Flags) -> Result<Settings> {
             .get_with("DEFAULT", "agent_down_time", within(1..=86_400))?
             .map_or(default.agent_down_time, Duration::from_secs),
         base_mac: base_of_macs(config)?,
-        dns_domain: guests(config)?.dns_domain.to_ascii_lowercase(),
+        dns_domain: dhcp(config)?.domain.to_ascii_lowercase(),
+        dhcp: dhcp(config)?.into(),
         // More of either would overflow a DHCP option's 255 bytes.
         max_dns_nameservers: number("max_dns_nameservers", 0..=15)?.unwrap_or(default.max_dns_nameservers),
         max_subnet_host_routes: number("max_subnet_host_routes", 0..=25)?
@@ -244,26 +246,33 @@ fn physical_network_mtus(config: &Config) -> Result<BTreeMap<String, u16>> {
     config.dict("ml2", key)?.into_iter().flatten().map(parse).collect()
 }
 
-fn guests(config: &Config) -> Result<GuestSettings> {
-    let default = GuestSettings::default();
+fn dhcp(config: &Config) -> Result<DhcpSettings> {
+    let default = DhcpSettings::default();
     let lease = |text: &str| match text {
         "-1" => Ok(u32::MAX),
         _ => within(1..=u32::MAX)(text).map_err(|reason| format!("{reason}, or -1 for no end")),
     };
+    Ok(DhcpSettings {
+        lease_seconds: config
+            .get_with("DEFAULT", "dhcp_lease_duration", lease)?
+            .unwrap_or(default.lease_seconds),
+        renewal_seconds: config.get("DEFAULT", "dhcp_renewal_time")?.unwrap_or_default(),
+        rebinding_seconds: config.get("DEFAULT", "dhcp_rebinding_time")?.unwrap_or_default(),
+        broadcast_reply: config.boolean("DEFAULT", "dhcp_broadcast_reply")?.unwrap_or_default(),
+        domain: config.get_with("DEFAULT", "dns_domain", domain)?.unwrap_or(default.domain),
+        service_address: config.get("deuteron", "metadata_address")?.unwrap_or(default.service_address),
+    })
+}
+
+fn guests(config: &Config) -> Result<GuestSettings> {
+    let default = GuestSettings::default();
     let next_hop = |text: &str| {
         let address = text.parse::<std::net::Ipv6Addr>().ok();
         let address = address.filter(|it| !it.is_unspecified() && !it.is_multicast());
         address.ok_or_else(|| "expected the IPv6 address of a router, such as fe80::1".to_owned())
     };
     Ok(GuestSettings {
-        dhcp_lease_seconds: config
-            .get_with("DEFAULT", "dhcp_lease_duration", lease)?
-            .unwrap_or(default.dhcp_lease_seconds),
-        dhcp_renewal_seconds: config.get("DEFAULT", "dhcp_renewal_time")?.unwrap_or_default(),
-        dhcp_rebinding_seconds: config.get("DEFAULT", "dhcp_rebinding_time")?.unwrap_or_default(),
-        dhcp_broadcast_reply: config.boolean("DEFAULT", "dhcp_broadcast_reply")?.unwrap_or_default(),
-        dns_domain: config.get_with("DEFAULT", "dns_domain", domain)?.unwrap_or(default.dns_domain),
-        service_address: config.get("deuteron", "metadata_address")?.unwrap_or(default.service_address),
+        dhcp: dhcp(config)?.into(),
         ipv6_gateway: config.get_with("DEFAULT", "ipv6_gateway", next_hop)?,
         migration_grace_seconds: config
             .get_with("deuteron", "migration_grace", within(1..=604_800))?
@@ -359,7 +368,7 @@ mod tests {
             (server.database, server.pagination_max_limit),
             (PathBuf::from("/srv/db").into(), Some(50))
         );
-        assert_eq!((guests.dhcp_lease_seconds, guests.dns_domain.as_str()), (u32::MAX, "example.org"));
+        assert_eq!((guests.dhcp.lease_seconds, guests.dhcp.domain.as_str()), (u32::MAX, "example.org"));
         let ml2 = server.ml2;
         assert_eq!(ml2.project_network_types, [NetworkType::Tunnel(TunnelType::Gre), NetworkType::Vlan]);
         assert_eq!(

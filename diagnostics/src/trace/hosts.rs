@@ -23,7 +23,7 @@ pub struct Host<'a> {
 
 impl Context {
     pub fn is_service(&self, address: IpAddr) -> bool {
-        let own = self.settings.service_address;
+        let own = self.settings.dhcp.service_address;
         address == own || address == service::link_local(own)
     }
 

@@ -82,8 +82,7 @@ impl<'a> Tracer<'a> {
         };
         let arrival = self.deliver(host, headers, addressee)?;
         let is_at_appliance = arrival.port(context).is_some_and(|port| context.appliance_of(port).is_some());
-        if self.recorder.is_reply || is_at_appliance || matches!(arrival.disposition, Disposition::Controller)
-        {
+        if self.recorder.is_reply || is_at_appliance || matches!(arrival.disposition, Disposition::Dhcp) {
             return Ok(());
         }
         self.recorder.is_reply = true;
@@ -262,7 +261,7 @@ fn is_accepted(context: &Context, event: &Event, disposition: &Disposition) -> b
             context.port_with_mac(network.id, mac).is_none() && context.nodes_with(network, mac).is_empty()
         }
         Disposition::Service | Disposition::OtherProject => true,
-        Disposition::Controller => event.packet.bits(REASON) == Punt::Dhcp4 as u128,
+        Disposition::Dhcp => event.packet.bits(REASON) == Punt::Dhcp4 as u128,
         _ => false,
     }
 }

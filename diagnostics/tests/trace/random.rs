@@ -33,7 +33,7 @@ fn context_of(cloud: Cloud) -> (Cloud, Context) {
 
 #[test]
 fn every_working_guest_reaches_the_standard_metadata_address() {
-    let (address, reached) = (Settings::default().service_address, Cell::new(0));
+    let (address, reached) = (Settings::default().dhcp.service_address, Cell::new(0));
     check(6, steps(CloudChange::any(), CHANGES), |changes| {
         let (cloud, context) = context_after(changes);
         let works = |port: &&Port| {

@@ -8,6 +8,7 @@
 mod appliances;
 pub mod conntrack;
 pub mod copies;
+mod dhcp;
 pub mod dnat;
 mod external_addresses;
 pub mod fail_closed;
@@ -92,6 +93,7 @@ pub fn add_rules(rules: &mut Rules, layout: &Layout, observed: Vec<PortPredicate
     for register in [
         appliances::register,
         conntrack::register,
+        dhcp::register,
         external_addresses::register,
         floating_ips::register,
         flood_relays::register,

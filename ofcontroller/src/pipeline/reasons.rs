@@ -73,11 +73,11 @@ drop_reasons! {
 numbered! {
     /// Why a packet goes to the controller.
     Punt {
-        /// A guest sent a DHCPv4 request.
+        /// A guest sent a DHCPv4 request, on a node whose agent is of the first release.
         Dhcp4 = 1,
-        /// A guest sent a DHCPv6 request.
+        /// A guest there sent a DHCPv6 request.
         Dhcp6 = 2,
-        /// A guest sent a router solicitation.
+        /// A guest there sent a router solicitation.
         RouterSolicitation = 3,
         /// An ARP packet or a neighbour advertisement may give a neighbour's MAC.
         Heard = 4,

@@ -1,26 +1,25 @@
-//! What a guest gets from its own node: DHCP and router advertisements from the controller, and
-//! metadata, DNS and neighbour advertisements from the [`service`] namespace.
+//! What a guest gets from its node's [`service`] namespace: metadata, DNS and neighbour advertisements.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::net::{IpAddr, Ipv6Addr};
 
-use deuteron_openflow::{Action, Ct, Field, Meter, MeterUnit, Subfield, Zone, ct_state};
+use deuteron_openflow::{Action, Ct, Field, Meter, MeterUnit, Subfield, Zone, ct_state, port};
 use deuteron_protocol::{Attachment, Bridge};
-use deuteron_topology::service::{self, DNS_PORT, METADATA_PORT};
+use deuteron_topology::service::{self, DNS_PORT, Identity, METADATA_PORT};
 use deuteron_topology::{Family, Node, NodeBinding, Port, Router, Scope, address_number};
 use ipnet::{IpNet, Ipv6Net};
 
 use super::conntrack::{ZoneUse, choose_zone};
 use super::layout::IdRange;
 use super::matching::{
-    MatchExt, NEIGHBOUR_ADVERTISEMENT, NEIGHBOUR_SOLICITATION, ROUTER_SOLICITATION, TCP, UDP, actions,
-    address_register, any, clear_mark, destination, load_address_from, on_network, source, swap,
+    MatchExt, NEIGHBOUR_ADVERTISEMENT, NEIGHBOUR_SOLICITATION, TCP, UDP, actions, address_register, any,
+    at_slot, clear_mark, destination, load_address_from, on_network, source, swap,
 };
 use super::neighbours::answer_guest;
 use super::ports::{LivePort, to_sender};
 use super::punt::{ProjectHash, ProjectMeter};
-use super::register::{DHCP4_ENABLED, DHCP6_ENABLED, MAC, NETWORK, SENDER, SLOT, ZONE};
+use super::register::{MAC, NETWORK, SENDER, SLOT, ZONE};
 use super::userspace::isolated;
-use super::{Drop, Punt, Table, resubmit};
+use super::{Drop, Punt, Table, dhcp, resubmit};
 use crate::compiler::{FlowWriter, Output, Rules, View};
 
 pub const LINK_LOCAL: Ipv6Net = Ipv6Net::new_assert(Ipv6Addr::new(0xfe80, 0, 0, 0, 0, 0, 0, 0), 64);
@@ -35,10 +34,11 @@ pub const METERS: IdRange =
     IdRange::block(0x8000, 14, "What each port or gateway sends to the service namespace.");
 
 pub fn register(rules: &mut Rules) {
-    rules.each(from_controller);
+    rules.each(node);
     rules.each(from_namespace);
     rules.each(dhcp_port);
     rules.each(port_rate);
+    rules.each(identity);
     rules.each(router_rate);
 }
 
@@ -66,27 +66,12 @@ fn limit(out: &mut Output, NodeBinding { node, slot }: NodeBinding, own: (u32, u
 }
 
 fn service_address(view: &View, family: Family) -> IpAddr {
-    let address = view.settings.service_address;
+    let address = view.settings.dhcp.service_address;
     family.pick(address.into(), service::link_local(address).into())
 }
 
-fn from_controller(view: &View, node: &Node, out: &mut Output) -> Option<()> {
+fn node(view: &View, node: &Node, out: &mut Output) -> Option<()> {
     let mut flows = out.br_int(Scope::of(node.id));
-    // The requests of a port with nothing to lease are switched, and a guest may answer them.
-    for server in [Ipv4Addr::BROADCAST.into(), service_address(view, Family::V4)] {
-        let request = any().flagged(DHCP4_ENABLED).udp(Family::V4, 68, 67).to(server);
-        flows.flow(Table::Services, 200, request, Punt::Dhcp4.actions());
-    }
-    // A router or a DHCPv6 server outside may have its own answer, and our absence of one is normal.
-    let also_onward = |punt: Punt| actions![punt.actions(), resubmit(Table::Acl)];
-    let request = any().flagged(DHCP6_ENABLED).udp(Family::V6, 546, 547).multicast();
-    flows.flow(Table::Services, 200, request, Punt::Dhcp6.actions());
-    flows.flow(
-        Table::Services,
-        200,
-        any().icmp(Family::V6, ROUTER_SOLICITATION),
-        also_onward(Punt::RouterSolicitation),
-    );
     for address in Family::BOTH.map(|family| service_address(view, family)) {
         flows.flow(
             Table::Services,
@@ -126,8 +111,7 @@ fn dhcp_port(view: &View, port: &Port, out: &mut Output) -> Option<()> {
             echo,
         );
         if family == Family::V4 {
-            let renewal = here().flagged(DHCP4_ENABLED).udp(family, 68, 67).to(address);
-            flows.flow(Table::Services, 180, renewal, Punt::Dhcp4.actions());
+            flows.flow(Table::Services, 180, dhcp::requests(here()).to(address), dhcp::serve(Punt::Dhcp4));
         }
         flows.flow(Table::Services, 170, here().to(address), Drop::NoSuchService.actions());
     }
@@ -141,6 +125,20 @@ fn from_namespace(view: &View, node: &Node, out: &mut Output) -> Option<()> {
         connections(&mut flows, ofport, service_address(view, family));
     }
     advertisements(&mut flows, ofport);
+    let identify = [
+        clear_mark(),
+        Action::copy(Subfield::new(Field::Ipv6Dst, 0, SLOT.bits), SLOT),
+        resubmit(Table::Identity),
+        Action::Output(port::IN_PORT),
+    ];
+    flows.flow(Table::Classify, 100, any().with(Field::InPort, ofport).to(service::IDENTITY), identify);
+    Some(())
+}
+
+fn identity(view: &View, port: &Port, out: &mut Output) -> Option<()> {
+    let live = LivePort::of(view, port)?;
+    let answer = [Action::set(Field::Ipv6Src, Ipv6Addr::from(Identity::of(port)).to_bits())];
+    out.br_int(Scope::of(live.node)).flow(Table::Identity, 100, at_slot(live.slot).ip(Family::V6), answer);
     Some(())
 }
 

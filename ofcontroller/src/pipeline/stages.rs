@@ -38,6 +38,6 @@ stages! { ALL:
     pub const AFTER_NEIGHBOUR_LOOKUP = Table::NeighbourRequest, priorities 150..=299;
     /// A frame has passed the security groups of the port in `SLOT`, and is about to be delivered to it.
     pub const PORT_INGRESS = Table::Output, priorities 150..=999;
-    /// The controller has sent a frame of its own, such as a DHCP reply, straight to the port in `SLOT`.
+    /// The controller has sent a frame of its own, such as a TCP reset, straight to the port in `SLOT`.
     pub const CONTROLLER_OUTPUT = Table::ControllerOutput, priorities 100..=999;
 }

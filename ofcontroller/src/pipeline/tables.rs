@@ -31,8 +31,8 @@ numbered! {
         Throttled = 8,
         /// Corrects the FDB when a local port sends from a MAC that was learned on the provider network.
         MacRelearning = 9,
-        /// Punts DHCP and router solicitations, sends metadata and DNS to the service namespace, and answers
-        /// ARP for routers.
+        /// Sends DHCP, router solicitations, metadata and DNS to the service namespace, and answers ARP for
+        /// routers.
         Services = 10,
         /// Looks up the target of an ARP request or a neighbour solicitation, unless it is the sender's own
         /// address.
@@ -140,6 +140,10 @@ numbered! {
         Output = 70,
         /// Shows features a frame that the controller has sent straight to the port in the slot.
         ControllerOutput = 71,
+        /// Hands a guest's DHCP or router solicitation to the service namespace, with its port's slot.
+        DhcpServer = 72,
+        /// Tells the agent which port has a slot.
+        Identity = 73,
         /// Sends a packet to the controller, through the meter of its port or router and then its project's.
         Punt = 80,
         /// Counts dropped packets, with one flow for each reason.

@@ -1,39 +1,31 @@
-//! Unsolicited packets: router advertisements to guests, and gratuitous ARP for addresses that may have moved.
+//! Gratuitous ARP and neighbour advertisements, for addresses that may have moved.
 
 use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
 
-use deuteron_topology::{Family, FloatingIp, Id, Mac, Port, RecordRef, Router, Subnet};
+use deuteron_topology::{Family, FloatingIp, RecordRef, Router};
 use tokio::time::Instant;
 
+use super::Context;
 use super::neighbour_discovery::{gratuitous_announcement, send_from};
 use super::neighbours::Neighbours;
-use super::{Context, router_advertisement};
 use crate::pipeline::floating_ips::FloatingIpSite;
 use crate::pipeline::router_ports::RouterPorts;
 
 /// The pause before each round. The first leaves time for the flows to arrive.
 const ROUNDS: [Duration; 3] =
     [Duration::from_millis(100), Duration::from_millis(500), Duration::from_secs(2)];
-const ADVERTISE_EVERY: Duration = Duration::from_secs(200);
 
 #[derive(Default)]
 pub struct Announcer {
     /// Each record's next round, and when it is due.
     rounds: HashMap<RecordRef, (usize, Instant)>,
     timers: BTreeSet<(Instant, RecordRef)>,
-    /// The routers that each guest may have a default route through.
-    offered: HashMap<RecordRef, BTreeSet<Mac>>,
-    /// Each router's IPv6 subnets, whose guests must also be told when it leaves.
-    subnets: HashMap<Id<Router>, BTreeSet<Id<Subnet>>>,
 }
 
 impl Announcer {
     pub fn record_changed(&mut self, context: &Context, record: RecordRef) {
-        let has_news = match record.id::<Port>() {
-            Some(port) => context.model().get(port).is_some_and(is_advertised_to),
-            None => record.id::<Router>().is_some() || record.id::<FloatingIp>().is_some(),
-        };
+        let has_news = record.id::<Router>().is_some() || record.id::<FloatingIp>().is_some();
         // A stream of changes must not put the first round off for ever.
         if has_news && self.rounds.get(&record).is_none_or(|&(round, _)| round > 0) {
             // The node that a migrating guest has left has nothing to offer in the meantime.
@@ -49,50 +41,16 @@ impl Announcer {
             self.timers.remove(&(due, record));
             let round = self.rounds.remove(&record).map_or(0, |(round, _)| round);
             let model = context.model();
-            let mut pause = ROUNDS.get(round + 1).copied();
-            let offered = self.offered.remove(&record).unwrap_or_default();
-            if let Some(router) = record.id().filter(|_| round == 0) {
-                self.announce_to_guests(context, router);
-            }
-            if let Some(port) =
-                record.id().and_then(|id| model.get::<Port>(id)).filter(|port| is_advertised_to(port))
-            {
-                let mut routers = router_advertisement::advertise(context, port).unwrap_or_default();
-                offered
-                    .difference(&routers)
-                    .for_each(|&gone| router_advertisement::withdraw(context, port, gone));
-                // A withdrawal is repeated through the quick rounds too.
-                routers.extend(offered.into_iter().filter(|_| pause.is_some()));
-                self.offered.insert(record, routers);
-                pause = pause.or(Some(ADVERTISE_EVERY));
-            } else if let Some(floating) = record.id().and_then(|id| model.get(id)) {
+            if let Some(floating) = record.id().and_then(|id| model.get(id)) {
                 announce_floating_ip(context, floating);
             } else if let Some(router) = record.id().and_then(|id| model.get(id)) {
                 self.announce_router(context, neighbours, router, round == 0);
             }
-            if let Some(pause) = pause {
+            if let Some(&pause) = ROUNDS.get(round + 1) {
                 self.schedule(record, round + 1, context.now + pause);
             }
         }
         self.timers.first().map(|&(due, _)| due)
-    }
-
-    fn announce_to_guests(&mut self, context: &Context, router: Id<Router>) {
-        let (model, view) = (context.model(), context.compiler.view());
-        let router_ports = model.get(router).map(|router| RouterPorts::of(&view, router));
-        let subnets = router_ports
-            .iter()
-            .flat_map(RouterPorts::interfaces)
-            .flat_map(|router_port| &router_port.subnets);
-        let now: BTreeSet<_> =
-            subnets.filter(|subnet| subnet.cidr.addr().is_ipv6()).map(|subnet| subnet.id).collect();
-        let before = self.subnets.remove(&router).unwrap_or_default();
-        for guest in now.union(&before).flat_map(|&subnet| model.referrers::<Port>(subnet)) {
-            self.record_changed(context, guest.id.into());
-        }
-        if !now.is_empty() {
-            self.subnets.insert(router, now);
-        }
     }
 
     fn announce_router(
@@ -129,10 +87,6 @@ impl Announcer {
         }
         self.timers.insert((due, record));
     }
-}
-
-fn is_advertised_to(port: &Port) -> bool {
-    port.node().is_some() && port.addresses().any(|address| address.is_ipv6())
 }
 
 fn announce_floating_ip(context: &mut Context, floating: &FloatingIp) -> Option<bool> {

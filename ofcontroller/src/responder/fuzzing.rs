@@ -1,16 +1,17 @@
 //! The way in for `fuzz/`.
 
 use deuteron_openflow::{Match, PacketIn};
+use deuteron_packet::router_advertisement;
 use deuteron_protocol::Leases;
 use deuteron_topology::Port;
 use tokio::time::Instant;
 
-use super::frame::FrameAddresses;
 use super::sample::{MAC, addresses, plugged};
-use super::{Context, Responder, icmp, router_advertisement};
+use super::{Context, Responder, icmp};
 use crate::compiler::{Compiler, Cookie};
 use crate::pipeline::Punt;
 use crate::pipeline::register::{NETWORK, REASON};
+use deuteron_packet::frame::FrameAddresses;
 
 thread_local!(static CLOUD: (Compiler, Port) = plugged());
 
@@ -67,5 +68,7 @@ fn input_reaches_the_dhcp_servers() {
 #[test]
 fn input_reaches_the_readers_of_advertisements() {
     assert!(router_advertisement::read(&frame(b"\x03\x86timers..").unwrap()).is_some());
-    assert!(super::frame::advertised_binding(&frame(b"\x03\x88target.address..").unwrap()).is_some());
+    assert!(
+        deuteron_packet::frame::advertised_binding(&frame(b"\x03\x88target.address..").unwrap()).is_some()
+    );
 }

@@ -6,7 +6,6 @@ use deuteron_openflow::PacketIn;
 use deuteron_topology::{Family, Id, Mac, Network, Node, Router};
 use etherparse::{IpFragOffset, IpNumber, Ipv4Header, LaxIpSlice};
 
-use super::frame::FrameAddresses;
 use super::{Context, resume};
 use crate::pipeline::matching::{actions, clear, set_flag};
 use crate::pipeline::register::{
@@ -14,6 +13,7 @@ use crate::pipeline::register::{
 };
 use crate::pipeline::router_ports::RouterPorts;
 use crate::pipeline::{Punt, Table, resubmit};
+use deuteron_packet::frame::FrameAddresses;
 
 pub const ETHERNET_HEADER: usize = 14;
 

@@ -2,11 +2,8 @@
 //! I/O here: packets and the time come in, and packets go out.
 
 mod announcer;
-mod dhcp4;
-mod dhcp4_message;
-mod dhcp6;
+mod dhcp;
 mod external_addresses;
-pub mod frame;
 #[cfg(any(test, fuzzing))]
 pub mod fuzzing;
 pub mod icmp;
@@ -14,7 +11,6 @@ mod migration;
 mod neighbour_discovery;
 mod neighbours;
 mod rarp;
-mod router_advertisement;
 #[cfg(any(test, fuzzing))]
 mod sample;
 mod stale_dnat;
@@ -87,12 +83,6 @@ fn resume(packet: &PacketIn) -> Vec<Action> {
     registers.map(|entry| Action::set(entry.field, entry.value)).chain([clear_in_port()]).collect()
 }
 
-/// Whether the network has DHCP ports, and all of them are down.
-fn is_dhcp_disabled(model: &Model, network: &Network) -> bool {
-    model.referrers::<Port>(Network::dhcp_ports(network.id)).map(|port| port.admin_state_up).max()
-        == Some(false)
-}
-
 /// Takes the packet-ins with one of a feature's punt reasons, on the server that has the node's lease.
 #[derive(Clone, Copy)]
 pub struct PacketInHandler {
@@ -104,6 +94,7 @@ pub struct PacketInHandler {
 pub struct Responder {
     handlers: Vec<PacketInHandler>,
     neighbours: Neighbours,
+    advertiser: dhcp::Advertiser,
     announcer: Announcer,
     migrations: Migrations,
     upstream_routers: UpstreamRouters,
@@ -115,7 +106,7 @@ impl Responder {
     }
 
     pub fn answer(&mut self, context: &mut Context, node: Id<Node>, packet: &PacketIn) -> Option<()> {
-        let (settings, model) = (context.compiler.settings(), context.model());
+        let model = context.model();
         // The flow that sent the packet names its port, whatever the packet itself claims.
         let named = Cookie(packet.cookie).record(model).and_then(|record| model.get::<Port>(record.id()?));
         let sender = named.filter(|sender| sender.node() == Some(node));
@@ -128,14 +119,9 @@ impl Responder {
         match punt {
             // Every server receives every packet-in, and any of them may have asked for a neighbour.
             punt if !matches!(punt, Punt::Heard | Punt::Advertised) && !context.leases.owns(node) => None,
-            Punt::Dhcp4 | Punt::Dhcp6 if is_dhcp_disabled(model, network) => None,
-            Punt::Dhcp4 => {
-                context.send_to_guest(sender?, dhcp4::answer(settings, model, sender?, &packet.packet)?)
+            Punt::Dhcp4 | Punt::Dhcp6 | Punt::RouterSolicitation => {
+                dhcp::answer(context, sender?, punt, &packet.packet)
             }
-            Punt::Dhcp6 => {
-                context.send_to_guest(sender?, dhcp6::answer(settings, model, sender?, &packet.packet)?)
-            }
-            Punt::RouterSolicitation => router_advertisement::advertise(context, sender?).map(drop),
             Punt::Heard => {
                 self.upstream_routers.snoop(context, network, &packet.packet);
                 self.neighbours.receive(context, network, sender, &packet.packet)
@@ -162,10 +148,11 @@ impl Responder {
     pub fn poll(&mut self, context: &mut Context) -> Option<Instant> {
         let answers = context.outgoing.len();
         let announcing = self.announcer.poll(context, &mut self.neighbours);
+        let advertising = self.advertiser.poll(context);
         let soliciting = self.upstream_routers.poll(context);
         // Every server keeps the same schedule, and sends only on the nodes whose lease it has.
         context.outgoing.extract_if(answers.., |(node, _)| !context.leases.owns(*node)).for_each(drop);
-        [self.neighbours.poll(context), announcing, soliciting, self.migrations.poll(context)]
+        [self.neighbours.poll(context), announcing, advertising, soliciting, self.migrations.poll(context)]
             .into_iter()
             .flatten()
             .min()

@@ -7,7 +7,6 @@ use deuteron_topology::{Family, Id, Mac, Model, Node, Port, Scope};
 use etherparse::{ArpHardwareId, ArpOperation, ArpPacket, EtherType, PacketBuilder};
 
 use super::Context;
-use super::frame::{ALL_NODES, FrameAddresses, is_link_local, multicast_mac};
 use crate::pipeline::floating_ips::FloatingIpSite;
 use crate::pipeline::gateways::Redirect;
 use crate::pipeline::matching::{
@@ -15,6 +14,7 @@ use crate::pipeline::matching::{
 };
 use crate::pipeline::register::{DISTRIBUTED, NETWORK};
 use crate::pipeline::{Table, resubmit};
+use deuteron_packet::frame::{ALL_NODES, FrameAddresses, is_link_local, multicast_mac};
 
 const ALL_ROUTERS: Ipv6Addr = Ipv6Addr::new(0xff02, 0, 0, 0, 0, 0, 0, 2);
 const SOURCE_MAC_OPTION: [u8; 2] = [1, 1];

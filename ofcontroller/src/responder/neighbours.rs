@@ -10,7 +10,6 @@ use deuteron_topology::{Id, Mac, Neighbour, Network, Node, Port, RecordRef, numb
 use tokio::time::Instant;
 
 use super::external_addresses::external_mac;
-use super::frame::{advertised_binding, is_link_local};
 use super::neighbour_discovery::{neighbour_request, send_from};
 use super::{Context, resume};
 use crate::compiler::Cookie;
@@ -18,6 +17,7 @@ use crate::pipeline::matching::actions;
 use crate::pipeline::neighbours::learned_mac;
 use crate::pipeline::register::{ADDRESS4, ADDRESS6, IS_IPV6};
 use crate::pipeline::{Table, resubmit};
+use deuteron_packet::frame::{advertised_binding, is_link_local};
 
 const REFRESH_AFTER: Duration = Duration::from_secs(10);
 const RETRY_AFTER: Duration = Duration::from_secs(1);

@@ -1,12 +1,12 @@
 //! The smallest cloud that the responder has something to say to.
 
 use deuteron_protocol::{Attachment, Bridge, BridgeReport, DatapathId, SwitchPort};
-use deuteron_topology::{Id, Ipv6Mode, Mac, Model, NodeBinding, Port, Settings, Subnet};
+use deuteron_topology::{Ipv6Mode, Mac, Model, Node, NodeBinding, Port, Settings, Subnet};
 use serde_json::json;
 
-use super::frame::FrameAddresses;
 use crate::compiler::{Compiler, Rules};
 use crate::port_map::{PortMap, PortState};
+use deuteron_packet::frame::FrameAddresses;
 
 pub(super) const MAC: Mac = Mac([0xfa, 0x16, 0x3e, 0, 0, 1]);
 
@@ -49,7 +49,11 @@ pub(super) fn addresses(from: &str, to: &str) -> FrameAddresses {
 
 /// The port is plugged into a node, and is owed router advertisements.
 pub(super) fn plugged() -> (Compiler, Port) {
-    let (mut model, node) = (cloud(), Id::random());
+    let (mut model, node) = (cloud(), Node::id_of("node"));
+    let facts = json!({"local_ip": null, "tunnel_types": [], "bridge_mappings": {}, "integration_bridge": "", "datapath": "system", "gateway": false});
+    let meta = deuteron_topology::Meta::default();
+    let record = json!({"id": node, "meta": meta, "key": 1, "admin_state_up": true, "facts": facts});
+    model.put(serde_json::from_value::<Node>(record).unwrap()).unwrap();
     let mut port = model.all::<Port>().next().unwrap().clone();
     port.binding.node_binding = Some(NodeBinding { node, slot: 1 });
     let subnet = model.get(port.fixed_ips[1].subnet_id).unwrap().clone();

@@ -5,7 +5,9 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use deuteron_openflow::{Match, PacketIn};
+use deuteron_packet::{dhcp4, dhcp6, router_advertisement};
 use deuteron_protocol::{Leases, StatusUpdate};
+use deuteron_topology::dhcp::{PortConfig, SubnetConfig};
 use deuteron_topology::{
     Advertised, FixedIp, Gateway, Id, Key, Mac, Neighbour, NodeBinding, Port, Preference, Router, Settings,
 };
@@ -14,19 +16,20 @@ use proptest::sample::Index;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 use tokio::time::Instant;
 
-use super::frame::{FrameAddresses, advertised_binding};
 use super::neighbours::Neighbours;
 use super::sample::{MAC, addresses, cloud, plugged};
 use super::upstream_routers::UpstreamRouters;
-use super::{Context, Responder, dhcp4, dhcp6, icmp, neighbour_discovery, router_advertisement};
+use super::{Context, Responder, icmp, neighbour_discovery};
 use crate::compiler::{Compiler, Rules};
 use crate::pipeline::Punt;
 use crate::pipeline::register::{ADDRESS4, NETWORK, REASON};
+use deuteron_packet::frame::{FrameAddresses, advertised_binding};
 
 #[test]
 fn no_packet_causes_a_panic() {
-    let (model, settings) = (cloud(), Settings::default());
-    let port = model.all().next().unwrap();
+    let (model, settings) = (cloud(), Settings::default().dhcp);
+    let subnet = |id| SubnetConfig::of(&model, model.get(id)?, &settings).map(Into::into);
+    let port = &PortConfig::of(model.all().next().unwrap(), subnet).unwrap();
     let mut discover =
         [&[1, 1, 6][..], &[0; 233], &[99, 130, 83, 99, 53, 1, 1, 57, 2, 2, 64, 61, 1, 0, 255]].concat();
     discover[28..34].copy_from_slice(&MAC.0);
@@ -54,8 +57,8 @@ fn no_packet_causes_a_panic() {
             frame.truncate(14 + length.index(frame.len() - 14));
         }
         let outcomes = [
-            dhcp4::answer(&settings, &model, port, &frame).is_some(),
-            dhcp6::answer(&settings, &model, port, &frame).is_some(),
+            dhcp4::answer(port, &frame).is_some(),
+            dhcp6::answer(port, &frame).is_some(),
             advertised_binding(&frame).is_some(),
             router_advertisement::read(&frame).is_some(),
             icmp::fragments(&frame[14..], mtu).is_some(),
@@ -72,8 +75,8 @@ fn no_packet_causes_a_panic() {
 }
 
 #[test]
-fn router_advertisements_are_repeated_for_ever() {
-    let (compiler, port) = plugged();
+fn router_advertisements_are_repeated_for_an_agent_that_sends_none() {
+    let (compiler, _) = plugged();
     let (start, mut responder) = (Instant::now(), Responder::default());
     let mut context = Context {
         compiler: &compiler,
@@ -82,7 +85,6 @@ fn router_advertisements_are_repeated_for_ever() {
         now: start,
         outgoing: Vec::new(),
     };
-    responder.record_changed(&context, port.id.into());
     let mut seconds = Vec::new();
     while context.now < start + Duration::from_secs(700) {
         let due = responder.poll(&mut context).unwrap();
@@ -94,7 +96,7 @@ fn router_advertisements_are_repeated_for_ever() {
         }
         context.now = due;
     }
-    assert_eq!(seconds, [0, 0, 2, 202, 402, 602]);
+    assert_eq!(seconds, [0, 200, 400, 600]);
 }
 
 #[test]

@@ -5,14 +5,15 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::net::IpAddr;
 use std::time::Duration;
 
+use deuteron_packet::router_advertisement;
 use deuteron_protocol::StatusUpdate;
 use deuteron_topology::{Advertised, Id, Mac, Model, Neighbour, Network, Offer, Port, RecordRef, Router};
 use tokio::time::Instant;
 
-use super::frame::advertised_binding;
+use super::Context;
 use super::neighbour_discovery::{router_solicitation, send_from};
-use super::{Context, router_advertisement};
 use crate::pipeline::router_ports::RouterPorts;
+use deuteron_packet::frame::advertised_binding;
 
 /// Leaves time for a new gateway's flows to arrive.
 const INITIAL_DELAY: Duration = Duration::from_millis(200);

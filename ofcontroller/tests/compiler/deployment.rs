@@ -132,7 +132,7 @@ impl Deployment {
             datapath: Datapath::System,
             gateway: self.nodes.len() < GATEWAYS,
             availability_zone: NodeFacts::default_zone(),
-            capabilities: Default::default(),
+            capabilities: deuteron_topology::Capabilities { serves_dhcp: true, ..Default::default() },
         };
         self.model
             .put(Node {

@@ -38,7 +38,12 @@ impl Connections {
     pub fn new(cloud: Cloud, presence: Arc<Presence>, config: &Config) -> Self {
         let (node_configs, jobs) = (cloud.registry.hooks().to_vec(), cloud.registry.hooks().to_vec());
         Self {
-            planner: Mutex::new(Planner::new(node_configs, jobs, config.dns_domain.clone())),
+            planner: Mutex::new(Planner::new(
+                node_configs,
+                jobs,
+                config.dns_domain.clone(),
+                config.dhcp.clone(),
+            )),
             cloud,
             presence,
             enrolments: watch::Sender::default(),
@@ -160,8 +165,9 @@ impl Connections {
 
     pub fn current_planner(&self) -> MutexGuard<'_, Planner> {
         let mut planner = self.planner.lock().unwrap_or_else(PoisonError::into_inner);
-        let (controllers, servers): (Vec<_>, _) =
-            self.cloud.cluster.view.borrow().servers.iter().cloned().unzip();
+        let cluster = self.cloud.cluster.view.borrow().clone();
+        let (controllers, servers): (Vec<_>, _) = cluster.servers.into_iter().unzip();
+        planner.set_epochs(cluster.epochs);
         planner.set_servers(if controllers.is_empty() { vec![self.openflow] } else { controllers }, servers);
         planner.advance(self.cloud.store.snapshot());
         planner

@@ -8,10 +8,11 @@ use std::sync::Arc;
 
 use deuteron_protocol::appliance::AppliancePlan;
 use deuteron_protocol::{FeatureConfigs, NodePlan};
+use deuteron_topology::dhcp::{DhcpSettings, SubnetConfig};
 use deuteron_topology::dns::{HostId, ZoneId};
 use deuteron_topology::tracked::{Changes, Derived, Update, View};
 use deuteron_topology::{
-    Appliance, Change, Id, Model, Network, Node, NodeBinding, Port, Router, SecurityGroup,
+    Appliance, Change, Id, Model, Network, Node, NodeBinding, Port, Router, SecurityGroup, Subnet,
 };
 use tokio::sync::watch;
 
@@ -20,6 +21,7 @@ use super::node_config::NodeConfig;
 use super::peers::{self, NodeSet, TunnelEndpoint};
 use super::publisher::Publisher;
 use super::slots::{self, NetworkSummary};
+use crate::cluster::Epochs;
 use crate::plugins::appliances::{self, Job};
 use crate::plugins::dns;
 use crate::trust;
@@ -31,10 +33,12 @@ type HostedPlan = (Id<Node>, Arc<AppliancePlan>);
 #[derive(Hash)]
 enum Input {
     Servers,
+    Epoch(Id<Node>),
     Endpoints(NodeSet),
     FeatureConfigs(Id<Node>),
     Network(Id<Network>),
     Group(Id<SecurityGroup>),
+    Subnet(Id<Subnet>),
 }
 
 #[derive(Default)]
@@ -42,12 +46,16 @@ pub(super) struct Planner {
     node_configs: Vec<NodeConfig>,
     appliance_jobs: Vec<Job>,
     dns_domain: String,
+    dhcp: Arc<DhcpSettings>,
     controllers: Vec<SocketAddr>,
     servers: Vec<String>,
+    epochs: Arc<Epochs>,
     model: Model,
-    /// These three are each read by many others, and change far less often than the records that they come from.
+    /// These four are each read by many others, and change far less often than the records that they come from.
     endpoints: Derived<NodeSet, Arc<[TunnelEndpoint]>>,
     networks: Derived<Id<Network>, Arc<NetworkSummary>>,
+    /// `None` if its guests are told nothing.
+    subnets: Derived<Id<Subnet>, Option<Arc<SubnetConfig>>>,
     stateful_groups: Derived<Id<SecurityGroup>, bool>,
     /// By the node, and the index in `node_configs`.
     feature_configs: Derived<(Id<Node>, usize), FeatureConfigs>,
@@ -59,9 +67,15 @@ pub(super) struct Planner {
 }
 
 impl Planner {
-    pub fn new(node_configs: Vec<NodeConfig>, appliance_jobs: Vec<Job>, dns_domain: String) -> Self {
+    pub fn new(
+        node_configs: Vec<NodeConfig>,
+        appliance_jobs: Vec<Job>,
+        dns_domain: String,
+        dhcp: Arc<DhcpSettings>,
+    ) -> Self {
         let publisher = Publisher::new(dns_domain.clone());
-        let mut planner = Self { node_configs, appliance_jobs, dns_domain, publisher, ..Self::default() };
+        let mut planner =
+            Self { node_configs, appliance_jobs, dns_domain, dhcp, publisher, ..Self::default() };
         planner.endpoints.mark_stale(NodeSet::All);
         planner.endpoints.mark_stale(NodeSet::Gateways);
         planner
@@ -75,6 +89,15 @@ impl Planner {
         }
     }
 
+    /// It takes effect with the next [`advance`](Self::advance).
+    pub fn set_epochs(&mut self, epochs: Arc<Epochs>) {
+        let (old, new) = (std::mem::replace(&mut self.epochs, epochs), &self.epochs);
+        if !Arc::ptr_eq(&old, new) {
+            let changed = old.keys().chain(new.keys()).filter(|node| old.get(node) != new.get(node));
+            changed.for_each(|&node| self.plans.invalidate_external(Input::Epoch(node)));
+        }
+    }
+
     pub fn subscribe(&mut self, node: Id<Node>) -> watch::Receiver<DesiredState> {
         self.publisher.subscribe(node)
     }
@@ -84,6 +107,7 @@ impl Planner {
         let changes = Changes::between(&old, &model);
         self.endpoints.invalidate(&changes);
         self.networks.invalidate(&changes);
+        self.subnets.invalidate(&changes);
         self.stateful_groups.invalidate(&changes);
         self.feature_configs.invalidate(&changes);
         self.plans.invalidate(&changes);
@@ -114,6 +138,7 @@ impl Planner {
             (0..self.node_configs.len()).for_each(|index| self.feature_configs.mark_stale((node, index)));
         }
         record.id().into_iter().for_each(|network| self.networks.mark_stale(network));
+        record.id().into_iter().for_each(|subnet| self.subnets.mark_stale(subnet));
         record.id().into_iter().for_each(|group| self.stateful_groups.mark_stale(group));
         record.id().into_iter().for_each(|appliance| self.appliances.mark_stale(appliance));
     }
@@ -147,7 +172,9 @@ impl Planner {
     }
 
     fn refresh_plans(&mut self) {
-        let Self { model, node_configs, endpoints, feature_configs, plans, controllers, servers, .. } = self;
+        let Self {
+            model, node_configs, endpoints, feature_configs, plans, controllers, servers, epochs, ..
+        } = self;
         for update in endpoints.refresh(model, |view, &set| Some(peers::endpoints(view, set))) {
             plans.invalidate_external(Input::Endpoints(update.key));
         }
@@ -160,6 +187,7 @@ impl Planner {
         let updates = plans.refresh(model, |view, &id| {
             let node = view.get(id)?;
             view.note(Input::Servers);
+            view.note(Input::Epoch(id));
             view.note(Input::FeatureConfigs(id));
             let endpoints_of = |set| {
                 view.note(Input::Endpoints(set));
@@ -171,6 +199,7 @@ impl Planner {
             Some(Arc::new(NodePlan {
                 controllers: controllers.clone(),
                 servers: servers.clone(),
+                epoch: epochs.get(&id).copied(),
                 peers: peers::bfd_peers(node, endpoints_of),
                 tunnel_ends: peers::tunnel_ends(node, endpoints_of),
                 must_update_trust: view.with_model(|model| trust::is_behind(model, node.host())),
@@ -181,13 +210,20 @@ impl Planner {
     }
 
     fn refresh_slots(&mut self) {
-        let Self { model, networks, stateful_groups, slots, publisher, .. } = self;
+        let Self { model, dhcp, networks, subnets, stateful_groups, slots, publisher, .. } = self;
         for update in
             networks.refresh(model, |view, &id| Some(NetworkSummary::of(view, view.get(id)?).into()))
         {
             slots.invalidate_external(Input::Network(update.key));
             let domain = update.after.as_ref().map_or("", |summary| &summary.dns_domain);
             publisher.set_domain(ZoneId::of_network(update.key), domain);
+        }
+        let subnet_config = |view: &View, &id: &Id<Subnet>| {
+            let subnet = view.get(id)?;
+            Some(view.with_model(|model| SubnetConfig::of(model, subnet, dhcp)).map(Arc::new))
+        };
+        for update in subnets.refresh(model, subnet_config) {
+            slots.invalidate_external(Input::Subnet(update.key));
         }
         for update in stateful_groups.refresh(model, |view, &id| Some(view.get(id)?.stateful)) {
             slots.invalidate_external(Input::Group(update.key));
@@ -201,11 +237,17 @@ impl Planner {
                 view.note(Input::Group(group));
                 stateful_groups.get(&group) == Some(&true)
             };
+            let subnet = |id| {
+                view.note(Input::Subnet(id));
+                subnets.get(&id)?.clone()
+            };
             // Any change to the holder marks the slot, so this read needs no tracking.
             let holder = model.stored(model.holder(binding.claim())?)?;
             Some(match holder.downcast::<Router>() {
                 Some(router) => SlotOwner::Gateway(slots::gateway(view, router, summary)?.into()),
-                None => SlotOwner::Port(slots::local_port(holder.downcast()?, summary, is_stateful).into()),
+                None => SlotOwner::Port(
+                    slots::local_port(holder.downcast()?, summary, is_stateful, subnet).into(),
+                ),
             })
         });
         updates.into_iter().for_each(|update| publisher.set_slot(update.key, update.after));

@@ -4,9 +4,11 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use deuteron_protocol::{Destination, HostedGateway, LocalPort, SegmentId};
+use deuteron_topology::dhcp::{PortConfig, SubnetConfig};
 use deuteron_topology::dns::ZoneId;
+use deuteron_topology::service::Identity;
 use deuteron_topology::tracked::View;
-use deuteron_topology::{Id, Network, Port, Router, SecurityGroup, Segment, TunnelType};
+use deuteron_topology::{Id, Network, Port, Router, SecurityGroup, Segment, Subnet, TunnelType};
 
 /// All that the agents need of one network. Its ports share the project and the zones, which saves memory.
 #[derive(PartialEq)]
@@ -39,6 +41,7 @@ pub(super) fn local_port<'a>(
     port: &Port,
     summary: impl Fn(Id<Network>) -> Option<&'a NetworkSummary>,
     is_stateful: impl Fn(Id<SecurityGroup>) -> bool,
+    subnet: impl Fn(Id<Subnet>) -> Option<Arc<SubnetConfig>>,
 ) -> LocalPort {
     let (network, project_id) = (summary(port.network), port.meta.project_id.as_str());
     let (project_id, zones) = match network {
@@ -59,6 +62,8 @@ pub(super) fn local_port<'a>(
         addresses: port.addresses().collect(),
         zones,
         destination: network.filter(|_| is_stateless).map(|network| network.destination(port).into()),
+        identity: Identity::of(port),
+        dhcp: PortConfig::of(port, subnet).map(Box::new),
     }
 }
 

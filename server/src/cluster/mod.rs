@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use deuteron_protocol::{Confirmed, ControllerStatus, LeaseHolder, Leases};
+use deuteron_protocol::{Confirmed, ControllerStatus, Epoch, LeaseHolder, Leases};
 use deuteron_topology::{Id, Kind, Model, Node, Revision};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until, timeout};
@@ -26,11 +26,15 @@ const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(6);
 const MAX_HEARTBEATS_TO_BE_SEEN: usize = 8;
 const PATIENCE_WHEN_ALONE: Duration = Duration::from_secs(1);
 
+pub(crate) type Epochs = BTreeMap<Id<Node>, Epoch>;
+
 /// What the rest of the server needs to know of the others.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct ClusterView {
     /// Every server's OpenFlow address and URL, if there are several. Some may be dead.
     pub servers: Vec<(SocketAddr, String)>,
+    /// Those of the leases that this server holds.
+    pub epochs: Arc<Epochs>,
     pub has_live_peer: bool,
     /// Another server delivers the outbox.
     pub is_follower: bool,
@@ -58,6 +62,8 @@ pub(crate) struct Membership {
     me: ClusterMember,
     election: Election,
     leases: LeaseTable,
+    /// Replaced only when it changes, so that it is cheap to compare.
+    epochs: Arc<Epochs>,
     /// A count of the controller's claims, and the head as it was after them.
     awaited: Option<(u64, Revision)>,
     claims_caught_up: u64,
@@ -83,13 +89,14 @@ impl Cluster {
         };
         let is_new = tables.members().await?.0.iter().all(|member| member.address != address);
         tables.join(&me).await?;
-        let (election, leases, awaited, claims_caught_up) = Default::default();
+        let (election, leases, epochs, awaited, claims_caught_up) = Default::default();
         let mut membership = Membership {
             tables,
             store,
             me,
             election,
             leases,
+            epochs,
             awaited,
             claims_caught_up,
             view,
@@ -271,6 +278,11 @@ impl Membership {
         if gained > 0 {
             tracing::info!("this server takes over {gained} nodes");
         }
+        let own = leases.iter().filter(|(_, lease)| lease.server == me);
+        let epochs = Epochs::from_iter(own.map(|(&node, lease)| (node, lease.epoch)));
+        if epochs != *self.epochs {
+            self.epochs = epochs.into();
+        }
         self.leases = leases;
         Ok(())
     }
@@ -293,6 +305,7 @@ impl Membership {
         let listed = members.iter().filter(|_| members.len() > 1);
         let view = ClusterView {
             servers: listed.map(|member| (member.address, member.url.clone())).collect(),
+            epochs: self.epochs.clone(),
             has_live_peer: peers().next().is_some(),
             is_follower: peers().any(|peer| peer.address < me),
             unreadable_kinds: self.unreadable_kinds(members),

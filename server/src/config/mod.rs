@@ -8,9 +8,11 @@ pub mod trust;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::Arc;
 use std::time::Duration;
 
 use deuteron_topology::Mac;
+use deuteron_topology::dhcp::DhcpSettings;
 
 use crate::DatabaseUrl;
 use crate::identity::KeystoneConfig;
@@ -37,6 +39,7 @@ pub struct Config {
     pub base_mac: Mac,
     /// The domain of ports' names, in lower case and with no final dot.
     pub dns_domain: String,
+    pub dhcp: Arc<DhcpSettings>,
     pub max_dns_nameservers: usize,
     pub max_subnet_host_routes: usize,
     pub max_allowed_address_pair: usize,
@@ -79,7 +82,8 @@ impl Config {
             pagination_max_limit: None,
             agent_down_time: Duration::from_secs(75),
             base_mac: Self::DEFAULT_BASE_MAC,
-            dns_domain: deuteron_topology::Settings::default().dns_domain,
+            dns_domain: DhcpSettings::default().domain,
+            dhcp: Arc::default(),
             max_dns_nameservers: 5,
             max_subnet_host_routes: 20,
             max_allowed_address_pair: 10,

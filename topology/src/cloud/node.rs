@@ -51,6 +51,9 @@ pub struct Capabilities {
     /// The features that its agent has. An agent that speaks only version 1 of the protocol lists none.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub features: BTreeSet<String>,
+    /// Its agent answers DHCP and router solicitations. For one of version 1, the controller does.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub serves_dhcp: bool,
     #[serde(deserialize_with = "Program::deserialize_known")]
     pub programs: BTreeSet<Program>,
     /// The kilobits a second that can be promised on each physical network.

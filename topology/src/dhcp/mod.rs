@@ -1,6 +1,7 @@
 //! A port's `extra_dhcp_opts`, in dnsmasq's spelling, and the bytes that they stand for.
 //! As under Neutron, any option can be stored, and one that means nothing is left out of replies.
 
+mod config;
 mod names;
 #[cfg(test)]
 mod tests;
@@ -9,10 +10,11 @@ mod value;
 use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
+pub use config::{DhcpSettings, PortConfig, SubnetConfig};
 use value::{Format, Value, hex_bytes};
 pub use value::{encode_domain, encode_route, octets, wrap6};
 
-use crate::{ExtraOption, Family, Id, Port, Subnet};
+use crate::{ExtraOption, Family, Id, Subnet};
 
 /// Not a real option: dnsmasq's code for the reply's "next server" field.
 pub const NEXT_SERVER: u16 = 255;
@@ -32,7 +34,7 @@ pub enum OptionError {
 
 /// Who is asking, and who answers.
 pub struct Client<'a> {
-    pub port: &'a Port,
+    pub port: &'a PortConfig,
     pub subnet: Id<Subnet>,
     pub is_ipxe: bool,
     pub vendor_class: &'a [u8],
@@ -140,7 +142,7 @@ impl Client<'_> {
     /// The port's options that are meant for this client. An empty one withholds what would otherwise be sent.
     pub fn extra_options(&self) -> BTreeMap<u16, Vec<u8>> {
         let family = Family::from(self.server);
-        let extras = self.port.extra_dhcp_opts.iter();
+        let extras = self.port.extra_options.iter();
         let extras = extras.filter(|extra| extra.family() == family && extra.client_id().is_none());
         let named = extras.filter_map(|extra| Some((extra, Name::parse(&extra.opt_name, family).ok()?)));
         let mut meant: Vec<_> = named.filter(|(_, name)| self.fits(&name.tags)).collect();

@@ -16,7 +16,7 @@ const TTL_SECONDS: u32 = 5;
 const MAX_RECORDS: usize = 1000;
 
 /// `None` leaves the query to the resolvers.
-pub fn answer(directory: &Directory, slot: u16, request: &Message) -> Option<Message> {
+pub fn answer(directory: &Directory, local_port: &LocalPort, request: &Message) -> Option<Message> {
     let refuse = |code| Some(reply(request, code));
     if request.metadata.op_code != OpCode::Query {
         return refuse(ResponseCode::NotImp);
@@ -26,7 +26,6 @@ pub fn answer(directory: &Directory, slot: u16, request: &Message) -> Option<Mes
     if query.query_class != DNSClass::IN || [RecordType::AXFR, RecordType::IXFR].contains(&query.query_type) {
         return refuse(ResponseCode::Refused);
     }
-    let Some(local_port) = directory.local_port(slot) else { return refuse(ResponseCode::ServFail) };
 
     let complete = query.name.to_ascii().to_ascii_lowercase();
     let (name, cloud_domain) = (complete.trim_end_matches('.'), &*directory.dns_domain);
@@ -117,14 +116,10 @@ mod tests {
         });
         directory.apply_names(ZoneUpdate { zone, is_full: true, hosts: hosts.into() });
         let resolve = |project: &str, name| {
-            let (port, (device_id, addresses)) = (Id::random(), Default::default());
             let local_port = LocalPort {
-                port,
-                device_id,
                 project_id: project.into(),
-                addresses,
                 zones: [zone].into(),
-                destination: None,
+                ..crate::services::sample::port()
             };
             lookup(&directory, &local_port, &Query::new(), name).unwrap()
         };

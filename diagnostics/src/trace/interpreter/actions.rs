@@ -177,6 +177,9 @@ impl<'a> Interpreter<'a> {
         if is(Punt::Stale) {
             self.connections.flush(pass.switch.node, &pass.packet);
         }
+        if [Punt::Dhcp4, Punt::Dhcp6, Punt::RouterSolicitation].into_iter().any(is) {
+            return self.emit(pass, Disposition::Dhcp);
+        }
         let Some(network) = network.filter(|_| is(Punt::Unresolved)) else {
             return self.emit(pass, Disposition::Controller);
         };

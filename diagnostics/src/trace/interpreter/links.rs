@@ -5,7 +5,7 @@ use deuteron_ofcontroller::pipeline::flood_relays::part_of;
 use deuteron_openflow::{Field, VLAN_PRESENT, port};
 use deuteron_protocol::{Attachment, Bridge};
 use deuteron_topology::{
-    Family, Id, Network, Node, RESERVED_TUNNEL_IDS, Segment, TunnelType, address_number,
+    Family, Id, Network, Node, RESERVED_TUNNEL_IDS, Segment, TunnelType, address_number, service,
 };
 
 use super::{Disposition, EventKind, Interpreter, Pass};
@@ -98,6 +98,9 @@ impl<'a> Interpreter<'a> {
                     pass,
                     if port.is_up { Disposition::Guest(guest) } else { Disposition::LinkDown(guest) },
                 );
+            }
+            Some(Attachment::Service) if packet.mac(Field::EthDst).0.starts_with(&service::CALLER_MACS) => {
+                self.emit(pass, Disposition::Dhcp)
             }
             Some(Attachment::Service) => self.emit(pass, Disposition::Service),
             Some(Attachment::Feature(ref own)) => match own.tunnel_type() {

@@ -74,6 +74,8 @@ pub enum Disposition<'a> {
     /// It is on the physical network that carries this one, for any host there.
     ProviderNetwork(&'a Network),
     Service,
+    /// It has reached what answers DHCP and router solicitations.
+    Dhcp,
     /// It has left by a port that a feature added to the bridge, such as a tunnel to a host outside.
     FeaturePort(&'a SwitchPort),
     Controller,

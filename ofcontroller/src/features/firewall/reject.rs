@@ -1,6 +1,7 @@
 //! Tells a sender that a firewall has rejected its packet: by a reset for TCP, and otherwise by ICMP.
 
 use deuteron_openflow::{Action, PacketIn};
+use deuteron_packet::frame::FrameAddresses;
 use deuteron_topology::{Family, Id, Mac, Node, Port, Router, service};
 use etherparse::{Ethernet2Slice, IpNumber, LaxIpSlice, TcpSlice};
 
@@ -8,7 +9,6 @@ use crate::pipeline::matching::clear_in_port;
 use crate::pipeline::register::{INBOUND, NETWORK, SENDER, SLOT};
 use crate::pipeline::{Table, resubmit};
 use crate::responder::Context;
-use crate::responder::frame::FrameAddresses;
 use crate::responder::icmp::{deserves_error, quote};
 
 pub fn answer(context: &mut Context, node: Id<Node>, packet: &PacketIn) -> Option<()> {

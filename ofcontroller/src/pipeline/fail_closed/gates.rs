@@ -312,6 +312,7 @@ impl<'a> Gates<'a> {
             Underlay,
             StaticNeighbours,
             LearnedNeighbours,
+            Identity,
             Punt,
             PuntCopy,
         ]);

@@ -160,6 +160,7 @@ impl Cloud {
             gateway: true,
             availability_zone: NodeFacts::default_zone(),
             capabilities: Capabilities {
+                serves_dhcp: number > 0,
                 programs: programs().collect(),
                 bandwidths: [("wire".into(), 1_000_000)].into(),
                 ..Capabilities::default()

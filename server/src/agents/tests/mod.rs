@@ -48,6 +48,8 @@ POST ports {"port":{"network_id":"<network>","binding:host_id":"node<n>","securi
 ~PUT subnets/<subnet> {"subnet":{"host_routes":[{"destination":"172.2<n>.0.0/16","nexthop":"10.0.0.9"}]}}
 ~PUT routers/<router>/remove_router_interface {"subnet_id":"<subnet>"}
 ~PUT routers/<router> {"router":{"external_gateway_info":{}}}
+~POST subnets {"subnet":{"network_id":"<network>","ip_version":6,"cidr":"fd00:<n>::/64","ipv6_ra_mode":"slaac","ipv6_address_mode":"slaac"}}
+~PUT networks/<network> {"network":{"admin_state_up":<flag>}}
 ~DELETE ports/<port>
 "#;
 
@@ -192,6 +194,7 @@ impl Cloud {
             self.session.registry.hooks().to_vec(),
             self.session.registry.hooks().to_vec(),
             "cloud".into(),
+            Default::default(),
         )
     }
 
@@ -262,7 +265,7 @@ fn a_configuration_reaches_only_the_agents_that_have_its_feature() {
 
     let (mut cloud, id) = (Cloud::new(), Node::id_of(&host(0)));
     let config = NodeConfig::new(|_, node| Host(node.host().into()));
-    let mut planner = Planner::new(vec![config], Vec::new(), "cloud".into());
+    let mut planner = Planner::new(vec![config], Vec::new(), "cloud".into(), Default::default());
     let mut received = |cloud: &Cloud| {
         planner.advance(cloud.session.model.clone());
         planner.subscribe(id).borrow().plan.as_ref().unwrap().features.get::<Host>().unwrap()

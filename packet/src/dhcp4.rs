@@ -1,10 +1,10 @@
-//! The DHCPv4 server. It keeps no leases: a port's address is in the model.
+//! The DHCPv4 server. It keeps no leases: a port's address is in its configuration.
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr};
 
-use deuteron_topology::dhcp::{Client, NEXT_SERVER, encode_route};
-use deuteron_topology::{Mac, Model, Network, Port, Settings, Subnet, service};
+use deuteron_topology::Mac;
+use deuteron_topology::dhcp::{Client, DhcpSettings, NEXT_SERVER, PortConfig, SubnetConfig, encode_route};
 use dhcproto::v4::{MessageType, OptionCode};
 use ipnet::{IpNet, Ipv4Net};
 
@@ -28,24 +28,25 @@ const ESSENTIAL: [OptionCode; 6] = [
 /// These change what a client does, so only one that asks may get them (RFC 4039, RFC 8925).
 const ON_REQUEST: [OptionCode; 2] = [OptionCode::RapidCommit, IPV6_ONLY];
 const IP_AND_UDP_BYTES: usize = 28;
+/// The MTU of the link to the service namespace.
+const MAX_PACKET_BYTES: u16 = 1500;
 
 /// The frame that answers a guest's request, if it deserves one.
-pub fn answer(settings: &Settings, model: &Model, port: &Port, frame: &[u8]) -> Option<Vec<u8>> {
+pub fn answer(port: &PortConfig, frame: &[u8]) -> Option<Vec<u8>> {
     let received = Received::parse(frame)?;
     let request = Request::parse(received.udp()?.1)?;
     if request.client_mac() != Some(port.mac) && !has_ports_id(port, &request) {
         return None;
     }
     let asked = request.address_option(OptionCode::RequestedIpAddress).or(request.client_address());
-    let leases =
-        port.fixed_ips.iter().filter_map(|fixed| match (fixed.ip_address, model.get(fixed.subnet_id)?) {
-            (IpAddr::V4(address), subnet) if subnet.enable_dhcp => Some((address, subnet)),
-            _ => None,
-        });
+    let leases = port.served_addresses().filter_map(|(address, subnet)| match address {
+        IpAddr::V4(address) => Some((address, subnet)),
+        IpAddr::V6(_) => None,
+    });
     let (address, subnet) = leases.min_by_key(|&(address, _)| Some(address) != asked)?;
-    let servers = servers(settings, model, subnet);
+    let settings = &*subnet.settings;
     let named = request.address_option(OptionCode::ServerIdentifier);
-    let &(server_mac, server) = servers.iter().min_by_key(|(_, server)| Some(*server) != named)?;
+    let &(server_mac, server) = subnet.servers.iter().min_by_key(|(_, server)| Some(*server) != named)?;
     let is_for_us = named.is_none_or(|named| named == server);
     let &[kind] = request.option(OptionCode::MessageType)? else { return None };
     let (kind, lease) = match kind.into() {
@@ -56,7 +57,7 @@ pub fn answer(settings: &Settings, model: &Model, port: &Port, frame: &[u8]) -> 
         _ => return None,
     };
 
-    let mtu = model.get(port.network)?.mtu;
+    let mtu = subnet.mtu.min(MAX_PACKET_BYTES);
     let largest = request
         .option(OptionCode::MaxMessageSize)
         .and_then(|size| size.try_into().ok())
@@ -77,15 +78,15 @@ pub fn answer(settings: &Settings, model: &Model, port: &Port, frame: &[u8]) -> 
         };
         let requested = request.option(OptionCode::ParameterRequestList).unwrap_or_default();
         let requested = Vec::from_iter(requested.iter().map(|&code| OptionCode::from(code)));
-        let mut options = standard_options(settings, subnet, address, mtu);
-        if let Some(name) = port.dns_name.split('.').next().filter(|name| !name.is_empty()) {
-            options.insert(OptionCode::Hostname, name.into());
+        let mut options = standard_options(subnet, address);
+        if !port.host_name.is_empty() {
+            options.insert(OptionCode::Hostname, port.host_name.clone().into());
         }
         options.extend(client.extra_options().into_iter().map(|(code, data)| ((code as u8).into(), data)));
         options.retain(|code, _| !ON_REQUEST.contains(code) || requested.contains(code));
         set_boot_fields(&mut options, &requested, &mut reply);
         set_timers(&mut options, settings, lease.is_some());
-        set_routes(&mut options, settings, model, subnet, reply.room() / 2);
+        set_routes(&mut options, subnet, reply.room() / 2);
         if requested.contains(&WINDOWS_ROUTES) {
             let routes = options.get(&OptionCode::ClasslessStaticRoute).cloned().unwrap_or_default();
             options.entry(WINDOWS_ROUTES).or_insert(routes);
@@ -105,7 +106,7 @@ pub fn answer(settings: &Settings, model: &Model, port: &Port, frame: &[u8]) -> 
     }
     reply.add(OptionCode::ClientIdentifier, request.option(OptionCode::ClientIdentifier).unwrap_or_default());
 
-    let is_unicast = !(request.wants_broadcast() || settings.dhcp_broadcast_reply);
+    let is_unicast = !(request.wants_broadcast() || settings.broadcast_reply);
     let to = match (request.client_address(), request.client_mac()) {
         (Some(current), _) if kind != MessageType::Nak => (received.source_mac, current),
         (None, Some(mac)) if kind != MessageType::Nak && is_unicast => (mac, address),
@@ -119,36 +120,23 @@ pub fn answer(settings: &Settings, model: &Model, port: &Port, frame: &[u8]) -> 
 }
 
 /// A client with no MAC, as on InfiniBand, is known by the port's `client-id`. Some put a zero before it.
-fn has_ports_id(port: &Port, request: &Request) -> bool {
+fn has_ports_id(port: &PortConfig, request: &Request) -> bool {
     let Some(given) = request.option(OptionCode::ClientIdentifier) else { return false };
-    let mut ids = port.extra_dhcp_opts.iter().filter_map(|extra| extra.client_id());
+    let mut ids = port.extra_options.iter().filter_map(|extra| extra.client_id());
     ids.any(|id| given == id || given.strip_prefix(&[0]) == Some(&id))
-}
-
-/// Who may answer on the subnet, best first: its DHCP ports, then the services' address.
-fn servers(settings: &Settings, model: &Model, subnet: &Subnet) -> Vec<(Mac, Ipv4Addr)> {
-    let ports =
-        model.referrers::<Port>(Network::dhcp_ports(subnet.network)).filter(|port| port.admin_state_up);
-    let addresses = ports.flat_map(|port| {
-        port.fixed_ips.iter().filter_map(|fixed| match fixed.ip_address {
-            IpAddr::V4(address) if fixed.subnet_id == subnet.id => Some((port.mac, address)),
-            _ => None,
-        })
-    });
-    addresses.chain([(service::MAC, settings.service_address)]).collect()
 }
 
 type Options = BTreeMap<OptionCode, Vec<u8>>;
 
-fn standard_options(settings: &Settings, subnet: &Subnet, address: Ipv4Addr, mtu: u16) -> Options {
+fn standard_options(subnet: &SubnetConfig, address: Ipv4Addr) -> Options {
     Options::from([
         (OptionCode::SubnetMask, octets([subnet.cidr.netmask()])),
         (OptionCode::BroadcastAddr, octets([subnet.cidr.broadcast()])),
-        (OptionCode::Router, octets(subnet.default_router().filter(|router| !router.is_unspecified()))),
-        (OptionCode::DomainNameServer, octets(subnet.resolvers(settings.service_address.into()))),
+        (OptionCode::Router, octets(subnet.default_router.filter(|router| !router.is_unspecified()))),
+        (OptionCode::DomainNameServer, octets(subnet.resolvers.iter().copied())),
         (OptionCode::Hostname, format!("host-{address}").replace('.', "-").into()),
-        (OptionCode::DomainName, settings.dns_domain.clone().into()),
-        (OptionCode::InterfaceMtu, mtu.to_be_bytes().into()),
+        (OptionCode::DomainName, subnet.settings.domain.clone().into()),
+        (OptionCode::InterfaceMtu, subnet.mtu.to_be_bytes().into()),
     ])
 }
 
@@ -173,15 +161,14 @@ fn set_boot_fields(options: &mut Options, requested: &[OptionCode], reply: &mut 
 }
 
 /// A time that does not lie within the lease gives way to the default.
-fn set_timers(options: &mut Options, settings: &Settings, is_lease: bool) {
+fn set_timers(options: &mut Options, settings: &DhcpSettings, is_lease: bool) {
     let mut take = |code| Some(u32::from_be_bytes(options.remove(&code)?.try_into().ok()?));
-    let lease = take(OptionCode::AddressLeaseTime).unwrap_or(settings.dhcp_lease_seconds);
+    let lease = take(OptionCode::AddressLeaseTime).unwrap_or(settings.lease_seconds);
     let mut timer = |code, configured| {
         Some(take(code).unwrap_or(configured)).filter(|seconds| (3..lease).contains(seconds))
     };
-    let rebinding =
-        timer(OptionCode::Rebinding, settings.dhcp_rebinding_seconds).unwrap_or(lease - lease / 8);
-    let renewal = timer(OptionCode::Renewal, settings.dhcp_renewal_seconds).unwrap_or(lease / 2);
+    let rebinding = timer(OptionCode::Rebinding, settings.rebinding_seconds).unwrap_or(lease - lease / 8);
+    let renewal = timer(OptionCode::Renewal, settings.renewal_seconds).unwrap_or(lease / 2);
     let times = [
         (OptionCode::AddressLeaseTime, lease),
         (OptionCode::Renewal, renewal.min(rebinding.saturating_sub(1))),
@@ -194,9 +181,9 @@ fn set_timers(options: &mut Options, settings: &Settings, is_lease: bool) {
 }
 
 /// A port's own routes take the place of all the subnet's, its default too.
-fn set_routes(options: &mut Options, settings: &Settings, model: &Model, subnet: &Subnet, room: usize) {
+fn set_routes(options: &mut Options, subnet: &SubnetConfig, room: usize) {
     // The services are reached directly, with or without a router.
-    let to_services = encode_route(settings.service_address.into(), Ipv4Addr::UNSPECIFIED);
+    let to_services = encode_route(subnet.settings.service_address.into(), Ipv4Addr::UNSPECIFIED);
     if let Some(own) = options.get_mut(&OptionCode::ClasslessStaticRoute) {
         if !own.is_empty() {
             own.extend(to_services);
@@ -214,17 +201,16 @@ fn set_routes(options: &mut Options, settings: &Settings, model: &Model, subnet:
         .map(IpAddr::from);
     let far_router = router.filter(|router| !subnet.cidr.contains(router));
     let mut routes = far_router.map(|router| on_link(router.into())).unwrap_or_default();
-    routes.extend(subnet.specific_routes().flat_map(|stated| route(stated.destination, stated.nexthop)));
+    routes.extend(subnet.routes.iter().flat_map(|stated| route(stated.destination, stated.nexthop)));
     // A client that gets routes ignores the router option (RFC 3442).
-    let default = router.or(subnet.default_router().filter(IpAddr::is_unspecified));
+    let default = router.or(subnet.default_router.filter(IpAddr::is_unspecified));
     routes.extend(default.into_iter().flat_map(|router| route(Ipv4Net::default().into(), router)));
     routes.extend(to_services);
 
     // The network's other subnets are on the link too. Those that do not fit are reached by the gateway.
-    let siblings = model.referrers::<Subnet>(subnet.network).filter(|other| other.id != subnet.id);
     let mut first = Vec::new();
-    for (index, sibling) in siblings.filter(|other| other.cidr.addr().is_ipv4()).enumerate() {
-        let sibling = on_link(sibling.cidr);
+    for (index, &sibling) in subnet.siblings.iter().enumerate() {
+        let sibling = on_link(sibling);
         if index >= SURE_SIBLINGS && first.len() + sibling.len() + routes.len() > room.min(255) {
             break;
         }

@@ -2,18 +2,18 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, Ipv6Addr};
+use std::time::Duration;
 
-use deuteron_topology::dhcp::octets;
-use deuteron_topology::{
-    Advertised, Ipv6Mode, Mac, Model, Port, Preference, Settings, Subnet, address_number, service,
-};
+use deuteron_topology::dhcp::{PortConfig, SubnetConfig, octets};
+use deuteron_topology::{Advertised, Ipv6Mode, Mac, Preference, service};
+use etherparse::icmpv6::TYPE_ROUTER_ADVERTISEMENT as ROUTER_ADVERTISEMENT;
 use etherparse::{NetSlice, SlicedPacket, TransportSlice};
 
-use super::Context;
 use super::frame::{ALL_NODES, FrameAddresses, multicast_mac};
-use crate::pipeline::matching::ROUTER_ADVERTISEMENT;
 
-/// The longest that RFC 8319 allows, so that guests outlast an absent controller.
+/// The time between unsolicited advertisements.
+pub const INTERVAL: Duration = Duration::from_secs(200);
+/// The longest that RFC 8319 allows, so that guests outlast an absent agent.
 const ROUTER_SECONDS: u16 = u16::MAX;
 const PREFIX_SECONDS: u32 = 7 * 86_400;
 const HOP_LIMIT: u8 = 64;
@@ -25,38 +25,27 @@ const AUTONOMOUS: u8 = 0x40;
 const MAX_PREFIXES: usize = 24;
 const MAX_RESOLVERS: usize = 24;
 
-/// One advertisement comes from each router of the guest's subnets, and one with no default
-/// route from the node's services for subnets that have none. Returns the routers.
-pub fn advertise(context: &mut Context, guest: &Port) -> Option<BTreeSet<Mac>> {
-    let (settings, model) = (context.compiler.settings(), context.model());
-    let mtu = model.get(guest.network).filter(|network| network.admin_state_up)?.mtu;
-    let mut by_router = BTreeMap::<Option<Mac>, BTreeMap<_, &Subnet>>::new();
-    for subnet in guest
-        .fixed_ips
-        .iter()
-        .filter(|fixed| fixed.ip_address.is_ipv6())
-        .filter_map(|fixed| model.get(fixed.subnet_id))
-    {
-        let router = router_of(model, subnet);
+/// A guest's advertisements by their routers' MACs. Subnets that have no router are under `None`, and their
+/// advertisement comes from the node's services, with no default route.
+pub type Advertisements = BTreeMap<Option<Mac>, Vec<u8>>;
+
+pub fn advertisements(port: &PortConfig) -> Advertisements {
+    let mut by_router = BTreeMap::<_, BTreeMap<_, &SubnetConfig>>::new();
+    for (subnet, _) in &port.subnets {
         // An address mode alone means that a router outside advertises.
-        if subnet.ipv6_ra_mode.is_some() || (subnet.ipv6_address_mode.is_none() && router.is_some()) {
-            by_router.entry(router).or_default().insert(subnet.cidr, subnet);
+        if subnet.ra_mode.is_some() || (subnet.address_mode.is_none() && subnet.router.is_some()) {
+            by_router.entry(subnet.router).or_default().insert(subnet.cidr, subnet);
         }
     }
-    let routers = by_router.keys().flatten().copied().collect();
-    for (router, subnets) in by_router {
-        let subnets: Vec<_> = subnets.into_values().take(MAX_PREFIXES).collect();
-        context.send_to_guest(guest, frame(settings, router, mtu, &subnets)?);
-    }
-    Some(routers)
+    let advertisement = |(router, subnets): (_, BTreeMap<_, _>)| {
+        Some((router, frame(router, &Vec::from_iter(subnets.into_values().take(MAX_PREFIXES)))?))
+    };
+    by_router.into_iter().filter_map(advertisement).collect()
 }
 
 /// Takes back the default route through a router that has gone.
-pub fn withdraw(context: &mut Context, guest: &Port, router: Mac) {
-    if let Some(frame) = addresses(router, router.link_local()).icmp(ROUTER_ADVERTISEMENT, 0, [0; 4], &[0; 8])
-    {
-        context.send_to_guest(guest, frame);
-    }
+pub fn withdrawal(router: Mac) -> Option<Vec<u8>> {
+    addresses(router, router.link_local()).icmp(ROUTER_ADVERTISEMENT, 0, [0; 4], &[0; 8])
 }
 
 /// The sender of a valid advertisement (RFC 4861, 6.1.2), its MAC, and what it says of itself.
@@ -90,14 +79,8 @@ pub fn read(frame: &[u8]) -> Option<(IpAddr, Mac, Advertised)> {
     Some((header.source_addr().into(), mac, Advertised { preference, lifetime_seconds }))
 }
 
-/// The MAC of the working router interface that holds the subnet's gateway address.
-fn router_of(model: &Model, subnet: &Subnet) -> Option<Mac> {
-    let holder = model.holder(Subnet::addresses(subnet.id).claim(address_number(subnet.gateway_ip?)))?;
-    let port: &Port = model.get(holder.id()?)?;
-    (port.admin_state_up && model.get(port.interface_of()?)?.admin_state_up).then_some(port.mac)
-}
-
-fn frame(settings: &Settings, router: Option<Mac>, mtu: u16, subnets: &[&Subnet]) -> Option<Vec<u8>> {
+fn frame(router: Option<Mac>, subnets: &[&SubnetConfig]) -> Option<Vec<u8>> {
+    let SubnetConfig { settings, mtu, .. } = subnets.first()?;
     let (mac, source, seconds) = match router {
         Some(mac) => (mac, mac.link_local(), ROUTER_SECONDS),
         None => (service::MAC, service::link_local(settings.service_address), 0),
@@ -105,11 +88,11 @@ fn frame(settings: &Settings, router: Option<Mac>, mtu: u16, subnets: &[&Subnet]
     // The two timers are left to the guest.
     let mut body = vec![0; 8];
     add_option(&mut body, 1, &[&mac.0]);
-    add_option(&mut body, 5, &[&[0; 2], &u32::from(mtu).to_be_bytes()]);
+    add_option(&mut body, 5, &[&[0; 2], &u32::from(*mtu).to_be_bytes()]);
     let (mut flags, lifetime) = (0, PREFIX_SECONDS.to_be_bytes());
     for subnet in subnets {
         let IpAddr::V6(prefix) = subnet.cidr.network() else { continue };
-        let (wish, kind) = match subnet.ipv6_ra_mode {
+        let (wish, kind) = match subnet.ra_mode {
             Some(Ipv6Mode::Slaac) => (0, ON_LINK | AUTONOMOUS),
             Some(Ipv6Mode::Dhcpv6Stateless) => (OTHER_CONFIGURATION, ON_LINK | AUTONOMOUS),
             _ if subnet.enable_dhcp => (MANAGED | OTHER_CONFIGURATION, ON_LINK),
@@ -122,7 +105,7 @@ fn frame(settings: &Settings, router: Option<Mac>, mtu: u16, subnets: &[&Subnet]
             &[&[subnet.cidr.prefix_len(), kind], &lifetime, &lifetime, &[0; 4], &prefix.octets()],
         );
     }
-    let servers: Vec<u8> = resolvers(settings, subnets).into_iter().flat_map(octets).collect();
+    let servers: Vec<u8> = resolvers(subnets).into_iter().flat_map(octets).collect();
     if !servers.is_empty() {
         add_option(&mut body, 25, &[&[0; 2], &lifetime, &servers]);
     }
@@ -132,14 +115,11 @@ fn frame(settings: &Settings, router: Option<Mac>, mtu: u16, subnets: &[&Subnet]
 }
 
 /// The DNS servers of all the subnets. The node's own is used only if no subnet names any.
-fn resolvers(settings: &Settings, subnets: &[&Subnet]) -> Vec<IpAddr> {
-    let own = service::link_local(settings.service_address).into();
-    let has_say = |subnet: &Subnet| !subnet.dns_nameservers.is_empty();
-    if !subnets.iter().any(|subnet| has_say(subnet)) {
-        return vec![own];
-    }
+fn resolvers(subnets: &[&SubnetConfig]) -> Vec<IpAddr> {
+    let any_has_own = subnets.iter().any(|subnet| subnet.has_own_resolvers);
+    let deciding = subnets.iter().filter(|subnet| subnet.has_own_resolvers == any_has_own);
     let mut seen = BTreeSet::new();
-    let named = subnets.iter().filter(|subnet| has_say(subnet)).flat_map(|subnet| subnet.resolvers(own));
+    let named = deciding.flat_map(|subnet| &subnet.resolvers).copied();
     named.filter(|&server| seen.insert(server)).take(MAX_RESOLVERS).collect()
 }
 

@@ -6,8 +6,8 @@
 use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv6Addr};
 
-use deuteron_topology::dhcp::{Client, encode_domain, octets, wrap6};
-use deuteron_topology::{Ipv6Mode, Model, Port, Settings, Subnet, service};
+use deuteron_topology::dhcp::{Client, DhcpSettings, PortConfig, SubnetConfig, encode_domain, octets, wrap6};
+use deuteron_topology::{Family, Ipv6Mode, service};
 use dhcproto::v6::{MessageType, OptionCode};
 
 use super::frame::{FrameAddresses, Received};
@@ -22,7 +22,7 @@ const MAX_ADDRESSES: usize = 16;
 /// What fits the smallest IPv6 MTU.
 const MAX_REPLY_BYTES: usize = 1280 - 48;
 
-pub fn answer(settings: &Settings, model: &Model, port: &Port, frame: &[u8]) -> Option<Vec<u8>> {
+pub fn answer(port: &PortConfig, frame: &[u8]) -> Option<Vec<u8>> {
     let received = Received::parse(frame)?;
     let (&[kind, transaction @ ..], rest) = received.udp()?.1.split_first_chunk::<4>()?;
     let kind = MessageType::from(kind);
@@ -31,14 +31,12 @@ pub fn answer(settings: &Settings, model: &Model, port: &Port, frame: &[u8]) -> 
     if options.get(&OptionCode::ServerId).is_some_and(|&id| id != server_id) {
         return None;
     }
-    let served = port
-        .fixed_ips
-        .iter()
-        .filter_map(|fixed| Some((ipv6(fixed.ip_address)?, model.get(fixed.subnet_id)?)));
-    let served: Vec<_> = served.filter(|(_, subnet)| subnet.enable_dhcp).collect();
-    let is_stateful = |subnet: &Subnet| {
-        subnet.ipv6_address_mode.or(subnet.ipv6_ra_mode).is_none_or(|mode| mode == Ipv6Mode::Dhcpv6Stateful)
-    };
+    let served = Vec::from_iter(port.served_addresses().filter_map(|(it, subnet)| Some((ipv6(it)?, subnet))));
+    // A guest on a SLAAC subnet alone has no need to ask.
+    let subnet = served.iter().map(|it| it.1).min_by_key(|it| it.ipv6_mode() == Some(Ipv6Mode::Slaac))?;
+    let settings = &*subnet.settings;
+    let is_stateful =
+        |subnet: &SubnetConfig| subnet.ipv6_mode().is_none_or(|it| it == Ipv6Mode::Dhcpv6Stateful);
     let leased = served.iter().filter(|(_, subnet)| is_stateful(subnet)).map(|&(address, _)| address);
     let leased: Vec<_> = leased.take(MAX_ADDRESSES).collect();
     let association = options.get(&OptionCode::IANA).and_then(|data| data.split_first_chunk::<12>());
@@ -71,7 +69,7 @@ pub fn answer(settings: &Settings, model: &Model, port: &Port, frame: &[u8]) -> 
             add(
                 &mut reply,
                 OptionCode::IANA,
-                &lease(&association?.0[..4], settings.dhcp_lease_seconds, &leased, stale),
+                &lease(&association?.0[..4], settings.lease_seconds, &leased, stale),
             );
         }
         MessageType::Confirm if !stale.is_empty() => add(&mut reply, OptionCode::StatusCode, &NOT_ON_LINK),
@@ -82,14 +80,10 @@ pub fn answer(settings: &Settings, model: &Model, port: &Port, frame: &[u8]) -> 
         _ => return None,
     }
     let is_ipxe = options.get(&OptionCode::UserClass).is_some_and(|class| class.ends_with(b"iPXE"));
-    // A guest on a SLAAC subnet alone has no need to ask.
-    let is_slaac =
-        |subnet: &Subnet| subnet.ipv6_address_mode.or(subnet.ipv6_ra_mode) == Some(Ipv6Mode::Slaac);
-    let subnet = served.iter().map(|&(_, subnet)| subnet).min_by_key(|subnet| is_slaac(subnet))?;
-    let own = service::link_local(settings.service_address).into();
+    let own = settings.own_address(Family::V6);
     let mut configuration = BTreeMap::from([
-        (OptionCode::DomainNameServers, subnet.resolvers(own).into_iter().flat_map(octets).collect()),
-        (OptionCode::DomainSearchList, encode_domain(&settings.dns_domain).unwrap_or_default()),
+        (OptionCode::DomainNameServers, subnet.resolvers.iter().copied().flat_map(octets).collect()),
+        (OptionCode::DomainSearchList, encode_domain(&settings.domain).unwrap_or_default()),
     ]);
     let requested = options.get(&OptionCode::ORO).copied().unwrap_or_default();
     let wants_name = options.contains_key(&OptionCode::ClientFqdn)
@@ -97,7 +91,7 @@ pub fn answer(settings: &Settings, model: &Model, port: &Port, frame: &[u8]) -> 
     if kind == MessageType::InformationRequest {
         configuration.insert(
             OptionCode::InformationRefreshTime,
-            settings.dhcp_lease_seconds.max(MIN_REFRESH).to_be_bytes().into(),
+            settings.lease_seconds.max(MIN_REFRESH).to_be_bytes().into(),
         );
     } else if let Some(&address) = leased.first().filter(|_| wants_name) {
         configuration.extend(full_name(settings, port, address).map(|name| (OptionCode::ClientFqdn, name)));
@@ -113,10 +107,10 @@ pub fn answer(settings: &Settings, model: &Model, port: &Port, frame: &[u8]) -> 
     FrameAddresses { from, to: (received.source_mac, received.source), hop_limit: 64 }.udp(547, 546, &reply)
 }
 
-fn full_name(settings: &Settings, port: &Port, address: Ipv6Addr) -> Option<Vec<u8>> {
-    let named = port.dns_name.split('.').next().filter(|name| !name.is_empty());
+fn full_name(settings: &DhcpSettings, port: &PortConfig, address: Ipv6Addr) -> Option<Vec<u8>> {
+    let named = Some(port.host_name.as_str()).filter(|name| !name.is_empty());
     let host = named.map_or_else(|| format!("host-{address}").replace(':', "-"), str::to_owned);
-    Some([vec![SERVER_UPDATES], encode_domain(&format!("{host}.{}", settings.dns_domain))?].concat())
+    Some([vec![SERVER_UPDATES], encode_domain(&format!("{host}.{}", settings.domain))?].concat())
 }
 
 /// An association's body. An address that is no longer the port's gets a lifetime of zero.

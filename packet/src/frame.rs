@@ -1,4 +1,4 @@
-//! Reading and building the frames that the controller answers.
+//! Reading and building the frames that are exchanged with guests and routers.
 
 use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 
