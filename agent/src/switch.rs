@@ -36,6 +36,7 @@ table!(Interface = "Interface" {
     r#type: String,
     options: Map,
     bfd: Map,
+    bfd_status: Map,
     ofport: Option<i64>,
     ofport_request: Option<i64>,
     ifindex: Option<i64>,

@@ -82,6 +82,8 @@ enum Command {
         #[arg(long)]
         no_wait: bool,
     },
+    /// Run `ovs-ctl restart` on a node, as an upgrade of Open vSwitch does
+    RestartOvs { node: String },
     /// End the lab, and remove all that it made
     Down,
     #[command(hide = true)]
@@ -191,6 +193,7 @@ pub fn run(Args { dir, timeout, os_cloud, command }: Args) -> Result<ExitCode> {
             let start = if no_wait { Lab::launch } else { Lab::start };
             open().and_then(|lab| start(&lab, lab.part(&part)?))?
         }
+        Command::RestartOvs { node } => open()?.restart_ovs(&node)?,
         Command::Down => match Lab::find(&dir, timeout)? {
             Some(lab) => lab.down()?,
             None => eprintln!("There is no lab in {}", dir.display()),

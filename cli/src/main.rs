@@ -5,6 +5,7 @@ mod client;
 mod config;
 mod db;
 mod doctor;
+mod drain;
 mod feature;
 mod features;
 mod import;

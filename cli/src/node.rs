@@ -1,6 +1,7 @@
 //! `deuteron node`
 
 use std::process::ExitCode;
+use std::time::Duration;
 
 use anyhow::Result;
 use deuteron_protocol::{
@@ -10,6 +11,7 @@ use deuteron_protocol::{
 use deuteron_topology::Enrolment;
 
 use crate::client::Client;
+use crate::drain;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -34,6 +36,17 @@ enum Verb {
     List,
     /// End a node's connections and tunnels, and keep it out
     Revoke { name: String },
+    /// Move routers, HAProxy, strongSwan and flood relays off a node, and wait until it is free
+    Drain {
+        name: String,
+        /// How long to wait, such as 90s or 15m
+        #[arg(long, default_value = "5m", value_parser = seconds, value_name = "TIME")]
+        timeout: u64,
+    },
+    /// Let a drained node take work again
+    Undrain { name: String },
+    /// Spread the active routers evenly over their gateways, which may cut the SNAT connections of those that move
+    Rebalance,
     /// Show the nodes' authority and how far a rotation has come, or take a step of one
     Authority {
         #[command(subcommand)]
@@ -80,6 +93,9 @@ pub fn run(Args { client, verb }: Args) -> Result<ExitCode> {
                 ]
             })?;
         }
+        Verb::Drain { name, timeout } => drain::drain(&client, &name, Duration::from_secs(timeout))?,
+        Verb::Undrain { name } => drain::undrain(&client, &name)?,
+        Verb::Rebalance => drain::rebalance(&client)?,
         Verb::Authority { step } => {
             let status: AuthorityStatus = match step {
                 None => client.get(&["authority"], None)?,

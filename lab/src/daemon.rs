@@ -49,7 +49,11 @@ impl Daemon {
             .stderr(log)
             .spawn()
             .context("cannot run setsid")?;
-        let pid = Pid::from_raw(child.id().try_into()?);
+        self.adopt(Pid::from_raw(child.id().try_into()?))
+    }
+
+    /// Takes a process that another program has started for this daemon.
+    pub fn adopt(&self, pid: Pid) -> Result<()> {
         Ok(fs::write(&self.record, format!("{pid} {}", identity(pid).unwrap_or_default()))?)
     }
 

@@ -73,6 +73,10 @@ impl Lab {
         }
     }
 
+    pub fn restart_ovs(&self, node: &str) -> Result<()> {
+        self.switch(self.node(node)?).restart_by_ovs_ctl()
+    }
+
     /// Of those of its processes that run.
     pub fn pids(&self, part: Part) -> Vec<u32> {
         self.daemons(part).iter().filter_map(Daemon::pid).map(|pid| pid.as_raw().cast_unsigned()).collect()
@@ -206,9 +210,9 @@ impl Lab {
                 let is_peer =
                     |other: &&Node| other.name != node.name && (other.is_gateway() || node.is_gateway());
                 let switch = self.switch(node);
-                if switch.live_bfd_peers()? < self.nodes().iter().filter(is_peer).count()
-                    && switch.has_tunnels()?
-                {
+                // One for the peer, and an echo for each of its uplinks.
+                let sessions = self.nodes().iter().filter(is_peer).map(|peer| 1 + peer.physnets().count());
+                if switch.live_bfd_sessions()? < sessions.sum() && switch.has_tunnels()? {
                     return Ok(Some(format!("BFD of {} is not up", node.name)));
                 }
             }

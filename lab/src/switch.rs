@@ -1,12 +1,14 @@
 //! One node's Open vSwitch, set up as its operator would before installing the agent.
 
 use std::ffi::OsStr;
+use std::fs;
 use std::net::Ipv4Addr;
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::Result;
+use nix::unistd::Pid;
 
 use crate::daemon::Daemon;
 use crate::fabric::UNDERLAY_UPLINK;
@@ -15,6 +17,7 @@ use crate::{Datapath, Lab, Node, tool};
 /// The userspace datapath can only tunnel from an address on one of its bridges.
 const UNDERLAY_BRIDGE: &str = "br-phy";
 /// As the packages start it: it also listens where its database says.
+const OVS_CTL: &str = "/usr/share/openvswitch/scripts/ovs-ctl";
 const MANAGERS: &str = "--remote=db:Open_vSwitch,Open_vSwitch,manager_options";
 
 pub(crate) struct Switch<'a> {
@@ -67,8 +70,10 @@ impl Switch<'_> {
         self.run("ovs-vsctl", arguments)
     }
 
-    pub fn live_bfd_peers(&self) -> Result<usize> {
-        Ok(self.run("ovs-appctl", "bfd/show")?.matches("Forwarding: true").count())
+    /// How many BFD sessions with other nodes are up, echoes included.
+    pub fn live_bfd_sessions(&self) -> Result<usize> {
+        let find = "--bare --columns=name find interface type!=patch bfd_status:forwarding=true";
+        Ok(self.vsctl(find)?.split_whitespace().count())
     }
 
     /// The nodes whose MAC addresses the userspace datapath knows.
@@ -127,6 +132,29 @@ impl Switch<'_> {
         self.lab.wait(&[self.ovsdb()], || {
             Ok(UnixStream::connect(&socket).err().map(|error| format!("{}: {error}", socket.display())))
         })
+    }
+
+    /// Restarts both daemons by Open vSwitch's own script, as an upgrade of its package does.
+    pub fn restart_by_ovs_ctl(&self) -> Result<()> {
+        let mut command = self.command("env");
+        let is_userspace = self.lab.datapath() == Datapath::Userspace;
+        if is_userspace {
+            // The script insists on loading the kernel's module, which this datapath does not use.
+            let programs = self.dir.join("bin");
+            fs::create_dir_all(&programs)?;
+            fs::copy("/bin/true", programs.join("modprobe"))?;
+            command.arg(format!("PATH={}:/usr/sbin:/usr/bin:/sbin:/bin", programs.display()));
+        }
+        command.args([OVS_CTL, "restart", "--no-monitor", "--no-mlockall", "--no-record-hostname"]);
+        command.arg(format!("--system-id={}", self.node.name));
+        command.args(is_userspace.then_some("--ovs-vswitchd-options=--disable-system"));
+        let outcome = tool::run(&mut command);
+        for (daemon, name) in [(self.ovsdb(), "ovsdb-server"), (self.vswitchd(), "ovs-vswitchd")] {
+            if let Ok(pid) = fs::read_to_string(self.dir.join(format!("{name}.pid"))) {
+                daemon.adopt(Pid::from_raw(pid.trim().parse()?))?;
+            }
+        }
+        outcome.map(drop)
     }
 
     /// Also gives the node its tunnel address, as its network configuration would.

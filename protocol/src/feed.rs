@@ -9,6 +9,7 @@ use tokio::sync::watch;
 use crate::Leases;
 use deuteron_topology::{
     Advertised, Appliance, Id, Mac, MigrationProgress, Model, Network, Node, NodeBinding, Port, PortStatus,
+    Router,
 };
 
 /// The target under which both sides log the way from a request to a switch.
@@ -37,6 +38,10 @@ pub enum StatusUpdate {
     Neighbour { network: Id<Network>, address: IpAddr, mac: Option<Mac>, project_id: String },
     /// A router outside has advertised itself from this MAC, or with `None` is a default router no longer.
     Upstream { network: Id<Network>, address: IpAddr, offer: Option<(Mac, Advertised)> },
+    /// Whether the node [is down](Node::is_down).
+    Liveness { node: Id<Node>, is_down: bool },
+    /// The router's gateways should be these, in this order. Holds only while they are `from`.
+    GatewayOrder { router: Id<Router>, from: Vec<Id<Node>>, to: Vec<Id<Node>> },
     /// It should move to the first of `better` that has an agent. Holds only while it is on `node`.
     Misplaced { appliance: Id<Appliance>, node: Option<Id<Node>>, better: Vec<Id<Node>> },
 }

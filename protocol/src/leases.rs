@@ -59,8 +59,10 @@ pub enum Leases {
         holders: BTreeMap<Id<Node>, LeaseHolder>,
         /// The least that any other live server's switches have confirmed.
         others_confirmed: Option<Confirmed>,
-        /// The model holds all that was committed before this many of [`ControllerStatus::claims`].
+        /// The model and the leases hold all that was committed before this many of [`ControllerStatus::claims`].
         claims_caught_up: u64,
+        /// The cluster has no other member, alive or dead.
+        is_alone: bool,
     },
 }
 
@@ -122,6 +124,6 @@ pub struct ControllerStatus {
     pub newer_epochs: BTreeMap<Id<Node>, Epoch>,
     /// What its own switches have confirmed, leaving out any that have stalled.
     pub confirmed: Confirmed,
-    /// How often it has become the master of a bridge under a new epoch.
+    /// How often it has become the master of a bridge under a new epoch, or on a new connection.
     pub claims: u64,
 }

@@ -6,6 +6,7 @@ use std::net::{IpAddr, SocketAddr};
 use deuteron_topology::TunnelType;
 use serde::{Deserialize, Serialize};
 
+use crate::echo::Echo;
 use crate::feature::FeatureConfigs;
 use crate::leases::Epoch;
 
@@ -21,6 +22,8 @@ pub struct NodePlan {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub epoch: Option<Epoch>,
     pub peers: BTreeSet<Peer>,
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub echoes: BTreeSet<Echo>,
     /// The other nodes' addresses, for a datapath that must know its neighbours beforehand.
     #[serde(default)]
     pub tunnel_ends: BTreeSet<IpAddr>,
@@ -33,7 +36,7 @@ pub struct NodePlan {
 }
 
 /// A node to watch by BFD.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Peer {
     pub address: IpAddr,
     pub kind: TunnelType,

@@ -7,6 +7,7 @@ use std::net::IpAddr;
 use deuteron_topology::{Id, Kind, KindInfo, Link, LogPosition, Node, NodeFacts, Port, Record, TunnelType};
 use serde::{Deserialize, Serialize};
 
+use crate::echo::{Echo, LocalEcho};
 use crate::throttle::Throttle;
 
 /// All that an agent sees on its node. It is a record of [`Feed::reports`](crate::Feed), and never stored.
@@ -65,6 +66,14 @@ pub enum Attachment {
     Tunnel(TunnelType),
     /// On br-tun: a tunnel port to one node, watched by BFD.
     Peer { address: IpAddr, kind: TunnelType },
+    /// On br-tun: a tunnel port to a gateway, which is live while its echoes return.
+    Echo(Echo),
+    /// On a gateway's br-tun: a patch port that is live while its echoes return.
+    LocalEcho(LocalEcho),
+    /// The other end of such a patch port.
+    EchoLoop(LocalEcho),
+    /// On a physical bridge: an interface that may lead to the physical network, by its name.
+    Uplink(Box<str>),
     /// On br-int: the node's service namespace.
     Service,
     /// A port that a feature's service has made, such as a tunnel to a device outside the cloud.
@@ -107,6 +116,19 @@ impl fmt::Display for Attachment {
             Self::Patch(Bridge::Physical(physnet)) => write!(f, "the bridge of {physnet}"),
             Self::Tunnel(kind) => write!(f, "{} tunnels", kind.name()),
             Self::Peer { address, kind } => write!(f, "{address} by {}", kind.name()),
+            Self::Echo(Echo { gateway, uplink }) => {
+                write!(
+                    f,
+                    "{} by {}, with echoes for its uplink {}",
+                    gateway.address,
+                    gateway.kind.name(),
+                    uplink.0
+                )
+            }
+            Self::LocalEcho(LocalEcho::Uplink(uplink)) => write!(f, "echoes for the uplink {}", uplink.0),
+            Self::LocalEcho(LocalEcho::Uptime) => f.write_str("echoes for the switch's uptime"),
+            &Self::EchoLoop(echo) => write!(f, "the loop of the {}", Self::LocalEcho(echo)),
+            Self::Uplink(name) => write!(f, "the uplink {name}"),
             Self::Service => f.write_str("the service namespace"),
             Self::Feature(port) => write!(f, "{} of {}", port.label, port.feature),
         }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use crate::access::Caller;
 use crate::change_log;
 use crate::cluster::Cluster;
+use crate::continuity::Continuity;
 use crate::error::Result;
 use crate::resource::{Registry, Transaction};
 use deuteron_store::{Author, Draft, Store};
@@ -13,6 +14,7 @@ use deuteron_store::{Author, Draft, Store};
 pub(crate) struct Cloud {
     pub store: Store,
     pub cluster: Cluster,
+    pub continuity: Continuity,
     pub registry: Arc<Registry>,
 }
 
@@ -28,6 +30,18 @@ impl Cloud {
 
     /// `work` runs again if it is long and another write changes what it read.
     pub async fn write_repeatable<T: Send + 'static>(
+        &self,
+        caller: Caller,
+        work: impl FnMut(&mut Transaction) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        if !caller.is_system() {
+            self.continuity.allow_write().await?;
+        }
+        self.write_even_if_stale(caller, work).await
+    }
+
+    /// For what hands out nothing, and must work while the database is an older copy.
+    pub async fn write_even_if_stale<T: Send + 'static>(
         &self,
         caller: Caller,
         mut work: impl FnMut(&mut Transaction) -> Result<T> + Send + 'static,

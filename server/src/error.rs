@@ -107,7 +107,9 @@ impl From<WriteError> for ApiError {
     fn from(error: WriteError) -> Self {
         use WriteError::*;
         match error {
-            QueueFull | Stuck | Contended | Stopping | NotStored | InDoubt => Self::unavailable(error),
+            QueueFull | Stuck | Contended | Stopping | NotStored | NotContinued | InDoubt => {
+                Self::unavailable(error)
+            }
             ImportContended => Self::conflict("ImportOvertaken", error),
             TooCostly => Self::new(StatusCode::PAYLOAD_TOO_LARGE, "RequestTooCostly", error),
             Panicked | Lost => Self::internal(error),

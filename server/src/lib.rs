@@ -14,8 +14,10 @@ mod change_log;
 mod cloud;
 mod cluster;
 mod config;
+mod continuity;
 #[cfg(test)]
 mod cost;
+mod drain;
 mod error;
 mod feature;
 mod features;

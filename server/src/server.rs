@@ -15,6 +15,8 @@ use tokio::sync::{mpsc, watch};
 use crate::agents;
 use crate::cloud::Cloud;
 use crate::cluster::{Cluster, Membership};
+use crate::continuity::Continuity;
+use crate::drain;
 use crate::feature::{self, BackgroundTask, ServicePlugin};
 use crate::flow_counters::FlowCounters;
 use crate::http::OPERATOR_RULE;
@@ -122,7 +124,12 @@ impl Server {
             database: config.database.to_string(),
             reason: error.to_string(),
         })?;
-        let cloud = Cloud { store, cluster, registry: Arc::new(registry) };
+        let cloud = Cloud {
+            continuity: Continuity::new(store.clone()),
+            store,
+            cluster,
+            registry: Arc::new(registry),
+        };
         Ok(Self {
             trust: Trust::new(config.trust.clone(), config.agent_url.clone(), cloud.clone())?,
             node_port: None,
@@ -210,10 +217,9 @@ impl Server {
             dispatchers.spawn(task(self.cloud.clone()));
         }
         let agent_routes = agents::routes(self.cloud.clone(), self.presence.clone(), &self.config);
-        let (store, presence) = (self.cloud.store.clone(), self.presence.clone());
         let monitoring = monitoring::routes(
-            store,
-            presence,
+            self.cloud.clone(),
+            self.presence.clone(),
             self.config.clone(),
             self.http_state.clone(),
             self.components,
@@ -222,6 +228,7 @@ impl Server {
         let limits = self.config.http.limits;
         let guarded = (guarded.into().with_public(monitoring))
             .with(OPERATOR_RULE, import::routes(self.cloud.clone()))
+            .with(OPERATOR_RULE, drain::routes(self.cloud.clone(), self.presence.clone()))
             .with(OPERATOR_RULE, trust::operator_routes(self.trust.clone()));
         let enrolment = trust::public_routes(self.trust.clone(), self.config.openflow);
         let routes = http::routes(

@@ -12,7 +12,7 @@ use crate::access::Caller;
 use crate::cloud::Cloud;
 use crate::error::Result;
 use crate::plugins::appliances;
-use crate::plugins::l3::{neighbours, upstream};
+use crate::plugins::l3::{neighbours, scheduler, upstream};
 use crate::presence::Presence;
 use crate::resource::Transaction;
 
@@ -72,9 +72,11 @@ fn project_of(update: &StatusUpdate, model: &Model) -> String {
             model.get(*port).map(|port| port.meta.project_id.clone()).unwrap_or_default()
         }
         StatusUpdate::Neighbour { project_id, .. } => project_id.clone(),
-        StatusUpdate::Failed { .. } | StatusUpdate::Upstream { .. } | StatusUpdate::Misplaced { .. } => {
-            String::new()
-        }
+        StatusUpdate::Failed { .. }
+        | StatusUpdate::Liveness { .. }
+        | StatusUpdate::GatewayOrder { .. }
+        | StatusUpdate::Upstream { .. }
+        | StatusUpdate::Misplaced { .. } => String::new(),
     }
 }
 
@@ -107,6 +109,12 @@ fn would_change(update: &StatusUpdate, model: &Model) -> bool {
         StatusUpdate::Failed { node, ref records } => {
             model.get(node).is_some_and(|node| node.failed != *records)
         }
+        StatusUpdate::Liveness { node, is_down } => {
+            model.get(node).is_some_and(|node| node.is_down != is_down)
+        }
+        StatusUpdate::GatewayOrder { router, ref from, .. } => {
+            model.get(router).is_some_and(|router| router.gateway_nodes().iter().map(|it| &it.node).eq(from))
+        }
         StatusUpdate::Migration { port, node_binding, progress } => {
             model.get(port).is_some_and(|port| port.lacks(node_binding, progress))
         }
@@ -132,6 +140,12 @@ fn apply(tx: &mut Transaction, update: &StatusUpdate) -> Result<()> {
             tx.change(port, |port: &mut Port| (port.status, port.ofport) = (status, ofport))
         }
         StatusUpdate::Failed { node, ref records } => tx.change(node, |node| node.failed = records.clone()),
+        StatusUpdate::Liveness { node, is_down } => tx.change(node, |node| {
+            let state = if is_down { "does not answer, so it relays no floods" } else { "answers again" };
+            tracing::info!(host = node.host(), "a node {state}");
+            node.is_down = is_down;
+        }),
+        StatusUpdate::GatewayOrder { router, ref to, .. } => scheduler::reorder(tx, router, to),
         StatusUpdate::Migration { port, node_binding, progress } => {
             tx.change(port, |port: &mut Port| port.advance(node_binding, progress))
         }

@@ -2,6 +2,8 @@
 
 use std::fmt::Display;
 
+use crate::timeline::NOT_CONTINUED;
+
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 pub type Fallible<T> = Result<T, BoxError>;
 
@@ -39,6 +41,8 @@ pub enum WriteError {
     Stopping,
     #[error("The database is not taking writes, so nothing was changed. Try again.")]
     NotStored,
+    #[error("Nothing was changed, because {NOT_CONTINUED}.")]
+    NotContinued,
     #[error(
         "The database went away before it confirmed the write. Check whether it took effect before you try again."
     )]

@@ -12,7 +12,7 @@ use crate::probe::Probe;
 use crate::sql::database::{Attempt, Database, Row, StoredRow};
 use crate::sql::mysql::{is_conflict, retry_on_conflict};
 use crate::sql::url::DatabaseUrl;
-use crate::timeline::{Ancestry, NOT_CONTINUED, next_timeline};
+use crate::timeline::{Ancestry, NotContinued, next_timeline};
 
 /// How often a commit is attempted, if Galera rolls it back and nothing else has been written in the
 /// meantime.
@@ -265,9 +265,7 @@ impl Replica {
         match ancestry {
             Ancestry::Continued => {}
             Ancestry::Replaced => return Ok(false),
-            Ancestry::Unrelated => {
-                return Err(format!("this server has seen revision {from}, and {NOT_CONTINUED}").into());
-            }
+            Ancestry::Unrelated => return Err(NotContinued(from).into()),
         }
         let Some(keys) = self.database.touched(from, to).await? else { return Ok(false) };
         let rows = self.database.records(&keys).await?;

@@ -9,6 +9,7 @@ use std::process::Command;
 use deuteron_tests::databases::MariaDb;
 use deuteron_tests::{BareServer, Lab, Postgres, Running, Value, deuteron, json, run, wait_for, wait_until};
 use nix::unistd::{User, chown};
+use reqwest::Method;
 use tempfile::TempDir;
 
 use crate::isolation::project;
@@ -71,7 +72,14 @@ fn an_empty_or_older_database_leaves_the_switches_alone_until_it_is_restored_or_
     db(&format!("restore {backup}")).fails_with(&["--replace"]);
 
     start_on(&old_copy);
+    let create = || lab.api.request(Method::POST, "/v2.0/networks", Some(json!({"network": {}})));
+    let readiness = || lab.api.request(Method::GET, "/readyz", None);
+    let (status, refusal) = create();
+    assert!(status == 503 && refusal.to_string().contains("deuteron db accept"), "{refusal}");
+    assert_eq!((readiness().0, &readiness().1["database_is_current"]), (503, &json!(false)));
     db("accept").succeeds();
+    assert_eq!(create().0, 201);
+    wait_for(|| readiness().0, 200);
     a.wait_to_lose(b.ip());
 }
 

@@ -3,7 +3,7 @@
 use std::net::Ipv4Addr;
 
 use deuteron_tests::frame::{self, Station};
-use deuteron_tests::{Lab, Link, Record, json, wait_until};
+use deuteron_tests::{Lab, Link, json, wait_until};
 
 fn floods_once(network_type: &str) {
     let lab = Lab::up("--nodes 3");
@@ -88,22 +88,29 @@ fn relays_carry_a_flood_that_is_for_too_many_nodes() {
         lab.deuteron(&format!("trace g1 g{number}")).succeeds();
     }
 
-    // Of node1 and node3, one relays for node5. Its death costs the other, until it is disabled.
+    // Of node1 and node3, one relays for node5. The other takes over when it dies, or drains.
     let broadcast =
         |mark| guests[4].eth0().send(&frame::marked(guests[4].station(), Station::EVERYONE, mark));
     let (mut cable, mut at_first) = (lab.host("wire").link("node1-eth0"), guests[0].eth0());
     broadcast("who relays");
     Link::assert_delivered("who relays", &mut [&mut at_first], &mut []);
     let (relay, served) = if cable.count("who relays") == 1 { ("node1", 2) } else { ("node3", 0) };
-    let [mut served, mut second, mut fourth] = [served, 1, 3].map(|index| guests[index].eth0());
+    let mut served = guests[served].eth0();
+    let mut cable = lab.host("wire").link(&format!("{relay}-eth0"));
+    let mut copies_on_its_cable = |mark| {
+        broadcast(mark);
+        Link::assert_delivered(mark, &mut [&mut served], &mut []);
+        cable.received().iter().filter(|frame| frame::has_mark(frame, mark)).count()
+    };
+    lab.deuteron(&format!("node drain {relay}")).succeeds();
+    assert_eq!(copies_on_its_cable("drained"), 0);
+    lab.deuteron(&format!("node undrain {relay}")).succeeds();
+    lab.settle();
+    assert_eq!(copies_on_its_cable("back"), 1);
+
     lab.control(&format!("kill {relay}"));
-    broadcast("dead");
-    Link::assert_delivered("dead", &mut [&mut second, &mut fourth], &mut [&mut served]);
-    let is_relays = |agent: &Record| agent["host"] == relay && agent["agent_type"] == "Open vSwitch agent";
-    let agent = lab.api.list("agent").into_iter().find(is_relays).unwrap();
-    lab.api.update(&agent, json!({"admin_state_up": false}));
     wait_until("another relay serves", || {
-        broadcast("disabled");
-        served.count("disabled") > 0
+        broadcast("dead");
+        served.count("dead") > 0
     });
 }

@@ -88,46 +88,6 @@ fn a_subnet_in_the_external_scope_is_not_translated() {
 }
 
 #[test]
-fn a_standby_takes_over_with_the_server_stopped() {
-    let site = Site::up();
-    let network = site.inside("vxlan", "10.1.0.0/24");
-    let (guest, outside) = (site.guest("a", "node3", &network), site.outside());
-    let central = site.guest("central", "node3", &network);
-    let floating = site.floating_ip(&central.port).1;
-    site.settle();
-    guest.ping(INTERNET);
-    let active = site.exit_of(&guest);
-    let standby = if active == "node1" { "node2" } else { "node1" };
-    let beside = site.guest("beside", standby, &network);
-    site.settle();
-    assert_eq!(site.exit_of(&beside), active);
-
-    let mut uplinks = site.uplinks();
-    site.exec("outside", "ip neighbour flush all");
-    outside.ping(gateway_ip(&site.router));
-    outside.ping(floating);
-    for (node, link) in &mut uplinks {
-        assert_eq!(link.received().is_empty(), node == standby, "whether {node} kept silent");
-    }
-
-    site.control("kill server1");
-    site.control(&format!("kill {active}"));
-    site.exec("outside", "ip neighbour flush all");
-    for guest in [&guest, &beside] {
-        guest.wait_to_reach(INTERNET);
-        guest.exchange_tcp(&outside, INTERNET);
-        assert_eq!(site.exit_of(guest), standby);
-    }
-    outside.ping(floating);
-
-    site.control("start server1");
-    site.control(&format!("start {active}"));
-    site.settle();
-    guest.wait_to_reach(INTERNET);
-    wait_until("the first node serves again", || site.exit_of(&guest) == active);
-}
-
-#[test]
 fn outside_neighbours_are_followed_and_aged() {
     let site = Site::up();
     let network = site.inside("vxlan", "10.1.0.0/24");

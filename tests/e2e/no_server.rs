@@ -4,7 +4,7 @@ use std::fs;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use deuteron_tests::dhcp::{ask4, discover};
+use deuteron_tests::dhcp::discover;
 use deuteron_tests::services::{Upstreams, config_file};
 use deuteron_tests::{Guest, Lab, Value, json, wait_for, wait_until};
 
@@ -98,9 +98,9 @@ fn a_stale_plan_gives_no_port_the_answers_of_another() {
     fs::write(&file, plan.to_string()).unwrap();
     lab.control("start node1/agent");
 
-    wait_for(|| green.services_v4().dns_by_udp("own.", "A"), green.ip().to_string());
+    lab.control("reboot green");
+    assert_eq!(green.services_v4().dns_by_udp("own.", "A"), green.ip().to_string());
     assert!(green.services_v4().get("/").1.contains(&instance_of(&green)));
-    ask4(&green, &[]);
     let mut link = blue.eth0();
     link.send(&discover(red.station().mac, 7));
     assert_eq!(blue.services_v4().dns_by_udp("own.", "A"), "ServFail");

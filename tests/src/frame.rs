@@ -36,10 +36,14 @@ pub fn mac_text(mac: Mac) -> String {
 
 /// A UDP datagram that carries `mark`, so that a [`Link`](crate::Link) can pick it out.
 pub fn marked(from: Station, to: Station, mark: &str) -> Vec<u8> {
+    marked_for_port(from, to, DISCARD_PORT, mark)
+}
+
+pub fn marked_for_port(from: Station, to: Station, port: u16, mark: &str) -> Vec<u8> {
     let mut frame = Vec::new();
     PacketBuilder::ethernet2(from.mac, to.mac)
         .ipv4(from.ip.octets(), to.ip.octets(), 64)
-        .udp(DISCARD_PORT, DISCARD_PORT)
+        .udp(DISCARD_PORT, port)
         .write(&mut frame, format!("<{mark}>").as_bytes())
         .unwrap();
     frame

@@ -117,6 +117,12 @@ impl Link {
         &self.frames
     }
 
+    /// All that has arrived since the last call, which is then forgotten.
+    pub fn take(&mut self) -> Vec<Vec<u8>> {
+        self.received();
+        std::mem::take(&mut self.frames)
+    }
+
     /// How many frames with `mark` have arrived so far.
     pub fn count(&mut self, mark: &str) -> usize {
         self.received().iter().filter(|frame| frame::has_mark(frame, mark)).count()

@@ -44,15 +44,28 @@ impl Site {
 
     /// Also waits for BFD to be up and at full pace, as after a node has returned.
     pub fn settle(&self) {
+        self.wait_for_bfd(|port| port != "echo-up");
+    }
+
+    /// Also waits for the slow session by which each gateway knows that it has not just started.
+    pub fn settle_fully(&self) {
+        self.wait_for_bfd(|_| true);
+    }
+
+    fn wait_for_bfd(&self, is_awaited: impl Fn(&str) -> bool) {
+        // A session starts slowly, and speeds up only once both ends agree.
+        let is_starting = |session: &str| {
+            is_awaited(session.split(' ').next().unwrap())
+                && (session.contains("Approx 1000ms") || session.contains("Forwarding: false"))
+        };
         self.lab.settle();
         for node in self.parts.nodes() {
-            // A session starts slowly, and speeds up only once both ends agree.
-            let is_starting =
-                |line: &str| line.contains("Approx 1000ms") || line.contains("Forwarding: false");
             wait_until("BFD is up", || {
-                !self.exec(&node.name, "ovs-appctl bfd/show").lines().any(is_starting)
+                !self.exec(&node.name, "ovs-appctl bfd/show").split("---- ").any(is_starting)
             });
         }
+        // A new echo gets its flows only once it is up.
+        self.lab.settle();
     }
 
     /// One more router with a gateway.
@@ -91,6 +104,29 @@ impl Site {
         let nodes = self.parts.nodes().iter().filter(|node| node.bridges().contains(&"br-ex".into()));
         nodes
             .map(|node| (node.name.clone(), self.host("wire").link(&format!("{}-eth1", node.name))))
+            .collect()
+    }
+
+    /// Pulls the cable of a node's uplink, or puts it back.
+    pub fn set_carrier(&self, node: &str, is_up: bool) {
+        self.exec("wire", &format!("ip link set {node}-eth1 {}", if is_up { "up" } else { "down" }));
+    }
+
+    /// Leaves the uplink its carrier, but takes it off the physical network, or puts it back.
+    pub fn set_upstream(&self, node: &str, is_joined: bool) {
+        let master = if is_joined { "master physnet1" } else { "nomaster" };
+        self.exec("wire", &format!("ip link set {node}-eth1 {master}"));
+    }
+
+    /// The first router's gateways as the server has them, the active one first.
+    pub fn gateways(&self) -> Vec<String> {
+        let (_, answer) =
+            self.api.request(Method::GET, &format!("/v2.0/routers/{}/l3-agents", self.router.id()), None);
+        answer["agents"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|agent| agent["host"].as_str().unwrap().into())
             .collect()
     }
 

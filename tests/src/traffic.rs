@@ -2,12 +2,15 @@
 
 use std::collections::BTreeSet;
 use std::net::{IpAddr, UdpSocket};
-use std::sync::Arc;
+use std::os::fd::AsRawFd;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
+use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use nix::sys::socket::{AddressFamily, SockFlag, SockProtocol, SockType, setsockopt, socket, sockopt};
+use nix::sys::socket::{
+    AddressFamily, MsgFlags, SockFlag, SockProtocol, SockType, recv, setsockopt, socket, sockopt,
+};
 
 use crate::wait_until;
 
@@ -89,7 +92,7 @@ impl Pinger {
             IpAddr::V6(_) => (AddressFamily::Inet6, SockProtocol::IcmpV6),
         };
         let socket = socket(family, SockType::Datagram, SockFlag::SOCK_CLOEXEC, protocol).unwrap();
-        // Answers queue here until the last request has gone.
+        // A switch that was stalled delivers many answers at once.
         setsockopt(&socket, sockopt::RcvBufForce, &(64 << 20)).unwrap();
         Self { socket: socket.into(), target }
     }
@@ -105,7 +108,7 @@ impl Pinger {
         let mut message = [0; 12];
         self.socket.set_read_timeout(Some(wait)).unwrap();
         self.socket.recv(&mut message).ok()?;
-        Some(u32::from_be_bytes(message[8..].try_into().unwrap()))
+        Some(number_in(message))
     }
 
     pub fn once(&self, wait: Duration) -> bool {
@@ -115,8 +118,22 @@ impl Pinger {
 
     pub fn repeat(self) -> Pings {
         let sender = Self { socket: self.socket.try_clone().unwrap(), target: self.target };
-        Pings { repeater: Repeater::start(move |number| sender.send(number)), pinger: self }
+        let unanswered = Arc::new(Mutex::new(BTreeSet::new()));
+        let shared = unanswered.clone();
+        let repeater = Repeater::start(move |number| {
+            let (mut unanswered, mut message) = (shared.lock().unwrap(), [0; 12]);
+            unanswered.insert(number);
+            sender.send(number);
+            while recv(sender.socket.as_raw_fd(), &mut message, MsgFlags::MSG_DONTWAIT).is_ok() {
+                unanswered.remove(&number_in(message));
+            }
+        });
+        Pings { repeater, unanswered, pinger: self }
     }
+}
+
+fn number_in(message: [u8; 12]) -> u32 {
+    u32::from_be_bytes(message[8..].try_into().unwrap())
 }
 
 /// A ping every 10 ms.
@@ -124,12 +141,13 @@ impl Pinger {
 pub struct Pings {
     pinger: Pinger,
     repeater: Repeater,
+    unanswered: Arc<Mutex<BTreeSet<u32>>>,
 }
 
 impl Pings {
     pub fn finish(self) -> PingCount {
         let sent = self.repeater.finish();
-        let mut unanswered: BTreeSet<_> = (0..sent).collect();
+        let mut unanswered = std::mem::take(&mut *self.unanswered.lock().unwrap());
         while !unanswered.is_empty()
             && let Some(number) = self.pinger.answer(LATE_ANSWER_TIMEOUT)
         {

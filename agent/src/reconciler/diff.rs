@@ -4,6 +4,7 @@ use deuteron_ovsdb::{Mutation, Row};
 use deuteron_protocol::{DatapathId, DecodeError, NodePlan};
 use deuteron_topology::Datapath;
 
+use super::bfd::Sessions;
 use super::datapath::{self, PROBE_BRIDGE};
 use super::{bridges, controllers, feature_ports, layout, ports, ssl};
 use crate::Settings;
@@ -30,8 +31,8 @@ pub fn diff(
         return Ok((transaction, Vec::new()));
     };
     transaction.remove_probe(switch);
-    let peers = plan.map_or_else(|| layout::present_peers(switch), |plan| plan.peers.clone());
-    let mut wanted = layout::bridges(settings, &peers, service_link);
+    let sessions = plan.map_or_else(|| Sessions::present(switch), Sessions::planned);
+    let mut wanted = layout::bridges(settings, &sessions, service_link);
     let errors = feature_ports::add(&mut wanted, switch, settings, features, plan);
     bridges::reconcile(&mut transaction, switch, &wanted, datapath, fresh_id);
     let deferred = bridges::defer_patch_ports(&mut transaction, switch, &mut wanted);

@@ -1,12 +1,10 @@
 //! The bridges that the settings call for, and the ports that join them to each other and to other nodes.
 
-use std::collections::BTreeSet;
-use std::net::IpAddr;
-
-use deuteron_protocol::{Attachment, Bridge, Peer};
+use deuteron_protocol::{Attachment, Bridge};
 use deuteron_topology::TunnelType;
 
-use crate::switch::{Interface, Map, Switch, map};
+use super::bfd::Sessions;
+use crate::switch::{Map, map};
 use crate::{Settings, Tunnels, tunnel_port};
 
 /// OpenFlow cuts a port's name to this length.
@@ -28,11 +26,10 @@ pub struct WantedPort {
 }
 
 /// `service_link` is the interface that leads to the service namespace.
-pub fn bridges(settings: &Settings, peers: &BTreeSet<Peer>, service_link: Option<&str>) -> Vec<WantedBridge> {
+pub fn bridges(settings: &Settings, sessions: &Sessions, service_link: Option<&str>) -> Vec<WantedBridge> {
     let tunnel_ports = settings.tunnels.iter().flat_map(|tunnels| {
-        let peers = peers.iter().filter(|peer| tunnels.types.contains(&peer.kind));
         let shared = tunnels.types.iter().map(|&kind| tunnel(tunnels, kind, "flow"));
-        shared.chain(peers.map(|&peer| peer_port(tunnels, peer)))
+        shared.chain(sessions.ports(settings, tunnels))
     });
     let service = service_link.map(|name| WantedPort {
         name: name.to_owned(),
@@ -64,16 +61,19 @@ pub fn bridges(settings: &Settings, peers: &BTreeSet<Peer>, service_link: Option
 }
 
 fn join((near, near_port): (&mut WantedBridge, &str), (far, far_port): (&mut WantedBridge, &str)) {
-    let patch = |name: &str, peer, towards: &Bridge| WantedPort {
+    near.ports.push(patch(near_port, far_port, Attachment::Patch(far.role.clone())));
+    far.ports.push(patch(far_port, near_port, Attachment::Patch(near.role.clone())));
+}
+
+pub fn patch(name: &str, peer: &str, attachment: Attachment) -> WantedPort {
+    WantedPort {
         name: name.to_owned(),
         interface_type: "patch".into(),
         options: map([("peer", peer)]),
         bfd: Map::new(),
         ofport_request: None,
-        attachment: Attachment::Patch(towards.clone()),
-    };
-    near.ports.push(patch(near_port, far_port, &far.role));
-    far.ports.push(patch(far_port, near_port, &near.role));
+        attachment,
+    }
 }
 
 /// A name that would be too long ends in a digest, so that it still differs from the others.
@@ -86,7 +86,7 @@ fn patch_name(prefix: &str, bridge: &str) -> String {
     format!("{}{digest:.6}", &name[..name.floor_char_boundary(MAX_NAME - 6)])
 }
 
-fn tunnel(tunnels: &Tunnels, kind: TunnelType, remote_ip: &str) -> WantedPort {
+pub fn tunnel(tunnels: &Tunnels, kind: TunnelType, remote_ip: &str) -> WantedPort {
     let mut options = tunnel_port::options(tunnels, kind);
     options.extend(map([("remote_ip", remote_ip), ("key", "flow")]));
     WantedPort {
@@ -97,33 +97,4 @@ fn tunnel(tunnels: &Tunnels, kind: TunnelType, remote_ip: &str) -> WantedPort {
         ofport_request: None,
         attachment: Attachment::Tunnel(kind),
     }
-}
-
-/// A tunnel port that leads to one node, so that BFD can tell whether that is alive.
-fn peer_port(tunnels: &Tunnels, peer: Peer) -> WantedPort {
-    let interval = tunnels.bfd_interval.as_millis().to_string();
-    WantedPort {
-        name: peer_name(peer),
-        bfd: map([("enable", "true"), ("min_rx", &interval), ("min_tx", &interval)]),
-        attachment: Attachment::Peer { address: peer.address, kind: peer.kind },
-        ..tunnel(tunnels, peer.kind, &peer.address.to_string())
-    }
-}
-
-/// The peers that have a port now.
-pub fn present_peers(switch: &Switch) -> BTreeSet<Peer> {
-    let peer = |interface: &Interface| {
-        let address = interface.options.get("remote_ip")?.parse().ok()?;
-        let mut candidates = TunnelType::ALL.into_iter().map(|kind| Peer { address, kind });
-        candidates.find(|&peer| peer_name(peer) == interface.name)
-    };
-    switch.interfaces.values().filter_map(peer).collect()
-}
-
-fn peer_name(Peer { address, kind }: Peer) -> String {
-    let digits = match address {
-        IpAddr::V4(address) => format!("{:08x}", address.to_bits()),
-        IpAddr::V6(address) => sha1_smol::Sha1::from(address.octets()).digest().to_string(),
-    };
-    format!("p{:.2}-{digits:.11}", kind.name())
 }

@@ -1,6 +1,7 @@
 //! The loop that follows OVSDB: it reconciles the switch with the settings and the plan, and publishes the report.
 
 mod appliance_ports;
+mod bfd;
 mod bridges;
 mod controllers;
 mod datapath;
@@ -25,7 +26,7 @@ use anyhow::{Result, bail};
 use deuteron_protocol::{DatapathId, DecodeError, NodePlan, NodeReport};
 use deuteron_topology::LogPosition;
 use tokio::sync::watch;
-use tokio::time::sleep_until;
+use tokio::time::{Instant, sleep_until};
 
 use crate::Settings;
 use crate::appliances::ApplianceInterfaces;
@@ -34,6 +35,7 @@ use crate::state::{Plans, Shared};
 use crate::switch::{NotReady, Switch};
 use crate::transaction::{Transaction, Writer};
 use crate::userspace::{self, Devices, InternalPorts};
+use bfd::NewEchoes;
 
 struct Reconciler<'a> {
     settings: &'a Settings,
@@ -41,6 +43,7 @@ struct Reconciler<'a> {
     writer: Writer<Switch>,
     service_link: Option<String>,
     interfaces: Option<ApplianceInterfaces>,
+    new_echoes: NewEchoes,
     /// What was logged last, so that each is said once.
     config_errors: Vec<DecodeError>,
     not_ready: Option<NotReady>,
@@ -63,6 +66,7 @@ pub async fn run(
         writer: Writer::new(&settings.ovsdb),
         service_link: None,
         interfaces: None,
+        new_echoes: NewEchoes::default(),
         config_errors: Vec::new(),
         not_ready: None,
         port_errors: BTreeSet::new(),
@@ -76,11 +80,13 @@ pub async fn run(
         let plan = plans.borrow_and_update().clone();
         reconciler.service_link.clone_from(&service_links.borrow_and_update());
         reconciler.interfaces.clone_from(&interfaces.borrow_and_update());
+        reconciler.follow_echoes();
         let transaction = reconciler.diff(plan.as_ref(), *log_positions.borrow_and_update());
         let has_work = transaction.is_some();
         if let Some(transaction) = transaction {
             reconciler.writer.commit_if_due(transaction).await;
         }
+        reconciler.follow_echoes();
         // Before the report, which lets a guest run.
         if let Some(switch) = reconciler.writer.replica.tables() {
             devices.follow(switch, settings);
@@ -95,6 +101,7 @@ pub async fn run(
         }
         reports.send_if_modified(|published| std::mem::replace(published, report.clone()) != report);
         let is_connected = reconciler.writer.replica.tables().is_some();
+        let echo_due = reconciler.new_echoes.next_deadline();
         tokio::select! {
             () = reconciler.writer.replica.changed() => {}
             never = listener::open(settings), if !is_connected => match never {},
@@ -105,6 +112,7 @@ pub async fn run(
             Ok(()) = full_slots.changed() => {}
             Ok(()) = service_links.changed() => {}
             () = sleep_until(reconciler.writer.next_write), if has_work => {}
+            () = sleep_until(echo_due.unwrap_or_else(Instant::now)), if echo_due.is_some() => {}
         }
     }
 }
@@ -124,6 +132,12 @@ impl Reconciler<'_> {
             bail!(reason);
         }
         Ok(())
+    }
+
+    fn follow_echoes(&mut self) {
+        if let Some((switch, tunnels)) = self.writer.replica.tables().zip(self.settings.tunnels.as_ref()) {
+            self.new_echoes.follow(switch, tunnels, Instant::now());
+        }
     }
 
     fn diff(&mut self, plan: Option<&NodePlan>, position: Option<LogPosition>) -> Option<Transaction> {
@@ -155,7 +169,8 @@ impl Reconciler<'_> {
         self.port_errors = port_errors;
 
         let report = report::report(switch, self.settings, self.features, self.service_link.as_deref())
-            .map(|report| report::without(report, &userspace::recreated_devices(switch)));
+            .map(|report| report::without(report, &userspace::recreated_devices(switch)))
+            .map(|report| self.new_echoes.withhold(report));
         let not_ready = report.as_ref().err().cloned();
         match not_ready.as_ref().filter(|_| not_ready != self.not_ready) {
             Some(reason @ NotReady::UnknownDatapath { .. }) => tracing::error!("{reason}"),

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use deuteron_ovsdb::{Mutation, Row};
+use deuteron_ovsdb::{Mutation, Operation, Row};
 
 use super::feature_ports;
 use super::layout::{WantedBridge, WantedPort};
@@ -20,6 +20,7 @@ pub fn reconcile(transaction: &mut Transaction, switch: &Switch, wanted: &[Wante
                 Some((bridge_name, wanted))
                     if *bridge_name == bridge.name && is_correct(switch, port, wanted) =>
                 {
+                    correct_bfd(transaction, switch, port, wanted);
                     missing.remove(port.name.as_str());
                 }
                 None if !port.is_ours() => {}
@@ -44,13 +45,21 @@ pub fn reconcile(transaction: &mut Transaction, switch: &Switch, wanted: &[Wante
     }
 }
 
+/// In place, so that the port keeps its number and its session stays up.
+fn correct_bfd(transaction: &mut Transaction, switch: &Switch, port: &Port, wanted: &WantedPort) {
+    if switch.interfaces_of(port).any(|interface| interface.bfd != wanted.bfd) {
+        transaction.steps.push(format!("correct the BFD settings of {}", port.name));
+        let (named, bfd) = (Row::new().with("name", &port.name), Row::new().with("bfd", &wanted.bfd));
+        transaction.operations.push(Operation::update::<Interface>(named, bfd));
+    }
+}
+
 fn is_correct(switch: &Switch, port: &Port, wanted: &WantedPort) -> bool {
     port.is_ours()
         && switch.interfaces_of(port).all(|interface| {
             interface.name == wanted.name
                 && interface.r#type == wanted.interface_type
                 && interface.options == wanted.options
-                && interface.bfd == wanted.bfd
                 && (wanted.ofport_request.is_none() || interface.ofport_request == wanted.ofport_request)
         })
 }

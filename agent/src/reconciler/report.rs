@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use deuteron_protocol::{Attachment, Bridge, BridgeReport, NodeReport, SwitchPort};
 use deuteron_topology::{Capabilities, NodeFacts};
 
+use super::bfd::Sessions;
 use super::layout::{self, WantedBridge};
 use super::{datapath, feature_ports};
 use crate::Settings;
@@ -27,6 +28,7 @@ pub fn report(
         features: features.iter().map(|feature| feature.protocol().name().into()).collect(),
         programs: settings.appliances.iter().flat_map(|own| own.programs.keys().copied()).collect(),
         serves_dhcp: true,
+        answers_echoes: true,
         ..Capabilities::default()
     };
     features.iter().for_each(|feature| feature.capabilities(settings, datapath, &mut capabilities));
@@ -44,7 +46,7 @@ pub fn report(
         availability_zone: settings.availability_zone.clone(),
         capabilities,
     };
-    let mut wanted = layout::bridges(settings, &layout::present_peers(switch), service_link);
+    let mut wanted = layout::bridges(settings, &Sessions::present(switch), service_link);
     feature_ports::add_present(&mut wanted, switch);
     let bridges = wanted.into_iter().map(|wanted| bridge_report(switch, wanted));
     let bridges = bridges.collect::<Result<_, _>>()?;
@@ -95,6 +97,9 @@ fn bridge_report(switch: &Switch, wanted: WantedBridge) -> Result<BridgeReport, 
             // runs, and Nova lets it run only when the port is active.
             None if wanted.role == Bridge::Integration => {
                 guest(interface).filter(|guest| !(interface.is_link_down() && linked.contains(guest)))
+            }
+            None if wanted.role != Bridge::Tunnel && interface.r#type != "internal" => {
+                Some(Attachment::Uplink(interface.name.as_str().into()))
             }
             None => None,
         };

@@ -42,6 +42,7 @@ pub struct Finding {
 #[serde(rename_all = "kebab-case")]
 pub enum Check {
     Revoked,
+    Draining,
     DeadAgent,
     DisconnectedBridge,
     BrokenTunnel,

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use deuteron_ofcontroller::operator::{Difference, Repairs};
-use deuteron_protocol::{Bridge, BridgeReport, Throttle, ThrottleKind};
+use deuteron_protocol::{Attachment, Bridge, BridgeReport, Throttle, ThrottleKind};
 use deuteron_topology::{Enrolment, Node, Router};
 use jiff::{SignedDuration, Timestamp};
 
@@ -24,6 +24,7 @@ pub(super) fn check(cloud: &CloudState) -> Vec<Finding> {
         let bridges = cloud.report(node.id).map_or(&[][..], |report| &report.bridges);
         let on_node = dead_agent(cloud, node)
             .into_iter()
+            .chain(draining(node))
             .chain(disconnected(cloud, node, bridges))
             .chain(throttles.map(|it| throttled(cloud, node, it)))
             .chain(full_slots.filter_map(|&slot| full_conntrack(cloud, node, slot)))
@@ -121,13 +122,37 @@ fn disconnected(cloud: &CloudState, node: &Node, bridges: &[BridgeReport]) -> Op
 fn no_uplink(cloud: &CloudState, node: &Node, bridge: &BridgeReport) -> Option<Finding> {
     let Bridge::Physical(physnet) = &bridge.role else { return None };
     let switch = cloud.switches.get(&(node.id, bridge.role.clone()))?;
-    let is_ours = |number: &u32| bridge.ports.iter().any(|port| port.ofport == *number);
+    let is_ours = |number: u32| {
+        bridge
+            .ports
+            .iter()
+            .any(|port| port.ofport == number && matches!(port.attachment, Attachment::Patch(_)))
+    };
     let (name, host) = (&bridge.name, node.host());
+    let uplinks = bridge.ports.iter().filter(|port| matches!(port.attachment, Attachment::Uplink(_)));
+    let states = Vec::from_iter(uplinks.filter_map(|port| switch.ports.get(&port.ofport)));
+    if !states.is_empty() && states.iter().all(|state| !state.is_live) {
+        let names = listed(states.iter().map(|state| &state.name));
+        return Some(Check::MissingUplink.error(
+            format!("{name} on {host} is cut off from {physnet}, because {names} has no carrier."),
+            "Check the cable and the switch's port. Its routers are on their standbys, where they have any.",
+        ));
+    }
     // The host's own stack can be the way out, by the bridge's local port.
-    switch.ports.keys().all(is_ours).then(|| {
+    switch.ports.keys().copied().all(is_ours).then(|| {
         Check::MissingUplink.warning(
             format!("{name} on {host} has no interface that leads to {physnet}."),
             format!("On {host}: ovs-vsctl add-port {name} INTERFACE"),
+        )
+    })
+}
+
+fn draining(node: &Node) -> Option<Finding> {
+    let host = node.host();
+    node.is_draining.then(|| {
+        Check::Draining.warning(
+            format!("{host} is drained, so it takes no routers, appliances or floods to relay."),
+            format!("When the work on it is done: deuteron node undrain {host}"),
         )
     })
 }

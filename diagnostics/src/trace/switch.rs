@@ -110,7 +110,9 @@ impl Switch {
     /// A physical bridge's way to the provider network. The bridge's own interface counts, as a host may route from it.
     pub fn uplink(&self) -> Option<u32> {
         let works = |(number, it): &(&u32, &SwitchPort)| {
-            it.attachment.is_none() && it.is_up && (**number < port::MAX || **number == port::LOCAL)
+            matches!(it.attachment, None | Some(Attachment::Uplink(_)))
+                && it.is_up
+                && (**number < port::MAX || **number == port::LOCAL)
         };
         self.ports.iter().find(works).map(|(&number, _)| number)
     }

@@ -4,7 +4,8 @@ use std::hash::Hash;
 use std::net::IpAddr;
 use std::ops::Deref;
 
-use deuteron_protocol::{Attachment, Bridge, Throttle};
+use deuteron_protocol::echo::{Echo, Uplink};
+use deuteron_protocol::{Attachment, Bridge, Peer, Throttle};
 use deuteron_topology::tracked;
 use deuteron_topology::tracked::{IndexedModel, Inputs};
 use deuteron_topology::{Id, Node, Port, Settings, TunnelType};
@@ -73,5 +74,16 @@ impl<'a> View<'a> {
     pub fn tunnel_port(&self, node: Id<Node>, address: IpAddr) -> Option<u32> {
         let port = |kind| self.bridge_port(node, &Bridge::Tunnel, &Attachment::Peer { address, kind });
         TunnelType::ALL.into_iter().find_map(port)
+    }
+
+    /// br-tun's port whose echoes the gateway with this tunnel address answers.
+    pub fn echo_port(&self, node: Id<Node>, address: IpAddr, uplink: Uplink) -> Option<u32> {
+        let echo = |kind| Attachment::Echo(Echo { gateway: Peer { address, kind }, uplink });
+        TunnelType::ALL.into_iter().find_map(|kind| self.bridge_port(node, &Bridge::Tunnel, &echo(kind)))
+    }
+
+    pub fn uplinks(&self, node: Id<Node>, bridge: &Bridge) -> Vec<u32> {
+        let ports = self.bridge_ports(node, bridge).into_iter();
+        ports.filter(|(it, _)| matches!(it, Attachment::Uplink(_))).map(|(_, ofport)| ofport).collect()
     }
 }

@@ -3,9 +3,11 @@
 
 mod appliances;
 mod background;
+mod bfd;
 mod bridge_order;
 mod bridges;
 mod events;
+mod failover;
 mod faults;
 mod leases;
 pub mod operator;
@@ -33,8 +35,10 @@ use crate::switch;
 use crate::switch::{Event, Generation, SessionContext};
 use appliances::ApplianceScheduler;
 use background::{Background, Milestone};
+use bfd::BfdSessions;
 use bridge_order::BridgeOrder;
 use bridges::Bridges;
+use failover::Failover;
 use operator::{Operator, Overrides, Question, RepairLog, Waiter};
 use status::Statuses;
 
@@ -70,7 +74,9 @@ pub struct Controller {
     overrides: Overrides,
     metrics: Arc<Metrics>,
     statuses: Statuses,
+    bfd: BfdSessions,
     appliances: ApplianceScheduler,
+    failover: Failover,
     responder: Responder,
     updates: watch::Sender<Vec<StatusUpdate>>,
     /// The updates on offer, other than those of `statuses`.
@@ -110,7 +116,9 @@ impl Controller {
             overrides: Overrides::default(),
             metrics: Arc::new(Metrics::new(&features.layout)),
             statuses: Statuses::default(),
+            bfd: BfdSessions::default(),
             appliances: ApplianceScheduler::default(),
+            failover: Failover::default(),
             responder: Responder::new(features.packet_in_handlers()),
             updates: watch::Sender::default(),
             other_updates: Vec::new(),

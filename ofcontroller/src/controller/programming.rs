@@ -131,6 +131,8 @@ impl Controller {
             self.scheduler.set_port_map(&self.compiler, bridge.clone(), port_map);
             bridge
         });
-        self.bridges.identify(datapath, bridge.clone()).then_some(bridge)?
+        let bridge = self.bridges.identify(datapath, bridge.clone()).then_some(bridge)??;
+        self.forget_claim(&bridge);
+        Some(bridge)
     }
 }

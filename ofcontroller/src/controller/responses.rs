@@ -70,7 +70,11 @@ impl Controller {
     fn publish_updates(&mut self, touched: &[RecordRef], now: Instant) -> Option<Instant> {
         for bridge in self.bridges.take_changed() {
             self.statuses.switch_changed(&bridge);
-            self.appliances.switch_changed(&bridge);
+            match bridge {
+                (node, Bridge::Integration) => self.appliances.br_int_changed(node),
+                (node, Bridge::Tunnel) => self.bfd.br_tun_changed(node),
+                (_, Bridge::Physical(_)) => {}
+            }
         }
         for &record in touched {
             self.appliances.record_changed(record, now);
@@ -79,13 +83,15 @@ impl Controller {
             }
         }
         let has_new_statuses = self.statuses.refresh(&self.compiler, &self.bridges, &self.leases, now);
-        let ports_of = |bridge: &_| self.bridges.get(bridge).map(|switch| &switch.ports);
-        let appliances_due = self.appliances.poll(self.compiler.model(), &self.reports, &ports_of, now);
-        let others: Vec<_> = self.responder.status_updates().chain(self.appliances.updates()).collect();
+        let failover_due = self.poll_failover(now);
+        let is_connected = |node| self.bridges.get(&(node, Bridge::Integration)).is_some();
+        let appliances_due = self.appliances.poll(self.compiler.model(), &self.bfd, &is_connected, now);
+        let moves = self.appliances.updates().chain(self.failover.updates.iter().cloned());
+        let others: Vec<_> = self.responder.status_updates().chain(moves).collect();
         if has_new_statuses || others != self.other_updates {
             self.updates.send_replace(self.statuses.updates().chain(&others).cloned().collect());
             self.other_updates = others;
         }
-        self.statuses.next_deadline().into_iter().chain(appliances_due).min()
+        self.statuses.next_deadline().into_iter().chain(appliances_due).chain([failover_due]).min()
     }
 }

@@ -104,8 +104,7 @@ impl<'a> Part<'a> {
         let hops: Vec<_> = nodes.iter().filter_map(|node| Hop::to(network, node)).collect();
         nodes.retain(|node| matches!(network.segment_on(&node.facts), Some(Segment::Tunnel { .. })));
         let kinds: BTreeSet<_> = hops.iter().map(|hop| hop.kind).collect();
-        let able =
-            nodes.iter().filter(|node| node.admin_state_up && kinds.is_subset(&node.facts.tunnel_types));
+        let able = nodes.iter().filter(|node| node.may_relay() && kinds.is_subset(&node.facts.tunnel_types));
         let relay = |node: &&Node| {
             Some((node.id, Hop { id: network.reserved_tunnel_id(), ..Hop::to(network, node)? }))
         };
@@ -120,7 +119,7 @@ impl<'a> Part<'a> {
 }
 
 /// Rendezvous hashing. Senders spread evenly over a part's relays, so that a dead one fails few of
-/// them, and a node that joins takes over only its share.
+/// them until it is marked as down, and a node that joins takes over only its share.
 fn affinity(sender: Id<Node>, relay: Id<Node>) -> u128 {
     const ODD: u128 = 0x9e37_79b9_7f4a_7c15_f39c_c060_5ced_c835;
     (sender.uuid().as_u128() ^ relay.uuid().as_u128()).wrapping_mul(ODD)

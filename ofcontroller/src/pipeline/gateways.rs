@@ -5,11 +5,9 @@
 
 use std::net::IpAddr;
 
-use deuteron_openflow::{
-    Action, BundleAlgorithm, BundleLoad, Ct, Field, HashFields, Nat, Subfield, Zone, port,
-};
+use deuteron_openflow::{Action, Ct, Field, Nat, Zone};
 use deuteron_protocol::{Attachment, Bridge};
-use deuteron_topology::{Family, Mac, Node, RESERVED_TUNNEL_IDS, Router, Scope, address_number};
+use deuteron_topology::{Family, Mac, Node, Router, Scope, address_number};
 
 use super::conntrack::{self, ZoneUse};
 use super::matching::{
@@ -17,23 +15,17 @@ use super::matching::{
 };
 use super::neighbours::answer_anyone;
 use super::register::{
-    AT_GATEWAY, FIRST_PEER, IS_GATEWAY, LIVE_PEER, MAC, MARKED_KEY, MARKED_RECORD, MARKED_REDIRECT,
-    MARKED_ROUTER, NETWORK, OUTWARD, REMOTE, ROUTER, SCOPES, SENDER, SLOT, TRANSLATED, UNDNATED,
+    AT_GATEWAY, MAC, MARKED_KEY, MARKED_REDIRECT, MARKED_ROUTER, NETWORK, OUTWARD, REMOTE, ROUTER, SCOPES,
+    SENDER, SLOT, TRANSLATED, UNDNATED,
 };
 use super::router_ports::{RouterPort, RouterPorts};
 use super::routing::entry;
-use super::tunnel_admission::is_revoked;
 use super::userspace::isolated;
-use super::{Drop, Table, TunnelTable, resubmit};
+use super::{Drop, Table, resubmit};
 use crate::compiler::{FlowWriter, Output, Rules, View};
-
-/// What `bundle_load` gives when no port is live.
-const NO_PEER: u16 = u16::MAX;
 
 pub fn register(rules: &mut Rules) {
     rules.each(node_br_int);
-    rules.each(node_br_tun);
-    rules.each_held(elect_gateway);
     rules.each(gateway);
 }
 
@@ -98,52 +90,6 @@ fn node_br_int(view: &View, node: &Node, out: &mut Output) -> Option<()> {
     flows.flow(Table::ToGateway, 100, any(), hand_over);
     let take = [Action::copy(MARKED_KEY, ROUTER), clear_in_port(), resubmit(Table::Gateway)];
     flows.flow(Table::Classify, 100, any().with(Field::InPort, patch).flagged(MARKED_ROUTER), take);
-    Some(())
-}
-
-fn node_br_tun(_: &View, node: &Node, out: &mut Output) -> Option<()> {
-    let mut flows = out.br_tun(Scope::of(node.id));
-    let none_live = || any().bits(LIVE_PEER, NO_PEER);
-    let leaving = |packets: deuteron_openflow::Match| packets.bits(MARKED_REDIRECT, Redirect::Egress as u8);
-    let send = |peer| {
-        let id = Action::set(Field::TunId, *RESERVED_TUNNEL_IDS.start());
-        [
-            id,
-            Action::copy(MARKED_RECORD, Subfield::new(Field::TunId, 0, MARKED_RECORD.bits)),
-            clear_mark(),
-            Action::OutputReg(peer),
-        ]
-    };
-    flows.flow(TunnelTable::Gateway, 300, none_live().flagged(IS_GATEWAY), [Action::Output(port::IN_PORT)]);
-    // BFD takes a moment to come up, and there is nothing to lose by trying.
-    flows.flow(TunnelTable::Gateway, 200, leaving(none_live()), send(FIRST_PEER));
-    flows.flow(TunnelTable::Gateway, 100, leaving(any()), send(LIVE_PEER));
-    Some(())
-}
-
-/// Finds the first live gateway ahead of this node.
-fn elect_gateway(view: &View, node: &Node, router: &Router, out: &mut Output) -> Option<()> {
-    let mut gateways = router.gateway_nodes().to_vec();
-    gateways.retain(|binding| !view.get(binding.node).is_some_and(|it| is_revoked(view, it)));
-    let rank = gateways.iter().position(|binding| binding.node == node.id);
-    let ahead = &gateways[..rank.unwrap_or(gateways.len())];
-    let peers =
-        ahead.iter().filter_map(|binding| view.tunnel_port(node.id, view.get(binding.node)?.facts.local_ip?));
-    let members: Vec<u32> = peers.collect();
-    // A gateway that cannot watch one ahead of it must assume that one to be alive.
-    let may_serve = rank == Some(members.len());
-    let choose = match members.first() {
-        None if may_serve => vec![Action::load(LIVE_PEER, NO_PEER)],
-        None => return None,
-        Some(&first) => {
-            let (fields, algorithm) = (HashFields::EthSrc, BundleAlgorithm::ActiveBackup);
-            let first_live = BundleLoad { fields, basis: 0, algorithm, dst: LIVE_PEER, members };
-            vec![Action::load(FIRST_PEER, first), Action::BundleLoad(first_live)]
-        }
-    };
-    let elect = actions![choose, may_serve.then(|| set_flag(IS_GATEWAY)), resubmit(TunnelTable::Gateway)];
-    let for_router = any().bits(MARKED_KEY, router.key).flagged(MARKED_ROUTER);
-    out.br_tun(Scope::of(node.id)).flow(TunnelTable::Locate, 300, for_router, elect);
     Some(())
 }
 

@@ -2,7 +2,9 @@
 
 use std::net::IpAddr;
 
-use deuteron_openflow::{Action, Field, Match, Subfield, ct_state, port};
+use deuteron_openflow::{
+    Action, BundleAlgorithm, BundleLoad, Field, HashFields, Match, Subfield, ct_state, port,
+};
 use deuteron_topology::{Family, IpProtocol, Key, address_number};
 use ipnet::IpNet;
 
@@ -19,6 +21,8 @@ pub const UDP: u8 = 17;
 const GROUP_BIT: u64 = 1 << 40;
 pub const FIRST_FRAGMENT: u8 = 1;
 pub const LATER_FRAGMENT: u8 = 3;
+/// What [`first_live`] loads when no port is live.
+pub const NO_PORT: u16 = u16::MAX;
 
 /// Joins single actions and lists of them into one list.
 macro_rules! actions {
@@ -74,6 +78,15 @@ pub fn clear_mark() -> Action {
 /// Lets the packet leave by the port that it came in on.
 pub fn clear_in_port() -> Action {
     Action::set(Field::InPort, port::ANY)
+}
+
+/// Loads the number of the first of `members` that is live.
+pub fn first_live(dst: Subfield, members: Vec<u32>) -> Action {
+    if members.is_empty() {
+        return Action::load(dst, NO_PORT);
+    }
+    let (fields, algorithm) = (HashFields::EthSrc, BundleAlgorithm::ActiveBackup);
+    Action::BundleLoad(BundleLoad { fields, basis: 0, algorithm, dst, members })
 }
 
 pub fn swap(one: Field, other: Field) -> [Action; 3] {

@@ -10,6 +10,8 @@ pub mod conntrack;
 pub mod copies;
 mod dhcp;
 pub mod dnat;
+mod echoes;
+mod election;
 mod external_addresses;
 pub mod fail_closed;
 pub mod floating_ips;
@@ -39,6 +41,7 @@ mod throttle;
 mod tunnel_admission;
 mod tunnels;
 mod underlay;
+pub mod upstream_probes;
 mod upstream_routers;
 pub mod userspace;
 
@@ -75,7 +78,13 @@ pub fn declarations() -> Declarations {
         mark_bits: register::IN_MARK,
         drop_reasons: reasons::Drop::DECLARED,
         punt_reasons: reasons::Punt::DECLARED,
-        meters: vec![punt::SLOT_METERS, services::METERS, throttle::METERS, punt::PROJECT_METERS],
+        meters: vec![
+            punt::SLOT_METERS,
+            upstream_probes::METERS,
+            services::METERS,
+            throttle::METERS,
+            punt::PROJECT_METERS,
+        ],
         groups: vec![throttle::GROUPS],
         stages: stages::ALL,
         hooks: &[],
@@ -94,6 +103,8 @@ pub fn add_rules(rules: &mut Rules, layout: &Layout, observed: Vec<PortPredicate
         appliances::register,
         conntrack::register,
         dhcp::register,
+        echoes::register,
+        election::register,
         external_addresses::register,
         floating_ips::register,
         flood_relays::register,
@@ -112,6 +123,7 @@ pub fn add_rules(rules: &mut Rules, layout: &Layout, observed: Vec<PortPredicate
         tunnel_admission::register,
         tunnels::register,
         underlay::register,
+        upstream_probes::register,
         upstream_routers::register,
     ] {
         register(rules);

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use deuteron_openflow::{Action, Field, port};
 use deuteron_protocol::{Attachment, Bridge};
-use deuteron_topology::{Mac, Network, Node, Scope, Segment, service};
+use deuteron_topology::{Network, Node, Scope, Segment};
 
 use super::matching::{MatchExt, actions, any, clear_mark, on_network};
 use super::register::{DISTRIBUTED, MARKED_DISTRIBUTED, MARKED_KEY, NETWORK};
@@ -46,8 +46,6 @@ fn push_tag(id: u16) -> [Action; 2] {
 }
 
 fn node(view: &View, node: &Node, out: &mut Output) -> Option<()> {
-    // Every node routes with the same MACs, which would make the physical switch flap.
-    let own_mac = Mac::from_number(u128::from(service::MAC) | u128::from(node.key));
     let normal = || Action::Output(port::NORMAL);
     for physnet in node.facts.bridge_mappings.keys() {
         let bridge = Bridge::Physical(physnet.clone());
@@ -62,11 +60,12 @@ fn node(view: &View, node: &Node, out: &mut Output) -> Option<()> {
                 [resubmit(PhysicalTable::VlanFilter)],
             );
         }
+        // Every node routes with the same MACs, which would make the physical switch flap.
         flows.flow(
             PhysicalTable::Output,
             100,
             any().flagged(MARKED_DISTRIBUTED),
-            [Action::set(Field::EthSrc, own_mac), clear_mark(), normal()],
+            [Action::set(Field::EthSrc, node.mac()), clear_mark(), normal()],
         );
         flows.flow(PhysicalTable::Output, 0, any(), [clear_mark(), normal()]);
     }

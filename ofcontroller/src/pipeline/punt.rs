@@ -83,6 +83,7 @@ impl ProjectHash {
 
 pub fn is_meter(id: u32) -> bool {
     SLOTS.contains(&id.into())
+        || id == super::upstream_probes::METERS.first
         || [ProjectMeter::Requests as u32, ProjectMeter::Reports as u32].contains(&(id >> ProjectHash::BITS))
 }
 

@@ -95,6 +95,8 @@ numbered! {
         Stale = 12,
         /// An upstream router sent a router advertisement.
         Advertised = 13,
+        /// An upstream router has answered a gateway node's probe.
+        UpstreamAnswer = 14,
     }
 }
 

@@ -166,14 +166,24 @@ pub const READ_TO_THROTTLE: Subfield = Subfield::bit(DpHash, 29);
 bits! { ON_BR_TUN:
     /// The type of tunnel, from 1.
     pub const TUNNEL_TYPE = Subfield::new(Reg0, 0, 2);
-    /// This node is one of the router's gateways.
+    /// This node is the router's gateway if no port is live.
     pub const IS_GATEWAY = Subfield::bit(Reg0, 2);
-    /// The tunnel port of the first live gateway ahead of this node, or all ones.
+    /// The packet came from a node that this one watches by BFD.
+    pub const FROM_PEER = Subfield::bit(Reg0, 3);
+    /// Some router has a standby behind this node, on the uplink that the echo asks about.
+    pub const HAS_STANDBY = Subfield::bit(Reg0, 4);
+    /// Another gateway on that physical network does not answer echoes.
+    pub const PEER_NOT_READY = Subfield::bit(Reg0, 5);
+    /// The port that leads to the active gateway, or all ones.
     pub const LIVE_PEER = Subfield::new(Reg1, 0, 16);
-    /// The tunnel port of the first gateway, live or not.
+    /// The tunnel port of the first gateway other than this node, live or not.
     pub const FIRST_PEER = Subfield::new(Reg1, 16, 16);
     /// The network or router whose nodes may have sent the packet, as in `MARKED_RECORD`.
     pub const SENDERS = Subfield::new(Reg2, 0, 21);
+    /// The port of this node's own echoes for the uplink if it is live, or all ones.
+    pub const OWN_ECHO = Subfield::new(Reg3, 0, 16);
+    /// The same for the echoes that show the switch's uptime.
+    pub const UPTIME = Subfield::new(Reg3, 16, 16);
 }
 
 // Patch ports clear registers, but not the mark.
@@ -188,4 +198,6 @@ bits! { IN_MARK:
     pub const MARKED_REDIRECT = Subfield::new(PktMark, 21, 2);
     /// `DISTRIBUTED`, for the physical bridge.
     pub const MARKED_DISTRIBUTED = Subfield::bit(PktMark, 23);
+    /// The packet is a BFD echo.
+    pub const MARKED_ECHO = Subfield::bit(PktMark, 24);
 }

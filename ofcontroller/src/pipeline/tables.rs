@@ -180,7 +180,7 @@ numbered! {
         Admit = 3,
         /// Delivers an admitted packet, relays a large flood, or punts one of the doctor's probes.
         Admitted = 4,
-        /// Finds the nodes for a destination MAC or a flood, or the first live gateway of a router.
+        /// Finds the nodes for a destination MAC or a flood, or the active gateway of a router.
         Locate = 10,
         /// Sends a frame out of the tunnel port of its type, unless it is for this node.
         Encapsulate = 11,
@@ -188,6 +188,14 @@ numbered! {
         Gateway = 12,
         /// Sends a copy of a large flood to each node in this node's part.
         OwnPart = 13,
+        /// Looks up, on a gateway, all that decides whether a BFD echo for an uplink is answered.
+        Echo = 20,
+        /// Looks up whether this node is ahead of a standby for some router on that uplink.
+        EchoStandbys = 21,
+        /// Notes another gateway whose echoes do not return.
+        EchoPeers = 22,
+        /// Sends the echo on to br-int, unless this node would take routers back from a working standby.
+        EchoGate = 23,
     }
 }
 
@@ -201,6 +209,8 @@ numbered! {
         VlanFilter = 1,
         /// Gives a routed frame the node's own source MAC, and switches the frame by `NORMAL`.
         Output = 2,
+        /// Sends a BFD echo back to br-int if one of the uplinks is live.
+        Echo = 3,
     }
 }
 

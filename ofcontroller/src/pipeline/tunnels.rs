@@ -9,8 +9,8 @@ use deuteron_topology::{
 };
 
 use super::TunnelTable::{Admit, Admitted, Classify, Decapsulate, Deliver, Encapsulate, Locate};
-use super::matching::{actions, any, clear_mark};
-use super::register::{MARKED_RECORD, SENDERS, TUNNEL_TYPE};
+use super::matching::{actions, any, clear_mark, set_flag};
+use super::register::{FROM_PEER, MARKED_RECORD, SENDERS, TUNNEL_TYPE};
 use super::resubmit;
 use super::tunnel_admission::is_revoked;
 use crate::compiler::{Output, Rules, View};
@@ -116,7 +116,10 @@ fn node(view: &View, node: &Node, out: &mut Output) -> Option<()> {
                 flows.flow(Encapsulate, 100, of_type, actions![clear_mark(), Action::Output(ofport)]);
             }
             // A port with a fixed peer receives all that the peer sends of that type.
-            Attachment::Peer { kind, .. } => flows.flow(Classify, 100, from_port, arrive(kind)),
+            Attachment::Peer { kind, .. } => {
+                flows.flow(Classify, 100, from_port, actions![set_flag(FROM_PEER), arrive(kind)])
+            }
+            Attachment::Echo(echo) => flows.flow(Classify, 100, from_port, arrive(echo.gateway.kind)),
             _ => {}
         }
     }

@@ -16,6 +16,7 @@ mod sample;
 mod stale_dnat;
 #[cfg(test)]
 mod tests;
+mod upstream_probes;
 mod upstream_routers;
 
 use deuteron_openflow::{Action, Field, Message, PacketIn, PacketOut, port};
@@ -32,6 +33,7 @@ use crate::pipeline::stages::CONTROLLER_OUTPUT;
 use announcer::Announcer;
 use migration::Migrations;
 use neighbours::Neighbours;
+pub use upstream_probes::UpstreamProbes;
 use upstream_routers::UpstreamRouters;
 
 /// What a responder may know, and where its packets go.
@@ -98,6 +100,7 @@ pub struct Responder {
     announcer: Announcer,
     migrations: Migrations,
     upstream_routers: UpstreamRouters,
+    pub upstream_probes: UpstreamProbes,
 }
 
 impl Responder {
@@ -117,6 +120,7 @@ impl Responder {
             return context.leases.owns(node).then(|| (handler.handle)(context, node, packet))?;
         };
         match punt {
+            Punt::UpstreamAnswer => self.upstream_probes.receive(node, network, context.now),
             // Every server receives every packet-in, and any of them may have asked for a neighbour.
             punt if !matches!(punt, Punt::Heard | Punt::Advertised) && !context.leases.owns(node) => None,
             Punt::Dhcp4 | Punt::Dhcp6 | Punt::RouterSolicitation => {
@@ -142,6 +146,7 @@ impl Responder {
         self.announcer.record_changed(context, record);
         self.migrations.record_changed(context, record);
         self.upstream_routers.record_changed(context, record);
+        self.upstream_probes.record_changed(context, record);
     }
 
     /// Does what is due, and returns when more will be.
@@ -150,12 +155,20 @@ impl Responder {
         let announcing = self.announcer.poll(context, &mut self.neighbours);
         let advertising = self.advertiser.poll(context);
         let soliciting = self.upstream_routers.poll(context);
+        let probing = self.upstream_probes.poll(context);
         // Every server keeps the same schedule, and sends only on the nodes whose lease it has.
         context.outgoing.extract_if(answers.., |(node, _)| !context.leases.owns(*node)).for_each(drop);
-        [self.neighbours.poll(context), announcing, advertising, soliciting, self.migrations.poll(context)]
-            .into_iter()
-            .flatten()
-            .min()
+        [
+            self.neighbours.poll(context),
+            announcing,
+            advertising,
+            soliciting,
+            probing,
+            self.migrations.poll(context),
+        ]
+        .into_iter()
+        .flatten()
+        .min()
     }
 
     pub fn status_updates(&self) -> impl Iterator<Item = StatusUpdate> {

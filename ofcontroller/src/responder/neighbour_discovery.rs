@@ -1,6 +1,6 @@
 //! ARP and neighbour discovery that the controller sends in the name of a router's port.
 
-use std::net::{IpAddr, Ipv6Addr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use deuteron_openflow::Action;
 use deuteron_topology::{Family, Id, Mac, Model, Node, Port, Scope};
@@ -68,18 +68,24 @@ pub fn neighbour_request(
         true => requester.mac.link_local().into(),
         false => of_family.min_by_key(|fixed| !is_near(fixed.subnet_id))?.ip_address,
     };
+    request((requester.mac, own), target, known)
+}
+
+/// Asks everyone who has `target`, for a sender that has no address. Nobody learns anything from the IPv4 form,
+/// which is a probe of RFC 5227.
+pub fn probe(mac: Mac, target: IpAddr) -> Option<Vec<u8>> {
+    let own = Family::from(target).pick(Ipv4Addr::UNSPECIFIED.into(), mac.link_local().into());
+    request((mac, own), target, None)
+}
+
+fn request(from: (Mac, IpAddr), target: IpAddr, known: Option<Mac>) -> Option<Vec<u8>> {
     let IpAddr::V6(target6) = target else {
-        return arp_request((requester.mac, own), (known.unwrap_or(Mac::BROADCAST), target));
+        return arp_request(from, (known.unwrap_or(Mac::BROADCAST), target));
     };
     let solicited = Ipv6Addr::from_bits(0xff02 << 112 | 0x1_ff00_0000 | target6.to_bits() & 0xff_ffff);
     let to = known.map_or((multicast_mac(solicited), solicited.into()), |mac| (mac, target));
-    let body = [&target6.octets()[..], &SOURCE_MAC_OPTION, &requester.mac.0].concat();
-    FrameAddresses { from: (requester.mac, own), to, hop_limit: 255 }.icmp(
-        NEIGHBOUR_SOLICITATION,
-        0,
-        [0; 4],
-        &body,
-    )
+    let body = [&target6.octets()[..], &SOURCE_MAC_OPTION, &from.0.0].concat();
+    FrameAddresses { from, to, hop_limit: 255 }.icmp(NEIGHBOUR_SOLICITATION, 0, [0; 4], &body)
 }
 
 /// Asks the routers on the link to advertise themselves.

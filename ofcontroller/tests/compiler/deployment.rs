@@ -141,6 +141,8 @@ impl Deployment {
                 key,
                 admin_state_up: true,
                 facts,
+                is_draining: false,
+                is_down: false,
                 failed: Default::default(),
             })
             .unwrap();

@@ -65,7 +65,7 @@ impl Connections {
         let mut enrolments = self.enrolments.subscribe();
         let check = || credential.check_for(host, &self.cloud.store.snapshot()).map_err(End::Refused);
         check()?;
-        self.check_position(report.log_position).await?;
+        self.check_position(&report).await?;
         let mut session = self.presence.claim(report.node(), version.clone()).await.ok_or_else(|| {
             End::Refused(format!("a running agent already has the host name {host}; give each node its own"))
         })?;
@@ -139,16 +139,14 @@ impl Connections {
     }
 
     /// The controller leaves a node alone until it has its report, so a refusal keeps its flows.
-    async fn check_position(&self, position: Option<LogPosition>) -> Result<(), End> {
-        match position {
-            Some(position) if !self.cloud.store.continues(position).await.map_err(End::Lost)? => {
-                let revision = position.revision.0;
-                Err(End::Refused(format!(
-                    "its switches are left as they are, because they have seen revision {revision}, and {NOT_CONTINUED}"
-                )))
-            }
-            _ => Ok(()),
+    async fn check_position(&self, report: &NodeReport) -> Result<(), End> {
+        if self.cloud.continuity.check(report.node(), report.log_position).await.map_err(End::Lost)? {
+            return Ok(());
         }
+        let revision = report.log_position.map_or(0, |position| position.revision.0);
+        Err(End::Refused(format!(
+            "its switches are left as they are, because they have seen revision {revision}, and {NOT_CONTINUED}"
+        )))
     }
 
     async fn send_position(

@@ -5,6 +5,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use deuteron_protocol::Peer;
+use deuteron_protocol::echo::{Echo, Uplink};
 use deuteron_topology::tracked::View;
 use deuteron_topology::{Datapath, Enrolment, Id, Node, TunnelType};
 
@@ -22,6 +23,8 @@ pub(super) struct TunnelEndpoint {
     /// Whether it has each of [`TunnelType::ALL`].
     has_type: [bool; TunnelType::ALL.len()],
     is_revoked: bool,
+    /// How many it answers echoes for.
+    uplinks: usize,
 }
 
 pub(super) fn endpoints(view: &View, set: NodeSet) -> Arc<[TunnelEndpoint]> {
@@ -37,25 +40,41 @@ pub(super) fn endpoints(view: &View, set: NodeSet) -> Arc<[TunnelEndpoint]> {
             address: facts.local_ip?,
             has_type: TunnelType::ALL.map(|kind| facts.tunnel_types.contains(&kind)),
             is_revoked: revoked.contains(id),
+            uplinks: Uplink::all(facts).count(),
         })
     };
     nodes.into_iter().filter_map(endpoint).collect()
 }
 
-/// Gateways watch every node, and every node watches the gateways. Both ends choose the same tunnel type.
+impl TunnelEndpoint {
+    /// Both ends choose the same tunnel type.
+    fn as_peer_of(&self, node: &Node) -> Option<Peer> {
+        let own = &node.facts;
+        let types = TunnelType::ALL.into_iter().zip(self.has_type);
+        let common = types.filter(|(kind, has)| *has && own.tunnel_types.contains(kind));
+        let (address, kind) = (self.address, common.map(|(kind, _)| kind).min()?);
+        let is_peer =
+            self.node != node.id && !self.is_revoked && address.is_ipv4() == own.local_ip?.is_ipv4();
+        is_peer.then_some(Peer { address, kind })
+    }
+}
+
+/// Gateways watch every node, and every node watches the gateways.
 pub(super) fn bfd_peers<'a>(
     node: &Node,
     endpoints: impl Fn(NodeSet) -> &'a [TunnelEndpoint],
 ) -> BTreeSet<Peer> {
-    let own = &node.facts;
-    let peer = |other: &TunnelEndpoint| {
-        let types = TunnelType::ALL.into_iter().zip(other.has_type);
-        let common = types.filter(|(kind, has)| *has && own.tunnel_types.contains(kind));
-        let (address, kind) = (other.address, common.map(|(kind, _)| kind).min()?);
-        (address.is_ipv4() == own.local_ip?.is_ipv4()).then_some(Peer { address, kind })
-    };
-    let watched = endpoints(if own.gateway { NodeSet::All } else { NodeSet::Gateways });
-    watched.iter().filter(|other| other.node != node.id && !other.is_revoked).filter_map(peer).collect()
+    let watched = endpoints(if node.facts.gateway { NodeSet::All } else { NodeSet::Gateways });
+    watched.iter().filter_map(|other| other.as_peer_of(node)).collect()
+}
+
+/// Every node sends echoes to each uplink of each gateway.
+pub(super) fn echoes<'a>(node: &Node, endpoints: impl Fn(NodeSet) -> &'a [TunnelEndpoint]) -> BTreeSet<Echo> {
+    let gateways = endpoints(NodeSet::Gateways).iter().filter(|_| node.facts.capabilities.answers_echoes);
+    let peers = gateways.filter_map(|other| Some((other.as_peer_of(node)?, other.uplinks)));
+    peers
+        .flat_map(|(gateway, count)| Uplink::first(count).map(move |uplink| Echo { gateway, uplink }))
+        .collect()
 }
 
 /// The kernel holds a packet while it resolves a neighbour, so only the userspace datapath is told.

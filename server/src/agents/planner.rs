@@ -201,6 +201,7 @@ impl Planner {
                 servers: servers.clone(),
                 epoch: epochs.get(&id).copied(),
                 peers: peers::bfd_peers(node, endpoints_of),
+                echoes: peers::echoes(node, endpoints_of),
                 tunnel_ends: peers::tunnel_ends(node, endpoints_of),
                 must_update_trust: view.with_model(|model| trust::is_behind(model, node.host())),
                 features,

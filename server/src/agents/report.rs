@@ -66,7 +66,16 @@ pub(crate) fn store(
     } else {
         let (meta, key) = (Meta { name: host, ..Meta::default() }, tx.free_key::<Node>()?);
         tx.insert(
-            Node { id, meta, key, admin_state_up: true, facts, failed: Default::default() },
+            Node {
+                id,
+                meta,
+                key,
+                admin_state_up: true,
+                is_draining: false,
+                is_down: false,
+                facts,
+                failed: Default::default(),
+            },
             &Input::default(),
         )?;
     }

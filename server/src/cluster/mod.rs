@@ -228,8 +228,7 @@ impl Membership {
         if head != self.store.snapshot().revision() {
             self.store.refresh_soon();
         }
-        self.follow_claims(status.claims, head);
-        if with_leases {
+        if with_leases || status.claims != self.claims_caught_up {
             self.renew_leases(status).await?;
             let is_expired =
                 |member: &&ClusterMember| self.election.missed_heartbeats(member.address) > REMOVE_AFTER;
@@ -237,11 +236,13 @@ impl Membership {
                 self.tables.remove(member).await?;
             }
         }
+        self.follow_claims(status.claims, head);
         self.publish(&members);
         Ok(())
     }
 
-    /// No earlier master can have programmed more than `head`, as that was read after the claims.
+    /// No earlier master can have programmed more than `head`, as that was read after the claims. So were the
+    /// leases, which shows that none of the claims was made under a lease that is lost.
     fn follow_claims(&mut self, claims: u64, head: Revision) {
         if claims != self.claims_caught_up {
             let (claims, head) = *self.awaited.get_or_insert((claims, head));
@@ -257,6 +258,7 @@ impl Membership {
             holders: Default::default(),
             others_confirmed: None,
             claims_caught_up: self.claims_caught_up,
+            is_alone: false,
         });
         self.view.send_modify(|view| (view.has_live_peer, view.is_follower) = (true, true));
         let reason = "so this one programs no switch; give each its own [deuteron] server_address";
@@ -300,6 +302,7 @@ impl Membership {
             holders: self.leases.iter().filter_map(|(&node, lease)| Some((node, holder(lease)?))).collect(),
             others_confirmed: peers().map(|peer| peer.confirmed).reduce(Confirmed::min),
             claims_caught_up: self.claims_caught_up,
+            is_alone: members.len() == 1,
         };
         self.published_leases.send_if_modified(|old| std::mem::replace(old, published_leases) != *old);
         let listed = members.iter().filter(|_| members.len() > 1);

@@ -120,6 +120,7 @@ async fn import(
         let staged = spawn_blocking(move || stage(model).map(|staged| Json(staged.report)));
         return staged.await.map_err(ApiError::internal)?;
     }
+    cloud.continuity.allow_write().await?;
     let cluster = cloud.cluster.clone();
     let write = cloud.store.write(Author::Import, move |draft| {
         let Staged { draft: staged, report } = stage(draft.model.clone())?;

@@ -18,8 +18,13 @@ pub(super) async fn liveness(State(monitor): State<Arc<Monitor>>) -> (StatusCode
 
 /// Leaves out the nodes, because they may reach this server through the same proxy that is asking.
 pub(super) async fn readiness(State(monitor): State<Arc<Monitor>>) -> (StatusCode, Json<Checks>) {
-    let (mut checks, database) = tokio::join!(monitor.component_checks(), monitor.database.passes());
-    checks.extend([("database", database), ("in_service", !monitor.config.http.is_drained().await)]);
+    let (mut checks, database, is_current) =
+        tokio::join!(monitor.component_checks(), monitor.database.passes(), monitor.is_current.passes());
+    checks.extend([
+        ("database", database),
+        ("database_is_current", is_current),
+        ("in_service", !monitor.config.http.is_drained().await),
+    ]);
     respond(checks)
 }
 

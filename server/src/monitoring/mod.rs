@@ -12,6 +12,7 @@ use axum::routing::get;
 use prometheus_client::registry::Registry;
 
 use crate::Config;
+use crate::cloud::Cloud;
 use crate::http::HttpState;
 use crate::presence::Presence;
 use deuteron_store::Store;
@@ -46,11 +47,12 @@ struct Monitor {
     config: Arc<Config>,
     http_state: Arc<HttpState>,
     database: CachedProbe,
+    is_current: CachedProbe,
     components: Vec<Component>,
 }
 
 pub(crate) fn routes(
-    store: Store,
+    Cloud { store, continuity, .. }: Cloud,
     presence: Arc<Presence>,
     config: Arc<Config>,
     http_state: Arc<HttpState>,
@@ -61,9 +63,21 @@ pub(crate) fn routes(
         let store = asked.clone();
         async move { store.can_write().await }
     });
+    let is_current = CachedProbe::new(move || {
+        let continuity = continuity.clone();
+        async move { !continuity.is_stale().await }
+    });
     Router::new()
         .route("/healthz", get(health::liveness))
         .route("/readyz", get(health::readiness))
         .route("/metrics", get(metrics::scrape))
-        .with_state(Arc::new(Monitor { store, presence, config, http_state, database, components }))
+        .with_state(Arc::new(Monitor {
+            store,
+            presence,
+            config,
+            http_state,
+            database,
+            is_current,
+            components,
+        }))
 }

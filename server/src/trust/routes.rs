@@ -88,7 +88,7 @@ async fn revoke(
 ) -> Result<Json<Revocation>> {
     let Revocation { host } = decode(&body)?;
     let named = host.clone();
-    trust.cloud.write(caller, move |tx| records::revoke(tx, named)).await?;
+    trust.cloud.write_even_if_stale(caller, move |tx| records::revoke(tx, named.clone())).await?;
     trust.sync_state_file().await;
     tracing::info!(host, "revoked a node");
     Ok(Json(Revocation { host }))

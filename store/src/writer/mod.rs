@@ -17,6 +17,7 @@ use tokio::time::{Instant, sleep};
 use crate::error::{Fallible, WriteError};
 use crate::outbox::{Destination, Offset, OutboxEntry, OutboxStats, StoredMessage};
 use crate::replica::{CommitError, Replica};
+use crate::timeline::NotContinued;
 pub use author::Author;
 pub(crate) use runner::Writes;
 use runner::{Batch, Runner};
@@ -194,8 +195,10 @@ impl Writer {
         let (runner, head) = match self.take_runner_and_head().await {
             Ok(both) => both,
             Err(error) => {
+                let refusal =
+                    if error.is::<NotContinued>() { WriteError::NotContinued } else { WriteError::NotStored };
                 self.note_failure(error);
-                return self.writes.refuse_waiting(WriteError::NotStored);
+                return self.writes.refuse_waiting(refusal);
             }
         };
         let (Batch { draft, outcomes, .. }, runner) = runner.run(&self.writes, head).await;

@@ -18,6 +18,10 @@ const DATABASE_FAULT_EVERY: usize = 6;
 pub enum Fault {
     /// A verb of `deuteron lab`, and a part.
     Lab(&'static str, String),
+    CutUplink(&'static str),
+    /// The uplink keeps its carrier.
+    SilenceUpstream(&'static str),
+    RestartOvs(&'static str),
     CutFromDatabase(usize),
     Database(DatabaseFault),
     /// No server hears from it.
@@ -27,14 +31,19 @@ pub enum Fault {
 impl Fault {
     fn random(random: &mut StdRng) -> Self {
         let server = random.random_range(0..SERVERS);
-        let (verbs, part): (&[_], _) = match random.random_range(0..20) {
+        let node = *FAULTY.choose(random).unwrap();
+        let (verbs, part): (&[_], _) = match random.random_range(0..28) {
             0..8 => {
                 (&["kill", "kill", "stop", "freeze", "freeze", "cut", "cut"], format!("server{}", server + 1))
             }
-            8..11 => (&["kill", "freeze"], format!("{FAULTY}/agent")),
-            11..13 => (&["kill", "freeze"], format!("{FAULTY}/vswitchd")),
-            13 => (&["kill"], format!("{FAULTY}/ovs")),
-            14 => (&["cut"], FAULTY.into()),
+            8..11 => (&["kill", "freeze"], format!("{node}/agent")),
+            11..13 => (&["kill", "freeze"], format!("{node}/vswitchd")),
+            13 => (&["kill"], format!("{node}/ovs")),
+            14 => (&["cut"], node.into()),
+            20..22 => (&["kill"], node.into()),
+            22..25 => return Self::CutUplink(node),
+            25 => return Self::SilenceUpstream(node),
+            26..28 => return Self::RestartOvs(node),
             15..18 => return Self::CutFromDatabase(server),
             18 => return Self::Database(DatabaseFault::Crash),
             _ => return Self::StallDatabase,
@@ -44,10 +53,13 @@ impl Fault {
 
     /// Two faults of one victim take turns, as the end of one would end the other.
     fn victims(&self) -> Vec<String> {
-        let (agent, switch) = (format!("{FAULTY}/agent"), format!("{FAULTY}/ovs"));
         match self {
-            Self::Lab(_, part) if part == FAULTY => vec![agent, switch],
-            Self::Lab(_, part) if part.ends_with("/vswitchd") => vec![switch],
+            Self::Lab(_, node) if FAULTY.contains(&node.as_str()) => {
+                vec![format!("{node}/agent"), format!("{node}/ovs")]
+            }
+            Self::Lab(_, part) if part.ends_with("/vswitchd") => vec![part.replace("vswitchd", "ovs")],
+            Self::RestartOvs(node) => vec![format!("{node}/ovs")],
+            Self::CutUplink(node) | Self::SilenceUpstream(node) => vec![format!("{node}/uplink")],
             Self::Lab(_, part) => vec![part.clone()],
             Self::CutFromDatabase(server) => vec![format!("gate {server}")],
             Self::Database(_) | Self::StallDatabase => vec!["database".into()],
@@ -68,6 +80,17 @@ impl Fault {
                 let start = || cluster.lab.deuteron(&format!("lab start --no-wait {part}"));
                 wait_for(|| Some(start()).filter(|it| it.code != Some(0)).map(|it| it.stderr), None);
             }
+            Self::CutUplink(node) => {
+                cluster.lab.set_carrier(node, false);
+                meanwhile();
+                cluster.lab.set_carrier(node, true);
+            }
+            Self::SilenceUpstream(node) => {
+                cluster.lab.set_upstream(node, false);
+                meanwhile();
+                cluster.lab.set_upstream(node, true);
+            }
+            Self::RestartOvs(node) => cluster.lab.control(&format!("restart-ovs {node}")),
             &Self::CutFromDatabase(server) => shut(server..server + 1, Box::new(meanwhile)),
             Self::StallDatabase => shut(0..SERVERS, Box::new(meanwhile)),
             &Self::Database(fault) => cluster.backend.inject(fault, meanwhile),
@@ -104,6 +127,8 @@ impl ScheduledFault {
             if !recent.any(|victim| fault.victims().contains(&victim)) {
                 let [lasts, next_after] =
                     [100..3500, 200..1600].map(|range| Duration::from_millis(random.random_range(range)));
+                // Long enough, at times, for the routers to be moved.
+                let lasts = if matches!(fault, Fault::SilenceUpstream(_)) { 3 * lasts } else { lasts };
                 schedule.push(Self { fault, lasts, next_after });
             }
         }

@@ -1,7 +1,8 @@
-//! Random API work against three servers, while servers, a node and the database fail.
+//! Random API work against three servers, while servers, gateways and the database fail.
 //! `docs/operators/availability.md` says what is checked, and how to see it fail.
 
 mod backend;
+mod epochs;
 mod faults;
 mod features;
 mod kinds;
@@ -9,13 +10,15 @@ mod ledger;
 mod relay;
 mod rollbacks;
 mod tenants;
+mod traffic;
 mod work;
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
 use deuteron_tests::cluster::{apis, holder_of};
-use deuteron_tests::{Api, Lab, Postgres, wait_until};
+use deuteron_tests::site::Site;
+use deuteron_tests::{Api, Lab, Postgres, json, wait_until};
 
 use backend::Backend;
 use faults::{Fault, ScheduledFault};
@@ -26,13 +29,14 @@ use work::Worker;
 
 /// No fault strikes these nodes themselves, though their servers come and go.
 const STABLE: [&str; 2] = ["node1", "node2"];
-const FAULTY: &str = "node3";
-const NODES: [&str; 3] = [STABLE[0], STABLE[1], FAULTY];
+/// These have all the routers and appliances.
+const FAULTY: [&str; 2] = ["node3", "node4"];
+const NODES: [&str; 4] = [STABLE[0], STABLE[1], FAULTY[0], FAULTY[1]];
 const SERVERS: usize = 3;
 const WORKERS: u64 = 3;
 
 struct Cluster {
-    lab: Lab,
+    lab: Site,
     apis: Vec<Api>,
     relay: Relay,
     backend: Backend,
@@ -41,10 +45,11 @@ struct Cluster {
 impl Cluster {
     fn up(backend: Backend) -> Self {
         let relay = Relay::to(&backend);
-        let arguments = format!("--nodes 3 --compute-only 3 --servers {SERVERS} --database {}", relay.url);
+        let arguments = format!("--nodes 4 --servers {SERVERS} --database {}", relay.url);
         // A stale server takes its successor's work for drift. Let it try to undo that at once.
         let lab = Lab::up_with(&arguments, "[deuteron]\ndrift_grace_seconds = 0");
-        Self { apis: apis(&lab), lab, relay, backend }
+        STABLE.iter().for_each(|node| drop(lab.deuteron(&format!("node drain {node}")).succeeds()));
+        Self { apis: apis(&lab), lab: Site::on(lab, json!({})), relay, backend }
     }
 
     /// Whatever the seed, one server is left believing in a lease while its successor works.
@@ -107,7 +112,7 @@ fn nothing_is_lost_given_twice_or_undone(backend: Backend) {
     let schedule = ScheduledFault::schedule(seed, count, &cluster.backend.database_faults());
     let (start, is_over) = (Instant::now(), &AtomicBool::new(false));
     let goes_on = || !is_over.load(Ordering::Relaxed);
-    let traffic = tenants.talk_during(|| {
+    let traffic = traffic::during(&cluster.lab, &tenants, || {
         std::thread::scope(|scope| {
             let _stop = StopOnDrop(is_over);
             let steppers =
@@ -130,9 +135,9 @@ fn nothing_is_lost_given_twice_or_undone(backend: Backend) {
     assert_eq!(detector.undone(), [""; 0], "these flows were undone, and written again");
     println!("{count} faults in {:.0?}: {:?}", start.elapsed(), ScheduledFault::count_by_kind(&schedule));
     println!("Answers to writes: {:?}", shared.answers.lock().unwrap());
-    println!("{} changes watched on the switches; {traffic:?}", detector.steps());
+    println!("{} changes watched on the switches\n{traffic}", detector.steps());
 
-    assert_eq!((traffic.crossed, traffic.pings.lost), (0, vec![]), "frames across tenants, and lost pings");
+    traffic.assert_none_crossed_or_lost();
     // A server's memory could hide what the database lacks, so one loads it all again.
     cluster.lab.control("kill server1");
     cluster.lab.control("start server1");
@@ -142,7 +147,7 @@ fn nothing_is_lost_given_twice_or_undone(backend: Backend) {
         work::wait_for_true_statuses(api, &tenants);
     }
     cluster.lab.settle();
-    tenants.wait_until_all_talk();
+    traffic::wait_until_all_works(&cluster.lab, &tenants);
     assert!(workers.iter().all(|worker| worker.acknowledged > 0), "a worker got nothing done");
     assert_eq!(work::kinds_never_made(&workers), [""; 0], "these kinds went untested");
     cluster.lab.deuteron(&format!("db check --database {}", cluster.backend.url())).succeeds();

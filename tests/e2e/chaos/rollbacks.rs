@@ -28,7 +28,7 @@ impl RollbackDetector {
     pub fn watch(lab: &Lab, tenants: &Tenants) -> Self {
         let red = lab.api.in_project("red");
         let group = red.create("security_group", json!({}));
-        for guest in &tenants.guests[0] {
+        for guest in &tenants.all[0].guests {
             red.update(
                 &guest.port,
                 json!({"security_groups": [guest.port["security_groups"][0], group.id()]}),

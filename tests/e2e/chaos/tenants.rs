@@ -1,76 +1,93 @@
-//! Two tenants with the same addresses and a guest on every node, who talk throughout.
+//! Two tenants with the same addresses, each with a router, floating IPs and a load balancer, and a third with a VPN.
 
-use deuteron_tests::frame::{self, Station};
-use deuteron_tests::{Guest, Lab, PingCount, Record, Repeater, json};
+use std::net::{Ipv4Addr, SocketAddr};
 
-use super::NODES;
+use deuteron_tests::calls::Responder;
+use deuteron_tests::site::Site;
+use deuteron_tests::{Guest, Record, json, merged};
 
-const NAMES: [&str; 2] = ["red", "blue"];
+use super::{NODES, STABLE};
+use crate::features::load_balancer::{Balancer, MEMBER_PORT};
+use crate::features::vpn::{self, HERE, Peer};
 
-pub struct Tenants {
-    pub networks: [Record; 2],
-    /// By tenant, then by node.
-    pub guests: [Vec<Guest>; 2],
+pub struct Tenant {
+    pub name: &'static str,
+    pub network: Record,
+    /// One on each node, in their order.
+    pub guests: Vec<Guest>,
+    /// On the second stable node, and on a VLAN behind the same router.
+    pub routed: Guest,
+    /// On the first stable node, and on that VLAN.
+    pub on_vlan: Guest,
+    /// Those of the guests on the first stable node and on the first faulty one.
+    pub floating_ips: [Ipv4Addr; 2],
+    /// An HTTP listener with a monitor. All but the first of `guests` are its members.
+    pub web: SocketAddr,
+    _members: Vec<Responder>,
 }
 
-#[derive(Debug)]
-pub struct Traffic {
-    /// Between the stable nodes.
-    pub pings: PingCount,
-    pub delivered: usize,
-    pub crossed: usize,
+pub struct Tenants {
+    pub all: [Tenant; 2],
+    /// On a stable node, behind the router with the VPN.
+    pub vpn_guest: Guest,
+    _peer: Peer,
+}
+
+impl Tenant {
+    fn boot(site: &Site, name: &'static str) -> Self {
+        let api = site.api.in_project(name);
+        let router =
+            api.create("router", json!({"external_gateway_info": {"network_id": site.external.id()}}));
+        let [network, vlan] = [("vxlan", "10.0.0.0/24"), ("vlan", "10.0.1.0/24")].map(|(kind, cidr)| {
+            let network = api.show(&api.network(kind, cidr));
+            site.interface(&router, "add", json!({"subnet_id": network["subnets"][0]}));
+            network
+        });
+        let overlay = NODES.into_iter().map(|node| (&network, 0, node));
+        let places = overlay.chain([(&vlan, 1, STABLE[1]), (&vlan, 1, STABLE[0])]);
+        let mut guests: Vec<_> = std::thread::scope(|scope| {
+            let boot = |(index, (network, subnet, node)): (usize, (&Record, u8, &'static str))| {
+                let fields = json!({
+                    "mac_address": format!("fa:16:3e:00:00:1{index}"),
+                    "fixed_ips": [{"ip_address": format!("10.0.{subnet}.20{index}")}],
+                });
+                let port = api.port(network, fields);
+                scope.spawn(move || site.boot(&format!("{name}{index}"), node, &port))
+            };
+            let boots = Vec::from_iter(places.enumerate().map(boot));
+            boots.into_iter().map(|boot| boot.join().unwrap()).collect()
+        });
+        let (on_vlan, routed) = (guests.pop().unwrap(), guests.pop().unwrap());
+        let floating_ips = [&guests[0], &guests[STABLE.len()]].map(|guest| {
+            let fields = json!({"floating_network_id": site.external.id(), "port_id": guest.port.id()});
+            api.create("floatingip", fields).text("floating_ip_address").parse().unwrap()
+        });
+
+        let members = &guests[1..];
+        let _members = members.iter().map(|member| member.respond(MEMBER_PORT)).collect();
+        let addresses = Vec::from_iter(members.iter().map(|member| member.ip()));
+        let web = Balancer::on(&api, &network["subnets"][0]).serve("HTTP", 80, &addresses);
+        let pace = json!({"delay": 1, "timeout": 1, "max_retries": 1, "max_retries_down": 2});
+        api.create("healthmonitor", merged(pace, json!({"pool_id": web.pool.id(), "type": "HTTP"})));
+        Self { name, network, guests, routed, on_vlan, floating_ips, web: web.address, _members }
+    }
+
+    pub fn all_guests(&self) -> impl Iterator<Item = &Guest> {
+        self.guests.iter().chain([&self.routed, &self.on_vlan])
+    }
 }
 
 impl Tenants {
-    pub fn boot(lab: &Lab) -> Self {
-        let apis = NAMES.map(|name| lab.api.in_project(name));
-        let networks = apis.each_ref().map(|api| api.network("vxlan", "10.0.0.0/24"));
-        let guests = [0, 1].map(|tenant| {
-            let boot = |(index, node): (usize, &'static str)| {
-                let fields = json!({
-                    "mac_address": format!("fa:16:3e:00:00:1{index}"),
-                    "fixed_ips": [{"ip_address": format!("10.0.0.20{index}")}],
-                });
-                let port = apis[tenant].port(&networks[tenant], fields);
-                move || lab.boot(&format!("{}-{node}", NAMES[tenant]), node, &port)
-            };
-            std::thread::scope(|scope| {
-                let boots: Vec<_> = NODES.into_iter().enumerate().map(|it| scope.spawn(boot(it))).collect();
-                boots.into_iter().map(|boot| boot.join().unwrap()).collect()
-            })
-        });
-        Self { networks, guests }
+    pub fn boot(site: &Site) -> Self {
+        let all = ["red", "blue"].map(|name| Tenant::boot(site, name));
+        let network = site.inside("vxlan", HERE);
+        let vpn_guest = site.guest("vpn", STABLE[0], &network);
+        vpn::connect(site, &network, 2);
+        Self { all, vpn_guest, _peer: Peer::start(site, 2) }
     }
 
-    pub fn wait_until_all_talk(&self) {
-        for guests in &self.guests {
-            guests[1..].iter().for_each(|guest| guest.wait_to_reach(guests[0].ip()));
-        }
-    }
-
-    pub fn talk_during(&self, disturbance: impl FnOnce()) -> Traffic {
-        self.wait_until_all_talk();
-        let (mut senders, mut listeners) = (Vec::new(), Vec::new());
-        for (tenant, guests) in self.guests.iter().enumerate() {
-            for (guest, next) in guests.iter().zip(guests.iter().cycle().skip(1)) {
-                let frames = [next.station(), Station::EVERYONE];
-                senders
-                    .push((guest.eth0(), frames.map(|to| frame::marked(guest.station(), to, NAMES[tenant]))));
-                listeners.push((guest.eth0(), NAMES[tenant], NAMES[1 - tenant]));
-            }
-        }
-        let chatter = Repeater::start(move |round| {
-            let (link, frames) = &senders[round as usize % senders.len()];
-            link.send(&frames[round as usize / senders.len() % 2]);
-        });
-        let pings = self.guests[0][0].ping_during(self.guests[0][1].ip(), disturbance);
-        chatter.finish();
-        let mut traffic = Traffic { pings, delivered: 0, crossed: 0 };
-        for (link, own, other) in &mut listeners {
-            link.expect_mark(own);
-            traffic.delivered += link.count(own);
-            traffic.crossed += link.count(other);
-        }
-        traffic
+    pub fn has_port(&self, port: &Record) -> bool {
+        let mut guests = self.all.iter().flat_map(Tenant::all_guests).chain([&self.vpn_guest]);
+        guests.any(|guest| guest.port.id() == port.id())
     }
 }

@@ -53,9 +53,9 @@ impl Shared {
     pub fn new(cluster: &Cluster, tenants: &Tenants) -> Self {
         let (api, quota) = (&cluster.lab.api, json!({"quota": BTreeMap::from(QUOTAS)}));
         assert_eq!(api.request(Method::PUT, &format!("/v2.0/quotas/{PROJECT}"), Some(quota)).0, 200);
-        let networks = tenants.networks.iter().map(|network| network.id().into()).collect();
+        let networks = tenants.all.iter().map(|tenant| tenant.network.id().into()).collect();
         let external = api.create("network", json!({"router:external": true}));
-        api.subnet(&external, "203.0.113.0/24", json!({"enable_dhcp": false}));
+        api.subnet(&external, "198.19.0.0/24", json!({"enable_dhcp": false}));
         Self { networks, external, held: Mutex::default(), answers: Mutex::default() }
     }
 
@@ -248,7 +248,8 @@ pub fn wait_for_true_statuses(api: &Api, tenants: &Tenants) {
     let untrue = || {
         let is_true = |port: &Record| {
             let is_plugged = port.text("name").starts_with(PLUGGED)
-                || tenants.guests.iter().flatten().any(|guest| guest.port.id() == port.id());
+                || tenants.has_port(port)
+                || port.text("device_owner").starts_with("network:");
             let status = if is_plugged && port["admin_state_up"] == true { "ACTIVE" } else { "DOWN" };
             port["binding:vif_type"] == "ovs" && port["status"] == status
         };

@@ -46,7 +46,9 @@ impl Scrape {
 #[test]
 fn they_follow_requests_packets_and_faults() {
     let lab = Lab::up_with("--nodes 2", "[deuteron]\ndrift_grace_seconds = 1");
-    let network = lab.api.network("vxlan", "10.0.0.0/24");
+    let network = lab.api.create("network", json!({}));
+    let subnet = lab.api.subnet(&network, "10.0.0.0/24", json!({}));
+    lab.api.add_interface(&lab.api.create("router", json!({})), &subnet);
     let (a, b) = (lab.guest("a", "node1", &network), lab.guest("b", "node2", &network));
     for path in
         ["/v2.0/ports/made-up/tags", "/v2.0/made-up", "/made-up", "/deuteron/v1/switches/made-up/br-int"]
@@ -69,7 +71,7 @@ fn they_follow_requests_packets_and_faults() {
     assert_eq!(first.sum("api_request_duration_seconds_count", timed), 2.0);
     assert_eq!((first.sum("agents_connected", all()), first.sum("bridge_connected", all())), (2.0, 6.0));
     assert_eq!(first.sum("bridge_flows", br_int()), lab.flows("node1")["br-int"].len() as f64);
-    assert!(first.sum("packet_ins_total", json!({"reason": "Dhcp4"})) >= 4.0);
+    assert!(!format!("{:?}", first.0).contains("Dhcp4"), "guests boot without the controller");
     assert_eq!((first.sum("part_up", all()), first.sum("outbox_backlog_bytes", all())), (2.0, 0.0));
 
     let link = a.eth0();
@@ -77,12 +79,13 @@ fn they_follow_requests_packets_and_faults() {
     let forged = || json!({"node": "node1", "reason": "ForgedMac"});
     wait_for(|| Scrape::of(&lab).sum("dropped_packets_total", forged()), 3.0);
 
-    let socket = a.udp((a.ip(), 68));
-    socket.set_broadcast(true).unwrap();
-    wait_until("a flood of DHCP is metered", || {
-        (0..500).for_each(|_| drop(socket.send_to(&[0; 300], (Ipv4Addr::BROADCAST, 67))));
+    // UDP for a router itself is answered by the controller.
+    let (socket, router) = (a.udp((a.ip(), 0)), Ipv4Addr::new(10, 0, 0, 1));
+    wait_until("a flood of packet-ins is metered", || {
+        (0..500).for_each(|_| drop(socket.send_to(&[0; 300], (router, 9))));
         Scrape::of(&lab).sum("packet_ins_metered_total", json!({"node": "node1"})) > 0.0
     });
+    assert!(Scrape::of(&lab).sum("packet_ins_total", json!({"reason": "PortUnreachable"})) > 0.0);
 
     lab.ovs_ofctl("node1", "add-flow br-int priority=4321,udp,actions=drop");
     wait_for(|| Scrape::of(&lab).sum("drift_repairs_total", br_int()), 1.0);

@@ -50,9 +50,14 @@ impl Appliance {
         nodes.into_iter().map(|node| node.id).collect()
     }
 
-    /// Whether the node is enabled, has the program, and reaches the network of the appliance's port.
-    pub fn can_run_on(&self, Node { admin_state_up, facts, .. }: &Node, network: &Network) -> bool {
+    /// Whether the node is enabled and not draining, has the program, and reaches the network of the appliance's port.
+    pub fn can_run_on(
+        &self,
+        Node { admin_state_up, is_draining, facts, .. }: &Node,
+        network: &Network,
+    ) -> bool {
         *admin_state_up
+            && !is_draining
             && facts.capabilities.programs.contains(&self.program)
             && network.segment_on(facts).is_some()
     }

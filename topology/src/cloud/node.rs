@@ -7,8 +7,8 @@ use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Enrolment, Family, Id, Key, Link, Meta, Model, Program, Record, RuleDirection, Segment, Space,
-    TunnelType, standard_record,
+    Enrolment, Family, Id, Key, Link, Mac, Meta, Model, Program, Record, RuleDirection, Segment, Space,
+    TunnelType, service, standard_record,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -20,6 +20,12 @@ pub struct Node {
     pub key: Key,
     /// A node that is down takes no new bindings, and keeps those that it has.
     pub admin_state_up: bool,
+    /// An operator wants it free of the work that other nodes could do.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_draining: bool,
+    /// Its tunnels have stopped answering. This is kept only in a cloud that is large enough for flood relays.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_down: bool,
     pub facts: NodeFacts,
     /// The records that [can fail on nodes](Record::CAN_FAIL_ON_NODES), and whose flows its switches lack.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
@@ -54,6 +60,9 @@ pub struct Capabilities {
     /// Its agent answers DHCP and router solicitations. For one of version 1, the controller does.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub serves_dhcp: bool,
+    /// Its agent makes the ports for BFD echoes. One of version 1 would mistake an echo for a peer's own BFD.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub answers_echoes: bool,
     #[serde(deserialize_with = "Program::deserialize_known")]
     pub programs: BTreeSet<Program>,
     /// The kilobits a second that can be promised on each physical network.
@@ -147,6 +156,15 @@ impl Node {
 
     pub fn slots(node: Id<Self>) -> Space {
         Space::within(node, "slot")
+    }
+
+    pub fn may_relay(&self) -> bool {
+        self.admin_state_up && !self.is_draining && !self.is_down
+    }
+
+    /// The source of the frames that it sends to a physical network in its own name.
+    pub fn mac(&self) -> Mac {
+        Mac::from_number(u128::from(service::MAC) | u128::from(self.key))
     }
 
     pub fn host(&self) -> &str {

@@ -9,13 +9,14 @@ use std::hash::Hash;
 use std::mem;
 use std::time::Duration;
 
-use deuteron_protocol::{Bridge, StatusUpdate};
+use deuteron_protocol::StatusUpdate;
 use deuteron_topology::tracked::View;
 use deuteron_topology::tracked::{Changes, Derived, Update};
 use deuteron_topology::{Appliance, Id, Model, Node, Record, RecordRef};
 use tokio::time::Instant;
 
-use crate::port_map::{BridgeId, PortStates};
+use super::bfd::BfdSessions;
+pub use liveness::RECONNECT_TIMEOUT;
 use liveness::{Health, Liveness};
 
 /// Changes are gathered for this long, unless one is to an appliance itself.
@@ -49,30 +50,26 @@ impl ApplianceScheduler {
         }
     }
 
-    pub fn switch_changed(&mut self, (node, bridge): &BridgeId) {
-        match bridge {
-            Bridge::Integration => self.moves.invalidate_external(NodeRead::Connection(*node)),
-            Bridge::Tunnel => self.liveness.br_tun_changed(*node),
-            Bridge::Physical(_) => {}
-        }
+    pub fn br_int_changed(&mut self, node: Id<Node>) {
+        self.moves.invalidate_external(NodeRead::Connection(node));
     }
 
     pub fn updates(&self) -> impl Iterator<Item = StatusUpdate> {
         self.offered.values().cloned()
     }
 
-    /// `ports_of` gives the ports of a connected switch. Returns when to poll again.
-    pub fn poll<'a>(
+    /// Returns when to poll again.
+    pub fn poll(
         &mut self,
         model: &Model,
-        reports: &Model,
-        ports_of: &impl Fn(&BridgeId) -> Option<&'a PortStates>,
+        sessions: &BfdSessions,
+        is_connected: &impl Fn(Id<Node>) -> bool,
         now: Instant,
     ) -> Option<Instant> {
         if self.due? > now {
             return self.due;
         }
-        for node in self.liveness.refresh(model, reports, ports_of, now) {
+        for node in self.liveness.refresh(model, sessions, is_connected, now) {
             self.moves.invalidate_external(NodeRead::Liveness(node));
         }
         let older = mem::replace(&mut self.model, model.clone());
@@ -84,7 +81,7 @@ impl ApplianceScheduler {
             };
             let is_connected = |node| {
                 view.note(NodeRead::Connection(node));
-                ports_of(&(node, Bridge::Integration)).is_some()
+                is_connected(node)
             };
             Some(wanted_move(view, view.get(id)?, health, is_connected))
         });
@@ -98,7 +95,6 @@ impl ApplianceScheduler {
         if self.due.is_none() {
             // Snapshots that no poll replaces would keep old records in memory.
             self.model = Model::default();
-            self.liveness.pause();
         }
         self.due
     }

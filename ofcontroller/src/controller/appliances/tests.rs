@@ -1,6 +1,6 @@
 use std::net::IpAddr;
 
-use deuteron_protocol::{Attachment, BridgeReport, DatapathId, NodeReport, SwitchPort};
+use deuteron_protocol::{Attachment, Bridge, BridgeReport, DatapathId, NodeReport, SwitchPort};
 use deuteron_topology::{
     Binding, Key, Kind, Meta, Network, NodeBinding, Port, PortSecurity, Router, TunnelType,
 };
@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use uuid::Uuid;
 
 use super::*;
-use crate::port_map::{PortState, peer_states};
+use crate::port_map::{BridgeId, PortState, PortStates, peer_states};
 
 const NODES: u8 = 3;
 /// The first belongs to the router.
@@ -99,6 +99,7 @@ struct Cloud {
     model: Model,
     reports: Model,
     switches: BTreeMap<BridgeId, PortStates>,
+    sessions: BfdSessions,
     scheduler: ApplianceScheduler,
     /// The end of each failing node's timeout, for [`Self::moves_from_nothing`].
     deadlines: BTreeMap<Id<Node>, Instant>,
@@ -107,8 +108,9 @@ struct Cloud {
 
 impl Cloud {
     fn new() -> Self {
-        let (model, reports, switches, scheduler, deadlines) = Default::default();
-        let mut cloud = Self { model, reports, switches, scheduler, deadlines, now: Instant::now() };
+        let (model, reports, switches, sessions, scheduler, deadlines) = Default::default();
+        let mut cloud =
+            Self { model, reports, switches, sessions, scheduler, deadlines, now: Instant::now() };
         let network = json!({
             "admin_state_up": true, "shared": false, "external": false, "mtu": 1450, "segment": "local",
             "port_security_enabled": true, "dns_domain": "",
@@ -133,7 +135,10 @@ impl Cloud {
     }
 
     fn set_switch(&mut self, bridge: BridgeId, ports: Option<PortStates>) {
-        self.scheduler.switch_changed(&bridge);
+        match bridge {
+            (node, Bridge::Tunnel) => self.sessions.br_tun_changed(node),
+            (node, _) => self.scheduler.br_int_changed(node),
+        }
         match ports {
             Some(ports) => self.switches.insert(bridge, ports),
             None => self.switches.remove(&bridge),
@@ -201,7 +206,9 @@ impl Cloud {
 
     fn moves(&mut self) -> Vec<StatusUpdate> {
         self.now += INTERVAL;
-        self.scheduler.poll(&self.model, &self.reports, &|bridge| self.switches.get(bridge), self.now);
+        self.sessions.refresh(&self.reports, |bridge| self.switches.get(bridge));
+        let is_connected = |node| self.switches.contains_key(&(node, Bridge::Integration));
+        self.scheduler.poll(&self.model, &self.sessions, &is_connected, self.now);
         self.scheduler.updates().collect()
     }
 

@@ -172,6 +172,8 @@ impl Cloud {
             key: key(number),
             admin_state_up: true,
             facts,
+            is_draining: false,
+            is_down: false,
             failed: Default::default(),
         }
     }

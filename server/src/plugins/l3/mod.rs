@@ -13,7 +13,7 @@ pub(crate) mod neighbours;
 pub(crate) mod ports;
 mod router;
 mod routes;
-mod scheduler;
+pub(crate) mod scheduler;
 pub(crate) mod upstream;
 
 use std::fmt::Display;

@@ -65,7 +65,8 @@ pub(super) fn register(registry: &mut Registry, presence: &Arc<Presence>, config
         .deleted(|tx, router| count(tx, router, -1));
     let limit = config.l3.max_gateway_nodes;
     registry.extend::<Node>().updated(move |tx, old, new| {
-        let matters = old.facts != new.facts || old.admin_state_up != new.admin_state_up;
+        let matters = old.facts != new.facts
+            || (old.admin_state_up, old.is_draining) != (new.admin_state_up, new.is_draining);
         if matters && (old.facts.gateway || new.facts.gateway) {
             node_changed(tx, new.id, limit)
         } else {
@@ -147,11 +148,15 @@ fn schedule(tx: &Transaction, router: &mut Router, scheduler: &Scheduler) -> Res
     };
     let is_new = |nodes: &[NodeBinding], node| nodes.iter().all(|node_binding| node_binding.node != node);
     nodes.retain(|node_binding| is_eligible(node_binding.node));
+    // A node that drains keeps its place, and is not counted, until the controller has seen another take over.
+    let is_draining = |node| model.get::<Node>(node).is_some_and(|node| node.is_draining);
+    let is_eligible = |node| is_eligible(node) && !is_draining(node);
+    let limit = limit + nodes.iter().filter(|node_binding| is_draining(node_binding.node)).count();
     nodes.truncate(limit);
     // The last of the scheduler's own picks make room for an admin's.
     let waiting = wanted.iter().filter(|&&node| is_eligible(node) && is_new(&nodes, node)).count();
     while nodes.len() + waiting > limit
-        && let Some(last) = nodes.iter().rposition(|node_binding| !wanted.contains(&node_binding.node))
+        && let Some(last) = nodes.iter().rposition(|it| !wanted.contains(&it.node) && !is_draining(it.node))
     {
         nodes.remove(last);
     }
@@ -180,6 +185,37 @@ fn schedule(tx: &Transaction, router: &mut Router, scheduler: &Scheduler) -> Res
         gateway.nodes = nodes;
     }
     Ok(())
+}
+
+/// Gives the router's gateways this order, and drops those that it does not name.
+pub(crate) fn reorder(tx: &mut Transaction, router: Id<Router>, order: &[Id<Node>]) -> Result<()> {
+    tx.change(router, |router| {
+        if let Some(gateway) = &mut router.gateway {
+            let binding = |node: &Id<Node>| gateway.nodes.iter().find(|it| it.node == *node).copied();
+            gateway.nodes = order.iter().filter_map(binding).collect();
+        }
+    })
+}
+
+/// Makes a standby active wherever it serves at least two routers fewer. Returns how many routers move.
+pub(crate) fn rebalance(tx: &mut Transaction, connected: &BTreeSet<Id<Node>>) -> Result<usize> {
+    let routers = tx.model().all::<Router>().filter(|router| router.gateway_nodes().len() > 1);
+    let mut moved = 0;
+    for router in Vec::from_iter(routers.map(|router| router.id)) {
+        let model = tx.model();
+        let active = |node| model.get(GatewayLoad::id_of(node)).map_or(0, |load| load.by_place[0]);
+        let is_fit = |node| connected.contains(&node) && model.get(node).is_some_and(|it| !it.is_draining);
+        let nodes = model.get(router).map_or(&[][..], Router::gateway_nodes);
+        let mut order = Vec::from_iter(nodes.iter().map(|node_binding| node_binding.node));
+        let lighter =
+            (1..order.len()).filter(|&at| is_fit(order[at]) && active(order[at]) + 1 < active(order[0]));
+        if let Some(at) = lighter.min_by_key(|&at| active(order[at])) {
+            order[..=at].rotate_right(1);
+            reorder(tx, router, &order)?;
+            moved += 1;
+        }
+    }
+    Ok(moved)
 }
 
 fn place(model: &Model, node: Id<Node>) -> Option<NodeBinding> {

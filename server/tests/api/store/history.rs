@@ -68,6 +68,13 @@ async fn an_older_copy_stays_refused_however_many_writes_it_takes() {
     Agent::join(&cloud, &marked(2, early)).await;
 
     let older = Cloud::start_in(copy, |_| {}, |_| {}).await;
+    refused(&older, &marked(1, early), "an older copy").await;
+    let refusal = older.post("network", json!({})).await.expect(503);
+    assert!(refusal.to_string().contains("deuteron db accept"), "{refusal}");
+    assert_eq!(older.get("/readyz").await.expect(503)["database_is_current"], false);
+
+    // One node cannot hold up the others.
+    let _others = [Agent::join(&older, &report(2)).await, Agent::join(&older, &report(3)).await];
     for _ in 0..5 {
         refused(&older, &marked(1, early), "an older copy").await;
         refused(&older, &marked(1, late), "an older copy").await;

@@ -2,7 +2,6 @@ use deuteron_tests::{json, merged};
 
 use crate::chaos::kinds::{Fixture, Kind, SWITCHED};
 
-/// This lab has no gateway node to run a health monitor.
 pub fn kinds(Fixture { api, port, subnet, .. }: &Fixture) -> Vec<Kind> {
     let on_subnet = json!({"vip_subnet_id": subnet.id()});
     let balancer = api.create("loadbalancer", on_subnet.clone());

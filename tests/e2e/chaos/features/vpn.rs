@@ -2,7 +2,7 @@ use deuteron_tests::json;
 
 use crate::chaos::kinds::{DESCRIBED, Fixture, Kind};
 
-/// This lab has no gateway node to run a VPN service.
+/// The VPN service that carries traffic is not among them, since it must stay as it is.
 pub fn kinds(Fixture { subnet, .. }: &Fixture) -> Vec<Kind> {
     let endpoints = json!({"type": "subnet", "endpoints": [subnet.id()]});
     vec![

@@ -1,0 +1,90 @@
+//! Moves routers and flood relays off the nodes that fail or drain.
+//!
+//! The switches leave a dead gateway by themselves. The server's part is to record that, so that the routers stay
+//! where they went, and to act on the causes that no switch can know.
+
+mod relays;
+mod routers;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use deuteron_protocol::{Bridge, Confirmed, StatusUpdate};
+use deuteron_topology::{Id, Model, Node};
+use tokio::time::Instant;
+
+use super::Controller;
+use super::background::Milestone;
+use relays::Relays;
+use routers::{Evidence, Gateways};
+
+const INTERVAL: Duration = Duration::from_millis(250);
+
+#[derive(Default)]
+pub struct Failover {
+    due: Option<Instant>,
+    /// The newest compilation that the switches are known to hold. A standby can take over only what it has flows for.
+    settled: Milestone,
+    settling: Milestone,
+    gateways: Gateways,
+    relays: Relays,
+    pub updates: Vec<StatusUpdate>,
+}
+
+/// Since when each of some conditions has held.
+struct Since<K>(BTreeMap<K, Instant>);
+
+impl<K> Default for Since<K> {
+    fn default() -> Self {
+        Self(BTreeMap::new())
+    }
+}
+
+impl<K: Ord> Since<K> {
+    fn refresh(&mut self, holding: impl Iterator<Item = K>, now: Instant) {
+        let mut before = std::mem::take(&mut self.0);
+        self.0.extend(holding.map(|key| {
+            let since = before.remove(&key).unwrap_or(now);
+            (key, since)
+        }));
+    }
+
+    fn has_held(&self, key: &K, duration: Duration, now: Instant) -> bool {
+        self.0.get(key).is_some_and(|&since| since + duration <= now)
+    }
+}
+
+impl Controller {
+    /// Returns when to poll again.
+    pub(super) fn poll_failover(&mut self, now: Instant) -> Instant {
+        if let Some(due) = self.failover.due.filter(|&due| now < due) {
+            return due;
+        }
+        self.bfd.refresh(&self.reports, |bridge| self.bridges.get(bridge).map(|switch| &switch.ports));
+        let Self { failover, bridges, leases, bfd, .. } = self;
+        let Milestone { generation, model } = &failover.settling;
+        if bridges.lagging(now).all(|(confirmed, _)| confirmed >= *generation)
+            && leases.have_others_confirmed(Confirmed::at(model.revision()))
+        {
+            failover.settled = std::mem::replace(&mut failover.settling, self.complete.clone());
+        }
+        let is_programmed = |node: Id<Node>| {
+            let mut own =
+                [Bridge::Integration, Bridge::Tunnel].into_iter().filter_map(|it| bridges.own(&(node, it)));
+            bridges.get(&(node, Bridge::Integration)).is_some()
+                && own.all(|it| it.holds(failover.settled.generation))
+        };
+        let evidence =
+            Evidence { bfd, probes: &self.responder.upstream_probes, is_programmed: &is_programmed, now };
+        failover.updates = failover.gateways.moves(&failover.settled.model, &evidence);
+
+        let model: &Model = self.compiler.model();
+        let has_relays = model.all::<Node>().nth(self.compiler.settings().flood_fanout.into()).is_some();
+        let is_alive = |node: &Node| {
+            !has_relays
+                || bfd.answers(node, None).unwrap_or(bridges.get(&(node.id, Bridge::Tunnel)).is_some())
+        };
+        failover.updates.extend(failover.relays.changes(model, is_alive, leases, now));
+        *failover.due.insert(now + INTERVAL)
+    }
+}

@@ -1,0 +1,51 @@
+//! Marks the nodes that have died, so that no flood is handed to them to relay.
+
+use std::time::Duration;
+
+use deuteron_protocol::{Leases, StatusUpdate};
+use deuteron_topology::{FastSet, Id, Model, Node};
+use tokio::time::Instant;
+
+use super::Since;
+use crate::controller::appliances::RECONNECT_TIMEOUT;
+
+/// Each mark changes flows on many nodes, so a moment's silence is let pass.
+const PATIENCE: Duration = Duration::from_secs(1);
+
+#[derive(Default)]
+pub struct Relays {
+    silent: Since<Id<Node>>,
+    /// The nodes that this server has known to be alive. Any other may only not have connected yet.
+    seen: FastSet<Id<Node>>,
+}
+
+impl Relays {
+    pub fn changes(
+        &mut self,
+        model: &Model,
+        is_alive: impl Fn(&Node) -> bool,
+        leases: &Leases,
+        now: Instant,
+    ) -> Vec<StatusUpdate> {
+        let (alive, silent): (Vec<&Node>, Vec<_>) = model.all().partition(|node| is_alive(node));
+        self.silent.refresh(silent.iter().map(|node| node.id), now);
+        self.seen.retain(|&node| model.get(node).is_some());
+        self.seen.extend(alive.iter().map(|node| node.id));
+
+        // Servers may see a node differently, so one that holds its lease has the last word.
+        let returned = alive.iter().filter(|node| node.is_down && leases.owns(node.id));
+        let dying = silent.iter().filter(|node| !node.is_down);
+        // When most fall silent at once, the fault is more likely with whoever listens.
+        let is_credible = dying.clone().count() <= alive.len();
+        let dead = dying.filter(|node| {
+            let patience = if self.seen.contains(&node.id) { PATIENCE } else { RECONNECT_TIMEOUT };
+            is_credible
+                && leases.other_holder(node.id).is_none()
+                && self.silent.has_held(&node.id, patience, now)
+        });
+        returned
+            .chain(dead)
+            .map(|node| StatusUpdate::Liveness { node: node.id, is_down: !node.is_down })
+            .collect()
+    }
+}

@@ -1,0 +1,133 @@
+//! Puts each router's failing gateways behind those that work.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use deuteron_protocol::StatusUpdate;
+use deuteron_protocol::echo::Uplink;
+use deuteron_topology::{Id, Model, Network, Node, Router};
+use tokio::time::Instant;
+
+use super::Since;
+use crate::controller::bfd::BfdSessions;
+use crate::responder::UpstreamProbes;
+
+/// The switches have moved the traffic already, so there is no hurry to record it.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+pub struct Evidence<'a> {
+    pub bfd: &'a BfdSessions,
+    pub probes: &'a UpstreamProbes,
+    pub is_programmed: &'a dyn Fn(Id<Node>) -> bool,
+    pub now: Instant,
+}
+
+impl Evidence<'_> {
+    /// Ordinary BFD stands in for the echoes of a gateway that answers none.
+    fn is_ready(&self, node: &Node, uplink: Uplink) -> Option<bool> {
+        self.bfd.answers(node, Some(uplink)).or_else(|| self.bfd.answers(node, None))
+    }
+}
+
+/// How fit a gateway is to serve a router.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Fitness {
+    Good,
+    /// Nothing speaks against it, but too little for it.
+    Unknown,
+    /// It works, and is better than one that does not.
+    Draining,
+    Failing,
+}
+
+#[derive(Default)]
+pub struct Gateways {
+    not_ready: Since<(Id<Node>, Uplink)>,
+}
+
+impl Gateways {
+    pub fn moves(&mut self, model: &Model, evidence: &Evidence) -> Vec<StatusUpdate> {
+        let (now, gateways) = (evidence.now, || model.referrers::<Node>(Node::GATEWAYS));
+        let not_ready = gateways().flat_map(|node| {
+            let uplinks = Uplink::first(node.facts.bridge_mappings.len().max(1));
+            uplinks.filter(|&it| evidence.is_ready(node, it) == Some(false)).map(|it| (node.id, it))
+        });
+        self.not_ready.refresh(not_ready, now);
+        let cut_off = evidence.probes.cut_off(now);
+
+        let fitness = |node: &Node, router: &Router, outside: &Network| {
+            let uplink = Uplink::towards(outside, &node.facts);
+            let must_be_heard = cut_off.iter().any(|&(_, network)| network == outside.id);
+            if self.not_ready.has_held(&(node.id, uplink), PATIENCE, now)
+                || cut_off.contains(&(node.id, outside.id))
+                || node.failed.contains(&router.id.uuid())
+            {
+                Fitness::Failing
+            } else if evidence.is_ready(node, uplink) != Some(true) {
+                Fitness::Unknown
+            } else if node.is_draining {
+                Fitness::Draining
+            } else if (evidence.is_programmed)(node.id)
+                && (!must_be_heard || evidence.probes.is_heard(node.id, outside.id, now))
+            {
+                Fitness::Good
+            } else {
+                Fitness::Unknown
+            }
+        };
+        let mut suspects = BTreeSet::from_iter(self.not_ready.0.keys().map(|&(node, _)| node));
+        suspects.extend(cut_off.iter().map(|&(node, _)| node));
+        suspects
+            .extend(gateways().filter(|node| node.is_draining || !node.failed.is_empty()).map(|it| it.id));
+        let routers = suspects.into_iter().flat_map(|node| model.referrers::<Router>(node));
+        let mut seen = BTreeSet::new();
+        let wanted_move = |router: &Router| {
+            let outside = model.get(router.gateway.as_ref()?.network)?;
+            let from = Vec::from_iter(router.gateway_nodes().iter().map(|binding| binding.node));
+            let nodes = from.iter().filter_map(|&node| model.get(node));
+            let to =
+                reordered(nodes.map(|it| (it.id, fitness(it, router, outside), it.is_draining)).collect());
+            (to != from).then_some(StatusUpdate::GatewayOrder { router: router.id, from, to })
+        };
+        routers.filter(|router| seen.insert(router.id)).filter_map(wanted_move).collect()
+    }
+}
+
+/// Takes each gateway with its fitness and whether it drains. One that drains goes only once another is known to
+/// be ahead of it, so that packets on their way to it are still served.
+fn reordered<T>(mut gateways: Vec<(T, Fitness, bool)>) -> Vec<T> {
+    if gateways.first().is_some_and(|first| first.1 == Fitness::Good) {
+        gateways.retain(|&(_, _, is_draining)| !is_draining);
+    }
+    // Nothing is gained by changing the order of gateways that are all unfit.
+    let best = gateways.iter().map(|it| it.1).filter(|&it| it != Fitness::Unknown).min();
+    if let Some(best @ (Fitness::Good | Fitness::Draining)) = best {
+        gateways.sort_by_key(|it| if it.1 <= best.max(Fitness::Unknown) { best } else { it.1 });
+    }
+    gateways.into_iter().map(|(node, ..)| node).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Fitness::*;
+    use super::*;
+
+    #[test]
+    fn a_gateway_gives_way_only_to_one_that_is_known_to_work() {
+        let cases: [(&[Fitness], &[usize]); 9] = [
+            (&[Failing, Good, Good], &[1, 2, 0]),
+            (&[Good, Failing, Good], &[0, 2, 1]),
+            (&[Unknown, Good], &[0, 1]),
+            (&[Failing, Unknown], &[0, 1]),
+            (&[Failing, Failing], &[0, 1]),
+            (&[Draining, Failing], &[0, 1]),
+            (&[Failing, Draining], &[1, 0]),
+            (&[Draining, Good], &[1, 0]),
+            (&[Good, Draining], &[0]),
+        ];
+        for (fitness, order) in cases {
+            let gateways = fitness.iter().enumerate().map(|(node, &it)| (node, it, it == Draining));
+            assert_eq!(reordered(gateways.collect()), order, "{fitness:?}");
+        }
+    }
+}

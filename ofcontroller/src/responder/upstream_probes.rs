@@ -1,0 +1,134 @@
+//! Finds the gateway nodes whose uplink has a carrier, but leads to no upstream router.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use deuteron_openflow::Action;
+use deuteron_topology::{Id, Network, Node, RecordRef};
+use tokio::time::Instant;
+
+use super::Context;
+use super::neighbour_discovery::probe;
+use crate::pipeline::register::NETWORK;
+use crate::pipeline::upstream_probes::targets;
+use crate::pipeline::{Table, resubmit};
+
+const INTERVAL: Duration = Duration::from_secs(1);
+/// So many probes in a row must go unanswered on one node, and be answered on another.
+const PROBES: u32 = 5;
+/// A node that has lost one answer still has its run.
+const MAX_GAP: Duration = Duration::from_millis(2500);
+
+#[derive(Default)]
+pub struct UpstreamProbes {
+    networks: BTreeMap<Id<Network>, BTreeMap<Id<Node>, Answers>>,
+    due: Option<Instant>,
+}
+
+#[derive(Default)]
+struct Answers {
+    /// How many probes this server has sent since the last answer. Only the holder of the node's lease sends any.
+    unanswered: u32,
+    /// The first and the last of a run of answers. Every server hears them.
+    run: Option<(Instant, Instant)>,
+}
+
+impl Answers {
+    fn hear(&mut self, now: Instant) {
+        let first = self.run.filter(|&(_, last)| now < last + MAX_GAP).map_or(now, |(first, _)| first);
+        *self = Self { unanswered: 0, run: Some((first, now)) };
+    }
+
+    fn is_steady(&self, now: Instant) -> bool {
+        self.run.is_some_and(|(first, last)| now < last + MAX_GAP && first + INTERVAL * (PROBES - 1) <= last)
+    }
+}
+
+impl UpstreamProbes {
+    pub fn record_changed(&mut self, context: &Context, record: RecordRef) {
+        if let Some(network) = record.id::<Network>().and_then(|id| context.model().get(id))
+            && network.external
+        {
+            self.networks.entry(network.id).or_default();
+            self.due.get_or_insert(context.now + INTERVAL);
+        }
+    }
+
+    pub fn receive(&mut self, node: Id<Node>, network: &Network, now: Instant) -> Option<()> {
+        self.networks.get_mut(&network.id)?.get_mut(&node).map(|answers| answers.hear(now))
+    }
+
+    /// The nodes that hear no upstream router of a network, while another node does.
+    pub fn cut_off(&self, now: Instant) -> BTreeSet<(Id<Node>, Id<Network>)> {
+        let answering = self.networks.iter().filter(|(_, nodes)| nodes.values().any(|it| it.is_steady(now)));
+        let nodes = answering.flat_map(|(&network, nodes)| nodes.iter().map(move |it| (network, it)));
+        nodes
+            .filter(|(_, (_, it))| it.unanswered > PROBES)
+            .map(|(network, (&node, _))| (node, network))
+            .collect()
+    }
+
+    pub fn is_heard(&self, node: Id<Node>, network: Id<Network>, now: Instant) -> bool {
+        self.networks.get(&network).and_then(|nodes| nodes.get(&node)).is_some_and(|it| it.is_steady(now))
+    }
+
+    /// Does what is due, and returns when more will be.
+    pub fn poll(&mut self, context: &mut Context) -> Option<Instant> {
+        if context.now < self.due? {
+            return self.due;
+        }
+        let (model, compiler) = (context.model(), context.compiler);
+        self.networks.retain(|&network, _| model.get(network).is_some_and(|it| it.external));
+        for (&network, nodes) in &mut self.networks {
+            let Some(network) = model.get(network) else { continue };
+            let gateways = model.referrers::<Node>(Node::GATEWAYS);
+            let mut asking = Vec::from_iter(gateways.map(|it| (it, targets(&compiler.view(), it, network))));
+            asking.retain(|(_, targets)| !targets.is_empty());
+            // With one node there is nothing to compare, and nowhere to move to.
+            if asking.len() < 2 {
+                asking.clear();
+            }
+            nodes.retain(|&node, _| asking.iter().any(|(it, _)| it.id == node));
+            for (node, targets) in asking {
+                let answers = nodes.entry(node.id).or_default();
+                if !context.leases.owns(node.id) || !(context.is_connected)(node.id) {
+                    answers.unanswered = 0;
+                    continue;
+                }
+                answers.unanswered = answers.unanswered.saturating_add(1);
+                for frame in targets.into_iter().filter_map(|target| probe(node.mac(), target)) {
+                    context.send(
+                        node.id,
+                        frame,
+                        vec![Action::load(NETWORK, network.key), resubmit(Table::ToPhysnet)],
+                    );
+                }
+            }
+        }
+        self.due = (!self.networks.is_empty()).then_some(context.now + INTERVAL);
+        self.due
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_node_is_cut_off_only_while_another_has_long_been_answered() {
+        let (network, [silent, other], start) =
+            (Id::random(), [(); 2].map(|()| Id::random()), Instant::now());
+        let nodes = [(silent, Answers { unanswered: 60, run: None }), (other, Answers::default())];
+        let mut probes = UpstreamProbes { networks: [(network, nodes.into())].into(), due: None };
+        let mut is_cut_off_after = |second| {
+            let now = start + INTERVAL * second;
+            probes.networks.get_mut(&network).unwrap().get_mut(&other).unwrap().hear(now);
+            probes.cut_off(now).contains(&(silent, network))
+        };
+        // An upstream router that has been down for all may answer one node a moment before the others.
+        assert_eq!(
+            [0, 1, 2, 3, 4, 6, 10].map(&mut is_cut_off_after),
+            [false, false, false, false, true, true, false]
+        );
+    }
+}

@@ -1,0 +1,70 @@
+//! `deuteron node drain` frees a node while traffic runs.
+
+use deuteron_tests::site::{INTERNET, Site};
+use deuteron_tests::{Conversation, Lab, json, wait_for, wait_until};
+
+use crate::appliance::appliance_namespaces;
+use crate::features::load_balancer::{Balancer, MEMBER_PORT};
+use crate::features::vpn::{self, HERE, PROTECTED, Peer};
+use crate::support::doctor_finds;
+
+#[test]
+fn routers_haproxy_and_strongswan_leave_and_no_routed_packet_is_lost() {
+    let site = Site::up();
+    let (network, outside) = (site.inside("vxlan", HERE), site.outside());
+    let [client, member] = ["client", "member"].map(|name| site.guest(name, "node3", &network));
+    let (_responder, floating) = (member.respond(MEMBER_PORT), site.floating_ip(&member.port).1);
+    let web = Balancer::on(&site.api, &network["subnets"][0]).serve("HTTP", 80, &[member.ip()]);
+    vpn::connect(&site, &network, 2);
+    let _peer = Peer::start(&site, 2);
+    let wait_for_appliances = || {
+        wait_for(|| client.fetch(web.address, "/", &[]).map(|page| page.status), Some(200));
+        client.wait_to_reach(PROTECTED);
+    };
+    site.settle();
+    wait_for_appliances();
+
+    // Each is drained in its turn, as in an upgrade, and the second has all the work by then.
+    for node in site.gateways() {
+        site.settle();
+        outside.wait_to_reach(floating);
+        let conversation = Conversation::open(&client, &outside, INTERNET, 0).keep_busy();
+        let pings = outside.ping_during(floating, || {
+            let outcome = site.deuteron(&format!("node drain {node}"));
+            assert!(outcome.stderr.contains("has 1 routers"), "{}", outcome.stderr);
+            assert!(outcome.succeeds().contains("is free"));
+            assert_ne!(site.exit_of(&client), node);
+            wait_until("its programs have ended", || appliance_namespaces(&site, &node).is_empty());
+            site.control(&format!("kill {node}"));
+        });
+        pings.assert_none_lost();
+        conversation.finish();
+        wait_for_appliances();
+
+        site.control(&format!("start {node}"));
+        assert!(doctor_finds(&site, "draining") && site.gateways().len() == 1);
+        site.deuteron(&format!("node undrain {node}")).succeeds();
+        assert_eq!(site.gateways()[1], node);
+    }
+}
+
+#[test]
+fn the_last_gateway_keeps_its_routers_and_rebalancing_shares_them_again() {
+    let site = Site::on(Lab::up("--nodes 2"), json!({}));
+    let guest = site.guest("a", "node1", &site.inside("vxlan", "10.1.0.0/24"));
+    let router = site.router.id();
+    (0..3).for_each(|_| drop(site.add_router()));
+    site.settle();
+    site.deuteron("node drain nowhere").fails_with(&["No node has the name"]);
+    site.deuteron("node drain node1").succeeds();
+    site.deuteron("node drain node2").fails_with(&["no other node can take", &router[..8], "undrain node2"]);
+    guest.ping(INTERNET);
+
+    for node in ["node2", "node1"] {
+        site.deuteron(&format!("node undrain {node}")).succeeds();
+    }
+    assert!(site.deuteron("node rebalance").succeeds().starts_with("2 routers"));
+    assert!(site.deuteron("node rebalance").succeeds().starts_with("0 routers"));
+    site.settle();
+    guest.ping(INTERNET);
+}

@@ -1,0 +1,206 @@
+//! A router leaves its gateway node for every cause, and stays where it went.
+
+use std::ops::Deref;
+
+use deuteron_tests::frame::{self, Arp, Station};
+use deuteron_tests::site::{INTERNET, Site, gateway_ip};
+use deuteron_tests::{Conversation, Guest, json, wait_for, wait_until};
+
+use crate::support::doctor_finds;
+
+/// A router with a guest on every node.
+struct Routed {
+    site: Site,
+    /// The first is on the node that is no gateway.
+    guests: [Guest; 3],
+    first: String,
+    standby: String,
+}
+
+impl Deref for Routed {
+    type Target = Site;
+
+    fn deref(&self) -> &Site {
+        &self.site
+    }
+}
+
+impl Routed {
+    fn up() -> Self {
+        let site = Site::up();
+        let network = site.inside("vxlan", "10.1.0.0/24");
+        let [first, standby] = site.gateways().try_into().unwrap();
+        let guests =
+            ["node3", &standby, &first].map(|node| site.guest(&format!("on-{node}"), node, &network));
+        site.settle_fully();
+        let routed = Self { site, guests, first, standby };
+        routed.wait_for_exit(&routed.first, 3);
+        routed
+    }
+
+    /// Of the first `guests`.
+    #[track_caller]
+    fn wait_for_exit(&self, node: &str, guests: usize) {
+        for guest in &self.guests[..guests] {
+            guest.wait_to_reach(INTERNET);
+            wait_for(|| self.exit_of(guest), node);
+            guest.exchange_tcp(&self.outside(), INTERNET);
+        }
+    }
+
+    fn is_live(&self, node: &str, port: &str) -> bool {
+        self.exec(node, &format!("ovs-vsctl get interface {port} bfd_status:forwarding")).contains("true")
+    }
+
+    /// node3's port to the first gateway, which is one for echoes with the prefix `evx00`.
+    fn port_to_first(&self, prefix: &str) -> String {
+        format!("{prefix}-c000020{}", &self.first[4..])
+    }
+
+    /// The standby's connections must survive `comeback`, and whatever the servers then do.
+    fn assert_standby_keeps_serving(&self, comeback: impl FnOnce()) {
+        let outside = self.outside();
+        let conversation = Conversation::open(&self.guests[0], &outside, INTERNET, 0).keep_busy();
+        let pings = self.guests[0].ping_during(INTERNET, || {
+            comeback();
+            wait_until("the first gateway's switch answers", || {
+                self.is_live("node3", &self.port_to_first("pvx"))
+            });
+            self.control("start server1");
+            wait_for(|| self.gateways(), [&*self.standby, &self.first]);
+            self.settle_fully();
+        });
+        pings.assert_none_lost();
+        conversation.finish();
+        self.wait_for_exit(&self.standby, 3);
+    }
+
+    /// Waits for as long as the first gateway would need to come back, if it wanted to.
+    fn let_echoes_pass(&self) {
+        let count = || {
+            let flows = self.ovs_ofctl(&self.first, "dump-flows br-tun table=20");
+            flows.split("n_packets=").nth(1).unwrap().split(',').next().unwrap().parse::<u32>().unwrap()
+        };
+        let before = count();
+        wait_until("each node has sent some echoes", || count() >= before + 12);
+    }
+}
+
+fn is_probe(frame: &[u8]) -> bool {
+    Arp::parse(frame).is_some_and(|arp| arp.sender.ip.is_unspecified())
+}
+
+#[test]
+fn a_standby_is_silent_until_the_gateway_dies_with_no_server() {
+    let routed = Routed::up();
+    let (outside, floating) = (routed.outside(), routed.floating_ip(&routed.guests[0].port).1);
+    routed.settle();
+    let mut uplinks = routed.uplinks();
+    routed.exec("outside", "ip neighbour flush all");
+    outside.ping(gateway_ip(&routed.router));
+    outside.ping(floating);
+    for (node, link) in &mut uplinks {
+        assert_eq!(
+            link.received().iter().all(|it| is_probe(it)),
+            *node == routed.standby,
+            "whether {node} kept silent"
+        );
+    }
+
+    routed.control("kill server1");
+    routed.control(&format!("kill {}", routed.first));
+    routed.exec("outside", "ip neighbour flush all");
+    routed.wait_for_exit(&routed.standby, 2);
+    outside.ping(floating);
+}
+
+#[test]
+fn a_gateway_that_loses_its_carrier_is_left_with_no_server_and_does_not_preempt() {
+    let routed = Routed::up();
+    routed.control("kill server1");
+    routed.set_carrier(&routed.first, false);
+    routed.wait_for_exit(&routed.standby, 3);
+
+    // The other way round, it is the only one left that can serve.
+    routed.set_carrier(&routed.first, true);
+    routed.set_carrier(&routed.standby, false);
+    routed.wait_for_exit(&routed.first, 3);
+    routed.set_carrier(&routed.standby, true);
+    wait_until("the standby is ready", || routed.is_live(&routed.standby, "echo-0"));
+
+    routed.set_carrier(&routed.first, false);
+    routed.wait_for_exit(&routed.standby, 3);
+    routed.assert_standby_keeps_serving(|| {
+        routed.set_carrier(&routed.first, true);
+        routed.let_echoes_pass();
+        assert!(!routed.is_live("node3", &routed.port_to_first("evx00")));
+    });
+
+    routed.set_carrier(&routed.first, false);
+    wait_until("the doctor names the uplink", || doctor_finds(&routed, "missing-uplink"));
+}
+
+#[test]
+fn a_gateway_whose_switch_restarts_with_no_server_attracts_nothing() {
+    let routed = Routed::up();
+    routed.control("kill server1");
+    routed.control(&format!("kill {}/vswitchd", routed.first));
+    // On the kernel datapath, the cached flows go on forwarding.
+    wait_until("it is missed", || !routed.is_live("node3", &routed.port_to_first("evx00")));
+    routed.wait_for_exit(&routed.standby, 2);
+    routed.assert_standby_keeps_serving(|| routed.control(&format!("start {}/vswitchd", routed.first)));
+}
+
+#[test]
+fn routers_leave_a_gateway_that_hears_no_upstream_router_if_another_does() {
+    let routed = Routed::up();
+    let mut at_outside = routed.outside().eth0();
+    let mut wait_for_probes = |count| {
+        at_outside.take();
+        wait_until("it is probed", || {
+            at_outside.received().iter().filter(|it| is_probe(it)).count() >= count
+        });
+    };
+    routed.exec("outside", "ip link set eth0 arp off");
+    wait_for_probes(16);
+    routed.exec("outside", "ip link set eth0 arp on");
+    wait_for_probes(4);
+    assert_eq!(routed.gateways()[0], routed.first, "no gateway heard it, so nothing was to be gained");
+
+    routed.set_upstream(&routed.first, false);
+    wait_for(|| routed.gateways(), [&*routed.standby, &routed.first]);
+    routed.wait_for_exit(&routed.standby, 3);
+}
+
+#[test]
+fn open_vswitch_restarts_by_its_own_script_under_a_running_agent() {
+    let routed = Routed::up();
+    let (flows, agent) = (routed.flows("node3"), routed.pid("node3/agent"));
+    routed.control("restart-ovs node3");
+    routed.wait_for_exit(&routed.first, 3);
+    routed.control("lease on-node3 --renew");
+    routed.settle_fully();
+    assert_eq!((routed.flows("node3"), routed.pid("node3/agent")), (flows, agent));
+
+    routed.control(&format!("restart-ovs {}", routed.first));
+    routed.settle_fully();
+    routed.wait_for_exit(&routed.gateways()[0], 3);
+    routed.deuteron("ofctl diff").succeeds();
+}
+
+#[test]
+fn a_guests_own_bfd_is_carried_and_never_taken_for_the_nodes() {
+    let site = Site::up();
+    let network = site.inside("vxlan", "10.1.0.0/24");
+    let [a, b] = [("a", "node3"), ("b", "node1")].map(|(name, node)| {
+        site.boot(name, node, &site.api.port(&network, json!({"port_security_enabled": false})))
+    });
+    site.settle();
+    let mut at_b = b.eth0();
+    // The MAC to which the nodes send theirs.
+    let to = Station { mac: [0, 0x23, 0x20, 0, 0, 1], ip: b.ip() };
+    for (to, mark) in [(b.station(), "plain"), (to, "disguised")] {
+        a.eth0().send(&frame::marked_for_port(a.station(), to, 3784, mark));
+        at_b.expect_mark(mark);
+    }
+}
