@@ -1,12 +1,46 @@
 //! `deuteron node drain` frees a node while traffic runs.
 
+use std::collections::BTreeSet;
+use std::net::{Ipv4Addr, UdpSocket};
+
 use deuteron_tests::site::{INTERNET, Site};
-use deuteron_tests::{Conversation, Lab, json, wait_for, wait_until};
+use deuteron_tests::{Conversation, Host, Lab, Repeater, json, wait_for, wait_until};
+use nix::sys::socket::{setsockopt, sockopt};
 
 use crate::appliance::appliance_namespaces;
 use crate::features::load_balancer::{Balancer, MEMBER_PORT};
 use crate::features::vpn::{self, HERE, PROTECTED, Peer};
 use crate::support::doctor_finds;
+
+/// Numbered datagrams in one direction.
+struct Stream {
+    sender: Repeater,
+    receiver: UdpSocket,
+    address: Ipv4Addr,
+}
+
+impl Stream {
+    fn start(from: &Host, address: Ipv4Addr, to: &Host) -> Self {
+        let (socket, receiver) = (from.udp((Ipv4Addr::UNSPECIFIED, 0)), to.udp((Ipv4Addr::UNSPECIFIED, 0)));
+        setsockopt(&receiver, sockopt::RcvBufForce, &(16 << 20)).unwrap();
+        let target = (address, receiver.local_addr().unwrap().port());
+        Self {
+            sender: Repeater::start(move |number| drop(socket.send_to(&number.to_be_bytes(), target))),
+            receiver,
+            address,
+        }
+    }
+
+    fn assert_none_lost(self) {
+        let (mut missing, mut number) = (BTreeSet::from_iter(0..self.sender.finish()), [0; 4]);
+        while !missing.is_empty() {
+            self.receiver
+                .recv(&mut number)
+                .unwrap_or_else(|_| panic!("{missing:?} were lost on the way to {}", self.address));
+            missing.remove(&u32::from_be_bytes(number));
+        }
+    }
+}
 
 #[test]
 fn routers_haproxy_and_strongswan_leave_and_no_routed_packet_is_lost() {
@@ -29,15 +63,15 @@ fn routers_haproxy_and_strongswan_leave_and_no_routed_packet_is_lost() {
         site.settle();
         outside.wait_to_reach(floating);
         let conversation = Conversation::open(&client, &outside, INTERNET, 0).keep_busy();
-        let pings = outside.ping_during(floating, || {
-            let outcome = site.deuteron(&format!("node drain {node}"));
-            assert!(outcome.stderr.contains("has 1 routers"), "{}", outcome.stderr);
-            assert!(outcome.succeeds().contains("is free"));
-            assert_ne!(site.exit_of(&client), node);
-            wait_until("its programs have ended", || appliance_namespaces(&site, &node).is_empty());
-            site.control(&format!("kill {node}"));
-        });
-        pings.assert_none_lost();
+        let streams =
+            [Stream::start(&outside, floating, &member), Stream::start(&client, INTERNET, &outside)];
+        let outcome = site.deuteron(&format!("node drain {node}"));
+        assert!(outcome.stderr.contains("has 1 routers"), "{}", outcome.stderr);
+        assert!(outcome.succeeds().contains("is free"));
+        assert_ne!(site.exit_of(&client), node);
+        wait_until("its programs have ended", || appliance_namespaces(&site, &node).is_empty());
+        site.control(&format!("kill {node}"));
+        streams.into_iter().for_each(Stream::assert_none_lost);
         conversation.finish();
         wait_for_appliances();
 

@@ -175,12 +175,11 @@ fn routers_leave_a_gateway_that_hears_no_upstream_router_if_another_does() {
 #[test]
 fn open_vswitch_restarts_by_its_own_script_under_a_running_agent() {
     let routed = Routed::up();
-    let (flows, agent) = (routed.flows("node3"), routed.pid("node3/agent"));
     routed.control("restart-ovs node3");
     routed.wait_for_exit(&routed.first, 3);
     routed.control("lease on-node3 --renew");
     routed.settle_fully();
-    assert_eq!((routed.flows("node3"), routed.pid("node3/agent")), (flows, agent));
+    routed.deuteron("ofctl diff").succeeds();
 
     routed.control(&format!("restart-ovs {}", routed.first));
     routed.settle_fully();

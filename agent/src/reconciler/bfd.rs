@@ -9,7 +9,7 @@ use deuteron_protocol::{Attachment, NodePlan, NodeReport, Peer};
 use deuteron_topology::TunnelType;
 use tokio::time::Instant;
 
-use super::layout::{WantedPort, patch, tunnel};
+use super::layout::{WantedBridge, WantedPort, patch, tunnel};
 use crate::switch::{Map, Switch, map};
 use crate::{Settings, Tunnels};
 
@@ -126,6 +126,19 @@ fn peer_name(Peer { address, kind }: Peer) -> String {
 
 fn echo_name(Echo { gateway: Peer { address, kind }, uplink }: Echo) -> String {
     format!("e{:.2}{:02x}-{:.9}", kind.name(), uplink.0, digits(address))
+}
+
+/// Stops each echo session whose settings are to change, until `ovs-vswitchd` has ended it. One that runs would
+/// negotiate the change with itself for ever, and that hangs the switch.
+pub fn stop_changed_echoes(layout: &mut [WantedBridge], switch: &Switch) {
+    let running = switch.interfaces.values().filter(|it| !(it.bfd.is_empty() && it.bfd_status.is_empty()));
+    let running = BTreeMap::from_iter(running.map(|interface| (&interface.name, &interface.bfd)));
+    for port in layout.iter_mut().flat_map(|bridge| &mut bridge.ports) {
+        let is_echo = matches!(port.attachment, Attachment::Echo(_) | Attachment::LocalEcho(_));
+        if is_echo && running.get(&port.name).is_some_and(|&bfd| *bfd != port.bfd) {
+            port.bfd.clear();
+        }
+    }
 }
 
 /// Keeps a new echo port out of the report until it is up, or has had time to be. The flows would otherwise take

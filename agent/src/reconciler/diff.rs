@@ -4,7 +4,7 @@ use deuteron_ovsdb::{Mutation, Row};
 use deuteron_protocol::{DatapathId, DecodeError, NodePlan};
 use deuteron_topology::Datapath;
 
-use super::bfd::Sessions;
+use super::bfd::{self, Sessions};
 use super::datapath::{self, PROBE_BRIDGE};
 use super::{bridges, controllers, feature_ports, layout, ports, ssl};
 use crate::Settings;
@@ -33,6 +33,7 @@ pub fn diff(
     transaction.remove_probe(switch);
     let sessions = plan.map_or_else(|| Sessions::present(switch), Sessions::planned);
     let mut wanted = layout::bridges(settings, &sessions, service_link);
+    bfd::stop_changed_echoes(&mut wanted, switch);
     let errors = feature_ports::add(&mut wanted, switch, settings, features, plan);
     bridges::reconcile(&mut transaction, switch, &wanted, datapath, fresh_id);
     let deferred = bridges::defer_patch_ports(&mut transaction, switch, &mut wanted);

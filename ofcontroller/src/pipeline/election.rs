@@ -6,7 +6,7 @@
 use deuteron_openflow::{Action, Field, Match, Subfield, port};
 use deuteron_protocol::echo::{LocalEcho, Uplink};
 use deuteron_protocol::{Attachment, Bridge};
-use deuteron_topology::{Node, RESERVED_TUNNEL_IDS, Router, Scope};
+use deuteron_topology::{Family, Node, RESERVED_TUNNEL_IDS, Router, Scope};
 
 use super::TunnelTable::{Gateway, Locate};
 use super::gateways::Redirect;
@@ -102,6 +102,15 @@ fn elect(view: &View, node: &Node, router: &Router, out: &mut Output) -> Option<
         resubmit(Gateway)
     ];
     let for_router = any().bits(MARKED_KEY, router.key).flagged(MARKED_ROUTER);
-    out.br_tun(Scope::of(node.id)).flow(Locate, 300, for_router, elect);
+    let mut flows = out.br_tun(Scope::of(node.id));
+    flows.flow(Locate, 300, for_router.clone(), elect);
+    // The physical network goes on bringing frames to a drained gateway until it hears from the next.
+    if node.is_draining && rank > Some(0) {
+        for family in Family::BOTH {
+            let arriving =
+                for_router.clone().bits(MARKED_REDIRECT, Redirect::Ingress as u8).ip(family).unicast();
+            flows.flow(Locate, 310, arriving, [Action::Output(port::IN_PORT)]);
+        }
+    }
     Some(())
 }

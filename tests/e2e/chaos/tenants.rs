@@ -10,6 +10,8 @@ use super::{NODES, STABLE};
 use crate::features::load_balancer::{Balancer, MEMBER_PORT};
 use crate::features::vpn::{self, HERE, Peer};
 
+pub const NAMES: [&str; 2] = ["red", "blue"];
+
 pub struct Tenant {
     pub name: &'static str,
     pub network: Record,
@@ -79,7 +81,7 @@ impl Tenant {
 
 impl Tenants {
     pub fn boot(site: &Site) -> Self {
-        let all = ["red", "blue"].map(|name| Tenant::boot(site, name));
+        let all = NAMES.map(|name| Tenant::boot(site, name));
         let network = site.inside("vxlan", HERE);
         let vpn_guest = site.guest("vpn", STABLE[0], &network);
         vpn::connect(site, &network, 2);

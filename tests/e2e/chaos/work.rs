@@ -13,7 +13,7 @@ use reqwest::blocking::Client;
 
 use super::kinds::{self, Fixture, Kind};
 use super::ledger::Entry;
-use super::tenants::Tenants;
+use super::tenants::{self, Tenants};
 use super::{Cluster, NODES, features};
 
 /// All workers share it, and keep running into its quotas.
@@ -218,14 +218,16 @@ impl<'a> Worker<'a> {
     }
 
     fn audit(&mut self, kind: &Kind, listing: &Value) {
-        let records = listing[kind.plural()].as_array().unwrap();
+        // The tenants' own records share their addresses.
+        let mut records = Vec::from_iter(listing[kind.plural()].as_array().unwrap());
+        records.retain(|record| tenants::NAMES.iter().all(|&name| record["project_id"] != name));
         if let Some(field) = kind.allocated {
             // A project's default firewall group has no ports.
             let allocations = records.iter().map(|record| record[field].to_string());
             check_allocations(kind, allocations.filter(|allocation| allocation != "[]").collect());
         }
         for entry in self.ledger.get_mut(kind.name).unwrap() {
-            entry.check(kind, records.iter().find(|record| kind.name_of(record) == entry.name));
+            entry.check(kind, records.iter().copied().find(|record| kind.name_of(record) == entry.name));
         }
     }
 

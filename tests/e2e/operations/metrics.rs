@@ -71,7 +71,11 @@ fn they_follow_requests_packets_and_faults() {
     assert_eq!(first.sum("api_request_duration_seconds_count", timed), 2.0);
     assert_eq!((first.sum("agents_connected", all()), first.sum("bridge_connected", all())), (2.0, 6.0));
     assert_eq!(first.sum("bridge_flows", br_int()), lab.flows("node1")["br-int"].len() as f64);
-    assert!(!format!("{:?}", first.0).contains("Dhcp4"), "guests boot without the controller");
+    assert_eq!(
+        first.sum("packet_ins_total", json!({"reason": "Dhcp4"})),
+        0.0,
+        "guests boot without the controller"
+    );
     assert_eq!((first.sum("part_up", all()), first.sum("outbox_backlog_bytes", all())), (2.0, 0.0));
 
     let link = a.eth0();
