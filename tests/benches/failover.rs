@@ -1,39 +1,90 @@
-//! How long new SNAT connections fail when a gateway node dies, with no server running.
+//! How long traffic stops when a gateway, its uplink, a switch or a flood relay fails.
 
 use std::net::{TcpListener, TcpStream};
 use std::process::ExitCode;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use deuteron_tests::Guest;
+use deuteron_tests::frame::{self, Station};
 use deuteron_tests::site::{INTERNET, Site};
+use deuteron_tests::{Guest, Lab, TIMEOUT, json, wait_until};
 
 const ROUNDS: usize = 3;
-const TARGET: Duration = Duration::from_secs(1);
 /// How long one connection may take, and the pause after one that worked.
 const STEP: Duration = Duration::from_millis(20);
 
 fn main() -> ExitCode {
-    println!("Killing the active gateway node {ROUNDS} times, with the server stopped");
-    let worst = (0..ROUNDS).map(|_| outage()).max().unwrap_or_default();
-    let met = worst < TARGET;
-    println!("Longest outage {worst:.0?}; target under {TARGET:?}: {}", if met { "met" } else { "MISSED" });
-    if met { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+    let with_no_server = |fault: fn(&Site, &str)| move || outage(false, fault);
+    let met = [
+        report("The active gateway dies, with no server", 1, with_no_server(|site, it| site.control(&format!("kill {it}")))),
+        report("Its uplink loses its carrier, with no server", 1, with_no_server(|site, it| site.set_carrier(it, false))),
+        report("Its switch restarts, with no server", 1, with_no_server(restart_unprogrammed)),
+        report("Its upstream router falls silent", 10, || outage(true, |site, it| site.set_upstream(it, false))),
+        report("It runs ovs-ctl restart", 1, || outage(true, restart_ovs)),
+        report("The guest's node runs ovs-ctl restart", 1, || outage(true, |site, _| restart_ovs(site, "node3"))),
+        report("It is drained", 1, || outage(true, |site, it| drop(site.deuteron(&format!("node drain {it}")).succeeds()))),
+        report("A flood relay dies", 3, relay_outage),
+    ];
+    if met.contains(&false) { ExitCode::FAILURE } else { ExitCode::SUCCESS }
 }
 
-fn outage() -> Duration {
+fn report(what: &str, target_seconds: u64, measure: impl Fn() -> Duration) -> bool {
+    println!("{what}:");
+    let times = (0..ROUNDS).map(|_| measure()).inspect(|time| println!("  {time:.0?}"));
+    let (worst, target) = (times.max().unwrap_or_default(), Duration::from_secs(target_seconds));
+    println!("  Longest {worst:.2?}; target under {target:?}: {}", if worst < target { "met" } else { "MISSED" });
+    worst < target
+}
+
+fn restart_unprogrammed(site: &Site, node: &str) {
+    site.control(&format!("kill {node}/vswitchd"));
+    site.control(&format!("start {node}/vswitchd"));
+    let state = || site.exec("node3", &format!("ovs-appctl bfd/show pvx-c000020{}", &node[4..]));
+    wait_until("it is missed", || state().contains("Forwarding: false"));
+    wait_until("its BFD is up again", || state().contains("Forwarding: true"));
+}
+
+fn restart_ovs(site: &Site, node: &str) {
+    site.control(&format!("restart-ovs {node}"));
+    site.settle_fully();
+}
+
+/// `fault` gets the name of the active gateway.
+fn outage(has_server: bool, fault: fn(&Site, &str)) -> Duration {
     let site = Site::up();
     let guest = site.guest("a", "node3", &site.inside("vxlan", "10.1.0.0/24"));
-    site.settle();
+    site.settle_fully();
     guest.ping(INTERNET);
     let active = site.exit_of(&guest);
-    site.control("kill server1");
-    let gap = longest_gap(&site, &guest, || {
-        site.control(&format!("kill {active}"));
+    if !has_server {
+        site.control("kill server1");
+    }
+    longest_gap(&site, &guest, || {
+        fault(&site, &active);
         guest.wait_to_reach(INTERNET);
-    });
-    println!("  {active} killed, {} datapath: {gap:.0?}", site.parts.datapath());
-    gap
+    })
+}
+
+/// From the relay's death until a broadcast reaches the node that it served.
+fn relay_outage() -> Duration {
+    let lab = Lab::up_with("--nodes 5", "[deuteron]\nflood_fanout = 3\n");
+    let network = lab.api.network("vxlan", "10.0.0.0/24");
+    let port = || lab.api.port(&network, json!({"port_security_enabled": false}));
+    let guests = Vec::from_iter((1..=5).map(|it| lab.boot(&format!("g{it}"), &format!("node{it}"), &port())));
+    lab.settle();
+    let sender = guests[4].eth0();
+    let broadcast = |mark| sender.send(&frame::marked(guests[4].station(), Station::EVERYONE, mark));
+    // Of node1 and node3, one relays for node5.
+    let (mut cable, mut at_first) = (lab.host("wire").link("node1-eth0"), guests[0].eth0());
+    broadcast("who relays");
+    at_first.expect_mark("who relays");
+    let (relay, served) = if cable.count("who relays") == 1 { ("node1", 2) } else { ("node3", 0) };
+    let (mut served, start) = (guests[served].eth0(), Instant::now());
+    lab.control(&format!("kill {relay}"));
+    while !served.receives(STEP, |frame| frame::has_mark(frame, "dead")) && start.elapsed() < TIMEOUT {
+        broadcast("dead");
+    }
+    start.elapsed()
 }
 
 /// The longest time between two new connections that worked, from before `fault` until after it.
@@ -52,7 +103,7 @@ fn longest_gap(site: &Site, guest: &Guest, fault: impl FnOnce()) -> Duration {
                 if is_last {
                     return longest;
                 }
-            } else if last.elapsed() > deuteron_tests::TIMEOUT {
+            } else if last.elapsed() > TIMEOUT {
                 return last.elapsed();
             }
         }

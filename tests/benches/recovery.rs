@@ -91,7 +91,7 @@ fn lease_in_flood(lab: &Lab, guest: &Guest, flooder: &Guest) -> Duration {
     let (link, mut answers, station) = (flooder.eth0(), flooder.eth0(), flooder.station());
     let frames = [discover(station.mac, 0), Arp::request(station, Ipv4Addr::new(10, 0, 0, 254)).to_frame()];
     let flood = Repeater::start(move |_| (0..FLOOD_BURST).flat_map(|_| &frames).for_each(|it| link.send(it)));
-    // The flood does reach the controller.
+    // The flood does reach the agent.
     answers.expect("an offer", |frame| frame.get(34..38) == Some(&[0, 67, 0, 68]));
     (0..5).for_each(|_| flood.let_run());
     let start = Instant::now();

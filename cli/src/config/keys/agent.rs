@@ -19,7 +19,7 @@ pub fn agent() -> Vec<Key> {
         ["deuteron"]
         server_url "The `http://` or `https://` URL of a server's API. It must be set here or by `--server`."
         gateway = "false" "Offers the node as a gateway for routers. The flag is `--gateway`."
-        agent_state_dir = "/var/lib/deuteron-agent" "The folder for the node's key and certificate, and its appliances' files. The flag is `--state-dir`."
+        agent_state_dir = "/var/lib/deuteron-agent" "The folder for the node's key and certificate, its saved plan, and its appliances' files. The flag is `--state-dir`."
         join_token_file "A file with a token from `deuteron node token`. The flag is `--join-token-file`."
         ovsdb_listener = "true" "Makes OVSDB listen at 127.0.0.1:6640, where os-vif expects it."
         service_namespace = "deuteron-services" "The name of the namespace for metadata and DNS, of at most 218 bytes. Agents on one machine each need their own."

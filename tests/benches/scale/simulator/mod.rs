@@ -18,7 +18,7 @@ use deuteron_protocol::{
 };
 use deuteron_tests::Api;
 use deuteron_tls::ClientTls;
-use deuteron_topology::{Datapath, NodeFacts, TunnelType};
+use deuteron_topology::{Capabilities, Datapath, NodeFacts, TunnelType};
 use tempfile::TempDir;
 use tokio::runtime::Runtime;
 use tokio::sync::watch;
@@ -180,7 +180,7 @@ fn bare_node(number: usize, gateway: bool) -> NodeReport {
         datapath: Datapath::System,
         gateway,
         availability_zone: NodeFacts::default_zone(),
-        capabilities: Default::default(),
+        capabilities: Capabilities { serves_dhcp: true, ..Capabilities::default() },
     };
     NodeReport {
         host: host_name(number),
