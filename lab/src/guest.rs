@@ -11,8 +11,7 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::api::{Api, Network, Port};
-use crate::guest_network::Interface;
+use crate::api::{Api, Network, Port, Subnet};
 use crate::{Datapath, Lab, Namespace, Node, OUTSIDE, StopMode, WIRE, fabric};
 
 pub(crate) const FOLDER: &str = "guests";
@@ -24,6 +23,14 @@ struct Record {
     node: String,
     port: Uuid,
     instance: Uuid,
+}
+
+/// What a guest was booted with. It is kept in the guest's folder, so that a reboot needs no server.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Interface {
+    pub addresses: Vec<(IpAddr, Subnet)>,
+    pub mtu: u32,
+    pub is_enabled: bool,
 }
 
 pub(crate) struct Guest<'a> {

@@ -8,11 +8,10 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use nix::sys::signal::Signal;
-use serde::{Deserialize, Serialize};
 
 use crate::api::{Ipv6Mode, Subnet};
 use crate::daemon::Daemon;
-use crate::guest::Guest;
+use crate::guest::{Guest, Interface};
 use crate::{Lab, StopMode, tool};
 
 const INTERFACE: &str = "interface.json";
@@ -20,14 +19,6 @@ const INTERFACE: &str = "interface.json";
 /// A guest's last DHCPv4 lease, under udhcpc's names (`ip`, `router`, `dns`, `mtu`…), with `event`
 /// (`bound` or `renew`) and `count`, the number of leases so far.
 pub type Lease = BTreeMap<String, String>;
-
-/// What a guest was booted with. It is kept in the guest's folder, so that a reboot needs no server.
-#[derive(Serialize, Deserialize)]
-pub(crate) struct Interface {
-    pub addresses: Vec<(IpAddr, Subnet)>,
-    pub mtu: u32,
-    pub is_enabled: bool,
-}
 
 #[derive(Clone, Copy, PartialEq)]
 enum Source {

@@ -3,10 +3,10 @@
 //! Ordinary BFD shows that a gateway's switch runs. An echo comes back only while the switch is programmed too,
 //! and the bridge has a working uplink. See `docs/internals/pipeline.md`.
 
-use deuteron_topology::{Mac, Network, NodeFacts, RESERVED_TUNNEL_IDS, Segment};
-use serde::{Deserialize, Serialize};
+use std::net::IpAddr;
 
-use crate::Peer;
+use deuteron_topology::{Mac, Network, NodeFacts, RESERVED_TUNNEL_IDS, Segment, TunnelType};
+use serde::{Deserialize, Serialize};
 
 /// Bridges forward nothing to this group, so an echo never leaves a physical bridge that has no flows yet.
 pub const DESTINATION: Mac = Mac([0x01, 0x80, 0xc2, 0, 0, 0x0e]);
@@ -48,6 +48,13 @@ impl Uplink {
     pub fn tunnel_id(self) -> u32 {
         RESERVED_TUNNEL_IDS.end() - u32::from(self.0)
     }
+}
+
+/// A node to watch by BFD.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Peer {
+    pub address: IpAddr,
+    pub kind: TunnelType,
 }
 
 /// A session with another node, which is a gateway.

@@ -40,6 +40,8 @@ pub enum StatusUpdate {
     Upstream { network: Id<Network>, address: IpAddr, offer: Option<(Mac, Advertised)> },
     /// Whether the node [is down](Node::is_down).
     Liveness { node: Id<Node>, is_down: bool },
+    /// All of a gateway's [dead physical networks](Node::dead_physnets).
+    DeadPhysnets { node: Id<Node>, physnets: BTreeSet<String> },
     /// The router's gateways should be these, in this order. Holds only while they are `from`.
     GatewayOrder { router: Id<Router>, from: Vec<Id<Node>>, to: Vec<Id<Node>> },
     /// It should move to the first of `better` that has an agent. Holds only while it is on `node`.

@@ -61,8 +61,6 @@ pub enum Leases {
         others_confirmed: Option<Confirmed>,
         /// The model and the leases hold all that was committed before this many of [`ControllerStatus::claims`].
         claims_caught_up: u64,
-        /// The cluster has no other member, alive or dead.
-        is_alone: bool,
     },
 }
 

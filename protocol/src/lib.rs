@@ -16,6 +16,7 @@ mod services;
 mod throttle;
 mod version;
 
+pub use echo::Peer;
 pub use election::{ClusterMember, Election, Lease, LeaseChange, LeaseTable};
 pub use enrolment::{
     AuthorityKind, AuthorityStatus, AuthoritySummary, Credential, IssuedToken, JoinError, JoinRequest,
@@ -25,7 +26,7 @@ pub use feature::{Config, DecodeError, Feature, FeatureConfigs, FeatureStatuses,
 pub use feed::{CHANGE_LOG, Feed, StatusUpdate};
 pub use leases::{Confirmed, ControllerRole, ControllerStatus, Epoch, LeaseHolder, Leases};
 pub use message::{AgentMessage, Decoded, Message, ServerMessage};
-pub use plan::{NodePlan, Peer};
+pub use plan::NodePlan;
 pub use report::{Attachment, Bridge, BridgeReport, DatapathId, FeaturePort, NodeReport, SwitchPort};
 pub use services::{Destination, HostedGateway, LocalPort, SegmentId, ServiceUpdate, ZoneUpdate};
 pub use throttle::{Throttle, ThrottleKind};

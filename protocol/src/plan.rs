@@ -3,10 +3,9 @@
 use std::collections::BTreeSet;
 use std::net::{IpAddr, SocketAddr};
 
-use deuteron_topology::TunnelType;
 use serde::{Deserialize, Serialize};
 
-use crate::echo::Echo;
+use crate::echo::{Echo, Peer};
 use crate::feature::FeatureConfigs;
 use crate::leases::Epoch;
 
@@ -33,11 +32,4 @@ pub struct NodePlan {
     /// Each has its key beside the fields above. An agent changes nothing for a feature that is missing here.
     #[serde(flatten)]
     pub features: FeatureConfigs,
-}
-
-/// A node to watch by BFD.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct Peer {
-    pub address: IpAddr,
-    pub kind: TunnelType,
 }

@@ -73,7 +73,7 @@ pub enum Attachment {
     /// The other end of such a patch port.
     EchoLoop(LocalEcho),
     /// On a physical bridge: an interface that may lead to the physical network, by its name.
-    Uplink(Box<str>),
+    UplinkPort(Box<str>),
     /// On br-int: the node's service namespace.
     Service,
     /// A port that a feature's service has made, such as a tunnel to a device outside the cloud.
@@ -128,7 +128,7 @@ impl fmt::Display for Attachment {
             Self::LocalEcho(LocalEcho::Uplink(uplink)) => write!(f, "echoes for the uplink {}", uplink.0),
             Self::LocalEcho(LocalEcho::Uptime) => f.write_str("echoes for the switch's uptime"),
             &Self::EchoLoop(echo) => write!(f, "the loop of the {}", Self::LocalEcho(echo)),
-            Self::Uplink(name) => write!(f, "the uplink {name}"),
+            Self::UplinkPort(name) => write!(f, "the uplink {name}"),
             Self::Service => f.write_str("the service namespace"),
             Self::Feature(port) => write!(f, "{} of {}", port.label, port.feature),
         }

@@ -34,6 +34,7 @@ impl Cloud {
         caller: Caller,
         work: impl FnMut(&mut Transaction) -> Result<T> + Send + 'static,
     ) -> Result<T> {
+        // The server's own writes record what nodes report, and give no address to a tenant.
         if !caller.is_system() {
             self.continuity.allow_write().await?;
         }

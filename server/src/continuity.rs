@@ -4,7 +4,7 @@
 //! no writes until an operator has accepted it, and the switches follow it again.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use deuteron_store::{Store, WriteError};
@@ -19,11 +19,12 @@ const FIRST_AGENT_TIMEOUT: Duration = Duration::from_secs(2);
 pub(crate) struct Continuity {
     store: Store,
     nodes: Arc<watch::Sender<Nodes>>,
-    first_agent_deadline: Instant,
+    first_agent_deadline: Arc<OnceLock<Instant>>,
 }
 
 #[derive(Default)]
 struct Nodes {
+    has_heard_any: bool,
     agreeing: BTreeSet<Id<Node>>,
     /// Each with a position that the database lacks.
     ahead: BTreeMap<Id<Node>, LogPosition>,
@@ -31,9 +32,14 @@ struct Nodes {
 
 impl Continuity {
     pub fn new(store: Store) -> Self {
-        let has_nodes = store.snapshot().all::<Node>().next().is_some();
-        let wait = if has_nodes { FIRST_AGENT_TIMEOUT } else { Duration::ZERO };
-        Self { store, nodes: Arc::default(), first_agent_deadline: Instant::now() + wait }
+        Self { store, nodes: Arc::default(), first_agent_deadline: Arc::default() }
+    }
+
+    /// Call it when agents can connect.
+    pub fn start(&self) {
+        if self.store.snapshot().all::<Node>().next().is_some() {
+            self.first_agent_deadline.get_or_init(|| Instant::now() + FIRST_AGENT_TIMEOUT);
+        }
     }
 
     /// Says whether the database continues the position that the node has seen, and remembers that.
@@ -42,36 +48,42 @@ impl Continuity {
             Some(position) if !self.store.continues(position).await? => Some(position),
             _ => None,
         };
-        self.nodes.send_modify(|Nodes { agreeing, ahead }| match lacking {
-            Some(position) => _ = (agreeing.remove(&node), ahead.insert(node, position)),
-            None => _ = (agreeing.insert(node), ahead.remove(&node)),
+        self.nodes.send_modify(|nodes| {
+            nodes.has_heard_any = true;
+            nodes.agreeing.remove(&node);
+            nodes.ahead.remove(&node);
+            match lacking {
+                Some(position) => _ = nodes.ahead.insert(node, position),
+                None => nodes.agreeing.extend(position.map(|_| node)),
+            }
         });
         Ok(lacking.is_none())
     }
 
-    /// One node alone cannot stop a cloud's writes while more nodes agree with the database.
+    /// A node whose word makes the database stale. One alone cannot stop a cloud in which several agree.
+    fn witness(&self) -> Option<(Id<Node>, LogPosition)> {
+        let (nodes, model) = (self.nodes.borrow(), self.store.snapshot());
+        let mut ahead =
+            nodes.ahead.iter().filter(|(node, _)| !model.get(**node).is_some_and(|it| it.is_revoked(&model)));
+        let (&node, &position) = ahead.next()?;
+        (nodes.agreeing.len() < 2 || ahead.next().is_some()).then_some((node, position))
+    }
+
     pub async fn is_stale(&self) -> bool {
-        loop {
-            let witness = {
-                let Nodes { agreeing, ahead } = &*self.nodes.borrow();
-                ahead
-                    .first_key_value()
-                    .filter(|_| ahead.len() >= agreeing.len())
-                    .map(|(&node, &at)| (node, at))
-            };
-            let Some((node, position)) = witness else { return false };
+        while let Some((node, position)) = self.witness() {
             // An operator may have accepted the database since.
             if self.check(node, Some(position)).await != Ok(true) {
                 return true;
             }
         }
+        false
     }
 
     pub async fn allow_write(&self) -> Result<(), WriteError> {
-        if Instant::now() < self.first_agent_deadline {
-            let mut nodes = self.nodes.subscribe();
-            let heard = nodes.wait_for(|it| !(it.agreeing.is_empty() && it.ahead.is_empty()));
-            drop(timeout_at(self.first_agent_deadline, heard).await);
+        if let Some(&deadline) =
+            self.first_agent_deadline.get().filter(|&&deadline| Instant::now() < deadline)
+        {
+            drop(timeout_at(deadline, self.nodes.subscribe().wait_for(|nodes| nodes.has_heard_any)).await);
         }
         if self.is_stale().await { Err(WriteError::NotContinued) } else { Ok(()) }
     }

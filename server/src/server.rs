@@ -212,6 +212,7 @@ impl Server {
     ) -> io::Result<()> {
         // This must finish before any node connects.
         self.trust.sync_state_file().await;
+        self.cloud.continuity.start();
         let mut dispatchers = self.dispatchers.start(&self.cloud);
         for task in self.background_tasks {
             dispatchers.spawn(task(self.cloud.clone()));

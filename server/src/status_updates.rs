@@ -74,6 +74,7 @@ fn project_of(update: &StatusUpdate, model: &Model) -> String {
         StatusUpdate::Neighbour { project_id, .. } => project_id.clone(),
         StatusUpdate::Failed { .. }
         | StatusUpdate::Liveness { .. }
+        | StatusUpdate::DeadPhysnets { .. }
         | StatusUpdate::GatewayOrder { .. }
         | StatusUpdate::Upstream { .. }
         | StatusUpdate::Misplaced { .. } => String::new(),
@@ -112,6 +113,9 @@ fn would_change(update: &StatusUpdate, model: &Model) -> bool {
         StatusUpdate::Liveness { node, is_down } => {
             model.get(node).is_some_and(|node| node.is_down != is_down)
         }
+        StatusUpdate::DeadPhysnets { node, ref physnets } => {
+            model.get(node).is_some_and(|node| node.dead_physnets != *physnets)
+        }
         StatusUpdate::GatewayOrder { router, ref from, .. } => {
             model.get(router).is_some_and(|router| router.gateway_nodes().iter().map(|it| &it.node).eq(from))
         }
@@ -144,6 +148,13 @@ fn apply(tx: &mut Transaction, update: &StatusUpdate) -> Result<()> {
             let state = if is_down { "does not answer, so it relays no floods" } else { "answers again" };
             tracing::info!(host = node.host(), "a node {state}");
             node.is_down = is_down;
+        }),
+        StatusUpdate::DeadPhysnets { node, ref physnets } => tx.change(node, |node| {
+            tracing::info!(
+                host = node.host(),
+                "the physical networks that a gateway cannot serve are now {physnets:?}"
+            );
+            node.dead_physnets = physnets.clone();
         }),
         StatusUpdate::GatewayOrder { router, ref to, .. } => scheduler::reorder(tx, router, to),
         StatusUpdate::Migration { port, node_binding, progress } => {

@@ -2,8 +2,6 @@
 
 use std::fmt::Display;
 
-use crate::timeline::NOT_CONTINUED;
-
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 pub type Fallible<T> = Result<T, BoxError>;
 
@@ -20,6 +18,13 @@ impl DatabaseError {
         Self { database: database.to_string(), reason: reason.to_string() }
     }
 }
+
+pub const NOT_CONTINUED: &str = "the database is empty, another one or an older copy; bring back \
+    the right one, or run `deuteron db restore`, or `deuteron db accept` to go on with this one";
+
+#[derive(Debug, thiserror::Error)]
+#[error("this server has seen revision {0}, and {NOT_CONTINUED}")]
+pub(crate) struct NotContinued(pub i64);
 
 /// Why the store did not carry out a write. Nothing was changed, except perhaps after [`Self::InDoubt`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]

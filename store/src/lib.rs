@@ -19,11 +19,11 @@ mod writer;
 
 pub use cluster::ClusterTables;
 pub use draft::Draft;
+pub use error::NOT_CONTINUED;
 pub use error::{BoxError, DatabaseError, Fallible, WriteError};
 pub use outbox::{
     Destination, ENTRIES_PER_READ, Message, Offset, OutboxEntry, OutboxStats, ProjectKey, StoredMessage,
 };
 pub use sql::url::DatabaseUrl;
 pub use store::Store;
-pub use timeline::NOT_CONTINUED;
 pub use writer::Author;

@@ -7,12 +7,13 @@ use tokio::sync::watch;
 
 use crate::draft::{Bodies, Draft, Effect};
 use crate::error::Fallible;
+use crate::error::NotContinued;
 use crate::outbox::Message;
 use crate::probe::Probe;
 use crate::sql::database::{Attempt, Database, Row, StoredRow};
 use crate::sql::mysql::{is_conflict, retry_on_conflict};
 use crate::sql::url::DatabaseUrl;
-use crate::timeline::{Ancestry, NotContinued, next_timeline};
+use crate::timeline::{Ancestry, next_timeline};
 
 /// How often a commit is attempted, if Galera rolls it back and nothing else has been written in the
 /// meantime.

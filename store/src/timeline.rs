@@ -10,13 +10,6 @@ use crate::error::Fallible;
 use crate::sql::database::Database;
 use crate::sql::statement::Statement;
 
-pub const NOT_CONTINUED: &str = "the database is empty, another one or an older copy; bring back \
-    the right one, or run `deuteron db restore`, or `deuteron db accept` to go on with this one";
-
-#[derive(Debug, thiserror::Error)]
-#[error("this server has seen revision {0}, and {NOT_CONTINUED}")]
-pub(crate) struct NotContinued(pub i64);
-
 /// Returns a new timeline, and the statements that start it. Run them with the head locked.
 pub(crate) fn next_timeline(head: LogPosition) -> (Timeline, Vec<Statement<'static>>) {
     let timeline = Timeline(Timestamp::now().as_microsecond().max(head.timeline.0.saturating_add(1)));

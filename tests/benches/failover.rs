@@ -16,13 +16,27 @@ const STEP: Duration = Duration::from_millis(20);
 fn main() -> ExitCode {
     let with_no_server = |fault: fn(&Site, &str)| move || outage(false, fault);
     let met = [
-        report("The active gateway dies, with no server", 1, with_no_server(|site, it| site.control(&format!("kill {it}")))),
-        report("Its uplink loses its carrier, with no server", 1, with_no_server(|site, it| site.set_carrier(it, false))),
+        report(
+            "The active gateway dies, with no server",
+            1,
+            with_no_server(|site, it| site.control(&format!("kill {it}"))),
+        ),
+        report(
+            "Its uplink loses its carrier, with no server",
+            1,
+            with_no_server(|site, it| site.set_carrier(it, false)),
+        ),
         report("Its switch restarts, with no server", 1, with_no_server(restart_unprogrammed)),
-        report("Its upstream router falls silent", 10, || outage(true, |site, it| site.set_upstream(it, false))),
+        report("Its upstream router falls silent", 10, || {
+            outage(true, |site, it| site.set_upstream(it, false))
+        }),
         report("It runs ovs-ctl restart", 1, || outage(true, restart_ovs)),
-        report("The guest's node runs ovs-ctl restart", 1, || outage(true, |site, _| restart_ovs(site, "node3"))),
-        report("It is drained", 1, || outage(true, |site, it| drop(site.deuteron(&format!("node drain {it}")).succeeds()))),
+        report("The guest's node runs ovs-ctl restart", 1, || {
+            outage(true, |site, _| restart_ovs(site, "node3"))
+        }),
+        report("It is drained", 1, || {
+            outage(true, |site, it| drop(site.deuteron(&format!("node drain {it}")).succeeds()))
+        }),
         report("A flood relay dies", 3, relay_outage),
     ];
     if met.contains(&false) { ExitCode::FAILURE } else { ExitCode::SUCCESS }
@@ -32,7 +46,10 @@ fn report(what: &str, target_seconds: u64, measure: impl Fn() -> Duration) -> bo
     println!("{what}:");
     let times = (0..ROUNDS).map(|_| measure()).inspect(|time| println!("  {time:.0?}"));
     let (worst, target) = (times.max().unwrap_or_default(), Duration::from_secs(target_seconds));
-    println!("  Longest {worst:.2?}; target under {target:?}: {}", if worst < target { "met" } else { "MISSED" });
+    println!(
+        "  Longest {worst:.2?}; target under {target:?}: {}",
+        if worst < target { "met" } else { "MISSED" }
+    );
     worst < target
 }
 

@@ -170,6 +170,15 @@ fn routers_leave_a_gateway_that_hears_no_upstream_router_if_another_does() {
     routed.set_upstream(&routed.first, false);
     wait_for(|| routed.gateways(), [&*routed.standby, &routed.first]);
     routed.wait_for_exit(&routed.standby, 3);
+    wait_until("the doctor names the gateway", || doctor_finds(&routed, "missing-uplink"));
+    (0..2).for_each(|_| drop(routed.add_router()));
+    assert!(routed.deuteron("node rebalance").succeeds().starts_with("0 routers"));
+
+    // The only gateway that works must not hold back for one that is cut off.
+    routed.set_carrier(&routed.standby, false);
+    wait_until("it is missed", || !routed.is_live(&routed.standby, "echo-0"));
+    routed.set_carrier(&routed.standby, true);
+    routed.wait_for_exit(&routed.standby, 3);
 }
 
 #[test]

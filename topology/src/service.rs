@@ -21,7 +21,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use ipnet::{IpNet, Ipv4Net, Ipv6Net};
 use serde::{Deserialize, Serialize};
 
-use crate::{Family, Id, Mac, Port, address_number, number_address};
+use crate::{Family, Id, Mac, Node, Port, address_number, number_address};
 
 /// Also the sender of DHCP answers. It never leaves a node.
 pub const MAC: Mac = Mac([0xfa, 0x16, 0x3f, 0, 0, 0]);
@@ -91,4 +91,9 @@ pub fn inner_address(family: Family) -> IpAddr {
 /// The services' IPv6 address as guests see it: `fe80::` and the IPv4 one, as in OpenStack.
 pub fn link_local(service_address: Ipv4Addr) -> Ipv6Addr {
     Ipv6Addr::from_bits(0xfe80 << 112 | u128::from(service_address.to_bits()))
+}
+
+/// The source of the frames that a node sends to a physical network in its own name.
+pub fn node_mac(node: &Node) -> Mac {
+    Mac::from_number(u128::from(MAC) | u128::from(node.key))
 }

@@ -49,7 +49,8 @@ impl Sessions {
         sessions
     }
 
-    pub fn ports(&self, settings: &Settings, tunnels: &Tunnels) -> Vec<WantedPort> {
+    pub fn ports(&self, settings: &Settings) -> Vec<WantedPort> {
+        let Some(tunnels) = &settings.tunnels else { return Vec::new() };
         let has_type = |peer: Peer| tunnels.types.contains(&peer.kind);
         let peers = self.peers.iter().filter(|&&it| has_type(it)).map(|&it| peer_port(tunnels, it));
         let echoes = self.echoes.iter().filter(|it| has_type(it.gateway)).map(|&it| echo_port(tunnels, it));

@@ -32,7 +32,7 @@ pub fn diff(
     };
     transaction.remove_probe(switch);
     let sessions = plan.map_or_else(|| Sessions::present(switch), Sessions::planned);
-    let mut wanted = layout::bridges(settings, &sessions, service_link);
+    let mut wanted = layout::bridges(settings, sessions.ports(settings), service_link);
     bfd::stop_changed_echoes(&mut wanted, switch);
     let errors = feature_ports::add(&mut wanted, switch, settings, features, plan);
     bridges::reconcile(&mut transaction, switch, &wanted, datapath, fresh_id);

@@ -3,7 +3,6 @@
 use deuteron_protocol::{Attachment, Bridge};
 use deuteron_topology::TunnelType;
 
-use super::bfd::Sessions;
 use crate::switch::{Map, map};
 use crate::{Settings, Tunnels, tunnel_port};
 
@@ -26,11 +25,13 @@ pub struct WantedPort {
 }
 
 /// `service_link` is the interface that leads to the service namespace.
-pub fn bridges(settings: &Settings, sessions: &Sessions, service_link: Option<&str>) -> Vec<WantedBridge> {
-    let tunnel_ports = settings.tunnels.iter().flat_map(|tunnels| {
-        let shared = tunnels.types.iter().map(|&kind| tunnel(tunnels, kind, "flow"));
-        shared.chain(sessions.ports(settings, tunnels))
-    });
+pub fn bridges(
+    settings: &Settings,
+    bfd_ports: Vec<WantedPort>,
+    service_link: Option<&str>,
+) -> Vec<WantedBridge> {
+    let shared = settings.tunnels.iter().flat_map(|it| it.types.iter().map(|&kind| tunnel(it, kind, "flow")));
+    let tunnel_ports = shared.chain(bfd_ports);
     let service = service_link.map(|name| WantedPort {
         name: name.to_owned(),
         interface_type: String::new(),

@@ -46,7 +46,7 @@ pub fn report(
         availability_zone: settings.availability_zone.clone(),
         capabilities,
     };
-    let mut wanted = layout::bridges(settings, &Sessions::present(switch), service_link);
+    let mut wanted = layout::bridges(settings, Sessions::present(switch).ports(settings), service_link);
     feature_ports::add_present(&mut wanted, switch);
     let bridges = wanted.into_iter().map(|wanted| bridge_report(switch, wanted));
     let bridges = bridges.collect::<Result<_, _>>()?;
@@ -99,7 +99,7 @@ fn bridge_report(switch: &Switch, wanted: WantedBridge) -> Result<BridgeReport, 
                 guest(interface).filter(|guest| !(interface.is_link_down() && linked.contains(guest)))
             }
             None if wanted.role != Bridge::Tunnel && interface.r#type != "internal" => {
-                Some(Attachment::Uplink(interface.name.as_str().into()))
+                Some(Attachment::UplinkPort(interface.name.as_str().into()))
             }
             None => None,
         };

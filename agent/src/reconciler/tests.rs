@@ -61,7 +61,7 @@ fn add_port(switch: &mut Switch, bridge: &str, interface: Interface) {
 fn correct_switch() -> Switch {
     let mut switch = Switch::default();
     switch.roots.insert(row("root"), Root::default());
-    for (wanted, number) in layout::bridges(&settings(), &Default::default(), None).into_iter().zip(1..) {
+    for (wanted, number) in layout::bridges(&settings(), Vec::new(), None).into_iter().zip(1..) {
         let id = DatapathId(number).to_string();
         let bridge = Bridge {
             name: wanted.name.clone(),
@@ -152,7 +152,7 @@ fn a_secure_physical_bridge_is_opened_only_while_no_old_flow_can_reach_it() {
 #[test]
 fn long_bridge_names_give_distinct_patch_ports_that_fit_openflow() {
     let bridge_mappings = map([("a", "br-provider-one"), ("b", "br-provider-two")]);
-    let bridges = layout::bridges(&Settings { bridge_mappings, ..settings() }, &Default::default(), None);
+    let bridges = layout::bridges(&Settings { bridge_mappings, ..settings() }, Vec::new(), None);
     let names = BTreeSet::from_iter(bridges.iter().flat_map(|bridge| &bridge.ports).map(|port| &port.name));
     assert_eq!(names.len(), 9);
     assert!(names.iter().all(|name| name.len() <= 15), "{names:?}");

@@ -8,6 +8,7 @@ use deuteron_packet::{dhcp4, dhcp6, router_advertisement};
 use deuteron_protocol::LocalPort;
 use deuteron_topology::dhcp::PortConfig;
 use deuteron_topology::service;
+use etherparse::icmpv6::TYPE_ROUTER_SOLICITATION;
 use etherparse::{EtherType, TransportSlice};
 use tokio::task::JoinSet;
 
@@ -37,7 +38,7 @@ impl Server {
         loop {
             let request = self.socket.receive(&mut buffer).await;
             while waiting.try_join_next().is_some() {}
-            let Some(&[.., high, low]) = request.first_chunk::<6>() else { continue };
+            let Some(&[.., high, low]) = kind_of(request).and(request.first_chunk::<6>()) else { continue };
             let slot = u16::from_be_bytes([high, low]);
             if let Some(port) = self.callers.known(slot) {
                 self.answer(slot, &port, request).await;
@@ -67,12 +68,28 @@ impl Server {
     }
 }
 
-/// The flows hand over nothing but the three kinds of request.
+enum Request {
+    Dhcp4,
+    Dhcp6,
+    RouterSolicitation,
+}
+
+/// A tenant can give its router a MAC that looks like a slot's. Neighbour discovery for it then comes here too.
+fn kind_of(frame: &[u8]) -> Option<Request> {
+    let Received { source, transport, .. } = Received::parse(frame)?;
+    match transport? {
+        TransportSlice::Udp(_) => Some(if source.is_ipv4() { Request::Dhcp4 } else { Request::Dhcp6 }),
+        TransportSlice::Icmpv6(icmp) if icmp.type_u8() == TYPE_ROUTER_SOLICITATION => {
+            Some(Request::RouterSolicitation)
+        }
+        _ => None,
+    }
+}
+
 pub(super) fn answers(port: &PortConfig, request: &[u8]) -> Option<Vec<Vec<u8>>> {
-    let Received { source, transport, .. } = Received::parse(request)?;
-    Some(match transport? {
-        TransportSlice::Udp(_) if source.is_ipv4() => vec![dhcp4::answer(port, request)?],
-        TransportSlice::Udp(_) => vec![dhcp6::answer(port, request)?],
-        _ => router_advertisement::advertisements(port).into_values().collect(),
+    Some(match kind_of(request)? {
+        Request::Dhcp4 => vec![dhcp4::answer(port, request)?],
+        Request::Dhcp6 => vec![dhcp6::answer(port, request)?],
+        Request::RouterSolicitation => router_advertisement::advertisements(port).into_values().collect(),
     })
 }

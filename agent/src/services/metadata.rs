@@ -56,10 +56,12 @@ impl Relay {
         from: SocketAddr,
         slot: u16,
     ) -> hyper::Result<()> {
+        let first = self.shared.directory.borrow().local_ports.get(&slot).map(|it| it.port);
         // Nova may have only just given the port to its instance.
         self.shared.catch_up().await;
         // Settled before the request is read: holding a connection open wins no later port's identity.
-        let local_port = self.callers.identify(slot).await;
+        let local_port =
+            self.callers.identify(slot).await.filter(|it| first.is_none_or(|port| port == it.port));
         let answer =
             async |request| Ok::<_, Infallible>(self.answer(request, local_port.as_deref(), from).await);
         let mut http = server::conn::http1::Builder::new();

@@ -129,13 +129,19 @@ fn no_uplink(cloud: &CloudState, node: &Node, bridge: &BridgeReport) -> Option<F
             .any(|port| port.ofport == number && matches!(port.attachment, Attachment::Patch(_)))
     };
     let (name, host) = (&bridge.name, node.host());
-    let uplinks = bridge.ports.iter().filter(|port| matches!(port.attachment, Attachment::Uplink(_)));
+    let uplinks = bridge.ports.iter().filter(|port| matches!(port.attachment, Attachment::UplinkPort(_)));
     let states = Vec::from_iter(uplinks.filter_map(|port| switch.ports.get(&port.ofport)));
     if !states.is_empty() && states.iter().all(|state| !state.is_live) {
         let names = listed(states.iter().map(|state| &state.name));
         return Some(Check::MissingUplink.error(
             format!("{name} on {host} is cut off from {physnet}, because {names} has no carrier."),
             "Check the cable and the switch's port. Its routers are on their standbys, where they have any.",
+        ));
+    }
+    if node.dead_physnets.contains(physnet) {
+        return Some(Check::MissingUplink.error(
+            format!("The gateway {host} is not ready on {physnet}, or hears no upstream router there."),
+            format!("Check the VLANs of the switch's port that {name} is on. Its routers are on their standbys, where they have any."),
         ));
     }
     // The host's own stack can be the way out, by the bridge's local port.

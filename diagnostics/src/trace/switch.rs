@@ -110,7 +110,7 @@ impl Switch {
     /// A physical bridge's way to the provider network. The bridge's own interface counts, as a host may route from it.
     pub fn uplink(&self) -> Option<u32> {
         let works = |(number, it): &(&u32, &SwitchPort)| {
-            matches!(it.attachment, None | Some(Attachment::Uplink(_)))
+            matches!(it.attachment, None | Some(Attachment::UplinkPort(_)))
                 && it.is_up
                 && (**number < port::MAX || **number == port::LOCAL)
         };

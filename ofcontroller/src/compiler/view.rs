@@ -84,6 +84,6 @@ impl<'a> View<'a> {
 
     pub fn uplinks(&self, node: Id<Node>, bridge: &Bridge) -> Vec<u32> {
         let ports = self.bridge_ports(node, bridge).into_iter();
-        ports.filter(|(it, _)| matches!(it, Attachment::Uplink(_))).map(|(_, ofport)| ofport).collect()
+        ports.filter(|(it, _)| matches!(it, Attachment::UplinkPort(_))).map(|(_, ofport)| ofport).collect()
     }
 }

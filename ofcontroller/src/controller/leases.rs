@@ -34,14 +34,6 @@ impl Controller {
         }
     }
 
-    /// A switch that has restarted takes any epoch, so only the database can say that the lease still holds. A
-    /// server that has no peer need not wait for that, and programs its switches while the database is down.
-    pub(super) fn forget_claim(&mut self, bridge: &BridgeId) {
-        if matches!(self.leases, Leases::Shared { is_alone: false, .. }) {
-            self.claims.remove(bridge);
-        }
-    }
-
     pub(super) fn note_claim(&mut self, bridge: BridgeId, epoch: Epoch) {
         if self.claims.get(&bridge).is_none_or(|claim| claim.0 != epoch) {
             self.status.send_modify(|status| status.claims += 1);

@@ -45,7 +45,7 @@ use status::Statuses;
 /// Sessions wait when this many of their events do.
 const EVENT_QUEUE: usize = 1024;
 /// A doctor that falls further behind misses the oldest probes.
-const ECHO_QUEUE: usize = 4096;
+const PROBE_QUEUE: usize = 4096;
 /// Further questions stay in their channel while this many wait for a large change.
 const QUESTION_QUEUE: usize = 256;
 /// How long a controller that is stopping waits for the switches to take the last commits.
@@ -84,7 +84,7 @@ pub struct Controller {
     questions: (mpsc::Sender<Question>, mpsc::Receiver<Question>),
     waiters: Vec<Waiter>,
     /// The doctor's probes, as each arrives at a node.
-    echoes: broadcast::Sender<(Id<Node>, uuid::Uuid)>,
+    probe_arrivals: broadcast::Sender<(Id<Node>, uuid::Uuid)>,
     /// Switches whose own port list, or whose agent's, has changed since the last step.
     changed_ports: BTreeSet<DatapathId>,
     /// Nodes that may have missed something: their ports' status is derived, and their addresses announced, again.
@@ -124,7 +124,7 @@ impl Controller {
             other_updates: Vec::new(),
             questions: mpsc::channel(16),
             waiters: Vec::new(),
-            echoes: broadcast::Sender::new(ECHO_QUEUE),
+            probe_arrivals: broadcast::Sender::new(PROBE_QUEUE),
             changed_ports: BTreeSet::new(),
             nodes_to_check: BTreeSet::new(),
             gateways_to_check: BTreeSet::new(),

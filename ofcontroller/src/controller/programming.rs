@@ -132,7 +132,8 @@ impl Controller {
             bridge
         });
         let bridge = self.bridges.identify(datapath, bridge.clone()).then_some(bridge)??;
-        self.forget_claim(&bridge);
+        // A switch that has restarted takes any epoch, so only the database can say that the lease still holds.
+        self.claims.remove(&bridge);
         Some(bridge)
     }
 }

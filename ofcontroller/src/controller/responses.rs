@@ -49,7 +49,7 @@ impl Controller {
                 }
                 Some(&(node, Bridge::Tunnel)) => {
                     pipeline::probes::token(&packet.packet)
-                        .and_then(|token| self.echoes.send((node, token)).ok());
+                        .and_then(|token| self.probe_arrivals.send((node, token)).ok());
                 }
                 _ => {}
             }

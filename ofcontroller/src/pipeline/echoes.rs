@@ -1,8 +1,8 @@
 //! How a gateway answers [BFD echoes](deuteron_protocol::echo). Each passes br-tun, br-int and a physical bridge,
 //! and comes back the same way. So it returns only while all three are programmed and an uplink is live.
 //!
-//! A gateway that has lost its own echoes answers none until a server has put it behind its standbys, or one of
-//! those fails. That keeps it from taking its routers back and cutting their connections.
+//! A gateway that has lost its own echoes answers none until a server has put it behind its standbys, or the
+//! next of those fails. That keeps it from taking its routers back and cutting their connections.
 
 use deuteron_openflow::{Action, Field, Match, Subfield, port};
 use deuteron_protocol::echo::{DESTINATION, LocalEcho, Uplink};
@@ -12,7 +12,9 @@ use deuteron_topology::{Family, IpProtocol, Node, Router, Scope};
 use super::TunnelTable::{Classify, Decapsulate, Echo, EchoGate, EchoPeers, EchoStandbys};
 use super::election::{gateways, local_echo};
 use super::matching::{MatchExt, NO_PORT, actions, any, clear_mark, first_live, set_flag};
-use super::register::{FROM_PEER, HAS_STANDBY, LIVE_PEER, MARKED_ECHO, OWN_ECHO, PEER_NOT_READY, UPTIME};
+use super::register::{
+    FIRST_PEER, FROM_PEER, HAS_STANDBY, LIVE_PEER, MARKED_ECHO, OWN_ECHO, PEER_NOT_READY, UPTIME,
+};
 use super::{PhysicalTable, Table, resubmit};
 use crate::compiler::{Output, Rules, View};
 
@@ -43,11 +45,10 @@ fn br_tun(view: &View, node: &Node, out: &mut Output) -> Option<()> {
     let mut flows = out.br_tun(Scope::of(node.id));
     flows.flow(Classify, 100, any().with(Field::InPort, uptime_loop), [Action::Output(port::IN_PORT)]);
     flows.flow(Decapsulate, 100, echoes().with(Field::TunId, 0u8).flagged(FROM_PEER), [resubmit(Echo)]);
-    flows.flow(EchoPeers, 100, any().bits(LIVE_PEER, NO_PORT), [set_flag(PEER_NOT_READY)]);
 
     let returning = || echoes().bits(OWN_ECHO, NO_PORT).flagged(HAS_STANDBY);
     flows.flow(EchoGate, 200, returning().unflagged(PEER_NOT_READY), []);
-    // Until then, the other gateways' echoes may only not have come up yet.
+    // Until then, the standbys' echoes may only not have come up yet.
     flows.flow(EchoGate, 210, returning().bits(UPTIME, NO_PORT), []);
     let pass = [
         // The kernel would go on answering for a dead ovs-vswitchd. A packet that reaches a port with BFD is never
@@ -68,7 +69,9 @@ fn br_tun(view: &View, node: &Node, out: &mut Output) -> Option<()> {
         }
         let check = local_echo(view, node, echo).map(|own| {
             let others = other_gateways(view, node, uplink);
-            let others = others.flat_map(|other| [first_live(LIVE_PEER, vec![other]), resubmit(EchoPeers)]);
+            let others = others.flat_map(|other| {
+                [Action::load(FIRST_PEER, other), first_live(LIVE_PEER, vec![other]), resubmit(EchoPeers)]
+            });
             actions![
                 first_live(OWN_ECHO, vec![own]),
                 first_live(UPTIME, Vec::from_iter(local_echo(view, node, LocalEcho::Uptime))),
@@ -87,25 +90,33 @@ fn br_tun(view: &View, node: &Node, out: &mut Output) -> Option<()> {
     Some(())
 }
 
-/// The node's echo ports to the other working gateways on the physical network of `uplink`.
+/// The node's echo ports to the other gateways on the physical network of `uplink`.
 fn other_gateways(view: &View, node: &Node, uplink: Uplink) -> impl Iterator<Item = u32> {
     let physnet = uplink.physnet(&node.facts);
     let others = view.referrers::<Node>(Node::GATEWAYS).into_iter();
-    others.filter(|other| other.admin_state_up && !other.is_draining).filter_map(move |other| {
+    others.filter_map(move |other| {
         let theirs = Uplink::all(&other.facts).find(|theirs| theirs.physnet(&other.facts) == physnet)?;
         view.echo_port(node.id, other.facts.local_ip?, theirs)
     })
 }
 
-/// All routers on the uplink want the same flow, and it stays while any does.
+/// Many routers want the same flows, and each stays while any does.
 fn standbys(view: &View, node: &Node, router: &Router, out: &mut Output) -> Option<()> {
     Uplink::all(&node.facts).next()?;
-    gateways(view, router).split_last()?.1.iter().find(|ahead| ahead.id == node.id)?;
-    let uplink = Uplink::towards(view.get(router.gateway.as_ref()?.network)?, &node.facts);
+    let (gateways, outside) = (gateways(view, router), view.get(router.gateway.as_ref()?.network)?);
+    let rank = gateways.iter().position(|gateway| gateway.id == node.id)?;
+    let next = &gateways.get(rank + 1)?.facts;
+    let asking = || asking_about(Uplink::towards(outside, &node.facts));
     out.on_behalf_of(node, |out| {
-        out.br_tun(Scope::of(node.id)).flow(EchoStandbys, 100, asking_about(uplink), [set_flag(HAS_STANDBY)])
-    });
-    Some(())
+        let mut flows = out.br_tun(Scope::of(node.id));
+        flows.flow(EchoStandbys, 100, asking(), [set_flag(HAS_STANDBY)]);
+        // Gateways that are known to be dead come last, and must not keep the gate open.
+        let next =
+            view.echo_port(node.id, next.local_ip?, Uplink::towards(outside, next)).filter(|_| rank == 0)?;
+        let is_down = asking().bits(FIRST_PEER, next).bits(LIVE_PEER, NO_PORT);
+        flows.flow(EchoPeers, 100, is_down, [set_flag(PEER_NOT_READY)]);
+        Some(())
+    })
 }
 
 fn br_int(view: &View, node: &Node, out: &mut Output) -> Option<()> {
@@ -142,7 +153,10 @@ fn physical_bridges(view: &View, node: &Node, out: &mut Output) -> Option<()> {
         let Some(patch) = view.bridge_port(node.id, &bridge, &Attachment::Patch(Bridge::Integration)) else {
             continue;
         };
-        let check = [first_live(LIVE_PEER, view.uplinks(node.id, &bridge)), resubmit(PhysicalTable::Echo)];
+        // Where the host routes from the bridge's own interface, there is no carrier to lose.
+        let uplinks = Some(view.uplinks(node.id, &bridge)).filter(|uplinks| !uplinks.is_empty());
+        let check =
+            actions![uplinks.map(|uplinks| first_live(LIVE_PEER, uplinks)), resubmit(PhysicalTable::Echo)];
         let mut flows = out.writer(Scope::of(node.id), bridge);
         flows.flow(PhysicalTable::Classify, 200, marked_from(patch, echoes()), check);
         flows.flow(PhysicalTable::Echo, 100, any().bits(LIVE_PEER, NO_PORT), []);

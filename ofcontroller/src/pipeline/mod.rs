@@ -80,7 +80,7 @@ pub fn declarations() -> Declarations {
         punt_reasons: reasons::Punt::DECLARED,
         meters: vec![
             punt::SLOT_METERS,
-            upstream_probes::METERS,
+            punt::PROBE_METER,
             services::METERS,
             throttle::METERS,
             punt::PROJECT_METERS,

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use deuteron_openflow::{Action, Field, port};
 use deuteron_protocol::{Attachment, Bridge};
-use deuteron_topology::{Network, Node, Scope, Segment};
+use deuteron_topology::{Network, Node, Scope, Segment, service};
 
 use super::matching::{MatchExt, actions, any, clear_mark, on_network};
 use super::register::{DISTRIBUTED, MARKED_DISTRIBUTED, MARKED_KEY, NETWORK};
@@ -65,7 +65,7 @@ fn node(view: &View, node: &Node, out: &mut Output) -> Option<()> {
             PhysicalTable::Output,
             100,
             any().flagged(MARKED_DISTRIBUTED),
-            [Action::set(Field::EthSrc, node.mac()), clear_mark(), normal()],
+            [Action::set(Field::EthSrc, service::node_mac(node)), clear_mark(), normal()],
         );
         flows.flow(PhysicalTable::Output, 0, any(), [clear_mark(), normal()]);
     }

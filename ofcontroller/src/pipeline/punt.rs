@@ -21,6 +21,9 @@ pub const SLOT_METERS: IdRange = IdRange {
     last: *SLOTS.end() as u32,
     purpose: "The packet-ins of each port, and of each router on its gateway node.",
 };
+/// A meter of its own, so that no tenant's packet-ins can make a gateway look cut off.
+pub const PROBE_METER: IdRange =
+    IdRange::block(0x7fff, 0, "The upstream routers' answers to a gateway's probes.");
 pub const PROJECT_METERS: IdRange = IdRange {
     first: (ProjectMeter::Requests as u32) << ProjectHash::BITS,
     last: ((ProjectMeter::OutsideFragmentBandwidth as u32 + 1) << ProjectHash::BITS) - 1,
@@ -83,7 +86,7 @@ impl ProjectHash {
 
 pub fn is_meter(id: u32) -> bool {
     SLOTS.contains(&id.into())
-        || id == super::upstream_probes::METERS.first
+        || id == PROBE_METER.first
         || [ProjectMeter::Requests as u32, ProjectMeter::Reports as u32].contains(&(id >> ProjectHash::BITS))
 }
 

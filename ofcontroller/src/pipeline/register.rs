@@ -172,11 +172,11 @@ bits! { ON_BR_TUN:
     pub const FROM_PEER = Subfield::bit(Reg0, 3);
     /// Some router has a standby behind this node, on the uplink that the echo asks about.
     pub const HAS_STANDBY = Subfield::bit(Reg0, 4);
-    /// Another gateway on that physical network does not answer echoes.
+    /// The first standby of one of this node's routers does not answer echoes.
     pub const PEER_NOT_READY = Subfield::bit(Reg0, 5);
     /// The port that leads to the active gateway, or all ones.
     pub const LIVE_PEER = Subfield::new(Reg1, 0, 16);
-    /// The tunnel port of the first gateway other than this node, live or not.
+    /// The tunnel port of the first gateway other than this node, live or not. For an echo, each such port in turn.
     pub const FIRST_PEER = Subfield::new(Reg1, 16, 16);
     /// The network or router whose nodes may have sent the packet, as in `MARKED_RECORD`.
     pub const SENDERS = Subfield::new(Reg2, 0, 21);

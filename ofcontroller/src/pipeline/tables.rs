@@ -192,7 +192,7 @@ numbered! {
         Echo = 20,
         /// Looks up whether this node is ahead of a standby for some router on that uplink.
         EchoStandbys = 21,
-        /// Notes another gateway whose echoes do not return.
+        /// Notes that the echoes of a router's first standby do not return.
         EchoPeers = 22,
         /// Sends the echo on to br-int, unless this node would take routers back from a working standby.
         EchoGate = 23,

@@ -4,18 +4,15 @@
 use std::net::IpAddr;
 
 use deuteron_openflow::{Action, Field};
-use deuteron_topology::{Network, Node, Scope};
+use deuteron_topology::{Network, Node, Scope, service};
 
-use super::layout::IdRange;
 use super::matching::{ARP_REPLY, MatchExt, NEIGHBOUR_ADVERTISEMENT, on_network};
-use super::punt::{ProjectHash, metered_punt};
+use super::punt::{PROBE_METER, ProjectHash, metered_punt};
 use super::register::REASON;
 use super::upstream_routers::default_gateways;
 use super::{Punt, Table};
 use crate::compiler::{Output, Rules, View};
 
-/// A meter of their own, so that no tenant's packet-ins can make a gateway look cut off.
-pub const METERS: IdRange = IdRange::block(0x4000, 0, "The upstream routers' answers to a gateway's probes.");
 const PACKETS: (u32, u32) = (2000, 2000);
 const MAX_TARGETS: usize = 8;
 
@@ -35,14 +32,14 @@ pub fn targets(view: &View, node: &Node, network: &Network) -> Vec<IpAddr> {
 /// No guest may claim these addresses, so none can use up the meter.
 fn network(view: &View, node: &Node, network: &Network, out: &mut Output) -> Option<()> {
     for address in targets(view, node, network) {
-        let to_node = on_network(network.key).with(Field::EthDst, node.mac());
+        let to_node = on_network(network.key).with(Field::EthDst, service::node_mac(node));
         let answers = match address {
             IpAddr::V4(_) => to_node.arp().with(Field::ArpOp, ARP_REPLY).within(Field::ArpSpa, address),
             IpAddr::V6(_) => to_node.discovery(NEIGHBOUR_ADVERTISEMENT).within(Field::NdTarget, address),
         };
         let mut flows = out.br_int(Scope::of(node.id));
-        let punt = metered_punt(&mut flows, ProjectHash::default(), METERS.first, PACKETS);
-        flows.flow(Table::L2Lookup, 260, answers, [Action::load(REASON, Punt::UpstreamAnswer as u8), punt]);
+        let punt = metered_punt(&mut flows, ProjectHash::default(), PROBE_METER.first, PACKETS);
+        flows.flow(Table::L2Lookup, 255, answers, [Action::load(REASON, Punt::UpstreamAnswer as u8), punt]);
     }
     Some(())
 }

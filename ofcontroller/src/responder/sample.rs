@@ -55,7 +55,7 @@ pub(super) fn plugged() -> (Compiler, Port) {
     let record = json!({"id": node, "meta": meta, "key": 1, "admin_state_up": true, "facts": facts});
     model.put(serde_json::from_value::<Node>(record).unwrap()).unwrap();
     let mut port = model.all::<Port>().next().unwrap().clone();
-    port.binding.node_binding = Some(NodeBinding { node, slot: 1 });
+    (port.binding.host, port.binding.node_binding) = ("node".into(), Some(NodeBinding { node, slot: 1 }));
     let subnet = model.get(port.fixed_ips[1].subnet_id).unwrap().clone();
     model.put(Subnet { ipv6_ra_mode: Some(Ipv6Mode::Dhcpv6Stateful), ..subnet }).unwrap();
     model.put(port.clone()).unwrap();

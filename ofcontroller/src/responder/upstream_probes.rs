@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use deuteron_openflow::Action;
-use deuteron_topology::{Id, Network, Node, RecordRef};
+use deuteron_topology::{Id, Network, Node, RecordRef, service};
 use tokio::time::Instant;
 
 use super::Context;
@@ -68,8 +68,10 @@ impl UpstreamProbes {
             .collect()
     }
 
-    pub fn is_heard(&self, node: Id<Node>, network: Id<Network>, now: Instant) -> bool {
-        self.networks.get(&network).and_then(|nodes| nodes.get(&node)).is_some_and(|it| it.is_steady(now))
+    /// Whether another node is steadily answered, and this one is not. Every server can tell that.
+    pub fn lags(&self, node: Id<Node>, network: Id<Network>, now: Instant) -> bool {
+        let Some(nodes) = self.networks.get(&network) else { return false };
+        nodes.values().any(|it| it.is_steady(now)) && !nodes.get(&node).is_some_and(|it| it.is_steady(now))
     }
 
     /// Does what is due, and returns when more will be.
@@ -96,7 +98,7 @@ impl UpstreamProbes {
                     continue;
                 }
                 answers.unanswered = answers.unanswered.saturating_add(1);
-                for frame in targets.into_iter().filter_map(|target| probe(node.mac(), target)) {
+                for frame in targets.into_iter().filter_map(|target| probe(service::node_mac(node), target)) {
                     context.send(
                         node.id,
                         frame,

@@ -66,8 +66,7 @@ pub struct Target {
 fn only_a_large_change_waits_for_the_one_that_another_server_defers() {
     let deferring = Generation::default().next(Revision(9), Revision(5), false);
     let (holders, others_confirmed) = (Default::default(), Some(deferring.confirmed()));
-    let leases =
-        deuteron_protocol::Leases::Shared { holders, others_confirmed, claims_caught_up: 0, is_alone: false };
+    let leases = deuteron_protocol::Leases::Shared { holders, others_confirmed, claims_caught_up: 0 };
     let is_through = |(revision, is_large)| {
         let own = Generation::default().next(Revision(revision), Revision(revision), is_large);
         leases.have_others_confirmed(own.awaited())

@@ -143,6 +143,7 @@ impl Deployment {
                 facts,
                 is_draining: false,
                 is_down: false,
+                dead_physnets: Default::default(),
                 failed: Default::default(),
             })
             .unwrap();

@@ -72,7 +72,7 @@ fn costs(size: usize) -> [(&'static str, [usize; 3]); 4] {
 fn a_change_costs_the_same_in_a_cloud_ten_times_larger() {
     let small = costs(20);
     assert_eq!(small, costs(200));
-    let most = [[4, 9, 112], [2, 6, 12], [2, 9, 45], [23, 8, 315]];
+    let most = [[4, 9, 113], [2, 6, 12], [2, 9, 45], [23, 8, 315]];
     for ((what, counts), most) in small.into_iter().zip(most) {
         let is_within = counts.iter().zip(most).all(|(count, most)| (1..=most).contains(count));
         assert!(is_within, "a {what} takes {counts:?} subjects, nodes and flows: {small:?}");

@@ -73,6 +73,7 @@ pub(crate) fn store(
                 admin_state_up: true,
                 is_draining: false,
                 is_down: false,
+                dead_physnets: Default::default(),
                 facts,
                 failed: Default::default(),
             },

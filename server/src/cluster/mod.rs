@@ -174,17 +174,20 @@ impl Membership {
             if let Some(problem) = problem.as_ref().filter(|_| problem != last_error) {
                 tracing::error!("cannot renew this server's membership of the cluster: {problem}");
             }
+            if problem.is_some() && self.view.borrow().is_alone() {
+                self.trust_claims(status.claims);
+            }
             (last_error, last) = (problem, status);
             if is_heartbeat_due {
                 next_heartbeat = Instant::now() + HEARTBEAT_INTERVAL;
             }
             let polls = self.view.borrow().has_live_peer && last_error.is_none();
-            sleep_until(if polls {
-                next_heartbeat.min(Instant::now() + POLL_INTERVAL)
-            } else {
-                next_heartbeat
-            })
-            .await;
+            let due = if polls { next_heartbeat.min(Instant::now() + POLL_INTERVAL) } else { next_heartbeat };
+            tokio::select! {
+                () = sleep_until(due) => {}
+                // A switch is waiting for its flows.
+                true = async { statuses.wait_for(|status| status.claims != last.claims).await.is_ok() } => {}
+            }
         }
     }
 
@@ -252,13 +255,21 @@ impl Membership {
         }
     }
 
+    /// A server that knows of no other programs a restarted switch while the database is down.
+    fn trust_claims(&mut self, claims: u64) {
+        (self.claims_caught_up, self.awaited) = (claims, None);
+        self.published_leases.send_if_modified(|leases| match leases {
+            Leases::Shared { claims_caught_up, .. } => std::mem::replace(claims_caught_up, claims) != claims,
+            Leases::Sole => false,
+        });
+    }
+
     fn step_down(&mut self) -> Fallible<()> {
         self.leases.clear();
         self.published_leases.send_replace(Leases::Shared {
             holders: Default::default(),
             others_confirmed: None,
             claims_caught_up: self.claims_caught_up,
-            is_alone: false,
         });
         self.view.send_modify(|view| (view.has_live_peer, view.is_follower) = (true, true));
         let reason = "so this one programs no switch; give each its own [deuteron] server_address";
@@ -302,7 +313,6 @@ impl Membership {
             holders: self.leases.iter().filter_map(|(&node, lease)| Some((node, holder(lease)?))).collect(),
             others_confirmed: peers().map(|peer| peer.confirmed).reduce(Confirmed::min),
             claims_caught_up: self.claims_caught_up,
-            is_alone: members.len() == 1,
         };
         self.published_leases.send_if_modified(|old| std::mem::replace(old, published_leases) != *old);
         let listed = members.iter().filter(|_| members.len() > 1);

@@ -22,7 +22,7 @@ async fn a_drained_server_is_alive_and_not_ready() {
     std::fs::write(&file, "").unwrap();
     assert_eq!(
         cloud.get("/readyz").await.expect(503),
-        json!({"database": true, "in_service": false, "writer": true})
+        json!({"database": true, "database_is_current": true, "in_service": false, "writer": true})
     );
     cloud.get("/healthz").await.expect(200);
 }

@@ -14,10 +14,10 @@ use deuteron_topology::{LogPosition, Model};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep};
 
+use crate::error::NotContinued;
 use crate::error::{Fallible, WriteError};
 use crate::outbox::{Destination, Offset, OutboxEntry, OutboxStats, StoredMessage};
 use crate::replica::{CommitError, Replica};
-use crate::timeline::NotContinued;
 pub use author::Author;
 pub(crate) use runner::Writes;
 use runner::{Batch, Runner};

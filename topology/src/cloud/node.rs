@@ -7,8 +7,8 @@ use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Enrolment, Family, Id, Key, Link, Mac, Meta, Model, Program, Record, RuleDirection, Segment, Space,
-    TunnelType, service, standard_record,
+    Enrolment, Family, Id, Key, Link, Meta, Model, Network, Program, Record, RuleDirection, Segment, Space,
+    TunnelType, standard_record,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -26,6 +26,9 @@ pub struct Node {
     /// Its tunnels have stopped answering. This is kept only in a cloud that is large enough for flood relays.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_down: bool,
+    /// The physical networks on which this gateway is not ready, or hears no upstream router.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub dead_physnets: BTreeSet<String>,
     pub facts: NodeFacts,
     /// The records that [can fail on nodes](Record::CAN_FAIL_ON_NODES), and whose flows its switches lack.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
@@ -158,13 +161,15 @@ impl Node {
         Space::within(node, "slot")
     }
 
-    pub fn may_relay(&self) -> bool {
-        self.admin_state_up && !self.is_draining && !self.is_down
+    pub fn is_cut_off_from(&self, network: &Network) -> bool {
+        network
+            .segment_on(&self.facts)
+            .and_then(Segment::physnet)
+            .is_some_and(|it| self.dead_physnets.contains(it))
     }
 
-    /// The source of the frames that it sends to a physical network in its own name.
-    pub fn mac(&self) -> Mac {
-        Mac::from_number(u128::from(service::MAC) | u128::from(self.key))
+    pub fn may_relay(&self) -> bool {
+        self.admin_state_up && !self.is_draining && !self.is_down
     }
 
     pub fn host(&self) -> &str {
@@ -189,6 +194,7 @@ impl Record for Node {
 
     fn forget_status(&mut self) {
         self.failed.clear();
+        self.dead_physnets.clear();
     }
 
     fn summary(&self) -> String {

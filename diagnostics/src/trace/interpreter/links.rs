@@ -116,7 +116,7 @@ impl<'a> Interpreter<'a> {
             Some(Attachment::Tunnel(kind)) => self.tunnel(pass, kind, tunnel_destination(packet))?,
             Some(Attachment::Echo(echo)) => self.tunnel(pass, echo.gateway.kind, echo.gateway.address)?,
             Some(Attachment::LocalEcho(_) | Attachment::EchoLoop(_)) => {}
-            Some(Attachment::Uplink(_)) | None => {
+            Some(Attachment::UplinkPort(_)) | None => {
                 let Bridge::Physical(physnet) = &switch.report.role else { return None };
                 let vlan = packet.bits(Field::VlanVid.into()) as u16;
                 let holder = self.context.model.holder(Segment::vlan_ids(physnet).claim(vlan))?;

@@ -76,9 +76,11 @@ impl Controller {
         };
         let evidence =
             Evidence { bfd, probes: &self.responder.upstream_probes, is_programmed: &is_programmed, now };
-        failover.updates = failover.gateways.moves(&failover.settled.model, &evidence);
-
         let model: &Model = self.compiler.model();
+        failover.gateways.refresh(model, &evidence);
+        failover.updates = failover.gateways.moves(&failover.settled.model, &evidence);
+        failover.updates.extend(failover.gateways.dead_physnets(model, leases, now));
+
         let has_relays = model.all::<Node>().nth(self.compiler.settings().flood_fanout.into()).is_some();
         let is_alive = |node: &Node| {
             !has_relays

@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use deuteron_protocol::StatusUpdate;
 use deuteron_protocol::echo::Uplink;
+use deuteron_protocol::{Leases, StatusUpdate};
 use deuteron_topology::{Id, Model, Network, Node, Router};
 use tokio::time::Instant;
 
@@ -37,39 +37,57 @@ enum Fitness {
     Unknown,
     /// It works, and is better than one that does not.
     Draining,
+    /// It answers echoes, but hears no upstream router or lacks the router's flows.
     Failing,
+    /// The switches pass it over. It may only be holding back until it is behind the others.
+    NotReady,
 }
 
 #[derive(Default)]
 pub struct Gateways {
     not_ready: Since<(Id<Node>, Uplink)>,
+    cut_off: BTreeSet<(Id<Node>, Id<Network>)>,
 }
 
 impl Gateways {
-    pub fn moves(&mut self, model: &Model, evidence: &Evidence) -> Vec<StatusUpdate> {
-        let (now, gateways) = (evidence.now, || model.referrers::<Node>(Node::GATEWAYS));
-        let not_ready = gateways().flat_map(|node| {
+    pub fn refresh(&mut self, model: &Model, evidence: &Evidence) {
+        let not_ready = model.referrers::<Node>(Node::GATEWAYS).flat_map(|node| {
             let uplinks = Uplink::first(node.facts.bridge_mappings.len().max(1));
             uplinks.filter(|&it| evidence.is_ready(node, it) == Some(false)).map(|it| (node.id, it))
         });
-        self.not_ready.refresh(not_ready, now);
-        let cut_off = evidence.probes.cut_off(now);
+        self.not_ready.refresh(not_ready, evidence.now);
+        self.cut_off = evidence.probes.cut_off(evidence.now);
+    }
 
+    /// Tells the scheduler where not to put routers. Only the holder of a node's lease knows it to be cut off.
+    pub fn dead_physnets(&self, model: &Model, leases: &Leases, now: Instant) -> Vec<StatusUpdate> {
+        let update = |node: &Node| {
+            let uplinks = Uplink::first(usize::MAX).zip(node.facts.bridge_mappings.keys());
+            let not_ready =
+                uplinks.filter(|&(uplink, _)| self.not_ready.has_held(&(node.id, uplink), PATIENCE, now));
+            let cut_off = self.cut_off.iter().filter(|it| it.0 == node.id);
+            let cut_off =
+                cut_off.filter_map(|&(_, network)| model.get(network)?.segment_on(&node.facts)?.physnet());
+            let physnets = not_ready.map(|it| it.1.as_str()).chain(cut_off).map(String::from).collect();
+            (physnets != node.dead_physnets).then_some(StatusUpdate::DeadPhysnets { node: node.id, physnets })
+        };
+        let gateways = model.referrers::<Node>(Node::GATEWAYS);
+        gateways.filter(|node| leases.other_holder(node.id).is_none()).filter_map(update).collect()
+    }
+
+    pub fn moves(&self, model: &Model, evidence: &Evidence) -> Vec<StatusUpdate> {
+        let (now, cut_off) = (evidence.now, &self.cut_off);
         let fitness = |node: &Node, router: &Router, outside: &Network| {
             let uplink = Uplink::towards(outside, &node.facts);
-            let must_be_heard = cut_off.iter().any(|&(_, network)| network == outside.id);
-            if self.not_ready.has_held(&(node.id, uplink), PATIENCE, now)
-                || cut_off.contains(&(node.id, outside.id))
-                || node.failed.contains(&router.id.uuid())
-            {
-                Fitness::Failing
+            if self.not_ready.has_held(&(node.id, uplink), PATIENCE, now) {
+                Fitness::NotReady
             } else if evidence.is_ready(node, uplink) != Some(true) {
                 Fitness::Unknown
+            } else if cut_off.contains(&(node.id, outside.id)) || node.failed.contains(&router.id.uuid()) {
+                Fitness::Failing
             } else if node.is_draining {
                 Fitness::Draining
-            } else if (evidence.is_programmed)(node.id)
-                && (!must_be_heard || evidence.probes.is_heard(node.id, outside.id, now))
-            {
+            } else if (evidence.is_programmed)(node.id) && !evidence.probes.lags(node.id, outside.id, now) {
                 Fitness::Good
             } else {
                 Fitness::Unknown
@@ -77,9 +95,15 @@ impl Gateways {
         };
         let mut suspects = BTreeSet::from_iter(self.not_ready.0.keys().map(|&(node, _)| node));
         suspects.extend(cut_off.iter().map(|&(node, _)| node));
-        suspects
-            .extend(gateways().filter(|node| node.is_draining || !node.failed.is_empty()).map(|it| it.id));
-        let routers = suspects.into_iter().flat_map(|node| model.referrers::<Router>(node));
+        let gateways = || model.referrers::<Node>(Node::GATEWAYS);
+        suspects.extend(gateways().filter(|node| !node.failed.is_empty()).map(|it| it.id));
+        // A gateway may stay dead for long, and has nowhere to go once it is the last.
+        let ahead_of_others = suspects.into_iter().flat_map(|node| {
+            let routers = model.referrers::<Router>(node);
+            routers.filter(move |router| router.gateway_nodes().last().is_some_and(|last| last.node != node))
+        });
+        let draining = gateways().filter(|node| node.is_draining);
+        let routers = ahead_of_others.chain(draining.flat_map(|node| model.referrers::<Router>(node.id)));
         let mut seen = BTreeSet::new();
         let wanted_move = |router: &Router| {
             let outside = model.get(router.gateway.as_ref()?.network)?;
@@ -99,9 +123,9 @@ fn reordered<T>(mut gateways: Vec<(T, Fitness, bool)>) -> Vec<T> {
     if gateways.first().is_some_and(|first| first.1 == Fitness::Good) {
         gateways.retain(|&(_, _, is_draining)| !is_draining);
     }
-    // Nothing is gained by changing the order of gateways that are all unfit.
+    // One of which too little is known keeps its place among the best.
     let best = gateways.iter().map(|it| it.1).filter(|&it| it != Fitness::Unknown).min();
-    if let Some(best @ (Fitness::Good | Fitness::Draining)) = best {
+    if let Some(best) = best {
         gateways.sort_by_key(|it| if it.1 <= best.max(Fitness::Unknown) { best } else { it.1 });
     }
     gateways.into_iter().map(|(node, ..)| node).collect()
@@ -114,7 +138,8 @@ mod tests {
 
     #[test]
     fn a_gateway_gives_way_only_to_one_that_is_known_to_work() {
-        let cases: [(&[Fitness], &[usize]); 9] = [
+        let cases: [(&[Fitness], &[usize]); 10] = [
+            (&[NotReady, Failing], &[1, 0]),
             (&[Failing, Good, Good], &[1, 2, 0]),
             (&[Good, Failing, Good], &[0, 2, 1]),
             (&[Unknown, Good], &[0, 1]),

@@ -32,7 +32,7 @@ pub struct Probe {
 impl Operator {
     /// Returns those that arrived, and those that did not.
     pub async fn probe(&self, probes: Vec<Probe>) -> Result<(Vec<Probe>, Vec<Probe>), Error> {
-        let mut echoes = self.ask_now(|controller| Ok(controller.echoes.subscribe())).await?;
+        let mut arrivals = self.ask_now(|controller| Ok(controller.probe_arrivals.subscribe())).await?;
         let mut pending: HashMap<_, _> = probes.into_iter().map(|it| (uuid::Uuid::new_v4(), it)).collect();
         let mut passed = Vec::new();
         for timeout in TIMEOUTS_MS.map(Duration::from_millis) {
@@ -46,7 +46,7 @@ impl Operator {
                 .await?;
                 let deadline = Instant::now() + timeout;
                 while batch.iter().any(|(token, _)| pending.contains_key(token)) {
-                    match timeout_at(deadline, echoes.recv()).await {
+                    match timeout_at(deadline, arrivals.recv()).await {
                         Ok(Ok((node, token))) if pending.get(&token).is_some_and(|it| it.to == node) => {
                             passed.extend(pending.remove(&token));
                         }

@@ -174,6 +174,7 @@ impl Cloud {
             facts,
             is_draining: false,
             is_down: false,
+            dead_physnets: Default::default(),
             failed: Default::default(),
         }
     }

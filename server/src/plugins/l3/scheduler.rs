@@ -44,7 +44,8 @@ struct Scheduler {
 /// A node that could serve the router.
 struct Candidate<'a> {
     node: &'a Node,
-    is_disconnected: bool,
+    /// Its agent is disconnected, or it is cut off from the external network.
+    is_unfit: bool,
     /// As in [`GatewayLoad`].
     load: &'a [u32],
 }
@@ -124,34 +125,39 @@ pub(super) fn can_serve(model: &Model, node: Id<Node>, router: &Router) -> bool 
             .is_none_or(|(network, node)| network.segment_on(&node.facts).is_some())
 }
 
+fn is_cut_off(model: &Model, node: &Node, router: &Router) -> bool {
+    let outside = router.gateway.as_ref().and_then(|gateway| model.get(gateway.network));
+    outside.is_some_and(|network| node.is_cut_off_from(network))
+}
+
 pub(super) fn node_limit(router: &Router, configured: usize) -> usize {
     if router.options.ha == Some(false) { 1 } else { configured }
 }
 
 /// Eligible nodes keep their priority and new ones get the lowest, so a working gateway never moves. A node
-/// whose agent is disconnected is chosen only if no other is left.
+/// that is unfit is chosen only if no other is left.
 fn schedule(tx: &Transaction, router: &mut Router, scheduler: &Scheduler) -> Result<()> {
     let Some(gateway) = &router.gateway else { return Ok(()) };
     let (model, mut nodes) = (tx.model(), gateway.nodes.clone());
     let ManualSchedule { wanted, excluded, .. } = ManualSchedule::of(model, router.id);
-    let limit = node_limit(router, scheduler.limit);
     let zone = |node| model.get::<Node>(node).map(|node| &node.facts.availability_zone);
     let is_in_zones = |node| {
         zone(node).is_some_and(|zone| {
             availability_zones::admit(&router.options.zone_hints, &scheduler.default_zones, zone)
         })
     };
-    let is_eligible = |node| {
+    let may_stay = |node| {
         !excluded.contains(&node)
             && can_serve(model, node, router)
             && (wanted.contains(&node) || is_in_zones(node))
     };
     let is_new = |nodes: &[NodeBinding], node| nodes.iter().all(|node_binding| node_binding.node != node);
-    nodes.retain(|node_binding| is_eligible(node_binding.node));
+    nodes.retain(|node_binding| may_stay(node_binding.node));
     // A node that drains keeps its place, and is not counted, until the controller has seen another take over.
     let is_draining = |node| model.get::<Node>(node).is_some_and(|node| node.is_draining);
-    let is_eligible = |node| is_eligible(node) && !is_draining(node);
-    let limit = limit + nodes.iter().filter(|node_binding| is_draining(node_binding.node)).count();
+    let is_eligible = |node| may_stay(node) && !is_draining(node);
+    let limit = node_limit(router, scheduler.limit)
+        + nodes.iter().filter(|node_binding| is_draining(node_binding.node)).count();
     nodes.truncate(limit);
     // The last of the scheduler's own picks make room for an admin's.
     let waiting = wanted.iter().filter(|&&node| is_eligible(node) && is_new(&nodes, node)).count();
@@ -166,17 +172,17 @@ fn schedule(tx: &Transaction, router: &mut Router, scheduler: &Scheduler) -> Res
         let fit = gateways.filter(|node| is_new(&nodes, node.id) && is_eligible(node.id));
         candidates.extend(fit.map(|node| Candidate {
             node,
-            is_disconnected: scheduler.presence.absence(node.id).is_some(),
+            is_unfit: scheduler.presence.absence(node.id).is_some() || is_cut_off(model, node, router),
             load: model.get(GatewayLoad::id_of(node.id)).map_or(&[], |load| &load.by_place),
         }));
     }
     while nodes.len() < limit {
         let zones: Vec<_> = nodes.iter().filter_map(|node_binding| zone(node_binding.node)).collect();
         // Ties are broken by chance, so that the routers of a dead node do not all fall on one other.
-        let rank = |&Candidate { node, is_disconnected, load }: &Candidate| {
+        let rank = |&Candidate { node, is_unfit, load }: &Candidate| {
             let in_its_zone = zones.iter().filter(|&&zone| *zone == node.facts.availability_zone).count();
             let load = load.get(nodes.len()).copied().unwrap_or(0);
-            (!wanted.contains(&node.id), is_disconnected, in_its_zone, load, rand::random::<u32>())
+            (!wanted.contains(&node.id), is_unfit, in_its_zone, load, rand::random::<u32>())
         };
         let Some(best) = (0..candidates.len()).min_by_key(|&index| rank(&candidates[index])) else { break };
         nodes.extend(place(model, candidates.swap_remove(best).node.id));
@@ -204,9 +210,12 @@ pub(crate) fn rebalance(tx: &mut Transaction, connected: &BTreeSet<Id<Node>>) ->
     for router in Vec::from_iter(routers.map(|router| router.id)) {
         let model = tx.model();
         let active = |node| model.get(GatewayLoad::id_of(node)).map_or(0, |load| load.by_place[0]);
-        let is_fit = |node| connected.contains(&node) && model.get(node).is_some_and(|it| !it.is_draining);
-        let nodes = model.get(router).map_or(&[][..], Router::gateway_nodes);
-        let mut order = Vec::from_iter(nodes.iter().map(|node_binding| node_binding.node));
+        let Some(record) = model.get(router) else { continue };
+        let is_fit = |node| {
+            connected.contains(&node)
+                && model.get(node).is_some_and(|it| !it.is_draining && !is_cut_off(model, it, record))
+        };
+        let mut order = Vec::from_iter(record.gateway_nodes().iter().map(|node_binding| node_binding.node));
         let lighter =
             (1..order.len()).filter(|&at| is_fit(order[at]) && active(order[at]) + 1 < active(order[0]));
         if let Some(at) = lighter.min_by_key(|&at| active(order[at])) {

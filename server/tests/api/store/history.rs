@@ -52,6 +52,7 @@ async fn an_older_copy_stays_refused_however_many_writes_it_takes() {
     // Accepting forgives the past, and not what is lost later.
     backup::accept(&cloud.database().into(), None).await.unwrap();
     let mut agent = Agent::join(&cloud, &report(1)).await;
+    let before = next_mark(&mut agent).await;
     let copy = TempDir::new().unwrap();
     std::fs::create_dir(copy.path().join("state")).unwrap();
     for name in ["db", "db-wal"] {
@@ -74,7 +75,8 @@ async fn an_older_copy_stays_refused_however_many_writes_it_takes() {
     assert_eq!(older.get("/readyz").await.expect(503)["database_is_current"], false);
 
     // One node cannot hold up the others.
-    let _others = [Agent::join(&older, &report(2)).await, Agent::join(&older, &report(3)).await];
+    let _others =
+        [Agent::join(&older, &marked(2, before)).await, Agent::join(&older, &marked(3, before)).await];
     for _ in 0..5 {
         refused(&older, &marked(1, early), "an older copy").await;
         refused(&older, &marked(1, late), "an older copy").await;
