@@ -13,7 +13,7 @@ use deuteron_protocol::{ServiceUpdate, ZoneUpdate};
 use serde::{Deserialize, Serialize};
 use tempfile::NamedTempFile;
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::directory::Directory;
 
@@ -22,6 +22,8 @@ const FORMAT: u32 = 1;
 const PAUSE_FACTOR: u32 = 20;
 const MIN_PAUSE: Duration = Duration::from_millis(200);
 const MAX_PAUSE: Duration = Duration::from_secs(5);
+/// A file that someone has deleted is written again after this long.
+const CHECK_INTERVAL: Duration = Duration::from_secs(2);
 
 /// The messages that would bring an empty directory up to date.
 #[derive(Serialize, Deserialize)]
@@ -93,7 +95,11 @@ impl<'a> Saver<'a> {
         let mut logged = None;
         loop {
             // The sender outlives this, so the wait cannot fail.
-            _ = self.directory.wait_for(|directory| directory.version != self.saved_version).await;
+            let changed = self.directory.wait_for(|directory| directory.version != self.saved_version);
+            let is_saved = timeout(CHECK_INTERVAL, changed).await.is_err();
+            if is_saved && (self.file.exists() || self.directory.borrow().local_ports.is_empty()) {
+                continue;
+            }
             let (start, file) = (Instant::now(), self.file.to_owned());
             let (version, plan) = {
                 let directory = self.directory.borrow();

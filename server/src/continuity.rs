@@ -16,7 +16,7 @@ use tokio::time::{Instant, timeout_at};
 const FIRST_AGENT_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Clone)]
-pub(crate) struct Continuity {
+pub struct Continuity {
     store: Store,
     nodes: Arc<watch::Sender<Nodes>>,
     first_agent_deadline: Arc<OnceLock<Instant>>,
@@ -31,19 +31,19 @@ struct Nodes {
 }
 
 impl Continuity {
-    pub fn new(store: Store) -> Self {
+    pub(crate) fn new(store: Store) -> Self {
         Self { store, nodes: Arc::default(), first_agent_deadline: Arc::default() }
     }
 
     /// Call it when agents can connect.
-    pub fn start(&self) {
+    pub(crate) fn start(&self) {
         if self.store.snapshot().all::<Node>().next().is_some() {
             self.first_agent_deadline.get_or_init(|| Instant::now() + FIRST_AGENT_TIMEOUT);
         }
     }
 
     /// Says whether the database continues the position that the node has seen, and remembers that.
-    pub async fn check(&self, node: Id<Node>, position: Option<LogPosition>) -> Result<bool, String> {
+    pub(crate) async fn check(&self, node: Id<Node>, position: Option<LogPosition>) -> Result<bool, String> {
         let lacking = match position {
             Some(position) if !self.store.continues(position).await? => Some(position),
             _ => None,
@@ -79,7 +79,7 @@ impl Continuity {
         false
     }
 
-    pub async fn allow_write(&self) -> Result<(), WriteError> {
+    pub(crate) async fn allow_write(&self) -> Result<(), WriteError> {
         if let Some(&deadline) =
             self.first_agent_deadline.get().filter(|&&deadline| Instant::now() < deadline)
         {

@@ -160,6 +160,10 @@ impl Server {
         move || presence.connected()
     }
 
+    pub fn continuity(&self) -> Continuity {
+        self.cloud.continuity.clone()
+    }
+
     /// Starts a task that stores the controller's status updates.
     pub fn store_status_updates(&self, updates: watch::Receiver<Vec<StatusUpdate>>) {
         tokio::spawn(status_updates::run(self.cloud.clone(), self.presence.clone(), updates));

@@ -13,6 +13,7 @@ use reqwest::Method;
 use tempfile::TempDir;
 
 use crate::isolation::project;
+use crate::support::doctor_finds;
 
 #[test]
 fn an_empty_or_older_database_leaves_the_switches_alone_until_it_is_restored_or_accepted() {
@@ -77,6 +78,7 @@ fn an_empty_or_older_database_leaves_the_switches_alone_until_it_is_restored_or_
     let (status, refusal) = create();
     assert!(status == 503 && refusal.to_string().contains("deuteron db accept"), "{refusal}");
     assert_eq!((readiness().0, &readiness().1["database_is_current"]), (503, &json!(false)));
+    assert!(doctor_finds(&lab, "stale-database") && !doctor_finds(&lab, "dead-agent"));
     db("accept").succeeds();
     assert_eq!(create().0, 201);
     wait_for(|| readiness().0, 200);

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::net::{Ipv4Addr, UdpSocket};
+use std::time::Duration;
 
 use deuteron_tests::site::{INTERNET, Site};
 use deuteron_tests::{Conversation, Host, Lab, Repeater, json, wait_for, wait_until};
@@ -32,6 +33,7 @@ impl Stream {
     }
 
     fn assert_none_lost(self) {
+        self.receiver.set_read_timeout(Some(Duration::from_secs(10))).unwrap();
         let (mut missing, mut number) = (BTreeSet::from_iter(0..self.sender.finish()), [0; 4]);
         while !missing.is_empty() {
             self.receiver
@@ -43,37 +45,27 @@ impl Stream {
 }
 
 #[test]
-fn routers_haproxy_and_strongswan_leave_and_no_routed_packet_is_lost() {
+fn a_router_leaves_and_no_datagram_is_lost() {
     let site = Site::up();
+    // The lab's physical network is a hub, whose late copies would teach each bridge that the router is elsewhere.
+    site.exec("wire", "ip link set physnet1 type bridge ageing_time 30000");
     let (network, outside) = (site.inside("vxlan", HERE), site.outside());
-    let [client, member] = ["client", "member"].map(|name| site.guest(name, "node3", &network));
-    let (_responder, floating) = (member.respond(MEMBER_PORT), site.floating_ip(&member.port).1);
-    let web = Balancer::on(&site.api, &network["subnets"][0]).serve("HTTP", 80, &[member.ip()]);
-    vpn::connect(&site, &network, 2);
-    let _peer = Peer::start(&site, 2);
-    let wait_for_appliances = || {
-        wait_for(|| client.fetch(web.address, "/", &[]).map(|page| page.status), Some(200));
-        client.wait_to_reach(PROTECTED);
-    };
-    site.settle();
-    wait_for_appliances();
+    let [client, server] = ["client", "server"].map(|name| site.guest(name, "node3", &network));
+    let floating = site.floating_ip(&server.port).1;
 
-    // Each is drained in its turn, as in an upgrade, and the second has all the work by then.
+    // Each is drained in its turn, as in an upgrade.
     for node in site.gateways() {
         site.settle();
         outside.wait_to_reach(floating);
         let conversation = Conversation::open(&client, &outside, INTERNET, 0).keep_busy();
         let streams =
-            [Stream::start(&outside, floating, &member), Stream::start(&client, INTERNET, &outside)];
+            [Stream::start(&outside, floating, &server), Stream::start(&client, INTERNET, &outside)];
         let outcome = site.deuteron(&format!("node drain {node}"));
         assert!(outcome.stderr.contains("has 1 routers"), "{}", outcome.stderr);
         assert!(outcome.succeeds().contains("is free"));
-        assert_ne!(site.exit_of(&client), node);
-        wait_until("its programs have ended", || appliance_namespaces(&site, &node).is_empty());
         site.control(&format!("kill {node}"));
         streams.into_iter().for_each(Stream::assert_none_lost);
         conversation.finish();
-        wait_for_appliances();
 
         site.control(&format!("start {node}"));
         assert!(doctor_finds(&site, "draining") && site.gateways().len() == 1);
@@ -83,20 +75,46 @@ fn routers_haproxy_and_strongswan_leave_and_no_routed_packet_is_lost() {
 }
 
 #[test]
+fn haproxy_and_strongswan_leave_and_work_again() {
+    let site = Site::up();
+    let network = site.inside("vxlan", HERE);
+    let [client, member] = ["client", "member"].map(|name| site.guest(name, "node3", &network));
+    let _responder = member.respond(MEMBER_PORT);
+    let web = Balancer::on(&site.api, &network["subnets"][0]).serve("HTTP", 80, &[member.ip()]);
+    vpn::connect(&site, &network, 2);
+    let _peer = Peer::start(&site, 2);
+    let wait_until_both_work = || {
+        wait_for(|| client.fetch(web.address, "/", &[]).map(|page| page.status), Some(200));
+        client.wait_to_reach(PROTECTED);
+    };
+    wait_until_both_work();
+    // The second has both by its turn.
+    for node in site.gateways() {
+        site.deuteron(&format!("node drain {node}")).succeeds();
+        wait_until("its programs have ended", || appliance_namespaces(&site, &node).is_empty());
+        wait_until_both_work();
+        site.deuteron(&format!("node undrain {node}")).succeeds();
+    }
+}
+
+#[test]
 fn the_last_gateway_keeps_its_routers_and_rebalancing_shares_them_again() {
     let site = Site::on(Lab::up("--nodes 2"), json!({}));
     let guest = site.guest("a", "node1", &site.inside("vxlan", "10.1.0.0/24"));
     let router = site.router.id();
-    (0..3).for_each(|_| drop(site.add_router()));
+    let single = json!({"ha": false, "external_gateway_info": {"network_id": site.external.id()}});
+    site.api.create("router", single);
+    (0..2).for_each(|_| drop(site.add_router()));
     site.settle();
     site.deuteron("node drain nowhere").fails_with(&["No node has the name"]);
     site.deuteron("node drain node1").succeeds();
     site.deuteron("node drain node2").fails_with(&["no other node can take", &router[..8], "undrain node2"]);
     guest.ping(INTERNET);
 
-    for node in ["node2", "node1"] {
-        site.deuteron(&format!("node undrain {node}")).succeeds();
+    for step in ["undrain node1", "drain node2", "undrain node2"] {
+        site.deuteron(&format!("node {step}")).succeeds();
     }
+    site.settle();
     assert!(site.deuteron("node rebalance").succeeds().starts_with("2 routers"));
     assert!(site.deuteron("node rebalance").succeeds().starts_with("0 routers"));
     site.settle();

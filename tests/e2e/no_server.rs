@@ -88,6 +88,8 @@ fn a_stale_plan_gives_no_port_the_answers_of_another() {
         lab.boot(name, "node1", &api.port(&network, json!({"dns_name": "own"})))
     });
     wait_until_saved(&lab, "node1", &green);
+    fs::remove_file(plan_file(&lab, "node1")).unwrap();
+    wait_until_saved(&lab, "node1", &green);
     lab.control("kill server1");
     lab.control("kill node1/agent");
     let file = plan_file(&lab, "node1");

@@ -41,6 +41,7 @@ pub struct Finding {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Check {
+    StaleDatabase,
     Revoked,
     Draining,
     DeadAgent,
@@ -129,6 +130,17 @@ impl CloudState {
     pub fn label(&self, record: impl Into<RecordRef>) -> String {
         let record = record.into();
         self.model.stored(record).map_or_else(|| record.to_string(), |stored| Label::of(stored).to_string())
+    }
+}
+
+impl DoctorReport {
+    /// The server then turns the agents away, so every other check would blame the nodes.
+    pub fn of_stale_database() -> Self {
+        let problem = "The nodes have seen more than the database holds, so it is an older copy or another one. \
+                       Writes are refused, and the switches keep their flows.";
+        let remedy = "Bring back the right database, or run `deuteron db restore`, or `deuteron db accept` to go on \
+                      with this one.";
+        vec![Check::StaleDatabase.error(problem.into(), remedy)].into()
     }
 }
 

@@ -12,8 +12,11 @@ use super::fan_out::{LeaseWatch, Merge, PerNode, to_each_for_its_nodes};
 use crate::doctor::{DoctorReport, live};
 
 pub fn routes(server: &Server, leases: &LeaseWatch) -> Router<Backend> {
-    let connected_agents = server.connected_agents();
+    let (connected_agents, continuity) = (server.connected_agents(), server.continuity());
     let doctor = move |State(Backend { operator, features })| async move {
+        if continuity.is_stale().await {
+            return Ok(Json(DoctorReport::of_stale_database()));
+        }
         live::diagnose(&operator, features, connected_agents()).await.map(Json).map_err(OperatorError::from)
     };
     let fan_out = from_fn_with_state(leases.clone(), to_each_for_its_nodes::<DoctorReport>);

@@ -104,8 +104,8 @@ fn elect(view: &View, node: &Node, router: &Router, out: &mut Output) -> Option<
     let for_router = any().bits(MARKED_KEY, router.key).flagged(MARKED_ROUTER);
     let mut flows = out.br_tun(Scope::of(node.id));
     flows.flow(Locate, 300, for_router.clone(), elect);
-    // The physical network goes on bringing frames to a drained gateway until it hears from the next.
-    if node.is_draining && rank > Some(0) {
+    // The nodes change over at different moments, and the physical network follows whichever sent last.
+    if rank.is_some() && gateways.iter().any(|gateway| gateway.is_draining) {
         for family in Family::BOTH {
             let arriving =
                 for_router.clone().bits(MARKED_REDIRECT, Redirect::Ingress as u8).ip(family).unicast();

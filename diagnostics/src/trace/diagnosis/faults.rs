@@ -84,7 +84,7 @@ impl Context {
             self.host(switch.node)
         );
         self.drop_report(Cause::NoPath, switch.node, text)
-            .advise("Add the physical interface to the bridge, and set it up.")
+            .advise("Check that the physical interface is on the bridge, is set up, and has a carrier.")
     }
 
     pub(super) fn not_carried(&self, network: &Network, from: Id<Node>, to: &Port) -> Option<DropReport> {

@@ -91,15 +91,17 @@ pub(super) fn register(registry: &mut Registry, presence: &Arc<Presence>, config
     });
 }
 
-/// Reschedules the routers that the node could affect. A router with enough other nodes is left alone, unless
+/// Reschedules the routers that the node could affect. A router with enough other nodes that stay is left alone, unless
 /// an admin wants it on this one.
 fn node_changed(tx: &mut Transaction, node: Id<Node>, limit: usize) -> Result<()> {
     let wanting: BTreeSet<_> =
         tx.model().referrers::<ManualSchedule>(node).map(|choice| choice.router).collect();
+    let draining = tx.model().referrers::<Node>(Node::GATEWAYS).filter(|node| node.is_draining);
+    let draining = BTreeSet::from_iter(draining.map(|node| node.id));
     reschedule(tx, |router| {
         let nodes = router.gateway_nodes();
         nodes.len() != node_limit(router, limit)
-            || nodes.iter().any(|node_binding| node_binding.node == node)
+            || nodes.iter().any(|it| it.node == node || draining.contains(&it.node))
             || wanting.contains(&router.id)
     })
 }
