@@ -8,12 +8,16 @@ use std::time::{Duration, Instant};
 use deuteron_tests::frame::{self, Station};
 use deuteron_tests::site::{INTERNET, Site};
 use deuteron_tests::{Guest, Lab, TIMEOUT, json, wait_until};
+use nix::sys::prctl::set_child_subreaper;
+use nix::sys::wait::waitpid;
+use nix::unistd::Pid;
 
 const ROUNDS: usize = 3;
 /// How long one connection may take, and the pause after one that worked.
 const STEP: Duration = Duration::from_millis(20);
 
 fn main() -> ExitCode {
+    set_child_subreaper(true).unwrap();
     let with_no_server = |fault: fn(&Site, &str)| move || outage(false, fault);
     let met = [
         report(
@@ -62,6 +66,11 @@ fn restart_unprogrammed(site: &Site, node: &str) {
 }
 
 fn restart_ovs(site: &Site, node: &str) {
+    // The script waits until each daemon is reaped. systemd does that at once, and a container's init may not.
+    for daemon in ["ovsdb", "vswitchd"] {
+        let pid = Pid::from_raw(site.pid(&format!("{node}/{daemon}")).cast_signed());
+        std::thread::spawn(move || waitpid(pid, None));
+    }
     site.control(&format!("restart-ovs {node}"));
     site.settle_fully();
 }
