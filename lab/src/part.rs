@@ -212,7 +212,8 @@ impl Lab {
                 let switch = self.switch(node);
                 // One for the peer, and an echo for each of its uplinks.
                 let sessions = self.nodes().iter().filter(is_peer).map(|peer| 1 + peer.physnets().count());
-                if switch.live_bfd_sessions()? < sessions.sum() && switch.has_tunnels()? {
+                let own = if self.nodes().len() > 1 { node.physnets().count() } else { 0 };
+                if switch.live_bfd_sessions()? < sessions.sum::<usize>() + own && switch.has_tunnels()? {
                     return Ok(Some(format!("BFD of {} is not up", node.name)));
                 }
             }

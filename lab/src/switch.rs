@@ -70,9 +70,9 @@ impl Switch<'_> {
         self.run("ovs-vsctl", arguments)
     }
 
-    /// How many BFD sessions with other nodes are up, echoes included.
+    /// How many BFD sessions are up, echoes included. The slow one that shows the uptime is left out.
     pub fn live_bfd_sessions(&self) -> Result<usize> {
-        let find = "--bare --columns=name find interface type!=patch bfd_status:forwarding=true";
+        let find = "--bare --columns=name find interface name!=echo-up bfd_status:forwarding=true";
         Ok(self.vsctl(find)?.split_whitespace().count())
     }
 

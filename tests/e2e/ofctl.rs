@@ -182,7 +182,11 @@ fn a_monitor_tells_what_happens_until_its_switch_or_its_reader_goes() {
     lab.ovs_ofctl("node1", "add-flow br-int table=200,priority=7,tcp,actions=output:9");
     lab.ovs_ofctl("node1", "del-flows br-int table=200");
     let port = lab.api.port(&lab.api.network("vxlan", "10.0.0.0/24"), json!({"name": "alice"}));
-    lab.boot("alice", "node1", &port);
+    let alice = lab.boot("alice", "node1", &port);
+    // The controller answers UDP for a router.
+    lab.api.add_interface(&lab.api.create("router", json!({})), &lab.api.list("subnet")[0]);
+    lab.settle();
+    alice.icmp_error_for(std::net::Ipv4Addr::new(10, 0, 0, 1), 64, 10);
     assert_eq!(unread.end(), (Some(0), String::new(), String::new()));
 
     lab.control("stop node1/ovs");

@@ -70,7 +70,6 @@ fn guests_keep_their_traffic_when_their_agent_falls_silent() {
         lab.control("freeze node1/agent");
         wait_for(|| is_alive(&lab.api, "node1"), false);
         lab.settle();
-        lab.control("lease red1 --renew");
     });
     pings.assert_none_lost();
     assert_eq!((lab.api.show(&a.port).text("status"), lab.all_flows()), ("ACTIVE", flows));

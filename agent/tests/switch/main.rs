@@ -54,7 +54,8 @@ async fn it_builds_the_node_around_what_is_there_and_reports_guests() {
     let id_before = ovs.vsctl("get bridge br-ex datapath_id");
     let _agent = Agent::start(&server.settings(&ovs));
     let (mut session, report) = server.accept().await;
-    assert_eq!(layout(&report), [LAYOUT[0], LAYOUT[1], "br-ex: phy-br-ex wire"]);
+    let with_uplink = [LAYOUT[0], LAYOUT[1], "br-ex: phy-br-ex wire"];
+    assert_eq!(layout(&report), with_uplink);
     assert_eq!(report.facts.datapath, Datapath::System);
     assert_eq!(report.bridges[2].datapath_id.to_string(), id_before.trim_matches('"'));
     controllers_set(&ovs, &server).await;
@@ -75,7 +76,7 @@ async fn it_builds_the_node_around_what_is_there_and_reports_guests() {
     assert_eq!(guest(&report, "tap1").unwrap().ofport, 40);
     assert_eq!(guest(&report, "broken"), None);
     ovs.vsctl("del-port tap1");
-    session.report_where(|report| layout(report) == LAYOUT).await;
+    session.report_where(|report| layout(report) == with_uplink).await;
 }
 
 #[tokio::test]

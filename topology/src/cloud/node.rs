@@ -7,7 +7,7 @@ use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Enrolment, Family, Id, Key, Link, Meta, Model, Network, Program, Record, RuleDirection, Segment, Space,
+    Enrolment, Family, Id, Key, Link, Meta, Model, Program, Record, RuleDirection, Segment, Space,
     TunnelType, standard_record,
 };
 
@@ -159,13 +159,6 @@ impl Node {
 
     pub fn slots(node: Id<Self>) -> Space {
         Space::within(node, "slot")
-    }
-
-    pub fn is_cut_off_from(&self, network: &Network) -> bool {
-        network
-            .segment_on(&self.facts)
-            .and_then(Segment::physnet)
-            .is_some_and(|it| self.dead_physnets.contains(it))
     }
 
     pub fn may_relay(&self) -> bool {

@@ -129,7 +129,8 @@ pub(super) fn can_serve(model: &Model, node: Id<Node>, router: &Router) -> bool 
 
 fn is_cut_off(model: &Model, node: &Node, router: &Router) -> bool {
     let outside = router.gateway.as_ref().and_then(|gateway| model.get(gateway.network));
-    outside.is_some_and(|network| node.is_cut_off_from(network))
+    let physnet = outside.and_then(|network| network.segment_on(&node.facts)?.physnet());
+    physnet.is_some_and(|physnet| node.dead_physnets.contains(physnet))
 }
 
 pub(super) fn node_limit(router: &Router, configured: usize) -> usize {

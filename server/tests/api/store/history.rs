@@ -52,6 +52,7 @@ async fn an_older_copy_stays_refused_however_many_writes_it_takes() {
     // Accepting forgives the past, and not what is lost later.
     backup::accept(&cloud.database().into(), None).await.unwrap();
     let mut agent = Agent::join(&cloud, &report(1)).await;
+    cloud.network().await;
     let before = next_mark(&mut agent).await;
     let copy = TempDir::new().unwrap();
     std::fs::create_dir(copy.path().join("state")).unwrap();

@@ -112,7 +112,7 @@ fn tap_mirrors_send_gre_and_erspan_beside_a_gre_network() {
     assert!(!doctor_finds(&lab, "mirror-down"));
     assert_exported(&lab, "tap_mirror", &mirrors[0]);
 
-    let tunnel_ports = || lab.exec("node1", "ovs-vsctl show").matches("out_key=flow").count();
+    let tunnel_ports = || lab.exec("node1", "ovs-vsctl show").matches("df_default").count();
     assert_eq!(tunnel_ports(), 2);
     api.delete(&mirrors[0]);
     apply(&lab);
