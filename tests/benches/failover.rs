@@ -48,7 +48,7 @@ fn main() -> ExitCode {
 
 fn report(what: &str, target_seconds: u64, measure: impl Fn() -> Duration) -> bool {
     println!("{what}:");
-    let times = (0..ROUNDS).map(|_| measure()).inspect(|time| println!("  {time:.0?}"));
+    let times = (0..ROUNDS).map(|_| measure()).inspect(|time| println!("  {time:.2?}"));
     let (worst, target) = (times.max().unwrap_or_default(), Duration::from_secs(target_seconds));
     println!(
         "  Longest {worst:.2?}; target under {target:?}: {}",

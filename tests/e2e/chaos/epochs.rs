@@ -1,7 +1,7 @@
 //! A switch that restarts forgets which server's epoch was the newest.
 
 use deuteron_tests::cluster::{apis, holder_of, holders};
-use deuteron_tests::{Lab, Postgres, wait_until};
+use deuteron_tests::{Lab, Postgres, json, wait_until};
 
 use super::SERVERS;
 use super::backend::Backend;
@@ -13,12 +13,18 @@ fn a_stale_server_cannot_program_a_switch_that_has_restarted() {
     let relay = Relay::to(&backend);
     let lab = Lab::up(&format!("--nodes 1 --servers {SERVERS} --database {}", relay.url));
     let apis = apis(&lab);
+    let guest = lab.guest("a", "node1", &lab.api.network("vxlan", "10.0.0.0/24"));
     let stale = holder_of("node1", &apis);
     let others = Vec::from_iter((0..SERVERS).filter(|&server| server != stale));
     relay.set_shut(stale, true);
     wait_until("another server has the node", || {
         holders(&apis[others[0]]).get("node1").is_some_and(|url| *url != apis[stale].url)
     });
+
+    // The agent must leave the stale server too.
+    let options = json!([{"opt_name": "tftp-server", "opt_value": "newer"}]);
+    apis[others[0]].update(&guest.port, json!({"extra_dhcp_opts": options}));
+    wait_until("the guest gets the new option", || lab.parts.renew("a").unwrap().contains_key("tftp"));
 
     let control_others =
         |verb: &str| others.iter().for_each(|it| lab.control(&format!("{verb} server{}", it + 1)));
