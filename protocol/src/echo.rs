@@ -17,9 +17,10 @@ pub const DESTINATION: Mac = Mac([0x01, 0x80, 0xc2, 0, 0, 0x0e]);
 pub struct Uplink(pub u8);
 
 impl Uplink {
-    /// Those at which the node answers echoes.
+    /// Those at which the node's flows answer echoes. They do so whatever its agent is said to be able to do, because
+    /// a restored backup can be behind in that.
     pub fn all(facts: &NodeFacts) -> impl Iterator<Item = Self> + use<> {
-        let answers = facts.gateway && facts.local_ip.is_some() && facts.capabilities.answers_echoes;
+        let answers = facts.gateway && facts.local_ip.is_some();
         Self::first(if answers { facts.bridge_mappings.len().max(1) } else { 0 })
     }
 

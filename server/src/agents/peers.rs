@@ -40,7 +40,7 @@ pub(super) fn endpoints(view: &View, set: NodeSet) -> Arc<[TunnelEndpoint]> {
             address: facts.local_ip?,
             has_type: TunnelType::ALL.map(|kind| facts.tunnel_types.contains(&kind)),
             is_revoked: revoked.contains(id),
-            uplinks: Uplink::all(facts).count(),
+            uplinks: Uplink::all(facts).filter(|_| facts.capabilities.answers_echoes).count(),
         })
     };
     nodes.into_iter().filter_map(endpoint).collect()
