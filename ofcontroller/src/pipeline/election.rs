@@ -11,6 +11,7 @@ use deuteron_topology::{Family, Node, RESERVED_TUNNEL_IDS, Router, Scope};
 use super::TunnelTable::{Gateway, Locate};
 use super::gateways::Redirect;
 use super::matching::{MatchExt, NO_PORT, actions, any, clear_mark, first_live, set_flag};
+use super::provider_networks::bypass_learning;
 use super::register::{
     FIRST_PEER, IS_GATEWAY, LIVE_PEER, MARKED_KEY, MARKED_RECORD, MARKED_REDIRECT, MARKED_ROUTER,
 };
@@ -21,6 +22,7 @@ use crate::compiler::{Output, Rules, View};
 pub fn register(rules: &mut Rules) {
     rules.each(node);
     rules.each_held(elect);
+    rules.each_held(hand_over);
 }
 
 fn node(view: &View, node: &Node, out: &mut Output) -> Option<()> {
@@ -101,16 +103,23 @@ fn elect(view: &View, node: &Node, router: &Router, out: &mut Output) -> Option<
         always_serves.then(|| set_flag(IS_GATEWAY)),
         resubmit(Gateway)
     ];
-    let for_router = any().bits(MARKED_KEY, router.key).flagged(MARKED_ROUTER);
-    let mut flows = out.br_tun(Scope::of(node.id));
-    flows.flow(Locate, 300, for_router.clone(), elect);
-    // The nodes change over at different moments, and the physical network follows whichever sent last.
-    if rank.is_some() && gateways.iter().any(|gateway| gateway.is_draining) {
-        for family in Family::BOTH {
-            let arriving =
-                for_router.clone().bits(MARKED_REDIRECT, Redirect::Ingress as u8).ip(family).unicast();
-            flows.flow(Locate, 310, arriving, [Action::Output(port::IN_PORT)]);
-        }
-    }
+    out.br_tun(Scope::of(node.id)).flow(Locate, 300, for_router(router), elect);
     Some(())
+}
+
+fn for_router(router: &Router) -> Match {
+    any().bits(MARKED_KEY, router.key).flagged(MARKED_ROUTER)
+}
+
+/// While one of a router's gateways drains, each serves the packets that the physical network brings it. They
+/// change over at different moments, and that network follows whichever sent last.
+fn hand_over(view: &View, node: &Node, router: &Router, out: &mut Output) -> Option<()> {
+    router.gateway_nodes().iter().find(|binding| binding.node == node.id)?;
+    gateways(view, router).iter().find(|gateway| gateway.is_draining)?;
+    for family in Family::BOTH {
+        let arriving = for_router(router).bits(MARKED_REDIRECT, Redirect::Ingress as u8).ip(family).unicast();
+        out.br_tun(Scope::of(node.id)).flow(Locate, 310, arriving, [Action::Output(port::IN_PORT)]);
+    }
+    let gateway = router.gateway.as_ref()?;
+    bypass_learning(view, node, view.get(gateway.network)?, view.get(gateway.port)?.mac, out)
 }

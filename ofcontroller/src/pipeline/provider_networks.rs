@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use deuteron_openflow::{Action, Field, port};
 use deuteron_protocol::{Attachment, Bridge};
-use deuteron_topology::{Network, Node, Scope, Segment, service};
+use deuteron_topology::{Mac, Network, Node, Scope, Segment, service};
 
 use super::matching::{MatchExt, actions, any, clear_mark, on_network};
 use super::register::{DISTRIBUTED, MARKED_DISTRIBUTED, MARKED_KEY, NETWORK};
@@ -120,5 +120,21 @@ fn transport(view: &View, node: &Node, network: &Network, out: &mut Output) -> O
     let onward = to_physnet.is_some().then(|| resubmit(Table::TunnelPorts));
     flows.flow(Table::Transport, 100, on_network(network.key), Vec::from_iter(onward));
     flows.flow(Table::ToPhysnet, 100, on_network(network.key), to_physnet?);
+    Some(())
+}
+
+/// Brings br-int the network's frames for `mac`, even if the physical bridge has last seen that on an uplink.
+pub(super) fn bypass_learning(
+    view: &View,
+    node: &Node,
+    network: &Network,
+    mac: Mac,
+    out: &mut Output,
+) -> Option<()> {
+    let segment = network.segment_on(&node.facts)?;
+    let bridge = Bridge::Physical(segment.physnet()?.to_owned());
+    let patch = view.bridge_port(node.id, &bridge, &Attachment::Patch(Bridge::Integration))?;
+    let frames = vlan_id(segment).map_or(any().untagged(), |id| any().vlan(id)).with(Field::EthDst, mac);
+    out.writer(Scope::of(node.id), bridge).flow(PhysicalTable::Classify, 50, frames, [Action::Output(patch)]);
     Some(())
 }
