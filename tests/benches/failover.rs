@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use deuteron_tests::frame::{self, Station};
+use deuteron_tests::measure::report_worst;
 use deuteron_tests::site::{INTERNET, Site};
 use deuteron_tests::{Guest, Lab, TIMEOUT, json, wait_until};
 use nix::sys::prctl::set_child_subreaper;
@@ -20,41 +21,32 @@ fn main() -> ExitCode {
     set_child_subreaper(true).unwrap();
     let with_no_server = |fault: fn(&Site, &str)| move || outage(false, fault);
     let met = [
-        report(
+        report_worst(
+            ROUNDS,
             "The active gateway dies, with no server",
             1,
             with_no_server(|site, it| site.control(&format!("kill {it}"))),
         ),
-        report(
+        report_worst(
+            ROUNDS,
             "Its uplink loses its carrier, with no server",
             1,
             with_no_server(|site, it| site.set_carrier(it, false)),
         ),
-        report("Its switch restarts, with no server", 1, with_no_server(restart_unprogrammed)),
-        report("Its upstream router falls silent", 10, || {
+        report_worst(ROUNDS, "Its switch restarts, with no server", 1, with_no_server(restart_unprogrammed)),
+        report_worst(ROUNDS, "Its upstream router falls silent", 10, || {
             outage(true, |site, it| site.set_upstream(it, false))
         }),
-        report("It runs ovs-ctl restart", 1, || outage(true, restart_ovs)),
-        report("The guest's node runs ovs-ctl restart", 1, || {
+        report_worst(ROUNDS, "It runs ovs-ctl restart", 1, || outage(true, restart_ovs)),
+        report_worst(ROUNDS, "The guest's node runs ovs-ctl restart", 1, || {
             outage(true, |site, _| restart_ovs(site, "node3"))
         }),
-        report("It is drained", 1, || {
+        report_worst(ROUNDS, "It is drained", 1, || {
             outage(true, |site, it| drop(site.deuteron(&format!("node drain {it}")).succeeds()))
         }),
-        report("A flood relay dies", 3, relay_outage),
+        report_worst(ROUNDS, "A flood relay dies", 3, relay_outage),
     ];
     if met.contains(&false) { ExitCode::FAILURE } else { ExitCode::SUCCESS }
-}
-
-fn report(what: &str, target_seconds: u64, measure: impl Fn() -> Duration) -> bool {
-    println!("{what}:");
-    let times = (0..ROUNDS).map(|_| measure()).inspect(|time| println!("  {time:.2?}"));
-    let (worst, target) = (times.max().unwrap_or_default(), Duration::from_secs(target_seconds));
-    println!(
-        "  Longest {worst:.2?}; target under {target:?}: {}",
-        if worst < target { "met" } else { "MISSED" }
-    );
-    worst < target
 }
 
 fn restart_unprogrammed(site: &Site, node: &str) {

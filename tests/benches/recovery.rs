@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use deuteron_tests::cluster::{apis, holder_of, holders};
 use deuteron_tests::dhcp::discover;
 use deuteron_tests::frame::Arp;
+use deuteron_tests::measure::report_worst;
 use deuteron_tests::{Api, Guest, Lab, Postgres, Record, Repeater, TIMEOUT, json};
 
 const ROUNDS: usize = 5;
@@ -24,22 +25,15 @@ fn main() -> ExitCode {
         .map(|(name, node)| lab.guest(name, node, &network));
     println!("Three servers on PostgreSQL, three nodes on the {} datapath", lab.parts.datapath());
     let met = [
-        report("A dead server's nodes are programmed again", 3, || takeover(&lab, &apis, &network)),
-        report("Traffic is back after ovs-vswitchd comes up", 2, || switch_restart(&lab, &far, &a)),
-        report("A lease comes during a neighbour's flood", 1, || lease_in_flood(&lab, &a, &b)),
+        report_worst(ROUNDS, "A dead server's nodes are programmed again", 3, || {
+            takeover(&lab, &apis, &network)
+        }),
+        report_worst(ROUNDS, "Traffic is back after ovs-vswitchd comes up", 2, || {
+            switch_restart(&lab, &far, &a)
+        }),
+        report_worst(ROUNDS, "A lease comes during a neighbour's flood", 1, || lease_in_flood(&lab, &a, &b)),
     ];
     if met.contains(&false) { ExitCode::FAILURE } else { ExitCode::SUCCESS }
-}
-
-fn report(what: &str, target_seconds: u64, mut measure: impl FnMut() -> Duration) -> bool {
-    println!("{what}:");
-    let times = (0..ROUNDS).map(|_| measure()).inspect(|time| println!("  {time:.2?}"));
-    let (worst, target) = (times.max().unwrap_or_default(), Duration::from_secs(target_seconds));
-    println!(
-        "  Longest {worst:.2?}; target under {target:?}: {}",
-        if worst < target { "met" } else { "MISSED" }
-    );
-    worst < target
 }
 
 /// At a steady pace, unlike the tests' waits, so that the pause adds little to a measurement.

@@ -148,3 +148,20 @@ impl Scoreboard {
         if self.has_missed { ExitCode::FAILURE } else { ExitCode::SUCCESS }
     }
 }
+
+/// Prints each of some measurements and the worst, and says whether that is under the target.
+pub fn report_worst(
+    rounds: usize,
+    what: &str,
+    target_seconds: u64,
+    mut measure: impl FnMut() -> Duration,
+) -> bool {
+    println!("{what}:");
+    let times = (0..rounds).map(|_| measure()).inspect(|time| println!("  {time:.2?}"));
+    let (worst, target) = (times.max().unwrap_or_default(), Duration::from_secs(target_seconds));
+    println!(
+        "  Longest {worst:.2?}; target under {target:?}: {}",
+        if worst < target { "met" } else { "MISSED" }
+    );
+    worst < target
+}
