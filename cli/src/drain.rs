@@ -19,10 +19,16 @@ pub fn drain(client: &Client, host: &str, timeout: Duration) -> Result<()> {
     let mut status: DrainStatus = client.post(&path, None, &DrainRequest { draining: true })?;
     let (undo, mut shown) = (format!("`deuteron node undrain {host}`"), None);
     while !status.is_free() {
-        let DrainStatus { draining, routers, appliances, ref stuck, .. } = status;
+        let DrainStatus { draining, routers, appliances, finishing, ref stuck, .. } = status;
         ensure!(draining, "someone has undone the drain of {host}");
-        if shown.replace((routers, appliances)) != Some((routers, appliances)) {
-            eprintln!("{host} has {routers} routers and {appliances} appliances left");
+        let counts = (routers, appliances, finishing);
+        if shown.replace(counts) != Some(counts) {
+            let moved =
+                (finishing > 0).then(|| format!(", of which {finishing} only finish their connections"));
+            eprintln!(
+                "{host} has {routers} routers and {appliances} appliances left{}",
+                moved.unwrap_or_default()
+            );
         }
         if stuck.len() == routers + appliances {
             let others = stuck.len().saturating_sub(MAX_NAMED);

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::feature::{FeatureConfigs, FeatureStatuses};
-use deuteron_topology::{Appliance, Id, Mac, Port};
+use deuteron_topology::{Appliance, Id, InstanceRole, Mac, Port};
 
 /// What its node's agent is told.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -17,6 +17,8 @@ pub struct AppliancePlan {
     /// That of the one feature whose program runs there.
     #[serde(rename = "work")]
     pub config: FeatureConfigs,
+    #[serde(default, skip_serializing_if = "InstanceRole::is_active")]
+    pub role: InstanceRole,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -42,6 +44,12 @@ pub struct ApplianceStatus {
     pub problem: Option<String>,
     /// Whether each record that the program checks is healthy, as far as that is known.
     pub health: BTreeMap<Uuid, bool>,
+    /// That of the plan which it has been checked against.
+    #[serde(default, skip_serializing_if = "InstanceRole::is_active")]
+    pub role: InstanceRole,
+    /// It is not done with starting or with finishing.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_busy: bool,
     #[serde(flatten)]
     pub features: FeatureStatuses,
 }

@@ -17,7 +17,9 @@ pub struct DrainStatus {
     pub routers: usize,
     /// Its HAProxy and strongSwan.
     pub appliances: usize,
-    /// Those of the two that no other node could take.
+    /// Those appliances that have moved, and only finish their connections here.
+    pub finishing: usize,
+    /// The routers and appliances that no other node could take.
     pub stuck: Vec<String>,
     /// Its guests' ports, which only Nova can move.
     pub ports: usize,

@@ -7,7 +7,7 @@ use axum::extract::{DefaultBodyLimit, Path, State};
 use axum::routing::{get, post};
 use axum::{Extension, Json};
 use deuteron_protocol::drain::{DrainRequest, DrainStatus, Rebalanced};
-use deuteron_topology::{Appliance, Label, Model, Node, Port, RecordRef, Router};
+use deuteron_topology::{Appliance, HandoverStep, Label, Model, Node, Port, RecordRef, Router};
 
 use crate::access::Caller;
 use crate::cloud::Cloud;
@@ -77,14 +77,18 @@ fn status(model: &Model, node: &Node) -> DrainStatus {
     };
     let stuck_routers =
         routers.iter().filter(|router| !has_successor(router)).map(|it| RecordRef::from(it.id));
-    let stuck_appliances =
-        appliances.iter().filter(|it| it.candidates(model).iter().all(|&it| it == node.id));
+    let (active, others): (Vec<&Appliance>, Vec<_>) =
+        appliances.iter().partition(|it| it.node(model) == Some(node.id));
+    let is_finishing =
+        |it: &&&Appliance| it.handover.as_ref().is_some_and(|it| it.step == HandoverStep::Finishing);
+    let stuck_appliances = active.iter().filter(|it| it.candidates(model).iter().all(|&it| it == node.id));
     let stuck = stuck_routers.chain(stuck_appliances.map(|it| it.owner_record()));
     DrainStatus {
         host: node.host().into(),
         draining: node.is_draining,
         routers: routers.len(),
         appliances: appliances.len(),
+        finishing: others.iter().filter(is_finishing).count(),
         stuck: stuck.filter_map(|record| Some(Label::of(model.stored(record)?).to_string())).collect(),
         ports: ports.len() - appliances.len(),
     }

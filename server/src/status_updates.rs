@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use deuteron_protocol::StatusUpdate;
-use deuteron_topology::{Model, Port};
+use deuteron_topology::{Appliance, InstanceRole, Model, Port};
 use tokio::sync::watch;
 
 use crate::access::Caller;
@@ -33,7 +33,7 @@ pub(crate) async fn run(
         let any_pending = !all.is_empty();
         // An agent that connects changes neither the model nor the updates, so these need a timer.
         let mut retries = all.iter().any(|update| matches!(update, StatusUpdate::Misplaced { .. }));
-        let all = all.into_iter().map(|update| drop_disconnected_nodes(update, &presence));
+        let all = all.into_iter().map(|update| narrow_move(update, &cloud, &presence));
         // The write changes the model, which wakes this loop for the next batch.
         let changes = all.filter(|update| would_change(update, &model));
         let batch = round_robin(changes.map(|update| (project_of(&update, &model), update)), MAX_PER_WRITE);
@@ -77,7 +77,9 @@ fn project_of(update: &StatusUpdate, model: &Model) -> String {
         | StatusUpdate::DeadPhysnets { .. }
         | StatusUpdate::GatewayOrder { .. }
         | StatusUpdate::Upstream { .. }
-        | StatusUpdate::Misplaced { .. } => String::new(),
+        | StatusUpdate::Misplaced { .. }
+        | StatusUpdate::SuccessorReady { .. }
+        | StatusUpdate::HandoverOver { .. } => String::new(),
     }
 }
 
@@ -95,8 +97,11 @@ fn round_robin<T>(items: impl Iterator<Item = (String, T)>, limit: usize) -> Vec
     ranked.into_iter().take(limit).map(|(_, item)| item).collect()
 }
 
-fn drop_disconnected_nodes(mut update: StatusUpdate, presence: &Presence) -> StatusUpdate {
-    if let StatusUpdate::Misplaced { better, .. } = &mut update {
+/// Applies what the controller does not know.
+fn narrow_move(mut update: StatusUpdate, cloud: &Cloud, presence: &Presence) -> StatusUpdate {
+    if let StatusUpdate::Misplaced { better, is_alive, .. } = &mut update {
+        // An older server knows no handovers.
+        *is_alive &= !cloud.cluster.has_older_server();
         better.retain(|&node| presence.absence(node).is_none());
     }
     update
@@ -128,8 +133,15 @@ fn would_change(update: &StatusUpdate, model: &Model) -> bool {
         StatusUpdate::Upstream { network, address, offer } => {
             upstream::would_change(model, network, address, offer)
         }
-        StatusUpdate::Misplaced { appliance, node, ref better } => {
-            !better.is_empty() && model.get(appliance).is_some_and(|appliance| appliance.node(model) == node)
+        StatusUpdate::Misplaced { appliance, node, ref better, .. } => {
+            let is_there = |it: &Appliance| it.node(model) == node && it.handover.is_none();
+            !better.is_empty() && model.get(appliance).is_some_and(is_there)
+        }
+        StatusUpdate::SuccessorReady { appliance, port } => model
+            .get(appliance)
+            .is_some_and(|it| it.instances().any(|it| it == (port, InstanceRole::Starting))),
+        StatusUpdate::HandoverOver { appliance, port } => {
+            model.get(appliance).and_then(|it| it.handover.as_ref()).is_some_and(|it| it.port == port)
         }
     }
 }
@@ -164,7 +176,12 @@ fn apply(tx: &mut Transaction, update: &StatusUpdate) -> Result<()> {
             neighbours::store(tx, network, address, mac, project_id)
         }
         StatusUpdate::Upstream { network, address, offer } => upstream::store(tx, network, address, offer),
-        StatusUpdate::Misplaced { appliance, ref better, .. } => appliances::relocate(tx, appliance, better),
+        StatusUpdate::Misplaced { appliance, is_alive, ref better, .. } => {
+            let go = if is_alive { appliances::hand_over } else { appliances::relocate };
+            better.first().map_or(Ok(()), |&node| go(tx, appliance, node))
+        }
+        StatusUpdate::SuccessorReady { appliance, .. } => appliances::switch_over(tx, appliance),
+        StatusUpdate::HandoverOver { appliance, .. } => appliances::end_handover(tx, appliance),
     }
 }
 

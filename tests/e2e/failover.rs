@@ -141,6 +141,58 @@ fn a_gateway_that_loses_its_carrier_is_left_with_no_server_and_does_not_preempt(
 }
 
 #[test]
+fn a_gateway_that_loses_its_tunnels_falls_silent_with_no_server_and_does_not_preempt() {
+    let routed = Routed::up();
+    routed.control("kill server1");
+    routed.set_tunnel_carrier(&routed.first, false);
+    routed.wait_for_exit(&routed.standby, 2);
+    wait_until("it gives up", || !routed.is_live(&routed.first, "echo-0"));
+
+    let (_, mut uplink) = routed.uplinks().into_iter().find(|it| it.0 == routed.first).unwrap();
+    assert!(!routed.guests[2].reaches(INTERNET));
+    routed.exec("outside", "ip neighbour flush all");
+    routed.outside().ping(gateway_ip(&routed.router));
+    assert!(uplink.received().iter().all(|it| is_probe(it)));
+
+    routed.assert_standby_keeps_serving(|| {
+        routed.set_tunnel_carrier(&routed.first, true);
+        routed.guests[2].wait_to_reach(INTERNET);
+        wait_until("it has rejoined", || {
+            !routed.ovs_ofctl(&routed.first, "dump-flows br-tun table=34").contains("table=34")
+        });
+        routed.let_echoes_pass();
+        assert!(!routed.is_live("node3", &routed.port_to_first("evx00")));
+    });
+}
+
+#[test]
+fn the_last_node_alive_serves_its_own_guests() {
+    let routed = Routed::up();
+    for node in ["node3", &routed.first] {
+        routed.control(&format!("kill {node}"));
+    }
+    wait_until("it hears nobody", || !routed.is_live(&routed.standby, "pvx-c0000203"));
+    routed.guests[1].wait_to_reach(INTERNET);
+}
+
+#[test]
+fn a_router_leaves_a_gateway_that_refuses_its_flows() {
+    let routed = Routed::up();
+    routed.refuse_flows(&routed.first);
+    let routes = json!([{"destination": "172.16.0.0/24", "nexthop": routed.guests[0].ip()}]);
+    routed.api.update(&routed.router, json!({"routes": routes}));
+    wait_for(|| routed.gateways(), [&*routed.standby, &routed.first]);
+    routed.wait_for_exit(&routed.standby, 2);
+
+    let pings = routed.guests[0].ping_during(INTERNET, || {
+        routed.exec(&routed.first, "ovs-vsctl clear Bridge br-int flow_tables");
+        routed.api.wait_for_status(&routed.router, "ACTIVE");
+        routed.wait_for_exit(&routed.standby, 3);
+    });
+    pings.assert_none_lost();
+}
+
+#[test]
 fn a_gateway_whose_switch_restarts_with_no_server_attracts_nothing() {
     let routed = Routed::up();
     routed.control("kill server1");

@@ -27,13 +27,8 @@ impl<'a> Strangers<'a> {
     #[track_caller]
     fn while_full(&self, change: impl FnOnce() -> Vec<Record>, stopped: impl FnOnce()) {
         let lab = self.lab;
-        let on_all_nodes =
-            |script: &str| lab.parts.nodes().iter().for_each(|node| drop(lab.exec(&node.name, script)));
-        let tables = Vec::from_iter((0..200).map(|table| format!("flow_tables:{table}=@t"))).join(" ");
         lab.settle();
-        on_all_nodes(&format!(
-            "ovs-vsctl -- --id=@t create Flow_Table flow_limit=0 overflow_policy=refuse -- set Bridge br-int {tables}"
-        ));
+        lab.parts.nodes().iter().for_each(|node| lab.refuse_flows(&node.name));
         let is_failed = |record: &Record| {
             let shown = lab.api.show(record);
             shown["status"] == "ERROR" || shown["operating_status"] == "ERROR"
@@ -45,7 +40,9 @@ impl<'a> Strangers<'a> {
         self.guests[0].ping(self.guests[1].ip());
         assert!(self.guests.iter().all(|guest| !is_failed(&guest.port)));
 
-        on_all_nodes("ovs-vsctl clear Bridge br-int flow_tables");
+        for node in lab.parts.nodes() {
+            lab.exec(&node.name, "ovs-vsctl clear Bridge br-int flow_tables");
+        }
         records.iter().for_each(|record| wait_for(|| is_failed(record), false));
         wait_for(|| lab.deuteron("ofctl switches").succeeds().contains("refused"), false);
         apply(lab);

@@ -11,6 +11,7 @@ use crate::traffic::Pinger;
 use crate::{Link, PingCount, Pings, QUIET, Record, TIMEOUT};
 
 /// A guest, a node, `outside` or `wire`.
+#[derive(Clone)]
 pub struct Host {
     pub name: String,
     namespace: Namespace,

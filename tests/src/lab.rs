@@ -125,6 +125,13 @@ impl Lab {
         run(self.parts.command(name, "sh").unwrap().args(["-ec", script])).succeeds()
     }
 
+    /// No table of the node's br-int takes a new flow, until its `flow_tables` are cleared.
+    pub fn refuse_flows(&self, node: &str) {
+        let tables = Vec::from_iter((0..200).map(|table| format!("flow_tables:{table}=@t"))).join(" ");
+        let full = "--id=@t create Flow_Table flow_limit=0 overflow_policy=refuse";
+        self.exec(node, &format!("ovs-vsctl -- {full} -- set Bridge br-int {tables}"));
+    }
+
     #[track_caller]
     pub fn boot(&self, name: &str, node: &str, port: &Record) -> Guest {
         self.control(&format!("boot {name} --node {node} --port {}", port.id()));

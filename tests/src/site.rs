@@ -112,6 +112,11 @@ impl Site {
         self.exec("wire", &format!("ip link set {node}-eth1 {}", if is_up { "up" } else { "down" }));
     }
 
+    /// The same for the cable of its tunnel network.
+    pub fn set_tunnel_carrier(&self, node: &str, is_up: bool) {
+        self.exec("wire", &format!("ip link set {node}-eth0 {}", if is_up { "up" } else { "down" }));
+    }
+
     /// Leaves the uplink its carrier, but takes it off the physical network, or puts it back.
     pub fn set_upstream(&self, node: &str, is_joined: bool) {
         let master = if is_joined { "master physnet1" } else { "nomaster" };

@@ -14,6 +14,8 @@ pub struct Settings {
     pub ipv6_gateway: Option<Ipv6Addr>,
     /// For how long after a migration a port's idle TCP connections can still be taken up again.
     pub migration_grace_seconds: u32,
+    /// For how long an appliance that moves may keep its old connections open.
+    pub connection_drain_seconds: u32,
     /// The most nodes that a flood is tunnelled to without relays.
     pub flood_fanout: u16,
     pub features: FeatureSettings,
@@ -25,6 +27,7 @@ impl Default for Settings {
             dhcp: Arc::default(),
             ipv6_gateway: None,
             migration_grace_seconds: 900,
+            connection_drain_seconds: 240,
             flood_fanout: 256,
             features: FeatureSettings::default(),
         }

@@ -69,7 +69,7 @@ pub async fn run(
         if current.replace(plan.clone()).is_none_or(|previous| !Arc::ptr_eq(&previous, &plan)) {
             config_error = task.configure(&plan, &programs).err().map(|error| format!("{error:#}"));
         }
-        let mut status = ApplianceStatus::default();
+        let mut status = ApplianceStatus { role: plan.role, ..ApplianceStatus::default() };
         let outcome = match config_error.clone() {
             Some(error) => Err(anyhow::Error::msg(error)),
             None => task.reconcile(&plan, &mut status).await,

@@ -277,6 +277,9 @@ fn guests(config: &Config) -> Result<GuestSettings> {
         migration_grace_seconds: config
             .get_with("deuteron", "migration_grace", within(1..=604_800))?
             .unwrap_or(default.migration_grace_seconds),
+        connection_drain_seconds: config
+            .get_with("deuteron", "connection_drain_timeout", within(1..=86_400))?
+            .unwrap_or(default.connection_drain_seconds),
         flood_fanout: config
             .get_with("deuteron", "flood_fanout", within(2..=700))?
             .unwrap_or(default.flood_fanout),

@@ -1,13 +1,26 @@
-//! Appliances that run nowhere.
+//! Appliances that run nowhere, or cannot move.
 
 use std::collections::HashSet;
 
-use deuteron_topology::{Appliance, Id, Node};
+use deuteron_topology::{Appliance, Handover, HandoverProgress, HandoverStep, Id, Node};
 
 use super::{Check, CloudState, Finding, listed};
 
 pub(super) fn check(cloud: &CloudState, live: &HashSet<Id<Node>>) -> Vec<Finding> {
-    cloud.model.all().filter_map(|appliance| unscheduled(cloud, appliance, live)).collect()
+    cloud.model.all().filter_map(|it| unscheduled(cloud, it, live).or_else(|| stuck(cloud, it))).collect()
+}
+
+fn stuck(cloud: &CloudState, appliance: &Appliance) -> Option<Finding> {
+    let Some(Handover { port, step: HandoverStep::Starting, progress: HandoverProgress::Failed(reason) }) =
+        &appliance.handover
+    else {
+        return None;
+    };
+    let (host, owner) = (&cloud.model.get(*port)?.binding.host, appliance.owner_record());
+    let name = format!("{} of {}", appliance.program.name, cloud.label(owner));
+    let problem = format!("The {name} cannot move to {host}, and stays where it is: {reason}.");
+    let remedy = format!("Read the log of deuteron-agent on {host}. It keeps trying.");
+    Some(Check::NoAppliance.warning(problem, remedy).on(host).about(owner))
 }
 
 fn unscheduled(cloud: &CloudState, appliance: &Appliance, live: &HashSet<Id<Node>>) -> Option<Finding> {

@@ -82,7 +82,7 @@ impl Fixture {
     /// On the first gateway. It may use the addresses in `further`.
     pub fn appliance(&mut self, owner: RecordRef, program: Program, network: Net, further: &str) -> Port {
         let (port, owner) = (self.deployment.guest(network, 0, None), owner.uuid);
-        self.put(|_, key| Appliance { key, owner, program, port: port.id, problem: None });
+        self.put(|_, key| Appliance::new(key, owner, program, port.id));
         self.attach(port.id, Appliance::id_of(owner));
         let pair = AddressPair { prefix: further.parse().unwrap(), is_bare: false, mac: port.mac };
         self.change(port.id, |it| (it.security.enabled, it.security.address_pairs) = (true, vec![pair]));

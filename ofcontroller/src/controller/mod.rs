@@ -13,6 +13,7 @@ mod leases;
 pub mod operator;
 mod programming;
 mod responses;
+mod since;
 mod status;
 
 use std::collections::{BTreeSet, HashMap, VecDeque};

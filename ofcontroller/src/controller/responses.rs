@@ -1,6 +1,7 @@
 //! What the controller does besides programming: it answers packet-ins, and offers status updates.
 
 use std::collections::HashMap;
+use std::time::Duration;
 
 use deuteron_openflow::PacketIn;
 use deuteron_protocol::{Bridge, DatapathId};
@@ -85,7 +86,9 @@ impl Controller {
         let has_new_statuses = self.statuses.refresh(&self.compiler, &self.bridges, &self.leases, now);
         let failover_due = self.poll_failover(now);
         let is_connected = |node| self.bridges.get(&(node, Bridge::Integration)).is_some();
-        let appliances_due = self.appliances.poll(self.compiler.model(), &self.bfd, &is_connected, now);
+        let drain_timeout = Duration::from_secs(self.compiler.settings().connection_drain_seconds.into());
+        let appliances_due =
+            self.appliances.poll(self.compiler.model(), &self.bfd, &is_connected, drain_timeout, now);
         let moves = self.appliances.updates().chain(self.failover.updates.iter().cloned());
         let others: Vec<_> = self.responder.status_updates().chain(moves).collect();
         if has_new_statuses || others != self.other_updates {

@@ -12,7 +12,13 @@ pub fn register(rules: &mut Rules) {
 }
 
 fn appliance(view: &View, appliance: &Appliance, out: &mut Output) -> Option<()> {
-    let binding = view.get(appliance.port)?.node_binding()?;
-    out.br_int(Scope::of(binding.node)).flow(Table::Groups, 150, at_slot(binding.slot), [set_flag(ALLOWED)]);
+    for binding in appliance.ports().filter_map(|port| view.get(port)?.node_binding()) {
+        out.br_int(Scope::of(binding.node)).flow(
+            Table::Groups,
+            150,
+            at_slot(binding.slot),
+            [set_flag(ALLOWED)],
+        );
+    }
     Some(())
 }

@@ -9,7 +9,9 @@ use deuteron_protocol::echo::{DESTINATION, LocalEcho, Uplink};
 use deuteron_protocol::{Attachment, Bridge};
 use deuteron_topology::{Family, IpProtocol, Node, Router, Scope};
 
-use super::TunnelTable::{Classify, Decapsulate, Echo, EchoGate, EchoPeers, EchoStandbys};
+use super::TunnelTable::{
+    Classify, Decapsulate, Echo, EchoGate, EchoPeers, EchoStandbys, Isolation, WasIsolated,
+};
 use super::election::{gateways, local_echo};
 use super::matching::{MatchExt, NO_PORT, actions, any, clear_mark, first_live, set_flag};
 use super::register::{
@@ -75,6 +77,8 @@ fn br_tun(view: &View, node: &Node, out: &mut Output) -> Option<()> {
             actions![
                 first_live(OWN_ECHO, vec![own]),
                 first_live(UPTIME, Vec::from_iter(local_echo(view, node, LocalEcho::Uptime))),
+                resubmit(Isolation),
+                resubmit(WasIsolated),
                 resubmit(EchoStandbys),
                 Vec::from_iter(others)
             ]

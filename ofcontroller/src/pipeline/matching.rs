@@ -18,6 +18,9 @@ pub const ROUTER_SOLICITATION: u8 = 133;
 pub const ROUTER_ADVERTISEMENT: u8 = 134;
 pub const TCP: u8 = 6;
 pub const UDP: u8 = 17;
+pub const TCP_SYN: u16 = 0x02;
+pub const TCP_RST: u16 = 0x04;
+pub const TCP_ACK: u16 = 0x10;
 const GROUP_BIT: u64 = 1 << 40;
 pub const FIRST_FRAGMENT: u8 = 1;
 pub const LATER_FRAGMENT: u8 = 3;
@@ -171,6 +174,14 @@ pub trait MatchExt: Sized + Into<Match> {
         match address {
             IpAddr::V4(_) => self.arp().with(Field::ArpOp, ARP_REQUEST).within(Field::ArpTpa, address),
             IpAddr::V6(_) => self.discovery(NEIGHBOUR_SOLICITATION).within(Field::NdTarget, address),
+        }
+    }
+
+    /// ARP or a neighbour advertisement that says where `address` is.
+    fn claim_to(self, address: IpAddr) -> Match {
+        match address {
+            IpAddr::V4(_) => self.arp().within(Field::ArpSpa, address),
+            IpAddr::V6(_) => self.discovery(NEIGHBOUR_ADVERTISEMENT).within(Field::NdTarget, address),
         }
     }
 

@@ -8,7 +8,7 @@ use deuteron_openflow::{Action, Ct, Field, Zone, ct_state};
 use deuteron_topology::{Family, Port, Scope};
 
 use super::matching::{
-    MatchExt, TCP, actions, at_slot, clear, clear_mark, destination, set_flag, source, swap,
+    MatchExt, TCP, TCP_ACK, TCP_SYN, actions, at_slot, clear, clear_mark, destination, set_flag, source, swap,
 };
 use super::ports::{Filtering, Interface, LivePort};
 use super::register::{
@@ -20,8 +20,6 @@ use crate::compiler::{Output, Rules, View};
 
 /// QEMU sends RARP to show physical switches where a guest has resumed.
 const RARP: u16 = 0x8035;
-const SYN: u16 = 0x02;
-const ACK: u16 = 0x10;
 
 pub fn register(rules: &mut Rules) {
     rules.each(destination_node);
@@ -88,7 +86,8 @@ fn open_connections(view: &View, port: &Port, out: &mut Output) -> Option<()> {
                 swap(Field::TcpSrc, Field::TcpDst)
             ]
         };
-        let unknown = segments().tracked(ct_state::NEW, 0).masked(Field::TcpFlags, ACK, ACK | SYN);
+        let unknown =
+            segments().tracked(ct_state::NEW, 0).masked(Field::TcpFlags, TCP_ACK, TCP_ACK | TCP_SYN);
         let look_up =
             Ct { zone: Zone::Field(SLOT), table: Some(Table::AclConntrack.into()), ..Ct::default() };
         flows.flow(

@@ -19,6 +19,7 @@ pub mod flood_relays;
 mod flooding;
 mod fragments;
 pub mod gateways;
+mod isolation;
 pub mod layout;
 pub mod matching;
 mod migration;
@@ -104,6 +105,7 @@ pub fn add_rules(rules: &mut Rules, layout: &Layout, observed: Vec<PortPredicate
         conntrack::register,
         dhcp::register,
         echoes::register,
+        isolation::register,
         election::register,
         external_addresses::register,
         floating_ips::register,
@@ -136,5 +138,7 @@ pub fn is_transient(flow: &EncodedFlow) -> bool {
 }
 
 pub fn is_learned_table(table: u8) -> bool {
+    // Callers need not know the bridge.
+    const { assert!(Table::Fdb as u8 == TunnelTable::WasIsolated as u8) };
     table == Table::Fdb as u8
 }

@@ -10,8 +10,8 @@ use deuteron_topology::{Family, Mac, Neighbour, Network, Node, Port, Scope};
 use ipnet::IpNet;
 
 use super::matching::{
-    ARP_REPLY, ARP_REQUEST, MatchExt, NEIGHBOUR_ADVERTISEMENT, NEIGHBOUR_SOLICITATION, actions, any, clear,
-    clear_in_port, load_address_from, on_network, set_flag, swap,
+    ARP_REPLY, ARP_REQUEST, MatchExt, NEIGHBOUR_SOLICITATION, actions, any, clear, clear_in_port,
+    load_address_from, on_network, set_flag, swap,
 };
 use super::port_security::check_allowed_address;
 use super::ports::{LivePort, to_sender};
@@ -40,6 +40,10 @@ pub fn add_static(out: &mut Output, network: &Network, address: impl Into<IpNet>
 pub fn add_virtual(flows: &mut FlowWriter, network: &Network, address: IpAddr, mac: Mac) {
     let here = || on_network(network.key);
     flows.flow(Table::StaticNeighbours, 290, here().address_in(address), static_mac(mac));
+    // An appliance announces its own MAC to the hosts that have no port. Guests must keep this one.
+    if network.is_provider() {
+        flows.flow(Table::L2Lookup, 420, here().claim_to(address).multicast(), [resubmit(Table::Transport)]);
+    }
     // No guest has the MAC, so none would answer the solicitation.
     if address.is_ipv6() {
         flows.flow(Table::Services, 150, here().neighbour_request_for(address), answer_guest(address, mac));
@@ -192,12 +196,8 @@ pub fn learned_mac(mac: Mac) -> [Action; 2] {
 
 /// Tells the controller when `address` is claimed for any MAC but `mac`.
 fn snoop(flows: &mut FlowWriter, priority: u16, frames: Match, address: IpAddr, mac: Mac) {
-    let (claims, claimed) = match address {
-        IpAddr::V4(_) => (frames.arp().within(Field::ArpSpa, address), Field::ArpSha),
-        IpAddr::V6(_) => {
-            (frames.discovery(NEIGHBOUR_ADVERTISEMENT).within(Field::NdTarget, address), Field::NdTll)
-        }
-    };
+    let (claims, claimed) =
+        (frames.claim_to(address), Family::from(address).pick(Field::ArpSha, Field::NdTll));
     flows.flow(Table::ArpSnooping, priority + 10, claims.clone().with(claimed, mac), []);
     flows.flow(Table::ArpSnooping, priority, claims, Punt::Heard.copy());
 }

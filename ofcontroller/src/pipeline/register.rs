@@ -184,6 +184,8 @@ bits! { ON_BR_TUN:
     pub const OWN_ECHO = Subfield::new(Reg3, 0, 16);
     /// The same for the echoes that show the switch's uptime.
     pub const UPTIME = Subfield::new(Reg3, 16, 16);
+    /// The port of any peer that answers, or all ones if this gateway is isolated.
+    pub const ANY_PEER = Subfield::new(Reg6, 0, 16);
 }
 
 // Patch ports clear registers, but not the mark.

@@ -196,6 +196,12 @@ numbered! {
         EchoPeers = 22,
         /// Sends the echo on to br-int, unless this node would take routers back from a working standby.
         EchoGate = 23,
+        /// Looks up whether a gateway hears any other node.
+        Isolation = 30,
+        /// Sends a packet back to br-int on the active gateway, unless that is isolated.
+        Serve = 31,
+        /// Holds a flow that the switch itself has learned, for ten seconds after it was last isolated.
+        WasIsolated = 34,
     }
 }
 

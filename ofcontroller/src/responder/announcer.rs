@@ -3,11 +3,11 @@
 use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
 
-use deuteron_topology::{Family, FloatingIp, RecordRef, Router};
+use deuteron_topology::{Appliance, Family, FloatingIp, Record, RecordRef, Router};
 use tokio::time::Instant;
 
 use super::Context;
-use super::neighbour_discovery::{gratuitous_announcement, send_from};
+use super::neighbour_discovery::{gratuitous_announcement, send_from, send_to_physnet};
 use super::neighbours::Neighbours;
 use crate::pipeline::floating_ips::FloatingIpSite;
 use crate::pipeline::router_ports::RouterPorts;
@@ -25,7 +25,7 @@ pub struct Announcer {
 
 impl Announcer {
     pub fn record_changed(&mut self, context: &Context, record: RecordRef) {
-        let has_news = record.id::<Router>().is_some() || record.id::<FloatingIp>().is_some();
+        let has_news = [Router::KIND, FloatingIp::KIND, Appliance::KIND].contains(&record.kind);
         // A stream of changes must not put the first round off for ever.
         if has_news && self.rounds.get(&record).is_none_or(|&(round, _)| round > 0) {
             // The node that a migrating guest has left has nothing to offer in the meantime.
@@ -45,6 +45,8 @@ impl Announcer {
                 announce_floating_ip(context, floating);
             } else if let Some(router) = record.id().and_then(|id| model.get(id)) {
                 self.announce_router(context, neighbours, router, round == 0);
+            } else if let Some(appliance) = record.id().and_then(|id| model.get(id)) {
+                announce_appliance(context, appliance);
             }
             if let Some(&pause) = ROUNDS.get(round + 1) {
                 self.schedule(record, round + 1, context.now + pause);
@@ -97,4 +99,18 @@ fn announce_floating_ip(context: &mut Context, floating: &FloatingIp) -> Option<
         site.router_ports.external()?.port
     };
     send_from(context, sender, gratuitous_announcement(site.mac, floating.address.into())?)
+}
+
+/// The addresses that it shares with the flows. Only hosts that have no port use its MAC for those.
+fn announce_appliance(context: &mut Context, appliance: &Appliance) -> Option<()> {
+    let port = context.model().get(appliance.port)?;
+    let shared = port.security.address_pairs.iter().map(|pair| pair.prefix);
+    shared.filter(|prefix| prefix.prefix_len() == prefix.max_prefix_len()).try_for_each(|prefix| {
+        send_to_physnet(
+            context,
+            port.node()?,
+            port.network,
+            gratuitous_announcement(port.mac, prefix.addr())?,
+        )
+    })
 }

@@ -1,9 +1,9 @@
-//! ARP and neighbour discovery that the controller sends in the name of a router's port.
+//! ARP and neighbour discovery that the controller sends in the name of a port.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use deuteron_openflow::Action;
-use deuteron_topology::{Family, Id, Mac, Model, Node, Port, Scope};
+use deuteron_topology::{Family, Id, Mac, Model, Network, Node, Port, Scope};
 use etherparse::{ArpHardwareId, ArpOperation, ArpPacket, EtherType, PacketBuilder};
 
 use super::Context;
@@ -50,6 +50,22 @@ pub fn send_from(context: &mut Context, port: &Port, frame: Vec<u8>) -> Option<b
         actions![clear_in_port(), Action::load(NETWORK, network.key), distributed, resubmit(Table::L2Lookup)],
     );
     Some(is_connected(node))
+}
+
+/// Does nothing unless the network is up, and is a physical one on this node.
+pub fn send_to_physnet(
+    context: &mut Context,
+    node: Id<Node>,
+    network: Id<Network>,
+    frame: Vec<u8>,
+) -> Option<()> {
+    let (facts, network) = (&context.model().get(node)?.facts, context.model().get(network)?);
+    if network.admin_state_up && network.uses_physnet_on(facts) {
+        let to_physnet =
+            actions![clear_in_port(), Action::load(NETWORK, network.key), resubmit(Table::Transport)];
+        context.send(node, frame, to_physnet);
+    }
+    Some(())
 }
 
 /// Asks who has `target`: only the MAC in `known`, or else everyone.

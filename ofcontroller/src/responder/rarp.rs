@@ -7,15 +7,12 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use deuteron_openflow::Action;
 use deuteron_topology::{FloatingIp, Id, Mac, Port};
 use tokio::time::Instant;
 
 use super::Context;
+use super::neighbour_discovery::send_to_physnet;
 use crate::pipeline::floating_ips::FloatingIpSite;
-use crate::pipeline::matching::{actions, clear_in_port};
-use crate::pipeline::register::NETWORK;
-use crate::pipeline::{Table, resubmit};
 
 /// The pause before each round, in milliseconds.
 const ROUNDS: [u64; 5] = [15, 25, 40, 80, 160];
@@ -49,17 +46,12 @@ impl RarpSender {
 fn announce(context: &mut Context, guest: Id<Port>, round: u8) -> Option<()> {
     let (model, view) = (context.model(), context.compiler.view());
     let guest = model.get(guest).filter(|guest| guest.admin_state_up)?;
-    let node = model.get(guest.node()?)?;
+    let node = guest.node()?;
     let floating = model.referrers::<FloatingIp>(guest.id);
     let served_here =
         floating.filter(|it| FloatingIpSite::of(&view, it).is_some_and(|site| site.local.is_some()));
     for port in served_here.filter_map(|floating| model.get(floating.own_port)).chain([guest]) {
-        let network = model.get(port.network)?;
-        if network.admin_state_up && network.uses_physnet_on(&node.facts) {
-            let to_physnet =
-                actions![clear_in_port(), Action::load(NETWORK, network.key), resubmit(Table::Transport)];
-            context.send(node.id, frame(port.mac, round), to_physnet);
-        }
+        send_to_physnet(context, node, port.network, frame(port.mac, round));
     }
     Some(())
 }

@@ -6,7 +6,6 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use deuteron_protocol::appliance::AppliancePlan;
 use deuteron_protocol::{FeatureConfigs, NodePlan};
 use deuteron_topology::dhcp::{DhcpSettings, SubnetConfig};
 use deuteron_topology::dns::{HostId, ZoneId};
@@ -19,15 +18,12 @@ use tokio::sync::watch;
 use super::desired::{DesiredState, SlotOwner};
 use super::node_config::NodeConfig;
 use super::peers::{self, NodeSet, TunnelEndpoint};
-use super::publisher::Publisher;
+use super::publisher::{HostedPlans, Publisher};
 use super::slots::{self, NetworkSummary};
 use crate::cluster::Epochs;
 use crate::plugins::appliances::{self, Job};
 use crate::plugins::dns;
 use crate::trust;
-
-/// An appliance's plan, and the node that runs it.
-type HostedPlan = (Id<Node>, Arc<AppliancePlan>);
 
 /// A value that is not in the model, as an input of other values.
 #[derive(Hash)]
@@ -61,8 +57,7 @@ pub(super) struct Planner {
     feature_configs: Derived<(Id<Node>, usize), FeatureConfigs>,
     plans: Derived<Id<Node>, Arc<NodePlan>>,
     slots: Derived<NodeBinding, SlotOwner>,
-    /// `None` while it is on no node.
-    appliances: Derived<Id<Appliance>, Option<HostedPlan>>,
+    appliances: Derived<Id<Appliance>, HostedPlans>,
     publisher: Publisher,
 }
 
@@ -161,13 +156,11 @@ impl Planner {
         let jobs = &self.appliance_jobs;
         let updates = self.appliances.refresh(&self.model, |view, &id| {
             let appliance = view.get(id)?;
-            let node = view.get(appliance.port).and_then(Port::node);
-            Some(node.and_then(|node| {
-                Some((node, view.with_model(|model| appliances::plan(jobs, model, appliance))?.into()))
-            }))
+            let plans = view.with_model(|model| appliances::plans(jobs, model, appliance));
+            Some(plans.into_iter().map(|(node, plan)| (node, plan.into())).collect())
         });
         for Update { key, before, after } in updates {
-            self.publisher.set_appliance(key, before.flatten().map(|(node, _)| node), after.flatten());
+            self.publisher.set_appliance(key, before.unwrap_or_default(), after.unwrap_or_default());
         }
     }
 

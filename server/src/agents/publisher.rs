@@ -12,6 +12,9 @@ use tokio::sync::watch;
 
 use super::desired::{DesiredState, SlotOwner, Zone};
 
+/// The nodes that run an appliance, each with its plan.
+pub(super) type HostedPlans = Vec<(Id<Node>, Arc<AppliancePlan>)>;
+
 #[derive(Default)]
 pub(super) struct Publisher {
     nodes: Nodes,
@@ -52,17 +55,12 @@ impl Publisher {
         self.nodes.state(node).send_modify(|state| state.plan = plan);
     }
 
-    pub fn set_appliance(
-        &mut self,
-        id: Id<Appliance>,
-        old_node: Option<Id<Node>>,
-        new: Option<(Id<Node>, Arc<AppliancePlan>)>,
-    ) {
+    pub fn set_appliance(&mut self, id: Id<Appliance>, old: HostedPlans, new: HostedPlans) {
         // An agent would tear down an appliance that was missing for a moment.
-        if let Some(node) = old_node.filter(|_| old_node != new.as_ref().map(|&(node, _)| node)) {
+        for (node, _) in old.into_iter().filter(|old| new.iter().all(|new| new.0 != old.0)) {
             self.nodes.state(node).send_modify(|state| drop(state.appliances.remove(&id)));
         }
-        if let Some((node, plan)) = new {
+        for (node, plan) in new {
             self.nodes.state(node).send_modify(|state| drop(state.appliances.insert(id, plan)));
         }
     }

@@ -3,7 +3,9 @@
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::{Id, Key, Kind, KindInfo, Link, Model, Network, Node, Port, Program, Record, RecordRef, Router};
+use crate::{
+    Handover, Id, Key, Kind, KindInfo, Link, Model, Network, Node, Port, Program, Record, RecordRef, Router,
+};
 
 /// It is [`Attached`](crate::Attached) to its port, and runs where that is bound.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -12,12 +14,19 @@ pub struct Appliance {
     /// The record that it works for, of the kind that its program names.
     pub owner: Uuid,
     pub program: Program,
+    /// That of the instance which takes new traffic.
     pub port: Id<Port>,
     /// Why its agent cannot run it as wanted.
     pub problem: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub handover: Option<Handover>,
 }
 
 impl Appliance {
+    pub fn new(key: Key, owner: Uuid, program: Program, port: Id<Port>) -> Self {
+        Self { key, owner, program, port, problem: None, handover: None }
+    }
+
     pub fn id_of(owner: impl Into<Uuid>) -> Id<Self> {
         Id::derived("appliance", &owner.into().to_string())
     }
@@ -75,7 +84,7 @@ impl Record for Appliance {
     }
 
     fn references(&self) -> Vec<RecordRef> {
-        vec![self.port.into()]
+        self.ports().map(RecordRef::from).collect()
     }
 
     fn links(&self) -> Vec<Link> {

@@ -187,7 +187,6 @@ impl Record for Node {
 
     fn forget_status(&mut self) {
         self.failed.clear();
-        self.dead_physnets.clear();
     }
 
     fn summary(&self) -> String {

@@ -47,7 +47,7 @@ struct Service {
 impl ApplianceService for Service {
     fn configure(&mut self, plan: &AppliancePlan) -> Result<()> {
         self.proxy = plan.config.get()?;
-        self.haproxy.configure(self.proxy.as_ref(), &plan.network);
+        self.haproxy.configure(self.proxy.as_ref(), &plan.network, plan.role);
         Ok(())
     }
 

@@ -2,9 +2,12 @@
 
 mod charon;
 
+use std::mem;
+
 use anyhow::Result;
 use deuteron_protocol::appliance::{ApplianceNetwork, AppliancePlan, ApplianceStatus};
 use deuteron_protocol::features::vpn::{self as protocol, Tunnel, Tunnels};
+use deuteron_topology::InstanceRole;
 use deuteron_topology::features::vpn::STRONGSWAN;
 use futures_util::future::BoxFuture;
 use ipnet::IpNet;
@@ -20,7 +23,14 @@ static PROGRAM: ApplianceProgram = ApplianceProgram {
         file_name: "charon",
         folders: &["/usr/lib/ipsec", "/usr/libexec/ipsec", "/usr/libexec/strongswan", "/usr/lib/strongswan"],
     },
-    service: |daemon| Box::new(Service { tunnels: Vec::new(), charon: Charon::new(daemon) }),
+    service: |daemon| {
+        Box::new(Service {
+            tunnels: Vec::new(),
+            role: InstanceRole::Active,
+            must_restart: false,
+            charon: Charon::new(daemon),
+        })
+    },
 };
 
 pub struct Vpn;
@@ -37,12 +47,17 @@ impl Feature for Vpn {
 
 struct Service {
     tunnels: Vec<Tunnel>,
+    role: InstanceRole,
+    must_restart: bool,
     charon: Charon,
 }
 
 impl ApplianceService for Service {
     fn configure(&mut self, plan: &AppliancePlan) -> Result<()> {
         self.tunnels = plan.config.get()?.map_or_else(Vec::new, |Tunnels(tunnels)| tunnels);
+        // A successor that was given up may have taken the tunnels, and peers do not say so.
+        self.must_restart |= (self.role, plan.role) == (InstanceRole::Leaving, InstanceRole::Active);
+        self.role = plan.role;
         Ok(())
     }
 
@@ -53,7 +68,10 @@ impl ApplianceService for Service {
 
     /// charon stops while it still has the addresses from which to tell its peers.
     fn prepare<'a>(&'a mut self, sandbox: &'a Sandbox) -> BoxFuture<'a, Result<()>> {
-        if self.tunnels.is_empty() { self.stop(sandbox) } else { Box::pin(async { Ok(()) }) }
+        let must_stop = mem::take(&mut self.must_restart)
+            || self.tunnels.is_empty()
+            || self.role == InstanceRole::Finishing;
+        if must_stop { self.stop(sandbox) } else { Box::pin(async { Ok(()) }) }
     }
 
     fn reconcile<'a>(
@@ -62,7 +80,10 @@ impl ApplianceService for Service {
         _: &'a ApplianceNetwork,
         status: &'a mut ApplianceStatus,
     ) -> BoxFuture<'a, Result<()>> {
-        Box::pin(self.charon.reconcile(sandbox, &self.tunnels, status))
+        let tunnels = if self.role == InstanceRole::Finishing { &[][..] } else { &self.tunnels };
+        // It would take the tunnels back from its successor.
+        let may_initiate = self.role != InstanceRole::Leaving;
+        Box::pin(self.charon.reconcile(sandbox, tunnels, may_initiate, status))
     }
 
     fn stop<'a>(&'a mut self, sandbox: &'a Sandbox) -> BoxFuture<'a, Result<()>> {

@@ -10,7 +10,7 @@ use crate::rig::until;
 
 fn plan(name: &str, addresses: &[&str], routes: &[ApplianceRoute]) -> Option<AppliancePlan> {
     let network = ApplianceNetwork { mtu: 1400, routes: routes.into(), ..network(name, addresses) };
-    Some(AppliancePlan { network, config: FeatureConfigs::default() })
+    Some(AppliancePlan { network, role: Default::default(), config: FeatureConfigs::default() })
 }
 
 #[test]

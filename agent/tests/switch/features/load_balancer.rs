@@ -190,7 +190,8 @@ impl Balancer {
     async fn tell(&self, node: &mut Node) {
         let mut network = network("proxy", &["198.51.100.10/24", "2001:db8::10/64"]);
         network.addresses.push(self.proxy.address.into());
-        let plan = AppliancePlan { network, config: FeatureConfigs::of(&self.proxy) };
+        let plan =
+            AppliancePlan { network, role: Default::default(), config: FeatureConfigs::of(&self.proxy) };
         node.assign(true, vec![(self.id, Some(plan))]).await;
     }
 

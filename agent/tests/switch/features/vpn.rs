@@ -79,7 +79,11 @@ impl Sites {
         }
         (
             self.ids[side],
-            Some(AppliancePlan { network, config: FeatureConfigs::of(&Tunnels(self.tunnels[side].clone())) }),
+            Some(AppliancePlan {
+                network,
+                role: Default::default(),
+                config: FeatureConfigs::of(&Tunnels(self.tunnels[side].clone())),
+            }),
         )
     }
 

@@ -1,5 +1,6 @@
 //! Schedules appliances on gateway nodes. The controller does this, because it knows which nodes are alive.
 
+mod handovers;
 mod liveness;
 #[cfg(test)]
 mod tests;
@@ -16,6 +17,7 @@ use deuteron_topology::{Appliance, Id, Model, Node, Record, RecordRef};
 use tokio::time::Instant;
 
 use super::bfd::BfdSessions;
+use handovers::Handovers;
 pub use liveness::RECONNECT_TIMEOUT;
 use liveness::{Health, Liveness};
 
@@ -39,6 +41,8 @@ pub struct ApplianceScheduler {
     /// For each appliance, its move if it should move.
     moves: Derived<Id<Appliance>, Option<StatusUpdate>>,
     offered: BTreeMap<Id<Appliance>, StatusUpdate>,
+    handovers: Handovers,
+    handover_steps: Vec<StatusUpdate>,
 }
 
 impl ApplianceScheduler {
@@ -46,6 +50,7 @@ impl ApplianceScheduler {
     pub fn record_changed(&mut self, record: RecordRef, now: Instant) {
         if let Some(appliance) = record.id() {
             self.moves.mark_stale(appliance);
+            self.handovers.appliances.insert(appliance);
             self.due = Some(now);
         }
     }
@@ -55,7 +60,7 @@ impl ApplianceScheduler {
     }
 
     pub fn updates(&self) -> impl Iterator<Item = StatusUpdate> {
-        self.offered.values().cloned()
+        self.offered.values().chain(&self.handover_steps).cloned()
     }
 
     /// Returns when to poll again.
@@ -64,6 +69,7 @@ impl ApplianceScheduler {
         model: &Model,
         sessions: &BfdSessions,
         is_connected: &impl Fn(Id<Node>) -> bool,
+        drain_timeout: Duration,
         now: Instant,
     ) -> Option<Instant> {
         if self.due? > now {
@@ -91,6 +97,8 @@ impl ApplianceScheduler {
                 None => self.offered.remove(&key),
             };
         }
+        self.handover_steps =
+            self.handovers.updates(model, |node| self.liveness.of(node), drain_timeout, now);
         self.due = (!self.moves.is_empty()).then_some(now + INTERVAL);
         if self.due.is_none() {
             // Snapshots that no poll replaces would keep old records in memory.
@@ -106,10 +114,11 @@ fn wanted_move(
     health: impl Fn(Id<Node>) -> Health,
     is_connected: impl Fn(Id<Node>) -> bool,
 ) -> Option<StatusUpdate> {
+    appliance.handover.is_none().then_some(())?;
     let (node, follows_router) =
         view.with_model(|model| (appliance.node(model), appliance.router(model).is_some()));
     let is_alive = |node| health(node) != Health::Down;
-    // A move breaks connections, so a working appliance moves only to follow its router's gateway.
+    // A move can break connections, so a working appliance moves only to follow its router's gateway.
     // Returning here also spares most appliances a read of every gateway node.
     if !follows_router && node.is_some_and(|node| is_alive(node) && may_stay(view, appliance, node)) {
         return None;
@@ -121,7 +130,8 @@ fn wanted_move(
     // An appliance that has no node loses nothing by trying one that its peers cannot reach.
     better.retain(|&it| is_connected(it) && (node.is_none() || health(it) == Health::Up));
     better.sort_by_key(|&it| !is_alive(it));
-    (!better.is_empty()).then_some(StatusUpdate::Misplaced { appliance: appliance.id(), node, better })
+    let (appliance, is_alive) = (appliance.id(), node.is_some_and(is_alive));
+    (!better.is_empty()).then_some(StatusUpdate::Misplaced { appliance, node, is_alive, better })
 }
 
 fn may_stay(view: &View, appliance: &Appliance, node: Id<Node>) -> bool {

@@ -173,10 +173,7 @@ impl Cloud {
             Step::Exist { appliance: number, exists } => {
                 let (key, owner, port) = (Key(u32::from(number) + 1), id::<()>(number).uuid(), id(number));
                 match exists {
-                    true => self
-                        .model
-                        .put(Appliance { key, owner, program: program(), port, problem: None })
-                        .unwrap(),
+                    true => self.model.put(Appliance::new(key, owner, program(), port)).unwrap(),
                     false => drop(self.model.remove(Appliance::id_of(owner))),
                 }
                 self.scheduler.record_changed(Appliance::id_of(owner).into(), self.now);
@@ -208,7 +205,7 @@ impl Cloud {
         self.now += INTERVAL;
         self.sessions.refresh(&self.reports, |bridge| self.switches.get(bridge));
         let is_connected = |node| self.switches.contains_key(&(node, Bridge::Integration));
-        self.scheduler.poll(&self.model, &self.sessions, &is_connected, self.now);
+        self.scheduler.poll(&self.model, &self.sessions, &is_connected, Duration::MAX, self.now);
         self.scheduler.updates().collect()
     }
 
@@ -242,6 +239,7 @@ impl Cloud {
             (!better.is_empty()).then_some(StatusUpdate::Misplaced {
                 appliance: appliance.id(),
                 node,
+                is_alive: node.is_some_and(is_alive),
                 better,
             })
         };
@@ -272,12 +270,17 @@ fn an_appliance_leaves_a_node_two_seconds_after_its_peers_lose_it_and_follows_it
     cloud.apply(Step::Watch { node: 1, peers: vec![0] });
     cloud.apply(Step::Bfd { node: 1, live: Some([false; 3]) });
     let appliance = Appliance::id_of(id::<()>(0));
-    let move_between = |from, to| {
-        vec![StatusUpdate::Misplaced { appliance, node: Some(node_id(from)), better: vec![node_id(to)] }]
+    let move_between = |from, to, is_alive| {
+        vec![StatusUpdate::Misplaced {
+            appliance,
+            node: Some(node_id(from)),
+            is_alive,
+            better: vec![node_id(to)],
+        }]
     };
-    assert_eq!([cloud.moves(), cloud.moves(), cloud.moves()], [vec![], vec![], move_between(0, 1)]);
+    assert_eq!([cloud.moves(), cloud.moves(), cloud.moves()], [vec![], vec![], move_between(0, 1, false)]);
     cloud.apply(Step::Bind { appliance: 0, node: Some(1) });
     assert_eq!(cloud.moves(), []);
     cloud.apply(Step::Bfd { node: 1, live: Some([true; 3]) });
-    assert_eq!(cloud.moves(), move_between(1, 0));
+    assert_eq!(cloud.moves(), move_between(1, 0, true));
 }

@@ -6,7 +6,6 @@
 mod relays;
 mod routers;
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use deuteron_protocol::{Bridge, Confirmed, StatusUpdate};
@@ -29,29 +28,6 @@ pub struct Failover {
     gateways: Gateways,
     relays: Relays,
     pub updates: Vec<StatusUpdate>,
-}
-
-/// Since when each of some conditions has held.
-struct Since<K>(BTreeMap<K, Instant>);
-
-impl<K> Default for Since<K> {
-    fn default() -> Self {
-        Self(BTreeMap::new())
-    }
-}
-
-impl<K: Ord> Since<K> {
-    fn refresh(&mut self, holding: impl Iterator<Item = K>, now: Instant) {
-        let mut before = std::mem::take(&mut self.0);
-        self.0.extend(holding.map(|key| {
-            let since = before.remove(&key).unwrap_or(now);
-            (key, since)
-        }));
-    }
-
-    fn has_held(&self, key: &K, duration: Duration, now: Instant) -> bool {
-        self.0.get(key).is_some_and(|&since| since + duration <= now)
-    }
 }
 
 impl Controller {

@@ -6,8 +6,8 @@ use deuteron_protocol::{Leases, StatusUpdate};
 use deuteron_topology::{FastSet, Id, Model, Node};
 use tokio::time::Instant;
 
-use super::Since;
 use crate::controller::appliances::RECONNECT_TIMEOUT;
+use crate::controller::since::Since;
 
 /// Each mark changes flows on many nodes, so a moment's silence is let pass.
 const PATIENCE: Duration = Duration::from_secs(1);

@@ -8,8 +8,8 @@ use deuteron_protocol::{Leases, StatusUpdate};
 use deuteron_topology::{Id, Model, Network, Node, Router};
 use tokio::time::Instant;
 
-use super::Since;
 use crate::controller::bfd::BfdSessions;
+use crate::controller::since::Since;
 use crate::responder::UpstreamProbes;
 
 /// The switches have moved the traffic already, so there is no hurry to record it.
@@ -93,7 +93,7 @@ impl Gateways {
                 Fitness::Unknown
             }
         };
-        let mut suspects = BTreeSet::from_iter(self.not_ready.0.keys().map(|&(node, _)| node));
+        let mut suspects = BTreeSet::from_iter(self.not_ready.holding().map(|&(node, _)| node));
         suspects.extend(cut_off.iter().map(|&(node, _)| node));
         let gateways = || model.referrers::<Node>(Node::GATEWAYS);
         suspects.extend(gateways().filter(|node| !node.failed.is_empty()).map(|it| it.id));

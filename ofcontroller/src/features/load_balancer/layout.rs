@@ -25,6 +25,8 @@ numbered! {
         MemberLookup = 128,
         /// Sends what may be a member's reply through conntrack, and resumes any other packet.
         MemberReply = 129,
+        /// Delivers to a new HAProxy the connections that it has accepted, and passes the others on to the old one.
+        Handover = 130,
     }
 }
 
@@ -43,10 +45,14 @@ drop_reasons! {
 }
 
 hooks! { HOOKS:
-    /// Starts DNAT for a packet to the virtual IP, or takes the reply of a member that called itself.
+    /// Starts DNAT for a packet to the virtual IP, takes the reply of a member that called itself, or tracks what reaches a new HAProxy.
     pub const VIRTUAL_IP = stages::VIRTUAL_MAC, ranks 0..=10;
     /// Checks whether a packet for a local port is a member's reply.
     pub const REPLY_TO_PORT = stages::BEFORE_ACL, ranks 0..=2;
+    /// Keeps a HAProxy from misleading its neighbours, and from resetting its successor's connections.
+    pub const FROM_HAPROXY = stages::BEFORE_ACL, ranks 10..=10;
+    /// Shows conntrack what a new HAProxy sends to its clients during a handover.
+    pub const HANDOVER_REPLY = stages::ACL_GROUPS, ranks 10..=10;
     /// Checks whether a packet that leaves by the gateway is a member's reply.
     pub const REPLY_TO_OUTSIDE = stages::BEFORE_SNAT, ranks 50..=50;
 }
@@ -57,7 +63,7 @@ pub(super) fn declarations() -> Declarations {
         bits: BITS,
         drop_reasons: BalancerDrop::DECLARED,
         hooks: HOOKS,
-        conntrack_targets: vec![BalancerTable::UnDnat.into()],
+        conntrack_targets: vec![BalancerTable::UnDnat.into(), BalancerTable::Handover.into()],
         // The first packet of a connection is looked up in conntrack, and then committed.
         recirculations: 2,
         ..Declarations::default()

@@ -3,6 +3,7 @@
 mod buckets;
 mod fail_closed;
 mod flows;
+mod haproxy;
 pub mod layout;
 mod statistics;
 
@@ -25,6 +26,7 @@ impl Feature for LoadBalancers {
 
     fn add_rules(&self, rules: &mut Rules) {
         flows::register(rules);
+        haproxy::register(rules);
     }
 
     fn fail_closed(&self) -> Option<&'static dyn FailClosedPolicy> {

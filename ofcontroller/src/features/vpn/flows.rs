@@ -3,11 +3,11 @@
 
 use deuteron_openflow::{Action, Field};
 use deuteron_topology::features::vpn::SiteConnection;
-use deuteron_topology::{Appliance, Family, Id, IpProtocol, Port, Router, Scope};
+use deuteron_topology::{Appliance, Family, Id, IpProtocol, Router, Scope};
 
 use super::layout::{FROM_PEER, FROM_TRANSIT, TO_TRANSIT};
 use crate::compiler::{Output, Rules, View};
-use crate::pipeline::matching::{LATER_FRAGMENT, MatchExt, clear, in_router, load_address};
+use crate::pipeline::matching::{LATER_FRAGMENT, MatchExt, actions, clear, in_router, load_address};
 use crate::pipeline::register::{ENTRY, FROM_OUTSIDE, NETWORK, SCOPES};
 use crate::pipeline::router_ports::{RouterPort, RouterPorts};
 use crate::pipeline::routing::{add_route, drop_spoofed, route_via};
@@ -31,18 +31,26 @@ fn transit(view: &View, appliance: &Appliance, out: &mut Output) -> Option<()> {
         FROM_TRANSIT.divert(&mut flows, routed().bits(ENTRY, network.key).ip(family), from_any_scope);
     }
     let to_transit = || routed().bits(NETWORK, network.key);
-    TO_TRANSIT.divert(&mut flows, to_transit(), [resubmit(Table::PostRouting)]);
+    let hand_over = actions![copy_to_second(view, appliance), resubmit(Table::PostRouting)];
+    TO_TRANSIT.divert(&mut flows, to_transit(), hand_over);
     // What comes back found no tunnel, and must not leave in the clear.
     TO_TRANSIT.level(50).divert(&mut flows, to_transit().bits(ENTRY, network.key), Drop::NoRoute.actions());
     TO_TRANSIT.level(60).divert(&mut flows, to_transit().flagged(FROM_OUTSIDE), Drop::NoRoute.actions());
     Some(())
 }
 
+/// During a handover both instances get every packet. The peer decides when the tunnel moves, and an instance that
+/// does not have it drops the packet.
+fn copy_to_second(view: &View, appliance: &Appliance) -> Option<Action> {
+    let second = view.get(appliance.handover.as_ref()?.port)?;
+    Some(Action::Clone(vec![Action::set(Field::EthDst, second.mac), resubmit(Table::L2Lookup)]))
+}
+
 /// One that is down keeps its routes, so that its packets are dropped and not sent in the clear.
 fn connection(view: &View, connection: &SiteConnection, out: &mut Output) -> Option<()> {
     let router = view.get(connection.router)?;
-    let (router_ports, port) =
-        (RouterPorts::of(view, router), view.get(view.get(Appliance::id_of(router.id))?.port)?);
+    let appliance = view.get(Appliance::id_of(router.id))?;
+    let (router_ports, port) = (RouterPorts::of(view, router), view.get(appliance.port)?);
     let transit = router_ports.on(port.network)?;
     let mut flows = out.br_int(Scope::of(router.id));
     for &prefix in &connection.peer.prefixes {
@@ -52,13 +60,18 @@ fn connection(view: &View, connection: &SiteConnection, out: &mut Output) -> Opt
         // Guests trust the other site's addresses, so none may arrive in the clear.
         drop_spoofed(&mut flows, router, prefix);
     }
-    from_peer(router, (router_ports.external()?, transit), port, connection, out)
+    let deliver = actions![
+        copy_to_second(view, appliance),
+        Action::set(Field::EthDst, port.mac),
+        resubmit(Table::L2Lookup)
+    ];
+    from_peer(router, (router_ports.external()?, transit), deliver, connection, out)
 }
 
 fn from_peer(
     router: &Router,
     (outside, transit): (&RouterPort, &RouterPort),
-    strongswan: &Port,
+    deliver: Vec<Action>,
     connection: &SiteConnection,
     out: &mut Output,
 ) -> Option<()> {
@@ -68,11 +81,10 @@ fn from_peer(
     let ike =
         IKE_PORTS.map(|port| arriving.clone().protocol(family, IpProtocol::Udp).with(Field::UdpDst, port));
     let others = [arriving.clone().with(Field::IpProto, ESP), arriving.with(Field::IpFrag, LATER_FRAGMENT)];
-    let hand_over = [
+    let hand_over = actions![
         Action::load(NETWORK, transit.network.key),
         Action::set(Field::EthSrc, transit.port.mac),
-        Action::set(Field::EthDst, strongswan.mac),
-        resubmit(Table::L2Lookup),
+        deliver,
     ];
     let mut flows = out.br_int(Router::gateway_scope(router.id));
     for packets in ike.into_iter().chain(others) {

@@ -268,7 +268,7 @@ impl<'a> Gates<'a> {
         } else if let Some(floating) = stored.downcast() {
             self.floating_ip(floating, missing)
         } else if let Some(appliance) = stored.downcast::<Appliance>() {
-            self.failed.insert(appliance.port.into());
+            self.failed.extend(appliance.ports().map(RecordRef::from));
             self.stop_router(appliance.router(model).filter(|_| !missing.is_in(&[Groups]))?.id)
         } else {
             self.security_groups(stored)

@@ -180,7 +180,7 @@ impl Cloud {
             }
             Step::PlaceAppliances(node) => drop(self.session.write(|tx| {
                 let all = Vec::from_iter(tx.model().all::<Appliance>().map(|it| Appliance::id_of(it.owner)));
-                all.into_iter().try_for_each(|id| appliances::relocate(tx, id, &[Node::id_of(&host(node))]))
+                all.into_iter().try_for_each(|id| appliances::relocate(tx, id, Node::id_of(&host(node))))
             })),
             Step::SetServers(count) => {
                 self.servers = (0..count).map(|n| format!("http://server{n}")).collect()

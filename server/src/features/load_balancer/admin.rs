@@ -52,12 +52,11 @@ pub(super) fn register(registry: &mut Registry, limits: Limits) {
                 let Some(appliance) = tx.model().get(id) else {
                     return invalid("It is on every node, and cannot move.");
                 };
-                let (mut others, own) = (appliance.candidates(tx.model()), appliance.node(tx.model()));
-                others.retain(|&node| Some(node) != own);
-                if others.is_empty() {
+                let (candidates, own) = (appliance.candidates(tx.model()), appliance.node(tx.model()));
+                let Some(other) = candidates.into_iter().find(|&node| Some(node) != own) else {
                     return invalid("No other gateway node can run its HAProxy.");
-                }
-                appliances::relocate(tx, id, &others).map(|()| Reply::empty(StatusCode::ACCEPTED))
+                };
+                appliances::relocate(tx, id, other).map(|()| Reply::empty(StatusCode::ACCEPTED))
             })
         });
     quota_routes(registry, limits);

@@ -27,7 +27,12 @@ pub struct Account {
 }
 
 /// `None` if there is nothing to serve or to check.
-pub fn render(proxy: &Proxy, network: &ApplianceNetwork, account: Account) -> Option<Config> {
+pub fn render(
+    proxy: &Proxy,
+    network: &ApplianceNetwork,
+    account: Account,
+    is_finishing: bool,
+) -> Option<Config> {
     let listeners = Vec::from_iter(proxy.listeners.iter().filter(|it| it.protocol != BalancedProtocol::Udp));
     if listeners.is_empty() && monitors(proxy).all(|it| members_of(proxy, it.pool).next().is_none()) {
         return None;
@@ -41,6 +46,10 @@ pub fn render(proxy: &Proxy, network: &ApplianceNetwork, account: Account) -> Op
             used.insert(name.clone(), backend);
             Some(name)
         });
+        // Clients that keep a connection alive are asked to open their next, which the new instance gets.
+        if is_finishing && listener.is_proxied() {
+            lines.add("option httpclose");
+        }
     }
     for monitor in monitors(proxy) {
         backends::checking(&mut lines, proxy, network, monitor);

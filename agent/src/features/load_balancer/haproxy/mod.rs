@@ -6,6 +6,7 @@
 mod backends;
 mod checks;
 mod config;
+mod connections;
 mod master;
 mod policies;
 #[cfg(test)]
@@ -20,12 +21,14 @@ use anyhow::{Result, anyhow, bail};
 use deuteron_protocol::appliance::{ApplianceNetwork, ApplianceStatus};
 
 use deuteron_protocol::features::load_balancer::{ListenerStatistics, Proxy};
+use deuteron_topology::InstanceRole;
 use nix::unistd::User;
 use tokio::time::{Instant, sleep};
 
 use crate::appliances::{Daemon, POLL_INTERVAL, Sandbox, TIMEOUT};
 use checks::Checks;
 use config::{Account, Config};
+use connections::Connections;
 use traffic::Traffic;
 
 const CONFIG_FILE: &str = "haproxy.cfg";
@@ -48,6 +51,8 @@ pub struct Haproxy {
     /// The last reading, which the next process starts from if this one dies.
     checks: Option<Checks>,
     traffic: Traffic,
+    /// Watched only while it is finishing.
+    connections: Option<Connections>,
 }
 
 struct Attempt {
@@ -58,11 +63,20 @@ struct Attempt {
 
 impl Haproxy {
     pub fn new(daemon: Daemon) -> Self {
-        Self { daemon, wanted: None, attempt: None, checks: None, traffic: Traffic::default() }
+        Self {
+            daemon,
+            wanted: None,
+            attempt: None,
+            checks: None,
+            traffic: Traffic::default(),
+            connections: None,
+        }
     }
 
-    pub fn configure(&mut self, proxy: Option<&Proxy>, network: &ApplianceNetwork) {
-        self.wanted = proxy.and_then(|proxy| config::render(proxy, network, account()));
+    pub fn configure(&mut self, proxy: Option<&Proxy>, network: &ApplianceNetwork, role: InstanceRole) {
+        let is_finishing = role == InstanceRole::Finishing;
+        self.wanted = proxy.and_then(|proxy| config::render(proxy, network, account(), is_finishing));
+        self.connections = is_finishing.then(|| self.connections.take().unwrap_or_default());
     }
 
     pub async fn reconcile(
@@ -83,6 +97,9 @@ impl Haproxy {
         if let Some(proxy) = proxy {
             status.health.extend(self.checks.iter().flat_map(|checks| checks.results(proxy)));
             status.features.set(&ListenerStatistics(self.traffic.totals(sandbox, &proxy.listeners)));
+            if let Some(connections) = &mut self.connections {
+                status.is_busy = !connections.are_over(sandbox, proxy).await?;
+            }
         }
         outcome
     }

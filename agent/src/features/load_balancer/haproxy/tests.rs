@@ -177,7 +177,7 @@ fn everything(address: &str, text: &str) -> Proxy {
 
 fn text_of(proxy: &Proxy) -> Option<String> {
     let network = network(["192.0.2.5/24", "2001:db8::5/64"]);
-    render(proxy, &network, NOBODY).map(|config| config.text.to_string())
+    render(proxy, &network, NOBODY, false).map(|config| config.text.to_string())
 }
 
 /// A warning counts as a refusal.

@@ -55,6 +55,7 @@ impl Charon {
         &mut self,
         sandbox: &Sandbox,
         tunnels: &[Tunnel],
+        may_initiate: bool,
         status: &mut ApplianceStatus,
     ) -> Result<()> {
         self.daemon.output();
@@ -82,7 +83,7 @@ impl Charon {
 
         let mut outcome = state.unload_others(&wanted).await.context("strongSwan keeps an old connection");
         for connection in &wanted {
-            let kept = self.reconcile_connection(&mut state, connection).await;
+            let kept = self.reconcile_connection(&mut state, connection, may_initiate).await;
             let id = connection.members[0].tunnel.connection;
             outcome = outcome.and(kept.with_context(|| format!("strongSwan refuses the connection {id}")));
         }
@@ -111,6 +112,7 @@ impl Charon {
         &mut self,
         state: &mut CharonState,
         connection: &Connection<'_>,
+        may_initiate: bool,
     ) -> Result<()> {
         let (vici, name) = (&mut state.vici, &connection.name);
         for member in connection.members.iter().filter(|member| !state.keys.contains(&member.name)) {
@@ -131,7 +133,7 @@ impl Charon {
             _ = vici.call("terminate", &request).await;
         }
         let missing = state.associations.missing(connection);
-        if missing.is_empty() || now < *next {
+        if !may_initiate || missing.is_empty() || now < *next {
             return Ok(());
         }
         *next = now + Duration::from_secs_f64(rand::random_range(RETRY_SECONDS));

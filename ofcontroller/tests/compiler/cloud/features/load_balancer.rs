@@ -182,7 +182,7 @@ impl Cloud {
         if self.mostly() {
             Self::bind(&mut port, FIRST_APPLIANCE_PORT + number, id(self.below(NODES)));
         }
-        let appliance = Appliance { key: key(number), owner, program: HAPROXY, port: port.id, problem: None };
+        let appliance = Appliance::new(key(number), owner, HAPROXY, port.id);
         self.put_appliance(appliance, port)
     }
 

@@ -33,7 +33,7 @@ impl Cloud {
             Self::bind(&mut port, FIRST_APPLIANCE_PORT + number, gateway.node);
         }
         let (key, owner) = (key(BALANCERS + number), router.uuid());
-        self.put_appliance(Appliance { key, owner, program: STRONGSWAN, port: port.id, problem: None }, port)
+        self.put_appliance(Appliance::new(key, owner, STRONGSWAN, port.id), port)
     }
 
     fn site_connection(&mut self, number: u8) -> Option<()> {

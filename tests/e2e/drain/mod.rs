@@ -1,16 +1,15 @@
 //! `deuteron node drain` frees a node while traffic runs.
 
+mod appliances;
+
 use std::collections::BTreeSet;
 use std::net::{Ipv4Addr, UdpSocket};
 use std::time::Duration;
 
 use deuteron_tests::site::{INTERNET, Site};
-use deuteron_tests::{Conversation, Host, Lab, Repeater, json, wait_for, wait_until};
+use deuteron_tests::{Conversation, Host, Lab, Repeater, json};
 use nix::sys::socket::{setsockopt, sockopt};
 
-use crate::appliance::appliance_namespaces;
-use crate::features::load_balancer::{Balancer, MEMBER_PORT};
-use crate::features::vpn::{self, HERE, PROTECTED, Peer};
 use crate::support::doctor_finds;
 
 /// Numbered datagrams in one direction.
@@ -44,12 +43,17 @@ impl Stream {
     }
 }
 
+/// The lab's physical network is a hub, whose late copies would teach each bridge that the router is elsewhere.
+fn site_on_a_switch() -> Site {
+    let site = Site::up();
+    site.exec("wire", "ip link set physnet1 type bridge ageing_time 30000");
+    site
+}
+
 #[test]
 fn a_router_leaves_and_no_datagram_is_lost() {
-    let site = Site::up();
-    // The lab's physical network is a hub, whose late copies would teach each bridge that the router is elsewhere.
-    site.exec("wire", "ip link set physnet1 type bridge ageing_time 30000");
-    let (network, outside) = (site.inside("vxlan", HERE), site.outside());
+    let site = site_on_a_switch();
+    let (network, outside) = (site.inside("vxlan", "10.1.0.0/24"), site.outside());
     let [client, server] = ["client", "server"].map(|name| site.guest(name, "node3", &network));
     let floating = site.floating_ip(&server.port).1;
 
@@ -71,29 +75,6 @@ fn a_router_leaves_and_no_datagram_is_lost() {
         assert!(doctor_finds(&site, "draining") && site.gateways().len() == 1);
         site.deuteron(&format!("node undrain {node}")).succeeds();
         assert_eq!(site.gateways()[1], node);
-    }
-}
-
-#[test]
-fn haproxy_and_strongswan_leave_and_work_again() {
-    let site = Site::up();
-    let network = site.inside("vxlan", HERE);
-    let [client, member] = ["client", "member"].map(|name| site.guest(name, "node3", &network));
-    let _responder = member.respond(MEMBER_PORT);
-    let web = Balancer::on(&site.api, &network["subnets"][0]).serve("HTTP", 80, &[member.ip()]);
-    vpn::connect(&site, &network, 2);
-    let _peer = Peer::start(&site, 2);
-    let wait_until_both_work = || {
-        wait_for(|| client.fetch(web.address, "/", &[]).map(|page| page.status), Some(200));
-        client.wait_to_reach(PROTECTED);
-    };
-    wait_until_both_work();
-    // The second has both by its turn.
-    for node in site.gateways() {
-        site.deuteron(&format!("node drain {node}")).succeeds();
-        wait_until("its programs have ended", || appliance_namespaces(&site, &node).is_empty());
-        wait_until_both_work();
-        site.deuteron(&format!("node undrain {node}")).succeeds();
     }
 }
 

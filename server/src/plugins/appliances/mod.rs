@@ -1,0 +1,119 @@
+//! Appliances: their ports, what their agents are told, and what those
+//! report. The controller chooses their nodes, since it knows which are alive.
+
+mod moves;
+mod statuses;
+
+use deuteron_protocol::FeatureConfigs;
+use deuteron_protocol::appliance::{ApplianceNetwork, AppliancePlan, ApplianceStatuses};
+use deuteron_topology::{
+    AddressPair, Appliance, Id, Link, Model, Network, Node, Port, PortSecurity, Program, Record, Subnet,
+};
+use ipnet::IpNet;
+use uuid::Uuid;
+
+use super::ml2::WantedIp;
+use super::ml2::network::NETWORK_ID;
+use super::ml2::port::FIXED_IPS;
+use crate::ApiError;
+use crate::resource::{Input, PROJECT_ID, Registry, Result, Transaction};
+pub(crate) use moves::{end_handover, hand_over, relocate, switch_over};
+pub(crate) use statuses::store_statuses;
+
+pub(crate) type InstancePlan = (ApplianceNetwork, FeatureConfigs);
+
+/// A feature's part in the handling of its appliances.
+#[derive(Clone, Copy)]
+pub(crate) struct Job {
+    pub program: Program,
+    pub port_owner: &'static str,
+    /// Whether a second instance uses the addresses of the first, and gets none of its own.
+    pub shares_addresses: bool,
+    /// For the instance at this port. It must be pure. It runs again whenever a record that it read has changed.
+    pub plan: fn(&Model, &Appliance, &Port) -> Option<InstancePlan>,
+    /// Whether this record belongs to the appliance, and its stored health differs from the reported one.
+    pub health_differs: fn(&Model, &Appliance, Uuid, bool) -> bool,
+    pub store_health: fn(&mut Transaction, Uuid, bool) -> Result<()>,
+    /// Takes from each report of a node whatever the feature keeps in memory.
+    pub on_report: fn(&Registry, Id<Node>, &ApplianceStatuses),
+}
+
+fn job_of(jobs: &[Job], program: Program) -> Result<&Job> {
+    let job = jobs.iter().find(|job| job.program == program);
+    job.ok_or_else(|| {
+        ApiError::conflict("ServiceDisabled", format_args!("No enabled plugin runs {}.", program.name))
+    })
+}
+
+pub(super) fn register(registry: &mut Registry) {
+    let guard = |port: &Port| match port.attached.get::<Appliance>() {
+        Some(_) => Err(ApiError::conflict(
+            "ServicePortInUse",
+            format_args!(
+                "Port {} is a {}. It changes and goes with that service.",
+                port.id, port.device_owner
+            ),
+        )),
+        None => Ok(()),
+    };
+    registry
+        .extend::<Port>()
+        .before_update(move |_, old, _, input| if input.is_from_client() { guard(old) } else { Ok(()) })
+        .before_delete(move |_, port| guard(port));
+}
+
+/// Makes the owner's appliance, with an address in each subnet. It may also use those in `further`.
+pub(crate) fn create(
+    tx: &mut Transaction,
+    (owner, job): (Uuid, &Job),
+    place: (Id<Network>, &[Id<Subnet>]),
+    further: &[IpNet],
+) -> Result<()> {
+    let port = add_port(tx, job, place, further)?;
+    tx.put(Appliance::new(tx.free_key::<Appliance>()?, owner, job.program, port))?;
+    tx.change(port, |port| port.attached.set(Some(Appliance::id_of(owner))))
+}
+
+fn add_port(
+    tx: &mut Transaction,
+    job: &Job,
+    (network, subnets): (Id<Network>, &[Id<Subnet>]),
+    further: &[IpNet],
+) -> Result<Id<Port>> {
+    let input = Input::default().with(PROJECT_ID, String::new()).with(NETWORK_ID, network);
+    let input = input.with(FIXED_IPS, subnets.iter().copied().map(WantedIp::AnyIn).collect());
+    let assign = |port: &mut Port| port.device_owner = job.port_owner.into();
+    let port = tx.as_admin(|tx| tx.create_with(&input, assign))?;
+    tx.change(port, |port| {
+        let pair = |&prefix| AddressPair { prefix, is_bare: false, mac: port.mac };
+        let address_pairs = further.iter().map(pair).collect();
+        port.security = PortSecurity { enabled: true, address_pairs, ..PortSecurity::default() };
+    })?;
+    Ok(port)
+}
+
+pub(crate) fn delete(tx: &mut Transaction, appliance: &Appliance) -> Result<()> {
+    tx.remove(appliance.id());
+    appliance.ports().try_for_each(|port| delete_port(tx, port))
+}
+
+fn delete_port(tx: &mut Transaction, port: Id<Port>) -> Result<()> {
+    tx.change(port, |port| port.attached.set::<Appliance>(None))?;
+    tx.delete(port)
+}
+
+/// The node and the plan of each instance that has a node.
+pub(crate) fn plans(jobs: &[Job], model: &Model, appliance: &Appliance) -> Vec<(Id<Node>, AppliancePlan)> {
+    let instance = |(port, role)| {
+        let port: &Port = model.get(port)?;
+        let node = port.node()?;
+        let (network, config) = (job_of(jobs, appliance.program).ok()?.plan)(model, appliance, port)?;
+        Some((node, AppliancePlan { network, config, role }))
+    };
+    appliance.instances().filter_map(instance).collect()
+}
+
+/// Whether it is on a node whose agent runs it.
+pub(crate) fn works(model: &Model, owner: impl Into<Link>) -> bool {
+    model.referrers::<Appliance>(owner.into()).any(|it| it.problem.is_none() && it.node(model).is_some())
+}

@@ -1,0 +1,87 @@
+//! An appliance that leaves a working node runs on two for a while, so that its traffic does not stop.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Appliance, Id, Port};
+
+/// An appliance's second instance.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Handover {
+    pub port: Id<Port>,
+    pub step: HandoverStep,
+    pub progress: HandoverProgress,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum HandoverStep {
+    /// The second instance is the new one, and takes no new traffic yet.
+    Starting,
+    /// It is the old one, and keeps the connections that it has.
+    Finishing,
+}
+
+/// What the second instance's agent says of the current step.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum HandoverProgress {
+    Unreported,
+    Busy,
+    Done,
+    Failed(String),
+}
+
+/// What one instance of an appliance is to do.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum InstanceRole {
+    #[default]
+    Active,
+    Starting,
+    /// It is still active, and its successor is starting.
+    Leaving,
+    Finishing,
+}
+
+impl InstanceRole {
+    pub fn is_active(&self) -> bool {
+        *self == Self::Active
+    }
+}
+
+impl Handover {
+    pub fn new(port: Id<Port>, step: HandoverStep) -> Self {
+        Self { port, step, progress: HandoverProgress::Unreported }
+    }
+
+    pub fn role(&self) -> InstanceRole {
+        match self.step {
+            HandoverStep::Starting => InstanceRole::Starting,
+            HandoverStep::Finishing => InstanceRole::Finishing,
+        }
+    }
+}
+
+impl Appliance {
+    /// The port and the role of each instance. The one that takes new traffic is first.
+    pub fn instances(&self) -> impl Iterator<Item = (Id<Port>, InstanceRole)> {
+        let second = self.handover.as_ref().map(|it| (it.port, it.role()));
+        let role = match second {
+            Some((_, InstanceRole::Starting)) => InstanceRole::Leaving,
+            _ => InstanceRole::Active,
+        };
+        [(self.port, role)].into_iter().chain(second)
+    }
+
+    pub fn ports(&self) -> impl Iterator<Item = Id<Port>> {
+        self.instances().map(|(port, _)| port)
+    }
+
+    /// During a handover, the old instance's port and the new one's.
+    pub fn old_and_new_port(&self) -> Option<(Id<Port>, Id<Port>)> {
+        self.handover.as_ref().map(|second| match second.step {
+            HandoverStep::Starting => (self.port, second.port),
+            HandoverStep::Finishing => (second.port, self.port),
+        })
+    }
+}
