@@ -29,6 +29,8 @@ pub struct ApplianceNetwork {
     pub addresses: Vec<IpNet>,
     pub routes: Vec<ApplianceRoute>,
     pub forwards: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub uses_low_ports: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -1,13 +1,14 @@
 //! How long traffic stops when a gateway, its uplink, a switch or a flood relay fails.
 
-use std::net::{TcpListener, TcpStream};
+use std::net::{Ipv4Addr, TcpListener, TcpStream};
 use std::process::ExitCode;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use deuteron_tests::frame::{self, Station};
 use deuteron_tests::measure::report_worst;
-use deuteron_tests::site::{INTERNET, Site};
+use deuteron_tests::site::{INTERNET, Site, UPSTREAM};
+use deuteron_tests::vpn::{self, HERE, PROTECTED, Peer};
 use deuteron_tests::{Guest, Lab, TIMEOUT, json, wait_until};
 use nix::sys::prctl::set_child_subreaper;
 use nix::sys::wait::waitpid;
@@ -33,20 +34,36 @@ fn main() -> ExitCode {
             1,
             with_no_server(|site, it| site.set_carrier(it, false)),
         ),
+        report_worst(
+            ROUNDS,
+            "Its tunnel network loses its carrier, with no server",
+            1,
+            with_no_server(|site, it| site.set_tunnel_carrier(it, false)),
+        ),
         report_worst(ROUNDS, "Its switch restarts, with no server", 1, with_no_server(restart_unprogrammed)),
         report_worst(ROUNDS, "Its upstream router falls silent", 10, || {
             outage(true, |site, it| site.set_upstream(it, false))
         }),
+        report_worst(ROUNDS, "Its switch refuses the router's flows", 3, || outage(true, refuse_a_route)),
         report_worst(ROUNDS, "It runs ovs-ctl restart", 1, || outage(true, restart_ovs)),
         report_worst(ROUNDS, "The guest's node runs ovs-ctl restart", 1, || {
             outage(true, |site, _| restart_ovs(site, "node3"))
         }),
-        report_worst(ROUNDS, "It is drained", 1, || {
-            outage(true, |site, it| drop(site.deuteron(&format!("node drain {it}")).succeeds()))
-        }),
+        report_worst(ROUNDS, "It is drained", 1, || outage(true, drain)),
+        report_worst(ROUNDS, "It is drained, through its VPN", 1, vpn_outage),
         report_worst(ROUNDS, "A flood relay dies", 3, relay_outage),
     ];
     if met.contains(&false) { ExitCode::FAILURE } else { ExitCode::SUCCESS }
+}
+
+fn drain(site: &Site, node: &str) {
+    site.deuteron(&format!("node drain {node}")).succeeds();
+}
+
+fn refuse_a_route(site: &Site, node: &str) {
+    site.refuse_flows(node);
+    site.api.update(&site.router, json!({"routes": [{"destination": "172.16.0.0/24", "nexthop": UPSTREAM}]}));
+    wait_until("the router has left", || site.gateways()[0] != node);
 }
 
 fn restart_unprogrammed(site: &Site, node: &str) {
@@ -77,10 +94,20 @@ fn outage(has_server: bool, fault: fn(&Site, &str)) -> Duration {
     if !has_server {
         site.control("kill server1");
     }
-    longest_gap(&site, &guest, || {
+    longest_gap(&site, &guest, INTERNET, || {
         fault(&site, &active);
         guest.wait_to_reach(INTERNET);
     })
+}
+
+fn vpn_outage() -> Duration {
+    let site = Site::up();
+    let network = site.inside("vxlan", HERE);
+    let (guest, _peer) = (site.guest("a", "node3", &network), Peer::start(&site, 2));
+    vpn::connect(&site, &network, 2);
+    site.settle_fully();
+    guest.wait_to_reach(PROTECTED);
+    longest_gap(&site, &guest, PROTECTED, || drain(&site, &site.gateways()[0]))
 }
 
 /// From the relay's death until a broadcast reaches the node that it served.
@@ -106,8 +133,8 @@ fn relay_outage() -> Duration {
 }
 
 /// The longest time between two new connections that worked, from before `fault` until after it.
-fn longest_gap(site: &Site, guest: &Guest, fault: impl FnOnce()) -> Duration {
-    let listener = site.outside().enter(|| TcpListener::bind((INTERNET, 0))).unwrap();
+fn longest_gap(site: &Site, guest: &Guest, target: Ipv4Addr, fault: impl FnOnce()) -> Duration {
+    let listener = site.outside().enter(|| TcpListener::bind((target, 0))).unwrap();
     let (address, is_over) = (listener.local_addr().unwrap(), AtomicBool::new(false));
     listener.set_nonblocking(true).unwrap();
     let dial = || {

@@ -24,6 +24,7 @@ mod program;
 pub mod services;
 pub mod site;
 mod traffic;
+pub mod vpn;
 
 use std::time::{Duration, Instant};
 

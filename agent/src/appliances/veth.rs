@@ -2,6 +2,7 @@
 
 use anyhow::{Context, Result};
 use deuteron_protocol::appliance::ApplianceNetwork;
+use deuteron_topology::{HIGH_PORTS, LOW_PORTS, PortRange};
 use futures_util::TryStreamExt;
 use nix::net::if_::if_nametoindex;
 use rtnetlink::packet_route::link::{InfoData, InfoVeth, LinkAttribute, LinkFlags, LinkMessage};
@@ -22,8 +23,8 @@ pub struct InnerLink {
 
 #[derive(Default)]
 pub struct Veth {
-    /// The link that was last set up, and whether to forward.
-    configured: Option<(String, bool)>,
+    /// The link that was last set up, whether to forward, and whether to use the low ports.
+    configured: Option<(String, bool, bool)>,
 }
 
 impl Veth {
@@ -45,7 +46,7 @@ impl Veth {
             && message.attributes.contains(&LinkAttribute::Mtu(network.mtu.into()))
             && message.attributes.contains(&LinkAttribute::Address(network.mac.0.into()));
         let link = InnerLink { netlink: inside, index: message.header.index, name };
-        let wanted = Some((link.name.clone(), network.forwards));
+        let wanted = Some((link.name.clone(), network.forwards, network.uses_low_ports));
         if !is_correct || self.configured != wanted {
             self.configured = None;
             configure(namespace, &link, network).await.context("cannot set up the veth")?;
@@ -91,7 +92,7 @@ async fn configure(namespace: &Namespace, link: &InnerLink, network: &ApplianceN
     inside.link().set(sized().address(network.mac.0.into()).build()).execute().await?;
     set_if_present(&format!("ipv6/conf/{name}/disable_ipv6"), "1")?;
     namespace.enter(|| {
-        tune(name, network.forwards)?;
+        tune(name, network)?;
         finish_checksums_in_software(name).context("cannot turn checksum offload off")
     })?;
     inside.link().set(LinkUnspec::new_with_name("lo").up().build()).execute().await?;
@@ -102,8 +103,10 @@ async fn configure(namespace: &Namespace, link: &InnerLink, network: &ApplianceN
 }
 
 /// A new namespace starts with the machine's IPv4 settings, whatever those are.
-fn tune(link: &str, forwards: bool) -> Result<()> {
-    let forwarding = if forwards { "1" } else { "0" };
+fn tune(link: &str, network: &ApplianceNetwork) -> Result<()> {
+    let PortRange { first, last } = if network.uses_low_ports { LOW_PORTS } else { HIGH_PORTS };
+    set("ipv4/ip_local_port_range", &format!("{first} {last}"))?;
+    let forwarding = if network.forwards { "1" } else { "0" };
     set("ipv4/ip_forward", forwarding)?;
     set_if_present("ipv6/conf/all/forwarding", forwarding)?;
     for scope in ["all", "default", link] {

@@ -29,6 +29,7 @@ pub fn report(
         programs: settings.appliances.iter().flat_map(|own| own.programs.keys().copied()).collect(),
         serves_dhcp: true,
         answers_echoes: true,
+        takes_handovers: true,
         ..Capabilities::default()
     };
     features.iter().for_each(|feature| feature.capabilities(settings, datapath, &mut capabilities));

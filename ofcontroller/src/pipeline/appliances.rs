@@ -1,9 +1,10 @@
 //! An appliance's port has anti-spoofing like any other, and needs no security group.
 
-use deuteron_topology::{Appliance, Scope};
+use deuteron_topology::{Appliance, NodeBinding, Scope};
 
 use super::Table;
 use super::matching::{at_slot, set_flag};
+use super::port_security::allow_address;
 use super::register::ALLOWED;
 use crate::compiler::{Output, Rules, View};
 
@@ -12,13 +13,14 @@ pub fn register(rules: &mut Rules) {
 }
 
 fn appliance(view: &View, appliance: &Appliance, out: &mut Output) -> Option<()> {
-    for binding in appliance.ports().filter_map(|port| view.get(port)?.node_binding()) {
-        out.br_int(Scope::of(binding.node)).flow(
-            Table::Groups,
-            150,
-            at_slot(binding.slot),
-            [set_flag(ALLOWED)],
-        );
+    let first = view.get(appliance.port)?;
+    for port in appliance.ports().filter_map(|port| view.get(port)) {
+        let Some(NodeBinding { node, slot }) = port.node_binding() else { continue };
+        let mut flows = out.br_int(Scope::of(node));
+        flows.flow(Table::Groups, 150, at_slot(slot), [set_flag(ALLOWED)]);
+        if port.id != first.id {
+            first.prefixes().into_iter().for_each(|prefix| allow_address(&mut flows, slot, port.mac, prefix));
+        }
     }
     Some(())
 }

@@ -4,7 +4,8 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use deuteron_openflow::{Action, Field};
-use deuteron_topology::{Family, Node, Port, Scope};
+use deuteron_topology::{Family, Mac, Node, Port, Scope};
+use ipnet::IpNet;
 
 use super::matching::{
     MatchExt, NEIGHBOUR_ADVERTISEMENT, NEIGHBOUR_SOLICITATION, ROUTER_ADVERTISEMENT, ROUTER_SOLICITATION,
@@ -14,7 +15,7 @@ use super::ports::{Filtering, LivePort};
 use super::register::{ADDRESS_ALLOWED, FILTERING, MAC};
 use super::security_groups::LISTENER_MESSAGES;
 use super::{Drop, Table, resubmit};
-use crate::compiler::{Output, Rules, View};
+use crate::compiler::{FlowWriter, Output, Rules, View};
 
 const REDIRECT: u8 = 137;
 
@@ -107,12 +108,12 @@ fn local_port(view: &View, port: &Port, out: &mut Output) -> Option<()> {
     });
     let mut flows = out.br_int(Scope::of(live.node));
     for (mac, prefix) in fixed.chain(paired).chain(implied) {
-        flows.flow(
-            Table::AllowedAddresses,
-            100,
-            at_slot(live.slot).bits(MAC, mac).address_in(prefix),
-            [set_flag(ADDRESS_ALLOWED)],
-        );
+        allow_address(&mut flows, live.slot, mac, prefix);
     }
     Some(())
+}
+
+pub(super) fn allow_address(flows: &mut FlowWriter, slot: u16, mac: Mac, prefix: IpNet) {
+    let claimed = at_slot(slot).bits(MAC, mac).address_in(prefix);
+    flows.flow(Table::AllowedAddresses, 100, claimed, [set_flag(ADDRESS_ALLOWED)]);
 }

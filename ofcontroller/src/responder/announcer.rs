@@ -101,11 +101,14 @@ fn announce_floating_ip(context: &mut Context, floating: &FloatingIp) -> Option<
     send_from(context, sender, gratuitous_announcement(site.mac, floating.address.into())?)
 }
 
-/// The addresses that it shares with the flows. Only hosts that have no port use its MAC for those.
+/// A handover gives its addresses another MAC. Only hosts that have no port use that for an address pair's.
 fn announce_appliance(context: &mut Context, appliance: &Appliance) -> Option<()> {
     let port = context.model().get(appliance.port)?;
-    let shared = port.security.address_pairs.iter().map(|pair| pair.prefix);
-    shared.filter(|prefix| prefix.prefix_len() == prefix.max_prefix_len()).try_for_each(|prefix| {
+    for address in port.addresses() {
+        send_from(context, port, gratuitous_announcement(port.mac, address)?);
+    }
+    let paired = port.security.address_pairs.iter().map(|pair| pair.prefix);
+    paired.filter(|prefix| prefix.prefix_len() == prefix.max_prefix_len()).try_for_each(|prefix| {
         send_to_physnet(
             context,
             port.node()?,

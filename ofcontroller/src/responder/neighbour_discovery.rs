@@ -21,8 +21,8 @@ const SOURCE_MAC_OPTION: [u8; 2] = [1, 1];
 const TARGET_MAC_OPTION: [u8; 2] = [2, 1];
 const ROUTER_AND_OVERRIDE: [u8; 4] = [0xa0, 0, 0, 0];
 
-/// Puts `frame` on the network of `port`, which is a router's or a floating IP's. Says whether it
-/// surely went out, which for a gateway takes all of its nodes.
+/// Puts `frame` on the network of `port`, which is a router's, a floating IP's or an appliance's. Says
+/// whether it surely went out, which for a gateway takes all of its nodes.
 pub fn send_from(context: &mut Context, port: &Port, frame: Vec<u8>) -> Option<bool> {
     let (model, is_connected) = (context.model(), context.is_connected);
     let network = model.get(port.network)?;
@@ -40,6 +40,8 @@ pub fn send_from(context: &mut Context, port: &Port, frame: Vec<u8>) -> Option<b
         }
         router.gateway_nodes().first()?;
         return Some(router.gateway_nodes().iter().all(|node_binding| is_connected(node_binding.node)));
+    } else if let Some(node) = port.node() {
+        node
     } else {
         FloatingIpSite::of(&context.compiler.view(), port.floating_ip(model)?)?.local?.node
     };

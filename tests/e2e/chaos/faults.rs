@@ -21,7 +21,10 @@ pub enum Fault {
     CutUplink(&'static str),
     /// The uplink keeps its carrier.
     SilenceUpstream(&'static str),
+    CutTunnels(&'static str),
     RestartOvs(&'static str),
+    /// It is undone at any stage.
+    Drain(&'static str),
     CutFromDatabase(usize),
     Database(DatabaseFault),
     /// No server hears from it.
@@ -32,7 +35,7 @@ impl Fault {
     fn random(random: &mut StdRng) -> Self {
         let server = random.random_range(0..SERVERS);
         let node = *FAULTY.choose(random).unwrap();
-        let (verbs, part): (&[_], _) = match random.random_range(0..28) {
+        let (verbs, part): (&[_], _) = match random.random_range(0..32) {
             0..8 => {
                 (&["kill", "kill", "stop", "freeze", "freeze", "cut", "cut"], format!("server{}", server + 1))
             }
@@ -44,6 +47,8 @@ impl Fault {
             22..25 => return Self::CutUplink(node),
             25 => return Self::SilenceUpstream(node),
             26..28 => return Self::RestartOvs(node),
+            28 => return Self::CutTunnels(node),
+            29..32 => return Self::Drain(node),
             15..18 => return Self::CutFromDatabase(server),
             18 => return Self::Database(DatabaseFault::Crash),
             _ => return Self::StallDatabase,
@@ -60,6 +65,8 @@ impl Fault {
             Self::Lab(_, part) if part.ends_with("/vswitchd") => vec![part.replace("vswitchd", "ovs")],
             Self::RestartOvs(node) => vec![format!("{node}/ovs")],
             Self::CutUplink(node) | Self::SilenceUpstream(node) => vec![format!("{node}/uplink")],
+            Self::CutTunnels(node) => vec![format!("{node}/tunnels")],
+            Self::Drain(node) => vec![format!("{node}/drain")],
             Self::Lab(_, part) => vec![part.clone()],
             Self::CutFromDatabase(server) => vec![format!("gate {server}")],
             Self::Database(_) | Self::StallDatabase => vec!["database".into()],
@@ -89,6 +96,16 @@ impl Fault {
                 cluster.lab.set_upstream(node, false);
                 meanwhile();
                 cluster.lab.set_upstream(node, true);
+            }
+            Self::CutTunnels(node) => {
+                cluster.lab.set_tunnel_carrier(node, false);
+                meanwhile();
+                cluster.lab.set_tunnel_carrier(node, true);
+            }
+            Self::Drain(node) => {
+                drop(cluster.lab.deuteron(&format!("node drain --timeout 1 {node}")));
+                meanwhile();
+                wait_for(|| cluster.lab.deuteron(&format!("node undrain {node}")).code, Some(0));
             }
             Self::RestartOvs(node) => cluster.lab.control(&format!("restart-ovs {node}")),
             &Self::CutFromDatabase(server) => shut(server..server + 1, Box::new(meanwhile)),
@@ -128,7 +145,11 @@ impl ScheduledFault {
                 let [lasts, next_after] =
                     [100..3500, 200..1600].map(|range| Duration::from_millis(random.random_range(range)));
                 // Long enough, at times, for the routers to be moved.
-                let lasts = if matches!(fault, Fault::SilenceUpstream(_)) { 3 * lasts } else { lasts };
+                let lasts = if matches!(fault, Fault::SilenceUpstream(_) | Fault::CutTunnels(_)) {
+                    3 * lasts
+                } else {
+                    lasts
+                };
                 schedule.push(Self { fault, lasts, next_after });
             }
         }

@@ -8,7 +8,7 @@ use deuteron_tests::{Guest, Record, json, merged};
 
 use super::{NODES, STABLE};
 use crate::features::load_balancer::{Balancer, MEMBER_PORT};
-use crate::features::vpn::{self, HERE, Peer};
+use deuteron_tests::vpn::{self, HERE, Peer};
 
 pub const NAMES: [&str; 2] = ["red", "blue"];
 

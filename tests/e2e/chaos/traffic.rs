@@ -12,7 +12,7 @@ use deuteron_tests::{Host, PingCount, Repeater, wait_for, wait_until};
 
 use super::StopOnDrop;
 use super::tenants::{Tenant, Tenants};
-use crate::features::vpn::PROTECTED;
+use deuteron_tests::vpn::PROTECTED;
 
 const PAUSE: Duration = Duration::from_millis(200);
 const DISCARD: u16 = 9;

@@ -2,16 +2,17 @@
 
 use std::net::{IpAddr, SocketAddr};
 
+use deuteron_lab::Datapath;
 use deuteron_tests::calls::Call;
 use deuteron_tests::calls::Transport::Tcp;
 use deuteron_tests::site::{INTERNET, Site, UPSTREAM};
-use deuteron_tests::{Conversation, Host, Lab, Repeater, json, wait_for, wait_until};
+use deuteron_tests::{Conversation, Guest, Host, Lab, Repeater, json, merged, wait_for, wait_until};
 
 use super::{Stream, site_on_a_switch};
 use crate::appliance::{Appliance, appliance_namespaces};
 use crate::features::load_balancer::{Balancer, MEMBER_PORT};
-use crate::features::vpn::{self, HERE, PROTECTED, Peer};
 use crate::support::{dual_stack, floating_ip, v6};
+use deuteron_tests::vpn::{self, HERE, PROTECTED, Peer};
 
 /// Puts all work on one gateway, and returns that one and the other.
 fn gather(site: &Site) -> [String; 2] {
@@ -20,6 +21,16 @@ fn gather(site: &Site) -> [String; 2] {
     site.deuteron(&format!("node undrain {spare}")).succeeds();
     site.settle();
     [busy, spare]
+}
+
+/// None on the userspace datapath, which can drop a tunnelled packet whenever any interface comes or goes.
+fn streams_through_the_router(site: &Site, guest: &Guest) -> Vec<Stream> {
+    if site.parts.datapath() == Datapath::Userspace {
+        return Vec::new();
+    }
+    let (outside, floating) = (site.outside(), site.floating_ip(&guest.port).1);
+    outside.wait_to_reach(floating);
+    vec![Stream::start(&outside, floating, guest), Stream::start(guest, INTERNET, &outside)]
 }
 
 fn finishing(lab: &Lab, node: &str) -> u64 {
@@ -56,9 +67,7 @@ fn haproxy_leaves_and_no_request_or_connection_fails() {
     let tcp = outer.serve("TCP", 81, &[UPSTREAM]).address;
     let [busy, _] = gather(&site);
 
-    let floating = site.floating_ip(&member.port).1;
-    outside.wait_to_reach(floating);
-    let streams = [Stream::start(&outside, floating, &member), Stream::start(&member, INTERNET, &outside)];
+    let streams = streams_through_the_router(&site, &member);
     let routes = [(&*a, web), (&b, web_v6), (&member, web), (&outside, (IpAddr::from(public), 80).into())];
     let fetching = routes.into_iter().chain([(&outside, tcp)]).map(|(host, to)| keep_fetching(host, to));
     let fetching = Vec::from_iter(fetching);
@@ -96,31 +105,31 @@ fn vip_mac(lab: &Lab, balancer: &Balancer) -> String {
 }
 
 #[test]
-fn neither_an_endless_connection_nor_a_full_subnet_holds_a_node() {
+fn haproxy_keeps_its_address_and_no_endless_connection_holds_a_node() {
     let lab = Lab::up_with("--nodes 3 --compute-only 1", "[deuteron]\nconnection_drain_timeout = 3\n");
     let site = Site::on(lab, json!({}));
-    // Its five free addresses go to these, the virtual IP and two of HAProxy.
-    let network = site.inside("vxlan", "10.1.0.0/29");
+    let network = site.inside("vxlan", "10.1.0.0/24");
     let [client, member] = ["client", "member"].map(|name| site.guest(name, "node3", &network));
     let _responder = member.respond(MEMBER_PORT);
     let web = Balancer::on(&site.api, &network["subnets"][0]).serve("HTTP", 80, &[member.ip()]);
     site.api.update(&web.listener, json!({"timeout_client_data": 3_600_000}));
+    let check = json!({"type": "HTTP", "delay": 1, "timeout": 1, "max_retries": 1, "max_retries_down": 2});
+    site.api.create("healthmonitor", merged(check, json!({"pool_id": web.pool.id()})));
     let haproxy = Appliance { lab: &site, device_owner: "network:load_balancer", process: "haproxy" };
-    let wait_to_serve =
-        || wait_for(|| client.fetch(web.address, "/", &[]).map(|page| page.status), Some(200));
-    wait_to_serve();
+    let (fetching, addresses) = (keep_fetching(&client, web.address), haproxy.port()["fixed_ips"].clone());
 
-    let (first, idle) = (haproxy.node(), client.call(Tcp, web.address));
-    assert!(!is_closed_after_a_request(&idle));
-    let outcome = site.deuteron(&format!("node drain {first}"));
-    assert!(outcome.stderr.contains("finish their connections"), "{}", outcome.stderr);
-    outcome.succeeds();
-    site.deuteron(&format!("node undrain {first}")).succeeds();
-
-    site.api.port(&network, json!({}));
-    site.deuteron(&format!("node drain {}", haproxy.node())).succeeds();
-    assert_eq!(haproxy.node(), first);
-    wait_to_serve();
+    for _ in 0..2 {
+        site.settle();
+        let (node, idle) = (haproxy.node(), client.call(Tcp, web.address));
+        assert!(!is_closed_after_a_request(&idle));
+        let outcome = site.deuteron(&format!("node drain {node}"));
+        assert!(outcome.stderr.contains("finish their connections"), "{}", outcome.stderr);
+        outcome.succeeds();
+        assert_eq!(haproxy.port()["fixed_ips"], addresses);
+        assert_eq!(site.api.show(&web.members[0])["operating_status"], "ONLINE");
+        site.deuteron(&format!("node undrain {node}")).succeeds();
+    }
+    fetching.finish();
 }
 
 #[test]
@@ -130,23 +139,21 @@ fn strongswan_leaves_only_when_its_successor_has_the_tunnel() {
     let guest = site.guest("guest", "node3", &network);
     let _peer = Peer::start(&site, 2);
     let (_, connection) = vpn::connect(&site, &network, 2);
-    let floating = site.floating_ip(&guest.port).1;
     site.api.wait_for_status(&connection, "ACTIVE");
+    let [busy, spare] = gather(&site);
+    guest.ping(PROTECTED);
+    let conversation = Conversation::open(&guest, &outside, PROTECTED, 0).keep_busy();
+    let streams = streams_through_the_router(&site, &guest);
 
-    for node in site.gateways() {
-        site.settle();
-        guest.wait_to_reach(PROTECTED);
-        let conversation = Conversation::open(&guest, &outside, PROTECTED, 0).keep_busy();
-        let streams = [Stream::start(&outside, floating, &guest), Stream::start(&guest, INTERNET, &outside)];
-        let pings = guest.ping_during(PROTECTED, || {
-            site.deuteron(&format!("node drain {node}")).succeeds();
-            assert_eq!(site.api.show(&connection)["status"], "ACTIVE");
-            guest.ping(PROTECTED);
-            wait_until("its program has ended", || appliance_namespaces(&site, &node).is_empty());
-        });
-        eprintln!("{pings:?}");
-        streams.into_iter().for_each(Stream::assert_none_lost);
-        conversation.finish();
-        site.deuteron(&format!("node undrain {node}")).succeeds();
-    }
+    site.control(&format!("freeze {spare}/agent"));
+    site.deuteron(&format!("node drain --timeout 2 {busy}")).fails_with(&["not free yet"]);
+    wait_for(|| site.gateways(), [&*spare]);
+    guest.ping(PROTECTED);
+    site.control(&format!("start {spare}/agent"));
+    site.deuteron(&format!("node drain {busy}")).succeeds();
+    assert_eq!(site.api.show(&connection)["status"], "ACTIVE");
+    guest.ping(PROTECTED);
+    wait_until("its program has ended", || appliance_namespaces(&site, &busy).is_empty());
+    streams.into_iter().for_each(Stream::assert_none_lost);
+    conversation.finish();
 }

@@ -20,11 +20,14 @@ pub struct Appliance {
     pub problem: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub handover: Option<Handover>,
+    /// Whether that instance's own connections leave from [`LOW_PORTS`](crate::LOW_PORTS).
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub uses_low_ports: bool,
 }
 
 impl Appliance {
     pub fn new(key: Key, owner: Uuid, program: Program, port: Id<Port>) -> Self {
-        Self { key, owner, program, port, problem: None, handover: None }
+        Self { key, owner, program, port, problem: None, handover: None, uses_low_ports: false }
     }
 
     pub fn id_of(owner: impl Into<Uuid>) -> Id<Self> {

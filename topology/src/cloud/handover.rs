@@ -2,9 +2,15 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Appliance, Id, Port};
+use crate::{Appliance, Id, Port, PortRange};
 
-/// An appliance's second instance.
+/// Both instances have the same addresses, which tenants may name in their rules. So each connects from other
+/// ports, and the top bit of a reply's port says whose it is.
+pub const LOW_PORTS: PortRange = PortRange { first: 5000, last: 32767 };
+/// Linux's default.
+pub const HIGH_PORTS: PortRange = PortRange { first: 32768, last: 60999 };
+
+/// An appliance's second instance. Its port has no fixed IPs, and may use those of the first.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Handover {
     pub port: Id<Port>,
@@ -75,6 +81,10 @@ impl Appliance {
 
     pub fn ports(&self) -> impl Iterator<Item = Id<Port>> {
         self.instances().map(|(port, _)| port)
+    }
+
+    pub fn uses_low_ports_at(&self, port: Id<Port>) -> bool {
+        self.uses_low_ports == (port == self.port)
     }
 
     /// During a handover, the old instance's port and the new one's.

@@ -25,7 +25,7 @@ pub use attached::Attached;
 pub use binding::{Binding, InactiveBinding, NodeBinding, SLOTS};
 pub use enrolment::Enrolment;
 pub use floating_ip::{FloatingIp, FloatingTarget};
-pub use handover::{Handover, HandoverProgress, HandoverStep, InstanceRole};
+pub use handover::{HIGH_PORTS, Handover, HandoverProgress, HandoverStep, InstanceRole, LOW_PORTS};
 pub use migration::MigrationProgress;
 pub use neighbour::{Advertised, Neighbour, Offer, Preference};
 pub use network::Network;

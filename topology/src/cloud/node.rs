@@ -66,6 +66,9 @@ pub struct Capabilities {
     /// Its agent makes the ports for BFD echoes. One of version 1 would mistake an echo for a peer's own BFD.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub answers_echoes: bool,
+    /// Its agent can run an appliance's second instance. One of version 1 would connect from the first's ports.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub takes_handovers: bool,
     #[serde(deserialize_with = "Program::deserialize_known")]
     pub programs: BTreeSet<Program>,
     /// The kilobits a second that can be promised on each physical network.

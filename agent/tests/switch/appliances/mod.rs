@@ -58,6 +58,7 @@ pub fn network(name: &str, addresses: &[&str]) -> ApplianceNetwork {
         mtu: 1500,
         addresses: addresses.iter().map(|address| address.parse().unwrap()).collect(),
         routes: vec![route("0.0.0.0/0", WORLD, None), route("::/0", WORLD_V6, None)],
+        uses_low_ports: false,
         forwards: true,
     }
 }

@@ -1,20 +1,20 @@
-//! HAProxy's ports. Each has the virtual IP, and during a handover there are two.
+//! HAProxy's ports. During a handover there are two, and both have the virtual IP and HAProxy's own address.
 //!
-//! Clients are then sent to the new one, whose node tracks the connections that it accepts. It passes the packets
-//! of all others on to the old one.
+//! Clients are sent to the new one, whose node tracks the connections that it accepts, and passes the packets of
+//! all others on to the old one. A member's reply may reach either, and its port says whose it is.
 
 use std::net::IpAddr;
 
 use deuteron_openflow::{Action, Ct, Field, Zone};
 use deuteron_topology::features::load_balancer::LoadBalancer;
-use deuteron_topology::{Appliance, Family, Id, IpProtocol, Port, Scope, address_number};
+use deuteron_topology::{Appliance, Family, HIGH_PORTS, Id, IpProtocol, Port, Scope, address_number};
 
 use super::layout::{BalancerTable, FROM_HAPROXY, HANDOVER_REPLY, VIRTUAL_IP};
 use crate::compiler::{Output, Rules, View};
 use crate::pipeline::conntrack::ZoneUse;
 use crate::pipeline::matching::{
     MatchExt, NEIGHBOUR_SOLICITATION, TCP_ACK, TCP_RST, TCP_SYN, actions, at_slot, clear, clear_in_port,
-    on_network, set_flag,
+    on_network, port_fields, set_flag,
 };
 use crate::pipeline::ports::LivePort;
 use crate::pipeline::register::{ALLOWED, INBOUND, REMOTE};
@@ -23,7 +23,7 @@ use crate::pipeline::{Drop, Table, resubmit};
 
 pub fn register(rules: &mut Rules) {
     rules.each(neighbour_discovery);
-    rules.each(old_instance);
+    rules.each(both_instances);
     rules.each(new_instance);
 }
 
@@ -34,6 +34,7 @@ fn virtual_ip(view: &View, appliance: &Appliance) -> Option<IpAddr> {
 /// Only hosts that have no port may learn HAProxy's MAC for the virtual IP, and only the active one's.
 fn neighbour_discovery(view: &View, appliance: &Appliance, out: &mut Output) -> Option<()> {
     let address = virtual_ip(view, appliance)?;
+    let own = view.get(appliance.port)?.addresses().find(|own| own.is_ipv6() && address.is_ipv6());
     for port in appliance.ports().filter_map(|port| view.get(port)) {
         let Some(binding) = port.node_binding() else { continue };
         let (mut flows, sent) =
@@ -42,7 +43,7 @@ fn neighbour_discovery(view: &View, appliance: &Appliance, out: &mut Output) -> 
             FROM_HAPROXY.divert(&mut flows, sent().claim_to(address), Drop::ForgedAddress.actions());
         }
         // Linux solicits from the address that is waiting to send, and its neighbours take note.
-        if let Some(own) = port.addresses().find(|own| own.is_ipv6() && address.is_ipv6()) {
+        if let Some(own) = own {
             let soliciting = sent().discovery(NEIGHBOUR_SOLICITATION).sent_by(address);
             let as_itself = [Action::set(Field::Ipv6Src, address_number(own)), FROM_HAPROXY.stage.resume()];
             FROM_HAPROXY.divert(&mut flows, soliciting, as_itself);
@@ -51,16 +52,37 @@ fn neighbour_discovery(view: &View, appliance: &Appliance, out: &mut Output) -> 
     Some(())
 }
 
-/// A stray segment of one of the new instance's connections must not make the old one reset it. Only such a
-/// reset lacks ACK.
-fn old_instance(view: &View, appliance: &Appliance, out: &mut Output) -> Option<()> {
-    let binding = view.get(appliance.old_and_new_port()?.0)?.node_binding()?;
-    let address = virtual_ip(view, appliance)?;
-    let sent = at_slot(binding.slot).unflagged(INBOUND).sent_by(address);
-    let resets =
-        sent.protocol(address.into(), IpProtocol::Tcp).masked(Field::TcpFlags, TCP_RST, TCP_RST | TCP_ACK);
-    FROM_HAPROXY.divert(&mut out.br_int(Scope::of(binding.node)), resets, Drop::Invalid.actions());
+fn both_instances(view: &View, appliance: &Appliance, out: &mut Output) -> Option<()> {
+    let ((old, new), family) = (appliance.old_and_new_port()?, Family::from(virtual_ip(view, appliance)?));
+    let (old, new, first) = (view.get(old)?, view.get(new)?, view.get(appliance.port)?);
+    let (network, own) = (view.get(first.network)?, first.addresses().find(|&own| family == own.into())?);
+    for (port, other) in [(old, new), (new, old)] {
+        let Some(binding) = port.node_binding() else { continue };
+        let mut flows = out.br_int(Scope::of(binding.node));
+        let others_half = if appliance.uses_low_ports_at(other.id) { 0 } else { HIGH_PORTS.first };
+        for protocol in [IpProtocol::Tcp, IpProtocol::Udp] {
+            let replies =
+                on_network(network.key).with(Field::EthDst, port.mac).to(own).protocol(family, protocol);
+            let for_other = replies.masked(port_fields(protocol).1, others_half, HIGH_PORTS.first);
+            VIRTUAL_IP.level(1).divert(&mut flows, for_other, pass_on(port, other));
+        }
+        // A stray segment of the other's must not reset that connection. Only such a reset lacks ACK.
+        let sent = at_slot(binding.slot).unflagged(INBOUND).protocol(family, IpProtocol::Tcp);
+        let resets = sent.masked(Field::TcpFlags, TCP_RST, TCP_RST | TCP_ACK);
+        FROM_HAPROXY.divert(&mut flows, resets, Drop::Invalid.actions());
+    }
     Some(())
+}
+
+fn pass_on(from: &Port, to: &Port) -> Vec<Action> {
+    vec![
+        // A physical switch would otherwise look for the sender here.
+        Action::set(Field::EthSrc, from.mac),
+        Action::set(Field::EthDst, to.mac),
+        clear(REMOTE),
+        clear_in_port(),
+        resubmit(Table::L2Lookup),
+    ]
 }
 
 fn new_instance(view: &View, appliance: &Appliance, out: &mut Output) -> Option<()> {
@@ -81,16 +103,7 @@ fn new_instance(view: &View, appliance: &Appliance, out: &mut Output) -> Option<
     }
     let known = arriving().with(Field::CtMark, 1u8);
     flows.flow(BalancerTable::Handover, 200, known, actions![Action::CtClear, live.delivery()]);
-    let pass_on = [
-        Action::CtClear,
-        // A physical switch would otherwise look for the client here.
-        Action::set(Field::EthSrc, new.mac),
-        Action::set(Field::EthDst, old.mac),
-        clear(REMOTE),
-        clear_in_port(),
-        resubmit(Table::L2Lookup),
-    ];
-    flows.flow(BalancerTable::Handover, 100, arriving(), pass_on);
+    flows.flow(BalancerTable::Handover, 100, arriving(), actions![Action::CtClear, pass_on(new, old)]);
 
     let sent = at_slot(live.slot).protocol(family, IpProtocol::Tcp).sent_by(address).unflagged(INBOUND);
     HANDOVER_REPLY.divert(&mut flows, sent, [isolated(track()), set_flag(ALLOWED)]);

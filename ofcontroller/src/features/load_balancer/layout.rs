@@ -45,11 +45,11 @@ drop_reasons! {
 }
 
 hooks! { HOOKS:
-    /// Starts DNAT for a packet to the virtual IP, takes the reply of a member that called itself, or tracks what reaches a new HAProxy.
+    /// Starts DNAT for a packet to the virtual IP, takes the reply of a member that called itself, or sorts what reaches two HAProxy instances.
     pub const VIRTUAL_IP = stages::VIRTUAL_MAC, ranks 0..=10;
     /// Checks whether a packet for a local port is a member's reply.
     pub const REPLY_TO_PORT = stages::BEFORE_ACL, ranks 0..=2;
-    /// Keeps a HAProxy from misleading its neighbours, and from resetting its successor's connections.
+    /// Keeps a HAProxy from misleading its neighbours, and from resetting the other instance's connections.
     pub const FROM_HAPROXY = stages::BEFORE_ACL, ranks 10..=10;
     /// Shows conntrack what a new HAProxy sends to its clients during a handover.
     pub const HANDOVER_REPLY = stages::ACL_GROUPS, ranks 10..=10;

@@ -7,6 +7,8 @@ use super::*;
 const FIRST_FEATURE_KIND: u8 = 20;
 /// The ports from this number on share another port's interface.
 pub const FIRST_SUBPORT: u8 = 20;
+/// Added to the number of an appliance's first port.
+const SECOND_INSTANCE: u8 = 4;
 
 /// Makes or changes the record with this number. `None` if the cloud has no place for it now.
 pub type Maker = fn(&mut Cloud, u8) -> Option<()>;
@@ -107,8 +109,19 @@ impl Cloud {
     }
 
     /// Its port gets an interface at the next rewiring.
-    pub(super) fn put_appliance(&mut self, appliance: Appliance, mut port: Port) -> Option<()> {
+    pub(super) fn put_appliance(&mut self, mut appliance: Appliance, mut port: Port) -> Option<()> {
         port.attached.set(Some(appliance.id()));
+        if self.mostly() {
+            let number = SECOND_INSTANCE + (0..u8::MAX).find(|&number| id(number) == port.id)?;
+            let (mut second, steps) = (
+                self.port(number, Self::number_of(port.network)),
+                [HandoverStep::Starting, HandoverStep::Finishing],
+            );
+            second.attached = port.attached.clone();
+            Self::bind(&mut second, number, id(self.below(NODES)));
+            appliance.handover = Some(Handover::new(second.id, self.pick(0, &steps)?));
+            self.put(second)?;
+        }
         self.put(port)?;
         self.put(appliance)
     }

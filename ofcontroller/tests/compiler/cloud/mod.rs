@@ -445,7 +445,8 @@ impl Cloud {
                 let links = [Bridge::Tunnel, Bridge::Physical("wire".into())].map(Attachment::Patch);
                 attachments = (0..GUESTS).map(|guest| Attachment::Guest(id(guest))).chain(links).collect();
                 attachments.push(Attachment::Service);
-                attachments.extend(self.model.all::<Appliance>().map(|it| Attachment::Guest(it.port)));
+                attachments
+                    .extend(self.model.all::<Appliance>().flat_map(Appliance::ports).map(Attachment::Guest));
             }
             Bridge::Tunnel => {
                 attachments.extend(TunnelType::ALL.map(Attachment::Tunnel));

@@ -3,19 +3,19 @@
 use std::collections::BTreeSet;
 
 use deuteron_protocol::FeatureConfigs;
-use deuteron_protocol::appliance::{ApplianceNetwork, ApplianceRoute};
+use deuteron_protocol::appliance::{ApplianceNetwork, AppliancePlan, ApplianceRoute};
 use deuteron_protocol::features::load_balancer::Proxy;
 use deuteron_topology::features::load_balancer::HAPROXY;
 use deuteron_topology::features::load_balancer::{
     BalancedProtocol, HealthMonitor, L7Policy, Listener, LoadBalancer, Member,
 };
-use deuteron_topology::{Appliance, Id, Meta, Model, Network, Port, Record};
+use deuteron_topology::{Appliance, Id, InstanceRole, Meta, Model, Network, Record};
 use ipnet::IpNet;
 
 use super::component::Component;
 use super::component::is_monitored;
 use super::invalid;
-use crate::plugins::appliances::{self, InstancePlan, Job};
+use crate::plugins::appliances::{self, Job};
 use crate::resource::{Registry, Result, Transaction};
 
 pub(super) const PORT_OWNER: &str = "network:load_balancer";
@@ -25,7 +25,6 @@ const MAX_SERVERS: usize = 2000;
 pub(super) const JOB: Job = Job {
     program: HAPROXY,
     port_owner: PORT_OWNER,
-    shares_addresses: false,
     plan,
     health_differs: |model, appliance, id, works| {
         model.get::<Member>(Id::new(id)).is_some_and(|member| {
@@ -111,9 +110,9 @@ fn enabled<R: Component>(model: &Model, balancer: &LoadBalancer) -> Vec<R> {
     components.cloned().map(nameless).collect()
 }
 
-fn plan(model: &Model, appliance: &Appliance, port: &Port) -> Option<InstancePlan> {
+fn plan(model: &Model, appliance: &Appliance) -> Option<AppliancePlan> {
     let balancer: &LoadBalancer = model.get(Id::new(appliance.owner))?;
-    let subnet = model.get(balancer.subnet)?;
+    let (port, subnet) = (model.get(appliance.port)?, model.get(balancer.subnet)?);
     let own = port.fixed_ips.iter().find(|ip| ip.subnet_id == subnet.id)?.ip_address;
     let route = |destination, nexthop| ApplianceRoute { destination, nexthop, mtu: None };
     let stated = subnet.host_routes.iter().filter(|route| subnet.cidr.contains(&route.nexthop));
@@ -130,6 +129,7 @@ fn plan(model: &Model, appliance: &Appliance, port: &Port) -> Option<InstancePla
         addresses: vec![IpNet::new(own, subnet.cidr.prefix_len()).ok()?, balancer.address.into()],
         routes,
         forwards: false,
+        uses_low_ports: false,
     };
     let mut proxy = Proxy {
         address: balancer.address,
@@ -142,5 +142,5 @@ fn plan(model: &Model, appliance: &Appliance, port: &Port) -> Option<InstancePla
     };
     proxy.listeners.retain(|listener| is_in_haproxy(model, balancer, listener));
     proxy.policies.sort_by_key(|policy: &L7Policy| policy.position);
-    Some((network, FeatureConfigs::of(&proxy)))
+    Some(AppliancePlan { network, config: FeatureConfigs::of(&proxy), role: InstanceRole::Active })
 }

@@ -2,16 +2,16 @@
 //! router's external address.
 
 use deuteron_protocol::FeatureConfigs;
-use deuteron_protocol::appliance::{ApplianceNetwork, ApplianceRoute};
+use deuteron_protocol::appliance::{ApplianceNetwork, AppliancePlan, ApplianceRoute};
 use deuteron_protocol::features::vpn::{Tunnel, Tunnels};
 use deuteron_topology::features::vpn::STRONGSWAN;
 use deuteron_topology::features::vpn::SiteConnection;
-use deuteron_topology::{Appliance, Family, Id, Model, Network, Port, Router, Subnet};
+use deuteron_topology::{Appliance, Family, Id, InstanceRole, Model, Network, Port, Router, Subnet};
 use ipnet::{IpNet, Ipv4Net, Ipv6Net};
 
 use super::connection::is_enabled;
 use super::router::external_address;
-use crate::plugins::appliances::{self, InstancePlan, Job};
+use crate::plugins::appliances::{self, Job};
 use crate::plugins::l3::interface;
 use crate::plugins::l3::ports::{self, NewPort};
 use crate::plugins::ml2::WantedIp;
@@ -30,7 +30,6 @@ const PREFIXES: [IpNet; 2] = [
 pub(super) const JOB: Job = Job {
     program: STRONGSWAN,
     port_owner: PORT_OWNER,
-    shares_addresses: true,
     plan,
     health_differs: |model, appliance, id, works| {
         model.get::<SiteConnection>(Id::new(id)).is_some_and(|it| {
@@ -107,14 +106,14 @@ fn tunnel(model: &Model, it: &SiteConnection) -> Option<Tunnel> {
     })
 }
 
-fn plan(model: &Model, appliance: &Appliance, port: &Port) -> Option<InstancePlan> {
-    let router = appliance.router(model)?;
+fn plan(model: &Model, appliance: &Appliance) -> Option<AppliancePlan> {
+    let (router, port) = (appliance.router(model)?, model.get(appliance.port)?);
     // Encrypted packets pass only to and from the gateway beside it, and so need not fit a tunnel.
     let mtu = model.get(router.gateway.as_ref()?.network)?.mtu;
     let connections = model.referrers::<SiteConnection>(router.id).filter(|it| is_enabled(it, model));
     let tunnels: Vec<_> = connections.filter_map(|it| tunnel(model, it)).collect();
     let (mut addresses, mut routes) = (Vec::new(), Vec::new());
-    for ip in &model.get(appliance.port)?.fixed_ips {
+    for ip in &port.fixed_ips {
         let subnet = model.get(ip.subnet_id)?;
         let nexthop = subnet.gateway_ip?;
         addresses.push(IpNet::new(ip.ip_address, subnet.cidr.prefix_len()).ok()?);
@@ -133,6 +132,14 @@ fn plan(model: &Model, appliance: &Appliance, port: &Port) -> Option<InstancePla
     let own =
         tunnels.iter().flat_map(|tunnel| tunnel.prefixes.iter().map(IpNet::network).chain([tunnel.address]));
     addresses.extend(std::collections::BTreeSet::from_iter(own).into_iter().map(IpNet::from));
-    let network = ApplianceNetwork { port: port.id, mac: port.mac, mtu, addresses, routes, forwards: true };
-    Some((network, FeatureConfigs::of(&Tunnels(tunnels))))
+    let network = ApplianceNetwork {
+        port: port.id,
+        mac: port.mac,
+        mtu,
+        addresses,
+        routes,
+        forwards: true,
+        uses_low_ports: false,
+    };
+    Some(AppliancePlan { network, config: FeatureConfigs::of(&Tunnels(tunnels)), role: InstanceRole::Active })
 }

@@ -4,8 +4,7 @@
 mod moves;
 mod statuses;
 
-use deuteron_protocol::FeatureConfigs;
-use deuteron_protocol::appliance::{ApplianceNetwork, AppliancePlan, ApplianceStatuses};
+use deuteron_protocol::appliance::{AppliancePlan, ApplianceStatuses};
 use deuteron_topology::{
     AddressPair, Appliance, Id, Link, Model, Network, Node, Port, PortSecurity, Program, Record, Subnet,
 };
@@ -20,17 +19,13 @@ use crate::resource::{Input, PROJECT_ID, Registry, Result, Transaction};
 pub(crate) use moves::{end_handover, hand_over, relocate, switch_over};
 pub(crate) use statuses::store_statuses;
 
-pub(crate) type InstancePlan = (ApplianceNetwork, FeatureConfigs);
-
 /// A feature's part in the handling of its appliances.
 #[derive(Clone, Copy)]
 pub(crate) struct Job {
     pub program: Program,
     pub port_owner: &'static str,
-    /// Whether a second instance uses the addresses of the first, and gets none of its own.
-    pub shares_addresses: bool,
-    /// For the instance at this port. It must be pure. It runs again whenever a record that it read has changed.
-    pub plan: fn(&Model, &Appliance, &Port) -> Option<InstancePlan>,
+    /// That of its first instance. It must be pure. It runs again whenever a record that it read has changed.
+    pub plan: fn(&Model, &Appliance) -> Option<AppliancePlan>,
     /// Whether this record belongs to the appliance, and its stored health differs from the reported one.
     pub health_differs: fn(&Model, &Appliance, Uuid, bool) -> bool,
     pub store_health: fn(&mut Transaction, Uuid, bool) -> Result<()>,
@@ -38,11 +33,8 @@ pub(crate) struct Job {
     pub on_report: fn(&Registry, Id<Node>, &ApplianceStatuses),
 }
 
-fn job_of(jobs: &[Job], program: Program) -> Result<&Job> {
-    let job = jobs.iter().find(|job| job.program == program);
-    job.ok_or_else(|| {
-        ApiError::conflict("ServiceDisabled", format_args!("No enabled plugin runs {}.", program.name))
-    })
+fn job_of(jobs: &[Job], program: Program) -> Option<&Job> {
+    jobs.iter().find(|job| job.program == program)
 }
 
 pub(super) fn register(registry: &mut Registry) {
@@ -69,20 +61,20 @@ pub(crate) fn create(
     place: (Id<Network>, &[Id<Subnet>]),
     further: &[IpNet],
 ) -> Result<()> {
-    let port = add_port(tx, job, place, further)?;
+    let port = add_port(tx, job.port_owner, place, further)?;
     tx.put(Appliance::new(tx.free_key::<Appliance>()?, owner, job.program, port))?;
     tx.change(port, |port| port.attached.set(Some(Appliance::id_of(owner))))
 }
 
 fn add_port(
     tx: &mut Transaction,
-    job: &Job,
+    device_owner: &str,
     (network, subnets): (Id<Network>, &[Id<Subnet>]),
     further: &[IpNet],
 ) -> Result<Id<Port>> {
     let input = Input::default().with(PROJECT_ID, String::new()).with(NETWORK_ID, network);
     let input = input.with(FIXED_IPS, subnets.iter().copied().map(WantedIp::AnyIn).collect());
-    let assign = |port: &mut Port| port.device_owner = job.port_owner.into();
+    let assign = |port: &mut Port| port.device_owner = device_owner.into();
     let port = tx.as_admin(|tx| tx.create_with(&input, assign))?;
     tx.change(port, |port| {
         let pair = |&prefix| AddressPair { prefix, is_bare: false, mac: port.mac };
@@ -107,8 +99,10 @@ pub(crate) fn plans(jobs: &[Job], model: &Model, appliance: &Appliance) -> Vec<(
     let instance = |(port, role)| {
         let port: &Port = model.get(port)?;
         let node = port.node()?;
-        let (network, config) = (job_of(jobs, appliance.program).ok()?.plan)(model, appliance, port)?;
-        Some((node, AppliancePlan { network, config, role }))
+        let mut plan = (job_of(jobs, appliance.program)?.plan)(model, appliance)?;
+        (plan.role, plan.network.port, plan.network.mac) = (role, port.id, port.mac);
+        plan.network.uses_low_ports = appliance.uses_low_ports_at(port.id);
+        Some((node, plan))
     };
     appliance.instances().filter_map(instance).collect()
 }

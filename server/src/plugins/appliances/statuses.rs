@@ -31,7 +31,7 @@ pub(crate) async fn store_statuses(cloud: &Cloud, node: Id<Node>, mut statuses: 
             let Some(News { appliance, health }) = news(tx.hooks(), tx.model(), node, id, &status) else {
                 continue;
             };
-            let store_health = job_of(tx.hooks(), appliance.program)?.store_health;
+            let Some(&Job { store_health, .. }) = job_of(tx.hooks(), appliance.program) else { continue };
             health.into_iter().try_for_each(|(id, works)| store_health(tx, id, works))?;
             tx.put(appliance)?;
         }
@@ -51,7 +51,7 @@ fn news(
     status: &ApplianceStatus,
 ) -> Option<News> {
     let stored = model.get(id)?;
-    let differs = job_of(jobs, stored.program).ok()?.health_differs;
+    let differs = job_of(jobs, stored.program)?.health_differs;
     let health = status.health.iter().map(|(&id, &works)| (id, works));
     let mut health = Vec::from_iter(health.filter(|&(id, works)| differs(model, stored, id, works)));
     let problem = status.problem.as_ref();

@@ -1,45 +1,16 @@
 //! A router's tunnel to an independent strongSwan on `outside`.
 
-mod peer;
-
-use std::net::Ipv4Addr;
 use std::process::Command;
 
-use deuteron_tests::site::{INTERNET, Site, UPSTREAM, gateway_ip};
-use deuteron_tests::{Guest, Link, Record, Repeater, TIMEOUT, json, merged, run, wait_until};
+use deuteron_tests::site::{INTERNET, Site};
+use deuteron_tests::vpn::{HERE, KEY, PROTECTED, Peer, connect};
+use deuteron_tests::{Guest, Link, Record, Repeater, TIMEOUT, json, run, wait_until};
 
-pub use self::peer::Peer;
 use crate::appliance::Appliance;
 use crate::support::{apply, assert_exported, doctor_finds, trace_delivers};
 
-pub const HERE: &str = "10.1.0.0/24";
-const THERE: &str = "172.16.0.0/24";
-pub const PROTECTED: Ipv4Addr = Ipv4Addr::new(172, 16, 0, 1);
-const KEY: &str = "Swordfish \"a\" 'b' } # {\ninclude \\";
 /// How the key begins: as it is, in hexadecimal and in Base64.
 const KEY_TRACES: [&str; 3] = ["Swordfish", "53776f726466697368", "U3dvcmRmaXNo"];
-
-/// Makes a VPN service and its connection from `network`, which must be [`HERE`], to a [`Peer`].
-pub fn connect(site: &Site, network: &Record, version: u8) -> (Record, Record) {
-    let api = &site.api;
-    site.exec("outside", &format!("ip address add {PROTECTED}/32 dev lo"));
-    let suite = json!({"encryption_algorithm": "aes-256", "auth_algorithm": "sha256", "pfs": "group14"});
-    let ike = api.create("ikepolicy", merged(suite.clone(), json!({"ike_version": format!("v{version}")})));
-    let service = api.create("vpnservice", json!({"router_id": site.router.id()}));
-    assert_eq!(service["external_v4_ip"], gateway_ip(&site.router).to_string());
-    let group = |kind, endpoints| api.create("endpoint_group", json!({"type": kind, "endpoints": endpoints}));
-    let fields = json!({
-        "vpnservice_id": service.id(),
-        "ikepolicy_id": ike.id(),
-        "ipsecpolicy_id": api.create("ipsecpolicy", suite).id(),
-        "local_ep_group_id": group("subnet", json!([network["subnets"][0]])).id(),
-        "peer_ep_group_id": group("cidr", json!([THERE])).id(),
-        "peer_address": UPSTREAM,
-        "peer_id": UPSTREAM,
-        "psk": KEY,
-    });
-    (service, api.create("ipsec_site_connection", fields))
-}
 
 /// All the while, the guest sends the other site what must never show on the physical network.
 struct Tunnel<'a> {

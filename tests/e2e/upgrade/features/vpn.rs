@@ -1,5 +1,5 @@
 use super::{Checks, Cloud};
-use crate::features::vpn::{PROTECTED, Peer, connect};
+use deuteron_tests::vpn::{PROTECTED, Peer, connect};
 
 pub fn add(Cloud { site, front, client, .. }: &Cloud, checks: &mut Checks) {
     let peer = Peer::start(site, 2);

@@ -39,7 +39,15 @@ const HOSTILE: [&str; 19] = [
 
 fn network(addresses: [&str; 2]) -> ApplianceNetwork {
     let addresses = addresses.map(|address| address.parse().unwrap()).into();
-    ApplianceNetwork { port: Id::NIL, mac: Mac::ZERO, mtu: 1500, addresses, routes: vec![], forwards: false }
+    ApplianceNetwork {
+        port: Id::NIL,
+        mac: Mac::ZERO,
+        mtu: 1500,
+        addresses,
+        routes: vec![],
+        forwards: false,
+        uses_low_ports: false,
+    }
 }
 
 fn empty(address: &str) -> Proxy {

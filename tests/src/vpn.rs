@@ -1,12 +1,39 @@
-//! An independent strongSwan on `outside`.
+//! A VPN to an independent strongSwan on `outside`.
 
 use std::fs;
+use std::net::Ipv4Addr;
 
-use deuteron_tests::site::{Site, UPSTREAM, gateway_ip};
-use deuteron_tests::{Daemon, run, wait_until};
 use tempfile::TempDir;
 
-use super::{HERE, KEY, THERE};
+use crate::site::{Site, UPSTREAM, gateway_ip};
+use crate::{Daemon, Record, json, merged, run, wait_until};
+
+pub const HERE: &str = "10.1.0.0/24";
+const THERE: &str = "172.16.0.0/24";
+pub const PROTECTED: Ipv4Addr = Ipv4Addr::new(172, 16, 0, 1);
+pub const KEY: &str = "Swordfish \"a\" 'b' } # {\ninclude \\";
+
+/// Makes a VPN service and its connection from `network`, which must be [`HERE`], to a [`Peer`].
+pub fn connect(site: &Site, network: &Record, version: u8) -> (Record, Record) {
+    let api = &site.api;
+    site.exec("outside", &format!("ip address add {PROTECTED}/32 dev lo"));
+    let suite = json!({"encryption_algorithm": "aes-256", "auth_algorithm": "sha256", "pfs": "group14"});
+    let ike = api.create("ikepolicy", merged(suite.clone(), json!({"ike_version": format!("v{version}")})));
+    let service = api.create("vpnservice", json!({"router_id": site.router.id()}));
+    assert_eq!(service["external_v4_ip"], gateway_ip(&site.router).to_string());
+    let group = |kind, endpoints| api.create("endpoint_group", json!({"type": kind, "endpoints": endpoints}));
+    let fields = json!({
+        "vpnservice_id": service.id(),
+        "ikepolicy_id": ike.id(),
+        "ipsecpolicy_id": api.create("ipsecpolicy", suite).id(),
+        "local_ep_group_id": group("subnet", json!([network["subnets"][0]])).id(),
+        "peer_ep_group_id": group("cidr", json!([THERE])).id(),
+        "peer_address": UPSTREAM,
+        "peer_id": UPSTREAM,
+        "psk": KEY,
+    });
+    (service, api.create("ipsec_site_connection", fields))
+}
 
 /// The other site. It only responds.
 pub struct Peer {
