@@ -94,6 +94,7 @@ pub async fn run_with(settings: Settings, features: Features) -> anyhow::Result<
         Some(never) = feature_loops.next() => Ok(never),
         never = enrolment::renew(&settings, plans.clone()) => Ok(never),
         never = conntrack::run(&settings, plans.clone(), reports.clone(), &shared) => Ok(never),
+        never = conntrack::copying::run(&settings, reports.clone(), &shared) => Ok(never),
         never = userspace::run(&settings, plans.clone(), reports.clone(), internal_ports) => Ok(never),
         never = upcalls::run(&settings, reports.clone(), &shared) => Ok(never),
         never = fragments::run(&settings, reports.clone(), &shared) => Ok(never),

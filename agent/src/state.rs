@@ -1,12 +1,12 @@
-//! What the agent's loops share. Each channel holds only the newest value.
+//! What the agent's loops share. Each channel but the outbox holds only the newest value.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use deuteron_protocol::{NodePlan, NodeReport, Throttle};
+use deuteron_protocol::{AgentMessage, NodePlan, NodeReport, Throttle};
 use deuteron_topology::LogPosition;
-use tokio::sync::watch;
+use tokio::sync::{Mutex, mpsc, watch};
 
 use crate::appliances::ApplianceChannels;
 use crate::directory::Directory;
@@ -31,6 +31,28 @@ pub struct Shared {
     /// The last that the server sent.
     pub log_position: watch::Sender<Option<LogPosition>>,
     pub appliances: ApplianceChannels,
+    pub outbox: Outbox,
+}
+
+/// Messages for the server that the agent follows. A sender waits until that is ready for more.
+pub struct Outbox(mpsc::Sender<AgentMessage>, Mutex<mpsc::Receiver<AgentMessage>>);
+
+impl Default for Outbox {
+    fn default() -> Self {
+        let (sender, receiver) = mpsc::channel(1);
+        Self(sender, Mutex::new(receiver))
+    }
+}
+
+impl Outbox {
+    pub async fn send(&self, message: AgentMessage) {
+        // The receiver lives as long as the sender.
+        drop(self.0.send(message).await);
+    }
+
+    pub async fn next(&self) -> Option<AgentMessage> {
+        self.1.lock().await.recv().await
+    }
 }
 
 impl Shared {

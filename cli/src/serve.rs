@@ -63,6 +63,11 @@ pub async fn run(args: Args) -> Result<()> {
     let switches = server.accept_nodes(openflow);
     server.store_status_updates(controller.status_updates());
     server.watch_controller_status(controller.status());
+    let operator = controller.operator();
+    server.copy_connections_with(move |router, to, connections| {
+        let operator = operator.clone();
+        async move { operator.copy_connections(router, to, connections).await.map_err(|error| error.to_string()) }
+    });
     let routes = deuteron_diagnostics::attach(&server, controller.operator());
 
     let stop = crate::stop_signal()?;

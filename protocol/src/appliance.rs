@@ -49,7 +49,7 @@ pub struct ApplianceStatus {
     /// That of the plan which it has been checked against.
     #[serde(default, skip_serializing_if = "InstanceRole::is_active")]
     pub role: InstanceRole,
-    /// It is not done with starting or with finishing.
+    /// It is finishing, and still has connections.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_busy: bool,
     #[serde(flatten)]

@@ -44,9 +44,8 @@ pub enum StatusUpdate {
     DeadPhysnets { node: Id<Node>, physnets: BTreeSet<String> },
     /// The router's gateways should be these, in this order. Holds only while they are `from`.
     GatewayOrder { router: Id<Router>, from: Vec<Id<Node>>, to: Vec<Id<Node>> },
-    /// It should move to the first of `better` that has an agent. Holds only while it is on `node` alone,
-    /// of which `is_alive` speaks.
-    Misplaced { appliance: Id<Appliance>, node: Option<Id<Node>>, is_alive: bool, better: Vec<Id<Node>> },
+    /// It should move to the first of `better` that has an agent. Holds only while it is on `node` alone.
+    Misplaced { appliance: Id<Appliance>, node: Option<Id<Node>>, may_hand_over: bool, better: Vec<Id<Node>> },
     /// The instance that is starting at this port should take the appliance's new traffic.
     SuccessorReady { appliance: Id<Appliance>, port: Id<Port> },
     /// The appliance's second instance, at this port, should be removed.

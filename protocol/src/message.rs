@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use deuteron_topology::LogPosition;
+use deuteron_topology::{ConnectionCopy, LogPosition};
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
 use strum::VariantNames;
 
 use crate::appliance::ApplianceStatuses;
+use crate::connections::ConnectionBatch;
 use crate::plan::NodePlan;
 use crate::report::NodeReport;
 use crate::services::{ServiceUpdate, ZoneUpdate};
@@ -26,6 +27,10 @@ pub enum AgentMessage {
     Resend,
     /// Comes whenever they change, and with each heartbeat while the node has any appliance.
     Appliances(ApplianceStatuses),
+    /// Comes while a [copy is due](crate::HostedGateway::copy_due).
+    Connections(ConnectionBatch),
+    /// Every batch of these rounds has been sent, each for the router in that slot.
+    Copied(Vec<(u16, ConnectionCopy)>),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, VariantNames)]

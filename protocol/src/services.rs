@@ -8,7 +8,7 @@ use std::sync::Arc;
 use deuteron_topology::dhcp::PortConfig;
 use deuteron_topology::dns::{Host, HostId, ZoneId};
 use deuteron_topology::service::Identity;
-use deuteron_topology::{Appliance, Id, Mac, Port, TunnelType};
+use deuteron_topology::{Appliance, ConnectionCopy, Id, Mac, Port, TunnelType};
 use serde::{Deserialize, Serialize};
 
 use crate::appliance::AppliancePlan;
@@ -58,6 +58,8 @@ pub struct HostedGateway {
     pub port: Id<Port>,
     pub project_id: String,
     pub destination: Option<Destination>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub copy_due: Option<ConnectionCopy>,
 }
 
 /// What a datapath sees of the frames that a tunnel or a provider network brings to a port.

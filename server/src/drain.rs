@@ -47,7 +47,10 @@ async fn set(
         return Err(ApiError::conflict("UpgradeInProgress", message));
     }
     let status = cloud.write(caller, move |tx| {
-        tx.change(find(tx.model(), &host)?.id, |node| node.is_draining = draining)?;
+        tx.change(find(tx.model(), &host)?.id, |node| {
+            node.is_draining = draining;
+            node.copied.retain(|_, _| draining);
+        })?;
         Ok(status(tx.model(), find(tx.model(), &host)?))
     });
     let status = status.await?;

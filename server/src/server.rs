@@ -4,15 +4,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::sync::Arc;
 
+use deuteron_protocol::connections::Connection;
 use deuteron_protocol::{ControllerStatus, Feed, StatusUpdate};
 use deuteron_tls::Acceptor;
 use deuteron_topology::RecordRef;
-use deuteron_topology::{Id, Kind, Node};
+use deuteron_topology::{Id, Kind, Node, Router};
 use futures_util::future::OptionFuture;
 use tokio::net::TcpListener;
 use tokio::sync::{mpsc, watch};
 
-use crate::agents;
+use crate::agents::{self, connection_copies::ConnectionCopier};
 use crate::cloud::Cloud;
 use crate::cluster::{Cluster, Membership};
 use crate::continuity::Continuity;
@@ -68,6 +69,7 @@ pub struct Server {
 pub(crate) fn built_in(config: &Config, presence: &Arc<Presence>) -> Registry {
     let mut registry = Registry::new();
     registry.state_mut::<FlowCounters>();
+    registry.state_mut::<ConnectionCopier>();
     trust::register(&mut registry);
     let mut quotas = plugins::register(&mut registry, config, presence, default_quotas());
     for &feature in FEATURES {
@@ -176,6 +178,18 @@ impl Server {
     ) {
         if let Some(counters) = self.cloud.registry.state::<FlowCounters>() {
             drop(counters.reader.set(Box::new(move |records| Box::pin(read(records)))));
+        }
+    }
+
+    /// Sets how a router's connections are copied into the switch of its next gateway.
+    pub fn copy_connections_with<F: Future<Output = Result<(), String>> + Send + 'static>(
+        &self,
+        copy: impl Fn(Id<Router>, Id<Node>, Vec<Connection>) -> F + Send + Sync + 'static,
+    ) {
+        if let Some(ConnectionCopier(copier)) = self.cloud.registry.state() {
+            drop(
+                copier.set(Box::new(move |router, to, connections| Box::pin(copy(router, to, connections)))),
+            );
         }
     }
 

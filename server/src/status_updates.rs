@@ -99,9 +99,9 @@ fn round_robin<T>(items: impl Iterator<Item = (String, T)>, limit: usize) -> Vec
 
 /// Applies what the controller does not know.
 fn narrow_move(mut update: StatusUpdate, cloud: &Cloud, presence: &Presence) -> StatusUpdate {
-    if let StatusUpdate::Misplaced { better, is_alive, .. } = &mut update {
+    if let StatusUpdate::Misplaced { better, may_hand_over, .. } = &mut update {
         // An older server knows no handovers.
-        *is_alive &= !cloud.cluster.has_older_server();
+        *may_hand_over &= !cloud.cluster.has_older_server();
         better.retain(|&node| presence.absence(node).is_none());
     }
     update
@@ -157,7 +157,7 @@ fn apply(tx: &mut Transaction, update: &StatusUpdate) -> Result<()> {
         }
         StatusUpdate::Failed { node, ref records } => tx.change(node, |node| node.failed = records.clone()),
         StatusUpdate::Liveness { node, is_down } => tx.change(node, |node| {
-            let state = if is_down { "does not answer, so it relays no floods" } else { "answers again" };
+            let state = if is_down { "does not answer" } else { "answers again" };
             tracing::info!(host = node.host(), "a node {state}");
             node.is_down = is_down;
         }),
@@ -176,10 +176,11 @@ fn apply(tx: &mut Transaction, update: &StatusUpdate) -> Result<()> {
             neighbours::store(tx, network, address, mac, project_id)
         }
         StatusUpdate::Upstream { network, address, offer } => upstream::store(tx, network, address, offer),
-        StatusUpdate::Misplaced { appliance, is_alive, ref better, .. } => {
-            let go = if is_alive { appliances::hand_over } else { appliances::relocate };
-            better.first().map_or(Ok(()), |&node| go(tx, appliance, node))
-        }
+        StatusUpdate::Misplaced { appliance, may_hand_over, ref better, .. } => match better.first() {
+            Some(_) if may_hand_over => appliances::hand_over(tx, appliance, better),
+            Some(&node) => appliances::relocate(tx, appliance, node),
+            None => Ok(()),
+        },
         StatusUpdate::SuccessorReady { appliance, .. } => appliances::switch_over(tx, appliance),
         StatusUpdate::HandoverOver { appliance, .. } => appliances::end_handover(tx, appliance),
     }

@@ -1,7 +1,12 @@
 //! The conntrack zones of a node. The controller fills them, and the agent bounds them.
 
+use serde::{Deserialize, Serialize};
+
+use crate::SLOTS;
+
 /// Each slot of a node has a zone for each purpose.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum ZoneUse {
     /// A port's security groups, or a router's NAT on its gateway.
     Own = 0,
@@ -18,5 +23,11 @@ impl ZoneUse {
 
     pub fn zone(self, slot: u16) -> u16 {
         self as u16 | slot
+    }
+
+    /// A zone's purpose and slot.
+    pub fn of(zone: u16) -> (Self, u16) {
+        let slots = *SLOTS.end() as u16 + 1;
+        (Self::ALL[usize::from(zone / slots)], zone % slots)
     }
 }

@@ -196,6 +196,7 @@ impl<'a> Session<'a> {
                     let all = statuses.borrow_and_update().clone();
                     self.send_message(AgentMessage::Appliances(all)).await?;
                 }
+                Some(message) = shared.outbox.next(), if self.primary.is_some() => self.send_message(message).await?,
                 // One at a time, however many guests ask.
                 Ok(()) = barriers.changed(), if self.primary.is_some() && !self.is_confirming => {
                     let barrier = *barriers.borrow_and_update();

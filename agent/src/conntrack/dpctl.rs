@@ -1,4 +1,4 @@
-//! Conntrack's counts and limits, through the control socket of `ovs-vswitchd`.
+//! Conntrack's entries, counts and limits, through the control socket of `ovs-vswitchd`.
 
 use std::collections::BTreeMap;
 
@@ -96,6 +96,10 @@ impl Dpctl {
             self.ask("dpctl/ct-del-limits", [list(zones)]).await?;
         }
         Ok(())
+    }
+
+    pub async fn dump(&self) -> Result<String> {
+        self.ask("dpctl/dump-conntrack", []).await
     }
 
     pub async fn flush(&self, zone: u16) -> Result<()> {

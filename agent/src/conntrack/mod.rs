@@ -3,7 +3,9 @@
 //! The switch's default limit bounds a zone until it has its own, also while the agent is away. `ovs-vswitchd`
 //! stores no limits, and a datapath that is made anew loses them with no other sign, so each round reads them.
 
+pub mod copying;
 mod dpctl;
+mod dump;
 mod shares;
 
 use std::collections::{BTreeMap, BTreeSet};

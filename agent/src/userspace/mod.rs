@@ -53,6 +53,10 @@ async fn run_while_connected(
     plans: &mut Plans,
     internal_ports: &watch::Receiver<InternalPorts>,
 ) -> Result<()> {
+    if settings.gateway {
+        // Connections that are copied from another gateway have no sequence numbers. The kernel does not mind.
+        control.ask("dpctl/ct-disable-tcp-seq-chk", ["netdev@ovs-netdev"]).await?;
+    }
     let failure: Result<Infallible> = tokio::select! {
         biased;
         () = control.closed() => return Ok(()),

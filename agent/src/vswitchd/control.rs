@@ -13,6 +13,8 @@ use super::version::Version;
 
 /// It knows no echo, and answers one with an error.
 const PROBE_INTERVAL: Duration = Duration::from_secs(120);
+/// A dump of a million tracked connections fits.
+const MAX_ANSWER_BYTES: usize = 256 << 20;
 
 pub struct Control {
     client: Client,
@@ -38,7 +40,11 @@ impl Control {
     }
 
     async fn open(socket: &Path) -> Result<Self> {
-        let limits = Limits { probe_interval: PROBE_INTERVAL, ..Limits::default() };
+        let limits = Limits {
+            probe_interval: PROBE_INTERVAL,
+            max_message_bytes: MAX_ANSWER_BYTES,
+            ..Limits::default()
+        };
         let client = Client::connect(&Endpoint::Unix(socket.into()), limits).await?;
         // It gives up root before it makes the socket.
         Ok(Self { client, user: Uid::from_raw(fs::metadata(socket)?.uid()) })

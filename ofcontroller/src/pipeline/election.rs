@@ -22,7 +22,7 @@ use crate::compiler::{Output, Rules, View};
 pub fn register(rules: &mut Rules) {
     rules.each(node);
     rules.each_held(elect);
-    rules.each_held(hand_over);
+    rules.each_held(while_draining);
 }
 
 fn node(view: &View, node: &Node, out: &mut Output) -> Option<()> {
@@ -112,12 +112,12 @@ fn for_router(router: &Router) -> Match {
 
 /// While one of a router's gateways drains, each serves the packets that the physical network brings it. They
 /// change over at different moments, and that network follows whichever sent last.
-fn hand_over(view: &View, node: &Node, router: &Router, out: &mut Output) -> Option<()> {
+fn while_draining(view: &View, node: &Node, router: &Router, out: &mut Output) -> Option<()> {
     router.gateway_nodes().iter().find(|binding| binding.node == node.id)?;
     gateways(view, router).iter().find(|gateway| gateway.is_draining)?;
     for family in Family::BOTH {
         let arriving = for_router(router).bits(MARKED_REDIRECT, Redirect::Ingress as u8).ip(family).unicast();
-        out.br_tun(Scope::of(node.id)).flow(Locate, 310, arriving, [Action::Output(port::IN_PORT)]);
+        out.br_tun(Scope::of(node.id)).flow(Locate, 310, arriving, [resubmit(Isolation), resubmit(Serve)]);
     }
     let gateway = router.gateway.as_ref()?;
     bypass_learning(view, node, view.get(gateway.network)?, view.get(gateway.port)?.mac, out)

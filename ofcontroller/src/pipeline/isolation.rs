@@ -58,7 +58,8 @@ fn peers_to_ask(view: &View, node: &Node) -> Option<Vec<u32>> {
     });
     let mut peers = Vec::from_iter(peers);
     let mut expected = BTreeSet::from_iter(peers.iter().map(|&(address, _)| address));
-    let known_dead = others.iter().filter(|other| !other.dead_physnets.is_empty());
+    let known_dead = others.iter().filter(|other| !other.dead_physnets.is_empty()).copied();
+    let known_dead = known_dead.chain(view.referrers::<Node>(Node::DOWN));
     known_dead.filter_map(|other| other.facts.local_ip).for_each(|address| _ = expected.remove(&address));
     // Gateways come first, and then the oldest, so that a node which joins seldom changes the flow.
     peers.sort_by_key(|&(address, ofport)| {

@@ -6,6 +6,7 @@
 //! shared scope matches that scope's key, so two scopes never want the same flow.
 
 mod appliances;
+pub mod connection_copies;
 pub mod conntrack;
 pub mod copies;
 mod dhcp;

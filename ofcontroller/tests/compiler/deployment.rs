@@ -142,6 +142,7 @@ impl Deployment {
                 admin_state_up: true,
                 facts,
                 is_draining: false,
+                copied: Default::default(),
                 is_down: false,
                 dead_physnets: Default::default(),
                 failed: Default::default(),

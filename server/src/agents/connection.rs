@@ -11,6 +11,7 @@ use deuteron_topology::LogPosition;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
+use super::connection_copies::Copies;
 use super::desired::DesiredState;
 use super::planner::Planner;
 use super::report;
@@ -85,6 +86,7 @@ impl Connections {
         );
 
         let mut challenges: Vec<Challenge> = Vec::new();
+        let mut copies = Copies::default();
         let mut deadline = Instant::now() + self.down_time;
         loop {
             let message = tokio::select! {
@@ -116,6 +118,8 @@ impl Connections {
                 AgentMessage::Appliances(statuses) => {
                     appliances::store_statuses(&self.cloud, session.node(), statuses).await
                 }
+                AgentMessage::Connections(batch) => _ = copies.take(&self.cloud, session.node(), batch).await,
+                AgentMessage::Copied(rounds) => copies.finish(&self.cloud, session.node(), rounds).await,
                 AgentMessage::Resend => {
                     sent = None;
                     sent_position = self.send_position(socket, None).await?;

@@ -1,6 +1,7 @@
 //! The server's end of the agents' protocol: their connections, and the planner that computes what they are told.
 
 mod connection;
+pub(crate) mod connection_copies;
 mod desired;
 mod endpoint;
 mod node_config;

@@ -238,10 +238,16 @@ impl Planner {
             // Any change to the holder marks the slot, so this read needs no tracking.
             let holder = model.stored(model.holder(binding.claim())?)?;
             Some(match holder.downcast::<Router>() {
-                Some(router) => SlotOwner::Gateway(slots::gateway(view, router, summary)?.into()),
-                None => SlotOwner::Port(
-                    slots::local_port(holder.downcast()?, summary, is_stateful, subnet).into(),
-                ),
+                Some(router) => {
+                    SlotOwner::Gateway(slots::gateway(view, (binding.node, router), summary)?.into())
+                }
+                None => {
+                    let port = holder.downcast()?;
+                    let mut local = slots::local_port(port, summary, is_stateful, subnet);
+                    // So that one tenant's busy appliance takes nothing from another's share of the node.
+                    local.project_id = appliances::project_of(view, port).map_or(local.project_id, Arc::from);
+                    SlotOwner::Port(local.into())
+                }
             })
         });
         updates.into_iter().for_each(|update| publisher.set_slot(update.key, update.after));

@@ -72,6 +72,7 @@ pub(crate) fn store(
                 key,
                 admin_state_up: true,
                 is_draining: false,
+                copied: Default::default(),
                 is_down: false,
                 dead_physnets: Default::default(),
                 facts,

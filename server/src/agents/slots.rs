@@ -8,7 +8,7 @@ use deuteron_topology::dhcp::{PortConfig, SubnetConfig};
 use deuteron_topology::dns::ZoneId;
 use deuteron_topology::service::Identity;
 use deuteron_topology::tracked::View;
-use deuteron_topology::{Id, Network, Port, Router, SecurityGroup, Segment, Subnet, TunnelType};
+use deuteron_topology::{Id, Network, Node, Port, Router, SecurityGroup, Segment, Subnet, TunnelType};
 
 /// All that the agents need of one network. Its ports share the project and the zones, which saves memory.
 #[derive(PartialEq)]
@@ -69,12 +69,14 @@ pub(super) fn local_port<'a>(
 
 pub(super) fn gateway<'a>(
     view: &View,
-    router: &Router,
+    (node, router): (Id<Node>, &Router),
     summary: impl Fn(Id<Network>) -> Option<&'a NetworkSummary>,
 ) -> Option<HostedGateway> {
     let port = router.gateway.as_ref()?.port;
     let destination = view.get(port).and_then(|port| Some(summary(port.network)?.destination(port)));
-    Some(HostedGateway { port, project_id: router.meta.project_id.clone(), destination })
+    let is_draining = |node| view.get::<Node>(node).is_some_and(|node| node.is_draining);
+    let copy_due = view.get(node).and_then(|node| node.copy_due(router, is_draining));
+    Some(HostedGateway { port, project_id: router.meta.project_id.clone(), destination, copy_due })
 }
 
 fn segment_ids(network: &Network) -> Vec<SegmentId> {

@@ -1,6 +1,7 @@
 //! `deuteron node drain` frees a node while traffic runs.
 
 mod appliances;
+mod connections;
 
 use std::collections::BTreeSet;
 use std::net::{Ipv4Addr, UdpSocket};

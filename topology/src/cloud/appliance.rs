@@ -23,11 +23,31 @@ pub struct Appliance {
     /// Whether that instance's own connections leave from [`LOW_PORTS`](crate::LOW_PORTS).
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub uses_low_ports: bool,
+    /// Where the last handover was given up. The next tries another node, if there is one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub failed_successor: Option<Id<Node>>,
+    /// How many were given up after they had begun to run.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub lost_successors: u32,
+}
+
+fn is_zero(count: &u32) -> bool {
+    *count == 0
 }
 
 impl Appliance {
     pub fn new(key: Key, owner: Uuid, program: Program, port: Id<Port>) -> Self {
-        Self { key, owner, program, port, problem: None, handover: None, uses_low_ports: false }
+        Self {
+            key,
+            owner,
+            program,
+            port,
+            problem: None,
+            handover: None,
+            uses_low_ports: false,
+            failed_successor: None,
+            lost_successors: 0,
+        }
     }
 
     pub fn id_of(owner: impl Into<Uuid>) -> Id<Self> {

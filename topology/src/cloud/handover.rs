@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::{Appliance, Id, Port, PortRange};
 
 /// Both instances have the same addresses, which tenants may name in their rules. So each connects from other
-/// ports, and the top bit of a reply's port says whose it is.
+/// ports, and the top bit of a reply's port says whose it is. These begin above IKE's 4500.
 pub const LOW_PORTS: PortRange = PortRange { first: 5000, last: 32767 };
 /// Linux's default.
 pub const HIGH_PORTS: PortRange = PortRange { first: 32768, last: 60999 };

@@ -3,6 +3,7 @@
 mod appliance;
 mod attached;
 mod binding;
+mod connection_copy;
 mod enrolment;
 mod floating_ip;
 mod handover;
@@ -23,6 +24,7 @@ mod subnet_pool;
 pub use appliance::Appliance;
 pub use attached::Attached;
 pub use binding::{Binding, InactiveBinding, NodeBinding, SLOTS};
+pub use connection_copy::ConnectionCopy;
 pub use enrolment::Enrolment;
 pub use floating_ip::{FloatingIp, FloatingTarget};
 pub use handover::{HIGH_PORTS, Handover, HandoverProgress, HandoverStep, InstanceRole, LOW_PORTS};

@@ -7,8 +7,8 @@ use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Enrolment, Family, Id, Key, Link, Meta, Model, Program, Record, RuleDirection, Segment, Space,
-    TunnelType, standard_record,
+    ConnectionCopy, Enrolment, Family, Id, Key, Link, Meta, Model, Program, Record, Router, RuleDirection,
+    Segment, Space, TunnelType, standard_record,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -23,7 +23,10 @@ pub struct Node {
     /// An operator wants it free of the work that other nodes could do.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_draining: bool,
-    /// Its tunnels have stopped answering. This is kept only in a cloud that is large enough for flood relays.
+    /// While it drains, the last round in which each router's connections were copied.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub copied: BTreeMap<Id<Router>, ConnectionCopy>,
+    /// Its tunnels have stopped answering. This is kept only in a cloud that has gateways or flood relays.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_down: bool,
     /// The physical networks on which this gateway is not ready, or hears no upstream router.
@@ -66,7 +69,7 @@ pub struct Capabilities {
     /// Its agent makes the ports for BFD echoes. One of version 1 would mistake an echo for a peer's own BFD.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub answers_echoes: bool,
-    /// Its agent can run an appliance's second instance. One of version 1 would connect from the first's ports.
+    /// Its agent can run an appliance's second instance, and send or take copies of connections. One of version 1 cannot.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub takes_handovers: bool,
     #[serde(deserialize_with = "Program::deserialize_known")]
@@ -129,6 +132,8 @@ impl Node {
     pub const GATEWAYS: Link = Link::number(1);
     /// What the nodes that name a hypervisor link to.
     pub const HYPERVISORS: Link = Link::number(2);
+    /// What the nodes that are [down](Self::is_down) link to.
+    pub const DOWN: Link = Link::number(0xdead);
     /// What the nodes on which any record has failed link to.
     pub const FAILING: Link = Link::number(0xfa11);
 
@@ -185,7 +190,11 @@ impl Record for Node {
         let failing = (!self.failed.is_empty()).then_some(Self::FAILING);
         let (gateways, near) =
             (self.facts.gateway.then_some(Self::GATEWAYS), self.facts.local_ip.map(Self::near));
-        [gateways, hypervisors, failing, near].into_iter().flatten().chain(self.groups()).collect()
+        [gateways, hypervisors, failing, near, self.is_down.then_some(Self::DOWN)]
+            .into_iter()
+            .flatten()
+            .chain(self.groups())
+            .collect()
     }
 
     fn forget_status(&mut self) {

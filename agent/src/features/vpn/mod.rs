@@ -2,8 +2,6 @@
 
 mod charon;
 
-use std::mem;
-
 use anyhow::Result;
 use deuteron_protocol::appliance::{ApplianceNetwork, AppliancePlan, ApplianceStatus};
 use deuteron_protocol::features::vpn::{self as protocol, Tunnel, Tunnels};
@@ -24,12 +22,7 @@ static PROGRAM: ApplianceProgram = ApplianceProgram {
         folders: &["/usr/lib/ipsec", "/usr/libexec/ipsec", "/usr/libexec/strongswan", "/usr/lib/strongswan"],
     },
     service: |daemon| {
-        Box::new(Service {
-            tunnels: Vec::new(),
-            role: InstanceRole::Active,
-            must_restart: false,
-            charon: Charon::new(daemon),
-        })
+        Box::new(Service { tunnels: Vec::new(), role: InstanceRole::Active, charon: Charon::new(daemon) })
     },
 };
 
@@ -48,15 +41,12 @@ impl Feature for Vpn {
 struct Service {
     tunnels: Vec<Tunnel>,
     role: InstanceRole,
-    must_restart: bool,
     charon: Charon,
 }
 
 impl ApplianceService for Service {
     fn configure(&mut self, plan: &AppliancePlan) -> Result<()> {
         self.tunnels = plan.config.get()?.map_or_else(Vec::new, |Tunnels(tunnels)| tunnels);
-        // A successor that was given up may have taken the tunnels, and peers do not say so.
-        self.must_restart |= (self.role, plan.role) == (InstanceRole::Leaving, InstanceRole::Active);
         self.role = plan.role;
         Ok(())
     }
@@ -68,9 +58,7 @@ impl ApplianceService for Service {
 
     /// charon stops while it still has the addresses from which to tell its peers.
     fn prepare<'a>(&'a mut self, sandbox: &'a Sandbox) -> BoxFuture<'a, Result<()>> {
-        let must_stop = mem::take(&mut self.must_restart)
-            || self.tunnels.is_empty()
-            || self.role == InstanceRole::Finishing;
+        let must_stop = self.tunnels.is_empty() || self.role == InstanceRole::Finishing;
         if must_stop { self.stop(sandbox) } else { Box::pin(async { Ok(()) }) }
     }
 

@@ -46,6 +46,7 @@ fn tunnel(side: usize, number: usize, version: IkeVersion) -> Tunnel {
     };
     let (ike, esp) = Default::default();
     Tunnel {
+        restart: None,
         connection: Id::random(),
         address: address(side),
         prefixes: prefixes(side),

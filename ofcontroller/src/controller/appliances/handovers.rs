@@ -12,8 +12,10 @@ use tokio::time::Instant;
 use super::liveness::Health;
 use crate::controller::since::Since;
 
-/// For the new instance to reach all that the old one does, and for an agent to report at all.
-const PATIENCE: Duration = Duration::from_secs(10);
+/// For the new instance to catch up with the old one.
+const READY_TIMEOUT: Duration = Duration::from_secs(10);
+/// For the old instance's agent to say that it has connections.
+const REPORT_TIMEOUT: Duration = Duration::from_secs(10);
 /// After this, a new instance that does not work is removed, and the move starts afresh.
 const START_TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -36,6 +38,7 @@ impl Handovers {
         &mut self,
         model: &Model,
         health: impl Fn(Id<Node>) -> Health,
+        is_connected: impl Fn(Id<Node>) -> bool,
         drain_timeout: Duration,
         now: Instant,
     ) -> Vec<StatusUpdate> {
@@ -46,12 +49,22 @@ impl Handovers {
         let update = all().filter_map(|(appliance, second)| {
             let (port, step) = (model.get(second.port)?, second.step);
             let has_lasted = |duration| self.steps.has_held(&(port.id, step), duration, now);
-            let is_alive = |node: Option<_>| node.is_some_and(|node| health(node) != Health::Down);
+            let active = model.get(appliance.port)?;
+            // A server that hears neither node may be the one that is cut off.
+            let has_died = |it: &Port, other: &Port| {
+                it.node().is_none_or(|node| {
+                    health(node) == Health::Down && other.node().is_some_and(&is_connected)
+                })
+            };
             let is_wanted = || port.node().is_some_and(|node| appliance.candidates(model).contains(&node));
             let verdict = match step {
-                _ if !is_alive(port.node()) || !is_alive(appliance.node(model)) => Verdict::End,
+                _ if has_died(port, active) => Verdict::End,
+                HandoverStep::Starting if has_died(active, port) => Verdict::Switch,
+                HandoverStep::Finishing if has_died(active, port) => Verdict::End,
                 HandoverStep::Starting if !is_wanted() => Verdict::End,
-                HandoverStep::Starting => starting(&second.progress, port.status, has_lasted),
+                HandoverStep::Starting => {
+                    starting(&second.progress, [active.status, port.status], has_lasted)
+                }
                 HandoverStep::Finishing => finishing(&second.progress, drain_timeout, has_lasted),
             };
             let (appliance, port) = (appliance.id(), port.id);
@@ -65,13 +78,19 @@ impl Handovers {
     }
 }
 
-fn starting(progress: &HandoverProgress, port: PortStatus, has_lasted: impl Fn(Duration) -> bool) -> Verdict {
+fn starting(
+    progress: &HandoverProgress,
+    [old, new]: [PortStatus; 2],
+    has_lasted: impl Fn(Duration) -> bool,
+) -> Verdict {
     let is_ready = match progress {
         HandoverProgress::Done => true,
-        HandoverProgress::Unreported | HandoverProgress::Busy => has_lasted(PATIENCE),
+        HandoverProgress::Unreported | HandoverProgress::Busy => has_lasted(READY_TIMEOUT),
         HandoverProgress::Failed(_) => false,
     };
-    if is_ready && port == PortStatus::Active {
+    // Neither port works if the tenant has disabled the network, and that must not hold the node.
+    let has_nothing_to_lose = old != PortStatus::Active && has_lasted(READY_TIMEOUT);
+    if is_ready && (new == PortStatus::Active || has_nothing_to_lose) {
         Verdict::Switch
     } else if has_lasted(START_TIMEOUT) {
         Verdict::End
@@ -87,7 +106,7 @@ fn finishing(
 ) -> Verdict {
     let is_over = match progress {
         HandoverProgress::Done => true,
-        HandoverProgress::Unreported => has_lasted(PATIENCE),
+        HandoverProgress::Unreported => has_lasted(REPORT_TIMEOUT),
         HandoverProgress::Busy | HandoverProgress::Failed(_) => has_lasted(timeout),
     };
     if is_over { Verdict::End } else { Verdict::Wait }
@@ -114,8 +133,13 @@ mod tests {
             (Failed(String::new()), PortStatus::Active, 59, Wait),
             (Failed(String::new()), PortStatus::Active, 60, End),
         ] {
-            assert_eq!(starting(&progress, port, for_seconds(seconds)), verdict, "{progress:?} {seconds}");
+            assert_eq!(
+                starting(&progress, [PortStatus::Active, port], for_seconds(seconds)),
+                verdict,
+                "{progress:?} {seconds}"
+            );
         }
+        assert_eq!(starting(&Done, [PortStatus::Down; 2], for_seconds(10)), Switch, "a disabled network");
     }
 
     #[test]

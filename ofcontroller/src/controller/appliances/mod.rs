@@ -98,7 +98,7 @@ impl ApplianceScheduler {
             };
         }
         self.handover_steps =
-            self.handovers.updates(model, |node| self.liveness.of(node), drain_timeout, now);
+            self.handovers.updates(model, |node| self.liveness.of(node), is_connected, drain_timeout, now);
         self.due = (!self.moves.is_empty()).then_some(now + INTERVAL);
         if self.due.is_none() {
             // Snapshots that no poll replaces would keep old records in memory.
@@ -130,8 +130,8 @@ fn wanted_move(
     // An appliance that has no node loses nothing by trying one that its peers cannot reach.
     better.retain(|&it| is_connected(it) && (node.is_none() || health(it) == Health::Up));
     better.sort_by_key(|&it| !is_alive(it));
-    let (appliance, is_alive) = (appliance.id(), node.is_some_and(is_alive));
-    (!better.is_empty()).then_some(StatusUpdate::Misplaced { appliance, node, is_alive, better })
+    let (appliance, may_hand_over) = (appliance.id(), node.is_some_and(is_alive));
+    (!better.is_empty()).then_some(StatusUpdate::Misplaced { appliance, node, may_hand_over, better })
 }
 
 fn may_stay(view: &View, appliance: &Appliance, node: Id<Node>) -> bool {

@@ -239,7 +239,7 @@ impl Cloud {
             (!better.is_empty()).then_some(StatusUpdate::Misplaced {
                 appliance: appliance.id(),
                 node,
-                is_alive: node.is_some_and(is_alive),
+                may_hand_over: node.is_some_and(is_alive),
                 better,
             })
         };
@@ -270,11 +270,11 @@ fn an_appliance_leaves_a_node_two_seconds_after_its_peers_lose_it_and_follows_it
     cloud.apply(Step::Watch { node: 1, peers: vec![0] });
     cloud.apply(Step::Bfd { node: 1, live: Some([false; 3]) });
     let appliance = Appliance::id_of(id::<()>(0));
-    let move_between = |from, to, is_alive| {
+    let move_between = |from, to, may_hand_over| {
         vec![StatusUpdate::Misplaced {
             appliance,
             node: Some(node_id(from)),
-            is_alive,
+            may_hand_over,
             better: vec![node_id(to)],
         }]
     };

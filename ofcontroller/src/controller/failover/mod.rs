@@ -58,9 +58,9 @@ impl Controller {
         failover.updates.extend(failover.gateways.dead_physnets(model, leases, now));
 
         let has_relays = model.all::<Node>().nth(self.compiler.settings().flood_fanout.into()).is_some();
+        let is_asked = has_relays || model.referrers::<Node>(Node::GATEWAYS).next().is_some();
         let is_alive = |node: &Node| {
-            !has_relays
-                || bfd.answers(node, None).unwrap_or(bridges.get(&(node.id, Bridge::Tunnel)).is_some())
+            !is_asked || bfd.answers(node, None).unwrap_or(bridges.get(&(node.id, Bridge::Tunnel)).is_some())
         };
         failover.updates.extend(failover.relays.changes(model, is_alive, leases, now));
         *failover.due.insert(now + INTERVAL)

@@ -1,4 +1,4 @@
-//! Marks the nodes that have died, so that no flood is handed to them to relay.
+//! Marks the nodes that have died, so that no flood is handed to them to relay and no gateway misses them.
 
 use std::time::Duration;
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use deuteron_protocol::echo::Uplink;
 use deuteron_protocol::{Leases, StatusUpdate};
-use deuteron_topology::{Id, Model, Network, Node, Router};
+use deuteron_topology::{ConnectionCopy, Id, Model, Network, Node, Router};
 use tokio::time::Instant;
 
 use crate::controller::bfd::BfdSessions;
@@ -14,6 +14,8 @@ use crate::responder::UpstreamProbes;
 
 /// The switches have moved the traffic already, so there is no hurry to record it.
 const PATIENCE: Duration = Duration::from_secs(2);
+/// For each round of copying, which a dead agent would never finish.
+const COPY_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub struct Evidence<'a> {
     pub bfd: &'a BfdSessions,
@@ -47,6 +49,7 @@ enum Fitness {
 pub struct Gateways {
     not_ready: Since<(Id<Node>, Uplink)>,
     cut_off: BTreeSet<(Id<Node>, Id<Network>)>,
+    copying: Since<(Id<Node>, Id<Router>, ConnectionCopy)>,
 }
 
 impl Gateways {
@@ -57,6 +60,12 @@ impl Gateways {
         });
         self.not_ready.refresh(not_ready, evidence.now);
         self.cut_off = evidence.probes.cut_off(evidence.now);
+        let draining = model.referrers::<Node>(Node::GATEWAYS).filter(|node| node.is_draining);
+        let copying = draining.flat_map(|node| {
+            let routers = model.referrers::<Router>(node.id);
+            routers.filter_map(|router| Some((node.id, router.id, copy_due(model, node, router)?)))
+        });
+        self.copying.refresh(copying, evidence.now);
     }
 
     /// Tells the scheduler where not to put routers. Only the holder of a node's lease knows it to be cut off.
@@ -77,6 +86,10 @@ impl Gateways {
 
     pub fn moves(&self, model: &Model, evidence: &Evidence) -> Vec<StatusUpdate> {
         let (now, cut_off) = (evidence.now, &self.cut_off);
+        let is_copying = |node: &Node, router: &Router| {
+            let is_overdue = |copy| self.copying.has_held(&(node.id, router.id, copy), COPY_TIMEOUT, now);
+            copy_due(model, node, router).is_some_and(|copy| !is_overdue(copy))
+        };
         let fitness = |node: &Node, router: &Router, outside: &Network| {
             let uplink = Uplink::towards(outside, &node.facts);
             if self.not_ready.has_held(&(node.id, uplink), PATIENCE, now) {
@@ -86,7 +99,8 @@ impl Gateways {
             } else if cut_off.contains(&(node.id, outside.id)) || node.failed.contains(&router.id.uuid()) {
                 Fitness::Failing
             } else if node.is_draining {
-                Fitness::Draining
+                let is_active = router.gateway_nodes().first().is_some_and(|it| it.node == node.id);
+                if is_active && is_copying(node, router) { Fitness::Unknown } else { Fitness::Draining }
             } else if (evidence.is_programmed)(node.id) && !evidence.probes.lags(node.id, outside.id, now) {
                 Fitness::Good
             } else {
@@ -109,19 +123,23 @@ impl Gateways {
             let outside = model.get(router.gateway.as_ref()?.network)?;
             let from = Vec::from_iter(router.gateway_nodes().iter().map(|binding| binding.node));
             let nodes = from.iter().filter_map(|&node| model.get(node));
-            let to =
-                reordered(nodes.map(|it| (it.id, fitness(it, router, outside), it.is_draining)).collect());
+            let may_go = |node: &Node| node.is_draining && !is_copying(node, router);
+            let to = reordered(nodes.map(|it| (it.id, fitness(it, router, outside), may_go(it))).collect());
             (to != from).then_some(StatusUpdate::GatewayOrder { router: router.id, from, to })
         };
         routers.filter(|router| seen.insert(router.id)).filter_map(wanted_move).collect()
     }
 }
 
-/// Takes each gateway with its fitness and whether it drains. One that drains goes only once another is known to
+fn copy_due(model: &Model, node: &Node, router: &Router) -> Option<ConnectionCopy> {
+    node.copy_due(router, |other| model.get(other).is_some_and(|other| other.is_draining))
+}
+
+/// Takes each gateway with its fitness and whether it wants to go. It goes only once another is known to
 /// be ahead of it, so that packets on their way to it are still served.
 fn reordered<T>(mut gateways: Vec<(T, Fitness, bool)>) -> Vec<T> {
     if gateways.first().is_some_and(|first| first.1 == Fitness::Good) {
-        gateways.retain(|&(_, _, is_draining)| !is_draining);
+        gateways.retain(|&(_, _, may_go)| !may_go);
     }
     // One of which too little is known keeps its place among the best.
     let best = gateways.iter().map(|it| it.1).filter(|&it| it != Fitness::Unknown).min();

@@ -1,5 +1,6 @@
 //! The controller's interface for operators: snapshots of its state, reads of switches, and commands.
 
+mod connections;
 mod drift;
 mod metrics;
 mod overrides;

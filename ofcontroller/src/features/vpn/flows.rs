@@ -31,8 +31,8 @@ fn transit(view: &View, appliance: &Appliance, out: &mut Output) -> Option<()> {
         FROM_TRANSIT.divert(&mut flows, routed().bits(ENTRY, network.key).ip(family), from_any_scope);
     }
     let to_transit = || routed().bits(NETWORK, network.key);
-    let hand_over = actions![copy_to_second(view, appliance), resubmit(Table::PostRouting)];
-    TO_TRANSIT.divert(&mut flows, to_transit(), hand_over);
+    let onward = actions![copy_to_second(view, appliance), resubmit(Table::PostRouting)];
+    TO_TRANSIT.divert(&mut flows, to_transit(), onward);
     // What comes back found no tunnel, and must not leave in the clear.
     TO_TRANSIT.level(50).divert(&mut flows, to_transit().bits(ENTRY, network.key), Drop::NoRoute.actions());
     TO_TRANSIT.level(60).divert(&mut flows, to_transit().flagged(FROM_OUTSIDE), Drop::NoRoute.actions());

@@ -173,6 +173,7 @@ impl Cloud {
             admin_state_up: true,
             facts,
             is_draining: false,
+            copied: Default::default(),
             is_down: false,
             dead_physnets: Default::default(),
             failed: Default::default(),

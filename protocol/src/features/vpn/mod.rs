@@ -1,6 +1,7 @@
 //! What an agent is told of a router's VPN.
 
 use std::net::IpAddr;
+use std::num::NonZeroU32;
 
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
@@ -45,4 +46,7 @@ pub struct Tunnel {
     pub version: IkeVersion,
     pub ike: Suite,
     pub esp: Suite,
+    /// When it changes, the tunnel is set up again. Another instance may have taken it, and a peer does not say so.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub restart: Option<NonZeroU32>,
 }

@@ -1,6 +1,8 @@
 //! A router's strongSwan appliance. It sits on a hidden transit network of the router, and sends from the
 //! router's external address.
 
+use std::num::NonZeroU32;
+
 use deuteron_protocol::FeatureConfigs;
 use deuteron_protocol::appliance::{ApplianceNetwork, AppliancePlan, ApplianceRoute};
 use deuteron_protocol::features::vpn::{Tunnel, Tunnels};
@@ -91,7 +93,7 @@ fn create(tx: &mut Transaction, router: Id<Router>) -> Result<()> {
     appliances::create(tx, (router.uuid(), &JOB), (network, &subnets), &anywhere)
 }
 
-fn tunnel(model: &Model, it: &SiteConnection) -> Option<Tunnel> {
+fn tunnel(model: &Model, appliance: &Appliance, it: &SiteConnection) -> Option<Tunnel> {
     let ike = model.get(it.ike_policy)?;
     let mut peer = it.peer.clone();
     peer.prefixes.iter_mut().for_each(|prefix| *prefix = prefix.trunc());
@@ -103,6 +105,7 @@ fn tunnel(model: &Model, it: &SiteConnection) -> Option<Tunnel> {
         version: ike.version,
         ike: ike.suite,
         esp: model.get(it.ipsec_policy)?.suite,
+        restart: NonZeroU32::new(appliance.lost_successors),
     })
 }
 
@@ -111,7 +114,7 @@ fn plan(model: &Model, appliance: &Appliance) -> Option<AppliancePlan> {
     // Encrypted packets pass only to and from the gateway beside it, and so need not fit a tunnel.
     let mtu = model.get(router.gateway.as_ref()?.network)?.mtu;
     let connections = model.referrers::<SiteConnection>(router.id).filter(|it| is_enabled(it, model));
-    let tunnels: Vec<_> = connections.filter_map(|it| tunnel(model, it)).collect();
+    let tunnels: Vec<_> = connections.filter_map(|it| tunnel(model, appliance, it)).collect();
     let (mut addresses, mut routes) = (Vec::new(), Vec::new());
     for ip in &port.fixed_ips {
         let subnet = model.get(ip.subnet_id)?;

@@ -5,6 +5,7 @@ mod moves;
 mod statuses;
 
 use deuteron_protocol::appliance::{AppliancePlan, ApplianceStatuses};
+use deuteron_topology::tracked::View;
 use deuteron_topology::{
     AddressPair, Appliance, Id, Link, Model, Network, Node, Port, PortSecurity, Program, Record, Subnet,
 };
@@ -24,7 +25,7 @@ pub(crate) use statuses::store_statuses;
 pub(crate) struct Job {
     pub program: Program,
     pub port_owner: &'static str,
-    /// That of its first instance. It must be pure. It runs again whenever a record that it read has changed.
+    /// It is for the instance at [`Appliance::port`]. It must be pure. It runs again whenever a record that it read has changed.
     pub plan: fn(&Model, &Appliance) -> Option<AppliancePlan>,
     /// Whether this record belongs to the appliance, and its stored health differs from the reported one.
     pub health_differs: fn(&Model, &Appliance, Uuid, bool) -> bool,
@@ -105,6 +106,12 @@ pub(crate) fn plans(jobs: &[Job], model: &Model, appliance: &Appliance) -> Vec<(
         Some((node, plan))
     };
     appliance.instances().filter_map(instance).collect()
+}
+
+/// The project that an appliance's port works for. The port itself has none.
+pub(crate) fn project_of<'m>(view: &View<'m>, port: &Port) -> Option<&'m str> {
+    let owner = view.get(port.attached.get::<Appliance>()?)?.owner_record();
+    Some(&view.stored(owner)?.any_meta()?.project_id)
 }
 
 /// Whether it is on a node whose agent runs it.

@@ -2,7 +2,9 @@
 
 use std::mem;
 
-use deuteron_topology::{Appliance, Handover, HandoverStep, Id, Node, Port};
+use deuteron_topology::{
+    Appliance, Handover, HandoverProgress, HandoverStep, Id, IpAllocation, Node, Port, PortStatus,
+};
 
 use super::{add_port, delete_port};
 use crate::ApiError;
@@ -21,14 +23,19 @@ pub(crate) fn relocate(tx: &mut Transaction, id: Id<Appliance>, node: Id<Node>) 
     tx.put(Appliance { problem: None, uses_low_ports: false, ..stored(tx, id)? })
 }
 
-/// Starts a second instance on that node, if it can.
-pub(crate) fn hand_over(tx: &mut Transaction, id: Id<Appliance>, node: Id<Node>) -> Result<()> {
-    let (appliance, node) = (stored(tx, id)?, tx.get(node)?);
+/// Starts a second instance on the best of the nodes, if it can.
+pub(crate) fn hand_over(tx: &mut Transaction, id: Id<Appliance>, nodes: &[Id<Node>]) -> Result<()> {
+    let appliance = stored(tx, id)?;
+    let Some(&node) = nodes.iter().min_by_key(|&&it| Some(it) == appliance.failed_successor) else {
+        return Ok(());
+    };
+    let (node, old) = (tx.get(node)?, tx.get(appliance.port)?.clone());
+    let both = [Some(node), old.node().and_then(|node| tx.model().get(node))];
     // A successor might have the same problem, and so never take over.
-    if appliance.problem.is_some() || !node.facts.capabilities.takes_handovers {
+    if appliance.problem.is_some() || !both.iter().flatten().all(|it| it.facts.capabilities.takes_handovers) {
         return relocate(tx, id, node.id);
     }
-    let (host, old) = (node.host().to_owned(), tx.get(appliance.port)?.clone());
+    let host = node.host().to_owned();
     tracing::info!(owner = %appliance.owner, host, "starting a second {}", appliance.program.name);
     let further = Vec::from_iter(old.security.address_pairs.iter().map(|pair| pair.prefix));
     let port = add_port(tx, &old.device_owner, (old.network, &[]), &further)?;
@@ -43,20 +50,37 @@ pub(crate) fn hand_over(tx: &mut Transaction, id: Id<Appliance>, node: Id<Node>)
 pub(crate) fn switch_over(tx: &mut Transaction, id: Id<Appliance>) -> Result<()> {
     let appliance = stored(tx, id)?;
     let Some((old, new)) = appliance.old_and_new_port() else { return Ok(()) };
-    let mut addresses = Vec::new();
+    let mut addresses = (Vec::new(), IpAllocation::None);
     for port in [old, new] {
-        tx.change(port, |port: &mut Port| mem::swap(&mut port.fixed_ips, &mut addresses))?;
+        tx.change(port, |port: &mut Port| {
+            mem::swap(&mut port.fixed_ips, &mut addresses.0);
+            mem::swap(&mut port.ip_allocation, &mut addresses.1);
+        })?;
     }
     let (handover, uses_low_ports) =
         (Some(Handover::new(old, HandoverStep::Finishing)), appliance.uses_low_ports_at(new));
-    tx.put(Appliance { port: new, problem: None, handover, uses_low_ports, ..appliance })
+    tx.put(Appliance {
+        port: new,
+        problem: None,
+        handover,
+        uses_low_ports,
+        failed_successor: None,
+        ..appliance
+    })
 }
 
 /// Removes the second instance, if there is one.
 pub(crate) fn end_handover(tx: &mut Transaction, id: Id<Appliance>) -> Result<()> {
-    let Appliance { owner, program, handover: Some(second), .. } = stored(tx, id)? else { return Ok(()) };
-    let host = &tx.get(second.port)?.binding.host;
-    tracing::info!(%owner, host, progress = ?second.progress, "removing the second {}", program.name);
-    tx.put(Appliance { handover: None, ..stored(tx, id)? })?;
+    let mut appliance = stored(tx, id)?;
+    let Some(second) = appliance.handover.take() else { return Ok(()) };
+    let (port, name) = (tx.get(second.port)?, appliance.program.name);
+    tracing::info!(owner = %appliance.owner, host = port.binding.host, ?second.progress, "removing the second {name}");
+    if second.step == HandoverStep::Starting {
+        appliance.failed_successor = port.node();
+        let has_run =
+            port.status == PortStatus::Active && !matches!(second.progress, HandoverProgress::Failed(_));
+        appliance.lost_successors += u32::from(has_run);
+    }
+    tx.put(appliance)?;
     delete_port(tx, second.port)
 }

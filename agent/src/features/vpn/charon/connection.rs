@@ -194,6 +194,7 @@ mod tests {
             version: IkeVersion::V2,
             ike,
             esp,
+            restart: None,
         };
         let definitions = |tunnels: &[&Tunnel]| {
             let tunnels = Vec::from_iter(tunnels.iter().copied().cloned());

@@ -31,7 +31,7 @@ pub async fn place(cloud: &Cloud, owner: &Value, host: &str) -> Id<Appliance> {
     cloud.updates.send_replace(vec![StatusUpdate::Misplaced {
         appliance,
         node: node(),
-        is_alive: false,
+        may_hand_over: false,
         better: vec![wanted],
     }]);
     eventually(async || node() == Some(wanted)).await;

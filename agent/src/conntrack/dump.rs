@@ -1,0 +1,56 @@
+//! Reads the lines of `dpctl/dump-conntrack`.
+
+use std::net::SocketAddr;
+
+use deuteron_protocol::connections::{Connection, ConnectionState, Tuple};
+use deuteron_topology::conntrack::ZoneUse;
+
+/// A TCP or UDP connection that has not ended, and the slot whose zone has it.
+pub fn parse(line: &str) -> Option<(u16, Connection)> {
+    let (protocol, rest) = line.split_once(",orig=(")?;
+    let (original, rest) = rest.split_once("),reply=(")?;
+    let (reply, rest) = rest.split_once(')')?;
+    let (zone, slot) = ZoneUse::of(value(rest, "zone")?.parse().ok()?);
+    let state = match (protocol, value(rest, "protoinfo")) {
+        ("udp", _) => ConnectionState::Udp,
+        ("tcp", Some("(state=TIME_WAIT)" | "(state=LAST_ACK)" | "(state=CLOSED)")) => return None,
+        ("tcp", Some("(state=SYN_SENT)")) => ConnectionState::TcpOpening,
+        ("tcp", _) => ConnectionState::TcpOpen,
+        _ => return None,
+    };
+    let mark = value(rest, "mark").unwrap_or("0").parse().ok()?;
+    let label =
+        u128::from_str_radix(value(rest, "labels").unwrap_or("0").trim_start_matches("0x"), 16).ok()?;
+    Some((slot, Connection { zone, state, original: tuple(original)?, reply: tuple(reply)?, mark, label }))
+}
+
+fn tuple(fields: &str) -> Option<Tuple> {
+    let end = |address, port| {
+        Some(SocketAddr::new(value(fields, address)?.parse().ok()?, value(fields, port)?.parse().ok()?))
+    };
+    Some(Tuple { source: end("src", "sport")?, destination: end("dst", "dport")? })
+}
+
+fn value<'a>(fields: &'a str, name: &str) -> Option<&'a str> {
+    fields.split(',').find_map(|field| field.strip_prefix(name)?.strip_prefix('='))
+}
+
+#[test]
+fn a_line_gives_its_zone_translation_and_marks() {
+    let line = "tcp,orig=(src=2001:db8::1,dst=2001:db8::2,sport=7,dport=80),\
+                reply=(src=2001:db8::3,dst=2001:db8::1,sport=8080,dport=7),\
+                zone=49157,mark=9,labels=0xa0000000000000001,protoinfo=(state=ESTABLISHED)";
+    let (slot, Connection { zone, state, reply, mark, label, .. }) = parse(line).unwrap();
+    assert_eq!(
+        (slot, zone, state, mark, label),
+        (5, ZoneUse::Dnat, ConnectionState::TcpOpen, 9, 10 << 64 | 1)
+    );
+    assert_eq!(reply.source.to_string(), "[2001:db8::3]:8080");
+    for other in [
+        line.replace("ESTABLISHED", "TIME_WAIT"),
+        line.replace("zone=49157,", ""),
+        line.replace("tcp", "sctp"),
+    ] {
+        assert_eq!(parse(&other), None, "{other}");
+    }
+}

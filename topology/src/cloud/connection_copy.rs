@@ -1,0 +1,33 @@
+//! A gateway that drains has its routers' tracked connections copied to their next gateway, in two rounds.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Id, Node, Router};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct ConnectionCopy {
+    pub to: Id<Node>,
+    /// The router has moved, and only what has changed since the first round is left.
+    pub is_last: bool,
+}
+
+impl Node {
+    /// The round that must be done before the router takes its next step away from this node.
+    pub fn copy_due(
+        &self,
+        router: &Router,
+        is_draining: impl Fn(Id<Node>) -> bool,
+    ) -> Option<ConnectionCopy> {
+        (self.is_draining && self.facts.capabilities.takes_handovers).then_some(())?;
+        let (mut gateways, done) =
+            (router.gateway_nodes().iter().map(|it| it.node), self.copied.get(&router.id));
+        let due = match gateways.next()? {
+            active if active == self.id => {
+                ConnectionCopy { to: gateways.find(|&it| !is_draining(it))?, is_last: false }
+            }
+            // A node that was only a standby has nothing of value.
+            active => done.filter(|it| !it.is_last).map(|_| ConnectionCopy { to: active, is_last: true })?,
+        };
+        (done != Some(&due)).then_some(due)
+    }
+}
