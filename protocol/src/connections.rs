@@ -38,7 +38,6 @@ pub struct Tuple {
 #[serde(rename_all = "snake_case")]
 pub enum ConnectionState {
     Udp,
-    TcpOpening,
     TcpOpen,
     /// It was copied in the first round, and that copy must go.
     TcpClosed,

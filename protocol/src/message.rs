@@ -29,8 +29,11 @@ pub enum AgentMessage {
     Appliances(ApplianceStatuses),
     /// Comes while a [copy is due](crate::HostedGateway::copy_due).
     Connections(ConnectionBatch),
-    /// Every batch of these rounds has been sent, each for the router in that slot.
-    Copied(Vec<(u16, ConnectionCopy)>),
+    /// These rounds, each for the router in that slot, have been sent in so many batches.
+    Copied {
+        rounds: Vec<(u16, ConnectionCopy)>,
+        batches: usize,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, VariantNames)]

@@ -9,6 +9,7 @@ use deuteron_topology::{Appliance, InstanceRole, Model, Port};
 use tokio::sync::watch;
 
 use crate::access::Caller;
+use crate::agents::connection_copies;
 use crate::cloud::Cloud;
 use crate::error::Result;
 use crate::plugins::appliances;
@@ -156,11 +157,12 @@ fn apply(tx: &mut Transaction, update: &StatusUpdate) -> Result<()> {
             tx.change(port, |port: &mut Port| (port.status, port.ofport) = (status, ofport))
         }
         StatusUpdate::Failed { node, ref records } => tx.change(node, |node| node.failed = records.clone()),
-        StatusUpdate::Liveness { node, is_down } => tx.change(node, |node| {
+        StatusUpdate::Liveness { node, is_down } => {
             let state = if is_down { "does not answer" } else { "answers again" };
-            tracing::info!(host = node.host(), "a node {state}");
-            node.is_down = is_down;
-        }),
+            tracing::info!(host = tx.get(node)?.host(), "a node {state}");
+            tx.change(node, |node| node.is_down = is_down)?;
+            connection_copies::forget_those_to(tx, node)
+        }
         StatusUpdate::DeadPhysnets { node, ref physnets } => tx.change(node, |node| {
             tracing::info!(
                 host = node.host(),

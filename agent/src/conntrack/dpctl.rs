@@ -26,9 +26,12 @@ pub struct Usage {
 }
 
 impl Dpctl {
+    fn name(&self) -> String {
+        format!("{0}@ovs-{0}", self.datapath.name())
+    }
+
     async fn ask(&self, command: &str, arguments: impl IntoIterator<Item = String>) -> Result<String> {
-        let datapath = format!("{0}@ovs-{0}", self.datapath.name());
-        self.control.ask(command, [datapath].into_iter().chain(arguments)).await
+        self.control.ask(command, [self.name()].into_iter().chain(arguments)).await
     }
 
     pub async fn table(&self) -> Result<Table> {
@@ -99,7 +102,8 @@ impl Dpctl {
     }
 
     pub async fn dump(&self) -> Result<String> {
-        self.ask("dpctl/dump-conntrack", []).await
+        // The short form shows a connection that is half open or half closed as something else.
+        self.control.ask("dpctl/dump-conntrack", ["-m".into(), self.name()]).await
     }
 
     pub async fn flush(&self, zone: u16) -> Result<()> {

@@ -14,7 +14,7 @@ use super::version::Version;
 /// It knows no echo, and answers one with an error.
 const PROBE_INTERVAL: Duration = Duration::from_secs(120);
 /// A dump of a million tracked connections fits.
-const MAX_ANSWER_BYTES: usize = 256 << 20;
+const MAX_ANSWER_BYTES: usize = 512 << 20;
 
 pub struct Control {
     client: Client,

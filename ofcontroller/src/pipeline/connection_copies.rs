@@ -1,7 +1,7 @@
 //! Recreates a gateway's tracked connections on another. OpenFlow cannot add an entry to conntrack, so made-up
 //! packets are shown to it, and then dropped.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
 
 use deuteron_openflow::{Action, Ct, CtFlush, CtTuple, Field, Message, Nat, PacketOut, Zone, port};
@@ -19,31 +19,38 @@ const ACKNOWLEDGED: u32 = 1 << 30;
 /// For the gateway on which the router has `slot`.
 pub fn messages(model: &Model, router: &Router, slot: u16, connections: &[Connection]) -> Vec<Message> {
     let gateway = router.gateway.as_ref().and_then(|gateway| model.get(gateway.port));
-    let floating = model.referrers::<FloatingIp>(router.id).map(|it| IpAddr::V4(it.address));
-    let own = BTreeSet::from_iter(gateway.into_iter().flat_map(|port| port.addresses()).chain(floating));
-    // The flush for an address that the router has given up may already be past. A DNAT service's connection
+    let shared = gateway.into_iter().flat_map(|port| port.addresses()).map(|address| (address, None));
+    let floating = model.referrers::<FloatingIp>(router.id);
+    let floating = floating.map(|it| (IpAddr::V4(it.address), it.target.map(|it| IpAddr::V4(it.address))));
+    let targets = BTreeMap::from_iter(shared.chain(floating));
+    // The flush for a translation that the router has given up may already be past. A DNAT service's connection
     // is checked by the flows.
     let is_current = |it: &&Connection| match (it.zone, translation(it)) {
-        (ZoneUse::Own, Some((_, outer))) => own.contains(&outer),
+        (ZoneUse::Own, Some((_, [inner, outer]))) => {
+            targets.get(&outer).is_some_and(|it| it.is_none_or(|it| it == inner))
+        }
         (zone, _) => ZoneUse::OF_ROUTERS.contains(&zone),
     };
+    // To flush one with port zero, the switch would search its whole table.
+    let has_ports = |it: &&Connection| it.original.source.port() != 0 && it.original.destination.port() != 0;
     connections
         .iter()
+        .filter(has_ports)
         .filter(is_current)
         .filter_map(|it| recreate(it, it.zone.zone(slot)))
         .flatten()
         .collect()
 }
 
-/// The NAT of a connection, and the address that the outside sees.
-fn translation(Connection { original, reply, .. }: &Connection) -> Option<(Nat, IpAddr)> {
+/// The NAT of a connection, and its address inside and outside.
+fn translation(Connection { original, reply, .. }: &Connection) -> Option<(Nat, [IpAddr; 2])> {
     let exactly =
         |nat: fn(IpAddr) -> Nat, to: SocketAddr| Nat { ports: Some((to.port(), to.port())), ..nat(to.ip()) };
     if reply.destination != original.source {
-        Some((exactly(Nat::src, reply.destination), reply.destination.ip()))
+        Some((exactly(Nat::src, reply.destination), [original.source.ip(), reply.destination.ip()]))
     } else {
         (reply.source != original.destination)
-            .then(|| (exactly(Nat::dst, reply.source), original.destination.ip()))
+            .then(|| (exactly(Nat::dst, reply.source), [reply.source.ip(), original.destination.ip()]))
     }
 }
 
@@ -62,7 +69,6 @@ fn recreate(connection: &Connection, zone: u16) -> Option<Vec<Message>> {
     let first = show(original, true, actions![nat, Action::set(Field::CtMark, mark), label])?;
     let later = |tuple| show(tuple, false, vec![Action::Nat(Nat::default())]);
     Some(match state {
-        ConnectionState::TcpOpening => vec![first],
         ConnectionState::Udp => vec![first, later(reply)?],
         // Only then does it get the timeout of an established connection.
         ConnectionState::TcpOpen => vec![first, later(reply)?, later(original)?],
@@ -89,8 +95,6 @@ fn frame(state: ConnectionState, Tuple { source, destination }: Tuple) -> Option
     }
     let (segment, mut frame) =
         (addresses.builder()?.tcp(source.port(), destination.port(), 1, u16::MAX), Vec::new());
-    let segment =
-        if state == ConnectionState::TcpOpening { segment.syn() } else { segment.ack(ACKNOWLEDGED) };
-    segment.write(&mut frame, &[]).ok()?;
+    segment.ack(ACKNOWLEDGED).write(&mut frame, &[]).ok()?;
     Some(frame)
 }

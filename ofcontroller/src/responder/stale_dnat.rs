@@ -17,7 +17,8 @@ pub fn flush(context: &mut Context, node: Id<Node>, packet: &PacketIn) -> Option
     let original = CtTuple {
         src: address(Field::CtNwSrc, Field::CtIpv6Src),
         dst: address(Field::CtNwDst, Field::CtIpv6Dst),
-        src_port: Some(field(Field::CtTpSrc) as u16),
+        // For a port of zero, the switch would search its whole table.
+        src_port: Some(packet.metadata.get(Field::CtTpSrc)? as u16),
         dst_port: Some(packet.metadata.get(Field::CtTpDst)? as u16),
         icmp: None,
     };

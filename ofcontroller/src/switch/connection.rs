@@ -39,14 +39,15 @@ pub type Staged = FastMap<FlowKey, Option<EncodedFlow>>;
 pub struct MessageSender(mpsc::Sender<Bytes>);
 
 impl MessageSender {
-    pub fn send(&self, messages: &[Message]) {
+    /// Returns whether the queue had room.
+    pub fn send(&self, messages: &[Message]) -> bool {
         let mut bytes = BytesMut::new();
         for message in messages {
             if let Err(error) = message.encode(NO_XID, &mut bytes) {
                 tracing::debug!(%error, "a message to a switch cannot be encoded");
             }
         }
-        drop(self.0.try_send(bytes.freeze()));
+        self.0.try_send(bytes.freeze()).is_ok()
     }
 }
 

@@ -62,9 +62,9 @@ impl SessionHandle {
         self.target.send_replace(None);
     }
 
-    /// Drops the messages if the switch is not keeping up.
-    pub fn send(&self, messages: &[Message]) {
-        self.outgoing.send(messages);
+    /// Drops the messages if the switch is not keeping up, and then returns false.
+    pub fn send(&self, messages: &[Message]) -> bool {
+        self.outgoing.send(messages)
     }
 
     pub fn inspector(&self) -> Inspector {

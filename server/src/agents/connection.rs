@@ -118,8 +118,10 @@ impl Connections {
                 AgentMessage::Appliances(statuses) => {
                     appliances::store_statuses(&self.cloud, session.node(), statuses).await
                 }
-                AgentMessage::Connections(batch) => _ = copies.take(&self.cloud, session.node(), batch).await,
-                AgentMessage::Copied(rounds) => copies.finish(&self.cloud, session.node(), rounds).await,
+                AgentMessage::Connections(batch) => copies.take(&self.cloud, session.node(), batch).await,
+                AgentMessage::Copied { rounds, batches } => {
+                    copies.finish(&self.cloud, session.node(), rounds, batches).await
+                }
                 AgentMessage::Resend => {
                     sent = None;
                     sent_position = self.send_position(socket, None).await?;

@@ -74,8 +74,7 @@ pub(super) fn gateway<'a>(
 ) -> Option<HostedGateway> {
     let port = router.gateway.as_ref()?.port;
     let destination = view.get(port).and_then(|port| Some(summary(port.network)?.destination(port)));
-    let is_draining = |node| view.get::<Node>(node).is_some_and(|node| node.is_draining);
-    let copy_due = view.get(node).and_then(|node| node.copy_due(router, is_draining));
+    let copy_due = view.get(node).and_then(|node| node.copy_due(router, |other| view.get(other)));
     Some(HostedGateway { port, project_id: router.meta.project_id.clone(), destination, copy_due })
 }
 

@@ -46,21 +46,19 @@ impl Handovers {
         self.appliances.retain(|id| handover(id).is_some());
         let all = || self.appliances.iter().filter_map(handover);
         self.steps.refresh(all().map(|(_, it)| (it.port, it.step)), now);
+        // A server that hears none may be the one that is cut off.
+        let hears_a_gateway = model.referrers::<Node>(Node::GATEWAYS).any(|node| is_connected(node.id));
         let update = all().filter_map(|(appliance, second)| {
             let (port, step) = (model.get(second.port)?, second.step);
             let has_lasted = |duration| self.steps.has_held(&(port.id, step), duration, now);
             let active = model.get(appliance.port)?;
-            // A server that hears neither node may be the one that is cut off.
-            let has_died = |it: &Port, other: &Port| {
-                it.node().is_none_or(|node| {
-                    health(node) == Health::Down && other.node().is_some_and(&is_connected)
-                })
-            };
+            let has_died =
+                |it: &Port| it.node().is_none_or(|node| health(node) == Health::Down && hears_a_gateway);
             let is_wanted = || port.node().is_some_and(|node| appliance.candidates(model).contains(&node));
             let verdict = match step {
-                _ if has_died(port, active) => Verdict::End,
-                HandoverStep::Starting if has_died(active, port) => Verdict::Switch,
-                HandoverStep::Finishing if has_died(active, port) => Verdict::End,
+                _ if has_died(port) => Verdict::End,
+                HandoverStep::Starting if has_died(active) => Verdict::Switch,
+                HandoverStep::Finishing if has_died(active) => Verdict::End,
                 HandoverStep::Starting if !is_wanted() => Verdict::End,
                 HandoverStep::Starting => {
                     starting(&second.progress, [active.status, port.status], has_lasted)

@@ -3,7 +3,7 @@
 //! The switches leave a dead gateway by themselves. The server's part is to record that, so that the routers stay
 //! where they went, and to act on the causes that no switch can know.
 
-mod relays;
+mod down_nodes;
 mod routers;
 
 use std::time::Duration;
@@ -14,7 +14,7 @@ use tokio::time::Instant;
 
 use super::Controller;
 use super::background::Milestone;
-use relays::Relays;
+use down_nodes::DownNodes;
 use routers::{Evidence, Gateways};
 
 const INTERVAL: Duration = Duration::from_millis(250);
@@ -26,7 +26,7 @@ pub struct Failover {
     settled: Milestone,
     settling: Milestone,
     gateways: Gateways,
-    relays: Relays,
+    down_nodes: DownNodes,
     pub updates: Vec<StatusUpdate>,
 }
 
@@ -62,7 +62,7 @@ impl Controller {
         let is_alive = |node: &Node| {
             !is_asked || bfd.answers(node, None).unwrap_or(bridges.get(&(node.id, Bridge::Tunnel)).is_some())
         };
-        failover.updates.extend(failover.relays.changes(model, is_alive, leases, now));
+        failover.updates.extend(failover.down_nodes.changes(model, is_alive, leases, now));
         *failover.due.insert(now + INTERVAL)
     }
 }

@@ -35,7 +35,7 @@ impl Evidence<'_> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Fitness {
     Good,
-    /// Nothing speaks against it, but too little for it.
+    /// Nothing speaks against it, but too little for it. Or it drains, and its connections are not yet copied.
     Unknown,
     /// It works, and is better than one that does not.
     Draining,
@@ -63,7 +63,8 @@ impl Gateways {
         let draining = model.referrers::<Node>(Node::GATEWAYS).filter(|node| node.is_draining);
         let copying = draining.flat_map(|node| {
             let routers = model.referrers::<Router>(node.id);
-            routers.filter_map(|router| Some((node.id, router.id, copy_due(model, node, router)?)))
+            routers
+                .filter_map(|router| Some((node.id, router.id, node.copy_due(router, |it| model.get(it))?)))
         });
         self.copying.refresh(copying, evidence.now);
     }
@@ -88,7 +89,7 @@ impl Gateways {
         let (now, cut_off) = (evidence.now, &self.cut_off);
         let is_copying = |node: &Node, router: &Router| {
             let is_overdue = |copy| self.copying.has_held(&(node.id, router.id, copy), COPY_TIMEOUT, now);
-            copy_due(model, node, router).is_some_and(|copy| !is_overdue(copy))
+            node.copy_due(router, |it| model.get(it)).is_some_and(|copy| !is_overdue(copy))
         };
         let fitness = |node: &Node, router: &Router, outside: &Network| {
             let uplink = Uplink::towards(outside, &node.facts);
@@ -101,7 +102,10 @@ impl Gateways {
             } else if node.is_draining {
                 let is_active = router.gateway_nodes().first().is_some_and(|it| it.node == node.id);
                 if is_active && is_copying(node, router) { Fitness::Unknown } else { Fitness::Draining }
-            } else if (evidence.is_programmed)(node.id) && !evidence.probes.lags(node.id, outside.id, now) {
+            } else if !node.is_down
+                && (evidence.is_programmed)(node.id)
+                && !evidence.probes.lags(node.id, outside.id, now)
+            {
                 Fitness::Good
             } else {
                 Fitness::Unknown
@@ -129,10 +133,6 @@ impl Gateways {
         };
         routers.filter(|router| seen.insert(router.id)).filter_map(wanted_move).collect()
     }
-}
-
-fn copy_due(model: &Model, node: &Node, router: &Router) -> Option<ConnectionCopy> {
-    node.copy_due(router, |other| model.get(other).is_some_and(|other| other.is_draining))
 }
 
 /// Takes each gateway with its fitness and whether it wants to go. It goes only once another is known to

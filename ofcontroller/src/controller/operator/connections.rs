@@ -7,6 +7,7 @@ use deuteron_topology::{Id, Node, Router};
 
 use super::{Error, Operator};
 use crate::pipeline::connection_copies;
+use crate::switch::SessionError;
 
 impl Operator {
     /// Returns when the switch has taken them.
@@ -23,7 +24,8 @@ impl Operator {
             if let Some(router) = model.get(router)
                 && let Some(binding) = router.gateway_nodes().iter().find(|binding| binding.node == to)
             {
-                session.send(&connection_copies::messages(model, router, binding.slot, &connections));
+                let messages = connection_copies::messages(model, router, binding.slot, &connections);
+                session.send(&messages).then_some(()).ok_or(SessionError::Silent)?;
             }
             Ok(session.inspector())
         });

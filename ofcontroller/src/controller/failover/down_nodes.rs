@@ -13,13 +13,13 @@ use crate::controller::since::Since;
 const PATIENCE: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
-pub struct Relays {
+pub struct DownNodes {
     silent: Since<Id<Node>>,
     /// The nodes that this server has known to be alive. Any other may only not have connected yet.
     seen: FastSet<Id<Node>>,
 }
 
-impl Relays {
+impl DownNodes {
     pub fn changes(
         &mut self,
         model: &Model,
