@@ -3,12 +3,13 @@
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use deuteron_diagnostics::ofctl::WaitQuery;
 use deuteron_ofcontroller::operator::Synchronised;
 use deuteron_protocol::drain::{DrainRequest, DrainStatus, Rebalanced};
 
 use crate::client::Client;
+use crate::ofctl::counted;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
 const SYNC_SECONDS: u64 = 30;
@@ -23,12 +24,9 @@ pub fn drain(client: &Client, host: &str, timeout: Duration) -> Result<()> {
         ensure!(draining, "someone has undone the drain of {host}");
         let counts = (routers, appliances, finishing);
         if shown.replace(counts) != Some(counts) {
-            let moved =
-                (finishing > 0).then(|| format!(", of which {finishing} only finish their connections"));
-            eprintln!(
-                "{host} has {routers} routers and {appliances} appliances left{}",
-                moved.unwrap_or_default()
-            );
+            let moved = (finishing > 0).then(|| format!(" ({finishing} moved, and finishing connections)"));
+            let (routers, appliances) = (counted(routers, "router"), counted(appliances, "appliance"));
+            eprintln!("{host} has {routers} and {appliances} left{}", moved.unwrap_or_default());
         }
         if stuck.len() == routers + appliances {
             let others = stuck.len().saturating_sub(MAX_NAMED);
@@ -38,13 +36,18 @@ pub fn drain(client: &Client, host: &str, timeout: Duration) -> Result<()> {
                 "{host} is not free, because no other node can take {named}{more}; add a gateway, or run {undo}"
             );
         }
+        let reason = match finishing == routers + appliances {
+            true => "only open connections are left, which end by `connection_drain_timeout`; run",
+            false => "work moves only to nodes that answer, so run `deuteron doctor`, and then",
+        };
         ensure!(
             start.elapsed() < timeout,
-            "{host} is not free yet, and goes on draining; work moves only to nodes that answer, so run \
-             `deuteron doctor`, and then this command again or {undo}"
+            "{host} is not free yet, and goes on draining; {reason} this command again or {undo}"
         );
         sleep(POLL_INTERVAL);
-        status = client.get(&path, None)?;
+        status = client
+            .get(&path, None)
+            .with_context(|| format!("{host} goes on draining, but cannot be watched"))?;
     }
     let Synchronised { confirmed, .. } = client.query(&["sync"], &WaitQuery { seconds: SYNC_SECONDS })?;
     ensure!(confirmed, "some switches may still send work to {host}; `deuteron ofctl wait` names them");
@@ -63,7 +66,8 @@ pub fn undrain(client: &Client, host: &str) -> Result<()> {
         client.post(&["nodes", host, "drain"], None, &DrainRequest { draining: false })?;
     client.print(&status, |DrainStatus { routers, .. }| {
         let rebalance = "`deuteron node rebalance` makes it the active one for its share.";
-        let gateway = (*routers > 0).then(|| format!("It is a gateway of {routers} routers. {rebalance}"));
+        let gateway = (*routers > 0)
+            .then(|| format!("It is a gateway of {}. {rebalance}", counted(*routers, "router")));
         [format!("{host} takes work again.")].into_iter().chain(gateway).collect()
     })
 }

@@ -2,6 +2,7 @@
 
 mod source;
 mod text;
+pub use text::counted;
 
 use std::process::ExitCode;
 use std::str::FromStr;

@@ -119,7 +119,7 @@ fn one_line(text: &str) -> String {
     text.replace('\n', " ")
 }
 
-fn counted(count: usize, noun: &str) -> String {
+pub fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 

@@ -157,7 +157,9 @@ fn draining(node: &Node) -> Option<Finding> {
     let host = node.host();
     node.is_draining.then(|| {
         Check::Draining.warning(
-            format!("{host} is drained, so it takes no routers, appliances or floods to relay."),
+            format!(
+                "{host} is marked for draining, so it takes no new routers, appliances or floods to relay."
+            ),
             format!("When the work on it is done: deuteron node undrain {host}"),
         )
     })

@@ -96,7 +96,8 @@ fn misplugged(cloud: &CloudState, port: &Port, plugs: &[Plug]) -> Option<Finding
     let plugs: Vec<_> = plugs.iter().filter(|(report, _)| !is_other_end(report)).collect();
     let places = || listed(plugs.iter().map(|(report, interface)| format!("{interface} on {}", report.host)));
     match plugs[..] {
-        [] if port.attached.get::<Appliance>().is_some() => None,
+        // Agents plug these, and a dead one removes its own when it returns.
+        _ if port.attached.get::<Appliance>().is_some() => None,
         [] => Some(Check::Unplugged.warning(
             format!("The {} is bound to {host}, but no interface there has its id.", name()),
             "That is normal while its guest is off. Otherwise restart the guest, so that Nova plugs it again.",

@@ -1,6 +1,6 @@
 //! An appliance's port has anti-spoofing like any other, and needs no security group.
 
-use deuteron_topology::{Appliance, NodeBinding, Scope};
+use deuteron_topology::{Appliance, Family, NodeBinding, Scope};
 
 use super::Table;
 use super::matching::{at_slot, set_flag};
@@ -19,7 +19,10 @@ fn appliance(view: &View, appliance: &Appliance, out: &mut Output) -> Option<()>
         let mut flows = out.br_int(Scope::of(node));
         flows.flow(Table::Groups, 150, at_slot(slot), [set_flag(ALLOWED)]);
         if port.id != first.id {
-            first.prefixes().into_iter().for_each(|prefix| allow_address(&mut flows, slot, port.mac, prefix));
+            let own = Family::BOTH.map(|family| first.addresses().find(|&address| family == address.into()));
+            own.into_iter()
+                .flatten()
+                .for_each(|address| allow_address(&mut flows, slot, port.mac, address.into()));
         }
     }
     Some(())

@@ -77,7 +77,9 @@ fn only_holders_are_admitted_and_a_revoked_one_is_neither_admitted_nor_sent_to()
         br_tun(deployment, 3).iter().filter(|flow| flow.to_string().contains(&address)).count()
     };
     let elections = |deployment: &Deployment| {
-        br_tun(deployment, 1).iter().filter(|flow| flow.to_string().contains("bundle_load")).count()
+        let locating =
+            br_tun(deployment, 1).into_iter().filter(|flow| flow.table == TunnelTable::Locate as u8);
+        locating.filter(|flow| flow.to_string().contains("bundle_load")).count()
     };
     assert_eq!((lists(&deployment), elections(&deployment)), (4, 1));
 

@@ -63,7 +63,7 @@ impl Copies {
         let stored = cloud.write(Caller::system(), move |tx| {
             let done = rounds
                 .iter()
-                .filter_map(|&(slot, it)| Some((router_if_due(tx.model(), node, slot, it)?, it)));
+                .filter_map(|&(slot, it)| Some((router_if_due(tx.model(), node, slot, it)?.uuid(), it)));
             let done = Vec::from_iter(done);
             tx.change(node, |node| node.copied.extend(done))
         });

@@ -5,6 +5,8 @@ use std::net::{IpAddr, SocketAddr};
 use deuteron_lab::Datapath;
 use deuteron_tests::calls::Call;
 use deuteron_tests::calls::Transport::Tcp;
+use deuteron_tests::frame::parse_mac;
+use deuteron_tests::packet::{End, TCP_ACK, TCP_SYN};
 use deuteron_tests::site::{INTERNET, Site, UPSTREAM};
 use deuteron_tests::{Conversation, Guest, Host, Lab, Repeater, json, merged, wait_for, wait_until};
 
@@ -50,12 +52,26 @@ fn is_closed_after_a_request(call: &Call) -> bool {
     page.header("connection") == Some("close")
 }
 
+/// As when a connection's first SYN has reached the old instance, and its repetition reaches the new one.
+fn repeat_syn(client: &Guest, call: &Call, to_mac: &str) {
+    let Call::Tcp(stream) = call else { panic!("it is not TCP") };
+    let (from, to) = (stream.local_addr().unwrap(), stream.peer_addr().unwrap());
+    let path =
+        End { mac: client.station().mac, ip: from.ip() }.to(End { mac: parse_mac(to_mac), ip: to.ip() });
+    let mut link = client.eth0();
+    link.send(&path.tcp(from.port(), to.port(), TCP_SYN));
+    link.expect("a SYN-ACK", |frame| {
+        frame.get(36..38) == Some(&from.port().to_be_bytes()) && frame.get(47) == Some(&(TCP_SYN | TCP_ACK))
+    });
+}
+
 #[test]
 fn haproxy_leaves_and_no_request_or_connection_fails() {
     let site = site_on_a_switch();
     let ((network, subnet_v6), outside) = (dual_stack(&site, &site.router, "vxlan", 1), site.outside());
-    let [a, b, member] = [("a", "node1"), ("b", "node2"), ("member", "node3")]
-        .map(|(name, node)| site.guest(name, node, &network));
+    let a = site.boot("a", "node1", &site.api.port(&network, json!({"port_security_enabled": false})));
+    let [b, member] =
+        [("b", "node2"), ("member", "node3")].map(|(name, node)| site.guest(name, node, &network));
     let neighbour = site.boot("neighbour", "node2", &site.api.port(&site.external, json!({})));
     let _responders = [member.respond(MEMBER_PORT), outside.respond(MEMBER_PORT)];
     let inner = Balancer::on(&site.api, &network["subnets"][0]);
@@ -80,6 +96,7 @@ fn haproxy_leaves_and_no_request_or_connection_fails() {
         let drain = scope.spawn(|| site.deuteron(&format!("node drain {busy}")));
         wait_for(|| finishing(&site, &busy), 3);
         site.settle();
+        repeat_syn(&a, &kept[0], &vip_mac(&site, &inner));
         wait_until("each client is asked to leave", || {
             kept.retain(|call| !is_closed_after_a_request(call));
             kept.is_empty()
@@ -87,7 +104,7 @@ fn haproxy_leaves_and_no_request_or_connection_fails() {
         wait_for(|| finishing(&site, &busy), 1);
         long.into_iter().for_each(|call| drop(call.ask()));
         let outcome = drain.join().unwrap();
-        assert!(outcome.stderr.contains("finish their connections"), "{}", outcome.stderr);
+        assert!(outcome.stderr.contains("finishing connections"), "{}", outcome.stderr);
         outcome.succeeds();
     });
     wait_until("its programs have ended", || appliance_namespaces(&site, &busy).is_empty());
@@ -123,7 +140,7 @@ fn haproxy_keeps_its_address_and_no_endless_connection_holds_a_node() {
         let (node, idle) = (haproxy.node(), client.call(Tcp, web.address));
         assert!(!is_closed_after_a_request(&idle));
         let outcome = site.deuteron(&format!("node drain {node}"));
-        assert!(outcome.stderr.contains("finish their connections"), "{}", outcome.stderr);
+        assert!(outcome.stderr.contains("finishing connections"), "{}", outcome.stderr);
         outcome.succeeds();
         assert_eq!(haproxy.port()["fixed_ips"], addresses);
         assert_eq!(site.api.show(&web.members[0])["operating_status"], "ONLINE");

@@ -8,7 +8,7 @@ use std::net::{Ipv4Addr, UdpSocket};
 use std::time::Duration;
 
 use deuteron_tests::site::{INTERNET, Site};
-use deuteron_tests::{Conversation, Host, Lab, Repeater, json};
+use deuteron_tests::{Conversation, Host, Lab, Repeater, json, wait_until};
 use nix::sys::socket::{setsockopt, sockopt};
 
 use crate::support::doctor_finds;
@@ -66,7 +66,7 @@ fn a_router_leaves_and_no_datagram_is_lost() {
         let streams =
             [Stream::start(&outside, floating, &server), Stream::start(&client, INTERNET, &outside)];
         let outcome = site.deuteron(&format!("node drain {node}"));
-        assert!(outcome.stderr.contains("has 1 routers"), "{}", outcome.stderr);
+        assert!(outcome.stderr.contains("has 1 router and"), "{}", outcome.stderr);
         assert!(outcome.succeeds().contains("is free"));
         site.control(&format!("kill {node}"));
         streams.into_iter().for_each(Stream::assert_none_lost);
@@ -101,4 +101,23 @@ fn the_last_gateway_keeps_its_routers_and_rebalancing_shares_them_again() {
     assert!(site.deuteron("node rebalance").succeeds().starts_with("0 routers"));
     site.settle();
     guest.ping(INTERNET);
+}
+
+#[test]
+fn a_router_whose_replacement_dies_gets_another() {
+    let site = Site::on(Lab::up("--nodes 3"), json!({}));
+    for change in [json!({"admin_state_up": false}), json!({"ha": false}), json!({"admin_state_up": true})] {
+        site.api.update(&site.router, change);
+    }
+    site.settle();
+    // The router waits for its connections, which a frozen agent does not send.
+    let [first] = site.gateways().try_into().unwrap();
+    site.control(&format!("freeze {first}/agent"));
+    site.deuteron(&format!("node drain --timeout 1 {first}")).fails_with(&["not free yet"]);
+    let dead = site.gateways().pop().unwrap();
+    site.control(&format!("kill {dead}"));
+    wait_until("it has another", || !site.gateways().contains(&dead));
+    site.control(&format!("start {first}/agent"));
+    site.deuteron(&format!("node drain {first}")).succeeds();
+    assert_eq!(site.gateways().len(), 1);
 }

@@ -4,7 +4,8 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::{
-    Handover, Id, Key, Kind, KindInfo, Link, Model, Network, Node, Port, Program, Record, RecordRef, Router,
+    Handover, HandoverStep, Id, InstanceRole, Key, Kind, KindInfo, Link, Model, Network, Node, Port, Program,
+    Record, RecordRef, Router,
 };
 
 /// It is [`Attached`](crate::Attached) to its port, and runs where that is bound.
@@ -52,6 +53,32 @@ impl Appliance {
 
     pub fn id_of(owner: impl Into<Uuid>) -> Id<Self> {
         Id::derived("appliance", &owner.into().to_string())
+    }
+
+    /// The port and the role of each instance. The one that takes new traffic is first.
+    pub fn instances(&self) -> impl Iterator<Item = (Id<Port>, InstanceRole)> {
+        let second = self.handover.as_ref().map(|it| (it.port, it.role()));
+        let role = match second {
+            Some((_, InstanceRole::Starting)) => InstanceRole::Leaving,
+            _ => InstanceRole::Active,
+        };
+        [(self.port, role)].into_iter().chain(second)
+    }
+
+    pub fn ports(&self) -> impl Iterator<Item = Id<Port>> {
+        self.instances().map(|(port, _)| port)
+    }
+
+    pub fn uses_low_ports_at(&self, port: Id<Port>) -> bool {
+        self.uses_low_ports == (port == self.port)
+    }
+
+    /// During a handover, the old instance's port and the new one's.
+    pub fn old_and_new_port(&self) -> Option<(Id<Port>, Id<Port>)> {
+        self.handover.as_ref().map(|second| match second.step {
+            HandoverStep::Starting => (self.port, second.port),
+            HandoverStep::Finishing => (second.port, self.port),
+        })
     }
 
     pub fn owner_record(&self) -> RecordRef {

@@ -1,15 +1,6 @@
 //! A gateway that drains has its routers' tracked connections copied to their next gateway, in two rounds.
 
-use serde::{Deserialize, Serialize};
-
-use crate::{Id, Node, Router};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct ConnectionCopy {
-    pub to: Id<Node>,
-    /// The router has moved, and only what has changed since the first round is left.
-    pub is_last: bool,
-}
+use crate::{ConnectionCopy, Id, Node, Router};
 
 impl Node {
     /// The round that must be done before the router takes its next step away from this node.
@@ -21,7 +12,7 @@ impl Node {
         let can_take = |id| node(id).is_some_and(|it| !it.is_draining && !it.is_down);
         (self.is_draining && self.facts.capabilities.takes_handovers).then_some(())?;
         let (mut gateways, done) =
-            (router.gateway_nodes().iter().map(|it| it.node), self.copied.get(&router.id));
+            (router.gateway_nodes().iter().map(|it| it.node), self.copied.get(&router.id.uuid()));
         let due = match gateways.next()? {
             active if active == self.id => {
                 ConnectionCopy { to: gateways.find(|&it| can_take(it))?, is_last: false }

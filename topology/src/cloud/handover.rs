@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Appliance, Id, Port, PortRange};
+use crate::{Id, Port, PortRange};
 
 /// Both instances have the same addresses, which tenants may name in their rules. So each connects from other
 /// ports, and the top bit of a reply's port says whose it is. These begin above IKE's 4500.
@@ -65,33 +65,5 @@ impl Handover {
             HandoverStep::Starting => InstanceRole::Starting,
             HandoverStep::Finishing => InstanceRole::Finishing,
         }
-    }
-}
-
-impl Appliance {
-    /// The port and the role of each instance. The one that takes new traffic is first.
-    pub fn instances(&self) -> impl Iterator<Item = (Id<Port>, InstanceRole)> {
-        let second = self.handover.as_ref().map(|it| (it.port, it.role()));
-        let role = match second {
-            Some((_, InstanceRole::Starting)) => InstanceRole::Leaving,
-            _ => InstanceRole::Active,
-        };
-        [(self.port, role)].into_iter().chain(second)
-    }
-
-    pub fn ports(&self) -> impl Iterator<Item = Id<Port>> {
-        self.instances().map(|(port, _)| port)
-    }
-
-    pub fn uses_low_ports_at(&self, port: Id<Port>) -> bool {
-        self.uses_low_ports == (port == self.port)
-    }
-
-    /// During a handover, the old instance's port and the new one's.
-    pub fn old_and_new_port(&self) -> Option<(Id<Port>, Id<Port>)> {
-        self.handover.as_ref().map(|second| match second.step {
-            HandoverStep::Starting => (self.port, second.port),
-            HandoverStep::Finishing => (second.port, self.port),
-        })
     }
 }

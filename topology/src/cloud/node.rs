@@ -7,8 +7,8 @@ use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    ConnectionCopy, Enrolment, Family, Id, Key, Link, Meta, Model, Program, Record, Router, RuleDirection,
-    Segment, Space, TunnelType, standard_record,
+    Enrolment, Family, Id, Key, Link, Meta, Model, Program, Record, RuleDirection, Segment, Space,
+    TunnelType, standard_record,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -25,7 +25,7 @@ pub struct Node {
     pub is_draining: bool,
     /// While it drains, the last round in which each router's connections were copied.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub copied: BTreeMap<Id<Router>, ConnectionCopy>,
+    pub copied: BTreeMap<uuid::Uuid, ConnectionCopy>,
     /// Its tunnels have stopped answering. This is kept only in a cloud that has gateways or flood relays.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_down: bool,
@@ -36,6 +36,14 @@ pub struct Node {
     /// The records that [can fail on nodes](Record::CAN_FAIL_ON_NODES), and whose flows its switches lack.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub failed: BTreeSet<uuid::Uuid>,
+}
+
+/// One round of copying a router's tracked connections to its next gateway.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct ConnectionCopy {
+    pub to: Id<Node>,
+    /// The router has moved, and only what has changed since the first round is left.
+    pub is_last: bool,
 }
 
 /// What a node can do. This changes seldom, and is stored.

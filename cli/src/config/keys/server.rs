@@ -43,7 +43,7 @@ fn general() -> Vec<Key> {
         drift_grace_seconds ~ "15 seconds" "How long someone else's change to a switch stays before it is repaired, from 0 to 86400."
         metadata_address = "169.254.169.254" "The address at which guests find their node's metadata and DNS services."
         migration_grace = "900" "The seconds for which a migrated guest's idle connections can resume, from 1 to 604800."
-        connection_drain_timeout = "240" "The seconds for which a HAProxy that [leaves its node](../operators/gateways.md#planned-work) keeps its open connections, from 1 to 86400."
+        connection_drain_timeout = "240" "The seconds for which an appliance that [leaves its node](../operators/gateways.md#planned-work) keeps its open connections, from 1 to 86400."
         flood_fanout = "256" "The most nodes that a flood is tunnelled to without relays, from 2 to 700. It must be the same on every server."
         certificate_lifetime = "7776000" "The seconds for which a node's certificate is valid, from 10. The default is 90 days."
         node_ca_file "The certificate of your own [authority for nodes](../operators/trust.md)."

@@ -239,7 +239,7 @@ impl Cloud {
             (!better.is_empty()).then_some(StatusUpdate::Misplaced {
                 appliance: appliance.id(),
                 node,
-                may_hand_over: node.is_some_and(is_alive),
+                may_hand_over: node.is_some_and(|it| !self.deadlines.contains_key(&it)),
                 better,
             })
         };

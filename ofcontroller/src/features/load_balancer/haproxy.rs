@@ -94,9 +94,11 @@ fn new_instance(view: &View, appliance: &Appliance, out: &mut Output) -> Option<
     let arriving = || on_network(live.network.key).with(Field::EthDst, new.mac);
     let segments = || arriving().protocol(family, IpProtocol::Tcp);
 
-    let accept = Ct { commit: true, actions: vec![Action::set(Field::CtMark, 1u8)], ..track() };
+    let mark = |is_own: bool| {
+        isolated(Ct { commit: true, actions: vec![Action::set(Field::CtMark, is_own)], ..track() })
+    };
     let opening = segments().to(address).masked(Field::TcpFlags, TCP_SYN, TCP_SYN | TCP_ACK);
-    VIRTUAL_IP.level(2).divert(&mut flows, opening, actions![isolated(accept), live.delivery()]);
+    VIRTUAL_IP.level(2).divert(&mut flows, opening, actions![mark(true), live.delivery()]);
     let look_up = || [isolated(Ct { table: Some(BalancerTable::Handover.into()), ..track() })];
     for packets in [segments(), arriving().icmp(family, family.pick(3, 2))] {
         VIRTUAL_IP.level(1).divert(&mut flows, packets.to(address), look_up());
@@ -106,6 +108,9 @@ fn new_instance(view: &View, appliance: &Appliance, out: &mut Output) -> Option<
     flows.flow(BalancerTable::Handover, 100, arriving(), actions![Action::CtClear, pass_on(new, old)]);
 
     let sent = at_slot(live.slot).protocol(family, IpProtocol::Tcp).sent_by(address).unflagged(INBOUND);
+    // A repeated SYN can reach both instances, and the client may have chosen the old one.
+    let disowning = sent.clone().masked(Field::TcpFlags, TCP_RST, TCP_RST | TCP_ACK);
+    FROM_HAPROXY.level(1).divert(&mut flows, disowning, actions![mark(false), Drop::Invalid.actions()]);
     HANDOVER_REPLY.divert(&mut flows, sent, [isolated(track()), set_flag(ALLOWED)]);
     Some(())
 }

@@ -50,7 +50,7 @@ hooks! { HOOKS:
     /// Checks whether a packet for a local port is a member's reply.
     pub const REPLY_TO_PORT = stages::BEFORE_ACL, ranks 0..=2;
     /// Keeps a HAProxy from misleading its neighbours, and from resetting the other instance's connections.
-    pub const FROM_HAPROXY = stages::BEFORE_ACL, ranks 10..=10;
+    pub const FROM_HAPROXY = stages::BEFORE_ACL, ranks 10..=11;
     /// Shows conntrack what a new HAProxy sends to its clients during a handover.
     pub const HANDOVER_REPLY = stages::ACL_GROUPS, ranks 10..=10;
     /// Checks whether a packet that leaves by the gateway is a member's reply.

@@ -67,7 +67,9 @@ pub(super) fn register(registry: &mut Registry, presence: &Arc<Presence>, config
     let limit = config.l3.max_gateway_nodes;
     registry.extend::<Node>().updated(move |tx, old, new| {
         let matters = old.facts != new.facts
-            || (old.admin_state_up, old.is_draining) != (new.admin_state_up, new.is_draining);
+            || (old.admin_state_up, old.is_draining) != (new.admin_state_up, new.is_draining)
+            || (old.is_down, &old.dead_physnets) != (new.is_down, &new.dead_physnets)
+                && tx.model().referrers::<Node>(Node::GATEWAYS).any(|node| node.is_draining);
         if matters && (old.facts.gateway || new.facts.gateway) {
             node_changed(tx, new.id, limit)
         } else {
@@ -130,7 +132,7 @@ pub(super) fn can_serve(model: &Model, node: Id<Node>, router: &Router) -> bool 
 fn is_cut_off(model: &Model, node: &Node, router: &Router) -> bool {
     let outside = router.gateway.as_ref().and_then(|gateway| model.get(gateway.network));
     let physnet = outside.and_then(|network| network.segment_on(&node.facts)?.physnet());
-    physnet.is_some_and(|physnet| node.dead_physnets.contains(physnet))
+    node.is_down || physnet.is_some_and(|physnet| node.dead_physnets.contains(physnet))
 }
 
 pub(super) fn node_limit(router: &Router, configured: usize) -> usize {
@@ -162,6 +164,17 @@ fn schedule(tx: &Transaction, router: &mut Router, scheduler: &Scheduler) -> Res
     let limit = node_limit(router, scheduler.limit)
         + nodes.iter().filter(|node_binding| is_draining(node_binding.node)).count();
     nodes.truncate(limit);
+    // A node that drains cannot leave for standbys that have failed, so one of them makes room for another.
+    let has_failed = |node| model.get(node).is_none_or(|node| is_cut_off(model, node, router));
+    let works = |node| is_eligible(node) && !has_failed(node);
+    if nodes.len() == limit
+        && nodes.iter().any(|it| is_draining(it.node))
+        && !nodes.iter().any(|it| works(it.node))
+        && model.referrers::<Node>(Node::GATEWAYS).any(|node| works(node.id))
+        && let Some(last) = nodes.iter().rposition(|it| !wanted.contains(&it.node) && !is_draining(it.node))
+    {
+        nodes.remove(last);
+    }
     // The last of the scheduler's own picks make room for an admin's.
     let waiting = wanted.iter().filter(|&&node| is_eligible(node) && is_new(&nodes, node)).count();
     while nodes.len() + waiting > limit

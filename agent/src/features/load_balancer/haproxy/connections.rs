@@ -12,6 +12,8 @@ use crate::appliances::Sandbox;
 
 /// Leaves every switch and every neighbour the time to turn to the new instance.
 const QUIET_TIME: Duration = Duration::from_secs(2);
+/// Its client may have been answered by the new instance.
+const SYN_RECEIVED: &str = "03";
 const TIME_WAIT: &str = "06";
 const LISTEN: &str = "0A";
 
@@ -38,7 +40,7 @@ impl Connections {
 /// The local port of each open connection.
 fn ports_in_use(table: &str) -> impl Iterator<Item = u16> {
     table.lines().filter_map(|line| match Vec::from_iter(line.split_whitespace())[..] {
-        [_, _, _, TIME_WAIT | LISTEN, ..] => None,
+        [_, _, _, SYN_RECEIVED | TIME_WAIT | LISTEN, ..] => None,
         [_, local, ..] => u16::from_str_radix(local.split_once(':')?.1, 16).ok(),
         _ => None,
     })
