@@ -236,10 +236,14 @@ fn routers_leave_a_gateway_that_hears_no_upstream_router_if_another_does() {
 #[test]
 fn open_vswitch_restarts_by_its_own_script_under_a_running_agent() {
     let routed = Routed::up();
-    routed.control("restart-ovs node3");
-    routed.wait_for_exit(&routed.first, 3);
-    routed.control("lease on-node3 --renew");
-    routed.settle_fully();
+    let (_, mut standby) = routed.uplinks().into_iter().find(|it| it.0 == routed.standby).unwrap();
+    drop(routed.guests[0].ping_during(INTERNET, || {
+        routed.control("restart-ovs node3");
+        routed.wait_for_exit(&routed.first, 3);
+        routed.control("lease on-node3 --renew");
+        routed.settle_fully();
+    }));
+    assert!(standby.received().iter().all(|it| is_probe(it)), "the standby was taken for the active one");
     routed.deuteron("ofctl diff").succeeds();
 
     routed.control(&format!("restart-ovs {}", routed.first));

@@ -47,7 +47,7 @@ impl Site {
         self.wait_for_bfd(|port| port != "echo-up");
     }
 
-    /// Also waits for the slow session by which each gateway knows that it has not just started.
+    /// Also waits for the slow session by which each node knows that it has not just started.
     pub fn settle_fully(&self) {
         self.wait_for_bfd(|_| true);
     }

@@ -55,7 +55,10 @@ impl Sessions {
         let peers = self.peers.iter().filter(|&&it| has_type(it)).map(|&it| peer_port(tunnels, it));
         let echoes = self.echoes.iter().filter(|it| has_type(it.gateway)).map(|&it| echo_port(tunnels, it));
         let uplinks = Uplink::first(settings.bridge_mappings.len().max(1)).map(LocalEcho::Uplink);
-        let local = uplinks.chain([LocalEcho::Uptime]).filter(|_| settings.gateway && !self.peers.is_empty());
+        let local = uplinks
+            .filter(|_| settings.gateway)
+            .chain([LocalEcho::Uptime])
+            .filter(|_| !self.peers.is_empty());
         peers.chain(echoes).chain(local.flat_map(|echo| local_ports(tunnels, echo))).collect()
     }
 }

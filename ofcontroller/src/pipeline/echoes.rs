@@ -40,12 +40,12 @@ fn marked_from(ofport: u32, packets: Match) -> Match {
 }
 
 fn br_tun(view: &View, node: &Node, out: &mut Output) -> Option<()> {
-    Uplink::all(&node.facts).next()?;
     let ofport = |attachment| view.bridge_port(node.id, &Bridge::Tunnel, &attachment);
-    let (patch, uptime_loop) =
-        (ofport(Attachment::Patch(Bridge::Integration))?, ofport(Attachment::EchoLoop(LocalEcho::Uptime))?);
+    let uptime_loop = ofport(Attachment::EchoLoop(LocalEcho::Uptime))?;
     let mut flows = out.br_tun(Scope::of(node.id));
     flows.flow(Classify, 100, any().with(Field::InPort, uptime_loop), [Action::Output(port::IN_PORT)]);
+    Uplink::all(&node.facts).next()?;
+    let patch = ofport(Attachment::Patch(Bridge::Integration))?;
     flows.flow(Decapsulate, 100, echoes().with(Field::TunId, 0u8).flagged(FROM_PEER), [resubmit(Echo)]);
 
     let returning = || echoes().bits(OWN_ECHO, NO_PORT).flagged(HAS_STANDBY);

@@ -13,7 +13,7 @@ use super::gateways::Redirect;
 use super::matching::{MatchExt, NO_PORT, actions, any, clear_mark, first_live, set_flag};
 use super::provider_networks::bypass_learning;
 use super::register::{
-    FIRST_PEER, IS_GATEWAY, LIVE_PEER, MARKED_KEY, MARKED_RECORD, MARKED_REDIRECT, MARKED_ROUTER,
+    FIRST_PEER, IS_GATEWAY, LIVE_PEER, MARKED_KEY, MARKED_RECORD, MARKED_REDIRECT, MARKED_ROUTER, UPTIME,
 };
 use super::resubmit;
 use super::tunnel_admission::is_revoked;
@@ -42,6 +42,10 @@ fn node(view: &View, node: &Node, out: &mut Output) -> Option<()> {
         if let Some(own) = local_echo(view, node, echo) {
             flows.flow(Gateway, 300, any().bits(LIVE_PEER, own), [resubmit(Isolation), resubmit(Serve)]);
         }
+    }
+    // After a start, sessions come up in any order. A standby's must not be taken for news of a failover.
+    if local_echo(view, node, LocalEcho::Uptime).is_some() {
+        flows.flow(Gateway, 250, leaving(any().bits(UPTIME, NO_PORT)), send(FIRST_PEER));
     }
     // BFD takes a moment to come up, and there is nothing to lose by trying.
     flows.flow(Gateway, 200, leaving(none_live()), send(FIRST_PEER));
@@ -97,8 +101,9 @@ fn elect(view: &View, node: &Node, router: &Router, out: &mut Output) -> Option<
         members.extend(own.map(|(_, uptime)| uptime));
     }
     let elect = actions![
-        first.filter(|_| !always_serves).map(|first| Action::load(FIRST_PEER, first)),
+        first.map(|first| Action::load(FIRST_PEER, first)),
         first_live(LIVE_PEER, members),
+        local_echo(view, node, LocalEcho::Uptime).map(|uptime| first_live(UPTIME, vec![uptime])),
         always_serves.then(|| set_flag(IS_GATEWAY)),
         resubmit(Gateway)
     ];
