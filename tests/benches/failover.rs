@@ -104,7 +104,7 @@ fn vpn_outage() -> Duration {
     let site = Site::up();
     let network = site.inside("vxlan", HERE);
     let (guest, _peer) = (site.guest("a", "node3", &network), Peer::start(&site, 2));
-    vpn::connect(&site, &network, 2);
+    site.api.wait_for_status(&vpn::connect(&site, &network, 2).1, "ACTIVE");
     site.settle_fully();
     guest.wait_to_reach(PROTECTED);
     longest_gap(&site, &guest, PROTECTED, || drain(&site, &site.gateways()[0]))
