@@ -64,6 +64,7 @@ fn gateways_and_uplinks_that_die() {
     site.exec(standby, "ovs-vsctl del-port br-ex eth1; ip link set br-ex down");
     dropped(&site, &out, "no_path", &["no working port to the provider network"]);
     site.control(&format!("kill {standby}/ovs"));
-    wait_until("BFD notices", || !site.exec("node3", "ovs-appctl bfd/show").contains("Forwarding: true"));
+    let live = "ovs-vsctl --bare --columns=name find interface name!=echo-up bfd_status:forwarding=true";
+    wait_until("BFD notices", || site.exec("node3", live).trim().is_empty());
     dropped(&site, &out, "no_live_gateway", &["node1", "node2"]);
 }
