@@ -25,7 +25,8 @@ pub(crate) use statuses::store_statuses;
 pub(crate) struct Job {
     pub program: Program,
     pub port_owner: &'static str,
-    /// It is for the instance at [`Appliance::port`]. It must be pure. It runs again whenever a record that it read has changed.
+    /// It is for the instance at [`Appliance::port`]. It must be pure, because it runs again whenever a record
+    /// that it read has changed.
     pub plan: fn(&Model, &Appliance) -> Option<AppliancePlan>,
     /// Whether this record belongs to the appliance, and its stored health differs from the reported one.
     pub health_differs: fn(&Model, &Appliance, Uuid, bool) -> bool,
