@@ -117,6 +117,32 @@ fn outside_neighbours_are_followed_and_aged() {
 }
 
 #[test]
+fn outside_neighbours_are_kept_while_the_gateways_cannot_ask_for_them() {
+    let site = Site::up();
+    let guest = site.guest("direct", "node1", &site.inside("vxlan", "10.1.0.0/24"));
+    site.floating_ip(&guest.port);
+    let host = Ipv4Addr::new(203, 0, 113, 200);
+    site.exec("outside", &format!("ip address add {host}/24 dev eth0"));
+    site.settle();
+    [INTERNET, host].into_iter().for_each(|address| guest.ping(address));
+    let stored = || site.deuteron("topology export --format json").succeeds();
+    wait_until("the neighbour is stored", || stored().contains(&host.to_string()));
+
+    let mut uplinks = site.uplinks();
+    uplinks.iter().for_each(|(node, _)| site.set_upstream(node, false));
+    uplinks.iter_mut().for_each(|(_, link)| drop(link.take()));
+    let mut probes = Vec::new();
+    wait_until("the probes go on past the third", || {
+        let requests = uplinks.iter_mut().flat_map(|(_, link)| link.take()).filter_map(|it| Arp::parse(&it));
+        probes.extend(requests.filter(|it| !it.sender.ip.is_unspecified()).map(|it| it.target.ip));
+        probes.iter().filter(|&&it| it == host).count() > 3
+    });
+    site.control("kill server1");
+    site.set_upstream("node1", true);
+    [INTERNET, host].into_iter().for_each(|address| guest.wait_to_reach(address));
+}
+
+#[test]
 fn five_hundred_routers_share_an_external_network() {
     let site = Site::up();
     site.api.subnet(&site.external, "198.19.0.0/22", json!({"enable_dhcp": false}));

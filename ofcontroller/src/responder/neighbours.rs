@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use deuteron_openflow::PacketIn;
 use deuteron_protocol::StatusUpdate;
-use deuteron_topology::{Id, Mac, Neighbour, Network, Node, Port, RecordRef, number_address};
+use deuteron_topology::{Id, Mac, Neighbour, Network, Node, Port, Record, RecordRef, Subnet, number_address};
 use tokio::time::Instant;
 
 use super::external_addresses::external_mac;
@@ -45,6 +45,8 @@ struct Entry {
     project_id: String,
     due: Instant,
     unanswered: u8,
+    asked_at: Instant,
+    answered_at: Option<Instant>,
     held: Vec<(Id<Node>, PacketIn)>,
     hold_down_until: Instant,
 }
@@ -192,7 +194,7 @@ impl Neighbours {
         let entry = self.entries.get_mut(&id)?;
         let pinned = context.model().get(id).filter(|it| it.advertised.is_some()).map(|router| router.mac);
         let mac = external_mac(context, network.id, address).or(pinned).unwrap_or(mac);
-        (entry.mac, entry.unanswered) = (Some(mac), 0);
+        (entry.mac, entry.unanswered, entry.answered_at) = (Some(mac), 0, Some(context.now));
         entry.release(context);
         let is_stored = context.model().get(id).is_some_and(|stored| stored.mac == mac);
         let due =
@@ -217,13 +219,21 @@ impl Neighbours {
 
     /// Returns when to look again, or `None` to forget the entry.
     fn refresh(&mut self, context: &mut Context, id: Id<Neighbour>) -> Option<Duration> {
-        let (entry, stored) = (self.entries.get_mut(&id)?, context.model().get(id));
+        let stored = context.model().get(id);
+        let upstream = stored.and_then(|stored| upstream_router(context, stored));
+        let upstream_answered_at = upstream.and_then(|it| self.entries.get(&it.id())?.answered_at);
+        let entry = self.entries.get_mut(&id)?;
         let listed = external_mac(context, entry.network, entry.address);
         if listed.is_some() {
             (entry.mac, entry.unanswered) = (listed, 0);
             entry.release(context);
         } else if entry.unanswered >= MAX_UNANSWERED {
             stored?;
+            // The fault may be in the uplink that carried the probes, while other nodes still use the entry.
+            if upstream.is_some() && upstream_answered_at < Some(entry.asked_at) {
+                entry.unanswered = 0;
+                return Some(REFRESH_AFTER);
+            }
             entry.mac = None;
         }
         if entry.mac != stored.map(|stored| stored.mac) {
@@ -248,12 +258,16 @@ impl Neighbours {
         let was_sent = entry.sending_port(context).and_then(|requester| {
             // A search stays filed under the port that began it.
             entry.requester = stored.and(Some(requester.id)).or(entry.requester);
-            send_from(
-                context,
-                requester,
-                neighbour_request(context.model(), requester, entry.address, known)?,
-            )
+            let mut ask = |address, known| {
+                send_from(context, requester, neighbour_request(context.model(), requester, address, known)?)
+            };
+            let is_last = entry.unanswered + 1 == MAX_UNANSWERED;
+            if let Some(upstream) = upstream.filter(|it| is_last && it.address != entry.address) {
+                ask(upstream.address, Some(upstream.mac));
+            }
+            ask(entry.address, known)
         });
+        entry.asked_at = context.now;
         // Silence proves nothing about a stored neighbour if the question may not have gone out.
         let limit =
             if was_sent == Some(true) || stored.is_none() { MAX_UNANSWERED } else { MAX_UNANSWERED - 1 };
@@ -280,6 +294,8 @@ impl Neighbours {
             project_id: String::new(),
             due,
             unanswered: 0,
+            asked_at: context.now,
+            answered_at: None,
             held: Vec::new(),
             hold_down_until: context.now,
         };
@@ -300,6 +316,15 @@ impl Neighbours {
             self.resolving.remove(&(entry.requester.unwrap_or(Id::NIL), id));
         }
     }
+}
+
+/// The gateway of the neighbour's subnet, if that is a known host on a physical network.
+fn upstream_router<'a>(context: &Context<'a>, neighbour: &Neighbour) -> Option<&'a Neighbour> {
+    let model = context.model();
+    let network = model.get(neighbour.network).filter(|network| network.is_provider())?;
+    let subnet = model.referrers::<Subnet>(network.id).find(|it| it.cidr.contains(&neighbour.address))?;
+    let address = subnet.gateway_ip.filter(|&it| external_mac(context, network.id, it).is_none())?;
+    model.get(Neighbour::id_of(network.id, address))
 }
 
 impl Entry {
