@@ -90,6 +90,11 @@ fn is_probe(frame: &[u8]) -> bool {
     Arp::parse(frame).is_some_and(|arp| arp.sender.ip.is_unspecified())
 }
 
+/// A node also sends in its own name: its probes, and its kernel's router solicitations.
+fn is_routers(frame: &[u8]) -> bool {
+    frame[6..].starts_with(&[0xfa, 0x16, 0x3e])
+}
+
 #[test]
 fn a_standby_is_silent_until_the_gateway_dies_with_no_server() {
     let routed = Routed::up();
@@ -100,11 +105,8 @@ fn a_standby_is_silent_until_the_gateway_dies_with_no_server() {
     outside.ping(gateway_ip(&routed.router));
     outside.ping(floating);
     for (node, link) in &mut uplinks {
-        assert_eq!(
-            link.received().iter().all(|it| is_probe(it)),
-            *node == routed.standby,
-            "whether {node} kept silent"
-        );
+        let has_spoken = link.received().iter().any(|it| is_routers(it));
+        assert_eq!(has_spoken, *node == routed.first, "whether {node} spoke for the router");
     }
 
     routed.control("kill server1");
@@ -243,7 +245,7 @@ fn open_vswitch_restarts_by_its_own_script_under_a_running_agent() {
         routed.control("lease on-node3 --renew");
         routed.settle_fully();
     }));
-    assert!(standby.received().iter().all(|it| is_probe(it)), "the standby was taken for the active one");
+    assert!(!standby.received().iter().any(|it| is_routers(it)), "the standby was taken for the active one");
     routed.deuteron("ofctl diff").succeeds();
 
     routed.control(&format!("restart-ovs {}", routed.first));

@@ -33,9 +33,11 @@ impl fmt::Display for Traffic {
         for (way, PingCount { sent, lost }) in &self.lossless {
             writeln!(
                 f,
-                "{way}: {} of {sent} pings lost, the first being {:?}",
+                "{way}: {} of {sent} pings lost, in the runs {:?}",
                 lost.len(),
-                &lost[..lost.len().min(20)]
+                Vec::from_iter(
+                    lost.chunk_by(|a, b| a + 1 == *b).map(|run| run[0]..=run[run.len() - 1]).take(20)
+                )
             )?;
         }
         for (way, worked, tried) in &self.lossy {
