@@ -1,10 +1,11 @@
 //! A router leaves its gateway node for every cause, and stays where it went.
 
+use std::net::Ipv4Addr;
 use std::ops::Deref;
 
 use deuteron_tests::frame::{self, Arp, Station};
 use deuteron_tests::site::{INTERNET, Site, gateway_ip};
-use deuteron_tests::{Conversation, Guest, json, wait_for, wait_until};
+use deuteron_tests::{Conversation, Guest, Lab, json, wait_for, wait_until};
 
 use crate::support::doctor_finds;
 
@@ -252,6 +253,23 @@ fn open_vswitch_restarts_by_its_own_script_under_a_running_agent() {
     routed.settle_fully();
     routed.wait_for_exit(&routed.gateways()[0], 3);
     routed.deuteron("ofctl diff").succeeds();
+}
+
+#[test]
+fn a_node_that_loses_its_tunnels_keeps_no_other_from_finding_a_neighbour() {
+    let site = Site::on(Lab::up("--nodes 2"), json!({}));
+    let [front, back] = ["10.1.0.0/24", "10.2.0.0/24"].map(|cidr| site.inside("vxlan", cidr));
+    let pairs = [1, 2].map(|number| {
+        let (node, address) = (format!("node{number}"), Ipv4Addr::new(10, 2, 0, 200 + number));
+        let port = site.api.port(&back, json!({"port_security_enabled": false}));
+        let host = site.boot(&format!("host{number}"), &node, &port);
+        site.exec(&host.name, &format!("ip address add {address}/24 dev eth0"));
+        (site.guest(&format!("client{number}"), &node, &front), address, host)
+    });
+    site.settle();
+    // Whichever node asks first, one of the hosts cannot hear it.
+    site.set_tunnel_carrier("node1", false);
+    pairs.iter().for_each(|(client, address, _)| client.wait_to_reach(*address));
 }
 
 #[test]

@@ -24,16 +24,20 @@ const ROUTER_AND_OVERRIDE: [u8; 4] = [0xa0, 0, 0, 0];
 /// Puts `frame` on the network of `port`, which is a router's, a floating IP's or an appliance's. Says
 /// whether it surely went out, which for a gateway takes all of its nodes.
 pub fn send_from(context: &mut Context, port: &Port, frame: Vec<u8>) -> Option<bool> {
+    resend_from(context, port, frame, 0)
+}
+
+/// Any node can send for a router's interface. Each `attempt` takes another, in case one is cut off from the network.
+pub fn resend_from(context: &mut Context, port: &Port, frame: Vec<u8>, attempt: usize) -> Option<bool> {
     let (model, is_connected) = (context.model(), context.is_connected);
     let network = model.get(port.network)?;
     let node = if port.interface_of().is_some() {
         let carries =
             |node: Id<Node>| model.get(node).is_some_and(|node| network.segment_on(&node.facts).is_some());
-        context
-            .compiler
-            .graph()
-            .holders(Scope::of(network.id))
-            .find(|&node| is_connected(node) && carries(node))?
+        let holders = context.compiler.graph().holders(Scope::of(network.id));
+        let nodes =
+            Vec::from_iter(holders.filter(|&node| is_connected(node) && carries(node)).take(attempt + 1));
+        nodes.into_iter().cycle().nth(attempt)?
     } else if let Some(router) = port.gateway_of(model) {
         for node_binding in router.gateway_nodes() {
             context.send(node_binding.node, frame.clone(), Redirect::PacketOut.actions(router));

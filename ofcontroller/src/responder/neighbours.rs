@@ -10,7 +10,7 @@ use deuteron_topology::{Id, Mac, Neighbour, Network, Node, Port, Record, RecordR
 use tokio::time::Instant;
 
 use super::external_addresses::external_mac;
-use super::neighbour_discovery::{neighbour_request, send_from};
+use super::neighbour_discovery::{neighbour_request, resend_from};
 use super::{Context, resume};
 use crate::compiler::Cookie;
 use crate::pipeline::matching::actions;
@@ -259,7 +259,8 @@ impl Neighbours {
             // A search stays filed under the port that began it.
             entry.requester = stored.and(Some(requester.id)).or(entry.requester);
             let mut ask = |address, known| {
-                send_from(context, requester, neighbour_request(context.model(), requester, address, known)?)
+                let request = neighbour_request(context.model(), requester, address, known)?;
+                resend_from(context, requester, request, entry.unanswered.into())
             };
             let is_last = entry.unanswered + 1 == MAX_UNANSWERED;
             if let Some(upstream) = upstream.filter(|it| is_last && it.address != entry.address) {
