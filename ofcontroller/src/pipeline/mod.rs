@@ -44,7 +44,7 @@ mod tunnel_admission;
 mod tunnels;
 mod underlay;
 pub mod upstream_probes;
-mod upstream_routers;
+pub(crate) mod upstream_routers;
 pub mod userspace;
 
 use deuteron_openflow::EncodedFlow;

@@ -81,7 +81,7 @@ fn open_port(view: &View, port: &Port, out: &mut Output) -> Option<()> {
 }
 
 /// The addresses that a router's default route on the network may lead to.
-pub(super) fn default_gateways(view: &View, network: &Network) -> impl Iterator<Item = IpAddr> {
+pub fn default_gateways(view: &View, network: &Network) -> impl Iterator<Item = IpAddr> {
     let advertised = view.referrers::<Neighbour>(Neighbour::routers_on(network.id));
     let stated = view.referrers::<Subnet>(network.id).into_iter().filter_map(|subnet| subnet.gateway_ip);
     let configured = view.settings.ipv6_gateway.map(IpAddr::V6);

@@ -32,12 +32,12 @@ pub fn resend_from(context: &mut Context, port: &Port, frame: Vec<u8>, attempt: 
     let (model, is_connected) = (context.model(), context.is_connected);
     let network = model.get(port.network)?;
     let node = if port.interface_of().is_some() {
-        let carries =
-            |node: Id<Node>| model.get(node).is_some_and(|node| network.segment_on(&node.facts).is_some());
-        let holders = context.compiler.graph().holders(Scope::of(network.id));
-        let nodes =
-            Vec::from_iter(holders.filter(|&node| is_connected(node) && carries(node)).take(attempt + 1));
-        nodes.into_iter().cycle().nth(attempt)?
+        let carries = |node: &&Node| is_connected(node.id) && network.segment_on(&node.facts).is_some();
+        let holders = || context.compiler.graph().holders(Scope::of(network.id));
+        let senders = || holders().filter_map(|node| model.get(node)).filter(carries);
+        let is_sound = |node: &&Node| !node.is_down && !node.has_dead_uplink_to(network);
+        let ordered = senders().filter(is_sound).chain(senders().filter(|node| !is_sound(node)));
+        Vec::from_iter(ordered.take(attempt + 1)).into_iter().cycle().nth(attempt)?.id
     } else if let Some(router) = port.gateway_of(model) {
         for node_binding in router.gateway_nodes() {
             context.send(node_binding.node, frame.clone(), Redirect::PacketOut.actions(router));

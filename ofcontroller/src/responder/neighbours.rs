@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use deuteron_openflow::PacketIn;
 use deuteron_protocol::StatusUpdate;
-use deuteron_topology::{Id, Mac, Neighbour, Network, Node, Port, Record, RecordRef, Subnet, number_address};
+use deuteron_topology::{Id, Mac, Neighbour, Network, Node, Port, Record, RecordRef, number_address};
 use tokio::time::Instant;
 
 use super::external_addresses::external_mac;
@@ -16,6 +16,7 @@ use crate::compiler::Cookie;
 use crate::pipeline::matching::actions;
 use crate::pipeline::neighbours::learned_mac;
 use crate::pipeline::register::{ADDRESS4, ADDRESS6, IS_IPV6};
+use crate::pipeline::upstream_routers::default_gateways;
 use crate::pipeline::{Table, resubmit};
 use deuteron_packet::frame::{advertised_binding, is_link_local};
 
@@ -41,12 +42,16 @@ struct Entry {
     mac: Option<Mac>,
     /// The port that last reached it.
     requester: Option<Id<Port>>,
+    /// Another port that waits for the search. It takes a turn, in case the first one's node is cut off.
+    second_requester: Option<Id<Port>>,
     /// The one whose traffic led to it.
     project_id: String,
     due: Instant,
     unanswered: u8,
-    asked_at: Instant,
-    answered_at: Option<Instant>,
+    /// When it was last asked for, and from which MAC.
+    asked: Option<(Instant, Mac)>,
+    /// When it last answered, and to which MAC.
+    answered: Option<(Instant, Mac)>,
     held: Vec<(Id<Node>, PacketIn)>,
     hold_down_until: Instant,
 }
@@ -154,6 +159,9 @@ impl Neighbours {
         }
         self.start_resolving(context, requester, address, project_id)?;
         let entry = self.entries.get_mut(&Neighbour::id_of(network.id, address))?;
+        if entry.requester != Some(requester.id) {
+            entry.second_requester = Some(requester.id);
+        }
         if entry.held.len() < MAX_HELD_PACKETS && packet.packet.len() <= MAX_HELD_BYTES {
             // A copy, so that it does not keep the connection's whole buffer alive.
             entry.held.push((node, PacketIn { packet: packet.packet.to_vec().into(), ..packet.clone() }));
@@ -194,7 +202,8 @@ impl Neighbours {
         let entry = self.entries.get_mut(&id)?;
         let pinned = context.model().get(id).filter(|it| it.advertised.is_some()).map(|router| router.mac);
         let mac = external_mac(context, network.id, address).or(pinned).unwrap_or(mac);
-        (entry.mac, entry.unanswered, entry.answered_at) = (Some(mac), 0, Some(context.now));
+        (entry.mac, entry.unanswered) = (Some(mac), 0);
+        entry.answered = frame.first_chunk().map(|&to| (context.now, Mac(to)));
         entry.release(context);
         let is_stored = context.model().get(id).is_some_and(|stored| stored.mac == mac);
         let due =
@@ -220,8 +229,8 @@ impl Neighbours {
     /// Returns when to look again, or `None` to forget the entry.
     fn refresh(&mut self, context: &mut Context, id: Id<Neighbour>) -> Option<Duration> {
         let stored = context.model().get(id);
-        let upstream = stored.and_then(|stored| upstream_router(context, stored));
-        let upstream_answered_at = upstream.and_then(|it| self.entries.get(&it.id())?.answered_at);
+        let upstream = stored.map(|stored| upstream_routers(context, stored.network)).unwrap_or_default();
+        let is_silence_credible = self.is_silence_credible(id, &upstream);
         let entry = self.entries.get_mut(&id)?;
         let listed = external_mac(context, entry.network, entry.address);
         if listed.is_some() {
@@ -229,8 +238,7 @@ impl Neighbours {
             entry.release(context);
         } else if entry.unanswered >= MAX_UNANSWERED {
             stored?;
-            // The fault may be in the uplink that carried the probes, while other nodes still use the entry.
-            if upstream.is_some() && upstream_answered_at < Some(entry.asked_at) {
+            if !is_silence_credible {
                 entry.unanswered = 0;
                 return Some(REFRESH_AFTER);
             }
@@ -258,23 +266,37 @@ impl Neighbours {
         let was_sent = entry.sending_port(context).and_then(|requester| {
             // A search stays filed under the port that began it.
             entry.requester = stored.and(Some(requester.id)).or(entry.requester);
+            entry.asked = Some((context.now, requester.mac));
             let mut ask = |address, known| {
                 let request = neighbour_request(context.model(), requester, address, known)?;
                 resend_from(context, requester, request, entry.unanswered.into())
             };
             let is_last = entry.unanswered + 1 == MAX_UNANSWERED;
-            if let Some(upstream) = upstream.filter(|it| is_last && it.address != entry.address) {
-                ask(upstream.address, Some(upstream.mac));
+            for router in upstream
+                .iter()
+                .filter(|it| is_last && it.address != entry.address)
+                .take(Neighbour::MAX_ROUTERS)
+            {
+                ask(router.address, Some(router.mac));
             }
             ask(entry.address, known)
         });
-        entry.asked_at = context.now;
         // Silence proves nothing about a stored neighbour if the question may not have gone out.
         let limit =
             if was_sent == Some(true) || stored.is_none() { MAX_UNANSWERED } else { MAX_UNANSWERED - 1 };
         let is_stuck = entry.unanswered >= limit;
         entry.unanswered += u8::from(!is_stuck);
         Some(if is_stuck { REFRESH_AFTER } else { RETRY_AFTER })
+    }
+
+    /// The fault may be in the uplink that carried the probes, while other nodes still use the entry. An upstream
+    /// router's answer to the same sender rules that out. A configured next hop has no substitute, so it always stays.
+    fn is_silence_credible(&self, id: Id<Neighbour>, upstream: &[&Neighbour]) -> bool {
+        let asked = self.entries.get(&id).and_then(|entry| entry.asked);
+        let mut answers = upstream.iter().filter_map(|it| self.entries.get(&it.id())?.answered.zip(asked));
+        let is_configured = upstream.iter().any(|it| it.id() == id && it.advertised.is_none());
+        upstream.is_empty()
+            || !is_configured && answers.any(|((at, to), (since, from))| at >= since && to == from)
     }
 
     fn insert(
@@ -292,11 +314,12 @@ impl Neighbours {
             address,
             mac: None,
             requester,
+            second_requester: None,
             project_id: String::new(),
             due,
             unanswered: 0,
-            asked_at: context.now,
-            answered_at: None,
+            asked: None,
+            answered: None,
             held: Vec::new(),
             hold_down_until: context.now,
         };
@@ -319,13 +342,12 @@ impl Neighbours {
     }
 }
 
-/// The gateway of the neighbour's subnet, if that is a known host on a physical network.
-fn upstream_router<'a>(context: &Context<'a>, neighbour: &Neighbour) -> Option<&'a Neighbour> {
-    let model = context.model();
-    let network = model.get(neighbour.network).filter(|network| network.is_provider())?;
-    let subnet = model.referrers::<Subnet>(network.id).find(|it| it.cidr.contains(&neighbour.address))?;
-    let address = subnet.gateway_ip.filter(|&it| external_mac(context, network.id, it).is_none())?;
-    model.get(Neighbour::id_of(network.id, address))
+/// The known default gateways of a provider network that are outside the cloud.
+fn upstream_routers<'a>(context: &Context<'a>, network: Id<Network>) -> Vec<&'a Neighbour> {
+    let (model, view) = (context.model(), context.compiler.view());
+    let Some(network) = model.get(network).filter(|network| network.is_provider()) else { return Vec::new() };
+    let known = default_gateways(&view, network).filter_map(|it| model.get(Neighbour::id_of(network.id, it)));
+    known.filter(|it| external_mac(context, network.id, it.address).is_none()).collect()
 }
 
 impl Entry {
@@ -340,8 +362,9 @@ impl Entry {
     /// The port that asked for it, or else any router's on its network.
     fn sending_port<'a>(&self, context: &Context<'a>) -> Option<&'a Port> {
         let model = context.model();
-        let first =
-            self.requester.and_then(|requester| model.get(requester)).filter(|port| port.node().is_none());
+        let is_new = model.get(Neighbour::id_of(self.network, self.address)).is_none();
+        let requester = self.second_requester.filter(|_| is_new && self.unanswered == 1).or(self.requester);
+        let first = requester.and_then(|requester| model.get(requester)).filter(|port| port.node().is_none());
         let is_routers = |port: &&Port| {
             let gateway = || port.gateway_of(model).filter(|router| !router.gateway_nodes().is_empty());
             let router = port.interface_of().and_then(|router| model.get(router)).or_else(gateway);
@@ -350,7 +373,6 @@ impl Entry {
                 || port.addresses().any(|own| own.is_ipv4() == self.address.is_ipv4());
             is_working && port.admin_state_up && has_source
         };
-        let is_new = model.get(Neighbour::id_of(self.network, self.address)).is_none();
         first
             .filter(|port| is_new || is_routers(port))
             .or_else(|| model.referrers::<Port>(self.network).find(is_routers))

@@ -9,7 +9,8 @@ use deuteron_packet::{dhcp4, dhcp6, router_advertisement};
 use deuteron_protocol::{Leases, StatusUpdate};
 use deuteron_topology::dhcp::{PortConfig, SubnetConfig};
 use deuteron_topology::{
-    Advertised, FixedIp, Gateway, Id, Key, Mac, Neighbour, NodeBinding, Port, Preference, Router, Settings,
+    Advertised, FixedIp, Gateway, Id, Key, Mac, Neighbour, Network, NodeBinding, Port, Preference, Record,
+    Router, Segment, Settings, Subnet,
 };
 use proptest::prelude::{Just, any, prop_oneof};
 use proptest::sample::Index;
@@ -163,6 +164,57 @@ fn a_projects_neighbours_cause_fifty_writes_a_second_and_hold_up_no_others() {
         assert_eq!(neighbours.status_updates().count(), offered);
         context.now += Duration::from_secs(1);
     }
+}
+
+#[test]
+fn a_silent_neighbour_goes_only_if_the_upstream_router_answers_the_same_sender() {
+    let (compiler, guest) = plugged();
+    let (mut model, id) = (compiler.model().clone(), Id::random());
+    let network = model.get(guest.network).unwrap().clone();
+    let network = Network { segment: Segment::Flat { physnet: "outside".into() }, ..network };
+    let subnet = model.get(guest.fixed_ips[0].subnet_id).unwrap().clone();
+    let (device_id, device_owner) = (format!("{id}"), Router::GATEWAY_OWNER.into());
+    let nodes = Vec::from_iter(guest.node_binding());
+    let port = Port { device_id, device_owner, binding: Default::default(), ..guest };
+    let gateway = Some(Gateway { network: network.id, port: port.id, enable_snat: true, nodes });
+    let (meta, routes, options) = Default::default();
+    model.put(network.clone()).unwrap();
+    model.put(Subnet { gateway_ip: Some([10, 0, 0, 1].into()), ..subnet }).unwrap();
+    model.put(port).unwrap();
+    model.put(Router { id, meta, key: Key(1), admin_state_up: true, routes, gateway, options }).unwrap();
+    for host in [1, 9] {
+        let (key, address, mac) = (Key(host.into()), [10, 0, 0, host].into(), Mac([2; 6]));
+        let (learned_at, project_id, advertised) = Default::default();
+        model
+            .put(Neighbour { key, network: network.id, address, mac, learned_at, project_id, advertised })
+            .unwrap();
+    }
+    let mut compiler = Compiler::new(Rules::default(), Settings::default());
+    compiler.set_model(model.clone());
+
+    let forgotten_when_answering = |to: Option<Mac>| {
+        let (now, leases, mut neighbours) = (Instant::now(), &Leases::Sole, Neighbours::default());
+        let mut context =
+            Context { compiler: &compiler, leases, is_connected: &|_| true, now, outgoing: vec![] };
+        model.all::<Neighbour>().for_each(|it| _ = neighbours.record_changed(&context, it.id().into()));
+        while context.now < now + Duration::from_secs(60) {
+            let due = neighbours.poll(&mut context).unwrap();
+            if let Some(to) = to {
+                let answer =
+                    [&to.0[..], &[2; 6], &[8, 6, 0, 1, 8, 0, 6, 4, 0, 2], &[2; 6], &[10, 0, 0, 1], &[0; 10]];
+                neighbours.receive(&mut context, &network, None, &answer.concat()).unwrap();
+            }
+            context.now = due;
+        }
+        Vec::from_iter(neighbours.status_updates())
+    };
+    let (network, address, project_id) = (network.id, [10, 0, 0, 9].into(), String::new());
+    assert_eq!(
+        forgotten_when_answering(Some(MAC)),
+        [StatusUpdate::Neighbour { network, address, mac: None, project_id }]
+    );
+    assert_eq!(forgotten_when_answering(Some(Mac([4; 6]))), []);
+    assert_eq!(forgotten_when_answering(None), []);
 }
 
 const UPSTREAM: Mac = Mac([2, 0, 0, 0, 0, 1]);
