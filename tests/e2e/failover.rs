@@ -237,6 +237,22 @@ fn routers_leave_a_gateway_that_hears_no_upstream_router_if_another_does() {
 }
 
 #[test]
+fn routers_leave_a_gateway_that_loses_the_uplink_to_their_inside_vlan() {
+    let site = Site::on(Lab::up("--nodes 2 --physnets 2"), json!({}));
+    let fields = json!({"provider:network_type": "vlan", "provider:physical_network": "physnet2", "provider:segmentation_id": 7});
+    let network = site.api.create("network", fields);
+    site.api.add_interface(&site.router, &site.api.subnet(&network, "10.1.0.0/24", json!({})));
+    let [first, standby] = site.gateways().try_into().unwrap();
+    let guest = site.guest("guest", &standby, &network);
+    site.settle();
+    guest.ping(INTERNET);
+
+    site.exec("wire", &format!("ip link set {first}-eth2 down"));
+    wait_for(|| site.gateways(), [&*standby, &first]);
+    guest.wait_to_reach(INTERNET);
+}
+
+#[test]
 fn open_vswitch_restarts_by_its_own_script_under_a_running_agent() {
     let routed = Routed::up();
     let (_, mut standby) = routed.uplinks().into_iter().find(|it| it.0 == routed.standby).unwrap();

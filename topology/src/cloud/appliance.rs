@@ -110,15 +110,22 @@ impl Appliance {
     }
 
     /// Whether the node is enabled and not draining, has the program, and reaches the network of the appliance's port.
-    pub fn can_run_on(
-        &self,
-        Node { admin_state_up, is_draining, facts, .. }: &Node,
-        network: &Network,
-    ) -> bool {
-        *admin_state_up
-            && !is_draining
-            && facts.capabilities.programs.contains(&self.program)
-            && network.segment_on(facts).is_some()
+    pub fn can_run_on(&self, node: &Node, network: &Network) -> bool {
+        node.admin_state_up
+            && !node.is_draining
+            && node.facts.capabilities.programs.contains(&self.program)
+            && network.segment_on(&node.facts).is_some()
+            && !node.has_dead_uplink_to(network)
+    }
+
+    /// Whether its node is known to have lost the network of its port.
+    pub fn is_cut_off(&self, model: &Model) -> bool {
+        let place =
+            model.get(self.port).and_then(|port| model.get(port.node()?).zip(model.get(port.network)));
+        place.is_some_and(|(node, network)| match network.uses_physnet_on(&node.facts) {
+            true => node.has_dead_uplink_to(network),
+            false => node.is_down,
+        })
     }
 }
 

@@ -130,7 +130,9 @@ fn wanted_move(
     // An appliance that has no node loses nothing by trying one that its peers cannot reach.
     better.retain(|&it| is_connected(it) && (node.is_none() || health(it) == Health::Up));
     better.sort_by_key(|&it| !is_alive(it));
-    let (appliance, may_hand_over) = (appliance.id(), node.is_some_and(|it| health(it) == Health::Up));
+    let is_cut_off = view.with_model(|model| appliance.is_cut_off(model));
+    let may_hand_over = !is_cut_off && node.is_some_and(|it| health(it) == Health::Up);
+    let appliance = appliance.id();
     (!better.is_empty()).then_some(StatusUpdate::Misplaced { appliance, node, may_hand_over, better })
 }
 

@@ -39,7 +39,7 @@ enum Fitness {
     Unknown,
     /// It works, and is better than one that does not.
     Draining,
-    /// It answers echoes, but hears no upstream router or lacks the router's flows.
+    /// It answers echoes, but hears no upstream router, or lacks the router's flows or one of its inside networks.
     Failing,
     /// The switches pass it over. It may only be holding back until it is behind the others.
     NotReady,
@@ -97,7 +97,10 @@ impl Gateways {
                 Fitness::NotReady
             } else if evidence.is_ready(node, uplink) != Some(true) {
                 Fitness::Unknown
-            } else if cut_off.contains(&(node.id, outside.id)) || node.failed.contains(&router.id.uuid()) {
+            } else if cut_off.contains(&(node.id, outside.id))
+                || node.failed.contains(&router.id.uuid())
+                || node.has_dead_uplink_behind(router, model)
+            {
                 Fitness::Failing
             } else if node.is_draining {
                 let is_active = router.gateway_nodes().first().is_some_and(|it| it.node == node.id);

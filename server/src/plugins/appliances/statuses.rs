@@ -60,6 +60,10 @@ fn news(
     let mut appliance = stored.clone();
     if stored.node(model) == Some(node) {
         appliance.problem = problem;
+        // Its failed checks then say nothing of members that other nodes still reach.
+        if stored.is_cut_off(model) {
+            health.retain(|&(_, works)| works);
+        }
     } else {
         let second = appliance.handover.as_mut().filter(|it| it.role() == status.role)?;
         model.get(second.port).filter(|port| port.node() == Some(node))?;

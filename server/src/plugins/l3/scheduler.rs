@@ -131,8 +131,9 @@ pub(super) fn can_serve(model: &Model, node: Id<Node>, router: &Router) -> bool 
 
 fn is_cut_off(model: &Model, node: &Node, router: &Router) -> bool {
     let outside = router.gateway.as_ref().and_then(|gateway| model.get(gateway.network));
-    let physnet = outside.and_then(|network| network.segment_on(&node.facts)?.physnet());
-    node.is_down || physnet.is_some_and(|physnet| node.dead_physnets.contains(physnet))
+    node.is_down
+        || outside.is_some_and(|network| node.has_dead_uplink_to(network))
+        || node.has_dead_uplink_behind(router, model)
 }
 
 pub(super) fn node_limit(router: &Router, configured: usize) -> usize {

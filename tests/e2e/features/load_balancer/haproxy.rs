@@ -163,3 +163,39 @@ fn monitors_take_members_out_and_haproxy_outlives_faults() {
     wait_until("the doctor misses it", || doctor_finds(&site, "no-appliance"));
     client.ask(Tcp, tcp.address);
 }
+
+#[test]
+fn haproxy_leaves_a_dead_uplink_and_blames_no_member_for_it() {
+    let site = Site::on(Lab::up("--nodes 3"), json!({}));
+    site.deuteron("node drain node3").succeeds();
+    let network = site.inside("vlan", "10.1.0.0/24");
+    let [client, member] = ["client", "member"].map(|name| site.guest(name, "node3", &network));
+    let _responder = member.respond(MEMBER_PORT);
+    let balancer = Balancer::on(&site.api, &network["subnets"][0]);
+    let [web, tcp] =
+        [("HTTP", 80), ("TCP", 81)].map(|(kind, port)| balancer.serve(kind, port, &[member.ip()]));
+    let check = json!({"type": "TCP", "delay": 2, "timeout": 1, "max_retries": 1, "max_retries_down": 4});
+    site.api.create("healthmonitor", merged(check, json!({"pool_id": tcp.pool.id()})));
+    let status = || site.api.show(&tcp.members[0])["operating_status"].clone();
+    let wait_to_serve =
+        || wait_for(|| client.fetch(web.address, "/", &[]).map(|page| page.status), Some(200));
+    wait_to_serve();
+    wait_for(status, "ONLINE");
+    site.settle();
+
+    let (haproxy, first) = (haproxy(&site), haproxy(&site).node());
+    site.set_carrier(&first, false);
+    wait_until("it moves", || haproxy.node() != first);
+    wait_to_serve();
+
+    // Now it has nowhere to go.
+    let last = haproxy.node();
+    site.set_carrier(&last, false);
+    let log = format!("cat {}/{last}/keys/appliances/*/haproxy.log || true", site.dir().display());
+    wait_until("its checks fail", || site.exec(&last, &log).contains("is DOWN, reason"));
+    site.control(&format!("stop {last}/agent"));
+    site.control(&format!("start {last}/agent"));
+    Lab::settle(&site);
+    assert_eq!(status(), "ONLINE");
+    client.ask(Tcp, tcp.address);
+}
