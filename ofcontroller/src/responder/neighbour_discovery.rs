@@ -35,7 +35,7 @@ pub fn resend_from(context: &mut Context, port: &Port, frame: Vec<u8>, attempt: 
         let carries = |node: &&Node| is_connected(node.id) && network.segment_on(&node.facts).is_some();
         let holders = || context.compiler.graph().holders(Scope::of(network.id));
         let senders = || holders().filter_map(|node| model.get(node)).filter(carries);
-        let is_sound = |node: &&Node| !node.is_down && !node.has_dead_uplink_to(network);
+        let is_sound = |node: &&Node| !node.is_down && !network.has_dead_uplink_on(node);
         let ordered = senders().filter(is_sound).chain(senders().filter(|node| !is_sound(node)));
         Vec::from_iter(ordered.take(attempt + 1)).into_iter().cycle().nth(attempt)?.id
     } else if let Some(router) = port.gateway_of(model) {

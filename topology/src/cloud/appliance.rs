@@ -115,7 +115,7 @@ impl Appliance {
             && !node.is_draining
             && node.facts.capabilities.programs.contains(&self.program)
             && network.segment_on(&node.facts).is_some()
-            && !node.has_dead_uplink_to(network)
+            && !network.has_dead_uplink_on(node)
     }
 
     /// Whether its node is known to have lost the network of its port.
@@ -123,7 +123,7 @@ impl Appliance {
         let place =
             model.get(self.port).and_then(|port| model.get(port.node()?).zip(model.get(port.network)));
         place.is_some_and(|(node, network)| match network.uses_physnet_on(&node.facts) {
-            true => node.has_dead_uplink_to(network),
+            true => network.has_dead_uplink_on(node),
             false => node.is_down,
         })
     }

@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Attached, Claim, Dependency, Id, Key, Link, Meta, NodeFacts, RESERVED_TUNNEL_IDS, Record, RecordRef,
-    Scope, Segment, Space, TunnelType, standard_record,
+    Attached, Claim, Dependency, Id, Key, Link, Meta, Node, NodeFacts, RESERVED_TUNNEL_IDS, Record,
+    RecordRef, Scope, Segment, Space, TunnelType, standard_record,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -81,6 +81,12 @@ impl Network {
     /// Whether `node` has the network on a physical one.
     pub fn uses_physnet_on(&self, node: &NodeFacts) -> bool {
         self.segment_on(node).and_then(Segment::physnet).is_some()
+    }
+
+    /// Whether the node reaches it through one of its [dead physical networks](Node::dead_physnets).
+    pub fn has_dead_uplink_on(&self, node: &Node) -> bool {
+        let physnet = self.segment_on(&node.facts).and_then(Segment::physnet);
+        physnet.is_some_and(|physnet| node.dead_physnets.contains(physnet))
     }
 
     /// For its frames that go by tunnel though it is flat or VLAN, or on their way to a relay.

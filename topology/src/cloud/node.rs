@@ -7,8 +7,8 @@ use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Enrolment, Family, Id, Key, Link, Meta, Model, Network, Port, Program, Record, Router, RuleDirection,
-    Segment, Space, TunnelType, standard_record,
+    Enrolment, Family, Id, Key, Link, Meta, Model, Program, Record, RuleDirection, Segment, Space,
+    TunnelType, standard_record,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -144,19 +144,6 @@ impl Node {
     pub const DOWN: Link = Link::number(0xdead);
     /// What the nodes on which any record has failed link to.
     pub const FAILING: Link = Link::number(0xfa11);
-
-    /// Whether it reaches the network through one of its [dead physical networks](Self::dead_physnets).
-    pub fn has_dead_uplink_to(&self, network: &Network) -> bool {
-        let physnet = network.segment_on(&self.facts).and_then(Segment::physnet);
-        physnet.is_some_and(|physnet| self.dead_physnets.contains(physnet))
-    }
-
-    /// The same for any inside network of the router. A gateway sends replies to a VLAN's guests by its own uplink.
-    pub fn has_dead_uplink_behind(&self, router: &Router, model: &Model) -> bool {
-        let interfaces = model.referrers::<Port>(router.id).filter(|port| port.interface_of().is_some());
-        let mut networks = interfaces.filter_map(|port| model.get(port.network));
-        !self.dead_physnets.is_empty() && networks.any(|network| self.has_dead_uplink_to(network))
-    }
 
     /// Whether some node lacks flows that the record needs.
     pub fn any_fails<T>(model: &Model, record: Id<T>) -> bool {

@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Claim, Dependency, Flows, Id, Key, Link, Meta, Network, NodeBinding, Port, Record, RecordRef, Route,
-    Scope, standard_record,
+    Claim, Dependency, Flows, Id, Key, Link, Meta, Model, Network, Node, NodeBinding, Port, Record,
+    RecordRef, Route, Scope, standard_record,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -57,6 +57,13 @@ impl Router {
     /// What the interfaces of routers on a network link to.
     pub fn interfaces_on(network: Id<Network>) -> Link {
         Link::from(network).variant(9)
+    }
+
+    /// Whether the node has lost its uplink to an inside VLAN, by which it would send that network's replies.
+    pub fn has_dead_inside_uplink_on(&self, node: &Node, model: &Model) -> bool {
+        let interfaces = model.referrers::<Port>(self.id).filter(|port| port.interface_of().is_some());
+        let mut networks = interfaces.filter_map(|port| model.get(port.network));
+        !node.dead_physnets.is_empty() && networks.any(|network| network.has_dead_uplink_on(node))
     }
 
     /// What the routers of a flavor link to. Only the server knows flavors as a kind of record.

@@ -99,7 +99,7 @@ impl Gateways {
                 Fitness::Unknown
             } else if cut_off.contains(&(node.id, outside.id))
                 || node.failed.contains(&router.id.uuid())
-                || node.has_dead_uplink_behind(router, model)
+                || router.has_dead_inside_uplink_on(node, model)
             {
                 Fitness::Failing
             } else if node.is_draining {

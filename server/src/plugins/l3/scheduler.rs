@@ -132,8 +132,8 @@ pub(super) fn can_serve(model: &Model, node: Id<Node>, router: &Router) -> bool 
 fn is_cut_off(model: &Model, node: &Node, router: &Router) -> bool {
     let outside = router.gateway.as_ref().and_then(|gateway| model.get(gateway.network));
     node.is_down
-        || outside.is_some_and(|network| node.has_dead_uplink_to(network))
-        || node.has_dead_uplink_behind(router, model)
+        || outside.is_some_and(|network| network.has_dead_uplink_on(node))
+        || router.has_dead_inside_uplink_on(node, model)
 }
 
 pub(super) fn node_limit(router: &Router, configured: usize) -> usize {
