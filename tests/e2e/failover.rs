@@ -155,11 +155,14 @@ fn a_gateway_that_loses_its_tunnels_falls_silent_with_no_server_and_does_not_pre
     assert!(!routed.guests[2].reaches(INTERNET));
     routed.exec("outside", "ip neighbour flush all");
     routed.outside().ping(gateway_ip(&routed.router));
-    assert!(uplink.received().iter().all(|it| is_probe(it)));
+    assert!(!uplink.received().iter().any(|it| is_routers(it)));
 
     routed.assert_standby_keeps_serving(|| {
-        routed.set_tunnel_carrier(&routed.first, true);
-        routed.guests[2].wait_to_reach(INTERNET);
+        drop(routed.guests[2].ping_during(INTERNET, || {
+            routed.set_tunnel_carrier(&routed.first, true);
+            routed.guests[2].wait_to_reach(INTERNET);
+        }));
+        assert!(!uplink.received().iter().any(|it| is_routers(it)), "it served while it rejoined");
         wait_until("it has rejoined", || {
             !routed.ovs_ofctl(&routed.first, "dump-flows br-tun table=34").contains("table=34")
         });

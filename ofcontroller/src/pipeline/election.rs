@@ -8,7 +8,7 @@ use deuteron_protocol::echo::{LocalEcho, Uplink};
 use deuteron_protocol::{Attachment, Bridge};
 use deuteron_topology::{Family, Node, RESERVED_TUNNEL_IDS, Router, Scope};
 
-use super::TunnelTable::{Gateway, Isolation, Locate, Serve};
+use super::TunnelTable::{Gateway, Isolation, Locate, Serve, WasIsolated};
 use super::gateways::Redirect;
 use super::matching::{MatchExt, NO_PORT, actions, any, clear_mark, first_live, set_flag};
 use super::provider_networks::bypass_learning;
@@ -40,7 +40,8 @@ fn node(view: &View, node: &Node, out: &mut Output) -> Option<()> {
     flows.flow(Gateway, 300, none_live().flagged(IS_GATEWAY), [Action::Output(port::IN_PORT)]);
     for echo in Uplink::all(&node.facts).map(LocalEcho::Uplink).chain([LocalEcho::Uptime]) {
         if let Some(own) = local_echo(view, node, echo) {
-            flows.flow(Gateway, 300, any().bits(LIVE_PEER, own), [resubmit(Isolation), resubmit(Serve)]);
+            let serve = [resubmit(Isolation), resubmit(WasIsolated), resubmit(Serve)];
+            flows.flow(Gateway, 300, any().bits(LIVE_PEER, own), serve);
         }
     }
     // After a start, sessions come up in any order. A standby's must not be taken for news of a failover.

@@ -6,12 +6,13 @@
 use std::collections::BTreeSet;
 
 use deuteron_openflow::{Action, Learn, LearnSource, LearnSpec, port};
+use deuteron_protocol::echo::LocalEcho;
 use deuteron_protocol::{Attachment, Bridge};
 use deuteron_topology::{Node, Scope};
 
 use super::TunnelTable::{EchoGate, Isolation, Serve, WasIsolated};
 use super::matching::{NO_PORT, any, first_live};
-use super::register::{ANY_PEER, UPTIME};
+use super::register::{ANY_PEER, LIVE_PEER, UPTIME};
 use crate::compiler::{Cookie, Output, Rules, View};
 
 const MAX_PEERS_ASKED: usize = 64;
@@ -39,6 +40,9 @@ fn node(view: &View, node: &Node, out: &mut Output) -> Option<()> {
         ..Learn::default()
     };
     flows.flow(EchoGate, 300, isolated(), [Action::Learn(as_after_a_start)]);
+    // Nor may it serve as the last resort, only because the standbys' echoes are still down.
+    let uptime = view.bridge_port(node.id, &Bridge::Tunnel, &Attachment::LocalEcho(LocalEcho::Uptime))?;
+    flows.flow(Serve, 90, any().bits(LIVE_PEER, uptime).bits(UPTIME, NO_PORT), []);
     Some(())
 }
 
