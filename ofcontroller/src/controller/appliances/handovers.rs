@@ -14,8 +14,6 @@ use crate::controller::since::Since;
 
 /// For the new instance to catch up with the old one.
 const READY_TIMEOUT: Duration = Duration::from_secs(10);
-/// For the old instance's agent to say that it has connections.
-const REPORT_TIMEOUT: Duration = Duration::from_secs(10);
 /// After this, a new instance that does not work is removed, and the move starts afresh.
 const START_TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -102,11 +100,8 @@ fn finishing(
     timeout: Duration,
     has_lasted: impl Fn(Duration) -> bool,
 ) -> Verdict {
-    let is_over = match progress {
-        HandoverProgress::Done => true,
-        HandoverProgress::Unreported => has_lasted(REPORT_TIMEOUT),
-        HandoverProgress::Busy | HandoverProgress::Failed(_) => has_lasted(timeout),
-    };
+    // An instance may have connections while its agent is slow or away.
+    let is_over = *progress == HandoverProgress::Done || has_lasted(timeout);
     if is_over { Verdict::End } else { Verdict::Wait }
 }
 
@@ -142,9 +137,13 @@ mod tests {
 
     #[test]
     fn no_tenant_keeps_an_old_instance_for_ever() {
-        for (progress, seconds, verdict) in
-            [(Done, 0, End), (Busy, 99, Wait), (Busy, 100, End), (Unreported, 9, Wait), (Unreported, 10, End)]
-        {
+        for (progress, seconds, verdict) in [
+            (Done, 0, End),
+            (Busy, 99, Wait),
+            (Busy, 100, End),
+            (Unreported, 99, Wait),
+            (Unreported, 100, End),
+        ] {
             let found = finishing(&progress, Duration::from_secs(100), for_seconds(seconds));
             assert_eq!(found, verdict, "{progress:?} {seconds}");
         }
