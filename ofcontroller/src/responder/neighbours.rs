@@ -229,7 +229,9 @@ impl Neighbours {
     /// Returns when to look again, or `None` to forget the entry.
     fn refresh(&mut self, context: &mut Context, id: Id<Neighbour>) -> Option<Duration> {
         let stored = context.model().get(id);
-        let upstream = stored.map(|stored| upstream_routers(context, stored.network)).unwrap_or_default();
+        let is_in_doubt = self.entries.get(&id)?.unanswered + 1 >= MAX_UNANSWERED;
+        let upstream = stored.filter(|_| is_in_doubt).map(|it| upstream_routers(context, it.network));
+        let upstream = upstream.unwrap_or_default();
         let is_silence_credible = self.is_silence_credible(id, &upstream);
         let entry = self.entries.get_mut(&id)?;
         let listed = external_mac(context, entry.network, entry.address);
