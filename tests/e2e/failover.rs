@@ -5,7 +5,7 @@ use std::ops::Deref;
 
 use deuteron_tests::frame::{self, Arp, Station};
 use deuteron_tests::site::{INTERNET, Site, gateway_ip};
-use deuteron_tests::{Conversation, Guest, Lab, json, wait_for, wait_until};
+use deuteron_tests::{Conversation, Guest, Lab, Record, json, wait_for, wait_until};
 
 use crate::support::doctor_finds;
 
@@ -30,9 +30,12 @@ impl Routed {
     fn up() -> Self {
         let site = Site::up();
         let network = site.inside("vxlan", "10.1.0.0/24");
+        Self::on(site, &network)
+    }
+
+    fn on(site: Site, network: &Record) -> Self {
         let [first, standby] = site.gateways().try_into().unwrap();
-        let guests =
-            ["node3", &standby, &first].map(|node| site.guest(&format!("on-{node}"), node, &network));
+        let guests = ["node3", &standby, &first].map(|node| site.guest(&format!("on-{node}"), node, network));
         site.settle_fully();
         let routed = Self { site, guests, first, standby };
         routed.wait_for_exit(&routed.first, 3);
@@ -240,19 +243,34 @@ fn routers_leave_a_gateway_that_hears_no_upstream_router_if_another_does() {
 }
 
 #[test]
-fn routers_leave_a_gateway_that_loses_the_uplink_to_their_inside_vlan() {
-    let site = Site::on(Lab::up("--nodes 2 --physnets 2"), json!({}));
+fn a_gateway_that_loses_an_inside_vlan_is_left_with_no_server_and_does_not_preempt() {
+    let site = Site::on(Lab::up("--nodes 3 --physnets 2"), json!({}));
+    site.deuteron("node drain node3").succeeds();
     let fields = json!({"provider:network_type": "vlan", "provider:physical_network": "physnet2", "provider:segmentation_id": 7});
     let network = site.api.create("network", fields);
     site.api.add_interface(&site.router, &site.api.subnet(&network, "10.1.0.0/24", json!({})));
-    let [first, standby] = site.gateways().try_into().unwrap();
-    let guest = site.guest("guest", &standby, &network);
-    site.settle();
-    guest.ping(INTERNET);
+    let routed = Routed::on(site, &network);
+    let set_inside_carrier =
+        |node: &str, state| routed.exec("wire", &format!("ip link set {node}-eth2 {state}"));
 
-    site.exec("wire", &format!("ip link set {first}-eth2 down"));
-    wait_for(|| site.gateways(), [&*standby, &first]);
-    guest.wait_to_reach(INTERNET);
+    routed.control("kill server1");
+    set_inside_carrier(&routed.first, "down");
+    routed.wait_for_exit(&routed.standby, 2);
+
+    // It does not hold back for a standby that lacks another uplink.
+    routed.set_carrier(&routed.standby, false);
+    set_inside_carrier(&routed.first, "up");
+    routed.wait_for_exit(&routed.first, 3);
+    routed.set_carrier(&routed.standby, true);
+    wait_until("the standby is ready", || routed.is_live(&routed.standby, "echo-0"));
+
+    set_inside_carrier(&routed.first, "down");
+    routed.wait_for_exit(&routed.standby, 2);
+    routed.assert_standby_keeps_serving(|| {
+        set_inside_carrier(&routed.first, "up");
+        routed.let_echoes_pass();
+        assert!(!routed.is_live("node3", &routed.port_to_first("evx01")));
+    });
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use std::net::Ipv4Addr;
 
 use deuteron_tests::frame::{self, Station};
-use deuteron_tests::{Lab, Link, json, wait_until};
+use deuteron_tests::{Lab, Link, json, wait_for, wait_until};
 
 fn floods_once(network_type: &str) {
     let lab = Lab::up("--nodes 3");
@@ -52,9 +52,40 @@ fn a_guest_that_joins_a_group_gets_its_datagrams() {
     assert_eq!((&datagram, sender.ip()), (b"hello", a.ip().into()));
 }
 
+/// With no gateway, two other nodes watch the rest.
+fn wide_lab(nodes: usize) -> (Lab, Vec<usize>) {
+    let lab =
+        Lab::up_with(&format!("--nodes {nodes} --compute-only {nodes}"), "[deuteron]\nflood_fanout = 3\n");
+    let count = || (1..=nodes).map(|number| peers_heard(&lab, number)).sum::<usize>();
+    wait_for(count, 2 * (nodes - 1) + 2 * (nodes - 2));
+    let watchers = (1..=nodes).filter(|&number| peers_heard(&lab, number) > 2).collect();
+    (lab, watchers)
+}
+
+fn peers_heard(lab: &Lab, number: usize) -> usize {
+    let find = "ovs-vsctl --bare --columns=name find interface bfd_status:forwarding=true";
+    lab.exec(&format!("node{number}"), find).matches("pvx").count()
+}
+
+#[test]
+fn a_node_replaces_a_dead_watcher_and_loses_no_packet() {
+    let (lab, watchers) = wide_lab(4);
+    let network = lab.api.network("vxlan", "10.0.0.0/24");
+    let others = Vec::from_iter((1..=4).filter(|number| !watchers.contains(number)));
+    let [a, b] = [0, 1].map(|it| lab.guest(&format!("g{it}"), &format!("node{}", others[it]), &network));
+    lab.settle();
+    a.ping(b.ip());
+    let pings = a.ping_during(b.ip(), || {
+        lab.exec("wire", &format!("ip link set node{}-eth0 down", watchers[0]));
+        wait_until("it is missed", || peers_heard(&lab, others[0]) < 2);
+        wait_until("they hear each other", || others.iter().all(|&it| peers_heard(&lab, it) == 2));
+    });
+    pings.assert_none_lost();
+}
+
 #[test]
 fn relays_carry_a_flood_that_is_for_too_many_nodes() {
-    let lab = Lab::up_with("--nodes 5", "[deuteron]\nflood_fanout = 3\n");
+    let (lab, _) = wide_lab(5);
     let network = lab.api.network("vxlan", "10.0.0.0/24");
     let boot = |number| {
         let port =
@@ -88,7 +119,7 @@ fn relays_carry_a_flood_that_is_for_too_many_nodes() {
         lab.deuteron(&format!("trace g1 g{number}")).succeeds();
     }
 
-    // Of node1 and node3, one relays for node5. The other takes over when it dies, or drains.
+    // Of node1 and node3, one relays for node5. The other takes over when it drains, or loses its tunnels.
     let broadcast =
         |mark| guests[4].eth0().send(&frame::marked(guests[4].station(), Station::EVERYONE, mark));
     let (mut cable, mut at_first) = (lab.host("wire").link("node1-eth0"), guests[0].eth0());
@@ -108,7 +139,7 @@ fn relays_carry_a_flood_that_is_for_too_many_nodes() {
     lab.settle();
     assert_eq!(copies_on_its_cable("back"), 1);
 
-    lab.control(&format!("kill {relay}"));
+    lab.exec("wire", &format!("ip link set {relay}-eth0 down"));
     wait_until("another relay serves", || {
         broadcast("dead");
         served.count("dead") > 0

@@ -80,21 +80,27 @@ fn echo_session(interval: Duration, uplink: Uplink) -> Map {
     session(interval, addresses)
 }
 
-/// Tenants' packets arrive here too, and so do echoes. Neither may be taken for the peer's BFD.
+/// Echoes arrive here too, and may not be taken for the peer's BFD.
 fn peer_port(tunnels: &Tunnels, peer: Peer) -> WantedPort {
     let only_own = [("check_tnl_key", "true"), ("bfd_remote_dst_mac", USUAL_DESTINATION)];
     WantedPort {
         name: peer_name(peer),
         bfd: session(tunnels.bfd_interval, only_own),
         attachment: Attachment::Peer { address: peer.address, kind: peer.kind },
-        ..tunnel(tunnels, peer.kind, &peer.address.to_string())
+        ..receiving_only(tunnels, peer, 0)
     }
 }
 
-fn echo_port(tunnels: &Tunnels, echo: Echo) -> WantedPort {
-    let mut port = tunnel(tunnels, echo.gateway.kind, &echo.gateway.address.to_string());
+/// Tenants' packets stay on the common port, because a new one drops all until it has a flow.
+fn receiving_only(tunnels: &Tunnels, peer: Peer, tunnel_id: u32) -> WantedPort {
+    let mut port = tunnel(tunnels, peer.kind, &peer.address.to_string());
     port.options.remove("key");
-    port.options.extend(map([("in_key", &*echo.uplink.tunnel_id().to_string()), ("out_key", "flow")]));
+    port.options.extend(map([("in_key", &*tunnel_id.to_string()), ("out_key", "flow")]));
+    port
+}
+
+fn echo_port(tunnels: &Tunnels, echo: Echo) -> WantedPort {
+    let port = receiving_only(tunnels, echo.gateway, echo.uplink.tunnel_id());
     let bfd = echo_session(tunnels.bfd_interval, echo.uplink);
     WantedPort { name: echo_name(echo), bfd, attachment: Attachment::Echo(echo), ..port }
 }

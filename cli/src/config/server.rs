@@ -73,6 +73,7 @@ pub fn settings(config: &Config, flags: Flags) -> Result<Settings> {
         base_mac: base_of_macs(config)?,
         dns_domain: dhcp(config)?.domain.to_ascii_lowercase(),
         dhcp: dhcp(config)?.into(),
+        flood_fanout: guests(config)?.flood_fanout,
         // More of either would overflow a DHCP option's 255 bytes.
         max_dns_nameservers: number("max_dns_nameservers", 0..=15)?.unwrap_or(default.max_dns_nameservers),
         max_subnet_host_routes: number("max_subnet_host_routes", 0..=25)?

@@ -12,7 +12,8 @@ use deuteron_topology::{Family, IpProtocol, Node, Router, Scope};
 use super::TunnelTable::{
     Classify, Decapsulate, Echo, EchoGate, EchoPeers, EchoStandbys, Isolation, WasIsolated,
 };
-use super::election::{gateways, local_echo};
+use super::election::{gateways, is_failing, local_echo};
+use super::inside_uplinks;
 use super::matching::{MatchExt, NO_PORT, actions, any, clear_mark, first_live, set_flag};
 use super::register::{
     FIRST_PEER, FROM_PEER, HAS_STANDBY, LIVE_PEER, MARKED_ECHO, OWN_ECHO, PEER_NOT_READY, UPTIME,
@@ -70,7 +71,7 @@ fn br_tun(view: &View, node: &Node, out: &mut Output) -> Option<()> {
             flows.flow(Classify, 100, any().with(Field::InPort, own_loop), [resubmit(Echo)]);
         }
         let check = local_echo(view, node, echo).map(|own| {
-            let others = other_gateways(view, node, uplink);
+            let others = other_gateways(view, node);
             let others = others.flat_map(|other| {
                 [Action::load(FIRST_PEER, other), first_live(LIVE_PEER, vec![other]), resubmit(EchoPeers)]
             });
@@ -94,13 +95,10 @@ fn br_tun(view: &View, node: &Node, out: &mut Output) -> Option<()> {
     Some(())
 }
 
-/// The node's echo ports to the other gateways on the physical network of `uplink`.
-fn other_gateways(view: &View, node: &Node, uplink: Uplink) -> impl Iterator<Item = u32> {
-    let physnet = uplink.physnet(&node.facts);
-    let others = view.referrers::<Node>(Node::GATEWAYS).into_iter();
-    others.filter_map(move |other| {
-        let theirs = Uplink::all(&other.facts).find(|theirs| theirs.physnet(&other.facts) == physnet)?;
-        view.echo_port(node.id, other.facts.local_ip?, theirs)
+/// The node's echo ports to the other gateways.
+fn other_gateways(view: &View, node: &Node) -> impl Iterator<Item = u32> {
+    view.referrers::<Node>(Node::GATEWAYS).into_iter().flat_map(move |other| {
+        Uplink::all(&other.facts).filter_map(|uplink| view.echo_port(node.id, other.facts.local_ip?, uplink))
     })
 }
 
@@ -109,16 +107,30 @@ fn standbys(view: &View, node: &Node, router: &Router, out: &mut Output) -> Opti
     Uplink::all(&node.facts).next()?;
     let (gateways, outside) = (gateways(view, router), view.get(router.gateway.as_ref()?.network)?);
     let rank = gateways.iter().position(|gateway| gateway.id == node.id)?;
-    let next = &gateways.get(rank + 1)?.facts;
-    let asking = || asking_about(Uplink::towards(outside, &node.facts));
+    let next = gateways.get(rank + 1)?;
+    let needed = |gateway: &Node| {
+        let inside = inside_uplinks::needed(view, router, outside, gateway);
+        [Uplink::towards(outside, &gateway.facts)].into_iter().chain(inside)
+    };
+    // Gateways that are known to be dead come last, and must not keep the gate open.
+    let standby = needed(next).filter_map(|uplink| view.echo_port(node.id, next.facts.local_ip?, uplink));
+    let standby = Vec::from_iter(standby.filter(|_| rank == 0));
+    // No server would put this node behind standbys that are no better, so it cannot wait for that.
+    let has_better = gateways[rank + 1..].iter().any(|it| {
+        let mut physnets = needed(it).filter_map(|uplink| uplink.physnet(&it.facts));
+        !is_failing(it, router, outside) && !physnets.any(|physnet| it.dead_physnets.contains(physnet))
+    });
     out.on_behalf_of(node, |out| {
         let mut flows = out.br_tun(Scope::of(node.id));
-        flows.flow(EchoStandbys, 100, asking(), [set_flag(HAS_STANDBY)]);
-        // Gateways that are known to be dead come last, and must not keep the gate open.
-        let next =
-            view.echo_port(node.id, next.local_ip?, Uplink::towards(outside, next)).filter(|_| rank == 0)?;
-        let is_down = asking().bits(FIRST_PEER, next).bits(LIVE_PEER, NO_PORT);
-        flows.flow(EchoPeers, 100, is_down, [set_flag(PEER_NOT_READY)]);
+        for uplink in needed(node) {
+            if has_better || rank == 0 && uplink == Uplink::towards(outside, &node.facts) {
+                flows.flow(EchoStandbys, 100, asking_about(uplink), [set_flag(HAS_STANDBY)]);
+            }
+            for &port in &standby {
+                let is_down = asking_about(uplink).bits(FIRST_PEER, port).bits(LIVE_PEER, NO_PORT);
+                flows.flow(EchoPeers, 100, is_down, [set_flag(PEER_NOT_READY)]);
+            }
+        }
         Some(())
     })
 }

@@ -6,10 +6,11 @@
 use deuteron_openflow::{Action, Field, Match, Subfield, port};
 use deuteron_protocol::echo::{LocalEcho, Uplink};
 use deuteron_protocol::{Attachment, Bridge};
-use deuteron_topology::{Family, Node, RESERVED_TUNNEL_IDS, Router, Scope};
+use deuteron_topology::{Family, Network, Node, RESERVED_TUNNEL_IDS, Router, Scope};
 
 use super::TunnelTable::{Gateway, Isolation, Locate, Serve, WasIsolated};
 use super::gateways::Redirect;
+use super::inside_uplinks::{self, Candidate};
 use super::matching::{MatchExt, NO_PORT, actions, any, clear_mark, first_live, set_flag};
 use super::provider_networks::bypass_learning;
 use super::register::{
@@ -101,15 +102,36 @@ fn elect(view: &View, node: &Node, router: &Router, out: &mut Output) -> Option<
         // A switch that has just started sees no other gateway, and must not take that for their death.
         members.extend(own.map(|(_, uptime)| uptime));
     }
+    // The server's order knows better than the echoes of a gateway that it has put behind for another cause.
+    let watched = gateways.iter().take(if may_serve { gateways.len() } else { rank.unwrap_or(usize::MAX) });
+    let watched = watched.filter(|_| gateways.len() > 1 && !always_serves);
+    let candidates = watched.enumerate().filter(|&(rank, it)| rank == 0 || !is_failing(it, router, outside));
+    let candidates = candidates.filter_map(|(_, gateway)| {
+        let is_own = gateway.id == node.id;
+        let echo = |uplink| match is_own {
+            true => local_echo(view, node, LocalEcho::Uplink(uplink)),
+            false => view.echo_port(node.id, gateway.facts.local_ip?, uplink),
+        };
+        let ready = if is_own { own?.0 } else { watch(gateway)?.is_ready };
+        let inside = inside_uplinks::needed(view, router, outside, gateway);
+        Some(Candidate { outside: ready, inside: inside.into_iter().filter_map(echo).collect() })
+    });
+    let candidates = Vec::from_iter(candidates);
     let elect = actions![
         first.map(|first| Action::load(FIRST_PEER, first)),
         first_live(LIVE_PEER, members),
+        inside_uplinks::prefer(node, &candidates, out),
         local_echo(view, node, LocalEcho::Uptime).map(|uptime| first_live(UPTIME, vec![uptime])),
         always_serves.then(|| set_flag(IS_GATEWAY)),
         resubmit(Gateway)
     ];
     out.br_tun(Scope::of(node.id)).flow(Locate, 300, for_router(router), elect);
     Some(())
+}
+
+/// Whether a server has found that the gateway cannot serve the router at all.
+pub(super) fn is_failing(gateway: &Node, router: &Router, outside: &Network) -> bool {
+    outside.has_dead_uplink_on(gateway) || gateway.failed.contains(&router.id.uuid())
 }
 
 fn for_router(router: &Router) -> Match {

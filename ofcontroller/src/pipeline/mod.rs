@@ -20,6 +20,7 @@ pub mod flood_relays;
 mod flooding;
 mod fragments;
 pub mod gateways;
+mod inside_uplinks;
 mod isolation;
 pub mod layout;
 pub mod matching;

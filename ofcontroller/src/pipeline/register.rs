@@ -174,6 +174,8 @@ bits! { ON_BR_TUN:
     pub const HAS_STANDBY = Subfield::bit(Reg0, 4);
     /// The first standby of one of this node's routers does not answer echoes.
     pub const PEER_NOT_READY = Subfield::bit(Reg0, 5);
+    /// The gateway that is being considered has lost its uplink to a VLAN behind the router.
+    pub const LACKS_UPLINK = Subfield::bit(Reg0, 6);
     /// The port that leads to the active gateway, or all ones.
     pub const LIVE_PEER = Subfield::new(Reg1, 0, 16);
     /// The tunnel port of the first gateway other than this node, live or not. For an echo, each such port in turn.
@@ -186,6 +188,8 @@ bits! { ON_BR_TUN:
     pub const UPTIME = Subfield::new(Reg3, 16, 16);
     /// The port of any peer that answers, or all ones if this gateway is isolated.
     pub const ANY_PEER = Subfield::new(Reg6, 0, 16);
+    /// An echo port of the gateway that is being considered if it is live, or all ones.
+    pub const CANDIDATE = Subfield::new(Reg6, 16, 16);
 }
 
 // Patch ports clear registers, but not the mark.

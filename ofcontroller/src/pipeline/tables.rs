@@ -188,6 +188,10 @@ numbered! {
         Gateway = 12,
         /// Sends a copy of a large flood to each node in this node's part.
         OwnPart = 13,
+        /// Notes that a gateway has lost its uplink to a VLAN behind the router.
+        InsideUplink = 14,
+        /// Makes a gateway the active one if it has every uplink that the router needs.
+        Prefer = 15,
         /// Looks up, on a gateway, all that decides whether a BFD echo for an uplink is answered.
         Echo = 20,
         /// Looks up whether this node is ahead of a standby for some router on that uplink.

@@ -115,7 +115,7 @@ fn node(view: &View, node: &Node, out: &mut Output) -> Option<()> {
                 let of_type = any().bits(TUNNEL_TYPE, type_number(kind));
                 flows.flow(Encapsulate, 100, of_type, actions![clear_mark(), Action::Output(ofport)]);
             }
-            // A port with a fixed peer receives all that the peer sends of that type.
+            // Under an agent of the first release, this port receives all that the peer sends of that type.
             Attachment::Peer { kind, .. } => {
                 flows.flow(Classify, 100, from_port, actions![set_flag(FROM_PEER), arrive(kind)])
             }

@@ -44,6 +44,7 @@ impl Connections {
                 jobs,
                 config.dns_domain.clone(),
                 config.dhcp.clone(),
+                config.flood_fanout,
             )),
             cloud,
             presence,

@@ -12,8 +12,12 @@ use deuteron_topology::{Datapath, Enrolment, Id, Node, TunnelType};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) enum NodeSet {
     All,
-    Gateways,
+    /// Those that have BFD with every other node.
+    Watchers,
 }
+
+/// With two, a node that one of them cannot hear is told from a watcher that hears nobody.
+const MIN_WATCHERS: usize = 2;
 
 /// All that one node's plan reads of another node.
 #[derive(PartialEq)]
@@ -27,12 +31,12 @@ pub(super) struct TunnelEndpoint {
     uplinks: usize,
 }
 
-pub(super) fn endpoints(view: &View, set: NodeSet) -> Arc<[TunnelEndpoint]> {
+pub(super) fn endpoints(view: &View, set: NodeSet, flood_fanout: u16) -> Arc<[TunnelEndpoint]> {
     let revoked = view.referrers::<Enrolment>(Enrolment::REVOKED);
     let revoked = BTreeSet::from_iter(revoked.into_iter().map(|it| Node::id_of(&it.host)));
     let nodes = match set {
         NodeSet::All => Vec::from_iter(view.all::<Node>()),
-        NodeSet::Gateways => view.referrers(Node::GATEWAYS),
+        NodeSet::Watchers => watchers(view, &revoked, flood_fanout),
     };
     let endpoint = |Node { id, facts, .. }: &Node| {
         Some(TunnelEndpoint {
@@ -44,6 +48,20 @@ pub(super) fn endpoints(view: &View, set: NodeSet) -> Arc<[TunnelEndpoint]> {
         })
     };
     nodes.into_iter().filter_map(endpoint).collect()
+}
+
+/// The gateways. A cloud that may have flood relays must notice a dead one, so other nodes make up their number.
+fn watchers<'a>(view: &View<'a>, revoked: &BTreeSet<Id<Node>>, flood_fanout: u16) -> Vec<&'a Node> {
+    let mut watchers = view.referrers::<Node>(Node::GATEWAYS);
+    if watchers.len() < MIN_WATCHERS && view.all::<Node>().nth(flood_fanout.into()).is_some() {
+        let can_watch =
+            |it: &&Node| !it.facts.gateway && it.facts.local_ip.is_some() && !revoked.contains(&it.id);
+        let mut others = Vec::from_iter(view.all::<Node>().filter(can_watch));
+        others.sort_by_key(|it| (it.is_down, it.meta.created_at, it.key));
+        others.truncate(MIN_WATCHERS - watchers.len());
+        watchers.extend(others);
+    }
+    watchers
 }
 
 impl TunnelEndpoint {
@@ -59,18 +77,19 @@ impl TunnelEndpoint {
     }
 }
 
-/// Gateways watch every node, and every node watches the gateways.
+/// Watchers watch every node, and every node watches them.
 pub(super) fn bfd_peers<'a>(
     node: &Node,
     endpoints: impl Fn(NodeSet) -> &'a [TunnelEndpoint],
 ) -> BTreeSet<Peer> {
-    let watched = endpoints(if node.facts.gateway { NodeSet::All } else { NodeSet::Gateways });
+    let is_watcher = endpoints(NodeSet::Watchers).iter().any(|it| it.node == node.id);
+    let watched = endpoints(if is_watcher { NodeSet::All } else { NodeSet::Watchers });
     watched.iter().filter_map(|other| other.as_peer_of(node)).collect()
 }
 
 /// Every node sends echoes to each uplink of each gateway.
 pub(super) fn echoes<'a>(node: &Node, endpoints: impl Fn(NodeSet) -> &'a [TunnelEndpoint]) -> BTreeSet<Echo> {
-    let gateways = endpoints(NodeSet::Gateways).iter().filter(|_| node.facts.capabilities.answers_echoes);
+    let gateways = endpoints(NodeSet::Watchers).iter().filter(|_| node.facts.capabilities.answers_echoes);
     let peers = gateways.filter_map(|other| Some((other.as_peer_of(node)?, other.uplinks)));
     peers
         .flat_map(|(gateway, count)| Uplink::first(count).map(move |uplink| Echo { gateway, uplink }))

@@ -43,6 +43,7 @@ pub(super) struct Planner {
     appliance_jobs: Vec<Job>,
     dns_domain: String,
     dhcp: Arc<DhcpSettings>,
+    flood_fanout: u16,
     controllers: Vec<SocketAddr>,
     servers: Vec<String>,
     epochs: Arc<Epochs>,
@@ -67,12 +68,20 @@ impl Planner {
         appliance_jobs: Vec<Job>,
         dns_domain: String,
         dhcp: Arc<DhcpSettings>,
+        flood_fanout: u16,
     ) -> Self {
         let publisher = Publisher::new(dns_domain.clone());
-        let mut planner =
-            Self { node_configs, appliance_jobs, dns_domain, dhcp, publisher, ..Self::default() };
+        let mut planner = Self {
+            node_configs,
+            appliance_jobs,
+            dns_domain,
+            dhcp,
+            flood_fanout,
+            publisher,
+            ..Self::default()
+        };
         planner.endpoints.mark_stale(NodeSet::All);
-        planner.endpoints.mark_stale(NodeSet::Gateways);
+        planner.endpoints.mark_stale(NodeSet::Watchers);
         planner
     }
 
@@ -166,9 +175,19 @@ impl Planner {
 
     fn refresh_plans(&mut self) {
         let Self {
-            model, node_configs, endpoints, feature_configs, plans, controllers, servers, epochs, ..
+            model,
+            node_configs,
+            endpoints,
+            feature_configs,
+            plans,
+            controllers,
+            servers,
+            epochs,
+            flood_fanout,
+            ..
         } = self;
-        for update in endpoints.refresh(model, |view, &set| Some(peers::endpoints(view, set))) {
+        for update in endpoints.refresh(model, |view, &set| Some(peers::endpoints(view, set, *flood_fanout)))
+        {
             plans.invalidate_external(Input::Endpoints(update.key));
         }
         let config = |view: &View, &(node, index): &(Id<Node>, usize)| {

@@ -40,6 +40,8 @@ pub struct Config {
     /// The domain of ports' names, in lower case and with no final dot.
     pub dns_domain: String,
     pub dhcp: Arc<DhcpSettings>,
+    /// The controller's. A cloud with more nodes may have flood relays.
+    pub flood_fanout: u16,
     pub max_dns_nameservers: usize,
     pub max_subnet_host_routes: usize,
     pub max_allowed_address_pair: usize,
@@ -84,6 +86,7 @@ impl Config {
             base_mac: Self::DEFAULT_BASE_MAC,
             dns_domain: DhcpSettings::default().domain,
             dhcp: Arc::default(),
+            flood_fanout: deuteron_topology::Settings::default().flood_fanout,
             max_dns_nameservers: 5,
             max_subnet_host_routes: 20,
             max_allowed_address_pair: 10,

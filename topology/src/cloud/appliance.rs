@@ -1,5 +1,8 @@
 //! Programs that a gateway node runs for a tenant, each in a namespace that is plugged in like a guest.
 
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
@@ -30,6 +33,12 @@ pub struct Appliance {
     /// How many were given up after they had begun to run.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub lost_successors: u32,
+    /// When its latest checks failed, by the record that was checked. Its own node may turn out to be at fault.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub failed_checks: BTreeMap<Uuid, Timestamp>,
+    /// When its node last stopped being [cut off](Self::is_cut_off).
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rejoined_at: Option<Timestamp>,
 }
 
 fn is_zero(count: &u32) -> bool {
@@ -48,6 +57,8 @@ impl Appliance {
             uses_low_ports: false,
             failed_successor: None,
             lost_successors: 0,
+            failed_checks: BTreeMap::new(),
+            rejoined_at: None,
         }
     }
 
@@ -122,10 +133,7 @@ impl Appliance {
     pub fn is_cut_off(&self, model: &Model) -> bool {
         let place =
             model.get(self.port).and_then(|port| model.get(port.node()?).zip(model.get(port.network)));
-        place.is_some_and(|(node, network)| match network.uses_physnet_on(&node.facts) {
-            true => network.has_dead_uplink_on(node),
-            false => node.is_down,
-        })
+        place.is_some_and(|(node, network)| network.is_lost_on(node))
     }
 }
 

@@ -89,6 +89,11 @@ impl Network {
         physnet.is_some_and(|physnet| node.dead_physnets.contains(physnet))
     }
 
+    /// Whether the node is known to have lost the uplink or the tunnels by which it reaches this network.
+    pub fn is_lost_on(&self, node: &Node) -> bool {
+        if self.uses_physnet_on(&node.facts) { self.has_dead_uplink_on(node) } else { node.is_down }
+    }
+
     /// For its frames that go by tunnel though it is flat or VLAN, or on their way to a relay.
     pub fn reserved_tunnel_id(&self) -> u32 {
         RESERVED_TUNNEL_IDS.start() | self.key.0

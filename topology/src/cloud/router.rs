@@ -61,8 +61,10 @@ impl Router {
 
     /// Whether the node has lost its uplink to an inside VLAN, by which it would send that network's replies.
     pub fn has_dead_inside_uplink_on(&self, node: &Node, model: &Model) -> bool {
-        let interfaces = model.referrers::<Port>(self.id).filter(|port| port.interface_of().is_some());
-        let mut networks = interfaces.filter_map(|port| model.get(port.network));
+        let interfaces =
+            model.referrers::<Port>(self.id).filter(|it| it.interface_of().is_some() && it.admin_state_up);
+        let mut networks =
+            interfaces.filter_map(|port| model.get(port.network)).filter(|it| it.admin_state_up);
         !node.dead_physnets.is_empty() && networks.any(|network| network.has_dead_uplink_on(node))
     }
 

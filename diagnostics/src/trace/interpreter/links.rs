@@ -141,9 +141,7 @@ impl<'a> Interpreter<'a> {
         }
         let last = self.note(pass.last, from.id, &pass.packet, EventKind::Tunnelled { kind, to });
         let (switch, source) = (self.open(to.id, Bridge::Tunnel, &pass.packet, last)?, from.facts.local_ip?);
-        let (port, _) = switch
-            .port_to(&Attachment::Peer { address: source, kind })
-            .or(switch.port_to(&Attachment::Tunnel(kind)))?;
+        let (port, _) = switch.port_to(&Attachment::Tunnel(kind))?;
         let (mut packet, family) = (pass.packet.sent(), Family::from(address));
         packet.set(Field::TunId, pass.packet.get(Field::TunId));
         packet.set(family.pick(Field::TunSrc, Field::TunIpv6Src), address_number(source));

@@ -12,8 +12,8 @@ use tokio::time::Instant;
 use super::liveness::Health;
 use crate::controller::since::Since;
 
-/// For the new instance to catch up with the old one.
-const READY_TIMEOUT: Duration = Duration::from_secs(10);
+/// For the old instance's port to come back, if it is down.
+const PORT_TIMEOUT: Duration = Duration::from_secs(10);
 /// After this, a new instance that does not work is removed, and the move starts afresh.
 const START_TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -59,7 +59,8 @@ impl Handovers {
                 HandoverStep::Finishing if has_died(active) => Verdict::End,
                 HandoverStep::Starting if !is_wanted() => Verdict::End,
                 HandoverStep::Starting => {
-                    starting(&second.progress, [active.status, port.status], has_lasted)
+                    let is_retry = appliance.failed_successor.is_some();
+                    starting(&second.progress, [active.status, port.status], is_retry, has_lasted)
                 }
                 HandoverStep::Finishing => finishing(&second.progress, drain_timeout, has_lasted),
             };
@@ -77,16 +78,20 @@ impl Handovers {
 fn starting(
     progress: &HandoverProgress,
     [old, new]: [PortStatus; 2],
+    is_retry: bool,
     has_lasted: impl Fn(Duration) -> bool,
 ) -> Verdict {
     let is_ready = match progress {
         HandoverProgress::Done => true,
-        HandoverProgress::Unreported | HandoverProgress::Busy => has_lasted(READY_TIMEOUT),
-        HandoverProgress::Failed(_) => false,
+        // A tenant's peer or member that only ever answers the old instance must not hold the node.
+        HandoverProgress::Busy => is_retry && has_lasted(START_TIMEOUT),
+        HandoverProgress::Unreported | HandoverProgress::Failed(_) => false,
     };
-    // Neither port works if the tenant has disabled the network, and that must not hold the node.
-    let has_nothing_to_lose = old != PortStatus::Active && has_lasted(READY_TIMEOUT);
-    if is_ready && (new == PortStatus::Active || has_nothing_to_lose) {
+    // Nor must a disabled network, on which neither port works.
+    let has_nothing_to_lose = old != PortStatus::Active
+        && matches!(progress, HandoverProgress::Done | HandoverProgress::Busy)
+        && has_lasted(PORT_TIMEOUT);
+    if is_ready && new == PortStatus::Active || has_nothing_to_lose {
         Verdict::Switch
     } else if has_lasted(START_TIMEOUT) {
         Verdict::End
@@ -117,22 +122,34 @@ mod tests {
     }
 
     #[test]
-    fn traffic_never_goes_to_an_instance_that_is_unplugged_or_has_failed() {
+    fn traffic_never_goes_to_an_instance_that_is_unplugged_lags_or_has_failed() {
         for (progress, port, seconds, verdict) in [
             (Done, PortStatus::Active, 0, Switch),
             (Done, PortStatus::Down, 59, Wait),
-            (Busy, PortStatus::Active, 9, Wait),
-            (Busy, PortStatus::Active, 10, Switch),
+            (Busy, PortStatus::Active, 59, Wait),
+            (Busy, PortStatus::Active, 60, End),
+            (Unreported, PortStatus::Active, 59, Wait),
+            (Unreported, PortStatus::Active, 60, End),
             (Failed(String::new()), PortStatus::Active, 59, Wait),
             (Failed(String::new()), PortStatus::Active, 60, End),
         ] {
             assert_eq!(
-                starting(&progress, [PortStatus::Active, port], for_seconds(seconds)),
+                starting(&progress, [PortStatus::Active, port], false, for_seconds(seconds)),
                 verdict,
                 "{progress:?} {seconds}"
             );
         }
-        assert_eq!(starting(&Done, [PortStatus::Down; 2], for_seconds(10)), Switch, "a disabled network");
+    }
+
+    #[test]
+    fn no_tenant_keeps_a_new_instance_from_starting_for_ever() {
+        assert_eq!(
+            starting(&Busy, [PortStatus::Down; 2], false, for_seconds(10)),
+            Switch,
+            "a disabled network"
+        );
+        assert_eq!(starting(&Busy, [PortStatus::Active; 2], true, for_seconds(59)), Wait);
+        assert_eq!(starting(&Busy, [PortStatus::Active; 2], true, for_seconds(60)), Switch);
     }
 
     #[test]

@@ -24,24 +24,25 @@ impl DownNodes {
         &mut self,
         model: &Model,
         is_alive: impl Fn(&Node) -> bool,
+        is_connected: impl Fn(&Node) -> bool,
         leases: &Leases,
         now: Instant,
     ) -> Vec<StatusUpdate> {
         let (alive, silent): (Vec<&Node>, Vec<_>) = model.all().partition(|node| is_alive(node));
-        self.silent.refresh(silent.iter().map(|node| node.id), now);
         self.seen.retain(|&node| model.get(node).is_some());
         self.seen.extend(alive.iter().map(|node| node.id));
 
         // Servers may see a node differently, so one that holds its lease has the last word.
         let returned = alive.iter().filter(|node| node.is_down && leases.owns(node.id));
         let dying = silent.iter().filter(|node| !node.is_down);
-        // When most fall silent at once, the fault is more likely with whoever listens.
+        // When most fall silent at once, the fault is more likely with whoever listens. A connected gateway that
+        // none hears is cut off, whoever is at fault.
         let is_credible = dying.clone().count() <= alive.len();
+        let dying = dying.filter(|node| is_credible || node.facts.gateway && is_connected(node));
+        self.silent.refresh(dying.clone().map(|node| node.id), now);
         let dead = dying.filter(|node| {
             let patience = if self.seen.contains(&node.id) { PATIENCE } else { RECONNECT_TIMEOUT };
-            is_credible
-                && leases.other_holder(node.id).is_none()
-                && self.silent.has_held(&node.id, patience, now)
+            leases.other_holder(node.id).is_none() && self.silent.has_held(&node.id, patience, now)
         });
         returned
             .chain(dead)

@@ -59,10 +59,9 @@ impl Controller {
 
         let has_relays = model.all::<Node>().nth(self.compiler.settings().flood_fanout.into()).is_some();
         let is_asked = has_relays || model.referrers::<Node>(Node::GATEWAYS).next().is_some();
-        let is_alive = |node: &Node| {
-            !is_asked || bfd.answers(node, None).unwrap_or(bridges.get(&(node.id, Bridge::Tunnel)).is_some())
-        };
-        failover.updates.extend(failover.down_nodes.changes(model, is_alive, leases, now));
+        let is_connected = |node: &Node| bridges.get(&(node.id, Bridge::Tunnel)).is_some();
+        let is_alive = |node: &Node| !is_asked || bfd.answers(node, None).unwrap_or(is_connected(node));
+        failover.updates.extend(failover.down_nodes.changes(model, is_alive, is_connected, leases, now));
         *failover.due.insert(now + INTERVAL)
     }
 }

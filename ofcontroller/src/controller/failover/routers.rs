@@ -39,7 +39,9 @@ enum Fitness {
     Unknown,
     /// It works, and is better than one that does not.
     Draining,
-    /// It answers echoes, but hears no upstream router, or lacks the router's flows or one of its inside networks.
+    /// It serves all but a VLAN behind the router.
+    LacksInside,
+    /// It answers echoes, but hears no upstream router, or lacks the router's flows.
     Failing,
     /// The switches pass it over. It may only be holding back until it is behind the others.
     NotReady,
@@ -97,11 +99,10 @@ impl Gateways {
                 Fitness::NotReady
             } else if evidence.is_ready(node, uplink) != Some(true) {
                 Fitness::Unknown
-            } else if cut_off.contains(&(node.id, outside.id))
-                || node.failed.contains(&router.id.uuid())
-                || router.has_dead_inside_uplink_on(node, model)
-            {
+            } else if cut_off.contains(&(node.id, outside.id)) || node.failed.contains(&router.id.uuid()) {
                 Fitness::Failing
+            } else if router.has_dead_inside_uplink_on(node, model) {
+                Fitness::LacksInside
             } else if node.is_draining {
                 let is_active = router.gateway_nodes().first().is_some_and(|it| it.node == node.id);
                 if is_active && is_copying(node, router) { Fitness::Unknown } else { Fitness::Draining }
@@ -159,7 +160,8 @@ mod tests {
 
     #[test]
     fn a_gateway_gives_way_only_to_one_that_is_known_to_work() {
-        let cases: [(&[Fitness], &[usize]); 10] = [
+        let cases: [(&[Fitness], &[usize]); 11] = [
+            (&[Failing, LacksInside], &[1, 0]),
             (&[NotReady, Failing], &[1, 0]),
             (&[Failing, Good, Good], &[1, 2, 0]),
             (&[Good, Failing, Good], &[0, 2, 1]),

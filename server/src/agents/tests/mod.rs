@@ -195,6 +195,7 @@ impl Cloud {
             self.session.registry.hooks().to_vec(),
             "cloud".into(),
             Default::default(),
+            2,
         )
     }
 
@@ -265,7 +266,7 @@ fn a_configuration_reaches_only_the_agents_that_have_its_feature() {
 
     let (mut cloud, id) = (Cloud::new(), Node::id_of(&host(0)));
     let config = NodeConfig::new(|_, node| Host(node.host().into()));
-    let mut planner = Planner::new(vec![config], Vec::new(), "cloud".into(), Default::default());
+    let mut planner = Planner::new(vec![config], Vec::new(), "cloud".into(), Default::default(), 2);
     let mut received = |cloud: &Cloud| {
         planner.advance(cloud.session.model.clone());
         planner.subscribe(id).borrow().plan.as_ref().unwrap().features.get::<Host>().unwrap()

@@ -11,6 +11,8 @@ use deuteron_topology::features::load_balancer::{
 };
 use deuteron_topology::{Appliance, Id, InstanceRole, Meta, Model, Network, Record};
 use ipnet::IpNet;
+use jiff::SignedDuration;
+use uuid::Uuid;
 
 use super::component::Component;
 use super::component::is_monitored;
@@ -34,8 +36,17 @@ pub(super) const JOB: Job = Job {
         })
     },
     store_health: |tx, id, works| tx.change::<Member>(Id::new(id), |member| member.is_healthy = Some(works)),
+    recovery_time,
+    can_prepare: |_, _| true,
     on_report: super::traffic::record,
 };
+
+/// The check that is under way may still fail, and then enough others must pass.
+fn recovery_time(model: &Model, member: Uuid) -> Option<SignedDuration> {
+    let monitor = model.referrers::<HealthMonitor>(model.get::<Member>(Id::new(member))?.pool).next()?;
+    let round = i64::from(monitor.delay) + i64::from(monitor.timeout);
+    Some(SignedDuration::from_secs(round * (1 + i64::from(monitor.max_retries))))
+}
 
 pub(super) fn register(registry: &mut Registry) {
     registry

@@ -7,7 +7,7 @@ use deuteron_protocol::FeatureConfigs;
 use deuteron_protocol::appliance::{ApplianceNetwork, AppliancePlan, ApplianceRoute};
 use deuteron_protocol::features::vpn::{Tunnel, Tunnels};
 use deuteron_topology::features::vpn::STRONGSWAN;
-use deuteron_topology::features::vpn::SiteConnection;
+use deuteron_topology::features::vpn::{Initiator, SiteConnection};
 use deuteron_topology::{Appliance, Family, Id, InstanceRole, Model, Network, Port, Router, Subnet};
 use ipnet::{IpNet, Ipv4Net, Ipv6Net};
 
@@ -39,6 +39,12 @@ pub(super) const JOB: Job = Job {
         })
     },
     store_health: |tx, id, works| tx.change::<SiteConnection>(Id::new(id), |it| it.is_up = works),
+    recovery_time: |_, _| None,
+    can_prepare: |model, id| {
+        model
+            .get::<SiteConnection>(Id::new(id))
+            .is_some_and(|it| it.peer.initiator != Initiator::ResponseOnly)
+    },
     on_report: |_, _, _| {},
 };
 

@@ -2,6 +2,7 @@
 //! report. The controller chooses their nodes, since it knows which are alive.
 
 mod moves;
+mod outages;
 mod statuses;
 
 use deuteron_protocol::appliance::{AppliancePlan, ApplianceStatuses};
@@ -10,6 +11,7 @@ use deuteron_topology::{
     AddressPair, Appliance, Id, Link, Model, Network, Node, Port, PortSecurity, Program, Record, Subnet,
 };
 use ipnet::IpNet;
+use jiff::SignedDuration;
 use uuid::Uuid;
 
 use super::ml2::WantedIp;
@@ -31,6 +33,11 @@ pub(crate) struct Job {
     /// Whether this record belongs to the appliance, and its stored health differs from the reported one.
     pub health_differs: fn(&Model, &Appliance, Uuid, bool) -> bool,
     pub store_health: fn(&mut Transaction, Uuid, bool) -> Result<()>,
+    /// The longest that the record's check may go on failing once the appliance has its network back. `None` if
+    /// an outage of that network does not fail it.
+    pub recovery_time: fn(&Model, Uuid) -> Option<SignedDuration>,
+    /// Whether a second instance can make the record work before it takes the traffic.
+    pub can_prepare: fn(&Model, Uuid) -> bool,
     /// Takes from each report of a node whatever the feature keeps in memory.
     pub on_report: fn(&Registry, Id<Node>, &ApplianceStatuses),
 }
@@ -54,6 +61,7 @@ pub(super) fn register(registry: &mut Registry) {
         .extend::<Port>()
         .before_update(move |_, old, _, input| if input.is_from_client() { guard(old) } else { Ok(()) })
         .before_delete(move |_, port| guard(port));
+    outages::register(registry);
 }
 
 /// Makes the owner's appliance, with an address in each subnet. It may also use those in `further`.

@@ -4,7 +4,7 @@ use deuteron_protocol::appliance::{ApplianceStatus, ApplianceStatuses};
 use deuteron_topology::{Appliance, Handover, HandoverProgress, HandoverStep, Id, Model, Node};
 use uuid::Uuid;
 
-use super::{Job, job_of};
+use super::{Job, job_of, outages};
 use crate::access::Caller;
 use crate::cloud::Cloud;
 use crate::resource::Transaction;
@@ -51,23 +51,24 @@ fn news(
     status: &ApplianceStatus,
 ) -> Option<News> {
     let stored = model.get(id)?;
-    let differs = job_of(jobs, stored.program)?.health_differs;
+    let job = job_of(jobs, stored.program)?;
     let health = status.health.iter().map(|(&id, &works)| (id, works));
-    let mut health = Vec::from_iter(health.filter(|&(id, works)| differs(model, stored, id, works)));
+    let mut health =
+        Vec::from_iter(health.filter(|&(id, works)| (job.health_differs)(model, stored, id, works)));
     let problem = status.problem.as_ref();
     let problem =
         problem.map(|it| it[..it.floor_char_boundary(MAX_PROBLEM_BYTES)].replace(char::is_control, " "));
     let mut appliance = stored.clone();
     if stored.node(model) == Some(node) {
         appliance.problem = problem;
-        // Its failed checks then say nothing of members that other nodes still reach.
-        if stored.is_cut_off(model) {
-            health.retain(|&(_, works)| works);
+        health.retain(|&(id, works)| works || outages::accept_failure(model, job, &mut appliance, id));
+        if !health.is_empty() {
+            outages::forget_old_failures(&mut appliance);
         }
     } else {
         let second = appliance.handover.as_mut().filter(|it| it.role() == status.role)?;
         model.get(second.port).filter(|port| port.node() == Some(node))?;
-        let misses_some = health.drain(..).any(|(_, works)| !works);
+        let misses_some = health.drain(..).any(|(id, works)| !works && (job.can_prepare)(model, id));
         second.progress = match (problem, &*second) {
             (Some(problem), _) => HandoverProgress::Failed(problem),
             (None, Handover { step: HandoverStep::Starting, .. }) if misses_some => HandoverProgress::Busy,

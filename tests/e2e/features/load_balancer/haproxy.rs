@@ -199,3 +199,31 @@ fn haproxy_leaves_a_dead_uplink_and_blames_no_member_for_it() {
     assert_eq!(status(), "ONLINE");
     client.ask(Tcp, tcp.address);
 }
+
+#[test]
+fn the_only_gateway_blames_no_member_for_its_dead_tunnels() {
+    let site = Site::on(Lab::up("--nodes 2 --compute-only 1"), json!({}));
+    let network = site.inside("vxlan", "10.1.0.0/24");
+    let [client, member] = ["client", "member"].map(|name| site.guest(name, "node2", &network));
+    let _responder = member.respond(MEMBER_PORT);
+    let balancer = Balancer::on(&site.api, &network["subnets"][0]);
+    let tcp = balancer.serve("TCP", 80, &[member.ip()]);
+    // This fails before a server can notice the cause.
+    let check = json!({"type": "TCP", "delay": 1, "timeout": 1, "max_retries": 1, "max_retries_down": 1});
+    site.api.create("healthmonitor", merged(check, json!({"pool_id": tcp.pool.id()})));
+    let status = || site.api.show(&tcp.members[0])["operating_status"].clone();
+    wait_for(status, "ONLINE");
+    site.settle();
+
+    let log = format!("cat {}/node1/keys/appliances/*/haproxy.log", site.dir().display());
+    let failures = || site.exec("node1", &log).matches("is DOWN, reason").count();
+    let before = failures();
+    site.set_tunnel_carrier("node1", false);
+    wait_until("its check fails", || failures() > before);
+    site.control("stop node1/agent");
+    site.control("start node1/agent");
+    Lab::settle(&site);
+    wait_for(status, "ONLINE");
+    Lab::settle(&site);
+    client.ask(Tcp, tcp.address);
+}

@@ -100,6 +100,35 @@ async fn the_status_tree_follows_what_the_appliances_node_reports() {
 }
 
 #[tokio::test]
+async fn checks_that_fail_around_an_outage_of_their_own_node_do_not_count() {
+    let cloud = Cloud::start().await;
+    let (mut agent, site) = (Agent::join(&cloud, &gateway(1)).await, Site::build(&cloud).await);
+    let appliance = place(&cloud, &site.records["loadbalancer"], "node1").await;
+    let mut status_after = async |works| {
+        let health = [(id(&site.records["member"]).parse().unwrap(), works)].into();
+        let status = ApplianceStatus { health, ..ApplianceStatus::default() };
+        agent.send(&AgentMessage::Appliances([(appliance, status)].into())).await;
+        news(&mut agent).await;
+        site.show("member").await["operating_status"].take()
+    };
+    let mark = async |is_down| {
+        let node = Node::id_of("node1");
+        cloud.updates.send_replace(vec![StatusUpdate::Liveness { node, is_down }]);
+        eventually(async || cloud.feed.model.borrow().get(node).unwrap().is_down == is_down).await;
+    };
+    assert_eq!(status_after(true).await, "ONLINE");
+    assert_eq!(status_after(false).await, "ERROR");
+    mark(true).await;
+    assert_eq!(status_after(false).await, "ONLINE");
+    mark(false).await;
+    assert_eq!(status_after(false).await, "ONLINE", "its checks need time to pass again");
+
+    site.put("healthmonitor", json!({"delay": 1, "timeout": 1})).await.expect(200);
+    let status_after = tokio::sync::Mutex::new(status_after);
+    eventually(async || status_after.lock().await(false).await == "ERROR").await;
+}
+
+#[tokio::test]
 async fn a_redirects_url_reaches_the_node_unchanged() {
     const URL: &str = "https://example.com/a%20b/it's?c=%25#top";
     let cloud = Cloud::start().await;
