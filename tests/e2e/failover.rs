@@ -246,9 +246,7 @@ fn routers_leave_a_gateway_that_hears_no_upstream_router_if_another_does() {
 fn a_gateway_that_loses_an_inside_vlan_is_left_with_no_server_and_does_not_preempt() {
     let site = Site::on(Lab::up("--nodes 3 --physnets 2"), json!({}));
     site.deuteron("node drain node3").succeeds();
-    let fields = json!({"provider:network_type": "vlan", "provider:physical_network": "physnet2", "provider:segmentation_id": 7});
-    let network = site.api.create("network", fields);
-    site.api.add_interface(&site.router, &site.api.subnet(&network, "10.1.0.0/24", json!({})));
+    let network = site.vlan_on("physnet2", "10.1.0.0/24");
     let routed = Routed::on(site, &network);
     let set_inside_carrier =
         |node: &str, state| routed.exec("wire", &format!("ip link set {node}-eth2 {state}"));

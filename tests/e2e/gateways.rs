@@ -72,6 +72,42 @@ fn fragments_and_errors_cross_snat() {
 }
 
 #[test]
+fn a_vlans_full_sized_packets_are_told_of_the_tunnel_to_the_gateway() {
+    let site = Site::on(Lab::up("--nodes 2 --physnets 2"), json!({}));
+    let network = site.vlan_on("physnet2", "10.1.0.0/24");
+    let [active, standby] = site.gateways().try_into().unwrap();
+    let [near, far] =
+        [("near", &active), ("far", &standby)].map(|(name, node)| site.guest(name, node, &network));
+    let outside = site.outside();
+    site.settle();
+    for guest in [&near, &far] {
+        guest.ping(INTERNET);
+        guest.echo(INTERNET, &outside, INTERNET, 4000);
+    }
+    assert_eq!(near.icmp_error_for(INTERNET, 64, 1472).kind, IcmpKind::PortUnreachable);
+    assert_eq!(far.icmp_error_for(INTERNET, 64, 1422).kind, IcmpKind::PortUnreachable);
+    assert_eq!(far.icmp_error_for(INTERNET, 64, 1423).kind, IcmpKind::TooBig(1450));
+    site.exec("far", "ip route flush cache");
+    far.exchange_tcp(&outside, INTERNET);
+
+    // A gateway that lacks the VLAN needs a tunnel for the replies too.
+    let config = site.dir().join(&active).join("agent.ini");
+    site.exec(&active, &format!("sed -i s/,physnet2:br-ex2// {}", config.display()));
+    site.api.delete(&near.port);
+    site.control(&format!("stop {active}/agent"));
+    site.control(&format!("start {active}/agent"));
+    Lab::settle(&site);
+    far.wait_to_reach(INTERNET);
+    far.echo(INTERNET, &outside, INTERNET, 4000);
+    let (client, server) = (far.udp((far.ip(), 0)), outside.udp((INTERNET, 0)));
+    client.send_to(b"hello", server.local_addr().unwrap()).unwrap();
+    let source = server.recv_from(&mut [0; 16]).unwrap().1;
+    server.send_to(&[0; 1472], source).unwrap();
+    let route = || site.exec("outside", &format!("ip route get {}", source.ip()));
+    wait_until("outside has learned the MTU", || route().contains("mtu 1450"));
+}
+
+#[test]
 fn a_subnet_in_the_external_scope_is_not_translated() {
     let lab = Lab::up("--nodes 3 --compute-only 1");
     let pool = scoped_pool(&lab);

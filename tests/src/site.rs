@@ -78,6 +78,13 @@ impl Site {
         self.behind(&self.router, network_type, cidr)
     }
 
+    pub fn vlan_on(&self, physnet: &str, cidr: &str) -> Record {
+        let fields = json!({"provider:network_type": "vlan", "provider:physical_network": physnet, "provider:segmentation_id": 7});
+        let network = self.api.create("network", fields);
+        self.api.add_interface(&self.router, &self.api.subnet(&network, cidr, json!({})));
+        network
+    }
+
     pub fn behind(&self, router: &Record, network_type: &str, cidr: &str) -> Record {
         let network = self.api.show(&self.api.network(network_type, cidr));
         self.interface(router, "add", json!({"subnet_id": network["subnets"][0]}));

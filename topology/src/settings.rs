@@ -18,6 +18,8 @@ pub struct Settings {
     pub connection_drain_seconds: u32,
     /// The most nodes that a flood is tunnelled to without relays.
     pub flood_fanout: u16,
+    /// The largest packet that fits every type of tunnel.
+    pub tunnel_mtu: u16,
     pub features: FeatureSettings,
 }
 
@@ -29,6 +31,7 @@ impl Default for Settings {
             migration_grace_seconds: 900,
             connection_drain_seconds: 240,
             flood_fanout: 256,
+            tunnel_mtu: 1450,
             features: FeatureSettings::default(),
         }
     }

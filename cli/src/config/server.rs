@@ -284,6 +284,7 @@ fn guests(config: &Config) -> Result<GuestSettings> {
         flood_fanout: config
             .get_with("deuteron", "flood_fanout", within(2..=700))?
             .unwrap_or(default.flood_fanout),
+        tunnel_mtu: ml2(config)?.tunnel_mtu(TunnelType::Vxlan.overhead()),
         features: default.features,
     })
 }

@@ -42,6 +42,7 @@ pub mod switching;
 mod tables;
 mod throttle;
 mod tunnel_admission;
+mod tunnel_mtu;
 mod tunnels;
 mod underlay;
 pub mod upstream_probes;
@@ -108,6 +109,7 @@ pub fn add_rules(rules: &mut Rules, layout: &Layout, observed: Vec<PortPredicate
         dhcp::register,
         echoes::register,
         isolation::register,
+        tunnel_mtu::register,
         election::register,
         external_addresses::register,
         floating_ips::register,

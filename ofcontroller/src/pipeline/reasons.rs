@@ -97,6 +97,8 @@ numbered! {
         Advertised = 13,
         /// An upstream router has answered a gateway node's probe.
         UpstreamAnswer = 14,
+        /// A routed packet must cross a tunnel, and does not fit.
+        TooBigForTunnel = 15,
     }
 }
 

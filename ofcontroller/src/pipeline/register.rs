@@ -87,7 +87,7 @@ bits! { ON_BR_INT:
     pub const TRANSLATED = Subfield::bit(Reg0, 19);
     /// The packet's route leads to the external network.
     pub const OUTWARD = Subfield::bit(Reg0, 20);
-    /// The packet exceeds the MTU of the network that its route leads to.
+    /// The packet exceeds the MTU of the network that its route leads to, or of the tunnel on the way.
     pub const TOO_BIG = Subfield::bit(Reg0, 21);
     /// The flags that are cleared when a packet enters a router.
     pub const ROUTER_FLAGS as Span = Subfield::new(Reg0, 16, 6);

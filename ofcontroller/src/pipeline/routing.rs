@@ -242,18 +242,22 @@ pub fn route_via(router_ports: &RouterPorts, router_port: &RouterPort, next_hop:
     ]
 }
 
+/// Sets `TOO_BIG` if the packet exceeds `mtu`.
+pub(super) fn check_length(mtu: u16) -> Action {
+    Action::CheckPktLarger { length: mtu.saturating_add(ETHERNET_HEADER), dst: TOO_BIG }
+}
+
 fn routes(view: &View, flows: &mut FlowWriter, router: &Router, router_ports: &RouterPorts) {
     let to = |prefix: IpNet| in_router(router.key).to(prefix);
     // The check costs every packet of a flow, and what came from the narrowest network fits any.
     for router_port in router_ports.all.iter().filter(|router_port| router_ports.has_smaller_mtu(router_port))
     {
-        let length = router_port.network.mtu.saturating_add(ETHERNET_HEADER);
         let narrowing = in_router(router.key).bits(NETWORK, router_port.network.key).flagged(FROM_LARGER_MTU);
         flows.flow(
             Table::PacketLengthCheck,
             100,
             narrowing,
-            [Action::CheckPktLarger { length, dst: TOO_BIG }, resubmit(Table::Forward)],
+            [check_length(router_port.network.mtu), resubmit(Table::Forward)],
         );
     }
     let route_via = |router_port, next_hop| route_via(router_ports, router_port, next_hop);

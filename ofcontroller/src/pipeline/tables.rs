@@ -124,6 +124,8 @@ numbered! {
         StaticNeighbours = 50,
         /// Looks up the MAC that was last seen with an address.
         LearnedNeighbours = 51,
+        /// Punts a routed packet of a provider network that is too big for the tunnel ahead of it.
+        TunnelLengthCheck = 52,
         /// Hands a packet to br-tun, which knows from BFD which gateway node is active.
         ToGateway = 60,
         /// Takes a packet that br-tun has handed to this node as the router's active gateway.

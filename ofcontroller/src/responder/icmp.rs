@@ -27,9 +27,14 @@ pub fn send_error(
 ) -> Option<()> {
     let (ethernet, original) = packet.packet.split_at_checked(ETHERNET_HEADER)?;
     let (ip, _) = LaxIpSlice::from_slice(original).ok()?;
-    let fits = original.len() <= network.mtu.into();
-    if reason == Punt::TooBig && ip.ipv4().is_some_and(|ip| fits || !ip.header().dont_fragment()) {
-        for fragment in if fits { vec![original.to_vec()] } else { fragments(original, network.mtu)? } {
+    let mtu = match reason {
+        Punt::TooBigForTunnel => network.mtu.min(context.compiler.settings().tunnel_mtu),
+        _ => network.mtu,
+    };
+    let (fits, is_too_big) =
+        (original.len() <= mtu.into(), matches!(reason, Punt::TooBig | Punt::TooBigForTunnel));
+    if is_too_big && ip.ipv4().is_some_and(|ip| fits || !ip.header().dont_fragment()) {
+        for fragment in if fits { vec![original.to_vec()] } else { fragments(original, mtu)? } {
             context.send(
                 node,
                 [ethernet, &fragment].concat(),
@@ -38,7 +43,7 @@ pub fn send_error(
         }
         return Some(());
     }
-    if !deserves_error(&ip, reason == Punt::TooBig) {
+    if !deserves_error(&ip, is_too_big) {
         return None;
     }
     let family = Family::from(ip.source_addr());
@@ -46,8 +51,8 @@ pub fn send_error(
         (Punt::TimeExceeded, _) => (family.pick(11, 3), 0, 0),
         (Punt::PortUnreachable, Family::V4) => (3, 3, 0),
         (Punt::PortUnreachable, Family::V6) => (1, 4, 0),
-        (_, Family::V4) => (3, 4, u32::from(network.mtu)),
-        (_, Family::V6) => (2, 0, u32::from(network.mtu)),
+        (_, Family::V4) => (3, 4, u32::from(mtu)),
+        (_, Family::V6) => (2, 0, u32::from(mtu)),
     };
     // After NAT the error must look like the inside host's own, so that conntrack translates it back.
     let is_translated = [TRANSLATED, DNATED].into_iter().any(|flag| packet.metadata.get_bits(flag) == 1);

@@ -134,7 +134,7 @@ impl Responder {
             Punt::Unresolved => self.neighbours.resolve(context, node, network, packet),
             Punt::Arrived => self.migrations.receive(named?, node),
             Punt::Stale => stale_dnat::flush(context, node, packet),
-            Punt::TimeExceeded | Punt::PortUnreachable | Punt::TooBig => {
+            Punt::TimeExceeded | Punt::PortUnreachable | Punt::TooBig | Punt::TooBigForTunnel => {
                 icmp::send_error(context, node, network, packet, punt)
             }
         }

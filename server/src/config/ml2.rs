@@ -28,6 +28,12 @@ pub struct Ml2Config {
 }
 
 impl Ml2Config {
+    /// The largest packet that fits a tunnel with this many bytes of headers besides the outer IP header.
+    pub fn tunnel_mtu(&self, headers: u16) -> u16 {
+        let path_mtu = self.global_physnet_mtu.min(self.path_mtu.unwrap_or(u16::MAX));
+        path_mtu.saturating_sub(headers).saturating_sub(if self.overlay_is_ipv6 { 40 } else { 20 })
+    }
+
     pub const VLAN_IDS: RangeInclusive<u32> = 1..=4094;
 
     pub fn tunnel_ids(kind: TunnelType) -> RangeInclusive<u32> {

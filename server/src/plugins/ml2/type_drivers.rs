@@ -117,23 +117,17 @@ struct Tunnel {
 
 impl Tunnel {
     fn new(kind: TunnelType, config: &Ml2Config) -> Self {
-        let outer_ip_header = if config.overlay_is_ipv6 { 40 } else { 20 };
         let other_headers = match kind {
             TunnelType::Geneve => config.geneve_header_size,
             TunnelType::Vxlan | TunnelType::Gre => kind.overhead(),
         };
-        let path_mtu = config.global_physnet_mtu.min(config.path_mtu.unwrap_or(u16::MAX));
         let (first_reserved, last_reserved) = RESERVED_TUNNEL_IDS.into_inner();
         let around_reserved = |range: &RangeInclusive<u32>| {
             let (first, last) = range.clone().into_inner();
             [first..=last.min(first_reserved - 1), first.max(last_reserved + 1)..=last]
         };
         let ranges = config.tunnel_ranges.get(&kind).into_iter().flatten().flat_map(around_reserved);
-        Self {
-            kind,
-            ranges: ranges.collect(),
-            mtu: path_mtu.saturating_sub(outer_ip_header).saturating_sub(other_headers),
-        }
+        Self { kind, ranges: ranges.collect(), mtu: config.tunnel_mtu(other_headers) }
     }
 }
 

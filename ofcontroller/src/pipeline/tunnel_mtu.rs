@@ -1,0 +1,58 @@
+//! A provider network's MTU leaves no room for a tunnel's headers. Where a router sends such a network's packets
+//! through a tunnel, it therefore treats the tunnel as a link with a smaller MTU.
+
+use deuteron_openflow::Match;
+use deuteron_topology::{Network, Node, Router, Scope};
+
+use super::external_addresses::has_interfaces;
+use super::matching::{MatchExt, in_router, on_network};
+use super::register::{AT_GATEWAY, ENTRY, OUTWARD, TOO_BIG};
+use super::router_ports::RouterPorts;
+use super::routing::check_length;
+use super::{Punt, Table, resubmit};
+use crate::compiler::{FlowWriter, Output, Rules, View};
+
+pub fn register(rules: &mut Rules) {
+    rules.each(to_gateway);
+    rules.each_held(to_other_physnet);
+}
+
+fn exceeds_tunnels(view: &View, network: &Network) -> bool {
+    network.is_provider() && network.mtu > view.settings.tunnel_mtu
+}
+
+fn to_gateway(view: &View, router: &Router, out: &mut Output) -> Option<()> {
+    let active = router.gateway_nodes().first()?.node;
+    let router_ports = RouterPorts::of(view, router);
+    exceeds_tunnels(view, router_ports.external()?.network).then_some(())?;
+    let leaving = || in_router(router.key).flagged(OUTWARD).unflagged(AT_GATEWAY);
+    for inside in router_ports.interfaces().filter(|it| exceeds_tunnels(view, it.network)) {
+        let mut flows = out.br_int(Scope::of(router.id));
+        check(view, &mut flows, leaving().bits(ENTRY, inside.network.key), Table::ToGateway);
+        let mut flows = out.br_int(Scope::of(active));
+        let packets = leaving().bits(ENTRY, inside.network.key);
+        flows.flow(Table::PostRouting, 30, packets, [resubmit(Table::ToGateway)]);
+    }
+    Some(())
+}
+
+/// A node that has no physical network routes only what comes from tunnel networks, and that fits.
+fn to_other_physnet(view: &View, node: &Node, network: &Network, out: &mut Output) -> Option<()> {
+    let is_elsewhere = !node.facts.bridge_mappings.is_empty() && network.segment_on(&node.facts).is_none();
+    (is_elsewhere && exceeds_tunnels(view, network) && has_interfaces(view, network)).then_some(())?;
+    let packets = on_network(network.key).unflagged(OUTWARD);
+    check(view, &mut out.br_int(Scope::of(node.id)), packets, Table::NeighbourLookup);
+    Some(())
+}
+
+fn check(view: &View, flows: &mut FlowWriter, packets: Match, next: Table) {
+    let check = [check_length(view.settings.tunnel_mtu), resubmit(Table::TunnelLengthCheck)];
+    flows.flow(Table::PostRouting, 20, packets.clone(), check);
+    flows.flow(
+        Table::TunnelLengthCheck,
+        200,
+        packets.clone().flagged(TOO_BIG),
+        Punt::TooBigForTunnel.actions(),
+    );
+    flows.flow(Table::TunnelLengthCheck, 100, packets, [resubmit(next)]);
+}
