@@ -92,7 +92,7 @@ fn a_vlans_full_sized_packets_are_told_of_the_tunnel_to_the_gateway() {
 
     // A gateway that lacks the VLAN needs a tunnel for the replies too.
     let config = site.dir().join(&active).join("agent.ini");
-    site.exec(&active, &format!("sed -i s/,physnet2:br-ex2// {}", config.display()));
+    site.exec(&active, &format!("sed -i s/physnet2/physnet9/ {}", config.display()));
     site.api.delete(&near.port);
     site.control(&format!("stop {active}/agent"));
     site.control(&format!("start {active}/agent"));
