@@ -6,7 +6,8 @@ AS_ROOT := --config 'target."cfg(unix)".runner=["$(CURDIR)/scripts/as-root"]'
 # Left out of `test`, unless FILTER names it.
 SLOW := page:: real_keystone:: real_neutron:: real_placement:: crowded_node:: outages::a_switch_that_stops notifications::a_listener
 SLOW += cost::slow:: store::mysql store::galera galera::writers chaos::replicated
-SLOW += userspace::an_unfinished strangers::exhaustive
+SLOW += userspace::an_unfinished strangers::exhaustive flooding::both_watchers
+SLOW += gateways::outside_neighbours_are_kept outages::a_jump trust::certificates::certificates_from
 SEEDS := 1-10
 # The last release, which a running cloud must be able to upgrade from.
 RELEASE := bc9cca9

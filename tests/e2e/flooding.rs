@@ -84,6 +84,15 @@ fn a_node_replaces_a_dead_watcher_and_loses_no_packet() {
 }
 
 #[test]
+fn both_watchers_are_replaced_when_they_are_cut_off() {
+    let (lab, watchers) = wide_lab(4);
+    watchers.iter().for_each(|it| drop(lab.exec("wire", &format!("ip link set node{it}-eth0 down"))));
+    let other = (1..=4).find(|number| !watchers.contains(number)).unwrap();
+    wait_for(|| peers_heard(&lab, other), 0);
+    wait_for(|| peers_heard(&lab, other), 1);
+}
+
+#[test]
 fn relays_carry_a_flood_that_is_for_too_many_nodes() {
     let (lab, _) = wide_lab(5);
     let network = lab.api.network("vxlan", "10.0.0.0/24");

@@ -10,10 +10,10 @@ use deuteron_protocol::{Attachment, Bridge};
 use deuteron_topology::{Family, IpProtocol, Node, Router, Scope};
 
 use super::TunnelTable::{
-    Classify, Decapsulate, Echo, EchoGate, EchoPeers, EchoStandbys, Isolation, WasIsolated,
+    Classify, Decapsulate, Echo, EchoGate, EchoOthers, EchoPeers, EchoStandbys, Isolation, WasIsolated,
 };
 use super::election::{gateways, is_failing, local_echo};
-use super::inside_uplinks;
+use super::inside_uplinks::InsideNetworks;
 use super::matching::{MatchExt, NO_PORT, actions, any, clear_mark, first_live, set_flag};
 use super::register::{
     FIRST_PEER, FROM_PEER, HAS_STANDBY, LIVE_PEER, MARKED_ECHO, OWN_ECHO, PEER_NOT_READY, UPTIME,
@@ -53,6 +53,10 @@ fn br_tun(view: &View, node: &Node, out: &mut Output) -> Option<()> {
     flows.flow(EchoGate, 200, returning().unflagged(PEER_NOT_READY), []);
     // Until then, the standbys' echoes may only not have come up yet.
     flows.flow(EchoGate, 210, returning().bits(UPTIME, NO_PORT), []);
+    let others = other_gateways(view, node).flat_map(|other| {
+        [Action::load(FIRST_PEER, other), first_live(LIVE_PEER, vec![other]), resubmit(EchoPeers)]
+    });
+    flows.flow(EchoOthers, 100, returning(), Vec::from_iter(others));
     let pass = [
         // The kernel would go on answering for a dead ovs-vswitchd. A packet that reaches a port with BFD is never
         // left to the datapath, and BFD ignores a copy with a lower TTL.
@@ -71,17 +75,13 @@ fn br_tun(view: &View, node: &Node, out: &mut Output) -> Option<()> {
             flows.flow(Classify, 100, any().with(Field::InPort, own_loop), [resubmit(Echo)]);
         }
         let check = local_echo(view, node, echo).map(|own| {
-            let others = other_gateways(view, node);
-            let others = others.flat_map(|other| {
-                [Action::load(FIRST_PEER, other), first_live(LIVE_PEER, vec![other]), resubmit(EchoPeers)]
-            });
             actions![
                 first_live(OWN_ECHO, vec![own]),
                 first_live(UPTIME, Vec::from_iter(local_echo(view, node, LocalEcho::Uptime))),
                 resubmit(Isolation),
                 resubmit(WasIsolated),
                 resubmit(EchoStandbys),
-                Vec::from_iter(others)
+                resubmit(EchoOthers)
             ]
         });
         flows.flow(Echo, 100, asking_about(uplink), actions![check, resubmit(EchoGate)]);
@@ -108,8 +108,9 @@ fn standbys(view: &View, node: &Node, router: &Router, out: &mut Output) -> Opti
     let (gateways, outside) = (gateways(view, router), view.get(router.gateway.as_ref()?.network)?);
     let rank = gateways.iter().position(|gateway| gateway.id == node.id)?;
     let next = gateways.get(rank + 1)?;
+    let networks = InsideNetworks::of(view, router, &gateways);
     let needed = |gateway: &Node| {
-        let inside = inside_uplinks::needed(view, router, outside, gateway);
+        let inside = networks.uplinks(outside, gateway);
         [Uplink::towards(outside, &gateway.facts)].into_iter().chain(inside)
     };
     // Gateways that are known to be dead come last, and must not keep the gate open.

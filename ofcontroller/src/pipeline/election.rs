@@ -10,7 +10,7 @@ use deuteron_topology::{Family, Network, Node, RESERVED_TUNNEL_IDS, Router, Scop
 
 use super::TunnelTable::{Gateway, Isolation, Locate, Serve, WasIsolated};
 use super::gateways::Redirect;
-use super::inside_uplinks::{self, Candidate};
+use super::inside_uplinks::{self, Candidate, InsideNetworks};
 use super::matching::{MatchExt, NO_PORT, actions, any, clear_mark, first_live, set_flag};
 use super::provider_networks::bypass_learning;
 use super::register::{
@@ -102,6 +102,7 @@ fn elect(view: &View, node: &Node, router: &Router, out: &mut Output) -> Option<
         // A switch that has just started sees no other gateway, and must not take that for their death.
         members.extend(own.map(|(_, uptime)| uptime));
     }
+    let networks = InsideNetworks::of(view, router, &gateways);
     // The server's order knows better than the echoes of a gateway that it has put behind for another cause.
     let watched = gateways.iter().take(if may_serve { gateways.len() } else { rank.unwrap_or(usize::MAX) });
     let watched = watched.filter(|_| gateways.len() > 1 && !always_serves);
@@ -113,7 +114,7 @@ fn elect(view: &View, node: &Node, router: &Router, out: &mut Output) -> Option<
             false => view.echo_port(node.id, gateway.facts.local_ip?, uplink),
         };
         let ready = if is_own { own?.0 } else { watch(gateway)?.is_ready };
-        let inside = inside_uplinks::needed(view, router, outside, gateway);
+        let inside = networks.uplinks(outside, gateway);
         Some(Candidate { outside: ready, inside: inside.into_iter().filter_map(echo).collect() })
     });
     let candidates = Vec::from_iter(candidates);

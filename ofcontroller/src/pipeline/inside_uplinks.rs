@@ -14,21 +14,25 @@ use super::resubmit;
 use super::router_ports::RouterPorts;
 use crate::compiler::{Output, View};
 
-/// The gateway's uplinks that the router needs besides the one to `outside`.
-pub(super) fn needed<'a>(
-    view: &View<'a>,
-    router: &'a Router,
-    outside: &Network,
-    gateway: &Node,
-) -> BTreeSet<Uplink> {
-    let facts = &gateway.facts;
-    // This spares most clouds a read of the router's interfaces for each node.
-    if facts.bridge_mappings.len() < 2 {
-        return BTreeSet::new();
+/// A router's inside provider networks.
+pub(super) struct InsideNetworks<'a>(Vec<&'a Network>);
+
+impl<'a> InsideNetworks<'a> {
+    pub fn of(view: &View<'a>, router: &'a Router, gateways: &[&Node]) -> Self {
+        // This spares most clouds a read of the router's interfaces for each node.
+        if gateways.len() < 2 || gateways.iter().all(|it| it.facts.bridge_mappings.len() < 2) {
+            return Self(Vec::new());
+        }
+        let router_ports = RouterPorts::of(view, router);
+        Self(router_ports.interfaces().map(|it| it.network).filter(|it| it.is_provider()).collect())
     }
-    let router_ports = RouterPorts::of(view, router);
-    let uplinks = router_ports.interfaces().map(|it| it.network).filter(|it| it.uses_physnet_on(facts));
-    uplinks.map(|it| Uplink::towards(it, facts)).filter(|&it| it != Uplink::towards(outside, facts)).collect()
+
+    /// The gateway's uplinks to them, other than the one to `outside`.
+    pub fn uplinks(&self, outside: &Network, gateway: &Node) -> BTreeSet<Uplink> {
+        let towards = |network| Uplink::towards(network, &gateway.facts);
+        let carried = self.0.iter().copied().filter(|it| it.uses_physnet_on(&gateway.facts));
+        carried.map(towards).filter(|&it| it != towards(outside)).collect()
+    }
 }
 
 /// br-tun's echo ports to one gateway.

@@ -202,6 +202,8 @@ numbered! {
         EchoPeers = 22,
         /// Sends the echo on to br-int, unless this node would take routers back from a working standby.
         EchoGate = 23,
+        /// Runs EchoPeers for each echo port to another gateway, while this node may have to hold back.
+        EchoOthers = 24,
         /// Looks up whether a gateway hears any other node.
         Isolation = 30,
         /// Sends a packet back to br-int on the active gateway, unless that is isolated.

@@ -7,17 +7,13 @@ use std::sync::Arc;
 use deuteron_protocol::Peer;
 use deuteron_protocol::echo::{Echo, Uplink};
 use deuteron_topology::tracked::View;
-use deuteron_topology::{Datapath, Enrolment, Id, Node, TunnelType};
+use deuteron_topology::{Datapath, Enrolment, Id, Node, TunnelType, watchers};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) enum NodeSet {
     All,
-    /// Those that have BFD with every other node.
     Watchers,
 }
-
-/// With two, a node that one of them cannot hear is told from a watcher that hears nobody.
-const MIN_WATCHERS: usize = 2;
 
 /// All that one node's plan reads of another node.
 #[derive(PartialEq)]
@@ -27,6 +23,8 @@ pub(super) struct TunnelEndpoint {
     /// Whether it has each of [`TunnelType::ALL`].
     has_type: [bool; TunnelType::ALL.len()],
     is_revoked: bool,
+    is_gateway: bool,
+    answers_echoes: bool,
     /// How many it answers echoes for.
     uplinks: usize,
 }
@@ -36,7 +34,7 @@ pub(super) fn endpoints(view: &View, set: NodeSet, flood_fanout: u16) -> Arc<[Tu
     let revoked = BTreeSet::from_iter(revoked.into_iter().map(|it| Node::id_of(&it.host)));
     let nodes = match set {
         NodeSet::All => Vec::from_iter(view.all::<Node>()),
-        NodeSet::Watchers => watchers(view, &revoked, flood_fanout),
+        NodeSet::Watchers => view.with_model(|model| watchers(model, flood_fanout)),
     };
     let endpoint = |Node { id, facts, .. }: &Node| {
         Some(TunnelEndpoint {
@@ -44,24 +42,12 @@ pub(super) fn endpoints(view: &View, set: NodeSet, flood_fanout: u16) -> Arc<[Tu
             address: facts.local_ip?,
             has_type: TunnelType::ALL.map(|kind| facts.tunnel_types.contains(&kind)),
             is_revoked: revoked.contains(id),
+            is_gateway: facts.gateway,
+            answers_echoes: facts.capabilities.answers_echoes,
             uplinks: Uplink::all(facts).filter(|_| facts.capabilities.answers_echoes).count(),
         })
     };
     nodes.into_iter().filter_map(endpoint).collect()
-}
-
-/// The gateways. A cloud that may have flood relays must notice a dead one, so other nodes make up their number.
-fn watchers<'a>(view: &View<'a>, revoked: &BTreeSet<Id<Node>>, flood_fanout: u16) -> Vec<&'a Node> {
-    let mut watchers = view.referrers::<Node>(Node::GATEWAYS);
-    if watchers.len() < MIN_WATCHERS && view.all::<Node>().nth(flood_fanout.into()).is_some() {
-        let can_watch =
-            |it: &&Node| !it.facts.gateway && it.facts.local_ip.is_some() && !revoked.contains(&it.id);
-        let mut others = Vec::from_iter(view.all::<Node>().filter(can_watch));
-        others.sort_by_key(|it| (it.is_down, it.meta.created_at, it.key));
-        others.truncate(MIN_WATCHERS - watchers.len());
-        watchers.extend(others);
-    }
-    watchers
 }
 
 impl TunnelEndpoint {
@@ -84,7 +70,13 @@ pub(super) fn bfd_peers<'a>(
 ) -> BTreeSet<Peer> {
     let is_watcher = endpoints(NodeSet::Watchers).iter().any(|it| it.node == node.id);
     let watched = endpoints(if is_watcher { NodeSet::All } else { NodeSet::Watchers });
-    watched.iter().filter_map(|other| other.as_peer_of(node)).collect()
+    // Under an agent of the first release, a new session costs tenants' packets.
+    let is_worth_it = |other: &&TunnelEndpoint| {
+        node.facts.gateway
+            || other.is_gateway
+            || node.facts.capabilities.answers_echoes && other.answers_echoes
+    };
+    watched.iter().filter(is_worth_it).filter_map(|other| other.as_peer_of(node)).collect()
 }
 
 /// Every node sends echoes to each uplink of each gateway.

@@ -20,6 +20,7 @@ mod security;
 mod segment;
 mod subnet;
 mod subnet_pool;
+mod watchers;
 
 pub use appliance::Appliance;
 pub use attached::Attached;
@@ -40,6 +41,7 @@ pub use segment::{RESERVED_TUNNEL_IDS, Segment, TunnelType};
 pub(crate) use subnet::means_server;
 pub use subnet::{AddressRange, Ipv6Mode, Route, Subnet};
 pub use subnet_pool::{AddressScope, SubnetPool};
+pub use watchers::{may_have_relays, watchers};
 
 use crate::{Kind, Record};
 

@@ -14,7 +14,7 @@ use tokio::time::Instant;
 
 use super::Controller;
 use super::background::Milestone;
-use down_nodes::DownNodes;
+use down_nodes::{DownNodes, Signs};
 use routers::{Evidence, Gateways};
 
 const INTERVAL: Duration = Duration::from_millis(250);
@@ -57,11 +57,12 @@ impl Controller {
         failover.updates = failover.gateways.moves(&failover.settled.model, &evidence);
         failover.updates.extend(failover.gateways.dead_physnets(model, leases, now));
 
-        let has_relays = model.all::<Node>().nth(self.compiler.settings().flood_fanout.into()).is_some();
-        let is_asked = has_relays || model.referrers::<Node>(Node::GATEWAYS).next().is_some();
-        let is_connected = |node: &Node| bridges.get(&(node.id, Bridge::Tunnel)).is_some();
-        let is_alive = |node: &Node| !is_asked || bfd.answers(node, None).unwrap_or(is_connected(node));
-        failover.updates.extend(failover.down_nodes.changes(model, is_alive, is_connected, leases, now));
+        let signs = |node: &Node| Signs {
+            is_heard: bfd.answers(node, None),
+            is_connected: bridges.get(&(node.id, Bridge::Tunnel)).is_some(),
+        };
+        let cloud = (model, self.compiler.settings().flood_fanout);
+        failover.updates.extend(failover.down_nodes.changes(cloud, signs, leases, now));
         *failover.due.insert(now + INTERVAL)
     }
 }

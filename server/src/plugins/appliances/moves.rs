@@ -20,7 +20,7 @@ pub(crate) fn relocate(tx: &mut Transaction, id: Id<Appliance>, node: Id<Node>) 
     let (Appliance { owner, program, port, .. }, host) = (stored(tx, id)?, tx.get(node)?.host().to_owned());
     tracing::info!(%owner, host, "placing {}", program.name);
     tx.change(port, |port| port.binding.host = host)?;
-    tx.put(Appliance { problem: None, uses_low_ports: false, ..stored(tx, id)? })
+    tx.put(Appliance { problem: None, uses_low_ports: false, failed_successor: None, ..stored(tx, id)? })
 }
 
 /// Starts a second instance on the best of the nodes, if it can.
