@@ -138,7 +138,8 @@ fn no_uplink(cloud: &CloudState, node: &Node, bridge: &BridgeReport) -> Option<F
             "Check the cable and the switch's port. Its routers are on their standbys, where they have any.",
         ));
     }
-    if node.dead_physnets.contains(physnet) {
+    // Echoes cross the tunnels, so without those they say nothing of the uplink.
+    if node.dead_physnets.contains(physnet) && !node.is_down {
         return Some(Check::MissingUplink.error(
             format!("The gateway {host} is not ready on {physnet}, or hears no upstream router there."),
             format!("Check the VLANs of the switch's port that {name} is on. Its routers are on their standbys, where they have any."),

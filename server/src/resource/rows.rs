@@ -61,6 +61,30 @@ impl Request {
         Ok(Step::Done(Reply::wrapped(StatusCode::OK, resource.names.plural, write)))
     }
 
+    /// As [`answer_records`](Self::answer_records), with a field that the records have only in this list.
+    pub fn answer_records_with<R: Record>(
+        &self,
+        model: &Model,
+        (name, records): (&str, Vec<(&R, Option<&str>)>),
+    ) -> Result<Step> {
+        let (resource, fields) = (self.resource::<R>()?, self.fields());
+        let view = resource.view(&self.caller, &fields);
+        let mut objects = Vec::new();
+        for (record, value) in
+            records.into_iter().filter(|it| resource.read(model, &self.caller, it.0.id()).is_ok())
+        {
+            let mut list = Vec::new();
+            view.write_list(&[record], model, &mut list);
+            let [mut object]: [serde_json::Map<_, _>; 1] =
+                serde_json::from_slice(&list).map_err(ApiError::internal)?;
+            if fields.is_empty() || fields.contains(&name) {
+                object.insert(name.into(), value.into());
+            }
+            objects.push(object);
+        }
+        Ok(Step::Done(Reply::wrapped(StatusCode::OK, resource.names.plural, |out| write_json(out, &objects))))
+    }
+
     pub(super) fn resource<R: Record>(&self) -> Result<&Resource<R>> {
         self.registry.resource().ok_or_else(ApiError::no_such_path)
     }

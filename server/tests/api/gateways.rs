@@ -180,7 +180,10 @@ async fn an_admin_moves_routers_between_l3_agents() {
         cloud.send("POST", &routers_of(agent), json!({"router_id": id(router)})).await
     };
     let agents_of = path("router", &router) + "/l3-agents";
-    assert_eq!(cloud.get(&agents_of).await.expect(200)["agents"][0]["id"], first["id"]);
+    assert_has(
+        &cloud.get(&agents_of).await.expect(200)["agents"][0],
+        json!({"id": first["id"], "ha_state": "active"}),
+    );
 
     let dhcp = cloud.list("agent", "agent_type=DHCP agent").await.remove(0);
     let refusals = async {

@@ -57,7 +57,7 @@ fn gateways_and_uplinks_that_die() {
 
     site.control(&format!("kill {active}/ovs"));
     a.wait_to_reach(INTERNET);
-    delivered(&site, &out, &[&format!("{standby} takes it out"), &format!("BFD finds {active} dead")]);
+    delivered(&site, &out, &[&format!("{standby} takes it out"), &format!("BFD finds {active} not ready")]);
     dropped(&site, "a b", "no_path", &[&format!("the tunnel from node3 to {active} dead")]);
     site.deuteron("trace b a").fails_with(&[&active, "cannot be read"]);
 

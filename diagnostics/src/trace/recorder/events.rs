@@ -161,11 +161,11 @@ impl<'a> Recorder<'a> {
     fn gateway(&mut self, router: &Router, node: Id<Node>, packet: &Packet) {
         let context = self.context;
         let ahead = router.gateway_nodes().iter().take_while(|node_binding| node_binding.node != node);
-        let dead: Vec<_> = ahead.map(|node_binding| context.host(node_binding.node)).collect();
-        let state = if dead.is_empty() {
+        let ahead: Vec<_> = ahead.map(|node_binding| context.host(node_binding.node)).collect();
+        let state = if ahead.is_empty() {
             String::new()
         } else {
-            format!(", since BFD finds {} dead", dead.join(" and "))
+            format!(", since BFD finds {} not ready", ahead.join(" and "))
         };
         let way = if packet.has(MARKED_REDIRECT) { "in" } else { "out" };
         let text = format!(

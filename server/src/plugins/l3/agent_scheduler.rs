@@ -45,11 +45,13 @@ fn hosts(model: &Model, router: &Router) -> Vec<Id<Node>> {
 
 fn list_agents(request: &Request, named: &[&str], model: &Model) -> Result<Step> {
     request.enforce("get_l3-agents", "")?;
-    let hosts = hosts(model, request.record(model, named[0])?).into_iter();
-    request.answer_records(
-        model,
-        hosts.filter_map(|node| model.get(Agent::id_of(node, AgentType::Routing))).collect(),
-    )
+    let router: &Router = request.record(model, named[0])?;
+    let is_ha = router.gateway.is_some() && router.options.ha != Some(false);
+    let agents = hosts(model, router).into_iter().enumerate().filter_map(|(rank, node)| {
+        let state = is_ha.then_some(if rank == 0 { "active" } else { "standby" });
+        Some((model.get(Agent::id_of(node, AgentType::Routing))?, state))
+    });
+    request.answer_records_with(model, ("ha_state", agents.collect()))
 }
 
 fn list_routers(request: &Request, named: &[&str], model: &Model) -> Result<Step> {

@@ -226,4 +226,5 @@ fn the_only_gateway_blames_no_member_for_its_dead_tunnels() {
     wait_for(status, "ONLINE");
     Lab::settle(&site);
     client.ask(Tcp, tcp.address);
+    assert!(!doctor_finds(&site, "missing-uplink"));
 }
