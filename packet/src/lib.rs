@@ -4,4 +4,5 @@ pub mod dhcp4;
 mod dhcp4_message;
 pub mod dhcp6;
 pub mod frame;
+pub mod icmp;
 pub mod router_advertisement;

@@ -40,6 +40,8 @@ pub struct LocalPort {
     pub device_id: String,
     pub project_id: Arc<str>,
     pub addresses: Vec<IpAddr>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub mac: Option<Mac>,
     /// The first of these that has a name answers for it.
     pub zones: Arc<[ZoneId]>,
     /// Only if its groups are stateless. Otherwise the conntrack zone shows which cached flows are for it.

@@ -87,8 +87,10 @@ fn a_vlans_full_sized_packets_are_told_of_the_tunnel_to_the_gateway() {
     assert_eq!(near.icmp_error_for(INTERNET, 64, 1472).kind, IcmpKind::PortUnreachable);
     assert_eq!(far.icmp_error_for(INTERNET, 64, 1422).kind, IcmpKind::PortUnreachable);
     assert_eq!(far.icmp_error_for(INTERNET, 64, 1423).kind, IcmpKind::TooBig(1450));
+    site.control("kill server1");
     site.exec("far", "ip route flush cache");
     far.exchange_tcp(&outside, INTERNET);
+    site.control("start server1");
 
     // A gateway that lacks the VLAN needs a tunnel for the replies too.
     let config = site.dir().join(&active).join("agent.ini");

@@ -13,6 +13,9 @@
 //! **DHCP and router solicitations.** A request arrives as the guest sent it, but with the [`caller_mac`] of its
 //! slot as its destination. An answer is the frame for the guest, with the slot in a VLAN tag ([`slot_tci`]).
 //!
+//! **Packets that are too big.** The start of one arrives with its sender's [`caller_mac`] as its destination, and
+//! with the [`too_big_mac`] of the MTU as its source. The error goes back as an answer to DHCP does.
+//!
 //! **Identity.** Slots are reused, and the agent's plan may be stale. So before it answers a slot, the agent sends
 //! an IPv6 packet to the slot's address in [`IDENTITY`]. It comes back with the port's [`Identity`] as its source.
 
@@ -59,6 +62,17 @@ impl From<Ipv6Addr> for Identity {
 
 pub fn caller_mac(slot: u16) -> Mac {
     Mac::from_number(u128::from(u32::from_be_bytes(CALLER_MACS)) << 16 | u128::from(slot))
+}
+
+pub fn too_big_mac(mtu: u16) -> Mac {
+    let [high, low] = mtu.to_be_bytes();
+    Mac([0xfa, 0x16, 0x3f, 0xfe, high, low])
+}
+
+/// The MTU in a [`too_big_mac`].
+pub fn exceeded_mtu(mac: Mac) -> Option<u16> {
+    let Mac([.., high, low]) = mac;
+    Some(u16::from_be_bytes([high, low])).filter(|&mtu| too_big_mac(mtu) == mac)
 }
 
 /// The slot's low 12 bits are the VLAN id, and the others the priority.

@@ -1,15 +1,14 @@
-//! Answers DHCP, DHCPv6 and router solicitations from the plan.
+//! Answers DHCP, DHCPv6 and router solicitations from the plan, and packets that are too big for a tunnel.
 
 use std::convert::Infallible;
 use std::sync::Arc;
 
 use deuteron_packet::frame::Received;
-use deuteron_packet::{dhcp4, dhcp6, router_advertisement};
+use deuteron_packet::{dhcp4, dhcp6, icmp, router_advertisement};
 use deuteron_protocol::LocalPort;
-use deuteron_topology::dhcp::PortConfig;
-use deuteron_topology::service;
+use deuteron_topology::{Mac, service};
 use etherparse::icmpv6::TYPE_ROUTER_SOLICITATION;
-use etherparse::{EtherType, TransportSlice};
+use etherparse::{EtherType, Ethernet2Header, TransportSlice};
 use tokio::task::JoinSet;
 
 use super::callers::Callers;
@@ -55,7 +54,7 @@ impl Server {
     }
 
     async fn answer(&self, slot: u16, port: &LocalPort, request: &[u8]) {
-        for frame in port.dhcp.as_ref().and_then(|config| answers(config, request)).unwrap_or_default() {
+        for frame in answers(port, request).unwrap_or_default() {
             self.send(slot, &frame).await;
         }
     }
@@ -72,10 +71,14 @@ enum Request {
     Dhcp4,
     Dhcp6,
     RouterSolicitation,
+    TooBig { mtu: u16 },
 }
 
 /// A tenant can give its router a MAC that looks like a slot's. Neighbour discovery for it then comes here too.
 fn kind_of(frame: &[u8]) -> Option<Request> {
+    if let Some(mtu) = service::exceeded_mtu(Mac(*frame.get(6..)?.first_chunk()?)) {
+        return Some(Request::TooBig { mtu });
+    }
     let Received { source, transport, .. } = Received::parse(frame)?;
     match transport? {
         TransportSlice::Udp(_) => Some(if source.is_ipv4() { Request::Dhcp4 } else { Request::Dhcp6 }),
@@ -86,10 +89,14 @@ fn kind_of(frame: &[u8]) -> Option<Request> {
     }
 }
 
-pub(super) fn answers(port: &PortConfig, request: &[u8]) -> Option<Vec<Vec<u8>>> {
+pub(super) fn answers(port: &LocalPort, request: &[u8]) -> Option<Vec<Vec<u8>>> {
+    let config = port.dhcp.as_deref();
     Some(match kind_of(request)? {
-        Request::Dhcp4 => vec![dhcp4::answer(port, request)?],
-        Request::Dhcp6 => vec![dhcp6::answer(port, request)?],
-        Request::RouterSolicitation => router_advertisement::advertisements(port).into_values().collect(),
+        Request::Dhcp4 => vec![dhcp4::answer(config?, request)?],
+        Request::Dhcp6 => vec![dhcp6::answer(config?, request)?],
+        Request::RouterSolicitation => router_advertisement::advertisements(config?).into_values().collect(),
+        Request::TooBig { mtu } => {
+            vec![icmp::too_big(request.get(Ethernet2Header::LEN..)?, mtu, (service::MAC, port.mac?))?]
+        }
     })
 }

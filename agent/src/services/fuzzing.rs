@@ -21,7 +21,7 @@ pub fn packet(input: &[u8]) -> [Option<Vec<u8>>; 5] {
     drop(ipv6().icmpv6_raw(135, 0, [0; 4]).write::<Vec<u8>>(&mut solicitation, input));
     drop(ethernet().ipv4([0; 4], [255; 4], 1).udp(68, 67).write(&mut request4, input));
     drop(ipv6().udp(546, 547).write(&mut request6, input));
-    let lease = |request: &[u8]| dhcp::answers(port.dhcp.as_ref()?, request)?.pop();
+    let lease = |request: &[u8]| dhcp::answers(port, request)?.pop();
     let resolved = dns::parse(input).and_then(|query| {
         Some(dns::datagram(&query, dns::encode(&dns::answer::answer(directory, port, &query)?)))
     });

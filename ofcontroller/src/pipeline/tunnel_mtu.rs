@@ -1,20 +1,39 @@
 //! A provider network's MTU leaves no room for a tunnel's headers. Where a router sends such a network's packets
 //! through a tunnel, it therefore treats the tunnel as a link with a smaller MTU.
 
-use deuteron_openflow::Match;
-use deuteron_topology::{Network, Node, Router, Scope};
+use deuteron_openflow::{Action, Field, Match, Subfield};
+use deuteron_packet::icmp::MAX_QUOTED_FRAME;
+use deuteron_protocol::{Attachment, Bridge};
+use deuteron_topology::{Network, Node, Router, Scope, service};
 
 use super::external_addresses::has_interfaces;
-use super::matching::{MatchExt, in_router, on_network};
-use super::register::{AT_GATEWAY, ENTRY, OUTWARD, TOO_BIG};
+use super::matching::{MatchExt, actions, any, in_router, on_network};
+use super::register::{AT_GATEWAY, ENTRY, FROM_OUTSIDE, OUTWARD, SENDER, TOO_BIG};
 use super::router_ports::RouterPorts;
 use super::routing::check_length;
 use super::{Punt, Table, resubmit};
 use crate::compiler::{FlowWriter, Output, Rules, View};
 
 pub fn register(rules: &mut Rules) {
+    rules.each(to_agent);
     rules.each(to_gateway);
     rules.each_held(to_other_physnet);
+}
+
+/// The controller gets the packet too, because it alone can fragment one, and answer a host that is no guest.
+fn to_agent(view: &View, node: &Node, out: &mut Output) -> Option<()> {
+    (node.facts.capabilities.serves_dhcp && !node.facts.bridge_mappings.is_empty()).then_some(())?;
+    let port = view.bridge_port(node.id, &Bridge::Integration, &Attachment::Service)?;
+    let hand_over = vec![
+        resubmit(Table::ServiceRate),
+        Action::set(Field::EthSrc, service::too_big_mac(view.settings.tunnel_mtu)),
+        Action::set(Field::EthDst, service::caller_mac(0)),
+        Action::copy(SENDER, Subfield::new(Field::EthDst, 0, SENDER.bits)),
+        Action::OutputTruncated { port, max_len: MAX_QUOTED_FRAME.into() },
+    ];
+    let from_guests = any().unflagged(AT_GATEWAY).unflagged(FROM_OUTSIDE);
+    out.br_int(Scope::of(node.id)).flow(Table::TooBigToAgent, 100, from_guests, [Action::Clone(hand_over)]);
+    Some(())
 }
 
 fn exceeds_tunnels(view: &View, network: &Network) -> bool {
@@ -52,7 +71,7 @@ fn check(view: &View, flows: &mut FlowWriter, packets: Match, next: Table) {
         Table::TunnelLengthCheck,
         200,
         packets.clone().flagged(TOO_BIG),
-        Punt::TooBigForTunnel.actions(),
+        actions![resubmit(Table::TooBigToAgent), Punt::TooBigForTunnel.actions()],
     );
     flows.flow(Table::TunnelLengthCheck, 100, packets, [resubmit(next)]);
 }

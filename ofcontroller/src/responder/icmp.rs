@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use deuteron_openflow::PacketIn;
 use deuteron_topology::{Family, Id, Mac, Network, Node, Router};
-use etherparse::{IpFragOffset, IpNumber, Ipv4Header, LaxIpSlice};
+use etherparse::{IpFragOffset, Ipv4Header, LaxIpSlice};
 
 use super::{Context, resume};
 use crate::pipeline::matching::{actions, clear, set_flag};
@@ -14,6 +14,7 @@ use crate::pipeline::register::{
 use crate::pipeline::router_ports::RouterPorts;
 use crate::pipeline::{Punt, Table, resubmit};
 use deuteron_packet::frame::FrameAddresses;
+use deuteron_packet::icmp::{deserves_error, quote};
 
 pub const ETHERNET_HEADER: usize = 14;
 
@@ -71,11 +72,6 @@ pub fn send_error(
     Some(())
 }
 
-/// As much of a packet as an error about it carries.
-pub fn quote(original: &[u8], family: Family) -> &[u8] {
-    &original[..original.len().min(family.pick(576 - 28, 1280 - 48))]
-}
-
 /// The router's address on the network that the packet came from.
 fn entry_address(context: &Context, packet: &PacketIn, family: Family) -> Option<IpAddr> {
     let router: &Router = context.keyed(packet.metadata.get_bits(ROUTER))?;
@@ -87,20 +83,6 @@ fn entry_address(context: &Context, packet: &PacketIn, family: Family) -> Option
         .filter_map(|router_port| Some((router_port, router_port.address(family)?)))
         .min_by_key(|(router_port, _)| !is_entry(router_port.network.key))
         .map(|(_, address)| address)
-}
-
-/// No error is sent about an error, a later fragment, or a sender that is not one host (RFC 1812, RFC 4443).
-pub fn deserves_error(ip: &LaxIpSlice, is_too_big: bool) -> bool {
-    let payload = ip.payload();
-    let is_later_fragment = ip.ipv4().is_some_and(|ip| ip.header().fragments_offset().value() > 0);
-    let is_error = match (payload.ip_number, payload.payload.first()) {
-        // An IPv6 sender must be told that its fragments are too big, whatever they hold.
-        _ if payload.fragmented && ip.ipv6().is_some() => !is_too_big,
-        (IpNumber::ICMP, Some(kind)) => [3, 4, 5, 11, 12].contains(kind),
-        (IpNumber::IPV6_ICMP, Some(&kind)) => kind < 128,
-        _ => false,
-    };
-    !(is_later_fragment || is_error || ip.source_addr().is_multicast() || ip.source_addr().is_unspecified())
 }
 
 /// Cuts an IPv4 packet into equal parts, since conntrack distrusts small fragments.

@@ -76,6 +76,9 @@ fn read_extension(mut body: Reader, depth: usize) -> Decoded<Action> {
         nicira::CLONE => Action::Clone(read_nested(*body.skip(6)?, depth + 1)?),
         nicira::CT => Action::Ct(Ct::read(body, |rest| read_nested(rest, depth + 1))?),
         nicira::NAT => Action::Nat(Nat::read(body)?),
+        nicira::OUTPUT_TRUNC => {
+            Action::OutputTruncated { port: crate::port::widen(body.u16()?), max_len: body.u32()? }
+        }
         nicira::CT_CLEAR => Action::CtClear,
         nicira::CONTROLLER2 => Action::Controller(controller(body)?),
         nicira::CHECK_PKT_LARGER => {

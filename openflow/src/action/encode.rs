@@ -61,6 +61,11 @@ fn put_action(action: &Action, out: &mut BytesMut) -> Encoded {
             put_actions(&ct.actions, out)
         }),
         Action::Nat(ref nat) => extension(nicira::NAT, out, |out| nat.put(out)),
+        Action::OutputTruncated { port, max_len } => extension(nicira::OUTPUT_TRUNC, out, |out| {
+            out.put_u16(crate::port::narrow(port)?);
+            out.put_u32(max_len);
+            Ok(())
+        }),
         Action::CtClear => extension(nicira::CT_CLEAR, out, |_| Ok(())),
         Action::Exit => extension(nicira::EXIT, out, |_| Ok(())),
         Action::Controller(ref to) => extension(nicira::CONTROLLER2, out, |out| controller(to, out)),

@@ -28,6 +28,11 @@ pub enum Action {
     Output(u32),
     /// To the port whose 16-bit number the subfield holds.
     OutputReg(Subfield),
+    /// Sends the first `max_len` bytes of the frame.
+    OutputTruncated {
+        port: u32,
+        max_len: u32,
+    },
     Group(u32),
     /// Build it with [`Action::set`] or [`Action::load`].
     SetField {
@@ -160,6 +165,7 @@ mod nicira {
     pub const CT: u16 = 35;
     pub const NAT: u16 = 36;
     pub const CONTROLLER2: u16 = 37;
+    pub const OUTPUT_TRUNC: u16 = 39;
     pub const CLONE: u16 = 42;
     pub const CT_CLEAR: u16 = 43;
     pub const RESUBMIT_CT: u16 = 44;

@@ -31,6 +31,10 @@ fn nested(text: &str, depth: usize) -> Parsed<'_, Vec<Action>> {
 fn interpret(item: Item<'_>, depth: usize) -> Parsed<'_, Action> {
     let value = item.value;
     Ok(match item.key.to_ascii_lowercase().as_str() {
+        "output" if value.starts_with("port=") => {
+            let (port, max_len) = split(&value["port=".len()..], ",max_len=")?;
+            Action::OutputTruncated { port: parse_port(port)?, max_len: number(max_len)? }
+        }
         "output" => match (parse_port(value), parse_subfield(value)) {
             (Ok(to), _) => Action::Output(to),
             (_, Ok(src)) => Action::OutputReg(src),

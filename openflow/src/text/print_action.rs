@@ -34,6 +34,9 @@ impl Display for Action {
             Self::Output(port::CONTROLLER) => write!(f, "CONTROLLER:{}", u16::MAX),
             Self::Output(to @ ..port::IN_PORT) => write!(f, "output:{to}"),
             Self::Output(to) => f.write_str(&port_text(*to)),
+            Self::OutputTruncated { port, max_len } => {
+                write!(f, "output(port={},max_len={max_len})", port_text(*port))
+            }
             Self::OutputReg(src) => write!(f, "output:{src}"),
             Self::Group(id) => write!(f, "group:{id}"),
             &Self::SetField { field, value, mask } => {

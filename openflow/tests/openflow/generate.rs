@@ -297,6 +297,9 @@ impl Generator {
         let bits = self.between(1, field.bits());
         let (subfield, number) = (self.subfield(&[field], bits), self.value(32) as u32);
         let action = match self.between(0, 25) {
+            0 if self.one_in(4) => {
+                Action::OutputTruncated { port: self.between(1, 9).into(), max_len: 14 + number % 2000 }
+            }
             0 => Action::Output(self.port()),
             1 => Action::Output(self.pick(&[
                 port::IN_PORT,

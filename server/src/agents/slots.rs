@@ -62,6 +62,7 @@ pub(super) fn local_port<'a>(
         addresses: port.addresses().collect(),
         zones,
         destination: network.filter(|_| is_stateless).map(|network| network.destination(port).into()),
+        mac: Some(port.mac),
         identity: Identity::of(port),
         dhcp: PortConfig::of(port, subnet).map(Box::new),
     }

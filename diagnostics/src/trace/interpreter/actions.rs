@@ -88,7 +88,7 @@ impl<'a> Interpreter<'a> {
         let packet = &mut pass.packet;
         match *action {
             Action::Output(port::CONTROLLER) | Action::Controller(_) => self.punt(pass),
-            Action::Output(port) => self.output(pass, port),
+            Action::Output(port) | Action::OutputTruncated { port, .. } => self.output(pass, port),
             Action::OutputReg(bits) => {
                 let port = port::widen(packet.bits(bits) as u16);
                 self.output(pass, port);

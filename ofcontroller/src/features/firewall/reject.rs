@@ -2,6 +2,7 @@
 
 use deuteron_openflow::{Action, PacketIn};
 use deuteron_packet::frame::FrameAddresses;
+use deuteron_packet::icmp::{deserves_error, quote};
 use deuteron_topology::{Family, Id, Mac, Node, Port, Router, service};
 use etherparse::{Ethernet2Slice, IpNumber, LaxIpSlice, TcpSlice};
 
@@ -9,7 +10,6 @@ use crate::pipeline::matching::clear_in_port;
 use crate::pipeline::register::{INBOUND, NETWORK, SENDER, SLOT};
 use crate::pipeline::{Table, resubmit};
 use crate::responder::Context;
-use crate::responder::icmp::{deserves_error, quote};
 
 pub fn answer(context: &mut Context, node: Id<Node>, packet: &PacketIn) -> Option<()> {
     let (port, frame) =
