@@ -1,4 +1,4 @@
-//! Neighbour solicitations and DNS queries that reach the service namespace.
+//! The packets of guests that reach the service namespace.
 
 #![no_main]
 

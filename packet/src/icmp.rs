@@ -5,12 +5,15 @@ use etherparse::{IpNumber, LaxIpSlice};
 
 use crate::frame::FrameAddresses;
 
+/// What is left of each family's smallest MTU after an error's headers.
+const MAX_QUOTED_V4: u16 = 576 - 28;
+const MAX_QUOTED_V6: u16 = 1280 - 48;
 /// The most that an error quotes, with an Ethernet header.
-pub const MAX_QUOTED_FRAME: u16 = 14 + 1280 - 48;
+pub const MAX_QUOTED_FRAME: u16 = 14 + MAX_QUOTED_V6;
 
 /// As much of a packet as an error about it carries.
 pub fn quote(original: &[u8], family: Family) -> &[u8] {
-    &original[..original.len().min(family.pick(576 - 28, 1280 - 48))]
+    &original[..original.len().min(family.pick(MAX_QUOTED_V4, MAX_QUOTED_V6).into())]
 }
 
 /// No error is sent about an error, a later fragment, or a sender that is not one host (RFC 1812, RFC 4443).

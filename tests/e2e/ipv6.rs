@@ -148,3 +148,23 @@ fn advertisements_come_on_request_and_unasked_and_follow_the_router() {
     wait_until("the guest gives up the router", || !has_default_route());
     assert!(elsewhere.received().iter().all(|frame| advertisement(frame).is_none()));
 }
+
+#[test]
+fn a_vlans_guest_learns_the_tunnels_mtu_without_the_server() {
+    let site = Site::on(Lab::up("--nodes 2 --physnets 2"), json!({}));
+    let fields = json!({"enable_dhcp": false, "gateway_ip": OUTSIDE});
+    let external = site.api.subnet(&site.external, "2001:db8:ffff::/64", fields);
+    let addresses = json!([{"subnet_id": external.id(), "ip_address": "2001:db8:ffff::2"}]);
+    let info = json!({"network_id": site.external.id(), "external_fixed_ips": addresses});
+    site.api.update(&site.router, json!({"external_gateway_info": info}));
+    site.exec("outside", "ip route add 2001:db8::/48 via 2001:db8:ffff::2");
+    let network = site.vlan_on("physnet2", "10.1.0.0/24");
+    site.api.add_interface(&site.router, &subnet(&site, &network, "2001:db8:0:1::/64", "slaac"));
+    let far = site.guest("far", &site.gateways()[1], &network);
+    site.settle();
+    far.wait_to_reach(ip(OUTSIDE));
+
+    site.control("kill server1");
+    far.exchange_tcp(&site.outside(), ip(OUTSIDE));
+    assert!(site.exec("far", &format!("ip route get {OUTSIDE}")).contains("mtu 1450"));
+}

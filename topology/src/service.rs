@@ -14,7 +14,8 @@
 //! slot as its destination. An answer is the frame for the guest, with the slot in a VLAN tag ([`slot_tci`]).
 //!
 //! **Packets that are too big.** The start of one arrives with its sender's [`caller_mac`] as its destination, and
-//! with the [`too_big_mac`] of the MTU as its source. The error goes back as an answer to DHCP does.
+//! with the [`too_big_mac`] of the MTU as its source. The error goes back as an answer to DHCP does. All else in
+//! such a packet is the guest's choice, so no other service may take it.
 //!
 //! **Identity.** Slots are reused, and the agent's plan may be stale. So before it answers a slot, the agent sends
 //! an IPv6 packet to the slot's address in [`IDENTITY`]. It comes back with the port's [`Identity`] as its source.
@@ -64,9 +65,10 @@ pub fn caller_mac(slot: u16) -> Mac {
     Mac::from_number(u128::from(u32::from_be_bytes(CALLER_MACS)) << 16 | u128::from(slot))
 }
 
+/// A group address, so that it is no port's own.
 pub fn too_big_mac(mtu: u16) -> Mac {
     let [high, low] = mtu.to_be_bytes();
-    Mac([0xfa, 0x16, 0x3f, 0xfe, high, low])
+    Mac([0xfb, 0x16, 0x3f, 0, high, low])
 }
 
 /// The MTU in a [`too_big_mac`].

@@ -13,7 +13,7 @@ use futures_util::stream::FuturesUnordered;
 use tokio::time::{Instant, sleep_until};
 
 use super::callers::Callers;
-use super::dhcp::Server;
+use super::responder::Responder;
 use crate::directory::Directory;
 use crate::state::Shared;
 
@@ -106,7 +106,7 @@ impl Guest {
     }
 }
 
-pub async fn run(server: Arc<Server>, callers: Arc<Callers>, shared: Arc<Shared>) -> Infallible {
+pub async fn run(responder: Arc<Responder>, callers: Arc<Callers>, shared: Arc<Shared>) -> Infallible {
     let (mut schedule, mut directory) = (Schedule::default(), shared.directory.subscribe());
     let (mut checks, mut next_look) = (FuturesUnordered::new(), Some(Instant::now()));
     let check = async |slot| (slot, callers.holder(slot).await);
@@ -121,7 +121,7 @@ pub async fn run(server: Arc<Server>, callers: Arc<Callers>, shared: Arc<Shared>
             Ok(()) = directory.changed(), if next_look.is_none() => next_look = Some(Instant::now() + PAUSE),
             Some((slot, holder)) = checks.next() => {
                 for frame in schedule.finish_round(slot, holder.as_deref(), Instant::now()) {
-                    server.send(slot, &frame).await;
+                    responder.send(slot, &frame).await;
                 }
             }
             () = sleep_until(wake.unwrap_or(now)), if wake.is_some() => {}

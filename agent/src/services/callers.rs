@@ -18,7 +18,7 @@ use tokio::time::{Instant, timeout};
 use super::packet_socket::{Filter, MAX_FRAME, PacketSocket};
 use crate::state::Shared;
 
-pub const FRAMES: Filter = Filter::Ipv6NextHeader(IpNumber::EXPERIMENTAL_AND_TESTING_0.0);
+pub const FRAMES: Filter = Filter::Destination(*QUERY_MAC.first_chunk().unwrap());
 /// A slot that changes hands passes no packet for two seconds, so the switch's word holds for this long.
 const VALIDITY: Duration = Duration::from_secs(1);
 const RETRY_INTERVAL: Duration = Duration::from_millis(100);
@@ -107,9 +107,25 @@ fn query(slot: u16, elapsed: Duration) -> Vec<u8> {
 
 /// `None` also if no port has the slot.
 fn read_answer(frame: &[u8]) -> Option<(u16, Identity, Duration)> {
+    // A guest's packet that was too big may have any address, but not this MAC.
+    frame.starts_with(&QUERY_MAC).then_some(())?;
     let NetSlice::Ipv6(ip) = SlicedPacket::from_ethernet(frame).ok()?.net? else { return None };
     let (from, to) = (ip.header().source_addr(), ip.header().destination_addr());
     let elapsed = Duration::from_nanos(u64::from_be_bytes(*ip.payload().payload.first_chunk()?));
     (service::IDENTITY.contains(&to) && !from.is_unspecified())
         .then(|| (to.to_bits() as u16, from.into(), elapsed))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_guests_packet_cannot_pass_for_the_switchs_answer() {
+        let (mut frame, source) = (query(7, Duration::ZERO), 22..38);
+        frame[source].fill(1);
+        assert_eq!(read_answer(&frame), Some((7, Ipv6Addr::from([1; 16]).into(), Duration::ZERO)));
+        frame[..6].copy_from_slice(&service::caller_mac(8).0);
+        assert_eq!(read_answer(&frame), None);
+    }
 }

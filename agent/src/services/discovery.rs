@@ -5,7 +5,7 @@
 use std::convert::Infallible;
 use std::net::Ipv6Addr;
 
-use deuteron_topology::service;
+use deuteron_topology::{Mac, service};
 use etherparse::{Icmpv6Type, IpNumber, LinkSlice, NetSlice, PacketBuilder, SlicedPacket, TransportSlice};
 
 use super::packet_socket::{Filter, MAX_FRAME, PacketSocket};
@@ -41,6 +41,8 @@ pub(super) fn answer(frame: &[u8]) -> Option<Vec<u8>> {
     let (ip, mac, target) = (ip.header(), ethernet.destination(), icmp.payload().first_chunk::<16>()?);
     let is_valid = (icmp.type_u8(), icmp.code_u8(), ip.hop_limit()) == (SOLICITATION, 0, HOP_LIMIT)
         && service::DISCOVERY.contains(&ip.destination_addr())
+        // In a packet that was too big, that address is the guest's choice.
+        && service::exceeded_mtu(Mac(ethernet.source())).is_none()
         && icmp.is_checksum_valid(ip.source(), ip.destination());
     if !is_valid {
         return None;
@@ -92,6 +94,13 @@ mod tests {
         let mut frame = solicitation("fe80::1", GATEWAY, 255);
         assert!((0..frame.len()).all(|length| answer(&frame[..length]).is_none()));
         frame[FLAGS + 4] ^= 1;
+        assert_eq!(answer(&frame), None);
+    }
+
+    #[test]
+    fn a_packet_that_was_too_big_is_no_solicitation() {
+        let mut frame = solicitation("fe80::1", GATEWAY, 255);
+        frame[6..12].copy_from_slice(&service::too_big_mac(1450).0);
         assert_eq!(answer(&frame), None);
     }
 }

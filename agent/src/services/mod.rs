@@ -5,7 +5,6 @@
 
 mod advertiser;
 mod callers;
-mod dhcp;
 mod discovery;
 mod dns;
 #[cfg(any(test, fuzzing))]
@@ -13,6 +12,8 @@ pub mod fuzzing;
 mod metadata;
 mod packet_socket;
 mod quota;
+mod requests;
+mod responder;
 #[cfg(any(test, fuzzing))]
 pub mod sample;
 mod veth;
@@ -39,6 +40,7 @@ use crate::state::Shared;
 use callers::Callers;
 use packet_socket::PacketSocket;
 use quota::Quota;
+use responder::Responder;
 
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 /// After an error on a listening socket, such as a lack of file descriptors.
@@ -115,9 +117,9 @@ fn serve(link: &str, settings: &Arc<ServiceSettings>, shared: &Arc<Shared>) -> R
     tasks.spawn(discovery::serve(open(discovery::FRAMES)?));
     let callers = Arc::new(Callers::new(open(callers::FRAMES)?, shared.clone()));
     tasks.spawn(callers.clone().receive_answers());
-    let dhcp = Arc::new(dhcp::Server::new(open(dhcp::FRAMES)?, callers.clone()));
-    tasks.spawn(dhcp.clone().serve(shared.clone()));
-    tasks.spawn(advertiser::run(dhcp, callers.clone(), shared.clone()));
+    let responder = Arc::new(Responder::new(open(responder::FRAMES)?, callers.clone()));
+    tasks.spawn(responder.clone().serve(shared.clone()));
+    tasks.spawn(advertiser::run(responder, callers.clone(), shared.clone()));
     let relay = Arc::new(metadata::Relay::new(settings.clone(), shared.clone(), callers.clone()));
     let resolver = Arc::new(dns::Resolver::new(settings.clone(), shared.clone(), callers));
     for address in Family::BOTH.map(service::inner_address) {

@@ -101,7 +101,11 @@ impl Explainer {
             (_, REASON) if table == Some(Table::Drop.into()) => {
                 Some(FEATURES.layout.drop_reason(value as u8)?.name.into())
             }
-            (_, REASON) if table == Some(Table::Punt.into()) || table == Some(Table::PuntCopy.into()) => {
+            (_, REASON)
+                if [Table::Punt, Table::PuntCopy, Table::TooBigToAgent]
+                    .iter()
+                    .any(|&it| table == Some(it.into())) =>
+            {
                 Some(FEATURES.layout.punt_reason(value as u8)?.name.into())
             }
             _ => None,

@@ -5,7 +5,7 @@ use deuteron_openflow::{Action, Controller, Meter, MeterUnit, PacketIn};
 use deuteron_topology::{Id, Network, Node, NodeBinding, Port, Router, SLOTS, Scope};
 
 use super::layout::IdRange;
-use super::matching::{MatchExt, any, on_network};
+use super::matching::{MatchExt, actions, any, on_network};
 use super::ports::LivePort;
 use super::register::{AT_GATEWAY, FROM_OUTSIDE, SENDER};
 use super::{Table, resubmit};
@@ -120,7 +120,7 @@ fn allow(
     let (mut flows, sent) = (out.br_int(Scope::of(node)), || any().bits(SENDER, slot));
     let own = Meter::new(slot.into(), MeterUnit::Pktps, rate, Some(rate));
     let punt = punt_for_project(&mut flows, project, next);
-    flows.metered_flow(Table::Punt, 100, sent(), own, punt);
+    flows.metered_flow(Table::Punt, 100, sent(), own, actions![resubmit(Table::TooBigToAgent), punt]);
     let report = punt_for_project(&mut flows, project, ProjectMeter::Reports);
     flows.flow(Table::PuntCopy, 100, sent(), report);
 }

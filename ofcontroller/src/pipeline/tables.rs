@@ -126,7 +126,7 @@ numbered! {
         LearnedNeighbours = 51,
         /// Punts a routed packet of a provider network that is too big for the tunnel ahead of it.
         TunnelLengthCheck = 52,
-        /// Hands the start of such a packet from a local guest to the agent, which answers with no server.
+        /// Sees each packet-in of a port. If it is such a packet, the agent gets its start, and answers with no server.
         TooBigToAgent = 53,
         /// Hands a packet to br-tun, which knows from BFD which gateway node is active.
         ToGateway = 60,

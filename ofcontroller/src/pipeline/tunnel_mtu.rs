@@ -7,8 +7,8 @@ use deuteron_protocol::{Attachment, Bridge};
 use deuteron_topology::{Network, Node, Router, Scope, service};
 
 use super::external_addresses::has_interfaces;
-use super::matching::{MatchExt, actions, any, in_router, on_network};
-use super::register::{AT_GATEWAY, ENTRY, FROM_OUTSIDE, OUTWARD, SENDER, TOO_BIG};
+use super::matching::{MatchExt, any, in_router, on_network};
+use super::register::{AT_GATEWAY, DNATED, ENTRY, FROM_OUTSIDE, OUTWARD, REASON, SENDER, TOO_BIG};
 use super::router_ports::RouterPorts;
 use super::routing::check_length;
 use super::{Punt, Table, resubmit};
@@ -20,7 +20,8 @@ pub fn register(rules: &mut Rules) {
     rules.each_held(to_other_physnet);
 }
 
-/// The controller gets the packet too, because it alone can fragment one, and answer a host that is no guest.
+/// The controller gets the packet too, because it alone can fragment one, undo DNAT in an error, and answer a host
+/// that is no guest. The packet has passed its port's meter for packet-ins, so it cannot crowd out the port's DNS.
 fn to_agent(view: &View, node: &Node, out: &mut Output) -> Option<()> {
     (node.facts.capabilities.serves_dhcp && !node.facts.bridge_mappings.is_empty()).then_some(())?;
     let port = view.bridge_port(node.id, &Bridge::Integration, &Attachment::Service)?;
@@ -31,7 +32,8 @@ fn to_agent(view: &View, node: &Node, out: &mut Output) -> Option<()> {
         Action::copy(SENDER, Subfield::new(Field::EthDst, 0, SENDER.bits)),
         Action::OutputTruncated { port, max_len: MAX_QUOTED_FRAME.into() },
     ];
-    let from_guests = any().unflagged(AT_GATEWAY).unflagged(FROM_OUTSIDE);
+    let too_big = any().bits(REASON, Punt::TooBigForTunnel as u8);
+    let from_guests = too_big.unflagged(AT_GATEWAY).unflagged(FROM_OUTSIDE).unflagged(DNATED);
     out.br_int(Scope::of(node.id)).flow(Table::TooBigToAgent, 100, from_guests, [Action::Clone(hand_over)]);
     Some(())
 }
@@ -71,7 +73,7 @@ fn check(view: &View, flows: &mut FlowWriter, packets: Match, next: Table) {
         Table::TunnelLengthCheck,
         200,
         packets.clone().flagged(TOO_BIG),
-        actions![resubmit(Table::TooBigToAgent), Punt::TooBigForTunnel.actions()],
+        Punt::TooBigForTunnel.actions(),
     );
     flows.flow(Table::TunnelLengthCheck, 100, packets, [resubmit(next)]);
 }

@@ -1,19 +1,17 @@
-//! Answers DHCP, DHCPv6 and router solicitations from the plan, and packets that are too big for a tunnel.
+//! Exchanges whole frames with guests: finds the port behind each request, and sends it the answers.
 
 use std::convert::Infallible;
 use std::sync::Arc;
 
-use deuteron_packet::frame::Received;
-use deuteron_packet::{dhcp4, dhcp6, icmp, router_advertisement};
 use deuteron_protocol::LocalPort;
-use deuteron_topology::{Mac, service};
-use etherparse::icmpv6::TYPE_ROUTER_SOLICITATION;
-use etherparse::{EtherType, Ethernet2Header, TransportSlice};
+use deuteron_topology::service;
+use etherparse::EtherType;
 use tokio::task::JoinSet;
 
 use super::callers::Callers;
 use super::packet_socket::{Filter, MAX_FRAME, PacketSocket};
 use super::quota::Quota;
+use super::requests::{answers, slot_of};
 use crate::state::Shared;
 
 pub const FRAMES: Filter = Filter::Destination(service::CALLER_MACS);
@@ -21,12 +19,12 @@ pub const FRAMES: Filter = Filter::Destination(service::CALLER_MACS);
 const WAITING_PER_PORT: usize = 8;
 const MACS_BYTES: usize = 12;
 
-pub struct Server {
+pub struct Responder {
     socket: PacketSocket,
     callers: Arc<Callers>,
 }
 
-impl Server {
+impl Responder {
     pub fn new(socket: PacketSocket, callers: Arc<Callers>) -> Self {
         Self { socket, callers }
     }
@@ -37,8 +35,7 @@ impl Server {
         loop {
             let request = self.socket.receive(&mut buffer).await;
             while waiting.try_join_next().is_some() {}
-            let Some(&[.., high, low]) = kind_of(request).and(request.first_chunk::<6>()) else { continue };
-            let slot = u16::from_be_bytes([high, low]);
+            let Some(slot) = slot_of(request) else { continue };
             if let Some(port) = self.callers.known(slot) {
                 self.answer(slot, &port, request).await;
             } else if let Some(permit) = quota.take(&shared.directory.borrow(), slot) {
@@ -65,38 +62,4 @@ impl Server {
         let tag = [EtherType::VLAN_TAGGED_FRAME.0, service::slot_tci(slot)].map(u16::to_be_bytes);
         self.socket.send(&[macs, tag.as_flattened(), rest].concat()).await;
     }
-}
-
-enum Request {
-    Dhcp4,
-    Dhcp6,
-    RouterSolicitation,
-    TooBig { mtu: u16 },
-}
-
-/// A tenant can give its router a MAC that looks like a slot's. Neighbour discovery for it then comes here too.
-fn kind_of(frame: &[u8]) -> Option<Request> {
-    if let Some(mtu) = service::exceeded_mtu(Mac(*frame.get(6..)?.first_chunk()?)) {
-        return Some(Request::TooBig { mtu });
-    }
-    let Received { source, transport, .. } = Received::parse(frame)?;
-    match transport? {
-        TransportSlice::Udp(_) => Some(if source.is_ipv4() { Request::Dhcp4 } else { Request::Dhcp6 }),
-        TransportSlice::Icmpv6(icmp) if icmp.type_u8() == TYPE_ROUTER_SOLICITATION => {
-            Some(Request::RouterSolicitation)
-        }
-        _ => None,
-    }
-}
-
-pub(super) fn answers(port: &LocalPort, request: &[u8]) -> Option<Vec<Vec<u8>>> {
-    let config = port.dhcp.as_deref();
-    Some(match kind_of(request)? {
-        Request::Dhcp4 => vec![dhcp4::answer(config?, request)?],
-        Request::Dhcp6 => vec![dhcp6::answer(config?, request)?],
-        Request::RouterSolicitation => router_advertisement::advertisements(config?).into_values().collect(),
-        Request::TooBig { mtu } => {
-            vec![icmp::too_big(request.get(Ethernet2Header::LEN..)?, mtu, (service::MAC, port.mac?))?]
-        }
-    })
 }
