@@ -18,7 +18,8 @@ use tokio::time::{Instant, timeout};
 use super::packet_socket::{Filter, MAX_FRAME, PacketSocket};
 use crate::state::Shared;
 
-pub const FRAMES: Filter = Filter::Destination(*QUERY_MAC.first_chunk().unwrap());
+pub const FRAMES: Filter =
+    Filter { destination: QUERY_MAC.first_chunk().copied(), ipv6_next_header: Some(QUERY_PROTOCOL) };
 /// A slot that changes hands passes no packet for two seconds, so the switch's word holds for this long.
 const VALIDITY: Duration = Duration::from_secs(1);
 const RETRY_INTERVAL: Duration = Duration::from_millis(100);
@@ -26,6 +27,7 @@ const RETRY_INTERVAL: Duration = Duration::from_millis(100);
 const TIMEOUT: Duration = Duration::from_secs(2);
 /// Not the link's own MAC, so that the kernel ignores the answers.
 const QUERY_MAC: [u8; 6] = [0xfa, 0x16, 0x3f, 0xfe, 0, 0];
+const QUERY_PROTOCOL: IpNumber = IpNumber::EXPERIMENTAL_AND_TESTING_0;
 
 pub struct Callers {
     socket: PacketSocket,
@@ -101,7 +103,7 @@ fn query(slot: u16, elapsed: Duration) -> Vec<u8> {
     let to = Ipv6Addr::from_bits(service::IDENTITY.network().to_bits() | u128::from(slot));
     let (time, mut frame) = ((elapsed.as_nanos() as u64).to_be_bytes(), Vec::new());
     let headers = PacketBuilder::ethernet2(service::MAC.0, QUERY_MAC).ipv6([0; 16], to.octets(), 1);
-    drop(headers.write(&mut frame, IpNumber::EXPERIMENTAL_AND_TESTING_0, &time));
+    drop(headers.write(&mut frame, QUERY_PROTOCOL, &time));
     frame
 }
 

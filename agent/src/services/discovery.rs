@@ -10,7 +10,7 @@ use etherparse::{Icmpv6Type, IpNumber, LinkSlice, NetSlice, PacketBuilder, Slice
 
 use super::packet_socket::{Filter, MAX_FRAME, PacketSocket};
 
-pub const FRAMES: Filter = Filter::Ipv6NextHeader(IpNumber::IPV6_ICMP.0);
+pub const FRAMES: Filter = Filter { destination: None, ipv6_next_header: Some(IpNumber::IPV6_ICMP) };
 const SOLICITATION: u8 = 135;
 const ADVERTISEMENT: u8 = 136;
 const ROUTER: u8 = 0x80;

@@ -5,7 +5,7 @@ use deuteron_packet::{dhcp4, dhcp6, icmp, router_advertisement};
 use deuteron_protocol::LocalPort;
 use deuteron_topology::{Mac, service};
 use etherparse::icmpv6::TYPE_ROUTER_SOLICITATION;
-use etherparse::{Ethernet2Header, Ipv6HeaderSlice, TransportSlice};
+use etherparse::{EtherType, Ethernet2Header, Ipv6HeaderSlice, TransportSlice};
 
 enum Request {
     Dhcp4,
@@ -18,7 +18,8 @@ fn kind_of(frame: &[u8]) -> Option<Request> {
     let (ethernet, packet) = Ethernet2Header::from_slice(frame).ok()?;
     // A tenant can give its router a MAC that looks like any slot's. Neighbour discovery for it then comes here
     // too, and only the address that the switch has put in tells it apart.
-    if Ipv6HeaderSlice::from_slice(packet).is_ok_and(|ip| service::DISCOVERY.contains(&ip.destination_addr()))
+    if ethernet.ether_type == EtherType::IPV6
+        && service::DISCOVERY.contains(&Ipv6HeaderSlice::from_slice(packet).ok()?.destination_addr())
     {
         return None;
     }
@@ -61,7 +62,7 @@ mod tests {
 
     #[test]
     fn a_solicitation_for_a_router_with_a_slots_mac_does_not_speak_for_that_slot() {
-        let sent_to = |address: [u8; 16]| {
+        let sent_to = |address: [u8; 16], version: u8| {
             let ethernet = PacketBuilder::ethernet2(service::too_big_mac(1450).0, service::caller_mac(7).0);
             let mut frame = Vec::new();
             ethernet
@@ -69,10 +70,14 @@ mod tests {
                 .icmpv6_raw(135, 0, [0; 4])
                 .write(&mut frame, &[2; 16])
                 .unwrap();
+            frame[Ethernet2Header::LEN] = version << 4;
             slot_of(&frame)
         };
-        assert_eq!(sent_to([2; 16]), Some(7));
-        assert_eq!(sent_to(service::DISCOVERY.network().octets()), None);
+        assert_eq!(sent_to([2; 16], 6), Some(7));
+        // The switch goes by the EtherType, whatever version the packet claims.
+        for version in [4, 6] {
+            assert_eq!(sent_to(service::DISCOVERY.network().octets(), version), None);
+        }
     }
 
     #[test]

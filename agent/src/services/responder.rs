@@ -14,7 +14,7 @@ use super::quota::Quota;
 use super::requests::{answers, slot_of};
 use crate::state::Shared;
 
-pub const FRAMES: Filter = Filter::Destination(service::CALLER_MACS);
+pub const FRAMES: Filter = Filter { destination: Some(service::CALLER_MACS), ipv6_next_header: None };
 /// So many of a port's requests may wait while its slot is checked.
 const WAITING_PER_PORT: usize = 8;
 const MACS_BYTES: usize = 12;

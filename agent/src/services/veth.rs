@@ -13,7 +13,7 @@ use crate::linux::namespace::Namespace;
 use crate::linux::netdev::{add_address, finish_checksums_in_software, fresh_name, netlink};
 use crate::linux::sysctl::{set, set_if_present};
 
-const PREFIX: &str = "svc-";
+pub const PREFIX: &str = "svc-";
 
 /// The link's name, if the veth is fully set up.
 pub fn intact_link(namespace: &Namespace) -> Result<Option<String>> {

@@ -135,6 +135,9 @@ impl Explainer {
         Some(match *action {
             _ if *action == clear_mark() => "clear the mark".into(),
             Action::Output(port) => format!("output to {}", self.port(port)?),
+            Action::OutputTruncated { port, max_len } => {
+                format!("output {max_len} bytes to {}", self.port(port)?)
+            }
             Action::OutputReg(bits) => format!("output to {}", self.bits(bits)),
             Action::Resubmit(table) => format!("run {}", self.table(table)),
             Action::ResubmitCt(table) => format!("run {} as the connection began", self.table(table)),

@@ -109,30 +109,27 @@ fn punt_for_project(flows: &mut FlowWriter, project: ProjectHash, meter: Project
     [metered_punt(flows, project, project.meter(meter), PROJECT_PACKETS)]
 }
 
+enum Sender {
+    Port,
+    Router,
+}
+
 /// The slot's own meter drops the packet itself, so one that goes on afterwards passes only its project's.
-fn allow(
-    out: &mut Output,
-    NodeBinding { node, slot }: NodeBinding,
-    project: ProjectHash,
-    rate: u32,
-    next: ProjectMeter,
-) {
+fn allow(out: &mut Output, NodeBinding { node, slot }: NodeBinding, project: ProjectHash, sender: Sender) {
+    let (rate, to_agent, next) = match sender {
+        Sender::Port => (PORT_PACKETS_A_SECOND, Some(resubmit(Table::TooBigToAgent)), ProjectMeter::Requests),
+        Sender::Router => (ROUTER_PACKETS_A_SECOND, None, ProjectMeter::Reports),
+    };
     let (mut flows, sent) = (out.br_int(Scope::of(node)), || any().bits(SENDER, slot));
     let own = Meter::new(slot.into(), MeterUnit::Pktps, rate, Some(rate));
     let punt = punt_for_project(&mut flows, project, next);
-    flows.metered_flow(Table::Punt, 100, sent(), own, actions![resubmit(Table::TooBigToAgent), punt]);
+    flows.metered_flow(Table::Punt, 100, sent(), own, actions![to_agent, punt]);
     let report = punt_for_project(&mut flows, project, ProjectMeter::Reports);
     flows.flow(Table::PuntCopy, 100, sent(), report);
 }
 
 pub fn allow_port(out: &mut Output, binding: NodeBinding, port: &Port) {
-    allow(
-        out,
-        binding,
-        ProjectHash::of(&port.meta.project_id),
-        PORT_PACKETS_A_SECOND,
-        ProjectMeter::Requests,
-    );
+    allow(out, binding, ProjectHash::of(&port.meta.project_id), Sender::Port);
 }
 
 fn node(_: &View, node: &Node, out: &mut Output) -> Option<()> {
@@ -157,7 +154,7 @@ fn local_port(view: &View, port: &Port, out: &mut Output) -> Option<()> {
 fn router(_: &View, router: &Router, out: &mut Output) -> Option<()> {
     let project = ProjectHash::of(&router.meta.project_id);
     for &binding in router.gateway_nodes() {
-        allow(out, binding, project, ROUTER_PACKETS_A_SECOND, ProjectMeter::Reports);
+        allow(out, binding, project, Sender::Router);
     }
     Some(())
 }
