@@ -73,6 +73,11 @@ fn routers_and_their_gateways() {
     let loss = dropped(&site, &format!("{INTERNET} a"), "behind_snat", &["floating ip create"]);
     follow_advice(&site, &loss);
     delivered(&site, &format!("{INTERNET} a"), &["floating IP"]);
+    let (inward, outward) = (format!("{INTERNET} a"), format!("a {INTERNET}"));
+    for (network, words) in [(&near, inward), (&site.external, outward)] {
+        site.api.update(network, json!({"admin_state_up": false}));
+        fixed_by_advice(&site, &words, "network_disabled", &[&network.id()[..8]]);
+    }
     dropped(&site, "10.2.0.200 a", "forged_source", &["inside address 10.2.0.200"]);
     let floating = site.api.update(&site.api.list("floatingip")[0], json!({"port_id": null}));
     dropped(&site, &format!("b {}", floating.text("floating_ip_address")), "floating_ip_unassociated", &[]);

@@ -96,6 +96,14 @@ impl Context {
         )
     }
 
+    /// A router's port that is disabled, or whose network is, takes its routes with it.
+    fn disabled_route(&self, router: &Router, to: IpAddr) -> Option<DropReport> {
+        let leads_there = |port: &&Port| self.subnets_of(port).any(|subnet| subnet.cidr.contains(&to));
+        let gateway = || self.model.get(router.gateway.as_ref()?.port);
+        let port = self.model.referrers::<Port>(router.id).find(leads_there).or_else(gateway)?;
+        self.port_fault(port).filter(|report| report.cause != Cause::NoLiveGateway)
+    }
+
     /// With `has_left`, the default route took the packet out of the cloud.
     pub fn no_route(
         &self,
@@ -109,6 +117,9 @@ impl Context {
             .and_then(|port| Some((port, self.subnet_with(port.network, to)?)));
         let inside = inside.filter(|(port, _)| self.model.get(port.network).is_some_and(|it| !it.external));
         let (Some(router), Some((port, subnet))) = (router, inside) else {
+            if let Some(report) = router.and_then(|router| self.disabled_route(router, to)) {
+                return report;
+            }
             return match router {
                 Some(router) if to.is_ipv6() && router.gateway.is_some() => self.unadvertised(router, to),
                 Some(router) => self.without_external_gateway(router, format!("it has no route to {to}")),
