@@ -48,6 +48,7 @@ pub use config::{
     Config, Cors, ExtensionDriver, HttpConfig, HttpLimits, L3Config, Ml2Config, NetworkType, PlacementConfig,
     QuotaConfig, TraceExport,
 };
+pub use continuity::Continuity;
 pub use deuteron_store::{DatabaseError, DatabaseUrl};
 pub use error::ApiError;
 pub use feature::{RouterDependency, ServicePlugin};

@@ -1,26 +1,19 @@
 //! The route `/deuteron/v1/doctor`.
 
-use axum::extract::State;
 use axum::middleware::from_fn_with_state;
 use axum::routing::get;
 use axum::{Json, Router};
-use deuteron_server::Server;
 
 use super::Backend;
 use super::error::OperatorError;
 use super::fan_out::{LeaseWatch, Merge, PerNode, to_each_for_its_nodes};
-use crate::doctor::{DoctorReport, live};
+use crate::doctor::DoctorReport;
+use crate::doctor::live::Doctor;
 
-pub fn routes(server: &Server, leases: &LeaseWatch) -> Router<Backend> {
-    let (connected_agents, continuity) = (server.connected_agents(), server.continuity());
-    let doctor = move |State(Backend { operator, features })| async move {
-        if continuity.is_stale().await {
-            return Ok(Json(DoctorReport::of_stale_database()));
-        }
-        live::diagnose(&operator, features, connected_agents()).await.map(Json).map_err(OperatorError::from)
-    };
+pub fn routes(doctor: Doctor, leases: &LeaseWatch) -> Router<Backend> {
+    let diagnose = move || async move { doctor.diagnose().await.map(Json).map_err(OperatorError::from) };
     let fan_out = from_fn_with_state(leases.clone(), to_each_for_its_nodes::<DoctorReport>);
-    Router::new().route("/doctor", get(doctor).route_layer(fan_out))
+    Router::new().route("/doctor", get(diagnose).route_layer(fan_out))
 }
 
 impl Merge for DoctorReport {

@@ -13,6 +13,7 @@ use deuteron_ofcontroller::Operator;
 use deuteron_server::{GuardedRoutes, Server};
 
 use crate::Features;
+use crate::doctor::live::Doctor;
 
 /// The state of the routes that read switches.
 #[derive(Clone)]
@@ -22,8 +23,9 @@ struct Backend {
 }
 
 pub fn all(operator: Operator, features: Features, server: &Server) -> GuardedRoutes {
+    let doctor = Doctor::new(server, operator.clone(), features);
     let (backend, leases) = (Backend { operator, features }, server.feed().duties);
-    let for_operators = ofctl::routes(&leases).merge(doctor::routes(server, &leases));
+    let for_operators = ofctl::routes(&leases).merge(doctor::routes(doctor, &leases));
     GuardedRoutes::from(for_operators.with_state(backend.clone()))
         .with(topology::RULE, topology::routes(features, server.feed()))
         .with(trace::RULE, trace::routes(backend))
