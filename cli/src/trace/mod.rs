@@ -8,10 +8,13 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::ArgGroup;
-use deuteron_diagnostics::trace::{Protocol, Request, Trace};
+use deuteron_diagnostics::trace::{Outcome, Protocol, Request, Trace};
 use deuteron_topology::Family;
 
 use crate::client::Client;
+
+/// The exit code of a trace that cannot tell whether the cloud does its part.
+const NOT_KNOWN: u8 = 3;
 
 #[derive(Debug, clap::Args)]
 #[command(group = ArgGroup::new("traffic").args(["tcp", "udp", "icmp"]))]
@@ -46,9 +49,31 @@ pub fn run(Args { from, to, tcp, udp, ipv6, source, flows, client, .. }: Args) -
     let protocol = tcp.map(|_| Protocol::Tcp).or(udp.map(|_| Protocol::Udp)).unwrap_or_default();
     let request =
         Request { from, to, protocol, port: tcp.or(udp), family: ipv6.then_some(Family::V6), source, flows };
-    let trace: Trace = client.post(&["trace"], None, &request)?;
+    let trace = with_outcome(client.post(&["trace"], None, &request)?);
     let is_coloured =
         io::stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|it| it.is_empty());
     client.print(&trace, |trace| text::Printer { is_coloured }.lines(trace))?;
-    Ok(if trace.delivered { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    Ok(exit_code(&trace))
+}
+
+/// A packet that the cloud hands over to a host outside succeeds, since no trace of it could do better.
+fn exit_code(trace: &Trace) -> ExitCode {
+    match trace.outcome {
+        _ if trace.delivered => ExitCode::SUCCESS,
+        Outcome::Dropped => ExitCode::FAILURE,
+        _ => ExitCode::from(NOT_KNOWN),
+    }
+}
+
+/// A server of the last release does not tell a delivery from an assumption, except by its notes.
+fn with_outcome(mut trace: Trace) -> Trace {
+    if trace.summary.is_empty() {
+        (trace.outcome, trace.summary) = match &trace.drop {
+            Some(report) if report.is_reply => (Outcome::Dropped, format!("Reply dropped: {}.", report.text)),
+            Some(report) => (Outcome::Dropped, format!("Dropped: {}.", report.text)),
+            None if trace.caveats.is_empty() => (Outcome::Delivered, "Delivered: the packet arrives.".into()),
+            None => (Outcome::Unknown, "Outcome unknown: nothing drops it as far as it was followed.".into()),
+        };
+    }
+    trace
 }

@@ -1,6 +1,6 @@
 //! A trace as lines for a terminal.
 
-use deuteron_diagnostics::trace::{Cause, Lookup, Step, StepKind, Trace};
+use deuteron_diagnostics::trace::{Cause, Lookup, Outcome, Step, StepKind, Trace};
 
 const BOLD: &str = "1";
 const FAINT: &str = "2";
@@ -53,20 +53,16 @@ impl Printer {
     }
 
     fn verdict(&self, trace: &Trace) -> Vec<String> {
-        let mut lines = Vec::new();
-        match &trace.drop {
-            None => {
-                let reply = if trace.reply.is_empty() { "" } else { ", and so does its reply" };
-                let how_far = if trace.caveats.is_empty() { "arrives" } else { "gets through" };
-                lines.push(format!("{} the packet {how_far}{reply}.", self.paint(GREEN, "Delivered:")));
-            }
-            Some(report) => {
-                let heading = if report.is_reply { "Reply dropped:" } else { "Dropped:" };
-                lines.push(format!("{} {}.", self.paint(RED, heading), report.text));
-                lines.extend((!report.advice.is_empty()).then(|| report.advice.clone()));
-                lines
-                    .extend(report.commands.iter().map(|command| format!("  {}", self.paint(BOLD, command))));
-            }
+        let colour = match trace.outcome {
+            Outcome::Delivered => GREEN,
+            Outcome::Dropped => RED,
+            Outcome::Unknown => YELLOW,
+        };
+        let (heading, rest) = trace.summary.split_at(trace.summary.find(':').map_or(0, |colon| colon + 1));
+        let mut lines = vec![format!("{}{rest}", self.paint(colour, heading))];
+        if let Some(report) = &trace.drop {
+            lines.extend((!report.advice.is_empty()).then(|| report.advice.clone()));
+            lines.extend(report.commands.iter().map(|command| format!("  {}", self.paint(BOLD, command))));
         }
         lines.extend(trace.caveats.iter().map(|caveat| format!("{} {caveat}", self.paint(YELLOW, "Note:"))));
         lines
@@ -90,6 +86,7 @@ fn label(kind: &StepKind) -> (String, &'static str) {
         StepKind::Drift => ("DRIFT".into(), YELLOW),
         StepKind::Drop => ("DROP".into(), RED),
         StepKind::Deliver => (kind.to_string(), GREEN),
+        StepKind::Leave => (kind.to_string(), YELLOW),
         _ => (kind.to_string(), FAINT),
     }
 }

@@ -43,15 +43,37 @@ pub struct Trace {
     pub to: Endpoint,
     /// Such as `TCP port 22`.
     pub traffic: String,
-    /// The packet arrived, and so did its reply.
+    /// A server of the last release sends neither this nor `summary`.
+    #[serde(default)]
+    pub outcome: Outcome,
+    /// The headline, such as `Delivered: the packet arrives, and so does its reply.`
+    #[serde(default)]
+    pub summary: String,
+    /// The cloud does its whole part for the packet and its reply. What a host outside or an appliance then
+    /// does is not known, so only `outcome` says whether they arrive.
     pub delivered: bool,
+    /// Where the request ends, as far as the caller may read it. The main record comes first. It is empty
+    /// if the request is dropped.
+    #[serde(default)]
+    pub reached: Vec<RecordLink>,
     pub request: Vec<Step>,
-    /// Empty if the request did not arrive.
+    /// Empty if the request is dropped, or if the trace knows of nothing that could answer it.
     pub reply: Vec<Step>,
     /// Why the last step is a drop.
     pub drop: Option<DropReport>,
     /// What the trace had to assume, in sentences.
     pub caveats: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    /// The packet arrives, and so does its reply.
+    Delivered,
+    Dropped,
+    /// It is known to get only so far.
+    #[default]
+    Unknown,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -98,6 +120,8 @@ pub enum StepKind {
     #[strum(serialize = "foreign")]
     Drift,
     Deliver,
+    /// The packet goes on to where the caller may not look.
+    Leave,
     Drop,
     #[serde(untagged)]
     #[strum(to_string = "{0}")]
@@ -133,7 +157,7 @@ pub struct Lookup {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct DropReport {
     pub cause: Cause,
-    /// The request arrived, and this is about its reply.
+    /// Nothing drops the request, and this is about its reply.
     pub is_reply: bool,
     pub text: String,
     /// What is at fault, as far as the caller may read it.

@@ -28,7 +28,7 @@ pub use context::{Access, Context};
 pub use diagnosis::{Dropped, Failure};
 pub use interpreter::{Disposition, Event, EventKind, PacketCopy, Translation};
 pub use packet::{Headers, Packet, Transport};
-pub use recorder::{ApplianceAction, Recorder};
+pub use recorder::{ApplianceAction, Doubt, Recorder};
 pub use switch::{Switch, SwitchPort};
 pub use tracer::trace;
 

@@ -124,7 +124,7 @@ impl<'a> Tracer<'a> {
                 );
             }
             _ => {
-                self.recorder.add_reply(format!("{} is taken to reply", headers.source), request.node);
+                self.recorder.add_reply(format!("{} would reply", headers.source), request.node);
                 let mut packet = Packet::ip(own, last_hop, headers);
                 packet.set_bits(NETWORK, request.packet.bits(NETWORK));
                 packet.set_bits(REMOTE, request.packet.bits(OUTWARD));

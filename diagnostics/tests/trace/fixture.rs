@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use deuteron_diagnostics::trace::{self, Access, Context, DropReport, Protocol, Request, Trace};
+use deuteron_diagnostics::trace::{self, Access, Context, DropReport, Outcome, Protocol, Request, Trace};
 use deuteron_diagnostics::{FEATURES, Features};
 use deuteron_ofcontroller::port_map::{PortMap, PortState};
 use deuteron_openflow::Flow;
@@ -149,7 +149,19 @@ impl Fixture {
 /// Each of the phrases is in just one step or caveat.
 #[track_caller]
 pub fn assert_delivered(trace: &Trace, phrases: &[&str]) {
-    assert!(trace.delivered, "{trace:#?}");
+    assert!(trace.outcome == Outcome::Delivered && trace.delivered, "{trace:#?}");
+    assert_says(trace, phrases);
+}
+
+/// It gets as far as the headline says. With `has_passed`, the cloud has done its whole part.
+#[track_caller]
+pub fn assert_unknown(trace: &Trace, has_passed: bool, headline: &str) {
+    assert_eq!((trace.outcome, trace.delivered), (Outcome::Unknown, has_passed), "{trace:#?}");
+    assert!(trace.summary.starts_with("Outcome unknown") && trace.summary.contains(headline), "{trace:#?}");
+}
+
+#[track_caller]
+pub fn assert_says(trace: &Trace, phrases: &[&str]) {
     let steps = trace.request.iter().chain(&trace.reply).map(|step| &step.text);
     let lines: Vec<_> = steps.chain(&trace.caveats).collect();
     for phrase in phrases {

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 
 use deuteron_diagnostics::FEATURES;
-use deuteron_diagnostics::trace::{self, Access, Context, Error, Protocol, Request, StepKind};
+use deuteron_diagnostics::trace::{self, Access, Context, Error, Outcome, Protocol, Request, StepKind};
 use deuteron_protocol::{Attachment, Bridge};
 use deuteron_topology::{Port, PortRole, Settings, service};
 
@@ -82,10 +82,10 @@ fn trace_all_pairs((cloud, context): (Cloud, Context)) -> [usize; 2] {
         let trace = outcome.unwrap();
         let kinds: Vec<_> = trace.request.iter().chain(&trace.reply).map(|step| &step.kind).collect();
         let drops = kinds.iter().filter(|&&kind| *kind == StepKind::Drop).count();
-        let expected =
-            if trace.delivered { (&StepKind::Deliver, 0, false) } else { (&StepKind::Drop, 1, true) };
+        let is_through = trace.outcome != Outcome::Dropped;
+        let expected = if is_through { (&StepKind::Deliver, 0, false) } else { (&StepKind::Drop, 1, true) };
         assert_eq!((*kinds.last().unwrap(), drops, trace.drop.is_some()), expected, "{trace:#?}");
-        verdicts[usize::from(trace.delivered)] += 1;
+        verdicts[usize::from(is_through)] += 1;
     }
     verdicts
 }

@@ -3,7 +3,7 @@
 use deuteron_tests::json;
 use deuteron_tests::site::{INTERNET, Site, gateway_ip};
 
-use super::{delivered, guest, in_group, kinds};
+use super::{delivered, guest, in_group, kinds, says, trace};
 
 #[test]
 fn a_story_names_each_part_of_the_path() {
@@ -61,7 +61,7 @@ fn a_story_names_each_part_of_the_path() {
     let answer = delivered(
         &site,
         &format!("bob {INTERNET} --udp 53"),
-        &[&snat, "undoes its SNAT", "is taken to answer"],
+        &[&snat, "undoes its SNAT", "Outcome unknown: the packet leaves the cloud on network public"],
     );
     assert!(kinds(&answer["request"]).starts_with("send resolve security route tunnel gateway nat"));
     let inward = format!("floating IP {floating} changes the destination from {floating} to {}", alice.ip());
@@ -88,7 +88,8 @@ fn a_story_names_each_part_of_the_path() {
     delivered(&site, "alice wired", &["node1 takes it from VLAN"]);
     delivered(&site, "bob wired", &["from node3 to node1"]);
     delivered(&site, "alice shared", &["finds it at port wired", "not its fixed address"]);
-    delivered(&site, "wired 10.3.0.200", &["ARP asks the provider network", "is taken to answer"]);
+    let (text, _) = trace(&site, "wired 10.3.0.200", 3);
+    says(&text, &["ARP asks the provider network", "is known to have 10.3.0.200"]);
     delivered(&site, "10.3.0.200 10.1.0.1", &["as the gateway of router edge", "router edge replies"]);
 
     site.api.port(&back, json!({"name": "open"}));

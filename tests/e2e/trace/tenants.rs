@@ -56,11 +56,16 @@ fn a_tenant_learns_nothing_of_hosts_flows_or_other_projects() {
     };
     assert_eq!(kinds(&ask(200, "b", "a")["request"]), "send resolve security security deliver");
     says(&ask(200, "a", "b")["drop"]["commands"][0].to_string(), &["rule create --ingress", " closed"]);
-    for (from, to) in
-        [("b", INTERNET.to_string().as_str()), (&INTERNET.to_string(), "a"), ("b", "203.0.113.200")]
-    {
+    let internet = INTERNET.to_string();
+    for (from, to, outcome) in [("b", &*internet, "unknown"), (&internet, "a", "delivered")] {
         let answer = ask(200, from, to);
         assert!(answer["delivered"] == true && kinds(&answer["reply"]).contains("nat"));
+        assert_eq!(answer["outcome"], outcome);
+    }
+    for (from, to) in [("b", "203.0.113.200"), ("visitor", "10.2.0.250")] {
+        let answer = ask(200, from, to);
+        assert!(answer["delivered"] == false && answer["outcome"] == "unknown");
+        assert!(kinds(&answer["request"]).ends_with("leave") && answer["reply"] == json!([]));
     }
 
     // A port that refuses, one that admits, and an address that nobody has all look the same.

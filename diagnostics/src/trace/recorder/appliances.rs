@@ -2,7 +2,7 @@
 
 use deuteron_topology::{Port, RecordRef};
 
-use super::Recorder;
+use super::{Doubt, Recorder};
 use crate::trace::StepKind;
 use crate::trace::packet::Headers;
 
@@ -25,6 +25,12 @@ impl Recorder<'_> {
         records.extend(action.as_ref().map(|it| it.record));
         let purpose = action.as_ref().map(|it| format!(", {}", it.purpose)).unwrap_or_default();
         self.add_step(StepKind::Deliver, format!("{name} receives {headers}{purpose}"), &records);
+        let text = format!("the packet reaches {name}, and is not followed beyond it");
+        let served = action.as_ref().map_or(appliance.owner_record(), |it| it.record);
+        self.end_request(&[served, port.id.into()], Some(Doubt::handed_over(text)));
+        if self.is_reply && action.is_some() {
+            self.verdict.reply_end = Some(format!("reaches {name}"));
+        }
         if !self.is_reply || action.is_some() {
             self.add_caveat(format!(
                 "The trace ends at {name}, and does not follow what that does with the packet."

@@ -8,7 +8,7 @@ use deuteron_topology::{
     Family, FloatingIp, Id, Network, Node, Port, RESERVED_TUNNEL_IDS, RecordRef, Router, SecurityRule,
 };
 
-use super::{Recorder, describe};
+use super::{Doubt, Recorder, describe};
 use crate::trace::StepKind;
 use crate::trace::interpreter::{Disposition, Event, EventKind, Interpreter, Translation};
 use crate::trace::packet::{Headers, Packet};
@@ -222,6 +222,60 @@ impl<'a> Recorder<'a> {
             .map_or(physnet.into(), |id| format!("VLAN {id} of {physnet}"))
     }
 
+    fn leave_cloud(&mut self, network: &Network, headers: Headers) {
+        let (context, name, to) = (self.context, self.context.name(network.id), headers.destination);
+        self.add_step(
+            StepKind::Deliver,
+            format!("{headers} leaves the cloud on {name}"),
+            &[network.id.into()],
+        );
+        if self.is_reply {
+            self.verdict.reply_end =
+                self.plan.sender.is_none().then(|| format!("leaves the cloud on {name}"));
+            return;
+        }
+        let is_unheard = context.subnet_with(network.id, to).is_some()
+            && !context.is_upstream_gateway(network.id, to)
+            && context.learned_mac(network.id, to).is_none();
+        self.is_receiver_unknown = is_unheard;
+        let doubt = if is_unheard {
+            self.add_caveat(format!("No port has {to}. Only a host on the physical network could answer."));
+            Doubt::unresolved(format!(
+                "nothing on {name} is known to have {to}, though the packet would get there"
+            ))
+        } else {
+            if self.plan.addressee.is_none() {
+                self.add_caveat(format!(
+                    "{to} is outside the cloud, so the trace cannot tell whether it answers."
+                ));
+            }
+            Doubt::handed_over(format!("the packet leaves the cloud on {name}"))
+        };
+        self.end_request(&[network.id.into()], Some(doubt));
+    }
+
+    /// Says the same of another project's port, whatever its state, as of an address that nobody has.
+    fn leave_project(&mut self, network: &Network, headers: Headers) {
+        let (name, to) = (self.context.name(network.id), headers.destination);
+        self.add_step(
+            StepKind::Leave,
+            format!("{headers} leaves your project on {name}"),
+            &[network.id.into()],
+        );
+        self.add_caveat(format!(
+            "The trace cannot tell whether anything beyond your project has {to}, or lets the packet in."
+        ));
+        if self.is_reply {
+            let text = format!(
+                "the packet arrives, and its reply gets as far as {name}, where it leaves your project"
+            );
+            return self.add_doubt(Doubt::unresolved(text));
+        }
+        self.is_receiver_unknown = true;
+        let text = format!("the packet gets as far as {name}, where it leaves your project");
+        self.end_request(&[network.id.into()], Some(Doubt::unresolved(text)));
+    }
+
     fn arrival(
         &mut self,
         event: &Event<'a>,
@@ -246,7 +300,18 @@ impl<'a> Recorder<'a> {
                 );
                 self.add_step(StepKind::Deliver, text, &[id.into(), port.network.into()]);
                 let is_own = port.addresses().any(|own| own == to) || to == port.mac.link_local();
+                let doubt = (!is_own).then(|| {
+                    Doubt::handed_over(format!(
+                        "the packet reaches {name}, whose guest may not answer for {to}"
+                    ))
+                });
+                self.end_request(&[id.into(), port.network.into()], doubt);
                 if !is_own && to != self.plan.headers.source {
+                    if self.is_reply {
+                        self.add_doubt(Doubt::handed_over(format!(
+                            "the packet arrives, and its reply reaches {name}, whose guest may not pass it on to {to}"
+                        )));
+                    }
                     self.add_caveat(format!(
                         "The guest on {name} is taken to answer for {to}, which is not its fixed address."
                     ));
@@ -260,25 +325,10 @@ impl<'a> Recorder<'a> {
                 );
                 self.add_step(StepKind::ProviderNetwork, text, &[network.id.into()]);
                 self.node = None;
-                self.add_step(
-                    StepKind::Deliver,
-                    format!("{headers} leaves the cloud on {}", context.name(network.id)),
-                    &[network.id.into()],
-                );
-                if !self.is_reply && self.plan.addressee.is_none() {
-                    self.add_caveat(format!("{to} is outside the cloud, and is taken to answer."));
-                }
+                self.leave_cloud(network, headers);
             }
             Disposition::OtherProject => {
-                let network = context.by_key::<Network>(event.packet.bits(NETWORK))?.id;
-                self.add_step(
-                    StepKind::Deliver,
-                    format!("{headers} leaves your project on {}", context.name(network)),
-                    &[network.into()],
-                );
-                self.add_caveat(format!(
-                    "The way to {to} leads out of your project, and was followed only that far."
-                ));
+                self.leave_project(context.by_key(event.packet.bits(NETWORK))?, headers);
             }
             Disposition::Service => self.add_step(
                 StepKind::Deliver,

@@ -2,6 +2,7 @@
 
 mod appliances;
 mod events;
+mod verdict;
 
 use deuteron_ofcontroller::pipeline::fail_closed::is_closed;
 use deuteron_topology::{FloatingIp, Id, Mac, Node, Record, RecordRef, Router};
@@ -13,9 +14,11 @@ use super::interpreter::{Event, EventKind};
 use super::packet::Headers;
 use super::plan::Plan;
 use super::switch::{Drift, Switch};
-use super::{Cause, DropReport, Lookup, Step, StepKind, Trace};
+use super::{Cause, DropReport, Lookup, RecordLink, Step, StepKind, Trace};
 use crate::explain::{self, Explainer, Explanation};
 pub use appliances::ApplianceAction;
+pub use verdict::Doubt;
+use verdict::Verdict;
 
 /// Enough to show two rounds of a loop.
 const STEPS_OF_A_LOOP: usize = 10;
@@ -33,12 +36,46 @@ pub struct Recorder<'a> {
     /// Since the last step.
     lookups: Vec<Lookup>,
     caveats: Vec<String>,
+    verdict: Verdict,
+    reached: Vec<RecordLink>,
+    /// Nothing is known to have the request's address, so the steps of a reply matter only if it is dropped.
+    is_receiver_unknown: bool,
 }
 
 impl<'a> Recorder<'a> {
     pub fn new(context: &'a Context, plan: &'a Plan) -> Self {
         let (router, drift, node, steps, lookups, caveats) = Default::default();
-        Self { context, plan, is_reply: false, router, drift, node, steps, lookups, caveats }
+        let (is_reply, verdict, reached, is_receiver_unknown) = Default::default();
+        Self {
+            context,
+            plan,
+            is_reply,
+            router,
+            drift,
+            node,
+            steps,
+            lookups,
+            caveats,
+            verdict,
+            reached,
+            is_receiver_unknown,
+        }
+    }
+
+    /// The trace will claim no delivery.
+    pub fn add_doubt(&mut self, doubt: Doubt) {
+        self.verdict.doubt(doubt);
+    }
+
+    /// Notes where the request ends. `doubt` says why that is not known to be its receiver.
+    fn end_request(&mut self, records: &[RecordRef], doubt: Option<Doubt>) {
+        if self.is_reply {
+            return;
+        }
+        self.is_receiver_unknown &= doubt.is_some();
+        self.reached = records.iter().filter_map(|&record| self.context.link_to(record)).collect();
+        self.verdict.is_reply_supposed = doubt.is_some();
+        doubt.into_iter().for_each(|doubt| self.add_doubt(doubt));
     }
 
     pub fn add_caveat(&mut self, text: String) {
@@ -50,7 +87,11 @@ impl<'a> Recorder<'a> {
     pub fn add_send(&mut self, host: &Host, headers: Headers) {
         let (context, network) = (self.context, self.context.name(host.network.id));
         let who = host.port.map_or("a host outside".into(), |port| context.name(port.id));
-        let verb = if self.is_reply { "replies" } else { "sends" };
+        let verb = match (self.is_reply, self.verdict.is_reply_supposed) {
+            (false, _) => "sends",
+            (true, false) => "replies",
+            (true, true) => "would reply",
+        };
         (self.node, self.router) = (host.port.and_then(|port| port.node()), None);
         let records: Vec<_> =
             host.port.map(|port| port.id.into()).into_iter().chain([host.network.id.into()]).collect();
@@ -58,7 +99,12 @@ impl<'a> Recorder<'a> {
         self.add_step(StepKind::Send, format!("{who} {verb} {headers} on {network}{tag}"), &records);
         if host.needs_external_route {
             let via = if host.next_hop == headers.destination { network } else { host.next_hop.to_string() };
-            self.add_caveat(format!("The physical network must route {} to {via}.", headers.destination));
+            let to = headers.destination;
+            self.add_caveat(format!("The physical network must route {to} to {via}."));
+            let what = if self.is_reply { "reply" } else { "packet" };
+            self.add_doubt(Doubt::handed_over(format!(
+                "the {what} arrives only if the physical network routes {to} to {via}"
+            )));
         }
     }
 
@@ -75,6 +121,7 @@ impl<'a> Recorder<'a> {
             record.first().map_or_else(|| self.plan.to.text.clone(), |&record| self.context.name(record));
         self.node = Some(node);
         self.add_step(StepKind::Deliver, format!("{who} receives it"), &record);
+        self.end_request(&record, None);
         self.is_reply = true;
         self.add_step(StepKind::Send, format!("{who} replies"), &record);
     }
@@ -119,13 +166,22 @@ impl<'a> Recorder<'a> {
                 step.records = report.records.clone();
             }
         }
+        let (outcome, summary) = self.verdict.conclude(report.as_ref(), !self.steps[1].is_empty());
+        match &report {
+            Some(report) if !report.is_reply => self.reached.clear(),
+            None if self.is_receiver_unknown => self.steps[1].clear(),
+            _ => {}
+        }
         let ([request, reply], Plan { from, to, traffic, .. }) = (self.steps, self.plan);
         let (from, to, traffic) = (from.clone(), to.clone(), traffic.clone());
         Trace {
             from,
             to,
             traffic,
-            delivered: report.is_none(),
+            outcome,
+            summary,
+            delivered: report.is_none() && self.verdict.has_passed(),
+            reached: self.reached,
             request,
             reply,
             drop: report,

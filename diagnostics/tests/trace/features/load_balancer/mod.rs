@@ -3,7 +3,9 @@
 use deuteron_topology::features::load_balancer::*;
 use deuteron_topology::*;
 
-use crate::fixture::{Fixture, INTERNET, address, assert_delivered, assert_dropped, json, named, sample};
+use crate::fixture::{
+    Fixture, INTERNET, address, assert_delivered, assert_dropped, assert_unknown, json, named, sample,
+};
 
 struct Balancer {
     id: Id<LoadBalancer>,
@@ -69,6 +71,7 @@ fn a_balancer_is_followed_to_its_first_member_and_back() {
     for hidden in [Some(vec![]), None] {
         fixture.hidden = hidden;
         assert_delivered(&fixture.trace(client.id, "lb", 80), &phrases);
+        assert_eq!(fixture.trace(client.id, "lb", 80).reached[0].id.uuid(), member.id.uuid());
         assert_delivered(&fixture.trace(INTERNET, address(&public), 80), &phrases);
         assert_delivered(&fixture.trace(client.id, address(&public), 80), &phrases);
     }
@@ -105,13 +108,13 @@ fn a_tenant_learns_nothing_of_another_projects_balancer_or_member() {
     let (Balancer { id, port, .. }, [client, one, other]) = (balancer(&mut fixture), fixture.guests.clone());
     fixture.hidden = Some(vec![one.id.into(), other.id.into()]);
     let trace = fixture.trace(client.id, "lb", 80);
-    assert_delivered(&trace, &["leaves your project"]);
+    assert_unknown(&trace, false, "leaves your project");
     assert!([one.id, other.id].iter().all(|id| !json(&trace).contains(&id.to_string())), "{trace:#?}");
 
     fixture.hidden = Some(vec![id.into(), port.id.into()]);
     for to in [80, 81] {
         let trace = fixture.trace(client.id, address(&port), to);
-        assert_delivered(&trace, &["leaves your project"]);
+        assert_unknown(&trace, false, "leaves your project");
         assert!(!json(&trace).contains("balancer"), "{trace:#?}");
     }
 }
@@ -125,7 +128,8 @@ fn a_trace_ends_at_haproxy_if_that_listens() {
     for hidden in [None, Some(vec![haproxy.id.into()])] {
         fixture.hidden = hidden;
         let trace = fixture.trace(client, "lb", 80);
-        assert_delivered(&trace, &["the HAProxy of load balancer lb receives", "The trace ends at"]);
+        assert_unknown(&trace, true, "reaches the HAProxy of load balancer lb");
+        assert_eq!(trace.reached[0].name, "lb");
         assert!(trace.reply.is_empty());
         assert_dropped(fixture.trace(client, "lb", 81), "no_listener", "no listener for TCP port 81");
     }

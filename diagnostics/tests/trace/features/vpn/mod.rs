@@ -2,7 +2,7 @@
 
 use deuteron_topology::features::vpn::*;
 
-use crate::fixture::{Fixture, address, assert_delivered, json, named, sample};
+use crate::fixture::{Fixture, address, assert_says, json, named, sample};
 
 #[test]
 fn a_vpn_is_followed_to_strongswan_and_from_it() {
@@ -26,7 +26,7 @@ fn a_vpn_is_followed_to_strongswan_and_from_it() {
     for hidden in [None, Some(vec![strongswan.id.into(), transit.id.into()])] {
         fixture.hidden = hidden;
         for trace in [fixture.trace(guest, FAR, 80), fixture.trace(FAR, guest, 80)] {
-            assert_delivered(&trace, &phrases);
+            assert_says(&trace, &phrases);
             let shown = json(&trace);
             assert_eq!(shown.contains(&strongswan.id.to_string()), fixture.hidden.is_none());
             assert!(!shown.contains("Swordfish") && !shown.contains("another project"), "{trace:#?}");
