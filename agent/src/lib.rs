@@ -4,7 +4,7 @@
 //! talks to OVSDB, `connection` to the servers, and `services` to the guests, whose plan `saved_plan` keeps.
 //! `vswitchd`, `userspace`, `upcalls`,
 //! `fragments` and `conntrack` talk to `ovs-vswitchd`. `appliances` runs tenants' programs, `enrolment` renews the
-//! certificate, and each of the `features` may have a loop of its own.
+//! certificate, `health` measures for the doctor, and each of the `features` may have a loop of its own.
 
 mod appliances;
 mod connection;
@@ -14,6 +14,7 @@ mod enrolment;
 mod feature;
 pub mod features;
 mod fragments;
+mod health;
 mod key_folder;
 mod linux;
 mod reconciler;
@@ -84,10 +85,7 @@ pub async fn run_with(settings: Settings, features: Features) -> anyhow::Result<
     let services = OptionFuture::from(services).await;
     let appliances =
         settings.appliances.as_ref().map(|own| appliances::run(own, programs(features), &shared.appliances));
-    let sessions = async {
-        conntrack::wait_for_socket(&settings).await;
-        connection::run(&settings, features, reports.clone(), plan_sender, &shared).await
-    };
+    let sessions = connection::run(&settings, features, reports.clone(), plan_sender, &shared);
     let feature_loops = features.iter().map(|feature| feature.run(&settings, plans.clone(), reports.clone()));
     let mut feature_loops = FuturesUnordered::from_iter(feature_loops);
     tokio::select! {
@@ -95,6 +93,8 @@ pub async fn run_with(settings: Settings, features: Features) -> anyhow::Result<
         never = enrolment::renew(&settings, plans.clone()) => Ok(never),
         never = conntrack::run(&settings, plans.clone(), reports.clone(), &shared) => Ok(never),
         never = conntrack::copying::run(&settings, reports.clone(), &shared) => Ok(never),
+        never = conntrack::pressure::run(&settings, reports.clone(), &shared) => Ok(never),
+        never = health::run(&settings, &shared) => Ok(never),
         never = userspace::run(&settings, plans.clone(), reports.clone(), internal_ports) => Ok(never),
         never = upcalls::run(&settings, reports.clone(), &shared) => Ok(never),
         never = fragments::run(&settings, reports.clone(), &shared) => Ok(never),

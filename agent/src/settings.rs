@@ -74,6 +74,8 @@ pub struct ServiceSettings {
 pub struct Nova {
     pub host: String,
     pub port: u16,
+    /// Whether the operator gave the host or the port.
+    pub is_named: bool,
     pub tls: Connector,
     pub shared_secret: String,
 }

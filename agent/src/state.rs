@@ -4,12 +4,14 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use deuteron_protocol::health::NodeHealth;
 use deuteron_protocol::{AgentMessage, NodePlan, NodeReport, Throttle};
 use deuteron_topology::LogPosition;
 use tokio::sync::{Mutex, mpsc, watch};
 
 use crate::appliances::ApplianceChannels;
 use crate::directory::Directory;
+use crate::health::Wiring;
 
 /// `None` until a server has sent one.
 pub type Plans = watch::Receiver<Option<NodePlan>>;
@@ -31,6 +33,8 @@ pub struct Shared {
     /// The last that the server sent.
     pub log_position: watch::Sender<Option<LogPosition>>,
     pub appliances: ApplianceChannels,
+    pub wiring: watch::Sender<Wiring>,
+    pub health: watch::Sender<NodeHealth>,
     pub outbox: Outbox,
 }
 
@@ -56,6 +60,14 @@ impl Outbox {
 }
 
 impl Shared {
+    pub fn set_health(&self, change: impl FnOnce(&mut NodeHealth)) {
+        self.health.send_if_modified(|known| {
+            let mut new = known.clone();
+            change(&mut new);
+            std::mem::replace(known, new.bounded()) != *known
+        });
+    }
+
     /// Replaces the throttles of one kind.
     pub fn set_throttles(&self, is_of_kind: impl Fn(&Throttle) -> bool, new: Vec<Throttle>) {
         self.throttles.send_if_modified(|all| {

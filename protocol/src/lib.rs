@@ -9,6 +9,7 @@ mod enrolment;
 mod feature;
 pub mod features;
 mod feed;
+pub mod health;
 mod leases;
 mod message;
 mod plan;

@@ -9,6 +9,7 @@ use strum::VariantNames;
 
 use crate::appliance::ApplianceStatuses;
 use crate::connections::ConnectionBatch;
+use crate::health::NodeHealth;
 use crate::plan::NodePlan;
 use crate::report::NodeReport;
 use crate::services::{ServiceUpdate, ZoneUpdate};
@@ -18,8 +19,10 @@ use crate::services::{ServiceUpdate, ZoneUpdate};
 #[strum(serialize_all = "snake_case")]
 #[expect(clippy::large_enum_variant, reason = "a message is encoded or taken apart at once, and never kept")]
 pub enum AgentMessage {
-    /// Comes first on every connection, and again whenever it changes.
+    /// Opens the agent's session, and comes again whenever it changes.
     Report(NodeReport),
+    /// Comes on every connection, and again whenever it changes. Only this may come before the first report.
+    Health(NodeHealth),
     Heartbeat,
     /// A barrier: the server answers with [`ServerMessage::Current`] and the same number.
     Confirm(u64),

@@ -19,6 +19,7 @@ mod continuity;
 mod cost;
 mod drain;
 mod error;
+mod evidence;
 mod feature;
 mod features;
 mod flow_counters;
@@ -51,10 +52,12 @@ pub use config::{
 pub use continuity::Continuity;
 pub use deuteron_store::{DatabaseError, DatabaseUrl};
 pub use error::ApiError;
+pub use evidence::{Evidence, Neighbours};
 pub use feature::{RouterDependency, ServicePlugin};
 pub use http::{GuardedRoutes, Viewer};
 pub use identity::{Catalog, KeystoneConfig, Login, ServiceEndpoint};
 pub use monitoring::Component;
+pub use presence::AgentState;
 pub use server::{Server, StartError, default_quotas, feature_extension_drivers, service_plugins};
 pub use trust::AcceptedSwitch;
 

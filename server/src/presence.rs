@@ -1,9 +1,10 @@
 //! Which agents are connected, and what each last reported. None of it is stored.
 
-use std::collections::{BTreeSet, HashMap};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::{Duration, Instant};
 
+use deuteron_protocol::health::NodeHealth;
 use deuteron_protocol::{NodeReport, Version};
 use deuteron_topology::{Id, Model, Node};
 use jiff::Timestamp;
@@ -32,6 +33,16 @@ pub(crate) struct AgentLiveness {
     pub version: Arc<AgentVersion>,
 }
 
+/// What a connected agent tells the doctor.
+#[derive(Clone, Debug, Default)]
+pub struct AgentState {
+    /// `None` from an agent of version 1, and until the first comes.
+    pub health: Option<Arc<NodeHealth>>,
+    pub is_too_old: bool,
+    /// Its connection is open, but not even its pings arrive.
+    pub is_silent: bool,
+}
+
 #[derive(Default)]
 pub(crate) struct Presence {
     state: Mutex<State>,
@@ -43,6 +54,12 @@ struct State {
     /// The channel to each node's connection. Dropping it ends that connection.
     sessions: HashMap<Id<Node>, mpsc::Sender<Challenge>>,
     last_seen: HashMap<Id<Node>, (AgentLiveness, Instant)>,
+    /// Of the nodes that have sessions.
+    agents: HashMap<Id<Node>, AgentState>,
+    /// Since when each has had no OVSDB, and for how long that is let pass.
+    blind: HashMap<Id<Node>, (Instant, Duration)>,
+    /// From agents that cannot open a session, for lack of a switch. Each lasts while its connection holds it.
+    waiting: HashMap<Id<Node>, Weak<NodeHealth>>,
 }
 
 /// One connection's right to speak for a node.
@@ -65,16 +82,39 @@ impl Presence {
         self.state().sessions.keys().copied().collect()
     }
 
+    pub fn agents(&self) -> BTreeMap<Id<Node>, AgentState> {
+        let state = self.state();
+        let waiting = state.waiting.iter().filter_map(|(&node, health)| {
+            Some((node, AgentState { health: Some(health.upgrade()?), ..AgentState::default() }))
+        });
+        let mut agents = BTreeMap::from_iter(waiting);
+        for &node in state.sessions.keys() {
+            let agent = state.agents.get(&node).cloned().unwrap_or_default();
+            // A restarted agent's old connection may linger.
+            if !agent.is_silent || !agents.contains_key(&node) {
+                agents.insert(node, agent);
+            }
+        }
+        agents
+    }
+
+    pub(crate) fn note_waiting(&self, node: Id<Node>, health: &Arc<NodeHealth>) {
+        self.state().waiting.insert(node, Arc::downgrade(health));
+    }
+
     pub fn disconnect_all(&self) {
         self.state().sessions.clear();
     }
 
     /// How long ago an agent that has gone was last heard. One not heard since the server started has
-    /// not gone: it may be about to connect.
+    /// not gone: it may be about to connect. One that has long had no OVSDB can plug nothing, and counts as gone.
     pub fn absence(&self, node: Id<Node>) -> Option<Duration> {
         let state = self.state();
-        let (_, last) = state.last_seen.get(&node).filter(|_| !state.sessions.contains_key(&node))?;
-        Some(last.elapsed())
+        if state.sessions.contains_key(&node) {
+            let &(since, patience) = state.blind.get(&node)?;
+            return Some(since.elapsed()).filter(|&time| time >= patience);
+        }
+        state.last_seen.get(&node).map(|(_, last)| last.elapsed())
     }
 
     pub(crate) fn liveness(&self, node: Id<Node>) -> Option<AgentLiveness> {
@@ -87,6 +127,9 @@ impl Presence {
         let mut state = self.state();
         state.sessions.remove(&node);
         state.last_seen.remove(&node);
+        state.agents.remove(&node);
+        state.blind.remove(&node);
+        state.waiting.remove(&node);
         self.reports.send_if_modified(|reports| reports.remove(NodeReport::id_of(node)).is_some());
     }
 
@@ -113,6 +156,10 @@ impl Presence {
         let (sender, challenges) = mpsc::channel(1);
         let own = sender.downgrade();
         state.sessions.insert(node, sender);
+        state
+            .agents
+            .insert(node, AgentState { is_too_old: version.protocol < Version::V2, ..AgentState::default() });
+        state.blind.remove(&node);
         Some(AgentSession {
             presence: self.clone(),
             node,
@@ -136,6 +183,22 @@ impl AgentSession {
     pub fn note_heartbeat(&self) {
         if let Some(mut state) = self.state_while_held() {
             state.last_seen.insert(self.node, self.seen_now());
+        }
+    }
+
+    pub fn note_health(&self, health: Arc<NodeHealth>, down_time: Duration) {
+        let Some(mut state) = self.state_while_held() else { return };
+        if health.ovsdb.is_some() || health.not_ready.is_some() {
+            state.blind.entry(self.node).or_insert((Instant::now(), down_time));
+        } else {
+            state.blind.remove(&self.node);
+        }
+        state.agents.entry(self.node).or_default().health = Some(health);
+    }
+
+    pub fn note_silence(&self, is_silent: bool) {
+        if let Some(mut state) = self.state_while_held() {
+            state.agents.entry(self.node).or_default().is_silent = is_silent;
         }
     }
 
@@ -175,6 +238,8 @@ impl Drop for AgentSession {
     fn drop(&mut self) {
         if let Some(mut state) = self.state_while_held() {
             state.sessions.remove(&self.node);
+            state.agents.remove(&self.node);
+            state.blind.remove(&self.node);
         }
     }
 }

@@ -18,6 +18,7 @@ use crate::cloud::Cloud;
 use crate::cluster::{Cluster, Membership};
 use crate::continuity::Continuity;
 use crate::drain;
+use crate::evidence::Evidence;
 use crate::feature::{self, BackgroundTask, ServicePlugin};
 use crate::flow_counters::FlowCounters;
 use crate::http::OPERATOR_RULE;
@@ -160,6 +161,10 @@ impl Server {
     pub fn connected_agents(&self) -> impl Fn() -> BTreeSet<Id<Node>> + Clone + Send + Sync + use<> {
         let presence = self.presence.clone();
         move || presence.connected()
+    }
+
+    pub fn evidence(&self) -> Evidence {
+        Evidence::new(self.cloud.clone(), self.presence.clone(), self.dispatchers.refusals.clone())
     }
 
     pub fn continuity(&self) -> Continuity {

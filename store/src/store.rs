@@ -134,7 +134,12 @@ impl Store {
 
     /// Whether a test commit succeeds. It waits in the same queue as other requests.
     pub async fn can_write(&self) -> bool {
-        self.request(Request::Probe).await.is_ok()
+        self.try_write().await.is_ok()
+    }
+
+    /// The same, with the reason for a failure.
+    pub async fn try_write(&self) -> Result<(), String> {
+        self.request(Request::Probe).await
     }
 
     pub async fn outbox_stats(&self) -> Result<Vec<OutboxStats>, String> {

@@ -4,6 +4,8 @@ mod session;
 
 use std::collections::{HashMap, HashSet};
 use std::convert::Infallible;
+use std::future::pending;
+use std::pin::pin;
 
 use deuteron_protocol::NodePlan;
 use futures_util::StreamExt;
@@ -13,7 +15,7 @@ use tokio::sync::{Mutex, watch};
 
 use crate::feature::Features;
 use crate::state::{Reports, Shared};
-use crate::{ServerUrl, Settings};
+use crate::{ServerUrl, Settings, conntrack};
 use session::{Accepted, Common};
 
 const MAX_SERVERS: usize = 16;
@@ -21,7 +23,7 @@ const MAX_SERVERS: usize = 16;
 pub async fn run(
     settings: &Settings,
     features: Features,
-    reports: Reports,
+    mut all_reports: Reports,
     plans: watch::Sender<Option<NodePlan>>,
     shared: &Shared,
 ) -> Infallible {
@@ -36,6 +38,17 @@ pub async fn run(
     };
     let mut accepted = common.accepted.subscribe();
     let (mut handles, mut sessions) = (HashMap::new(), FuturesUnordered::new());
+    let (passed, reports) = watch::channel(None);
+    let mut pass_reports = pin!(async {
+        // Until then the servers get no report, but hear why.
+        conntrack::wait_for_socket(settings).await;
+        loop {
+            passed.send_replace(all_reports.borrow_and_update().clone());
+            if all_reports.changed().await.is_err() {
+                return pending::<Infallible>().await;
+            }
+        }
+    });
     loop {
         let plan = current_plans.borrow_and_update().clone();
         let listed = plan.iter().flat_map(|plan| &plan.servers).filter_map(|url| url.parse().ok());
@@ -50,6 +63,7 @@ pub async fn run(
         }
         handles.extract_if(|server, _| !wanted.contains(server)).for_each(|(_, handle)| handle.abort());
         tokio::select! {
+            never = &mut pass_reports => match never {},
             Some(_) = sessions.next() => {}
             _ = current_plans.changed() => {}
             _ = accepted.changed() => {}

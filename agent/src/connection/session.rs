@@ -5,6 +5,7 @@ use std::convert::Infallible;
 use std::net::IpAddr;
 use std::time::Duration;
 
+use deuteron_protocol::health::NodeHealth;
 use deuteron_protocol::{
     AgentMessage, Decoded, Epoch, Feature, HandshakeError, Hello, Message as _, NodePlan, NodeReport,
     ServerMessage, negotiate,
@@ -98,10 +99,12 @@ impl Drop for Session<'_> {
 pub async fn run(server: ServerUrl, mut reports: Reports, common: &Common<'_>) -> Infallible {
     let mut backoff = FIRST_BACKOFF;
     let mut last_problem = String::new();
+    let mut health = common.shared.health.subscribe();
     loop {
-        // A connection must open with a report.
-        if reports.wait_for(Option::is_some).await.is_err() {
-            return std::future::pending().await;
+        // A connection opens with a report, or with the reason why there is none.
+        tokio::select! {
+            true = async { reports.wait_for(Option::is_some).await.is_ok() } => {}
+            _ = async { drop(health.wait_for(NodeHealth::lacks_switch).await) } => {}
         }
         let error = match timeout(TIMEOUT, Session::open(&server, common)).await {
             Err(_) => SessionError::Silent,
@@ -169,6 +172,8 @@ impl<'a> Session<'a> {
         });
         let mut last_received = Instant::now();
         let mut sent = None;
+        let mut health = shared.health.subscribe();
+        health.mark_changed();
         let mut barriers = shared.barrier_requested.subscribe();
         let mut accepted = self.common.accepted.subscribe();
         let mut statuses = shared.appliances.statuses.subscribe();
@@ -188,6 +193,10 @@ impl<'a> Session<'a> {
             tokio::select! {
                 Ok(()) = reports.changed() => {}
                 Ok(()) = accepted.changed() => {}
+                Ok(()) = health.changed() => {
+                    let health = NodeHealth { host: settings.host.clone(), ..health.borrow_and_update().clone() };
+                    self.send_message(AgentMessage::Health(health)).await?;
+                }
                 primary = primary.lock(), if is_preferred && self.accepted && self.primary.is_none() => {
                     self.primary = Some(primary);
                     self.send_message(AgentMessage::Resend).await?;
@@ -208,8 +217,7 @@ impl<'a> Session<'a> {
                     last_received = Instant::now();
                     self.receive(message.ok_or(SessionError::Closed)??)?;
                 }
-                // An agent that cannot see its switch should not look alive.
-                _ = heartbeats.tick(), if newest.is_some() => {
+                _ = heartbeats.tick(), if sent.is_some() => {
                     self.send_message(AgentMessage::Heartbeat).await?;
                     if !statuses.borrow().is_empty() {
                         statuses.mark_changed();

@@ -6,6 +6,7 @@
 pub mod copying;
 mod dpctl;
 mod dump;
+pub mod pressure;
 mod shares;
 
 use std::collections::{BTreeMap, BTreeSet};

@@ -49,11 +49,14 @@ pub fn default_limit(table: Table) -> u64 {
     (table.size / 4 / UNKNOWN_ZONES).max(2)
 }
 
+/// The last quarter is the host's alone.
+pub fn for_guests(table: Table) -> u64 {
+    table.size - table.size / 4
+}
+
 /// The limit that each of `zones` should have.
 pub fn divide(table: Table, zones: &[Zone]) -> Vec<u64> {
-    // The last quarter is the host's alone.
-    let for_guests = table.size - table.size / 4;
-    let free = for_guests.saturating_sub(table.entries);
+    let free = for_guests(table).saturating_sub(table.entries);
     let mut projects = BTreeMap::<_, Vec<_>>::new();
     zones.iter().enumerate().for_each(|(index, zone)| projects.entry(zone.project).or_default().push(index));
     let held_by = |own: &[usize]| own.iter().map(|&index| zones[index].count).sum::<u64>().min(table.entries);

@@ -9,6 +9,7 @@ use anyhow::{Context, Result};
 use nix::errno::Errno;
 use nix::ifaddrs::getifaddrs;
 use nix::libc;
+use nix::sys::socket::SockaddrStorage;
 use rtnetlink::Handle;
 use rtnetlink::packet_route::address::{AddressAttribute, AddressFlags};
 
@@ -34,6 +35,14 @@ pub fn addressed_links() -> Result<BTreeSet<String>> {
         })
     });
     Ok(addressed.map(|entry| entry.interface_name).collect())
+}
+
+pub fn link_with_address(wanted: IpAddr) -> Option<String> {
+    let has_it = |address: SockaddrStorage| match wanted {
+        IpAddr::V4(wanted) => address.as_sockaddr_in().is_some_and(|it| it.ip() == wanted),
+        IpAddr::V6(wanted) => address.as_sockaddr_in6().is_some_and(|it| it.ip() == wanted),
+    };
+    getifaddrs().ok()?.find(|entry| entry.address.is_some_and(has_it)).map(|entry| entry.interface_name)
 }
 
 /// The connection ends with its handle.

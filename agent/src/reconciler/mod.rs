@@ -31,11 +31,13 @@ use tokio::time::{Instant, sleep_until};
 use crate::Settings;
 use crate::appliances::ApplianceInterfaces;
 use crate::feature::Features;
+use crate::health::Wiring;
 use crate::state::{Plans, Shared};
 use crate::switch::{NotReady, Switch};
 use crate::transaction::{Transaction, Writer};
 use crate::userspace::{self, Devices, InternalPorts};
 use bfd::NewEchoes;
+pub use managers::OS_VIF;
 
 struct Reconciler<'a> {
     settings: &'a Settings,
@@ -100,6 +102,9 @@ pub async fn run(
             shared.directory.send_modify(|directory| directory.apply_report(report));
         }
         reports.send_if_modified(|published| std::mem::replace(published, report.clone()) != report);
+        let wiring =
+            reconciler.writer.replica.tables().map(|it| Wiring::of(it, reconciler.not_ready.clone()));
+        shared.wiring.send_replace(wiring.unwrap_or_default());
         let is_connected = reconciler.writer.replica.tables().is_some();
         let echo_due = reconciler.new_echoes.next_deadline();
         tokio::select! {

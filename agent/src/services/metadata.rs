@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use bytes::Bytes;
 use deuteron_protocol::LocalPort;
 use hmac::{Hmac, KeyInit, Mac};
@@ -17,7 +17,8 @@ use hyper::{Request, Response, StatusCode, client, server};
 use hyper_util::rt::TokioIo;
 use sha2::Sha256;
 use tokio::net::{TcpListener, TcpStream};
-use tokio::time::timeout;
+use tokio::sync::Notify;
+use tokio::time::{sleep, timeout};
 
 use super::callers::Callers;
 use super::quota::Quota;
@@ -30,6 +31,11 @@ const NOVA_TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_REQUEST_HEAD: usize = 16 << 10;
 const MAX_REQUEST_BODY: usize = 64 << 10;
 const MAX_ANSWER_BODY: usize = 2 << 20;
+const CHECK_TIMEOUT: Duration = Duration::from_secs(10);
+/// Nova is checked at most this often, whatever guests do.
+const MIN_CHECK_PAUSE: Duration = Duration::from_secs(5);
+/// Every node that has guests asks, so while all is well it does so seldom.
+const MAX_CHECK_PAUSE: Duration = Duration::from_secs(300);
 
 type Body = Full<Bytes>;
 
@@ -38,11 +44,40 @@ pub struct Relay {
     shared: Arc<Shared>,
     callers: Arc<Callers>,
     connections: Quota,
+    /// A guest's request has failed, which may be the guest's own doing.
+    doubt: Notify,
 }
 
 impl Relay {
     pub fn new(settings: Arc<ServiceSettings>, shared: Arc<Shared>, callers: Arc<Callers>) -> Self {
-        Self { settings, shared, callers, connections: Quota::new(CONNECTIONS_PER_PORT) }
+        Self {
+            settings,
+            shared,
+            callers,
+            connections: Quota::new(CONNECTIONS_PER_PORT),
+            doubt: Notify::new(),
+        }
+    }
+
+    /// Tells the doctor whether Nova answers. An address that nobody has named is asked only after a guest has.
+    pub async fn watch_nova(self: Arc<Self>) -> Infallible {
+        let (nova, mut directory) = (&self.settings.nova, self.shared.directory.subscribe());
+        if !nova.is_named {
+            self.doubt.notified().await;
+        }
+        let mut is_doubted = true;
+        loop {
+            drop(directory.wait_for(|it| !it.local_ports.is_empty()).await);
+            let problem = check(nova, is_doubted).await.err();
+            let problem = problem.map(|error| format!("{}: {error:#}", authority(nova)));
+            is_doubted = problem.is_some();
+            self.shared.set_health(|health| health.metadata = problem);
+            sleep(MIN_CHECK_PAUSE).await;
+            if !is_doubted {
+                let pause = MAX_CHECK_PAUSE.mul_f64(rand::random_range(0.8..1.0));
+                is_doubted = timeout(pause, self.doubt.notified()).await.is_ok();
+            }
+        }
     }
 
     pub async fn serve(self: Arc<Self>, listener: TcpListener) -> Infallible {
@@ -99,6 +134,9 @@ impl Relay {
             );
         };
         let answer = timeout(NOVA_TIMEOUT, ask(nova, request)).await.context("it is silent").flatten();
+        if answer.as_ref().ok().is_none_or(|it| verdict(it.status()).is_err()) {
+            self.doubt.notify_one();
+        }
         answer.unwrap_or_else(|error| {
             // Guests can cause any number of these.
             tracing::debug!("no metadata from {}:{}: {error:#}", nova.host, nova.port);
@@ -108,6 +146,31 @@ impl Relay {
             )
         })
     }
+}
+
+/// Only a question about an instance tries the shared secret, but Nova logs that there is no such instance.
+async fn check(nova: &Nova, tries_secret: bool) -> Result<()> {
+    let nobody = uuid::Uuid::nil().to_string();
+    let request = Request::get(if tries_secret { "/openstack" } else { "/" })
+        .header(HOST, authority(nova))
+        .header("X-Instance-ID-Signature", signature(&nova.shared_secret, &nobody)?)
+        .header("X-Instance-ID", &nobody)
+        .header("X-Tenant-ID", &nobody)
+        .body(Body::default())?;
+    verdict(timeout(CHECK_TIMEOUT, ask(nova, request)).await.context("it is silent")??.status())
+}
+
+fn verdict(status: StatusCode) -> Result<()> {
+    ensure!(
+        status != StatusCode::FORBIDDEN,
+        "it refuses the signature, so metadata_proxy_shared_secret differs"
+    );
+    ensure!(!status.is_server_error(), "it answers {status}");
+    Ok(())
+}
+
+fn authority(Nova { host, port, .. }: &Nova) -> String {
+    if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
 }
 
 /// Takes the method and the path from the guest, and none of its headers.
@@ -120,11 +183,10 @@ fn signed_request(
 ) -> Result<Request<Body>> {
     let path = guest.uri.path_and_query().filter(|path| path.as_str().starts_with('/')).context("no path")?;
     let address = local_port.addresses.iter().min_by_key(|address| address.is_ipv4() != from.is_ipv4());
-    let host = if nova.host.contains(':') { format!("[{}]", nova.host) } else { nova.host.clone() };
     let mut request = Request::builder()
         .method(&guest.method)
         .uri(path.clone())
-        .header(HOST, format!("{host}:{}", nova.port))
+        .header(HOST, authority(nova))
         .header("X-Instance-ID", &local_port.device_id)
         .header("X-Tenant-ID", &*local_port.project_id)
         .header("X-Instance-ID-Signature", signature(&nova.shared_secret, &local_port.device_id)?);

@@ -87,6 +87,7 @@ impl Services {
                 self.settings.namespace
             );
         }
+        self.shared.set_health(|health| health.services.clone_from(&problem));
         self.last_problem = problem;
     }
 
@@ -121,6 +122,7 @@ fn serve(link: &str, settings: &Arc<ServiceSettings>, shared: &Arc<Shared>) -> R
     tasks.spawn(responder.clone().serve(shared.clone()));
     tasks.spawn(advertiser::run(responder, callers.clone(), shared.clone()));
     let relay = Arc::new(metadata::Relay::new(settings.clone(), shared.clone(), callers.clone()));
+    tasks.spawn(relay.clone().watch_nova());
     let resolver = Arc::new(dns::Resolver::new(settings.clone(), shared.clone(), callers));
     for address in Family::BOTH.map(service::inner_address) {
         let failed = || format!("cannot listen on {address}");

@@ -250,7 +250,11 @@ impl Session {
         let reader = tokio::spawn(async move {
             while let Some(Ok(message)) = stream.next().await {
                 if let Message::Text(text) = message {
-                    _ = messages.send(serde_json::from_str(&text).unwrap());
+                    match serde_json::from_str(&text).unwrap() {
+                        // It comes at any time, and the doctor's tests cover it.
+                        AgentMessage::Health(_) => {}
+                        message => _ = messages.send(message),
+                    }
                 }
             }
         });

@@ -124,8 +124,7 @@ fn ovs_run_dir(ovsdb: Option<&Endpoint>) -> Result<PathBuf> {
 /// The addresses on loopback that the files name as Nova's or a resolver's. A default names none.
 pub fn loopback_services(config: &Config) -> Result<Vec<SocketAddr>> {
     let ServiceSettings { nova, mut resolvers, .. } = services(config, DEFAULT_STATE_DIR.as_ref())?;
-    let is_set = |key| config.get::<String>("DEFAULT", key).map(|value| value.is_some());
-    if is_set("nova_metadata_host")? || is_set("nova_metadata_port")? {
+    if nova.is_named {
         let host = if nova.host == "localhost" { DEFAULT_NOVA_HOST } else { &nova.host };
         resolvers.extend(host.parse().map(|host| SocketAddr::new(host, nova.port)));
     }
@@ -152,9 +151,11 @@ fn nova_tls(config: &Config) -> Result<Connector> {
 
 fn services(config: &Config, state_dir: &Path) -> Result<ServiceSettings> {
     let host = config.get_with("DEFAULT", "nova_metadata_host", nova_host)?;
+    let port = config.get("DEFAULT", "nova_metadata_port")?;
     let nova = Nova {
+        is_named: host.is_some() || port.is_some(),
         host: host.unwrap_or_else(|| DEFAULT_NOVA_HOST.into()),
-        port: config.get("DEFAULT", "nova_metadata_port")?.map_or(DEFAULT_NOVA_PORT, NonZeroU16::get),
+        port: port.map_or(DEFAULT_NOVA_PORT, NonZeroU16::get),
         tls: nova_tls(config)?,
         shared_secret: config.secret("DEFAULT", "metadata_proxy_shared_secret")?.unwrap_or_default(),
     };

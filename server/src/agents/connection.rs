@@ -5,11 +5,12 @@ use std::net::SocketAddr;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use deuteron_protocol::health::NodeHealth;
 use deuteron_protocol::{AgentMessage, Credential, FEATURES, NodeReport, ServerMessage};
 use deuteron_store::NOT_CONTINUED;
-use deuteron_topology::LogPosition;
+use deuteron_topology::{LogPosition, Node};
 use tokio::sync::watch;
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep_until};
 
 use super::connection_copies::Copies;
 use super::desired::DesiredState;
@@ -23,6 +24,8 @@ use crate::plugins::appliances;
 use crate::presence::{AgentSession, AgentVersion, Challenge, Presence};
 
 const FIRST_REPORT_TIMEOUT: Duration = Duration::from_secs(30);
+/// Agents ping every five seconds.
+const SILENCE: Duration = Duration::from_secs(12);
 
 /// What all connections share.
 pub(super) struct Connections {
@@ -60,7 +63,7 @@ impl Connections {
         credential: &Credential,
         version: AgentVersion,
     ) -> Result<Infallible, End> {
-        let report = first_report(socket).await?;
+        let (report, health) = self.first_report(socket, credential).await?;
         report::validate(&report).map_err(End::Refused)?;
         let host = &report.host.clone();
         socket.host.clone_from(host);
@@ -71,6 +74,7 @@ impl Connections {
         let mut session = self.presence.claim(report.node(), version.clone()).await.ok_or_else(|| {
             End::Refused(format!("a running agent already has the host name {host}; give each node its own"))
         })?;
+        health.into_iter().for_each(|health| session.note_health(health, self.down_time));
         let lacking = FEATURES.iter().filter(|feature| !feature.is_supported_by(&report.facts.capabilities));
         let missing_features = Vec::from_iter(lacking.map(|feature| feature.name())).join(",");
         self.accept(&session, report, true).await?;
@@ -89,9 +93,17 @@ impl Connections {
         let mut challenges: Vec<Challenge> = Vec::new();
         let mut copies = Copies::default();
         let mut deadline = Instant::now() + self.down_time;
+        let (mut is_silent, mut silent_at) = (false, None);
         loop {
+            // Set here, so that the time which this server spends on a message is not held against the agent.
+            let silent_from = *silent_at.get_or_insert_with(|| Instant::now() + SILENCE);
             let message = tokio::select! {
                 message = socket.receive(deadline) => message?,
+                () = sleep_until(silent_from), if !is_silent => {
+                    is_silent = true;
+                    session.note_silence(true);
+                    continue;
+                }
                 challenge = session.challenges.recv() => {
                     challenges.retain(|challenge| !challenge.is_closed());
                     challenges.push(challenge.ok_or(End::Lost("it was replaced or deleted, or the server is stopping".into()))?);
@@ -107,15 +119,24 @@ impl Connections {
                     continue;
                 }
             };
-            // An agent that has lost its switch still pings, so only a message is a sign of life.
-            let Received::Message(message) = message else {
-                challenges.drain(..).for_each(|challenge| _ = challenge.send(()));
-                continue;
+            silent_at = None;
+            if std::mem::take(&mut is_silent) {
+                session.note_silence(false);
+            }
+            // An agent of version 1 that has lost its switch still pings, so only a message is a sign of life.
+            let message = match message {
+                Received::Message(message) => message,
+                Received::Ping => continue,
+                Received::Pong => {
+                    challenges.drain(..).for_each(|challenge| _ = challenge.send(()));
+                    continue;
+                }
             };
             deadline = Instant::now() + self.down_time;
             session.note_heartbeat();
             match message {
                 AgentMessage::Heartbeat => sent_position = self.send_position(socket, sent_position).await?,
+                AgentMessage::Health(health) => session.note_health(health.bounded().into(), self.down_time),
                 AgentMessage::Appliances(statuses) => {
                     appliances::store_statuses(&self.cloud, session.node(), statuses).await
                 }
@@ -140,6 +161,34 @@ impl Connections {
                         return Err(End::Refused(format!("this connection speaks only for {host}")));
                     }
                     self.accept(&session, report, false).await?;
+                }
+            }
+        }
+    }
+
+    /// A known node's agent that says why it has no report may wait for as long as it pings.
+    async fn first_report(
+        &self,
+        socket: &mut Socket,
+        credential: &Credential,
+    ) -> Result<(NodeReport, Option<Arc<NodeHealth>>), End> {
+        let (mut deadline, mut health) = (Instant::now() + FIRST_REPORT_TIMEOUT, None::<Arc<NodeHealth>>);
+        loop {
+            let received = socket.receive(deadline).await?;
+            let is_new = match received {
+                Received::Message(AgentMessage::Report(report)) => return Ok((report, health)),
+                Received::Message(AgentMessage::Health(new)) => {
+                    health = Some(new.bounded().into());
+                    true
+                }
+                _ => false,
+            };
+            let (Some(health), model) = (&health, self.cloud.store.snapshot()) else { continue };
+            credential.check_for(&health.host, &model).map_err(End::Refused)?;
+            if let Some(node) = model.get(Node::id_of(&health.host)) {
+                deadline = Instant::now() + SILENCE;
+                if is_new {
+                    self.presence.note_waiting(node.id, health);
                 }
             }
         }
@@ -205,13 +254,4 @@ async fn send_changes(
     }
     *sent = Some(newest);
     Ok(())
-}
-
-async fn first_report(socket: &mut Socket) -> Result<NodeReport, End> {
-    let deadline = Instant::now() + FIRST_REPORT_TIMEOUT;
-    loop {
-        if let Received::Message(AgentMessage::Report(report)) = socket.receive(deadline).await? {
-            return Ok(report);
-        }
-    }
 }

@@ -19,6 +19,7 @@ pub(super) enum End {
 #[expect(clippy::large_enum_variant, reason = "it is taken apart at once")]
 pub(super) enum Received {
     Message(AgentMessage),
+    Ping,
     Pong,
 }
 
@@ -34,14 +35,14 @@ impl Socket {
         Self { socket, host, has_logged_unknown: false }
     }
 
-    /// Skips pings, and the messages of later releases. Cancelling it loses nothing.
+    /// Skips the messages of later releases. Cancelling it loses nothing.
     pub async fn receive(&mut self, deadline: Instant) -> Result<Received, End> {
         loop {
             let bytes = match timeout_at(deadline, self.socket.recv()).await {
                 Err(_) => return Err(End::Lost("it was silent for too long".into())),
                 Ok(None | Some(Ok(Frame::Close(_)))) => return Err(End::Lost("it was closed".into())),
                 Ok(Some(Err(error))) => return Err(End::Lost(error.to_string())),
-                Ok(Some(Ok(Frame::Ping(_)))) => continue,
+                Ok(Some(Ok(Frame::Ping(_)))) => return Ok(Received::Ping),
                 Ok(Some(Ok(Frame::Pong(_)))) => return Ok(Received::Pong),
                 Ok(Some(Ok(data))) => data.into_data(),
             };

@@ -33,6 +33,8 @@ pub(crate) type Epochs = BTreeMap<Id<Node>, Epoch>;
 pub(crate) struct ClusterView {
     /// Every server's OpenFlow address and URL, if there are several. Some may be dead.
     pub servers: Vec<(SocketAddr, String)>,
+    /// The URLs of those that have stopped their heartbeats without leaving.
+    pub dead_servers: Vec<String>,
     /// Those of the leases that this server holds.
     pub epochs: Arc<Epochs>,
     pub has_live_peer: bool,
@@ -316,7 +318,11 @@ impl Membership {
         };
         self.published_leases.send_if_modified(|old| std::mem::replace(old, published_leases) != *old);
         let listed = members.iter().filter(|_| members.len() > 1);
+        let is_dead = |it: &&ClusterMember| {
+            it.address != me && it.heartbeat.is_some() && !self.election.is_live(it.address)
+        };
         let view = ClusterView {
+            dead_servers: members.iter().filter(is_dead).map(|member| member.url.clone()).collect(),
             servers: listed.map(|member| (member.address, member.url.clone())).collect(),
             epochs: self.epochs.clone(),
             has_live_peer: peers().next().is_some(),

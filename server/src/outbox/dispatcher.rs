@@ -4,6 +4,7 @@
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
 use super::backlog::Backlog;
@@ -44,6 +45,9 @@ pub(super) trait Sink: Send {
     }
 }
 
+/// Why a destination does not take its messages, if this server is the one that tries.
+pub(super) type Refusal = watch::Sender<Option<String>>;
+
 /// One destination's part of the outbox.
 struct Outbox {
     store: Store,
@@ -51,11 +55,16 @@ struct Outbox {
     messages: &'static str,
     limit: u64,
     backlog: Mutex<Backlog>,
+    refusal: Refusal,
 }
 
 impl Outbox {
     fn backlog(&self) -> MutexGuard<'_, Backlog> {
         self.backlog.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn note_refusal(&self, error: &str) {
+        self.refusal.send_replace(Some(error.to_owned()));
     }
 
     async fn catch_up(&self) -> Result<(), String> {
@@ -99,13 +108,14 @@ impl Outbox {
 }
 
 /// `limit` is in bytes.
-pub(super) async fn run<R: Sink>(Cloud { store, cluster, .. }: Cloud, sink: R, limit: u64) {
+pub(super) async fn run<R: Sink>(Cloud { store, cluster, .. }: Cloud, sink: R, limit: u64, refusal: Refusal) {
     let outbox = Outbox {
         store,
         destination: R::DESTINATION,
         messages: R::MESSAGES,
         limit,
         backlog: Mutex::default(),
+        refusal,
     };
     tokio::select! {
         () = deliver(&outbox, cluster.clone(), sink) => {}
@@ -132,14 +142,16 @@ async fn deliver<R: Sink>(outbox: &Outbox, mut cluster: Cluster, mut sink: R) {
     loop {
         if cluster.view.borrow().is_follower {
             *outbox.backlog() = Backlog::default();
+            outbox.refusal.send_replace(None);
         }
         if cluster.view.wait_for(|view| !view.is_follower).await.is_err() {
             return;
         }
         commits.mark_unchanged();
         let outcome = round(outbox, &cluster, &mut sink).await;
-        match outcome.and(sink.end_round()) {
+        match outcome.and(sink.end_round().inspect_err(|error| outbox.note_refusal(error))) {
             Ok(()) => {
+                outbox.refusal.send_replace(None);
                 if last_warning.take().is_some() {
                     tracing::info!("all {messages} that waited are delivered");
                 }
@@ -176,7 +188,7 @@ async fn round<R: Sink>(outbox: &Outbox, cluster: &Cluster, sink: &mut R) -> Res
         }
         let batch = store.messages(R::DESTINATION, entries.iter().map(|it| it.offset).collect()).await?;
         let mut done = Vec::new();
-        let outcome = sink.deliver(&batch, &mut done).await;
+        let outcome = sink.deliver(&batch, &mut done).await.inspect_err(|error| outbox.note_refusal(error));
         if !done.is_empty() {
             store.delete_messages(R::DESTINATION, done.clone(), false).await?;
         }

@@ -7,6 +7,7 @@ mod bus;
 mod dispatcher;
 mod nova;
 
+use tokio::sync::watch;
 use tokio::task::JoinSet;
 
 use crate::cloud::Cloud;
@@ -22,6 +23,13 @@ pub(crate) struct Dispatchers {
     nova: Option<nova::Client>,
     bus: Option<bus::Publisher>,
     size: u64,
+    pub refusals: Refusals,
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct Refusals {
+    pub nova: watch::Sender<Option<String>>,
+    pub bus: watch::Sender<Option<String>>,
 }
 
 impl Dispatchers {
@@ -47,6 +55,7 @@ impl Dispatchers {
         let bus = notifications.as_ref().and_then(|notifications| notifications.bus.clone());
         Ok(Self {
             size: *size,
+            refusals: Refusals::default(),
             nova: nova.clone().map(nova::Client::new).transpose()?,
             bus: bus.map(bus::Publisher::new).transpose()?,
         })
@@ -56,10 +65,10 @@ impl Dispatchers {
     pub fn start(self, cloud: &Cloud) -> JoinSet<()> {
         let mut tasks = JoinSet::new();
         if let Some(nova) = self.nova {
-            tasks.spawn(dispatcher::run(cloud.clone(), nova, self.size));
+            tasks.spawn(dispatcher::run(cloud.clone(), nova, self.size, self.refusals.nova));
         }
         if let Some(bus) = self.bus {
-            tasks.spawn(dispatcher::run(cloud.clone(), bus, self.size));
+            tasks.spawn(dispatcher::run(cloud.clone(), bus, self.size, self.refusals.bus));
         }
         tasks
     }

@@ -1,0 +1,128 @@
+//! The state of each uplink and of each guest's interface.
+
+use std::collections::{BTreeMap, HashMap};
+use std::convert::Infallible;
+
+use anyhow::Result;
+use deuteron_protocol::health::{GuestInterface, LinkState, UplinkHealth};
+use futures_util::TryStreamExt;
+use rtnetlink::packet_route::link::{LinkAttribute, LinkFlags, LinkMessage};
+use tokio::time::{Instant, sleep};
+
+use super::INTERVAL;
+use super::counters::{Counters, History};
+use super::wiring::Plug;
+use crate::Settings;
+use crate::linux::netdev::{link_with_address, netlink};
+use crate::state::Shared;
+
+/// On a crowded node a round is long, and a pause of this many times its length follows.
+const PAUSE_FACTOR: u32 = 20;
+
+/// By the links' names.
+type States = HashMap<String, LinkState>;
+
+pub async fn watch(settings: &Settings, shared: &Shared) -> Infallible {
+    let (mut histories, mut suspects, mut logged) = (BTreeMap::new(), Vec::new(), None);
+    loop {
+        let start = Instant::now();
+        // Taken first, so that it names no device that is newer than the kernel's list.
+        let plugs = shared.wiring.borrow().plugs.clone();
+        let kernel = read_links(&mut histories).await;
+        let problem = kernel.as_ref().err().map(|error| format!("{error:#}"));
+        if let Some(problem) = problem.as_ref().filter(|_| problem != logged) {
+            tracing::warn!(
+                "cannot read the links' counters: {problem}; the doctor sees only what OVSDB says"
+            );
+        }
+        logged = problem;
+        let kernel = kernel.ok();
+        let state = |plug: &Plug| match kernel.as_ref().filter(|_| plug.is_device) {
+            Some(kernel) if plug.state != LinkState::Missing => {
+                kernel.get(&plug.name).copied().unwrap_or(LinkState::Missing)
+            }
+            _ => plug.state,
+        };
+        let uplinks = uplinks(settings, &plugs, kernel.as_ref(), state);
+        let faulty = plugs.iter().filter_map(|plug| {
+            let (port, state) = (plug.port?, state(plug));
+            let interface =
+                || GuestInterface { name: plug.name.clone(), bridge: plug.bridge.clone(), port, state };
+            (state != LinkState::Up || plug.bridge != settings.integration_bridge).then(interface)
+        });
+        // Every interface is faulty for a moment as its guest starts or stops.
+        let earlier = std::mem::replace(&mut suspects, faulty.collect());
+        let is_lasting = |it: &&GuestInterface| {
+            earlier.binary_search_by_key(&&it.name, |it: &GuestInterface| &it.name).is_ok()
+        };
+        let interfaces = suspects.iter().filter(is_lasting).cloned().collect();
+        shared.set_health(|health| {
+            (health.uplinks, health.interfaces, health.unlisted_interfaces) = (uplinks, interfaces, 0);
+        });
+        sleep((start.elapsed() * PAUSE_FACTOR).clamp(INTERVAL, INTERVAL * 10)).await;
+    }
+}
+
+fn uplinks(
+    settings: &Settings,
+    plugs: &[Plug],
+    kernel: Option<&States>,
+    state: impl Fn(&Plug) -> LinkState,
+) -> Vec<UplinkHealth> {
+    let of_bridge = |bridge: &str, physnet: Option<&String>| {
+        let members = plugs.iter().filter(|plug| plug.may_be_uplink && plug.bridge == bridge);
+        Vec::from_iter(members.map(|plug| UplinkHealth {
+            name: plug.name.clone(),
+            physnet: physnet.cloned(),
+            state: state(plug),
+        }))
+    };
+    let mut uplinks = Vec::new();
+    if let Some(name) = settings.tunnels.as_ref().and_then(|tunnels| link_with_address(tunnels.local_ip)) {
+        uplinks = of_bridge(&name, None);
+        // A bridge's own interface has a carrier whatever its cables do.
+        let own = kernel.and_then(|kernel| kernel.get(&name).copied());
+        if let Some(state) = own.filter(|&state| uplinks.is_empty() || state == LinkState::Down) {
+            uplinks = vec![UplinkHealth { name, physnet: None, state }];
+        }
+    }
+    uplinks.extend(
+        settings.bridge_mappings.iter().flat_map(|(physnet, bridge)| of_bridge(bridge, Some(physnet))),
+    );
+    uplinks
+}
+
+/// `histories` are by the links' indexes.
+async fn read_links(histories: &mut BTreeMap<u32, History>) -> Result<States> {
+    let links: Vec<LinkMessage> = netlink()?.link().get().execute().try_collect().await?;
+    let (now, mut earlier, mut states) = (Instant::now(), std::mem::take(histories), States::new());
+    for link in links {
+        let (mut name, mut counters) = (String::new(), Counters::default());
+        for attribute in link.attributes {
+            match attribute {
+                LinkAttribute::IfName(text) => name = text,
+                LinkAttribute::Stats64(it) => {
+                    let errors = it.rx_errors.saturating_add(it.tx_errors);
+                    counters = Counters {
+                        sent: it.tx_packets,
+                        received: it.rx_packets,
+                        dropped: it.tx_dropped,
+                        errors,
+                    };
+                }
+                _ => {}
+            }
+        }
+        // What a link drops while it is down is not held against it afterwards.
+        let state = if !link.header.flags.contains(LinkFlags::Up) {
+            LinkState::Down
+        } else if !link.header.flags.contains(LinkFlags::LowerUp) {
+            LinkState::NoCarrier
+        } else {
+            let history = earlier.remove(&link.header.index).unwrap_or(History::starting_at(counters, now));
+            histories.entry(link.header.index).or_insert(history).read(counters, now)
+        };
+        states.insert(name, state);
+    }
+    Ok(states)
+}
