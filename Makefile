@@ -8,6 +8,7 @@ SLOW := page:: real_keystone:: real_neutron:: real_placement:: crowded_node:: ou
 SLOW += cost::slow:: store::mysql store::galera galera::writers chaos::replicated
 SLOW += userspace::an_unfinished strangers::exhaustive flooding::both_watchers
 SLOW += gateways::outside_neighbours_are_kept outages::a_jump trust::certificates::certificates_from
+SLOW += differential::requests::slow::
 SEEDS := 1-10
 # The last release, which a running cloud must be able to upgrade from.
 RELEASE := bc9cca9

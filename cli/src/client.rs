@@ -45,6 +45,17 @@ impl Client {
         Self { url: Some(url), os_cloud, json, token: RefCell::default(), found_url: OnceCell::new() }
     }
 
+    /// The options that another command needs to reach the same cloud, as the environment does not name it.
+    pub fn given_options(&self) -> impl Iterator<Item = (&'static str, String)> {
+        let set = |name| std::env::var(name).ok();
+        let url = self
+            .url
+            .clone()
+            .filter(|url| set("DEUTERON_URL").and_then(|it| it.parse().ok()).as_ref() != Some(url));
+        let cloud = self.os_cloud.clone().filter(|cloud| set("OS_CLOUD").as_ref() != Some(cloud));
+        cloud.map(|it| ("--os-cloud", it)).into_iter().chain(url.map(|it| ("--url", it.into())))
+    }
+
     pub fn get<T: DeserializeOwned>(&self, path: &[&str], query: Option<(&str, &str)>) -> Result<T> {
         self.query(path, &BTreeMap::from_iter(query))
     }

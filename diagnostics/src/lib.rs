@@ -113,6 +113,11 @@ pub trait Feature: Sync {
         None
     }
 
+    /// Explains why the feature's program on `port` will send no such packet.
+    fn diagnose_sender(&self, context: &Context, port: &Port, headers: Headers) -> Option<DropReport> {
+        None
+    }
+
     /// Explains why ARP or neighbour discovery gets no answer for a working port of the feature.
     fn diagnose_unresolved(&self, context: &Context, port: &Port) -> Option<DropReport> {
         None

@@ -58,6 +58,7 @@ pub use http::{GuardedRoutes, Viewer};
 pub use identity::{Catalog, KeystoneConfig, Login, ServiceEndpoint};
 pub use monitoring::Component;
 pub use presence::AgentState;
+pub use resource::PlannedWrite;
 pub use server::{Server, StartError, default_quotas, feature_extension_drivers, service_plugins};
 pub use trust::AcceptedSwitch;
 

@@ -97,6 +97,11 @@ impl Api {
         self.called_by(vec![("X-Project-Id", project.into()), ("X-Roles", "admin".into())])
     }
 
+    /// The same, as one who has only that role in the project.
+    pub fn with_role(&self, project: &str, role: &str) -> Self {
+        self.called_by(vec![("X-Project-Id", project.into()), ("X-Roles", role.into())])
+    }
+
     /// The same, for a server behind Keystone.
     pub fn with_token(&self, token: &str) -> Self {
         self.called_by(vec![("X-Auth-Token", token.into())])

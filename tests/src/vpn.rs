@@ -6,7 +6,7 @@ use std::net::Ipv4Addr;
 use tempfile::TempDir;
 
 use crate::site::{Site, UPSTREAM, gateway_ip};
-use crate::{Daemon, Record, json, merged, run, wait_until};
+use crate::{Api, Daemon, Record, json, merged, run, wait_until};
 
 pub const HERE: &str = "10.1.0.0/24";
 const THERE: &str = "172.16.0.0/24";
@@ -15,12 +15,21 @@ pub const KEY: &str = "Swordfish \"a\" 'b' } # {\ninclude \\";
 
 /// Makes a VPN service and its connection from `network`, which must be [`HERE`], to a [`Peer`].
 pub fn connect(site: &Site, network: &Record, version: u8) -> (Record, Record) {
-    let api = &site.api;
+    connect_router((site, &site.api), &site.router, network, version)
+}
+
+/// The same for another router, in the project of `api`.
+pub fn connect_router(
+    (site, api): (&Site, &Api),
+    router: &Record,
+    network: &Record,
+    version: u8,
+) -> (Record, Record) {
     site.exec("outside", &format!("ip address add {PROTECTED}/32 dev lo"));
     let suite = json!({"encryption_algorithm": "aes-256", "auth_algorithm": "sha256", "pfs": "group14"});
     let ike = api.create("ikepolicy", merged(suite.clone(), json!({"ike_version": format!("v{version}")})));
-    let service = api.create("vpnservice", json!({"router_id": site.router.id()}));
-    assert_eq!(service["external_v4_ip"], gateway_ip(&site.router).to_string());
+    let service = api.create("vpnservice", json!({"router_id": router.id()}));
+    assert_eq!(service["external_v4_ip"], gateway_ip(router).to_string());
     let group = |kind, endpoints| api.create("endpoint_group", json!({"type": kind, "endpoints": endpoints}));
     let fields = json!({
         "vpnservice_id": service.id(),
@@ -43,10 +52,14 @@ pub struct Peer {
 
 impl Peer {
     pub fn start(site: &Site, version: u8) -> Self {
+        Self::start_for(site, &site.router, version)
+    }
+
+    pub fn start_for(site: &Site, router: &Record, version: u8) -> Self {
         let dir = TempDir::new().unwrap();
         let [settings, tunnel, socket] =
             ["strongswan.conf", "swanctl.conf", "vici"].map(|it| dir.path().join(it));
-        let (uri, router) = (format!("unix://{}", socket.display()), gateway_ip(&site.router));
+        let (uri, router) = (format!("unix://{}", socket.display()), gateway_ip(router));
         let key = hex::encode(KEY);
         let text = format!(
             "charon.load = random nonce openssl aes sha1 sha2 hmac kdf kernel-libipsec kernel-netlink socket-default vici

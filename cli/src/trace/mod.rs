@@ -49,11 +49,22 @@ pub fn run(Args { from, to, tcp, udp, ipv6, source, flows, client, .. }: Args) -
     let protocol = tcp.map(|_| Protocol::Tcp).or(udp.map(|_| Protocol::Udp)).unwrap_or_default();
     let request =
         Request { from, to, protocol, port: tcp.or(udp), family: ipv6.then_some(Family::V6), source, flows };
-    let trace = with_outcome(client.post(&["trace"], None, &request)?);
+    let mut trace = with_outcome(client.post(&["trace"], None, &request)?);
+    trace.drop.iter_mut().flat_map(|it| &mut it.commands).for_each(|command| aim(command, &client));
     let is_coloured =
         io::stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|it| it.is_empty());
     client.print(&trace, |trace| text::Printer { is_coloured }.lines(trace))?;
     Ok(exit_code(&trace))
+}
+
+/// Has a suggested command reach the cloud that was traced.
+fn aim(command: &mut String, client: &Client) {
+    for (option, value) in client.given_options() {
+        // Only `deuteron` can be given a URL.
+        if option != "--url" || command.starts_with("deuteron ") {
+            *command += &format!(" {option}='{}'", value.replace('\'', r"'\''"));
+        }
+    }
 }
 
 /// A packet that the cloud hands over to a host outside succeeds, since no trace of it could do better.

@@ -28,6 +28,6 @@ pub fn all(operator: Operator, features: Features, server: &Server) -> GuardedRo
     let for_operators = ofctl::routes(&leases).merge(doctor::routes(doctor, &leases));
     GuardedRoutes::from(for_operators.with_state(backend.clone()))
         .with(topology::RULE, topology::routes(features, server.feed()))
-        .with(trace::RULE, trace::routes(backend))
+        .with(trace::RULE, trace::routes(backend, server))
         .with_public(page::routes(server))
 }

@@ -1,26 +1,32 @@
 //! The routes `/deuteron/v1/trace` and `/deuteron/v1/trace/frames`.
 
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
 use axum::body::Bytes;
 use axum::extract::State;
 use axum::http::StatusCode;
 use axum::routing::post;
 use axum::{Extension, Json, Router};
-use deuteron_server::{ApiError, Viewer};
-use deuteron_topology::LookupError;
+use deuteron_server::{ApiError, Server, Viewer};
+use deuteron_topology::{Id, LookupError, Node};
 use serde::de::DeserializeOwned;
 
 use super::Backend;
 use super::trace_queue::{MAX_WAITING, QueueError, TraceQueue};
 use crate::trace::frames::Outcomes;
-use crate::trace::{Access, Error, Request, Trace, live};
+use crate::trace::{Access, Error, Request, Rights, Trace, live};
 
 pub const RULE: &str = "trace_packet";
 /// Of FROM and TO. A name has at most 255 letters, and may follow its kind.
 const MAX_LETTERS: usize = 300;
 
-pub fn routes(backend: Backend) -> Router {
+type ConnectedAgents = Arc<dyn Fn() -> BTreeSet<Id<Node>> + Send + Sync>;
+
+pub fn routes(backend: Backend, server: &Server) -> Router {
+    let agents: ConnectedAgents = Arc::new(server.connected_agents());
     Router::new()
-        .route("/trace", post(trace))
+        .route("/trace", post(trace).layer(Extension(agents)))
         .route("/trace/frames", post(frames))
         .with_state((backend, TraceQueue::default()))
 }
@@ -28,14 +34,16 @@ pub fn routes(backend: Backend) -> Router {
 async fn trace(
     State((Backend { operator, features }, queue)): State<(Backend, TraceQueue)>,
     Extension(viewer): Extension<Viewer>,
+    Extension(agents): Extension<ConnectedAgents>,
     body: Bytes,
 ) -> Result<Json<Trace>, ApiError> {
     let request: Request = read(&body)?;
     if [&request.from, &request.to].iter().any(|text| text.is_empty() || text.chars().count() > MAX_LETTERS) {
         return Err(ApiError::invalid(format_args!("from and to need 1 to {MAX_LETTERS} characters")));
     }
+    let rights = rights_of(viewer.clone());
     if viewer.is_operator() {
-        return live::trace(&operator, features, request, Access::Operator)
+        return live::trace(&operator, features, request, (Access::Operator, rights), agents())
             .await
             .map(Json)
             .map_err(api_error);
@@ -45,9 +53,21 @@ async fn trace(
         project: project.clone(),
         can_read: Box::new(move |model, record| viewer.can_read(model, record)),
     };
-    let outcome =
-        queue.run(&project, async move { live::trace(&operator, features, request, access).await }).await;
+    let outcome = queue
+        .run(
+            &project,
+            async move { live::trace(&operator, features, request, (access, rights), agents()).await },
+        )
+        .await;
     outcome.map_err(queue_error)?.map(Json).map_err(api_error)
+}
+
+fn rights_of(viewer: Viewer) -> Rights {
+    Rights {
+        project: viewer.caller.project_id().into(),
+        has_keystone: viewer.has_keystone(),
+        allows: Box::new(move |model, write| viewer.can_write(model, write)),
+    }
 }
 
 async fn frames(

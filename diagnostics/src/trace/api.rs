@@ -7,6 +7,8 @@ use deuteron_topology::{Family, Id};
 use serde::{Deserialize, Serialize};
 use strum::Display;
 
+use super::context::Need;
+
 /// Such as `{"from": "alice", "to": "bob", "protocol": "tcp", "port": 22}`.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -164,8 +166,10 @@ pub struct DropReport {
     pub records: Vec<RecordLink>,
     /// What to do about it, in a sentence.
     pub advice: String,
-    /// Shell commands that do it, if any can.
+    /// Shell commands that do it, if the caller may run all of them.
     pub commands: Vec<String>,
+    #[serde(skip)]
+    pub(super) needs: Vec<Need>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Display, Serialize, Deserialize)]

@@ -76,7 +76,7 @@ impl Context {
             return Ok(self.provider_host(network, headers.source, headers.destination));
         }
         let Some(router) = router else {
-            return Err(self.unreachable_from_outside(addressee, subnet).into());
+            return Err(self.unreachable_from_outside(addressee, subnet, headers.source).into());
         };
         let interfaces = self.model.referrers::<Port>(router.id).filter(|it| it.interface_of().is_some());
         for interface in interfaces {
@@ -89,7 +89,11 @@ impl Context {
             }
         }
         let (network, gateway) = self.gateway_address(router, headers.family()).ok_or_else(|| {
-            self.without_external_gateway(router, format!("nothing from {} can reach it", headers.source))
+            self.without_external_gateway(
+                router,
+                headers.source,
+                format!("nothing from {} can reach it", headers.source),
+            )
         })?;
         Ok(Host { needs_external_route: true, ..self.provider_host(network, headers.source, gateway) })
     }
@@ -158,8 +162,12 @@ impl Context {
         let lack = subnet.map_or("it has no subnet of that IP version".into(), |subnet| {
             format!("{} has no gateway address", self.name(subnet.id))
         });
-        self.drop_report(Cause::NoRouter, port.id, format!("{} has no route to {to}: {lack}", self.name(port.id)))
-            .advise("Give the subnet a gateway address with `openstack subnet set --gateway`, and add it to a router.")
+        self.drop_report(
+            Cause::NoRouter,
+            port.id,
+            format!("{} has no route to {to}: {lack}", self.name(port.id)),
+        )
+        .advise("Give the subnet a gateway address, and add it to a router.")
     }
 }
 

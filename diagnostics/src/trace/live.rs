@@ -1,12 +1,15 @@
 //! Traces on the live switches. Only the bridges that the packet reaches are read.
 
+use std::collections::BTreeSet;
+
 use deuteron_ofcontroller::Operator;
 use deuteron_ofcontroller::compiler::{BridgeId, Item};
 use deuteron_ofcontroller::operator::{self, BridgeDump};
+use deuteron_topology::{Id, Node};
 use futures_util::future::join_all;
 
 use super::frames::{self, Batch, Outcomes};
-use super::{Access, Context, Error, Request, Switch, Trace};
+use super::{Access, Context, Error, Request, Rights, Switch, Trace};
 use crate::Features;
 
 /// Only a frame for an unknown MAC, which is flooded, comes near this.
@@ -16,9 +19,14 @@ pub async fn trace(
     operator: &Operator,
     features: Features,
     request: Request,
-    access: Access,
+    (access, rights): (Access, Rights),
+    connected_agents: BTreeSet<Id<Node>>,
 ) -> Result<Trace, Error> {
-    let context = context(operator, features, access).await?;
+    let mut context = context(operator, features, access).await?;
+    (context.rights, context.connected_agents) = (rights, Some(connected_agents));
+    if context.access.is_operator() {
+        context.overrides = operator.overrides().await.map_err(unavailable)?;
+    }
     let (context, plan) =
         run_until_complete(operator, context, move |context| context.plan(&request)).await?;
     let plan = plan?;

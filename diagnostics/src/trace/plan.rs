@@ -2,7 +2,9 @@
 
 use std::net::IpAddr;
 
-use deuteron_topology::{Family, FloatingIp, Id, Label, LookupError, Port, PortRole, Record, Stored, Subnet};
+use deuteron_topology::{
+    Family, FloatingIp, Id, Label, LookupError, Mac, Port, PortRole, Record, Stored, Subnet,
+};
 
 use super::context::Context;
 use super::packet::{Headers, Transport};
@@ -131,6 +133,9 @@ impl Context {
         };
         let subnets = self.model.all::<Subnet>().filter(|subnet| subnet.cidr.contains(&address));
         let holders = subnets.filter_map(|subnet| self.port_in_subnet(subnet, address));
+        let mac = Mac::of_link_local(address);
+        let by_mac = mac.into_iter().flat_map(|mac| self.model.all::<Port>().filter(move |it| it.mac == mac));
+        let holders = holders.chain(by_mac.filter(|port| port.role() == PortRole::Guest));
         let holders: Vec<_> =
             holders.filter(|port| counts(port) && self.can_read(self.owner_of(port))).collect();
         if holders.len() > 1 {
@@ -147,7 +152,7 @@ impl Context {
         Side { port: own.and_then(|floating| self.model.get(floating.own_port)).or(party.port), ..party }
     }
 
-    pub fn floating_ip_of(&self, port: &Port) -> Option<&FloatingIp> {
+    fn floating_ip_of(&self, port: &Port) -> Option<&FloatingIp> {
         self.model.referrers::<FloatingIp>(port.id).find(|floating| self.can_read(floating.id))
     }
 

@@ -107,14 +107,16 @@ impl Switch {
         found.map(|(&number, port)| (number, port))
     }
 
-    /// A physical bridge's way to the provider network. The bridge's own interface counts, as a host may route from it.
+    /// A physical bridge's way to the provider network. A bridge that has no other may have its host route from
+    /// its own interface.
     pub fn uplink(&self) -> Option<u32> {
-        let works = |(number, it): &(&u32, &SwitchPort)| {
-            matches!(it.attachment, None | Some(Attachment::UplinkPort(_)))
-                && it.is_up
-                && (**number < port::MAX || **number == port::LOCAL)
-        };
-        self.ports.iter().find(works).map(|(&number, _)| number)
+        let is_uplink =
+            |(_, it): &(&u32, &SwitchPort)| matches!(it.attachment, None | Some(Attachment::UplinkPort(_)));
+        let mut uplinks: Vec<_> = self.ports.range(..port::MAX).filter(is_uplink).collect();
+        if uplinks.is_empty() {
+            uplinks.extend(self.ports.get_key_value(&port::LOCAL));
+        }
+        uplinks.into_iter().find(|(_, it)| it.is_up).map(|(&number, _)| number)
     }
 
     pub fn look_up(&self, table: u8, packet: &Packet) -> Found<'_> {

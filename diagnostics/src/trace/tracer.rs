@@ -77,6 +77,10 @@ impl<'a> Tracer<'a> {
         let [sender, addressee] = [self.plan.sender, self.plan.addressee].map(|id| context.model.get(id?));
         let host = match (sender, addressee) {
             (Some(port), _) => context.guest(port, headers)?,
+            (None, Some(port)) if context.is_way_in_hidden(port, headers.destination) => {
+                self.recorder.add_hidden_way_in(port, headers);
+                return Ok(());
+            }
             (None, Some(port)) => context.outside_host(port, headers)?,
             (None, None) => return Err(context.unexplained().into()),
         };
@@ -167,6 +171,10 @@ impl<'a> Tracer<'a> {
             Some(other) if other.addresses().any(|own| own == to) => {
                 Err(context.misdelivered(expected, other, to).into())
             }
+            None if is_outside(&arrival) && context.is_way_in_hidden(expected, to) => {
+                self.recorder.add_hidden_way_in(expected, arrival.headers);
+                Ok(arrival)
+            }
             None if is_outside(&arrival) => Err(context.no_route(exit, to, Some(expected), true).into()),
             _ => Ok(arrival),
         }
@@ -179,6 +187,10 @@ impl<'a> Tracer<'a> {
         expected: Option<&'a Port>,
     ) -> Result<Arrival<'a>, Failure> {
         self.recorder.add_send(host, headers);
+        let mut features = self.context.features.iter();
+        if let Some(report) = features.find_map(|it| it.diagnose_sender(self.context, host.port?, headers)) {
+            return Err(report.into());
+        }
         if let Some(report) =
             host.port.filter(|port| !self.context.is_plugged(port)).and_then(|it| self.context.port_fault(it))
         {

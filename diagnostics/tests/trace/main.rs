@@ -8,6 +8,7 @@ mod copies;
 #[allow(dead_code)]
 #[path = "../../../ofcontroller/tests/compiler/deployment.rs"]
 mod deployment;
+mod doubts;
 mod features;
 mod fixture;
 #[allow(dead_code)]

@@ -13,7 +13,7 @@ use super::Api;
 use super::fairness::{Reservation, WorkSize};
 use crate::access::{Caller, OwnedBy};
 use crate::error::Result;
-use crate::resource::Registry;
+use crate::resource::{PlannedWrite, Registry};
 
 pub(crate) const OPERATOR_RULE: &str = "use_operator_api";
 /// Also enforced on every operator request that is not a read, so that a new route cannot miss it.
@@ -85,6 +85,23 @@ impl Viewer {
     /// Whether a `GET` of the record would succeed.
     pub fn can_read(&self, model: &Model, record: RecordRef) -> bool {
         self.registry.can_read(model, &self.caller, record)
+    }
+
+    /// Whether the policy would allow the write. Quotas and the API's own checks may still refuse it.
+    pub fn can_write(&self, model: &Model, write: &PlannedWrite) -> bool {
+        let kind = match write {
+            PlannedWrite::Create { kind, .. } => *kind,
+            PlannedWrite::Update { record, .. } | PlannedWrite::Action { record, .. } => record.kind,
+            PlannedWrite::Operate => {
+                return self.is_operator() && self.caller.enforce(CHANGE_RULE, &OwnedBy("")).is_ok();
+            }
+        };
+        self.registry.collection_of(kind).is_some_and(|it| it.can_write(model, &self.caller, write))
+    }
+
+    /// Whether Keystone has vouched for the caller. Only it knows domains.
+    pub fn has_keystone(&self) -> bool {
+        !self.caller.credentials().project_domain_id.is_empty()
     }
 }
 

@@ -29,6 +29,8 @@ pub(crate) trait Endpoint:
 
     fn can_read(&self, model: &Model, caller: &Caller, record: RecordRef) -> bool;
 
+    fn can_write(&self, model: &Model, caller: &Caller, write: &super::PlannedWrite) -> bool;
+
     /// `path` is what follows the collection's own. One with a parent has that parent's id in front.
     fn handle(&self, request: &Request, path: &[&str], model: &Model) -> Result<Step>;
 }
@@ -48,6 +50,10 @@ impl<R: Record> Endpoint for Resource<R> {
 
     fn can_read(&self, model: &Model, caller: &Caller, record: RecordRef) -> bool {
         record.id().is_some_and(|id| self.read(model, caller, id).is_ok())
+    }
+
+    fn can_write(&self, model: &Model, caller: &Caller, write: &super::PlannedWrite) -> bool {
+        self.permits(model, caller, write)
     }
 
     fn handle(&self, request: &Request, path: &[&str], model: &Model) -> Result<Step> {

@@ -13,6 +13,7 @@ mod frames;
 mod generator;
 mod model;
 mod prober;
+mod requests;
 mod tracer;
 
 use cloud::{Cloud, Host, Packet, Station, Transport};

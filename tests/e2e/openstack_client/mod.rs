@@ -25,9 +25,17 @@ fn aimed_at(lab: &Lab, program: impl AsRef<OsStr>) -> Command {
 
 /// In a shell that finds `openstack` and `deuteron`, and no other program.
 pub fn run_script(lab: &Lab, script: &str) -> Outcome {
+    run_script_as(lab, &[], script)
+}
+
+/// The same, signed in to Keystone by these variables, if there are any.
+pub fn run_script_as(lab: &Lab, variables: &[(&str, String)], script: &str) -> Outcome {
     let folders = [program(), deuteron_path()].map(|program| program.parent().unwrap().to_owned());
     let mut shell = aimed_at(lab, "/bin/sh");
     shell.env("PATH", std::env::join_paths(folders).unwrap()).env("DEUTERON_URL", &lab.api.url);
+    if !variables.is_empty() {
+        shell.env_remove("OS_AUTH_TYPE").env_remove("OS_ENDPOINT").envs(variables.iter().cloned());
+    }
     run(shell.args(["-ec", script]))
 }
 

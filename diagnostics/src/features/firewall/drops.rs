@@ -7,7 +7,9 @@ use deuteron_topology::features::load_balancer::LoadBalancer;
 use deuteron_topology::{Direction, Port, Router};
 
 use super::by_rule;
-use crate::trace::{Cause, Context, DropReport, Dropped, Event, Headers, Transport, describe};
+use crate::trace::{
+    Cause, Command, Context, DropReport, Dropped, Event, ExtraProperty, Headers, Transport, describe,
+};
 
 const DENIED: Cause = Cause::feature("firewall");
 
@@ -89,52 +91,59 @@ impl Denial<'_> {
     fn remedy(&self, report: DropReport, policy: Option<&FirewallPolicy>) -> DropReport {
         let Self { context, group, .. } = *self;
         if !context.owns(group) {
-            return report.advise("Only the group's owner can allow it.");
+            return report.advise("Ask the group's owner to allow it.");
         }
         if !group.admin_state_up {
-            return report.advise("Enable the group.").run(context.set_command(
-                "firewall group",
-                "--enable",
-                group,
-            ));
+            return report.advise("Enable the group.").run(context.enable_command("firewall group", group));
         }
-        let project = context.project_option(&policy.map_or(&group.meta, |policy| &policy.meta).project_id);
-        let (rule, options) = self.new_rule();
-        let create = format!("openstack firewall group rule create{project} --action allow {options} {rule}");
+        let project = &policy.map_or(&group.meta, |policy| &policy.meta).project_id;
+        let (stem, options) = self.new_rule();
+        let rule = context.new_name::<FirewallRule>(&stem);
+        // A shared policy takes only shared rules, and a shared group only shared policies.
+        let (share, attributes): (_, &[_]) = match policy.map_or(group.shared, |policy| policy.shared) {
+            true => ("--share ", &["name", "shared"]),
+            false => ("", &["name"]),
+        };
+        let create = context.create_command::<FirewallRule>(
+            ("firewall group rule", ExtraProperty::Lacking),
+            project,
+            (&format!("{share}--action allow {options} {rule}"), attributes),
+        );
         match policy {
             Some(policy) if !context.owns(policy) => {
-                report.advise("Only the policy's owner can allow it. Give the group another policy.")
+                report.advise("Ask the policy's owner to allow it, or give the group another policy.")
             }
             Some(policy) => {
-                let place = self
-                    .rule
+                // With no place named, the rule goes first.
+                let before = self.rule.filter(|it| context.can_read(it.id));
+                let place = before
                     .map(|it| format!(" --insert-before {}", context.shell_arg(it)))
                     .unwrap_or_default();
+                let words =
+                    format!("firewall group policy add rule{place} {} {rule}", context.shell_arg(policy));
                 report
                     .advise(format!(
                         "To allow it, add a rule{}.",
                         self.rule.map_or("", |_| " ahead of that one")
                     ))
                     .run(create)
-                    .run(format!(
-                        "openstack firewall group policy add rule{place} {} {rule}",
-                        context.shell_arg(policy)
-                    ))
+                    .run(Command::action(policy.id, "insert_rule", words))
             }
             None => {
                 let way = self.pick("ingress", "egress");
-                let policy = format!("{way}-{:.8}", group.id.to_string());
+                let policy =
+                    context.new_name::<FirewallPolicy>(&format!("{way}-{:.8}", group.id.to_string()));
+                let option = format!("--{way}-firewall-policy {policy}");
+                let slot = self.pick(&["ingress_firewall_policy_id"], &["egress_firewall_policy_id"]);
                 report
                     .advise("To allow it, give the group a policy with a rule.")
                     .run(create)
-                    .run(format!(
-                        "openstack firewall group policy create{project} --firewall-rule {rule} {policy}"
+                    .run(context.create_command::<FirewallPolicy>(
+                        ("firewall group policy", ExtraProperty::Lacking),
+                        project,
+                        (&format!("{share}--firewall-rule {rule} {policy}"), attributes),
                     ))
-                    .run(context.set_command(
-                        "firewall group",
-                        &format!("--{way}-firewall-policy {policy}"),
-                        group,
-                    ))
+                    .run(context.set_command("firewall group", (&option, slot), group))
             }
         }
     }

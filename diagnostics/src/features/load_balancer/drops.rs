@@ -4,17 +4,18 @@ use deuteron_ofcontroller::features::load_balancer::layout::BalancerDrop;
 use deuteron_ofcontroller::pipeline::Drop;
 use deuteron_ofcontroller::pipeline::register::{NETWORK, RULE};
 use deuteron_openflow::Field;
-use deuteron_topology::features::load_balancer::{Listener, LoadBalancer, Member};
+use deuteron_topology::features::load_balancer::{BalancedProtocol, Listener, LoadBalancer, Member, Pool};
 use deuteron_topology::{Id, Network, Port};
 use ipnet::IpNet;
 
 use super::balancer_of;
-use crate::trace::{Cause, Context, DropReport, Dropped, Headers, Transport, describe};
+use crate::trace::{Cause, Command, Context, DropReport, Dropped, Headers, Transport, describe};
 
 /// The load balancer does not serve that port, or that client.
 const NO_LISTENER: Cause = Cause::feature("no_listener");
 /// The listener has no member that can take the connection.
 const NO_MEMBER: Cause = Cause::feature("no_member");
+const LISTENER: &str = "loadbalancer listener";
 
 pub fn diagnose(context: &Context, &Dropped { reason, packet, .. }: &Dropped) -> Option<DropReport> {
     let addressed = || {
@@ -67,11 +68,7 @@ fn no_listener(context: &Context, balancer: &LoadBalancer, headers: Headers) -> 
     let name = context.name(balancer.id);
     if !balancer.admin_state_up {
         let report = context.drop_report(NO_LISTENER, balancer.id, format!("{name} is disabled"));
-        return Some(report.advise("Enable it.").run(context.set_command(
-            "loadbalancer",
-            "--enable",
-            balancer,
-        )));
+        return Some(report.advise("Enable it.").run(context.enable_command("loadbalancer", balancer)));
     }
     let Some(listener) = listener_for(context, balancer, headers) else {
         let text = format!("{name} has no listener for {}", describe::traffic(headers));
@@ -79,19 +76,30 @@ fn no_listener(context: &Context, balancer: &LoadBalancer, headers: Headers) -> 
         let Some((protocol, port)) = headers.service() else {
             return Some(report.advise("It serves only TCP and UDP. Trace a listener's port."));
         };
-        let options = format!("--protocol {protocol} --protocol-port {port}");
-        let create =
-            format!("openstack loadbalancer listener create {options} {}", context.shell_arg(balancer));
-        return Some(
-            report
-                .advise("Add a listener, and give it a pool.")
-                .run(context.can_read(balancer.id).then_some(create)),
+        let is_udp = matches!(headers.transport, Transport::Udp { .. });
+        let pool = only_pool(
+            context,
+            balancer.id,
+            if is_udp { BalancedProtocol::Udp } else { BalancedProtocol::Tcp },
         );
+        let create = pool.map(|pool| {
+            let (pool, name) = (context.shell_arg(pool), context.shell_arg(balancer));
+            let words = format!(
+                "{LISTENER} create --protocol {protocol} --protocol-port {port} --default-pool {pool} {name}"
+            );
+            Command::create::<Listener>(
+                &balancer.meta.project_id,
+                &["protocol", "protocol_port", "default_pool_id"],
+                words,
+            )
+        });
+        return Some(report.advise("Add a listener, and give it a pool.").run(create));
     };
     let lost = |why: &str| about_listener(context, NO_LISTENER, listener, why);
-    let set = |options: &str| context.set_command("loadbalancer listener", options, listener);
     if !listener.admin_state_up {
-        return Some(lost("is disabled").advise("Enable it.").run(set("--enable")));
+        return Some(
+            lost("is disabled").advise("Enable it.").run(context.enable_command(LISTENER, listener)),
+        );
     }
     let (allowed, source) = (listener.allowed_cidrs.as_ref()?, headers.source);
     (!allowed.iter().any(|prefix| prefix.contains(&source))).then(|| {
@@ -99,7 +107,7 @@ fn no_listener(context: &Context, balancer: &LoadBalancer, headers: Headers) -> 
         let options: Vec<_> = wider.map(|prefix| format!("--allowed-cidr {prefix}")).collect();
         lost(&format!("takes no connection from {source}"))
             .advise("Add the address to its allowed_cidrs.")
-            .run(set(&options.join(" ")))
+            .run(context.set_command(LISTENER, (&options.join(" "), &["allowed_cidrs"]), listener))
     })
 }
 
@@ -120,10 +128,11 @@ fn about_listener(context: &Context, cause: Cause, listener: &Listener, what: &s
 fn no_member(context: &Context, listener: &Listener) -> Option<DropReport> {
     let Some(pool) = listener.default_pool else {
         let report = about_listener(context, NO_MEMBER, listener, "has no pool");
-        return Some(
-            report
-                .advise("Give it one with `openstack loadbalancer pool create --listener`, and add members."),
-        );
+        let command = only_pool(context, listener.balancer, listener.protocol).map(|pool| {
+            let option = format!("--default-pool {}", context.shell_arg(pool));
+            context.set_command(LISTENER, (&option, &["default_pool_id"]), listener)
+        });
+        return Some(report.advise("Give it a pool that has members.").run(command));
     };
     let (pool, name) = (context.model.get(pool)?, context.name(pool));
     let lost = |why: String| {
@@ -133,7 +142,7 @@ fn no_member(context: &Context, listener: &Listener) -> Option<DropReport> {
         report
     };
     if !pool.admin_state_up {
-        let enable = context.set_command("loadbalancer pool", "--enable", pool);
+        let enable = context.enable_command("loadbalancer pool", pool);
         return Some(lost(format!("{name} is disabled")).advise("Enable the pool.").run(enable));
     }
     let mut counts = [("disabled", 0), ("unhealthy", 0), ("of weight 0", 0)];
@@ -150,14 +159,30 @@ fn no_member(context: &Context, listener: &Listener) -> Option<DropReport> {
     let counts = counts.iter().filter(|(_, count)| *count > 0);
     let counts: Vec<_> = counts.map(|(state, count)| format!("{count} {state}")).collect();
     if counts.is_empty() {
-        let advice = "Add one with `openstack loadbalancer member create`.";
+        let advice = "Add a member to the pool.";
         return Some(lost(format!("{name} is empty")).advise(advice));
     }
-    let list = context
-        .can_read(pool.id)
-        .then(|| format!("openstack loadbalancer member list {}", context.shell_arg(pool)));
     let advice = "A member must be enabled, pass its health check, and have a weight above 0.";
-    Some(lost(format!("{name} has only {}", counts.join(" and "))).advise(advice).run(list))
+    Some(lost(format!("{name} has only {}", counts.join(" and "))).advise(advice).run(revival(context, pool)))
+}
+
+/// The pool that a listener of this protocol must be meant for, because the balancer has no other.
+fn only_pool(context: &Context, balancer: Id<LoadBalancer>, protocol: BalancedProtocol) -> Option<&Pool> {
+    let mut pools = context.model.referrers::<Pool>(balancer).filter(|pool| pool.protocol == protocol);
+    pools.next().filter(|_| pools.next().is_none())
+}
+
+/// Brings back the member that needs the fewest changes. No command makes one healthy.
+fn revival(context: &Context, pool: &Pool) -> Option<Command> {
+    let members = context.model.referrers::<Member>(pool.id).filter(|it| it.is_healthy != Some(false));
+    let member = members.min_by_key(|it| u8::from(!it.admin_state_up) + u8::from(it.weight == 0))?;
+    let (options, attributes): (_, &[_]) = match (member.admin_state_up, member.weight) {
+        (true, _) => ("--weight 1", &["weight"]),
+        (false, 0) => ("--enable --weight 1", &["admin_state_up", "weight"]),
+        (false, _) => ("--enable", &["admin_state_up"]),
+    };
+    let options = format!("{options} {}", context.shell_arg(pool));
+    Some(context.set_command("loadbalancer member", (&options, attributes), member))
 }
 
 fn listener_for<'s>(context: &'s Context, balancer: &LoadBalancer, headers: Headers) -> Option<&'s Listener> {

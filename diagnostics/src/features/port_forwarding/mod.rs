@@ -5,11 +5,13 @@ use std::net::IpAddr;
 use deuteron_ofcontroller::pipeline::{Drop, register};
 use deuteron_openflow::Field;
 use deuteron_topology::features::port_forwarding::PortForwarding;
-use deuteron_topology::{FloatingIp, Port};
+use deuteron_topology::{Family, FloatingIp, Port};
 
 use crate::Feature;
 use crate::explain::RegisterValue;
-use crate::trace::{Cause, Context, DropReport, Dropped, Headers, Recorder, StepKind, Translation, describe};
+use crate::trace::{
+    Cause, Command, Context, DropReport, Dropped, Headers, Recorder, StepKind, Translation, describe,
+};
 
 const NOT_FORWARDED: Cause = Cause::feature("no_listener");
 
@@ -51,13 +53,36 @@ impl Feature for PortForwardings {
 fn not_forwarded(context: &Context, floating: &FloatingIp, headers: Headers) -> DropReport {
     let text =
         format!("{} has no port forwarding for {}", context.name(floating.id), describe::traffic(headers));
-    let advice = match headers.service() {
-        Some(_) => "Add one with `openstack floating ip port forwarding create`.",
-        None => "It forwards only TCP and UDP. Trace a forwarded port.",
+    let report = context.drop_report(NOT_FORWARDED, floating.id, text);
+    let Some((protocol, number)) = headers.service() else {
+        return report.advise("It forwards only TCP and UDP. Trace a forwarded port.");
     };
-    let list = format!("openstack floating ip port forwarding list {}", floating.address);
-    context
-        .drop_report(NOT_FORWARDED, floating.id, text)
-        .advise(advice)
-        .run(context.can_read(floating.id).then_some(list))
+    // Only where all its forwardings lead to one address is it clear where another should.
+    let mut targets = context.model.referrers::<PortForwarding>(floating.id).map(|it| (it.port, it.address));
+    let only = targets.next().filter(|&first| targets.all(|other| other == first));
+    let Some((port, address)) = only
+        .and_then(|(port, address)| Some((context.model.get(port)?, address)))
+        .filter(|(port, _)| context.owns(*port))
+    else {
+        return report.advise("Add one for the port that should answer.");
+    };
+    let leads_there = |it: &&PortForwarding| {
+        let is_same = it.address == address && it.protocol.number(Family::V4) == headers.protocol();
+        is_same && (it.internal.first..=it.internal.last).contains(&number)
+    };
+    if context.model.referrers::<PortForwarding>(port.id).any(|it| leads_there(&it)) {
+        return report.advise(format!(
+            "Another forwarding already leads to port {number} of {address}. Send to that one."
+        ));
+    }
+    let words = format!(
+        "floating ip port forwarding create --protocol {} --external-protocol-port {number} --port {} \
+         --internal-ip-address {address} --internal-protocol-port {number} {}",
+        protocol.to_string().to_lowercase(),
+        context.shell_arg(port),
+        floating.id
+    );
+    report
+        .advise(format!("Its other forwardings lead to {}. To reach that, add one.", context.name(port.id)))
+        .run(Command::create::<PortForwarding>(&floating.meta.project_id, &[], words))
 }

@@ -1,5 +1,7 @@
 //! VPNs: a trace runs to the router's strongSwan, or starts there, and the doctor finds tunnels that are down.
 
+mod drops;
+
 use std::net::IpAddr;
 
 use deuteron_topology::features::vpn::{SiteConnection, VpnService};
@@ -8,7 +10,7 @@ use deuteron_topology::{Appliance, Id, Network, Port, RecordRef, Router};
 use crate::Feature;
 use crate::doctor::{Check, CloudState, Finding};
 use crate::export::GraphBuilder;
-use crate::trace::{ApplianceAction, Context, Headers};
+use crate::trace::{ApplianceAction, Context, DropReport, Headers};
 
 const VPN_DOWN: Check = Check::feature("vpn-down");
 
@@ -35,15 +37,16 @@ impl Feature for Vpn {
     ) -> Option<ApplianceAction> {
         let router = appliance.router(&context.model)?;
         let connection = site_connection(context, router.id, headers.source, headers.destination)?;
-        let (name, outage) = (
-            context.name(connection.id),
-            outage(context, connection).filter(|_| context.can_read(connection.id)),
-        );
-        Some(ApplianceAction {
-            purpose: format!("to encrypt for {name}"),
-            record: connection.id.into(),
-            caveat: outage.map(|state| format!("No packet passes {name} now, as it is {state}.")),
-        })
+        let purpose = format!("to encrypt for {}", context.name(connection.id));
+        Some(ApplianceAction { purpose, record: connection.id.into() })
+    }
+
+    fn diagnose_delivery(&self, context: &Context, port: &Port, headers: Headers) -> Option<DropReport> {
+        drops::outage(context, port, headers.source, headers.destination)
+    }
+
+    fn diagnose_sender(&self, context: &Context, port: &Port, headers: Headers) -> Option<DropReport> {
+        drops::outage(context, port, headers.destination, headers.source)
     }
 
     fn check(&self, cloud: &CloudState) -> Vec<Finding> {
@@ -79,15 +82,6 @@ fn strongswan_port<'s>(context: &'s Context, port: &Port, far: IpAddr) -> Option
             .any(|near| site_connection(context, router, near, far).is_some_and(|it| context.can_read(it.id)))
     };
     context.appliance_port(routers.find(joins)?)
-}
-
-/// Why the connection carries nothing now, in one word.
-fn outage(context: &Context, connection: &SiteConnection) -> Option<&'static str> {
-    let service: Option<&VpnService> = context.model.get(connection.service);
-    match connection.admin_state_up && service.is_some_and(|service| service.admin_state_up) {
-        false => Some("disabled"),
-        true => (!connection.is_up).then_some("down"),
-    }
 }
 
 fn disconnected(cloud: &CloudState, connection: &SiteConnection) -> Option<Finding> {

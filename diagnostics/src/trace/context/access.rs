@@ -52,6 +52,16 @@ impl Context {
         self.router_of(port).map_or_else(|| self.owns(port), |router| self.can_read(router.id))
     }
 
+    /// Whether a router that the viewer may not see could lead from outside to `address` of the port. On
+    /// another project's network that holds whether or not there is one, so that the two look the same.
+    pub fn is_way_in_hidden(&self, port: &Port, address: IpAddr) -> bool {
+        let Some(network) = self.model.get(port.network).filter(|it| !it.is_provider()) else { return false };
+        match self.subnet_with(network.id, address).and_then(|subnet| self.router_on(subnet)) {
+            Some(router) => !self.can_read(router.id),
+            None => !self.owns(network),
+        }
+    }
+
     /// Whether the trace must stop short of this next hop. On another project's network an address that
     /// nobody has is hidden too, so that the two cannot be told apart.
     pub fn is_hidden_hop(&self, network: &Network, address: IpAddr) -> bool {

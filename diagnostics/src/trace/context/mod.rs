@@ -1,6 +1,7 @@
 //! All that a trace may read: the records, and the bridges that have been read so far.
 
 mod access;
+mod commands;
 mod names;
 mod service_ports;
 
@@ -9,7 +10,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::net::IpAddr;
 
 use deuteron_ofcontroller::compiler::BridgeId;
-use deuteron_ofcontroller::operator::Snapshot;
+use deuteron_ofcontroller::operator::{OverrideEntry, Snapshot};
 use deuteron_ofcontroller::pipeline::register::Tag;
 use deuteron_protocol::{Attachment, NodeReport, ThrottleKind};
 use deuteron_topology::{
@@ -20,6 +21,8 @@ use deuteron_topology::{
 use super::switch::Switch;
 use crate::Features;
 pub use access::Access;
+pub use commands::{Command, ExtraProperty, Rights};
+pub(super) use commands::{Need, shell_word};
 
 /// Stands for a host on a provider network whose real MAC is not known. No node's own MAC is this high.
 pub const OUTSIDE_MAC: Mac = Mac([0xfa, 0x16, 0x3f, 0xff, 0xff, 0xfe]);
@@ -32,6 +35,10 @@ pub struct Context {
     pub reports: Model,
     pub settings: Settings,
     pub access: Access,
+    pub rights: Rights,
+    /// The nodes whose agents are connected, if that is known.
+    pub connected_agents: Option<BTreeSet<Id<Node>>>,
+    pub overrides: Vec<OverrideEntry>,
     /// Each bridge, or why it could not be read.
     pub switches: HashMap<BridgeId, Result<Switch, String>>,
     /// The bridges that a packet has reached, and that are yet to be read.
@@ -47,6 +54,9 @@ impl Context {
             reports,
             settings,
             access,
+            rights: Rights::default(),
+            connected_agents: None,
+            overrides: Vec::new(),
             switches: HashMap::new(),
             wanted: RefCell::default(),
         }
@@ -123,13 +133,14 @@ impl Context {
         self.model.referrers::<Subnet>(network).find(|subnet| subnet.cidr.contains(&address))
     }
 
-    /// The port that has `address` as a fixed one, or the router's gateway whose link-local address it is.
+    /// The port that has `address` as a fixed one, or the guest's or gateway's whose link-local address it is.
     pub fn port_with_address(&self, network: Id<Network>, address: IpAddr) -> Option<&Port> {
         let fixed =
             self.subnet_with(network, address).and_then(|subnet| self.port_in_subnet(subnet, address));
         fixed.or_else(|| {
-            let gateway = self.port_with_mac(network, Mac::of_link_local(address)?)?;
-            (gateway.role() == PortRole::RouterGateway).then_some(gateway)
+            let port = self.port_with_mac(network, Mac::of_link_local(address)?)?;
+            let is_guest = port.role() == PortRole::Guest && self.virtual_port_owner(port).is_none();
+            (is_guest || port.role() == PortRole::RouterGateway).then_some(port)
         })
     }
 

@@ -1,6 +1,6 @@
-//! How records are named to the viewer, in sentences and in shell commands.
+//! How records are named to the viewer.
 
-use deuteron_topology::{FloatingIp, Id, Label, Port, Record, RecordRef};
+use deuteron_topology::{FloatingIp, Id, Label, Port, RecordRef};
 
 use super::Context;
 use crate::trace::RecordLink;
@@ -37,55 +37,5 @@ impl Context {
         let Label { kind, name, id, .. } =
             Label::of(self.model.stored(record).filter(|_| self.can_read(record))?);
         Some(RecordLink { kind, id: Id::new(id), name })
-    }
-
-    /// The record as one word of an `openstack` command: its name if that is safe and its alone, or its id.
-    pub fn shell_arg<T: Record>(&self, record: &T) -> String {
-        let name_of = |record: &T| record.meta().map(|meta| meta.name.clone()).unwrap_or_default();
-        let name = name_of(record);
-        let has_same_name = |other: &T| {
-            other.meta().is_some_and(|meta| meta.name == name)
-                && other.id() != record.id()
-                && self.can_read(other.id())
-        };
-        let word = shell_word(&name).filter(|_| !self.model.all().any(has_same_name));
-        word.unwrap_or_else(|| record.id().to_string())
-    }
-
-    /// The option with which an operator creates a record in `project`. It is empty without Keystone.
-    pub fn project_option(&self, project: &str) -> String {
-        let is_keystones = project.len() == 32 && project.chars().all(|digit| digit.is_ascii_hexdigit());
-        if self.access.is_operator() && is_keystones {
-            format!(" --project {project}")
-        } else {
-            String::new()
-        }
-    }
-}
-
-/// `None` for a name that could pass for an option or an id, or that not every shell quotes alike.
-fn shell_word(name: &str) -> Option<String> {
-    let is_plain = |letter: char| letter.is_ascii_alphanumeric() || "._-".contains(letter);
-    let is_quotable = |letter: char| (' '..='~').contains(&letter) && !"'\\!".contains(letter);
-    if name.is_empty() || name.starts_with(['-', '@']) || name.parse::<Id<()>>().is_ok() {
-        None
-    } else if name.chars().all(is_plain) {
-        Some(name.into())
-    } else {
-        name.chars().all(is_quotable).then(|| format!("'{name}'"))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::shell_word;
-
-    #[test]
-    fn a_name_is_one_harmless_word_or_is_not_used() {
-        assert_eq!(shell_word("web-1.a").unwrap(), "web-1.a");
-        assert_eq!(shell_word("a b; $(c) `d`").unwrap(), "'a b; $(c) `d`'");
-        for name in ["", "--all", "it's", "a\\", "a\nb", "\x1b[2J", "\u{202e}", &"0".repeat(32)] {
-            assert_eq!(shell_word(name), None, "{name:?}");
-        }
     }
 }

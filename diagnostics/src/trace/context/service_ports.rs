@@ -28,12 +28,15 @@ impl Context {
         self.features.iter().find_map(|feature| feature.internal_network(self, network))
     }
 
-    /// An appliance's port and an internal network belong to no project, so they are named for what they serve.
+    /// An appliance's port, a gateway's and an internal network belong to no project, so they are named for what they serve.
     pub(super) fn service_name(&self, record: RecordRef) -> Option<String> {
         let (part, owner) = match record.id::<Port>() {
             Some(port) => {
-                let appliance = self.appliance_of(self.model.get(port)?)?;
-                (appliance.program.name, appliance.owner_record())
+                let port = self.model.get(port)?;
+                match self.appliance_of(port) {
+                    Some(appliance) => (appliance.program.name, appliance.owner_record()),
+                    None => ("gateway port", port.gateway_of(&self.model)?.id.into()),
+                }
             }
             None => self.internal_network(record.id()?)?,
         };

@@ -4,13 +4,13 @@ use deuteron_ofcontroller::compiler::Cookie;
 use deuteron_ofcontroller::pipeline::fail_closed::is_closed;
 use deuteron_topology::{Id, Network, Node, Port, Router};
 
-use crate::trace::context::Context;
+use crate::trace::context::{Command, Context, shell_word};
 use crate::trace::describe;
 use crate::trace::switch::{Drift, Switch};
 use crate::trace::{Cause, DropReport};
 
 impl Context {
-    /// A tenant learns only that the fault is the cloud's.
+    /// A tenant learns only that a fault is the cloud's, and nobody gets a command that would be refused.
     pub fn for_viewer(&self, report: DropReport) -> DropReport {
         use Cause::*;
         match report.cause {
@@ -23,14 +23,20 @@ impl Context {
                 )
                 .advise("Ask the cloud's operator to run this trace.")
             }
-            _ => report,
+            _ => match report.needs.iter().find_map(|need| self.whom_to_ask(need)) {
+                Some(whom) => {
+                    let advice = format!("{} {whom}", report.advice);
+                    DropReport { advice, commands: Vec::new(), ..report }
+                }
+                None => report,
+            },
         }
     }
 
     pub fn unexplained(&self) -> DropReport {
-        DropReport::new(Cause::Unexplained, "no flow takes it further".into())
-            .advise("Run the trace with --flows to see the last lookups, and check the cloud's health.")
-            .run("deuteron doctor".to_owned())
+        DropReport::new(Cause::Unexplained, "no flow takes it further".into()).advise(
+            "Run the trace with --flows to see the last lookups, and see what `deuteron doctor` finds.",
+        )
     }
 
     pub fn drift_report(&self, switch: &Switch, drift: Drift) -> DropReport {
@@ -39,22 +45,28 @@ impl Context {
             let text =
                 format!("{bridge} on {host} drops it, because it lacks flows that should filter or limit it");
             return (self.drop_report(Cause::MissingFlow, switch.node, text))
-                .advise("Find out which flows the switch refused, or could not be made.")
-                .run("deuteron doctor".to_owned());
+                .advise("`deuteron doctor` says which flows the switch refused, or could not be made.");
         }
         let (cause, flow) = match drift {
             Drift::Foreign(flow) => (Cause::ForeignFlow, flow),
             Drift::Missing(flow) => (Cause::MissingFlow, flow),
         };
         let report = self.drop_report(cause, switch.node, describe::drift(self, switch, drift));
-        let node = self.model.get(switch.node).map(|node| self.shell_arg(node));
-        match Cookie(flow.cookie).override_id() {
-            Some(id) => {
-                report.advise("Clear the override.").run(format!("deuteron ofctl clear-overrides --id {id}"))
+        let host = self.host(switch.node);
+        let hider = || {
+            let flow = flow.encode().ok().filter(|_| matches!(drift, Drift::Missing(_)))?;
+            let mut here =
+                self.overrides.iter().filter(|it| it.node == host && it.bridge == switch.report.name);
+            here.find(|it| it.displaces(&flow)).map(|it| it.id)
+        };
+        match Cookie(flow.cookie).override_id().or_else(hider) {
+            Some(id) => report
+                .advise(format!("Clear the operator's override {id}."))
+                .run(Command::operate(format!("ofctl clear-overrides --id {id}"))),
+            None => {
+                let node = shell_word(host).unwrap_or_else(|| switch.node.to_string());
+                report.advise("Repair the switch.").run(Command::operate(format!("ofctl resync {node}")))
             }
-            None => report
-                .advise("Repair the switch, unless `deuteron ofctl overrides` shows that this is meant.")
-                .run(node.map(|node| format!("deuteron ofctl resync {node}"))),
         }
     }
 

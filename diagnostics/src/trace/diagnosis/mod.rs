@@ -1,6 +1,7 @@
 //! Why no copy of a packet arrived, and what to do about it.
 
 mod faults;
+mod joining;
 mod ports;
 mod routes;
 mod security;
@@ -15,7 +16,7 @@ use deuteron_ofcontroller::pipeline::{Drop, Punt, Table};
 use deuteron_openflow::Field;
 use deuteron_topology::{Network, Port, RESERVED_TUNNEL_IDS, RecordRef, Router};
 
-use super::context::Context;
+use super::context::{Command, Context};
 use super::describe;
 use super::interpreter::{Disposition, Event, EventKind, Interpreter, PacketCopy};
 use super::packet::Packet;
@@ -53,6 +54,7 @@ impl DropReport {
             records: Vec::new(),
             advice: String::new(),
             commands: Vec::new(),
+            needs: Vec::new(),
         }
     }
 
@@ -60,8 +62,12 @@ impl DropReport {
         Self { advice: advice.into(), ..self }
     }
 
-    pub fn run(mut self, command: impl Into<Option<String>>) -> Self {
-        self.commands.extend(command.into());
+    /// Adds a command that mends the drop, alone or with those that follow.
+    pub fn run(mut self, command: impl Into<Option<Command>>) -> Self {
+        if let Some(Command { text, need }) = command.into() {
+            self.commands.push(text);
+            self.needs.push(need);
+        }
         self
     }
 }
@@ -252,7 +258,7 @@ impl Context {
                 self.no_service(event)
             }
             Disposition::Controller if packet.bits(REASON) != Punt::TimeExceeded as u128 => None,
-            Disposition::Controller | Disposition::Loop => Some(self.looping(router())),
+            Disposition::Controller | Disposition::Loop => Some(self.looping(router(), packet.headers())),
             Disposition::Unanswered => {
                 self.unresolved_address(self.by_key(packet.bits(NETWORK))?, packet.lookup_address(), expected)
             }

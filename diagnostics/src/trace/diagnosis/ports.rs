@@ -9,16 +9,10 @@ use crate::trace::packet::Headers;
 use crate::trace::{Cause, DropReport};
 
 impl Context {
-    /// `openstack NOUN set OPTIONS RECORD`, if the viewer may know the record.
-    pub fn set_command<T: Record>(&self, noun: &str, options: &str, record: &T) -> Option<String> {
-        self.can_read(record.id())
-            .then(|| format!("openstack {noun} set {options} {}", self.shell_arg(record)))
-    }
-
     fn disabled<T: Record>(&self, cause: Cause, record: &T) -> DropReport {
         self.drop_report(cause, record.id(), format!("{} is disabled", self.name(record.id())))
             .advise("Enable it.")
-            .run(self.set_command(T::KIND.name, "--enable", record))
+            .run(self.enable_command(T::KIND.name, record))
     }
 
     /// What keeps the port, or the router or floating IP that it stands for, from sending and receiving.
@@ -29,8 +23,8 @@ impl Context {
         }
         if let Some(floating) = self.floating_of(port) {
             let Some(router) = floating.router() else {
-                let (name, address) = (self.name(floating.id), floating.address);
-                let advice = format!("Give it one: `openstack floating ip set --port PORT {address}`.");
+                let (name, advice) =
+                    (self.name(floating.id), "Associate it with the port that should answer.");
                 return Some(
                     self.drop_report(
                         Cause::FloatingIpUnassociated,
@@ -58,7 +52,9 @@ impl Context {
             return Some(self.disabled(Cause::RouterDisabled, router));
         }
         if !port.admin_state_up {
-            return Some(self.disabled(Cause::PortDisabled, port));
+            let mut report = self.disabled(Cause::PortDisabled, port);
+            report.records.extend(router.and_then(|router| self.link_to(router.id.into())));
+            return Some(report);
         }
         if let Some(report) = self.unplugged_service(port) {
             return Some(report);
@@ -71,10 +67,7 @@ impl Context {
             role if role.is_distributed() => None,
             _ if port.node().is_none() && port.binding.host.is_empty() => Some(
                 self.drop_report(Cause::PortUnbound, port.id, format!("{name} is attached to no guest"))
-                    .advise(format!(
-                        "Attach it: `openstack server add port SERVER {}`.",
-                        self.shell_arg(port)
-                    )),
+                    .advise("Attach it to a server."),
             ),
             _ if port.node().is_none() => Some(
                 self.drop_report(
@@ -82,7 +75,10 @@ impl Context {
                     port.id,
                     format!("{name} could not be bound to its guest's host"),
                 )
-                .advise("The host needs a running, enabled agent that carries the port's network."),
+                .advise(match self.access.is_operator() {
+                    true => "The host needs a running, enabled agent that carries the port's network.",
+                    false => "Ask the cloud's operator to run this trace.",
+                }),
             ),
             _ if self.is_unplugged(port) => Some(
                 self.drop_report(
@@ -143,15 +139,8 @@ impl Context {
             return None;
         }
         let text = format!("no port on {} has the address {address}", self.name(network.id));
-        let report = self
-            .drop_report(Cause::NoSuchHost, network.id, text)
-            .advise("Check the address against the network's ports.");
-        Some(
-            report.run(
-                self.can_read(network.id)
-                    .then(|| format!("openstack port list --network {}", self.shell_arg(network))),
-            ),
-        )
+        let advice = "Check the address against the network's ports.";
+        Some(self.drop_report(Cause::NoSuchHost, network.id, text).advise(advice))
     }
 
     pub fn misdelivered(&self, expected: &Port, other: &Port, address: IpAddr) -> DropReport {

@@ -2,66 +2,32 @@
 
 use std::net::IpAddr;
 
-use deuteron_topology::{Link, Network, Port, Router, Subnet};
+use deuteron_topology::{Port, Router, Subnet};
 
 use crate::trace::context::Context;
 use crate::trace::packet::Headers;
 use crate::trace::{Cause, DropReport};
 
 impl Context {
-    fn add_subnet_command(&self, router: &Router, subnet: &Subnet) -> Option<String> {
-        (self.can_read(router.id) && self.can_read(subnet.id)).then(|| {
-            format!("openstack router add subnet {} {}", self.shell_arg(router), self.shell_arg(subnet))
-        })
-    }
-
-    /// Adds the subnet to `router`, or else to one of its project's, or to a new one.
-    fn with_router(&self, report: DropReport, subnet: &Subnet, router: Option<&Router>) -> DropReport {
-        let own = || {
-            self.model
-                .referrers::<Router>(Link::project(&subnet.meta.project_id))
-                .find(|it| self.can_read(it.id))
-        };
-        match router.or_else(own) {
-            _ if !self.owns(subnet) => report.advise("The subnet's owner must add it to a router."),
-            Some(router) => {
-                report.advise("Add the subnet to a router.").run(self.add_subnet_command(router, subnet))
-            }
-            None => {
-                let name = format!("router-{:.8}", subnet.id.to_string());
-                report
-                    .advise("Add the subnet to a router.")
-                    .run(format!(
-                        "openstack router create{} {name}",
-                        self.project_option(&subnet.meta.project_id)
-                    ))
-                    .run(format!("openstack router add subnet {name} {}", self.shell_arg(subnet)))
-            }
-        }
-    }
-
     pub(super) fn no_router(&self, subnet: &Subnet, gateway: IpAddr, expected: Option<&Port>) -> DropReport {
         let text = format!("no router has {gateway}, the gateway address of {}", self.name(subnet.id));
         let theirs =
             expected.and_then(|port| self.subnets_of(port).find_map(|subnet| self.router_on(subnet)));
-        self.with_router(
-            self.drop_report(Cause::NoRouter, subnet.id, text),
-            subnet,
-            theirs.filter(|it| self.can_read(it.id)),
-        )
+        self.on_a_router(self.drop_report(Cause::NoRouter, subnet.id, text), subnet, theirs, None)
     }
 
-    pub fn unreachable_from_outside(&self, port: &Port, subnet: Option<&Subnet>) -> DropReport {
+    pub fn unreachable_from_outside(&self, port: &Port, subnet: Option<&Subnet>, from: IpAddr) -> DropReport {
         let whose = if self.access.is_operator() { "" } else { " of your project" };
         let text = format!("no router{whose} joins {} to the outside", self.name(port.network));
         let report = self.drop_report(Cause::NoRouter, port.network, text);
         match subnet {
-            Some(subnet) => self.with_router(report, subnet, None),
+            Some(subnet) => self.on_a_router(report, subnet, None, Some(from)),
             None => report,
         }
     }
 
-    pub fn without_external_gateway(&self, router: &Router, consequence: String) -> DropReport {
+    /// `far` is the address outside.
+    pub fn without_external_gateway(&self, router: &Router, far: IpAddr, consequence: String) -> DropReport {
         let name = self.name(router.id);
         if router.gateway.is_some() {
             let text = format!(
@@ -71,18 +37,14 @@ impl Context {
                 .drop_report(Cause::NoRoute, router.id, text)
                 .advise("Give the external network such a subnet, or the router a route.");
         }
-        let offered =
-            self.model.all::<Network>().filter(|network| network.external && self.can_read(network.id));
-        let option = offered
-            .max_by_key(|it| it.is_default)
-            .map(|it| format!("--external-gateway {}", self.shell_arg(it)));
-        self.drop_report(
-            Cause::NoRoute,
-            router.id,
-            format!("{name} has no external gateway, so {consequence}"),
-        )
-        .advise("Give the router a gateway on an external network.")
-        .run(option.and_then(|option| self.set_command("router", &option, router)))
+        let text = format!("{name} has no external gateway, so {consequence}");
+        let report = self.drop_report(Cause::NoRoute, router.id, text);
+        match self.gateway_command(router, None, far) {
+            Some(command) => report.advise("Give the router a gateway on an external network.").run(command),
+            None => {
+                report.advise("No external network that it could use leads there. Ask the cloud's operator.")
+            }
+        }
     }
 
     fn unadvertised(&self, router: &Router, to: IpAddr) -> DropReport {
@@ -122,7 +84,7 @@ impl Context {
             }
             return match router {
                 Some(router) if to.is_ipv6() && router.gateway.is_some() => self.unadvertised(router, to),
-                Some(router) => self.without_external_gateway(router, format!("it has no route to {to}")),
+                Some(router) => self.without_external_gateway(router, to, format!("it has no route to {to}")),
                 None => DropReport::new(
                     Cause::NoRoute,
                     format!("it leaves the cloud, and nothing leads back in to {to}"),
@@ -144,38 +106,18 @@ impl Context {
             subnet.cidr
         );
         let report = self.drop_report(Cause::NoRoute, router.id, text);
-        match self.router_on(subnet) {
-            None => self.with_router(report, subnet, Some(router)),
+        // Whether another project has a router on its own subnet is not the viewer's to know.
+        match self.router_on(subnet).filter(|other| self.can_read(other.id) || self.owns(subnet)) {
+            None => self.on_this_router(report, subnet, router),
             Some(other) => {
                 let report = report.advise(format!("That subnet is on {}.", self.name(other.id)));
-                self.by_floating_ip(report, port, other)
+                let report = self.by_floating_ip(report, (port, to), other);
+                // A floating IP is of no use to a sender whose router cannot reach it.
+                let way_out =
+                    || self.gateway_command(router, None, self.gateway_address(other, to.into())?.1);
+                let gateway = if report.commands.is_empty() { None } else { way_out() };
+                report.run(gateway)
             }
-        }
-    }
-
-    fn by_floating_ip(&self, report: DropReport, port: &Port, router: &Router) -> DropReport {
-        let advise = |more: String| DropReport {
-            advice: format!("{} {more}", report.advice).trim().into(),
-            ..report.clone()
-        };
-        let outside = router.gateway.as_ref().and_then(|gateway| self.model.get(gateway.network));
-        if let Some(advice) = self.features.iter().find_map(|it| it.advise_access(self, port)) {
-            return advise(advice);
-        }
-        match (
-            self.floating_ip_of(port),
-            outside.filter(|it| self.can_read(it.id) && self.can_read(router.id)),
-        ) {
-            (Some(floating), _) => advise(format!("Send to the port's floating IP, {}.", floating.address)),
-            (None, Some(outside)) => {
-                advise("Give the port a floating IP, and send to that.".into()).run(format!(
-                    "openstack floating ip create{} --port {} {}",
-                    self.project_option(&port.meta.project_id),
-                    self.shell_arg(port),
-                    self.shell_arg(outside)
-                ))
-            }
-            (None, None) => advise("Put both subnets on one router.".into()),
         }
     }
 
@@ -197,7 +139,7 @@ impl Context {
                 format!("{name} hides {destination} behind SNAT"),
             );
             return match expected.filter(|port| self.can_inspect(port)) {
-                Some(port) => self.by_floating_ip(report, port, router),
+                Some(port) => self.by_floating_ip(report, (port, destination), router),
                 None => report.advise("From outside, guests are reached by floating IPs."),
             };
         }
@@ -207,19 +149,22 @@ impl Context {
             .advise(format!("Put both subnets' pools in one address scope{or_snat}."))
     }
 
-    pub(super) fn looping(&self, router: Option<&Router>) -> DropReport {
+    pub(super) fn looping(&self, router: Option<&Router>, headers: Option<Headers>) -> DropReport {
         let Some(router) = router else {
             return DropReport::new(Cause::RoutingLoop, "it goes round in a loop".into());
         };
-        self.drop_report(
-            Cause::RoutingLoop,
-            router.id,
-            format!("it goes round in a loop through {}", self.name(router.id)),
-        )
-        .advise("Remove the route that leads back.")
-        .run(
-            self.can_read(router.id)
-                .then(|| format!("openstack router show -c routes {}", self.shell_arg(router))),
-        )
+        let name = self.name(router.id);
+        let taken = router
+            .routes
+            .iter()
+            .filter(|it| headers.is_some_and(|now| it.destination.contains(&now.destination)));
+        let taken = taken.max_by_key(|it| it.destination.prefix_len()).filter(|_| self.can_read(router.id));
+        // Either route of a loop may be the wrong one, so none is offered for removal.
+        let advice = taken.map_or("Remove the route that leads back.".into(), |route| {
+            let (prefix, hop) = (route.destination, route.nexthop);
+            format!("Remove its route for {prefix} via {hop}, or the route that leads back from there.")
+        });
+        self.drop_report(Cause::RoutingLoop, router.id, format!("it goes round in a loop through {name}"))
+            .advise(advice)
     }
 }

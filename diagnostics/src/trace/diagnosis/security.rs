@@ -6,7 +6,7 @@ use deuteron_openflow::Field;
 use deuteron_topology::{Direction, Port, SecurityGroup, SecurityRule};
 use ipnet::IpNet;
 
-use crate::trace::context::Context;
+use crate::trace::context::{Context, ExtraProperty};
 use crate::trace::describe;
 use crate::trace::packet::{Headers, Packet, Transport};
 use crate::trace::{Cause, DropReport};
@@ -14,6 +14,11 @@ use crate::trace::{Cause, DropReport};
 const MAX_RULES_LISTED: usize = 4;
 /// The ports that clients pick from, on Linux and elsewhere.
 const CLIENT_PORTS: &str = "32768:65535";
+const RULE: &[&str] =
+    &["direction", "ethertype", "protocol", "port_range_min", "port_range_max", "remote_ip_prefix"];
+/// The client sends the port's other pairs again, with their MACs.
+const PAIRS: &[&str] =
+    &["allowed_address_pairs", "allowed_address_pairs:ip_address", "allowed_address_pairs:mac_address"];
 
 impl Context {
     pub(super) fn no_rule(&self, port: &Port, packet: &Packet, is_ingress: bool) -> Option<DropReport> {
@@ -44,25 +49,27 @@ impl Context {
             "{note}{}To allow it, add a rule.",
             self.similar_rules(&groups, direction, headers)
         ));
-        let options = rule_options(headers, is_ingress, is_reply);
+        let (options, project) = (rule_options(headers, is_ingress, is_reply), &port.meta.project_id);
+        let add_rule = |group: &str| {
+            let (noun, words) = (("security group rule", ExtraProperty::Taken), format!("{options} {group}"));
+            self.create_command::<SecurityRule>(noun, project, (&words, RULE))
+        };
         // The default group is the last choice, as every new port of the project joins it.
-        let own = groups
-            .iter()
-            .filter(|group| group.meta.project_id == port.meta.project_id && self.can_read(group.id));
+        let own = groups.iter().filter(|group| group.meta.project_id == *project && self.can_read(group.id));
         Some(match own.min_by_key(|group| group.is_default()) {
-            Some(group) => report
-                .run(format!("openstack security group rule create {options} {}", self.shell_arg(*group))),
+            Some(group) => report.run(add_rule(&self.shell_arg(*group))),
+            None if self.appliance_of(port).is_some() => report,
             None => {
-                let (group, project) =
-                    (format!("port-{:.8}", port.id.to_string()), self.project_option(&port.meta.project_id));
-                let kind = if is_stateless { " --stateless" } else { "" };
-                // A new group lets everything out.
+                let group = self.new_name::<SecurityGroup>(&format!("port-{:.8}", port.id.to_string()));
+                // A port's groups must be of one kind, whatever the project's default is.
+                let kind =
+                    groups.first().map_or("", |it| if it.stateful { "--stateful " } else { "--stateless " });
+                let (noun, words) = (("security group", ExtraProperty::Taken), format!("{kind}{group}"));
+                let joining = format!("--security-group {group}");
                 report
-                    .run(format!("openstack security group create{project}{kind} {group}"))
-                    .run(
-                        is_ingress.then(|| format!("openstack security group rule create {options} {group}")),
-                    )
-                    .run(self.set_command("port", &format!("--security-group {group}"), port))
+                    .run(self.create_command::<SecurityGroup>(noun, project, (&words, &["name", "stateful"])))
+                    .run(add_rule(&group))
+                    .run(self.set_command("port", (&joining, &["security_groups"]), port))
             }
         })
     }
@@ -108,9 +115,16 @@ impl Context {
             "port security refuses the source {source}, which is not an address of {}",
             self.name(port.id)
         );
-        self.drop_report(Cause::ForgedSource, port.id, text)
-            .advise("Give the port an allowed address pair.")
-            .run(self.set_command("port", &format!("--allowed-address ip-address={source}{other_mac}"), port))
+        let report = self.drop_report(Cause::ForgedSource, port.id, text);
+        if self.appliance_of(port).is_some() {
+            return report.advise("Send from the port's own address.");
+        }
+        let option = format!("--allowed-address ip-address={source}{other_mac}");
+        report.advise("Give the port an allowed address pair.").run(self.set_command(
+            "port",
+            (&option, PAIRS),
+            port,
+        ))
     }
 
     /// `port` is `None` for a host outside.
@@ -122,13 +136,23 @@ impl Context {
             )
             .advise("Put the DHCP server on the guests' own network.");
         };
+        // Port security cannot be turned off under groups or pairs.
+        let options: (_, &[_]) = match port.security.address_pairs.is_empty() {
+            true => {
+                ("--no-security-group --disable-port-security", &["security_groups", "port_security_enabled"])
+            }
+            false => (
+                "--no-security-group --no-allowed-address --disable-port-security",
+                &["security_groups", "allowed_address_pairs", "port_security_enabled"],
+            ),
+        };
         self.drop_report(
             Cause::ForgedService,
             port.id,
             format!("port security does not let {} answer DHCP", self.name(port.id)),
         )
         .advise("A DHCP server needs a port with security off.")
-        .run(self.set_command("port", "--no-security-group --disable-port-security", port))
+        .run(self.appliance_of(port).is_none().then(|| self.set_command("port", options, port)))
     }
 }
 

@@ -12,7 +12,6 @@ pub struct ApplianceAction {
     pub purpose: String,
     /// The record for which it does so.
     pub record: RecordRef,
-    pub caveat: Option<String>,
 }
 
 impl Recorder<'_> {
@@ -36,11 +35,10 @@ impl Recorder<'_> {
                 "The trace ends at {name}, and does not follow what that does with the packet."
             ));
         }
-        if let Some(caveat) = action.and_then(|it| it.caveat) {
-            self.add_caveat(caveat);
-        }
-        if let Some(problem) = appliance.problem.as_ref().filter(|_| context.access.is_operator()) {
-            self.add_caveat(format!("The agent cannot run {name} as wanted: {problem}."));
+        if let Some(problem) = &appliance.problem {
+            self.doubt_cloud(format!(
+                "the packet reaches {name}, which its agent cannot run as wanted: {problem}"
+            ));
         }
         Some(())
     }

@@ -30,6 +30,7 @@ impl<'a> Recorder<'a> {
         let mut pending = Pending::default();
         for event in path {
             self.add_lookup(event);
+            self.note_doubts(event);
             let (context, packet) = (self.context, &event.packet);
             match event.kind {
                 EventKind::Lookup { .. } => {

@@ -1,11 +1,12 @@
 //! Turns the interpreter's events into the steps of a trace, in the tenant's terms.
 
 mod appliances;
+mod doubts;
 mod events;
 mod verdict;
 
 use deuteron_ofcontroller::pipeline::fail_closed::is_closed;
-use deuteron_topology::{FloatingIp, Id, Mac, Node, Record, RecordRef, Router};
+use deuteron_topology::{FloatingIp, Id, Mac, Node, Port, Record, RecordRef, Router};
 
 use super::context::Context;
 use super::describe;
@@ -106,6 +107,18 @@ impl<'a> Recorder<'a> {
                 "the {what} arrives only if the physical network routes {to} to {via}"
             )));
         }
+    }
+
+    /// The packet is outside, and only another project's router could bring it to `port`.
+    pub fn add_hidden_way_in(&mut self, port: &Port, headers: Headers) {
+        let name = self.context.name(port.network);
+        let text = format!("{headers} is outside, and no router of your project leads from there to {name}");
+        self.add_step(StepKind::Leave, text, &[port.network.into()]);
+        self.is_receiver_unknown |= !self.is_reply;
+        let what = if self.is_reply { "reply" } else { "packet" };
+        self.add_doubt(Doubt::unresolved(format!(
+            "only another project's router could take the {what} from outside to {name}"
+        )));
     }
 
     /// A reply that begins inside a switch.

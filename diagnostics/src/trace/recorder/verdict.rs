@@ -6,19 +6,30 @@ use crate::trace::{DropReport, Outcome};
 pub struct Doubt {
     /// How far it is known to get, as a clause.
     text: String,
-    /// The cloud has done its whole part, so no trace could say more.
-    is_handed_over: bool,
+    gravity: Gravity,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Gravity {
+    HandedOver,
+    Unresolved,
+    Fault,
 }
 
 impl Doubt {
-    /// The rest is up to a host outside, a guest or an appliance's program.
+    /// The cloud has done its whole part. The rest is up to a host outside, a guest or an appliance's program.
     pub fn handed_over(text: String) -> Self {
-        Self { text, is_handed_over: true }
+        Self { text, gravity: Gravity::HandedOver }
     }
 
-    /// The cloud itself may yet lose the packet, or nothing may have its address.
+    /// Nothing may have the address, or the caller may not know what has.
     pub fn unresolved(text: String) -> Self {
-        Self { text, is_handed_over: false }
+        Self { text, gravity: Gravity::Unresolved }
+    }
+
+    /// Something on its way is reported to be in trouble.
+    pub fn fault(text: String) -> Self {
+        Self { text, gravity: Gravity::Fault }
     }
 }
 
@@ -35,13 +46,13 @@ pub struct Verdict {
 impl Verdict {
     /// Keeps the first of the gravest doubts.
     pub fn doubt(&mut self, doubt: Doubt) {
-        if self.doubt.as_ref().is_none_or(|held| held.is_handed_over && !doubt.is_handed_over) {
+        if self.doubt.as_ref().is_none_or(|held| held.gravity < doubt.gravity) {
             self.doubt = Some(doubt);
         }
     }
 
     pub fn has_passed(&self) -> bool {
-        self.doubt.as_ref().is_none_or(|doubt| doubt.is_handed_over)
+        self.doubt.as_ref().is_none_or(|doubt| doubt.gravity == Gravity::HandedOver)
     }
 
     pub fn conclude(&self, drop: Option<&DropReport>, has_reply: bool) -> (Outcome, String) {
@@ -54,7 +65,8 @@ impl Verdict {
                 };
                 (Outcome::Dropped, format!("{heading}: {}.", report.text))
             }
-            (None, Some(Doubt { text, .. })) => {
+            (None, Some(Doubt { text, gravity })) => {
+                let has_reply = has_reply && *gravity != Gravity::Fault;
                 let reply =
                     if self.is_reply_supposed && has_reply { ", and a reply would get back" } else { "" };
                 (Outcome::Unknown, format!("Outcome unknown: {text}{reply}."))

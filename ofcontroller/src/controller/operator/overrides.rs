@@ -1,6 +1,6 @@
 //! Flows that an operator adds or hides while debugging. They live in this process's memory alone.
 
-use deuteron_openflow::{Flow, Selector};
+use deuteron_openflow::{EncodedFlow, Flow, Selector};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -34,6 +34,13 @@ pub struct OverrideEntry {
     pub bridge: String,
     pub since: Timestamp,
     pub set_by: OverrideCommand,
+}
+
+impl OverrideEntry {
+    /// Whether it keeps this flow of the pipeline off its bridge.
+    pub fn displaces(&self, flow: &EncodedFlow) -> bool {
+        self.set_by.effect(self.id).is_ok_and(|effect| effect.displaces_flow(flow))
+    }
 }
 
 /// What a command did.

@@ -89,7 +89,7 @@ fn a_balancer_says_what_it_lacks() {
         assert_dropped(fixture.trace(client, "lb", 81), "no_listener", "no listener for TCP port 81");
     assert_eq!(
         report.commands,
-        ["openstack loadbalancer listener create --protocol TCP --protocol-port 81 lb"]
+        ["openstack loadbalancer listener create --protocol TCP --protocol-port 81 --default-pool farm lb"]
     );
     fixture.change(members[0], |it| it.admin_state_up = false);
     fixture.change(members[1], |it| it.is_healthy = Some(false));

@@ -2,7 +2,7 @@
 
 use deuteron_topology::features::vpn::*;
 
-use crate::fixture::{Fixture, address, assert_says, json, named, sample};
+use crate::fixture::{Fixture, address, assert_dropped, assert_says, assert_unknown, json, named, sample};
 
 #[test]
 fn a_vpn_is_followed_to_strongswan_and_from_it() {
@@ -17,12 +17,12 @@ fn a_vpn_is_followed_to_strongswan_and_from_it() {
     let service =
         fixture.put(|id, _| VpnService { id, meta: named(""), admin_state_up: true, router, subnet: None });
     let (meta, subnets) = (named("branch"), vec![fixture.inside.subnet]);
-    let mut sample = SiteConnection { admin_state_up: true, is_up: false, ..sample() };
+    let mut sample = SiteConnection { admin_state_up: true, is_up: true, ..sample() };
     (sample.peer.prefixes, sample.peer.psk.0) = (vec!["172.16.0.0/24".parse().unwrap()], "Swordfish".into());
-    fixture.put(|id, key| SiteConnection { id, key, meta, service, router, subnets, ..sample });
+    let connection =
+        fixture.put(|id, key| SiteConnection { id, key, meta, service, router, subnets, ..sample });
 
-    let phrases =
-        ["to encrypt for VPN connection branch", "The trace ends at the strongSwan", "as it is down"];
+    let phrases = ["to encrypt for VPN connection branch", "The trace ends at the strongSwan"];
     for hidden in [None, Some(vec![strongswan.id.into(), transit.id.into()])] {
         fixture.hidden = hidden;
         for trace in [fixture.trace(guest, FAR, 80), fixture.trace(FAR, guest, 80)] {
@@ -31,5 +31,10 @@ fn a_vpn_is_followed_to_strongswan_and_from_it() {
             assert_eq!(shown.contains(&strongswan.id.to_string()), fixture.hidden.is_none());
             assert!(!shown.contains("Swordfish") && !shown.contains("another project"), "{trace:#?}");
         }
+        assert_unknown(&fixture.trace(guest, FAR, 80), true, "reaches the strongSwan");
+    }
+    fixture.change(connection, |it| it.is_up = false);
+    for trace in [fixture.trace(guest, FAR, 80), fixture.trace(FAR, guest, 80)] {
+        assert!(!assert_dropped(trace, "vpn_down", "VPN connection branch is down").is_reply);
     }
 }
