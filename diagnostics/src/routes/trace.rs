@@ -1,15 +1,12 @@
 //! The routes `/deuteron/v1/trace` and `/deuteron/v1/trace/frames`.
 
-use std::collections::BTreeSet;
-use std::sync::Arc;
-
 use axum::body::Bytes;
 use axum::extract::State;
 use axum::http::StatusCode;
 use axum::routing::post;
 use axum::{Extension, Json, Router};
-use deuteron_server::{ApiError, Server, Viewer};
-use deuteron_topology::{Id, LookupError, Node};
+use deuteron_server::{ApiError, Evidence, Server, Viewer};
+use deuteron_topology::LookupError;
 use serde::de::DeserializeOwned;
 
 use super::Backend;
@@ -21,12 +18,9 @@ pub const RULE: &str = "trace_packet";
 /// Of FROM and TO. A name has at most 255 letters, and may follow its kind.
 const MAX_LETTERS: usize = 300;
 
-type ConnectedAgents = Arc<dyn Fn() -> BTreeSet<Id<Node>> + Send + Sync>;
-
 pub fn routes(backend: Backend, server: &Server) -> Router {
-    let agents: ConnectedAgents = Arc::new(server.connected_agents());
     Router::new()
-        .route("/trace", post(trace).layer(Extension(agents)))
+        .route("/trace", post(trace).layer(Extension(server.evidence())))
         .route("/trace/frames", post(frames))
         .with_state((backend, TraceQueue::default()))
 }
@@ -34,7 +28,7 @@ pub fn routes(backend: Backend, server: &Server) -> Router {
 async fn trace(
     State((Backend { operator, features }, queue)): State<(Backend, TraceQueue)>,
     Extension(viewer): Extension<Viewer>,
-    Extension(agents): Extension<ConnectedAgents>,
+    Extension(evidence): Extension<Evidence>,
     body: Bytes,
 ) -> Result<Json<Trace>, ApiError> {
     let request: Request = read(&body)?;
@@ -43,7 +37,7 @@ async fn trace(
     }
     let rights = rights_of(viewer.clone());
     if viewer.is_operator() {
-        return live::trace(&operator, features, request, (Access::Operator, rights), agents())
+        return live::trace(&operator, features, request, (Access::Operator, rights), evidence.agents())
             .await
             .map(Json)
             .map_err(api_error);
@@ -54,10 +48,9 @@ async fn trace(
         can_read: Box::new(move |model, record| viewer.can_read(model, record)),
     };
     let outcome = queue
-        .run(
-            &project,
-            async move { live::trace(&operator, features, request, (access, rights), agents()).await },
-        )
+        .run(&project, async move {
+            live::trace(&operator, features, request, (access, rights), evidence.agents()).await
+        })
         .await;
     outcome.map_err(queue_error)?.map(Json).map_err(api_error)
 }

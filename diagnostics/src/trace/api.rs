@@ -3,11 +3,10 @@
 use std::borrow::Cow;
 use std::net::IpAddr;
 
+use deuteron_server::PlannedWrite;
 use deuteron_topology::{Family, Id};
 use serde::{Deserialize, Serialize};
 use strum::Display;
-
-use super::context::Need;
 
 /// Such as `{"from": "alice", "to": "bob", "protocol": "tcp", "port": 22}`.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -170,6 +169,14 @@ pub struct DropReport {
     pub commands: Vec<String>,
     #[serde(skip)]
     pub(super) needs: Vec<Need>,
+}
+
+/// What a command needs of its caller.
+#[derive(Clone, Debug)]
+pub(super) enum Need {
+    Write(PlannedWrite),
+    /// The client has no way to name this project.
+    SignInTo(String),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Display, Serialize, Deserialize)]

@@ -1,15 +1,12 @@
 //! Traces on the live switches. Only the bridges that the packet reaches are read.
 
-use std::collections::BTreeSet;
-
 use deuteron_ofcontroller::Operator;
 use deuteron_ofcontroller::compiler::{BridgeId, Item};
 use deuteron_ofcontroller::operator::{self, BridgeDump};
-use deuteron_topology::{Id, Node};
 use futures_util::future::join_all;
 
 use super::frames::{self, Batch, Outcomes};
-use super::{Access, Context, Error, Request, Rights, Switch, Trace};
+use super::{Access, Agents, Context, Error, Request, Rights, Switch, Trace};
 use crate::Features;
 
 /// Only a frame for an unknown MAC, which is flooded, comes near this.
@@ -20,10 +17,10 @@ pub async fn trace(
     features: Features,
     request: Request,
     (access, rights): (Access, Rights),
-    connected_agents: BTreeSet<Id<Node>>,
+    agents: Agents,
 ) -> Result<Trace, Error> {
     let mut context = context(operator, features, access).await?;
-    (context.rights, context.connected_agents) = (rights, Some(connected_agents));
+    (context.rights, context.agents) = (rights, Some(agents));
     if context.access.is_operator() {
         context.overrides = operator.overrides().await.map_err(unavailable)?;
     }

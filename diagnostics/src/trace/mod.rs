@@ -24,7 +24,7 @@ mod tracer;
 use deuteron_topology::LookupError;
 
 pub use api::*;
-pub use context::{Access, Command, Context, ExtraProperty, Rights};
+pub use context::{Access, Agents, Command, Context, ExtraProperty, Rights};
 pub use diagnosis::{Dropped, Failure};
 pub use interpreter::{Disposition, Event, EventKind, PacketCopy, Translation};
 pub use packet::{Headers, Packet, Transport};

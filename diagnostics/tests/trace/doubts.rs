@@ -1,11 +1,14 @@
 //! What nodes report about themselves keeps a trace from claiming a delivery.
 
+use std::sync::Arc;
+
 use deuteron_diagnostics::trace::{self, Request};
-use deuteron_protocol::{Bridge, NodeReport};
-use deuteron_topology::{Direction, Node, Remote, SecurityRule};
+use deuteron_server::AgentState;
+use deuteron_topology::{Port, Remote, SecurityRule};
+use serde_json::json;
 
 use crate::deployment::GATEWAYS;
-use crate::fixture::{Fixture, INTERNET, assert_delivered, assert_dropped, assert_unknown, json};
+use crate::fixture::{Fixture, INTERNET, assert_delivered, assert_dropped, assert_unknown};
 
 #[test]
 fn a_tunnel_to_a_node_that_is_down_is_in_doubt() {
@@ -17,7 +20,7 @@ fn a_tunnel_to_a_node_that_is_down_is_in_doubt() {
     fixture.hidden = Some(Vec::new());
     let trace = fixture.trace(other.id, one.id, 80);
     assert_unknown(&trace, false, "a fault in the cloud");
-    assert!(!json(&trace).contains("BFD"), "{trace:#?}");
+    assert!(!crate::fixture::json(&trace).contains("BFD"), "{trace:#?}");
 }
 
 #[test]
@@ -32,24 +35,34 @@ fn an_uplink_that_fails_its_probes_is_in_doubt() {
 }
 
 #[test]
-fn a_port_whose_connections_are_used_up_is_in_doubt() {
+fn what_an_agent_measures_puts_a_packet_in_doubt() {
     let mut fixture = Fixture::new();
-    let group = Some(fixture.deployment.group());
-    let (one, other) = (fixture.deployment.guest(fixture.inside, GATEWAYS, group), fixture.guests[1].clone());
+    let (group, one) = (fixture.deployment.group(), fixture.guests[1].clone());
+    let other = fixture.deployment.guest(fixture.inside, GATEWAYS, Some(group));
     let rule = fixture.deployment.model.all::<SecurityRule>().next().unwrap().id;
-    fixture.change(rule, |rule| (rule.direction, rule.remote) = (Direction::Egress, Remote::Anywhere));
-    fixture.hidden = Some(Vec::new());
-    let mut context = fixture.context();
-    let node: &Node = context.model.get(one.node().unwrap()).unwrap();
-    let slot =
-        (0..=u16::MAX).find(|&it| context.port_in_slot(node.id, it.into()).is_some_and(|it| it.id == one.id));
-    let bridges = [&context.switch((node.id, Bridge::Integration)).unwrap().report];
-    let report = serde_json::json!({"host": node.host(), "facts": node.facts, "bridges": bridges, "full_slots": [slot]});
-    let report: NodeReport = serde_json::from_value(report).unwrap();
-    context.reports.put(report).unwrap();
-    let request = Request { from: one.id.to_string(), to: other.id.to_string(), ..Request::default() };
-    let trace = trace::trace(&context, &context.plan(&request).unwrap()).unwrap();
-    assert_unknown(&trace, false, "all the connections that it may track");
+    fixture.change(rule, |rule| rule.remote = Remote::Anywhere);
+    let trace_with = |health: serde_json::Value| {
+        let mut context = fixture.context();
+        let health = Some(Arc::new(serde_json::from_value(health).unwrap()));
+        context.agents =
+            Some([(other.node().unwrap(), AgentState { health, ..AgentState::default() })].into());
+        let request = Request { from: one.id.to_string(), to: other.id.to_string(), ..Request::default() };
+        trace::trace(&context, &context.plan(&request).unwrap()).unwrap()
+    };
+    let interface = |port: &Port, state: &str| json!({"interfaces": [{"name": "tap", "bridge": "tbr-1", "port": port.id, "state": state}]});
+    let table = |is_full| json!({"conntrack": {"size": 9, "entries": 9, "is_full": is_full, "zones": [], "others": 0}});
+    let uplink = |physnet: Option<&str>| json!({"uplinks": [{"name": "eth0", "physnet": physnet, "state": "no_carrier"}]});
+    for (health, headline) in [
+        (interface(&other, "unread"), "does not read its interface"),
+        (interface(&other, "down"), "interface is down"),
+        (table(true), "which is full"),
+        (uplink(None), "eth0 has no link"),
+    ] {
+        assert_unknown(&trace_with(health), false, headline);
+    }
+    for health in [interface(&fixture.guests[2], "unread"), table(false), uplink(Some("wire"))] {
+        assert_delivered(&trace_with(health), &[]);
+    }
 }
 
 #[test]

@@ -78,8 +78,7 @@ fn strongswan_port<'s>(context: &'s Context, port: &Port, far: IpAddr) -> Option
     let interfaces = context.model.referrers::<Port>(Router::interfaces_on(port.network));
     let mut routers = interfaces.filter_map(Port::interface_of).filter(|&router| context.can_read(router));
     let joins = |&router: &Id<Router>| {
-        port.addresses()
-            .any(|near| site_connection(context, router, near, far).is_some_and(|it| context.can_read(it.id)))
+        port.addresses().any(|near| site_connection(context, router, near, far).is_some())
     };
     context.appliance_port(routers.find(joins)?)
 }

@@ -5,6 +5,7 @@ use deuteron_server::PlannedWrite;
 use deuteron_topology::{Model, Record, RecordRef};
 
 use super::Context;
+use crate::trace::api::Need;
 
 type Allows = Box<dyn Fn(&Model, &PlannedWrite) -> bool + Send>;
 
@@ -28,14 +29,6 @@ impl Default for Rights {
 pub struct Command {
     pub(in crate::trace) text: String,
     pub(in crate::trace) need: Need,
-}
-
-/// What a command needs of its caller.
-#[derive(Clone, Debug)]
-pub(in crate::trace) enum Need {
-    Write(PlannedWrite),
-    /// The client has no way to name this project.
-    SignInTo(String),
 }
 
 impl Command {

@@ -6,13 +6,14 @@ mod names;
 mod service_ports;
 
 use std::cell::RefCell;
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::net::IpAddr;
 
 use deuteron_ofcontroller::compiler::BridgeId;
 use deuteron_ofcontroller::operator::{OverrideEntry, Snapshot};
 use deuteron_ofcontroller::pipeline::register::Tag;
 use deuteron_protocol::{Attachment, NodeReport, ThrottleKind};
+use deuteron_server::AgentState;
 use deuteron_topology::{
     FloatingIp, Id, Mac, Model, Neighbour, Network, Node, ParentPort, Port, PortRole, Record, Router,
     Settings, Space, Subnet, address_number,
@@ -21,13 +22,15 @@ use deuteron_topology::{
 use super::switch::Switch;
 use crate::Features;
 pub use access::Access;
+pub(super) use commands::shell_word;
 pub use commands::{Command, ExtraProperty, Rights};
-pub(super) use commands::{Need, shell_word};
 
 /// Stands for a host on a provider network whose real MAC is not known. No node's own MAC is this high.
 pub const OUTSIDE_MAC: Mac = Mac([0xfa, 0x16, 0x3f, 0xff, 0xff, 0xfe]);
 /// Stands for the owner of an address that the viewer may not see.
 pub const HIDDEN_MAC: Mac = Mac([0xfa, 0x16, 0x3f, 0xff, 0xff, 0xfd]);
+
+pub type Agents = BTreeMap<Id<Node>, AgentState>;
 
 pub struct Context {
     pub features: Features,
@@ -36,8 +39,8 @@ pub struct Context {
     pub settings: Settings,
     pub access: Access,
     pub rights: Rights,
-    /// The nodes whose agents are connected, if that is known.
-    pub connected_agents: Option<BTreeSet<Id<Node>>>,
+    /// What each connected agent has measured. `None` if that was not asked.
+    pub agents: Option<Agents>,
     pub overrides: Vec<OverrideEntry>,
     /// Each bridge, or why it could not be read.
     pub switches: HashMap<BridgeId, Result<Switch, String>>,
@@ -55,7 +58,7 @@ impl Context {
             settings,
             access,
             rights: Rights::default(),
-            connected_agents: None,
+            agents: None,
             overrides: Vec::new(),
             switches: HashMap::new(),
             wanted: RefCell::default(),

@@ -2,7 +2,7 @@
 
 use deuteron_topology::{FloatingIp, Id, Label, Port, RecordRef};
 
-use super::Context;
+use super::{Access, Context};
 use crate::trace::RecordLink;
 
 impl Context {
@@ -14,7 +14,15 @@ impl Context {
         }
         let kind = record.kind.display_name();
         let Some(stored) = self.model.stored(record).filter(|_| self.can_read(record)) else {
-            return format!("another project's {kind}");
+            let meta = self.model.stored(record).and_then(|it| it.any_meta());
+            return match &self.access {
+                Access::Tenant { project, .. }
+                    if meta.is_some_and(|it| !project.is_empty() && it.project_id == *project) =>
+                {
+                    format!("your project's {kind}")
+                }
+                _ => format!("another project's {kind}"),
+            };
         };
         let label = Label::of(stored);
         match stored.downcast::<FloatingIp>() {

@@ -26,7 +26,13 @@ impl Recorder<'_> {
         self.add_step(StepKind::Deliver, format!("{name} receives {headers}{purpose}"), &records);
         let text = format!("the packet reaches {name}, and is not followed beyond it");
         let served = action.as_ref().map_or(appliance.owner_record(), |it| it.record);
-        self.end_request(&[served, port.id.into()], Some(Doubt::handed_over(text)));
+        let mut reached = vec![served, appliance.owner_record(), port.id.into()];
+        reached.dedup();
+        self.end_request(&reached, Some(Doubt::handed_over(text)));
+        if !context.can_read(served) {
+            let text = format!("the packet needs {}, whose state you may not read", context.name(served));
+            self.add_doubt(Doubt::unresolved(text));
+        }
         if self.is_reply && action.is_some() {
             self.verdict.reply_end = Some(format!("reaches {name}"));
         }

@@ -40,12 +40,12 @@ impl Identities {
 
     pub fn site(&self) -> Site {
         let Self::Keystone(keystone) = self else {
-            return Site::on(Lab::up_with(NODES, SLOW_REPAIR), json!({}));
+            return Site::on(Lab::up_with(NODES, SETTINGS), json!({}));
         };
         let settings = format!(
             "[DEFAULT]\nauth_strategy = keystone\n[keystone_authtoken]\nauth_url = {}\nauth_type = password\n\
              username = neutron\npassword = neutron-secret\nproject_name = service\nuser_domain_name = Default\n\
-             project_domain_name = Default\nhttp_connect_timeout = 120\n{SLOW_REPAIR}",
+             project_domain_name = Default\nhttp_connect_timeout = 120\n{SETTINGS}",
             keystone.url()
         );
         let file = keystone.folder.path().join("neutron.conf");
@@ -93,8 +93,8 @@ impl Identities {
     }
 }
 
-/// A flow that is changed by hand stays until the advice is followed.
-const SLOW_REPAIR: &str = "[deuteron]\ndrift_grace_seconds = 3600";
+/// A flow that is changed by hand stays until the advice is followed, and a zone is quick to fill.
+const SETTINGS: &str = "[deuteron]\ndrift_grace_seconds = 3600\nconntrack_per_port = 500";
 
 /// A real one, on loopback.
 pub struct Keystone {

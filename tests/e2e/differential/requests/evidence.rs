@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use deuteron_tests::site::INTERNET;
-use deuteron_tests::{Value, json};
+use deuteron_tests::{Repeater, Value, json};
 
 use super::settings::pair;
 use super::stage::Traffic::{Ping, Tcp, Udp};
@@ -116,6 +116,22 @@ pub fn a_node_without_tunnels(stage: &Stage) {
     assert!(stage.observe(&request, is_in_doubt).iter().all(is_in_doubt));
     stage.site.set_tunnel_carrier("node4", true);
     stage.passes(&request);
+}
+
+pub fn a_full_conntrack_zone(stage: &Stage) {
+    let [a, b] = pair(stage, &stage.network(1));
+    let request = Request::new(&a, b.port.id(), Tcp(80));
+    stage.passes(&request);
+    let (socket, to) = (a.udp((a.ip(), 0)), b.ip());
+    let flood = Repeater::start(move |round| {
+        (0..20).for_each(|step| drop(socket.send_to(b"", (to, (1000 + (round * 20 + step) % 5000) as u16))))
+    });
+    let traces = stage.observe(&request, is_in_doubt);
+    flood.finish();
+    assert!(
+        traces.iter().all(|it| it["summary"].as_str().unwrap().contains("all the connections")),
+        "{traces:?}"
+    );
 }
 
 /// The switch still hands the packet to the agent's namespace.

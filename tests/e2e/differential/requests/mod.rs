@@ -95,6 +95,7 @@ mod slow {
             evidence::a_link_that_is_down,
             evidence::an_uplink_without_carrier,
             evidence::a_node_without_tunnels,
+            evidence::a_full_conntrack_zone,
             evidence::a_dead_agent,
         ];
         run(Identities::headers, Role::Admin, cases);
