@@ -33,7 +33,7 @@ pub fn every_address_of_a_port(stage: &Stage) {
     let link_local = stage.site.exec(&a.name, "ip -o -6 address show dev eth0 scope link");
     let link_local: IpAddr = link_local.split([' ', '/']).find_map(|word| word.parse().ok()).unwrap();
     for to in a.addresses().chain([link_local]) {
-        for trace in stage.passes(&Request::new(&b, to, Tcp(80))) {
+        for trace in stage.passes(&Request::new(&b, to, Udp(80))) {
             assert_eq!((&trace["to"]["address"], &trace["outcome"]), (&json!(to), &json!("delivered")));
         }
     }

@@ -1,6 +1,5 @@
 //! Drops that features cause, and their mends.
 
-use deuteron_tests::site::Site;
 use deuteron_tests::vpn::{self, PROTECTED, Peer};
 use deuteron_tests::{Value, json};
 
@@ -92,7 +91,7 @@ pub fn port_forwardings(stage: &Stage) {
 pub fn vpns(stage: &Stage) {
     let (api, network) = (stage.api(), stage.network(1));
     let (router, guest) = (stage.router(&[&network]), stage.guest("node3", &network, json!({})));
-    let site: &Site = stage.site;
+    let site = stage.site;
     let (service, connection) = vpn::connect_router((site, api), &router, &network, 2);
     let request = Request::new(&guest, PROTECTED, Ping);
     stage.drops(&request, "vpn_down");

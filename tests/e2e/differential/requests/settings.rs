@@ -3,14 +3,14 @@
 use deuteron_tests::site::INTERNET;
 use deuteron_tests::{Guest, Record, Value, json};
 
-use super::stage::Traffic::{Ping, Tcp, Udp};
+use super::stage::Traffic::{self, Ping, Tcp, Udp};
 use super::stage::{Request, Stage};
 
 fn in_group(group: &Record) -> Value {
     json!({"security_groups": [group.id()]})
 }
 
-fn between(from: &Guest, to: &Guest, traffic: super::stage::Traffic) -> Request {
+fn between(from: &Guest, to: &Guest, traffic: Traffic) -> Request {
     Request::new(from, to.port.id(), traffic)
 }
 

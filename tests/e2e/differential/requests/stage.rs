@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::fmt;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::net::{IpAddr, SocketAddr, SocketAddrV6};
 use std::sync::atomic::{AtomicU16, Ordering};
 
 use deuteron_tests::calls::Responder;
@@ -60,16 +60,15 @@ impl Request {
                 return self.sender.fetch((destination, port), "/", &[]).map(|it| it.outcome());
             }
             Traffic::Udp(port) => {
-                let any = if source.is_ipv4() {
-                    Ipv4Addr::UNSPECIFIED.into()
-                } else {
-                    Ipv6Addr::UNSPECIFIED.into()
-                };
-                let is_link_local = matches!(source, IpAddr::V6(it) if it.is_unicast_link_local());
                 let own = if port == 68 { 67 } else { NEXT_UDP_PORT.fetch_add(1, Ordering::Relaxed) };
-                let socket = self.sender.udp((if is_link_local { any } else { source }, own));
+                let link = self.sender.enter(|| nix::net::if_::if_nametoindex("eth0")).unwrap();
+                let on_link = |address, port| match address {
+                    IpAddr::V6(address) => SocketAddr::from(SocketAddrV6::new(address, port, 0, link)),
+                    address => SocketAddr::new(address, port),
+                };
+                let socket = self.sender.udp(on_link(source, own));
                 socket.set_read_timeout(Some(QUIET)).unwrap();
-                socket.send_to(b"who\n", (destination, port)).ok()?;
+                socket.send_to(b"who\n", on_link(destination, port)).ok()?;
                 let mut buffer = [0; 200];
                 let length = socket.recv(&mut buffer).ok()?;
                 String::from_utf8_lossy(&buffer[..length]).into_owned()
