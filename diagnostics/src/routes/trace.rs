@@ -56,10 +56,12 @@ async fn trace(
 }
 
 fn rights_of(viewer: Viewer) -> Rights {
+    let counter = viewer.clone();
     Rights {
         project: viewer.caller.project_id().into(),
         has_keystone: viewer.has_keystone(),
         allows: Box::new(move |model, write| viewer.can_write(model, write)),
+        has_room: Box::new(move |model, kind, project| counter.has_room(model, kind, project)),
     }
 }
 

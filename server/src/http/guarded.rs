@@ -99,6 +99,11 @@ impl Viewer {
         self.registry.collection_of(kind).is_some_and(|it| it.can_write(model, &self.caller, write))
     }
 
+    /// Whether the project's quota allows one more record of that kind.
+    pub fn has_room(&self, model: &Model, kind: Kind, project: &str) -> bool {
+        self.registry.collection_of(kind).is_none_or(|it| it.has_room(model, project))
+    }
+
     /// Whether Keystone has vouched for the caller. Only it knows domains.
     pub fn has_keystone(&self) -> bool {
         !self.caller.credentials().project_domain_id.is_empty()

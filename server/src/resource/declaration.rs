@@ -15,6 +15,7 @@ impl<R: Record> Resource<R> {
         let mut resource = Self {
             names,
             policy_name: names.singular,
+            has_room: None,
             nesting: None,
             cascade: None,
             translation: None,

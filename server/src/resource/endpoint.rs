@@ -31,6 +31,8 @@ pub(crate) trait Endpoint:
 
     fn can_write(&self, model: &Model, caller: &Caller, write: &super::PlannedWrite) -> bool;
 
+    fn has_room(&self, model: &Model, project: &str) -> bool;
+
     /// `path` is what follows the collection's own. One with a parent has that parent's id in front.
     fn handle(&self, request: &Request, path: &[&str], model: &Model) -> Result<Step>;
 }
@@ -54,6 +56,10 @@ impl<R: Record> Endpoint for Resource<R> {
 
     fn can_write(&self, model: &Model, caller: &Caller, write: &super::PlannedWrite) -> bool {
         self.permits(model, caller, write)
+    }
+
+    fn has_room(&self, model: &Model, project: &str) -> bool {
+        self.has_room.as_ref().is_none_or(|has_room| has_room(model, project))
     }
 
     fn handle(&self, request: &Request, path: &[&str], model: &Model) -> Result<Step> {

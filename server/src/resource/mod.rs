@@ -99,6 +99,7 @@ pub struct Resource<R> {
     names: Names,
     /// What follows the verb in the names of its policy rules.
     policy_name: &'static str,
+    has_room: Option<permission::HasRoom>,
     nesting: Option<nesting::Nesting>,
     cascade: Option<Cascade<R>>,
     translation: Option<fn(&mut Object)>,

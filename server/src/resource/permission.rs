@@ -41,7 +41,16 @@ impl Target for NewIn<'_> {
     }
 }
 
+/// Whether a project's quota allows one more record.
+pub(super) type HasRoom = Box<dyn Fn(&Model, &str) -> bool + Send + Sync>;
+
 impl<R: Record> Resource<R> {
+    /// Lets advice foresee a quota, which a callback must still enforce.
+    pub fn room_by(&mut self, has_room: impl Fn(&Model, &str) -> bool + Send + Sync + 'static) -> &mut Self {
+        self.has_room = Some(Box::new(has_room));
+        self
+    }
+
     pub(super) fn permits(&self, model: &Model, caller: &Caller, write: &PlannedWrite) -> bool {
         let allows = |rule: &str, attributes: Attributes, target: &dyn Target| {
             caller.enforce(rule, target).is_ok()

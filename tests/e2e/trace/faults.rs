@@ -1,9 +1,10 @@
 //! Drops that come from the switches, and not from any record.
 
 use deuteron_tests::site::{INTERNET, Site};
-use deuteron_tests::{Lab, json, wait_until};
+use deuteron_tests::{Lab, json, run, wait_until};
 
 use super::{delivered, dropped, fixed_by_advice, guest};
+use crate::openstack_client::run_script;
 
 #[test]
 fn a_flow_changed_by_hand_changes_the_verdict() {
@@ -31,7 +32,15 @@ fn a_flow_changed_by_hand_changes_the_verdict() {
         a.wait_to_reach(b.ip());
     }
     lab.deuteron("ofctl add-flow node1 br-int table=10,priority=999,arp,actions=drop").succeeds();
-    fixed_by_advice(&lab, "a b", "foreign_flow", &["override", "gets no answer"]);
+    // A command goes to the server that was named, though the environment names none.
+    let named =
+        run(lab.command().env_remove("DEUTERON_URL").args(["trace", "a", "b", "--url", &lab.api.url]))
+            .exits(1);
+    let command = named.lines().find(|line| line.contains("clear-overrides")).unwrap();
+    assert!(command.contains(&format!("--url='{}", lab.api.url)), "{command}");
+    dropped(&lab, "a b", "foreign_flow", &["override", "gets no answer"]);
+    run_script(&lab, command).succeeds();
+    lab.deuteron("trace a b").succeeds();
 
     // A flow that does no harm is named, and not blamed.
     lab.ovs_ofctl("node2", "add-flow br-int table=5,priority=999,actions=note:01");

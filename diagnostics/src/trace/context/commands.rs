@@ -2,12 +2,13 @@
 //! those, and says what the policy must allow.
 
 use deuteron_server::PlannedWrite;
-use deuteron_topology::{Model, Record, RecordRef};
+use deuteron_topology::{Kind, Model, Record, RecordRef};
 
 use super::Context;
 use crate::trace::api::Need;
 
 type Allows = Box<dyn Fn(&Model, &PlannedWrite) -> bool + Send>;
+type HasRoom = Box<dyn Fn(&Model, Kind, &str) -> bool + Send>;
 
 /// What the caller could do about a drop.
 pub struct Rights {
@@ -16,12 +17,19 @@ pub struct Rights {
     /// Whether its client can look projects up.
     pub has_keystone: bool,
     pub allows: Allows,
+    /// Whether a project's quota allows one more record.
+    pub has_room: HasRoom,
 }
 
 impl Default for Rights {
     /// Those of a caller to whom no policy applies.
     fn default() -> Self {
-        Self { project: String::new(), has_keystone: false, allows: Box::new(|_, _| true) }
+        Self {
+            project: String::new(),
+            has_keystone: false,
+            allows: Box::new(|_, _| true),
+            has_room: Box::new(|_, _, _| true),
+        }
     }
 }
 
@@ -147,11 +155,17 @@ impl Context {
         let allows = |write: &PlannedWrite| (self.rights.allows)(&self.model, write);
         let project_of = |record| Some(self.model.stored(record)?.any_meta()?.project_id.as_str());
         let (project, in_general) = match write {
+            PlannedWrite::Create { kind, project, .. } if allows(write) => {
+                let name = kind.display_name();
+                return (!(self.rights.has_room)(&self.model, kind, project)).then(|| {
+                    format!("The project's quota allows no further {name}, so delete one or ask an admin to raise it.")
+                });
+            }
             _ if allows(write) => return None,
             PlannedWrite::Operate => return Some("Your roles do not allow that, so ask an admin.".into()),
             PlannedWrite::Create { kind, project, .. } => (
                 Some(project.as_str()),
-                PlannedWrite::Create { kind: *kind, project: project.clone(), attributes: &[] },
+                PlannedWrite::Create { kind, project: project.clone(), attributes: &[] },
             ),
             &PlannedWrite::Update { record, .. } => {
                 (project_of(record), PlannedWrite::Update { record, attributes: &[] })

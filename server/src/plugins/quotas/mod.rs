@@ -140,6 +140,10 @@ impl Quotas {
         );
         self.counted.insert(name, R::KIND);
         let limits = self.limits.clone();
+        registry
+            .extend::<R>()
+            .room_by(move |model, project| limits.allow_another(model, project, name, R::KIND).is_ok());
+        let limits = self.limits.clone();
         registry.extend::<R>().before_create(move |tx, record, input| {
             let model = tx.model();
             let Some(meta) = record.meta().filter(|meta| {

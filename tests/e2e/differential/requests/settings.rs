@@ -2,6 +2,7 @@
 
 use deuteron_tests::site::INTERNET;
 use deuteron_tests::{Guest, Record, Value, json};
+use reqwest::Method;
 
 use super::stage::Traffic::{self, Ping, Tcp, Udp};
 use super::stage::{Request, Stage};
@@ -40,13 +41,24 @@ pub fn rules_in_groups_with_awkward_names(stage: &Stage) {
     stage.mends(&Request::new(&a, v6, Ping), &["no_ingress_rule"]);
 }
 
-/// An admin's own default group comes into being when its client looks for that name.
+/// An admin's own default group comes into being when its client looks for that name. A full quota would
+/// refuse the rule.
 pub fn a_default_group(stage: &Stage) {
     let network = stage.network(1);
     let default = stage.api().list("security_group").into_iter().find(|it| it["name"] == "default").unwrap();
     let (a, b) =
         (stage.guest("node1", &network, json!({})), stage.guest("node3", &network, in_group(&default)));
-    stage.mends(&between(&a, &b, Udp(80)), &["no_ingress_rule"]);
+    let (request, quota) = (between(&a, &b, Udp(80)), format!("/v2.0/quotas/{}", stage.project));
+    stage.site.api.expect(
+        200,
+        Method::PUT,
+        &quota,
+        Some(json!({"quota": {"security_group_rule": 1, "force": true}})),
+    );
+    let is_full = |trace: &Value| trace["drop"]["advice"].as_str().is_some_and(|it| it.contains("quota"));
+    assert!(stage.observe(&request, is_full).iter().all(|trace| trace["drop"]["commands"] == json!([])));
+    stage.site.api.expect(204, Method::DELETE, &quota, None);
+    stage.mends(&request, &["no_ingress_rule"]);
 }
 
 pub fn a_port_with_no_group_of_its_own(stage: &Stage) {
