@@ -6,6 +6,7 @@ pub mod doctor;
 pub mod explain;
 pub mod export;
 mod features;
+pub mod health;
 pub mod ofctl;
 mod routes;
 pub mod trace;
@@ -22,6 +23,7 @@ use doctor::{CloudState, Finding};
 use explain::RegisterValue;
 use export::GraphBuilder;
 pub use features::ALL as FEATURES;
+use health::Estate;
 use trace::{
     ApplianceAction, Context, DropReport, Dropped, Event, Headers, PacketCopy, Recorder, Translation,
 };
@@ -138,6 +140,11 @@ pub trait Feature: Sync {
         Vec::new()
     }
 
-    /// Adds statuses and labelled edges to the export. Records that it leaves out appear with their links.
+    /// Which of its records a fault affects, in words for their owner.
+    fn affected(&self, estate: &Estate) -> Vec<Finding> {
+        Vec::new()
+    }
+
+    /// Draws its records in the logical view. Those that it leaves out appear only in the view of everything.
     fn export(&self, builder: &mut GraphBuilder) {}
 }

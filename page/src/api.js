@@ -7,10 +7,12 @@ export class Refusal extends Error {
   /**
    * @param {number} status
    * @param {string} message
+   * @param {{ projects?: { id: string, name: string }[] }} answer
    */
-  constructor(status, message) {
+  constructor(status, message, answer) {
     super(message);
     this.status = status;
+    this.answer = answer;
   }
 }
 
@@ -25,10 +27,18 @@ export function setToken(token) {
 }
 
 /**
- * @param {string} path below the API's root, which a proxy may have moved
- * @param {{ body?: unknown, tag?: string | null }} [options] with `tag`, the answer may be a 304
+ * @typedef {object} Options
+ * @property {unknown} [body] makes it a POST
+ * @property {string | null} [tag] lets the answer be a 304
+ * @property {AbortSignal} [signal]
+ * @property {number} [patience] in milliseconds
  */
-export async function call(path, { body, tag } = {}) {
+
+/**
+ * @param {string} path below the API's root, which a proxy may have moved
+ * @param {Options} [options]
+ */
+export async function call(path, { body, tag, signal, patience = PATIENCE_MS } = {}) {
   const headers = new Headers(body ? { "content-type": "application/json" } : {});
   const token = sessionStorage.getItem(TOKEN);
   if (token) headers.set("x-auth-token", token);
@@ -39,20 +49,20 @@ export async function call(path, { body, tag } = {}) {
     headers,
     cache: "no-store",
     redirect: "error",
-    signal: AbortSignal.timeout(PATIENCE_MS),
+    signal: AbortSignal.any([AbortSignal.timeout(patience), ...(signal ? [signal] : [])]),
   }).catch(() => {
     throw new Error("The server does not answer.");
   });
   if (response.ok || response.status === 304) return response;
   const answer = await response.json().catch(() => ({}));
-  const message = (answer.NeutronError ?? answer.error)?.message;
-  throw new Refusal(response.status, message ?? `The server answered ${response.status}.`);
+  const message = (answer.NeutronError ?? answer.error)?.message ?? answer.faultstring;
+  throw new Refusal(response.status, message ?? `The server answered ${response.status}.`, answer);
 }
 
 /**
  * @param {string} path
- * @param {unknown} [body]
+ * @param {Options} [options]
  */
-export async function json(path, body) {
-  return (await call(path, { body })).json();
+export async function json(path, options) {
+  return (await call(path, options)).json();
 }

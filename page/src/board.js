@@ -1,22 +1,17 @@
 // Draws a layout as ordinary elements, so that text stays sharp and the keyboard reaches all of it.
 
-/** @import { Band, Item, Route, Layout, Tile } from "./types" */
-import { addressOf, byLabel, isTroubled, sources, targets } from "./cloud.js";
+/** @import { Band, Card, Item, Layout, Marks, Tile } from "./types" */
+import { addressesOf, byLabel, isTroubled, sources, targets } from "./cloud.js";
 import { byId, count, figure, fill, h, icon, keyed } from "./dom.js";
 import { kindName } from "./kinds.js";
-import { badge, flag, hint, indicator, meter } from "./parts.js";
+import { badge, flag, floating, hint, indicator, meter } from "./parts.js";
 import { drawEdges } from "./edges.js";
+import { drawServices } from "./services.js";
 
 /** A card with more ports than this shows them as dots. */
 const MAX_CHIPS = 12;
 /** The cards share these. */
 const MAX_DOTS = 2400;
-
-/**
- * @typedef {object} Marks
- * @property {Item | undefined} chosen
- * @property {Route | undefined} route
- */
 
 let redrawEdges = () => {};
 new ResizeObserver(() => redrawEdges()).observe(byId("layout"));
@@ -52,6 +47,7 @@ export function drawBoard(layout, marks, showMore) {
     ),
   );
   mark(root, marks);
+  if (document.activeElement === root) /** @type {HTMLElement | null} */ (root.querySelector('[tabindex="0"]'))?.focus();
   redrawEdges = () => drawEdges(root, layout, marks.route);
   redrawEdges();
 }
@@ -66,12 +62,12 @@ function mark(root, { chosen, route }) {
   for (const button of buttons) {
     button.tabIndex = -1;
     if (chosen && button.dataset.id === chosen.id) button.setAttribute("aria-current", "true");
-    if (traced.has(button.dataset.id ?? "")) button.dataset.traced = "true";
+    if (!button.matches(".mention") && traced.has(button.dataset.id ?? "")) button.dataset.traced = "true";
   }
   // The board is one stop of the Tab key, and the arrows move within it.
   const entry = buttons.find((it) => it === document.activeElement) ?? keyed(root, chosen?.id ?? "") ?? buttons[0];
   if (entry) entry.tabIndex = 0;
-  byId("board").dataset.verdict = route ? (route.delivered ? "ok" : "bad") : "";
+  byId("board").dataset.verdict = route?.condition ?? "";
 }
 
 /**
@@ -108,25 +104,24 @@ function describe(item) {
  * @param {Marks} marks
  * @param {number} dots
  */
-function band({ title, hubs, cards }, marks, dots) {
+function band({ title, hubs, services, cards }, marks, dots) {
   const routers = title ? sources(title, "scheduled").length : 0;
-  const about = title && [addressOf(title), routers && `gateway of ${count(routers, "router")}`];
+  const about = title && [addressesOf(title)[0], routers && `gateway of ${count(routers, "router")}`];
   return h(
     title ? "section.band.framed" : "section.band",
     {},
     title && box("heading", title, about?.filter(Boolean).join(" · ") ?? ""),
-    h("div.hubs", {}, ...hubs.map((hub) => box("hub", hub, describe(hub)))),
-    h("div.cards", {}, ...cards.map(({ item, ports }) => card(item, ports, marks, dots))),
+    h("div.hubs", {}, ...hubs.map((hub) => box("hub", hub, describe(hub))), hubs[0] && drawServices(services, hubs[0], marks)),
+    h("div.cards", {}, ...cards.map((it) => card(it, marks, dots))),
   );
 }
 
 /**
- * @param {Item} item
- * @param {Item[]} ports
+ * @param {Card} card
  * @param {Marks} marks
  * @param {number} dots
  */
-function card(item, ports, { chosen, route }, dots) {
+function card({ item, ports, services }, { chosen, route }, dots) {
   const stops = [...new Set(route?.stops)].filter((stop) => ports.includes(stop));
   const rest = ports.filter((port) => !stops.includes(port)).sort(byLabel);
   const isCrowded = ports.length > MAX_CHIPS;
@@ -145,20 +140,20 @@ function card(item, ports, { chosen, route }, dots) {
     shown.length > 0 && h(isCrowded ? "div.dots" : "div.chips", {}, ...shown.map(isCrowded ? dot : chip)),
     rest.length > shown.length &&
       h("div.overflow", {}, meter(ports), `${figure(rest.length - shown.length)} more; search finds them`),
+    drawServices(services, item, { chosen, route }),
   );
 }
 
 /** @param {Item} port */
 function chip(port) {
-  const [floating] = sources(port, "translates");
   const [network] = targets(port, "on");
   return h(
     "button.chip",
-    { "data-id": port.id, "data-key": port.id, title: [port.label, network?.label, port.node, port.note].filter(Boolean).join("\n") },
+    { "data-id": port.id, "data-key": port.id, title: [port.label, hint(port), network?.label, port.node, port.note].filter(Boolean).join("\n") },
     indicator(port),
     h("bdi.name", {}, port.label),
     h("span.hint", {}, hint(port)),
-    floating && h("span.floating", {}, icon("floatingip"), floating.label),
+    ...floating(sources(port, "translates")),
   );
 }
 

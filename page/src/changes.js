@@ -8,6 +8,7 @@ import { kindName } from "./kinds.js";
 const MAX_KEPT = 25;
 /** More alike changes at once than this become one line. */
 const MAX_ALIKE = 3;
+const SERVICES = ["loadbalancer", "member", "trunk", "port_forwarding", "firewall_group", "ipsec_site_connection"];
 
 export class Changes {
   /** The newest first. @type {Change[]} */
@@ -18,7 +19,7 @@ export class Changes {
   /** @param {Cloud} cloud */
   note(cloud) {
     // Bridges come and go with their nodes, which also take on their troubles.
-    const items = ["node", "network", "subnet", "router", "port", "floatingip"].flatMap((kind) => cloud.all(kind));
+    const items = ["node", "network", "subnet", "router", "port", "floatingip", ...SERVICES].flatMap((kind) => cloud.all(kind));
     const [before, now, at] = [this.#last, new Map(items.map((item) => [item.id, { ...item }])), new Date()];
     this.#last = now;
     if (!before) return;

@@ -1,6 +1,6 @@
 // The server's graphs, joined into one graph and marked with what is known of their health.
 
-/** @import { Agent, Condition, Finding, Item, Graph, Switch } from "./types" */
+/** @import { Condition, Finding, Item, Graph, Switch } from "./types" */
 import { figure } from "./dom.js";
 
 /** @type {Condition[]} */
@@ -17,8 +17,15 @@ export const targets = (item, ...kinds) => item.out.filter((it) => kinds.include
 /** @type {(item: Item, ...kinds: string[]) => Item[]} */
 export const sources = (item, ...kinds) => item.in.filter((it) => kinds.includes(it.kind)).map((it) => it.item);
 
+/** In the logical view, a port that works for a service is drawn as that service. @type {(item: Item) => Item} */
+export const standIn = (item) => targets(item, "serves")[0] ?? item;
+
 /** @type {(item: Item) => Item[]} */
-export const portsOf = (item) => sources(item, "on", "bound").filter((it) => it.kind === "port");
+export const portsOf = (item) =>
+  sources(item, "on", "bound").filter((it) => it.kind === "port" && (item.kind === "bridge" || standIn(it) === it));
+
+/** The record, and all that it is drawn within. @type {(item: Item) => Item[]} */
+export const wholesOf = (item) => [item, ...targets(item, "part", "on", "through", "serves").flatMap(wholesOf)];
 
 /** @type {(node: Item) => Item[]} */
 export const bridgesOf = (node) => sources(node, "part").flatMap((main) => [main, ...sources(main, "patch")]);
@@ -26,12 +33,14 @@ export const bridgesOf = (node) => sources(node, "part").flatMap((main) => [main
 /** @type {(it: { condition: Condition }) => boolean} */
 export const isTroubled = (it) => it.condition === "bad" || it.condition === "warn";
 
-/** A port's summary is its addresses, then its MAC. @type {(item: Item) => string} */
-export const addressOf = (item) => item.summary.split(" ")[0] ?? "";
+/** A summary also has MACs, prefixes and plain words. @type {(item: Item) => string[]} */
+export const addressesOf = (item) => item.summary.split(" ").filter((word) => /^[\d.]{7,}$|^[\da-f:]*::[\da-f:.]*$|^([\da-f]+:){7}/.test(word));
 
 export class Cloud {
   /** @type {Map<string, Item>} */
   items = new Map();
+  /** The ids of those that own anything. @type {Set<string>} */
+  projects = new Set();
   /** @type {Map<string, Item[]>} */
   #kinds = new Map();
   /** @type {Map<string, Item>} */
@@ -40,9 +49,10 @@ export class Cloud {
   /** @param {Graph[]} graphs */
   constructor(graphs) {
     for (const vertex of graphs.flatMap((graph) => graph.vertices)) {
-      const label = vertex.name || vertex.kind === "network" ? vertex.name : vertex.summary.split(" ")[0];
+      const label = vertex.name || vertex.kind === "network" ? vertex.name : vertex.kind === "port" ? vertex.summary.split(" ")[0] : vertex.summary;
       const rest = { label: label || vertex.id.slice(0, 8), out: [], in: [], note: "" };
       this.items.set(vertex.id, { ...vertex, ...rest, condition: "idle" });
+      if (vertex.project_id) this.projects.add(vertex.project_id);
     }
     for (const item of [...this.items.values()].sort(byLabel)) {
       this.#kinds.set(item.kind, this.all(item.kind)).get(item.kind)?.push(item);
@@ -54,6 +64,7 @@ export class Cloud {
     // The physical graph comes without ports, so that they are sent only once.
     const mains = new Map(this.all("node").map((node) => [node.name, sources(node, "part")[0]]));
     for (const port of this.all("port")) join(port, "bound", mains.get(port.node ?? ""));
+    this.guests = this.all("port").filter((port) => standIn(port) === port);
   }
 
   /**
@@ -70,29 +81,33 @@ export class Cloud {
   }
 
   /**
-   * @param {Agent[]} agents
    * @param {Switch[]} switches
    * @param {Finding[]} findings
    */
-  assess(agents, switches, findings) {
+  assess(switches, findings) {
     for (const item of this.items.values()) [item.condition, item.note] = ownCondition(item);
-    for (const { host, alive } of agents) {
-      worsen(this.host(host), alive ? "ok" : "bad", alive ? "" : "agent is down");
-    }
     for (const { node: host, bridge: name, connected, in_sync, refused, flows } of switches) {
       const node = this.host(host);
       const bridge = node && bridgesOf(node).find((it) => it.name === name);
       if (!bridge) continue;
       bridge.flows = flows;
+      if (connected) worsen(node, "ok", "");
       if (!connected) worsen(bridge, "bad", "not connected");
       else if (refused.length) worsen(bridge, "bad", "refuses flows");
-      else worsen(bridge, in_sync ? "ok" : "warn", in_sync ? "" : "catching up");
-      if (bridge.condition === "bad") worsen(node, "bad", `${name} ${bridge.note}`);
+      else if (in_sync) worsen(bridge, "ok", "");
+      else bridge.note = "catching up";
     }
     for (const { record, node, severity, check } of findings) {
       const item = this.items.get(record ?? "") ?? this.host(node);
-      worsen(item, severity === "error" ? "bad" : "warn", check.replaceAll("-", " "));
+      // A pool's trouble is its balancer's too, which a tile or a folded list may be all that is left of.
+      const services = item ? wholesOf(item).filter((it) => ["loadbalancer", "vpnservice"].includes(it.kind)) : [];
+      for (const it of [item, ...services]) worsen(it, severity === "error" ? "bad" : "warn", check.replaceAll("-", " "));
     }
+  }
+
+  /** A stale page claims nothing. */
+  forgetHealth() {
+    for (const item of this.items.values()) [item.condition, item.note] = ["idle", ""];
   }
 }
 
@@ -108,14 +123,13 @@ function join(from, kind, to, label = "") {
 }
 
 /**
- * A port that is bound nowhere is down by right. One that is bound should be up.
+ * A port may be down by right, so only a finding makes that a trouble.
  * @param {Item} item
  * @returns {[Condition, string]}
  */
-function ownCondition({ status, node }) {
+function ownCondition({ kind, status }) {
   if (status === "active") return ["ok", "active"];
-  if (status === "error") return ["bad", "in error"];
-  if (status === "down" && node) return ["warn", "bound, but down"];
+  if (status === "down" && kind !== "port") return ["warn", "down"];
   return ["idle", status ?? ""];
 }
 

@@ -16,6 +16,16 @@ const ICONS = {
   physnet: "M9 3v5M15 3v5M6 8h12v4a6 6 0 01-12 0zM12 18v4",
   project: "M3 6h6l2 2h10v11H3z",
   shield: "M12 3l8 3v6c0 5-4 8-8 9-4-1-8-4-8-9V6z",
+  loadbalancer: "M3 12h6M9 12l6-7h6M9 12h12M9 12l6 7h6",
+  listener: "M3 12h12M11 8l4 4-4 4M15 4h5v16h-5",
+  pool: "M12 4l9 4-9 4-9-4zM3 12l9 4 9-4M3 16l9 4 9-4",
+  member: "M12 8a4 4 0 100 8 4 4 0 000-8",
+  trunk: "M12 21V3M12 15L5 9V3M12 15l7-6V3",
+  port_forwarding: "M4 18v-4a5 5 0 015-5h11M16 5l4 4-4 4",
+  firewall_group: "M3 5h18v14H3zM3 10h18M3 14.5h18M9 5v5M15 10v4.5M9 14.5V19",
+  vpnservice: "M5 11h14v10H5zM8 11V7a4 4 0 018 0v4",
+  ipsec_site_connection: "M5 11h14v10H5zM8 11V7a4 4 0 018 0v4",
+  idle: "M8.5 8.5a3.5 3.5 0 115 3.2c-1 .5-1.5 1.2-1.5 2.8M12 19h.01",
   ok: "M5 12.5l4.5 4.5L19 7.5",
   warn: "M12 4l9 16H3zM12 10v4M12 17h.01",
   bad: "M6 6l12 12M18 6L6 18",
@@ -71,15 +81,24 @@ export function byId(id) {
 }
 
 /**
- * Replaces what an element holds. The keyboard's focus returns to the element with the same `data-key`.
+ * Replaces what an element holds. The keyboard's focus returns to the element with the same `data-key`, or
+ * else stays in this one.
  * @param {Element} element
  * @param {...Child} children
  */
 export function fill(element, ...children) {
-  const key = element.contains(document.activeElement) && document.activeElement?.getAttribute("data-key");
+  const hadFocus = element.contains(document.activeElement);
+  const key = hadFocus && document.activeElement?.getAttribute("data-key");
   element.replaceChildren();
   dress(element, {}, children);
-  if (key) keyed(element, key)?.focus({ preventScroll: true });
+  if (hadFocus) focusOn((key && keyed(element, key)) || element);
+}
+
+/** Any element can take it, without becoming a stop of the Tab key. @param {Element} element */
+export function focusOn(element) {
+  if (!(element instanceof HTMLElement)) return;
+  if (element.tabIndex < 0) element.tabIndex = -1;
+  element.focus({ preventScroll: true });
 }
 
 /**

@@ -9,6 +9,7 @@ const CORNER = 9;
 /** Each backbone has a lane of its own beside the backbones' column, and a colour. */
 const LANES = 4;
 const LANE_WIDTH = 8;
+const QUERY = "M-2.5-2.2a2.5 2.5 0 113.6 2.2Q0 .5 0 1.6M0 4.8v.01";
 
 /**
  * @param {HTMLElement} root
@@ -48,7 +49,7 @@ export function drawEdges(root, layout, route) {
  */
 function anchors(root, backbones) {
   const origin = root.getBoundingClientRect();
-  const elements = new Map([...root.querySelectorAll(".box, .chip, .tiles")].map((it) => [it.getAttribute("data-key"), it]));
+  const elements = new Map([...root.querySelectorAll(".box, .chip, .pill, .tiles")].map((it) => [it.getAttribute("data-key"), it]));
   const lanes = new Map(backbones.map((backbone, index) => [backbone.id, 12 + (index % LANES) * LANE_WIDTH]));
   return (key) => {
     const element = elements.get(key);
@@ -64,7 +65,7 @@ function anchors(root, backbones) {
 function elbow(a, b) {
   if (a.right <= b.left) return bend(a.right, a.y, a.lane, b.left, b.y);
   if (b.right <= a.left) return bend(a.left, a.y, b.lane, b.right, b.y);
-  return bend(a.left, a.y, Math.min(a.left, b.left) - 26, b.left, b.y);
+  return bend(a.left, a.y, Math.max(8, Math.min(a.left, b.left) - 26), b.left, b.y);
 }
 
 /**
@@ -87,12 +88,12 @@ function curve(a, b) {
  * @param {Route} route
  * @param {(key: string) => Anchor | undefined} find
  */
-function drawRoute({ stops, reached, delivered }, find) {
+function drawRoute({ stops, reached, condition }, find) {
   const points = stops.flatMap((stop, index) => {
     const anchor = find(stop.id) ?? find(`card ${stop.id}`);
     // A line to a port already enters that port's card.
-    const isEntered = [stops[index - 1], stops[index + 1]].some((it) => it?.kind === "port" && find(it.id));
-    const isImplied = !find(stop.id) && isEntered && (index !== reached || delivered);
+    const isEntered = [stops[index - 1], stops[index + 1]].some((it) => it && targets(it, "on").includes(stop) && find(it.id));
+    const isImplied = !find(stop.id) && isEntered && index !== reached;
     return anchor && !isImplied ? [{ anchor, index }] : [];
   });
   const legs = points.flatMap(({ anchor, index }, place) => {
@@ -105,7 +106,7 @@ function drawRoute({ stops, reached, delivered }, find) {
   if (!first || !last) return legs;
   /** @type {(anchor: Anchor) => string} */
   const at = (anchor) => `translate(${anchor.isBackbone ? anchor.right : anchor.left - 4} ${anchor.y})`;
-  const sign = delivered ? "M-4 0l3 3 5-6" : "M-3.5-3.5l7 7m0-7l-7 7";
+  const sign = { ok: "M-4 0l3 3 5-6", bad: "M-3.5-3.5l7 7m0-7l-7 7", warn: QUERY, idle: QUERY }[condition];
   return [
     ...legs,
     svg("circle", { class: "start", r: 4.5, transform: at(first.anchor) }),

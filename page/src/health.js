@@ -1,45 +1,38 @@
-// Health at a glance: the strip of figures, and the panel of what needs attention.
+// Health at a glance: the strip of figures, and the one list of what needs attention.
 
 /** @import { Change, Finding, Item } from "./types" */
 /** @import { Live } from "./live.js" */
-import { isTroubled, tally, troubleOf } from "./cloud.js";
-import { byId, clock, complaint, count, figure, fill, h, icon } from "./dom.js";
-import { meter, row } from "./parts.js";
+import { tally, troubleOf } from "./cloud.js";
+import { byId, clock, complaint, figure, fill, h, icon } from "./dom.js";
+import { keyOf } from "./live.js";
+import { command, meter } from "./parts.js";
 
-const MAX_LISTED = 12;
-
-/** @param {Live} live */
-function troubled({ cloud }) {
-  const all = ["node", "router", "network", "subnet", "port", "floatingip"].flatMap((kind) => cloud.all(kind)).filter(isTroubled);
-  return all.sort((a, b) => Number(b.condition === "bad") - Number(a.condition === "bad"));
-}
+const A_PAGE = 12;
+let listed = A_PAGE;
 
 /**
+ * It counts the list's findings and nothing else, so the two cannot disagree.
  * @param {Live} live
  * @returns {[string, string]} a condition, and the same in words
  */
-function verdict(live) {
-  if (live.error || !live.updated) return ["warn", "Not known"];
-  const counts = tally(troubled(live));
-  for (const { record, node, severity } of live.doctor.findings) {
-    if (!live.cloud.items.has(record ?? "") && !live.cloud.host(node)) counts[severity === "error" ? "bad" : "warn"] += 1;
-  }
-  const { condition, trouble } = troubleOf(counts);
-  return [condition, trouble || "All is well"];
+function verdict({ isFresh, findings, session, doctor }) {
+  if (!isFresh) return ["idle", "Not known"];
+  const bad = findings.filter((it) => it.severity === "error").length;
+  const { condition, trouble } = troubleOf({ bad, warn: findings.length - bad });
+  if (trouble) return [condition, trouble];
+  if (session.operator && (doctor.error || !doctor.at)) return ["idle", doctor.error ? "Not known" : "Examining…"];
+  return ["ok", "All is well"];
 }
 
 /** @param {Live} live */
 export function drawStrip(live) {
-  const { cloud, session } = live;
+  const { cloud, session, isFresh } = live;
   /** @type {(name: string, items: Item[], good?: string) => HTMLElement} */
-  const stat = (name, items, good) =>
-    h(
-      "div.stat",
-      { "data-stat": name },
-      h("span.label", {}, name),
-      h("span.figure", {}, figure(good ? tally(items).ok : items.length), good && h("small", {}, ` of ${figure(items.length)} ${good}`)),
-      good && meter(items),
-    );
+  const stat = (name, items, good) => {
+    const share = good && isFresh && h("small", {}, ` of ${figure(items.length)} ${good}`);
+    const number = figure(share ? tally(items).ok : items.length);
+    return h("div.stat", { "data-stat": name }, h("span.label", {}, name), h("span.figure", {}, number, share), good && meter(items));
+  };
   const [condition, words] = verdict(live);
   fill(
     byId("strip"),
@@ -47,7 +40,7 @@ export function drawStrip(live) {
     stat("Networks", cloud.all("network")),
     stat("Routers", cloud.all("router")),
     stat("Floating IPs", cloud.all("floatingip")),
-    stat("Ports", cloud.all("port"), "active"),
+    stat("Ports", cloud.guests, "active"),
     session.operator && stat("Nodes", cloud.all("node"), "well"),
     session.operator && stat("Bridges", cloud.all("bridge"), "in sync"),
   );
@@ -55,27 +48,35 @@ export function drawStrip(live) {
 }
 
 /** @param {Live} live */
-export function drawPulse({ error, updated }) {
+export function drawPulse({ isFresh, isStarting, error, updated }) {
+  const isStale = !isFresh && !isStarting;
+  const why = error instanceof Error ? error.message : "The server's answer is late.";
   const since = updated ? ` This is the cloud as of ${clock(updated)}.` : "";
-  byId("pulse").dataset.condition = error ? "bad" : "ok";
-  byId("pulse").textContent = error ? "Stale" : "Live";
-  byId("stale").hidden = !error;
-  byId("stale").textContent = error instanceof Error ? `${error.message}${since} Trying again.` : "";
+  byId("pulse").dataset.condition = isStale ? "bad" : isFresh ? "ok" : "idle";
+  byId("pulse").textContent = isStale ? "Stale" : isFresh ? "Live" : "Loading";
+  byId("stale").hidden = !isStale;
+  byId("stale").textContent = isStale ? `${why}${since} Trying again.` : "";
 }
 
 /** @param {Live} live */
 export function drawHealth(live) {
-  const items = troubled(live);
+  const { findings, isFresh, session } = live;
+  const showMore = () => {
+    listed += 4 * A_PAGE;
+    drawHealth(live);
+  };
+  const [condition] = verdict(live);
+  const nothing = session.operator ? "Nothing." : "Nothing. No fault is known to affect your records.";
   fill(
     byId("health"),
     h("h2", {}, "Needs attention"),
-    ...items.slice(0, MAX_LISTED).map((item) => row(item, "")),
-    items.length > MAX_LISTED && h("p.quiet", {}, `and ${figure(items.length - MAX_LISTED)} more`),
-    !items.length && h("p.quiet", {}, `Nothing. No port has failed${live.session.operator ? ", and every node answers" : ""}.`),
-    ...(live.session.operator ? doctor(live) : []),
+    ...findings.slice(0, listed).map((it) => finding(live, it)),
+    findings.length > listed && h("button.plain.rest", { "data-key": "rest", onclick: showMore }, `${figure(findings.length - listed)} more`),
+    !findings.length && h("p.quiet", {}, condition === "ok" ? nothing : "This is not known until the server answers."),
+    ...(session.operator && isFresh ? examination(live) : []),
     h("h2", {}, "Recent changes"),
     ...live.changes.recent.map(change),
-    !live.changes.recent.length && h("p.quiet", {}, "None since this page was opened."),
+    !live.changes.recent.length && h("p.quiet", {}, "None seen since this page was opened."),
   );
 }
 
@@ -92,29 +93,26 @@ function change({ at, id, subject, label, what, condition }) {
 }
 
 /** @param {Live} live */
-function doctor(live) {
-  const { findings, at, error, isBusy } = live.doctor;
-  const again = { "data-key": "examine", "aria-disabled": isBusy && "true", onclick: () => live.examine() };
-  return [
-    h("h2", {}, "Doctor", h("button.plain", again, isBusy ? "Examining…" : "Examine again")),
-    error ? complaint(error) : undefined,
-    at && h("p.quiet", {}, `${findings.length ? count(findings.length, "finding") : "Found nothing"} at ${clock(at)}.`),
-    ...findings.slice(0, MAX_LISTED).map((it) => finding(live, it)),
-    findings.length > MAX_LISTED && h("p.quiet", {}, "Run ", h("code", {}, "deuteron doctor"), " for the rest."),
-  ];
+function examination({ doctor }) {
+  const { at, error, isBusy } = doctor;
+  const again = { "data-key": "examine", "aria-disabled": isBusy && "true", onclick: () => isBusy || doctor.hurry() };
+  const when = at ? `Flows were compared and paths probed at ${clock(at)}. ` : "";
+  return [error ? complaint(error) : undefined, h("p.quiet.examined", {}, when, h("button.plain", again, isBusy ? "Examining…" : "Examine again"))];
 }
 
 /**
  * @param {Live} live
  * @param {Finding} finding
  */
-function finding({ cloud }, { severity, problem, remedy, record, node }) {
+function finding({ cloud }, finding) {
+  const { severity, problem, remedy, record, node, commands = [] } = finding;
   const item = cloud.items.get(record ?? "") ?? cloud.host(node);
   return h(
     "div.notice",
     { "data-condition": severity === "error" ? "bad" : "warn" },
     h("strong", {}, problem),
     h("p", {}, remedy),
-    item && h("button.plain", { "data-id": item.id }, "Show ", h("bdi", {}, item.label)),
+    ...commands.map(command),
+    item && h("button.plain", { "data-id": item.id, "data-key": keyOf(finding) }, "Show ", h("bdi", {}, item.label)),
   );
 }

@@ -1,9 +1,10 @@
 // Decides what the board shows. Grouping keeps that small, however large the cloud is.
 
-/** @import { Band, Item, Route, Layout, Tile } from "./types" */
+/** @import { Band, Card, Item, Route, Layout, Tile } from "./types" */
 /** @import { Cloud } from "./cloud.js" */
-import { bridgesOf, byLabel, isTroubled, portsOf, sources, tally, targets, troubleOf } from "./cloud.js";
+import { bridgesOf, byLabel, isTroubled, portsOf, sources, tally, targets, troubleOf, wholesOf } from "./cloud.js";
 import { count } from "./dom.js";
+import { projectName } from "./projects.js";
 
 /** Beyond these, networks are grouped by project, and nodes shrink to tiles. */
 const MAX_NETWORKS = 30;
@@ -29,21 +30,21 @@ const NARROWED = "Only what the trace touches. Clear it to see the rest.";
  */
 export function logicalLayout(cloud, { scope, pages, chosen, route }) {
   const external = cloud.all("network").filter((network) => network.external);
-  let cards = cloud.all("network").map((item) => ({ item, ports: portsOf(item) }));
-  cards = cards.filter(({ item, ports }) => !item.external || ports.length);
+  let cards = cloud.all("network").map((item) => cardOf(item, () => true));
+  cards = cards.filter((card) => isUsed(card) || !(card.item.external || isPlumbing(card.item)));
   let routers = cloud.all("router");
   let caption = "";
   const projects = new Set(cards.map((card) => card.item.project_id));
 
   if (route && cards.length > MAX_BESIDE_A_TRACE) {
-    const touched = new Set(route.stops.flatMap((stop) => [stop, ...targets(stop, "on")]));
+    const touched = new Set(route.stops.flatMap(wholesOf));
     cards = cards.filter((card) => touched.has(card.item));
     routers = routers.filter((router) => touched.has(router));
     caption = NARROWED;
   } else if (scope && !route) {
     const isOwn = (/** @type {Item} */ item) => item.project_id === scope;
-    cards = cards.map(({ item, ports }) => ({ item, ports: isOwn(item) ? ports : ports.filter(isOwn) }));
-    cards = cards.filter(({ item, ports }) => isOwn(item) || ports.length);
+    cards = cards.map((card) => (isOwn(card.item) ? card : cardOf(card.item, isOwn)));
+    cards = cards.filter((card) => isOwn(card.item) || isUsed(card));
     const used = new Set(cards.flatMap((card) => targets(card.item, "interface")));
     routers = routers.filter((router) => isOwn(router) || used.has(router));
   } else if (cards.length > MAX_NETWORKS && projects.size > 1) {
@@ -55,11 +56,34 @@ export function logicalLayout(cloud, { scope, pages, chosen, route }) {
   const bands = routers.map((router) => {
     const own = sources(router, "interface").sort(byLabel).flatMap((network) => unplaced.get(network) ?? []);
     own.forEach((card) => unplaced.delete(card.item));
-    return { hubs: [router], cards: own };
+    const services = new Set([...targets(router, "filtered"), ...sources(router, "part", "through")]);
+    return { hubs: [router], services: [...services], cards: own };
   });
-  for (const card of unplaced.values()) bands.push({ hubs: [], cards: [card] });
-  const needed = new Set([chosen, ...(chosen ? targets(chosen, "on", "part") : [])]);
+  for (const card of unplaced.values()) bands.push({ hubs: [], services: [], cards: [card] });
+  const needed = new Set(chosen && [chosen, ...sources(chosen, "filtered").slice(0, 1)].flatMap(wholesOf));
   return { backbones: external, tiles: [], caption, ...paged(bands, pages, needed) };
+}
+
+/**
+ * @param {Item} item a network
+ * @param {(item: Item) => boolean} isWanted
+ * @returns {Card}
+ */
+function cardOf(item, isWanted) {
+  const ports = portsOf(item).filter(isWanted);
+  const balancers = sources(item, "on").filter((it) => it.kind === "loadbalancer" && isWanted(it));
+  const others = ports.flatMap((port) => [...sources(port, "part"), ...targets(port, "filtered")]);
+  return { item, ports, services: [...new Set([...balancers, ...others])] };
+}
+
+/** @param {Card} card */
+function isUsed({ ports, services }) {
+  return ports.length + services.length > 0;
+}
+
+/** A network that the cloud made to join a VPN to its router. @param {Item} network */
+function isPlumbing(network) {
+  return !network.project_id && sources(network, "on").length > 0;
 }
 
 /**
@@ -81,7 +105,7 @@ export function physicalLayout(cloud, { scope, pages, route }) {
   }
   const bands = nodes.map((title) => {
     const [main, ...hubs] = bridgesOf(title);
-    return { title, hubs, cards: main ? [{ item: main, ports: portsOf(main) }] : [] };
+    return { title, hubs, services: [], cards: main ? [{ item: main, ports: portsOf(main), services: [] }] : [] };
   });
   return { backbones, bands, tiles: [], caption, more: 0 };
 }
@@ -122,14 +146,14 @@ function tiled(backbones, all, pages, noun) {
 function projectTiles(cloud) {
   /** @type {Map<string, Item[]>} */
   const projects = new Map();
-  const inner = ["network", "router", "port"].flatMap((kind) => cloud.all(kind)).filter((item) => !item.external);
-  for (const item of inner) {
+  const inner = ["network", "router", "loadbalancer", "vpnservice", "floatingip"].flatMap((kind) => cloud.all(kind));
+  for (const item of [...inner, ...cloud.guests].filter((it) => it.project_id && !it.external)) {
     projects.set(item.project_id, projects.get(item.project_id) ?? []).get(item.project_id)?.push(item);
   }
   return [...projects].map(([scope, items]) => {
     const of = (/** @type {string} */ kind) => items.filter((item) => item.kind === kind);
     const facts = `${count(of("network").length, "network")} · ${count(of("router").length, "router")}`;
-    return { scope, kind: "project", label: scope, facts, ports: of("port"), isOwnTrouble: false, ...troubleOf(tally(items)) };
+    return { scope, kind: "project", label: projectName(scope), facts, ports: of("port"), isOwnTrouble: false, ...troubleOf(tally(items)) };
   });
 }
 

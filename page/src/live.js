@@ -1,40 +1,52 @@
-// Keeps a copy of the cloud current, while the tab can be seen.
+// Keeps a copy of the cloud and of its health current, while the tab can be seen.
 
-/** @import { Agent, Finding, Graph, Session, Switch } from "./types" */
+/** @import { Finding, Graph, Item, Session, Switch } from "./types" */
 import { Refusal, call, json } from "./api.js";
 import { Changes } from "./changes.js";
 import { Cloud } from "./cloud.js";
+import { Feed } from "./feed.js";
+import { learnProjects } from "./projects.js";
 
-const POLL_MS = 2000;
-/** The doctor reads every switch. It is called this seldom, or sooner once the symptoms have changed. */
+const POLL_MS = 1500;
+const HEARTBEAT_PATIENCE_MS = 4000;
+const WATCH_MS = 500;
+/** The doctor reads every switch and sends probes. It is called this seldom, unless it has found something. */
 const DOCTOR_MS = 300_000;
-const DOCTOR_SOONEST_MS = 30_000;
-/** The page waits this many times as long as an answer took, so a busy server is asked less. */
-const RESTRAINT = 5;
-const AGENTS = "v2.0/agents?agent_type=Open+vSwitch+agent&fields=host&fields=alive";
+
+/** @type {(finding: Finding) => string} */
+export const keyOf = ({ check, node, record }) => `${check} ${node} ${record}`;
 
 export class Live {
   cloud = new Cloud([]);
   changes = new Changes();
-  /** @type {Agent[]} */
-  agents = [];
+  /** Causes come first. It is empty while the page is stale. @type {Finding[]} */
+  findings = [];
+  /** Whether the copy is known to be current. */
+  isFresh = false;
+  doctor = new Feed((signal) => this.#examine(signal), () => (this.#probed.length ? POLL_MS : DOCTOR_MS));
+  /** Of the records that no view draws. @type {{ items: Map<string, Item>, isCurrent: boolean, error?: unknown }} */
+  others = { items: new Map(), isCurrent: false };
+  #heartbeat = new Feed((signal) => this.#beat(signal), () => POLL_MS);
+  #graph = new Feed((signal) => this.#fetchGraphs(signal), () => POLL_MS);
+  #health = new Feed((signal) => this.#fetchHealth(signal), () => POLL_MS);
+  /** @type {Finding[]} */
+  #observed = [];
+  /** What only the full examination found. @type {Finding[]} */
+  #probed = [];
   /** @type {Switch[]} */
-  switches = [];
-  /** @type {{ findings: Finding[], at?: Date, error?: unknown, isBusy: boolean }} */
-  doctor = { findings: [], isBusy: false };
-  /** Why the copy may be stale. @type {unknown} */
-  error;
-  /** @type {Date | undefined} */
-  updated;
+  #switches = [];
   /** @type {Map<string, { tag: string | null, graph: Graph }>} */
   #graphs = new Map();
-  #health = "";
-  #examined = { time: -Infinity, symptoms: "" };
+  /** @type {(Graph | undefined)[]} */
+  #joined = [];
+  /** @type {Promise<void> | undefined} */
+  #loadingOthers;
+  #assessed = { cloud: this.cloud, state: "" };
   #onChange;
 
   /**
    * @param {Session} session
-   * @param {(hasChanged: boolean) => void} onChange is called after each look at the server
+   * @param {(hasChanged: boolean) => void} onChange is called after each answer, and when the page goes stale
    */
   constructor(session, onChange) {
     this.session = session;
@@ -42,80 +54,117 @@ export class Live {
   }
 
   start() {
-    repeat(POLL_MS, () => this.#refresh());
+    for (const feed of this.#feeds) feed.run(() => this.#assess());
+    setInterval(() => this.isFresh && !this.#feeds.every((feed) => feed.isFresh) && this.#assess(), WATCH_MS);
+    if (this.session.operator) this.doctor.run(() => this.#assess());
   }
 
-  async examine() {
-    if (this.doctor.isBusy) return;
-    this.doctor.isBusy = true;
-    this.#examined = { time: performance.now(), symptoms: this.#symptoms() };
-    this.#onChange(true);
-    this.doctor = await json("deuteron/v1/doctor").then(
-      ({ findings }) => ({ findings, at: new Date(), isBusy: false }),
-      (error) => ({ findings: [], error, isBusy: false }),
-    );
-    this.#assess(true);
+  get #feeds() {
+    return [this.#heartbeat, this.#graph, this.#health];
   }
 
-  async #refresh() {
-    const views = this.session.operator ? ["view=logical", "view=physical&without_ports=true"] : ["view=logical"];
-    const before = [...this.#graphs.values()];
-    const looks = [...views.map((query) => this.#fetch(query)), this.#fetchHealth()];
-    this.error = (await Promise.allSettled(looks)).find((look) => look.status === "rejected")?.reason;
-    if (!this.error) this.updated = new Date();
-    const graphs = [...this.#graphs.values()];
-    const isNew = graphs.some((it, index) => it !== before[index]);
-    if (isNew) this.cloud = new Cloud(graphs.map((it) => it.graph));
-    this.#assess(isNew);
-    if (!this.session.operator || this.error) return;
-    const interval = this.#examined.symptoms === this.#symptoms() ? DOCTOR_MS : DOCTOR_SOONEST_MS;
-    if (performance.now() - this.#examined.time > interval) this.examine();
+  /** Why the copy is stale, if more is known than that an answer is late. */
+  get error() {
+    return this.#feeds.find((feed) => feed.error)?.error;
   }
 
-  #symptoms() {
-    const down = this.cloud.all("port").filter((port) => port.node && port.status !== "active");
-    return JSON.stringify([this.agents, this.switches.map((it) => it.connected), down.length]);
+  get updated() {
+    return this.#graph.at;
   }
 
-  /** @param {string} query */
-  async #fetch(query) {
-    const response = await call(`deuteron/v1/topology?${query}`, { tag: this.#graphs.get(query)?.tag });
-    if (response.ok) this.#graphs.set(query, { tag: response.headers.get("etag"), graph: await response.json() });
-  }
-
-  async #fetchHealth() {
-    if (!this.session.operator) return;
-    const [{ agents }, { switches }] = await Promise.all([json(AGENTS), json("deuteron/v1/switches")]);
-    [this.agents, this.switches] = [agents, switches];
-  }
-
-  /** @param {boolean} isNew whether the graph or the doctor's report is */
-  #assess(isNew) {
-    const health = JSON.stringify([this.agents, this.switches]);
-    const hasChanged = isNew || health !== this.#health;
-    this.#health = health;
-    if (hasChanged) this.cloud.assess(this.agents, this.switches, this.doctor.findings);
-    if (hasChanged && this.updated) this.changes.note(this.cloud);
-    this.#onChange(hasChanged);
+  /** The first answers are still on their way. */
+  get isStarting() {
+    return !this.error && this.#feeds.some((feed) => !feed.at);
   }
 
   get isSignedOut() {
-    return this.error instanceof Refusal && this.error.status === 401;
+    return this.#feeds.some(({ error }) => error instanceof Refusal && error.status === 401);
   }
-}
 
-/**
- * @param {number} interval
- * @param {() => Promise<void>} work
- */
-async function repeat(interval, work) {
-  for (;;) {
-    const started = performance.now();
-    await work().catch(reportError);
-    const pause = Math.max(interval, Math.min(30_000, RESTRAINT * (performance.now() - started)));
-    await new Promise((resolve) => setTimeout(resolve, pause));
-    while (document.hidden) {
-      await new Promise((resolve) => document.addEventListener("visibilitychange", resolve, { once: true }));
-    }
+  /** @param {string} id */
+  find(id) {
+    return this.cloud.items.get(id) ?? this.others.items.get(id);
+  }
+
+  /** Every record is many times the drawn ones, so the rest are fetched only when they are looked for. */
+  loadOthers() {
+    this.others.isCurrent = false;
+    this.#loadingOthers ??= this.#fetch("view=all")
+      .then((graph) => {
+        const undrawn = [...new Cloud([graph]).items].filter(([id]) => !this.cloud.items.has(id));
+        this.others = { items: new Map(undrawn), isCurrent: true };
+      })
+      .catch((error) => void (this.others.error = error))
+      .finally(() => (this.#loadingOthers = undefined));
+    return this.#loadingOthers;
+  }
+
+  /**
+   * The other requests may be slow by right. After a silence, they may also wait on a connection that is dead.
+   * @param {AbortSignal} signal
+   */
+  async #beat(signal) {
+    await call("deuteron/v1/session", { signal, patience: HEARTBEAT_PATIENCE_MS });
+    if (!this.#heartbeat.error) return;
+    for (const feed of [this.#graph, this.#health]) feed.hurry();
+    if (this.doctor.error) this.doctor.hurry();
+  }
+
+  /** @param {AbortSignal} signal */
+  async #fetchGraphs(signal) {
+    const views = this.session.operator ? ["view=logical", "view=physical&without_ports=true"] : ["view=logical"];
+    const graphs = await Promise.all(views.map((query) => this.#fetch(query, signal)));
+    if (graphs.some((graph, index) => graph !== this.#joined[index])) [this.cloud, this.#joined] = [new Cloud(graphs), graphs];
+    learnProjects(this.cloud.projects).then((isNews) => isNews && this.#onChange(true));
+  }
+
+  /**
+   * @param {string} query
+   * @param {AbortSignal} [signal]
+   * @returns {Promise<Graph>} the same object as before, if nothing has changed
+   */
+  async #fetch(query, signal) {
+    const known = this.#graphs.get(query);
+    const response = await call(`deuteron/v1/topology?${query}`, { tag: known?.tag, signal });
+    const graph = known && !response.ok ? known.graph : await response.json();
+    this.#graphs.set(query, { tag: response.headers.get("etag"), graph });
+    return graph;
+  }
+
+  /** @param {AbortSignal} signal */
+  async #fetchHealth(signal) {
+    const [{ findings }, { switches }] = await Promise.all([
+      json("deuteron/v1/health", { signal }),
+      this.session.operator ? json("deuteron/v1/switches", { signal }) : { switches: [] },
+    ]);
+    [this.#observed, this.#switches] = [findings, switches];
+    this.#probed = this.#unobserved(this.#probed);
+  }
+
+  /** @param {AbortSignal} signal */
+  async #examine(signal) {
+    this.#assess();
+    this.#probed = this.#unobserved((await json("deuteron/v1/doctor", { signal })).findings);
+  }
+
+  /** @param {Finding[]} findings */
+  #unobserved(findings) {
+    const observed = new Set(this.#observed.map(keyOf));
+    return findings.filter((finding) => !observed.has(keyOf(finding)));
+  }
+
+  #assess() {
+    const { cloud, doctor } = this;
+    this.isFresh = this.#feeds.every((feed) => feed.isFresh);
+    this.findings = this.isFresh ? [...(doctor.error ? [] : this.#probed), ...this.#observed] : [];
+    const examination = [doctor.at, doctor.isBusy, String(doctor.error)];
+    const state = JSON.stringify([this.isFresh, this.isStarting, String(this.error), this.findings, this.#switches, examination]);
+    const hasChanged = cloud !== this.#assessed.cloud || state !== this.#assessed.state;
+    this.#assessed = { cloud, state };
+    if (hasChanged && this.isFresh) {
+      cloud.assess(this.#switches, this.findings);
+      this.changes.note(cloud);
+    } else if (hasChanged) cloud.forgetHealth();
+    this.#onChange(hasChanged);
   }
 }

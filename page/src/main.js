@@ -2,20 +2,24 @@
 
 /** @import { Item, Place } from "./types" */
 import { drawBoard } from "./board.js";
-import { targets } from "./cloud.js";
+import { standIn, targets } from "./cloud.js";
 import { drawDetails } from "./details.js";
-import { byId, fill, h } from "./dom.js";
+import { byId, fill, focusOn, h } from "./dom.js";
 import { drawHealth, drawPulse, drawStrip } from "./health.js";
 import { focusBoard, listen } from "./keys.js";
 import { Live } from "./live.js";
 import { go, place } from "./place.js";
+import { projectName } from "./projects.js";
 import { routeOf } from "./route.js";
+import { onScreen } from "./screen.js";
 import { logicalLayout, physicalLayout } from "./layout.js";
 import { offer } from "./search.js";
-import { signIn, signOut } from "./signin.js";
+import { expire, signIn } from "./signin.js";
 import { restoreTheme, setUpToolbar, showHelp, switchTheme } from "./toolbar.js";
 import { Tracer } from "./trace.js";
 
+const SEARCH_MS = 5000;
+const PANELS = ["health", "details", "trace"];
 const PHYSICAL_KINDS = ["node", "bridge", "tunnels", "physnet"];
 
 restoreTheme();
@@ -30,10 +34,14 @@ let pages = 1;
 
 /** @param {boolean} hasChanged */
 function onNews(hasChanged) {
-  if (live.isSignedOut) return signOut();
-  if (!live.updated && !live.error) return;
-  drawPulse(live);
-  drawStrip(live);
+  if (live.isSignedOut) return expire();
+  if (hasChanged) {
+    drawPulse(live);
+    drawStrip(live);
+  }
+  if (!live.updated) return;
+  tracer.follow();
+  tracer.review();
   if (hasChanged) drawGraph();
   drawPanel(hasChanged);
 }
@@ -43,16 +51,18 @@ function draw() {
   drawPanel(true);
 }
 
-/** @returns {Place} */
+/** An operator's link to the physical view leads a tenant to the logical one. @returns {Place} */
 function where() {
   const here = place();
-  return { ...here, view: here.view === "physical" && session.operator ? "physical" : "logical" };
+  if (here.view === "physical" && !session.operator) return { ...here, view: "logical", scope: "" };
+  return { ...here, view: here.view === "physical" ? "physical" : "logical" };
 }
 
 /** @param {Place} here */
 function layoutAt({ view, scope, id }) {
   const { cloud } = live;
-  const marks = { chosen: cloud.items.get(id), route: tracer.trace && routeOf(cloud, tracer.trace, view) };
+  const [item, route] = [cloud.items.get(id), tracer.trace && routeOf(cloud, tracer.trace, view, tracer.condition)];
+  const marks = { chosen: item && view === "logical" ? standIn(item) : item, route };
   return { marks, layout: (view === "physical" ? physicalLayout : logicalLayout)(cloud, { scope, pages, ...marks }) };
 }
 
@@ -60,10 +70,10 @@ function drawGraph() {
   const here = where();
   const { layout, marks } = layoutAt(here);
   const all = here.view === "physical" ? "All nodes" : session.operator ? "All projects" : "Your networks";
-  const inside = !marks.route && (live.cloud.items.get(here.scope)?.label ?? here.scope);
+  const inside = !marks.route && (live.cloud.items.get(here.scope)?.label ?? projectName(here.scope));
   fill(
     byId("crumbs"),
-    inside ? h("button.plain", { "data-scope": "" }, all) : h("strong", {}, all),
+    inside ? h("button.plain", { "data-scope": "", "data-key": "all" }, all) : h("strong", {}, all),
     inside && h("strong.inside", {}, h("bdi", {}, inside)),
     h("span.hint", {}, layout.caption),
   );
@@ -76,11 +86,14 @@ function drawGraph() {
 
 /** @param {boolean} hasChanged */
 function drawPanel(hasChanged) {
-  const { panel, id, kind } = where();
-  for (const name of ["health", "details", "trace"]) {
+  const { id, kind, ...here } = where();
+  const panel = PANELS.includes(here.panel) ? here.panel : "health";
+  const hadFocus = byId("panel").contains(document.activeElement);
+  for (const name of PANELS) {
     byId(name).hidden = name !== panel;
     byId(`${name}-tab`).ariaPressed = String(name === panel);
   }
+  if (hadFocus && !byId(panel).contains(document.activeElement)) focusOn(byId(panel));
   // Drawing anew would take away text that is being selected.
   if (panel === "health" && hasChanged) drawHealth(live);
   if (panel === "details") drawDetails(live, id, kind, hasChanged);
@@ -108,8 +121,8 @@ function whereIs(item, wanted) {
  */
 function choose(id, kind) {
   const item = live.cloud.items.get(id);
-  const drawn = () => byId("layout").querySelector(`[data-id="${CSS.escape(id)}"]`);
-  go({ id, kind: item ? "" : kind, panel: "details", ...(item && !drawn() ? whereIs(item, where().view) : {}) });
+  const drawn = () => byId("layout").querySelector(`[data-id="${CSS.escape(id)}"]:not(.mention)`);
+  go({ id, kind: item ? "" : (live.find(id)?.kind ?? kind), panel: "details", ...(item && !drawn() ? whereIs(item, where().view) : {}) });
   drawn()?.scrollIntoView({ block: "nearest" });
 }
 
@@ -143,7 +156,7 @@ function back() {
 
 addEventListener("click", ({ target }) => {
   const { id, kind, scope, view, panel, end } = (target instanceof Element && target.closest("button")?.dataset) || {};
-  const chosen = live.cloud.items.get(where().id);
+  const chosen = live.find(where().id);
   if (id) choose(id, kind ?? "");
   else if (scope !== undefined) enter({ scope });
   else if (view) show(view);
@@ -153,17 +166,27 @@ addEventListener("click", ({ target }) => {
     openTrace();
   }
 });
-addEventListener("hashchange", draw);
-offer(
-  search,
-  () => live.cloud.items.values(),
-  (item) => {
+addEventListener("hashchange", () => {
+  tracer.follow();
+  draw();
+});
+const searchAgain = offer(search, {
+  candidates: () => [...live.cloud.items.values(), ...[...live.others.items.values()].filter(({ id }) => !live.cloud.items.has(id))],
+  gap: () => (live.others.isCurrent ? "" : live.others.error ? "The server does not answer, so some records may be missing." : "Searching…"),
+  choose: (item) => {
     search.value = "";
     choose(item.id, "");
-    focusBoard();
+    if (live.cloud.items.has(item.id)) focusBoard();
+    else focusOn(byId("details"));
   },
-  false,
-);
+});
+// Each new search reads the records afresh. Capturing lets this run before the offers are drawn.
+let lastSearch = { text: "", at: -Infinity };
+search.addEventListener("input", () => {
+  const goesOn = lastSearch.text !== "" && search.value.startsWith(lastSearch.text) && performance.now() - lastSearch.at < SEARCH_MS;
+  if (!goesOn) live.loadOthers().then(searchAgain);
+  lastSearch = { text: search.value, at: goesOn ? lastSearch.at : performance.now() };
+}, { capture: true });
 listen({
   "/": () => search.focus(),
   1: () => show("logical"),
@@ -175,6 +198,10 @@ listen({
   "?": showHelp,
   Escape: back,
 });
-setUpToolbar(session);
+setUpToolbar(session, () => {
+  const here = where();
+  const { layout, marks } = layoutAt(here);
+  return { view: here.view, graph: onScreen(live, layout, marks.route, tracer.notes) };
+});
 byId("app").hidden = false;
 live.start();

@@ -1,7 +1,7 @@
 // Small pieces that the board and the panels share.
 
 /** @import { Condition, Item } from "./types" */
-import { addressOf, isTroubled, tally } from "./cloud.js";
+import { addressesOf, isTroubled, tally } from "./cloud.js";
 import { figure, h, icon } from "./dom.js";
 
 const CONDITION_NAMES = { ok: "well", warn: "to check", bad: "failing", idle: "idle" };
@@ -26,8 +26,18 @@ export function flag(item) {
 
 /** What tells an item from its namesakes. @param {Item} item */
 export function hint(item) {
-  const text = item.kind === "port" ? addressOf(item) : item.kind === "bridge" ? item.node : item.summary;
+  const text = item.kind === "port" ? addressesOf(item).filter((it) => it !== item.label).join("  ") : item.kind === "bridge" ? item.node : item.summary;
   return text === item.label ? "" : (text ?? "");
+}
+
+/** @param {Item[]} ips */
+export function floating(ips) {
+  return ips.map((ip) => h("span.floating", { "data-shows": ip.id }, icon("floatingip"), ip.summary || ip.label));
+}
+
+/** Lines break between words, and not at an option's dashes. @param {string} text */
+export function command(text) {
+  return h("pre.command", {}, ...text.split(/( )/).map((word) => (word === " " ? word : h("span", {}, word))));
 }
 
 /** The share of each condition, as a bar. @param {Item[]} items */
@@ -49,6 +59,6 @@ export function meter(items) {
  * @param {string} [text]
  */
 export function row(item, text = hint(item)) {
-  const attributes = { "data-id": item.id, "data-key": item.id };
+  const attributes = { "data-id": item.id, "data-key": item.id, title: text || undefined };
   return h("button.row", attributes, badge(item), h("bdi.name", {}, item.label), h("bdi.hint", {}, text), flag(item));
 }

@@ -1,28 +1,36 @@
 // Turns a trace's steps into a way through one view of the graph.
 
-/** @import { Item, Mention, Route, Step, Trace } from "./types" */
+/** @import { Condition, Item, Mention, Route, Step, Trace } from "./types" */
 /** @import { Cloud } from "./cloud.js" */
-import { bridgesOf, sources, targets } from "./cloud.js";
+import { bridgesOf, sources, standIn, targets } from "./cloud.js";
+
+const REDIRECTORS = ["member", "port_forwarding"];
 
 /**
  * @param {Cloud} cloud
  * @param {Trace} trace
  * @param {string} view
+ * @param {Condition} condition
  * @returns {Route}
  */
-export function routeOf(cloud, trace, view) {
+export function routeOf(cloud, trace, view, condition) {
   const known = (/** @type {Mention[]} */ records) => records.flatMap((it) => cloud.items.get(it.id) ?? []);
-  const portOf = (/** @type {Mention[]} */ records) =>
-    known(records).flatMap((it) => [it, ...targets(it, "translates")]).find((it) => it.kind === "port");
-  const [from, to] = [portOf(trace.from.records), portOf(trace.to.records)];
+  const drawn = (/** @type {Item | undefined} */ item) => (item && view === "logical" ? standIn(item) : item);
+  const endOf = (/** @type {Item[]} */ items) =>
+    drawn(items.flatMap((it) => [it, ...targets(it, "translates")]).find((it) => ["port", "loadbalancer"].includes(it.kind)));
+  // A balancer or a forwarding gives the packet another goal than it set out for.
+  const redirections = trace.request.flatMap((step) => known(step.records)).filter((it) => REDIRECTORS.includes(it.kind));
+  const goal = endOf(redirections.flatMap((it) => targets(it, "forwards")).reverse()) ?? endOf(known(trace.to.records));
+  const [from, arrival] = [endOf(known(trace.from.records)), endOf(known(trace.reached))];
+  const to = trace.outcome === "unknown" ? arrival : (arrival ?? goal);
   // When the reply is lost, the way back is the one to see.
   const isReply = trace.drop?.is_reply ?? false;
   const [steps, first, last] = isReply ? [trace.reply, to, from] : [trace.request, from, to];
   const passed = steps.flatMap((step) => known(step.records).filter((it) => isPassed(step, it)));
   const between = view === "physical" ? across(cloud, steps, first) : passed;
-  const hasArrived = trace.delivered || (last !== first && steps.slice(1).some((it) => isAt(it, last)));
+  const hasArrived = trace.outcome !== "dropped" || (last !== first && steps.slice(1).some((it) => isAt(it, last)));
   const travelled = distinct([first, ...between, hasArrived ? last : undefined]);
-  return { stops: distinct([...travelled, last]), reached: travelled.length - 1, delivered: trace.delivered };
+  return { stops: distinct([...travelled, last]), reached: travelled.length - 1, condition };
 }
 
 /**
@@ -40,6 +48,8 @@ function isAt(step, port) {
  * @param {Item} item
  */
 function isPassed(step, { kind }) {
+  if (kind === "loadbalancer") return ["balance", "drop"].includes(step.kind);
+  if (kind === "port_forwarding") return step.kind === "nat";
   if (kind === "router") return ["resolve", "route"].includes(step.kind);
   return kind === "network" && ["send", "route", "deliver"].includes(step.kind);
 }

@@ -14,6 +14,7 @@ export interface Vertex {
 export interface Graph {
   vertices: Vertex[];
   edges: { from: string; to: string; kind: string; label?: string }[];
+  notes?: string[];
 }
 
 export interface Kind {
@@ -23,6 +24,8 @@ export interface Kind {
 
 export interface Session {
   project_id: string;
+  project_name: string;
+  user_name: string;
   operator: boolean;
 }
 
@@ -35,11 +38,6 @@ export interface Switch {
   refused: string[];
 }
 
-export interface Agent {
-  host: string;
-  alive: boolean;
-}
-
 export interface Finding {
   check: string;
   severity: "error" | "warning";
@@ -47,6 +45,7 @@ export interface Finding {
   record: string | null;
   problem: string;
   remedy: string;
+  commands?: string[];
 }
 
 export interface FlowLine {
@@ -80,7 +79,10 @@ export interface Trace {
   from: { text: string; records: Mention[] };
   to: { text: string; records: Mention[] };
   traffic: string;
-  delivered: boolean;
+  outcome: "delivered" | "dropped" | "unknown";
+  summary: string;
+  /** Where the request really ends. */
+  reached: Mention[];
   request: Step[];
   reply: Step[];
   caveats: string[];
@@ -117,8 +119,18 @@ export interface Change {
   condition: Condition;
 }
 
+/** What a trace asks. */
+export interface Question {
+  from: string;
+  /** The one of its addresses that a port sends from. */
+  source: string;
+  to: string;
+  protocol: string;
+  port: string;
+}
+
 /** What the address bar holds, so that any sight can be linked to. */
-export interface Place {
+export interface Place extends Question {
   view: string;
   /** A project's id, or in the physical view a node's. */
   scope: string;
@@ -133,7 +145,13 @@ export interface Route {
   stops: Item[];
   /** The index of the last stop that the packet reached. */
   reached: number;
-  delivered: boolean;
+  /** Delivered, dropped, not known to go further, or out of date. */
+  condition: Condition;
+}
+
+export interface Marks {
+  chosen: Item | undefined;
+  route: Route | undefined;
 }
 
 /** From left to right: backbones, then either tiles, or bands of hubs and cards. */
@@ -149,7 +167,15 @@ export interface Layout {
 export interface Band {
   title?: Item;
   hubs: Item[];
-  cards: { item: Item; ports: Item[] }[];
+  /** Those of a router. */
+  services: Item[];
+  cards: Card[];
+}
+
+export interface Card {
+  item: Item;
+  ports: Item[];
+  services: Item[];
 }
 
 export interface Tile {

@@ -198,15 +198,14 @@ impl Server {
         }
     }
 
-    /// The kind, the path and the singular name of each top-level collection, such as `v2.0/ports` and `port`.
+    /// The kind, the path and the singular name of each collection, such as `v2.0/ports` and `port`.
     pub fn api_paths(&self) -> Vec<(Kind, String, &'static str)> {
         let registry = &self.cloud.registry;
         let names = registry
             .kinds()
             .into_iter()
             .filter_map(|kind| Some((kind, registry.collection_of(kind)?.names())));
-        let top_level = names.filter(|(_, names)| !names.path.contains('*'));
-        top_level.map(|(kind, names)| (kind, format!("v2.0/{}", names.path), names.singular)).collect()
+        names.map(|(kind, names)| (kind, format!("v2.0/{}", names.path), names.singular)).collect()
     }
 
     /// Includes `component` in the health routes and in `/metrics`.

@@ -111,7 +111,7 @@ fn views_and_filters_pick_their_part_of_the_cloud() {
         json!({"from": web.id(), "to": front.id(), "kind": "on"}),
         json!({"from": front.id(), "to": site.router.id(), "kind": "interface", "label": "10.1.0.1"}),
         json!({"from": site.router.id(), "to": site.external.id(), "kind": "gateway", "label": "SNAT"}),
-        json!({"from": floating.id(), "to": web.id(), "kind": "translates"}),
+        json!({"from": floating.id(), "to": web.id(), "kind": "translates", "label": web["fixed_ips"][0]["ip_address"]}),
     ] {
         assert!(edges.as_array().unwrap().contains(&edge), "{edge} is not in {edges}");
     }

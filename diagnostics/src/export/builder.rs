@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use deuteron_topology::{AnyRecord, KINDS, Model, Record, RecordRef};
+use deuteron_topology::{AnyRecord, KINDS, Model, Port, Record, RecordRef};
 use uuid::Uuid;
 
 use super::{Edge, Graph, Relation, Status, Vertex, Visibility};
@@ -11,13 +11,21 @@ pub struct GraphBuilder<'a> {
     pub model: &'a Model,
     /// Most of the work is in guests' ports, and it is skipped if they would only be thrown away.
     pub needs_ports: bool,
+    /// Whether records that a drawing has no use for are wanted too.
+    pub needs_all: bool,
+    /// In the order of their ids.
+    ports: Vec<&'a Port>,
     visibility: &'a dyn Visibility,
     graph: Graph,
 }
 
 impl<'a> GraphBuilder<'a> {
-    pub fn new(model: &'a Model, visibility: &'a dyn Visibility, needs_ports: bool) -> Self {
-        Self { model, needs_ports, visibility, graph: Graph::default() }
+    pub fn new(model: &'a Model, visibility: &'a dyn Visibility, needs_ports: bool, needs_all: bool) -> Self {
+        let mut builder =
+            Self { model, needs_ports, needs_all, ports: Vec::new(), visibility, graph: Graph::default() };
+        builder.ports = builder.records();
+        builder.ports.sort_by_key(|port| port.id);
+        builder
     }
 
     pub fn records<R: Record>(&self) -> Vec<&'a R> {
@@ -56,19 +64,33 @@ impl<'a> GraphBuilder<'a> {
         self.graph.vertices.push(vertex);
     }
 
-    /// Adds every visible record of one kind with its status. `health` gives the API attribute that says
-    /// whether the record works, and its value.
-    pub fn add_with_status<R: Record>(
+    /// Adds a record. Its summary is left out unless the viewer may read the `attributes` that it is made of.
+    pub fn draw(
         &mut self,
-        is_up: fn(&R) -> bool,
-        health: fn(&R) -> Option<(&str, bool)>,
+        record: &dyn AnyRecord,
+        status: Option<Status>,
+        attributes: &[&str],
+        summary: String,
     ) {
-        for record in self.records::<R>() {
-            let health = health(record).filter(|(attribute, _)| self.shows(record, attribute));
-            let health = health.map(|(_, works)| if works { Status::Active } else { Status::Down });
-            let status = self.disabled(record, is_up(record)).or(health);
-            self.add(Vertex { status, ..self.summarised(record) });
+        let summary =
+            if attributes.iter().all(|it| self.shows(record, it)) { summary } else { String::new() };
+        self.add(Vertex { status, summary, ..self.outline(record) });
+    }
+
+    /// Joins a record to what its `attribute` names, if the viewer may read that.
+    pub fn link(&mut self, record: &dyn AnyRecord, attribute: &str, kind: Relation, to: Uuid, label: &str) {
+        if self.shows(record, attribute) {
+            self.join(record.reference().uuid, kind, to, label.into());
         }
+    }
+
+    /// Whether the viewer's list of ports has this one, which need not be drawn.
+    pub fn is_listed(&self, port: &Port) -> bool {
+        self.ports.binary_search_by_key(&port.id, |it| it.id).is_ok()
+    }
+
+    pub(super) fn ports(&self) -> Vec<&'a Port> {
+        self.ports.clone()
     }
 
     pub fn disabled(&self, record: &impl Record, is_up: bool) -> Option<Status> {
@@ -102,8 +124,7 @@ impl<'a> GraphBuilder<'a> {
         }
     }
 
-    pub fn finish(mut self) -> Graph {
-        self.graph.retain(|_| true);
-        self.graph
+    pub fn finish(self) -> Graph {
+        self.graph.without_loose_edges()
     }
 }

@@ -1,7 +1,7 @@
 //! Graphviz's language.
 
-use super::Graph;
-use super::text::plain;
+use super::text::{TRACE_COLOUR, plain};
+use super::{Graph, Relation};
 
 const HEAD: &str = r##"digraph deuteron {
   rankdir=RL
@@ -16,7 +16,15 @@ pub(super) fn render(graph: &Graph) -> String {
         lines.push(format!(r#"  "{id}" [id="{id}" label="{label}" fillcolor="{fill}" color="{border}"]"#));
     }
     for edge in &graph.edges {
-        lines.push(format!(r#"  "{}" -> "{}" [label="{}"]"#, edge.from, edge.to, escape(&edge.label)));
+        let style = match edge.kind {
+            Relation::Trace => format!(r#" dir=forward constraint=false penwidth=3 color="{TRACE_COLOUR}""#),
+            _ => String::new(),
+        };
+        lines.push(format!(r#"  "{}" -> "{}" [label="{}"{style}]"#, edge.from, edge.to, escape(&edge.label)));
+    }
+    if !graph.notes.is_empty() {
+        let notes = Vec::from_iter(graph.notes.iter().map(|note| format!(r#""{}\l""#, escape(note))));
+        lines.push(format!("  graph [fontname=Helvetica labeljust=l label={}]", notes.join(" + ")));
     }
     lines.join("\n") + "\n}"
 }

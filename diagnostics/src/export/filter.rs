@@ -81,7 +81,10 @@ fn with_attachments(graph: &Graph, mut open: Vec<Uuid>, barred: &HashSet<Uuid>) 
         if edge.kind != Relation::Uplink {
             brings.entry(edge.from).or_default().push(edge.to);
         }
-        if matches!(edge.kind, Relation::Part | Relation::Patch | Relation::Uplink | Relation::Translates) {
+        if matches!(
+            edge.kind,
+            Relation::Part | Relation::Patch | Relation::Uplink | Relation::Translates | Relation::Through
+        ) {
             brings.entry(edge.to).or_default().push(edge.from);
         }
     }

@@ -14,7 +14,11 @@ pub(super) fn render(graph: &Graph) -> String {
     let key = |of, name| format!(r#"  <key id="{name}" for="{of}" attr.name="{name}" attr.type="string"/>"#);
     lines.extend(VERTEX_KEYS.map(|name| key("node", name)));
     lines.extend(EDGE_KEYS.map(|name| key("edge", name)));
+    let notes = Vec::from_iter(graph.notes.iter().map(|note| xml(note)));
+    lines.extend((!notes.is_empty()).then(|| key("graph", "notes")));
     lines.push(r#"  <graph id="deuteron" edgedefault="directed">"#.into());
+    lines
+        .extend((!notes.is_empty()).then(|| format!(r#"    <data key="notes">{}</data>"#, notes.join("\n"))));
     for vertex in &graph.vertices {
         let status = vertex.status.map(|it| it.to_string()).unwrap_or_default();
         let (node, external) =

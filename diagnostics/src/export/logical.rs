@@ -17,9 +17,9 @@ pub(super) fn draw(builder: &mut GraphBuilder) {
     builder.records().into_iter().for_each(|record| subnet(builder, record));
     builder.records().into_iter().for_each(|record| router(builder, record));
     let mut interfaces = BTreeMap::<(Uuid, Uuid), Vec<IpAddr>>::new();
-    for port in builder.records::<Port>() {
+    for port in builder.ports() {
         if builder.needs_ports && matches!(port.role(), PortRole::Guest | PortRole::OtherService) {
-            guest(builder, port);
+            self::port(builder, port);
         } else if let Some(router) = port.interface_of()
             && ["network_id", "device_id"].iter().all(|name| builder.shows(port, name))
         {
@@ -65,7 +65,7 @@ fn router(builder: &mut GraphBuilder, router: &Router) {
     }
 }
 
-fn guest(builder: &mut GraphBuilder, port: &Port) {
+pub(super) fn port(builder: &mut GraphBuilder, port: &Port) {
     let shows = |name| builder.shows(port, name);
     let addresses = port.addresses().filter(|_| shows("fixed_ips")).map(|address| address.to_string());
     let status = shows("status").then_some(match port.status {
@@ -90,13 +90,16 @@ fn floating_ip(builder: &mut GraphBuilder, ip: &FloatingIp) {
     let summary = words(builder.shows(ip, "floating_ip_address").then_some(ip.address));
     builder.add(Vertex { summary, ..builder.outline(ip) });
     if let Some(target) = ip.target.filter(|_| builder.shows(ip, "port_id")) {
-        builder.join(ip.id.uuid(), Relation::Translates, target.port.uuid(), String::new());
+        let address = words(builder.shows(ip, "fixed_ip_address").then_some(target.address));
+        builder.join(ip.id.uuid(), Relation::Translates, target.port.uuid(), address);
+    } else if let Some(router) = ip.router() {
+        builder.link(ip, "router_id", Relation::Through, router.uuid(), "");
     }
     if builder.shows(ip, "floating_network_id") {
         builder.join(ip.id.uuid(), Relation::On, ip.network.uuid(), String::new());
     }
 }
 
-fn words(items: impl IntoIterator<Item = impl ToString>) -> String {
+pub(super) fn words(items: impl IntoIterator<Item = impl ToString>) -> String {
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(" ")
 }

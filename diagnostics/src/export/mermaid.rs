@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use super::Graph;
 use super::text::plain;
+use super::{Graph, Relation};
 
 pub(super) fn render(graph: &Graph) -> String {
     let (mut lines, mut classes) = (vec!["flowchart RL".to_owned()], BTreeSet::new());
@@ -17,7 +17,12 @@ pub(super) fn render(graph: &Graph) -> String {
     for edge in &graph.edges {
         let label =
             if edge.label.is_empty() { String::new() } else { format!(r#"|"{}"|"#, escape(&edge.label)) };
-        lines.push(format!("  v{} ---{label} v{}", edge.from.simple(), edge.to.simple()));
+        let line = if edge.kind == Relation::Trace { "==>" } else { "---" };
+        lines.push(format!("  v{} {line}{label} v{}", edge.from.simple(), edge.to.simple()));
+    }
+    if !graph.notes.is_empty() {
+        let notes = Vec::from_iter(graph.notes.iter().map(|note| escape(note)));
+        lines.push(format!(r#"  notes["{}"]"#, notes.join("<br/>")));
     }
     lines.extend(classes);
     lines.join("\n")

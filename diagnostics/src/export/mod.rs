@@ -6,6 +6,7 @@ mod filter;
 mod graphml;
 mod logical;
 mod mermaid;
+mod others;
 mod physical;
 mod svg;
 mod text;
@@ -27,6 +28,9 @@ pub struct Graph {
     pub vertices: Vec<Vertex>,
     /// A vertex's first edge leads to what it is part of, or most depends on.
     pub edges: Vec<Edge>,
+    /// Lines of text that go with the drawing, such as the steps of a trace.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub notes: Vec<String>,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -58,6 +62,12 @@ pub enum Status {
     Disabled,
 }
 
+impl Status {
+    pub fn of(works: bool) -> Self {
+        if works { Self::Active } else { Self::Down }
+    }
+}
+
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Edge {
     pub from: Uuid,
@@ -71,9 +81,9 @@ pub struct Edge {
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum Relation {
-    /// From a subnet to its network, or an integration bridge to its node.
+    /// From a record to the one that it belongs to, such as a subnet to its network or a bridge to its node.
     Part,
-    /// From a port or a floating IP to its network.
+    /// From whatever has an address to its network.
     On,
     /// From a network to a router.
     Interface,
@@ -89,6 +99,16 @@ pub enum Relation {
     Patch,
     /// From tunnels or a physical network to a bridge.
     Uplink,
+    /// From a floating IP that has no one port to its router.
+    Through,
+    /// From a record to the one that it passes connections to.
+    Forwards,
+    /// From a port that has no guest to the record that it works for.
+    Serves,
+    /// From a port or a router to what filters its traffic.
+    Filtered,
+    /// From one stop of a traced packet to the next. Only the web page draws these.
+    Trace,
     /// Any other way in which a record names another.
     Refers,
 }
@@ -97,7 +117,7 @@ pub enum Relation {
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum View {
-    /// Networks, subnets, routers, guests' ports and floating IPs.
+    /// Networks, subnets, routers, guests' ports, floating IPs, and what features draw.
     Logical,
     /// Nodes, bridges, tunnels and physical networks, with the ports and routers that are placed on them.
     Physical,
@@ -127,19 +147,29 @@ impl Graph {
         view: View,
         filter: &Filter,
     ) -> Result<Self, FilterError> {
-        let mut builder = GraphBuilder::new(model, visibility, !filter.without_ports || filter.selects());
+        let needs_ports = !filter.without_ports || filter.selects();
+        let mut builder = GraphBuilder::new(model, visibility, needs_ports, view == View::All);
         logical::draw(&mut builder);
         if visibility.is_operator() {
             physical::draw(&mut builder, reports);
         }
-        if view == View::All {
+        if view != View::Physical {
             features.iter().for_each(|feature| feature.export(&mut builder));
+        }
+        if view == View::All {
+            others::draw(&mut builder);
             builder.add_other_records();
         }
         let mut graph = builder.finish();
         filter.apply(&mut graph, model)?;
         graph.keep(view);
         Ok(graph)
+    }
+
+    /// For a graph that a client has drawn.
+    pub fn without_loose_edges(mut self) -> Self {
+        self.retain(|_| true);
+        self
     }
 
     pub fn render(&self, format: Format) -> String {

@@ -1,7 +1,7 @@
 //! A drawing that needs no other program: a forest from left to right, with the other edges dashed.
 
-use super::Graph;
-use super::text::xml;
+use super::text::{TRACE_COLOUR, xml};
+use super::{Graph, Relation};
 
 const WIDTH: usize = 250;
 const HEIGHT: usize = 40;
@@ -10,6 +10,9 @@ const ROW: usize = HEIGHT + 10;
 const MARGIN: usize = 20;
 /// How many letters fit in a box. The rest shows when the pointer rests on it.
 const LETTERS: usize = 35;
+const NOTE_LETTERS: usize = 200;
+const NOTE_ROW: usize = 18;
+const LETTER_WIDTH: usize = 7;
 
 /// The top left corner of a box.
 #[derive(Clone, Copy)]
@@ -22,12 +25,15 @@ pub(super) fn render(graph: &Graph) -> String {
     let places = graph.places();
     let ends = |edge: &super::Edge| Some((*places.get(&edge.from)?, *places.get(&edge.to)?));
     let mut parents = vec![None; graph.vertices.len()];
-    for (from, to) in graph.edges.iter().filter_map(ends) {
+    for (from, to) in graph.edges.iter().filter(|edge| edge.kind != Relation::Trace).filter_map(ends) {
         parents[from].get_or_insert(to);
     }
     let spots = lay_out(graph, &parents);
-    let width = spots.iter().map(|spot| spot.x).max().unwrap_or(0) + COLUMN;
-    let height = spots.iter().map(|spot| spot.y).max().unwrap_or(0) + HEIGHT + MARGIN;
+    let note_widths =
+        graph.notes.iter().map(|it| it.chars().count().min(NOTE_LETTERS) * LETTER_WIDTH + MARGIN);
+    let width = spots.iter().map(|spot| spot.x + COLUMN).chain(note_widths).max().unwrap_or(COLUMN);
+    let bottom = spots.iter().map(|spot| spot.y).max().unwrap_or(0) + HEIGHT + MARGIN;
+    let height = bottom + graph.notes.len() * NOTE_ROW + if graph.notes.is_empty() { 0 } else { MARGIN };
     let mut lines = vec![
         format!(
             r#"<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" viewBox="0 0 {width} {height}" font-family="Helvetica, Arial, sans-serif">"#
@@ -35,12 +41,14 @@ pub(super) fn render(graph: &Graph) -> String {
         r##"<rect width="100%" height="100%" fill="#fff"/>"##.into(),
     ];
     for (edge, (from, to)) in graph.edges.iter().filter_map(|edge| Some((edge, ends(edge)?))) {
-        let is_branch = parents[from] == Some(to);
-        let dashes = if is_branch { "" } else { r#" stroke-dasharray="4 4""# };
+        let is_branch = parents[from] == Some(to) && edge.kind != Relation::Trace;
+        let style = match edge.kind {
+            Relation::Trace => format!(r#"stroke="{TRACE_COLOUR}" stroke-width="4""#),
+            _ if is_branch => r##"stroke="#8a93a3""##.into(),
+            _ => r##"stroke="#8a93a3" stroke-dasharray="4 4""##.into(),
+        };
         let (path, title) = (curve(spots[from], spots[to]), xml(&edge.label));
-        lines.push(format!(
-            r##"<path d="{path}" fill="none" stroke="#8a93a3"{dashes}><title>{title}</title></path>"##
-        ));
+        lines.push(format!(r#"<path d="{path}" fill="none" {style}><title>{title}</title></path>"#));
         if is_branch && !edge.label.is_empty() {
             let (x, y, label) = (spots[from].x - 4, spots[from].y + HEIGHT / 2 - 4, fit(&edge.label, 16));
             lines.push(format!(
@@ -62,6 +70,12 @@ pub(super) fn render(graph: &Graph) -> String {
             format!(r##"  <text x="10" y="32" font-size="10" fill="#566074">{}</text>"##, fit(&subtitle, 42)),
             "</g>".into(),
         ]);
+    }
+    for (row, note) in (1..).zip(&graph.notes) {
+        let (y, whole, note) = (bottom + row * NOTE_ROW, xml(note), fit(note, NOTE_LETTERS));
+        lines.push(format!(
+            r##"<text x="{MARGIN}" y="{y}" font-size="12" fill="#1b2230"><title>{whole}</title>{note}</text>"##
+        ));
     }
     lines.join("\n") + "\n</svg>"
 }

@@ -4,6 +4,8 @@ use super::{Status, Vertex};
 
 pub(super) use deuteron_topology::plain;
 
+pub(super) const TRACE_COLOUR: &str = "#2a5fd6";
+
 /// For XML's text, and its attributes in double quotes.
 pub(super) fn xml(text: &str) -> String {
     plain(text).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;")

@@ -3,6 +3,7 @@
 mod doctor;
 mod error;
 mod fan_out;
+mod health;
 mod ofctl;
 mod page;
 mod topology;
@@ -25,9 +26,10 @@ struct Backend {
 pub fn all(operator: Operator, features: Features, server: &Server) -> GuardedRoutes {
     let doctor = Doctor::new(server, operator.clone(), features);
     let (backend, leases) = (Backend { operator, features }, server.feed().duties);
-    let for_operators = ofctl::routes(&leases).merge(doctor::routes(doctor, &leases));
+    let for_operators = ofctl::routes(&leases).merge(doctor::routes(doctor.clone(), &leases));
     GuardedRoutes::from(for_operators.with_state(backend.clone()))
         .with(topology::RULE, topology::routes(features, server.feed()))
+        .with(topology::RULE, health::routes(backend.clone(), doctor, server.feed()))
         .with(trace::RULE, trace::routes(backend, server))
         .with_public(page::routes(server))
 }

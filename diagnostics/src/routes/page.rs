@@ -28,16 +28,16 @@ macro_rules! files {
 
 const FILES: &[(&str, &str)] = &files! {
     "index.html" "icon.svg" "base.css" "board.css" "frame.css" "panel.css"
-    "api.js" "board.js" "changes.js" "cloud.js" "details.js" "dom.js" "edges.js" "flows.js" "health.js"
-    "keys.js" "kinds.js" "layout.js" "live.js" "main.js" "parts.js" "place.js" "route.js" "search.js"
-    "signin.js" "toolbar.js" "trace.js"
+    "api.js" "board.js" "changes.js" "cloud.js" "details.js" "dom.js" "edges.js" "feed.js" "flows.js"
+    "health.js" "keys.js" "kinds.js" "layout.js" "live.js" "main.js" "parts.js" "place.js" "projects.js"
+    "route.js" "screen.js" "search.js" "services.js" "signin.js" "spelling.js" "toolbar.js" "trace.js"
 };
 
 /// What the page needs to show a record of one kind.
 #[derive(Clone, Serialize)]
 struct KindEntry {
     display_name: String,
-    /// Where the API serves it, if it has a top-level collection.
+    /// Where the API serves it, if it does. A `*` stands for its parent's id.
     api: Option<ApiPath>,
 }
 

@@ -1,22 +1,24 @@
 //! The routes under `/deuteron/v1` that exports and the web page read. Tenants may call them.
 
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash, Hasher};
 
+use axum::body::Bytes;
 use axum::extract::rejection::QueryRejection;
 use axum::extract::{Query, State};
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use axum::routing::get;
+use axum::routing::{get, post};
 use axum::{Extension, Json, Router};
 use deuteron_protocol::Feed;
 use deuteron_server::{ApiError, Viewer};
-use deuteron_topology::LookupError;
+use deuteron_topology::{KINDS, LookupError, Visibility};
 use serde::{Deserialize, Serialize};
 
 use crate::Features;
 use crate::export::{Filter, FilterError, Format, Graph, View};
 
 pub const RULE: &str = "get_topology";
+const MAX_NOTES: usize = 1000;
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -32,18 +34,79 @@ struct ExportQuery {
 #[derive(Serialize)]
 struct Session {
     project_id: String,
+    project_name: String,
+    user_name: String,
     operator: bool,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct RenderQuery {
+    format: Format,
+}
+
+#[derive(Serialize)]
+struct Revision {
+    revision: String,
 }
 
 pub fn routes(features: Features, feed: Feed) -> Router {
     Router::new()
         .route("/topology", get(topology))
+        .route("/topology/render", post(render))
+        .route("/revision", get(revision))
         .route("/session", get(session))
         .with_state((features, feed))
 }
 
 async fn session(Extension(viewer): Extension<Viewer>) -> Json<Session> {
-    Json(Session { project_id: viewer.caller.project_id().into(), operator: viewer.is_operator() })
+    Json(Session {
+        project_id: viewer.caller.project_id().into(),
+        project_name: viewer.project_name().into(),
+        user_name: viewer.user_name().into(),
+        operator: viewer.is_operator(),
+    })
+}
+
+/// A tenant's follows from the records that it may read, so it tells nothing of other projects' changes.
+async fn revision(
+    State((_, feed)): State<(Features, Feed)>,
+    Extension(viewer): Extension<Viewer>,
+) -> Result<Json<Revision>, ApiError> {
+    let model = feed.model.borrow().clone();
+    let digest = move |viewer: &Viewer| {
+        let mut hasher = DefaultHasher::new();
+        if viewer.is_operator() {
+            model.revision().hash(&mut hasher);
+        } else {
+            for record in KINDS.iter().flat_map(|kind| viewer.records(&model, kind)) {
+                let meta = model.stored(record).and_then(|stored| stored.any_meta());
+                (record.uuid, meta.map(|meta| meta.revision_number)).hash(&mut hasher);
+            }
+        }
+        Ok(Json(Revision { revision: format!("{:016x}", hasher.finish()) }))
+    };
+    viewer.compute(digest).await
+}
+
+/// Writes the caller's own graph in a format, so that the web page can save just what it shows.
+async fn render(
+    Extension(viewer): Extension<Viewer>,
+    query: Result<Query<RenderQuery>, QueryRejection>,
+    body: Bytes,
+) -> Result<Response, ApiError> {
+    let format = query.map_err(|error| ApiError::malformed(error.body_text()))?.format;
+    let write = move |viewer: &Viewer| {
+        let graph: Graph = serde_json::from_slice(&body)
+            .map_err(|error| ApiError::malformed(format_args!("cannot read the graph: {error}")))?;
+        if graph.notes.len() > MAX_NOTES {
+            return Err(ApiError::invalid(format_args!("a graph may have {MAX_NOTES} notes")));
+        }
+        let text = graph.without_loose_edges().render(format);
+        viewer.hold(text.len())?;
+        Ok(answer(text, format, &HeaderMap::new()))
+    };
+    viewer.compute(write).await
 }
 
 async fn topology(

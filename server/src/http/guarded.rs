@@ -82,6 +82,16 @@ impl Viewer {
         self.caller.enforce(OPERATOR_RULE, &OwnedBy("")).is_ok()
     }
 
+    /// Empty without Keystone.
+    pub fn user_name(&self) -> &str {
+        &self.caller.credentials().user_name
+    }
+
+    /// Empty without Keystone.
+    pub fn project_name(&self) -> &str {
+        &self.caller.credentials().project_name
+    }
+
     /// Whether a `GET` of the record would succeed.
     pub fn can_read(&self, model: &Model, record: RecordRef) -> bool {
         self.registry.can_read(model, &self.caller, record)

@@ -18,6 +18,7 @@ mod middleware;
 mod paths;
 mod route_labels;
 mod routing;
+mod sessions;
 mod streaming;
 mod timeouts;
 pub(crate) mod traces;
@@ -87,12 +88,14 @@ pub(crate) fn routes(
         .route("/v2.0", get(discovery::collections))
         .route("/v2.0/", get(discovery::collections))
         .route(paths::RESOURCE_PATHS, any(dispatch))
+        .merge(sessions::for_callers())
         .with_state(api.clone())
         .nest("/deuteron/v1", guarded.into_router(&api))
         .route_layer(from_fn_with_state(http_state.clone(), middleware::identify))
         .route_layer(from_fn_with_state(config.clone(), csrf::refuse_cross_site_requests))
         .nest("/deuteron/v1", for_agents.merge(for_enrolment))
         .merge(public)
+        .merge(sessions::for_strangers().with_state(api.clone()))
         .route("/v2.0/openapi.json", get(discovery::openapi).with_state(api.clone()))
         .route("/healthcheck", get(discovery::health).with_state(api.clone()))
         .merge(version_documents.route("/", get(versions::of_root)).with_state(api))

@@ -44,6 +44,10 @@ impl<T: Clone + Send + Sync + 'static> TokenCache<T> {
         self.entries.get(hash).await.map(|entry| entry.value)
     }
 
+    pub async fn remove(&self, hash: &TokenHash) {
+        self.entries.invalidate(hash).await;
+    }
+
     pub async fn insert(&self, hash: TokenHash, project: &str, value: T) {
         let _inserting = self.inserting.lock().await;
         self.entries.insert(hash, Entry { project: project.into(), inserted: Instant::now(), value }).await;

@@ -16,6 +16,7 @@ use tracing::Instrument;
 use super::access_rules::{AccessRule, Call};
 use super::cache::{TokenCache, TokenHash};
 use super::limiter::{CallLimiter, CallPermit, Client};
+use super::sessions::{SessionError, Sessions};
 use super::{AuthError, KeystoneConfig, Login};
 use crate::access::Credentials;
 use crate::error::causes;
@@ -24,6 +25,9 @@ use crate::telemetry;
 use crate::tls::TlsError;
 use crate::weak_map::WeakMap;
 
+const MAX_CALLS: usize = 64;
+const MAX_CALLS_PER_CLIENT: usize = 16;
+const MAX_WAITING_PER_CLIENT: usize = 2_000;
 const MAX_CACHED_TOKENS: u64 = 10_000;
 /// It is short, since a Keystone that lacks the newest key refuses a token that it will soon know.
 const REFUSAL_CACHE_TIME: Duration = Duration::from_secs(10);
@@ -88,12 +92,14 @@ pub(crate) struct Keystone {
     /// The validations in progress. Concurrent requests with one token share a call, even one that fails.
     pending: WeakMap<ValidationKey, OnceCell<Validation>>,
     limiter: CallLimiter,
+    pub sessions: Arc<Sessions>,
 }
 
 impl Keystone {
     pub(super) fn new(config: KeystoneConfig) -> Result<Self, TlsError> {
         let http = config.tls.for_url(config.login.url.as_str()).http()?.build()?;
         Ok(Self {
+            sessions: Sessions::new(&config, http.clone()).into(),
             http,
             own_token: Default::default(),
             valid: TokenCache::new(config.token_cache_time, MAX_CACHED_TOKENS),
@@ -103,13 +109,21 @@ impl Keystone {
                 .eviction_policy(EvictionPolicy::lru())
                 .build(),
             pending: WeakMap::default(),
-            limiter: CallLimiter::new(),
+            limiter: CallLimiter::new(MAX_CALLS, MAX_CALLS_PER_CLIENT, MAX_WAITING_PER_CLIENT),
             config,
         })
     }
 
     pub(super) async fn acquire_permit(&self, client: Client) -> Option<CallPermit> {
         timeout(self.config.timeout, self.limiter.acquire(client)).await.ok()?
+    }
+
+    /// Other servers go on taking the token for as long as they have cached it.
+    pub async fn revoke(&self, client: Client, token: HeaderValue) -> Result<(), SessionError> {
+        let hash = Sha256::digest(token.as_bytes()).into();
+        self.sessions.revoke(client, token).await?;
+        self.valid.remove(&hash).await;
+        Ok(())
     }
 
     /// Only the two tokens count: no other header says anything about the caller.

@@ -8,10 +8,6 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::weak_map::WeakMap;
 
-const MAX_CALLS: usize = 64;
-const MAX_CALLS_PER_CLIENT: usize = 16;
-const MAX_WAITING_PER_CLIENT: usize = 2_000;
-
 /// Until its token is known, only its address tells one client from another.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct Client(IpAddr);
@@ -29,19 +25,26 @@ impl From<IpAddr> for Client {
 pub(super) struct CallLimiter {
     all: Arc<Semaphore>,
     clients: WeakMap<Client, Semaphore>,
+    calls_per_client: usize,
+    waiting_per_client: usize,
 }
 
 pub(crate) type CallPermit = [OwnedSemaphorePermit; 2];
 
 impl CallLimiter {
-    pub fn new() -> Self {
-        Self { all: Semaphore::new(MAX_CALLS).into(), clients: WeakMap::default() }
+    pub fn new(calls: usize, calls_per_client: usize, waiting_per_client: usize) -> Self {
+        Self {
+            all: Semaphore::new(calls).into(),
+            clients: WeakMap::default(),
+            calls_per_client,
+            waiting_per_client,
+        }
     }
 
     /// Returns `None` if the client has too many calls waiting.
     pub async fn acquire(&self, client: Client) -> Option<CallPermit> {
-        let own = self.clients.get_or(client, || Semaphore::new(MAX_CALLS_PER_CLIENT));
-        if Arc::strong_count(&own) > MAX_WAITING_PER_CLIENT {
+        let own = self.clients.get_or(client, || Semaphore::new(self.calls_per_client));
+        if Arc::strong_count(&own) > self.waiting_per_client {
             return None;
         }
         Some([own.acquire_owned().await.ok()?, self.all.clone().acquire_owned().await.ok()?])

@@ -7,6 +7,7 @@ mod endpoint;
 mod keystone;
 mod limiter;
 mod login;
+mod sessions;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -26,6 +27,7 @@ pub use endpoint::ServiceEndpoint;
 use keystone::Keystone;
 pub(crate) use limiter::Client;
 pub use login::Login;
+pub(crate) use sessions::{Project, SessionError};
 
 /// Each role includes those after it, as in a new Keystone.
 const IMPLIED_ROLES: [&str; 4] = ["admin", "manager", "member", "reader"];

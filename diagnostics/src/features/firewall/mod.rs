@@ -1,6 +1,7 @@
 //! Firewalls: the rule that lets a packet pass, or the reason why none does.
 
 mod drops;
+mod export;
 
 use deuteron_ofcontroller::features::firewall::layout::{CANDIDATES, FirewallDrop, FirewallTable};
 use deuteron_ofcontroller::pipeline::register::{ADDRESS6, ALLOWED, INBOUND, RULE, SLOT, SUBJECT};
@@ -8,8 +9,10 @@ use deuteron_topology::Record;
 use deuteron_topology::features::firewall::{FirewallGroup, FirewallRule};
 
 use crate::Feature;
+use crate::doctor::Finding;
 use crate::explain::RegisterValue;
 use crate::export::GraphBuilder;
+use crate::health::Estate;
 use crate::trace::{Context, DropReport, Dropped, Event, Recorder, StepKind};
 
 const STEP: StepKind = StepKind::feature("firewall");
@@ -33,8 +36,12 @@ impl Feature for Firewalls {
         (dropped.reason == FirewallDrop::Firewall as u8).then(|| drops::diagnose(context, dropped))?
     }
 
+    fn affected(&self, estate: &Estate) -> Vec<Finding> {
+        estate.records().into_iter().filter_map(|it: &FirewallGroup| estate.uninstalled(it)).collect()
+    }
+
     fn export(&self, builder: &mut GraphBuilder) {
-        builder.add_with_status(|it: &FirewallGroup| it.admin_state_up, |_| None);
+        export::draw(builder);
     }
 }
 

@@ -2,6 +2,9 @@
 
 mod checks;
 mod drops;
+mod export;
+mod health;
+mod members;
 mod steps;
 
 use std::net::IpAddr;
@@ -17,6 +20,7 @@ use crate::counters::CountingFlows;
 use crate::doctor::{CloudState, Finding};
 use crate::explain::RegisterValue;
 use crate::export::GraphBuilder;
+use crate::health::Estate;
 use crate::trace::{Context, DropReport, Dropped, Event, Headers, Recorder, Translation};
 
 pub struct LoadBalancers;
@@ -80,14 +84,12 @@ impl Feature for LoadBalancers {
         cloud.model.all().filter_map(|pool| checks::unhealthy(cloud, pool)).collect()
     }
 
+    fn affected(&self, estate: &Estate) -> Vec<Finding> {
+        health::affected(estate)
+    }
+
     fn export(&self, builder: &mut GraphBuilder) {
-        builder.add_with_status(|it: &LoadBalancer| it.admin_state_up, |_| None);
-        builder.add_with_status(|it: &Listener| it.admin_state_up, |_| None);
-        builder.add_with_status(|it: &Pool| it.admin_state_up, |_| None);
-        builder.add_with_status(
-            |it: &Member| it.admin_state_up,
-            |it| Some(("operating_status", it.is_healthy?)),
-        );
+        export::draw(builder);
     }
 }
 

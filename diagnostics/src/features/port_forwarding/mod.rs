@@ -1,5 +1,7 @@
 //! Port forwardings in traces and explanations.
 
+mod export;
+
 use std::net::IpAddr;
 
 use deuteron_ofcontroller::pipeline::{Drop, register};
@@ -9,6 +11,7 @@ use deuteron_topology::{Family, FloatingIp, Port};
 
 use crate::Feature;
 use crate::explain::RegisterValue;
+use crate::export::GraphBuilder;
 use crate::trace::{
     Cause, Command, Context, DropReport, Dropped, Headers, Recorder, StepKind, Translation, describe,
 };
@@ -20,6 +23,10 @@ pub struct PortForwardings;
 impl Feature for PortForwardings {
     fn explain_register(&self, value: &RegisterValue) -> Option<String> {
         Some(format!("DNAT_SET={}", value.record_with_id::<PortForwarding>(register::DNAT_SET)?))
+    }
+
+    fn export(&self, builder: &mut GraphBuilder) {
+        export::draw(builder);
     }
 
     fn redirects_to(&self, context: &Context, port: &Port, address: IpAddr) -> bool {

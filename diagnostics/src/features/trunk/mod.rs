@@ -10,8 +10,9 @@ pub struct Trunks;
 
 impl Feature for Trunks {
     fn export(&self, builder: &mut GraphBuilder) {
-        builder.add_with_status(|it: &Trunk| it.admin_state_up, |_| None);
         for trunk in builder.records::<Trunk>() {
+            builder.draw(trunk, builder.disabled(trunk, trunk.admin_state_up), &[], String::new());
+            builder.link(trunk, "port_id", Relation::Part, trunk.port.uuid(), "");
             let shows_subports = builder.shows(trunk, "sub_ports");
             for (vlan, port) in ParentPort::children(builder.model, trunk.port).filter(|_| shows_subports) {
                 builder.join(port.id.uuid(), Relation::Refers, trunk.id.uuid(), format!("VLAN {vlan}"));

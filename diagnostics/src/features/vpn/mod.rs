@@ -1,6 +1,8 @@
 //! VPNs: a trace runs to the router's strongSwan, or starts there, and the doctor finds tunnels that are down.
 
 mod drops;
+mod export;
+mod health;
 
 use std::net::IpAddr;
 
@@ -10,6 +12,7 @@ use deuteron_topology::{Appliance, Id, Network, Port, RecordRef, Router};
 use crate::Feature;
 use crate::doctor::{Check, CloudState, Finding};
 use crate::export::GraphBuilder;
+use crate::health::Estate;
 use crate::trace::{ApplianceAction, Context, DropReport, Headers};
 
 const VPN_DOWN: Check = Check::feature("vpn-down");
@@ -53,9 +56,12 @@ impl Feature for Vpn {
         cloud.model.all().filter_map(|connection| disconnected(cloud, connection)).collect()
     }
 
+    fn affected(&self, estate: &Estate) -> Vec<Finding> {
+        health::affected(estate)
+    }
+
     fn export(&self, builder: &mut GraphBuilder) {
-        builder.add_with_status(|it: &VpnService| it.admin_state_up, |_| None);
-        builder.add_with_status(|it: &SiteConnection| it.admin_state_up, |it| Some(("status", it.is_up)));
+        export::draw(builder);
     }
 }
 

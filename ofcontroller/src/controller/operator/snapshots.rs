@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use deuteron_openflow::{EncodedFlow, FlowFilter, Group, MultipartReply, MultipartRequest, PortDesc};
 use deuteron_protocol::{Bridge, BridgeReport};
-use deuteron_topology::{Model, RecordRef, Settings};
+use deuteron_topology::{Id, Model, Node, RecordRef, Settings};
 
 use super::{Error, Operator};
 use crate::compiler::{BridgeId, Program};
@@ -68,6 +68,15 @@ impl Operator {
 
     pub async fn health(&self) -> Result<Health, Error> {
         self.ask_now(|controller| Ok(controller.health())).await
+    }
+
+    /// Those of `nodes` whose integration bridge is not connected.
+    pub async fn silent_among(&self, mut nodes: BTreeSet<Id<Node>>) -> Result<BTreeSet<Id<Node>>, Error> {
+        self.ask_now(move |controller| {
+            nodes.retain(|&node| controller.bridges.get(&(node, Bridge::Integration)).is_none());
+            Ok(nodes)
+        })
+        .await
     }
 
     /// A switch does nothing else while its flows are read. With `trusts_program`, a switch that is believed

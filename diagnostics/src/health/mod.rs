@@ -1,0 +1,105 @@
+//! Which records a fault affects, in words that a tenant may read: they name no node and no other project.
+//! The doctor finds the causes.
+
+mod ports;
+mod routers;
+
+use std::collections::{BTreeSet, HashSet};
+
+use deuteron_topology::{
+    Appliance, FloatingIp, Id, Link, Model, Node, Port, Record, RecordRef, Router, plain,
+};
+
+use crate::Features;
+use crate::doctor::{Check, Finding, Severity};
+
+const NOT_INSTALLED: Check = Check::feature("not-installed");
+const NOT_RUNNING: Check = Check::feature("not-running");
+const MORE: Check = Check::feature("more");
+const MAX_FINDINGS: usize = 1000;
+pub const ASK_AN_OPERATOR: &str = "The fault is in the cloud. If it lasts, tell the cloud's operators.";
+
+/// The records to be checked, and what is known of the nodes under them.
+pub struct Estate<'a> {
+    pub model: &'a Model,
+    /// `None` for every project.
+    pub project: Option<&'a str>,
+    pub can_read: &'a dyn Fn(RecordRef) -> bool,
+    /// Those of [`Estate::nodes`] whose integration bridge has no connection to this server.
+    pub silent: BTreeSet<Id<Node>>,
+}
+
+impl<'a> Estate<'a> {
+    pub fn records<R: Record>(&self) -> Vec<&'a R> {
+        match self.project {
+            Some(project) => self.model.referrers(Link::project(project)).collect(),
+            None => self.model.all().collect(),
+        }
+    }
+
+    /// The nodes that its ports and routers are on.
+    pub fn nodes(&self) -> BTreeSet<Id<Node>> {
+        let gateways = self.records().into_iter().flat_map(Router::gateway_nodes).map(|it| it.node);
+        self.records().into_iter().filter_map(Port::node).chain(gateways).collect()
+    }
+
+    /// Errors come first. `explained` are the records that need no further word.
+    pub fn findings(&self, features: Features, explained: &HashSet<uuid::Uuid>) -> Vec<Finding> {
+        let ports = self.records().into_iter().filter_map(|port| ports::check(self, port));
+        let routers = self.records().into_iter().filter_map(|router| routers::check(self, router));
+        let mut found: Vec<_> =
+            ports.chain(routers).chain(features.iter().flat_map(|it| it.affected(self))).collect();
+        found.extend(self.records().into_iter().filter_map(|it: &FloatingIp| self.uninstalled(it)));
+        found.retain(|finding| finding.record.is_none_or(|record| !explained.contains(&record)));
+        found.sort_by(|a, b| {
+            let is_mild = |it: &Finding| it.severity != Severity::Error;
+            (is_mild(a), &a.problem).cmp(&(is_mild(b), &b.problem))
+        });
+        if found.len() > MAX_FINDINGS {
+            let problem = format!("{} more records are affected.", found.split_off(MAX_FINDINGS).len());
+            found.push(MORE.warning(problem, "They are listed as these are mended."));
+        }
+        found
+    }
+
+    /// Such as `port alice`. `None` if the viewer may not read it.
+    pub fn name(&self, record: impl Into<RecordRef>) -> Option<String> {
+        let record = record.into();
+        let stored = self.model.stored(record).filter(|_| (self.can_read)(record))?;
+        let name = stored.any_meta().map(|meta| plain(&meta.name)).filter(|name| !name.is_empty());
+        let name = name.unwrap_or_else(|| record.uuid.to_string()[..8].into());
+        Some(format!("{} {name}", record.kind.display_name()))
+    }
+
+    /// Whether the port has a guest that is known to be out of reach.
+    pub fn is_out_of_reach(&self, port: &Port) -> bool {
+        ports::fault(self, port).is_some_and(|fault| fault != ports::Fault::Silent)
+    }
+
+    /// For a record that [can fail on nodes](Record::CAN_FAIL_ON_NODES).
+    pub fn uninstalled<R: Record>(&self, record: &R) -> Option<Finding> {
+        let id = Some(record.id()).filter(|&id| Node::any_fails(self.model, id))?;
+        let problem = format!("The {} could not be set up everywhere, so it loses traffic.", self.name(id)?);
+        Some(NOT_INSTALLED.error(problem, ASK_AN_OPERATOR).about(id))
+    }
+
+    /// Reports `affected` if the appliance of `owner` does not run.
+    pub fn unserved(&self, owner: RecordRef, affected: RecordRef) -> Option<Finding> {
+        let appliance = self.model.get(Appliance::id_of(owner.uuid))?;
+        let node = appliance.node(self.model);
+        let finding = if node.is_none() || appliance.problem.is_some() || appliance.is_cut_off(self.model) {
+            let (program, name) = (appliance.program.name, self.name(affected)?);
+            NOT_RUNNING.error(format!("The {program} of {name} does not run as it should."), ASK_AN_OPERATOR)
+        } else {
+            node.filter(|node| self.silent.contains(node))?;
+            self.not_known(affected)?
+        };
+        Some(finding.about(affected))
+    }
+
+    fn not_known(&self, record: impl Into<RecordRef>) -> Option<Finding> {
+        let name = self.name(record)?;
+        let problem = format!("The cloud has lost contact with {name}, so whether it works is not known.");
+        Some(Check::feature("no-contact").warning(problem, ASK_AN_OPERATOR))
+    }
+}
