@@ -65,6 +65,8 @@ export class Cloud {
     const mains = new Map(this.all("node").map((node) => [node.name, sources(node, "part")[0]]));
     for (const port of this.all("port")) join(port, "bound", mains.get(port.node ?? ""));
     this.guests = this.all("port").filter((port) => standIn(port) === port);
+    // One that no project owns was made to join a VPN to its router.
+    this.networks = this.all("network").filter((it) => it.project_id || it.external || portsOf(it).length);
   }
 
   /**

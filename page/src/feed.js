@@ -1,7 +1,5 @@
 // One question that the page asks again and again, and whether its answer can still be believed.
 
-/** The page waits this many times as long as an answer takes, so a busy server is asked less. */
-const RESTRAINT = 5;
 const RETRY_MS = 2000;
 /** An answer is overdue this long after it was expected. */
 const GRACE_MS = 5000;
@@ -17,12 +15,15 @@ export class Feed {
   #turn = new AbortController();
   #ask;
   #interval;
+  #restraint;
 
   /**
    * @param {(signal: AbortSignal) => Promise<unknown>} ask
    * @param {() => number} interval the least pause, in milliseconds
+   * @param {number} [restraint] it waits this many times as long as an answer takes, so a busy server is asked less
    */
-  constructor(ask, interval) {
+  constructor(ask, interval, restraint = 5) {
+    this.#restraint = restraint;
     this.#ask = ask;
     this.#interval = interval;
   }
@@ -76,7 +77,7 @@ export class Feed {
     // One slow answer is a stall, and only two in a row are a cost.
     const took = performance.now() - started;
     const cost = Math.min(took, this.#took);
-    const pause = Math.max(this.#interval(), RESTRAINT * cost);
+    const pause = Math.max(this.#interval(), this.#restraint * cost);
     [this.#took, this.error, this.at] = [took, undefined, new Date()];
     this.#due = Date.now() + pause + 2 * cost + GRACE_MS;
     return pause;

@@ -37,7 +37,7 @@ export function drawStrip(live) {
   fill(
     byId("strip"),
     h("button.verdict", { "data-condition": condition, "data-panel": "health", "data-key": "verdict" }, icon(condition), words),
-    stat("Networks", cloud.all("network")),
+    stat("Networks", cloud.networks),
     stat("Routers", cloud.all("router")),
     stat("Floating IPs", cloud.all("floatingip")),
     stat("Ports", cloud.guests, "active"),

@@ -30,8 +30,8 @@ const NARROWED = "Only what the trace touches. Clear it to see the rest.";
  */
 export function logicalLayout(cloud, { scope, pages, chosen, route }) {
   const external = cloud.all("network").filter((network) => network.external);
-  let cards = cloud.all("network").map((item) => cardOf(item, () => true));
-  cards = cards.filter((card) => isUsed(card) || !(card.item.external || isPlumbing(card.item)));
+  let cards = cloud.networks.map((item) => cardOf(item, () => true));
+  cards = cards.filter((card) => isUsed(card) || !card.item.external);
   let routers = cloud.all("router");
   let caption = "";
   const projects = new Set(cards.map((card) => card.item.project_id));
@@ -79,11 +79,6 @@ function cardOf(item, isWanted) {
 /** @param {Card} card */
 function isUsed({ ports, services }) {
   return ports.length + services.length > 0;
-}
-
-/** A network that the cloud made to join a VPN to its router. @param {Item} network */
-function isPlumbing(network) {
-  return !network.project_id && sources(network, "on").length > 0;
 }
 
 /**

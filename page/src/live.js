@@ -12,6 +12,7 @@ const HEARTBEAT_PATIENCE_MS = 4000;
 const WATCH_MS = 500;
 /** The doctor reads every switch and sends probes. It is called this seldom, unless it has found something. */
 const DOCTOR_MS = 300_000;
+const DOCTOR_RESTRAINT = 20;
 
 /** @type {(finding: Finding) => string} */
 export const keyOf = ({ check, node, record }) => `${check} ${node} ${record}`;
@@ -23,7 +24,7 @@ export class Live {
   findings = [];
   /** Whether the copy is known to be current. */
   isFresh = false;
-  doctor = new Feed((signal) => this.#examine(signal), () => (this.#probed.length ? POLL_MS : DOCTOR_MS));
+  doctor = new Feed((signal) => this.#examine(signal), () => (this.#probed.length ? 2 * POLL_MS : DOCTOR_MS), DOCTOR_RESTRAINT);
   /** Of the records that no view draws. @type {{ items: Map<string, Item>, isCurrent: boolean, error?: unknown }} */
   others = { items: new Map(), isCurrent: false };
   #heartbeat = new Feed((signal) => this.#beat(signal), () => POLL_MS);

@@ -21,7 +21,8 @@ export function routeOf(cloud, trace, view, condition) {
   // A balancer or a forwarding gives the packet another goal than it set out for.
   const redirections = trace.request.flatMap((step) => known(step.records)).filter((it) => REDIRECTORS.includes(it.kind));
   const goal = endOf(redirections.flatMap((it) => targets(it, "forwards")).reverse()) ?? endOf(known(trace.to.records));
-  const [from, arrival] = [endOf(known(trace.from.records)), endOf(known(trace.reached))];
+  const [from, reached] = [endOf(known(trace.from.records)), known(trace.reached)];
+  const arrival = view === "logical" && reached[0] && !targets(reached[0], "translates").length ? drawn(reached[0]) : endOf(reached);
   const to = trace.outcome === "unknown" ? arrival : (arrival ?? goal);
   // When the reply is lost, the way back is the one to see.
   const isReply = trace.drop?.is_reply ?? false;

@@ -95,7 +95,7 @@ function memberName(member) {
   return port && member.summary ? `${port.label}:${member.summary.split(":").at(-1)}` : member.label;
 }
 
-/** Its summary reads `tcp 2222 to 10.0.0.5 port 22`. @param {Item} forwarding */
+/** Its summary reads `TCP 2222 to 10.0.0.5 port 22`. @param {Item} forwarding */
 function forwardingName(forwarding) {
   const [port] = targets(forwarding, "forwards");
   return forwarding.summary.replace(/ to (\S+) port /, (_, address) => ` → ${port?.label ?? address}:`) || forwarding.label;

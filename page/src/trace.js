@@ -118,7 +118,7 @@ export class Tracer {
     const { request, reply, caveats, summary } = this.trace;
     const steps = (/** @type {string} */ name, /** @type {Step[]} */ all) => all.map((it, index) => `${name} ${index + 1}: ${it.text}`);
     const heading = `Trace of ${subject(this.trace)}, at ${this.#basis.at.toISOString()}. ${this.#doubt}`.trim();
-    return [heading, `${headline(this.trace)}: ${summary}`, ...steps("Request", request), ...steps("Reply", reply), ...caveats];
+    return [heading, summary, ...steps("Request", request), ...steps("Reply", reply), ...caveats];
   }
 
   /** A node's death changes no record, but brings findings. */
@@ -166,6 +166,7 @@ export class Tracer {
   /** @param {Trace} trace */
   #notice(trace) {
     const [{ condition }, { drop, summary }] = [this, trace];
+    const [, headline = "", sentence] = /^(.*?): (.*)$/s.exec(summary) ?? ["", summary];
     const time = h("time", { datetime: this.#basis.at.toISOString() }, clock(this.#basis.at));
     const again = () => {
       byId("run").focus();
@@ -174,11 +175,11 @@ export class Tracer {
     const advice = drop ? [h("p", {}, drop.advice), ...drop.commands.map(command)] : [];
     const body = this.#doubt
       ? [h("p", {}, this.#doubt), h("button.plain", { onclick: again, "data-key": "again" }, "Trace again")]
-      : [h("p.summary", {}, summary), ...advice];
+      : [h("p.summary", {}, sentence), ...advice];
     return h(
       "div.notice",
       { "data-condition": condition },
-      h("strong.outcome", {}, icon(condition === "warn" ? "idle" : condition), this.#doubt ? "Out of date" : headline(trace)),
+      h("strong.outcome", {}, icon(condition === "warn" ? "idle" : condition), this.#hasCloudChanged ? "Out of date" : this.#doubt ? "Not confirmed" : headline),
       h("p.quiet", {}, subject(trace), ", at ", time),
       ...body,
     );
@@ -199,12 +200,6 @@ function setTraffic(protocol, port) {
 /** @param {Trace} trace */
 function subject({ traffic, from, to }) {
   return `${traffic} from ${from.text} to ${to.text}`;
-}
-
-/** @param {Trace} trace */
-function headline({ outcome, drop }) {
-  if (outcome === "dropped") return drop?.is_reply ? "The reply is dropped" : "Dropped";
-  return outcome === "delivered" ? "Delivered, and answered" : "Known only this far";
 }
 
 /** @param {Trace} trace */

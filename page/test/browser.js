@@ -2,7 +2,7 @@
 // host fails the test. PAGE_SHOTS names a folder for screenshots; PAGE_FROM_DISK spares a rebuild.
 
 import assert from "node:assert/strict";
-import { existsSync } from "node:fs";
+import { existsSync, readFileSync } from "node:fs";
 import { delimiter, join } from "node:path";
 import { test } from "node:test";
 import { fileURLToPath } from "node:url";
@@ -47,7 +47,11 @@ export async function suite(name, steps) {
       for (const [title, step] of Object.entries(steps)) {
         await context.test(title, async () => {
           const { page, faults } = await open(browser);
-          await step(page).finally(() => assert.deepEqual(faults, []));
+          const shootFailure = async (error) => {
+            await shoot(page, `failed-${title.replace(/\W+/g, "-")}`);
+            throw error;
+          };
+          await step(page).catch(shootFailure).finally(() => assert.deepEqual(faults, []));
           await page.unrouteAll({ behavior: "ignoreErrors" });
           await page.close();
         });
@@ -73,10 +77,36 @@ export function texts(page, selector) {
   return page.locator(selector).allTextContents();
 }
 
+export async function press(page, ...keys) {
+  for (const key of keys) await page.keyboard.press(key);
+}
+
+// Without Keystone, a header says whose request it is.
+export async function asTenant(page, project) {
+  await page.setExtraHTTPHeaders({ "x-project-id": project });
+  await page.reload();
+  await sees(page, "#who", `project ${project}`);
+  await sees(page, "#pulse", "Live");
+}
+
 export async function trace(page, ends, port) {
   for (const [end, text] of Object.entries(ends)) await page.fill(`#${end}`, text);
   await page.selectOption("#protocol", "tcp");
   await page.fill("#port", String(port));
   await page.keyboard.press("Enter");
   await sees(page, "#trace-result :is(.outcome, .complaint)");
+}
+
+// Whether the mark at the end of a trace's line stands on this element's edge.
+export function endsAt(page, selector) {
+  return page.evaluate((selector) => {
+    const [mark, box] = ["#route .end", selector].map((it) => document.querySelector(it).getBoundingClientRect());
+    return mark.top < box.bottom && box.top < mark.bottom && mark.left < box.right && box.left < mark.right;
+  }, selector);
+}
+
+export async function exported(page, format) {
+  await page.click("#export");
+  const [download] = await Promise.all([page.waitForEvent("download"), page.click(`#formats [value=${format}]`)]);
+  return readFileSync(await download.path(), "utf8");
 }

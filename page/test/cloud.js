@@ -22,6 +22,7 @@ export function client(headers = {}) {
     const key = Array.isArray(fields) ? `${kind}s` : kind;
     return (await send("POST", `${kind.replaceAll("_", "-")}s`, { [key]: fields }))[key];
   };
+  const post = async (path, kind, fields) => (await send("POST", path, { [kind]: fields }))[kind];
   const network = async (name, cidr, router, fields = {}) => {
     const made = await create("network", { name, ...fields });
     const subnet = await create("subnet", { network_id: made.id, cidr, ip_version: 4, enable_dhcp: !fields["router:external"] });
@@ -33,7 +34,7 @@ export function client(headers = {}) {
     return network("public", "203.0.113.0/24", undefined, fields);
   };
   const router = (name, outside) => create("router", { name, external_gateway_info: { network_id: outside.id } });
-  return { send, create, network, external, router };
+  return { send, create, post, network, external, router };
 }
 
 export function adminOf(project) {
@@ -63,7 +64,18 @@ export async function shop() {
   for (const [index, name] of Object.keys(ports).slice(0, -1).entries()) {
     deuteron("lab", "boot", name, "--node", `node${(index % 3) + 1}`, "--port", ports[name].id);
   }
-  return { api, ports };
+  return { api, ports, outside, edge, groups: { web, db } };
+}
+
+// A balancer on the subnet of the port `beside`, with one listener and its pool.
+export async function balance(api, name, beside, protocol, protocol_port, members) {
+  const balancer = await api.post("lbaas/loadbalancers", "loadbalancer", { name, vip_subnet_id: beside.fixed_ips[0].subnet_id });
+  const listener = await api.post("lbaas/listeners", "listener", { loadbalancer_id: balancer.id, protocol, protocol_port });
+  const pool = await api.post("lbaas/pools", "pool", { name: `${name}-pool`, listener_id: listener.id, protocol, lb_algorithm: "SOURCE_IP_PORT" });
+  for (const { fixed_ips } of members) {
+    await api.post(`lbaas/pools/${pool.id}/members`, "member", { address: fixed_ips[0].ip_address, protocol_port });
+  }
+  return { ...balancer, pool };
 }
 
 // Gives each project a router and a network of each size.

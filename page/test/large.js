@@ -34,7 +34,8 @@ async function spread(page, hosts) {
       edges: hosts.flatMap((_, number) => wiring.map((it) => ({ ...it, from: copy(it.from, number), to: copy(it.to, number) }))),
     };
   });
-  await rewrite(/agents\?/, () => ({ agents: hosts.map((host) => ({ host, alive: host !== "compute7" })) }));
+  const dead = { check: "dead-agent", severity: "error", node: "compute7", record: null, problem: "Its agent is dead.", remedy: "" };
+  await rewrite(/health$/, () => ({ findings: [dead] }));
   await rewrite(/switches$/, ({ switches }) => ({ switches: hosts.flatMap((node) => switches.map((it) => ({ ...it, node }))) }));
 }
 
@@ -79,7 +80,7 @@ await suite("a large cloud", {
     await spread(page, names("compute", 60));
     await page.reload();
     await page.click("#physical");
-    await sees(page, ".tile:first-child", /compute7.*agent is down/);
+    await sees(page, ".tile:first-child", /compute7.*dead agent/);
     assert.equal(await page.locator(".tile").count(), 60);
     await isSmall(page);
     await shoot(page, "10000-physical");

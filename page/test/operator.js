@@ -1,8 +1,7 @@
 // A lab of three nodes, with real guests.
 
 import assert from "node:assert/strict";
-import { readFileSync } from "node:fs";
-import { sees, shoot, suite, texts, trace } from "./browser.js";
+import { endsAt, exported, sees, shoot, suite, texts, trace } from "./browser.js";
 import { adminOf, deuteron, shop } from "./cloud.js";
 
 const { api, ports } = await shop();
@@ -10,7 +9,6 @@ const chip = (name) => `.chip[data-id="${ports[name].id}"]`;
 
 await suite("an operator", {
   async "sees both views, a record and its flows"(page) {
-    await sees(page, "#health", "Found nothing");
     await sees(page, ".verdict", "All is well");
     assert.deepEqual(await texts(page, ".head .name"), ["builds", "frontend", "services", "storage"]);
     assert.equal(await page.locator("#edges path").count(), 6);
@@ -63,11 +61,6 @@ await suite("an operator", {
 
   async "sees a trace drawn on both views"(page) {
     const traced = () => texts(page, "[data-traced] .name");
-    // Whether the mark at the end of the line stands on this element's edge.
-    const endsAt = async (selector) => {
-      const [mark, box] = [await page.locator("#route .end").boundingBox(), await page.locator(selector).boundingBox()];
-      return mark.y < box.y + box.height && box.y < mark.y + mark.height && mark.x < box.x + box.width && box.x < mark.x + mark.width;
-    };
     await page.click(chip("web-1"));
     await page.click("text=Trace from here");
     await page.keyboard.type("db-p");
@@ -76,7 +69,7 @@ await suite("an operator", {
     await sees(page, "#trace-result .command", "--dst-port 22");
     assert.deepEqual(await traced(), ["edge", "frontend", "web-1", "storage", "db-primary"]);
     assert.equal(await page.locator("[data-verdict=bad] .travelled").count(), 2);
-    assert(await endsAt(chip("db-primary")));
+    assert(await endsAt(page, chip("db-primary")));
     await shoot(page, "10-trace");
 
     await trace(page, {}, 5432);
@@ -88,7 +81,7 @@ await suite("an operator", {
 
     await page.click("#logical");
     await trace(page, { from: "runner", to: "db-primary" }, 5432);
-    assert(await endsAt(".backbone"));
+    assert(await endsAt(page, ".backbone"));
     assert.equal(await page.locator(".untravelled").count(), 1);
     await trace(page, { to: "db-prime" }, 5432);
     await sees(page, "#trace-result .complaint", "db-primary");
@@ -109,23 +102,19 @@ await suite("an operator", {
     await sees(page, "#attributes dd", name);
     assert.equal(await page.locator("#app :is(script, b, img[src=x])").count(), 0);
 
-    const download = page.waitForEvent("download");
-    await page.selectOption("#export", "svg");
-    assert.match(readFileSync(await (await download).path(), "utf8"), /network &lt;img src=x/);
+    assert.match(await exported(page, "svg"), /network &lt;img src=x/);
     await other.send("DELETE", `ports/${port.id}`);
     await other.send("DELETE", `networks/${network.id}`);
     await sees(page, "#outline", "This record is gone");
   },
 
   async "is told of a dead agent, and of a dead server"(page) {
-    await sees(page, "#health", "Found nothing");
+    await sees(page, ".verdict", "All is well");
     await api.send("PUT", `ports/${ports.spare.id}`, { port: { "binding:host_id": "node1" } });
     deuteron("lab", "kill", "node3/agent");
-    await sees(page, "#health > .row", "agent is down");
-    await sees(page, "#health > .row", "bound, but down");
-    await sees(page, ".verdict[data-condition=bad]", "1 failing");
-    await page.click("text=Examine again");
     await sees(page, "#health .notice[data-condition=bad]", "node3");
+    await sees(page, "#health .notice[data-condition=warn]", "spare");
+    await sees(page, ".verdict[data-condition=bad]", "1 failing");
     await page.click("#physical");
     await shoot(page, "10-trouble");
     deuteron("lab", "kill", "server1");

@@ -15,6 +15,7 @@ const revoked = new Set();
 const keystone = createServer((request, response) => {
   if (request.method === "POST") return response.writeHead(201, { "x-subject-token": "own" }).end();
   const subject = request.headers["x-subject-token"];
+  if (!subject) return response.writeHead(403).end();
   const [id, name] = subject.split(".");
   if (!name || revoked.has(subject)) return response.writeHead(404).end();
   const token = { expires_at: "2999-01-01T00:00:00Z", user: { id }, project: { id }, roles: [{ name }, { name: "reader" }] };
@@ -38,6 +39,8 @@ const words = ["serve", ...flags, "--listen", URL.replace("http://", "")];
 const server = spawn(process.env.DEUTERON_BIN, words, { cwd: folder, stdio: "inherit" });
 
 async function signIn(page, token) {
+  await sees(page, "#user");
+  if (!(await page.isVisible("#token"))) await page.click("#by-token summary");
   await page.fill("#token", token);
   await page.keyboard.press("Enter");
 }
@@ -76,7 +79,7 @@ try {
 
       page.removeAllListeners("response");
       revoked.add("blue.member");
-      await sees(page, "#token");
+      await sees(page, "#user");
       assert.doesNotMatch(await page.content(), /our-port/);
     },
 
@@ -85,7 +88,7 @@ try {
       await sees(page, ".head", "secret");
       await sees(page, "#physical");
       await page.click("#leave");
-      await sees(page, "#token");
+      await sees(page, "#user");
       assert.equal(await page.evaluate(() => sessionStorage.length), 0);
     },
   });

@@ -2,8 +2,12 @@
 
 use std::path::Path;
 use std::process::Command;
+use std::time::{Duration, Instant};
 
-use deuteron_tests::{FreePort, Lab, deuteron_path, run};
+use deuteron_tests::cluster::holders;
+use deuteron_tests::{FreePort, Lab, Postgres, deuteron_path, json, run, wait_until};
+
+use crate::real_keystone::KeystoneCloud;
 
 fn browse(file: &str) -> Command {
     let mut node = Command::new("node");
@@ -23,6 +27,33 @@ fn an_operator_explores_a_small_cloud() {
 }
 
 #[test]
+fn services_are_drawn_traced_found_and_exported() {
+    browse_a_lab("services.js", "--nodes 3 --compute-only 1");
+}
+
+#[test]
+fn health_follows_faults_in_time() {
+    browse_a_lab("health.js", "--nodes 3 --compute-only 1");
+}
+
+#[test]
+fn a_frozen_server_does_not_hold_up_the_health_of_another() {
+    let postgres = Postgres::install();
+    let lab = Lab::up(&format!("--nodes 4 --servers 2 --database {}", postgres.url()));
+    let port = lab.api.port(&lab.api.network("vxlan", "10.0.0.0/24"), json!({"binding:host_id": "nowhere"}));
+    let mentions = || {
+        let findings = lab.api.get("/deuteron/v1/health")["findings"].take();
+        findings.as_array().unwrap().iter().filter(|finding| finding["record"] == port.id()).count()
+    };
+    wait_until("server2 holds a node", || holders(&lab.api).values().any(|url| *url != lab.api.url));
+    assert_eq!(mentions(), 1);
+    lab.control("freeze server2");
+    let started = Instant::now();
+    assert_eq!(mentions(), 1);
+    assert!(started.elapsed() < Duration::from_secs(4), "{:?}", started.elapsed());
+}
+
+#[test]
 fn ten_thousand_ports_are_grouped() {
     browse_a_lab("large.js", "--nodes 1");
 }
@@ -31,4 +62,13 @@ fn ten_thousand_ports_are_grouped() {
 fn a_tenant_signs_in_and_sees_only_its_own() {
     let port = FreePort::take();
     run(browse("tenant.js").env("DEUTERON_URL", format!("http://127.0.0.1:{}", port.number))).succeeds();
+}
+
+#[test]
+fn users_sign_in_and_out_under_a_real_keystone() {
+    let cloud = KeystoneCloud::start();
+    run(browse("keystone.js").env("DEUTERON_URL", &cloud.url).env("OS_AUTH_URL", &cloud.auth_url)).succeeds();
+    let log = cloud.log();
+    // Every password ends alike, and every token starts alike.
+    assert!(log.contains("/sign-in") && !log.contains("-secret") && !log.contains("gAAAA"));
 }

@@ -30,36 +30,60 @@ impl Drop for Keystone {
     }
 }
 
-#[test]
-fn tokens_are_validated_and_operator_commands_log_in() {
-    let port = FreePort::take();
-    let url = format!("http://127.0.0.1:{}", port.number);
-    let keystone =
-        Keystone { folder: TempDir::new().unwrap(), port: FreePort::take(), network_url: url.clone() };
-    keystone.script("start").succeeds();
-    let folder = keystone.folder.path();
-    let auth_url = format!("http://127.0.0.1:{}/v3", keystone.port.number);
-    let settings = format!(
-        "[DEFAULT]\nauth_strategy = keystone\nbind_port = {}\n[keystone_authtoken]\nauth_url = {auth_url}\n\
+/// A server that logs all it can, under its own Keystone.
+pub struct KeystoneCloud {
+    _server: Running,
+    _port: FreePort,
+    keystone: Keystone,
+    pub url: String,
+    pub auth_url: String,
+}
+
+impl KeystoneCloud {
+    pub fn start() -> Self {
+        let port = FreePort::take();
+        let url = format!("http://127.0.0.1:{}", port.number);
+        let keystone =
+            Keystone { folder: TempDir::new().unwrap(), port: FreePort::take(), network_url: url.clone() };
+        keystone.script("start").succeeds();
+        let folder = keystone.folder.path();
+        let auth_url = format!("http://127.0.0.1:{}/v3", keystone.port.number);
+        let settings = format!(
+            "[DEFAULT]\nauth_strategy = keystone\nbind_port = {}\n[keystone_authtoken]\nauth_url = {auth_url}\n\
          auth_type = password\nusername = neutron\npassword = neutron-secret\nproject_name = service\n\
          user_domain_name = Default\nproject_domain_name = Default\nhttp_connect_timeout = 120\n",
-        port.number
-    );
-    fs::write(folder.join("neutron.conf"), settings).unwrap();
-    let mut serve = deuteron();
-    serve.args([
-        "serve",
-        "--config-file",
-        "neutron.conf",
-        "--state-dir",
-        ".",
-        "--openflow-listen",
-        "127.0.0.1:0",
-    ]);
-    let _server =
-        Running::start(serve.current_dir(folder).env("DEUTERON_LOG", "trace"), &folder.join("server.log"));
-    let http = deuteron_lab::plain_http().timeout(None).build().unwrap();
-    wait_until("the server answers", || http.get(&url).send().is_ok());
+            port.number
+        );
+        fs::write(folder.join("neutron.conf"), settings).unwrap();
+        let mut serve = deuteron();
+        serve.args([
+            "serve",
+            "--config-file",
+            "neutron.conf",
+            "--state-dir",
+            ".",
+            "--openflow-listen",
+            "127.0.0.1:0",
+        ]);
+        let server = Running::start(
+            serve.current_dir(folder).env("DEUTERON_LOG", "trace"),
+            &folder.join("server.log"),
+        );
+        let http = deuteron_lab::plain_http().timeout(None).build().unwrap();
+        wait_until("the server answers", || http.get(&url).send().is_ok());
+        Self { _server: server, _port: port, keystone, url, auth_url }
+    }
+
+    pub fn log(&self) -> String {
+        fs::read_to_string(self.keystone.folder.path().join("server.log")).unwrap()
+    }
+}
+
+#[test]
+fn tokens_are_validated_and_operator_commands_log_in() {
+    let cloud = KeystoneCloud::start();
+    let KeystoneCloud { keystone, url, auth_url, .. } = &cloud;
+    let (folder, http) = (keystone.folder.path(), deuteron_lab::plain_http().timeout(None).build().unwrap());
 
     let tokens = format!("{auth_url}/auth/tokens");
     let log_in = |user: &str, scope: Value| {
@@ -106,11 +130,11 @@ fn tokens_are_validated_and_operator_commands_log_in() {
     assert_eq!([None, Some(&String::new()), Some(&service)].map(|it| create(confined, it)), [401, 401, 201]);
 
     let command = |words: &[&str], variables: &[(&str, &str)]| {
-        run(deuteron().args(words).env_clear().env("DEUTERON_URL", &url).envs(variables.iter().copied()))
+        run(deuteron().args(words).env_clear().env("DEUTERON_URL", url).envs(variables.iter().copied()))
     };
     let admin = |password| {
         [
-            ("OS_AUTH_URL", &*auth_url),
+            ("OS_AUTH_URL", &**auth_url),
             ("OS_USERNAME", "admin"),
             ("OS_PROJECT_NAME", "admin"),
             ("OS_PASSWORD", password),
@@ -144,7 +168,7 @@ fn tokens_are_validated_and_operator_commands_log_in() {
 
     keystone.script("stop").succeeds();
     assert_eq!([&member, &unused].map(|token| create(token, None)), [201, 503]);
-    let log = fs::read_to_string(folder.join("server.log")).unwrap();
+    let log = cloud.log();
     assert!(log.contains("cannot validate a token"), "{log}");
     // Every token of this kind starts alike.
     assert!(member.starts_with("gAAAA") && !log.contains("gAAAA") && !log.contains("neutron-secret"));

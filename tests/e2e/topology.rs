@@ -6,7 +6,7 @@ use std::path::Path;
 use std::process::Command;
 
 use deuteron_tests::site::Site;
-use deuteron_tests::{Lab, Value, json, run};
+use deuteron_tests::{Api, Lab, Value, json, run};
 
 const HOSTILE: [&str; 6] = [
     r#"</text><script>alert(1)</script>"#,
@@ -174,6 +174,60 @@ fn a_tenant_gets_only_what_the_api_would_show() {
     assert_eq!(ask("", &tag).status(), 304);
     own.create("network", json!({}));
     assert_eq!(ask("", &tag).status(), 200);
+}
+
+#[test]
+fn a_tenants_health_and_revision_follow_only_its_own_records() {
+    let lab = Lab::up("--nodes 1");
+    let (own, other) = (lab.api.in_project("own"), lab.api.in_project("other"));
+    let affected = |api: &Api| {
+        let findings = api.get("/deuteron/v1/health")["findings"].take();
+        let records = findings.as_array().unwrap().iter().filter_map(|it| it["record"].as_str());
+        (BTreeSet::from_iter(records.map(String::from)), findings.to_string().contains("nowhere"))
+    };
+    let shared = other.create("network", json!({"shared": true}));
+    let mine = own.port(&shared, json!({"binding:host_id": "nowhere"}));
+    let revision = || own.get("/deuteron/v1/revision");
+    let before = revision();
+    let theirs = other.port(&shared, json!({"binding:host_id": "nowhere"}));
+    assert_eq!(revision(), before);
+    assert_eq!(affected(&own), ([mine.id().into()].into(), false));
+    assert_eq!(affected(&lab.api), ([mine.id().into(), theirs.id().into()].into(), true));
+    own.update(&mine, json!({"binding:host_id": ""}));
+    assert_ne!(revision(), before);
+    assert_eq!(affected(&own).0, BTreeSet::new());
+}
+
+#[test]
+fn a_clients_own_graph_is_rendered_as_text_however_odd() {
+    let lab = Lab::up("--nodes 1");
+    let [a, b, absent] = [1, 2, 3].map(|number| format!("{number:032}"));
+    let vertex =
+        |id| json!({"id": id, "kind": HOSTILE[0], "name": HOSTILE[1], "project_id": "", "summary": ""});
+    let edge = |from, kind, to| json!({"from": from, "to": to, "kind": kind, "label": HOSTILE[2]});
+    let graph = json!({
+        "vertices": [vertex(&a), vertex(&b), vertex(&a)],
+        "edges": [edge(&a, "part", &b), edge(&b, "part", &a), edge(&a, "trace", &a), edge(&a, "on", &absent)],
+        "notes": HOSTILE,
+    });
+    let http = deuteron_lab::plain_http().build().unwrap();
+    let render = |format: &str, graph: &Value| {
+        http.post(format!("{}/deuteron/v1/topology/render?format={format}", lab.api.url))
+            .json(graph)
+            .send()
+            .unwrap()
+    };
+    let [svg, graphml, dot] = ["svg", "graphml", "dot"].map(|format| {
+        let file = lab.dir().join(format);
+        fs::write(&file, render(format, &graph).error_for_status().unwrap().text().unwrap()).unwrap();
+        file
+    });
+    assert_eq!(xpath(&svg, "count(//*[local-name()='path' or local-name()='script'])"), "3");
+    assert_eq!(xpath(&graphml, "string(//*[@key='notes'])"), HOSTILE.join("\n"));
+    let drawn = run(Command::new("dot").arg("-Tplain").arg(&dot)).succeeds();
+    assert_eq!(drawn.lines().filter(|line| line.starts_with("node ")).count(), 2);
+    let wordy = json!({"vertices": [], "edges": [], "notes": vec![""; 1001]});
+    assert_eq!([wordy, json!([])].map(|it| render("svg", &it).status().as_u16()), [400, 400]);
 }
 
 #[test]

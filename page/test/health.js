@@ -1,0 +1,98 @@
+// Faults come and go in a real lab, and the page must follow in time.
+
+import assert from "node:assert/strict";
+import { execFile } from "node:child_process";
+import { setTimeout } from "node:timers/promises";
+import { promisify } from "node:util";
+import { asTenant, press, sees, shoot, suite, texts, trace } from "./browser.js";
+import { adminOf, balance, deuteron, shop } from "./cloud.js";
+
+const { api, ports } = await shop();
+const bind = (host) => api.send("PUT", `ports/${ports.spare.id}`, { port: { "binding:host_id": host } });
+const isWell = (page) => sees(page, ".verdict", "All is well");
+
+async function within(seconds, what, seen) {
+  const started = performance.now();
+  await seen;
+  const took = (performance.now() - started) / 1000;
+  console.log(`${what} took ${took.toFixed(1)} s`);
+  assert(took < seconds, `${what} took ${took} s`);
+}
+
+await suite("health", {
+  async "follows a failed binding within 5 s, in one list"(page) {
+    for (const isTenant of [false, true]) {
+      if (isTenant) await asTenant(page, "shop");
+      await isWell(page);
+      await bind("nowhere");
+      await within(5, "a failed binding", sees(page, "#health .notice[data-condition=bad]", "spare"));
+      assert.deepEqual([await page.textContent(".verdict"), await page.locator("#health .notice").count()], ["1 failing", 1]);
+      assert.equal(/nowhere/.test(await page.textContent("#health")), !isTenant);
+      await sees(page, `.chip[data-id="${ports.spare.id}"] [data-condition=bad]`);
+      await bind("");
+      await within(5, "a mended binding", isWell(page));
+      assert.equal(await page.locator("#health .notice").count(), 0);
+    }
+  },
+
+  async "tells a tenant of a balancer that answers 503"(page) {
+    await asTenant(page, "shop");
+    const site = await balance(api, "site", ports["web-1"], "HTTP", 443, [ports["web-2"]]);
+    await api.post("lbaas/healthmonitors", "healthmonitor", { pool_id: site.pool.id, type: "TCP", delay: 1, timeout: 1, max_retries: 1, max_retries_down: 1 });
+    await sees(page, "#health .notice[data-condition=bad]", "site-pool of load balancer site has no working member");
+    const curl = ["curl", "--noproxy", "*", "-so", "/dev/null", "-m", "30", "-w", "%{http_code}", `http://${site.vip_address}:443/`];
+    assert.equal(deuteron("lab", "exec", "web-1", "--", ...curl), "503");
+    await sees(page, ".service[data-condition=bad]", "site");
+    await shoot(page, "health-balancer");
+    await api.send("DELETE", `lbaas/loadbalancers/${site.id}?cascade=true`);
+    await within(5, "a deleted balancer", isWell(page));
+  },
+
+  async "claims nothing while the server is frozen"(page) {
+    await isWell(page);
+    await press(page, "t");
+    await trace(page, { from: "web-1", to: "web-2" }, 443);
+    await sees(page, ".outcome", "Delivered");
+    deuteron("lab", "freeze", "server1");
+    let thawed;
+    try {
+      await within(10, "a freeze", sees(page, "#pulse", "Stale"));
+      assert.equal(await page.textContent(".verdict"), "Not known");
+      for (const tab of ["#trace-tab", "#health-tab"]) {
+        await page.click(tab);
+        assert.doesNotMatch(await page.innerText("#app"), /Delivered|All is well|Nothing\.|active|in sync/);
+      }
+      assert.equal(await page.locator("#app [data-condition=ok]:visible").count(), 0);
+      await shoot(page, "health-stale");
+      // The length of the fault: the longer a request had waited, the longer the page once paused after it.
+      await setTimeout(5000);
+    } finally {
+      thawed = promisify(execFile)(process.env.DEUTERON_BIN, ["lab", "start", "server1"]);
+    }
+    await within(10, "a thaw", sees(page, "#pulse", "Live"));
+    await thawed;
+    await isWell(page);
+  },
+
+  async "tells a tenant whose guests a dead node has taken, and no more"(page) {
+    const other = adminOf("other");
+    const network = await other.network("theirs", "10.9.0.0/24");
+    await other.create("port", { name: "their-guest", network_id: network.id, "binding:host_id": "node3" });
+    await asTenant(page, "shop");
+    await isWell(page);
+    const answers = [];
+    page.on("response", (response) => response.url().endsWith("/health") && answers.push(response.text().catch(() => "")));
+    deuteron("lab", "kill", "node3");
+    await within(5, "a dead node", sees(page, "#health .notice", "web-3"));
+    await sees(page, ".verdict", "3 failing");
+    const cutOff = ["queue", "runner", "web-3"].map((name) => `The port ${name} is cut off from its network.`);
+    assert.deepEqual(await texts(page, "#health .notice strong"), cutOff);
+    await shoot(page, "health-tenant");
+    assert.doesNotMatch(await page.innerText("#app"), /node|agent|bridge|their/i);
+    assert.doesNotMatch((await Promise.all(answers)).join(), /node\d|their/);
+
+    for (const node of ["node1", "node2"]) deuteron("lab", "kill", node);
+    await sees(page, "#health .notice", "web-1");
+    await sees(page, "#health .notice", "router edge");
+  },
+});
