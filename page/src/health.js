@@ -72,7 +72,7 @@ export function drawHealth(live) {
     h("h2", {}, "Needs attention"),
     ...findings.slice(0, listed).map((it) => finding(live, it)),
     findings.length > listed && h("button.plain.rest", { "data-key": "rest", onclick: showMore }, `${figure(findings.length - listed)} more`),
-    !findings.length && h("p.quiet", {}, condition === "ok" ? nothing : "This is not known until the server answers."),
+    !findings.length && h("p.quiet", {}, condition === "ok" ? nothing : isFresh ? "Nothing so far, but the examination is not complete." : "This is not known until the server answers."),
     ...(session.operator && isFresh ? examination(live) : []),
     h("h2", {}, "Recent changes"),
     ...live.changes.recent.map(change),

@@ -42,6 +42,8 @@ export class Live {
   #joined = [];
   /** @type {Promise<void> | undefined} */
   #loadingOthers;
+  /** @type {{ graph: Graph, cloud: Cloud } | undefined} */
+  #whole;
   #assessed = { cloud: this.cloud, state: "" };
   #onChange;
 
@@ -92,7 +94,8 @@ export class Live {
     this.others.isCurrent = false;
     this.#loadingOthers ??= this.#fetch("view=all")
       .then((graph) => {
-        const undrawn = [...new Cloud([graph]).items].filter(([id]) => !this.cloud.items.has(id));
+        if (graph !== this.#whole?.graph) this.#whole = { graph, cloud: new Cloud([graph]) };
+        const undrawn = [...this.#whole.cloud.items].filter(([id]) => !this.cloud.items.has(id));
         this.others = { items: new Map(undrawn), isCurrent: true };
       })
       .catch((error) => void (this.others.error = error))

@@ -101,7 +101,7 @@ async function exchangePassword() {
     return token;
   } catch (error) {
     const projects = error instanceof Refusal && error.answer.projects;
-    fill(byId("refusal"), complaint(error), projects && h("div.actions", {}, ...projects.map(choice)));
+    fill(byId("refusal"), ...(projects ? [h("h2", {}, error.message), h("div.actions", {}, ...projects.map(choice))] : [complaint(error)]));
     if (!projects) field("password").value = "";
     (byId("refusal").querySelector("button") ?? field("password")).focus();
     return undefined;

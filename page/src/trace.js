@@ -87,7 +87,7 @@ export class Tracer {
   /** Catches up with the address, after a reload, a link or the Back button. */
   follow() {
     const asked = question();
-    if (JSON.stringify(asked) === this.#asked || !this.#live.isFresh) return;
+    if (JSON.stringify(asked) === this.#asked || (asked.from && !this.#live.isFresh)) return;
     if (asked.from && asked.to) {
       const label = (/** @type {string} */ end) => this.#live.cloud.items.get(end)?.label ?? end;
       setField("from", asked.source || label(asked.from), asked.from, asked.source);

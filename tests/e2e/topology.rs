@@ -6,7 +6,7 @@ use std::path::Path;
 use std::process::Command;
 
 use deuteron_tests::site::Site;
-use deuteron_tests::{Api, Lab, Value, json, run};
+use deuteron_tests::{Lab, Value, json, run};
 
 const HOSTILE: [&str; 6] = [
     r#"</text><script>alert(1)</script>"#,
@@ -180,22 +180,27 @@ fn a_tenant_gets_only_what_the_api_would_show() {
 fn a_tenants_health_and_revision_follow_only_its_own_records() {
     let lab = Lab::up("--nodes 1");
     let (own, other) = (lab.api.in_project("own"), lab.api.in_project("other"));
-    let affected = |api: &Api| {
-        let findings = api.get("/deuteron/v1/health")["findings"].take();
+    let http = deuteron_lab::plain_http().build().unwrap();
+    let ask = |route: &str, role: &str| -> Value {
+        let request = http.get(format!("{}/deuteron/v1/{route}", lab.api.url));
+        request.header("x-project-id", "own").header("x-roles", role).send().unwrap().json().unwrap()
+    };
+    let affected = |role| {
+        let findings = ask("health", role)["findings"].take();
         let records = findings.as_array().unwrap().iter().filter_map(|it| it["record"].as_str());
         (BTreeSet::from_iter(records.map(String::from)), findings.to_string().contains("nowhere"))
     };
     let shared = other.create("network", json!({"shared": true}));
     let mine = own.port(&shared, json!({"binding:host_id": "nowhere"}));
-    let revision = || own.get("/deuteron/v1/revision");
+    let revision = || ask("revision", "member");
     let before = revision();
     let theirs = other.port(&shared, json!({"binding:host_id": "nowhere"}));
     assert_eq!(revision(), before);
-    assert_eq!(affected(&own), ([mine.id().into()].into(), false));
-    assert_eq!(affected(&lab.api), ([mine.id().into(), theirs.id().into()].into(), true));
+    assert_eq!(affected("member"), ([mine.id().into()].into(), false));
+    assert_eq!(affected("admin"), ([mine.id().into(), theirs.id().into()].into(), true));
     own.update(&mine, json!({"binding:host_id": ""}));
     assert_ne!(revision(), before);
-    assert_eq!(affected(&own).0, BTreeSet::new());
+    assert_eq!(affected("member").0, BTreeSet::new());
 }
 
 #[test]
