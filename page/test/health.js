@@ -48,6 +48,21 @@ await suite("health", {
     await within(5, "a deleted balancer", isWell(page));
   },
 
+  async "tells a tenant what a lost uplink cuts off"(page) {
+    const wire = (state) => ["node1", "node2"].forEach((node) => deuteron("lab", "exec", "wire", "ip", "link", "set", `${node}-eth1`, state));
+    await asTenant(page, "shop");
+    await isWell(page);
+    wire("down");
+    try {
+      await within(5, "a lost uplink", sees(page, "#health .notice", "router edge has no working gateway"));
+      await sees(page, "#health .notice", "(203.0.113.80) is cut off");
+      assert.doesNotMatch(await page.innerText("#health"), /node|eth1|physnet/);
+    } finally {
+      wire("up");
+    }
+    await isWell(page);
+  },
+
   async "claims nothing while the server is frozen"(page) {
     await isWell(page);
     await press(page, "t");

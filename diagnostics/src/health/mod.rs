@@ -1,19 +1,21 @@
 //! Which records a fault affects, in words that a tenant may read: they name no node and no other project.
 //! The doctor finds the causes.
 
+mod floating_ips;
 mod ports;
 mod routers;
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::sync::Arc;
 
-use deuteron_topology::{
-    Appliance, FloatingIp, Id, Link, Model, Node, Port, Record, RecordRef, Router, plain,
-};
+use deuteron_protocol::health::NodeHealth;
+use deuteron_topology::{Appliance, Id, Link, Model, Network, Node, Port, Record, RecordRef, Router, plain};
 
 use crate::Features;
 use crate::doctor::{Check, Finding, Severity};
 
 const NOT_INSTALLED: Check = Check::feature("not-installed");
+const UNREACHABLE: Check = Check::feature("unreachable");
 const NOT_RUNNING: Check = Check::feature("not-running");
 const MORE: Check = Check::feature("more");
 const MAX_FINDINGS: usize = 1000;
@@ -25,8 +27,15 @@ pub struct Estate<'a> {
     /// `None` for every project.
     pub project: Option<&'a str>,
     pub can_read: &'a dyn Fn(RecordRef) -> bool,
-    /// Those of [`Estate::nodes`] whose integration bridge has no connection to this server.
+    pub signs: Signs,
+}
+
+/// What is known of [`Estate::nodes`] besides their records.
+#[derive(Default)]
+pub struct Signs {
+    /// Those whose integration bridge has no connection to this server.
     pub silent: BTreeSet<Id<Node>>,
+    pub measured: BTreeMap<Id<Node>, Arc<NodeHealth>>,
 }
 
 impl<'a> Estate<'a> {
@@ -49,7 +58,7 @@ impl<'a> Estate<'a> {
         let routers = self.records().into_iter().filter_map(|router| routers::check(self, router));
         let mut found: Vec<_> =
             ports.chain(routers).chain(features.iter().flat_map(|it| it.affected(self))).collect();
-        found.extend(self.records().into_iter().filter_map(|it: &FloatingIp| self.uninstalled(it)));
+        found.extend(self.records().into_iter().filter_map(|ip| floating_ips::check(self, ip)));
         found.retain(|finding| finding.record.is_none_or(|record| !explained.contains(&record)));
         found.sort_by(|a, b| {
             let is_mild = |it: &Finding| it.severity != Severity::Error;
@@ -91,10 +100,20 @@ impl<'a> Estate<'a> {
             let (program, name) = (appliance.program.name, self.name(affected)?);
             NOT_RUNNING.error(format!("The {program} of {name} does not run as it should."), ASK_AN_OPERATOR)
         } else {
-            node.filter(|node| self.silent.contains(node))?;
+            node.filter(|node| self.signs.silent.contains(node))?;
             self.not_known(affected)?
         };
         Some(finding.about(affected))
+    }
+
+    /// Whether the node is known to be dead, or to have lost the links by which it reaches the network.
+    fn has_lost(&self, node: &Node, network: &Network) -> bool {
+        let physnet = network.segment_on(&node.facts).and_then(|segment| segment.physnet());
+        let links = self.signs.measured.get(&node.id).into_iter().flat_map(|health| &health.uplinks);
+        let mut links = links.filter(|link| link.physnet.as_deref() == physnet).peekable();
+        (links.peek().is_some() && links.all(|link| link.state.carries_nothing()))
+            || network.is_lost_on(node)
+            || (node.is_down && self.signs.silent.contains(&node.id))
     }
 
     fn not_known(&self, record: impl Into<RecordRef>) -> Option<Finding> {

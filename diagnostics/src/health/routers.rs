@@ -9,9 +9,8 @@ pub(super) fn check(estate: &Estate, router: &Router) -> Option<Finding> {
     let gateway = router.gateway.as_ref().filter(|_| router.admin_state_up)?;
     let outside = estate.model.get(gateway.network)?;
     let nodes = gateway.nodes.iter().filter_map(|it| estate.model.get(it.node));
-    let is_silent = |node: &Node| estate.silent.contains(&node.id);
-    let is_lost = |node: &Node| outside.is_lost_on(node) || (node.is_down && is_silent(node));
-    let left: Vec<_> = nodes.filter(|node| !is_lost(node)).collect();
+    let is_silent = |node: &Node| estate.signs.silent.contains(&node.id);
+    let left: Vec<_> = nodes.filter(|node| !estate.has_lost(node, outside)).collect();
     let finding = if left.is_empty() {
         let name = estate.name(router.id)?;
         let problem = format!("The {name} has no working gateway, so its guests have no SNAT.");

@@ -1,6 +1,6 @@
 //! The route `/deuteron/v1/health`: what is wrong now, as far as the caller may know it.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::HashSet;
 use std::time::Duration;
 
 use axum::body::Body;
@@ -11,22 +11,28 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::{Extension, Router};
 use deuteron_protocol::Feed;
-use deuteron_server::{ApiError, Viewer};
-use deuteron_topology::{Id, Model, Node};
+use deuteron_server::{ApiError, Evidence, Server, Viewer};
+use deuteron_topology::Model;
 
 use super::Backend;
 use super::error::OperatorError;
 use super::fan_out::{LeaseWatch, to_each_for_its_nodes};
 use crate::doctor::DoctorReport;
 use crate::doctor::live::Doctor;
-use crate::health::Estate;
+use crate::health::{Estate, Signs};
 
 /// A server that hangs must not hold up the news of it.
 const PEER_PATIENCE: Duration = Duration::from_secs(1);
 
-pub fn routes(backend: Backend, doctor: Doctor, feed: Feed) -> Router {
+pub fn routes(backend: Backend, doctor: Doctor, server: &Server) -> Router {
+    let feed = server.feed();
     let fan_out = from_fn_with_state(feed.duties.clone(), ask_other_servers);
-    Router::new().route("/health", get(health).route_layer(fan_out)).with_state((backend, doctor, feed))
+    Router::new().route("/health", get(health).route_layer(fan_out)).with_state((
+        backend,
+        doctor,
+        feed,
+        server.evidence(),
+    ))
 }
 
 async fn ask_other_servers(
@@ -48,7 +54,7 @@ async fn ask_other_servers(
 }
 
 async fn health(
-    State((Backend { operator, features }, doctor, feed)): State<(Backend, Doctor, Feed)>,
+    State((Backend { operator, features }, doctor, feed, evidence)): State<(Backend, Doctor, Feed, Evidence)>,
     Extension(viewer): Extension<Viewer>,
 ) -> Result<Response, Response> {
     let is_operator = viewer.is_operator();
@@ -61,12 +67,13 @@ async fn health(
     let model = feed.model.borrow().clone();
     let copy = model.clone();
     let nodes =
-        viewer.compute(move |viewer| Ok(with_estate(viewer, &copy, BTreeSet::new(), |it| it.nodes())));
+        viewer.compute(move |viewer| Ok(with_estate(viewer, &copy, Signs::default(), |it| it.nodes())));
     let nodes = nodes.await.map_err(IntoResponse::into_response)?;
-    let silent = operator.silent_among(nodes).await.map_err(failed)?;
+    let measured = evidence.health_of(&nodes);
+    let signs = Signs { measured, silent: operator.silent_among(nodes).await.map_err(failed)? };
     let answer = move |viewer: &Viewer| {
         let explained: HashSet<_> = findings.iter().filter_map(|finding| finding.record).collect();
-        findings.extend(with_estate(viewer, &model, silent, |it| it.findings(features, &explained)));
+        findings.extend(with_estate(viewer, &model, signs, |it| it.findings(features, &explained)));
         let text = serde_json::to_string(&DoctorReport { findings }).unwrap_or_default();
         viewer.hold(text.len())?;
         Ok(([(CONTENT_TYPE, "application/json")], text).into_response())
@@ -74,12 +81,7 @@ async fn health(
     viewer.compute(answer).await.map_err(IntoResponse::into_response)
 }
 
-fn with_estate<T>(
-    viewer: &Viewer,
-    model: &Model,
-    silent: BTreeSet<Id<Node>>,
-    read: impl FnOnce(&Estate) -> T,
-) -> T {
+fn with_estate<T>(viewer: &Viewer, model: &Model, signs: Signs, read: impl FnOnce(&Estate) -> T) -> T {
     let project = (!viewer.is_operator()).then(|| viewer.caller.project_id());
-    read(&Estate { model, project, can_read: &|record| viewer.can_read(model, record), silent })
+    read(&Estate { model, project, can_read: &|record| viewer.can_read(model, record), signs })
 }

@@ -29,7 +29,7 @@ pub fn all(operator: Operator, features: Features, server: &Server) -> GuardedRo
     let for_operators = ofctl::routes(&leases).merge(doctor::routes(doctor.clone(), &leases));
     GuardedRoutes::from(for_operators.with_state(backend.clone()))
         .with(topology::RULE, topology::routes(features, server.feed()))
-        .with(topology::RULE, health::routes(backend.clone(), doctor, server.feed()))
+        .with(topology::RULE, health::routes(backend.clone(), doctor, server))
         .with(trace::RULE, trace::routes(backend, server))
         .with_public(page::routes(server))
 }
