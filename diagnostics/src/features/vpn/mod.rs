@@ -6,7 +6,7 @@ mod health;
 
 use std::net::IpAddr;
 
-use deuteron_topology::features::vpn::{SiteConnection, VpnService};
+use deuteron_topology::features::vpn::SiteConnection;
 use deuteron_topology::{Appliance, Id, Network, Port, RecordRef, Router};
 
 use crate::Feature;
