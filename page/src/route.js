@@ -50,6 +50,7 @@ function isAt(step, port) {
  */
 function isPassed(step, { kind }) {
   if (kind === "loadbalancer") return ["balance", "drop"].includes(step.kind);
+  if (kind === "vpnservice" || kind === "ipsec_site_connection") return step.kind === "drop";
   if (kind === "port_forwarding") return step.kind === "nat";
   if (kind === "router") return ["resolve", "route"].includes(step.kind);
   return kind === "network" && ["send", "route", "deliver"].includes(step.kind);

@@ -121,7 +121,7 @@ await suite("a cloud with services", {
       assert.equal(await page.getAttribute("#board", "data-verdict"), "warn");
       assert(await endsAt(page, box(site)));
       await trace(page, { from: "queue", to: "172.16.0.9" }, 80);
-      assert.doesNotMatch(await page.textContent(".outcome"), /Delivered/);
+      assert.match(await page.textContent(".notice:has(.outcome)"), /^Dropped.*office is down/);
       assert(await endsAt(page, `.pill[data-id="${office.id}"]`));
       await shoot(page, "trace-vpn");
     }
