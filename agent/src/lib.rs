@@ -7,6 +7,7 @@
 //! certificate, `health` measures for the doctor, and each of the `features` may have a loop of its own.
 
 mod appliances;
+mod capture;
 mod connection;
 mod conntrack;
 mod directory;

@@ -1,6 +1,7 @@
 //! The `deuteron` binary: configuration, wiring, and operator commands.
 
 mod agent;
+mod capture;
 mod client;
 mod config;
 mod db;
@@ -47,6 +48,8 @@ enum Command {
     Doctor(doctor::Args),
     /// Follow a packet and its reply through the switches' flows; exit 1 if either is dropped
     Trace(trace::Args),
+    /// Write the frames of a guest's port as pcap, for Wireshark or `tcpdump -r -`
+    Capture(capture::Args),
     /// Look at the cloud's records as a graph
     Topology(topology::Args),
     /// Copy a running Neutron into this server
@@ -87,6 +90,7 @@ fn run(command: Command) -> Result<ExitCode> {
         Command::Ofctl(args) => ofctl::run(args),
         Command::Doctor(args) => doctor::run(args),
         Command::Trace(args) => trace::run(args),
+        Command::Capture(args) => capture::run(args),
         Command::Topology(args) => topology::run(args),
         Command::Import(args) => import::run(args),
         Command::Db(args) => db::run(args),

@@ -1,6 +1,7 @@
-//! Explains the cloud to people: [`trace`], [`explain`], [`doctor`], [`export`] and [`ofctl`], and the
+//! Explains the cloud to people: [`trace`], [`capture`], [`explain`], [`doctor`], [`export`] and [`ofctl`], and the
 //! routes under `/deuteron/v1` that serve them.
 
+pub mod capture;
 pub mod counters;
 pub mod doctor;
 pub mod explain;

@@ -21,6 +21,7 @@ pub mod pipeline;
 pub mod port_map;
 pub mod responder;
 pub mod switch;
+pub mod token_buckets;
 
 use std::sync::LazyLock;
 

@@ -1,6 +1,7 @@
 //! What servers and agents say to each other, and what a server and its controller hand each other. No I/O.
 
 pub mod appliance;
+pub mod capture;
 pub mod connections;
 pub mod drain;
 pub mod echo;

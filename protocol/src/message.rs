@@ -6,8 +6,10 @@ use deuteron_topology::{ConnectionCopy, LogPosition};
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
 use strum::VariantNames;
+use uuid::Uuid;
 
 use crate::appliance::ApplianceStatuses;
+use crate::capture::{Batch, Capture};
 use crate::connections::ConnectionBatch;
 use crate::health::NodeHealth;
 use crate::plan::NodePlan;
@@ -37,6 +39,11 @@ pub enum AgentMessage {
         rounds: Vec<(u16, ConnectionCopy)>,
         batches: usize,
     },
+    /// For a capture that this connection's server wants.
+    Captured {
+        id: Uuid,
+        batch: Batch,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, VariantNames)]
@@ -55,6 +62,8 @@ pub enum ServerMessage {
     #[serde(rename = "mark")]
     #[strum(serialize = "mark")]
     LogPosition(LogPosition),
+    /// All that this server wants captured. Comes whenever that changes, and holds for this connection alone.
+    Captures(Vec<Capture>),
     /// The server closes the connection after this. Its form is the same in every version.
     Refused { reason: String },
 }

@@ -10,6 +10,7 @@
 pub mod access;
 mod agents;
 pub mod backup;
+pub mod captures;
 mod change_log;
 mod cloud;
 mod cluster;

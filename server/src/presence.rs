@@ -10,6 +10,8 @@ use deuteron_topology::{Id, Model, Node};
 use jiff::Timestamp;
 use tokio::sync::{mpsc, oneshot, watch};
 
+use crate::captures::Captures;
+
 /// How long the holder of a host name has to show that it is alive, when another agent claims the name.
 const CHALLENGE_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -47,6 +49,7 @@ pub struct AgentState {
 pub(crate) struct Presence {
     state: Mutex<State>,
     reports: watch::Sender<Model>,
+    pub captures: Captures,
 }
 
 #[derive(Default)]

@@ -167,6 +167,10 @@ impl Server {
         Evidence::new(self.cloud.clone(), self.presence.clone(), self.dispatchers.refusals.clone())
     }
 
+    pub fn captures(&self) -> crate::captures::Captures {
+        self.presence.captures.clone()
+    }
+
     pub fn continuity(&self) -> Continuity {
         self.cloud.continuity.clone()
     }

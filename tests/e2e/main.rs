@@ -3,6 +3,7 @@
 mod admin_state;
 mod appliance;
 mod arp;
+mod capture;
 mod chaos;
 mod crowded_node;
 mod database;
@@ -28,6 +29,7 @@ mod isolation;
 mod lab;
 mod large_changes;
 mod limits;
+mod live_trace;
 mod metadata;
 mod migration;
 mod network_types;

@@ -22,6 +22,7 @@ use tokio_tungstenite::{WebSocketStream, client_async_with_config};
 use tracing::Dispatch;
 use tracing::instrument::WithSubscriber;
 
+use crate::capture::Captures;
 use crate::state::{Reports, Shared};
 use crate::{ServerUrl, Settings};
 
@@ -87,6 +88,7 @@ struct Session<'a> {
     primary: Option<MutexGuard<'a, ()>>,
     has_received: bool,
     is_confirming: bool,
+    captures: Captures,
 }
 
 impl Drop for Session<'_> {
@@ -106,7 +108,7 @@ pub async fn run(server: ServerUrl, mut reports: Reports, common: &Common<'_>) -
             true = async { reports.wait_for(Option::is_some).await.is_ok() } => {}
             _ = async { drop(health.wait_for(NodeHealth::lacks_switch).await) } => {}
         }
-        let error = match timeout(TIMEOUT, Session::open(&server, common)).await {
+        let error = match timeout(TIMEOUT, Session::open(&server, &reports, common)).await {
             Err(_) => SessionError::Silent,
             Ok(Err(error)) => error,
             Ok(Ok(mut session)) => {
@@ -136,7 +138,11 @@ fn is_preferred(server: &ServerUrl, accepted: &Accepted) -> bool {
 }
 
 impl<'a> Session<'a> {
-    async fn open(server: &'a ServerUrl, common: &'a Common<'a>) -> Result<Self, SessionError> {
+    async fn open(
+        server: &'a ServerUrl,
+        reports: &Reports,
+        common: &'a Common<'a>,
+    ) -> Result<Self, SessionError> {
         let (stream, server_ip, url) = crate::enrolment::connect(server, common.settings).await?;
         let config = WebSocketConfig::default()
             .max_message_size(Some(MAX_MESSAGE_BYTES))
@@ -160,6 +166,7 @@ impl<'a> Session<'a> {
             primary: None,
             has_received: false,
             is_confirming: false,
+            captures: Captures::new(reports.clone()),
         })
     }
 
@@ -206,6 +213,7 @@ impl<'a> Session<'a> {
                     self.send_message(AgentMessage::Appliances(all)).await?;
                 }
                 Some(message) = shared.outbox.next(), if self.primary.is_some() => self.send_message(message).await?,
+                Some(message) = self.captures.next() => self.send_message(message).await?,
                 // One at a time, however many guests ask.
                 Ok(()) = barriers.changed(), if self.primary.is_some() && !self.is_confirming => {
                     let barrier = *barriers.borrow_and_update();
@@ -243,6 +251,10 @@ impl<'a> Session<'a> {
         };
         if let ServerMessage::Refused { reason } = message {
             return Err(SessionError::Refused(reason));
+        }
+        if let ServerMessage::Captures(wanted) = message {
+            self.captures.set(wanted);
+            return Ok(());
         }
         // A session that is primary from the start has missed nothing, and needs no resend.
         if !std::mem::replace(&mut self.has_received, true) {
@@ -291,7 +303,7 @@ impl<'a> Session<'a> {
             ServerMessage::LogPosition(log_position) => {
                 shared.log_position.send_replace(Some(log_position));
             }
-            ServerMessage::Refused { .. } => {}
+            ServerMessage::Refused { .. } | ServerMessage::Captures(_) => {}
         }
     }
 

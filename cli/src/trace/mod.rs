@@ -1,5 +1,6 @@
 //! `deuteron trace`
 
+mod live;
 mod text;
 
 use std::io::{self, IsTerminal};
@@ -8,6 +9,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::ArgGroup;
+use deuteron_diagnostics::trace::marked::{Comparison, LiveTrace};
 use deuteron_diagnostics::trace::{Outcome, Protocol, Request, Trace};
 use deuteron_topology::Family;
 
@@ -41,19 +43,45 @@ pub struct Args {
     /// Also print each flow that the packet meets
     #[arg(long)]
     flows: bool,
+    /// Also send a real packet and its reply, and say where they were seen. No guest receives them
+    #[arg(long)]
+    live: bool,
+    /// With --live, let the packet go on to its receiver at the end
+    #[arg(long, requires = "live")]
+    deliver: bool,
     #[command(flatten)]
     client: Client,
 }
 
-pub fn run(Args { from, to, tcp, udp, ipv6, source, flows, client, .. }: Args) -> Result<ExitCode> {
+pub fn run(
+    Args { from, to, tcp, udp, ipv6, source, flows, live, deliver, client, .. }: Args,
+) -> Result<ExitCode> {
     let protocol = tcp.map(|_| Protocol::Tcp).or(udp.map(|_| Protocol::Udp)).unwrap_or_default();
     let request =
         Request { from, to, protocol, port: tcp.or(udp), family: ipv6.then_some(Family::V6), source, flows };
-    let mut trace = with_outcome(client.post(&["trace"], None, &request)?);
-    trace.drop.iter_mut().flat_map(|it| &mut it.commands).for_each(|command| aim(command, &client));
     let is_coloured =
         io::stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|it| it.is_empty());
-    client.print(&trace, |trace| text::Printer { is_coloured }.lines(trace))?;
+    let printer = text::Printer { is_coloured };
+    let aim_all = |trace: &mut Trace| {
+        trace.drop.iter_mut().flat_map(|it| &mut it.commands).for_each(|it| aim(it, &client))
+    };
+    if live {
+        let mut trace: LiveTrace =
+            client.post(&["trace", "live"], deliver.then_some(("deliver", "true")), &request)?;
+        aim_all(&mut trace.computed);
+        client.print(&trace, |trace| printer.live_lines(trace))?;
+        return Ok(match trace.live.outcome {
+            outcome if outcome == trace.computed.outcome && trace.live.comparison != Comparison::Differs => {
+                exit_code(&trace.computed)
+            }
+            Outcome::Delivered => ExitCode::SUCCESS,
+            Outcome::Dropped => ExitCode::FAILURE,
+            Outcome::Unknown => ExitCode::from(NOT_KNOWN),
+        });
+    }
+    let mut trace = with_outcome(client.post(&["trace"], None, &request)?);
+    aim_all(&mut trace);
+    client.print(&trace, |trace| printer.lines(trace))?;
     Ok(exit_code(&trace))
 }
 

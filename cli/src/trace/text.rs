@@ -2,11 +2,11 @@
 
 use deuteron_diagnostics::trace::{Cause, Lookup, Outcome, Step, StepKind, Trace};
 
-const BOLD: &str = "1";
+pub(super) const BOLD: &str = "1";
 const FAINT: &str = "2";
-const RED: &str = "1;31";
-const GREEN: &str = "1;32";
-const YELLOW: &str = "33";
+pub(super) const RED: &str = "1;31";
+pub(super) const GREEN: &str = "1;32";
+pub(super) const YELLOW: &str = "33";
 
 pub struct Printer {
     pub is_coloured: bool,
@@ -53,13 +53,7 @@ impl Printer {
     }
 
     fn verdict(&self, trace: &Trace) -> Vec<String> {
-        let colour = match trace.outcome {
-            Outcome::Delivered => GREEN,
-            Outcome::Dropped => RED,
-            Outcome::Unknown => YELLOW,
-        };
-        let (heading, rest) = trace.summary.split_at(trace.summary.find(':').map_or(0, |colon| colon + 1));
-        let mut lines = vec![format!("{}{rest}", self.paint(colour, heading))];
+        let mut lines = vec![self.headline(trace.outcome, &trace.summary)];
         if let Some(report) = &trace.drop {
             lines.extend((!report.advice.is_empty()).then(|| report.advice.clone()));
             lines.extend(report.commands.iter().map(|command| format!("  {}", self.paint(BOLD, command))));
@@ -68,7 +62,17 @@ impl Printer {
         lines
     }
 
-    fn paint(&self, colour: &str, text: &str) -> String {
+    pub(super) fn headline(&self, outcome: Outcome, summary: &str) -> String {
+        let colour = match outcome {
+            Outcome::Delivered => GREEN,
+            Outcome::Dropped => RED,
+            Outcome::Unknown => YELLOW,
+        };
+        let (heading, rest) = summary.split_at(summary.find(':').map_or(0, |colon| colon + 1));
+        format!("{}{rest}", self.paint(colour, heading))
+    }
+
+    pub(super) fn paint(&self, colour: &str, text: &str) -> String {
         if self.is_coloured { format!("\x1b[{colour}m{text}\x1b[0m") } else { text.into() }
     }
 }

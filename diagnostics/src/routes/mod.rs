@@ -1,9 +1,11 @@
 //! The routes under `/deuteron/v1`, and the web page's files.
 
+mod capture;
 mod doctor;
 mod error;
 mod fan_out;
 mod health;
+mod live_trace;
 mod ofctl;
 mod page;
 mod topology;
@@ -27,9 +29,12 @@ pub fn all(operator: Operator, features: Features, server: &Server) -> GuardedRo
     let doctor = Doctor::new(server, operator.clone(), features);
     let (backend, leases) = (Backend { operator, features }, server.feed().duties);
     let for_operators = ofctl::routes(&leases).merge(doctor::routes(doctor.clone(), &leases));
+    let tracer = trace::Tracer::new(backend.clone(), server);
     GuardedRoutes::from(for_operators.with_state(backend.clone()))
         .with(topology::RULE, topology::routes(features, server.feed()))
-        .with(topology::RULE, health::routes(backend.clone(), doctor, server))
-        .with(trace::RULE, trace::routes(backend, server))
+        .with(topology::RULE, health::routes(backend, doctor, server))
+        .with(capture::RULE, capture::routes(server.captures(), server.feed().model))
+        .with(live_trace::RULE, live_trace::routes(tracer.clone()))
+        .with(trace::RULE, trace::routes(tracer))
         .with_public(page::routes(server))
 }

@@ -5,6 +5,7 @@ use axum::extract::State;
 use axum::http::StatusCode;
 use axum::routing::post;
 use axum::{Extension, Json, Router};
+use deuteron_ofcontroller::Operator;
 use deuteron_server::{ApiError, Evidence, Server, Viewer};
 use deuteron_topology::LookupError;
 use serde::de::DeserializeOwned;
@@ -12,47 +13,73 @@ use serde::de::DeserializeOwned;
 use super::Backend;
 use super::trace_queue::{MAX_WAITING, QueueError, TraceQueue};
 use crate::trace::frames::Outcomes;
+use crate::trace::live::Planned;
 use crate::trace::{Access, Error, Request, Rights, Trace, live};
 
 pub const RULE: &str = "trace_packet";
 /// Of FROM and TO. A name has at most 255 letters, and may follow its kind.
 const MAX_LETTERS: usize = 300;
 
-pub fn routes(backend: Backend, server: &Server) -> Router {
-    Router::new()
-        .route("/trace", post(trace).layer(Extension(server.evidence())))
-        .route("/trace/frames", post(frames))
-        .with_state((backend, TraceQueue::default()))
+/// The state of the routes that trace.
+#[derive(Clone)]
+pub(super) struct Tracer {
+    pub backend: Backend,
+    queue: TraceQueue,
+    evidence: Evidence,
+}
+
+pub(super) fn routes(tracer: Tracer) -> Router {
+    Router::new().route("/trace", post(trace)).route("/trace/frames", post(frames)).with_state(tracer)
 }
 
 async fn trace(
-    State((Backend { operator, features }, queue)): State<(Backend, TraceQueue)>,
+    State(tracer): State<Tracer>,
     Extension(viewer): Extension<Viewer>,
-    Extension(evidence): Extension<Evidence>,
     body: Bytes,
 ) -> Result<Json<Trace>, ApiError> {
-    let request: Request = read(&body)?;
-    if [&request.from, &request.to].iter().any(|text| text.is_empty() || text.chars().count() > MAX_LETTERS) {
-        return Err(ApiError::invalid(format_args!("from and to need 1 to {MAX_LETTERS} characters")));
+    tracer.run(viewer, &body, live::trace).await.map(Json)
+}
+
+impl Tracer {
+    pub fn new(backend: Backend, server: &Server) -> Self {
+        Self { backend, queue: TraceQueue::default(), evidence: server.evidence() }
     }
-    let rights = rights_of(viewer.clone());
-    if viewer.is_operator() {
-        return live::trace(&operator, features, request, (Access::Operator, rights), evidence.agents())
-            .await
-            .map(Json)
-            .map_err(api_error);
+
+    /// Plans the request in `body`, and follows it: an operator's at once, and a tenant's when its turn comes.
+    pub async fn run<T: Send + 'static, F: Future<Output = Result<T, Error>> + Send + 'static>(
+        &self,
+        viewer: Viewer,
+        body: &[u8],
+        follow: fn(Operator, Planned) -> F,
+    ) -> Result<T, ApiError> {
+        let request: Request = read(body)?;
+        if [&request.from, &request.to]
+            .iter()
+            .any(|text| text.is_empty() || text.chars().count() > MAX_LETTERS)
+        {
+            return Err(ApiError::invalid(format_args!("from and to need 1 to {MAX_LETTERS} characters")));
+        }
+        let (rights, project) = (rights_of(viewer.clone()), viewer.caller.project_id().to_owned());
+        let is_operator = viewer.is_operator();
+        let access = if is_operator {
+            Access::Operator
+        } else {
+            let can_read = Box::new(move |model: &_, record| viewer.can_read(model, record));
+            Access::Tenant { project: project.clone(), can_read }
+        };
+        let Self { backend: Backend { operator, features }, evidence, .. } = self.clone();
+        let work = async move {
+            let planned =
+                live::plan(&operator, features, request, (access, rights), evidence.agents()).await?;
+            follow(operator, planned).await
+        };
+        let outcome = if is_operator {
+            work.await
+        } else {
+            self.queue.run(&project, work).await.map_err(queue_error)?
+        };
+        outcome.map_err(api_error)
     }
-    let project = viewer.caller.project_id().to_owned();
-    let access = Access::Tenant {
-        project: project.clone(),
-        can_read: Box::new(move |model, record| viewer.can_read(model, record)),
-    };
-    let outcome = queue
-        .run(&project, async move {
-            live::trace(&operator, features, request, (access, rights), evidence.agents()).await
-        })
-        .await;
-    outcome.map_err(queue_error)?.map(Json).map_err(api_error)
 }
 
 fn rights_of(viewer: Viewer) -> Rights {
@@ -66,7 +93,7 @@ fn rights_of(viewer: Viewer) -> Rights {
 }
 
 async fn frames(
-    State((Backend { operator, features }, _)): State<(Backend, TraceQueue)>,
+    State(Tracer { backend: Backend { operator, features }, .. }): State<Tracer>,
     Extension(viewer): Extension<Viewer>,
     body: Bytes,
 ) -> Result<Json<Outcomes>, ApiError> {
@@ -81,7 +108,7 @@ fn read<T: DeserializeOwned>(body: &[u8]) -> Result<T, ApiError> {
         .map_err(|error| ApiError::malformed(format_args!("cannot read the body: {error}")))
 }
 
-fn api_error(error: Error) -> ApiError {
+pub(super) fn api_error(error: Error) -> ApiError {
     match error {
         Error::Lookup(LookupError::Unknown { .. }) => ApiError::not_found("RecordNotFound", error),
         Error::Lookup(_) => ApiError::conflict("RecordAmbiguous", error),

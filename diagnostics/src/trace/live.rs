@@ -6,19 +6,26 @@ use deuteron_ofcontroller::operator::{self, BridgeDump};
 use futures_util::future::join_all;
 
 use super::frames::{self, Batch, Outcomes};
+use super::plan::Plan;
 use super::{Access, Agents, Context, Error, Request, Rights, Switch, Trace};
 use crate::Features;
 
 /// Only a frame for an unknown MAC, which is flooded, comes near this.
 const MAX_BRIDGES: usize = 48;
 
-pub async fn trace(
+/// A request whose names have been resolved.
+pub struct Planned {
+    pub(super) context: Context,
+    pub(super) plan: Plan,
+}
+
+pub async fn plan(
     operator: &Operator,
     features: Features,
     request: Request,
     (access, rights): (Access, Rights),
     agents: Agents,
-) -> Result<Trace, Error> {
+) -> Result<Planned, Error> {
     let mut context = context(operator, features, access).await?;
     (context.rights, context.agents) = (rights, Some(agents));
     if context.access.is_operator() {
@@ -26,8 +33,11 @@ pub async fn trace(
     }
     let (context, plan) =
         run_until_complete(operator, context, move |context| context.plan(&request)).await?;
-    let plan = plan?;
-    run_until_complete(operator, context, move |context| super::trace(context, &plan)).await?.1
+    Ok(Planned { context, plan: plan? })
+}
+
+pub async fn trace(operator: Operator, Planned { context, plan }: Planned) -> Result<Trace, Error> {
+    run_until_complete(&operator, context, move |context| super::trace(context, &plan)).await?.1
 }
 
 pub async fn trace_frames(operator: &Operator, features: Features, batch: Batch) -> Result<Outcomes, Error> {
@@ -42,7 +52,7 @@ async fn context(operator: &Operator, features: Features, access: Access) -> Res
 }
 
 /// Runs `work`, reads the bridges that it found unread, and repeats until it finds none.
-async fn run_until_complete<T: Send + 'static>(
+pub(super) async fn run_until_complete<T: Send + 'static>(
     operator: &Operator,
     mut context: Context,
     mut work: impl Fn(&Context) -> T + Send + 'static,
@@ -85,6 +95,6 @@ async fn read(operator: &Operator, bridge: BridgeId, is_tenants: bool) -> Result
     tokio::task::spawn_blocking(compare).await.map_err(|_| operator::Error::Stopped)
 }
 
-fn unavailable(why: impl ToString) -> Error {
+pub(super) fn unavailable(why: impl ToString) -> Error {
     Error::Unavailable(why.to_string())
 }

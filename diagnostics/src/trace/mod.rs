@@ -1,5 +1,5 @@
-//! Follows a packet and its reply through the flows that the switches really hold. No packet is sent,
-//! and only [`live`] does I/O.
+//! Follows a packet and its reply through the flows that the switches really hold. Only [`live`] does I/O,
+//! and only [`marked`] sends a packet.
 //!
 //! A [`Context`] holds what may be read. `plan` finds the packet that a request means, `tracer` acts as the
 //! hosts at each end, `interpreter` runs the flows between them, `recorder` turns its events into steps,
@@ -13,7 +13,9 @@ mod diagnosis;
 pub mod frames;
 mod hosts;
 mod interpreter;
+mod leg;
 pub mod live;
+pub mod marked;
 mod neighbour;
 mod packet;
 mod plan;

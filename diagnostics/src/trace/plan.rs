@@ -13,6 +13,7 @@ use super::{Endpoint, Error, Protocol, Request};
 /// The lowest of the ports that clients pick.
 const CLIENT_PORT: u16 = 49152;
 
+#[derive(Clone)]
 pub struct Plan {
     /// `None` for a host outside.
     pub sender: Option<Id<Port>>,

@@ -10,12 +10,17 @@ use super::context::Context;
 use super::diagnosis::Failure;
 use super::hosts::Host;
 use super::interpreter::{Disposition, Event, Interpreter};
+use super::leg::Leg;
 use super::packet::{Headers, Packet, Transport};
 use super::plan::Plan;
 use super::recorder::Recorder;
 use super::{Error, Trace};
 
 pub fn trace(context: &Context, plan: &Plan) -> Result<Trace, Error> {
+    Ok(trace_with_legs(context, plan)?.0)
+}
+
+pub(super) fn trace_with_legs(context: &Context, plan: &Plan) -> Result<(Trace, Vec<Leg>), Error> {
     let mut tracer = Tracer::new(context, plan, false);
     let mut outcome = tracer.run();
     // A flow that differs is to blame only if the wanted flows would do otherwise.
@@ -33,8 +38,8 @@ pub fn trace(context: &Context, plan: &Plan) -> Result<Trace, Error> {
         }
     }
     match outcome {
-        Ok(()) => Ok(tracer.recorder.end(None)),
-        Err(Failure::Dropped(report)) => Ok(tracer.recorder.end(Some(*report))),
+        Ok(()) => Ok((tracer.recorder.end(None), tracer.legs)),
+        Err(Failure::Dropped(report)) => Ok((tracer.recorder.end(Some(*report)), tracer.legs)),
         Err(Failure::Unknown(why)) if context.access.is_operator() => Err(Error::Unavailable(why)),
         Err(Failure::Unknown(_)) => {
             Err(Error::Unavailable("the path cannot be read now; ask the cloud's operator".into()))
@@ -47,6 +52,7 @@ pub struct Tracer<'a> {
     plan: &'a Plan,
     pub interpreter: Interpreter<'a>,
     pub recorder: Recorder<'a>,
+    legs: Vec<Leg>,
 }
 
 struct Arrival<'a> {
@@ -69,6 +75,7 @@ impl<'a> Tracer<'a> {
             plan,
             interpreter: Interpreter::new(context, as_wanted),
             recorder: Recorder::new(context, plan),
+            legs: Vec::new(),
         }
     }
 
@@ -250,6 +257,7 @@ impl<'a> Tracer<'a> {
             is_ping && event.packet.headers().is_some_and(|now| !now.is_opening())
         };
         let path = self.interpreter.path(last);
+        self.legs.push(Leg::of(&path, self.recorder.is_reply));
         let (there, back) = path.split_at(path.iter().position(is_answer).unwrap_or(path.len()));
         self.recorder.note_drift(&self.interpreter.events);
         self.recorder.add_path(&self.interpreter, there, outcome.is_ok());

@@ -85,6 +85,7 @@ pub struct Controller {
     questions: (mpsc::Sender<Question>, mpsc::Receiver<Question>),
     waiters: Vec<Waiter>,
     /// The doctor's probes, as each arrives at a node.
+    live_traces: operator::LiveTraces,
     probe_arrivals: broadcast::Sender<(Id<Node>, uuid::Uuid)>,
     /// Switches whose own port list, or whose agent's, has changed since the last step.
     changed_ports: BTreeSet<DatapathId>,
@@ -125,6 +126,7 @@ impl Controller {
             other_updates: Vec::new(),
             questions: mpsc::channel(16),
             waiters: Vec::new(),
+            live_traces: Default::default(),
             probe_arrivals: broadcast::Sender::new(PROBE_QUEUE),
             changed_ports: BTreeSet::new(),
             nodes_to_check: BTreeSet::new(),

@@ -23,6 +23,7 @@ pub mod gateways;
 mod inside_uplinks;
 mod isolation;
 pub mod layout;
+pub mod live_trace;
 pub mod matching;
 mod migration;
 pub mod neighbours;
@@ -116,6 +117,7 @@ pub fn add_rules(rules: &mut Rules, layout: &Layout, observed: Vec<PortPredicate
         flood_relays::register,
         fragments::register,
         gateways::register,
+        live_trace::register,
         migration::register,
         neighbours::register,
         port_security::register,

@@ -47,6 +47,19 @@ bits! { ON_BR_INT:
     /// The key of the router that the packet is in, or last left.
     pub const ROUTER = Subfield::new(Metadata, 32, 20);
 
+    /// ECN shows congestion, and `TTL_RANGE` has been loaded.
+    pub const TTL_READ = Subfield::bit(Metadata, 20);
+    /// The high bits of such a packet's TTL. With 0xa, it is the marked packet of a live trace.
+    pub const TTL_RANGE = Subfield::new(Metadata, 21, 4);
+    /// Where a marked packet is being reported from.
+    pub const CHECKPOINT = Subfield::new(Metadata, 25, 4);
+    /// The marked packet has been reported as entering br-int.
+    pub const ENTERED = Subfield::bit(Metadata, 29);
+    /// The marked packet has been reported as leaving for br-tun.
+    pub const REPORTED = Subfield::bit(Metadata, 30);
+    /// The controller has let the marked packet cross a provider network.
+    pub const RELEASED = Subfield::bit(Metadata, 31);
+
     /// The frame came by a tunnel or from a provider network, and must not go back there.
     pub const REMOTE = Subfield::bit(Reg0, 0);
     /// The sending port has a subnet with DHCPv4.

@@ -79,7 +79,7 @@ impl<'a> Context<'a> {
 }
 
 /// Puts back the registers that a packet had when it was punted.
-fn resume(packet: &PacketIn) -> Vec<Action> {
+pub(crate) fn resume(packet: &PacketIn) -> Vec<Action> {
     let is_register = |field| field == Field::Metadata || (Field::Reg0..=Field::Reg15).contains(&field);
     let registers = packet.metadata.entries().iter().filter(|entry| is_register(entry.field));
     registers.map(|entry| Action::set(entry.field, entry.value)).chain([clear_in_port()]).collect()

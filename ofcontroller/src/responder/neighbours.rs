@@ -18,6 +18,7 @@ use crate::pipeline::neighbours::learned_mac;
 use crate::pipeline::register::{ADDRESS4, ADDRESS6, IS_IPV6};
 use crate::pipeline::upstream_routers::default_gateways;
 use crate::pipeline::{Table, resubmit};
+use crate::token_buckets::TokenBuckets;
 use deuteron_packet::frame::{advertised_binding, is_link_local};
 
 const REFRESH_AFTER: Duration = Duration::from_secs(10);
@@ -65,26 +66,6 @@ pub struct Neighbours {
     pending: BTreeMap<Id<Neighbour>, StatusUpdate>,
     external_writes: TokenBuckets,
     writes: TokenBuckets,
-}
-
-/// A token bucket for each project, kept as the time at which it will be full again.
-#[derive(Default)]
-struct TokenBuckets(HashMap<String, Instant>);
-
-impl TokenBuckets {
-    fn allows(&mut self, project_id: &str, now: Instant, interval: Duration, burst: u32) -> bool {
-        let full = self.0.entry(project_id.into()).or_insert(now);
-        let next = now.max(*full) + interval;
-        let is_allowed = next <= now + interval * burst;
-        if is_allowed {
-            *full = next;
-        }
-        is_allowed
-    }
-
-    fn forget_full(&mut self, now: Instant) {
-        self.0.retain(|_, full| *full > now);
-    }
 }
 
 impl Neighbours {

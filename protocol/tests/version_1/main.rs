@@ -114,8 +114,11 @@ fn what_a_server_sends_is_read_and_written_the_same() {
         assert_covers(&known::<ServerMessage>(sample), sample);
     }
     // An agent of version 1 disconnects on any other message, so the server must not send it a new one.
+    // The upgrade test shows that it gets no `captures`.
     let names = samples.iter().flat_map(|sample| sample.as_object().unwrap().keys());
-    assert_eq!(Vec::from_iter(names), <ServerMessage as strum::VariantNames>::VARIANTS);
+    let mut all = <ServerMessage as strum::VariantNames>::VARIANTS.to_vec();
+    all.retain(|&name| name != "captures");
+    assert_eq!(Vec::from_iter(names), all);
 }
 
 #[test]

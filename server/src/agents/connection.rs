@@ -6,9 +6,10 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use deuteron_protocol::health::NodeHealth;
-use deuteron_protocol::{AgentMessage, Credential, FEATURES, NodeReport, ServerMessage};
+use deuteron_protocol::{AgentMessage, Credential, FEATURES, NodeReport, ServerMessage, Version};
 use deuteron_store::NOT_CONTINUED;
 use deuteron_topology::{LogPosition, Node};
+use futures_util::future::OptionFuture;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 
@@ -19,6 +20,7 @@ use super::report;
 use super::socket::{End, Received, Socket};
 use crate::Config;
 use crate::access::Caller;
+use crate::captures::CapturingAgent;
 use crate::cloud::Cloud;
 use crate::plugins::appliances;
 use crate::presence::{AgentSession, AgentVersion, Challenge, Presence};
@@ -92,6 +94,9 @@ impl Connections {
 
         let mut challenges: Vec<Challenge> = Vec::new();
         let mut copies = Copies::default();
+        // An agent of version 1 would close the connection on hearing of a capture.
+        let mut captures =
+            (version.protocol > Version::V1).then(|| self.presence.captures.attach(session.node()));
         let mut deadline = Instant::now() + self.down_time;
         let (mut is_silent, mut silent_at) = (false, None);
         loop {
@@ -112,6 +117,10 @@ impl Connections {
                 }
                 Ok(()) = enrolments.changed() => {
                     check()?;
+                    continue;
+                }
+                Some(Some(wanted)) = OptionFuture::from(captures.as_mut().map(CapturingAgent::changed)) => {
+                    socket.send(&ServerMessage::Captures(wanted)).await?;
                     continue;
                 }
                 Ok(()) = desired.changed() => {
@@ -143,6 +152,9 @@ impl Connections {
                 AgentMessage::Connections(batch) => copies.take(&self.cloud, session.node(), batch).await,
                 AgentMessage::Copied { rounds, batches } => {
                     copies.finish(&self.cloud, session.node(), rounds, batches).await
+                }
+                AgentMessage::Captured { id, batch } => {
+                    _ = captures.as_ref().and_then(|it| it.take(id, batch))
                 }
                 AgentMessage::Resend => {
                     sent = None;

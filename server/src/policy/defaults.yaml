@@ -201,3 +201,7 @@ change_through_operator_api: "rule:admin_only"
 # It shows only the records and attributes that the rules above allow.
 get_topology: "@"
 trace_packet: "rule:admin_or_reader"
+# A live trace sends a real packet.
+send_trace_packet: "rule:admin_or_member"
+# With "rule:admin_or_member", members may capture on the ports of their own guests.
+capture_packets: "rule:admin_only"

@@ -99,6 +99,11 @@ fn keeps_every_record_and_loses_no_ping() {
     });
     site.api.delete(&site.api.create_at(DEFAULT_RULES, "default_security_group_rule", default_rule()));
     assert_plug_is_reported(&cloud, &departed);
+    let capture = || {
+        let words = ["capture", cloud.web.port.id(), "--seconds", "1", "--json", "--url", &site.api.url];
+        deuteron_tests::run(deuteron_tests::deuteron_at(&new).args(words))
+    };
+    capture().fails_with(&["a release that cannot capture"]);
     for node in NODES {
         upgrade.step(&format!("the agent of {node}"), || {
             site.control(&format!("stop {node}/agent"));
@@ -107,6 +112,7 @@ fn keeps_every_record_and_loses_no_ping() {
     }
     assert_eq!((site.deuteron("node list").succeeds(), node_keys(&cloud)), (nodes, keys.clone()));
     assert!(cloud.db("check").contains("No faults"));
+    capture().succeeds();
     upgrade.step("a new key for a token of the release", || {
         let part = format!("{}/agent", NODES[2]);
         site.control(&format!("stop {part}"));

@@ -2,6 +2,7 @@
 
 mod connections;
 mod drift;
+mod live_traces;
 mod metrics;
 mod overrides;
 mod probes;
@@ -25,6 +26,8 @@ use crate::switch::Generation;
 use crate::switch::{Inspector, SessionError};
 pub(super) use drift::RepairLog;
 pub use drift::{Difference, Repair, Repairs};
+pub(super) use live_traces::LiveTraces;
+pub use live_traces::Sighting;
 pub(super) use overrides::Overrides;
 pub use overrides::{OverrideChange, OverrideCommand, OverrideEntry};
 pub use probes::Probe;

@@ -15,7 +15,7 @@ use crate::pipeline::layout::Hook;
 use crate::pipeline::matching::{MatchExt, any, at_slot};
 use crate::pipeline::ports::LivePort;
 use crate::pipeline::register::{SUBJECT, Tag};
-use crate::pipeline::{copies, resubmit};
+use crate::pipeline::{copies, live_trace, resubmit};
 
 const GRE: u8 = 47;
 const HOOKS: [(Direction, Hook, Subfield); 3] = [
@@ -49,6 +49,8 @@ fn hooks<'a>(view: &View<'a>, port: Id<Port>, out: &mut Output) -> Option<LivePo
             hook.run_always(&mut out.br_int(Scope::of(live.node)), running, at_slot(live.slot), lookups);
         }
     }
+    // A live trace's packet must reach no guest and no collector.
+    out.br_int(Scope::of(live.node)).flow(Mirror, 1000, live_trace::marked(), []);
     Some(live)
 }
 

@@ -19,7 +19,7 @@ use crate::pipeline::Table::{self, *};
 use crate::pipeline::layout::Hook;
 use crate::pipeline::matching::{actions, any, clear};
 use crate::pipeline::register::{ADDRESS4, ADDRESS6, ALLOWED, AT_GATEWAY, IS_IPV6, NETWORK};
-use crate::pipeline::resubmit;
+use crate::pipeline::{live_trace, resubmit};
 
 /// The actions of a closed flow. A lookup table returns to its caller, which must not find the packet allowed.
 fn closing() -> Vec<Action> {
@@ -282,7 +282,7 @@ impl<'a> Gates<'a> {
             self.broken.extend(users);
         } else if missing.is_in(&[Dnat]) {
             self.broken.insert(Dnat.into());
-        } else if !missing.is_in(&[Table::Drop]) {
+        } else if !missing.is_in(&[Table::Drop]) && !live_trace::owns(flow) {
             self.shadows.entry(flow.table).or_default().push(flow.clone());
             let is_drop = flow.priority > 0 && flow.actions.contains(&resubmit(Table::Drop));
             self.unguarded.extend(is_drop.then_some(flow.table));

@@ -1,0 +1,109 @@
+//! One packet of a computed trace, from where it enters br-int to where a marked packet would be held.
+
+use std::net::IpAddr;
+
+use deuteron_ofcontroller::pipeline::live_trace::{Checkpoint, MAX_ROUTERS, OPEN_PORTS_PRIORITY};
+use deuteron_ofcontroller::pipeline::register::REASON;
+use deuteron_ofcontroller::pipeline::{Punt, Table};
+use deuteron_openflow::{Action, Field, Subfield};
+use deuteron_protocol::Bridge;
+use deuteron_topology::{Id, Mac, Node};
+
+use crate::trace::context::HIDDEN_MAC;
+use crate::trace::interpreter::{Disposition, Event, EventKind};
+use crate::trace::packet::{Headers, Packet};
+
+/// A checkpoint on one node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Point {
+    pub node: Id<Node>,
+    pub checkpoint: Checkpoint,
+    /// The value of [`Checkpoint::detail`].
+    pub detail: u128,
+}
+
+impl Point {
+    pub fn new(node: Id<Node>, checkpoint: Checkpoint, bits: impl Fn(Subfield) -> u128) -> Self {
+        Self { node, checkpoint, detail: checkpoint.detail().map_or(0, bits) }
+    }
+
+    /// Whether a marked packet goes no further, unless it is released.
+    pub fn holds(self) -> bool {
+        match self.checkpoint {
+            Checkpoint::Entered | Checkpoint::ToTunnel => false,
+            Checkpoint::Punted => self.detail == Punt::PortUnreachable as u128,
+            _ => true,
+        }
+    }
+}
+
+#[derive(Clone, Default)]
+pub struct Leg {
+    pub is_reply: bool,
+    /// The frame as it enters br-int. `None` if it never does, or if it leads where the viewer may not look.
+    pub start: Option<(Id<Node>, Packet)>,
+    /// In order, each once.
+    pub points: Vec<Point>,
+    /// Where the packet is held, and its headers there. `None` if it vanishes, as into a dead tunnel.
+    pub end: Option<(Point, Headers)>,
+    /// Every destination that the frame has on the way, if a hash chooses one of them among several.
+    pub chosen: Option<Vec<(Mac, IpAddr)>>,
+}
+
+impl Leg {
+    pub fn of(path: &[&Event], is_reply: bool) -> Self {
+        let is_hidden = path.iter().any(|event| {
+            matches!(event.kind, EventKind::End(Disposition::OtherProject))
+                || event.packet.mac(Field::EthDst) == HIDDEN_MAC
+        });
+        let start = path.iter().find(|event| event.table().is_some());
+        let start = start.filter(|event| event.table() == Some(Table::Classify) && !is_hidden);
+        let mut leg =
+            Self { is_reply, start: start.map(|it| (it.node, it.packet.clone())), ..Self::default() };
+        let first_ttl = start.map_or(0, |event| event.packet.get(Field::NwTtl));
+        for (before, event) in [None].into_iter().chain(path.iter().copied().map(Some)).zip(path) {
+            let Some(checkpoint) = checkpoint(before, event, first_ttl) else { continue };
+            let point = Point::new(event.node, checkpoint, |bits| event.packet.bits(bits));
+            if !leg.points.contains(&point) {
+                leg.points.push(point);
+            }
+            leg.end = event.packet.headers().filter(|_| point.holds()).map(|headers| (point, headers));
+            // A frame for another node is released to cross the provider network.
+            if point.holds() && checkpoint != Checkpoint::ToPhysnet {
+                break;
+            }
+        }
+        let destination =
+            |it: &&Event| Some((it.packet.mac(Field::EthDst), it.packet.headers()?.destination));
+        leg.chosen = path.iter().any(|it| chooses(it)).then(|| path.iter().filter_map(destination).collect());
+        leg
+    }
+}
+
+/// Where a marked packet would be reported at this event.
+fn checkpoint(before: Option<&Event>, event: &Event, first_ttl: u128) -> Option<Checkpoint> {
+    let EventKind::Lookup { switch, flow, .. } = event.kind else { return None };
+    if switch.report.role == Bridge::Tunnel {
+        return before?.table().map(|_| Checkpoint::ToTunnel);
+    }
+    Some(match event.table()? {
+        Table::Classify => Checkpoint::Entered,
+        Table::ToPhysnet => Checkpoint::ToPhysnet,
+        Table::Output => Checkpoint::Port,
+        Table::FloodUnknown if flow.is_none_or(|it| it.priority < OPEN_PORTS_PRIORITY) => {
+            Checkpoint::OpenPorts
+        }
+        Table::ServiceRate => Checkpoint::Service,
+        Table::Drop => Checkpoint::Dropped,
+        Table::Punt if event.packet.bits(REASON) == Punt::PortUnreachable as u128 => Checkpoint::Punted,
+        Table::RouterIn if event.packet.get(Field::NwTtl) + u128::from(MAX_ROUTERS) <= first_ttl => {
+            Checkpoint::HopLimit
+        }
+        _ => return None,
+    })
+}
+
+fn chooses(event: &Event) -> bool {
+    let is_choice = |action: &Action| matches!(action, Action::Multipath(hash) if hash.links > 1);
+    event.flow().is_some_and(|flow| flow.actions.iter().any(is_choice))
+}

@@ -1,0 +1,181 @@
+//! Puts the sightings into words, beside the computed path. A tenant learns only where a packet ends.
+
+use deuteron_ofcontroller::FEATURES;
+use deuteron_ofcontroller::pipeline::Punt;
+use deuteron_ofcontroller::pipeline::live_trace::{Checkpoint, MAX_ROUTERS};
+use deuteron_ofcontroller::pipeline::register::SLOT;
+
+use super::observation::{Observation, Seen};
+use super::{Comparison, Computed, LiveReport, LiveStep};
+use crate::trace::leg::Point;
+use crate::trace::{Context, Outcome};
+
+pub fn of(computed: &Computed, observed: &[Observation], released: bool) -> LiveReport {
+    let Computed { context, trace, .. } = computed;
+    let parting = observed.iter().find(|it| it.comparison() != Comparison::Same);
+    let comparison = match (observed.last(), parting) {
+        (None, _) => Comparison::NotSent,
+        (_, parting) => parting.map_or(Comparison::Same, Observation::comparison),
+    };
+    let outcome = match observed.last() {
+        Some(last) if !last.ends_as_computed() => evident_outcome(computed, last),
+        _ => trace.outcome,
+    };
+    let summary = match (observed.last(), parting) {
+        (Some(last), None) => confirmation(computed, last),
+        (Some(last), Some(parting)) => difference(context, parting, last, outcome),
+        (None, _) if trace.outcome == Outcome::Dropped => {
+            "Not sent: the computed path ends before the packet reaches a switch.".into()
+        }
+        (None, _) => "Not sent: the packet would go where you may not follow it.".into(),
+    };
+    let steps = |is_reply| {
+        observed.iter().filter(|it| it.leg.is_reply == is_reply).flat_map(|it| steps(context, it)).collect()
+    };
+    LiveReport { comparison, outcome, summary, request: steps(false), reply: steps(true), released }
+}
+
+/// For a packet that has not ended where it was computed to.
+fn evident_outcome(Computed { context, plan, .. }: &Computed, last: &Observation) -> Outcome {
+    if is_hidden(context, last) {
+        return Outcome::Unknown;
+    }
+    let Some(end) = last.end() else { return Outcome::Dropped };
+    let is_back =
+        end.headers == plan.headers.reversed() && end.port(context).map(|port| port.id) == plan.sender;
+    match end.point.checkpoint {
+        Checkpoint::Dropped | Checkpoint::HopLimit | Checkpoint::Punted => Outcome::Dropped,
+        Checkpoint::Port | Checkpoint::ToPhysnet if is_back => Outcome::Delivered,
+        _ if last.leg.is_reply => Outcome::Dropped,
+        _ => Outcome::Unknown,
+    }
+}
+
+/// Whether a hash has taken the packet off the computed path, to where the viewer may not look.
+fn is_hidden(context: &Context, observation: &Observation) -> bool {
+    let is_own = |end: &Seen| {
+        let port = context.port_in_slot(end.point.node, end.sighting.packet.metadata.get_bits(SLOT));
+        port.is_some_and(|port| {
+            context.can_inspect(port) && port.addresses().any(|it| it == end.headers.destination)
+        })
+    };
+    !context.access.is_operator()
+        && !observation.leg.is_reply
+        && observation.comparison() == Comparison::OtherChoice
+        && !observation.end().is_some_and(is_own)
+}
+
+fn confirmation(Computed { context, trace, plan, .. }: &Computed, last: &Observation) -> String {
+    // A router answers a ping within the same leg.
+    let is_reply = last.leg.is_reply || last.end().is_some_and(|end| end.headers == plan.headers.reversed());
+    let (subject, final_one) = if is_reply {
+        ("the real packet and its reply take", "The reply")
+    } else {
+        ("the real packet takes", "It")
+    };
+    let fate = last.end().map_or("gets no further".into(), |end| event(context, end.point));
+    let untried = if is_reply || trace.reply.is_empty() { "" } else { " No reply was tried." };
+    format!("Confirmed: {subject} the computed path. {final_one} {fate}.{untried}")
+}
+
+fn difference(context: &Context, parting: &Observation, last: &Observation, outcome: Outcome) -> String {
+    let subject = |it: &Observation| if it.leg.is_reply { "reply" } else { "packet" };
+    let fate = match (last.end(), furthest(last)) {
+        _ if is_hidden(context, last) => "goes where you may not follow it".into(),
+        (Some(end), _) => located(context, end.point),
+        (None, Some(point)) if context.access.is_operator() => {
+            format!("{}, and is not seen again", located(context, point))
+        }
+        (None, _) if context.access.is_operator() => "is seen nowhere".into(),
+        (None, _) => "is lost on the way".into(),
+    };
+    let fate = format!("the real {} {fate}", subject(last));
+    if parting.comparison() == Comparison::OtherChoice {
+        return format!("Another choice: the switch picked another member or next hop, and {fate}.");
+    }
+    let expected = parting.first_unseen().or(parting.leg.end.map(|(point, _)| point));
+    let (expected, advice) = match expected {
+        _ if !context.access.is_operator() && outcome == Outcome::Delivered => (String::new(), ""),
+        _ if !context.access.is_operator() => (String::new(), " Tell the cloud's operator."),
+        Some(point) => (
+            format!(" The paths part before the computed {} {}.", subject(parting), located(context, point)),
+            " Run `deuteron doctor`.",
+        ),
+        None => (" It was computed to be lost before that.".into(), " Run `deuteron doctor`."),
+    };
+    format!("Differs: {fate}.{expected}{advice}")
+}
+
+/// The last point at which a packet with no end was seen.
+fn furthest(observation: &Observation) -> Option<Point> {
+    let seen = || observation.seen.iter().map(|it| it.point);
+    let on_path = observation.leg.points.iter().copied().rfind(|&point| observation.at(point).is_some());
+    let unanswered = seen()
+        .find(|it| it.checkpoint == Checkpoint::Punted && on_path.is_none_or(|last| last.node == it.node));
+    let has_left = on_path.is_some_and(|last| last.checkpoint == Checkpoint::ToPhysnet);
+    unanswered.filter(|_| !has_left).or(on_path).or(seen().next_back())
+}
+
+fn steps(context: &Context, observation: &Observation) -> Vec<LiveStep> {
+    let (leg, is_hidden) = (&observation.leg, is_hidden(context, observation));
+    let end = observation.end().map(|it| it.point).filter(|_| !is_hidden);
+    // Every frame for another node is also offered to open ports, and one for a provider network passes Transport.
+    let is_side_effect = |point: Point| match point.checkpoint {
+        Checkpoint::OpenPorts => true,
+        Checkpoint::ToTunnel => {
+            observation.at(Point { checkpoint: Checkpoint::ToPhysnet, ..point }).is_some()
+        }
+        _ => false,
+    };
+    let mut others: Vec<_> = observation.seen.iter().map(|it| it.point).collect();
+    others.retain(|&it| {
+        observation.comparison() != Comparison::Same && !leg.points.contains(&it) && !is_side_effect(it)
+    });
+    // br-int reports that a packet has entered only once it has dealt with it.
+    let first_on = |node| observation.seen.iter().position(|it| it.point.node == node);
+    others.sort_by_key(|&it| (Some(it) == end, first_on(it.node), it.checkpoint != Checkpoint::Entered));
+    let is_end = |point| Some(point) == end || leg.end.is_some_and(|(own, _)| own == point);
+    let shown =
+        leg.points.iter().copied().chain(others).filter(|&it| context.access.is_operator() || is_end(it));
+    let step = |point: Point| LiveStep {
+        text: format!("it {}", event(context, point)),
+        node: context.link_to(point.node.into()).filter(|_| context.access.is_operator()),
+        computed: leg.points.contains(&point),
+        seen: observation.at(point).is_some(),
+    };
+    shown.map(step).collect()
+}
+
+fn located(context: &Context, point: Point) -> String {
+    let node = context.access.is_operator().then(|| format!(" on {}", context.host(point.node)));
+    event(context, point) + &node.unwrap_or_default()
+}
+
+/// What happens to a packet at this point, without its subject.
+fn event(context: &Context, point: Point) -> String {
+    let is_operator = context.access.is_operator();
+    match point.checkpoint {
+        Checkpoint::Entered => "enters br-int".into(),
+        Checkpoint::ToTunnel => "goes to br-tun".into(),
+        Checkpoint::ToPhysnet if is_operator => "goes to the physical bridge".into(),
+        Checkpoint::ToPhysnet => "is about to leave the cloud".into(),
+        Checkpoint::Port => match context.port_in_slot(point.node, point.detail) {
+            Some(port) if context.can_inspect(port) => format!("reaches {}", context.name(port.id)),
+            _ => "reaches a port that you may not see".into(),
+        },
+        Checkpoint::OpenPorts => "is offered to the ports without port security".into(),
+        Checkpoint::Service => "reaches the service for DHCP, DNS and metadata".into(),
+        Checkpoint::Dropped => {
+            match FEATURES.layout.drop_reason(point.detail as u8).filter(|_| is_operator) {
+                Some(reason) => format!("is dropped as {}", reason.name),
+                None => "is dropped".into(),
+            }
+        }
+        Checkpoint::HopLimit => format!("has crossed {MAX_ROUTERS} routers"),
+        Checkpoint::Punted => match Punt::from_number(point.detail as u8) {
+            Some(Punt::PortUnreachable) => "reaches a router that does not serve its port".into(),
+            Some(Punt::Unresolved) => "waits for its next hop to answer ARP or neighbour discovery".into(),
+            _ => "goes to the controller".into(),
+        },
+    }
+}

@@ -1,0 +1,142 @@
+//! Sends each leg's packet, and waits for the switches' reports.
+
+use std::time::Duration;
+
+use deuteron_ofcontroller::Operator;
+use deuteron_ofcontroller::pipeline::live_trace::Checkpoint;
+use tokio::time::{Instant, timeout_at};
+use uuid::Uuid;
+
+use super::observation::{Observation, Seen};
+use super::{LiveTrace, frame, report};
+use crate::trace::leg::Leg;
+use crate::trace::live::{Planned, run_until_complete, unavailable};
+use crate::trace::packet::{Headers, Transport};
+use crate::trace::plan::Plan;
+use crate::trace::{Context, Error, Trace, tracer};
+
+/// How long each try waits. A router may have to find its next hop first.
+const TIMEOUTS_MS: [u64; 3] = [400, 800, 1600];
+/// Other nodes' reports of a packet may come after that of its arrival.
+const AFTER_ARRIVAL: Duration = Duration::from_millis(200);
+/// Linux gives its own clients lower ports, so the packet does not pass for one of a real connection.
+const FIRST_CLIENT_PORT: u16 = 61_000;
+/// Only a flooded packet comes near this.
+const MAX_SIGHTINGS: usize = 512;
+
+/// A computed trace whose packets are yet to be sent.
+pub struct Computed {
+    pub(super) context: Context,
+    pub(super) plan: Plan,
+    pub(super) trace: Trace,
+    legs: Vec<Leg>,
+}
+
+pub async fn compute(operator: Operator, Planned { context, mut plan }: Planned) -> Result<Computed, Error> {
+    // An earlier trace's connection may still be tracked.
+    let fresh = FIRST_CLIENT_PORT + Uuid::new_v4().as_u128() as u16 % (u16::MAX - FIRST_CLIENT_PORT);
+    match &mut plan.headers.transport {
+        Transport::Tcp { from, .. } | Transport::Udp { from, .. } if *from > 1023 => *from = fresh,
+        Transport::Icmp { id, .. } => *id = fresh,
+        _ => {}
+    }
+    let own = plan.clone();
+    let (context, traced) =
+        run_until_complete(&operator, context, move |context| tracer::trace_with_legs(context, &own)).await?;
+    let (trace, legs) = traced?;
+    Ok(Computed { context, plan, trace, legs })
+}
+
+impl Computed {
+    /// With `deliver`, the request goes on to its receiver at the end.
+    pub async fn send(mut self, operator: &Operator, deliver: bool) -> Result<LiveTrace, Error> {
+        let has_reply = self.legs.iter().any(|leg| leg.is_reply);
+        let mut legs = std::mem::take(&mut self.legs).into_iter();
+        let (mut observed, mut next) = (Vec::new(), legs.next());
+        let mut headers = self.plan.headers;
+        while let Some(leg) = next.take().filter(|leg| leg.start.is_some()) {
+            let observation = self.observe(operator, leg, headers).await?;
+            // The service's replies pass only for connections that it has really had.
+            if let Some(end) = observation.end().filter(|end| end.point.checkpoint != Checkpoint::Service) {
+                next = if observation.ends_as_computed() {
+                    legs.next()
+                } else {
+                    let may_answer =
+                        end.port(&self.context).is_some_and(|port| self.context.can_inspect(port));
+                    end.reply(&self.context).filter(|_| may_answer && has_reply && !observation.leg.is_reply)
+                };
+                let turns = next.as_ref().is_some_and(|next| next.is_reply != observation.leg.is_reply);
+                headers = if turns { end.headers.reversed() } else { end.headers };
+            }
+            observed.push(observation);
+        }
+        let held = observed.iter().rfind(|it| !it.leg.is_reply).filter(|_| deliver);
+        let onward = held
+            .and_then(|it| self.deliverable(it))
+            .and_then(|it| Some((it, it.point.checkpoint.deliver()?)));
+        let released = onward.is_some();
+        if let Some((held, actions)) = onward {
+            operator.release(&held.sighting, actions).await.map_err(unavailable)?;
+        }
+        let live = report::of(&self, &observed, released);
+        Ok(LiveTrace { computed: self.trace, live })
+    }
+
+    /// A packet that has strayed stays where it is. So does one for the outside whose source nobody has checked.
+    fn deliverable<'a>(&self, request: &'a Observation) -> Option<&'a Seen> {
+        request.end().filter(|end| match end.port(&self.context) {
+            Some(port) if request.leg.chosen.is_some() => self.context.can_inspect(port),
+            Some(port) => request.ends_as_computed() && Some(port.id) != self.plan.sender,
+            None => {
+                request.ends_as_computed()
+                    && (self.plan.sender.is_some() || end.point.checkpoint != Checkpoint::ToPhysnet)
+            }
+        })
+    }
+
+    async fn observe(
+        &mut self,
+        operator: &Operator,
+        leg: Leg,
+        headers: Headers,
+    ) -> Result<Observation, Error> {
+        let is_operator = self.context.access.is_operator();
+        let failed = move |error| match is_operator {
+            true => unavailable(format!("the packet cannot be sent: {error}")),
+            false => unavailable("the packet cannot be sent now; ask the cloud's operator"),
+        };
+        let (token, mut sightings) = operator.watch_marked_packets().await.map_err(failed)?;
+        let start = leg.start.as_ref().and_then(|(node, packet)| {
+            Some((
+                *node,
+                packet.get(deuteron_openflow::Field::InPort) as u32,
+                frame::build(packet, headers, token)?,
+            ))
+        });
+        let (node, in_port, frame) =
+            start.ok_or_else(|| Error::Invalid("such a packet cannot be sent".into()))?;
+        let (mut observation, mut count) = (Observation { leg, seen: Vec::new() }, 0);
+        for timeout in TIMEOUTS_MS.map(Duration::from_millis) {
+            operator.inject_marked(node, in_port, frame.clone()).await.map_err(failed)?;
+            let mut deadline = Instant::now() + timeout;
+            while let Ok(Some(sighting)) = timeout_at(deadline, sightings.recv()).await {
+                let Some(seen) = Seen::of(&self.context, sighting) else { continue };
+                if let Some(onward) = seen.point.checkpoint.pass().filter(|_| seen.is_for_other_node) {
+                    operator.release(&seen.sighting, onward).await.map_err(failed)?;
+                }
+                observation.add(seen);
+                count += 1;
+                if observation.is_complete() || count == MAX_SIGHTINGS {
+                    return Ok(observation);
+                }
+                if observation.has_arrived() {
+                    deadline = deadline.min(Instant::now() + AFTER_ARRIVAL);
+                }
+            }
+            if observation.has_arrived() && !observation.ends_as_computed() {
+                break;
+            }
+        }
+        Ok(observation)
+    }
+}

@@ -1,0 +1,81 @@
+//! Sends the marked packets of live traces, and hands each trace the switches' reports of its own.
+
+use std::collections::HashMap;
+
+use deuteron_openflow::{Action, Message, PacketIn, PacketOut, port};
+use deuteron_protocol::Bridge;
+use deuteron_topology::{Id, Node};
+use tokio::sync::mpsc;
+use uuid::Uuid;
+
+use super::{Error, Operator};
+use crate::pipeline::Punt;
+use crate::pipeline::live_trace::{self, Checkpoint};
+use crate::pipeline::matching::{actions, clear};
+use crate::pipeline::register::{CHECKPOINT, REASON};
+use crate::responder::resume;
+
+/// Only a flooded packet comes near this.
+const MAX_UNREAD: usize = 256;
+
+/// A switch's report of a marked packet.
+#[derive(Clone, Debug)]
+pub struct Sighting {
+    pub node: Id<Node>,
+    pub checkpoint: Checkpoint,
+    pub packet: PacketIn,
+}
+
+/// The packets that are being followed, by the token with which they end.
+#[derive(Default)]
+pub(in crate::controller) struct LiveTraces(HashMap<Uuid, mpsc::Sender<Sighting>>);
+
+impl LiveTraces {
+    /// Says whether the packet-in is dealt with. A marked packet gets no answer, which would reach a guest, but
+    /// it still needs its next hop, and a backend that is in service.
+    pub fn take(&self, node: Id<Node>, packet: &PacketIn) -> bool {
+        let Some(checkpoint) = Checkpoint::of(packet) else { return false };
+        if let Some(trace) =
+            packet.packet.last_chunk().and_then(|&token| self.0.get(&Uuid::from_bytes(token)))
+        {
+            drop(trace.try_send(Sighting { node, checkpoint, packet: packet.clone() }));
+        }
+        let reason = Punt::from_number(packet.metadata.get_bits(REASON) as u8);
+        !(checkpoint == Checkpoint::Punted && matches!(reason, Some(Punt::Unresolved | Punt::Stale)))
+    }
+}
+
+impl Operator {
+    /// Returns a token, and the sightings of the marked packets that end with it.
+    pub async fn watch_marked_packets(&self) -> Result<(Uuid, mpsc::Receiver<Sighting>), Error> {
+        let (token, (sender, sightings)) = (Uuid::new_v4(), mpsc::channel(MAX_UNREAD));
+        self.send(false, move |controller| {
+            let traces = &mut controller.live_traces.0;
+            traces.retain(|_, trace| !trace.is_closed());
+            traces.insert(token, sender);
+            Ok((token, sightings))
+        })
+        .await
+    }
+
+    /// Marks the frame, and has br-int take it as if from `in_port`.
+    pub async fn inject_marked(&self, node: Id<Node>, in_port: u32, frame: Vec<u8>) -> Result<(), Error> {
+        self.packet_out(node, PacketOut { in_port, actions: live_trace::inject(), packet: frame.into() })
+            .await
+    }
+
+    /// Gives a packet that was held its registers back, and then `onward`.
+    pub async fn release(&self, held: &Sighting, onward: Vec<Action>) -> Result<(), Error> {
+        let actions = actions![resume(&held.packet), clear(CHECKPOINT), onward];
+        let packet = PacketOut { in_port: port::CONTROLLER, actions, packet: held.packet.packet.clone() };
+        self.packet_out(held.node, packet).await
+    }
+
+    async fn packet_out(&self, node: Id<Node>, packet: PacketOut) -> Result<(), Error> {
+        self.ask_now(move |controller| {
+            let switch = controller.bridges.get(&(node, Bridge::Integration)).ok_or(Error::NotConnected)?;
+            switch.session.send(&[Message::PacketOut(packet)]).then_some(()).ok_or(Error::NotConnected)
+        })
+        .await
+    }
+}
