@@ -28,7 +28,7 @@ fn an_uplink_that_fails_its_probes_is_in_doubt() {
     let mut fixture = Fixture::new();
     let guest = fixture.guests[0].id;
     assert_unknown(&fixture.trace(guest, INTERNET, 80), true, "leaves the cloud");
-    for node in fixture.deployment.nodes[..GATEWAYS].to_vec() {
+    for node in fixture.deployment.nodes.clone().into_iter().take(GATEWAYS) {
         fixture.change(node, |node| _ = node.dead_physnets.insert("wire".into()));
     }
     assert_unknown(&fixture.trace(guest, INTERNET, 80), false, "fails its probes");
