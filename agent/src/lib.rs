@@ -30,6 +30,7 @@ mod tunnel_port;
 mod upcalls;
 mod userspace;
 mod vswitchd;
+mod wiring;
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;

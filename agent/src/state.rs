@@ -11,7 +11,7 @@ use tokio::sync::{Mutex, mpsc, watch};
 
 use crate::appliances::ApplianceChannels;
 use crate::directory::Directory;
-use crate::health::Wiring;
+use crate::wiring::Wiring;
 
 /// `None` until a server has sent one.
 pub type Plans = watch::Receiver<Option<NodePlan>>;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use deuteron_protocol::health::NodeHealth;
-use deuteron_topology::{Id, Node};
+use deuteron_topology::{Id, Model, Node};
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout_at};
 
@@ -26,12 +26,15 @@ pub struct Evidence {
     cloud: Cloud,
     presence: Arc<Presence>,
     refusals: Refusals,
+    own_url: String,
     test_commit: watch::Sender<TestCommit>,
 }
 
-/// Each field says what is wrong, if anything.
 #[derive(Clone, Debug, Default)]
 pub struct Neighbours {
+    pub own_url: String,
+    pub has_live_peer: bool,
+    /// Each of these three says what is wrong, if anything.
     pub database: Option<String>,
     pub nova: Option<String>,
     pub bus: Option<String>,
@@ -47,8 +50,8 @@ struct TestCommit {
 }
 
 impl Evidence {
-    pub(crate) fn new(cloud: Cloud, presence: Arc<Presence>, refusals: Refusals) -> Self {
-        Self { cloud, presence, refusals, test_commit: watch::Sender::default() }
+    pub(crate) fn new(cloud: Cloud, presence: Arc<Presence>, refusals: Refusals, own_url: String) -> Self {
+        Self { cloud, presence, refusals, own_url, test_commit: watch::Sender::default() }
     }
 
     /// Only those that are connected.
@@ -61,18 +64,25 @@ impl Evidence {
         nodes.iter().filter_map(|&node| Some((node, self.presence.health_of(node)?))).collect()
     }
 
-    /// The id under which the API lists a gateway's L3 agent.
-    pub fn l3_agent(node: Id<Node>) -> uuid::Uuid {
-        Agent::id_of(node, AgentType::Routing).uuid()
+    /// The id under which the API lists a gateway's L3 agent, if that is enabled.
+    pub fn l3_agent(model: &Model, node: Id<Node>) -> Option<uuid::Uuid> {
+        model
+            .get(Agent::id_of(node, AgentType::Routing))
+            .filter(|it| it.admin_state_up)
+            .map(|it| it.id.uuid())
     }
 
     /// Without `waits`, a database that hangs is named only by a later call.
     pub async fn neighbours(&self, waits: bool) -> Neighbours {
+        let database = self.database_failure(if waits { WRITE_TIMEOUT } else { BRIEF_WAIT }).await;
+        let view = self.cloud.cluster.view.borrow();
         Neighbours {
-            database: self.database_failure(if waits { WRITE_TIMEOUT } else { BRIEF_WAIT }).await,
+            own_url: self.own_url.clone(),
+            has_live_peer: view.has_live_peer,
+            database,
             nova: self.refusals.nova.borrow().clone(),
             bus: self.refusals.bus.borrow().clone(),
-            dead_servers: self.cloud.cluster.view.borrow().dead_servers.clone(),
+            dead_servers: view.dead_servers.clone(),
         }
     }
 
@@ -86,7 +96,8 @@ impl Evidence {
         if is_due {
             let (store, test_commit) = (self.cloud.store.clone(), self.test_commit.clone());
             tokio::spawn(async move {
-                let failure = store.try_write().await.err();
+                // The first may fail only on a connection that the database has long since closed.
+                let failure = if store.can_write().await { None } else { store.try_write().await.err() };
                 test_commit.send_replace(TestCommit {
                     running_since: None,
                     ended: Some(Instant::now()),

@@ -164,7 +164,12 @@ impl Server {
     }
 
     pub fn evidence(&self) -> Evidence {
-        Evidence::new(self.cloud.clone(), self.presence.clone(), self.dispatchers.refusals.clone())
+        Evidence::new(
+            self.cloud.clone(),
+            self.presence.clone(),
+            self.dispatchers.refusals.clone(),
+            self.config.agent_url.clone(),
+        )
     }
 
     pub fn captures(&self) -> crate::captures::Captures {

@@ -11,10 +11,10 @@ use tokio::time::{Instant, sleep};
 
 use super::INTERVAL;
 use super::counters::{Counters, History};
-use super::wiring::Plug;
 use crate::Settings;
 use crate::linux::netdev::{link_with_address, netlink};
 use crate::state::Shared;
+use crate::wiring::Plug;
 
 /// On a crowded node a round is long, and a pause of this many times its length follows.
 const PAUSE_FACTOR: u32 = 20;
@@ -89,6 +89,11 @@ fn uplinks(
     uplinks.extend(
         settings.bridge_mappings.iter().flat_map(|(physnet, bridge)| of_bridge(bridge, Some(physnet))),
     );
+    // A busy uplink drops frames, and so does one that is tried with too large a probe.
+    for uplink in uplinks.iter_mut().filter(|it| matches!(it.state, LinkState::Dropping | LinkState::Unread))
+    {
+        uplink.state = LinkState::Up;
+    }
     uplinks
 }
 

@@ -4,14 +4,12 @@ mod counters;
 mod daemons;
 mod links;
 mod listener;
-mod wiring;
 
 use std::convert::Infallible;
 use std::time::Duration;
 
 use crate::Settings;
 use crate::state::Shared;
-pub use wiring::Wiring;
 
 const INTERVAL: Duration = Duration::from_secs(1);
 

@@ -31,11 +31,11 @@ use tokio::time::{Instant, sleep_until};
 use crate::Settings;
 use crate::appliances::ApplianceInterfaces;
 use crate::feature::Features;
-use crate::health::Wiring;
 use crate::state::{Plans, Shared};
 use crate::switch::{NotReady, Switch};
 use crate::transaction::{Transaction, Writer};
 use crate::userspace::{self, Devices, InternalPorts};
+use crate::wiring::Wiring;
 use bfd::NewEchoes;
 pub use managers::OS_VIF;
 

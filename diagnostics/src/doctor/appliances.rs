@@ -1,13 +1,13 @@
 //! Appliances that run nowhere, or cannot move.
 
-use std::collections::HashSet;
+use deuteron_topology::{Appliance, Handover, HandoverProgress, HandoverStep};
 
-use deuteron_topology::{Appliance, Handover, HandoverProgress, HandoverStep, Id, Node};
+use super::survey::Survey;
+use super::{Check, CloudState, Finding};
 
-use super::{Check, CloudState, Finding, listed};
-
-pub(super) fn check(cloud: &CloudState, live: &HashSet<Id<Node>>) -> Vec<Finding> {
-    cloud.model.all().filter_map(|it| unscheduled(cloud, it, live).or_else(|| stuck(cloud, it))).collect()
+pub fn check(survey: &Survey) -> Vec<Finding> {
+    let idle = |appliance| unscheduled(survey, appliance).map(|finding| finding.losing_traffic(true));
+    survey.cloud.model.all().filter_map(|it| idle(it).or_else(|| stuck(survey.cloud, it))).collect()
 }
 
 fn stuck(cloud: &CloudState, appliance: &Appliance) -> Option<Finding> {
@@ -23,18 +23,18 @@ fn stuck(cloud: &CloudState, appliance: &Appliance) -> Option<Finding> {
     Some(Check::NoAppliance.warning(problem, remedy).on(host).about(owner))
 }
 
-fn unscheduled(cloud: &CloudState, appliance: &Appliance, live: &HashSet<Id<Node>>) -> Option<Finding> {
+fn unscheduled(survey: &Survey, appliance: &Appliance) -> Option<Finding> {
+    let cloud = survey.cloud;
     let (model, program) = (&cloud.model, appliance.program.name);
     let owner = appliance.owner_record();
     let name = format!("{program} of {}", cloud.label(owner));
-    if let Some(node) = appliance.node(model).filter(|node| live.contains(node)) {
+    if let Some(node) = appliance.node(model).filter(|&node| survey.forwards(node)) {
         let host = model.get(node)?.host();
         let problem = format!("The agent of {host} cannot run the {name}: {}.", appliance.problem.as_ref()?);
         let remedy = format!("Read the log of deuteron-agent on {host}. It keeps trying.");
         return Some(Check::NoAppliance.error(problem, remedy).on(host).about(owner));
     }
     let candidates = appliance.candidates(model);
-    let hosts = listed(candidates.iter().filter_map(|&node| model.get(node)).map(Node::host));
     let finding = if candidates.is_empty() {
         let which = if appliance.router(model).is_some() {
             "one of the router's gateway nodes"
@@ -45,16 +45,14 @@ fn unscheduled(cloud: &CloudState, appliance: &Appliance, live: &HashSet<Id<Node
             format!("No node can run the {name}."),
             format!("Install {program} on {which}, restart that node's agent, and see that it is enabled."),
         )
-    } else if candidates.iter().any(|node| live.contains(node)) {
+    } else if candidates.iter().any(|&node| survey.forwards(node)) {
         Check::NoAppliance.warning(
             format!("The {name} is on no live node yet."),
             "The controller moves it within seconds. If it does not, read the server's log.",
         )
     } else {
-        Check::NoAppliance.error(
-            format!("Every node that could run the {name} is dead: {hosts}."),
-            format!("Bring one back, or add a gateway node that has {program}."),
-        )
+        // The findings of those nodes name it.
+        return None;
     };
     Some(finding.about(owner))
 }

@@ -1,58 +1,100 @@
 //! Gathers the evidence of the live cloud, and runs the checks on it.
 
-use std::collections::BTreeSet;
-use std::sync::Arc;
+use std::collections::HashMap;
+use std::panic::resume_unwind;
+use std::time::Duration;
 
 use deuteron_ofcontroller::Operator;
-use deuteron_ofcontroller::operator::{BridgeFilter, Error, Health};
-use deuteron_server::{Continuity, Server};
-use deuteron_topology::{Id, Node};
+use deuteron_ofcontroller::operator::{BridgeFilter, Difference, Error, Health, Probe};
+use deuteron_server::{Continuity, Evidence, Server};
+use deuteron_topology::Node;
 
-use super::{CloudState, DoctorReport, nodes, tunnels};
+use super::cloud::Measured;
+use super::survey::Survey;
+use super::{CloudState, DoctorReport, findings, flows, neighbours, probes};
 use crate::Features;
+
+/// A node that has just died is still heard for about this long, at most.
+const BFD_LAG: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
 pub struct Doctor {
     operator: Operator,
     features: Features,
-    connected_agents: Arc<dyn Fn() -> BTreeSet<Id<Node>> + Send + Sync>,
+    evidence: Evidence,
     continuity: Continuity,
 }
 
 impl Doctor {
     pub fn new(server: &Server, operator: Operator, features: Features) -> Self {
-        let connected_agents = Arc::new(server.connected_agents());
-        Self { operator, features, connected_agents, continuity: server.continuity() }
+        Self { operator, features, evidence: server.evidence(), continuity: server.continuity() }
     }
 
     /// The findings that need no flow dump, probe or other wait.
     pub async fn observe(&self) -> Result<DoctorReport, Error> {
         if self.continuity.is_stale().await {
-            return Ok(DoctorReport::of_stale_database());
+            return Ok(vec![neighbours::stale_database()].into());
         }
-        let mut found = self.cloud().await?.findings(self.features);
-        found.extend(nodes::repaired(&self.operator.repairs().await?, jiff::Timestamp::now()));
-        Ok(found.into())
+        let neighbours = self.evidence.neighbours(false).await;
+        self.judge(CloudState { neighbours, ..self.cloud(None).await? }).await
     }
 
     /// All findings. It reads every switch, and sends probes.
     pub async fn diagnose(&self) -> Result<DoctorReport, Error> {
         if self.continuity.is_stale().await {
-            return Ok(DoctorReport::of_stale_database());
+            return Ok(vec![neighbours::stale_database()].into());
         }
-        let operator = &self.operator;
-        let differences = operator.diff(BridgeFilter::default()).await?;
-        let (mut found, cloud) = (self.observe().await?.findings, self.cloud().await?);
-        found.extend(nodes::drifted(&cloud, &differences));
-        let (passed, lost) = operator.probe(tunnels::small_probes(&cloud)).await?;
-        found.extend(tunnels::broken(&cloud, lost));
-        let (_, lost) = operator.probe(tunnels::large_probes(&cloud, passed)).await?;
-        found.extend(tunnels::mtu_too_small(&cloud, lost));
-        Ok(found.into())
+        let (measured, neighbours) = tokio::join!(self.measure(), self.evidence.neighbours(true));
+        self.judge(CloudState { neighbours, ..self.cloud(Some(measured?)).await? }).await
     }
 
-    async fn cloud(&self) -> Result<CloudState, Error> {
-        let Health { model, reports, switches, uncompiled } = self.operator.health().await?;
-        Ok(CloudState { model, reports, connected_agents: (self.connected_agents)(), switches, uncompiled })
+    async fn measure(&self) -> Result<Measured, Error> {
+        let differences = self.operator.diff(BridgeFilter::default()).await?;
+        let cloud =
+            self.cloud(Some(Measured { differences: differences.clone(), ..Measured::default() })).await?;
+        let (plan, waits_for_bfd) = compute(move || {
+            let survey = Survey::of(&cloud);
+            let plan: HashMap<_, _> = probes::plan(&survey).into_iter().collect();
+            (plan, survey.nodes.keys().any(|&node| survey.forwards(node)))
+        })
+        .await?;
+        if waits_for_bfd {
+            tokio::time::sleep(BFD_LAG).await;
+        }
+        let (passed, lost_small) = self.operator.probe(plan.keys().cloned().collect()).await?;
+        let large =
+            passed.into_iter().filter_map(|probe| Some(Probe { bytes: (*plan.get(&probe)?)?, ..probe }));
+        let (_, lost_large) = self.operator.probe(large.collect()).await?;
+        Ok(Measured { differences, lost_small, lost_large })
     }
+
+    async fn cloud(&self, measured: Option<Measured>) -> Result<CloudState, Error> {
+        let Health { model, reports, switches, uncompiled, upstreams } = self.operator.health().await?;
+        let (agents, neighbours) = (self.evidence.agents(), Default::default());
+        let mut cloud =
+            CloudState { model, reports, agents, switches, uncompiled, upstreams, neighbours, measured };
+        // A connection stays open for a while after its other end has hung or been cut off.
+        let unread = cloud.measured.iter().flat_map(|it| &it.differences).filter(|it| it.problem.is_some());
+        let unread = unread.filter_map(|Difference { node, bridge, .. }| {
+            let node = Node::id_of(node);
+            Some((node, cloud.report(node)?.bridges.iter().find(|it| it.name == *bridge)?.role.clone()))
+        });
+        for bridge in Vec::from_iter(unread) {
+            cloud.switches.remove(&bridge);
+        }
+        Ok(cloud)
+    }
+
+    async fn judge(&self, cloud: CloudState) -> Result<DoctorReport, Error> {
+        let features = self.features;
+        let mut found = compute(move || findings(&cloud, features)).await?;
+        found.extend(flows::repaired(&self.operator.repairs().await?, jiff::Timestamp::now()));
+        Ok(found.into())
+    }
+}
+
+/// The checks visit every port, which must not hold up the server's other requests.
+async fn compute<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T, Error> {
+    let outcome = tokio::task::spawn_blocking(work).await;
+    outcome.map_err(|error| error.try_into_panic().map_or(Error::Stopped, |panic| resume_unwind(panic)))
 }

@@ -24,6 +24,6 @@ impl Merge for DoctorReport {
 
 impl PerNode for DoctorReport {
     fn retain_nodes(&mut self, is_kept: impl Fn(Option<&str>) -> bool) {
-        self.findings.retain(|finding| is_kept(finding.node.as_deref()));
+        self.findings.retain(|finding| finding.check.is_of_one_server() || is_kept(finding.node.as_deref()));
     }
 }

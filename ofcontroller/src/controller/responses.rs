@@ -53,7 +53,11 @@ impl Controller {
                     pipeline::probes::token(&packet.packet)
                         .and_then(|token| self.probe_arrivals.send((node, token)).ok());
                 }
-                _ => {}
+                Some(&(node, Bridge::Physical(_))) => {
+                    pipeline::probes::physical_token(&packet.packet)
+                        .and_then(|token| self.probe_arrivals.send((node, token)).ok());
+                }
+                None => {}
             }
         }
         let due = self.responder.poll(&mut context);

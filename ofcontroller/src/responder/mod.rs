@@ -33,7 +33,7 @@ use crate::pipeline::stages::CONTROLLER_OUTPUT;
 use announcer::Announcer;
 use migration::Migrations;
 use neighbours::Neighbours;
-pub use upstream_probes::UpstreamProbes;
+pub use upstream_probes::{UnansweredUpstream, UpstreamProbes};
 use upstream_routers::UpstreamRouters;
 
 /// What a responder may know, and where its packets go.

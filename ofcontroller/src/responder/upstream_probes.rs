@@ -25,6 +25,14 @@ pub struct UpstreamProbes {
     due: Option<Instant>,
 }
 
+/// A gateway whose lease this server holds, on a network whose upstream routers answer no node at all.
+pub struct UnansweredUpstream {
+    pub network: Id<Network>,
+    pub node: Id<Node>,
+    /// How many it has asked in vain, one each second.
+    pub questions: u32,
+}
+
 #[derive(Default)]
 struct Answers {
     /// How many probes this server has sent since the last answer. Only the holder of the node's lease sends any.
@@ -68,6 +76,19 @@ impl UpstreamProbes {
             .collect()
     }
 
+    pub fn unanswered(&self, now: Instant) -> Vec<UnansweredUpstream> {
+        let is_answered = |it: &Answers| it.run.is_some_and(|(_, last)| now < last + MAX_GAP);
+        let silent = self.networks.iter().filter(|(_, nodes)| !nodes.values().any(is_answered));
+        let askers = silent.flat_map(|(&network, nodes)| {
+            nodes.iter().map(move |(&node, it)| UnansweredUpstream {
+                network,
+                node,
+                questions: it.unanswered,
+            })
+        });
+        askers.filter(|it| it.questions > 0).collect()
+    }
+
     /// Whether another node is steadily answered, and this one is not. Every server can tell that.
     pub fn lags(&self, node: Id<Node>, network: Id<Network>, now: Instant) -> bool {
         let Some(nodes) = self.networks.get(&network) else { return false };
@@ -86,10 +107,6 @@ impl UpstreamProbes {
             let gateways = model.referrers::<Node>(Node::GATEWAYS);
             let mut asking = Vec::from_iter(gateways.map(|it| (it, targets(&compiler.view(), it, network))));
             asking.retain(|(_, targets)| !targets.is_empty());
-            // With one node there is nothing to compare, and nowhere to move to.
-            if asking.len() < 2 {
-                asking.clear();
-            }
             nodes.retain(|&node, _| asking.iter().any(|(it, _)| it.id == node));
             for (node, targets) in asking {
                 let answers = nodes.entry(node.id).or_default();

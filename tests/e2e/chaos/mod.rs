@@ -1,13 +1,13 @@
 //! Random API work against three servers, while servers, gateways and the database fail.
 //! `docs/operators/availability.md` says what is checked, and how to see it fail.
 
-mod backend;
+pub mod backend;
 mod epochs;
 mod faults;
 mod features;
 mod kinds;
 mod ledger;
-mod relay;
+pub mod relay;
 mod rollbacks;
 mod tenants;
 mod traffic;

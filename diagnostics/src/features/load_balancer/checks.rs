@@ -1,6 +1,7 @@
 //! Members that fail their health checks.
 
 use deuteron_topology::features::load_balancer::{Listener, Member, Pool};
+use deuteron_topology::{Subnet, address_number};
 
 use crate::doctor::{Check, CloudState, Finding, listed};
 
@@ -23,9 +24,16 @@ pub fn unhealthy(cloud: &CloudState, pool: &Pool) -> Option<Finding> {
         if listeners.is_empty() || members().any(|member| member.is_in_service() && member.weight > 0) {
             UNHEALTHY_MEMBER.warning(problem, remedy)
         } else {
-            UNHEALTHY_MEMBER.error(format!("{problem} No member is left for {}.", listed(listeners)), remedy)
+            UNHEALTHY_MEMBER
+                .error(format!("{problem} No member is left for {}.", listed(listeners)), remedy)
+                .losing_traffic(true)
         };
-    Some(finding.about(pool.id))
+    let port_of = |member: &Member| {
+        let subnet = member.subnet.or(model.get(pool.balancer).map(|balancer| balancer.subnet))?;
+        model.holder(Subnet::addresses(subnet).claim(address_number(member.address)))
+    };
+    let ports: Option<Vec<_>> = members().filter(|member| !member.is_in_service()).map(port_of).collect();
+    Some(finding.about(pool.id).depending_on(ports.unwrap_or_default()))
 }
 
 #[cfg(test)]

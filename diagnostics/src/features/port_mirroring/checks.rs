@@ -10,16 +10,17 @@ use crate::doctor::{Check, CloudState, Finding};
 const MIRROR_DOWN: Check = Check::feature("mirror-down");
 const MIRROR_MTU: Check = Check::feature("mirror-mtu");
 
-/// Why no copy arrives, and what to do.
-type Fault = (String, &'static str);
+/// Why no copy arrives, what to do, and any command for that.
+type Fault = (String, &'static str, Option<String>);
 
 pub fn broken_mirrors(cloud: &CloudState) -> Vec<Finding> {
     let finding = |record: RecordRef, port, fault: &dyn Fn(&Node) -> Option<Fault>| {
         let node = active_on(cloud, port)?;
-        let (why, remedy) = fault(node)?;
+        let (why, remedy, command) = fault(node)?;
         let problem =
             format!("The {} copies nothing from {}: {why}.", cloud.label(record), cloud.label(port));
-        Some(MIRROR_DOWN.warning(problem, remedy).on(node.host()).about(record))
+        let finding = MIRROR_DOWN.warning(problem, remedy).on(node.host()).about(record);
+        Some(command.into_iter().fold(finding, Finding::run))
     };
     let flows = (cloud.model.all::<TapFlow>())
         .filter_map(|it| finding(it.id.into(), it.port, &|node| flow_fault(cloud, it, node)));
@@ -50,15 +51,19 @@ fn flow_fault(cloud: &CloudState, flow: &TapFlow, from: &Node) -> Option<Fault> 
     let port = cloud.model.get(flow.service)?.port;
     if !cloud.model.get(port)?.admin_state_up {
         let why = format!("{} of its tap service is disabled", cloud.label(port));
-        return Some((why, "Enable it with `openstack port set --enable`, or delete the tap flow."));
+        return Some((
+            why,
+            "Delete the tap flow, or run:",
+            Some(format!("openstack port set --enable {port}")),
+        ));
     }
     let Some(to) = active_on(cloud, port) else {
         let why = format!("{} of its tap service is not ACTIVE", cloud.label(port));
-        return Some((why, "Start the guest that has that port, or delete the tap flow."));
+        return Some((why, "Start the guest that has that port, or delete the tap flow.", None));
     };
     (from.id != to.id && from.facts.tunnel_types.is_disjoint(&to.facts.tunnel_types)).then(|| {
         let why = format!("{} and {} have no type of tunnel in common", from.host(), to.host());
-        (why, "Give both nodes [ovs] local_ip and the same [agent] tunnel_types, or put both guests on one node.")
+        (why, "Give both nodes [ovs] local_ip and the same [agent] tunnel_types, or put both guests on one node.", None)
     })
 }
 
@@ -68,10 +73,10 @@ fn mirror_fault(cloud: &CloudState, mirror: &TapMirror, node: &Node) -> Option<F
         cloud.model.referrers::<Node>(Node::near(remote)).find(|it| it.facts.local_ip == Some(remote))
     {
         let why = format!("{remote} is the tunnel address of {}", owner.host());
-        return Some((why, "Give the collector another address, and create the tap mirror again."));
+        return Some((why, "Give the collector another address, and create the tap mirror again.", None));
     }
     if !PortMirroring.is_supported_by(&node.facts.capabilities) {
-        return Some(("its node's agent is too old".into(), "Upgrade that agent."));
+        return Some(("its node's agent is too old".into(), "Upgrade that agent.", None));
     }
     let mut ports = cloud.report(node.id)?.bridges.iter().flat_map(|bridge| &bridge.ports);
     ports.all(|port| port.attachment != wanted.attachment()).then(|| {
@@ -79,6 +84,7 @@ fn mirror_fault(cloud: &CloudState, mirror: &TapMirror, node: &Node) -> Option<F
         (
             why,
             "Run `ovs-vsctl show` on that node to see the port's error. The kernel needs its module for GRE.",
+            None,
         )
     })
 }

@@ -48,7 +48,7 @@ fn shortfall(Node { facts, .. }: &Node, physnet: &str, promised: u64) -> Option<
         (Some(bridge), None) => (
             format!("the speed of its uplink to {physnet} is not known"),
             format!(
-                "Add {bridge}:KBPS:KBPS to [ovs] resource_provider_bandwidths there, and restart the agent."
+                "Give the speed of {bridge} in [ovs] resource_provider_bandwidths there, and restart the agent."
             ),
         ),
     })
@@ -70,7 +70,7 @@ mod tests {
         }}));
         assert_eq!(shortfall(&node, "known", 1000), None);
         assert!(shortfall(&node, "known", 1001).unwrap().0.starts_with("1001 kbit/s are promised"));
-        assert!(shortfall(&node, "unknown", 1).unwrap().1.contains("br-b:KBPS:KBPS"));
+        assert!(shortfall(&node, "unknown", 1).unwrap().1.contains("speed of br-b"));
         assert!(shortfall(&node, "", 1).unwrap().0.contains("no physical bridge"));
         node.facts.datapath = Datapath::Netdev;
         assert!(shortfall(&node, "unknown", 1).unwrap().0.contains("userspace"));

@@ -96,6 +96,10 @@ fn disconnected(cloud: &CloudState, connection: &SiteConnection) -> Option<Findi
         let problem = format!("The {name} from {router} to {} is down.", connection.peer.address);
         let remedy = "Check that the peer is reached on UDP ports 500 and 4500, and that both ends agree on \
                       the key, the ids, the policies and the prefixes.";
-        VPN_DOWN.error(problem, remedy).about(connection.id)
+        VPN_DOWN
+            .error(problem, remedy)
+            .about(connection.id)
+            .losing_traffic(true)
+            .depending_on([connection.router])
     })
 }

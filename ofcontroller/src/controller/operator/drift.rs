@@ -102,7 +102,7 @@ impl Operator {
     }
 
     pub async fn repairs(&self) -> Result<Repairs, Error> {
-        self.ask(|controller| Ok(controller.repairs.recent.clone())).await
+        self.ask_now(|controller| Ok(controller.repairs.recent.clone())).await
     }
 }
 

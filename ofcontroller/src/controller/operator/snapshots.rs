@@ -6,7 +6,7 @@ use deuteron_openflow::{EncodedFlow, FlowFilter, Group, MultipartReply, Multipar
 use deuteron_protocol::{Bridge, BridgeReport};
 use deuteron_topology::{Id, Model, Node, RecordRef, Settings};
 
-use super::{Error, Operator};
+use super::{Error, Operator, UnansweredUpstream};
 use crate::compiler::{BridgeId, Program};
 use crate::controller::Controller;
 use crate::pipeline::Table;
@@ -28,6 +28,7 @@ pub struct Health {
     pub switches: HashMap<BridgeId, SwitchHealth>,
     /// The records for which some flows could not be compiled.
     pub uncompiled: BTreeSet<RecordRef>,
+    pub upstreams: Vec<UnansweredUpstream>,
 }
 
 pub struct SwitchHealth {
@@ -123,6 +124,7 @@ impl Controller {
             reports: self.reports.clone(),
             switches: switches.collect(),
             uncompiled: self.compiler.faults().iter().map(|subject| subject.record()).collect(),
+            upstreams: self.responder.upstream_probes.unanswered(tokio::time::Instant::now()),
         }
     }
 

@@ -1,0 +1,213 @@
+//! Guests' interfaces: whether each port has one, where it should, and whether that works.
+
+use std::collections::BTreeMap;
+
+use deuteron_protocol::health::LinkState;
+use deuteron_protocol::{Attachment, ThrottleKind};
+use deuteron_topology::{Appliance, Id, Node, Port};
+
+use super::survey::Survey;
+use super::{Check, CloudState, Finding, listed, quoted};
+
+/// Neutron's agent gives each trunk a bridge with a name that starts so.
+const NEUTRONS_BRIDGE: &str = "tbr-";
+
+/// An interface that has a port's id.
+#[derive(Clone, Copy)]
+struct Plug<'a> {
+    node: &'a Node,
+    name: &'a str,
+    bridge: &'a str,
+    state: LinkState,
+    /// Only one that flows can lead to has it.
+    ofport: Option<u32>,
+}
+
+impl Plug<'_> {
+    fn place(&self) -> String {
+        format!("{} on {}", self.name, self.node.host())
+    }
+
+    fn is_on_br_int(&self) -> bool {
+        self.bridge == self.node.facts.integration_bridge
+    }
+
+    /// Any other bridge may be another system's, with ids of its own.
+    fn is_ours(&self) -> bool {
+        self.is_on_br_int() || self.bridge.starts_with(NEUTRONS_BRIDGE)
+    }
+
+    fn remove(&self, finding: Finding) -> Finding {
+        finding.run_on(
+            self.node.host(),
+            format!("ovs-vsctl del-port {} {}", quoted(self.bridge), quoted(self.name)),
+        )
+    }
+}
+
+pub fn check(Survey { cloud, .. }: &Survey) -> Vec<Finding> {
+    let (mut plugs, mut found) = (plugs(cloud), Vec::new());
+    for port in cloud.model.all::<Port>() {
+        let plugs = plugs.remove(&port.id).unwrap_or_default();
+        // A subport has no interface but its parent's. Agents plug appliances, and remove what is left of them.
+        if port.parent_port.is_some() || port.attached.get::<Appliance>().is_some() {
+            continue;
+        }
+        let findings = match port.node().and_then(|node| cloud.model.get(node)) {
+            Some(home) => of_bound(cloud, port, home, plugs),
+            None if port.binding.host.is_empty() => {
+                stale(&plugs, || format!("{}, which is bound to no node", cloud.label(port.id)))
+            }
+            None => continue,
+        };
+        found.extend(findings.into_iter().map(|finding| finding.about(port.id)));
+    }
+    for (port, plugs) in plugs {
+        found.extend(stale(&plugs, || format!("port {port}, which is gone")));
+    }
+    found.extend(cloud.model.all().filter_map(|node| unlisted(cloud, node)));
+    found
+}
+
+fn plugs(cloud: &CloudState) -> BTreeMap<Id<Port>, Vec<Plug<'_>>> {
+    let mut plugs = BTreeMap::<_, Vec<Plug>>::new();
+    for node in cloud.model.all::<Node>() {
+        let Some(report) = cloud.current_report(node.id) else { continue };
+        for bridge in &report.bridges {
+            for it in &bridge.ports {
+                if let Attachment::Guest(port) = it.attachment {
+                    let (name, bridge, ofport) = (&it.name, &bridge.name, Some(it.ofport));
+                    plugs.entry(port).or_default().push(Plug {
+                        node,
+                        name,
+                        bridge,
+                        state: LinkState::Up,
+                        ofport,
+                    });
+                }
+            }
+        }
+        for it in cloud.health(node.id).into_iter().flat_map(|health| &health.interfaces) {
+            let known = plugs.entry(it.port).or_default();
+            match known.iter_mut().find(|plug| plug.node.id == node.id && plug.name == it.name) {
+                Some(plug) => plug.state = it.state,
+                None => known.push(Plug {
+                    node,
+                    name: &it.name,
+                    bridge: &it.bridge,
+                    state: it.state,
+                    ofport: None,
+                }),
+            }
+        }
+    }
+    plugs
+}
+
+fn stale(plugs: &[Plug], whose: impl Fn() -> String) -> Vec<Finding> {
+    let finding = |plug: &Plug| {
+        let problem = format!("The interface {} remains for {}.", plug.place(), whose());
+        let finding = Check::StaleInterface.warning(problem, "It carries nothing, and can be removed.");
+        plug.remove(finding).on(plug.node.host())
+    };
+    plugs.iter().filter(|plug| plug.is_ours()).map(finding).collect()
+}
+
+fn of_bound(cloud: &CloudState, port: &Port, home: &Node, mut plugs: Vec<Plug>) -> Vec<Finding> {
+    if cloud.current_report(home.id).is_none() {
+        return Vec::new();
+    }
+    let (name, host) = (|| cloud.label(port.id), home.host());
+    // A migration's other end may have an interface too.
+    plugs.retain(|it| it.node.id == home.id || port.bindings().all(|binding| binding.host != it.node.host()));
+    // The flows lead to the highest number. Without any, a live interface is more likely the guest's than a dead one.
+    plugs
+        .sort_by_key(|it| (it.node.id == home.id, it.ofport, !it.state.carries_nothing(), it.is_on_br_int()));
+    let own = plugs.pop_if(|it| it.node.id == home.id);
+    // A trunk's bridge and its patch port have the id both.
+    plugs.retain(Plug::is_on_br_int);
+    let (live, dead): (Vec<_>, Vec<_>) = plugs.into_iter().partition(|it| it.ofport.is_some());
+    let places = || listed(own.iter().chain(&live).map(Plug::place));
+    let placement = match (own, &live[..]) {
+        (Some(_), []) => None,
+        (Some(own), _) => {
+            let problem = format!("The {} is plugged as {}. Only {} carries traffic.", name(), places(), own.place());
+            let finding = Check::PluggedTwice.error(problem, "Unless its guest is on another, remove the others.");
+            let is_in_doubt = live.iter().any(|it| it.node.id == home.id);
+            Some(live.iter().fold(finding, |finding, plug| plug.remove(finding)).losing_traffic(is_in_doubt))
+        }
+        (None, []) if cloud.health(home.id).is_some_and(|health| health.unlisted_interfaces > 0) => None,
+        (None, []) => Some(Check::Unplugged.warning(
+            format!("The {} is bound to {host}, but no interface there has its id.", name()),
+            "That is normal while its guest is off. Otherwise restart the guest, so that Nova plugs it again.",
+        )),
+        (None, [.., last]) => {
+            let problem = format!("The {} is bound to {host}, but plugged as {}.", name(), places());
+            let there = last.node.host();
+            let finding = Check::Unplugged.error(problem, format!("If its guest runs on {there}, run:"));
+            Some(finding.run(format!("openstack port set --host={} {}", quoted(there), port.id)).losing_traffic(true))
+        }
+    };
+    let fault = own.and_then(|own| {
+        if own.is_on_br_int() { broken(cloud, port, own) } else { Some(stranded(&name(), own)) }
+    });
+    let mut found = Vec::from_iter(placement.into_iter().chain(fault).map(|finding| finding.on(host)));
+    found.extend(stale(&dead, || format!("{}, whose guest is not behind it", name())));
+    found
+}
+
+fn stranded(port: &str, plug: Plug) -> Finding {
+    let (bridge, br_int) = (plug.bridge, &plug.node.facts.integration_bridge);
+    let problem =
+        format!("The interface {} of {port} is on {bridge}, which does not lead to {br_int}.", plug.place());
+    // This keeps the rows that os-vif wrote.
+    let (name, from, to) = (quoted(plug.name), quoted(bridge), quoted(br_int));
+    let command = format!(
+        "ovs-vsctl -- --id=@p get Port {name} -- remove Bridge {from} ports @p -- add Bridge {to} ports @p"
+    );
+    let finding = Check::StrandedInterface.error(problem, format!("Move it to {br_int}."));
+    finding.run_on(plug.node.host(), command).losing_traffic(true)
+}
+
+fn broken(cloud: &CloudState, port: &Port, plug: Plug) -> Option<Finding> {
+    let says = |what: &str| format!("The interface {} of {} {what}.", plug.place(), cloud.label(port.id));
+    let check = Check::BrokenInterface;
+    let mut throttles = cloud.report(plug.node.id)?.throttles.iter();
+    let finding = match plug.state {
+        LinkState::Up => return None,
+        LinkState::Down if throttles.any(|it| it.port == port.id && it.metered == ThrottleKind::Suspended) => return None,
+        LinkState::Down => check
+            .error(says("is set down"), "Set it up.")
+            .run_on(plug.node.host(), format!("ip link set dev {} up", quoted(plug.name))),
+        LinkState::Missing => check.warning(
+            says("has no device that the switch can open"),
+            "That is normal while its guest is off. Otherwise restart the guest, so that Nova makes it again.",
+        ),
+        LinkState::NoCarrier => {
+            check.warning(says("has no carrier"), "Its guest is off, or has set its own end down. Check the guest.")
+        }
+        LinkState::Unread => check.warning(
+            says("is not read by its guest, so frames for it are dropped"),
+            "Its guest is paused or hangs, or has set its own end down. Check the guest.",
+        ),
+        LinkState::Dropping => check.warning(
+            says("has dropped frames within the last minute, as its guest read them too slowly"),
+            "Check the guest's load, and give it more processors or queues.",
+        ),
+        LinkState::Errors => {
+            check.warning(says("has had damaged frames within the last minute"), "Check the guest's MTU and driver.")
+        }
+        LinkState::Unknown => {
+            return Some(Check::NotKnown.warning(says("has a fault that this server does not know"), "Upgrade the server."));
+        }
+    };
+    Some(finding.losing_traffic(true))
+}
+
+fn unlisted(cloud: &CloudState, node: &Node) -> Option<Finding> {
+    let (count, host) = (cloud.health(node.id)?.unlisted_interfaces, node.host());
+    (count > 0).then(|| {
+        let problem = format!("{count} more interfaces on {host} may be faulty, and it is not known which.");
+        Check::NotKnown.warning(problem, "Mend those that are named, and ask again.").on(host)
+    })
+}

@@ -1,0 +1,234 @@
+//! Causes each fault of the catalogue, alone and in seeded pairs, and holds the doctor to the guests' traffic.
+
+mod catalogue;
+mod nova;
+mod world;
+
+use std::collections::BTreeSet;
+use std::time::Instant;
+
+use deuteron_tests::site::INTERNET;
+use deuteron_tests::{Postgres, Value, json, wait_for};
+use rand::SeedableRng;
+use rand::rngs::StdRng;
+use rand::seq::IndexedRandom;
+
+use super::{findings, findings_of, finds, mend, name_of, says};
+use crate::chaos::backend::Backend;
+use catalogue::{Fault, Loss};
+use world::World;
+
+const PAIRS_PER_SEED: usize = 8;
+
+struct Trial {
+    world: World,
+    /// The warnings that earlier faults have left.
+    aftermath: BTreeSet<&'static str>,
+}
+
+impl Trial {
+    fn new() -> Self {
+        Self::on(Backend::Single(Postgres::install()))
+    }
+
+    fn on(backend: Backend) -> Self {
+        let trial = Self { world: World::up(backend), aftermath: BTreeSet::new() };
+        trial.expect(&[]);
+        assert_eq!(trial.world.deuteron("doctor").succeeds(), "Nothing is wrong.\n");
+        trial
+    }
+
+    fn suffer(&mut self, faults: &[&Fault]) {
+        let start = Instant::now();
+        println!("{:?}", Vec::from_iter(faults.iter().map(|fault| &fault.name)));
+        self.aftermath.extend(faults.iter().map(|fault| fault.aftermath));
+        let undos = Vec::from_iter(faults.iter().map(|fault| (fault.cause)(&self.world)));
+        let told = self.expect(faults);
+        for finding in &told {
+            println!("  {}: {}", name_of(finding), finding["problem"]);
+        }
+        for (fault, undo) in faults.iter().zip(undos).rev() {
+            for finding in told.iter().filter(|it| fault.is_mended_by_commands && is_of(fault, it)) {
+                mend(&self.world, finding);
+            }
+            undo();
+        }
+        self.expect(&[]);
+        println!("  {:.0?}", start.elapsed());
+    }
+
+    /// Waits until the doctor is right twice in a row, so that no passing state counts.
+    #[track_caller]
+    fn expect(&self, faults: &[&Fault]) -> Vec<Value> {
+        let url = self.world.parts.servers()[faults.iter().find_map(|it| it.witness).unwrap_or(0)].url();
+        let mut told = Vec::new();
+        let mut complaint = || {
+            told = findings_of(&self.world, &url);
+            told.retain(|finding| !self.aftermath.contains(name_of(finding).as_str()));
+            let complaint = judge(faults, &told, self.world.loses_traffic()).err()?;
+            Some((
+                complaint,
+                Vec::from_iter(told.iter().map(|it| format!("{}: {}", name_of(it), it["problem"]))),
+            ))
+        };
+        wait_for(|| complaint().or_else(&mut complaint), None);
+        told
+    }
+}
+
+fn is_of(fault: &Fault, finding: &Value) -> bool {
+    fault.findings.iter().chain(fault.vaguer).any(|&name| name == name_of(finding))
+}
+
+fn judge(faults: &[&Fault], told: &[Value], loses_traffic: bool) -> Result<(), &'static str> {
+    let require = |holds: bool, complaint| holds.then_some(()).ok_or(complaint);
+    if let [fault] = faults {
+        require(told.iter().map(name_of).eq(fault.findings.iter().copied()), "other findings were expected")?;
+        let says_all =
+            |it: &Value| fault.words.iter().all(|word| it["problem"].as_str().unwrap().contains(word));
+        require(told.iter().all(says_all), "a finding lacks words")?;
+    }
+    let is_named = |fault: &&Fault| fault.findings.is_empty() || told.iter().any(|it| is_of(fault, it));
+    require(faults.iter().all(is_named), "a fault is not named")?;
+    require(told.iter().all(|it| faults.iter().any(|fault| is_of(fault, it))), "a finding has no fault")?;
+    let mut harmful = faults.iter().filter(|fault| fault.loss != Loss::None);
+    if loses_traffic {
+        let first = told.first().filter(|first| first["loses_traffic"] == true);
+        require(
+            first.is_some_and(|first| harmful.any(|fault| is_of(fault, first))),
+            "the loss's cause is not first",
+        )
+    } else {
+        require(harmful.all(|fault| fault.loss != Loss::Seen), "the traffic should fail")
+    }
+}
+
+fn each_alone(faults: fn(deuteron_lab::Datapath) -> Vec<Fault>) {
+    let (mut trial, only) = (Trial::new(), std::env::var("DEUTERON_FAULT").unwrap_or_default());
+    for fault in faults(trial.world.parts.datapath()).iter().filter(|fault| fault.name.contains(&only)) {
+        trial.suffer(&[fault]);
+    }
+}
+
+#[test]
+fn each_fault_of_a_process() {
+    each_alone(catalogue::of_processes);
+}
+
+#[test]
+fn each_fault_of_a_neighbour() {
+    each_alone(|_| catalogue::of_neighbours());
+}
+
+#[test]
+fn each_fault_of_a_link() {
+    each_alone(|_| catalogue::of_links());
+}
+
+#[test]
+fn each_fault_of_a_guest_or_a_record() {
+    each_alone(catalogue::of_guests);
+}
+
+#[test]
+fn seeded_pairs() {
+    let seeds = std::env::var("DEUTERON_SEEDS").unwrap_or("1".into());
+    let (first, last) = seeds.split_once('-').unwrap_or((&seeds, &seeds));
+    for seed in first.parse::<u64>().unwrap()..=last.parse().unwrap() {
+        println!("seed {seed}");
+        let (mut trial, mut random) = (Trial::new(), StdRng::seed_from_u64(seed));
+        let datapath = trial.world.parts.datapath();
+        let groups = [
+            catalogue::of_guests(datapath),
+            catalogue::of_links(),
+            catalogue::of_processes(datapath),
+            catalogue::of_neighbours(),
+        ];
+        // In this order, a fault whose cause needs the API comes before any that takes the API away.
+        let all = Vec::from_iter(groups.iter().flatten().enumerate());
+        let pairs = std::iter::repeat_with(|| {
+            let mut pair = [(); 2].map(|()| *all.choose(&mut random).unwrap());
+            pair.sort_by_key(|&(place, _)| place);
+            pair.map(|(_, fault)| fault)
+        });
+        let overlap = |one: &Fault, other: &Fault| {
+            one.victims.iter().any(|it| other.victims.iter().any(|victim| victim.starts_with(it)))
+        };
+        for pair in pairs.filter(|[a, b]| !overlap(a, b) && !overlap(b, a)).take(PAIRS_PER_SEED) {
+            trial.suffer(&pair);
+        }
+    }
+}
+
+#[test]
+fn a_dead_host_is_evacuated_and_then_deleted() {
+    let Trial { world, .. } = Trial::new();
+    world.control("kill node3");
+    says(&finds(&world, &["dead-node node3"])[0], "port a");
+    world.api.update(&world.a.port, json!({"binding:host_id": "node2"}));
+    let settings = format!("type=internal external_ids:iface-id={}", world.a.port.id());
+    world.exec("node2", &format!("ovs-vsctl add-port br-int rebuilt -- set interface rebuilt {settings}"));
+    assert_eq!(finds(&world, &["dead-node node3"])[0]["loses_traffic"], false);
+
+    world.control("start node3");
+    mend(&world, &finds(&world, &["plugged-twice node2"])[0]);
+    finds(&world, &[]);
+    world.control("kill node3");
+    mend(&world, &finds(&world, &["dead-node node3"])[0]);
+    finds(&world, &[]);
+}
+
+#[test]
+fn a_router_is_given_another_gateway_and_a_revoked_node_is_deleted() {
+    let Trial { world, .. } = Trial::new();
+    world.api.update(&world.router, json!({"admin_state_up": false}));
+    world.api.update(&world.router, json!({"ha": false}));
+    world.api.update(&world.router, json!({"admin_state_up": true}));
+    let [gateway] = &world.gateways()[..] else { panic!("the router has several gateways") };
+    world.control(&format!("kill {gateway}"));
+    let dead = format!("dead-node {gateway}");
+    mend(&world, &finds(&world, &[&dead, "no-gateway"])[1]);
+    finds(&world, &[&dead]);
+    world.a.wait_to_reach(INTERNET);
+    world.control(&format!("start {gateway}"));
+
+    world.deuteron("node revoke node3").succeeds();
+    mend(&world, &finds(&world, &["revoked node3"])[0]);
+    // Its guest's port is left.
+    finds(&world, &["failed-binding node3"]);
+}
+
+/// A database that fails over takes writes again, and nothing else is blamed meanwhile.
+mod replicated {
+    use deuteron_tests::databases::{Galera, Pair};
+
+    use super::*;
+
+    fn fails_over(backend: Backend) {
+        let trial = Trial::on(backend);
+        for fault in trial.world.backend.database_faults().into_iter().take(2) {
+            trial.world.backend.inject(fault, || {
+                let names = || {
+                    let names = Vec::from_iter(findings(&trial.world).iter().map(name_of));
+                    assert!(
+                        names.iter().all(|name| name == "database" || name == "dead-server"),
+                        "{names:?}"
+                    );
+                    names.len()
+                };
+                wait_for(names, 0);
+            });
+            trial.expect(&[]);
+        }
+    }
+
+    #[test]
+    fn on_galera() {
+        fails_over(Backend::Galera(Galera::install().into()));
+    }
+
+    #[test]
+    fn through_a_switchover() {
+        fails_over(Backend::Pair(Pair::of_postgres().into()));
+    }
+}
