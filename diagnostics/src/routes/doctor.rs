@@ -7,8 +7,8 @@ use axum::{Json, Router};
 use super::Backend;
 use super::error::OperatorError;
 use super::fan_out::{LeaseWatch, Merge, PerNode, to_each_for_its_nodes};
-use crate::doctor::DoctorReport;
 use crate::doctor::live::Doctor;
+use crate::doctor::{Check, DoctorReport};
 
 pub fn routes(doctor: Doctor, leases: &LeaseWatch) -> Router<Backend> {
     let diagnose = move || async move { doctor.diagnose().await.map(Json).map_err(OperatorError::from) };
@@ -25,5 +25,9 @@ impl Merge for DoctorReport {
 impl PerNode for DoctorReport {
     fn retain_nodes(&mut self, is_kept: impl Fn(Option<&str>) -> bool) {
         self.findings.retain(|finding| finding.check.is_of_one_server() || is_kept(finding.node.as_deref()));
+    }
+
+    fn knows_nodes(&self) -> bool {
+        self.findings.iter().all(|finding| finding.check != Check::IsolatedServer)
     }
 }

@@ -39,6 +39,11 @@ pub trait Merge: Serialize + DeserializeOwned {
 pub trait PerNode: Merge {
     /// `is_kept` is given each item's host name, or `None` for an item that concerns no node.
     fn retain_nodes(&mut self, is_kept: impl Fn(Option<&str>) -> bool);
+
+    /// A server that is cut off from its nodes keeps their leases for a while, and must not speak for them.
+    fn knows_nodes(&self) -> bool {
+        true
+    }
 }
 
 /// Has the request answered by the server that holds the lease of the `{node}` in its path.
@@ -83,7 +88,8 @@ pub async fn to_each_for_its_nodes<T: PerNode>(
     let (own, peers) = ask_all::<T>(&leases, request, next).await?;
     let mut peers: Vec<_> =
         peers.into_iter().filter_map(|(peer, answer)| Some((peer, answer.ok()??))).collect();
-    let answered: BTreeSet<_> = peers.iter().map(|&(peer, _)| peer).collect();
+    let answered: BTreeSet<_> =
+        peers.iter().filter(|(_, it)| it.knows_nodes()).map(|&(peer, _)| peer).collect();
     let authority = |node: Option<&str>| holder(&leases, node?).filter(|peer| answered.contains(peer));
     for (peer, answer) in &mut peers {
         answer.retain_nodes(|node| authority(node) == Some(*peer));

@@ -25,7 +25,7 @@ pub struct Fault {
     pub words: &'static [&'static str],
     pub loss: Loss,
     pub is_mended_by_commands: bool,
-    /// The server to ask, if the others cannot know.
+    /// The server to ask as well, as the others know of it only while it holds a lease.
     pub witness: Option<usize>,
     pub cause: Box<dyn Fn(&World) -> Undo>,
 }

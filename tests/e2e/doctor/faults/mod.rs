@@ -60,10 +60,15 @@ impl Trial {
     /// Waits until the doctor is right twice in a row, so that no passing state counts.
     #[track_caller]
     fn expect(&self, faults: &[&Fault]) -> Vec<Value> {
-        let url = self.world.parts.servers()[faults.iter().find_map(|it| it.witness).unwrap_or(0)].url();
         let mut told = Vec::new();
         let mut complaint = || {
-            told = findings_of(&self.world, &url);
+            told = findings(&self.world);
+            for fault in faults {
+                if let Some(witness) = fault.witness.filter(|_| !told.iter().any(|it| is_of(fault, it))) {
+                    let own = findings_of(&self.world, &self.world.parts.servers()[witness].url());
+                    told.extend(own.into_iter().filter(|it| is_of(fault, it)));
+                }
+            }
             told.retain(|finding| !self.aftermath.contains(name_of(finding).as_str()));
             let complaint = judge(faults, &told, self.world.loses_traffic()).err()?;
             Some((
