@@ -14,8 +14,8 @@ use super::survey::Survey;
 use super::{CloudState, DoctorReport, findings, flows, neighbours, probes};
 use crate::Features;
 
-/// A node that has just died is still heard for about this long, at most.
-const BFD_LAG: Duration = Duration::from_secs(1);
+/// A node that has just died is still heard for three intervals of BFD, which are a second long in a new session.
+const BFD_LAG: Duration = Duration::from_millis(3500);
 
 #[derive(Clone)]
 pub struct Doctor {

@@ -35,6 +35,7 @@ impl Trial {
         let trial = Self { world: World::up(backend), aftermath: BTreeSet::new() };
         trial.expect(&[]);
         assert_eq!(trial.world.deuteron("doctor").succeeds(), "Nothing is wrong.\n");
+        wait_for(|| trial.world.api.get("/deuteron/v1/health")["findings"].take(), json!([]));
         trial
     }
 

@@ -160,7 +160,9 @@ fn monitors_take_members_out_and_haproxy_outlives_faults() {
     haproxy.lose_node();
     wait_to_serve();
     site.control(&format!("kill {}", haproxy.node()));
-    wait_until("the doctor misses it", || doctor_finds(&site, "no-appliance"));
+    wait_until("the doctor misses it", || {
+        site.deuteron("doctor").stdout.contains("No live node is left to run")
+    });
     client.ask(Tcp, tcp.address);
 }
 
