@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use deuteron_ofcontroller::Operator;
 use deuteron_ofcontroller::operator::{BridgeFilter, Difference, Error, Health, Probe};
-use deuteron_server::{Continuity, Evidence, Server};
+use deuteron_server::{Continuity, Evidence, Neighbours, Server};
 use deuteron_topology::Node;
 
 use super::cloud::Measured;
@@ -36,7 +36,7 @@ impl Doctor {
             return Ok(vec![neighbours::stale_database()].into());
         }
         let neighbours = self.evidence.neighbours(false).await;
-        self.judge(CloudState { neighbours, ..self.cloud(None).await? }).await
+        self.judge(self.cloud(neighbours, None).await?).await
     }
 
     /// All findings. It reads every switch, and sends probes.
@@ -44,14 +44,15 @@ impl Doctor {
         if self.continuity.is_stale().await {
             return Ok(vec![neighbours::stale_database()].into());
         }
-        let (measured, neighbours) = tokio::join!(self.measure(), self.evidence.neighbours(true));
-        self.judge(CloudState { neighbours, ..self.cloud(Some(measured?)).await? }).await
+        let (differences, neighbours) =
+            tokio::join!(self.operator.diff(BridgeFilter::default()), self.evidence.neighbours(true));
+        let measured = self.probe(differences?, neighbours.clone()).await?;
+        self.judge(self.cloud(neighbours, Some(measured)).await?).await
     }
 
-    async fn measure(&self) -> Result<Measured, Error> {
-        let differences = self.operator.diff(BridgeFilter::default()).await?;
-        let cloud =
-            self.cloud(Some(Measured { differences: differences.clone(), ..Measured::default() })).await?;
+    async fn probe(&self, differences: Vec<Difference>, neighbours: Neighbours) -> Result<Measured, Error> {
+        let so_far = Measured { differences: differences.clone(), ..Measured::default() };
+        let cloud = self.cloud(neighbours, Some(so_far)).await?;
         let (plan, waits_for_bfd) = compute(move || {
             let survey = Survey::of(&cloud);
             let plan: HashMap<_, _> = probes::plan(&survey).into_iter().collect();
@@ -68,9 +69,9 @@ impl Doctor {
         Ok(Measured { differences, lost_small, lost_large })
     }
 
-    async fn cloud(&self, measured: Option<Measured>) -> Result<CloudState, Error> {
+    async fn cloud(&self, neighbours: Neighbours, measured: Option<Measured>) -> Result<CloudState, Error> {
         let Health { model, reports, switches, uncompiled, upstreams } = self.operator.health().await?;
-        let (agents, neighbours) = (self.evidence.agents(), Default::default());
+        let agents = self.evidence.agents();
         let mut cloud =
             CloudState { model, reports, agents, switches, uncompiled, upstreams, neighbours, measured };
         // A connection stays open for a while after its other end has hung or been cut off.

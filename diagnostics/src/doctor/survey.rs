@@ -57,8 +57,12 @@ impl<'a> Survey<'a> {
             let is_silent = node.is_down && is_heard == Some(false) && cloud.measured.is_none();
             let tunnels =
                 cut(reported_uplinks(cloud, node.id, None)).or(is_silent.then_some(LinkFault::Silent));
-            // Echoes cross the tunnels, so without those they say nothing of the uplink.
-            let trusts_echoes = tunnels.is_none() && !node.is_down && is_heard != Some(false);
+            // Echoes cross the tunnels, so without those they say nothing of the uplink. Their verdict is stored,
+            // and so stands still while the database takes no writes.
+            let trusts_echoes = cloud.neighbours.database.is_none()
+                && tunnels.is_none()
+                && !node.is_down
+                && is_heard != Some(false);
             survey.tunnels.extend(tunnels.map(|fault| (node.id, fault)));
             for physnet in node.facts.bridge_mappings.keys() {
                 let is_silent = trusts_echoes && node.dead_physnets.contains(physnet);
