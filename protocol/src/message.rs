@@ -19,7 +19,6 @@ use crate::services::{ServiceUpdate, ZoneUpdate};
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, VariantNames)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
-#[expect(clippy::large_enum_variant, reason = "a message is encoded or taken apart at once, and never kept")]
 pub enum AgentMessage {
     /// Opens the agent's session, and comes again whenever it changes.
     Report(NodeReport),
