@@ -33,6 +33,9 @@ export const bridgesOf = (node) => sources(node, "part").flatMap((main) => [main
 /** @type {(it: { condition: Condition }) => boolean} */
 export const isTroubled = (it) => it.condition === "bad" || it.condition === "warn";
 
+/** @type {(finding: Finding) => Condition} */
+export const conditionOf = ({ severity, is_deliberate }) => (is_deliberate ? "idle" : severity === "error" ? "bad" : "warn");
+
 /** A summary also has MACs, prefixes and plain words. @type {(item: Item) => string[]} */
 export const addressesOf = (item) => item.summary.split(" ").filter((word) => /^[\d.]{7,}$|^[\da-f:]*::[\da-f:.]*$|^([\da-f]+:){7}/.test(word));
 
@@ -99,11 +102,12 @@ export class Cloud {
       else if (in_sync) worsen(bridge, "ok", "");
       else bridge.note = "catching up";
     }
-    for (const { record, node, severity, check } of findings) {
+    for (const finding of findings) {
+      const { record, node, check } = finding;
       const item = this.items.get(record ?? "") ?? this.host(node);
       // A pool's trouble is its balancer's too, which a tile or a folded list may be all that is left of.
       const services = item ? wholesOf(item).filter((it) => ["loadbalancer", "vpnservice"].includes(it.kind)) : [];
-      for (const it of [item, ...services]) worsen(it, severity === "error" ? "bad" : "warn", check.replaceAll("-", " "));
+      for (const it of [item, ...services]) worsen(it, conditionOf(finding), check.replaceAll("-", " "));
     }
   }
 
@@ -147,7 +151,7 @@ function worsen(item, condition, note) {
   }
 }
 
-/** @param {Item[]} items */
+/** @param {{ condition: Condition }[]} items */
 export function tally(items) {
   const counts = { bad: 0, warn: 0, ok: 0, idle: 0 };
   for (const item of items) counts[item.condition] += 1;

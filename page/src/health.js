@@ -2,7 +2,7 @@
 
 /** @import { Change, Finding, Item } from "./types" */
 /** @import { Live } from "./live.js" */
-import { tally, troubleOf } from "./cloud.js";
+import { conditionOf, tally, troubleOf } from "./cloud.js";
 import { byId, clock, complaint, figure, fill, h, icon } from "./dom.js";
 import { keyOf } from "./live.js";
 import { command, meter } from "./parts.js";
@@ -11,14 +11,13 @@ const A_PAGE = 12;
 let listed = A_PAGE;
 
 /**
- * It counts the list's findings and nothing else, so the two cannot disagree.
+ * It counts the list's faults and nothing else, so the two cannot disagree.
  * @param {Live} live
  * @returns {[string, string]} a condition, and the same in words
  */
 function verdict({ isFresh, findings, session, doctor }) {
   if (!isFresh) return ["idle", "Not known"];
-  const bad = findings.filter((it) => it.severity === "error").length;
-  const { condition, trouble } = troubleOf({ bad, warn: findings.length - bad });
+  const { condition, trouble } = troubleOf(tally(findings.map((it) => ({ condition: conditionOf(it) }))));
   if (trouble) return [condition, trouble];
   if (session.operator && (doctor.error || !doctor.at)) return ["idle", doctor.error ? "Not known" : "Examining…"];
   return ["ok", "All is well"];
@@ -105,14 +104,13 @@ function examination({ doctor }) {
  * @param {Finding} finding
  */
 function finding({ cloud }, finding) {
-  const { severity, problem, remedy, record, node, commands = [] } = finding;
+  const { problem, remedy, record, node, commands = [] } = finding;
   const item = cloud.items.get(record ?? "") ?? cloud.host(node);
   return h(
     "div.notice",
-    { "data-condition": severity === "error" ? "bad" : "warn" },
+    { "data-condition": conditionOf(finding) },
     h("strong", {}, problem),
-    h("p", {}, remedy),
-    ...commands.map(command),
+    ...remedy.split("\n").map((text) => (commands.some(({ line }) => line === text) ? command(text) : h("p", {}, text))),
     item && h("button.plain", { "data-id": item.id, "data-key": keyOf(finding) }, "Show ", h("bdi", {}, item.label)),
   );
 }

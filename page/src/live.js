@@ -161,6 +161,7 @@ export class Live {
     const { cloud, doctor } = this;
     this.isFresh = this.#feeds.every((feed) => feed.isFresh);
     this.findings = this.isFresh ? [...(doctor.error ? [] : this.#probed), ...this.#observed] : [];
+    this.findings.sort((a, b) => Number(a.is_deliberate ?? false) - Number(b.is_deliberate ?? false));
     const examination = [doctor.at, doctor.isBusy, String(doctor.error)];
     const state = JSON.stringify([this.isFresh, this.isStarting, String(this.error), this.findings, this.#switches, examination]);
     const hasChanged = cloud !== this.#assessed.cloud || state !== this.#assessed.state;

@@ -45,7 +45,10 @@ export interface Finding {
   record: string | null;
   problem: string;
   remedy: string;
-  commands?: string[];
+  /** Each is also a line of the remedy. */
+  commands?: { node: string | null; line: string }[];
+  /** Its owner asked for it, so it is no fault. */
+  is_deliberate?: boolean;
 }
 
 export interface FlowLine {

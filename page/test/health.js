@@ -35,6 +35,18 @@ await suite("health", {
     }
   },
 
+  async "notes what an owner has disabled, with the command that undoes it"(page) {
+    await isWell(page);
+    await api.send("PUT", `ports/${ports.queue.id}`, { port: { admin_state_up: false } });
+    await sees(page, "#health .notice[data-condition=idle]", "queue");
+    assert.deepEqual(await texts(page, "#health .command"), [`openstack port set --enable ${ports.queue.id}`]);
+    assert.equal((await page.textContent("#health")).split("openstack").length, 2);
+    await isWell(page);
+    await shoot(page, "health-note");
+    await api.send("PUT", `ports/${ports.queue.id}`, { port: { admin_state_up: true } });
+    await sees(page, "#health", "Nothing.");
+  },
+
   async "tells a tenant of a balancer that answers 503"(page) {
     await asTenant(page, "shop");
     const site = await balance(api, "site", ports["web-1"], "HTTP", 443, [ports["web-2"]]);
