@@ -110,7 +110,7 @@ test-full: lint test test-upgrade test-kernel test-ovs test-host test-install te
 	@scripts/install-mysql
 	@scripts/install-packages valgrind
 	$(MAKE) test FILTER='$(SLOW)'
-	DEUTERON_SEEDS=$(SEEDS) $(MAKE) test FILTER=differential::the_switches
+	DEUTERON_SEEDS=$(SEEDS) DEUTERON_LIVE_TRACES=100 $(MAKE) test FILTER=differential::the_switches
 	DEUTERON_SEEDS=1-300 $(MAKE) test FILTER=differential::every_seed
 	DEUTERON_SEEDS=$(SEEDS) DEUTERON_ROUNDS=1 $(MAKE) test-kernel FILTER=differential::the_switches
 	$(MAKE) bench

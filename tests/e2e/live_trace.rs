@@ -88,6 +88,7 @@ fn a_real_packet_is_seen_on_each_node_and_reaches_no_guest_unless_asked() {
         ("a b", vec!["node3", "node1"]),
         ("a open --udp 9", vec!["node3", "node2"]),
         ("v1 v2 --tcp 80", vec!["node1", "node2"]),
+        ("10.2.0.99 v2 --tcp 80", vec!["node2"]),
         ("a v2 --udp 9", vec!["node3", "node2"]),
         ("six1 six3 -6", vec!["node1", "node3"]),
         ("six3 six1 -6 --tcp 22", vec!["node3", "node1"]),

@@ -1,12 +1,13 @@
-//! One packet of a computed trace, from where it enters br-int to where a marked packet would be held.
+//! One packet of a computed trace, from where it enters a node to where a marked packet would be held.
 
 use std::net::IpAddr;
 
+use deuteron_ofcontroller::operator::Entry;
 use deuteron_ofcontroller::pipeline::live_trace::{Checkpoint, MAX_ROUTERS, OPEN_PORTS_PRIORITY};
 use deuteron_ofcontroller::pipeline::register::REASON;
 use deuteron_ofcontroller::pipeline::{Punt, Table};
 use deuteron_openflow::{Action, Field, Subfield};
-use deuteron_protocol::Bridge;
+use deuteron_protocol::{Attachment, Bridge};
 use deuteron_topology::{Id, Mac, Node};
 
 use crate::trace::context::HIDDEN_MAC;
@@ -37,11 +38,31 @@ impl Point {
     }
 }
 
+/// A frame, and where it comes into a node.
+#[derive(Clone)]
+pub struct Start {
+    pub entry: Entry,
+    pub packet: Packet,
+}
+
+impl Start {
+    fn of(lookup: &Event) -> Option<Self> {
+        let EventKind::Lookup { switch, table: 0, .. } = lookup.kind else { return None };
+        let patch = match switch.is_br_int() {
+            true => None,
+            false => Some(switch.port_to(&Attachment::Patch(Bridge::Integration))?.0),
+        };
+        let (bridge, in_port) =
+            ((switch.node, switch.report.role.clone()), lookup.packet.get(Field::InPort) as u32);
+        Some(Self { entry: Entry { bridge, in_port, patch }, packet: lookup.packet.clone() })
+    }
+}
+
 #[derive(Clone, Default)]
 pub struct Leg {
     pub is_reply: bool,
-    /// The frame as it enters br-int. `None` if it never does, or if it leads where the viewer may not look.
-    pub start: Option<(Id<Node>, Packet)>,
+    /// `None` if the frame reaches no switch, or if it leads where the viewer may not look.
+    pub start: Option<Start>,
     /// In order, each once.
     pub points: Vec<Point>,
     /// Where the packet is held, and its headers there. `None` if it vanishes, as into a dead tunnel.
@@ -56,10 +77,8 @@ impl Leg {
             matches!(event.kind, EventKind::End(Disposition::OtherProject))
                 || event.packet.mac(Field::EthDst) == HIDDEN_MAC
         });
-        let start = path.iter().find(|event| event.table().is_some());
-        let start = start.filter(|event| event.table() == Some(Table::Classify) && !is_hidden);
-        let mut leg =
-            Self { is_reply, start: start.map(|it| (it.node, it.packet.clone())), ..Self::default() };
+        let start = path.iter().find(|it| matches!(it.kind, EventKind::Lookup { .. })).filter(|_| !is_hidden);
+        let mut leg = Self { is_reply, start: start.copied().and_then(Start::of), ..Self::default() };
         let first_ttl = start.map_or(0, |event| event.packet.get(Field::NwTtl));
         for (before, event) in [None].into_iter().chain(path.iter().copied().map(Some)).zip(path) {
             let Some(checkpoint) = checkpoint(before, event, first_ttl) else { continue };
@@ -73,6 +92,8 @@ impl Leg {
                 break;
             }
         }
+        // Such as one that an uplink's bridge does not pass on.
+        leg.start.take_if(|_| leg.points.is_empty());
         let destination =
             |it: &&Event| Some((it.packet.mac(Field::EthDst), it.packet.headers()?.destination));
         leg.chosen = path.iter().any(|it| chooses(it)).then(|| path.iter().filter_map(destination).collect());

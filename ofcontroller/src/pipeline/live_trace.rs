@@ -78,13 +78,8 @@ impl Checkpoint {
     }
 }
 
-/// Marks an IP packet, and runs it through br-int as if it had come in by the packet-out's port.
-pub fn inject() -> Vec<Action> {
-    vec![
-        Action::set(Field::IpEcn, CONGESTION_EXPERIENCED),
-        Action::set(Field::NwTtl, FIRST_TTL),
-        resubmit(Table::Classify),
-    ]
+pub fn mark() -> [Action; 2] {
+    [Action::set(Field::IpEcn, CONGESTION_EXPERIENCED), Action::set(Field::NwTtl, FIRST_TTL)]
 }
 
 pub fn marked() -> Match {
@@ -123,7 +118,7 @@ fn node(_: &View, node: &Node, out: &mut Output) -> Option<()> {
         let mark_again = [Action::set(Field::NwTtl, FIRST_TTL), resubmit(Table::L2Lookup)];
         flows.flow(Table::L2Lookup, PRIORITY, with_ttl(64), mark_again);
     }
-    // The report comes last, because its meter depends on the packet's network.
+    // The report comes last, because its meter depends on the packet's network. An exit or a length check skips it.
     let enter = [set_flag(ENTERED), resubmit(Table::Classify), Checkpoint::Entered.report()];
     flows.flow(Table::Classify, PRIORITY + 1, marked().unflagged(ENTERED), enter);
 
@@ -139,9 +134,8 @@ fn node(_: &View, node: &Node, out: &mut Output) -> Option<()> {
     flows.flow(Table::Output, PRIORITY, marked(), [Checkpoint::Port.report()]);
     flows.flow(Table::FloodUnknown, OPEN_PORTS_PRIORITY, marked(), [Checkpoint::OpenPorts.report()]);
     flows.flow(Table::Flood, PRIORITY, marked(), []);
-    // The flow that runs this table would go on to send the packet. The exit also skips Classify's report.
-    let stop = [Checkpoint::Entered.report(), Checkpoint::Service.report(), Action::Exit];
-    flows.flow(Table::ServiceRate, PRIORITY, marked(), stop);
+    // The flow that runs this table would go on to send the packet.
+    flows.flow(Table::ServiceRate, PRIORITY, marked(), [Checkpoint::Service.report(), Action::Exit]);
     flows.flow(Table::Drop, PRIORITY, marked(), [Checkpoint::Dropped.report()]);
     Some(())
 }

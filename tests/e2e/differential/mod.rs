@@ -11,6 +11,7 @@ mod feature;
 mod features;
 mod frames;
 mod generator;
+mod live;
 mod model;
 mod prober;
 mod requests;
@@ -28,6 +29,8 @@ use tracer::Tracer;
 
 const SEEDS_VARIABLE: &str = "DEUTERON_SEEDS";
 const ROUNDS_VARIABLE: &str = "DEUTERON_ROUNDS";
+const LIVE_TRACES_VARIABLE: &str = "DEUTERON_LIVE_TRACES";
+const LIVE_TRACES_PER_ROUND: usize = 6;
 const FIRST_CHANGES: usize = 350;
 /// A run has further rounds until it has covered every case.
 const ROUNDS: usize = 8;
@@ -85,6 +88,7 @@ trait Subject {
     fn begin_round(&mut self) {}
     fn settle(&self) {}
     fn check(&mut self, _what: &str, _probes: Vec<Probe>) {}
+    fn trace_live(&self, _what: &str) {}
 }
 
 impl Subject for Cloud {
@@ -140,6 +144,17 @@ impl Subject for Switches<'_> {
         );
         println!("{what}: {} packets so far agree", prober.probes.len());
     }
+
+    fn trace_live(&self, what: &str) {
+        let count = std::env::var(LIVE_TRACES_VARIABLE).map_or(LIVE_TRACES_PER_ROUND, |text| number(&text));
+        let found = live::check(&self.deployment, &self.prober.probes, count).join("\n");
+        assert!(
+            found.is_empty(),
+            "{SEEDS_VARIABLE}={}, {what}:\n{found}\n\n{}",
+            self.seed,
+            self.cloud().describe()
+        );
+    }
 }
 
 /// Returns how many rounds it took.
@@ -170,6 +185,7 @@ fn run(mut generator: Generator, min_rounds: usize, subject: &mut impl Subject) 
         let again: Vec<_> = again.filter_map(|&it| predict(&mut model, subject.cloud(), it)).collect();
         again.iter().for_each(|probe| _ = uncovered.count(probe));
         subject.check(&format!("round {round}, answers after a change of rules"), again);
+        subject.trace_live(&format!("round {round}, live traces"));
         round += 1;
     }
     round

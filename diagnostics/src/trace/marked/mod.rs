@@ -4,10 +4,11 @@
 //! br-int reports and holds it, and `report` says what the sightings mean.
 
 mod api;
+mod computed;
 mod frame;
 mod observation;
 mod report;
 mod sender;
 
 pub use api::*;
-pub use sender::{Computed, compute};
+pub use computed::{Computed, compute};

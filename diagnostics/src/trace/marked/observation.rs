@@ -1,15 +1,15 @@
 //! What the switches have reported of one leg's packet, and how that compares with the computed leg.
 
-use deuteron_ofcontroller::operator::Sighting;
+use deuteron_ofcontroller::operator::{Entry, Sighting};
 use deuteron_ofcontroller::pipeline::live_trace::Checkpoint;
 use deuteron_ofcontroller::pipeline::register::{FLOODING, NETWORK};
 use deuteron_openflow::{Field, VLAN_PRESENT};
-use deuteron_protocol::{Attachment, NodeReport};
+use deuteron_protocol::{Attachment, Bridge, NodeReport};
 use deuteron_topology::Port;
 
 use super::{Comparison, frame};
 use crate::trace::context::Context;
-use crate::trace::leg::{Leg, Point};
+use crate::trace::leg::{Leg, Point, Start};
 use crate::trace::packet::{Headers, Packet};
 
 pub struct Seen {
@@ -52,9 +52,9 @@ impl Seen {
         let interface = { interfaces }.find(|it| it.attachment == Attachment::Guest(port.interface()))?;
         let [from, to] = [Field::EthDst, Field::EthSrc].map(|field| self.packet.mac(field));
         let mut packet = Packet::ip(from, to, self.headers.reversed());
-        packet.set(Field::InPort, interface.ofport);
+        let entry = Entry { bridge: (node, Bridge::Integration), in_port: interface.ofport, patch: None };
         packet.set(Field::VlanTci, port.parent_port.map_or(0, |parent| VLAN_PRESENT | parent.vlan));
-        Some(Leg { is_reply: true, start: Some((node, packet)), ..Leg::default() })
+        Some(Leg { is_reply: true, start: Some(Start { entry, packet }), ..Leg::default() })
     }
 }
 
@@ -66,13 +66,15 @@ pub struct Observation {
 
 impl Observation {
     pub fn add(&mut self, seen: Seen) {
-        if self.at(seen.point).is_none() {
+        if self.seen.iter().all(|known| known.point != seen.point) {
             self.seen.push(seen);
         }
     }
 
+    /// Any report from a node shows that the packet has entered br-int there, whose own report may be skipped.
     pub fn at(&self, point: Point) -> Option<&Seen> {
-        self.seen.iter().find(|seen| seen.point == point)
+        let is_entry = point.checkpoint == Checkpoint::Entered;
+        self.seen.iter().find(|seen| seen.point == point || is_entry && seen.point.node == point.node)
     }
 
     /// Whether a later report could change nothing.

@@ -86,6 +86,7 @@ fn difference(context: &Context, parting: &Observation, last: &Observation, outc
         (None, Some(point)) if context.access.is_operator() => {
             format!("{}, and is not seen again", located(context, point))
         }
+        (None, Some(point)) if point.checkpoint == Checkpoint::Punted => event(context, point),
         (None, _) if context.access.is_operator() => "is seen nowhere".into(),
         (None, _) => "is lost on the way".into(),
     };
@@ -94,7 +95,12 @@ fn difference(context: &Context, parting: &Observation, last: &Observation, outc
         return format!("Another choice: the switch picked another member or next hop, and {fate}.");
     }
     let expected = parting.first_unseen().or(parting.leg.end.map(|(point, _)| point));
+    let is_unanswered =
+        last.end().is_none() && furthest(last).is_some_and(|it| it.checkpoint == Checkpoint::Punted);
     let (expected, advice) = match expected {
+        _ if is_unanswered => {
+            (String::new(), " Check that a host has the next hop's address, and is running.")
+        }
         _ if !context.access.is_operator() && outcome == Outcome::Delivered => (String::new(), ""),
         _ if !context.access.is_operator() => (String::new(), " Tell the cloud's operator."),
         Some(point) => (

@@ -5,47 +5,20 @@ use std::time::Duration;
 use deuteron_ofcontroller::Operator;
 use deuteron_ofcontroller::pipeline::live_trace::Checkpoint;
 use tokio::time::{Instant, timeout_at};
-use uuid::Uuid;
 
 use super::observation::{Observation, Seen};
-use super::{LiveTrace, frame, report};
+use super::{Computed, LiveTrace, frame, report};
+use crate::trace::Error;
 use crate::trace::leg::Leg;
-use crate::trace::live::{Planned, run_until_complete, unavailable};
-use crate::trace::packet::{Headers, Transport};
-use crate::trace::plan::Plan;
-use crate::trace::{Context, Error, Trace, tracer};
+use crate::trace::live::unavailable;
+use crate::trace::packet::Headers;
 
 /// How long each try waits. A router may have to find its next hop first.
 const TIMEOUTS_MS: [u64; 3] = [400, 800, 1600];
 /// Other nodes' reports of a packet may come after that of its arrival.
 const AFTER_ARRIVAL: Duration = Duration::from_millis(200);
-/// Linux gives its own clients lower ports, so the packet does not pass for one of a real connection.
-const FIRST_CLIENT_PORT: u16 = 61_000;
 /// Only a flooded packet comes near this.
 const MAX_SIGHTINGS: usize = 512;
-
-/// A computed trace whose packets are yet to be sent.
-pub struct Computed {
-    pub(super) context: Context,
-    pub(super) plan: Plan,
-    pub(super) trace: Trace,
-    legs: Vec<Leg>,
-}
-
-pub async fn compute(operator: Operator, Planned { context, mut plan }: Planned) -> Result<Computed, Error> {
-    // An earlier trace's connection may still be tracked.
-    let fresh = FIRST_CLIENT_PORT + Uuid::new_v4().as_u128() as u16 % (u16::MAX - FIRST_CLIENT_PORT);
-    match &mut plan.headers.transport {
-        Transport::Tcp { from, .. } | Transport::Udp { from, .. } if *from > 1023 => *from = fresh,
-        Transport::Icmp { id, .. } => *id = fresh,
-        _ => {}
-    }
-    let own = plan.clone();
-    let (context, traced) =
-        run_until_complete(&operator, context, move |context| tracer::trace_with_legs(context, &own)).await?;
-    let (trace, legs) = traced?;
-    Ok(Computed { context, plan, trace, legs })
-}
 
 impl Computed {
     /// With `deliver`, the request goes on to its receiver at the end.
@@ -106,18 +79,14 @@ impl Computed {
             false => unavailable("the packet cannot be sent now; ask the cloud's operator"),
         };
         let (token, mut sightings) = operator.watch_marked_packets().await.map_err(failed)?;
-        let start = leg.start.as_ref().and_then(|(node, packet)| {
-            Some((
-                *node,
-                packet.get(deuteron_openflow::Field::InPort) as u32,
-                frame::build(packet, headers, token)?,
-            ))
-        });
-        let (node, in_port, frame) =
-            start.ok_or_else(|| Error::Invalid("such a packet cannot be sent".into()))?;
+        let start = leg
+            .start
+            .as_ref()
+            .and_then(|it| Some((it.entry.clone(), frame::build(&it.packet, headers, token)?)));
+        let (entry, frame) = start.ok_or_else(|| Error::Invalid("such a packet cannot be sent".into()))?;
         let (mut observation, mut count) = (Observation { leg, seen: Vec::new() }, 0);
         for timeout in TIMEOUTS_MS.map(Duration::from_millis) {
-            operator.inject_marked(node, in_port, frame.clone()).await.map_err(failed)?;
+            operator.inject_marked(entry.clone(), frame.clone()).await.map_err(failed)?;
             let mut deadline = Instant::now() + timeout;
             while let Ok(Some(sighting)) = timeout_at(deadline, sightings.recv()).await {
                 let Some(seen) = Seen::of(&self.context, sighting) else { continue };

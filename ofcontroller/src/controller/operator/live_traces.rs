@@ -9,14 +9,24 @@ use tokio::sync::mpsc;
 use uuid::Uuid;
 
 use super::{Error, Operator};
-use crate::pipeline::Punt;
+use crate::compiler::BridgeId;
 use crate::pipeline::live_trace::{self, Checkpoint};
 use crate::pipeline::matching::{actions, clear};
 use crate::pipeline::register::{CHECKPOINT, REASON};
+use crate::pipeline::{Punt, Table, resubmit};
 use crate::responder::resume;
 
 /// Only a flooded packet comes near this.
 const MAX_UNREAD: usize = 256;
+
+/// Where a frame comes into a node. That cannot be a patch port, for the switch would lose it at its first `ct`.
+#[derive(Clone, Debug)]
+pub struct Entry {
+    pub bridge: BridgeId,
+    pub in_port: u32,
+    /// On a physical bridge, the port to br-int. `NORMAL` could send the frame to the host or out again.
+    pub patch: Option<u32>,
+}
 
 /// A switch's report of a marked packet.
 #[derive(Clone, Debug)]
@@ -58,22 +68,26 @@ impl Operator {
         .await
     }
 
-    /// Marks the frame, and has br-int take it as if from `in_port`.
-    pub async fn inject_marked(&self, node: Id<Node>, in_port: u32, frame: Vec<u8>) -> Result<(), Error> {
-        self.packet_out(node, PacketOut { in_port, actions: live_trace::inject(), packet: frame.into() })
-            .await
+    /// Marks the frame, and has br-int take it as if it had come in there.
+    pub async fn inject_marked(
+        &self,
+        Entry { bridge, in_port, patch }: Entry,
+        frame: Vec<u8>,
+    ) -> Result<(), Error> {
+        let actions = actions![live_trace::mark(), patch.map_or(resubmit(Table::Classify), Action::Output)];
+        self.packet_out(bridge, PacketOut { in_port, actions, packet: frame.into() }).await
     }
 
     /// Gives a packet that was held its registers back, and then `onward`.
     pub async fn release(&self, held: &Sighting, onward: Vec<Action>) -> Result<(), Error> {
         let actions = actions![resume(&held.packet), clear(CHECKPOINT), onward];
         let packet = PacketOut { in_port: port::CONTROLLER, actions, packet: held.packet.packet.clone() };
-        self.packet_out(held.node, packet).await
+        self.packet_out((held.node, Bridge::Integration), packet).await
     }
 
-    async fn packet_out(&self, node: Id<Node>, packet: PacketOut) -> Result<(), Error> {
+    async fn packet_out(&self, bridge: BridgeId, packet: PacketOut) -> Result<(), Error> {
         self.ask_now(move |controller| {
-            let switch = controller.bridges.get(&(node, Bridge::Integration)).ok_or(Error::NotConnected)?;
+            let switch = controller.bridges.get(&bridge).ok_or(Error::NotConnected)?;
             switch.session.send(&[Message::PacketOut(packet)]).then_some(()).ok_or(Error::NotConnected)
         })
         .await

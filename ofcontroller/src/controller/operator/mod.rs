@@ -28,7 +28,7 @@ use crate::switch::{Inspector, SessionError};
 pub(super) use drift::RepairLog;
 pub use drift::{Difference, Repair, Repairs};
 pub(super) use live_traces::LiveTraces;
-pub use live_traces::Sighting;
+pub use live_traces::{Entry, Sighting};
 pub(super) use overrides::Overrides;
 pub use overrides::{OverrideChange, OverrideCommand, OverrideEntry};
 pub use probes::{Probe, ProbePath};

@@ -1,6 +1,7 @@
 //! What must hold of every request, whoever makes it. A further check is one more entry in [`ALL`].
 
 use deuteron_tests::Value;
+use reqwest::Method;
 
 use super::callers::{Caller, Role};
 use super::stage::{Request, Stage};
@@ -24,6 +25,7 @@ pub const ALL: &[fn(&Observation) -> Option<String>] = &[
     agrees_with_the_admin,
     hides_the_cloud,
     has_only_real_commands,
+    the_live_trace_agrees,
 ];
 
 /// In the lab, whatever the cloud hands a packet over to does answer.
@@ -72,4 +74,26 @@ fn has_only_real_commands(
     }
     let is_left_alone = has_commands(admins_trace) && !has_commands(trace) && !advice.contains("ask ");
     (is_left_alone || advice.contains("openstack ")).then(|| "the advice is of no use to this caller".into())
+}
+
+/// Only where the computed trace is in doubt may the live one differ, and it then has the real packet's answer.
+fn the_live_trace_agrees(
+    seen @ Observation { caller, request, trace, answerer, .. }: &Observation,
+) -> Option<String> {
+    let (status, answer) = caller.api.request(Method::POST, "/deuteron/v1/trace/live", Some(request.body()));
+    if caller.role == Role::Reader || status != 200 {
+        return ((caller.role, status) != (Role::Reader, 403))
+            .then(|| format!("a live trace gets {status}: {answer}"));
+    }
+    let live = &answer["live"];
+    let is_in_doubt = trace["outcome"] == "unknown" && trace["delivered"] == false;
+    let fits_the_computed = match live["comparison"].as_str().unwrap() {
+        "same" => live["outcome"] == trace["outcome"],
+        "not_sent" => live["outcome"] == trace["outcome"] && trace["delivered"] == false,
+        "other_choice" => true,
+        _ => is_in_doubt,
+    };
+    let fits_the_packet = live["outcome"] != if answerer.is_some() { "dropped" } else { "delivered" };
+    let complaint = (!fits_the_computed || !fits_the_packet).then(|| format!("the live trace is {live}"));
+    complaint.or_else(|| hides_the_cloud(&Observation { trace: &answer, ..*seen }))
 }

@@ -1,0 +1,36 @@
+//! The computed half of a live trace.
+
+use deuteron_ofcontroller::Operator;
+use uuid::Uuid;
+
+use crate::trace::leg::Leg;
+use crate::trace::live::{Planned, run_until_complete};
+use crate::trace::packet::Transport;
+use crate::trace::plan::Plan;
+use crate::trace::{Context, Error, Trace, tracer};
+
+/// Linux gives its own clients lower ports, so the packet does not pass for one of a real connection.
+const FIRST_CLIENT_PORT: u16 = 61_000;
+
+/// A computed trace whose packets are yet to be sent.
+pub struct Computed {
+    pub(super) context: Context,
+    pub(super) plan: Plan,
+    pub(super) trace: Trace,
+    pub(super) legs: Vec<Leg>,
+}
+
+pub async fn compute(operator: Operator, Planned { context, mut plan }: Planned) -> Result<Computed, Error> {
+    // An earlier trace's connection may still be tracked.
+    let fresh = FIRST_CLIENT_PORT + Uuid::new_v4().as_u128() as u16 % (u16::MAX - FIRST_CLIENT_PORT);
+    match &mut plan.headers.transport {
+        Transport::Tcp { from, .. } | Transport::Udp { from, .. } if *from > 1023 => *from = fresh,
+        Transport::Icmp { id, .. } => *id = fresh,
+        _ => {}
+    }
+    let own = plan.clone();
+    let (context, traced) =
+        run_until_complete(&operator, context, move |context| tracer::trace_with_legs(context, &own)).await?;
+    let (trace, legs) = traced?;
+    Ok(Computed { context, plan, trace, legs })
+}
