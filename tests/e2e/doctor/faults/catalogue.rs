@@ -4,6 +4,7 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use deuteron_lab::Datapath;
+use deuteron_tests::cluster::apis;
 use deuteron_tests::{Guest, Record, Repeater, Running, json, wait_for};
 
 use super::world::World;
@@ -126,8 +127,14 @@ pub fn of_processes(datapath: Datapath) -> Vec<Fault> {
     faults
 }
 
+/// A server can know of no change that it had not read when it lost the database. Any request makes it read.
+fn catch_up(world: &World) {
+    apis(world).iter().for_each(|api| drop(api.list("network")));
+}
+
 pub fn of_neighbours() -> Vec<Fault> {
     fn shut(world: &World, servers: std::ops::Range<usize>) -> Undo<'_> {
+        catch_up(world);
         servers.clone().for_each(|server| world.relay.set_shut(server, true));
         Box::new(move || servers.for_each(|server| world.relay.set_shut(server, false)))
     }
@@ -169,6 +176,7 @@ pub fn of_neighbours() -> Vec<Fault> {
         }),
         fault("the database crashes", &["control", "nova", "flows"], &["database"], Loss::None, |world| {
             let Backend::Single(postgres) = &world.backend else { panic!("only one PostgreSQL is crashed") };
+            catch_up(world);
             postgres.crash();
             Box::new(|| postgres.start())
         }),
