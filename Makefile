@@ -9,7 +9,7 @@ SLOW += cost::slow:: store::mysql store::galera galera::writers chaos::replicate
 SLOW += userspace::an_unfinished strangers::exhaustive flooding::both_watchers
 SLOW += gateways::outside_neighbours_are_kept outages::a_jump trust::certificates::certificates_from
 SLOW += differential::requests::slow::
-SLOW += doctor::faults::
+SLOW += doctor::faults:: doctor::an_agent_outlives
 SEEDS := 1-10
 # The last release, which a running cloud must be able to upgrade from.
 RELEASE := bc9cca9

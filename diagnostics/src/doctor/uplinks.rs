@@ -1,6 +1,6 @@
 //! The links by which nodes reach each other and the physical networks, and the routers beyond those.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 
 use deuteron_protocol::health::{LinkState, UplinkHealth};
 use deuteron_topology::{Id, Network, Node, Router};
@@ -114,7 +114,7 @@ fn weak_links<'a>(survey: &'a Survey, node: &'a Node) -> impl Iterator<Item = Fi
 }
 
 fn silent_upstreams(survey: &Survey) -> Vec<Finding> {
-    let (cloud, mut askers) = (survey.cloud, BTreeMap::<Id<Network>, Vec<&Node>>::new());
+    let (cloud, mut silent) = (survey.cloud, BTreeSet::new());
     let enough = if cloud.measured.is_some() { UNANSWERED_WHEN_MEASURED } else { UNANSWERED };
     for upstream in cloud.upstreams.iter().filter(|it| it.questions >= enough) {
         if let Some(node) = cloud.model.get(upstream.node)
@@ -124,10 +124,10 @@ fn silent_upstreams(survey: &Survey) -> Vec<Finding> {
             && !probes::is_lost_on(survey, node.id, physnet)
             && cloud.model.get(upstream.network).is_some_and(|network| network.admin_state_up)
         {
-            askers.entry(upstream.network).or_default().push(node);
+            silent.insert(upstream.network);
         }
     }
-    let finding = |(network, nodes): (Id<Network>, Vec<&Node>)| {
+    let finding = |network: Id<Network>| {
         let routers = cloud
             .model
             .all::<Router>()
@@ -137,11 +137,10 @@ fn silent_upstreams(survey: &Survey) -> Vec<Finding> {
             cloud.label(network),
             cloud.labels(routers.map(|router| router.id))
         );
-        let remedy = format!(
-            "Check the router that has its subnets' gateway_ip, and the VLANs of the switches between that and {}.",
-            listed(nodes.iter().map(|node| node.host()))
-        );
+        // It names no node, so that the servers which hold the gateways' leases say the same.
+        let remedy =
+            "Check the router that has its subnets' gateway_ip, and the VLANs between that and the gateways.";
         Check::SilentUpstream.error(problem, remedy).about(network).losing_traffic(true)
     };
-    askers.into_iter().map(finding).collect()
+    silent.into_iter().map(finding).collect()
 }

@@ -81,13 +81,6 @@ fn faults_of_nodes_and_of_the_underlay() {
     site.control("stop node3/agent");
     finds(&site, &["dead-agent node3"]);
     site.control("start node3/agent");
-    site.control("stop node3/ovsdb");
-    finds(&site, &["dead-ovsdb node3"]);
-    // An agent says so even if it has never seen its switch.
-    site.control("stop node3/agent");
-    site.control("start --no-wait node3/agent");
-    finds(&site, &["dead-ovsdb node3"]);
-    site.control("start node3/ovsdb");
     finds(&site, &[]);
 
     site.control("kill node1");
@@ -109,6 +102,10 @@ fn an_agent_outlives_its_ovsdb_but_takes_no_new_port() {
     wait_for(binds, false);
     assert!(lab.api.list("agent").iter().all(|agent| agent["alive"] == true));
     says(&finds(&lab, &["dead-ovsdb node1"])[0], "ovsdb-server takes no connection");
+    // An agent says so even if it has never seen its switch.
+    lab.control("stop node1/agent");
+    lab.control("start --no-wait node1/agent");
+    finds(&lab, &["dead-ovsdb node1"]);
     lab.control("start node1/ovsdb");
     wait_for(binds, true);
 }
