@@ -73,13 +73,16 @@ pub fn run(Args { port, filter, count, seconds, snaplen, write, client }: Args) 
         }
         // Whoever stops the command keeps a whole file.
         out.flush()?;
+        // Ctrl-C would leave no time to say so at the end.
+        if missed == 0 && batch.missed > 0 {
+            writeln!(io::stderr(), "frames are being missed; narrow the filter, or lower --snaplen")?;
+        }
         (frames, missed, end) = (frames + batch.frames.len(), missed.saturating_add(batch.missed), batch.end);
         if shows_progress {
             write!(io::stderr(), "{frames} frames, {missed} missed\r")?;
         }
     }
-    let advice = if missed > 0 { "; narrow the filter, or lower --snaplen" } else { "" };
-    writeln!(io::stderr(), "{frames} frames captured, {missed} missed{advice}")?;
+    writeln!(io::stderr(), "{frames} frames captured, {missed} missed")?;
     match end {
         Some(End::Finished) => Ok(ExitCode::SUCCESS),
         Some(End::Unplugged) => bail!("the capture ended early, because the port has left its interface"),

@@ -1,10 +1,8 @@
 //! `deuteron trace --live`. That it agrees with real traffic on random packets is for `differential` to show.
 
-use std::collections::BTreeSet;
-
-use deuteron_tests::frame::{Station, marked};
+use deuteron_tests::frame::{Station, has_mark, marked};
 use deuteron_tests::site::{INTERNET, Site, UPSTREAM, gateway_ip};
-use deuteron_tests::{Guest, Lab, Link, Record, Value, json, wait_until};
+use deuteron_tests::{Guest, Lab, Link, Record, Repeater, Value, json};
 use etherparse::{IpEcn, Ipv4Header};
 use reqwest::Method;
 
@@ -40,6 +38,15 @@ fn says(text: &Value, phrases: &[&str]) {
 
 fn is_traced(frame: &[u8]) -> bool {
     frame.windows(14).any(|bytes| bytes == b"deuteron trace")
+}
+
+fn forged(from: Station, to: Station, ttl: u8) -> Vec<u8> {
+    let mut frame = marked(from, to, "forged");
+    let mut header = Ipv4Header::from_slice(&frame[14..]).unwrap().0;
+    (header.ecn, header.time_to_live) = (IpEcn::THREE, ttl);
+    header.header_checksum = header.calc_header_checksum();
+    frame[14..34].copy_from_slice(&header.to_bytes());
+    frame
 }
 
 /// Neither a trace's packet nor an answer to one has come.
@@ -108,29 +115,13 @@ fn a_real_packet_is_seen_on_each_node_and_reaches_no_guest_unless_asked() {
     says(&live(&site, &format!("a {dns} --tcp 53"), 0, "same")["summary"], &["reaches the service"]);
     live(&site, "a 10.1.0.250", 1, "not_sent");
 
-    let mut members = BTreeSet::new();
-    wait_until("every member has been chosen", || {
-        let answer: Value =
-            site.deuteron(&format!("trace --live --json a {vip} --tcp 80")).succeeds().parse().unwrap();
-        assert!(
-            answer["live"]["outcome"] == "delivered" && answer["live"]["comparison"] != "differs",
-            "{answer:#}"
-        );
-        let steps = answer["live"]["request"].as_array().unwrap().iter().filter(|step| step["seen"] == true);
-        members.extend(
-            steps.filter_map(|step| Some(step["text"].as_str()?.strip_prefix("it reaches ")?.to_owned())),
-        );
-        members.len() == 3
-    });
+    // Each has another source port, and yet goes to the member that the computed trace follows.
+    (0..8).for_each(|_| _ = live(&site, &format!("a {vip} --tcp 80"), 0, "same"));
 
-    // A forged mark only loses the packet, and takes it past no mirror.
-    for to in [b.station(), Station::EVERYONE] {
-        let mut frame = marked(a.station(), to, "deuteron trace");
-        let mut header = Ipv4Header::from_slice(&frame[14..]).unwrap().0;
-        (header.ecn, header.time_to_live) = (IpEcn::THREE, 170);
-        header.header_checksum = header.calc_header_checksum();
-        frame[14..34].copy_from_slice(&header.to_bytes());
-        a.eth0().send(&frame);
+    // A guest's packet with the mark arrives, and is mirrored.
+    a.eth0().send(&forged(a.station(), b.station(), 175));
+    for link in [1, 3] {
+        assert_eq!(links[link].expect("the forged packet", |frame| has_mark(frame, "forged"))[15] & 3, 2);
     }
     a.ping(b.ip());
     a.ping(UPSTREAM);
@@ -191,6 +182,13 @@ fn where_the_real_packet_parts_from_the_computed_one_is_told_to_operators_alone(
     println!("{text}");
     assert!(text.contains("node2  NOT SEEN  it enters br-int") && text.contains("Differs:"), "{text}");
 
+    // A host outside that floods a node with the mark must not make a lost report pass for a lost packet.
+    let (link, from) = (site.outside().eth0(), Station { mac: [2, 0, 0, 0, 0, 9], ip: UPSTREAM });
+    let flood =
+        Repeater::start(move |_| (0..20).for_each(|_| link.send(&forged(from, Station::EVERYONE, 170))));
+    site.deuteron("trace v1 v2 --live").fails_with(&["too many marked packets"]);
+    flood.finish();
+
     // A link that passes BFD's packets, and none that is larger.
     site.set_upstream("node2", true);
     site.exec("wire", "ip link set node2-eth0 mtu 104");
@@ -198,6 +196,12 @@ fn where_the_real_packet_parts_from_the_computed_one_is_told_to_operators_alone(
     says(&report["summary"], &["goes to br-tun on node3, and is not seen again", "on node2"]);
     let (_, report) = ask("member", "b", "");
     assert!(report["comparison"] == "differs" && report["outcome"] == "dropped", "{report}");
+
+    site.deuteron(
+        "ofctl del-flows node1 br-int table=70,priority=4000,metadata=0x2000000/0x2000000 --strict",
+    )
+    .succeeds();
+    site.deuteron("trace v2 v1 --live").fails_with(&["node1 lacks flows"]);
 
     assert!((0..500).any(|_| ask("member", "nobody", "").0 == 429));
     let body = json!({"from": "a", "to": "10.1.0.250"});

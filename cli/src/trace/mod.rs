@@ -71,15 +71,13 @@ pub fn run(
         aim_all(&mut trace.computed);
         client.print(&trace, |trace| printer.live_lines(trace))?;
         return Ok(match trace.live.outcome {
-            outcome if outcome == trace.computed.outcome && trace.live.comparison != Comparison::Differs => {
-                exit_code(&trace.computed)
-            }
+            _ if trace.live.comparison != Comparison::Differs => exit_code(&trace.computed),
             Outcome::Delivered => ExitCode::SUCCESS,
             Outcome::Dropped => ExitCode::FAILURE,
             Outcome::Unknown => ExitCode::from(NOT_KNOWN),
         });
     }
-    let mut trace = with_outcome(client.post(&["trace"], None, &request)?);
+    let mut trace: Trace = client.post(&["trace"], None, &request)?;
     aim_all(&mut trace);
     client.print(&trace, |trace| printer.lines(trace))?;
     Ok(exit_code(&trace))
@@ -102,17 +100,4 @@ fn exit_code(trace: &Trace) -> ExitCode {
         Outcome::Dropped => ExitCode::FAILURE,
         _ => ExitCode::from(NOT_KNOWN),
     }
-}
-
-/// A server of the last release does not tell a delivery from an assumption, except by its notes.
-fn with_outcome(mut trace: Trace) -> Trace {
-    if trace.summary.is_empty() {
-        (trace.outcome, trace.summary) = match &trace.drop {
-            Some(report) if report.is_reply => (Outcome::Dropped, format!("Reply dropped: {}.", report.text)),
-            Some(report) => (Outcome::Dropped, format!("Dropped: {}.", report.text)),
-            None if trace.caveats.is_empty() => (Outcome::Delivered, "Delivered: the packet arrives.".into()),
-            None => (Outcome::Unknown, "Outcome unknown: nothing drops it as far as it was followed.".into()),
-        };
-    }
-    trace
 }

@@ -44,18 +44,14 @@ pub struct Trace {
     pub to: Endpoint,
     /// Such as `TCP port 22`.
     pub traffic: String,
-    /// A server of the last release sends neither this nor `summary`.
-    #[serde(default)]
     pub outcome: Outcome,
     /// The headline, such as `Delivered: the packet arrives, and so does its reply.`
-    #[serde(default)]
     pub summary: String,
     /// The cloud does its whole part for the packet and its reply. What a host outside or an appliance then
     /// does is not known, so only `outcome` says whether they arrive.
     pub delivered: bool,
     /// Where the request ends, as far as the caller may read it. The main record comes first. It is empty
     /// if the request is dropped.
-    #[serde(default)]
     pub reached: Vec<RecordLink>,
     pub request: Vec<Step>,
     /// Empty if the request is dropped, or if the trace knows of nothing that could answer it.
@@ -66,14 +62,13 @@ pub struct Trace {
     pub caveats: Vec<String>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Outcome {
     /// The packet arrives, and so does its reply.
     Delivered,
     Dropped,
     /// It is known to get only so far.
-    #[default]
     Unknown,
 }
 

@@ -1,14 +1,12 @@
 //! One packet of a computed trace, from where it enters a node to where a marked packet would be held.
 
-use std::net::IpAddr;
-
 use deuteron_ofcontroller::operator::Entry;
 use deuteron_ofcontroller::pipeline::live_trace::{Checkpoint, MAX_ROUTERS, OPEN_PORTS_PRIORITY};
 use deuteron_ofcontroller::pipeline::register::REASON;
 use deuteron_ofcontroller::pipeline::{Punt, Table};
-use deuteron_openflow::{Action, Field, Subfield};
+use deuteron_openflow::{Field, Subfield};
 use deuteron_protocol::{Attachment, Bridge};
-use deuteron_topology::{Id, Mac, Node};
+use deuteron_topology::{Id, Node};
 
 use crate::trace::context::HIDDEN_MAC;
 use crate::trace::interpreter::{Disposition, Event, EventKind};
@@ -61,14 +59,14 @@ impl Start {
 #[derive(Clone, Default)]
 pub struct Leg {
     pub is_reply: bool,
-    /// `None` if the frame reaches no switch, or if it leads where the viewer may not look.
+    /// `None` if the frame reaches no switch, or is hidden.
     pub start: Option<Start>,
     /// In order, each once.
     pub points: Vec<Point>,
     /// Where the packet is held, and its headers there. `None` if it vanishes, as into a dead tunnel.
     pub end: Option<(Point, Headers)>,
-    /// Every destination that the frame has on the way, if a hash chooses one of them among several.
-    pub chosen: Option<Vec<(Mac, IpAddr)>>,
+    /// It is for an address that the viewer may know nothing of.
+    pub is_hidden: bool,
 }
 
 impl Leg {
@@ -78,7 +76,8 @@ impl Leg {
                 || event.packet.mac(Field::EthDst) == HIDDEN_MAC
         });
         let start = path.iter().find(|it| matches!(it.kind, EventKind::Lookup { .. })).filter(|_| !is_hidden);
-        let mut leg = Self { is_reply, start: start.copied().and_then(Start::of), ..Self::default() };
+        let mut leg =
+            Self { is_reply, is_hidden, start: start.copied().and_then(Start::of), ..Self::default() };
         let first_ttl = start.map_or(0, |event| event.packet.get(Field::NwTtl));
         for (before, event) in [None].into_iter().chain(path.iter().copied().map(Some)).zip(path) {
             let Some(checkpoint) = checkpoint(before, event, first_ttl) else { continue };
@@ -94,9 +93,6 @@ impl Leg {
         }
         // Such as one that an uplink's bridge does not pass on.
         leg.start.take_if(|_| leg.points.is_empty());
-        let destination =
-            |it: &&Event| Some((it.packet.mac(Field::EthDst), it.packet.headers()?.destination));
-        leg.chosen = path.iter().any(|it| chooses(it)).then(|| path.iter().filter_map(destination).collect());
         leg
     }
 }
@@ -122,9 +118,4 @@ fn checkpoint(before: Option<&Event>, event: &Event, first_ttl: u128) -> Option<
         }
         _ => return None,
     })
-}
-
-fn chooses(event: &Event) -> bool {
-    let is_choice = |action: &Action| matches!(action, Action::Multipath(hash) if hash.links > 1);
-    event.flow().is_some_and(|flow| flow.actions.iter().any(is_choice))
 }

@@ -98,6 +98,12 @@ impl Switch {
         self.report.role == Bridge::Integration
     }
 
+    /// Whether such a flow is wanted, and not held.
+    pub fn lacks(&self, is_such: impl Fn(&Flow) -> bool) -> bool {
+        let mut flows = self.tables.values().flat_map(|table| &table.flows);
+        flows.any(|(flow, state)| *state == FlowState::Missing && is_such(&flow.decode()))
+    }
+
     pub fn port(&self, number: u32) -> Option<&SwitchPort> {
         self.ports.get(&number)
     }

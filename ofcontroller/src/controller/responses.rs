@@ -44,7 +44,7 @@ impl Controller {
         }
         for (datapath, packet) in packets {
             match self.bridges.switch(datapath).and_then(|switch| switch.bridge.as_ref()) {
-                Some(&(node, Bridge::Integration)) if self.live_traces.take(node, &packet) => {}
+                Some(&(node, Bridge::Integration)) if self.live_traces.take(node, &packet, now) => {}
                 Some(&(node, Bridge::Integration)) => {
                     self.metrics.count_packet_in(&packet);
                     self.responder.answer(&mut context, node, &packet);

@@ -85,6 +85,7 @@ pub fn declarations() -> Declarations {
         punt_reasons: reasons::Punt::DECLARED,
         meters: vec![
             punt::SLOT_METERS,
+            live_trace::METER,
             punt::PROBE_METER,
             services::METERS,
             throttle::METERS,

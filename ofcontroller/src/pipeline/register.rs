@@ -49,16 +49,14 @@ bits! { ON_BR_INT:
 
     /// ECN shows congestion, and `TTL_RANGE` has been loaded.
     pub const TTL_READ = Subfield::bit(Metadata, 20);
-    /// The high bits of such a packet's TTL. With 0xa, it is the marked packet of a live trace.
+    /// The high bits of such a packet's TTL.
     pub const TTL_RANGE = Subfield::new(Metadata, 21, 4);
-    /// Where a marked packet is being reported from.
-    pub const CHECKPOINT = Subfield::new(Metadata, 25, 4);
-    /// The marked packet has been reported as entering br-int.
-    pub const ENTERED = Subfield::bit(Metadata, 29);
+    /// The packet is a live trace's.
+    pub const MARKED = Subfield::bit(Metadata, 25);
     /// The marked packet has been reported as leaving for br-tun.
-    pub const REPORTED = Subfield::bit(Metadata, 30);
+    pub const REPORTED = Subfield::bit(Metadata, 26);
     /// The controller has let the marked packet cross a provider network.
-    pub const RELEASED = Subfield::bit(Metadata, 31);
+    pub const RELEASED = Subfield::bit(Metadata, 27);
 
     /// The frame came by a tunnel or from a provider network, and must not go back there.
     pub const REMOTE = Subfield::bit(Reg0, 0);

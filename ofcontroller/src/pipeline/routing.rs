@@ -20,7 +20,7 @@ use super::register::{
 };
 use super::router_ports::{RouterPort, RouterPorts};
 use super::services::LINK_LOCAL;
-use super::{Drop, Punt, Table, external_addresses, resubmit};
+use super::{Drop, Punt, Table, external_addresses, live_trace, resubmit};
 use crate::compiler::{FlowWriter, Output, Rules, View};
 
 const ETHERNET_HEADER: u16 = 14;
@@ -301,7 +301,7 @@ fn routes(view: &View, flows: &mut FlowWriter, router: &Router, router_ports: &R
                     Table::Route,
                     priority,
                     to(prefix),
-                    [hash_ecmp(hops.len()), resubmit(Table::Ecmp)],
+                    actions![hash_ecmp(hops.len()), resubmit(Table::Ecmp)],
                 );
                 for (number, hop) in (0u16..).zip(hops) {
                     flows.flow(Table::Ecmp, priority, to(prefix).bits(HOP, number), hop);
@@ -312,7 +312,7 @@ fn routes(view: &View, flows: &mut FlowWriter, router: &Router, router_ports: &R
 }
 
 /// Unlike a select group, this costs no recirculation and hashes alike on both datapaths.
-fn hash_ecmp(hops: usize) -> Action {
+fn hash_ecmp(hops: usize) -> [Action; 2] {
     let (fields, algorithm) = (HashFields::SymmetricL3L4Udp, MultipathAlgorithm::ModuloN);
-    Action::Multipath(Multipath { fields, basis: 0, algorithm, links: hops as u32, arg: 0, dst: HOP })
+    live_trace::hash(Multipath { fields, basis: 0, algorithm, links: hops as u32, arg: 0, dst: HOP })
 }

@@ -128,6 +128,8 @@ numbered! {
         TunnelLengthCheck = 52,
         /// Sees each packet-in of a port. If it is such a packet, the agent gets its start, and answers with no server.
         TooBigToAgent = 53,
+        /// Gives the marked packet of a live trace the first of the next hops or members that a hash chooses among.
+        FirstChoice = 54,
         /// Hands a packet to br-tun, which knows from BFD which gateway node is active.
         ToGateway = 60,
         /// Takes a packet that br-tun has handed to this node as the router's active gateway.

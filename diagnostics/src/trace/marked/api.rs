@@ -29,8 +29,6 @@ pub struct LiveReport {
 pub enum Comparison {
     /// The real packet was seen at each point of the computed path.
     Same,
-    /// The switch's hash chose another pool member or next hop than the one that the computed trace follows.
-    OtherChoice,
     Differs,
     /// The computed path ends before there is a packet to send, or leads to another project.
     NotSent,

@@ -1,6 +1,7 @@
 //! The computed half of a live trace.
 
 use deuteron_ofcontroller::Operator;
+use deuteron_ofcontroller::pipeline::live_trace;
 use uuid::Uuid;
 
 use crate::trace::leg::Leg;
@@ -29,8 +30,18 @@ pub async fn compute(operator: Operator, Planned { context, mut plan }: Planned)
         _ => {}
     }
     let own = plan.clone();
-    let (context, traced) =
+    let (mut context, traced) =
         run_until_complete(&operator, context, move |context| tracer::trace_with_legs(context, &own)).await?;
     let (trace, legs) = traced?;
+    // What such a switch does with a marked packet is not known, and it may deliver it.
+    let mut read = std::mem::take(&mut context.switches).into_values().flatten();
+    if let Some(switch) = read.find(|it| it.is_br_int() && it.lacks(live_trace::owns)) {
+        return Err(Error::Unavailable(match context.access.is_operator() {
+            true => {
+                format!("{} lacks flows for live traces; run `deuteron doctor`", context.host(switch.node))
+            }
+            false => "the packet cannot be sent now; ask the cloud's operator".into(),
+        }));
+    }
     Ok(Computed { context, plan, trace, legs })
 }

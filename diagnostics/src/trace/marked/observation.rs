@@ -1,20 +1,18 @@
 //! What the switches have reported of one leg's packet, and how that compares with the computed leg.
 
-use deuteron_ofcontroller::operator::{Entry, Sighting};
+use deuteron_ofcontroller::operator::Sighting;
 use deuteron_ofcontroller::pipeline::live_trace::Checkpoint;
 use deuteron_ofcontroller::pipeline::register::{FLOODING, NETWORK};
-use deuteron_openflow::{Field, VLAN_PRESENT};
-use deuteron_protocol::{Attachment, Bridge, NodeReport};
+use deuteron_openflow::Field;
 use deuteron_topology::Port;
 
-use super::{Comparison, frame};
+use super::frame;
 use crate::trace::context::Context;
-use crate::trace::leg::{Leg, Point, Start};
-use crate::trace::packet::{Headers, Packet};
+use crate::trace::leg::{Leg, Point};
+use crate::trace::packet::Headers;
 
 pub struct Seen {
     pub point: Point,
-    pub packet: Packet,
     pub headers: Headers,
     pub sighting: Sighting,
     /// It is held before a provider network, beyond which another node has its destination.
@@ -32,7 +30,7 @@ impl Seen {
                 .by_key(bits(NETWORK))
                 .map(receivers)
                 .is_some_and(|all| all.iter().any(|&it| it != point.node));
-        Some(Self { point, headers: packet.headers()?, packet, sighting, is_for_other_node })
+        Some(Self { point, headers: packet.headers()?, sighting, is_for_other_node })
     }
 
     /// The port that is about to receive it.
@@ -42,19 +40,6 @@ impl Seen {
 
     fn is_arrival(&self) -> bool {
         self.point.checkpoint == Checkpoint::Port && self.sighting.packet.metadata.get_bits(FLOODING) == 0
-    }
-
-    /// The reply of the port that the packet has reached, back to the MAC that it came from.
-    pub fn reply(&self, context: &Context) -> Option<Leg> {
-        let (port, node) = (self.port(context)?, self.point.node);
-        let interfaces =
-            context.reports.get(NodeReport::id_of(node))?.bridges.iter().flat_map(|it| &it.ports);
-        let interface = { interfaces }.find(|it| it.attachment == Attachment::Guest(port.interface()))?;
-        let [from, to] = [Field::EthDst, Field::EthSrc].map(|field| self.packet.mac(field));
-        let mut packet = Packet::ip(from, to, self.headers.reversed());
-        let entry = Entry { bridge: (node, Bridge::Integration), in_port: interface.ofport, patch: None };
-        packet.set(Field::VlanTci, port.parent_port.map_or(0, |parent| VLAN_PRESENT | parent.vlan));
-        Some(Leg { is_reply: true, start: Some(Start { entry, packet }), ..Leg::default() })
     }
 }
 
@@ -66,20 +51,18 @@ pub struct Observation {
 
 impl Observation {
     pub fn add(&mut self, seen: Seen) {
-        if self.seen.iter().all(|known| known.point != seen.point) {
+        if self.at(seen.point).is_none() {
             self.seen.push(seen);
         }
     }
 
-    /// Any report from a node shows that the packet has entered br-int there, whose own report may be skipped.
     pub fn at(&self, point: Point) -> Option<&Seen> {
-        let is_entry = point.checkpoint == Checkpoint::Entered;
-        self.seen.iter().find(|seen| seen.point == point || is_entry && seen.point.node == point.node)
+        self.seen.iter().find(|seen| seen.point == point)
     }
 
     /// Whether a later report could change nothing.
     pub fn is_complete(&self) -> bool {
-        self.leg.end.is_some() && self.comparison() == Comparison::Same
+        self.leg.end.is_some() && self.is_as_computed()
     }
 
     pub fn has_arrived(&self) -> bool {
@@ -107,27 +90,15 @@ impl Observation {
     /// NAT may have chosen another port, so only addresses are compared.
     pub fn ends_as_computed(&self) -> bool {
         let key = |point: Point, headers: Headers| (point, headers.source, headers.destination);
-        !self.leg.points.is_empty()
-            && self.end().map(|it| key(it.point, it.headers))
-                == self.leg.end.map(|(point, headers)| key(point, headers))
+        self.end().map(|it| key(it.point, it.headers))
+            == self.leg.end.map(|(point, headers)| key(point, headers))
     }
 
     pub fn first_unseen(&self) -> Option<Point> {
         self.leg.points.iter().copied().find(|&point| self.at(point).is_none())
     }
 
-    pub fn comparison(&self) -> Comparison {
-        let is_other = |chosen: &Vec<_>| {
-            self.seen
-                .iter()
-                .any(|it| !chosen.contains(&(it.packet.mac(Field::EthDst), it.headers.destination)))
-        };
-        if self.ends_as_computed() && self.first_unseen().is_none() {
-            Comparison::Same
-        } else if self.leg.points.is_empty() || self.leg.chosen.as_ref().is_some_and(is_other) {
-            Comparison::OtherChoice
-        } else {
-            Comparison::Differs
-        }
+    pub fn is_as_computed(&self) -> bool {
+        self.ends_as_computed() && self.first_unseen().is_none()
     }
 }

@@ -3,19 +3,19 @@
 use deuteron_ofcontroller::FEATURES;
 use deuteron_ofcontroller::pipeline::Punt;
 use deuteron_ofcontroller::pipeline::live_trace::{Checkpoint, MAX_ROUTERS};
-use deuteron_ofcontroller::pipeline::register::SLOT;
 
-use super::observation::{Observation, Seen};
+use super::observation::Observation;
 use super::{Comparison, Computed, LiveReport, LiveStep};
 use crate::trace::leg::Point;
 use crate::trace::{Context, Outcome};
 
 pub fn of(computed: &Computed, observed: &[Observation], released: bool) -> LiveReport {
-    let Computed { context, trace, .. } = computed;
-    let parting = observed.iter().find(|it| it.comparison() != Comparison::Same);
+    let Computed { context, trace, legs, .. } = computed;
+    let parting = observed.iter().find(|it| !it.is_as_computed());
     let comparison = match (observed.last(), parting) {
         (None, _) => Comparison::NotSent,
-        (_, parting) => parting.map_or(Comparison::Same, Observation::comparison),
+        (_, None) => Comparison::Same,
+        (_, Some(_)) => Comparison::Differs,
     };
     let outcome = match observed.last() {
         Some(last) if !last.ends_as_computed() => evident_outcome(computed, last),
@@ -24,10 +24,10 @@ pub fn of(computed: &Computed, observed: &[Observation], released: bool) -> Live
     let summary = match (observed.last(), parting) {
         (Some(last), None) => confirmation(computed, last),
         (Some(last), Some(parting)) => difference(context, parting, last, outcome),
-        (None, _) if trace.outcome == Outcome::Dropped => {
-            "Not sent: the computed path ends before the packet reaches a switch.".into()
+        (None, _) if legs.first().is_some_and(|leg| leg.is_hidden) => {
+            "Not sent: the packet is for an address beyond your project.".into()
         }
-        (None, _) => "Not sent: the packet would go where you may not follow it.".into(),
+        (None, _) => "Not sent: the sender would have no packet to send, or no switch would take it.".into(),
     };
     let steps = |is_reply| {
         observed.iter().filter(|it| it.leg.is_reply == is_reply).flat_map(|it| steps(context, it)).collect()
@@ -37,9 +37,6 @@ pub fn of(computed: &Computed, observed: &[Observation], released: bool) -> Live
 
 /// For a packet that has not ended where it was computed to.
 fn evident_outcome(Computed { context, plan, .. }: &Computed, last: &Observation) -> Outcome {
-    if is_hidden(context, last) {
-        return Outcome::Unknown;
-    }
     let Some(end) = last.end() else { return Outcome::Dropped };
     let is_back =
         end.headers == plan.headers.reversed() && end.port(context).map(|port| port.id) == plan.sender;
@@ -49,20 +46,6 @@ fn evident_outcome(Computed { context, plan, .. }: &Computed, last: &Observation
         _ if last.leg.is_reply => Outcome::Dropped,
         _ => Outcome::Unknown,
     }
-}
-
-/// Whether a hash has taken the packet off the computed path, to where the viewer may not look.
-fn is_hidden(context: &Context, observation: &Observation) -> bool {
-    let is_own = |end: &Seen| {
-        let port = context.port_in_slot(end.point.node, end.sighting.packet.metadata.get_bits(SLOT));
-        port.is_some_and(|port| {
-            context.can_inspect(port) && port.addresses().any(|it| it == end.headers.destination)
-        })
-    };
-    !context.access.is_operator()
-        && !observation.leg.is_reply
-        && observation.comparison() == Comparison::OtherChoice
-        && !observation.end().is_some_and(is_own)
 }
 
 fn confirmation(Computed { context, trace, plan, .. }: &Computed, last: &Observation) -> String {
@@ -81,7 +64,6 @@ fn confirmation(Computed { context, trace, plan, .. }: &Computed, last: &Observa
 fn difference(context: &Context, parting: &Observation, last: &Observation, outcome: Outcome) -> String {
     let subject = |it: &Observation| if it.leg.is_reply { "reply" } else { "packet" };
     let fate = match (last.end(), furthest(last)) {
-        _ if is_hidden(context, last) => "goes where you may not follow it".into(),
         (Some(end), _) => located(context, end.point),
         (None, Some(point)) if context.access.is_operator() => {
             format!("{}, and is not seen again", located(context, point))
@@ -91,9 +73,6 @@ fn difference(context: &Context, parting: &Observation, last: &Observation, outc
         (None, _) => "is lost on the way".into(),
     };
     let fate = format!("the real {} {fate}", subject(last));
-    if parting.comparison() == Comparison::OtherChoice {
-        return format!("Another choice: the switch picked another member or next hop, and {fate}.");
-    }
     let expected = parting.first_unseen().or(parting.leg.end.map(|(point, _)| point));
     let is_unanswered =
         last.end().is_none() && furthest(last).is_some_and(|it| it.checkpoint == Checkpoint::Punted);
@@ -123,8 +102,8 @@ fn furthest(observation: &Observation) -> Option<Point> {
 }
 
 fn steps(context: &Context, observation: &Observation) -> Vec<LiveStep> {
-    let (leg, is_hidden) = (&observation.leg, is_hidden(context, observation));
-    let end = observation.end().map(|it| it.point).filter(|_| !is_hidden);
+    let leg = &observation.leg;
+    let end = observation.end().map(|it| it.point);
     // Every frame for another node is also offered to open ports, and one for a provider network passes Transport.
     let is_side_effect = |point: Point| match point.checkpoint {
         Checkpoint::OpenPorts => true,
@@ -134,12 +113,7 @@ fn steps(context: &Context, observation: &Observation) -> Vec<LiveStep> {
         _ => false,
     };
     let mut others: Vec<_> = observation.seen.iter().map(|it| it.point).collect();
-    others.retain(|&it| {
-        observation.comparison() != Comparison::Same && !leg.points.contains(&it) && !is_side_effect(it)
-    });
-    // br-int reports that a packet has entered only once it has dealt with it.
-    let first_on = |node| observation.seen.iter().position(|it| it.point.node == node);
-    others.sort_by_key(|&it| (Some(it) == end, first_on(it.node), it.checkpoint != Checkpoint::Entered));
+    others.retain(|&it| !observation.is_as_computed() && !leg.points.contains(&it) && !is_side_effect(it));
     let is_end = |point| Some(point) == end || leg.end.is_some_and(|(own, _)| own == point);
     let shown =
         leg.points.iter().copied().chain(others).filter(|&it| context.access.is_operator() || is_end(it));

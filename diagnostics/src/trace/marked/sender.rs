@@ -23,25 +23,17 @@ const MAX_SIGHTINGS: usize = 512;
 impl Computed {
     /// With `deliver`, the request goes on to its receiver at the end.
     pub async fn send(mut self, operator: &Operator, deliver: bool) -> Result<LiveTrace, Error> {
-        let has_reply = self.legs.iter().any(|leg| leg.is_reply);
-        let mut legs = std::mem::take(&mut self.legs).into_iter();
-        let (mut observed, mut next) = (Vec::new(), legs.next());
-        let mut headers = self.plan.headers;
-        while let Some(leg) = next.take().filter(|leg| leg.start.is_some()) {
-            let observation = self.observe(operator, leg, headers).await?;
-            // The service's replies pass only for connections that it has really had.
-            if let Some(end) = observation.end().filter(|end| end.point.checkpoint != Checkpoint::Service) {
-                next = if observation.ends_as_computed() {
-                    legs.next()
-                } else {
-                    let may_answer =
-                        end.port(&self.context).is_some_and(|port| self.context.can_inspect(port));
-                    end.reply(&self.context).filter(|_| may_answer && has_reply && !observation.leg.is_reply)
-                };
-                let turns = next.as_ref().is_some_and(|next| next.is_reply != observation.leg.is_reply);
-                headers = if turns { end.headers.reversed() } else { end.headers };
+        let (mut observed, mut headers) = (Vec::<Observation>::new(), self.plan.headers);
+        for leg in self.legs.clone().into_iter().take_while(|leg| leg.start.is_some()) {
+            if let Some(last) = observed.last() {
+                // The service's replies pass only for connections that it has really had.
+                let leads_on =
+                    |end: &&Seen| last.ends_as_computed() && end.point.checkpoint != Checkpoint::Service;
+                let Some(end) = last.end().filter(leads_on) else { break };
+                headers =
+                    if leg.is_reply == last.leg.is_reply { end.headers } else { end.headers.reversed() };
             }
-            observed.push(observation);
+            observed.push(self.observe(operator, leg, headers).await?);
         }
         let held = observed.iter().rfind(|it| !it.leg.is_reply).filter(|_| deliver);
         let onward = held
@@ -57,13 +49,9 @@ impl Computed {
 
     /// A packet that has strayed stays where it is. So does one for the outside whose source nobody has checked.
     fn deliverable<'a>(&self, request: &'a Observation) -> Option<&'a Seen> {
-        request.end().filter(|end| match end.port(&self.context) {
-            Some(port) if request.leg.chosen.is_some() => self.context.can_inspect(port),
-            Some(port) => request.ends_as_computed() && Some(port.id) != self.plan.sender,
-            None => {
-                request.ends_as_computed()
-                    && (self.plan.sender.is_some() || end.point.checkpoint != Checkpoint::ToPhysnet)
-            }
+        request.end().filter(|_| request.ends_as_computed()).filter(|end| match end.port(&self.context) {
+            Some(port) => Some(port.id) != self.plan.sender,
+            None => self.plan.sender.is_some() || end.point.checkpoint != Checkpoint::ToPhysnet,
         })
     }
 
@@ -85,6 +73,7 @@ impl Computed {
             .and_then(|it| Some((it.entry.clone(), frame::build(&it.packet, headers, token)?)));
         let (entry, frame) = start.ok_or_else(|| Error::Invalid("such a packet cannot be sent".into()))?;
         let (mut observation, mut count) = (Observation { leg, seen: Vec::new() }, 0);
+        let (nodes, started) = (observation.leg.points.iter().map(|it| it.node).collect(), Instant::now());
         for timeout in TIMEOUTS_MS.map(Duration::from_millis) {
             operator.inject_marked(entry.clone(), frame.clone()).await.map_err(failed)?;
             let mut deadline = Instant::now() + timeout;
@@ -105,6 +94,11 @@ impl Computed {
             if observation.has_arrived() && !observation.ends_as_computed() {
                 break;
             }
+        }
+        if operator.may_have_missed(nodes, started).await.map_err(failed)? {
+            return Err(unavailable(
+                "the switches have too many marked packets to report each; try again later",
+            ));
         }
         Ok(observation)
     }

@@ -202,6 +202,13 @@ impl<'a> Recorder<'a> {
     fn neighbour_lookup(&mut self, packet: &Packet, port: Option<&Port>) {
         let hop = packet.lookup_address();
         let Some(port) = port else {
+            let network = self.context.by_key::<Network>(packet.bits(NETWORK));
+            let is_upstream = network.is_some_and(|it| self.context.is_upstream_gateway(it.id, hop));
+            if !is_upstream && packet.headers().is_some_and(|it| it.destination != hop) {
+                self.add_doubt(Doubt::unresolved(format!(
+                    "nothing is known to have {hop}, which is the route's next hop"
+                )));
+            }
             self.add_caveat(format!(
                 "The router has not heard from {hop} yet, and is taken to get an answer when it asks."
             ));

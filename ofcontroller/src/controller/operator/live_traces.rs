@@ -6,14 +6,15 @@ use deuteron_openflow::{Action, Message, PacketIn, PacketOut, port};
 use deuteron_protocol::Bridge;
 use deuteron_topology::{Id, Node};
 use tokio::sync::mpsc;
+use tokio::time::Instant;
 use uuid::Uuid;
 
 use super::{Error, Operator};
 use crate::compiler::BridgeId;
-use crate::pipeline::live_trace::{self, Checkpoint};
-use crate::pipeline::matching::{actions, clear};
-use crate::pipeline::register::{CHECKPOINT, REASON};
-use crate::pipeline::{Punt, Table, resubmit};
+use crate::pipeline::Punt;
+use crate::pipeline::live_trace::{self, Checkpoint, REPORTS_A_SECOND};
+use crate::pipeline::matching::actions;
+use crate::pipeline::register::REASON;
 use crate::responder::resume;
 
 /// Only a flooded packet comes near this.
@@ -36,18 +37,36 @@ pub struct Sighting {
     pub packet: PacketIn,
 }
 
-/// The packets that are being followed, by the token with which they end.
 #[derive(Default)]
-pub(in crate::controller) struct LiveTraces(HashMap<Uuid, mpsc::Sender<Sighting>>);
+pub(in crate::controller) struct LiveTraces {
+    /// The packets that are being followed, by the token with which they end.
+    followed: HashMap<Uuid, mpsc::Sender<Sighting>>,
+    /// How fast each node reports marked packets, anyone's or forged.
+    paces: HashMap<Id<Node>, Pace>,
+}
+
+struct Pace {
+    second: Instant,
+    reports: u32,
+    /// When they last came near the rate of their meter.
+    crowded: Option<Instant>,
+}
 
 impl LiveTraces {
     /// Says whether the packet-in is dealt with. A marked packet gets no answer, which would reach a guest, but
     /// it still needs its next hop, and a backend that is in service.
-    pub fn take(&self, node: Id<Node>, packet: &PacketIn) -> bool {
+    pub fn take(&mut self, node: Id<Node>, packet: &PacketIn, now: Instant) -> bool {
         let Some(checkpoint) = Checkpoint::of(packet) else { return false };
-        if let Some(trace) =
-            packet.packet.last_chunk().and_then(|&token| self.0.get(&Uuid::from_bytes(token)))
-        {
+        let pace = self.paces.entry(node).or_insert(Pace { second: now, reports: 0, crowded: None });
+        if now.duration_since(pace.second).as_secs() > 0 {
+            (pace.second, pace.reports) = (now, 0);
+        }
+        pace.reports += 1;
+        if pace.reports > REPORTS_A_SECOND / 2 {
+            pace.crowded = Some(now);
+        }
+        let token = packet.packet.last_chunk().copied().map(Uuid::from_bytes);
+        if let Some(trace) = token.and_then(|token| self.followed.get(&token)) {
             drop(trace.try_send(Sighting { node, checkpoint, packet: packet.clone() }));
         }
         let reason = Punt::from_number(packet.metadata.get_bits(REASON) as u8);
@@ -60,10 +79,19 @@ impl Operator {
     pub async fn watch_marked_packets(&self) -> Result<(Uuid, mpsc::Receiver<Sighting>), Error> {
         let (token, (sender, sightings)) = (Uuid::new_v4(), mpsc::channel(MAX_UNREAD));
         self.send(false, move |controller| {
-            let traces = &mut controller.live_traces.0;
+            let traces = &mut controller.live_traces.followed;
             traces.retain(|_, trace| !trace.is_closed());
             traces.insert(token, sender);
             Ok((token, sightings))
+        })
+        .await
+    }
+
+    /// Whether one of these nodes may have had no room for a report since then.
+    pub async fn may_have_missed(&self, nodes: Vec<Id<Node>>, since: Instant) -> Result<bool, Error> {
+        self.ask_now(move |controller| {
+            let mut paces = nodes.iter().filter_map(|node| controller.live_traces.paces.get(node));
+            Ok(paces.any(|pace| pace.crowded >= Some(since)))
         })
         .await
     }
@@ -74,13 +102,13 @@ impl Operator {
         Entry { bridge, in_port, patch }: Entry,
         frame: Vec<u8>,
     ) -> Result<(), Error> {
-        let actions = actions![live_trace::mark(), patch.map_or(resubmit(Table::Classify), Action::Output)];
+        let actions = live_trace::inject(patch);
         self.packet_out(bridge, PacketOut { in_port, actions, packet: frame.into() }).await
     }
 
     /// Gives a packet that was held its registers back, and then `onward`.
     pub async fn release(&self, held: &Sighting, onward: Vec<Action>) -> Result<(), Error> {
-        let actions = actions![resume(&held.packet), clear(CHECKPOINT), onward];
+        let actions = actions![resume(&held.packet), onward];
         let packet = PacketOut { in_port: port::CONTROLLER, actions, packet: held.packet.packet.clone() };
         self.packet_out((held.node, Bridge::Integration), packet).await
     }

@@ -24,6 +24,7 @@ use crate::compiler::{FlowWriter, Output, Rules, View};
 use crate::features::firewall::layout::FirewallDrop;
 use crate::pipeline::dnat::{Backend, Frontend, look_up};
 use crate::pipeline::floating_ips::FloatingIpSite;
+use crate::pipeline::live_trace;
 use crate::pipeline::matching::{
     MatchExt, actions, any, clear, clear_in_port, destination, in_router, load_address_from, on_network,
     port_fields, set_flag, source,
@@ -199,9 +200,9 @@ fn select_member(pool: &Pool, members: &[&Member], flows: &mut FlowWriter) {
     };
     // Each hash has a basis of its own, or it would follow the other, or that of a route's next hop.
     let hash = |basis, links| match (MultipathAlgorithm::ModuloN, links) {
-        (_, ..=1) => clear(HOP),
+        (_, ..=1) => vec![clear(HOP)],
         (algorithm, links) => {
-            Action::Multipath(Multipath { fields, basis, algorithm, links, arg: 0, dst: HOP })
+            live_trace::hash(Multipath { fields, basis, algorithm, links, arg: 0, dst: HOP }).into()
         }
     };
     let of_pool = || any().bits(DNAT_SET, pool.id.uuid().as_u128());
@@ -210,11 +211,11 @@ fn select_member(pool: &Pool, members: &[&Member], flows: &mut FlowWriter) {
             BalancerTable::SelectMember,
             100,
             of_pool(),
-            [hash(2, u32::from(distribution.buckets)), resubmit(BalancerTable::SelectWeight)],
+            actions![hash(2, u32::from(distribution.buckets)), resubmit(BalancerTable::SelectWeight)],
         );
     }
     for class in distribution.classes {
-        let pick = [
+        let pick = actions![
             Action::load(WEIGHT, class.weight),
             hash(1, class.places.len() as u32),
             resubmit(Table::DnatCommit),

@@ -90,7 +90,6 @@ fn the_live_trace_agrees(
     let fits_the_computed = match live["comparison"].as_str().unwrap() {
         "same" => live["outcome"] == trace["outcome"],
         "not_sent" => live["outcome"] == trace["outcome"] && trace["delivered"] == false,
-        "other_choice" => true,
         _ => is_in_doubt,
     };
     let fits_the_packet = live["outcome"] != if answerer.is_some() { "dropped" } else { "delivered" };
