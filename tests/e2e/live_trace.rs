@@ -90,7 +90,7 @@ fn a_real_packet_is_seen_on_each_node_and_reaches_no_guest_unless_asked() {
 
     let text = site.deuteron("trace a b --tcp 22 --live").succeeds();
     println!("{text}");
-    assert!(text.contains("node1  seen      it reaches port b") && text.contains("Confirmed:"), "{text}");
+    assert!(text.contains("node1  seen      it reaches port b") && text.contains("Same path:"), "{text}");
     for (words, there) in [
         ("a b", vec!["node3", "node1"]),
         ("a open --udp 9", vec!["node3", "node2"]),
@@ -145,9 +145,8 @@ fn where_the_real_packet_parts_from_the_computed_one_is_told_to_operators_alone(
     let (own, shared) = (ours.network("vxlan", "10.1.0.0/24"), site.api.network("vxlan", "10.2.0.0/24"));
     let vlan = site.inside("vlan", "10.3.0.0/24");
     site.api.update(&shared, json!({"shared": true}));
-    for (name, node, network) in [("a", "node3", &own), ("b", "node2", &own), ("visitor", "node3", &shared)] {
-        site.boot(name, node, &ours.port(network, json!({"name": name})));
-    }
+    let [_, b, _] = [("a", "node3", &own), ("b", "node2", &own), ("visitor", "node3", &shared)]
+        .map(|(name, node, network)| site.boot(name, node, &ours.port(network, json!({"name": name}))));
     let secret = guest(&site, "secret", "node2", &shared, json!({}));
     guest(&site, "v1", "node1", &vlan, json!({}));
     guest(&site, "v2", "node2", &vlan, json!({}));
@@ -172,6 +171,19 @@ fn where_the_real_packet_parts_from_the_computed_one_is_told_to_operators_alone(
     assert_eq!(report, ask("member", "10.2.0.250", "?deliver=true").1);
     assert_eq!((ask("reader", "b", "").0, ask("member", "b", "?deliver=maybe").0), (403, 400));
     assert_untouched([&mut link]);
+
+    says(&live(&site, "v1 10.3.0.99", 3, "same")["summary"], &["made-up reply", "still not known"]);
+    site.deuteron("ofctl add-flow node2 br-int table=0,priority=60000,icmp,actions=drop").succeeds();
+    says(&live(&site, "a b", 1, "same")["summary"], &["gets no further"]);
+    site.deuteron("ofctl clear-overrides").succeeds();
+    let tap = site.exec(
+        "node2",
+        &format!("ovs-vsctl --bare --columns=name find interface external_ids:iface-id={}", b.port.id()),
+    );
+    site.ovs_ofctl("node2", &format!("mod-port br-int {} no-forward", tap.trim()));
+    let text = site.deuteron("trace a b --live").exits(1);
+    assert!(text.contains("set to block the interface of port b"), "{text}");
+    site.ovs_ofctl("node2", &format!("mod-port br-int {} forward", tap.trim()));
 
     // The flows are right in each of these, so the computed trace sees nothing wrong.
     let report = live(&site, "v1 203.0.113.250", 1, "differs");

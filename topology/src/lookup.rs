@@ -60,11 +60,15 @@ pub enum LookupError {
     /// The candidates are the named records, those most like the text first.
     #[error("nothing has the name or id {text:?}{}", listed("; there are", candidates))]
     Unknown { text: String, candidates: Vec<Label> },
-    #[error(
-        "{text:?} names more than one record{}",
-        listed("; give KIND:NAME, or the id of one", candidates)
-    )]
+    #[error("{text:?} names more than one record{}", listed(how_to_choose(candidates), candidates))]
     Ambiguous { text: String, candidates: Vec<Label> },
+}
+
+fn how_to_choose(candidates: &[Label]) -> &'static str {
+    match candidates.windows(2).all(|pair| pair[0].kind == pair[1].kind) {
+        true => "; give the id of one",
+        false => "; give KIND:NAME, or the id of one",
+    }
 }
 
 fn listed(heading: &str, candidates: &[Label]) -> String {

@@ -15,7 +15,7 @@ impl Printer {
         }
         let mut lines = self.lines(&computed);
         let width = live.request.iter().chain(&live.reply).map(|step| host(step).chars().count()).max();
-        for (heading, steps) in [("Real request", &live.request), ("Real reply", &live.reply)] {
+        for (heading, steps) in [("Real request", &live.request), ("Made-up reply", &live.reply)] {
             if !steps.is_empty() {
                 lines.extend([String::new(), self.paint(BOLD, heading)]);
                 lines.extend(steps.iter().map(|step| self.live_step(step, width.unwrap_or(0))));

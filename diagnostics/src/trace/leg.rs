@@ -1,7 +1,9 @@
 //! One packet of a computed trace, from where it enters a node to where a marked packet would be held.
 
 use deuteron_ofcontroller::operator::Entry;
-use deuteron_ofcontroller::pipeline::live_trace::{Checkpoint, MAX_ROUTERS, OPEN_PORTS_PRIORITY};
+use deuteron_ofcontroller::pipeline::live_trace::{
+    Checkpoint, HIGHEST_PRIORITY, MAX_ROUTERS, OPEN_PORTS_PRIORITY,
+};
 use deuteron_ofcontroller::pipeline::register::REASON;
 use deuteron_ofcontroller::pipeline::{Punt, Table};
 use deuteron_openflow::{Field, Subfield};
@@ -59,7 +61,7 @@ impl Start {
 #[derive(Clone, Default)]
 pub struct Leg {
     pub is_reply: bool,
-    /// `None` if the frame reaches no switch, or is hidden.
+    /// `None` if the frame reaches no br-int, would not be held, or is hidden.
     pub start: Option<Start>,
     /// In order, each once.
     pub points: Vec<Point>,
@@ -91,8 +93,12 @@ impl Leg {
                 break;
             }
         }
-        // Such as one that an uplink's bridge does not pass on.
-        leg.start.take_if(|_| leg.points.is_empty());
+        // A foreign flow may take the packet past the flows that would hold it.
+        let is_unheld = leg.end.is_none()
+            && path
+                .iter()
+                .any(|it| matches!(it.kind, EventKind::End(Disposition::Guest(_) | Disposition::Service)));
+        leg.start.take_if(|_| leg.points.is_empty() || is_unheld);
         leg
     }
 }
@@ -104,6 +110,9 @@ fn checkpoint(before: Option<&Event>, event: &Event, first_ttl: u128) -> Option<
         return before?.table().map(|_| Checkpoint::ToTunnel);
     }
     Some(match event.table()? {
+        // The packet-out itself reports a guest's packet.
+        Table::Classify if before.is_none() => Checkpoint::Entered,
+        _ if flow.is_some_and(|foreign| foreign.priority > HIGHEST_PRIORITY) => return None,
         Table::Classify => Checkpoint::Entered,
         Table::ToPhysnet => Checkpoint::ToPhysnet,
         Table::Output => Checkpoint::Port,

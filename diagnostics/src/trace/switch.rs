@@ -22,7 +22,10 @@ pub struct Switch {
 pub struct SwitchPort {
     /// `None` for a port that is not ours.
     pub attachment: Option<Attachment>,
+    /// False too if it is blocked.
     pub is_up: bool,
+    /// Someone has set it not to receive, or not to forward.
+    pub is_blocked: bool,
     /// For a tunnel with BFD: whether the peer answers.
     pub is_live: bool,
 }
@@ -74,8 +77,14 @@ impl Switch {
             // OpenFlow cuts names short.
             let reported = attachments.get(&seen.number).filter(|port| port.name.starts_with(&seen.name));
             let attachment = reported.map(|port| port.attachment.clone());
-            let is_up = seen.config & PortDesc::PORT_DOWN == 0 && seen.state & PortDesc::LINK_DOWN == 0;
-            (seen.number, SwitchPort { attachment, is_up, is_live: seen.state & PortDesc::LIVE != 0 })
+            let is_blocked = seen.config & (PortDesc::NO_RECV | PortDesc::NO_FWD) != 0;
+            let is_up = !is_blocked
+                && seen.config & PortDesc::PORT_DOWN == 0
+                && seen.state & PortDesc::LINK_DOWN == 0;
+            (
+                seen.number,
+                SwitchPort { attachment, is_up, is_blocked, is_live: seen.state & PortDesc::LIVE != 0 },
+            )
         };
         let ports = ports.iter().map(port).collect();
 

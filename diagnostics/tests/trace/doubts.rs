@@ -1,10 +1,11 @@
 //! What nodes report about themselves keeps a trace from claiming a delivery.
 
+use std::net::{IpAddr, Ipv4Addr};
 use std::sync::Arc;
 
 use deuteron_diagnostics::trace::{self, Request};
 use deuteron_server::AgentState;
-use deuteron_topology::{Port, Remote, SecurityRule};
+use deuteron_topology::{Port, Remote, Router, SecurityRule};
 use serde_json::json;
 
 use crate::deployment::GATEWAYS;
@@ -32,6 +33,19 @@ fn an_uplink_that_fails_its_probes_is_in_doubt() {
         fixture.change(node, |node| _ = node.dead_physnets.insert("wire".into()));
     }
     assert_unknown(&fixture.trace(guest, INTERNET, 80), false, "fails its probes");
+}
+
+#[test]
+fn a_next_hop_that_nothing_is_known_to_have_is_in_doubt() {
+    let mut fixture = Fixture::new();
+    let router = fixture.deployment.model.all::<Router>().next().unwrap();
+    let (id, gateway) =
+        (router.id, fixture.deployment.model.get(router.gateway.as_ref().unwrap().port).unwrap());
+    let IpAddr::V4(own) = crate::fixture::address(gateway) else { panic!("no IPv4") };
+    let route =
+        json!({"destination": format!("{INTERNET}/32"), "nexthop": Ipv4Addr::from_bits(own.to_bits() + 100)});
+    fixture.change(id, |router| router.routes.push(serde_json::from_value(route).unwrap()));
+    assert_unknown(&fixture.trace(fixture.guests[0].id, INTERNET, 80), false, "the route's next hop");
 }
 
 #[test]

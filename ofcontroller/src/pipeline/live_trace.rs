@@ -26,6 +26,7 @@ const LAST_TTL: u8 = 160;
 pub const MAX_ROUTERS: u8 = FIRST_TTL - LAST_TTL;
 /// Above every other flow, and every hook.
 const PRIORITY: u16 = 4000;
+pub const HIGHEST_PRIORITY: u16 = PRIORITY + 1;
 /// Only the flow for open ports is below this one in its table. It sends straight to their interfaces.
 pub const OPEN_PORTS_PRIORITY: u16 = 101;
 
@@ -143,7 +144,7 @@ fn node(view: &View, node: &Node, out: &mut Output) -> Option<()> {
         bridges.filter_map(|it| view.bridge_port(node.id, &Bridge::Integration, &Attachment::Patch(it)))
     {
         let arriving = any().with(Field::InPort, patch).bits(TTL_RANGE, FIRST_TTL >> 4).unflagged(MARKED);
-        flows.flow(Table::Classify, PRIORITY + 1, arriving, enter());
+        flows.flow(Table::Classify, HIGHEST_PRIORITY, arriving, enter());
     }
     Family::BOTH.into_iter().for_each(|family| ip_header(&mut flows, family));
     checkpoints(&mut flows);

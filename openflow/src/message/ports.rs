@@ -35,6 +35,10 @@ pub struct PortDesc {
 impl PortDesc {
     /// In `config`.
     pub const PORT_DOWN: u32 = 1;
+    /// In `config`.
+    pub const NO_RECV: u32 = 1 << 2;
+    /// In `config`.
+    pub const NO_FWD: u32 = 1 << 5;
     /// In `state`.
     pub const LINK_DOWN: u32 = 1;
     /// In `state`. A tunnel loses it when BFD goes down.

@@ -4,7 +4,9 @@ use deuteron_ofcontroller::features::load_balancer::layout::BalancerDrop;
 use deuteron_ofcontroller::pipeline::Drop;
 use deuteron_ofcontroller::pipeline::register::{NETWORK, RULE};
 use deuteron_openflow::Field;
-use deuteron_topology::features::load_balancer::{BalancedProtocol, Listener, LoadBalancer, Member, Pool};
+use deuteron_topology::features::load_balancer::{
+    BalancedProtocol, L7Policy, Listener, LoadBalancer, Member, Pool,
+};
 use deuteron_topology::{Id, Network, Port};
 use ipnet::IpNet;
 
@@ -50,9 +52,23 @@ pub fn refused_by_haproxy(context: &Context, port: &Port, headers: Headers) -> O
     match headers.transport {
         _ if headers.destination != balancer.address => None,
         Transport::Icmp { .. } => None,
-        Transport::Tcp { .. } => no_listener(context, balancer, headers),
+        Transport::Tcp { .. } => no_listener(context, balancer, headers).or_else(|| {
+            no_member(
+                context,
+                listener_for(context, balancer, headers).filter(|it| refuses_all(context, it))?,
+            )
+        }),
         _ => no_listener(context, balancer, headers).or_else(|| Some(unserved(context, balancer))),
     }
+}
+
+/// Whether HAProxy can only answer 503, or close the connection.
+fn refuses_all(context: &Context, listener: &Listener) -> bool {
+    let model = &context.model;
+    let pool = listener.default_pool.and_then(|pool| model.get(pool)).filter(|pool| pool.admin_state_up);
+    let serves =
+        |pool: &Pool| model.referrers::<Member>(pool.id).any(|it| it.is_in_service() && it.weight > 0);
+    !pool.is_some_and(serves) && !model.referrers::<L7Policy>(listener.id).any(|it| it.admin_state_up)
 }
 
 /// Why nobody answers a host on the provider network that asks for a balancer's address.

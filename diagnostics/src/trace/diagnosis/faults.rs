@@ -70,23 +70,33 @@ impl Context {
         }
     }
 
-    pub(super) fn no_live_gateway(&self, router: &Router) -> DropReport {
-        let (name, nodes) = (self.name(router.id), router.gateway_nodes());
-        let hosts: Vec<_> = nodes.iter().map(|node_binding| self.host(node_binding.node)).collect();
-        let (text, advice) = if hosts.is_empty() {
-            let advice = "Start an agent with --gateway on a node that has the external network.";
-            (format!("{name} has no gateway node"), advice)
-        } else {
-            let advice = "Start Open vSwitch on one of them, or repair the tunnel network.";
-            (format!("no gateway node of {name} answers BFD: {}", hosts.join(", ")), advice)
-        };
-        self.drop_report(Cause::NoLiveGateway, router.id, text).advise(advice)
+    pub(super) fn no_gateway_node(&self, router: &Router) -> DropReport {
+        self.drop_report(
+            Cause::NoLiveGateway,
+            router.id,
+            format!("{} has no gateway node", self.name(router.id)),
+        )
+        .advise("Start an agent with --gateway on a node that has the external network.")
+    }
+
+    /// The fault may as well be that of the node `from`.
+    pub(super) fn no_live_gateway(&self, from: Id<Node>, router: &Router) -> DropReport {
+        let hosts = Vec::from_iter(router.gateway_nodes().iter().map(|it| self.host(it.node)));
+        if hosts.is_empty() {
+            return self.no_gateway_node(router);
+        }
+        let (host, name) = (self.host(from), self.name(router.id));
+        let text =
+            format!("by BFD, {host} finds none of the gateway nodes of {name} ready: {}", hosts.join(", "));
+        self.drop_report(Cause::NoLiveGateway, router.id, text).advise(format!(
+            "Check the tunnel network of {host}, and that Open vSwitch runs on one of those."
+        ))
     }
 
     pub(super) fn dead_tunnel(&self, from: Id<Node>, to: &Node) -> DropReport {
         let text = format!("BFD finds the tunnel from {} to {} dead", self.host(from), to.host());
         self.drop_report(Cause::NoPath, to.id, text)
-            .advise("Start Open vSwitch on that node, or repair the tunnel network.")
+            .advise("Check the tunnel network of both nodes, and that Open vSwitch runs on the second.")
     }
 
     pub(super) fn no_uplink(&self, switch: &Switch) -> DropReport {

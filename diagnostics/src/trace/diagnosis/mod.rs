@@ -271,7 +271,7 @@ impl Context {
                     |port: &&Port| expected.is_some_and(|expected| self.is_destination(expected, port));
                 Some(self.link_down(self.model.get(port).filter(|port| is_party(port) || is_expected(port))?))
             }
-            Disposition::DeadTunnel(_) if is_for_gateway => Some(self.no_live_gateway(router()?)),
+            Disposition::DeadTunnel(_) if is_for_gateway => Some(self.no_live_gateway(event.node, router()?)),
             Disposition::DeadTunnel(peer) => Some(self.dead_tunnel(event.node, peer)),
             Disposition::NoUplink(switch) => Some(self.no_uplink(switch)),
             _ => None,
@@ -283,7 +283,7 @@ impl Context {
         let last = path.last()?;
         if last.packet.has(MARKED_ROUTER) && !matches!(last.kind, EventKind::End(_)) && last.table().is_none()
         {
-            return Some(self.no_live_gateway(self.last_router(path)?));
+            return Some(self.no_live_gateway(last.node, self.last_router(path)?));
         }
         let switched = path.iter().rfind(|event| event.table() == Some(Table::L2Lookup))?;
         let network = self.by_key::<Network>(switched.packet.bits(NETWORK))?;

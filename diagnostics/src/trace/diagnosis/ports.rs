@@ -2,6 +2,7 @@
 
 use std::net::IpAddr;
 
+use deuteron_protocol::{Attachment, Bridge};
 use deuteron_topology::{Appliance, Network, Port, PortRole, Record};
 
 use crate::trace::context::Context;
@@ -62,7 +63,7 @@ impl Context {
         let name = self.name(port.id);
         match port.role() {
             PortRole::RouterGateway => {
-                router.filter(|it| it.gateway_nodes().is_empty()).map(|it| self.no_live_gateway(it))
+                router.filter(|it| it.gateway_nodes().is_empty()).map(|it| self.no_gateway_node(it))
             }
             role if role.is_distributed() => None,
             _ if port.node().is_none() && port.binding.host.is_empty() => Some(
@@ -108,6 +109,21 @@ impl Context {
     }
 
     pub(super) fn link_down(&self, port: &Port) -> DropReport {
+        let br_int = port.node().and_then(|node| self.switch((node, Bridge::Integration)).ok());
+        if br_int
+            .and_then(|it| it.port_to(&Attachment::Guest(port.interface())))
+            .is_some_and(|(_, it)| it.is_blocked)
+        {
+            let text = format!("the switch has been set to block the interface of {}", self.name(port.id));
+            return self.drop_report(Cause::PortUnplugged, port.id, text).advise(
+                match self.access.is_operator() {
+                    true => {
+                        "Undo the no-forward or no-receive that `ovs-ofctl mod-port` has set on its node."
+                    }
+                    false => "Ask the cloud's operator.",
+                },
+            );
+        }
         self.drop_report(Cause::PortUnplugged, port.id, format!("the interface of {} is down", self.name(port.id)))
             .advise(match self.is_suspended(port) {
                 true => "Its guest sent too many ethertypes, so the agent has set it down for a minute. Stop the program that sends them.",

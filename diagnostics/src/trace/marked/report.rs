@@ -27,7 +27,9 @@ pub fn of(computed: &Computed, observed: &[Observation], released: bool) -> Live
         (None, _) if legs.first().is_some_and(|leg| leg.is_hidden) => {
             "Not sent: the packet is for an address beyond your project.".into()
         }
-        (None, _) => "Not sent: the sender would have no packet to send, or no switch would take it.".into(),
+        (None, _) => {
+            "Not sent: the computed path has no part on which a packet could be sent and held.".into()
+        }
     };
     let steps = |is_reply| {
         observed.iter().filter(|it| it.leg.is_reply == is_reply).flat_map(|it| steps(context, it)).collect()
@@ -41,7 +43,7 @@ fn evident_outcome(Computed { context, plan, .. }: &Computed, last: &Observation
     let is_back =
         end.headers == plan.headers.reversed() && end.port(context).map(|port| port.id) == plan.sender;
     match end.point.checkpoint {
-        Checkpoint::Dropped | Checkpoint::HopLimit | Checkpoint::Punted => Outcome::Dropped,
+        _ if is_drop(end.point) => Outcome::Dropped,
         Checkpoint::Port | Checkpoint::ToPhysnet if is_back => Outcome::Delivered,
         _ if last.leg.is_reply => Outcome::Dropped,
         _ => Outcome::Unknown,
@@ -51,14 +53,28 @@ fn evident_outcome(Computed { context, plan, .. }: &Computed, last: &Observation
 fn confirmation(Computed { context, trace, plan, .. }: &Computed, last: &Observation) -> String {
     // A router answers a ping within the same leg.
     let is_reply = last.leg.is_reply || last.end().is_some_and(|end| end.headers == plan.headers.reversed());
-    let (subject, final_one) = if is_reply {
-        ("the real packet and its reply take", "The reply")
-    } else {
-        ("the real packet takes", "It")
+    let (subject, final_one) = match (last.leg.is_reply, is_reply) {
+        (true, _) => ("the real packet and a made-up reply take", "The reply"),
+        (_, true) => ("the real packet and its reply take", "The reply"),
+        _ => ("the real packet takes", "It"),
     };
     let fate = last.end().map_or("gets no further".into(), |end| event(context, end.point));
-    let untried = if is_reply || trace.reply.is_empty() { "" } else { " No reply was tried." };
-    format!("Confirmed: {subject} the computed path. {final_one} {fate}.{untried}")
+    let is_lost = last.end().is_none_or(|end| is_drop(end.point));
+    let limit = match trace.outcome {
+        Outcome::Dropped if is_lost => "",
+        Outcome::Dropped => " It is held there, and the drop comes after that.",
+        _ if !is_reply && !trace.reply.is_empty() => " No reply was tried.",
+        Outcome::Unknown => {
+            " What lies beyond the switches was not tested, so the outcome is still not known."
+        }
+        Outcome::Delivered if plan.sender.is_none() => " The way from outside to the cloud was not tested.",
+        Outcome::Delivered => "",
+    };
+    format!("Same path: {subject} the computed path. {final_one} {fate}.{limit}")
+}
+
+fn is_drop(point: Point) -> bool {
+    matches!(point.checkpoint, Checkpoint::Dropped | Checkpoint::HopLimit | Checkpoint::Punted)
 }
 
 fn difference(context: &Context, parting: &Observation, last: &Observation, outcome: Outcome) -> String {

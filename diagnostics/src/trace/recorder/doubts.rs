@@ -89,7 +89,8 @@ impl Recorder<'_> {
     }
 
     fn doubt_uplink(&mut self, node: &Node, network: &Network) {
-        if network.has_dead_uplink_on(node) {
+        // Echoes cross the tunnels, so without those they say nothing of the uplink.
+        if network.has_dead_uplink_on(node) && !node.is_down {
             let (host, name) = (node.host(), self.context.name(network.id));
             self.doubt_cloud(format!(
                 "the packet needs the uplink of {host} to {name}, which fails its probes"

@@ -133,6 +133,9 @@ fn a_trace_ends_at_haproxy_if_that_listens() {
         assert!(trace.reply.is_empty());
         assert_dropped(fixture.trace(client, "lb", 81), "no_listener", "no listener for TCP port 81");
     }
+    let members = Vec::from_iter(fixture.deployment.model.all::<Member>().map(|it| it.id));
+    members.into_iter().for_each(|member| fixture.change(member, |it| it.admin_state_up = false));
+    assert_dropped(fixture.trace(client, "lb", 80), "no_member", "disabled");
     fixture.change(haproxy.id, |it| it.binding.node_binding = None);
     assert_dropped(fixture.trace(client, "lb", 80), "no_appliance", "no node runs the HAProxy");
 }
