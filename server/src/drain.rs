@@ -19,8 +19,8 @@ const MAX_BODY: usize = 1 << 10;
 
 pub(crate) fn routes(cloud: Cloud, presence: Arc<Presence>) -> axum::Router {
     let rebalance = async move |State(cloud): State<Cloud>, Extension(caller): Extension<Caller>| {
-        let connected = presence.connected();
-        let moved = cloud.write(caller, move |tx| scheduler::rebalance(tx, &connected)).await?;
+        let ready = presence.ready();
+        let moved = cloud.write(caller, move |tx| scheduler::rebalance(tx, &ready)).await?;
         Ok::<_, ApiError>(Json(Rebalanced { moved }))
     };
     let routes = axum::Router::new()

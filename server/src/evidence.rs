@@ -4,10 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use deuteron_protocol::Leases;
 use deuteron_protocol::health::NodeHealth;
 use deuteron_topology::{Id, Model, Node};
 use tokio::sync::watch;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, timeout, timeout_at};
 
 use crate::cloud::Cloud;
 use crate::outbox::Refusals;
@@ -84,6 +85,17 @@ impl Evidence {
             bus: self.refusals.bus.borrow().clone(),
             dead_servers: view.dead_servers.clone(),
         }
+    }
+
+    /// The records with every write that any server has made so far. `None` if the database does not confirm that.
+    pub async fn latest_model(&self, neighbours: &Neighbours, waits: bool) -> Option<Model> {
+        // Only a server with a database of its own can have no peer. Any other may have one that it has not heard of.
+        if *self.cloud.cluster.leases.borrow() != Leases::Sole {
+            neighbours.database.is_none().then_some(())?;
+            let wait = if waits { WRITE_TIMEOUT } else { BRIEF_WAIT * 2 };
+            timeout(wait, self.cloud.store.refresh()).await.ok()?.ok()?;
+        }
+        Some(self.cloud.store.snapshot())
     }
 
     async fn database_failure(&self, wait: Duration) -> Option<String> {

@@ -59,10 +59,27 @@ struct State {
     last_seen: HashMap<Id<Node>, (AgentLiveness, Instant)>,
     /// Of the nodes that have sessions.
     agents: HashMap<Id<Node>, AgentState>,
-    /// Since when each has had no OVSDB, and for how long that is let pass.
+    /// Since when each has had no OVSDB, and for how long that is let pass. It outlasts the session.
     blind: HashMap<Id<Node>, (Instant, Duration)>,
     /// From agents that cannot open a session, for lack of a switch. Each lasts while its connection holds it.
     waiting: HashMap<Id<Node>, Weak<NodeHealth>>,
+}
+
+impl State {
+    fn absence(&self, node: Id<Node>) -> Option<Duration> {
+        let blind = self.blind.get(&node);
+        if self.sessions.contains_key(&node) {
+            return blind
+                .and_then(|&(since, patience)| Some(since.elapsed()).filter(|&time| time >= patience));
+        }
+        // The messages of an agent without a switch do not count.
+        let last = blind.map(|(since, _)| since).or(self.last_seen.get(&node).map(|(_, last)| last));
+        last.map(Instant::elapsed)
+    }
+}
+
+fn is_blind(health: &NodeHealth) -> bool {
+    health.ovsdb.is_some() || health.not_ready.is_some()
 }
 
 /// One connection's right to speak for a node.
@@ -81,8 +98,17 @@ impl Presence {
         self.reports.subscribe()
     }
 
+    /// The nodes whose agents have a session, and have not [gone](Self::absence).
     pub fn connected(&self) -> BTreeSet<Id<Node>> {
-        self.state().sessions.keys().copied().collect()
+        let state = self.state();
+        state.sessions.keys().copied().filter(|&node| state.absence(node).is_none()).collect()
+    }
+
+    /// The nodes that can be given work now: their agents are heard, and see nothing wrong with the switch.
+    pub fn ready(&self) -> BTreeSet<Id<Node>> {
+        let state = self.state();
+        let is_ready = |it: &AgentState| !it.is_silent && !it.health.as_deref().is_some_and(is_blind);
+        state.sessions.keys().copied().filter(|node| state.agents.get(node).is_some_and(is_ready)).collect()
     }
 
     pub fn agents(&self) -> BTreeMap<Id<Node>, AgentState> {
@@ -122,12 +148,7 @@ impl Presence {
     /// How long ago an agent that has gone was last heard. One not heard since the server started has
     /// not gone: it may be about to connect. One that has long had no OVSDB can plug nothing, and counts as gone.
     pub fn absence(&self, node: Id<Node>) -> Option<Duration> {
-        let state = self.state();
-        if state.sessions.contains_key(&node) {
-            let &(since, patience) = state.blind.get(&node)?;
-            return Some(since.elapsed()).filter(|&time| time >= patience);
-        }
-        state.last_seen.get(&node).map(|(_, last)| last.elapsed())
+        self.state().absence(node)
     }
 
     pub(crate) fn liveness(&self, node: Id<Node>) -> Option<AgentLiveness> {
@@ -201,7 +222,7 @@ impl AgentSession {
 
     pub fn note_health(&self, health: Arc<NodeHealth>, down_time: Duration) {
         let Some(mut state) = self.state_while_held() else { return };
-        if health.ovsdb.is_some() || health.not_ready.is_some() {
+        if is_blind(&health) {
             state.blind.entry(self.node).or_insert((Instant::now(), down_time));
         } else {
             state.blind.remove(&self.node);
@@ -252,7 +273,6 @@ impl Drop for AgentSession {
         if let Some(mut state) = self.state_while_held() {
             state.sessions.remove(&self.node);
             state.agents.remove(&self.node);
-            state.blind.remove(&self.node);
         }
     }
 }
@@ -260,4 +280,35 @@ impl Drop for AgentSession {
 /// A node that is silent may still be forwarding, so what it holds is freed only by deleting its agent.
 pub(crate) fn taken(what: impl std::fmt::Display, holder: &str) -> String {
     format!("{what} belongs to the node {holder}; if that node is gone, delete its agent")
+}
+
+#[cfg(test)]
+mod tests {
+    use deuteron_protocol::health::Outage;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn an_agent_without_ovsdb_gets_no_work_and_at_last_counts_as_gone() {
+        let (presence, node) = (Arc::new(Presence::default()), Node::id_of("a"));
+        let session =
+            presence.claim(node, AgentVersion { protocol: Version::V2, release: None }).await.unwrap();
+        let blind = Arc::new(NodeHealth { ovsdb: Some(Outage::Gone), ..NodeHealth::default() });
+        let standing =
+            || (presence.ready().len(), presence.connected().len(), presence.absence(node).is_some());
+        session.note_health(blind.clone(), Duration::from_secs(75));
+        assert_eq!(standing(), (0, 1, false));
+        session.note_health(Arc::default(), Duration::ZERO);
+        assert_eq!(standing(), (1, 1, false));
+        session.note_health(blind, Duration::ZERO);
+        assert_eq!(standing(), (0, 0, true));
+
+        // Neither its heartbeats nor its leaving start the time again.
+        let long = Duration::from_secs(5);
+        presence.state().blind.get_mut(&node).unwrap().0 -= long;
+        session.note_heartbeat();
+        assert!(presence.liveness(node).unwrap().is_connected);
+        drop(session);
+        assert!(presence.absence(node) >= Some(long));
+    }
 }

@@ -7,7 +7,7 @@ use deuteron_ofcontroller::operator::{Difference, Probe, SwitchHealth, Unanswere
 use deuteron_protocol::NodeReport;
 use deuteron_protocol::health::NodeHealth;
 use deuteron_server::{AgentState, Neighbours};
-use deuteron_topology::{Appliance, Id, Label, Model, Node, Port, RecordRef};
+use deuteron_topology::{Appliance, Id, Label, Model, Node, Port, Record, RecordRef};
 
 use super::listed;
 
@@ -15,6 +15,9 @@ use super::listed;
 #[derive(Default)]
 pub struct CloudState {
     pub model: Model,
+    /// The database's records, read after all else here. `None` if other servers may have written what this one
+    /// cannot read.
+    pub latest: Option<Model>,
     pub reports: Model,
     /// Only those that are connected.
     pub agents: BTreeMap<Id<Node>, AgentState>,
@@ -39,6 +42,12 @@ pub struct Measured {
 impl CloudState {
     pub fn report(&self, node: Id<Node>) -> Option<&NodeReport> {
         self.reports.get(NodeReport::id_of(node))
+    }
+
+    /// Whether `part` of the record, or its absence, is as the database has it. Whatever a remedy removes or moves
+    /// must pass this.
+    pub fn is_confirmed<'a, R: Record, T: PartialEq>(&'a self, id: Id<R>, part: impl Fn(&'a R) -> T) -> bool {
+        self.latest.as_ref().is_some_and(|latest| latest.get(id).map(&part) == self.model.get(id).map(&part))
     }
 
     pub fn has_agent(&self, node: Id<Node>) -> bool {

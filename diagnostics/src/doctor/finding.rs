@@ -157,6 +157,12 @@ impl Finding {
         self
     }
 
+    /// Adds a command that would do harm if the records have changed. Unless `is_confirmed`, the remedy says so instead.
+    pub fn run_if(self, is_confirmed: bool, line: String) -> Self {
+        let remedy = "This server's records may be out of date. Ask again when it can read the database.";
+        if is_confirmed { self.run(line) } else { Self { remedy: remedy.into(), ..self } }
+    }
+
     /// Adds a command for a node, and says where to run it.
     pub fn run_on(mut self, host: &str, line: String) -> Self {
         match self.commands.last() {

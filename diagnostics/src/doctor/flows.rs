@@ -40,7 +40,7 @@ fn refusals(cloud: &CloudState, report: &NodeReport, bridge: &BridgeReport) -> V
 /// Leaves out the nodes that differ only because they lack flows, which another check reports.
 fn drifted(cloud: &CloudState) -> Vec<Finding> {
     // Another server may have programmed what this one cannot read yet.
-    if cloud.neighbours.database.is_some() && cloud.neighbours.has_live_peer {
+    if cloud.latest.is_none() {
         return Vec::new();
     }
     let (mut incomplete, mut changed) = (BTreeSet::new(), BTreeSet::new());

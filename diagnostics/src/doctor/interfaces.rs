@@ -12,6 +12,8 @@ use super::{Check, CloudState, Finding, listed, quoted};
 /// Neutron's agent gives each trunk a bridge with a name that starts so.
 const NEUTRONS_BRIDGE: &str = "tbr-";
 
+const CARRIES_NOTHING: &str = "It carries nothing, and can be removed.";
+
 /// An interface that has a port's id.
 #[derive(Clone, Copy)]
 struct Plug<'a> {
@@ -37,6 +39,11 @@ impl Plug<'_> {
         self.is_on_br_int() || self.bridge.starts_with(NEUTRONS_BRIDGE)
     }
 
+    /// Whether something behind it takes frames.
+    fn has_guest(&self) -> bool {
+        !self.state.carries_nothing() && self.state != LinkState::Unread
+    }
+
     fn remove(&self, finding: Finding) -> Finding {
         finding.run_on(
             self.node.host(),
@@ -55,15 +62,17 @@ pub fn check(Survey { cloud, .. }: &Survey) -> Vec<Finding> {
         }
         let findings = match port.node().and_then(|node| cloud.model.get(node)) {
             Some(home) => of_bound(cloud, port, home, plugs),
-            None if port.binding.host.is_empty() => {
-                stale(&plugs, || format!("{}, which is bound to no node", cloud.label(port.id)))
-            }
+            None if port.binding.host.is_empty() && is_binding_confirmed(cloud, port.id) => stale(
+                &plugs,
+                || format!("{}, which is bound to no node", cloud.label(port.id)),
+                "If its guest still needs it, bind the port to that node again. Otherwise remove it.",
+            ),
             None => continue,
         };
         found.extend(findings.into_iter().map(|finding| finding.about(port.id)));
     }
-    for (port, plugs) in plugs {
-        found.extend(stale(&plugs, || format!("port {port}, which is gone")));
+    for (port, plugs) in plugs.into_iter().filter(|&(port, _)| is_binding_confirmed(cloud, port)) {
+        found.extend(stale(&plugs, || format!("port {port}, which is gone"), CARRIES_NOTHING));
     }
     found.extend(cloud.model.all().filter_map(|node| unlisted(cloud, node)));
     found
@@ -104,11 +113,15 @@ fn plugs(cloud: &CloudState) -> BTreeMap<Id<Port>, Vec<Plug<'_>>> {
     plugs
 }
 
-fn stale(plugs: &[Plug], whose: impl Fn() -> String) -> Vec<Finding> {
+/// Agents go on reporting to a server that is behind the others, which would take each new guest for a leftover.
+fn is_binding_confirmed(cloud: &CloudState, port: Id<Port>) -> bool {
+    cloud.is_confirmed(port, |it| (&it.binding, &it.inactive_bindings))
+}
+
+fn stale(plugs: &[Plug], whose: impl Fn() -> String, remedy: &str) -> Vec<Finding> {
     let finding = |plug: &Plug| {
         let problem = format!("The interface {} remains for {}.", plug.place(), whose());
-        let finding = Check::StaleInterface.warning(problem, "It carries nothing, and can be removed.");
-        plug.remove(finding).on(plug.node.host())
+        plug.remove(Check::StaleInterface.warning(problem, remedy)).on(plug.node.host())
     };
     plugs.iter().filter(|plug| plug.is_ours()).map(finding).collect()
 }
@@ -126,34 +139,85 @@ fn of_bound(cloud: &CloudState, port: &Port, home: &Node, mut plugs: Vec<Plug>) 
     let own = plugs.pop_if(|it| it.node.id == home.id);
     // A trunk's bridge and its patch port have the id both.
     plugs.retain(Plug::is_on_br_int);
-    let (live, dead): (Vec<_>, Vec<_>) = plugs.into_iter().partition(|it| it.ofport.is_some());
-    let places = || listed(own.iter().chain(&live).map(Plug::place));
-    let placement = match (own, &live[..]) {
-        (Some(_), []) => None,
-        (Some(own), _) => {
-            let problem = format!("The {} is plugged as {}. Only {} carries traffic.", name(), places(), own.place());
-            let finding = Check::PluggedTwice.error(problem, "Unless its guest is on another, remove the others.");
-            let is_in_doubt = live.iter().any(|it| it.node.id == home.id);
-            Some(live.iter().fold(finding, |finding, plug| plug.remove(finding)).losing_traffic(is_in_doubt))
-        }
-        (None, []) if cloud.health(home.id).is_some_and(|health| health.unlisted_interfaces > 0) => None,
-        (None, []) => Some(Check::Unplugged.warning(
-            format!("The {} is bound to {host}, but no interface there has its id.", name()),
-            "That is normal while its guest is off. Otherwise restart the guest, so that Nova plugs it again.",
-        )),
-        (None, [.., last]) => {
-            let problem = format!("The {} is bound to {host}, but plugged as {}.", name(), places());
-            let there = last.node.host();
-            let finding = Check::Unplugged.error(problem, format!("If its guest runs on {there}, run:"));
-            Some(finding.run(format!("openstack port set --host={} {}", quoted(there), port.id)).losing_traffic(true))
-        }
-    };
+    let (others, mut dead): (Vec<_>, Vec<_>) = plugs.into_iter().partition(|it| it.ofport.is_some());
+    // A live one is only waiting for its number.
+    dead.retain(|it| it.state.carries_nothing());
     let fault = own.and_then(|own| {
         if own.is_on_br_int() { broken(cloud, port, own) } else { Some(stranded(&name(), own)) }
     });
-    let mut found = Vec::from_iter(placement.into_iter().chain(fault).map(|finding| finding.on(host)));
-    found.extend(stale(&dead, || format!("{}, whose guest is not behind it", name())));
+    if !is_binding_confirmed(cloud, port.id) {
+        return Vec::from_iter(fault.map(|finding| finding.on(host)));
+    }
+    let guest = others.iter().rfind(|it| it.has_guest());
+    let found = match (own, guest) {
+        // Mending the interface that the guest has left would not help.
+        (Some(own), Some(&guest)) if fault.is_some() && !own.has_guest() => {
+            [Some(left_behind(cloud, port, own, guest)), None]
+        }
+        (Some(own), _) => [(!others.is_empty()).then(|| plugged_twice(cloud, port, own, &others)), fault],
+        (None, _) => [unplugged(cloud, port, home, &others), None],
+    };
+    let mut found = Vec::from_iter(found.into_iter().flatten().map(|finding| finding.on(host)));
+    found.extend(stale(&dead, || format!("{}, whose guest is not behind it", name()), CARRIES_NOTHING));
     found
+}
+
+fn rebind(port: &Port, node: &Node) -> String {
+    format!("openstack port set --host={} {}", quoted(node.host()), port.id)
+}
+
+/// The flows lead to `own`, which has no guest, while another interface has.
+fn left_behind(cloud: &CloudState, port: &Port, own: Plug, guest: Plug) -> Finding {
+    let (name, there) = (cloud.label(port.id), guest.node.host());
+    let problem = format!(
+        "The {name} is plugged as {} and {}. Its traffic goes to the first, but only the second takes frames.",
+        own.place(),
+        guest.place()
+    );
+    let finding = if guest.node.id == own.node.id {
+        let remedy = format!("If its guest is behind {}, remove the other.", guest.name);
+        own.remove(Check::PluggedTwice.error(problem, remedy))
+    } else {
+        Check::PluggedTwice
+            .error(problem, format!("If its guest runs on {there}, run:"))
+            .run(rebind(port, guest.node))
+    };
+    finding.losing_traffic(true)
+}
+
+fn plugged_twice(cloud: &CloudState, port: &Port, own: Plug, others: &[Plug]) -> Finding {
+    let places = listed([&own].into_iter().chain(others).map(Plug::place));
+    let problem = format!(
+        "The {} is plugged as {places}. Its traffic goes only to {}.",
+        cloud.label(port.id),
+        own.place()
+    );
+    let elsewhere = others.iter().rfind(|it| it.node.id != own.node.id && it.has_guest());
+    let mut remedy = elsewhere.map_or(String::new(), |it| {
+        format!("If its guest runs on {}, bind it there with `{}`. ", it.node.host(), rebind(port, it.node))
+    });
+    remedy += &format!("Only if its guest is behind {}, remove the others.", own.place());
+    let finding = Check::PluggedTwice.error(problem, remedy);
+    // An interface that is not measured passes for a live one.
+    let is_measured = cloud.health(own.node.id).is_some_and(|health| health.unlisted_interfaces == 0);
+    let finding = others.iter().filter(|_| is_measured).fold(finding, |finding, plug| plug.remove(finding));
+    finding.losing_traffic(!is_measured || others.iter().any(|it| it.node.id == own.node.id))
+}
+
+fn unplugged(cloud: &CloudState, port: &Port, home: &Node, others: &[Plug]) -> Option<Finding> {
+    let (name, host) = (cloud.label(port.id), home.host());
+    let Some(likeliest) = others.iter().max_by_key(|it| it.has_guest()) else {
+        let finding = Check::Unplugged.warning(
+            format!("The {name} is bound to {host}, but no interface there has its id."),
+            "That is normal while its guest is off. Otherwise restart the guest, so that Nova plugs it again.",
+        );
+        return cloud.health(home.id).is_none_or(|health| health.unlisted_interfaces == 0).then_some(finding);
+    };
+    let problem =
+        format!("The {name} is bound to {host}, but plugged as {}.", listed(others.iter().map(Plug::place)));
+    let finding =
+        Check::Unplugged.error(problem, format!("If its guest runs on {}, run:", likeliest.node.host()));
+    Some(finding.run(rebind(port, likeliest.node)).losing_traffic(true))
 }
 
 fn stranded(port: &str, plug: Plug) -> Finding {

@@ -72,8 +72,18 @@ impl Doctor {
     async fn cloud(&self, neighbours: Neighbours, measured: Option<Measured>) -> Result<CloudState, Error> {
         let Health { model, reports, switches, uncompiled, upstreams } = self.operator.health().await?;
         let agents = self.evidence.agents();
-        let mut cloud =
-            CloudState { model, reports, agents, switches, uncompiled, upstreams, neighbours, measured };
+        let latest = self.evidence.latest_model(&neighbours, measured.is_some()).await;
+        let mut cloud = CloudState {
+            model,
+            latest,
+            reports,
+            agents,
+            switches,
+            uncompiled,
+            upstreams,
+            neighbours,
+            measured,
+        };
         // A connection stays open for a while after its other end has hung or been cut off.
         let unread = cloud.measured.iter().flat_map(|it| &it.differences).filter(|it| it.problem.is_some());
         let unread = unread.filter_map(|Difference { node, bridge, .. }| {

@@ -19,6 +19,8 @@ mod probes;
 mod records;
 mod shares;
 mod survey;
+#[cfg(test)]
+mod tests;
 mod uplinks;
 
 pub use cloud::CloudState;

@@ -24,9 +24,9 @@ pub fn of_server(cloud: &CloudState) -> Vec<Finding> {
         let mut problem = format!(
             "The database takes no writes from the server at {own_url}: {reason}. The switches keep their flows."
         );
-        if cloud.neighbours.has_live_peer {
-            problem +=
-                " It is not known what other servers have changed since, or whether flows have drifted.";
+        if cloud.latest.is_none() {
+            problem += " It is not known what other servers have changed since, whether flows have drifted, or \
+                        whether interfaces are where their ports are bound.";
         }
         let remedy = "Check that the database runs, has disk space and can be reached from that server.";
         return vec![Check::Database.error(problem, remedy)];

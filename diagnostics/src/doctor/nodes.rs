@@ -36,6 +36,9 @@ pub fn check(survey: &Survey) -> Vec<Finding> {
 
 fn out(survey: &Survey, node: &Node, fault: NodeFault) -> Finding {
     let (host, delete) = (node.host(), format!("openstack network agent delete {}", node.id));
+    let cloud = survey.cloud;
+    let is_confirmed = cloud.is_confirmed(node.id, |it| &it.facts)
+        && cloud.latest.as_ref().is_some_and(|it| node.is_revoked(it) == node.is_revoked(&cloud.model));
     let unanswered = format!("Neither the agent nor the switch of {host} answers");
     let finding = match fault {
         NodeFault::Revoked => {
@@ -45,7 +48,7 @@ fn out(survey: &Survey, node: &Node, fault: NodeFault) -> Finding {
                 quoted(host)
             );
             let problem = format!("{host} is revoked, so it is cut off from other nodes.");
-            Check::Revoked.error(problem, remedy).run(delete)
+            Check::Revoked.error(problem, remedy).run_if(is_confirmed, delete)
         }
         NodeFault::Unreachable => {
             return Check::DeadNode.error(
@@ -60,11 +63,15 @@ fn out(survey: &Survey, node: &Node, fault: NodeFault) -> Finding {
                 NodeFault::Dead => "and no other node hears it",
                 _ => "and it is not known whether it still forwards",
             };
-            let remedy = format!(
-                "Check that {host} is on and connected, and runs Open vSwitch and deuteron-agent. \
-                 Only if it is gone for good, run:"
+            let mut finding = Check::DeadNode.error(
+                format!("{unanswered}, {rest}."),
+                format!("Check that {host} is on and connected, and runs Open vSwitch and deuteron-agent."),
             );
-            Check::DeadNode.error(format!("{unanswered}, {rest}."), remedy).run(delete)
+            if is_confirmed {
+                finding.remedy += " Only if it is gone for good, run:";
+                finding = finding.run(delete);
+            }
+            finding
         }
         NodeFault::NoOvsdb { is_heard } => {
             let outage = survey.cloud.health(node.id).and_then(|health| health.ovsdb);

@@ -79,11 +79,11 @@ fn without_gateway(survey: &Survey, router: &Router) -> Option<Finding> {
     };
     let finding = match spare {
         Some(node) => {
-            Check::NoGateway.error(problem, format!("To put it on {}, run:", node.host())).run(format!(
-                "openstack network agent add router --l3 {} {}",
-                Evidence::l3_agent(&cloud.model, node.id)?,
-                router.id
-            ))
+            let agent = Evidence::l3_agent(&cloud.model, node.id)?;
+            Check::NoGateway.error(problem, format!("To put it on {}, run:", node.host())).run_if(
+                cloud.is_confirmed(router.id, |it| &it.gateway),
+                format!("openstack network agent add router --l3 {agent} {}", router.id),
+            )
         }
         None if gateway.nodes.is_empty() => {
             let remedy =

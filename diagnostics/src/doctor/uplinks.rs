@@ -1,6 +1,6 @@
 //! The links by which nodes reach each other and the physical networks, and the routers beyond those.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
 use deuteron_protocol::health::{LinkState, UplinkHealth};
 use deuteron_topology::{Id, Network, Node, Router};
@@ -114,7 +114,7 @@ fn weak_links<'a>(survey: &'a Survey, node: &'a Node) -> impl Iterator<Item = Fi
 }
 
 fn silent_upstreams(survey: &Survey) -> Vec<Finding> {
-    let (cloud, mut silent) = (survey.cloud, BTreeSet::new());
+    let (cloud, mut silent) = (survey.cloud, BTreeMap::new());
     let enough = if cloud.measured.is_some() { UNANSWERED_WHEN_MEASURED } else { UNANSWERED };
     for upstream in cloud.upstreams.iter().filter(|it| it.questions >= enough) {
         if let Some(node) = cloud.model.get(upstream.node)
@@ -124,23 +124,30 @@ fn silent_upstreams(survey: &Survey) -> Vec<Finding> {
             && !probes::is_lost_on(survey, node.id, physnet)
             && cloud.model.get(upstream.network).is_some_and(|network| network.admin_state_up)
         {
-            silent.insert(upstream.network);
+            silent.insert(upstream.network, upstream.is_certain);
         }
     }
-    let finding = |network: Id<Network>| {
+    let finding = |(network, is_certain): (Id<Network>, bool)| {
         let routers = cloud
             .model
             .all::<Router>()
             .filter(|it| it.gateway.as_ref().is_some_and(|it| it.network == network));
-        let problem = format!(
-            "No upstream router of {} answers the gateways. This affects {}.",
-            cloud.label(network),
-            cloud.labels(routers.map(|router| router.id))
-        );
+        let (name, routers) = (cloud.label(network), cloud.labels(routers.map(|router| router.id)));
         // It names no node, so that the servers which hold the gateways' leases say the same.
         let remedy =
             "Check the router that has its subnets' gateway_ip, and the VLANs between that and the gateways.";
-        Check::SilentUpstream.error(problem, remedy).about(network).losing_traffic(true)
+        let finding = if is_certain {
+            let problem =
+                format!("No upstream router of {name} answers the gateways. This affects {routers}.");
+            Check::SilentUpstream.error(problem, remedy).losing_traffic(true)
+        } else {
+            let problem = format!(
+                "It is not known whether an upstream router of {name} works. None has answered the gateways' probes, \
+                 which a router may ignore, and no traffic has needed one within the last minute."
+            );
+            Check::SilentUpstream.warning(problem, "Ping an outside address from a guest, and ask again.")
+        };
+        finding.about(network)
     };
     silent.into_iter().map(finding).collect()
 }

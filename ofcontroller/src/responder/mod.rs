@@ -104,6 +104,10 @@ pub struct Responder {
 }
 
 impl Responder {
+    pub fn unanswered_upstreams(&self, compiler: &Compiler, now: Instant) -> Vec<UnansweredUpstream> {
+        self.upstream_probes.unanswered(&compiler.view(), &self.neighbours, now)
+    }
+
     pub fn new(handlers: Vec<PacketInHandler>) -> Self {
         Self { handlers, ..Self::default() }
     }

@@ -24,6 +24,8 @@ use deuteron_packet::frame::{advertised_binding, is_link_local};
 const REFRESH_AFTER: Duration = Duration::from_secs(10);
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 const MAX_UNANSWERED: u8 = 3;
+/// For how long a default gateway's failure to answer is held against it, unless it fails again.
+const SILENCE_HOLDS: Duration = Duration::from_secs(60);
 /// Two hosts that fight over an address cause at most one write in this time.
 const HOLD_DOWN: Duration = Duration::from_millis(250);
 /// A project's neighbours cause a write in each such time, after a burst of this many.
@@ -64,6 +66,8 @@ pub struct Neighbours {
     /// The entries that are not in the model yet, by who is asking.
     resolving: BTreeSet<(Id<Port>, Id<Neighbour>)>,
     pending: BTreeMap<Id<Neighbour>, StatusUpdate>,
+    /// When each default gateway that has not answered since last left a whole search unanswered.
+    silent_gateways: HashMap<Id<Neighbour>, Instant>,
     external_writes: TokenBuckets,
     writes: TokenBuckets,
 }
@@ -71,6 +75,14 @@ pub struct Neighbours {
 impl Neighbours {
     pub fn status_updates(&self) -> impl Iterator<Item = StatusUpdate> {
         self.pending.values().cloned()
+    }
+
+    pub fn is_silent_gateway(&self, id: Id<Neighbour>, now: Instant) -> bool {
+        self.silent_gateways.get(&id).is_some_and(|&at| now < at + SILENCE_HOLDS)
+    }
+
+    pub fn last_answer(&self, id: Id<Neighbour>) -> Option<Instant> {
+        Some(self.entries.get(&id)?.answered?.0)
     }
 
     /// Follows the model's records.
@@ -184,6 +196,7 @@ impl Neighbours {
         let pinned = context.model().get(id).filter(|it| it.advertised.is_some()).map(|router| router.mac);
         let mac = external_mac(context, network.id, address).or(pinned).unwrap_or(mac);
         (entry.mac, entry.unanswered) = (Some(mac), 0);
+        self.silent_gateways.remove(&id);
         entry.answered = frame.first_chunk().map(|&to| (context.now, Mac(to)));
         entry.release(context);
         let is_stored = context.model().get(id).is_some_and(|stored| stored.mac == mac);
@@ -220,6 +233,12 @@ impl Neighbours {
             (entry.mac, entry.unanswered) = (listed, 0);
             entry.release(context);
         } else if entry.unanswered >= MAX_UNANSWERED {
+            if let Some(network) = context.model().get(entry.network).filter(|it| it.external)
+                && default_gateways(&context.compiler.view(), network).any(|it| it == entry.address)
+            {
+                self.silent_gateways.retain(|_, &mut at| context.now < at + SILENCE_HOLDS);
+                self.silent_gateways.insert(id, context.now);
+            }
             stored?;
             if !is_silence_credible {
                 entry.unanswered = 0;

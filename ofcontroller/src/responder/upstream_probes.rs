@@ -4,13 +4,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use deuteron_openflow::Action;
-use deuteron_topology::{Id, Network, Node, RecordRef, service};
+use deuteron_topology::{Id, Neighbour, Network, Node, RecordRef, service};
 use tokio::time::Instant;
 
 use super::Context;
 use super::neighbour_discovery::probe;
+use super::neighbours::Neighbours;
+use crate::compiler::View;
 use crate::pipeline::register::NETWORK;
 use crate::pipeline::upstream_probes::targets;
+use crate::pipeline::upstream_routers::default_gateways;
 use crate::pipeline::{Table, resubmit};
 
 const INTERVAL: Duration = Duration::from_secs(1);
@@ -31,6 +34,9 @@ pub struct UnansweredUpstream {
     pub node: Id<Node>,
     /// How many it has asked in vain, one each second.
     pub questions: u32,
+    /// They once answered such probes, or ignore routers' ordinary requests too. A working router may ignore a probe,
+    /// whose sender has no address.
+    pub is_certain: bool,
 }
 
 #[derive(Default)]
@@ -76,17 +82,34 @@ impl UpstreamProbes {
             .collect()
     }
 
-    pub fn unanswered(&self, now: Instant) -> Vec<UnansweredUpstream> {
-        let is_answered = |it: &Answers| it.run.is_some_and(|(_, last)| now < last + MAX_GAP);
-        let silent = self.networks.iter().filter(|(_, nodes)| !nodes.values().any(is_answered));
-        let askers = silent.flat_map(|(&network, nodes)| {
-            nodes.iter().map(move |(&node, it)| UnansweredUpstream {
-                network,
-                node,
-                questions: it.unanswered,
-            })
-        });
-        askers.filter(|it| it.questions > 0).collect()
+    pub(super) fn unanswered(
+        &self,
+        view: &View,
+        neighbours: &Neighbours,
+        now: Instant,
+    ) -> Vec<UnansweredUpstream> {
+        let mut found = Vec::new();
+        for (&network, nodes) in &self.networks {
+            let silent_from = nodes.values().filter_map(|it| Some(it.run?.1 + MAX_GAP)).max();
+            let Some(record) = view.get(network).filter(|_| silent_from.is_none_or(|it| it <= now)) else {
+                continue;
+            };
+            let routers = default_gateways(view, record).map(|address| Neighbour::id_of(network, address));
+            let (failing, others): (Vec<_>, Vec<_>) =
+                routers.partition(|&id| neighbours.is_silent_gateway(id, now));
+            // A stored neighbour has answered an ordinary request, and is asked again and again.
+            let works = |&id: &Id<Neighbour>| match silent_from {
+                Some(since) => neighbours.last_answer(id).is_some_and(|at| at >= since),
+                None => view.get(id).is_some(),
+            };
+            if !others.iter().any(works) {
+                let is_certain = silent_from.is_some() || !failing.is_empty();
+                found.extend(nodes.iter().filter(|(_, it)| it.unanswered > 0).map(|(&node, it)| {
+                    UnansweredUpstream { network, node, questions: it.unanswered, is_certain }
+                }));
+            }
+        }
+        found
     }
 
     /// Whether another node is steadily answered, and this one is not. Every server can tell that.

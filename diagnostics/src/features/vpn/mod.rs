@@ -103,3 +103,36 @@ fn disconnected(cloud: &CloudState, connection: &SiteConnection) -> Option<Findi
             .depending_on([connection.router])
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use deuteron_topology::features::vpn::VpnService;
+    use deuteron_topology::{Node, NodeBinding};
+    use serde_json::json;
+
+    use super::*;
+    use crate::doctor::fixtures::{cloud_of, kill, record, told};
+
+    #[test]
+    fn a_connection_that_lost_its_gateway_is_folded_into_that() {
+        let (mut cloud, nil, id) = (cloud_of(&["a", "b"]), uuid::Uuid::nil(), uuid::Uuid::from_u128);
+        let nodes = [NodeBinding { node: Node::id_of("a"), slot: 1 }];
+        let gateway = json!({"network": nil, "port": nil, "enable_snat": true, "nodes": nodes});
+        cloud.model.put(record::<Router>(json!({"routes": [], "gateway": gateway}))).unwrap();
+        cloud.model.put(record::<VpnService>(json!({"id": id(1), "router": nil}))).unwrap();
+        let peer = json!({
+            "address": "192.0.2.1", "id": "", "local_id": "", "psk": "", "psk_serial": 0, "prefixes": [], "mtu": 1500,
+            "initiator": "response-only", "dpd": {"action": "hold", "interval": 1, "timeout": 2},
+        });
+        let connection = json!({
+            "id": id(2), "service": id(1), "router": nil, "ike_policy": nil, "ipsec_policy": nil, "subnets": [],
+            "peer": peer, "is_up": false,
+        });
+        cloud.model.put(record::<SiteConnection>(connection)).unwrap();
+        let checks =
+            |cloud: &mut CloudState| Vec::from_iter(told(cloud, &[&Vpn]).into_iter().map(|it| it.check));
+        assert_eq!(checks(&mut cloud), [VPN_DOWN]);
+        kill(&mut cloud, "a");
+        assert_eq!(checks(&mut cloud), [Check::DeadNode]);
+    }
+}

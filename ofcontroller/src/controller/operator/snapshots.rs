@@ -124,7 +124,7 @@ impl Controller {
             reports: self.reports.clone(),
             switches: switches.collect(),
             uncompiled: self.compiler.faults().iter().map(|subject| subject.record()).collect(),
-            upstreams: self.responder.upstream_probes.unanswered(tokio::time::Instant::now()),
+            upstreams: self.responder.unanswered_upstreams(&self.compiler, tokio::time::Instant::now()),
         }
     }
 

@@ -44,7 +44,7 @@ struct Scheduler {
 /// A node that could serve the router.
 struct Candidate<'a> {
     node: &'a Node,
-    /// Its agent is disconnected, or it is cut off from the external network.
+    /// Its agent is disconnected or has long had no OVSDB, or it is cut off from the external network.
     is_unfit: bool,
     /// As in [`GatewayLoad`].
     load: &'a [u32],
@@ -221,7 +221,7 @@ pub(crate) fn reorder(tx: &mut Transaction, router: Id<Router>, order: &[Id<Node
 }
 
 /// Makes a standby active wherever it serves at least two routers fewer. Returns how many routers move.
-pub(crate) fn rebalance(tx: &mut Transaction, connected: &BTreeSet<Id<Node>>) -> Result<usize> {
+pub(crate) fn rebalance(tx: &mut Transaction, ready: &BTreeSet<Id<Node>>) -> Result<usize> {
     let routers = tx.model().all::<Router>().filter(|router| router.gateway_nodes().len() > 1);
     let mut moved = 0;
     for router in Vec::from_iter(routers.map(|router| router.id)) {
@@ -229,7 +229,7 @@ pub(crate) fn rebalance(tx: &mut Transaction, connected: &BTreeSet<Id<Node>>) ->
         let active = |node| model.get(GatewayLoad::id_of(node)).map_or(0, |load| load.by_place[0]);
         let Some(record) = model.get(router) else { continue };
         let is_fit = |node| {
-            connected.contains(&node)
+            ready.contains(&node)
                 && model.get(node).is_some_and(|it| !it.is_draining && !is_cut_off(model, it, record))
         };
         let mut order = Vec::from_iter(record.gateway_nodes().iter().map(|node_binding| node_binding.node));

@@ -163,23 +163,35 @@ pub fn of_neighbours() -> Vec<Fault> {
         fault("the other server loses the database", &["control"], &["dead-server"], Loss::None, |it| {
             shut(it, 1..2)
         }),
-        // The server then knows nothing of Nova's refusals, or of drift.
+        // The server then knows nothing of Nova's refusals, of drift, or of where ports are bound.
         fault(
             "this server loses the database",
-            &["control", "nova", "flows"],
+            &["control", "nova", "flows", "bindings"],
             &["database"],
             Loss::None,
             |it| shut(it, 0..1),
         ),
-        fault("the database stalls", &["control", "nova", "flows"], &["database"], Loss::None, |it| {
-            shut(it, 0..2)
-        }),
-        fault("the database crashes", &["control", "nova", "flows"], &["database"], Loss::None, |world| {
-            let Backend::Single(postgres) = &world.backend else { panic!("only one PostgreSQL is crashed") };
-            catch_up(world);
-            postgres.crash();
-            Box::new(|| postgres.start())
-        }),
+        fault(
+            "the database stalls",
+            &["control", "nova", "flows", "bindings"],
+            &["database"],
+            Loss::None,
+            |it| shut(it, 0..2),
+        ),
+        fault(
+            "the database crashes",
+            &["control", "nova", "flows", "bindings"],
+            &["database"],
+            Loss::None,
+            |world| {
+                let Backend::Single(postgres) = &world.backend else {
+                    panic!("only one PostgreSQL is crashed")
+                };
+                catch_up(world);
+                postgres.crash();
+                Box::new(|| postgres.start())
+            },
+        ),
     ]
 }
 
@@ -321,11 +333,11 @@ pub fn of_guests(datapath: Datapath) -> Vec<Fault> {
         fault("a guest's end is down", &["node2/d"], &["broken-interface node2"], Loss::Seen, script("d", "ip link set eth0 down", "ip link set eth0 up"))
             .saying(&["port d has no carrier"]),
         fault("a guest does not read", &["node3/a"], &["broken-interface node3"], Loss::Other, unread_tap).saying(&["is not read"]),
-        fault("a guest is off", &["node3/off"], &["unplugged node3"], Loss::None, |world| {
+        fault("a guest is off", &["node3/off", "bindings"], &["unplugged node3"], Loss::None, |world| {
             let port = world.api.port(&world.inside, json!({"binding:host_id": "node3"}));
             Box::new(move || world.api.delete(&port))
         }),
-        fault("a port is gone", &["node2/gone"], &["stale-interface node2"], Loss::None, |world| {
+        fault("a port is gone", &["node2/gone", "bindings"], &["stale-interface node2"], Loss::None, |world| {
             let port = world.api.port(&world.inside, json!({"binding:host_id": "node2"}));
             let settings = format!("type=internal external_ids:iface-id={}", port.id());
             world.exec("node2", &format!("ovs-vsctl add-port br-int {AWKWARD} -- set interface {AWKWARD} {settings}"));
@@ -334,13 +346,13 @@ pub fn of_guests(datapath: Datapath) -> Vec<Fault> {
         })
         .saying(&["which is gone"])
         .mended(),
-        fault("a tap is left over", &["node2/leftover", "node3"], &["stale-interface node2"], Loss::None, |world| {
+        fault("a tap is left over", &["node2/leftover", "node3", "bindings"], &["stale-interface node2"], Loss::None, |world| {
             let id = format!("external_ids:iface-id={}", world.a.port.id());
             world.exec("node2", &format!("ip tuntap add leftover mode tap; ovs-vsctl add-port br-int leftover -- set interface leftover {id}"));
             Box::new(|| drop(world.exec("node2", "ip link delete leftover")))
         })
         .mended(),
-        fault("a port is bound elsewhere", &["node2", "node3"], &["unplugged node2"], Loss::Seen, |world| {
+        fault("a port is bound elsewhere", &["node2", "node3", "bindings"], &["unplugged node2"], Loss::Seen, |world| {
             world.api.update(&world.a.port, json!({"binding:host_id": "node2"}));
             Box::new(|| ())
         })

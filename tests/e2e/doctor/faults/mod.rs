@@ -7,8 +7,8 @@ mod world;
 use std::collections::BTreeSet;
 use std::time::Instant;
 
-use deuteron_tests::site::INTERNET;
-use deuteron_tests::{Postgres, Value, json, wait_for};
+use deuteron_tests::site::{INTERNET, Site};
+use deuteron_tests::{Lab, Postgres, Value, json, wait_for};
 use rand::SeedableRng;
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
@@ -164,6 +164,66 @@ fn seeded_pairs() {
             trial.suffer(&pair);
         }
     }
+}
+
+#[test]
+fn a_server_without_the_database_removes_no_guest_that_its_peer_has_made() {
+    let Trial { world, .. } = Trial::new();
+    let apis = deuteron_tests::cluster::apis(&world);
+    world.relay.set_shut(0, true);
+    let port = apis[1].port(&world.inside, json!({"binding:host_id": "node3"}));
+    let settings = format!("type=internal external_ids:iface-id={}", port.id());
+    world.exec("node3", &format!("ovs-vsctl add-port br-int new -- set interface new {settings}"));
+    let is_right = || {
+        let told = findings(&world);
+        assert!(told.iter().all(|it| it["commands"] == json!([])), "{told:?}");
+        told.iter().any(|it| it["check"] == "database")
+    };
+    wait_for(|| is_right() && is_right(), true);
+}
+
+#[test]
+fn an_upstream_router_may_ignore_probes() {
+    let site = Site::up();
+    let guest = site.guest("a", "node1", &site.inside("vxlan", "10.0.0.0/24"));
+    guest.wait_to_reach(INTERNET);
+    let from_no_address = "protocol arp u32 match u16 0 0xffff at 14 match u16 0 0xffff at 16";
+    let elsewhere = "action mirred egress redirect dev lo";
+    site.exec(
+        "outside",
+        &format!(
+            "tc qdisc add dev eth0 ingress; tc filter add dev eth0 ingress {from_no_address} {elsewhere}"
+        ),
+    );
+    let mut at_outside = site.outside().eth0();
+    let is_probe = |frame: &[u8]| frame[12..14] == [8, 6] && frame[28..32] == [0; 4];
+    wait_for(|| at_outside.received().iter().filter(|it| is_probe(it)).count() > 16, true);
+    finds(&site, &[]);
+    guest.ping(INTERNET);
+    site.exec("outside", "ip link set eth0 arp off");
+    assert_eq!(finds(&site, &["silent-upstream"])[0]["severity"], "error");
+}
+
+#[test]
+fn a_full_table_is_found_without_limits_for_ports() {
+    let site = Site::on(Lab::up_with("--nodes 1", "[deuteron]\nconntrack_per_port = 0"), json!({}));
+    let inside = site.inside("vxlan", "10.0.0.0/24");
+    let [a, b] = ["a", "b"].map(|name| site.guest(name, "node1", &inside));
+    site.settle();
+    let socket = a.udp((a.ip(), 0));
+    let scan = || (1024..1224).for_each(|port| drop(socket.send_to(b"x", (b.ip(), port))));
+    // The kernel has one size for the tables of all namespaces.
+    if site.parts.datapath() == deuteron_lab::Datapath::Userspace {
+        site.exec("node1", "ovs-appctl dpctl/ct-set-maxconns 100");
+        wait_for(
+            || (scan(), findings(&site).iter().map(name_of).collect::<Vec<_>>()).1,
+            ["full-conntrack-table node1"],
+        );
+        let full = &finds(&site, &["full-conntrack-table node1"])[0];
+        says(full, &a.port.id()[..8]);
+        mend(&site, full);
+    }
+    finds(&site, &[]);
 }
 
 #[test]
