@@ -21,6 +21,8 @@ pub struct PortState {
     pub name: String,
     /// For a tunnel with BFD: whether the peer answers.
     pub is_live: bool,
+    /// Someone has set no-forward or no-receive on it.
+    pub is_blocked: bool,
 }
 
 /// The tunnel addresses that a node watches by BFD, each with whether it answers. `states` are br-tun's ports.
@@ -219,8 +221,9 @@ mod tests {
             ports: vec![port("a-name-longer-than-fifteen", 1, kept), port("tap2", 2, renumbered)],
         };
         let seen = [(1, "a-name-longer-t"), (2, "tap3"), (3, "tap2")];
-        let switch =
-            seen.map(|(number, name)| (number, PortState { name: name.into(), is_live: true })).into();
+        let switch = seen
+            .map(|(number, name)| (number, PortState { name: name.into(), is_live: true, is_blocked: false }))
+            .into();
         assert_eq!(PortMap::agreed(&report, &switch).guests, BTreeMap::from([(kept, 1)]));
     }
 }

@@ -1,6 +1,6 @@
 //! What an agent measures on its node, for the doctor. No flow depends on it, and it is never stored.
 //!
-//! It holds verdicts and no counters, so that a healthy node's does not change.
+//! It holds verdicts and no counters, so that a healthy node's changes only as guests come and go.
 
 use std::net::SocketAddr;
 
@@ -29,6 +29,10 @@ pub struct NodeHealth {
     pub interfaces: Vec<GuestInterface>,
     /// How many more of those there are.
     pub unlisted_interfaces: usize,
+    /// The physical networks whose bridges have no uplink, and no address by which the host could route for them.
+    pub unrouted_physnets: Vec<String>,
+    /// Of the guests' devices, the smallest first. Only a server knows what they should be.
+    pub mtus: Vec<(u16, Id<Port>)>,
 }
 
 /// How a daemon fails to answer.
@@ -99,6 +103,7 @@ impl LinkState {
 impl NodeHealth {
     pub const MAX_INTERFACES: usize = 256;
     pub const MAX_UPLINKS: usize = 256;
+    pub const MAX_MTUS: usize = 1024;
     pub const MAX_ZONES: usize = 5;
     const MAX_TEXT_BYTES: usize = 400;
 
@@ -114,11 +119,15 @@ impl NodeHealth {
         self.unlisted_interfaces = self.unlisted_interfaces.saturating_add(excess);
         keep_first(&mut self.interfaces, Self::MAX_INTERFACES);
         keep_first(&mut self.uplinks, Self::MAX_UPLINKS);
+        keep_first(&mut self.unrouted_physnets, Self::MAX_UPLINKS);
+        keep_first(&mut self.mtus, Self::MAX_MTUS);
         self.conntrack.iter_mut().for_each(|it| keep_first(&mut it.zones, Self::MAX_ZONES));
         let texts = [&mut self.not_ready, &mut self.services, &mut self.metadata].into_iter().flatten();
         let uplinks = self.uplinks.iter_mut().flat_map(|it| it.physnet.iter_mut().chain([&mut it.name]));
         let interfaces = self.interfaces.iter_mut().flat_map(|it| [&mut it.name, &mut it.bridge]);
-        for text in texts.chain(uplinks).chain(interfaces).chain([&mut self.host]) {
+        for text in
+            texts.chain(uplinks).chain(interfaces).chain(&mut self.unrouted_physnets).chain([&mut self.host])
+        {
             *text = text[..text.floor_char_boundary(Self::MAX_TEXT_BYTES)].replace(char::is_control, "?");
         }
         self

@@ -5,6 +5,7 @@ use std::convert::Infallible;
 
 use anyhow::Result;
 use deuteron_protocol::health::{GuestInterface, LinkState, UplinkHealth};
+use deuteron_topology::{Id, Port};
 use futures_util::TryStreamExt;
 use rtnetlink::packet_route::link::{LinkAttribute, LinkFlags, LinkMessage};
 use tokio::time::{Instant, sleep};
@@ -12,7 +13,7 @@ use tokio::time::{Instant, sleep};
 use super::INTERVAL;
 use super::counters::{Counters, History};
 use crate::Settings;
-use crate::linux::netdev::{link_with_address, netlink};
+use crate::linux::netdev::{has_address, link_with_address, netlink};
 use crate::state::Shared;
 use crate::wiring::Plug;
 
@@ -21,9 +22,11 @@ const PAUSE_FACTOR: u32 = 20;
 
 /// By the links' names.
 type States = HashMap<String, LinkState>;
+type Mtus = HashMap<String, u16>;
 
 pub async fn watch(settings: &Settings, shared: &Shared) -> Infallible {
     let (mut histories, mut suspects, mut logged) = (BTreeMap::new(), Vec::new(), None);
+    let mut last_mtus = BTreeMap::new();
     loop {
         let start = Instant::now();
         // Taken first, so that it names no device that is newer than the kernel's list.
@@ -36,7 +39,7 @@ pub async fn watch(settings: &Settings, shared: &Shared) -> Infallible {
             );
         }
         logged = problem;
-        let kernel = kernel.ok();
+        let (kernel, link_mtus) = kernel.ok().unzip();
         let state = |plug: &Plug| match kernel.as_ref().filter(|_| plug.is_device) {
             Some(kernel) if plug.state != LinkState::Missing => {
                 kernel.get(&plug.name).copied().unwrap_or(LinkState::Missing)
@@ -56,11 +59,32 @@ pub async fn watch(settings: &Settings, shared: &Shared) -> Infallible {
             earlier.binary_search_by_key(&&it.name, |it: &GuestInterface| &it.name).is_ok()
         };
         let interfaces = suspects.iter().filter(is_lasting).cloned().collect();
+        let earlier = std::mem::replace(&mut last_mtus, guests_mtus(&plugs, &link_mtus.unwrap_or_default()));
+        let mut mtus = Vec::from_iter(
+            last_mtus.iter().filter_map(|(&port, &mtu)| Some((mtu.max(*earlier.get(&port)?), port))),
+        );
+        mtus.sort_unstable();
+        let unrouted = settings.bridge_mappings.iter().filter(|&(physnet, bridge)| {
+            uplinks.iter().all(|it| it.physnet.as_ref() != Some(physnet))
+                && has_address(bridge) == Some(false)
+        });
+        let unrouted = unrouted.map(|(physnet, _)| physnet.clone()).collect();
         shared.set_health(|health| {
+            (health.mtus, health.unrouted_physnets) = (mtus, unrouted);
             (health.uplinks, health.interfaces, health.unlisted_interfaces) = (uplinks, interfaces, 0);
         });
         sleep((start.elapsed() * PAUSE_FACTOR).clamp(INTERVAL, INTERVAL * 10)).await;
     }
+}
+
+/// A port with several devices has the largest.
+fn guests_mtus(plugs: &[Plug], links: &Mtus) -> BTreeMap<Id<Port>, u16> {
+    let devices = plugs.iter().filter(|plug| plug.is_device);
+    let mut mtus = BTreeMap::new();
+    for (port, &mtu) in devices.filter_map(|plug| plug.port.zip(links.get(&plug.name))) {
+        mtus.entry(port).and_modify(|known| *known = mtu.max(*known)).or_insert(mtu);
+    }
+    mtus
 }
 
 fn uplinks(
@@ -98,14 +122,16 @@ fn uplinks(
 }
 
 /// `histories` are by the links' indexes.
-async fn read_links(histories: &mut BTreeMap<u32, History>) -> Result<States> {
+async fn read_links(histories: &mut BTreeMap<u32, History>) -> Result<(States, Mtus)> {
     let links: Vec<LinkMessage> = netlink()?.link().get().execute().try_collect().await?;
     let (now, mut earlier, mut states) = (Instant::now(), std::mem::take(histories), States::new());
+    let mut mtus = Mtus::new();
     for link in links {
-        let (mut name, mut counters) = (String::new(), Counters::default());
+        let (mut name, mut mtu, mut counters) = (String::new(), u16::MAX, Counters::default());
         for attribute in link.attributes {
             match attribute {
                 LinkAttribute::IfName(text) => name = text,
+                LinkAttribute::Mtu(bytes) => mtu = bytes.try_into().unwrap_or(u16::MAX),
                 LinkAttribute::Stats64(it) => {
                     let errors = it.rx_errors.saturating_add(it.tx_errors);
                     counters = Counters {
@@ -127,7 +153,8 @@ async fn read_links(histories: &mut BTreeMap<u32, History>) -> Result<States> {
             let history = earlier.remove(&link.header.index).unwrap_or(History::starting_at(counters, now));
             histories.entry(link.header.index).or_insert(history).read(counters, now)
         };
+        mtus.insert(name.clone(), mtu);
         states.insert(name, state);
     }
-    Ok(states)
+    Ok((states, mtus))
 }

@@ -45,6 +45,17 @@ pub fn link_with_address(wanted: IpAddr) -> Option<String> {
     getifaddrs().ok()?.find(|entry| entry.address.is_some_and(has_it)).map(|entry| entry.interface_name)
 }
 
+/// Whether the link, or a VLAN that is named after it, has an address beyond the link-local one. `None` if not known.
+pub fn has_address(link: &str) -> Option<bool> {
+    let is_routable = |address: SockaddrStorage| {
+        address.as_sockaddr_in().is_some()
+            || address.as_sockaddr_in6().is_some_and(|it| !it.ip().is_unicast_link_local())
+    };
+    let is_its =
+        |name: &str| name.strip_prefix(link).is_some_and(|it| it.is_empty() || it.starts_with(['.', ':']));
+    Some(getifaddrs().ok()?.any(|it| is_its(&it.interface_name) && it.address.is_some_and(is_routable)))
+}
+
 /// The connection ends with its handle.
 pub fn netlink() -> Result<Handle> {
     let (connection, handle, _) = rtnetlink::new_connection().context("cannot open a netlink socket")?;

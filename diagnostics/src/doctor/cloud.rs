@@ -1,6 +1,7 @@
 //! The evidence that the checks look at.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::sync::OnceLock;
 
 use deuteron_ofcontroller::compiler::BridgeId;
 use deuteron_ofcontroller::operator::{Difference, Probe, SwitchHealth, UnansweredUpstream};
@@ -29,6 +30,8 @@ pub struct CloudState {
     pub neighbours: Neighbours,
     /// `None` unless the switches have been read and probes sent.
     pub measured: Option<Measured>,
+    /// The records that share their kind and name with another. It is filled when first needed.
+    pub namesakes: OnceLock<HashSet<RecordRef>>,
 }
 
 #[derive(Default)]
@@ -73,9 +76,15 @@ impl CloudState {
         self.model.get(node).map_or("", Node::host)
     }
 
+    /// With the start of its id, if its name does not identify it.
     pub fn label(&self, record: impl Into<RecordRef>) -> String {
         let record = record.into();
-        self.model.stored(record).map_or_else(|| record.to_string(), |stored| Label::of(stored).to_string())
+        let Some(label) = self.model.stored(record).map(Label::of) else { return record.to_string() };
+        if self.namesakes.get_or_init(|| namesakes(&self.model)).contains(&record) {
+            format!("{label} ({:.8})", record.uuid.to_string())
+        } else {
+            label.to_string()
+        }
     }
 
     /// In the order of the names.
@@ -84,6 +93,19 @@ impl CloudState {
         labels.sort();
         listed(labels)
     }
+}
+
+fn namesakes(model: &Model) -> HashSet<RecordRef> {
+    let (mut first, mut namesakes) = (HashMap::new(), HashSet::new());
+    for stored in model.iter() {
+        let (record, name) = (stored.reference(), stored.any_meta().map_or("", |meta| &meta.name));
+        if !name.is_empty()
+            && let Some(other) = first.insert((record.kind.code, name), record)
+        {
+            namesakes.extend([other, record]);
+        }
+    }
+    namesakes
 }
 
 pub fn is_guest(port: &Port) -> bool {

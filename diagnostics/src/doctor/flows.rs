@@ -1,9 +1,9 @@
-//! Flows that a switch has refused, or that someone else has changed.
+//! Flows that a switch has refused, and flows or ports that someone else has changed.
 
 use std::collections::BTreeSet;
 
 use deuteron_ofcontroller::operator::{Difference, Repairs};
-use deuteron_protocol::{BridgeReport, NodeReport};
+use deuteron_protocol::{Attachment, BridgeReport, NodeReport};
 use deuteron_topology::Node;
 use jiff::{SignedDuration, Timestamp};
 
@@ -20,7 +20,9 @@ pub fn check(Survey { cloud, .. }: &Survey) -> Vec<Finding> {
     });
     let reports = cloud.reports.all::<NodeReport>();
     let refused = reports.flat_map(|report| report.bridges.iter().flat_map(|it| refusals(cloud, report, it)));
-    uncompiled.chain(refused).chain(drifted(cloud)).map(|it| it.losing_traffic(true)).collect()
+    let reports = cloud.reports.all::<NodeReport>();
+    let blocked = reports.flat_map(|report| report.bridges.iter().flat_map(|it| blocked(cloud, report, it)));
+    uncompiled.chain(refused).chain(blocked).chain(drifted(cloud)).map(|it| it.losing_traffic(true)).collect()
 }
 
 fn refusals(cloud: &CloudState, report: &NodeReport, bridge: &BridgeReport) -> Vec<Finding> {
@@ -35,6 +37,29 @@ fn refusals(cloud: &CloudState, report: &NodeReport, bridge: &BridgeReport) -> V
         Finding { record: record.map(|record| record.uuid), ..finding.on(&report.host) }
     });
     refusals.collect()
+}
+
+fn blocked(cloud: &CloudState, report: &NodeReport, bridge: &BridgeReport) -> Vec<Finding> {
+    let (host, switch) = (&report.host, cloud.switches.get(&(report.node(), bridge.role.clone())));
+    let blocked = switch.into_iter().flat_map(|switch| &switch.ports).filter(|(_, state)| state.is_blocked);
+    let findings = blocked.filter_map(|(&number, _)| {
+        let port = bridge.ports.iter().find(|port| port.ofport == number)?;
+        let guest = if let Attachment::Guest(guest) = port.attachment { Some(guest) } else { None };
+        let whose = guest.map_or(bridge.name.clone(), |guest| cloud.label(guest));
+        let problem =
+            format!("The interface {} on {host} of {whose} is set to no-forward or no-receive.", port.name);
+        let finding = ["forward", "receive"].into_iter().fold(
+            Check::BlockedPort.error(problem, "Undo that."),
+            |it, verb| {
+                it.run_on(
+                    host,
+                    format!("ovs-ofctl -O OpenFlow15 -- mod-port {} {number} {verb}", quoted(&bridge.name)),
+                )
+            },
+        );
+        Some(Finding { record: guest.map(|guest| guest.uuid()), ..finding.on(host) })
+    });
+    findings.collect()
 }
 
 /// Leaves out the nodes that differ only because they lack flows, which another check reports.

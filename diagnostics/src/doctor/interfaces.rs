@@ -148,6 +148,7 @@ fn of_bound(cloud: &CloudState, port: &Port, home: &Node, mut plugs: Vec<Plug>) 
     if !is_binding_confirmed(cloud, port.id) {
         return Vec::from_iter(fault.map(|finding| finding.on(host)));
     }
+    let fault = fault.or_else(|| too_small(cloud, port, own?));
     let guest = others.iter().rfind(|it| it.has_guest());
     let found = match (own, guest) {
         // Mending the interface that the guest has left would not help.
@@ -266,6 +267,23 @@ fn broken(cloud: &CloudState, port: &Port, plug: Plug) -> Option<Finding> {
         }
     };
     Some(finding.losing_traffic(true))
+}
+
+fn too_small(cloud: &CloudState, port: &Port, plug: Plug) -> Option<Finding> {
+    let &(mtu, _) = cloud.health(plug.node.id)?.mtus.iter().find(|&&(_, id)| id == port.id)?;
+    let wanted = cloud.model.get(port.network).map(|network| network.mtu).filter(|&wanted| mtu < wanted)?;
+    let problem = format!(
+        "The interface {} of {} has an MTU of {mtu}, and its network has {wanted}, so large packets are lost.",
+        plug.place(),
+        cloud.label(port.id)
+    );
+    let command = format!("ip link set dev {} mtu {wanted}", quoted(plug.name));
+    Some(
+        Check::InterfaceMtu
+            .error(problem, "Raise it.")
+            .run_on(plug.node.host(), command)
+            .losing_traffic(true),
+    )
 }
 
 fn unlisted(cloud: &CloudState, node: &Node) -> Option<Finding> {

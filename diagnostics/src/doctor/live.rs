@@ -83,6 +83,7 @@ impl Doctor {
             upstreams,
             neighbours,
             measured,
+            namesakes: Default::default(),
         };
         // A connection stays open for a while after its other end has hung or been cut off.
         let unread = cloud.measured.iter().flat_map(|it| &it.differences).filter(|it| it.problem.is_some());

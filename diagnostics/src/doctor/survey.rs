@@ -31,7 +31,8 @@ pub enum NodeFault {
 pub enum LinkFault {
     /// Every interface that leads there carries nothing.
     Cut(Vec<UplinkHealth>),
-    NoInterface,
+    /// The host's own stack can then be the way out, by the bridge's local port, if that has an address.
+    NoInterface { may_be_routed: bool },
     /// Other nodes do not hear it, or it hears no upstream router while they do.
     Silent,
 }
@@ -104,8 +105,12 @@ impl<'a> Survey<'a> {
     /// Whether the node can be the router's gateway, as far as is known.
     pub fn serves(&self, node: &Node, router: &Router) -> bool {
         // The host may route from the bridge's own interface.
-        let is_lost =
-            |physnet| !matches!(self.uplinks.get(&(node.id, physnet)), None | Some(LinkFault::NoInterface));
+        let is_lost = |physnet| {
+            !matches!(
+                self.uplinks.get(&(node.id, physnet)),
+                None | Some(LinkFault::NoInterface { may_be_routed: true })
+            )
+        };
         self.forwards(node.id)
             && !self.tunnels.contains_key(&node.id)
             && !self.physnets_of(router, node).into_iter().any(is_lost)
@@ -242,7 +247,9 @@ fn uplink_fault(cloud: &CloudState, node: Id<Node>, physnet: &str, is_silent: bo
         Some(UplinkHealth { name: port.name.clone(), physnet: Some(physnet.to_owned()), state })
     });
     let is_bare = switch.ports.keys().all(|&number| own.iter().any(|port| port.ofport == number));
+    let may_be_routed =
+        cloud.health(node).is_none_or(|it| it.unrouted_physnets.iter().all(|it| it != physnet));
     cut(uplinks.collect())
-        .or(is_bare.then_some(LinkFault::NoInterface))
+        .or(is_bare.then_some(LinkFault::NoInterface { may_be_routed }))
         .or(is_silent.then_some(LinkFault::Silent))
 }

@@ -2,10 +2,10 @@
 
 use deuteron_protocol::health::{ConntrackUse, GuestInterface, LinkState};
 use deuteron_protocol::{Attachment, NodeReport, SwitchPort};
-use deuteron_topology::{Id, Node, Port};
+use deuteron_topology::{Id, Meta, Node, Port, Router};
 use serde_json::json;
 
-use super::fixtures::{bind, cloud_of, health, kill, told};
+use super::fixtures::{bind, cloud_of, health, kill, record, told};
 use super::*;
 
 fn plug(cloud: &mut CloudState, port: Id<Port>, host: &str, name: &str, state: LinkState) {
@@ -156,4 +156,16 @@ fn odd_names_reach_a_command_as_one_argument() {
         let operands = if odd.starts_with('-') { vec!["--", odd] } else { vec![odd] };
         assert_eq!(words(&mut cloud)[3..], operands);
     }
+}
+
+#[test]
+fn only_namesakes_are_told_with_their_ids() {
+    let mut cloud = CloudState::default();
+    let routers = [(1, "edge"), (2, "edge"), (3, "core")].map(|(number, name)| {
+        let (id, meta) = (uuid::Uuid::from_u128(number << 96), Meta { name: name.into(), ..Meta::default() });
+        record::<Router>(json!({"id": id, "key": number as u32, "meta": meta, "routes": []}))
+    });
+    routers.iter().for_each(|router| cloud.model.put(router.clone()).unwrap());
+    let labels = cloud.labels(routers.map(|router| router.id));
+    assert_eq!(labels, "router core, router edge (00000001) and router edge (00000002)");
 }

@@ -43,15 +43,17 @@ fn uplink(survey: &Survey, node: &Node, physnet: &str, fault: &LinkFault) -> Opt
         LinkFault::Cut(links) => {
             cut(Check::MissingUplink, &format!("{bridge} on {host} is cut off from {physnet}"), host, links)
         }
-        LinkFault::NoInterface => {
-            // The host's own stack can be the way out, by the bridge's local port.
-            let finding = Check::MissingUplink.warning(
-                format!("{bridge} on {host} has no interface that leads to {physnet}."),
-                format!("Unless the host routes for it, add the interface that is cabled to {physnet} to {bridge}."),
-            );
-            let is_used =
-                survey.with_effects(Check::MissingUplink.warning(String::new(), ""), node, Some(physnet));
-            return Some(finding.on(host).losing_traffic(is_used.loses_traffic));
+        &LinkFault::NoInterface { may_be_routed } => {
+            let problem = format!("{bridge} on {host} has no interface that leads to {physnet}.");
+            let add = format!("the interface that is cabled to {physnet} to {bridge}.");
+            let finding = Check::MissingUplink.error(problem.clone(), format!("Add {add}"));
+            let finding = survey.with_effects(finding, node, Some(physnet)).on(host);
+            if finding.loses_traffic && !may_be_routed {
+                return Some(finding);
+            }
+            let doubt =
+                Check::MissingUplink.warning(problem, format!("Unless the host routes for it, add {add}"));
+            return Some(doubt.on(host).losing_traffic(finding.loses_traffic));
         }
         // Its echoes need its flows too.
         LinkFault::Silent if probes::lacks_flows(survey.cloud, node.id) => return None,

@@ -115,8 +115,9 @@ impl Fixture {
             for (role, attachments) in self.bridges(node) {
                 let port = |(attachment, ofport)| SwitchPort { name: String::new(), ofport, attachment };
                 let ports: Vec<_> = attachments.into_iter().zip(1..).map(port).collect();
-                let seen =
-                    ports.iter().map(|it| (it.ofport, PortState { name: String::new(), is_live: true }));
+                let seen = ports.iter().map(|it| {
+                    (it.ofport, PortState { name: String::new(), is_live: true, is_blocked: false })
+                });
                 let (seen, bridge) = (seen.collect(), (node.id, role.clone()));
                 let report = BridgeReport { role, name: String::new(), datapath_id: DatapathId(0), ports };
                 compiler.set_port_map(bridge.clone(), PortMap::agreed(&report, &seen));

@@ -62,7 +62,7 @@ pub(super) fn plugged() -> (Compiler, Port) {
     let ports = vec![SwitchPort { name: String::new(), ofport: 1, attachment: Attachment::Guest(port.id) }];
     let report =
         BridgeReport { role: Bridge::Integration, name: String::new(), datapath_id: DatapathId(1), ports };
-    let seen = [(1, PortState { name: String::new(), is_live: true })].into();
+    let seen = [(1, PortState { name: String::new(), is_live: true, is_blocked: false })].into();
     let mut compiler = Compiler::new(Rules::default(), Settings::default());
     compiler.set_model(model);
     compiler.set_port_map((node, Bridge::Integration), PortMap::agreed(&report, &seen));

@@ -69,7 +69,11 @@ fn intercept(
     SessionContext { packets, metrics, .. }: &SessionContext,
 ) -> Option<Message> {
     let set = |port: &PortDesc, exists: bool| {
-        let seen = PortState { name: port.name.clone(), is_live: port.state & PortDesc::LIVE != 0 };
+        let seen = PortState {
+            name: port.name.clone(),
+            is_live: port.state & PortDesc::LIVE != 0,
+            is_blocked: port.config & (PortDesc::NO_RECV | PortDesc::NO_FWD) != 0,
+        };
         ports.send_if_modified(|ports| match exists && port.number < port::MAX {
             true => ports.insert(port.number, seen.clone()) != Some(seen),
             false => ports.remove(&port.number).is_some(),

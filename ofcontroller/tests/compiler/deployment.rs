@@ -85,7 +85,7 @@ impl Deployment {
         for bridge in std::mem::take(&mut self.changed_bridges) {
             let port = |(attachment, ofport)| SwitchPort { name: String::new(), ofport, attachment };
             let ports: Vec<_> = self.attached[&bridge].iter().cloned().zip(1..).map(port).collect();
-            let seen = || PortState { name: String::new(), is_live: true };
+            let seen = || PortState { name: String::new(), is_live: true, is_blocked: false };
             let seen = ports.iter().map(|port| (port.ofport, seen())).collect();
             let (role, datapath_id) = (bridge.1.clone(), DatapathId(0));
             let report = BridgeReport { role, name: String::new(), datapath_id, ports };

@@ -120,7 +120,9 @@ fn unplug_guests(cloud: &mut Cloud, rng: &mut StdRng) -> Option<BridgeId> {
     let bridge = bridges().filter(|it| it.1 == Bridge::Integration).nth(rng.random_range(0..3))?;
     let report = cloud.reports.get(&bridge)?;
     let is_seen = |it: &&SwitchPort| !matches!(it.attachment, Attachment::Guest(_)) || rng.random_bool(0.9);
-    let seen = |port: &SwitchPort| (port.ofport, PortState { name: String::new(), is_live: true });
+    let seen = |port: &SwitchPort| {
+        (port.ofport, PortState { name: String::new(), is_live: true, is_blocked: false })
+    };
     let port_map = PortMap::agreed(report, &report.ports.iter().filter(is_seen).map(seen).collect());
     cloud.port_maps.insert(bridge.clone(), port_map);
     Some(bridge)
@@ -372,7 +374,10 @@ fn a_node_and_its_own_ports_change_while_a_large_change_waits() {
         Some(SwitchPort { name: String::new(), ofport, attachment: Attachment::Guest(port.id) })
     });
     let (role, name, ports) = (Bridge::Integration, String::new(), Vec::from_iter(guests));
-    let seen = ports.iter().map(|it| (it.ofport, PortState { name: String::new(), is_live: true })).collect();
+    let seen = ports
+        .iter()
+        .map(|it| (it.ofport, PortState { name: String::new(), is_live: true, is_blocked: false }))
+        .collect();
     let unlinked = PortMap::agreed(&BridgeReport { role, name, datapath_id: DatapathId(1), ports }, &seen);
     cloud.deployment.compiler.set_port_map(cloud.br_int(), unlinked);
     cloud.commit("");

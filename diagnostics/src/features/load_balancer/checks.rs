@@ -1,7 +1,7 @@
-//! Members that fail their health checks.
+//! Members that fail their health checks, and what someone has disabled.
 
 use deuteron_topology::features::load_balancer::{Listener, Member, Pool};
-use deuteron_topology::{Subnet, address_number};
+use deuteron_topology::{RecordRef, Subnet, address_number};
 
 use crate::doctor::{Check, CloudState, Finding, listed};
 
@@ -36,18 +36,61 @@ pub fn unhealthy(cloud: &CloudState, pool: &Pool) -> Option<Finding> {
     Some(finding.about(pool.id).depending_on(ports.unwrap_or_default()))
 }
 
+/// A note on the outermost part whose state leaves a pool's members without requests.
+pub fn disabled(cloud: &CloudState, pool: &Pool) -> Vec<Finding> {
+    let model = &cloud.model;
+    let members = Vec::from_iter(model.referrers::<Member>(pool.id));
+    let listeners = Vec::from_iter(model.referrers::<Listener>(pool.id));
+    let (Some(balancer), Some(member), Some(_)) =
+        (model.get(pool.balancer), members.first(), listeners.first())
+    else {
+        return Vec::new();
+    };
+    let note = |record: RecordRef, problem: String, words: String| {
+        let finding = Check::Disabled.warning(problem, "If its owner does not mean that, run:");
+        let finding = finding.run(format!("openstack loadbalancer {words}"));
+        Finding { is_deliberate: true, ..finding.about(record).losing_traffic(true) }
+    };
+    let of_record = |record: RecordRef, noun: &str| {
+        let problem = format!("The {} is disabled, so it serves no request.", cloud.label(record));
+        note(record, problem, format!("{noun}set --enable {}", record.uuid))
+    };
+    if !balancer.admin_state_up {
+        return vec![of_record(balancer.id.into(), "")];
+    }
+    let listeners = listeners.iter().filter(|it| !it.admin_state_up);
+    let mut found = Vec::from_iter(listeners.map(|it| of_record(it.id.into(), "listener ")));
+    if !pool.admin_state_up {
+        found.push(of_record(pool.id.into(), "pool "));
+    } else if members.iter().all(|it| !it.admin_state_up || it.weight == 0) {
+        let problem = format!(
+            "Every member of {} of {} is disabled or has no weight, so it serves no request.",
+            cloud.label(pool.id),
+            cloud.label(balancer.id)
+        );
+        let weight = if member.weight == 0 { " --weight 1" } else { "" };
+        found.push(note(
+            pool.id.into(),
+            problem,
+            format!("member set --enable{weight} {} {}", pool.id, member.id),
+        ));
+    }
+    found
+}
+
 #[cfg(test)]
 mod tests {
     use serde_json::json;
 
     use super::*;
     use crate::doctor::Severity;
-    use crate::doctor::fixtures::record;
+    use crate::doctor::fixtures::{bind, cloud_of, kill, record, told};
+    use deuteron_topology::Id;
     use deuteron_topology::features::load_balancer::LoadBalancer;
 
     #[test]
-    fn a_failing_member_is_an_error_once_a_listener_has_no_other() {
-        let mut cloud = CloudState::default();
+    fn a_failing_member_is_an_error_once_a_listener_has_no_other_unless_its_node_is_dead() {
+        let mut cloud = cloud_of(&["a", "b", "c"]);
         let (nil, id) = (uuid::Uuid::nil(), uuid::Uuid::from_u128);
         let balancer = json!({
             "provider": "", "network": nil, "subnet": nil, "port": nil, "address": "10.0.0.1", "owns_port": true,
@@ -57,6 +100,7 @@ mod tests {
         let proxying = deuteron_topology::features::load_balancer::ProxyOptions::default();
         let listener = json!({"balancer": nil, "protocol": "TCP", "port": 80, "default_pool": pool.id, "proxying": proxying});
         cloud.model.put(record::<LoadBalancer>(balancer)).unwrap();
+        cloud.model.put(pool.clone()).unwrap();
         cloud.model.put(record::<Listener>(listener)).unwrap();
         for (health, severity) in [
             ([None, Some(true)], None),
@@ -72,5 +116,24 @@ mod tests {
             }
             assert_eq!(unhealthy(&cloud, &pool).map(|it| it.severity), severity);
         }
+
+        // The members' dead node is the cause.
+        bind(&mut cloud, Id::random(), "a", json!([{"subnet_id": nil, "ip_address": "10.0.0.2"}]));
+        let names_members = |cloud: &mut CloudState| {
+            told(cloud, crate::FEATURES).iter().any(|it| it.check == UNHEALTHY_MEMBER)
+        };
+        kill(&mut cloud, "b");
+        assert!(names_members(&mut cloud));
+        kill(&mut cloud, "a");
+        assert!(!names_members(&mut cloud));
+
+        let members = Vec::from_iter(cloud.model.all::<Member>().cloned());
+        for member in &members {
+            assert_eq!(disabled(&cloud, &pool), []);
+            cloud.model.put(Member { admin_state_up: false, ..member.clone() }).unwrap();
+        }
+        let [note] = &disabled(&cloud, &pool)[..] else { panic!("a pool without members needs a note") };
+        let command = format!("openstack loadbalancer member set --enable {} {}", pool.id, members[0].id);
+        assert_eq!((note.is_deliberate, &note.commands[0].line), (true, &command));
     }
 }

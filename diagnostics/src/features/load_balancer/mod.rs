@@ -81,7 +81,8 @@ impl Feature for LoadBalancers {
     }
 
     fn check(&self, cloud: &CloudState) -> Vec<Finding> {
-        cloud.model.all().filter_map(|pool| checks::unhealthy(cloud, pool)).collect()
+        let of_pool = |pool| checks::disabled(cloud, pool).into_iter().chain(checks::unhealthy(cloud, pool));
+        cloud.model.all().flat_map(of_pool).collect()
     }
 
     fn affected(&self, estate: &Estate) -> Vec<Finding> {

@@ -193,8 +193,13 @@ impl Cloud {
                 self.reports.put(serde_json::from_value::<NodeReport>(report).unwrap()).unwrap();
             }
             Step::Bfd { node, live } => {
-                let ports = live
-                    .map(|live| (0..).zip(live.map(|is_live| PortState { name: String::new(), is_live })));
+                let ports = live.map(|live| {
+                    (0..).zip(live.map(|is_live| PortState {
+                        name: String::new(),
+                        is_live,
+                        is_blocked: false,
+                    }))
+                });
                 self.set_switch((node_id(node), Bridge::Tunnel), ports.map(Iterator::collect));
             }
             Step::Wait { seconds } => self.now += Duration::from_secs(seconds),

@@ -467,7 +467,7 @@ impl Cloud {
             .collect();
         let seen = ports
             .iter()
-            .map(|port| (port.ofport, PortState { name: String::new(), is_live: true }))
+            .map(|port| (port.ofport, PortState { name: String::new(), is_live: true, is_blocked: false }))
             .collect();
         let report =
             BridgeReport { role: bridge.1.clone(), name: String::new(), datapath_id: DatapathId(0), ports };

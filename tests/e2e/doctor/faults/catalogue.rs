@@ -216,6 +216,14 @@ pub fn of_links() -> Vec<Fault> {
         )
         .mended(),
         fault(
+            "an uplink is no switch port",
+            one,
+            &["missing-uplink node2"],
+            Loss::Seen,
+            script("node2", "ovs-vsctl del-port br-ex eth1", "ovs-vsctl add-port br-ex eth1"),
+        )
+        .saying(&["has no interface", "router edge", "port d"]),
+        fault(
             "every uplink is cut",
             both,
             &["missing-uplink node1", "missing-uplink node2"],
@@ -321,6 +329,21 @@ pub fn of_guests(datapath: Datapath) -> Vec<Fault> {
         of_a("an interface is set down", &["broken-interface node3"], |tap| [format!("ip link set {tap} down"), ":".into()])
             .saying(&["port a is set down"])
             .mended(),
+        of_a("a switch port does not forward", &["blocked-port node3"], |tap| {
+            [format!("ovs-ofctl -O OpenFlow15 mod-port br-int {tap} no-forward"), ":".into()]
+        })
+        .saying(&["port a"])
+        .mended(),
+        of_a("a switch port does not receive", &["blocked-port node3"], |tap| {
+            [format!("ovs-ofctl -O OpenFlow15 mod-port br-int {tap} no-receive"), ":".into()]
+        })
+        .mended(),
+        fault("a switch port has a small MTU", &["node3/a", "bindings"], &["interface-mtu node3"], Loss::Other, |world| {
+            world.exec("node3", &format!("ip link set {} mtu 1280", tap(&world.a)));
+            Box::new(|| ())
+        })
+        .saying(&["port a has an MTU of 1280"])
+        .mended(),
         of_a("an interface is on a trunk's bridge", &["stranded-interface node3"], |tap| {
             let cause = format!(
                 "ovs-vsctl add-br tbr-1 -- set bridge tbr-1 datapath_type=$(ovs-vsctl get bridge br-int datapath_type)
