@@ -30,6 +30,7 @@ export function setToken(token) {
  * @typedef {object} Options
  * @property {unknown} [body] makes it a POST
  * @property {string | null} [tag] lets the answer be a 304
+ * @property {boolean} [isPoll] it will be asked again, so the server need not wait for its database
  * @property {AbortSignal} [signal]
  * @property {number} [patience] in milliseconds
  */
@@ -38,10 +39,11 @@ export function setToken(token) {
  * @param {string} path below the API's root, which a proxy may have moved
  * @param {Options} [options]
  */
-export async function call(path, { body, tag, signal, patience = PATIENCE_MS } = {}) {
+export async function call(path, { body, tag, isPoll, signal, patience = PATIENCE_MS } = {}) {
   const headers = new Headers(body ? { "content-type": "application/json" } : {});
   const token = sessionStorage.getItem(TOKEN);
   if (token) headers.set("x-auth-token", token);
+  if (isPoll) headers.set("cache-control", "max-stale");
   if (tag) headers.set("if-none-match", tag);
   const response = await fetch(`../${path}`, {
     method: body ? "POST" : "GET",

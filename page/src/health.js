@@ -92,11 +92,26 @@ function change({ at, id, subject, label, what, condition }) {
 }
 
 /** @param {Live} live */
-function examination({ doctor }) {
+function ageOfProbes({ probedAt }) {
+  const seconds = Math.round((Date.now() - probedAt) / 1000);
+  return probedAt ? `Paths were probed ${figure(seconds)} s ago. ` : "Paths have not been probed yet. ";
+}
+
+/**
+ * It changes with every answer, which is no reason to draw the list anew.
+ * @param {Live} live
+ */
+export function drawAgeOfProbes(live) {
+  byId("health").querySelector(".probed")?.replaceChildren(ageOfProbes(live));
+}
+
+/** @param {Live} live */
+function examination(live) {
+  const { doctor } = live;
   const { at, error, isBusy } = doctor;
   const again = { "data-key": "examine", "aria-disabled": isBusy && "true", onclick: () => isBusy || doctor.hurry() };
-  const when = at ? `Flows were compared and paths probed at ${clock(at)}. ` : "";
-  return [error ? complaint(error) : undefined, h("p.quiet.examined", {}, when, h("button.plain", again, isBusy ? "Examining…" : "Examine again"))];
+  const when = at ? `Flows were compared at ${clock(at)}. ` : "";
+  return [error ? complaint(error) : undefined, h("p.quiet.examined", {}, h("span.probed", {}, ageOfProbes(live)), when, h("button.plain", again, isBusy ? "Examining…" : "Examine again"))];
 }
 
 /**

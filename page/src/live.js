@@ -10,12 +10,16 @@ import { learnProjects } from "./projects.js";
 const POLL_MS = 1500;
 const HEARTBEAT_PATIENCE_MS = 4000;
 const WATCH_MS = 500;
-/** The doctor reads every switch and sends probes. It is called this seldom, unless it has found something. */
+/** The doctor reads every flow of every switch, so it is called this seldom. The server repeats the probes alone. */
 const DOCTOR_MS = 300_000;
+const DOCTOR_RETRY_MS = 60_000;
 const DOCTOR_RESTRAINT = 20;
 
 /** @type {(finding: Finding) => string} */
 export const keyOf = ({ check, node, record }) => `${check} ${node} ${record}`;
+
+/** @type {(node: Finding["node"], switches: Switch[]) => number} */
+const repairsOn = (node, switches) => switches.reduce((sum, it) => sum + (it.node === node ? it.repairs : 0), 0);
 
 export class Live {
   cloud = new Cloud([]);
@@ -24,7 +28,9 @@ export class Live {
   findings = [];
   /** Whether the copy is known to be current. */
   isFresh = false;
-  doctor = new Feed((signal) => this.#examine(signal), () => (this.#probed.length ? 2 * POLL_MS : DOCTOR_MS), DOCTOR_RESTRAINT);
+  doctor = new Feed((signal) => this.#examine(signal), () => DOCTOR_MS, DOCTOR_RESTRAINT);
+  /** When the newest probes behind the findings ended, by this machine's clock. */
+  probedAt = 0;
   /** Of the records that no view draws. @type {{ items: Map<string, Item>, isCurrent: boolean, error?: unknown }} */
   others = { items: new Map(), isCurrent: false };
   #heartbeat = new Feed((signal) => this.#beat(signal), () => POLL_MS);
@@ -32,8 +38,11 @@ export class Live {
   #health = new Feed((signal) => this.#fetchHealth(signal), () => POLL_MS);
   /** @type {Finding[]} */
   #observed = [];
-  /** What only the full examination found. @type {Finding[]} */
-  #probed = [];
+  /** What only the full examination found, and nothing has outdated since. @type {Finding[]} */
+  #examined = [];
+  /** The switches as they were when it began. @type {Switch[]} */
+  #examinedSwitches = [];
+  #examinedAt = 0;
   /** @type {Switch[]} */
   #switches = [];
   /** @type {Map<string, { tag: string | null, graph: Graph }>} */
@@ -109,9 +118,8 @@ export class Live {
    */
   async #beat(signal) {
     await call("deuteron/v1/session", { signal, patience: HEARTBEAT_PATIENCE_MS });
-    if (!this.#heartbeat.error) return;
-    for (const feed of [this.#graph, this.#health]) feed.hurry();
-    if (this.doctor.error) this.doctor.hurry();
+    if (this.doctor.error && !this.doctor.isBusy && (this.#heartbeat.error || Date.now() > this.#examinedAt + DOCTOR_RETRY_MS)) this.doctor.hurry();
+    if (this.#heartbeat.error) for (const feed of [this.#graph, this.#health]) feed.hurry();
   }
 
   /** @param {AbortSignal} signal */
@@ -129,7 +137,7 @@ export class Live {
    */
   async #fetch(query, signal) {
     const known = this.#graphs.get(query);
-    const response = await call(`deuteron/v1/topology?${query}`, { tag: known?.tag, signal });
+    const response = await call(`deuteron/v1/topology?${query}`, { tag: known?.tag, isPoll: true, signal });
     const graph = known && !response.ok ? known.graph : await response.json();
     this.#graphs.set(query, { tag: response.headers.get("etag"), graph });
     return graph;
@@ -137,18 +145,29 @@ export class Live {
 
   /** @param {AbortSignal} signal */
   async #fetchHealth(signal) {
-    const [{ findings }, { switches }] = await Promise.all([
-      json("deuteron/v1/health", { signal }),
-      this.session.operator ? json("deuteron/v1/switches", { signal }) : { switches: [] },
+    const { operator } = this.session;
+    const [{ findings, probed_seconds_ago }, { switches }] = await Promise.all([
+      json(`deuteron/v1/health${operator ? "?probes=true" : ""}`, { signal }),
+      operator ? json("deuteron/v1/switches", { isPoll: true, signal }) : { switches: [] },
     ]);
     [this.#observed, this.#switches] = [findings, switches];
-    this.#probed = this.#unobserved(this.#probed);
+    if (!this.#examinedSwitches.length) this.#examinedSwitches = switches;
+    // The age is rounded down.
+    const probedAt = Date.now() - 1000 * ((probed_seconds_ago ?? Infinity) + 1);
+    const hasNewerProbes = probedAt > Number(this.doctor.at);
+    this.probedAt = Math.max(this.probedAt, probedAt);
+    /** @type {(finding: Finding) => boolean} */
+    const isOutdated = ({ check, node }) => (check === "drift" ? repairsOn(node, switches) !== repairsOn(node, this.#examinedSwitches) : hasNewerProbes);
+    this.#examined = this.#unobserved(this.#examined).filter((finding) => !isOutdated(finding));
   }
 
   /** @param {AbortSignal} signal */
   async #examine(signal) {
     this.#assess();
-    this.#probed = this.#unobserved((await json("deuteron/v1/doctor", { signal })).findings);
+    const switches = this.#switches;
+    this.#examinedAt = Date.now();
+    this.#examined = this.#unobserved((await json("deuteron/v1/doctor", { signal })).findings);
+    [this.#examinedSwitches, this.probedAt] = [switches, Date.now()];
   }
 
   /** @param {Finding[]} findings */
@@ -160,7 +179,7 @@ export class Live {
   #assess() {
     const { cloud, doctor } = this;
     this.isFresh = this.#feeds.every((feed) => feed.isFresh);
-    this.findings = this.isFresh ? [...(doctor.error ? [] : this.#probed), ...this.#observed] : [];
+    this.findings = this.isFresh ? [...(doctor.error ? [] : this.#examined), ...this.#observed] : [];
     this.findings.sort((a, b) => Number(a.is_deliberate ?? false) - Number(b.is_deliberate ?? false));
     const examination = [doctor.at, doctor.isBusy, String(doctor.error)];
     const state = JSON.stringify([this.isFresh, this.isStarting, String(this.error), this.findings, this.#switches, examination]);

@@ -5,7 +5,7 @@ import { drawBoard } from "./board.js";
 import { standIn, targets } from "./cloud.js";
 import { drawDetails } from "./details.js";
 import { byId, fill, focusOn, h } from "./dom.js";
-import { drawHealth, drawPulse, drawStrip } from "./health.js";
+import { drawAgeOfProbes, drawHealth, drawPulse, drawStrip } from "./health.js";
 import { focusBoard, listen } from "./keys.js";
 import { Live } from "./live.js";
 import { go, place } from "./place.js";
@@ -96,6 +96,7 @@ function drawPanel(hasChanged) {
   if (hadFocus && !byId(panel).contains(document.activeElement)) focusOn(byId(panel));
   // Drawing anew would take away text that is being selected.
   if (panel === "health" && hasChanged) drawHealth(live);
+  if (panel === "health") drawAgeOfProbes(live);
   if (panel === "details") drawDetails(live, id, kind, hasChanged);
 }
 

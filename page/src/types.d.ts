@@ -36,6 +36,7 @@ export interface Switch {
   in_sync: boolean;
   flows: number;
   refused: string[];
+  repairs: number;
 }
 
 export interface Finding {

@@ -75,6 +75,61 @@ await suite("health", {
     await isWell(page);
   },
 
+  async "follows what only probes find, and reads no flows for it"(page) {
+    const mtu = (bytes) => deuteron("lab", "exec", "wire", "ip", "link", "set", "node3-eth0", "mtu", bytes);
+    await isWell(page);
+    const dumps = [];
+    page.on("request", (request) => request.url().endsWith("/doctor") && dumps.push(request));
+    mtu("1400");
+    try {
+      await within(15, "a small MTU", sees(page, "#health .notice", "Only small packets pass between node3"));
+      assert.match(await page.textContent(".probed"), /^Paths were probed \d s ago/);
+      await page.reload();
+      await sees(page, ".examined", "Flows were compared");
+      assert.equal(await page.locator("#health .notice", { hasText: "Only small" }).count(), 1);
+    } finally {
+      mtu("1500");
+    }
+    await within(15, "a mended MTU", isWell(page));
+    assert.equal(dumps.length, 1);
+  },
+
+  async "tells a tenant of a silent upstream router, a dead agent and a full conntrack table"(page) {
+    const on = (node, command) => deuteron("lab", "exec", node, ...command.split(" "));
+    const tells = async (cause, mend, ...problems) => {
+      await isWell(page);
+      cause();
+      try {
+        for (const problem of problems) await sees(page, "#health .notice", problem);
+        assert.doesNotMatch(await page.innerText("#health"), /node|agent|physnet|web-2/);
+      } finally {
+        mend();
+      }
+    };
+    await asTenant(page, "shop");
+    await tells(
+      () => on("wire", "ip link set outside-eth0 nomaster"),
+      () => on("wire", "ip link set outside-eth0 master physnet1"),
+      "router edge reaches nothing beyond",
+      /floating.*reaches nothing beyond/i,
+    );
+    await tells(
+      () => deuteron("lab", "stop", "node3/agent"),
+      () => deuteron("lab", "start", "node3/agent"),
+      "cannot check port web-3 now",
+    );
+    const scan = "import socket, sys, time\nfor port in range(1024, 1324): socket.socket(type=socket.SOCK_DGRAM).sendto(b'x', (sys.argv[1], port)); time.sleep(0.002)";
+    await tells(
+      () => {
+        deuteron("lab", "exec", "web-3", "--", "python3", "-c", scan, ports["web-1"].fixed_ips[0].ip_address);
+        on("node3", "ovs-appctl dpctl/ct-set-maxconns 50");
+      },
+      () => on("node3", "ovs-appctl dpctl/ct-set-maxconns 3000000"),
+      "New connections of port queue may fail",
+    );
+    await isWell(page);
+  },
+
   async "claims nothing while the server is frozen"(page) {
     await isWell(page);
     await press(page, "t");

@@ -35,7 +35,7 @@ async function spread(page, hosts) {
     };
   });
   const dead = { check: "dead-agent", severity: "error", node: "compute7", record: null, problem: "Its agent is dead.", remedy: "" };
-  await rewrite(/health$/, () => ({ findings: [dead] }));
+  await rewrite(/health\?/, () => ({ findings: [dead] }));
   await rewrite(/switches$/, ({ switches }) => ({ switches: hosts.flatMap((node) => switches.map((it) => ({ ...it, node }))) }));
 }
 

@@ -1,11 +1,10 @@
 //! What the server knows of its agents and its neighbours, for the doctor.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use deuteron_protocol::Leases;
-use deuteron_protocol::health::NodeHealth;
 use deuteron_topology::{Id, Model, Node};
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout, timeout_at};
@@ -58,11 +57,6 @@ impl Evidence {
     /// Only those that are connected.
     pub fn agents(&self) -> BTreeMap<Id<Node>, AgentState> {
         self.presence.agents()
-    }
-
-    /// What the connected agents among `nodes` have measured, at a cost that follows their number.
-    pub fn health_of(&self, nodes: &BTreeSet<Id<Node>>) -> BTreeMap<Id<Node>, Arc<NodeHealth>> {
-        nodes.iter().filter_map(|&node| Some((node, self.presence.health_of(node)?))).collect()
     }
 
     /// The id under which the API lists a gateway's L3 agent, if that is enabled.

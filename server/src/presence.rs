@@ -127,16 +127,6 @@ impl Presence {
         agents
     }
 
-    pub fn health_of(&self, node: Id<Node>) -> Option<Arc<NodeHealth>> {
-        let state = self.state();
-        state
-            .agents
-            .get(&node)
-            .filter(|it| !it.is_silent && state.sessions.contains_key(&node))?
-            .health
-            .clone()
-    }
-
     pub(crate) fn note_waiting(&self, node: Id<Node>, health: &Arc<NodeHealth>) {
         self.state().waiting.insert(node, Arc::downgrade(health));
     }

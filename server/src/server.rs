@@ -118,7 +118,7 @@ impl Server {
         let policy = Policy::load(registry.declared_rules(), &config.policy())?;
         let tls = config.http.tls.as_ref().map(ServerTls::acceptor).transpose()?;
         let traces = config.http.traces.as_ref().map(Traces::start).transpose()?;
-        let identity = Identity::new(config.keystone.clone())?;
+        let identity = Identity::new(config.keystone.clone(), config.other_logins())?;
         let http_state = Arc::new(HttpState::new(&config, &registry, identity, policy, traces));
 
         let store = Store::open(&config.database, registry.kinds()).await?;

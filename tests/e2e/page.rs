@@ -4,9 +4,11 @@ use std::path::Path;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-use deuteron_tests::cluster::holders;
-use deuteron_tests::{FreePort, Lab, Postgres, deuteron_path, json, run, wait_until};
+use deuteron_tests::cluster::{apis, holder_of};
+use deuteron_tests::{FreePort, Lab, Postgres, deuteron_path, json, run, wait_for};
 
+use crate::chaos::backend::Backend;
+use crate::chaos::relay::Relay;
 use crate::real_keystone::KeystoneCloud;
 
 fn browse(file: &str) -> Command {
@@ -39,18 +41,30 @@ fn health_follows_faults_in_time() {
 #[test]
 fn a_frozen_server_does_not_hold_up_the_health_of_another() {
     let postgres = Postgres::install();
-    let lab = Lab::up(&format!("--nodes 4 --servers 2 --database {}", postgres.url()));
+    let lab = Lab::up(&format!("--nodes 2 --servers 2 --database {}", postgres.url()));
     let port = lab.api.port(&lab.api.network("vxlan", "10.0.0.0/24"), json!({"binding:host_id": "nowhere"}));
-    let mentions = || {
-        let findings = lab.api.get("/deuteron/v1/health")["findings"].take();
-        findings.as_array().unwrap().iter().filter(|finding| finding["record"] == port.id()).count()
-    };
-    wait_until("server2 holds a node", || holders(&lab.api).values().any(|url| *url != lab.api.url));
-    assert_eq!(mentions(), 1);
-    lab.control("freeze server2");
+    let apis = apis(&lab);
+    let holder = holder_of("node1", &apis);
+    let health = || apis[1 - holder].get("/deuteron/v1/health")["findings"].take();
+    let mentions =
+        || health().as_array().unwrap().iter().filter(|finding| finding["record"] == port.id()).count();
+    wait_for(mentions, 1);
+    lab.control(&format!("freeze server{}", holder + 1));
     let started = Instant::now();
     assert_eq!(mentions(), 1);
     assert!(started.elapsed() < Duration::from_secs(4), "{:?}", started.elapsed());
+    assert!(health().to_string().contains("gives no answer in time"));
+}
+
+#[test]
+fn a_hung_database_is_named_by_a_page_that_stays_live() {
+    let backend = Backend::Single(Postgres::install());
+    let relay = Relay::to(&backend);
+    let lab = Lab::up(&format!("--nodes 2 --servers 2 --database {}", relay.url));
+    let apis = apis(&lab);
+    let other = 1 - holder_of("node1", &apis);
+    relay.set_shut(other, true);
+    run(browse("database.js").env("DEUTERON_URL", &apis[other].url)).succeeds();
 }
 
 #[test]

@@ -12,7 +12,7 @@ pub struct DoctorReport {
     pub findings: Vec<Finding>,
 }
 
-#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Finding {
     pub check: Check,
     pub severity: Severity,
@@ -35,7 +35,7 @@ pub struct Finding {
 }
 
 /// A line for a POSIX shell.
-#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Command {
     /// Where root must run it. `None` for any machine that reaches the API.
     pub node: Option<String>,

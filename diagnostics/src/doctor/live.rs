@@ -62,6 +62,14 @@ impl Doctor {
         if waits_for_bfd {
             tokio::time::sleep(BFD_LAG).await;
         }
+        self.send(plan, differences).await
+    }
+
+    pub(super) async fn send(
+        &self,
+        plan: HashMap<Probe, Option<u16>>,
+        differences: Vec<Difference>,
+    ) -> Result<Measured, Error> {
         let (passed, lost_small) = self.operator.probe(plan.keys().cloned().collect()).await?;
         let large =
             passed.into_iter().filter_map(|probe| Some(Probe { bytes: (*plan.get(&probe)?)?, ..probe }));
@@ -69,7 +77,11 @@ impl Doctor {
         Ok(Measured { differences, lost_small, lost_large })
     }
 
-    async fn cloud(&self, neighbours: Neighbours, measured: Option<Measured>) -> Result<CloudState, Error> {
+    pub(super) async fn cloud(
+        &self,
+        neighbours: Neighbours,
+        measured: Option<Measured>,
+    ) -> Result<CloudState, Error> {
         let Health { model, reports, switches, uncompiled, upstreams } = self.operator.health().await?;
         let agents = self.evidence.agents();
         let latest = self.evidence.latest_model(&neighbours, measured.is_some()).await;
@@ -106,7 +118,7 @@ impl Doctor {
 }
 
 /// The checks visit every port, which must not hold up the server's other requests.
-async fn compute<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T, Error> {
+pub async fn compute<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T, Error> {
     let outcome = tokio::task::spawn_blocking(work).await;
     outcome.map_err(|error| error.try_into_panic().map_or(Error::Stopped, |panic| resume_unwind(panic)))
 }

@@ -17,6 +17,7 @@ mod neighbours;
 mod nodes;
 mod probes;
 mod records;
+pub mod rounds;
 mod shares;
 mod survey;
 #[cfg(test)]

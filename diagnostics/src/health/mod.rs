@@ -2,20 +2,23 @@
 //! The doctor finds the causes.
 
 mod floating_ips;
+mod hindrances;
 mod ports;
 mod routers;
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
-use std::sync::Arc;
+use std::collections::{BTreeMap, HashSet};
 
+use deuteron_ofcontroller::operator::Contact;
 use deuteron_protocol::health::NodeHealth;
-use deuteron_topology::{Appliance, Id, Link, Model, Network, Node, Port, Record, RecordRef, Router, plain};
+use deuteron_server::AgentState;
+use deuteron_topology::{Appliance, Id, Link, Model, Network, Node, Port, Record, RecordRef, plain};
 
 use crate::Features;
 use crate::doctor::{Check, Finding, Severity};
 
 const NOT_INSTALLED: Check = Check::feature("not-installed");
 const UNREACHABLE: Check = Check::feature("unreachable");
+const NO_WAY_OUT: Check = Check::feature("no-way-out");
 const NOT_RUNNING: Check = Check::feature("not-running");
 const MORE: Check = Check::feature("more");
 const MAX_FINDINGS: usize = 1000;
@@ -27,15 +30,26 @@ pub struct Estate<'a> {
     /// `None` for every project.
     pub project: Option<&'a str>,
     pub can_read: &'a dyn Fn(RecordRef) -> bool,
-    pub signs: Signs,
+    pub signs: &'a Signs,
 }
 
-/// What is known of [`Estate::nodes`] besides their records.
+/// What is known of the nodes besides their records.
 #[derive(Default)]
 pub struct Signs {
-    /// Those whose integration bridge has no connection to this server.
-    pub silent: BTreeSet<Id<Node>>,
-    pub measured: BTreeMap<Id<Node>, Arc<NodeHealth>>,
+    pub contact: Contact,
+    /// Only those that are connected.
+    pub agents: BTreeMap<Id<Node>, AgentState>,
+}
+
+impl Signs {
+    /// Whether its integration bridge has no connection to this server.
+    fn is_silent(&self, node: Id<Node>) -> bool {
+        !self.contact.connected.contains(&node)
+    }
+
+    fn measured(&self, node: Id<Node>) -> Option<&NodeHealth> {
+        self.agents.get(&node).filter(|agent| !agent.is_silent)?.health.as_deref()
+    }
 }
 
 impl<'a> Estate<'a> {
@@ -44,12 +58,6 @@ impl<'a> Estate<'a> {
             Some(project) => self.model.referrers(Link::project(project)).collect(),
             None => self.model.all().collect(),
         }
-    }
-
-    /// The nodes that its ports and routers are on.
-    pub fn nodes(&self) -> BTreeSet<Id<Node>> {
-        let gateways = self.records().into_iter().flat_map(Router::gateway_nodes).map(|it| it.node);
-        self.records().into_iter().filter_map(Port::node).chain(gateways).collect()
     }
 
     /// Errors come first. `explained` are the records that need no further word.
@@ -100,8 +108,11 @@ impl<'a> Estate<'a> {
             let (program, name) = (appliance.program.name, self.name(affected)?);
             NOT_RUNNING.error(format!("The {program} of {name} does not run as it should."), ASK_AN_OPERATOR)
         } else {
-            node.filter(|node| self.signs.silent.contains(node))?;
-            self.not_known(affected)?
+            let node = node?;
+            match self.signs.is_silent(node) {
+                true => self.not_known(affected)?,
+                false => hindrances::on(self, node, affected, None)?,
+            }
         };
         Some(finding.about(affected))
     }
@@ -109,11 +120,20 @@ impl<'a> Estate<'a> {
     /// Whether the node is known to be dead, or to have lost the links by which it reaches the network.
     fn has_lost(&self, node: &Node, network: &Network) -> bool {
         let physnet = network.segment_on(&node.facts).and_then(|segment| segment.physnet());
-        let links = self.signs.measured.get(&node.id).into_iter().flat_map(|health| &health.uplinks);
+        let links = self.signs.measured(node.id).into_iter().flat_map(|health| &health.uplinks);
         let mut links = links.filter(|link| link.physnet.as_deref() == physnet).peekable();
         (links.peek().is_some() && links.all(|link| link.state.carries_nothing()))
             || network.is_lost_on(node)
-            || (node.is_down && self.signs.silent.contains(&node.id))
+            || (node.is_down && self.signs.is_silent(node.id))
+    }
+
+    /// For a record that leads out by `network`.
+    fn without_upstream(&self, record: impl Into<RecordRef>, network: &Network) -> Option<Finding> {
+        let is_silent = network.admin_state_up && self.signs.contact.silent_upstreams.contains(&network.id);
+        let name = is_silent.then(|| self.name(record))??;
+        let problem =
+            format!("The {name} reaches nothing beyond its external network, whose router does not answer.");
+        Some(NO_WAY_OUT.error(problem, ASK_AN_OPERATOR))
     }
 
     fn not_known(&self, record: impl Into<RecordRef>) -> Option<Finding> {

@@ -1,10 +1,10 @@
 //! Guests that cannot be reached.
 
 use deuteron_protocol::health::LinkState;
-use deuteron_topology::{Appliance, Port, PortStatus};
+use deuteron_topology::{Appliance, Network, Port, PortStatus};
 
-use super::{ASK_AN_OPERATOR, Estate, NOT_INSTALLED, UNREACHABLE};
-use crate::doctor::{Check, Finding};
+use super::{ASK_AN_OPERATOR, Estate, NOT_INSTALLED, UNREACHABLE, hindrances};
+use crate::doctor::{Check, Finding, Severity};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Fault {
@@ -17,20 +17,23 @@ pub(super) enum Fault {
     Unread,
 }
 
-/// A port that no guest has asked for is down by right, and so is a disabled one.
+/// The network of a port that should carry a guest's traffic. A disabled one is down by right.
+fn network_in_use<'a>(estate: &Estate<'a>, port: &Port) -> Option<&'a Network> {
+    let is_for_guest = !port.role().is_distributed() && port.attached.get::<Appliance>().is_none();
+    estate.model.get(port.network).filter(|it| is_for_guest && it.admin_state_up && port.admin_state_up)
+}
+
+/// A port that no guest has asked for is down by right.
 pub(super) fn fault(estate: &Estate, port: &Port) -> Option<Fault> {
-    let network = estate.model.get(port.network).filter(|it| it.admin_state_up && port.admin_state_up)?;
-    if port.role().is_distributed() || port.attached.get::<Appliance>().is_some() {
-        return None;
-    }
+    let network = network_in_use(estate, port)?;
     let Some(node) = port.node().and_then(|node| estate.model.get(node)) else {
         return (!port.binding.host.is_empty()).then_some(Fault::Unbound);
     };
-    let interfaces = estate.signs.measured.get(&node.id).into_iter().flat_map(|health| &health.interfaces);
+    let interfaces = estate.signs.measured(node.id).into_iter().flat_map(|health| &health.interfaces);
     let mut states = interfaces.filter(|it| it.port == port.interface()).map(|it| it.state);
     match port.status {
         _ if estate.has_lost(node, network) => Some(Fault::CutOff),
-        _ if estate.signs.silent.contains(&node.id) => Some(Fault::Silent),
+        _ if estate.signs.is_silent(node.id) => Some(Fault::Silent),
         PortStatus::Error => Some(Fault::NotInstalled),
         PortStatus::Down => Some(Fault::Down),
         PortStatus::Active => states.find_map(|state| match state {
@@ -41,8 +44,31 @@ pub(super) fn fault(estate: &Estate, port: &Port) -> Option<Fault> {
 }
 
 pub(super) fn check(estate: &Estate, port: &Port) -> Option<Finding> {
-    let (fault, name) = (fault(estate, port)?, estate.name(port.id)?);
-    let finding = match fault {
+    let finding = match fault(estate, port) {
+        // A suspension sets the link down.
+        Some(Fault::Down) => {
+            (port.node().and_then(|node| hindrances::throttled(estate, node, port.id.into(), port.id)))
+                .or_else(|| describe(estate, port, Fault::Down))
+        }
+        Some(fault) => describe(estate, port, fault),
+        None => hindered(estate, port),
+    };
+    Some(finding?.about(port.id))
+}
+
+fn hindered(estate: &Estate, port: &Port) -> Option<Finding> {
+    let (network, node) = (network_in_use(estate, port)?, port.node()?);
+    let found = [
+        estate.without_upstream(port.id, network),
+        hindrances::on(estate, node, port.id.into(), Some(port.id)),
+        hindrances::unserved(estate, node, port),
+    ];
+    found.into_iter().flatten().min_by_key(|it| it.severity != Severity::Error)
+}
+
+fn describe(estate: &Estate, port: &Port, fault: Fault) -> Option<Finding> {
+    let name = estate.name(port.id)?;
+    Some(match fault {
         Fault::Unbound => Check::feature("not-bound")
             .error(format!("The {name} failed to bind, so it carries no traffic."), ASK_AN_OPERATOR),
         Fault::CutOff => {
@@ -59,6 +85,5 @@ pub(super) fn check(estate: &Estate, port: &Port) -> Option<Finding> {
             format!("The guest on {name} takes none of its packets."),
             "That is normal while the guest is paused. Otherwise look at its console.",
         ),
-    };
-    Some(finding.about(port.id))
+    })
 }

@@ -15,6 +15,7 @@ use deuteron_protocol::Leases;
 use deuteron_server::ApiError;
 use deuteron_server::tls::ClientTls;
 use deuteron_topology::Node;
+use futures_util::FutureExt;
 use futures_util::future::{join, join_all};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -37,6 +38,14 @@ pub trait Merge: Serialize + DeserializeOwned {
 
 /// An answer that lists items by node.
 pub trait PerNode: Merge {
+    /// How long each other server may take, once this one has its own answer.
+    const PATIENCE: Duration = TIMEOUT;
+
+    /// What to say for a server that has not answered.
+    fn without_answer(_peer: &str) -> Option<Self> {
+        None
+    }
+
     /// `is_kept` is given each item's host name, or `None` for an item that concerns no node.
     fn retain_nodes(&mut self, is_kept: impl Fn(Option<&str>) -> bool);
 
@@ -71,7 +80,7 @@ pub async fn to_all<T: Merge>(
     next: Next,
 ) -> Result<Response, Response> {
     let leases = leases.borrow().clone();
-    let (own, peers) = ask_all::<T>(&leases, request, next).await?;
+    let (own, peers) = ask_all::<T>(&leases, request, next, TIMEOUT).await?;
     let answers: Result<Vec<_>, _> = peers.into_iter().map(|(_, answer)| answer).collect();
     let answers = answers.map_err(IntoResponse::into_response)?;
     Ok(merge(own, answers.into_iter().flatten().collect(), |_| {}).await)
@@ -85,16 +94,23 @@ pub async fn to_each_for_its_nodes<T: PerNode>(
     next: Next,
 ) -> Result<Response, Response> {
     let leases = leases.borrow().clone();
-    let (own, peers) = ask_all::<T>(&leases, request, next).await?;
-    let mut peers: Vec<_> =
-        peers.into_iter().filter_map(|(peer, answer)| Some((peer, answer.ok()??))).collect();
+    let (own, peers) = ask_all::<T>(&leases, request, next, T::PATIENCE).await?;
+    let mut missing = Vec::new();
+    let mut peers = Vec::from_iter(peers.into_iter().filter_map(|(peer, answer)| {
+        let answer = answer.ok().flatten();
+        missing.extend(answer.is_none().then(|| T::without_answer(peer)).flatten());
+        Some((peer, answer?))
+    }));
+    if !own.status().is_success() && peers.is_empty() {
+        return Ok(own);
+    }
     let answered: BTreeSet<_> =
         peers.iter().filter(|(_, it)| it.knows_nodes()).map(|&(peer, _)| peer).collect();
     let authority = |node: Option<&str>| holder(&leases, node?).filter(|peer| answered.contains(peer));
     for (peer, answer) in &mut peers {
         answer.retain_nodes(|node| authority(node) == Some(*peer));
     }
-    let answers = peers.into_iter().map(|(_, answer)| answer).collect();
+    let answers = peers.into_iter().map(|(_, answer)| answer).chain(missing).collect();
     Ok(merge(own, answers, |own| own.retain_nodes(|node| authority(node).is_none())).await)
 }
 
@@ -111,6 +127,7 @@ async fn ask_all<T: Merge>(
     leases: &Leases,
     request: Request,
     next: Next,
+    patience: Duration,
 ) -> Result<(Response, Vec<PeerAnswer<'_, T>>), Response> {
     let peers: BTreeSet<&str> = leases.other_holders().collect();
     if peers.is_empty() || request.headers().contains_key(RELAYED) {
@@ -118,7 +135,19 @@ async fn ask_all<T: Merge>(
     }
     let request = BufferedRequest::read(request).await?;
     let own = next.run(Request::from_parts(request.parts.clone(), Body::from(request.body.clone())));
-    let (own, answers) = join(own, join_all(peers.iter().map(|peer| request.send_to(peer)))).await;
+    let has_own = watch::Sender::new(false);
+    let own = own.inspect(|_| _ = has_own.send_replace(true));
+    let ask = async |peer: &str| {
+        let overdue = async {
+            drop(has_own.subscribe().wait_for(|&it| it).await);
+            tokio::time::sleep(patience).await;
+        };
+        tokio::select! {
+            answer = request.send_to(peer) => answer,
+            () = overdue => Err(no_answer(peer, &anyhow::anyhow!("it is late"))),
+        }
+    };
+    let (own, answers) = join(own, join_all(peers.iter().map(|peer| ask(peer)))).await;
     let parse = |peer, (status, body): (StatusCode, Box<RawValue>)| {
         let parsed = status.is_success().then(|| serde_json::from_str(body.get()));
         parsed.transpose().map_err(|error| no_answer(peer, &error.into()))

@@ -8,6 +8,7 @@ mod health;
 mod live_trace;
 mod ofctl;
 mod page;
+mod recent;
 mod topology;
 mod trace;
 mod trace_queue;

@@ -19,6 +19,8 @@ mod tests;
 mod upstream_probes;
 mod upstream_routers;
 
+use std::collections::BTreeSet;
+
 use deuteron_openflow::{Action, Field, Message, PacketIn, PacketOut, port};
 use deuteron_protocol::{Leases, StatusUpdate};
 use deuteron_topology::{Id, Key, Model, Network, Node, Port, Record, RecordRef, Space};
@@ -106,6 +108,10 @@ pub struct Responder {
 impl Responder {
     pub fn unanswered_upstreams(&self, compiler: &Compiler, now: Instant) -> Vec<UnansweredUpstream> {
         self.upstream_probes.unanswered(&compiler.view(), &self.neighbours, now)
+    }
+
+    pub fn long_silent_upstreams(&self, compiler: &Compiler, now: Instant) -> BTreeSet<Id<Network>> {
+        self.upstream_probes.long_silent(&compiler.view(), &self.neighbours, now)
     }
 
     pub fn new(handlers: Vec<PacketInHandler>) -> Self {

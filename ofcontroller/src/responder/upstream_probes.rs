@@ -21,6 +21,8 @@ const INTERVAL: Duration = Duration::from_secs(1);
 const PROBES: u32 = 5;
 /// A node that has lost one answer still has its run.
 const MAX_GAP: Duration = Duration::from_millis(2500);
+/// In intervals. It outlasts the search for a dead connection or server, by which no question gets out.
+const LONG_SILENCE: u32 = 15;
 
 #[derive(Default)]
 pub struct UpstreamProbes {
@@ -43,6 +45,8 @@ pub struct UnansweredUpstream {
 struct Answers {
     /// How many probes this server has sent since the last answer. Only the holder of the node's lease sends any.
     unanswered: u32,
+    /// For how many intervals the node has had no answer, whichever server asks. `None` unless it is connected.
+    unheard: Option<u32>,
     /// The first and the last of a run of answers. Every server hears them.
     run: Option<(Instant, Instant)>,
 }
@@ -50,7 +54,7 @@ struct Answers {
 impl Answers {
     fn hear(&mut self, now: Instant) {
         let first = self.run.filter(|&(_, last)| now < last + MAX_GAP).map_or(now, |(first, _)| first);
-        *self = Self { unanswered: 0, run: Some((first, now)) };
+        *self = Self { unanswered: 0, unheard: Some(0), run: Some((first, now)) };
     }
 
     fn is_steady(&self, now: Instant) -> bool {
@@ -88,6 +92,11 @@ impl UpstreamProbes {
         neighbours: &Neighbours,
         now: Instant,
     ) -> Vec<UnansweredUpstream> {
+        self.silent(view, neighbours, now).into_iter().filter(|it| it.questions > 0).collect()
+    }
+
+    /// With the gateways that other servers ask for.
+    fn silent(&self, view: &View, neighbours: &Neighbours, now: Instant) -> Vec<UnansweredUpstream> {
         let mut found = Vec::new();
         for (&network, nodes) in &self.networks {
             let silent_from = nodes.values().filter_map(|it| Some(it.run?.1 + MAX_GAP)).max();
@@ -104,12 +113,31 @@ impl UpstreamProbes {
             };
             if !others.iter().any(works) {
                 let is_certain = silent_from.is_some() || !failing.is_empty();
-                found.extend(nodes.iter().filter(|(_, it)| it.unanswered > 0).map(|(&node, it)| {
-                    UnansweredUpstream { network, node, questions: it.unanswered, is_certain }
+                found.extend(nodes.iter().map(|(&node, it)| UnansweredUpstream {
+                    network,
+                    node,
+                    questions: it.unanswered,
+                    is_certain,
                 }));
             }
         }
         found
+    }
+
+    /// The networks on which no connected gateway has long had an answer, to a probe or to anything else. Any
+    /// server can tell that, whichever asks.
+    pub(super) fn long_silent(
+        &self,
+        view: &View,
+        neighbours: &Neighbours,
+        now: Instant,
+    ) -> BTreeSet<Id<Network>> {
+        let is_long = |network: &Id<Network>| {
+            let unheard = self.networks[network].values().filter_map(|it| it.unheard);
+            unheard.min().is_some_and(|least| least >= LONG_SILENCE)
+        };
+        let silent = self.silent(view, neighbours, now).into_iter().filter(|it| it.is_certain);
+        BTreeSet::from_iter(silent.map(|it| it.network)).into_iter().filter(is_long).collect()
     }
 
     /// Whether another node is steadily answered, and this one is not. Every server can tell that.
@@ -133,6 +161,8 @@ impl UpstreamProbes {
             nodes.retain(|&node, _| asking.iter().any(|(it, _)| it.id == node));
             for (node, targets) in asking {
                 let answers = nodes.entry(node.id).or_default();
+                answers.unheard =
+                    (context.is_connected)(node.id).then(|| answers.unheard.unwrap_or(0).saturating_add(1));
                 if !context.leases.owns(node.id) || !(context.is_connected)(node.id) {
                     answers.unanswered = 0;
                     continue;
@@ -160,7 +190,7 @@ mod tests {
     fn a_node_is_cut_off_only_while_another_has_long_been_answered() {
         let (network, [silent, other], start) =
             (Id::random(), [(); 2].map(|()| Id::random()), Instant::now());
-        let nodes = [(silent, Answers { unanswered: 60, run: None }), (other, Answers::default())];
+        let nodes = [(silent, Answers { unanswered: 60, ..Answers::default() }), (other, Answers::default())];
         let mut probes = UpstreamProbes { networks: [(network, nodes.into())].into(), due: None };
         let mut is_cut_off_after = |second| {
             let now = start + INTERVAL * second;

@@ -72,6 +72,12 @@ pub struct Config {
 impl Config {
     pub const DEFAULT_BASE_MAC: Mac = Mac([0xfa, 0x16, 0x3e, 0, 0, 0]);
 
+    /// Every login besides that of `keystone`. The web page signs nobody in to these accounts.
+    pub(crate) fn other_logins(&self) -> Vec<crate::Login> {
+        let nova = self.outbox.nova.iter().map(|it| &it.login);
+        nova.chain(self.placement.iter().map(|it| &it.login)).flatten().cloned().collect()
+    }
+
     /// The default settings, with this database.
     pub fn new(database: impl Into<DatabaseUrl>) -> Self {
         Self {

@@ -1,8 +1,10 @@
 //! Routes under `/deuteron/v1` that other crates bring, each behind a policy rule.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::extract::{Request, State};
+use axum::http::header::CACHE_CONTROL;
 use axum::middleware::{Next, from_fn_with_state};
 use axum::response::Response;
 use axum::{Extension, Router};
@@ -18,6 +20,8 @@ use crate::resource::{PlannedWrite, Registry};
 pub(crate) const OPERATOR_RULE: &str = "use_operator_api";
 /// Also enforced on every operator request that is not a read, so that a new route cannot miss it.
 const CHANGE_RULE: &str = "change_through_operator_api";
+/// How long a poll waits for what other servers have written. The next poll brings the rest.
+const POLL_PATIENCE: Duration = Duration::from_millis(250);
 
 /// A plain [`Router`] becomes routes for operators alone.
 #[derive(Default)]
@@ -159,7 +163,19 @@ async fn guard(
         *request.body_mut() = body.into();
     }
     // A failure is ignored, because operators need these routes most while the database is down.
-    drop(api.cloud.cluster.catch_up().await);
+    let catch_up = api.cloud.cluster.catch_up();
+    if is_poll(&request) {
+        drop(tokio::time::timeout(POLL_PATIENCE, catch_up).await);
+    } else {
+        drop(catch_up.await);
+    }
     request.extensions_mut().insert(Viewer { caller, registry: api.cloud.registry.clone(), reservation });
     Ok(next.run(request).await)
+}
+
+/// Whether a timely answer is worth more than a current one, as it is to the page while the database hangs.
+fn is_poll(request: &Request) -> bool {
+    matches!(request.uri().path(), "/session" | "/health")
+        || request.method().is_safe()
+            && request.headers().get(CACHE_CONTROL).is_some_and(|it| it == "max-stale")
 }

@@ -96,10 +96,10 @@ pub(crate) struct Keystone {
 }
 
 impl Keystone {
-    pub(super) fn new(config: KeystoneConfig) -> Result<Self, TlsError> {
+    pub(super) fn new(config: KeystoneConfig, other_logins: Vec<Login>) -> Result<Self, TlsError> {
         let http = config.tls.for_url(config.login.url.as_str()).http()?.build()?;
         Ok(Self {
-            sessions: Sessions::new(&config, http.clone()).into(),
+            sessions: Sessions::new(&config, other_logins, http.clone()).into(),
             http,
             own_token: Default::default(),
             valid: TokenCache::new(config.token_cache_time, MAX_CACHED_TOKENS),

@@ -7,7 +7,9 @@ mod endpoint;
 mod keystone;
 mod limiter;
 mod login;
+mod service_accounts;
 mod sessions;
+mod user_names;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -79,9 +81,10 @@ pub(crate) enum AuthError {
 }
 
 impl Identity {
-    pub fn new(keystone: Option<KeystoneConfig>) -> Result<Self, TlsError> {
+    /// `other_logins` are those for other services.
+    pub fn new(keystone: Option<KeystoneConfig>, other_logins: Vec<Login>) -> Result<Self, TlsError> {
         Ok(keystone
-            .map(Keystone::new)
+            .map(|config| Keystone::new(config, other_logins))
             .transpose()?
             .map_or(Self::NoAuth, |found| Self::Keystone(found.into())))
     }

@@ -1,9 +1,10 @@
 //! What the web page needs from Keystone, which a browser may not call itself: a token for a password, the end
 //! of that token, and projects' names.
 //!
-//! Every call is built here and goes to the configured Keystone, with the user's own credentials and never the
-//! server's. So a caller can do nothing that Keystone would not let it do.
+//! Every call for a user is built here and goes to the configured Keystone, with the user's own credentials and
+//! never the server's. So a caller can do nothing that Keystone would not let it do.
 
+use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
@@ -15,14 +16,18 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
 
 use super::limiter::{CallLimiter, Client};
+use super::service_accounts::ServiceAccounts;
+use super::user_names::UserName;
 use super::{KeystoneConfig, Login};
 use crate::error::causes;
 
 const MAX_CALLS: usize = 4;
 const MAX_WAITING_PER_CLIENT: usize = 16;
-const MAX_FAILURES: u32 = 10;
+const MAX_FAILURES_PER_USER: u32 = 10;
+/// Many people may be behind one address.
+const MAX_FAILURES_PER_CLIENT: u32 = 100;
 const FAILURE_MEMORY: Duration = Duration::from_secs(60);
-const MAX_REMEMBERED_CLIENTS: u64 = 100_000;
+const MAX_COUNTS: u64 = 100_000;
 
 /// It has no `Debug`, so that the password cannot be logged.
 #[derive(Deserialize)]
@@ -59,45 +64,75 @@ pub(crate) enum SessionError {
 
 type Result<T> = std::result::Result<T, SessionError>;
 
+/// A client, and the hash of a user's name, or `None` for all users.
+type FailureKey = (Client, Option<u64>);
+
 pub(crate) struct Sessions {
     login: Login,
     http: reqwest::Client,
     timeout: Duration,
-    /// Apart from that of validations, which must not wait while Keystone hashes passwords.
-    limiter: CallLimiter,
-    failures: Cache<Client, Arc<AtomicU32>>,
+    service_accounts: ServiceAccounts,
+    /// Only these wait while Keystone hashes passwords.
+    sign_ins: CallLimiter,
+    calls_with_tokens: CallLimiter,
+    failures: Cache<FailureKey, Arc<AtomicU32>>,
+    hasher: RandomState,
 }
 
 impl Sessions {
-    pub(super) fn new(config: &KeystoneConfig, http: reqwest::Client) -> Self {
+    pub(super) fn new(config: &KeystoneConfig, other_logins: Vec<Login>, http: reqwest::Client) -> Self {
         Self {
             login: config.login.clone(),
             http,
             timeout: config.timeout,
-            limiter: CallLimiter::new(MAX_CALLS, 1, MAX_WAITING_PER_CLIENT),
-            failures: Cache::builder()
-                .time_to_live(FAILURE_MEMORY)
-                .max_capacity(MAX_REMEMBERED_CLIENTS)
-                .build(),
+            service_accounts: ServiceAccounts::new([config.login.clone()].into_iter().chain(other_logins)),
+            sign_ins: CallLimiter::new(MAX_CALLS, 1, MAX_WAITING_PER_CLIENT),
+            calls_with_tokens: CallLimiter::new(MAX_CALLS, 1, MAX_WAITING_PER_CLIENT),
+            hasher: RandomState::new(),
+            failures: Cache::builder().time_to_live(FAILURE_MEMORY).max_capacity(MAX_COUNTS).build(),
         }
     }
 
     /// Returns a token that is scoped to a project.
     pub async fn sign_in(self: &Arc<Self>, client: Client, password: Password) -> Result<HeaderValue> {
-        self.in_turn(client, async move |this| {
-            let failures = this.failures.get_with(client, async { Arc::default() }).await;
-            if failures.load(Ordering::Relaxed) >= MAX_FAILURES {
-                return Err(SessionError::TooManyFailures);
+        let user = UserName::new(&password.user);
+        let limits = [
+            ((client, None), MAX_FAILURES_PER_CLIENT),
+            ((client, Some(self.hasher.hash_one(&user))), MAX_FAILURES_PER_USER),
+        ];
+        // Before its turn too, so that what will be refused takes no place in the queue.
+        self.check_failures(&limits).await?;
+        self.in_turn(&self.sign_ins, client, async move |this| {
+            this.check_failures(&limits).await?;
+            let outcome = match this.service_accounts.include(&user, &this.http, this.timeout).await {
+                Ok(false) => this.exchange(password).await,
+                Ok(true) => Err(SessionError::Refused),
+                Err(why) => Err(this.unavailable(why)),
+            };
+            if matches!(outcome, Err(SessionError::Refused)) {
+                for (key, _) in limits {
+                    this.failures
+                        .get_with(key, async { Arc::default() })
+                        .await
+                        .fetch_add(1, Ordering::Relaxed);
+                }
             }
-            let outcome = this.exchange(password).await;
-            failures.fetch_add(matches!(outcome, Err(SessionError::Refused)).into(), Ordering::Relaxed);
             outcome
         })
         .await
     }
 
+    async fn check_failures(&self, limits: &[(FailureKey, u32)]) -> Result<()> {
+        for (key, limit) in limits {
+            if self.failures.get(key).await.is_some_and(|count| count.load(Ordering::Relaxed) >= *limit) {
+                return Err(SessionError::TooManyFailures);
+            }
+        }
+        Ok(())
+    }
+
     pub(super) async fn revoke(self: &Arc<Self>, client: Client, token: HeaderValue) -> Result<()> {
-        self.in_turn(client, async move |this| {
+        self.in_turn(&self.calls_with_tokens, client, async move |this| {
             let request = this.http.delete(this.login.url.clone()).header("x-subject-token", &token);
             this.send(request.header("x-auth-token", token)).await.map(drop)
         })
@@ -111,7 +146,7 @@ impl Sessions {
         token: HeaderValue,
         wants_all: bool,
     ) -> Result<Vec<Project>> {
-        self.in_turn(client, async move |this| {
+        self.in_turn(&self.calls_with_tokens, client, async move |this| {
             if wants_all && let Ok(all) = this.list("../projects", &token).await {
                 return Ok(all);
             }
@@ -123,10 +158,11 @@ impl Sessions {
     /// The work has a task of its own, so that a client cannot give up its turn early by disconnecting.
     async fn in_turn<T: Send + 'static, F: Future<Output = Result<T>> + Send + 'static>(
         self: &Arc<Self>,
+        limiter: &CallLimiter,
         client: Client,
         work: impl FnOnce(Arc<Self>) -> F,
     ) -> Result<T> {
-        let permit = tokio::time::timeout(self.timeout, self.limiter.acquire(client)).await;
+        let permit = tokio::time::timeout(self.timeout, limiter.acquire(client)).await;
         let (permit, work) = (permit.ok().flatten().ok_or(SessionError::Busy)?, work(self.clone()));
         let task = tokio::spawn(async move {
             let _permit = permit;
@@ -137,11 +173,6 @@ impl Sessions {
 
     /// The projects are listed first, so that the user need not know their domains.
     async fn exchange(&self, Password { user, password, domain, project }: Password) -> Result<HeaderValue> {
-        // Keystone may lock an account after wrong passwords, and every request depends on this one.
-        let own = self.login.body["auth"]["identity"]["password"]["user"]["name"].as_str();
-        if own.is_some_and(|own| own.eq_ignore_ascii_case(user.trim())) {
-            return Err(SessionError::Refused);
-        }
         let domain = domain.map_or(json!({"id": "default"}), |name| json!({"name": name}));
         let user = json!({"name": user, "password": password, "domain": domain});
         let identity = json!({"methods": ["password"], "password": {"user": user}});

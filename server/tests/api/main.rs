@@ -40,6 +40,7 @@ mod scheduling;
 mod security_groups;
 mod segments;
 mod shares;
+mod sign_in;
 mod site;
 mod spellings;
 mod store;

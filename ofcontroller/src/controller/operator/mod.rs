@@ -32,7 +32,7 @@ pub use live_traces::{Entry, Sighting};
 pub(super) use overrides::Overrides;
 pub use overrides::{OverrideChange, OverrideCommand, OverrideEntry};
 pub use probes::{Probe, ProbePath};
-pub use snapshots::{BridgeDump, Health, Snapshot, SwitchHealth};
+pub use snapshots::{BridgeDump, Contact, Health, Snapshot, SwitchHealth};
 pub use sync::Synchronised;
 pub(super) use sync::Waiter;
 

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use deuteron_openflow::{EncodedFlow, FlowFilter, Group, MultipartReply, MultipartRequest, PortDesc};
 use deuteron_protocol::{Bridge, BridgeReport};
-use deuteron_topology::{Id, Model, Node, RecordRef, Settings};
+use deuteron_topology::{Id, Model, Network, Node, RecordRef, Settings};
 
 use super::{Error, Operator, UnansweredUpstream};
 use crate::compiler::{BridgeId, Program};
@@ -29,6 +29,16 @@ pub struct Health {
     /// The records for which some flows could not be compiled.
     pub uncompiled: BTreeSet<RecordRef>,
     pub upstreams: Vec<UnansweredUpstream>,
+}
+
+/// Whom the controller hears.
+#[derive(Default)]
+pub struct Contact {
+    /// The nodes whose integration bridge is connected.
+    pub connected: BTreeSet<Id<Node>>,
+    pub reports: Model,
+    /// The external networks whose upstream routers answer no gateway.
+    pub silent_upstreams: BTreeSet<Id<Network>>,
 }
 
 pub struct SwitchHealth {
@@ -71,11 +81,17 @@ impl Operator {
         self.ask_now(|controller| Ok(controller.health())).await
     }
 
-    /// Those of `nodes` whose integration bridge is not connected.
-    pub async fn silent_among(&self, mut nodes: BTreeSet<Id<Node>>) -> Result<BTreeSet<Id<Node>>, Error> {
-        self.ask_now(move |controller| {
-            nodes.retain(|&node| controller.bridges.get(&(node, Bridge::Integration)).is_none());
-            Ok(nodes)
+    /// Much cheaper than [`Self::health`], as it copies nothing of any port.
+    pub async fn contact(&self) -> Result<Contact, Error> {
+        self.ask_now(|controller| {
+            let bridges = controller.bridges.identified().map(|(bridge, _)| bridge);
+            Ok(Contact {
+                connected: bridges.filter(|it| it.1 == Bridge::Integration).map(|it| it.0).collect(),
+                reports: controller.reports.clone(),
+                silent_upstreams: controller
+                    .responder
+                    .long_silent_upstreams(&controller.compiler, tokio::time::Instant::now()),
+            })
         })
         .await
     }
