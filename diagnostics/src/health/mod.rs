@@ -123,7 +123,8 @@ impl<'a> Estate<'a> {
         let links = self.signs.measured(node.id).into_iter().flat_map(|health| &health.uplinks);
         let mut links = links.filter(|link| link.physnet.as_deref() == physnet).peekable();
         (links.peek().is_some() && links.all(|link| link.state.carries_nothing()))
-            || network.is_lost_on(node)
+            // Echoes cross the tunnels, so without those they say nothing of the uplink.
+            || (network.is_lost_on(node) && !(physnet.is_some() && node.is_down))
             || (node.is_down && self.signs.is_silent(node.id))
     }
 

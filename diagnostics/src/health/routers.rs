@@ -10,7 +10,8 @@ pub(super) fn check(estate: &Estate, router: &Router) -> Option<Finding> {
     let outside = estate.model.get(gateway.network)?;
     let nodes = gateway.nodes.iter().filter_map(|it| estate.model.get(it.node));
     let is_silent = |node: &Node| estate.signs.is_silent(node.id);
-    let left: Vec<_> = nodes.filter(|node| !estate.has_lost(node, outside)).collect();
+    let left: Vec<_> =
+        nodes.filter(|node| !estate.has_lost(node, outside) && !outside.is_lost_on(node)).collect();
     let finding = if left.is_empty() {
         let name = estate.name(router.id)?;
         let problem = format!("The {name} has no working gateway, so its guests have no SNAT.");

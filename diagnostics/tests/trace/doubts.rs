@@ -36,6 +36,18 @@ fn an_uplink_that_fails_its_probes_is_in_doubt() {
 }
 
 #[test]
+fn a_silent_upstream_router_puts_a_packet_for_the_outside_in_doubt() {
+    let fixture = Fixture::new();
+    let router = fixture.deployment.model.all::<Router>().next().unwrap();
+    let mut context = fixture.context();
+    context.silent_upstreams.insert(router.gateway.as_ref().unwrap().network);
+    let request =
+        Request { from: fixture.guests[0].id.to_string(), to: INTERNET.to_string(), ..Request::default() };
+    let trace = trace::trace(&context, &context.plan(&request).unwrap()).unwrap();
+    assert_unknown(&trace, false, "needs the upstream router");
+}
+
+#[test]
 fn a_next_hop_that_nothing_is_known_to_have_is_in_doubt() {
     let mut fixture = Fixture::new();
     let router = fixture.deployment.model.all::<Router>().next().unwrap();

@@ -26,7 +26,12 @@ use deuteron_topology::{Model, Settings};
 const UPLINK: u32 = 1000;
 
 fn snapshot(model: &Model) -> Snapshot {
-    Snapshot { model: model.clone(), reports: Model::default(), settings: Settings::default() }
+    Snapshot {
+        model: model.clone(),
+        reports: Model::default(),
+        settings: Settings::default(),
+        silent_upstreams: Default::default(),
+    }
 }
 
 fn compiler() -> Compiler {

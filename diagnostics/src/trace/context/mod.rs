@@ -37,6 +37,8 @@ pub struct Context {
     pub model: Model,
     pub reports: Model,
     pub settings: Settings,
+    /// The external networks whose upstream routers answer no gateway.
+    pub silent_upstreams: BTreeSet<Id<Network>>,
     pub access: Access,
     pub rights: Rights,
     /// What each connected agent has measured. `None` if that was not asked.
@@ -50,12 +52,13 @@ pub struct Context {
 
 impl Context {
     pub fn new(features: Features, snapshot: Snapshot, access: Access) -> Self {
-        let Snapshot { model, reports, settings } = snapshot;
+        let Snapshot { model, reports, settings, silent_upstreams } = snapshot;
         Self {
             features,
             model,
             reports,
             settings,
+            silent_upstreams,
             access,
             rights: Rights::default(),
             agents: None,

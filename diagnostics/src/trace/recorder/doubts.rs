@@ -9,6 +9,7 @@ use deuteron_topology::{Id, Network, Node, Port, RecordRef, Router};
 use super::{Doubt, Recorder};
 use crate::trace::context::Context;
 use crate::trace::interpreter::{Disposition, Event, EventKind};
+use crate::trace::packet::Headers;
 
 /// All that a tenant is told of a node's trouble.
 const CLOUDS_FAULT: &str = "your project's settings let the packet through, but a fault in the cloud may lose it; ask the cloud's operator";
@@ -31,7 +32,10 @@ impl Recorder<'_> {
                 [node, to].into_iter().filter(|_| !is_watched).for_each(|end| self.doubt_tunnel(end));
             }
             EventKind::FromProviderNetwork(network)
-            | EventKind::End(Disposition::ProviderNetwork(network)) => self.doubt_uplink(node, network),
+            | EventKind::End(Disposition::ProviderNetwork(network)) => {
+                self.doubt_uplink(node, network);
+                self.doubt_upstream(network, packet.headers()?);
+            }
             EventKind::End(Disposition::Service | Disposition::Dhcp) => {
                 let host = node.host();
                 let why = match context.agents.as_ref()?.get(&node.id).is_some_and(|agent| !agent.is_silent) {
@@ -94,6 +98,18 @@ impl Recorder<'_> {
             let (host, name) = (node.host(), self.context.name(network.id));
             self.doubt_cloud(format!(
                 "the packet needs the uplink of {host} to {name}, which fails its probes"
+            ));
+        }
+    }
+
+    fn doubt_upstream(&mut self, network: &Network, Headers { source, destination, .. }: Headers) {
+        let (context, id) = (self.context, network.id);
+        let is_beyond =
+            |address| context.subnet_with(id, address).is_none() || context.is_upstream_gateway(id, address);
+        if context.silent_upstreams.contains(&id) && [source, destination].into_iter().any(is_beyond) {
+            self.doubt_cloud(format!(
+                "the packet needs the upstream router of {}, which does not answer",
+                context.name(id)
             ));
         }
     }

@@ -17,6 +17,8 @@ pub struct Snapshot {
     pub model: Model,
     pub reports: Model,
     pub settings: Settings,
+    /// As in [`Contact`].
+    pub silent_upstreams: BTreeSet<Id<Network>>,
 }
 
 /// What the controller knows of its switches at one moment.
@@ -69,6 +71,7 @@ impl Operator {
     pub async fn snapshot(&self, needs_all_writes: bool) -> Result<Snapshot, Error> {
         self.send(needs_all_writes, |controller| {
             Ok(Snapshot {
+                silent_upstreams: controller.silent_upstreams(),
                 model: controller.compiler.model().clone(),
                 reports: controller.reports.clone(),
                 settings: controller.compiler.settings().clone(),
@@ -88,9 +91,7 @@ impl Operator {
             Ok(Contact {
                 connected: bridges.filter(|it| it.1 == Bridge::Integration).map(|it| it.0).collect(),
                 reports: controller.reports.clone(),
-                silent_upstreams: controller
-                    .responder
-                    .long_silent_upstreams(&controller.compiler, tokio::time::Instant::now()),
+                silent_upstreams: controller.silent_upstreams(),
             })
         })
         .await
@@ -122,6 +123,10 @@ impl Operator {
 }
 
 impl Controller {
+    fn silent_upstreams(&self) -> BTreeSet<Id<Network>> {
+        self.responder.long_silent_upstreams(&self.compiler, tokio::time::Instant::now())
+    }
+
     fn health(&self) -> Health {
         let model = self.compiler.model();
         let switches = self.bridges.identified().map(|(bridge, switch)| {
