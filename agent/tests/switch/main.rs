@@ -222,6 +222,9 @@ async fn it_stops_where_the_kernel_has_no_datapath_unless_userspace_is_asked_for
     ovs.vsctl("--no-wait add-br br-int");
     assert!(Agent::start(&settings).failure().await.contains("load the openvswitch module"));
 
+    // Those agents may have left connections at the first server, on which they said why they had no report.
+    let server = Server::start();
+    let settings = Settings { tunnels: None, ..server.settings(&ovs) };
     let asked = Agent::start(&Settings { datapath: Some(Datapath::Netdev), ..settings.clone() });
     assert_eq!(server.accept().await.1.facts.datapath, Datapath::Netdev);
     drop(asked);

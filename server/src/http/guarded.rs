@@ -104,7 +104,7 @@ impl Viewer {
     /// Whether the policy would allow the write. Quotas and the API's own checks may still refuse it.
     pub fn can_write(&self, model: &Model, write: &PlannedWrite) -> bool {
         let kind = match write {
-            PlannedWrite::Create { kind, .. } => *kind,
+            PlannedWrite::Create { kind, .. } | PlannedWrite::OnNew { kind, .. } => *kind,
             PlannedWrite::Update { record, .. } | PlannedWrite::Action { record, .. } => record.kind,
             PlannedWrite::Operate => {
                 return self.is_operator() && self.caller.enforce(CHANGE_RULE, &OwnedBy("")).is_ok();

@@ -28,6 +28,13 @@ pub enum PlannedWrite {
         record: RecordRef,
         name: &'static str,
     },
+    /// An update or an action, by its rule, on a record that an earlier command is to create.
+    OnNew {
+        kind: Kind,
+        project: String,
+        rule: &'static str,
+        attributes: Attributes,
+    },
     /// A change through the operators' routes.
     Operate,
 }
@@ -70,6 +77,9 @@ impl<R: Record> Resource<R> {
                 allows_on(record, &self.rule("update"), attributes)
             }
             PlannedWrite::Action { record, name } => allows_on(record, name, &[]),
+            PlannedWrite::OnNew { project, rule, attributes, .. } => {
+                allows(rule, attributes, &NewIn(project))
+            }
             PlannedWrite::Operate => false,
         }
     }

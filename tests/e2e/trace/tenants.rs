@@ -96,3 +96,17 @@ fn a_tenant_learns_nothing_of_hosts_flows_or_other_projects() {
         assert_eq!(post(&site, MEMBER, "trace", body).0, 400);
     }
 }
+
+#[test]
+fn no_router_is_suggested_that_the_policy_would_leave_without_its_subnet() {
+    let folder = tempfile::tempdir().unwrap();
+    let policy = folder.path().join("policy.yaml");
+    std::fs::write(&policy, "add_router_interface: rule:admin_only").unwrap();
+    let lab = Lab::up_with("--nodes 1", &format!("[oslo_policy]\npolicy_file = {}", policy.display()));
+    let ours = lab.api.in_project("ours");
+    lab.boot("a", "node1", &ours.port(&ours.network("vxlan", "10.1.0.0/24"), json!({"name": "a"})));
+    let ask = |caller| post(&lab, caller, "trace", json!({"from": "a", "to": INTERNET})).1["drop"].take();
+    says(&ask(("ours", "admin"))["commands"].to_string(), &["router create", "router add subnet"]);
+    let report = ask(MEMBER);
+    assert!(report["cause"] == "no_router" && report["commands"] == json!([]), "{report}");
+}

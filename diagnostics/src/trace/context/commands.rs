@@ -60,6 +60,18 @@ impl Command {
         Self::openstack(words, PlannedWrite::Create { kind: T::KIND, project: project.into(), attributes })
     }
 
+    /// It needs `rule` on a record that the command before it creates in `project`.
+    pub fn on_new<T: Record>(
+        project: &str,
+        (rule, attributes): (&'static str, &'static [&'static str]),
+        words: String,
+    ) -> Self {
+        Self::openstack(
+            words,
+            PlannedWrite::OnNew { kind: T::KIND, project: project.into(), rule, attributes },
+        )
+    }
+
     fn openstack(words: String, write: PlannedWrite) -> Self {
         Self { text: format!("openstack {words}"), need: Need::Write(write) }
     }
@@ -171,6 +183,7 @@ impl Context {
                 (project_of(record), PlannedWrite::Update { record, attributes: &[] })
             }
             &PlannedWrite::Action { record, .. } => (project_of(record), write.clone()),
+            PlannedWrite::OnNew { project, .. } => (Some(project.as_str()), write.clone()),
         };
         Some(
             match project.filter(|project| !project.is_empty()) {

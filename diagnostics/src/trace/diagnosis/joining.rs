@@ -80,14 +80,19 @@ impl Context {
         let name = self.new_name::<Router>(&format!("router-{:.8}", subnet.id.to_string()));
         let create =
             self.create_command::<Router>(("router", ExtraProperty::Taken), project, (&name, &["name"]));
-        // The policy is asked about the new router as about any creation in its project.
-        let on_new = |attributes, words| Command::create::<Router>(project, attributes, words);
+        let on_new = |need, words| Command::on_new::<Router>(project, need, words);
         let gateway = outside.and_then(|to| self.external_network(&[subnet], to)).map(|network| {
-            on_new(GATEWAY, format!("router set --external-gateway {} {name}", self.shell_arg(network)))
+            on_new(
+                ("update_router", GATEWAY),
+                format!("router set --external-gateway {} {name}", self.shell_arg(network)),
+            )
         });
         report
             .run(create)
-            .run(on_new(&[], format!("router add subnet {name} {}", self.shell_arg(subnet))))
+            .run(on_new(
+                ("add_router_interface", &[]),
+                format!("router add subnet {name} {}", self.shell_arg(subnet)),
+            ))
             .run(gateway)
     }
 
