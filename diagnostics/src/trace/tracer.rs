@@ -21,6 +21,7 @@ pub fn trace(context: &Context, plan: &Plan) -> Result<Trace, Error> {
 }
 
 pub(super) fn trace_with_legs(context: &Context, plan: &Plan) -> Result<(Trace, Vec<Leg>), Error> {
+    context.sender.set(plan.sender.map(|port| (port, plan.headers.source)));
     let mut tracer = Tracer::new(context, plan, false);
     let mut outcome = tracer.run();
     // A flow that differs is to blame only if the wanted flows would do otherwise.

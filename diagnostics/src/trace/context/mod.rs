@@ -5,7 +5,7 @@ mod commands;
 mod names;
 mod service_ports;
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::net::IpAddr;
 
@@ -44,6 +44,8 @@ pub struct Context {
     /// What each connected agent has measured. `None` if that was not asked.
     pub agents: Option<Agents>,
     pub overrides: Vec<OverrideEntry>,
+    /// The port that sends the traced packet, and the address that it therefore has.
+    pub sender: Cell<Option<(Id<Port>, IpAddr)>>,
     /// Each bridge, or why it could not be read.
     pub switches: HashMap<BridgeId, Result<Switch, String>>,
     /// The bridges that a packet has reached, and that are yet to be read.
@@ -63,6 +65,7 @@ impl Context {
             rights: Rights::default(),
             agents: None,
             overrides: Vec::new(),
+            sender: Cell::default(),
             switches: HashMap::new(),
             wanted: RefCell::default(),
         }
@@ -210,7 +213,12 @@ impl Context {
         }
         let ports = self.model.referrers::<Port>(network.id);
         let pairs = ports.flat_map(|port| port.security.address_pairs.iter().map(move |pair| (port, pair)));
-        let sharing = pairs.filter(|(port, pair)| pair.prefix == address.into() && works(port));
+        // A wider prefix only allows the address.
+        let is_sender = |port: &Port| self.sender.get() == Some((port.id, address));
+        let sharing = pairs.filter(|(port, pair)| {
+            (pair.prefix == address.into() || is_sender(port) && pair.prefix.contains(&address))
+                && works(port)
+        });
         let learned = self.learned_mac(network.id, address);
         sharing.map(|(port, pair)| (port, pair.mac)).min_by_key(|&(_, mac)| Some(mac) != learned)
     }
