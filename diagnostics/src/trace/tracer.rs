@@ -1,10 +1,12 @@
 //! One trace: the sender finds its next hop and sends, and the receiver does the same with its reply.
 
+use std::net::IpAddr;
+
 use deuteron_ofcontroller::pipeline::Punt;
 use deuteron_ofcontroller::pipeline::register::{NETWORK, OUTWARD, REASON, REMOTE};
 use deuteron_openflow::Field;
 use deuteron_protocol::Attachment;
-use deuteron_topology::{Id, Node, Port};
+use deuteron_topology::{Id, Network, Node, Port};
 
 use super::context::Context;
 use super::diagnosis::Failure;
@@ -13,8 +15,8 @@ use super::interpreter::{Disposition, Event, Interpreter};
 use super::leg::Leg;
 use super::packet::{Headers, Packet, Transport};
 use super::plan::Plan;
-use super::recorder::Recorder;
-use super::{Error, Trace};
+use super::recorder::{Doubt, Recorder};
+use super::{Cause, DropReport, Error, Trace};
 
 pub fn trace(context: &Context, plan: &Plan) -> Result<Trace, Error> {
     Ok(trace_with_legs(context, plan)?.0)
@@ -38,6 +40,15 @@ pub(super) fn trace_with_legs(context: &Context, plan: &Plan) -> Result<(Trace, 
             _ => {}
         }
     }
+    if let Err(Failure::Dropped(report)) = &outcome
+        && !tracer.recorder.is_reply
+        && let Some(port) = possible_holder(context, report, plan.headers.destination)
+    {
+        let (to, name) = (plan.headers.destination, context.name(port.id));
+        let text = format!("no port has {to}, but an address pair lets the guest on {name} take it");
+        tracer.recorder.add_doubt(Doubt::unresolved(text));
+        outcome = Ok(());
+    }
     match outcome {
         Ok(()) => Ok((tracer.recorder.end(None), tracer.legs)),
         Err(Failure::Dropped(report)) => Ok((tracer.recorder.end(Some(*report)), tracer.legs)),
@@ -46,6 +57,18 @@ pub(super) fn trace_with_legs(context: &Context, plan: &Plan) -> Result<(Trace, 
             Err(Error::Unavailable("the path cannot be read now; ask the cloud's operator".into()))
         }
     }
+}
+
+/// A port whose guest may answer for an address that the trace has found at no port.
+fn possible_holder<'a>(context: &'a Context, report: &DropReport, address: IpAddr) -> Option<&'a Port> {
+    let is_unheard = report.cause == Cause::NoSuchHost && !context.is_service(address);
+    let network: Id<Network> = Id::new(report.records.first().filter(|_| is_unheard)?.id.uuid());
+    context.subnet_with(network, address)?;
+    let allows = |port: &Port| port.security.address_pairs.iter().any(|pair| pair.prefix.contains(&address));
+    let mut ports = context.model.referrers::<Port>(network);
+    ports.find(|port| {
+        allows(port) && port.admin_state_up && context.is_plugged(port) && context.can_inspect(port)
+    })
 }
 
 pub struct Tracer<'a> {

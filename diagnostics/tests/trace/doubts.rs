@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use deuteron_diagnostics::trace::{self, Request};
 use deuteron_server::AgentState;
-use deuteron_topology::{Port, Remote, Router, SecurityRule};
+use deuteron_topology::{AddressPair, Port, Remote, Router, SecurityRule};
 use serde_json::json;
 
 use crate::deployment::GATEWAYS;
@@ -45,6 +45,18 @@ fn a_silent_upstream_router_puts_a_packet_for_the_outside_in_doubt() {
         Request { from: fixture.guests[0].id.to_string(), to: INTERNET.to_string(), ..Request::default() };
     let trace = trace::trace(&context, &context.plan(&request).unwrap()).unwrap();
     assert_unknown(&trace, false, "needs the upstream router");
+}
+
+#[test]
+fn an_address_under_a_wide_pair_is_not_said_to_be_nobodys() {
+    let mut fixture = Fixture::new();
+    let [one, other, _] = fixture.guests.clone();
+    let IpAddr::V4(own) = crate::fixture::address(&other) else { panic!("no IPv4") };
+    let spare = Ipv4Addr::from_bits(own.to_bits() + 100);
+    assert_dropped(fixture.trace(one.id, spare, 80), "no_such_host", "no port");
+    let pair = AddressPair { prefix: "0.0.0.0/0".parse().unwrap(), is_bare: false, mac: other.mac };
+    fixture.change(other.id, |port| port.security.address_pairs.push(pair));
+    assert_unknown(&fixture.trace(one.id, spare, 80), false, "an address pair lets");
 }
 
 #[test]
