@@ -20,7 +20,8 @@ function verdict({ isFresh, findings, session, doctor }) {
   const { condition, trouble } = troubleOf(tally(findings.map((it) => ({ condition: conditionOf(it) }))));
   if (trouble) return [condition, trouble];
   if (session.operator && (doctor.error || !doctor.at)) return ["idle", doctor.error ? "Not known" : "Examining…"];
-  return ["ok", "All is well"];
+  // Some faults show only in probes, which come later and which tenants are not told of.
+  return ["ok", "No fault known"];
 }
 
 /** @param {Live} live */

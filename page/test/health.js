@@ -9,7 +9,7 @@ import { adminOf, balance, deuteron, shop } from "./cloud.js";
 
 const { api, ports } = await shop();
 const bind = (host) => api.send("PUT", `ports/${ports.spare.id}`, { port: { "binding:host_id": host } });
-const isWell = (page) => sees(page, ".verdict", "All is well");
+const isWell = (page) => sees(page, ".verdict", "No fault known");
 
 async function within(seconds, what, seen) {
   const started = performance.now();
@@ -142,7 +142,7 @@ await suite("health", {
       assert.equal(await page.textContent(".verdict"), "Not known");
       for (const tab of ["#trace-tab", "#health-tab"]) {
         await page.click(tab);
-        assert.doesNotMatch(await page.innerText("#app"), /Delivered|All is well|Nothing\.|active|in sync/);
+        assert.doesNotMatch(await page.innerText("#app"), /Delivered|No fault known|Nothing\.|active|in sync/);
       }
       assert.equal(await page.locator("#app [data-condition=ok]:visible").count(), 0);
       await shoot(page, "health-stale");

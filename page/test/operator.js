@@ -9,7 +9,7 @@ const chip = (name) => `.chip[data-id="${ports[name].id}"]`;
 
 await suite("an operator", {
   async "sees both views, a record and its flows"(page) {
-    await sees(page, ".verdict", "All is well");
+    await sees(page, ".verdict", "No fault known");
     assert.deepEqual(await texts(page, ".head .name"), ["builds", "frontend", "services", "storage"]);
     assert.equal(await page.locator("#edges path").count(), 6);
     assert.match(await page.textContent('[data-stat="Ports"]'), /9 of 10 active/);
@@ -109,7 +109,7 @@ await suite("an operator", {
   },
 
   async "is told of a dead agent, and of a dead server"(page) {
-    await sees(page, ".verdict", "All is well");
+    await sees(page, ".verdict", "No fault known");
     await api.send("PUT", `ports/${ports.spare.id}`, { port: { "binding:host_id": "node1" } });
     deuteron("lab", "kill", "node3/agent");
     await sees(page, "#health .notice[data-condition=bad]", "node3");
